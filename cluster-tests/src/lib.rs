@@ -1,0 +1,1 @@
+//! Tests that drive real Warren processes with a real client.

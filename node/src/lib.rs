@@ -1,0 +1,1 @@
+//! A clustered, replicated message broker for AMQP 0-9-1 clients.

@@ -1,0 +1,1 @@
+//! Warren's wire formats: AMQP 0-9-1 framing and the gRPC schema between nodes.

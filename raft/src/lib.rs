@@ -1,0 +1,1 @@
+//! Many Raft groups on one node: a shared log, a gRPC transport, failure detection and elections.

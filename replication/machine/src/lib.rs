@@ -1,0 +1,9 @@
+//! Warren's pure state machines: commands in, results out. No clock, randomness, I/O or hash order.
+//!
+//! The serde form of commands and states is part of the data format: fields and variants are stored by position.
+
+pub mod catalog;
+mod ids;
+pub mod queue;
+
+pub use ids::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
