@@ -5,5 +5,8 @@
 pub mod catalog;
 mod ids;
 pub mod queue;
+pub mod routing;
+mod value;
 
 pub use ids::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
+pub use value::{Float, Table, Value};

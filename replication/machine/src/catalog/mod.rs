@@ -1,74 +1,152 @@
 //! The catalog: what exists in the cluster, and where it lives.
+//!
+//! A command is first judged without touching anything ([`Catalog::preview`]), and only then carried out, as records
+//! put and removed. Everything else here is an index of those records.
+//!
+//! Invariants:
+//! - Both ends of every binding exist, and so does the virtual host of every record.
+//! - A queue id is given out once.
+//! - A refused command changes nothing.
 
-use serde::{Deserialize, Serialize};
+mod command;
+mod edit;
+mod equivalence;
+#[cfg(test)]
+pub(crate) mod fixture;
+mod preview;
+mod record;
+#[cfg(test)]
+mod tests;
+mod vhost;
 
-use crate::{NodeId, Origin, QueueId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
+pub use record::{ALTERNATE_EXCHANGE, Binding, Change, ExchangeRecord, Home, Owner, QueueRecord, Record, Resource};
+pub use vhost::Vhost;
+
+use crate::{Boot, NodeId, Origin, QueueId};
+
+/// The virtual host that a new cluster has.
+pub const DEFAULT_VHOST: &str = "/";
+
+/// Starts the names that only the server may give.
+pub const RESERVED_PREFIX: &str = "amq.";
 
 /// The catalog's state.
 #[derive(Clone, Debug, Default)]
-pub struct Catalog {}
-
-/// A change to the catalog.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Command {
-    /// A node has started: the exclusive queues of its earlier boots end. The first of these founds the catalog.
-    Arrive(Origin),
-    /// A node has been out of reach for too long: its exclusive queues of this and earlier boots end.
-    Abandon(Origin),
-    /// Deletes one declaration of a queue, if it still exists, with its bindings.
-    DeleteQueue(QueueId),
+pub struct Catalog {
+    last_queue_id: Option<QueueId>,
+    boots: BTreeMap<NodeId, Boot>,
+    vhosts: BTreeMap<String, Vhost>,
+    queues: BTreeMap<QueueId, QueueRecord>,
+    exclusive: BTreeSet<(Owner, QueueId)>,
 }
 
-/// Why a command changed nothing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Refusal {}
+impl Catalog {
+    /// Rebuilds a catalog from its [`Self::records`], in any order.
+    pub fn from_records(records: impl IntoIterator<Item = Record>) -> Self {
+        let mut records = Vec::from_iter(records);
+        records.sort_by_key(Record::rank);
+        let mut catalog = Self::default();
+        for record in records {
+            catalog.insert(record);
+        }
+        catalog
+    }
 
-/// What came of a command.
-pub type Outcome = Result<(), Refusal>;
+    /// Applies a committed command, and appends what it did to the records to `changes`.
+    pub fn apply(&mut self, command: Command, changes: &mut Vec<Change>) -> Outcome {
+        self.preview(&command).unwrap_or_else(|| Ok(edit::Edit { catalog: self, changes }.carry_out(command)))
+    }
 
-/// One stored item. The catalog is nothing but the set of its records.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Record {
-    /// A queue.
-    Queue(QueueRecord),
+    /// The whole state.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        let exchanges = || self.vhosts.values().flat_map(|vhost| vhost.exchanges.values());
+        (self.last_queue_id.map(Record::LastQueueId).into_iter())
+            .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
+            .chain(self.vhosts.keys().cloned().map(Record::Vhost))
+            .chain(exchanges().map(|exchange| Record::Exchange(exchange.record.clone())))
+            .chain(self.queues().cloned().map(Record::Queue))
+            .chain(exchanges().flat_map(|exchange| &exchange.outbound).cloned().map(Record::Binding))
+    }
+
+    /// The virtual host of this name.
+    pub fn vhost(&self, name: &str) -> Result<&Vhost, Refusal> {
+        self.vhosts.get(name).ok_or(Refusal::NoVhost)
+    }
+
+    /// Every queue, oldest first.
+    pub fn queues(&self) -> impl Iterator<Item = &QueueRecord> {
+        self.queues.values()
+    }
+
+    /// One declaration of a queue, unless it has been deleted.
+    pub fn queue_by_id(&self, id: QueueId) -> Option<&QueueRecord> {
+        self.queues.get(&id)
+    }
+
+    /// The queue of this name, if the connection `by` may use it. Publishing needs no such leave.
+    pub fn queue(&self, vhost: &str, name: &str, by: Owner) -> Result<&QueueRecord, Refusal> {
+        let id = self.vhost(vhost)?.queue_id(name);
+        let queue = &self.queues[&id.ok_or_else(|| Refusal::NotFound(Resource::Queue(name.to_owned())))?];
+        match queue.home.owner() {
+            Some(owner) if owner != by => Err(Refusal::Locked { queue: name.to_owned() }),
+            _ => Ok(queue),
+        }
+    }
+
+    /// Whether any exclusive queue lives on this node.
+    pub fn has_local_queues(&self, node: NodeId) -> bool {
+        self.owned_by(connections_up_to(Origin { node, boot: Boot(u64::MAX) })).next().is_some()
+    }
+
+    fn owned_by(&self, owners: RangeInclusive<Owner>) -> impl Iterator<Item = (Owner, QueueId)> {
+        let (first, last) = owners.into_inner();
+        self.exclusive.range((first, QueueId(0))..=(last, QueueId(u64::MAX))).copied()
+    }
+
+    fn insert(&mut self, record: Record) {
+        match record {
+            Record::LastQueueId(id) => self.last_queue_id = Some(id),
+            Record::Node(Origin { node, boot }) => _ = self.boots.insert(node, boot),
+            Record::Vhost(name) => _ = self.vhosts.insert(name, Vhost::default()),
+            Record::Exchange(exchange) => {
+                self.vhost_mut(&exchange.vhost).exchanges.insert(exchange.name.clone(), vhost::Exchange::new(exchange));
+            }
+            Record::Queue(queue) => {
+                self.vhost_mut(&queue.vhost).queues.insert(queue.name.clone(), queue.id);
+                self.exclusive.extend(queue.home.owner().map(|owner| (owner, queue.id)));
+                self.queues.insert(queue.id, queue);
+            }
+            Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(binding),
+        }
+    }
+
+    fn remove(&mut self, record: &Record) {
+        match record {
+            Record::LastQueueId(_) => self.last_queue_id = None,
+            Record::Node(origin) => _ = self.boots.remove(&origin.node),
+            Record::Vhost(name) => _ = self.vhosts.remove(name),
+            Record::Exchange(exchange) => _ = self.vhost_mut(&exchange.vhost).exchanges.remove(&exchange.name),
+            Record::Queue(queue) => {
+                self.vhost_mut(&queue.vhost).queues.remove(&queue.name);
+                if let Some(owner) = queue.home.owner() {
+                    self.exclusive.remove(&(owner, queue.id));
+                }
+                self.queues.remove(&queue.id);
+            }
+            Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
+        }
+    }
+
+    fn vhost_mut(&mut self, name: &str) -> &mut Vhost {
+        self.vhosts.get_mut(name).expect("a record's virtual host exists")
+    }
 }
 
-/// A step from one set of records to the next. An update removes the old record, exactly as it was put, and puts the new.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Change {
-    /// The record is new.
-    Put(Record),
-    /// The record is gone.
-    Remove(Record),
-}
-
-/// One declaration of a queue.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct QueueRecord {
-    /// Given by the catalog, counting up from 1.
-    pub id: QueueId,
-    /// Its name within its virtual host.
-    pub name: String,
-    /// Whether it goes with its last consumer.
-    pub auto_delete: bool,
-    /// Where it lives.
-    pub home: Home,
-}
-
-/// Where a queue lives.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Home {
-    /// In a Raft group on these nodes, led at first by the first.
-    Replicated(Vec<NodeId>),
-    /// On its owner's node alone: an exclusive queue.
-    Local(Owner),
-}
-
-/// The connection that an exclusive queue belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Owner {
-    /// The node that it is connected to.
-    pub origin: Origin,
-    /// Its number there.
-    pub connection: u64,
+/// Every connection of this boot of a node, and of its earlier boots.
+fn connections_up_to(origin: Origin) -> RangeInclusive<Owner> {
+    Owner { origin: Origin { boot: Boot(0), ..origin }, connection: 0 }..=Owner { origin, connection: u64::MAX }
 }

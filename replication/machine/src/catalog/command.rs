@@ -1,0 +1,142 @@
+//! What can be asked of the catalog, and what it answers.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Binding, ExchangeRecord, Home, Owner, Resource};
+use crate::{Origin, QueueId, Table, Value};
+
+/// A change to the catalog.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// A node has started: the exclusive queues of its earlier boots end. The first of these founds the catalog.
+    Arrive(Origin),
+    /// A node has been out of reach for too long: its exclusive queues of this and earlier boots end.
+    Abandon(Origin),
+    /// A connection has closed: its exclusive queues end.
+    Disconnect(Owner),
+    /// Creates a queue, unless an equivalent one exists.
+    DeclareQueue(QueueDeclaration),
+    /// Deletes one declaration of a queue, if it still exists, with its bindings.
+    DeleteQueue(QueueId),
+    /// Creates an exchange, unless an equivalent one exists.
+    DeclareExchange(ExchangeRecord),
+    /// Deletes an exchange, if it exists, with the bindings from and to it.
+    DeleteExchange {
+        /// Its virtual host.
+        vhost: String,
+        /// Its name there.
+        name: String,
+        /// Refuse if it is the source of a binding.
+        if_unused: bool,
+    },
+    /// Adds a binding, unless it exists.
+    Bind {
+        /// Both of its ends must exist.
+        binding: Binding,
+        /// Who asks: only its owner may bind an exclusive queue.
+        by: Owner,
+    },
+    /// Removes a binding, if it exists.
+    Unbind {
+        /// As it was bound.
+        binding: Binding,
+        /// Who asks: only its owner may unbind an exclusive queue.
+        by: Owner,
+    },
+}
+
+/// A queue that a client asks for. The fields are those of [`super::QueueRecord`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueDeclaration {
+    /// Its virtual host.
+    pub vhost: String,
+    /// Taken as it is: names that the server makes up have the prefix that clients may not use.
+    pub name: String,
+    /// Compared on a redeclare, unless the queue is exclusive.
+    pub durable: bool,
+    /// Whether it goes with its last consumer.
+    pub auto_delete: bool,
+    /// Already validated.
+    pub arguments: Table,
+    /// Where it lives if it is new.
+    pub home: Home,
+}
+
+/// What came of a command.
+pub type Outcome = Result<Done, Refusal>;
+
+/// What a command that succeeded has to tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Done {
+    /// The catalog is as the command asked.
+    Applied,
+    /// The queue that was declared exists.
+    Queue {
+        /// Which declaration it is.
+        id: QueueId,
+        /// Whether this command created it.
+        created: bool,
+    },
+}
+
+/// Why a command changed nothing. Names are within the virtual host of the command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The virtual host does not exist.
+    NoVhost,
+    /// The queue or exchange does not exist.
+    NotFound(Resource),
+    /// The queue is exclusive to another connection, or is declared as exclusive and is not, or the reverse.
+    Locked {
+        /// Its name.
+        queue: String,
+    },
+    /// The node of the would-be owner has restarted since it sent the command.
+    OwnerGone,
+    /// The queue or exchange exists, and differs from the declaration.
+    Inequivalent(Box<Difference>),
+    /// The default exchange cannot be declared, deleted or bound.
+    DefaultExchange,
+    /// A new exchange may not have a name that starts with `amq.`.
+    ReservedName {
+        /// The name.
+        exchange: String,
+    },
+    /// An exchange whose name starts with `amq.` cannot be deleted.
+    SystemExchange {
+        /// Its name.
+        exchange: String,
+    },
+    /// The exchange is the source of a binding.
+    ExchangeInUse {
+        /// Its name.
+        exchange: String,
+    },
+    /// Clients cannot publish to the exchange.
+    InternalExchange {
+        /// Its name.
+        exchange: String,
+    },
+    /// The `alternate-exchange` argument is not text.
+    InvalidAlternate {
+        /// The exchange that was declared.
+        exchange: String,
+        /// What was given.
+        value: Value,
+    },
+    /// The `x-match` argument of a binding to a headers exchange is none of the four modes.
+    InvalidMatch(Value),
+}
+
+/// The first way in which a declaration differs from what exists.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    /// What was declared again.
+    pub resource: Resource,
+    /// `type`, `durable`, `auto_delete`, `internal`, or the name of an argument.
+    pub field: String,
+    /// What the declaration has there.
+    pub received: Option<Value>,
+    /// What the catalog has there.
+    pub current: Option<Value>,
+}

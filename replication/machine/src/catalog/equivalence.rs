@@ -1,0 +1,78 @@
+//! When declaring something again counts as declaring the same thing. Fields are compared in RabbitMQ's order.
+
+use super::{ALTERNATE_EXCHANGE, Difference, ExchangeRecord, QueueDeclaration, QueueRecord, Refusal, Resource};
+use crate::{Table, Value};
+
+const QUEUE_TYPE: &str = "x-queue-type";
+
+/// The arguments of a queue that must agree, besides its type. Any other may differ.
+const QUEUE_ARGUMENTS: [&str; 15] = [
+    "x-expires",
+    "x-message-ttl",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-dead-letter-strategy",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-overflow",
+    "x-queue-mode",
+    "x-queue-version",
+    "x-single-active-consumer",
+    "x-delivery-limit",
+    "x-quorum-initial-group-size",
+    "x-queue-leader-locator",
+];
+
+pub(super) fn of_queue(received: &QueueDeclaration, current: &QueueRecord) -> Result<(), Refusal> {
+    if received.home.owner() != current.home.owner() {
+        return Err(Refusal::Locked { queue: current.name.clone() });
+    }
+    let compare = Comparison(Resource::Queue(current.name.clone()));
+    // An exclusive queue ends with its connection, whatever it was declared as.
+    if current.home.owner().is_none() {
+        compare.field("durable", received.durable, current.durable)?;
+    }
+    compare.field("auto_delete", received.auto_delete, current.auto_delete)?;
+    for name in QUEUE_ARGUMENTS {
+        compare.argument(name, &received.arguments, &current.arguments)?;
+    }
+    compare.field(QUEUE_TYPE, queue_type(&received.arguments), queue_type(&current.arguments))
+}
+
+pub(super) fn of_exchange(received: &ExchangeRecord, current: &ExchangeRecord) -> Result<(), Refusal> {
+    let compare = Comparison(Resource::Exchange(current.name.clone()));
+    compare.field("type", received.kind.name(), current.kind.name())?;
+    compare.field("durable", received.durable, current.durable)?;
+    compare.field("auto_delete", received.auto_delete, current.auto_delete)?;
+    compare.field("internal", received.internal, current.internal)?;
+    compare.argument(ALTERNATE_EXCHANGE, &received.arguments, &current.arguments)
+}
+
+fn queue_type(arguments: &Table) -> &str {
+    arguments.get(QUEUE_TYPE).and_then(Value::as_str).unwrap_or("classic")
+}
+
+struct Comparison(Resource);
+
+impl Comparison {
+    fn field<T: Into<Value>>(&self, name: &str, received: T, current: T) -> Result<(), Refusal> {
+        self.values(name, Some(&received.into()), Some(&current.into()))
+    }
+
+    fn argument(&self, name: &str, received: &Table, current: &Table) -> Result<(), Refusal> {
+        self.values(name, received.get(name), current.get(name))
+    }
+
+    fn values(&self, name: &str, received: Option<&Value>, current: Option<&Value>) -> Result<(), Refusal> {
+        if received == current {
+            return Ok(());
+        }
+        Err(Refusal::Inequivalent(Box::new(Difference {
+            resource: self.0.clone(),
+            field: name.to_owned(),
+            received: received.cloned(),
+            current: current.cloned(),
+        })))
+    }
+}

@@ -1,0 +1,104 @@
+//! Judges a command without changing anything.
+
+use super::{
+    ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Outcome, Owner, QueueDeclaration,
+    RESERVED_PREFIX, Refusal, Resource, connections_up_to, equivalence,
+};
+use crate::Value;
+
+/// A refusal, or what the command comes to if there is nothing to do, or `None` if there is.
+type Verdict = Result<Option<Done>, Refusal>;
+
+impl Catalog {
+    /// The outcome of a command that would change nothing, because it is refused or is already in effect. `None` means
+    /// that it has to be applied. This spares the log the declares and binds that clients repeat on every connection.
+    pub fn preview(&self, command: &Command) -> Option<Outcome> {
+        match command {
+            Command::Arrive(origin) => Ok(done_if(self.boots.get(&origin.node) >= Some(&origin.boot))),
+            Command::Abandon(origin) => Ok(done_if(self.owned_by(connections_up_to(*origin)).next().is_none())),
+            Command::Disconnect(owner) => Ok(done_if(self.owned_by(*owner..=*owner).next().is_none())),
+            Command::DeclareQueue(declaration) => self.judge_declare_queue(declaration),
+            Command::DeleteQueue(id) => Ok(done_if(!self.queues.contains_key(id))),
+            Command::DeclareExchange(exchange) => self.judge_declare_exchange(exchange),
+            Command::DeleteExchange { vhost, name, if_unused } => self.judge_delete_exchange(vhost, name, *if_unused),
+            Command::Bind { binding, by } => self.judge_bind(binding, *by),
+            Command::Unbind { binding, by } => self.judge_unbind(binding, *by),
+        }
+        .transpose()
+    }
+
+    fn judge_declare_queue(&self, declaration: &QueueDeclaration) -> Verdict {
+        if let Some(Owner { origin, .. }) = declaration.home.owner()
+            && self.boots.get(&origin.node) > Some(&origin.boot)
+        {
+            return Err(Refusal::OwnerGone);
+        }
+        let Some(id) = self.vhost(&declaration.vhost)?.queue_id(&declaration.name) else { return Ok(None) };
+        equivalence::of_queue(declaration, &self.queues[&id])?;
+        Ok(Some(Done::Queue { id, created: false }))
+    }
+
+    fn judge_declare_exchange(&self, exchange: &ExchangeRecord) -> Verdict {
+        not_default(&exchange.name)?;
+        if let Some(current) = self.vhost(&exchange.vhost)?.find_exchange(&exchange.name) {
+            equivalence::of_exchange(exchange, &current.record)?;
+            return Ok(Some(Done::Applied));
+        }
+        if exchange.name.starts_with(RESERVED_PREFIX) {
+            return Err(Refusal::ReservedName { exchange: exchange.name.clone() });
+        }
+        match exchange.arguments.get(ALTERNATE_EXCHANGE) {
+            None | Some(Value::Text(_)) => Ok(None),
+            Some(value) => Err(Refusal::InvalidAlternate { exchange: exchange.name.clone(), value: value.clone() }),
+        }
+    }
+
+    fn judge_delete_exchange(&self, vhost: &str, name: &str, if_unused: bool) -> Verdict {
+        not_default(name)?;
+        if name.starts_with(RESERVED_PREFIX) {
+            return Err(Refusal::SystemExchange { exchange: name.to_owned() });
+        }
+        match self.vhost(vhost)?.find_exchange(name) {
+            Some(exchange) if if_unused && !exchange.outbound.is_empty() => {
+                Err(Refusal::ExchangeInUse { exchange: name.to_owned() })
+            }
+            exchange => Ok(done_if(exchange.is_none())),
+        }
+    }
+
+    fn judge_bind(&self, binding: &Binding, by: Owner) -> Verdict {
+        let source = self.check_ends(binding, by)?;
+        source.kind.check_binding(&binding.arguments)?;
+        Ok(done_if(self.vhost(&binding.vhost)?.has_binding(binding)))
+    }
+
+    fn judge_unbind(&self, binding: &Binding, by: Owner) -> Verdict {
+        match self.check_ends(binding, by) {
+            Ok(_) | Err(Refusal::NotFound(_)) => Ok(done_if(!self.vhost(&binding.vhost)?.has_binding(binding))),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// The binding's source, if both ends exist and `by` may bind them.
+    fn check_ends(&self, binding: &Binding, by: Owner) -> Result<&ExchangeRecord, Refusal> {
+        not_default(&binding.source)?;
+        if let Resource::Exchange(name) = &binding.destination {
+            not_default(name)?;
+        }
+        let vhost = self.vhost(&binding.vhost)?;
+        let source = vhost.exchange(&binding.source)?;
+        match &binding.destination {
+            Resource::Queue(name) => _ = self.queue(&binding.vhost, name, by)?,
+            Resource::Exchange(name) => _ = vhost.exchange(name)?,
+        }
+        Ok(source)
+    }
+}
+
+fn done_if(nothing_to_do: bool) -> Option<Done> {
+    nothing_to_do.then_some(Done::Applied)
+}
+
+fn not_default(exchange: &str) -> Result<(), Refusal> {
+    if exchange.is_empty() { Err(Refusal::DefaultExchange) } else { Ok(()) }
+}

@@ -1,0 +1,225 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+use super::fixture::{CLIENT, bind, binding, delete_exchange, exchange, owner, queue, table, unbind};
+use super::*;
+use crate::routing::ExchangeKind::{Direct, Fanout, Headers, Topic};
+use crate::{Table, Value};
+
+fn exclusive(name: &str, owner: Owner) -> Command {
+    Command::DeclareQueue(QueueDeclaration { home: Home::Local(owner), ..queue(name) })
+}
+
+fn auto_delete(name: &str) -> Command {
+    Command::DeclareExchange(ExchangeRecord { auto_delete: true, ..exchange(name, Fanout) })
+}
+
+fn has_exchange(catalog: &Catalog, name: &str) -> bool {
+    catalog.vhost(DEFAULT_VHOST).unwrap().exchange(name).is_ok()
+}
+
+fn differing_field(outcome: Option<Outcome>) -> Option<String> {
+    match outcome.expect("a redeclare needs no write") {
+        Ok(_) => None,
+        Err(Refusal::Inequivalent(difference)) => Some(difference.field),
+        Err(other) => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_queue_declared_after_its_deletion_has_a_new_id_and_no_bindings() {
+    let mut catalog = Catalog::sample();
+    let declare = Command::DeclareQueue(queue("q3"));
+    assert_eq!(catalog.run(declare.clone()), Ok(Done::Queue { id: QueueId(3), created: false }));
+    catalog.given([bind(binding("amq.fanout", "q3", "")), Command::DeleteQueue(QueueId(3))]);
+    assert_eq!(catalog.run(declare), Ok(Done::Queue { id: QueueId(4), created: true }));
+    catalog.given([Command::DeleteQueue(QueueId(3))]);
+    assert_eq!(catalog.reached("", &["q3"], Table::new), "q3");
+    assert_eq!(catalog.reached("amq.fanout", &[""], Table::new), "");
+}
+
+#[test]
+fn a_redeclared_queue_must_agree_in_its_flags_and_known_arguments() {
+    let with = |name, value: Value| QueueDeclaration { arguments: table(&[(name, value)]), ..queue("q1") };
+    let cases = [
+        (QueueDeclaration { durable: false, ..queue("q1") }, Some("durable")),
+        (QueueDeclaration { auto_delete: true, ..queue("q1") }, Some("auto_delete")),
+        (with("x-max-length", 5.into()), Some("x-max-length")),
+        (with("x-queue-type", "quorum".into()), Some("x-queue-type")),
+        (with("x-queue-type", "classic".into()), None),
+        (with("team", "billing".into()), None),
+    ];
+    for (declaration, expected) in cases {
+        let outcome = Catalog::sample().preview(&Command::DeclareQueue(declaration));
+        assert_eq!(differing_field(outcome).as_deref(), expected);
+    }
+}
+
+#[test]
+fn a_redeclared_exchange_must_agree_in_its_kind_flags_and_alternate() {
+    let same = || exchange("amq.direct", Direct);
+    let cases = [
+        (ExchangeRecord { kind: Topic, ..same() }, Some("type")),
+        (ExchangeRecord { durable: false, ..same() }, Some("durable")),
+        (ExchangeRecord { auto_delete: true, ..same() }, Some("auto_delete")),
+        (ExchangeRecord { internal: true, ..same() }, Some("internal")),
+        (ExchangeRecord { arguments: table(&[(ALTERNATE_EXCHANGE, "x".into())]), ..same() }, Some(ALTERNATE_EXCHANGE)),
+        (ExchangeRecord { arguments: table(&[("team", "billing".into())]), ..same() }, None),
+    ];
+    for (declaration, expected) in cases {
+        let outcome = Catalog::sample().preview(&Command::DeclareExchange(declaration));
+        assert_eq!(differing_field(outcome).as_deref(), expected);
+    }
+}
+
+#[test]
+fn each_mistake_gets_its_own_refusal() {
+    let mut catalog = Catalog::sample();
+    catalog.given([Command::DeclareExchange(exchange("x", Headers)), bind(binding("x", "q1", ""))]);
+    catalog.given([exclusive("qx", owner(2, 1, 1))]);
+    let locked = |queue: &str| Refusal::Locked { queue: queue.into() };
+    let cases = [
+        (Command::DeclareQueue(QueueDeclaration { vhost: "other".into(), ..queue("q1") }), Refusal::NoVhost),
+        (Command::DeclareQueue(queue("qx")), locked("qx")),
+        (exclusive("qx", CLIENT), locked("qx")),
+        (exclusive("q1", CLIENT), locked("q1")),
+        (exclusive("q9", owner(1, 0, 1)), Refusal::OwnerGone),
+        (bind(binding("x", "qx", "")), locked("qx")),
+        (unbind(binding("x", "qx", "")), locked("qx")),
+        (bind(binding("y", "q9", "")), Refusal::NotFound(Resource::Exchange("y".into()))),
+        (bind(binding("x", "q9", "")), Refusal::NotFound(Resource::Queue("q9".into()))),
+        (bind(binding("x", "", "")), Refusal::DefaultExchange),
+        (unbind(binding("", "q1", "q1")), Refusal::DefaultExchange),
+        (Command::DeclareExchange(exchange("", Direct)), Refusal::DefaultExchange),
+        (delete_exchange("", false), Refusal::DefaultExchange),
+        (Command::DeclareExchange(exchange("amq.x", Direct)), Refusal::ReservedName { exchange: "amq.x".into() }),
+        (delete_exchange("amq.topic", false), Refusal::SystemExchange { exchange: "amq.topic".into() }),
+        (delete_exchange("x", true), Refusal::ExchangeInUse { exchange: "x".into() }),
+        (
+            bind(Binding { arguments: table(&[("x-match", "most".into())]), ..binding("x", "q1", "") }),
+            Refusal::InvalidMatch("most".into()),
+        ),
+        (
+            Command::DeclareExchange(ExchangeRecord {
+                arguments: table(&[(ALTERNATE_EXCHANGE, 1.into())]),
+                ..exchange("y", Direct)
+            }),
+            Refusal::InvalidAlternate { exchange: "y".into(), value: 1.into() },
+        ),
+    ];
+    for (command, expected) in cases {
+        assert_eq!(catalog.run(command.clone()), Err(expected), "{command:?}");
+    }
+}
+
+#[test]
+fn clients_cannot_publish_to_the_trace_exchange() {
+    let catalog = Catalog::sample();
+    let refusal = catalog.vhost(DEFAULT_VHOST).unwrap().exchange_for_publishing("amq.rabbitmq.trace");
+    assert_eq!(refusal, Err(Refusal::InternalExchange { exchange: "amq.rabbitmq.trace".into() }));
+}
+
+#[test]
+fn exclusive_queues_end_with_their_connection_or_their_boot() {
+    let owners = [("a", owner(2, 1, 1)), ("b", owner(2, 1, 2)), ("c", owner(2, 2, 1)), ("d", owner(3, 1, 1))];
+    let cases = [
+        (Command::Disconnect(owner(2, 1, 1)), "bcd"),
+        (Command::Arrive(owner(2, 2, 0).origin), "cd"),
+        (Command::Abandon(owner(2, 1, 0).origin), "cd"),
+        (Command::Abandon(owner(2, 2, 0).origin), "d"),
+    ];
+    for (command, expected) in cases {
+        let mut catalog = Catalog::sample();
+        catalog.given(owners.map(|(name, owner)| exclusive(name, owner)));
+        catalog.given([command]);
+        assert_eq!(catalog.queues().skip(3).map(|queue| queue.name.as_str()).collect::<String>(), expected);
+        assert_eq!(catalog.has_local_queues(NodeId(2)), expected != "d");
+    }
+}
+
+#[test]
+fn an_auto_delete_exchange_goes_with_its_last_binding_and_not_before() {
+    let mut catalog = Catalog::sample();
+    catalog.given([auto_delete("x"), unbind(binding("x", "q1", "never bound"))]);
+    catalog.given([bind(binding("x", "q1", "")), bind(binding("x", "q2", "")), Command::DeleteQueue(QueueId(1))]);
+    assert!(has_exchange(&catalog, "x"));
+    catalog.given([unbind(binding("x", "q2", ""))]);
+    assert!(!has_exchange(&catalog, "x"));
+}
+
+#[test]
+fn a_long_chain_of_auto_delete_exchanges_routes_and_unravels_without_recursion() {
+    let mut catalog = Catalog::sample();
+    let mut head = "q1".to_owned();
+    for link in (0..10_000).map(|number| format!("x{number}")) {
+        catalog.given([auto_delete(&link), bind(binding(&link, &head, ""))]);
+        head = link;
+    }
+    assert_eq!(catalog.reached(&head, &[""], Table::new), "q1");
+    catalog.given([Command::DeleteQueue(QueueId(1))]);
+    assert!(!has_exchange(&catalog, &head));
+}
+
+const EXCHANGES: &[&str] = &["x1", "x2", "x3"];
+const KEYS: &[&str] = &["a", "a.b", "#", "#.#"];
+
+fn any_command() -> impl Strategy<Value = Command> {
+    let owners = || (1..3u64, 1..4u64, 1..3u64).prop_map(|(node, boot, connection)| owner(node, boot, connection));
+    let queues = || select(&["q1", "q2"][..]);
+    let bindings = || {
+        let ends = (select(EXCHANGES), prop_oneof![queues(), select(EXCHANGES)], select(KEYS));
+        ends.prop_map(|(source, destination, key)| binding(source, destination, key))
+    };
+    let exchanges = (select(EXCHANGES), select(&[Direct, Fanout, Topic, Headers][..]), any::<bool>());
+    prop_oneof![
+        1 => owners().prop_map(|owner| Command::Arrive(owner.origin)),
+        1 => owners().prop_map(|owner| Command::Abandon(owner.origin)),
+        1 => owners().prop_map(Command::Disconnect),
+        2 => queues().prop_map(|name| Command::DeclareQueue(queue(name))),
+        1 => (queues(), owners()).prop_map(|(name, owner)| exclusive(name, owner)),
+        2 => (1..6u64).prop_map(|id| Command::DeleteQueue(QueueId(id))),
+        4 => exchanges.prop_map(|(name, kind, auto_delete)| {
+            Command::DeclareExchange(ExchangeRecord { auto_delete, ..exchange(name, kind) })
+        }),
+        1 => (select(EXCHANGES), any::<bool>()).prop_map(|(name, if_unused)| delete_exchange(name, if_unused)),
+        8 => bindings().prop_map(bind),
+        4 => bindings().prop_map(unbind),
+    ]
+}
+
+fn encode(record: &Record) -> Vec<u8> {
+    postcard::to_stdvec(record).unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_store_that_follows_the_changes_rebuilds_the_catalog(commands in prop::collection::vec(any_command(), 80)) {
+        let (mut catalog, mut store) = (Catalog::default(), BTreeSet::new());
+        for command in commands {
+            // Reversed, the store yields bindings before their ends.
+            let stored = store.iter().rev().map(|bytes: &Vec<u8>| postcard::from_bytes(bytes).unwrap());
+            let mut rebuilt = Catalog::from_records(stored);
+            let needs_write = catalog.preview(&command).is_none();
+            let (mut changes, mut rebuilt_changes) = (Vec::new(), Vec::new());
+            let outcome = catalog.apply(command.clone(), &mut changes);
+            prop_assert_eq!(rebuilt.apply(command, &mut rebuilt_changes), outcome);
+            prop_assert_eq!(&rebuilt_changes, &changes);
+            prop_assert_eq!(needs_write, !changes.is_empty());
+            for change in changes {
+                match change {
+                    Change::Put(record) => prop_assert!(store.insert(encode(&record))),
+                    Change::Remove(record) => prop_assert!(store.remove(&encode(&record))),
+                }
+            }
+            prop_assert_eq!(&store, &catalog.records().map(|record| encode(&record)).collect());
+            for exchange in EXCHANGES.iter().filter(|_| !store.is_empty()) {
+                prop_assert_eq!(catalog.reached(exchange, KEYS, Table::new), rebuilt.reached(exchange, KEYS, Table::new));
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Which queues a message reaches.
+//!
+//! This runs for every message. Once its [`Routes`] has grown, it allocates only to decode headers or to pass from one
+//! exchange to another.
+
+mod headers;
+mod router;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+
+pub use router::ExchangeKind;
+pub(crate) use router::{Router, Target};
+
+use crate::catalog::Vhost;
+use crate::{QueueId, Table};
+
+/// Room for the work and the result of routing. Keep one and use it for message after message.
+#[derive(Debug, Default)]
+pub struct Routes {
+    queues: Vec<QueueId>,
+    walk: topic::Walk,
+}
+
+impl Routes {
+    /// The queues that a message sent to `exchange` reaches, each once, in the order of their ids.
+    ///
+    /// `keys` are its routing key and those of its `CC` and `BCC` headers. `headers` is called only if the message
+    /// comes to a headers exchange. An exchange that does not exist leads nowhere.
+    pub fn find(
+        &mut self,
+        vhost: &Vhost,
+        exchange: &str,
+        keys: &[impl AsRef<[u8]>],
+        headers: impl FnOnce() -> Table,
+    ) -> &[QueueId] {
+        self.queues.clear();
+        if exchange.is_empty() {
+            let names = keys.iter().filter_map(|key| str::from_utf8(key.as_ref()).ok());
+            self.queues.extend(names.filter_map(|name| vhost.queue_id(name)));
+        } else {
+            self.follow_bindings(vhost, exchange, keys, &LazyCell::new(headers));
+        }
+        self.queues.sort_unstable();
+        self.queues.dedup();
+        &self.queues
+    }
+
+    fn follow_bindings<'a>(
+        &mut self,
+        vhost: &'a Vhost,
+        first: &'a str,
+        keys: &[impl AsRef<[u8]>],
+        headers: &LazyCell<Table, impl FnOnce() -> Table>,
+    ) {
+        let mut onward = Onward { first, seen: BTreeSet::new(), pending: Vec::new() };
+        let mut next = Some(first);
+        while let Some(name) = next {
+            if let Some(exchange) = vhost.find_exchange(name) {
+                let mut matched = false;
+                exchange.router.route(keys, headers, &mut self.walk, |target| {
+                    matched = true;
+                    match target {
+                        Target::Queue(id) => self.queues.push(*id),
+                        Target::Exchange(name) => onward.visit(name),
+                    }
+                });
+                // As in RabbitMQ, a matching binding is enough, even if it leads to no queue in the end.
+                if !matched && let Some(alternate) = exchange.record.alternate() {
+                    onward.visit(alternate);
+                }
+            }
+            next = onward.pending.pop();
+        }
+    }
+}
+
+/// The exchanges that a message has yet to pass. It passes each once, which cuts cycles.
+struct Onward<'a> {
+    /// Kept out of `seen`, so that a message that passes only one exchange allocates nothing.
+    first: &'a str,
+    seen: BTreeSet<&'a str>,
+    pending: Vec<&'a str>,
+}
+
+impl<'a> Onward<'a> {
+    fn visit(&mut self, exchange: &'a str) {
+        if exchange != self.first && self.seen.insert(exchange) {
+            self.pending.push(exchange);
+        }
+    }
+}

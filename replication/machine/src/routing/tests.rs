@@ -1,0 +1,148 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+use super::ExchangeKind::{Direct, Fanout};
+use crate::catalog::fixture::{bind, binding, exchange, table, unbind};
+use crate::catalog::{ALTERNATE_EXCHANGE, Binding, Catalog, Command, ExchangeRecord};
+use crate::{Table, Value};
+
+fn unread() -> Table {
+    panic!("headers were decoded with no headers exchange on the way")
+}
+
+fn topic_matches(pattern: &str, key: &str) -> bool {
+    let mut catalog = Catalog::sample();
+    catalog.given([bind(binding("amq.topic", "q1", pattern))]);
+    catalog.reached("amq.topic", &[key], unread) == "q1"
+}
+
+#[test]
+fn every_routing_key_counts_and_each_queue_gets_one_copy() {
+    let mut catalog = Catalog::sample();
+    let bindings = [("q1", "a"), ("q1", "b"), ("q2", "b"), ("q3", "#")];
+    catalog.given(bindings.map(|(queue, key)| bind(binding("amq.direct", queue, key))));
+    assert_eq!(catalog.reached("amq.direct", &["a"], unread), "q1");
+    assert_eq!(catalog.reached("amq.direct", &["a", "b", "c"], unread), "q1 q2");
+    assert_eq!(catalog.reached("", &["q3", "q1", "q3", "q9"], unread), "q1 q3");
+}
+
+#[test]
+fn a_queue_stays_bound_until_its_last_binding_goes() {
+    let mut catalog = Catalog::sample();
+    let [first, second] = ["a", "b"].map(|key| binding("amq.fanout", "q1", key));
+    catalog.given([bind(first.clone()), bind(second.clone()), bind(second.clone()), unbind(first)]);
+    assert_eq!(catalog.reached("amq.fanout", &["c"], unread), "q1");
+    catalog.given([unbind(second)]);
+    assert_eq!(catalog.reached("amq.fanout", &["c"], unread), "");
+}
+
+#[test]
+fn star_matches_one_word_and_hash_any_number() {
+    let cases = [
+        ("eu.*", "eu.paid", true),
+        ("eu.*", "eu", false),
+        ("eu.*", "eu.", true),
+        ("eu.#", "eu", true),
+        ("#.paid", "eu.fr.paid", true),
+        ("eu*", "eur", false),
+        ("", "", true),
+        ("#", "", true),
+        ("*", "", false),
+        ("*.*", ".", true),
+    ];
+    for (pattern, key, expected) in cases {
+        assert_eq!(topic_matches(pattern, key), expected, "{pattern:?} against {key:?}");
+    }
+}
+
+#[test]
+fn a_pattern_full_of_hashes_is_matched_without_backtracking() {
+    assert!(!topic_matches(&("#.a.".repeat(60) + "b"), &"a.".repeat(127)));
+}
+
+#[test]
+fn headers_match_by_the_mode_of_the_binding() {
+    let wanted = [("size", Value::Int(1)), ("signed", Value::Void), ("x-region", "eu".into())];
+    let plain = [("size", Value::Int(1)), ("signed", false.into())];
+    let region = [("size", Value::Int(2)), ("x-region", Value::Binary("eu".into()))];
+    let cases: [(&str, &[_], bool); 8] = [
+        ("all", &plain, true),
+        ("all", &plain[..1], false),
+        ("any", &plain[..1], true),
+        ("any", &region, false),
+        ("all-with-x", &plain, false),
+        ("all-with-x", &wanted, true),
+        ("any-with-x", &region, true),
+        ("any-with-x", &[], false),
+    ];
+    for (mode, headers, expected) in cases {
+        let mut catalog = Catalog::sample();
+        let mut arguments = table(&wanted);
+        arguments.insert("x-match".into(), mode.into());
+        catalog.given([bind(Binding { arguments, ..binding("amq.headers", "q1", "") })]);
+        assert_eq!(catalog.reached("amq.headers", &[""], || table(headers)) == "q1", expected, "{mode} {headers:?}");
+    }
+}
+
+#[test]
+fn a_cycle_of_exchanges_is_passed_once() {
+    let mut catalog = Catalog::sample();
+    catalog.given(["x", "y"].map(|name| Command::DeclareExchange(exchange(name, Fanout))));
+    let bindings = [("x", "y"), ("y", "x"), ("y", "y"), ("x", "q1"), ("y", "q1"), ("y", "q2")];
+    catalog.given(bindings.map(|(source, destination)| bind(binding(source, destination, ""))));
+    assert_eq!(catalog.reached("x", &[""], unread), "q1 q2");
+}
+
+#[test]
+fn an_alternate_exchange_takes_only_what_no_binding_matches() {
+    let mut catalog = Catalog::sample();
+    catalog.given([("x", "y"), ("y", "x")].map(|(name, alternate)| {
+        let arguments = table(&[(ALTERNATE_EXCHANGE, alternate.into())]);
+        Command::DeclareExchange(ExchangeRecord { arguments, ..exchange(name, Direct) })
+    }));
+    let bindings = [("x", "q1", "a"), ("y", "q2", "a"), ("y", "q2", "b"), ("x", "amq.fanout", "c"), ("y", "q2", "c")];
+    catalog.given(bindings.map(|(source, destination, key)| bind(binding(source, destination, key))));
+    assert_eq!(["a", "b", "c", "d"].map(|key| catalog.reached("x", &[key], unread)), ["q1", "q2", "", ""]);
+}
+
+fn naive_match(pattern: &[&str], key: &[&str]) -> bool {
+    match (pattern, key) {
+        (["#", rest @ ..], _) => (0..=key.len()).any(|taken| naive_match(rest, &key[taken..])),
+        ([wanted, pattern @ ..], [word, key @ ..]) => (*wanted == "*" || wanted == word) && naive_match(pattern, key),
+        _ => pattern.is_empty() && key.is_empty(),
+    }
+}
+
+fn any_words() -> impl Strategy<Value = Vec<&'static str>> {
+    let words = prop::collection::vec(select(&["a", "b", "", "*", "#"][..]), 0..5);
+    words.prop_filter("one empty word would read as none", |words| words != &[""])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_trie_agrees_with_trying_every_pattern(
+        candidates in prop::collection::vec((select(&["q1", "q2", "q3"][..]), any_words()), 8),
+        steps in prop::collection::vec((0..8usize, any_words()), 40),
+    ) {
+        let (mut catalog, mut bound) = (Catalog::sample(), BTreeSet::new());
+        for (toggled, key) in steps {
+            let candidate @ (queue, pattern) = &candidates[toggled];
+            let binding = binding("amq.topic", queue, &pattern.join("."));
+            if bound.remove(candidate) {
+                catalog.given([unbind(binding)]);
+            } else {
+                bound.insert(candidate);
+                catalog.given([bind(binding)]);
+            }
+            let mut expected: Vec<_> =
+                bound.iter().filter(|(_, pattern)| naive_match(pattern, &key)).map(|(queue, _)| *queue).collect();
+            expected.dedup();
+            prop_assert_eq!(catalog.reached("amq.topic", &[&key.join(".")], unread), expected.join(" "));
+        }
+    }
+}
