@@ -1,0 +1,95 @@
+//! A message's properties: checked and looked into, but never decoded and encoded again.
+
+use amq_protocol::protocol::basic;
+
+use super::Table;
+use super::cursor::{Cursor, Malformed};
+
+/// The frame between a publish and its body.
+#[derive(Clone, Copy, Debug)]
+pub struct ContentHeader<'a> {
+    /// How many bytes the body frames will bring.
+    pub body_bytes: u64,
+    /// The message's properties.
+    pub properties: Properties<'a>,
+}
+
+impl<'a> ContentHeader<'a> {
+    /// Reads the payload of a header frame.
+    pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
+        let mut cursor = Cursor(payload);
+        let (class, _weight, body_bytes) = (cursor.u16()?, cursor.u16()?, cursor.u64()?);
+        if class != basic::CLASS_ID {
+            return Err(Malformed::ContentClass(class));
+        }
+        Ok(Self { body_bytes, properties: Properties::parse(cursor.0)? })
+    }
+}
+
+/// Well-formed properties, and those of them that a broker acts on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Properties<'a> {
+    /// All of them as they were sent, from the flags on.
+    pub bytes: &'a [u8],
+    /// The application's headers.
+    pub headers: Option<Table<'a>>,
+    /// Higher goes first.
+    pub priority: Option<u8>,
+    /// Where an answer should go.
+    pub reply_to: Option<&'a [u8]>,
+    /// The time to live, in milliseconds, as text.
+    pub expiration: Option<&'a [u8]>,
+    /// Who the publisher claims to be.
+    pub user_id: Option<&'a [u8]>,
+    /// Where in `bytes` the headers start, or would.
+    headers_at: usize,
+}
+
+impl<'a> Properties<'a> {
+    /// Checks all of `bytes`.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let mut cursor = Cursor(bytes);
+        let mut fields = Flagged { flags: cursor.u16()?, cursor };
+        let _content_type = fields.next(Cursor::short_string)?;
+        let _content_encoding = fields.next(Cursor::short_string)?;
+        let headers_at = bytes.len() - fields.cursor.0.len();
+        let headers = fields.next(|cursor| Table::parse(cursor.long_string()?))?;
+        let _delivery_mode = fields.next(Cursor::u8)?;
+        let priority = fields.next(Cursor::u8)?;
+        let _correlation_id = fields.next(Cursor::short_string)?;
+        let reply_to = fields.next(Cursor::short_string)?;
+        let expiration = fields.next(Cursor::short_string)?;
+        let _message_id = fields.next(Cursor::short_string)?;
+        let _timestamp = fields.next(Cursor::u64)?;
+        let _type = fields.next(Cursor::short_string)?;
+        let user_id = fields.next(Cursor::short_string)?;
+        let _app_id = fields.next(Cursor::short_string)?;
+        let _cluster_id = fields.next(Cursor::short_string)?;
+        fields.cursor.end()?;
+        Ok(Self { bytes, headers, priority, reply_to, expiration, user_id, headers_at })
+    }
+
+    /// The same bytes with every header of this name cut out.
+    pub fn without_header(&self, name: &str) -> Vec<u8> {
+        let Some(headers) = self.headers else { return self.bytes.to_vec() };
+        let (before, rest) = self.bytes.split_at(self.headers_at);
+        let after = &rest[size_of::<u32>() + headers.len_bytes()..];
+        let kept = headers.bytes_without(name).collect::<Vec<_>>().concat();
+        let len = u32::try_from(kept.len()).expect("a part of a table is no longer than the table");
+        [before, &len.to_be_bytes(), &kept, after].concat()
+    }
+}
+
+/// Fields that are each present only if their bit is set, from the highest down.
+struct Flagged<'a> {
+    flags: u16,
+    cursor: Cursor<'a>,
+}
+
+impl<'a> Flagged<'a> {
+    fn next<T>(&mut self, read: impl FnOnce(&mut Cursor<'a>) -> Result<T, Malformed>) -> Result<Option<T>, Malformed> {
+        let present = self.flags & 0x8000 != 0;
+        self.flags <<= 1;
+        present.then(|| read(&mut self.cursor)).transpose()
+    }
+}
