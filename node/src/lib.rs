@@ -1,1 +1,3 @@
 //! A clustered, replicated message broker for AMQP 0-9-1 clients.
+
+pub mod broker;

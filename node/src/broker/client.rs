@@ -1,0 +1,125 @@
+//! One user's connection to one virtual host, and the exclusive queues that last as long as it does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
+use warren_machine::QueueId;
+use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
+use warren_replication::Cluster;
+
+use super::{Broker, Error, Subject, User};
+
+/// A client that has logged in. Clones are the same client. Whoever made it must call [`Self::leave`].
+#[derive(Clone)]
+pub struct Client(Arc<Identity>);
+
+struct Identity {
+    broker: Broker,
+    user: User,
+    vhost: String,
+    owner: Owner,
+    /// The exclusive queues that it counts on. `None` until it first asks for one, even in vain: a declaration that
+    /// timed out may yet take effect.
+    claims: Mutex<Option<BTreeMap<QueueId, Subject>>>,
+}
+
+impl Broker {
+    /// Lets `user` into a virtual host.
+    pub async fn connect(&self, user: User, vhost: &str) -> Result<Client, Error> {
+        let connection = self.next_client.fetch_add(1, Ordering::Relaxed);
+        let owner = Owner { origin: self.cluster.origin(), connection };
+        let identity =
+            Identity { broker: self.clone(), user, vhost: vhost.to_owned(), owner, claims: Mutex::default() };
+        let client = Client(Arc::new(identity));
+        client.look_up(|catalog| catalog.vhost(vhost).map(drop)).await?;
+        Ok(client)
+    }
+}
+
+impl Client {
+    /// The broker that it is connected to.
+    pub fn broker(&self) -> &Broker {
+        &self.0.broker
+    }
+
+    /// Who it is.
+    pub fn user(&self) -> &User {
+        &self.0.user
+    }
+
+    /// Where its names mean something.
+    pub fn vhost(&self) -> &str {
+        &self.0.vhost
+    }
+
+    /// Fails if the cluster has deleted one of its exclusive queues, which it has no other way to learn of.
+    pub fn check_exclusive_queues(&self) -> Result<(), Error> {
+        let claims = self.0.claims.lock();
+        let (Some(claims), Some(catalog)) = (&*claims, self.cluster().catalog()) else { return Ok(()) };
+        match claims.iter().find(|(id, _)| catalog.queue_by_id(**id).is_none()) {
+            Some((_, queue)) => Err(Error::ExclusiveQueueLost(queue.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Deletes its exclusive queues.
+    pub async fn leave(self) -> Result<(), Error> {
+        let may_own_queues = self.0.claims.lock().take().is_some();
+        if may_own_queues {
+            self.change(Command::Disconnect(self.owner())).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn cluster(&self) -> &Cluster {
+        self.0.broker.cluster()
+    }
+
+    pub(super) fn owner(&self) -> Owner {
+        self.0.owner
+    }
+
+    /// Its name as the owner of a queue that it is about to ask for.
+    pub(super) fn become_owner(&self) -> Owner {
+        self.0.claims.lock().get_or_insert_default();
+        self.owner()
+    }
+
+    pub(super) fn claim(&self, id: QueueId, queue: Subject) {
+        self.0.claims.lock().get_or_insert_default().insert(id, queue);
+    }
+
+    /// Stops counting on a queue, before doing something that may delete it. Returns the claim, if there was one.
+    pub(super) fn waive(&self, id: QueueId) -> Option<Subject> {
+        self.0.claims.lock().as_mut()?.remove(&id)
+    }
+
+    pub(super) fn subject(&self, resource: Resource) -> Subject {
+        Subject { vhost: self.vhost().to_owned(), resource }
+    }
+
+    /// Reads the catalog, once it is known to be current.
+    pub(super) async fn look_up<T>(&self, read: impl FnOnce(&Catalog) -> Result<T, Refusal>) -> Result<T, Error> {
+        loop {
+            if let Some(catalog) = self.cluster().catalog() {
+                return read(&catalog).map_err(|refusal| Error::from_catalog(self.vhost(), refusal));
+            }
+            self.cluster().await_catalog().await?;
+        }
+    }
+
+    /// Changes the catalog.
+    ///
+    /// A command goes through the log even if this node finds it in effect already. Another client's equal command may
+    /// have got this far and no further, and the answer promises that every node routes by it.
+    pub(super) async fn change(&self, command: Command) -> Result<Done, Error> {
+        let preview = self.cluster().catalog().and_then(|catalog| catalog.preview(&command));
+        let outcome = match preview {
+            Some(refused @ Err(_)) => refused,
+            _ => self.cluster().change(command).await?,
+        };
+        outcome.map_err(|refusal| Error::from_catalog(self.vhost(), refusal))
+    }
+}

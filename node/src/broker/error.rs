@@ -1,0 +1,160 @@
+//! Why the broker turns a client down.
+
+use warren_machine::catalog::{self, Difference, Resource};
+use warren_machine::{Value, queue};
+use warren_replication::{QueueError, Unavailable};
+
+use super::wording::{Subject, difference, text, type_name};
+
+/// A refusal, or a failure to reach the cluster. Its text is meant for the client.
+#[derive(Clone, Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's text says what it means")]
+pub enum Error {
+    #[error("vhost {0} not found")]
+    NoVhost(String),
+    #[error("no {0}")]
+    NotFound(Subject),
+    #[error(
+        "cannot obtain exclusive access to locked {0}. It could be originally declared on another connection or the \
+         exclusive property value does not match that of the original declaration."
+    )]
+    Locked(Subject),
+
+    #[error("operation not permitted on the default exchange")]
+    DefaultExchange,
+    #[error("{kind} name '{name}' contains reserved prefix 'amq.*'")]
+    ReservedName { kind: &'static str, name: String },
+    #[error("deletion of system {0} not allowed")]
+    SystemExchange(Subject),
+    #[error("cannot publish to internal {0}")]
+    InternalExchange(Subject),
+    #[error("{0} in exclusive use")]
+    ExclusiveUse(Subject),
+
+    #[error("{0} in use")]
+    InUse(Subject),
+    #[error("{0} not empty")]
+    NotEmpty(Subject),
+    #[error("inequivalent arg '{field}' for {subject}: {detail}")]
+    Inequivalent { subject: Subject, field: String, detail: String },
+    #[error("invalid arg '{name}' for {subject}: {problem}")]
+    InvalidArgument { subject: Subject, name: &'static str, problem: String },
+    #[error("invalid type '{found}' for arg 'alternate-exchange' in {exchange}")]
+    InvalidAlternate { exchange: Subject, found: &'static str },
+    #[error("Invalid x-match field value <<\"{0}\">>; expected all, any, all-with-x, or any-with-x")]
+    InvalidMatchValue(String),
+    #[error("Invalid x-match field type {} (value {}); expected longstr", type_name(.0), text(.0))]
+    InvalidMatchType(Value),
+    #[error("unknown exchange type '{0}'")]
+    UnknownExchangeType(String),
+    #[error("{0} is not supported by this version of Warren")]
+    Unsupported(String),
+
+    #[error("message size {size} is larger than configured max size {max}")]
+    BodyTooLarge { size: u64, max: usize },
+    #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
+    ForgedUser { claimed: String, user: String },
+    #[error("invalid expiration '{expiration}': {problem}")]
+    InvalidExpiration { expiration: String, problem: String },
+    #[error("invalid message: {{unacceptable_type_in_header,\"{header}\",{found}}}")]
+    InvalidRoutingHeader { header: &'static str, found: &'static str },
+
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    #[error("publishes are held up because {obstacle}; nodes out of reach: {missing}")]
+    Stalled { obstacle: String, missing: String },
+    #[error("a stored message is not in a format that this version of Warren reads")]
+    UnreadableMessage,
+    #[error("exclusive {0} was deleted while its node was out of reach of the cluster")]
+    ExclusiveQueueLost(Subject),
+    #[error("the cluster has seen a later start of this node")]
+    Superseded,
+}
+
+/// The classes of [`Error`] that every protocol has a code for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The virtual host does not exist.
+    NoVhost,
+    /// A queue or an exchange does not exist.
+    NotFound,
+    /// A queue belongs to another client.
+    Locked,
+    /// The client may not do this.
+    Forbidden,
+    /// The request is invalid, or is at odds with what exists.
+    Invalid,
+    /// The cluster has failed the client, which may fare better on another node.
+    Failed,
+    /// The cluster has taken away something that the client relies on.
+    Evicted,
+}
+
+impl Error {
+    /// Its class. There is no wildcard arm: each new variant has to choose.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoVhost(_) => ErrorKind::NoVhost,
+            Self::NotFound(_) => ErrorKind::NotFound,
+            Self::Locked(_) => ErrorKind::Locked,
+            Self::DefaultExchange
+            | Self::ReservedName { .. }
+            | Self::SystemExchange(_)
+            | Self::InternalExchange(_)
+            | Self::ExclusiveUse(_) => ErrorKind::Forbidden,
+            Self::InUse(_)
+            | Self::NotEmpty(_)
+            | Self::Inequivalent { .. }
+            | Self::InvalidArgument { .. }
+            | Self::InvalidAlternate { .. }
+            | Self::InvalidMatchValue(_)
+            | Self::InvalidMatchType(_)
+            | Self::UnknownExchangeType(_)
+            | Self::Unsupported(_)
+            | Self::BodyTooLarge { .. }
+            | Self::ForgedUser { .. }
+            | Self::InvalidExpiration { .. }
+            | Self::InvalidRoutingHeader { .. } => ErrorKind::Invalid,
+            Self::Unavailable(_) | Self::Stalled { .. } | Self::UnreadableMessage => ErrorKind::Failed,
+            Self::ExclusiveQueueLost(_) | Self::Superseded => ErrorKind::Evicted,
+        }
+    }
+
+    pub(super) fn from_catalog(vhost: &str, refusal: catalog::Refusal) -> Self {
+        use catalog::Refusal;
+        let subject = |resource| Subject { vhost: vhost.to_owned(), resource };
+        let named = |exchange| subject(Resource::Exchange(exchange));
+        match refusal {
+            Refusal::NoVhost => Self::NoVhost(vhost.to_owned()),
+            Refusal::NotFound(resource) => Self::NotFound(subject(resource)),
+            Refusal::Locked { queue } => Self::Locked(subject(Resource::Queue(queue))),
+            Refusal::OwnerGone => Self::Superseded,
+            Refusal::Inequivalent(found) => {
+                let Difference { resource, field, received, current } = *found;
+                let detail = difference(received.as_ref(), current.as_ref());
+                Self::Inequivalent { subject: subject(resource), field, detail }
+            }
+            Refusal::DefaultExchange => Self::DefaultExchange,
+            Refusal::ReservedName { exchange } => Self::ReservedName { kind: "exchange", name: exchange },
+            Refusal::SystemExchange { exchange } => Self::SystemExchange(named(exchange)),
+            Refusal::ExchangeInUse { exchange } => Self::InUse(named(exchange)),
+            Refusal::InternalExchange { exchange } => Self::InternalExchange(named(exchange)),
+            Refusal::InvalidAlternate { exchange, value } => {
+                Self::InvalidAlternate { exchange: named(exchange), found: type_name(&value) }
+            }
+            Refusal::InvalidMatch(value @ Value::Text(_)) => Self::InvalidMatchValue(text(&value)),
+            Refusal::InvalidMatch(value) => Self::InvalidMatchType(value),
+        }
+    }
+
+    pub(super) fn from_queue(queue: Subject, error: QueueError) -> Self {
+        use queue::Refusal;
+        match error {
+            QueueError::Refused(Refusal::Gone) => Self::NotFound(queue),
+            QueueError::Refused(Refusal::ExclusiveUse) => Self::ExclusiveUse(queue),
+            QueueError::Refused(Refusal::NotEmpty) => Self::NotEmpty(queue),
+            QueueError::Refused(Refusal::InUse) => Self::InUse(queue),
+            QueueError::Unavailable(unavailable) => Self::Unavailable(unavailable),
+        }
+    }
+}

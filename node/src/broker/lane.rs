@@ -1,0 +1,268 @@
+//! Routes a client's publishes, and gathers them and its settlements into one call for each queue.
+//!
+//! Invariants:
+//! - A lane's operations reach each queue in the order in which they were made.
+//! - A message goes to all of its queues or, for now, to none.
+//! - Every byte that a lane adds to its [`Window`] leaves it again through [`Lane::confirmed`].
+
+use std::collections::{BTreeMap, HashMap};
+use std::{fmt, future, mem};
+
+use futures_util::future::try_join_all;
+use warren_machine::catalog::{Catalog, Resource};
+use warren_machine::queue::Settlement;
+use warren_machine::routing::Routes;
+use warren_machine::{DeliveryId, QueueId};
+use warren_replication::{Mailbox, QueueHandle};
+
+use super::wording::lossy;
+use super::{Client, Envelope, Error, Message, Subject};
+
+/// How much one client may have handed to queues that they have not confirmed.
+const WINDOW_BYTES_MAX: usize = 16 << 20;
+
+/// What a message costs in each of its queues besides its bytes, so that empty ones fill a window too.
+const COPY_OVERHEAD_BYTES: usize = 64;
+
+/// How much one call hands to a queue, unless a single message is larger.
+const RUN_BYTES_MAX: usize = 256 << 10;
+
+/// A ticket is its lane's number, followed by this many bits of a count.
+const TICKET_COUNT_BITS: u32 = 48;
+
+/// What all lanes of one client share: where confirms come, and a bound on what awaits them.
+pub struct Window {
+    mailbox: Mailbox,
+    bytes: usize,
+}
+
+impl Window {
+    /// Whoever reads `mailbox` passes its confirms on to [`Lane::confirmed`].
+    pub fn new(mailbox: Mailbox) -> Self {
+        Self { mailbox, bytes: 0 }
+    }
+
+    /// Where the client's events come.
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
+    }
+}
+
+/// What came of offering a message to a lane.
+pub enum Routing {
+    /// It is on its way to this many queues, perhaps none.
+    Copies(usize),
+    /// It has gone nowhere, and should be offered again.
+    Held(Obstacle),
+}
+
+/// Why a publish has to wait.
+#[derive(Clone)]
+pub enum Obstacle {
+    /// This node cannot know that its bindings are current.
+    Catalog,
+    /// One of its queues has too much in flight.
+    Queue(QueueHandle, Subject),
+    /// The client has too much in flight.
+    Window,
+}
+
+impl Obstacle {
+    /// Resolves when it is worth trying again. A full window opens only through [`Lane::confirmed`].
+    pub async fn lifted(self, client: Client) {
+        match self {
+            Self::Catalog => while client.cluster().await_catalog().await.is_err() {},
+            Self::Queue(queue, _) => queue.room().await,
+            Self::Window => future::pending().await,
+        }
+    }
+
+    /// What to tell a client that cannot be kept waiting any longer.
+    pub fn to_error(&self, client: &Client) -> Error {
+        let missing: Vec<_> =
+            client.cluster().nodes().into_iter().filter(|node| !node.up).map(|node| node.name).collect();
+        let missing = if missing.is_empty() { "none".to_owned() } else { missing.join(", ") };
+        Error::Stalled { obstacle: self.to_string(), missing }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Catalog => f.write_str("the catalog has no quorum"),
+            Self::Queue(_, queue) => write!(f, "{queue} takes no more"),
+            Self::Window => f.write_str("too many earlier ones are unconfirmed"),
+        }
+    }
+}
+
+/// One ordered stream of publishes and settlements. Nothing is sure to move until [`Self::hand_over`].
+pub struct Lane {
+    routes: Routes,
+    /// Every queue that it has used, and what it has gathered for each.
+    stages: BTreeMap<QueueId, Stage>,
+    /// The stages that may hold something.
+    loaded: Vec<QueueId>,
+    tickets: Tickets,
+}
+
+struct Stage {
+    queue: QueueHandle,
+    run: Option<Run>,
+}
+
+/// Consecutive operations of one kind.
+enum Run {
+    Publish { messages: Vec<Message>, bytes: usize, stub: Stub },
+    Settle { deliveries: Vec<DeliveryId>, settlement: Settlement },
+}
+
+/// What is kept of a run of publishes until its queue confirms it.
+#[derive(Default)]
+struct Stub {
+    receipts: Vec<u64>,
+    window_bytes: usize,
+}
+
+struct Tickets {
+    next: u64,
+    stubs: HashMap<u64, Stub>,
+}
+
+impl Lane {
+    /// No two lanes of a client may have one number, and a lane must be kept until it [`Self::is_idle`].
+    pub fn new(number: u16) -> Self {
+        let tickets = Tickets { next: u64::from(number) << TICKET_COUNT_BITS, stubs: HashMap::new() };
+        Self { routes: Routes::default(), stages: BTreeMap::new(), loaded: Vec::new(), tickets }
+    }
+
+    /// The number of the lane that a confirm is for.
+    pub fn number_of(ticket: u64) -> u16 {
+        (ticket >> TICKET_COUNT_BITS) as u16
+    }
+
+    /// Routes a message by `catalog`. [`Self::confirmed`] returns its `receipt` once for each copy that is safe.
+    pub fn publish(
+        &mut self,
+        (client, catalog): (&Client, &Catalog),
+        window: &mut Window,
+        message: &Message,
+        receipt: Option<u64>,
+    ) -> Result<Routing, Error> {
+        let targets = route(&mut self.routes, client, catalog, &Envelope::open(&message.bytes)?)?;
+        for &id in targets {
+            let record = || catalog.queue_by_id(id).expect("a route ends at a queue of its catalog");
+            let stage = self.stages.entry(id).or_insert_with(|| Stage::new(client.cluster().queue(record())));
+            if !stage.queue.has_room() {
+                let subject = client.subject(Resource::Queue(record().name.clone()));
+                return Ok(Routing::Held(Obstacle::Queue(stage.queue.clone(), subject)));
+            }
+        }
+        if window.bytes >= WINDOW_BYTES_MAX && !targets.is_empty() {
+            return Ok(Routing::Held(Obstacle::Window));
+        }
+        for &id in targets {
+            let stage = self.stages.get_mut(&id).expect("it was entered above");
+            match &stage.run {
+                None => self.loaded.push(id),
+                Some(Run::Publish { bytes, .. }) if bytes + message.bytes.len() <= RUN_BYTES_MAX => {}
+                Some(_) => stage.hand_over(&mut self.tickets, window),
+            }
+            // The copies share their bytes, and so share the cost.
+            let cost = message.bytes.len() / targets.len() + COPY_OVERHEAD_BYTES;
+            window.bytes += cost;
+            stage.add_message(message.clone(), receipt, cost);
+        }
+        Ok(Routing::Copies(targets.len()))
+    }
+
+    /// Settles a delivery.
+    pub fn settle(&mut self, window: &Window, queue: &QueueHandle, delivery: DeliveryId, how: Settlement) {
+        let stage = self.stages.entry(queue.id()).or_insert_with(|| Stage::new(queue.clone()));
+        match &mut stage.run {
+            None => self.loaded.push(queue.id()),
+            Some(Run::Settle { deliveries, settlement }) if *settlement == how => return deliveries.push(delivery),
+            Some(_) => stage.hand_over(&mut self.tickets, window),
+        }
+        stage.run = Some(Run::Settle { deliveries: vec![delivery], settlement: how });
+    }
+
+    /// Hands all that was gathered to the queues. Whatever this node asks of them afterwards comes after it.
+    pub fn hand_over(&mut self, window: &Window) {
+        for id in self.loaded.drain(..) {
+            self.stages.get_mut(&id).expect("a loaded stage is kept").hand_over(&mut self.tickets, window);
+        }
+    }
+
+    /// Takes a queue's confirm, and returns the receipts of the messages that it covers.
+    pub fn confirmed(&mut self, window: &mut Window, ticket: u64) -> Vec<u64> {
+        let stub = self.tickets.stubs.remove(&ticket).unwrap_or_default();
+        window.bytes -= stub.window_bytes;
+        stub.receipts
+    }
+
+    /// Hands everything over, and starts afresh. The future resolves once all of it is committed.
+    pub fn flush(&mut self, window: &Window) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.hand_over(window);
+        let flushes = try_join_all(mem::take(&mut self.stages).into_values().map(|stage| stage.queue.flush()));
+        async { Ok(flushes.await.map(drop)?) }
+    }
+
+    /// Returns no receipt for anything that was handed over so far.
+    pub fn forget_receipts(&mut self) {
+        self.tickets.stubs.values_mut().for_each(|stub| stub.receipts.clear());
+    }
+
+    /// Lets go of queues that were deleted, or a lane that answers to short-lived ones would grow for ever.
+    pub fn forget_deleted_queues(&mut self, catalog: &Catalog) {
+        self.stages.retain(|&id, stage| stage.run.is_some() || catalog.queue_by_id(id).is_some());
+    }
+
+    /// Whether no confirm is still to come.
+    pub fn is_idle(&self) -> bool {
+        self.loaded.is_empty() && self.tickets.stubs.is_empty()
+    }
+}
+
+fn route<'a>(
+    routes: &'a mut Routes,
+    client: &Client,
+    catalog: &Catalog,
+    envelope: &Envelope<'_>,
+) -> Result<&'a [QueueId], Error> {
+    let Ok(exchange) = str::from_utf8(envelope.exchange) else {
+        return Err(Error::NotFound(client.subject(Resource::Exchange(lossy(envelope.exchange)))));
+    };
+    let explain = |refusal| Error::from_catalog(client.vhost(), refusal);
+    let vhost = catalog.vhost(client.vhost()).map_err(explain)?;
+    vhost.exchange_for_publishing(exchange).map_err(explain)?;
+    Ok(routes.find(vhost, exchange, &envelope.routing_keys(), || envelope.headers()))
+}
+
+impl Stage {
+    fn new(queue: QueueHandle) -> Self {
+        Self { queue, run: None }
+    }
+
+    fn add_message(&mut self, message: Message, receipt: Option<u64>, cost: usize) {
+        let run =
+            self.run.get_or_insert_with(|| Run::Publish { messages: Vec::new(), bytes: 0, stub: Stub::default() });
+        let Run::Publish { messages, bytes, stub } = run else { unreachable!("settlements were handed over first") };
+        *bytes += message.bytes.len();
+        messages.push(message);
+        stub.receipts.extend(receipt);
+        stub.window_bytes += cost;
+    }
+
+    fn hand_over(&mut self, tickets: &mut Tickets, window: &Window) {
+        match self.run.take() {
+            Some(Run::Publish { messages, stub, .. }) => {
+                tickets.next += 1;
+                tickets.stubs.insert(tickets.next, stub);
+                self.queue.publish(messages, &window.mailbox, tickets.next);
+            }
+            Some(Run::Settle { deliveries, settlement }) => self.queue.settle(deliveries, settlement),
+            None => {}
+        }
+    }
+}

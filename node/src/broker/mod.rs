@@ -1,0 +1,74 @@
+//! What a client can do, whatever protocol it speaks: log in, declare, bind, publish, consume and delete.
+//!
+//! A front end turns a login into a [`Client`], and keeps a [`Lane`] for each stream of operations whose order matters.
+//! Nothing here knows of reply codes, channels or delivery tags.
+
+mod access;
+mod arguments;
+mod client;
+mod consumer;
+mod error;
+mod exchanges;
+mod lane;
+mod message;
+mod queues;
+mod wording;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use warren_replication::Cluster;
+
+pub use access::User;
+pub use client::Client;
+pub use consumer::Consumer;
+pub use error::{Error, ErrorKind};
+pub use exchanges::{BindingSpec, ExchangeSpec};
+pub use lane::{Lane, Obstacle, Routing, Window};
+pub use message::{Draft, Envelope, Message};
+pub use queues::{Queue, QueueSpec};
+pub use wording::Subject;
+
+/// What a node's operator may bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The largest body that may be published.
+    pub body_bytes_max: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { body_bytes_max: 16 << 20 }
+    }
+}
+
+/// The cluster as the clients of this node see it.
+#[derive(Clone)]
+pub struct Broker {
+    cluster: Cluster,
+    limits: Limits,
+    next_client: Arc<AtomicU64>,
+}
+
+impl Broker {
+    /// There must be only one for each node, since it numbers the node's clients.
+    pub fn new(cluster: Cluster, limits: Limits) -> Self {
+        Self { cluster, limits, next_client: Arc::default() }
+    }
+
+    /// The cluster that it serves.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// As it was given them.
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+}
+
+/// A name for something that a client left unnamed: `prefix`, then 128 random bits.
+pub fn unique_name(prefix: &str) -> String {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>()))
+}

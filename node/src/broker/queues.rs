@@ -1,0 +1,151 @@
+//! Declaring, finding, reading and deleting queues.
+
+use warren_machine::catalog::{Command, Done, Home, QueueDeclaration, QueueRecord, RESERVED_PREFIX, Resource};
+use warren_machine::queue::{Counts, Refusal};
+use warren_machine::{QueueId, Table};
+use warren_replication::{Fetched, QueueError, QueueHandle};
+
+use super::{Client, Error, Subject, arguments, unique_name};
+
+/// The name by which RabbitMQ's clients ask for answers without a queue.
+pub(super) const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+pub(super) fn direct_reply_to_refusal() -> Error {
+    Error::Unsupported(format!("direct reply-to ('{DIRECT_REPLY_TO}')"))
+}
+
+/// A queue that a client asks for.
+#[derive(Clone, Debug)]
+pub struct QueueSpec {
+    /// If it is empty, the broker makes one up.
+    pub name: String,
+    /// Remembered and compared.
+    pub durable: bool,
+    /// Whether it is this client's alone, and ends with it.
+    pub exclusive: bool,
+    /// Whether it goes with its last consumer.
+    pub auto_delete: bool,
+    /// All of them, known or not.
+    pub arguments: Table,
+}
+
+/// One declaration of a queue that a client may use.
+#[derive(Clone)]
+pub struct Queue {
+    pub(super) handle: QueueHandle,
+    pub(super) subject: Subject,
+    pub(super) auto_delete: bool,
+}
+
+impl Queue {
+    /// What its deliveries are settled with.
+    pub fn handle(&self) -> &QueueHandle {
+        &self.handle
+    }
+
+    /// Counts, after all earlier operations of this node.
+    pub async fn inspect(&self) -> Result<Counts, Error> {
+        self.handle.inspect().await.map_err(|error| self.explain(error))
+    }
+
+    /// Takes the next message, which stays held until it is settled.
+    pub async fn get(&self) -> Result<Option<Fetched>, Error> {
+        self.handle.get().await.map_err(|error| self.explain(error))
+    }
+
+    /// Drops the ready messages, and tells how many there were.
+    pub async fn purge(&self) -> Result<u64, Error> {
+        self.handle.purge().await.map_err(|error| self.explain(error))
+    }
+
+    pub(super) fn explain(&self, error: QueueError) -> Error {
+        Error::from_queue(self.subject.clone(), error)
+    }
+}
+
+impl Client {
+    /// The queue of this name, unless it is exclusive to another client.
+    pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
+        if name == DIRECT_REPLY_TO {
+            return Err(direct_reply_to_refusal());
+        }
+        self.look_up(|catalog| Ok(self.open(catalog.queue(self.vhost(), name, self.owner())?))).await
+    }
+
+    /// Creates a queue, unless an equivalent one exists. Returns its name and its counts.
+    pub async fn declare_queue(&self, spec: QueueSpec) -> Result<(String, Counts), Error> {
+        let QueueSpec { name, durable, exclusive, auto_delete, arguments } = spec;
+        let name = match name.as_str() {
+            "" => unique_name("amq.gen-"),
+            DIRECT_REPLY_TO => return Err(direct_reply_to_refusal()),
+            _ if name.starts_with(RESERVED_PREFIX) => return Err(Error::ReservedName { kind: "queue", name }),
+            _ => name,
+        };
+        let subject = self.subject(Resource::Queue(name.clone()));
+        arguments::QUEUE.check(&arguments, &subject)?;
+        let home = if exclusive { Home::Local(self.become_owner()) } else { self.cluster().place() };
+        let vhost = self.vhost().to_owned();
+        let declaration = QueueDeclaration { vhost, name, durable, auto_delete, arguments, home };
+        loop {
+            let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {
+                unreachable!("the catalog answers a declaration with its queue");
+            };
+            if created && exclusive {
+                self.claim(id, subject.clone());
+            }
+            match if created { Some(Counts::default()) } else { self.count(id).await? } {
+                Some(counts) => return Ok((declaration.name, counts)),
+                // The queue that was found is being deleted. See that through, and make a new one.
+                None => self.remove(id).await?,
+            }
+        }
+    }
+
+    /// Deletes a queue, if it exists, and tells how many messages were ready in it.
+    pub async fn delete_queue(&self, name: &str, if_empty: bool, if_unused: bool) -> Result<u64, Error> {
+        let queue = match self.queue(name).await {
+            Err(Error::NotFound(_)) => return Ok(0),
+            found => found?,
+        };
+        let id = queue.handle.id();
+        let claim = self.waive(id);
+        let ready = if if_empty || if_unused {
+            match queue.handle.seal(if_empty, if_unused).await {
+                Ok(ready) => ready,
+                Err(QueueError::Refused(Refusal::Gone)) => 0,
+                Err(error) => {
+                    if let Some(claim) = claim {
+                        self.claim(id, claim);
+                    }
+                    return Err(queue.explain(error));
+                }
+            }
+        } else if queue.handle.has_quorum() {
+            queue.inspect().await.unwrap_or_default().ready
+        } else {
+            // The count is a courtesy: a queue that has lost its replicas must not be impossible to delete.
+            0
+        };
+        self.remove(id).await?;
+        Ok(ready)
+    }
+
+    pub(super) async fn remove(&self, id: QueueId) -> Result<(), Error> {
+        self.change(Command::DeleteQueue(id)).await.map(drop)
+    }
+
+    /// A queue's counts, unless it is sealed or deleted.
+    pub(super) async fn count(&self, id: QueueId) -> Result<Option<Counts>, Error> {
+        let queue = self.look_up(|catalog| Ok(catalog.queue_by_id(id).map(|record| self.open(record)))).await?;
+        let Some(queue) = queue else { return Ok(None) };
+        match queue.inspect().await {
+            Err(Error::NotFound(_)) => Ok(None),
+            counts => counts.map(Some),
+        }
+    }
+
+    fn open(&self, record: &QueueRecord) -> Queue {
+        let subject = self.subject(Resource::Queue(record.name.clone()));
+        Queue { handle: self.cluster().queue(record), subject, auto_delete: record.auto_delete }
+    }
+}

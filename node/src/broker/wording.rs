@@ -1,0 +1,87 @@
+//! How errors speak of things. The words are RabbitMQ's, because clients match on them.
+
+use std::fmt::{self, Display};
+
+use warren_machine::Value;
+use warren_machine::catalog::Resource;
+
+/// A queue or an exchange that an error is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subject {
+    /// Its virtual host.
+    pub vhost: String,
+    /// Its kind and name.
+    pub resource: Resource,
+}
+
+impl Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, name) = match &self.resource {
+            Resource::Queue(name) => ("queue", name),
+            Resource::Exchange(name) => ("exchange", name),
+        };
+        write!(f, "{kind} '{name}' in vhost '{}'", self.vhost)
+    }
+}
+
+/// Says how a declaration differs from what exists. Types are mentioned only where they differ too.
+pub(super) fn difference(received: Option<&Value>, current: Option<&Value>) -> String {
+    let same_type = received.map(type_name) == current.map(type_name);
+    let describe = |value: Option<&Value>| match value {
+        None => "none".to_owned(),
+        Some(value) if same_type => format!("'{}'", text(value)),
+        Some(value) => format!("the value '{}' of type '{}'", text(value), type_name(value)),
+    };
+    format!("received {} but current is {}", describe(received), describe(current))
+}
+
+pub(super) fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Void => "void",
+        Value::Bool(_) => "bool",
+        Value::Int(number) if i32::try_from(*number).is_ok() => "signedint",
+        Value::Int(_) => "long",
+        Value::Float(_) => "double",
+        Value::Decimal { .. } => "decimal",
+        Value::Timestamp(_) => "timestamp",
+        Value::Text(_) => "longstr",
+        Value::Binary(_) => "binary",
+        Value::Array(_) => "array",
+        Value::Table(_) => "table",
+    }
+}
+
+pub(super) fn text(value: &Value) -> String {
+    match value {
+        Value::Void => "undefined".to_owned(),
+        Value::Bool(flag) => flag.to_string(),
+        Value::Int(number) => number.to_string(),
+        Value::Float(number) => f64::from(*number).to_string(),
+        Value::Decimal { scale, digits } => format!("{digits}e-{scale}"),
+        Value::Timestamp(seconds) => seconds.to_string(),
+        Value::Text(bytes) | Value::Binary(bytes) => lossy(bytes),
+        Value::Array(_) | Value::Table(_) => "...".to_owned(),
+    }
+}
+
+pub(super) fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_names_types_only_where_they_differ() {
+        let (lazy, two) = (Value::from("lazy"), Value::from(2));
+        let cases = [
+            (Some(&Value::from(false)), Some(&Value::from(true)), "received 'false' but current is 'true'"),
+            (Some(&two), None, "received the value '2' of type 'signedint' but current is none"),
+            (None, Some(&lazy), "received none but current is the value 'lazy' of type 'longstr'"),
+        ];
+        for (received, current, expected) in cases {
+            assert_eq!(difference(received, current), expected);
+        }
+    }
+}
