@@ -1,3 +1,4 @@
 //! A clustered, replicated message broker for AMQP 0-9-1 clients.
 
 pub mod broker;
+pub mod frontend;

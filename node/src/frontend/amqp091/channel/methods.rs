@@ -1,0 +1,146 @@
+//! The methods of an open channel, in two halves: what begins each, and what is left when its task is done.
+
+use futures_util::FutureExt;
+use warren_machine::ConsumerId;
+use warren_machine::queue::Counts;
+use warren_proto::amqp::protocol::{AMQPClass, access, basic, channel, confirm, tx};
+use warren_proto::amqp::{Settle, Verdict};
+use warren_replication::Fetched;
+
+use super::{Channel, Fault, Link, Task, saturated, topology};
+use crate::broker::Queue;
+
+/// What a task comes back with.
+pub(super) enum Done {
+    Nothing,
+    Reply(AMQPClass),
+    QueueDeclared {
+        name: String,
+        counts: Counts,
+        nowait: bool,
+    },
+    /// The queue that `basic.consume` names exists.
+    QueueFound(Queue, basic::Consume),
+    Subscribed {
+        consumer: ConsumerId,
+        nowait: bool,
+    },
+    Cancelled(String),
+    Fetched {
+        queue: Queue,
+        message: Fetched,
+        no_ack: bool,
+    },
+    /// The channel has closed at the client's request.
+    Closed,
+    /// The channel has closed with its connection.
+    Ended,
+}
+
+impl Done {
+    pub(super) fn reply_unless(nowait: bool, reply: AMQPClass) -> Self {
+        if nowait { Self::Nothing } else { Self::Reply(reply) }
+    }
+}
+
+impl Channel {
+    /// Returns a task, unless the method is done.
+    pub(super) fn begin_method(&mut self, link: &mut Link, method: AMQPClass) -> Result<Option<Task>, Fault> {
+        let done = match method {
+            AMQPClass::Basic(method) => return self.begin_basic(link, method),
+            AMQPClass::Exchange(method) => return Ok(Some(topology::begin_exchange(link.client.clone(), method))),
+            AMQPClass::Queue(method) => return self.begin_queue(link.client.clone(), method).map(Some),
+            AMQPClass::Channel(channel::AMQPMethod::Close(_)) => return Ok(Some(self.close(link, Done::Closed))),
+            AMQPClass::Channel(channel::AMQPMethod::Open(_)) => return Err(Fault::ChannelAlreadyOpen),
+            AMQPClass::Channel(channel::AMQPMethod::Flow(channel::Flow { active })) => {
+                require(active, "active=false")?;
+                Done::Reply(AMQPClass::Channel(channel::AMQPMethod::FlowOk(channel::FlowOk { active })))
+            }
+            AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select { nowait })) => {
+                self.session.confirms.get_or_insert_default();
+                Done::reply_unless(nowait, AMQPClass::Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})))
+            }
+            // Left over from AMQP 0-8, and granted without a look.
+            AMQPClass::Access(access::AMQPMethod::Request(_)) => {
+                Done::Reply(AMQPClass::Access(access::AMQPMethod::RequestOk(access::RequestOk {})))
+            }
+            AMQPClass::Tx(tx::AMQPMethod::Select(_)) => {
+                return Err(Fault::NotImplemented("tx.select is not supported by this version of Warren".to_owned()));
+            }
+            AMQPClass::Tx(tx::AMQPMethod::Commit(_) | tx::AMQPMethod::Rollback(_)) => {
+                return Err(Fault::NotTransactional);
+            }
+            _ => return Err(Fault::NotForServers),
+        };
+        self.finish(link, done)
+    }
+
+    fn begin_basic(&mut self, link: &mut Link, method: basic::AMQPMethod) -> Result<Option<Task>, Fault> {
+        use basic::AMQPMethod as Basic;
+        let client = link.client.clone();
+        let reply = match method {
+            Basic::Consume(request) => {
+                let name = self.queue_name(request.queue.as_str())?;
+                return Ok(Some(async move { Ok(Done::QueueFound(client.queue(&name).await?, request)) }.boxed()));
+            }
+            Basic::Get(basic::Get { queue, no_ack }) => {
+                let name = self.queue_name(queue.as_str())?;
+                return Ok(Some(Box::pin(async move {
+                    let queue = client.queue(&name).await?;
+                    Ok(match queue.get().await? {
+                        Some(message) => Done::Fetched { queue, message, no_ack },
+                        None => Done::Reply(AMQPClass::Basic(Basic::GetEmpty(basic::GetEmpty {}))),
+                    })
+                })));
+            }
+            Basic::Cancel(request) => return Ok(Some(self.cancel(link, request))),
+            // Some clients answer the server's cancel, although it asks for no answer.
+            Basic::CancelOk(_) => return Ok(None),
+            Basic::Qos(basic::Qos { prefetch_count, global }) => {
+                self.session.consumers.set_prefetch(prefetch_count, global);
+                Basic::QosOk(basic::QosOk {})
+            }
+            Basic::RecoverAsync(basic::RecoverAsync { requeue }) => return self.recover(link, requeue).map(|()| None),
+            Basic::Recover(basic::Recover { requeue }) => {
+                self.recover(link, requeue)?;
+                Basic::RecoverOk(basic::RecoverOk {})
+            }
+            _ => return Err(Fault::NotForServers),
+        };
+        self.finish(link, Done::Reply(AMQPClass::Basic(reply)))
+    }
+
+    fn recover(&mut self, link: &Link, requeue: bool) -> Result<(), Fault> {
+        require(requeue, "requeue=false")?;
+        self.settle(link, Settle { tag: 0, multiple: true, verdict: Verdict::Requeue })
+    }
+
+    /// Returns another task, unless the method is done.
+    pub(super) fn finish(&mut self, link: &mut Link, done: Done) -> Result<Option<Task>, Fault> {
+        match done {
+            Done::Nothing => {}
+            Done::Reply(reply) => link.out.method(self.number, &reply),
+            Done::QueueDeclared { name, counts, nowait } => {
+                if !nowait {
+                    link.out.queue_declare_ok(self.number, &name, saturated(counts.ready), saturated(counts.consumers));
+                }
+                self.session.last_declared_queue = Some(name);
+            }
+            Done::QueueFound(queue, request) => return self.subscribe(link, queue, &request).map(Some),
+            Done::Subscribed { consumer, nowait } => self.announce(link, consumer, nowait),
+            Done::Cancelled(tag) => link.out.cancel_ok(self.number, &tag),
+            Done::Fetched { queue, message, no_ack } => self.hand_out(link, &queue, &message, no_ack)?,
+            Done::Closed => {
+                self.send(link, channel::AMQPMethod::CloseOk(channel::CloseOk {}));
+                self.forget_session();
+            }
+            Done::Ended => self.forget_session(),
+        }
+        Ok(None)
+    }
+}
+
+/// Refuses an option of the specification that RabbitMQ does not implement either.
+fn require(condition: bool, otherwise: &str) -> Result<(), Fault> {
+    if condition { Ok(()) } else { Err(Fault::NotImplemented(otherwise.to_owned())) }
+}

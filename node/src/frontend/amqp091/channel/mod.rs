@@ -1,0 +1,313 @@
+//! A channel: carries out a client's commands in order, and sends it confirms and deliveries.
+//!
+//! Publishes and settlements flow through in batches. Any other method has the channel to itself: all before it has
+//! been handed to the queues, and all after it waits until it is answered. The only overtaking is by settlements, which
+//! pass publishes that are held, since they may be what makes room.
+
+mod confirms;
+mod consumers;
+mod methods;
+mod relay;
+mod topology;
+mod unacked;
+
+use std::collections::VecDeque;
+use std::mem;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, try_join, try_join_all};
+use futures_util::{FutureExt, TryFutureExt};
+use tracing::debug;
+use warren_machine::catalog::Catalog;
+use warren_machine::queue::Settlement;
+use warren_proto::amqp::protocol::AMQPClass;
+use warren_proto::amqp::protocol::channel::{self, AMQPMethod};
+use warren_proto::amqp::{Content, Frame, FrameKind, MethodId};
+use warren_replication::{Event, PATIENCE};
+
+use self::confirms::Confirms;
+use self::consumers::Consumers;
+use self::methods::Done;
+use self::relay::Hold;
+use self::unacked::Unacked;
+use super::assembler::{Assembler, Command, Publish};
+use super::fault::{Failure, Fault, Scope};
+use super::link::Link;
+use crate::broker::{Client, Envelope, Lane};
+
+/// The part of a method that waits for the cluster.
+type Task = BoxFuture<'static, Result<Done, Fault>>;
+
+/// One channel number, through any number of openings and closings.
+pub(super) struct Channel {
+    number: u16,
+    state: State,
+    /// Whether it is on its connection's list of channels to advance.
+    active: bool,
+    assembler: Assembler,
+    /// Received, and not yet begun.
+    backlog: VecDeque<Command>,
+    /// Publishes whose turn has come, but which cannot go yet. They are older than all of the backlog.
+    held: VecDeque<Publish>,
+    hold: Option<Hold>,
+    /// The memory of `backlog` and `held`.
+    backlog_bytes: usize,
+    task: Option<(MethodId, Task)>,
+    lane: Lane,
+    session: Session,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Closed,
+    Open,
+    /// The server has closed it, and ignores everything until the client agrees.
+    Failed,
+}
+
+/// All that starts afresh when a channel is opened.
+#[derive(Default)]
+struct Session {
+    /// `None` until `confirm.select`.
+    confirms: Option<Confirms>,
+    consumers: Consumers,
+    unacked: Unacked<consumers::Held>,
+    /// What an empty queue name stands for.
+    last_declared_queue: Option<String>,
+}
+
+impl Channel {
+    pub(super) fn new(number: u16) -> Self {
+        Self {
+            number,
+            state: State::Closed,
+            active: false,
+            assembler: Assembler::default(),
+            backlog: VecDeque::new(),
+            held: VecDeque::new(),
+            hold: None,
+            backlog_bytes: 0,
+            task: None,
+            lane: Lane::new(number),
+            session: Session::default(),
+        }
+    }
+
+    pub(super) fn backlog_bytes(&self) -> usize {
+        self.backlog_bytes
+    }
+
+    pub(super) fn partial_bytes(&self) -> usize {
+        self.assembler.partial_bytes()
+    }
+
+    /// Whether it is neither open nor about to be.
+    pub(super) fn is_closed(&self) -> bool {
+        self.state == State::Closed && self.backlog.is_empty() && !self.assembler.is_mid_message()
+    }
+
+    /// Whether nothing would be lost by dropping it.
+    pub(super) fn is_spent(&self) -> bool {
+        self.is_closed() && self.lane.is_idle()
+    }
+
+    /// Puts it on its connection's list, unless it is there.
+    pub(super) fn activate(&mut self, list: &mut VecDeque<u16>) {
+        if !mem::replace(&mut self.active, true) {
+            list.push_back(self.number);
+        }
+    }
+
+    /// Whether it needs advancing even without a new frame or event. If not, it must be taken off the list.
+    pub(super) fn stay_active(&mut self) -> bool {
+        let waiting = self.task.is_some() || !self.backlog.is_empty() || !self.held.is_empty();
+        self.active = waiting || self.session.consumers.have_parked_deliveries();
+        self.active
+    }
+
+    pub(super) fn receive(&mut self, client: &Client, frame: Frame<'_>) -> Result<(), Failure> {
+        if self.state == State::Failed && frame.kind == FrameKind::Method {
+            // A client that is told of an error may break off the message that it was sending.
+            self.assembler.reset();
+        }
+        if let Some(command) = self.assembler.push(frame, client.user(), client.broker().limits())? {
+            self.enqueue(command);
+        }
+        Ok(())
+    }
+
+    /// Has it close, without a word, once it has carried out what it has received.
+    pub(super) fn end(&mut self) {
+        self.enqueue(Command::End);
+    }
+
+    pub(super) fn notify(&mut self, link: &mut Link, event: Event) {
+        match event {
+            Event::Confirmed { ticket } => {
+                let receipts = self.lane.confirmed(&mut link.window, ticket);
+                if let Some(confirms) = &mut self.session.confirms {
+                    confirms.copies_are_safe(&receipts);
+                }
+            }
+            Event::Deliveries { consumer, deliveries } => self.session.consumers.park(consumer, deliveries),
+            Event::Ended { consumer } => self.session.consumers.note_ended(consumer),
+        }
+    }
+
+    pub(super) fn tick(&mut self, elapsed: Duration, catalog: Option<&Catalog>) {
+        if let Some(catalog) = catalog {
+            self.lane.forget_deleted_queues(catalog);
+        }
+        match &mut self.hold {
+            Some(hold) if !self.backlog.is_empty() => hold.method_waited += elapsed,
+            Some(_) => {}
+            None => {
+                self.backlog.shrink_to_fit();
+                self.held.shrink_to_fit();
+            }
+        }
+    }
+
+    /// Does all that can be done now. An error is one that ends the connection.
+    pub(super) fn advance(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<(), Failure> {
+        loop {
+            let stepped = match self.step(link, cx) {
+                Ok(true) => continue,
+                Ok(false) => self.deliver(link).map_err(Failure::from),
+                Err(failure) => Err(failure),
+            };
+            self.lane.hand_over(&link.window);
+            self.send_confirms(link);
+            let Err(failure) = stepped else { return Ok(()) };
+            self.abort(link);
+            if failure.scope() == Scope::Connection {
+                (self.state, self.backlog, self.backlog_bytes) = (State::Closed, VecDeque::new(), 0);
+                return Err(failure);
+            }
+            debug!(channel = self.number, reason = ?failure.text(), "closing a channel");
+            failure.write(&mut link.out, self.number);
+            self.state = State::Failed;
+        }
+    }
+
+    /// Returns whether there may be another step to take.
+    fn step(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<bool, Failure> {
+        if let Some((id, task)) = &mut self.task {
+            let (id, Poll::Ready(done)) = (*id, task.poll_unpin(cx)) else { return Ok(false) };
+            self.task = None;
+            self.send_confirms(link);
+            let next = done.and_then(|done| self.finish(link, done)).map_err(|fault| fault.at(id))?;
+            self.task = next.map(|task| (id, task));
+            return Ok(true);
+        }
+        if let Some(consumer) = self.session.consumers.next_ended() {
+            self.task = self.report_ended(link, consumer).map(|task| (MethodId::NONE, task));
+            return Ok(true);
+        }
+        if self.state == State::Open {
+            self.relay(link, cx)?;
+        }
+        if let Some(hold) = &self.hold {
+            let gave_up = || Fault::from(hold.obstacle.to_error(&link.client)).at(MethodId::PUBLISH);
+            return if hold.method_waited > PATIENCE { Err(gave_up()) } else { Ok(false) };
+        }
+        if !link.takes_replies() {
+            return Ok(false);
+        }
+        let Some(command) = self.dequeue() else { return Ok(false) };
+        self.lane.hand_over(&link.window);
+        self.send_confirms(link);
+        self.task = self.begin(link, command)?;
+        Ok(true)
+    }
+
+    fn begin(&mut self, link: &mut Link, command: Command) -> Result<Option<(MethodId, Task)>, Failure> {
+        match (self.state, command) {
+            (State::Open, Command::Method(id, method, _)) => {
+                let task = self.begin_method(link, *method).map_err(|fault| fault.at(id))?;
+                return Ok(task.map(|task| (id, task)));
+            }
+            (State::Open, Command::Refuse(failure)) => return Err(*failure),
+            (State::Open, Command::End) => return Ok(Some((MethodId::NONE, self.close(link, Done::Ended)))),
+            (State::Open, Command::Publish(_) | Command::Settle(..)) => unreachable!("the relay takes these"),
+
+            (State::Closed | State::Failed, Command::End) => self.state = State::Closed,
+
+            (State::Closed, Command::Method(_, method, _)) if let AMQPClass::Channel(AMQPMethod::Open(_)) = *method => {
+                self.state = State::Open;
+                self.send(link, AMQPMethod::OpenOk(channel::OpenOk {}));
+            }
+            (State::Closed, Command::Method(id, ..) | Command::Settle(id, _)) => {
+                return Err(Fault::ChannelNotOpen.at(id));
+            }
+            (State::Closed, _) => return Err(Fault::ChannelNotOpen.at(MethodId::PUBLISH)),
+
+            (State::Failed, Command::Method(_, method, _)) => match *method {
+                AMQPClass::Channel(AMQPMethod::CloseOk(_)) => self.state = State::Closed,
+                // The two closes have crossed, and each side answers the other's.
+                AMQPClass::Channel(AMQPMethod::Close(_)) => self.send(link, AMQPMethod::CloseOk(channel::CloseOk {})),
+                _ => {}
+            },
+            (State::Failed, _) => {}
+        }
+        Ok(None)
+    }
+
+    /// Gives back all that the channel holds, at once. The task yields `done` when that, and all else that the channel
+    /// has done, is committed.
+    fn close(&mut self, link: &mut Link, done: Done) -> Task {
+        self.lane.hand_over(&link.window);
+        let (consumers, mut unacked) = (mem::take(&mut self.session.consumers), mem::take(&mut self.session.unacked));
+        // A consumer that closes gives back its own. It goes first, so as not to be handed the rest.
+        let strays: Vec<_> = unacked.take_all().filter(|held| !consumers.answers_for(held)).collect();
+        let closed = try_join_all(consumers.close_all(link));
+        for held in strays {
+            self.lane.settle(&link.window, &held.queue, held.delivery, Settlement::Requeue);
+        }
+        try_join(closed, self.lane.flush(&link.window)).map_ok(|_| done).err_into().boxed()
+    }
+
+    /// Closes without waiting for the queues.
+    fn abort(&mut self, link: &mut Link) {
+        self.backlog_bytes -= self.held.drain(..).map(|publish| publish.memory_bytes()).sum::<usize>();
+        (self.hold, self.task) = (None, None);
+        drop(self.close(link, Done::Ended));
+        self.forget_session();
+    }
+
+    fn forget_session(&mut self) {
+        self.lane.forget_receipts();
+        (self.state, self.session) = (State::Closed, Session::default());
+    }
+
+    fn enqueue(&mut self, command: Command) {
+        self.backlog_bytes += command.memory_bytes();
+        self.backlog.push_back(command);
+    }
+
+    fn dequeue(&mut self) -> Option<Command> {
+        self.backlog.pop_front().inspect(|command| self.backlog_bytes -= command.memory_bytes())
+    }
+
+    fn send_confirms(&mut self, link: &mut Link) {
+        if let Some(confirms) = &mut self.session.confirms {
+            confirms.announce(|number, multiple| link.out.ack(self.number, number, multiple));
+        }
+    }
+
+    fn send(&self, link: &mut Link, method: AMQPMethod) {
+        link.out.method(self.number, &AMQPClass::Channel(method));
+    }
+}
+
+/// A stored message as it goes to a client.
+fn content(stored: &[u8]) -> Result<Content<'_>, Fault> {
+    let Envelope { exchange, routing_key, properties, body, .. } = Envelope::open(stored)?;
+    Ok(Content { exchange, routing_key, properties, body })
+}
+
+/// A count as the protocol can carry it.
+fn saturated(count: u64) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}

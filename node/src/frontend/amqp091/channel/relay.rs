@@ -1,0 +1,110 @@
+//! The fast way through a channel: publishes and settlements, a batch at a time, under one look at the catalog.
+
+use std::task::Context;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use warren_machine::catalog::Catalog;
+use warren_proto::amqp::MethodId;
+
+use super::{Channel, Command, Confirms, Failure, Fault, Link, Publish, content};
+use crate::broker::{Obstacle, Routing};
+
+/// Why a channel's publishes are held.
+pub(super) struct Hold {
+    pub(super) obstacle: Obstacle,
+    /// How long a method has been waiting behind them, with none of them moving. Publishes may wait for ever, but a
+    /// method must be answered.
+    pub(super) method_waited: Duration,
+    /// Has the connection's waker.
+    lifted: BoxFuture<'static, ()>,
+}
+
+impl Channel {
+    /// Takes publishes and settlements off the backlog, up to the next other command. Afterwards there is a hold if,
+    /// and only if, publishes are held.
+    pub(super) fn relay(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if self.held.is_empty() && !self.backlog.front().is_some_and(is_relayed) {
+            return Ok(());
+        }
+        let client = link.client.clone();
+        let obstacle = self.relay_by(link, client.broker().cluster().catalog().as_deref())?;
+        let method_waited = self.hold.take().map_or(Duration::ZERO, |hold| hold.method_waited);
+        if let Some(obstacle) = obstacle {
+            let lifted = obstacle.clone().lifted(client).boxed();
+            if self.hold.insert(Hold { obstacle, method_waited, lifted }).lifted.poll_unpin(cx).is_ready() {
+                cx.waker().wake_by_ref();
+            }
+        }
+        Ok(())
+    }
+
+    fn relay_by(&mut self, link: &mut Link, catalog: Option<&Catalog>) -> Result<Option<Obstacle>, Failure> {
+        let mut obstacle = None;
+        while obstacle.is_none()
+            && let Some(publish) = self.held.pop_front()
+        {
+            self.backlog_bytes -= publish.memory_bytes();
+            obstacle = self.publish_or_hold(link, catalog, publish)?;
+        }
+        while self.backlog.front().is_some_and(is_relayed) {
+            match self.dequeue() {
+                Some(Command::Publish(publish)) if obstacle.is_some() => {
+                    self.backlog_bytes += publish.memory_bytes();
+                    self.held.push_back(publish);
+                }
+                Some(Command::Publish(publish)) => obstacle = self.publish_or_hold(link, catalog, publish)?,
+                Some(Command::Settle(id, settle)) => {
+                    if let Err(fault) = self.settle(link, settle) {
+                        // The error waits its turn, or it would take the held publishes with it.
+                        let refusal = Command::refuse(fault.at(id));
+                        self.backlog_bytes += refusal.memory_bytes();
+                        self.backlog.push_front(refusal);
+                    }
+                }
+                _ => unreachable!("only publishes and settlements are relayed"),
+            }
+        }
+        Ok(obstacle)
+    }
+
+    /// Takes the channel's oldest publish. If it cannot go, it becomes the first of those held.
+    fn publish_or_hold(
+        &mut self,
+        link: &mut Link,
+        catalog: Option<&Catalog>,
+        publish: Publish,
+    ) -> Result<Option<Obstacle>, Failure> {
+        let obstacle = match catalog {
+            Some(catalog) => self.publish(link, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
+            None => Some(Obstacle::Catalog),
+        };
+        if obstacle.is_some() {
+            self.backlog_bytes += publish.memory_bytes();
+            self.held.push_front(publish);
+        } else {
+            self.hold = None;
+        }
+        Ok(obstacle)
+    }
+
+    fn publish(&mut self, link: &mut Link, catalog: &Catalog, publish: &Publish) -> Result<Option<Obstacle>, Fault> {
+        let receipt = self.session.confirms.as_ref().map(Confirms::next_number);
+        let copies = match self.lane.publish((&link.client, catalog), &mut link.window, &publish.message, receipt)? {
+            Routing::Copies(copies) => copies,
+            Routing::Held(obstacle) => return Ok(Some(obstacle)),
+        };
+        if copies == 0 && publish.mandatory {
+            link.out.return_unroutable(self.number, &content(&publish.message.bytes)?);
+        }
+        if let Some(confirms) = &mut self.session.confirms {
+            confirms.published(copies);
+        }
+        Ok(None)
+    }
+}
+
+fn is_relayed(command: &Command) -> bool {
+    matches!(command, Command::Publish(_) | Command::Settle(..))
+}

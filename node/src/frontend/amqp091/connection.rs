@@ -1,0 +1,346 @@
+//! An open connection: sorts frames and events into channels, and sees the closing through.
+//!
+//! However a connection ends, its channels first carry out what they have received and give back what they hold, and
+//! then its exclusive queues go. That is its [`Work`]. What is left to say to the client is its [`Talk`].
+
+use std::collections::{BTreeMap, VecDeque};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tracing::{debug, warn};
+use warren_proto::amqp::protocol::AMQPClass;
+use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
+use warren_proto::amqp::{Frame, FrameKind, Method};
+use warren_replication::{Event, Mailbox};
+
+use super::channel::Channel;
+use super::fault::{Failure, Fault};
+use super::handshake::Agreement;
+use super::link::Link;
+use super::pulse::{Due, Pulse};
+use crate::broker::{self, Client, Lane};
+
+/// The socket is not read while this much has been received and not carried out.
+const BACKLOG_BYTES_MAX: usize = 4 << 20;
+
+/// The partly received messages of all channels may take this much, plus a few of the largest.
+const PARTIAL_BYTES_MAX: usize = 64 << 20;
+const PARTIAL_LARGEST_MAX: usize = 4;
+
+const TICK_PERIOD_MAX: Duration = Duration::from_secs(5);
+const CLOSING_TICK_PERIOD: Duration = Duration::from_millis(250);
+
+/// How long the server's `connection.close` waits for the channels, so that their last confirms go out ahead of it.
+const CLOSE_DELAY_MAX: Duration = Duration::from_secs(1);
+
+/// How long a closing connection waits for a client that neither reads nor answers.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct Connection {
+    link: Link,
+    channels: BTreeMap<u16, Channel>,
+    /// The channels that have something to do, or to wait for. They take turns at being first.
+    active: VecDeque<u16>,
+    backlog_bytes: usize,
+    partial_bytes: usize,
+    pulse: Pulse,
+    work: Work,
+    talk: Talk,
+    /// How long `talk` has been as it is.
+    waited: Duration,
+}
+
+enum Work {
+    Serving,
+    /// The channels are finishing.
+    Draining,
+    /// The exclusive queues are being deleted.
+    Leaving(BoxFuture<'static, Result<(), broker::Error>>),
+    Done,
+}
+
+enum Talk {
+    Open,
+    /// The client has closed, and is answered when the work is done.
+    OwesCloseOk,
+    OwesClose(Failure),
+    AwaitsCloseOk,
+    Over,
+}
+
+impl Connection {
+    /// Starts by sending `connection.open-ok`.
+    pub(super) fn open(client: Client, agreement: Agreement, mailbox: Mailbox) -> Self {
+        let mut connection = Self {
+            link: Link::new(client, agreement, mailbox),
+            channels: BTreeMap::new(),
+            active: VecDeque::new(),
+            backlog_bytes: 0,
+            partial_bytes: 0,
+            pulse: Pulse::new(agreement.heartbeat),
+            work: Work::Serving,
+            talk: Talk::Open,
+            waited: Duration::ZERO,
+        };
+        connection.send(AMQPMethod::OpenOk(connection::OpenOk {}));
+        connection
+    }
+
+    pub(super) fn wants_input(&self) -> bool {
+        match self.talk {
+            Talk::Open => self.backlog_bytes < BACKLOG_BYTES_MAX && self.link.takes_replies(),
+            // A crossing close stays unread until ours is out.
+            Talk::OwesClose(_) => false,
+            Talk::OwesCloseOk | Talk::AwaitsCloseOk | Talk::Over => true,
+        }
+    }
+
+    /// The bytes to send. Whoever sends them takes them off the front.
+    pub(super) fn output(&mut self) -> &mut BytesMut {
+        self.link.out.buffer()
+    }
+
+    /// How long to wait before the next [`Self::tick`].
+    pub(super) fn tick_period(&self) -> Duration {
+        match self.talk {
+            Talk::Open => self.pulse.period().map_or(TICK_PERIOD_MAX, |period| period.min(TICK_PERIOD_MAX)),
+            _ => CLOSING_TICK_PERIOD,
+        }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        matches!((&self.work, &self.talk), (Work::Done, Talk::Over)) && self.link.out.pending_bytes() == 0
+    }
+
+    /// Takes all whole frames off `input`.
+    pub(super) fn receive(&mut self, input: &mut BytesMut) {
+        let mut rest = &input[..];
+        while !matches!(self.talk, Talk::OwesClose(_)) {
+            let handled = match Frame::split_off(&mut rest, self.link.agreement.frame_max) {
+                Ok(None) => break,
+                Ok(Some(frame)) => self.handle(frame),
+                Err(error) => {
+                    rest = &[];
+                    Err(error.into())
+                }
+            };
+            if let (Err(failure), Talk::Open) = (handled, &self.talk) {
+                self.fail(failure);
+            }
+        }
+        input.advance(input.len() - rest.len());
+    }
+
+    pub(super) fn notify(&mut self, event: Event) {
+        let number = match &event {
+            Event::Confirmed { ticket } => Some(Lane::number_of(*ticket)),
+            Event::Deliveries { consumer, .. } | Event::Ended { consumer } => {
+                self.link.consumers.get(consumer).copied()
+            }
+        };
+        if let Some(channel) = number.and_then(|number| self.channels.get_mut(&number)) {
+            channel.notify(&mut self.link, event);
+            channel.activate(&mut self.active);
+        }
+    }
+
+    /// Does all that can be done now. `cx` is woken when there may be more.
+    pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
+        let unsent = self.link.out.pending_bytes();
+        let failure = self.advance_channels(cx);
+        if self.link.muted {
+            self.output().truncate(unsent);
+        }
+        if let Some(failure) = failure {
+            self.fail(failure);
+            cx.waker().wake_by_ref();
+        }
+        self.wind_down(cx);
+    }
+
+    /// Notes that `elapsed` has passed. A longer pause of this node does not count.
+    pub(super) fn tick(&mut self, elapsed: Duration) {
+        self.waited += elapsed;
+        self.tick_channels(elapsed);
+        if !matches!(self.talk, Talk::Open) || self.backlog_bytes >= BACKLOG_BYTES_MAX {
+            self.pulse.reset();
+        }
+        match (self.pulse.tick(elapsed), &self.talk) {
+            (_, Talk::AwaitsCloseOk | Talk::Over) if self.waited > FAREWELL_PATIENCE => self.hang_up(),
+            (Due::Timeout, _) => {
+                warn!(heartbeat = ?self.link.agreement.heartbeat, "dropping a client that missed its heartbeats");
+                self.hang_up();
+            }
+            (Due::Heartbeat, _) if !self.link.muted && self.link.out.pending_bytes() == 0 => self.link.out.heartbeat(),
+            _ => {}
+        }
+        if let Err(error) = self.link.client.check_exclusive_queues()
+            && matches!(self.talk, Talk::Open)
+        {
+            self.fail(Fault::from(error).into());
+        }
+    }
+
+    /// Notes that the client has sent something.
+    pub(super) fn heard(&mut self) {
+        self.pulse.reset();
+    }
+
+    /// Notes that the client has taken some output, which is its only sign of life while it is not listened to.
+    pub(super) fn wrote(&mut self) {
+        if !self.wants_input() {
+            self.pulse.reset();
+        }
+        if self.link.muted {
+            self.waited = Duration::ZERO;
+        }
+    }
+
+    /// Notes that nothing reaches the client any more.
+    pub(super) fn mute(&mut self) {
+        self.link.muted = true;
+        self.output().clear();
+    }
+
+    /// Notes that nothing comes from the client any more either.
+    pub(super) fn hang_up(&mut self) {
+        self.mute();
+        self.end(Talk::Over);
+    }
+
+    /// Closes the connection from this side.
+    pub(super) fn fail(&mut self, failure: Failure) {
+        match (&failure.fault, &self.talk) {
+            // A client that is leaving anyway gets its answer, if there is time.
+            (Fault::Shutdown, Talk::OwesCloseOk) => return,
+            (Fault::Shutdown, _) => debug!("closing a connection to shut down"),
+            _ => warn!(reason = ?failure.text(), "closing a connection"),
+        }
+        if matches!(self.talk, Talk::Open | Talk::OwesCloseOk) {
+            self.end(Talk::OwesClose(failure));
+        }
+    }
+
+    fn handle(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
+        match (frame.kind, frame.channel) {
+            (FrameKind::Heartbeat, 0) => Ok(()),
+            (FrameKind::Method, 0) => self.handle_own_method(frame.payload),
+            (kind @ FrameKind::Heartbeat, channel) | (kind, channel @ 0) => {
+                Err(Fault::WrongChannel { kind: kind as u8, channel }.into())
+            }
+            _ if matches!(self.talk, Talk::Open) => self.pass_to_channel(frame),
+            _ => Ok(()),
+        }
+    }
+
+    fn handle_own_method(&mut self, payload: &[u8]) -> Result<(), Failure> {
+        let (id, method) = Method::parse(payload)?;
+        let unexpected = Err(Fault::UnexpectedMethod("running").at(id));
+        let Method::Other(AMQPClass::Connection(method)) = method else { return unexpected };
+        match (method, &self.talk) {
+            (AMQPMethod::Close(_), Talk::Open) => self.end(Talk::OwesCloseOk),
+            (AMQPMethod::Close(_), Talk::AwaitsCloseOk) => {
+                self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
+                self.end(Talk::Over);
+            }
+            (AMQPMethod::CloseOk(_), Talk::AwaitsCloseOk) => self.end(Talk::Over),
+            // A password does not expire, so there is nothing to renew.
+            (AMQPMethod::UpdateSecret(_), Talk::Open) => {
+                self.send(AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {}));
+            }
+            _ => return unexpected,
+        }
+        Ok(())
+    }
+
+    fn pass_to_channel(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
+        let channel_max = self.link.agreement.channel_max;
+        if self.channels.len() >= channel_max.into()
+            && !self.channels.contains_key(&frame.channel)
+            && self.channels.values().filter(|channel| !channel.is_closed()).count() >= channel_max.into()
+        {
+            return Err(Fault::TooManyChannels(channel_max).into());
+        }
+        let channel = self.channels.entry(frame.channel).or_insert_with(|| Channel::new(frame.channel));
+        self.partial_bytes -= channel.partial_bytes();
+        let received = channel.receive(&self.link.client, frame);
+        self.partial_bytes += channel.partial_bytes();
+        channel.activate(&mut self.active);
+
+        let largest = self.link.client.broker().limits().body_bytes_max;
+        let max = largest.saturating_mul(PARTIAL_LARGEST_MAX).saturating_add(PARTIAL_BYTES_MAX);
+        if self.partial_bytes > max { Err(Fault::TooMuchPartialContent(max).into()) } else { received }
+    }
+
+    /// Returns the first failure that is more than a channel can deal with.
+    fn advance_channels(&mut self, cx: &mut Context<'_>) -> Option<Failure> {
+        let mut failure = None;
+        self.backlog_bytes = 0;
+        self.active.retain(|number| {
+            let channel = self.channels.get_mut(number).expect("an active channel is kept");
+            let advanced = channel.advance(&mut self.link, cx);
+            failure = failure.take().or(advanced.err());
+            self.backlog_bytes += channel.backlog_bytes();
+            let active = channel.stay_active();
+            if !active && channel.is_spent() {
+                self.channels.remove(number);
+            }
+            active
+        });
+        self.active.rotate_left(self.active.len().min(1));
+        failure
+    }
+
+    fn tick_channels(&mut self, elapsed: Duration) {
+        let catalog = self.link.client.broker().cluster().catalog();
+        for channel in self.channels.values_mut() {
+            channel.tick(elapsed, catalog.as_deref());
+        }
+    }
+
+    fn end(&mut self, talk: Talk) {
+        (self.talk, self.waited) = (talk, Duration::ZERO);
+        if matches!(self.work, Work::Serving) {
+            (self.work, self.link.ending) = (Work::Draining, true);
+            for channel in self.channels.values_mut() {
+                channel.end();
+                channel.activate(&mut self.active);
+            }
+        }
+    }
+
+    fn wind_down(&mut self, cx: &mut Context<'_>) {
+        if matches!(self.work, Work::Draining) && self.active.is_empty() {
+            self.work = Work::Leaving(self.link.client.clone().leave().boxed());
+        }
+        if let Work::Leaving(leaving) = &mut self.work
+            && let Poll::Ready(left) = leaving.poll_unpin(cx)
+        {
+            self.work = Work::Done;
+            if let Err(error) = left {
+                self.fail(Fault::from(error).into());
+            }
+        }
+        let done = matches!(self.work, Work::Done);
+        let next = match &self.talk {
+            Talk::OwesCloseOk if done => {
+                self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
+                Talk::Over
+            }
+            Talk::OwesClose(failure) if done || self.waited >= CLOSE_DELAY_MAX => {
+                failure.write(&mut self.link.out, 0);
+                Talk::AwaitsCloseOk
+            }
+            _ => return,
+        };
+        self.link.muted = true;
+        self.end(next);
+    }
+
+    fn send(&mut self, method: AMQPMethod) {
+        self.link.out.method(0, &AMQPClass::Connection(method));
+    }
+}

@@ -1,0 +1,166 @@
+//! Why a channel or a connection is closed, in RabbitMQ's codes and words.
+
+use warren_proto::amqp::{FrameError, FrameWriter, Malformed, MethodError, MethodId};
+
+use crate::broker::{self, ErrorKind};
+
+/// Something that ends a channel or a connection.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Broker(Box<broker::Error>),
+
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Method(#[from] MethodError),
+    #[error("malformed content header: {0}")]
+    Header(#[from] Malformed),
+    #[error("content body is longer than its header announced")]
+    BodyOverrun,
+    #[error("expected {expected}, got non {got} frame instead")]
+    OutOfTurn { expected: &'static str, got: &'static str },
+    #[error("type {kind} on channel {channel}")]
+    WrongChannel { kind: u8, channel: u16 },
+    #[error("partly sent messages exceed {0} bytes")]
+    TooMuchPartialContent(usize),
+
+    #[error("unknown authentication mechanism '{0}'")]
+    UnknownMechanism(String),
+    #[error("Login was refused using authentication mechanism {0}. For details see the broker logfile.")]
+    LoginRefused(String),
+    #[error("negotiated {field} = {value} is outside the allowed range ({min} to {max})")]
+    Tuning { field: &'static str, value: u32, min: u32, max: u32 },
+    #[error("unexpected method in connection state {0}")]
+    UnexpectedMethod(&'static str),
+
+    #[error("expected 'channel.open'")]
+    ChannelNotOpen,
+    #[error("second 'channel.open' seen")]
+    ChannelAlreadyOpen,
+    #[error("number of channels opened ({0}) has reached the negotiated channel_max ({0})")]
+    TooManyChannels(u16),
+    #[error("unimplemented method")]
+    NotForServers,
+    #[error("{0}")]
+    NotImplemented(String),
+
+    #[error("no previously declared queue")]
+    NoDeclaredQueue,
+    #[error("unknown delivery tag {0}")]
+    UnknownDeliveryTag(u64),
+    #[error("channel is not transactional")]
+    NotTransactional,
+    #[error("attempt to reuse consumer tag '{0}'")]
+    ConsumerTagReused(String),
+
+    #[error("consumer '{0}' lost contact with its queue, and this client does not take consumer_cancel_notify")]
+    ConsumerLost(String),
+    #[error("broker forced connection closure with reason 'shutdown'")]
+    Shutdown,
+}
+
+impl From<broker::Error> for Fault {
+    fn from(error: broker::Error) -> Self {
+        Self::Broker(Box::new(error))
+    }
+}
+
+/// What a fault closes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    Channel,
+    Connection,
+}
+
+/// A reply code of the specification, with its name and what it closes.
+struct Reply(u16, &'static str, Scope);
+
+const CONNECTION_FORCED: Reply = Reply(320, "CONNECTION_FORCED", Scope::Connection);
+const ACCESS_REFUSED: Reply = Reply(403, "ACCESS_REFUSED", Scope::Channel);
+const NOT_FOUND: Reply = Reply(404, "NOT_FOUND", Scope::Channel);
+const RESOURCE_LOCKED: Reply = Reply(405, "RESOURCE_LOCKED", Scope::Channel);
+const PRECONDITION_FAILED: Reply = Reply(406, "PRECONDITION_FAILED", Scope::Channel);
+const FRAME_ERROR: Reply = Reply(501, "FRAME_ERROR", Scope::Connection);
+const COMMAND_INVALID: Reply = Reply(503, "COMMAND_INVALID", Scope::Connection);
+const CHANNEL_ERROR: Reply = Reply(504, "CHANNEL_ERROR", Scope::Connection);
+const UNEXPECTED_FRAME: Reply = Reply(505, "UNEXPECTED_FRAME", Scope::Connection);
+const RESOURCE_ERROR: Reply = Reply(506, "RESOURCE_ERROR", Scope::Connection);
+const NOT_ALLOWED: Reply = Reply(530, "NOT_ALLOWED", Scope::Connection);
+const NOT_IMPLEMENTED: Reply = Reply(540, "NOT_IMPLEMENTED", Scope::Connection);
+const INTERNAL_ERROR: Reply = Reply(541, "INTERNAL_ERROR", Scope::Connection);
+
+impl Fault {
+    /// Blames a method.
+    pub(super) fn at(self, method: MethodId) -> Failure {
+        Failure { fault: self, method }
+    }
+
+    /// There is no wildcard arm: each new variant has to choose.
+    fn reply(&self) -> Reply {
+        match self {
+            Self::Broker(error) => match error.kind() {
+                ErrorKind::NoVhost => NOT_ALLOWED,
+                ErrorKind::NotFound => NOT_FOUND,
+                ErrorKind::Locked => RESOURCE_LOCKED,
+                ErrorKind::Forbidden => ACCESS_REFUSED,
+                ErrorKind::Invalid => PRECONDITION_FAILED,
+                ErrorKind::Failed => INTERNAL_ERROR,
+                ErrorKind::Evicted => CONNECTION_FORCED,
+            },
+            Self::Frame(_) | Self::Method(_) | Self::Header(_) | Self::BodyOverrun => FRAME_ERROR,
+            Self::OutOfTurn { .. } | Self::WrongChannel { .. } => UNEXPECTED_FRAME,
+            Self::TooMuchPartialContent(_) => RESOURCE_ERROR,
+            Self::UnknownMechanism(_) | Self::NotForServers => COMMAND_INVALID,
+            Self::LoginRefused(_) => ACCESS_REFUSED,
+            Self::Tuning { .. } | Self::TooManyChannels(_) | Self::ConsumerTagReused(_) => NOT_ALLOWED,
+            Self::UnexpectedMethod(_) | Self::ChannelNotOpen | Self::ChannelAlreadyOpen => CHANNEL_ERROR,
+            Self::NotImplemented(_) => NOT_IMPLEMENTED,
+            Self::NoDeclaredQueue => NOT_FOUND,
+            Self::UnknownDeliveryTag(_) | Self::NotTransactional => PRECONDITION_FAILED,
+            Self::ConsumerLost(_) | Self::Shutdown => CONNECTION_FORCED,
+        }
+    }
+}
+
+/// A fault, and the method that caused it.
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub(super) fault: Fault,
+    pub(super) method: MethodId,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        fault.at(MethodId::NONE)
+    }
+}
+
+impl From<FrameError> for Failure {
+    fn from(error: FrameError) -> Self {
+        Fault::from(error).into()
+    }
+}
+
+impl From<MethodError> for Failure {
+    fn from(error: MethodError) -> Self {
+        Fault::from(error).at(error.0)
+    }
+}
+
+impl Failure {
+    pub(super) fn scope(&self) -> Scope {
+        self.fault.reply().2
+    }
+
+    /// The reply text. It may hold a client's own text, so log it escaped.
+    pub(super) fn text(&self) -> String {
+        // Some clients cannot read a NUL in a short string.
+        format!("{} - {}", self.fault.reply().1, self.fault).replace('\0', "\\0")
+    }
+
+    /// Closes a channel with it, or on channel 0 the connection.
+    pub(super) fn write(&self, out: &mut FrameWriter, channel: u16) {
+        out.close(channel, self.fault.reply().0, &self.text(), self.method);
+    }
+}

@@ -1,0 +1,308 @@
+//! From a new socket to an open connection: protocol header, login, tuning and virtual host.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::{debug, warn};
+use warren_proto::amqp::protocol::AMQPClass;
+use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
+use warren_proto::amqp::types::{AMQPValue, FieldTable};
+use warren_proto::amqp::{self, Frame, FrameKind, FrameWriter, Method, MethodId, Table, Value};
+
+use super::fault::{Failure, Fault};
+use crate::broker::{Broker, Client, User};
+
+/// How long a client gets from connecting to naming its virtual host.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long a client that is turned away gets to read why.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The largest frame that a client may send before it has logged in.
+const LOGIN_FRAME_MAX: u32 = 8192;
+
+const FRAME_MIN: u32 = 4096;
+const PROPOSAL: connection::Tune = connection::Tune { channel_max: 2047, frame_max: 128 << 10, heartbeat: 60 };
+
+const CAPABILITIES: [&str; 7] = [
+    "authentication_failure_close",
+    "basic.nack",
+    "connection.blocked",
+    "consumer_cancel_notify",
+    "exchange_exchange_bindings",
+    "per_consumer_qos",
+    "publisher_confirms",
+];
+
+/// What a client and the server have agreed on.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Agreement {
+    pub(super) channel_max: u16,
+    pub(super) frame_max: u32,
+    /// Zero if there are none.
+    pub(super) heartbeat: Duration,
+    /// Whether the client understands a `basic.cancel` from the server.
+    pub(super) cancel_notify: bool,
+}
+
+/// A client that has been let in. It has yet to be sent `connection.open-ok`.
+pub(super) struct Greeted {
+    pub(super) stream: TcpStream,
+    /// What it sent ahead.
+    pub(super) input: BytesMut,
+    pub(super) client: Client,
+    pub(super) agreement: Agreement,
+}
+
+/// Why a client does not get in.
+enum Rejection {
+    /// It left, or its socket failed.
+    Gone(io::Error),
+    Stalled,
+    OtherProtocol([u8; 8]),
+    /// It is told why.
+    Refused(Failure),
+    /// It has not said that it would understand being told.
+    Dropped(Failure),
+}
+
+impl From<io::Error> for Rejection {
+    fn from(error: io::Error) -> Self {
+        Self::Gone(error)
+    }
+}
+
+fn refused(failure: impl Into<Failure>) -> Rejection {
+    Rejection::Refused(failure.into())
+}
+
+pub(super) struct Handshake {
+    stream: TcpStream,
+    peer: SocketAddr,
+    input: BytesMut,
+    out: FrameWriter,
+}
+
+impl Handshake {
+    pub(super) fn new(stream: TcpStream, peer: SocketAddr) -> Self {
+        Self { stream, peer, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
+    }
+
+    pub(super) async fn run(mut self, broker: &Broker) -> Option<Greeted> {
+        match self.admit(broker).await {
+            Ok((client, agreement)) => Some(Greeted { stream: self.stream, input: self.input, client, agreement }),
+            Err(rejection) => {
+                // However this ends, all that is left to do is to drop the socket.
+                let _ = timeout(REFUSAL_PATIENCE, self.turn_away(rejection)).await;
+                None
+            }
+        }
+    }
+
+    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Agreement), Rejection> {
+        let deadline = Instant::now() + PATIENCE;
+        let (user, agreement) = timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
+        let (id, vhost) = match timeout_at(deadline, self.receive()).await.or(Err(Rejection::Stalled))?? {
+            (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
+            (id, _) => return Err(refused(Fault::UnexpectedMethod("opening").at(id))),
+        };
+        let client = broker.connect(user, vhost.as_str()).await.map_err(|error| refused(Fault::from(error).at(id)))?;
+        Ok((client, agreement))
+    }
+
+    async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Agreement), Rejection> {
+        let mut header = [0; 8];
+        self.stream.read_exact(&mut header).await?;
+        if !amqp::is_supported_header(header) {
+            return Err(Rejection::OtherProtocol(header));
+        }
+
+        self.send(AMQPMethod::Start(start(broker.cluster().name()))).await?;
+        let hello = match self.receive().await? {
+            (_, AMQPMethod::StartOk(hello)) => hello,
+            (id, _) => return Err(refused(Fault::UnexpectedMethod("starting").at(id))),
+        };
+        let user = self.log_in(&hello)?;
+
+        self.send(AMQPMethod::Tune(PROPOSAL)).await?;
+        let cancel_notify = has_capability(&hello, "consumer_cancel_notify");
+        match self.receive().await? {
+            (id, AMQPMethod::TuneOk(tuning)) => {
+                Ok((user, agree(&tuning, cancel_notify).map_err(|fault| refused(fault.at(id)))?))
+            }
+            (id, _) => Err(refused(Fault::UnexpectedMethod("tuning").at(id))),
+        }
+    }
+
+    fn log_in(&self, hello: &connection::StartOk) -> Result<User, Rejection> {
+        let mechanism = hello.mechanism.as_str();
+        let credentials = match mechanism {
+            "PLAIN" => plain(hello.response.as_bytes()),
+            "AMQPLAIN" => amqplain(hello.response.as_bytes()),
+            _ => return Err(refused(Fault::UnknownMechanism(mechanism.to_owned()))),
+        };
+        credentials.and_then(|(name, password)| User::log_in(name, password, self.peer.ip())).ok_or_else(|| {
+            let user = String::from_utf8_lossy(credentials.unwrap_or_default().0);
+            warn!(?user, "login refused: wrong name or password, or 'guest' from an address other than loopback");
+            let failure = Fault::LoginRefused(mechanism.to_owned()).into();
+            if has_capability(hello, "authentication_failure_close") {
+                Rejection::Refused(failure)
+            } else {
+                Rejection::Dropped(failure)
+            }
+        })
+    }
+
+    async fn turn_away(&mut self, rejection: Rejection) -> Result<(), Rejection> {
+        match rejection {
+            Rejection::Gone(error) => debug!(%error, "the client left during the handshake"),
+            Rejection::Stalled => warn!("dropping a client that stalled in the handshake"),
+            Rejection::Dropped(failure) => debug!(reason = ?failure.text(), "dropping a client"),
+            Rejection::OtherProtocol(header) => {
+                warn!(header = %header.escape_ascii(), "the client does not speak AMQP 0-9-1");
+                self.stream.write_all(&amqp::PROTOCOL_HEADER).await?;
+                self.stream.shutdown().await?;
+                // To close a socket with unread input is to reset it, which could overtake the answer.
+                tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await?;
+            }
+            Rejection::Refused(failure) => {
+                if !matches!(failure.fault, Fault::LoginRefused(_)) {
+                    warn!(reason = ?failure.text(), "refusing a client");
+                }
+                failure.write(&mut self.out, 0);
+                self.stream.write_all_buf(self.out.buffer()).await?;
+                while !matches!(self.receive().await?, (_, AMQPMethod::CloseOk(_))) {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, method: AMQPMethod) -> io::Result<()> {
+        self.out.method(0, &AMQPClass::Connection(method));
+        self.stream.write_all_buf(self.out.buffer()).await
+    }
+
+    /// The next method, unless the client gives up.
+    async fn receive(&mut self) -> Result<(MethodId, AMQPMethod), Rejection> {
+        loop {
+            match take_method(&mut self.input).map_err(refused)? {
+                Some((_, AMQPMethod::Close(_))) => {
+                    self.send(AMQPMethod::CloseOk(connection::CloseOk {})).await?;
+                    return Err(Rejection::Gone(io::ErrorKind::ConnectionAborted.into()));
+                }
+                Some(method) => return Ok(method),
+                None if self.stream.read_buf(&mut self.input).await? > 0 => {}
+                None => return Err(Rejection::Gone(io::ErrorKind::UnexpectedEof.into())),
+            }
+        }
+    }
+}
+
+/// Takes the next method off `input`, if all of it is there. Until it is open, a connection has no channels.
+fn take_method(input: &mut BytesMut) -> Result<Option<(MethodId, AMQPMethod)>, Failure> {
+    let mut rest = &input[..];
+    let mut method = None;
+    while method.is_none()
+        && let Some(Frame { kind, channel, payload }) = Frame::split_off(&mut rest, LOGIN_FRAME_MAX)?
+    {
+        method = match (kind, channel) {
+            (FrameKind::Heartbeat, 0) => None,
+            (FrameKind::Method, 0) => match Method::parse(payload)? {
+                (id, Method::Other(AMQPClass::Connection(method))) => Some((id, method)),
+                (id, _) => return Err(Fault::UnexpectedMethod("starting").at(id)),
+            },
+            _ => return Err(Fault::WrongChannel { kind: kind as u8, channel }.into()),
+        };
+    }
+    input.advance(input.len() - rest.len());
+    Ok(method)
+}
+
+fn start(cluster_name: &str) -> connection::Start {
+    fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
+        BTreeMap::from(fields.map(|(name, value)| (name.into(), value))).into()
+    }
+    let text = |text: &str| AMQPValue::LongString(text.into());
+    let server_properties = table([
+        ("capabilities", AMQPValue::FieldTable(table(CAPABILITIES.map(|name| (name, AMQPValue::Boolean(true)))))),
+        ("cluster_name", text(cluster_name)),
+        ("platform", text("Rust")),
+        ("product", text("Warren")),
+        ("version", text(env!("CARGO_PKG_VERSION"))),
+    ]);
+    let (mechanisms, locales) = ("PLAIN AMQPLAIN".into(), "en_US".into());
+    connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
+}
+
+fn has_capability(hello: &connection::StartOk, name: &str) -> bool {
+    let capabilities = hello.client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
+    capabilities.and_then(|capabilities| capabilities.inner().get(name)) == Some(&AMQPValue::Boolean(true))
+}
+
+/// RFC 4616: an identity to act as, which is ignored, a name and a password, with a NUL between each.
+fn plain(response: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
+    parts.next().zip(parts.next())
+}
+
+/// A field table without its length.
+fn amqplain(response: &[u8]) -> Option<(&[u8], &[u8])> {
+    let table = Table::parse(response).ok()?;
+    match (table.get("LOGIN")?, table.get("PASSWORD")?) {
+        (Value::Text(name), Value::Text(password)) => Some((name, password)),
+        _ => None,
+    }
+}
+
+/// A client may lower the limits that were proposed, but neither raise nor lift them. The heartbeat is its own choice.
+fn agree(tuning: &connection::TuneOk, cancel_notify: bool) -> Result<Agreement, Fault> {
+    let &connection::TuneOk { channel_max, frame_max, heartbeat } = tuning;
+    let limits = [
+        ("channel_max", channel_max.into(), 1, PROPOSAL.channel_max.into()),
+        ("frame_max", frame_max, FRAME_MIN, PROPOSAL.frame_max),
+    ];
+    match limits.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value)) {
+        Some((field, value, min, max)) => Err(Fault::Tuning { field, value, min, max }),
+        None => {
+            Ok(Agreement { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()), cancel_notify })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_may_only_lower_the_proposed_limits() {
+        let cases = [
+            (2047, 131_072, true),
+            (1, 4096, true),
+            (0, 131_072, false),
+            (2048, 131_072, false),
+            (2047, 0, false),
+            (2047, 4095, false),
+            (2047, 131_073, false),
+        ];
+        for (channel_max, frame_max, expected) in cases {
+            let tuning = connection::TuneOk { channel_max, frame_max, heartbeat: 600 };
+            assert_eq!(agree(&tuning, true).is_ok(), expected, "{tuning:?}");
+        }
+    }
+
+    #[test]
+    fn both_mechanisms_yield_a_name_and_a_password() {
+        let credentials = Some((b"me".as_slice(), b"pw".as_slice()));
+        assert_eq!(plain(b"\0me\0pw"), credentials);
+        assert_eq!(plain(b"admin\0me\0pw"), credentials);
+        assert_eq!(plain(b"me\0pw"), None);
+        assert_eq!(amqplain(b"\x05LOGINS\0\0\0\x02me\x08PASSWORDS\0\0\0\x02pw"), credentials);
+        assert_eq!(amqplain(b"\x05LOGINS\0\0\0\x02me"), None);
+    }
+}
