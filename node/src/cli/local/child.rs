@@ -1,0 +1,67 @@
+//! One node of a local cluster, as its parent sees it.
+
+use std::io::{self, Write};
+use std::process::{ExitStatus, Stdio};
+
+use anyhow::{Context, bail};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{self, ChildStderr, ChildStdin, Command};
+use tokio_util::task::TaskTracker;
+
+/// A `warren serve --supervised`.
+pub(super) struct Child {
+    pub(super) name: String,
+    pub(super) pid: u32,
+    process: process::Child,
+    /// The node stops when this closes, so it cannot outlive even a parent that is killed.
+    lifeline: Option<ChildStdin>,
+    /// Passes the node's log on, and ends with it.
+    relay: TaskTracker,
+}
+
+impl Child {
+    pub(super) fn spawn(name: String, mut command: Command) -> anyhow::Result<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // In a process group of its own, the node hears of Ctrl-C once, from its parent.
+        let mut process = command.process_group(0).spawn().with_context(|| format!("cannot start {name}"))?;
+        let relay = TaskTracker::new();
+        relay.spawn(relay_log(name.clone(), process.stderr.take().expect("it was piped")));
+        relay.close();
+        let pid = process.id().expect("it has not been waited for");
+        Ok(Self { name, pid, lifeline: process.stdin.take(), process, relay })
+    }
+
+    /// Waits until the node accepts clients.
+    pub(super) async fn ready(&mut self) -> anyhow::Result<()> {
+        if self.process.stdout.as_mut().expect("it was piped").read_u8().await.is_err() {
+            let status = self.ended().await?;
+            bail!("{} could not start ({status})", self.name);
+        }
+        Ok(())
+    }
+
+    /// Waits until the node has ended and its last words have been passed on.
+    pub(super) async fn ended(&mut self) -> io::Result<ExitStatus> {
+        self.relay.wait().await;
+        self.process.wait().await
+    }
+
+    /// Asks the node to stop, and waits until it has.
+    pub(super) async fn stop(&mut self) -> io::Result<ExitStatus> {
+        self.lifeline = None;
+        self.ended().await
+    }
+
+    /// Ends the node, if it still runs.
+    pub(super) async fn kill(&mut self) {
+        let _ = self.process.kill().await; // It has usually ended already.
+    }
+}
+
+async fn relay_log(name: String, log: ChildStderr) {
+    let mut lines = BufReader::new(log).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        // The pipe must be drained even if nobody reads on, or the node would block on it.
+        let _ = writeln!(io::stderr(), "{name} | {}", String::from_utf8_lossy(&line));
+    }
+}

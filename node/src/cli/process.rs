@@ -1,0 +1,73 @@
+//! The process itself: how it is asked to stop, what a panic does to it, and its limits.
+
+use std::{io, panic, process, thread};
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// The thread that runs sled. Its owner catches its panics, because the store can be rebuilt from the log.
+const CATALOG_STORE_THREAD: &str = "catalog-store";
+
+/// A panic is a broken invariant. The other nodes cover for one that is dead, but not for one that has lost a task and
+/// still answers their pings.
+pub(super) fn abort_on_panic() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        print(info);
+        if thread::current().name() != Some(CATALOG_STORE_THREAD) {
+            process::abort();
+        }
+    }));
+}
+
+/// Every client takes a file descriptor, and the usual soft limit is only 1024.
+pub(super) fn raise_open_files_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!(%error, ?limit, "cannot raise the limit on open files");
+    }
+}
+
+/// The ways in which the process is asked to stop.
+pub(super) struct StopRequests {
+    terminate: Signal,
+    interrupt: Signal,
+    input_closed: CancellationToken,
+}
+
+impl StopRequests {
+    /// From here on SIGTERM and SIGINT no longer end the process by themselves.
+    pub(super) fn listen() -> anyhow::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate()).context("cannot handle SIGTERM")?,
+            interrupt: signal(SignalKind::interrupt()).context("cannot handle SIGINT")?,
+            input_closed: CancellationToken::new(),
+        })
+    }
+
+    /// Takes the end of standard input as a request too. A parent's end of a pipe closes however the parent dies.
+    pub(super) fn include_end_of_input(&self) {
+        let closed = self.input_closed.clone();
+        // The read cannot be cancelled, so this thread ends with the process.
+        thread::spawn(move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink()); // A broken input has ended too.
+            closed.cancel();
+        });
+    }
+
+    /// Waits for a request of any kind.
+    pub(super) async fn any(&mut self) {
+        let input_closed = self.input_closed.clone();
+        input_closed.run_until_cancelled(self.signal()).await;
+    }
+
+    /// Waits for a signal that has not been reported yet.
+    pub(super) async fn signal(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! A node's configuration. A flag overrides a variable, which overrides the file, which overrides the default.
+
+mod options;
+mod secret;
+#[cfg(test)]
+mod tests;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, bail, ensure};
+
+pub(crate) use self::options::{LogLevel, Options};
+use self::secret::Secret;
+
+pub(crate) const AMQP_PORT: u16 = 5672;
+pub(crate) const HTTP_PORT: u16 = 15672;
+pub(crate) const CLUSTER_PORT: u16 = 25672;
+
+/// The secret has no flag, because every user of a machine can read a command line.
+pub(crate) const SECRET_VARIABLE: &str = "WARREN_CLUSTER_SECRET";
+
+const BODY_BYTES_MAX_DEFAULT: usize = 16 << 20;
+const BODY_BYTES_MAX_CEILING: usize = 512 << 20;
+
+/// Every setting, checked and with its default filled in. [`Options`] describes them.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Config {
+    pub(crate) name: String,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) amqp: SocketAddr,
+    pub(crate) http: SocketAddr,
+    /// Without it the node stands alone.
+    pub(crate) peering: Option<Peering>,
+    pub(crate) body_bytes_max: usize,
+    pub(crate) log_level: LogLevel,
+}
+
+/// The settings of a node that has peers.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Peering {
+    pub(crate) listen: SocketAddr,
+    pub(crate) peers: Vec<String>,
+    pub(crate) secret: Secret,
+}
+
+impl Config {
+    /// Completes what flags and variables have `given`, from the file and the defaults.
+    pub(crate) fn load(mut given: Options, file: Option<&Path>) -> anyhow::Result<Self> {
+        given.cluster_secret = match env::var(SECRET_VARIABLE) {
+            Ok(secret) => Some(Secret::from(secret)),
+            Err(env::VarError::NotPresent) => None,
+            Err(env::VarError::NotUnicode(_)) => bail!("{SECRET_VARIABLE} is not UTF-8"),
+        };
+        if let Some(path) = file {
+            let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+            given = given.or(Options::from_toml(&text).with_context(|| path.display().to_string())?);
+        }
+        Self::resolve(given)
+    }
+
+    fn resolve(options: Options) -> anyhow::Result<Self> {
+        let name = options.name.unwrap_or_else(host_name);
+        ensure!(!name.is_empty(), "name must not be empty");
+        let body_bytes_max = options.body_bytes_max.unwrap_or(BODY_BYTES_MAX_DEFAULT);
+        ensure!(
+            (1..=BODY_BYTES_MAX_CEILING).contains(&body_bytes_max),
+            "body-bytes-max must be from 1 to {BODY_BYTES_MAX_CEILING} (512 MiB), not {body_bytes_max}"
+        );
+        let peers = checked_peers(&options.peers.unwrap_or_default())?;
+        let peering = if peers.is_empty() {
+            None
+        } else {
+            let secret = options.cluster_secret.with_context(|| {
+                format!(
+                    "a node with peers needs the cluster's secret: set {SECRET_VARIABLE}, or cluster-secret in the file"
+                )
+            })?;
+            Some(Peering { listen: options.cluster.unwrap_or(loopback(CLUSTER_PORT)), peers, secret })
+        };
+        Ok(Self {
+            name,
+            data_dir: options.data_dir.unwrap_or_else(|| "warren-data".into()),
+            amqp: options.amqp.unwrap_or(loopback(AMQP_PORT)),
+            http: options.http.unwrap_or(loopback(HTTP_PORT)),
+            peering,
+            body_bytes_max,
+            log_level: options.log_level.unwrap_or(LogLevel::Info),
+        })
+    }
+}
+
+/// Blank entries are left out, so that an empty variable means no peers and a trailing comma does no harm.
+fn checked_peers(peers: &[String]) -> anyhow::Result<Vec<String>> {
+    let peers = peers.iter().map(|peer| peer.trim()).filter(|peer| !peer.is_empty());
+    peers
+        .map(|peer| match peer.rsplit_once(':') {
+            Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
+                Ok(peer.to_owned())
+            }
+            _ => bail!("the peer {peer:?} is not of the form host:port"),
+        })
+        .collect()
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
