@@ -1,1 +1,22 @@
-//! Tests that drive real Warren processes with a real client.
+//! A harness that drives real Warren processes with a real client, on loopback.
+//!
+//! A test makes a [`Cluster`], talks to it through [`Client`]s or puts it under [`Load`], does harm to a [`Node`], and
+//! has the [`History`] judged. Whatever goes wrong is a panic, which prints the nodes' logs. Nothing here asserts speed.
+
+mod client;
+mod cluster;
+mod history;
+mod load;
+mod node;
+mod ports;
+mod process;
+mod wait;
+
+pub use client::{Client, Inbox, Received, refusal};
+pub use cluster::Cluster;
+pub use history::{History, Violation};
+pub use load::Load;
+pub use node::Node;
+pub use ports::Ports;
+pub use process::{Process, warren};
+pub use wait::{eventually, in_time};

@@ -1,0 +1,190 @@
+//! A lapin connection that deals in numbered messages.
+
+use std::ops::Range;
+
+use futures_util::{StreamExt, future};
+use lapin::options::{
+    BasicAckOptions, BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, BasicQosOptions, ConfirmSelectOptions,
+    QueueBindOptions, QueueDeclareOptions,
+};
+use lapin::types::FieldTable;
+use lapin::{
+    Acker, BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, ErrorKind, Event,
+    PublisherConfirm,
+};
+
+use crate::in_time;
+
+/// Stands behind everything else in a queue, to show that there is nothing else.
+pub(crate) const END_MARKER: u64 = u64::MAX;
+
+/// One connection with one channel, in confirm mode. Methods that return no `Result` fail the test on an error.
+pub struct Client {
+    connection: Connection,
+    channel: Channel,
+    body_bytes: usize,
+}
+
+impl Client {
+    /// Connects and logs in.
+    pub async fn connect(url: &str) -> Self {
+        let connection = expect("a connection", Connection::connect(url, ConnectionProperties::default())).await;
+        let channel = expect("channel.open-ok", connection.create_channel()).await;
+        expect("confirm.select-ok", channel.confirm_select(ConfirmSelectOptions::default())).await;
+        Self { connection, channel, body_bytes: 64 }
+    }
+
+    /// Sets the size of the bodies that it publishes, a multiple of 8.
+    #[must_use]
+    pub fn with_body_bytes(self, body_bytes: usize) -> Self {
+        Self { body_bytes, ..self }
+    }
+
+    /// Declares a durable queue.
+    pub async fn declare(&self, queue: &str) {
+        expect("queue.declare-ok", self.try_declare(queue, QueueDeclareOptions::durable())).await;
+    }
+
+    /// Declares a queue of any sort, and tells how many messages are ready in it.
+    pub async fn try_declare(&self, queue: &str, options: QueueDeclareOptions) -> lapin::Result<u32> {
+        let declared = self.channel.queue_declare(queue.into(), options, FieldTable::default());
+        Ok(in_time("an answer to queue.declare", declared).await?.message_count())
+    }
+
+    /// Binds a queue to an exchange.
+    pub async fn bind(&self, queue: &str, exchange: &str, key: &str) {
+        let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+        let bound = self.channel.queue_bind(queue.into(), exchange.into(), key.into(), options, arguments);
+        expect("queue.bind-ok", bound).await;
+    }
+
+    /// Writes a mandatory message to the socket. Its body is its number, over and over.
+    pub async fn publish(&self, exchange: &str, key: &str, number: u64) -> lapin::Result<PublisherConfirm> {
+        let options = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
+        let body = number.to_be_bytes().repeat(self.body_bytes / size_of::<u64>());
+        self.channel.basic_publish(exchange.into(), key.into(), options, &body, BasicProperties::default()).await
+    }
+
+    /// Writes messages for a queue to the socket. The future resolves when all of them are confirmed.
+    pub async fn begin_sending(&self, queue: &str, numbers: Range<u64>) -> impl Future<Output = ()> + use<> {
+        let mut confirms = Vec::new();
+        for number in numbers {
+            confirms.push(expect("room to publish", self.publish("", queue, number)).await);
+        }
+        async {
+            for confirm in confirms {
+                assert_eq!(expect("a confirm", confirm).await, Confirmation::Ack(None));
+            }
+        }
+    }
+
+    /// Publishes messages to a queue, and waits until all of them are confirmed.
+    pub async fn send(&self, queue: &str, numbers: Range<u64>) {
+        self.begin_sending(queue, numbers).await.await;
+    }
+
+    /// Takes the next message of a queue for good, and tells whether there was one.
+    pub async fn try_get(&self, queue: &str) -> lapin::Result<bool> {
+        let fetched = self.channel.basic_get(queue.into(), BasicGetOptions { no_ack: true });
+        Ok(in_time("an answer to basic.get", fetched).await?.is_some())
+    }
+
+    /// Starts a consumer that may hold `prefetch` unacknowledged deliveries.
+    pub async fn consume(&self, queue: &str, prefetch: u16) -> Inbox {
+        expect("basic.qos-ok", self.channel.basic_qos(prefetch, BasicQosOptions::default())).await;
+        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        Inbox(expect("basic.consume-ok", self.channel.basic_consume(queue.into(), "".into(), options, arguments)).await)
+    }
+
+    /// Consumes all that is ready in a queue, closes, and tells the numbers in the order of their delivery.
+    pub async fn drain(self, queue: &str) -> Vec<u64> {
+        let mut inbox = self.consume(queue, 100).await;
+        self.mark_end(queue).await;
+        let mut numbers = Vec::new();
+        while let Some(received) = inbox.next_before_end().await {
+            numbers.push(received.number);
+        }
+        self.close().await.expect("a clean close");
+        numbers
+    }
+
+    pub(crate) async fn mark_end(&self, queue: &str) {
+        let confirm = expect("room to publish", self.publish("", queue, END_MARKER)).await;
+        assert_eq!(expect("a confirm", confirm).await, Confirmation::Ack(None));
+    }
+
+    /// Resolves with the next error that ends the connection or its channel, counting from this call.
+    pub fn failure(&self) -> impl Future<Output = lapin::Error> {
+        let errors = self
+            .connection
+            .events_listener()
+            .filter_map(|event| future::ready(if let Event::Error(error) = event { Some(error) } else { None }));
+        async { in_time("the connection to fail", Box::pin(errors).next()).await.expect("an error before the end") }
+    }
+
+    /// Closes in good order, so that all its acks are committed. This fails if the channel has had an error.
+    pub async fn close(self) -> lapin::Result<()> {
+        in_time("channel.close-ok", self.channel.close(200, "done".into())).await?;
+        in_time("connection.close-ok", self.connection.close(200, "done".into())).await
+    }
+}
+
+/// The deliveries of one consumer.
+pub struct Inbox(Consumer);
+
+impl Inbox {
+    /// The next delivery, however long it takes, or `None` if the consumer has been cancelled or disconnected.
+    pub async fn next(&mut self) -> Option<Received> {
+        let delivery = self.0.next().await?.ok()?;
+        let (words, rest) = delivery.data.as_chunks();
+        let intact = !words.is_empty() && rest.is_empty() && words.iter().all(|word| *word == words[0]);
+        assert!(intact, "a body of {} bytes is corrupt", delivery.data.len());
+        let (number, redelivered) = (u64::from_be_bytes(words[0]), delivery.redelivered);
+        Some(Received { number, redelivered, acker: delivery.acker })
+    }
+
+    /// The next `count` deliveries, unacknowledged.
+    pub async fn take(&mut self, count: usize) -> Vec<Received> {
+        let mut taken = Vec::new();
+        while taken.len() < count {
+            taken.push(in_time("a delivery", self.next()).await.expect("the consumer goes on"));
+        }
+        taken
+    }
+
+    /// Acknowledges the next delivery, and returns it unless it is the end marker.
+    pub(crate) async fn next_before_end(&mut self) -> Option<Received> {
+        let received = self.take(1).await.remove(0);
+        received.ack().await.expect("the consumer goes on");
+        (received.number != END_MARKER).then_some(received)
+    }
+}
+
+/// A delivery with an intact body.
+#[derive(Debug)]
+pub struct Received {
+    /// As it was published.
+    pub number: u64,
+    /// Whether it is flagged as perhaps seen before.
+    pub redelivered: bool,
+    acker: Acker,
+}
+
+impl Received {
+    /// Acknowledges it.
+    pub async fn ack(&self) -> lapin::Result<()> {
+        self.acker.ack(BasicAckOptions::default()).await.map(drop)
+    }
+}
+
+/// The reply code and text with which the broker closed a channel or a connection. Any other error fails the test.
+pub fn refusal(error: &lapin::Error) -> (u16, String) {
+    match error.kind() {
+        ErrorKind::ProtocolError(error) => (error.get_id(), error.get_message().to_string()),
+        _ => panic!("the broker gave no reason: {error}"),
+    }
+}
+
+async fn expect<T>(what: &str, step: impl Future<Output = lapin::Result<T>>) -> T {
+    in_time(what, step).await.unwrap_or_else(|error| panic!("instead of {what}: {error}"))
+}

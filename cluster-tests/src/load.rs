@@ -1,0 +1,170 @@
+//! A steady stream of messages through one queue, with a record of what became of them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use lapin::{Confirmation, PublisherConfirm};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::wait::DEADLINE;
+use crate::{Client, History, Inbox, Node, in_time};
+
+const MESSAGES_MAX: u64 = 200_000;
+const UNCONFIRMED_MAX: usize = 100;
+const PREFETCH: u16 = 50;
+/// The pace keeps messages in flight at all times, and leaves the cores of a small machine to the nodes.
+const BURST_MESSAGES: u64 = 5;
+const BURST_INTERVAL: Duration = Duration::from_millis(10);
+/// How many further messages count as progress.
+const PROGRESS_MESSAGES: u64 = 100;
+
+type Recorder = watch::Sender<History>;
+
+/// A publisher and a consumer. Neither reconnects or sends anything twice.
+pub struct Load {
+    queue: String,
+    history: Recorder,
+    publisher: Role,
+    consumer: Role,
+}
+
+impl Load {
+    /// Starts the stream through a queue that exists, and waits until it flows.
+    pub async fn start(queue: &str, publish_on: &Node, consume_on: &Node) -> Self {
+        let history = Recorder::default();
+        let (publisher, consumer) = (publish_on.client().await, consume_on.client().await);
+        let inbox = consumer.consume(queue, PREFETCH).await;
+        let load = Self {
+            queue: queue.to_owned(),
+            publisher: Role::spawn(&history, |stop| publish(publisher, queue.to_owned(), history.clone(), stop)),
+            consumer: Role::spawn(&history, |stop| consume(consumer, inbox, history.clone(), stop)),
+            history,
+        };
+        load.progress().await;
+        load
+    }
+
+    /// Waits until messages that are published from now on have been confirmed and delivered.
+    pub async fn progress(&self) {
+        let goal = self.history.borrow().published + PROGRESS_MESSAGES;
+        let mut history = self.history.subscribe();
+        let reached = history.wait_for(|history| {
+            let delivered = history.delivered.last().map(|(number, _)| number);
+            !history.errors.is_empty() || history.confirmed.last().min(delivered) >= Some(&goal)
+        });
+        let what = format!("progress on {}", self.queue);
+        let errors = in_time(&what, reached).await.expect("the recorder is alive").errors.clone();
+        assert!(errors.is_empty(), "instead of {what}: {errors:?}");
+    }
+
+    /// Ends the stream, and empties the queue through `node` to find what is missing or left over.
+    pub async fn finish(self, node: &Node) -> History {
+        self.publisher.stop().await;
+        let mut watched = self.history.subscribe();
+        let caught_up = watched.wait_for(|history| !history.errors.is_empty() || history.undelivered().is_empty());
+        // If something never comes, the checks will say what.
+        let _ = timeout(DEADLINE, caught_up).await.map(drop);
+        self.consumer.stop().await;
+
+        let mut history = self.history.borrow().clone();
+        collect_rest(node.client().await, &self.queue, &mut history).await;
+        history
+    }
+}
+
+/// A client's task.
+struct Role {
+    stop: CancellationToken,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Role {
+    fn spawn<F>(history: &Recorder, run: impl FnOnce(CancellationToken) -> F) -> Self
+    where
+        F: Future<Output = Result<(), String>> + Send + 'static,
+    {
+        let (stop, history) = (CancellationToken::new(), history.clone());
+        let running = run(stop.clone());
+        let task = tokio::spawn(async move {
+            if let Err(error) = running.await {
+                history.send_modify(|history| history.errors.push(error));
+            }
+        });
+        Self { stop, task: AbortOnDropHandle::new(task) }
+    }
+
+    async fn stop(self) {
+        self.stop.cancel();
+        in_time("a client to get its last answers", self.task).await.expect("the client's task does not panic");
+    }
+}
+
+/// lapin closes the channel on a confirm for a single message that it is not waiting for, which is then an error here.
+async fn publish(client: Client, queue: String, history: Recorder, stop: CancellationToken) -> Result<(), String> {
+    let mut unconfirmed = VecDeque::new();
+    let mut result = Ok(());
+    for number in 0..MESSAGES_MAX {
+        if stop.is_cancelled() || result.is_err() {
+            break;
+        }
+        history.send_modify(|history| history.published += 1);
+        match client.publish("", &queue, number).await {
+            Ok(confirm) => unconfirmed.push_back((number, confirm)),
+            Err(error) => result = Err(format!("publishing {number}: {error}")),
+        }
+        if unconfirmed.len() == UNCONFIRMED_MAX
+            && let Some((oldest, confirm)) = unconfirmed.pop_front()
+        {
+            result = record_confirm(oldest, confirm, &history).await;
+        }
+        if number % BURST_MESSAGES == 0 {
+            sleep(BURST_INTERVAL).await;
+        }
+    }
+    // Even after an error: the confirms that came just before it are the ones most likely to be false.
+    for (number, confirm) in unconfirmed {
+        result = result.and(record_confirm(number, confirm, &history).await);
+    }
+    result?;
+    client.close().await.map_err(|error| format!("closing the publisher: {error}"))
+}
+
+async fn record_confirm(number: u64, confirm: PublisherConfirm, history: &Recorder) -> Result<(), String> {
+    match confirm.await {
+        Ok(Confirmation::Ack(None)) => {
+            history.send_modify(|history| history.confirmed.push(number));
+            Ok(())
+        }
+        other => Err(format!("instead of the confirm of {number}: {other:?}")),
+    }
+}
+
+async fn consume(client: Client, mut inbox: Inbox, history: Recorder, stop: CancellationToken) -> Result<(), String> {
+    while let Some(next) = stop.run_until_cancelled(inbox.next()).await {
+        let received = next.ok_or("the consumer was cancelled or disconnected")?;
+        history.send_modify(|history| history.delivered.push((received.number, received.redelivered)));
+        received.ack().await.map_err(|error| format!("acknowledging {}: {error}", received.number))?;
+    }
+    client.close().await.map_err(|error| format!("closing the consumer: {error}"))
+}
+
+async fn collect_rest(client: Client, queue: &str, history: &mut History) {
+    let mut inbox = client.consume(queue, PREFETCH).await;
+    // What a dead node's consumer held comes back only once the node is given up on, so the end cannot be marked yet.
+    let mut missing = history.undelivered();
+    while !missing.is_empty()
+        && let Ok(Some(received)) = timeout(DEADLINE, inbox.next()).await
+    {
+        missing.remove(&received.number);
+        history.delivered.push((received.number, received.redelivered));
+        received.ack().await.expect("the consumer goes on");
+    }
+    client.mark_end(queue).await;
+    while let Some(received) = inbox.next_before_end().await {
+        history.delivered.push((received.number, received.redelivered));
+    }
+    client.close().await.expect("a clean close");
+}

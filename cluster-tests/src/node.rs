@@ -1,0 +1,99 @@
+//! One node, through all its restarts.
+
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::ports::address;
+use crate::{Client, Ports, Process, eventually, warren};
+
+/// A data directory and ports, and the processes that have run on them.
+pub struct Node {
+    /// `n1`, `n2` and so on.
+    pub name: String,
+    /// How it is started. A test may add to it.
+    pub command: Command,
+    amqp_port: u16,
+    http_port: u16,
+    runs: Vec<Process>,
+}
+
+impl Node {
+    /// A node that stands alone and has not been started. `index` picks its name and its ports.
+    pub fn new(index: u16, ports: &Ports, data_dir: &Path) -> Self {
+        let name = format!("n{}", index + 1);
+        let (amqp_port, http_port) = (ports.amqp(index), ports.http(index));
+        let mut command = warren();
+        command
+            .args(["serve", "--supervised", "--name", &name])
+            .args(["--amqp", &address(amqp_port), "--http", &address(http_port)])
+            .arg("--data-dir")
+            .arg(data_dir);
+        Self { name, command, amqp_port, http_port, runs: Vec::new() }
+    }
+
+    /// Starts a process, without waiting for anything.
+    pub fn spawn(&mut self) -> &mut Process {
+        self.runs.push(Process::spawn(&self.name, &mut self.command));
+        self.process()
+    }
+
+    /// Starts a process, and waits until it serves.
+    pub async fn start(&mut self) {
+        self.spawn();
+        self.await_health(200).await;
+    }
+
+    /// The latest process.
+    pub fn process(&mut self) -> &mut Process {
+        self.runs.last_mut().expect("the node has been started")
+    }
+
+    /// Ends it with SIGKILL.
+    pub async fn kill(&mut self) {
+        self.process().signal(Signal::KILL);
+        self.process().ended().await;
+    }
+
+    /// Ends it with SIGTERM.
+    pub async fn terminate(&mut self) -> ExitStatus {
+        self.process().signal(Signal::TERM);
+        self.process().ended().await
+    }
+
+    /// Stops it in its tracks, with its sockets open.
+    pub fn freeze(&mut self) {
+        self.process().signal(Signal::STOP);
+    }
+
+    /// Lets it go on after [`Self::freeze`].
+    pub fn thaw(&mut self) {
+        self.process().signal(Signal::CONT);
+    }
+
+    /// A new connection to it.
+    pub async fn client(&self) -> Client {
+        Client::connect(&format!("amqp://guest:guest@{}", address(self.amqp_port))).await
+    }
+
+    /// Waits until its health check answers with this status.
+    pub async fn await_health(&mut self, status: u16) {
+        eventually(&format!("the health check of {} to give {status}", self.name), async || {
+            assert!(self.process().is_running(), "{} has ended by itself", self.name);
+            self.health().await == Some(status)
+        })
+        .await;
+    }
+
+    /// The status that its health check answers with, if it answers.
+    pub async fn health(&self) -> Option<u16> {
+        let mut socket = TcpStream::connect(address(self.http_port)).await.ok()?;
+        socket.write_all(b"GET /health HTTP/1.0\r\n\r\n").await.ok()?;
+        let mut response = String::new();
+        socket.read_to_string(&mut response).await.ok()?;
+        response.split(' ').nth(1)?.parse().ok()
+    }
+}

@@ -1,0 +1,58 @@
+//! A node comes back, and has to learn what it missed.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use warren_cluster_tests::Cluster;
+
+use crate::all;
+
+const QUEUE: &str = "orders";
+const SNAPSHOT_LINE: &str = "installed a snapshot";
+
+/// A cluster whose first node leads the queue, and whose last node died with messages 0 to 9 in its copy.
+async fn cluster_with_a_dead_replica() -> Cluster {
+    let mut cluster = Cluster::start().await;
+    cluster.declare_on(0, QUEUE).await;
+    cluster[1].freeze();
+    cluster[0].client().await.send(QUEUE, 0..10).await;
+    cluster[1].thaw();
+    cluster[2].kill().await;
+    cluster[2].command.env("WARREN_LOG_LEVEL", "debug");
+    cluster
+}
+
+/// Publishes `last`, which only the first and the last node get, and kills the first. That leaves the last node as the
+/// only one that can lead, so what is drained is its copy.
+async fn drain_the_returned_copy(cluster: &mut Cluster, last: u64) -> Vec<u64> {
+    cluster[1].kill().await;
+    cluster[0].client().await.send(QUEUE, last..last + 1).await;
+    cluster[0].kill().await;
+    cluster[1].start().await;
+    cluster[2].client().await.drain(QUEUE).await
+}
+
+#[tokio::test]
+async fn a_node_that_missed_little_catches_up_by_log() {
+    let mut cluster = cluster_with_a_dead_replica().await;
+    cluster[0].client().await.send(QUEUE, 10..20).await;
+    cluster[2].start().await;
+
+    assert_eq!(drain_the_returned_copy(&mut cluster, 20).await, all(0..21));
+    assert!(!cluster[2].process().output().contains(SNAPSHOT_LINE));
+}
+
+#[tokio::test]
+async fn a_node_that_missed_much_catches_up_by_snapshot() {
+    let mut cluster = cluster_with_a_dead_replica().await;
+    let publisher = cluster[0].client().await.with_body_bytes(16 << 10);
+    publisher.send(QUEUE, 10..300).await;
+    assert_eq!(cluster[1].client().await.drain(QUEUE).await, all(0..300));
+    publisher.send(QUEUE, 300..500).await;
+    // The others cut their logs on a timer, and nothing outside shows when they have.
+    sleep(Duration::from_secs(6)).await;
+    cluster[2].start().await;
+    cluster[2].process().await_output(SNAPSHOT_LINE).await;
+
+    assert_eq!(drain_the_returned_copy(&mut cluster, 500).await, all(300..501));
+}

@@ -1,0 +1,16 @@
+//! Warren's promises, held against real processes. They share one test program so that it is linked once.
+#![cfg(test)]
+
+mod catch_up;
+mod consumers;
+mod failover;
+mod local;
+mod quorum;
+mod start_up;
+mod topology;
+
+use std::ops::Range;
+
+fn all(numbers: Range<u64>) -> Vec<u64> {
+    numbers.collect()
+}
