@@ -140,7 +140,11 @@ proptest! {
         let read = Properties::parse(&bytes).unwrap();
         prop_assert_eq!(&read.headers.map(owned_table), sent.headers());
         prop_assert_eq!(&read.priority, sent.priority());
-        let texts = [(read.reply_to, sent.reply_to()), (read.expiration, sent.expiration()), (read.user_id, sent.user_id())];
+        let texts = [
+            (read.reply_to, sent.reply_to()),
+            (read.expiration, sent.expiration()),
+            (read.user_id, sent.user_id()),
+        ];
         for (read, sent) in texts {
             prop_assert_eq!(read, sent.as_ref().map(|text| text.as_str().as_bytes()));
         }
@@ -178,10 +182,11 @@ proptest! {
             exchange: exchange.clone(), routing_key: key.clone(), mandatory: first, immediate: second,
         };
         let (exchange, routing_key) = (exchange.as_str().as_bytes(), key.as_str().as_bytes());
+        let read = Publish { exchange, routing_key, mandatory: first, immediate: second };
         let settle = |multiple, verdict| Method::Settle(Settle { tag, multiple, verdict });
         let refusal = if second { Verdict::Requeue } else { Verdict::Discard };
         let cases = [
-            (Basic::Publish(publish), Method::Publish(Publish { exchange, routing_key, mandatory: first, immediate: second })),
+            (Basic::Publish(publish), Method::Publish(read)),
             (Basic::Ack(basic::Ack { delivery_tag: tag, multiple: first }), settle(first, Verdict::Ack)),
             (Basic::Nack(basic::Nack { delivery_tag: tag, multiple: first, requeue: second }), settle(first, refusal)),
             (Basic::Reject(basic::Reject { delivery_tag: tag, requeue: second }), settle(false, refusal)),
@@ -212,9 +217,13 @@ proptest! {
 
         let (x, key) = (|| exchange.clone(), || routing_key.clone());
         let methods = [
-            Basic::Deliver(basic::Deliver { consumer_tag, delivery_tag, redelivered, exchange: x(), routing_key: key() }),
+            Basic::Deliver(basic::Deliver {
+                consumer_tag, delivery_tag, redelivered, exchange: x(), routing_key: key(),
+            }),
             Basic::GetOk(basic::GetOk { delivery_tag, redelivered, exchange: x(), routing_key: key(), message_count }),
-            Basic::Return(basic::Return { reply_code: 312, reply_text: "NO_ROUTE".into(), exchange: x(), routing_key: key() }),
+            Basic::Return(basic::Return {
+                reply_code: 312, reply_text: "NO_ROUTE".into(), exchange: x(), routing_key: key(),
+            }),
         ];
         let expected = reference(methods.into_iter().flat_map(|method| {
             let pieces = body.chunks(4088).map(|piece| AMQPFrame::Body(1, piece.to_vec()));
