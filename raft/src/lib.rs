@@ -1,1 +1,27 @@
 //! Many Raft groups on one node: a shared log, a gRPC transport, failure detection and elections.
+//!
+//! This is the only crate that names openraft. It knows nothing of queues: a group applies commands to a [`Machine`],
+//! and keeps the bodies that came with them for as long as that machine says it needs them.
+
+mod election;
+mod error;
+mod fs;
+mod fuse;
+mod group;
+mod identity;
+mod ids;
+mod lease;
+mod log;
+mod node;
+mod peer;
+#[cfg(test)]
+mod tests;
+
+pub use error::{StartError, StorageError};
+pub use fs::{Disk, FORMAT_VERSION, File, FileSystem};
+pub use fuse::Fuse;
+pub use group::{Commit, Group, Image, LeaderWatch, Machine, Proposer};
+pub use ids::{GroupId, NodeId, ReplicaId};
+pub use log::{Block, BodyReader, Live};
+pub use node::{Inbox, Node, Peering, Settings};
+pub use peer::{Member, Note, SECRET_CHARS_MIN, View};

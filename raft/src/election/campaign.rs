@@ -1,0 +1,122 @@
+//! One replica's attempts to be elected.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
+use tokio::time::{Instant, sleep_until};
+
+use super::standing::Standing;
+use super::{lease, standing_of};
+use crate::group::Replica;
+
+/// How long each node gives the one before it in the line, when clients wait and when none do.
+const STAGGER_URGENT: Duration = Duration::from_millis(300);
+const STAGGER_IDLE: Duration = Duration::from_millis(1500);
+/// How long a real vote is left to finish. It grows with each one that fails, so that a slow disk can still elect.
+const VOTE_PATIENCE: Duration = Duration::from_millis(300);
+const VOTE_PATIENCE_MAX: Duration = Duration::from_secs(10);
+/// Pre-votes are repeated at doubling intervals, since the others may not have missed the leader yet.
+const RETRY_MIN: Duration = Duration::from_millis(4);
+const RETRY_MAX: Duration = Duration::from_millis(512);
+
+/// When this replica may stand.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Turn {
+    #[default]
+    Idle,
+    Urgent,
+    /// It has turned down a candidate with a shorter log, so waiting for that one is useless.
+    Now,
+}
+
+/// One replica's state between losing a leader and finding the next.
+#[derive(Default)]
+pub(crate) struct Election {
+    state: Mutex<State>,
+    hurry: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    orphaned_at: Option<Instant>,
+    turn: Turn,
+    campaigning: bool,
+    votes_lost: u32,
+}
+
+impl Election {
+    /// When this replica's turn comes, or `None` if it should not stand at all.
+    pub(super) fn turn_at(&self, standing: Standing) -> Option<Instant> {
+        let mut state = self.state.lock();
+        let Standing::Orphaned { rank } = standing else {
+            *state = State { campaigning: state.campaigning, ..State::default() };
+            return None;
+        };
+        let stagger = match state.turn {
+            Turn::Idle => STAGGER_IDLE,
+            Turn::Urgent => STAGGER_URGENT,
+            Turn::Now => Duration::ZERO,
+        };
+        Some(*state.orphaned_at.get_or_insert_with(Instant::now) + stagger * rank)
+    }
+
+    pub(super) fn is_campaigning(&self) -> bool {
+        self.state.lock().campaigning
+    }
+
+    /// A vote that was cast at `voted_at` is left alone until then. Those further down the line wait longer.
+    fn undisturbed_until(&self, voted_at: Instant, rank: u32) -> Instant {
+        let patience = VOTE_PATIENCE.saturating_mul(self.state.lock().votes_lost.max(1)).min(VOTE_PATIENCE_MAX);
+        voted_at + patience * (rank + 1)
+    }
+}
+
+/// Campaigns in the background, unless that is going on already. `slot` is held for as long as it takes.
+pub(super) fn start(replica: &Arc<Replica>, turn: Turn, slot: Option<OwnedSemaphorePermit>) {
+    let mut state = replica.election.state.lock();
+    if turn > state.turn {
+        state.turn = turn;
+        replica.election.hurry.notify_waiters();
+    }
+    if !std::mem::replace(&mut state.campaigning, true) {
+        let replica = replica.clone();
+        replica.core.clone().tasks.spawn(async move {
+            run(&replica).await;
+            replica.election.state.lock().campaigning = false;
+            replica.core.unsettled.notify_one();
+            drop(slot);
+        });
+    }
+}
+
+/// Ends when there is a leader, or no hope of one, or after a second of trying. The sweep starts it again.
+async fn run(replica: &Replica) -> Option<()> {
+    let (election, mut status, mut view) = (&replica.election, replica.status.subscribe(), replica.core.peers.view());
+    let (mut retry, mut retry_at, mut counted) = (RETRY_MIN, Instant::now(), None);
+    while retry <= RETRY_MAX {
+        let hurry = election.hurry.notified();
+        let standing = standing_of(replica);
+        let (turn_at, Standing::Orphaned { rank }) = (election.turn_at(standing)?, standing) else { return None };
+        let latest = *status.borrow_and_update();
+        let voting_since = latest.voted_at.filter(|_| latest.vote.is_some_and(|vote| !vote.committed));
+        let due = turn_at.max(retry_at).max(voting_since.map_or(turn_at, |at| election.undisturbed_until(at, rank)));
+        if due > Instant::now() {
+            tokio::select! {
+                () = sleep_until(due) => {}
+                () = hurry => {}
+                _ = status.changed() => {}
+                _ = view.changed() => {}
+            }
+            continue;
+        }
+        if voting_since.is_some() && std::mem::replace(&mut counted, voting_since) != voting_since {
+            election.state.lock().votes_lost += 1;
+        }
+        lease::release(replica).await;
+        replica.survive(replica.raft.trigger().elect(true).await)?;
+        (retry_at, retry) = (Instant::now() + retry, retry * 2);
+    }
+    Some(())
+}

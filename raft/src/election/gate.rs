@@ -1,0 +1,42 @@
+//! Answers candidates. With no timers to go by, the failure detector decides whether the old leader still counts.
+
+use std::sync::Arc;
+
+use openraft::errors::RaftError;
+use openraft::raft::{VoteRequest, VoteResponse};
+
+use super::{campaign, lease, working_leader};
+use crate::group::Replica;
+use crate::group::types::Types;
+
+/// A real vote follows a pre-vote that a majority granted, so it is not questioned again.
+pub(crate) async fn vote(replica: &Replica, candidacy: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
+    lease::release(replica).await;
+    replica.survive(replica.raft.vote(candidacy).await.map_err(RaftError::unwrap_fatal))
+}
+
+/// Refuses while the leader works, so that a node that alone cannot hear it disturbs nobody.
+pub(crate) async fn pre_vote(replica: &Arc<Replica>, candidacy: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
+    let candidate = candidacy.vote.leader_id;
+    // A leader that asks for a new term has stopped leading. It may have restarted faster than we could miss it.
+    replica.status.send_if_modified(|status| {
+        let newer = status.vote.is_some_and(|vote| vote.leader_id.term < candidate.term);
+        let resigns = newer && status.leader() == Some(candidate.node_id);
+        status.resigned |= resigns;
+        resigns
+    });
+    if let Some(leader) = working_leader(replica) {
+        if leader == replica.id.node {
+            super::remind(replica, vec![candidate.node_id]).await;
+        }
+        return None;
+    }
+    replica.core.unsettled.notify_one();
+    lease::release(replica).await;
+    let their_last = candidacy.last_log_id;
+    let ballot = replica.survive(replica.raft.pre_vote(candidacy).await.map_err(RaftError::unwrap_fatal))?;
+    if ballot.last_log_id > their_last {
+        campaign::start(replica, campaign::Turn::Now, None);
+    }
+    Some(ballot)
+}

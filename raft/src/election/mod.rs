@@ -1,0 +1,128 @@
+//! Elections without Raft's timers.
+//!
+//! An idle group sends nothing. One failure detector per node says who is down, and this module turns that into
+//! elections: at once for groups that clients wait for, and a few at a time for the rest.
+
+mod campaign;
+mod gate;
+mod lease;
+mod standing;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+pub(crate) use self::campaign::Election;
+use self::campaign::Turn;
+pub(crate) use self::gate::{pre_vote, vote};
+pub(crate) use self::lease::LEASE_MS;
+use self::standing::Standing;
+use crate::group::Replica;
+use crate::node::Core;
+use crate::{GroupId, NodeId, ReplicaId};
+
+/// How many idle groups hold an election at once. More would only make each slower, and time the others out.
+const IDLE_CAMPAIGNS_MAX: usize = 32;
+const SWEEP_PAUSE: Duration = Duration::from_millis(100);
+const HAND_OVERS_MAX: usize = 64;
+/// How long a successor has to take over.
+const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
+
+/// The leader, if it is this replica or one that answers.
+pub(crate) fn working_leader(replica: &Replica) -> Option<NodeId> {
+    let status = *replica.status.borrow();
+    replica.core.peers.look(|view| standing::working_leader(&status, replica.id, view))
+}
+
+fn standing_of(replica: &Replica) -> Standing {
+    if let Some(leader) = working_leader(replica) {
+        return Standing::Led(leader);
+    }
+    if replica.core.is_unfit() {
+        return Standing::Helpless;
+    }
+    let (status, voters) = (*replica.status.borrow(), replica.voters());
+    replica.core.peers.look(|view| standing::standing(replica.group, &status, replica.id, &voters, view))
+}
+
+pub(crate) fn seek_leader(replica: &Arc<Replica>) {
+    if matches!(standing_of(replica), Standing::Orphaned { .. }) {
+        campaign::start(replica, Turn::Urgent, None);
+    }
+}
+
+/// Sees to it that every group has a leader in the end, so that all replicas are brought up to date.
+pub(crate) async fn sweep(core: Arc<Core>) {
+    let (slots, mut view) = (Arc::new(Semaphore::new(IDLE_CAMPAIGNS_MAX)), core.peers.view());
+    loop {
+        let mut orphans_remain = false;
+        for replica in core.all_replicas() {
+            let Some(turn_at) = replica.election.turn_at(standing_of(&replica)) else { continue };
+            orphans_remain = true;
+            if replica.group == GroupId::ROOT {
+                campaign::start(&replica, Turn::Urgent, None);
+            } else if turn_at <= Instant::now() && !replica.election.is_campaigning() {
+                campaign::start(&replica, Turn::Idle, slots.clone().acquire_owned().await.ok());
+            }
+        }
+        let news = async {
+            sleep(SWEEP_PAUSE).await;
+            if !orphans_remain {
+                core.unsettled.notified().await;
+            }
+        };
+        tokio::select! {
+            _ = view.changed() => {}
+            () = news => {}
+        }
+    }
+}
+
+/// When a link comes back, each leader here catches that peer up. If it has been deposed meanwhile, it learns so.
+pub(crate) async fn greet_returning_peers(core: Arc<Core>) {
+    let mut view = core.peers.view();
+    let mut before = view.borrow_and_update().clone();
+    while view.changed().await.is_ok() {
+        let now = view.borrow_and_update().clone();
+        let has_returned = |node| now.member(node).is_some_and(|it| it.up && Some(it) != before.member(node));
+        if now.members().any(|(node, _)| has_returned(node)) {
+            for replica in core.all_replicas().iter().filter(|replica| leads(replica)) {
+                let followers = replica.followers().into_iter().map(|(follower, _)| follower);
+                remind(replica, followers.filter(|follower| has_returned(follower.node)).collect()).await;
+            }
+        }
+        before = now;
+    }
+}
+
+/// Tells followers who leads, and resumes replication to them.
+async fn remind(replica: &Replica, followers: Vec<ReplicaId>) {
+    replica.survive(replica.raft.trigger().reset_backoff(followers).await);
+    replica.survive(replica.raft.trigger().heartbeat().await);
+}
+
+fn leads(replica: &Replica) -> bool {
+    replica.status.borrow().leader() == Some(replica.id)
+}
+
+/// Passes each group that this node leads to its most current follower. A leader refuses writes from then on even if
+/// that fails, so this is only for a node that is about to stop.
+pub(crate) async fn hand_over(core: &Core) {
+    let pass_on = async |replica: Arc<Replica>| {
+        let (followers, voters) = (replica.followers(), replica.voters());
+        let nodes: Vec<_> = voters.iter().map(|voter| voter.node).collect();
+        let line = core.peers.look(|view| view.succession(replica.group, &nodes, None));
+        let heirs = line.iter().rev().filter_map(|&node| followers.iter().find(|(follower, _)| follower.node == node));
+        if let Some(&(heir, _)) = heirs.max_by_key(|(_, matched)| matched) {
+            replica.survive(replica.raft.trigger().transfer_leader(heir).await);
+            let mut status = replica.status.subscribe();
+            let _ =
+                timeout(HAND_OVER_LIMIT, status.wait_for(|it| it.leader().is_some_and(|it| it != replica.id))).await;
+        }
+    };
+    let led: Vec<_> = core.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
+    futures_util::stream::iter(led).for_each_concurrent(HAND_OVERS_MAX, pass_on).await;
+}

@@ -1,0 +1,56 @@
+//! What can go wrong with stored data, and at the start.
+
+use std::io;
+
+use crate::{FORMAT_VERSION, SECRET_CHARS_MIN};
+
+/// Why stored data could not be read or written.
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    /// The file system said no.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// Data that had been synced is missing or fails its checksum.
+    #[error("damaged data: {0}")]
+    Damaged(String),
+    /// A later release wrote this file.
+    #[error("{file} has format version {version}, but this release reads only up to {FORMAT_VERSION}; upgrade Warren")]
+    NewerFormat {
+        /// Its name.
+        file: String,
+        /// The version that it carries.
+        version: u32,
+    },
+}
+
+impl From<StorageError> for io::Error {
+    fn from(error: StorageError) -> Self {
+        match error {
+            StorageError::Io(error) => error,
+            other => Self::other(other),
+        }
+    }
+}
+
+/// Why a node could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The data directory cannot be used.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    /// The secret could be guessed.
+    #[error("the cluster secret must have at least {SECRET_CHARS_MIN} characters")]
+    ShortSecret,
+    /// Starting alone would hide that it has no quorum.
+    #[error("this data directory belongs to a cluster of {0} nodes; start it with --peers")]
+    NeedsPeers(usize),
+    /// It is a cluster already, with data of its own.
+    #[error("this data directory belongs to a node that stands alone; start it without --peers, or use an empty one")]
+    StandsAlone,
+}
+
+impl From<io::Error> for StartError {
+    fn from(error: io::Error) -> Self {
+        Self::Storage(error.into())
+    }
+}

@@ -1,0 +1,43 @@
+//! The data directory, behind a trait so that tests can drop unsynced writes and flip bits.
+
+mod disk;
+#[cfg(test)]
+pub(crate) mod simulated;
+pub(crate) mod twin;
+
+use std::io;
+
+pub use disk::Disk;
+
+/// The version of everything in a data directory: files, frames, entries and checkpoints.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// One flat directory. A name is durable only after [`Self::sync`].
+pub trait FileSystem: Send + Sync + 'static {
+    /// The names in it, in any order.
+    fn list(&self) -> io::Result<Vec<String>>;
+    /// Opens an existing file to read and write.
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
+    /// Makes an empty file, in place of any by that name.
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
+    /// Renames a file atomically, in place of any by the new name.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Deletes a file.
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Makes all creations, renames and removals so far durable.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// An open file. Its contents are durable only after [`Self::sync`].
+pub trait File: Send + Sync {
+    /// Its length in bytes.
+    fn size(&self) -> io::Result<u64>;
+    /// Reserves blocks, so that writes up to `size` cannot run out of space.
+    fn allocate(&self, size: u64) -> io::Result<()>;
+    /// Reads exactly `len` bytes.
+    fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>>;
+    /// Writes all of `bytes`.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Makes all writes so far durable. After a failure, nothing is known about them.
+    fn sync(&self) -> io::Result<()>;
+}

@@ -1,0 +1,188 @@
+//! A file system in memory whose power can be cut.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rand::Rng;
+
+use super::{File, FileSystem};
+
+/// What a disk writes whole or not at all.
+const SECTOR_BYTES: usize = 512;
+
+#[derive(Clone, Default)]
+pub(crate) struct Simulated(Arc<Mutex<State>>);
+
+/// One atomic change to the directory: a name that goes, and a name that comes.
+type Rename = (Option<String>, Option<(String, usize)>);
+
+#[derive(Default)]
+struct State {
+    names: BTreeMap<String, usize>,
+    synced_names: BTreeMap<String, usize>,
+    unsynced_renames: Vec<Rename>,
+    inodes: Vec<Inode>,
+    steps: u64,
+    fails_from_step: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+struct Inode {
+    bytes: Vec<u8>,
+    synced: Vec<u8>,
+}
+
+impl Simulated {
+    /// Every change and sync is a step. From this one on, all fail.
+    pub(crate) fn fail_from_step(&self, step: u64) {
+        self.0.lock().fails_from_step = Some(step);
+    }
+
+    pub(crate) fn steps(&self) -> u64 {
+        self.0.lock().steps
+    }
+
+    /// What is found once the power is back: all that was synced, and any choice of the rest.
+    pub(crate) fn after_power_cut(&self, dice: &mut impl Rng) -> Self {
+        let state = self.0.lock();
+        let odds = [0.0, 0.5, 0.9, 1.0][dice.random_range(0..4)];
+        let mut names = state.synced_names.clone();
+        for (gone, new) in state.unsynced_renames.iter().filter(|_| dice.random_bool(odds)) {
+            gone.as_ref().map(|name| names.remove(name));
+            names.extend(new.clone());
+        }
+        let inodes = state.inodes.iter().map(|inode| inode.after_power_cut(dice, odds)).collect();
+        Self(Arc::new(Mutex::new(State { synced_names: names.clone(), names, inodes, ..State::default() })))
+    }
+
+    pub(crate) fn flip_bit(&self, name: &str, bit: usize) {
+        self.tamper(name, |bytes| bytes[bit / 8] ^= 1 << (bit % 8));
+    }
+
+    pub(crate) fn tamper(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut state = self.0.lock();
+        let number = state.names[name];
+        let inode = &mut state.inodes[number];
+        change(&mut inode.bytes);
+        inode.synced.clone_from(&inode.bytes);
+    }
+
+    pub(crate) fn bytes_used(&self) -> usize {
+        let state = self.0.lock();
+        state.names.values().map(|&number| state.inodes[number].bytes.len()).sum()
+    }
+
+    fn step<T>(&self, change: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
+        let mut state = self.0.lock();
+        if state.fails_from_step.is_some_and(|step| state.steps >= step) {
+            return Err(io::Error::other("the power is off"));
+        }
+        state.steps += 1;
+        change(&mut state)
+    }
+}
+
+impl Inode {
+    fn after_power_cut(&self, dice: &mut impl Rng, odds: f64) -> Self {
+        let mut bytes = self.synced.clone();
+        if self.bytes != bytes {
+            if dice.random_bool(odds) {
+                bytes.resize(self.bytes.len(), 0);
+            }
+            for (old, new) in bytes.chunks_mut(SECTOR_BYTES).zip(self.bytes.chunks(SECTOR_BYTES)) {
+                if dice.random_bool(odds) {
+                    old.copy_from_slice(&new[..old.len()]);
+                }
+            }
+        }
+        Self { synced: bytes.clone(), bytes }
+    }
+}
+
+impl FileSystem for Simulated {
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.0.lock().names.keys().cloned().collect())
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
+        let number = *self.0.lock().names.get(name).ok_or(io::ErrorKind::NotFound)?;
+        Ok(Box::new(SimulatedFile { fs: self.clone(), number }))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.step(|state| {
+            let number = state.inodes.len();
+            state.inodes.push(Inode::default());
+            state.names.insert(name.to_owned(), number);
+            state.unsynced_renames.push((None, Some((name.to_owned(), number))));
+            Ok(())
+        })?;
+        self.open(name)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.step(|state| {
+            let number = state.names.remove(from).ok_or(io::ErrorKind::NotFound)?;
+            state.names.insert(to.to_owned(), number);
+            state.unsynced_renames.push((Some(from.to_owned()), Some((to.to_owned(), number))));
+            Ok(())
+        })
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.step(|state| {
+            state.names.remove(name).ok_or(io::ErrorKind::NotFound)?;
+            state.unsynced_renames.push((Some(name.to_owned()), None));
+            Ok(())
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.step(|state| {
+            state.synced_names = state.names.clone();
+            state.unsynced_renames.clear();
+            Ok(())
+        })
+    }
+}
+
+struct SimulatedFile {
+    fs: Simulated,
+    number: usize,
+}
+
+impl File for SimulatedFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.fs.0.lock().inodes[self.number].bytes.len() as u64)
+    }
+
+    fn allocate(&self, size: u64) -> io::Result<()> {
+        self.write(size, &[])
+    }
+
+    fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let start = usize::try_from(offset).unwrap();
+        let state = self.fs.0.lock();
+        Ok(state.inodes[self.number].bytes.get(start..start + len).ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
+    }
+
+    fn write(&self, offset: u64, new: &[u8]) -> io::Result<()> {
+        let start = usize::try_from(offset).unwrap();
+        self.fs.step(|state| {
+            let bytes = &mut state.inodes[self.number].bytes;
+            bytes.extend(vec![0; (start + new.len()).saturating_sub(bytes.len())]);
+            bytes[start..start + new.len()].copy_from_slice(new);
+            Ok(())
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.fs.step(|state| {
+            let inode = &mut state.inodes[self.number];
+            inode.synced.clone_from(&inode.bytes);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! Feeds a machine, and keeps count of when a checkpoint of it would pay.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Machine;
+use crate::Block;
+use crate::log::record::Checkpoint;
+
+/// A checkpoint must save this many times its own size, so that a huge backlog is not rewritten for every trifle.
+const PAYOFF: u64 = 8;
+/// What an entry costs beyond its bytes: a place in memory, and a step in the replay.
+const ENTRY_DEBT_BYTES: u64 = 1024;
+/// A checkpoint is due as soon as it saves this much more than that...
+const PRESSING_BYTES: u64 = 1 << 20;
+/// ...or this much, once the last one is `LEISURE` old.
+const WORTHWHILE_BYTES: u64 = 64 << 10;
+const LEISURE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Applier(Mutex<State>);
+
+struct State {
+    machine: Box<dyn Machine>,
+    next_body: u64,
+    /// Bytes that a checkpoint would spare a restart from replaying, plus those that it would free.
+    debt: u64,
+    checkpoint_bytes: u64,
+    checkpoint_at: Instant,
+}
+
+impl Applier {
+    pub(super) fn new(machine: Box<dyn Machine>) -> Self {
+        Self(Mutex::new(State { machine, next_body: 0, debt: 0, checkpoint_bytes: 0, checkpoint_at: Instant::now() }))
+    }
+
+    pub(super) fn apply(&self, index: u64, entry: &Block) -> io::Result<()> {
+        let mut state = self.0.lock();
+        let ids = entry.ids();
+        assert!(ids.start >= state.next_body, "bodies are numbered in the order of the log");
+        let offered = state.machine.live_bytes() + entry.sizes().map(u64::from).sum::<u64>();
+        state.machine.apply(index, entry)?;
+        let freed = offered.saturating_sub(state.machine.live_bytes());
+        state.debt += ENTRY_DEBT_BYTES + entry.whole_len() as u64 + freed;
+        state.next_body = ids.end;
+        Ok(())
+    }
+
+    /// The first number that no applied body has.
+    pub(super) fn next_body(&self) -> u64 {
+        self.0.lock().next_body
+    }
+
+    pub(super) fn checkpoint_is_due(&self) -> bool {
+        let state = self.0.lock();
+        let gain = state.debt.saturating_sub(PAYOFF * state.checkpoint_bytes);
+        gain >= PRESSING_BYTES || (gain >= WORTHWHILE_BYTES && state.checkpoint_at.elapsed() >= LEISURE)
+    }
+
+    /// Copies the state now. The closure encodes it, and completes `position`, which says where in the log it stands.
+    pub(super) fn freeze(&self, position: Checkpoint) -> impl FnOnce() -> (Checkpoint, Bytes) + Send + use<> {
+        let mut state = self.0.lock();
+        (state.debt, state.checkpoint_at) = (0, Instant::now());
+        let (encode, next_body) = (state.machine.freeze(), state.next_body);
+        move || {
+            let image = encode();
+            let state_crc = crc32fast::hash(&image.state);
+            (Checkpoint { next_body, live: image.live, state_crc, ..position }, image.state.into())
+        }
+    }
+
+    pub(super) fn checkpointed(&self, state: &[u8]) {
+        self.0.lock().checkpoint_bytes = state.len() as u64;
+    }
+
+    pub(super) fn restore(&self, checkpoint: &Checkpoint, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.0.lock();
+        (state.next_body, state.debt, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);
+        state.machine.restore(checkpoint.last.index, bytes)
+    }
+}

@@ -1,0 +1,178 @@
+//! This node's replica of a group: one openraft instance with all its timers off.
+
+use std::io;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use openraft::errors::{Fatal, RaftError};
+use openraft::impls::OneshotResponder;
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
+use openraft::rt::WatchReceiver;
+use openraft::{Config, SnapshotPolicy, StepDownPolicy};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use warren_proto::peer::{Transferred, reply, request};
+
+use super::applier::Applier;
+use super::network::Network;
+use super::state_machine::StateMachine;
+use super::store::Store;
+use super::types::{LeaderId, Raft, Types, Vote};
+use super::wire::Wire;
+use super::{Commit, Machine};
+use crate::election::{self, Election};
+use crate::log::record::{Birth, Change, Members};
+use crate::node::Core;
+use crate::{Block, GroupId, NodeId, ReplicaId};
+
+static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
+    let config = Config {
+        // An idle group is silent. `election` does what these would.
+        enable_tick: false,
+        enable_heartbeat: false,
+        enable_elect: false,
+        enable_leader_restore: Some(false),
+        removed_leader_step_down: StepDownPolicy::Never,
+        election_timeout_min: 1000,
+        election_timeout_max: election::LEASE_MS,
+        // `housekeeping` decides when to checkpoint and purge.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        ..Config::default()
+    };
+    Arc::new(config.validate().expect("these settings are valid"))
+});
+
+pub(crate) struct Replica {
+    pub(crate) core: Arc<Core>,
+    pub(crate) group: GroupId,
+    pub(crate) id: ReplicaId,
+    pub(crate) raft: Raft,
+    pub(crate) status: watch::Sender<Status>,
+    pub(crate) election: Election,
+    pub(super) applier: Arc<Applier>,
+    /// Held while a snapshot comes in.
+    pub(super) receiving: tokio::sync::Mutex<()>,
+}
+
+/// What a replica knows of its group's leader. The storage adapters keep it current: unlike openraft's metrics, it
+/// changes only when there is news.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Status {
+    pub(crate) vote: Option<Vote>,
+    /// The leader that the vote names is known to have stopped leading.
+    pub(crate) resigned: bool,
+    pub(crate) voted_at: Option<Instant>,
+    /// Who wrote the last applied entry.
+    pub(super) applied_from: Option<LeaderId>,
+}
+
+impl Status {
+    pub(crate) fn leader(&self) -> Option<ReplicaId> {
+        self.vote.filter(|vote| vote.committed && !self.resigned).map(|vote| vote.leader_id.node_id)
+    }
+
+    /// The leadership of `replica`, once its first entry is applied.
+    pub(super) fn leadership(&self, replica: ReplicaId) -> Option<LeaderId> {
+        self.applied_from
+            .filter(|&from| self.leader() == Some(replica) && self.vote.map(|it| it.leader_id) == Some(from))
+    }
+}
+
+impl Replica {
+    pub(crate) async fn open(
+        core: &Arc<Core>,
+        group: GroupId,
+        founders: &[NodeId],
+        machine: Box<dyn Machine>,
+    ) -> io::Result<Arc<Self>> {
+        let stored = || core.log.inspect(group, |index| Some((index.replica?, index.vote.map(Vote::from)))).flatten();
+        if stored().is_none() {
+            let members =
+                Members { voters: vec![founders.iter().map(|&node| node.into()).collect()], ..Members::default() };
+            let birth = Birth::Founder { replica: core.id.into(), leader: founders[0].into(), members };
+            core.log.add(group, Change::Create(birth), Bytes::new());
+        }
+        let (id, vote) = stored().ok_or_else(|| io::Error::other("the log has stopped"))?;
+        // No leadership outlives a restart.
+        let resigned = vote.is_some_and(|vote| vote.leader_id.node_id == id);
+        let status = watch::Sender::new(Status { vote, resigned, ..Status::default() });
+        let applier = Arc::new(Applier::new(machine));
+        let store = Store { core: core.clone(), group, status: status.clone() };
+        let state_machine = StateMachine::load(store.clone(), applier.clone()).await?;
+        let raft = Raft::new(id, CONFIG.clone(), Network { core: core.clone(), group }, store, state_machine).await;
+        let raft = raft.map_err(io::Error::other)?;
+        // The metrics are placeholders until the instance has run once.
+        raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
+        let (election, receiving) = Default::default();
+        let replica = Arc::new(Self { core: core.clone(), group, id, raft, status, election, applier, receiving });
+        core.replicas.write().insert(group, replica.clone());
+        core.unsettled.notify_one();
+        Ok(replica)
+    }
+
+    pub(crate) async fn close(&self) {
+        let _ = self.raft.shutdown().await;
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.core.replica(self.group).is_some_and(|open| std::ptr::eq(&raw const *open, self))
+    }
+
+    pub(crate) fn voters(&self) -> Vec<ReplicaId> {
+        self.raft.voter_ids().collect()
+    }
+
+    /// For a leader: the last index that each other member is known to hold.
+    pub(crate) fn followers(&self) -> Vec<(ReplicaId, Option<u64>)> {
+        let metrics = self.raft.data_metrics();
+        let metrics = metrics.borrow_watched();
+        let others = metrics.replication.iter().flatten().filter(|(member, _)| **member != self.id);
+        others.map(|(&member, matched)| (member, matched.map(|id| id.index))).collect()
+    }
+
+    pub(super) async fn propose(&self, leadership: LeaderId, block: Block) -> Commit {
+        let (responder, outcome) = OneshotResponder::new_pair();
+        self.survive(self.raft.write(block).responder(responder).with_leader(leadership).await);
+        outcome.map(|outcome| matches!(outcome, Ok(Ok(_)))).boxed()
+    }
+
+    /// Answers another replica. An append reaches openraft in the first poll.
+    pub(crate) async fn answer(self: Arc<Self>, request: request::Kind) -> Option<reply::Kind> {
+        match request {
+            request::Kind::Append(append) => {
+                let append = AppendEntriesRequest::read(append)?;
+                // Hearing from the leader is proof against any rumour that it has stopped leading.
+                self.status.send_if_modified(|status| {
+                    status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
+                });
+                // Turning entries away keeps them from piling up in front of a slow disk.
+                if !append.entries.is_empty() && self.core.log.is_swamped() {
+                    return None;
+                }
+                self.survive(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal)).map(Wire::write)
+            }
+            request::Kind::PreVote(candidacy) => {
+                election::pre_vote(&self, Wire::read(candidacy)?).await.map(Wire::write)
+            }
+            request::Kind::Vote(candidacy) => election::vote(&self, Wire::read(candidacy)?).await.map(Wire::write),
+            request::Kind::Transfer(transfer) => {
+                let outcome = self.raft.handle_transfer_leader(TransferLeaderRequest::read(transfer)?).await;
+                self.survive(outcome)?.ok().map(|()| reply::Kind::Transferred(Transferred {}))
+            }
+            request::Kind::Note(_) | request::Kind::AwaitIndex(_) => None,
+        }
+    }
+
+    /// Nothing restarts an instance that has failed, so the node must not carry on as if it had this replica.
+    pub(crate) fn survive<T>(&self, outcome: Result<T, Fatal<Types>>) -> Option<T> {
+        if let Err(fatal) = &outcome
+            && !matches!(fatal, Fatal::Stopped)
+            && self.is_open()
+        {
+            self.core.fuse.blow(format_args!("group {}: {fatal}", self.group));
+        }
+        outcome.ok()
+    }
+}

@@ -1,0 +1,190 @@
+//! A [`Machine`](super::Machine) and its checkpoints, as openraft's state machine.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+
+use super::applier::Applier;
+use super::store::Store;
+use super::types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
+use crate::GroupId;
+use crate::log::Log;
+use crate::log::record::{Change, Checkpoint};
+
+/// What openraft passes around as a snapshot.
+pub(crate) enum Handle {
+    /// The checkpoint in this group's log. It is read only when it is sent.
+    Stored(Log, GroupId),
+    /// One that has arrived, and whose bodies are staged.
+    Received(Arc<Checkpoint>, Bytes),
+}
+
+impl Store {
+    fn handle(&self) -> Handle {
+        Handle::Stored(self.core.log.clone(), self.group)
+    }
+}
+
+pub(crate) struct StateMachine {
+    store: Store,
+    applier: Arc<Applier>,
+    applied: Option<LogId>,
+    membership: StoredMembership,
+}
+
+impl StateMachine {
+    /// Starts from the group's checkpoint, if it has one.
+    pub(super) async fn load(store: Store, applier: Arc<Applier>) -> io::Result<Self> {
+        let checkpoint = store.core.log.checkpoint(store.group).await?;
+        let mut machine = Self { store, applier, applied: None, membership: StoredMembership::default() };
+        if let Some((pinned, state)) = checkpoint {
+            machine.restore(&pinned.checkpoint, &state)?;
+        }
+        Ok(machine)
+    }
+
+    fn restore(&mut self, checkpoint: &Checkpoint, state: &[u8]) -> io::Result<()> {
+        self.applier.restore(checkpoint, state)?;
+        self.membership = SnapshotMeta::from(checkpoint).last_membership;
+        self.advance(checkpoint.last.into());
+        Ok(())
+    }
+
+    fn advance(&mut self, applied: LogId) {
+        if self.applied.replace(applied).is_none_or(|before| before.leader_id != applied.leader_id) {
+            self.store.status.send_modify(|status| status.applied_from = Some(applied.leader_id));
+        }
+        if self.store.group == GroupId::ROOT {
+            self.store.core.lease.send_modify(|lease| lease.advance(applied.index));
+        }
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Handle;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        Ok((self.applied, self.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            match entry.payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Membership(members) => {
+                    self.membership = StoredMembership::new(Some(entry.log_id), members);
+                }
+                EntryPayload::Normal(block) => {
+                    self.applier.apply(entry.log_id.index, &block).map_err(|error| self.store.fail(error))?;
+                }
+            }
+            self.advance(entry.log_id);
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        let position = self.applied.map(|last| Checkpoint {
+            last: last.into(),
+            members: self.membership.membership().into(),
+            members_since: self.membership.log_id().map(Into::into),
+            ..Checkpoint::default()
+        });
+        let encode = position.map(|position| Box::new(self.applier.freeze(position)) as Encode);
+        Builder { store: self.store.clone(), applier: self.applier.clone(), encode: Mutex::new(encode) }
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, handle: Handle) -> io::Result<()> {
+        let (checkpoint, state) = match handle {
+            Handle::Received(checkpoint, state) => (checkpoint, state),
+            Handle::Stored(log, group) => {
+                let (pinned, state) = log.checkpoint(group).await?.ok_or(io::ErrorKind::NotFound)?;
+                (pinned.checkpoint.clone(), state)
+            }
+        };
+        self.store.add(Change::Install(checkpoint.clone()), state.clone());
+        self.store.core.log.flush().await?;
+        self.restore(&checkpoint, &state).map_err(|error| self.store.fail(error))?;
+        tracing::debug!(target: "warren_raft", group = %self.store.group, "installed a snapshot");
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot<Handle>>> {
+        let meta =
+            self.store.inspect(|index| index.checkpoint.as_ref().map(|(checkpoint, _)| (&**checkpoint).into()))?;
+        Ok(meta.map(|meta| Snapshot { meta, snapshot: self.store.handle() }))
+    }
+}
+
+type Encode = Box<dyn FnOnce() -> (Checkpoint, Bytes) + Send>;
+
+pub(crate) struct Builder {
+    store: Store,
+    applier: Arc<Applier>,
+    /// `None` if nothing has been applied. The mutex only makes the builder `Sync`, as openraft asks.
+    encode: Mutex<Option<Encode>>,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = Handle;
+
+    /// The checkpoint follows its entries in the log, and any purge follows it, so it needs no sync of its own.
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot<Handle>> {
+        let mut meta = SnapshotMeta::default();
+        if let Some(encode) = self.encode.get_mut().take() {
+            let (checkpoint, state) = tokio::task::spawn_blocking(encode).await?;
+            meta = (&checkpoint).into();
+            self.applier.checkpointed(&state);
+            self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
+        }
+        Ok(Snapshot { meta, snapshot: self.store.handle() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use openraft::testing::log::{StoreBuilder, Suite};
+    use tokio::sync::watch;
+
+    use super::*;
+    use crate::group::Status;
+    use crate::log::record::Birth;
+    use crate::tests::{Journal, lone_node};
+    use crate::{Node, NodeId, ReplicaId};
+
+    impl From<u64> for ReplicaId {
+        fn from(node: u64) -> Self {
+            NodeId(node).into()
+        }
+    }
+
+    struct Fresh;
+
+    impl StoreBuilder<Types, Store, StateMachine, Node> for Fresh {
+        async fn build(&self) -> Result<(Node, Store, StateMachine), openraft::StorageError<Types>> {
+            let node = lone_node().await;
+            let status = watch::Sender::new(Status::default());
+            let store = Store { core: node.core().clone(), group: GroupId(1), status };
+            store.add(Change::Create(Birth::Empty(0.into())), Bytes::new());
+            let applier = Arc::new(Applier::new(Box::new(Journal::default())));
+            Ok((node, store.clone(), StateMachine::load(store, applier).await.unwrap()))
+        }
+    }
+
+    #[tokio::test]
+    async fn the_log_passes_openrafts_storage_suite() {
+        Suite::test_all(Fresh).await.unwrap();
+    }
+}

@@ -1,0 +1,164 @@
+//! One group's share of the log, as openraft's log storage.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogState, RaftLogReader};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::Status;
+use super::types::{self, Entry, LogId, Types, Vote};
+use crate::log::record::Change;
+use crate::log::{GroupIndex, Part};
+use crate::node::Core;
+use crate::{GroupId, StorageError};
+
+/// How much is read at a time, to send or to apply.
+const READ_BYTES_MAX: usize = 1 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    pub(super) core: Arc<Core>,
+    pub(super) group: GroupId,
+    pub(super) status: watch::Sender<Status>,
+}
+
+impl Store {
+    pub(super) fn add(&self, change: Change, data: Bytes) {
+        self.core.log.add(self.group, change, data);
+    }
+
+    pub(super) fn inspect<T>(&self, look: impl FnOnce(&GroupIndex) -> T) -> io::Result<T> {
+        self.core.log.inspect(self.group, look).ok_or_else(|| io::Error::other("the group has been removed"))
+    }
+
+    /// Stops the node for a fault that openraft would only stop one group for, in silence.
+    pub(super) fn fail(&self, error: impl Into<StorageError>) -> io::Error {
+        let error = error.into();
+        self.core.fuse.blow(&error);
+        error.into()
+    }
+
+    async fn read(&self, indexes: Range<u64>, part: Part, bytes_max: usize) -> io::Result<Vec<Entry>> {
+        let entries = self.core.log.entries(self.group, indexes, part, bytes_max).await;
+        Ok(entries.map_err(|error| self.fail(error))?.into_iter().map(types::from_record).collect())
+    }
+}
+
+/// Only `limited_get_log_entries` feeds replication. The others serve to apply, and read no bodies.
+impl RaftLogReader<Types> for Store {
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start..end, Part::Whole, READ_BYTES_MAX).await
+    }
+
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.read(half_open(&range), Part::Head, usize::MAX).await
+    }
+
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let store = &*self;
+        let batches = stream::try_unfold(half_open(&range), move |rest| async move {
+            if rest.is_empty() {
+                return io::Result::Ok(None);
+            }
+            let batch = store.read(rest.clone(), Part::Head, READ_BYTES_MAX).await?;
+            let rest = batch.last().map(|last| last.log_id.index + 1..rest.end);
+            Ok(rest.map(|rest| (stream::iter(batch.into_iter().map(Ok)), rest)))
+        });
+        batches.try_flatten()
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        self.inspect(|index| index.vote.map(Into::into))
+    }
+
+    async fn get_key_log_ids(&mut self, range: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
+        let entries = |index: &GroupIndex| -> Vec<LogId> {
+            index.entries_in(range.start().index..range.end().index + 1).map(|(entry, _)| entry.id.into()).collect()
+        };
+        let ids = self.inspect(entries)?;
+        Ok(ids.chunk_by(|a, b| a.leader_id == b.leader_id).filter_map(<[_]>::last).copied().collect())
+    }
+}
+
+/// Only votes and entries are waited for. The log keeps its order, so the rest is durable before anything later is.
+impl RaftLogStorage<Types> for Store {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        self.inspect(|index| LogState {
+            last_purged_log_id: index.purged.map(Into::into),
+            last_log_id: index.last_entry().map(Into::into),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.add(Change::Vote((*vote).into()), Bytes::new());
+        self.status.send_modify(|status| {
+            *status = Status { vote: Some(*vote), resigned: false, voted_at: Some(Instant::now()), ..*status };
+        });
+        if !vote.committed {
+            self.core.unsettled.notify_one();
+        }
+        self.core.log.flush().await
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.add(Change::Commit(committed.map(Into::into)), Bytes::new());
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        self.inspect(|index| index.committed.map(Into::into))
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        self.core.log.room().await;
+        let records = entries.into_iter().map(types::to_record).map(|(entry, data)| (Change::Append(entry), data));
+        self.core.log.add_all(self.group, records, move || callback.io_completed(Ok(())));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.add(Change::Truncate(last.map_or(0, |last| last.index + 1)), Bytes::new());
+        Ok(())
+    }
+
+    async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        self.add(Change::Purge(last.into()), Bytes::new());
+        Ok(())
+    }
+}
+
+fn half_open(range: &impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&index) => index,
+        Bound::Excluded(&index) => index.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&index) => index.saturating_add(1),
+        Bound::Excluded(&index) => index,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
+}

@@ -1,0 +1,147 @@
+//! Bringing a replica up to a checkpoint, when the entries that it lacks have been purged.
+//!
+//! Only the live bodies that it lacks are sent, a block at a time. The receiver stages them in its log, where they
+//! outlast a broken transfer or a restart, and takes them over with the checkpoint in one record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+use warren_proto::peer::snapshot_part::Kind as Part;
+use warren_proto::peer::snapshot_reply::Kind as Reply;
+use warren_proto::peer::{Offer, SnapshotPart, SnapshotReply};
+
+use super::state_machine::Handle;
+use super::types::{Snapshot, Vote};
+use super::wire::Wire;
+use crate::log::record::{Change, Checkpoint};
+use crate::node::Core;
+use crate::{Block, BodyReader, GroupId, ReplicaId};
+
+const PART_BYTES: usize = 512 << 10;
+const PARTS_IN_FLIGHT_MAX: usize = 8;
+/// For each transfer. It leaves most of the disk and the network to clients.
+const BYTES_PER_S: u32 = 48 << 20;
+/// A transfer of any length is fine, but not one that stands still for this long.
+const PROGRESS_LIMIT: Duration = Duration::from_secs(30);
+
+/// Returns the receiver's vote, or `None` if the transfer broke.
+pub(super) async fn send(core: &Core, group: GroupId, target: ReplicaId, vote: Vote) -> Option<Vote> {
+    core.peers.view().wait_for(|view| view.is_up(target.node)).await.ok()?;
+    let _turn = core.transfers.acquire().await.ok()?;
+    let link = core.peers.link(target.node)?;
+    let (pinned, state) = core.log.checkpoint(group).await.map_err(|error| core.fuse.blow(error)).ok()??;
+    let checkpoint = &*pinned.checkpoint;
+
+    let transfer = async {
+        let (parts, outgoing) = mpsc::channel(PARTS_IN_FLIGHT_MAX + 1);
+        let (incarnation, index) = (target.incarnation, checkpoint.last.index);
+        let offer = Offer { group: group.0, incarnation, vote: Some(vote.write()), index };
+        parts.try_send(SnapshotPart { kind: Some(Part::Offer(offer)) }).ok()?;
+        let replies = timeout(PROGRESS_LIMIT, link.snapshot(ReceiverStream::new(outgoing))).await.ok()?.ok()?;
+        let mut sender = Sender { parts, replies, in_flight: 0, next_at: Instant::now() };
+        let from = match hear(&mut sender.replies).await? {
+            Reply::BodiesFrom(from) => from,
+            Reply::Done(higher) => return Vote::read(higher),
+            Reply::Received(_) => return None,
+        };
+        let mut reader = BodyReader::new(core.log.clone(), group);
+        for ids in checkpoint.live.batches(from, PART_BYTES as u64) {
+            let block = reader.repack(&ids).await.map_err(|error| core.fuse.blow(error)).ok()??;
+            sender.send(Part::Block(block.bytes())).await?;
+        }
+        let description = Bytes::from(postcard::to_stdvec(checkpoint).ok()?);
+        for whole in [description, state] {
+            for piece in whole.chunks(PART_BYTES) {
+                sender.send(Part::Checkpoint(whole.slice_ref(piece))).await?;
+            }
+        }
+        sender.finish().await
+    };
+    tokio::select! {
+        theirs = transfer => theirs,
+        () = link.closed() => None,
+    }
+}
+
+struct Sender {
+    parts: mpsc::Sender<SnapshotPart>,
+    replies: Streaming<SnapshotReply>,
+    in_flight: usize,
+    next_at: Instant,
+}
+
+impl Sender {
+    async fn send(&mut self, part: Part) -> Option<()> {
+        if self.in_flight == PARTS_IN_FLIGHT_MAX {
+            hear(&mut self.replies).await?;
+            self.in_flight -= 1;
+        }
+        if self.next_at > Instant::now() {
+            sleep_until(self.next_at).await;
+        }
+        self.next_at = Instant::now() + Duration::from_secs(part.encoded_len() as u64) / BYTES_PER_S;
+        self.in_flight += 1;
+        self.parts.send(SnapshotPart { kind: Some(part) }).await.ok()
+    }
+
+    async fn finish(self) -> Option<Vote> {
+        let Self { mut replies, parts, .. } = self;
+        drop(parts);
+        loop {
+            if let Reply::Done(vote) = hear(&mut replies).await? {
+                return Vote::read(vote);
+            }
+        }
+    }
+}
+
+async fn hear(replies: &mut Streaming<SnapshotReply>) -> Option<Reply> {
+    timeout(PROGRESS_LIMIT, replies.message()).await.ok()?.ok()??.kind
+}
+
+pub(crate) async fn receive(
+    core: Arc<Core>,
+    mut parts: Streaming<SnapshotPart>,
+    replies: mpsc::Sender<SnapshotReply>,
+) -> Option<()> {
+    let reply = async |kind| replies.send(SnapshotReply { kind: Some(kind) }).await.ok();
+    let mut next = async || Some(timeout(PROGRESS_LIMIT, parts.message()).await.ok()?.ok()?.and_then(|part| part.kind));
+    let Part::Offer(offer) = next().await?? else { return None };
+    let (group, index, vote) = (GroupId(offer.group), offer.index, Vote::read(offer.vote?)?);
+    let replica = core.replica(group).filter(|replica| replica.id.incarnation == offer.incarnation)?;
+    if let Some(ours) = core.log.inspect(group, |stored| stored.vote)?.map(Vote::from).filter(|ours| *ours > vote) {
+        return reply(Reply::Done(ours.write())).await;
+    }
+    let _alone = replica.receiving.try_lock().ok()?;
+    let staged = core.log.inspect(group, |stored| stored.staged_up_to(index))?;
+    reply(Reply::BodiesFrom(staged.max(replica.applier.next_body()))).await?;
+
+    let mut encoded = BytesMut::new();
+    while let Some(part) = next().await? {
+        match part {
+            Part::Block(bytes) => {
+                let ids = Block::parse(bytes.clone())?.ids();
+                core.log.room().await;
+                core.log.add(group, Change::Stage { index, ids }, bytes);
+            }
+            Part::Checkpoint(piece) => encoded.extend_from_slice(&piece),
+            Part::Offer(_) => return None,
+        }
+        reply(Reply::Received(true)).await?;
+    }
+    // A sender that gives up ends its stream too. Then these checks fail, as the checkpoint comes last.
+    let encoded = encoded.freeze();
+    let (checkpoint, state) = postcard::take_from_bytes::<Checkpoint>(&encoded).ok()?;
+    if crc32fast::hash(state) != checkpoint.state_crc {
+        return None;
+    }
+    let meta = (&checkpoint).into();
+    let snapshot = Snapshot { meta, snapshot: Handle::Received(Arc::new(checkpoint), encoded.slice_ref(state)) };
+    let response = replica.survive(replica.raft.install_full_snapshot(vote, snapshot).await)?;
+    reply(Reply::Done(response.vote.write())).await
+}

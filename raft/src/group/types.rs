@@ -1,0 +1,92 @@
+//! openraft's types, and their counterparts in the log.
+
+use openraft::vote::RaftLeaderId;
+use openraft::{EmptyNode, EntryPayload};
+
+use super::state_machine::StateMachine;
+use crate::log::record::{self, Content, EntryId, Members};
+use crate::{Block, NodeId, ReplicaId};
+
+openraft::declare_raft_types!(
+    pub(crate) Types:
+        D = Block,
+        R = (),
+        NodeId = ReplicaId,
+        Node = EmptyNode,
+        Responder<T> = openraft::impls::OneshotResponder<Self, T>,
+);
+
+pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
+pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, ReplicaId>;
+pub(crate) type Vote = openraft::Vote<LeaderId>;
+pub(crate) type LogId = openraft::LogId<LeaderId>;
+pub(crate) type Membership = openraft::Membership<ReplicaId, EmptyNode>;
+pub(crate) type StoredMembership = openraft::StoredMembership<LeaderId, Membership>;
+pub(crate) type SnapshotMeta = openraft::SnapshotMeta<LeaderId, Membership>;
+pub(crate) type Snapshot<Data> = openraft::Snapshot<LeaderId, Membership, Data>;
+pub(crate) type Entry = <Types as openraft::RaftTypeConfig>::Entry;
+
+pub(crate) const NOBODY: LeaderId = LeaderId { term: 0, node_id: ReplicaId { node: NodeId(0), incarnation: 0 } };
+
+impl From<Vote> for record::Vote {
+    fn from(vote: Vote) -> Self {
+        Self { term: vote.leader_id.term, leader: vote.leader_id.node_id, won: vote.committed }
+    }
+}
+
+impl From<record::Vote> for Vote {
+    fn from(vote: record::Vote) -> Self {
+        Self { leader_id: LeaderId::new(vote.term, vote.leader), committed: vote.won }
+    }
+}
+
+impl From<LogId> for EntryId {
+    fn from(id: LogId) -> Self {
+        Self { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+    }
+}
+
+impl From<EntryId> for LogId {
+    fn from(id: EntryId) -> Self {
+        Self::new(LeaderId::new(id.term, id.leader), id.index)
+    }
+}
+
+impl From<&Membership> for Members {
+    fn from(membership: &Membership) -> Self {
+        Self { voters: membership.get_joint_config().clone(), learners: membership.non_write_voter_ids().collect() }
+    }
+}
+
+impl From<Members> for Membership {
+    fn from(members: Members) -> Self {
+        Self::new_with_defaults(members.voters, members.learners)
+    }
+}
+
+impl From<&record::Checkpoint> for SnapshotMeta {
+    fn from(checkpoint: &record::Checkpoint) -> Self {
+        let since = checkpoint.members_since.map(Into::into);
+        let last_membership = StoredMembership::new(since, checkpoint.members.clone().into());
+        Self { last_log_id: Some(checkpoint.last.into()), last_membership }
+    }
+}
+
+/// An entry as the log lists it, and its data.
+pub(super) fn to_record(entry: Entry) -> (record::Entry, bytes::Bytes) {
+    let (content, data) = match entry.payload {
+        EntryPayload::Blank => (Content::Blank, None),
+        EntryPayload::Membership(membership) => (Content::Members(Box::new((&membership).into())), None),
+        EntryPayload::Normal(block) => (Content::of(&block), Some(block.bytes())),
+    };
+    (record::Entry { id: entry.log_id.into(), content }, data.unwrap_or_default())
+}
+
+pub(super) fn from_record((entry, block): (record::Entry, Option<Block>)) -> Entry {
+    let payload = match (entry.content, block) {
+        (Content::Members(members), _) => EntryPayload::Membership((*members).into()),
+        (_, Some(block)) => EntryPayload::Normal(block),
+        (_, None) => EntryPayload::Blank,
+    };
+    Entry { log_id: entry.id.into(), payload }
+}

@@ -1,0 +1,185 @@
+//! A command and some bodies in one buffer: the form in which an entry is proposed, sent, stored and read.
+//!
+//! ```text
+//! head:   first body id (u64), body count (u32), command length (u32),
+//!         for each body: id - first id (u32), length (u32), CRC-32 (u32),
+//!         the command, CRC-32 of the head so far (u32)
+//! bodies: one after the other
+//! ```
+//!
+//! Numbers are little-endian. Applying an entry needs only the head, and damage to a body spoils no other.
+
+use std::fmt;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::narrow;
+
+const FIXED_BYTES: usize = 16;
+/// What a body costs on top of its own bytes.
+pub(crate) const ROW_BYTES: usize = 12;
+
+/// A command and the bodies that came with it.
+///
+/// Bodies are numbered within their group, in the order of its log. A number is the same on every replica and stays
+/// with its body wherever that is moved.
+#[derive(Clone)]
+pub struct Block {
+    /// The head, and the bodies too unless it was read only to be applied.
+    bytes: Bytes,
+    first: u64,
+    count: usize,
+    head_len: usize,
+}
+
+/// One body in a block, not yet checked.
+#[derive(Clone)]
+pub(crate) struct Body {
+    pub(crate) id: u64,
+    crc: u32,
+    bytes: Bytes,
+}
+
+impl Body {
+    pub(crate) fn new(id: u64, bytes: Bytes) -> Self {
+        Self { id, crc: crc32fast::hash(&bytes), bytes }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Copies it out of its block, which can then be freed.
+    pub(crate) fn detach(self) -> Self {
+        Self { bytes: Bytes::copy_from_slice(&self.bytes), ..self }
+    }
+
+    /// Its bytes, if they are what was first stored.
+    pub(crate) fn intact(self) -> Option<Bytes> {
+        (crc32fast::hash(&self.bytes) == self.crc).then_some(self.bytes)
+    }
+}
+
+impl Block {
+    /// A new entry, whose bodies are numbered from `first`.
+    pub(crate) fn entry(first: u64, command: &[u8], bodies: Vec<Bytes>) -> Self {
+        let bodies: Vec<_> = (first..).zip(bodies).map(|(id, bytes)| Body::new(id, bytes)).collect();
+        Self::pack(first, command, &bodies)
+    }
+
+    /// Bodies on the move, in rising order from `first`. They keep their checksums, so a move hides no damage.
+    pub(crate) fn pack(first: u64, command: &[u8], bodies: &[Body]) -> Self {
+        let head_len = FIXED_BYTES + bodies.len() * ROW_BYTES + command.len() + 4;
+        let mut bytes = Vec::with_capacity(head_len + bodies.iter().map(Body::len).sum::<usize>());
+        bytes.put_u64_le(first);
+        bytes.put_u32_le(narrow(bodies.len()));
+        bytes.put_u32_le(narrow(command.len()));
+        for body in bodies {
+            bytes.put_u32_le(narrow(body.id - first));
+            bytes.put_u32_le(narrow(body.len()));
+            bytes.put_u32_le(body.crc);
+        }
+        bytes.put_slice(command);
+        bytes.put_u32_le(crc32fast::hash(&bytes));
+        for body in bodies {
+            bytes.put_slice(&body.bytes);
+        }
+        Self { bytes: bytes.into(), first, count: bodies.len(), head_len }
+    }
+
+    /// Takes a whole block, checking its head.
+    pub(crate) fn parse(bytes: Bytes) -> Option<Self> {
+        Self::parse_head(bytes).filter(Self::is_whole)
+    }
+
+    /// Takes a block that may stop after its head.
+    pub(crate) fn parse_head(bytes: Bytes) -> Option<Self> {
+        let mut fixed = bytes.get(..FIXED_BYTES)?;
+        let (first, count, command_len) = (fixed.get_u64_le(), fixed.get_u32_le(), fixed.get_u32_le());
+        first.checked_add(1 << 32)?;
+        let head_len = FIXED_BYTES + count as usize * ROW_BYTES + command_len as usize + 4;
+        let (checked, crc) = bytes.get(..head_len)?.split_last_chunk()?;
+        let intact = crc32fast::hash(checked) == u32::from_le_bytes(*crc);
+        intact.then_some(Self { bytes, first, count: count as usize, head_len })
+    }
+
+    /// What the state machine is to apply.
+    pub fn command(&self) -> &[u8] {
+        &self.bytes[FIXED_BYTES + self.count * ROW_BYTES..self.head_len - 4]
+    }
+
+    /// The numbers of its bodies. In an entry, all in the range exist.
+    pub fn ids(&self) -> Range<u64> {
+        self.first..self.rows().next_back().map_or(self.first, |(id, ..)| id + 1)
+    }
+
+    /// The length of each body.
+    pub fn sizes(&self) -> impl Iterator<Item = u32> {
+        self.rows().map(|(_, len, _)| len)
+    }
+
+    /// The bodies of a whole block for which `wanted` holds.
+    pub(crate) fn bodies(&self, mut wanted: impl FnMut(u64) -> bool) -> impl Iterator<Item = Body> {
+        let mut end = self.head_len;
+        self.rows().filter_map(move |(id, len, crc)| {
+            end += len as usize;
+            wanted(id).then(|| Body { id, crc, bytes: self.bytes.slice(end - len as usize..end) })
+        })
+    }
+
+    /// The whole block as it is stored and sent.
+    pub(crate) fn bytes(&self) -> Bytes {
+        assert!(self.is_whole(), "a head alone is only for applying");
+        self.bytes.clone()
+    }
+
+    pub(crate) fn head_len(&self) -> usize {
+        self.head_len
+    }
+
+    /// The length of the whole block, even if only its head is here.
+    pub(crate) fn whole_len(&self) -> usize {
+        self.head_len + self.sizes().map(|len| len as usize).sum::<usize>()
+    }
+
+    fn is_whole(&self) -> bool {
+        self.bytes.len() == self.whole_len()
+    }
+
+    fn rows(&self) -> impl DoubleEndedIterator<Item = (u64, u32, u32)> {
+        self.bytes[FIXED_BYTES..][..self.count * ROW_BYTES]
+            .chunks_exact(ROW_BYTES)
+            .map(|mut row| (self.first + u64::from(row.get_u32_le()), row.get_u32_le(), row.get_u32_le()))
+    }
+}
+
+impl fmt::Debug for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "block with bodies {:?}", self.ids())
+    }
+}
+
+impl fmt::Display for Block {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flipped_bit_spoils_the_head_or_exactly_one_body() {
+        let whole = Block::entry(7, b"command", vec!["one".into(), "".into(), "three".into()]);
+        assert_eq!((whole.command(), whole.ids()), (b"command".as_slice(), 7..10));
+        for bit in 0..whole.whole_len() * 8 {
+            let mut bytes = whole.bytes().to_vec();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            let intact =
+                Block::parse(bytes.into()).map(|block| block.bodies(|_| true).filter_map(Body::intact).count());
+            assert_eq!(intact, (bit / 8 >= whole.head_len()).then_some(2), "bit {bit}");
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! What the log holds for each group, and where: a pure function of the records so far. The manifest is a copy of it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Place, Vote};
+use super::spans::{Located, Spans};
+use crate::{GroupId, ReplicaId};
+
+/// Groups are copied on write, so a copy of the whole costs one pointer for each.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Index {
+    pub(crate) groups: BTreeMap<GroupId, Arc<GroupIndex>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct GroupIndex {
+    /// `None` for a local group.
+    pub(crate) replica: Option<ReplicaId>,
+    pub(crate) vote: Option<Vote>,
+    pub(crate) committed: Option<EntryId>,
+    pub(crate) purged: Option<EntryId>,
+    pub(crate) entries: VecDeque<(Entry, Place)>,
+    pub(crate) checkpoint: Option<(Arc<Checkpoint>, Place)>,
+    pub(crate) spans: Spans,
+    /// Bodies that have arrived for a snapshot, in rising order.
+    pub(crate) staged: Vec<Located>,
+    /// The newest snapshot that any of them came with.
+    staged_for: u64,
+    /// Checkpoints that are being sent, oldest first. Their bodies are kept even if a newer one has no use for them.
+    #[serde(skip)]
+    pins: Vec<Arc<Checkpoint>>,
+}
+
+impl Index {
+    /// Takes in a record whose data lies at `place`. One for a group that has been dropped changes nothing.
+    pub(crate) fn apply(&mut self, group: GroupId, change: Change, place: Place) {
+        match change {
+            Change::Create(birth) => drop(self.groups.insert(group, Arc::new(GroupIndex::born(birth)))),
+            Change::Drop => drop(self.groups.remove(&group)),
+            change => drop(self.group_mut(group).map(|group| group.apply(change, place))),
+        }
+    }
+
+    pub(crate) fn group_mut(&mut self, group: GroupId) -> Option<&mut GroupIndex> {
+        self.groups.get_mut(&group).map(Arc::make_mut)
+    }
+}
+
+impl GroupIndex {
+    fn born(birth: Birth) -> Self {
+        match birth {
+            Birth::Local => Self::default(),
+            Birth::Empty(replica) => Self { replica: Some(replica), ..Self::default() },
+            Birth::Founder { replica, leader, members } => {
+                let id = EntryId { term: 0, leader, index: 0 };
+                Self {
+                    replica: Some(replica),
+                    vote: Some(Vote { term: 0, leader, won: true }),
+                    entries: [(Entry { id, content: Content::Members(Box::new(members)) }, Place::default())].into(),
+                    ..Self::default()
+                }
+            }
+        }
+    }
+
+    fn apply(&mut self, change: Change, place: Place) {
+        match change {
+            Change::Create(_) | Change::Drop => unreachable!("these concern the whole index"),
+            Change::Vote(vote) => self.vote = Some(vote),
+            Change::Commit(committed) => self.committed = committed,
+            Change::Append(entry) => self.append(entry, place),
+            Change::Truncate(from) => self.truncate(from),
+            Change::Purge(last) => self.purge(last),
+            Change::Checkpoint(checkpoint) => self.adopt(checkpoint, place),
+            Change::Install(checkpoint) => self.install(checkpoint, place),
+            Change::Bodies(ids) => self.spans.insert(Located { ids, place }),
+            Change::Stage { index, ids } => self.stage(index, Located { ids, place }),
+            Change::MoveEntry(index) => self.move_entry(index, place),
+            Change::MoveCheckpoint => self.checkpoint.iter_mut().for_each(|(_, old)| *old = place),
+        }
+    }
+
+    fn append(&mut self, entry: Entry, place: Place) {
+        if let Content::Block { ids, .. } = &entry.content {
+            // Later numbers can only be left over from entries that were never committed.
+            self.spans.remove(&(ids.start..u64::MAX));
+            self.spans.insert(Located { ids: ids.clone(), place });
+        }
+        self.entries.push_back((entry, place));
+    }
+
+    fn truncate(&mut self, from: u64) {
+        for (entry, _) in self.entries.drain(self.position(from)..) {
+            if let Content::Block { ids, .. } = entry.content {
+                self.spans.remove(&ids);
+            }
+        }
+    }
+
+    fn purge(&mut self, last: EntryId) {
+        if self.purged.is_none_or(|purged| purged.index < last.index) {
+            self.purged = Some(last);
+            self.entries.drain(..self.position(last.index + 1));
+            self.entries.shrink_to(self.entries.len() * 2);
+        }
+    }
+
+    fn adopt(&mut self, checkpoint: Arc<Checkpoint>, place: Place) {
+        // A checkpoint is built in the background, and a snapshot can overtake it.
+        if self.checkpoint.as_ref().is_some_and(|(current, _)| current.last.index > checkpoint.last.index) {
+            return;
+        }
+        if checkpoint.last.index >= self.staged_for {
+            self.staged = Vec::new();
+        }
+        self.checkpoint = Some((checkpoint, place));
+        self.forget_dead_bodies();
+    }
+
+    fn install(&mut self, checkpoint: Arc<Checkpoint>, place: Place) {
+        let staged = std::mem::take(&mut self.staged);
+        if self.staged_for <= checkpoint.last.index {
+            for block in staged {
+                self.spans.insert(block);
+            }
+        }
+        self.purge(checkpoint.last);
+        self.adopt(checkpoint, place);
+    }
+
+    fn stage(&mut self, index: u64, block: Located) {
+        if index < self.staged_for {
+            self.staged.clear();
+        }
+        self.staged_for = index;
+        self.staged.push(block);
+    }
+
+    /// The number from which the snapshot at `index` still lacks bodies. What came with an older snapshot serves a
+    /// newer one, which can only need fewer of the same bodies.
+    pub(crate) fn staged_up_to(&self, index: u64) -> u64 {
+        self.staged.last().filter(|_| self.staged_for <= index).map_or(0, |block| block.ids.end)
+    }
+
+    fn move_entry(&mut self, index: u64, place: Place) {
+        let at = self.position(index);
+        let (entry, old) = &mut self.entries[at];
+        if let Content::Block { ids, .. } = &entry.content
+            && self.spans.find(ids.start).is_some_and(|block| block.place == *old)
+        {
+            self.spans.insert(Located { ids: ids.clone(), place });
+        }
+        *old = place;
+    }
+
+    /// Keeps the current checkpoint's bodies until [`Self::unpin`].
+    pub(crate) fn pin(&mut self) -> Option<(Arc<Checkpoint>, Place)> {
+        let (checkpoint, place) = self.checkpoint.clone()?;
+        self.pins.push(checkpoint.clone());
+        Some((checkpoint, place))
+    }
+
+    pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>) {
+        if let Some(at) = self.pins.iter().position(|pin| Arc::ptr_eq(pin, checkpoint)) {
+            self.pins.remove(at);
+            self.forget_dead_bodies();
+        }
+    }
+
+    /// The checkpoint that decides which bodies are kept. An older one keeps all that a newer one does.
+    pub(crate) fn retention(&self) -> Option<&Arc<Checkpoint>> {
+        self.pins.first().or(self.checkpoint.as_ref().map(|(checkpoint, _)| checkpoint))
+    }
+
+    pub(crate) fn keeps_any(&self, ids: &Range<u64>) -> bool {
+        self.retention().is_none_or(|checkpoint| checkpoint.keeps_any(ids))
+    }
+
+    pub(crate) fn forget_dead_bodies(&mut self) {
+        if let Some(checkpoint) = self.retention().cloned() {
+            self.spans.retain(|ids| checkpoint.keeps_any(ids));
+        }
+    }
+
+    pub(crate) fn last_entry(&self) -> Option<EntryId> {
+        self.entries.back().map(|(entry, _)| entry.id).or(self.purged)
+    }
+
+    pub(crate) fn entries_in(&self, indexes: Range<u64>) -> impl Iterator<Item = &(Entry, Place)> {
+        self.entries.range(self.position(indexes.start)..).take_while(move |(entry, _)| entry.id.index < indexes.end)
+    }
+
+    fn position(&self, index: u64) -> usize {
+        self.entries.partition_point(|(entry, _)| entry.id.index < index)
+    }
+
+    /// Everything that keeps a segment from being reused, as (segment, about how many live bytes).
+    pub(crate) fn usage(&self) -> impl Iterator<Item = (u32, u64)> {
+        let whole = (self.entries.iter().map(|(_, place)| place))
+            .chain(self.checkpoint.iter().map(|(_, place)| place))
+            .chain(self.staged.iter().map(|block| &block.place))
+            .filter(|place| place.len > 0)
+            .map(|place| (place.segment, u64::from(place.len)));
+        let retention = self.retention();
+        let bodies = self.spans.iter().map(move |span| {
+            let older = retention.map_or(0, |checkpoint| checkpoint.live.bytes_in(&span.ids()));
+            let newer = span.blocks_from(retention.map_or(0, |checkpoint| checkpoint.next_body));
+            (span.segment, older + newer.map(|block| u64::from(block.place.len)).sum::<u64>())
+        });
+        whole.chain(bodies)
+    }
+}

@@ -1,0 +1,37 @@
+//! A copy of the index as of some frame. A restart reads it and only the frames after it.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::Position;
+use super::index::Index;
+use crate::StorageError;
+use crate::fs::{FileSystem, twin};
+
+const NAME: &str = "manifest";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Manifest {
+    pub(super) salt: u64,
+    pub(super) segment_bytes: u32,
+    /// The first frame that `index` does not cover.
+    pub(super) resume: Position,
+    pub(super) index: Index,
+}
+
+impl Manifest {
+    pub(super) fn new(segment_bytes: u32) -> Self {
+        let resume = Position { segment: 1, offset: 0, sequence: 1 };
+        Self { salt: rand::random(), segment_bytes, resume, index: Index::default() }
+    }
+
+    pub(super) fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
+        twin::read(fs, NAME)
+    }
+
+    /// Every frame before `resume` must be durable.
+    pub(super) fn write(&self, fs: &dyn FileSystem) -> io::Result<()> {
+        twin::write(fs, NAME, self)
+    }
+}

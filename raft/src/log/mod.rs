@@ -1,0 +1,251 @@
+//! One segmented, checksummed log for all of a node's groups. It holds their entries, votes and checkpoints, and it
+//! is where message bodies live.
+//!
+//! Invariants:
+//! - Records become durable in the order in which they were added, so a crash leaves a prefix.
+//! - A record can be read from the moment that it is added.
+//! - A segment is reused only after a durable manifest has stopped naming it.
+//! - After a failed write or sync nothing more is reported durable, and the node must stop.
+
+mod block;
+mod frame;
+mod index;
+mod live;
+mod manifest;
+mod reader;
+mod reclaim;
+pub(crate) mod record;
+mod recovery;
+mod segments;
+mod spans;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::{Notify, oneshot};
+
+pub use self::block::Block;
+pub(crate) use self::index::GroupIndex;
+use self::index::Index;
+pub use self::live::Live;
+use self::manifest::Manifest;
+pub use self::reader::BodyReader;
+pub(crate) use self::reader::Part;
+use self::reclaim::Reclaimer;
+use self::record::{Change, Record};
+use self::segments::Segments;
+use self::tail::Tail;
+use self::writer::Pen;
+use crate::fs::FileSystem;
+use crate::{Fuse, GroupId, StorageError};
+
+/// The log's bounds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sizes {
+    /// Applies to a new log; an existing one keeps its own.
+    pub(crate) segment_bytes: u32,
+    pub(crate) cache_bytes_max: usize,
+    pub(crate) unsynced_bytes_max: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self { segment_bytes: 32 << 20, cache_bytes_max: 16 << 20, unsynced_bytes_max: 32 << 20 }
+    }
+}
+
+/// A handle on the log. Nothing reaches the disk without its [`Threads`].
+#[derive(Clone)]
+pub(crate) struct Log(Arc<Shared>);
+
+struct Shared {
+    fs: Arc<dyn FileSystem>,
+    salt: u64,
+    segment_bytes: u32,
+    segments: Segments,
+    /// Locked before `state`.
+    pen: Mutex<Pen>,
+    state: Mutex<State>,
+    wake_writer: Condvar,
+    wake_reclaimer: Condvar,
+    room: Notify,
+}
+
+struct State {
+    index: Index,
+    tail: Tail,
+    /// Counts the records that can make garbage.
+    releases: u64,
+    /// The last frame holds records. Damage to it would pass for a torn write, until another follows.
+    exposed: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Running,
+    /// The reclaimer ends first, so that the writer writes last.
+    Closing,
+    Draining,
+    Ended,
+}
+
+impl State {
+    fn add(&mut self, group: GroupId, change: Change, data: Bytes) {
+        self.releases += u64::from(!matches!(change, Change::Append(_) | Change::Commit(_) | Change::Vote(_)));
+        let record = Record { group, change, data_len: narrow(data.len()) };
+        let place = self.tail.push(&record, data);
+        self.index.apply(group, record.change, place);
+    }
+}
+
+impl Log {
+    /// Makes an empty log, in place of one that was never used.
+    pub(crate) fn create(fs: Arc<dyn FileSystem>, sizes: Sizes) -> Result<Self, StorageError> {
+        Self::resume(fs, sizes, Manifest::new(sizes.segment_bytes))
+    }
+
+    /// Recovers the log as it was left. If that finds damage, it changes nothing on disk.
+    pub(crate) fn open(fs: Arc<dyn FileSystem>, sizes: Sizes) -> Result<Self, StorageError> {
+        let missing = || StorageError::Damaged("both copies of the manifest are missing".to_owned());
+        let mut manifest = Manifest::read(&*fs)?.ok_or_else(missing)?;
+        if let Some(last_frame) = recovery::replay(&*fs, &mut manifest)? {
+            recovery::secure(&*fs, &last_frame)?;
+        }
+        manifest.index.groups.retain(|_, group| group.replica.is_some());
+        Self::resume(fs, sizes, manifest)
+    }
+
+    /// Whether the directory holds a log with any group in it.
+    pub(crate) fn was_used(fs: &dyn FileSystem) -> Result<bool, StorageError> {
+        let Some(mut manifest) = Manifest::read(fs)? else {
+            return Ok(segments::list(fs)?.iter().any(|&segment| segment > 2));
+        };
+        Ok(recovery::replay(fs, &mut manifest)?.is_some() || !manifest.index.groups.is_empty())
+    }
+
+    fn resume(fs: Arc<dyn FileSystem>, sizes: Sizes, manifest: Manifest) -> Result<Self, StorageError> {
+        let Manifest { salt, segment_bytes, resume, .. } = manifest;
+        // The last process may have been killed between naming a segment and syncing that name.
+        fs.sync()?;
+        let segments = Segments::open(fs.clone(), segment_bytes, resume.segment)?;
+        segments.enter(resume.segment)?;
+        manifest.write(&*fs)?;
+        let tail = Tail::new(Sizes { segment_bytes, ..sizes }, resume);
+        let state =
+            Mutex::new(State { index: manifest.index, tail, releases: 1, exposed: false, phase: Phase::Running });
+        let (pen, wake_writer, wake_reclaimer, room) = Default::default();
+        Ok(Self(Arc::new(Shared { fs, salt, segment_bytes, segments, pen, state, wake_writer, wake_reclaimer, room })))
+    }
+
+    /// Starts writing and reclaiming. If either fails, it blows the fuse.
+    pub(crate) fn start(&self, fuse: &Fuse) -> io::Result<Threads> {
+        let spawn = |name: &str, job: fn(Self) -> Result<(), StorageError>| {
+            let (log, fuse) = (self.clone(), fuse.clone());
+            let run = move || job(log).unwrap_or_else(|error| fuse.blow(format_args!("the log failed: {error}")));
+            thread::Builder::new().name(name.to_owned()).spawn(run)
+        };
+        let writer = spawn("log-writer", |log| Ok(log.keep_writing()?))?;
+        let reclaimer = spawn("log-reclaimer", |log| Reclaimer::new(log).run())?;
+        Ok(Threads { log: self.clone(), handles: vec![(Phase::Closing, reclaimer), (Phase::Draining, writer)] })
+    }
+
+    /// Adds a record. It is written with the next one that somebody waits for, or after a short while.
+    pub(crate) fn add(&self, group: GroupId, change: Change, data: Bytes) {
+        self.write(|state| state.add(group, change, data));
+    }
+
+    /// Adds records, and calls back on the writer's thread once they and all before them are durable.
+    /// If they never will be, the callback is dropped.
+    pub(crate) fn add_all(
+        &self,
+        group: GroupId,
+        records: impl IntoIterator<Item = (Change, Bytes)>,
+        on_durable: impl FnOnce() + Send + 'static,
+    ) {
+        self.write(|state| {
+            records.into_iter().for_each(|(change, data)| state.add(group, change, data));
+            state.tail.on_durable(Box::new(on_durable));
+        });
+    }
+
+    /// Waits until all records so far are durable.
+    pub(crate) async fn flush(&self) -> io::Result<()> {
+        let (durable, wait) = oneshot::channel();
+        self.write(|state| state.tail.on_durable(Box::new(move || durable.send(()).unwrap_or_default())));
+        wait.await.map_err(|_| stopped())
+    }
+
+    fn write<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let mut state = self.0.state.lock();
+        if state.phase == Phase::Ended {
+            return None;
+        }
+        let was_empty = state.tail.is_empty();
+        let outcome = change(&mut state);
+        let wake = was_empty || state.tail.is_urgent();
+        drop(state);
+        if wake {
+            self.0.wake_writer.notify_one();
+        }
+        Some(outcome)
+    }
+
+    /// Whether the writer is so far behind that nothing more should be taken on.
+    pub(crate) fn is_swamped(&self) -> bool {
+        !self.0.state.lock().tail.has_room()
+    }
+
+    /// Waits until the writer keeps up. Whoever adds bulk data does so first.
+    pub(crate) async fn room(&self) {
+        loop {
+            let progress = self.0.room.notified();
+            if !self.is_swamped() {
+                return;
+            }
+            progress.await;
+        }
+    }
+
+    pub(crate) fn groups(&self) -> Vec<GroupId> {
+        self.0.state.lock().index.groups.keys().copied().collect()
+    }
+
+    /// Looks at what the log holds for a group, if it has that group. Every writer waits meanwhile.
+    pub(crate) fn inspect<T>(&self, group: GroupId, look: impl FnOnce(&GroupIndex) -> T) -> Option<T> {
+        self.0.state.lock().index.groups.get(&group).map(|group| look(group))
+    }
+}
+
+/// The owner of the log's threads. Dropping it writes what is left, and waits for them.
+pub(crate) struct Threads {
+    log: Log,
+    handles: Vec<(Phase, JoinHandle<()>)>,
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        for (phase, thread) in self.handles.drain(..) {
+            self.log.write(|state| state.phase = phase);
+            self.log.0.wake_reclaimer.notify_one();
+            self.log.0.wake_writer.notify_one();
+            let _ = thread.join(); // A panic has been reported already.
+        }
+    }
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("the log has stopped")
+}
+
+/// Lengths and offsets are stored in 32 bits. Limits on messages and frames keep them far below that.
+fn narrow(number: impl TryInto<u32>) -> u32 {
+    number.try_into().ok().expect("a length fits in 32 bits")
+}

@@ -1,0 +1,231 @@
+//! Gives disk back: reuses segments that nothing needs, and copies survivors out of those that are mostly dead.
+//!
+//! Copying starts only when more than half of the sealed bytes are dead, and takes the emptiest segment first. So the
+//! log stays under twice its live bytes plus a fixed pool, and a copy always frees more than it writes.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::index::Index;
+use super::manifest::Manifest;
+use super::record::{Change, Place};
+use super::spans::{Located, Span};
+use super::{Block, GroupIndex, Log, Phase, stopped};
+use crate::{GroupId, StorageError};
+
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+/// After this long without anything to do, the pool of spares shrinks.
+const IDLE_AFTER: Duration = Duration::from_secs(3);
+const SPARES_BUSY: u32 = 6;
+const SPARES_IDLE: u32 = 2;
+/// Dead bytes, in segments, that are never worth a copy.
+const SLACK_SEGMENTS: u64 = 2;
+/// Survivors are copied this much at a time, at no more than `COPY_BYTES_PER_S`.
+const COPY_BYTES_MAX: u32 = 512 << 10;
+const COPY_BYTES_PER_S: u32 = 64 << 20;
+/// A manifest that frees nothing is still written after this many segments, to bound the replay at a restart.
+const REPLAY_SEGMENTS_MAX: u32 = 4;
+
+pub(super) struct Reclaimer {
+    log: Log,
+    manifest_segment: u32,
+}
+
+impl Reclaimer {
+    pub(super) fn new(log: Log) -> Self {
+        let manifest_segment = log.0.state.lock().tail.segment();
+        Self { log, manifest_segment }
+    }
+
+    pub(super) fn run(mut self) -> Result<(), StorageError> {
+        let (mut seen, mut pause, mut last_work) = (None, PAUSE_MIN, Instant::now());
+        while self.sleep(pause) {
+            let progress = self.log.write(|state| (state.tail.segment(), state.releases));
+            if seen == progress {
+                if last_work.elapsed() > IDLE_AFTER {
+                    self.log.0.segments.shed(SPARES_IDLE)?;
+                }
+                continue;
+            }
+            (seen, last_work) = (progress, Instant::now());
+            let victims = self.release()?;
+            // The cost of that grows with the index. Keep it to a fraction of the time.
+            pause = PAUSE_MIN.max(last_work.elapsed() * 3).min(IDLE_AFTER);
+            self.evacuate(&victims)?;
+        }
+        Ok(())
+    }
+
+    /// Returns false once the log is closing.
+    fn sleep(&self, pause: Duration) -> bool {
+        let mut state = self.log.0.state.lock();
+        self.log.0.wake_reclaimer.wait_while_for(&mut state, |state| state.phase == Phase::Running, pause).timed_out()
+    }
+
+    /// Frees the segments that nothing needs, and tells which to empty next.
+    pub(super) fn release(&mut self) -> Result<Vec<u32>, StorageError> {
+        let shared = self.log.0.clone();
+        let (index, head) = self.log.write(|state| (state.index.clone(), state.tail.segment())).ok_or_else(stopped)?;
+        let live = live_bytes(&index);
+        drop(index);
+        let (needed, dead): (Vec<_>, Vec<_>) =
+            shared.segments.sealed_before(head).into_iter().partition(|segment| live.contains_key(segment));
+        if !dead.is_empty() || head >= self.manifest_segment + REPLAY_SEGMENTS_MAX {
+            // Only the end of the log gains records, so what is dead above is dead in this later manifest too.
+            self.write_manifest()?;
+            dead.into_iter().try_for_each(|segment| shared.segments.release(segment, SPARES_BUSY))?;
+        }
+        Ok(victims(needed.into_iter().map(|segment| (segment, live[&segment])), shared.segment_bytes.into()))
+    }
+
+    fn write_manifest(&mut self) -> Result<(), StorageError> {
+        let (resume, index) = self.log.write(|state| (state.tail.close(), state.index.clone())).ok_or_else(stopped)?;
+        self.log.write_up_to(resume)?;
+        let shared = &self.log.0;
+        Manifest { salt: shared.salt, segment_bytes: shared.segment_bytes, resume, index }.write(&*shared.fs)?;
+        self.manifest_segment = resume.segment;
+        Ok(())
+    }
+
+    /// Copies all that is needed from these segments to the end of the log.
+    pub(super) fn evacuate(&self, segments: &[u32]) -> Result<(), StorageError> {
+        if segments.is_empty() {
+            return Ok(());
+        }
+        let doomed = |place: &Place| place.len > 0 && segments.contains(&place.segment);
+        let index = self.log.write(|state| state.index.clone()).ok_or_else(stopped)?;
+        let mut copier = Copier { reclaimer: self, unpaced_bytes: 0 };
+        for (&id, group) in &index.groups {
+            for (entry, place) in group.entries.iter().filter(|(_, place)| doomed(place)) {
+                let index = entry.id.index;
+                let unmoved = |now: &GroupIndex| now.entries_in(index..index + 1).any(|(_, at)| at == place);
+                copier.copy(id, *place, Change::MoveEntry(index), unmoved)?;
+            }
+            if let Some((_, place)) = group.checkpoint.as_ref().filter(|(_, place)| doomed(place)) {
+                let unmoved = |now: &GroupIndex| now.checkpoint.as_ref().is_some_and(|(_, at)| at == place);
+                copier.copy(id, *place, Change::MoveCheckpoint, unmoved)?;
+            }
+            if group.spans.iter().any(|span| segments.contains(&span.segment)) {
+                copier.copy_spans(id, segments)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Copier<'a> {
+    reclaimer: &'a Reclaimer,
+    unpaced_bytes: u32,
+}
+
+impl Copier<'_> {
+    fn copy(
+        &mut self,
+        group: GroupId,
+        place: Place,
+        change: Change,
+        unmoved: impl Fn(&GroupIndex) -> bool,
+    ) -> Result<(), StorageError> {
+        match self.reclaimer.log.fetch_blocking(&[place])?.and_then(|mut data| data.pop()) {
+            Some(data) => self.add_if(group, change, data, unmoved),
+            None => Ok(()),
+        }
+    }
+
+    fn copy_spans(&mut self, id: GroupId, segments: &[u32]) -> Result<(), StorageError> {
+        let current = self.reclaimer.log.write(|state| {
+            state.releases += 1;
+            state.index.group_mut(id)?.forget_dead_bodies();
+            state.index.groups.get(&id).cloned()
+        });
+        let Some(group) = current.flatten() else { return Ok(()) };
+        for span in group.spans.iter().filter(|span| segments.contains(&span.segment)) {
+            for batch in batches(&group, span) {
+                self.copy_bodies(id, &group, &batch)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Packs the survivors of neighbouring blocks into one.
+    fn copy_bodies(&mut self, id: GroupId, group: &GroupIndex, blocks: &[Located]) -> Result<(), StorageError> {
+        let needed: Vec<_> = blocks.iter().filter(|block| group.keeps_any(&block.ids)).collect();
+        let ids = blocks[0].ids.start..blocks[blocks.len() - 1].ids.end;
+        let mut bodies = Vec::new();
+        for Located { ids, place } in needed {
+            let Some(bytes) = self.reclaimer.log.fetch_blocking(&[*place])?.and_then(|mut data| data.pop()) else {
+                return Ok(());
+            };
+            let block = Block::parse(bytes).ok_or_else(|| super::reader::damaged(id, "a block of bodies", *place))?;
+            let survivors = block.bodies(|body| ids.contains(&body) && group.keeps_any(&(body..body + 1)));
+            bodies.extend(survivors.map(super::block::Body::detach));
+        }
+        let unmoved = |now: &GroupIndex| now.spans.blocks_from(ids.start).take(blocks.len()).eq(blocks.iter().cloned());
+        self.add_if(id, Change::Bodies(ids.clone()), Block::pack(ids.start, &[], &bodies).bytes(), unmoved)
+    }
+
+    /// Adds a copy, unless the original has been replaced or let go since it was read.
+    fn add_if(
+        &mut self,
+        group: GroupId,
+        change: Change,
+        data: Bytes,
+        unmoved: impl Fn(&GroupIndex) -> bool,
+    ) -> Result<(), StorageError> {
+        let log = &self.reclaimer.log;
+        self.unpaced_bytes += super::narrow(data.len());
+        log.write(|state| {
+            if state.index.groups.get(&group).is_some_and(|now| unmoved(now)) {
+                state.add(group, change, data);
+            }
+        });
+        if self.unpaced_bytes >= COPY_BYTES_MAX {
+            let began = Instant::now();
+            log.write_all()?;
+            let share = Duration::from_secs(std::mem::take(&mut self.unpaced_bytes).into()) / COPY_BYTES_PER_S;
+            self.reclaimer.sleep(share.saturating_sub(began.elapsed()));
+        }
+        Ok(())
+    }
+}
+
+/// Cuts a span into runs of blocks with about `COPY_BYTES_MAX` of survivors each.
+fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<Located>> {
+    let (mut batches, mut bytes) = (Vec::new(), u64::MAX);
+    for block in span.blocks_from(0) {
+        if bytes >= COPY_BYTES_MAX.into() {
+            batches.push(Vec::new());
+            bytes = 0;
+        }
+        bytes += match group.retention() {
+            Some(checkpoint) if block.ids.end <= checkpoint.next_body => checkpoint.live.bytes_in(&block.ids),
+            _ => block.place.len.into(),
+        };
+        batches.last_mut().expect("one was pushed").push(block);
+    }
+    batches
+}
+
+fn live_bytes(index: &Index) -> BTreeMap<u32, u64> {
+    let mut live = BTreeMap::new();
+    for (segment, bytes) in index.groups.values().flat_map(|group| group.usage()) {
+        *live.entry(segment).or_default() += bytes;
+    }
+    live
+}
+
+/// The emptiest segments, until the rest are within bounds or the survivors would fill half a segment.
+fn victims(sealed: impl Iterator<Item = (u32, u64)>, segment_bytes: u64) -> Vec<u32> {
+    let mut sealed: Vec<_> = sealed.collect();
+    sealed.sort_by_key(|&(_, live)| live);
+    let allowed = 2 * sealed.iter().map(|&(_, live)| live.min(segment_bytes)).sum::<u64>() / segment_bytes;
+    let excess = (sealed.len() as u64).saturating_sub(allowed + SLACK_SEGMENTS);
+    let mut copied = 0;
+    let affordable = |&(_, (_, live)): &(u64, (u32, u64))| {
+        copied += live;
+        copied <= segment_bytes / 2
+    };
+    (0..excess).zip(sealed).take_while(affordable).map(|(_, (segment, _))| segment).collect()
+}

@@ -1,0 +1,130 @@
+//! Finds the end of the log after a restart, and tells a torn write from damage.
+//!
+//! One frame is written at a time, and the next only after its sync. So a bad frame with a later one behind it had
+//! been durable: that is damage, and it is reported. Only the very last frame can be torn, and nobody was told that
+//! it was safe. An empty frame follows the last one of a burst, so that in a log at rest nothing of value is last.
+
+use std::collections::BTreeSet;
+
+use super::frame::{ALIGNMENT, HEADER_BYTES, Header, Position};
+use super::manifest::Manifest;
+use super::record::{Place, Record};
+use super::segments::{self, name};
+use crate::StorageError;
+use crate::fs::{File, FileSystem};
+
+/// How much is read at a time in the search for a frame beyond a bad one.
+const SEARCH_BYTES: u64 = 1 << 20;
+
+/// Brings `manifest` up to the end of the log. Changes nothing on disk.
+/// Returns the last frame that it replayed, which may not have been synced yet.
+pub(super) fn replay(fs: &dyn FileSystem, manifest: &mut Manifest) -> Result<Option<Header>, StorageError> {
+    let mut scan = Scan::new(fs, manifest)?;
+    let (mut last, mut next) = (None, scan.header_from(manifest.resume)?);
+    while let Some(header) = next {
+        let end = header.position.after(header.frame_len());
+        next = scan.header_from(end)?;
+        // Damage to the data of an earlier frame is found, and pinned down, by the checksums in that data.
+        let Some(records) = scan.records(&header, next.is_none())? else { break };
+        for (record, place) in records {
+            manifest.index.apply(record.group, record.change, place);
+        }
+        (manifest.resume, last) = (end, Some(header));
+    }
+    scan.expect_nothing_after(manifest.resume)?;
+    let needed = manifest.index.groups.values().flat_map(|group| group.usage()).map(|(segment, _)| segment);
+    let end = manifest.resume;
+    let in_use = end.segment..=end.segment + u32::from(end.offset > 0);
+    for segment in needed.chain(in_use).collect::<BTreeSet<_>>() {
+        scan.expect_whole(segment)?;
+    }
+    // What is left of a torn frame must never be taken for its successor.
+    manifest.resume.sequence += 1;
+    Ok(last)
+}
+
+/// Writes a frame over itself and syncs it. After a failed sync, Linux serves data from its cache that it will never
+/// write, so a sync alone would prove nothing.
+pub(super) fn secure(fs: &dyn FileSystem, header: &Header) -> Result<(), StorageError> {
+    let (file, offset) = (fs.open(&name(header.position.segment))?, header.position.offset.into());
+    file.write(offset, &file.read(offset, (HEADER_BYTES + header.data_len + header.directory_len) as usize)?)?;
+    Ok(file.sync()?)
+}
+
+struct Scan<'a> {
+    fs: &'a dyn FileSystem,
+    salt: u64,
+    segment_bytes: u64,
+    files: BTreeSet<u32>,
+    open: Option<(u32, Box<dyn File>, u64)>,
+}
+
+impl<'a> Scan<'a> {
+    fn new(fs: &'a dyn FileSystem, manifest: &Manifest) -> Result<Self, StorageError> {
+        let (salt, segment_bytes) = (manifest.salt, manifest.segment_bytes.into());
+        Ok(Self { fs, salt, segment_bytes, files: segments::list(fs)?, open: None })
+    }
+
+    /// Up to `len` bytes: fewer where the file ends, and none if it does not exist.
+    fn read(&mut self, segment: u32, offset: u64, len: u64) -> Result<Vec<u8>, StorageError> {
+        if self.open.as_ref().is_none_or(|(open, ..)| *open != segment) && self.files.contains(&segment) {
+            let file = self.fs.open(&name(segment))?;
+            let size = file.size()?;
+            self.open = Some((segment, file, size));
+        }
+        match &self.open {
+            Some((open, file, size)) if *open == segment && offset < *size => {
+                Ok(file.read(offset, super::narrow(len.min(size - offset)) as usize)?)
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// The header of the frame that is due at `position`, or at the start of the next segment.
+    fn header_from(&mut self, position: Position) -> Result<Option<Header>, StorageError> {
+        for at in [position, position.in_next_segment()] {
+            let bytes = self.read(at.segment, at.offset.into(), HEADER_BYTES.into())?;
+            let header = Header::parse(self.salt, at.segment, at.offset, &bytes);
+            if let Some(header) = header.filter(|header| header.position == at) {
+                return Ok(Some(header));
+            }
+        }
+        Ok(None)
+    }
+
+    fn records(&mut self, header: &Header, is_last: bool) -> Result<Option<Vec<(Record, Place)>>, StorageError> {
+        let Place { segment, offset, len } = header.position.place(0, header.data_len);
+        if is_last && !header.vouches_for(&self.read(segment, offset.into(), len.into())?) {
+            return Ok(None);
+        }
+        Ok(header.records(&self.read(segment, (offset + len).into(), header.directory_len.into())?))
+    }
+
+    fn expect_nothing_after(&mut self, end: Position) -> Result<(), StorageError> {
+        for segment in self.files.clone().into_iter().filter(|&segment| segment >= end.segment) {
+            let from = if segment == end.segment { end.offset.into() } else { 0 };
+            // Had the writer gone past the next segment, it would have begun each of the others at its start.
+            let to = if segment <= end.segment + 1 { self.segment_bytes } else { HEADER_BYTES.into() };
+            for start in (from..to).step_by(super::narrow(SEARCH_BYTES) as usize) {
+                let bytes = self.read(segment, start, SEARCH_BYTES.min(to - start))?;
+                let offsets = (super::narrow(start)..).step_by(ALIGNMENT as usize);
+                let mut headers = (offsets.zip(bytes.chunks(ALIGNMENT as usize)))
+                    .filter_map(|(offset, block)| Header::parse(self.salt, segment, offset, block));
+                if headers.any(|header| header.position.sequence > end.sequence) {
+                    let (file, offset) = (name(end.segment), end.offset);
+                    let text = format!("the frame at byte {offset} of {file} is unreadable, and later ones follow it");
+                    return Err(StorageError::Damaged(text));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn expect_whole(&mut self, segment: u32) -> Result<(), StorageError> {
+        if self.read(segment, self.segment_bytes - 1, 1)?.is_empty() {
+            let fault = if self.files.contains(&segment) { "has been cut short" } else { "is missing" };
+            return Err(StorageError::Damaged(format!("{} {fault}", name(segment))));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! The end of the log, in memory: frames that wait for the writer, and a cache of those just written.
+//!
+//! A record gets its place on disk as it is added, so the index never has to be corrected. It can be read from here
+//! until well after it is synced.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::frame::{Position, frame_len};
+use super::record::{Place, Record};
+use super::{Sizes, narrow};
+
+/// Past this a frame is closed, so that a burst does not hold up what came first.
+const FRAME_BYTES_MAX: u32 = 8 << 20;
+/// Records that nobody waits for are written once there are this many bytes of them.
+const LAZY_BYTES_MAX: usize = 1 << 20;
+
+pub(crate) type OnDurable = Box<dyn FnOnce() + Send>;
+
+/// A frame that is not yet written.
+pub(super) struct Draft {
+    pub(super) position: Position,
+    pub(super) data: Vec<Bytes>,
+    pub(super) directory: Vec<u8>,
+    pub(super) waiters: Vec<OnDurable>,
+    data_len: u32,
+}
+
+impl Draft {
+    fn new(position: Position) -> Self {
+        Self { position, data: Vec::new(), directory: Vec::new(), waiters: Vec::new(), data_len: 0 }
+    }
+
+    fn contents_len(&self) -> u32 {
+        self.data_len + narrow(self.directory.len())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.directory.is_empty() && self.waiters.is_empty()
+    }
+}
+
+pub(super) struct Tail {
+    sizes: Sizes,
+    closed: VecDeque<Draft>,
+    open: Draft,
+    /// The data of records that are not yet synced, in log order.
+    unsynced: VecDeque<(Place, Bytes)>,
+    unsynced_bytes: usize,
+    /// Whole frames, in log order. Holding these, not slices of them, keeps the count of bytes honest.
+    cache: VecDeque<(Position, Bytes)>,
+    cache_bytes: usize,
+}
+
+impl Tail {
+    pub(super) fn new(sizes: Sizes, end: Position) -> Self {
+        let (closed, unsynced, cache) = Default::default();
+        let open = Draft::new(Self::with_room(sizes, end));
+        Self { sizes, closed, open, unsynced, unsynced_bytes: 0, cache, cache_bytes: 0 }
+    }
+
+    fn with_room(sizes: Sizes, position: Position) -> Position {
+        if position.offset < sizes.segment_bytes { position } else { position.in_next_segment() }
+    }
+
+    pub(super) fn push(&mut self, record: &Record, data: Bytes) -> Place {
+        let listing = postcard::to_stdvec(record).expect("records always encode");
+        let needed = record.data_len + narrow(listing.len());
+        if !self.open.is_empty() && (self.open.contents_len() + needed > FRAME_BYTES_MAX || !self.fits(needed)) {
+            self.close();
+        }
+        // A record too large for any segment gets one to itself, which grows to hold it.
+        if !self.fits(needed) && self.open.position.offset > 0 {
+            self.open.position = self.open.position.in_next_segment();
+        }
+        let place = self.open.position.place(self.open.data_len, record.data_len);
+        self.open.directory.extend(listing);
+        if !data.is_empty() {
+            self.open.data_len += record.data_len;
+            self.unsynced_bytes += data.len();
+            self.unsynced.push_back((place, data.clone()));
+            self.open.data.push(data);
+        }
+        place
+    }
+
+    fn fits(&self, more: u32) -> bool {
+        self.open.position.offset + frame_len(self.open.contents_len() + more) <= self.sizes.segment_bytes
+    }
+
+    /// Calls back once every record so far is durable.
+    pub(super) fn on_durable(&mut self, waiter: OnDurable) {
+        self.open.waiters.push(waiter);
+    }
+
+    /// Ends the open frame, even an empty one, and tells where the next will start.
+    pub(super) fn close(&mut self) -> Position {
+        let next = Self::with_room(self.sizes, self.open.position.after(frame_len(self.open.contents_len())));
+        self.closed.push_back(std::mem::replace(&mut self.open, Draft::new(next)));
+        next
+    }
+
+    pub(super) fn is_urgent(&self) -> bool {
+        !self.closed.is_empty() || !self.open.waiters.is_empty() || self.unsynced_bytes >= LAZY_BYTES_MAX
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.closed.is_empty() && self.open.is_empty()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.unsynced_bytes < self.sizes.unsynced_bytes_max
+    }
+
+    /// The segment that new records go to.
+    pub(super) fn segment(&self) -> u32 {
+        self.open.position.segment
+    }
+
+    /// The next frame to write, which may be empty.
+    pub(super) fn take(&mut self) -> Draft {
+        if self.closed.is_empty() {
+            self.close();
+        }
+        self.closed.pop_front().expect("a frame was just closed")
+    }
+
+    pub(super) fn forsake_waiters(&mut self) {
+        self.closed.iter_mut().chain([&mut self.open]).for_each(|draft| draft.waiters.clear());
+    }
+
+    pub(super) fn synced(&mut self, draft: &Draft, frame: Bytes) {
+        self.unsynced.drain(..draft.data.len());
+        self.unsynced_bytes -= draft.data_len as usize;
+        if !draft.data.is_empty() {
+            self.cache_bytes += frame.len();
+            self.cache.push_back((draft.position, frame));
+        }
+        while self.cache_bytes > self.sizes.cache_bytes_max
+            && let Some((_, oldest)) = self.cache.pop_front()
+        {
+            self.cache_bytes -= oldest.len();
+        }
+    }
+
+    /// The bytes at `place`, which is a record's data or the start of it, if they are in memory.
+    pub(super) fn read(&self, place: Place) -> Option<Bytes> {
+        let start = (place.segment, place.offset);
+        if let Ok(at) = self.unsynced.binary_search_by_key(&start, |(place, _)| (place.segment, place.offset)) {
+            return Some(self.unsynced[at].1.slice(..place.len as usize));
+        }
+        let after = self.cache.partition_point(|(frame, _)| (frame.segment, frame.offset) <= start);
+        let (position, frame) = self.cache.get(after.checked_sub(1)?).filter(|(at, _)| at.segment == place.segment)?;
+        let from = (place.offset - position.offset) as usize;
+        frame.get(from..from + place.len as usize).map(|bytes| frame.slice_ref(bytes))
+    }
+}

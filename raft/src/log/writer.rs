@@ -1,0 +1,87 @@
+//! Writes frames, one at a time. No timer batches for it: whatever arrives during one sync becomes the next frame.
+
+use std::io;
+use std::time::Duration;
+
+use super::frame::{self, Position};
+use super::tail::Draft;
+use super::{Log, Phase, State, stopped};
+use crate::fs::File;
+
+/// How long records that nobody waits for may stay in memory, and how soon an empty frame follows a burst.
+const LINGER: Duration = Duration::from_millis(100);
+
+/// Whoever holds this is the log's only writer.
+#[derive(Default)]
+pub(super) struct Pen {
+    segment: Option<(u32, Box<dyn File>)>,
+    /// The sequence number of the last frame that was synced.
+    synced: u64,
+}
+
+impl Log {
+    /// The writer's thread.
+    pub(super) fn keep_writing(&self) -> io::Result<()> {
+        while self.wait_for_work() {
+            self.write_next(&mut self.0.pen.lock())?;
+        }
+        self.end();
+        Ok(())
+    }
+
+    fn wait_for_work(&self) -> bool {
+        let mut state = self.0.state.lock();
+        let running = |state: &State| state.phase < Phase::Draining;
+        let idle = |state: &State| state.tail.is_empty() && !state.exposed;
+        self.0.wake_writer.wait_while(&mut state, |state| idle(state) && running(state));
+        self.0.wake_writer.wait_while_for(&mut state, |state| !state.tail.is_urgent() && running(state), LINGER);
+        !idle(&state) || running(&state)
+    }
+
+    /// Writes on this thread until every frame before `end` is durable.
+    pub(super) fn write_up_to(&self, end: Position) -> io::Result<()> {
+        let mut pen = self.0.pen.lock();
+        while pen.synced + 1 < end.sequence {
+            self.write_next(&mut pen)?;
+        }
+        self.0.wake_writer.notify_one();
+        Ok(())
+    }
+
+    /// Writes on this thread until every record so far is durable.
+    pub(super) fn write_all(&self) -> io::Result<()> {
+        self.write_up_to(self.write(|state| state.tail.close()).ok_or_else(stopped)?)
+    }
+
+    fn write_next(&self, pen: &mut Pen) -> io::Result<()> {
+        let draft =
+            Some(self.0.state.lock()).filter(|state| state.phase < Phase::Ended).ok_or_else(stopped)?.tail.take();
+        self.write_frame(pen, draft).inspect_err(|_| self.end())
+    }
+
+    fn write_frame(&self, pen: &mut Pen, draft: Draft) -> io::Result<()> {
+        let position = draft.position;
+        let file = match &mut pen.segment {
+            Some((segment, file)) if *segment == position.segment => file,
+            other => &other.insert((position.segment, self.0.segments.enter(position.segment)?)).1,
+        };
+        let frame = frame::encode(self.0.salt, position, &draft.data, &draft.directory);
+        file.write(position.offset.into(), &frame)?;
+        file.sync()?;
+        pen.synced = position.sequence;
+        let mut state = self.0.state.lock();
+        state.tail.synced(&draft, frame);
+        state.exposed = !draft.directory.is_empty();
+        drop(state);
+        self.0.room.notify_waiters();
+        draft.waiters.into_iter().for_each(|on_durable| on_durable());
+        Ok(())
+    }
+
+    /// Nothing is written from now on. Dropping the callbacks tells their owners so.
+    fn end(&self) {
+        let mut state = self.0.state.lock();
+        state.phase = Phase::Ended;
+        state.tail.forsake_waiters();
+    }
+}

@@ -1,0 +1,212 @@
+//! Whole nodes in one process, on simulated disks and real loopback links.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tokio::net::TcpListener;
+
+use crate::fs::simulated::Simulated;
+use crate::log::Sizes;
+use crate::{Block, Group, GroupId, Image, Machine, Node, Peering, Proposer, Settings};
+
+const SIZES: Sizes = Sizes { segment_bytes: 256 << 10, cache_bytes_max: 64 << 10, unsynced_bytes_max: 1 << 20 };
+const GROUP: GroupId = GroupId(7);
+
+/// Keeps the bodies that come with the command `keep`, and no others.
+#[derive(Clone, Default)]
+pub(crate) struct Journal(Arc<Mutex<BTreeMap<u64, u32>>>);
+
+impl Machine for Journal {
+    fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
+        self.0.lock().extend(entry.ids().zip(entry.sizes()).filter(|_| entry.command() == b"keep"));
+        Ok(())
+    }
+
+    fn live_bytes(&self) -> u64 {
+        self.0.lock().values().copied().map(u64::from).sum()
+    }
+
+    fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
+        let kept = self.0.lock().clone();
+        Box::new(|| Image { state: postcard::to_stdvec(&kept).unwrap(), live: kept.into_iter().collect() })
+    }
+
+    fn restore(&mut self, _: u64, state: &[u8]) -> io::Result<()> {
+        *self.0.lock() = postcard::from_bytes(state).map_err(io::Error::other)?;
+        Ok(())
+    }
+}
+
+pub(crate) async fn lone_node() -> Node {
+    let settings = Settings { name: "alone".to_owned(), fs: Arc::new(Simulated::default()), peering: None };
+    Node::start_with(settings, SIZES).await.unwrap()
+}
+
+/// A place for a node. It keeps its port while the node is down.
+struct Seat {
+    fs: Simulated,
+    port: std::net::TcpListener,
+    running: Option<Running>,
+}
+
+struct Running {
+    node: Node,
+    group: Group,
+    journal: Journal,
+    proposer: Option<Proposer>,
+}
+
+struct Trio {
+    seats: Vec<Seat>,
+    dice: StdRng,
+    kept: Vec<Bytes>,
+}
+
+async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_mins(1), wait).await.unwrap_or_else(|_| panic!("never happened: {what}"));
+}
+
+impl Trio {
+    async fn new() -> Self {
+        let seat = |_| {
+            let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            port.set_nonblocking(true).unwrap();
+            Seat { fs: Simulated::default(), port, running: None }
+        };
+        let mut trio = Self { seats: (0..3).map(seat).collect(), dice: StdRng::seed_from_u64(1), kept: Vec::new() };
+        trio.start(&[0, 1, 2]).await;
+        trio
+    }
+
+    async fn start(&mut self, numbers: &[usize]) {
+        let peers: Vec<_> = self.seats.iter().map(|seat| seat.port.local_addr().unwrap().to_string()).collect();
+        let start = async |(number, seat): (usize, &mut Seat)| {
+            let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
+            let peering = Some(Peering { listener, peers: peers.clone(), secret: "s".repeat(24) });
+            let settings = Settings { name: format!("n{number}"), fs: Arc::new(seat.fs.clone()), peering };
+            let (node, journal) = (Node::start_with(settings, SIZES).await.unwrap(), Journal::default());
+            let founders: Vec<_> = node.view().borrow().members().map(|(node, _)| node).collect();
+            let group = node.open(GROUP, &founders, Box::new(journal.clone())).await.unwrap();
+            node.serve(Box::new(|_, _, _| {}));
+            seat.running = Some(Running { node, group, journal, proposer: None });
+        };
+        join_all(self.seats.iter_mut().enumerate().filter(|(number, _)| numbers.contains(number)).map(start)).await;
+    }
+
+    fn cut_power(&mut self, numbers: &[usize]) {
+        for &number in numbers {
+            self.seats[number].fs.fail_from_step(0);
+        }
+        for &number in numbers {
+            let seat = &mut self.seats[number];
+            (seat.fs, seat.running) = (seat.fs.after_power_cut(&mut self.dice), None);
+        }
+    }
+
+    fn running(&self, number: usize) -> &Running {
+        self.seats[number].running.as_ref().unwrap()
+    }
+
+    async fn leader(&mut self) -> usize {
+        let mut leader = None;
+        let leads = |seat: &mut Seat| {
+            seat.running.as_mut().is_some_and(|it| {
+                it.group.seek_leader();
+                it.proposer = it.proposer.take().filter(Proposer::is_current).or_else(|| it.group.lead());
+                it.proposer.is_some()
+            })
+        };
+        eventually("a leader", async || {
+            leader = self.seats.iter_mut().position(leads);
+            leader.is_some()
+        })
+        .await;
+        leader.unwrap()
+    }
+
+    /// Commits `rounds` bodies to keep, each with `waste` bytes that are not kept.
+    async fn write(&mut self, rounds: usize, waste: usize) {
+        for _ in 0..rounds {
+            let (leader, body) = (self.leader().await, Bytes::from(format!("body {}", self.kept.len()).repeat(50)));
+            let proposer = self.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+            drop(proposer.propose(b"waste", vec![vec![0; waste].into()]).await);
+            assert!(proposer.propose(b"keep", vec![body.clone()]).await.await);
+            self.kept.push(body);
+        }
+    }
+
+    async fn expect_whole(&self, number: usize) {
+        let Running { journal, group, .. } = self.running(number);
+        eventually("catching up", async || journal.0.lock().len() == self.kept.len()).await;
+        let ids: Vec<_> = journal.0.lock().keys().copied().collect();
+        assert!(group.bodies().read(&ids).await.unwrap().iter().flatten().eq(&self.kept));
+    }
+}
+
+#[tokio::test]
+async fn what_is_committed_outlasts_a_power_cut_on_all_nodes_with_any_one_lost() {
+    let mut trio = Trio::new().await;
+    for lost in [0, 1, 2] {
+        trio.write(5, 100).await;
+        trio.cut_power(&[0, 1, 2]);
+        trio.start(&[(lost + 1) % 3, (lost + 2) % 3]).await;
+        let leader = trio.leader().await;
+        trio.expect_whole(leader).await;
+        trio.start(&[lost]).await;
+    }
+}
+
+/// openraft's lease never lapses by itself here, so this fails if it cannot be released.
+#[tokio::test]
+async fn a_lost_leader_is_replaced_and_returns_as_a_follower() {
+    let mut trio = Trio::new().await;
+    trio.write(3, 0).await;
+    let old = trio.leader().await;
+    trio.cut_power(&[old]);
+    trio.write(3, 0).await;
+    let new = trio.leader().await;
+    trio.start(&[old]).await;
+    trio.expect_whole(old).await;
+    assert_eq!(trio.running(old).group.leader(), Some(trio.running(new).node.id()));
+}
+
+#[tokio::test]
+async fn a_follower_that_missed_a_purge_gets_the_live_bodies_and_the_disk_comes_back() {
+    let mut trio = Trio::new().await;
+    trio.write(5, 1000).await;
+    let leader = trio.leader().await;
+    let away = (leader + 1) % 3;
+    trio.cut_power(&[away]);
+    trio.write(100, 100_000).await;
+    let (fs, pool) = (&trio.seats[leader].fs, 8 * SIZES.segment_bytes as usize);
+    eventually("a dead follower pinning nothing", async || fs.bytes_used() <= pool).await;
+    trio.start(&[away]).await;
+    trio.expect_whole(away).await;
+    trio.cut_power(&[away]);
+    trio.start(&[away]).await;
+    trio.expect_whole(away).await;
+}
+
+#[tokio::test]
+async fn a_node_that_stops_has_handed_its_groups_over() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let old = trio.leader().await;
+    let Running { node, group, .. } = trio.running(old);
+    node.stop().await;
+    assert!(group.lead().is_none());
+    trio.seats[old].running = None;
+    trio.write(1, 0).await;
+}
