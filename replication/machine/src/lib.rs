@@ -6,6 +6,7 @@ pub mod catalog;
 mod ids;
 pub mod queue;
 pub mod routing;
+pub mod session;
 mod value;
 
 pub use ids::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};

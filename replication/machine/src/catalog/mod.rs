@@ -97,6 +97,16 @@ impl Catalog {
         }
     }
 
+    /// Whether this id was given to a queue that has since been deleted.
+    pub fn was_deleted(&self, id: QueueId) -> bool {
+        Some(id) <= self.last_queue_id && !self.queues.contains_key(&id)
+    }
+
+    /// Whether [`Command::Arrive`] has been applied for this boot, and for no later one.
+    pub fn has_arrived(&self, origin: Origin) -> bool {
+        self.boots.get(&origin.node) == Some(&origin.boot)
+    }
+
     /// Whether any exclusive queue lives on this node.
     pub fn has_local_queues(&self, node: NodeId) -> bool {
         self.owned_by(connections_up_to(Origin { node, boot: Boot(u64::MAX) })).next().is_some()

@@ -1,0 +1,215 @@
+//! The catalog machine that Raft feeds, that its host reads, and that every publish is routed by.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::sync::watch;
+use warren_machine::catalog::{Catalog, Change, Command, Record};
+use warren_machine::queue::Held;
+use warren_machine::session::Entry;
+use warren_machine::{DeliveryId, Origin, QueueId};
+use warren_raft::{Block, GroupId, Image, Live, Machine, View};
+
+use super::store::{Edits, Store};
+use super::{Applied, Item, Position};
+use crate::hub::Hub;
+use crate::note::Report;
+use crate::service::{Chore, Service, peer};
+
+/// Changes are gathered for this long before they go to sled. The log has them meanwhile.
+const STORE_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct CatalogService(Arc<Shared>);
+
+/// `catalog` is locked before `state`.
+struct Shared {
+    hub: Arc<Hub>,
+    catalog: RwLock<Catalog>,
+    state: Mutex<State>,
+    changes: watch::Sender<u64>,
+}
+
+#[derive(Default)]
+struct State {
+    position: Position,
+    unstored: Edits,
+    /// The replay at a start passes through queues that are long gone, so the directory follows only after it.
+    live: bool,
+}
+
+impl CatalogService {
+    /// Starts from what sled holds, if that is intact. Raft then supplies whatever is newer.
+    pub(crate) async fn load(hub: Arc<Hub>, path: PathBuf) -> Self {
+        let (store, items) = Store::open(path, hub.origin.node).await;
+        let (catalog, state, changes) = Default::default();
+        let service = Self(Arc::new(Shared { hub, catalog, state, changes }));
+        service.replace(items);
+        service.0.state.lock().unstored = Edits::default();
+        service.0.hub.node.spawn(service.clone().keep_stored(store));
+        service
+    }
+
+    /// Starts the queues, once the replay is over, and deletes what is left of those that have gone.
+    pub(crate) async fn go_live(&self) {
+        let hub = &self.0.hub;
+        let gone: Vec<_> = {
+            let catalog = self.0.catalog.write();
+            self.0.state.lock().live = true;
+            hub.queues.follow(hub, &catalog);
+            let is_gone = |&group: &GroupId| group != GroupId::ROOT && catalog.was_deleted(QueueId(group.0));
+            hub.node.stored_groups().into_iter().filter(is_gone).collect()
+        };
+        for group in gone {
+            hub.node.remove(group).await;
+        }
+    }
+
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.0.catalog.read()
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<u64> {
+        self.0.changes.subscribe()
+    }
+
+    fn items(&self) -> Vec<Item> {
+        items(&self.0.catalog.read(), &self.0.state.lock().position)
+    }
+
+    fn replace(&self, items: Vec<Item>) {
+        let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
+        state.unstored = Edits::replacing_all(&items);
+        let mut records = Vec::new();
+        for item in items {
+            match item {
+                Item::Record(record) => records.push(record),
+                Item::Position(position) => state.position = position,
+            }
+        }
+        *catalog = Catalog::from_records(records);
+        if state.live {
+            self.0.hub.queues.follow(&self.0.hub, &catalog);
+        }
+        self.0.changes.send_replace(state.position.index);
+    }
+
+    fn pass_on(&self, state: &mut State, change: Change) {
+        let hub = &self.0.hub;
+        match &change {
+            Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
+            Change::Remove(Record::Queue(queue)) if state.live => hub.queues.remove(queue.id),
+            _ => {}
+        }
+        match change {
+            Change::Put(record) => state.unstored.put(&Item::Record(record)),
+            Change::Remove(record) => state.unstored.remove(&Item::Record(record)),
+        }
+    }
+
+    async fn keep_stored(self, mut store: Store) {
+        let mut changes = self.changes();
+        while changes.changed().await.is_ok() {
+            tokio::time::sleep(STORE_PAUSE).await;
+            changes.mark_unchanged();
+            let edits = if store.is_open() {
+                std::mem::take(&mut self.0.state.lock().unstored)
+            } else {
+                let (catalog, mut state) = (self.0.catalog.read(), self.0.state.lock());
+                state.unstored = Edits::default();
+                Edits::replacing_all(&items(&catalog, &state.position))
+            };
+            // An entry can be applied before it is synced here, and sled must never be ahead of the log.
+            if self.0.hub.node.flush().await.is_ok() {
+                store.write(edits).await;
+            }
+        }
+    }
+}
+
+fn items(catalog: &Catalog, position: &Position) -> Vec<Item> {
+    catalog.records().map(Item::Record).chain([Item::Position(position.clone())]).collect()
+}
+
+impl Machine for CatalogService {
+    fn apply(&mut self, index: u64, entry: &Block) -> io::Result<()> {
+        let entry: Entry<Command> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        let (mut catalog, state) = (self.0.catalog.write(), &mut *self.0.state.lock());
+        if index <= state.position.index {
+            return Ok(());
+        }
+        state.unstored.remove(&Item::Position(state.position.clone()));
+        let (sessions, mut changes) = (&mut state.position.sessions, Vec::new());
+        for batch in entry.batches {
+            sessions.open(&batch);
+            for (number, command) in (batch.first..).zip(batch.ops) {
+                if sessions.is_next(batch.origin, number) {
+                    let outcome = catalog.apply(command, &mut changes);
+                    sessions.advance(batch.origin.node, Some(Applied { index, outcome }));
+                }
+            }
+        }
+        state.position.index = index;
+        state.unstored.put(&Item::Position(state.position.clone()));
+        for change in changes {
+            self.pass_on(state, change);
+        }
+        self.0.changes.send_replace(index);
+        Ok(())
+    }
+
+    fn live_bytes(&self) -> u64 {
+        0
+    }
+
+    fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
+        let items = self.items();
+        Box::new(move || Image {
+            state: postcard::to_stdvec(&items).expect("records always encode"),
+            live: Live::default(),
+        })
+    }
+
+    fn restore(&mut self, _: u64, state: &[u8]) -> io::Result<()> {
+        let items: Vec<Item> = postcard::from_bytes(state).map_err(io::Error::other)?;
+        let have = self.0.state.lock().position.index;
+        if items.iter().any(|item| matches!(item, Item::Position(position) if position.index > have)) {
+            self.replace(items);
+        }
+        Ok(())
+    }
+}
+
+impl Service for CatalogService {
+    type Op = Command;
+    type Outcome = Applied;
+
+    fn report(&self, origin: Origin) -> Report<Applied> {
+        let progress = self.0.state.lock().position.sessions.progress(origin).cloned().unwrap_or_default();
+        Report { progress, evicted_below: 0 }
+    }
+
+    fn listeners(&self) -> Vec<Origin> {
+        self.0.state.lock().position.sessions.iter().map(|(origin, _)| origin).collect()
+    }
+
+    fn deliveries(&self, _: Origin, _: DeliveryId, _: u64) -> Vec<(DeliveryId, Held)> {
+        Vec::new()
+    }
+
+    fn chores(&self, view: &View) -> Vec<Chore> {
+        let (catalog, state) = (self.0.catalog.read(), self.0.state.lock());
+        let is_absent = |origin: Origin| view.member(peer(origin.node)).is_none_or(|member| member.absent);
+        let left = state.position.sessions.iter().filter(|&(it, _)| is_absent(it) && catalog.has_local_queues(it.node));
+        left.map(|(origin, next)| Chore::ClearUp { origin, next }).collect()
+    }
+
+    fn begin(&self, chore: Chore, hub: &Arc<Hub>) {
+        if let Chore::ClearUp { origin, .. } = chore {
+            hub.catalog().tell(Command::Abandon(origin));
+        }
+    }
+}

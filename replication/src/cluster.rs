@@ -1,0 +1,150 @@
+//! A node's way into its cluster.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::RwLockReadGuard;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use warren_machine::Origin;
+use warren_machine::catalog::{Catalog, Command, Home, Outcome, QueueRecord};
+use warren_raft::{Disk, GroupId, Node, Peering, StartError};
+
+use crate::catalog::{Applied, CatalogService};
+use crate::hub::Hub;
+use crate::service::member;
+use crate::session::{Destination, Reply, Session};
+use crate::{Failure, PATIENCE, QueueHandle, Unavailable, host};
+
+const REPLICAS: usize = 3;
+const CATALOG_DIRECTORY: &str = "catalog";
+
+/// What a node needs to know to start.
+pub struct Settings {
+    /// How people and error texts refer to this node.
+    pub name: String,
+    /// Created if missing, and locked while the node runs.
+    pub data_dir: PathBuf,
+    /// Without it the node stands alone.
+    pub peering: Option<Peering>,
+}
+
+/// A member as this node sees it.
+#[derive(Clone, Debug)]
+pub struct NodeStatus {
+    /// Its name.
+    pub name: String,
+    /// Whether it answers.
+    pub up: bool,
+}
+
+/// This node's way into the cluster.
+#[derive(Clone)]
+pub struct Cluster {
+    hub: Arc<Hub>,
+    catalog: CatalogService,
+    name: Arc<str>,
+    /// Set once this node's copy of the catalog knows of this boot.
+    arrived: CancellationToken,
+}
+
+impl Cluster {
+    /// Opens the data directory and starts its replicas. A new node first waits for all other founders, for ever.
+    pub async fn start(Settings { name, data_dir, peering }: Settings) -> Result<Self, StartError> {
+        let fs = Arc::new(Disk::lock(&data_dir)?);
+        let hub = Hub::new(Node::start(warren_raft::Settings { name, fs, peering }).await?);
+        let nodes: Vec<_> = hub.view.borrow().members().map(|(node, _)| node).collect();
+        let name = format!("warren-{:08x}", nodes.iter().fold(0, |mix, node| mix ^ node.0) >> 32).into();
+
+        let catalog = CatalogService::load(hub.clone(), data_dir.join(CATALOG_DIRECTORY)).await;
+        let group = hub.node.open(GroupId::ROOT, &nodes, Box::new(catalog.clone())).await?;
+        let to =
+            Destination { group: GroupId::ROOT, name: "the catalog".to_owned(), replicas: nodes, exclusive: false };
+        let (inbox, received) = host::inbox();
+        hub.serve(Session::new(hub.clone(), to), inbox);
+        hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group, catalog.clone(), received));
+        catalog.go_live().await;
+
+        let cluster = Self { hub, catalog, name, arrived: CancellationToken::new() };
+        cluster.hub.node.spawn(cluster.clone().arrive());
+        Ok(cluster)
+    }
+
+    async fn arrive(self) {
+        self.hub.catalog().tell(Command::Arrive(self.origin()));
+        let mut changes = self.catalog.changes();
+        while !self.catalog.read().has_arrived(self.origin()) && changes.changed().await.is_ok() {}
+        self.arrived.cancel();
+    }
+
+    /// Resolves when the node must stop because it cannot go on safely.
+    pub async fn failed(&self) -> Failure {
+        Failure(self.hub.node.fuse().blown().await)
+    }
+
+    /// Hands leaderships over, then stops all tasks and syncs the log. Close the clients first.
+    pub async fn stop(&self) {
+        self.hub.node.stop().await;
+    }
+
+    /// This boot of this node.
+    pub fn origin(&self) -> Origin {
+        self.hub.origin
+    }
+
+    /// A name that is the same on all nodes of the cluster.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Every member, this node included.
+    pub fn nodes(&self) -> Vec<NodeStatus> {
+        self.hub.view.borrow().members().map(|(_, it)| NodeStatus { name: it.name.clone(), up: it.up }).collect()
+    }
+
+    /// The catalog, if it is known to hold every change that any node has acknowledged. Take it once for each batch,
+    /// after reading that batch from the socket. Never take it twice at once, nor hold it over an await.
+    pub fn catalog(&self) -> Option<RwLockReadGuard<'_, Catalog>> {
+        (self.arrived.is_cancelled() && self.hub.node.has_lease()).then(|| self.catalog.read())
+    }
+
+    /// Waits until [`Self::catalog`] has something to give.
+    pub async fn await_catalog(&self) -> Result<(), Unavailable> {
+        let current = async {
+            self.arrived.cancelled().await;
+            self.hub.node.await_lease().await;
+        };
+        tokio::time::timeout(PATIENCE, current).await.map_err(|_| self.hub.catalog().unavailable())
+    }
+
+    /// Ticks after this node has applied changes to the catalog.
+    pub fn catalog_changes(&self) -> watch::Receiver<u64> {
+        self.catalog.changes()
+    }
+
+    /// Changes the catalog. The command is on its way once this is called, and takes effect sooner or later even if
+    /// the future is dropped or fails. The future resolves when no node can route by the old catalog any more.
+    pub fn change(&self, command: Command) -> impl Future<Output = Result<Outcome, Unavailable>> + Send + use<> {
+        let (hub, call) = (self.hub.clone(), self.hub.catalog().call(command, None));
+        async move {
+            let Reply::Applied(Some(Applied { index, outcome })) = call.await? else {
+                unreachable!("the catalog lasts, and answers every command");
+            };
+            tokio::time::timeout(PATIENCE, hub.node.spread(index)).await.map_err(|_| hub.catalog().unavailable())?;
+            Ok(outcome)
+        }
+    }
+
+    /// Where a replicated queue that is declared on this node should live: here, and on the next nodes that are up.
+    pub fn place(&self) -> Home {
+        let (view, here) = (self.hub.view.borrow(), self.hub.node.id());
+        let mut nodes: Vec<_> = view.members().map(|(node, it)| (!it.up, node < here, node)).collect();
+        nodes.sort_unstable();
+        Home::Replicated(nodes.into_iter().take(REPLICAS).map(|(.., node)| member(node)).collect())
+    }
+
+    /// A handle on a queue: one lock and a map look-up. It may be called while the catalog is held.
+    pub fn queue(&self, record: &QueueRecord) -> QueueHandle {
+        QueueHandle(self.hub.queues.open_session(&self.hub, record))
+    }
+}

@@ -1,0 +1,42 @@
+//! Why an operation did not go through.
+
+use warren_machine::queue::Refusal;
+use warren_raft::{NodeId, View};
+
+/// What stopped a running node, such as a failed disk.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(pub(crate) String);
+
+/// No quorum answered within [`PATIENCE`](crate::PATIENCE). The operation may still take effect.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{subject} is unavailable: {cause}")]
+pub struct Unavailable {
+    subject: String,
+    cause: String,
+}
+
+impl Unavailable {
+    pub(crate) fn new(subject: &str, replicas: &[NodeId], view: &View) -> Self {
+        let members = replicas.iter().filter_map(|&node| view.member(node));
+        let mut missing: Vec<_> = members.filter(|member| !member.up).map(|member| member.name.as_str()).collect();
+        missing.sort_unstable();
+        let cause = match missing.as_slice() {
+            [] => "its leader does not answer".to_owned(),
+            [one] => format!("node {one} cannot be reached"),
+            many => format!("nodes {} cannot be reached", many.join(", ")),
+        };
+        Self { subject: subject.to_owned(), cause }
+    }
+}
+
+/// Why an operation on a queue failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum QueueError {
+    /// The queue said no.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The queue did not answer.
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}

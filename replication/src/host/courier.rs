@@ -1,0 +1,96 @@
+//! Carries deliveries from the leader's log to one session. It has a task of its own, so that a read from the disk
+//! holds up no confirm.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use warren_machine::queue::Held;
+use warren_machine::{DeliveryId, Origin};
+use warren_raft::{BodyReader, GroupId, StorageError};
+
+use super::Host;
+use crate::hub::Hub;
+use crate::note::{Listed, ToSession};
+use crate::service::{Service, peer};
+
+/// A note is closed once it has this much. The consumers' credit bounds how many are on their way.
+const NOTE_BYTES_MAX: u64 = 256 << 10;
+/// What was read ahead is let go of after this long without a delivery.
+const IDLE_AFTER: Duration = Duration::from_secs(5);
+
+pub(super) enum Courier {
+    /// The session has had nothing to receive so far, and most never do.
+    Unneeded {
+        received: DeliveryId,
+    },
+    Running {
+        wake: Arc<Notify>,
+        _task: AbortOnDropHandle<()>,
+    },
+}
+
+impl Courier {
+    pub(super) fn new(received: DeliveryId) -> Self {
+        Self::Unneeded { received }
+    }
+
+    /// The machine may have new deliveries.
+    pub(super) fn wake<S: Service>(&mut self, host: &Host<S>, origin: Origin) {
+        match *self {
+            Self::Running { ref wake, .. } => wake.notify_one(),
+            Self::Unneeded { received } if host.service.deliveries(origin, received, 1).is_empty() => {}
+            Self::Unneeded { received: sent } => {
+                let (hub, service, wake) = (host.hub.clone(), host.service.clone(), Arc::new(Notify::new()));
+                let route = Route { hub, group: host.id, bodies: host.group.bodies(), service, origin, sent };
+                *self = Self::Running { _task: AbortOnDropHandle::new(tokio::spawn(route.run(wake.clone()))), wake };
+            }
+        }
+    }
+}
+
+struct Route<S> {
+    hub: Arc<Hub>,
+    group: GroupId,
+    bodies: BodyReader,
+    service: S,
+    origin: Origin,
+    sent: DeliveryId,
+}
+
+impl<S: Service> Route<S> {
+    async fn run(mut self, wake: Arc<Notify>) {
+        loop {
+            if let Err(error) = self.catch_up().await {
+                return self.hub.node.fuse().blow(error);
+            }
+            if timeout(IDLE_AFTER, wake.notified()).await.is_err() {
+                self.bodies.rest();
+                wake.notified().await;
+            }
+        }
+    }
+
+    async fn catch_up(&mut self) -> Result<(), StorageError> {
+        loop {
+            let due = self.service.deliveries(self.origin, self.sent, NOTE_BYTES_MAX);
+            let Some(&(last, _)) = due.last() else { return Ok(()) };
+            let ids: Vec<_> = due.iter().map(|(_, held)| held.message.id.0).collect();
+            let Some(bodies) = self.bodies.read(&ids).await?.into_iter().collect() else {
+                // A body goes only after its message has. Then that delivery is no longer due.
+                if self.service.deliveries(self.origin, self.sent, NOTE_BYTES_MAX).starts_with(&due) {
+                    return Err(StorageError::Damaged(format!("a body of group {} is missing", self.group)));
+                }
+                continue;
+            };
+            let listed =
+                due.iter().map(|&(id, Held { consumer, message })| Listed { id, consumer, returns: message.returns });
+            let (boot, after, listed) = (self.origin.boot, self.sent, listed.collect());
+            let note = ToSession::<S::Outcome>::Deliveries { boot, after, listed }.with(bodies);
+            self.hub.send(peer(self.origin.node), self.group, note);
+            self.sent = last;
+        }
+    }
+}

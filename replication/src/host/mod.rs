@@ -1,0 +1,81 @@
+//! A replica's side of the sessions. While it leads, it is its group's only writer; otherwise it points to who does.
+
+mod courier;
+mod leader;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use warren_raft::{Group, GroupId, LeaderWatch, NodeId, Note};
+
+use self::leader::Leader;
+use crate::hub::Hub;
+use crate::note::{self, ToHost, ToSession};
+use crate::service::{Service, peer};
+
+/// A host never stops draining it, and each session sends no more than its window before it is answered.
+pub(crate) type Inbox = mpsc::UnboundedSender<(NodeId, Note)>;
+pub(crate) type Notes = mpsc::UnboundedReceiver<(NodeId, Note)>;
+
+pub(crate) fn inbox() -> (Inbox, Notes) {
+    mpsc::unbounded_channel()
+}
+
+struct Host<S> {
+    hub: Arc<Hub>,
+    id: GroupId,
+    group: Group,
+    service: S,
+    notes: Notes,
+    watch: LeaderWatch,
+    /// The nodes to tell when there is a new leader.
+    waiting: BTreeSet<NodeId>,
+}
+
+/// Serves a group until its inbox is dropped.
+pub(crate) async fn run<S: Service>(hub: Arc<Hub>, id: GroupId, group: Group, service: S, notes: Notes) {
+    let mut host = Host { hub, id, watch: group.watch(), group, service, notes, waiting: BTreeSet::new() };
+    while host.serve().await.is_some() {}
+}
+
+impl<S: Service> Host<S> {
+    /// Serves until the leader changes.
+    async fn serve(&mut self) -> Option<()> {
+        let me = self.hub.node.id();
+        if let Some(proposer) = self.group.lead() {
+            self.waiting.extend(self.service.listeners().into_iter().map(|origin| peer(origin.node)));
+            for node in std::mem::take(&mut self.waiting) {
+                self.redirect(node, me);
+            }
+            return Box::pin(Leader::new(self, proposer).run()).await;
+        }
+        let leader = self.group.leader().filter(|&leader| leader != me);
+        self.waiting.iter().for_each(|&node| self.point_to(leader, node));
+        loop {
+            tokio::select! {
+                biased;
+                () = self.watch.changed() => return Some(()),
+                note = self.notes.recv() => {
+                    let (from, note) = note?;
+                    if let Some(ToHost::<S::Op>::Attach { .. }) = note::read(&note) {
+                        // It stays on the list: it may know better than we do that this leader is gone.
+                        self.waiting.insert(from);
+                        self.point_to(leader, from);
+                    }
+                }
+            }
+        }
+    }
+
+    fn point_to(&self, leader: Option<NodeId>, node: NodeId) {
+        match leader {
+            Some(leader) => self.redirect(node, leader),
+            None => self.group.seek_leader(),
+        }
+    }
+
+    fn redirect(&self, node: NodeId, leader: NodeId) {
+        self.hub.send(node, self.id, ToSession::<S::Outcome>::Redirect(leader).with(Vec::new()));
+    }
+}

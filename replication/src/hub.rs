@@ -1,0 +1,80 @@
+//! What all sessions and hosts on a node share, and how their notes find each other.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::MissedTickBehavior;
+use warren_machine::{Boot, ConsumerId, Origin, QueueId};
+use warren_raft::{GroupId, Node, NodeId, Note, View};
+
+use crate::catalog::CatalogSession;
+use crate::directory::Directory;
+use crate::host::Inbox;
+use crate::note;
+use crate::service::member;
+
+/// How often sessions look at their time-outs. They count in these, so that a pause of this node blames nobody.
+pub(crate) const TICK: Duration = Duration::from_millis(250);
+
+pub(crate) struct Hub {
+    pub(crate) node: Node,
+    pub(crate) origin: Origin,
+    pub(crate) view: watch::Receiver<View>,
+    pub(crate) queues: Directory,
+    catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
+    last_consumer: AtomicU64,
+}
+
+impl Hub {
+    pub(crate) fn new(node: Node) -> Arc<Self> {
+        let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
+        let (queues, catalog, last_consumer) = Default::default();
+        Arc::new(Self { node, origin, view, queues, catalog, last_consumer })
+    }
+
+    /// Starts taking notes from other nodes.
+    pub(crate) fn serve(self: &Arc<Self>, session: Arc<CatalogSession>, host: Inbox) {
+        self.catalog.get_or_init(|| (session, host));
+        let hub = self.clone();
+        self.node.serve(Box::new(move |from, group, note| hub.deliver(from, group, note)));
+        self.node.spawn(self.clone().watch_over_sessions());
+    }
+
+    pub(crate) fn catalog(&self) -> &Arc<CatalogSession> {
+        &self.catalog.get().expect("the catalog is served first").0
+    }
+
+    pub(crate) fn new_consumer(&self) -> ConsumerId {
+        ConsumerId(self.last_consumer.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A note to a session on this node is handled before this returns, so the caller must hold no session's lock.
+    pub(crate) fn send(&self, to: NodeId, group: GroupId, note: Note) {
+        if to == self.node.id() { self.deliver(to, group, note) } else { self.node.send(to, group, note) }
+    }
+
+    fn deliver(&self, from: NodeId, group: GroupId, note: Note) {
+        let for_host = note::is_for_host(&note);
+        match (self.catalog.get().filter(|_| group == GroupId::ROOT), for_host) {
+            (Some((_, host)), true) => _ = host.send((from, note)),
+            (Some((session, _)), false) => session.receive(from, note),
+            (None, true) => _ = self.queues.host(QueueId(group.0)).map(|host| host.send((from, note))),
+            (None, false) => _ = self.queues.session(QueueId(group.0)).map(|session| session.receive(from, note)),
+        }
+    }
+
+    async fn watch_over_sessions(self: Arc<Self>) {
+        let (mut view, mut ticks) = (self.view.clone(), tokio::time::interval(TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let ticked = tokio::select! {
+                _ = ticks.tick() => true,
+                _ = view.changed() => false,
+            };
+            self.catalog().review(ticked);
+            self.queues.sessions().iter().for_each(|session| session.review(ticked));
+        }
+    }
+}

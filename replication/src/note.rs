@@ -1,0 +1,80 @@
+//! What sessions and hosts say to each other. Any note may be lost or stale; a new `Attach` puts things right.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use warren_machine::session::{Batch, Progress};
+use warren_machine::{Boot, ConsumerId, DeliveryId};
+use warren_raft::{NodeId, Note};
+
+const TO_HOST: u8 = 0;
+const TO_SESSION: u8 = 1;
+
+/// One attempt of one boot to reach a leader. Later ones compare greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Round {
+    pub(crate) boot: Boot,
+    pub(crate) number: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToHost<Op> {
+    /// Asks where the session stands, and for the deliveries after `received`.
+    Attach { round: Round, received: DeliveryId },
+    /// The note's bodies are those of the messages that the batch publishes.
+    Submit { round: Round, batch: Batch<Op> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToSession<Outcome> {
+    /// Attach again, to this node.
+    Redirect(NodeId),
+    Report {
+        round: Round,
+        report: Report<Outcome>,
+    },
+    /// All that are still held between `after` and the last one listed. The note's bodies are theirs.
+    Deliveries {
+        boot: Boot,
+        after: DeliveryId,
+        listed: Vec<Listed>,
+    },
+}
+
+/// What a machine has to say to one session.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Report<Outcome> {
+    pub(crate) progress: Progress<Outcome>,
+    pub(crate) evicted_below: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Listed {
+    pub(crate) id: DeliveryId,
+    pub(crate) consumer: ConsumerId,
+    pub(crate) returns: u32,
+}
+
+impl<Op: Serialize> ToHost<Op> {
+    pub(crate) fn with(&self, bodies: Vec<Bytes>) -> Note {
+        write(TO_HOST, self, bodies)
+    }
+}
+
+impl<Outcome: Serialize> ToSession<Outcome> {
+    pub(crate) fn with(&self, bodies: Vec<Bytes>) -> Note {
+        write(TO_SESSION, self, bodies)
+    }
+}
+
+fn write(direction: u8, head: &impl Serialize, bodies: Vec<Bytes>) -> Note {
+    Note { head: postcard::to_extend(head, vec![direction]).expect("notes always encode").into(), bodies }
+}
+
+pub(crate) fn is_for_host(note: &Note) -> bool {
+    note.head.first() == Some(&TO_HOST)
+}
+
+pub(crate) fn read<T: DeserializeOwned>(note: &Note) -> Option<T> {
+    postcard::from_bytes(note.head.get(1..)?).inspect_err(|error| tracing::error!("unreadable note: {error}")).ok()
+}

@@ -1,0 +1,80 @@
+//! A subscription, as the connection that owns it sees it.
+
+use std::sync::Arc;
+
+use futures_util::TryFutureExt;
+use warren_machine::queue::{CREDIT_BYTES, Op, cost};
+use warren_machine::{ConsumerId, DeliveryId};
+
+use super::{QueueSession, answer};
+use crate::{Delivery, QueueError};
+
+/// Credit goes back in amounts of this size: seldom enough to be cheap, soon enough that the queue never runs dry.
+const REFUND_BYTES: u64 = CREDIT_BYTES / 8;
+
+/// A subscription. The queue sends it a bounded number of bytes beyond those reported to [`Self::passed_on`].
+/// Dropping it is [`Self::close`].
+pub struct Consumer {
+    session: Arc<QueueSession>,
+    id: ConsumerId,
+    passed_on: DeliveryId,
+    unrefunded: u64,
+    ended: bool,
+}
+
+impl Consumer {
+    pub(super) fn new(session: Arc<QueueSession>, id: ConsumerId) -> Self {
+        Self { session, id, passed_on: DeliveryId(0), unrefunded: 0, ended: false }
+    }
+
+    /// How events name it.
+    pub fn id(&self) -> ConsumerId {
+        self.id
+    }
+
+    /// Reports that a delivery is going to the client, which earns more credit. Cheap: call it for each, in order, and
+    /// only while the socket keeps up. Deliveries never reported go back unflagged when the consumer ends.
+    pub fn passed_on(&mut self, delivery: &Delivery) {
+        self.passed_on = delivery.id;
+        self.unrefunded += cost(delivery.bytes.len() as u64);
+        if self.unrefunded >= REFUND_BYTES {
+            self.session.tell(Op::Credit(self.id, std::mem::take(&mut self.unrefunded)));
+        }
+    }
+
+    /// Changes how many unsettled deliveries it may hold.
+    pub fn set_prefetch(&self, prefetch: u32) {
+        self.session.tell(Op::Prefetch(self.id, prefetch));
+    }
+
+    /// Stops deliveries. Those passed on stay held until they are settled. A refusal as `Gone` means that the queue is
+    /// gone, perhaps because this was the last consumer of an auto-delete queue.
+    pub fn cancel(mut self) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
+        self.end(false)
+    }
+
+    /// Like [`Self::cancel`], but requeues everything that it holds, in order.
+    pub fn close(mut self) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
+        self.end(true)
+    }
+
+    /// Ends a get that has run its course. The queue has nothing to undo.
+    pub(super) fn finish(mut self) {
+        self.ended = true;
+        self.session.forget(self.id);
+    }
+
+    fn end(&mut self, requeue: bool) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
+        self.ended = true;
+        let cancel = Op::Cancel { consumer: self.id, passed_on: self.passed_on, requeue };
+        answer(self.session.dismiss(self.id, cancel)).map_ok(drop)
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        if !self.ended {
+            drop(self.end(true));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! A queue, as any node sees it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::TryFutureExt;
+use tokio::sync::oneshot;
+use warren_machine::queue::{Counts, Op, Settlement, Subscription, Terms};
+use warren_machine::{DeliveryId, QueueId};
+
+use super::{Consumer, QueueSession, answer};
+use crate::session::{Receipt, Taker};
+use crate::{Delivery, Mailbox, PATIENCE, QueueError, Unavailable};
+
+/// A message as a queue stores it: opaque bytes, and what the queue must know about them.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Comes back unchanged in each delivery.
+    pub bytes: Bytes,
+    /// What the publisher asked for.
+    pub terms: Terms,
+}
+
+/// The result of a successful get.
+#[derive(Debug)]
+pub struct Fetched {
+    /// It stays held until it is settled.
+    pub delivery: Delivery,
+    /// How many messages are still ready.
+    pub remaining: u64,
+}
+
+/// A queue, wherever it lives. Operations take effect in the order of the calls on this node, not of the awaits, and
+/// exactly once through any failover. None blocks.
+#[derive(Clone)]
+pub struct QueueHandle(pub(crate) Arc<QueueSession>);
+
+impl QueueHandle {
+    /// Which queue this is.
+    pub fn id(&self) -> QueueId {
+        QueueId(self.0.to.group.0)
+    }
+
+    /// Whether publishers may go on. One atomic load.
+    pub fn has_room(&self) -> bool {
+        self.0.has_room()
+    }
+
+    /// Waits for [`Self::has_room`].
+    pub async fn room(&self) {
+        self.0.room().await;
+    }
+
+    /// Whether a majority of its replicas answers this node.
+    pub fn has_quorum(&self) -> bool {
+        self.0.has_quorum()
+    }
+
+    /// Adds messages, which should come to no more than about 256 KiB unless there is just one. They wait for a
+    /// quorum for ever; then `mailbox` gets [`Event::Confirmed`](crate::Event::Confirmed).
+    pub fn publish(&self, messages: Vec<Message>, mailbox: &Mailbox, ticket: u64) {
+        let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
+        self.0.publish(Op::Publish(terms), bodies, Receipt { mailbox: mailbox.clone(), ticket });
+    }
+
+    /// Settles deliveries. Stale ones are harmless.
+    pub fn settle(&self, deliveries: Vec<DeliveryId>, settlement: Settlement) {
+        self.0.tell(Op::Settle(deliveries, settlement));
+    }
+
+    /// Starts a consumer. The future tells whether the queue took it.
+    pub fn subscribe(
+        &self,
+        subscription: Subscription,
+        mailbox: &Mailbox,
+    ) -> (Consumer, impl Future<Output = Result<(), QueueError>> + Send + use<>) {
+        let (consumer, reply) = self.take(move |id| Op::Subscribe(id, subscription), Taker::Consumer(mailbox.clone()));
+        (consumer, reply.map_ok(drop))
+    }
+
+    /// Takes the next message. If the future is dropped or fails, the message goes back unflagged.
+    pub fn get(&self) -> impl Future<Output = Result<Option<Fetched>, QueueError>> + Send + use<> {
+        let (getter, delivery) = oneshot::channel();
+        let (session, (consumer, reply)) = (self.0.clone(), self.take(Op::Get, Taker::Get(getter)));
+        async move {
+            let mut fetched = None;
+            if let Some(left) = reply.await? {
+                let delivery = tokio::time::timeout(PATIENCE, delivery).await.ok().and_then(Result::ok);
+                fetched =
+                    Some(Fetched { delivery: delivery.ok_or_else(|| session.unavailable())?, remaining: left.ready });
+            }
+            consumer.finish();
+            Ok(fetched)
+        }
+    }
+
+    fn take<F: FnOnce(warren_machine::ConsumerId) -> Op>(
+        &self,
+        op: F,
+        taker: Taker,
+    ) -> (Consumer, impl Future<Output = Result<Option<Counts>, QueueError>> + Send + use<F>) {
+        let id = self.0.hub.new_consumer();
+        let call = self.0.call(op(id), Some((id, taker)));
+        (Consumer::new(self.0.clone(), id), answer(call))
+    }
+
+    /// Counts, after all earlier operations of this node.
+    pub fn inspect(&self) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
+        self.count(Op::Inspect)
+    }
+
+    /// Drops the ready messages, and tells how many there were.
+    pub fn purge(&self) -> impl Future<Output = Result<u64, QueueError>> + Send + use<> {
+        self.count(Op::Purge).map_ok(|found| found.ready)
+    }
+
+    /// The first half of a conditional delete: if the conditions hold, the queue refuses everything from then on as
+    /// `Gone`, and tells how many messages were ready. Follow with `Command::DeleteQueue`; the queue's leader does
+    /// too, in case this node dies.
+    pub fn seal(
+        &self,
+        if_empty: bool,
+        if_unused: bool,
+    ) -> impl Future<Output = Result<u64, QueueError>> + Send + use<> {
+        self.count(Op::Seal { if_empty, if_unused }).map_ok(|found| found.ready)
+    }
+
+    fn count(&self, op: Op) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
+        answer(self.0.call(op, None)).map_ok(Option::unwrap_or_default)
+    }
+
+    /// Resolves once all earlier operations of this node are committed, or the queue is gone. It writes nothing.
+    pub fn flush(&self) -> impl Future<Output = Result<(), Unavailable>> + Send + use<> {
+        self.0.flush().map_ok(drop)
+    }
+}

@@ -1,0 +1,55 @@
+//! What a host needs to know about the machine that it serves.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use warren_machine::queue::Held;
+use warren_machine::{DeliveryId, Origin};
+use warren_raft::View;
+
+use crate::hub::Hub;
+use crate::note::Report;
+
+/// Anything that travels in a note.
+pub(crate) trait Wire: Clone + Serialize + DeserializeOwned + Send + 'static {}
+
+impl<T: Clone + Serialize + DeserializeOwned + Send + 'static> Wire for T {}
+
+/// A handle on one replica's applied state.
+pub(crate) trait Service: Clone + Send + Sync + 'static {
+    type Op: Wire;
+    type Outcome: Wire;
+
+    fn report(&self, origin: Origin) -> Report<Self::Outcome>;
+
+    /// The sessions that expect to hear from a new leader without asking.
+    fn listeners(&self) -> Vec<Origin>;
+
+    /// The next unsettled deliveries to a session, up to about `bytes_max`.
+    fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, Held)>;
+
+    /// What the leader should do of its own accord, given who is up.
+    fn chores(&self, view: &View) -> Vec<Chore>;
+
+    fn begin(&self, chore: Chore, hub: &Arc<Hub>);
+}
+
+/// Something that a leader sees to. Each is begun once in a leadership, and is harmless if it is repeated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Chore {
+    /// Clean up after a node that has restarted or is out of reach, whose session stands at `next`.
+    ClearUp { origin: Origin, next: u64 },
+    /// Take a sealed queue out of the catalog.
+    Delete,
+}
+
+/// A node as Raft names it.
+pub(crate) fn peer(node: warren_machine::NodeId) -> warren_raft::NodeId {
+    warren_raft::NodeId(node.0)
+}
+
+/// A node as the machines name it.
+pub(crate) fn member(node: warren_raft::NodeId) -> warren_machine::NodeId {
+    warren_machine::NodeId(node.0)
+}

@@ -1,0 +1,120 @@
+//! The operations that a session has numbered, until they are answered.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use warren_machine::Origin;
+use warren_machine::session::{Batch, Progress};
+
+use super::{Event, Mailbox};
+
+/// What an operation, and each message in it, takes in memory beyond the bodies.
+const OVERHEAD_BYTES: usize = 64;
+
+/// Who wants to know when an operation is applied.
+pub(crate) enum Waiter<Outcome> {
+    Caller(oneshot::Sender<Option<Outcome>>),
+    Publisher(Receipt),
+}
+
+/// Where the confirm of a publish goes.
+pub(crate) struct Receipt {
+    pub(crate) mailbox: Mailbox,
+    pub(crate) ticket: u64,
+}
+
+impl Receipt {
+    fn confirm(self) {
+        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket }); // The connection may have closed.
+    }
+}
+
+struct Pending<Op, Outcome> {
+    op: Op,
+    bodies: Vec<Bytes>,
+    bytes: usize,
+    waiters: Vec<Waiter<Outcome>>,
+}
+
+pub(super) struct Outbox<Op, Outcome> {
+    /// The number of the first pending operation.
+    first: u64,
+    pending: VecDeque<Pending<Op, Outcome>>,
+    bytes: usize,
+}
+
+impl<Op: Clone, Outcome: Clone> Outbox<Op, Outcome> {
+    pub(super) fn new() -> Self {
+        Self { first: 0, pending: VecDeque::new(), bytes: 0 }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.pending.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn numbers(&self) -> std::ops::Range<u64> {
+        self.first..self.first + self.pending.len() as u64
+    }
+
+    pub(super) fn push(&mut self, op: Op, bodies: Vec<Bytes>, waiter: Option<Waiter<Outcome>>) -> u64 {
+        let bytes = OVERHEAD_BYTES + bodies.iter().map(|body| body.len() + OVERHEAD_BYTES).sum::<usize>();
+        self.bytes += bytes;
+        self.pending.push_back(Pending { op, bodies, bytes, waiters: waiter.into_iter().collect() });
+        self.numbers().end - 1
+    }
+
+    /// Tells `caller` once all operations so far are applied.
+    pub(super) fn after_all(&mut self, caller: oneshot::Sender<Option<Outcome>>) {
+        let Some(last) = self.pending.back_mut() else { return drop(caller.send(None)) };
+        last.waiters.retain(|waiter| !matches!(waiter, Waiter::Caller(earlier) if earlier.is_closed()));
+        last.waiters.push(Waiter::Caller(caller));
+    }
+
+    /// One pending operation, ready to send.
+    pub(super) fn batch(&self, origin: Origin, number: u64) -> (Batch<Op>, Vec<Bytes>) {
+        let pending = &self.pending[usize::try_from(number - self.first).expect("it is pending")];
+        (Batch { origin, first: number, seen: self.first, ops: vec![pending.op.clone()] }, pending.bodies.clone())
+    }
+
+    /// Answers the operations that have been applied. Returns whether there were any.
+    pub(super) fn advance(&mut self, progress: Progress<Outcome>) -> bool {
+        let before = self.first;
+        let mut outcomes = progress.outcomes.into_iter().skip_while(|&(number, _)| number < before).peekable();
+        while self.first < progress.next
+            && let Some(applied) = self.pending.pop_front()
+        {
+            let outcome = outcomes.next_if(|&(number, _)| number == self.first).map(|(_, outcome)| outcome);
+            for waiter in applied.waiters {
+                match waiter {
+                    Waiter::Caller(caller) => _ = caller.send(outcome.clone()),
+                    Waiter::Publisher(receipt) => receipt.confirm(),
+                }
+            }
+            self.bytes -= applied.bytes;
+            self.first += 1;
+        }
+        self.first > before
+    }
+
+    /// Confirms the pending publishes without waiting for them.
+    pub(super) fn confirm_early(&mut self) {
+        for pending in &mut self.pending {
+            for waiter in pending.waiters.extract_if(.., |waiter| matches!(waiter, Waiter::Publisher(_))) {
+                if let Waiter::Publisher(receipt) = waiter {
+                    receipt.confirm();
+                }
+            }
+        }
+    }
+
+    /// The queue is gone. Publishes to it count as done, and callers find their channel closed.
+    pub(super) fn abandon(&mut self) {
+        self.confirm_early();
+        *self = Self::new();
+    }
+}

@@ -1,0 +1,123 @@
+//! The consumers and gets of one node on one queue, and the deliveries on their way to them.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot};
+use warren_machine::{ConsumerId, DeliveryId};
+
+use crate::note::Listed;
+
+/// A message on its way to a consumer.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// What to settle it by. Rises from one delivery of a queue to the next.
+    pub id: DeliveryId,
+    /// How often it was returned after it may have been seen. Above 0, it is a redelivery.
+    pub returns: u32,
+    /// As published. It may share a buffer with the others in its event.
+    pub bytes: Bytes,
+}
+
+/// What queues tell a client's connection.
+#[derive(Debug)]
+pub enum Event {
+    /// One call of [`QueueHandle::publish`](crate::QueueHandle::publish) is done: its messages are safe, or their queue
+    /// is gone.
+    Confirmed {
+        /// As given to that call.
+        ticket: u64,
+    },
+    /// Messages for a consumer, in order. They may come before `subscribe` resolves, and after `cancel`: drop those.
+    Deliveries {
+        /// Whose they are.
+        consumer: ConsumerId,
+        /// At least one.
+        deliveries: Vec<Delivery>,
+    },
+    /// A consumer is over: its queue is gone, or out of reach for too long. What it held is requeued, or will be.
+    Ended {
+        /// Which one.
+        consumer: ConsumerId,
+    },
+}
+
+/// Where a connection receives its events. Its own unconfirmed publishes and its consumers' credit bound it.
+pub type Mailbox = mpsc::UnboundedSender<Event>;
+
+pub(crate) enum Taker {
+    Consumer(Mailbox),
+    Get(oneshot::Sender<Delivery>),
+}
+
+#[derive(Default)]
+pub(super) struct Takers {
+    /// Each with the number of the operation that began it.
+    all: BTreeMap<ConsumerId, (u64, Taker)>,
+    /// The last delivery that has arrived.
+    pub(super) received: DeliveryId,
+    evicted_below: u64,
+}
+
+impl Takers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub(super) fn add(&mut self, id: ConsumerId, begun_by: u64, taker: Taker) {
+        self.all.insert(id, (begun_by, taker));
+    }
+
+    pub(super) fn remove(&mut self, id: ConsumerId) {
+        self.all.remove(&id);
+    }
+
+    /// Hands out the deliveries that are new. One for a taker that has gone is returned by that taker's cancel.
+    pub(super) fn deliver(&mut self, listed: Vec<Listed>, bodies: Vec<Bytes>) {
+        let mut shares = BTreeMap::<_, Vec<_>>::new();
+        for (Listed { id, consumer, returns }, bytes) in listed.into_iter().zip(bodies) {
+            if id > self.received {
+                self.received = id;
+                shares.entry(consumer).or_default().push(Delivery { id, returns, bytes });
+            }
+        }
+        for (consumer, mut deliveries) in shares {
+            rehouse(&mut deliveries);
+            if let Some((_, Taker::Consumer(mailbox))) = self.all.get(&consumer) {
+                let _ = mailbox.send(Event::Deliveries { consumer, deliveries });
+            } else if let Some((_, Taker::Get(getter))) = self.all.remove(&consumer) {
+                let _ = getter.send(deliveries.remove(0));
+            }
+        }
+    }
+
+    /// Ends those that the queue has evicted.
+    pub(super) fn evict_below(&mut self, number: u64) {
+        if number > self.evicted_below {
+            self.evicted_below = number;
+            self.end_below(number);
+        }
+    }
+
+    pub(super) fn end_all(&mut self) {
+        self.end_below(u64::MAX);
+    }
+
+    fn end_below(&mut self, number: u64) {
+        for (consumer, (_, taker)) in self.all.extract_if(.., |_, (begun_by, _)| *begun_by < number) {
+            if let Taker::Consumer(mailbox) = taker {
+                let _ = mailbox.send(Event::Ended { consumer });
+            }
+        }
+    }
+}
+
+/// Moves one consumer's share into a buffer of its own. Otherwise a slow consumer's few messages would keep alive the
+/// large buffers that they arrived in.
+fn rehouse(deliveries: &mut [Delivery]) {
+    let mut buffer = bytes::BytesMut::with_capacity(deliveries.iter().map(|delivery| delivery.bytes.len()).sum());
+    for delivery in deliveries {
+        buffer.extend_from_slice(&delivery.bytes);
+        delivery.bytes = buffer.split().freeze();
+    }
+}
