@@ -5,3 +5,4 @@ pub mod cli;
 mod config;
 pub mod frontend;
 mod http;
+mod memory;

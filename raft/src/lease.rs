@@ -69,6 +69,10 @@ impl Lease {
         self.renew();
     }
 
+    pub(crate) fn applied(&self) -> Option<u64> {
+        self.applied
+    }
+
     pub(crate) fn has_applied(&self, index: u64) -> bool {
         self.applied >= Some(index)
     }

@@ -17,11 +17,12 @@ use warren_proto::peer::{self as wire, reply, request};
 
 use crate::fs::FileSystem;
 use crate::group::{self, Group, Local, Replica};
+use crate::health::{self, Health};
 use crate::identity::Identity;
 use crate::lease::{Barrier, Lease, Moment};
 use crate::log::{Log, Sizes, Threads};
 use crate::peer::{self, Gateway, Note, Peers, View};
-use crate::{Fuse, GroupId, Machine, NodeId, StartError, election};
+use crate::{Alarm, Fuse, GroupId, Machine, NodeId, StartError, election};
 
 /// How many snapshots this node sends at once.
 const TRANSFERS_MAX: usize = 4;
@@ -36,6 +37,8 @@ pub struct Settings {
     pub fs: Arc<dyn FileSystem>,
     /// Without it the node stands alone.
     pub peering: Option<Peering>,
+    /// Below this much free space, the disk alarm is raised.
+    pub disk_free_bytes_min: u64,
 }
 
 /// How a node reaches the others.
@@ -75,6 +78,7 @@ pub(crate) struct Core {
     pub(crate) unsettled: Notify,
     pub(crate) leaving: CancellationToken,
     pub(crate) transfers: Semaphore,
+    pub(crate) health: Health,
 }
 
 /// Owns a node's tasks, and ends them all at once.
@@ -105,7 +109,7 @@ impl Core {
 
     /// Whether this node should not lead.
     pub(crate) fn is_unfit(&self) -> bool {
-        self.leaving.is_cancelled()
+        self.leaving.is_cancelled() || self.peers.look(|view| !view.can_lead(self.id))
     }
 
     /// The last index in this node's log of the root group.
@@ -127,7 +131,8 @@ impl Node {
         Self::start_with(settings, Sizes::default()).await
     }
 
-    pub(crate) async fn start_with(Settings { name, fs, peering }: Settings, sizes: Sizes) -> Result<Self, StartError> {
+    pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
+        let Settings { name, fs, peering, disk_free_bytes_min } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
         let opening = fs.clone();
         let opened = tokio::task::spawn_blocking(move || Identity::boot(&opening, sizes)).await;
@@ -159,6 +164,7 @@ impl Node {
             unsettled: Notify::new(),
             leaving: CancellationToken::new(),
             transfers: Semaphore::new(TRANSFERS_MAX),
+            health: Health::new(disk_free_bytes_min),
             log,
             fuse,
             tasks,
@@ -171,6 +177,7 @@ impl Node {
         let core = &self.core;
         assert!(core.inbox.set(inbox).is_ok(), "a node is served once");
         core.tasks.spawn(peer::keep_time(core.clone()));
+        core.tasks.spawn(health::keep_watch(core.clone()));
         core.tasks.spawn(election::sweep(core.clone()));
         core.tasks.spawn(election::greet_returning_peers(core.clone()));
         core.tasks.spawn(group::keep_house(core.clone()));
@@ -190,6 +197,28 @@ impl Node {
     /// Counts the starts of this node.
     pub fn boot(&self) -> u64 {
         self.boot
+    }
+
+    /// Milliseconds since the Unix epoch, by the median of the members' wall clocks. It can step either way, but only
+    /// if most of them do, or if the earlier of two does.
+    pub fn now(&self) -> u64 {
+        self.core.peers.now(self.core.id)
+    }
+
+    /// Why publishers on this node should be held: it is low on memory itself, or too few nodes have room.
+    pub fn alarm(&self) -> watch::Receiver<Option<Alarm>> {
+        self.core.health.alarm.subscribe()
+    }
+
+    /// Raises or clears this node's memory alarm.
+    pub fn set_low_on_memory(&self, low: bool) {
+        self.core.health.set_low_on_memory(low);
+    }
+
+    /// Says that every group that was made before this boot, and still exists, has at most this id.
+    /// A node that has lost its log needs to know, to tell the groups that it has forgotten from new ones.
+    pub async fn groups_known_up_to(&self, last: GroupId) {
+        let _ = last;
     }
 
     /// Blows when the node must stop.

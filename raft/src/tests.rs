@@ -17,6 +17,7 @@ use crate::log::Sizes;
 use crate::{Block, Group, GroupId, Image, Machine, Node, Peering, Proposer, Settings};
 
 const SIZES: Sizes = Sizes { segment_bytes: 256 << 10, cache_bytes_max: 64 << 10, unsynced_bytes_max: 1 << 20 };
+const DISK_FREE_MIN: u64 = 4 << 20;
 const GROUP: GroupId = GroupId(7);
 
 /// Keeps the bodies that come with the command `keep`, and no others.
@@ -38,14 +39,23 @@ impl Machine for Journal {
         Box::new(|| Image { state: postcard::to_stdvec(&kept).unwrap(), live: kept.into_iter().collect() })
     }
 
-    fn restore(&mut self, _: u64, state: &[u8]) -> io::Result<()> {
+    fn reset(&mut self) {
+        self.0.lock().clear();
+    }
+
+    fn restore(&mut self, state: &[u8]) -> io::Result<()> {
         *self.0.lock() = postcard::from_bytes(state).map_err(io::Error::other)?;
         Ok(())
     }
 }
 
 pub(crate) async fn lone_node() -> Node {
-    let settings = Settings { name: "alone".to_owned(), fs: Arc::new(Simulated::default()), peering: None };
+    let settings = Settings {
+        name: "alone".to_owned(),
+        fs: Arc::new(Simulated::default()),
+        peering: None,
+        disk_free_bytes_min: 0,
+    };
     Node::start_with(settings, SIZES).await.unwrap()
 }
 
@@ -95,7 +105,12 @@ impl Trio {
         let start = async |(number, seat): (usize, &mut Seat)| {
             let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
             let peering = Some(Peering { listener, peers: peers.clone(), secret: "s".repeat(24) });
-            let settings = Settings { name: format!("n{number}"), fs: Arc::new(seat.fs.clone()), peering };
+            let settings = Settings {
+                name: format!("n{number}"),
+                fs: Arc::new(seat.fs.clone()),
+                peering,
+                disk_free_bytes_min: DISK_FREE_MIN,
+            };
             let (node, journal) = (Node::start_with(settings, SIZES).await.unwrap(), Journal::default());
             let founders: Vec<_> = node.view().borrow().members().map(|(node, _)| node).collect();
             let group = node.open(GROUP, &founders, Box::new(journal.clone())).await.unwrap();

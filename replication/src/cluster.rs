@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warren_machine::Origin;
 use warren_machine::catalog::{Catalog, Command, Home, Outcome, QueueRecord};
-use warren_raft::{Disk, GroupId, Node, Peering, StartError};
+use warren_raft::{Alarm, Disk, GroupId, Node, Peering, StartError};
 
 use crate::catalog::{Applied, CatalogService};
 use crate::hub::Hub;
@@ -27,6 +27,8 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// Without it the node stands alone.
     pub peering: Option<Peering>,
+    /// Below this much free space, the disk alarm is raised.
+    pub disk_free_bytes_min: u64,
 }
 
 /// A member as this node sees it.
@@ -50,9 +52,11 @@ pub struct Cluster {
 
 impl Cluster {
     /// Opens the data directory and starts its replicas. A new node first waits for all other founders, for ever.
-    pub async fn start(Settings { name, data_dir, peering }: Settings) -> Result<Self, StartError> {
+    pub async fn start(
+        Settings { name, data_dir, peering, disk_free_bytes_min }: Settings,
+    ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
-        let hub = Hub::new(Node::start(warren_raft::Settings { name, fs, peering }).await?);
+        let hub = Hub::new(Node::start(warren_raft::Settings { name, fs, peering, disk_free_bytes_min }).await?);
         let nodes: Vec<_> = hub.view.borrow().members().map(|(node, _)| node).collect();
         let name = format!("warren-{:08x}", nodes.iter().fold(0, |mix, node| mix ^ node.0) >> 32).into();
 
@@ -75,6 +79,8 @@ impl Cluster {
         let mut changes = self.catalog.changes();
         while !self.catalog.read().has_arrived(self.origin()) && changes.changed().await.is_ok() {}
         self.arrived.cancel();
+        let last_queue = self.catalog.read().queues().map(|queue| queue.id.0).max().unwrap_or_default();
+        self.hub.node.groups_known_up_to(GroupId(last_queue)).await;
     }
 
     /// Resolves when the node must stop because it cannot go on safely.
@@ -100,6 +106,17 @@ impl Cluster {
     /// Every member, this node included.
     pub fn nodes(&self) -> Vec<NodeStatus> {
         self.hub.view.borrow().members().map(|(_, it)| NodeStatus { name: it.name.clone(), up: it.up }).collect()
+    }
+
+    /// Why publishers on this node should be held, while they should. A queue whose own replicas are short of room says
+    /// so through [`QueueHandle::has_room`].
+    pub fn alarm(&self) -> watch::Receiver<Option<Alarm>> {
+        self.hub.node.alarm()
+    }
+
+    /// Raises or clears this node's memory alarm.
+    pub fn set_low_on_memory(&self, low: bool) {
+        self.hub.node.set_low_on_memory(low);
     }
 
     /// The catalog, if it is known to hold every change that any node has acknowledged. Take it once for each batch,

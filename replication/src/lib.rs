@@ -21,7 +21,7 @@ pub use cluster::{Cluster, NodeStatus, Settings};
 pub use error::{Failure, QueueError, Unavailable};
 pub use queue::{Consumer, Fetched, Message, QueueHandle};
 pub use session::{Delivery, Event, Mailbox};
-pub use warren_raft::{Peering, StartError};
+pub use warren_raft::{Alarm, Peering, StartError};
 
 /// How long an operation waits for a quorum before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -19,6 +19,7 @@ use crate::broker::{Broker, Limits};
 use crate::config::{Config, Options};
 use crate::frontend::amqp091;
 use crate::http::{self, Phase};
+use crate::memory;
 
 /// Connections that may wait to be accepted. All clients of a dead node come at once.
 const BACKLOG_CONNECTIONS_MAX: u32 = 4096;
@@ -62,6 +63,7 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         started = Cluster::start(settings) => started.map_err(anyhow::Error::msg)?,
         () = stop.any() => return Ok(()),
     };
+    let _memory = AbortOnDropHandle::new(tokio::spawn(memory::keep_watch(cluster.clone(), config.memory_bytes_max)));
     let shutdown = CancellationToken::new();
     let node = async {
         // Without a quorum there is no catalog to wait for, and that is no reason to stay out of reach.
@@ -98,7 +100,8 @@ fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
             secret: peering.secret.expose().to_owned(),
         }),
     };
-    Ok(Settings { name: config.name.clone(), data_dir: config.data_dir.clone(), peering })
+    let Config { name, data_dir, disk_free_bytes_min, .. } = config;
+    Ok(Settings { name: name.clone(), data_dir: data_dir.clone(), peering, disk_free_bytes_min: *disk_free_bytes_min })
 }
 
 fn listen(purpose: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -23,6 +23,9 @@ pub(crate) const SECRET_VARIABLE: &str = "WARREN_CLUSTER_SECRET";
 
 const BODY_BYTES_MAX_DEFAULT: usize = 16 << 20;
 const BODY_BYTES_MAX_CEILING: usize = 512 << 20;
+const DISK_FREE_BYTES_MIN_DEFAULT: u64 = 256 << 20;
+/// Less would leave no room for the messages that are on their way when the alarm is raised, and for compaction.
+const DISK_FREE_BYTES_MIN_FLOOR: u64 = 128 << 20;
 
 /// Every setting, checked and with its default filled in. [`Options`] describes them.
 #[derive(Debug, PartialEq)]
@@ -34,6 +37,9 @@ pub(crate) struct Config {
     /// Without it the node stands alone.
     pub(crate) peering: Option<Peering>,
     pub(crate) body_bytes_max: usize,
+    pub(crate) disk_free_bytes_min: u64,
+    /// Without it, a share of what the system allows.
+    pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) log_level: LogLevel,
 }
 
@@ -68,6 +74,11 @@ impl Config {
             (1..=BODY_BYTES_MAX_CEILING).contains(&body_bytes_max),
             "body-bytes-max must be from 1 to {BODY_BYTES_MAX_CEILING} (512 MiB), not {body_bytes_max}"
         );
+        let disk_free_bytes_min = options.disk_free_bytes_min.unwrap_or(DISK_FREE_BYTES_MIN_DEFAULT);
+        ensure!(
+            disk_free_bytes_min >= DISK_FREE_BYTES_MIN_FLOOR,
+            "disk-free-bytes-min must be at least {DISK_FREE_BYTES_MIN_FLOOR} (128 MiB), not {disk_free_bytes_min}"
+        );
         let peers = checked_peers(&options.peers.unwrap_or_default())?;
         let peering = if peers.is_empty() {
             None
@@ -86,6 +97,8 @@ impl Config {
             http: options.http.unwrap_or(loopback(HTTP_PORT)),
             peering,
             body_bytes_max,
+            disk_free_bytes_min,
+            memory_bytes_max: options.memory_bytes_max,
             log_level: options.log_level.unwrap_or(LogLevel::Info),
         })
     }

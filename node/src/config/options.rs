@@ -43,6 +43,14 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_BODY_BYTES_MAX", value_name = "BYTES")]
     pub(super) body_bytes_max: Option<usize>,
 
+    /// Raise the disk alarm below this much free space, at least 128 MiB [default: 268435456]
+    #[arg(long, env = "WARREN_DISK_FREE_BYTES_MIN", value_name = "BYTES")]
+    pub(super) disk_free_bytes_min: Option<u64>,
+
+    /// Raise the memory alarm above this much [default: 60% of the cgroup's limit, or of the machine]
+    #[arg(long, env = "WARREN_MEMORY_BYTES_MAX", value_name = "BYTES")]
+    pub(super) memory_bytes_max: Option<u64>,
+
     /// How much to log [default: info]
     #[arg(long, env = "WARREN_LOG_LEVEL", value_name = "LEVEL")]
     pub(super) log_level: Option<LogLevel>,
@@ -80,6 +88,8 @@ impl Options {
             peers: self.peers.or(fallback.peers),
             cluster_secret: self.cluster_secret.or(fallback.cluster_secret),
             body_bytes_max: self.body_bytes_max.or(fallback.body_bytes_max),
+            disk_free_bytes_min: self.disk_free_bytes_min.or(fallback.disk_free_bytes_min),
+            memory_bytes_max: self.memory_bytes_max.or(fallback.memory_bytes_max),
             log_level: self.log_level.or(fallback.log_level),
         }
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 use super::{File, FileSystem};
 
@@ -66,6 +66,11 @@ impl FileSystem for Disk {
     fn remove(&self, name: &str) -> io::Result<()> {
         let path = self.path.join(name);
         fs::remove_file(&path).map_err(|error| explain(&error, "remove", &path))
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let space = fstatvfs(&self.directory).map_err(|errno| explain(&errno.into(), "examine", &self.path))?;
+        Ok(space.f_bavail.saturating_mul(space.f_frsize))
     }
 
     fn sync(&self) -> io::Result<()> {

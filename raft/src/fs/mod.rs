@@ -24,6 +24,8 @@ pub trait FileSystem: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Deletes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// How many more bytes it can take.
+    fn free_bytes(&self) -> io::Result<u64>;
     /// Makes all creations, renames and removals so far durable.
     fn sync(&self) -> io::Result<()>;
 }
@@ -40,4 +42,8 @@ pub trait File: Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Makes all writes so far durable. After a failure, nothing is known about them.
     fn sync(&self) -> io::Result<()>;
+}
+
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }

@@ -26,6 +26,18 @@ struct State {
     inodes: Vec<Inode>,
     steps: u64,
     fails_from_step: Option<u64>,
+    capacity: Option<usize>,
+    stalled: bool,
+}
+
+impl State {
+    fn bytes_used(&self) -> usize {
+        self.names.values().map(|&number| self.inodes[number].bytes.len()).sum()
+    }
+
+    fn free_bytes(&self) -> usize {
+        self.capacity.unwrap_or(1 << 40).saturating_sub(self.bytes_used())
+    }
 }
 
 #[derive(Clone, Default)]
@@ -54,7 +66,13 @@ impl Simulated {
             names.extend(new.clone());
         }
         let inodes = state.inodes.iter().map(|inode| inode.after_power_cut(dice, odds)).collect();
-        Self(Arc::new(Mutex::new(State { synced_names: names.clone(), names, inodes, ..State::default() })))
+        Self(Arc::new(Mutex::new(State {
+            synced_names: names.clone(),
+            names,
+            inodes,
+            capacity: state.capacity,
+            ..State::default()
+        })))
     }
 
     pub(crate) fn flip_bit(&self, name: &str, bit: usize) {
@@ -70,8 +88,16 @@ impl Simulated {
     }
 
     pub(crate) fn bytes_used(&self) -> usize {
-        let state = self.0.lock();
-        state.names.values().map(|&number| state.inodes[number].bytes.len()).sum()
+        self.0.lock().bytes_used()
+    }
+
+    pub(crate) fn set_capacity(&self, bytes: Option<usize>) {
+        self.0.lock().capacity = bytes;
+    }
+
+    /// Syncs of files hang while it is stalled.
+    pub(crate) fn set_stalled(&self, stalled: bool) {
+        self.0.lock().stalled = stalled;
     }
 
     fn step<T>(&self, change: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
@@ -139,6 +165,10 @@ impl FileSystem for Simulated {
         })
     }
 
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(self.0.lock().free_bytes() as u64)
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.step(|state| {
             state.synced_names = state.names.clone();
@@ -171,14 +201,21 @@ impl File for SimulatedFile {
     fn write(&self, offset: u64, new: &[u8]) -> io::Result<()> {
         let start = usize::try_from(offset).unwrap();
         self.fs.step(|state| {
+            let growth = (start + new.len()).saturating_sub(state.inodes[self.number].bytes.len());
+            if growth > state.free_bytes() {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
             let bytes = &mut state.inodes[self.number].bytes;
-            bytes.extend(vec![0; (start + new.len()).saturating_sub(bytes.len())]);
+            bytes.extend(vec![0; growth]);
             bytes[start..start + new.len()].copy_from_slice(new);
             Ok(())
         })
     }
 
     fn sync(&self) -> io::Result<()> {
+        while self.fs.0.lock().stalled {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
         self.fs.step(|state| {
             let inode = &mut state.inodes[self.number];
             inode.synced.clone_from(&inode.bytes);

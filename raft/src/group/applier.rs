@@ -26,6 +26,8 @@ pub(crate) struct Applier(Mutex<State>);
 struct State {
     machine: Box<dyn Machine>,
     next_body: u64,
+    /// The first number that this node has not given to a body of its own proposing.
+    next_proposed: u64,
     /// Bytes that a checkpoint would spare a restart from replaying, plus those that it would free.
     debt: u64,
     checkpoint_bytes: u64,
@@ -34,7 +36,14 @@ struct State {
 
 impl Applier {
     pub(super) fn new(machine: Box<dyn Machine>) -> Self {
-        Self(Mutex::new(State { machine, next_body: 0, debt: 0, checkpoint_bytes: 0, checkpoint_at: Instant::now() }))
+        Self(Mutex::new(State {
+            machine,
+            next_body: 0,
+            next_proposed: 0,
+            debt: 0,
+            checkpoint_bytes: 0,
+            checkpoint_at: Instant::now(),
+        }))
     }
 
     pub(super) fn apply(&self, index: u64, entry: &Block) -> io::Result<()> {
@@ -52,6 +61,14 @@ impl Applier {
     /// The first number that no applied body has.
     pub(super) fn next_body(&self) -> u64 {
         self.0.lock().next_body
+    }
+
+    /// Reserves numbers for a leader's bodies. It has applied all earlier entries but its own, so they rise in the log.
+    pub(super) fn number_bodies(&self, count: usize) -> u64 {
+        let mut state = self.0.lock();
+        let first = state.next_body.max(state.next_proposed);
+        state.next_proposed = first + count as u64;
+        first
     }
 
     pub(super) fn checkpoint_is_due(&self) -> bool {
@@ -79,6 +96,6 @@ impl Applier {
     pub(super) fn restore(&self, checkpoint: &Checkpoint, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.0.lock();
         (state.next_body, state.debt, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);
-        state.machine.restore(checkpoint.last.index, bytes)
+        state.machine.restore(bytes)
     }
 }

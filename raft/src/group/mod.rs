@@ -19,6 +19,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
+use self::applier::Applier;
 pub(crate) use self::housekeeping::keep_house;
 pub(crate) use self::local::Local;
 pub(crate) use self::replica::{Replica, Status};
@@ -37,8 +38,10 @@ pub trait Machine: Send + 'static {
     fn live_bytes(&self) -> u64;
     /// Takes a quick copy of the state. The closure encodes it later, on another thread.
     fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send>;
-    /// Replaces the state with [`Image::state`], as it was after the entry at `index`.
-    fn restore(&mut self, index: u64, state: &[u8]) -> io::Result<()>;
+    /// Replaces the state with an [`Image::state`].
+    fn restore(&mut self, state: &[u8]) -> io::Result<()>;
+    /// Goes back to before the first entry, because the replica is about to be rebuilt.
+    fn reset(&mut self);
 }
 
 /// A machine's state, for a checkpoint.
@@ -88,16 +91,14 @@ impl Group {
     }
 
     /// The right to write, if this node leads and has applied all that earlier leaders committed.
-    /// Take at most one for each leadership: it numbers the bodies.
+    /// Use only one at a time.
     pub fn lead(&self) -> Option<Proposer> {
         match &self.0 {
             Engine::Replicated(replica) => {
                 let leadership = replica.status.borrow().leadership(replica.id)?;
-                Some(Proposer { group: self.clone(), leadership, next_body: replica.applier.next_body() })
+                Some(Proposer { group: self.clone(), leadership })
             }
-            Engine::Local(local) => {
-                Some(Proposer { group: self.clone(), leadership: types::NOBODY, next_body: local.applier.next_body() })
-            }
+            Engine::Local(_) => Some(Proposer { group: self.clone(), leadership: types::NOBODY }),
         }
     }
 
@@ -140,7 +141,6 @@ pub type Commit = BoxFuture<'static, bool>;
 pub struct Proposer {
     group: Group,
     leadership: LeaderId,
-    next_body: u64,
 }
 
 impl Proposer {
@@ -154,11 +154,10 @@ impl Proposer {
 
     /// Appends an entry. Entries keep their order, but one may be lost while a later one is committed.
     pub async fn propose(&mut self, command: &[u8], bodies: Vec<Bytes>) -> Commit {
-        let block = Block::entry(self.next_body, command, bodies);
-        self.next_body = block.ids().end;
+        let block = |applier: &Applier| Block::entry(applier.number_bodies(bodies.len()), command, bodies);
         match &self.group.0 {
-            Engine::Replicated(replica) => replica.propose(self.leadership, block).await,
-            Engine::Local(local) => std::future::ready(local.commit(&block).await).boxed(),
+            Engine::Replicated(replica) => replica.propose(self.leadership, block(&replica.applier)).await,
+            Engine::Local(local) => std::future::ready(local.commit(&block(&local.applier)).await).boxed(),
         }
     }
 }

@@ -9,7 +9,7 @@ use openraft::errors::{Fatal, RaftError};
 use openraft::impls::OneshotResponder;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
 use openraft::rt::WatchReceiver;
-use openraft::{Config, SnapshotPolicy, StepDownPolicy};
+use openraft::{Config, EntryPayload, SnapshotPolicy, StepDownPolicy};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use warren_proto::peer::{Transferred, reply, request};
@@ -18,7 +18,7 @@ use super::applier::Applier;
 use super::network::Network;
 use super::state_machine::StateMachine;
 use super::store::Store;
-use super::types::{LeaderId, Raft, Types, Vote};
+use super::types::{Entry, LeaderId, Raft, Types, Vote};
 use super::wire::Wire;
 use super::{Commit, Machine};
 use crate::election::{self, Election};
@@ -148,7 +148,7 @@ impl Replica {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
                 });
                 // Turning entries away keeps them from piling up in front of a slow disk.
-                if !append.entries.is_empty() && self.core.log.is_swamped() {
+                if !append.entries.is_empty() && (self.core.log.is_swamped() || !self.has_room_for(&append.entries)) {
                     return None;
                 }
                 self.survive(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal)).map(Wire::write)
@@ -163,6 +163,16 @@ impl Replica {
             }
             request::Kind::Note(_) | request::Kind::AwaitIndex(_) => None,
         }
+    }
+
+    fn has_room_for(&self, entries: &[Entry]) -> bool {
+        let has_bodies =
+            |entry: &Entry| matches!(&entry.payload, EntryPayload::Normal(block) if !block.ids().is_empty());
+        !self.core.is_low_on_disk() || !entries.iter().any(has_bodies) || self.room_for_bodies() > 0
+    }
+
+    pub(super) fn room_for_bodies(&self) -> u64 {
+        self.core.room_for_bodies(&self.voters().iter().map(|voter| voter.node).collect::<Vec<_>>())
     }
 
     /// Nothing restarts an instance that has failed, so the node must not carry on as if it had this replica.

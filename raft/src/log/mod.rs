@@ -26,6 +26,7 @@ mod writer;
 use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
@@ -85,6 +86,12 @@ struct State {
     releases: u64,
     /// The last frame holds records. Damage to it would pass for a torn write, until another follows.
     exposed: bool,
+    /// When the frame that is in flight was begun.
+    writing_since: Option<Instant>,
+    /// Measured in the background, since asking a failing disk can hang.
+    free_bytes: u64,
+    /// The disk is low, so compaction is worth more effort.
+    tight: bool,
     phase: Phase,
 }
 
@@ -138,9 +145,18 @@ impl Log {
         let segments = Segments::open(fs.clone(), segment_bytes, resume.segment)?;
         segments.enter(resume.segment)?;
         manifest.write(&*fs)?;
+        let free_bytes = segments.free_bytes()?;
         let tail = Tail::new(Sizes { segment_bytes, ..sizes }, resume);
-        let state =
-            Mutex::new(State { index: manifest.index, tail, releases: 1, exposed: false, phase: Phase::Running });
+        let state = Mutex::new(State {
+            index: manifest.index,
+            tail,
+            releases: 1,
+            exposed: false,
+            writing_since: None,
+            free_bytes,
+            tight: false,
+            phase: Phase::Running,
+        });
         let (pen, wake_writer, wake_reclaimer, room) = Default::default();
         Ok(Self(Arc::new(Shared { fs, salt, segment_bytes, segments, pen, state, wake_writer, wake_reclaimer, room })))
     }
@@ -212,6 +228,21 @@ impl Log {
             }
             progress.await;
         }
+    }
+
+    /// For how long the frame that is in flight has been.
+    pub(crate) fn stalled_for(&self) -> Duration {
+        self.0.state.lock().writing_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    /// How much more the log can grow.
+    pub(crate) fn free_bytes(&self) -> u64 {
+        self.0.state.lock().free_bytes
+    }
+
+    pub(crate) fn set_tight(&self, tight: bool) {
+        let mut state = self.0.state.lock();
+        state.releases += u64::from(std::mem::replace(&mut state.tight, tight) != tight);
     }
 
     pub(crate) fn groups(&self) -> Vec<GroupId> {

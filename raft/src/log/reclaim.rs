@@ -42,6 +42,7 @@ impl Reclaimer {
     pub(super) fn run(mut self) -> Result<(), StorageError> {
         let (mut seen, mut pause, mut last_work) = (None, PAUSE_MIN, Instant::now());
         while self.sleep(pause) {
+            self.log.measure_free_bytes()?;
             let progress = self.log.write(|state| (state.tail.segment(), state.releases));
             if seen == progress {
                 if last_work.elapsed() > IDLE_AFTER {
@@ -77,7 +78,8 @@ impl Reclaimer {
             self.write_manifest()?;
             dead.into_iter().try_for_each(|segment| shared.segments.release(segment, SPARES_BUSY))?;
         }
-        Ok(victims(needed.into_iter().map(|segment| (segment, live[&segment])), shared.segment_bytes.into()))
+        let sealed = needed.into_iter().map(|segment| (segment, live[&segment])).collect();
+        Ok(victims(sealed, shared.segment_bytes.into(), shared.state.lock().tight))
     }
 
     fn write_manifest(&mut self) -> Result<(), StorageError> {
@@ -191,6 +193,14 @@ impl Copier<'_> {
     }
 }
 
+impl Log {
+    pub(super) fn measure_free_bytes(&self) -> std::io::Result<()> {
+        let free_bytes = self.0.segments.free_bytes()?;
+        self.0.state.lock().free_bytes = free_bytes;
+        Ok(())
+    }
+}
+
 /// Cuts a span into runs of blocks with about `COPY_BYTES_MAX` of survivors each.
 fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<Located>> {
     let (mut batches, mut bytes) = (Vec::new(), u64::MAX);
@@ -216,16 +226,17 @@ fn live_bytes(index: &Index) -> BTreeMap<u32, u64> {
     live
 }
 
-/// The emptiest segments, until the rest are within bounds or the survivors would fill half a segment.
-fn victims(sealed: impl Iterator<Item = (u32, u64)>, segment_bytes: u64) -> Vec<u32> {
-    let mut sealed: Vec<_> = sealed.collect();
+/// The emptiest segments, until the rest are within bounds or enough has been taken on for one round. On a `tight` disk
+/// there are no bounds, and any segment that is a quarter dead is worth a copy.
+fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, tight: bool) -> Vec<u32> {
     sealed.sort_by_key(|&(_, live)| live);
     let allowed = 2 * sealed.iter().map(|&(_, live)| live.min(segment_bytes)).sum::<u64>() / segment_bytes;
-    let excess = (sealed.len() as u64).saturating_sub(allowed + SLACK_SEGMENTS);
-    let mut copied = 0;
+    let (allowed, copied_max) =
+        if tight { (0, segment_bytes / 4 * 3) } else { (allowed + SLACK_SEGMENTS, segment_bytes / 2) };
+    let (excess, mut copied) = ((sealed.len() as u64).saturating_sub(allowed), 0);
     let affordable = |&(_, (_, live)): &(u64, (u32, u64))| {
         copied += live;
-        copied <= segment_bytes / 2
+        copied <= copied_max
     };
     (0..excess).zip(sealed).take_while(affordable).map(|(_, (segment, _))| segment).collect()
 }

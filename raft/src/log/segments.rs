@@ -35,6 +35,10 @@ struct State {
 }
 
 impl State {
+    fn spares(&self) -> u32 {
+        self.vacancy().saturating_sub(self.writing + 1)
+    }
+
     /// The number that the next spare gets.
     fn vacancy(&self) -> u32 {
         (self.writing..u32::MAX).find(|segment| !self.files.contains(segment)).expect("segment numbers last")
@@ -66,6 +70,12 @@ impl Segments {
     pub(super) fn sealed_before(&self, segment: u32) -> Vec<u32> {
         let state = self.state.lock();
         state.files.range(..segment.min(state.writing)).copied().collect()
+    }
+
+    /// The free space of the disk, and of the spares.
+    pub(super) fn free_bytes(&self) -> io::Result<u64> {
+        let spares = self.state.lock().spares();
+        Ok(self.fs.free_bytes()? + u64::from(spares) * self.segment_bytes)
     }
 
     /// Whether `segment` still holds what was written to it. Once false, it stays so.

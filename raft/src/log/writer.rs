@@ -1,12 +1,12 @@
 //! Writes frames, one at a time. No timer batches for it: whatever arrives during one sync becomes the next frame.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::frame::{self, Position};
 use super::tail::Draft;
 use super::{Log, Phase, State, stopped};
-use crate::fs::File;
+use crate::fs::{File, is_full};
 
 /// How long records that nobody waits for may stay in memory, and how soon an empty frame follows a burst.
 const LINGER: Duration = Duration::from_millis(100);
@@ -54,8 +54,10 @@ impl Log {
     }
 
     fn write_next(&self, pen: &mut Pen) -> io::Result<()> {
-        let draft =
-            Some(self.0.state.lock()).filter(|state| state.phase < Phase::Ended).ok_or_else(stopped)?.tail.take();
+        let mut state = Some(self.0.state.lock()).filter(|state| state.phase < Phase::Ended).ok_or_else(stopped)?;
+        state.writing_since = Some(Instant::now());
+        let draft = state.tail.take();
+        drop(state);
         self.write_frame(pen, draft).inspect_err(|_| self.end())
     }
 
@@ -63,7 +65,7 @@ impl Log {
         let position = draft.position;
         let file = match &mut pen.segment {
             Some((segment, file)) if *segment == position.segment => file,
-            other => &other.insert((position.segment, self.0.segments.enter(position.segment)?)).1,
+            other => &other.insert((position.segment, self.enter(position.segment)?)).1,
         };
         let frame = frame::encode(self.0.salt, position, &draft.data, &draft.directory);
         file.write(position.offset.into(), &frame)?;
@@ -71,11 +73,26 @@ impl Log {
         pen.synced = position.sequence;
         let mut state = self.0.state.lock();
         state.tail.synced(&draft, frame);
-        state.exposed = !draft.directory.is_empty();
+        (state.exposed, state.writing_since) = (!draft.directory.is_empty(), None);
         drop(state);
         self.0.room.notify_waiters();
         draft.waiters.into_iter().for_each(|on_durable| on_durable());
         Ok(())
+    }
+
+    /// A full disk stalls the log, and does not end it: nothing has been written, so it is safe to try again.
+    fn enter(&self, segment: u32) -> io::Result<Box<dyn File>> {
+        loop {
+            let entered = self.0.segments.enter(segment);
+            self.measure_free_bytes()?;
+            let mut state = self.0.state.lock();
+            match entered {
+                Err(error) if is_full(&error) && state.phase == Phase::Running => {
+                    self.0.wake_writer.wait_while_for(&mut state, |state| state.phase == Phase::Running, LINGER);
+                }
+                entered => return entered,
+            }
+        }
     }
 
     /// Nothing is written from now on. Dropping the callbacks tells their owners so.

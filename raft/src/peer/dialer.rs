@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use warren_proto::peer::{Ping, Pong};
 
 use super::gateway::{CONNECT_LIMIT, signed};
-use super::{Gateway, Link, SILENT_TICKS_MAX, ticks};
+use super::{Alarm, Gateway, Link, SILENT_TICKS_MAX, ticks};
 use crate::NodeId;
 use crate::lease::Moment;
 use crate::node::Core;
@@ -62,7 +62,7 @@ async fn attempt(gateway: &Gateway, core: &Core, address: &str, was_lost: bool) 
     let pulse = client.pulse(signed(&ours, ReceiverStream::new(ping_stream)));
     let opening = async { tokio::try_join!(pulse, bulk_client.link(signed(&ours, requests))) };
     let (echoes, replies) = timeout(CONNECT_LIMIT, opening).await.ok()?.ok()?;
-    if !core.peers.linked(node, name.clone(), theirs.boot, link.clone()) {
+    if !core.peers.linked(theirs, link.clone()) {
         return None;
     }
     if was_lost {
@@ -99,14 +99,17 @@ async fn take_pulse(
                     return "its connection closed";
                 };
                 silent_ticks = 0;
-                core.peers.update(node, |member| member.unfit = pong.unfit);
+                let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
+                core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
+                core.peers.clock.lock().set(node, pong.wall_ms, Instant::now());
                 if let Some(index) = pong.root_index {
                     core.lease.send_modify(|lease| lease.heard(node, sent, index));
                 }
             }
             _ = ticks.tick() => {
                 unanswered.push_back(Moment::now());
-                if silent_ticks == SILENT_TICKS_MAX || unanswered.len() > PINGS_MAX || pings.try_send(Ping {}).is_err() {
+                let ping = Ping { root_applied: core.lease.borrow().applied() };
+                if silent_ticks == SILENT_TICKS_MAX || unanswered.len() > PINGS_MAX || pings.try_send(ping).is_err() {
                     return "it does not answer";
                 }
                 silent_ticks += 1;

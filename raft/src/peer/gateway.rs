@@ -61,6 +61,7 @@ impl Gateway {
             boot: identity.boot,
             founders: founding::listed(&identity.founders),
             founded: !identity.founders.is_empty(),
+            wall_ms: 0,
         };
         let gateway = Arc::new(Self {
             keys,
@@ -150,7 +151,7 @@ impl Gateway {
     }
 
     pub(super) fn hello(&self) -> Hello {
-        self.hello.lock().clone()
+        Hello { wall_ms: super::clock::wall_ms(), ..self.hello.lock().clone() }
     }
 
     /// Whether the sender of `theirs` is a member of this node's cluster.

@@ -1,5 +1,6 @@
 //! The other nodes: founding a cluster with them, linking up, and knowing which of them answer.
 
+mod clock;
 mod dialer;
 mod founding;
 mod gateway;
@@ -16,13 +17,15 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use warren_proto::peer::Hello;
 pub use warren_proto::peer::Note;
 
+use self::clock::Clock;
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::link::{Answer, Link};
 pub(crate) use self::tls::Keys;
 pub use self::tls::SECRET_CHARS_MIN;
-pub use self::view::{Member, View};
+pub use self::view::{Alarm, Member, View};
 use crate::NodeId;
 use crate::identity::Identity;
 use crate::lease::{Moment, TERM_FOR_OTHERS};
@@ -38,25 +41,36 @@ const DOWN_TICKS_MAX: u32 = 100;
 pub(crate) struct Peers {
     view: watch::Sender<View>,
     contacts: BTreeMap<NodeId, Mutex<Contact>>,
+    clock: Mutex<Clock>,
 }
 
 struct Contact {
     outbound: Option<Arc<Link>>,
     /// Ends the link that the peer dialled, when it dials again.
     inbound: Option<DropGuard>,
-    /// When this node last answered its ping. An earlier boot may have done so just before this one.
+    /// When this node last helped to renew its lease. An earlier boot may have done so just before this one.
     last_pong: Instant,
+    /// The index in that pong.
+    last_told: Option<u64>,
     down_ticks: u32,
 }
 
 impl Peers {
     pub(crate) fn new(identity: &Identity, name: String) -> Self {
-        let contact =
-            || Mutex::new(Contact { outbound: None, inbound: None, last_pong: Instant::now(), down_ticks: 0 });
+        let contact = || {
+            Mutex::new(Contact {
+                outbound: None,
+                inbound: None,
+                last_pong: Instant::now(),
+                last_told: None,
+                down_ticks: 0,
+            })
+        };
         let others = identity.founders.keys().filter(|&&node| node != identity.node);
         Self {
             view: watch::Sender::new(View::new(identity, name)),
             contacts: others.map(|&node| (node, contact())).collect(),
+            clock: Mutex::default(),
         }
     }
 
@@ -66,6 +80,13 @@ impl Peers {
 
     pub(crate) fn look<T>(&self, look: impl FnOnce(&View) -> T) -> T {
         look(&self.view.borrow())
+    }
+
+    /// Milliseconds since the Unix epoch, by the median of the members' clocks.
+    pub(crate) fn now(&self, me: NodeId) -> u64 {
+        let (mut clock, now) = (self.clock.lock(), Instant::now());
+        clock.set(me, clock::wall_ms(), now);
+        clock.read(now)
     }
 
     pub(crate) fn link(&self, node: NodeId) -> Option<Arc<Link>> {
@@ -80,12 +101,14 @@ impl Peers {
         })
     }
 
-    fn update(&self, node: NodeId, change: impl FnOnce(&mut Member)) {
+    pub(crate) fn update(&self, node: NodeId, change: impl FnOnce(&mut Member)) {
         self.view.send_if_modified(|view| view.update(node, change));
     }
 
     /// Returns false if the node has a link already, through another of its addresses.
-    fn linked(&self, node: NodeId, name: String, boot: u64, link: Arc<Link>) -> bool {
+    fn linked(&self, Hello { node, name, boot, wall_ms, .. }: Hello, link: Arc<Link>) -> bool {
+        let node = NodeId(node);
+        self.clock.lock().set(node, wall_ms, Instant::now());
         let mut contact = self.contacts[&node].lock();
         if contact.outbound.is_some() {
             return false;
@@ -93,7 +116,7 @@ impl Peers {
         (contact.outbound, contact.down_ticks) = (Some(link), 0);
         drop(contact);
         self.update(node, |member| {
-            *member = Member { name, boot, up: true, unfit: false, absent: false, links: member.links + 1 };
+            *member = Member { name, boot, up: true, links: member.links + 1, ..Member::default() };
         });
         true
     }
@@ -109,6 +132,16 @@ impl Peers {
         self.contacts[&node].lock().inbound = Some(replaced.clone().drop_guard());
         self.update(node, |member| (member.boot, member.links) = (member.boot.max(boot), member.links + 1));
         replaced
+    }
+
+    /// The root index for a pong. A peer gets none until it has applied the last, so that one that is stuck, but still
+    /// pings, loses its lease and stops holding up changes.
+    fn grant(&self, node: NodeId, applied: Option<u64>, root_index: impl FnOnce() -> Option<u64>) -> Option<u64> {
+        // Under one lock: whoever asks about grants after a change must learn of every pong that lacks it.
+        let mut contact = self.contacts[&node].lock();
+        let index = root_index().filter(|&index| applied >= contact.last_told.min(Some(index)))?;
+        (contact.last_pong, contact.last_told) = (Instant::now(), Some(index));
+        Some(index)
     }
 
     fn tick(&self) {

@@ -9,14 +9,14 @@ use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::unconstrained;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status, Streaming};
 use warren_proto::peer::peer_server::Peer;
 use warren_proto::peer::{Hello, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply, reply, request};
 
-use super::Gateway;
 use super::gateway::HELLO_HEADER;
+use super::{Alarm, Gateway, clock};
 use crate::node::Core;
 use crate::{FORMAT_VERSION, GroupId, NodeId, group};
 
@@ -55,10 +55,16 @@ impl Peer for Service {
         let (core, caller) = self.admit(&call)?;
         self.0.called.notify_waiters();
         let ended = core.tasks.ended();
-        let pong = move |_| {
-            // In this order: whoever asks about grants after a change must learn of every pong that lacks it.
-            core.peers.contacts[&NodeId(caller.node)].lock().last_pong = Instant::now();
-            Pong { root_index: core.root_index(), unfit: core.is_unfit() }
+        let pong = move |ping: Ping| {
+            let (unfit, alarm) =
+                core.peers.look(|view| view.member(core.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
+            Pong {
+                root_index: core.peers.grant(NodeId(caller.node), ping.root_applied, || core.root_index()),
+                unfit: unfit || core.leaving.is_cancelled(),
+                low_on_disk: alarm == Some(Alarm::Disk),
+                low_on_memory: alarm == Some(Alarm::Memory),
+                wall_ms: clock::wall_ms(),
+            }
         };
         Ok(Response::new(call.into_inner().map(move |ping| ping.map(&pong)).take_until(ended).boxed()))
     }

@@ -22,10 +22,23 @@ pub struct Member {
     pub up: bool,
     /// It says that it cannot lead for now.
     pub unfit: bool,
+    /// It is running out of something.
+    pub alarm: Option<Alarm>,
     /// It has been down for ten seconds in which this node could reach a majority.
     pub absent: bool,
     /// Counts the links made with it, in both directions. When this changes, notes may have been lost.
     pub links: u64,
+}
+
+/// Why a node should be given no more messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Alarm {
+    /// Little is left of its disk.
+    #[error("low on disk")]
+    Disk,
+    /// It uses most of the memory that it may.
+    #[error("low on memory")]
+    Memory,
 }
 
 impl View {
@@ -66,7 +79,15 @@ impl View {
 
     /// Whether most of these nodes answer.
     pub fn has_quorum(&self, nodes: impl IntoIterator<Item = NodeId>) -> bool {
-        nodes.into_iter().map(|node| if self.is_up(node) { 1 } else { -1 }).sum::<i32>() > 0
+        most(nodes.into_iter().map(|node| self.is_up(node)))
+    }
+
+    /// The alarm that keeps these nodes from storing more: a majority answers, but too few of them have room.
+    pub fn shortage(&self, nodes: impl IntoIterator<Item = NodeId> + Clone) -> Option<Alarm> {
+        let alarm_of = |node| self.member(node).filter(|member| member.up)?.alarm;
+        let alarm = nodes.clone().into_iter().find_map(alarm_of)?;
+        let has_room = |node| self.is_up(node) && alarm_of(node).is_none();
+        (self.has_quorum(nodes.clone()) && !most(nodes.into_iter().map(has_room))).then_some(alarm)
     }
 
     /// Who should campaign for a group, in order: the last to lead or try, then the rest in an order that depends on
@@ -79,4 +100,8 @@ impl View {
         line.sort_by_key(|&node| Some(node) != last);
         line
     }
+}
+
+fn most(votes: impl Iterator<Item = bool>) -> bool {
+    votes.map(|yes| if yes { 1 } else { -1 }).sum::<i32>() > 0
 }

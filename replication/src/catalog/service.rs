@@ -173,7 +173,10 @@ impl Machine for CatalogService {
         })
     }
 
-    fn restore(&mut self, _: u64, state: &[u8]) -> io::Result<()> {
+    /// Every publish is routed by this state, so it stays. Entries and checkpoints that it covers are passed over.
+    fn reset(&mut self) {}
+
+    fn restore(&mut self, state: &[u8]) -> io::Result<()> {
         let items: Vec<Item> = postcard::from_bytes(state).map_err(io::Error::other)?;
         let have = self.0.state.lock().position.index;
         if items.iter().any(|item| matches!(item, Item::Position(position) if position.index > have)) {

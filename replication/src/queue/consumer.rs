@@ -10,7 +10,7 @@ use super::{QueueSession, answer};
 use crate::{Delivery, QueueError};
 
 /// Credit goes back in amounts of this size: seldom enough to be cheap, soon enough that the queue never runs dry.
-const REFUND_BYTES: u64 = CREDIT_BYTES / 8;
+const REFUND_BYTES: u64 = CREDIT_BYTES / 16;
 
 /// A subscription. The queue sends it a bounded number of bytes beyond those reported to [`Self::passed_on`].
 /// Dropping it is [`Self::close`].

@@ -48,7 +48,11 @@ impl Machine for QueueService {
         })
     }
 
-    fn restore(&mut self, _: u64, state: &[u8]) -> io::Result<()> {
+    fn reset(&mut self) {
+        *self.queue.lock() = Queue::new(self.record.auto_delete);
+    }
+
+    fn restore(&mut self, state: &[u8]) -> io::Result<()> {
         *self.queue.lock() = postcard::from_bytes(state).map_err(io::Error::other)?;
         Ok(())
     }

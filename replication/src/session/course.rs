@@ -100,12 +100,16 @@ impl Course {
     }
 
     /// Detaches if an answer is overdue.
-    pub(super) fn tick(&mut self, unanswered: bool, has_takers: bool, has_quorum: bool) {
+    pub(super) fn tick(&mut self, to: &Destination, unanswered: bool, has_takers: bool, has_quorum: bool) {
         let served = self.is_attached() && has_quorum;
         self.stranded = if has_takers && !served { self.stranded + TICK } else { Duration::ZERO };
         self.silence = if unanswered || !self.is_attached() { self.silence + TICK } else { Duration::ZERO };
         match self.phase {
-            Phase::Attaching if self.silence > TICK => self.phase = Phase::Detached,
+            // A node can be up while its replica is not, so ask the next. Any other will point back if need be.
+            Phase::Attaching if self.silence > TICK => {
+                let after = to.replicas.iter().skip_while(|&&node| node != self.target).nth(1);
+                (self.target, self.phase) = (*after.unwrap_or(&to.replicas[0]), Phase::Detached);
+            }
             Phase::Attached if self.silence >= self.silence_max && has_quorum => {
                 (self.phase, self.silence_max) = (Phase::Detached, SILENCE_MAX.min(self.silence_max * 2));
             }

@@ -27,7 +27,7 @@ use crate::service::Wire;
 use crate::{PATIENCE, Unavailable};
 
 /// Past this many unanswered bytes, publishers are held back.
-const WINDOW_BYTES: usize = 8 << 20;
+const WINDOW_BYTES: usize = 4 << 20;
 /// Past this many unanswered operations, a group without a quorum fails new calls at once. Those that have timed out
 /// stay pending, and would otherwise pile up for as long as clients retry.
 const PENDING_MAX: usize = 10_000;
@@ -189,7 +189,7 @@ impl<Op: Wire, Outcome: Wire> Session<Op, Outcome> {
         self.with_state(|state| {
             state.course.observe(&self.to, &self.hub.view.borrow());
             if ticked {
-                state.course.tick(state.outbox.len() > 0, !state.takers.is_empty(), self.has_quorum());
+                state.course.tick(&self.to, state.outbox.len() > 0, !state.takers.is_empty(), self.has_quorum());
             }
             if state.course.is_stranded() {
                 state.takers.end_all();
@@ -216,7 +216,8 @@ impl<Op: Wire, Outcome: Wire> Session<Op, Outcome> {
             let attach = ToHost::<Op>::Attach { round: self.round(state), received: state.takers.received };
             self.hub.send(state.course.target, self.to.group, attach.with(Vec::new()));
         }
-        let full = state.outbox.bytes() >= WINDOW_BYTES;
+        let short = || self.hub.view.borrow().shortage(self.to.replicas.iter().copied()).is_some();
+        let full = state.outbox.bytes() >= WINDOW_BYTES || (!state.gone && short());
         if self.full.swap(full, Ordering::AcqRel) && !full {
             self.room.notify_waiters();
         }

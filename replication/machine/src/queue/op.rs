@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::{ConsumerId, DeliveryId, Origin};
 
 /// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
-pub const CREDIT_BYTES: u64 = 2 << 20;
+/// Credit travels in the same entries as publishes, so with less than their window a consumer would fall behind.
+pub const CREDIT_BYTES: u64 = 8 << 20;
 
 /// What a message of this size costs in credit. Even an empty one takes memory on its way.
 pub fn cost(size: u64) -> u64 {

@@ -52,7 +52,9 @@ impl Stage {
             _ => (caller.next, self.parse(&words), Vec::new()),
         };
         let (origin, first_body) = (self.origin(node), self.names.len() as u64);
-        let sizes = bodies.iter().map(|name| if name.starts_with("big") { 1 << 20 } else { 10 });
+        let sizes = bodies
+            .iter()
+            .map(|name| if name.starts_with("big") { u32::try_from(CREDIT_BYTES / 2).unwrap() } else { 10 });
         let batch = Batch { origin, first: number, seen: number, ops: vec![op.clone()] };
         self.queue.apply(Entry { stamp: Timestamp(0), batches: vec![batch] }, (first_body..).map(MessageId).zip(sizes));
         self.names.extend(bodies.clone());
@@ -70,7 +72,7 @@ impl Stage {
         match words[0] {
             "subscribe" => Op::Subscribe(ConsumerId(number(1)), subscription(words.contains(&"alone"))),
             "prefetch" => Op::Prefetch(ConsumerId(number(1)), subscription(false).prefetch),
-            "credit" => Op::Credit(ConsumerId(number(1)), cost(1 << 20)),
+            "credit" => Op::Credit(ConsumerId(number(1)), cost(CREDIT_BYTES / 2)),
             "ack" => settle(Settlement::Accept),
             "reject" => settle(Settlement::Reject),
             "requeue" => settle(Settlement::Requeue),

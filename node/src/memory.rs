@@ -1,0 +1,84 @@
+//! The memory alarm: raised while the process uses more than its share of what it may.
+//!
+//! Only anonymous memory counts. The kernel takes the page cache back by itself.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use warren_replication::Cluster;
+
+const PERIOD: Duration = Duration::from_millis(250);
+/// The rest is for what is already on its way, for checkpoints, and for the page cache.
+const DEFAULT_PERCENT: u64 = 60;
+/// A raised alarm clears below this share of the limit, so that it does not flap.
+const CLEAR_PERCENT: u64 = 90;
+
+pub(crate) async fn keep_watch(cluster: Cluster, bytes_max: Option<u64>) {
+    let Some(bytes_max) = bytes_max.or_else(|| Some(allowed(Path::new("/"))? / 100 * DEFAULT_PERCENT)) else {
+        return tracing::warn!("there is no memory alarm, as this system does not say how much memory there is");
+    };
+    let mut low = false;
+    while let Some(used) = kilobytes(Path::new("/proc/self/status"), "RssAnon:") {
+        let limit = if low { bytes_max / 100 * CLEAR_PERCENT } else { bytes_max };
+        match (std::mem::replace(&mut low, used > limit), low) {
+            (false, true) => tracing::warn!("the memory alarm is raised: {} MiB are in use", used >> 20),
+            (true, false) => tracing::info!("the memory alarm has cleared"),
+            _ => {}
+        }
+        cluster.set_low_on_memory(low);
+        tokio::time::sleep(PERIOD).await;
+    }
+}
+
+/// The least of the machine's memory and the limits of this process's cgroup and its ancestors, in version 1 or 2.
+fn allowed(root: &Path) -> Option<u64> {
+    let memberships = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
+    let groups = memberships.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+        [_, "", group] => Some(("sys/fs/cgroup", group, "memory.max")),
+        [_, "memory", group] => Some(("sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+        _ => None,
+    });
+    let files = groups.flat_map(|(mount, group, file)| {
+        Path::new(group.trim_start_matches('/')).ancestors().map(move |group| root.join(mount).join(group).join(file))
+    });
+    let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
+    limits.chain(kilobytes(&root.join("proc/meminfo"), "MemTotal:")).min()
+}
+
+/// Reads a line such as `MemTotal:  1024 kB`, as bytes.
+fn kilobytes(file: &Path, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    let number = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    number.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allowed_with(files: &[(&str, &str)]) -> Option<u64> {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in [("proc/meminfo", "MemTotal:    8000 kB\nMemFree: 1 kB\n")].iter().chain(files) {
+            fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
+            fs::write(root.path().join(path), text).unwrap();
+        }
+        allowed(root.path())
+    }
+
+    #[test]
+    fn the_tightest_limit_counts() {
+        assert_eq!(allowed_with(&[]), Some(8000 * 1024));
+        let unit = [
+            ("proc/self/cgroup", "0::/system.slice/warren.service\n"),
+            ("sys/fs/cgroup/system.slice/warren.service/memory.max", "max\n"),
+            ("sys/fs/cgroup/system.slice/memory.max", "5000\n"),
+        ];
+        assert_eq!(allowed_with(&unit), Some(5000));
+        let container = [
+            ("proc/self/cgroup", "3:cpu:/x\n4:memory:/docker/1\n"),
+            ("sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n"),
+        ];
+        assert_eq!(allowed_with(&container), Some(700));
+    }
+}

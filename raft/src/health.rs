@@ -1,0 +1,88 @@
+//! What this node tells itself and its peers about its own disk and memory.
+//!
+//! A node that is short of room holds up nobody while a majority has enough: it gives up its groups, and at last stops
+//! taking their bodies. Publishers are held only when too few nodes have room. Acks always go on, since they free it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use crate::node::Core;
+use crate::{Alarm, NodeId, View};
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// A node whose sync has taken this long gives up its groups.
+const STALL_LIMIT: Duration = Duration::from_secs(2);
+/// In this many periods, so that a pause of the whole process is not blamed on its disk.
+const STALL_PERIODS_MIN: u32 = 5;
+
+pub(crate) struct Health {
+    disk_free_bytes_min: u64,
+    low_on_memory: AtomicBool,
+    /// Why publishers on this node should be held.
+    pub(crate) alarm: watch::Sender<Option<Alarm>>,
+}
+
+impl Health {
+    pub(crate) fn new(disk_free_bytes_min: u64) -> Self {
+        Self { disk_free_bytes_min, low_on_memory: AtomicBool::new(false), alarm: watch::Sender::new(None) }
+    }
+
+    pub(crate) fn set_low_on_memory(&self, low: bool) {
+        self.low_on_memory.store(low, Ordering::Relaxed);
+    }
+
+    /// Once raised, the alarm clears only with some room to spare, so that it does not flap.
+    fn is_low_on_disk(&self, free_bytes: u64, was_low: bool) -> bool {
+        free_bytes < self.disk_free_bytes_min.saturating_add(if was_low { self.disk_free_bytes_min / 8 } else { 0 })
+    }
+}
+
+impl Core {
+    pub(crate) fn is_low_on_disk(&self) -> bool {
+        self.health.is_low_on_disk(self.log.free_bytes(), true)
+    }
+
+    /// How many bytes of bodies this node will still take from a leader. The rest is kept for acks and compaction.
+    /// Where the others cannot do without it, it takes them all: acks would be stuck behind what it refused.
+    pub(crate) fn room_for_bodies(&self, voters: &[NodeId]) -> u64 {
+        let dispensable = self.peers.look(|view| can_do_without(self.id, voters, view));
+        self.log.free_bytes().saturating_sub(if dispensable { self.health.disk_free_bytes_min / 2 } else { 0 })
+    }
+}
+
+fn can_do_without(me: NodeId, nodes: &[NodeId], view: &View) -> bool {
+    let has_room = |&&node: &&NodeId| node != me && view.member(node).is_some_and(|it| it.up && it.alarm.is_none());
+    nodes.iter().filter(has_room).count() > nodes.len() / 2
+}
+
+pub(crate) async fn keep_watch(core: Arc<Core>) {
+    let (health, mut low_on_disk, mut stalled_periods) = (&core.health, false, 0);
+    loop {
+        let free_bytes = core.log.free_bytes();
+        match (low_on_disk, health.is_low_on_disk(free_bytes, low_on_disk)) {
+            (false, true) => tracing::warn!("the disk alarm is raised: {} MiB are free", free_bytes >> 20),
+            (true, false) => tracing::info!("the disk alarm has cleared"),
+            _ => {}
+        }
+        low_on_disk = health.is_low_on_disk(free_bytes, low_on_disk);
+        core.log.set_tight(low_on_disk);
+        stalled_periods = if core.log.stalled_for() >= STALL_LIMIT { stalled_periods + 1 } else { 0 };
+        if stalled_periods == STALL_PERIODS_MIN {
+            tracing::warn!("the disk has stalled; this node leads no queue until it answers");
+        }
+
+        let memory = health.low_on_memory.load(Ordering::Relaxed).then_some(Alarm::Memory);
+        let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
+        let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
+        core.peers.update(core.id, |me| {
+            me.alarm = low_on_disk.then_some(Alarm::Disk).or(memory);
+            me.unfit = steps_aside || stalled_periods >= STALL_PERIODS_MIN;
+        });
+        let alarm = memory.or(core.peers.look(|view| view.shortage(nodes.iter().copied())));
+        health.alarm.send_if_modified(|shown| std::mem::replace(shown, alarm) != alarm);
+        tokio::time::sleep(PERIOD).await;
+    }
+}
