@@ -1,0 +1,66 @@
+"""A Celery worker on one node and its caller on another, with Celery's default settings."""
+
+import os
+import subprocess
+import sys
+import time
+
+from celery import Celery
+
+PATIENCE_S = 30
+
+app = Celery("celery_tasks", backend="rpc://")
+
+
+@app.task(name="add")
+def add(left, right):
+    return left + right
+
+
+@app.task(name="clock")
+def clock():
+    return time.time()
+
+
+@app.task(name="flaky", bind=True, acks_late=True)
+def flaky(self):
+    if self.request.retries < 2:
+        raise self.retry(countdown=0.1)
+    return self.request.retries
+
+
+def expect(name, expected, found):
+    if expected != found:
+        sys.exit(f"{name}: expected {expected!r}, found {found!r}")
+    print("  ok ", name, flush=True)
+
+
+def call_tasks():
+    expect("task and result", 5, add.delay(2, 3).get(PATIENCE_S))
+    expect("retry", 2, flaky.delay().get(PATIENCE_S))
+
+    began = time.time()
+    expect("countdown", True, clock.apply_async(countdown=1).get(PATIENCE_S) >= began + 1)
+
+    # A worker holds a task unacknowledged until it is due, and raises its prefetch to make up for each.
+    for _ in range(20):
+        clock.apply_async(countdown=3600)
+    expect("tasks pass those that are not due", 2, add.delay(1, 1).get(PATIENCE_S))
+
+    expect("remote control", [{"interop@warren": {"ok": "pong"}}], app.control.ping(timeout=PATIENCE_S, limit=1))
+
+
+def main(worker_url, caller_url, _spare_url):
+    app.conf.broker_url = caller_url
+    celery = [sys.executable, "-B", "-m", "celery", "--quiet", "--app", "celery_tasks", "--broker", worker_url]
+    options = ["--hostname", "interop@warren", "--concurrency", "1", "--loglevel", "error"]
+    with subprocess.Popen([*celery, "worker", *options], env=os.environ | {"C_FORCE_ROOT": "1"}) as worker:
+        try:
+            call_tasks()
+        finally:
+            worker.terminate()
+    expect("shutdown", 0, worker.returncode)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
