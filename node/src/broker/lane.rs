@@ -6,7 +6,7 @@
 //! - Every byte that a lane adds to its [`Window`] leaves it again through [`Lane::confirmed`].
 
 use std::collections::{BTreeMap, HashMap};
-use std::{fmt, future, mem};
+use std::mem;
 
 use futures_util::future::try_join_all;
 use warren_machine::catalog::{Catalog, Resource};
@@ -16,7 +16,7 @@ use warren_machine::{DeliveryId, QueueId};
 use warren_replication::{Mailbox, QueueHandle};
 
 use super::wording::lossy;
-use super::{Client, Envelope, Error, Message, Subject};
+use super::{Client, Envelope, Error, Message, Obstacle};
 
 /// How much one client may have handed to queues that they have not confirmed.
 const WINDOW_BYTES_MAX: usize = 16 << 20;
@@ -54,46 +54,6 @@ pub enum Routing {
     Copies(usize),
     /// It has gone nowhere, and should be offered again.
     Held(Obstacle),
-}
-
-/// Why a publish has to wait.
-#[derive(Clone)]
-pub enum Obstacle {
-    /// This node cannot know that its bindings are current.
-    Catalog,
-    /// One of its queues has too much in flight.
-    Queue(QueueHandle, Subject),
-    /// The client has too much in flight.
-    Window,
-}
-
-impl Obstacle {
-    /// Resolves when it is worth trying again. A full window opens only through [`Lane::confirmed`].
-    pub async fn lifted(self, client: Client) {
-        match self {
-            Self::Catalog => while client.cluster().await_catalog().await.is_err() {},
-            Self::Queue(queue, _) => queue.room().await,
-            Self::Window => future::pending().await,
-        }
-    }
-
-    /// What to tell a client that cannot be kept waiting any longer.
-    pub fn to_error(&self, client: &Client) -> Error {
-        let missing: Vec<_> =
-            client.cluster().nodes().into_iter().filter(|node| !node.up).map(|node| node.name).collect();
-        let missing = if missing.is_empty() { "none".to_owned() } else { missing.join(", ") };
-        Error::Stalled { obstacle: self.to_string(), missing }
-    }
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Catalog => f.write_str("the catalog has no quorum"),
-            Self::Queue(_, queue) => write!(f, "{queue} takes no more"),
-            Self::Window => f.write_str("too many earlier ones are unconfirmed"),
-        }
-    }
 }
 
 /// One ordered stream of publishes and settlements. Nothing is sure to move until [`Self::hand_over`].

@@ -11,21 +11,25 @@ mod error;
 mod exchanges;
 mod lane;
 mod message;
+mod obstacle;
 mod queues;
 mod wording;
 
+use std::future;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use warren_replication::Cluster;
+use tokio::sync::watch;
+use warren_replication::{Alarm, Cluster};
 
 pub use access::User;
 pub use client::Client;
 pub use consumer::Consumer;
 pub use error::{Error, ErrorKind};
 pub use exchanges::{BindingSpec, ExchangeSpec};
-pub use lane::{Lane, Obstacle, Routing, Window};
+pub use lane::{Lane, Routing, Window};
 pub use message::{Draft, Envelope, Message};
+pub use obstacle::Obstacle;
 pub use queues::{Queue, QueueSpec};
 pub use wording::Subject;
 
@@ -47,13 +51,14 @@ impl Default for Limits {
 pub struct Broker {
     cluster: Cluster,
     limits: Limits,
+    alarm: watch::Receiver<Option<Alarm>>,
     next_client: Arc<AtomicU64>,
 }
 
 impl Broker {
     /// There must be only one for each node, since it numbers the node's clients.
     pub fn new(cluster: Cluster, limits: Limits) -> Self {
-        Self { cluster, limits, next_client: Arc::default() }
+        Self { alarm: cluster.alarm(), cluster, limits, next_client: Arc::default() }
     }
 
     /// The cluster that it serves.
@@ -64,6 +69,21 @@ impl Broker {
     /// As it was given them.
     pub fn limits(&self) -> Limits {
         self.limits
+    }
+
+    /// Why publishes must wait, if they must.
+    pub fn alarm(&self) -> Option<Alarm> {
+        *self.alarm.borrow()
+    }
+
+    /// Resolves once there is no alarm.
+    pub fn all_clear(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut alarm = self.alarm.clone();
+        async move {
+            if alarm.wait_for(Option::is_none).await.is_err() {
+                future::pending::<()>().await; // The node is stopping.
+            }
+        }
     }
 }
 

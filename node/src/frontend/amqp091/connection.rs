@@ -151,6 +151,11 @@ impl Connection {
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
         let unsent = self.link.out.pending_bytes();
         let failure = self.advance_channels(cx);
+        while self.link.agreement.habits.blocked_notify
+            && let Some(news) = self.link.blockage.news(self.link.client.broker(), cx)
+        {
+            self.send(news);
+        }
         if self.link.muted {
             self.output().truncate(unsent);
         }
@@ -297,7 +302,7 @@ impl Connection {
     fn tick_channels(&mut self, elapsed: Duration) {
         let catalog = self.link.client.broker().cluster().catalog();
         for channel in self.channels.values_mut() {
-            channel.tick(elapsed, catalog.as_deref());
+            channel.tick(&self.link, elapsed, catalog.as_deref());
         }
     }
 

@@ -47,8 +47,30 @@ pub(super) struct Agreement {
     pub(super) frame_max: u32,
     /// Zero if there are none.
     pub(super) heartbeat: Duration,
-    /// Whether the client understands a `basic.cancel` from the server.
+    pub(super) habits: Habits,
+}
+
+/// What a client has said about itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Habits {
+    /// It understands a `basic.cancel` from the server.
     pub(super) cancel_notify: bool,
+    /// It understands `connection.blocked`.
+    pub(super) blocked_notify: bool,
+    /// It expects `basic.qos` to reach consumers that already exist. Kombu, which runs on py-amqp, does of any server
+    /// that is not called RabbitMQ, and a Celery worker that holds tasks with an ETA starves without it.
+    pub(super) retroactive_qos: bool,
+}
+
+impl Habits {
+    fn of(hello: &connection::StartOk) -> Self {
+        let product = hello.client_properties.inner().get("product").and_then(AMQPValue::as_long_string);
+        Self {
+            cancel_notify: has_capability(hello, "consumer_cancel_notify"),
+            blocked_notify: has_capability(hello, "connection.blocked"),
+            retroactive_qos: product.is_some_and(|product| product.as_bytes() == b"py-amqp"),
+        }
+    }
 }
 
 /// A client that has been let in. It has yet to be sent `connection.open-ok`.
@@ -131,10 +153,9 @@ impl Handshake {
         let user = self.log_in(&hello)?;
 
         self.send(AMQPMethod::Tune(PROPOSAL)).await?;
-        let cancel_notify = has_capability(&hello, "consumer_cancel_notify");
         match self.receive().await? {
             (id, AMQPMethod::TuneOk(tuning)) => {
-                Ok((user, agree(&tuning, cancel_notify).map_err(|fault| refused(fault.at(id)))?))
+                Ok((user, agree(&tuning, Habits::of(&hello)).map_err(|fault| refused(fault.at(id)))?))
             }
             (id, _) => Err(refused(Fault::UnexpectedMethod("tuning").at(id))),
         }
@@ -261,7 +282,7 @@ fn amqplain(response: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// A client may lower the limits that were proposed, but neither raise nor lift them. The heartbeat is its own choice.
-fn agree(tuning: &connection::TuneOk, cancel_notify: bool) -> Result<Agreement, Fault> {
+fn agree(tuning: &connection::TuneOk, habits: Habits) -> Result<Agreement, Fault> {
     let &connection::TuneOk { channel_max, frame_max, heartbeat } = tuning;
     let limits = [
         ("channel_max", channel_max.into(), 1, PROPOSAL.channel_max.into()),
@@ -269,9 +290,7 @@ fn agree(tuning: &connection::TuneOk, cancel_notify: bool) -> Result<Agreement, 
     ];
     match limits.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value)) {
         Some((field, value, min, max)) => Err(Fault::Tuning { field, value, min, max }),
-        None => {
-            Ok(Agreement { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()), cancel_notify })
-        }
+        None => Ok(Agreement { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()), habits }),
     }
 }
 
@@ -292,7 +311,7 @@ mod tests {
         ];
         for (channel_max, frame_max, expected) in cases {
             let tuning = connection::TuneOk { channel_max, frame_max, heartbeat: 600 };
-            assert_eq!(agree(&tuning, true).is_ok(), expected, "{tuning:?}");
+            assert_eq!(agree(&tuning, Habits::default()).is_ok(), expected, "{tuning:?}");
         }
     }
 

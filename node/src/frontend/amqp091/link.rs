@@ -6,6 +6,7 @@ use warren_machine::ConsumerId;
 use warren_proto::amqp::FrameWriter;
 use warren_replication::Mailbox;
 
+use super::blockage::Blockage;
 use super::handshake::Agreement;
 use crate::broker::{Client, Window};
 
@@ -20,6 +21,7 @@ pub(super) struct Link {
     pub(super) client: Client,
     pub(super) agreement: Agreement,
     pub(super) window: Window,
+    pub(super) blockage: Blockage,
     pub(super) out: FrameWriter,
     /// The channel of each consumer.
     pub(super) consumers: HashMap<ConsumerId, u16>,
@@ -32,7 +34,8 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new(client: Client, agreement: Agreement, mailbox: Mailbox) -> Self {
         let (window, out) = (Window::new(mailbox), FrameWriter::new(agreement.frame_max));
-        Self { client, agreement, window, out, consumers: HashMap::new(), ending: false, muted: false }
+        let (blockage, consumers) = (Blockage::default(), HashMap::new());
+        Self { client, agreement, window, blockage, out, consumers, ending: false, muted: false }
     }
 
     pub(super) fn takes_deliveries(&self) -> bool {

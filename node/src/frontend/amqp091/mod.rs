@@ -4,6 +4,7 @@
 //! `connection`, which makes the decisions together with its `channel`s and touches neither a socket nor a clock.
 
 mod assembler;
+mod blockage;
 mod channel;
 mod connection;
 mod fault;

@@ -88,17 +88,22 @@ impl Consumers {
         self.by_id.into_iter().map(close).collect()
     }
 
-    /// As in RabbitMQ, setting the prefetch of each consumer lifts the shared one.
-    pub(super) fn set_prefetch(&mut self, count: u16, shared: bool) {
-        let before = self.prefetch_shared;
+    /// As in RabbitMQ, setting the prefetch of each consumer lifts the shared one, and is for those that subscribe
+    /// later, unless it is `retroactive`.
+    pub(super) fn set_prefetch(&mut self, count: u16, shared: bool, retroactive: bool) {
+        let shared_before = self.prefetch_shared;
         if shared {
             self.prefetch_shared = count;
         } else {
             (self.prefetch_each, self.prefetch_shared) = (count, 0);
         }
-        for subscriber in self.by_id.values() {
+        for subscriber in self.by_id.values_mut() {
+            let limit_before = queue_prefetch(subscriber.prefetch, shared_before);
+            if retroactive && let Some(own) = &mut subscriber.prefetch {
+                *own = self.prefetch_each;
+            }
             let limit = queue_prefetch(subscriber.prefetch, self.prefetch_shared);
-            if limit != queue_prefetch(subscriber.prefetch, before) {
+            if limit != limit_before {
                 subscriber.consumer.set_prefetch(limit);
             }
         }
@@ -166,7 +171,7 @@ impl Channel {
     /// that has messages, so it loses its connection.
     pub(super) fn report_ended(&mut self, link: &mut Link, id: ConsumerId) -> Option<Task> {
         let Subscriber { tag, consumer, .. } = self.session.consumers.remove(link, id)?;
-        if link.agreement.cancel_notify {
+        if link.agreement.habits.cancel_notify {
             link.out.cancel(self.number, &tag);
             return None;
         }

@@ -97,7 +97,7 @@ impl Channel {
             // Some clients answer the server's cancel, although it asks for no answer.
             Basic::CancelOk(_) => return Ok(None),
             Basic::Qos(basic::Qos { prefetch_count, global }) => {
-                self.session.consumers.set_prefetch(prefetch_count, global);
+                self.session.consumers.set_prefetch(prefetch_count, global, link.agreement.habits.retroactive_qos);
                 Basic::QosOk(basic::QosOk {})
             }
             Basic::RecoverAsync(basic::RecoverAsync { requeue }) => return self.recover(link, requeue).map(|()| None),

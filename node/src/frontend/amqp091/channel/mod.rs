@@ -24,7 +24,7 @@ use warren_machine::queue::Settlement;
 use warren_proto::amqp::protocol::AMQPClass;
 use warren_proto::amqp::protocol::channel::{self, AMQPMethod};
 use warren_proto::amqp::{Content, Frame, FrameKind, MethodId};
-use warren_replication::{Event, PATIENCE};
+use warren_replication::Event;
 
 use self::confirms::Confirms;
 use self::consumers::Consumers;
@@ -155,12 +155,12 @@ impl Channel {
         }
     }
 
-    pub(super) fn tick(&mut self, elapsed: Duration, catalog: Option<&Catalog>) {
+    pub(super) fn tick(&mut self, link: &Link, elapsed: Duration, catalog: Option<&Catalog>) {
         if let Some(catalog) = catalog {
             self.lane.forget_deleted_queues(catalog);
         }
         match &mut self.hold {
-            Some(hold) if !self.backlog.is_empty() => hold.method_waited += elapsed,
+            Some(hold) if !self.backlog.is_empty() => hold.keep_method_waiting(link, elapsed),
             Some(_) => {}
             None => {
                 self.backlog.shrink_to_fit();
@@ -209,8 +209,7 @@ impl Channel {
             self.relay(link, cx)?;
         }
         if let Some(hold) = &self.hold {
-            let gave_up = || Fault::from(hold.obstacle.to_error(&link.client)).at(MethodId::PUBLISH);
-            return if hold.method_waited > PATIENCE { Err(gave_up()) } else { Ok(false) };
+            return hold.check(link).map(|()| false);
         }
         if !link.takes_replies() {
             return Ok(false);

@@ -7,18 +7,40 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use warren_machine::catalog::Catalog;
 use warren_proto::amqp::MethodId;
+use warren_replication::PATIENCE;
 
 use super::{Channel, Command, Confirms, Failure, Fault, Link, Publish, content};
 use crate::broker::{Obstacle, Routing};
 
+/// The catalog that a batch is routed by, or why none of it can go.
+type Admission<'a> = Result<&'a Catalog, &'a Obstacle>;
+
 /// Why a channel's publishes are held.
 pub(super) struct Hold {
-    pub(super) obstacle: Obstacle,
+    obstacle: Obstacle,
     /// How long a method has been waiting behind them, with none of them moving. Publishes may wait for ever, but a
     /// method must be answered.
-    pub(super) method_waited: Duration,
+    method_waited: Duration,
     /// Has the connection's waker.
     lifted: BoxFuture<'static, ()>,
+}
+
+impl Hold {
+    /// Notes that a method has waited behind the publishes. An alarm may last, as in RabbitMQ, and to give up would
+    /// drop them, so it is waited out for as long as the client is there.
+    pub(super) fn keep_method_waiting(&mut self, link: &Link, elapsed: Duration) {
+        if link.muted || !matches!(self.obstacle, Obstacle::Alarm(_)) {
+            self.method_waited += elapsed;
+        }
+    }
+
+    /// Fails once a method has waited too long.
+    pub(super) fn check(&self, link: &Link) -> Result<(), Failure> {
+        if self.method_waited > PATIENCE {
+            return Err(Fault::from(self.obstacle.to_error(&link.client)).at(MethodId::PUBLISH));
+        }
+        Ok(())
+    }
 }
 
 impl Channel {
@@ -29,9 +51,12 @@ impl Channel {
             return Ok(());
         }
         let client = link.client.clone();
-        let obstacle = self.relay_by(link, client.broker().cluster().catalog().as_deref())?;
+        let obstacle = self.relay_by(link, client.admit_publishes().as_deref())?;
         let method_waited = self.hold.take().map_or(Duration::ZERO, |hold| hold.method_waited);
         if let Some(obstacle) = obstacle {
+            if let Obstacle::Alarm(alarm) = obstacle {
+                link.blockage.meet(alarm);
+            }
             let lifted = obstacle.clone().lifted(client).boxed();
             if self.hold.insert(Hold { obstacle, method_waited, lifted }).lifted.poll_unpin(cx).is_ready() {
                 cx.waker().wake_by_ref();
@@ -40,7 +65,7 @@ impl Channel {
         Ok(())
     }
 
-    fn relay_by(&mut self, link: &mut Link, catalog: Option<&Catalog>) -> Result<Option<Obstacle>, Failure> {
+    fn relay_by(&mut self, link: &mut Link, catalog: Admission<'_>) -> Result<Option<Obstacle>, Failure> {
         let mut obstacle = None;
         while obstacle.is_none()
             && let Some(publish) = self.held.pop_front()
@@ -73,12 +98,12 @@ impl Channel {
     fn publish_or_hold(
         &mut self,
         link: &mut Link,
-        catalog: Option<&Catalog>,
+        catalog: Admission<'_>,
         publish: Publish,
     ) -> Result<Option<Obstacle>, Failure> {
         let obstacle = match catalog {
-            Some(catalog) => self.publish(link, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
-            None => Some(Obstacle::Catalog),
+            Ok(catalog) => self.publish(link, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
+            Err(obstacle) => Some(obstacle.clone()),
         };
         if obstacle.is_some() {
             self.backlog_bytes += publish.memory_bytes();

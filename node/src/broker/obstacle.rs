@@ -1,0 +1,63 @@
+//! What makes a publish wait, and when to try it again.
+
+use std::{fmt, future};
+
+use parking_lot::RwLockReadGuard;
+use warren_machine::catalog::Catalog;
+use warren_replication::{Alarm, QueueHandle};
+
+use super::{Client, Error, Subject};
+
+/// Why a publish has to wait.
+#[derive(Clone)]
+pub enum Obstacle {
+    /// The cluster is short of disk or memory.
+    Alarm(Alarm),
+    /// This node cannot know that its bindings are current.
+    Catalog,
+    /// One of its queues has too much in flight.
+    Queue(QueueHandle, Subject),
+    /// The client has too much in flight.
+    Window,
+}
+
+impl Obstacle {
+    /// Resolves when it is worth trying again. A full window opens only through [`Lane::confirmed`](super::Lane::confirmed).
+    pub async fn lifted(self, client: Client) {
+        match self {
+            Self::Alarm(_) => client.broker().all_clear().await,
+            Self::Catalog => while client.cluster().await_catalog().await.is_err() {},
+            Self::Queue(queue, _) => queue.room().await,
+            Self::Window => future::pending().await,
+        }
+    }
+
+    /// What to tell a client that cannot be kept waiting any longer.
+    pub fn to_error(&self, client: &Client) -> Error {
+        let missing: Vec<_> =
+            client.cluster().nodes().into_iter().filter(|node| !node.up).map(|node| node.name).collect();
+        let missing = if missing.is_empty() { "none".to_owned() } else { missing.join(", ") };
+        Error::Stalled { obstacle: self.to_string(), missing }
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Alarm(alarm) => write!(f, "a node is {alarm}"),
+            Self::Catalog => f.write_str("the catalog has no quorum"),
+            Self::Queue(_, queue) => write!(f, "{queue} takes no more"),
+            Self::Window => f.write_str("too many earlier ones are unconfirmed"),
+        }
+    }
+}
+
+impl Client {
+    /// The catalog to route a batch of publishes by, unless all publishes have to wait. Never hold it over an await.
+    pub fn admit_publishes(&self) -> Result<RwLockReadGuard<'_, Catalog>, Obstacle> {
+        match self.broker().alarm() {
+            Some(alarm) => Err(Obstacle::Alarm(alarm)),
+            None => self.cluster().catalog().ok_or(Obstacle::Catalog),
+        }
+    }
+}
