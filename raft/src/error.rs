@@ -23,6 +23,16 @@ pub enum StorageError {
     },
 }
 
+impl StorageError {
+    /// The error, and what to do about it on a node that has nobody to rebuild from.
+    pub(crate) fn with_advice(&self) -> String {
+        match self {
+            Self::Damaged(_) => format!("{self}. Nothing has been deleted; `warren check` can salvage what is intact"),
+            _ => self.to_string(),
+        }
+    }
+}
+
 impl From<StorageError> for io::Error {
     fn from(error: StorageError) -> Self {
         match error {
@@ -36,7 +46,7 @@ impl From<StorageError> for io::Error {
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     /// The data directory cannot be used.
-    #[error(transparent)]
+    #[error("{}", .0.with_advice())]
     Storage(#[from] StorageError),
     /// The secret could be guessed.
     #[error("the cluster secret must have at least {SECRET_CHARS_MIN} characters")]

@@ -65,7 +65,7 @@ impl Lease {
     }
 
     pub(crate) fn advance(&mut self, applied: u64) {
-        self.applied = Some(applied);
+        self.applied = self.applied.max(Some(applied));
         self.renew();
     }
 

@@ -16,9 +16,9 @@ use tokio_util::task::TaskTracker;
 use warren_proto::peer::{self as wire, reply, request};
 
 use crate::fs::FileSystem;
-use crate::group::{self, Group, Local, Replica};
+use crate::group::{self, Condition, Group, Local, Replica, Seat};
 use crate::health::{self, Health};
-use crate::identity::Identity;
+use crate::identity::{Identity, damaged_logs};
 use crate::lease::{Barrier, Lease, Moment};
 use crate::log::{Log, Sizes, Threads};
 use crate::peer::{self, Gateway, Note, Peers, View};
@@ -28,6 +28,9 @@ use crate::{Alarm, Fuse, GroupId, Machine, NodeId, StartError, election};
 const TRANSFERS_MAX: usize = 4;
 /// How long a stopping node tries to hand its groups over.
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(2);
+
+/// Ample time to open the empty replicas of all groups.
+const DISCARD_PAUSE: Duration = Duration::from_secs(5);
 
 /// What a node needs to know to start.
 pub struct Settings {
@@ -57,7 +60,6 @@ pub type Inbox = Box<dyn Fn(NodeId, GroupId, Note) + Send + Sync>;
 /// A running node. Dropping it ends its tasks; [`Self::stop`] does so with care.
 pub struct Node {
     core: Arc<Core>,
-    boot: u64,
     gateway: Option<Arc<Gateway>>,
     threads: Mutex<Option<Threads>>,
     _cancel: DropGuard,
@@ -66,11 +68,15 @@ pub struct Node {
 /// What all parts of a node share.
 pub(crate) struct Core {
     pub(crate) id: NodeId,
+    pub(crate) identity: Mutex<Identity>,
+    fs: Arc<dyn FileSystem>,
     pub(crate) log: Log,
     pub(crate) peers: Peers,
     pub(crate) fuse: Fuse,
     pub(crate) tasks: Tasks,
     pub(crate) lease: watch::Sender<Lease>,
+    pub(crate) seats: RwLock<BTreeMap<GroupId, Arc<Seat>>>,
+    /// The replicas that run. A seat has none while it is condemned.
     pub(crate) replicas: RwLock<BTreeMap<GroupId, Arc<Replica>>>,
     pub(crate) locals: Mutex<BTreeMap<GroupId, Arc<Local>>>,
     pub(crate) inbox: OnceLock<Inbox>,
@@ -103,6 +109,10 @@ impl Core {
         self.replicas.read().get(&group).cloned()
     }
 
+    pub(crate) fn seat(&self, group: GroupId) -> Option<Arc<Seat>> {
+        self.seats.read().get(&group).cloned()
+    }
+
     pub(crate) fn all_replicas(&self) -> Vec<Arc<Replica>> {
         self.replicas.read().values().cloned().collect()
     }
@@ -112,9 +122,25 @@ impl Core {
         self.leaving.is_cancelled() || self.peers.look(|view| !view.can_lead(self.id))
     }
 
-    /// The last index in this node's log of the root group.
+    /// The last index in this node's log of the root group, unless that may lack what it once held.
     pub(crate) fn root_index(&self) -> Option<u64> {
+        self.seat(GroupId::ROOT).filter(|root| root.condition() == Condition::Whole)?;
         self.log.inspect(GroupId::ROOT, |root| Some(root.last_entry()?.index)).flatten()
+    }
+
+    /// Deletes logs that were given up, once every group has shown that it has a quorum without them.
+    async fn discard_when_covered(self: Arc<Self>, folders: Vec<String>) {
+        loop {
+            tokio::time::sleep(DISCARD_PAUSE).await;
+            if self.seats.read().values().all(|seat| seat.condition() >= Condition::Learning) {
+                break;
+            }
+        }
+        let discard = move || folders.iter().try_for_each(|folder| self.fs.discard(folder));
+        match tokio::task::spawn_blocking(discard).await.map_err(io::Error::from).flatten() {
+            Ok(()) => tracing::info!("the other nodes hold everything, so the damaged log has been deleted"),
+            Err(error) => tracing::warn!("{error}"),
+        }
     }
 
     /// Waits until the root group has applied `index`, then tells how long earlier grants to others can last.
@@ -134,8 +160,8 @@ impl Node {
     pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
         let Settings { name, fs, peering, disk_free_bytes_min } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
-        let opening = fs.clone();
-        let opened = tokio::task::spawn_blocking(move || Identity::boot(&opening, sizes)).await;
+        let (opening, has_peers) = (fs.clone(), peering.is_some());
+        let opened = tokio::task::spawn_blocking(move || Identity::boot(&opening, sizes, has_peers)).await;
         let (mut identity, log) = opened.map_err(io::Error::from)??;
         let (tasks, fuse) = (Tasks::default(), Fuse::default());
         let cancel = tasks.cancel.clone().drop_guard();
@@ -148,7 +174,7 @@ impl Node {
             (nodes @ 2.., None) => return Err(StartError::NeedsPeers(nodes)),
             _ => {}
         }
-        identity.store(&*fs)?;
+        log.with_reserve(|| identity.store(&*fs))?;
         if let Some(gateway) = &gateway {
             gateway.declare_founded(&identity.founders);
         }
@@ -158,6 +184,7 @@ impl Node {
             id: identity.node,
             peers: Peers::new(&identity, name),
             lease: watch::Sender::new(Lease::new(identity.founders.len())),
+            seats: RwLock::default(),
             replicas: RwLock::default(),
             locals: Mutex::default(),
             inbox: OnceLock::new(),
@@ -165,11 +192,13 @@ impl Node {
             leaving: CancellationToken::new(),
             transfers: Semaphore::new(TRANSFERS_MAX),
             health: Health::new(disk_free_bytes_min),
+            identity: Mutex::new(identity),
+            fs,
             log,
             fuse,
             tasks,
         });
-        Ok(Self { core, boot: identity.boot, gateway, threads, _cancel: cancel })
+        Ok(Self { core, gateway, threads, _cancel: cancel })
     }
 
     /// Links up with the peers, and starts elections and checkpoints. Open the stored groups first.
@@ -181,6 +210,7 @@ impl Node {
         core.tasks.spawn(election::sweep(core.clone()));
         core.tasks.spawn(election::greet_returning_peers(core.clone()));
         core.tasks.spawn(group::keep_house(core.clone()));
+        core.tasks.spawn(group::keep_scrubbing(core.clone()));
         self.gateway.iter().for_each(|gateway| gateway.serve(core));
     }
 
@@ -196,7 +226,7 @@ impl Node {
 
     /// Counts the starts of this node.
     pub fn boot(&self) -> u64 {
-        self.boot
+        self.core.identity.lock().boot
     }
 
     /// Milliseconds since the Unix epoch, by the median of the members' wall clocks. It can step either way, but only
@@ -218,7 +248,20 @@ impl Node {
     /// Says that every group that was made before this boot, and still exists, has at most this id.
     /// A node that has lost its log needs to know, to tell the groups that it has forgotten from new ones.
     pub async fn groups_known_up_to(&self, last: GroupId) {
-        let _ = last;
+        let core = self.core.clone();
+        let bound = move || {
+            let mut identity = core.identity.lock().clone();
+            if identity.bound_the_loss(last) {
+                core.log.with_reserve(|| identity.store(&*core.fs))?;
+                *core.identity.lock() = identity;
+            }
+            damaged_logs(&*core.fs)
+        };
+        match tokio::task::spawn_blocking(bound).await.map_err(io::Error::from).flatten() {
+            Ok(folders) if folders.is_empty() => {}
+            Ok(folders) => self.spawn(self.core.clone().discard_when_covered(folders)),
+            Err(error) => self.core.fuse.blow(error),
+        }
     }
 
     /// Blows when the node must stop.
@@ -246,7 +289,7 @@ impl Node {
     /// Starts this node's replica of a group. If the log does not have it yet, the group is new: `founders` are its
     /// members, and the first of them will lead it first.
     pub async fn open(&self, id: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> io::Result<Group> {
-        Replica::open(&self.core, id, founders, machine).await.map(Group::from)
+        Seat::open(&self.core, id, founders, machine).await.map(Group::from)
     }
 
     /// Starts a group that has no replicas, waits for no sync, and ends with this process.
@@ -331,6 +374,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         // Each group refers to the core, which would otherwise never be freed.
+        self.core.seats.write().clear();
         self.core.replicas.write().clear();
         self.core.locals.lock().clear();
     }

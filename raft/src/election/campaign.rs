@@ -82,10 +82,10 @@ pub(super) fn start(replica: &Arc<Replica>, turn: Turn, slot: Option<OwnedSemaph
     }
     if !std::mem::replace(&mut state.campaigning, true) {
         let replica = replica.clone();
-        replica.core.clone().tasks.spawn(async move {
+        replica.seat.core.clone().tasks.spawn(async move {
             run(&replica).await;
             replica.election.state.lock().campaigning = false;
-            replica.core.unsettled.notify_one();
+            replica.seat.core.unsettled.notify_one();
             drop(slot);
         });
     }
@@ -93,7 +93,8 @@ pub(super) fn start(replica: &Arc<Replica>, turn: Turn, slot: Option<OwnedSemaph
 
 /// Ends when there is a leader, or no hope of one, or after a second of trying. The sweep starts it again.
 async fn run(replica: &Replica) -> Option<()> {
-    let (election, mut status, mut view) = (&replica.election, replica.status.subscribe(), replica.core.peers.view());
+    let (election, mut status, mut view) =
+        (&replica.election, replica.seat.status.subscribe(), replica.seat.core.peers.view());
     let (mut retry, mut retry_at, mut counted) = (RETRY_MIN, Instant::now(), None);
     while retry <= RETRY_MAX {
         let hurry = election.hurry.notified();

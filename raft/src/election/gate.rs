@@ -19,7 +19,7 @@ pub(crate) async fn vote(replica: &Replica, candidacy: VoteRequest<Types>) -> Op
 pub(crate) async fn pre_vote(replica: &Arc<Replica>, candidacy: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
     let candidate = candidacy.vote.leader_id;
     // A leader that asks for a new term has stopped leading. It may have restarted faster than we could miss it.
-    replica.status.send_if_modified(|status| {
+    replica.seat.status.send_if_modified(|status| {
         let newer = status.vote.is_some_and(|vote| vote.leader_id.term < candidate.term);
         let resigns = newer && status.leader() == Some(candidate.node_id);
         status.resigned |= resigns;
@@ -31,7 +31,7 @@ pub(crate) async fn pre_vote(replica: &Arc<Replica>, candidacy: VoteRequest<Type
         }
         return None;
     }
-    replica.core.unsettled.notify_one();
+    replica.seat.core.unsettled.notify_one();
     lease::release(replica).await;
     let their_last = candidacy.last_log_id;
     let ballot = replica.survive(replica.raft.pre_vote(candidacy).await.map_err(RaftError::unwrap_fatal))?;

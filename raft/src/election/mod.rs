@@ -33,19 +33,19 @@ const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
 
 /// The leader, if it is this replica or one that answers.
 pub(crate) fn working_leader(replica: &Replica) -> Option<NodeId> {
-    let status = *replica.status.borrow();
-    replica.core.peers.look(|view| standing::working_leader(&status, replica.id, view))
+    let status = *replica.seat.status.borrow();
+    replica.seat.core.peers.look(|view| standing::working_leader(&status, replica.id, view))
 }
 
 fn standing_of(replica: &Replica) -> Standing {
     if let Some(leader) = working_leader(replica) {
         return Standing::Led(leader);
     }
-    if replica.core.is_unfit() {
+    if replica.seat.core.is_unfit() {
         return Standing::Helpless;
     }
-    let (status, voters) = (*replica.status.borrow(), replica.voters());
-    replica.core.peers.look(|view| standing::standing(replica.group, &status, replica.id, &voters, view))
+    let (status, voters) = (*replica.seat.status.borrow(), replica.voters());
+    replica.seat.core.peers.look(|view| standing::standing(replica.seat.group, &status, replica.id, &voters, view))
 }
 
 pub(crate) fn seek_leader(replica: &Arc<Replica>) {
@@ -62,7 +62,7 @@ pub(crate) async fn sweep(core: Arc<Core>) {
         for replica in core.all_replicas() {
             let Some(turn_at) = replica.election.turn_at(standing_of(&replica)) else { continue };
             orphans_remain = true;
-            if replica.group == GroupId::ROOT {
+            if replica.seat.group == GroupId::ROOT {
                 campaign::start(&replica, Turn::Urgent, None);
             } else if turn_at <= Instant::now() && !replica.election.is_campaigning() {
                 campaign::start(&replica, Turn::Idle, slots.clone().acquire_owned().await.ok());
@@ -105,7 +105,7 @@ async fn remind(replica: &Replica, followers: Vec<ReplicaId>) {
 }
 
 fn leads(replica: &Replica) -> bool {
-    replica.status.borrow().leader() == Some(replica.id)
+    replica.seat.status.borrow().leader() == Some(replica.id)
 }
 
 /// Passes each group that this node leads to its most current follower. A leader refuses writes from then on even if
@@ -114,11 +114,11 @@ pub(crate) async fn hand_over(core: &Core) {
     let pass_on = async |replica: Arc<Replica>| {
         let (followers, voters) = (replica.followers(), replica.voters());
         let nodes: Vec<_> = voters.iter().map(|voter| voter.node).collect();
-        let line = core.peers.look(|view| view.succession(replica.group, &nodes, None));
+        let line = core.peers.look(|view| view.succession(replica.seat.group, &nodes, None));
         let heirs = line.iter().rev().filter_map(|&node| followers.iter().find(|(follower, _)| follower.node == node));
         if let Some(&(heir, _)) = heirs.max_by_key(|(_, matched)| matched) {
             replica.survive(replica.raft.trigger().transfer_leader(heir).await);
-            let mut status = replica.status.subscribe();
+            let mut status = replica.seat.status.subscribe();
             let _ =
                 timeout(HAND_OVER_LIMIT, status.wait_for(|it| it.leader().is_some_and(|it| it != replica.id))).await;
         }

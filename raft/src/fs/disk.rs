@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::io::Errno;
 
 use super::{File, FileSystem};
 
@@ -63,6 +64,19 @@ impl FileSystem for Disk {
         fs::rename(&from, self.path.join(to)).map_err(|error| explain(&error, "rename", &from))
     }
 
+    fn set_aside(&self, names: &[String], folder: &str) -> io::Result<()> {
+        let path = self.path.join(folder);
+        fs::create_dir_all(&path).map_err(|error| explain(&error, "create", &path))?;
+        names.iter().try_for_each(|name| self.rename(name, &format!("{folder}/{name}")))?;
+        fs::File::open(&path).and_then(|folder| folder.sync_all()).map_err(|error| explain(&error, "sync", &path))?;
+        self.sync()
+    }
+
+    fn discard(&self, folder: &str) -> io::Result<()> {
+        let path = self.path.join(folder);
+        fs::remove_dir_all(&path).map_err(|error| explain(&error, "remove", &path))
+    }
+
     fn remove(&self, name: &str) -> io::Result<()> {
         let path = self.path.join(name);
         fs::remove_file(&path).map_err(|error| explain(&error, "remove", &path))
@@ -109,5 +123,8 @@ impl File for DiskFile {
 }
 
 fn explain(error: &io::Error, action: &str, path: &Path) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot {action} {}: {error}", path.display()))
+    // The device reports a sector that it cannot read as EIO, for which the standard library has no kind.
+    let bad_sector = action == "read" && Errno::from_io_error(error) == Some(Errno::IO);
+    let kind = if bad_sector { io::ErrorKind::InvalidData } else { error.kind() };
+    io::Error::new(kind, format!("cannot {action} {}: {error}", path.display()))
 }

@@ -22,6 +22,10 @@ pub trait FileSystem: Send + Sync + 'static {
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
     /// Renames a file atomically, in place of any by the new name.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Moves files into a folder, which is made if need be. That is durable when it returns.
+    fn set_aside(&self, names: &[String], folder: &str) -> io::Result<()>;
+    /// Deletes a folder and all that is in it.
+    fn discard(&self, folder: &str) -> io::Result<()>;
     /// Deletes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
     /// How many more bytes it can take.
@@ -36,7 +40,7 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Reserves blocks, so that writes up to `size` cannot run out of space.
     fn allocate(&self, size: u64) -> io::Result<()>;
-    /// Reads exactly `len` bytes.
+    /// Reads exactly `len` bytes. It fails with `UnexpectedEof` or `InvalidData` if they are not there to be read.
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>>;
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;

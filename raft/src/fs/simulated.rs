@@ -1,6 +1,6 @@
 //! A file system in memory whose power can be cut.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -129,7 +129,9 @@ impl Inode {
 
 impl FileSystem for Simulated {
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.0.lock().names.keys().cloned().collect())
+        let names: BTreeSet<_> =
+            self.0.lock().names.keys().filter_map(|it| it.split('/').next()).map(Into::into).collect();
+        Ok(names.into_iter().collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
@@ -155,6 +157,16 @@ impl FileSystem for Simulated {
             state.unsynced_renames.push((Some(from.to_owned()), Some((to.to_owned(), number))));
             Ok(())
         })
+    }
+
+    fn set_aside(&self, names: &[String], folder: &str) -> io::Result<()> {
+        names.iter().try_for_each(|name| self.rename(name, &format!("{folder}/{name}")))?;
+        self.sync()
+    }
+
+    fn discard(&self, folder: &str) -> io::Result<()> {
+        let names: Vec<_> = self.0.lock().names.keys().filter(|name| name.starts_with(folder)).cloned().collect();
+        names.iter().try_for_each(|name| self.remove(name))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {

@@ -93,6 +93,12 @@ impl Applier {
         self.0.lock().checkpoint_bytes = state.len() as u64;
     }
 
+    pub(super) fn reset(&self) {
+        let mut state = self.0.lock();
+        (state.next_body, state.debt, state.checkpoint_bytes) = (0, 0, 0);
+        state.machine.reset();
+    }
+
     pub(super) fn restore(&self, checkpoint: &Checkpoint, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.0.lock();
         (state.next_body, state.debt, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);

@@ -28,18 +28,18 @@ pub(crate) async fn keep_house(core: Arc<Core>) {
 }
 
 async fn tidy(replica: &Replica, budget: &mut u64) -> Option<()> {
-    let (log, trigger) = (&replica.core.log, replica.raft.trigger());
+    let (log, trigger) = (&replica.seat.core.log, replica.raft.trigger());
     let purgeable = |index: &GroupIndex| {
         let covered = index.checkpoint.as_ref()?.0.last.index;
         index.purged.is_none_or(|purged| purged.index < covered).then_some(covered)
     };
-    if let Some(covered) = log.inspect(replica.group, purgeable)? {
+    if let Some(covered) = log.inspect(replica.seat.group, purgeable)? {
         let followers = replica.followers();
-        let is_up = |node| replica.core.peers.look(|view| view.is_up(node));
+        let is_up = |node| replica.seat.core.peers.look(|view| view.is_up(node));
         let wanted = followers.iter().filter(|(follower, _)| is_up(follower.node));
         let mut keep_from = wanted.map(|(_, matched)| matched.map_or(0, |last| last + 1)).fold(covered + 1, u64::min);
         let sum = |index: &GroupIndex| index.entries_in(keep_from..covered + 1).map(|(_, at)| u64::from(at.len)).sum();
-        match budget.checked_sub(log.inspect(replica.group, sum)?) {
+        match budget.checked_sub(log.inspect(replica.seat.group, sum)?) {
             Some(left) => *budget = left,
             None => keep_from = covered + 1,
         }
@@ -50,7 +50,7 @@ async fn tidy(replica: &Replica, budget: &mut u64) -> Option<()> {
             replica.survive(trigger.reset_backoff(behind.collect::<Vec<_>>()).await)?;
         }
     }
-    if replica.applier.checkpoint_is_due() {
+    if replica.seat.applier.checkpoint_is_due() {
         replica.survive(trigger.snapshot().await)?;
     }
     Some(())

@@ -1,10 +1,14 @@
 //! One group on one node, and the adapters that fit it to openraft.
 
 mod applier;
+mod bodies;
 mod housekeeping;
 mod local;
 mod network;
+mod rebuild;
 mod replica;
+pub(crate) mod scrub;
+mod seat;
 mod state_machine;
 mod store;
 mod transfer;
@@ -20,14 +24,20 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use self::applier::Applier;
+pub use self::bodies::BodyReader;
+pub(crate) use self::bodies::lend;
 pub(crate) use self::housekeeping::keep_house;
 pub(crate) use self::local::Local;
-pub(crate) use self::replica::{Replica, Status};
+pub(crate) use self::rebuild::admit;
+pub(crate) use self::replica::Replica;
+pub(crate) use self::scrub::keep_scrubbing;
+pub(crate) use self::seat::{Condition, Seat, Status};
 pub(crate) use self::transfer::receive as receive_snapshot;
 use self::types::LeaderId;
+use crate::log::Reader;
 use crate::log::record::Change;
 use crate::node::Core;
-use crate::{Block, BodyReader, GroupId, Live, NodeId, View, election};
+use crate::{Block, GroupId, Live, NodeId, View, election};
 
 /// What a group replicates.
 pub trait Machine: Send + 'static {
@@ -58,13 +68,13 @@ pub struct Group(Engine);
 
 #[derive(Clone)]
 enum Engine {
-    Replicated(Arc<Replica>),
+    Replicated(Arc<Seat>),
     Local(Arc<Local>),
 }
 
-impl From<Arc<Replica>> for Group {
-    fn from(replica: Arc<Replica>) -> Self {
-        Self(Engine::Replicated(replica))
+impl From<Arc<Seat>> for Group {
+    fn from(seat: Arc<Seat>) -> Self {
+        Self(Engine::Replicated(seat))
     }
 }
 
@@ -78,34 +88,35 @@ impl Group {
     /// The leader, if this node knows of one and can reach it.
     pub fn leader(&self) -> Option<NodeId> {
         match &self.0 {
-            Engine::Replicated(replica) => election::working_leader(replica),
+            Engine::Replicated(seat) => election::working_leader(&*seat.replica()?),
             Engine::Local(local) => Some(local.core.id),
         }
     }
 
     /// Says that somebody is waiting: if the group has no leader, it gets one ahead of the idle groups.
     pub fn seek_leader(&self) {
-        if let Engine::Replicated(replica) = &self.0 {
-            election::seek_leader(replica);
+        if let Engine::Replicated(seat) = &self.0 {
+            seat.replica().inspect(election::seek_leader);
         }
     }
 
     /// The right to write, if this node leads and has applied all that earlier leaders committed.
     /// Use only one at a time.
     pub fn lead(&self) -> Option<Proposer> {
+        Some(Proposer { group: self.clone(), leadership: self.leadership()? })
+    }
+
+    fn leadership(&self) -> Option<LeaderId> {
         match &self.0 {
-            Engine::Replicated(replica) => {
-                let leadership = replica.status.borrow().leadership(replica.id)?;
-                Some(Proposer { group: self.clone(), leadership })
-            }
-            Engine::Local(_) => Some(Proposer { group: self.clone(), leadership: types::NOBODY }),
+            Engine::Replicated(seat) => seat.replica().and_then(|replica| seat.status.borrow().leadership(replica.id)),
+            Engine::Local(_) => Some(types::NOBODY),
         }
     }
 
     /// Tells when [`Self::leader`] or [`Self::lead`] may have changed.
     pub fn watch(&self) -> LeaderWatch {
         match &self.0 {
-            Engine::Replicated(replica) => LeaderWatch(Some(replica.status.subscribe()), replica.core.peers.view()),
+            Engine::Replicated(seat) => LeaderWatch(Some(seat.status.subscribe()), seat.core.peers.view()),
             Engine::Local(local) => LeaderWatch(None, local.core.peers.view()),
         }
     }
@@ -113,8 +124,8 @@ impl Group {
     /// Reads the bodies of applied entries.
     pub fn bodies(&self) -> BodyReader {
         match &self.0 {
-            Engine::Replicated(replica) => BodyReader::new(replica.core.log.clone(), replica.group),
-            Engine::Local(local) => BodyReader::new(local.core.log.clone(), local.group),
+            Engine::Replicated(seat) => BodyReader::new(Reader::new(seat.core.log.clone(), seat.group), Some(seat)),
+            Engine::Local(local) => BodyReader::new(Reader::new(local.core.log.clone(), local.group), None),
         }
     }
 }
@@ -146,17 +157,17 @@ pub struct Proposer {
 impl Proposer {
     /// Whether its leadership lasts, as far as this node knows.
     pub fn is_current(&self) -> bool {
-        match &self.group.0 {
-            Engine::Replicated(replica) => replica.status.borrow().leadership(replica.id) == Some(self.leadership),
-            Engine::Local(_) => true,
-        }
+        self.group.leadership() == Some(self.leadership)
     }
 
     /// Appends an entry. Entries keep their order, but one may be lost while a later one is committed.
     pub async fn propose(&mut self, command: &[u8], bodies: Vec<Bytes>) -> Commit {
         let block = |applier: &Applier| Block::entry(applier.number_bodies(bodies.len()), command, bodies);
         match &self.group.0 {
-            Engine::Replicated(replica) => replica.propose(self.leadership, block(&replica.applier)).await,
+            Engine::Replicated(seat) => match seat.replica() {
+                Some(replica) => replica.propose(self.leadership, block(&seat.applier)).await,
+                None => std::future::ready(false).boxed(),
+            },
             Engine::Local(local) => std::future::ready(local.commit(&block(&local.applier)).await).boxed(),
         }
     }
@@ -164,9 +175,9 @@ impl Proposer {
 
 pub(crate) async fn remove(core: &Core, group: GroupId) {
     core.locals.lock().remove(&group);
-    let replica = core.replicas.write().remove(&group);
-    if let Some(replica) = replica {
-        replica.close().await;
+    let seat = core.seats.write().remove(&group);
+    if let Some(seat) = seat {
+        seat.vacate().await;
     }
     core.log.add(group, Change::Drop, Bytes::new());
 }

@@ -19,10 +19,9 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use warren_proto::peer::{Request, reply, request};
 
 use super::state_machine::Handle;
-use super::transfer;
 use super::types::{Snapshot, Types, Vote};
 use super::wire::Wire;
-use crate::node::Core;
+use super::{Seat, transfer};
 use crate::peer::Answer;
 use crate::{GroupId, ReplicaId};
 
@@ -40,16 +39,13 @@ const RETRY_WHILE_DOWN: Duration = Duration::from_hours(1);
 
 type Outcome<T> = Result<T, RPCError<Types>>;
 
-pub(super) struct Network {
-    pub(super) core: Arc<Core>,
-    pub(super) group: GroupId,
-}
+pub(super) struct Network(pub(super) Arc<Seat>);
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Route;
 
     async fn new_client(&mut self, target: ReplicaId, _: &EmptyNode) -> Route {
-        Route { core: self.core.clone(), group: self.group, target, retry_while_down: RETRY_WHILE_DOWN }
+        Route { seat: self.0.clone(), target, retry_while_down: RETRY_WHILE_DOWN }
     }
 
     /// openraft never brings a snapshot's retry forward, so the transfer itself waits for the link.
@@ -60,16 +56,16 @@ impl RaftNetworkFactory<Types> for Network {
 
 /// The way to one other replica.
 pub(super) struct Route {
-    core: Arc<Core>,
-    group: GroupId,
+    seat: Arc<Seat>,
     target: ReplicaId,
     retry_while_down: Duration,
 }
 
 impl Route {
     fn ask(&self, kind: request::Kind) -> Option<Answer> {
-        let request = Request { id: 0, group: self.group.0, incarnation: self.target.incarnation, kind: Some(kind) };
-        Some(self.core.peers.link(self.target.node)?.ask(request))
+        let request =
+            Request { id: 0, group: self.seat.group.0, incarnation: self.target.incarnation, kind: Some(kind) };
+        Some(self.seat.core.peers.link(self.target.node)?.ask(request))
     }
 
     async fn call(&self, kind: request::Kind) -> Option<reply::Kind> {
@@ -136,12 +132,12 @@ impl RaftNetworkV2<Types> for Route {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            theirs = transfer::send(&self.core, self.group, self.target, vote) => Ok(SnapshotResponse::new(theirs.ok_or_else(unanswered)?)),
+            theirs = transfer::send(&self.seat, self.target, vote) => Ok(SnapshotResponse::new(theirs.ok_or_else(unanswered)?)),
         }
     }
 
     fn backoff(&self) -> Option<Backoff> {
-        let (core, node, while_down) = (self.core.clone(), self.target.node, self.retry_while_down);
+        let (core, node, while_down) = (self.seat.core.clone(), self.target.node, self.retry_while_down);
         let delays = std::iter::successors(Some(RETRY_MIN), |delay| Some(RETRY_MAX.min(*delay * 2)));
         Some(Backoff::new(delays.map(move |delay| if core.peers.link(node).is_some() { delay } else { while_down })))
     }
@@ -186,7 +182,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
 
     fn offer(&mut self, append: AppendEntriesRequest<Types>) {
         // Every node routes by its own copy of the root group, so they must all hear of its commits at once.
-        let can_wait = append.entries.is_empty() && !self.first && self.route.group != GroupId::ROOT;
+        let can_wait = append.entries.is_empty() && !self.first && self.route.seat.group != GroupId::ROOT;
         let held_until = self.held.take().map(|(_, until)| until);
         if can_wait {
             self.held = Some((append, held_until.unwrap_or_else(|| Instant::now() + COMMIT_HOLD)));

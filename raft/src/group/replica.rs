@@ -3,28 +3,22 @@
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use openraft::errors::{Fatal, RaftError};
 use openraft::impls::OneshotResponder;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
 use openraft::rt::WatchReceiver;
 use openraft::{Config, EntryPayload, SnapshotPolicy, StepDownPolicy};
-use tokio::sync::watch;
-use tokio::time::Instant;
 use warren_proto::peer::{Transferred, reply, request};
 
-use super::applier::Applier;
 use super::network::Network;
 use super::state_machine::StateMachine;
 use super::store::Store;
 use super::types::{Entry, LeaderId, Raft, Types, Vote};
 use super::wire::Wire;
-use super::{Commit, Machine};
+use super::{Commit, Condition, Seat, Status};
 use crate::election::{self, Election};
-use crate::log::record::{Birth, Change, Members};
-use crate::node::Core;
-use crate::{Block, GroupId, NodeId, ReplicaId};
+use crate::{Block, ReplicaId};
 
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
     let config = Config {
@@ -45,68 +39,32 @@ static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
 });
 
 pub(crate) struct Replica {
-    pub(crate) core: Arc<Core>,
-    pub(crate) group: GroupId,
+    pub(crate) seat: Arc<Seat>,
     pub(crate) id: ReplicaId,
     pub(crate) raft: Raft,
-    pub(crate) status: watch::Sender<Status>,
     pub(crate) election: Election,
-    pub(super) applier: Arc<Applier>,
     /// Held while a snapshot comes in.
     pub(super) receiving: tokio::sync::Mutex<()>,
-}
-
-/// What a replica knows of its group's leader. The storage adapters keep it current: unlike openraft's metrics, it
-/// changes only when there is news.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Status {
-    pub(crate) vote: Option<Vote>,
-    /// The leader that the vote names is known to have stopped leading.
-    pub(crate) resigned: bool,
-    pub(crate) voted_at: Option<Instant>,
-    /// Who wrote the last applied entry.
-    pub(super) applied_from: Option<LeaderId>,
-}
-
-impl Status {
-    pub(crate) fn leader(&self) -> Option<ReplicaId> {
-        self.vote.filter(|vote| vote.committed && !self.resigned).map(|vote| vote.leader_id.node_id)
-    }
-
-    /// The leadership of `replica`, once its first entry is applied.
-    pub(super) fn leadership(&self, replica: ReplicaId) -> Option<LeaderId> {
-        self.applied_from
-            .filter(|&from| self.leader() == Some(replica) && self.vote.map(|it| it.leader_id) == Some(from))
-    }
+    /// Held while the members are changed.
+    pub(super) admitting: tokio::sync::Mutex<()>,
 }
 
 impl Replica {
-    pub(crate) async fn open(
-        core: &Arc<Core>,
-        group: GroupId,
-        founders: &[NodeId],
-        machine: Box<dyn Machine>,
-    ) -> io::Result<Arc<Self>> {
-        let stored = || core.log.inspect(group, |index| Some((index.replica?, index.vote.map(Vote::from)))).flatten();
-        if stored().is_none() {
-            let members =
-                Members { voters: vec![founders.iter().map(|&node| node.into()).collect()], ..Members::default() };
-            let birth = Birth::Founder { replica: core.id.into(), leader: founders[0].into(), members };
-            core.log.add(group, Change::Create(birth), Bytes::new());
-        }
-        let (id, vote) = stored().ok_or_else(|| io::Error::other("the log has stopped"))?;
+    /// Starts the replica that the log holds for this seat.
+    pub(super) async fn start(seat: &Arc<Seat>) -> io::Result<Arc<Self>> {
+        let (core, group, store) = (&seat.core, seat.group, Store::new(seat));
+        let (id, vote) = store.inspect(|stored| (stored.replica, stored.vote.map(Vote::from)))?;
+        let id = id.expect("a local group has no seat");
         // No leadership outlives a restart.
         let resigned = vote.is_some_and(|vote| vote.leader_id.node_id == id);
-        let status = watch::Sender::new(Status { vote, resigned, ..Status::default() });
-        let applier = Arc::new(Applier::new(machine));
-        let store = Store { core: core.clone(), group, status: status.clone() };
-        let state_machine = StateMachine::load(store.clone(), applier.clone()).await?;
-        let raft = Raft::new(id, CONFIG.clone(), Network { core: core.clone(), group }, store, state_machine).await;
+        seat.status.send_replace(Status { vote, resigned, ..Status::default() });
+        let state_machine = StateMachine::load(store.clone()).await?;
+        let raft = Raft::new(id, CONFIG.clone(), Network(seat.clone()), store, state_machine).await;
         let raft = raft.map_err(io::Error::other)?;
         // The metrics are placeholders until the instance has run once.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
-        let (election, receiving) = Default::default();
-        let replica = Arc::new(Self { core: core.clone(), group, id, raft, status, election, applier, receiving });
+        let (election, receiving, admitting) = Default::default();
+        let replica = Arc::new(Self { seat: seat.clone(), id, raft, election, receiving, admitting });
         core.replicas.write().insert(group, replica.clone());
         core.unsettled.notify_one();
         Ok(replica)
@@ -117,7 +75,7 @@ impl Replica {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.core.replica(self.group).is_some_and(|open| std::ptr::eq(&raw const *open, self))
+        self.seat.condition() != Condition::Condemned && self.seat.replica().is_some_and(|open| open.id == self.id)
     }
 
     pub(crate) fn voters(&self) -> Vec<ReplicaId> {
@@ -144,11 +102,13 @@ impl Replica {
             request::Kind::Append(append) => {
                 let append = AppendEntriesRequest::read(append)?;
                 // Hearing from the leader is proof against any rumour that it has stopped leading.
-                self.status.send_if_modified(|status| {
+                self.seat.status.send_if_modified(|status| {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
                 });
                 // Turning entries away keeps them from piling up in front of a slow disk.
-                if !append.entries.is_empty() && (self.core.log.is_swamped() || !self.has_room_for(&append.entries)) {
+                if !append.entries.is_empty()
+                    && (self.seat.core.log.is_swamped() || !self.has_room_for(&append.entries))
+                {
                     return None;
                 }
                 self.survive(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal)).map(Wire::write)
@@ -161,18 +121,18 @@ impl Replica {
                 let outcome = self.raft.handle_transfer_leader(TransferLeaderRequest::read(transfer)?).await;
                 self.survive(outcome)?.ok().map(|()| reply::Kind::Transferred(Transferred {}))
             }
-            request::Kind::Note(_) | request::Kind::AwaitIndex(_) => None,
+            _ => None,
         }
     }
 
     fn has_room_for(&self, entries: &[Entry]) -> bool {
         let has_bodies =
             |entry: &Entry| matches!(&entry.payload, EntryPayload::Normal(block) if !block.ids().is_empty());
-        !self.core.is_low_on_disk() || !entries.iter().any(has_bodies) || self.room_for_bodies() > 0
+        !self.seat.core.is_low_on_disk() || !entries.iter().any(has_bodies) || self.room_for_bodies() > 0
     }
 
     pub(super) fn room_for_bodies(&self) -> u64 {
-        self.core.room_for_bodies(&self.voters().iter().map(|voter| voter.node).collect::<Vec<_>>())
+        self.seat.core.room_for_bodies(&self.voters().iter().map(|voter| voter.node).collect::<Vec<_>>())
     }
 
     /// Nothing restarts an instance that has failed, so the node must not carry on as if it had this replica.
@@ -181,7 +141,7 @@ impl Replica {
             && !matches!(fatal, Fatal::Stopped)
             && self.is_open()
         {
-            self.core.fuse.blow(format_args!("group {}: {fatal}", self.group));
+            self.seat.core.fuse.blow(format_args!("group {}: {fatal}", self.seat.group));
         }
         outcome.ok()
     }

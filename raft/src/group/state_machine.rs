@@ -9,7 +9,6 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::Mutex;
 
-use super::applier::Applier;
 use super::store::Store;
 use super::types::{LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
 use crate::GroupId;
@@ -26,30 +25,29 @@ pub(crate) enum Handle {
 
 impl Store {
     fn handle(&self) -> Handle {
-        Handle::Stored(self.core.log.clone(), self.group)
+        Handle::Stored(self.log().clone(), self.seat.group)
     }
 }
 
 pub(crate) struct StateMachine {
     store: Store,
-    applier: Arc<Applier>,
     applied: Option<LogId>,
     membership: StoredMembership,
 }
 
 impl StateMachine {
     /// Starts from the group's checkpoint, if it has one.
-    pub(super) async fn load(store: Store, applier: Arc<Applier>) -> io::Result<Self> {
-        let checkpoint = store.core.log.checkpoint(store.group).await?;
-        let mut machine = Self { store, applier, applied: None, membership: StoredMembership::default() };
-        if let Some((pinned, state)) = checkpoint {
-            machine.restore(&pinned.checkpoint, &state)?;
+    pub(super) async fn load(store: Store) -> io::Result<Self> {
+        let mut machine = Self { store, applied: None, membership: StoredMembership::default() };
+        let seat = machine.store.seat.clone();
+        if let Some(pinned) = seat.core.log.pin(seat.group) {
+            machine.restore(&pinned.checkpoint, &pinned.state().await.map_err(|error| seat.fail(error))?)?;
         }
         Ok(machine)
     }
 
     fn restore(&mut self, checkpoint: &Checkpoint, state: &[u8]) -> io::Result<()> {
-        self.applier.restore(checkpoint, state)?;
+        self.store.seat.applier.restore(checkpoint, state)?;
         self.membership = SnapshotMeta::from(checkpoint).last_membership;
         self.advance(checkpoint.last.into());
         Ok(())
@@ -57,10 +55,10 @@ impl StateMachine {
 
     fn advance(&mut self, applied: LogId) {
         if self.applied.replace(applied).is_none_or(|before| before.leader_id != applied.leader_id) {
-            self.store.status.send_modify(|status| status.applied_from = Some(applied.leader_id));
+            self.store.seat.status.send_modify(|status| status.applied_from = Some(applied.leader_id));
         }
-        if self.store.group == GroupId::ROOT {
-            self.store.core.lease.send_modify(|lease| lease.advance(applied.index));
+        if self.store.seat.group == GroupId::ROOT {
+            self.store.seat.core.lease.send_modify(|lease| lease.advance(applied.index));
         }
     }
 }
@@ -84,7 +82,11 @@ impl RaftStateMachine<Types> for StateMachine {
                     self.membership = StoredMembership::new(Some(entry.log_id), members);
                 }
                 EntryPayload::Normal(block) => {
-                    self.applier.apply(entry.log_id.index, &block).map_err(|error| self.store.fail(error))?;
+                    self.store
+                        .seat
+                        .applier
+                        .apply(entry.log_id.index, &block)
+                        .map_err(|error| self.store.seat.fail(error))?;
                 }
             }
             self.advance(entry.log_id);
@@ -102,22 +104,22 @@ impl RaftStateMachine<Types> for StateMachine {
             members_since: self.membership.log_id().map(Into::into),
             ..Checkpoint::default()
         });
-        let encode = position.map(|position| Box::new(self.applier.freeze(position)) as Encode);
-        Builder { store: self.store.clone(), applier: self.applier.clone(), encode: Mutex::new(encode) }
+        let encode = position.map(|position| Box::new(self.store.seat.applier.freeze(position)) as Encode);
+        Builder { store: self.store.clone(), encode: Mutex::new(encode) }
     }
 
     async fn install_snapshot(&mut self, _: &SnapshotMeta, handle: Handle) -> io::Result<()> {
         let (checkpoint, state) = match handle {
             Handle::Received(checkpoint, state) => (checkpoint, state),
             Handle::Stored(log, group) => {
-                let (pinned, state) = log.checkpoint(group).await?.ok_or(io::ErrorKind::NotFound)?;
-                (pinned.checkpoint.clone(), state)
+                let pinned = log.pin(group).ok_or(io::ErrorKind::NotFound)?;
+                (pinned.checkpoint.clone(), pinned.state().await?)
             }
         };
         self.store.add(Change::Install(checkpoint.clone()), state.clone());
-        self.store.core.log.flush().await?;
-        self.restore(&checkpoint, &state).map_err(|error| self.store.fail(error))?;
-        tracing::debug!(target: "warren_raft", group = %self.store.group, "installed a snapshot");
+        self.store.log().flush().await?;
+        self.restore(&checkpoint, &state).map_err(|error| self.store.seat.fail(error))?;
+        tracing::debug!(target: "warren_raft", group = %self.store.seat.group, "installed a snapshot");
         Ok(())
     }
 
@@ -132,7 +134,6 @@ type Encode = Box<dyn FnOnce() -> (Checkpoint, Bytes) + Send>;
 
 pub(crate) struct Builder {
     store: Store,
-    applier: Arc<Applier>,
     /// `None` if nothing has been applied. The mutex only makes the builder `Sync`, as openraft asks.
     encode: Mutex<Option<Encode>>,
 }
@@ -146,7 +147,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
         if let Some(encode) = self.encode.get_mut().take() {
             let (checkpoint, state) = tokio::task::spawn_blocking(encode).await?;
             meta = (&checkpoint).into();
-            self.applier.checkpointed(&state);
+            self.store.seat.applier.checkpointed(&state);
             self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
         }
         Ok(Snapshot { meta, snapshot: self.store.handle() })
@@ -156,10 +157,9 @@ impl RaftSnapshotBuilder<Types> for Builder {
 #[cfg(test)]
 mod tests {
     use openraft::testing::log::{StoreBuilder, Suite};
-    use tokio::sync::watch;
 
     use super::*;
-    use crate::group::Status;
+    use crate::group::Seat;
     use crate::log::record::Birth;
     use crate::tests::{Journal, lone_node};
     use crate::{Node, NodeId, ReplicaId};
@@ -175,11 +175,9 @@ mod tests {
     impl StoreBuilder<Types, Store, StateMachine, Node> for Fresh {
         async fn build(&self) -> Result<(Node, Store, StateMachine), openraft::StorageError<Types>> {
             let node = lone_node().await;
-            let status = watch::Sender::new(Status::default());
-            let store = Store { core: node.core().clone(), group: GroupId(1), status };
+            let store = Store::new(&Seat::new(node.core(), GroupId(1), &[], Box::new(Journal::default())));
             store.add(Change::Create(Birth::Empty(0.into())), Bytes::new());
-            let applier = Arc::new(Applier::new(Box::new(Journal::default())));
-            Ok((node, store.clone(), StateMachine::load(store, applier).await.unwrap()))
+            Ok((node, store.clone(), StateMachine::load(store).await.unwrap()))
         }
     }
 

@@ -9,45 +9,43 @@ use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
-use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::Status;
 use super::types::{self, Entry, LogId, Types, Vote};
+use super::{Seat, Status};
 use crate::log::record::Change;
-use crate::log::{GroupIndex, Part};
-use crate::node::Core;
-use crate::{GroupId, StorageError};
+use crate::log::{GroupIndex, Log, Part};
 
 /// How much is read at a time, to send or to apply.
 const READ_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Store {
-    pub(super) core: Arc<Core>,
-    pub(super) group: GroupId,
-    pub(super) status: watch::Sender<Status>,
+    pub(super) seat: Arc<Seat>,
+    _in_use: TaskTrackerToken,
 }
 
 impl Store {
+    pub(super) fn new(seat: &Arc<Seat>) -> Self {
+        Self { seat: seat.clone(), _in_use: seat.adapters.token() }
+    }
+
+    pub(super) fn log(&self) -> &Log {
+        &self.seat.core.log
+    }
+
     pub(super) fn add(&self, change: Change, data: Bytes) {
-        self.core.log.add(self.group, change, data);
+        self.log().add(self.seat.group, change, data);
     }
 
     pub(super) fn inspect<T>(&self, look: impl FnOnce(&GroupIndex) -> T) -> io::Result<T> {
-        self.core.log.inspect(self.group, look).ok_or_else(|| io::Error::other("the group has been removed"))
-    }
-
-    /// Stops the node for a fault that openraft would only stop one group for, in silence.
-    pub(super) fn fail(&self, error: impl Into<StorageError>) -> io::Error {
-        let error = error.into();
-        self.core.fuse.blow(&error);
-        error.into()
+        self.log().inspect(self.seat.group, look).ok_or_else(|| io::Error::other("the group has been removed"))
     }
 
     async fn read(&self, indexes: Range<u64>, part: Part, bytes_max: usize) -> io::Result<Vec<Entry>> {
-        let entries = self.core.log.entries(self.group, indexes, part, bytes_max).await;
-        Ok(entries.map_err(|error| self.fail(error))?.into_iter().map(types::from_record).collect())
+        let entries = self.log().entries(self.seat.group, indexes, part, bytes_max).await;
+        Ok(entries.map_err(|error| self.seat.fail(error))?.into_iter().map(types::from_record).collect())
     }
 }
 
@@ -110,13 +108,13 @@ impl RaftLogStorage<Types> for Store {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         self.add(Change::Vote((*vote).into()), Bytes::new());
-        self.status.send_modify(|status| {
+        self.seat.status.send_modify(|status| {
             *status = Status { vote: Some(*vote), resigned: false, voted_at: Some(Instant::now()), ..*status };
         });
         if !vote.committed {
-            self.core.unsettled.notify_one();
+            self.seat.core.unsettled.notify_one();
         }
-        self.core.log.flush().await
+        self.log().flush().await
     }
 
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
@@ -132,9 +130,9 @@ impl RaftLogStorage<Types> for Store {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        self.core.log.room().await;
+        self.log().room().await;
         let records = entries.into_iter().map(types::to_record).map(|(entry, data)| (Change::Append(entry), data));
-        self.core.log.add_all(self.group, records, move || callback.io_completed(Ok(())));
+        self.log().add_all(self.seat.group, records, move || callback.io_completed(Ok(())));
         Ok(())
     }
 

@@ -13,14 +13,16 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use warren_proto::peer::snapshot_part::Kind as Part;
 use warren_proto::peer::snapshot_reply::Kind as Reply;
-use warren_proto::peer::{Offer, SnapshotPart, SnapshotReply};
+use warren_proto::peer::{Offer, SnapshotPart, SnapshotReply, Want};
 
 use super::state_machine::Handle;
 use super::types::{Snapshot, Vote};
 use super::wire::Wire;
+use super::{BodyReader, Seat};
+use crate::log::Reader;
 use crate::log::record::{Change, Checkpoint};
 use crate::node::Core;
-use crate::{Block, BodyReader, GroupId, ReplicaId};
+use crate::{Block, GroupId, ReplicaId};
 
 const PART_BYTES: usize = 512 << 10;
 const PARTS_IN_FLIGHT_MAX: usize = 8;
@@ -30,11 +32,11 @@ const BYTES_PER_S: u32 = 48 << 20;
 const PROGRESS_LIMIT: Duration = Duration::from_secs(30);
 
 /// Returns the receiver's vote, or `None` if the transfer broke.
-pub(super) async fn send(core: &Core, group: GroupId, target: ReplicaId, vote: Vote) -> Option<Vote> {
+pub(super) async fn send(seat: &Arc<Seat>, target: ReplicaId, vote: Vote) -> Option<Vote> {
+    let (core, group) = (&seat.core, seat.group);
     core.peers.view().wait_for(|view| view.is_up(target.node)).await.ok()?;
     let _turn = core.transfers.acquire().await.ok()?;
-    let link = core.peers.link(target.node)?;
-    let (pinned, state) = core.log.checkpoint(group).await.map_err(|error| core.fuse.blow(error)).ok()??;
+    let (link, pinned) = (core.peers.link(target.node)?, core.log.pin(group)?);
     let checkpoint = &*pinned.checkpoint;
 
     let transfer = async {
@@ -45,15 +47,21 @@ pub(super) async fn send(core: &Core, group: GroupId, target: ReplicaId, vote: V
         let replies = timeout(PROGRESS_LIMIT, link.snapshot(ReceiverStream::new(outgoing))).await.ok()?.ok()?;
         let mut sender = Sender { parts, replies, in_flight: 0, next_at: Instant::now() };
         let from = match hear(&mut sender.replies).await? {
-            Reply::BodiesFrom(from) => from,
+            Reply::Want(Want { bodies_from, room }) if checkpoint.live.bytes_in(&(bodies_from..u64::MAX)) <= room => {
+                bodies_from
+            }
             Reply::Done(higher) => return Vote::read(higher),
-            Reply::Received(_) => return None,
+            Reply::Want(_) | Reply::Received(_) => return None,
         };
-        let mut reader = BodyReader::new(core.log.clone(), group);
+        let mut reader = BodyReader::new(Reader::new(core.log.clone(), group), Some(seat));
         for ids in checkpoint.live.batches(from, PART_BYTES as u64) {
-            let block = reader.repack(&ids).await.map_err(|error| core.fuse.blow(error)).ok()??;
+            let Some(block) = reader.repack(&ids).await.map_err(|error| seat.fail(error)).ok()? else {
+                // Mending leaves out what the group has let go of since this checkpoint.
+                return seat.replica()?.raft.trigger().snapshot().await.ok().and(None);
+            };
             sender.send(Part::Block(block.bytes())).await?;
         }
+        let state = pinned.state().await.map_err(|error| seat.fail(error)).ok()?;
         let description = Bytes::from(postcard::to_stdvec(checkpoint).ok()?);
         for whole in [description, state] {
             for piece in whole.chunks(PART_BYTES) {
@@ -117,12 +125,14 @@ pub(crate) async fn receive(
     if let Some(ours) = core.log.inspect(group, |stored| stored.vote)?.map(Vote::from).filter(|ours| *ours > vote) {
         return reply(Reply::Done(ours.write())).await;
     }
-    let _alone = replica.receiving.try_lock().ok()?;
+    let _alone = replica.receiving.try_lock().ok().filter(|_| replica.is_open())?;
     let staged = core.log.inspect(group, |stored| stored.staged_up_to(index))?;
-    reply(Reply::BodiesFrom(staged.max(replica.applier.next_body()))).await?;
+    let bodies_from = staged.max(replica.seat.applier.next_body());
+    reply(Reply::Want(Want { bodies_from, room: replica.room_for_bodies() })).await?;
 
     let mut encoded = BytesMut::new();
     while let Some(part) = next().await? {
+        replica.is_open().then_some(())?;
         match part {
             Part::Block(bytes) => {
                 let ids = Block::parse(bytes.clone())?.ids();

@@ -20,6 +20,8 @@ pub(crate) struct Index {
 pub(crate) struct GroupIndex {
     /// `None` for a local group.
     pub(crate) replica: Option<ReplicaId>,
+    /// Set once the replica is condemned.
+    pub(crate) successor: Option<ReplicaId>,
     pub(crate) vote: Option<Vote>,
     pub(crate) committed: Option<EntryId>,
     pub(crate) purged: Option<EntryId>,
@@ -30,9 +32,9 @@ pub(crate) struct GroupIndex {
     pub(crate) staged: Vec<Located>,
     /// The newest snapshot that any of them came with.
     staged_for: u64,
-    /// Checkpoints that are being sent, oldest first. Their bodies are kept even if a newer one has no use for them.
+    /// Checkpoints that are being sent, oldest first. Their states and bodies are kept even if a newer one has no use for them.
     #[serde(skip)]
-    pins: Vec<Arc<Checkpoint>>,
+    pins: Vec<(Arc<Checkpoint>, Place)>,
 }
 
 impl Index {
@@ -70,6 +72,7 @@ impl GroupIndex {
     fn apply(&mut self, change: Change, place: Place) {
         match change {
             Change::Create(_) | Change::Drop => unreachable!("these concern the whole index"),
+            Change::Condemn(successor) => self.successor = Some(successor),
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Commit(committed) => self.committed = committed,
             Change::Append(entry) => self.append(entry, place),
@@ -148,7 +151,7 @@ impl GroupIndex {
 
     fn move_entry(&mut self, index: u64, place: Place) {
         let at = self.position(index);
-        let (entry, old) = &mut self.entries[at];
+        let Some((entry, old)) = self.entries.get_mut(at).filter(|(entry, _)| entry.id.index == index) else { return };
         if let Content::Block { ids, .. } = &entry.content
             && self.spans.find(ids.start).is_some_and(|block| block.place == *old)
         {
@@ -157,15 +160,14 @@ impl GroupIndex {
         *old = place;
     }
 
-    /// Keeps the current checkpoint's bodies until [`Self::unpin`].
+    /// Keeps the current checkpoint's state and bodies until [`Self::unpin`].
     pub(crate) fn pin(&mut self) -> Option<(Arc<Checkpoint>, Place)> {
-        let (checkpoint, place) = self.checkpoint.clone()?;
-        self.pins.push(checkpoint.clone());
-        Some((checkpoint, place))
+        self.pins.extend(self.checkpoint.clone());
+        self.checkpoint.clone()
     }
 
-    pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>) {
-        if let Some(at) = self.pins.iter().position(|pin| Arc::ptr_eq(pin, checkpoint)) {
+    pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>, place: Place) {
+        if let Some(at) = self.pins.iter().position(|pin| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == place) {
             self.pins.remove(at);
             self.forget_dead_bodies();
         }
@@ -173,11 +175,17 @@ impl GroupIndex {
 
     /// The checkpoint that decides which bodies are kept. An older one keeps all that a newer one does.
     pub(crate) fn retention(&self) -> Option<&Arc<Checkpoint>> {
-        self.pins.first().or(self.checkpoint.as_ref().map(|(checkpoint, _)| checkpoint))
+        self.pins.first().or(self.checkpoint.as_ref()).map(|(checkpoint, _)| checkpoint)
     }
 
     pub(crate) fn keeps_any(&self, ids: &Range<u64>) -> bool {
         self.retention().is_none_or(|checkpoint| checkpoint.keeps_any(ids))
+    }
+
+    /// The numbers among `ids` whose bodies are kept, rising.
+    pub(crate) fn kept_in(&self, ids: &Range<u64>) -> impl Iterator<Item = u64> {
+        let older = self.retention().into_iter().flat_map(|checkpoint| checkpoint.live.ids_in(ids));
+        older.chain(ids.start.max(self.retention().map_or(0, |checkpoint| checkpoint.next_body))..ids.end)
     }
 
     pub(crate) fn forget_dead_bodies(&mut self) {
@@ -201,7 +209,7 @@ impl GroupIndex {
     /// Everything that keeps a segment from being reused, as (segment, about how many live bytes).
     pub(crate) fn usage(&self) -> impl Iterator<Item = (u32, u64)> {
         let whole = (self.entries.iter().map(|(_, place)| place))
-            .chain(self.checkpoint.iter().map(|(_, place)| place))
+            .chain(self.checkpoint.iter().chain(&self.pins).map(|(_, place)| place))
             .chain(self.staged.iter().map(|block| &block.place))
             .filter(|place| place.len > 0)
             .map(|place| (place.segment, u64::from(place.len)));

@@ -61,6 +61,11 @@ impl Live {
         self.overlapping(ids).map(|run| u64::from(run.bytes) * share(run) / u64::from(run.count)).sum()
     }
 
+    /// The live numbers among `ids`, rising.
+    pub(crate) fn ids_in(&self, ids: &Range<u64>) -> impl Iterator<Item = u64> {
+        self.overlapping(ids).flat_map(|run| run.first.max(ids.start)..run.end().min(ids.end))
+    }
+
     /// The live numbers from `first` on, rising, in batches of about `bytes_max` that one block can hold.
     pub(crate) fn batches(&self, first: u64, bytes_max: u64) -> impl Iterator<Item = Vec<u64>> {
         let mut runs = self.runs[self.runs.partition_point(|run| run.end() <= first)..].iter().peekable();

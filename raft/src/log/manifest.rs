@@ -9,7 +9,7 @@ use super::index::Index;
 use crate::StorageError;
 use crate::fs::{FileSystem, twin};
 
-const NAME: &str = "manifest";
+pub(super) const NAME: &str = "manifest";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {

@@ -8,6 +8,7 @@
 //! - After a failed write or sync nothing more is reported durable, and the node must stop.
 
 mod block;
+mod fetch;
 mod frame;
 mod index;
 mod live;
@@ -33,15 +34,19 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::{Notify, oneshot};
 
 pub use self::block::Block;
+pub(crate) use self::block::Body;
+pub(crate) use self::fetch::{Part, damaged};
 pub(crate) use self::index::GroupIndex;
 use self::index::Index;
 pub use self::live::Live;
 use self::manifest::Manifest;
-pub use self::reader::BodyReader;
-pub(crate) use self::reader::Part;
+pub(crate) use self::reader::{Found, Reader};
 use self::reclaim::Reclaimer;
 use self::record::{Change, Record};
 use self::segments::Segments;
+#[cfg(test)]
+pub(crate) use self::segments::name as segment_name;
+pub(crate) use self::spans::Located;
 use self::tail::Tail;
 use self::writer::Pen;
 use crate::fs::FileSystem;
@@ -90,8 +95,8 @@ struct State {
     writing_since: Option<Instant>,
     /// Measured in the background, since asking a failing disk can hang.
     free_bytes: u64,
-    /// The disk is low, so compaction is worth more effort.
-    tight: bool,
+    /// While the disk is low: the segment that was being written when it became so.
+    tight_since: Option<u32>,
     phase: Phase,
 }
 
@@ -116,7 +121,9 @@ impl State {
 impl Log {
     /// Makes an empty log, in place of one that was never used.
     pub(crate) fn create(fs: Arc<dyn FileSystem>, sizes: Sizes) -> Result<Self, StorageError> {
-        Self::resume(fs, sizes, Manifest::new(sizes.segment_bytes))
+        let manifest = Manifest::new(sizes.segment_bytes);
+        Segments::open(fs.clone(), sizes.segment_bytes, 0)?.enter(manifest.resume.segment)?;
+        Self::resume(fs, sizes, manifest)
     }
 
     /// Recovers the log as it was left. If that finds damage, it changes nothing on disk.
@@ -143,8 +150,7 @@ impl Log {
         // The last process may have been killed between naming a segment and syncing that name.
         fs.sync()?;
         let segments = Segments::open(fs.clone(), segment_bytes, resume.segment)?;
-        segments.enter(resume.segment)?;
-        manifest.write(&*fs)?;
+        segments.with_reserve(|| manifest.write(&*fs))?;
         let free_bytes = segments.free_bytes()?;
         let tail = Tail::new(Sizes { segment_bytes, ..sizes }, resume);
         let state = Mutex::new(State {
@@ -154,21 +160,34 @@ impl Log {
             exposed: false,
             writing_since: None,
             free_bytes,
-            tight: false,
+            tight_since: None,
             phase: Phase::Running,
         });
         let (pen, wake_writer, wake_reclaimer, room) = Default::default();
         Ok(Self(Arc::new(Shared { fs, salt, segment_bytes, segments, pen, state, wake_writer, wake_reclaimer, room })))
     }
 
+    /// Moves a damaged log into a folder, where it can still be salvaged. The manifest goes first, so that what is left
+    /// after a crash is still seen to be damaged.
+    pub(crate) fn set_aside(fs: &dyn FileSystem, folder: &str) -> io::Result<()> {
+        let manifests = fs.list()?.into_iter().filter(|name| name.starts_with(manifest::NAME));
+        fs.set_aside(&manifests.collect::<Vec<_>>(), folder)?;
+        fs.set_aside(&segments::list(fs)?.into_iter().map(segments::name).collect::<Vec<_>>(), folder)
+    }
+
+    /// Writes a small file, giving up a spare segment for it if the disk is full.
+    pub(crate) fn with_reserve(&self, write: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        self.0.segments.with_reserve(write)
+    }
+
     /// Starts writing and reclaiming. If either fails, it blows the fuse.
     pub(crate) fn start(&self, fuse: &Fuse) -> io::Result<Threads> {
-        let spawn = |name: &str, job: fn(Self) -> Result<(), StorageError>| {
+        let spawn = |name: &str, job: fn(Self) -> io::Result<()>| {
             let (log, fuse) = (self.clone(), fuse.clone());
             let run = move || job(log).unwrap_or_else(|error| fuse.blow(format_args!("the log failed: {error}")));
             thread::Builder::new().name(name.to_owned()).spawn(run)
         };
-        let writer = spawn("log-writer", |log| Ok(log.keep_writing()?))?;
+        let writer = spawn("log-writer", |log| log.keep_writing())?;
         let reclaimer = spawn("log-reclaimer", |log| Reclaimer::new(log).run())?;
         Ok(Threads { log: self.clone(), handles: vec![(Phase::Closing, reclaimer), (Phase::Draining, writer)] })
     }
@@ -240,9 +259,13 @@ impl Log {
         self.0.state.lock().free_bytes
     }
 
+    /// Says whether the disk is low, which makes compaction worth more effort.
     pub(crate) fn set_tight(&self, tight: bool) {
         let mut state = self.0.state.lock();
-        state.releases += u64::from(std::mem::replace(&mut state.tight, tight) != tight);
+        if tight != state.tight_since.is_some() {
+            state.tight_since = tight.then_some(state.tail.segment());
+            state.releases += 1;
+        }
     }
 
     pub(crate) fn groups(&self) -> Vec<GroupId> {

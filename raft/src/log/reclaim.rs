@@ -4,6 +4,7 @@
 //! log stays under twice its live bytes plus a fixed pool, and a copy always frees more than it writes.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -12,14 +13,16 @@ use super::index::Index;
 use super::manifest::Manifest;
 use super::record::{Change, Place};
 use super::spans::{Located, Span};
-use super::{Block, GroupIndex, Log, Phase, stopped};
-use crate::{GroupId, StorageError};
+use super::{Block, Body, GroupIndex, Log, Phase, stopped};
+use crate::GroupId;
+use crate::fs::is_full;
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 /// After this long without anything to do, the pool of spares shrinks.
 const IDLE_AFTER: Duration = Duration::from_secs(3);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
 const SPARES_BUSY: u32 = 6;
-const SPARES_IDLE: u32 = 2;
+const SPARES_IDLE: u32 = 3;
 /// Dead bytes, in segments, that are never worth a copy.
 const SLACK_SEGMENTS: u64 = 2;
 /// Survivors are copied this much at a time, at no more than `COPY_BYTES_PER_S`.
@@ -31,30 +34,38 @@ const REPLAY_SEGMENTS_MAX: u32 = 4;
 pub(super) struct Reclaimer {
     log: Log,
     manifest_segment: u32,
+    /// Segments that have been evacuated. One that is still here holds something that could not be moved.
+    tried: BTreeMap<u32, Instant>,
 }
 
 impl Reclaimer {
     pub(super) fn new(log: Log) -> Self {
         let manifest_segment = log.0.state.lock().tail.segment();
-        Self { log, manifest_segment }
+        Self { log, manifest_segment, tried: BTreeMap::new() }
     }
 
-    pub(super) fn run(mut self) -> Result<(), StorageError> {
+    pub(super) fn run(mut self) -> io::Result<()> {
         let (mut seen, mut pause, mut last_work) = (None, PAUSE_MIN, Instant::now());
         while self.sleep(pause) {
             self.log.measure_free_bytes()?;
+            let retries = self.tried.extract_if(.., |_, at| at.elapsed() > RETRY_AFTER).count();
             let progress = self.log.write(|state| (state.tail.segment(), state.releases));
-            if seen == progress {
-                if last_work.elapsed() > IDLE_AFTER {
-                    self.log.0.segments.shed(SPARES_IDLE)?;
-                }
-                continue;
+            let round = if seen != progress || retries > 0 {
+                (seen, last_work) = (progress, Instant::now());
+                self.release().and_then(|victims| {
+                    // The cost of that grows with the index. Keep it to a fraction of the time.
+                    pause = PAUSE_MIN.max(last_work.elapsed() * 3).min(IDLE_AFTER);
+                    self.evacuate(&victims)
+                })
+            } else if last_work.elapsed() > IDLE_AFTER {
+                self.log.0.segments.shed(SPARES_IDLE)
+            } else {
+                Ok(())
+            };
+            match round.and_then(|()| self.log.0.segments.stock(SPARES_IDLE)) {
+                Err(error) if is_full(&error) => seen = None,
+                outcome => outcome?,
             }
-            (seen, last_work) = (progress, Instant::now());
-            let victims = self.release()?;
-            // The cost of that grows with the index. Keep it to a fraction of the time.
-            pause = PAUSE_MIN.max(last_work.elapsed() * 3).min(IDLE_AFTER);
-            self.evacuate(&victims)?;
         }
         Ok(())
     }
@@ -66,7 +77,7 @@ impl Reclaimer {
     }
 
     /// Frees the segments that nothing needs, and tells which to empty next.
-    pub(super) fn release(&mut self) -> Result<Vec<u32>, StorageError> {
+    pub(super) fn release(&mut self) -> io::Result<Vec<u32>> {
         let shared = self.log.0.clone();
         let (index, head) = self.log.write(|state| (state.index.clone(), state.tail.segment())).ok_or_else(stopped)?;
         let live = live_bytes(&index);
@@ -78,24 +89,28 @@ impl Reclaimer {
             self.write_manifest()?;
             dead.into_iter().try_for_each(|segment| shared.segments.release(segment, SPARES_BUSY))?;
         }
-        let sealed = needed.into_iter().map(|segment| (segment, live[&segment])).collect();
-        Ok(victims(sealed, shared.segment_bytes.into(), shared.state.lock().tight))
+        self.tried.retain(|segment, _| live.contains_key(segment));
+        let untried = needed.into_iter().filter(|segment| !self.tried.contains_key(segment));
+        let sealed = untried.map(|segment| (segment, live[&segment])).collect();
+        Ok(victims(sealed, shared.segment_bytes.into(), shared.state.lock().tight_since))
     }
 
-    fn write_manifest(&mut self) -> Result<(), StorageError> {
+    fn write_manifest(&mut self) -> io::Result<()> {
         let (resume, index) = self.log.write(|state| (state.tail.close(), state.index.clone())).ok_or_else(stopped)?;
         self.log.write_up_to(resume)?;
         let shared = &self.log.0;
-        Manifest { salt: shared.salt, segment_bytes: shared.segment_bytes, resume, index }.write(&*shared.fs)?;
+        let manifest = Manifest { salt: shared.salt, segment_bytes: shared.segment_bytes, resume, index };
+        shared.segments.with_reserve(|| manifest.write(&*shared.fs))?;
         self.manifest_segment = resume.segment;
         Ok(())
     }
 
     /// Copies all that is needed from these segments to the end of the log.
-    pub(super) fn evacuate(&self, segments: &[u32]) -> Result<(), StorageError> {
+    pub(super) fn evacuate(&mut self, segments: &[u32]) -> io::Result<()> {
         if segments.is_empty() {
             return Ok(());
         }
+        self.tried.extend(segments.iter().map(|&segment| (segment, Instant::now())));
         let doomed = |place: &Place| place.len > 0 && segments.contains(&place.segment);
         let index = self.log.write(|state| state.index.clone()).ok_or_else(stopped)?;
         let mut copier = Copier { reclaimer: self, unpaced_bytes: 0 };
@@ -129,14 +144,14 @@ impl Copier<'_> {
         place: Place,
         change: Change,
         unmoved: impl Fn(&GroupIndex) -> bool,
-    ) -> Result<(), StorageError> {
+    ) -> io::Result<()> {
         match self.reclaimer.log.fetch_blocking(&[place])?.and_then(|mut data| data.pop()) {
-            Some(data) => self.add_if(group, change, data, unmoved),
-            None => Ok(()),
+            Some(data) if data.len() == place.len as usize => self.add_if(group, change, data, unmoved),
+            _ => Ok(()),
         }
     }
 
-    fn copy_spans(&mut self, id: GroupId, segments: &[u32]) -> Result<(), StorageError> {
+    fn copy_spans(&mut self, id: GroupId, segments: &[u32]) -> io::Result<()> {
         let current = self.reclaimer.log.write(|state| {
             state.releases += 1;
             state.index.group_mut(id)?.forget_dead_bodies();
@@ -152,17 +167,16 @@ impl Copier<'_> {
     }
 
     /// Packs the survivors of neighbouring blocks into one.
-    fn copy_bodies(&mut self, id: GroupId, group: &GroupIndex, blocks: &[Located]) -> Result<(), StorageError> {
+    fn copy_bodies(&mut self, id: GroupId, group: &GroupIndex, blocks: &[Located]) -> io::Result<()> {
         let needed: Vec<_> = blocks.iter().filter(|block| group.keeps_any(&block.ids)).collect();
         let ids = blocks[0].ids.start..blocks[blocks.len() - 1].ids.end;
         let mut bodies = Vec::new();
         for Located { ids, place } in needed {
-            let Some(bytes) = self.reclaimer.log.fetch_blocking(&[*place])?.and_then(|mut data| data.pop()) else {
-                return Ok(());
-            };
-            let block = Block::parse(bytes).ok_or_else(|| super::reader::damaged(id, "a block of bodies", *place))?;
+            let bytes = self.reclaimer.log.fetch_blocking(&[*place])?.and_then(|mut data| data.pop());
+            // A damaged block stays where it is, until a read or the scrub has it mended.
+            let Some(block) = bytes.and_then(Block::parse) else { return Ok(()) };
             let survivors = block.bodies(|body| ids.contains(&body) && group.keeps_any(&(body..body + 1)));
-            bodies.extend(survivors.map(super::block::Body::detach));
+            bodies.extend(survivors.map(Body::detach));
         }
         let unmoved = |now: &GroupIndex| now.spans.blocks_from(ids.start).take(blocks.len()).eq(blocks.iter().cloned());
         self.add_if(id, Change::Bodies(ids.clone()), Block::pack(ids.start, &[], &bodies).bytes(), unmoved)
@@ -175,7 +189,7 @@ impl Copier<'_> {
         change: Change,
         data: Bytes,
         unmoved: impl Fn(&GroupIndex) -> bool,
-    ) -> Result<(), StorageError> {
+    ) -> io::Result<()> {
         let log = &self.reclaimer.log;
         self.unpaced_bytes += super::narrow(data.len());
         log.write(|state| {
@@ -194,7 +208,7 @@ impl Copier<'_> {
 }
 
 impl Log {
-    pub(super) fn measure_free_bytes(&self) -> std::io::Result<()> {
+    pub(super) fn measure_free_bytes(&self) -> io::Result<()> {
         let free_bytes = self.0.segments.free_bytes()?;
         self.0.state.lock().free_bytes = free_bytes;
         Ok(())
@@ -226,17 +240,19 @@ fn live_bytes(index: &Index) -> BTreeMap<u32, u64> {
     live
 }
 
-/// The emptiest segments, until the rest are within bounds or enough has been taken on for one round. On a `tight` disk
-/// there are no bounds, and any segment that is a quarter dead is worth a copy.
-fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, tight: bool) -> Vec<u32> {
+/// The emptiest segments, until the rest are within bounds or enough has been taken on for one round. On a tight disk,
+/// each older segment that is a quarter dead is worth one copy too.
+fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, tight_since: Option<u32>) -> Vec<u32> {
     sealed.sort_by_key(|&(_, live)| live);
     let allowed = 2 * sealed.iter().map(|&(_, live)| live.min(segment_bytes)).sum::<u64>() / segment_bytes;
-    let (allowed, copied_max) =
-        if tight { (0, segment_bytes / 4 * 3) } else { (allowed + SLACK_SEGMENTS, segment_bytes / 2) };
-    let (excess, mut copied) = ((sealed.len() as u64).saturating_sub(allowed), 0);
-    let affordable = |&(_, (_, live)): &(u64, (u32, u64))| {
-        copied += live;
-        copied <= copied_max
-    };
-    (0..excess).zip(sealed).take_while(affordable).map(|(_, (segment, _))| segment).collect()
+    let excess = (sealed.len() as u64).saturating_sub(allowed + SLACK_SEGMENTS);
+    let (mut victims, mut copied) = (Vec::new(), 0);
+    for (rank, (segment, live)) in (0..).zip(sealed) {
+        let affordable = copied + live <= segment_bytes / 4 * 3;
+        if affordable && ((rank < excess && live <= segment_bytes / 2) || Some(segment) < tight_since) {
+            victims.push(segment);
+            copied += live;
+        }
+    }
+    victims
 }

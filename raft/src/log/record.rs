@@ -46,6 +46,8 @@ pub(crate) enum Change {
     MoveEntry(u64),
     /// The data is a copy of the checkpoint's state.
     MoveCheckpoint,
+    /// The replica is damaged and must never run again. This one will take its place.
+    Condemn(ReplicaId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

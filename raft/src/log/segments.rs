@@ -3,7 +3,8 @@
 //! Invariants:
 //! - A file gets its name only once it has its full size, so a short one is damaged.
 //! - The segment after the one being written exists, so a missing last file is noticed.
-//! - Files past the one being written are spares. Overwriting them is much cheaper than growing new ones.
+//! - Files past the one being written are spares. Overwriting them is much cheaper than growing new ones, and
+//!   they are the reserve that lets the log go on, and restart, when something else fills the disk.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,11 +12,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::fs::{File, FileSystem};
+use crate::fs::{File, FileSystem, is_full};
 
 const DRAFT: &str = "segment.tmp";
 
-pub(super) fn name(segment: u32) -> String {
+pub(crate) fn name(segment: u32) -> String {
     format!("{segment:010}.log")
 }
 
@@ -55,15 +56,42 @@ impl Segments {
     pub(super) fn enter(&self, segment: u32) -> io::Result<Box<dyn File>> {
         let mut state = self.state.lock();
         state.writing = segment;
-        while state.vacancy() <= segment + 1 {
-            let (file, new) = (self.fs.create(DRAFT)?, state.vacancy());
-            file.allocate(self.segment_bytes)?;
-            file.sync()?;
-            self.fs.rename(DRAFT, &name(new))?;
-            self.fs.sync()?;
-            state.files.insert(new);
+        while state.spares() == 0 {
+            self.add_spare(&mut state)?;
         }
         self.fs.open(&name(segment))
+    }
+
+    /// Makes spares until there are `spares_min`, as far as that leaves room on the disk.
+    pub(super) fn stock(&self, spares_min: u32) -> io::Result<()> {
+        while self.state.lock().spares() < spares_min && self.fs.free_bytes()? >= 2 * self.segment_bytes {
+            self.add_spare(&mut self.state.lock())?;
+        }
+        Ok(())
+    }
+
+    fn add_spare(&self, state: &mut State) -> io::Result<()> {
+        let (file, spare) = (self.fs.create(DRAFT)?, state.vacancy());
+        if let Err(error) = file.allocate(self.segment_bytes) {
+            self.fs.remove(DRAFT)?;
+            return Err(error);
+        }
+        file.sync()?;
+        self.fs.rename(DRAFT, &name(spare))?;
+        self.fs.sync()?;
+        state.files.insert(spare);
+        Ok(())
+    }
+
+    /// Writes a small file, giving up a spare for it if the disk is full.
+    pub(super) fn with_reserve(&self, write: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        loop {
+            let spares = self.state.lock().spares();
+            match write() {
+                Err(error) if is_full(&error) && spares > 1 => self.shed(spares - 1)?,
+                outcome => return outcome,
+            }
+        }
     }
 
     /// The segments before `segment` that the writer has left behind.

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 
 use super::reclaim::Reclaimer;
 use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Vote};
-use super::{Block, BodyReader, Log, Part, Sizes};
+use super::{Block, Found, Log, Part, Reader, Sizes};
 use crate::fs::FileSystem;
 use crate::fs::simulated::Simulated;
 use crate::{GroupId, ReplicaId, StorageError};
@@ -85,6 +85,7 @@ impl Run {
     fn reclaim(&mut self) -> Result<(), StorageError> {
         let victims = self.reclaimer.release()?;
         self.reclaimer.evacuate(&victims)?;
+        self.log.0.segments.stock(2)?;
         Ok(self.log.0.segments.shed(self.dice.random_range(1..6))?)
     }
 
@@ -186,12 +187,15 @@ async fn contents(log: &Log) -> Result<Model, StorageError> {
             stored.entries.insert(entry.id.index, (block.ids().start, bodies));
         }
         let (mut ids, mut newer) = (Vec::new(), 0);
-        if let Some((pinned, state)) = log.checkpoint(group).await? {
+        if let Some(pinned) = log.pin(group) {
+            let state = pinned.state().await?;
             stored.checkpoint = Some((pinned.checkpoint.last.index, pinned.checkpoint.next_body, state));
             (ids, newer) = (pinned.checkpoint.live.batches(0, 1).flatten().collect(), pinned.checkpoint.next_body);
         }
         ids.extend(newer..stored.next().1);
-        let bodies = BodyReader::new(log.clone(), group).read(&ids).await?;
+        let mut reader = Reader::new(log.clone(), group);
+        let bodies: Result<Vec<_>, _> = reader.read(&ids).await?.into_iter().map(Found::unspoiled).collect();
+        let bodies = bodies.map_err(|spoiled| reader.describe(&spoiled))?;
         stored.bodies = ids.into_iter().zip(bodies).filter_map(|(id, body)| Some((id, body?))).collect();
         model.insert(group, stored);
     }

@@ -195,7 +195,7 @@ impl Gateway {
             .initial_connection_window_size(WINDOW_BYTES)
             .http2_keep_alive_interval(KEEP_ALIVE)
             .connect_with_connector_lazy(connector);
-        PeerClient::new(channel)
+        PeerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX)
     }
 
     pub(super) fn complain(&self, complaint: &str) {

@@ -18,7 +18,7 @@ use warren_proto::peer::{Hello, Ping, Pong, Reply, Request, SnapshotPart, Snapsh
 use super::gateway::HELLO_HEADER;
 use super::{Alarm, Gateway, clock};
 use crate::node::Core;
-use crate::{FORMAT_VERSION, GroupId, NodeId, group};
+use crate::{FORMAT_VERSION, GroupId, NodeId, ReplicaId, group};
 
 /// Replies that wait for the connection. Past this, requests wait too.
 const REPLIES_MAX: usize = 1024;
@@ -98,7 +98,7 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
                     core.inbox.get().expect("links are admitted only once served")(from, GroupId(request.group), note);
                     continue;
                 }
-                let (id, answering) = (request.id, timeout(REPLY_LIMIT, answer(core.clone(), request)));
+                let (id, answering) = (request.id, timeout(REPLY_LIMIT, answer(core.clone(), from, request)));
                 let mut answering = answering.map(move |kind| Reply { id, kind: kind.ok().flatten() }).boxed();
                 // The first poll hands the request to its group. Doing that here keeps appends in order.
                 let Some(reply) = unconstrained(&mut answering).now_or_never() else {
@@ -114,11 +114,16 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
     }
 }
 
-async fn answer(core: Arc<Core>, request: Request) -> Option<reply::Kind> {
+async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
+    let id = GroupId(request.group);
     match request.kind? {
         request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
+        request::Kind::Fetch(fetch) => group::lend(&*core.seat(id)?, fetch).await.map(reply::Kind::Fetched),
+        request::Kind::Rejoin(incarnation) => {
+            group::admit(&*core.replica(id)?, ReplicaId { node: from, incarnation }).await.map(reply::Kind::Rejoined)
+        }
         kind => {
-            let replica = core.replica(GroupId(request.group)).filter(|it| it.id.incarnation == request.incarnation)?;
+            let replica = core.replica(id).filter(|it| it.id.incarnation == request.incarnation && it.is_open())?;
             replica.answer(kind).await
         }
     }

@@ -17,6 +17,7 @@ use super::Item;
 const PIECE_BYTES: usize = 3 << 10;
 const DIGEST_KEY: &[u8] = b"digest";
 const CACHE_BYTES: u64 = 4 << 20;
+const FREE_BYTES_MIN: u64 = 64 << 20;
 /// Present while sled is being opened. If a start finds it, that ended the last process.
 const OPENING_MARK: &str = "opening";
 /// sled can panic on damaged files. The panic hook lets a thread of this name unwind.
@@ -66,7 +67,7 @@ impl Store {
     /// Gives no items if there are none, or if they cannot be trusted. Then the first write must replace all.
     pub(super) async fn open(path: PathBuf, node: NodeId) -> (Self, Vec<Item>) {
         let mut store = Self { path: path.clone(), node, open: None };
-        if !path.exists() {
+        if !path.exists() || !has_room(&path) {
             return (store, Vec::new());
         }
         match in_thread(move || Database::load(&path, node)).await {
@@ -85,6 +86,9 @@ impl Store {
 
     pub(super) async fn write(&mut self, edits: Edits) {
         let (open, path, node) = (self.open.take(), self.path.clone(), self.node);
+        if !has_room(&path) {
+            return;
+        }
         let written = in_thread(move || {
             let mut database = match open {
                 Some(database) => database,
@@ -103,6 +107,12 @@ impl Store {
             tracing::warn!("cannot move {}: {error}", self.path.display());
         }
     }
+}
+
+/// What is left of a full disk belongs to the log, and sled does not fail gracefully on one.
+fn has_room(path: &Path) -> bool {
+    let space = path.parent().and_then(|data_dir| rustix::fs::statvfs(data_dir).ok());
+    space.is_some_and(|space| space.f_bavail.saturating_mul(space.f_frsize) >= FREE_BYTES_MIN)
 }
 
 async fn in_thread<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {

@@ -1,5 +1,9 @@
 //! Whole nodes in one process, on simulated disks and real loopback links.
 
+mod damage;
+mod disks;
+mod failover;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
@@ -115,6 +119,7 @@ impl Trio {
             let founders: Vec<_> = node.view().borrow().members().map(|(node, _)| node).collect();
             let group = node.open(GROUP, &founders, Box::new(journal.clone())).await.unwrap();
             node.serve(Box::new(|_, _, _| {}));
+            node.groups_known_up_to(GROUP).await;
             seat.running = Some(Running { node, group, journal, proposer: None });
         };
         join_all(self.seats.iter_mut().enumerate().filter(|(number, _)| numbers.contains(number)).map(start)).await;
@@ -151,6 +156,22 @@ impl Trio {
         leader.unwrap()
     }
 
+    /// Waits until every running node has a checkpoint of all so far, and has purged and synced its log.
+    async fn checkpoint(&self) {
+        for number in (0..3).filter(|&number| self.seats[number].running.is_some()) {
+            self.expect_whole(number).await;
+            let core = self.running(number).node.core();
+            let purged = async || {
+                core.replica(GROUP).unwrap().raft.trigger().snapshot().await.unwrap();
+                core.log.inspect(GROUP, |stored| stored.entries.is_empty()).unwrap()
+            };
+            eventually("a purge", purged).await;
+            // The second frame shows that the first was not torn.
+            core.log.flush().await.unwrap();
+            core.log.flush().await.unwrap();
+        }
+    }
+
     /// Commits `rounds` bodies to keep, each with `waste` bytes that are not kept.
     async fn write(&mut self, rounds: usize, waste: usize) {
         for _ in 0..rounds {
@@ -168,60 +189,4 @@ impl Trio {
         let ids: Vec<_> = journal.0.lock().keys().copied().collect();
         assert!(group.bodies().read(&ids).await.unwrap().iter().flatten().eq(&self.kept));
     }
-}
-
-#[tokio::test]
-async fn what_is_committed_outlasts_a_power_cut_on_all_nodes_with_any_one_lost() {
-    let mut trio = Trio::new().await;
-    for lost in [0, 1, 2] {
-        trio.write(5, 100).await;
-        trio.cut_power(&[0, 1, 2]);
-        trio.start(&[(lost + 1) % 3, (lost + 2) % 3]).await;
-        let leader = trio.leader().await;
-        trio.expect_whole(leader).await;
-        trio.start(&[lost]).await;
-    }
-}
-
-/// openraft's lease never lapses by itself here, so this fails if it cannot be released.
-#[tokio::test]
-async fn a_lost_leader_is_replaced_and_returns_as_a_follower() {
-    let mut trio = Trio::new().await;
-    trio.write(3, 0).await;
-    let old = trio.leader().await;
-    trio.cut_power(&[old]);
-    trio.write(3, 0).await;
-    let new = trio.leader().await;
-    trio.start(&[old]).await;
-    trio.expect_whole(old).await;
-    assert_eq!(trio.running(old).group.leader(), Some(trio.running(new).node.id()));
-}
-
-#[tokio::test]
-async fn a_follower_that_missed_a_purge_gets_the_live_bodies_and_the_disk_comes_back() {
-    let mut trio = Trio::new().await;
-    trio.write(5, 1000).await;
-    let leader = trio.leader().await;
-    let away = (leader + 1) % 3;
-    trio.cut_power(&[away]);
-    trio.write(100, 100_000).await;
-    let (fs, pool) = (&trio.seats[leader].fs, 8 * SIZES.segment_bytes as usize);
-    eventually("a dead follower pinning nothing", async || fs.bytes_used() <= pool).await;
-    trio.start(&[away]).await;
-    trio.expect_whole(away).await;
-    trio.cut_power(&[away]);
-    trio.start(&[away]).await;
-    trio.expect_whole(away).await;
-}
-
-#[tokio::test]
-async fn a_node_that_stops_has_handed_its_groups_over() {
-    let mut trio = Trio::new().await;
-    trio.write(1, 0).await;
-    let old = trio.leader().await;
-    let Running { node, group, .. } = trio.running(old);
-    node.stop().await;
-    assert!(group.lead().is_none());
-    trio.seats[old].running = None;
-    trio.write(1, 0).await;
 }

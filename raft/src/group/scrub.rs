@@ -1,0 +1,68 @@
+//! Reads all stored data slowly, over and over, to find damage while the other copies are still good.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Seat, bodies};
+use crate::StorageError;
+use crate::log::{Found, GroupIndex, Part, Reader};
+use crate::node::Core;
+
+const FIRST_PASS_AFTER: Duration = Duration::from_secs(20);
+const PAUSE_BETWEEN_PASSES: Duration = Duration::from_hours(6);
+const BYTES_PER_S: u32 = 4 << 20;
+const BATCH_BYTES: u32 = 1 << 20;
+
+pub(crate) async fn keep_scrubbing(core: Arc<Core>) {
+    sleep(FIRST_PASS_AFTER).await;
+    loop {
+        let seats: Vec<_> = core.seats.read().values().cloned().collect();
+        for seat in seats {
+            scrub(&seat).await;
+        }
+        sleep(PAUSE_BETWEEN_PASSES).await;
+    }
+}
+
+pub(crate) async fn scrub(seat: &Arc<Seat>) {
+    match check(seat).await {
+        // With nobody to rebuild from, stopping would help no one. The data may never be needed again.
+        Err(error) if !seat.has_cover() => tracing::error!("{}", error.with_advice()),
+        Err(error) => drop(seat.fail(error)),
+        Ok(()) => {}
+    }
+}
+
+async fn check(seat: &Seat) -> Result<(), StorageError> {
+    let (log, group) = (&seat.core.log, seat.group);
+    if let Some(pinned) = log.pin(group) {
+        pace(pinned.state().await?.len()).await;
+    }
+    let (mut next, end) = (0, log.inspect(group, GroupIndex::last_entry).flatten().map_or(0, |it| it.index + 1));
+    while let Some((last, _)) = log.entries(group, next..end, Part::Head, BATCH_BYTES as usize).await?.pop() {
+        next = last.id.index + 1;
+        pace(0).await;
+    }
+    let (mut reader, mut next, end) = (Reader::new(log.clone(), group), 0, seat.applier.next_body());
+    while let Some(block) = log.inspect(group, |stored| stored.spans.blocks_from(next).next()).flatten()
+        && block.ids.start < end
+    {
+        next = block.ids.end;
+        let ids: Vec<_> = log.inspect(group, |stored| stored.kept_in(&block.ids).collect()).unwrap_or_default();
+        let Err(spoiled) = reader.read(&ids).await?.into_iter().map(Found::unspoiled).collect::<Result<Vec<_>, _>>()
+        else {
+            pace(if ids.is_empty() { 0 } else { block.place.len as usize }).await;
+            continue;
+        };
+        if !bodies::mend(seat, &spoiled).await? {
+            tracing::error!("{}; no replica that answers has it intact", reader.describe(&spoiled));
+        }
+    }
+    Ok(())
+}
+
+async fn pace(bytes: usize) {
+    sleep(Duration::from_secs(bytes as u64) / BYTES_PER_S).await;
+}

@@ -1,0 +1,146 @@
+//! Nodes whose files go bad.
+
+use std::sync::Arc;
+
+use super::{GROUP, Journal, SIZES, Trio, eventually};
+use crate::fs::FileSystem;
+use crate::fs::simulated::Simulated;
+use crate::group::{Condition, scrub};
+use crate::log::record::Place;
+use crate::log::{Found, GroupIndex, Reader, segment_name};
+use crate::{Node, Settings};
+
+/// A follower that is down, with twenty bodies under a checkpoint. One bit of what `pick` names is flipped.
+async fn with_damage(pick: impl Fn(&GroupIndex) -> (Place, u32)) -> (Trio, usize) {
+    let mut trio = Trio::new().await;
+    trio.write(20, 0).await;
+    trio.checkpoint().await;
+    let victim = (trio.leader().await + 1) % 3;
+    let (place, within) = trio.running(victim).node.core().log.inspect(GROUP, pick).unwrap();
+    trio.cut_power(&[victim]);
+    trio.seats[victim].fs.flip_bit(&segment_name(place.segment), (place.offset + within) as usize * 8);
+    (trio, victim)
+}
+
+fn block_of_a_kept_body(stored: &GroupIndex) -> Place {
+    stored.spans.find(stored.kept_in(&(6..20)).next().unwrap()).unwrap().place
+}
+
+fn the_checkpoint(stored: &GroupIndex) -> (Place, u32) {
+    (stored.checkpoint.as_ref().unwrap().1, 3)
+}
+
+impl Trio {
+    fn incarnation(&self, number: usize) -> u64 {
+        self.running(number).node.core().log.inspect(GROUP, |stored| stored.replica.unwrap().incarnation).unwrap()
+    }
+
+    fn condition(&self, number: usize) -> Condition {
+        self.running(number).node.core().seat(GROUP).unwrap().condition()
+    }
+
+    /// Waits for a rebuild, and shows that the new replica counts: the group goes on with it and one other.
+    async fn expect_rebuilt(&mut self, number: usize) {
+        eventually("a rebuild", async || self.condition(number) == Condition::Whole).await;
+        assert!(self.incarnation(number) > 0);
+        self.expect_whole(number).await;
+        self.cut_power(&[(number + 1) % 3]);
+        self.write(1, 0).await;
+        self.expect_whole(number).await;
+    }
+}
+
+#[tokio::test]
+async fn a_bad_body_or_block_head_is_fetched_from_a_peer_when_it_is_read() {
+    for within in [2, 200] {
+        let (mut trio, victim) = with_damage(|stored| (block_of_a_kept_body(stored), within)).await;
+        trio.start(&[victim]).await;
+        trio.expect_whole(victim).await;
+        assert_eq!(trio.incarnation(victim), 0);
+    }
+}
+
+#[tokio::test]
+async fn the_scrub_mends_a_body_that_nobody_reads() {
+    let (mut trio, victim) = with_damage(|stored| (block_of_a_kept_body(stored), 200)).await;
+    trio.start(&[victim]).await;
+    let core = trio.running(victim).node.core();
+    let spoiled = async || {
+        let found = Reader::new(core.log.clone(), GROUP).read(&Vec::from_iter(0..40)).await.unwrap();
+        found.iter().filter(|found| matches!(found, Found::Spoiled(_))).count()
+    };
+    assert_eq!(spoiled().await, 1);
+    eventually("a link", async || core.peers.look(|view| view.members().all(|(_, member)| member.up))).await;
+    scrub::scrub(&core.seat(GROUP).unwrap()).await;
+    assert_eq!(spoiled().await, 0);
+}
+
+#[tokio::test]
+async fn a_replica_with_a_bad_checkpoint_is_rebuilt_under_a_new_name() {
+    let (mut trio, victim) = with_damage(the_checkpoint).await;
+    trio.start(&[victim]).await;
+    trio.expect_rebuilt(victim).await;
+}
+
+#[tokio::test]
+async fn a_leader_in_which_the_scrub_finds_damage_is_replaced_and_rebuilt() {
+    let mut trio = Trio::new().await;
+    trio.write(20, 0).await;
+    trio.checkpoint().await;
+    let leader = trio.leader().await;
+    let core = trio.running(leader).node.core().clone();
+    // Other data pushes the checkpoint out of the cache.
+    let other = trio.running(leader).node.open_local(crate::GroupId(8), Box::new(Journal::default()));
+    assert!(other.lead().unwrap().propose(b"keep", vec![vec![0; SIZES.cache_bytes_max].into()]).await.await);
+    core.log.flush().await.unwrap();
+    let (place, _) = core.log.inspect(GROUP, the_checkpoint).unwrap();
+    trio.seats[leader].fs.flip_bit(&segment_name(place.segment), place.offset as usize * 8);
+    scrub::scrub(&core.seat(GROUP).unwrap()).await;
+    trio.expect_rebuilt(leader).await;
+}
+
+#[tokio::test]
+async fn a_damaged_replica_helps_elect_nobody_and_keeps_its_data_until_the_others_have_a_quorum() {
+    let (mut trio, victim) = with_damage(the_checkpoint).await;
+    let (healthy, away) = ((victim + 1) % 3, (victim + 2) % 3);
+    trio.cut_power(&[healthy, away]);
+    trio.start(&[victim, healthy]).await;
+    trio.running(healthy).group.seek_leader();
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    assert!(trio.running(healthy).group.lead().is_none());
+    assert_eq!((trio.condition(victim), trio.incarnation(victim)), (Condition::Condemned, 0));
+    trio.start(&[away]).await;
+    trio.expect_rebuilt(victim).await;
+}
+
+#[tokio::test]
+async fn a_log_with_a_missing_file_is_set_aside_and_deleted_once_the_others_hold_everything() {
+    let (mut trio, victim) = with_damage(the_checkpoint).await;
+    let fs = trio.seats[victim].fs.clone();
+    fs.remove(&segment_name(1)).unwrap();
+    let is_set_aside = || fs.list().unwrap().iter().any(|name| name.starts_with("damaged-"));
+    trio.start(&[victim]).await;
+    assert!(is_set_aside());
+    trio.expect_rebuilt(victim).await;
+    eventually("the old log to go", async || !is_set_aside()).await;
+}
+
+#[tokio::test]
+async fn a_node_with_no_peers_names_the_damage_and_changes_nothing() {
+    let fs = Simulated::default();
+    let start = async || {
+        let settings =
+            Settings { name: "alone".to_owned(), fs: Arc::new(fs.clone()), peering: None, disk_free_bytes_min: 0 };
+        Node::start_with(settings, SIZES).await
+    };
+    let node = start().await.unwrap();
+    node.open(GROUP, &[node.id()], Box::new(Journal::default())).await.unwrap();
+    node.flush().await.unwrap();
+    node.stop().await;
+    fs.flip_bit(&segment_name(1), 5);
+    let steps = fs.steps();
+    let error = start().await.err().unwrap().to_string();
+    let expected = "damaged data: the frame at byte 0 of 0000000001.log is unreadable, and later ones follow it. \
+                    Nothing has been deleted; `warren check` can salvage what is intact";
+    assert_eq!((error.as_str(), fs.steps()), (expected, steps));
+}

@@ -1,0 +1,105 @@
+//! Disks that fill up or stall, and transfers that break.
+
+use super::{DISK_FREE_MIN, GROUP, Trio, eventually};
+use crate::Alarm;
+use crate::fs::FileSystem;
+
+impl Trio {
+    fn leave_free(&self, number: usize, bytes: u64) {
+        let fs = &self.seats[number].fs;
+        fs.set_capacity(Some(fs.bytes_used() + usize::try_from(bytes).unwrap()));
+    }
+
+    async fn await_alarm(&self, number: usize, alarm: Option<Alarm>) {
+        eventually("the alarm to change", async || *self.running(number).node.alarm().borrow() == alarm).await;
+    }
+
+    async fn await_other_leader(&self, old: usize) {
+        let replaced = async || [1, 2].iter().any(|next| self.running((old + next) % 3).group.lead().is_some());
+        eventually("a new leader", replaced).await;
+    }
+}
+
+#[tokio::test]
+async fn a_leader_whose_disk_stalls_is_replaced_and_then_blocks_nobody() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let old = trio.leader().await;
+    trio.seats[old].fs.set_stalled(true);
+    trio.write(1, 0).await;
+    trio.await_other_leader(old).await;
+    // Its own view of who leads is stuck behind its disk.
+    let stalled = trio.seats[old].running.take();
+    trio.write(30, 100_000).await;
+    trio.seats[old].running = stalled;
+    trio.seats[old].fs.set_stalled(false);
+    trio.expect_whole(old).await;
+}
+
+#[tokio::test]
+async fn one_full_node_gives_up_leading_holds_no_publisher_and_catches_up_when_it_has_room() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let full = trio.leader().await;
+    trio.leave_free(full, 0);
+    trio.await_other_leader(full).await;
+    eventually("it to follow", async || trio.running(full).group.lead().is_none()).await;
+    trio.write(50, 100_000).await;
+    assert!((0..3).all(|number| trio.running(number).node.alarm().borrow().is_none()));
+    trio.seats[full].fs.set_capacity(None);
+    trio.expect_whole(full).await;
+}
+
+#[tokio::test]
+async fn the_alarm_is_raised_while_most_nodes_are_low_and_they_restart_on_full_disks() {
+    let mut trio = Trio::new().await;
+    trio.write(3, 0).await;
+    for number in 0..3 {
+        let fs = &trio.seats[number].fs;
+        eventually("spares", async || fs.list().unwrap().contains(&crate::log::segment_name(4))).await;
+        trio.leave_free(number, 0);
+    }
+    trio.await_alarm(0, Some(Alarm::Disk)).await;
+    trio.cut_power(&[0, 1, 2]);
+    trio.start(&[0, 1, 2]).await;
+    trio.write(3, 0).await;
+    trio.await_alarm(0, Some(Alarm::Disk)).await;
+    trio.leave_free(1, 2 * DISK_FREE_MIN);
+    trio.leave_free(2, 2 * DISK_FREE_MIN);
+    trio.await_alarm(0, None).await;
+}
+
+#[tokio::test]
+async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
+    for sender_dies in [false, true] {
+        let mut trio = Trio::new().await;
+        let leader = trio.leader().await;
+        let away = (leader + 1) % 3;
+        trio.cut_power(&[away]);
+        let proposer = trio.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+        for number in 0..120 {
+            trio.kept.push(vec![number; 100_000].into());
+            assert!(proposer.propose(b"keep", trio.kept[usize::from(number)..].to_vec()).await.await);
+        }
+        trio.checkpoint().await;
+        trio.start(&[away]).await;
+        let staged = |trio: &Trio| trio.running(away).node.core().log.inspect(GROUP, |it| it.staged.clone()).unwrap();
+        let first = loop {
+            match staged(&trio).first() {
+                Some(first) => break first.clone(),
+                None => tokio::task::yield_now().await,
+            }
+        };
+        // Hold the transfer here, with its first block on the disk.
+        trio.running(away).node.flush().await.unwrap();
+        trio.seats[away].fs.set_stalled(true);
+        let dead = if sender_dies { leader } else { away };
+        trio.seats[dead].fs.fail_from_step(0);
+        trio.seats[away].fs.set_stalled(false);
+        trio.cut_power(&[dead]);
+        trio.start(&[dead]).await;
+        trio.expect_whole(away).await;
+        let now = trio.running(away).node.core().log.inspect(GROUP, |it| it.spans.find(first.ids.start)).unwrap();
+        assert_eq!(now.unwrap().place, first.place, "the first block was not sent again");
+    }
+}
