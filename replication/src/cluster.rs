@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -14,7 +15,7 @@ use crate::catalog::{Applied, CatalogService};
 use crate::hub::Hub;
 use crate::service::member;
 use crate::session::{Destination, Reply, Session};
-use crate::{Failure, PATIENCE, QueueHandle, Unavailable, host};
+use crate::{Failure, Mailbox, PATIENCE, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, host};
 
 const REPLICAS: usize = 3;
 const CATALOG_DIRECTORY: &str = "catalog";
@@ -54,9 +55,13 @@ impl Cluster {
     /// Opens the data directory and starts its replicas. A new node first waits for all other founders, for ever.
     pub async fn start(
         Settings { name, data_dir, peering, disk_free_bytes_min }: Settings,
+        postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
-        let hub = Hub::new(Node::start(warren_raft::Settings { name, fs, peering, disk_free_bytes_min }).await?);
+        let hub = Hub::new(
+            Node::start(warren_raft::Settings { name, fs, peering, disk_free_bytes_min }).await?,
+            Box::new(postmaster),
+        );
         let nodes: Vec<_> = hub.view.borrow().members().map(|(node, _)| node).collect();
         let name = format!("warren-{:08x}", nodes.iter().fold(0, |mix, node| mix ^ node.0) >> 32).into();
 
@@ -158,6 +163,21 @@ impl Cluster {
         let mut nodes: Vec<_> = view.members().map(|(node, it)| (!it.up, node < here, node)).collect();
         nodes.sort_unstable();
         Home::Replicated(nodes.into_iter().take(REPLICAS).map(|(.., node)| member(node)).collect())
+    }
+
+    /// Opens a box for replies that need no queue.
+    pub fn open_reply_box(&self, mailbox: &Mailbox) -> ReplyBox {
+        ReplyBox::open(&self.hub, mailbox)
+    }
+
+    /// Sends a reply at once. It is dropped if the box is closed, out of reach or far behind.
+    pub fn reply(&self, to: ReplyAddress, bytes: Bytes) {
+        self.hub.replies.send(&self.hub, to, bytes);
+    }
+
+    /// Asks whether a reply box is open. One whose node does not answer within seconds is not.
+    pub async fn is_listening(&self, address: ReplyAddress) -> bool {
+        self.hub.replies.is_open(&self.hub, address).await
     }
 
     /// A handle on a queue: one lock and a map look-up. It may be called while the catalog is held.

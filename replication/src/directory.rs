@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 use warren_machine::QueueId;
-use warren_machine::catalog::{Catalog, Home, QueueRecord};
+use warren_machine::catalog::{Catalog, Home, QueueRecord, Role};
 use warren_raft::GroupId;
 
 use crate::host::{self, Inbox};
@@ -27,6 +27,8 @@ struct Listing {
     /// Dropping it ends the host, which then deletes the replica.
     host: Option<Inbox>,
     session: Option<Arc<QueueSession>>,
+    /// It is deleted as far as sessions are concerned, and only its hosts go on.
+    draining: bool,
 }
 
 impl Default for Directory {
@@ -52,7 +54,7 @@ impl Directory {
     pub(crate) fn open_session(&self, hub: &Arc<Hub>, record: &QueueRecord) -> Arc<QueueSession> {
         self.session(record.id).unwrap_or_else(|| {
             let session = Session::new(hub.clone(), destination(record));
-            if let Some(listing) = self.queues.write().get_mut(&record.id) {
+            if let Some(listing) = self.queues.write().get_mut(&record.id).filter(|listing| !listing.draining) {
                 return listing.session.get_or_insert(session).clone();
             }
             session.end();
@@ -65,8 +67,13 @@ impl Directory {
             Home::Replicated(replicas) => replicas.contains(&hub.origin.node),
             Home::Local(owner) => owner.origin == hub.origin,
         };
-        let listing = || Listing { host: lives_here.then(|| start_host(hub, record)), session: None };
-        self.queues.write().entry(record.id).or_insert_with(listing);
+        let listing = || Listing { host: lives_here.then(|| start_host(hub, record)), session: None, draining: false };
+        let mut queues = self.queues.write();
+        let listing = queues.entry(record.id).or_insert_with(listing);
+        listing.draining = record.draining;
+        let ended = listing.session.take_if(|_| listing.draining);
+        drop(queues);
+        ended.inspect(|session| session.end());
     }
 
     pub(crate) fn remove(&self, id: QueueId) {
@@ -77,7 +84,7 @@ impl Directory {
     /// Catches up with a catalog that has changed in unknown ways.
     pub(crate) fn follow(&self, hub: &Arc<Hub>, catalog: &Catalog) {
         let known: Vec<_> = self.queues.read().keys().copied().collect();
-        known.into_iter().filter(|&id| catalog.queue_by_id(id).is_none()).for_each(|id| self.remove(id));
+        known.into_iter().filter(|&id| catalog.was_deleted(id)).for_each(|id| self.remove(id));
         catalog.queues().for_each(|record| self.add(hub, record));
     }
 }
@@ -87,7 +94,8 @@ fn destination(record: &QueueRecord) -> Destination {
         Home::Replicated(replicas) => replicas.iter().copied().map(peer).collect(),
         Home::Local(owner) => vec![peer(owner.origin.node)],
     };
-    let name = format!("queue '{}' in vhost '{}'", record.name, record.vhost);
+    let kind = if record.role == Role::Delay { "delayed exchange" } else { "queue" };
+    let name = format!("{kind} '{}' in vhost '{}'", record.name, record.vhost);
     Destination { group: GroupId(record.id.0), name, replicas, exclusive: record.home.owner().is_some() }
 }
 

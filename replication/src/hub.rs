@@ -12,8 +12,9 @@ use warren_raft::{GroupId, Node, NodeId, Note, View};
 use crate::catalog::CatalogSession;
 use crate::directory::Directory;
 use crate::host::Inbox;
-use crate::note;
+use crate::replies::{self, Replies};
 use crate::service::member;
+use crate::{Postmaster, note};
 
 /// How often sessions look at their time-outs. They count in these, so that a pause of this node blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -23,15 +24,17 @@ pub(crate) struct Hub {
     pub(crate) origin: Origin,
     pub(crate) view: watch::Receiver<View>,
     pub(crate) queues: Directory,
+    pub(crate) replies: Replies,
+    pub(crate) postmaster: Box<dyn Postmaster>,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
     last_consumer: AtomicU64,
 }
 
 impl Hub {
-    pub(crate) fn new(node: Node) -> Arc<Self> {
+    pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
-        let (queues, catalog, last_consumer) = Default::default();
-        Arc::new(Self { node, origin, view, queues, catalog, last_consumer })
+        let (queues, replies, catalog, last_consumer) = Default::default();
+        Arc::new(Self { node, origin, view, queues, replies, postmaster, catalog, last_consumer })
     }
 
     /// Starts taking notes from other nodes.
@@ -56,6 +59,9 @@ impl Hub {
     }
 
     fn deliver(&self, from: NodeId, group: GroupId, note: Note) {
+        if group == replies::GROUP {
+            return self.replies.receive(self, from, &note);
+        }
         let for_host = note::is_for_host(&note);
         match (self.catalog.get().filter(|_| group == GroupId::ROOT), for_host) {
             (Some((_, host)), true) => _ = host.send((from, note)),

@@ -11,7 +11,9 @@ mod error;
 mod host;
 mod hub;
 mod note;
+mod postmaster;
 mod queue;
+mod replies;
 mod service;
 mod session;
 
@@ -19,8 +21,10 @@ use std::time::Duration;
 
 pub use cluster::{Cluster, NodeStatus, Settings};
 pub use error::{Failure, QueueError, Unavailable};
+pub use postmaster::{Departure, Postmaster};
 pub use queue::{Consumer, Fetched, Message, QueueHandle};
-pub use session::{Delivery, Event, Mailbox};
+pub use replies::{ReplyAddress, ReplyBox};
+pub use session::{Delivery, Ending, Event, Mailbox};
 pub use warren_raft::{Alarm, Peering, StartError};
 
 /// How long an operation waits for a quorum before it fails.

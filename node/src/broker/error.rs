@@ -143,6 +143,7 @@ impl Error {
                 Self::InvalidAlternate { exchange: named(exchange), found: type_name(&value) }
             }
             Refusal::InvalidMatch(value @ Value::Text(_)) => Self::InvalidMatchValue(text(&value)),
+            Refusal::WeightNotANumber(_) | Refusal::WeightNotPositive => Self::Unsupported("this weight".into()),
             Refusal::InvalidMatch(value) => Self::InvalidMatchType(value),
         }
     }
@@ -152,7 +153,7 @@ impl Error {
         match error {
             QueueError::Refused(Refusal::Gone) => Self::NotFound(queue),
             QueueError::Refused(Refusal::ExclusiveUse) => Self::ExclusiveUse(queue),
-            QueueError::Refused(Refusal::NotEmpty) => Self::NotEmpty(queue),
+            QueueError::Refused(Refusal::NotEmpty | Refusal::Full) => Self::NotEmpty(queue),
             QueueError::Refused(Refusal::InUse) => Self::InUse(queue),
             QueueError::Unavailable(unavailable) => Self::Unavailable(unavailable),
         }

@@ -59,7 +59,7 @@ impl Client {
             None => return Err(Error::UnknownExchangeType(kind)),
         };
         let vhost = self.vhost().to_owned();
-        let exchange = ExchangeRecord { vhost, name, kind, durable, auto_delete, internal, arguments };
+        let exchange = ExchangeRecord { vhost, name, kind, delay: None, durable, auto_delete, internal, arguments };
         self.change(Command::DeclareExchange(exchange)).await.map(drop)
     }
 

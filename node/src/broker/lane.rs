@@ -196,7 +196,7 @@ fn route<'a>(
     let explain = |refusal| Error::from_catalog(client.vhost(), refusal);
     let vhost = catalog.vhost(client.vhost()).map_err(explain)?;
     vhost.exchange_for_publishing(exchange).map_err(explain)?;
-    Ok(routes.find(vhost, exchange, &envelope.routing_keys(), || envelope.headers()))
+    Ok(routes.find(vhost, exchange, &envelope.routing_keys(), envelope))
 }
 
 impl Stage {

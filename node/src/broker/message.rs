@@ -55,7 +55,11 @@ impl Draft {
         if properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
             return Err(direct_reply_to_refusal());
         }
-        let terms = Terms { priority: properties.priority, ttl_ms: properties.expiration.map(ttl_ms).transpose()? };
+        let terms = Terms {
+            priority: properties.priority,
+            ttl_ms: properties.expiration.map(ttl_ms).transpose()?,
+            ..Terms::default()
+        };
 
         let (cc, bcc) = (routing_header(properties, "CC")?, routing_header(properties, "BCC")?);
         let keys = || iter::once(routing_key).chain([cc, bcc].into_iter().flatten().flat_map(texts));
@@ -125,6 +129,20 @@ impl<'a> Envelope<'a> {
 
     pub(super) fn headers(&self) -> Table {
         Properties::parse(self.properties).ok().and_then(|properties| properties.headers).map(table).unwrap_or_default()
+    }
+}
+
+impl warren_machine::routing::Routable for Envelope<'_> {
+    fn is_delayed(&self) -> bool {
+        false
+    }
+
+    fn headers(&self) -> Table {
+        Envelope::headers(self)
+    }
+
+    fn property(&self, _: &str) -> Option<Value> {
+        None
     }
 }
 

@@ -92,3 +92,22 @@ pub fn unique_name(prefix: &str) -> String {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
     format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>()))
 }
+
+/// Leaves dead letters and due messages where they are.
+pub struct Postmaster;
+
+impl warren_replication::Postmaster for Postmaster {
+    fn readdress(&self, _: &[u8], _: &warren_replication::Departure<'_>) -> Option<Message> {
+        None
+    }
+
+    fn route(
+        &self,
+        _: &Message,
+        _: &warren_replication::Departure<'_>,
+        _: &warren_machine::catalog::Vhost,
+        _: &mut warren_machine::routing::Routes,
+    ) -> Vec<warren_machine::QueueId> {
+        Vec::new()
+    }
+}

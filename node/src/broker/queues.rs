@@ -85,7 +85,8 @@ impl Client {
         arguments::QUEUE.check(&arguments, &subject)?;
         let home = if exclusive { Home::Local(self.become_owner()) } else { self.cluster().place() };
         let vhost = self.vhost().to_owned();
-        let declaration = QueueDeclaration { vhost, name, durable, auto_delete, arguments, home };
+        let declaration =
+            QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings: Box::default(), home };
         loop {
             let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {
                 unreachable!("the catalog answers a declaration with its queue");

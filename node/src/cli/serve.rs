@@ -60,7 +60,7 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http, observed)));
 
     let cluster = tokio::select! {
-        started = Cluster::start(settings) => started.map_err(anyhow::Error::msg)?,
+        started = Cluster::start(settings, crate::broker::Postmaster) => started.map_err(anyhow::Error::msg)?,
         () = stop.any() => return Ok(()),
     };
     let _memory = AbortOnDropHandle::new(tokio::spawn(memory::keep_watch(cluster.clone(), config.memory_bytes_max)));

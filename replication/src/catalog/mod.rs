@@ -8,7 +8,7 @@ use warren_machine::catalog::{Command, Outcome, Record};
 use warren_machine::session::Sessions;
 
 pub(crate) use self::service::CatalogService;
-use crate::session::Session;
+use crate::session::{Answer, Session};
 
 pub(crate) type CatalogSession = Session<Command, Applied>;
 
@@ -18,6 +18,8 @@ pub(crate) struct Applied {
     pub(crate) index: u64,
     pub(crate) outcome: Outcome,
 }
+
+impl Answer for Applied {}
 
 /// The replica's whole state is a set of these, in a checkpoint and in sled alike.
 #[derive(Clone, Serialize, Deserialize)]

@@ -97,11 +97,13 @@ impl CatalogService {
         self.0.changes.send_replace(state.position.index);
     }
 
-    fn pass_on(&self, state: &mut State, change: Change) {
+    fn pass_on(&self, catalog: &Catalog, state: &mut State, change: Change) {
         let hub = &self.0.hub;
         match &change {
             Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
-            Change::Remove(Record::Queue(queue)) if state.live => hub.queues.remove(queue.id),
+            Change::Remove(Record::Queue(queue)) if state.live && catalog.was_deleted(queue.id) => {
+                hub.queues.remove(queue.id)
+            }
             _ => {}
         }
         match change {
@@ -155,7 +157,7 @@ impl Machine for CatalogService {
         state.position.index = index;
         state.unstored.put(&Item::Position(state.position.clone()));
         for change in changes {
-            self.pass_on(state, change);
+            self.pass_on(&catalog, state, change);
         }
         self.0.changes.send_replace(index);
         Ok(())

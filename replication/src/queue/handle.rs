@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
-use warren_machine::queue::{Counts, Op, Settlement, Subscription, Terms};
+use warren_machine::queue::{Counts, Op, Settings, Settlement, Subscription, Terms};
 use warren_machine::{DeliveryId, QueueId};
 
 use super::{Consumer, QueueSession, answer};
@@ -68,6 +68,26 @@ impl QueueHandle {
         self.0.tell(Op::Settle(deliveries, settlement));
     }
 
+    /// Settles and then publishes, all in one step of the queue. If it is too full for any of the messages, it does
+    /// nothing at all and refuses as `Full`: the deliveries are then still held. Like a publish, this should wait for
+    /// [`Self::room`], and the caller bounds its size. A refusal as `Gone` counts as done.
+    pub fn commit(
+        &self,
+        settlements: Vec<(DeliveryId, Settlement)>,
+        messages: Vec<Message>,
+    ) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
+        let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
+        let (session, reply) = (self.0.clone(), self.0.send(Op::Commit(settlements, terms), bodies));
+        answer(async move { tokio::time::timeout(PATIENCE, reply).await.map_err(|_| session.unavailable()) })
+            .map_ok(drop)
+    }
+
+    /// Replaces the queue's settings. Its record in the catalog is left as it is, and that alone decides whether the
+    /// queue is given time to hand off its dead letters when it is deleted.
+    pub fn configure(&self, settings: Settings) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
+        self.count(Op::Configure(Box::new(settings))).map_ok(drop)
+    }
+
     /// Starts a consumer. The future tells whether the queue took it.
     pub fn subscribe(
         &self,
@@ -104,14 +124,14 @@ impl QueueHandle {
         (Consumer::new(self.0.clone(), id), answer(call))
     }
 
-    /// Counts, after all earlier operations of this node.
+    /// Counts, after all earlier operations of this node. It counts as a use of the queue.
     pub fn inspect(&self) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
         self.count(Op::Inspect)
     }
 
-    /// Drops the ready messages, and tells how many there were.
+    /// Drops the ready and the delayed messages, and tells how many there were.
     pub fn purge(&self) -> impl Future<Output = Result<u64, QueueError>> + Send + use<> {
-        self.count(Op::Purge).map_ok(|found| found.ready)
+        self.count(Op::Purge).map_ok(|found| found.ready + found.delayed)
     }
 
     /// The first half of a conditional delete: if the conditions hold, the queue refuses everything from then on as

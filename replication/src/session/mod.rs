@@ -16,11 +16,11 @@ use warren_machine::ConsumerId;
 use warren_raft::{GroupId, NodeId, Note};
 
 use self::course::Course;
-pub(crate) use self::outbox::Receipt;
+pub(crate) use self::outbox::{Answer, Receipt};
 use self::outbox::{Outbox, Waiter};
 pub(crate) use self::takers::Taker;
 use self::takers::Takers;
-pub use self::takers::{Delivery, Event, Mailbox};
+pub use self::takers::{Delivery, Ending, Event, Mailbox};
 use crate::hub::Hub;
 use crate::note::{self, Round, ToHost, ToSession};
 use crate::service::Wire;
@@ -64,7 +64,7 @@ struct State<Op, Outcome> {
     gone: bool,
 }
 
-impl<Op: Wire, Outcome: Wire> Session<Op, Outcome> {
+impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn new(hub: Arc<Hub>, to: Destination) -> Arc<Self> {
         let course = Course::new(to.replicas[0]);
         let state = Mutex::new(State { course, outbox: Outbox::new(), takers: Takers::default(), gone: false });
@@ -101,6 +101,13 @@ impl<Op: Wire, Outcome: Wire> Session<Op, Outcome> {
             true
         });
         self.clone().wait(accepted.then_some(outcome))
+    }
+
+    /// Submits an operation with bodies now. The future waits for its outcome for as long as that takes.
+    pub(crate) fn send(&self, op: Op, bodies: Vec<Bytes>) -> impl Future<Output = Reply<Outcome>> + use<Op, Outcome> {
+        let (caller, outcome) = oneshot::channel();
+        self.with_state(|state| self.submit(state, op, bodies, Some(Waiter::Caller(caller))));
+        async { outcome.await.map_or(Reply::Gone, Reply::Applied) }
     }
 
     /// Stops handing deliveries to a taker, and submits the operation that tells the queue so, whatever is pending.
@@ -192,7 +199,7 @@ impl<Op: Wire, Outcome: Wire> Session<Op, Outcome> {
                 state.course.tick(&self.to, state.outbox.len() > 0, !state.takers.is_empty(), self.has_quorum());
             }
             if state.course.is_stranded() {
-                state.takers.end_all();
+                state.takers.end_all(Ending::CutOff);
             }
             self.spare_publishers(state);
         });
@@ -209,7 +216,7 @@ impl<Op: Wire, Outcome: Wire> Session<Op, Outcome> {
         let result = change(state);
         if state.gone {
             state.outbox.abandon();
-            state.takers.end_all();
+            state.takers.end_all(Ending::Deleted);
         }
         if state.course.is_detached() && (state.outbox.len() > 0 || !state.takers.is_empty()) {
             state.course.attach(&self.to, &self.hub.view.borrow());

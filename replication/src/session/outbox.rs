@@ -18,6 +18,14 @@ pub(crate) enum Waiter<Outcome> {
     Publisher(Receipt),
 }
 
+/// What a session must understand of an outcome.
+pub(crate) trait Answer {
+    /// Which messages of a publish were turned away.
+    fn refused(&self) -> Vec<usize> {
+        Vec::new()
+    }
+}
+
 /// Where the confirm of a publish goes.
 pub(crate) struct Receipt {
     pub(crate) mailbox: Mailbox,
@@ -25,8 +33,8 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
-    fn confirm(self) {
-        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket }); // The connection may have closed.
+    fn confirm(self, refused: Vec<usize>) {
+        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket, refused }); // It may have closed.
     }
 }
 
@@ -44,7 +52,7 @@ pub(super) struct Outbox<Op, Outcome> {
     bytes: usize,
 }
 
-impl<Op: Clone, Outcome: Clone> Outbox<Op, Outcome> {
+impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
     pub(super) fn new() -> Self {
         Self { first: 0, pending: VecDeque::new(), bytes: 0 }
     }
@@ -92,7 +100,7 @@ impl<Op: Clone, Outcome: Clone> Outbox<Op, Outcome> {
             for waiter in applied.waiters {
                 match waiter {
                     Waiter::Caller(caller) => _ = caller.send(outcome.clone()),
-                    Waiter::Publisher(receipt) => receipt.confirm(),
+                    Waiter::Publisher(receipt) => receipt.confirm(outcome.iter().flat_map(Answer::refused).collect()),
                 }
             }
             self.bytes -= applied.bytes;
@@ -106,7 +114,7 @@ impl<Op: Clone, Outcome: Clone> Outbox<Op, Outcome> {
         for pending in &mut self.pending {
             for waiter in pending.waiters.extract_if(.., |waiter| matches!(waiter, Waiter::Publisher(_))) {
                 if let Waiter::Publisher(receipt) = waiter {
-                    receipt.confirm();
+                    receipt.confirm(Vec::new());
                 }
             }
         }

@@ -27,6 +27,8 @@ pub enum Event {
     Confirmed {
         /// As given to that call.
         ticket: u64,
+        /// The places in that call, rising, of the messages that the queue was too full to take. Nearly always none.
+        refused: Vec<usize>,
     },
     /// Messages for a consumer, in order. They may come before `subscribe` resolves, and after `cancel`: drop those.
     Deliveries {
@@ -35,10 +37,26 @@ pub enum Event {
         /// At least one.
         deliveries: Vec<Delivery>,
     },
-    /// A consumer is over: its queue is gone, or out of reach for too long. What it held is requeued, or will be.
+    /// A consumer is over. What it held is requeued, or will be, and settling it is harmless. Drop the consumer.
     Ended {
         /// Which one.
         consumer: ConsumerId,
+        /// Why.
+        ending: Ending,
+    },
+}
+
+/// Why a consumer has ended without being asked to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Its queue is gone.
+    Deleted,
+    /// Its queue and this node have been out of touch for too long.
+    CutOff,
+    /// It left a delivery unsettled for too long.
+    TimedOut {
+        /// How long it was allowed.
+        limit_ms: u64,
     },
 }
 
@@ -95,18 +113,18 @@ impl Takers {
     pub(super) fn evict_below(&mut self, number: u64) {
         if number > self.evicted_below {
             self.evicted_below = number;
-            self.end_below(number);
+            self.end_below(number, Ending::CutOff);
         }
     }
 
-    pub(super) fn end_all(&mut self) {
-        self.end_below(u64::MAX);
+    pub(super) fn end_all(&mut self, ending: Ending) {
+        self.end_below(u64::MAX, ending);
     }
 
-    fn end_below(&mut self, number: u64) {
+    fn end_below(&mut self, number: u64, ending: Ending) {
         for (consumer, (_, taker)) in self.all.extract_if(.., |_, (begun_by, _)| *begun_by < number) {
             if let Taker::Consumer(mailbox) = taker {
-                let _ = mailbox.send(Event::Ended { consumer });
+                let _ = mailbox.send(Event::Ended { consumer, ending });
             }
         }
     }

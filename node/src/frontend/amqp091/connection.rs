@@ -136,8 +136,8 @@ impl Connection {
 
     pub(super) fn notify(&mut self, event: Event) {
         let number = match &event {
-            Event::Confirmed { ticket } => Some(Lane::number_of(*ticket)),
-            Event::Deliveries { consumer, .. } | Event::Ended { consumer } => {
+            Event::Confirmed { ticket, .. } => Some(Lane::number_of(*ticket)),
+            Event::Deliveries { consumer, .. } | Event::Ended { consumer, .. } => {
                 self.link.consumers.get(consumer).copied()
             }
         };

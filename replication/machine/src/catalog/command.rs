@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, ExchangeRecord, Home, Owner, Resource};
+use crate::queue::Settings;
 use crate::{Origin, QueueId, Table, Value};
 
 /// A change to the catalog.
@@ -16,11 +17,14 @@ pub enum Command {
     Disconnect(Owner),
     /// Creates a queue, unless an equivalent one exists.
     DeclareQueue(QueueDeclaration),
-    /// Deletes one declaration of a queue, if it still exists, with its bindings.
+    /// Deletes one declaration of a queue, if it still exists, with its bindings. One that may still have messages to
+    /// hand off lives on, hidden and draining.
     DeleteQueue(QueueId),
+    /// Removes a queue for good, with its data. Its own leader asks for this once it has nothing left to hand off.
+    ForgetQueue(QueueId),
     /// Creates an exchange, unless an equivalent one exists.
     DeclareExchange(ExchangeRecord),
-    /// Deletes an exchange, if it exists, with the bindings from and to it.
+    /// Deletes an exchange, if it exists, with the bindings from and to it and the messages that it is delaying.
     DeleteExchange {
         /// Its virtual host.
         vhost: String,
@@ -58,6 +62,8 @@ pub struct QueueDeclaration {
     pub auto_delete: bool,
     /// Already validated.
     pub arguments: Table,
+    /// What those arguments ask for.
+    pub settings: Box<Settings>,
     /// Where it lives if it is new.
     pub home: Home,
 }
@@ -126,6 +132,10 @@ pub enum Refusal {
     },
     /// The `x-match` argument of a binding to a headers exchange is none of the four modes.
     InvalidMatch(Value),
+    /// The key of a binding to a consistent-hash exchange, which is its weight, is not an integer.
+    WeightNotANumber(Vec<u8>),
+    /// That weight is 0 or less.
+    WeightNotPositive,
 }
 
 /// The first way in which a declaration differs from what exists.

@@ -1,11 +1,10 @@
 //! Carries out a command that the preview has let through, as records put and removed.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{
     Binding, Catalog, Change, Command, DEFAULT_VHOST, Done, ExchangeRecord, Owner, QueueDeclaration, QueueRecord,
-    Record, Resource, connections_up_to,
+    Record, Resource, Role, connections_up_to,
 };
 use crate::routing::ExchangeKind;
 use crate::{Origin, QueueId, Table};
@@ -33,11 +32,14 @@ impl Edit<'_> {
     pub(super) fn carry_out(mut self, command: Command) -> Done {
         match command {
             Command::Arrive(origin) => self.arrive(origin),
-            Command::Abandon(origin) => self.end_exclusive_queues(connections_up_to(origin), |_| true),
-            Command::Disconnect(owner) => self.end_exclusive_queues(owner..=owner, |_| true),
-            Command::DeclareQueue(declaration) => return self.create_queue(declaration),
+            Command::Abandon(origin) => self.forget_local_queues(origin, |_| true),
+            Command::Disconnect(owner) => self.disconnect(owner),
+            Command::DeclareQueue(declaration) => {
+                return Done::Queue { id: self.create_queue(declaration, Role::Named), created: true };
+            }
             Command::DeleteQueue(id) => self.delete_queue(id),
-            Command::DeclareExchange(exchange) => self.put(Record::Exchange(exchange)),
+            Command::ForgetQueue(id) => drop(self.forget_queue(id)),
+            Command::DeclareExchange(exchange) => self.create_exchange(exchange),
             Command::DeleteExchange { vhost, name, .. } => self.delete_exchanges(&vhost, vec![name]),
             Command::Bind { binding, .. } => self.put(Record::Binding(Arc::new(binding))),
             Command::Unbind { binding, .. } => {
@@ -57,7 +59,7 @@ impl Edit<'_> {
             self.remove(Record::Node(Origin { boot, ..origin }));
         }
         self.put(Record::Node(origin));
-        self.end_exclusive_queues(connections_up_to(origin), |owner| owner.origin != origin);
+        self.forget_local_queues(origin, |owner| owner.origin != origin);
     }
 
     fn create_vhost(&mut self, vhost: &str) {
@@ -67,6 +69,7 @@ impl Edit<'_> {
                 vhost: vhost.to_owned(),
                 name: name.to_owned(),
                 kind,
+                delay: None,
                 durable: true,
                 auto_delete: false,
                 internal: name == TRACE_EXCHANGE,
@@ -75,30 +78,68 @@ impl Edit<'_> {
         }
     }
 
-    fn create_queue(&mut self, declaration: QueueDeclaration) -> Done {
-        let QueueDeclaration { vhost, name, durable, auto_delete, arguments, home } = declaration;
+    fn create_exchange(&mut self, exchange: ExchangeRecord) {
+        if let Some(home) = exchange.delay.clone() {
+            let (vhost, name) = (exchange.vhost.clone(), exchange.name.clone());
+            let (arguments, settings) = Default::default();
+            let hidden = QueueDeclaration { vhost, name, durable: true, auto_delete: false, arguments, settings, home };
+            self.create_queue(hidden, Role::Delay);
+        }
+        self.put(Record::Exchange(exchange));
+    }
+
+    fn create_queue(&mut self, declaration: QueueDeclaration, role: Role) -> QueueId {
+        let QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings, home } = declaration;
         let last = self.catalog.last_queue_id;
         if let Some(last) = last {
             self.remove(Record::LastQueueId(last));
         }
         let id = QueueId(last.unwrap_or_default().0 + 1);
         self.put(Record::LastQueueId(id));
-        self.put(Record::Queue(QueueRecord { id, vhost, name, durable, auto_delete, arguments, home }));
-        Done::Queue { id, created: true }
+        self.put(Record::Queue(QueueRecord {
+            id,
+            vhost,
+            name,
+            durable,
+            auto_delete,
+            arguments,
+            settings,
+            home,
+            role,
+            draining: false,
+        }));
+        id
     }
 
-    fn end_exclusive_queues(&mut self, among: RangeInclusive<Owner>, gone: impl Fn(Owner) -> bool) {
-        let ended: Vec<_> = self.catalog.owned_by(among).filter(|&(owner, _)| gone(owner)).collect();
-        for (_, id) in ended {
+    fn disconnect(&mut self, owner: Owner) {
+        for id in self.catalog.queues_of(owner).collect::<Vec<_>>() {
             self.delete_queue(id);
         }
     }
 
+    /// Their node is not there to drain them.
+    fn forget_local_queues(&mut self, up_to: Origin, gone: impl Fn(Owner) -> bool) {
+        let owned = self.catalog.owned_by(connections_up_to(up_to));
+        for (_, id) in owned.filter(|&(owner, _)| gone(owner)).collect::<Vec<_>>() {
+            self.forget_queue(id);
+        }
+    }
+
     fn delete_queue(&mut self, id: QueueId) {
+        let queue = self.forget_queue(id);
+        if queue.hands_off() {
+            self.put(Record::Queue(QueueRecord { draining: true, ..queue }));
+        }
+    }
+
+    fn forget_queue(&mut self, id: QueueId) -> QueueRecord {
         let queue = self.catalog.queues[&id].clone();
-        let spent = self.unbind(self.bindings_to(&queue.vhost, &Resource::Queue(queue.name.clone())));
-        self.delete_exchanges(&queue.vhost, spent);
-        self.remove(Record::Queue(queue));
+        if queue.role == Role::Named && !queue.draining {
+            let spent = self.unbind(self.bindings_to(&queue.vhost, &Resource::Queue(queue.name.clone())));
+            self.delete_exchanges(&queue.vhost, spent);
+        }
+        self.remove(Record::Queue(queue.clone()));
+        queue
     }
 
     /// Deletes exchanges, then the auto-delete exchanges that led only to them, and so on.
@@ -109,6 +150,9 @@ impl Edit<'_> {
             let (record, outbound) = (exchange.record.clone(), exchange.outbound.iter().cloned().collect());
             self.unbind(outbound);
             doomed.extend(self.unbind(self.bindings_to(vhost, &Resource::Exchange(name))));
+            if let Some(id) = self.catalog.vhosts[vhost].delay_of(&record.name) {
+                self.delete_queue(id);
+            }
             self.remove(Record::Exchange(record));
         }
     }

@@ -42,7 +42,7 @@ pub(super) fn of_queue(received: &QueueDeclaration, current: &QueueRecord) -> Re
 
 pub(super) fn of_exchange(received: &ExchangeRecord, current: &ExchangeRecord) -> Result<(), Refusal> {
     let compare = Comparison(Resource::Exchange(current.name.clone()));
-    compare.field("type", received.kind.name(), current.kind.name())?;
+    compare.field("type", received.type_name(), current.type_name())?;
     compare.field("durable", received.durable, current.durable)?;
     compare.field("auto_delete", received.auto_delete, current.auto_delete)?;
     compare.field("internal", received.internal, current.internal)?;

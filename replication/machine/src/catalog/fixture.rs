@@ -3,7 +3,7 @@
 use super::{
     Binding, Catalog, Command, DEFAULT_VHOST, ExchangeRecord, Home, Outcome, Owner, QueueDeclaration, Resource,
 };
-use crate::routing::{ExchangeKind, Routes};
+use crate::routing::{ExchangeKind, Routable, Routes};
 use crate::{Boot, NodeId, Origin, Table, Value};
 
 pub(crate) const CLIENT: Owner = owner(1, 1, 1);
@@ -23,6 +23,7 @@ pub(crate) fn queue(name: &str) -> QueueDeclaration {
         durable: true,
         auto_delete: false,
         arguments: Table::new(),
+        settings: Box::default(),
         home: Home::Replicated(vec![NodeId(1)]),
     }
 }
@@ -32,6 +33,7 @@ pub(crate) fn exchange(name: &str, kind: ExchangeKind) -> ExchangeRecord {
         vhost: DEFAULT_VHOST.into(),
         name: name.into(),
         kind,
+        delay: None,
         durable: true,
         auto_delete: false,
         internal: false,
@@ -63,6 +65,26 @@ pub(crate) fn delete_exchange(name: &str, if_unused: bool) -> Command {
     Command::DeleteExchange { vhost: DEFAULT_VHOST.into(), name: name.into(), if_unused }
 }
 
+/// A message whose properties are its headers.
+pub(crate) struct Sample<F> {
+    pub(crate) headers: F,
+    pub(crate) delayed: bool,
+}
+
+impl<F: Fn() -> Table> Routable for Sample<F> {
+    fn is_delayed(&self) -> bool {
+        self.delayed
+    }
+
+    fn headers(&self) -> Table {
+        (self.headers)()
+    }
+
+    fn property(&self, name: &str) -> Option<Value> {
+        self.headers().remove(name)
+    }
+}
+
 impl Catalog {
     /// A founded catalog with the queues `q1`, `q2` and `q3`, whose ids are 1, 2 and 3.
     pub(crate) fn sample() -> Self {
@@ -83,9 +105,13 @@ impl Catalog {
     }
 
     /// The names of the queues that a message reaches, with spaces between them.
-    pub(crate) fn reached(&self, exchange: &str, keys: &[&str], headers: impl FnOnce() -> Table) -> String {
+    pub(crate) fn reached(&self, exchange: &str, keys: &[&str], headers: impl Fn() -> Table) -> String {
+        self.reached_by(exchange, keys, &Sample { headers, delayed: false })
+    }
+
+    pub(crate) fn reached_by(&self, exchange: &str, keys: &[&str], message: &impl Routable) -> String {
         let mut routes = Routes::default();
-        let ids = routes.find(self.vhost(DEFAULT_VHOST).unwrap(), exchange, keys, headers);
+        let ids = routes.find(self.vhost(DEFAULT_VHOST).unwrap(), exchange, keys, message);
         ids.iter().map(|id| self.queues[id].name.as_str()).collect::<Vec<_>>().join(" ")
     }
 }

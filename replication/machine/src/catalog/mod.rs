@@ -5,6 +5,7 @@
 //!
 //! Invariants:
 //! - Both ends of every binding exist, and so does the virtual host of every record.
+//! - A delayed exchange has exactly one hidden queue.
 //! - A queue id is given out once.
 //! - A refused command changes nothing.
 
@@ -23,7 +24,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
-pub use record::{ALTERNATE_EXCHANGE, Binding, Change, ExchangeRecord, Home, Owner, QueueRecord, Record, Resource};
+pub use record::{
+    ALTERNATE_EXCHANGE, Binding, Change, DELAYED_TYPE, ExchangeRecord, Home, Owner, QueueRecord, Record, Resource, Role,
+};
 pub use vhost::Vhost;
 
 use crate::{Boot, NodeId, Origin, QueueId};
@@ -77,14 +80,19 @@ impl Catalog {
         self.vhosts.get(name).ok_or(Refusal::NoVhost)
     }
 
-    /// Every queue, oldest first.
+    /// Every queue, hidden or not, oldest first.
     pub fn queues(&self) -> impl Iterator<Item = &QueueRecord> {
         self.queues.values()
     }
 
     /// One declaration of a queue, unless it has been deleted.
     pub fn queue_by_id(&self, id: QueueId) -> Option<&QueueRecord> {
-        self.queues.get(&id)
+        self.queues.get(&id).filter(|queue| !queue.draining)
+    }
+
+    /// Whether this id has been given to a queue, whatever has become of it.
+    pub fn has_issued(&self, id: QueueId) -> bool {
+        Some(id) <= self.last_queue_id
     }
 
     /// The queue of this name, if the connection `by` may use it. Publishing needs no such leave.
@@ -97,9 +105,9 @@ impl Catalog {
         }
     }
 
-    /// Whether this id was given to a queue that has since been deleted.
+    /// Whether this id was given to a queue that has since been deleted, and is not draining any more.
     pub fn was_deleted(&self, id: QueueId) -> bool {
-        Some(id) <= self.last_queue_id && !self.queues.contains_key(&id)
+        self.has_issued(id) && !self.queues.contains_key(&id)
     }
 
     /// Whether [`Command::Arrive`] has been applied for this boot, and for no later one.
@@ -110,6 +118,11 @@ impl Catalog {
     /// Whether any exclusive queue lives on this node.
     pub fn has_local_queues(&self, node: NodeId) -> bool {
         self.owned_by(connections_up_to(Origin { node, boot: Boot(u64::MAX) })).next().is_some()
+    }
+
+    /// The exclusive queues of a connection that are not yet deleted.
+    fn queues_of(&self, owner: Owner) -> impl Iterator<Item = QueueId> {
+        self.owned_by(owner..=owner).filter_map(|(_, id)| Some(self.queue_by_id(id)?.id))
     }
 
     fn owned_by(&self, owners: RangeInclusive<Owner>) -> impl Iterator<Item = (Owner, QueueId)> {
@@ -126,7 +139,7 @@ impl Catalog {
                 self.vhost_mut(&exchange.vhost).exchanges.insert(exchange.name.clone(), vhost::Exchange::new(exchange));
             }
             Record::Queue(queue) => {
-                self.vhost_mut(&queue.vhost).queues.insert(queue.name.clone(), queue.id);
+                self.vhost_mut(&queue.vhost).names(&queue).map(|names| names.insert(queue.name.clone(), queue.id));
                 self.exclusive.extend(queue.home.owner().map(|owner| (owner, queue.id)));
                 self.queues.insert(queue.id, queue);
             }
@@ -141,7 +154,7 @@ impl Catalog {
             Record::Vhost(name) => _ = self.vhosts.remove(name),
             Record::Exchange(exchange) => _ = self.vhost_mut(&exchange.vhost).exchanges.remove(&exchange.name),
             Record::Queue(queue) => {
-                self.vhost_mut(&queue.vhost).queues.remove(&queue.name);
+                self.vhost_mut(&queue.vhost).names(queue).map(|names| names.remove(&queue.name));
                 if let Some(owner) = queue.home.owner() {
                     self.exclusive.remove(&(owner, queue.id));
                 }

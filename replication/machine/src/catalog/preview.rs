@@ -2,7 +2,7 @@
 
 use super::{
     ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Outcome, Owner, QueueDeclaration,
-    RESERVED_PREFIX, Refusal, Resource, connections_up_to, equivalence,
+    RESERVED_PREFIX, Refusal, Resource, Role, connections_up_to, equivalence,
 };
 use crate::Value;
 
@@ -16,9 +16,12 @@ impl Catalog {
         match command {
             Command::Arrive(origin) => Ok(done_if(self.boots.get(&origin.node) >= Some(&origin.boot))),
             Command::Abandon(origin) => Ok(done_if(self.owned_by(connections_up_to(*origin)).next().is_none())),
-            Command::Disconnect(owner) => Ok(done_if(self.owned_by(*owner..=*owner).next().is_none())),
+            Command::Disconnect(owner) => Ok(done_if(self.queues_of(*owner).next().is_none())),
             Command::DeclareQueue(declaration) => self.judge_declare_queue(declaration),
-            Command::DeleteQueue(id) => Ok(done_if(!self.queues.contains_key(id))),
+            Command::DeleteQueue(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(|it| it.role != Role::Named))),
+            Command::ForgetQueue(id) => {
+                Ok(done_if(self.queues.get(id).is_none_or(|it| it.role == Role::Delay && !it.draining)))
+            }
             Command::DeclareExchange(exchange) => self.judge_declare_exchange(exchange),
             Command::DeleteExchange { vhost, name, if_unused } => self.judge_delete_exchange(vhost, name, *if_unused),
             Command::Bind { binding, by } => self.judge_bind(binding, *by),
@@ -68,7 +71,7 @@ impl Catalog {
 
     fn judge_bind(&self, binding: &Binding, by: Owner) -> Verdict {
         let source = self.check_ends(binding, by)?;
-        source.kind.check_binding(&binding.arguments)?;
+        source.kind.check_binding(binding)?;
         Ok(done_if(self.vhost(&binding.vhost)?.has_binding(binding)))
     }
 

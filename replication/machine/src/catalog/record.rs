@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::queue::Settings;
 use crate::routing::ExchangeKind;
 use crate::{NodeId, Origin, QueueId, Table, Value};
 
 /// The argument that names where an exchange sends what none of its bindings match.
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+
+/// What clients call the type of an exchange that delays.
+pub const DELAYED_TYPE: &str = "x-delayed-message";
 
 /// One stored item. The catalog is nothing but the set of its records.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +60,9 @@ pub struct ExchangeRecord {
     pub name: String,
     /// How it matches messages to bindings.
     pub kind: ExchangeKind,
+    /// Makes it a delayed exchange, and says where the hidden queue lives in which its messages wait. `kind` is then
+    /// how it routes them once they are due.
+    pub delay: Option<Home>,
     /// Remembered and compared. Every exchange outlives a restart.
     pub durable: bool,
     /// Whether it goes with the last binding of which it is the source.
@@ -67,6 +74,11 @@ pub struct ExchangeRecord {
 }
 
 impl ExchangeRecord {
+    /// What clients call its type.
+    pub fn type_name(&self) -> &'static str {
+        if self.delay.is_some() { DELAYED_TYPE } else { self.kind.name() }
+    }
+
     /// Where it sends what none of its bindings match. That exchange need not exist.
     pub fn alternate(&self) -> Option<&str> {
         self.arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)
@@ -88,8 +100,30 @@ pub struct QueueRecord {
     pub auto_delete: bool,
     /// All of them, known or not.
     pub arguments: Table,
+    /// What its machine starts with. A replica replays its log from these, so they never change.
+    pub settings: Box<Settings>,
     /// Where it lives.
     pub home: Home,
+    /// Whether clients can see it.
+    pub role: Role,
+    /// It is deleted and has no name any more, and lasts only to hand off what had already died or fallen due.
+    pub draining: bool,
+}
+
+impl QueueRecord {
+    /// Whether it sends messages on to other queues.
+    pub(super) fn hands_off(&self) -> bool {
+        self.role == Role::Delay || self.settings.dead_letters.is_some()
+    }
+}
+
+/// What a queue is there for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// Clients know it by its name.
+    Named,
+    /// It is hidden, and holds the messages of the delayed exchange whose name it bears.
+    Delay,
 }
 
 /// Where a queue lives.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Binding, ExchangeRecord, Refusal, Resource};
+use super::{Binding, ExchangeRecord, QueueRecord, Refusal, Resource, Role};
 use crate::QueueId;
 use crate::routing::{Router, Target};
 
@@ -11,7 +11,9 @@ use crate::routing::{Router, Target};
 #[derive(Clone, Debug, Default)]
 pub struct Vhost {
     pub(super) exchanges: BTreeMap<String, Exchange>,
-    pub(super) queues: BTreeMap<String, QueueId>,
+    queues: BTreeMap<String, QueueId>,
+    /// The hidden queue of each delayed exchange.
+    delays: BTreeMap<String, QueueId>,
     /// Bindings by destination. No set is empty.
     inbound: BTreeMap<Resource, BTreeSet<Arc<Binding>>>,
 }
@@ -26,7 +28,7 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub(super) fn new(record: ExchangeRecord) -> Self {
-        Self { router: Router::new(record.kind), record, outbound: BTreeSet::new() }
+        Self { router: Router::new(&record), record, outbound: BTreeSet::new() }
     }
 }
 
@@ -50,6 +52,19 @@ impl Vhost {
         self.queues.get(name).copied()
     }
 
+    /// The hidden queue of the delayed exchange of this name.
+    pub fn delay_of(&self, exchange: &str) -> Option<QueueId> {
+        self.delays.get(exchange).copied()
+    }
+
+    pub(super) fn names(&mut self, queue: &QueueRecord) -> Option<&mut BTreeMap<String, QueueId>> {
+        match queue.role {
+            _ if queue.draining => None,
+            Role::Named => Some(&mut self.queues),
+            Role::Delay => Some(&mut self.delays),
+        }
+    }
+
     pub(crate) fn find_exchange(&self, name: &str) -> Option<&Exchange> {
         self.exchanges.get(name)
     }
@@ -64,14 +79,14 @@ impl Vhost {
 
     pub(super) fn link(&mut self, binding: Arc<Binding>) {
         let (source, target) = self.ends(&binding);
-        source.router.add(&binding.key, &binding.arguments, target);
+        source.router.add(&binding, target);
         source.outbound.insert(Arc::clone(&binding));
         self.inbound.entry(binding.destination.clone()).or_default().insert(binding);
     }
 
     pub(super) fn unlink(&mut self, binding: &Binding) {
         let (source, target) = self.ends(binding);
-        source.router.remove(&binding.key, &binding.arguments, &target);
+        source.router.remove(binding, target);
         source.outbound.remove(binding);
         let inbound = self.inbound.get_mut(&binding.destination).expect("a binding is indexed from both ends");
         inbound.remove(binding);

@@ -11,6 +11,7 @@
 mod backlog;
 mod consumers;
 mod op;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +23,10 @@ use serde::{Deserialize, Serialize};
 use self::backlog::Backlog;
 pub use self::backlog::Message;
 use self::consumers::Consumers;
-pub use self::op::{CREDIT_BYTES, Counts, Op, Outcome, Refusal, Settlement, Subscription, Terms, cost};
+pub use self::op::{
+    CREDIT_BYTES, Counts, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Terms, Timeout, cost,
+};
+pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
 use crate::session::{Entry, Sessions};
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, Timestamp};
 
@@ -82,7 +86,11 @@ impl Queue {
                 self.dispatch();
             }
             for (number, op) in (batch.first..).zip(batch.ops) {
-                let mut bodies = bodies.by_ref().take(if let Op::Publish(terms) = &op { terms.len() } else { 0 });
+                let mut bodies = bodies.by_ref().take(if let Op::Publish(terms) | Op::Commit(_, terms) = &op {
+                    terms.len()
+                } else {
+                    0
+                });
                 if self.sessions.is_next(origin, number) {
                     let outcome = self.perform(origin.node, op, &mut bodies);
                     self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
@@ -112,7 +120,13 @@ impl Queue {
             Op::Prefetch(id, prefetch) => self.consumers.update((node, id), |it| it.subscription.prefetch = prefetch),
             Op::Cancel { consumer, passed_on, requeue } => self.cancel(node, consumer, passed_on, requeue)?,
             Op::Evict { origin, next } if self.sessions.is_next(origin, next) => self.evict(origin.node, next),
-            Op::Evict { .. } => {}
+            Op::Evict { .. } | Op::Configure(_) => {}
+            Op::Commit(settlements, _) => {
+                for (id, how) in settlements {
+                    self.settle(node, id, how);
+                }
+                bodies.for_each(|(id, size)| self.ready.push(id, size));
+            }
             Op::Get(consumer) => return Ok(self.get(node, consumer).map(Outcome::Counts)),
             Op::Inspect => return Ok(Some(Outcome::Counts(self.counts()))),
             Op::Purge => return Ok(Some(Outcome::Counts(self.purge()))),
@@ -145,7 +159,7 @@ impl Queue {
     }
 
     fn settle(&mut self, node: NodeId, delivery: DeliveryId, settlement: Settlement) {
-        if let (Some(message), Settlement::Requeue) = (self.release(node, delivery), settlement) {
+        if let (Some(message), Settlement::Requeue | Settlement::Fail) = (self.release(node, delivery), settlement) {
             self.ready.put_back(Message { returns: message.returns.saturating_add(1), ..message });
         }
     }
@@ -227,7 +241,7 @@ impl Queue {
 
     /// The queue at a glance.
     pub fn counts(&self) -> Counts {
-        Counts { ready: self.ready.len(), consumers: self.consumers.len() }
+        Counts { ready: self.ready.len(), consumers: self.consumers.len(), ..Counts::default() }
     }
 
     /// Whether it only waits to be deleted.

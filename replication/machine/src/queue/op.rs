@@ -1,8 +1,13 @@
 //! What can be asked of a queue, and what it answers.
 
+use std::num::NonZeroU64;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{ConsumerId, DeliveryId, Origin};
+use sha2::{Digest, Sha256};
+
+use super::Settings;
+use crate::{ConsumerId, DeliveryId, Origin, Timestamp};
 
 /// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
 /// Credit travels in the same entries as publishes, so with less than their window a consumer would fall behind.
@@ -20,6 +25,10 @@ pub enum Op {
     Publish(Vec<Terms>),
     /// Ends deliveries. Those that are no longer held are passed over.
     Settle(Vec<DeliveryId>, Settlement),
+    /// Settles and then publishes, or does neither if a message would be refused.
+    Commit(Vec<(DeliveryId, Settlement)>, Vec<Terms>),
+    /// Replaces the settings.
+    Configure(Box<Settings>),
     /// Starts a consumer, with [`CREDIT_BYTES`] of credit.
     Subscribe(ConsumerId, Subscription),
     /// Gives a consumer back credit that it has used.
@@ -58,13 +67,15 @@ pub enum Op {
 }
 
 /// What came of an operation, where there is more to say than that it was applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// It changed nothing.
     Refused(Refusal),
     /// For [`Op::Inspect`], [`Op::Purge`] and [`Op::Seal`], the queue as it was found. For [`Op::Get`], as it was left;
     /// a get that found nothing has no outcome.
     Counts(Counts),
+    /// The queue was too full for the messages at these places of an [`Op::Publish`].
+    Overflowed(Vec<usize>),
 }
 
 /// What a publisher asked for one message. They travel in the log beside its size, so that no body is read to apply it.
@@ -74,6 +85,41 @@ pub struct Terms {
     pub priority: Option<u8>,
     /// How long the message may wait, on top of any limit that its queue sets.
     pub ttl_ms: Option<u64>,
+    /// It is kept from consumers until then, and its time to live starts then.
+    pub not_before: Option<Timestamp>,
+    /// How long a delayed exchange keeps it. A queue pays no heed to this, so one message serves both.
+    pub delay_ms: Option<NonZeroU64>,
+    /// What makes it a repeat, on a queue that de-duplicates.
+    pub key: Option<Fingerprint>,
+    /// How many of its bytes are not its body, and so do not count towards a limit. Saturate it.
+    pub head_bytes: u16,
+}
+
+/// Stands for a de-duplication key of any length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fingerprint([u8; 16]);
+
+impl Fingerprint {
+    /// The first half of the key's SHA-256.
+    pub fn of(key: &[u8]) -> Self {
+        let digest = Sha256::digest(key);
+        Self(std::array::from_fn(|at| digest[at]))
+    }
+}
+
+/// Why a message leaves its queue for others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// A consumer refused it for good.
+    Rejected,
+    /// Its time to live ran out.
+    Expired,
+    /// The queue was over its limit.
+    Overflow,
+    /// It came back too often.
+    DeliveryLimit,
+    /// It has waited out its delay in a delayed exchange. This one is not a death.
+    Due,
 }
 
 /// How a consumer wants to be served.
@@ -83,6 +129,22 @@ pub struct Subscription {
     pub prefetch: u32,
     /// Whether it must be the queue's only consumer.
     pub exclusive: bool,
+    /// Consumers of a lower priority get only what this one cannot take.
+    pub priority: i64,
+    /// How long it may leave a delivery unsettled. Then it ends, and all that it holds is requeued.
+    pub timeout: Timeout,
+}
+
+/// How long a consumer may leave a delivery unsettled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Timeout {
+    /// As its queue's settings say.
+    #[default]
+    OfQueue,
+    /// This many milliseconds.
+    AfterMs(u64),
+    /// For ever: right for one whose deliveries are settled for it as they are passed on.
+    Never,
 }
 
 /// What became of a delivery.
@@ -90,10 +152,12 @@ pub struct Subscription {
 pub enum Settlement {
     /// It was handled, and the message goes.
     Accept,
-    /// It was refused for good, and the message goes.
+    /// It was refused for good, and the message dies.
     Reject,
     /// The message returns to its place, flagged as seen before.
     Requeue,
+    /// The same, after an attempt that failed. Only [`RetryAfter`](super::RetryAfter) tells the two apart.
+    Fail,
 }
 
 /// A queue at a glance.
@@ -103,6 +167,12 @@ pub struct Counts {
     pub ready: u64,
     /// Subscribed consumers, on all nodes.
     pub consumers: u64,
+    /// Messages that wait for their time.
+    pub delayed: u64,
+    /// Dead letters and due messages that some target has yet to take.
+    pub leaving: u64,
+    /// How many of those have been dropped so far because they reached no queue.
+    pub unroutable: u64,
 }
 
 /// Why a queue turned an operation down.
@@ -120,4 +190,7 @@ pub enum Refusal {
     /// A conditional delete found consumers.
     #[error("in use")]
     InUse,
+    /// A commit would have taken the queue over its limit.
+    #[error("full")]
+    Full,
 }

@@ -66,7 +66,8 @@ impl Stage {
     fn parse(&mut self, words: &[&str]) -> Op {
         let number = |at: usize| words[at].trim_start_matches(['c', 'd', 'n']).parse::<u64>().unwrap();
         let settle = |how| Op::Settle((1..words.len()).map(|at| DeliveryId(number(at))).collect(), how);
-        let subscription = |exclusive| Subscription { prefetch: number(2).try_into().unwrap(), exclusive };
+        let subscription =
+            |exclusive| Subscription { prefetch: number(2).try_into().unwrap(), exclusive, ..Subscription::default() };
         let cancel =
             |requeue| Op::Cancel { consumer: ConsumerId(number(1)), passed_on: DeliveryId(number(3)), requeue };
         match words[0] {
@@ -105,7 +106,8 @@ impl Stage {
         let outcomes = &self.queue.sessions.progress(origin).unwrap().outcomes;
         effects.extend(outcomes.iter().filter(|(of, _)| *of == number).map(|(_, outcome)| match outcome {
             Outcome::Refused(refusal) => refusal.to_string(),
-            Outcome::Counts(Counts { ready, consumers }) => format!("{ready} ready for {consumers}"),
+            Outcome::Counts(Counts { ready, consumers, .. }) => format!("{ready} ready for {consumers}"),
+            Outcome::Overflowed(places) => format!("{places:?}"),
         }));
         if effects.is_empty() { "nothing".to_owned() } else { effects.join(", ") }
     }

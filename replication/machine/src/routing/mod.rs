@@ -3,6 +3,7 @@
 //! This runs for every message. Once its [`Routes`] has grown, it allocates only to decode headers or to pass from one
 //! exchange to another.
 
+mod hash;
 mod headers;
 mod router;
 #[cfg(test)]
@@ -12,11 +13,22 @@ mod topic;
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
+pub use hash::{HASH_HEADER, HASH_PROPERTY};
 pub use router::ExchangeKind;
 pub(crate) use router::{Router, Target};
 
 use crate::catalog::Vhost;
-use crate::{QueueId, Table};
+use crate::{QueueId, Table, Value};
+
+/// What some exchanges ask of a message besides its routing keys. Nothing is asked until an exchange needs it.
+pub trait Routable {
+    /// Whether a delayed exchange should keep it: whether its terms have a `delay_ms`.
+    fn is_delayed(&self) -> bool;
+    /// Its headers.
+    fn headers(&self) -> Table;
+    /// The property that [`HASH_PROPERTY`] names, such as `message_id`.
+    fn property(&self, name: &str) -> Option<Value>;
+}
 
 /// Room for the work and the result of routing. Keep one and use it for message after message.
 #[derive(Debug, Default)]
@@ -28,21 +40,22 @@ pub struct Routes {
 impl Routes {
     /// The queues that a message sent to `exchange` reaches, each once, in the order of their ids.
     ///
-    /// `keys` are its routing key and those of its `CC` and `BCC` headers. `headers` is called only if the message
-    /// comes to a headers exchange. An exchange that does not exist leads nowhere.
+    /// `keys` are its routing key and those of its `CC` and `BCC` headers. An exchange that does not exist leads
+    /// nowhere. A delayed exchange, however it is reached, leads a delayed message to its hidden queue alone, which
+    /// is published to like any other.
     pub fn find(
         &mut self,
         vhost: &Vhost,
         exchange: &str,
         keys: &[impl AsRef<[u8]>],
-        headers: impl FnOnce() -> Table,
+        message: &impl Routable,
     ) -> &[QueueId] {
         self.queues.clear();
         if exchange.is_empty() {
             let names = keys.iter().filter_map(|key| str::from_utf8(key.as_ref()).ok());
             self.queues.extend(names.filter_map(|name| vhost.queue_id(name)));
         } else {
-            self.follow_bindings(vhost, exchange, keys, &LazyCell::new(headers));
+            self.follow_bindings(vhost, exchange, keys, message);
         }
         self.queues.sort_unstable();
         self.queues.dedup();
@@ -54,14 +67,17 @@ impl Routes {
         vhost: &'a Vhost,
         first: &'a str,
         keys: &[impl AsRef<[u8]>],
-        headers: &LazyCell<Table, impl FnOnce() -> Table>,
+        message: &impl Routable,
     ) {
+        let headers = LazyCell::new(|| message.headers());
         let mut onward = Onward { first, seen: BTreeSet::new(), pending: Vec::new() };
         let mut next = Some(first);
         while let Some(name) = next {
-            if let Some(exchange) = vhost.find_exchange(name) {
+            if let Some(hidden) = vhost.delay_of(name).filter(|_| message.is_delayed()) {
+                self.queues.push(hidden);
+            } else if let Some(exchange) = vhost.find_exchange(name) {
                 let mut matched = false;
-                exchange.router.route(keys, headers, &mut self.walk, |target| {
+                exchange.router.route(keys, message, &headers, &mut self.walk, |target| {
                     matched = true;
                     match target {
                         Target::Queue(id) => self.queues.push(*id),

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Routable;
+use super::hash::{self, Lottery};
 use super::headers::Pattern;
 use super::topic::{Trie, Walk};
-use crate::catalog::Refusal;
+use crate::catalog::{Binding, ExchangeRecord, Refusal};
 use crate::{QueueId, Table};
 
 /// How an exchange matches messages to bindings.
@@ -21,12 +23,16 @@ pub enum ExchangeKind {
     Topic,
     /// By headers.
     Headers,
+    /// One binding for each message, picked by a hash. A binding's key is its weight.
+    ConsistentHash,
 }
 
 impl ExchangeKind {
     /// The kind that clients know by this name.
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers].into_iter().find(|kind| kind.name() == name)
+        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash]
+            .into_iter()
+            .find(|kind| kind.name() == name)
     }
 
     /// What clients call it.
@@ -36,14 +42,16 @@ impl ExchangeKind {
             Self::Fanout => "fanout",
             Self::Topic => "topic",
             Self::Headers => "headers",
+            Self::ConsistentHash => "x-consistent-hash",
         }
     }
 
-    /// Whether an exchange of this kind can make sense of a binding's arguments.
-    pub(crate) fn check_binding(self, arguments: &Table) -> Result<(), Refusal> {
+    /// Whether an exchange of this kind can make sense of a binding.
+    pub(crate) fn check_binding(self, binding: &Binding) -> Result<(), Refusal> {
         match self {
             Self::Direct | Self::Fanout | Self::Topic => Ok(()),
-            Self::Headers => Pattern::parse(arguments).map(drop),
+            Self::Headers => Pattern::parse(&binding.arguments).map(drop),
+            Self::ConsistentHash => hash::weight(&binding.key).map(drop),
         }
     }
 }
@@ -88,33 +96,39 @@ pub(crate) enum Router {
     Fanout(Targets),
     Topic(Trie),
     Headers(BTreeMap<Pattern, Targets>),
+    ConsistentHash(Lottery),
 }
 
 impl Router {
-    pub(crate) fn new(kind: ExchangeKind) -> Self {
-        match kind {
+    pub(crate) fn new(exchange: &ExchangeRecord) -> Self {
+        match exchange.kind {
             ExchangeKind::Direct => Self::Direct(BTreeMap::new()),
             ExchangeKind::Fanout => Self::Fanout(Targets::default()),
             ExchangeKind::Topic => Self::Topic(Trie::default()),
             ExchangeKind::Headers => Self::Headers(BTreeMap::new()),
+            ExchangeKind::ConsistentHash => Self::ConsistentHash(Lottery::new(&exchange.arguments)),
         }
     }
 
-    pub(crate) fn add(&mut self, key: &[u8], arguments: &Table, target: Target) {
+    pub(crate) fn add(&mut self, binding: &Binding, target: Target) {
+        let Binding { key, arguments, .. } = binding;
         match self {
-            Self::Direct(by_key) => by_key.entry(key.to_vec()).or_default().add(target),
+            Self::Direct(by_key) => by_key.entry(key.clone()).or_default().add(target),
             Self::Fanout(targets) => targets.add(target),
             Self::Topic(trie) => trie.add(key, target),
             Self::Headers(by_pattern) => by_pattern.entry(checked_pattern(arguments)).or_default().add(target),
+            Self::ConsistentHash(lottery) => lottery.add(binding, target),
         }
     }
 
-    pub(crate) fn remove(&mut self, key: &[u8], arguments: &Table, target: &Target) {
+    pub(crate) fn remove(&mut self, binding: &Binding, target: Target) {
+        let Binding { key, arguments, .. } = binding;
         match self {
-            Self::Direct(by_key) => remove_from(by_key, &key.to_vec(), target),
-            Self::Fanout(targets) => targets.remove(target),
-            Self::Topic(trie) => trie.remove(key, target),
-            Self::Headers(by_pattern) => remove_from(by_pattern, &checked_pattern(arguments), target),
+            Self::Direct(by_key) => remove_from(by_key, key, &target),
+            Self::Fanout(targets) => targets.remove(&target),
+            Self::Topic(trie) => trie.remove(key, &target),
+            Self::Headers(by_pattern) => remove_from(by_pattern, &checked_pattern(arguments), &target),
+            Self::ConsistentHash(lottery) => lottery.remove(binding, target),
         }
     }
 
@@ -122,6 +136,7 @@ impl Router {
     pub(super) fn route<'a>(
         &'a self,
         keys: &[impl AsRef<[u8]>],
+        message: &impl Routable,
         headers: &LazyCell<Table, impl FnOnce() -> Table>,
         walk: &mut Walk,
         mut found: impl FnMut(&'a Target),
@@ -135,6 +150,7 @@ impl Router {
                 let matching = by_pattern.iter().filter(|(pattern, _)| pattern.matches(headers));
                 matching.flat_map(|(_, targets)| targets.iter()).for_each(found);
             }
+            Self::ConsistentHash(lottery) => keys.take(1).filter_map(|key| lottery.draw(key, message)).for_each(found),
         }
     }
 }

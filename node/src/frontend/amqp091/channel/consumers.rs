@@ -137,6 +137,7 @@ impl Channel {
         let subscription = Subscription {
             prefetch: queue_prefetch(prefetch, consumers.prefetch_shared),
             exclusive: request.exclusive,
+            ..Subscription::default()
         };
         let (consumer, taken) =
             link.client.subscribe(queue, subscription, &table(&request.arguments), link.window.mailbox())?;

@@ -144,14 +144,14 @@ impl Channel {
 
     pub(super) fn notify(&mut self, link: &mut Link, event: Event) {
         match event {
-            Event::Confirmed { ticket } => {
+            Event::Confirmed { ticket, .. } => {
                 let receipts = self.lane.confirmed(&mut link.window, ticket);
                 if let Some(confirms) = &mut self.session.confirms {
                     confirms.copies_are_safe(&receipts);
                 }
             }
             Event::Deliveries { consumer, deliveries } => self.session.consumers.park(consumer, deliveries),
-            Event::Ended { consumer } => self.session.consumers.note_ended(consumer),
+            Event::Ended { consumer, .. } => self.session.consumers.note_ended(consumer),
         }
     }
 

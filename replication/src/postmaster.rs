@@ -1,0 +1,39 @@
+//! What the cluster asks of the broker when a message moves from queue to queue. Only the broker can read one.
+
+use warren_machine::QueueId;
+use warren_machine::Timestamp;
+use warren_machine::catalog::Vhost;
+use warren_machine::queue::Reason;
+use warren_machine::routing::Routes;
+
+use crate::Message;
+
+/// Rewrites and routes dead letters and due messages. It must not block, and may be asked about one message again.
+pub trait Postmaster: Send + Sync + 'static {
+    /// The message as its next queues will store it, with the terms on which they take it. `None` if the bytes cannot
+    /// be read; the message then stays where it is.
+    ///
+    /// A due message must come back with no `delay_ms`. A dead letter must come back with no `key`, or a retry loop
+    /// would lose it as a repeat of itself.
+    fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message>;
+
+    /// The queues that a readdressed message reaches from [`Departure::exchange`], which exists. Those at which a dead
+    /// letter would close a cycle are left out.
+    fn route(&self, message: &Message, departure: &Departure<'_>, vhost: &Vhost, routes: &mut Routes) -> Vec<QueueId>;
+}
+
+/// Where a message leaves from, and why.
+#[derive(Clone, Copy, Debug)]
+pub struct Departure<'a> {
+    /// The name of its queue or, for [`Reason::Due`], of its delayed exchange.
+    pub source: &'a str,
+    /// Why it leaves.
+    pub reason: Reason,
+    /// When it died or fell due.
+    pub at: Timestamp,
+    /// Where routing starts: the dead-letter exchange, or the delayed exchange. A due message may have been published
+    /// to another exchange, which it goes on naming.
+    pub exchange: &'a str,
+    /// Replaces the routing keys of a dead letter.
+    pub routing_key: Option<&'a [u8]>,
+}

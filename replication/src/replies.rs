@@ -1,0 +1,209 @@
+//! Replies that go straight to a client's connection, on any node: no queue, no disk, at most once.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+use warren_machine::queue::cost;
+use warren_machine::{ConsumerId, DeliveryId};
+use warren_raft::{GroupId, NodeId, Note};
+
+use crate::hub::Hub;
+use crate::{Delivery, Event, Mailbox};
+
+/// What the notes of this module travel under. No queue ever has this id.
+pub(crate) const GROUP: GroupId = GroupId(u64::MAX);
+
+/// Replies are dropped while this much waits for one client, or is on its way to one node.
+const WAITING_BYTES_MAX: u64 = 32 << 20;
+/// A sender asks for a receipt after this much.
+const RECEIPT_BYTES: u64 = 1 << 20;
+/// A node that takes longer than this to say whether a box is open has none.
+const INQUIRY_LIMIT: Duration = Duration::from_secs(5);
+
+/// Names a [`ReplyBox`] throughout the cluster. It cannot be guessed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReplyAddress {
+    node: NodeId,
+    secret: u128,
+}
+
+impl ReplyAddress {
+    /// Reads what `to_string` wrote: 48 hexadecimal digits.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (node, secret) = text.split_at_checked(16).filter(|(_, secret)| secret.len() == 32)?;
+        Some(Self { node: NodeId(u64::from_str_radix(node, 16).ok()?), secret: u128::from_str_radix(secret, 16).ok()? })
+    }
+}
+
+impl std::fmt::Display for ReplyAddress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:016x}{:032x}", self.node.0, self.secret)
+    }
+}
+
+/// Takes replies until it is dropped. They come as [`Event::Deliveries`] under its id, in the order in which each node
+/// sent them. There is nothing to settle, and their delivery ids mean nothing.
+pub struct ReplyBox {
+    hub: Arc<Hub>,
+    id: ConsumerId,
+    secret: u128,
+}
+
+impl ReplyBox {
+    pub(crate) fn open(hub: &Arc<Hub>, mailbox: &Mailbox) -> Self {
+        let (id, secret) = (hub.new_consumer(), rand::random());
+        hub.replies.0.lock().boxes.insert(secret, Recipient { id, mailbox: mailbox.clone(), waiting_bytes: 0 });
+        Self { hub: hub.clone(), id, secret }
+    }
+
+    /// How events name it. No consumer has the same.
+    pub fn id(&self) -> ConsumerId {
+        self.id
+    }
+
+    /// Where to send replies.
+    pub fn address(&self) -> ReplyAddress {
+        ReplyAddress { node: self.hub.node.id(), secret: self.secret }
+    }
+
+    /// Reports that a reply is going to the client. Call it for each: while 32 MiB are unreported, more are dropped.
+    pub fn passed_on(&self, reply: &Delivery) {
+        if let Some(recipient) = self.hub.replies.0.lock().boxes.get_mut(&self.secret) {
+            recipient.waiting_bytes = recipient.waiting_bytes.saturating_sub(cost(reply.bytes.len() as u64));
+        }
+    }
+}
+
+impl Drop for ReplyBox {
+    fn drop(&mut self) {
+        self.hub.replies.0.lock().boxes.remove(&self.secret);
+    }
+}
+
+/// This node's reply boxes, and what it has sent to those of others.
+#[derive(Default)]
+pub(crate) struct Replies(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    boxes: HashMap<u128, Recipient>,
+    flows: BTreeMap<NodeId, Flow>,
+    inquiries: HashMap<u64, oneshot::Sender<bool>>,
+}
+
+struct Recipient {
+    id: ConsumerId,
+    mailbox: Mailbox,
+    waiting_bytes: u64,
+}
+
+/// Running totals of the bytes for one node.
+#[derive(Default)]
+struct Flow {
+    links: u64,
+    sent: u64,
+    asked: u64,
+    received: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Word {
+    /// The note's body is the reply. `receipt` is to be sent back.
+    Reply {
+        secret: u128,
+        receipt: Option<u64>,
+    },
+    Received(u64),
+    IsOpen {
+        secret: u128,
+        inquiry: u64,
+    },
+    Answer {
+        inquiry: u64,
+        open: bool,
+    },
+}
+
+impl Word {
+    fn send(&self, hub: &Hub, to: NodeId, bodies: Vec<Bytes>) {
+        hub.send(to, GROUP, Note { head: postcard::to_stdvec(self).expect("notes always encode").into(), bodies });
+    }
+}
+
+impl Replies {
+    pub(crate) fn send(&self, hub: &Hub, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
+        let Some(links) = hub.view.borrow().member(node).filter(|it| it.up).map(|it| it.links) else { return };
+        let mut state = self.0.lock();
+        let flow = state.flows.entry(node).or_default();
+        if std::mem::replace(&mut flow.links, links) != links {
+            flow.received = flow.sent;
+        }
+        if flow.sent - flow.received >= WAITING_BYTES_MAX {
+            return;
+        }
+        flow.sent += cost(bytes.len() as u64);
+        let receipt = (flow.sent - flow.asked >= RECEIPT_BYTES).then_some(flow.sent);
+        flow.asked = receipt.unwrap_or(flow.asked);
+        drop(state);
+        Word::Reply { secret, receipt }.send(hub, node, vec![bytes]);
+    }
+
+    pub(crate) async fn is_open(&self, hub: &Hub, ReplyAddress { node, secret }: ReplyAddress) -> bool {
+        if !hub.view.borrow().is_up(node) {
+            return false;
+        }
+        let (inquiry, (asker, answer)) = (rand::random(), oneshot::channel());
+        {
+            let inquiries = &mut self.0.lock().inquiries;
+            inquiries.retain(|_, asker| !asker.is_closed());
+            inquiries.insert(inquiry, asker);
+        }
+        Word::IsOpen { secret, inquiry }.send(hub, node, Vec::new());
+        matches!(tokio::time::timeout(INQUIRY_LIMIT, answer).await, Ok(Ok(true)))
+    }
+
+    pub(crate) fn receive(&self, hub: &Hub, from: NodeId, note: &Note) {
+        let Ok(word) = postcard::from_bytes(&note.head) else { return };
+        let answer = self.0.lock().hear(from, &word, &note.bodies);
+        answer.inspect(|answer| answer.send(hub, from, Vec::new()));
+    }
+}
+
+impl State {
+    fn hear(&mut self, from: NodeId, word: &Word, bodies: &[Bytes]) -> Option<Word> {
+        match *word {
+            Word::Reply { secret, receipt } => {
+                if let Some((recipient, bytes)) = self.boxes.get_mut(&secret).zip(bodies.first()) {
+                    recipient.take(bytes);
+                }
+                return receipt.map(Word::Received);
+            }
+            Word::IsOpen { secret, inquiry } => {
+                return Some(Word::Answer { inquiry, open: self.boxes.contains_key(&secret) });
+            }
+            Word::Received(total) => {
+                let flow = self.flows.get_mut(&from)?;
+                flow.received = total.clamp(flow.received, flow.sent);
+            }
+            Word::Answer { inquiry, open } => _ = self.inquiries.remove(&inquiry)?.send(open),
+        }
+        None
+    }
+}
+
+impl Recipient {
+    /// Copies the reply, which would otherwise keep alive the large buffer that it arrived in.
+    fn take(&mut self, bytes: &[u8]) {
+        if self.waiting_bytes >= WAITING_BYTES_MAX {
+            return;
+        }
+        self.waiting_bytes += cost(bytes.len() as u64);
+        let reply = Delivery { id: DeliveryId(0), returns: 0, bytes: Bytes::copy_from_slice(bytes) };
+        let _ = self.mailbox.send(Event::Deliveries { consumer: self.id, deliveries: vec![reply] });
+    }
+}
