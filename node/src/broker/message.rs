@@ -64,7 +64,13 @@ impl Draft {
         let (cc, bcc) = (routing_header(properties, "CC")?, routing_header(properties, "BCC")?);
         let keys = || iter::once(routing_key).chain([cc, bcc].into_iter().flatten().flat_map(texts));
         let keys_bytes = keys().map(|key| LENGTH_BYTES + key.len()).sum();
-        let visible = if bcc.is_some() { properties.without_header("BCC").into() } else { Cow::from(properties.bytes) };
+        let visible = if bcc.is_some() {
+            let mut revision = properties.revise();
+            revision.remove_header("BCC");
+            revision.encode().into()
+        } else {
+            Cow::from(properties.bytes)
+        };
 
         let head_bytes = 1 + 3 * LENGTH_BYTES + exchange.len() + keys_bytes + visible.len();
         let mut bytes = Vec::with_capacity(head_bytes + body_bytes.min(BODY_RESERVE_BYTES_MAX));

@@ -15,7 +15,7 @@ impl MethodId {
     pub const PUBLISH: Self = Self::basic(basic::Publish::METHOD_ID);
 
     pub(super) const ACK: Self = Self::basic(basic::Ack::METHOD_ID);
-    const NACK: Self = Self::basic(basic::Nack::METHOD_ID);
+    pub(super) const NACK: Self = Self::basic(basic::Nack::METHOD_ID);
     const QOS: Self = Self::basic(basic::Qos::METHOD_ID);
     const REJECT: Self = Self::basic(basic::Reject::METHOD_ID);
 

@@ -8,6 +8,7 @@ mod cursor;
 mod frame;
 mod method;
 mod properties;
+mod revision;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -19,5 +20,6 @@ pub use cursor::Malformed;
 pub use frame::{Frame, FrameError, FrameKind, PROTOCOL_HEADER, is_supported_header};
 pub use method::{Method, MethodError, MethodId, Publish, Settle, Verdict};
 pub use properties::{ContentHeader, Properties};
-pub use table::{Array, NESTING_MAX, Table, Value};
+pub use revision::Revision;
+pub use table::{Array, ArrayBuf, NESTING_MAX, Table, TableBuf, Value};
 pub use writer::{Content, FrameWriter};

@@ -35,14 +35,18 @@ pub struct Properties<'a> {
     pub headers: Option<Table<'a>>,
     /// Higher goes first.
     pub priority: Option<u8>,
+    /// Which request this answers.
+    pub correlation_id: Option<&'a [u8]>,
     /// Where an answer should go.
     pub reply_to: Option<&'a [u8]>,
     /// The time to live, in milliseconds, as text.
     pub expiration: Option<&'a [u8]>,
+    /// What the publisher calls it.
+    pub message_id: Option<&'a [u8]>,
+    /// Seconds since the Unix epoch, by the publisher's account.
+    pub timestamp: Option<u64>,
     /// Who the publisher claims to be.
     pub user_id: Option<&'a [u8]>,
-    /// Where in `bytes` the headers start, or would.
-    headers_at: usize,
 }
 
 impl<'a> Properties<'a> {
@@ -52,31 +56,20 @@ impl<'a> Properties<'a> {
         let mut fields = Flagged { flags: cursor.u16()?, cursor };
         let _content_type = fields.next(Cursor::short_string)?;
         let _content_encoding = fields.next(Cursor::short_string)?;
-        let headers_at = bytes.len() - fields.cursor.0.len();
         let headers = fields.next(|cursor| Table::parse(cursor.long_string()?))?;
         let _delivery_mode = fields.next(Cursor::u8)?;
         let priority = fields.next(Cursor::u8)?;
-        let _correlation_id = fields.next(Cursor::short_string)?;
+        let correlation_id = fields.next(Cursor::short_string)?;
         let reply_to = fields.next(Cursor::short_string)?;
         let expiration = fields.next(Cursor::short_string)?;
-        let _message_id = fields.next(Cursor::short_string)?;
-        let _timestamp = fields.next(Cursor::u64)?;
+        let message_id = fields.next(Cursor::short_string)?;
+        let timestamp = fields.next(Cursor::u64)?;
         let _type = fields.next(Cursor::short_string)?;
         let user_id = fields.next(Cursor::short_string)?;
         let _app_id = fields.next(Cursor::short_string)?;
         let _cluster_id = fields.next(Cursor::short_string)?;
         fields.cursor.end()?;
-        Ok(Self { bytes, headers, priority, reply_to, expiration, user_id, headers_at })
-    }
-
-    /// The same bytes with every header of this name cut out.
-    pub fn without_header(&self, name: &str) -> Vec<u8> {
-        let Some(headers) = self.headers else { return self.bytes.to_vec() };
-        let (before, rest) = self.bytes.split_at(self.headers_at);
-        let after = &rest[size_of::<u32>() + headers.len_bytes()..];
-        let kept = headers.bytes_without(name).collect::<Vec<_>>().concat();
-        let len = u32::try_from(kept.len()).expect("a part of a table is no longer than the table");
-        [before, &len.to_be_bytes(), &kept, after].concat()
+        Ok(Self { bytes, headers, priority, correlation_id, reply_to, expiration, message_id, timestamp, user_id })
     }
 }
 

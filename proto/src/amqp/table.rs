@@ -1,20 +1,31 @@
-//! Field tables, read in place. The type tags are those of RabbitMQ's errata, not of the specification.
+//! Field tables, read in place and written field by field.
+//!
+//! The type tags are those of RabbitMQ's errata, not of the specification.
 
 use std::iter;
 use std::ops::Range;
 
 use super::cursor::{Cursor, Malformed};
+use super::writer::{put_long_string, put_short_string};
 
 /// How many tables and arrays may lie within each other. It bounds the stack of whoever walks them.
 pub const NESTING_MAX: usize = 64;
 
 /// A well-formed field table, less its length.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Table<'a>(&'a [u8]);
+pub struct Table<'a>(pub(super) &'a [u8]);
 
 /// A well-formed field array, less its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Array<'a>(&'a [u8]);
+
+/// A field table that is being written.
+#[derive(Debug, Default)]
+pub struct TableBuf(pub(super) Vec<u8>);
+
+/// A field array that is being written.
+#[derive(Debug, Default)]
+pub struct ArrayBuf(Vec<u8>);
 
 /// A value in a table or an array.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,15 +67,6 @@ impl<'a> Table<'a> {
         self.fields().find_map(|(other, value)| (other == name.as_bytes()).then_some(value))
     }
 
-    /// The bytes of every field that has another name.
-    pub(super) fn bytes_without(self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.spans().filter(move |(other, ..)| *other != name.as_bytes()).map(move |(.., span)| &self.0[span])
-    }
-
-    pub(super) fn len_bytes(self) -> usize {
-        self.0.len()
-    }
-
     fn spans(self) -> impl Iterator<Item = (&'a [u8], Value<'a>, Range<usize>)> {
         let mut cursor = Cursor(self.0);
         iter::from_fn(move || {
@@ -80,6 +82,40 @@ impl<'a> Array<'a> {
     pub fn values(self) -> impl Iterator<Item = Value<'a>> {
         let mut cursor = Cursor(self.0);
         iter::from_fn(move || Value::read(&mut cursor).ok())
+    }
+}
+
+impl TableBuf {
+    /// The bytes of every field of `table` that has another name.
+    pub fn without(table: Table<'_>, name: &str) -> Self {
+        let kept = table.spans().filter(|(other, ..)| *other != name.as_bytes());
+        Self(kept.flat_map(|(.., span)| &table.0[span]).copied().collect())
+    }
+
+    /// Adds a field. Its name must fit a short string.
+    pub fn push(&mut self, name: &str, value: Value<'_>) {
+        put_short_string(&mut self.0, name);
+        value.write(&mut self.0);
+    }
+
+    /// What has been written.
+    pub fn as_value(&self) -> Value<'_> {
+        Value::Table(Table(&self.0))
+    }
+}
+
+impl ArrayBuf {
+    /// What has been written.
+    pub fn as_value(&self) -> Value<'_> {
+        Value::Array(Array(&self.0))
+    }
+}
+
+impl<'a> FromIterator<Value<'a>> for ArrayBuf {
+    fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
+        let mut bytes = Vec::new();
+        values.into_iter().for_each(|value| value.write(&mut bytes));
+        Self(bytes)
     }
 }
 
@@ -106,6 +142,33 @@ impl<'a> Value<'a> {
             b'V' => Self::Void,
             other => return Err(Malformed::FieldType(other)),
         })
+    }
+
+    fn write(self, out: &mut Vec<u8>) {
+        let fixed = |out: &mut Vec<u8>, tag, bytes: &[u8]| out.extend(iter::once(tag).chain(bytes.iter().copied()));
+        let long = |out: &mut Vec<u8>, tag, bytes| {
+            out.push(tag);
+            put_long_string(out, bytes);
+        };
+        match self {
+            Self::Bool(flag) => fixed(out, b't', &[flag.into()]),
+            Self::I8(number) => fixed(out, b'b', &number.to_be_bytes()),
+            Self::U8(number) => fixed(out, b'B', &[number]),
+            Self::I16(number) => fixed(out, b's', &number.to_be_bytes()),
+            Self::U16(number) => fixed(out, b'u', &number.to_be_bytes()),
+            Self::I32(number) => fixed(out, b'I', &number.to_be_bytes()),
+            Self::U32(number) => fixed(out, b'i', &number.to_be_bytes()),
+            Self::I64(number) => fixed(out, b'l', &number.to_be_bytes()),
+            Self::F32(number) => fixed(out, b'f', &number.to_be_bytes()),
+            Self::F64(number) => fixed(out, b'd', &number.to_be_bytes()),
+            Self::Decimal { scale, digits } => out.extend([b'D', scale].into_iter().chain(digits.to_be_bytes())),
+            Self::Timestamp(seconds) => fixed(out, b'T', &seconds.to_be_bytes()),
+            Self::Text(text) => long(out, b'S', text),
+            Self::Bytes(bytes) => long(out, b'x', bytes),
+            Self::Array(Array(values)) => long(out, b'A', values),
+            Self::Table(Table(fields)) => long(out, b'F', fields),
+            Self::Void => out.push(b'V'),
+        }
     }
 
     /// Checks all that the value holds, through at most `levels` of nesting.

@@ -156,7 +156,26 @@ proptest! {
         let without = encoded(sent.clone().with_headers(headers.clone()));
         headers.insert("m-hidden".into(), hidden);
         let with = encoded(sent.with_headers(headers));
-        prop_assert_eq!(Properties::parse(&with).unwrap().without_header("m-hidden"), without);
+        let mut revision = Properties::parse(&with).unwrap().revise();
+        revision.remove_header("m-hidden");
+        prop_assert_eq!(revision.encode(), without);
+    }
+
+    #[test]
+    fn revised_properties_are_written_as_the_library_writes_them(sent in properties(), added in value()) {
+        // The library sorts headers, and a revision adds its own at the end.
+        let last = "\u{10ffff}".repeat(60);
+        let mut headers = sent.headers().clone().unwrap_or_default();
+        headers.insert(last.as_str().into(), added);
+        let expected = encoded(sent.clone().with_headers(headers).with_reply_to("here".into()));
+        let added = Properties::parse(&expected).unwrap().headers.unwrap().get(&last).unwrap();
+
+        let sent = encoded(sent);
+        let mut revision = Properties::parse(&sent).unwrap().revise();
+        revision.set_header(&last, Value::Void);
+        revision.set_header(&last, added);
+        revision.set_reply_to(b"here");
+        prop_assert_eq!(revision.encode(), expected);
     }
 
     #[test]
@@ -170,7 +189,7 @@ proptest! {
         let mut bytes = encoded(sent);
         *at.get_mut(&mut bytes) = byte;
         if let Ok(read) = Properties::parse(&bytes) {
-            prop_assert_eq!(&read.without_header("no such header in any of the generated tables"), &bytes);
+            prop_assert_eq!(&read.revise().encode()[2..], &bytes[2..]);
         }
     }
 

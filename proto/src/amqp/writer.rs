@@ -108,6 +108,14 @@ impl FrameWriter {
         });
     }
 
+    /// `basic.nack`, which tells that a publish was refused.
+    pub fn nack(&mut self, channel: u16, tag: u64) {
+        self.method_frame(channel, MethodId::NACK, |out| {
+            out.put_u64(tag);
+            out.put_u8(0);
+        });
+    }
+
     /// `basic.deliver` and its message.
     pub fn deliver(&mut self, channel: u16, consumer: &str, tag: u64, redelivered: bool, content: &Content<'_>) {
         self.method_frame(channel, MethodId::basic(basic::Deliver::METHOD_ID), |out| {
@@ -180,7 +188,12 @@ fn put_address(out: &mut BytesMut, content: &Content<'_>) {
     put_short_string(out, content.routing_key);
 }
 
-fn put_short_string(out: &mut BytesMut, text: impl AsRef<[u8]>) {
+pub(super) fn put_long_string(out: &mut impl BufMut, bytes: &[u8]) {
+    out.put_u32(bytes.len().try_into().expect("no field comes near 4 GiB"));
+    out.put_slice(bytes);
+}
+
+pub(super) fn put_short_string(out: &mut impl BufMut, text: impl AsRef<[u8]>) {
     let text = text.as_ref();
     let len = u8::try_from(text.len()).unwrap_or(u8::MAX);
     out.put_u8(len);
