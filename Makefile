@@ -1,6 +1,6 @@
 FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests
 
-.PHONY: help fmt lint check bless cluster-test demo
+.PHONY: help fmt lint check bless cluster-test interop demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -21,6 +21,10 @@ bless: ## Rewrite the snapshots in tests; read the diff afterwards
 
 cluster-test: ## Kill, freeze and restart real nodes under real clients
 	cargo test --package warren-cluster-tests
+
+interop: ## Run other languages' clients against three nodes; cluster-tests/interop/run says what to install
+	cargo build --locked --bin warren
+	cluster-tests/interop/run $(or $(CARGO_TARGET_DIR),target)/debug/warren $(CLIENTS)
 
 demo: ## Run three nodes on this machine, until Ctrl-C
 	cargo run --release -- local
