@@ -1,132 +1,134 @@
-//! Which arguments are valid. One that RabbitMQ would act on is honoured or refused, never ignored; any other is kept.
+//! Reads the arguments of a request, one type at a time, and refuses an invalid one in RabbitMQ's words.
+//!
+//! An argument that RabbitMQ would act on is honoured or refused, never ignored. Any other is kept.
+
+use std::ops::RangeInclusive;
 
 use warren_machine::{Table, Value};
 
 use super::Error;
-use super::wording::{Subject, text, type_name};
+use super::wording::{Subject, lossy, text, type_name};
 
-/// The arguments that mean something in one kind of request.
-pub(super) struct Rules(&'static [(&'static str, Rule)]);
+/// Ten years, as in RabbitMQ.
+pub(super) const TTL_MS_MAX: i64 = 315_360_000_000;
 
-enum Rule {
-    /// It asks for behaviour that Warren lacks.
-    Unsupported,
-    /// It is one of these words. The first field is what an error calls it.
-    OneOf(&'static str, &'static [&'static str]),
-    /// It is an integer from 1 to this.
-    UpTo(&'static str, i64),
-    QueueType,
+/// What is wrong with an argument or a property.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's text says what it means")]
+pub enum Problem {
+    #[error("{{unacceptable_type,{0}}}")]
+    Type(&'static str),
+    #[error("\"expected integer, got {0}\"")]
+    NotInteger(&'static str),
+    #[error("{{value_negative,{0}}}")]
+    Negative(i128),
+    #[error("{{value_zero,0}}")]
+    Zero,
+    #[error("{{value_too_large,{0}}}")]
+    TooLarge(i128),
+    #[error("{{max_value_exceeded,{0}}}")]
+    AboveMax(u64),
+    #[error("\"unsupported {what} '{value}'\"")]
+    Unknown { what: &'static str, value: String },
+    #[error("{0}")]
+    Other(&'static str),
 }
 
-const LOCATOR: Rule =
-    Rule::OneOf("queue locator", &["client-local", "balanced", "random", "least-leaders", "min-masters"]);
+impl Problem {
+    /// Checks a number against a range that starts at 0 or 1.
+    pub(super) fn unless_within(number: i128, range: &RangeInclusive<i64>) -> Result<u64, Self> {
+        match u64::try_from(number) {
+            _ if number < 0 => Err(Self::Negative(number)),
+            Ok(0) if *range.start() > 0 => Err(Self::Zero),
+            Ok(within) if number <= (*range.end()).into() => Ok(within),
+            _ => Err(Self::TooLarge(number)),
+        }
+    }
+}
 
-pub(super) const QUEUE: Rules = Rules(&[
-    ("x-queue-type", Rule::QueueType),
-    ("x-queue-mode", Rule::OneOf("queue mode", &["default", "lazy"])),
-    ("x-queue-version", Rule::UpTo("queue version", 2)),
-    ("x-quorum-initial-group-size", Rule::UpTo("group size", i64::MAX)),
-    ("x-queue-leader-locator", LOCATOR),
-    ("x-queue-master-locator", LOCATOR),
-    ("x-expires", Rule::Unsupported),
-    ("x-message-ttl", Rule::Unsupported),
-    ("x-dead-letter-exchange", Rule::Unsupported),
-    ("x-dead-letter-routing-key", Rule::Unsupported),
-    ("x-dead-letter-strategy", Rule::Unsupported),
-    ("x-max-length", Rule::Unsupported),
-    ("x-max-length-bytes", Rule::Unsupported),
-    ("x-overflow", Rule::Unsupported),
-    ("x-max-priority", Rule::Unsupported),
-    ("x-single-active-consumer", Rule::Unsupported),
-    ("x-consumer-timeout", Rule::Unsupported),
-    ("x-delivery-limit", Rule::Unsupported),
-    ("x-delayed-retry-type", Rule::Unsupported),
-    ("x-delayed-retry-min", Rule::Unsupported),
-    ("x-delayed-retry-max", Rule::Unsupported),
-    ("x-delayed-retry-multiplier", Rule::Unsupported),
-    ("x-message-deduplication", Rule::Unsupported),
-    ("x-cache-size", Rule::Unsupported),
-    ("x-cache-ttl", Rule::Unsupported),
-    ("x-max-age", Rule::Unsupported),
-    ("x-initial-cluster-size", Rule::Unsupported),
-    ("x-stream-max-segment-size-bytes", Rule::Unsupported),
-    ("x-stream-filter-size-bytes", Rule::Unsupported),
-]);
+/// The arguments of one request. Each method returns `None` for one that is absent.
+#[derive(Clone, Copy)]
+pub(super) struct Arguments<'a> {
+    pub(super) table: &'a Table,
+    pub(super) subject: &'a Subject,
+}
 
-pub(super) const CONSUMER: Rules = Rules(&[
-    ("x-priority", Rule::Unsupported),
-    ("x-consumer-timeout", Rule::Unsupported),
-    ("x-stream-offset", Rule::Unsupported),
-    ("x-stream-filter", Rule::Unsupported),
-    ("x-stream-match-unfiltered", Rule::Unsupported),
-]);
+type Read<T> = Result<Option<T>, Error>;
 
-const UNSUPPORTED: &str = "not supported by this version of Warren";
+impl<'a> Arguments<'a> {
+    pub(super) fn read<T>(self, name: &'static str, read: impl FnOnce(&'a Value) -> Result<T, Problem>) -> Read<T> {
+        self.table.get(name).map(read).transpose().map_err(|problem| self.refusal(name, problem))
+    }
 
-impl Rules {
-    pub(super) fn check(&self, arguments: &Table, subject: &Subject) -> Result<(), Error> {
-        for (name, rule) in self.0 {
-            if let Some(problem) = arguments.get(*name).and_then(|value| rule.problem_with(value)) {
-                return Err(Error::InvalidArgument { subject: subject.clone(), name, problem });
+    pub(super) fn refusal(self, name: &'static str, problem: Problem) -> Error {
+        Error::InvalidArgument { subject: self.subject.clone(), name, problem }
+    }
+
+    pub(super) fn integer(self, name: &'static str) -> Read<i64> {
+        self.read(name, integer)
+    }
+
+    pub(super) fn amount(self, name: &'static str, range: RangeInclusive<i64>) -> Read<u64> {
+        self.read(name, |value| Problem::unless_within(integer(value)?.into(), &range))
+    }
+
+    pub(super) fn flag(self, name: &'static str) -> Read<bool> {
+        self.read(name, |value| match value {
+            Value::Bool(flag) => Ok(*flag),
+            other => Err(Problem::Type(type_name(other))),
+        })
+    }
+
+    /// Text that has to fit where the protocol carries a name or a routing key.
+    pub(super) fn short_text(self, name: &'static str) -> Read<&'a [u8]> {
+        self.read(name, |value| match bytes(value)? {
+            long if u8::try_from(long.len()).is_err() => Err(Problem::Other("longer than 255 bytes")),
+            short => Ok(short),
+        })
+    }
+
+    /// What one of some words stands for. Any other word is `otherwise`.
+    pub(super) fn choice<T: Copy>(self, name: &'static str, words: &[(&str, T)], otherwise: &'static str) -> Read<T> {
+        self.read(name, |value| {
+            let given = bytes(value)?;
+            words.iter().find(|(word, _)| word.as_bytes() == given).map(|it| it.1).ok_or(Problem::Other(otherwise))
+        })
+    }
+
+    /// One of some words. `what` is how an error speaks of any other.
+    pub(super) fn word(self, name: &'static str, words: &[&str], what: &'static str) -> Read<&'a str> {
+        self.read(name, |value| {
+            let given = bytes(value)?;
+            let known = value.as_str().filter(|word| words.contains(word));
+            known.ok_or_else(|| Problem::Unknown { what, value: lossy(given) })
+        })
+    }
+
+    /// Refuses the first of these that is present.
+    pub(super) fn refuse_streams(self, names: &[&'static str]) -> Result<(), Error> {
+        match names.iter().find(|name| self.table.contains_key(**name)) {
+            Some(name) => {
+                Err(self.refusal(name, Problem::Other("streams are not supported by this version of Warren")))
             }
-        }
-        Ok(())
-    }
-}
-
-impl Rule {
-    fn problem_with(&self, value: &Value) -> Option<String> {
-        let unless = |valid: bool, what| (!valid).then(|| format!("\"unsupported {what} '{}'\"", text(value)));
-        match (self, value) {
-            (Self::Unsupported, _) => Some(UNSUPPORTED.to_owned()),
-            (Self::QueueType, _) if value.as_str() == Some("stream") => Some(format!("'stream' is {UNSUPPORTED}")),
-            (Self::QueueType, _) => Self::OneOf("queue type", &["classic", "quorum"]).problem_with(value),
-            (Self::OneOf(what, words), Value::Text(_)) => unless(words.contains(&text(value).as_str()), what),
-            (Self::UpTo(what, max), Value::Int(number)) => unless((1..=*max).contains(number), what),
-            (Self::OneOf(..) | Self::UpTo(..), _) => Some(format!("{{unacceptable_type,{}}}", type_name(value))),
+            None => Ok(()),
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use warren_machine::catalog::Resource;
+pub(super) fn unknown(what: &'static str, value: &Value) -> Problem {
+    Problem::Unknown { what, value: text(value) }
+}
 
-    use super::*;
-
-    fn verdict(name: &str, value: Value) -> Result<(), String> {
-        let subject = Subject { vhost: "/".into(), resource: Resource::Queue("q".into()) };
-        QUEUE.check(&Table::from([(name.into(), value)]), &subject).map_err(|error| error.to_string())
+fn integer(value: &Value) -> Result<i64, Problem> {
+    match value {
+        Value::Int(number) => Ok(*number),
+        other => Err(Problem::NotInteger(type_name(other))),
     }
+}
 
-    #[test]
-    fn hints_and_unknown_arguments_are_accepted() {
-        let cases = [
-            ("x-queue-type", "quorum".into()),
-            ("x-queue-mode", "lazy".into()),
-            ("x-queue-version", 2.into()),
-            ("x-quorum-initial-group-size", 5.into()),
-            ("x-queue-master-locator", "min-masters".into()),
-            ("x-ha-policy", Value::Void),
-        ];
-        for (name, value) in cases {
-            assert_eq!(verdict(name, value), Ok(()), "{name}");
-        }
-    }
-
-    #[test]
-    fn what_is_invalid_or_unsupported_is_refused_by_name() {
-        let cases = [
-            ("x-message-ttl", 5.into(), "not supported by this version of Warren"),
-            ("x-queue-type", "stream".into(), "'stream' is not supported by this version of Warren"),
-            ("x-queue-type", "fast".into(), "\"unsupported queue type 'fast'\""),
-            ("x-queue-mode", 1.into(), "{unacceptable_type,signedint}"),
-            ("x-queue-version", 3.into(), "\"unsupported queue version '3'\""),
-            ("x-quorum-initial-group-size", 0.into(), "\"unsupported group size '0'\""),
-        ];
-        for (name, value, problem) in cases {
-            let expected = format!("invalid arg '{name}' for queue 'q' in vhost '/': {problem}");
-            assert_eq!(verdict(name, value), Err(expected));
-        }
+fn bytes(value: &Value) -> Result<&[u8], Problem> {
+    match value {
+        Value::Text(bytes) => Ok(bytes),
+        other => Err(Problem::Type(type_name(other))),
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use warren_machine::QueueId;
 use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
 use warren_replication::Cluster;
 
+use super::allowance::Allowance;
 use super::{Broker, Error, Subject, User};
 
 /// A client that has logged in. Clones are the same client. Whoever made it must call [`Self::leave`].
@@ -23,6 +24,8 @@ struct Identity {
     /// The exclusive queues that it counts on. `None` until it first asks for one, even in vain: a declaration that
     /// timed out may yet take effect.
     claims: Mutex<Option<BTreeMap<QueueId, Subject>>>,
+    /// What its transactions hold.
+    uncommitted_bytes: Arc<AtomicUsize>,
 }
 
 impl Broker {
@@ -30,8 +33,14 @@ impl Broker {
     pub async fn connect(&self, user: User, vhost: &str) -> Result<Client, Error> {
         let connection = self.next_client.fetch_add(1, Ordering::Relaxed);
         let owner = Owner { origin: self.cluster.origin(), connection };
-        let identity =
-            Identity { broker: self.clone(), user, vhost: vhost.to_owned(), owner, claims: Mutex::default() };
+        let identity = Identity {
+            broker: self.clone(),
+            user,
+            vhost: vhost.to_owned(),
+            owner,
+            claims: Mutex::default(),
+            uncommitted_bytes: Arc::default(),
+        };
         let client = Client(Arc::new(identity));
         client.look_up(|catalog| catalog.vhost(vhost).map(drop)).await?;
         Ok(client)
@@ -79,6 +88,10 @@ impl Client {
 
     pub(super) fn owner(&self) -> Owner {
         self.0.owner
+    }
+
+    pub(super) fn allowance(&self, total_bytes_max: usize) -> Allowance {
+        Allowance::new(self.0.uncommitted_bytes.clone(), total_bytes_max)
     }
 
     /// Its name as the owner of a queue that it is about to ask for.

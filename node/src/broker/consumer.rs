@@ -1,16 +1,37 @@
-//! A client's subscription to a queue.
+//! A client's subscription to a queue, or to its direct replies.
 
-use warren_machine::queue::{Refusal, Subscription};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ok};
+use warren_machine::queue::{Refusal, Subscription, Timeout};
 use warren_machine::{ConsumerId, Table};
-use warren_replication::{Delivery, Mailbox, QueueError, QueueHandle};
+use warren_replication::{Delivery, Mailbox, QueueError, ReplyBox};
 
-use super::{Client, Error, Queue, arguments};
+use super::arguments::Arguments;
+use super::settings::CONSUMER_TIMEOUT;
+use super::{Client, Error, Message, Queue, replies};
+
+/// Resolves when a change to a consumer is committed.
+pub type Pending = BoxFuture<'static, Result<(), Error>>;
+
+/// A consumer that a client asks for.
+#[derive(Clone, Debug)]
+pub struct ConsumerSpec {
+    /// How many unsettled deliveries it may hold; 0 means any number.
+    pub prefetch: u32,
+    /// Whether it must be the queue's only consumer.
+    pub exclusive: bool,
+    /// Whether its deliveries are settled for it as they are passed on.
+    pub auto_settle: bool,
+    /// All of them, known or not.
+    pub arguments: Table,
+}
 
 /// A subscription. Its deliveries come to the mailbox that it was started with.
-pub struct Consumer {
-    subscription: warren_replication::Consumer,
-    queue: Queue,
-    client: Client,
+pub struct Consumer(Source);
+
+enum Source {
+    Queue { subscription: warren_replication::Consumer, queue: Queue, client: Client },
+    Replies(ReplyBox),
 }
 
 impl Client {
@@ -18,74 +39,94 @@ impl Client {
     pub fn subscribe(
         &self,
         queue: Queue,
-        subscription: Subscription,
-        arguments: &Table,
+        spec: &ConsumerSpec,
         mailbox: &Mailbox,
-    ) -> Result<(Consumer, impl Future<Output = Result<(), Error>> + Send + use<>), Error> {
-        arguments::CONSUMER.check(arguments, &queue.subject)?;
+    ) -> Result<(Consumer, Pending), Error> {
+        let arguments = Arguments { table: &spec.arguments, subject: &queue.subject };
+        arguments.refuse_streams(&["x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"])?;
+        let priority = arguments.integer("x-priority")?.unwrap_or_default();
+        let timeout = match arguments.amount(CONSUMER_TIMEOUT, 1..=i64::MAX)? {
+            _ if spec.auto_settle => Timeout::Never,
+            own => own.map_or(Timeout::OfQueue, Timeout::AfterMs),
+        };
+        let subscription = Subscription { prefetch: spec.prefetch, exclusive: spec.exclusive, priority, timeout };
         let (subscription, answer) = queue.handle.subscribe(subscription, mailbox);
-        let consumer = Consumer { subscription, queue: queue.clone(), client: self.clone() };
-        Ok((consumer, async move { answer.await.map_err(|error| queue.explain(error)) }))
+        let consumer = Consumer(Source::Queue { subscription, queue: queue.clone(), client: self.clone() });
+        Ok((consumer, Box::pin(async move { answer.await.map_err(|error| queue.explain(error)) })))
+    }
+
+    /// Starts a consumer of direct replies. They need no settling.
+    pub fn await_replies(&self, mailbox: &Mailbox) -> Consumer {
+        Consumer(Source::Replies(self.cluster().open_reply_box(mailbox)))
     }
 }
 
 impl Consumer {
     /// How events name it.
     pub fn id(&self) -> ConsumerId {
-        self.subscription.id()
+        match &self.0 {
+            Source::Queue { subscription, .. } => subscription.id(),
+            Source::Replies(replies) => replies.id(),
+        }
     }
 
-    /// What its deliveries are settled with.
-    pub fn queue(&self) -> &QueueHandle {
-        &self.queue.handle
+    /// Where its deliveries come from, unless they are direct replies.
+    pub fn queue(&self) -> Option<&Queue> {
+        match &self.0 {
+            Source::Queue { queue, .. } => Some(queue),
+            Source::Replies(_) => None,
+        }
+    }
+
+    /// A copy of a request, whose direct replies will come to this consumer.
+    pub fn address_request(&self, request: &Message) -> Result<Message, Error> {
+        match &self.0 {
+            Source::Queue { .. } => Err(Error::NoReplyConsumer),
+            Source::Replies(replies) => replies::with_address(request, replies.address()),
+        }
     }
 
     /// Reports that a delivery is going to the client, which earns the consumer more.
     pub fn passed_on(&mut self, delivery: &Delivery) {
-        self.subscription.passed_on(delivery);
+        match &mut self.0 {
+            Source::Queue { subscription, .. } => subscription.passed_on(delivery),
+            Source::Replies(replies) => replies.passed_on(delivery),
+        }
     }
 
     /// Changes how many unsettled deliveries it may hold; 0 means any number.
     pub fn set_prefetch(&self, prefetch: u32) {
-        self.subscription.set_prefetch(prefetch);
+        if let Source::Queue { subscription, .. } = &self.0 {
+            subscription.set_prefetch(prefetch);
+        }
     }
 
     /// Stops deliveries now. Those passed on stay held until they are settled.
-    pub fn cancel(self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+    pub fn cancel(self) -> Pending {
         self.end(warren_replication::Consumer::cancel)
     }
 
     /// Stops deliveries now, and requeues all that it holds.
-    pub fn close(self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+    pub fn close(self) -> Pending {
         self.end(warren_replication::Consumer::close)
     }
 
-    /// For a consumer that the cluster has ended: whether that is because its queue was deleted.
-    pub async fn outlived_its_queue(self) -> bool {
-        let id = self.queue.handle.id();
-        let deleted = self.client.cluster().catalog().is_some_and(|catalog| catalog.queue_by_id(id).is_none());
-        deleted || self.queue.handle.has_quorum() && matches!(self.client.count(id).await, Ok(None))
-    }
-
     /// If this was the last consumer of an auto-delete queue, the future also waits for the queue to go.
-    fn end<Ended>(
-        self,
-        how: fn(warren_replication::Consumer) -> Ended,
-    ) -> impl Future<Output = Result<(), Error>> + Send + use<Ended>
+    fn end<Ended>(self, how: fn(warren_replication::Consumer) -> Ended) -> Pending
     where
-        Ended: Future<Output = Result<(), QueueError>> + Send,
+        Ended: Future<Output = Result<(), QueueError>> + Send + 'static,
     {
-        let Self { subscription, queue, client } = self;
+        let Source::Queue { subscription, queue, client } = self.0 else { return ok(()).boxed() };
         if queue.auto_delete {
             client.waive(queue.handle.id());
         }
         let ended = how(subscription);
-        async move {
+        Box::pin(async move {
             match ended.await {
                 Err(QueueError::Refused(Refusal::Gone)) if queue.auto_delete => client.remove(queue.handle.id()).await,
                 Ok(()) | Err(QueueError::Refused(Refusal::Gone)) => Ok(()),
                 Err(error) => Err(queue.explain(error)),
             }
-        }
+        })
     }
 }

@@ -4,7 +4,8 @@ use warren_machine::catalog::{self, Difference, Resource};
 use warren_machine::{Value, queue};
 use warren_replication::{QueueError, Unavailable};
 
-use super::wording::{Subject, difference, text, type_name};
+use super::Problem;
+use super::wording::{Subject, difference, lossy, text, type_name};
 
 /// A refusal, or a failure to reach the cluster. Its text is meant for the client.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -38,13 +39,25 @@ pub enum Error {
     #[error("inequivalent arg '{field}' for {subject}: {detail}")]
     Inequivalent { subject: Subject, field: String, detail: String },
     #[error("invalid arg '{name}' for {subject}: {problem}")]
-    InvalidArgument { subject: Subject, name: &'static str, problem: String },
-    #[error("invalid type '{found}' for arg 'alternate-exchange' in {exchange}")]
-    InvalidAlternate { exchange: Subject, found: &'static str },
+    InvalidArgument { subject: Subject, name: &'static str, problem: Problem },
+    #[error("invalid type '{found}' for arg '{name}' in {subject}")]
+    InvalidExchangeName { subject: Subject, name: &'static str, found: &'static str },
     #[error("Invalid x-match field value <<\"{0}\">>; expected all, any, all-with-x, or any-with-x")]
     InvalidMatchValue(String),
     #[error("Invalid x-match field type {} (value {}); expected longstr", type_name(.0), text(.0))]
     InvalidMatchType(Value),
+    #[error("The binding key must be an integer: <<\"{0}\">>")]
+    WeightNotANumber(String),
+    #[error("The binding key must be greater than 0")]
+    WeightNotPositive,
+    #[error("hash-header and hash-property are mutually exclusive")]
+    TwoThingsToHash,
+    #[error("Unsupported property: {0}")]
+    UnhashableProperty(String),
+    #[error("Invalid argument, 'x-delayed-type' must be an existing exchange type")]
+    InvalidDelayedType,
+    #[error("Invalid argument, 'x-delayed-message' can't be used for 'x-delayed-type'")]
+    DelayedTwice,
     #[error("unknown exchange type '{0}'")]
     UnknownExchangeType(String),
     #[error("{0} is not supported by this version of Warren")]
@@ -55,9 +68,15 @@ pub enum Error {
     #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
     ForgedUser { claimed: String, user: String },
     #[error("invalid expiration '{expiration}': {problem}")]
-    InvalidExpiration { expiration: String, problem: String },
+    InvalidExpiration { expiration: String, problem: Problem },
     #[error("invalid message: {{unacceptable_type_in_header,\"{header}\",{found}}}")]
-    InvalidRoutingHeader { header: &'static str, found: &'static str },
+    InvalidHeader { header: &'static str, found: &'static str },
+    #[error("fast reply consumer does not exist")]
+    NoReplyConsumer,
+    #[error("uncommitted transactions of this connection exceed {max} bytes")]
+    TransactionTooLarge { max: usize },
+    #[error("partial tx completion")]
+    PartialCommit,
 
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
@@ -106,7 +125,13 @@ impl Error {
             | Self::NotEmpty(_)
             | Self::Inequivalent { .. }
             | Self::InvalidArgument { .. }
-            | Self::InvalidAlternate { .. }
+            | Self::InvalidExchangeName { .. }
+            | Self::WeightNotANumber(_)
+            | Self::WeightNotPositive
+            | Self::TwoThingsToHash
+            | Self::UnhashableProperty(_)
+            | Self::InvalidDelayedType
+            | Self::DelayedTwice
             | Self::InvalidMatchValue(_)
             | Self::InvalidMatchType(_)
             | Self::UnknownExchangeType(_)
@@ -114,7 +139,10 @@ impl Error {
             | Self::BodyTooLarge { .. }
             | Self::ForgedUser { .. }
             | Self::InvalidExpiration { .. }
-            | Self::InvalidRoutingHeader { .. } => ErrorKind::Invalid,
+            | Self::InvalidHeader { .. }
+            | Self::NoReplyConsumer
+            | Self::TransactionTooLarge { .. }
+            | Self::PartialCommit => ErrorKind::Invalid,
             Self::Unavailable(_) | Self::Stalled { .. } | Self::UnreadableMessage => ErrorKind::Failed,
             Self::ExclusiveQueueLost(_) | Self::Superseded => ErrorKind::Evicted,
         }
@@ -139,12 +167,15 @@ impl Error {
             Refusal::SystemExchange { exchange } => Self::SystemExchange(named(exchange)),
             Refusal::ExchangeInUse { exchange } => Self::InUse(named(exchange)),
             Refusal::InternalExchange { exchange } => Self::InternalExchange(named(exchange)),
-            Refusal::InvalidAlternate { exchange, value } => {
-                Self::InvalidAlternate { exchange: named(exchange), found: type_name(&value) }
-            }
+            Refusal::InvalidAlternate { exchange, value } => Self::InvalidExchangeName {
+                subject: named(exchange),
+                name: catalog::ALTERNATE_EXCHANGE,
+                found: type_name(&value),
+            },
             Refusal::InvalidMatch(value @ Value::Text(_)) => Self::InvalidMatchValue(text(&value)),
-            Refusal::WeightNotANumber(_) | Refusal::WeightNotPositive => Self::Unsupported("this weight".into()),
             Refusal::InvalidMatch(value) => Self::InvalidMatchType(value),
+            Refusal::WeightNotANumber(key) => Self::WeightNotANumber(lossy(&key)),
+            Refusal::WeightNotPositive => Self::WeightNotPositive,
         }
     }
 
@@ -153,7 +184,8 @@ impl Error {
         match error {
             QueueError::Refused(Refusal::Gone) => Self::NotFound(queue),
             QueueError::Refused(Refusal::ExclusiveUse) => Self::ExclusiveUse(queue),
-            QueueError::Refused(Refusal::NotEmpty | Refusal::Full) => Self::NotEmpty(queue),
+            QueueError::Refused(Refusal::NotEmpty) => Self::NotEmpty(queue),
+            QueueError::Refused(Refusal::Full) => Self::PartialCommit,
             QueueError::Refused(Refusal::InUse) => Self::InUse(queue),
             QueueError::Unavailable(unavailable) => Self::Unavailable(unavailable),
         }

@@ -1,21 +1,17 @@
 //! Declaring, deleting and binding exchanges.
 
-use warren_machine::Table;
-use warren_machine::catalog::{Binding, Command, ExchangeRecord, Resource};
-use warren_machine::routing::ExchangeKind;
+use warren_machine::catalog::{Binding, Command, DELAYED_TYPE, ExchangeRecord, Resource};
+use warren_machine::routing::{ExchangeKind, HASH_HEADER, HASH_PROPERTY};
+use warren_machine::{Table, Value};
 
+use super::arguments::Arguments;
+use super::routing::HASHABLE_PROPERTIES;
+use super::wording::lossy;
 use super::{Client, Error};
 
 /// Types that RabbitMQ or its common plugins have, and Warren lacks.
-const UNSUPPORTED_TYPES: [&str; 7] = [
-    "x-consistent-hash",
-    "x-delayed-message",
-    "x-local-random",
-    "x-message-deduplication",
-    "x-modulus-hash",
-    "x-random",
-    "x-recent-history",
-];
+const UNSUPPORTED_TYPES: [&str; 5] =
+    ["x-local-random", "x-message-deduplication", "x-modulus-hash", "x-random", "x-recent-history"];
 
 /// An exchange that a client asks for.
 #[derive(Clone, Debug)]
@@ -51,15 +47,13 @@ impl Client {
     /// Creates an exchange, unless an equivalent one exists.
     pub async fn declare_exchange(&self, spec: ExchangeSpec) -> Result<(), Error> {
         let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec;
-        let kind = match ExchangeKind::from_name(&kind) {
-            Some(kind) => kind,
-            None if UNSUPPORTED_TYPES.contains(&kind.as_str()) => {
-                return Err(Error::Unsupported(format!("exchange type '{kind}'")));
-            }
-            None => return Err(Error::UnknownExchangeType(kind)),
-        };
+        let delay = (kind == DELAYED_TYPE).then(|| self.cluster().place());
+        let kind = if delay.is_some() { delayed_kind(&arguments)? } else { kind_named(kind)? };
+        if kind == ExchangeKind::ConsistentHash {
+            check_hashing(Arguments { table: &arguments, subject: &self.subject(Resource::Exchange(name.clone())) })?;
+        }
         let vhost = self.vhost().to_owned();
-        let exchange = ExchangeRecord { vhost, name, kind, delay: None, durable, auto_delete, internal, arguments };
+        let exchange = ExchangeRecord { vhost, name, kind, delay, durable, auto_delete, internal, arguments };
         self.change(Command::DeclareExchange(exchange)).await.map(drop)
     }
 
@@ -89,5 +83,31 @@ impl Client {
     fn binding(&self, spec: BindingSpec) -> Binding {
         let BindingSpec { source, destination, key, arguments } = spec;
         Binding { vhost: self.vhost().to_owned(), source, destination, key: key.into_bytes(), arguments }
+    }
+}
+
+fn kind_named(name: String) -> Result<ExchangeKind, Error> {
+    match ExchangeKind::from_name(&name) {
+        Some(kind) => Ok(kind),
+        None if UNSUPPORTED_TYPES.contains(&name.as_str()) => {
+            Err(Error::Unsupported(format!("exchange type '{name}'")))
+        }
+        None => Err(Error::UnknownExchangeType(name)),
+    }
+}
+
+/// How a delayed exchange routes what has fallen due.
+fn delayed_kind(arguments: &Table) -> Result<ExchangeKind, Error> {
+    match arguments.get("x-delayed-type").and_then(Value::as_str) {
+        Some(DELAYED_TYPE) => Err(Error::DelayedTwice),
+        name => name.and_then(ExchangeKind::from_name).ok_or(Error::InvalidDelayedType),
+    }
+}
+
+fn check_hashing(arguments: Arguments<'_>) -> Result<(), Error> {
+    match (arguments.short_text(HASH_HEADER)?, arguments.short_text(HASH_PROPERTY)?.map(lossy)) {
+        (Some(_), Some(_)) => Err(Error::TwoThingsToHash),
+        (_, Some(name)) if !HASHABLE_PROPERTIES.contains(&name.as_str()) => Err(Error::UnhashableProperty(name)),
+        _ => Ok(()),
     }
 }

@@ -9,14 +9,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem;
 
 use futures_util::future::try_join_all;
-use warren_machine::catalog::{Catalog, Resource};
+use warren_machine::catalog::Catalog;
 use warren_machine::queue::Settlement;
 use warren_machine::routing::Routes;
 use warren_machine::{DeliveryId, QueueId};
 use warren_replication::{Mailbox, QueueHandle};
 
-use super::wording::lossy;
-use super::{Client, Envelope, Error, Message, Obstacle};
+use super::{Error, Message, Obstacle, Router, Routing};
 
 /// How much one client may have handed to queues that they have not confirmed.
 const WINDOW_BYTES_MAX: usize = 16 << 20;
@@ -48,12 +47,13 @@ impl Window {
     }
 }
 
-/// What came of offering a message to a lane.
-pub enum Routing {
-    /// It is on its way to this many queues, perhaps none.
-    Copies(usize),
-    /// It has gone nowhere, and should be offered again.
-    Held(Obstacle),
+/// What has become of one copy of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Its queue has taken it, or is gone.
+    Safe,
+    /// Its queue was too full.
+    Refused,
 }
 
 /// One ordered stream of publishes and settlements. Nothing is sure to move until [`Self::hand_over`].
@@ -80,6 +80,7 @@ enum Run {
 /// What is kept of a run of publishes until its queue confirms it.
 #[derive(Default)]
 struct Stub {
+    /// One for each message, or none at all.
     receipts: Vec<u64>,
     window_bytes: usize,
 }
@@ -101,27 +102,26 @@ impl Lane {
         (ticket >> TICKET_COUNT_BITS) as u16
     }
 
-    /// Routes a message by `catalog`. [`Self::confirmed`] returns its `receipt` once for each copy that is safe.
+    /// Routes a message. [`Self::confirmed`] returns its `receipt` once for each copy. From one [`Self::hand_over`] to
+    /// the next, either all messages have a receipt or none has.
     pub fn publish(
         &mut self,
-        (client, catalog): (&Client, &Catalog),
+        router: Router<'_>,
         window: &mut Window,
         message: &Message,
         receipt: Option<u64>,
     ) -> Result<Routing, Error> {
-        let targets = route(&mut self.routes, client, catalog, &Envelope::open(&message.bytes)?)?;
-        for &id in targets {
-            let record = || catalog.queue_by_id(id).expect("a route ends at a queue of its catalog");
-            let stage = self.stages.entry(id).or_insert_with(|| Stage::new(client.cluster().queue(record())));
-            if !stage.queue.has_room() {
-                let subject = client.subject(Resource::Queue(record().name.clone()));
-                return Ok(Routing::Held(Obstacle::Queue(stage.queue.clone(), subject)));
+        let targets = router.route(&mut self.routes, message)?;
+        for &id in targets.queues {
+            let stage = self.stages.entry(id).or_insert_with(|| Stage::new(router.open(id)));
+            if let Some(obstacle) = router.obstacle_at(&stage.queue) {
+                return Ok(Routing::Held(obstacle));
             }
         }
-        if window.bytes >= WINDOW_BYTES_MAX && !targets.is_empty() {
+        if window.bytes >= WINDOW_BYTES_MAX && !targets.queues.is_empty() {
             return Ok(Routing::Held(Obstacle::Window));
         }
-        for &id in targets {
+        for &id in targets.queues {
             let stage = self.stages.get_mut(&id).expect("it was entered above");
             match &stage.run {
                 None => self.loaded.push(id),
@@ -129,11 +129,14 @@ impl Lane {
                 Some(_) => stage.hand_over(&mut self.tickets, window),
             }
             // The copies share their bytes, and so share the cost.
-            let cost = message.bytes.len() / targets.len() + COPY_OVERHEAD_BYTES;
+            let cost = message.bytes.len() / targets.queues.len() + COPY_OVERHEAD_BYTES;
             window.bytes += cost;
             stage.add_message(message.clone(), receipt, cost);
         }
-        Ok(Routing::Copies(targets.len()))
+        for &address in &targets.replies {
+            router.client.cluster().reply(address, message.bytes.clone());
+        }
+        Ok(targets.routing())
     }
 
     /// Settles a delivery.
@@ -154,11 +157,17 @@ impl Lane {
         }
     }
 
-    /// Takes a queue's confirm, and returns the receipts of the messages that it covers.
-    pub fn confirmed(&mut self, window: &mut Window, ticket: u64) -> Vec<u64> {
+    /// Takes a queue's confirm, with the places of the messages that it refused. Returns the fate of each receipt.
+    pub fn confirmed(
+        &mut self,
+        window: &mut Window,
+        ticket: u64,
+        refused: Vec<usize>,
+    ) -> impl Iterator<Item = (u64, Fate)> + use<> {
         let stub = self.tickets.stubs.remove(&ticket).unwrap_or_default();
         window.bytes -= stub.window_bytes;
-        stub.receipts
+        let fate = move |place| if refused.binary_search(&place).is_ok() { Fate::Refused } else { Fate::Safe };
+        stub.receipts.into_iter().zip((0..).map(fate))
     }
 
     /// Hands everything over, and starts afresh. The future resolves once all of it is committed.
@@ -182,21 +191,6 @@ impl Lane {
     pub fn is_idle(&self) -> bool {
         self.loaded.is_empty() && self.tickets.stubs.is_empty()
     }
-}
-
-fn route<'a>(
-    routes: &'a mut Routes,
-    client: &Client,
-    catalog: &Catalog,
-    envelope: &Envelope<'_>,
-) -> Result<&'a [QueueId], Error> {
-    let Ok(exchange) = str::from_utf8(envelope.exchange) else {
-        return Err(Error::NotFound(client.subject(Resource::Exchange(lossy(envelope.exchange)))));
-    };
-    let explain = |refusal| Error::from_catalog(client.vhost(), refusal);
-    let vhost = catalog.vhost(client.vhost()).map_err(explain)?;
-    vhost.exchange_for_publishing(exchange).map_err(explain)?;
-    Ok(routes.find(vhost, exchange, &envelope.routing_keys(), envelope))
 }
 
 impl Stage {

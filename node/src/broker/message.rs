@@ -1,40 +1,27 @@
-//! A message as queues store it. The layout is part of the data format; lengths are big-endian.
-//!
-//! | Bytes | Field |
-//! | --- | --- |
-//! | 1 | The version of this layout |
-//! | 4 + n | The exchange that it was published to |
-//! | 4 + n | Its routing keys, each as 4 + n: the one it was published with, then those of `CC` and `BCC` |
-//! | 4 + n | Its properties as AMQP 0-9-1 encodes them: as published, less the `BCC` header |
-//! | the rest | Its body |
+//! A message on its way in from a publisher, and on its way out to a consumer.
 
 use std::borrow::Cow;
-use std::iter;
 
 use warren_machine::queue::Terms;
-use warren_machine::{Table, Value};
-use warren_proto::amqp::{self, Properties};
+use warren_proto::amqp::{Properties, Value};
 
-use super::queues::{DIRECT_REPLY_TO, direct_reply_to_refusal};
-use super::wording::{lossy, type_name};
-use super::{Error, Limits, User};
+use super::envelope::{Past, pack_keys};
+use super::headers::{BCC, CC, Headers, keys};
+use super::replies::DIRECT_REPLY_TO;
+use super::wording::lossy;
+use super::{Envelope, Error, Limits, User};
 
 pub use warren_replication::Message;
 
-const VERSION: u8 = 1;
-const LENGTH_BYTES: usize = size_of::<u32>();
-
 /// How much memory a publisher gets for a body that it has only announced.
 const BODY_RESERVE_BYTES_MAX: usize = 128 << 10;
-
-/// Ten years, as in RabbitMQ.
-const TTL_MS_MAX: u64 = 315_360_000_000;
 
 /// A valid message whose body is still arriving. It has an allocation of its own, and so pins no socket's buffer.
 #[derive(Debug)]
 pub struct Draft {
     bytes: Vec<u8>,
     terms: Terms,
+    wants_direct_reply: bool,
 }
 
 impl Draft {
@@ -52,34 +39,22 @@ impl Draft {
         if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != publisher.name().as_bytes()) {
             return Err(Error::ForgedUser { claimed: lossy(claimed), user: publisher.name().to_owned() });
         }
-        if properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
-            return Err(direct_reply_to_refusal());
-        }
-        let terms = Terms {
-            priority: properties.priority,
-            ttl_ms: properties.expiration.map(ttl_ms).transpose()?,
-            ..Terms::default()
-        };
 
-        let (cc, bcc) = (routing_header(properties, "CC")?, routing_header(properties, "BCC")?);
-        let keys = || iter::once(routing_key).chain([cc, bcc].into_iter().flatten().flat_map(texts));
-        let keys_bytes = keys().map(|key| LENGTH_BYTES + key.len()).sum();
-        let visible = if bcc.is_some() {
+        let headers = Headers::of(properties);
+        let other_keys = &pack_keys(keys(CC, headers.cc)?.chain(keys(BCC, headers.bcc)?));
+        let mut visible = Cow::from(properties.bytes);
+        if headers.bcc.is_some() {
             let mut revision = properties.revise();
-            revision.remove_header("BCC");
-            revision.encode().into()
-        } else {
-            Cow::from(properties.bytes)
-        };
-
-        let head_bytes = 1 + 3 * LENGTH_BYTES + exchange.len() + keys_bytes + visible.len();
-        let mut bytes = Vec::with_capacity(head_bytes + body_bytes.min(BODY_RESERVE_BYTES_MAX));
-        bytes.push(VERSION);
-        put_field(&mut bytes, exchange);
-        put_length(&mut bytes, keys_bytes);
-        keys().for_each(|key| put_field(&mut bytes, key));
-        put_field(&mut bytes, &visible);
-        Ok(Self { bytes, terms })
+            revision.remove_header(BCC);
+            visible = revision.encode().into();
+        }
+        let head =
+            Envelope { exchange, routing_key, other_keys, properties: &visible, body: &[], past: Past::Published };
+        Ok(Self {
+            terms: headers.terms(properties, head.head_bytes())?,
+            bytes: head.seal(body_bytes.min(BODY_RESERVE_BYTES_MAX)),
+            wants_direct_reply: properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()),
+        })
     }
 
     /// Adds to the body.
@@ -92,134 +67,30 @@ impl Draft {
         self.bytes.capacity()
     }
 
+    /// Whether it must pass through [`Consumer::address_request`](super::Consumer::address_request).
+    pub fn wants_direct_reply(&self) -> bool {
+        self.wants_direct_reply
+    }
+
     /// The message, with the body that has arrived.
     pub fn finish(self) -> Message {
         Message { bytes: self.bytes.into_boxed_slice().into(), terms: self.terms }
     }
 }
 
-/// A view into a stored message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Envelope<'a> {
-    /// Where it was published.
-    pub exchange: &'a [u8],
-    /// What it was published with.
-    pub routing_key: &'a [u8],
-    /// As AMQP 0-9-1 encodes them.
-    pub properties: &'a [u8],
-    /// As published.
-    pub body: &'a [u8],
-    other_keys: &'a [u8],
-}
-
-impl<'a> Envelope<'a> {
-    /// Reads the bytes of a [`Message`] or of a delivery.
-    pub fn open(bytes: &'a [u8]) -> Result<Self, Error> {
-        let read = || {
-            let mut rest = bytes.strip_prefix(&[VERSION])?;
-            let (exchange, mut keys) = (take_field(&mut rest)?, take_field(&mut rest)?);
-            let (routing_key, properties) = (take_field(&mut keys)?, take_field(&mut rest)?);
-            Some(Self { exchange, routing_key, properties, body: rest, other_keys: keys })
-        };
-        read().ok_or(Error::UnreadableMessage)
+impl Envelope<'_> {
+    /// Its properties, with a header that tells how often it has come back from consumers.
+    pub fn properties_with_delivery_count(&self, count: u32) -> Result<Vec<u8>, Error> {
+        let mut revision = self.read_properties()?.revise();
+        revision.set_header("x-delivery-count", Value::I64(count.into()));
+        Ok(revision.encode())
     }
 
-    /// Every key that it is routed by. This allocates only if there are several.
-    pub(super) fn routing_keys(&self) -> Cow<'_, [&'a [u8]]> {
-        let mut others = self.other_keys;
-        if others.is_empty() {
-            return Cow::Borrowed(std::slice::from_ref(&self.routing_key));
-        }
-        iter::once(self.routing_key).chain(iter::from_fn(|| take_field(&mut others))).collect()
-    }
-
-    pub(super) fn headers(&self) -> Table {
-        Properties::parse(self.properties).ok().and_then(|properties| properties.headers).map(table).unwrap_or_default()
-    }
-}
-
-impl warren_machine::routing::Routable for Envelope<'_> {
-    fn is_delayed(&self) -> bool {
-        false
-    }
-
-    fn headers(&self) -> Table {
-        Envelope::headers(self)
-    }
-
-    fn property(&self, _: &str) -> Option<Value> {
-        None
-    }
-}
-
-fn put_length(bytes: &mut Vec<u8>, length: usize) {
-    bytes.extend(u32::try_from(length).expect("a message's head comes from a few frames").to_be_bytes());
-}
-
-fn put_field(bytes: &mut Vec<u8>, field: &[u8]) {
-    put_length(bytes, field.len());
-    bytes.extend_from_slice(field);
-}
-
-fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    bytes.split_off(..u32::from_be_bytes(*length) as usize)
-}
-
-fn ttl_ms(expiration: &[u8]) -> Result<u64, Error> {
-    let problem = match str::from_utf8(expiration).ok().and_then(|text| text.parse::<i128>().ok()) {
-        None => "no_integer".to_owned(),
-        Some(ms) => match u64::try_from(ms) {
-            Ok(ms @ ..=TTL_MS_MAX) => return Ok(ms),
-            _ if ms < 0 => format!("{{value_negative,{ms}}}"),
-            _ => format!("{{value_too_large,{ms}}}"),
-        },
-    };
-    Err(Error::InvalidExpiration { expiration: lossy(expiration), problem })
-}
-
-/// A header that lists more routing keys.
-fn routing_header<'a>(properties: &Properties<'a>, header: &'static str) -> Result<Option<amqp::Array<'a>>, Error> {
-    match properties.headers.and_then(|headers| headers.get(header)) {
-        None => Ok(None),
-        Some(amqp::Value::Array(keys)) => Ok(Some(keys)),
-        Some(other) => Err(Error::InvalidRoutingHeader { header, found: type_name(&value(other)) }),
-    }
-}
-
-fn texts(array: amqp::Array<'_>) -> impl Iterator<Item = &[u8]> {
-    array.values().filter_map(|value| if let amqp::Value::Text(text) = value { Some(text) } else { None })
-}
-
-fn table(fields: amqp::Table<'_>) -> Table {
-    let mut table = Table::new();
-    for (name, field) in fields.fields() {
-        table.entry(lossy(name)).or_insert_with(|| value(field));
-    }
-    table
-}
-
-fn value(field: amqp::Value<'_>) -> Value {
-    use amqp::Value as Field;
-    match field {
-        Field::Bool(flag) => flag.into(),
-        Field::I8(number) => Value::Int(number.into()),
-        Field::U8(number) => Value::Int(number.into()),
-        Field::I16(number) => Value::Int(number.into()),
-        Field::U16(number) => Value::Int(number.into()),
-        Field::I32(number) => Value::Int(number.into()),
-        Field::U32(number) => Value::Int(number.into()),
-        Field::I64(number) => Value::Int(number),
-        Field::F32(number) => f64::from(number).into(),
-        Field::F64(number) => number.into(),
-        Field::Decimal { scale, digits } => Value::Decimal { scale, digits },
-        Field::Timestamp(seconds) => Value::Timestamp(seconds),
-        Field::Text(text) => Value::Text(text.to_vec()),
-        Field::Bytes(bytes) => Value::Binary(bytes.to_vec()),
-        Field::Array(array) => Value::Array(array.values().map(value).collect()),
-        Field::Table(fields) => Value::Table(table(fields)),
-        Field::Void => Value::Void,
+    /// A new message, on the terms that its properties ask for.
+    pub(super) fn to_message(self) -> Result<Message, Error> {
+        let properties = self.read_properties()?;
+        let terms = Headers::of(&properties).terms(&properties, self.head_bytes())?;
+        Ok(Message { bytes: self.seal(0).into(), terms })
     }
 }
 
@@ -249,7 +120,7 @@ mod tests {
     #[test]
     fn another_version_is_not_guessed_at() {
         let mut stored = draft(b"\0\0", 0).unwrap().finish().bytes.to_vec();
-        stored[0] += 1;
+        stored[0] = 3;
         assert!(matches!(Envelope::open(&stored), Err(Error::UnreadableMessage)));
     }
 
@@ -259,7 +130,7 @@ mod tests {
         let message = draft(properties, 0).unwrap().finish();
         let envelope = Envelope::open(&message.bytes).unwrap();
         assert_eq!(*envelope.routing_keys(), [b"key".as_slice(), b"c", b"b"]);
-        assert_eq!(envelope.headers(), Table::from([("CC".into(), Value::Array(vec!["c".into()]))]));
+        assert_eq!(envelope.properties, b"\x20\x00\0\0\0\x0e\x02CCA\0\0\0\x06S\0\0\0\x01c");
     }
 
     #[test]

@@ -4,15 +4,23 @@
 //! Nothing here knows of reply codes, channels or delivery tags.
 
 mod access;
+mod allowance;
 mod arguments;
 mod client;
 mod consumer;
+mod envelope;
 mod error;
 mod exchanges;
+mod headers;
 mod lane;
 mod message;
 mod obstacle;
+mod postmaster;
 mod queues;
+mod replies;
+mod routing;
+mod settings;
+mod transaction;
 mod wording;
 
 use std::future;
@@ -23,14 +31,20 @@ use tokio::sync::watch;
 use warren_replication::{Alarm, Cluster};
 
 pub use access::User;
+pub use arguments::Problem;
 pub use client::Client;
-pub use consumer::Consumer;
+pub use consumer::{Consumer, ConsumerSpec, Pending};
+pub use envelope::Envelope;
 pub use error::{Error, ErrorKind};
 pub use exchanges::{BindingSpec, ExchangeSpec};
-pub use lane::{Lane, Routing, Window};
-pub use message::{Draft, Envelope, Message};
+pub use lane::{Fate, Lane, Window};
+pub use message::{Draft, Message};
 pub use obstacle::Obstacle;
+pub use postmaster::Postmaster;
 pub use queues::{Queue, QueueSpec};
+pub use replies::DIRECT_REPLY_TO;
+pub use routing::{Router, Routing};
+pub use transaction::Transaction;
 pub use wording::Subject;
 
 /// What a node's operator may bound.
@@ -91,23 +105,4 @@ impl Broker {
 pub fn unique_name(prefix: &str) -> String {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
     format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>()))
-}
-
-/// Leaves dead letters and due messages where they are.
-pub struct Postmaster;
-
-impl warren_replication::Postmaster for Postmaster {
-    fn readdress(&self, _: &[u8], _: &warren_replication::Departure<'_>) -> Option<Message> {
-        None
-    }
-
-    fn route(
-        &self,
-        _: &Message,
-        _: &warren_replication::Departure<'_>,
-        _: &warren_machine::catalog::Vhost,
-        _: &mut warren_machine::routing::Routes,
-    ) -> Vec<warren_machine::QueueId> {
-        Vec::new()
-    }
 }

@@ -22,7 +22,7 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// Resolves when it is worth trying again. A full window opens only through [`Lane::confirmed`](super::Lane::confirmed).
+    /// Resolves when it is worth trying again. A full window opens only through its lanes' confirms.
     pub async fn lifted(self, client: Client) {
         match self {
             Self::Alarm(_) => client.broker().all_clear().await,

@@ -5,14 +5,8 @@ use warren_machine::queue::{Counts, Refusal};
 use warren_machine::{QueueId, Table};
 use warren_replication::{Fetched, QueueError, QueueHandle};
 
-use super::{Client, Error, Subject, arguments, unique_name};
-
-/// The name by which RabbitMQ's clients ask for answers without a queue.
-pub(super) const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
-
-pub(super) fn direct_reply_to_refusal() -> Error {
-    Error::Unsupported(format!("direct reply-to ('{DIRECT_REPLY_TO}')"))
-}
+use super::arguments::Arguments;
+use super::{Client, Error, Subject, replies, settings, unique_name};
 
 /// A queue that a client asks for.
 #[derive(Clone, Debug)]
@@ -35,6 +29,7 @@ pub struct Queue {
     pub(super) handle: QueueHandle,
     pub(super) subject: Subject,
     pub(super) auto_delete: bool,
+    shows_delivery_count: bool,
 }
 
 impl Queue {
@@ -43,8 +38,13 @@ impl Queue {
         &self.handle
     }
 
+    /// Whether a consumer is told how often a message has come back.
+    pub fn shows_delivery_count(&self) -> bool {
+        self.shows_delivery_count
+    }
+
     /// Counts, after all earlier operations of this node.
-    pub async fn inspect(&self) -> Result<Counts, Error> {
+    async fn inspect(&self) -> Result<Counts, Error> {
         self.handle.inspect().await.map_err(|error| self.explain(error))
     }
 
@@ -53,7 +53,7 @@ impl Queue {
         self.handle.get().await.map_err(|error| self.explain(error))
     }
 
-    /// Drops the ready messages, and tells how many there were.
+    /// Drops the ready and the delayed messages, and tells how many there were.
     pub async fn purge(&self) -> Result<u64, Error> {
         self.handle.purge().await.map_err(|error| self.explain(error))
     }
@@ -66,10 +66,15 @@ impl Queue {
 impl Client {
     /// The queue of this name, unless it is exclusive to another client.
     pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
-        if name == DIRECT_REPLY_TO {
-            return Err(direct_reply_to_refusal());
-        }
         self.look_up(|catalog| Ok(self.open(catalog.queue(self.vhost(), name, self.owner())?))).await
+    }
+
+    /// The counts of a queue that must exist.
+    pub async fn inspect_queue(&self, name: &str) -> Result<Counts, Error> {
+        if replies::is_pseudo_queue(name) {
+            return self.inspect_pseudo_queue(name).await;
+        }
+        self.queue(name).await?.inspect().await
     }
 
     /// Creates a queue, unless an equivalent one exists. Returns its name and its counts.
@@ -77,21 +82,24 @@ impl Client {
         let QueueSpec { name, durable, exclusive, auto_delete, arguments } = spec;
         let name = match name.as_str() {
             "" => unique_name("amq.gen-"),
-            DIRECT_REPLY_TO => return Err(direct_reply_to_refusal()),
+            _ if replies::is_pseudo_queue(&name) => {
+                return self.inspect_pseudo_queue(&name).await.map(|counts| (name, counts));
+            }
             _ if name.starts_with(RESERVED_PREFIX) => return Err(Error::ReservedName { kind: "queue", name }),
             _ => name,
         };
         let subject = self.subject(Resource::Queue(name.clone()));
-        arguments::QUEUE.check(&arguments, &subject)?;
+        let settings = Box::new(settings::of_queue(Arguments { table: &arguments, subject: &subject })?);
+        // A queue that may expire can go without the cluster having taken it away.
+        let counted_on = exclusive && settings.unused_ttl_ms.is_none();
         let home = if exclusive { Home::Local(self.become_owner()) } else { self.cluster().place() };
         let vhost = self.vhost().to_owned();
-        let declaration =
-            QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings: Box::default(), home };
+        let declaration = QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings, home };
         loop {
             let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {
                 unreachable!("the catalog answers a declaration with its queue");
             };
-            if created && exclusive {
+            if created && counted_on {
                 self.claim(id, subject.clone());
             }
             match if created { Some(Counts::default()) } else { self.count(id).await? } {
@@ -136,7 +144,7 @@ impl Client {
     }
 
     /// A queue's counts, unless it is sealed or deleted.
-    pub(super) async fn count(&self, id: QueueId) -> Result<Option<Counts>, Error> {
+    async fn count(&self, id: QueueId) -> Result<Option<Counts>, Error> {
         let queue = self.look_up(|catalog| Ok(catalog.queue_by_id(id).map(|record| self.open(record)))).await?;
         let Some(queue) = queue else { return Ok(None) };
         match queue.inspect().await {
@@ -147,6 +155,11 @@ impl Client {
 
     fn open(&self, record: &QueueRecord) -> Queue {
         let subject = self.subject(Resource::Queue(record.name.clone()));
-        Queue { handle: self.cluster().queue(record), subject, auto_delete: record.auto_delete }
+        Queue {
+            handle: self.cluster().queue(record),
+            subject,
+            auto_delete: record.auto_delete,
+            shows_delivery_count: settings::shows_delivery_count(record),
+        }
     }
 }

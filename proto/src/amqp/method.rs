@@ -66,8 +66,10 @@ pub struct Settle {
 pub enum Verdict {
     /// It was handled.
     Ack,
-    /// It should be delivered again.
+    /// It should be delivered again: `basic.nack` with `requeue`.
     Requeue,
+    /// The same by `basic.reject`, which RabbitMQ takes to mean that an attempt has failed.
+    Fail,
     /// It should not be delivered again.
     Discard,
 }
@@ -102,11 +104,11 @@ fn publish(mut cursor: Cursor<'_>) -> Result<Publish<'_>, Malformed> {
 
 fn settle(id: MethodId, mut cursor: Cursor<'_>) -> Result<Settle, Malformed> {
     let tag = cursor.u64()?;
-    let refusal = |requeue| if requeue { Verdict::Requeue } else { Verdict::Discard };
+    let refusal = |requeue, again| if requeue { again } else { Verdict::Discard };
     let (multiple, verdict) = match (id, last_bits(cursor)?) {
         (MethodId::ACK, [multiple, _]) => (multiple, Verdict::Ack),
-        (MethodId::NACK, [multiple, requeue]) => (multiple, refusal(requeue)),
-        (_, [requeue, _]) => (false, refusal(requeue)),
+        (MethodId::NACK, [multiple, requeue]) => (multiple, refusal(requeue, Verdict::Requeue)),
+        (_, [requeue, _]) => (false, refusal(requeue, Verdict::Fail)),
     };
     Ok(Settle { tag, multiple, verdict })
 }

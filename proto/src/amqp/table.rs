@@ -120,6 +120,32 @@ impl<'a> FromIterator<Value<'a>> for ArrayBuf {
 }
 
 impl<'a> Value<'a> {
+    /// The number, if this is an integer of any width.
+    pub fn as_integer(self) -> Option<i64> {
+        match self {
+            Self::I8(number) => Some(number.into()),
+            Self::U8(number) => Some(number.into()),
+            Self::I16(number) => Some(number.into()),
+            Self::U16(number) => Some(number.into()),
+            Self::I32(number) => Some(number.into()),
+            Self::U32(number) => Some(number.into()),
+            Self::I64(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    /// The bytes, if this is text.
+    pub fn as_text(self) -> Option<&'a [u8]> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    /// Its type tag and its bytes.
+    pub fn encode(self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes);
+        bytes
+    }
+
     /// Reads one value, without looking inside a table or an array.
     fn read(cursor: &mut Cursor<'a>) -> Result<Self, Malformed> {
         Ok(match cursor.u8()? {

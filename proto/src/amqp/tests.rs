@@ -203,12 +203,12 @@ proptest! {
         let (exchange, routing_key) = (exchange.as_str().as_bytes(), key.as_str().as_bytes());
         let read = Publish { exchange, routing_key, mandatory: first, immediate: second };
         let settle = |multiple, verdict| Method::Settle(Settle { tag, multiple, verdict });
-        let refusal = if second { Verdict::Requeue } else { Verdict::Discard };
+        let [nacked, rejected] = if second { [Verdict::Requeue, Verdict::Fail] } else { [Verdict::Discard; 2] };
         let cases = [
             (Basic::Publish(publish), Method::Publish(read)),
             (Basic::Ack(basic::Ack { delivery_tag: tag, multiple: first }), settle(first, Verdict::Ack)),
-            (Basic::Nack(basic::Nack { delivery_tag: tag, multiple: first, requeue: second }), settle(first, refusal)),
-            (Basic::Reject(basic::Reject { delivery_tag: tag, requeue: second }), settle(false, refusal)),
+            (Basic::Nack(basic::Nack { delivery_tag: tag, multiple: first, requeue: second }), settle(first, nacked)),
+            (Basic::Reject(basic::Reject { delivery_tag: tag, requeue: second }), settle(false, rejected)),
         ];
         for (sent, expected) in cases {
             let bytes = payload(basic_frame(sent));
@@ -257,6 +257,7 @@ fn replies_are_written_as_the_library_writes_them() {
     let mut writer = FrameWriter::new(FRAME_MAX);
     writer.heartbeat();
     writer.ack(1, 7, true);
+    writer.nack(1, 9, true);
     writer.consume_ok(1, "c");
     writer.cancel(1, "c");
     writer.cancel_ok(1, "c");
@@ -268,6 +269,7 @@ fn replies_are_written_as_the_library_writes_them() {
     let expected = reference([
         AMQPFrame::Heartbeat,
         basic_frame(Basic::Ack(basic::Ack { delivery_tag: 7, multiple: true })),
+        basic_frame(Basic::Nack(basic::Nack { delivery_tag: 9, multiple: true, requeue: false })),
         basic_frame(Basic::ConsumeOk(basic::ConsumeOk { consumer_tag: "c".into() })),
         basic_frame(Basic::Cancel(basic::Cancel { consumer_tag: "c".into(), nowait: true })),
         basic_frame(Basic::CancelOk(basic::CancelOk { consumer_tag: "c".into() })),

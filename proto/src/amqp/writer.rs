@@ -108,11 +108,11 @@ impl FrameWriter {
         });
     }
 
-    /// `basic.nack`, which tells that a publish was refused.
-    pub fn nack(&mut self, channel: u16, tag: u64) {
+    /// `basic.nack`, which tells that publishes were refused.
+    pub fn nack(&mut self, channel: u16, tag: u64, multiple: bool) {
         self.method_frame(channel, MethodId::NACK, |out| {
             out.put_u64(tag);
-            out.put_u8(0);
+            out.put_u8(multiple.into());
         });
     }
 

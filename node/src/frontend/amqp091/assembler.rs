@@ -28,6 +28,7 @@ pub(super) enum Command {
 pub(super) struct Publish {
     pub(super) message: Message,
     pub(super) mandatory: bool,
+    pub(super) wants_direct_reply: bool,
 }
 
 impl Command {
@@ -152,7 +153,9 @@ impl Assembler {
             self.expecting = Expecting::Body { draft, missing_bytes };
             return None;
         }
-        draft.map(|draft| Command::Publish(Publish { message: draft.finish(), mandatory: self.mandatory }))
+        let draft = draft?;
+        let (mandatory, wants_direct_reply) = (self.mandatory, draft.wants_direct_reply());
+        Some(Command::Publish(Publish { message: draft.finish(), mandatory, wants_direct_reply }))
     }
 }
 

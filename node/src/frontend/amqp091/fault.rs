@@ -51,6 +51,17 @@ pub(super) enum Fault {
     UnknownDeliveryTag(u64),
     #[error("channel is not transactional")]
     NotTransactional,
+    #[error("cannot switch from {from} to {to} mode")]
+    SwitchedMode { from: &'static str, to: &'static str },
+    #[error("reply consumer cannot acknowledge")]
+    ReplyConsumerAcknowledges,
+    #[error("reply consumer already set")]
+    SecondReplyConsumer,
+    #[error(
+        "delivery acknowledgement on channel {channel} timed out. Timeout value used: {limit_ms} ms. This timeout \
+         value can be configured, see consumers doc guide to learn more"
+    )]
+    ConsumerTimedOut { channel: u16, limit_ms: u64 },
     #[error("attempt to reuse consumer tag '{0}'")]
     ConsumerTagReused(String),
 
@@ -117,7 +128,12 @@ impl Fault {
             Self::UnexpectedMethod(_) | Self::ChannelNotOpen | Self::ChannelAlreadyOpen => CHANNEL_ERROR,
             Self::NotImplemented(_) => NOT_IMPLEMENTED,
             Self::NoDeclaredQueue => NOT_FOUND,
-            Self::UnknownDeliveryTag(_) | Self::NotTransactional => PRECONDITION_FAILED,
+            Self::UnknownDeliveryTag(_)
+            | Self::NotTransactional
+            | Self::SwitchedMode { .. }
+            | Self::ReplyConsumerAcknowledges
+            | Self::SecondReplyConsumer
+            | Self::ConsumerTimedOut { .. } => PRECONDITION_FAILED,
             Self::ConsumerLost(_) | Self::Shutdown => CONNECTION_FORCED,
         }
     }

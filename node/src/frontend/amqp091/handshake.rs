@@ -30,11 +30,13 @@ const LOGIN_FRAME_MAX: u32 = 8192;
 const FRAME_MIN: u32 = 4096;
 const PROPOSAL: connection::Tune = connection::Tune { channel_max: 2047, frame_max: 128 << 10, heartbeat: 60 };
 
-const CAPABILITIES: [&str; 7] = [
+const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "basic.nack",
     "connection.blocked",
     "consumer_cancel_notify",
+    "consumer_priorities",
+    "direct_reply_to",
     "exchange_exchange_bindings",
     "per_consumer_qos",
     "publisher_confirms",

@@ -6,7 +6,7 @@ use crate::{Table, Value};
 const QUEUE_TYPE: &str = "x-queue-type";
 
 /// The arguments of a queue that must agree, besides its type. Any other may differ.
-const QUEUE_ARGUMENTS: [&str; 15] = [
+const QUEUE_ARGUMENTS: [&str; 22] = [
     "x-expires",
     "x-message-ttl",
     "x-dead-letter-exchange",
@@ -22,6 +22,13 @@ const QUEUE_ARGUMENTS: [&str; 15] = [
     "x-delivery-limit",
     "x-quorum-initial-group-size",
     "x-queue-leader-locator",
+    "x-delayed-retry-type",
+    "x-delayed-retry-min",
+    "x-delayed-retry-max",
+    "x-delayed-retry-multiplier",
+    "x-message-deduplication",
+    "x-cache-size",
+    "x-cache-ttl",
 ];
 
 pub(super) fn of_queue(received: &QueueDeclaration, current: &QueueRecord) -> Result<(), Refusal> {

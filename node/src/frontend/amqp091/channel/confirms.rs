@@ -1,15 +1,24 @@
-//! Publisher confirms: numbers a channel's publishes, and announces each once when all of its copies are safe.
+//! Publisher confirms: numbers a channel's publishes, and announces each once when all of its queues have answered.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use crate::broker::Fate;
+
 #[derive(Debug, Default)]
 pub(super) struct Confirms {
     published: u64,
-    /// How many copies of each publish are not safe yet.
-    pending: BTreeMap<u64, usize>,
-    /// Safe, and not yet announced.
-    safe: Vec<u64>,
+    pending: BTreeMap<u64, Pending>,
+    /// Not yet announced.
+    decided: Vec<(u64, Fate)>,
+}
+
+#[derive(Debug)]
+struct Pending {
+    /// How many of its queues have yet to answer.
+    copies: usize,
+    /// One refusal is enough to refuse the publish.
+    fate: Fate,
 }
 
 impl Confirms {
@@ -21,43 +30,44 @@ impl Confirms {
     pub(super) fn published(&mut self, copies: usize) {
         self.published += 1;
         if copies == 0 {
-            self.safe.push(self.published);
+            self.decided.push((self.published, Fate::Safe));
         } else {
-            self.pending.insert(self.published, copies);
+            self.pending.insert(self.published, Pending { copies, fate: Fate::Safe });
         }
     }
 
-    /// Notes that one more copy of each of these publishes is safe.
-    pub(super) fn copies_are_safe(&mut self, numbers: &[u64]) {
-        for &number in numbers {
-            let Entry::Occupied(mut copies) = self.pending.entry(number) else {
-                unreachable!("each copy is confirmed once");
-            };
-            *copies.get_mut() -= 1;
-            if *copies.get() == 0 {
-                self.safe.push(copies.remove_entry().0);
-            }
+    /// Notes what has become of one copy of a publish.
+    pub(super) fn answered(&mut self, number: u64, fate: Fate) {
+        let Entry::Occupied(mut entry) = self.pending.entry(number) else { unreachable!("each copy is answered once") };
+        let pending = entry.get_mut();
+        pending.copies -= 1;
+        if fate == Fate::Refused {
+            pending.fate = fate;
+        }
+        if pending.copies == 0 {
+            self.decided.push((number, entry.remove().fate));
         }
     }
 
-    /// Calls `ack` with a number and whether it covers all before it. Those ahead of a publish that is still pending go
-    /// one by one, so that a slow queue holds up no other's confirms.
-    pub(super) fn announce(&mut self, mut ack: impl FnMut(u64, bool)) {
-        self.safe.sort_unstable();
+    /// Calls `send` with a number, its fate, and whether that covers all before it. Those ahead of a publish that is
+    /// still pending go one by one, so that a slow queue holds up no other's confirms.
+    ///
+    /// No call covers a number that an earlier one has announced out of turn: some clients would let it overrule that.
+    pub(super) fn announce(&mut self, mut send: impl FnMut(u64, Fate, bool)) {
+        self.decided.sort_unstable_by_key(|&(number, _)| number);
         let oldest_pending = self.pending.first_key_value().map_or(u64::MAX, |(&number, _)| number);
-        let (unbroken, ahead) = self.safe.split_at(self.safe.partition_point(|&number| number < oldest_pending));
-        if let Some(&last) = unbroken.last() {
-            ack(last, unbroken.len() > 1);
+        let joins = |a: &(u64, Fate), b: &(u64, Fate)| a.0 + 1 == b.0 && a.1 == b.1 && b.0 < oldest_pending;
+        for run in self.decided.chunk_by(joins) {
+            let (last, fate) = run[run.len() - 1];
+            send(last, fate, run.len() > 1);
         }
-        for &number in ahead {
-            ack(number, false);
-        }
-        self.safe.clear();
+        self.decided.clear();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Fate::{Refused, Safe};
     use super::*;
 
     fn after_publishing(copies: &[usize]) -> Confirms {
@@ -68,32 +78,49 @@ mod tests {
         confirms
     }
 
-    fn acks_after(confirms: &mut Confirms, safe: &[u64]) -> Vec<(u64, bool)> {
-        confirms.copies_are_safe(safe);
-        let mut acks = Vec::new();
-        confirms.announce(|number, multiple| acks.push((number, multiple)));
-        acks
+    fn sent_after(confirms: &mut Confirms, safe: &[u64], refused: &[u64]) -> String {
+        for (numbers, fate) in [(refused, Refused), (safe, Safe)] {
+            for &number in numbers {
+                confirms.answered(number, fate);
+            }
+        }
+        let mut sent = Vec::new();
+        confirms.announce(|number, fate, multiple| {
+            sent.push(format!(
+                "{} {}{number}",
+                if fate == Safe { "ack" } else { "nack" },
+                if multiple { "..=" } else { "" }
+            ));
+        });
+        sent.join(", ")
     }
 
     #[test]
     fn a_batch_is_confirmed_by_one_ack() {
         let mut confirms = after_publishing(&[1, 0, 1, 1]);
-        assert_eq!(acks_after(&mut confirms, &[3, 1]), [(3, true)]);
-        assert_eq!(acks_after(&mut confirms, &[4]), [(4, false)]);
-        assert_eq!(acks_after(&mut confirms, &[]), []);
+        assert_eq!(sent_after(&mut confirms, &[3, 1], &[]), "ack ..=3");
+        assert_eq!(sent_after(&mut confirms, &[4], &[]), "ack 4");
+        assert_eq!(sent_after(&mut confirms, &[], &[]), "");
     }
 
     #[test]
-    fn a_confirm_waits_for_every_copy() {
-        let mut confirms = after_publishing(&[3]);
-        assert_eq!(acks_after(&mut confirms, &[1, 1]), []);
-        assert_eq!(acks_after(&mut confirms, &[1]), [(1, false)]);
+    fn a_confirm_waits_for_every_copy_and_one_refusal_makes_it_a_nack() {
+        let mut confirms = after_publishing(&[3, 2]);
+        assert_eq!(sent_after(&mut confirms, &[1, 1], &[2]), "");
+        assert_eq!(sent_after(&mut confirms, &[1, 2], &[]), "ack 1, nack 2");
     }
 
     #[test]
     fn a_slow_publish_is_neither_covered_by_later_ones_nor_holds_them_up() {
-        let mut confirms = after_publishing(&[1, 1, 1, 1, 1]);
-        assert_eq!(acks_after(&mut confirms, &[1, 3, 4]), [(1, false), (3, false), (4, false)]);
-        assert_eq!(acks_after(&mut confirms, &[2, 5]), [(5, true)]);
+        let mut confirms = after_publishing(&[1, 1, 1, 1]);
+        assert_eq!(sent_after(&mut confirms, &[1, 3, 4], &[]), "ack 1, ack 3, ack 4");
+        assert_eq!(sent_after(&mut confirms, &[2], &[]), "ack 2");
+    }
+
+    #[test]
+    fn an_ack_never_spans_a_nack() {
+        let mut confirms = after_publishing(&[1; 7]);
+        assert_eq!(sent_after(&mut confirms, &[], &[2]), "nack 2");
+        assert_eq!(sent_after(&mut confirms, &[1, 3, 4, 7], &[5, 6]), "ack 1, ack ..=4, nack ..=6, ack 7");
     }
 }

@@ -1,4 +1,4 @@
-//! A channel's consumers, and the way of a delivery from its queue to the client and back.
+//! A channel's consumers: how they begin and end, and whose turn it is.
 //!
 //! A queue enforces each consumer's own prefetch. What it cannot know of is enforced here, by parking deliveries: the
 //! prefetch that a channel's consumers share, and a socket that does not keep up. A consumer's credit bounds how much
@@ -7,23 +7,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use futures_util::{FutureExt, TryFutureExt};
-use warren_machine::queue::{Settlement, Subscription};
-use warren_machine::{ConsumerId, DeliveryId};
+use warren_machine::ConsumerId;
 use warren_proto::amqp::protocol::basic;
-use warren_proto::amqp::{Settle, Verdict};
-use warren_replication::{Delivery, Fetched, QueueHandle};
+use warren_replication::{Delivery, Ending};
 
 use super::topology::table;
-use super::{Channel, Done, Fault, Link, Task, content, saturated};
-use crate::broker::{self, Consumer, Queue, unique_name};
-
-/// A delivery that awaits the client's answer.
-pub(super) struct Held {
-    pub(super) queue: QueueHandle,
-    pub(super) delivery: DeliveryId,
-    /// `None` if it was fetched by `basic.get`.
-    consumer: Option<ConsumerId>,
-}
+use super::{Channel, Done, Fault, Held, Link, Task};
+use crate::broker::{self, Consumer, ConsumerSpec, Message, Pending, Queue, unique_name};
 
 #[derive(Default)]
 pub(super) struct Consumers {
@@ -31,7 +21,7 @@ pub(super) struct Consumers {
     /// Those with parked deliveries, in the order in which they are served.
     turns: VecDeque<ConsumerId>,
     /// Those that the cluster has ended, of which the client has not been told.
-    ended: VecDeque<ConsumerId>,
+    ended: VecDeque<(ConsumerId, Ending)>,
     /// The prefetch that a new consumer gets. Here and below, 0 means no limit.
     prefetch_each: u16,
     /// The prefetch that all share.
@@ -40,14 +30,20 @@ pub(super) struct Consumers {
     unanswered: usize,
 }
 
-struct Subscriber {
-    tag: String,
-    consumer: Consumer,
+pub(super) struct Subscriber {
+    pub(super) tag: String,
+    pub(super) consumer: Consumer,
     /// `None` if its deliveries need no answer.
     prefetch: Option<u16>,
     /// Whether the client has been told that it exists.
     announced: bool,
     parked: VecDeque<Delivery>,
+}
+
+impl Subscriber {
+    pub(super) fn answers_deliveries(&self) -> bool {
+        self.prefetch.is_some()
+    }
 }
 
 impl Consumers {
@@ -65,13 +61,37 @@ impl Consumers {
         }
     }
 
-    /// What was parked for it is no longer its own.
-    pub(super) fn note_ended(&mut self, id: ConsumerId) {
-        self.turns.retain(|&other| other != id);
-        self.ended.push_back(id);
+    /// Takes the parked delivery whose turn it is, among those that may go. It counts as passed on.
+    pub(super) fn next_delivery(&mut self) -> Option<(&Subscriber, Delivery)> {
+        let full = self.prefetch_shared > 0 && self.unanswered >= self.prefetch_shared.into();
+        let may_go = |subscriber: &Subscriber| subscriber.announced && !(full && subscriber.answers_deliveries());
+        let id = self.turns.remove(self.turns.iter().position(|id| may_go(&self.by_id[id]))?)?;
+        let subscriber = self.by_id.get_mut(&id).expect("only a subscribed consumer has a turn");
+        let delivery = subscriber.parked.pop_front().expect("only a consumer with deliveries has a turn");
+        if !subscriber.parked.is_empty() {
+            self.turns.push_back(id);
+        }
+        subscriber.consumer.passed_on(&delivery);
+        self.unanswered += usize::from(subscriber.answers_deliveries());
+        Some((subscriber, delivery))
     }
 
-    pub(super) fn next_ended(&mut self) -> Option<ConsumerId> {
+    pub(super) fn note_answered(&mut self, held: &Held) {
+        self.unanswered -= usize::from(held.consumer.is_some());
+    }
+
+    /// A copy of a request, whose direct replies will come to this channel.
+    pub(super) fn address_request(&self, request: &Message) -> Result<Message, broker::Error> {
+        self.reply_consumer().ok_or(broker::Error::NoReplyConsumer)?.address_request(request)
+    }
+
+    /// What was parked for it is no longer its own.
+    pub(super) fn note_ended(&mut self, id: ConsumerId, ending: Ending) {
+        self.turns.retain(|&other| other != id);
+        self.ended.push_back((id, ending));
+    }
+
+    pub(super) fn next_ended(&mut self) -> Option<(ConsumerId, Ending)> {
         self.ended.pop_front()
     }
 
@@ -80,7 +100,7 @@ impl Consumers {
         held.consumer.is_some_and(|id| self.by_id.contains_key(&id))
     }
 
-    pub(super) fn close_all(self, link: &mut Link) -> Vec<impl Future<Output = Result<(), broker::Error>> + use<>> {
+    pub(super) fn close_all(self, link: &mut Link) -> Vec<Pending> {
         let close = |(id, subscriber): (_, Subscriber)| {
             link.consumers.remove(&id);
             subscriber.consumer.close()
@@ -109,6 +129,19 @@ impl Consumers {
         }
     }
 
+    fn reply_consumer(&self) -> Option<&Consumer> {
+        self.by_id.values().map(|subscriber| &subscriber.consumer).find(|consumer| consumer.queue().is_none())
+    }
+
+    /// The tag that a new consumer gets.
+    fn free_tag(&self, request: &basic::Consume) -> Result<String, Fault> {
+        match request.consumer_tag.as_str() {
+            "" => Ok(unique_name("amq.ctag-")),
+            tag if self.find(tag).is_some() => Err(Fault::ConsumerTagReused(tag.to_owned())),
+            tag => Ok(tag.to_owned()),
+        }
+    }
+
     fn find(&self, tag: &str) -> Option<ConsumerId> {
         self.by_id.iter().find_map(|(&id, subscriber)| (subscriber.tag == tag).then_some(id))
     }
@@ -127,24 +160,39 @@ fn queue_prefetch(own: Option<u16>, shared: u16) -> u32 {
 
 impl Channel {
     pub(super) fn subscribe(&mut self, link: &mut Link, queue: Queue, request: &basic::Consume) -> Result<Task, Fault> {
-        let consumers = &mut self.session.consumers;
-        let tag = match request.consumer_tag.as_str() {
-            "" => unique_name("amq.ctag-"),
-            tag if consumers.find(tag).is_some() => return Err(Fault::ConsumerTagReused(tag.to_owned())),
-            tag => tag.to_owned(),
-        };
-        let prefetch = (!request.no_ack).then_some(consumers.prefetch_each);
-        let subscription = Subscription {
+        let consumers = &self.session.consumers;
+        let &basic::Consume { no_ack, exclusive, nowait, .. } = request;
+        let (tag, prefetch) = (consumers.free_tag(request)?, (!no_ack).then_some(consumers.prefetch_each));
+        let spec = ConsumerSpec {
             prefetch: queue_prefetch(prefetch, consumers.prefetch_shared),
-            exclusive: request.exclusive,
-            ..Subscription::default()
+            exclusive,
+            auto_settle: no_ack,
+            arguments: table(&request.arguments),
         };
-        let (consumer, taken) =
-            link.client.subscribe(queue, subscription, &table(&request.arguments), link.window.mailbox())?;
-        let (id, nowait) = (consumer.id(), request.nowait);
+        let (consumer, taken) = link.client.subscribe(queue, &spec, link.window.mailbox())?;
+        let consumer = self.enrol(link, tag, consumer, prefetch);
+        Ok(taken.map_ok(move |()| Done::Subscribed { consumer, nowait }).err_into().boxed())
+    }
+
+    pub(super) fn await_replies(&mut self, link: &mut Link, request: &basic::Consume) -> Result<(), Fault> {
+        let tag = self.session.consumers.free_tag(request)?;
+        if self.session.consumers.reply_consumer().is_some() {
+            return Err(Fault::SecondReplyConsumer);
+        } else if !request.no_ack {
+            return Err(Fault::ReplyConsumerAcknowledges);
+        }
+        let consumer = link.client.await_replies(link.window.mailbox());
+        let id = self.enrol(link, tag, consumer, None);
+        self.announce(link, id, request.nowait);
+        Ok(())
+    }
+
+    fn enrol(&mut self, link: &mut Link, tag: String, consumer: Consumer, prefetch: Option<u16>) -> ConsumerId {
+        let id = consumer.id();
         link.consumers.insert(id, self.number);
-        consumers.by_id.insert(id, Subscriber { tag, consumer, prefetch, announced: false, parked: VecDeque::new() });
-        Ok(taken.map_ok(move |()| Done::Subscribed { consumer: id, nowait }).err_into().boxed())
+        let subscriber = Subscriber { tag, consumer, prefetch, announced: false, parked: VecDeque::new() };
+        self.session.consumers.by_id.insert(id, subscriber);
+        id
     }
 
     pub(super) fn announce(&mut self, link: &mut Link, id: ConsumerId, nowait: bool) {
@@ -169,81 +217,14 @@ impl Channel {
     }
 
     /// Tells the client that the cluster has ended a consumer. One that cannot be told would wait for ever on a queue
-    /// that has messages, so it loses its connection.
-    pub(super) fn report_ended(&mut self, link: &mut Link, id: ConsumerId) -> Option<Task> {
-        let Subscriber { tag, consumer, .. } = self.session.consumers.remove(link, id)?;
-        if link.agreement.habits.cancel_notify {
-            link.out.cancel(self.number, &tag);
-            return None;
-        }
-        let verdict = |deleted| if deleted { Ok(Done::Nothing) } else { Err(Fault::ConsumerLost(tag)) };
-        Some(consumer.outlived_its_queue().map(verdict).boxed())
-    }
-
-    /// Sends parked deliveries, one for each consumer in turn, for as long as there is room.
-    pub(super) fn deliver(&mut self, link: &mut Link) -> Result<(), Fault> {
-        let consumers = &mut self.session.consumers;
-        let mut passed_over = 0;
-        while passed_over < consumers.turns.len() && link.takes_deliveries() {
-            let id = consumers.turns[passed_over];
-            let subscriber = consumers.by_id.get_mut(&id).expect("only a subscribed consumer has a turn");
-            let needs_answer = subscriber.prefetch.is_some();
-            let full = consumers.prefetch_shared > 0 && consumers.unanswered >= consumers.prefetch_shared.into();
-            if !subscriber.announced || needs_answer && full {
-                passed_over += 1;
-                continue;
-            }
-            let delivery = subscriber.parked.pop_front().expect("only a consumer with deliveries has a turn");
-            consumers.turns.remove(passed_over);
-            if !subscriber.parked.is_empty() {
-                consumers.turns.push_back(id);
-            }
-
-            let content = content(&delivery.bytes)?;
-            subscriber.consumer.passed_on(&delivery);
-            let queue = subscriber.consumer.queue();
-            let held = needs_answer.then(|| Held { queue: queue.clone(), delivery: delivery.id, consumer: Some(id) });
-            let tag = self.session.unacked.tag(held);
-            link.out.deliver(self.number, &subscriber.tag, tag, delivery.returns > 0, &content);
-            if needs_answer {
-                consumers.unanswered += 1;
-            } else {
-                self.lane.settle(&link.window, queue, delivery.id, Settlement::Accept);
-            }
-        }
-        Ok(())
-    }
-
-    /// Sends what `basic.get` has fetched.
-    pub(super) fn hand_out(
-        &mut self,
-        link: &mut Link,
-        queue: &Queue,
-        got: &Fetched,
-        no_ack: bool,
-    ) -> Result<(), Fault> {
-        let Fetched { delivery, remaining } = got;
-        // A message that cannot reach the client stays held, and goes back when the channel closes.
-        let content = content(&delivery.bytes);
-        let settled = no_ack && !link.muted && content.is_ok();
-        let held = (!settled).then(|| Held { queue: queue.handle().clone(), delivery: delivery.id, consumer: None });
-        let tag = self.session.unacked.tag(held);
-        link.out.get_ok(self.number, tag, delivery.returns > 0, saturated(*remaining), &content?);
-        if settled {
-            self.lane.settle(&link.window, queue.handle(), delivery.id, Settlement::Accept);
-        }
-        Ok(())
-    }
-
-    pub(super) fn settle(&mut self, link: &Link, Settle { tag, multiple, verdict }: Settle) -> Result<(), Fault> {
-        let settlement = match verdict {
-            Verdict::Ack => Settlement::Accept,
-            Verdict::Requeue => Settlement::Requeue,
-            Verdict::Discard => Settlement::Reject,
-        };
-        for held in self.session.unacked.take(tag, multiple).ok_or(Fault::UnknownDeliveryTag(tag))? {
-            self.session.consumers.unanswered -= usize::from(held.consumer.is_some());
-            self.lane.settle(&link.window, &held.queue, held.delivery, settlement);
+    /// that has messages, so it loses its channel or its connection.
+    pub(super) fn report_ended(&mut self, link: &mut Link, id: ConsumerId, ending: Ending) -> Result<(), Fault> {
+        let Some(Subscriber { tag, .. }) = self.session.consumers.remove(link, id) else { return Ok(()) };
+        match ending {
+            _ if link.agreement.habits.cancel_notify => link.out.cancel(self.number, &tag),
+            Ending::Deleted => {}
+            Ending::CutOff => return Err(Fault::ConsumerLost(tag)),
+            Ending::TimedOut { limit_ms } => return Err(Fault::ConsumerTimedOut { channel: self.number, limit_ms }),
         }
         Ok(())
     }

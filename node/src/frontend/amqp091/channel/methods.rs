@@ -3,12 +3,11 @@
 use futures_util::FutureExt;
 use warren_machine::ConsumerId;
 use warren_machine::queue::Counts;
-use warren_proto::amqp::protocol::{AMQPClass, access, basic, channel, confirm, tx};
-use warren_proto::amqp::{Settle, Verdict};
+use warren_proto::amqp::protocol::{AMQPClass, access, basic, channel, confirm};
 use warren_replication::Fetched;
 
-use super::{Channel, Fault, Link, Task, saturated, topology};
-use crate::broker::Queue;
+use super::{Channel, Confirms, Fault, Link, Mode, Task, saturated, topology};
+use crate::broker::{DIRECT_REPLY_TO, Queue};
 
 /// What a task comes back with.
 pub(super) enum Done {
@@ -31,6 +30,7 @@ pub(super) enum Done {
         message: Fetched,
         no_ack: bool,
     },
+    Committed,
     /// The channel has closed at the client's request.
     Closed,
     /// The channel has closed with its connection.
@@ -57,19 +57,18 @@ impl Channel {
                 Done::Reply(AMQPClass::Channel(channel::AMQPMethod::FlowOk(channel::FlowOk { active })))
             }
             AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select { nowait })) => {
-                self.session.confirms.get_or_insert_default();
+                match self.session.mode {
+                    Mode::Plain => self.session.mode = Mode::Confirm(Confirms::default()),
+                    Mode::Confirm(_) => {}
+                    Mode::Tx(_) => return Err(Fault::SwitchedMode { from: "tx", to: "confirm" }),
+                }
                 Done::reply_unless(nowait, AMQPClass::Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})))
             }
             // Left over from AMQP 0-8, and granted without a look.
             AMQPClass::Access(access::AMQPMethod::Request(_)) => {
                 Done::Reply(AMQPClass::Access(access::AMQPMethod::RequestOk(access::RequestOk {})))
             }
-            AMQPClass::Tx(tx::AMQPMethod::Select(_)) => {
-                return Err(Fault::NotImplemented("tx.select is not supported by this version of Warren".to_owned()));
-            }
-            AMQPClass::Tx(tx::AMQPMethod::Commit(_) | tx::AMQPMethod::Rollback(_)) => {
-                return Err(Fault::NotTransactional);
-            }
+            AMQPClass::Tx(method) => return self.begin_tx(link, &method),
             _ => return Err(Fault::NotForServers),
         };
         self.finish(link, done)
@@ -79,6 +78,9 @@ impl Channel {
         use basic::AMQPMethod as Basic;
         let client = link.client.clone();
         let reply = match method {
+            Basic::Consume(request) if request.queue.as_str() == DIRECT_REPLY_TO => {
+                return self.await_replies(link, &request).map(|()| None);
+            }
             Basic::Consume(request) => {
                 let name = self.queue_name(request.queue.as_str())?;
                 return Ok(Some(async move { Ok(Done::QueueFound(client.queue(&name).await?, request)) }.boxed()));
@@ -112,7 +114,8 @@ impl Channel {
 
     fn recover(&mut self, link: &Link, requeue: bool) -> Result<(), Fault> {
         require(requeue, "requeue=false")?;
-        self.settle(link, Settle { tag: 0, multiple: true, verdict: Verdict::Requeue })
+        self.requeue_all(link);
+        Ok(())
     }
 
     /// Returns another task, unless the method is done.
@@ -130,6 +133,7 @@ impl Channel {
             Done::Subscribed { consumer, nowait } => self.announce(link, consumer, nowait),
             Done::Cancelled(tag) => link.out.cancel_ok(self.number, &tag),
             Done::Fetched { queue, message, no_ack } => self.hand_out(link, &queue, &message, no_ack)?,
+            Done::Committed => self.committed(link),
             Done::Closed => {
                 self.send(link, channel::AMQPMethod::CloseOk(channel::CloseOk {}));
                 self.forget_session();

@@ -6,9 +6,11 @@
 
 mod confirms;
 mod consumers;
+mod deliveries;
 mod methods;
 mod relay;
 mod topology;
+mod tx;
 mod unacked;
 
 use std::collections::VecDeque;
@@ -28,13 +30,15 @@ use warren_replication::Event;
 
 use self::confirms::Confirms;
 use self::consumers::Consumers;
+use self::deliveries::Held;
 use self::methods::Done;
 use self::relay::Hold;
+use self::tx::Tx;
 use self::unacked::Unacked;
 use super::assembler::{Assembler, Command, Publish};
 use super::fault::{Failure, Fault, Scope};
 use super::link::Link;
-use crate::broker::{Client, Envelope, Lane};
+use crate::broker::{Client, Envelope, Fate, Lane};
 
 /// The part of a method that waits for the cluster.
 type Task = BoxFuture<'static, Result<Done, Fault>>;
@@ -69,12 +73,20 @@ enum State {
 /// All that starts afresh when a channel is opened.
 #[derive(Default)]
 struct Session {
-    /// `None` until `confirm.select`.
-    confirms: Option<Confirms>,
+    mode: Mode,
     consumers: Consumers,
-    unacked: Unacked<consumers::Held>,
+    unacked: Unacked<Held>,
     /// What an empty queue name stands for.
     last_declared_queue: Option<String>,
+}
+
+/// How a client learns that its publishes are safe. Once it has chosen, it cannot choose again.
+#[derive(Default)]
+enum Mode {
+    #[default]
+    Plain,
+    Confirm(Confirms),
+    Tx(Box<Tx>),
 }
 
 impl Channel {
@@ -144,14 +156,14 @@ impl Channel {
 
     pub(super) fn notify(&mut self, link: &mut Link, event: Event) {
         match event {
-            Event::Confirmed { ticket, .. } => {
-                let receipts = self.lane.confirmed(&mut link.window, ticket);
-                if let Some(confirms) = &mut self.session.confirms {
-                    confirms.copies_are_safe(&receipts);
+            Event::Confirmed { ticket, refused } => {
+                let fates = self.lane.confirmed(&mut link.window, ticket, refused);
+                if let Mode::Confirm(confirms) = &mut self.session.mode {
+                    fates.for_each(|(number, fate)| confirms.answered(number, fate));
                 }
             }
             Event::Deliveries { consumer, deliveries } => self.session.consumers.park(consumer, deliveries),
-            Event::Ended { consumer, .. } => self.session.consumers.note_ended(consumer),
+            Event::Ended { consumer, ending } => self.session.consumers.note_ended(consumer, ending),
         }
     }
 
@@ -201,8 +213,8 @@ impl Channel {
             self.task = next.map(|task| (id, task));
             return Ok(true);
         }
-        if let Some(consumer) = self.session.consumers.next_ended() {
-            self.task = self.report_ended(link, consumer).map(|task| (MethodId::NONE, task));
+        if let Some((consumer, ending)) = self.session.consumers.next_ended() {
+            self.report_ended(link, consumer, ending)?;
             return Ok(true);
         }
         if self.state == State::Open {
@@ -257,12 +269,13 @@ impl Channel {
     /// has done, is committed.
     fn close(&mut self, link: &mut Link, done: Done) -> Task {
         self.lane.hand_over(&link.window);
+        self.roll_back(link);
         let (consumers, mut unacked) = (mem::take(&mut self.session.consumers), mem::take(&mut self.session.unacked));
         // A consumer that closes gives back its own. It goes first, so as not to be handed the rest.
         let strays: Vec<_> = unacked.take_all().filter(|held| !consumers.answers_for(held)).collect();
         let closed = try_join_all(consumers.close_all(link));
         for held in strays {
-            self.lane.settle(&link.window, &held.queue, held.delivery, Settlement::Requeue);
+            self.lane.settle(&link.window, &held.queue, held.delivery, Settlement::Fail);
         }
         try_join(closed, self.lane.flush(&link.window)).map_ok(|_| done).err_into().boxed()
     }
@@ -290,8 +303,11 @@ impl Channel {
     }
 
     fn send_confirms(&mut self, link: &mut Link) {
-        if let Some(confirms) = &mut self.session.confirms {
-            confirms.announce(|number, multiple| link.out.ack(self.number, number, multiple));
+        if let Mode::Confirm(confirms) = &mut self.session.mode {
+            confirms.announce(|number, fate, multiple| match fate {
+                Fate::Safe => link.out.ack(self.number, number, multiple),
+                Fate::Refused => link.out.nack(self.number, number, multiple),
+            });
         }
     }
 

@@ -9,8 +9,8 @@ use warren_machine::catalog::Catalog;
 use warren_proto::amqp::MethodId;
 use warren_replication::PATIENCE;
 
-use super::{Channel, Command, Confirms, Failure, Fault, Link, Publish, content};
-use crate::broker::{Obstacle, Routing};
+use super::{Channel, Command, Failure, Fault, Link, Mode, Publish, content};
+use crate::broker::{Obstacle, Router, Routing};
 
 /// The catalog that a batch is routed by, or why none of it can go.
 type Admission<'a> = Result<&'a Catalog, &'a Obstacle>;
@@ -115,15 +115,32 @@ impl Channel {
     }
 
     fn publish(&mut self, link: &mut Link, catalog: &Catalog, publish: &Publish) -> Result<Option<Obstacle>, Fault> {
-        let receipt = self.session.confirms.as_ref().map(Confirms::next_number);
-        let copies = match self.lane.publish((&link.client, catalog), &mut link.window, &publish.message, receipt)? {
-            Routing::Copies(copies) => copies,
+        let request;
+        let message = if publish.wants_direct_reply {
+            request = self.session.consumers.address_request(&publish.message)?;
+            &request
+        } else {
+            &publish.message
+        };
+        let (router, mode) = (Router { client: &link.client, catalog }, &mut self.session.mode);
+        let routing = match mode {
+            Mode::Plain => self.lane.publish(router, &mut link.window, message, None),
+            Mode::Confirm(confirms) => {
+                self.lane.publish(router, &mut link.window, message, Some(confirms.next_number()))
+            }
+            Mode::Tx(open) => open.work.publish(router, message),
+        };
+        let (copies, returned) = match routing? {
+            Routing::Copies(copies) => (copies, false),
+            Routing::Unroutable => (0, publish.mandatory),
             Routing::Held(obstacle) => return Ok(Some(obstacle)),
         };
-        if copies == 0 && publish.mandatory {
-            link.out.return_unroutable(self.number, &content(&publish.message.bytes)?);
+        match mode {
+            Mode::Tx(open) if returned => open.returns.push(message.clone()),
+            _ if returned => link.out.return_unroutable(self.number, &content(&message.bytes)?),
+            _ => {}
         }
-        if let Some(confirms) = &mut self.session.confirms {
+        if let Mode::Confirm(confirms) = mode {
             confirms.published(copies);
         }
         Ok(None)

@@ -114,7 +114,7 @@ async fn declare_queue(client: Client, request: queue::Declare) -> Result<Done, 
     let queue::Declare { queue, passive, durable, exclusive, auto_delete, nowait, arguments } = request;
     let name = one_line(queue.as_str());
     let (name, counts) = if passive {
-        let counts = client.queue(&name).await?.inspect().await?;
+        let counts = client.inspect_queue(&name).await?;
         (name, counts)
     } else {
         client.declare_queue(QueueSpec { name, durable, exclusive, auto_delete, arguments: table(&arguments) }).await?

@@ -26,14 +26,24 @@ impl<T> Unacked<T> {
     }
 
     /// Takes out what an answer covers, oldest first. `None` means that it names no delivery that awaits one.
-    pub(super) fn take(&mut self, tag: u64, multiple: bool) -> Option<impl Iterator<Item = T> + use<'_, T>> {
+    pub(super) fn take(&mut self, tag: u64, multiple: bool) -> Option<impl Iterator<Item = (u64, T)> + use<'_, T>> {
         let tags = match (tag, multiple) {
             (0, true) => 0..=u64::MAX,
             _ if !self.by_tag.contains_key(&tag) => return None,
             (_, true) => 0..=tag,
             (_, false) => tag..=tag,
         };
-        Some(self.by_tag.extract_if(tags, |_, _| true).map(|(_, delivery)| delivery))
+        Some(self.by_tag.extract_if(tags, |_, _| true))
+    }
+
+    /// Undoes [`Self::take`].
+    pub(super) fn restore(&mut self, taken: Vec<(u64, T)>) {
+        self.by_tag.extend(taken);
+    }
+
+    /// The delivery with this tag needs no answer after all.
+    pub(super) fn forget(&mut self, tag: u64) {
+        self.by_tag.remove(&tag);
     }
 
     pub(super) fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
@@ -62,7 +72,7 @@ mod tests {
             (0, true, Some("")),
         ];
         for (tag, multiple, expected) in answers {
-            let taken = unacked.take(tag, multiple).map(String::from_iter);
+            let taken = unacked.take(tag, multiple).map(|taken| taken.map(|(_, name)| name).collect::<String>());
             assert_eq!(taken.as_deref(), expected, "tag {tag}, multiple {multiple}");
         }
     }

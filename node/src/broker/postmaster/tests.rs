@@ -1,0 +1,110 @@
+use std::net::Ipv4Addr;
+
+use warren_machine::Timestamp;
+use warren_machine::routing::Routable;
+use warren_proto::amqp::{ArrayBuf, Properties, TableBuf};
+use warren_replication::Postmaster as _;
+
+use super::*;
+use crate::broker::wording::text;
+use crate::broker::{Draft, Limits, User};
+
+/// A message for the exchange `x` and the key `k`, that expires after 5 ms.
+fn published(headers: &[(&str, Value<'_>)]) -> Message {
+    let mut revision = Properties::parse(b"\x01\x00\x015").unwrap().revise();
+    for &(name, value) in headers {
+        revision.set_header(name, value);
+    }
+    let (guest, properties) =
+        (User::log_in(b"guest", b"guest", Ipv4Addr::LOCALHOST.into()).unwrap(), revision.encode());
+    Draft::new(&guest, Limits::default(), (b"x", b"k"), &Properties::parse(&properties).unwrap(), 0).unwrap().finish()
+}
+
+fn leave(message: &Message, source: &str, reason: Reason, routing_key: Option<&[u8]>) -> Message {
+    let departure = Departure { source, reason, at: Timestamp(7000), exchange: "dlx", routing_key };
+    Postmaster.readdress(&message.bytes, &departure).unwrap()
+}
+
+fn after(deaths: &[(&str, Reason)]) -> Message {
+    deaths.iter().fold(published(&[]), |message, &(source, reason)| leave(&message, source, reason, None))
+}
+
+/// A header, with the fields of its tables in the order of their names.
+fn header(message: &Message, name: &str) -> String {
+    fn show(value: &warren_machine::Value) -> String {
+        match value {
+            warren_machine::Value::Array(values) => {
+                format!("[{}]", values.iter().map(show).collect::<Vec<_>>().join(", "))
+            }
+            warren_machine::Value::Table(table) => table.values().map(show).collect::<Vec<_>>().join(" "),
+            other => text(other),
+        }
+    }
+    show(&Letter::open(message).unwrap().headers()[name])
+}
+
+#[test]
+fn deaths_are_listed_latest_first_and_repeats_are_counted() {
+    let message = after(&[("work", Reason::Rejected), ("wait", Reason::Expired), ("work", Reason::Rejected)]);
+    assert_eq!(header(&message, "x-death"), "[2 x 5 work rejected [k] 7, 1 dlx wait expired [k] 7]");
+    assert_eq!([header(&message, "x-first-death-exchange"), header(&message, "x-last-death-exchange")], ["x", "dlx"]);
+}
+
+#[test]
+fn a_dead_letter_neither_expires_again_nor_repeats_itself() {
+    let message = published(&[("x-deduplication-header", Value::Text(b"id"))]);
+    assert!(message.terms.ttl_ms.is_some() && message.terms.key.is_some());
+    let letter = leave(&message, "q", Reason::Expired, None);
+    assert_eq!((letter.terms.ttl_ms, letter.terms.key), (None, None));
+    assert_eq!(usize::from(letter.terms.head_bytes), letter.bytes.len());
+}
+
+#[test]
+fn copies_follow_a_dead_letter_unless_its_key_is_replaced_and_blind_ones_stay_hidden() {
+    let [cc, bcc] = [b"c", b"b"].map(|key| ArrayBuf::from_iter([Value::Text(key)]));
+    let message = published(&[("CC", cc.as_value()), ("BCC", bcc.as_value())]);
+    for (key, expected) in [(None, "k c b"), (Some(b"new".as_slice()), "new")] {
+        let letter = leave(&message, "q", Reason::Rejected, key);
+        assert_eq!(Envelope::open(&letter.bytes).unwrap().routing_keys().join(&b' '), expected.as_bytes());
+        assert_eq!(header(&letter, "x-death"), "[1 x 5 q rejected [k, c] 7]");
+    }
+}
+
+#[test]
+fn a_history_that_a_publisher_wrote_counts_for_nothing() {
+    let mut death = TableBuf::default();
+    death.push("queue", Value::Text(b"next"));
+    death.push("reason", Value::Text(b"expired"));
+    let deaths = ArrayBuf::from_iter([death.as_value()]);
+    let message = published(&[("x-death", deaths.as_value()), ("x-first-death-queue", Value::Text(b"next"))]);
+    let letter = leave(&message, "q", Reason::Expired, None);
+    assert_eq!(header(&letter, "x-death"), "[1 x 5 q expired [k] 7]");
+    assert_eq!(header(&letter, "x-first-death-queue"), "q");
+}
+
+#[test]
+fn only_a_cycle_that_no_consumer_takes_part_in_is_cut() {
+    use Reason::{DeliveryLimit, Expired, Overflow, Rejected};
+    let cases: [(&[_], &[&str]); 4] = [
+        (&[("a", Expired), ("b", Overflow)], &["b", "a"]),
+        (&[("a", Expired), ("b", Rejected)], &[]),
+        (&[("a", Rejected), ("b", Expired)], &["b"]),
+        (&[("a", DeliveryLimit), ("b", Expired)], &["b"]),
+    ];
+    for (history, closed) in cases {
+        let message = after(history);
+        let found: Vec<_> = deaths::unattended_since(&Envelope::open(&message.bytes).unwrap()).collect();
+        assert_eq!(found, closed, "{history:?}");
+    }
+}
+
+#[test]
+fn a_due_message_has_its_delay_negated_and_is_otherwise_as_published() {
+    let cases = [(Value::I32(9), Value::I32(-9)), (Value::I64(9), Value::I64(-9)), (Value::Text(b"9"), Value::I32(-9))];
+    for (delay, negated) in cases {
+        let due = leave(&published(&[(DELAY, delay)]), "x", Reason::Due, None);
+        let expected = published(&[(DELAY, negated)]);
+        assert_eq!((due.bytes, due.terms), (expected.bytes, expected.terms));
+        assert_eq!(due.terms.delay_ms, None);
+    }
+}

@@ -1,0 +1,69 @@
+//! The `tx` class: what a channel keeps from one commit or rollback to the next.
+
+use std::mem;
+
+use futures_util::{FutureExt, TryFutureExt};
+use warren_proto::amqp::protocol::{AMQPClass, tx};
+
+use super::{Channel, Done, Fault, Held, Link, Mode, Task, content};
+use crate::broker::{Message, Transaction};
+
+pub(super) struct Tx {
+    pub(super) work: Transaction,
+    /// The deliveries that `work` settles, by tag. They are the channel's to give back until the commit has succeeded.
+    pub(super) answered: Vec<(u64, Held)>,
+    /// Mandatory messages that reach no queue.
+    pub(super) returns: Vec<Message>,
+}
+
+impl Tx {
+    fn new(link: &Link) -> Self {
+        Self { work: Transaction::new(&link.client), answered: Vec::new(), returns: Vec::new() }
+    }
+}
+
+impl Channel {
+    /// Returns a task, unless the method is done.
+    pub(super) fn begin_tx(&mut self, link: &mut Link, method: &tx::AMQPMethod) -> Result<Option<Task>, Fault> {
+        use tx::AMQPMethod::{Commit, Rollback, RollbackOk, Select, SelectOk};
+        let reply = match (method, &mut self.session.mode) {
+            (Select(_), Mode::Confirm(_)) => return Err(Fault::SwitchedMode { from: "confirm", to: "tx" }),
+            (Select(_), Mode::Tx(_)) => SelectOk(tx::SelectOk {}),
+            (Select(_), mode @ Mode::Plain) => {
+                *mode = Mode::Tx(Box::new(Tx::new(link)));
+                SelectOk(tx::SelectOk {})
+            }
+            (Commit(_), Mode::Tx(open)) => {
+                for message in mem::take(&mut open.returns) {
+                    link.out.return_unroutable(self.number, &content(&message.bytes)?);
+                }
+                let work = mem::replace(&mut open.work, Transaction::new(&link.client));
+                return Ok(Some(work.commit().map_ok(|()| Done::Committed).err_into().boxed()));
+            }
+            (Rollback(_), Mode::Tx(_)) => {
+                self.roll_back(link);
+                RollbackOk(tx::RollbackOk {})
+            }
+            (Commit(_) | Rollback(_), _) => return Err(Fault::NotTransactional),
+            _ => return Err(Fault::NotForServers),
+        };
+        link.out.method(self.number, &AMQPClass::Tx(reply));
+        Ok(None)
+    }
+
+    pub(super) fn committed(&mut self, link: &mut Link) {
+        if let Mode::Tx(open) = &mut self.session.mode {
+            for (_, held) in mem::take(&mut open.answered) {
+                self.session.consumers.note_answered(&held);
+            }
+        }
+        link.out.method(self.number, &AMQPClass::Tx(tx::AMQPMethod::CommitOk(tx::CommitOk {})));
+    }
+
+    /// Drops the publishes of a transaction, if there is one. Its deliveries await an answer again, under their tags.
+    pub(super) fn roll_back(&mut self, link: &Link) {
+        if let Mode::Tx(open) = &mut self.session.mode {
+            self.session.unacked.restore(mem::replace(&mut **open, Tx::new(link)).answered);
+        }
+    }
+}
