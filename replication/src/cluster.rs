@@ -70,7 +70,7 @@ impl Cluster {
         let to =
             Destination { group: GroupId::ROOT, name: "the catalog".to_owned(), replicas: nodes, exclusive: false };
         let (inbox, received) = host::inbox();
-        hub.serve(Session::new(hub.clone(), to), inbox);
+        hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());
         hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group, catalog.clone(), received));
         catalog.go_live().await;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use warren_machine::QueueId;
 use warren_machine::catalog::{Catalog, Home, QueueRecord, Role};
 use warren_raft::GroupId;
@@ -27,8 +28,8 @@ struct Listing {
     /// Dropping it ends the host, which then deletes the replica.
     host: Option<Inbox>,
     session: Option<Arc<QueueSession>>,
-    /// It is deleted as far as sessions are concerned, and only its hosts go on.
-    draining: bool,
+    /// Set once it is deleted as far as sessions are concerned, and only its hosts go on.
+    draining: CancellationToken,
 }
 
 impl Default for Directory {
@@ -54,7 +55,9 @@ impl Directory {
     pub(crate) fn open_session(&self, hub: &Arc<Hub>, record: &QueueRecord) -> Arc<QueueSession> {
         self.session(record.id).unwrap_or_else(|| {
             let session = Session::new(hub.clone(), destination(record));
-            if let Some(listing) = self.queues.write().get_mut(&record.id).filter(|listing| !listing.draining) {
+            if let Some(listing) =
+                self.queues.write().get_mut(&record.id).filter(|listing| !listing.draining.is_cancelled())
+            {
                 return listing.session.get_or_insert(session).clone();
             }
             session.end();
@@ -67,13 +70,17 @@ impl Directory {
             Home::Replicated(replicas) => replicas.contains(&hub.origin.node),
             Home::Local(owner) => owner.origin == hub.origin,
         };
-        let listing = || Listing { host: lives_here.then(|| start_host(hub, record)), session: None, draining: false };
         let mut queues = self.queues.write();
-        let listing = queues.entry(record.id).or_insert_with(listing);
-        listing.draining = record.draining;
-        let ended = listing.session.take_if(|_| listing.draining);
-        drop(queues);
-        ended.inspect(|session| session.end());
+        let listing = queues.entry(record.id).or_insert_with(|| {
+            let draining = CancellationToken::new();
+            Listing { host: lives_here.then(|| start_host(hub, record, draining.clone())), session: None, draining }
+        });
+        if record.draining {
+            listing.draining.cancel();
+            let session = listing.session.take();
+            drop(queues);
+            session.inspect(|session| session.end());
+        }
     }
 
     pub(crate) fn remove(&self, id: QueueId) {
@@ -99,10 +106,10 @@ fn destination(record: &QueueRecord) -> Destination {
     Destination { group: GroupId(record.id.0), name, replicas, exclusive: record.home.owner().is_some() }
 }
 
-fn start_host(hub: &Arc<Hub>, record: &QueueRecord) -> Inbox {
+fn start_host(hub: &Arc<Hub>, record: &QueueRecord, draining: CancellationToken) -> Inbox {
     let (inbox, notes) = host::inbox();
     let (service, Destination { group: id, name, replicas, exclusive }) =
-        (QueueService::new(record), destination(record));
+        (QueueService::new(record, draining), destination(record));
     let task = async move |hub: Arc<Hub>| {
         let machine = Box::new(service.clone());
         let opened = if exclusive {

@@ -9,7 +9,7 @@ use tokio::time::MissedTickBehavior;
 use warren_machine::{Boot, ConsumerId, Origin, QueueId};
 use warren_raft::{GroupId, Node, NodeId, Note, View};
 
-use crate::catalog::CatalogSession;
+use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
 use crate::host::Inbox;
 use crate::replies::{self, Replies};
@@ -27,18 +27,20 @@ pub(crate) struct Hub {
     pub(crate) replies: Replies,
     pub(crate) postmaster: Box<dyn Postmaster>,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
+    catalog_replica: OnceLock<CatalogService>,
     last_consumer: AtomicU64,
 }
 
 impl Hub {
     pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
-        let (queues, replies, catalog, last_consumer) = Default::default();
-        Arc::new(Self { node, origin, view, queues, replies, postmaster, catalog, last_consumer })
+        let (queues, replies, catalog, catalog_replica, last_consumer) = Default::default();
+        Arc::new(Self { node, origin, view, queues, replies, postmaster, catalog, catalog_replica, last_consumer })
     }
 
     /// Starts taking notes from other nodes.
-    pub(crate) fn serve(self: &Arc<Self>, session: Arc<CatalogSession>, host: Inbox) {
+    pub(crate) fn serve(self: &Arc<Self>, session: Arc<CatalogSession>, host: Inbox, replica: CatalogService) {
+        self.catalog_replica.get_or_init(|| replica);
         self.catalog.get_or_init(|| (session, host));
         let hub = self.clone();
         self.node.serve(Box::new(move |from, group, note| hub.deliver(from, group, note)));
@@ -47,6 +49,10 @@ impl Hub {
 
     pub(crate) fn catalog(&self) -> &Arc<CatalogSession> {
         &self.catalog.get().expect("the catalog is served first").0
+    }
+
+    pub(crate) fn catalog_replica(&self) -> &CatalogService {
+        self.catalog_replica.get().expect("the catalog is served first")
     }
 
     pub(crate) fn new_consumer(&self) -> ConsumerId {

@@ -1,5 +1,7 @@
 //! What sessions and hosts say to each other. Any note may be lost or stale; a new `Attach` puts things right.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -46,6 +48,8 @@ pub(crate) enum ToSession<Outcome> {
 pub(crate) struct Report<Outcome> {
     pub(crate) progress: Progress<Outcome>,
     pub(crate) evicted_below: u64,
+    /// Consumers that have timed out, with their limits in milliseconds.
+    pub(crate) timed_out: BTreeMap<ConsumerId, u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use warren_machine::queue::Held;
-use warren_machine::{DeliveryId, Origin};
+use warren_machine::{DeliveryId, Origin, Timestamp};
 use warren_raft::View;
 
+use crate::host::Helm;
 use crate::hub::Hub;
 use crate::note::Report;
 
@@ -20,6 +21,7 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + 'static> Wire for T {}
 pub(crate) trait Service: Clone + Send + Sync + 'static {
     type Op: Wire;
     type Outcome: Wire;
+    type Step: Wire;
 
     fn report(&self, origin: Origin) -> Report<Self::Outcome>;
 
@@ -33,6 +35,25 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
     fn chores(&self, view: &View) -> Vec<Chore>;
 
     fn begin(&self, chore: Chore, hub: &Arc<Hub>);
+
+    /// The last stamp that was applied, if the machine goes by the time.
+    fn last_stamp(&self) -> Timestamp {
+        Timestamp::default()
+    }
+
+    /// When an entry is needed even if nobody submits anything.
+    fn next_deadline(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// Whether [`Self::run_errand`] should be running beside the leader. Once begun, it lasts for the leadership.
+    fn has_errand(&self) -> bool {
+        false
+    }
+
+    fn run_errand(self, _helm: Helm<Self::Step>) -> impl Future<Output = ()> + Send + 'static {
+        async {}
+    }
 }
 
 /// Something that a leader sees to. Each is begun once in a leadership, and is harmless if it is repeated.

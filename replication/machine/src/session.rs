@@ -15,9 +15,11 @@ use crate::{Boot, NodeId, Origin, Timestamp};
 
 /// The command in a log entry: the batches that reached the leader while the last entry was in flight.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry<Op> {
+pub struct Entry<Op, Step> {
     /// The leader's clock. It is the only time that a machine may go by.
     pub stamp: Timestamp,
+    /// What the leader does of its own accord.
+    pub steps: Vec<Step>,
     /// In the order of their arrival.
     pub batches: Vec<Batch<Op>>,
 }

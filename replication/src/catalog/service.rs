@@ -1,5 +1,6 @@
 //! The catalog machine that Raft feeds, that its host reads, and that every publish is routed by.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -72,6 +73,11 @@ impl CatalogService {
         self.0.catalog.read()
     }
 
+    /// The index of the last entry applied. It stands still while [`Self::read`] is held.
+    pub(crate) fn index(&self) -> u64 {
+        *self.0.changes.borrow()
+    }
+
     pub(crate) fn changes(&self) -> watch::Receiver<u64> {
         self.0.changes.subscribe()
     }
@@ -99,11 +105,14 @@ impl CatalogService {
 
     fn pass_on(&self, catalog: &Catalog, state: &mut State, change: Change) {
         let hub = &self.0.hub;
+        // `catalog` is as the whole entry left it, so a queue that is removed only to be put back is not disturbed.
         match &change {
-            Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
-            Change::Remove(Record::Queue(queue)) if state.live && catalog.was_deleted(queue.id) => {
-                hub.queues.remove(queue.id)
+            Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue))
+                if state.live && catalog.was_deleted(queue.id) =>
+            {
+                hub.queues.remove(queue.id);
             }
+            Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
             _ => {}
         }
         match change {
@@ -138,7 +147,7 @@ fn items(catalog: &Catalog, position: &Position) -> Vec<Item> {
 
 impl Machine for CatalogService {
     fn apply(&mut self, index: u64, entry: &Block) -> io::Result<()> {
-        let entry: Entry<Command> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        let entry: Entry<Command, ()> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
         let (mut catalog, state) = (self.0.catalog.write(), &mut *self.0.state.lock());
         if index <= state.position.index {
             return Ok(());
@@ -191,10 +200,11 @@ impl Machine for CatalogService {
 impl Service for CatalogService {
     type Op = Command;
     type Outcome = Applied;
+    type Step = ();
 
     fn report(&self, origin: Origin) -> Report<Applied> {
         let progress = self.0.state.lock().position.sessions.progress(origin).cloned().unwrap_or_default();
-        Report { progress, evicted_below: 0 }
+        Report { progress, evicted_below: 0, timed_out: BTreeMap::new() }
     }
 
     fn listeners(&self) -> Vec<Origin> {

@@ -77,7 +77,7 @@ impl<S: Service> Route<S> {
         loop {
             let due = self.service.deliveries(self.origin, self.sent, NOTE_BYTES_MAX);
             let Some(&(last, _)) = due.last() else { return Ok(()) };
-            let ids: Vec<_> = due.iter().map(|(_, held)| held.message.id.0).collect();
+            let ids: Vec<_> = due.iter().map(|(_, held)| held.message.stored.id.0).collect();
             let Some(bodies) = self.bodies.read(&ids).await?.into_iter().collect() else {
                 // A body goes only after its message has. Then that delivery is no longer due.
                 if self.service.deliveries(self.origin, self.sent, NOTE_BYTES_MAX).starts_with(&due) {
@@ -85,8 +85,11 @@ impl<S: Service> Route<S> {
                 }
                 continue;
             };
-            let listed =
-                due.iter().map(|&(id, Held { consumer, message })| Listed { id, consumer, returns: message.returns });
+            let listed = due.iter().map(|&(id, Held { consumer, message, .. })| Listed {
+                id,
+                consumer,
+                returns: message.returns,
+            });
             let (boot, after, listed) = (self.origin.boot, self.sent, listed.collect());
             let note = ToSession::<S::Outcome>::Deliveries { boot, after, listed }.with(bodies);
             self.hub.send(peer(self.origin.node), self.group, note);

@@ -3,17 +3,21 @@
 //! It keeps nothing that matters. If anything goes wrong it ends, and the sessions attach again and resend.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
 use warren_machine::session::{Batch, Entry};
 use warren_machine::{DeliveryId, Origin, Timestamp};
 use warren_raft::{Commit, NodeId, Note, Proposer};
 
 use super::Host;
+use super::clock::{Clock, span};
 use super::courier::Courier;
+use super::helm::{Errand, Order};
 use crate::note::{self, Round, ToHost, ToSession};
 use crate::service::{Chore, Service, member};
 
@@ -24,6 +28,10 @@ const ENTRY_BYTES_MAX: usize = 512 << 10;
 const NOTES_AT_ONCE_MAX: usize = 256;
 /// A leader that is handing over refuses entries for a moment. This keeps the sessions from spinning meanwhile.
 const REFUSED_PAUSE: Duration = Duration::from_millis(5);
+/// Deadlines that are closer together than this share an entry.
+const TICK_GAP_MS: u64 = 4;
+/// The time of day can step, so a far deadline is looked at again after this long.
+const DOZE_MAX: Duration = Duration::from_secs(5);
 
 pub(super) struct Leader<'a, S: Service> {
     host: &'a mut Host<S>,
@@ -31,14 +39,19 @@ pub(super) struct Leader<'a, S: Service> {
     callers: BTreeMap<NodeId, Caller>,
     backlog: VecDeque<Submitted<S::Op>>,
     in_flight: FuturesOrdered<Commit>,
+    /// For each entry in flight, who waits for its steps.
+    awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
+    clock: Clock,
+    errand: Option<Errand<S::Step>>,
+    orders: Vec<Order<S::Step>>,
     chores_begun: Vec<Chore>,
 }
 
 /// An attached session.
 struct Caller {
     round: Round,
-    /// The `next` and `evicted_below` that it was last told.
-    told: Option<(u64, u64)>,
+    /// The `next`, `evicted_below` and number of `timed_out` that it was last told.
+    told: Option<(u64, u64, usize)>,
     courier: Courier,
 }
 
@@ -50,24 +63,29 @@ struct Submitted<Op> {
 
 impl<'a, S: Service> Leader<'a, S> {
     pub(super) fn new(host: &'a mut Host<S>, proposer: Proposer) -> Self {
-        let (callers, backlog, in_flight, chores_begun) = Default::default();
-        Self { host, proposer, callers, backlog, in_flight, chores_begun }
+        let (callers, backlog, in_flight, awaiting, errand, orders, chores_begun) = Default::default();
+        let clock = Clock::new(host.service.last_stamp(), Instant::now());
+        Self { host, proposer, callers, backlog, in_flight, awaiting, clock, errand, orders, chores_begun }
     }
 
     /// Returns when the leadership ends or falters, or with `None` when the inbox is dropped.
     pub(super) async fn run(mut self) -> Option<()> {
         let mut notes = Vec::new();
         self.see_to_chores();
+        self.stir_errand();
         loop {
+            let doze = self.doze();
             tokio::select! {
                 biased;
                 Some(applied) = self.in_flight.next() => {
                     if !applied {
-                        tokio::time::sleep(REFUSED_PAUSE).await;
+                        sleep(REFUSED_PAUSE).await;
                         break;
                     }
                     self.report();
                     self.see_to_chores();
+                    self.awaiting.pop_front().into_iter().flatten().for_each(|waiter| _ = waiter.send(()));
+                    self.stir_errand();
                 }
                 () = self.host.watch.changed() => {
                     if !self.proposer.is_current() {
@@ -75,17 +93,44 @@ impl<'a, S: Service> Leader<'a, S> {
                     }
                     self.see_to_chores();
                 }
+                Some(()) = async { self.errand.as_mut()?.take_orders(&mut self.orders).await } => {}
                 count = self.host.notes.recv_many(&mut notes, NOTES_AT_ONCE_MAX) => {
                     (count > 0).then_some(())?;
                     notes.drain(..).for_each(|(from, note)| self.take(from, note));
                 }
+                Some(()) = async { pause(doze?).await; Some(()) } => {}
             }
-            while self.in_flight.len() < ENTRIES_IN_FLIGHT_MAX && !self.backlog.is_empty() {
+            while self.in_flight.len() < ENTRIES_IN_FLIGHT_MAX && self.needs_entry() {
                 self.propose().await;
             }
         }
         self.host.waiting.extend(self.callers.keys());
         Some(())
+    }
+
+    fn now(&mut self) -> Timestamp {
+        self.clock.read(Timestamp(self.host.hub.node.now()), Instant::now())
+    }
+
+    /// How long until time alone may call for an entry. An entry in flight will move time on by itself.
+    fn doze(&mut self) -> Option<Duration> {
+        let deadline = self.in_flight.is_empty().then(|| self.host.service.next_deadline())??;
+        let last = self.host.service.last_stamp();
+        let due = if deadline <= last { last } else { deadline.max(Timestamp(last.0.saturating_add(TICK_GAP_MS))) };
+        Some(span(self.now(), due).min(DOZE_MAX))
+    }
+
+    fn needs_entry(&mut self) -> bool {
+        !self.backlog.is_empty() || !self.orders.is_empty() || self.doze() == Some(Duration::ZERO)
+    }
+
+    /// Tells the errand that the machine may have changed, or starts it if there is now a call for one.
+    fn stir_errand(&mut self) {
+        match &self.errand {
+            Some(errand) => errand.stir(),
+            None if self.host.service.has_errand() => self.errand = Some(Errand::start(self.host)),
+            None => {}
+        }
     }
 
     fn take(&mut self, from: NodeId, note: Note) {
@@ -117,7 +162,9 @@ impl<'a, S: Service> Leader<'a, S> {
             bodies.extend(submitted.bodies);
             bytes += submitted.bytes;
         }
-        let command = postcard::to_stdvec(&Entry { stamp: now(), batches }).expect("entries always encode");
+        let (steps, waiters): (Vec<_>, _) = self.orders.drain(..).unzip();
+        let command = postcard::to_stdvec(&Entry { stamp: self.now(), steps, batches }).expect("entries always encode");
+        self.awaiting.push_back(waiters);
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);
     }
 
@@ -125,7 +172,7 @@ impl<'a, S: Service> Leader<'a, S> {
         for (&node, caller) in &mut self.callers {
             let origin = Origin { node: member(node), boot: caller.round.boot };
             let report = self.host.service.report(origin);
-            let news = Some((report.progress.next, report.evicted_below));
+            let news = Some((report.progress.next, report.evicted_below, report.timed_out.len()));
             if std::mem::replace(&mut caller.told, news) != news {
                 let note = ToSession::Report { round: caller.round, report }.with(Vec::new());
                 self.host.hub.send(node, self.host.id, note);
@@ -144,7 +191,9 @@ impl<'a, S: Service> Leader<'a, S> {
     }
 }
 
-fn now() -> Timestamp {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    Timestamp(u64::try_from(since_epoch.as_millis()).unwrap_or(u64::MAX))
+/// Even a sleep of no time would wait for the timer's next millisecond.
+async fn pause(duration: Duration) {
+    if !duration.is_zero() {
+        sleep(duration).await;
+    }
 }

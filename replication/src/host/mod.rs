@@ -1,6 +1,8 @@
 //! A replica's side of the sessions. While it leads, it is its group's only writer; otherwise it points to who does.
 
+mod clock;
 mod courier;
+mod helm;
 mod leader;
 
 use std::collections::BTreeSet;
@@ -9,6 +11,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use warren_raft::{Group, GroupId, LeaderWatch, NodeId, Note};
 
+pub(crate) use self::helm::Helm;
 use self::leader::Leader;
 use crate::hub::Hub;
 use crate::note::{self, ToHost, ToSession};

@@ -1,6 +1,7 @@
 //! Queues: the handle that clients' connections use, and the replica behind it.
 
 mod consumer;
+mod forwarder;
 mod handle;
 mod service;
 
@@ -25,7 +26,7 @@ async fn answer(
     reply: impl Future<Output = Result<Reply<Outcome>, Unavailable>>,
 ) -> Result<Option<Counts>, QueueError> {
     match reply.await? {
-        Reply::Applied(None | Some(Outcome::Overflowed(_))) => Ok(None),
+        Reply::Applied(None | Some(Outcome::Overflowed(_) | Outcome::Receipt(_))) => Ok(None),
         Reply::Applied(Some(Outcome::Counts(counts))) => Ok(Some(counts)),
         Reply::Applied(Some(Outcome::Refused(refusal))) => Err(refusal.into()),
         Reply::Gone => Err(Refusal::Gone.into()),

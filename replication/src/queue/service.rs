@@ -4,11 +4,14 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
-use warren_machine::queue::{Held, Op, Outcome, Queue, cost};
-use warren_machine::{DeliveryId, MessageId, Origin, QueueId};
+use warren_machine::queue::{Held, Op, Outcome, Queue, Step, cost};
+use warren_machine::{DeliveryId, MessageId, Origin, Timestamp};
 use warren_raft::{Block, Image, Machine, View};
 
+use super::forwarder::Forwarder;
+use crate::host::Helm;
 use crate::hub::Hub;
 use crate::note::Report;
 use crate::service::{Chore, Service, peer};
@@ -17,15 +20,25 @@ use crate::service::{Chore, Service, peer};
 pub(crate) struct QueueService {
     record: Arc<QueueRecord>,
     queue: Arc<Mutex<Queue>>,
+    /// Set once the catalog has deleted it, and keeps it only for the sake of its outbox.
+    draining: CancellationToken,
 }
 
 impl QueueService {
-    pub(crate) fn new(record: &QueueRecord) -> Self {
-        Self { record: Arc::new(record.clone()), queue: Arc::new(Mutex::new(Queue::new(record.auto_delete))) }
+    pub(crate) fn new(record: &QueueRecord, draining: CancellationToken) -> Self {
+        Self { record: Arc::new(record.clone()), queue: Arc::new(Mutex::new(Queue::new(record))), draining }
     }
 
-    fn id(&self) -> QueueId {
-        self.record.id
+    pub(super) fn record(&self) -> &QueueRecord {
+        &self.record
+    }
+
+    pub(super) fn draining(&self) -> &CancellationToken {
+        &self.draining
+    }
+
+    pub(super) fn look<T>(&self, look: impl FnOnce(&Queue) -> T) -> T {
+        look(&self.queue.lock())
     }
 }
 
@@ -49,7 +62,7 @@ impl Machine for QueueService {
     }
 
     fn reset(&mut self) {
-        *self.queue.lock() = Queue::new(self.record.auto_delete);
+        *self.queue.lock() = Queue::new(&self.record);
     }
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
@@ -61,12 +74,14 @@ impl Machine for QueueService {
 impl Service for QueueService {
     type Op = Op;
     type Outcome = Outcome;
+    type Step = Step;
 
     fn report(&self, origin: Origin) -> Report<Outcome> {
         let queue = self.queue.lock();
         Report {
             progress: queue.sessions().progress(origin).cloned().unwrap_or_default(),
             evicted_below: queue.holder(origin).map_or(0, |holder| holder.evicted_below),
+            timed_out: queue.holder(origin).map(|holder| holder.timed_out.clone()).unwrap_or_default(),
         }
     }
 
@@ -80,7 +95,7 @@ impl Service for QueueService {
         let held = queue.holder(origin).into_iter().flat_map(|holder| holder.held_after(after));
         let has_room = |(_, held): &(_, Held)| {
             let before = bytes;
-            bytes += cost(held.message.size.into());
+            bytes += cost(held.message.stored.size.into());
             before < bytes_max
         };
         held.take_while(has_room).collect()
@@ -92,7 +107,7 @@ impl Service for QueueService {
             |origin: Origin| view.member(peer(origin.node)).is_none_or(|it| it.absent || it.boot > origin.boot.0);
         let left = queue.sessions().iter().filter(|&(origin, _)| has_left(origin) && queue.is_used_by(origin.node));
         left.map(|(origin, next)| Chore::ClearUp { origin, next })
-            .chain(queue.is_sealed().then_some(Chore::Delete))
+            .chain((queue.is_sealed() && !self.draining.is_cancelled()).then_some(Chore::Delete))
             .collect()
     }
 
@@ -101,7 +116,23 @@ impl Service for QueueService {
             Chore::ClearUp { origin, next } => {
                 hub.queues.open_session(hub, &self.record).tell(Op::Evict { origin, next });
             }
-            Chore::Delete => hub.catalog().tell(Command::DeleteQueue(self.id())),
+            Chore::Delete => hub.catalog().tell(Command::DeleteQueue(self.record.id)),
         }
+    }
+
+    fn last_stamp(&self) -> Timestamp {
+        self.look(Queue::now)
+    }
+
+    fn next_deadline(&self) -> Option<Timestamp> {
+        self.look(Queue::next_deadline)
+    }
+
+    fn has_errand(&self) -> bool {
+        self.record.hands_off() || self.look(|queue| !queue.outbox().is_empty() || queue.sources().next().is_some())
+    }
+
+    fn run_errand(self, helm: Helm<Step>) -> impl Future<Output = ()> + Send + 'static {
+        Forwarder { source: self, helm }.run()
     }
 }

@@ -175,6 +175,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             ToSession::Redirect(leader) => state.course.redirect(from, leader, &self.hub.view.borrow()),
             ToSession::Report { round, report } if round == self.round(state) && !state.course.is_detached() => {
                 state.takers.evict_below(report.evicted_below);
+                state.takers.time_out(report.timed_out);
                 if state.course.heard(state.outbox.advance(report.progress)) {
                     state.outbox.numbers().for_each(|number| self.send_op(state, number));
                 }

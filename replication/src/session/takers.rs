@@ -117,6 +117,14 @@ impl Takers {
         }
     }
 
+    pub(super) fn time_out(&mut self, consumers: BTreeMap<ConsumerId, u64>) {
+        for (consumer, limit_ms) in consumers {
+            if let Some((_, Taker::Consumer(mailbox))) = self.all.remove(&consumer) {
+                let _ = mailbox.send(Event::Ended { consumer, ending: Ending::TimedOut { limit_ms } });
+            }
+        }
+    }
+
     pub(super) fn end_all(&mut self, ending: Ending) {
         self.end_below(u64::MAX, ending);
     }

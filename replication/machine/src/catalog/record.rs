@@ -112,7 +112,7 @@ pub struct QueueRecord {
 
 impl QueueRecord {
     /// Whether it sends messages on to other queues.
-    pub(super) fn hands_off(&self) -> bool {
+    pub fn hands_off(&self) -> bool {
         self.role == Role::Delay || self.settings.dead_letters.is_some()
     }
 }

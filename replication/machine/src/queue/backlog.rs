@@ -1,51 +1,58 @@
-//! The messages that wait in a queue, oldest first.
+//! The messages that are ready: the highest priority first, and the oldest first within one.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::MessageId;
-
-const CHUNK_MESSAGES_MAX: usize = 4096;
-
-/// All that a queue knows of a message. Its body is on disk, under its id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Message {
-    /// Its place in the queue.
-    pub id: MessageId,
-    /// The length of its body.
-    pub size: u32,
-    /// How often it has come back after it may have been seen.
-    pub returns: u32,
-}
+use super::fifo::Fifo;
+use super::message::{Deadline, Message, Stored};
+use super::shelf::{Keyed, Shelf};
+use crate::{MessageId, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Backlog {
-    /// Those that have been out before. They are older than any fresh one.
-    returned: BTreeMap<MessageId, Message>,
-    /// Eight bytes for each message. Chunks are copied on write, so a checkpoint of millions stalls nothing.
-    fresh: VecDeque<Arc<Chunk>>,
+    /// By priority. None is empty.
+    levels: BTreeMap<u8, Level>,
+    /// Each message that has a deadline, soonest first.
+    expiries: Shelf<Expiry>,
     len: u64,
     bytes: u64,
+    body_bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Chunk {
-    base: u64,
-    slots: VecDeque<Slot>,
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Level {
+    plain: Fifo,
+    /// Those that may have to leave from the middle, or have come in there.
+    marked: Shelf<Message>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Slot {
-    after_base: u32,
-    size: u32,
-}
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Expiry(Deadline, MessageId);
 
-impl Slot {
-    fn message(self, base: u64) -> Message {
-        Message { id: MessageId(base + u64::from(self.after_base)), size: self.size, returns: 0 }
+impl Keyed for Expiry {
+    type Key = Self;
+
+    fn key(&self) -> Self {
+        *self
     }
+}
+
+impl Expiry {
+    fn of(message: &Message) -> Option<Self> {
+        Some(Self(message.expires?, message.stored.id))
+    }
+}
+
+impl Level {
+    fn first(&self) -> Option<Message> {
+        older(self.plain.first(), self.marked.first())
+    }
+}
+
+fn older(plain: Option<Stored>, marked: Option<Message>) -> Option<Message> {
+    plain.map(Message::plain).into_iter().chain(marked).min_by_key(Message::key)
 }
 
 impl Backlog {
@@ -57,51 +64,80 @@ impl Backlog {
         self.bytes
     }
 
+    pub(super) fn body_bytes(&self) -> u64 {
+        self.body_bytes
+    }
+
     /// Adds a message with a higher id than any before.
-    pub(super) fn push(&mut self, id: MessageId, size: u32) {
-        let open = self.fresh.back_mut().filter(|chunk| chunk.slots.len() < CHUNK_MESSAGES_MAX);
-        match open.and_then(|chunk| Some((u32::try_from(id.0 - chunk.base).ok()?, chunk))) {
-            Some((after_base, chunk)) => {
-                let slots = &mut Arc::make_mut(chunk).slots;
-                slots.push_back(Slot { after_base, size });
-                if slots.len() == CHUNK_MESSAGES_MAX {
-                    slots.shrink_to_fit();
-                }
-            }
-            None => self.fresh.push_back(Arc::new(Chunk { base: id.0, slots: [Slot { after_base: 0, size }].into() })),
+    pub(super) fn push(&mut self, message: Message) {
+        if message.is_plain() {
+            self.count_in(message.stored).plain.push(message.stored);
+        } else {
+            self.insert(message);
         }
-        self.len += 1;
-        self.bytes += u64::from(size);
     }
 
-    /// Returns a message to the place that it had.
-    pub(super) fn put_back(&mut self, message: Message) {
-        self.returned.insert(message.id, message);
-        self.len += 1;
-        self.bytes += u64::from(message.size);
+    /// Puts a message in the place that its id gives it.
+    pub(super) fn insert(&mut self, message: Message) {
+        self.count_in(message.stored).marked.insert(message);
+        if let Some(expiry) = Expiry::of(&message) {
+            self.expiries.insert(expiry);
+        }
     }
 
-    pub(super) fn pop(&mut self) -> Option<Message> {
-        let message = self.returned.pop_first().map(|(_, message)| message).or_else(|| self.pop_fresh())?;
+    fn count_in(&mut self, stored: Stored) -> &mut Level {
+        self.len += 1;
+        self.bytes += u64::from(stored.size);
+        self.body_bytes += stored.body_bytes();
+        self.levels.entry(stored.priority).or_default()
+    }
+
+    pub(super) fn first(&self) -> Option<Message> {
+        self.levels.last_key_value()?.1.first()
+    }
+
+    /// Looks past those that have expired and are yet to be removed.
+    pub(super) fn first_unexpired(&self, now: Timestamp) -> Option<Message> {
+        let first = |level: &Level| older(level.plain.first(), level.marked.iter().find(|it| !it.has_expired(now)));
+        self.levels.values().rev().find_map(first)
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Deadline> {
+        self.expiries.first().map(|Expiry(deadline, _)| deadline)
+    }
+
+    pub(super) fn first_to_expire(&self) -> Option<Message> {
+        let Expiry(_, id) = self.expiries.first()?;
+        self.levels.values().find_map(|level| level.marked.get(&id))
+    }
+
+    /// Takes out a message that one of the `first` methods has just returned.
+    pub(super) fn remove(&mut self, message: &Message) {
+        let stored = message.stored;
+        let level = self.levels.get_mut(&stored.priority).expect("the message is ready");
+        if level.marked.remove(&stored.id).is_none() {
+            level.plain.drop_first();
+        }
+        if level.first().is_none() {
+            self.levels.remove(&stored.priority);
+        }
+        Expiry::of(message).map(|expiry| self.expiries.remove(&expiry));
         self.len -= 1;
-        self.bytes -= u64::from(message.size);
-        Some(message)
+        self.bytes -= u64::from(stored.size);
+        self.body_bytes -= stored.body_bytes();
     }
 
-    fn pop_fresh(&mut self) -> Option<Message> {
-        let chunk = Arc::make_mut(self.fresh.front_mut()?);
-        let message = chunk.slots.pop_front().map(|slot| slot.message(chunk.base));
-        if chunk.slots.is_empty() {
-            self.fresh.pop_front();
+    pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
+        for level in std::mem::take(self).levels.into_values() {
+            level.plain.iter().filter(|it| keep(it.id)).for_each(|it| self.push(Message::plain(it)));
+            level.marked.iter().filter(|it| keep(it.stored.id)).for_each(|it| self.insert(it));
         }
-        message
     }
 
-    pub(super) fn returned(&self) -> impl Iterator<Item = Message> {
-        self.returned.values().copied()
-    }
-
-    pub(super) fn fresh(&self) -> impl Iterator<Item = Message> {
-        self.fresh.iter().flat_map(|chunk| chunk.slots.iter().map(|slot| slot.message(chunk.base)))
+    /// In order of id.
+    pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
+        let by_id = |a: &Stored, b: &Stored| a.id < b.id;
+        let levels = self.levels.values();
+        levels.map(move |it| it.plain.iter().merge_by(it.marked.iter().map(|it| it.stored), by_id)).kmerge_by(by_id)
     }
 }

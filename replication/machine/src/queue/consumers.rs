@@ -2,6 +2,7 @@
 //!
 //! Invariant: a consumer is in the line exactly when it can take another message.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -11,10 +12,16 @@ use crate::{ConsumerId, NodeId};
 
 pub(super) type Key = (NodeId, ConsumerId);
 
+/// The highest priority first, and then the earliest ticket.
+type Rank = (Reverse<i64>, u64);
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Consumers {
     all: BTreeMap<Key, Consumer>,
-    line: BTreeMap<u64, Key>,
+    line: BTreeMap<Rank, Key>,
+    /// All of them, ranked by when they subscribed.
+    seniority: BTreeMap<Rank, Key>,
+    last_served: Option<Key>,
     next_ticket: u64,
 }
 
@@ -25,7 +32,8 @@ pub(super) struct Consumer {
     pub(super) held: u64,
     /// Credit that it has used and not given back.
     pub(super) spent: u64,
-    ticket: Option<u64>,
+    joined: Rank,
+    in_line: Option<Rank>,
 }
 
 impl Consumer {
@@ -48,44 +56,56 @@ impl Consumers {
         if self.all.values().next().is_some_and(|first| first.subscription.exclusive || subscription.exclusive) {
             return Err(Refusal::ExclusiveUse);
         }
-        self.all.entry(key).or_insert(Consumer { subscription, held: 0, spent: 0, ticket: None });
-        self.update(key, |_| {});
+        if !self.all.contains_key(&key) {
+            self.next_ticket += 1;
+            let joined = (Reverse(subscription.priority), self.next_ticket);
+            self.seniority.insert(joined, key);
+            self.all.insert(key, Consumer { subscription, held: 0, spent: 0, joined, in_line: None });
+            self.update(key, |_| {});
+        }
         Ok(())
     }
 
     pub(super) fn remove(&mut self, key: Key) -> Option<Consumer> {
         let consumer = self.all.remove(&key)?;
-        consumer.ticket.map(|ticket| self.line.remove(&ticket));
+        self.seniority.remove(&consumer.joined);
+        consumer.in_line.map(|rank| self.line.remove(&rank));
         Some(consumer)
     }
 
-    /// Changes a consumer, if it still exists. One that can take more now joins the end of the line.
+    /// Changes a consumer, if it still exists. One that can take more now lines up behind those of its priority.
     pub(super) fn update(&mut self, key: Key, change: impl FnOnce(&mut Consumer)) {
         let Some(consumer) = self.all.get_mut(&key) else { return };
         change(consumer);
-        if consumer.can_take() {
-            consumer.ticket.get_or_insert_with(|| {
-                self.next_ticket += 1;
-                self.line.insert(self.next_ticket, key);
-                self.next_ticket
-            });
-        } else if let Some(ticket) = consumer.ticket.take() {
-            self.line.remove(&ticket);
+        if !consumer.can_take() {
+            consumer.in_line.take().map(|rank| self.line.remove(&rank));
+        } else if consumer.in_line.is_none() {
+            self.next_ticket += 1;
+            let rank = (Reverse(consumer.subscription.priority), self.next_ticket);
+            self.line.insert(*consumer.in_line.insert(rank), key);
         }
     }
 
-    pub(super) fn any_waiting(&self) -> bool {
-        !self.line.is_empty()
+    pub(super) fn first_in_line(&self) -> Option<Key> {
+        self.line.first_key_value().map(|(_, &key)| key)
     }
 
-    /// Charges the first in line for a message, and tells who that was.
-    pub(super) fn serve(&mut self, size: u32) -> Key {
-        let (_, key) = self.line.pop_first().expect("somebody is waiting");
-        self.update(key, |consumer| {
-            consumer.ticket = None;
-            consumer.held += 1;
-            consumer.spent += cost(size.into());
-        });
-        key
+    /// The most senior consumer, if it can take a message. It waits until the one that it displaces has settled all.
+    pub(super) fn active(&self) -> Option<Key> {
+        let (_, &senior) = self.seniority.first_key_value()?;
+        let displaced = self.last_served.filter(|&last| last != senior).and_then(|last| self.all.get(&last));
+        (self.all[&senior].can_take() && displaced.is_none_or(|it| it.held == 0)).then_some(senior)
+    }
+
+    /// Charges a consumer that is in line for a message, and sends it to the back.
+    pub(super) fn serve(&mut self, key: Key, size: u32) -> Subscription {
+        let consumer = self.all.get_mut(&key).expect("it is in line");
+        consumer.in_line.take().map(|rank| self.line.remove(&rank));
+        consumer.held += 1;
+        consumer.spent += cost(size.into());
+        let subscription = consumer.subscription;
+        self.last_served = Some(key);
+        self.update(key, |_| {});
+        subscription
     }
 }

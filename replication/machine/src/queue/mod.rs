@@ -1,221 +1,196 @@
 //! A queue as a state machine. No clock, randomness or I/O, and no bodies: only their ids and sizes.
 //!
 //! Its effects are part of its state. What a node has yet to hear, outcomes and deliveries alike, stays here until that
-//! node acknowledges it, so any leader can tell any node what it has missed, after any break.
+//! node acknowledges it, and so does what another queue has yet to take. So any leader can carry on, after any break.
 //!
 //! Invariants:
-//! - A live message is either ready or held by one node, never both.
-//! - No message is ready while a consumer can take one.
+//! - A live message is in one place: ready, delayed, held by one node, or in the outbox.
+//! - No message is ready while a consumer can take one, unless the next in line has expired and is about to die.
+//! - Nothing happens before its deadline, and no message is delivered after its own.
 //! - Equal entries give equal states on every replica.
 
+mod admission;
 mod backlog;
 mod consumers;
+mod delayed;
+mod delivery;
+mod fifo;
+mod handoff;
+mod holders;
+mod message;
 mod op;
+mod outbox;
+mod repeats;
 mod settings;
+mod shelf;
 #[cfg(test)]
 mod tests;
+mod time;
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
+use std::mem::take;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use self::admission::Bodies;
 use self::backlog::Backlog;
-pub use self::backlog::Message;
 use self::consumers::Consumers;
+use self::delayed::Delayed;
+pub use self::handoff::{Offer, Receipt, Room, Step};
+use self::holders::Holders;
+pub use self::holders::{Held, Holder};
+pub use self::message::{Message, Stored};
 pub use self::op::{
     CREDIT_BYTES, Counts, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Terms, Timeout, cost,
 };
+pub use self::outbox::{Item, Outbox};
+use self::repeats::Repeats;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
-use crate::session::{Entry, Sessions};
-use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, Timestamp};
+use crate::catalog::{QueueRecord, Role};
+use crate::session::{Batch, Entry, Sessions};
+use crate::{DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 
 /// A queue's replicated state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Queue {
-    auto_delete: bool,
+    kind: Kind,
+    settings: Settings,
     sealed: bool,
-    /// The latest stamp. It never goes back, whatever a new leader's clock says.
     now: Timestamp,
+    /// `None` until the first entry.
+    used_at: Option<Timestamp>,
     sessions: Sessions<Outcome>,
     ready: Backlog,
+    delayed: Delayed,
     consumers: Consumers,
-    holders: BTreeMap<NodeId, Holder>,
-    held_bytes: u64,
+    holders: Holders,
+    repeats: Repeats,
+    outbox: Outbox,
+    /// The last number taken from each queue that has handed something to this one.
+    sources: BTreeMap<QueueId, u64>,
+    /// Every source that has been forgotten was gone from the catalog by this index.
+    sources_forgotten_at: u64,
 }
 
-/// A node that takes deliveries.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Holder {
-    /// The latest delivery made to it.
-    pub last_delivery: DeliveryId,
-    /// Consumers and gets that it began with an operation numbered below this have been evicted.
-    pub evicted_below: u64,
-    held: BTreeMap<DeliveryId, Held>,
-}
-
-/// A delivery that is not yet settled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Held {
-    /// Who it is for.
-    pub consumer: ConsumerId,
-    /// What it carries.
-    pub message: Message,
-}
-
-impl Holder {
-    /// The unsettled deliveries that were made after this one, in order.
-    pub fn held_after(&self, delivery: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
-        self.held.range((Bound::Excluded(delivery), Bound::Unbounded)).map(|(&id, &held)| (id, held))
-    }
+/// What cannot be changed about a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum Kind {
+    #[default]
+    Lasting,
+    /// It seals itself when its last consumer goes.
+    AutoDelete,
+    /// It is a delayed exchange's: every message waits out its delay, and then goes to the outbox.
+    Delay,
 }
 
 impl Queue {
-    /// An empty queue. With `auto_delete` it seals itself when its last consumer goes.
-    pub fn new(auto_delete: bool) -> Self {
-        Self { auto_delete, ..Self::default() }
+    /// The queue as it is before its first entry.
+    pub fn new(record: &QueueRecord) -> Self {
+        let kind = match record.role {
+            Role::Delay => Kind::Delay,
+            Role::Named if record.auto_delete => Kind::AutoDelete,
+            Role::Named => Kind::Lasting,
+        };
+        let mut queue = Self { kind, ..Self::default() };
+        queue.configure((*record.settings).clone());
+        queue
     }
 
-    /// Applies a committed entry. `bodies` are the id and size of each message that it publishes.
-    pub fn apply(&mut self, entry: Entry<Op>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
-        self.now = self.now.max(entry.stamp);
+    /// Applies a committed entry. `bodies` are the id and size of each message that it brings.
+    pub fn apply(&mut self, entry: Entry<Op, Step>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
+        self.advance_to(entry.stamp);
+        for step in entry.steps {
+            self.take_step(step);
+        }
         for batch in entry.batches {
-            let origin = batch.origin;
-            if self.sessions.open(&batch) {
-                self.evict(origin.node, 0);
-                self.dispatch();
-            }
-            for (number, op) in (batch.first..).zip(batch.ops) {
-                let mut bodies = bodies.by_ref().take(if let Op::Publish(terms) | Op::Commit(_, terms) = &op {
-                    terms.len()
-                } else {
-                    0
-                });
-                if self.sessions.is_next(origin, number) {
-                    let outcome = self.perform(origin.node, op, &mut bodies);
-                    self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
-                    self.dispatch();
-                }
-                bodies.for_each(drop);
-            }
+            self.apply_batch(batch, &mut bodies);
+        }
+        self.shed(time::STEPS_MAX);
+    }
+
+    fn take_step(&mut self, step: Step) {
+        match step {
+            Step::Route(items) => items.into_iter().for_each(|(number, targets)| self.outbox.route(number, targets)),
+            Step::Handed { target, through } => self.outbox.handed(target, through),
+            Step::Retire => self.seal(),
+            Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
         }
     }
 
-    fn perform(
-        &mut self,
-        node: NodeId,
-        op: Op,
-        bodies: impl Iterator<Item = (MessageId, u32)>,
-    ) -> Result<Option<Outcome>, Refusal> {
+    fn apply_batch(&mut self, batch: Batch<Op>, bodies: &mut impl Bodies) {
+        let origin = batch.origin;
+        if self.sessions.open(&batch) {
+            self.evict(origin.node, 0);
+            self.dispatch();
+        }
+        for (number, op) in (batch.first..).zip(batch.ops) {
+            let mut bodies = bodies.take(op.bodies());
+            if self.sessions.is_next(origin, number) {
+                let outcome = self.perform(origin.node, op, &mut bodies);
+                self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
+                self.dispatch();
+            }
+            bodies.for_each(drop);
+        }
+    }
+
+    fn perform(&mut self, node: NodeId, op: Op, bodies: impl Bodies) -> Result<Option<Outcome>, Refusal> {
         self.expect_open()?;
         match op {
-            Op::Publish(_) => bodies.for_each(|(id, size)| self.ready.push(id, size)),
-            Op::Settle(deliveries, settlement) => {
-                for id in deliveries {
-                    self.settle(node, id, settlement);
-                }
-            }
+            Op::Settle(deliveries, how) => deliveries.into_iter().for_each(|id| self.settle(node, id, how)),
+            Op::Commit(settlements, terms) => self.commit(node, settlements, &terms, bodies)?,
+            Op::Configure(settings) => self.configure(*settings),
             Op::Subscribe(consumer, subscription) => self.consumers.add((node, consumer), subscription)?,
             Op::Credit(id, bytes) => self.consumers.update((node, id), |it| it.spent = it.spent.saturating_sub(bytes)),
             Op::Prefetch(id, prefetch) => self.consumers.update((node, id), |it| it.subscription.prefetch = prefetch),
-            Op::Cancel { consumer, passed_on, requeue } => self.cancel(node, consumer, passed_on, requeue)?,
-            Op::Evict { origin, next } if self.sessions.is_next(origin, next) => self.evict(origin.node, next),
-            Op::Evict { .. } | Op::Configure(_) => {}
-            Op::Commit(settlements, _) => {
-                for (id, how) in settlements {
-                    self.settle(node, id, how);
-                }
-                bodies.for_each(|(id, size)| self.ready.push(id, size));
+            Op::Cancel { consumer, passed_on, requeue } => {
+                self.cancel((node, consumer), passed_on, requeue);
+                self.expect_open()?;
             }
+            Op::Evict { origin, next } if self.sessions.is_next(origin, next) => self.evict(origin.node, next),
+            Op::Evict { .. } => {}
+            Op::Publish(terms) => return Ok(self.publish(&terms, bodies)),
+            Op::Offer(offer) => return Ok(Some(Outcome::Receipt(self.take_offer(&offer, bodies)))),
             Op::Get(consumer) => return Ok(self.get(node, consumer).map(Outcome::Counts)),
-            Op::Inspect => return Ok(Some(Outcome::Counts(self.counts()))),
+            Op::Inspect => return Ok(Some(Outcome::Counts(self.inspect()))),
             Op::Purge => return Ok(Some(Outcome::Counts(self.purge()))),
             Op::Seal { if_empty, if_unused } => return Ok(Some(Outcome::Counts(self.seal_if(if_empty, if_unused)?))),
         }
         Ok(None)
     }
 
-    fn dispatch(&mut self) {
-        while self.consumers.any_waiting()
-            && let Some(message) = self.ready.pop()
-        {
-            let (node, consumer) = self.consumers.serve(message.size);
-            self.hold(node, Held { consumer, message });
+    fn configure(&mut self, settings: Settings) {
+        let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.keys_go_with_messages());
+        if key_lifetime(&settings) != key_lifetime(&self.settings) {
+            self.repeats = Repeats::default();
         }
+        if settings.unused_ttl_ms != self.settings.unused_ttl_ms {
+            self.used_at = self.used_at.and(Some(self.now));
+        }
+        if let Some(address) = &settings.dead_letters {
+            self.outbox.set_address(address.clone());
+        }
+        self.settings = settings;
     }
 
-    fn hold(&mut self, node: NodeId, held: Held) {
-        let holder = self.holders.entry(node).or_default();
-        holder.last_delivery.0 += 1;
-        holder.held.insert(holder.last_delivery, held);
-        self.held_bytes += u64::from(held.message.size);
-    }
-
-    fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Message> {
-        let Held { consumer, message } = self.holders.get_mut(&node)?.held.remove(&delivery)?;
-        self.held_bytes -= u64::from(message.size);
-        self.consumers.update((node, consumer), |consumer| consumer.held -= 1);
-        Some(message)
-    }
-
-    fn settle(&mut self, node: NodeId, delivery: DeliveryId, settlement: Settlement) {
-        if let (Some(message), Settlement::Requeue | Settlement::Fail) = (self.release(node, delivery), settlement) {
-            self.ready.put_back(Message { returns: message.returns.saturating_add(1), ..message });
-        }
-    }
-
-    fn get(&mut self, node: NodeId, consumer: ConsumerId) -> Option<Counts> {
-        let message = self.ready.pop()?;
-        self.hold(node, Held { consumer, message });
-        Some(self.counts())
-    }
-
-    fn cancel(
-        &mut self,
-        node: NodeId,
-        consumer: ConsumerId,
-        passed_on: DeliveryId,
-        requeue: bool,
-    ) -> Result<(), Refusal> {
-        let cancelled = self.consumers.remove((node, consumer));
-        let at_most = cancelled.as_ref().map_or(1, |it| usize::try_from(it.held).unwrap_or(usize::MAX));
-        let from = if requeue { DeliveryId(0) } else { passed_on };
-        let held = self.holders.get(&node).into_iter().flat_map(|holder| holder.held_after(from));
-        for (delivery, _) in held.filter(|(_, held)| held.consumer == consumer).take(at_most).collect::<Vec<_>>() {
-            if delivery <= passed_on {
-                self.settle(node, delivery, Settlement::Requeue);
-            } else if let Some(message) = self.release(node, delivery) {
-                self.ready.put_back(message);
-            }
-        }
-        if cancelled.is_some() {
-            self.seal_if_deserted();
-        }
-        self.expect_open()
-    }
-
-    /// Nobody can say which of the node's deliveries reached a client, so all count as seen.
-    fn evict(&mut self, node: NodeId, next: u64) {
-        let consumers: Vec<_> = self.consumers.on_node(node).collect();
-        let holder = self.holders.entry(node).or_default();
-        holder.evicted_below = next;
-        for delivery in holder.held.keys().copied().collect::<Vec<_>>() {
-            self.settle(node, delivery, Settlement::Requeue);
-        }
-        if consumers.into_iter().filter_map(|key| self.consumers.remove(key)).count() > 0 {
-            self.seal_if_deserted();
-        }
+    fn inspect(&mut self) -> Counts {
+        self.mark_used();
+        self.counts()
     }
 
     fn purge(&mut self) -> Counts {
         let found = self.counts();
-        self.ready = Backlog::default();
+        (self.ready, self.delayed) = Default::default();
+        if self.settings.keys_go_with_messages() {
+            self.repeats.keep_only(self.holders.iter().map(|(.., stored)| stored.id));
+        }
         found
     }
 
     fn seal_if(&mut self, if_empty: bool, if_unused: bool) -> Result<Counts, Refusal> {
         let found = self.counts();
-        if if_empty && found.ready > 0 {
+        if if_empty && found.ready + found.delayed > 0 {
             return Err(Refusal::NotEmpty);
         }
         if if_unused && found.consumers > 0 {
@@ -225,23 +200,40 @@ impl Queue {
         Ok(found)
     }
 
-    fn seal_if_deserted(&mut self) {
-        if self.auto_delete && self.consumers.len() == 0 {
-            self.seal();
-        }
-    }
-
+    /// Drops everything but the outbox.
     fn seal(&mut self) {
-        *self = Self { sealed: true, now: self.now, sessions: std::mem::take(&mut self.sessions), ..Self::default() };
+        let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
+        *self = Self { sealed: true, now: self.now, sessions, outbox, ..Self::default() };
     }
 
     fn expect_open(&self) -> Result<(), Refusal> {
         if self.sealed { Err(Refusal::Gone) } else { Ok(()) }
     }
 
+    /// Drops the messages that are `lost`, wherever they are, and leaves no dead letters. This is for a copy whose
+    /// bodies cannot be read any more, and never for one replica among others.
+    pub fn forget(&mut self, lost: impl Fn(MessageId) -> bool) {
+        for stored in self.messages().filter(|it| lost(it.id)).collect::<Vec<_>>() {
+            self.repeats.forget(stored.id);
+        }
+        for (node, delivery, _) in self.holders.iter().filter(|(.., it)| lost(it.id)).collect::<Vec<_>>() {
+            self.release(node, delivery);
+        }
+        self.ready.retain(|id| !lost(id));
+        self.delayed.retain(|id| !lost(id));
+        self.outbox.retain(|id| !lost(id));
+        self.dispatch();
+    }
+
     /// The queue at a glance.
     pub fn counts(&self) -> Counts {
-        Counts { ready: self.ready.len(), consumers: self.consumers.len(), ..Counts::default() }
+        Counts {
+            ready: self.ready.len(),
+            consumers: self.consumers.len(),
+            delayed: self.delayed.len(),
+            leaving: self.outbox.len(),
+            unroutable: self.outbox.unroutable(),
+        }
     }
 
     /// Whether it only waits to be deleted.
@@ -256,24 +248,35 @@ impl Queue {
 
     /// What has been delivered to this boot of a node.
     pub fn holder(&self, origin: Origin) -> Option<&Holder> {
-        self.sessions.progress(origin).and(self.holders.get(&origin.node))
+        self.sessions.progress(origin).and(self.holders.get(origin.node))
     }
 
     /// Whether the node has consumers, or holds messages.
     pub fn is_used_by(&self, node: NodeId) -> bool {
-        self.consumers.on_node(node).next().is_some() || self.holders.get(&node).is_some_and(|it| !it.held.is_empty())
+        self.consumers.on_node(node).next().is_some() || self.holders.held_after(node, DeliveryId(0)).next().is_some()
     }
 
-    /// The total size of its messages, ready or held.
+    /// What it has yet to hand to other queues.
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    /// The queues that have handed something to it, and that it has not forgotten.
+    pub fn sources(&self) -> impl Iterator<Item = QueueId> {
+        self.sources.keys().copied()
+    }
+
+    /// The total size of its [`Self::messages`].
     pub fn live_bytes(&self) -> u64 {
-        self.ready.bytes() + self.held_bytes
+        self.ready.bytes() + self.delayed.bytes() + self.holders.bytes() + self.outbox.bytes()
     }
 
-    /// Its messages, ready or held, in order of id.
-    pub fn messages(&self) -> impl Iterator<Item = Message> {
-        let held = self.holders.values().flat_map(|holder| holder.held.values().map(|held| held.message));
-        let mut once_delivered: Vec<_> = held.chain(self.ready.returned()).collect();
-        once_delivered.sort_unstable_by_key(|message| message.id);
-        once_delivered.into_iter().chain(self.ready.fresh())
+    /// Every message whose bytes it still needs, in order of id.
+    pub fn messages(&self) -> impl Iterator<Item = Stored> {
+        let held = self.holders.iter().map(|(.., stored)| stored);
+        let mut scattered = Vec::with_capacity(usize::try_from(self.delayed.len()).unwrap_or_default());
+        scattered.extend(self.delayed.iter().chain(self.outbox.iter()).chain(held));
+        scattered.sort_unstable_by_key(|stored| stored.id);
+        scattered.into_iter().dedup().merge_by(self.ready.iter(), |a, b| a.id < b.id)
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use sha2::{Digest, Sha256};
 
-use super::Settings;
+use super::{Offer, Receipt, Settings};
 use crate::{ConsumerId, DeliveryId, Origin, Timestamp};
 
 /// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
@@ -27,6 +27,8 @@ pub enum Op {
     Settle(Vec<DeliveryId>, Settlement),
     /// Settles and then publishes, or does neither if a message would be refused.
     Commit(Vec<(DeliveryId, Settlement)>, Vec<Terms>),
+    /// Hands over dead letters or due messages from another queue.
+    Offer(Offer),
     /// Replaces the settings.
     Configure(Box<Settings>),
     /// Starts a consumer, with [`CREDIT_BYTES`] of credit.
@@ -48,11 +50,11 @@ pub enum Op {
     Get(ConsumerId),
     /// Asks for the [`Counts`].
     Inspect,
-    /// Drops the ready messages.
+    /// Drops the ready and the delayed messages.
     Purge,
     /// Closes the queue for good, if the conditions hold.
     Seal {
-        /// It must have no ready messages.
+        /// It must have no ready or delayed messages.
         if_empty: bool,
         /// It must have no consumers.
         if_unused: bool,
@@ -66,6 +68,17 @@ pub enum Op {
     },
 }
 
+impl Op {
+    /// How many of its entry's bodies are its own.
+    pub(super) fn bodies(&self) -> usize {
+        match self {
+            Self::Publish(terms) | Self::Commit(_, terms) => terms.len(),
+            Self::Offer(offer) => offer.items.len(),
+            _ => 0,
+        }
+    }
+}
+
 /// What came of an operation, where there is more to say than that it was applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
@@ -76,6 +89,8 @@ pub enum Outcome {
     Counts(Counts),
     /// The queue was too full for the messages at these places of an [`Op::Publish`].
     Overflowed(Vec<usize>),
+    /// For [`Op::Offer`].
+    Receipt(Receipt),
 }
 
 /// What a publisher asked for one message. They travel in the log beside its size, so that no body is read to apply it.

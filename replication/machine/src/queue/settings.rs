@@ -33,6 +33,13 @@ pub struct Settings {
     pub single_active_consumer: bool,
 }
 
+impl Settings {
+    /// Whether a de-duplication key is forgotten when its message leaves.
+    pub(super) fn keys_go_with_messages(&self) -> bool {
+        self.deduplication == Some(Deduplication::default())
+    }
+}
+
 /// Where a queue's dead letters go.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadLetters {

@@ -4,10 +4,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::ExchangeKind::{Direct, Fanout};
-use crate::catalog::fixture::{bind, binding, exchange, table, unbind};
-use crate::catalog::{ALTERNATE_EXCHANGE, Binding, Catalog, Command, ExchangeRecord};
-use crate::{Table, Value};
+use super::ExchangeKind::{ConsistentHash, Direct, Fanout};
+use super::{HASH_HEADER, HASH_PROPERTY};
+use crate::catalog::fixture::{Sample, bind, binding, exchange, table, unbind};
+use crate::catalog::{ALTERNATE_EXCHANGE, Binding, Catalog, Command, ExchangeRecord, Home, Refusal};
+use crate::{NodeId, Table, Value};
 
 fn unread() -> Table {
     panic!("headers were decoded with no headers exchange on the way")
@@ -144,5 +145,57 @@ proptest! {
             expected.dedup();
             prop_assert_eq!(catalog.reached("amq.topic", &[&key.join(".")], unread), expected.join(" "));
         }
+    }
+}
+
+#[test]
+fn a_delayed_exchange_keeps_a_delayed_message_however_it_is_reached() {
+    let mut catalog = Catalog::sample();
+    let alternate = |name: &str| table(&[(ALTERNATE_EXCHANGE, name.into())]);
+    let delay = Some(Home::Replicated(vec![NodeId(1)]));
+    let exchanges = [
+        ExchangeRecord { delay, arguments: alternate("amq.fanout"), ..exchange("later", Direct) },
+        ExchangeRecord { arguments: alternate("later"), ..exchange("front", Direct) },
+    ];
+    catalog.given(exchanges.map(Command::DeclareExchange));
+    let bindings = [("later", "q1", "a"), ("amq.fanout", "q2", ""), ("front", "later", "a"), ("front", "q3", "a")];
+    catalog.given(bindings.map(|(source, destination, key)| bind(binding(source, destination, key))));
+    let reached = |delayed| {
+        let sent = [("later", "a"), ("later", "b"), ("front", "a"), ("front", "b"), ("", "later")];
+        sent.map(|(exchange, key)| catalog.reached_by(exchange, &[key], &Sample { headers: unread, delayed }))
+    };
+    assert_eq!(reached(true), ["later", "later", "q3 later", "later", ""]);
+    assert_eq!(reached(false), ["q1", "q2", "q1 q3", "q2", ""]);
+}
+
+#[test]
+fn hashed_shares_follow_the_weights_and_a_newcomer_takes_keys_only_for_itself() {
+    let mut catalog = Catalog::sample();
+    catalog.given([Command::DeclareExchange(exchange("x", ConsistentHash))]);
+    catalog.given([bind(binding("x", "q1", "1")), bind(binding("x", "q2", "3"))]);
+    let scatter =
+        |catalog: &Catalog| -> Vec<_> { (0..4000).map(|n| catalog.reached("x", &[&n.to_string()], unread)).collect() };
+    let before = scatter(&catalog);
+    assert!((900..1100).contains(&before.iter().filter(|&queue| queue == "q1").count()));
+    catalog.given([bind(binding("x", "q3", "4"))]);
+    let moved: Vec<_> = scatter(&catalog).into_iter().zip(&before).filter(|(now, was)| now != *was).collect();
+    assert!((1900..2100).contains(&moved.len()) && moved.iter().all(|(now, _)| now == "q3"));
+    catalog.given([unbind(binding("x", "q3", "4"))]);
+    assert_eq!(scatter(&catalog), before);
+    assert_eq!(catalog.run(bind(binding("x", "q3", "0"))), Err(Refusal::WeightNotPositive));
+    assert_eq!(catalog.run(bind(binding("x", "q3", "many"))), Err(Refusal::WeightNotANumber("many".into())));
+}
+
+#[test]
+fn a_header_or_a_property_can_be_hashed_in_place_of_the_key() {
+    for argument in [HASH_HEADER, HASH_PROPERTY] {
+        let mut catalog = Catalog::sample();
+        let arguments = table(&[(argument, "tenant".into())]);
+        catalog.given([Command::DeclareExchange(ExchangeRecord { arguments, ..exchange("x", ConsistentHash) })]);
+        catalog.given(["q1", "q2"].map(|queue| bind(binding("x", queue, "1"))));
+        let reached =
+            |key: i64, tenant: i64| catalog.reached("x", &[&key.to_string()], || table(&[("tenant", tenant.into())]));
+        assert_eq!((0..20).map(|key| reached(key, 0)).collect::<BTreeSet<_>>().len(), 1);
+        assert_eq!((0..20).map(|tenant| reached(0, tenant)).collect::<BTreeSet<_>>().len(), 2);
     }
 }

@@ -1,0 +1,139 @@
+//! How messages come in: repeats, limits, and where each newcomer goes.
+
+use super::message::Deadline;
+use super::{
+    Kind, Message, Offer, Outcome, Overflow, Queue, Reason, Receipt, Refusal, Room, Settlement, Stored, Terms,
+};
+use crate::{DeliveryId, MessageId, NodeId, QueueId};
+
+/// How many messages one newcomer displaces on the spot. Any more go at the end of the entry.
+const DISPLACED_MAX: usize = 64;
+
+/// The id and the size of each message that an operation brings.
+pub(super) trait Bodies: Iterator<Item = (MessageId, u32)> {}
+
+impl<T: Iterator<Item = (MessageId, u32)>> Bodies for T {}
+
+impl Queue {
+    pub(super) fn publish(&mut self, terms: &[Terms], bodies: impl Bodies) -> Option<Outcome> {
+        let verdicts = terms.iter().zip(bodies).map(|(terms, body)| self.admit(terms, body));
+        let refused: Vec<_> = verdicts.enumerate().filter_map(|(place, taken)| (!taken).then_some(place)).collect();
+        (!refused.is_empty()).then_some(Outcome::Overflowed(refused))
+    }
+
+    /// Whether all will fit depends on what consumers take meanwhile, so the way to know is to try.
+    pub(super) fn commit(
+        &mut self,
+        node: NodeId,
+        settlements: Vec<(DeliveryId, Settlement)>,
+        terms: &[Terms],
+        bodies: impl Bodies,
+    ) -> Result<(), Refusal> {
+        let before = (self.settings.overflow != Overflow::DropHead && !terms.is_empty()).then(|| self.clone());
+        for (delivery, settlement) in settlements {
+            self.settle(node, delivery, settlement);
+        }
+        self.dispatch();
+        if let (Some(_), Some(before)) = (self.publish(terms, bodies), before) {
+            *self = before;
+            return Err(Refusal::Full);
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl Bodies) -> Receipt {
+        let known = self.sources.get(&offer.source).copied();
+        let mut through = known.unwrap_or(0);
+        // Otherwise it may be a late repeat from a source that has been forgotten. A live one will offer again.
+        if known.is_some() || offer.catalog_index >= self.sources_forgotten_at {
+            for (&(number, ref terms), body) in offer.items.iter().zip(bodies) {
+                if number > through && !self.admit(terms, body) && self.settings.overflow == Overflow::Refuse {
+                    break;
+                }
+                through = through.max(number);
+                self.sources.insert(offer.source, through);
+            }
+        }
+        let room = if self.settings.overflow == Overflow::Refuse { self.room() } else { Room::ENDLESS };
+        Receipt { through, room }
+    }
+
+    pub(super) fn forget_sources(&mut self, sources: &[QueueId], catalog_index: u64) {
+        for source in sources {
+            self.sources.remove(source);
+        }
+        self.sources_forgotten_at = self.sources_forgotten_at.max(catalog_index);
+    }
+
+    /// Returns false if the message is refused. A repeat counts as taken.
+    fn admit(&mut self, terms: &Terms, (id, size): (MessageId, u32)) -> bool {
+        let priority = terms.priority.unwrap_or(0).min(self.settings.priority_max);
+        let stored = Stored { id, size, head_bytes: terms.head_bytes, priority };
+        let key = terms.key.zip(self.settings.deduplication);
+        if key.is_some_and(|(key, rule)| self.repeats.has_seen(key, rule, self.now)) {
+            return true;
+        }
+        if self.settings.overflow != Overflow::DropHead && self.room().less(stored.body_bytes()).is_none() {
+            if self.settings.overflow == Overflow::RefuseAndDeadLetter {
+                self.kill(stored, Reason::Overflow);
+            }
+            return false;
+        }
+        if let Some((key, rule)) = key {
+            self.repeats.remember(key, id, rule, self.now);
+        }
+        if self.kind == Kind::Delay {
+            let until = Deadline::after(self.now, terms.delay_ms.map_or(0, u64::from));
+            self.delayed.insert(Message::plain(stored), until);
+        } else {
+            self.enqueue(stored, terms);
+        }
+        true
+    }
+
+    fn enqueue(&mut self, stored: Stored, terms: &Terms) {
+        let ttl = terms.ttl_ms.into_iter().chain(self.settings.message_ttl_ms).min();
+        let due = terms.not_before.filter(|&due| due > self.now);
+        let expires = ttl.map(|ttl| Deadline::after(due.unwrap_or(self.now), ttl));
+        let message = Message { stored, returns: 0, expires };
+        if let Some(due) = due {
+            self.delayed.insert(message, Deadline::at(due));
+        } else if self.takes_at_once() {
+            self.deliver(message);
+        } else if ttl == Some(0) {
+            self.kill(stored, Reason::Expired);
+        } else {
+            self.ready.push(message);
+            self.shed(DISPLACED_MAX);
+        }
+    }
+
+    fn takes_at_once(&self) -> bool {
+        self.ready.len() == 0 && self.next_taker().is_some()
+    }
+
+    fn room(&self) -> Room {
+        let messages = self.settings.length_max.map_or(u64::MAX, |max| max.saturating_sub(self.ready.len()));
+        if self.takes_at_once() {
+            return Room { messages: messages.max(1), ..Room::ENDLESS };
+        }
+        let body_bytes = self.settings.bytes_max.map_or(Some(u64::MAX), |max| max.checked_sub(self.ready.body_bytes()));
+        body_bytes.map_or(Room::NONE, |body_bytes| Room { messages, body_bytes })
+    }
+
+    /// Whether messages have to die for the queue to be within its limits.
+    pub(super) fn has_surplus(&self) -> bool {
+        let over = |max: Option<u64>, used| max.is_some_and(|max| used > max);
+        (over(self.settings.length_max, self.ready.len()) || over(self.settings.bytes_max, self.ready.body_bytes()))
+            && self.settings.overflow == Overflow::DropHead
+    }
+
+    /// Lets up to `most` messages of a surplus die.
+    pub(super) fn shed(&mut self, most: usize) {
+        for _ in 0..most {
+            let Some(message) = self.has_surplus().then(|| self.ready.first()).flatten() else { break };
+            self.ready.remove(&message);
+            self.kill(message.stored, if message.has_expired(self.now) { Reason::Expired } else { Reason::Overflow });
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! All that a queue knows of a message. Its bytes are on disk, under its id.
+
+use std::num::NonZeroU64;
+
+use serde::{Deserialize, Serialize};
+
+use super::shelf::Keyed;
+use crate::{MessageId, Timestamp};
+
+/// What never changes about a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// Its place in the queue, among those of its priority.
+    pub id: MessageId,
+    /// The length of its bytes.
+    pub size: u32,
+    pub(super) head_bytes: u16,
+    pub(super) priority: u8,
+}
+
+impl Stored {
+    /// What it counts for against a limit on bytes.
+    pub fn body_bytes(self) -> u64 {
+        self.size.saturating_sub(self.head_bytes.into()).into()
+    }
+}
+
+/// A message that is ready, delayed or held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    /// Which it is.
+    pub stored: Stored,
+    /// How often it has come back after it may have been seen.
+    pub returns: u32,
+    pub(super) expires: Option<Deadline>,
+}
+
+impl Message {
+    pub(super) fn plain(stored: Stored) -> Self {
+        Self { stored, returns: 0, expires: None }
+    }
+
+    /// Whether [`Stored`] says all there is to say of it.
+    pub(super) fn is_plain(&self) -> bool {
+        self.returns == 0 && self.expires.is_none()
+    }
+
+    pub(super) fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|deadline| deadline.has_passed(now))
+    }
+}
+
+impl Keyed for Message {
+    type Key = MessageId;
+
+    fn key(&self) -> MessageId {
+        self.stored.id
+    }
+}
+
+/// The first stamp at which a wait is surely over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Deadline(NonZeroU64);
+
+impl Deadline {
+    /// A stamp stands for a whole millisecond, and the wait may have begun at its very end: hence one more.
+    pub(super) fn after(start: Timestamp, wait_ms: u64) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(start.0).saturating_add(wait_ms))
+    }
+
+    pub(super) fn at(stamp: Timestamp) -> Self {
+        Self(NonZeroU64::new(stamp.0).unwrap_or(NonZeroU64::MIN))
+    }
+
+    pub(super) fn has_passed(self, now: Timestamp) -> bool {
+        self.stamp() <= now
+    }
+
+    pub(super) fn stamp(self) -> Timestamp {
+        Timestamp(self.0.get())
+    }
+}

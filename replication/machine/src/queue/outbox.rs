@@ -1,0 +1,153 @@
+//! Dead letters and due messages, until every one of their targets has taken them.
+//!
+//! An item is first unrouted. Once the log has fixed its targets, it gets a new number and joins the lane of each.
+//!
+//! Invariants:
+//! - Numbers start at 1 and are never reused, so they rise along every lane.
+//! - A lane loses items only at its front. No lane is empty.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::shelf::{Keyed, Shelf};
+use super::{DeadLetters, Reason, Stored};
+use crate::{MessageId, QueueId, Timestamp};
+
+/// What a queue has yet to hand off.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outbox {
+    /// The latest that the settings have named. It outlasts them, for the sake of those who died under them.
+    address: DeadLetters,
+    unrouted: Shelf<Item>,
+    lanes: BTreeMap<QueueId, Shelf<Item>>,
+    /// For a message that is in several lanes, how many.
+    shared: BTreeMap<MessageId, usize>,
+    last_number: u64,
+    len: u64,
+    bytes: u64,
+    unroutable: u64,
+}
+
+/// A message on its way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    /// Its place among the unrouted, or in its lanes.
+    pub number: u64,
+    /// Which message it is.
+    pub stored: Stored,
+    /// Why it leaves.
+    pub reason: Reason,
+    /// When it died or fell due.
+    pub at: Timestamp,
+}
+
+impl Keyed for Item {
+    type Key = u64;
+
+    fn key(&self) -> u64 {
+        self.number
+    }
+}
+
+impl Outbox {
+    /// Where dead letters go.
+    pub fn address(&self) -> &DeadLetters {
+        &self.address
+    }
+
+    /// Whether all is handed off.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The items that have no targets yet, after this number.
+    pub fn unrouted(&self, after: u64) -> impl Iterator<Item = Item> {
+        self.unrouted.iter_from(&after.saturating_add(1))
+    }
+
+    /// The queues that have something to take.
+    pub fn targets(&self) -> impl Iterator<Item = QueueId> {
+        self.lanes.keys().copied()
+    }
+
+    /// What one of them has to take, after this number.
+    pub fn lane(&self, target: QueueId, after: u64) -> impl Iterator<Item = Item> {
+        self.lanes.get(&target).into_iter().flat_map(move |lane| lane.iter_from(&after.saturating_add(1)))
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(super) fn unroutable(&self) -> u64 {
+        self.unroutable
+    }
+
+    pub(super) fn set_address(&mut self, address: DeadLetters) {
+        self.address = address;
+    }
+
+    pub(super) fn push(&mut self, stored: Stored, reason: Reason, at: Timestamp) {
+        self.last_number += 1;
+        self.unrouted.insert(Item { number: self.last_number, stored, reason, at });
+        self.len += 1;
+        self.bytes += u64::from(stored.size);
+    }
+
+    /// Fixes an item's targets, unless that has been done. With none, it is dropped.
+    pub(super) fn route(&mut self, number: u64, mut targets: Vec<QueueId>) {
+        let Some(item) = self.unrouted.remove(&number) else { return };
+        targets.sort_unstable();
+        targets.dedup();
+        match targets.len() {
+            0 => {
+                self.unroutable += 1;
+                self.release(item.stored);
+            }
+            1 => {}
+            lanes => _ = self.shared.insert(item.stored.id, lanes),
+        }
+        self.last_number += 1;
+        for target in targets {
+            self.lanes.entry(target).or_default().insert(Item { number: self.last_number, ..item });
+        }
+    }
+
+    /// The target has taken all up to this number.
+    pub(super) fn handed(&mut self, target: QueueId, through: u64) {
+        let Some(mut lane) = self.lanes.remove(&target) else { return };
+        while let Some(item) = lane.pop_first_if(|item| item.number <= through) {
+            self.release(item.stored);
+        }
+        if !lane.is_empty() {
+            self.lanes.insert(target, lane);
+        }
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
+        let shelves = self.lanes.values_mut().chain([&mut self.unrouted]);
+        for item in shelves.flat_map(|shelf| shelf.extract(|item| !keep(item.stored.id))).collect::<Vec<_>>() {
+            self.release(item.stored);
+        }
+        self.lanes.retain(|_, lane| !lane.is_empty());
+    }
+
+    /// Lets go of one copy, and of the message with its last.
+    fn release(&mut self, stored: Stored) {
+        match self.shared.remove(&stored.id) {
+            Some(2) => {}
+            Some(lanes) => _ = self.shared.insert(stored.id, lanes - 1),
+            None => (self.len, self.bytes) = (self.len - 1, self.bytes - u64::from(stored.size)),
+        }
+    }
+
+    /// A message comes once for each of its lanes.
+    pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
+        self.lanes.values().chain([&self.unrouted]).flat_map(Shelf::iter).map(|item| item.stored)
+    }
+}

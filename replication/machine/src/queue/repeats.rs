@@ -1,0 +1,88 @@
+//! The de-duplication keys that a queue remembers.
+
+use serde::{Deserialize, Serialize};
+
+use super::message::Deadline;
+use super::shelf::{Keyed, Shelf};
+use super::{Deduplication, Fingerprint};
+use crate::{MessageId, Timestamp};
+
+/// Each key is on both shelves, once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Repeats {
+    by_key: Shelf<Claim>,
+    by_age: Shelf<Sighting>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Claim(Fingerprint, MessageId);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Sighting {
+    message: MessageId,
+    key: Fingerprint,
+    at: Timestamp,
+}
+
+impl Keyed for Claim {
+    type Key = Fingerprint;
+
+    fn key(&self) -> Fingerprint {
+        self.0
+    }
+}
+
+impl Keyed for Sighting {
+    type Key = MessageId;
+
+    fn key(&self) -> MessageId {
+        self.message
+    }
+}
+
+impl Sighting {
+    fn is_stale(self, rule: Deduplication, now: Timestamp) -> bool {
+        rule.ttl_ms.is_some_and(|ttl| Deadline::after(self.at, ttl).has_passed(now))
+    }
+}
+
+impl Repeats {
+    pub(super) fn has_seen(&self, key: Fingerprint, rule: Deduplication, now: Timestamp) -> bool {
+        let sighting = self.by_key.get(&key).and_then(|Claim(_, message)| self.by_age.get(&message));
+        sighting.is_some_and(|sighting| !sighting.is_stale(rule, now))
+    }
+
+    pub(super) fn remember(&mut self, key: Fingerprint, message: MessageId, rule: Deduplication, now: Timestamp) {
+        if let Some(Claim(_, stale)) = self.by_key.get(&key) {
+            self.forget(stale);
+        }
+        self.by_key.insert(Claim(key, message));
+        self.by_age.insert(Sighting { message, key, at: now });
+        // One for the key that came, and one more so that a surplus shrinks.
+        self.evict(rule, now, 2);
+    }
+
+    /// Forgets up to `most` keys that are out of bounds.
+    pub(super) fn evict(&mut self, rule: Deduplication, now: Timestamp, most: usize) {
+        for _ in 0..most {
+            let too_many = rule.keys_max.is_some_and(|max| self.by_age.len() > max);
+            match self.by_age.first() {
+                Some(oldest) if too_many || oldest.is_stale(rule, now) => self.forget(oldest.message),
+                _ => break,
+            }
+        }
+    }
+
+    pub(super) fn forget(&mut self, message: MessageId) {
+        self.by_age.remove(&message).map(|sighting| self.by_key.remove(&sighting.key));
+    }
+
+    /// Forgets the keys of all messages but these.
+    pub(super) fn keep_only(&mut self, messages: impl Iterator<Item = MessageId>) {
+        let all = std::mem::take(self).by_age;
+        for sighting in messages.filter_map(|message| all.get(&message)) {
+            self.by_key.insert(Claim(sighting.key, sighting.message));
+            self.by_age.insert(sighting);
+        }
+    }
+}

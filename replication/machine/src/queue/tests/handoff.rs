@@ -1,0 +1,100 @@
+//! Both ends of a hand-off.
+
+use super::stage::{Stage, mourning};
+use crate::QueueId;
+use crate::queue::{Kind, Offer, Op, Overflow, Settings, Step, Terms};
+
+const SOURCE: QueueId = QueueId(1);
+const LEFT: QueueId = QueueId(2);
+const RIGHT: QueueId = QueueId(3);
+
+/// Messages `a`, `b` and `c` have died, as items 1, 2 and 3.
+fn bereaved() -> Stage {
+    let mut stage = Stage::new(Kind::Lasting, mourning());
+    stage.play("publish a:ttl=0 b:ttl=0 c:ttl=0");
+    stage
+}
+
+fn kept(stage: &Stage) -> String {
+    assert_eq!(stage.queue.live_bytes(), 10 * stage.queue.messages().count() as u64);
+    stage.queue.messages().map(|it| stage.names[usize::try_from(it.id.0).unwrap()].as_str()).collect()
+}
+
+fn lane(stage: &Stage, target: QueueId) -> Vec<u64> {
+    stage.queue.outbox().lane(target, 0).map(|item| item.number).collect()
+}
+
+fn offer(stage: &mut Stage, catalog_index: u64, numbers: &[u64]) -> String {
+    let items = numbers.iter().map(|&number| (number, Terms::default())).collect();
+    stage.perform(Op::Offer(Offer { source: SOURCE, catalog_index, items }), &vec!["m"; numbers.len()])
+}
+
+#[test]
+fn a_message_stays_until_its_last_target_has_it_and_its_targets_are_fixed_once() {
+    let mut source = bereaved();
+    source.lead(vec![Step::Route(vec![(1, vec![LEFT, RIGHT]), (3, vec![LEFT])]), Step::Route(vec![(3, vec![RIGHT])])]);
+    assert_eq!((lane(&source, LEFT), lane(&source, RIGHT)), (vec![4, 5], vec![4]));
+    source.lead(vec![Step::Handed { target: LEFT, through: 5 }; 2]);
+    assert_eq!(kept(&source), "ab");
+    source.lead(vec![Step::Handed { target: RIGHT, through: 4 }, Step::Route(vec![(2, vec![LEFT])])]);
+    assert_eq!((kept(&source), lane(&source, LEFT)), ("b".to_owned(), vec![6]));
+}
+
+#[test]
+fn what_reaches_no_queue_is_dropped_and_counted() {
+    let mut source = bereaved();
+    source.lead(vec![Step::Route(vec![(2, Vec::new())]); 2]);
+    let counts = source.queue.counts();
+    assert_eq!((kept(&source).as_str(), counts.leaving, counts.unroutable), ("ac", 2, 1));
+}
+
+#[test]
+fn the_outbox_outlasts_a_purge_and_the_end_of_its_queue() {
+    let mut source = bereaved();
+    for step in ["publish x", "purge", "publish y z", "get c1", "retire"] {
+        source.play(step);
+    }
+    assert_eq!((kept(&source), source.play("inspect")), ("abc".to_owned(), "deleted".to_owned()));
+    source.lead(vec![Step::Route((1..=3).map(|number| (number, vec![LEFT])).collect())]);
+    source.lead(vec![Step::Handed { target: LEFT, through: 6 }]);
+    assert!(source.queue.outbox().is_empty());
+}
+
+#[test]
+fn a_target_takes_each_item_once_and_stops_where_it_is_full() {
+    let mut target =
+        Stage::new(Kind::Lasting, Settings { length_max: Some(3), overflow: Overflow::Refuse, ..mourning() });
+    assert_eq!(offer(&mut target, 0, &[4, 7]), "took through 7, room for 1");
+    assert_eq!(offer(&mut target, 0, &[4, 7, 8, 9]), "took through 8, room for 0");
+    assert_eq!(target.play("purge"), "3 ready for 0");
+    assert_eq!(offer(&mut target, 0, &[]), "took through 8, room for 3");
+    assert_eq!(offer(&mut target, 0, &[8, 9]), "took through 9, room for 2");
+}
+
+#[test]
+fn a_target_that_dead_letters_what_it_refuses_has_taken_it() {
+    let settings = Settings { length_max: Some(1), overflow: Overflow::RefuseAndDeadLetter, ..mourning() };
+    assert_eq!(offer(&mut Stage::new(Kind::Lasting, settings), 0, &[1, 2]), "m Overflow, took through 2");
+}
+
+#[test]
+fn a_late_offer_from_a_forgotten_source_is_not_taken_again() {
+    let mut target = Stage::default();
+    offer(&mut target, 10, &[1]);
+    target.lead(vec![Step::ForgetSources { sources: vec![SOURCE], catalog_index: 12 }]);
+    assert_eq!(offer(&mut target, 10, &[1]), "took through 0");
+    assert_eq!((target.queue.sources().count(), target.queue.counts().ready), (0, 1));
+}
+
+#[test]
+fn lost_messages_are_forgotten_wherever_they_are() {
+    let mut stage = bereaved();
+    stage.lead(vec![Step::Route(vec![(1, vec![LEFT, RIGHT])])]);
+    for step in ["publish h i r s t:ttl=9 u:ttl=9 w:at=9 x:at=9", "get c1", "get c2"] {
+        stage.play(step);
+    }
+    let names = stage.names.clone();
+    stage.queue.forget(|id| "abhrtw".contains(&names[usize::try_from(id.0).unwrap()]));
+    assert_eq!((kept(&stage).as_str(), stage.queue.outbox().targets().count()), ("cisux", 0));
+    assert_eq!(stage.play("at 10"), "u Expired");
+}

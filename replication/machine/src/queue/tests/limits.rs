@@ -1,0 +1,132 @@
+//! Priorities, limits, repeats and commits.
+
+use expect_test::expect;
+
+use super::stage::{check, check_with, mourning};
+use crate::queue::{Deduplication, Overflow, Settings};
+
+fn two_at_most(overflow: Overflow) -> Settings {
+    Settings { length_max: Some(2), overflow, ..mourning() }
+}
+
+fn deduplicating(ttl_ms: Option<u64>, keys_max: Option<u64>) -> Settings {
+    Settings { deduplication: Some(Deduplication { ttl_ms, keys_max }), ..mourning() }
+}
+
+#[test]
+fn priorities_are_strict_and_capped_and_a_requeued_message_keeps_its_own() {
+    let script = expect![[r#"
+        publish a b:priority=2 c:priority=2 => nothing
+        get c1                              => d1 c1 b, 2 ready for 0
+        publish x:priority=3 y:priority=255 => nothing
+        requeue d1                          => nothing
+        subscribe c2 0                      => d2 c2 x, d3 c2 y, d4 c2 b', d5 c2 c, d6 c2 a
+    "#]];
+    check_with(Settings { priority_max: 3, ..mourning() }, &script);
+}
+
+#[test]
+fn priorities_and_keys_mean_nothing_unless_the_queue_asks_for_them() {
+    check(&expect![[r#"
+        publish a:key=k b:key=k,priority=9 => nothing
+        subscribe c1 0                     => d1 c1 a, d2 c1 b
+    "#]]);
+}
+
+#[test]
+fn the_head_makes_way_and_held_messages_do_not_count() {
+    let script = expect![[r#"
+        subscribe c1 1         => nothing
+        publish a b c x        => d1 c1 a, b Overflow
+        close c1 after d1      => a Overflow
+        limit 0                => c Overflow, x Overflow
+        subscribe c2 1         => nothing
+        publish y z            => d2 c2 y, z Overflow
+    "#]];
+    check_with(two_at_most(Overflow::DropHead), &script);
+}
+
+#[test]
+fn a_limit_on_bytes_counts_bodies_alone() {
+    let script = expect![[r#"
+        publish a:size=50,head=40 b => nothing
+        publish c:size=11           => a Overflow, b Overflow
+        publish x:size=21           => c Overflow, x Overflow
+    "#]];
+    check_with(Settings { bytes_max: Some(20), ..mourning() }, &script);
+}
+
+#[test]
+fn a_full_queue_refuses_exactly_what_does_not_fit() {
+    let script = expect![[r#"
+        publish a b:size=16 c x:size=1 => refused [1, 3]
+        resend                         => refused [1, 3]
+        get c1                         => d1 c1 a, 1 ready for 0
+        publish y z                    => refused [1]
+        requeue d1                     => nothing
+        inspect                        => 3 ready for 0
+    "#]];
+    check_with(Settings { bytes_max: Some(25), ..two_at_most(Overflow::Refuse) }, &script);
+}
+
+#[test]
+fn a_refused_newcomer_can_be_dead_lettered() {
+    let script = expect![[r#"
+        publish a b c          => c Overflow, refused [2]
+    "#]];
+    check_with(two_at_most(Overflow::RefuseAndDeadLetter), &script);
+}
+
+#[test]
+fn a_commit_does_all_or_nothing() {
+    let script = expect![[r#"
+        subscribe c1 1         => nothing
+        publish a b            => d1 c1 a
+        commit d1 x y z        => full
+        inspect                => 1 ready for 1
+        commit d1 x y          => d2 c1 b
+        inspect                => 2 ready for 1
+    "#]];
+    check_with(two_at_most(Overflow::RefuseAndDeadLetter), &script);
+}
+
+#[test]
+fn a_repeat_is_not_stored_while_the_first_is_in_the_queue() {
+    let script = expect![[r#"
+        publish a:key=k b:key=k c:key=l x y => nothing
+        get c1                              => d1 c1 a, 3 ready for 0
+        purge                               => 3 ready for 0
+        publish e:key=k f:key=l             => nothing
+        reject d1                           => a Rejected
+        publish g:key=k                     => nothing
+        subscribe c2 0                      => d2 c2 f, d3 c2 g
+        ack d2                              => nothing
+        publish h:key=l i:key=k             => d4 c2 h
+    "#]];
+    check_with(deduplicating(None, None), &script);
+}
+
+#[test]
+fn a_window_of_keys_outlasts_their_messages_but_not_its_bounds() {
+    let script = expect![[r#"
+        subscribe c1 0                  => nothing
+        publish a:key=k                 => d1 c1 a
+        ack d1                          => nothing
+        at 100                          => idle
+        publish b:key=k                 => nothing
+        at 101                          => idle
+        publish c:key=k e:key=l         => d2 c1 c, d3 c1 e
+        publish f:key=m g:key=l h:key=k => d4 c1 f, d5 c1 h
+    "#]];
+    check_with(deduplicating(Some(100), Some(2)), &script);
+}
+
+#[test]
+fn a_refused_message_is_no_first_copy() {
+    let script = expect![[r#"
+        publish a:key=k b:key=l c:key=k => refused [1]
+        subscribe c1 0                  => d1 c1 a
+        publish e:key=l                 => d2 c1 e
+    "#]];
+    check_with(Settings { length_max: Some(1), overflow: Overflow::Refuse, ..deduplicating(None, Some(9)) }, &script);
+}

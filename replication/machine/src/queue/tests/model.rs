@@ -1,0 +1,353 @@
+//! Holds the queue against a model that keeps one list and searches it for everything.
+
+use std::cmp::Reverse;
+
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::stage::{Stage, mourning};
+use crate::queue::{Deduplication, Kind, Overflow, Reason, Retry, RetryAfter, Settings};
+
+#[derive(Clone, Debug)]
+enum Move {
+    Publish {
+        priority: u8,
+        ttl: Option<u64>,
+        due_in: Option<u64>,
+        key: Option<u8>,
+        size: u64,
+    },
+    Get,
+    /// Settles the nth of the deliveries that are out.
+    Settle(&'static str, usize),
+    Subscribe {
+        prefetch: usize,
+        priority: i8,
+    },
+    /// Closes the nth consumer.
+    Close(usize),
+    Wait(u64),
+    Purge,
+    Restore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Ready,
+    Delayed { until: u64 },
+    Held { delivery: u64, consumer: usize },
+    Leaving,
+    Gone,
+}
+
+struct Note {
+    place: Place,
+    priority: u8,
+    size: u64,
+    returns: u32,
+    /// The last millisecond in which it is alive.
+    good_through: Option<u64>,
+    /// With when it was admitted.
+    key: Option<(u8, u64)>,
+}
+
+struct Taker {
+    id: usize,
+    prefetch: usize,
+    priority: i8,
+}
+
+#[derive(Default)]
+struct Model {
+    settings: Settings,
+    now: u64,
+    /// Every message ever published, by id.
+    notes: Vec<Note>,
+    /// In the order in which they subscribed.
+    takers: Vec<Taker>,
+    /// Those who can take a message, in the order in which they came to.
+    line: Vec<usize>,
+    last_served: usize,
+    last_taker: usize,
+    last_delivery: u64,
+    deliveries: Vec<String>,
+    deaths: Vec<String>,
+}
+
+impl Model {
+    fn find(&self, wanted: impl Fn(Place) -> bool) -> Vec<usize> {
+        (0..self.notes.len()).filter(|&id| wanted(self.notes[id].place)).collect()
+    }
+
+    fn ready(&self) -> Vec<usize> {
+        let mut ready = self.find(|place| place == Place::Ready);
+        ready.sort_by_key(|&id| Reverse(self.notes[id].priority));
+        ready
+    }
+
+    /// Each with its delivery, oldest first.
+    fn held(&self, by: Option<usize>) -> Vec<(u64, usize)> {
+        let held = |(id, note): (usize, &Note)| match note.place {
+            Place::Held { delivery, consumer } if by.is_none_or(|by| by == consumer) => Some((delivery, id)),
+            _ => None,
+        };
+        let mut held: Vec<_> = self.notes.iter().enumerate().filter_map(held).collect();
+        held.sort_unstable();
+        held
+    }
+
+    fn exceeds_limits(&self, more: u64, more_bytes: u64) -> bool {
+        let ready = self.ready();
+        let bytes = more_bytes + ready.iter().map(|&id| self.notes[id].size).sum::<u64>();
+        self.settings.length_max.is_some_and(|max| ready.len() as u64 + more > max)
+            || self.settings.bytes_max.is_some_and(|max| bytes > max)
+    }
+
+    fn next_taker(&mut self) -> Option<usize> {
+        let open = self.takers.iter().filter(|it| self.held(Some(it.id)).len() < it.prefetch);
+        let open: Vec<_> = open.map(|it| it.id).collect();
+        self.line.retain(|id| open.contains(id));
+        self.line.extend(open.iter().filter(|id| !self.line.contains(id)).collect::<Vec<_>>());
+        let taker = |id| self.takers.iter().find(|it| it.id == id);
+        if !self.settings.single_active_consumer {
+            return self.line.iter().copied().min_by_key(|&id| taker(id).map(|it| Reverse(it.priority)));
+        }
+        let senior = self.takers.iter().min_by_key(|it| Reverse(it.priority))?.id;
+        let other = taker(self.last_served).filter(|it| it.id != senior);
+        (open.contains(&senior) && other.is_none_or(|it| self.held(Some(it.id)).is_empty())).then_some(senior)
+    }
+
+    fn deliver(&mut self, id: usize, consumer: usize) {
+        self.last_delivery += 1;
+        self.notes[id].place = Place::Held { delivery: self.last_delivery, consumer };
+        let returns = "'".repeat(self.notes[id].returns as usize);
+        self.deliveries.push(format!("d{} c{consumer} m{id}{returns}", self.last_delivery));
+    }
+
+    fn dispatch(&mut self) {
+        while let (Some(taker), Some(&id)) = (self.next_taker(), self.ready().first()) {
+            if self.has_expired(id) {
+                break;
+            }
+            self.line.retain(|&it| it != taker);
+            self.last_served = taker;
+            self.deliver(id, taker);
+        }
+    }
+
+    fn has_expired(&self, id: usize) -> bool {
+        self.notes[id].good_through.is_some_and(|last| last < self.now)
+    }
+
+    fn kill(&mut self, id: usize, reason: Reason) {
+        self.notes[id].place = Place::Leaving;
+        self.deaths.push(format!("m{id} {reason:?}"));
+    }
+
+    fn make_ready(&mut self, id: usize) {
+        if self.has_expired(id) { self.kill(id, Reason::Expired) } else { self.notes[id].place = Place::Ready }
+    }
+
+    fn take_back(&mut self, id: usize, cause: RetryAfter) {
+        self.notes[id].returns += 1;
+        let Note { returns, good_through, .. } = self.notes[id];
+        let retry = self.settings.retry.filter(|it| it.after == cause || it.after == RetryAfter::Any);
+        if self.settings.delivery_limit.is_some_and(|limit| returns > limit) {
+            self.kill(id, Reason::DeliveryLimit);
+        } else if let Some(retry) = retry.filter(|_| !self.has_expired(id)) {
+            let last = self.now + (retry.min_ms * u64::from(returns)).min(retry.max_ms);
+            self.notes[id].place = Place::Delayed { until: 1 + last.min(good_through.unwrap_or(last)) };
+        } else {
+            self.make_ready(id);
+        }
+    }
+
+    fn is_repeat(&self, key: u8) -> bool {
+        let Some(Deduplication { ttl_ms, keys_max }) = self.settings.deduplication else { return false };
+        let latest = self.notes.iter().rev().filter_map(|note| Some((note.key?, note.place)));
+        let mut latest = latest.take(keys_max.map_or(usize::MAX, |max| max.try_into().unwrap()));
+        latest.any(|((seen, at), place)| {
+            let present = keys_max.is_some() || !matches!(place, Place::Leaving | Place::Gone);
+            seen == key && ttl_ms.map_or(present, |ttl| self.now <= at + ttl)
+        })
+    }
+
+    fn publish(
+        &mut self,
+        priority: u8,
+        ttl: Option<u64>,
+        due: Option<u64>,
+        key: Option<u8>,
+        size: u64,
+    ) -> Option<String> {
+        let (id, ttl) = (self.notes.len(), [ttl, self.settings.message_ttl_ms].into_iter().flatten().min());
+        let (priority, repeat) = (priority.min(self.settings.priority_max), key.is_some_and(|key| self.is_repeat(key)));
+        let good_through = ttl.map(|ttl| due.unwrap_or(self.now) + ttl);
+        self.notes.push(Note { place: Place::Gone, priority, size, returns: 0, good_through, key: None });
+        if repeat {
+            return None;
+        }
+        let awaited = self.next_taker().is_some();
+        if self.settings.overflow != Overflow::DropHead && !awaited && self.exceeds_limits(1, size) {
+            if self.settings.overflow == Overflow::RefuseAndDeadLetter {
+                self.kill(id, Reason::Overflow);
+            }
+            return Some("refused [0]".to_owned());
+        }
+        self.notes[id].key = key.map(|key| (key, self.now));
+        match due {
+            Some(until) => self.notes[id].place = Place::Delayed { until },
+            None if ttl == Some(0) && !awaited => self.kill(id, Reason::Expired),
+            None => self.notes[id].place = Place::Ready,
+        }
+        None
+    }
+
+    /// Returns whether anything was due.
+    fn pass_time(&mut self) -> bool {
+        let due = |(id, note): (usize, &Note)| match note.place {
+            Place::Ready => Some((note.good_through? + 1, false, id)),
+            Place::Delayed { until } => Some((until, true, id)),
+            _ => None,
+        };
+        let next = self.notes.iter().enumerate().filter_map(due).min().filter(|&(at, ..)| at <= self.now);
+        next.inspect(|&(.., id)| {
+            self.make_ready(id);
+            self.dispatch();
+            self.pass_time();
+        })
+        .is_some()
+    }
+
+    fn counts(&self) -> String {
+        match self.find(|place| matches!(place, Place::Delayed { .. })).len() {
+            0 => format!("{} ready for {}", self.ready().len(), self.takers.len()),
+            delayed => format!("{} ready and {delayed} delayed", self.ready().len()),
+        }
+    }
+
+    /// Makes a move, if it can be made. Returns its line in a script, and its outcome.
+    fn make(&mut self, step: &Move) -> Option<(String, Option<String>)> {
+        Some(match *step {
+            Move::Publish { priority, ttl, due_in, key, size } => {
+                let due = due_in.map(|wait| self.now + wait);
+                let options = [("ttl", ttl), ("at", due), ("key", key.map(u64::from))];
+                let options = options.map(|(name, value)| value.map_or(String::new(), |it| format!(",{name}={it}")));
+                let line = format!("publish m{}:priority={priority},size={size}{}", self.notes.len(), options.concat());
+                (line, self.publish(priority, ttl, due, key, size))
+            }
+            Move::Get => {
+                self.last_taker += 1;
+                let found = self.ready().first().map(|&id| self.deliver(id, self.last_taker));
+                (format!("get c{}", self.last_taker), found.map(|()| self.counts()))
+            }
+            Move::Settle(verb, nth) => {
+                let (delivery, id) = *self.held(None).get(nth)?;
+                match verb {
+                    "ack" => self.notes[id].place = Place::Gone,
+                    "reject" => self.kill(id, Reason::Rejected),
+                    "fail" => self.take_back(id, RetryAfter::Failure),
+                    _ => self.take_back(id, RetryAfter::Requeue),
+                }
+                (format!("{verb} d{delivery}"), None)
+            }
+            Move::Subscribe { prefetch, priority } => {
+                self.last_taker += 1;
+                self.takers.push(Taker { id: self.last_taker, prefetch, priority });
+                (format!("subscribe c{} {prefetch} priority={priority}", self.last_taker), None)
+            }
+            Move::Close(nth) => {
+                let taker = (nth < self.takers.len()).then(|| self.takers.remove(nth).id)?;
+                self.held(Some(taker)).into_iter().for_each(|(_, id)| self.take_back(id, RetryAfter::Failure));
+                (format!("close c{taker} after d{}", self.last_delivery), None)
+            }
+            Move::Wait(ms) => {
+                self.now += ms;
+                (format!("at {}", self.now), (!self.pass_time()).then(|| "idle".to_owned()))
+            }
+            Move::Purge => {
+                let found = self.counts();
+                for id in self.find(|place| matches!(place, Place::Ready | Place::Delayed { .. })) {
+                    self.notes[id].place = Place::Gone;
+                }
+                ("purge".to_owned(), Some(found))
+            }
+            Move::Restore => return None,
+        })
+    }
+
+    /// Ends an entry, and tells its effects as a script shows them.
+    fn effects(&mut self, outcome: Option<String>) -> String {
+        self.dispatch();
+        while self.settings.overflow == Overflow::DropHead && self.exceeds_limits(0, 0) {
+            self.kill(self.ready()[0], Reason::Overflow);
+        }
+        let effects: Vec<_> = self.deliveries.drain(..).chain(self.deaths.drain(..)).chain(outcome).collect();
+        if effects.is_empty() { "nothing".to_owned() } else { effects.join(", ") }
+    }
+}
+
+fn any_settings() -> impl Strategy<Value = Settings> {
+    let overflow = select(vec![Overflow::DropHead, Overflow::Refuse, Overflow::RefuseAndDeadLetter]);
+    let limits = (option::of(0..8_u64), option::of(0..60_u64), overflow);
+    let retry = select(vec![RetryAfter::Any, RetryAfter::Failure, RetryAfter::Requeue]);
+    let retry = option::of(retry.prop_map(|after| Retry { after, min_ms: 3, max_ms: 8, growth_permille: None }));
+    let keys = (option::of(0..20_u64), option::of(0..3_u64));
+    let keys = option::of(keys.prop_map(|(ttl_ms, keys_max)| Deduplication { ttl_ms, keys_max }));
+    (limits, retry, keys, option::of(0..40_u64), 0..4_u8, option::of(0..3_u32), any::<bool>()).prop_map(
+        |((length_max, bytes_max, overflow), retry, deduplication, ttl, priority_max, delivery_limit, single)| {
+            Settings {
+                message_ttl_ms: ttl,
+                length_max,
+                bytes_max,
+                overflow,
+                priority_max,
+                delivery_limit,
+                retry,
+                deduplication,
+                single_active_consumer: single,
+                ..mourning()
+            }
+        },
+    )
+}
+
+fn any_move() -> impl Strategy<Value = Move> {
+    let terms = (0..5_u8, option::of(0..25_u64), option::weighted(0.2, 1..20_u64), option::of(0..4_u8), 0..20_u64);
+    prop_oneof![
+        12 => terms.prop_map(|(priority, ttl, due_in, key, size)| Move::Publish { priority, ttl, due_in, key, size }),
+        2 => Just(Move::Get),
+        8 => (select(vec!["ack", "reject", "requeue", "fail"]), 0..3_usize).prop_map(|(verb, nth)| Move::Settle(verb, nth)),
+        2 => (1..3_usize, 0..2_i8).prop_map(|(prefetch, priority)| Move::Subscribe { prefetch, priority }),
+        2 => (0..2_usize).prop_map(Move::Close),
+        5 => (0..8_u64).prop_map(Move::Wait),
+        1 => Just(Move::Purge),
+        2 => Just(Move::Restore),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 400, ..Config::default() })]
+
+    #[test]
+    fn the_queue_does_as_the_model_does_whenever_it_is_restored(
+        settings in any_settings(),
+        moves in prop::collection::vec(any_move(), 0..120),
+    ) {
+        let mut stage = Stage::new(Kind::Lasting, settings.clone());
+        let mut model = Model { settings, ..Model::default() };
+        for step in moves {
+            let Some((line, outcome)) = model.make(&step) else {
+                let restored = postcard::from_bytes(&postcard::to_stdvec(&stage.queue).unwrap()).unwrap();
+                prop_assert_eq!(&std::mem::replace(&mut stage.queue, restored), &stage.queue);
+                continue;
+            };
+            prop_assert_eq!(stage.play(&line), model.effects(outcome), "{}", line);
+            let live = model.find(|place| place != Place::Gone);
+            prop_assert!(stage.queue.messages().map(|it| it.id.0).eq(live.iter().map(|&id| id as u64)));
+            prop_assert_eq!(stage.queue.live_bytes(), live.iter().map(|&id| model.notes[id].size).sum::<u64>());
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The time that a leader stamps on its entries.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use warren_machine::Timestamp;
+
+/// Follows the cluster's time of day. While that is behind the stamps, they neither go back nor stand still: they run a
+/// little slow, by the monotonic clock, until it has caught up.
+pub(super) struct Clock {
+    anchor: Timestamp,
+    anchored_at: Instant,
+}
+
+impl Clock {
+    /// Carries on from the last stamp in the log.
+    pub(super) fn new(last: Timestamp, now: Instant) -> Self {
+        Self { anchor: last, anchored_at: now }
+    }
+
+    pub(super) fn read(&mut self, time_of_day: Timestamp, now: Instant) -> Timestamp {
+        let slowed = (now - self.anchored_at) * 15 / 16;
+        let floor = Timestamp(self.anchor.0.saturating_add(u64::try_from(slowed.as_millis()).unwrap_or(u64::MAX)));
+        if time_of_day > floor {
+            *self = Self::new(time_of_day, now);
+        }
+        floor.max(time_of_day)
+    }
+}
+
+/// How long it is from one stamp to another, if that is later.
+pub(super) fn span(from: Timestamp, to: Timestamp) -> Duration {
+    Duration::from_millis(to.0.saturating_sub(from.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The stamps for readings of (monotonic time, time of day), on a log whose last stamp is 10,000.
+    fn stamps<const N: usize>(readings: [(u64, u64); N]) -> [u64; N] {
+        let start = Instant::now();
+        let mut clock = Clock::new(Timestamp(10_000), start);
+        readings.map(|(after, day)| clock.read(Timestamp(day), start + Duration::from_millis(after)).0)
+    }
+
+    #[test]
+    fn stamps_follow_the_time_of_day() {
+        assert_eq!(stamps([(0, 20_000), (7, 20_007), (1600, 21_600)]), [20_000, 20_007, 21_600]);
+    }
+
+    #[test]
+    fn a_step_back_neither_stops_time_nor_hurries_it_and_is_made_up_for() {
+        let readings = [(0, 20_000), (160, 19_160), (1600, 20_600), (32_000, 51_000)];
+        assert_eq!(stamps(readings), [20_000, 20_150, 21_500, 51_000]);
+    }
+
+    #[test]
+    fn a_new_leader_whose_clock_is_behind_carries_on_from_the_log() {
+        assert_eq!(stamps([(0, 500), (1600, 2100)]), [10_000, 11_500]);
+    }
+}

@@ -1,0 +1,84 @@
+//! The errand that runs beside a leader, and what the leader lends it.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+use warren_raft::{BodyReader, Group};
+
+use super::Host;
+use crate::hub::Hub;
+use crate::service::Service;
+
+const ORDERS_AT_ONCE_MAX: usize = 1024;
+
+/// A step to propose, and who to tell once it is applied.
+pub(super) type Order<Step> = (Step, oneshot::Sender<()>);
+
+/// The leader's end.
+pub(super) struct Errand<Step> {
+    orders: mpsc::UnboundedReceiver<Order<Step>>,
+    applied: watch::Sender<()>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl<Step> Errand<Step> {
+    pub(super) fn start<S: Service<Step = Step>>(host: &Host<S>) -> Self {
+        let ((orders, received), (tell, applied)) = (mpsc::unbounded_channel(), watch::channel(()));
+        let helm = Helm { hub: host.hub.clone(), group: host.group.clone(), orders, applied };
+        let task = tokio::spawn(host.service.clone().run_errand(helm));
+        Self { orders: received, applied: tell, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// An entry has been applied.
+    pub(super) fn stir(&self) {
+        self.applied.send_replace(());
+    }
+
+    /// Waits for steps to propose. `None` if the errand has ended. Cancel safe.
+    pub(super) async fn take_orders(&mut self, orders: &mut Vec<Order<Step>>) -> Option<()> {
+        (self.orders.recv_many(orders, ORDERS_AT_ONCE_MAX).await > 0).then_some(())
+    }
+}
+
+/// The errand's end. An errand is dropped with its leadership, so none of its waits has to end by itself.
+pub(crate) struct Helm<Step> {
+    pub(crate) hub: Arc<Hub>,
+    group: Group,
+    /// The errand bounds it, by waiting for each step or for another queue before it orders the next.
+    orders: mpsc::UnboundedSender<Order<Step>>,
+    applied: watch::Receiver<()>,
+}
+
+impl<Step> Helm<Step> {
+    /// Proposes a step now. The future resolves once it is applied here.
+    pub(crate) fn propose(&self, step: Step) -> impl Future<Output = ()> + use<Step> {
+        let (done, applied) = oneshot::channel();
+        let _ = self.orders.send((step, done)); // Then the leadership is over.
+        async {
+            if applied.await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
+    pub(crate) fn entries(&self) -> Entries {
+        Entries(self.applied.clone())
+    }
+
+    pub(crate) fn bodies(&self) -> BodyReader {
+        self.group.bodies()
+    }
+}
+
+/// Tells when the machine may have changed.
+pub(crate) struct Entries(watch::Receiver<()>);
+
+impl Entries {
+    /// Waits for an entry to be applied, unless one has been since the last call. Cancel safe.
+    pub(crate) async fn applied(&mut self) {
+        if self.0.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Offers routed items to their targets. Each target has one run on its way at a time, and waits for no other.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use warren_machine::QueueId;
+use warren_machine::queue::{Item, Offer, Op, Outbox, Outcome, Receipt, Room, Step};
+use warren_raft::StorageError;
+
+use super::{Forwarder, one_run};
+use crate::queue::QueueSession;
+use crate::session::Reply;
+
+/// A target that takes nothing is asked again after a pause that doubles between these bounds.
+const PAUSE_MIN: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+
+/// What this leader has learned of one target.
+#[derive(Clone, Copy)]
+struct Lane {
+    target: QueueId,
+    /// It may be ahead of the log.
+    taken: u64,
+    room: Room,
+    pause: Duration,
+}
+
+/// A target as this node's catalog has it.
+enum Whereabouts {
+    Reachable {
+        session: Arc<QueueSession>,
+        catalog_index: u64,
+    },
+    Deleted,
+    /// The catalog here has yet to hear of it, or has already forgotten the source.
+    Unknown,
+}
+
+pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageError> {
+    let (mut entries, mut trips) = (forwarder.helm.entries(), FuturesUnordered::new());
+    // `None` while the lane is out on a trip.
+    let mut lanes = BTreeMap::<QueueId, Option<Lane>>::new();
+    loop {
+        forwarder.outbox(|outbox| {
+            lanes.retain(|&target, lane| lane.is_none() || outbox.lane(target, 0).next().is_some());
+            for target in outbox.targets() {
+                let lane = lanes.entry(target).or_insert(Some(Lane::to(target)));
+                let loaded = lane.take_if(|lane| outbox.lane(target, lane.taken).next().is_some());
+                trips.extend(loaded.map(|lane| lane.travel(forwarder)));
+            }
+        });
+        tokio::select! {
+            () = entries.applied() => {}
+            Some(first) = trips.next() => {
+                for lane in std::iter::once(first).chain(std::iter::from_fn(|| trips.next().now_or_never().flatten())) {
+                    let lane: Lane = lane?;
+                    lanes.insert(lane.target, Some(lane));
+                }
+            }
+        }
+    }
+}
+
+impl Lane {
+    fn to(target: QueueId) -> Self {
+        Self { target, taken: 0, room: Room::ENDLESS, pause: Duration::ZERO }
+    }
+
+    /// Offers one run, and has the log let go of what was taken.
+    async fn travel(self, forwarder: &Forwarder) -> Result<Self, StorageError> {
+        if !self.pause.is_zero() {
+            tokio::time::sleep(self.pause).await;
+        }
+        let receipt = match self.locate(forwarder) {
+            Whereabouts::Reachable { session, catalog_index } => self.offer(forwarder, &session, catalog_index).await?,
+            Whereabouts::Deleted => Some(self.write_off(forwarder)),
+            Whereabouts::Unknown => None,
+        };
+        let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
+        let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
+        if next.is_some_and(|item| item.number <= through) {
+            let recorded = forwarder.helm.propose(Step::Handed { target: self.target, through });
+            // The next run sets out meanwhile, unless that would leave the log ever further behind.
+            if forwarder.outbox(|outbox| outbox.lane(self.target, 0).next()) != next {
+                recorded.await;
+            }
+            return Ok(Self { taken: through, room, pause: Duration::ZERO, ..self });
+        }
+        let fits = |room: Room| next.is_some_and(|item| room.less(item.stored.body_bytes()).is_some());
+        let has_opened = fits(room) && !fits(self.room);
+        let pause = if has_opened { Duration::ZERO } else { (self.pause * 2).clamp(PAUSE_MIN, PAUSE_MAX) };
+        Ok(Self { room, pause, ..self })
+    }
+
+    fn locate(self, forwarder: &Forwarder) -> Whereabouts {
+        let (hub, source) = (&forwarder.helm.hub, forwarder.source.record().id);
+        let catalog = hub.catalog_replica().read();
+        match catalog.queue_by_id(self.target) {
+            Some(record) if !catalog.was_deleted(source) => Whereabouts::Reachable {
+                session: hub.queues.open_session(hub, record),
+                catalog_index: hub.catalog_replica().index(),
+            },
+            None if catalog.has_issued(self.target) => Whereabouts::Deleted,
+            _ => Whereabouts::Unknown,
+        }
+    }
+
+    /// Offers only what the target last had room for, so that a full one is asked, and not sent bytes in vain.
+    async fn offer(
+        self,
+        forwarder: &Forwarder,
+        session: &QueueSession,
+        catalog_index: u64,
+    ) -> Result<Option<Receipt>, StorageError> {
+        session.room().await;
+        let run = forwarder.load(&mut forwarder.helm.bodies(), |outbox| self.run_that_fits(outbox)).await?;
+        let address = forwarder.outbox(|outbox| outbox.address().clone());
+        let letters = run.into_iter().map_while(|(item, bytes)| {
+            let message = forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.departure(item, &address))?;
+            Some(((item.number, message.terms), message.bytes))
+        });
+        let (items, bodies) = letters.unzip();
+        let offer = Offer { source: forwarder.source.record().id, catalog_index, items };
+        Ok(match session.send(Op::Offer(offer), bodies).await {
+            Reply::Applied(Some(Outcome::Receipt(receipt))) => Some(receipt),
+            // An offer is refused only by a sealed queue.
+            Reply::Applied(Some(Outcome::Refused(_))) | Reply::Gone => Some(self.write_off(forwarder)),
+            Reply::Applied(_) => None,
+        })
+    }
+
+    fn run_that_fits(self, outbox: &Outbox) -> Vec<Item> {
+        let fitting = outbox.lane(self.target, self.taken).scan(self.room, |room, item| {
+            *room = room.less(item.stored.body_bytes())?;
+            Some(item)
+        });
+        one_run(fitting)
+    }
+
+    /// What is meant for a queue that is gone counts as taken.
+    fn write_off(self, forwarder: &Forwarder) -> Receipt {
+        let run = forwarder.outbox(|outbox| one_run(outbox.lane(self.target, self.taken)));
+        Receipt { through: run.last().map_or(self.taken, |item| item.number), room: Room::ENDLESS }
+    }
+}

@@ -1,0 +1,111 @@
+//! Empties a queue's outbox, on its leader. It keeps nothing that matters: the next leader starts afresh from the log.
+//!
+//! The [`sorter`] routes each item and has the log fix its targets. The [`carrier`] then offers it to each of them.
+
+mod carrier;
+mod sorter;
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use warren_machine::catalog::Command;
+use warren_machine::queue::{DeadLetters, Item, Outbox, Reason, Step, cost};
+use warren_raft::{BodyReader, StorageError};
+
+use super::QueueService;
+use crate::Departure;
+use crate::host::Helm;
+
+/// Items move in runs of up to this many bytes. One message may overshoot.
+const RUN_BYTES_MAX: u64 = 256 << 10;
+
+pub(super) struct Forwarder {
+    pub(super) source: QueueService,
+    pub(super) helm: Helm<Step>,
+}
+
+impl Forwarder {
+    pub(super) async fn run(self) {
+        let Err(error) = tokio::select! {
+            failed = sorter::run(&self) => failed,
+            failed = carrier::run(&self) => failed,
+            never = self.wind_up() => Ok(never),
+            never = self.forget_sources() => Ok(never),
+        };
+        self.helm.hub.node.fuse().blow(error);
+    }
+
+    /// Once the queue is deleted, sees its outbox out and has the catalog forget it.
+    async fn wind_up(&self) -> Infallible {
+        let mut entries = self.helm.entries();
+        self.source.draining().cancelled().await;
+        if !self.source.look(warren_machine::queue::Queue::is_sealed) {
+            self.helm.propose(Step::Retire).await;
+        }
+        while !self.outbox(Outbox::is_empty) {
+            entries.applied().await;
+        }
+        self.helm.hub.catalog().tell(Command::ForgetQueue(self.source.record().id));
+        std::future::pending().await
+    }
+
+    /// Looks only after an entry, so that an idle queue is not woken by every change to the catalog.
+    async fn forget_sources(&self) -> Infallible {
+        let (mut entries, replica, mut checked) = (self.helm.entries(), self.helm.hub.catalog_replica(), 0);
+        loop {
+            entries.applied().await;
+            if replica.index() == checked {
+                continue;
+            }
+            let mut sources: Vec<_> = self.source.look(|queue| queue.sources().collect());
+            {
+                let catalog = replica.read();
+                sources.retain(|&source| catalog.was_deleted(source));
+                checked = replica.index();
+            }
+            if !sources.is_empty() {
+                self.helm.propose(Step::ForgetSources { sources, catalog_index: checked }).await;
+            }
+        }
+    }
+
+    fn outbox<T>(&self, look: impl FnOnce(&Outbox) -> T) -> T {
+        self.source.look(|queue| look(queue.outbox()))
+    }
+
+    /// The items that `select` picks from the outbox, with their bytes.
+    async fn load(
+        &self,
+        bodies: &mut BodyReader,
+        select: impl Fn(&Outbox) -> Vec<Item>,
+    ) -> Result<Vec<(Item, Bytes)>, StorageError> {
+        loop {
+            let items = self.outbox(&select);
+            let ids: Vec<_> = items.iter().map(|item| item.stored.id.0).collect();
+            if let Some(bodies) = bodies.read(&ids).await?.into_iter().collect::<Option<Vec<_>>>() {
+                return Ok(items.into_iter().zip(bodies).collect());
+            }
+            // A body goes only after its item has, which a later leader may have seen to.
+            if self.outbox(&select).starts_with(&items) {
+                return Err(StorageError::Damaged(format!("a body of group {} is missing", self.source.record().id.0)));
+            }
+        }
+    }
+
+    fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> Departure<'a> {
+        let source = &self.source.record().name;
+        let exchange = if item.reason == Reason::Due { source } else { &address.exchange };
+        Departure { source, reason: item.reason, at: item.at, exchange, routing_key: address.routing_key.as_deref() }
+    }
+}
+
+/// The first of these items that make up one run.
+fn one_run(items: impl Iterator<Item = Item>) -> Vec<Item> {
+    let mut bytes = 0;
+    let has_room = |item: &Item| {
+        let before = bytes;
+        bytes += cost(item.stored.size.into());
+        before < RUN_BYTES_MAX
+    };
+    items.take_while(has_room).collect()
+}
