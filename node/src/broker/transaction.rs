@@ -2,7 +2,7 @@
 //!
 //! Each queue takes its part in one step, or not at all. Across queues there is only an order: those that just gain
 //! messages go first, and those that just have deliveries settled go last. A commit that breaks off may thus repeat
-//! work, but does not acknowledge an input whose output to another queue is missing.
+//! work, but it acknowledges no input while the output to a queue of the first kind is missing.
 
 use std::collections::BTreeMap;
 

@@ -255,6 +255,8 @@ fn start(cluster_name: &str) -> connection::Start {
     let server_properties = table([
         ("capabilities", AMQPValue::FieldTable(table(CAPABILITIES.map(|name| (name, AMQPValue::Boolean(true)))))),
         ("cluster_name", text(cluster_name)),
+        ("copyright", text("Copyright (c) The Warren contributors")),
+        ("information", text(concat!("Licensed under ", env!("CARGO_PKG_LICENSE")))),
         ("platform", text("Rust")),
         ("product", text("Warren")),
         ("version", text(env!("CARGO_PKG_VERSION"))),
