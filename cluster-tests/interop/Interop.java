@@ -1,3 +1,4 @@
+import com.rabbitmq.client.AMQP;
 import com.rabbitmq.client.AMQP.BasicProperties;
 import com.rabbitmq.client.Channel;
 import com.rabbitmq.client.ConfirmCallback;
@@ -5,6 +6,8 @@ import com.rabbitmq.client.Connection;
 import com.rabbitmq.client.ConnectionFactory;
 import com.rabbitmq.client.Delivery;
 import com.rabbitmq.client.Return;
+import com.rabbitmq.client.ShutdownSignalException;
+import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
@@ -33,8 +36,8 @@ public final class Interop {
         producer.confirmSelect();
     }
 
-    private interface Scenario {
-        void run(Interop interop) throws Exception;
+    private interface Steps<T> {
+        void run(T subject) throws Exception;
     }
 
     public static void main(String[] urls) throws Exception {
@@ -57,13 +60,16 @@ public final class Interop {
             run(nodes, "returns", Interop::returns);
             run(nodes, "alternate exchange", Interop::alternateExchange);
             run(nodes, "transaction", Interop::transaction);
+            run(nodes, "commit to a full queue", Interop::failedCommit);
+            run(nodes, "oversized transaction", Interop::oversizedTransaction);
+            run(nodes, "consumer time-out", Interop::consumerTimeout);
             run(nodes, "direct reply-to", Interop::directReplyTo);
         } finally {
             nodes.forEach(Connection::abort);
         }
     }
 
-    private static void run(List<Connection> nodes, String name, Scenario scenario) throws Exception {
+    private static void run(List<Connection> nodes, String name, Steps<Interop> scenario) throws Exception {
         Interop interop = new Interop(nodes);
         scenario.run(interop);
         for (Channel channel : List.of(interop.admin, interop.producer, interop.consumer)) {
@@ -203,6 +209,47 @@ public final class Interop {
         expect(List.of("done"), drain(queue));
     }
 
+    private void failedCommit() throws Exception {
+        String input = queue("input", Map.of());
+        String output = queue("output", Map.of("x-max-length", 1, "x-overflow", "reject-publish"));
+        publish("", input, PERSISTENT, "order");
+        expectRefusal(channel -> {
+            channel.txSelect();
+            channel.basicAck(channel.basicGet(input, false).getEnvelope().getDeliveryTag(), false);
+            channel.basicPublish("", output, PERSISTENT, bytes("invoice"));
+            channel.basicPublish("", output, PERSISTENT, bytes("parcel"));
+            channel.txCommit();
+        });
+        expect("order", text(next(subscribe(consumer, input, true))));
+        expect(List.of(), drain(output));
+    }
+
+    private void oversizedTransaction() throws Exception {
+        String queue = queue("bulk", Map.of());
+        expectRefusal(channel -> {
+            channel.txSelect();
+            for (int sent = 0; sent < 64; sent++) {
+                channel.basicPublish("", queue, PERSISTENT, new byte[1 << 20]);
+            }
+            channel.txCommit();
+        });
+        admin.txSelect();
+        admin.basicPublish("", queue, PERSISTENT, new byte[1 << 20]);
+        admin.txCommit();
+        expect(1L, consumer.messageCount(queue));
+    }
+
+    private void consumerTimeout() throws Exception {
+        String queue = queue("impatient", Map.of("x-consumer-timeout", 200));
+        BlockingQueue<String> cancelled = new LinkedBlockingQueue<>();
+        String tag = admin.basicConsume(queue, false, (idler, delivery) -> { }, (String idler) -> cancelled.add(idler));
+        long began = System.nanoTime();
+        publish("", queue, PERSISTENT, "neglected");
+        expect(tag, next(cancelled));
+        expectElapsed(began, 200);
+        expect(true, next(subscribe(consumer, queue, true)).getEnvelope().isRedeliver());
+    }
+
     private void directReplyTo() throws Exception {
         String queue = queue("requests", Map.of());
         BlockingQueue<Delivery> replies = subscribe(producer, "amq.rabbitmq.reply-to", true);
@@ -232,6 +279,18 @@ public final class Interop {
             producer.basicPublish(exchange, key, true, properties, bytes(body));
         }
         producer.waitForConfirmsOrDie(PATIENCE_MS);
+    }
+
+    /** Runs steps on a channel of their own, which the broker must close with 406. */
+    private void expectRefusal(Steps<Channel> steps) throws Exception {
+        Channel channel = admin.getConnection().createChannel();
+        try {
+            steps.run(channel);
+        } catch (IOException | ShutdownSignalException refusal) {
+            expect(406, ((AMQP.Channel.Close) channel.getCloseReason().getReason()).getReplyCode());
+            return;
+        }
+        throw new AssertionError("nothing was refused");
     }
 
     private Delivery acknowledge(Delivery delivery) throws Exception {

@@ -54,7 +54,8 @@ def main(worker_url, caller_url, _spare_url):
     app.conf.broker_url = caller_url
     celery = [sys.executable, "-B", "-m", "celery", "--quiet", "--app", "celery_tasks", "--broker", worker_url]
     options = ["--hostname", "interop@warren", "--concurrency", "1", "--loglevel", "error"]
-    with subprocess.Popen([*celery, "worker", *options], env=os.environ | {"C_FORCE_ROOT": "1"}) as worker:
+    environment = os.environ | {"C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"}
+    with subprocess.Popen([*celery, "worker", *options], env=environment) as worker:
         try:
             call_tasks()
         finally:
