@@ -27,6 +27,8 @@ pub(crate) async fn keep_watch(cluster: Cluster, bytes_max: Option<u64>) {
             _ => {}
         }
         cluster.set_low_on_memory(low);
+        // The allocator gives freed memory back only as it is used, and a node that holds its publishers may be idle.
+        mimalloc::collect(low);
         tokio::time::sleep(PERIOD).await;
     }
 }
