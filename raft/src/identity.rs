@@ -10,7 +10,7 @@ use crate::fs::{FileSystem, twin};
 use crate::log::{Log, Sizes};
 use crate::{GroupId, NodeId, StorageError};
 
-const NAME: &str = "identity";
+pub(crate) const NAME: &str = "identity";
 const DAMAGED_PREFIX: &str = "damaged-";
 const UNKNOWN: GroupId = GroupId(u64::MAX);
 
@@ -29,6 +29,10 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
+    pub(crate) fn new() -> Self {
+        Self { node: NodeId(rand::random()), boot: 0, founders: Founders::new(), forgotten_up_to: None }
+    }
+
     /// Opens a data directory, or sets up an empty one, and counts this start.
     pub(crate) fn boot(fs: &Arc<dyn FileSystem>, sizes: Sizes, has_peers: bool) -> Result<(Self, Log), StorageError> {
         // The log is made first, so an identity without one means loss, never a new node.
@@ -43,10 +47,7 @@ impl Identity {
             None if Log::was_used(&**fs)? => {
                 return Err(StorageError::Damaged("both copies of the identity file are missing".to_owned()));
             }
-            None => {
-                let (node, founders) = (NodeId(rand::random()), Founders::new());
-                (Self { node, boot: 0, founders, forgotten_up_to: None }, Log::create(fs.clone(), sizes)?)
-            }
+            None => (Self::new(), Log::create(fs.clone(), sizes)?),
         };
         identity.boot += 1;
         log.with_reserve(|| identity.store(&**fs))?;

@@ -15,6 +15,7 @@ mod lease;
 mod log;
 mod node;
 mod peer;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -26,3 +27,4 @@ pub use ids::{GroupId, NodeId, ReplicaId};
 pub use log::{Block, Live};
 pub use node::{Inbox, Node, Peering, Settings};
 pub use peer::{Alarm, Member, Note, SECRET_CHARS_MIN, View};
+pub use survey::{Nursery, Step, Survey, Trail};

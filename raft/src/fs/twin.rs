@@ -43,6 +43,19 @@ pub(crate) fn read<T: DeserializeOwned>(fs: &dyn FileSystem, name: &str) -> Resu
     outcome
 }
 
+/// What is wrong with each copy that is not intact.
+pub(crate) fn faults(fs: &dyn FileSystem, name: &str) -> Result<Vec<String>, StorageError> {
+    let fault = |copy| match read_copy::<()>(fs, &format!("{name}.{copy}")) {
+        Ok(()) => None,
+        Err(StorageError::Damaged(_)) => Some(Ok(format!("{name}.{copy} fails its checksum"))),
+        Err(StorageError::Io(error)) if error.kind() == io::ErrorKind::NotFound => {
+            Some(Ok(format!("{name}.{copy} is missing")))
+        }
+        Err(error) => Some(Err(error)),
+    };
+    COPIES.into_iter().filter_map(fault).collect()
+}
+
 fn read_copy<T: DeserializeOwned>(fs: &dyn FileSystem, name: &str) -> Result<T, StorageError> {
     let damaged = || StorageError::Damaged(format!("{name} fails its checksum, and has no intact copy"));
     let file = fs.open(name)?;

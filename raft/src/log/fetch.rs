@@ -1,6 +1,7 @@
 //! Reading data back: from memory if they are recent, otherwise from their segments.
 
 use std::io;
+use std::io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ pub(crate) struct Pinned {
 impl Pinned {
     pub(crate) async fn state(&self) -> Result<Bytes, StorageError> {
         let state = self.log.fetch(&[self.place]).await?.and_then(|mut data| data.pop());
-        let state = state.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the group has been removed"))?;
+        let state = state.ok_or_else(|| io::Error::new(NotFound, "the group has been removed"))?;
         let intact = crc32fast::hash(&state) == self.checkpoint.state_crc;
         intact.then_some(state).ok_or_else(|| damaged(self.group, "the checkpoint", self.place))
     }
@@ -113,13 +114,12 @@ impl Log {
                 Some((segment, file)) if *segment == place.segment => file,
                 other => &other.insert((place.segment, self.0.fs.open(&name(place.segment))?)).1,
             };
-            match file.read(place.offset.into(), place.len as usize) {
-                // What has been cut off, or lies in a bad sector, fails its checksum like any other damage.
-                Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidData) => {
-                    Ok(Bytes::new())
-                }
-                read => read.map(Bytes::from),
-            }
+            file.read(place.offset.into(), place.len as usize).map(Bytes::from)
+        };
+        // What is missing, or lies in a bad sector, fails its checksum like any other damage.
+        let mut read = |place| match read(place) {
+            Err(error) if matches!(error.kind(), NotFound | UnexpectedEof | InvalidData) => Ok(Bytes::new()),
+            read => read,
         };
         let (recent, mut cold_segments) = (self.recent(places), Vec::new());
         let data = places.iter().zip(recent).map(|(place, recent)| {

@@ -47,6 +47,11 @@ impl Index {
         }
     }
 
+    /// The segments that it refers to, with repeats.
+    pub(crate) fn segments(&self) -> impl Iterator<Item = u32> {
+        self.groups.values().flat_map(|group| group.usage()).map(|(segment, _)| segment)
+    }
+
     pub(crate) fn group_mut(&mut self, group: GroupId) -> Option<&mut GroupIndex> {
         self.groups.get_mut(&group).map(Arc::make_mut)
     }
@@ -88,6 +93,8 @@ impl GroupIndex {
     }
 
     fn append(&mut self, entry: Entry, place: Place) {
+        // This does something only in a salvage, where the record that made room for it may be lost.
+        self.truncate(entry.id.index);
         if let Content::Block { ids, .. } = &entry.content {
             // Later numbers can only be left over from entries that were never committed.
             self.spans.remove(&(ids.start..u64::MAX));

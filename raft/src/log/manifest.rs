@@ -9,7 +9,7 @@ use super::index::Index;
 use crate::StorageError;
 use crate::fs::{FileSystem, twin};
 
-pub(super) const NAME: &str = "manifest";
+pub(crate) const NAME: &str = "manifest";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -28,6 +28,10 @@ impl Manifest {
 
     pub(super) fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
         twin::read(fs, NAME)
+    }
+
+    pub(super) fn expect(fs: &dyn FileSystem) -> Result<Self, StorageError> {
+        Self::read(fs)?.ok_or_else(|| StorageError::Damaged("both copies of the manifest are missing".to_owned()))
     }
 
     /// Every frame before `resume` must be durable.

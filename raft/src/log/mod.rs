@@ -40,6 +40,7 @@ pub(crate) use self::index::GroupIndex;
 use self::index::Index;
 pub use self::live::Live;
 use self::manifest::Manifest;
+pub(crate) use self::manifest::NAME as MANIFEST;
 pub(crate) use self::reader::{Found, Reader};
 use self::reclaim::Reclaimer;
 use self::record::{Change, Record};
@@ -128,8 +129,7 @@ impl Log {
 
     /// Recovers the log as it was left. If that finds damage, it changes nothing on disk.
     pub(crate) fn open(fs: Arc<dyn FileSystem>, sizes: Sizes) -> Result<Self, StorageError> {
-        let missing = || StorageError::Damaged("both copies of the manifest are missing".to_owned());
-        let mut manifest = Manifest::read(&*fs)?.ok_or_else(missing)?;
+        let mut manifest = Manifest::expect(&*fs)?;
         if let Some(last_frame) = recovery::replay(&*fs, &mut manifest)? {
             recovery::secure(&*fs, &last_frame)?;
         }
@@ -145,21 +145,41 @@ impl Log {
         Ok(recovery::replay(fs, &mut manifest)?.is_some() || !manifest.index.groups.is_empty())
     }
 
+    /// Reads the log as far as it can be read, and lists what could not. It must not be written to.
+    pub(crate) fn survey(fs: Arc<dyn FileSystem>, faults: &mut Vec<String>) -> Result<Self, StorageError> {
+        let mut manifest = Manifest::expect(&*fs)?;
+        recovery::replay_with(&*fs, &mut manifest, |fault| {
+            faults.push(fault);
+            Ok(())
+        })?;
+        manifest.index.groups.retain(|_, group| group.replica.is_some());
+        let segments = Segments::open(fs.clone(), manifest.segment_bytes, manifest.resume.segment)?;
+        segments.presume(manifest.index.segments());
+        Self::assemble(fs, Sizes::default(), segments, manifest)
+    }
+
     fn resume(fs: Arc<dyn FileSystem>, sizes: Sizes, manifest: Manifest) -> Result<Self, StorageError> {
-        let Manifest { salt, segment_bytes, resume, .. } = manifest;
         // The last process may have been killed between naming a segment and syncing that name.
         fs.sync()?;
-        let segments = Segments::open(fs.clone(), segment_bytes, resume.segment)?;
+        let segments = Segments::open(fs.clone(), manifest.segment_bytes, manifest.resume.segment)?;
         segments.with_reserve(|| manifest.write(&*fs))?;
-        let free_bytes = segments.free_bytes()?;
-        let tail = Tail::new(Sizes { segment_bytes, ..sizes }, resume);
+        Self::assemble(fs, sizes, segments, manifest)
+    }
+
+    fn assemble(
+        fs: Arc<dyn FileSystem>,
+        sizes: Sizes,
+        segments: Segments,
+        manifest: Manifest,
+    ) -> Result<Self, StorageError> {
+        let Manifest { salt, segment_bytes, resume, index } = manifest;
         let state = Mutex::new(State {
-            index: manifest.index,
-            tail,
+            index,
+            tail: Tail::new(Sizes { segment_bytes, ..sizes }, resume),
             releases: 1,
             exposed: false,
             writing_since: None,
-            free_bytes,
+            free_bytes: segments.free_bytes()?,
             tight_since: None,
             phase: Phase::Running,
         });
@@ -170,7 +190,7 @@ impl Log {
     /// Moves a damaged log into a folder, where it can still be salvaged. The manifest goes first, so that what is left
     /// after a crash is still seen to be damaged.
     pub(crate) fn set_aside(fs: &dyn FileSystem, folder: &str) -> io::Result<()> {
-        let manifests = fs.list()?.into_iter().filter(|name| name.starts_with(manifest::NAME));
+        let manifests = fs.list()?.into_iter().filter(|name| name.starts_with(MANIFEST));
         fs.set_aside(&manifests.collect::<Vec<_>>(), folder)?;
         fs.set_aside(&segments::list(fs)?.into_iter().map(segments::name).collect::<Vec<_>>(), folder)
     }

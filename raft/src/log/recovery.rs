@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 
 use super::frame::{ALIGNMENT, HEADER_BYTES, Header, Position};
 use super::manifest::Manifest;
-use super::record::{Place, Record};
+use super::record::{Birth, Change, Place, Record};
 use super::segments::{self, name};
-use crate::StorageError;
 use crate::fs::{File, FileSystem};
+use crate::{ReplicaId, StorageError};
 
 /// How much is read at a time in the search for a frame beyond a bad one.
 const SEARCH_BYTES: u64 = 1 << 20;
@@ -19,24 +19,30 @@ const SEARCH_BYTES: u64 = 1 << 20;
 /// Brings `manifest` up to the end of the log. Changes nothing on disk.
 /// Returns the last frame that it replayed, which may not have been synced yet.
 pub(super) fn replay(fs: &dyn FileSystem, manifest: &mut Manifest) -> Result<Option<Header>, StorageError> {
+    replay_with(fs, manifest, |fault| Err(StorageError::Damaged(fault)))
+}
+
+/// Like [`replay`], but goes on past any damage that `on_damage` forgives. What comes of that is only good for salvage.
+pub(super) fn replay_with(
+    fs: &dyn FileSystem,
+    manifest: &mut Manifest,
+    mut on_damage: impl FnMut(String) -> Result<(), StorageError>,
+) -> Result<Option<Header>, StorageError> {
     let mut scan = Scan::new(fs, manifest)?;
-    let (mut last, mut next) = (None, scan.header_from(manifest.resume)?);
-    while let Some(header) = next {
-        let end = header.position.after(header.frame_len());
-        next = scan.header_from(end)?;
-        // Damage to the data of an earlier frame is found, and pinned down, by the checksums in that data.
-        let Some(records) = scan.records(&header, next.is_none())? else { break };
-        for (record, place) in records {
-            manifest.index.apply(record.group, record.change, place);
-        }
-        (manifest.resume, last) = (end, Some(header));
+    let mut last = scan.replay(manifest, false)?;
+    while let Some(later) = scan.frame_after(manifest.resume)? {
+        let (file, offset) = (name(manifest.resume.segment), manifest.resume.offset);
+        on_damage(format!("the frame at byte {offset} of {file} is unreadable, and later ones follow it"))?;
+        manifest.resume = later;
+        last = scan.replay(manifest, true)?;
     }
-    scan.expect_nothing_after(manifest.resume)?;
-    let needed = manifest.index.groups.values().flat_map(|group| group.usage()).map(|(segment, _)| segment);
     let end = manifest.resume;
     let in_use = end.segment..=end.segment + u32::from(end.offset > 0);
-    for segment in needed.chain(in_use).collect::<BTreeSet<_>>() {
-        scan.expect_whole(segment)?;
+    for segment in manifest.index.segments().chain(in_use).collect::<BTreeSet<_>>() {
+        if scan.read(segment, scan.segment_bytes - 1, 1)?.is_empty() {
+            let fault = if scan.files.contains(&segment) { "has been cut short" } else { "is missing" };
+            on_damage(format!("{} {fault}", name(segment)))?;
+        }
     }
     // What is left of a torn frame must never be taken for its successor.
     manifest.resume.sequence += 1;
@@ -63,6 +69,26 @@ impl<'a> Scan<'a> {
     fn new(fs: &'a dyn FileSystem, manifest: &Manifest) -> Result<Self, StorageError> {
         let (salt, segment_bytes) = (manifest.salt, manifest.segment_bytes.into());
         Ok(Self { fs, salt, segment_bytes, files: segments::list(fs)?, open: None })
+    }
+
+    /// Applies frames for as long as they follow one another, and returns the last. `after_a_gap`, a group's first
+    /// record may not be the one that made it.
+    fn replay(&mut self, manifest: &mut Manifest, after_a_gap: bool) -> Result<Option<Header>, StorageError> {
+        let (mut last, mut next) = (None, self.header_from(manifest.resume)?);
+        while let Some(header) = next {
+            let end = header.position.after(header.frame_len());
+            next = self.header_from(end)?;
+            // Damage to the data of an earlier frame is found, and pinned down, by the checksums in that data.
+            let Some(records) = self.records(&header, next.is_none())? else { break };
+            for (record, place) in records {
+                if after_a_gap && !manifest.index.groups.contains_key(&record.group) {
+                    manifest.index.apply(record.group, Change::Create(Birth::Empty(ReplicaId::default())), place);
+                }
+                manifest.index.apply(record.group, record.change, place);
+            }
+            (manifest.resume, last) = (end, Some(header));
+        }
+        Ok(last)
     }
 
     /// Up to `len` bytes: fewer where the file ends, and none if it does not exist.
@@ -100,7 +126,8 @@ impl<'a> Scan<'a> {
         Ok(header.records(&self.read(segment, (offset + len).into(), header.directory_len.into())?))
     }
 
-    fn expect_nothing_after(&mut self, end: Position) -> Result<(), StorageError> {
+    /// The first frame that was written after the one that is due at `end`.
+    fn frame_after(&mut self, end: Position) -> Result<Option<Position>, StorageError> {
         for segment in self.files.clone().into_iter().filter(|&segment| segment >= end.segment) {
             let from = if segment == end.segment { end.offset.into() } else { 0 };
             // Had the writer gone past the next segment, it would have begun each of the others at its start.
@@ -110,21 +137,11 @@ impl<'a> Scan<'a> {
                 let offsets = (super::narrow(start)..).step_by(ALIGNMENT as usize);
                 let mut headers = (offsets.zip(bytes.chunks(ALIGNMENT as usize)))
                     .filter_map(|(offset, block)| Header::parse(self.salt, segment, offset, block));
-                if headers.any(|header| header.position.sequence > end.sequence) {
-                    let (file, offset) = (name(end.segment), end.offset);
-                    let text = format!("the frame at byte {offset} of {file} is unreadable, and later ones follow it");
-                    return Err(StorageError::Damaged(text));
+                if let Some(header) = headers.find(|header| header.position.sequence > end.sequence) {
+                    return Ok(Some(header.position));
                 }
             }
         }
-        Ok(())
-    }
-
-    fn expect_whole(&mut self, segment: u32) -> Result<(), StorageError> {
-        if self.read(segment, self.segment_bytes - 1, 1)?.is_empty() {
-            let fault = if self.files.contains(&segment) { "has been cut short" } else { "is missing" };
-            return Err(StorageError::Damaged(format!("{} {fault}", name(segment))));
-        }
-        Ok(())
+        Ok(None)
     }
 }

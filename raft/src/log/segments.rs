@@ -106,6 +106,11 @@ impl Segments {
         Ok(self.fs.free_bytes()? + u64::from(spares) * self.segment_bytes)
     }
 
+    /// Takes these to exist even if their files do not, so that reading them finds damage.
+    pub(super) fn presume(&self, segments: impl Iterator<Item = u32>) {
+        self.state.lock().files.extend(segments);
+    }
+
     /// Whether `segment` still holds what was written to it. Once false, it stays so.
     pub(super) fn exists(&self, segment: u32) -> bool {
         self.state.lock().files.contains(&segment)

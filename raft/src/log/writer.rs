@@ -49,7 +49,7 @@ impl Log {
     }
 
     /// Writes on this thread until every record so far is durable.
-    pub(super) fn write_all(&self) -> io::Result<()> {
+    pub(crate) fn write_all(&self) -> io::Result<()> {
         self.write_up_to(self.write(|state| state.tail.close()).ok_or_else(stopped)?)
     }
 

@@ -1,0 +1,157 @@
+//! Reading a stopped node's data as far as it can be read, and planting what is intact in a new directory.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::fs::{FileSystem, twin};
+use crate::identity::{self, Identity};
+use crate::log::record::{Birth, Change, Checkpoint, EntryId, Members};
+use crate::log::{Body, Found, GroupIndex, Log, MANIFEST, Part, Reader, Sizes};
+use crate::{Block, GroupId, Image, NodeId, StorageError};
+
+const BATCH_BYTES: u64 = 512 << 10;
+
+/// A data directory, opened only to be read.
+pub struct Survey {
+    log: Log,
+    /// What has been found damaged so far, in words.
+    pub faults: Vec<String>,
+}
+
+/// How far a group's history could be followed.
+pub struct Trail {
+    /// The first body that no visited entry brought.
+    pub next_body: u64,
+    /// Whether it was followed to its end.
+    pub whole: bool,
+}
+
+/// One step in a group's history.
+pub enum Step<'a> {
+    /// The state in its checkpoint. It comes first, if at all.
+    State(&'a [u8]),
+    /// An entry and its index. The last few may never have been committed.
+    Entry(u64, &'a Block),
+}
+
+impl Survey {
+    /// Fails only if there is nothing to go by.
+    pub fn open(fs: Arc<dyn FileSystem>) -> Result<Self, StorageError> {
+        let mut faults = twin::faults(&*fs, MANIFEST)?;
+        faults.extend(twin::faults(&*fs, identity::NAME)?);
+        let log = Log::survey(fs, &mut faults)?;
+        Ok(Self { log, faults })
+    }
+
+    /// The groups that it holds replicas of.
+    pub fn groups(&self) -> Vec<GroupId> {
+        self.log.groups()
+    }
+
+    /// Visits a group's history in order, up to the first damage or until `visit` refuses a step.
+    pub async fn follow(
+        &mut self,
+        group: GroupId,
+        mut visit: impl FnMut(Step<'_>) -> bool,
+    ) -> Result<Trail, StorageError> {
+        let (mut next, mut trail) = (0, Trail { next_body: 0, whole: false });
+        if let Some(pinned) = self.log.pin(group)
+            && self.note(pinned.state().await)?.is_some_and(|state| visit(Step::State(&state)))
+        {
+            (next, trail.next_body) = (pinned.checkpoint.last.index + 1, pinned.checkpoint.next_body);
+        }
+        let end = self.log.inspect(group, GroupIndex::last_entry).flatten().map_or(0, |last| last.index + 1);
+        for index in next..end {
+            let read = self.log.entries(group, index..index + 1, Part::Head, 0).await;
+            match self.note(read)?.and_then(|mut entries| entries.pop()) {
+                Some((_, None)) => {}
+                Some((_, Some(block))) if visit(Step::Entry(index, &block)) => trail.next_body = block.ids().end,
+                _ => return Ok(trail),
+            }
+        }
+        Ok(Trail { whole: true, ..trail })
+    }
+
+    /// Reads every body that the group keeps, and gives the number and size of each that is intact, in order.
+    pub async fn intact_bodies(&mut self, group: GroupId) -> Result<Vec<(u64, u32)>, StorageError> {
+        let (mut reader, mut intact) = (Reader::new(self.log.clone(), group), Vec::new());
+        let blocks = |stored: &GroupIndex| stored.spans.blocks_from(0).collect::<Vec<_>>();
+        for block in self.log.inspect(group, blocks).unwrap_or_default() {
+            let ids: Vec<_> =
+                self.log.inspect(group, |stored| stored.kept_in(&block.ids).collect()).unwrap_or_default();
+            let mut spoiled = false;
+            for (&id, found) in ids.iter().zip(reader.read(&ids).await?) {
+                match found {
+                    Found::Intact(bytes) => intact.push((id, u32::try_from(bytes.len()).unwrap_or(u32::MAX))),
+                    Found::Spoiled(_) => spoiled = true,
+                    Found::Gone => {}
+                }
+            }
+            self.note(if spoiled { Err(reader.describe(&block)) } else { Ok(()) })?;
+        }
+        Ok(intact)
+    }
+
+    fn note<T>(&mut self, outcome: Result<T, StorageError>) -> Result<Option<T>, StorageError> {
+        match outcome {
+            Err(StorageError::Damaged(fault)) => self.faults.push(fault),
+            outcome => return outcome.map(Some),
+        }
+        Ok(None)
+    }
+}
+
+/// A data directory in the making, for a new node that stands alone. It writes on the caller's thread.
+pub struct Nursery {
+    fs: Arc<dyn FileSystem>,
+    log: Log,
+    identity: Identity,
+}
+
+impl Nursery {
+    /// The index of the entry that each planted state is said to follow.
+    pub const INDEX: u64 = 1;
+
+    /// `fs` must be empty.
+    pub fn create(fs: Arc<dyn FileSystem>) -> Result<Self, StorageError> {
+        Ok(Self { log: Log::create(fs.clone(), Sizes::default())?, fs, identity: Identity::new() })
+    }
+
+    /// The new node.
+    pub fn node(&self) -> NodeId {
+        self.identity.node
+    }
+
+    /// Adds a group in this state, with a copy of each body that it needs. They must all be intact.
+    pub async fn plant(&self, group: GroupId, image: Image, next_body: u64, from: &Survey) -> Result<(), StorageError> {
+        let replica = self.node().into();
+        let members = Members { voters: vec![[replica].into()], ..Members::default() };
+        let birth = Birth::Founder { replica, leader: replica, members: members.clone() };
+        self.log.add(group, Change::Create(birth), Bytes::new());
+        let mut reader = Reader::new(from.log.clone(), group);
+        for ids in image.live.batches(0, BATCH_BYTES) {
+            let copy = |(&id, found)| match found {
+                Found::Intact(bytes) => Ok(Body::new(id, bytes)),
+                _ => Err(StorageError::Damaged(format!("body {id} of group {group} could be read only once"))),
+            };
+            let bodies = ids.iter().zip(reader.read(&ids).await?).map(copy).collect::<Result<Vec<_>, _>>()?;
+            let block = Block::pack(ids[0], &[], &bodies);
+            self.log.add(group, Change::Bodies(block.ids()), block.bytes());
+            self.log.write_all()?;
+        }
+        let first = EntryId { term: 0, leader: replica, index: 0 };
+        let (last, state_crc) = (EntryId { index: Self::INDEX, ..first }, crc32fast::hash(&image.state));
+        let checkpoint =
+            Checkpoint { last, members, members_since: Some(first), next_body, live: image.live, state_crc };
+        self.log.add(group, Change::Install(Arc::new(checkpoint)), image.state.into());
+        Ok(self.log.write_all()?)
+    }
+
+    /// Until this is done, no node will start on the directory.
+    pub fn finish(self) -> Result<(), StorageError> {
+        self.log.write_all()?;
+        let founders = [(self.node(), "salvaged".to_owned())].into();
+        Ok(Identity { founders, ..self.identity }.store(&*self.fs)?)
+    }
+}
