@@ -1,6 +1,6 @@
 //! One node, through all its restarts.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use rustix::process::Signal;
@@ -16,6 +16,8 @@ pub struct Node {
     pub name: String,
     /// How it is started. A test may add to it.
     pub command: Command,
+    /// Where it keeps its data.
+    pub data_dir: PathBuf,
     amqp_port: u16,
     http_port: u16,
     runs: Vec<Process>,
@@ -32,7 +34,7 @@ impl Node {
             .args(["--amqp", &address(amqp_port), "--http", &address(http_port)])
             .arg("--data-dir")
             .arg(data_dir);
-        Self { name, command, amqp_port, http_port, runs: Vec::new() }
+        Self { name, command, data_dir: data_dir.to_owned(), amqp_port, http_port, runs: Vec::new() }
     }
 
     /// Starts a process, without waiting for anything.

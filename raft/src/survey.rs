@@ -110,9 +110,6 @@ pub struct Nursery {
 }
 
 impl Nursery {
-    /// The index of the entry that each planted state is said to follow.
-    pub const INDEX: u64 = 1;
-
     /// `fs` must be empty.
     pub fn create(fs: Arc<dyn FileSystem>) -> Result<Self, StorageError> {
         Ok(Self { log: Log::create(fs.clone(), Sizes::default())?, fs, identity: Identity::new() })
@@ -123,8 +120,8 @@ impl Nursery {
         self.identity.node
     }
 
-    /// Adds a group in this state, with a copy of each body that it needs. They must all be intact.
-    pub async fn plant(&self, group: GroupId, image: Image, next_body: u64, from: &Survey) -> Result<(), StorageError> {
+    /// Adds a group in this state, as of `index`, with a copy of each body that it needs. They must all be intact.
+    pub async fn plant(&self, group: GroupId, index: u64, image: Image, next_body: u64, from: &Survey) -> Result<(), StorageError> {
         let replica = self.node().into();
         let members = Members { voters: vec![[replica].into()], ..Members::default() };
         let birth = Birth::Founder { replica, leader: replica, members: members.clone() };
@@ -141,7 +138,7 @@ impl Nursery {
             self.log.write_all()?;
         }
         let first = EntryId { term: 0, leader: replica, index: 0 };
-        let (last, state_crc) = (EntryId { index: Self::INDEX, ..first }, crc32fast::hash(&image.state));
+        let (last, state_crc) = (EntryId { index, ..first }, crc32fast::hash(&image.state));
         let checkpoint =
             Checkpoint { last, members, members_since: Some(first), next_body, live: image.live, state_crc };
         self.log.add(group, Change::Install(Arc::new(checkpoint)), image.state.into());

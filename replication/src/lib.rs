@@ -14,6 +14,7 @@ mod note;
 mod postmaster;
 mod queue;
 mod replies;
+mod salvage;
 mod service;
 mod session;
 
@@ -24,6 +25,7 @@ pub use error::{Failure, QueueError, Unavailable};
 pub use postmaster::{Departure, Postmaster};
 pub use queue::{Consumer, Fetched, Message, QueueHandle};
 pub use replies::{ReplyAddress, ReplyBox};
+pub use salvage::{Findings, QueueFindings, check};
 pub use session::{Delivery, Ending, Event, Mailbox};
 pub use warren_raft::{Alarm, Peering, StartError};
 

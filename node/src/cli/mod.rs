@@ -1,5 +1,6 @@
 //! The command line: one file for each command, and what they share of the process.
 
+mod check;
 mod local;
 mod logging;
 mod process;
@@ -19,6 +20,8 @@ enum Command {
     Serve(Box<serve::Arguments>),
     /// Run a cluster of three nodes on this machine, until Ctrl-C
     Local(local::Arguments),
+    /// Verify a stopped node's data, and salvage what is intact
+    Check(check::Arguments),
 }
 
 /// Runs the command that the process was started with. A failure is one line on standard error.
@@ -38,6 +41,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = match command {
         Command::Serve(arguments) => runtime.block_on(serve::run(*arguments)),
+        Command::Check(arguments) => runtime.block_on(check::run(arguments)),
         Command::Local(arguments) => runtime.block_on(local::run(arguments)),
     };
     // Dropping the runtime would wait for blocking calls, such as a name look-up or a write to a failed disk.

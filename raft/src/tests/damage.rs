@@ -66,7 +66,7 @@ async fn the_scrub_mends_a_body_that_nobody_reads() {
     trio.start(&[victim]).await;
     let core = trio.running(victim).node.core();
     let spoiled = async || {
-        let found = Reader::new(core.log.clone(), GROUP).read(&Vec::from_iter(0..40)).await.unwrap();
+        let found = Reader::new(core.log.clone(), GROUP).read(&(0..40).collect::<Vec<_>>()).await.unwrap();
         found.iter().filter(|found| matches!(found, Found::Spoiled(_))).count()
     };
     assert_eq!(spoiled().await, 1);

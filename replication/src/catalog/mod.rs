@@ -3,9 +3,12 @@
 mod service;
 mod store;
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
-use warren_machine::catalog::{Command, Outcome, Record};
-use warren_machine::session::Sessions;
+use warren_machine::catalog::{Catalog, Change, Command, Outcome, Record};
+use warren_machine::session::{Entry, Sessions};
+use warren_raft::{Block, Image, Live};
 
 pub(crate) use self::service::CatalogService;
 use crate::session::{Answer, Session};
@@ -23,14 +26,52 @@ impl Answer for Applied {}
 
 /// The replica's whole state is a set of these, in a checkpoint and in sled alike.
 #[derive(Clone, Serialize, Deserialize)]
-enum Item {
+pub(crate) enum Item {
     Record(Record),
     Position(Position),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Position {
+pub(crate) struct Position {
     /// The last command's entry.
-    index: u64,
-    sessions: Sessions<Applied>,
+    pub(crate) index: u64,
+    pub(crate) sessions: Sessions<Applied>,
+}
+
+impl Position {
+    /// Applies the commands in an entry that are not repeats.
+    pub(crate) fn apply(&mut self, catalog: &mut Catalog, index: u64, entry: &Block) -> io::Result<Vec<Change>> {
+        let entry: Entry<Command, ()> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        let mut changes = Vec::new();
+        for batch in entry.batches {
+            self.sessions.open(&batch);
+            for (number, command) in (batch.first..).zip(batch.ops) {
+                if self.sessions.is_next(batch.origin, number) {
+                    let outcome = catalog.apply(command, &mut changes);
+                    self.sessions.advance(batch.origin.node, Some(Applied { index, outcome }));
+                }
+            }
+        }
+        self.index = index;
+        Ok(changes)
+    }
+}
+
+pub(crate) fn items(catalog: &Catalog, position: &Position) -> Vec<Item> {
+    catalog.records().map(Item::Record).chain([Item::Position(position.clone())]).collect()
+}
+
+pub(crate) fn take_apart(items: Vec<Item>) -> (Catalog, Position) {
+    let (mut records, mut position) = (Vec::new(), Position::default());
+    for item in items {
+        match item {
+            Item::Record(record) => records.push(record),
+            Item::Position(found) => position = found,
+        }
+    }
+    (Catalog::from_records(records), position)
+}
+
+pub(crate) fn image(items: &[Item]) -> Image {
+    Image { state: postcard::to_stdvec(items).expect("records always encode"), live: Live::default() }
 }

@@ -10,12 +10,11 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 use warren_machine::catalog::{Catalog, Change, Command, Record};
 use warren_machine::queue::Held;
-use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, QueueId};
-use warren_raft::{Block, GroupId, Image, Live, Machine, View};
+use warren_raft::{Block, GroupId, Image, Machine, View};
 
 use super::store::{Edits, Store};
-use super::{Applied, Item, Position};
+use super::{Applied, Item, Position, image, items, take_apart};
 use crate::hub::Hub;
 use crate::note::Report;
 use crate::service::{Chore, Service, peer};
@@ -89,14 +88,7 @@ impl CatalogService {
     fn replace(&self, items: Vec<Item>) {
         let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
         state.unstored = Edits::replacing_all(&items);
-        let mut records = Vec::new();
-        for item in items {
-            match item {
-                Item::Record(record) => records.push(record),
-                Item::Position(position) => state.position = position,
-            }
-        }
-        *catalog = Catalog::from_records(records);
+        (*catalog, state.position) = take_apart(items);
         if state.live {
             self.0.hub.queues.follow(&self.0.hub, &catalog);
         }
@@ -141,29 +133,14 @@ impl CatalogService {
     }
 }
 
-fn items(catalog: &Catalog, position: &Position) -> Vec<Item> {
-    catalog.records().map(Item::Record).chain([Item::Position(position.clone())]).collect()
-}
-
 impl Machine for CatalogService {
     fn apply(&mut self, index: u64, entry: &Block) -> io::Result<()> {
-        let entry: Entry<Command, ()> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
         let (mut catalog, state) = (self.0.catalog.write(), &mut *self.0.state.lock());
         if index <= state.position.index {
             return Ok(());
         }
         state.unstored.remove(&Item::Position(state.position.clone()));
-        let (sessions, mut changes) = (&mut state.position.sessions, Vec::new());
-        for batch in entry.batches {
-            sessions.open(&batch);
-            for (number, command) in (batch.first..).zip(batch.ops) {
-                if sessions.is_next(batch.origin, number) {
-                    let outcome = catalog.apply(command, &mut changes);
-                    sessions.advance(batch.origin.node, Some(Applied { index, outcome }));
-                }
-            }
-        }
-        state.position.index = index;
+        let changes = state.position.apply(&mut catalog, index, entry)?;
         state.unstored.put(&Item::Position(state.position.clone()));
         for change in changes {
             self.pass_on(&catalog, state, change);
@@ -178,10 +155,7 @@ impl Machine for CatalogService {
 
     fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
         let items = self.items();
-        Box::new(move || Image {
-            state: postcard::to_stdvec(&items).expect("records always encode"),
-            live: Live::default(),
-        })
+        Box::new(move || image(&items))
     }
 
     /// Every publish is routed by this state, so it stays. Entries and checkpoints that it covers are passed over.

@@ -9,7 +9,7 @@ use warren_machine::queue::{Counts, Op, Outcome, Refusal};
 
 pub use self::consumer::Consumer;
 pub use self::handle::{Fetched, Message, QueueHandle};
-pub(crate) use self::service::QueueService;
+pub(crate) use self::service::{QueueService, image};
 use crate::session::{Answer, Reply, Session};
 use crate::{QueueError, Unavailable};
 

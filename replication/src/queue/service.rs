@@ -42,6 +42,13 @@ impl QueueService {
     }
 }
 
+pub(crate) fn image(queue: &Queue) -> Image {
+    Image {
+        state: postcard::to_stdvec(queue).expect("a queue always encodes"),
+        live: queue.messages().map(|message| (message.id.0, message.size)).collect(),
+    }
+}
+
 impl Machine for QueueService {
     fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
         let command = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
@@ -55,10 +62,7 @@ impl Machine for QueueService {
 
     fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
         let queue = self.queue.lock().clone();
-        Box::new(move || Image {
-            state: postcard::to_stdvec(&queue).expect("a queue always encodes"),
-            live: queue.messages().map(|message| (message.id.0, message.size)).collect(),
-        })
+        Box::new(move || image(&queue))
     }
 
     fn reset(&mut self) {

@@ -1,0 +1,78 @@
+//! What is left of the catalog.
+
+use warren_machine::catalog::{Catalog, Command, DEFAULT_VHOST, Home, QueueRecord, Record, Role};
+use warren_machine::{Boot, NodeId, Origin, QueueId, Table};
+use warren_raft::{GroupId, Image, Step, StorageError, Survey};
+
+use crate::catalog::{Position, image, items, take_apart};
+
+/// Queues remember indexes of the catalog, perhaps later ones than could be read. The new catalog goes on from beyond.
+const INDEX_MARGIN: u64 = 1 << 32;
+
+pub(super) struct SalvagedCatalog {
+    catalog: Catalog,
+    index: u64,
+}
+
+impl SalvagedCatalog {
+    pub(super) async fn read(survey: &mut Survey) -> Result<Self, StorageError> {
+        let (mut catalog, mut position) = (Catalog::default(), Position::default());
+        let replay = |step: Step<'_>| match step {
+            Step::State(state) => postcard::from_bytes(state).map(|items| (catalog, position) = take_apart(items)).is_ok(),
+            Step::Entry(index, _) if index <= position.index => true,
+            Step::Entry(index, block) => position.apply(&mut catalog, index, block).is_ok(),
+        };
+        survey.follow(GroupId::ROOT, replay).await?;
+
+        // Exclusive queues ended with their nodes. If nothing could be read, an arrival makes the default host.
+        let owners: Vec<_> = catalog.queues().filter_map(|queue| queue.home.owner()).collect();
+        let commands = owners.into_iter().map(Command::Disconnect);
+        for command in commands.chain([Command::Arrive(Origin { node: NodeId(0), boot: Boot(1) })]) {
+            let _ = catalog.apply(command, &mut Vec::new()); // A refusal means that there was nothing to do.
+        }
+
+        let is_nameless = |&id: &QueueId| id.0 > 0 && catalog.queue_by_id(id).is_none() && !catalog.was_deleted(id);
+        let nameless: Vec<_> = survey.groups().into_iter().map(|group| QueueId(group.0)).filter(is_nameless).collect();
+        if let Some(&last) = nameless.last() {
+            let known = catalog.records().filter(|record| !matches!(record, Record::LastQueueId(_)));
+            let named = nameless.into_iter().map(stand_in).map(Record::Queue);
+            catalog = Catalog::from_records(known.chain(named).chain([Record::LastQueueId(last)]));
+        }
+        Ok(Self { catalog, index: position.index })
+    }
+
+    pub(super) fn queues(&self) -> impl Iterator<Item = &QueueRecord> {
+        self.catalog.queues()
+    }
+
+    /// The catalog of a cluster in which everything lives on `node`, and the index that it stands at.
+    pub(super) fn rehomed(&self, node: NodeId) -> (u64, Image) {
+        let home = Home::Replicated(vec![node]);
+        let records = self.catalog.records().filter(|record| !matches!(record, Record::Node(_))).map(|mut record| {
+            match &mut record {
+                Record::Queue(queue) => queue.home = home.clone(),
+                Record::Exchange(exchange) => exchange.delay = exchange.delay.as_ref().map(|_| home.clone()),
+                _ => {}
+            }
+            record
+        });
+        let position = Position { index: self.index + INDEX_MARGIN, ..Position::default() };
+        (position.index, image(&items(&Catalog::from_records(records), &position)))
+    }
+}
+
+/// A record for a queue whose own is lost.
+fn stand_in(id: QueueId) -> QueueRecord {
+    QueueRecord {
+        id,
+        vhost: DEFAULT_VHOST.to_owned(),
+        name: format!("salvaged-{}", id.0),
+        durable: true,
+        auto_delete: false,
+        arguments: Table::default(),
+        settings: Box::default(),
+        home: Home::Replicated(Vec::new()),
+        role: Role::Named,
+        draining: false,
+    }
+}

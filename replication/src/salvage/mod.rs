@@ -1,0 +1,74 @@
+//! Verifies a stopped node's data, and copies what is intact into a new directory for a node that stands alone.
+//!
+//! Where damage hides what became of a message, the message is kept. So a salvage can repeat messages, and loses only
+//! those whose bytes are gone.
+
+mod catalog;
+mod queue;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use warren_raft::{Disk, GroupId, Nursery, StorageError, Survey};
+
+use self::catalog::SalvagedCatalog;
+use crate::queue::image;
+use crate::service::member;
+
+/// What a data directory was found to hold.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Each piece of damage, in words.
+    pub faults: Vec<String>,
+    /// Every queue that it has a replica of.
+    pub queues: Vec<QueueFindings>,
+}
+
+/// What is left of one queue.
+#[derive(Debug)]
+pub struct QueueFindings {
+    /// Its virtual host.
+    pub vhost: String,
+    /// Its name, or `salvaged-` and a number if that is lost.
+    pub name: String,
+    /// Messages that are known to be in it, and can be read.
+    pub intact: usize,
+    /// Messages that can be read, but may have been consumed already.
+    pub uncertain: usize,
+    /// Messages that are known to be in it, and cannot be read.
+    pub lost: usize,
+    /// Whether its whole history could be read. If not, more may be lost than is known.
+    pub whole: bool,
+}
+
+/// Reads all of `data_dir` and changes nothing in it. It blocks, so give it a runtime of its own.
+pub async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> Result<Findings, StorageError> {
+    if !data_dir.is_dir() || is_empty(data_dir) {
+        return Err(io::Error::other(format!("{} holds no data", data_dir.display())).into());
+    }
+    if let Some(new) = salvage_into.filter(|new| !is_empty(new)) {
+        return Err(io::Error::other(format!("{} is not empty; salvage into a new directory", new.display())).into());
+    }
+    let mut survey = Survey::open(Arc::new(Disk::lock(data_dir)?))?;
+    let nursery = salvage_into.map(|new| Nursery::create(Arc::new(Disk::lock(new)?))).transpose()?;
+    let catalog = SalvagedCatalog::read(&mut survey).await?;
+    let (mut queues, stored) = (Vec::new(), survey.groups());
+    for record in catalog.queues().filter(|record| stored.contains(&GroupId(record.id.0))) {
+        let (queue, next_body, findings) = queue::read(&mut survey, record).await?;
+        if let Some(nursery) = &nursery {
+            nursery.plant(GroupId(record.id.0), 1, image(&queue), next_body, &survey).await?;
+        }
+        queues.push(findings);
+    }
+    if let Some(nursery) = nursery {
+        let (index, image) = catalog.rehomed(member(nursery.node()));
+        nursery.plant(GroupId::ROOT, index, image, 0, &survey).await?;
+        nursery.finish()?;
+    }
+    Ok(Findings { faults: survey.faults, queues })
+}
+
+fn is_empty(directory: &Path) -> bool {
+    fs::read_dir(directory).map_or(true, |mut items| items.next().is_none())
+}

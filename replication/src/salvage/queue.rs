@@ -1,0 +1,49 @@
+//! What is left of a queue.
+
+use warren_machine::catalog::QueueRecord;
+use warren_machine::queue::{self, Op, Queue, Settings, Terms};
+use warren_machine::session::{Batch, Entry};
+use warren_machine::{Boot, MessageId, NodeId, Origin};
+use warren_raft::{GroupId, Step, StorageError, Survey};
+
+use super::QueueFindings;
+
+/// The queue with only messages that can be read, and the first number that none of their bodies has.
+pub(super) async fn read(survey: &mut Survey, record: &QueueRecord) -> Result<(Queue, u64, QueueFindings), StorageError> {
+    let (group, mut queue) = (GroupId(record.id.0), Queue::new(record));
+    let replay = |step: Step<'_>| match step {
+        Step::State(state) => postcard::from_bytes(state).map(|restored| queue = restored).is_ok(),
+        Step::Entry(_, block) => {
+            let bodies = block.ids().map(MessageId).zip(block.sizes());
+            postcard::from_bytes(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
+        }
+    };
+    let trail = survey.follow(group, replay).await?;
+    let readable = survey.intact_bodies(group).await?;
+
+    let known = queue.messages().count();
+    queue.forget(|id| readable.binary_search_by_key(&id.0, |&(id, _)| id).is_err());
+    let intact = queue.messages().count();
+    let strays = if trail.whole { &[] } else { &readable[readable.partition_point(|&(id, _)| id < trail.next_body)..] };
+    adopt(&mut queue, record, strays);
+
+    let (vhost, name) = (record.vhost.clone(), record.name.clone());
+    let findings = QueueFindings { vhost, name, intact, uncertain: strays.len(), lost: known - intact, whole: trail.whole };
+    Ok((queue, strays.last().map_or(trail.next_body, |&(id, _)| id + 1), findings))
+}
+
+/// Adds bodies that no readable entry accounts for, as plain messages that no limit may refuse.
+fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
+    // A source may be salvaged at an earlier point than this queue, and would then use its numbers again.
+    let steps = vec![queue::Step::ForgetSources { sources: queue.sources().collect(), catalog_index: 0 }];
+    let mut batches = Vec::new();
+    if !strays.is_empty() {
+        let lenient = Settings { dead_letters: record.settings.dead_letters.clone(), ..Settings::default() };
+        let publish = Op::Publish(vec![Terms::default(); strays.len()]);
+        let ops = vec![Op::Configure(Box::new(lenient)), publish, Op::Configure(record.settings.clone())];
+        let origin = Origin { node: NodeId(0), boot: Boot(0) };
+        let first = queue.sessions().progress(origin).map_or(0, |progress| progress.next);
+        batches.push(Batch { origin, first, seen: first, ops });
+    }
+    queue.apply(Entry { stamp: queue.now(), steps, batches }, strays.iter().map(|&(id, size)| (MessageId(id), size)));
+}
