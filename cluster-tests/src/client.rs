@@ -40,6 +40,16 @@ impl Client {
         Self { body_bytes, ..self }
     }
 
+    /// For what this type has no shorthand for.
+    pub fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    /// Whether the broker has said that it holds this connection's publishes.
+    pub fn is_blocked(&self) -> bool {
+        self.connection.status().blocked()
+    }
+
     /// Declares a durable queue.
     pub async fn declare(&self, queue: &str) {
         expect("queue.declare-ok", self.try_declare(queue, QueueDeclareOptions::durable())).await;

@@ -14,7 +14,8 @@ pub struct Cluster {
     /// `n1`, `n2` and `n3`.
     pub nodes: [Node; 3],
     _data: TempDir,
-    _ports: Ports,
+    /// It has room for one more node.
+    pub ports: Ports,
 }
 
 impl Cluster {
@@ -36,7 +37,7 @@ impl Cluster {
             node.command.env("WARREN_CLUSTER_SECRET", SECRET);
             node
         });
-        Self { nodes, _data: data, _ports: ports }
+        Self { nodes, _data: data, ports }
     }
 
     /// Starts all nodes at once, and waits until they serve.
@@ -57,6 +58,16 @@ impl Cluster {
     /// Declares a queue on a node, which makes that node its first leader.
     pub async fn declare_on(&self, leader: usize, queue: &str) {
         self[leader].client().await.declare(queue).await;
+    }
+
+    /// Publishes `last`, which only the first and the last node get, and kills the first. That leaves the last node as
+    /// the only one that can lead, so what is drained is its copy.
+    pub async fn drain_the_last_nodes_copy(&mut self, queue: &str, last: u64) -> Vec<u64> {
+        self[1].kill().await;
+        self[0].client().await.send(queue, last..last + 1).await;
+        self[0].kill().await;
+        self[1].start().await;
+        self[2].client().await.drain(queue).await
     }
 
     /// The indexes of the two nodes other than this one.

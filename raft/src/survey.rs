@@ -121,7 +121,14 @@ impl Nursery {
     }
 
     /// Adds a group in this state, as of `index`, with a copy of each body that it needs. They must all be intact.
-    pub async fn plant(&self, group: GroupId, index: u64, image: Image, next_body: u64, from: &Survey) -> Result<(), StorageError> {
+    pub async fn plant(
+        &self,
+        group: GroupId,
+        index: u64,
+        image: Image,
+        next_body: u64,
+        from: &Survey,
+    ) -> Result<(), StorageError> {
         let replica = self.node().into();
         let members = Members { voters: vec![[replica].into()], ..Members::default() };
         let birth = Birth::Founder { replica, leader: replica, members: members.clone() };

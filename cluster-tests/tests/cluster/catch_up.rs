@@ -22,23 +22,13 @@ async fn cluster_with_a_dead_replica() -> Cluster {
     cluster
 }
 
-/// Publishes `last`, which only the first and the last node get, and kills the first. That leaves the last node as the
-/// only one that can lead, so what is drained is its copy.
-async fn drain_the_returned_copy(cluster: &mut Cluster, last: u64) -> Vec<u64> {
-    cluster[1].kill().await;
-    cluster[0].client().await.send(QUEUE, last..last + 1).await;
-    cluster[0].kill().await;
-    cluster[1].start().await;
-    cluster[2].client().await.drain(QUEUE).await
-}
-
 #[tokio::test]
 async fn a_node_that_missed_little_catches_up_by_log() {
     let mut cluster = cluster_with_a_dead_replica().await;
     cluster[0].client().await.send(QUEUE, 10..20).await;
     cluster[2].start().await;
 
-    assert_eq!(drain_the_returned_copy(&mut cluster, 20).await, all(0..21));
+    assert_eq!(cluster.drain_the_last_nodes_copy(QUEUE, 20).await, all(0..21));
     assert!(!cluster[2].process().output().contains(SNAPSHOT_LINE));
 }
 
@@ -54,5 +44,5 @@ async fn a_node_that_missed_much_catches_up_by_snapshot() {
     cluster[2].start().await;
     cluster[2].process().await_output(SNAPSHOT_LINE).await;
 
-    assert_eq!(drain_the_returned_copy(&mut cluster, 500).await, all(300..501));
+    assert_eq!(cluster.drain_the_last_nodes_copy(QUEUE, 500).await, all(300..501));
 }

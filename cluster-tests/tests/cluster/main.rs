@@ -1,9 +1,12 @@
 //! Warren's promises, held against real processes. They share one test program so that it is linked once.
 #![cfg(test)]
 
+mod alarms;
 mod catch_up;
 mod consumers;
+mod damage;
 mod failover;
+mod formats;
 mod local;
 mod quorum;
 mod start_up;

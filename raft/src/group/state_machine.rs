@@ -119,7 +119,7 @@ impl RaftStateMachine<Types> for StateMachine {
         self.store.add(Change::Install(checkpoint.clone()), state.clone());
         self.store.log().flush().await?;
         self.restore(&checkpoint, &state).map_err(|error| self.store.seat.fail(error))?;
-        tracing::debug!(target: "warren_raft", group = %self.store.seat.group, "installed a snapshot");
+        tracing::debug!(group = %self.store.seat.group, "installed a snapshot");
         Ok(())
     }
 
@@ -149,6 +149,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
             meta = (&checkpoint).into();
             self.store.seat.applier.checkpointed(&state);
             self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
+            tracing::debug!(group = %self.store.seat.group, "took a checkpoint");
         }
         Ok(Snapshot { meta, snapshot: self.store.handle() })
     }

@@ -18,7 +18,9 @@ impl SalvagedCatalog {
     pub(super) async fn read(survey: &mut Survey) -> Result<Self, StorageError> {
         let (mut catalog, mut position) = (Catalog::default(), Position::default());
         let replay = |step: Step<'_>| match step {
-            Step::State(state) => postcard::from_bytes(state).map(|items| (catalog, position) = take_apart(items)).is_ok(),
+            Step::State(state) => {
+                postcard::from_bytes(state).map(|items| (catalog, position) = take_apart(items)).is_ok()
+            }
             Step::Entry(index, _) if index <= position.index => true,
             Step::Entry(index, block) => position.apply(&mut catalog, index, block).is_ok(),
         };
@@ -48,7 +50,7 @@ impl SalvagedCatalog {
     /// The catalog of a cluster in which everything lives on `node`, and the index that it stands at.
     pub(super) fn rehomed(&self, node: NodeId) -> (u64, Image) {
         let home = Home::Replicated(vec![node]);
-        let records = self.catalog.records().filter(|record| !matches!(record, Record::Node(_))).map(|mut record| {
+        let records = self.catalog.records().map(|mut record| {
             match &mut record {
                 Record::Queue(queue) => queue.home = home.clone(),
                 Record::Exchange(exchange) => exchange.delay = exchange.delay.as_ref().map(|_| home.clone()),

@@ -9,7 +9,10 @@ use warren_raft::{GroupId, Step, StorageError, Survey};
 use super::QueueFindings;
 
 /// The queue with only messages that can be read, and the first number that none of their bodies has.
-pub(super) async fn read(survey: &mut Survey, record: &QueueRecord) -> Result<(Queue, u64, QueueFindings), StorageError> {
+pub(super) async fn read(
+    survey: &mut Survey,
+    record: &QueueRecord,
+) -> Result<(Queue, u64, QueueFindings), StorageError> {
     let (group, mut queue) = (GroupId(record.id.0), Queue::new(record));
     let replay = |step: Step<'_>| match step {
         Step::State(state) => postcard::from_bytes(state).map(|restored| queue = restored).is_ok(),
@@ -28,7 +31,8 @@ pub(super) async fn read(survey: &mut Survey, record: &QueueRecord) -> Result<(Q
     adopt(&mut queue, record, strays);
 
     let (vhost, name) = (record.vhost.clone(), record.name.clone());
-    let findings = QueueFindings { vhost, name, intact, uncertain: strays.len(), lost: known - intact, whole: trail.whole };
+    let findings =
+        QueueFindings { vhost, name, intact, uncertain: strays.len(), lost: known - intact, whole: trail.whole };
     Ok((queue, strays.last().map_or(trail.next_body, |&(id, _)| id + 1), findings))
 }
 

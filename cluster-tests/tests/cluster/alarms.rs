@@ -1,0 +1,139 @@
+//! Disks that fill up, and memory that runs short.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+use warren_cluster_tests::{Cluster, Node, Ports, eventually};
+
+use crate::all;
+
+const QUEUE: &str = "orders";
+const DISK_FREE_MIN: (&str, &str) = ("WARREN_DISK_FREE_BYTES_MIN", "134217728");
+
+/// A real file system of 320 MiB.
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn mount(at: &Path) -> Option<Self> {
+        fs::create_dir_all(at).unwrap();
+        let mount = Command::new("mount").args(["-t", "tmpfs", "-o", "size=320m", "tmpfs"]).arg(at).output();
+        if !mount.is_ok_and(|output| output.status.success()) {
+            // Straight to the stream, which the test harness does not capture.
+            writeln!(io::stderr(), "skipped: this test needs the right to mount a file system").unwrap();
+            return None;
+        }
+        Some(Self(at.to_owned()))
+    }
+
+    /// Takes the last byte, as another program might.
+    fn fill(&self) {
+        let mut ballast = File::options().create(true).append(true).open(self.0.join("ballast")).unwrap();
+        let full = io::copy(&mut io::repeat(1).take(1 << 30), &mut ballast).unwrap_err();
+        assert_eq!(full.kind(), io::ErrorKind::StorageFull);
+    }
+
+    fn relieve(&self) {
+        fs::remove_file(self.0.join("ballast")).unwrap();
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("-l").arg(&self.0).status(); // A failure must not hide the test's own.
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_that_fills_the_disk_holds_publishers_until_consumers_have_freed_it() {
+    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let Some(_disk) = SmallDisk::mount(data.path()) else { return };
+    let mut node = Node::new(0, &ports, data.path());
+    node.command.envs([DISK_FREE_MIN]);
+    node.start().await;
+    let publisher = node.client().await.with_body_bytes(1 << 20);
+    publisher.declare(QUEUE).await;
+
+    // More than the whole disk holds, so it can end only if the space is given back.
+    let publishing = async {
+        for number in 0..340 {
+            publisher.send(QUEUE, number..number + 1).await;
+        }
+    };
+    let consuming = async {
+        eventually("connection.blocked", async || publisher.is_blocked()).await;
+        let consumer = node.client().await;
+        let mut inbox = consumer.consume(QUEUE, 10).await;
+        for number in 0..340 {
+            let received = inbox.take(1).await.remove(0);
+            assert_eq!(received.number, number);
+            received.ack().await.unwrap();
+        }
+    };
+    tokio::join!(publishing, consuming);
+    eventually("connection.unblocked", async || !publisher.is_blocked()).await;
+}
+
+#[tokio::test]
+async fn a_node_restarts_on_a_disk_that_something_else_has_filled_and_serves_consumers() {
+    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let Some(disk) = SmallDisk::mount(data.path()) else { return };
+    let mut node = Node::new(0, &ports, data.path());
+    node.command.envs([DISK_FREE_MIN]);
+    node.start().await;
+    let client = node.client().await;
+    client.declare(QUEUE).await;
+    client.send(QUEUE, 0..50).await;
+    eventually("the spare segments", async || data.path().join("0000000004.log").exists()).await;
+    node.kill().await;
+    disk.fill();
+
+    node.start().await;
+    node.process().await_output("the disk alarm is raised").await;
+    let (publisher, consumer) = (node.client().await, node.client().await);
+    let confirmed = publisher.begin_sending(QUEUE, 50..51).await;
+    eventually("connection.blocked", async || publisher.is_blocked()).await;
+    for (received, number) in consumer.consume(QUEUE, 50).await.take(50).await.iter().zip(0..) {
+        assert_eq!(received.number, number);
+        received.ack().await.unwrap();
+    }
+    consumer.close().await.unwrap();
+
+    disk.relieve();
+    confirmed.await;
+    assert_eq!(node.client().await.drain(QUEUE).await, [50]);
+}
+
+#[tokio::test]
+async fn one_full_node_blocks_nobody_and_catches_up_when_it_has_room() {
+    let mut cluster = Cluster::prepare().await;
+    let Some(disk) = SmallDisk::mount(&cluster[2].data_dir) else { return };
+    cluster[2].command.envs([DISK_FREE_MIN]);
+    cluster.start_all().await;
+    cluster.declare_on(2, QUEUE).await;
+    disk.fill();
+    cluster[2].process().await_output("the disk alarm is raised").await;
+
+    // More than its spare segments hold.
+    cluster[2].client().await.with_body_bytes(1 << 20).send(QUEUE, 0..140).await;
+    disk.relieve();
+    assert_eq!(cluster.drain_the_last_nodes_copy(QUEUE, 140).await, all(0..141));
+}
+
+#[tokio::test]
+async fn a_node_that_is_low_on_memory_holds_its_own_publishers_and_nobody_else() {
+    let mut cluster = Cluster::prepare().await;
+    cluster[0].command.env("WARREN_MEMORY_BYTES_MAX", "1");
+    cluster.start_all().await;
+    cluster.declare_on(0, QUEUE).await;
+    let held = cluster[0].client().await;
+    let _unconfirmed = held.begin_sending(QUEUE, 100..101).await;
+    eventually("connection.blocked", async || held.is_blocked()).await;
+
+    cluster[1].client().await.send(QUEUE, 0..10).await;
+    let consumer = cluster[0].client().await;
+    let numbers: Vec<_> = consumer.consume(QUEUE, 10).await.take(10).await.iter().map(|it| it.number).collect();
+    assert_eq!(numbers, all(0..10));
+}

@@ -1,0 +1,144 @@
+//! Data that a release has stored opens, whole, in every later one.
+//!
+//! `fixtures/format-N` is a data directory written in format N. Once N is released, its fixture never changes. To make
+//! the fixture of a new format, add its number to `FORMATS` and run this test with `WRITE_FIXTURE=1`.
+
+use std::path::Path;
+use std::{env, fs};
+
+use lapin::options::{BasicGetOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{BasicProperties, ExchangeKind};
+use tempfile::TempDir;
+use warren_cluster_tests::{Client, Node, Ports, eventually, warren};
+
+use crate::all;
+
+const FORMATS: [u32; 1] = [1];
+const SEGMENT_BYTES: u64 = 32 << 20;
+const CENTURY_MS: i64 = 100 * 365 * 24 * 3600 * 1000;
+
+fn table(fields: &[(&str, AMQPValue)]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in fields {
+        table.insert((*name).into(), value.clone());
+    }
+    table
+}
+
+async fn publish(client: &Client, exchange: &str, key: &str, body: &str, properties: BasicProperties) {
+    let options = BasicPublishOptions::default();
+    let confirm = client.channel().basic_publish(exchange.into(), key.into(), options, body.as_bytes(), properties);
+    assert!(confirm.await.unwrap().await.unwrap().is_ack());
+}
+
+async fn get(client: &Client, queue: &str) -> Option<String> {
+    let message = client.channel().basic_get(queue.into(), BasicGetOptions { no_ack: true }).await.unwrap();
+    message.map(|message| String::from_utf8(message.delivery.data).unwrap())
+}
+
+fn keyed(priority: u8, key: &str) -> BasicProperties {
+    let headers = table(&[("x-deduplication-header", AMQPValue::LongString(key.into()))]);
+    BasicProperties::default().with_priority(priority).with_headers(headers)
+}
+
+/// Leaves something of every kind in checkpoints, in the manifest and in the log after them.
+async fn fill(node: &mut Node) {
+    node.command.env("WARREN_LOG_LEVEL", "debug");
+    node.start().await;
+    let client = node.client().await;
+    client.declare("orders").await;
+    client.bind("orders", "amq.topic", "order.#").await;
+    let features = table(&[
+        ("x-max-priority", 9.into()),
+        ("x-delivery-limit", 5.into()),
+        ("x-message-deduplication", true.into()),
+        ("x-dead-letter-exchange", AMQPValue::LongString("amq.topic".into())),
+    ]);
+    client.channel().queue_declare("features".into(), QueueDeclareOptions::durable(), features).await.unwrap();
+    let (kind, direct) = (ExchangeKind::Custom("x-delayed-message".into()), AMQPValue::LongString("direct".into()));
+    let arguments = table(&[("x-delayed-type", direct)]);
+    client
+        .channel()
+        .exchange_declare("later".into(), kind, ExchangeDeclareOptions::default(), arguments)
+        .await
+        .unwrap();
+    let delayed = BasicProperties::default().with_headers(table(&[("x-delay", CENTURY_MS.into())]));
+    publish(&client, "later", "", "in a century", delayed).await;
+    publish(&client, "", "features", "low", keyed(1, "a")).await;
+    publish(&client, "", "features", "high", keyed(8, "b")).await;
+    client.send("orders", 0..10).await;
+    let mut inbox = client.consume("orders", 3).await;
+    inbox.take(3).await[0].ack().await.unwrap();
+
+    // Enough entries to make a checkpoint worth while, in the catalog (group 0) and in both queues.
+    for (group, queue) in ["", "orders", "features"].into_iter().enumerate() {
+        for _ in 0..100 {
+            match queue {
+                "" => client.bind("orders", "amq.topic", "order.#").await,
+                _ => {
+                    _ = client
+                        .try_declare(queue, QueueDeclareOptions { passive: true, ..Default::default() })
+                        .await
+                        .unwrap()
+                }
+            }
+        }
+        node.process().await_output(&format!("took a checkpoint group={group}")).await;
+    }
+    node.terminate().await;
+    node.start().await;
+    node.client().await.send("orders", 10..20).await;
+    let store = node.data_dir.join("catalog/db");
+    eventually("the catalog's store", async || store.exists()).await;
+    node.terminate().await;
+}
+
+async fn verify(node: &mut Node) {
+    let report = warren().arg("check").arg(&node.data_dir).output().unwrap();
+    assert!(report.status.success());
+    assert!(String::from_utf8(report.stdout).unwrap().contains("\"later\" in vhost \"/\": 1 intact"));
+    node.start().await;
+    let client = node.client().await;
+    publish(&client, "", "features", "a repeat", keyed(1, "a")).await;
+    for expected in [Some("high"), Some("low"), None] {
+        assert_eq!(get(&client, "features").await.as_deref(), expected);
+    }
+    assert!(client.publish("amq.topic", "order.new", 20).await.unwrap().await.unwrap().is_ack());
+    assert_eq!(client.drain("orders").await, all(1..21));
+    assert!(!node.process().output().contains("WARN"));
+}
+
+/// Copies a directory. In a fixture, each segment is cut after its last byte that is not zero.
+fn copy(from: &Path, to: &Path, into_fixture: bool) {
+    fs::create_dir_all(to).unwrap();
+    for item in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (source, target) = (item.path(), to.join(item.file_name()));
+        if source.is_dir() {
+            copy(&source, &target, into_fixture);
+            continue;
+        }
+        fs::copy(&source, &target).unwrap();
+        if source.extension().is_some_and(|extension| extension == "log") {
+            let used = || fs::read(&source).unwrap().iter().rposition(|&byte| byte != 0).map_or(0, |at| at as u64 + 1);
+            let file = fs::File::options().write(true).open(target).unwrap();
+            file.set_len(if into_fixture { used() } else { SEGMENT_BYTES }).unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_fixture_of_every_format_opens_whole() {
+    let ports = Ports::claim().await;
+    for format in FORMATS {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}"));
+        if !fixture.exists() && env::var_os("WRITE_FIXTURE").is_some() {
+            let data = TempDir::new().unwrap();
+            fill(&mut Node::new(0, &ports, data.path())).await;
+            copy(data.path(), &fixture, true);
+        }
+        let data = TempDir::new().unwrap();
+        copy(&fixture, data.path(), false);
+        verify(&mut Node::new(0, &ports, data.path())).await;
+    }
+}
