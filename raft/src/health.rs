@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
 
 use crate::node::Core;
 use crate::{Alarm, NodeId, View};
@@ -16,18 +17,22 @@ const PERIOD: Duration = Duration::from_millis(100);
 /// A node whose sync has taken this long gives up its groups.
 const STALL_LIMIT: Duration = Duration::from_secs(2);
 /// In this many periods, so that a pause of the whole process is not blamed on its disk.
-const STALL_PERIODS_MIN: u32 = 5;
+const STALL_PERIODS_MIN: u64 = 5;
+const HAMPERED_PERIODS_MIN: u64 = 10;
 
 pub(crate) struct Health {
     disk_free_bytes_min: u64,
     low_on_memory: AtomicBool,
+    /// Has a token for each replica here that is stopped and waits to be replaced.
+    pub(crate) condemned: TaskTracker,
     /// Why publishers on this node should be held.
     pub(crate) alarm: watch::Sender<Option<Alarm>>,
 }
 
 impl Health {
     pub(crate) fn new(disk_free_bytes_min: u64) -> Self {
-        Self { disk_free_bytes_min, low_on_memory: AtomicBool::new(false), alarm: watch::Sender::new(None) }
+        let (low_on_memory, condemned, alarm) = Default::default();
+        Self { disk_free_bytes_min, low_on_memory, condemned, alarm }
     }
 
     pub(crate) fn set_low_on_memory(&self, low: bool) {
@@ -59,7 +64,7 @@ fn can_do_without(me: NodeId, nodes: &[NodeId], view: &View) -> bool {
 }
 
 pub(crate) async fn keep_watch(core: Arc<Core>) {
-    let (health, mut low_on_disk, mut stalled_periods) = (&core.health, false, 0);
+    let (health, mut low_on_disk, mut stalled_periods, mut hampered_periods) = (&core.health, false, 0_u64, 0_u64);
     loop {
         let free_bytes = core.log.free_bytes();
         match (low_on_disk, health.is_low_on_disk(free_bytes, low_on_disk)) {
@@ -77,9 +82,13 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
         let memory = health.low_on_memory.load(Ordering::Relaxed).then_some(Alarm::Memory);
         let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
         let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
+        // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
+        let isolated = !core.peers.look(|view| view.has_quorum(nodes.iter().copied()));
+        let hampered = isolated || !health.condemned.is_empty();
+        hampered_periods = if hampered { hampered_periods + 1 } else { 0 };
         core.peers.update(core.id, |me| {
             me.alarm = low_on_disk.then_some(Alarm::Disk).or(memory);
-            me.unfit = steps_aside || stalled_periods >= STALL_PERIODS_MIN;
+            me.unfit = steps_aside || stalled_periods >= STALL_PERIODS_MIN || hampered_periods >= HAMPERED_PERIODS_MIN;
         });
         let alarm = memory.or(core.peers.look(|view| view.shortage(nodes.iter().copied())));
         health.alarm.send_if_modified(|shown| std::mem::replace(shown, alarm) != alarm);

@@ -117,11 +117,6 @@ impl Core {
         self.replicas.read().values().cloned().collect()
     }
 
-    /// Whether this node should not lead.
-    pub(crate) fn is_unfit(&self) -> bool {
-        self.leaving.is_cancelled() || self.peers.look(|view| !view.can_lead(self.id))
-    }
-
     /// The last index in this node's log of the root group, unless that may lack what it once held.
     pub(crate) fn root_index(&self) -> Option<u64> {
         self.seat(GroupId::ROOT).filter(|root| root.condition() == Condition::Whole)?;

@@ -51,9 +51,11 @@ async fn a_bad_body_is_fetched_from_a_peer() {
 #[tokio::test]
 async fn a_node_whose_log_is_damaged_is_rebuilt_with_no_operator() {
     let mut cluster = cluster_with_a_stopped_replica().await;
-    overwrite(&cluster[2].data_dir, 0, &[0; 8192]);
+    fs::remove_file(cluster[2].data_dir.join(FIRST_SEGMENT)).unwrap();
     cluster[2].start().await;
-    for line in ["the frame at byte 0", "group 0 has been rebuilt", "group 1 has been rebuilt", "has been deleted"] {
+    for line in
+        ["0000000001.log is missing", "group 0 has been rebuilt", "group 1 has been rebuilt", "has been deleted"]
+    {
         cluster[2].process().await_output(line).await;
     }
     cluster[2].kill().await;
@@ -125,7 +127,7 @@ async fn a_lone_node_with_a_lost_frame_refuses_to_start_and_what_follows_the_fra
 
     assert!(!node.spawn().ended().await.success());
     let complaint = node.process().output();
-    assert!(complaint.contains(&format!("byte {frame} of {FIRST_SEGMENT}")) && complaint.contains("warren check"));
+    assert!(complaint.contains(FIRST_SEGMENT) && complaint.contains("warren check"), "{complaint}");
     assert!(check(old.path(), Some(new.path())).await.1.contains("7 intact, 12 intact but perhaps consumed"));
     assert_eq!(drain_salvaged(&ports, new.path()).await, [all(0..7), all(8..20)].concat());
 }

@@ -74,14 +74,10 @@ async fn fill(node: &mut Node) {
     // Enough entries to make a checkpoint worth while, in the catalog (group 0) and in both queues.
     for (group, queue) in ["", "orders", "features"].into_iter().enumerate() {
         for _ in 0..100 {
-            match queue {
-                "" => client.bind("orders", "amq.topic", "order.#").await,
-                _ => {
-                    _ = client
-                        .try_declare(queue, QueueDeclareOptions { passive: true, ..Default::default() })
-                        .await
-                        .unwrap()
-                }
+            if queue.is_empty() {
+                client.bind("orders", "amq.topic", "order.#").await;
+            } else {
+                client.try_declare(queue, QueueDeclareOptions { passive: true, ..Default::default() }).await.unwrap();
             }
         }
         node.process().await_output(&format!("took a checkpoint group={group}")).await;

@@ -33,19 +33,19 @@ const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
 
 /// The leader, if it is this replica or one that answers.
 pub(crate) fn working_leader(replica: &Replica) -> Option<NodeId> {
-    let status = *replica.seat.status.borrow();
-    replica.seat.core.peers.look(|view| standing::working_leader(&status, replica.id, view))
+    if let Standing::Led(leader) = standing_of(replica) { Some(leader) } else { None }
 }
 
 fn standing_of(replica: &Replica) -> Standing {
-    if let Some(leader) = working_leader(replica) {
-        return Standing::Led(leader);
+    let (core, status) = (&replica.seat.core, *replica.seat.status.borrow());
+    if let Some(leader) = status.leader().filter(|leader| core.peers.look(|view| view.is_fit(leader.node))) {
+        return Standing::Led(leader.node);
     }
-    if replica.seat.core.is_unfit() {
-        return Standing::Helpless;
+    let voters = replica.voters();
+    match core.peers.look(|view| standing::standing(replica.seat.group, &status, replica.id, &voters, view)) {
+        Standing::Orphaned { .. } if core.leaving.is_cancelled() => Standing::Helpless,
+        standing => standing,
     }
-    let (status, voters) = (*replica.seat.status.borrow(), replica.voters());
-    replica.seat.core.peers.look(|view| standing::standing(replica.seat.group, &status, replica.id, &voters, view))
 }
 
 pub(crate) fn seek_leader(replica: &Arc<Replica>) {

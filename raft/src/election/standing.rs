@@ -14,15 +14,11 @@ pub(super) enum Standing {
     Helpless,
 }
 
-pub(super) fn working_leader(status: &Status, me: ReplicaId, view: &View) -> Option<NodeId> {
-    status.leader().filter(|&leader| leader == me || view.can_lead(leader.node)).map(|leader| leader.node)
-}
-
 pub(super) fn standing(group: GroupId, status: &Status, me: ReplicaId, voters: &[ReplicaId], view: &View) -> Standing {
-    if let Some(leader) = working_leader(status, me, view) {
-        return Standing::Led(leader);
-    }
     let nodes: Vec<_> = voters.iter().map(|voter| voter.node).collect();
+    if let Some(leader) = status.leader().filter(|&leader| leader == me || view.may_lead(leader.node, &nodes)) {
+        return Standing::Led(leader.node);
+    }
     let line = view.succession(group, &nodes, status.vote.map(|vote| vote.leader_id.node_id.node));
     match (0..).zip(line).find(|&(_, node)| node == me.node) {
         Some((rank, _)) if voters.contains(&me) && view.has_quorum(nodes) => Standing::Orphaned { rank },

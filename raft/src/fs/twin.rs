@@ -59,7 +59,10 @@ pub(crate) fn faults(fs: &dyn FileSystem, name: &str) -> Result<Vec<String>, Sto
 fn read_copy<T: DeserializeOwned>(fs: &dyn FileSystem, name: &str) -> Result<T, StorageError> {
     let damaged = || StorageError::Damaged(format!("{name} fails its checksum, and has no intact copy"));
     let file = fs.open(name)?;
-    let bytes = file.read(0, usize::try_from(file.size()?).map_err(|_| damaged())?)?;
+    let bytes = match file.read(0, usize::try_from(file.size()?).map_err(|_| damaged())?) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => return Err(damaged()),
+        read => read?,
+    };
     let (checked, crc) = bytes.split_last_chunk().ok_or_else(damaged)?;
     if crc32fast::hash(checked) != u32::from_le_bytes(*crc) {
         return Err(damaged());

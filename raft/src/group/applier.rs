@@ -31,6 +31,8 @@ struct State {
     /// Bytes that a checkpoint would spare a restart from replaying, plus those that it would free.
     debt: u64,
     checkpoint_bytes: u64,
+    /// How many bytes of bodies that checkpoint kept.
+    checkpoint_live_bytes: u64,
     checkpoint_at: Instant,
 }
 
@@ -42,6 +44,7 @@ impl Applier {
             next_proposed: 0,
             debt: 0,
             checkpoint_bytes: 0,
+            checkpoint_live_bytes: 0,
             checkpoint_at: Instant::now(),
         }))
     }
@@ -71,16 +74,30 @@ impl Applier {
         first
     }
 
-    pub(super) fn checkpoint_is_due(&self) -> bool {
+    /// One that the disk has no room for is never due, since it would hold up the acks behind it.
+    pub(super) fn checkpoint_is_due(&self, free_bytes: u64) -> bool {
         let state = self.0.lock();
-        let gain = state.debt.saturating_sub(PAYOFF * state.checkpoint_bytes);
-        gain >= PRESSING_BYTES || (gain >= WORTHWHILE_BYTES && state.checkpoint_at.elapsed() >= LEISURE)
+        if state.debt < WORTHWHILE_BYTES {
+            return false;
+        }
+        // A state shrinks with its backlog, so the last checkpoint of a drained queue says little about the next.
+        let (live_then, live_now) = (u128::from(state.checkpoint_live_bytes), u128::from(state.machine.live_bytes()));
+        let cost = (u128::from(state.checkpoint_bytes) * live_now.min(live_then)).checked_div(live_then);
+        let cost = cost.and_then(|cost| u64::try_from(cost).ok()).unwrap_or(state.checkpoint_bytes);
+        let gain = state.debt.saturating_sub(PAYOFF * cost);
+        let pays = gain >= PRESSING_BYTES || (gain >= WORTHWHILE_BYTES && state.checkpoint_at.elapsed() >= LEISURE);
+        pays && cost <= free_bytes.max(PRESSING_BYTES)
+    }
+
+    pub(super) fn demand_checkpoint(&self) {
+        self.0.lock().debt = u64::MAX / 2;
     }
 
     /// Copies the state now. The closure encodes it, and completes `position`, which says where in the log it stands.
     pub(super) fn freeze(&self, position: Checkpoint) -> impl FnOnce() -> (Checkpoint, Bytes) + Send + use<> {
         let mut state = self.0.lock();
-        (state.debt, state.checkpoint_at) = (0, Instant::now());
+        (state.debt, state.checkpoint_at, state.checkpoint_live_bytes) =
+            (0, Instant::now(), state.machine.live_bytes());
         let (encode, next_body) = (state.machine.freeze(), state.next_body);
         move || {
             let image = encode();
@@ -102,6 +119,8 @@ impl Applier {
     pub(super) fn restore(&self, checkpoint: &Checkpoint, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.0.lock();
         (state.next_body, state.debt, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);
-        state.machine.restore(bytes)
+        state.machine.restore(bytes)?;
+        state.checkpoint_live_bytes = state.machine.live_bytes();
+        Ok(())
     }
 }

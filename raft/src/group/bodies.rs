@@ -85,6 +85,8 @@ pub(super) async fn mend(seat: &Seat, spoiled: &Located) -> Result<bool, Storage
         if wanted.is_empty() {
             let bodies: Vec<_> = intact.into_iter().map(|(id, bytes)| Body::new(id, bytes)).collect();
             log.replace(group, spoiled, &Block::pack(spoiled.ids.start, &[], &bodies));
+            // The entry that brought it may still be in the log, and is as bad as ever.
+            seat.applier.demand_checkpoint();
             tracing::warn!("{}; it has been fetched from another replica", damaged(group, "a body", spoiled.place));
             return Ok(true);
         }
@@ -101,8 +103,10 @@ pub(crate) async fn lend(seat: &Seat, Fetch { mut ids }: Fetch) -> Option<Fetche
     for (&id, found) in ids.iter().zip(Reader::new(seat.core.log.clone(), seat.group).read(&ids).await.ok()?) {
         match found {
             Found::Intact(bytes) => bodies.push(Body::new(id, bytes)),
-            Found::Gone => gone.push(id),
-            Found::Spoiled(_) => {}
+            Found::Gone if !seat.core.log.inspect(seat.group, |stored| stored.keeps_any(&(id..id + 1)))? => {
+                gone.push(id);
+            }
+            Found::Gone | Found::Spoiled(_) => {}
         }
     }
     // A replica that was emptied meanwhile would call everything gone.

@@ -21,7 +21,7 @@ pub(crate) async fn keep_house(core: Arc<Core>) {
             let _ = tokio::time::timeout(PERIOD, tidy(&replica, &mut budget)).await;
         }
         let locals: Vec<_> = core.locals.lock().values().cloned().collect();
-        for local in locals.iter().filter(|local| local.applier.checkpoint_is_due()) {
+        for local in locals.iter().filter(|local| local.applier.checkpoint_is_due(u64::MAX)) {
             local.checkpoint().await;
         }
     }
@@ -50,7 +50,7 @@ async fn tidy(replica: &Replica, budget: &mut u64) -> Option<()> {
             replica.survive(trigger.reset_backoff(behind.collect::<Vec<_>>()).await)?;
         }
     }
-    if replica.seat.applier.checkpoint_is_due() {
+    if replica.seat.applier.checkpoint_is_due(log.free_bytes()) {
         replica.survive(trigger.snapshot().await)?;
     }
     Some(())

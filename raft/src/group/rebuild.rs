@@ -29,9 +29,11 @@ const ASK_LIMIT: Duration = Duration::from_secs(5);
 pub(super) async fn run(seat: Arc<Seat>) {
     let _alone = seat.rebuilding.lock().await;
     let steps = async {
-        let mut pause = ASK_PAUSE_MIN;
+        let (mut pause, mut condemned) = (ASK_PAUSE_MIN, None);
         loop {
             let before = seat.condition();
+            condemned = (before == Condition::Condemned)
+                .then(|| condemned.unwrap_or_else(|| seat.core.health.condemned.token()));
             let after = if before == Condition::Condemned { replace(&seat).await } else { follow_up(&seat).await };
             {
                 // New damage may have been found meanwhile.

@@ -148,8 +148,13 @@ impl RaftSnapshotBuilder<Types> for Builder {
             let (checkpoint, state) = tokio::task::spawn_blocking(encode).await?;
             meta = (&checkpoint).into();
             self.store.seat.applier.checkpointed(&state);
-            self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
-            tracing::debug!(group = %self.store.seat.group, "took a checkpoint");
+            if self
+                .store
+                .inspect(|stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != checkpoint.last))?
+            {
+                self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
+                tracing::debug!(group = %self.store.seat.group, "took a checkpoint");
+            }
         }
         Ok(Snapshot { meta, snapshot: self.store.handle() })
     }

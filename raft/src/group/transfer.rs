@@ -127,7 +127,8 @@ pub(crate) async fn receive(
     }
     let _alone = replica.receiving.try_lock().ok().filter(|_| replica.is_open())?;
     let staged = core.log.inspect(group, |stored| stored.staged_up_to(index))?;
-    let bodies_from = staged.max(replica.seat.applier.next_body());
+    // Staged blocks will displace whole blocks of our own, so they must run on without a gap, whatever we have applied.
+    let bodies_from = if staged > 0 { staged } else { replica.seat.applier.next_body() };
     reply(Reply::Want(Want { bodies_from, room: replica.room_for_bodies() })).await?;
 
     let mut encoded = BytesMut::new();

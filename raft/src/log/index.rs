@@ -88,6 +88,7 @@ impl GroupIndex {
             Change::Bodies(ids) => self.spans.insert(Located { ids, place }),
             Change::Stage { index, ids } => self.stage(index, Located { ids, place }),
             Change::MoveEntry(index) => self.move_entry(index, place),
+            Change::MoveStaged(first) => _ = self.staged_at(first).map(|at| self.staged[at].place = place),
             Change::MoveCheckpoint => self.checkpoint.iter_mut().for_each(|(_, old)| *old = place),
         }
     }
@@ -148,6 +149,10 @@ impl GroupIndex {
         }
         self.staged_for = index;
         self.staged.push(block);
+    }
+
+    pub(crate) fn staged_at(&self, first: u64) -> Option<usize> {
+        self.staged.binary_search_by_key(&first, |block| block.ids.start).ok()
     }
 
     /// The number from which the snapshot at `index` still lacks bodies. What came with an older snapshot serves a

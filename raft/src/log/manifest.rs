@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::Position;
 use super::index::Index;
+use super::{Log, stopped};
 use crate::StorageError;
 use crate::fs::{FileSystem, twin};
 
@@ -37,5 +38,17 @@ impl Manifest {
     /// Every frame before `resume` must be durable.
     pub(super) fn write(&self, fs: &dyn FileSystem) -> io::Result<()> {
         twin::write(fs, NAME, self)
+    }
+}
+
+impl Log {
+    /// Writes all records so far, and a manifest that covers them. One thread at a time.
+    pub(super) fn write_manifest(&self) -> io::Result<()> {
+        let (resume, index) = self.write(|state| (state.tail.close(), state.index.clone())).ok_or_else(stopped)?;
+        self.write_up_to(resume)?;
+        let manifest = Manifest { salt: self.0.salt, segment_bytes: self.0.segment_bytes, resume, index };
+        self.with_reserve(|| manifest.write(&*self.0.fs))?;
+        self.0.state.lock().manifest_at = resume;
+        Ok(())
     }
 }

@@ -36,6 +36,7 @@ use tokio::sync::{Notify, oneshot};
 pub use self::block::Block;
 pub(crate) use self::block::Body;
 pub(crate) use self::fetch::{Part, damaged};
+use self::frame::Position;
 pub(crate) use self::index::GroupIndex;
 use self::index::Index;
 pub use self::live::Live;
@@ -88,6 +89,8 @@ struct Shared {
 struct State {
     index: Index,
     tail: Tail,
+    /// The first frame that the manifest does not cover.
+    manifest_at: Position,
     /// Counts the records that can make garbage.
     releases: u64,
     /// The last frame holds records. Damage to it would pass for a torn write, until another follows.
@@ -176,6 +179,7 @@ impl Log {
         let state = Mutex::new(State {
             index,
             tail: Tail::new(Sizes { segment_bytes, ..sizes }, resume),
+            manifest_at: resume,
             releases: 1,
             exposed: false,
             writing_since: None,

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::frame::Position;
 use super::index::Index;
-use super::manifest::Manifest;
 use super::record::{Change, Place};
 use super::spans::{Located, Span};
 use super::{Block, Body, GroupIndex, Log, Phase, stopped};
@@ -33,15 +33,16 @@ const REPLAY_SEGMENTS_MAX: u32 = 4;
 
 pub(super) struct Reclaimer {
     log: Log,
-    manifest_segment: u32,
+    /// Where the log was last seen to end, and since when.
+    end: (Position, Instant),
     /// Segments that have been evacuated. One that is still here holds something that could not be moved.
     tried: BTreeMap<u32, Instant>,
 }
 
 impl Reclaimer {
     pub(super) fn new(log: Log) -> Self {
-        let manifest_segment = log.0.state.lock().tail.segment();
-        Self { log, manifest_segment, tried: BTreeMap::new() }
+        let end = (log.0.state.lock().tail.end(), Instant::now());
+        Self { log, end, tried: BTreeMap::new() }
     }
 
     pub(super) fn run(mut self) -> io::Result<()> {
@@ -58,7 +59,7 @@ impl Reclaimer {
                     self.evacuate(&victims)
                 })
             } else if last_work.elapsed() > IDLE_AFTER {
-                self.log.0.segments.shed(SPARES_IDLE)
+                self.rest()
             } else {
                 Ok(())
             };
@@ -68,6 +69,18 @@ impl Reclaimer {
             }
         }
         Ok(())
+    }
+
+    /// Damage that wipes out all the last frames looks like the end of the log, unless a manifest knows better. So a log
+    /// that has come to rest gets one.
+    fn rest(&mut self) -> io::Result<()> {
+        let (end, manifest_at) = self.log.write(|state| (state.tail.end(), state.manifest_at)).ok_or_else(stopped)?;
+        if end != self.end.0 {
+            self.end = (end, Instant::now());
+        } else if end != manifest_at && self.end.1.elapsed() > IDLE_AFTER {
+            self.log.write_manifest()?;
+        }
+        self.log.0.segments.shed(SPARES_IDLE)
     }
 
     /// Returns false once the log is closing.
@@ -84,25 +97,16 @@ impl Reclaimer {
         drop(index);
         let (needed, dead): (Vec<_>, Vec<_>) =
             shared.segments.sealed_before(head).into_iter().partition(|segment| live.contains_key(segment));
-        if !dead.is_empty() || head >= self.manifest_segment + REPLAY_SEGMENTS_MAX {
+        let manifest_at = shared.state.lock().manifest_at;
+        if !dead.is_empty() || head >= manifest_at.segment + REPLAY_SEGMENTS_MAX {
             // Only the end of the log gains records, so what is dead above is dead in this later manifest too.
-            self.write_manifest()?;
+            self.log.write_manifest()?;
             dead.into_iter().try_for_each(|segment| shared.segments.release(segment, SPARES_BUSY))?;
         }
         self.tried.retain(|segment, _| live.contains_key(segment));
         let untried = needed.into_iter().filter(|segment| !self.tried.contains_key(segment));
         let sealed = untried.map(|segment| (segment, live[&segment])).collect();
         Ok(victims(sealed, shared.segment_bytes.into(), shared.state.lock().tight_since))
-    }
-
-    fn write_manifest(&mut self) -> io::Result<()> {
-        let (resume, index) = self.log.write(|state| (state.tail.close(), state.index.clone())).ok_or_else(stopped)?;
-        self.log.write_up_to(resume)?;
-        let shared = &self.log.0;
-        let manifest = Manifest { salt: shared.salt, segment_bytes: shared.segment_bytes, resume, index };
-        shared.segments.with_reserve(|| manifest.write(&*shared.fs))?;
-        self.manifest_segment = resume.segment;
-        Ok(())
     }
 
     /// Copies all that is needed from these segments to the end of the log.
@@ -123,6 +127,11 @@ impl Reclaimer {
             if let Some((_, place)) = group.checkpoint.as_ref().filter(|(_, place)| doomed(place)) {
                 let unmoved = |now: &GroupIndex| now.checkpoint.as_ref().is_some_and(|(_, at)| at == place);
                 copier.copy(id, *place, Change::MoveCheckpoint, unmoved)?;
+            }
+            for Located { ids, place } in group.staged.iter().filter(|block| doomed(&block.place)) {
+                let unmoved =
+                    |now: &GroupIndex| now.staged_at(ids.start).is_some_and(|at| now.staged[at].place == *place);
+                copier.copy(id, *place, Change::MoveStaged(ids.start), unmoved)?;
             }
             if group.spans.iter().any(|span| segments.contains(&span.segment)) {
                 copier.copy_spans(id, segments)?;

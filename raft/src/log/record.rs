@@ -48,6 +48,8 @@ pub(crate) enum Change {
     MoveCheckpoint,
     /// The replica is damaged and must never run again. This one will take its place.
     Condemn(ReplicaId),
+    /// The data is a copy of the staged block that starts with this number.
+    MoveStaged(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

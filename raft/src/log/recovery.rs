@@ -5,6 +5,7 @@
 //! it was safe. An empty frame follows the last one of a burst, so that in a log at rest nothing of value is last.
 
 use std::collections::BTreeSet;
+use std::io;
 
 use super::frame::{ALIGNMENT, HEADER_BYTES, Header, Position};
 use super::manifest::Manifest;
@@ -44,6 +45,7 @@ pub(super) fn replay_with(
             on_damage(format!("{} {fault}", name(segment)))?;
         }
     }
+    scan.bad_sectors.into_iter().try_for_each(on_damage)?;
     // What is left of a torn frame must never be taken for its successor.
     manifest.resume.sequence += 1;
     Ok(last)
@@ -63,12 +65,14 @@ struct Scan<'a> {
     segment_bytes: u64,
     files: BTreeSet<u32>,
     open: Option<(u32, Box<dyn File>, u64)>,
+    /// A frame in one of these may have been synced, so none can be taken for the end of the log.
+    bad_sectors: BTreeSet<String>,
 }
 
 impl<'a> Scan<'a> {
     fn new(fs: &'a dyn FileSystem, manifest: &Manifest) -> Result<Self, StorageError> {
         let (salt, segment_bytes) = (manifest.salt, manifest.segment_bytes.into());
-        Ok(Self { fs, salt, segment_bytes, files: segments::list(fs)?, open: None })
+        Ok(Self { fs, salt, segment_bytes, files: segments::list(fs)?, open: None, bad_sectors: BTreeSet::new() })
     }
 
     /// Applies frames for as long as they follow one another, and returns the last. `after_a_gap`, a group's first
@@ -91,7 +95,7 @@ impl<'a> Scan<'a> {
         Ok(last)
     }
 
-    /// Up to `len` bytes: fewer where the file ends, and none if it does not exist.
+    /// Up to `len` bytes: fewer where the file ends, and none if it does not exist or cannot be read.
     fn read(&mut self, segment: u32, offset: u64, len: u64) -> Result<Vec<u8>, StorageError> {
         if self.open.as_ref().is_none_or(|(open, ..)| *open != segment) && self.files.contains(&segment) {
             let file = self.fs.open(&name(segment))?;
@@ -100,7 +104,14 @@ impl<'a> Scan<'a> {
         }
         match &self.open {
             Some((open, file, size)) if *open == segment && offset < *size => {
-                Ok(file.read(offset, super::narrow(len.min(size - offset)) as usize)?)
+                match file.read(offset, super::narrow(len.min(size - offset)) as usize) {
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                        self.bad_sectors
+                            .insert(format!("{} has a bad sector at or after byte {offset}", name(segment)));
+                        Ok(Vec::new())
+                    }
+                    read => Ok(read?),
+                }
             }
             _ => Ok(Vec::new()),
         }

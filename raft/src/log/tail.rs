@@ -113,6 +113,11 @@ impl Tail {
         self.unsynced_bytes < self.sizes.unsynced_bytes_max
     }
 
+    /// Where the next frame will start.
+    pub(super) fn end(&self) -> Position {
+        self.open.position
+    }
+
     /// The segment that new records go to.
     pub(super) fn segment(&self) -> u32 {
         self.open.position.segment

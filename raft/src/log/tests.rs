@@ -169,6 +169,9 @@ impl Run {
             self.log.add(group, Change::Stage { index, ids: block.ids() }, block.bytes());
             stored.bodies.insert(id, body);
         }
+        // Staged blocks must follow a compaction too. If the power is off, the next step will say so.
+        let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.place.segment));
+        drop(self.reclaimer.evacuate(staged.flatten().as_slice()));
         let (checkpoint, state) = self.describe(stored, index, next_body);
         (Change::Install(checkpoint), state)
     }

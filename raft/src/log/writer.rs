@@ -25,8 +25,9 @@ impl Log {
         while self.wait_for_work() {
             self.write_next(&mut self.0.pen.lock())?;
         }
+        let outcome = self.write_manifest();
         self.end();
-        Ok(())
+        outcome.or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
     }
 
     fn wait_for_work(&self) -> bool {
@@ -65,9 +66,12 @@ impl Log {
         let position = draft.position;
         let file = match &mut pen.segment {
             Some((segment, file)) if *segment == position.segment => file,
-            other => &other.insert((position.segment, self.enter(position.segment)?)).1,
+            other => &other.insert((position.segment, self.make_room(|| self.0.segments.enter(position.segment))?)).1,
         };
         let frame = frame::encode(self.0.salt, position, &draft.data, &draft.directory);
+        if frame.len() > self.0.segment_bytes as usize {
+            self.make_room(|| self.0.segments.with_reserve(|| file.allocate(frame.len() as u64)))?;
+        }
         file.write(position.offset.into(), &frame)?;
         file.sync()?;
         pen.synced = position.sequence;
@@ -81,16 +85,16 @@ impl Log {
     }
 
     /// A full disk stalls the log, and does not end it: nothing has been written, so it is safe to try again.
-    fn enter(&self, segment: u32) -> io::Result<Box<dyn File>> {
+    fn make_room<T>(&self, allocate: impl Fn() -> io::Result<T>) -> io::Result<T> {
         loop {
-            let entered = self.0.segments.enter(segment);
+            let outcome = allocate();
             self.measure_free_bytes()?;
             let mut state = self.0.state.lock();
-            match entered {
+            match outcome {
                 Err(error) if is_full(&error) && state.phase == Phase::Running => {
                     self.0.wake_writer.wait_while_for(&mut state, |state| state.phase == Phase::Running, LINGER);
                 }
-                entered => return entered,
+                outcome => return outcome,
             }
         }
     }

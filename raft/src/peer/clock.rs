@@ -1,6 +1,6 @@
 //! The cluster's time of day: the median of its members' wall clocks, so that one bad clock cannot move it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -14,6 +14,20 @@ pub(super) struct Clock(BTreeMap<NodeId, (Duration, Instant)>);
 impl Clock {
     pub(super) fn set(&mut self, node: NodeId, wall_ms: u64, at: Instant) {
         self.0.insert(node, (Duration::from_millis(wall_ms), at));
+    }
+
+    /// Takes in a peer's readings: its own, and those of members that this node has not heard from since it started.
+    /// Without them, a node that restarts while another is down would have two readings, and no way to choose.
+    pub(super) fn learn(&mut self, from: NodeId, readings: HashMap<u64, u64>, at: Instant) {
+        for (node, wall_ms) in readings.into_iter().map(|(node, wall_ms)| (NodeId(node), wall_ms)) {
+            if node == from || !self.0.contains_key(&node) {
+                self.set(node, wall_ms, at);
+            }
+        }
+    }
+
+    pub(super) fn readings(&self, now: Instant) -> HashMap<u64, u64> {
+        self.0.iter().map(|(node, &(wall, at))| (node.0, millis(wall + (now - at)))).collect()
     }
 
     /// Of two middle readings it takes the earlier, since late is safer than early.
@@ -36,6 +50,14 @@ fn millis(duration: Duration) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_node_that_restarts_beside_a_slow_clock_learns_the_clock_of_the_one_that_is_down() {
+        let (mut clock, start) = (Clock::default(), Instant::now());
+        clock.set(NodeId(1), 5000, start);
+        clock.learn(NodeId(2), [(1, 7), (2, 0), (3, 5001)].into(), start);
+        assert_eq!(clock.read(start), 5000);
+    }
 
     #[test]
     fn one_clock_that_steps_either_way_moves_nothing() {

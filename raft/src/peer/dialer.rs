@@ -73,7 +73,7 @@ async fn attempt(gateway: &Gateway, core: &Core, address: &str, was_lost: bool) 
         cause = take_pulse(core, node, &pings, echoes.into_inner()) => cause,
         () = link.take_replies(replies.into_inner()) => "its connection closed",
     };
-    let left = core.leaving.is_cancelled() || core.peers.look(|view| !view.can_lead(node));
+    let left = core.leaving.is_cancelled() || core.peers.look(|view| !view.is_fit(node));
     core.peers.unlinked(node);
     if left {
         tracing::info!("node {name:?} has left");
@@ -101,7 +101,7 @@ async fn take_pulse(
                 silent_ticks = 0;
                 let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
                 core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
-                core.peers.clock.lock().set(node, pong.wall_ms, Instant::now());
+                core.peers.clock.lock().learn(node, pong.clocks, Instant::now());
                 if let Some(index) = pong.root_index {
                     core.lease.send_modify(|lease| lease.heard(node, sent, index));
                 }

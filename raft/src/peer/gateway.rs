@@ -61,7 +61,7 @@ impl Gateway {
             boot: identity.boot,
             founders: founding::listed(&identity.founders),
             founded: !identity.founders.is_empty(),
-            wall_ms: 0,
+            ..Hello::default()
         };
         let gateway = Arc::new(Self {
             keys,
@@ -151,7 +151,7 @@ impl Gateway {
     }
 
     pub(super) fn hello(&self) -> Hello {
-        Hello { wall_ms: super::clock::wall_ms(), ..self.hello.lock().clone() }
+        self.hello.lock().clone()
     }
 
     /// Whether the sender of `theirs` is a member of this node's cluster.

@@ -9,7 +9,7 @@ mod service;
 mod tls;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,6 +89,11 @@ impl Peers {
         clock.read(now)
     }
 
+    fn clocks(&self, me: NodeId) -> HashMap<u64, u64> {
+        self.now(me);
+        self.clock.lock().readings(Instant::now())
+    }
+
     pub(crate) fn link(&self, node: NodeId) -> Option<Arc<Link>> {
         self.contacts.get(&node)?.lock().outbound.clone()
     }
@@ -106,9 +111,9 @@ impl Peers {
     }
 
     /// Returns false if the node has a link already, through another of its addresses.
-    fn linked(&self, Hello { node, name, boot, wall_ms, .. }: Hello, link: Arc<Link>) -> bool {
+    fn linked(&self, Hello { node, name, boot, clocks, .. }: Hello, link: Arc<Link>) -> bool {
         let node = NodeId(node);
-        self.clock.lock().set(node, wall_ms, Instant::now());
+        self.clock.lock().learn(node, clocks, Instant::now());
         let mut contact = self.contacts[&node].lock();
         if contact.outbound.is_some() {
             return false;

@@ -16,7 +16,7 @@ use warren_proto::peer::peer_server::Peer;
 use warren_proto::peer::{Hello, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply, reply, request};
 
 use super::gateway::HELLO_HEADER;
-use super::{Alarm, Gateway, clock};
+use super::{Alarm, Gateway};
 use crate::node::Core;
 use crate::{FORMAT_VERSION, GroupId, NodeId, ReplicaId, group};
 
@@ -48,7 +48,8 @@ impl Peer for Service {
     type SnapshotStream = Answers<SnapshotReply>;
 
     async fn greet(&self, _: tonic::Request<Hello>) -> Result<Response<Hello>, Status> {
-        Ok(Response::new(self.0.hello()))
+        let clocks = self.0.core().map(|core| core.peers.clocks(core.id)).unwrap_or_default();
+        Ok(Response::new(Hello { clocks, ..self.0.hello() }))
     }
 
     async fn pulse(&self, call: Call<Ping>) -> Result<Response<Self::PulseStream>, Status> {
@@ -63,7 +64,7 @@ impl Peer for Service {
                 unfit: unfit || core.leaving.is_cancelled(),
                 low_on_disk: alarm == Some(Alarm::Disk),
                 low_on_memory: alarm == Some(Alarm::Memory),
-                wall_ms: clock::wall_ms(),
+                clocks: core.peers.clocks(core.id),
             }
         };
         Ok(Response::new(call.into_inner().map(move |ping| ping.map(&pong)).take_until(ended).boxed()))

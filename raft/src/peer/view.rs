@@ -20,7 +20,7 @@ pub struct Member {
     pub boot: u64,
     /// Whether it answers.
     pub up: bool,
-    /// It says that it cannot lead for now.
+    /// It says that it would rather not lead for now.
     pub unfit: bool,
     /// It is running out of something.
     pub alarm: Option<Alarm>,
@@ -73,8 +73,14 @@ impl View {
     }
 
     /// Whether the node answers and is willing to lead.
-    pub fn can_lead(&self, node: NodeId) -> bool {
+    pub(crate) fn is_fit(&self, node: NodeId) -> bool {
         self.member(node).is_some_and(|member| member.up && !member.unfit)
+    }
+
+    /// Whether the node may lead these voters. An unfit one may if they cannot elect another without it, since its log
+    /// could be the longest.
+    pub(crate) fn may_lead(&self, node: NodeId, voters: &[NodeId]) -> bool {
+        self.is_fit(node) || (self.is_up(node) && !most(voters.iter().map(|&voter| self.is_fit(voter))))
     }
 
     /// Whether most of these nodes answer.
@@ -93,7 +99,7 @@ impl View {
     /// Who should campaign for a group, in order: the last to lead or try, then the rest in an order that depends on
     /// the group, so that the groups of a lost node are shared out. Nodes that see alike agree on it.
     pub fn succession(&self, group: GroupId, voters: &[NodeId], last: Option<NodeId>) -> Vec<NodeId> {
-        let mut line: Vec<_> = voters.iter().copied().filter(|&node| self.can_lead(node)).collect();
+        let mut line: Vec<_> = voters.iter().copied().filter(|&node| self.may_lead(node, voters)).collect();
         line.sort_unstable();
         let turn = group.0.checked_rem(line.len() as u64).unwrap_or_default();
         line.rotate_left(usize::try_from(turn).expect("less than a length"));

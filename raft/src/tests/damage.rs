@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{GROUP, Journal, SIZES, Trio, eventually};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use super::{GROUP, Journal, Running, SIZES, Trio, eventually};
 use crate::fs::FileSystem;
 use crate::fs::simulated::Simulated;
 use crate::group::{Condition, scrub};
@@ -128,19 +131,36 @@ async fn a_log_with_a_missing_file_is_set_aside_and_deleted_once_the_others_hold
 #[tokio::test]
 async fn a_node_with_no_peers_names_the_damage_and_changes_nothing() {
     let fs = Simulated::default();
-    let start = async || {
+    let start = async |fs: &Simulated| {
         let settings =
             Settings { name: "alone".to_owned(), fs: Arc::new(fs.clone()), peering: None, disk_free_bytes_min: 0 };
         Node::start_with(settings, SIZES).await
     };
-    let node = start().await.unwrap();
+    let node = start(&fs).await.unwrap();
     node.open(GROUP, &[node.id()], Box::new(Journal::default())).await.unwrap();
     node.flush().await.unwrap();
-    node.stop().await;
+    node.flush().await.unwrap();
+    let fs = fs.after_power_cut(&mut StdRng::seed_from_u64(0));
     fs.flip_bit(&segment_name(1), 5);
     let steps = fs.steps();
-    let error = start().await.err().unwrap().to_string();
+    let error = start(&fs).await.err().unwrap().to_string();
     let expected = "damaged data: the frame at byte 0 of 0000000001.log is unreadable, and later ones follow it. \
                     Nothing has been deleted; `warren check` can salvage what is intact";
     assert_eq!((error.as_str(), fs.steps()), (expected, steps));
+}
+
+#[tokio::test]
+async fn losing_all_the_last_frames_of_a_log_that_was_closed_is_not_taken_for_a_torn_write() {
+    let mut trio = Trio::new().await;
+    trio.write(3, 0).await;
+    let victim = (trio.leader().await + 1) % 3;
+    trio.expect_whole(victim).await;
+    let Running { node, .. } = trio.seats[victim].running.take().unwrap();
+    let (_, last) = node.core().log.inspect(GROUP, |stored| stored.entries.back().cloned()).unwrap().unwrap();
+    node.stop().await;
+    trio.seats[victim]
+        .fs
+        .tamper(&segment_name(last.segment), |bytes| bytes[last.offset as usize / 4096 * 4096..].fill(0));
+    trio.start(&[victim]).await;
+    trio.expect_rebuilt(victim).await;
 }

@@ -103,3 +103,16 @@ async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
         assert_eq!(now.unwrap().place, first.place, "the first block was not sent again");
     }
 }
+
+#[tokio::test]
+async fn a_node_that_is_low_on_disk_leads_if_only_it_has_all_the_entries() {
+    let mut trio = Trio::new().await;
+    let low = trio.leader().await;
+    let (behind, lost) = ((low + 1) % 3, (low + 2) % 3);
+    trio.cut_power(&[behind]);
+    trio.write(3, 0).await;
+    trio.leave_free(low, 0);
+    trio.cut_power(&[low, lost]);
+    trio.start(&[low, behind]).await;
+    trio.expect_whole(behind).await;
+}
