@@ -147,7 +147,7 @@ impl Cluster {
     /// Changes the catalog. The command is on its way once this is called, and takes effect sooner or later even if
     /// the future is dropped or fails. The future resolves when no node can route by the old catalog any more.
     pub fn change(&self, command: Command) -> impl Future<Output = Result<Outcome, Unavailable>> + Send + use<> {
-        let (hub, call) = (self.hub.clone(), self.hub.catalog().call(command, None));
+        let (hub, call) = (self.hub.clone(), self.hub.catalog().call(command));
         async move {
             let Reply::Applied(Some(Applied { index, outcome })) = call.await? else {
                 unreachable!("the catalog lasts, and answers every command");

@@ -21,8 +21,11 @@ pub(crate) struct Round {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToHost<Op> {
-    /// Asks where the session stands, and for the deliveries after `received`.
-    Attach { round: Round, received: DeliveryId },
+    /// Asks where the session stands, and for the deliveries after `received`. Those that are on their way are sent
+    /// again only `after_a_break`. It may be repeated within a round.
+    Attach { round: Round, received: DeliveryId, after_a_break: bool },
+    /// Asks for a `Redirect` from the leader, once there is one.
+    WhoLeads,
     /// The note's bodies are those of the messages that the batch publishes.
     Submit { round: Round, batch: Batch<Op> },
 }

@@ -136,7 +136,10 @@ impl<'a, S: Service> Leader<'a, S> {
     fn take(&mut self, from: NodeId, note: Note) {
         let current = self.callers.get(&from).map(|caller| caller.round);
         match note::read(&note) {
-            Some(ToHost::Attach { round, received }) if current <= Some(round) => self.attach(from, round, received),
+            Some(ToHost::Attach { round, received, after_a_break }) if current <= Some(round) => {
+                self.attach(from, round, received, after_a_break);
+            }
+            Some(ToHost::WhoLeads) => self.host.redirect(from, self.host.hub.node.id()),
             Some(ToHost::Submit { round, batch }) if current == Some(round) => {
                 let bytes = note.head.len() + note.bodies.iter().map(Bytes::len).sum::<usize>();
                 self.backlog.push_back(Submitted { batch, bodies: note.bodies, bytes });
@@ -146,10 +149,16 @@ impl<'a, S: Service> Leader<'a, S> {
         }
     }
 
-    fn attach(&mut self, node: NodeId, round: Round, received: DeliveryId) {
-        // It will resend whatever is not applied by then.
-        self.backlog.retain(|submitted| submitted.batch.origin.node != member(node));
-        self.callers.insert(node, Caller { round, told: None, courier: Courier::new(received) });
+    fn attach(&mut self, node: NodeId, round: Round, received: DeliveryId, after_a_break: bool) {
+        let before = self.callers.remove(&node);
+        let repeated = before.as_ref().is_some_and(|caller| caller.round == round);
+        if !repeated {
+            // It will resend whatever is not applied by then.
+            self.backlog.retain(|submitted| submitted.batch.origin.node != member(node));
+        }
+        let unbroken = before.filter(|_| repeated || !after_a_break);
+        let courier = unbroken.map_or_else(|| Courier::new(received), |caller| caller.courier);
+        self.callers.insert(node, Caller { round, told: None, courier });
         self.report();
     }
 

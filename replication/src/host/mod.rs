@@ -61,7 +61,7 @@ impl<S: Service> Host<S> {
                 () = self.watch.changed() => return Some(()),
                 note = self.notes.recv() => {
                     let (from, note) = note?;
-                    if let Some(ToHost::<S::Op>::Attach { .. }) = note::read(&note) {
+                    if let Some(ToHost::<S::Op>::Attach { .. } | ToHost::WhoLeads) = note::read(&note) {
                         // It stays on the list: it may know better than we do that this leader is gone.
                         self.waiting.insert(from);
                         self.point_to(leader, from);

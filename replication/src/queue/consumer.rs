@@ -23,8 +23,9 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub(super) fn new(session: Arc<QueueSession>, id: ConsumerId) -> Self {
-        Self { session, id, passed_on: DeliveryId(0), unrefunded: 0, ended: false }
+    /// If what begins it was never `submitted`, there will be nothing to undo.
+    pub(super) fn new(session: Arc<QueueSession>, id: ConsumerId, submitted: bool) -> Self {
+        Self { session, id, passed_on: DeliveryId(0), unrefunded: 0, ended: !submitted }
     }
 
     /// How events name it.

@@ -120,8 +120,8 @@ impl QueueHandle {
         taker: Taker,
     ) -> (Consumer, impl Future<Output = Result<Option<Counts>, QueueError>> + Send + use<F>) {
         let id = self.0.hub.new_consumer();
-        let call = self.0.call(op(id), Some((id, taker)));
-        (Consumer::new(self.0.clone(), id), answer(call))
+        let (submitted, call) = self.0.begin(op(id), Some((id, taker)));
+        (Consumer::new(self.0.clone(), id, submitted), answer(call))
     }
 
     /// Counts, after all earlier operations of this node. It counts as a use of the queue.
@@ -146,7 +146,7 @@ impl QueueHandle {
     }
 
     fn count(&self, op: Op) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
-        answer(self.0.call(op, None)).map_ok(Option::unwrap_or_default)
+        answer(self.0.call(op)).map_ok(Option::unwrap_or_default)
     }
 
     /// Resolves once all earlier operations of this node are committed, or the queue is gone. It writes nothing.

@@ -1,7 +1,7 @@
 //! Which node a session talks to, and when it should start over.
 //!
 //! There is one remedy for every kind of break: attach again. The leader then says where the session stands, and both
-//! sides resend from there.
+//! sides resend from there. Nothing large is resent on a mere time-out, since the link may only be busy.
 
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ pub(super) struct Course {
     /// The leader, as far as this session knows.
     pub(super) target: NodeId,
     pub(super) round: u64,
+    /// Whether deliveries may have been lost before this round.
+    pub(super) after_a_break: bool,
     phase: Phase,
     /// How many links there had been with the target when this round began.
     links: u64,
@@ -36,17 +38,10 @@ pub(super) struct Course {
 }
 
 impl Course {
-    pub(super) fn new(first_leader: NodeId) -> Self {
-        let (silence, stranded) = Default::default();
-        Self {
-            target: first_leader,
-            round: 0,
-            phase: Phase::Detached,
-            links: 0,
-            silence,
-            silence_max: SILENCE_MIN,
-            stranded,
-        }
+    pub(super) fn new(target: NodeId) -> Self {
+        let (round, links, silence, stranded) = Default::default();
+        let (phase, silence_max) = (Phase::Detached, SILENCE_MIN);
+        Self { target, round, after_a_break: true, phase, links, silence, silence_max, stranded }
     }
 
     pub(super) fn is_attached(&self) -> bool {
@@ -62,12 +57,14 @@ impl Course {
         self.stranded >= PATIENCE
     }
 
-    /// Begins a new round: with the target if it can lead, otherwise with the node that will be the first to try.
+    /// Begins a new round: with the target if it is up, otherwise with the node that will be the first to campaign.
     pub(super) fn attach(&mut self, to: &Destination, view: &View) {
-        self.target =
-            view.succession(to.group, &to.replicas, Some(self.target)).first().copied().unwrap_or(self.target);
+        if !view.is_up(self.target) {
+            self.target = view.succession(to.group, &to.replicas, None).first().copied().unwrap_or(self.target);
+        }
         self.links = view.member(self.target).map_or(0, |member| member.links);
         (self.phase, self.round, self.silence) = (Phase::Attaching, self.round + 1, Duration::ZERO);
+        self.after_a_break = true;
     }
 
     /// The leader has reported. Returns true if that completes the attach.
@@ -78,42 +75,70 @@ impl Course {
         std::mem::replace(&mut self.phase, Phase::Attached) != Phase::Attached
     }
 
+    /// Deliveries have come, so the queue is not out of reach, whatever waits behind them.
+    pub(super) fn served(&mut self) {
+        self.stranded = Duration::ZERO;
+    }
+
     /// `from` says that `leader` leads.
     pub(super) fn redirect(&mut self, from: NodeId, leader: NodeId, view: &View) {
-        if view.can_lead(leader) && (from == self.target || from == leader) {
+        if view.is_up(leader) && (from == self.target || from == leader) {
             (self.target, self.phase) = (leader, Phase::Detached);
         } else if from == self.target && self.phase == Phase::Attached {
             self.phase = Phase::Detached;
         }
     }
 
-    pub(super) fn lose_track(&mut self) {
-        self.phase = Phase::Detached;
+    /// `from` has sent deliveries that do not follow on from the last.
+    pub(super) fn gap(&mut self, from: NodeId) {
+        let will_be_filled = self.phase == Phase::Attaching && self.after_a_break;
+        if from == self.target && !will_be_filled {
+            self.phase = Phase::Detached;
+        }
     }
 
-    /// Detaches if a link with the target has broken, or another should be leading.
+    /// Detaches if a link with the target has broken, or it is down and another is not.
     pub(super) fn observe(&mut self, to: &Destination, view: &View) {
-        let replaceable = !view.can_lead(self.target) && to.replicas.iter().any(|&node| view.can_lead(node));
+        let replaceable = !view.is_up(self.target) && to.replicas.iter().any(|&node| view.is_up(node));
         if replaceable || view.member(self.target).is_some_and(|member| member.links != self.links) {
             self.phase = Phase::Detached;
         }
     }
 
-    /// Detaches if an answer is overdue.
-    pub(super) fn tick(&mut self, to: &Destination, unanswered: bool, has_takers: bool, has_quorum: bool) {
+    /// Returns true if an answer is overdue, and the session should ask again.
+    pub(super) fn tick(&mut self, unanswered: bool, has_takers: bool, has_quorum: bool) -> bool {
         let served = self.is_attached() && has_quorum;
         self.stranded = if has_takers && !served { self.stranded + TICK } else { Duration::ZERO };
         self.silence = if unanswered || !self.is_attached() { self.silence + TICK } else { Duration::ZERO };
         match self.phase {
-            // A node can be up while its replica is not, so ask the next. Any other will point back if need be.
-            Phase::Attaching if self.silence > TICK => {
-                let after = to.replicas.iter().skip_while(|&&node| node != self.target).nth(1);
-                (self.target, self.phase) = (*after.unwrap_or(&to.replicas[0]), Phase::Detached);
-            }
+            Phase::Attaching if self.silence > TICK => {}
             Phase::Attached if self.silence >= self.silence_max && has_quorum => {
-                (self.phase, self.silence_max) = (Phase::Detached, SILENCE_MAX.min(self.silence_max * 2));
+                (self.phase, self.round, self.after_a_break) = (Phase::Attaching, self.round + 1, false);
+                self.silence_max = SILENCE_MAX.min(self.silence_max * 2);
             }
-            _ => {}
+            _ => return false,
         }
+        self.silence = Duration::ZERO;
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticks_until_overdue(course: &mut Course) -> usize {
+        (1..1000).find(|_| course.tick(true, true, true)).unwrap()
+    }
+
+    #[test]
+    fn a_slow_answer_is_still_welcome_and_costs_no_second_copy_of_the_deliveries() {
+        let mut course = Course { phase: Phase::Attached, ..Course::new(NodeId(1)) };
+        assert_eq!((ticks_until_overdue(&mut course), course.round, course.after_a_break), (8, 1, false));
+        assert_eq!((ticks_until_overdue(&mut course), course.round), (2, 1));
+        assert!(course.heard(false));
+        assert_eq!((ticks_until_overdue(&mut course), course.round), (16, 2));
+        course.gap(NodeId(1));
+        assert!(course.is_detached());
     }
 }

@@ -7,12 +7,13 @@ mod outbox;
 mod takers;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use warren_machine::ConsumerId;
+use warren_machine::catalog::Command;
+use warren_machine::{ConsumerId, QueueId};
 use warren_raft::{GroupId, NodeId, Note};
 
 use self::course::Course;
@@ -31,6 +32,9 @@ const WINDOW_BYTES: usize = 4 << 20;
 /// Past this many unanswered operations, a group without a quorum fails new calls at once. Those that have timed out
 /// stay pending, and would otherwise pile up for as long as clients retry.
 const PENDING_MAX: usize = 10_000;
+
+const FULL: u8 = 1;
+const SHORT: u8 = 2;
 
 pub(crate) struct Destination {
     pub(crate) group: GroupId,
@@ -53,8 +57,9 @@ pub(crate) struct Session<Op, Outcome> {
     pub(crate) hub: Arc<Hub>,
     pub(crate) to: Destination,
     state: Mutex<State<Op, Outcome>>,
-    full: AtomicBool,
-    room: Notify,
+    /// `FULL` and `SHORT`, where publishers can read them without the lock.
+    obstacles: AtomicU8,
+    eased: Notify,
 }
 
 struct State<Op, Outcome> {
@@ -64,11 +69,17 @@ struct State<Op, Outcome> {
     gone: bool,
 }
 
+impl<Op: Clone, Outcome: Clone + Answer> State<Op, Outcome> {
+    fn is_busy(&self) -> bool {
+        self.outbox.len() > 0 || !self.takers.is_empty()
+    }
+}
+
 impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn new(hub: Arc<Hub>, to: Destination) -> Arc<Self> {
         let course = Course::new(to.replicas[0]);
         let state = Mutex::new(State { course, outbox: Outbox::new(), takers: Takers::default(), gone: false });
-        Arc::new(Self { hub, to, state, full: AtomicBool::new(false), room: Notify::new() })
+        Arc::new(Self { hub, to, state, obstacles: AtomicU8::new(0), eased: Notify::new() })
     }
 
     /// Submits an operation that nobody waits for.
@@ -77,18 +88,30 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) fn publish(&self, op: Op, bodies: Vec<Bytes>, receipt: Receipt) {
+        let mut receipt = Some(receipt);
         self.with_state(|state| {
-            self.submit(state, op, bodies, Some(Waiter::Publisher(receipt)));
-            self.spare_publishers(state);
+            let waiter = receipt.take_if(|_| !self.spares_publishers()).map(Waiter::Publisher);
+            self.submit(state, op, bodies, waiter);
         });
+        if let Some(receipt) = receipt {
+            receipt.confirm(Vec::new());
+        }
     }
 
-    /// Submits an operation now, with the taker that it begins, if any. The future waits for its outcome.
+    /// Submits an operation now. The future waits for its outcome.
     pub(crate) fn call(
         self: &Arc<Self>,
         op: Op,
-        taker: Option<(ConsumerId, Taker)>,
     ) -> impl Future<Output = Result<Reply<Outcome>, Unavailable>> + use<Op, Outcome> {
+        self.begin(op, None).1
+    }
+
+    /// Like [`Self::call`], with the taker that the operation begins. Tells whether it was submitted at all.
+    pub(crate) fn begin(
+        self: &Arc<Self>,
+        op: Op,
+        taker: Option<(ConsumerId, Taker)>,
+    ) -> (bool, impl Future<Output = Result<Reply<Outcome>, Unavailable>> + use<Op, Outcome>) {
         let (caller, outcome) = oneshot::channel();
         let accepted = self.with_state(|state| {
             if state.outbox.len() >= PENDING_MAX && !self.has_quorum() {
@@ -100,7 +123,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             }
             true
         });
-        self.clone().wait(accepted.then_some(outcome))
+        (accepted, self.clone().wait(accepted.then_some(outcome)))
     }
 
     /// Submits an operation with bodies now. The future waits for its outcome for as long as that takes.
@@ -155,17 +178,32 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.hub.view.borrow().has_quorum(self.to.replicas.iter().copied())
     }
 
+    /// Whether too few of the replicas have room for more messages.
+    pub(crate) fn is_short(&self) -> bool {
+        self.hub.view.borrow().shortage(self.to.replicas.iter().copied()).is_some()
+    }
+
+    /// Whether publishers may go on.
     pub(crate) fn has_room(&self) -> bool {
-        !self.full.load(Ordering::Acquire)
+        self.obstacles.load(Ordering::Acquire) == 0
     }
 
     pub(crate) async fn room(&self) {
+        self.clear_of(FULL | SHORT).await;
+    }
+
+    /// Waits for room in the window, whatever the alarms say.
+    pub(crate) async fn window(&self) {
+        self.clear_of(FULL).await;
+    }
+
+    async fn clear_of(&self, obstacles: u8) {
         loop {
-            let freed = self.room.notified();
-            if self.has_room() {
+            let eased = self.eased.notified();
+            if self.obstacles.load(Ordering::Acquire) & obstacles == 0 {
                 return;
             }
-            freed.await;
+            eased.await;
         }
     }
 
@@ -184,8 +222,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             ToSession::Deliveries { boot, after, listed } if boot == self.hub.origin.boot => {
                 if after <= state.takers.received {
                     state.takers.deliver(listed, note.bodies);
-                } else if state.course.is_attached() && from == state.course.target {
-                    state.course.lose_track();
+                    state.course.served();
+                } else {
+                    state.course.gap(from);
                 }
             }
             ToSession::Report { .. } | ToSession::Deliveries { .. } => {}
@@ -196,13 +235,16 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn review(&self, ticked: bool) {
         self.with_state(|state| {
             state.course.observe(&self.to, &self.hub.view.borrow());
-            if ticked {
-                state.course.tick(&self.to, state.outbox.len() > 0, !state.takers.is_empty(), self.has_quorum());
+            let (unanswered, has_takers) = (state.outbox.len() > 0, !state.takers.is_empty());
+            if ticked && state.course.tick(unanswered, has_takers, self.has_quorum()) && state.is_busy() {
+                self.ask_around(state);
             }
             if state.course.is_stranded() {
                 state.takers.end_all(Ending::CutOff);
             }
-            self.spare_publishers(state);
+            if self.spares_publishers() {
+                state.outbox.confirm_early();
+            }
         });
     }
 
@@ -215,21 +257,39 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     fn with_state<T>(&self, change: impl FnOnce(&mut State<Op, Outcome>) -> T) -> T {
         let state = &mut *self.state.lock();
         let result = change(state);
+        // Rather than hold publishers, or leave a silent gap in it, end the queue. Its owner is told so if it returns.
+        if !state.gone && state.outbox.bytes() >= WINDOW_BYTES && self.spares_publishers() {
+            self.hub.catalog().tell(Command::DeleteQueue(QueueId(self.to.group.0)));
+            state.gone = true;
+        }
         if state.gone {
             state.outbox.abandon();
             state.takers.end_all(Ending::Deleted);
         }
-        if state.course.is_detached() && (state.outbox.len() > 0 || !state.takers.is_empty()) {
+        if state.course.is_detached() && state.is_busy() {
             state.course.attach(&self.to, &self.hub.view.borrow());
-            let attach = ToHost::<Op>::Attach { round: self.round(state), received: state.takers.received };
-            self.hub.send(state.course.target, self.to.group, attach.with(Vec::new()));
+            self.send_attach(state);
         }
-        let short = || self.hub.view.borrow().shortage(self.to.replicas.iter().copied()).is_some();
-        let full = state.outbox.bytes() >= WINDOW_BYTES || (!state.gone && short());
-        if self.full.swap(full, Ordering::AcqRel) && !full {
-            self.room.notify_waiters();
+        let full = if state.outbox.bytes() >= WINDOW_BYTES { FULL } else { 0 };
+        let obstacles = full | if !state.gone && self.is_short() { SHORT } else { 0 };
+        if self.obstacles.swap(obstacles, Ordering::AcqRel) & !obstacles != 0 {
+            self.eased.notify_waiters();
         }
         result
+    }
+
+    fn send_attach(&self, state: &State<Op, Outcome>) {
+        let (round, received, after_a_break) = (self.round(state), state.takers.received, state.course.after_a_break);
+        let attach = ToHost::<Op>::Attach { round, received, after_a_break };
+        self.hub.send(state.course.target, self.to.group, attach.with(Vec::new()));
+    }
+
+    /// A node can be up while its replica is not, or believe that it leads when it does not. So ask the others too.
+    fn ask_around(&self, state: &State<Op, Outcome>) {
+        self.send_attach(state);
+        for &node in self.to.replicas.iter().filter(|&&node| node != state.course.target) {
+            self.hub.send(node, self.to.group, ToHost::<Op>::WhoLeads.with(Vec::new()));
+        }
     }
 
     fn submit(
@@ -255,11 +315,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         );
     }
 
-    /// The messages stay pending, and reach the queue if its node comes back in time.
-    fn spare_publishers(&self, state: &mut State<Op, Outcome>) {
-        if self.to.exclusive && !self.has_quorum() {
-            state.outbox.confirm_early();
-        }
+    /// Whether publishes are confirmed at once. They stay pending, and reach the queue if its node comes back in time.
+    fn spares_publishers(&self) -> bool {
+        self.to.exclusive && !self.has_quorum()
     }
 
     fn round(&self, state: &State<Op, Outcome>) -> Round {

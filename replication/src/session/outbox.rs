@@ -33,7 +33,7 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
-    fn confirm(self, refused: Vec<usize>) {
+    pub(super) fn confirm(self, refused: Vec<usize>) {
         let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket, refused }); // It may have closed.
     }
 }
