@@ -13,8 +13,8 @@ pub trait Postmaster: Send + Sync + 'static {
     /// The message as its next queues will store it, with the terms on which they take it. `None` if the bytes cannot
     /// be read; the message then stays where it is.
     ///
-    /// A due message must come back with no `delay_ms`. A dead letter must come back with no `key`, or a retry loop
-    /// would lose it as a repeat of itself.
+    /// A due message must come back with no `delay_ms`. One that has ever died must come back with no `key`, or a
+    /// retry loop would lose it as a repeat of itself.
     fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message>;
 
     /// The queues that a readdressed message reaches from [`Departure::exchange`], which exists. Those at which a dead

@@ -23,10 +23,15 @@ pub struct Postmaster;
 impl warren_replication::Postmaster for Postmaster {
     fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message> {
         let envelope = Envelope::open(stored).ok()?;
-        match deaths::cause(departure.reason) {
-            Some(cause) => dead_letter(envelope, departure, cause).ok(),
-            None => release(envelope).ok(),
+        let cause = deaths::cause(departure.reason);
+        let mut message = match cause {
+            Some(cause) => dead_letter(envelope, departure, cause).ok()?,
+            None => release(envelope).ok()?,
+        };
+        if cause.is_some() || envelope.past == Past::Died {
+            message.terms.key = None;
         }
+        Some(message)
     }
 
     fn route(&self, message: &Message, departure: &Departure<'_>, vhost: &Vhost, routes: &mut Routes) -> Vec<QueueId> {
@@ -50,9 +55,7 @@ fn dead_letter(envelope: Envelope<'_>, departure: &Departure<'_>, cause: &str) -
     if let Some(key) = departure.routing_key {
         (letter.routing_key, letter.other_keys) = (key, &[]);
     }
-    let mut message = letter.to_message()?;
-    message.terms.key = None;
-    Ok(message)
+    letter.to_message()
 }
 
 /// A negative delay tells the consumer how long it was, and keeps the next delayed exchange from repeating it.

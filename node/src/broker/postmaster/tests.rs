@@ -60,6 +60,14 @@ fn a_dead_letter_neither_expires_again_nor_repeats_itself() {
 }
 
 #[test]
+fn a_due_message_keeps_its_key_unless_it_has_died() {
+    let message = published(&[("x-deduplication-header", Value::Text(b"id")), (DELAY, Value::I32(9))]);
+    let key_when_due = |message| leave(message, "later", Reason::Due, None).terms.key;
+    let letter = leave(&message, "q", Reason::Rejected, None);
+    assert_eq!((key_when_due(&message).is_some(), key_when_due(&letter)), (true, None));
+}
+
+#[test]
 fn copies_follow_a_dead_letter_unless_its_key_is_replaced_and_blind_ones_stay_hidden() {
     let [cc, bcc] = [b"c", b"b"].map(|key| ArrayBuf::from_iter([Value::Text(key)]));
     let message = published(&[("CC", cc.as_value()), ("BCC", bcc.as_value())]);
