@@ -17,9 +17,15 @@ pub trait Postmaster: Send + Sync + 'static {
     /// retry loop would lose it as a repeat of itself.
     fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message>;
 
-    /// The queues that a readdressed message reaches from [`Departure::exchange`], which exists. Those at which a dead
-    /// letter would close a cycle are left out.
-    fn route(&self, message: &Message, departure: &Departure<'_>, vhost: &Vhost, routes: &mut Routes) -> Vec<QueueId>;
+    /// The queues that a readdressed message reaches from [`Departure::exchange`], which exists, or `None` if no binding
+    /// matches. Those at which a dead letter would close a cycle are left out, which may leave none.
+    fn route(
+        &self,
+        message: &Message,
+        departure: &Departure<'_>,
+        vhost: &Vhost,
+        routes: &mut Routes,
+    ) -> Option<Vec<QueueId>>;
 }
 
 /// Where a message leaves from, and why.

@@ -34,15 +34,24 @@ impl warren_replication::Postmaster for Postmaster {
         Some(message)
     }
 
-    fn route(&self, message: &Message, departure: &Departure<'_>, vhost: &Vhost, routes: &mut Routes) -> Vec<QueueId> {
-        let Ok(letter) = Letter::open(message) else { return Vec::new() };
+    fn route(
+        &self,
+        message: &Message,
+        departure: &Departure<'_>,
+        vhost: &Vhost,
+        routes: &mut Routes,
+    ) -> Option<Vec<QueueId>> {
+        let letter = Letter::open(message).ok()?;
         let mut targets = letter.route(routes, vhost, departure.exchange).to_vec();
+        if targets.is_empty() {
+            return None;
+        }
         if departure.reason != Reason::Due {
             for queue in deaths::unattended_since(&letter.envelope).filter_map(|name| vhost.queue_id(name)) {
                 targets.retain(|&target| target != queue);
             }
         }
-        targets
+        Some(targets)
     }
 }
 

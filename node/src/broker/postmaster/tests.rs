@@ -1,7 +1,8 @@
 use std::net::Ipv4Addr;
 
-use warren_machine::Timestamp;
+use warren_machine::catalog::{Catalog, Command, DEFAULT_VHOST, Home, QueueDeclaration};
 use warren_machine::routing::Routable;
+use warren_machine::{Boot, NodeId, Origin, Table, Timestamp};
 use warren_proto::amqp::{ArrayBuf, Properties, TableBuf};
 use warren_replication::Postmaster as _;
 
@@ -103,6 +104,31 @@ fn only_a_cycle_that_no_consumer_takes_part_in_is_cut() {
         let message = after(history);
         let found: Vec<_> = deaths::unattended_since(&Envelope::open(&message.bytes).unwrap()).collect();
         assert_eq!(found, closed, "{history:?}");
+    }
+}
+
+#[test]
+fn a_cut_cycle_is_told_from_a_missing_binding() {
+    let declaration = QueueDeclaration {
+        vhost: DEFAULT_VHOST.to_owned(),
+        name: "q".to_owned(),
+        durable: true,
+        auto_delete: false,
+        arguments: Table::new(),
+        settings: Box::default(),
+        home: Home::Replicated(vec![NodeId(1)]),
+    };
+    let mut catalog = Catalog::default();
+    for command in [Command::Arrive(Origin { node: NodeId(1), boot: Boot(1) }), Command::DeclareQueue(declaration)] {
+        catalog.apply(command, &mut Vec::new()).unwrap();
+    }
+    let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
+    let cases = [(Reason::Rejected, b"q", Some(1)), (Reason::Expired, b"q", Some(0)), (Reason::Expired, b"r", None)];
+    for (reason, key, expected) in cases {
+        let departure = Departure { source: "q", reason, at: Timestamp(0), exchange: "", routing_key: Some(key) };
+        let letter = Postmaster.readdress(&published(&[]).bytes, &departure).unwrap();
+        let targets = Postmaster.route(&letter, &departure, vhost, &mut Routes::default());
+        assert_eq!(targets.map(|targets| targets.len()), expected, "{departure:?}");
     }
 }
 

@@ -111,9 +111,8 @@ impl Sorter<'_> {
         let (vhost, may_wait) = (catalog.vhost(&record.vhost).ok(), catalog.queue_by_id(record.id).is_some());
         let fates = letters.into_iter().filter_map(|(number, message, departure)| {
             let vhost = vhost.filter(|vhost| vhost.exchange(departure.exchange).is_ok());
-            let targets = vhost.map(|vhost| hub.postmaster.route(&message, &departure, vhost, &mut self.routes));
-            let waits =
-                may_wait && targets.as_ref().is_none_or(|targets| targets.is_empty() && address.keep_unroutable);
+            let targets = vhost.and_then(|vhost| hub.postmaster.route(&message, &departure, vhost, &mut self.routes));
+            let waits = may_wait && targets.is_none() && (vhost.is_none() || address.keep_unroutable);
             (!waits).then(|| (number, targets.unwrap_or_default()))
         });
         fates.collect()
