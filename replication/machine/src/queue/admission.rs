@@ -1,5 +1,6 @@
 //! How messages come in: repeats, limits, and where each newcomer goes.
 
+use super::load::Load;
 use super::message::Deadline;
 use super::{
     Kind, Message, Offer, Outcome, Overflow, Queue, Reason, Receipt, Refusal, Room, Settlement, Stored, Terms,
@@ -54,7 +55,7 @@ impl Queue {
                 self.sources.insert(offer.source, through);
             }
         }
-        let room = if self.settings.overflow == Overflow::Refuse { self.room() } else { Room::ENDLESS };
+        let room = if self.settings.overflow == Overflow::Refuse { self.room(true) } else { Room::ENDLESS };
         Receipt { through, room }
     }
 
@@ -73,7 +74,8 @@ impl Queue {
         if key.is_some_and(|(key, rule)| self.repeats.has_seen(key, rule, self.now)) {
             return true;
         }
-        if self.settings.overflow != Overflow::DropHead && self.room().less(stored.body_bytes()).is_none() {
+        let is_due = terms.not_before.is_none_or(|due| due <= self.now);
+        if self.settings.overflow != Overflow::DropHead && self.room(is_due).less(stored.body_bytes()).is_none() {
             if self.settings.overflow == Overflow::RefuseAndDeadLetter {
                 self.kill(stored, Reason::Overflow);
             }
@@ -112,13 +114,24 @@ impl Queue {
         self.ready.len() == 0 && self.next_taker().is_some()
     }
 
-    fn room(&self) -> Room {
-        let messages = self.settings.length_max.map_or(u64::MAX, |max| max.saturating_sub(self.ready.len()));
-        if self.takes_at_once() {
-            return Room { messages: messages.max(1), ..Room::ENDLESS };
-        }
-        let body_bytes = self.settings.bytes_max.map_or(Some(u64::MAX), |max| max.checked_sub(self.ready.body_bytes()));
+    /// What counts against the limits of a queue that refuses. A scheduled message does, since it cannot be refused
+    /// when it falls due. One that waits for a retry does not, any more than it did while it was held.
+    fn load(&self) -> Load {
+        Load { messages: self.ready.len(), body_bytes: self.ready.body_bytes() } + self.delayed.scheduled()
+    }
+
+    /// For messages that have to wait in the queue.
+    fn room_to_wait(&self) -> Room {
+        let load = self.load();
+        let messages = self.settings.length_max.map_or(u64::MAX, |max| max.saturating_sub(load.messages));
+        let body_bytes = self.settings.bytes_max.map_or(Some(u64::MAX), |max| max.checked_sub(load.body_bytes));
         body_bytes.map_or(Room::NONE, |body_bytes| Room { messages, body_bytes })
+    }
+
+    /// For the next message. One that goes straight to a consumer needs none.
+    fn room(&self, is_due: bool) -> Room {
+        let room = self.room_to_wait();
+        if is_due && self.takes_at_once() { Room { messages: room.messages.max(1), ..Room::ENDLESS } } else { room }
     }
 
     /// Whether messages have to die for the queue to be within its limits.

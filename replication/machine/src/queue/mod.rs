@@ -17,6 +17,7 @@ mod delivery;
 mod fifo;
 mod handoff;
 mod holders;
+mod load;
 mod message;
 mod op;
 mod outbox;

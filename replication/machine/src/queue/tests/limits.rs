@@ -3,7 +3,7 @@
 use expect_test::expect;
 
 use super::stage::{check, check_with, mourning};
-use crate::queue::{Deduplication, Overflow, Settings};
+use crate::queue::{Deduplication, Overflow, Retry, RetryAfter, Settings};
 
 fn two_at_most(overflow: Overflow) -> Settings {
     Settings { length_max: Some(2), overflow, ..mourning() }
@@ -67,6 +67,30 @@ fn a_full_queue_refuses_exactly_what_does_not_fit() {
         inspect                        => 3 ready for 0
     "#]];
     check_with(Settings { bytes_max: Some(25), ..two_at_most(Overflow::Refuse) }, &script);
+}
+
+#[test]
+fn a_scheduled_message_takes_up_room_from_the_start() {
+    let script = expect![[r#"
+        subscribe c1 1               => nothing
+        publish a:at=9 b:at=9 c:at=9 => refused [2]
+        publish x y                  => d1 c1 x, refused [1]
+        at 9                         => nothing
+        inspect                      => 2 ready for 1
+    "#]];
+    check_with(two_at_most(Overflow::Refuse), &script);
+}
+
+#[test]
+fn a_message_that_waits_for_a_retry_takes_up_no_room() {
+    let script = expect![[r#"
+        publish a              => nothing
+        get c1                 => d1 c1 a, 0 ready for 0
+        requeue d1             => nothing
+        publish b c x          => refused [2]
+    "#]];
+    let retry = Retry { after: RetryAfter::Any, min_ms: 5, max_ms: 5, growth_permille: None };
+    check_with(Settings { retry: Some(retry), ..two_at_most(Overflow::Refuse) }, &script);
 }
 
 #[test]

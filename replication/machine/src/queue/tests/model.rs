@@ -99,9 +99,13 @@ impl Model {
     }
 
     fn exceeds_limits(&self, more: u64, more_bytes: u64) -> bool {
-        let ready = self.ready();
-        let bytes = more_bytes + ready.iter().map(|&id| self.notes[id].size).sum::<u64>();
-        self.settings.length_max.is_some_and(|max| ready.len() as u64 + more > max)
+        let mut counted = self.ready();
+        if self.settings.overflow != Overflow::DropHead {
+            let delayed = self.find(|place| matches!(place, Place::Delayed { .. }));
+            counted.extend(delayed.into_iter().filter(|&id| self.notes[id].returns == 0));
+        }
+        let bytes = more_bytes + counted.iter().map(|&id| self.notes[id].size).sum::<u64>();
+        self.settings.length_max.is_some_and(|max| counted.len() as u64 + more > max)
             || self.settings.bytes_max.is_some_and(|max| bytes > max)
     }
 
@@ -189,7 +193,7 @@ impl Model {
         if repeat {
             return None;
         }
-        let awaited = self.next_taker().is_some();
+        let awaited = self.next_taker().is_some() && due.is_none();
         if self.settings.overflow != Overflow::DropHead && !awaited && self.exceeds_limits(1, size) {
             if self.settings.overflow == Overflow::RefuseAndDeadLetter {
                 self.kill(id, Reason::Overflow);
