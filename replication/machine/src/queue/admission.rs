@@ -15,9 +15,17 @@ pub(super) trait Bodies: Iterator<Item = (MessageId, u32)> {}
 
 impl<T: Iterator<Item = (MessageId, u32)>> Bodies for T {}
 
+/// Who a newcomer is from.
+#[derive(Clone, Copy, PartialEq)]
+enum Sender {
+    Publisher,
+    /// Another queue, which has nobody to pass a refusal on to, and can only offer the message again.
+    Source,
+}
+
 impl Queue {
     pub(super) fn publish(&mut self, terms: &[Terms], bodies: impl Bodies) -> Option<Outcome> {
-        let verdicts = terms.iter().zip(bodies).map(|(terms, body)| self.admit(terms, body));
+        let verdicts = terms.iter().zip(bodies).map(|(terms, body)| self.admit(Sender::Publisher, terms, body));
         let refused: Vec<_> = verdicts.enumerate().filter_map(|(place, taken)| (!taken).then_some(place)).collect();
         (!refused.is_empty()).then_some(Outcome::Overflowed(refused))
     }
@@ -44,19 +52,18 @@ impl Queue {
 
     pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl Bodies) -> Receipt {
         let known = self.sources.get(&offer.source).copied();
-        let mut through = known.unwrap_or(0);
+        let (mut through, refuses) = (known.unwrap_or(0), self.settings.overflow == Overflow::Refuse);
         // Otherwise it may be a late repeat from a source that has been forgotten. A live one will offer again.
         if known.is_some() || offer.catalog_index >= self.sources_forgotten_at {
             for (&(number, ref terms), body) in offer.items.iter().zip(bodies) {
-                if number > through && !self.admit(terms, body) && self.settings.overflow == Overflow::Refuse {
+                if number > through && !self.admit(Sender::Source, terms, body) && refuses {
                     break;
                 }
                 through = through.max(number);
                 self.sources.insert(offer.source, through);
             }
         }
-        let room = if self.settings.overflow == Overflow::Refuse { self.room(true) } else { Room::ENDLESS };
-        Receipt { through, room }
+        Receipt { through, room: if refuses { self.room(Sender::Source, true) } else { Room::ENDLESS } }
     }
 
     pub(super) fn forget_sources(&mut self, sources: &[QueueId], catalog_index: u64) {
@@ -67,7 +74,7 @@ impl Queue {
     }
 
     /// Returns false if the message is refused. A repeat counts as taken.
-    fn admit(&mut self, terms: &Terms, (id, size): (MessageId, u32)) -> bool {
+    fn admit(&mut self, sender: Sender, terms: &Terms, (id, size): (MessageId, u32)) -> bool {
         let priority = terms.priority.unwrap_or(0).min(self.settings.priority_max);
         let stored = Stored { id, size, head_bytes: terms.head_bytes, priority };
         let key = terms.key.zip(self.settings.deduplication);
@@ -75,7 +82,8 @@ impl Queue {
             return true;
         }
         let is_due = terms.not_before.is_none_or(|due| due <= self.now);
-        if self.settings.overflow != Overflow::DropHead && self.room(is_due).less(stored.body_bytes()).is_none() {
+        if self.settings.overflow != Overflow::DropHead && self.room(sender, is_due).less(stored.body_bytes()).is_none()
+        {
             if self.settings.overflow == Overflow::RefuseAndDeadLetter {
                 self.kill(stored, Reason::Overflow);
             }
@@ -128,10 +136,17 @@ impl Queue {
         body_bytes.map_or(Room::NONE, |body_bytes| Room { messages, body_bytes })
     }
 
-    /// For the next message. One that goes straight to a consumer needs none.
-    fn room(&self, is_due: bool) -> Room {
+    /// For the next message. One that goes straight to a consumer needs none. An empty queue takes one of any size
+    /// from a source, whose lane that message would otherwise block for ever.
+    fn room(&self, sender: Sender, is_due: bool) -> Room {
         let room = self.room_to_wait();
-        if is_due && self.takes_at_once() { Room { messages: room.messages.max(1), ..Room::ENDLESS } } else { room }
+        if is_due && self.takes_at_once() {
+            Room { messages: room.messages.max(1), ..Room::ENDLESS }
+        } else if sender == Sender::Source && self.settings.overflow == Overflow::Refuse && self.load().messages == 0 {
+            Room { messages: room.messages, ..Room::ENDLESS }
+        } else {
+            room
+        }
     }
 
     /// Whether messages have to die for the queue to be within its limits.

@@ -72,6 +72,17 @@ fn a_target_takes_each_item_once_and_stops_where_it_is_full() {
 }
 
 #[test]
+fn an_empty_target_takes_one_item_of_any_size_but_no_such_publish() {
+    let mut target =
+        Stage::new(Kind::Lasting, Settings { bytes_max: Some(9), overflow: Overflow::Refuse, ..mourning() });
+    assert_eq!(target.play("publish a:size=10"), "refused [0]");
+    assert_eq!(offer(&mut target, 0, &[1, 2]), "took through 1, room for 0");
+    assert_eq!(target.play("get c1"), "d1 c1 m, 0 ready for 0");
+    assert_eq!(offer(&mut target, 0, &[]), "took through 1");
+    assert_eq!(offer(&mut target, 0, &[2]), "took through 2, room for 0");
+}
+
+#[test]
 fn a_target_that_dead_letters_what_it_refuses_has_taken_it() {
     let settings = Settings { length_max: Some(1), overflow: Overflow::RefuseAndDeadLetter, ..mourning() };
     assert_eq!(offer(&mut Stage::new(Kind::Lasting, settings), 0, &[1, 2]), "m Overflow, took through 2");
