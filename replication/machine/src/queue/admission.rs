@@ -30,7 +30,7 @@ impl Queue {
         (!refused.is_empty()).then_some(Outcome::Overflowed(refused))
     }
 
-    /// Whether all will fit depends on what consumers take meanwhile, so the way to know is to try.
+    /// Near a limit, whether all will fit depends on what consumers take meanwhile, so the way to know is to try.
     pub(super) fn commit(
         &mut self,
         node: NodeId,
@@ -38,16 +38,34 @@ impl Queue {
         terms: &[Terms],
         bodies: impl Bodies,
     ) -> Result<(), Refusal> {
-        let before = (self.settings.overflow != Overflow::DropHead && !terms.is_empty()).then(|| self.clone());
+        let bodies: Vec<_> = bodies.collect();
+        let before = self.may_refuse(node, &settlements, terms, &bodies).then(|| self.clone());
         for (delivery, settlement) in settlements {
             self.settle(node, delivery, settlement);
         }
         self.dispatch();
-        if let (Some(_), Some(before)) = (self.publish(terms, bodies), before) {
+        if let (Some(_), Some(before)) = (self.publish(terms, bodies.into_iter()), before) {
             *self = before;
             return Err(Refusal::Full);
         }
         Ok(())
+    }
+
+    /// Whether a commit would overflow if consumers took nothing, and all that it requeues were ready at once.
+    pub(super) fn may_refuse(
+        &self,
+        node: NodeId,
+        settlements: &[(DeliveryId, Settlement)],
+        terms: &[Terms],
+        bodies: &[(MessageId, u32)],
+    ) -> bool {
+        if self.settings.overflow == Overflow::DropHead || terms.is_empty() {
+            return false;
+        }
+        let requeues = settlements.iter().filter(|(_, how)| matches!(how, Settlement::Requeue | Settlement::Fail));
+        let returning = requeues.filter_map(|&(id, _)| self.holders.held(node, id)).map(|held| held.message.stored);
+        let new = terms.iter().zip(bodies).map(|(terms, &body)| self.stored(terms, body));
+        returning.chain(new).try_fold(self.room_to_wait(), |room, stored| room.less(stored.body_bytes())).is_none()
     }
 
     pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl Bodies) -> Receipt {
@@ -73,10 +91,14 @@ impl Queue {
         self.sources_forgotten_at = self.sources_forgotten_at.max(catalog_index);
     }
 
-    /// Returns false if the message is refused. A repeat counts as taken.
-    fn admit(&mut self, sender: Sender, terms: &Terms, (id, size): (MessageId, u32)) -> bool {
+    fn stored(&self, terms: &Terms, (id, size): (MessageId, u32)) -> Stored {
         let priority = terms.priority.unwrap_or(0).min(self.settings.priority_max);
-        let stored = Stored { id, size, head_bytes: terms.head_bytes, priority };
+        Stored { id, size, head_bytes: terms.head_bytes, priority }
+    }
+
+    /// Returns false if the message is refused. A repeat counts as taken.
+    fn admit(&mut self, sender: Sender, terms: &Terms, body: (MessageId, u32)) -> bool {
+        let stored = self.stored(terms, body);
         let key = terms.key.zip(self.settings.deduplication);
         if key.is_some_and(|(key, rule)| self.repeats.has_seen(key, rule, self.now)) {
             return true;
@@ -90,7 +112,7 @@ impl Queue {
             return false;
         }
         if let Some((key, rule)) = key {
-            self.repeats.remember(key, id, rule, self.now);
+            self.repeats.remember(key, stored.id, rule, self.now);
         }
         if self.kind == Kind::Delay {
             let until = Deadline::after(self.now, terms.delay_ms.map_or(0, u64::from));

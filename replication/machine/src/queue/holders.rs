@@ -58,6 +58,10 @@ impl Holders {
         self.nodes.entry(node).or_default()
     }
 
+    pub(super) fn held(&self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
+        self.get(node)?.held.get(&delivery).copied()
+    }
+
     pub(super) fn held_after(&self, node: NodeId, after: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
         self.get(node).into_iter().flat_map(move |holder| holder.held_after(after))
     }

@@ -2,8 +2,9 @@
 
 use expect_test::expect;
 
-use super::stage::{check, check_with, mourning};
-use crate::queue::{Deduplication, Overflow, Retry, RetryAfter, Settings};
+use super::stage::{Stage, check, check_with, mourning};
+use crate::queue::{Deduplication, Kind, Op, Overflow, Retry, RetryAfter, Settings, Settlement, Terms};
+use crate::{DeliveryId, MessageId, NodeId};
 
 fn two_at_most(overflow: Overflow) -> Settings {
     Settings { length_max: Some(2), overflow, ..mourning() }
@@ -112,6 +113,29 @@ fn a_commit_does_all_or_nothing() {
         inspect                => 2 ready for 1
     "#]];
     check_with(two_at_most(Overflow::RefuseAndDeadLetter), &script);
+}
+
+#[test]
+fn a_commit_is_in_doubt_only_if_its_publishes_and_requeues_exceed_the_room() {
+    let mut stage = Stage::new(Kind::Lasting, Settings { bytes_max: Some(25), ..two_at_most(Overflow::Refuse) });
+    stage.play("publish a");
+    stage.play("get c1");
+    let cases: [(_, &[u32], _); 5] = [
+        (Settlement::Accept, &[10, 15], false),
+        (Settlement::Accept, &[1, 1, 1], true),
+        (Settlement::Requeue, &[15], false),
+        (Settlement::Requeue, &[16], true),
+        (Settlement::Fail, &[1, 1], true),
+    ];
+    for (how, sizes, expected) in cases {
+        let bodies: Vec<_> = (1..).map(MessageId).zip(sizes.iter().copied()).collect();
+        let terms = vec![Terms::default(); sizes.len()];
+        let in_doubt = stage.queue.may_refuse(NodeId(1), &[(DeliveryId(1), how)], &terms, &bodies);
+        assert_eq!(in_doubt, expected, "{how:?} {sizes:?}");
+    }
+    let commit = Op::Commit(vec![(DeliveryId(1), Settlement::Requeue)], vec![Terms::default(); 2]);
+    assert_eq!(stage.perform(commit, &["x", "y"]), "full");
+    assert_eq!(stage.play("inspect"), "0 ready for 0");
 }
 
 #[test]
