@@ -58,7 +58,7 @@ pub enum Step {
     Handed {
         /// Whose lane.
         target: QueueId,
-        /// It has taken all up to this number, or is gone.
+        /// It has taken all up to this number.
         through: u64,
     },
     /// The catalog has deleted the queue: seals it.
@@ -69,5 +69,13 @@ pub enum Step {
         sources: Vec<QueueId>,
         /// An index of the catalog at which none of them exists any more.
         catalog_index: u64,
+    },
+    /// Takes back the front of a lane whose target has been deleted. An item that has no other target, and that none
+    /// has taken, has reached no queue: it is unrouted again if such items are kept, or else dropped and counted.
+    Recall {
+        /// Whose lane.
+        target: QueueId,
+        /// All up to this number.
+        through: u64,
     },
 }

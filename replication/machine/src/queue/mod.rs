@@ -114,6 +114,7 @@ impl Queue {
         match step {
             Step::Route(items) => items.into_iter().for_each(|(number, targets)| self.outbox.route(number, targets)),
             Step::Handed { target, through } => self.outbox.handed(target, through),
+            Step::Recall { target, through } => self.outbox.recall(target, through),
             Step::Retire => self.seal(),
             Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
         }

@@ -1,6 +1,7 @@
 //! Dead letters and due messages, until every one of their targets has taken them.
 //!
 //! An item is first unrouted. Once the log has fixed its targets, it gets a new number and joins the lane of each.
+//! If all of them are deleted before any has taken it, it has reached no queue, and may become unrouted again.
 //!
 //! Invariants:
 //! - Numbers start at 1 and are never reused, so they rise along every lane.
@@ -21,8 +22,8 @@ pub struct Outbox {
     address: DeadLetters,
     unrouted: Shelf<Item>,
     lanes: BTreeMap<QueueId, Shelf<Item>>,
-    /// For a message that is in several lanes, how many.
-    shared: BTreeMap<MessageId, usize>,
+    /// For a message that is in several lanes, or that a target has taken while another has yet to.
+    shared: BTreeMap<MessageId, Copies>,
     last_number: u64,
     len: u64,
     bytes: u64,
@@ -40,6 +41,33 @@ pub struct Item {
     pub reason: Reason,
     /// When it died or fell due.
     pub at: Timestamp,
+}
+
+/// How far a message has come with its targets. It is stored as one number, of which `taken` is the top bit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "u64", into = "u64")]
+struct Copies {
+    /// How many lanes it is still in.
+    lanes: u64,
+    /// Whether any target has taken it.
+    taken: bool,
+}
+
+impl Copies {
+    const SOLE: Self = Self { lanes: 1, taken: false };
+    const TAKEN_BIT: u64 = 1 << 63;
+}
+
+impl From<u64> for Copies {
+    fn from(bits: u64) -> Self {
+        Self { lanes: bits & !Self::TAKEN_BIT, taken: bits & Self::TAKEN_BIT != 0 }
+    }
+}
+
+impl From<Copies> for u64 {
+    fn from(Copies { lanes, taken }: Copies) -> Self {
+        if taken { lanes | Copies::TAKEN_BIT } else { lanes }
+    }
 }
 
 impl Keyed for Item {
@@ -107,10 +135,10 @@ impl Outbox {
         match targets.len() {
             0 => {
                 self.unroutable += 1;
-                self.release(item.stored);
+                self.release(item.stored, false);
             }
             1 => {}
-            lanes => _ = self.shared.insert(item.stored.id, lanes),
+            lanes => _ = self.shared.insert(item.stored.id, Copies { lanes: lanes as u64, taken: false }),
         }
         self.last_number += 1;
         for target in targets {
@@ -120,29 +148,49 @@ impl Outbox {
 
     /// The target has taken all up to this number.
     pub(super) fn handed(&mut self, target: QueueId, through: u64) {
-        let Some(mut lane) = self.lanes.remove(&target) else { return };
-        while let Some(item) = lane.pop_first_if(|item| item.number <= through) {
-            self.release(item.stored);
+        while let Some(item) = self.pop_through(target, through) {
+            self.release(item.stored, true);
         }
-        if !lane.is_empty() {
-            self.lanes.insert(target, lane);
+    }
+
+    /// The target is gone without having taken those up to this number.
+    pub(super) fn recall(&mut self, target: QueueId, through: u64) {
+        while let Some(item) = self.pop_through(target, through) {
+            let reaches_no_queue = !self.shared.contains_key(&item.stored.id);
+            self.release(item.stored, false);
+            if reaches_no_queue && self.address.keep_unroutable {
+                self.push(item.stored, item.reason, item.at);
+            } else if reaches_no_queue {
+                self.unroutable += 1;
+            }
         }
+    }
+
+    fn pop_through(&mut self, target: QueueId, through: u64) -> Option<Item> {
+        let lane = self.lanes.get_mut(&target)?;
+        let item = lane.pop_first_if(|item| item.number <= through)?;
+        if lane.is_empty() {
+            self.lanes.remove(&target);
+        }
+        Some(item)
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
         let shelves = self.lanes.values_mut().chain([&mut self.unrouted]);
         for item in shelves.flat_map(|shelf| shelf.extract(|item| !keep(item.stored.id))).collect::<Vec<_>>() {
-            self.release(item.stored);
+            self.release(item.stored, false);
         }
         self.lanes.retain(|_, lane| !lane.is_empty());
     }
 
-    /// Lets go of one copy, and of the message with its last.
-    fn release(&mut self, stored: Stored) {
-        match self.shared.remove(&stored.id) {
-            Some(2) => {}
-            Some(lanes) => _ = self.shared.insert(stored.id, lanes - 1),
-            None => (self.len, self.bytes) = (self.len - 1, self.bytes - u64::from(stored.size)),
+    /// Lets go of one copy, which its target has `taken` or not, and of the message with its last.
+    fn release(&mut self, stored: Stored, taken: bool) {
+        let before = self.shared.remove(&stored.id).unwrap_or(Copies::SOLE);
+        let left = Copies { lanes: before.lanes - 1, taken: before.taken || taken };
+        match left {
+            Copies { lanes: 0, .. } => (self.len, self.bytes) = (self.len - 1, self.bytes - u64::from(stored.size)),
+            Copies::SOLE => {}
+            _ => _ = self.shared.insert(stored.id, left),
         }
     }
 

@@ -77,7 +77,7 @@ impl Lane {
         }
         let receipt = match self.locate(forwarder) {
             Whereabouts::Reachable { session, catalog_index } => self.offer(forwarder, &session, catalog_index).await?,
-            Whereabouts::Deleted => Some(self.write_off(forwarder)),
+            Whereabouts::Deleted => return Ok(self.recall(forwarder).await),
             Whereabouts::Unknown => None,
         };
         let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
@@ -127,9 +127,8 @@ impl Lane {
         let offer = Offer { source: forwarder.source.record().id, catalog_index, items };
         Ok(match session.send(Op::Offer(offer), bodies).await {
             Reply::Applied(Some(Outcome::Receipt(receipt))) => Some(receipt),
-            // An offer is refused only by a sealed queue.
-            Reply::Applied(Some(Outcome::Refused(_))) | Reply::Gone => Some(self.write_off(forwarder)),
-            Reply::Applied(_) => None,
+            // It is sealed or gone. Until the catalog says so too, what is recalled would only be routed to it again.
+            Reply::Applied(_) | Reply::Gone => None,
         })
     }
 
@@ -141,9 +140,11 @@ impl Lane {
         one_run(fitting)
     }
 
-    /// What is meant for a queue that is gone counts as taken.
-    fn write_off(self, forwarder: &Forwarder) -> Receipt {
+    /// Has the log take back one run of what was meant for a queue that is gone.
+    async fn recall(self, forwarder: &Forwarder) -> Self {
         let run = forwarder.outbox(|outbox| one_run(outbox.lane(self.target, self.taken)));
-        Receipt { through: run.last().map_or(self.taken, |item| item.number), room: Room::ENDLESS }
+        let through = run.last().map_or(self.taken, |item| item.number);
+        forwarder.helm.propose(Step::Recall { target: self.target, through }).await;
+        Self { pause: Duration::ZERO, ..self }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::stage::{Stage, mourning};
 use crate::QueueId;
-use crate::queue::{Kind, Offer, Op, Overflow, Settings, Step, Terms};
+use crate::queue::{DeadLetters, Kind, Offer, Op, Overflow, Settings, Step, Terms};
 
 const SOURCE: QueueId = QueueId(1);
 const LEFT: QueueId = QueueId(2);
@@ -46,6 +46,29 @@ fn what_reaches_no_queue_is_dropped_and_counted() {
     source.lead(vec![Step::Route(vec![(2, Vec::new())]); 2]);
     let counts = source.queue.counts();
     assert_eq!((kept(&source).as_str(), counts.leaving, counts.unroutable), ("ac", 2, 1));
+}
+
+#[test]
+fn what_waited_for_a_deleted_target_alone_is_dropped_and_counted() {
+    let mut source = bereaved();
+    source.lead(vec![Step::Route(vec![(1, vec![LEFT]), (2, vec![LEFT, RIGHT])])]);
+    source.lead(vec![Step::Recall { target: LEFT, through: 5 }; 2]);
+    assert_eq!((kept(&source).as_str(), source.queue.counts().unroutable), ("bc", 1));
+}
+
+#[test]
+fn a_kept_letter_is_unrouted_again_once_its_targets_are_all_deleted_and_none_has_taken_it() {
+    const THIRD: QueueId = QueueId(4);
+    let dead_letters = Some(DeadLetters { keep_unroutable: true, ..DeadLetters::default() });
+    let mut source = Stage::new(Kind::Lasting, Settings { dead_letters, ..Settings::default() });
+    source.play("publish a:ttl=0 b:ttl=0 c:ttl=0");
+    source.lead(vec![Step::Route(vec![(1, vec![LEFT, RIGHT, THIRD]), (2, vec![LEFT, RIGHT]), (3, vec![LEFT])])]);
+    source.lead(vec![Step::Handed { target: THIRD, through: 4 }]);
+    source.queue = postcard::from_bytes(&postcard::to_stdvec(&source.queue).unwrap()).unwrap();
+    assert_eq!(source.lead(vec![Step::Recall { target: LEFT, through: 6 }; 2]), "c Expired");
+    assert_eq!(source.lead(vec![Step::Recall { target: RIGHT, through: 6 }]), "b Expired");
+    let counts = source.queue.counts();
+    assert_eq!((kept(&source).as_str(), counts.leaving, counts.unroutable), ("bc", 2, 0));
 }
 
 #[test]
