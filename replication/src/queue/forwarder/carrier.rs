@@ -5,13 +5,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use warren_machine::QueueId;
 use warren_machine::queue::{Item, Offer, Op, Outbox, Outcome, Receipt, Room, Step};
 use warren_raft::StorageError;
 
-use super::{Forwarder, one_run};
+use super::budget::{Account, Grant};
+use super::{Forwarder, one_run, weight};
+use crate::PATIENCE;
 use crate::queue::QueueSession;
 use crate::session::Reply;
 
@@ -41,6 +44,7 @@ enum Whereabouts {
 }
 
 pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageError> {
+    let account = Account::open();
     let (mut entries, mut trips) = (forwarder.helm.entries(), FuturesUnordered::new());
     // `None` while the lane is out on a trip.
     let mut lanes = BTreeMap::<QueueId, Option<Lane>>::new();
@@ -50,7 +54,7 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
             for target in outbox.targets() {
                 let lane = lanes.entry(target).or_insert(Some(Lane::to(target)));
                 let loaded = lane.take_if(|lane| outbox.lane(target, lane.taken).next().is_some());
-                trips.extend(loaded.map(|lane| lane.travel(forwarder)));
+                trips.extend(loaded.map(|lane| lane.travel(forwarder, &account)));
             }
         });
         tokio::select! {
@@ -71,12 +75,14 @@ impl Lane {
     }
 
     /// Offers one run, and has the log let go of what was taken.
-    async fn travel(self, forwarder: &Forwarder) -> Result<Self, StorageError> {
+    async fn travel(self, forwarder: &Forwarder, account: &Account) -> Result<Self, StorageError> {
         if !self.pause.is_zero() {
             tokio::time::sleep(self.pause).await;
         }
         let receipt = match self.locate(forwarder) {
-            Whereabouts::Reachable { session, catalog_index } => self.offer(forwarder, &session, catalog_index).await?,
+            Whereabouts::Reachable { session, catalog_index } => {
+                self.offer(forwarder, account, &session, catalog_index).await?
+            }
             Whereabouts::Deleted => return Ok(self.recall(forwarder).await),
             Whereabouts::Unknown => None,
         };
@@ -109,31 +115,55 @@ impl Lane {
         }
     }
 
-    /// Offers only what the target last had room for, so that a full one is asked, and not sent bytes in vain.
     async fn offer(
         self,
         forwarder: &Forwarder,
+        account: &Account,
         session: &QueueSession,
         catalog_index: u64,
     ) -> Result<Option<Receipt>, StorageError> {
         session.room().await;
-        let run = forwarder.load(&mut forwarder.helm.bodies(), |outbox| self.run_that_fits(outbox)).await?;
+        let (run, grant) = self.pack(forwarder, account, session).await?.unzip();
         let address = forwarder.outbox(|outbox| outbox.address().clone());
-        let letters = run.into_iter().map_while(|(item, bytes)| {
+        let letters = run.into_iter().flatten().map_while(|(item, bytes)| {
             let message = forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.departure(item, &address))?;
             Some(((item.number, message.terms), message.bytes))
         });
         let (items, bodies) = letters.unzip();
         let offer = Offer { source: forwarder.source.record().id, catalog_index, items };
-        Ok(match session.send(Op::Offer(offer), bodies).await {
+        let reply = tokio::select! {
+            reply = session.send(Op::Offer(offer), bodies) => reply,
+            never = keep_until_stalled(grant, session) => match never {},
+        };
+        Ok(match reply {
             Reply::Applied(Some(Outcome::Receipt(receipt))) => Some(receipt),
             // It is sealed or gone. Until the catalog says so too, what is recalled would only be routed to it again.
             Reply::Applied(_) | Reply::Gone => None,
         })
     }
 
-    fn run_that_fits(self, outbox: &Outbox) -> Vec<Item> {
-        let fitting = outbox.lane(self.target, self.taken).scan(self.room, |room, item| {
+    /// Reads what the target last had room for. One that is full or has no quorum is only asked, and not sent bytes in
+    /// vain: it takes nothing from the budget.
+    async fn pack(
+        self,
+        forwarder: &Forwarder,
+        account: &Account,
+        session: &QueueSession,
+    ) -> Result<Option<(Vec<(Item, Bytes)>, Grant)>, StorageError> {
+        let planned = forwarder.outbox(|outbox| self.run_that_fits(outbox, u64::MAX));
+        let Some(last) = planned.last().filter(|_| session.has_quorum()) else { return Ok(None) };
+        let grant = account.draw(weight(&planned)).await;
+        // The wait may have been long.
+        if !session.has_quorum() {
+            return Ok(None);
+        }
+        let run = forwarder.load(&mut forwarder.helm.bodies(), |it| self.run_that_fits(it, last.number)).await?;
+        Ok(Some((run, grant)))
+    }
+
+    fn run_that_fits(self, outbox: &Outbox, through: u64) -> Vec<Item> {
+        let waiting = outbox.lane(self.target, self.taken).take_while(|item| item.number <= through);
+        let fitting = waiting.scan(self.room, |room, item| {
             *room = room.less(item.stored.body_bytes())?;
             Some(item)
         });
@@ -147,4 +177,14 @@ impl Lane {
         forwarder.helm.propose(Step::Recall { target: self.target, through }).await;
         Self { pause: Duration::ZERO, ..self }
     }
+}
+
+/// Gives a grant back once its target has lost its quorum or is overdue, so that other lanes go on. Its bytes stay with
+/// the session, within that one's window.
+async fn keep_until_stalled(grant: Option<Grant>, session: &QueueSession) -> Infallible {
+    let mut view = session.hub.view.clone();
+    let quorum_lost = async { while session.has_quorum() && view.changed().await.is_ok() {} };
+    let _ = tokio::time::timeout(PATIENCE, quorum_lost).await;
+    drop(grant);
+    std::future::pending().await
 }

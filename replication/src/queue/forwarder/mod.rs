@@ -1,7 +1,9 @@
 //! Empties a queue's outbox, on its leader. It keeps nothing that matters: the next leader starts afresh from the log.
 //!
 //! The [`sorter`] routes each item and has the log fix its targets. The [`carrier`] then offers it to each of them.
+//! Neither reads a message without a grant from the [`budget`].
 
+mod budget;
 mod carrier;
 mod sorter;
 
@@ -108,4 +110,9 @@ fn one_run(items: impl Iterator<Item = Item>) -> Vec<Item> {
         before < RUN_BYTES_MAX
     };
     items.take_while(has_room).collect()
+}
+
+/// What a run takes up in memory.
+fn weight(run: &[Item]) -> u64 {
+    run.iter().map(|item| cost(item.stored.size.into())).sum()
 }

@@ -13,13 +13,15 @@ use warren_machine::queue::{DeadLetters, Item, Outbox, Step};
 use warren_machine::routing::Routes;
 use warren_raft::{BodyReader, StorageError};
 
-use super::{Forwarder, one_run};
+use super::budget::Account;
+use super::{Forwarder, one_run, weight};
 
 /// Changes to the catalog are gathered for this long before waiting items are looked at again.
 const REVIEW_PAUSE: Duration = Duration::from_millis(200);
 
 struct Sorter<'a> {
     forwarder: &'a Forwarder,
+    account: Account,
     bodies: BodyReader,
     routes: Routes,
     /// Every item up to this number that is still unrouted has been passed over.
@@ -33,7 +35,8 @@ struct Sorter<'a> {
 pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageError> {
     let (mut entries, mut changes) = (forwarder.helm.entries(), forwarder.helm.hub.catalog_replica().changes());
     let (routes, examined, reviewed, address) = Default::default();
-    let mut sorter = Sorter { forwarder, bodies: forwarder.helm.bodies(), routes, examined, reviewed, address };
+    let (account, bodies) = (Account::open(), forwarder.helm.bodies());
+    let mut sorter = Sorter { forwarder, account, bodies, routes, examined, reviewed, address };
     loop {
         if sorter.take_turn(&mut changes).await? {
             continue;
@@ -78,14 +81,22 @@ impl Sorter<'_> {
         if self.awaits_exchange(forwarder.departure(first, &address).exchange) {
             return Ok(None);
         }
-        let select = |it: &_| one_run(Outbox::unrouted(it, after).take_while(|item| item.number <= through));
-        let run = forwarder.load(&mut self.bodies, select).await?;
-        forwarder.helm.hub.node.await_lease().await;
-        let fates = self.route(&run, &address);
+        let select = |it: &_, through| one_run(Outbox::unrouted(it, after).take_while(|item| item.number <= through));
+        let planned = forwarder.outbox(|outbox| select(outbox, through));
+        let (node, last) = (&forwarder.helm.hub.node, planned.last().unwrap_or(&first).number);
+        // No grant is kept while waiting for the lease, or for the log.
+        let fates = loop {
+            node.await_lease().await;
+            let _grant = self.account.draw(weight(&planned)).await;
+            let run = forwarder.load(&mut self.bodies, |outbox| select(outbox, last)).await?;
+            if node.has_lease() {
+                break self.route(&run, &address);
+            }
+        };
         if !fates.is_empty() {
             forwarder.helm.propose(Step::Route(fates)).await;
         }
-        Ok(run.last().map(|(item, _)| item.number))
+        Ok(Some(last))
     }
 
     /// Spares the reading of items that would all have to wait.
