@@ -1,21 +1,31 @@
 //! Bounds the bytes that the hand-offs of all queues hold in memory. Each lane reads a copy of its own, so one large
 //! message with many targets would otherwise be enough to exhaust it.
+//!
+//! It also paces what goes to targets that are short of room. That must go on, since the messages may be the cause of
+//! the shortage and leave only through those targets, but no faster than their sources can give the space back.
+
+use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 /// A message that is larger still travels alone.
 const IN_FLIGHT_BYTES_MAX: u32 = 64 << 20;
 
+/// For all targets that are short of room, together.
+const SHORTAGE_BYTES_PER_SECOND: u32 = 4 << 20;
+
 /// The memory is that of the process, and so is the budget.
 static BUDGET: Budget = Budget::new();
 
 struct Budget {
     free_bytes: Semaphore,
+    /// Held by the run that is being paced.
+    trickle: Mutex<()>,
 }
 
 impl Budget {
     const fn new() -> Self {
-        Self { free_bytes: Semaphore::const_new(IN_FLIGHT_BYTES_MAX as usize) }
+        Self { free_bytes: Semaphore::const_new(IN_FLIGHT_BYTES_MAX as usize), trickle: Mutex::const_new(()) }
     }
 }
 
@@ -35,6 +45,12 @@ impl Account {
 
     fn with(budget: &'static Budget) -> Self {
         Self { budget, turn: Mutex::new(()) }
+    }
+
+    /// Waits until this much more may go to a target that is short of room.
+    pub(super) async fn pace(&self, bytes: u64) {
+        let _trickle = self.budget.trickle.lock().await;
+        tokio::time::sleep(Duration::from_secs(bytes) / SHORTAGE_BYTES_PER_SECOND).await;
     }
 
     pub(super) async fn draw(&self, bytes: u64) -> Grant {
@@ -70,5 +86,16 @@ mod tests {
         assert!(third.as_mut().now_or_never().is_none());
         drop(other);
         assert!(third.now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn all_accounts_share_one_pace_which_holds_up_no_other_run() {
+        static BUDGET: Budget = Budget::new();
+        let (one, another, start) = (Account::with(&BUDGET), Account::with(&BUDGET), tokio::time::Instant::now());
+        let bytes_in_20_ms = u64::from(SHORTAGE_BYTES_PER_SECOND.div_ceil(50));
+        let unpaced = async { one.draw(1).now_or_never().is_some() };
+        let ((), (), drawn) = tokio::join!(one.pace(bytes_in_20_ms), another.pace(bytes_in_20_ms), unpaced);
+        assert!(drawn);
+        assert!(start.elapsed() >= Duration::from_millis(40));
     }
 }

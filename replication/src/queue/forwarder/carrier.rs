@@ -79,19 +79,19 @@ impl Lane {
         if !self.pause.is_zero() {
             tokio::time::sleep(self.pause).await;
         }
-        let receipt = match self.locate(forwarder) {
+        let (receipt, is_short) = match self.locate(forwarder) {
             Whereabouts::Reachable { session, catalog_index } => {
-                self.offer(forwarder, account, &session, catalog_index).await?
+                (self.offer(forwarder, account, &session, catalog_index).await?, session.is_short())
             }
             Whereabouts::Deleted => return Ok(self.recall(forwarder).await),
-            Whereabouts::Unknown => None,
+            Whereabouts::Unknown => (None, false),
         };
         let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
         let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
         if next.is_some_and(|item| item.number <= through) {
             let recorded = forwarder.helm.propose(Step::Handed { target: self.target, through });
-            // The next run sets out meanwhile, unless that would leave the log ever further behind.
-            if forwarder.outbox(|outbox| outbox.lane(self.target, 0).next()) != next {
+            // The next run sets out meanwhile, unless room is short or the log would fall ever further behind.
+            if is_short || forwarder.outbox(|outbox| outbox.lane(self.target, 0).next()) != next {
                 recorded.await;
             }
             return Ok(Self { taken: through, room, pause: Duration::ZERO, ..self });
@@ -122,7 +122,7 @@ impl Lane {
         session: &QueueSession,
         catalog_index: u64,
     ) -> Result<Option<Receipt>, StorageError> {
-        session.room().await;
+        session.window().await;
         let (run, grant) = self.pack(forwarder, account, session).await?.unzip();
         let address = forwarder.outbox(|outbox| outbox.address().clone());
         let letters = run.into_iter().flatten().map_while(|(item, bytes)| {
@@ -152,6 +152,9 @@ impl Lane {
     ) -> Result<Option<(Vec<(Item, Bytes)>, Grant)>, StorageError> {
         let planned = forwarder.outbox(|outbox| self.run_that_fits(outbox, u64::MAX));
         let Some(last) = planned.last().filter(|_| session.has_quorum()) else { return Ok(None) };
+        if session.is_short() {
+            account.pace(weight(&planned)).await;
+        }
         let grant = account.draw(weight(&planned)).await;
         // The wait may have been long.
         if !session.has_quorum() {
