@@ -16,7 +16,8 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::narrow;
 
-const FIXED_BYTES: usize = 16;
+/// How much of a head tells its length.
+pub(super) const FIXED_BYTES: usize = 16;
 /// What a body costs on top of its own bytes.
 pub(crate) const ROW_BYTES: usize = 12;
 
@@ -44,6 +45,10 @@ pub(crate) struct Body {
 impl Body {
     pub(crate) fn new(id: u64, bytes: Bytes) -> Self {
         Self { id, crc: crc32fast::hash(&bytes), bytes }
+    }
+
+    pub(super) fn stored(id: u64, crc: u32, bytes: Bytes) -> Self {
+        Self { id, crc, bytes }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -96,12 +101,27 @@ impl Block {
     /// Takes a block that may stop after its head.
     pub(crate) fn parse_head(bytes: Bytes) -> Option<Self> {
         let mut fixed = bytes.get(..FIXED_BYTES)?;
-        let (first, count, command_len) = (fixed.get_u64_le(), fixed.get_u32_le(), fixed.get_u32_le());
+        let (first, count) = (fixed.get_u64_le(), fixed.get_u32_le());
         first.checked_add(1 << 32)?;
-        let head_len = FIXED_BYTES + count as usize * ROW_BYTES + command_len as usize + 4;
+        let head_len = Self::announced_head_len(&bytes)?;
         let (checked, crc) = bytes.get(..head_len)?.split_last_chunk()?;
         let intact = crc32fast::hash(checked) == u32::from_le_bytes(*crc);
         intact.then_some(Self { bytes, first, count: count as usize, head_len })
+    }
+
+    /// The length that a head claims for itself, from its first [`FIXED_BYTES`].
+    pub(super) fn announced_head_len(start: &[u8]) -> Option<usize> {
+        let mut lengths = start.get(size_of::<u64>()..FIXED_BYTES)?;
+        Some(FIXED_BYTES + lengths.get_u32_le() as usize * ROW_BYTES + lengths.get_u32_le() as usize + 4)
+    }
+
+    /// Where in the whole block one body lies, and its checksum.
+    pub(super) fn locate(&self, wanted: u64) -> Option<(Range<usize>, u32)> {
+        let mut end = self.head_len;
+        self.rows().find_map(|(id, len, crc)| {
+            end += len as usize;
+            (id == wanted).then_some((end - len as usize..end, crc))
+        })
     }
 
     /// What the state machine is to apply.

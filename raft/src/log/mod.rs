@@ -19,6 +19,7 @@ pub(crate) mod record;
 mod recovery;
 mod segments;
 mod spans;
+mod strays;
 mod tail;
 #[cfg(test)]
 mod tests;

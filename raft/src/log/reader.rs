@@ -5,8 +5,8 @@ use std::io;
 
 use bytes::{Bytes, BytesMut};
 
-use super::record::Change;
-use super::{Block, Body, GroupIndex, Located, Log, damaged};
+use super::record::{Change, Place};
+use super::{Block, Body, GroupIndex, Located, Log, damaged, strays};
 use crate::{GroupId, StorageError};
 
 /// How far a reader that has to go to the disk reads ahead.
@@ -36,16 +36,23 @@ pub(crate) struct Reader {
     group: GroupId,
     /// Blocks read and not yet passed; `None` if the head is damaged.
     ahead: VecDeque<(Located, Option<Block>)>,
+    last_read: Option<u64>,
 }
 
 impl Reader {
     pub(crate) fn new(log: Log, group: GroupId) -> Self {
-        Self { log, group, ahead: VecDeque::new() }
+        Self { log, group, ahead: VecDeque::new(), last_read: None }
     }
 
     pub(crate) async fn read(&mut self, ids: &[u64]) -> io::Result<Vec<Found>> {
         let mut all = Vec::with_capacity(ids.len());
+        let mut picked = self.log.pick(self.cold_strays(ids)).await?;
+        self.last_read = ids.last().copied();
         while let Some(&id) = ids.get(all.len()) {
+            if let Some(bytes) = picked.remove(&id) {
+                all.push(Found::Intact(bytes));
+                continue;
+            }
             let Some((located, block)) = self.seek(id).await? else {
                 all.push(Found::Gone);
                 continue;
@@ -58,6 +65,15 @@ impl Reader {
             }
         }
         Ok(all)
+    }
+
+    /// The strays among `ids` whose blocks are not in memory, each with the place of its block.
+    fn cold_strays(&self, ids: &[u64]) -> Vec<(u64, Place)> {
+        let place = |id| Some((id, self.log.inspect(self.group, |index| index.spans.find(id))??.place));
+        let is_cold = |&(_, place): &(u64, Place)| {
+            self.ahead.iter().all(|(ahead, _)| ahead.place != place) && self.log.recent(&[place]) == [None]
+        };
+        strays::among(self.last_read, ids).filter_map(place).filter(is_cold).collect()
     }
 
     /// Lets go of what was read ahead.
