@@ -26,5 +26,8 @@ interop: ## Run other languages' clients against three nodes; cluster-tests/inte
 	cargo build --locked --bin warren
 	cluster-tests/interop/run $(or $(CARGO_TARGET_DIR),target)/debug/warren $(CLIENTS)
 
+bench: ## Measure a million delayed and a million expiring messages
+	cargo bench --package warren-cluster-tests --bench time
+
 demo: ## Run three nodes on this machine, until Ctrl-C
 	cargo run --release -- local

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use futures_util::{StreamExt, future};
 use lapin::options::{
-    BasicAckOptions, BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, BasicQosOptions, ConfirmSelectOptions,
-    QueueBindOptions, QueueDeclareOptions,
+    BasicAckOptions, BasicConsumeOptions, BasicGetOptions, BasicPublishOptions, BasicQosOptions, BasicRejectOptions,
+    ConfirmSelectOptions, ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions,
 };
-use lapin::types::FieldTable;
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{
     Acker, BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, ErrorKind, Event,
-    PublisherConfirm,
+    ExchangeKind, PublisherConfirm,
 };
 
 use crate::in_time;
@@ -61,6 +61,35 @@ impl Client {
         Ok(in_time("an answer to queue.declare", declared).await?.message_count())
     }
 
+    /// Declares a durable queue with arguments.
+    pub async fn declare_with(&self, queue: &str, arguments: &[(&str, AMQPValue)]) {
+        let declared = self.channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), table(arguments));
+        expect("queue.declare-ok", declared).await;
+    }
+
+    /// Declares an exchange.
+    pub async fn declare_exchange(&self, exchange: &str, kind: &str, arguments: &[(&str, AMQPValue)]) {
+        let (kind, options) = (ExchangeKind::Custom(kind.to_owned()), ExchangeDeclareOptions::default());
+        expect("exchange.declare-ok", self.channel.exchange_declare(exchange.into(), kind, options, table(arguments)))
+            .await;
+    }
+
+    /// Declares a delayed exchange that routes like a fanout. This client's node is its first leader.
+    pub async fn declare_delayed_exchange(&self, exchange: &str) {
+        self.declare_exchange(exchange, "x-delayed-message", &[("x-delayed-type", text("fanout"))]).await;
+    }
+
+    /// How many messages are ready in a queue.
+    pub async fn depth(&self, queue: &str) -> u32 {
+        let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
+        expect("queue.declare-ok", self.try_declare(queue, passive)).await
+    }
+
+    /// Deletes a queue.
+    pub async fn delete(&self, queue: &str) {
+        expect("queue.delete-ok", self.channel.queue_delete(queue.into(), QueueDeleteOptions::default())).await;
+    }
+
     /// Binds a queue to an exchange.
     pub async fn bind(&self, queue: &str, exchange: &str, key: &str) {
         let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
@@ -70,9 +99,25 @@ impl Client {
 
     /// Writes a mandatory message to the socket. Its body is its number, over and over.
     pub async fn publish(&self, exchange: &str, key: &str, number: u64) -> lapin::Result<PublisherConfirm> {
+        self.publish_with((exchange, key), number, BasicProperties::default()).await
+    }
+
+    /// Like [`Self::publish`], with properties.
+    pub async fn publish_with(
+        &self,
+        (exchange, key): (&str, &str),
+        number: u64,
+        properties: BasicProperties,
+    ) -> lapin::Result<PublisherConfirm> {
         let options = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
         let body = number.to_be_bytes().repeat(self.body_bytes / size_of::<u64>());
-        self.channel.basic_publish(exchange.into(), key.into(), options, &body, BasicProperties::default()).await
+        self.channel.basic_publish(exchange.into(), key.into(), options, &body, properties).await
+    }
+
+    /// Publishes one message to an exchange with a key, and waits until it is confirmed.
+    pub async fn send_with(&self, to: (&str, &str), number: u64, properties: BasicProperties) {
+        let confirm = expect("room to publish", self.publish_with(to, number, properties)).await;
+        assert_eq!(expect("a confirm", confirm).await, Confirmation::Ack(None));
     }
 
     /// Writes messages for a queue to the socket. The future resolves when all of them are confirmed.
@@ -185,6 +230,34 @@ impl Received {
     pub async fn ack(&self) -> lapin::Result<()> {
         self.acker.ack(BasicAckOptions::default()).await.map(drop)
     }
+
+    /// Refuses it for good.
+    pub async fn reject(&self) -> lapin::Result<()> {
+        self.acker.reject(BasicRejectOptions { requeue: false }).await.map(drop)
+    }
+}
+
+/// The value of an argument or a header.
+pub fn text(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
+}
+
+/// The properties of a message that expires.
+pub fn with_ttl(ms: u64) -> BasicProperties {
+    BasicProperties::default().with_expiration(ms.to_string().into())
+}
+
+/// The properties of a message that a delayed exchange keeps.
+pub fn with_delay(ms: u64) -> BasicProperties {
+    BasicProperties::default().with_headers(table(&[("x-delay", ms.cast_signed().into())]))
+}
+
+fn table(fields: &[(&str, AMQPValue)]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in fields {
+        table.insert((*name).into(), value.clone());
+    }
+    table
 }
 
 /// The reply code and text with which the broker closed a channel or a connection. Any other error fails the test.

@@ -12,7 +12,7 @@ mod ports;
 mod process;
 mod wait;
 
-pub use client::{Client, Inbox, Received, refusal};
+pub use client::{Client, Inbox, Received, refusal, text, with_delay, with_ttl};
 pub use cluster::Cluster;
 pub use history::{History, Violation};
 pub use load::Load;

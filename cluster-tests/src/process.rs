@@ -45,6 +45,13 @@ impl Process {
         eventually(&format!("{} to write {text:?}", self.label), async || self.output().contains(text)).await;
     }
 
+    /// How much memory it takes now, as `ps` tells it.
+    pub fn resident_bytes(&self) -> u64 {
+        let listing =
+            Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output().expect("ps runs");
+        String::from_utf8_lossy(&listing.stdout).trim().parse::<u64>().expect("a size in KiB") << 10
+    }
+
     /// Whether it has not ended.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().expect("a child can be waited for").is_none()

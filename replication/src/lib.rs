@@ -1,7 +1,7 @@
 //! Runs Warren's state machines on Raft.
 //!
-//! Any node can use any group. It does so through its one [`session`] with that group, which numbers its operations
-//! and resends them until they are answered. At the other end, the [`host`] on the group's leader packs the operations
+//! Any node can use any group. It does so through its one `session` with that group, which numbers its operations
+//! and resends them until they are answered. At the other end, the `host` on the group's leader packs the operations
 //! of all nodes into entries, and tells each node what came of them. The catalog and the queues are both served so.
 
 mod catalog;

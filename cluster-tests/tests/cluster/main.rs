@@ -7,6 +7,7 @@ mod consumers;
 mod damage;
 mod failover;
 mod formats;
+mod hand_off;
 mod local;
 mod quorum;
 mod start_up;

@@ -1,0 +1,125 @@
+//! Measures queue time at scale, on three nodes on this machine. `docs/time-and-hand-off.md` gives the method.
+//!
+//! `make bench` runs both parts. An argument of `delay` or `expiry` runs one.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use lapin::BasicProperties;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use tokio::time::{Instant, sleep_until};
+use warren_cluster_tests::{Client, Cluster, eventually, text, with_delay, with_ttl};
+
+const MESSAGES: u32 = 1_000_000;
+const DUE_PER_SECOND: u32 = 5000;
+const MEASURED_SECONDS: u32 = 20;
+/// All messages must be published within this time, since the first deadline comes after it.
+const LEAD: Duration = Duration::from_secs(50);
+/// A delay starts when the broker takes the message, so the time that it queues behind these counts as lateness.
+const UNCONFIRMED_MAX: usize = 200;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let parts: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted = |part: &str| parts.is_empty() || parts.iter().any(|it| it == part);
+    if wanted("delay") {
+        delay().await;
+    }
+    if wanted("expiry") {
+        expiry().await;
+    }
+}
+
+/// A million messages stay pending throughout, while others that were published among them fall due.
+async fn delay() {
+    let mut cluster = Cluster::start().await;
+    let client = cluster[0].client().await;
+    client.declare_delayed_exchange("later").await;
+    cluster.declare_on(1, "due").await;
+    client.bind("due", "later", "").await;
+    let before = cluster.nodes.each_mut().map(|node| node.process().resident_bytes());
+
+    let (start, measured) = (Instant::now() + LEAD, DUE_PER_SECOND * MEASURED_SECONDS);
+    let due = |number: u32| start + Duration::from_secs(number.into()) / DUE_PER_SECOND;
+    let mut numbers: Vec<_> = (0..MESSAGES + measured).collect();
+    numbers.shuffle(&mut StdRng::seed_from_u64(1));
+    flood(&client, ("later", ""), numbers, |number| with_delay(ms_until(due(number))), start).await;
+
+    let consumer = cluster[2].client().await;
+    let (mut inbox, mut lateness) = (consumer.consume("due", 0).await, Vec::new());
+    for _ in 0..measured {
+        let received = inbox.take(1).await.remove(0);
+        let due = due(received.number.try_into().expect("a number that was sent"));
+        lateness.push(Instant::now().checked_duration_since(due).expect("no message is early"));
+    }
+    println!("delay: {measured} messages fell due, {DUE_PER_SECOND} a second, and {MESSAGES} are still pending");
+    println!("  lateness: {}", summary(lateness));
+    for (node, before) in cluster.nodes.iter_mut().zip(before) {
+        let now = node.process().resident_bytes();
+        let each = now.saturating_sub(before) / u64::from(MESSAGES);
+        println!("  {}: {} MiB when empty, {} MiB now, {each} bytes a message", node.name, before >> 20, now >> 20);
+    }
+}
+
+/// A million messages expire together and move to another queue, while a third is in use.
+async fn expiry() {
+    let cluster = Cluster::start().await;
+    let client = cluster[0].client().await;
+    client.declare_with("doomed", &[("x-dead-letter-exchange", text("amq.fanout"))]).await;
+    client.declare("bystander").await;
+    cluster.declare_on(1, "dead").await;
+    client.bind("dead", "amq.fanout", "").await;
+
+    let end = Instant::now() + LEAD;
+    let calm = end - Duration::from_secs(2);
+    flood(&client, ("", "doomed"), 0..MESSAGES, |_| with_ttl(ms_until(end)), calm).await;
+    sleep_until(calm).await;
+    let before = confirm_times(&client, sleep_until(end)).await;
+    let watcher = cluster[1].client().await;
+    let moved = eventually("all to move", async || watcher.depth("dead").await == MESSAGES);
+    let during = confirm_times(&client, moved).await;
+    println!("expiry: {MESSAGES} messages expired and reached another queue in {:.1?}", end.elapsed());
+    println!("  confirms on a third queue before: {}", summary(before));
+    println!("  confirms on a third queue during: {}", summary(during));
+}
+
+async fn flood(
+    client: &Client,
+    to: (&str, &str),
+    numbers: impl IntoIterator<Item = u32>,
+    properties: impl Fn(u32) -> BasicProperties,
+    by: Instant,
+) {
+    let send = async |number: u32| client.send_with(to, number.into(), properties(number)).await;
+    stream::iter(numbers).for_each_concurrent(UNCONFIRMED_MAX, send).await;
+    assert!(Instant::now() < by, "this machine needs a LEAD that is {:?} longer", by.elapsed());
+}
+
+/// Publishes one message at a time until `end`, and tells how long each waited for its confirm.
+async fn confirm_times(client: &Client, end: impl Future<Output = ()>) -> Vec<Duration> {
+    let mut times = Vec::new();
+    let ping = async {
+        loop {
+            let sent = Instant::now();
+            client.send("bystander", 0..1).await;
+            times.push(sent.elapsed());
+        }
+    };
+    tokio::select! {
+        () = end => times,
+        () = ping => unreachable!("it has no end"),
+    }
+}
+
+/// Rounded up, so that an early message is the broker's fault.
+fn ms_until(instant: Instant) -> u64 {
+    u64::try_from((instant - Instant::now()).as_millis()).expect("a few minutes") + 1
+}
+
+fn summary(mut times: Vec<Duration>) -> String {
+    times.sort_unstable();
+    let [median, p99, max] = [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100]);
+    format!("median {median:.1?}, p99 {p99:.1?}, max {max:.1?}")
+}

@@ -1,0 +1,226 @@
+//! Dead letters and delayed messages move exactly once, and never early, whatever happens to either end.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use lapin::types::AMQPValue;
+use tokio::time::Instant;
+use warren_cluster_tests::{Client, Cluster, Node, eventually, text, with_delay, with_ttl};
+
+use crate::all;
+
+const WAIT_MS_MAX: u64 = 400;
+const BATCH: usize = 20;
+/// A stream publishes no further batch while this many messages are under way.
+const UNDER_WAY_MAX: usize = 60;
+
+fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {
+    [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))]
+}
+
+fn room_for(messages: i32) -> [(&'static str, AMQPValue); 2] {
+    [("x-max-length", messages.into()), ("x-overflow", text("reject-publish"))]
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Expiry,
+    Rejection,
+    Delay,
+}
+
+/// Messages that keep moving from a source to a target. Its clients are on a node that comes to no harm.
+struct Stream {
+    way: Way,
+    source: String,
+    target: String,
+    client: Client,
+    /// When each message that is under way may arrive at the earliest.
+    under_way: RefCell<BTreeMap<u64, Instant>>,
+    arrived: Cell<usize>,
+    ending: Cell<bool>,
+}
+
+impl Stream {
+    async fn declare(way: Way, [source_leader, target_leader, clients]: [&Node; 3], round: usize) -> Self {
+        let [source, target] = ["from", "to"].map(|end| format!("{round}-{way:?}-{end}-{}", source_leader.name));
+        target_leader.client().await.declare(&target).await;
+        let declarer = source_leader.client().await;
+        if way == Way::Delay {
+            declarer.declare_delayed_exchange(&source).await;
+            declarer.bind(&target, &source, "").await;
+        } else {
+            declarer.declare_with(&source, &dead_letters_to(&target)).await;
+        }
+        let (under_way, arrived, ending) = Default::default();
+        Self { way, source, target, client: clients.client().await, under_way, arrived, ending }
+    }
+
+    async fn run(&self) {
+        tokio::select! {
+            () = self.publish() => {}
+            () = self.reject(), if self.way == Way::Rejection => {}
+            () = self.receive() => {}
+        }
+    }
+
+    /// The last message sets out once all others have arrived, so a repeat of any would come before it.
+    async fn publish(&self) {
+        let mut number = 0;
+        while !self.ending.get() {
+            eventually("messages to arrive", async || self.under_way.borrow().len() < UNDER_WAY_MAX).await;
+            join_all((number..number + BATCH as u64).map(|number| self.send(number))).await;
+            number += BATCH as u64;
+        }
+        for last in [Some(number), None] {
+            eventually("every message to arrive", async || self.under_way.borrow().is_empty()).await;
+            join_all(last.map(|number| self.send(number))).await;
+        }
+    }
+
+    async fn send(&self, number: u64) {
+        let wait_ms = if self.way == Way::Rejection { 0 } else { 1 + number * 37 % WAIT_MS_MAX };
+        self.under_way.borrow_mut().insert(number, Instant::now() + Duration::from_millis(wait_ms));
+        match self.way {
+            Way::Expiry => self.client.send_with(("", &self.source), number, with_ttl(wait_ms)).await,
+            Way::Delay => self.client.send_with((&self.source, ""), number, with_delay(wait_ms)).await,
+            Way::Rejection => self.client.send(&self.source, number..number + 1).await,
+        }
+    }
+
+    async fn reject(&self) {
+        let mut inbox = self.client.consume(&self.source, 100).await;
+        loop {
+            inbox.take(1).await[0].reject().await.unwrap();
+        }
+    }
+
+    async fn receive(&self) {
+        let mut inbox = self.client.consume(&self.target, 100).await;
+        loop {
+            let received = inbox.take(1).await.remove(0);
+            let (number, due) = (received.number, self.under_way.borrow_mut().remove(&received.number));
+            let due = due.unwrap_or_else(|| panic!("message {number} has come to {} twice", self.target));
+            assert!(Instant::now() >= due, "message {number} has come to {} early", self.target);
+            self.arrived.set(self.arrived.get() + 1);
+            received.ack().await.unwrap();
+        }
+    }
+}
+
+/// Waits until each stream has moved more than it can have had under way.
+async fn progress(streams: &[Stream]) {
+    let goals: Vec<_> = streams.iter().map(|stream| stream.arrived.get() + UNDER_WAY_MAX + 2 * BATCH).collect();
+    eventually("progress", async || streams.iter().zip(&goals).all(|(it, &goal)| it.arrived.get() >= goal)).await;
+}
+
+/// The victim leads the sources of some streams, and the targets of the others.
+async fn survive(harm: impl AsyncFn(&mut Node), heal: impl AsyncFn(&mut Node)) {
+    let mut cluster = Cluster::start().await;
+    for (victim, partner) in [(0, 1), (1, 0)] {
+        let mut streams = Vec::new();
+        for way in [Way::Expiry, Way::Rejection, Way::Delay] {
+            for ends in [[victim, partner, 2], [partner, victim, 2]] {
+                streams.push(Stream::declare(way, ends.map(|node| &cluster[node]), victim).await);
+            }
+        }
+        tokio::join!(join_all(streams.iter().map(Stream::run)), async {
+            progress(&streams).await;
+            harm(&mut cluster[victim]).await;
+            progress(&streams).await;
+            heal(&mut cluster[victim]).await;
+            progress(&streams).await;
+            for stream in &streams {
+                stream.ending.set(true);
+            }
+        });
+    }
+}
+
+#[tokio::test]
+async fn killing_the_leader_of_either_end_moves_each_message_once_and_never_early() {
+    survive(async |node| node.kill().await, async |node| node.start().await).await;
+}
+
+#[tokio::test]
+async fn freezing_the_leader_of_either_end_moves_each_message_once_and_never_early() {
+    survive(async |node| node.freeze(), async |node| node.thaw()).await;
+}
+
+async fn receive(client: &Client, queue: &str, count: usize) -> Vec<u64> {
+    let (mut inbox, mut numbers) = (client.consume(queue, 1).await, Vec::new());
+    for _ in 0..count {
+        let received = inbox.take(1).await.remove(0);
+        received.ack().await.unwrap();
+        numbers.push(received.number);
+    }
+    numbers
+}
+
+#[tokio::test]
+async fn a_full_target_holds_up_no_other_and_gets_its_share_after_the_source_is_deleted() {
+    let mut cluster = Cluster::start().await;
+    let client = cluster[0].client().await;
+    client.declare_with("source", &[("x-dead-letter-exchange", text("amq.fanout")), ("x-message-ttl", 0.into())]).await;
+    client.declare_with("narrow", &room_for(2)).await;
+    client.declare("wide").await;
+    for target in ["narrow", "wide"] {
+        client.bind(target, "amq.fanout", "").await;
+    }
+    client.send("source", 0..50).await;
+    assert_eq!(receive(&client, "wide", 50).await, all(0..50));
+    client.delete("source").await;
+    cluster[0].kill().await;
+    assert_eq!(receive(&cluster[1].client().await, "narrow", 50).await, all(0..50));
+}
+
+#[tokio::test]
+async fn a_dead_letter_waits_for_its_exchange_and_if_asked_for_its_binding_without_holding_up_others() {
+    let cluster = Cluster::start().await;
+    let client = cluster[0].client().await;
+    let strategy = ("x-dead-letter-strategy", text("at-least-once"));
+    client.declare_with("early", &[("x-dead-letter-exchange", text("later")), ("x-message-ttl", 0.into())]).await;
+    client
+        .declare_with("safe", &[("x-dead-letter-exchange", text("amq.topic")), ("x-message-ttl", 0.into()), strategy])
+        .await;
+    client.bind("safe", "amq.fanout", "").await;
+    for target in ["first", "second", "third"] {
+        client.declare(target).await;
+    }
+    client.bind("first", "amq.topic", "bound").await;
+    client.send_with(("amq.fanout", "unbound"), 1, with_ttl(0)).await;
+    client.send_with(("amq.fanout", "bound"), 2, with_ttl(0)).await;
+    assert_eq!(receive(&client, "first", 1).await, [2]);
+    client.bind("second", "amq.topic", "unbound").await;
+    assert_eq!(receive(&client, "second", 1).await, [1]);
+
+    client.send("early", 3..6).await;
+    client.bind("third", "amq.direct", "early").await;
+    client.declare_exchange("later", "fanout", &[("alternate-exchange", text("amq.direct"))]).await;
+    assert_eq!(receive(&client, "third", 3).await, all(3..6));
+}
+
+#[tokio::test]
+async fn deadlines_and_outboxes_outlast_the_loss_of_every_node() {
+    let mut cluster = Cluster::start().await;
+    let client = cluster[0].client().await;
+    client.declare_with("target", &room_for(1)).await;
+    client.declare_with("source", &dead_letters_to("target")).await;
+    client.declare_delayed_exchange("later").await;
+    client.bind("target", "later", "").await;
+    for number in 0..5 {
+        client.send_with(("", "source"), number, with_ttl(0)).await;
+    }
+    let began = Instant::now();
+    client.send_with(("", "source"), 5, with_ttl(3000)).await;
+    client.send_with(("later", ""), 6, with_delay(3000)).await;
+    for node in &mut cluster.nodes {
+        node.kill().await;
+    }
+    cluster.start_all().await;
+    let mut numbers = receive(&cluster[2].client().await, "target", 7).await;
+    numbers.sort_unstable();
+    assert_eq!((numbers, began.elapsed() >= Duration::from_secs(3)), (all(0..7), true));
+}
