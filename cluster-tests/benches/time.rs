@@ -32,18 +32,25 @@ async fn main() {
     }
 }
 
-/// A million messages stay pending throughout, while others that were published among them fall due.
+/// The same traffic with and without a million messages pending shows what those take, apart from caches and buffers.
 async fn delay() {
+    let without = fall_due(0, LEAD / 5).await;
+    let with = fall_due(MESSAGES, LEAD).await;
+    let each = [0, 1, 2].map(|node| with[node].saturating_sub(without[node]) / u64::from(MESSAGES));
+    println!("  bytes for each pending message: {each:?}");
+}
+
+/// Messages fall due, while others that were published among them stay `pending`. Tells what memory each node then takes.
+async fn fall_due(pending: u32, lead: Duration) -> [u64; 3] {
     let mut cluster = Cluster::start().await;
     let client = cluster[0].client().await;
     client.declare_delayed_exchange("later").await;
     cluster.declare_on(1, "due").await;
     client.bind("due", "later", "").await;
-    let before = cluster.nodes.each_mut().map(|node| node.process().resident_bytes());
 
-    let (start, measured) = (Instant::now() + LEAD, DUE_PER_SECOND * MEASURED_SECONDS);
+    let (start, measured) = (Instant::now() + lead, DUE_PER_SECOND * MEASURED_SECONDS);
     let due = |number: u32| start + Duration::from_secs(number.into()) / DUE_PER_SECOND;
-    let mut numbers: Vec<_> = (0..MESSAGES + measured).collect();
+    let mut numbers: Vec<_> = (0..pending + measured).collect();
     numbers.shuffle(&mut StdRng::seed_from_u64(1));
     flood(&client, ("later", ""), numbers, |number| with_delay(ms_until(due(number))), start).await;
 
@@ -54,13 +61,11 @@ async fn delay() {
         let due = due(received.number.try_into().expect("a number that was sent"));
         lateness.push(Instant::now().checked_duration_since(due).expect("no message is early"));
     }
-    println!("delay: {measured} messages fell due, {DUE_PER_SECOND} a second, and {MESSAGES} are still pending");
+    println!("delay: {measured} messages fell due, {DUE_PER_SECOND} a second, and {pending} are still pending");
     println!("  lateness: {}", summary(lateness));
-    for (node, before) in cluster.nodes.iter_mut().zip(before) {
-        let now = node.process().resident_bytes();
-        let each = now.saturating_sub(before) / u64::from(MESSAGES);
-        println!("  {}: {} MiB when empty, {} MiB now, {each} bytes a message", node.name, before >> 20, now >> 20);
-    }
+    let memory = cluster.nodes.each_mut().map(|node| node.process().resident_bytes());
+    println!("  resident MiB: {:?}", memory.map(|bytes| bytes >> 20));
+    memory
 }
 
 /// A million messages expire together and move to another queue, while a third is in use.
