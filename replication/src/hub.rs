@@ -12,6 +12,7 @@ use warren_raft::{GroupId, Node, NodeId, Note, View};
 use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
 use crate::host::Inbox;
+use crate::queue::Budget;
 use crate::replies::{self, Replies};
 use crate::service::member;
 use crate::{Postmaster, note};
@@ -25,6 +26,7 @@ pub(crate) struct Hub {
     pub(crate) view: watch::Receiver<View>,
     pub(crate) queues: Directory,
     pub(crate) replies: Replies,
+    pub(crate) hand_offs: Budget,
     pub(crate) postmaster: Box<dyn Postmaster>,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
     catalog_replica: OnceLock<CatalogService>,
@@ -34,8 +36,19 @@ pub(crate) struct Hub {
 impl Hub {
     pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
-        let (queues, replies, catalog, catalog_replica, last_consumer) = Default::default();
-        Arc::new(Self { node, origin, view, queues, replies, postmaster, catalog, catalog_replica, last_consumer })
+        let (queues, replies, hand_offs, catalog, catalog_replica, last_consumer) = Default::default();
+        Arc::new(Self {
+            node,
+            origin,
+            view,
+            queues,
+            replies,
+            hand_offs,
+            postmaster,
+            catalog,
+            catalog_replica,
+            last_consumer,
+        })
     }
 
     /// Starts taking notes from other nodes.

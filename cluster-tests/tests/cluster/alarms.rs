@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
-use warren_cluster_tests::{Cluster, Node, Ports, eventually};
+use warren_cluster_tests::{Cluster, Node, Ports, eventually, with_delay};
 
 use crate::all;
 
@@ -104,6 +104,26 @@ async fn a_node_restarts_on_a_disk_that_something_else_has_filled_and_serves_con
     disk.relieve();
     confirmed.await;
     assert_eq!(node.client().await.drain(QUEUE).await, [50]);
+}
+
+#[tokio::test]
+async fn delayed_messages_still_reach_their_consumers_during_a_disk_alarm() {
+    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let Some(disk) = SmallDisk::mount(data.path()) else { return };
+    let mut node = Node::new(0, &ports, data.path());
+    node.command.envs([DISK_FREE_MIN]);
+    node.start().await;
+    let client = node.client().await;
+    client.declare(QUEUE).await;
+    client.declare_delayed_exchange("later").await;
+    client.bind(QUEUE, "later", "").await;
+    eventually("the spare segments", async || data.path().join("0000000004.log").exists()).await;
+    for number in 0..10 {
+        client.send_with(("later", ""), number, with_delay(5000)).await;
+    }
+    disk.fill();
+    node.process().await_output("the disk alarm is raised").await;
+    assert_eq!(client.consume(QUEUE, 10).await.take(10).await.len(), 10);
 }
 
 #[tokio::test]

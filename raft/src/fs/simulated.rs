@@ -28,6 +28,7 @@ struct State {
     fails_from_step: Option<u64>,
     capacity: Option<usize>,
     stalled: bool,
+    bytes_read: usize,
 }
 
 impl State {
@@ -85,6 +86,10 @@ impl Simulated {
         let inode = &mut state.inodes[number];
         change(&mut inode.bytes);
         inode.synced.clone_from(&inode.bytes);
+    }
+
+    pub(crate) fn bytes_read(&self) -> usize {
+        self.0.lock().bytes_read
     }
 
     pub(crate) fn bytes_used(&self) -> usize {
@@ -206,7 +211,8 @@ impl File for SimulatedFile {
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
         let start = usize::try_from(offset).unwrap();
-        let state = self.fs.0.lock();
+        let mut state = self.fs.0.lock();
+        state.bytes_read += len;
         Ok(state.inodes[self.number].bytes.get(start..start + len).ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
     }
 

@@ -302,3 +302,23 @@ async fn after_a_failed_sync_nothing_is_reported_durable() {
     assert!(run.sync().is_err() && run.log.flush().await.is_err());
     assert_eq!(fs.steps(), steps, "nothing was tried again");
 }
+
+#[tokio::test]
+async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() {
+    let (fs, run) = Run::fresh(0);
+    for id in 0..20 {
+        for group in (0..100).map(GroupId) {
+            if id == 0 {
+                run.log.add(group, Change::Create(Birth::Local), Bytes::new());
+            }
+            let block = Block::entry(id, &[], vec![vec![7; 1000].into()]);
+            run.log.add(group, Change::Bodies(block.ids()), block.bytes());
+        }
+        run.log.write_all().unwrap();
+    }
+    let (before, mut reader) = (fs.bytes_read(), Reader::new(run.log.clone(), GroupId(3)));
+    for id in 0..20 {
+        assert!(matches!(reader.read(&[id]).await.unwrap()[..], [Found::Intact(_)]));
+    }
+    assert!((20_000..21_000).contains(&(fs.bytes_read() - before)));
+}

@@ -1,8 +1,8 @@
 //! Disks that fill up or stall, and transfers that break.
 
-use super::{DISK_FREE_MIN, GROUP, Trio, eventually};
-use crate::Alarm;
+use super::{DISK_FREE_MIN, GROUP, Journal, SIZES, Trio, eventually};
 use crate::fs::FileSystem;
+use crate::{Alarm, GroupId};
 
 impl Trio {
     fn leave_free(&self, number: usize, bytes: u64) {
@@ -115,4 +115,27 @@ async fn a_node_that_is_low_on_disk_leads_if_only_it_has_all_the_entries() {
     trio.cut_power(&[low, lost]);
     trio.start(&[low, behind]).await;
     trio.expect_whole(behind).await;
+}
+
+#[tokio::test]
+async fn a_local_group_keeps_its_bodies_on_disk_and_gives_the_rest_back() {
+    let mut trio = Trio::new().await;
+    let (id, journal) = (GroupId(8), Journal::default());
+    let group = trio.running(0).node.open_local(id, Box::new(journal.clone()));
+    let mut proposer = group.lead().unwrap();
+    for number in 0..100 {
+        let command: &[u8] = if number % 10 == 0 { b"keep" } else { b"waste" };
+        assert!(proposer.propose(command, vec![vec![number; 50_000].into()]).await.await);
+    }
+    trio.running(0).node.flush().await.unwrap();
+    let (fs, bound) = (&trio.seats[0].fs, 2 * 500_000 + 7 * SIZES.segment_bytes as usize);
+    eventually("the disk to come back", async || fs.bytes_used() <= bound).await;
+    let before = fs.bytes_read();
+    let kept = group.bodies().read(&(0..100).step_by(10).collect::<Vec<_>>()).await.unwrap();
+    assert!(kept.iter().flatten().map(|body| body[0]).eq((0..100).step_by(10)));
+    assert!(fs.bytes_read() - before >= 400_000, "they came from the disk");
+
+    trio.cut_power(&[0]);
+    trio.start(&[0]).await;
+    assert!(!trio.running(0).node.stored_groups().contains(&id));
 }

@@ -8,6 +8,7 @@ mod service;
 use warren_machine::queue::{Counts, Op, Outcome, Refusal};
 
 pub use self::consumer::Consumer;
+pub(crate) use self::forwarder::budget::Budget;
 pub use self::handle::{Fetched, Message, QueueHandle};
 pub(crate) use self::service::{QueueService, image};
 use crate::session::{Answer, Reply, Session};

@@ -14,36 +14,30 @@ const IN_FLIGHT_BYTES_MAX: u32 = 64 << 20;
 /// For all targets that are short of room, together.
 const SHORTAGE_BYTES_PER_SECOND: u32 = 4 << 20;
 
-/// The memory is that of the process, and so is the budget.
-static BUDGET: Budget = Budget::new();
-
-struct Budget {
+/// One for each node.
+pub(crate) struct Budget {
     free_bytes: Semaphore,
     /// Held by the run that is being paced.
     trickle: Mutex<()>,
 }
 
-impl Budget {
-    const fn new() -> Self {
-        Self { free_bytes: Semaphore::const_new(IN_FLIGHT_BYTES_MAX as usize), trickle: Mutex::const_new(()) }
+impl Default for Budget {
+    fn default() -> Self {
+        Self { free_bytes: Semaphore::new(IN_FLIGHT_BYTES_MAX as usize), trickle: Mutex::new(()) }
     }
 }
 
 /// Draws on the budget, for one run at a time. So accounts take turns, however many lanes each of them serves.
-pub(super) struct Account {
-    budget: &'static Budget,
+pub(super) struct Account<'a> {
+    budget: &'a Budget,
     turn: Mutex<()>,
 }
 
 /// The leave to hold some bytes, until it is dropped. It must not be kept while waiting for what may never come.
-pub(super) type Grant = SemaphorePermit<'static>;
+pub(super) type Grant<'a> = SemaphorePermit<'a>;
 
-impl Account {
-    pub(super) fn open() -> Self {
-        Self::with(&BUDGET)
-    }
-
-    fn with(budget: &'static Budget) -> Self {
+impl<'a> Account<'a> {
+    pub(super) fn with(budget: &'a Budget) -> Self {
         Self { budget, turn: Mutex::new(()) }
     }
 
@@ -53,7 +47,7 @@ impl Account {
         tokio::time::sleep(Duration::from_secs(bytes) / SHORTAGE_BYTES_PER_SECOND).await;
     }
 
-    pub(super) async fn draw(&self, bytes: u64) -> Grant {
+    pub(super) async fn draw(&self, bytes: u64) -> Grant<'a> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(IN_FLIGHT_BYTES_MAX);
         let _turn = self.turn.lock().await;
         self.budget.free_bytes.acquire_many(bytes).await.expect("the budget is never closed")
@@ -70,8 +64,8 @@ mod tests {
 
     #[test]
     fn a_spent_budget_serves_accounts_in_turn_and_runs_of_any_size() {
-        static BUDGET: Budget = Budget::new();
-        let (wide, narrow) = (Account::with(&BUDGET), Account::with(&BUDGET));
+        let budget = Budget::default();
+        let (wide, narrow) = (Account::with(&budget), Account::with(&budget));
         let first = wide.draw(u64::MAX).now_or_never().unwrap();
         let (mut second, mut third) = (pin!(wide.draw(u64::MAX)), pin!(wide.draw(u64::MAX)));
         let mut other = pin!(narrow.draw(1));
@@ -90,8 +84,8 @@ mod tests {
 
     #[tokio::test]
     async fn all_accounts_share_one_pace_which_holds_up_no_other_run() {
-        static BUDGET: Budget = Budget::new();
-        let (one, another, start) = (Account::with(&BUDGET), Account::with(&BUDGET), tokio::time::Instant::now());
+        let budget = Budget::default();
+        let (one, another, start) = (Account::with(&budget), Account::with(&budget), tokio::time::Instant::now());
         let bytes_in_20_ms = u64::from(SHORTAGE_BYTES_PER_SECOND.div_ceil(50));
         let unpaced = async { one.draw(1).now_or_never().is_some() };
         let ((), (), drawn) = tokio::join!(one.pace(bytes_in_20_ms), another.pace(bytes_in_20_ms), unpaced);

@@ -44,7 +44,7 @@ enum Whereabouts {
 }
 
 pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageError> {
-    let account = Account::open();
+    let account = Account::with(&forwarder.helm.hub.hand_offs);
     let (mut entries, mut trips) = (forwarder.helm.entries(), FuturesUnordered::new());
     // `None` while the lane is out on a trip.
     let mut lanes = BTreeMap::<QueueId, Option<Lane>>::new();
@@ -75,7 +75,7 @@ impl Lane {
     }
 
     /// Offers one run, and has the log let go of what was taken.
-    async fn travel(self, forwarder: &Forwarder, account: &Account) -> Result<Self, StorageError> {
+    async fn travel(self, forwarder: &Forwarder, account: &Account<'_>) -> Result<Self, StorageError> {
         if !self.pause.is_zero() {
             tokio::time::sleep(self.pause).await;
         }
@@ -118,7 +118,7 @@ impl Lane {
     async fn offer(
         self,
         forwarder: &Forwarder,
-        account: &Account,
+        account: &Account<'_>,
         session: &QueueSession,
         catalog_index: u64,
     ) -> Result<Option<Receipt>, StorageError> {
@@ -144,12 +144,12 @@ impl Lane {
 
     /// Reads what the target last had room for. One that is full or has no quorum is only asked, and not sent bytes in
     /// vain: it takes nothing from the budget.
-    async fn pack(
+    async fn pack<'a>(
         self,
         forwarder: &Forwarder,
-        account: &Account,
+        account: &Account<'a>,
         session: &QueueSession,
-    ) -> Result<Option<(Vec<(Item, Bytes)>, Grant)>, StorageError> {
+    ) -> Result<Option<(Vec<(Item, Bytes)>, Grant<'a>)>, StorageError> {
         let planned = forwarder.outbox(|outbox| self.run_that_fits(outbox, u64::MAX));
         let Some(last) = planned.last().filter(|_| session.has_quorum()) else { return Ok(None) };
         if session.is_short() {
@@ -184,7 +184,7 @@ impl Lane {
 
 /// Gives a grant back once its target has lost its quorum or is overdue, so that other lanes go on. Its bytes stay with
 /// the session, within that one's window.
-async fn keep_until_stalled(grant: Option<Grant>, session: &QueueSession) -> Infallible {
+async fn keep_until_stalled(grant: Option<Grant<'_>>, session: &QueueSession) -> Infallible {
     let mut view = session.hub.view.clone();
     let quorum_lost = async { while session.has_quorum() && view.changed().await.is_ok() {} };
     let _ = tokio::time::timeout(PATIENCE, quorum_lost).await;

@@ -3,7 +3,7 @@
 //! The [`sorter`] routes each item and has the log fix its targets. The [`carrier`] then offers it to each of them.
 //! Neither reads a message without a grant from the [`budget`].
 
-mod budget;
+pub(super) mod budget;
 mod carrier;
 mod sorter;
 

@@ -21,7 +21,7 @@ const REVIEW_PAUSE: Duration = Duration::from_millis(200);
 
 struct Sorter<'a> {
     forwarder: &'a Forwarder,
-    account: Account,
+    account: Account<'a>,
     bodies: BodyReader,
     routes: Routes,
     /// Every item up to this number that is still unrouted has been passed over.
@@ -35,7 +35,7 @@ struct Sorter<'a> {
 pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageError> {
     let (mut entries, mut changes) = (forwarder.helm.entries(), forwarder.helm.hub.catalog_replica().changes());
     let (routes, examined, reviewed, address) = Default::default();
-    let (account, bodies) = (Account::open(), forwarder.helm.bodies());
+    let (account, bodies) = (Account::with(&forwarder.helm.hub.hand_offs), forwarder.helm.bodies());
     let mut sorter = Sorter { forwarder, account, bodies, routes, examined, reviewed, address };
     loop {
         if sorter.take_turn(&mut changes).await? {
