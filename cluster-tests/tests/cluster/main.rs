@@ -3,6 +3,7 @@
 
 mod alarms;
 mod catch_up;
+mod clocks;
 mod consumers;
 mod damage;
 mod failover;
