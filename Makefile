@@ -1,6 +1,6 @@
 FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests
 
-.PHONY: help fmt lint check bless cluster-test interop demo
+.PHONY: help fmt lint check bless cluster-test interop bench demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
