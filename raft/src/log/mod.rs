@@ -167,6 +167,8 @@ impl Log {
         fs.sync()?;
         let segments = Segments::open(fs.clone(), manifest.segment_bytes, manifest.resume.segment)?;
         segments.with_reserve(|| manifest.write(&*fs))?;
+        // The reclaimer may not get to it before the disk fills, and without a reserve the node could not restart.
+        segments.stock(segments::SPARES_WITH_RESERVE)?;
         Self::assemble(fs, sizes, segments, manifest)
     }
 

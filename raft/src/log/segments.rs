@@ -16,6 +16,9 @@ use crate::fs::{File, FileSystem, is_full};
 
 const DRAFT: &str = "segment.tmp";
 
+/// The fewest spares of which one can be given up.
+pub(super) const SPARES_WITH_RESERVE: u32 = 2;
+
 pub(crate) fn name(segment: u32) -> String {
     format!("{segment:010}.log")
 }
@@ -88,7 +91,7 @@ impl Segments {
         loop {
             let spares = self.state.lock().spares();
             match write() {
-                Err(error) if is_full(&error) && spares > 1 => self.shed(spares - 1)?,
+                Err(error) if is_full(&error) && spares >= SPARES_WITH_RESERVE => self.shed(spares - 1)?,
                 outcome => return outcome,
             }
         }

@@ -303,6 +303,17 @@ async fn after_a_failed_sync_nothing_is_reported_durable() {
     assert_eq!(fs.steps(), steps, "nothing was tried again");
 }
 
+#[test]
+fn a_log_whose_disk_fills_before_it_has_ever_reclaimed_opens_again() {
+    let (fs, mut run) = Run::fresh(1);
+    run.change();
+    run.sync().unwrap();
+    fs.set_capacity(Some(fs.bytes_used()));
+    let fs = fs.after_power_cut(&mut run.dice);
+    let log = Log::open(Arc::new(fs), SIZES).unwrap();
+    assert!(log.groups().iter().eq(run.model().keys()));
+}
+
 #[tokio::test]
 async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() {
     let (fs, run) = Run::fresh(0);
