@@ -14,7 +14,7 @@ pub struct Cluster {
     /// `n1`, `n2` and `n3`.
     pub nodes: [Node; 3],
     _data: TempDir,
-    /// It has room for one more node.
+    /// It has room for more nodes, and for more listeners.
     pub ports: Ports,
 }
 

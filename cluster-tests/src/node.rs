@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::ports::address;
-use crate::{Client, Ports, Process, eventually, warren};
+use crate::{Api, Client, Ports, Process, eventually, warren};
 
 /// A data directory and ports, and the processes that have run on them.
 pub struct Node {
@@ -18,8 +18,10 @@ pub struct Node {
     pub command: Command,
     /// Where it keeps its data.
     pub data_dir: PathBuf,
-    amqp_port: u16,
-    http_port: u16,
+    /// Where it listens for AMQP.
+    pub amqp_port: u16,
+    /// Where it listens for HTTP.
+    pub http_port: u16,
     runs: Vec<Process>,
 }
 
@@ -79,6 +81,11 @@ impl Node {
     /// A new connection to it.
     pub async fn client(&self) -> Client {
         Client::connect(&format!("amqp://guest:guest@{}", address(self.amqp_port))).await
+    }
+
+    /// Its management API, as `guest`.
+    pub fn api(&self) -> Api {
+        Api::new(&address(self.http_port), "guest", "guest")
     }
 
     /// Waits until its health check answers with this status.

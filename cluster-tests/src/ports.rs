@@ -11,7 +11,7 @@ use crate::wait::POLL_INTERVAL;
 
 /// Below the ports that systems give to outgoing connections, so none can take a dead node's port.
 const FIRST_PORT: u16 = 27_100;
-const NODES_MAX: u16 = 4;
+const NODES_MAX: u16 = 8;
 /// A claim, and three listeners for each node.
 const BLOCK_PORTS: u16 = 1 + 3 * NODES_MAX;
 const BLOCKS_MAX: u16 = 8;
@@ -64,6 +64,7 @@ impl Ports {
     }
 }
 
-pub(crate) fn address(port: u16) -> String {
+/// A port on loopback, as `IP:PORT`.
+pub fn address(port: u16) -> String {
     format!("{}:{port}", Ipv4Addr::LOCALHOST)
 }
