@@ -44,7 +44,7 @@ pub struct NodeStatus {
 /// This node's way into the cluster.
 #[derive(Clone)]
 pub struct Cluster {
-    hub: Arc<Hub>,
+    pub(crate) hub: Arc<Hub>,
     catalog: CatalogService,
     name: Arc<str>,
     /// Set once this node's copy of the catalog knows of this boot.
@@ -67,8 +67,7 @@ impl Cluster {
 
         let catalog = CatalogService::load(hub.clone(), data_dir.join(CATALOG_DIRECTORY)).await;
         let group = hub.node.open(GroupId::ROOT, &nodes, Box::new(catalog.clone())).await?;
-        let to =
-            Destination { group: GroupId::ROOT, name: "the catalog".to_owned(), replicas: nodes, exclusive: false };
+        let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes, false);
         let (inbox, received) = host::inbox();
         hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());
         hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group, catalog.clone(), received));

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use warren_machine::QueueId;
 use warren_machine::catalog::{Catalog, Home, QueueRecord, Role};
-use warren_raft::GroupId;
+use warren_raft::{GroupId, NodeId};
 
 use crate::host::{self, Inbox};
 use crate::hub::Hub;
@@ -25,6 +25,7 @@ pub(crate) struct Directory {
 }
 
 struct Listing {
+    record: watch::Sender<Arc<QueueRecord>>,
     /// Dropping it ends the host, which then deletes the replica.
     host: Option<Inbox>,
     session: Option<Arc<QueueSession>>,
@@ -54,17 +55,19 @@ impl Directory {
     /// This node's one session with a queue. If the queue has been deleted, it is one that has ended.
     pub(crate) fn open_session(&self, hub: &Arc<Hub>, record: &QueueRecord) -> Arc<QueueSession> {
         self.session(record.id).unwrap_or_else(|| {
-            let session = Session::new(hub.clone(), destination(record));
             if let Some(listing) =
                 self.queues.write().get_mut(&record.id).filter(|listing| !listing.draining.is_cancelled())
             {
-                return listing.session.get_or_insert(session).clone();
+                let to = destination(&listing.record.borrow());
+                return listing.session.get_or_insert_with(|| Session::new(hub.clone(), to)).clone();
             }
+            let session = Session::new(hub.clone(), destination(record));
             session.end();
             session
         })
     }
 
+    /// Takes note of a queue's record, be it new or changed.
     pub(crate) fn add(&self, hub: &Arc<Hub>, record: &QueueRecord) {
         let lives_here = match &record.home {
             Home::Replicated(replicas) => replicas.contains(&hub.origin.node),
@@ -72,15 +75,19 @@ impl Directory {
         };
         let mut queues = self.queues.write();
         let listing = queues.entry(record.id).or_insert_with(|| {
-            let draining = CancellationToken::new();
-            Listing { host: lives_here.then(|| start_host(hub, record, draining.clone())), session: None, draining }
+            let (record, draining) = (watch::Sender::new(Arc::new(record.clone())), CancellationToken::new());
+            let host = lives_here.then(|| start_host(hub, record.subscribe(), draining.clone()));
+            Listing { record, host, session: None, draining }
         });
+        if **listing.record.borrow() != *record {
+            listing.record.send_replace(Arc::new(record.clone()));
+        }
         if record.draining {
             listing.draining.cancel();
-            let session = listing.session.take();
-            drop(queues);
-            session.inspect(|session| session.end());
         }
+        let session = if record.draining { listing.session.take() } else { listing.session.clone() };
+        drop(queues);
+        session.inspect(|session| if record.draining { session.end() } else { session.follow(&replicas(record)) });
     }
 
     pub(crate) fn remove(&self, id: QueueId) {
@@ -96,31 +103,34 @@ impl Directory {
     }
 }
 
-fn destination(record: &QueueRecord) -> Destination {
-    let replicas = match &record.home {
+fn replicas(record: &QueueRecord) -> Vec<NodeId> {
+    match &record.home {
         Home::Replicated(replicas) => replicas.iter().copied().map(peer).collect(),
         Home::Local(owner) => vec![peer(owner.origin.node)],
-    };
-    let kind = if record.role == Role::Delay { "delayed exchange" } else { "queue" };
-    let name = format!("{kind} '{}' in vhost '{}'", record.name, record.vhost);
-    Destination { group: GroupId(record.id.0), name, replicas, exclusive: record.home.owner().is_some() }
+    }
 }
 
-fn start_host(hub: &Arc<Hub>, record: &QueueRecord, draining: CancellationToken) -> Inbox {
+fn destination(record: &QueueRecord) -> Destination {
+    let kind = if record.role == Role::Delay { "delayed exchange" } else { "queue" };
+    let name = format!("{kind} '{}' in vhost '{}'", record.name, record.vhost);
+    Destination::new(GroupId(record.id.0), name, replicas(record), record.home.owner().is_some())
+}
+
+fn start_host(hub: &Arc<Hub>, record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken) -> Inbox {
     let (inbox, notes) = host::inbox();
-    let (service, Destination { group: id, name, replicas, exclusive }) =
-        (QueueService::new(record, draining), destination(record));
+    let to = destination(&record.borrow());
+    let (id, service) = (to.group, QueueService::new(record, draining));
     let task = async move |hub: Arc<Hub>| {
         let machine = Box::new(service.clone());
-        let opened = if exclusive {
+        let opened = if to.exclusive {
             Ok(hub.node.open_local(id, machine))
         } else {
             let _turn = hub.queues.opening.acquire().await;
-            hub.node.open(id, &replicas, machine).await
+            hub.node.open(id, &to.replicas(), machine).await
         };
         match opened {
             Ok(group) => host::run(hub.clone(), id, group, service, notes).await,
-            Err(error) => return hub.node.fuse().blow(format_args!("cannot open {name:?}: {error}")),
+            Err(error) => return hub.node.fuse().blow(format_args!("cannot open {:?}: {error}", to.name)),
         }
         hub.node.remove(id).await;
     };

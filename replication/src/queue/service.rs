@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
 use warren_machine::queue::{Held, Op, Outcome, Queue, Step, cost};
@@ -18,19 +19,26 @@ use crate::service::{Chore, Service, peer};
 
 #[derive(Clone)]
 pub(crate) struct QueueService {
-    record: Arc<QueueRecord>,
+    name: Arc<str>,
+    record: watch::Receiver<Arc<QueueRecord>>,
     queue: Arc<Mutex<Queue>>,
     /// Set once the catalog has deleted it, and keeps it only for the sake of its outbox.
     draining: CancellationToken,
 }
 
 impl QueueService {
-    pub(crate) fn new(record: &QueueRecord, draining: CancellationToken) -> Self {
-        Self { record: Arc::new(record.clone()), queue: Arc::new(Mutex::new(Queue::new(record))), draining }
+    pub(crate) fn new(record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken) -> Self {
+        let first = record.borrow().clone();
+        Self { name: first.name.as_str().into(), record, queue: Arc::new(Mutex::new(Queue::new(&first))), draining }
     }
 
-    pub(super) fn record(&self) -> &QueueRecord {
-        &self.record
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// As this node's copy of the catalog has it now.
+    pub(super) fn record(&self) -> Arc<QueueRecord> {
+        self.record.borrow().clone()
     }
 
     pub(super) fn draining(&self) -> &CancellationToken {
@@ -66,7 +74,7 @@ impl Machine for QueueService {
     }
 
     fn reset(&mut self) {
-        *self.queue.lock() = Queue::new(&self.record);
+        *self.queue.lock() = Queue::new(&self.record());
     }
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
@@ -118,9 +126,9 @@ impl Service for QueueService {
     fn begin(&self, chore: Chore, hub: &Arc<Hub>) {
         match chore {
             Chore::ClearUp { origin, next } => {
-                hub.queues.open_session(hub, &self.record).tell(Op::Evict { origin, next });
+                hub.queues.open_session(hub, &self.record()).tell(Op::Evict { origin, next });
             }
-            Chore::Delete => hub.catalog().tell(Command::DeleteQueue(self.record.id)),
+            Chore::Delete => hub.catalog().tell(Command::DeleteQueue(self.record().id)),
         }
     }
 
@@ -133,7 +141,7 @@ impl Service for QueueService {
     }
 
     fn has_errand(&self) -> bool {
-        self.record.hands_off() || self.look(|queue| !queue.outbox().is_empty() || queue.sources().next().is_some())
+        self.record().hands_off() || self.look(|queue| !queue.outbox().is_empty() || queue.sources().next().is_some())
     }
 
     fn run_errand(self, helm: Helm<Step>) -> impl Future<Output = ()> + Send + 'static {

@@ -60,7 +60,7 @@ impl Course {
     /// Begins a new round: with the target if it is up, otherwise with the node that will be the first to campaign.
     pub(super) fn attach(&mut self, to: &Destination, view: &View) {
         if !view.is_up(self.target) {
-            self.target = view.succession(to.group, &to.replicas, None).first().copied().unwrap_or(self.target);
+            self.target = view.succession(to.group, &to.replicas(), None).first().copied().unwrap_or(self.target);
         }
         self.links = view.member(self.target).map_or(0, |member| member.links);
         (self.phase, self.round, self.silence) = (Phase::Attaching, self.round + 1, Duration::ZERO);
@@ -97,9 +97,16 @@ impl Course {
         }
     }
 
+    /// Turns away from a target that no longer has a replica, and so will not even say who leads.
+    pub(super) fn follow(&mut self, replicas: &[NodeId]) {
+        if !replicas.contains(&self.target) {
+            (self.target, self.phase) = (replicas[0], Phase::Detached);
+        }
+    }
+
     /// Detaches if a link with the target has broken, or it is down and another is not.
     pub(super) fn observe(&mut self, to: &Destination, view: &View) {
-        let replaceable = !view.is_up(self.target) && to.replicas.iter().any(|&node| view.is_up(node));
+        let replaceable = !view.is_up(self.target) && to.replicas().iter().any(|&node| view.is_up(node));
         if replaceable || view.member(self.target).is_some_and(|member| member.links != self.links) {
             self.phase = Phase::Detached;
         }

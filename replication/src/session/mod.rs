@@ -40,10 +40,20 @@ pub(crate) struct Destination {
     pub(crate) group: GroupId,
     /// How error texts refer to it.
     pub(crate) name: String,
-    /// The first leader comes first.
-    pub(crate) replicas: Vec<NodeId>,
+    /// The preferred leader comes first.
+    replicas: Mutex<Arc<[NodeId]>>,
     /// It lives on one node and ends with it, so no confirm waits for it while that node is down.
     pub(crate) exclusive: bool,
+}
+
+impl Destination {
+    pub(crate) fn new(group: GroupId, name: String, replicas: Vec<NodeId>, exclusive: bool) -> Self {
+        Self { group, name, replicas: Mutex::new(replicas.into()), exclusive }
+    }
+
+    pub(crate) fn replicas(&self) -> Arc<[NodeId]> {
+        self.replicas.lock().clone()
+    }
 }
 
 /// What came of a call.
@@ -77,7 +87,7 @@ impl<Op: Clone, Outcome: Clone + Answer> State<Op, Outcome> {
 
 impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn new(hub: Arc<Hub>, to: Destination) -> Arc<Self> {
-        let course = Course::new(to.replicas[0]);
+        let course = Course::new(to.replicas()[0]);
         let state = Mutex::new(State { course, outbox: Outbox::new(), takers: Takers::default(), gone: false });
         Arc::new(Self { hub, to, state, obstacles: AtomicU8::new(0), eased: Notify::new() })
     }
@@ -171,16 +181,16 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) fn unavailable(&self) -> Unavailable {
-        Unavailable::new(&self.to.name, &self.to.replicas, &self.hub.view.borrow())
+        Unavailable::new(&self.to.name, &self.to.replicas(), &self.hub.view.borrow())
     }
 
     pub(crate) fn has_quorum(&self) -> bool {
-        self.hub.view.borrow().has_quorum(self.to.replicas.iter().copied())
+        self.hub.view.borrow().has_quorum(self.to.replicas().iter().copied())
     }
 
     /// Whether too few of the replicas have room for more messages.
     pub(crate) fn is_short(&self) -> bool {
-        self.hub.view.borrow().shortage(self.to.replicas.iter().copied()).is_some()
+        self.hub.view.borrow().shortage(self.to.replicas().iter().copied()).is_some()
     }
 
     /// Whether publishers may go on.
@@ -248,6 +258,14 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         });
     }
 
+    /// The group's replicas are now on these nodes.
+    pub(crate) fn follow(&self, replicas: &[NodeId]) {
+        self.with_state(|state| {
+            *self.to.replicas.lock() = replicas.into();
+            state.course.follow(replicas);
+        });
+    }
+
     /// The group has been deleted.
     pub(crate) fn end(&self) {
         self.with_state(|state| state.gone = true);
@@ -287,7 +305,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     /// A node can be up while its replica is not, or believe that it leads when it does not. So ask the others too.
     fn ask_around(&self, state: &State<Op, Outcome>) {
         self.send_attach(state);
-        for &node in self.to.replicas.iter().filter(|&&node| node != state.course.target) {
+        for &node in self.to.replicas().iter().filter(|&&node| node != state.course.target) {
             self.hub.send(node, self.to.group, ToHost::<Op>::WhoLeads.with(Vec::new()));
         }
     }

@@ -95,7 +95,7 @@ impl Forwarder {
     }
 
     fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> Departure<'a> {
-        let source = &self.source.record().name;
+        let source = self.source.name();
         let exchange = if item.reason == Reason::Due { source } else { &address.exchange };
         Departure { source, reason: item.reason, at: item.at, exchange, routing_key: address.routing_key.as_deref() }
     }
