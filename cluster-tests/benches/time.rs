@@ -63,7 +63,7 @@ async fn fall_due(pending: u32, lead: Duration) -> [u64; 3] {
     }
     println!("delay: {measured} messages fell due, {DUE_PER_SECOND} a second, and {pending} are still pending");
     println!("  lateness: {}", summary(lateness));
-    let memory = cluster.nodes.each_mut().map(|node| node.process().resident_bytes());
+    let memory = [0, 1, 2].map(|node| cluster[node].process().resident_bytes());
     println!("  resident MiB: {:?}", memory.map(|bytes| bytes >> 20));
     memory
 }

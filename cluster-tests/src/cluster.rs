@@ -1,43 +1,68 @@
-//! Three nodes that know of each other.
+//! Nodes that know of each other.
 
 use std::ops::{Index, IndexMut};
 
 use tempfile::TempDir;
 
-use crate::ports::address;
 use crate::{Node, Ports};
-
-const SECRET: &str = "shared-by-the-nodes-of-one-test";
 
 /// Indexed from 0. Dropping it ends the nodes, then deletes their data, then frees their ports.
 pub struct Cluster {
-    /// `n1`, `n2` and `n3`.
-    pub nodes: [Node; 3],
-    _data: TempDir,
+    /// `n1`, `n2` and so on.
+    pub nodes: Vec<Node>,
+    founders: u16,
+    data: TempDir,
     /// It has room for more nodes, and for more listeners.
     pub ports: Ports,
 }
 
 impl Cluster {
-    /// A cluster whose nodes all serve.
+    /// Three nodes that all serve.
     pub async fn start() -> Self {
-        let mut cluster = Self::prepare().await;
+        Self::of(3).await
+    }
+
+    /// This many nodes, which all serve.
+    pub async fn of(founders: u16) -> Self {
+        let mut cluster = Self::prepare_of(founders).await;
         cluster.start_all().await;
         cluster
     }
 
-    /// A cluster whose nodes have never been started.
+    /// Three nodes that have never been started.
     pub async fn prepare() -> Self {
-        let ports = Ports::claim().await;
-        let data = TempDir::new().expect("a directory for the data");
-        let peers = [0, 1, 2].map(|index| address(ports.peer(index))).join(",");
-        let nodes = [0, 1, 2].map(|index| {
-            let mut node = Node::new(index, &ports, &data.path().join(index.to_string()));
-            node.command.args(["--cluster", &address(ports.peer(index)), "--peers", &peers]);
-            node.command.env("WARREN_CLUSTER_SECRET", SECRET);
-            node
-        });
-        Self { nodes, _data: data, ports }
+        Self::prepare_of(3).await
+    }
+
+    /// This many nodes, which have never been started.
+    pub async fn prepare_of(founders: u16) -> Self {
+        let (ports, data) = (Ports::claim().await, TempDir::new().expect("a directory for the data"));
+        let mut cluster = Self { nodes: Vec::new(), founders, data, ports };
+        for _ in 0..founders {
+            cluster.add();
+        }
+        cluster
+    }
+
+    /// Adds a node that lists the founders as its peers, and gives its index. It is not started.
+    pub fn add(&mut self) -> usize {
+        self.add_with_peers(&(0..self.founders).map(|index| self.ports.peer(index)).collect::<Vec<_>>())
+    }
+
+    /// Adds a node that lists these ports as its peers, and gives its index. It is not started.
+    pub fn add_with_peers(&mut self, peers: &[u16]) -> usize {
+        let index = self.add_alone();
+        let own = self.ports.peer(u16::try_from(index).expect("a few nodes"));
+        self[index].set_peering(own, peers);
+        index
+    }
+
+    /// Adds a node that stands alone, and gives its index. It is not started.
+    pub fn add_alone(&mut self) -> usize {
+        let index = self.nodes.len();
+        let data_dir = self.data.path().join(index.to_string());
+        self.nodes.push(Node::new(u16::try_from(index).expect("a few nodes"), &self.ports, &data_dir));
+        index
     }
 
     /// Starts all nodes at once, and waits until they serve.
@@ -70,7 +95,7 @@ impl Cluster {
         self[2].client().await.drain(queue).await
     }
 
-    /// The indexes of the two nodes other than this one.
+    /// The indexes of the two nodes other than this one, in a cluster of three.
     pub fn others(node: usize) -> [usize; 2] {
         [(node + 1) % 3, (node + 2) % 3]
     }

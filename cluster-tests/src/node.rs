@@ -10,6 +10,8 @@ use tokio::net::TcpStream;
 use crate::ports::address;
 use crate::{Api, Client, Ports, Process, eventually, warren};
 
+const SECRET: &str = "shared-by-the-nodes-of-one-test";
+
 /// A data directory and ports, and the processes that have run on them.
 pub struct Node {
     /// `n1`, `n2` and so on.
@@ -39,6 +41,13 @@ impl Node {
         Self { name, command, data_dir: data_dir.to_owned(), amqp_port, http_port, runs: Vec::new() }
     }
 
+    /// From its next start on, it has the secret, listens for peers on `own`, and lists those on these ports.
+    pub fn set_peering(&mut self, own: u16, peers: &[u16]) {
+        let peers: Vec<_> = peers.iter().copied().map(address).collect();
+        self.command.env("WARREN_CLUSTER", address(own)).env("WARREN_PEERS", peers.join(","));
+        self.command.env("WARREN_CLUSTER_SECRET", SECRET);
+    }
+
     /// Starts a process, without waiting for anything.
     pub fn spawn(&mut self) -> &mut Process {
         self.runs.push(Process::spawn(&self.name, &mut self.command));
@@ -60,6 +69,14 @@ impl Node {
     pub async fn kill(&mut self) {
         self.process().signal(Signal::KILL);
         self.process().ended().await;
+    }
+
+    /// Kills it if it runs, and deletes its data.
+    pub async fn wipe(&mut self) {
+        if self.process().is_running() {
+            self.kill().await;
+        }
+        std::fs::remove_dir_all(&self.data_dir).expect("the data can be deleted");
     }
 
     /// Ends it with SIGTERM.

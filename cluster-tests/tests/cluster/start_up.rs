@@ -56,7 +56,7 @@ async fn founders_start_in_any_order_and_wait_for_each_other() {
 #[tokio::test]
 async fn a_healthy_cluster_logs_nothing_per_message() {
     let mut cluster = Cluster::start().await;
-    let before = cluster.nodes.each_mut().map(|node| node.process().output().len());
+    let before: Vec<_> = cluster.nodes.iter_mut().map(|node| node.process().output().len()).collect();
     cluster.declare_on(0, "orders").await;
     cluster[1].client().await.send("orders", 0..1000).await;
     assert_eq!(cluster[2].client().await.drain("orders").await, all(0..1000));
