@@ -18,7 +18,7 @@ use super::process::{self, StopRequests};
 use crate::broker::{Broker, Limits};
 use crate::config::{Config, Options};
 use crate::frontend::amqp091;
-use crate::http::{self, Phase};
+use crate::http::{self, Phase, Site};
 use crate::memory;
 
 /// Connections that may wait to be accepted. All clients of a dead node come at once.
@@ -57,7 +57,9 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let http = listen("HTTP", config.http)?;
     let settings = cluster_settings(&config)?;
     let (phase, observed) = watch::channel(Phase::Starting);
-    let _http = AbortOnDropHandle::new(tokio::spawn(http::serve(http, observed)));
+    let asked_to_stop = CancellationToken::new();
+    let site = Site { listeners: vec![("amqp", config.amqp), ("http", config.http)], stop: asked_to_stop.clone() };
+    let _http = AbortOnDropHandle::new(tokio::spawn(http::Server::new(observed, site).serve(http)));
 
     let cluster = tokio::select! {
         started = Cluster::start(settings, crate::broker::Postmaster) => started.map_err(anyhow::Error::msg)?,
@@ -69,15 +71,15 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         // Without a quorum there is no catalog to wait for, and that is no reason to stay out of reach.
         let waited = shutdown.run_until_cancelled(timeout(CATALOG_WAIT_MAX, cluster.await_catalog())).await;
         if waited.is_some() {
-            phase.send_replace(Phase::Serving(cluster.clone()));
-            announce(&config, arguments.supervised);
             let broker = Broker::new(cluster.clone(), Limits { body_bytes_max: config.body_bytes_max });
+            phase.send_replace(Phase::Serving(broker.clone()));
+            announce(&config, arguments.supervised);
             amqp091::serve(amqp, broker, shutdown.clone()).await;
         }
         cluster.stop().await;
     };
     let requests = async {
-        stop.any().await;
+        asked_to_stop.run_until_cancelled(stop.any()).await;
         tracing::info!("stopping");
         phase.send_replace(Phase::Stopping);
         shutdown.cancel();

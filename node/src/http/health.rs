@@ -1,25 +1,19 @@
 //! The health check: should a load balancer send clients here?
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
-use tokio::sync::watch;
-use warren_replication::Cluster;
 
-/// How far a node is in its life.
-pub(crate) enum Phase {
-    /// It is reading its log, or waiting for the other founders.
-    Starting,
-    /// It accepts clients.
-    Serving(Cluster),
-    /// It is closing its clients and handing its leaderships over.
-    Stopping,
-}
+use super::{Phase, Shared};
 
-pub(super) async fn check(State(phase): State<watch::Receiver<Phase>>) -> (StatusCode, Json<Value>) {
-    let reason = match &*phase.borrow() {
-        Phase::Serving(cluster) if cluster.catalog().is_some() => {
+pub(super) const PATH: &str = "/health";
+
+pub(super) async fn check(State(shared): State<Arc<Shared>>) -> (StatusCode, Json<Value>) {
+    let reason = match &*shared.phase.borrow() {
+        Phase::Serving(broker) if broker.cluster().catalog().is_some() => {
             return (StatusCode::OK, Json(json!({ "status": "ok" })));
         }
         Phase::Serving(_) => "out of touch with a majority of the nodes",

@@ -1,20 +1,41 @@
-//! The HTTP listener.
+//! The HTTP listener: the management API, with RabbitMQ's paths and answers, and the health check.
+//!
+//! A request passes [`route`], which knows who may make it, and reaches its handler in [`api`] as a [`Call`].
+#![allow(dead_code, unused_imports, reason = "the routes that use the frame follow")]
 
+mod api;
+mod body;
+mod call;
+mod failure;
+mod guard;
 mod health;
+mod listing;
+mod reply;
+mod route;
 
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::routing::get;
 use axum::serve::Listener;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
-pub(crate) use self::health::Phase;
+use self::call::{Anyone, Call};
+use self::failure::Failure;
+use self::guard::Role;
+use self::reply::Reply;
+use self::route::Route;
+use crate::broker::Broker;
 
 /// Further connections wait, so that HTTP cannot take the file descriptors of clients and of the log.
 const CONNECTIONS_MAX: usize = 512;
@@ -22,20 +43,72 @@ const BUFFER_BYTES_MAX: usize = 64 << 10;
 /// How long a connection may take to come out with its next request.
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(10);
 
-/// Serves until the future is dropped, which closes its connections too.
-pub(crate) async fn serve(mut listener: TcpListener, phase: watch::Receiver<Phase>) {
-    let routes = Router::new().route("/health", get(health::check)).with_state(phase);
-    let mut protocol = http1::Builder::new();
-    protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            // axum's `accept` waits out errors, such as a lack of file descriptors.
-            (socket, _) = Listener::accept(&mut listener), if connections.len() < CONNECTIONS_MAX => {
-                let service = TowerToHyperService::new(routes.clone());
-                connections.spawn(protocol.serve_connection(TokioIo::new(socket), service));
+/// How far a node is in its life.
+pub(crate) enum Phase {
+    /// It is reading its log, or waiting for the other founders.
+    Starting,
+    /// It accepts clients.
+    Serving(Broker),
+    /// It is closing its clients and handing its leaderships over.
+    Stopping,
+}
+
+/// What the API knows of the process that it runs in.
+pub(crate) struct Site {
+    /// Each protocol, by RabbitMQ's name for it, and where it is served.
+    pub(crate) listeners: Vec<(&'static str, SocketAddr)>,
+    /// Cancelled when an administrator asks the node to stop.
+    pub(crate) stop: CancellationToken,
+}
+
+/// The other end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Peer {
+    /// A client at this address.
+    Remote(IpAddr),
+}
+
+/// Answers requests. Clones are the same server.
+#[derive(Clone)]
+pub(crate) struct Server(Router);
+
+/// What all requests share.
+struct Shared {
+    phase: watch::Receiver<Phase>,
+    site: Site,
+}
+
+impl Server {
+    pub(crate) fn new(phase: watch::Receiver<Phase>, site: Site) -> Self {
+        Self(route::router(api::routes()).with_state(Arc::new(Shared { phase, site })))
+    }
+
+    /// Serves until the future is dropped, which closes its connections too.
+    pub(crate) async fn serve(self, mut listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                // axum's `accept` waits out errors, such as a lack of file descriptors.
+                (socket, from) = Listener::accept(&mut listener), if connections.len() < CONNECTIONS_MAX => {
+                    let _ = socket.set_nodelay(true); // It fails only if the socket is closed.
+                    connections.spawn(self.clone().answer(socket, Peer::Remote(from.ip())));
+                }
+                Some(_) = connections.join_next() => {}
             }
-            Some(_) = connections.join_next() => {}
+        }
+    }
+
+    /// Serves one connection to its end.
+    pub(crate) async fn answer(self, socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer) {
+        let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+            request.extensions_mut().insert(peer);
+            route::normalize(request.uri_mut());
+            self.0.clone().oneshot(request)
+        });
+        let mut protocol = http1::Builder::new();
+        protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
+        if let Err(error) = protocol.serve_connection(TokioIo::new(socket), service).await {
+            tracing::debug!(?peer, %error, "an HTTP connection broke");
         }
     }
 }

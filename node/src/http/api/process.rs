@@ -1,0 +1,14 @@
+//! The process that answers.
+
+use crate::http::{Call, Reply, Role, Route, reply};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::post("/api/node/stop", Role::Administrator, stop)]
+}
+
+/// The node stops as it does on a signal. This answer leaves first, since the listener is the last thing to close.
+async fn stop(call: Call) -> Reply {
+    tracing::info!(user = call.user().name(), "asked to stop");
+    call.site().stop.cancel();
+    reply::done()
+}

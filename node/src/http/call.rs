@@ -1,0 +1,162 @@
+//! One request, as its handler sees it.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Path, Query, Request};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::guard::Guard;
+use super::listing::{Columns, Listing};
+use super::{Failure, Peer, Phase, Reply, Role, Shared, Site, body, reply};
+use crate::broker::{Broker, Client, User};
+
+/// What paths call the exchange whose name is empty.
+pub(super) const DEFAULT_EXCHANGE: &str = "amq.default";
+
+/// The longest name that AMQP can carry.
+pub(super) const NAME_BYTES_MAX: usize = 255;
+
+/// A caller who has not logged in.
+pub(super) struct Anyone;
+
+/// A request to a node that is serving. Its body has not been read yet.
+pub(super) struct Call<Caller = User> {
+    caller: Caller,
+    /// Whether the caller needs no permissions in a virtual host to use this route there.
+    goes_everywhere: bool,
+    broker: Broker,
+    shared: Arc<Shared>,
+    head: Parts,
+    names: HashMap<String, String>,
+    query: HashMap<String, String>,
+    /// A body is not `Sync`, and handlers hold a `&Call` while they wait.
+    body: parking_lot::Mutex<Body>,
+}
+
+impl Call<Anyone> {
+    pub(super) async fn open(shared: Arc<Shared>, request: Request) -> Result<Self, Failure> {
+        let broker = match &*shared.phase.borrow() {
+            Phase::Serving(broker) => broker.clone(),
+            Phase::Starting => return Err(Failure::unavailable("the node is starting")),
+            Phase::Stopping => return Err(Failure::unavailable("the node is stopping")),
+        };
+        let (mut head, body) = request.into_parts();
+        let names = Path::from_request_parts(&mut head, &()).await;
+        let Path(names) = names.map_err(|_| Failure::bad_request("a name in the path is not UTF-8"))?;
+        let Query(query) = Query::try_from_uri(&head.uri).map_err(|error| Failure::bad_request(error.body_text()))?;
+        Ok(Self { caller: Anyone, goes_everywhere: false, broker, shared, head, names, query, body: body.into() })
+    }
+
+    pub(super) fn made_by(self, user: User, guard: Guard) -> Call {
+        let Self { broker, shared, head, names, query, body, .. } = self;
+        let goes_everywhere = guard.everywhere.is_held_by(&user);
+        Call { caller: user, goes_everywhere, broker, shared, head, names, query, body }
+    }
+}
+
+impl<Caller> Call<Caller> {
+    pub(super) fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    pub(super) fn site(&self) -> &Site {
+        &self.shared.site
+    }
+
+    pub(super) fn peer(&self) -> Peer {
+        *self.head.extensions.get().expect("the server notes it on every request")
+    }
+
+    pub(super) fn method(&self) -> &Method {
+        &self.head.method
+    }
+
+    pub(super) fn headers(&self) -> &HeaderMap {
+        &self.head.headers
+    }
+
+    /// A header, if it is there and is UTF-8.
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.head.headers.get(name)?.as_bytes()).ok()
+    }
+
+    /// What the path has in the place of `{placeholder}`, decoded.
+    pub(super) fn name(&self, placeholder: &str) -> &str {
+        self.optional_name(placeholder).expect("the route's path has this placeholder")
+    }
+
+    /// The same, for a handler of several paths.
+    pub(super) fn optional_name(&self, placeholder: &str) -> Option<&str> {
+        self.names.get(placeholder).map(String::as_str)
+    }
+
+    /// The same, for an exchange.
+    pub(super) fn exchange(&self, placeholder: &str) -> &str {
+        Some(self.name(placeholder)).filter(|&name| name != DEFAULT_EXCHANGE).unwrap_or_default()
+    }
+
+    pub(super) fn vhost(&self) -> &str {
+        self.name("vhost")
+    }
+
+    pub(super) fn query(&self, key: &str) -> Option<&str> {
+        self.query.get(key).map(String::as_str)
+    }
+
+    /// Whether the query has `key=true`.
+    pub(super) fn flag(&self, key: &str) -> bool {
+        self.query(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// How the query wants a list filtered, sorted and cut.
+    pub(super) fn listing(&self) -> Result<Listing, Failure> {
+        Listing::new(&self.query)
+    }
+
+    /// Answers with a list that is cheap to render whole.
+    pub(super) async fn list(&self, rows: Vec<Value>) -> Reply {
+        self.listing()?.select(rows).await?.answer(|row| row)
+    }
+
+    /// Answers with one object, or with those of its columns that the query asks for.
+    pub(super) fn one(&self, object: Value) -> Reply {
+        reply::json(&Columns::new(self.query("columns"))?.pick(object))
+    }
+}
+
+impl Call {
+    pub(super) fn user(&self) -> &User {
+        &self.caller
+    }
+
+    pub(super) fn has(&self, role: Role) -> bool {
+        role.is_held_by(self.user())
+    }
+
+    /// Whether an answer should include what is in `vhost`: the path names no other, and the user may see it.
+    pub(super) fn covers(&self, vhost: &str) -> bool {
+        self.optional_name("vhost").is_none_or(|named| named == vhost) && self.goes_everywhere
+    }
+
+    /// The user as a client of the path's virtual host, with the permissions that they have over AMQP.
+    pub(super) async fn client(&self) -> Result<Client, Failure> {
+        Ok(self.broker.connect(self.user().clone(), self.vhost()).await?)
+    }
+
+    /// Reads the body, which must be a JSON object. An empty one counts as `{}`.
+    pub(super) async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Failure> {
+        body::parse(&self.bytes(body::JSON_BYTES_MAX).await?)
+    }
+
+    /// Reads the body.
+    pub(super) async fn bytes(&mut self, bytes_max: usize) -> Result<Bytes, Failure> {
+        body::read(mem::take(self.body.get_mut()), bytes_max).await
+    }
+}

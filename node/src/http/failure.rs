@@ -1,0 +1,73 @@
+//! Answers that say no, in RabbitMQ's form.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::broker::{Error, ErrorKind};
+
+/// A status, and a body of `error`, which is for programs, and `reason`, which is for people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Failure {
+    status: StatusCode,
+    error: &'static str,
+    reason: String,
+    /// Whether the caller is asked to log in, for which a browser opens a dialog.
+    challenges: bool,
+}
+
+impl Failure {
+    pub(super) fn new(status: StatusCode, error: &'static str, reason: impl Into<String>) -> Self {
+        Self { status, error, reason: reason.into(), challenges: false }
+    }
+
+    pub(super) fn bad_request(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
+    }
+
+    pub(super) fn not_found() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "Object Not Found", "Not Found")
+    }
+
+    /// For a user who has logged in, and may not do this.
+    pub(super) fn not_authorised(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
+    }
+
+    pub(super) fn unavailable(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
+    }
+
+    pub(super) fn no_login() -> Self {
+        Self { challenges: true, ..Self::wrong_login() }
+    }
+
+    /// RabbitMQ spells this one with a z.
+    pub(super) fn wrong_login() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized")
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::NoVhost => Self::not_found(),
+            ErrorKind::NotFound => Self::new(StatusCode::NOT_FOUND, "not_found", error.to_string()),
+            ErrorKind::Forbidden => Self::not_authorised(error.to_string()),
+            ErrorKind::Locked | ErrorKind::Invalid => Self::bad_request(error.to_string()),
+            ErrorKind::Failed | ErrorKind::Evicted => Self::unavailable(error.to_string()),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(json!({ "error": self.error, "reason": self.reason }))).into_response();
+        if self.challenges {
+            let challenge = HeaderValue::from_static(r#"Basic realm="Warren", charset="UTF-8""#);
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}

@@ -1,0 +1,139 @@
+//! Who may make a call: logins, tags, virtual hosts, and the site that a browser acts for.
+
+use axum::http::{HeaderMap, StatusCode, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Anyone, Call, Failure, Peer};
+use crate::broker::User;
+
+/// What a user's tags let them do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    /// Use the API for what they could do over AMQP. Every other role includes this one.
+    Management,
+    /// Set policies and parameters.
+    Policymaker,
+    /// See the nodes, and everybody's connections.
+    Monitoring,
+    /// Everything.
+    Administrator,
+}
+
+impl Role {
+    /// The tag that gives it.
+    pub(super) fn tag(self) -> &'static str {
+        match self {
+            Self::Management => "management",
+            Self::Policymaker => "policymaker",
+            Self::Monitoring => "monitoring",
+            Self::Administrator => "administrator",
+        }
+    }
+
+    pub(super) fn is_held_by(self, user: &User) -> bool {
+        let givers: &[Self] = match self {
+            Self::Management => &[Self::Management, Self::Policymaker, Self::Monitoring, Self::Administrator],
+            _ => &[self, Self::Administrator],
+        };
+        // The only user is `guest`, who is an administrator.
+        givers.contains(&Self::Administrator) && !user.name().is_empty()
+    }
+
+    fn refusal(self) -> Failure {
+        Failure::not_authorised(match self {
+            Self::Management => "Not management user",
+            Self::Policymaker => "Not policymaker user",
+            Self::Monitoring => "Not monitor user",
+            Self::Administrator => "Not administrator user",
+        })
+    }
+}
+
+/// What a route asks of its callers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Guard {
+    pub(super) role: Role,
+    /// Who needs no permissions in a virtual host to use the route there.
+    pub(super) everywhere: Role,
+}
+
+impl Guard {
+    pub(super) async fn admit(self, call: Call<Anyone>) -> Result<Call, Failure> {
+        if !call.method().is_safe() && is_from_another_site(call.headers()) {
+            let reason = "a page of another site may not change anything";
+            return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
+        }
+        let user = log_in(&call)?;
+        if let Some(lacking) = [Role::Management, self.role].into_iter().find(|role| !role.is_held_by(&user)) {
+            return Err(lacking.refusal());
+        }
+        let call = call.made_by(user, self);
+        if let Some(vhost) = call.optional_name("vhost") {
+            call.client().await?;
+            if !call.covers(vhost) {
+                return Err(Failure::not_authorised("User not authorised to access virtual host"));
+            }
+        }
+        Ok(call)
+    }
+}
+
+fn log_in(call: &Call<Anyone>) -> Result<User, Failure> {
+    let Peer::Remote(from) = call.peer();
+    let (name, password) = credentials(call.headers()).ok_or_else(Failure::no_login)?;
+    User::log_in(&name, &password, from).ok_or_else(Failure::wrong_login)
+}
+
+/// The name and the password of basic authentication.
+fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let mut parts = pair.splitn(2, |&byte| byte == b':').map(<[u8]>::to_vec);
+    parts.next().zip(parts.next())
+}
+
+/// A browser adds a login that it remembers to any page's requests, but it also says whose page that is, in headers
+/// that no page can set. Other clients send neither of them.
+fn is_from_another_site(headers: &HeaderMap) -> bool {
+    if let Some(site) = headers.get("sec-fetch-site") {
+        return site != "same-origin" && site != "none";
+    }
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let origin = text(header::ORIGIN).and_then(|origin| origin.split_once("://"));
+    let is_ours = origin.zip(text(header::HOST)).is_some_and(|((_, theirs), ours)| theirs.eq_ignore_ascii_case(ours));
+    headers.contains_key(header::ORIGIN) && !is_ours
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
+
+    #[test]
+    fn a_browser_is_trusted_only_with_our_own_pages() {
+        let host = ("host", "mq:15672");
+        let cases: [(&[_], _); 8] = [
+            (&[host], false),
+            (&[host, ("origin", "http://mq:15672")], false),
+            (&[host, ("origin", "https://proxy"), ("sec-fetch-site", "same-origin")], false),
+            (&[host, ("origin", "http://mq:8080")], true),
+            (&[host, ("origin", "null")], true),
+            (&[("origin", "null")], true),
+            (&[host, ("sec-fetch-site", "same-site")], true),
+            (&[host, ("sec-fetch-site", "cross-site")], true),
+        ];
+        for (pairs, expected) in cases {
+            assert_eq!(is_from_another_site(&headers(pairs)), expected, "{pairs:?}");
+        }
+    }
+
+    #[test]
+    fn a_password_may_hold_colons() {
+        let read = |value| credentials(&headers(&[("authorization", value)]));
+        assert_eq!(read("basic YTpiOmM="), Some((b"a".to_vec(), b"b:c".to_vec())));
+        assert_eq!([read("Bearer YTpiOmM="), read("Basic YQ=="), read("Basic !")], [None, None, None]);
+    }
+}

@@ -1,0 +1,149 @@
+//! What a path leads to, and who may follow it.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::middleware::map_response;
+use axum::response::Response;
+use axum::routing::{self, MethodFilter};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::call::DEFAULT_EXCHANGE;
+use super::guard::Guard;
+use super::{Anyone, Call, Failure, Reply, Role, Shared, health};
+use crate::broker::User;
+
+/// An `async fn` that answers a call.
+pub(super) trait Handler<Caller>: Fn(Call<Caller>) -> Self::Future + Copy + Send + Sync + 'static {
+    type Future: Future<Output = Reply> + Send + 'static;
+}
+
+impl<Caller, F, Answer> Handler<Caller> for F
+where
+    F: Fn(Call<Caller>) -> Answer + Copy + Send + Sync + 'static,
+    Answer: Future<Output = Reply> + Send + 'static,
+{
+    type Future = Answer;
+}
+
+/// A method and a path, who may use them, and what answers.
+///
+/// A path with `{vhost}` in it is for administrators and for users with permissions in that virtual host, and is not
+/// found if there is no such host.
+#[derive(Clone)]
+pub(super) struct Route {
+    pub(super) method: Method,
+    pub(super) path: &'static str,
+    /// `None` if it needs no login.
+    pub(super) guard: Option<Guard>,
+    answer: Arc<Respond>,
+}
+
+type Respond = dyn Fn(Call<Anyone>, Option<Guard>) -> BoxFuture<'static, Reply> + Send + Sync;
+
+impl Route {
+    pub(super) fn get(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+        Self::guarded(Method::GET, path, role, handler)
+    }
+
+    pub(super) fn put(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+        Self::guarded(Method::PUT, path, role, handler)
+    }
+
+    pub(super) fn post(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+        Self::guarded(Method::POST, path, role, handler)
+    }
+
+    pub(super) fn delete(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+        Self::guarded(Method::DELETE, path, role, handler)
+    }
+
+    /// A `GET` that needs no login.
+    pub(super) fn public(path: &'static str, handler: impl Handler<Anyone>) -> Self {
+        Self { method: Method::GET, path, guard: None, answer: Arc::new(move |call, _| handler(call).boxed()) }
+    }
+
+    /// Lets users with the `monitoring` tag into every virtual host.
+    pub(super) fn open_to_monitors(self) -> Self {
+        Self { guard: self.guard.map(|guard| Guard { everywhere: Role::Monitoring, ..guard }), ..self }
+    }
+
+    fn guarded(method: Method, path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+        let answer = move |call: Call<Anyone>, guard: Option<Guard>| {
+            async move { handler(guard.expect("it was made with one").admit(call).await?).await }.boxed()
+        };
+        Self { method, path, guard: Some(Guard { role, everywhere: Role::Administrator }), answer: Arc::new(answer) }
+    }
+}
+
+pub(super) fn router(routes: Vec<Route>) -> Router<Arc<Shared>> {
+    let mut all = Router::new().route(health::PATH, routing::get(health::check));
+    for Route { method, path, guard, answer } in routes {
+        let method = MethodFilter::try_from(method).expect("a common method");
+        let handler = move |State(shared), request: Request| async move {
+            answer(Call::open(shared, request).await?, guard).await
+        };
+        all = all.route(path, routing::on(method, handler));
+    }
+    let wrong_method = Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed");
+    all.fallback(|| async { Failure::not_found() })
+        .method_not_allowed_fallback(|| async { wrong_method })
+        .layer(map_response(keep_private))
+}
+
+/// Answers hold users' text and change by the moment: a browser must neither keep one nor take it for a page.
+async fn keep_private(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+/// Takes a path as RabbitMQ does: one slash at its end means nothing, and the default exchange's name may be empty.
+pub(super) fn normalize(uri: &mut Uri) {
+    let path = uri.path();
+    let mut segments: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').collect();
+    match segments.as_mut_slice() {
+        ["", "api", "exchanges", _, name @ "", ..] | ["", "api", "bindings", _, "e", name @ "", ..] => {
+            *name = DEFAULT_EXCHANGE;
+        }
+        _ => {}
+    }
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    // Only the root fails, since nothing is left of it.
+    if let Ok(normal) = (segments.join("/") + &query).parse() {
+        *uri = normal;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_taken_as_rabbitmq_takes_them() {
+        let cases = [
+            ("/", "/"),
+            ("/api/queues/", "/api/queues"),
+            ("/api/queues/%2F/?page=1", "/api/queues/%2F?page=1"),
+            ("/api/queues/%2F//", "/api/queues/%2F/"),
+            ("/api/exchanges/%2F/", "/api/exchanges/%2F"),
+            ("/api/exchanges/%2F//", "/api/exchanges/%2F/amq.default"),
+            ("/api/exchanges/%2F//publish", "/api/exchanges/%2F/amq.default/publish"),
+            ("/api/bindings/%2F/e//q/orders", "/api/bindings/%2F/e/amq.default/q/orders"),
+        ];
+        for (given, expected) in cases {
+            let mut uri = Uri::from_static(given);
+            normalize(&mut uri);
+            assert_eq!(uri, expected);
+        }
+    }
+
+    #[test]
+    fn no_two_routes_collide() {
+        let _ = router(crate::http::api::routes());
+    }
+}
