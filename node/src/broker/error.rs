@@ -63,6 +63,16 @@ pub enum Error {
     #[error("{0} is not supported by this version of Warren")]
     Unsupported(String),
 
+    #[error("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({max}) is reached")]
+    QueueLimit { queue: String, vhost: String, max: u64 },
+    #[error("Refusing to delete virtual host '{0}' because it is protected from deletion")]
+    ProtectedVhost(String),
+    #[error("user '{0}' not found")]
+    NoUser(String),
+    /// What an operator asked for makes no sense, for this reason.
+    #[error("{0}")]
+    Unacceptable(String),
+
     #[error("message size {size} is larger than configured max size {max}")]
     BodyTooLarge { size: u64, max: usize },
     #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
@@ -114,7 +124,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NoVhost(_) => ErrorKind::NoVhost,
-            Self::NotFound(_) => ErrorKind::NotFound,
+            Self::NotFound(_) | Self::NoUser(_) => ErrorKind::NotFound,
             Self::Locked(_) => ErrorKind::Locked,
             Self::DefaultExchange
             | Self::ReservedName { .. }
@@ -136,6 +146,9 @@ impl Error {
             | Self::InvalidMatchType(_)
             | Self::UnknownExchangeType(_)
             | Self::Unsupported(_)
+            | Self::QueueLimit { .. }
+            | Self::ProtectedVhost(_)
+            | Self::Unacceptable(_)
             | Self::BodyTooLarge { .. }
             | Self::ForgedUser { .. }
             | Self::InvalidExpiration { .. }
@@ -176,6 +189,10 @@ impl Error {
             Refusal::InvalidMatch(value) => Self::InvalidMatchType(value),
             Refusal::WeightNotANumber(key) => Self::WeightNotANumber(lossy(&key)),
             Refusal::WeightNotPositive => Self::WeightNotPositive,
+            Refusal::QueueLimit { queue, max } => Self::QueueLimit { queue, vhost: vhost.to_owned(), max },
+            Refusal::ProtectedVhost => Self::ProtectedVhost(vhost.to_owned()),
+            Refusal::NoUser(name) => Self::NoUser(name),
+            Refusal::InBatch { refusal, .. } => Self::from_catalog(vhost, *refusal),
         }
     }
 

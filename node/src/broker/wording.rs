@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use warren_machine::Value;
+pub(super) use warren_machine::arguments::{lossy, text, type_name};
 use warren_machine::catalog::Resource;
 
 /// A queue or an exchange that an error is about.
@@ -33,39 +34,6 @@ pub(super) fn difference(received: Option<&Value>, current: Option<&Value>) -> S
         Some(value) => format!("the value '{}' of type '{}'", text(value), type_name(value)),
     };
     format!("received {} but current is {}", describe(received), describe(current))
-}
-
-pub(super) fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Void => "void",
-        Value::Bool(_) => "bool",
-        Value::Int(number) if i32::try_from(*number).is_ok() => "signedint",
-        Value::Int(_) => "long",
-        Value::Float(_) => "double",
-        Value::Decimal { .. } => "decimal",
-        Value::Timestamp(_) => "timestamp",
-        Value::Text(_) => "longstr",
-        Value::Binary(_) => "binary",
-        Value::Array(_) => "array",
-        Value::Table(_) => "table",
-    }
-}
-
-pub(super) fn text(value: &Value) -> String {
-    match value {
-        Value::Void => "undefined".to_owned(),
-        Value::Bool(flag) => flag.to_string(),
-        Value::Int(number) => number.to_string(),
-        Value::Float(number) => f64::from(*number).to_string(),
-        Value::Decimal { scale, digits } => format!("{digits}e-{scale}"),
-        Value::Timestamp(seconds) => seconds.to_string(),
-        Value::Text(bytes) | Value::Binary(bytes) => lossy(bytes),
-        Value::Array(_) | Value::Table(_) => "...".to_owned(),
-    }
-}
-
-pub(super) fn lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
 }
 
 #[cfg(test)]

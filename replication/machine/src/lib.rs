@@ -2,6 +2,7 @@
 //!
 //! The serde form of commands and states is part of the data format: fields and variants are stored by position.
 
+pub mod arguments;
 pub mod catalog;
 mod ids;
 pub mod queue;

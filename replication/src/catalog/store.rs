@@ -182,12 +182,12 @@ fn toggled(digest: Hash, hash: &[u8]) -> Hash {
 
 #[cfg(test)]
 mod tests {
-    use warren_machine::catalog::Record;
+    use warren_machine::catalog::{Record, VhostRecord};
 
     use super::*;
 
     fn vhost(name: &str) -> Item {
-        Item::Record(Record::Vhost(name.to_owned()))
+        Item::Record(Record::Vhost(VhostRecord { name: name.to_owned(), ..VhostRecord::default() }))
     }
 
     /// sled lets go of its lock a moment after it is dropped, so each opening gets a copy.

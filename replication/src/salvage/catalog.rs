@@ -1,6 +1,8 @@
 //! What is left of the catalog.
 
-use warren_machine::catalog::{Catalog, Command, DEFAULT_VHOST, Home, QueueRecord, Record, Role};
+use warren_machine::catalog::{
+    Catalog, Command, DEFAULT_VHOST, Home, QueueDeclaration, QueueRecord, Record, Role, VhostUpdate,
+};
 use warren_machine::{Boot, NodeId, Origin, QueueId, Table};
 use warren_raft::{GroupId, Image, Step, StorageError, Survey};
 
@@ -36,6 +38,8 @@ impl SalvagedCatalog {
         let is_nameless = |&id: &QueueId| id.0 > 0 && catalog.queue_by_id(id).is_none() && !catalog.was_deleted(id);
         let nameless: Vec<_> = survey.groups().into_iter().map(|group| QueueId(group.0)).filter(is_nameless).collect();
         if let Some(&last) = nameless.last() {
+            let shelter = VhostUpdate { name: DEFAULT_VHOST.to_owned(), ..VhostUpdate::default() };
+            let _ = catalog.apply(Command::PutVhost(shelter), &mut Vec::new()); // It is never refused.
             let known = catalog.records().filter(|record| !matches!(record, Record::LastQueueId(_)));
             let named = nameless.into_iter().map(stand_in).map(Record::Queue);
             catalog = Catalog::from_records(known.chain(named).chain([Record::LastQueueId(last)]));
@@ -65,8 +69,7 @@ impl SalvagedCatalog {
 
 /// A record for a queue whose own is lost.
 fn stand_in(id: QueueId) -> QueueRecord {
-    QueueRecord {
-        id,
+    let declaration = QueueDeclaration {
         vhost: DEFAULT_VHOST.to_owned(),
         name: format!("salvaged-{}", id.0),
         durable: true,
@@ -74,7 +77,6 @@ fn stand_in(id: QueueId) -> QueueRecord {
         arguments: Table::default(),
         settings: Box::default(),
         home: Home::Replicated(Vec::new()),
-        role: Role::Named,
-        draining: false,
-    }
+    };
+    QueueRecord::new(id, declaration, Role::Named)
 }

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, ExchangeRecord, Home, Owner, Resource};
+use super::{
+    Binding, ExchangeRecord, GlobalParameter, Holder, Home, Limit, Owner, Permission, Policy, Resource, Tier,
+    TopicPermission, UserUpdate, VhostUpdate,
+};
 use crate::queue::Settings;
 use crate::{Origin, QueueId, Table, Value};
 
@@ -22,6 +25,8 @@ pub enum Command {
     DeleteQueue(QueueId),
     /// Removes a queue for good, with its data. Its own leader asks for this once it has nothing left to hand off.
     ForgetQueue(QueueId),
+    /// Has a queue drain when it is deleted, since messages are about to be moved out of it.
+    ExpectHandOffs(QueueId),
     /// Creates an exchange, unless an equivalent one exists.
     DeclareExchange(ExchangeRecord),
     /// Deletes an exchange, if it exists, with the bindings from and to it and the messages that it is delaying.
@@ -47,6 +52,62 @@ pub enum Command {
         /// Who asks: only its owner may unbind an exclusive queue.
         by: Owner,
     },
+    /// Creates a virtual host with the standard exchanges, or changes one.
+    PutVhost(VhostUpdate),
+    /// Deletes a virtual host with everything in it, messages that wait to be handed off included.
+    DeleteVhost(String),
+    /// Creates a user with every right in the default virtual host, unless the cluster has ever had a user.
+    FirstUser(UserUpdate),
+    /// Creates or changes a user.
+    PutUser(UserUpdate),
+    /// Deletes a user with their permissions.
+    DeleteUser(String),
+    /// Sets or clears a limit. What is already over it stays.
+    SetLimit {
+        /// On whom.
+        holder: Holder,
+        /// On what.
+        limit: Limit,
+        /// `None` clears it.
+        value: Option<i64>,
+    },
+    /// Sets a user's permission in a virtual host. Both must exist.
+    PutPermission(Permission),
+    /// Shuts a user out of a virtual host.
+    DeletePermission {
+        /// Whom.
+        user: String,
+        /// Where.
+        vhost: String,
+    },
+    /// Sets a user's permission on a topic exchange. The user and the virtual host must exist.
+    PutTopicPermission(TopicPermission),
+    /// Removes a user's topic permissions in a virtual host.
+    DeleteTopicPermissions {
+        /// Whose.
+        user: String,
+        /// Where.
+        vhost: String,
+        /// Only the one on this exchange.
+        exchange: Option<String>,
+    },
+    /// Creates or replaces a policy, and applies it to what exists.
+    PutPolicy(Policy),
+    /// Deletes a policy, and lifts it from what exists.
+    DeletePolicy {
+        /// Its virtual host.
+        vhost: String,
+        /// Its tier.
+        tier: Tier,
+        /// Its name.
+        name: String,
+    },
+    /// Sets a global parameter.
+    PutGlobalParameter(GlobalParameter),
+    /// Removes a global parameter.
+    DeleteGlobalParameter(String),
+    /// Carries out these commands in order, or none of them if one is refused.
+    Batch(Vec<Command>),
 }
 
 /// A queue that a client asks for. The fields are those of [`super::QueueRecord`].
@@ -83,6 +144,10 @@ pub enum Done {
         /// Whether this command created it.
         created: bool,
     },
+    /// What an operator's command put was new.
+    Created,
+    /// What an operator's command was to delete did not exist.
+    Absent,
 }
 
 /// Why a command changed nothing. Names are within the virtual host of the command.
@@ -136,6 +201,24 @@ pub enum Refusal {
     WeightNotANumber(Vec<u8>),
     /// That weight is 0 or less.
     WeightNotPositive,
+    /// The virtual host has as many queues as it may.
+    QueueLimit {
+        /// The one that was declared.
+        queue: String,
+        /// The limit.
+        max: u64,
+    },
+    /// The virtual host is protected from deletion.
+    ProtectedVhost,
+    /// The user of this name does not exist.
+    NoUser(String),
+    /// One command of a batch was refused.
+    InBatch {
+        /// Its place, counting from 0.
+        index: usize,
+        /// Why.
+        refusal: Box<Refusal>,
+    },
 }
 
 /// The first way in which a declaration differs from what exists.

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::{
     Binding, Catalog, Change, Command, DEFAULT_VHOST, Done, ExchangeRecord, Owner, QueueDeclaration, QueueRecord,
-    Record, Resource, Role, connections_up_to,
+    Record, Resource, Revision, Role, Ruling, VhostUpdate, connections_up_to,
 };
 use crate::routing::ExchangeKind;
 use crate::{Origin, QueueId, Table};
 
-const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
+/// Where a virtual host that is tracing sends copies of its messages.
+pub const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
 
 /// What every virtual host starts with.
 const STANDARD_EXCHANGES: [(&str, ExchangeKind); 7] = [
@@ -39,6 +40,10 @@ impl Edit<'_> {
             }
             Command::DeleteQueue(id) => self.delete_queue(id),
             Command::ForgetQueue(id) => drop(self.forget_queue(id)),
+            Command::ExpectHandOffs(id) => {
+                let old = self.catalog.queues[&id].clone();
+                self.replace(Record::Queue(old.clone()), Record::Queue(QueueRecord { expects_hand_offs: true, ..old }));
+            }
             Command::DeclareExchange(exchange) => self.create_exchange(exchange),
             Command::DeleteExchange { vhost, name, .. } => self.delete_exchanges(&vhost, vec![name]),
             Command::Bind { binding, .. } => self.put(Record::Binding(Arc::new(binding))),
@@ -47,13 +52,18 @@ impl Edit<'_> {
                 let spent = self.unbind(vec![Arc::new(binding)]);
                 self.delete_exchanges(&vhost, spent);
             }
+            administration => return self.administer(administration),
         }
         Done::Applied
     }
 
     fn arrive(&mut self, origin: Origin) {
-        if self.catalog.boots.is_empty() {
-            self.create_vhost(DEFAULT_VHOST);
+        if self.catalog.revision() == Revision::default() {
+            self.administer(Command::PutVhost(VhostUpdate {
+                name: DEFAULT_VHOST.to_owned(),
+                description: Some("Default virtual host".to_owned()),
+                ..VhostUpdate::default()
+            }));
         }
         if let Some(&boot) = self.catalog.boots.get(&origin.node) {
             self.remove(Record::Node(Origin { boot, ..origin }));
@@ -62,8 +72,7 @@ impl Edit<'_> {
         self.forget_local_queues(origin, |owner| owner.origin != origin);
     }
 
-    fn create_vhost(&mut self, vhost: &str) {
-        self.put(Record::Vhost(vhost.to_owned()));
+    pub(super) fn create_standard_exchanges(&mut self, vhost: &str) {
         for (name, kind) in STANDARD_EXCHANGES {
             self.put(Record::Exchange(ExchangeRecord {
                 vhost: vhost.to_owned(),
@@ -89,25 +98,18 @@ impl Edit<'_> {
     }
 
     fn create_queue(&mut self, declaration: QueueDeclaration, role: Role) -> QueueId {
-        let QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings, home } = declaration;
         let last = self.catalog.last_queue_id;
         if let Some(last) = last {
             self.remove(Record::LastQueueId(last));
         }
         let id = QueueId(last.unwrap_or_default().0 + 1);
         self.put(Record::LastQueueId(id));
-        self.put(Record::Queue(QueueRecord {
-            id,
-            vhost,
-            name,
-            durable,
-            auto_delete,
-            arguments,
-            settings,
-            home,
-            role,
-            draining: false,
-        }));
+        let queue = QueueRecord::new(id, declaration, role);
+        let ruling = match role {
+            Role::Named => self.catalog.vhosts[&queue.vhost].ruling_for_queue(&queue.name, &queue.arguments),
+            Role::Delay => Ruling::default(),
+        };
+        self.put(Record::Queue(queue.under(Arc::new(ruling))));
         id
     }
 
@@ -174,12 +176,18 @@ impl Edit<'_> {
         self.catalog.vhosts[vhost].bindings_to(destination).cloned().collect()
     }
 
-    fn put(&mut self, record: Record) {
+    pub(super) fn put(&mut self, record: Record) {
         self.catalog.insert(record.clone());
         self.changes.push(Change::Put(record));
     }
 
-    fn remove(&mut self, record: Record) {
+    /// For a record that keeps its place in every index, and whatever refers to it.
+    pub(super) fn replace(&mut self, old: Record, new: Record) {
+        self.changes.push(Change::Remove(old));
+        self.put(new);
+    }
+
+    pub(super) fn remove(&mut self, record: Record) {
         self.catalog.remove(&record);
         self.changes.push(Change::Remove(record));
     }

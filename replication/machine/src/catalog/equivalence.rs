@@ -1,9 +1,10 @@
 //! When declaring something again counts as declaring the same thing. Fields are compared in RabbitMQ's order.
 
-use super::{ALTERNATE_EXCHANGE, Difference, ExchangeRecord, QueueDeclaration, QueueRecord, Refusal, Resource};
+use super::{
+    ALTERNATE_EXCHANGE, Difference, ExchangeRecord, QUEUE_TYPE, QueueDeclaration, QueueRecord, QueueType, Refusal,
+    Resource,
+};
 use crate::{Table, Value};
-
-const QUEUE_TYPE: &str = "x-queue-type";
 
 /// The arguments of a queue that must agree, besides its type. Any other may differ.
 const QUEUE_ARGUMENTS: [&str; 22] = [
@@ -44,7 +45,7 @@ pub(super) fn of_queue(received: &QueueDeclaration, current: &QueueRecord) -> Re
     for name in QUEUE_ARGUMENTS {
         compare.argument(name, &received.arguments, &current.arguments)?;
     }
-    compare.field(QUEUE_TYPE, queue_type(&received.arguments), queue_type(&current.arguments))
+    compare.field(QUEUE_TYPE, QueueType::of(&received.arguments).name(), current.queue_type().name())
 }
 
 pub(super) fn of_exchange(received: &ExchangeRecord, current: &ExchangeRecord) -> Result<(), Refusal> {
@@ -54,10 +55,6 @@ pub(super) fn of_exchange(received: &ExchangeRecord, current: &ExchangeRecord) -
     compare.field("auto_delete", received.auto_delete, current.auto_delete)?;
     compare.field("internal", received.internal, current.internal)?;
     compare.argument(ALTERNATE_EXCHANGE, &received.arguments, &current.arguments)
-}
-
-fn queue_type(arguments: &Table) -> &str {
-    arguments.get(QUEUE_TYPE).and_then(Value::as_str).unwrap_or("classic")
 }
 
 struct Comparison(Resource);

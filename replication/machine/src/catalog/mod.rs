@@ -4,18 +4,24 @@
 //! put and removed. Everything else here is an index of those records.
 //!
 //! Invariants:
-//! - Both ends of every binding exist, and so does the virtual host of every record.
+//! - Both ends of every binding exist, and so does the virtual host of every record and the user of every permission.
+//! - Every queue that clients can see has the ruling that its virtual host's policies give it.
 //! - A delayed exchange has exactly one hidden queue.
 //! - A queue id is given out once.
 //! - A refused command changes nothing.
 
+mod access;
+mod administration;
 mod command;
 mod edit;
 mod equivalence;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod pattern;
+mod policy;
 mod preview;
 mod record;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod vhost;
@@ -23,13 +29,22 @@ mod vhost;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
-pub use record::{
-    ALTERNATE_EXCHANGE, Binding, Change, DELAYED_TYPE, ExchangeRecord, Home, Owner, QueueRecord, Record, Resource, Role,
+pub use access::{
+    Holder, Limit, Limits, PasswordHash, Permission, Revision, Right, TopicPermission, UserRecord, UserUpdate,
+    VhostRecord, VhostUpdate,
 };
+pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
+pub use edit::TRACE_EXCHANGE;
+pub use pattern::{Pattern, PatternError};
+pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, Tier};
+pub use record::{
+    ALTERNATE_EXCHANGE, Binding, Change, DELAYED_TYPE, ExchangeRecord, GlobalParameter, Home, Ledger, Owner,
+    QUEUE_TYPE, QueueRecord, QueueType, Record, Resource, Role,
+};
+pub use settings::CONSUMER_TIMEOUT;
 pub use vhost::Vhost;
 
-use crate::{Boot, NodeId, Origin, QueueId};
+use crate::{Boot, NodeId, Origin, QueueId, Value};
 
 /// The virtual host that a new cluster has.
 pub const DEFAULT_VHOST: &str = "/";
@@ -45,6 +60,9 @@ pub struct Catalog {
     vhosts: BTreeMap<String, Vhost>,
     queues: BTreeMap<QueueId, QueueRecord>,
     exclusive: BTreeSet<(Owner, QueueId)>,
+    ledger: Option<Ledger>,
+    users: BTreeMap<String, UserRecord>,
+    parameters: BTreeMap<String, GlobalParameter>,
 }
 
 impl Catalog {
@@ -61,18 +79,68 @@ impl Catalog {
 
     /// Applies a committed command, and appends what it did to the records to `changes`.
     pub fn apply(&mut self, command: Command, changes: &mut Vec<Change>) -> Outcome {
-        self.preview(&command).unwrap_or_else(|| Ok(edit::Edit { catalog: self, changes }.carry_out(command)))
+        self.preview(&command).unwrap_or_else(|| match command {
+            Command::Batch(commands) => self.apply_all(commands, changes),
+            command => Ok(edit::Edit { catalog: self, changes }.carry_out(command)),
+        })
+    }
+
+    /// Works on a copy, which a refusal throws away.
+    fn apply_all(&mut self, commands: Vec<Command>, changes: &mut Vec<Change>) -> Outcome {
+        let (mut draft, mut drafted) = (self.clone(), Vec::new());
+        for (index, command) in commands.into_iter().enumerate() {
+            draft.apply(command, &mut drafted).map_err(|it| Refusal::InBatch { index, refusal: Box::new(it) })?;
+        }
+        *self = draft;
+        changes.append(&mut drafted);
+        Ok(Done::Applied)
     }
 
     /// The whole state.
     pub fn records(&self) -> impl Iterator<Item = Record> {
-        let exchanges = || self.vhosts.values().flat_map(|vhost| vhost.exchanges.values());
         (self.last_queue_id.map(Record::LastQueueId).into_iter())
             .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
-            .chain(self.vhosts.keys().cloned().map(Record::Vhost))
-            .chain(exchanges().map(|exchange| Record::Exchange(exchange.record.clone())))
+            .chain(self.ledger.map(Record::Ledger))
+            .chain(self.users().cloned().map(Record::User))
+            .chain(self.global_parameters().cloned().map(Record::GlobalParameter))
+            .chain(self.vhosts().map(|vhost| Record::Vhost(vhost.record.clone())))
             .chain(self.queues().cloned().map(Record::Queue))
-            .chain(exchanges().flat_map(|exchange| &exchange.outbound).cloned().map(Record::Binding))
+            .chain(self.vhosts().flat_map(Vhost::contents))
+    }
+
+    /// Moves on whenever a virtual host, a user, a permission or a limit changes, and only then.
+    pub fn revision(&self) -> Revision {
+        self.ledger.map(|ledger| ledger.revision).unwrap_or_default()
+    }
+
+    /// Whether it is too late for [`Command::FirstUser`].
+    pub fn has_had_a_user(&self) -> bool {
+        self.ledger.is_some_and(|ledger| ledger.had_user)
+    }
+
+    /// The user of this name.
+    pub fn user(&self, name: &str) -> Option<&UserRecord> {
+        self.users.get(name)
+    }
+
+    /// Every user, in order of name.
+    pub fn users(&self) -> impl Iterator<Item = &UserRecord> {
+        self.users.values()
+    }
+
+    /// The value of the global parameter of this name.
+    pub fn global_parameter(&self, name: &str) -> Option<&Value> {
+        self.parameters.get(name).map(|parameter| &parameter.value)
+    }
+
+    /// Every global parameter, in order of name.
+    pub fn global_parameters(&self) -> impl Iterator<Item = &GlobalParameter> {
+        self.parameters.values()
+    }
+
+    /// Every virtual host, in order of name.
+    pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.vhosts.values()
     }
 
     /// The virtual host of this name.
@@ -95,10 +163,20 @@ impl Catalog {
         Some(id) <= self.last_queue_id
     }
 
+    /// The queues that the clients of a virtual host can see, in order of name.
+    pub fn queues_in<'a>(&'a self, vhost: &'a Vhost) -> impl Iterator<Item = &'a QueueRecord> {
+        vhost.queues.values().map(|id| &self.queues[id])
+    }
+
+    /// The queue of this name, even if it is exclusive.
+    pub fn queue_named(&self, vhost: &str, name: &str) -> Result<&QueueRecord, Refusal> {
+        let id = self.vhost(vhost)?.queue_id(name);
+        Ok(&self.queues[&id.ok_or_else(|| Refusal::NotFound(Resource::Queue(name.to_owned())))?])
+    }
+
     /// The queue of this name, if the connection `by` may use it. Publishing needs no such leave.
     pub fn queue(&self, vhost: &str, name: &str, by: Owner) -> Result<&QueueRecord, Refusal> {
-        let id = self.vhost(vhost)?.queue_id(name);
-        let queue = &self.queues[&id.ok_or_else(|| Refusal::NotFound(Resource::Queue(name.to_owned())))?];
+        let queue = self.queue_named(vhost, name)?;
         match queue.home.owner() {
             Some(owner) if owner != by => Err(Refusal::Locked { queue: name.to_owned() }),
             _ => Ok(queue),
@@ -134,16 +212,23 @@ impl Catalog {
         match record {
             Record::LastQueueId(id) => self.last_queue_id = Some(id),
             Record::Node(Origin { node, boot }) => _ = self.boots.insert(node, boot),
-            Record::Vhost(name) => _ = self.vhosts.insert(name, Vhost::default()),
-            Record::Exchange(exchange) => {
-                self.vhost_mut(&exchange.vhost).exchanges.insert(exchange.name.clone(), vhost::Exchange::new(exchange));
+            Record::Vhost(record) => {
+                let vhost = self.vhosts.entry(record.name.clone()).or_default();
+                vhost.record = record;
             }
+            Record::Exchange(exchange) => self.vhost_mut(&exchange.vhost).add_exchange(exchange),
             Record::Queue(queue) => {
                 self.vhost_mut(&queue.vhost).names(&queue).map(|names| names.insert(queue.name.clone(), queue.id));
                 self.exclusive.extend(queue.home.owner().map(|owner| (owner, queue.id)));
                 self.queues.insert(queue.id, queue);
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(binding),
+            Record::Ledger(ledger) => self.ledger = Some(ledger),
+            Record::User(user) => _ = self.users.insert(user.name.clone(), user),
+            Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.insert(it.user.clone(), it),
+            Record::TopicPermission(it) => self.vhost_mut(&it.vhost).add_topic_permission(it),
+            Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(&policy),
+            Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
         }
     }
 
@@ -151,7 +236,7 @@ impl Catalog {
         match record {
             Record::LastQueueId(_) => self.last_queue_id = None,
             Record::Node(origin) => _ = self.boots.remove(&origin.node),
-            Record::Vhost(name) => _ = self.vhosts.remove(name),
+            Record::Vhost(vhost) => _ = self.vhosts.remove(&vhost.name),
             Record::Exchange(exchange) => _ = self.vhost_mut(&exchange.vhost).exchanges.remove(&exchange.name),
             Record::Queue(queue) => {
                 self.vhost_mut(&queue.vhost).names(queue).map(|names| names.remove(&queue.name));
@@ -161,6 +246,12 @@ impl Catalog {
                 self.queues.remove(&queue.id);
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
+            Record::Ledger(_) => self.ledger = None,
+            Record::User(user) => _ = self.users.remove(&user.name),
+            Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.remove(&it.user),
+            Record::TopicPermission(it) => self.vhost_mut(&it.vhost).remove_topic_permission(it),
+            Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),
+            Record::GlobalParameter(parameter) => _ = self.parameters.remove(&parameter.name),
         }
     }
 

@@ -1,13 +1,13 @@
 //! Judges a command without changing anything.
 
 use super::{
-    ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Outcome, Owner, QueueDeclaration,
-    RESERVED_PREFIX, Refusal, Resource, Role, connections_up_to, equivalence,
+    ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Limit, Outcome, Owner, QueueDeclaration,
+    QueueRecord, RESERVED_PREFIX, Refusal, Resource, Role, connections_up_to, equivalence,
 };
 use crate::Value;
 
 /// A refusal, or what the command comes to if there is nothing to do, or `None` if there is.
-type Verdict = Result<Option<Done>, Refusal>;
+pub(super) type Verdict = Result<Option<Done>, Refusal>;
 
 impl Catalog {
     /// The outcome of a command that would change nothing, because it is refused or is already in effect. `None` means
@@ -22,12 +22,27 @@ impl Catalog {
             Command::ForgetQueue(id) => {
                 Ok(done_if(self.queues.get(id).is_none_or(|it| it.role == Role::Delay && !it.draining)))
             }
+            Command::ExpectHandOffs(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(QueueRecord::hands_off))),
             Command::DeclareExchange(exchange) => self.judge_declare_exchange(exchange),
             Command::DeleteExchange { vhost, name, if_unused } => self.judge_delete_exchange(vhost, name, *if_unused),
             Command::Bind { binding, by } => self.judge_bind(binding, *by),
             Command::Unbind { binding, by } => self.judge_unbind(binding, *by),
+            Command::Batch(commands) => self.judge_batch(commands),
+            administration => self.judge_administration(administration),
         }
         .transpose()
+    }
+
+    /// Only as far as the first command that changes something: the rest depend on what it does.
+    fn judge_batch(&self, commands: &[Command]) -> Verdict {
+        for (index, command) in commands.iter().enumerate() {
+            match self.preview(command) {
+                Some(Ok(_)) => {}
+                Some(Err(refusal)) => return Err(Refusal::InBatch { index, refusal: Box::new(refusal) }),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(Done::Applied))
     }
 
     fn judge_declare_queue(&self, declaration: &QueueDeclaration) -> Verdict {
@@ -36,7 +51,11 @@ impl Catalog {
         {
             return Err(Refusal::OwnerGone);
         }
-        let Some(id) = self.vhost(&declaration.vhost)?.queue_id(&declaration.name) else { return Ok(None) };
+        let vhost = self.vhost(&declaration.vhost)?;
+        let Some(id) = vhost.queue_id(&declaration.name) else {
+            let reached = vhost.record().limits.get(Limit::Queues).filter(|&max| vhost.queue_count() as u64 >= max);
+            return reached.map_or(Ok(None), |max| Err(Refusal::QueueLimit { queue: declaration.name.clone(), max }));
+        };
         equivalence::of_queue(declaration, &self.queues[&id])?;
         Ok(Some(Done::Queue { id, created: false }))
     }

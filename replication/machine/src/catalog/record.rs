@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Permission, Policy, QueueDeclaration, Revision, Ruling, TopicPermission, UserRecord, VhostRecord};
 use crate::queue::Settings;
 use crate::routing::ExchangeKind;
-use crate::{NodeId, Origin, QueueId, Table, Value};
+use crate::{Boot, NodeId, Origin, QueueId, Table, Value};
 
 /// The argument that names where an exchange sends what none of its bindings match.
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// What clients call the type of an exchange that delays.
 pub const DELAYED_TYPE: &str = "x-delayed-message";
+
+/// The argument that names a queue's [`QueueType`].
+pub const QUEUE_TYPE: &str = "x-queue-type";
 
 /// One stored item. The catalog is nothing but the set of its records.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,25 +25,59 @@ pub enum Record {
     LastQueueId(QueueId),
     /// The latest boot of a node.
     Node(Origin),
-    /// A virtual host, by name.
-    Vhost(String),
+    /// A virtual host.
+    Vhost(VhostRecord),
     /// An exchange.
     Exchange(ExchangeRecord),
     /// A queue.
     Queue(QueueRecord),
     /// A binding.
     Binding(Arc<Binding>),
+    /// What is remembered of earlier changes to access.
+    Ledger(Ledger),
+    /// A user.
+    User(UserRecord),
+    /// A user's permission in a virtual host.
+    Permission(Permission),
+    /// A user's permission on a topic exchange.
+    TopicPermission(TopicPermission),
+    /// A policy or an operator policy.
+    Policy(Policy),
+    /// A parameter of the whole cluster.
+    GlobalParameter(GlobalParameter),
 }
 
 impl Record {
     /// A record refers only to records of a lower rank.
     pub(super) fn rank(&self) -> u8 {
         match self {
-            Self::LastQueueId(_) | Self::Node(_) | Self::Vhost(_) => 0,
-            Self::Exchange(_) | Self::Queue(_) => 1,
-            Self::Binding(_) => 2,
+            Self::LastQueueId(_)
+            | Self::Node(_)
+            | Self::Vhost(_)
+            | Self::Ledger(_)
+            | Self::User(_)
+            | Self::GlobalParameter(_) => 0,
+            Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) => 1,
+            Self::Exchange(_) | Self::Queue(_) => 2,
+            Self::Binding(_) => 3,
         }
     }
+}
+
+/// What is remembered of earlier changes to access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub(super) revision: Revision,
+    pub(super) had_user: bool,
+}
+
+/// A value that operators keep in the cluster under a name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GlobalParameter {
+    /// Its name.
+    pub name: String,
+    /// Its value.
+    pub value: Value,
 }
 
 /// A step from one set of records to the next. An update removes the old record, exactly as it was put, and puts the new.
@@ -78,15 +116,11 @@ impl ExchangeRecord {
     pub fn type_name(&self) -> &'static str {
         if self.delay.is_some() { DELAYED_TYPE } else { self.kind.name() }
     }
-
-    /// Where it sends what none of its bindings match. That exchange need not exist.
-    pub fn alternate(&self) -> Option<&str> {
-        self.arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)
-    }
 }
 
 /// One declaration of a queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is independent of the others")]
 pub struct QueueRecord {
     /// Given by the catalog, counting up from 1.
     pub id: QueueId,
@@ -108,12 +142,77 @@ pub struct QueueRecord {
     pub role: Role,
     /// It is deleted and has no name any more, and lasts only to hand off what had already died or fallen due.
     pub draining: bool,
+    /// What the policies say about it.
+    pub ruling: Arc<Ruling>,
+    /// Counts the rulings that have asked for other settings than the one before. At 0, `settings` hold.
+    pub settings_revision: u64,
+    /// A policy or an operator has had it send messages on. It stays set: they may wait long after the cause has gone.
+    pub expects_hand_offs: bool,
 }
 
 impl QueueRecord {
-    /// Whether it sends messages on to other queues.
+    /// The record of a queue that no policy has been applied to.
+    pub fn new(id: QueueId, declaration: QueueDeclaration, role: Role) -> Self {
+        let QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings, home } = declaration;
+        Self {
+            id,
+            vhost,
+            name,
+            durable,
+            auto_delete,
+            arguments,
+            settings,
+            home,
+            role,
+            draining: false,
+            ruling: Arc::default(),
+            settings_revision: 0,
+            expects_hand_offs: false,
+        }
+    }
+
+    /// Whether it sends messages on to other queues, or ever may have.
     pub fn hands_off(&self) -> bool {
-        self.role == Role::Delay || self.settings.dead_letters.is_some()
+        self.role == Role::Delay || self.settings.dead_letters.is_some() || self.expects_hand_offs
+    }
+
+    /// What it was declared as.
+    pub fn queue_type(&self) -> QueueType {
+        QueueType::of(&self.arguments)
+    }
+
+    /// The value that counts for one of its arguments, given the policies.
+    pub fn effective(&self, argument: &str) -> Option<&Value> {
+        self.ruling.effective(argument, &self.arguments)
+    }
+}
+
+/// What a queue is declared as. Both types work alike, and differ only in a default and in the policies that apply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "they are only names")]
+pub enum QueueType {
+    #[default]
+    Classic,
+    Quorum,
+}
+
+impl QueueType {
+    /// The type that clients know by this name.
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Classic, Self::Quorum].into_iter().find(|it| it.name() == name)
+    }
+
+    /// What clients call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+        }
+    }
+
+    /// The type of a queue with these arguments.
+    pub fn of(arguments: &Table) -> Self {
+        arguments.get(QUEUE_TYPE).and_then(Value::as_str).and_then(Self::from_name).unwrap_or_default()
     }
 }
 
@@ -152,6 +251,11 @@ pub struct Owner {
     pub origin: Origin,
     /// Its number there.
     pub connection: u64,
+}
+
+impl Owner {
+    /// Stands for a caller that is no connection, and so owns no queue.
+    pub const NOBODY: Self = Self { origin: Origin { node: NodeId(0), boot: Boot(0) }, connection: 0 };
 }
 
 /// A way out of an exchange. Bindings that differ in any field are different bindings.

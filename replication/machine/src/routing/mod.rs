@@ -85,7 +85,7 @@ impl Routes {
                     }
                 });
                 // As in RabbitMQ, a matching binding is enough, even if it leads to no queue in the end.
-                if !matched && let Some(alternate) = exchange.record.alternate() {
+                if !matched && let Some(alternate) = &exchange.alternate {
                     onward.visit(alternate);
                 }
             }

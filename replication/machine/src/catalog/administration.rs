@@ -1,0 +1,219 @@
+//! Judges and carries out what operators ask for: virtual hosts, users, permissions, limits, policies and parameters.
+//!
+//! Each command comes down to a few records that are put or removed, so one [`Plan`] serves both to judge it and to
+//! carry it out.
+
+use std::sync::Arc;
+
+use super::edit::Edit;
+use super::policy::{DEAD_LETTER_EXCHANGE, Kind};
+use super::preview::Verdict;
+use super::{
+    Catalog, Command, DEFAULT_VHOST, Done, Holder, Ledger, Limit, Permission, Policy, QueueRecord, Record, Refusal,
+    Revision, Ruling, UserRecord, UserUpdate, VhostRecord, VhostUpdate,
+};
+
+/// What a command comes down to.
+#[expect(clippy::large_enum_variant, reason = "one is made for each command, and none is kept")]
+enum Plan {
+    Nothing,
+    /// The record as it is, if it exists, and as it should be.
+    Put(Option<Record>, Record),
+    /// In this order.
+    Remove(Vec<Record>),
+}
+
+impl Plan {
+    fn put<T: Clone>(wrap: fn(T) -> Record, old: Option<&T>, new: T) -> Self {
+        Self::Put(old.cloned().map(wrap), wrap(new))
+    }
+
+    fn remove<'a, T: Clone + 'a>(wrap: fn(T) -> Record, found: impl IntoIterator<Item = &'a T>) -> Self {
+        Self::Remove(found.into_iter().cloned().map(wrap).collect())
+    }
+}
+
+impl Catalog {
+    pub(super) fn judge_administration(&self, command: &Command) -> Verdict {
+        Ok(match self.plan(command.clone())? {
+            Plan::Nothing => Some(Done::Applied),
+            Plan::Put(Some(old), new) if old == new => Some(Done::Applied),
+            Plan::Remove(records) if records.is_empty() => Some(Done::Absent),
+            Plan::Put(..) | Plan::Remove(_) => None,
+        })
+    }
+
+    fn plan(&self, command: Command) -> Result<Plan, Refusal> {
+        Ok(match command {
+            Command::PutVhost(update) => self.plan_vhost(update),
+            Command::DeleteVhost(name) => match self.vhosts.get(&name) {
+                Some(vhost) if vhost.record().protected => return Err(Refusal::ProtectedVhost),
+                vhost => Plan::remove(Record::Vhost, vhost.map(super::Vhost::record)),
+            },
+            Command::FirstUser(_) if self.has_had_a_user() => Plan::Nothing,
+            Command::FirstUser(update) | Command::PutUser(update) => self.plan_user(update),
+            Command::DeleteUser(name) => {
+                let grants = self.vhosts().flat_map(|vhost| {
+                    let topics = vhost.topic_permissions_of(&name).cloned().map(Record::TopicPermission);
+                    topics.chain(vhost.permission(&name).cloned().map(Record::Permission))
+                });
+                Plan::Remove(grants.chain(self.user(&name).cloned().map(Record::User)).collect())
+            }
+            Command::SetLimit { holder, limit, value } => self.plan_limit(&holder, limit, value)?,
+            Command::PutPermission(new) => {
+                let old = self.vhost(&new.vhost)?.permission(&self.known_user(&new.user)?.name);
+                Plan::put(Record::Permission, old, new)
+            }
+            Command::DeletePermission { user, vhost } => {
+                Plan::remove(Record::Permission, self.vhost(&vhost)?.permission(&user))
+            }
+            Command::PutTopicPermission(new) => {
+                let old = self.vhost(&new.vhost)?.topic_permission(&self.known_user(&new.user)?.name, &new.exchange);
+                Plan::put(Record::TopicPermission, old, new)
+            }
+            Command::DeleteTopicPermissions { user, vhost, exchange } => {
+                let all = self.vhost(&vhost)?.topic_permissions_of(&user);
+                let named = all.filter(|it| exchange.as_ref().is_none_or(|name| *name == it.exchange));
+                Plan::remove(Record::TopicPermission, named)
+            }
+            Command::PutPolicy(new) => {
+                Plan::put(Record::Policy, self.vhost(&new.vhost)?.policy(new.tier, &new.name), new)
+            }
+            Command::DeletePolicy { vhost, tier, name } => {
+                Plan::remove(Record::Policy, self.vhost(&vhost)?.policy(tier, &name))
+            }
+            Command::PutGlobalParameter(new) => Plan::put(Record::GlobalParameter, self.parameters.get(&new.name), new),
+            Command::DeleteGlobalParameter(name) => Plan::remove(Record::GlobalParameter, self.parameters.get(&name)),
+            other => unreachable!("{other:?} is not an operator's command"),
+        })
+    }
+
+    fn plan_vhost(&self, update: VhostUpdate) -> Plan {
+        let old = self.vhosts.get(&update.name).map(super::Vhost::record);
+        let blank = || VhostRecord { since: self.next_revision(), ..VhostRecord::default() };
+        Plan::put(Record::Vhost, old, update.onto(old.cloned().unwrap_or_else(blank)))
+    }
+
+    fn plan_user(&self, update: UserUpdate) -> Plan {
+        let old = self.user(&update.name);
+        let blank = || UserRecord { since: self.next_revision(), ..UserRecord::default() };
+        Plan::put(Record::User, old, update.onto(old.cloned().unwrap_or_else(blank)))
+    }
+
+    fn plan_limit(&self, holder: &Holder, limit: Limit, value: Option<i64>) -> Result<Plan, Refusal> {
+        Ok(match holder {
+            Holder::Vhost(name) => {
+                let old = self.vhost(name)?.record();
+                Plan::put(
+                    Record::Vhost,
+                    Some(old),
+                    VhostRecord { limits: old.limits.with(limit, value), ..old.clone() },
+                )
+            }
+            Holder::User(name) => {
+                let old = self.known_user(name)?;
+                Plan::put(Record::User, Some(old), UserRecord { limits: old.limits.with(limit, value), ..old.clone() })
+            }
+        })
+    }
+
+    fn known_user(&self, name: &str) -> Result<&UserRecord, Refusal> {
+        self.user(name).ok_or_else(|| Refusal::NoUser(name.to_owned()))
+    }
+
+    fn next_revision(&self) -> Revision {
+        Revision(self.revision().0 + 1)
+    }
+}
+
+impl Edit<'_> {
+    pub(super) fn administer(&mut self, command: Command) -> Done {
+        let founder = if let Command::FirstUser(user) = &command { Some(user.name.clone()) } else { None };
+        let done = match self.catalog.plan(command).expect("the preview has made this plan before") {
+            Plan::Nothing => Done::Applied,
+            Plan::Put(old, new) => self.establish(old, &new),
+            Plan::Remove(records) => {
+                for record in &records {
+                    self.abolish(record);
+                }
+                Done::Applied
+            }
+        };
+        if let Some(user) = founder.filter(|_| self.catalog.vhosts.contains_key(DEFAULT_VHOST)) {
+            self.put(Record::Permission(Permission::full(&user, DEFAULT_VHOST)));
+        }
+        done
+    }
+
+    fn establish(&mut self, old: Option<Record>, new: &Record) -> Done {
+        let done = if old.is_some() { Done::Applied } else { Done::Created };
+        match old {
+            Some(old) => self.replace(old, new.clone()),
+            None => self.put(new.clone()),
+        }
+        if let (Record::Vhost(vhost), Done::Created) = (new, done) {
+            self.create_standard_exchanges(&vhost.name);
+        }
+        self.follow_up(new);
+        done
+    }
+
+    fn abolish(&mut self, record: &Record) {
+        if let Record::Vhost(vhost) = record {
+            // Messages are handed off within a virtual host, so nothing is left to drain.
+            let queues = self.catalog.queues().filter(|queue| queue.vhost == vhost.name).cloned().map(Record::Queue);
+            let mut contents: Vec<_> = self.catalog.vhosts[&vhost.name].contents().chain(queues).collect();
+            contents.sort_by_key(Record::rank);
+            contents.into_iter().rev().for_each(|record| self.remove(record));
+        }
+        self.remove(record.clone());
+        self.follow_up(record);
+    }
+
+    /// What else changes because this record has come, changed or gone.
+    fn follow_up(&mut self, record: &Record) {
+        match record {
+            Record::Policy(policy) => self.review_queues(policy),
+            Record::GlobalParameter(_) => {}
+            _ => {
+                let had_user = self.catalog.has_had_a_user() || matches!(record, Record::User(_));
+                let new = Record::Ledger(Ledger { revision: self.catalog.next_revision(), had_user });
+                match self.catalog.ledger {
+                    Some(old) => self.replace(Record::Ledger(old), new),
+                    None => self.put(new),
+                }
+            }
+        }
+    }
+
+    /// Gives a new ruling to the queues that a change to `policy` affects. The others cost one match each.
+    fn review_queues(&mut self, policy: &Policy) {
+        let vhost = &self.catalog.vhosts[&policy.vhost];
+        let (mut shared, mut reviewed) = (Arc::<Ruling>::default(), Vec::new());
+        for queue in self.catalog.queues_in(vhost) {
+            if queue.ruling.depends_on(policy, Kind::Queue(queue.queue_type()), &queue.name) {
+                let ruling = vhost.ruling_for_queue(&queue.name, &queue.arguments);
+                if ruling != *queue.ruling {
+                    if ruling != *shared {
+                        shared = Arc::new(ruling);
+                    }
+                    reviewed.push((queue.clone(), Arc::clone(&shared)));
+                }
+            }
+        }
+        for (queue, ruling) in reviewed {
+            self.replace(Record::Queue(queue.clone()), Record::Queue(queue.under(ruling)));
+        }
+    }
+}
+
+impl QueueRecord {
+    pub(super) fn under(self, ruling: Arc<Ruling>) -> Self {
+        Self {
+            settings_revision: self.settings_revision + u64::from(ruling.behaviour().ne(self.ruling.behaviour())),
+            expects_hand_offs: self.expects_hand_offs || ruling.definition.contains_key(DEAD_LETTER_EXCHANGE),
+            ruling,
+            ..self
+        }
+    }
+}

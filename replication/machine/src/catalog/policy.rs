@@ -1,0 +1,216 @@
+//! Policies: arguments that an operator gives to all queues or exchanges whose names match a pattern.
+//!
+//! Of each tier, the one matching policy with the highest priority applies. Those two are merged into a [`Ruling`], and
+//! the ruling is then weighed against what was declared, one key at a time.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ALTERNATE_EXCHANGE, Pattern, QueueType};
+use crate::{Table, Value};
+
+/// A policy or an operator policy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// Its virtual host.
+    pub vhost: String,
+    /// Each tier has its own names.
+    pub tier: Tier,
+    /// Its name there.
+    pub name: String,
+    /// The names that it applies to.
+    pub pattern: Pattern,
+    /// The kinds that it applies to.
+    pub apply_to: ApplyTo,
+    /// Among equals, the first by name applies.
+    pub priority: i64,
+    /// Already validated.
+    pub definition: Table,
+}
+
+/// Who a policy is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Tier {
+    /// Those who use the virtual host.
+    Regular,
+    /// Those who run the cluster.
+    Operator,
+}
+
+/// The kinds of thing that a policy applies to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum ApplyTo {
+    #[default]
+    All,
+    Exchanges,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+    Streams,
+}
+
+impl ApplyTo {
+    /// The one that operators know by this name.
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::All, Self::Exchanges, Self::Queues, Self::ClassicQueues, Self::QuorumQueues, Self::Streams]
+            .into_iter()
+            .find(|it| it.name() == name)
+    }
+
+    /// What operators call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::All => "all",
+            Self::Exchanges => "exchanges",
+            Self::Queues => "queues",
+            Self::ClassicQueues => "classic_queues",
+            Self::QuorumQueues => "quorum_queues",
+            Self::Streams => "streams",
+        }
+    }
+}
+
+/// What a policy is asked about.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Exchange,
+    Queue(QueueType),
+}
+
+impl Policy {
+    pub(super) fn applies_to(&self, kind: Kind, name: &str) -> bool {
+        let is_of_kind = matches!(
+            (self.apply_to, kind),
+            (ApplyTo::All, _)
+                | (ApplyTo::Exchanges, Kind::Exchange)
+                | (ApplyTo::Queues, Kind::Queue(_))
+                | (ApplyTo::ClassicQueues, Kind::Queue(QueueType::Classic))
+                | (ApplyTo::QuorumQueues, Kind::Queue(QueueType::Quorum))
+        );
+        is_of_kind && self.pattern.matches(name)
+    }
+}
+
+/// What the policies say about one queue or exchange.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ruling {
+    /// The name of the policy that applies.
+    pub policy: Option<String>,
+    /// The name of the operator policy that applies.
+    pub operator_policy: Option<String>,
+    /// Their definitions, merged.
+    pub definition: Table,
+}
+
+impl Ruling {
+    pub(super) fn of(regular: Option<&Policy>, operator: Option<&Policy>) -> Self {
+        let mut definition = regular.map(|policy| policy.definition.clone()).unwrap_or_default();
+        for (key, value) in operator.into_iter().flat_map(|policy| &policy.definition) {
+            let rule = POLICY_KEYS.iter().find(|known| known.name == key).map_or(Rule::Declared, |known| known.rule);
+            let merged = definition.get(key).map_or(value, |regular| rule.pick(value, regular));
+            definition.insert(key.clone(), merged.clone());
+        }
+        let name = |policy: &Policy| policy.name.clone();
+        Self { policy: regular.map(name), operator_policy: operator.map(name), definition }
+    }
+
+    /// Whether adding, changing or removing this policy could change it.
+    pub(super) fn depends_on(&self, policy: &Policy, kind: Kind, name: &str) -> bool {
+        let current = if policy.tier == Tier::Regular { &self.policy } else { &self.operator_policy };
+        current.as_ref() == Some(&policy.name) || policy.applies_to(kind, name)
+    }
+
+    /// The value that counts for one argument of something that was declared with `arguments`.
+    pub fn effective<'a>(&'a self, argument: &str, arguments: &'a Table) -> Option<&'a Value> {
+        let keys = POLICY_KEYS.iter().filter(|key| key.argument == argument);
+        let ruled = keys.filter_map(|key| Some((key.rule, self.definition.get(key.name)?)));
+        ruled.fold(arguments.get(argument), |so_far, (rule, ruled)| {
+            Some(so_far.map_or(ruled, |it| rule.pick(it, ruled)))
+        })
+    }
+
+    /// All the arguments that count for something that was declared with `arguments`.
+    pub fn amend(&self, arguments: &Table) -> Table {
+        let ruled = POLICY_KEYS.iter().filter(|key| self.definition.contains_key(key.name));
+        let ruled = ruled.filter_map(|key| Some((key.argument, self.effective(key.argument, arguments)?)));
+        arguments.clone().into_iter().chain(ruled.map(|(name, value)| (name.to_owned(), value.clone()))).collect()
+    }
+
+    /// The part of it that a queue's machine acts on.
+    pub(super) fn behaviour(&self) -> impl Iterator<Item = (&'static str, &Value)> {
+        let keys = POLICY_KEYS.iter().filter(|key| key.configures);
+        keys.filter_map(|key| Some((key.name, self.definition.get(key.name)?)))
+    }
+}
+
+/// A key of a definition that stands for an argument.
+#[derive(Clone, Copy, Debug)]
+pub struct PolicyKey {
+    /// The key.
+    pub name: &'static str,
+    /// The argument.
+    pub argument: &'static str,
+    rule: Rule,
+    /// Whether it is among a queue's settings.
+    configures: bool,
+}
+
+/// Which of two values for one key counts.
+#[derive(Clone, Copy, Debug)]
+enum Rule {
+    /// The lower. A negative number stands for no limit.
+    Lowest,
+    Highest,
+    /// An argument over a policy, and an operator policy over a regular one.
+    Declared,
+}
+
+impl Rule {
+    fn pick<'a>(self, first: &'a Value, second: &'a Value) -> &'a Value {
+        match (self, first, second) {
+            (Self::Lowest, Value::Int(a), Value::Int(b)) if b.cast_unsigned() < a.cast_unsigned() => second,
+            (Self::Highest, Value::Int(a), Value::Int(b)) if b > a => second,
+            _ => first,
+        }
+    }
+}
+
+const fn setting(name: &'static str, argument: &'static str, rule: Rule) -> PolicyKey {
+    PolicyKey { name, argument, rule, configures: true }
+}
+
+const fn other(name: &'static str, argument: &'static str, rule: Rule) -> PolicyKey {
+    PolicyKey { name, argument, rule, configures: false }
+}
+
+pub(super) const DEAD_LETTER_EXCHANGE: &str = "dead-letter-exchange";
+
+/// Every key that has an effect.
+pub const POLICY_KEYS: &[PolicyKey] = &[
+    setting("message-ttl", "x-message-ttl", Rule::Lowest),
+    setting("expires", "x-expires", Rule::Lowest),
+    setting("max-length", "x-max-length", Rule::Lowest),
+    setting("max-length-bytes", "x-max-length-bytes", Rule::Lowest),
+    setting("overflow", "x-overflow", Rule::Declared),
+    setting(DEAD_LETTER_EXCHANGE, "x-dead-letter-exchange", Rule::Declared),
+    setting("dead-letter-routing-key", "x-dead-letter-routing-key", Rule::Declared),
+    setting("dead-letter-strategy", "x-dead-letter-strategy", Rule::Declared),
+    setting("delivery-limit", "x-delivery-limit", Rule::Lowest),
+    setting("consumer-timeout", "x-consumer-timeout", Rule::Lowest),
+    setting("max-priority", "x-max-priority", Rule::Declared),
+    setting("single-active-consumer", "x-single-active-consumer", Rule::Declared),
+    setting("delayed-retry-type", "x-delayed-retry-type", Rule::Declared),
+    setting("delayed-retry-min", "x-delayed-retry-min", Rule::Declared),
+    setting("delayed-retry-max", "x-delayed-retry-max", Rule::Declared),
+    setting("delayed-retry-multiplier", "x-delayed-retry-multiplier", Rule::Declared),
+    setting("message-deduplication", "x-message-deduplication", Rule::Declared),
+    setting("x-message-deduplication", "x-message-deduplication", Rule::Declared),
+    setting("cache-size", "x-cache-size", Rule::Declared),
+    setting("cache-ttl", "x-cache-ttl", Rule::Declared),
+    other("target-group-size", "x-quorum-initial-group-size", Rule::Highest),
+    other("queue-leader-locator", "x-queue-leader-locator", Rule::Declared),
+    other("queue-master-locator", "x-queue-master-locator", Rule::Declared),
+    other("queue-mode", "x-queue-mode", Rule::Declared),
+    other("queue-version", "x-queue-version", Rule::Declared),
+    other(ALTERNATE_EXCHANGE, ALTERNATE_EXCHANGE, Rule::Declared),
+];
