@@ -28,10 +28,15 @@ pub struct Client {
 impl Client {
     /// Connects and logs in.
     pub async fn connect(url: &str) -> Self {
-        let connection = expect("a connection", Connection::connect(url, ConnectionProperties::default())).await;
-        let channel = expect("channel.open-ok", connection.create_channel()).await;
-        expect("confirm.select-ok", channel.confirm_select(ConfirmSelectOptions::default())).await;
-        Self { connection, channel, body_bytes: 64 }
+        expect("a connection", Self::try_connect(url)).await
+    }
+
+    /// Like [`Self::connect`], for a node that may be gone or may refuse.
+    pub async fn try_connect(url: &str) -> lapin::Result<Self> {
+        let connection = Connection::connect(url, ConnectionProperties::default()).await?;
+        let channel = connection.create_channel().await?;
+        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        Ok(Self { connection, channel, body_bytes: 64 })
     }
 
     /// Sets the size of the bodies that it publishes, a multiple of 8.
@@ -146,9 +151,14 @@ impl Client {
 
     /// Starts a consumer that may hold `prefetch` unacknowledged deliveries.
     pub async fn consume(&self, queue: &str, prefetch: u16) -> Inbox {
-        expect("basic.qos-ok", self.channel.basic_qos(prefetch, BasicQosOptions::default())).await;
+        expect("basic.consume-ok", self.try_consume(queue, prefetch)).await
+    }
+
+    /// Like [`Self::consume`], on a connection that may break or be refused.
+    pub async fn try_consume(&self, queue: &str, prefetch: u16) -> lapin::Result<Inbox> {
+        self.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
         let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-        Inbox(expect("basic.consume-ok", self.channel.basic_consume(queue.into(), "".into(), options, arguments)).await)
+        self.channel.basic_consume(queue.into(), "".into(), options, arguments).await.map(Inbox)
     }
 
     /// Consumes all that is ready in a queue, closes, and tells the numbers in the order of their delivery.

@@ -1,6 +1,7 @@
 //! What the clients of one queue saw, and whether Warren may let them see that.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// The story of a queue with one publisher, who numbers its messages from 0, and one consumer at a time.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,10 @@ pub struct History {
     pub(crate) delivered: Vec<(u64, bool)>,
     /// The errors that clients met.
     pub(crate) errors: Vec<String>,
+    /// How often a roaming client had to move on.
+    pub lost_connections: u64,
+    /// The longest wait between two deliveries on one connection. It is there to be reported, never checked.
+    pub longest_pause: Duration,
 }
 
 /// A broken promise, with the number of the first message that shows it.
@@ -37,12 +42,12 @@ pub enum Violation {
 }
 
 impl History {
-    /// Checks what is promised to every client, whatever befalls its node.
-    pub fn check(&self) -> Result<(), Violation> {
+    /// Checks what is promised even across connections, between which there is no order.
+    pub fn check_roaming(&self) -> Result<(), Violation> {
         if let Some(number) = first_repeat(self.confirmed.iter().copied()) {
             return Err(Violation::ConfirmedTwice(number));
         }
-        let (mut seen, mut latest_unflagged) = (BTreeSet::new(), None);
+        let mut seen = BTreeSet::new();
         for &(number, redelivered) in &self.delivered {
             if number >= self.published {
                 return Err(Violation::Invented(number));
@@ -50,11 +55,14 @@ impl History {
             if !seen.insert(number) && !redelivered {
                 return Err(Violation::UnflaggedDuplicate(number));
             }
-            if !redelivered && latest_unflagged.replace(number) > Some(number) {
-                return Err(Violation::OutOfOrder(number));
-            }
         }
         self.undelivered().first().map_or(Ok(()), |&number| Err(Violation::Lost(number)))
+    }
+
+    /// Checks what is promised to every client, whatever befalls its node.
+    pub fn check(&self) -> Result<(), Violation> {
+        self.check_roaming()?;
+        check_order(self.delivered.iter().filter(|(_, redelivered)| !redelivered).map(|&(number, _)| number))
     }
 
     /// Checks what is promised to the clients of unharmed nodes: no error, and each message once and in order.
@@ -71,8 +79,7 @@ impl History {
         if let Some(number) = first_repeat(numbers()) {
             return Err(Violation::Duplicate(number));
         }
-        let overtaken = numbers().zip(numbers().skip(1)).find(|(earlier, later)| earlier > later);
-        overtaken.map_or(Ok(()), |(_, number)| Err(Violation::OutOfOrder(number)))
+        check_order(numbers())
     }
 
     /// The messages that are confirmed and not delivered.
@@ -83,6 +90,11 @@ impl History {
         }
         missing
     }
+}
+
+fn check_order(numbers: impl Iterator<Item = u64> + Clone) -> Result<(), Violation> {
+    let overtaken = numbers.clone().zip(numbers.skip(1)).find(|(earlier, later)| earlier > later);
+    overtaken.map_or(Ok(()), |(_, number)| Err(Violation::OutOfOrder(number)))
 }
 
 fn first_repeat(mut numbers: impl Iterator<Item = u64>) -> Option<u64> {
@@ -99,7 +111,7 @@ mod tests {
     fn history(confirmed: &[u64], delivered: &str) -> History {
         let parse = |word: &str| (word.trim_end_matches('r').parse().unwrap(), word.ends_with('r'));
         let delivered = delivered.split(' ').map(parse).collect();
-        History { published: 3, confirmed: confirmed.to_vec(), delivered, errors: Vec::new() }
+        History { published: 3, confirmed: confirmed.to_vec(), delivered, ..History::default() }
     }
 
     #[test]

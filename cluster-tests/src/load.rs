@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use lapin::{Confirmation, PublisherConfirm};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::wait::DEADLINE;
-use crate::{Client, History, Inbox, Node, in_time};
+use crate::wait::{DEADLINE, POLL_INTERVAL};
+use crate::{Client, History, Node, in_time};
 
 const MESSAGES_MAX: u64 = 200_000;
 const UNCONFIRMED_MAX: usize = 100;
@@ -20,10 +20,12 @@ const BURST_MESSAGES: u64 = 5;
 const BURST_INTERVAL: Duration = Duration::from_millis(10);
 /// How many further messages count as progress.
 const PROGRESS_MESSAGES: u64 = 100;
+/// How long a roaming client waits for a node to let it in.
+const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
 
 type Recorder = watch::Sender<History>;
 
-/// A publisher and a consumer. Neither reconnects or sends anything twice.
+/// A publisher and a consumer. Nothing is sent twice.
 pub struct Load {
     queue: String,
     history: Recorder,
@@ -32,15 +34,29 @@ pub struct Load {
 }
 
 impl Load {
-    /// Starts the stream through a queue that exists, and waits until it flows.
+    /// Starts the stream through a queue that exists, and waits until it flows. Neither client reconnects.
     pub async fn start(queue: &str, publish_on: &Node, consume_on: &Node) -> Self {
         let history = Recorder::default();
         let (publisher, consumer) = (publish_on.client().await, consume_on.client().await);
-        let inbox = consumer.consume(queue, PREFETCH).await;
         let load = Self {
             queue: queue.to_owned(),
             publisher: Role::spawn(&history, |stop| publish(publisher, queue.to_owned(), history.clone(), stop)),
-            consumer: Role::spawn(&history, |stop| consume(consumer, inbox, history.clone(), stop)),
+            consumer: Role::spawn(&history, |stop| consume(consumer, queue.to_owned(), history.clone(), stop)),
+            history,
+        };
+        load.progress().await;
+        load
+    }
+
+    /// Like [`Self::start`], with clients that go on to the next of `urls` when they lose their node. The publisher
+    /// begins at the first, and the consumer at the second.
+    pub async fn roaming(queue: &str, urls: &[String]) -> Self {
+        let history = Recorder::default();
+        let tour = |skipped| Tour { urls: urls.to_vec(), skipped, queue: queue.to_owned(), history: history.clone() };
+        let load = Self {
+            queue: queue.to_owned(),
+            publisher: Role::spawn(&history, |stop| tour(0).run(publish, stop)),
+            consumer: Role::spawn(&history, |stop| tour(1).run(consume, stop)),
             history,
         };
         load.progress().await;
@@ -62,6 +78,11 @@ impl Load {
 
     /// Ends the stream, and empties the queue through `node` to find what is missing or left over.
     pub async fn finish(self, node: &Node) -> History {
+        self.finish_through(node.client().await).await
+    }
+
+    /// Like [`Self::finish`], through a connection that is open.
+    pub async fn finish_through(self, client: Client) -> History {
         self.publisher.stop().await;
         let mut watched = self.history.subscribe();
         let caught_up = watched.wait_for(|history| !history.errors.is_empty() || history.undelivered().is_empty());
@@ -70,7 +91,7 @@ impl Load {
         self.consumer.stop().await;
 
         let mut history = self.history.borrow().clone();
-        collect_rest(node.client().await, &self.queue, &mut history).await;
+        collect_rest(client, &self.queue, &mut history).await;
         history
     }
 }
@@ -102,11 +123,45 @@ impl Role {
     }
 }
 
+/// A client's way from node to node.
+struct Tour {
+    urls: Vec<String>,
+    skipped: usize,
+    queue: String,
+    history: Recorder,
+}
+
+impl Tour {
+    async fn run<F>(
+        self,
+        role: impl Fn(Client, String, Recorder, CancellationToken) -> F,
+        stop: CancellationToken,
+    ) -> Result<(), String>
+    where
+        F: Future<Output = Result<(), String>>,
+    {
+        for url in self.urls.iter().cycle().skip(self.skipped) {
+            if stop.is_cancelled() {
+                break;
+            }
+            if let Ok(Ok(client)) = timeout(CONNECT_WAIT_MAX, Client::try_connect(url)).await {
+                match role(client, self.queue.clone(), self.history.clone(), stop.clone()).await {
+                    Ok(()) => break,
+                    Err(_) => self.history.send_modify(|history| history.lost_connections += 1),
+                }
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+}
+
 /// lapin closes the channel on a confirm for a single message that it is not waiting for, which is then an error here.
 async fn publish(client: Client, queue: String, history: Recorder, stop: CancellationToken) -> Result<(), String> {
     let mut unconfirmed = VecDeque::new();
     let mut result = Ok(());
-    for number in 0..MESSAGES_MAX {
+    let first = history.borrow().published;
+    for number in first..MESSAGES_MAX {
         if stop.is_cancelled() || result.is_err() {
             break;
         }
@@ -142,10 +197,16 @@ async fn record_confirm(number: u64, confirm: PublisherConfirm, history: &Record
     }
 }
 
-async fn consume(client: Client, mut inbox: Inbox, history: Recorder, stop: CancellationToken) -> Result<(), String> {
+async fn consume(client: Client, queue: String, history: Recorder, stop: CancellationToken) -> Result<(), String> {
+    let mut inbox = client.try_consume(&queue, PREFETCH).await.map_err(|error| format!("subscribing: {error}"))?;
+    let mut last: Option<Instant> = None;
     while let Some(next) = stop.run_until_cancelled(inbox.next()).await {
         let received = next.ok_or("the consumer was cancelled or disconnected")?;
-        history.send_modify(|history| history.delivered.push((received.number, received.redelivered)));
+        let pause = last.replace(Instant::now()).map(|last| last.elapsed()).unwrap_or_default();
+        history.send_modify(|history| {
+            history.delivered.push((received.number, received.redelivered));
+            history.longest_pause = history.longest_pause.max(pause);
+        });
         received.ack().await.map_err(|error| format!("acknowledging {}: {error}", received.number))?;
     }
     client.close().await.map_err(|error| format!("closing the consumer: {error}"))

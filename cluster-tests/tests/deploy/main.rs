@@ -1,0 +1,2 @@
+//! The files in `deploy/`, tried with the programs that they are written for.
+#![cfg(test)]
