@@ -129,6 +129,11 @@ impl Cluster {
         (self.arrived.is_cancelled() && self.hub.node.has_lease()).then(|| self.catalog.read())
     }
 
+    /// The catalog as far as this node has heard, which is no basis for routing. The same rules apply to holding it.
+    pub fn last_known_catalog(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.catalog.read()
+    }
+
     /// Waits until [`Self::catalog`] has something to give.
     pub async fn await_catalog(&self) -> Result<(), Unavailable> {
         let current = async {
