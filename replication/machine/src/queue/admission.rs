@@ -114,6 +114,7 @@ impl Queue {
         if let Some((key, rule)) = key {
             self.repeats.remember(key, stored.id, rule, self.now);
         }
+        self.note_arrival(stored.id);
         if self.kind == Kind::Delay {
             let until = Deadline::after(self.now, terms.delay_ms.map_or(0, u64::from));
             self.delayed.insert(Message::plain(stored), until);
@@ -121,6 +122,14 @@ impl Queue {
             self.enqueue(stored, terms);
         }
         true
+    }
+
+    fn note_arrival(&mut self, id: MessageId) {
+        if (self.ready.load() + self.delayed.load() + self.holders.load() + self.outbox.load()).messages == 0 {
+            self.arrivals.clear();
+        }
+        self.arrivals.note(id, self.now);
+        self.totals.published += 1;
     }
 
     fn enqueue(&mut self, stored: Stored, terms: &Terms) {
@@ -147,7 +156,7 @@ impl Queue {
     /// What counts against the limits of a queue that refuses. A scheduled message does, since it cannot be refused
     /// when it falls due. One that waits for a retry does not, any more than it did while it was held.
     fn load(&self) -> Load {
-        Load { messages: self.ready.len(), body_bytes: self.ready.body_bytes() } + self.delayed.scheduled()
+        self.ready.load() + self.delayed.scheduled()
     }
 
     /// For messages that have to wait in the queue.
@@ -174,7 +183,8 @@ impl Queue {
     /// Whether messages have to die for the queue to be within its limits.
     pub(super) fn has_surplus(&self) -> bool {
         let over = |max: Option<u64>, used| max.is_some_and(|max| used > max);
-        (over(self.settings.length_max, self.ready.len()) || over(self.settings.bytes_max, self.ready.body_bytes()))
+        let Load { messages, body_bytes } = self.ready.load();
+        (over(self.settings.length_max, messages) || over(self.settings.bytes_max, body_bytes))
             && self.settings.overflow == Overflow::DropHead
     }
 

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::fifo::Fifo;
+use super::load::{Load, Tally};
 use super::message::{Deadline, Message, Stored};
 use super::shelf::{Keyed, Shelf};
 use crate::{MessageId, Timestamp};
@@ -16,9 +17,7 @@ pub(super) struct Backlog {
     levels: BTreeMap<u8, Level>,
     /// Each message that has a deadline, soonest first.
     expiries: Shelf<Expiry>,
-    len: u64,
-    bytes: u64,
-    body_bytes: u64,
+    tally: Tally,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,15 +56,15 @@ fn older(plain: Option<Stored>, marked: Option<Message>) -> Option<Message> {
 
 impl Backlog {
     pub(super) fn len(&self) -> u64 {
-        self.len
+        self.tally.load.messages
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.bytes
+        self.tally.bytes
     }
 
-    pub(super) fn body_bytes(&self) -> u64 {
-        self.body_bytes
+    pub(super) fn load(&self) -> Load {
+        self.tally.load
     }
 
     /// Adds a message with a higher id than any before.
@@ -86,14 +85,16 @@ impl Backlog {
     }
 
     fn count_in(&mut self, stored: Stored) -> &mut Level {
-        self.len += 1;
-        self.bytes += u64::from(stored.size);
-        self.body_bytes += stored.body_bytes();
+        self.tally.count_in(stored);
         self.levels.entry(stored.priority).or_default()
     }
 
     pub(super) fn first(&self) -> Option<Message> {
         self.levels.last_key_value()?.1.first()
+    }
+
+    pub(super) fn oldest(&self) -> Option<MessageId> {
+        self.levels.values().filter_map(Level::first).map(|message| message.stored.id).min()
     }
 
     /// Looks past those that have expired and are yet to be removed.
@@ -122,9 +123,7 @@ impl Backlog {
             self.levels.remove(&stored.priority);
         }
         Expiry::of(message).map(|expiry| self.expiries.remove(&expiry));
-        self.len -= 1;
-        self.bytes -= u64::from(stored.size);
-        self.body_bytes -= stored.body_bytes();
+        self.tally.count_out(stored);
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {

@@ -90,9 +90,14 @@ impl Consumers {
         self.line.first_key_value().map(|(_, &key)| key)
     }
 
+    /// The earliest to subscribe, among those of the highest priority.
+    pub(super) fn senior(&self) -> Option<Key> {
+        self.seniority.first_key_value().map(|(_, &key)| key)
+    }
+
     /// The most senior consumer, if it can take a message. It waits until the one that it displaces has settled all.
     pub(super) fn active(&self) -> Option<Key> {
-        let (_, &senior) = self.seniority.first_key_value()?;
+        let senior = self.senior()?;
         let displaced = self.last_served.filter(|&last| last != senior).and_then(|last| self.all.get(&last));
         (self.all[&senior].can_take() && displaced.is_none_or(|it| it.held == 0)).then_some(senior)
     }

@@ -2,36 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::load::Load;
+use super::load::{Load, Tally};
 use super::message::{Deadline, Message, Stored};
 use super::shelf::{Keyed, Shelf};
 use crate::MessageId;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Saved")]
 pub(super) struct Delayed {
     waits: Shelf<Wait>,
     /// The rest of what there is to say, for those that are not plain.
     marked: Shelf<Message>,
-    bytes: u64,
-    #[serde(skip)]
-    scheduled: Load,
-}
-
-/// What a checkpoint holds of [`Delayed`]. The rest follows from it.
-#[derive(Deserialize)]
-struct Saved {
-    waits: Shelf<Wait>,
-    marked: Shelf<Message>,
-    bytes: u64,
-}
-
-impl From<Saved> for Delayed {
-    fn from(Saved { waits, marked, bytes }: Saved) -> Self {
-        let all: Load = waits.iter().map(|wait| Load::of(wait.stored)).sum();
-        let retries: Load = marked.iter().filter(|it| it.returns > 0).map(|it| Load::of(it.stored)).sum();
-        Self { waits, marked, bytes, scheduled: all - retries }
-    }
+    all: Tally,
+    scheduled: Tally,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,20 +36,24 @@ impl Delayed {
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.bytes
+        self.all.bytes
+    }
+
+    pub(super) fn load(&self) -> Load {
+        self.all.load
     }
 
     /// Those that wait for their first delivery, and not for a retry.
     pub(super) fn scheduled(&self) -> Load {
-        self.scheduled
+        self.scheduled.load
     }
 
     /// A message that expires first comes out then.
     pub(super) fn insert(&mut self, message: Message, until: Deadline) {
         self.waits.insert(Wait { until: until.min(message.expires.unwrap_or(until)), stored: message.stored });
-        self.bytes += u64::from(message.stored.size);
+        self.all.count_in(message.stored);
         if message.returns == 0 {
-            self.scheduled = self.scheduled + Load::of(message.stored);
+            self.scheduled.count_in(message.stored);
         }
         if !message.is_plain() {
             self.marked.insert(message);
@@ -89,10 +75,10 @@ impl Delayed {
     }
 
     fn count_out(&mut self, stored: Stored) -> Message {
-        self.bytes -= u64::from(stored.size);
+        self.all.count_out(stored);
         let message = self.marked.remove(&stored.id).unwrap_or(Message::plain(stored));
         if message.returns == 0 {
-            self.scheduled = self.scheduled - Load::of(stored);
+            self.scheduled.count_out(stored);
         }
         message
     }

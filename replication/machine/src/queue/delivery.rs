@@ -23,6 +23,7 @@ impl Queue {
     pub(super) fn deliver(&mut self, message: Message) {
         let key = self.next_taker().expect("somebody is waiting");
         let subscription = self.consumers.serve(key, message.stored.size);
+        self.totals.delivered += 1;
         self.hold(key, subscription, message);
     }
 
@@ -30,12 +31,14 @@ impl Queue {
         self.mark_used();
         let message = self.ready.first_unexpired(self.now)?;
         self.ready.remove(&message);
+        self.totals.fetched += 1;
         self.hold((node, consumer), Subscription::default(), message);
         Some(self.counts())
     }
 
     fn hold(&mut self, (node, consumer): Key, subscription: Subscription, message: Message) {
         let settle_by = self.time_limit_ms(subscription).map(|limit| Deadline::after(self.now, limit));
+        self.totals.redelivered += u64::from(message.returns > 0);
         self.holders.hold(node, Held { consumer, message, settle_by });
     }
 
@@ -56,7 +59,10 @@ impl Queue {
     pub(super) fn settle(&mut self, node: NodeId, delivery: DeliveryId, settlement: Settlement) {
         let Some(Held { message, .. }) = self.release(node, delivery) else { return };
         match settlement {
-            Settlement::Accept => self.part_with(message.stored.id),
+            Settlement::Accept => {
+                self.totals.acked += 1;
+                self.part_with(message.stored.id);
+            }
             Settlement::Reject => self.kill(message.stored, Reason::Rejected),
             Settlement::Requeue => self.take_back(message, RetryAfter::Requeue),
             Settlement::Fail => self.take_back(message, RetryAfter::Failure),
@@ -88,6 +94,7 @@ impl Queue {
 
     pub(super) fn kill(&mut self, stored: Stored, reason: Reason) {
         self.part_with(stored.id);
+        self.totals.count_departure(reason);
         if self.settings.dead_letters.is_some() {
             self.outbox.push(stored, reason, self.now);
         }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Terms;
+use super::{Settings, Terms};
 use crate::QueueId;
 
 /// A run of items for a target. An empty one only asks for a [`Receipt`].
@@ -60,6 +60,13 @@ pub enum Step {
         target: QueueId,
         /// It has taken all up to this number.
         through: u64,
+    },
+    /// Replaces the settings, unless the queue has had these or later ones.
+    Configure {
+        /// Counts the changes to them in the catalog.
+        revision: u64,
+        /// As they are wanted.
+        settings: Box<Settings>,
     },
     /// The catalog has deleted the queue: seals it.
     Retire,

@@ -5,15 +5,16 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
+use super::load::{Load, Tally};
 use super::message::{Deadline, Message, Stored};
-use crate::{ConsumerId, DeliveryId, NodeId};
+use crate::{ConsumerId, DeliveryId, MessageId, NodeId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Holders {
     nodes: BTreeMap<NodeId, Holder>,
     /// Each delivery that has a time limit, soonest first.
     limits: BTreeSet<(Deadline, NodeId, DeliveryId)>,
-    bytes: u64,
+    tally: Tally,
 }
 
 /// A node that takes deliveries.
@@ -47,7 +48,16 @@ impl Holder {
 
 impl Holders {
     pub(super) fn bytes(&self) -> u64 {
-        self.bytes
+        self.tally.bytes
+    }
+
+    pub(super) fn load(&self) -> Load {
+        self.tally.load
+    }
+
+    /// The message of each node's earliest delivery.
+    pub(super) fn longest_held(&self) -> impl Iterator<Item = MessageId> {
+        self.nodes.values().filter_map(|holder| holder.held.values().next()).map(|held| held.message.stored.id)
     }
 
     pub(super) fn get(&self, node: NodeId) -> Option<&Holder> {
@@ -71,13 +81,13 @@ impl Holders {
         holder.last_delivery.0 += 1;
         holder.held.insert(holder.last_delivery, held);
         self.limits.extend(held.settle_by.map(|deadline| (deadline, node, holder.last_delivery)));
-        self.bytes += u64::from(held.message.stored.size);
+        self.tally.count_in(held.message.stored);
     }
 
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
         let held = self.nodes.get_mut(&node)?.held.remove(&delivery)?;
         held.settle_by.map(|deadline| self.limits.remove(&(deadline, node, delivery)));
-        self.bytes -= u64::from(held.message.stored.size);
+        self.tally.count_out(held.message.stored);
         Some(held)
     }
 

@@ -1,20 +1,18 @@
-//! What messages count for against a queue's limits.
+//! How much some messages amount to.
 
-use std::iter::Sum;
-use std::ops::{Add, Sub};
+use std::ops::Add;
+
+use serde::{Deserialize, Serialize};
 
 use super::Stored;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Load {
-    pub(super) messages: u64,
-    pub(super) body_bytes: u64,
-}
-
-impl Load {
-    pub(super) fn of(stored: Stored) -> Self {
-        Self { messages: 1, body_bytes: stored.body_bytes() }
-    }
+/// What messages count for against a queue's limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    /// How many they are.
+    pub messages: u64,
+    /// The size of their bodies.
+    pub body_bytes: u64,
 }
 
 impl Add for Load {
@@ -25,16 +23,24 @@ impl Add for Load {
     }
 }
 
-impl Sub for Load {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self { messages: self.messages - other.messages, body_bytes: self.body_bytes - other.body_bytes }
-    }
+/// Keeps count of the messages in one place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Tally {
+    pub(super) load: Load,
+    /// Their size as they are stored.
+    pub(super) bytes: u64,
 }
 
-impl Sum for Load {
-    fn sum<I: Iterator<Item = Self>>(loads: I) -> Self {
-        loads.fold(Self::default(), Add::add)
+impl Tally {
+    pub(super) fn count_in(&mut self, stored: Stored) {
+        self.load.messages += 1;
+        self.load.body_bytes += stored.body_bytes();
+        self.bytes += u64::from(stored.size);
+    }
+
+    pub(super) fn count_out(&mut self, stored: Stored) {
+        self.load.messages -= 1;
+        self.load.body_bytes -= stored.body_bytes();
+        self.bytes -= u64::from(stored.size);
     }
 }

@@ -10,11 +10,13 @@
 //! - Equal entries give equal states on every replica.
 
 mod admission;
+mod arrivals;
 mod backlog;
 mod consumers;
 mod delayed;
 mod delivery;
 mod fifo;
+mod figures;
 mod handoff;
 mod holders;
 mod load;
@@ -35,12 +37,15 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use self::admission::Bodies;
+use self::arrivals::Arrivals;
 use self::backlog::Backlog;
 use self::consumers::Consumers;
 use self::delayed::Delayed;
+pub use self::figures::{Figures, Totals};
 pub use self::handoff::{Offer, Receipt, Room, Step};
 use self::holders::Holders;
 pub use self::holders::{Held, Holder};
+pub use self::load::Load;
 pub use self::message::{Message, Stored};
 pub use self::op::{
     CREDIT_BYTES, Counts, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Terms, Timeout, cost,
@@ -57,6 +62,8 @@ use crate::{DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 pub struct Queue {
     kind: Kind,
     settings: Settings,
+    /// Which of the catalog's revisions the settings are.
+    revision: u64,
     sealed: bool,
     now: Timestamp,
     /// `None` until the first entry.
@@ -67,6 +74,8 @@ pub struct Queue {
     consumers: Consumers,
     holders: Holders,
     repeats: Repeats,
+    arrivals: Arrivals,
+    totals: Totals,
     outbox: Outbox,
     /// The last number taken from each queue that has handed something to this one.
     sources: BTreeMap<QueueId, u64>,
@@ -115,6 +124,7 @@ impl Queue {
             Step::Route(items) => items.into_iter().for_each(|(number, targets)| self.outbox.route(number, targets)),
             Step::Handed { target, through } => self.outbox.handed(target, through),
             Step::Recall { target, through } => self.outbox.recall(target, through),
+            Step::Configure { revision, settings } => self.revise(revision, *settings),
             Step::Retire => self.seal(),
             Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
         }
@@ -162,6 +172,14 @@ impl Queue {
         Ok(None)
     }
 
+    fn revise(&mut self, revision: u64, settings: Settings) {
+        if revision > self.revision && !self.sealed {
+            self.configure(settings);
+            self.dispatch();
+        }
+        self.revision = self.revision.max(revision);
+    }
+
     fn configure(&mut self, settings: Settings) {
         let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.keys_go_with_messages());
         if key_lifetime(&settings) != key_lifetime(&self.settings) {
@@ -205,7 +223,8 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        *self = Self { sealed: true, now: self.now, sessions, outbox, ..Self::default() };
+        let Self { revision, now, totals, .. } = *self;
+        *self = Self { sealed: true, revision, now, totals, sessions, outbox, ..Self::default() };
     }
 
     fn expect_open(&self) -> Result<(), Refusal> {
@@ -233,9 +252,14 @@ impl Queue {
             ready: self.ready.len(),
             consumers: self.consumers.len(),
             delayed: self.delayed.len(),
-            leaving: self.outbox.len(),
+            leaving: self.outbox.load().messages,
             unroutable: self.outbox.unroutable(),
         }
+    }
+
+    /// The latest of the catalog's revisions of its settings that it has had.
+    pub fn revision(&self) -> u64 {
+        self.revision
     }
 
     /// Whether it only waits to be deleted.

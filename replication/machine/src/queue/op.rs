@@ -29,7 +29,7 @@ pub enum Op {
     Commit(Vec<(DeliveryId, Settlement)>, Vec<Terms>),
     /// Hands over dead letters or due messages from another queue.
     Offer(Offer),
-    /// Replaces the settings.
+    /// Replaces the settings, whatever their revision. A leader follows the catalog by [`Step`](super::Step) instead.
     Configure(Box<Settings>),
     /// Starts a consumer, with [`CREDIT_BYTES`] of credit.
     Subscribe(ConsumerId, Subscription),

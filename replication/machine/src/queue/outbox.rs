@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::load::{Load, Tally};
 use super::shelf::{Keyed, Shelf};
 use super::{DeadLetters, Reason, Stored};
 use crate::{MessageId, QueueId, Timestamp};
@@ -25,8 +26,7 @@ pub struct Outbox {
     /// For a message that is in several lanes, or that a target has taken while another has yet to.
     shared: BTreeMap<MessageId, Copies>,
     last_number: u64,
-    len: u64,
-    bytes: u64,
+    tally: Tally,
     unroutable: u64,
 }
 
@@ -86,7 +86,7 @@ impl Outbox {
 
     /// Whether all is handed off.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.tally.load.messages == 0
     }
 
     /// The items that have no targets yet, after this number.
@@ -104,12 +104,12 @@ impl Outbox {
         self.lanes.get(&target).into_iter().flat_map(move |lane| lane.iter_from(&after.saturating_add(1)))
     }
 
-    pub(super) fn len(&self) -> u64 {
-        self.len
+    pub(super) fn load(&self) -> Load {
+        self.tally.load
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.bytes
+        self.tally.bytes
     }
 
     pub(super) fn unroutable(&self) -> u64 {
@@ -123,8 +123,7 @@ impl Outbox {
     pub(super) fn push(&mut self, stored: Stored, reason: Reason, at: Timestamp) {
         self.last_number += 1;
         self.unrouted.insert(Item { number: self.last_number, stored, reason, at });
-        self.len += 1;
-        self.bytes += u64::from(stored.size);
+        self.tally.count_in(stored);
     }
 
     /// Fixes an item's targets, unless that has been done. With none, it is dropped.
@@ -188,7 +187,7 @@ impl Outbox {
         let before = self.shared.remove(&stored.id).unwrap_or(Copies::SOLE);
         let left = Copies { lanes: before.lanes - 1, taken: before.taken || taken };
         match left {
-            Copies { lanes: 0, .. } => (self.len, self.bytes) = (self.len - 1, self.bytes - u64::from(stored.size)),
+            Copies { lanes: 0, .. } => self.tally.count_out(stored),
             Copies::SOLE => {}
             _ => _ = self.shared.insert(stored.id, left),
         }

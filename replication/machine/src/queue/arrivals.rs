@@ -1,0 +1,63 @@
+//! When messages came in. Ids rise with time, so a few marks date any number of messages.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{MessageId, Timestamp};
+
+/// Messages that come in within this long of a mark share it.
+const GRAIN_MS: u64 = 1000;
+/// Older marks are merged for as long as they err by less than one part in so many of their age.
+const PRECISION: u64 = 32;
+
+/// The first message of each stretch of time, oldest first. A year of traffic leaves fewer than a thousand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Arrivals(Vec<(MessageId, Timestamp)>);
+
+impl Arrivals {
+    /// Notes a message with a higher id than any before.
+    pub(super) fn note(&mut self, id: MessageId, now: Timestamp) {
+        if self.0.last().is_none_or(|(_, at)| now.0 - at.0 >= GRAIN_MS) {
+            self.0.push((id, now));
+            self.thin(now);
+        }
+    }
+
+    fn thin(&mut self, now: Timestamp) {
+        let mut kept = 1;
+        for at in 1..self.0.len() {
+            let start = self.0[kept - 1].1;
+            if self.0.get(at + 1).is_none_or(|(_, end)| end.0 - start.0 > (now.0 - end.0) / PRECISION) {
+                self.0[kept] = self.0[at];
+                kept += 1;
+            }
+        }
+        self.0.truncate(kept);
+    }
+
+    /// None of the messages so far will be asked about again.
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// When a message came in. It is never late, and early by at most a second or 3% of the message's age.
+    pub(super) fn of(&self, id: MessageId) -> Option<Timestamp> {
+        self.0[..self.0.partition_point(|&(first, _)| first <= id)].last().map(|&(_, at)| at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_marks_date_a_day_of_messages_closely() {
+        let (mut arrivals, last) = (Arrivals::default(), 120_000);
+        let time = |id| id * 720;
+        (0..=last).for_each(|id| arrivals.note(MessageId(id), Timestamp(time(id))));
+        assert!(arrivals.0.len() < 500, "{}", arrivals.0.len());
+        for id in 0..=last {
+            let early_by = time(id) - arrivals.of(MessageId(id)).unwrap().0;
+            assert!(early_by <= GRAIN_MS.max(time(last - id) / PRECISION), "{id} by {early_by}");
+        }
+    }
+}
