@@ -8,13 +8,13 @@ use warren_machine::routing::Routes;
 
 use crate::Message;
 
-/// Rewrites and routes dead letters and due messages. It must not block, and may be asked about one message again.
+/// Rewrites and routes the messages that leave a queue. It must not block, and may be asked about one message again.
 pub trait Postmaster: Send + Sync + 'static {
     /// The message as its next queues will store it, with the terms on which they take it. `None` if the bytes cannot
     /// be read; the message then stays where it is.
     ///
     /// A due message must come back with no `delay_ms`. One that has ever died must come back with no `key`, or a
-    /// retry loop would lose it as a repeat of itself.
+    /// retry loop would lose it as a repeat of itself. So must one that is moved.
     fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message>;
 
     /// The queues that a readdressed message reaches from [`Departure::exchange`], which exists, or `None` if no binding
@@ -35,7 +35,7 @@ pub struct Departure<'a> {
     pub source: &'a str,
     /// Why it leaves.
     pub reason: Reason,
-    /// When it died or fell due.
+    /// When it died, fell due or was moved.
     pub at: Timestamp,
     /// Where routing starts: the dead-letter exchange, or the delayed exchange. A due message may have been published
     /// to another exchange, which it goes on naming.

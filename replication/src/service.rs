@@ -46,6 +46,16 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
         None
     }
 
+    /// A step that the machine lacks, and that must come before whatever else is proposed from now on.
+    fn amendment(&self) -> Option<Self::Step> {
+        None
+    }
+
+    /// Waits for a change outside the log that may call for an amendment or an errand. Cancel safe.
+    fn changed(&mut self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
+
     /// Whether [`Self::run_errand`] should be running beside the leader. Once begun, it lasts for the leadership.
     fn has_errand(&self) -> bool {
         false

@@ -25,6 +25,8 @@ pub(super) enum Past {
     Published = 1,
     /// It has been dead-lettered, and its `x-death` header is the broker's record of that.
     Died = 2,
+    /// The same, and an operator has moved it since it last died.
+    Moved = 3,
 }
 
 /// A view into a stored message.
@@ -48,7 +50,7 @@ impl<'a> Envelope<'a> {
     pub fn open(mut bytes: &'a [u8]) -> Result<Self, Error> {
         let mut read = || {
             let first = *bytes.split_off_first()?;
-            let past = [Past::Published, Past::Died].into_iter().find(|&past| past as u8 == first)?;
+            let past = [Past::Published, Past::Died, Past::Moved].into_iter().find(|&past| past as u8 == first)?;
             let (exchange, mut keys) = (take_field(&mut bytes)?, take_field(&mut bytes)?);
             let (routing_key, properties) = (take_field(&mut keys)?, take_field(&mut bytes)?);
             Some(Self { exchange, routing_key, properties, body: bytes, other_keys: keys, past })

@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn another_version_is_not_guessed_at() {
         let mut stored = draft(b"\0\0", 0).unwrap().finish().bytes.to_vec();
-        stored[0] = 3;
+        stored[0] = 4;
         assert!(matches!(Envelope::open(&stored), Err(Error::UnreadableMessage)));
     }
 

@@ -99,8 +99,13 @@ impl TableBuf {
     }
 
     /// What has been written.
+    pub fn as_table(&self) -> Table<'_> {
+        Table(&self.0)
+    }
+
+    /// The same, as a field's value.
     pub fn as_value(&self) -> Value<'_> {
-        Value::Table(Table(&self.0))
+        Value::Table(self.as_table())
     }
 }
 

@@ -93,6 +93,7 @@ impl<'a, S: Service> Leader<'a, S> {
                     }
                     self.see_to_chores();
                 }
+                () = self.host.service.changed() => self.stir_errand(),
                 Some(()) = async { self.errand.as_mut()?.take_orders(&mut self.orders).await } => {}
                 count = self.host.notes.recv_many(&mut notes, NOTES_AT_ONCE_MAX) => {
                     (count > 0).then_some(())?;
@@ -121,7 +122,10 @@ impl<'a, S: Service> Leader<'a, S> {
     }
 
     fn needs_entry(&mut self) -> bool {
-        !self.backlog.is_empty() || !self.orders.is_empty() || self.doze() == Some(Duration::ZERO)
+        !self.backlog.is_empty()
+            || !self.orders.is_empty()
+            || self.doze() == Some(Duration::ZERO)
+            || (self.in_flight.is_empty() && self.host.service.amendment().is_some())
     }
 
     /// Tells the errand that the machine may have changed, or starts it if there is now a call for one.
@@ -171,7 +175,8 @@ impl<'a, S: Service> Leader<'a, S> {
             bodies.extend(submitted.bodies);
             bytes += submitted.bytes;
         }
-        let (steps, waiters): (Vec<_>, _) = self.orders.drain(..).unzip();
+        let (ordered, waiters): (Vec<_>, _) = self.orders.drain(..).unzip();
+        let steps = self.host.service.amendment().into_iter().chain(ordered).collect();
         let command = postcard::to_stdvec(&Entry { stamp: self.now(), steps, batches }).expect("entries always encode");
         self.awaiting.push_back(waiters);
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);

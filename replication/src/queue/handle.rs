@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
-use warren_machine::queue::{Counts, Op, Settings, Settlement, Subscription, Terms};
+use warren_machine::queue::{Counts, Op, Settlement, Subscription, Terms};
 use warren_machine::{DeliveryId, QueueId};
 
 use super::{Consumer, QueueSession, answer};
@@ -80,12 +80,6 @@ impl QueueHandle {
         let (session, reply) = (self.0.clone(), self.0.send(Op::Commit(settlements, terms), bodies));
         answer(async move { tokio::time::timeout(PATIENCE, reply).await.map_err(|_| session.unavailable()) })
             .map_ok(drop)
-    }
-
-    /// Replaces the queue's settings. Its record in the catalog is left as it is, and that alone decides whether the
-    /// queue is given time to hand off its dead letters when it is deleted.
-    pub fn configure(&self, settings: Settings) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
-        self.count(Op::Configure(Box::new(settings))).map_ok(drop)
     }
 
     /// Starts a consumer. The future tells whether the queue took it.

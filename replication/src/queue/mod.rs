@@ -27,7 +27,7 @@ async fn answer(
     reply: impl Future<Output = Result<Reply<Outcome>, Unavailable>>,
 ) -> Result<Option<Counts>, QueueError> {
     match reply.await? {
-        Reply::Applied(None | Some(Outcome::Overflowed(_) | Outcome::Receipt(_))) => Ok(None),
+        Reply::Applied(None | Some(Outcome::Overflowed(_) | Outcome::Receipt(_) | Outcome::Found(_))) => Ok(None),
         Reply::Applied(Some(Outcome::Counts(counts))) => Ok(Some(counts)),
         Reply::Applied(Some(Outcome::Refused(refusal))) => Err(refusal.into()),
         Reply::Gone => Err(Refusal::Gone.into()),

@@ -37,7 +37,7 @@ impl QueueService {
     }
 
     /// As this node's copy of the catalog has it now.
-    pub(super) fn record(&self) -> Arc<QueueRecord> {
+    pub(crate) fn record(&self) -> Arc<QueueRecord> {
         self.record.borrow().clone()
     }
 
@@ -45,7 +45,7 @@ impl QueueService {
         &self.draining
     }
 
-    pub(super) fn look<T>(&self, look: impl FnOnce(&Queue) -> T) -> T {
+    pub(crate) fn look<T>(&self, look: impl FnOnce(&Queue) -> T) -> T {
         look(&self.queue.lock())
     }
 }
@@ -138,6 +138,18 @@ impl Service for QueueService {
 
     fn next_deadline(&self) -> Option<Timestamp> {
         self.look(Queue::next_deadline)
+    }
+
+    fn amendment(&self) -> Option<Step> {
+        let (record, known) = (self.record(), self.look(Queue::revision));
+        let revision = record.settings_revision;
+        (revision > known).then(|| Step::Configure { revision, settings: Box::new(record.wanted_settings()) })
+    }
+
+    async fn changed(&mut self) {
+        if self.record.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
     }
 
     fn has_errand(&self) -> bool {

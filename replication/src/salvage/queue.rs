@@ -41,10 +41,12 @@ fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
     // A source may be salvaged at an earlier point than this queue, and would then use its numbers again.
     let steps = vec![queue::Step::ForgetSources { sources: queue.sources().collect(), catalog_index: 0 }];
     let mut batches = Vec::new();
-    if !strays.is_empty() {
-        let lenient = Settings { dead_letters: record.settings.dead_letters.clone(), ..Settings::default() };
+    // So may the catalog, whose next revisions of the settings would then look old.
+    if !strays.is_empty() || queue.revision() > record.settings_revision {
+        let wanted = record.wanted_settings();
+        let lenient = Settings { dead_letters: wanted.dead_letters.clone(), ..Settings::default() };
         let publish = Op::Publish(vec![Terms::default(); strays.len()]);
-        let ops = vec![Op::Configure(Box::new(lenient)), publish, Op::Configure(record.settings.clone())];
+        let ops = vec![Op::Configure(Box::new(lenient)), publish, Op::Configure(Box::new(wanted))];
         let origin = Origin { node: NodeId(0), boot: Boot(0) };
         let first = queue.sessions().progress(origin).map_or(0, |progress| progress.next);
         batches.push(Batch { origin, first, seen: first, ops });

@@ -14,6 +14,9 @@ const DEATHS: &str = "x-death";
 const FIRST: [&str; 3] = ["x-first-death-queue", "x-first-death-reason", "x-first-death-exchange"];
 const LAST: [&str; 3] = ["x-last-death-queue", "x-last-death-reason", "x-last-death-exchange"];
 
+/// Marks the table of a death that came before an operator moved the message.
+const MOVED_SINCE: &str = "moved-since";
+
 const EXPIRED: &str = "expired";
 const OVERFLOW: &str = "maxlen";
 
@@ -24,7 +27,7 @@ pub(super) fn cause(reason: Reason) -> Option<&'static str> {
         Reason::Expired => Some(EXPIRED),
         Reason::Overflow => Some(OVERFLOW),
         Reason::DeliveryLimit => Some("delivery_limit"),
-        Reason::Due => None,
+        Reason::Due | Reason::Moved | Reason::Replayed => None,
     }
 }
 
@@ -40,10 +43,16 @@ pub(super) fn record<'a>(
         Some(earlier) => recounted(earlier),
         None => describe(envelope, &properties, departure, cause)?,
     };
-    let others = history(envelope).filter(|death| !is_repeated(death)).map(Value::Table);
+    let others = history(envelope).filter(|death| !is_repeated(death));
+    let latest = iter::once(latest.as_value());
+    let deaths: ArrayBuf = if envelope.past == Past::Moved {
+        latest.chain(others.map(marked_as_moved).collect::<Vec<_>>().iter().map(TableBuf::as_value)).collect()
+    } else {
+        latest.chain(others.map(Value::Table)).collect()
+    };
 
     let mut revision = properties.revise();
-    revision.set_header(DEATHS, iter::once(latest.as_value()).chain(others).collect::<ArrayBuf>().as_value());
+    revision.set_header(DEATHS, deaths.as_value());
     let summary = [departure.source.as_bytes(), cause.as_bytes(), envelope.exchange].map(Value::Text);
     for names in (envelope.past == Past::Published).then_some(FIRST).into_iter().chain([LAST]) {
         iter::zip(names, summary).for_each(|(name, value)| revision.set_header(name, value));
@@ -51,15 +60,30 @@ pub(super) fn record<'a>(
     Ok(revision)
 }
 
-/// The queues that a message has died in since a consumer last had a hand in its death. To enter one of them again
-/// would be to go round for ever.
+/// The queues that a message has died in since a consumer or an operator last had a hand in its fate. To enter one of
+/// them again would be to go round for ever.
 pub(super) fn unattended_since<'a>(envelope: &Envelope<'a>) -> impl Iterator<Item = &'a str> {
-    let unattended = history(envelope).take_while(|&death| [EXPIRED, OVERFLOW].contains(&text(death, "reason")));
-    unattended.map(|death| text(death, "queue"))
+    let is_unattended =
+        |&death: &Table<'_>| [EXPIRED, OVERFLOW].contains(&text(death, "reason")) && death.get(MOVED_SINCE).is_none();
+    history(envelope).take_while(is_unattended).map(|death| text(death, "queue"))
+}
+
+impl<'a> Envelope<'a> {
+    /// The queue that the message last died in. What a publisher has written into `x-death` does not count.
+    pub fn died_in(&self) -> Option<&'a str> {
+        history(self).next().map(|death| text(death, "queue"))
+    }
+}
+
+/// The exchange and the routing keys that a message had where it last died.
+pub(super) fn last_address<'a>(envelope: &Envelope<'a>) -> Option<(&'a [u8], Vec<&'a [u8]>)> {
+    let death = history(envelope).next()?;
+    let Value::Array(keys) = death.get("routing-keys")? else { return None };
+    Some((death.get("exchange")?.as_text()?, keys.values().filter_map(Value::as_text).collect()))
 }
 
 fn history<'a>(envelope: &Envelope<'a>) -> impl Iterator<Item = Table<'a>> + use<'a> {
-    let properties = (envelope.past == Past::Died).then(|| envelope.read_properties().ok()).flatten();
+    let properties = (envelope.past != Past::Published).then(|| envelope.read_properties().ok()).flatten();
     let deaths = match properties.and_then(|properties| properties.headers?.get(DEATHS)) {
         Some(Value::Array(deaths)) => Some(deaths),
         _ => None,
@@ -93,8 +117,15 @@ fn describe(
 
 fn recounted(death: Table<'_>) -> TableBuf {
     let count = death.get("count").and_then(Value::as_integer).unwrap_or_default();
-    let mut death = TableBuf::without(death, "count");
+    let unmarked = TableBuf::without(death, MOVED_SINCE);
+    let mut death = TableBuf::without(unmarked.as_table(), "count");
     death.push("count", Value::I64(count.saturating_add(1)));
+    death
+}
+
+fn marked_as_moved(death: Table<'_>) -> TableBuf {
+    let mut death = TableBuf::without(death, MOVED_SINCE);
+    death.push(MOVED_SINCE, Value::Bool(true));
     death
 }
 

@@ -1,4 +1,4 @@
-//! Readdresses the messages that queues pass on by themselves: dead letters, and those whose delay is over.
+//! Readdresses the messages that queues pass on: dead letters, those whose delay is over, and those that are moved.
 
 mod deaths;
 #[cfg(test)]
@@ -11,7 +11,7 @@ use warren_machine::routing::Routes;
 use warren_proto::amqp::Value;
 use warren_replication::Departure;
 
-use super::envelope::Past;
+use super::envelope::{Past, pack_keys};
 use super::headers::{self, DELAY, Headers};
 use super::routing::Letter;
 use super::{Envelope, Error, Message};
@@ -23,12 +23,13 @@ pub struct Postmaster;
 impl warren_replication::Postmaster for Postmaster {
     fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message> {
         let envelope = Envelope::open(stored).ok()?;
-        let cause = deaths::cause(departure.reason);
-        let mut message = match cause {
-            Some(cause) => dead_letter(envelope, departure, cause).ok()?,
-            None => release(envelope).ok()?,
+        let mut message = match (deaths::cause(departure.reason), departure.reason) {
+            (Some(cause), _) => dead_letter(envelope, departure, cause).ok()?,
+            (None, Reason::Due) => release(envelope).ok()?,
+            (None, Reason::Replayed) => replayed(envelope).ok()?,
+            (None, _) => moved(envelope).ok()?,
         };
-        if cause.is_some() || envelope.past == Past::Died {
+        if departure.reason != Reason::Due || envelope.past != Past::Published {
             message.terms.key = None;
         }
         Some(message)
@@ -65,6 +66,21 @@ fn dead_letter(envelope: Envelope<'_>, departure: &Departure<'_>, cause: &str) -
         (letter.routing_key, letter.other_keys) = (key, &[]);
     }
     letter.to_message()
+}
+
+fn moved(envelope: Envelope<'_>) -> Result<Message, Error> {
+    let past = if envelope.past == Past::Published { Past::Published } else { Past::Moved };
+    Envelope { past, ..envelope }.to_message()
+}
+
+/// It gets back the exchange and the keys that it had where it died, which that queue's consumers may go by.
+fn replayed(envelope: Envelope<'_>) -> Result<Message, Error> {
+    let Some((exchange, keys)) = deaths::last_address(&envelope) else { return moved(envelope) };
+    let Some((&routing_key, copies)) = keys.split_first() else { return moved(envelope) };
+    // If its keys were not replaced, it still has them all, and the history lacks the blind ones.
+    let copies = pack_keys(copies.iter().copied());
+    let other_keys = if envelope.other_keys.is_empty() { &copies } else { envelope.other_keys };
+    moved(Envelope { exchange, routing_key, other_keys, ..envelope })
 }
 
 /// A negative delay tells the consumer how long it was, and keeps the next delayed exchange from repeating it.

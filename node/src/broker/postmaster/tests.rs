@@ -80,25 +80,50 @@ fn copies_follow_a_dead_letter_unless_its_key_is_replaced_and_blind_ones_stay_hi
 }
 
 #[test]
+fn a_moved_message_is_as_it_was_and_is_no_repeat() {
+    let message = published(&[("x-deduplication-header", Value::Text(b"id"))]);
+    let moved = leave(&message, "q", Reason::Moved, Some(b"unheeded"));
+    assert_eq!((moved.bytes, moved.terms.ttl_ms, moved.terms.key), (message.bytes, Some(5), None));
+}
+
+#[test]
+fn a_replayed_letter_has_its_old_address_and_keeps_its_history() {
+    let [cc, bcc] = [b"c", b"b"].map(|key| ArrayBuf::from_iter([Value::Text(key)]));
+    let message = published(&[("CC", cc.as_value()), ("BCC", bcc.as_value())]);
+    for (key, expected) in [(None, "k c b"), (Some(b"new".as_slice()), "k c")] {
+        let parked = leave(&leave(&message, "q", Reason::Rejected, key), "dead", Reason::Moved, None);
+        assert_eq!(Envelope::open(&parked.bytes).unwrap().died_in(), Some("q"));
+        let replayed = leave(&parked, "parked", Reason::Replayed, None);
+        let envelope = Envelope::open(&replayed.bytes).unwrap();
+        assert_eq!((envelope.exchange, envelope.routing_keys().join(&b' ')), (b"x".as_slice(), expected.into()));
+        assert_eq!(envelope.properties, Envelope::open(&parked.bytes).unwrap().properties);
+        assert_eq!(header(&leave(&replayed, "q", Reason::Rejected, key), "x-death"), "[2 x 5 q rejected [k, c] 7]");
+    }
+}
+
+#[test]
 fn a_history_that_a_publisher_wrote_counts_for_nothing() {
     let mut death = TableBuf::default();
     death.push("queue", Value::Text(b"next"));
     death.push("reason", Value::Text(b"expired"));
     let deaths = ArrayBuf::from_iter([death.as_value()]);
     let message = published(&[("x-death", deaths.as_value()), ("x-first-death-queue", Value::Text(b"next"))]);
+    assert_eq!(Envelope::open(&leave(&message, "q", Reason::Moved, None).bytes).unwrap().died_in(), None);
     let letter = leave(&message, "q", Reason::Expired, None);
     assert_eq!(header(&letter, "x-death"), "[1 x 5 q expired [k] 7]");
     assert_eq!(header(&letter, "x-first-death-queue"), "q");
 }
 
 #[test]
-fn only_a_cycle_that_no_consumer_takes_part_in_is_cut() {
-    use Reason::{DeliveryLimit, Expired, Overflow, Rejected};
-    let cases: [(&[_], &[&str]); 4] = [
+fn only_a_cycle_that_no_consumer_or_operator_takes_part_in_is_cut() {
+    use Reason::{DeliveryLimit, Expired, Moved, Overflow, Rejected, Replayed};
+    let cases: [(&[_], &[&str]); 6] = [
         (&[("a", Expired), ("b", Overflow)], &["b", "a"]),
         (&[("a", Expired), ("b", Rejected)], &[]),
         (&[("a", Rejected), ("b", Expired)], &["b"]),
         (&[("a", DeliveryLimit), ("b", Expired)], &["b"]),
+        (&[("a", Expired), ("b", Expired), ("c", Moved), ("a", Expired)], &["a"]),
+        (&[("a", Expired), ("b", Expired), ("c", Replayed), ("b", Expired), ("a", Expired)], &["a", "b"]),
     ];
     for (history, closed) in cases {
         let message = after(history);

@@ -21,6 +21,8 @@ enum Sender {
     Publisher,
     /// Another queue, which has nobody to pass a refusal on to, and can only offer the message again.
     Source,
+    /// The same, on an operator's behalf. No message may die for its sake, neither its own nor any other.
+    Mover,
 }
 
 impl Queue {
@@ -70,18 +72,19 @@ impl Queue {
 
     pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl Bodies) -> Receipt {
         let known = self.sources.get(&offer.source).copied();
-        let (mut through, refuses) = (known.unwrap_or(0), self.settings.overflow == Overflow::Refuse);
+        let sender = if offer.moved { Sender::Mover } else { Sender::Source };
+        let (mut through, refuses) = (known.unwrap_or(0), self.overflow_for(sender) == Overflow::Refuse);
         // Otherwise it may be a late repeat from a source that has been forgotten. A live one will offer again.
         if known.is_some() || offer.catalog_index >= self.sources_forgotten_at {
             for (&(number, ref terms), body) in offer.items.iter().zip(bodies) {
-                if number > through && !self.admit(Sender::Source, terms, body) && refuses {
+                if number > through && !self.admit(sender, terms, body) && refuses {
                     break;
                 }
                 through = through.max(number);
                 self.sources.insert(offer.source, through);
             }
         }
-        Receipt { through, room: if refuses { self.room(Sender::Source, true) } else { Room::ENDLESS } }
+        Receipt { through, room: if refuses { self.room(sender, true) } else { Room::ENDLESS } }
     }
 
     pub(super) fn forget_sources(&mut self, sources: &[QueueId], catalog_index: u64) {
@@ -96,17 +99,22 @@ impl Queue {
         Stored { id, size, head_bytes: terms.head_bytes, priority }
     }
 
+    fn overflow_for(&self, sender: Sender) -> Overflow {
+        if sender == Sender::Mover { Overflow::Refuse } else { self.settings.overflow }
+    }
+
     /// Returns false if the message is refused. A repeat counts as taken.
     fn admit(&mut self, sender: Sender, terms: &Terms, body: (MessageId, u32)) -> bool {
         let stored = self.stored(terms, body);
+        self.newest = stored.id;
         let key = terms.key.zip(self.settings.deduplication);
         if key.is_some_and(|(key, rule)| self.repeats.has_seen(key, rule, self.now)) {
             return true;
         }
         let is_due = terms.not_before.is_none_or(|due| due <= self.now);
-        if self.settings.overflow != Overflow::DropHead && self.room(sender, is_due).less(stored.body_bytes()).is_none()
-        {
-            if self.settings.overflow == Overflow::RefuseAndDeadLetter {
+        let overflow = self.overflow_for(sender);
+        if overflow != Overflow::DropHead && self.room(sender, is_due).less(stored.body_bytes()).is_none() {
+            if overflow == Overflow::RefuseAndDeadLetter {
                 self.kill(stored, Reason::Overflow);
             }
             return false;
@@ -168,12 +176,17 @@ impl Queue {
     }
 
     /// For the next message. One that goes straight to a consumer needs none. An empty queue takes one of any size
-    /// from a source, whose lane that message would otherwise block for ever.
+    /// from a source, whose lane that message would otherwise block for ever, unless it would then have to drop it.
     fn room(&self, sender: Sender, is_due: bool) -> Room {
         let room = self.room_to_wait();
+        let takes_any_size = match sender {
+            Sender::Publisher => false,
+            Sender::Source => self.settings.overflow == Overflow::Refuse,
+            Sender::Mover => self.settings.overflow != Overflow::DropHead,
+        };
         if is_due && self.takes_at_once() {
             Room { messages: room.messages.max(1), ..Room::ENDLESS }
-        } else if sender == Sender::Source && self.settings.overflow == Overflow::Refuse && self.load().messages == 0 {
+        } else if takes_any_size && self.load().messages == 0 {
             Room { messages: room.messages, ..Room::ENDLESS }
         } else {
             room

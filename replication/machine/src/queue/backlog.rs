@@ -48,6 +48,10 @@ impl Level {
     fn first(&self) -> Option<Message> {
         older(self.plain.first(), self.marked.first())
     }
+
+    fn iter_from(&self, id: MessageId) -> impl Iterator<Item = Message> {
+        self.plain.iter_from(id).map(Message::plain).merge_by(self.marked.iter_from(&id), |a, b| a.key() < b.key())
+    }
 }
 
 fn older(plain: Option<Stored>, marked: Option<Message>) -> Option<Message> {
@@ -112,12 +116,24 @@ impl Backlog {
         self.levels.values().find_map(|level| level.marked.get(&id))
     }
 
-    /// Takes out a message that one of the `first` methods has just returned.
+    pub(super) fn get(&self, id: MessageId) -> Option<Message> {
+        self.levels.values().find_map(|level| level.marked.get(&id).or_else(|| level.plain.get(id).map(Message::plain)))
+    }
+
+    /// In the order of delivery, from the place that such a message would have. None has a higher id than `newest`.
+    pub(super) fn iter_from(&self, priority: u8, id: MessageId, newest: MessageId) -> impl Iterator<Item = Message> {
+        self.levels.range(..=priority).rev().flat_map(move |(&at, level)| {
+            let from = if at == priority { id } else { MessageId(0) };
+            level.iter_from(from).take_while(move |message| message.stored.id <= newest)
+        })
+    }
+
+    /// Takes out a message that has just been found here.
     pub(super) fn remove(&mut self, message: &Message) {
         let stored = message.stored;
         let level = self.levels.get_mut(&stored.priority).expect("the message is ready");
         if level.marked.remove(&stored.id).is_none() {
-            level.plain.drop_first();
+            level.plain.remove(stored.id);
         }
         if level.first().is_none() {
             self.levels.remove(&stored.priority);

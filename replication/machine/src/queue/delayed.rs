@@ -68,6 +68,16 @@ impl Delayed {
         self.waits.pop_first_if(|_| true).map(|wait| self.count_out(wait.stored))
     }
 
+    pub(super) fn remove(&mut self, until: Deadline, id: MessageId) -> Option<Message> {
+        self.waits.remove(&(until, id)).map(|wait| self.count_out(wait.stored))
+    }
+
+    /// Soonest first, from the place that such a message would have.
+    pub(super) fn iter_from(&self, until: Deadline, id: MessageId) -> impl Iterator<Item = (Deadline, Message)> {
+        let message = |stored: Stored| self.marked.get(&stored.id).unwrap_or(Message::plain(stored));
+        self.waits.iter_from(&(until, id)).map(move |wait| (wait.until, message(wait.stored)))
+    }
+
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
         for wait in self.waits.extract(|wait| !keep(wait.stored.id)) {
             self.count_out(wait.stored);

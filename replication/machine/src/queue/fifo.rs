@@ -1,6 +1,7 @@
 //! Plain messages of one priority, oldest first, at eight bytes each.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -53,12 +54,43 @@ impl Fifo {
         self.0.front().map(|chunk| chunk.stored(chunk.slots[0]))
     }
 
-    pub(super) fn drop_first(&mut self) {
+    fn drop_first(&mut self) {
         let Some(chunk) = self.0.front_mut().map(Arc::make_mut) else { return };
         chunk.slots.pop_front();
         if chunk.slots.is_empty() {
             self.0.pop_front();
         }
+    }
+
+    pub(super) fn get(&self, id: MessageId) -> Option<Stored> {
+        self.iter_from(id).next().filter(|stored| stored.id == id)
+    }
+
+    /// Takes out a message that it has.
+    pub(super) fn remove(&mut self, id: MessageId) {
+        if self.first().is_some_and(|first| first.id == id) {
+            return self.drop_first();
+        }
+        let (index, at) = self.place_of(id);
+        let slots = &mut Arc::make_mut(&mut self.0[index]).slots;
+        slots.remove(at);
+        if slots.is_empty() {
+            self.0.remove(index);
+        } else if slots.capacity() > 2 * slots.len() {
+            slots.shrink_to_fit();
+        }
+    }
+
+    /// The chunk, and the place in it, where this id is or would be.
+    fn place_of(&self, id: MessageId) -> (usize, usize) {
+        let index = self.0.partition_point(|chunk| chunk.base <= id.0).saturating_sub(1);
+        (index, self.0.get(index).map_or(0, |chunk| chunk.slots.partition_point(|&slot| chunk.stored(slot).id < id)))
+    }
+
+    /// Those with this id or a higher one.
+    pub(super) fn iter_from(&self, id: MessageId) -> impl Iterator<Item = Stored> {
+        let (index, mut at) = self.place_of(id);
+        self.0.range(index..).flat_map(move |chunk| chunk.slots.range(take(&mut at)..).map(|&slot| chunk.stored(slot)))
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
@@ -82,5 +114,18 @@ mod tests {
         let popped: Vec<_> = std::iter::from_fn(|| fifo.first().inspect(|_| fifo.drop_first())).collect();
         assert_eq!(popped, messages);
         assert!(copy.iter().eq(messages));
+    }
+
+    #[test]
+    fn any_message_is_found_and_can_leave_from_the_middle() {
+        let stored = |n: u64| Stored { id: MessageId(n * 20), size: 2, head_bytes: 1, priority: 0 };
+        let (mut fifo, stays) = (Fifo::default(), |n: &u64| n.is_multiple_of(7) && !(3000..7000).contains(n));
+        (0..10_000).for_each(|n| fifo.push(stored(n)));
+        (0..10_000).filter(|n| !stays(n)).for_each(|n| fifo.remove(stored(n).id));
+        for n in 0..10_001 {
+            assert_eq!(fifo.get(stored(n).id), Some(n).filter(stays).map(stored));
+            assert_eq!(fifo.iter_from(MessageId(n * 20 + 1)).next(), (n + 1..10_000).find(stays).map(stored));
+        }
+        assert!(fifo.iter().eq((0..10_000).filter(stays).map(stored)));
     }
 }

@@ -63,6 +63,7 @@ impl Totals {
             Reason::Expired => self.expired += 1,
             Reason::Overflow => self.overflowed += 1,
             Reason::DeliveryLimit => self.over_delivery_limit += 1,
+            Reason::Moved | Reason::Replayed => self.moved += 1,
             Reason::Due => {}
         }
     }

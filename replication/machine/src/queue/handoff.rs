@@ -16,6 +16,8 @@ pub struct Offer {
     pub source: QueueId,
     /// An index of the catalog at which the source still existed. It tells a new source from a forgotten one.
     pub catalog_index: u64,
+    /// Whether they are being moved. Then they wait for room, whatever the target does to others at its limit.
+    pub moved: bool,
     /// The number of each, and its terms. Their bodies are the entry's next ones.
     pub items: Vec<(u64, Terms)>,
 }
@@ -78,7 +80,8 @@ pub enum Step {
         catalog_index: u64,
     },
     /// Takes back the front of a lane whose target has been deleted. An item that has no other target, and that none
-    /// has taken, has reached no queue: it is unrouted again if such items are kept, or else dropped and counted.
+    /// has taken, has reached no queue: it is unrouted again if such items are kept, or else dropped and counted. One
+    /// that was being moved is ready again.
     Recall {
         /// Whose lane.
         target: QueueId,

@@ -96,6 +96,18 @@ impl Holders {
         self.limits.first().copied()
     }
 
+    /// Node by node, from this delivery on.
+    pub(super) fn iter_from(
+        &self,
+        first: NodeId,
+        delivery: DeliveryId,
+    ) -> impl Iterator<Item = (NodeId, DeliveryId, Message)> {
+        self.nodes.range(first..).flat_map(move |(&node, holder)| {
+            let from = if node == first { delivery } else { DeliveryId(0) };
+            holder.held.range(from..).map(move |(&id, held)| (node, id, held.message))
+        })
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (NodeId, DeliveryId, Stored)> {
         let nodes = self.nodes.iter();
         nodes.flat_map(|(&node, holder)| holder.held.iter().map(move |(&id, held)| (node, id, held.message.stored)))

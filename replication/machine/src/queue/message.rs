@@ -19,6 +19,11 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// How many of its bytes come before its body, unless they are too many to count.
+    pub fn head_bytes(self) -> Option<u16> {
+        Some(self.head_bytes).filter(|&bytes| bytes < u16::MAX)
+    }
+
     /// What it counts for against a limit on bytes.
     pub fn body_bytes(self) -> u64 {
         self.size.saturating_sub(self.head_bytes.into()).into()
@@ -38,6 +43,11 @@ pub struct Message {
 impl Message {
     pub(super) fn plain(stored: Stored) -> Self {
         Self { stored, returns: 0, expires: None }
+    }
+
+    /// When its time to live runs out.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.expires.map(Deadline::stamp)
     }
 
     /// Whether [`Stored`] says all there is to say of it.

@@ -19,8 +19,10 @@ mod fifo;
 mod figures;
 mod handoff;
 mod holders;
+mod listing;
 mod load;
 mod message;
+mod moves;
 mod op;
 mod outbox;
 mod repeats;
@@ -45,6 +47,7 @@ pub use self::figures::{Figures, Totals};
 pub use self::handoff::{Offer, Receipt, Room, Step};
 use self::holders::Holders;
 pub use self::holders::{Held, Holder};
+pub use self::listing::{Listed, Part, Place, Position};
 pub use self::load::Load;
 pub use self::message::{Message, Stored};
 pub use self::op::{
@@ -74,6 +77,8 @@ pub struct Queue {
     consumers: Consumers,
     holders: Holders,
     repeats: Repeats,
+    /// The last message that was brought to it.
+    newest: MessageId,
     arrivals: Arrivals,
     totals: Totals,
     outbox: Outbox,
@@ -123,7 +128,7 @@ impl Queue {
         match step {
             Step::Route(items) => items.into_iter().for_each(|(number, targets)| self.outbox.route(number, targets)),
             Step::Handed { target, through } => self.outbox.handed(target, through),
-            Step::Recall { target, through } => self.outbox.recall(target, through),
+            Step::Recall { target, through } => self.recall(target, through),
             Step::Configure { revision, settings } => self.revise(revision, *settings),
             Step::Retire => self.seal(),
             Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
@@ -152,7 +157,10 @@ impl Queue {
         match op {
             Op::Settle(deliveries, how) => deliveries.into_iter().for_each(|id| self.settle(node, id, how)),
             Op::Commit(settlements, terms) => self.commit(node, settlements, &terms, bodies)?,
-            Op::Configure(settings) => self.configure(*settings),
+            Op::Configure(settings) => {
+                self.revision = 0;
+                self.configure(*settings);
+            }
             Op::Subscribe(consumer, subscription) => self.consumers.add((node, consumer), subscription)?,
             Op::Credit(id, bytes) => self.consumers.update((node, id), |it| it.spent = it.spent.saturating_sub(bytes)),
             Op::Prefetch(id, prefetch) => self.consumers.update((node, id), |it| it.subscription.prefetch = prefetch),
@@ -167,6 +175,11 @@ impl Queue {
             Op::Get(consumer) => return Ok(self.get(node, consumer).map(Outcome::Counts)),
             Op::Inspect => return Ok(Some(Outcome::Counts(self.inspect()))),
             Op::Purge => return Ok(Some(Outcome::Counts(self.purge()))),
+            Op::Move { messages, target, replay } => {
+                let reason = if replay { Reason::Replayed } else { Reason::Moved };
+                return Ok(Some(Outcome::Found(self.send(&messages, target, reason))));
+            }
+            Op::Revoke(waits) => return Ok(Some(Outcome::Found(self.revoke(waits)))),
             Op::Seal { if_empty, if_unused } => return Ok(Some(Outcome::Counts(self.seal_if(if_empty, if_unused)?))),
         }
         Ok(None)
@@ -223,8 +236,8 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, totals, .. } = *self;
-        *self = Self { sealed: true, revision, now, totals, sessions, outbox, ..Self::default() };
+        let Self { revision, now, newest, totals, .. } = *self;
+        *self = Self { sealed: true, revision, now, newest, totals, sessions, outbox, ..Self::default() };
     }
 
     fn expect_open(&self) -> Result<(), Refusal> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Offer, Receipt, Settings};
-use crate::{ConsumerId, DeliveryId, Origin, Timestamp};
+use crate::{ConsumerId, DeliveryId, MessageId, Origin, QueueId, Timestamp};
 
 /// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
 /// Credit travels in the same entries as publishes, so with less than their window a consumer would fall behind.
@@ -27,9 +27,9 @@ pub enum Op {
     Settle(Vec<DeliveryId>, Settlement),
     /// Settles and then publishes, or does neither if a message would be refused.
     Commit(Vec<(DeliveryId, Settlement)>, Vec<Terms>),
-    /// Hands over dead letters or due messages from another queue.
+    /// Hands over messages from the outbox of another queue.
     Offer(Offer),
-    /// Replaces the settings, whatever their revision. A leader follows the catalog by [`Step`](super::Step) instead.
+    /// Replaces the settings and forgets their revision, as a salvage must. A leader uses a [`Step`](super::Step).
     Configure(Box<Settings>),
     /// Starts a consumer, with [`CREDIT_BYTES`] of credit.
     Subscribe(ConsumerId, Subscription),
@@ -52,6 +52,17 @@ pub enum Op {
     Inspect,
     /// Drops the ready and the delayed messages.
     Purge,
+    /// Sends ready messages to another queue, in their order of delivery. Those that are not ready are passed over.
+    Move {
+        /// Which. The caller bounds how many.
+        messages: Vec<MessageId>,
+        /// Where to.
+        target: QueueId,
+        /// Whether they go back to where they died, as [`Reason::Replayed`].
+        replay: bool,
+    },
+    /// Drops delayed messages, each named with its due time, and leaves no dead letters. The caller bounds how many.
+    Revoke(Vec<(Timestamp, MessageId)>),
     /// Closes the queue for good, if the conditions hold.
     Seal {
         /// It must have no ready or delayed messages.
@@ -91,6 +102,8 @@ pub enum Outcome {
     Overflowed(Vec<usize>),
     /// For [`Op::Offer`].
     Receipt(Receipt),
+    /// The messages that an [`Op::Move`] or an [`Op::Revoke`] found.
+    Found(Vec<MessageId>),
 }
 
 /// What a publisher asked for one message. They travel in the log beside its size, so that no body is read to apply it.
@@ -133,8 +146,19 @@ pub enum Reason {
     Overflow,
     /// It came back too often.
     DeliveryLimit,
-    /// It has waited out its delay in a delayed exchange. This one is not a death.
+    /// It has waited out its delay in a delayed exchange. Neither this nor the following are deaths.
     Due,
+    /// An operator has sent it to another queue.
+    Moved,
+    /// An operator has sent it back to the queue where it died.
+    Replayed,
+}
+
+impl Reason {
+    /// Whether an operator has chosen its target.
+    pub fn is_move(self) -> bool {
+        matches!(self, Self::Moved | Self::Replayed)
+    }
 }
 
 /// How a consumer wants to be served.
@@ -184,7 +208,7 @@ pub struct Counts {
     pub consumers: u64,
     /// Messages that wait for their time.
     pub delayed: u64,
-    /// Dead letters and due messages that some target has yet to take.
+    /// Dead letters, due messages and moved ones that some target has yet to take.
     pub leaving: u64,
     /// How many of those have been dropped so far because they reached no queue.
     pub unroutable: u64,

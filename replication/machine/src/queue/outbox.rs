@@ -1,7 +1,8 @@
-//! Dead letters and due messages, until every one of their targets has taken them.
+//! Dead letters, due messages and moved ones, until every one of their targets has taken them.
 //!
 //! An item is first unrouted. Once the log has fixed its targets, it gets a new number and joins the lane of each.
 //! If all of them are deleted before any has taken it, it has reached no queue, and may become unrouted again.
+//! A message that is moved joins the lane of its one target at once, and is given back if that is deleted.
 //!
 //! Invariants:
 //! - Numbers start at 1 and are never reused, so they rise along every lane.
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::load::{Load, Tally};
 use super::shelf::{Keyed, Shelf};
-use super::{DeadLetters, Reason, Stored};
+use super::{DeadLetters, Message, Reason, Stored};
 use crate::{MessageId, QueueId, Timestamp};
 
 /// What a queue has yet to hand off.
@@ -25,6 +26,8 @@ pub struct Outbox {
     lanes: BTreeMap<QueueId, Shelf<Item>>,
     /// For a message that is in several lanes, or that a target has taken while another has yet to.
     shared: BTreeMap<MessageId, Copies>,
+    /// The rest of what there is to say of a message that is being moved, in case it has to be given back.
+    marked: Shelf<Message>,
     last_number: u64,
     tally: Tally,
     unroutable: u64,
@@ -39,7 +42,7 @@ pub struct Item {
     pub stored: Stored,
     /// Why it leaves.
     pub reason: Reason,
-    /// When it died or fell due.
+    /// When it died, fell due or was moved.
     pub at: Timestamp,
 }
 
@@ -126,6 +129,16 @@ impl Outbox {
         self.tally.count_in(stored);
     }
 
+    pub(super) fn send(&mut self, message: Message, target: QueueId, reason: Reason, at: Timestamp) {
+        let stored = message.stored;
+        self.last_number += 1;
+        self.lanes.entry(target).or_default().insert(Item { number: self.last_number, stored, reason, at });
+        self.tally.count_in(stored);
+        if !message.is_plain() {
+            self.marked.insert(message);
+        }
+    }
+
     /// Fixes an item's targets, unless that has been done. With none, it is dropped.
     pub(super) fn route(&mut self, number: u64, mut targets: Vec<QueueId>) {
         let Some(item) = self.unrouted.remove(&number) else { return };
@@ -152,17 +165,22 @@ impl Outbox {
         }
     }
 
-    /// The target is gone without having taken those up to this number.
-    pub(super) fn recall(&mut self, target: QueueId, through: u64) {
+    /// The target is gone without having taken those up to this number. Returns those that were being moved.
+    pub(super) fn recall(&mut self, target: QueueId, through: u64) -> Vec<Message> {
+        let mut given_back = Vec::new();
         while let Some(item) = self.pop_through(target, through) {
             let reaches_no_queue = !self.shared.contains_key(&item.stored.id);
+            let marked = self.marked.get(&item.stored.id);
             self.release(item.stored, false);
-            if reaches_no_queue && self.address.keep_unroutable {
+            if item.reason.is_move() {
+                given_back.push(marked.unwrap_or(Message::plain(item.stored)));
+            } else if reaches_no_queue && self.address.keep_unroutable {
                 self.push(item.stored, item.reason, item.at);
             } else if reaches_no_queue {
                 self.unroutable += 1;
             }
         }
+        given_back
     }
 
     fn pop_through(&mut self, target: QueueId, through: u64) -> Option<Item> {
@@ -187,10 +205,23 @@ impl Outbox {
         let before = self.shared.remove(&stored.id).unwrap_or(Copies::SOLE);
         let left = Copies { lanes: before.lanes - 1, taken: before.taken || taken };
         match left {
-            Copies { lanes: 0, .. } => self.tally.count_out(stored),
+            Copies { lanes: 0, .. } => {
+                self.marked.remove(&stored.id);
+                self.tally.count_out(stored);
+            }
             Copies::SOLE => {}
             _ => _ = self.shared.insert(stored.id, left),
         }
+    }
+
+    /// The unrouted items, which count as those of target 0, and then each lane's, from this number of this target on.
+    pub(super) fn iter_from(&self, first: QueueId, number: u64) -> impl Iterator<Item = (Option<QueueId>, Item)> {
+        let unrouted = (first == QueueId(0)).then_some((None, &self.unrouted));
+        let shelves = unrouted.into_iter().chain(self.lanes.range(first..).map(|(&target, lane)| (Some(target), lane)));
+        shelves.flat_map(move |(target, shelf)| {
+            let from = if target.unwrap_or_default() == first { number } else { 0 };
+            shelf.iter_from(&from).map(move |item| (target, item))
+        })
     }
 
     /// A message comes once for each of its lanes.

@@ -124,13 +124,15 @@ impl Lane {
     ) -> Result<Option<Receipt>, StorageError> {
         session.window().await;
         let (run, grant) = self.pack(forwarder, account, session).await?.unzip();
-        let address = forwarder.outbox(|outbox| outbox.address().clone());
+        let (address, next) = forwarder.outbox(|it| (it.address().clone(), it.lane(self.target, self.taken).next()));
+        let first = run.iter().flatten().map(|&(item, _)| item).next().or(next);
+        let moved = first.is_some_and(|item| item.reason.is_move());
         let letters = run.into_iter().flatten().map_while(|(item, bytes)| {
             let message = forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.departure(item, &address))?;
             Some(((item.number, message.terms), message.bytes))
         });
         let (items, bodies) = letters.unzip();
-        let offer = Offer { source: forwarder.source.record().id, catalog_index, items };
+        let offer = Offer { source: forwarder.source.record().id, catalog_index, moved, items };
         let reply = tokio::select! {
             reply = session.send(Op::Offer(offer), bodies) => reply,
             never = keep_until_stalled(grant, session) => match never {},
@@ -164,8 +166,11 @@ impl Lane {
         Ok(Some((run, grant)))
     }
 
+    /// A target has other room for moved messages than for the rest, so no run has both kinds.
     fn run_that_fits(self, outbox: &Outbox, through: u64) -> Vec<Item> {
-        let waiting = outbox.lane(self.target, self.taken).take_while(|item| item.number <= through);
+        let mut lane = outbox.lane(self.target, self.taken).peekable();
+        let moved = lane.peek().is_some_and(|item| item.reason.is_move());
+        let waiting = lane.take_while(|item| item.number <= through && item.reason.is_move() == moved);
         let fitting = waiting.scan(self.room, |room, item| {
             *room = room.less(item.stored.body_bytes())?;
             Some(item)

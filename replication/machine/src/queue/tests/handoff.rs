@@ -26,7 +26,7 @@ fn lane(stage: &Stage, target: QueueId) -> Vec<u64> {
 
 fn offer(stage: &mut Stage, catalog_index: u64, numbers: &[u64]) -> String {
     let items = numbers.iter().map(|&number| (number, Terms::default())).collect();
-    stage.perform(Op::Offer(Offer { source: SOURCE, catalog_index, items }), &vec!["m"; numbers.len()])
+    stage.perform(Op::Offer(Offer { source: SOURCE, catalog_index, moved: false, items }), &vec!["m"; numbers.len()])
 }
 
 #[test]

@@ -4,8 +4,10 @@
 
 mod basics;
 mod consumers;
+mod figures;
 mod handoff;
 mod limits;
 mod model;
+mod moves;
 mod stage;
 mod time;

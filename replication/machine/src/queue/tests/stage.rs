@@ -4,15 +4,18 @@
 //! - `at 6` moves the clock, and writes an entry only if the queue asks for one.
 //! - `d1 c2 a'` is delivery 1, to consumer 2, of message `a`, which has been returned once.
 //! - `a Expired` has joined the outbox.
+//! - `offer a:number=4 moved` is an offer from queue 1, and `move a b q2` sends messages to queue 2.
+//! - `list ready` writes no entry. It pages through a part, two messages at a time.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use expect_test::Expect;
+use itertools::Itertools;
 
 use crate::queue::*;
 use crate::session::{Batch, Entry};
-use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, Timestamp};
+use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 
 /// The nodes around a queue, as far as the queue can tell.
 #[derive(Default)]
@@ -51,6 +54,11 @@ impl<'a> Words<'a> {
         self.all().filter_map(|word| word.trim_start_matches(['c', 'd', 'n', 'q']).parse().ok()).collect()
     }
 
+    /// The words that are messages, with their terms.
+    fn messages(self) -> impl Iterator<Item = &'a str> {
+        self.0.split_whitespace().filter(|&word| word != "moved" && Words(word).numbers().is_empty())
+    }
+
     fn option<T: std::str::FromStr>(self, name: &str) -> Option<T> {
         self.all().find_map(|word| word.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
     }
@@ -87,12 +95,19 @@ impl Stage {
         let (node, line) = line.split_once(": ").map_or((1, line), |(node, rest)| (node[1..].parse().unwrap(), rest));
         let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
         let (numbers, caller) = (Words(rest).numbers(), self.nodes.entry(node).or_default());
-        let messages = || rest.split(' ').filter(|word| Words(word).numbers().is_empty()).map(str::to_owned).collect();
-        let bodies: Vec<String> = if ["publish", "commit", "skip"].contains(&verb) { messages() } else { Vec::new() };
-        let terms = bodies.iter().map(|body| Words(body).terms()).collect();
+        let brings = ["publish", "commit", "skip", "offer"].contains(&verb);
+        let bodies: Vec<String> = Words(rest).messages().filter(|_| brings).map(str::to_owned).collect();
+        let terms: Vec<_> = bodies.iter().map(|body| Words(body).terms()).collect();
         let (number, op, bodies) = match verb {
             "at" => return self.advance(Timestamp(numbers[0])),
             "retire" => return self.lead(vec![Step::Retire]),
+            "route" | "handed" | "recall" | "revise" => return self.lead(vec![self.parse_step(verb, Words(rest))]),
+            "list" => return self.list(rest),
+            "offer" => {
+                let items = bodies.iter().map(|body| Words(body).option("number").unwrap()).zip(terms).collect();
+                let offer = Offer { source: QueueId(1), catalog_index: 0, moved: Words(rest).has("moved"), items };
+                (caller.next, Op::Offer(offer), bodies)
+            }
             "restart" => {
                 *caller = Caller { boot: caller.boot + 1, ..Caller::default() };
                 (0, Op::Inspect, bodies)
@@ -131,8 +146,9 @@ impl Stage {
         let sizes = bodies.iter().map(|body| Words(body).size());
         self.queue.apply(Entry { stamp: self.now, steps: Vec::new(), batches }, ids.zip(sizes));
         self.names.extend(bodies.iter().filter_map(|body| Words(body).all().next().map(str::to_owned)));
-        let (caller, progress) = (self.nodes.get_mut(&node).unwrap(), self.queue.sessions.progress(origin).unwrap());
-        let outcome = progress.outcomes.iter().find(|(of, _)| *of == number).map(|(_, outcome)| describe(outcome));
+        let progress = self.queue.sessions.progress(origin).unwrap();
+        let outcome = progress.outcomes.iter().find(|(of, _)| *of == number).map(|(_, it)| self.describe(it));
+        let caller = self.nodes.get_mut(&node).unwrap();
         (caller.next, caller.last) = (progress.next, Some((number, op, bodies)));
         self.effects(outcome)
     }
@@ -162,6 +178,14 @@ impl Stage {
             "get" => Op::Get(consumer()),
             "inspect" => Op::Inspect,
             "purge" => Op::Purge,
+            "move" => {
+                let messages = words.messages().map(|name| self.id(name)).collect();
+                Op::Move { messages, target: QueueId(numbers[0]), replay: false }
+            }
+            "revoke" => {
+                let wait = |word| (Timestamp(Words(word).option("at").unwrap()), self.id(word));
+                Op::Revoke(words.messages().map(wait).collect())
+            }
             "limit" => {
                 Op::Configure(Box::new(Settings { length_max: Some(numbers[0]), ..self.queue.settings.clone() }))
             }
@@ -172,6 +196,49 @@ impl Stage {
             }
             other => panic!("no such step: {other}"),
         }
+    }
+
+    fn parse_step(&self, verb: &str, words: Words<'_>) -> Step {
+        let numbers = words.numbers();
+        match verb {
+            "route" => Step::Route(vec![(numbers[0], numbers[1..].iter().copied().map(QueueId).collect())]),
+            "handed" => Step::Handed { target: QueueId(numbers[0]), through: numbers[1] },
+            "recall" => Step::Recall { target: QueueId(numbers[0]), through: numbers[1] },
+            _ => {
+                let settings = Settings { length_max: words.option("limit"), ..self.queue.settings.clone() };
+                Step::Configure { revision: numbers[0], settings: Box::new(settings) }
+            }
+        }
+    }
+
+    /// A name that has never been published stands for an id that no message has.
+    fn id(&self, word: &str) -> MessageId {
+        let name = Words(word).all().next();
+        MessageId(self.names.iter().position(|it| Some(it.as_str()) == name).map_or(u64::MAX, |at| at as u64))
+    }
+
+    fn name(&self, id: MessageId) -> &str {
+        &self.names[usize::try_from(id.0).unwrap()]
+    }
+
+    fn list(&self, part: &str) -> String {
+        let parts = [Part::Ready, Part::Unacked, Part::Delayed, Part::Waiting];
+        let part = parts.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(part)).unwrap();
+        let (mut listed, mut from) = (Vec::new(), Some(Position::default()));
+        while let Some(position) = from {
+            let mut rest = self.queue.list(part, position, self.queue.newest());
+            listed.extend(rest.by_ref().take(2).map(|Listed { message, place }| {
+                let name = format!("{}{}", self.name(message.stored.id), "'".repeat(message.returns as usize));
+                match place {
+                    Place::Ready | Place::Waiting(_, None) => name,
+                    Place::Unacked(_, delivery) => format!("d{} {name}", delivery.0),
+                    Place::Delayed(due) => format!("{name} at {}", due.0),
+                    Place::Waiting(_, Some(target)) => format!("{name} for q{}", target.0),
+                }
+            }));
+            from = rest.next().map(|next| next.position());
+        }
+        format!("[{}]", listed.join(", "))
     }
 
     fn effects(&mut self, outcome: Option<String>) -> String {
@@ -195,16 +262,19 @@ impl Stage {
         effects.extend(outcome);
         if effects.is_empty() { "nothing".to_owned() } else { effects.join(", ") }
     }
-}
 
-fn describe(outcome: &Outcome) -> String {
-    match outcome {
-        Outcome::Refused(refusal) => refusal.to_string(),
-        Outcome::Overflowed(places) => format!("refused {places:?}"),
-        Outcome::Receipt(Receipt { through, room: Room::ENDLESS }) => format!("took through {through}"),
-        Outcome::Receipt(Receipt { through, room }) => format!("took through {through}, room for {}", room.messages),
-        Outcome::Counts(Counts { ready, consumers, delayed: 0, .. }) => format!("{ready} ready for {consumers}"),
-        Outcome::Counts(Counts { ready, delayed, .. }) => format!("{ready} ready and {delayed} delayed"),
+    fn describe(&self, outcome: &Outcome) -> String {
+        match outcome {
+            Outcome::Found(ids) => format!("found [{}]", ids.iter().map(|&id| self.name(id)).join(", ")),
+            Outcome::Refused(refusal) => refusal.to_string(),
+            Outcome::Overflowed(places) => format!("refused {places:?}"),
+            Outcome::Receipt(Receipt { through, room: Room::ENDLESS }) => format!("took through {through}"),
+            Outcome::Receipt(Receipt { through, room }) => {
+                format!("took through {through}, room for {}", room.messages)
+            }
+            Outcome::Counts(Counts { ready, consumers, delayed: 0, .. }) => format!("{ready} ready for {consumers}"),
+            Outcome::Counts(Counts { ready, delayed, .. }) => format!("{ready} ready and {delayed} delayed"),
+        }
     }
 }
 

@@ -1,14 +1,21 @@
 //! Holds the queue against a model that keeps one list and searches it for everything.
 
+mod outbox;
+mod trial;
+
 use std::cmp::Reverse;
 
-use proptest::option;
-use proptest::prelude::*;
-use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed};
+use itertools::Itertools;
 
-use super::stage::{Stage, mourning};
-use crate::queue::{Deduplication, Kind, Overflow, Reason, Retry, RetryAfter, Settings};
+use self::outbox::{Errand, Outbox};
+use crate::queue::{Deduplication, Load, Overflow, Reason, RetryAfter, Settings};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Sender {
+    Publisher,
+    Source,
+    Mover,
+}
 
 #[derive(Clone, Debug)]
 enum Move {
@@ -18,6 +25,22 @@ enum Move {
         due_in: Option<u64>,
         key: Option<u8>,
         size: u64,
+    },
+    /// Offers one message, under a new number or the last one again.
+    Offer {
+        sender: Sender,
+        again: bool,
+        size: u64,
+    },
+    Errand(Errand),
+    /// Cancels the nth delayed message, if its time is named exactly.
+    Revoke {
+        nth: usize,
+        off_by: u64,
+    },
+    Revise {
+        revision: u64,
+        limit: Option<u64>,
     },
     Get,
     /// Settles the nth of the deliveries that are out.
@@ -62,7 +85,10 @@ struct Taker {
 #[derive(Default)]
 struct Model {
     settings: Settings,
+    revision: u64,
     now: u64,
+    outbox: Outbox,
+    last_offer_taken: u64,
     /// Every message ever published, by id.
     notes: Vec<Note>,
     /// In the order in which they subscribed.
@@ -98,12 +124,50 @@ impl Model {
         held
     }
 
-    fn exceeds_limits(&self, more: u64, more_bytes: u64) -> bool {
+    /// Each with its time, soonest first.
+    fn delayed(&self) -> Vec<(u64, usize)> {
+        let until = |(id, note): (usize, &Note)| match note.place {
+            Place::Delayed { until } => Some((until, id)),
+            _ => None,
+        };
+        self.notes.iter().enumerate().filter_map(until).sorted().collect()
+    }
+
+    fn name(&self, id: usize) -> String {
+        format!("m{id}{}", "'".repeat(self.notes[id].returns as usize))
+    }
+
+    fn listings(&self) -> [String; 4] {
+        let ready = self.ready().into_iter().map(|id| self.name(id)).join(", ");
+        let held = self.held(None).into_iter().map(|(it, id)| format!("d{it} {}", self.name(id))).join(", ");
+        let delayed = self.delayed().into_iter().map(|(it, id)| format!("{} at {it}", self.name(id))).join(", ");
+        [ready, held, delayed, self.outbox.listing()].map(|listing| format!("[{listing}]"))
+    }
+
+    fn loads(&self) -> [Load; 4] {
+        let held = self.find(|place| matches!(place, Place::Held { .. }));
+        let delayed = self.find(|place| matches!(place, Place::Delayed { .. }));
+        [self.ready(), held, delayed, self.find(|place| place == Place::Leaving)]
+            .map(|ids| Load { messages: ids.len() as u64, body_bytes: ids.iter().map(|&id| self.notes[id].size).sum() })
+    }
+
+    /// With a newcomer of this size, if there is one.
+    fn exceeds_limits(&self, newcomer: Option<(Sender, u64)>) -> bool {
         let mut counted = self.ready();
-        if self.settings.overflow != Overflow::DropHead {
+        if newcomer.is_some() {
             let delayed = self.find(|place| matches!(place, Place::Delayed { .. }));
             counted.extend(delayed.into_iter().filter(|&id| self.notes[id].returns == 0));
         }
+        let (more, more_bytes) = match (newcomer, self.settings.overflow) {
+            (None, _) => (0, 0),
+            (Some((Sender::Source | Sender::Mover, _)), Overflow::Refuse)
+            | (Some((Sender::Mover, _)), Overflow::RefuseAndDeadLetter)
+                if counted.is_empty() =>
+            {
+                (1, 0)
+            }
+            (Some((_, size)), _) => (1, size),
+        };
         let bytes = more_bytes + counted.iter().map(|&id| self.notes[id].size).sum::<u64>();
         self.settings.length_max.is_some_and(|max| counted.len() as u64 + more > max)
             || self.settings.bytes_max.is_some_and(|max| bytes > max)
@@ -126,8 +190,7 @@ impl Model {
     fn deliver(&mut self, id: usize, consumer: usize) {
         self.last_delivery += 1;
         self.notes[id].place = Place::Held { delivery: self.last_delivery, consumer };
-        let returns = "'".repeat(self.notes[id].returns as usize);
-        self.deliveries.push(format!("d{} c{consumer} m{id}{returns}", self.last_delivery));
+        self.deliveries.push(format!("d{} c{consumer} {}", self.last_delivery, self.name(id)));
     }
 
     fn dispatch(&mut self) {
@@ -147,6 +210,7 @@ impl Model {
 
     fn kill(&mut self, id: usize, reason: Reason) {
         self.notes[id].place = Place::Leaving;
+        self.outbox.push(id, reason);
         self.deaths.push(format!("m{id} {reason:?}"));
     }
 
@@ -178,27 +242,30 @@ impl Model {
         })
     }
 
-    fn publish(
+    /// Returns whether the message is taken.
+    fn admit(
         &mut self,
+        sender: Sender,
         priority: u8,
         ttl: Option<u64>,
         due: Option<u64>,
         key: Option<u8>,
         size: u64,
-    ) -> Option<String> {
+    ) -> bool {
         let (id, ttl) = (self.notes.len(), [ttl, self.settings.message_ttl_ms].into_iter().flatten().min());
         let (priority, repeat) = (priority.min(self.settings.priority_max), key.is_some_and(|key| self.is_repeat(key)));
         let good_through = ttl.map(|ttl| due.unwrap_or(self.now) + ttl);
         self.notes.push(Note { place: Place::Gone, priority, size, returns: 0, good_through, key: None });
         if repeat {
-            return None;
+            return true;
         }
         let awaited = self.next_taker().is_some() && due.is_none();
-        if self.settings.overflow != Overflow::DropHead && !awaited && self.exceeds_limits(1, size) {
-            if self.settings.overflow == Overflow::RefuseAndDeadLetter {
+        let overflow = if sender == Sender::Mover { Overflow::Refuse } else { self.settings.overflow };
+        if overflow != Overflow::DropHead && !awaited && self.exceeds_limits(Some((sender, size))) {
+            if overflow == Overflow::RefuseAndDeadLetter {
                 self.kill(id, Reason::Overflow);
             }
-            return Some("refused [0]".to_owned());
+            return sender == Sender::Source && overflow == Overflow::RefuseAndDeadLetter;
         }
         self.notes[id].key = key.map(|key| (key, self.now));
         match due {
@@ -206,7 +273,19 @@ impl Model {
             None if ttl == Some(0) && !awaited => self.kill(id, Reason::Expired),
             None => self.notes[id].place = Place::Ready,
         }
-        None
+        true
+    }
+
+    fn offer(&mut self, sender: Sender, again: bool, size: u64) -> (String, Option<String>) {
+        let (id, number) = (self.notes.len(), self.last_offer_taken + u64::from(!again));
+        if again {
+            self.notes.push(Note { place: Place::Gone, priority: 0, size, returns: 0, good_through: None, key: None });
+        } else if self.admit(sender, 0, None, None, None, size) {
+            self.last_offer_taken = number;
+        }
+        let line =
+            format!("offer m{id}:number={number},size={size} {}", if sender == Sender::Mover { "moved" } else { "" });
+        (line, Some(format!("took through {}", self.last_offer_taken)))
     }
 
     /// Returns whether anything was due.
@@ -226,7 +305,7 @@ impl Model {
     }
 
     fn counts(&self) -> String {
-        match self.find(|place| matches!(place, Place::Delayed { .. })).len() {
+        match self.delayed().len() {
             0 => format!("{} ready for {}", self.ready().len(), self.takers.len()),
             delayed => format!("{} ready and {delayed} delayed", self.ready().len()),
         }
@@ -240,7 +319,23 @@ impl Model {
                 let options = [("ttl", ttl), ("at", due), ("key", key.map(u64::from))];
                 let options = options.map(|(name, value)| value.map_or(String::new(), |it| format!(",{name}={it}")));
                 let line = format!("publish m{}:priority={priority},size={size}{}", self.notes.len(), options.concat());
-                (line, self.publish(priority, ttl, due, key, size))
+                (
+                    line,
+                    (!self.admit(Sender::Publisher, priority, ttl, due, key, size)).then(|| "refused [0]".to_owned()),
+                )
+            }
+            Move::Offer { sender, again, size } => self.offer(sender, again, size),
+            Move::Errand(ref errand) => self.run(errand)?,
+            Move::Revoke { nth, off_by } => {
+                let (until, id) = *self.delayed().get(nth)?;
+                let found = (off_by == 0).then(|| self.notes[id].place = Place::Gone).map(|()| format!("m{id}"));
+                (format!("revoke m{id}:at={}", until + off_by), Some(format!("found [{}]", found.unwrap_or_default())))
+            }
+            Move::Revise { revision, limit } => {
+                if revision > self.revision {
+                    (self.revision, self.settings.length_max) = (revision, limit);
+                }
+                (format!("revise {revision} {}", limit.map_or(String::new(), |it| format!("limit={it}"))), None)
             }
             Move::Get => {
                 self.last_taker += 1;
@@ -285,73 +380,10 @@ impl Model {
     /// Ends an entry, and tells its effects as a script shows them.
     fn effects(&mut self, outcome: Option<String>) -> String {
         self.dispatch();
-        while self.settings.overflow == Overflow::DropHead && self.exceeds_limits(0, 0) {
+        while self.settings.overflow == Overflow::DropHead && self.exceeds_limits(None) {
             self.kill(self.ready()[0], Reason::Overflow);
         }
         let effects: Vec<_> = self.deliveries.drain(..).chain(self.deaths.drain(..)).chain(outcome).collect();
         if effects.is_empty() { "nothing".to_owned() } else { effects.join(", ") }
-    }
-}
-
-fn any_settings() -> impl Strategy<Value = Settings> {
-    let overflow = select(vec![Overflow::DropHead, Overflow::Refuse, Overflow::RefuseAndDeadLetter]);
-    let limits = (option::of(0..8_u64), option::of(0..60_u64), overflow);
-    let retry = select(vec![RetryAfter::Any, RetryAfter::Failure, RetryAfter::Requeue]);
-    let retry = option::of(retry.prop_map(|after| Retry { after, min_ms: 3, max_ms: 8, growth_permille: None }));
-    let keys = (option::of(0..20_u64), option::of(0..3_u64));
-    let keys = option::of(keys.prop_map(|(ttl_ms, keys_max)| Deduplication { ttl_ms, keys_max }));
-    (limits, retry, keys, option::of(0..40_u64), 0..4_u8, option::of(0..3_u32), any::<bool>()).prop_map(
-        |((length_max, bytes_max, overflow), retry, deduplication, ttl, priority_max, delivery_limit, single)| {
-            Settings {
-                message_ttl_ms: ttl,
-                length_max,
-                bytes_max,
-                overflow,
-                priority_max,
-                delivery_limit,
-                retry,
-                deduplication,
-                single_active_consumer: single,
-                ..mourning()
-            }
-        },
-    )
-}
-
-fn any_move() -> impl Strategy<Value = Move> {
-    let terms = (0..5_u8, option::of(0..25_u64), option::weighted(0.2, 1..20_u64), option::of(0..4_u8), 0..20_u64);
-    prop_oneof![
-        12 => terms.prop_map(|(priority, ttl, due_in, key, size)| Move::Publish { priority, ttl, due_in, key, size }),
-        2 => Just(Move::Get),
-        8 => (select(vec!["ack", "reject", "requeue", "fail"]), 0..3_usize).prop_map(|(verb, nth)| Move::Settle(verb, nth)),
-        2 => (1..3_usize, 0..2_i8).prop_map(|(prefetch, priority)| Move::Subscribe { prefetch, priority }),
-        2 => (0..2_usize).prop_map(Move::Close),
-        5 => (0..8_u64).prop_map(Move::Wait),
-        1 => Just(Move::Purge),
-        2 => Just(Move::Restore),
-    ]
-}
-
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 400, ..Config::default() })]
-
-    #[test]
-    fn the_queue_does_as_the_model_does_whenever_it_is_restored(
-        settings in any_settings(),
-        moves in prop::collection::vec(any_move(), 0..120),
-    ) {
-        let mut stage = Stage::new(Kind::Lasting, settings.clone());
-        let mut model = Model { settings, ..Model::default() };
-        for step in moves {
-            let Some((line, outcome)) = model.make(&step) else {
-                let restored = postcard::from_bytes(&postcard::to_stdvec(&stage.queue).unwrap()).unwrap();
-                prop_assert_eq!(&std::mem::replace(&mut stage.queue, restored), &stage.queue);
-                continue;
-            };
-            prop_assert_eq!(stage.play(&line), model.effects(outcome), "{}", line);
-            let live = model.find(|place| place != Place::Gone);
-            prop_assert!(stage.queue.messages().map(|it| it.id.0).eq(live.iter().map(|&id| id as u64)));
-            prop_assert_eq!(stage.queue.live_bytes(), live.iter().map(|&id| model.notes[id].size).sum::<u64>());
-        }
     }
 }

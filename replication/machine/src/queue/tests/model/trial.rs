@@ -1,0 +1,104 @@
+//! Plays random moves on the queue and on the model, and compares all that can be seen of them after each.
+
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::outbox::Errand;
+use super::{Model, Move, Place, Sender};
+use crate::queue::tests::stage::Stage;
+use crate::queue::{DeadLetters, Deduplication, Kind, Overflow, Retry, RetryAfter, Settings};
+
+fn any_settings() -> impl Strategy<Value = Settings> {
+    let overflow = select(vec![Overflow::DropHead, Overflow::Refuse, Overflow::RefuseAndDeadLetter]);
+    let limits = (option::of(0..8_u64), option::of(0..60_u64), overflow);
+    let retry = select(vec![RetryAfter::Any, RetryAfter::Failure, RetryAfter::Requeue]);
+    let retry = option::of(retry.prop_map(|after| Retry { after, min_ms: 3, max_ms: 8, growth_permille: None }));
+    let keys = (option::of(0..20_u64), option::of(0..3_u64));
+    let keys = option::of(keys.prop_map(|(ttl_ms, keys_max)| Deduplication { ttl_ms, keys_max }));
+    (limits, retry, keys, option::of(0..40_u64), 0..4_u8, option::of(0..3_u32), any::<[bool; 2]>()).prop_map(
+        |(
+            (length_max, bytes_max, overflow),
+            retry,
+            deduplication,
+            ttl,
+            priority_max,
+            delivery_limit,
+            [single, keeps],
+        )| {
+            Settings {
+                message_ttl_ms: ttl,
+                length_max,
+                bytes_max,
+                overflow,
+                priority_max,
+                delivery_limit,
+                retry,
+                deduplication,
+                single_active_consumer: single,
+                dead_letters: Some(DeadLetters { keep_unroutable: keeps, ..DeadLetters::default() }),
+                ..Settings::default()
+            }
+        },
+    )
+}
+
+fn any_errand() -> impl Strategy<Value = Errand> {
+    let (target, targets) = (|| 2..4_u64, select(vec![vec![], vec![2], vec![3], vec![2, 3]]));
+    prop_oneof![
+        (prop::collection::vec(0..8_usize, 0..4), target()).prop_map(|(back, target)| Errand::Send { back, target }),
+        (0..2_usize, targets).prop_map(|(nth, targets)| Errand::Route { nth, targets }),
+        (target(), 0..3_usize, any::<bool>()).prop_map(|(target, nth, taken)| Errand::Clear { target, nth, taken }),
+    ]
+}
+
+fn any_move() -> impl Strategy<Value = Move> {
+    let terms = (0..5_u8, option::of(0..25_u64), option::weighted(0.2, 1..20_u64), option::of(0..4_u8), 0..20_u64);
+    let offer = (select(vec![Sender::Source, Sender::Mover]), any::<bool>(), 0..70_u64);
+    prop_oneof![
+        12 => terms.prop_map(|(priority, ttl, due_in, key, size)| Move::Publish { priority, ttl, due_in, key, size }),
+        3 => offer.prop_map(|(sender, again, size)| Move::Offer { sender, again, size }),
+        12 => any_errand().prop_map(Move::Errand),
+        2 => (0..2_usize, 0..2_u64).prop_map(|(nth, off_by)| Move::Revoke { nth, off_by }),
+        1 => (0..4_u64, option::of(0..8_u64)).prop_map(|(revision, limit)| Move::Revise { revision, limit }),
+        2 => Just(Move::Get),
+        8 => (select(vec!["ack", "reject", "requeue", "fail"]), 0..3_usize).prop_map(|(verb, nth)| Move::Settle(verb, nth)),
+        2 => (1..3_usize, 0..2_i8).prop_map(|(prefetch, priority)| Move::Subscribe { prefetch, priority }),
+        2 => (0..2_usize).prop_map(Move::Close),
+        5 => (0..8_u64).prop_map(Move::Wait),
+        1 => Just(Move::Purge),
+        2 => Just(Move::Restore),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 400, ..Config::default() })]
+
+    #[test]
+    fn the_queue_does_as_the_model_does_whenever_it_is_restored(
+        settings in any_settings(),
+        moves in prop::collection::vec(any_move(), 0..150),
+    ) {
+        let mut stage = Stage::new(Kind::Lasting, settings.clone());
+        let mut model = Model { settings, ..Model::default() };
+        for step in moves {
+            let Some((line, outcome)) = model.make(&step) else {
+                let restored = postcard::from_bytes(&postcard::to_stdvec(&stage.queue).unwrap()).unwrap();
+                prop_assert_eq!(&std::mem::replace(&mut stage.queue, restored), &stage.queue);
+                continue;
+            };
+            let effects = stage.play(&line);
+            let effects = effects.split(", room for").next().unwrap();
+            prop_assert_eq!(effects, model.effects(outcome), "{}", line);
+            let listings = ["ready", "unacked", "delayed", "waiting"].map(|part| stage.play(&format!("list {part}")));
+            prop_assert_eq!(listings, model.listings(), "{}", line);
+            let figures = stage.queue.figures();
+            prop_assert_eq!([figures.ready, figures.unacked, figures.delayed, figures.waiting], model.loads());
+            prop_assert_eq!(figures.unroutable, model.outbox.unroutable);
+            let live = model.find(|place| place != Place::Gone);
+            prop_assert!(stage.queue.messages().map(|it| it.id.0).eq(live.iter().map(|&id| id as u64)));
+            prop_assert_eq!(stage.queue.live_bytes(), live.iter().map(|&id| model.notes[id].size).sum::<u64>());
+        }
+    }
+}
