@@ -5,6 +5,7 @@
 pub mod arguments;
 pub mod catalog;
 mod ids;
+pub mod placement;
 pub mod queue;
 pub mod routing;
 pub mod session;

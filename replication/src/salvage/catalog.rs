@@ -1,7 +1,7 @@
 //! What is left of the catalog.
 
 use warren_machine::catalog::{
-    Catalog, Command, DEFAULT_VHOST, Home, QueueDeclaration, QueueRecord, Record, Role, VhostUpdate,
+    Catalog, Command, DEFAULT_VHOST, Home, Moves, QueueDeclaration, QueueRecord, Record, Role, VhostUpdate,
 };
 use warren_machine::{Boot, NodeId, Origin, QueueId, Table};
 use warren_raft::{GroupId, Image, Step, StorageError, Survey};
@@ -54,9 +54,9 @@ impl SalvagedCatalog {
     /// The catalog of a cluster in which everything lives on `node`, and the index that it stands at.
     pub(super) fn rehomed(&self, node: NodeId) -> (u64, Image) {
         let home = Home::Replicated(vec![node]);
-        let records = self.catalog.records().map(|mut record| {
+        let records = self.catalog.records().filter(|record| !matches!(record, Record::Roster(_))).map(|mut record| {
             match &mut record {
-                Record::Queue(queue) => queue.home = home.clone(),
+                Record::Queue(queue) => (queue.home, queue.moves) = (home.clone(), Moves::default()),
                 Record::Exchange(exchange) => exchange.delay = exchange.delay.as_ref().map(|_| home.clone()),
                 _ => {}
             }

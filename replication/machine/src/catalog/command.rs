@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, ExchangeRecord, GlobalParameter, Holder, Home, Limit, Owner, Permission, Policy, Resource, Tier,
+    Binding, ExchangeRecord, GlobalParameter, Holder, Home, Limit, Owner, Permission, Placing, Policy, Resource, Tier,
     TopicPermission, UserUpdate, VhostUpdate,
 };
 use crate::queue::Settings;
@@ -27,6 +27,8 @@ pub enum Command {
     ForgetQueue(QueueId),
     /// Has a queue drain when it is deleted, since messages are about to be moved out of it.
     ExpectHandOffs(QueueId),
+    /// Changes where things live.
+    Place(Placing),
     /// Creates an exchange, unless an equivalent one exists.
     DeclareExchange(ExchangeRecord),
     /// Deletes an exchange, if it exists, with the bindings from and to it and the messages that it is delaying.

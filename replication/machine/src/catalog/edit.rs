@@ -44,6 +44,11 @@ impl Edit<'_> {
                 let old = self.catalog.queues[&id].clone();
                 self.replace(Record::Queue(old.clone()), Record::Queue(QueueRecord { expects_hand_offs: true, ..old }));
             }
+            Command::Place(placing) => {
+                let (old, new) = self.catalog.replacement_by(&placing).expect("the preview found something to do");
+                self.changes.extend(old.map(Change::Remove));
+                self.put(new);
+            }
             Command::DeclareExchange(exchange) => self.create_exchange(exchange),
             Command::DeleteExchange { vhost, name, .. } => self.delete_exchanges(&vhost, vec![name]),
             Command::Bind { binding, .. } => self.put(Record::Binding(Arc::new(binding))),

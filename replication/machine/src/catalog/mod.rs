@@ -17,6 +17,7 @@ mod edit;
 mod equivalence;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod members;
 mod pattern;
 mod policy;
 mod preview;
@@ -35,6 +36,7 @@ pub use access::{
 };
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
 pub use edit::TRACE_EXCHANGE;
+pub use members::{Moves, Placing, Roster};
 pub use pattern::{Pattern, PatternError};
 pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, Tier};
 pub use record::{
@@ -63,6 +65,7 @@ pub struct Catalog {
     ledger: Option<Ledger>,
     users: BTreeMap<String, UserRecord>,
     parameters: BTreeMap<String, GlobalParameter>,
+    members: members::Members,
 }
 
 impl Catalog {
@@ -101,6 +104,7 @@ impl Catalog {
         (self.last_queue_id.map(Record::LastQueueId).into_iter())
             .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
             .chain(self.ledger.map(Record::Ledger))
+            .chain(self.members.roster.clone().map(Record::Roster))
             .chain(self.users().cloned().map(Record::User))
             .chain(self.global_parameters().cloned().map(Record::GlobalParameter))
             .chain(self.vhosts().map(|vhost| Record::Vhost(vhost.record.clone())))
@@ -220,9 +224,11 @@ impl Catalog {
             Record::Queue(queue) => {
                 self.vhost_mut(&queue.vhost).names(&queue).map(|names| names.insert(queue.name.clone(), queue.id));
                 self.exclusive.extend(queue.home.owner().map(|owner| (owner, queue.id)));
+                self.members.count(&queue, self.queues.get(&queue.id));
                 self.queues.insert(queue.id, queue);
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(binding),
+            Record::Roster(roster) => self.members.roster = Some(roster),
             Record::Ledger(ledger) => self.ledger = Some(ledger),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.insert(it.user.clone(), it),
@@ -243,9 +249,11 @@ impl Catalog {
                 if let Some(owner) = queue.home.owner() {
                     self.exclusive.remove(&(owner, queue.id));
                 }
+                self.members.discount(queue);
                 self.queues.remove(&queue.id);
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
+            Record::Roster(_) => self.members.roster = None,
             Record::Ledger(_) => self.ledger = None,
             Record::User(user) => _ = self.users.remove(&user.name),
             Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.remove(&it.user),

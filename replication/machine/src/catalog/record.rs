@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Permission, Policy, QueueDeclaration, Revision, Ruling, TopicPermission, UserRecord, VhostRecord};
+use super::{
+    Moves, Permission, Policy, QueueDeclaration, Revision, Roster, Ruling, TopicPermission, UserRecord, VhostRecord,
+};
 use crate::queue::Settings;
 use crate::routing::ExchangeKind;
 use crate::{Boot, NodeId, Origin, QueueId, Table, Value};
@@ -45,6 +47,8 @@ pub enum Record {
     Policy(Policy),
     /// A parameter of the whole cluster.
     GlobalParameter(GlobalParameter),
+    /// What is wanted of the nodes.
+    Roster(Roster),
 }
 
 impl Record {
@@ -55,6 +59,7 @@ impl Record {
             | Self::Node(_)
             | Self::Vhost(_)
             | Self::Ledger(_)
+            | Self::Roster(_)
             | Self::User(_)
             | Self::GlobalParameter(_) => 0,
             Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) => 1,
@@ -148,6 +153,8 @@ pub struct QueueRecord {
     pub settings_revision: u64,
     /// A policy or an operator has had it send messages on. It stays set: they may wait long after the cause has gone.
     pub expects_hand_offs: bool,
+    /// How it has moved since it was declared.
+    pub moves: Moves,
 }
 
 impl QueueRecord {
@@ -168,6 +175,7 @@ impl QueueRecord {
             ruling: Arc::default(),
             settings_revision: 0,
             expects_hand_offs: false,
+            moves: Moves::default(),
         }
     }
 
@@ -228,7 +236,7 @@ pub enum Role {
 /// Where a queue lives.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Home {
-    /// In a Raft group on these nodes, led at first by the first.
+    /// In a Raft group on these nodes, led by the first whenever that can be.
     Replicated(Vec<NodeId>),
     /// On its owner's node alone: an exclusive queue.
     Local(Owner),

@@ -1,0 +1,51 @@
+//! Where a new queue goes. The cost depends on the number of nodes alone.
+
+use super::{Health, Loads, Locator, Site, Sites, Standing, Wish};
+use crate::NodeId;
+
+/// How well a node suits a new replica, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Open,
+    Short,
+    /// It gets its copy when it returns.
+    Down,
+    /// It was told to take nothing. That yields only to the need for a majority of the replicas that were asked for.
+    Closed,
+    Lost,
+}
+
+fn fit(site: &Site) -> Fit {
+    match (site.standing, site.health) {
+        (Standing::Active, Health::Steady | Health::Fresh) => Fit::Open,
+        (Standing::Active, Health::Short) => Fit::Short,
+        (Standing::Active, Health::Silent | Health::Absent) => Fit::Down,
+        (Standing::Drained | Standing::Leaving, _) if site.is_up() => Fit::Closed,
+        _ => Fit::Lost,
+    }
+}
+
+/// The nodes of a queue that is declared on the node `here`, with its leader first.
+pub fn place(sites: &Sites, loads: &Loads, here: NodeId, wish: Wish) -> Vec<NodeId> {
+    let size = sites.attainable(wish.size);
+    let mut candidates: Vec<_> = sites.0.iter().map(|(&node, site)| (node, fit(site), &site.zone)).collect();
+    // Ties go to the nodes that follow this one, so that nodes which declare at the same moment choose differently.
+    candidates.sort_by_key(|&(node, ..)| node < here);
+
+    let leader = candidates.iter().min_by_key(|&&(node, fit, _)| {
+        let is_elsewhere = wish.locator == Locator::Balanced || node != here;
+        (fit == Fit::Down || fit == Fit::Lost, fit, is_elsewhere, loads.of(node).leaders, loads.of(node).replicas)
+    });
+    let mut chosen = Vec::from_iter(leader.copied());
+    while chosen.len() < size {
+        let lacks_quorum = 2 * chosen.iter().filter(|&&(_, fit, _)| fit != Fit::Down).count() <= size;
+        let is_allowed = |fit| fit <= Fit::Down || (fit == Fit::Closed && lacks_quorum);
+        let free = candidates.iter().filter(|it| is_allowed(it.1) && !chosen.contains(it));
+        let next = free.min_by_key(|&&(node, fit, zone)| {
+            (fit == Fit::Down, fit, chosen.iter().filter(|other| other.2 == zone).count(), loads.of(node).replicas)
+        });
+        let Some(&next) = next else { break };
+        chosen.push(next);
+    }
+    chosen.into_iter().map(|(node, ..)| node).collect()
+}

@@ -1,0 +1,76 @@
+//! The moves that safety or the operator demands. They never wait for a node to prove itself.
+
+use std::cmp::Reverse;
+
+use super::ledger::{Ledger, Line};
+use super::{Course, Group, Health, Order, Sites, Standing};
+use crate::NodeId;
+
+/// Withdraws the moves that cannot end well, and begins up to `room` that grow a group, shrink it, or take it off a
+/// node that is leaving, superseded or dead. The groups with the fewest replicas to spare come first.
+pub fn repair(sites: &Sites, groups: &[Group], room: usize) -> Vec<Order> {
+    let mut orders: Vec<_> =
+        groups.iter().filter_map(|it| seizure(it, sites).or_else(|| withdrawal(it, sites))).collect();
+    let (mut ledger, seats) = Ledger::open(sites, groups);
+    let nodes = sites.attainable(usize::MAX);
+
+    let is_sound =
+        |line: &Line| ledger.accounts[*line].site.stays() && ledger.accounts[*line].site.health < Health::Dead;
+    let mut ailing: Vec<_> = (groups.iter().zip(&seats))
+        .filter(|(group, seats)| seats.len() != group.size.min(nodes) || !seats.iter().all(is_sound))
+        .filter(|(group, seats)| group.under_way.is_none() && ledger.has_quorum(seats))
+        .collect();
+    ailing.sort_by_cached_key(|(_, seats)| seats.iter().filter(|&&line| ledger.accounts[line].site.is_up()).count());
+
+    let moves = ailing.into_iter().filter_map(|(group, seats)| {
+        let goal = remedy(&ledger, seats, group.size.min(nodes)).filter(|goal| ledger.has_quorum(goal))?;
+        Some(ledger.book(group, seats, &goal))
+    });
+    orders.extend(moves.take(room));
+    orders
+}
+
+/// A group that can never have a majority again goes on from one survivor.
+fn seizure(group: &Group, sites: &Sites) -> Option<Order> {
+    let is_member = |node: &&NodeId| sites.0.contains_key(node);
+    let is_seized = group.under_way.as_ref().is_some_and(|it| it.course == Course::Seized && is_member(&&it.goal[0]));
+    if 2 * group.nodes.iter().filter(is_member).count() > group.nodes.len() || is_seized {
+        return None;
+    }
+    let survivor = group.nodes.iter().find(|&&node| sites.is_up(node))?;
+    Some(group.order(vec![*survivor], Course::Seized))
+}
+
+/// A new node that is only silent is waited for, since its copy may be nearly done.
+fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
+    let goal = &group.under_way.as_ref().filter(|it| it.course == Course::Onward)?.goal;
+    let is_futile = match goal.iter().find(|node| !group.nodes.contains(node)) {
+        Some(new) => !sites
+            .0
+            .get(new)
+            .is_some_and(|site| site.is_open() || (site.standing == Standing::Active && site.health == Health::Silent)),
+        None => !sites.has_quorum(goal),
+    };
+    is_futile.then(|| group.order(goal.clone(), Course::Withdrawn))
+}
+
+fn remedy(ledger: &Ledger, seats: &[Line], size: usize) -> Option<Vec<Line>> {
+    let spare = |out| {
+        let free = ledger.takers.iter().copied().filter(|line| !seats.contains(line));
+        free.min_by_key(|&line| ledger.crowding(line, seats, out))
+    };
+    let worst = seats.iter().copied().max_by_key(|&line| {
+        let (site, load) = (ledger.accounts[line].site, ledger.accounts[line].load);
+        let trouble = (!site.stays(), site.health.max(Health::Short), site.standing);
+        (trouble, ledger.crowding(line, seats, None), Reverse(line == seats[0]), load.replicas)
+    })?;
+    let site = ledger.accounts[worst].site;
+    let (out, new) = if seats.len() > size {
+        (Some(worst), None)
+    } else if !site.stays() || site.health == Health::Dead {
+        (Some(worst), Some(spare(Some(worst))?))
+    } else {
+        (None, Some(spare(None)?))
+    };
+    Some(ledger.swapped(seats, out, new))
+}

@@ -1,0 +1,313 @@
+use expect_test::{Expect, expect};
+use itertools::Itertools;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::Value;
+
+const ALL: QueueId = QueueId(u64::MAX);
+
+/// A cluster in which every order takes effect at once. Nodes count from 1.
+#[derive(Clone, Debug, Default)]
+struct World {
+    sites: Sites,
+    groups: Vec<Group>,
+    loads: Loads,
+}
+
+impl World {
+    /// One node for each letter, which is its zone.
+    fn new(zones: &str) -> Self {
+        let mut world = Self::default();
+        world.join(zones);
+        world
+    }
+
+    fn join(&mut self, zones: &str) {
+        for zone in zones.chars() {
+            let node = NodeId(self.sites.0.len() as u64 + 1);
+            self.sites.0.insert(node, Site { zone: zone.to_string(), ..Site::default() });
+        }
+    }
+
+    fn site(&mut self, node: u64) -> &mut Site {
+        self.sites.0.get_mut(&NodeId(node)).unwrap()
+    }
+
+    fn declare(&mut self, here: u64, size: usize, locator: Locator) -> String {
+        let nodes = place(&self.sites, &self.loads, NodeId(here), Wish { size, locator });
+        self.loads.add(&nodes);
+        let (id, shown) = (QueueId(self.groups.len() as u64), show(&nodes));
+        self.groups.push(Group { id, size, nodes, epoch: 0, under_way: None });
+        shown
+    }
+
+    fn declare_on_first(&mut self, queues: usize) {
+        (0..queues).for_each(|_| drop(self.declare(1, 3, Locator::ClientLocal)));
+    }
+
+    fn plan(&self, last: Option<QueueId>, room: usize) -> Vec<Order> {
+        let repairs = repair(&self.sites, &self.groups, room);
+        last.filter(|_| repairs.is_empty()).map_or(repairs, |last| even_out(&self.sites, &self.groups, last, room))
+    }
+
+    /// Returns the nodes that the group had.
+    fn obey(&mut self, order: Order) -> Vec<NodeId> {
+        let (group, goal) = (&mut self.groups[usize::try_from(order.queue.0).unwrap()], order.next.goal);
+        self.loads.subtract(&group.nodes);
+        self.loads.add(&goal);
+        std::mem::replace(&mut group.nodes, goal)
+    }
+
+    /// Obeys until nothing is ordered, and tells how many replicas were copied.
+    fn settle(&mut self, last: Option<QueueId>, room: usize) -> usize {
+        let mut copies = 0;
+        for _ in 0..1000 {
+            let orders = self.plan(last, room);
+            if orders.is_empty() {
+                return copies;
+            }
+            for order in orders {
+                let goal = order.next.goal.clone();
+                let before = self.obey(order);
+                copies += goal.iter().filter(|node| !before.contains(node)).count();
+            }
+        }
+        panic!("the moves never end");
+    }
+
+    fn check(&self, expected: &Expect) {
+        expected.assert_eq(&self.groups.iter().map(|group| show(&group.nodes)).join(" "));
+    }
+
+    fn assert_within_a_tenth_of_even(&self) {
+        let loads = self.sites.0.keys().map(|&node| self.loads.of(node));
+        let (replicas, leaders): (Vec<_>, Vec<_>) = loads.map(|load| (load.replicas, load.leaders)).unzip();
+        for counts in [replicas, leaders] {
+            let total: usize = counts.iter().sum();
+            assert!(counts.iter().all(|count| (count * counts.len()).abs_diff(total) * 10 <= total), "{counts:?}");
+        }
+    }
+}
+
+fn show(nodes: &[NodeId]) -> String {
+    nodes.iter().map(|node| node.0).join("")
+}
+
+#[test]
+fn arguments_set_the_size_and_the_locator() {
+    let cases = [
+        ("x-unrelated", Value::Int(5), 3, Locator::ClientLocal),
+        ("x-quorum-initial-group-size", 5.into(), 5, Locator::ClientLocal),
+        ("x-queue-leader-locator", "client-local".into(), 3, Locator::ClientLocal),
+        ("x-queue-leader-locator", "balanced".into(), 3, Locator::Balanced),
+        ("x-queue-master-locator", "min-masters".into(), 3, Locator::Balanced),
+    ];
+    for (argument, value, size, locator) in cases {
+        assert_eq!(Wish::new(|name| (name == argument).then_some(&value)), Wish { size, locator }, "{argument}");
+    }
+}
+
+#[test]
+fn a_new_queue_is_led_where_its_locator_says_and_spread_over_zones() {
+    let mut world = World::new("aabbc");
+    for (size, locator) in [(3, Locator::ClientLocal), (3, Locator::ClientLocal), (3, Locator::Balanced)] {
+        world.declare(2, size, locator);
+    }
+    for size in [1, 7] {
+        world.declare(2, size, Locator::ClientLocal);
+    }
+    world.check(&expect!["235 245 135 2 24513"]);
+}
+
+#[test]
+fn a_new_queue_avoids_nodes_in_trouble_but_not_at_the_cost_of_its_safety() {
+    let mut world = World::new("aaaa");
+    let mut declare_after = |change: fn(&mut World)| {
+        change(&mut world);
+        world.declare(1, 3, Locator::ClientLocal)
+    };
+    assert_eq!(declare_after(|world| world.site(2).health = Health::Silent), "134");
+    assert_eq!(declare_after(|world| world.site(1).standing = Standing::Drained), "342");
+    assert_eq!(declare_after(|world| world.site(2).health = Health::Dead), "43");
+    assert_eq!(declare_after(|world| world.site(3).standing = Standing::Drained), "41");
+}
+
+#[test]
+fn a_lone_nodes_queues_grow_and_a_policy_resizes_them() {
+    let mut world = World::new("a");
+    world.declare_on_first(2);
+    world.join("aaaa");
+    world.settle(None, 10);
+    world.check(&expect!["124 135"]);
+    (world.groups[0].size, world.groups[1].size) = (7, 1);
+    world.settle(None, 10);
+    world.check(&expect!["12435 1"]);
+}
+
+#[test]
+fn a_dead_node_is_replaced_only_after_its_grace_and_only_by_a_spare() {
+    let mut world = World::new("aaa");
+    world.declare_on_first(1);
+    world.site(1).health = Health::Dead;
+    assert_eq!(world.plan(None, 10), []);
+    world.join("a");
+    world.site(1).health = Health::Absent;
+    assert_eq!(world.plan(None, 10), []);
+    world.site(1).health = Health::Dead;
+    world.settle(None, 10);
+    world.check(&expect!["234"]);
+}
+
+#[test]
+fn a_group_without_a_quorum_is_left_alone() {
+    let mut world = World::new("aaaaa");
+    world.declare_on_first(1);
+    (world.site(1).health, world.site(2).health) = (Health::Superseded, Health::Dead);
+    assert_eq!(world.plan(Some(ALL), 10), []);
+}
+
+#[test]
+fn only_when_its_majority_is_no_member_any_more_does_a_survivor_go_on_alone() {
+    let mut world = World::new("aaaaa");
+    world.declare_on_first(1);
+    world.sites.0.remove(&NodeId(1));
+    world.site(2).health = Health::Dead;
+    assert_eq!(world.plan(None, 10), []);
+    world.sites.0.remove(&NodeId(2));
+    assert_eq!(world.plan(None, 10)[0].next, Move { goal: vec![NodeId(3)], course: Course::Seized });
+}
+
+#[test]
+fn a_leaving_node_waits_for_a_spare_that_is_down_but_not_for_one_that_does_not_exist() {
+    let mut world = World::new("aaaa");
+    world.declare_on_first(1);
+    (world.site(3).standing, world.site(4).health) = (Standing::Leaving, Health::Absent);
+    assert_eq!(world.plan(None, 10), []);
+    world.site(4).standing = Standing::Leaving;
+    world.settle(None, 10);
+    world.check(&expect!["12"]);
+}
+
+#[test]
+fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
+    let mut world = World::new("aaaa");
+    world.declare_on_first(1);
+    let towards_4 = |course| Move { goal: [1, 2, 4].map(NodeId).into(), course };
+    world.groups[0].under_way = Some(towards_4(Course::Onward));
+    world.site(4).health = Health::Silent;
+    assert_eq!(world.plan(Some(ALL), 10), []);
+    world.site(4).health = Health::Absent;
+    assert_eq!(world.plan(Some(ALL), 10), [Order { queue: QueueId(0), epoch: 0, next: towards_4(Course::Withdrawn) }]);
+}
+
+#[test]
+fn a_leadership_goes_home_once_home_is_steady_and_off_a_drained_node_at_once() {
+    let mut world = World::new("aaa");
+    world.declare_on_first(1);
+    let heir = |world: &World, leader| world.groups[0].heir(&world.sites, NodeId(leader)).map(|node| node.0);
+    assert_eq!((heir(&world, 1), heir(&world, 2)), (None, Some(1)));
+    world.site(1).health = Health::Fresh;
+    assert_eq!((heir(&world, 1), heir(&world, 2)), (None, None));
+    *world.site(1) = Site { standing: Standing::Drained, ..Site::default() };
+    assert_eq!((heir(&world, 1), heir(&world, 2)), (Some(2), None));
+}
+
+#[test]
+fn nothing_is_evened_out_unasked_nor_among_later_queues() {
+    let mut world = World::new("aaa");
+    world.declare_on_first(4);
+    assert_eq!(world.plan(None, 10), []);
+    world.settle(Some(QueueId(0)), 10);
+    world.check(&expect!["213 123 123 123"]);
+}
+
+#[test]
+fn going_from_three_nodes_to_five_copies_no_more_than_it_must() {
+    let mut world = World::new("aaa");
+    world.declare_on_first(1000);
+    world.join("aa");
+    assert_eq!(world.settle(Some(ALL), 32), 1200);
+    world.assert_within_a_tenth_of_even();
+}
+
+#[test]
+fn fifty_nodes_share_a_hundred_thousand_queues_evenly() {
+    let mut world = World::new("abcde");
+    world.declare_on_first(100_000);
+    world.join(&"abcde".repeat(9));
+    world.settle(Some(ALL), usize::MAX);
+    world.assert_within_a_tenth_of_even();
+    let zones = |group: &Group| group.nodes.iter().map(|node| node.0 % 5).all_unique();
+    assert!(world.groups.iter().all(zones));
+}
+
+fn any_world() -> impl Strategy<Value = World> {
+    let queue = (any::<prop::sample::Index>(), prop::sample::select(vec![1, 2, 3, 3, 3, 5, 7]), any::<bool>());
+    ("[abc]{1,6}", prop::collection::vec(queue, 0..40), "[abcd]{0,4}").prop_map(|(founders, queues, later)| {
+        let mut world = World::new(&founders);
+        for (here, size, local) in queues {
+            let locator = if local { Locator::ClientLocal } else { Locator::Balanced };
+            world.declare(here.index(founders.len()) as u64 + 1, size, locator);
+        }
+        world.join(&later);
+        world
+    })
+}
+
+fn any_trouble() -> impl Strategy<Value = Vec<(Standing, Health)>> {
+    use {Health::*, Standing::*};
+    let standing = prop_oneof![6 => Just(Active), 1 => Just(Drained), 1 => Just(Leaving)];
+    let health = prop_oneof![Just(Steady), Just(Steady), prop::sample::select(vec![Short, Absent, Dead, Superseded])];
+    prop::collection::vec((standing, health), 10)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn every_move_is_safe_and_the_moves_end(mut world in any_world(), trouble in any_trouble(), room in 1..20_usize) {
+        for (site, (standing, health)) in world.sites.0.values_mut().zip(trouble) {
+            (site.standing, site.health) = (standing, health);
+        }
+        for round in 0.. {
+            let orders = world.plan(Some(ALL), room);
+            prop_assert!(round < 1000 && orders.len() <= room && orders.iter().map(|it| it.queue).all_unique());
+            if orders.is_empty() {
+                break;
+            }
+            for order in orders {
+                let (size, goal) = (world.groups[usize::try_from(order.queue.0)?].size, order.next.goal.clone());
+                let before = world.obey(order);
+                let new: Vec<_> = goal.iter().filter(|node| !before.contains(node)).collect();
+                prop_assert!(new.len() <= 1 && before.iter().filter(|node| !goal.contains(node)).count() <= 1);
+                prop_assert!(goal.iter().all_unique() && new.iter().all(|node| world.sites.0[node].is_open()));
+                prop_assert!(world.sites.has_quorum(&before) && world.sites.has_quorum(&goal));
+                prop_assert!(goal.len() >= before.len().min(world.sites.attainable(size)));
+            }
+        }
+    }
+
+    #[test]
+    fn in_a_healthy_cluster_every_group_ends_whole_and_as_widely_spread_as_can_be(mut world in any_world(), leaver: bool) {
+        if leaver && world.sites.0.len() > 1 {
+            world.site(1).standing = Standing::Leaving;
+        }
+        world.settle(Some(ALL), 8);
+        let zones = world.sites.0.values().filter(|site| site.stays()).map(|site| &site.zone).unique().count();
+        for Group { nodes, size, .. } in &world.groups {
+            let sites = || nodes.iter().map(|node| &world.sites.0[node]);
+            prop_assert!(nodes.len() == world.sites.attainable(*size) && sites().all(Site::stays));
+            prop_assert_eq!(sites().map(|site| &site.zone).unique().count(), zones.min(nodes.len()));
+        }
+    }
+
+    #[test]
+    fn without_zones_replicas_end_at_most_one_apart(mut world in any_world()) {
+        world.sites.0.values_mut().for_each(|site| site.zone.clear());
+        world.settle(Some(ALL), 8);
+        let replicas = || world.sites.0.keys().map(|&node| world.loads.of(node).replicas);
+        prop_assert!(replicas().max().unwrap() - replicas().min().unwrap() <= 1);
+    }
+}

@@ -1,0 +1,38 @@
+//! What a queue's arguments and policy ask of its placement.
+
+use crate::Value;
+
+const REPLICAS_DEFAULT: usize = 3;
+
+/// How a queue wants to be placed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wish {
+    /// How many replicas, if there are that many nodes.
+    pub size: usize,
+    /// Who leads it at first.
+    pub locator: Locator,
+}
+
+/// How a new queue's leader is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Locator {
+    /// The node on which it is declared.
+    ClientLocal,
+    /// The node that leads the fewest. As in RabbitMQ, the older names of locators all mean this.
+    Balanced,
+}
+
+impl Wish {
+    /// `effective` gives the validated value of an argument, or of the policy key that stands in for it.
+    pub fn new<'a>(effective: impl Fn(&str) -> Option<&'a Value>) -> Self {
+        let size = match effective("x-quorum-initial-group-size") {
+            Some(&Value::Int(size @ 1..)) => usize::try_from(size).unwrap_or(usize::MAX),
+            _ => REPLICAS_DEFAULT,
+        };
+        let locator = effective("x-queue-leader-locator").or_else(|| effective("x-queue-master-locator"));
+        match locator.and_then(Value::as_str) {
+            None | Some("client-local") => Self { size, locator: Locator::ClientLocal },
+            Some(_) => Self { size, locator: Locator::Balanced },
+        }
+    }
+}
