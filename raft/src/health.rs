@@ -4,7 +4,7 @@
 //! taking their bodies. Publishers are held only when too few nodes have room. Acks always go on, since they free it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -21,8 +21,10 @@ const STALL_PERIODS_MIN: u64 = 5;
 const HAMPERED_PERIODS_MIN: u64 = 10;
 
 pub(crate) struct Health {
-    disk_free_bytes_min: u64,
+    pub(crate) disk_free_bytes_min: u64,
     low_on_memory: AtomicBool,
+    /// How many times a replica here has stood for election.
+    pub(crate) elections: AtomicU64,
     /// Has a token for each replica here that is stopped and waits to be replaced.
     pub(crate) condemned: TaskTracker,
     /// Why publishers on this node should be held.
@@ -31,12 +33,16 @@ pub(crate) struct Health {
 
 impl Health {
     pub(crate) fn new(disk_free_bytes_min: u64) -> Self {
-        let (low_on_memory, condemned, alarm) = Default::default();
-        Self { disk_free_bytes_min, low_on_memory, condemned, alarm }
+        let (low_on_memory, elections, condemned, alarm) = Default::default();
+        Self { disk_free_bytes_min, low_on_memory, elections, condemned, alarm }
     }
 
     pub(crate) fn set_low_on_memory(&self, low: bool) {
         self.low_on_memory.store(low, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_low_on_memory(&self) -> bool {
+        self.low_on_memory.load(Ordering::Relaxed)
     }
 
     /// Once raised, the alarm clears only with some room to spare, so that it does not flap.
@@ -79,7 +85,7 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
             tracing::warn!("the disk has stalled; this node leads no queue until it answers");
         }
 
-        let memory = health.low_on_memory.load(Ordering::Relaxed).then_some(Alarm::Memory);
+        let memory = health.is_low_on_memory().then_some(Alarm::Memory);
         let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
         let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
         // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.

@@ -18,6 +18,7 @@ mod peer;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod vitals;
 
 pub use error::{StartError, StorageError};
 pub use fs::{Disk, FORMAT_VERSION, File, FileSystem};
@@ -28,3 +29,4 @@ pub use log::{Block, Live};
 pub use node::{Inbox, Node, Peering, Settings};
 pub use peer::{Alarm, Member, Note, SECRET_CHARS_MIN, View};
 pub use survey::{Nursery, Step, Survey, Trail};
+pub use vitals::{LATENCY_BUCKETS, Vitals};

@@ -59,7 +59,7 @@ pub type Inbox = Box<dyn Fn(NodeId, GroupId, Note) + Send + Sync>;
 
 /// A running node. Dropping it ends its tasks; [`Self::stop`] does so with care.
 pub struct Node {
-    core: Arc<Core>,
+    pub(crate) core: Arc<Core>,
     gateway: Option<Arc<Gateway>>,
     threads: Mutex<Option<Threads>>,
     _cancel: DropGuard,

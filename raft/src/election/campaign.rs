@@ -1,6 +1,7 @@
 //! One replica's attempts to be elected.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -114,6 +115,9 @@ async fn run(replica: &Replica) -> Option<()> {
         }
         if voting_since.is_some() && std::mem::replace(&mut counted, voting_since) != voting_since {
             election.state.lock().votes_lost += 1;
+        }
+        if retry == RETRY_MIN {
+            replica.seat.core.health.elections.fetch_add(1, Ordering::Relaxed);
         }
         lease::release(replica).await;
         replica.survive(replica.raft.trigger().elect(true).await)?;

@@ -32,6 +32,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
+use prometheus::Histogram;
 use tokio::sync::{Notify, oneshot};
 
 pub use self::block::Block;
@@ -53,7 +54,7 @@ pub(crate) use self::spans::Located;
 use self::tail::Tail;
 use self::writer::Pen;
 use crate::fs::FileSystem;
-use crate::{Fuse, GroupId, StorageError};
+use crate::{Fuse, GroupId, StorageError, vitals};
 
 /// The log's bounds.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +86,7 @@ struct Shared {
     wake_writer: Condvar,
     wake_reclaimer: Condvar,
     room: Notify,
+    syncs: Histogram,
 }
 
 struct State {
@@ -191,7 +193,9 @@ impl Log {
             phase: Phase::Running,
         });
         let (pen, wake_writer, wake_reclaimer, room) = Default::default();
-        Ok(Self(Arc::new(Shared { fs, salt, segment_bytes, segments, pen, state, wake_writer, wake_reclaimer, room })))
+        let syncs = vitals::sync_histogram();
+        let shared = Shared { fs, salt, segment_bytes, segments, pen, state, wake_writer, wake_reclaimer, room, syncs };
+        Ok(Self(Arc::new(shared)))
     }
 
     /// Moves a damaged log into a folder, where it can still be salvaged. The manifest goes first, so that what is left

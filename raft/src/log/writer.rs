@@ -3,6 +3,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use prometheus::Histogram;
+
 use super::frame::{self, Position};
 use super::tail::Draft;
 use super::{Log, Phase, State, stopped};
@@ -54,6 +56,11 @@ impl Log {
         self.write_up_to(self.write(|state| state.tail.close()).ok_or_else(stopped)?)
     }
 
+    /// How long frames have taken to write and sync.
+    pub(crate) fn syncs(&self) -> &Histogram {
+        &self.0.syncs
+    }
+
     fn write_next(&self, pen: &mut Pen) -> io::Result<()> {
         let mut state = Some(self.0.state.lock()).filter(|state| state.phase < Phase::Ended).ok_or_else(stopped)?;
         state.writing_since = Some(Instant::now());
@@ -72,8 +79,9 @@ impl Log {
         if frame.len() > self.0.segment_bytes as usize {
             self.make_room(|| self.0.segments.with_reserve(|| file.allocate(frame.len() as u64)))?;
         }
-        file.write(position.offset.into(), &frame)?;
-        file.sync()?;
+        self.0
+            .syncs
+            .observe_closure_duration(|| file.write(position.offset.into(), &frame).and_then(|()| file.sync()))?;
         pen.synced = position.sequence;
         let mut state = self.0.state.lock();
         state.tail.synced(&draft, frame);
