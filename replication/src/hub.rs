@@ -12,6 +12,7 @@ use warren_raft::{GroupId, Node, NodeId, Note, View};
 use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
 use crate::host::Inbox;
+use crate::inquiry::{self, Inquiries};
 use crate::queue::Budget;
 use crate::replies::{self, Replies};
 use crate::service::member;
@@ -26,6 +27,7 @@ pub(crate) struct Hub {
     pub(crate) view: watch::Receiver<View>,
     pub(crate) queues: Directory,
     pub(crate) replies: Replies,
+    pub(crate) inquiries: Inquiries,
     pub(crate) hand_offs: Budget,
     pub(crate) postmaster: Box<dyn Postmaster>,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
@@ -36,13 +38,14 @@ pub(crate) struct Hub {
 impl Hub {
     pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
-        let (queues, replies, hand_offs, catalog, catalog_replica, last_consumer) = Default::default();
+        let (queues, replies, inquiries, hand_offs, catalog, catalog_replica, last_consumer) = Default::default();
         Arc::new(Self {
             node,
             origin,
             view,
             queues,
             replies,
+            inquiries,
             hand_offs,
             postmaster,
             catalog,
@@ -55,6 +58,7 @@ impl Hub {
     pub(crate) fn serve(self: &Arc<Self>, session: Arc<CatalogSession>, host: Inbox, replica: CatalogService) {
         self.catalog_replica.get_or_init(|| replica);
         self.catalog.get_or_init(|| (session, host));
+        replies::serve(self);
         let hub = self.clone();
         self.node.serve(Box::new(move |from, group, note| hub.deliver(from, group, note)));
         self.node.spawn(self.clone().watch_over_sessions());
@@ -73,13 +77,15 @@ impl Hub {
     }
 
     /// A note to a session on this node is handled before this returns, so the caller must hold no session's lock.
-    pub(crate) fn send(&self, to: NodeId, group: GroupId, note: Note) {
+    pub(crate) fn send(self: &Arc<Self>, to: NodeId, group: GroupId, note: Note) {
         if to == self.node.id() { self.deliver(to, group, note) } else { self.node.send(to, group, note) }
     }
 
-    fn deliver(&self, from: NodeId, group: GroupId, note: Note) {
-        if group == replies::GROUP {
-            return self.replies.receive(self, from, &note);
+    fn deliver(self: &Arc<Self>, from: NodeId, group: GroupId, note: Note) {
+        match group {
+            replies::GROUP => return self.replies.receive(self, from, &note),
+            inquiry::GROUP => return self.hear_inquiry(from, note),
+            _ => {}
         }
         let for_host = note::is_for_host(&note);
         match (self.catalog.get().filter(|_| group == GroupId::ROOT), for_host) {

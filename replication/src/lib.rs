@@ -10,6 +10,7 @@ mod directory;
 mod error;
 mod host;
 mod hub;
+mod inquiry;
 mod note;
 mod postmaster;
 mod queue;
@@ -22,12 +23,13 @@ use std::time::Duration;
 
 pub use cluster::{Cluster, NodeStatus, Settings};
 pub use error::{Failure, QueueError, Unavailable};
+pub use inquiry::{Gathered, Question, Unanswered};
 pub use postmaster::{Departure, Postmaster};
 pub use queue::{Consumer, Fetched, Message, QueueHandle};
 pub use replies::{ReplyAddress, ReplyBox};
 pub use salvage::{Findings, QueueFindings, check};
 pub use session::{Delivery, Ending, Event, Mailbox};
-pub use warren_raft::{Alarm, Peering, StartError};
+pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, StartError, Vitals};
 
 /// How long an operation waits for a quorum before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(20);

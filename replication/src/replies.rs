@@ -7,13 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
 use warren_machine::queue::cost;
 use warren_machine::{ConsumerId, DeliveryId};
 use warren_raft::{GroupId, NodeId, Note};
 
 use crate::hub::Hub;
-use crate::{Delivery, Event, Mailbox};
+use crate::service::member;
+use crate::{Delivery, Event, Mailbox, Question};
 
 /// What the notes of this module travel under. No queue ever has this id.
 pub(crate) const GROUP: GroupId = GroupId(u64::MAX);
@@ -22,8 +22,6 @@ pub(crate) const GROUP: GroupId = GroupId(u64::MAX);
 const WAITING_BYTES_MAX: u64 = 32 << 20;
 /// A sender asks for a receipt after this much.
 const RECEIPT_BYTES: u64 = 1 << 20;
-/// A node that takes longer than this to say whether a box is open has none.
-const INQUIRY_LIMIT: Duration = Duration::from_secs(5);
 
 /// Names a [`ReplyBox`] throughout the cluster. It cannot be guessed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +91,6 @@ pub(crate) struct Replies(Mutex<State>);
 struct State {
     boxes: HashMap<u128, Recipient>,
     flows: BTreeMap<NodeId, Flow>,
-    inquiries: HashMap<u64, oneshot::Sender<bool>>,
 }
 
 struct Recipient {
@@ -119,24 +116,31 @@ enum Word {
         receipt: Option<u64>,
     },
     Received(u64),
-    IsOpen {
-        secret: u128,
-        inquiry: u64,
-    },
-    Answer {
-        inquiry: u64,
-        open: bool,
-    },
+}
+
+/// Asks whether the box with this secret is open.
+#[derive(Serialize, Deserialize)]
+struct IsOpen(u128);
+
+impl Question for IsOpen {
+    const TOPIC: &'static str = "reply box";
+    const LIMIT: Duration = Duration::from_secs(5);
+    type Answer = bool;
+}
+
+pub(crate) fn serve(hub: &Arc<Hub>) {
+    let asked = hub.clone();
+    hub.answer(move |IsOpen(secret)| std::future::ready(asked.replies.has_box(secret)));
 }
 
 impl Word {
-    fn send(&self, hub: &Hub, to: NodeId, bodies: Vec<Bytes>) {
+    fn send(&self, hub: &Arc<Hub>, to: NodeId, bodies: Vec<Bytes>) {
         hub.send(to, GROUP, Note { head: postcard::to_stdvec(self).expect("notes always encode").into(), bodies });
     }
 }
 
 impl Replies {
-    pub(crate) fn send(&self, hub: &Hub, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
+    pub(crate) fn send(&self, hub: &Arc<Hub>, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
         let Some(links) = hub.view.borrow().member(node).filter(|it| it.up).map(|it| it.links) else { return };
         let mut state = self.0.lock();
         let flow = state.flows.entry(node).or_default();
@@ -153,21 +157,19 @@ impl Replies {
         Word::Reply { secret, receipt }.send(hub, node, vec![bytes]);
     }
 
-    pub(crate) async fn is_open(&self, hub: &Hub, ReplyAddress { node, secret }: ReplyAddress) -> bool {
-        if !hub.view.borrow().is_up(node) {
-            return false;
+    pub(crate) async fn is_open(&self, hub: &Arc<Hub>, ReplyAddress { node, secret }: ReplyAddress) -> bool {
+        if node == hub.node.id() {
+            self.has_box(secret)
+        } else {
+            hub.ask(member(node), &IsOpen(secret)).await == Ok(true)
         }
-        let (inquiry, (asker, answer)) = (rand::random(), oneshot::channel());
-        {
-            let inquiries = &mut self.0.lock().inquiries;
-            inquiries.retain(|_, asker| !asker.is_closed());
-            inquiries.insert(inquiry, asker);
-        }
-        Word::IsOpen { secret, inquiry }.send(hub, node, Vec::new());
-        matches!(tokio::time::timeout(INQUIRY_LIMIT, answer).await, Ok(Ok(true)))
     }
 
-    pub(crate) fn receive(&self, hub: &Hub, from: NodeId, note: &Note) {
+    fn has_box(&self, secret: u128) -> bool {
+        self.0.lock().boxes.contains_key(&secret)
+    }
+
+    pub(crate) fn receive(&self, hub: &Arc<Hub>, from: NodeId, note: &Note) {
         let Ok(word) = postcard::from_bytes(&note.head) else { return };
         let answer = self.0.lock().hear(from, &word, &note.bodies);
         answer.inspect(|answer| answer.send(hub, from, Vec::new()));
@@ -181,18 +183,14 @@ impl State {
                 if let Some((recipient, bytes)) = self.boxes.get_mut(&secret).zip(bodies.first()) {
                     recipient.take(bytes);
                 }
-                return receipt.map(Word::Received);
-            }
-            Word::IsOpen { secret, inquiry } => {
-                return Some(Word::Answer { inquiry, open: self.boxes.contains_key(&secret) });
+                receipt.map(Word::Received)
             }
             Word::Received(total) => {
                 let flow = self.flows.get_mut(&from)?;
                 flow.received = total.clamp(flow.received, flow.sent);
+                None
             }
-            Word::Answer { inquiry, open } => _ = self.inquiries.remove(&inquiry)?.send(open),
         }
-        None
     }
 }
 

@@ -1,0 +1,234 @@
+//! Asks one node or all a question, over the links between them. Nothing is stored or replicated.
+//!
+//! Whoever has a new question defines it beside its use: a type that implements [`Question`], and one call of
+//! [`Cluster::answer`] at the start. A node that is down is not asked, and one that goes down is not waited for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
+use parking_lot::{Mutex, RwLock};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
+use warren_machine::NodeId;
+use warren_raft::{GroupId, Note};
+
+use crate::Cluster;
+use crate::hub::Hub;
+use crate::service::{member, peer};
+
+/// What the notes of this module travel under. No queue ever has this id.
+pub(crate) const GROUP: GroupId = GroupId(u64::MAX - 1);
+
+const ANSWER_BYTES_MAX: usize = 64 << 20;
+/// A node works on this many answers at once, and turns further questions away.
+const ANSWERING_MAX: usize = 4096;
+
+/// Something that one node can ask another. It is asked again if a link breaks, so it must be harmless to repeat.
+pub trait Question: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Tells it from all other questions.
+    const TOPIC: &'static str;
+    /// How long a node that is up gets to answer.
+    const LIMIT: Duration = Duration::from_secs(2);
+    /// What comes back.
+    type Answer: Serialize + DeserializeOwned + Send + 'static;
+}
+
+/// Why a node has given no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Unanswered {
+    /// It was down, or went down.
+    #[error("the node is down")]
+    Down,
+    /// [`Question::LIMIT`] has passed.
+    #[error("the node has not answered in time")]
+    Late,
+    /// It is still starting, or runs a version that has no such question.
+    #[error("the node cannot answer that")]
+    NotUnderstood,
+    /// It has too many other questions.
+    #[error("the node is too busy to answer")]
+    Busy,
+    /// The answer is over 64 MiB.
+    #[error("the answer is too large")]
+    TooLarge,
+}
+
+/// What the nodes that answered had to say.
+#[derive(Clone, Debug, Default)]
+pub struct Gathered<T> {
+    /// Complete only if nobody is missing.
+    pub found: T,
+    /// The names of the others.
+    pub missing: Vec<String>,
+}
+
+impl<T> Gathered<T> {
+    /// Makes something else of what was found.
+    pub fn map<U>(self, make: impl FnOnce(T) -> U) -> Gathered<U> {
+        Gathered { found: make(self.found), missing: self.missing }
+    }
+}
+
+type Outcome = Result<Bytes, Unanswered>;
+type Answerer = Arc<dyn Fn(Bytes) -> BoxFuture<'static, Outcome> + Send + Sync>;
+
+/// What this node can answer, and what it has asked.
+pub(crate) struct Inquiries {
+    answerers: RwLock<HashMap<&'static str, Answerer>>,
+    answering: Arc<Semaphore>,
+    askers: Mutex<HashMap<u64, oneshot::Sender<Outcome>>>,
+}
+
+impl Default for Inquiries {
+    fn default() -> Self {
+        let (answerers, askers) = Default::default();
+        Self { answerers, answering: Arc::new(Semaphore::new(ANSWERING_MAX)), askers }
+    }
+}
+
+/// A question or an answer is the one body of its note.
+#[derive(Serialize, Deserialize)]
+enum Word<'a> {
+    Question { inquiry: u64, topic: &'a str },
+    Answer { inquiry: u64, outcome: Result<(), Unanswered> },
+}
+
+/// One asking of one question. An answer that comes after it is dropped is ignored.
+struct Inquiry<'a> {
+    hub: &'a Hub,
+    number: u64,
+}
+
+impl Drop for Inquiry<'_> {
+    fn drop(&mut self) {
+        self.hub.inquiries.askers.lock().remove(&self.number);
+    }
+}
+
+impl Hub {
+    pub(crate) fn answer<Q: Question, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
+    where
+        A: Future<Output = Q::Answer> + Send + 'static,
+    {
+        let answerer = move |question: Bytes| {
+            let answer = decode(&question).map(&answer);
+            let work = async {
+                let answer = encode(&timeout(Q::LIMIT, answer?).await.or(Err(Unanswered::Late))?);
+                if answer.len() > ANSWER_BYTES_MAX { Err(Unanswered::TooLarge) } else { Ok(answer) }
+            };
+            work.boxed()
+        };
+        let earlier = self.inquiries.answerers.write().insert(Q::TOPIC, Arc::new(answerer));
+        assert!(earlier.is_none(), "two questions have the topic {:?}", Q::TOPIC);
+    }
+
+    pub(crate) async fn ask<Q: Question>(
+        self: &Arc<Self>,
+        node: NodeId,
+        question: &Q,
+    ) -> Result<Q::Answer, Unanswered> {
+        let answer = timeout(Q::LIMIT, self.keep_asking(peer(node), Q::TOPIC, encode(question))).await;
+        decode(&answer.or(Err(Unanswered::Late))??)
+    }
+
+    pub(crate) async fn ask_all<Q: Question>(self: &Arc<Self>, question: &Q) -> Gathered<Vec<(NodeId, Q::Answer)>> {
+        let nodes: Vec<_> = self.view.borrow().members().map(|(node, it)| (member(node), it.name.clone())).collect();
+        let answers = join_all(nodes.iter().map(|(node, _)| self.ask(*node, question))).await;
+        let mut gathered = Gathered { found: Vec::new(), missing: Vec::new() };
+        for ((node, name), answer) in nodes.into_iter().zip(answers) {
+            match answer {
+                Ok(answer) => gathered.found.push((node, answer)),
+                Err(_) => gathered.missing.push(name),
+            }
+        }
+        gathered.missing.sort_unstable();
+        gathered
+    }
+
+    async fn keep_asking(self: &Arc<Self>, node: warren_raft::NodeId, topic: &str, question: Bytes) -> Outcome {
+        let mut view = self.view.clone();
+        let links = |view: &warren_raft::View| view.member(node).filter(|it| it.up).map(|it| it.links);
+        loop {
+            let asked_over = links(&view.borrow()).ok_or(Unanswered::Down)?;
+            let (inquiry, (asker, answer)) = (Inquiry { hub: self, number: rand::random() }, oneshot::channel());
+            self.inquiries.askers.lock().insert(inquiry.number, asker);
+            self.say(node, &Word::Question { inquiry: inquiry.number, topic }, question.clone());
+            tokio::select! {
+                biased;
+                Ok(outcome) = answer => return outcome,
+                watching = view.wait_for(|view| links(view) != Some(asked_over)).map(|seen| seen.is_ok()) => {
+                    watching.then_some(()).ok_or(Unanswered::Down)?;
+                }
+            }
+        }
+    }
+
+    /// Takes a note of this module. Answers are worked out on tasks of their own, so that no link waits for one.
+    pub(crate) fn hear_inquiry(self: &Arc<Self>, from: warren_raft::NodeId, mut note: Note) {
+        let body = note.bodies.pop().unwrap_or_default();
+        match postcard::from_bytes(&note.head) {
+            Ok(Word::Question { inquiry, topic }) => {
+                let answerer = self.inquiries.answerers.read().get(topic).cloned();
+                match (answerer, self.inquiries.answering.clone().try_acquire_owned()) {
+                    (None, _) => self.conclude(from, inquiry, Err(Unanswered::NotUnderstood)),
+                    (_, Err(_)) => self.conclude(from, inquiry, Err(Unanswered::Busy)),
+                    (Some(answerer), Ok(turn)) => {
+                        let hub = self.clone();
+                        self.node.spawn(async move {
+                            hub.conclude(from, inquiry, answerer(body).await);
+                            drop(turn);
+                        });
+                    }
+                }
+            }
+            Ok(Word::Answer { inquiry, outcome }) => {
+                let asker = self.inquiries.askers.lock().remove(&inquiry);
+                asker.map(|asker| asker.send(outcome.map(|()| body)));
+            }
+            Err(error) => tracing::error!("unreadable note: {error}"),
+        }
+    }
+
+    fn conclude(self: &Arc<Self>, asker: warren_raft::NodeId, inquiry: u64, outcome: Outcome) {
+        let word = Word::Answer { inquiry, outcome: outcome.clone().map(drop) };
+        self.say(asker, &word, outcome.unwrap_or_default());
+    }
+
+    fn say(self: &Arc<Self>, to: warren_raft::NodeId, word: &Word<'_>, body: Bytes) {
+        self.send(to, GROUP, Note { head: encode(word), bodies: vec![body] });
+    }
+}
+
+impl Cluster {
+    /// Has this node answer a question from now on. Call it once for each.
+    pub fn answer<Q: Question, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
+    where
+        A: Future<Output = Q::Answer> + Send + 'static,
+    {
+        self.hub.answer(answer);
+    }
+
+    /// Asks one node, which may be this one.
+    pub async fn ask<Q: Question>(&self, node: NodeId, question: &Q) -> Result<Q::Answer, Unanswered> {
+        self.hub.ask(node, question).await
+    }
+
+    /// Asks all nodes at once, this one included.
+    pub async fn ask_all<Q: Question>(&self, question: &Q) -> Gathered<Vec<(NodeId, Q::Answer)>> {
+        self.hub.ask_all(question).await
+    }
+}
+
+fn encode(value: &impl Serialize) -> Bytes {
+    postcard::to_stdvec(value).expect("questions and answers always encode").into()
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unanswered> {
+    postcard::from_bytes(bytes).or(Err(Unanswered::NotUnderstood))
+}
