@@ -54,7 +54,7 @@ fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
     is_futile.then(|| group.order(goal.clone(), Course::Withdrawn))
 }
 
-fn remedy(ledger: &Ledger, seats: &[Line], size: usize) -> Option<Vec<Line>> {
+fn remedy(ledger: &Ledger, seats: &[Line], wanted: usize) -> Option<Vec<Line>> {
     let spare = |out| {
         let free = ledger.takers.iter().copied().filter(|line| !seats.contains(line));
         free.min_by_key(|&line| ledger.crowding(line, seats, out))
@@ -65,7 +65,7 @@ fn remedy(ledger: &Ledger, seats: &[Line], size: usize) -> Option<Vec<Line>> {
         (trouble, ledger.crowding(line, seats, None), Reverse(line == seats[0]), load.replicas)
     })?;
     let site = ledger.accounts[worst].site;
-    let (out, new) = if seats.len() > size {
+    let (out, new) = if seats.len() > wanted {
         (Some(worst), None)
     } else if !site.stays() || site.health == Health::Dead {
         (Some(worst), Some(spare(Some(worst))?))
