@@ -114,7 +114,7 @@ pub(super) fn table(fields: amqp::Table<'_>) -> Table {
     table
 }
 
-fn value(field: Field<'_>) -> Value {
+pub(super) fn value(field: Field<'_>) -> Value {
     match field {
         Field::Bool(flag) => flag.into(),
         Field::I8(number) => Value::Int(number.into()),

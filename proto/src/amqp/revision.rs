@@ -6,18 +6,32 @@ use super::cursor::Cursor;
 use super::writer::{put_long_string, put_short_string};
 use super::{Properties, Table, TableBuf, Value};
 
-/// How a property is delimited.
+/// What a property holds.
 #[derive(Clone, Copy)]
 enum Form {
-    Fixed(usize),
-    Short,
-    Long,
+    Octet,
+    Timestamp,
+    Text,
+    Table,
 }
 
-const FORMS: [Form; 14] = {
-    use Form::{Fixed, Long, Short};
-    [Short, Short, Long, Fixed(1), Fixed(1), Short, Short, Short, Short, Fixed(8), Short, Short, Short, Short]
-};
+/// Every property, in the order of the wire.
+const FORMS: [(&str, Form); 14] = [
+    ("content_type", Form::Text),
+    ("content_encoding", Form::Text),
+    ("headers", Form::Table),
+    ("delivery_mode", Form::Octet),
+    ("priority", Form::Octet),
+    ("correlation_id", Form::Text),
+    ("reply_to", Form::Text),
+    ("expiration", Form::Text),
+    ("message_id", Form::Text),
+    ("timestamp", Form::Timestamp),
+    ("type", Form::Text),
+    ("user_id", Form::Text),
+    ("app_id", Form::Text),
+    ("cluster_id", Form::Text),
+];
 const HEADERS: usize = 2;
 const REPLY_TO: usize = 6;
 const EXPIRATION: usize = 7;
@@ -34,17 +48,54 @@ impl<'a> Properties<'a> {
     pub fn revise(&self) -> Revision<'a> {
         let mut cursor = Cursor(self.bytes);
         let flags = cursor.u16().unwrap_or_default();
-        let fields = std::array::from_fn(|index| match FORMS[index] {
+        let fields = std::array::from_fn(|index| match FORMS[index].1 {
             _ if flags & flag(index) == 0 => None,
-            Form::Fixed(len) => cursor.0.split_off(..len),
-            Form::Short => cursor.short_string().ok(),
-            Form::Long => cursor.long_string().ok(),
+            Form::Octet => cursor.0.split_off(..1),
+            Form::Timestamp => cursor.0.split_off(..size_of::<u64>()),
+            Form::Text => cursor.short_string().ok(),
+            Form::Table => cursor.long_string().ok(),
         });
         Revision { fields: fields.map(|field| field.map(Cow::Borrowed)) }
     }
 }
 
 impl<'a> Revision<'a> {
+    /// Those that are present, by name.
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, Value<'_>)> {
+        FORMS.into_iter().zip(&self.fields).filter_map(|((name, form), field)| {
+            let bytes = field.as_deref()?;
+            let value = match form {
+                Form::Octet => Value::U8(Cursor(bytes).u8().ok()?),
+                Form::Timestamp => Value::Timestamp(Cursor(bytes).u64().ok()?),
+                Form::Text => Value::Text(bytes),
+                Form::Table => Value::Table(Table(bytes)),
+            };
+            Some((name, value))
+        })
+    }
+
+    /// Sets the property of this name, if there is one, or tells what its value must be.
+    pub fn set(&mut self, name: &str, value: Value<'_>) -> Result<(), &'static str> {
+        let Some(index) = FORMS.iter().position(|&(known, _)| known == name) else { return Ok(()) };
+        let bytes = match (FORMS[index].1, value) {
+            (Form::Octet, _) => {
+                let octet = value.as_integer().and_then(|number| number.try_into().ok());
+                vec![octet.ok_or("must be an integer from 0 to 255")?]
+            }
+            (Form::Timestamp, Value::Timestamp(seconds)) => seconds.to_be_bytes().into(),
+            (Form::Timestamp, _) => {
+                let seconds = value.as_integer().filter(|&seconds| seconds >= 0);
+                seconds.ok_or("must be an integer from 0")?.to_be_bytes().into()
+            }
+            (Form::Text, Value::Text(text)) if u8::try_from(text.len()).is_ok() => text.into(),
+            (Form::Text, _) => return Err("must be text of at most 255 bytes"),
+            (Form::Table, Value::Table(Table(fields))) => fields.into(),
+            (Form::Table, _) => return Err("must be a table"),
+        };
+        self.fields[index] = Some(Cow::Owned(bytes));
+        Ok(())
+    }
+
     /// Cuts out every header of this name.
     pub fn remove_header(&mut self, name: &str) {
         if let Some(headers) = &mut self.fields[HEADERS] {
@@ -74,10 +125,10 @@ impl<'a> Revision<'a> {
         let present = || self.fields.iter().enumerate().filter_map(|(index, field)| Some((index, field.as_deref()?)));
         let mut bytes = present().fold(0, |flags, (index, _)| flags | flag(index)).to_be_bytes().to_vec();
         for (index, field) in present() {
-            match FORMS[index] {
-                Form::Fixed(_) => bytes.extend_from_slice(field),
-                Form::Short => put_short_string(&mut bytes, field),
-                Form::Long => put_long_string(&mut bytes, field),
+            match FORMS[index].1 {
+                Form::Octet | Form::Timestamp => bytes.extend_from_slice(field),
+                Form::Text => put_short_string(&mut bytes, field),
+                Form::Table => put_long_string(&mut bytes, field),
             }
         }
         bytes

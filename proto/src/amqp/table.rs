@@ -110,6 +110,11 @@ impl TableBuf {
 }
 
 impl ArrayBuf {
+    /// Adds a value.
+    pub fn push(&mut self, value: Value<'_>) {
+        value.write(&mut self.0);
+    }
+
     /// What has been written.
     pub fn as_value(&self) -> Value<'_> {
         Value::Array(Array(&self.0))

@@ -1,0 +1,111 @@
+//! Publishing and getting for a client that keeps no connection, and may be gone at any moment.
+
+use std::mem;
+
+use futures_util::TryFutureExt;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+use warren_machine::DeliveryId;
+use warren_machine::queue::Settlement;
+use warren_replication::{Event, Fetched, PATIENCE};
+
+use super::{Client, Error, Fate, Lane, Message, Queue, Router, Routing, Window};
+
+/// How many deliveries one operation settles.
+const SETTLEMENTS_MAX: usize = 4096;
+
+/// What has become of one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Published {
+    /// All of its queues have it safe.
+    Routed,
+    /// Nothing matches it.
+    Unroutable,
+    /// At least one of its queues was too full.
+    Refused,
+}
+
+impl Client {
+    /// Publishes one message, and waits for its confirm.
+    pub async fn publish(&self, message: &Message) -> Result<Published, Error> {
+        let (mailbox, mut events) = mpsc::unbounded_channel();
+        let (mut lane, mut window) = (Lane::new(0), Window::new(mailbox));
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let routing = match self.admit_publishes() {
+                Ok(catalog) => {
+                    lane.publish(Router { client: self, catalog: &catalog }, &mut window, message, Some(0))?
+                }
+                Err(obstacle) => Routing::Held(obstacle),
+            };
+            match routing {
+                Routing::Copies(_) => break,
+                Routing::Unroutable => return Ok(Published::Unroutable),
+                Routing::Held(obstacle) => {
+                    let lifted = timeout_at(deadline, obstacle.clone().lifted(self.clone())).await;
+                    lifted.map_err(|_| obstacle.to_error(self))?;
+                }
+            }
+        }
+        // Confirms wait for ever. The flush does not, and it can tell who is missing.
+        let committed = lane.flush(&window);
+        let confirms = async {
+            let mut outcome = Published::Routed;
+            while !lane.is_idle()
+                && let Some(Event::Confirmed { ticket, refused }) = events.recv().await
+            {
+                if lane.confirmed(&mut window, ticket, refused).any(|(_, fate)| fate == Fate::Refused) {
+                    outcome = Published::Refused;
+                }
+            }
+            outcome
+        };
+        tokio::select! {
+            outcome = confirms => Ok(outcome),
+            Err(error) = committed => Err(error),
+        }
+    }
+}
+
+/// Messages taken from a queue, which are settled together. If it is dropped instead, they all go back.
+pub struct Loan {
+    queue: Queue,
+    deliveries: Vec<DeliveryId>,
+}
+
+impl Loan {
+    /// An empty one.
+    pub fn new(queue: Queue) -> Self {
+        Self { queue, deliveries: Vec::new() }
+    }
+
+    /// Where the messages are from.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Takes one more message. Only its id is kept.
+    pub async fn take(&mut self) -> Result<Option<Fetched>, Error> {
+        let fetched = self.queue.get().await?;
+        self.deliveries.extend(fetched.as_ref().map(|fetched| fetched.delivery.id));
+        Ok(fetched)
+    }
+
+    /// Takes effect even if the future is dropped or fails. It resolves when the queue has committed it.
+    pub fn settle(mut self, how: Settlement) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.give_up(how);
+        self.queue.handle().flush().err_into()
+    }
+
+    fn give_up(&mut self, how: Settlement) {
+        for deliveries in mem::take(&mut self.deliveries).chunks(SETTLEMENTS_MAX) {
+            self.queue.handle().settle(deliveries.to_vec(), how);
+        }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.give_up(Settlement::Requeue);
+    }
+}
