@@ -1,5 +1,6 @@
 //! A node's way into its cluster.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,9 +8,9 @@ use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use warren_machine::Origin;
 use warren_machine::catalog::{Catalog, Command, Home, Outcome, QueueRecord};
-use warren_raft::{Alarm, Disk, GroupId, Node, Peering, StartError};
+use warren_machine::{NodeId, Origin, Timestamp};
+use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, Vitals};
 
 use crate::catalog::{Applied, CatalogService};
 use crate::hub::Hub;
@@ -110,6 +111,21 @@ impl Cluster {
     /// Every member, this node included.
     pub fn nodes(&self) -> Vec<NodeStatus> {
         self.hub.view.borrow().members().map(|(_, it)| NodeStatus { name: it.name.clone(), up: it.up }).collect()
+    }
+
+    /// The same by id, with all that this node knows of each.
+    pub fn members(&self) -> BTreeMap<NodeId, Member> {
+        self.hub.view.borrow().members().map(|(node, it)| (member(node), it.clone())).collect()
+    }
+
+    /// How this node stands.
+    pub fn vitals(&self) -> Vitals {
+        self.hub.node.vitals()
+    }
+
+    /// The time of day, as most members have it.
+    pub fn now(&self) -> Timestamp {
+        Timestamp(self.hub.node.now())
     }
 
     /// Why publishers on this node should be held, while they should. A queue whose own replicas are short of room says

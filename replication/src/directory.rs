@@ -129,7 +129,10 @@ fn start_host(hub: &Arc<Hub>, record: watch::Receiver<Arc<QueueRecord>>, drainin
             hub.node.open(id, &to.replicas(), machine).await
         };
         match opened {
-            Ok(group) => host::run(hub.clone(), id, group, service, notes).await,
+            Ok(group) => {
+                let _enrolment = hub.roster.enrol(&service, &group);
+                host::run(hub.clone(), id, group, service, notes).await;
+            }
             Err(error) => return hub.node.fuse().blow(format_args!("cannot open {:?}: {error}", to.name)),
         }
         hub.node.remove(id).await;

@@ -15,6 +15,7 @@ use crate::host::Inbox;
 use crate::inquiry::{self, Inquiries};
 use crate::queue::Budget;
 use crate::replies::{self, Replies};
+use crate::roster::Roster;
 use crate::service::member;
 use crate::{Postmaster, note};
 
@@ -26,6 +27,7 @@ pub(crate) struct Hub {
     pub(crate) origin: Origin,
     pub(crate) view: watch::Receiver<View>,
     pub(crate) queues: Directory,
+    pub(crate) roster: Roster,
     pub(crate) replies: Replies,
     pub(crate) inquiries: Inquiries,
     pub(crate) hand_offs: Budget,
@@ -38,12 +40,14 @@ pub(crate) struct Hub {
 impl Hub {
     pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
-        let (queues, replies, inquiries, hand_offs, catalog, catalog_replica, last_consumer) = Default::default();
+        let (queues, roster, replies, inquiries, hand_offs, catalog, catalog_replica, last_consumer) =
+            Default::default();
         Arc::new(Self {
             node,
             origin,
             view,
             queues,
+            roster,
             replies,
             inquiries,
             hand_offs,

@@ -71,6 +71,7 @@ impl<'a, S: Service> Leader<'a, S> {
     /// Returns when the leadership ends or falters, or with `None` when the inbox is dropped.
     pub(super) async fn run(mut self) -> Option<()> {
         let mut notes = Vec::new();
+        self.host.hub.roster.stir(self.host.id);
         self.see_to_chores();
         self.stir_errand();
         loop {
@@ -82,6 +83,7 @@ impl<'a, S: Service> Leader<'a, S> {
                         sleep(REFUSED_PAUSE).await;
                         break;
                     }
+                    self.host.hub.roster.stir(self.host.id);
                     self.report();
                     self.see_to_chores();
                     self.awaiting.pop_front().into_iter().flatten().for_each(|waiter| _ = waiter.send(()));
@@ -106,6 +108,7 @@ impl<'a, S: Service> Leader<'a, S> {
             }
         }
         self.host.waiting.extend(self.callers.keys());
+        self.host.hub.roster.stir(self.host.id);
         Some(())
     }
 
