@@ -6,3 +6,4 @@ mod config;
 pub mod frontend;
 mod http;
 mod memory;
+pub mod net;

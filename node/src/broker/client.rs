@@ -9,6 +9,7 @@ use warren_machine::QueueId;
 use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
 use warren_replication::Cluster;
 
+use super::access::Clearance;
 use super::allowance::Allowance;
 use super::{Broker, Error, Subject, User};
 
@@ -18,8 +19,7 @@ pub struct Client(Arc<Identity>);
 
 struct Identity {
     broker: Broker,
-    user: User,
-    vhost: String,
+    clearance: Clearance,
     owner: Owner,
     /// The exclusive queues that it counts on. `None` until it first asks for one, even in vain: a declaration that
     /// timed out may yet take effect.
@@ -29,21 +29,24 @@ struct Identity {
 }
 
 impl Broker {
-    /// Lets `user` into a virtual host.
+    /// Lets `user` into a virtual host, if they have permissions there.
     pub async fn connect(&self, user: User, vhost: &str) -> Result<Client, Error> {
+        let clearance = loop {
+            if let Some(catalog) = self.cluster.catalog() {
+                break Clearance::grant(&catalog, user, vhost)?;
+            }
+            self.cluster.await_catalog().await?;
+        };
         let connection = self.next_client.fetch_add(1, Ordering::Relaxed);
         let owner = Owner { origin: self.cluster.origin(), connection };
         let identity = Identity {
             broker: self.clone(),
-            user,
-            vhost: vhost.to_owned(),
+            clearance,
             owner,
             claims: Mutex::default(),
             uncommitted_bytes: Arc::default(),
         };
-        let client = Client(Arc::new(identity));
-        client.look_up(|catalog| catalog.vhost(vhost).map(drop)).await?;
-        Ok(client)
+        Ok(Client(Arc::new(identity)))
     }
 }
 
@@ -55,12 +58,12 @@ impl Client {
 
     /// Who it is.
     pub fn user(&self) -> &User {
-        &self.0.user
+        &self.0.clearance.user
     }
 
     /// Where its names mean something.
     pub fn vhost(&self) -> &str {
-        &self.0.vhost
+        &self.0.clearance.vhost
     }
 
     /// Fails if the cluster has deleted one of its exclusive queues, which it has no other way to learn of.
@@ -84,6 +87,10 @@ impl Client {
 
     pub(super) fn cluster(&self) -> &Cluster {
         self.0.broker.cluster()
+    }
+
+    pub(super) fn clearance(&self) -> &Clearance {
+        &self.0.clearance
     }
 
     pub(super) fn owner(&self) -> Owner {
@@ -110,7 +117,7 @@ impl Client {
     }
 
     pub(super) fn subject(&self, resource: Resource) -> Subject {
-        Subject { vhost: self.vhost().to_owned(), resource }
+        self.0.clearance.subject(resource)
     }
 
     /// Reads the catalog, once it is known to be current.

@@ -42,6 +42,8 @@ impl Client {
         spec: &ConsumerSpec,
         mailbox: &Mailbox,
     ) -> Result<(Consumer, Pending), Error> {
+        // The permission may have gone since the queue was found, when there was no consumer to review.
+        self.review_reading(&queue.subject)?;
         let arguments = Arguments { table: &spec.arguments, subject: &queue.subject };
         arguments.refuse_streams(&["x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"])?;
         let priority = arguments.integer("x-priority")?.unwrap_or_default();
@@ -75,6 +77,14 @@ impl Consumer {
         match &self.0 {
             Source::Queue { queue, .. } => Some(queue),
             Source::Replies(_) => None,
+        }
+    }
+
+    /// Fails if its user may no longer read its queue.
+    pub fn review(&self) -> Result<(), Error> {
+        match &self.0 {
+            Source::Queue { queue, client, .. } => client.review_reading(&queue.subject),
+            Source::Replies(_) => Ok(()),
         }
     }
 

@@ -4,8 +4,8 @@ use warren_machine::catalog::{self, Difference, Resource};
 use warren_machine::{Value, queue};
 use warren_replication::{QueueError, Unavailable};
 
-use super::Problem;
 use super::wording::{Subject, difference, lossy, text, type_name};
+use super::{Denial, Problem};
 
 /// A refusal, or a failure to reach the cluster. Its text is meant for the client.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -21,6 +21,8 @@ pub enum Error {
     )]
     Locked(Subject),
 
+    #[error(transparent)]
+    Denied(#[from] Denial),
     #[error("operation not permitted on the default exchange")]
     DefaultExchange,
     #[error("{kind} name '{name}' contains reserved prefix 'amq.*'")]
@@ -105,6 +107,8 @@ pub enum Error {
 pub enum ErrorKind {
     /// The virtual host does not exist.
     NoVhost,
+    /// The client may not come in, or has reached a limit on its connections or channels.
+    NotAdmitted,
     /// A queue or an exchange does not exist.
     NotFound,
     /// A queue belongs to another client.
@@ -124,6 +128,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NoVhost(_) => ErrorKind::NoVhost,
+            Self::Denied(denial) => denial.kind(),
             Self::NotFound(_) | Self::NoUser(_) => ErrorKind::NotFound,
             Self::Locked(_) => ErrorKind::Locked,
             Self::DefaultExchange

@@ -1,6 +1,8 @@
 //! Declaring, deleting and binding exchanges.
 
-use warren_machine::catalog::{Binding, Command, DELAYED_TYPE, ExchangeRecord, Resource};
+use warren_machine::catalog::{
+    ALTERNATE_EXCHANGE, Binding, Command, DELAYED_TYPE, ExchangeRecord, RESERVED_PREFIX, Resource, Right,
+};
 use warren_machine::routing::{ExchangeKind, HASH_HEADER, HASH_PROPERTY};
 use warren_machine::{Table, Value};
 
@@ -49,8 +51,14 @@ impl Client {
         let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec;
         let delay = (kind == DELAYED_TYPE).then(|| self.cluster().place());
         let kind = if delay.is_some() { delayed_kind(&arguments)? } else { kind_named(kind)? };
+        if name.is_empty() {
+            return Err(Error::DefaultExchange);
+        }
+        let subject = self.subject(Resource::Exchange(name.clone()));
+        self.permit(Right::Configure, &subject.resource).await?;
+        self.permit_outlet(&subject.resource, arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)).await?;
         if kind == ExchangeKind::ConsistentHash {
-            check_hashing(Arguments { table: &arguments, subject: &self.subject(Resource::Exchange(name.clone())) })?;
+            check_hashing(Arguments { table: &arguments, subject: &subject })?;
         }
         let vhost = self.vhost().to_owned();
         let exchange = ExchangeRecord { vhost, name, kind, delay, durable, auto_delete, internal, arguments };
@@ -67,22 +75,29 @@ impl Client {
 
     /// Deletes an exchange, if it exists, with the bindings from and to it.
     pub async fn delete_exchange(&self, name: String, if_unused: bool) -> Result<(), Error> {
+        // The catalog refuses to delete these, whoever asks.
+        if !name.is_empty() && !name.starts_with(RESERVED_PREFIX) {
+            self.permit(Right::Configure, &Resource::Exchange(name.clone())).await?;
+        }
         self.change(Command::DeleteExchange { vhost: self.vhost().to_owned(), name, if_unused }).await.map(drop)
     }
 
     /// Adds a binding. When this returns, every node routes by it.
     pub async fn bind(&self, spec: BindingSpec) -> Result<(), Error> {
-        self.change(Command::Bind { binding: self.binding(spec), by: self.owner() }).await.map(drop)
+        self.change(Command::Bind { binding: self.binding(spec).await?, by: self.owner() }).await.map(drop)
     }
 
     /// Removes a binding, if it exists.
     pub async fn unbind(&self, spec: BindingSpec) -> Result<(), Error> {
-        self.change(Command::Unbind { binding: self.binding(spec), by: self.owner() }).await.map(drop)
+        self.change(Command::Unbind { binding: self.binding(spec).await?, by: self.owner() }).await.map(drop)
     }
 
-    fn binding(&self, spec: BindingSpec) -> Binding {
+    /// The binding, if the client may add and remove it.
+    async fn binding(&self, spec: BindingSpec) -> Result<Binding, Error> {
         let BindingSpec { source, destination, key, arguments } = spec;
-        Binding { vhost: self.vhost().to_owned(), source, destination, key: key.into_bytes(), arguments }
+        let binding = Binding { vhost: self.vhost().to_owned(), source, destination, key: key.into_bytes(), arguments };
+        self.look_up(|catalog| Ok(self.clearance().check_binding(catalog, &binding))).await??;
+        Ok(binding)
     }
 }
 

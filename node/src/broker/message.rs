@@ -36,7 +36,7 @@ impl Draft {
         let max = limits.body_bytes_max;
         let body_bytes = (usize::try_from(body_bytes).ok().filter(|&size| size <= max))
             .ok_or(Error::BodyTooLarge { size: body_bytes, max })?;
-        if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != publisher.name().as_bytes()) {
+        if let Some(claimed) = properties.user_id.filter(|&claimed| !publisher.may_sign_as(claimed)) {
             return Err(Error::ForgedUser { claimed: lossy(claimed), user: publisher.name().to_owned() });
         }
 
@@ -96,12 +96,10 @@ impl Envelope<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
-
     use super::*;
 
     fn draft(properties: &[u8], body_bytes: u64) -> Result<Draft, String> {
-        let guest = User::log_in(b"guest", b"guest", Ipv4Addr::LOCALHOST.into()).unwrap();
+        let guest = User::named("guest");
         let properties = Properties::parse(properties).unwrap();
         Draft::new(&guest, Limits::default(), (b"x", b"key"), &properties, body_bytes).map_err(|e| e.to_string())
     }

@@ -32,7 +32,9 @@ use std::sync::atomic::AtomicU64;
 use tokio::sync::watch;
 use warren_replication::{Alarm, Cluster};
 
-pub use access::User;
+use self::access::Logins;
+
+pub use access::{CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, User, check_hash};
 pub use arguments::Problem;
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerSpec, Pending};
@@ -71,12 +73,14 @@ pub struct Broker {
     limits: Limits,
     alarm: watch::Receiver<Option<Alarm>>,
     next_client: Arc<AtomicU64>,
+    logins: Arc<Logins>,
 }
 
 impl Broker {
     /// There must be only one for each node, since it numbers the node's clients.
-    pub fn new(cluster: Cluster, limits: Limits) -> Self {
-        Self { alarm: cluster.alarm(), cluster, limits, next_client: Arc::default() }
+    pub fn new(cluster: Cluster, limits: Limits, logins: LoginRules) -> Self {
+        let logins = Arc::new(Logins::new(logins));
+        Self { alarm: cluster.alarm(), cluster, limits, next_client: Arc::default(), logins }
     }
 
     /// The cluster that it serves.

@@ -1,8 +1,8 @@
 //! Declaring, finding, reading and deleting queues.
 
-use warren_machine::catalog::{Command, Done, Home, QueueDeclaration, QueueRecord, RESERVED_PREFIX, Resource};
+use warren_machine::catalog::{Command, Done, Home, QueueDeclaration, QueueRecord, RESERVED_PREFIX, Resource, Right};
 use warren_machine::queue::{Counts, Refusal};
-use warren_machine::{QueueId, Table};
+use warren_machine::{QueueId, Table, Value};
 use warren_replication::{Fetched, QueueError, QueueHandle};
 
 use super::arguments::Arguments;
@@ -64,17 +64,22 @@ impl Queue {
 }
 
 impl Client {
-    /// The queue of this name, unless it is exclusive to another client.
+    /// The queue of this name, if the client may read it and it is not exclusive to another.
     pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
+        self.permit(Right::Read, &Resource::Queue(name.to_owned())).await?;
+        self.find_queue(name).await
+    }
+
+    async fn find_queue(&self, name: &str) -> Result<Queue, Error> {
         self.look_up(|catalog| Ok(self.open(catalog.queue(self.vhost(), name, self.owner())?))).await
     }
 
-    /// The counts of a queue that must exist.
+    /// The counts of a queue that must exist. As in RabbitMQ, this takes no permission.
     pub async fn inspect_queue(&self, name: &str) -> Result<Counts, Error> {
         if replies::is_pseudo_queue(name) {
             return self.inspect_pseudo_queue(name).await;
         }
-        self.queue(name).await?.inspect().await
+        self.find_queue(name).await?.inspect().await
     }
 
     /// Creates a queue, unless an equivalent one exists. Returns its name and its counts.
@@ -89,6 +94,8 @@ impl Client {
             _ => name,
         };
         let subject = self.subject(Resource::Queue(name.clone()));
+        self.permit(Right::Configure, &subject.resource).await?;
+        self.permit_outlet(&subject.resource, arguments.get("x-dead-letter-exchange").and_then(Value::as_str)).await?;
         let settings = Box::new(settings::of_queue(Arguments { table: &arguments, subject: &subject })?);
         // A queue that may expire can go without the cluster having taken it away.
         let counted_on = exclusive && settings.unused_ttl_ms.is_none();
@@ -112,7 +119,8 @@ impl Client {
 
     /// Deletes a queue, if it exists, and tells how many messages were ready in it.
     pub async fn delete_queue(&self, name: &str, if_empty: bool, if_unused: bool) -> Result<u64, Error> {
-        let queue = match self.queue(name).await {
+        self.permit(Right::Configure, &Resource::Queue(name.to_owned())).await?;
+        let queue = match self.find_queue(name).await {
             Err(Error::NotFound(_)) => return Ok(0),
             found => found?,
         };

@@ -53,9 +53,11 @@ impl Router<'_> {
         let Ok(exchange) = str::from_utf8(exchange) else {
             return Err(Error::NotFound(self.client.subject(Resource::Exchange(lossy(exchange)))));
         };
+        self.client.clearance().check_publish(self.catalog, exchange)?;
         let explain = |refusal| Error::from_catalog(self.client.vhost(), refusal);
         let vhost = self.catalog.vhost(self.client.vhost()).map_err(explain)?;
-        vhost.exchange_for_publishing(exchange).map_err(explain)?;
+        let record = vhost.exchange_for_publishing(exchange).map_err(explain)?;
+        self.client.clearance().check_routing_keys(vhost, record, &letter.envelope)?;
         let mut replies = Vec::new();
         if exchange.is_empty() {
             replies.extend(letter.envelope.routing_keys().iter().filter_map(|key| replies::address(key)));

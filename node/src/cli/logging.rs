@@ -7,12 +7,16 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::config::LogLevel;
+use crate::config::{LogFormat, LogLevel};
 
 /// Sends logs to standard error, for the rest of the process's life.
-pub(super) fn start(level: LogLevel) {
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    tracing_subscriber::registry().with(filter(level)).with(lines).init();
+pub(super) fn start(level: LogLevel, format: LogFormat) {
+    let logs = tracing_subscriber::registry().with(filter(level));
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+    match format {
+        LogFormat::Text => logs.with(lines.with_ansi(io::stderr().is_terminal())).init(),
+        LogFormat::Json => logs.with(lines.json().flatten_event(true).with_span_list(false)).init(),
+    }
 }
 
 /// Libraries log a step or two more coarsely than Warren, which they would drown. openraft reports every failed call to

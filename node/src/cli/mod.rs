@@ -3,7 +3,9 @@
 mod check;
 mod local;
 mod logging;
+mod privacy;
 mod process;
+mod secret;
 mod serve;
 
 use std::io::{self, Write};
@@ -22,6 +24,8 @@ enum Command {
     Local(local::Arguments),
     /// Verify a stopped node's data, and salvage what is intact
     Check(check::Arguments),
+    /// Make a secret for a cluster
+    Secret(secret::Arguments),
 }
 
 /// Runs the command that the process was started with. A failure is one line on standard error.
@@ -43,6 +47,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Serve(arguments) => runtime.block_on(serve::run(*arguments)),
         Command::Check(arguments) => runtime.block_on(check::run(arguments)),
         Command::Local(arguments) => runtime.block_on(local::run(arguments)),
+        Command::Secret(arguments) => secret::run(arguments),
     };
     // Dropping the runtime would wait for blocking calls, such as a name look-up or a write to a failed disk.
     runtime.shutdown_background();

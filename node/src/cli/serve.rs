@@ -1,35 +1,37 @@
 //! `warren serve`: one node, from its first socket to its last sync.
 
+use std::convert::Infallible;
+use std::future;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use warren_replication::{Cluster, Peering, Settings};
 
-use super::logging;
 use super::process::{self, StopRequests};
-use crate::broker::{Broker, Limits};
+use super::{logging, privacy};
+use crate::broker::{Broker, GUEST, Limits};
 use crate::config::{Config, Options};
 use crate::frontend::amqp091;
 use crate::http::{self, Phase, Site};
 use crate::memory;
-
-/// Connections that may wait to be accepted. All clients of a dead node come at once.
-const BACKLOG_CONNECTIONS_MAX: u32 = 4096;
+use crate::net::{self, AMQP_SOCKET, Certificates, HTTP_SOCKET, Listener, SocketPath};
 
 /// How long clients are kept waiting for a current catalog. After that they are let in, to be told what is wrong.
 const CATALOG_WAIT_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "The secret that the nodes of a cluster share is read from WARREN_CLUSTER_SECRET, or from \
-                        `cluster-secret` in the file.")]
+#[command(
+    after_help = "Secrets have no flags. They are read from WARREN_CLUSTER_SECRET and WARREN_DEFAULT_PASS, from \
+                        `cluster-secret` and `default-pass` in the file, or from files of their own."
+)]
 pub(super) struct Arguments {
     /// A TOML file with these flags as its keys; flags and variables override it
     #[arg(long, env = "WARREN_CONFIG", value_name = "FILE")]
@@ -45,38 +47,59 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let config = Config::load(arguments.options, arguments.config.as_deref())?;
-    logging::start(config.log_level);
+    logging::start(config.log_level, config.log_format);
     process::raise_open_files_limit();
+    privacy::create_private_files();
     let mut stop = StopRequests::listen()?;
     if arguments.supervised {
         stop.include_end_of_input();
     }
 
     // Every port is bound before the data directory is touched, so that a taken one costs the cluster nothing.
-    let amqp = listen("AMQP", config.amqp)?;
-    let http = listen("HTTP", config.http)?;
+    let (certificates, reloading) = config.tls.clone().map(Certificates::load).transpose()?.unzip();
+    let _reloading = reloading.map(spawn);
+    let mut amqp = listener(&config, "AMQP", (config.amqp, config.amqps), certificates.as_ref())?;
+    let http = listener(&config, "HTTP", (config.http, config.https), certificates.as_ref())?;
     let settings = cluster_settings(&config)?;
     let (phase, observed) = watch::channel(Phase::Starting);
     let asked_to_stop = CancellationToken::new();
-    let site = Site { listeners: vec![("amqp", config.amqp), ("http", config.http)], stop: asked_to_stop.clone() };
-    let _http = AbortOnDropHandle::new(tokio::spawn(http::Server::new(observed, site).serve(http)));
+    let api = http::Server::new(observed, Site { certificates, stop: asked_to_stop.clone() });
+    let _http = spawn(api.clone().serve(http));
 
     let cluster = tokio::select! {
         started = Cluster::start(settings, crate::broker::Postmaster) => started.map_err(anyhow::Error::msg)?,
         () = stop.any() => return Ok(()),
     };
-    let _memory = AbortOnDropHandle::new(tokio::spawn(memory::keep_watch(cluster.clone(), config.memory_bytes_max)));
-    let shutdown = CancellationToken::new();
+    // The data directory is now locked. The operator's HTTP has a listener to itself, which no crowd can fill.
+    privacy::close_to_others(&config.data_dir);
+    let mut private = Listener::default();
+    listen_privately(&config, &mut private, HTTP_SOCKET)?;
+    listen_privately(&config, &mut amqp, AMQP_SOCKET)?;
+    let private = spawn(api.serve(private));
+
+    let _memory = spawn(memory::keep_watch(cluster.clone(), config.memory_bytes_max));
+    let broker = Broker::new(cluster.clone(), Limits { body_bytes_max: config.body_bytes_max }, config.logins.clone());
+    let (furnished, shutdown) = (CancellationToken::new(), CancellationToken::new());
+    let furnishing = async {
+        furnish(&broker, &config).await?;
+        furnished.cancel();
+        future::pending::<anyhow::Result<Infallible>>().await
+    };
     let node = async {
-        // Without a quorum there is no catalog to wait for, and that is no reason to stay out of reach.
-        let waited = shutdown.run_until_cancelled(timeout(CATALOG_WAIT_MAX, cluster.await_catalog())).await;
-        if waited.is_some() {
-            let broker = Broker::new(cluster.clone(), Limits { body_bytes_max: config.body_bytes_max });
+        let ready = async {
+            // Without a quorum there is no catalog to wait for, and that is no reason to stay out of reach.
+            if let Ok(Ok(())) = timeout(CATALOG_WAIT_MAX, cluster.await_catalog()).await {
+                furnished.cancelled().await;
+            }
+        };
+        if shutdown.run_until_cancelled(ready).await.is_some() {
             phase.send_replace(Phase::Serving(broker.clone()));
             announce(&config, arguments.supervised);
-            amqp091::serve(amqp, broker, shutdown.clone()).await;
+            amqp091::serve(amqp, broker.clone(), shutdown.clone()).await;
         }
         cluster.stop().await;
+        private.abort();
+        let _ = private.await; // Its socket goes while the directory is still locked.
     };
     let requests = async {
         asked_to_stop.run_until_cancelled(stop.any()).await;
@@ -89,8 +112,22 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         biased;
         failure = cluster.failed() => bail!("{failure}"),
         () = requests => bail!("stopped at once by a second signal"),
+        Err(error) = furnishing => Err(error),
         () = node => Ok(()),
     }
+}
+
+/// Puts into the catalog what the settings ask for. It waits for a quorum, however long that takes.
+async fn furnish(broker: &Broker, config: &Config) -> anyhow::Result<()> {
+    while broker.cluster().await_catalog().await.is_err() {}
+    if let Some(user) = &config.default_user {
+        broker.create_first_user(&user.name, user.password.expose()).await.context("cannot create default-user")?;
+    }
+    Ok(broker.create_first_user(GUEST, GUEST).await?)
+}
+
+fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
 }
 
 fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
@@ -106,21 +143,35 @@ fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
     Ok(Settings { name: name.clone(), data_dir: data_dir.clone(), peering, disk_free_bytes_min: *disk_free_bytes_min })
 }
 
+/// One protocol's plain port, and its port for TLS if it has one.
+fn listener(
+    config: &Config,
+    protocol: &str,
+    (plain, secure): (SocketAddr, Option<SocketAddr>),
+    certificates: Option<&Certificates>,
+) -> anyhow::Result<Listener> {
+    let mut listener = Listener::behind(&config.proxies);
+    listener.add_port(listen(protocol, plain)?, None);
+    if let Some((secure, certificates)) = secure.zip(certificates) {
+        listener.add_port(listen(&format!("{protocol}S"), secure)?, Some(certificates.clone()));
+    }
+    Ok(listener)
+}
+
 fn listen(purpose: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        // A restarted node must not wait for its old connections to time out.
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG_CONNECTIONS_MAX)
-    };
-    bind().with_context(|| format!("cannot listen for {purpose} on {address}"))
+    net::bind(address).with_context(|| format!("cannot listen for {purpose} on {address}"))
+}
+
+fn listen_privately(config: &Config, listener: &mut Listener, name: &str) -> anyhow::Result<()> {
+    let listening = SocketPath::of(&config.data_dir, name).and_then(|path| listener.add_private(path));
+    listening.with_context(|| format!("cannot listen on {}", config.data_dir.join(name).display()))
 }
 
 fn announce(config: &Config, supervised: bool) {
     if supervised {
         let _ = writeln!(io::stdout(), "ready"); // If the parent is gone, the end of the input will say so.
     } else {
-        tracing::info!(name = config.name, amqp = %config.amqp, http = %config.http, "ready");
+        let [amqps, https] = [config.amqps, config.https].map(|address| address.map(tracing::field::display));
+        tracing::info!(name = config.name, amqp = %config.amqp, http = %config.http, amqps, https, "ready");
     }
 }

@@ -1,25 +1,33 @@
 //! A node's configuration. A flag overrides a variable, which overrides the file, which overrides the default.
 
+mod file;
 mod options;
 mod secret;
+mod security;
 #[cfg(test)]
 mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, bail, ensure};
 
-pub(crate) use self::options::{LogLevel, Options};
-use self::secret::Secret;
+pub(crate) use self::file::read_text;
+pub(crate) use self::options::{LogFormat, LogLevel, Options};
+pub(crate) use self::secret::Secret;
+pub(crate) use self::security::DefaultUser;
+use crate::broker::LoginRules;
+use crate::net::{Network, TlsFiles};
+
+pub(crate) const DATA_DIR_DEFAULT: &str = "warren-data";
 
 pub(crate) const AMQP_PORT: u16 = 5672;
 pub(crate) const HTTP_PORT: u16 = 15672;
 pub(crate) const CLUSTER_PORT: u16 = 25672;
 
-/// The secret has no flag, because every user of a machine can read a command line.
+/// Secrets have no flags, because every user of a machine can read a command line.
 pub(crate) const SECRET_VARIABLE: &str = "WARREN_CLUSTER_SECRET";
+const PASSWORD_VARIABLE: &str = "WARREN_DEFAULT_PASS";
 
 const BODY_BYTES_MAX_DEFAULT: usize = 16 << 20;
 const BODY_BYTES_MAX_CEILING: usize = 512 << 20;
@@ -34,6 +42,14 @@ pub(crate) struct Config {
     pub(crate) data_dir: PathBuf,
     pub(crate) amqp: SocketAddr,
     pub(crate) http: SocketAddr,
+    pub(crate) amqps: Option<SocketAddr>,
+    pub(crate) https: Option<SocketAddr>,
+    /// Present if either of those is.
+    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) proxies: Vec<Network>,
+    pub(crate) logins: LoginRules,
+    pub(crate) default_user: Option<DefaultUser>,
+    pub(crate) definitions: Option<PathBuf>,
     /// Without it the node stands alone.
     pub(crate) peering: Option<Peering>,
     pub(crate) body_bytes_max: usize,
@@ -41,6 +57,7 @@ pub(crate) struct Config {
     /// Without it, a share of what the system allows.
     pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) log_level: LogLevel,
+    pub(crate) log_format: LogFormat,
 }
 
 /// The settings of a node that has peers.
@@ -54,19 +71,16 @@ pub(crate) struct Peering {
 impl Config {
     /// Completes what flags and variables have `given`, from the file and the defaults.
     pub(crate) fn load(mut given: Options, file: Option<&Path>) -> anyhow::Result<Self> {
-        given.cluster_secret = match env::var(SECRET_VARIABLE) {
-            Ok(secret) => Some(Secret::from(secret)),
-            Err(env::VarError::NotPresent) => None,
-            Err(env::VarError::NotUnicode(_)) => bail!("{SECRET_VARIABLE} is not UTF-8"),
-        };
+        given.cluster_secret = Secret::from_variable(SECRET_VARIABLE)?;
+        given.default_pass = Secret::from_variable(PASSWORD_VARIABLE)?;
         if let Some(path) = file {
-            let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-            given = given.or(Options::from_toml(&text).with_context(|| path.display().to_string())?);
+            given = given.or(Options::from_file(path)?);
         }
         Self::resolve(given)
     }
 
     fn resolve(options: Options) -> anyhow::Result<Self> {
+        let (tls, logins, default_user) = (options.tls_files()?, options.login_rules(), options.first_user()?);
         let name = options.name.unwrap_or_else(host_name);
         ensure!(!name.is_empty(), "name must not be empty");
         let body_bytes_max = options.body_bytes_max.unwrap_or(BODY_BYTES_MAX_DEFAULT);
@@ -83,25 +97,40 @@ impl Config {
         let peering = if peers.is_empty() {
             None
         } else {
-            let secret = options.cluster_secret.with_context(|| {
+            let secret = Secret::either("cluster-secret", options.cluster_secret, options.cluster_secret_file)?;
+            let secret = secret.with_context(|| {
                 format!(
-                    "a node with peers needs the cluster's secret: set {SECRET_VARIABLE}, or cluster-secret in the file"
+                    "a node with peers needs the cluster's secret: set {SECRET_VARIABLE} or cluster-secret-file; \
+                     `warren secret` makes one"
                 )
             })?;
             Some(Peering { listen: options.cluster.unwrap_or(loopback(CLUSTER_PORT)), peers, secret })
         };
         Ok(Self {
             name,
-            data_dir: options.data_dir.unwrap_or_else(|| "warren-data".into()),
+            data_dir: options.data_dir.unwrap_or_else(|| DATA_DIR_DEFAULT.into()),
             amqp: options.amqp.unwrap_or(loopback(AMQP_PORT)),
             http: options.http.unwrap_or(loopback(HTTP_PORT)),
+            amqps: options.amqps,
+            https: options.https,
+            tls,
+            proxies: options.proxy_from.unwrap_or_default(),
+            logins,
+            default_user,
+            definitions: options.definitions,
             peering,
             body_bytes_max,
             disk_free_bytes_min,
             memory_bytes_max: options.memory_bytes_max,
             log_level: options.log_level.unwrap_or(LogLevel::Info),
+            log_format: options.log_format.unwrap_or(LogFormat::Text),
         })
     }
+}
+
+/// The data directory that a configuration file names, if it names one.
+pub(crate) fn data_dir_in(file: &Path) -> anyhow::Result<Option<PathBuf>> {
+    Ok(Options::from_file(file)?.data_dir)
 }
 
 /// Blank entries are left out, so that an empty variable means no peers and a trailing comma does no harm.

@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::anyhow;
 use serde::Deserialize;
 
 use super::secret::Secret;
+use crate::broker::{CertificateName, Hashing};
+use crate::net::Network;
 
 /// What one source has to say. Defaults come last, in [`super::Config`], or they would override the file.
 #[derive(Debug, Default, clap::Args, Deserialize)]
@@ -24,7 +25,7 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_AMQP", value_name = "IP:PORT")]
     pub(super) amqp: Option<SocketAddr>,
 
-    /// Where to serve the health check [default: 127.0.0.1:15672]
+    /// Where to serve the HTTP API [default: 127.0.0.1:15672]
     #[arg(long, env = "WARREN_HTTP", value_name = "IP:PORT")]
     pub(super) http: Option<SocketAddr>,
 
@@ -38,6 +39,65 @@ pub(crate) struct Options {
 
     #[arg(skip)]
     pub(super) cluster_secret: Option<Secret>,
+
+    /// A file that holds the cluster's secret
+    #[arg(long, env = "WARREN_CLUSTER_SECRET_FILE", value_name = "FILE")]
+    pub(super) cluster_secret_file: Option<PathBuf>,
+
+    /// Where to listen for AMQP clients with TLS, usually on port 5671
+    #[arg(long, env = "WARREN_AMQPS", value_name = "IP:PORT")]
+    pub(super) amqps: Option<SocketAddr>,
+
+    /// Where to serve the HTTP API with TLS, usually on port 15671
+    #[arg(long, env = "WARREN_HTTPS", value_name = "IP:PORT")]
+    pub(super) https: Option<SocketAddr>,
+
+    /// This node's certificate, then any intermediate ones, in PEM
+    #[arg(long, env = "WARREN_TLS_CERT", value_name = "FILE")]
+    pub(super) tls_cert: Option<PathBuf>,
+
+    /// The certificate's key, in PEM
+    #[arg(long, env = "WARREN_TLS_KEY", value_name = "FILE")]
+    pub(super) tls_key: Option<PathBuf>,
+
+    /// Ask TLS clients for a certificate that one of these authorities has signed
+    #[arg(long, env = "WARREN_TLS_CLIENT_CA", value_name = "FILE")]
+    pub(super) tls_client_ca: Option<PathBuf>,
+
+    /// Whether a client that is asked for a certificate must show one [default: required]
+    #[arg(long, env = "WARREN_TLS_CLIENT_CERT", value_name = "RULE")]
+    pub(super) tls_client_cert: Option<ClientCertificate>,
+
+    /// Which name in a certificate is the user that EXTERNAL logs in [default: distinguished-name]
+    #[arg(long, env = "WARREN_TLS_LOGIN", value_name = "NAME")]
+    pub(super) tls_login: Option<CertificateName>,
+
+    /// Take the PROXY protocol from these addresses or blocks, with commas between them
+    #[arg(long, env = "WARREN_PROXY_FROM", value_name = "IP[/BITS]", value_delimiter = ',')]
+    pub(super) proxy_from: Option<Vec<Network>>,
+
+    /// The administrator of a new cluster, in place of guest
+    #[arg(long, env = "WARREN_DEFAULT_USER", value_name = "NAME")]
+    pub(super) default_user: Option<String>,
+
+    #[arg(skip)]
+    pub(super) default_pass: Option<Secret>,
+
+    /// A file that holds that user's password
+    #[arg(long, env = "WARREN_DEFAULT_PASS_FILE", value_name = "FILE")]
+    pub(super) default_pass_file: Option<PathBuf>,
+
+    /// The users who may log in only from this machine, with commas between them [default: guest]
+    #[arg(long, env = "WARREN_LOOPBACK_USERS", value_name = "NAME", value_delimiter = ',')]
+    pub(super) loopback_users: Option<Vec<String>>,
+
+    /// How new passwords are stored [default: argon2id]
+    #[arg(long, env = "WARREN_PASSWORD_HASHING", value_name = "HASH")]
+    pub(super) password_hashing: Option<Hashing>,
+
+    /// A definitions file to import at every start
+    #[arg(long, env = "WARREN_DEFINITIONS", value_name = "FILE")]
+    pub(super) definitions: Option<PathBuf>,
 
     /// The largest message body, up to 512 MiB [default: 16777216]
     #[arg(long, env = "WARREN_BODY_BYTES_MAX", value_name = "BYTES")]
@@ -54,6 +114,10 @@ pub(crate) struct Options {
     /// How much to log [default: info]
     #[arg(long, env = "WARREN_LOG_LEVEL", value_name = "LEVEL")]
     pub(super) log_level: Option<LogLevel>,
+
+    /// How to write logs [default: text]
+    #[arg(long, env = "WARREN_LOG_FORMAT", value_name = "FORMAT")]
+    pub(super) log_format: Option<LogFormat>,
 }
 
 /// The least important events that are logged.
@@ -67,18 +131,33 @@ pub(crate) enum LogLevel {
     Trace,
 }
 
-impl Options {
-    /// An error gives the number of the line but does not quote it, as it may hold the secret.
-    pub(super) fn from_toml(text: &str) -> anyhow::Result<Self> {
-        toml::from_str(text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            anyhow!("line {line}: {}", error.message())
-        })
-    }
+/// Lines for people, or a JSON object on each line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
 
+/// Whether a TLS client that shows no certificate is turned away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum ClientCertificate {
+    Required,
+    Optional,
+}
+
+impl Options {
     /// These options, with the gaps filled from `fallback`.
     pub(super) fn or(self, fallback: Self) -> Self {
+        // A secret and its file are two ways to give one setting.
+        let either = |given, fallback| if given == (None, None) { fallback } else { given };
+        let (cluster_secret, cluster_secret_file) = either(
+            (self.cluster_secret, self.cluster_secret_file),
+            (fallback.cluster_secret, fallback.cluster_secret_file),
+        );
+        let (default_pass, default_pass_file) =
+            either((self.default_pass, self.default_pass_file), (fallback.default_pass, fallback.default_pass_file));
         Self {
             name: self.name.or(fallback.name),
             data_dir: self.data_dir.or(fallback.data_dir),
@@ -86,11 +165,27 @@ impl Options {
             http: self.http.or(fallback.http),
             cluster: self.cluster.or(fallback.cluster),
             peers: self.peers.or(fallback.peers),
-            cluster_secret: self.cluster_secret.or(fallback.cluster_secret),
+            cluster_secret,
+            cluster_secret_file,
+            default_pass,
+            default_pass_file,
+            amqps: self.amqps.or(fallback.amqps),
+            https: self.https.or(fallback.https),
+            tls_cert: self.tls_cert.or(fallback.tls_cert),
+            tls_key: self.tls_key.or(fallback.tls_key),
+            tls_client_ca: self.tls_client_ca.or(fallback.tls_client_ca),
+            tls_client_cert: self.tls_client_cert.or(fallback.tls_client_cert),
+            tls_login: self.tls_login.or(fallback.tls_login),
+            proxy_from: self.proxy_from.or(fallback.proxy_from),
+            default_user: self.default_user.or(fallback.default_user),
+            loopback_users: self.loopback_users.or(fallback.loopback_users),
+            password_hashing: self.password_hashing.or(fallback.password_hashing),
+            definitions: self.definitions.or(fallback.definitions),
             body_bytes_max: self.body_bytes_max.or(fallback.body_bytes_max),
             disk_free_bytes_min: self.disk_free_bytes_min.or(fallback.disk_free_bytes_min),
             memory_bytes_max: self.memory_bytes_max.or(fallback.memory_bytes_max),
             log_level: self.log_level.or(fallback.log_level),
+            log_format: self.log_format.or(fallback.log_format),
         }
     }
 }

@@ -1,3 +1,5 @@
+use std::fs;
+
 use super::*;
 
 const EXAMPLE: &str = include_str!("../../../deploy/warren.toml");
@@ -30,6 +32,24 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
+fn a_file_in_utf16_is_refused_by_name() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "\u{feff}name = 'a'".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    assert!(data_dir_in(file.path()).unwrap_err().to_string().contains("UTF-16"));
+}
+
+#[test]
+fn a_secret_in_a_file_loses_its_line_end_and_overrides_one_in_the_configuration() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for text in [" pass word ", " pass word \n", "\u{feff} pass word \r\n"] {
+        fs::write(&file, text).unwrap();
+        let given = Options { default_pass_file: Some(file.path().into()), ..Options::default() };
+        let config = Config::resolve(given.or(Options::from_toml("default-pass = 'other'").unwrap())).unwrap();
+        assert_eq!(config.default_user.unwrap().password.expose(), " pass word ");
+    }
+}
+
+#[test]
 fn what_is_given_overrides_the_file_setting_by_setting() {
     let given = Options { name: Some("given".into()), peers: Some(vec![String::new()]), ..Options::default() };
     let config = Config::resolve(given.or(Options::from_toml(EXAMPLE).unwrap())).unwrap();
@@ -40,7 +60,16 @@ fn what_is_given_overrides_the_file_setting_by_setting() {
 #[test]
 fn a_mistake_is_named_in_one_line() {
     let cases = [
-        ("name = 'a'\ndata_dir = 'b'", "line 2: unknown field `data_dir`, expected one of `name`, `data-dir`"),
+        ("name = 'a'\ndata_dir = 'b'", "line 2: unknown key \"data_dir\"; did you mean \"data-dir\"?"),
+        ("amqp-s = 'a'", "line 1: unknown key \"amqp-s\"; did you mean \"amqps\"?"),
+        ("WARREN_LOG_LEVEL = 'info'", "line 1: unknown key \"WARREN_LOG_LEVEL\"; did you mean \"log-level\"?"),
+        ("[queues]\nx = 1", "line 1: unknown key \"queues\"; the keys are the flags"),
+        ("proxy-from = ['lb']", "line 1: \"lb\" is neither an IP address nor a block"),
+        ("amqps = '0.0.0.0:5671'", "amqps and https need tls-cert and tls-key"),
+        ("tls-cert = 'a'\ntls-key = 'b'", "there are TLS files but no port for TLS"),
+        ("tls-client-cert = 'required'", "tls-client-cert and tls-login need tls-client-ca"),
+        ("default-user = 'admin'", "default-user needs a password"),
+        ("default-pass = 'a'\ndefault-pass-file = 'b'", "default-pass and default-pass-file are both set"),
         ("amqp = '5672'", "line 1: invalid socket address"),
         ("log-level = 'loud'", "line 1: unknown variant `loud`"),
         ("name = ''", "name must not be empty"),
@@ -56,9 +85,14 @@ fn a_mistake_is_named_in_one_line() {
 
 #[test]
 fn the_secret_is_never_shown() {
-    for line in
-        ["cluster-secret = '314159'", "cluster-secret = 314159", "cluster-secret = '314159", "secret = '314159'"]
-    {
+    for line in [
+        "default-pass = '314159'",
+        "default-pass = 314159",
+        "cluster-secret = '314159'",
+        "cluster-secret = 314159",
+        "cluster-secret = '314159",
+        "secret = '314159'",
+    ] {
         let shown = format!("{:?}", from_file(&format!("peers = ['n2:25672']\n{line}")));
         assert!(!shown.contains("314159"), "{shown}");
     }

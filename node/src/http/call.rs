@@ -70,8 +70,8 @@ impl<Caller> Call<Caller> {
         &self.shared.site
     }
 
-    pub(super) fn peer(&self) -> Peer {
-        *self.head.extensions.get().expect("the server notes it on every request")
+    pub(super) fn peer(&self) -> &Peer {
+        self.head.extensions.get::<Arc<Peer>>().expect("the server notes it on every request")
     }
 
     pub(super) fn method(&self) -> &Method {

@@ -54,7 +54,7 @@ impl From<Error> for Failure {
         match error.kind() {
             ErrorKind::NoVhost => Self::not_found(),
             ErrorKind::NotFound => Self::new(StatusCode::NOT_FOUND, "not_found", error.to_string()),
-            ErrorKind::Forbidden => Self::not_authorised(error.to_string()),
+            ErrorKind::Forbidden | ErrorKind::NotAdmitted => Self::not_authorised(error.to_string()),
             ErrorKind::Locked | ErrorKind::Invalid => Self::bad_request(error.to_string()),
             ErrorKind::Failed | ErrorKind::Evicted => Self::unavailable(error.to_string()),
         }

@@ -3,8 +3,8 @@
 use axum::http::{HeaderMap, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Anyone, Call, Failure, Peer};
-use crate::broker::User;
+use super::{Anyone, Call, Failure};
+use crate::broker::{LoginError, User};
 
 /// What a user's tags let them do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +35,7 @@ impl Role {
             Self::Management => &[Self::Management, Self::Policymaker, Self::Monitoring, Self::Administrator],
             _ => &[self, Self::Administrator],
         };
-        // The only user is `guest`, who is an administrator.
-        givers.contains(&Self::Administrator) && !user.name().is_empty()
+        givers.iter().any(|giver| user.has_tag(giver.tag()))
     }
 
     fn refusal(self) -> Failure {
@@ -63,7 +62,7 @@ impl Guard {
             let reason = "a page of another site may not change anything";
             return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
         }
-        let user = log_in(&call)?;
+        let user = log_in(&call).await?;
         if let Some(lacking) = [Role::Management, self.role].into_iter().find(|role| !role.is_held_by(&user)) {
             return Err(lacking.refusal());
         }
@@ -78,10 +77,16 @@ impl Guard {
     }
 }
 
-fn log_in(call: &Call<Anyone>) -> Result<User, Failure> {
-    let Peer::Remote(from) = call.peer();
+async fn log_in(call: &Call<Anyone>) -> Result<User, Failure> {
+    if call.peer().is_operator() {
+        return Ok(User::operator());
+    }
     let (name, password) = credentials(call.headers()).ok_or_else(Failure::no_login)?;
-    User::log_in(&name, &password, from).ok_or_else(Failure::wrong_login)
+    call.broker().log_in(&name, &password, call.peer()).await.map_err(|error| match error {
+        LoginError::Refused => Failure::wrong_login(),
+        LoginError::NotLoopback => Failure::not_authorised("User can only log in via localhost"),
+        LoginError::Busy | LoginError::Unavailable => Failure::unavailable(error.to_string()),
+    })
 }
 
 /// The name and the password of basic authentication.

@@ -13,18 +13,14 @@ mod listing;
 mod reply;
 mod route;
 
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::serve::Listener;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -36,6 +32,7 @@ use self::guard::Role;
 use self::reply::Reply;
 use self::route::Route;
 use crate::broker::Broker;
+use crate::net::{self, Certificates, Listener, Peer};
 
 /// Further connections wait, so that HTTP cannot take the file descriptors of clients and of the log.
 const CONNECTIONS_MAX: usize = 512;
@@ -55,17 +52,10 @@ pub(crate) enum Phase {
 
 /// What the API knows of the process that it runs in.
 pub(crate) struct Site {
-    /// Each protocol, by RabbitMQ's name for it, and where it is served.
-    pub(crate) listeners: Vec<(&'static str, SocketAddr)>,
+    /// Unless the node has no port for TLS.
+    pub(crate) certificates: Option<Certificates>,
     /// Cancelled when an administrator asks the node to stop.
     pub(crate) stop: CancellationToken,
-}
-
-/// The other end of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Peer {
-    /// A client at this address.
-    Remote(IpAddr),
 }
 
 /// Answers requests. Clones are the same server.
@@ -84,14 +74,12 @@ impl Server {
     }
 
     /// Serves until the future is dropped, which closes its connections too.
-    pub(crate) async fn serve(self, mut listener: TcpListener) {
+    pub(crate) async fn serve(self, mut listener: Listener) {
         let mut connections = JoinSet::new();
         loop {
             tokio::select! {
-                // axum's `accept` waits out errors, such as a lack of file descriptors.
-                (socket, from) = Listener::accept(&mut listener), if connections.len() < CONNECTIONS_MAX => {
-                    let _ = socket.set_nodelay(true); // It fails only if the socket is closed.
-                    connections.spawn(self.clone().answer(socket, Peer::Remote(from.ip())));
+                incoming = listener.accept(), if connections.len() < CONNECTIONS_MAX => {
+                    connections.spawn(self.clone().answer(incoming));
                 }
                 Some(_) = connections.join_next() => {}
             }
@@ -99,16 +87,18 @@ impl Server {
     }
 
     /// Serves one connection to its end.
-    pub(crate) async fn answer(self, socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer) {
+    async fn answer(self, incoming: net::Incoming) {
+        let Some((socket, peer)) = incoming.establish().await else { return };
+        let (address, peer) = (peer.address, Arc::new(peer));
         let service = service_fn(move |mut request: hyper::Request<Incoming>| {
-            request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(peer.clone());
             route::normalize(request.uri_mut());
             self.0.clone().oneshot(request)
         });
         let mut protocol = http1::Builder::new();
         protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
         if let Err(error) = protocol.serve_connection(TokioIo::new(socket), service).await {
-            tracing::debug!(?peer, %error, "an HTTP connection broke");
+            tracing::debug!(peer = %address, %error, "an HTTP connection broke");
         }
     }
 }

@@ -1,5 +1,3 @@
-use std::net::Ipv4Addr;
-
 use warren_machine::catalog::{Catalog, Command, DEFAULT_VHOST, Home, QueueDeclaration};
 use warren_machine::routing::Routable;
 use warren_machine::{Boot, NodeId, Origin, Table, Timestamp};
@@ -16,8 +14,7 @@ fn published(headers: &[(&str, Value<'_>)]) -> Message {
     for &(name, value) in headers {
         revision.set_header(name, value);
     }
-    let (guest, properties) =
-        (User::log_in(b"guest", b"guest", Ipv4Addr::LOCALHOST.into()).unwrap(), revision.encode());
+    let (guest, properties) = (User::named("guest"), revision.encode());
     Draft::new(&guest, Limits::default(), (b"x", b"k"), &Properties::parse(&properties).unwrap(), 0).unwrap().finish()
 }
 

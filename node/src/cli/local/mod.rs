@@ -1,11 +1,12 @@
 //! `warren local`: three real nodes on this machine, to try Warren and to develop against.
 
 mod child;
-mod secret;
 
+use std::fs::DirBuilder;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 
 use self::child::Child;
 use super::process::StopRequests;
+use super::secret;
 use crate::config::{AMQP_PORT, CLUSTER_PORT, HTTP_PORT, SECRET_VARIABLE};
 
 const NODES: u16 = 3;
@@ -47,8 +49,10 @@ fn first_port() -> impl clap::builder::TypedValueParser<Value = u16> {
 
 pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut stop = StopRequests::listen()?;
-    let secret = secret::read_or_create(&arguments.data_dir)
-        .with_context(|| format!("cannot keep the cluster's secret in {}", arguments.data_dir.display()))?;
+    let (data_dir, secret) = (&arguments.data_dir, arguments.data_dir.join("secret"));
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
+    created.with_context(|| format!("cannot create {}", data_dir.display()))?;
+    secret::create_if_missing(&secret)?;
     let mut nodes = (0..NODES).map(|index| arguments.start(index, &secret)).collect::<anyhow::Result<Vec<_>>>()?;
 
     let result = tokio::select! {
@@ -81,7 +85,7 @@ async fn watch_over(nodes: &mut Vec<Child>, arguments: &Arguments) -> anyhow::Re
 }
 
 impl Arguments {
-    fn start(&self, index: u16, secret: &str) -> anyhow::Result<Child> {
+    fn start(&self, index: u16, secret: &Path) -> anyhow::Result<Child> {
         let name = format!("n{}", index + 1);
         let peers: Vec<_> = (0..NODES).map(|peer| address(self.cluster_port, peer)).collect();
         let mut command = Command::new(std::env::current_exe().context("cannot find this program's own file")?);
@@ -93,7 +97,9 @@ impl Arguments {
             .args(["--peers", &peers.join(",")])
             .arg("--data-dir")
             .arg(self.data_dir.join(&name))
-            .env(SECRET_VARIABLE, secret);
+            .arg("--cluster-secret-file")
+            .arg(secret)
+            .env_remove(SECRET_VARIABLE);
         Child::spawn(name, command)
     }
 

@@ -161,8 +161,6 @@ impl Assembler {
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
-
     use super::*;
     use crate::broker::Envelope;
 
@@ -182,7 +180,7 @@ mod tests {
 
     /// What each frame yields, with bodies limited to 5 bytes.
     fn outcomes(frames: &[Piece]) -> Vec<String> {
-        let guest = User::log_in(b"guest", b"guest", Ipv4Addr::LOCALHOST.into()).unwrap();
+        let guest = User::named("guest");
         let mut assembler = Assembler::default();
         let outcome = |(kind, payload): &Piece| match assembler.push(
             Frame { kind: *kind, channel: 1, payload },

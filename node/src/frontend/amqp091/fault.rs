@@ -2,7 +2,7 @@
 
 use warren_proto::amqp::{FrameError, FrameWriter, Malformed, MethodError, MethodId};
 
-use crate::broker::{self, ErrorKind};
+use crate::broker::{self, ErrorKind, LoginError};
 
 /// Something that ends a channel or a connection.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -29,6 +29,8 @@ pub(super) enum Fault {
     UnknownMechanism(String),
     #[error("Login was refused using authentication mechanism {0}. For details see the broker logfile.")]
     LoginRefused(String),
+    #[error(transparent)]
+    LoginUnchecked(LoginError),
     #[error("negotiated {field} = {value} is outside the allowed range ({min} to {max})")]
     Tuning { field: &'static str, value: u32, min: u32, max: u32 },
     #[error("unexpected method in connection state {0}")]
@@ -111,7 +113,7 @@ impl Fault {
     fn reply(&self) -> Reply {
         match self {
             Self::Broker(error) => match error.kind() {
-                ErrorKind::NoVhost => NOT_ALLOWED,
+                ErrorKind::NoVhost | ErrorKind::NotAdmitted => NOT_ALLOWED,
                 ErrorKind::NotFound => NOT_FOUND,
                 ErrorKind::Locked => RESOURCE_LOCKED,
                 ErrorKind::Forbidden => ACCESS_REFUSED,
@@ -124,6 +126,7 @@ impl Fault {
             Self::TooMuchPartialContent(_) => RESOURCE_ERROR,
             Self::UnknownMechanism(_) | Self::NotForServers => COMMAND_INVALID,
             Self::LoginRefused(_) => ACCESS_REFUSED,
+            Self::LoginUnchecked(_) => INTERNAL_ERROR,
             Self::Tuning { .. } | Self::TooManyChannels(_) | Self::ConsumerTagReused(_) => NOT_ALLOWED,
             Self::UnexpectedMethod(_) | Self::ChannelNotOpen | Self::ChannelAlreadyOpen => CHANNEL_ERROR,
             Self::NotImplemented(_) => NOT_IMPLEMENTED,

@@ -2,21 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, warn};
 use warren_proto::amqp::protocol::AMQPClass;
 use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp::types::{AMQPValue, FieldTable};
-use warren_proto::amqp::{self, Frame, FrameKind, FrameWriter, Method, MethodId, Table, Value};
+use warren_proto::amqp::{self, Frame, FrameKind, FrameWriter, Method, MethodId};
 
 use super::fault::{Failure, Fault};
+use super::sasl;
 use crate::broker::{Broker, Client, User};
+use crate::net::{Peer, Stream};
 
 /// How long a client gets from connecting to naming its virtual host.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -77,11 +77,21 @@ impl Habits {
 
 /// A client that has been let in. It has yet to be sent `connection.open-ok`.
 pub(super) struct Greeted {
-    pub(super) stream: TcpStream,
+    pub(super) stream: Stream,
     /// What it sent ahead.
     pub(super) input: BytesMut,
     pub(super) client: Client,
     pub(super) agreement: Agreement,
+    #[expect(dead_code, reason = "the registry of connections follows")]
+    pub(super) introduction: Introduction,
+}
+
+/// What operators are shown of a client.
+#[expect(dead_code, reason = "the registry of connections follows")]
+pub(super) struct Introduction {
+    pub(super) peer: Peer,
+    pub(super) mechanism: String,
+    pub(super) client_properties: FieldTable,
 }
 
 /// Why a client does not get in.
@@ -107,20 +117,24 @@ fn refused(failure: impl Into<Failure>) -> Rejection {
 }
 
 pub(super) struct Handshake {
-    stream: TcpStream,
-    peer: SocketAddr,
+    stream: Stream,
+    peer: Peer,
     input: BytesMut,
     out: FrameWriter,
 }
 
 impl Handshake {
-    pub(super) fn new(stream: TcpStream, peer: SocketAddr) -> Self {
+    pub(super) fn new(stream: Stream, peer: Peer) -> Self {
         Self { stream, peer, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
     }
 
     pub(super) async fn run(mut self, broker: &Broker) -> Option<Greeted> {
         match self.admit(broker).await {
-            Ok((client, agreement)) => Some(Greeted { stream: self.stream, input: self.input, client, agreement }),
+            Ok((client, agreement, hello)) => {
+                let connection::StartOk { mechanism, client_properties, .. } = hello;
+                let introduction = Introduction { peer: self.peer, mechanism: mechanism.into(), client_properties };
+                Some(Greeted { stream: self.stream, input: self.input, client, agreement, introduction })
+            }
             Err(rejection) => {
                 // However this ends, all that is left to do is to drop the socket.
                 let _ = timeout(REFUSAL_PATIENCE, self.turn_away(rejection)).await;
@@ -129,57 +143,39 @@ impl Handshake {
         }
     }
 
-    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Agreement), Rejection> {
+    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Agreement, connection::StartOk), Rejection> {
         let deadline = Instant::now() + PATIENCE;
-        let (user, agreement) = timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
+        let (user, agreement, hello) =
+            timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
         let (id, vhost) = match timeout_at(deadline, self.receive()).await.or(Err(Rejection::Stalled))?? {
             (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
             (id, _) => return Err(refused(Fault::UnexpectedMethod("opening").at(id))),
         };
         let client = broker.connect(user, vhost.as_str()).await.map_err(|error| refused(Fault::from(error).at(id)))?;
-        Ok((client, agreement))
+        Ok((client, agreement, hello))
     }
 
-    async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Agreement), Rejection> {
+    async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Agreement, connection::StartOk), Rejection> {
         let mut header = [0; 8];
         self.stream.read_exact(&mut header).await?;
         if !amqp::is_supported_header(header) {
             return Err(Rejection::OtherProtocol(header));
         }
 
-        self.send(AMQPMethod::Start(start(broker.cluster().name()))).await?;
+        self.send(AMQPMethod::Start(start(broker.cluster().name(), &self.peer))).await?;
         let hello = match self.receive().await? {
             (_, AMQPMethod::StartOk(hello)) => hello,
             (id, _) => return Err(refused(Fault::UnexpectedMethod("starting").at(id))),
         };
-        let user = self.log_in(&hello)?;
+        let user = log_in(broker, &hello, &self.peer).await?;
 
         self.send(AMQPMethod::Tune(PROPOSAL)).await?;
         match self.receive().await? {
             (id, AMQPMethod::TuneOk(tuning)) => {
-                Ok((user, agree(&tuning, Habits::of(&hello)).map_err(|fault| refused(fault.at(id)))?))
+                Ok((user, agree(&tuning, Habits::of(&hello)).map_err(|fault| refused(fault.at(id)))?, hello))
             }
             (id, _) => Err(refused(Fault::UnexpectedMethod("tuning").at(id))),
         }
-    }
-
-    fn log_in(&self, hello: &connection::StartOk) -> Result<User, Rejection> {
-        let mechanism = hello.mechanism.as_str();
-        let credentials = match mechanism {
-            "PLAIN" => plain(hello.response.as_bytes()),
-            "AMQPLAIN" => amqplain(hello.response.as_bytes()),
-            _ => return Err(refused(Fault::UnknownMechanism(mechanism.to_owned()))),
-        };
-        credentials.and_then(|(name, password)| User::log_in(name, password, self.peer.ip())).ok_or_else(|| {
-            let user = String::from_utf8_lossy(credentials.unwrap_or_default().0);
-            warn!(?user, "login refused: wrong name or password, or 'guest' from an address other than loopback");
-            let failure = Fault::LoginRefused(mechanism.to_owned()).into();
-            if has_capability(hello, "authentication_failure_close") {
-                Rejection::Refused(failure)
-            } else {
-                Rejection::Dropped(failure)
-            }
-        })
     }
 
     async fn turn_away(&mut self, rejection: Rejection) -> Result<(), Rejection> {
@@ -195,11 +191,11 @@ impl Handshake {
                 tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await?;
             }
             Rejection::Refused(failure) => {
-                if !matches!(failure.fault, Fault::LoginRefused(_)) {
+                if !matches!(failure.fault, Fault::LoginRefused(_) | Fault::LoginUnchecked(_)) {
                     warn!(reason = ?failure.text(), "refusing a client");
                 }
                 failure.write(&mut self.out, 0);
-                self.stream.write_all_buf(self.out.buffer()).await?;
+                self.flush().await?;
                 while !matches!(self.receive().await?, (_, AMQPMethod::CloseOk(_))) {}
             }
         }
@@ -208,7 +204,12 @@ impl Handshake {
 
     async fn send(&mut self, method: AMQPMethod) -> io::Result<()> {
         self.out.method(0, &AMQPClass::Connection(method));
-        self.stream.write_all_buf(self.out.buffer()).await
+        self.flush().await
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        self.stream.write_all_buf(self.out.buffer()).await?;
+        self.stream.flush().await
     }
 
     /// The next method, unless the client gives up.
@@ -225,6 +226,16 @@ impl Handshake {
             }
         }
     }
+}
+
+async fn log_in(broker: &Broker, hello: &connection::StartOk, peer: &Peer) -> Result<User, Rejection> {
+    let login = sasl::log_in(broker, hello.mechanism.as_str(), hello.response.as_bytes(), peer);
+    login.await.map_err(|fault| match fault {
+        Fault::LoginRefused(_) if !has_capability(hello, "authentication_failure_close") => {
+            Rejection::Dropped(fault.into())
+        }
+        fault => refused(fault),
+    })
 }
 
 /// Takes the next method off `input`, if all of it is there. Until it is open, a connection has no channels.
@@ -247,7 +258,7 @@ fn take_method(input: &mut BytesMut) -> Result<Option<(MethodId, AMQPMethod)>, F
     Ok(method)
 }
 
-fn start(cluster_name: &str) -> connection::Start {
+fn start(cluster_name: &str, peer: &Peer) -> connection::Start {
     fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
         BTreeMap::from(fields.map(|(name, value)| (name.into(), value))).into()
     }
@@ -261,28 +272,13 @@ fn start(cluster_name: &str) -> connection::Start {
         ("product", text("Warren")),
         ("version", text(env!("CARGO_PKG_VERSION"))),
     ]);
-    let (mechanisms, locales) = ("PLAIN AMQPLAIN".into(), "en_US".into());
+    let (mechanisms, locales) = (sasl::mechanisms(peer).into(), "en_US".into());
     connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
 }
 
 fn has_capability(hello: &connection::StartOk, name: &str) -> bool {
     let capabilities = hello.client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
     capabilities.and_then(|capabilities| capabilities.inner().get(name)) == Some(&AMQPValue::Boolean(true))
-}
-
-/// RFC 4616: an identity to act as, which is ignored, a name and a password, with a NUL between each.
-fn plain(response: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
-    parts.next().zip(parts.next())
-}
-
-/// A field table without its length.
-fn amqplain(response: &[u8]) -> Option<(&[u8], &[u8])> {
-    let table = Table::parse(response).ok()?;
-    match (table.get("LOGIN")?, table.get("PASSWORD")?) {
-        (Value::Text(name), Value::Text(password)) => Some((name, password)),
-        _ => None,
-    }
 }
 
 /// A client may lower the limits that were proposed, but neither raise nor lift them. The heartbeat is its own choice.
@@ -317,15 +313,5 @@ mod tests {
             let tuning = connection::TuneOk { channel_max, frame_max, heartbeat: 600 };
             assert_eq!(agree(&tuning, Habits::default()).is_ok(), expected, "{tuning:?}");
         }
-    }
-
-    #[test]
-    fn both_mechanisms_yield_a_name_and_a_password() {
-        let credentials = Some((b"me".as_slice(), b"pw".as_slice()));
-        assert_eq!(plain(b"\0me\0pw"), credentials);
-        assert_eq!(plain(b"admin\0me\0pw"), credentials);
-        assert_eq!(plain(b"me\0pw"), None);
-        assert_eq!(amqplain(b"\x05LOGINS\0\0\0\x02me\x08PASSWORDS\0\0\0\x02pw"), credentials);
-        assert_eq!(amqplain(b"\x05LOGINS\0\0\0\x02me"), None);
     }
 }

@@ -11,29 +11,26 @@ mod fault;
 mod handshake;
 mod link;
 mod pulse;
+mod sasl;
 mod socket;
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, debug, error, warn, warn_span};
+use tracing::{Instrument, debug, error, warn_span};
 
 use self::handshake::Handshake;
 use self::socket::Socket;
 use crate::broker::Broker;
+use crate::net::{Incoming, Listener, Peer, Stream};
 
 /// How long clients get to take their leave when the node stops.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_millis(2500);
 
-/// How long to wait after a failed accept, which is most often a lack of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
-
 /// Serves clients until `shutdown`, then closes their connections. It returns within 3 s of that.
-pub async fn serve(listener: TcpListener, broker: Broker, shutdown: CancellationToken) {
+pub async fn serve(mut listener: Listener, broker: Broker, shutdown: CancellationToken) {
     let mut clients = JoinSet::new();
     loop {
         tokio::select! {
@@ -43,16 +40,9 @@ pub async fn serve(listener: TcpListener, broker: Broker, shutdown: Cancellation
                     error!(%error, "a client's task failed");
                 }
             }
-            accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) => {
-                    let client = attend(stream, peer, broker.clone(), shutdown.child_token());
-                    clients.spawn(client.instrument(warn_span!("amqp", %peer)));
-                }
-                Err(error) => {
-                    warn!(%error, "cannot accept an AMQP connection");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            },
+            incoming = listener.accept() => {
+                clients.spawn(receive(incoming, broker.clone(), shutdown.child_token()));
+            }
         }
     }
     drop(listener);
@@ -62,10 +52,14 @@ pub async fn serve(listener: TcpListener, broker: Broker, shutdown: Cancellation
     }
 }
 
-async fn attend(stream: TcpStream, peer: SocketAddr, broker: Broker, shutdown: CancellationToken) {
-    if let Err(error) = stream.set_nodelay(true) {
-        return debug!(%error, "the client left at once");
+async fn receive(incoming: Incoming, broker: Broker, shutdown: CancellationToken) {
+    if let Some(Some((stream, peer))) = shutdown.run_until_cancelled(incoming.establish()).await {
+        let span = warn_span!("amqp", %peer);
+        attend(stream, peer, broker, shutdown).instrument(span).await;
     }
+}
+
+async fn attend(stream: Stream, peer: Peer, broker: Broker, shutdown: CancellationToken) {
     let Some(Some(greeted)) = shutdown.run_until_cancelled(Handshake::new(stream, peer).run(&broker)).await else {
         return;
     };
@@ -74,4 +68,5 @@ async fn attend(stream: TcpStream, peer: SocketAddr, broker: Broker, shutdown: C
         socket.shut_down();
         socket.run().await;
     }
+    socket.into_stream().close().await;
 }

@@ -6,9 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures_util::FutureExt;
-use tokio::io::Interest;
-use tokio::net::TcpStream;
+use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
@@ -17,6 +15,7 @@ use warren_replication::Event;
 use super::connection::Connection;
 use super::fault::Fault;
 use super::handshake::Greeted;
+use crate::net::Stream;
 
 /// A read asks for the least at first, and for more each time that it gets all it asked for.
 const READ_BYTES_MIN: usize = 2 << 10;
@@ -28,7 +27,7 @@ const PASS_EVENTS_MAX: usize = 1024;
 const POLL_PASSES_MAX: usize = 2;
 
 pub(super) struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     connection: Connection,
     input: BytesMut,
     read_bytes: usize,
@@ -48,7 +47,7 @@ enum Peer {
 }
 
 impl Socket {
-    pub(super) fn new(Greeted { stream, mut input, client, agreement }: Greeted) -> Self {
+    pub(super) fn new(Greeted { stream, mut input, client, agreement, .. }: Greeted) -> Self {
         let (sender, mailbox) = mpsc::unbounded_channel();
         let mut connection = Connection::open(client, agreement, sender);
         connection.receive(&mut input);
@@ -64,6 +63,10 @@ impl Socket {
 
     pub(super) fn shut_down(&mut self) {
         self.connection.fail(Fault::Shutdown.into());
+    }
+
+    pub(super) fn into_stream(self) -> Stream {
+        self.stream
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -122,6 +125,8 @@ impl Socket {
 
     fn write(&mut self, cx: &mut Context<'_>) -> bool {
         if self.connection.output().is_empty() {
+            // TLS keeps what the socket had no room for. A failure shows in the next read or write.
+            let _ = Pin::new(&mut self.stream).poll_flush(cx);
             return false;
         }
         match poll_write_buf(Pin::new(&mut self.stream), cx, self.connection.output()) {
@@ -162,10 +167,7 @@ impl Socket {
 
     /// While nothing is read, no read can report that the socket is closed.
     fn check_for_departure(&mut self) {
-        if !self.is_listening()
-            && let Some(Ok(readiness)) = self.stream.ready(Interest::READABLE).now_or_never()
-            && readiness.is_read_closed()
-        {
+        if !self.is_listening() && self.stream.has_departed() {
             self.note_departure();
         }
     }

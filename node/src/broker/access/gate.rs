@@ -1,0 +1,166 @@
+//! Checks passwords at a bounded cost: a few slow hashes at a time, off the threads that serve clients, and none twice.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use warren_machine::catalog::PasswordHash;
+
+use super::hashes::{self, Hashing};
+use super::recent::Recent;
+use super::throttle::Throttle;
+
+const HASHES_AT_ONCE_MAX: usize = 2;
+const WAIT_MAX: Duration = Duration::from_secs(5);
+
+/// Stands for an attempt, and is of no use outside this process.
+type Fingerprint = [u8; 32];
+
+/// A password could not be checked in time.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Busy;
+
+pub(super) struct Gate {
+    salt: [u8; 32],
+    hashers: Arc<Semaphore>,
+    /// Sources that keep failing wait here first, so that all of them together take one place in the queue for hashers.
+    suspects: Semaphore,
+    /// Equal attempts share a cell, and so a hash. The stored hash is part of the key, so a verdict never goes stale.
+    verdicts: Mutex<Recent<Fingerprint, Arc<OnceCell<bool>>>>,
+    /// Attempts that have succeeded, with their address. They are not delayed for the failures of a neighbour.
+    regulars: Mutex<Recent<Fingerprint, ()>>,
+    throttle: Mutex<Throttle>,
+}
+
+impl Gate {
+    pub(super) fn new() -> Self {
+        Self {
+            salt: rand::random(),
+            hashers: Arc::new(Semaphore::new(HASHES_AT_ONCE_MAX)),
+            suspects: Semaphore::new(1),
+            verdicts: Mutex::default(),
+            regulars: Mutex::default(),
+            throttle: Mutex::default(),
+        }
+    }
+
+    /// Whether a login is right. Without a `stored` hash it is wrong, in the same way and after the same time.
+    pub(super) async fn check(
+        &self,
+        from: IpAddr,
+        name: &[u8],
+        password: &[u8],
+        stored: Option<&PasswordHash>,
+    ) -> Result<bool, Busy> {
+        let (algorithm, hash) = stored.map(|it| (it.algorithm.as_bytes(), it.hash.as_slice())).unwrap_or_default();
+        let attempt = self.fingerprint(&[name, password, algorithm, hash]);
+        let regular = self.fingerprint(&[&attempt, from.to_string().as_bytes()]);
+        if self.regulars.lock().get(regular).is_some() {
+            return Ok(true);
+        }
+        let penalty = self.throttle.lock().penalty(from, name, Instant::now());
+        if !penalty.delay.is_zero() {
+            sleep(penalty.delay).await;
+        }
+        let right = stored.is_some_and(|stored| !hashes::is_slow(stored) && hashes::matches(stored, password)) || {
+            let verdict = self.verdict(attempt);
+            let slowly = verdict.get_or_init(|| self.check_slowly(password, stored, penalty.suspect));
+            *timeout(WAIT_MAX, slowly).await.or(Err(Busy))?
+        };
+        if right {
+            self.regulars.lock().insert(regular, ());
+        } else {
+            self.throttle.lock().note_failure(from, name, Instant::now());
+        }
+        Ok(right)
+    }
+
+    /// Waits for a free hasher, however long that takes.
+    pub(super) async fn run<T: Send + 'static>(&self, hash: impl FnOnce() -> T + Send + 'static) -> T {
+        let turn = self.hashers.clone().acquire_owned().await;
+        // The thread keeps the turn, since it goes on even if nobody waits for it any more.
+        match spawn_blocking(move || (hash(), turn).0).await {
+            Ok(done) => done,
+            Err(_) => std::future::pending().await, // The process is ending.
+        }
+    }
+
+    async fn check_slowly(&self, password: &[u8], stored: Option<&PasswordHash>, suspect: bool) -> bool {
+        let _turn = if suspect { Some(self.suspects.acquire().await) } else { None };
+        let (password, stored) = (password.to_vec(), stored.filter(|stored| hashes::is_slow(stored)).cloned());
+        self.run(move || {
+            let Some(stored) = stored else {
+                std::hint::black_box(Hashing::Argon2id.hash(&password));
+                return false;
+            };
+            hashes::matches(&stored, &password)
+        })
+        .await
+    }
+
+    fn verdict(&self, attempt: Fingerprint) -> Arc<OnceCell<bool>> {
+        let mut verdicts = self.verdicts.lock();
+        let verdict = verdicts.get(attempt).cloned().unwrap_or_default();
+        verdicts.insert(attempt, verdict.clone());
+        verdict
+    }
+
+    fn fingerprint(&self, parts: &[&[u8]]) -> Fingerprint {
+        let add = |digest: Sha256, part: &&[u8]| digest.chain_update(part.len().to_le_bytes()).chain_update(part);
+        parts.iter().fold(Sha256::new_with_prefix(self.salt), add).finalize().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use futures_util::FutureExt;
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    const HERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+    const THERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
+
+    #[tokio::test]
+    async fn a_storm_of_equal_logins_takes_one_turn_at_hashing() {
+        let (gate, stored) = (Gate::new(), Hashing::Argon2id.hash(b"right"));
+        let all = gate.hashers.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
+        let mut storm = join_all((0..20).map(|_| gate.check(HERE, b"me", b"right", Some(&stored)))).boxed();
+        assert!((&mut storm).now_or_never().is_none());
+
+        // This is next in line after the storm's first, and leaves no hasher for a second.
+        let mut hog = gate.hashers.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).boxed();
+        assert!((&mut hog).now_or_never().is_none());
+        drop(all);
+        assert!(storm.await.into_iter().all(|verdict| verdict == Ok(true)));
+        assert_eq!(gate.check(THERE, b"me", b"right", Some(&stored)).now_or_never(), Some(Ok(true)));
+    }
+
+    #[tokio::test]
+    async fn a_remembered_password_ends_with_its_hash() {
+        let (gate, old, new) = (Gate::new(), Hashing::Argon2id.hash(b"old"), Hashing::Argon2id.hash(b"new"));
+        for (stored, expected) in [(Some(&old), true), (Some(&new), false), (None, false)] {
+            assert_eq!(gate.check(HERE, b"me", b"old", stored).await, Ok(expected));
+        }
+    }
+
+    #[tokio::test]
+    async fn guessing_is_delayed_and_locks_nobody_out() {
+        let (gate, stored) = (Gate::new(), Hashing::Sha256.hash(b"right"));
+        let check = |from, password| gate.check(from, b"me", password, Some(&stored));
+        for _ in 0..5 {
+            assert_eq!(check(HERE, b"wrong").await, Ok(false));
+        }
+        assert_eq!(check(THERE, b"right").now_or_never(), Some(Ok(true)));
+        assert_eq!(check(HERE, b"right").now_or_never(), None, "a lucky guess was not delayed");
+        assert_eq!(check(HERE, b"right").await, Ok(true));
+        assert_eq!(check(HERE, b"right").now_or_never(), Some(Ok(true)));
+    }
+}

@@ -1,0 +1,17 @@
+//! Who may log in, and what they may do. Every front end and the HTTP API are held to the same rules here.
+
+mod denial;
+mod gate;
+mod hashes;
+mod login;
+mod permissions;
+mod recent;
+mod throttle;
+mod user;
+
+pub use self::denial::Denial;
+pub use self::hashes::{Hashing, check_hash};
+pub(super) use self::login::Logins;
+pub use self::login::{CertificateName, GUEST, LoginError, LoginRules};
+pub(super) use self::permissions::Clearance;
+pub use self::user::User;

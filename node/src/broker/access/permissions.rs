@@ -1,0 +1,178 @@
+//! What a user may do in a virtual host. Every check goes by the catalog as it is now.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
+use warren_machine::catalog::{Binding, Catalog, ExchangeRecord, Resource, Revision, Right, TopicPermission, Vhost};
+use warren_machine::routing::ExchangeKind;
+
+use super::{Denial, User};
+use crate::broker::wording::lossy;
+use crate::broker::{Broker, Client, Envelope, Error, Subject};
+
+/// What permissions call the exchange that has no name.
+const DEFAULT_EXCHANGE: &str = "amq.default";
+
+/// How much a client remembers of where it may publish. Each name counts for its length and for its place in a tree.
+const CLEARED_BYTES_MAX: usize = 64 << 10;
+const CLEARED_NAME_OVERHEAD_BYTES: usize = 48;
+
+/// One user's stay in one virtual host.
+pub(in crate::broker) struct Clearance {
+    pub(in crate::broker) user: User,
+    pub(in crate::broker) vhost: String,
+    /// Tells the virtual host from a later one of its name.
+    vhost_since: Revision,
+    cleared: Mutex<Cleared>,
+}
+
+/// Where the user has been found to have the right to publish, so that a publish costs no pattern.
+#[derive(Default)]
+struct Cleared {
+    revision: Revision,
+    /// Each exchange, with the keys that a topic permission has allowed on it.
+    exchanges: BTreeMap<String, BTreeSet<Vec<u8>>>,
+    bytes: usize,
+}
+
+impl Clearance {
+    pub(in crate::broker) fn grant(catalog: &Catalog, user: User, vhost: &str) -> Result<Self, Error> {
+        let found = catalog.vhost(vhost).map_err(|refusal| Error::from_catalog(vhost, refusal))?;
+        if !may_enter(catalog, &user, found) {
+            return Err(Denial::Vhost { vhost: vhost.to_owned(), user: user.name().to_owned() }.into());
+        }
+        Ok(Self { user, vhost: vhost.to_owned(), vhost_since: found.record().since, cleared: Mutex::default() })
+    }
+
+    /// The virtual host, unless it or the user has been deleted.
+    pub(in crate::broker) fn standing<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Error> {
+        match self.user.record(catalog) {
+            Some(record) => self.user.refresh(record),
+            None if self.user.is_operator() => {}
+            None => return Err(Denial::UserDeleted(self.user.name().to_owned()).into()),
+        }
+        let vhost = catalog.vhost(&self.vhost).ok().filter(|vhost| vhost.record().since == self.vhost_since);
+        vhost.ok_or_else(|| Denial::VhostDeleted(self.vhost.clone()).into())
+    }
+
+    pub(in crate::broker) fn check(&self, catalog: &Catalog, right: Right, resource: &Resource) -> Result<(), Error> {
+        let permission = self.standing(catalog)?.permission(self.user.name());
+        let (kind, name): (fn(_) -> _, &str) = match resource {
+            Resource::Queue(name) => (Resource::Queue, name),
+            Resource::Exchange(name) => (Resource::Exchange, if name.is_empty() { DEFAULT_EXCHANGE } else { name }),
+        };
+        if self.user.is_operator() || permission.is_some_and(|permission| permission.allows(right, name)) {
+            return Ok(());
+        }
+        let subject = self.subject(kind(name.to_owned()));
+        Err(Denial::Resource { right, subject, user: self.user.name().to_owned() }.into())
+    }
+
+    /// A binding moves messages from its source into its destination.
+    pub(in crate::broker) fn check_binding(&self, catalog: &Catalog, binding: &Binding) -> Result<(), Error> {
+        let Binding { source, destination, key, .. } = binding;
+        self.check(catalog, Right::Write, destination)?;
+        self.check(catalog, Right::Read, &Resource::Exchange(source.clone()))?;
+        let vhost = self.standing(catalog)?;
+        match vhost.exchange(source).ok().and_then(|source| self.topic_permission(vhost, source)) {
+            Some(permission) => self.check_topic(permission, Right::Read, key),
+            None => Ok(()),
+        }
+    }
+
+    pub(in crate::broker) fn check_publish(&self, catalog: &Catalog, exchange: &str) -> Result<(), Error> {
+        let mut cleared = self.cleared.lock();
+        if cleared.revision != catalog.revision() || cleared.bytes > CLEARED_BYTES_MAX {
+            *cleared = Cleared { revision: catalog.revision(), ..Cleared::default() };
+        }
+        if !cleared.exchanges.contains_key(exchange) {
+            self.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
+            cleared.exchanges.insert(exchange.to_owned(), BTreeSet::new());
+            cleared.bytes += exchange.len() + CLEARED_NAME_OVERHEAD_BYTES;
+        }
+        Ok(())
+    }
+
+    /// Follows [`Self::check_publish`], under the same catalog. The keys in `CC` and `BCC` count too.
+    pub(in crate::broker) fn check_routing_keys(
+        &self,
+        vhost: &Vhost,
+        exchange: &ExchangeRecord,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Error> {
+        let Some(permission) = self.topic_permission(vhost, exchange) else { return Ok(()) };
+        let Cleared { exchanges, bytes, .. } = &mut *self.cleared.lock();
+        let keys = exchanges.get_mut(&exchange.name).expect("the exchange is cleared first");
+        for &key in &*envelope.routing_keys() {
+            if !keys.contains(key) {
+                self.check_topic(permission, Right::Write, key)?;
+                keys.insert(key.to_vec());
+                *bytes += key.len() + CLEARED_NAME_OVERHEAD_BYTES;
+            }
+        }
+        Ok(())
+    }
+
+    fn topic_permission<'a>(&self, vhost: &'a Vhost, exchange: &ExchangeRecord) -> Option<&'a TopicPermission> {
+        let applies = exchange.kind == ExchangeKind::Topic && !self.user.is_operator();
+        applies.then(|| vhost.topic_permission(self.user.name(), &exchange.name))?
+    }
+
+    fn check_topic(&self, permission: &TopicPermission, right: Right, key: &[u8]) -> Result<(), Error> {
+        if permission.allows(right, key) {
+            return Ok(());
+        }
+        let exchange = self.subject(Resource::Exchange(permission.exchange.clone()));
+        Err(Denial::Topic { right, key: lossy(key), exchange, user: self.user.name().to_owned() }.into())
+    }
+
+    pub(in crate::broker) fn subject(&self, resource: Resource) -> Subject {
+        Subject { vhost: self.vhost.clone(), resource }
+    }
+}
+
+fn may_enter(catalog: &Catalog, user: &User, vhost: &Vhost) -> bool {
+    user.is_operator() || (user.record(catalog).is_some() && vhost.permission(user.name()).is_some())
+}
+
+impl Broker {
+    /// Whether a virtual host exists and the user has permissions in it. It takes the catalog: do not hold that.
+    pub fn may_enter(&self, user: &User, vhost: &str) -> bool {
+        let catalog = self.cluster.last_known_catalog();
+        catalog.vhost(vhost).is_ok_and(|vhost| may_enter(&catalog, user, vhost))
+    }
+}
+
+impl Client {
+    /// Fails unless the client has this right on the queue or exchange, which need not exist.
+    pub async fn permit(&self, right: Right, resource: &Resource) -> Result<(), Error> {
+        self.look_up(|catalog| Ok(self.clearance().check(catalog, right, resource))).await?
+    }
+
+    /// A queue or an exchange that is to pass messages on to `outlet` is a binding by another name. As in RabbitMQ,
+    /// one that exists may be declared again without these rights.
+    pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, outlet: Option<&str>) -> Result<(), Error> {
+        let Some(outlet) = outlet else { return Ok(()) };
+        let clearance = self.clearance();
+        let check = |catalog: &Catalog| {
+            let vhost = clearance.standing(catalog)?;
+            match source {
+                Resource::Queue(name) if vhost.queue_id(name).is_some() => return Ok(()),
+                Resource::Exchange(name) if vhost.exchange(name).is_ok() => return Ok(()),
+                _ => clearance.check(catalog, Right::Read, source)?,
+            }
+            clearance.check(catalog, Right::Write, &Resource::Exchange(outlet.to_owned()))
+        };
+        self.look_up(|catalog| Ok(check(catalog))).await?
+    }
+
+    /// Fails if its user or its virtual host has been deleted.
+    pub fn review(&self) -> Result<(), Error> {
+        self.clearance().standing(&self.cluster().last_known_catalog()).map(drop)
+    }
+
+    /// Fails if it may no longer take messages from a queue.
+    pub(in crate::broker) fn review_reading(&self, queue: &Subject) -> Result<(), Error> {
+        self.clearance().check(&self.cluster().last_known_catalog(), Right::Read, &queue.resource)
+    }
+}

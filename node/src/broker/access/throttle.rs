@@ -1,0 +1,95 @@
+//! Slows down those who guess at passwords.
+//!
+//! It counts failures by where they come from, and only ever delays. So no guessing locks a user out, and guessing
+//! from elsewhere does not touch them at all.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::{Duration, Instant};
+
+use super::recent::Recent;
+
+/// Anybody may mistype this often.
+const FREE_FAILURES: u32 = 5;
+const FIRST_DELAY: Duration = Duration::from_millis(125);
+const DELAY_MAX: Duration = Duration::from_secs(2);
+/// Failures are forgotten when there has been none for this long.
+const MEMORY: Duration = Duration::from_mins(1);
+
+/// What an attempt to log in has to put up with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Penalty {
+    /// It comes before the check, or a guesser would take silence for an answer and not wait.
+    pub(super) delay: Duration,
+    /// Whether its source has been failing, under whatever names.
+    pub(super) suspect: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Throttle {
+    keys: RandomState,
+    /// By source, and by source and name.
+    failures: Recent<u64, Failures>,
+}
+
+struct Failures {
+    count: u32,
+    last: Instant,
+}
+
+impl Throttle {
+    pub(super) fn penalty(&mut self, from: IpAddr, name: &[u8], now: Instant) -> Penalty {
+        let [of_source, of_name] = self.keys(from, name).map(|key| self.count(key, now));
+        let doublings = of_name.checked_sub(FREE_FAILURES);
+        let delay = doublings.map_or(Duration::ZERO, |doublings| FIRST_DELAY * 2_u32.saturating_pow(doublings));
+        Penalty { delay: delay.min(DELAY_MAX), suspect: of_source >= FREE_FAILURES }
+    }
+
+    pub(super) fn note_failure(&mut self, from: IpAddr, name: &[u8], now: Instant) {
+        for key in self.keys(from, name) {
+            let count = self.count(key, now).saturating_add(1);
+            self.failures.insert(key, Failures { count, last: now });
+        }
+    }
+
+    fn count(&mut self, key: u64, now: Instant) -> u32 {
+        self.failures.get(key).filter(|failures| now < failures.last + MEMORY).map_or(0, |failures| failures.count)
+    }
+
+    fn keys(&self, from: IpAddr, name: &[u8]) -> [u64; 2] {
+        // One machine has a whole block of IPv6 addresses to choose from.
+        let source = match from {
+            IpAddr::V4(_) => from,
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        };
+        [self.keys.hash_one(source), self.keys.hash_one((source, name))]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_delay_doubles_up_to_a_bound_and_is_forgotten() {
+        let (mut throttle, from, now) = (Throttle::default(), [192, 0, 2, 1].into(), Instant::now());
+        let delays = [(); 100].map(|()| {
+            throttle.note_failure(from, b"admin", now);
+            throttle.penalty(from, b"admin", now).delay.as_millis()
+        });
+        assert_eq!((&delays[..10], delays[99]), (&[0, 0, 0, 0, 125, 250, 500, 1000, 2000, 2000][..], 2000));
+        assert_eq!(throttle.penalty(from, b"admin", now + MEMORY), Penalty::default());
+    }
+
+    #[test]
+    fn guesses_delay_only_their_own_source_and_name() {
+        let (mut throttle, now) = (Throttle::default(), Instant::now());
+        for host in 0..100 {
+            throttle.note_failure(format!("2001:db8::{host}").parse().unwrap(), b"admin", now);
+        }
+        let mut penalty = |from: &str, name| throttle.penalty(from.parse().unwrap(), name, now);
+        assert_eq!(penalty("2001:db8::ffff", b"admin"), Penalty { delay: DELAY_MAX, suspect: true });
+        assert_eq!(penalty("2001:db8::ffff", b"other"), Penalty { delay: Duration::ZERO, suspect: true });
+        assert_eq!(penalty("2001:db8:0:1::1", b"admin"), Penalty::default());
+    }
+}

@@ -1,0 +1,64 @@
+//! Reading the files that people write.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::{Context, anyhow, bail};
+use clap::Args;
+use toml::Spanned;
+
+use super::Options;
+
+/// The keys that have no flag.
+const SECRET_KEYS: [&str; 2] = ["cluster-secret", "default-pass"];
+
+/// How alike, from 0 to 1, a known key must be to an unknown one to be suggested for it.
+const LIKENESS_MIN: f64 = 0.8;
+
+/// A file's text, without the byte order mark that Windows may have put first.
+pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            bail!("{} is not UTF-8 text; if it was saved as UTF-16 (\"Unicode\"), save it as UTF-8", path.display())
+        }
+        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+impl Options {
+    pub(super) fn from_file(path: &Path) -> anyhow::Result<Self> {
+        Self::from_toml(&read_text(path)?).with_context(|| path.display().to_string())
+    }
+
+    /// An error gives the number of the line but does not quote it, as it may hold a secret.
+    pub(super) fn from_toml(text: &str) -> anyhow::Result<Self> {
+        let line = |offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        let explain = |error: toml::de::Error| {
+            anyhow!("line {}: {}", line(error.span().map_or(0, |span| span.start)), error.message())
+        };
+        let flags = Self::augment_args(clap::Command::default());
+        let known: Vec<_> = flags.get_arguments().filter_map(clap::Arg::get_long).chain(SECRET_KEYS).collect();
+        let found: BTreeMap<Spanned<String>, toml::Value> = toml::from_str(text).map_err(explain)?;
+        if let Some(key) = found.keys().find(|key| !known.contains(&key.get_ref().as_str())) {
+            bail!(
+                "line {}: unknown key {:?}; {}",
+                line(key.span().start),
+                key.get_ref(),
+                advice(key.get_ref(), &known)
+            );
+        }
+        toml::from_str(text).map_err(explain)
+    }
+}
+
+fn advice(key: &str, known: &[&str]) -> String {
+    let key = key.to_lowercase().replace('_', "-");
+    let key = key.trim_start_matches("warren-").trim_start_matches('-');
+    let rated = known.iter().map(|candidate| (strsim::jaro_winkler(key, candidate), candidate));
+    match rated.max_by(|one, other| one.0.total_cmp(&other.0)) {
+        Some((likeness, nearest)) if likeness >= LIKENESS_MIN => format!("did you mean {nearest:?}?"),
+        _ => "the keys are the flags that `warren serve --help` lists".to_owned(),
+    }
+}

@@ -1,0 +1,152 @@
+//! How clients reach a node, whatever protocol they speak: plain TCP, TLS, a proxy, or a private socket.
+//!
+//! A [`Listener`] only accepts. All that a client could drag out happens in [`Incoming::establish`], in its own task.
+
+mod certificate;
+mod peer;
+mod private;
+mod proxy;
+mod stream;
+mod tls;
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, warn};
+
+pub use self::certificate::Certificate;
+pub use self::peer::{Peer, Tls};
+use self::private::PrivateSocket;
+pub use self::private::{AMQP_SOCKET, HTTP_SOCKET, SocketPath};
+pub use self::proxy::Network;
+pub use self::stream::Stream;
+pub use self::tls::{Certificates, TlsFiles};
+
+/// Connections that may wait to be accepted. All clients of a dead node come at once.
+const BACKLOG_CONNECTIONS_MAX: u32 = 4096;
+
+/// How long to wait after a failed accept, which is most often a lack of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
+
+/// How long a client gets for its PROXY header and its TLS handshake.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Takes a port.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // A restarted node must not wait for its old connections to time out.
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG_CONNECTIONS_MAX)
+}
+
+/// The sockets on which one protocol is served.
+#[derive(Default)]
+pub struct Listener {
+    doors: Vec<Door>,
+    proxies: Arc<[Network]>,
+}
+
+enum Door {
+    Port(TcpListener, Option<Certificates>),
+    Private(PrivateSocket),
+}
+
+impl Listener {
+    /// It has no sockets yet. Connections from `proxies` may begin with a PROXY header.
+    pub fn behind(proxies: &[Network]) -> Self {
+        Self { doors: Vec::new(), proxies: proxies.into() }
+    }
+
+    /// Listens on a port too: for TLS, if there are certificates.
+    pub fn add_port(&mut self, port: TcpListener, certificates: Option<Certificates>) {
+        self.doors.push(Door::Port(port, certificates));
+    }
+
+    /// Listens on a socket in the data directory too. The caller must hold the directory's lock.
+    pub fn add_private(&mut self, path: SocketPath) -> io::Result<()> {
+        self.doors.push(Door::Private(PrivateSocket::bind(path)?));
+        Ok(())
+    }
+
+    /// The next connection. It waits out errors, and loses nothing if it is cancelled.
+    pub async fn accept(&mut self) -> Incoming {
+        loop {
+            match poll_fn(|cx| self.poll_accept(cx)).await {
+                Ok(incoming) => return incoming,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    warn!(%error, "cannot accept a connection");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Incoming>> {
+        // The doors take turns at being first, so that a crowd at one holds up no other.
+        let turn = self.doors.len().min(1);
+        self.doors.rotate_left(turn);
+        let mut polls = self.doors.iter().map(|door| match door {
+            Door::Port(port, certificates) => port.poll_accept(cx).map_ok(|(socket, address)| {
+                let from_proxy = self.proxies.iter().any(|proxy| proxy.contains(address.ip()));
+                Arrival::Tcp { socket, address, from_proxy, tls: certificates.as_ref().map(Certificates::acceptor) }
+            }),
+            Door::Private(socket) => socket.poll_accept(cx).map_ok(Arrival::Private),
+        });
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending).map_ok(Incoming)
+    }
+}
+
+/// A connection that has been accepted, and has yet to say anything.
+pub struct Incoming(Arrival);
+
+enum Arrival {
+    Tcp { socket: TcpStream, address: SocketAddr, from_proxy: bool, tls: Option<TlsAcceptor> },
+    Private(UnixStream),
+}
+
+impl Incoming {
+    /// Sees the PROXY header and the TLS handshake through, where they apply. A failure is logged.
+    pub async fn establish(self) -> Option<(Stream, Peer)> {
+        let (socket, address, from_proxy, tls) = match self.0 {
+            Arrival::Tcp { socket, address, from_proxy, tls } => (socket, address, from_proxy, tls),
+            Arrival::Private(socket) => return Some((Stream::Private(socket), Peer::operator())),
+        };
+        // Boxed, or every connection's task would have room for a TLS session for as long as it lives.
+        match timeout(PATIENCE, Box::pin(greet(socket, address, from_proxy, tls))).await {
+            Ok(Ok(established)) => return Some(established),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                warn!(peer = %address, %error, "refusing a connection");
+            }
+            // A load balancer's check ends like this.
+            Ok(Err(error)) => debug!(peer = %address, %error, "the client left at once"),
+            Err(_) => debug!(peer = %address, "dropping a client that stalled"),
+        }
+        None
+    }
+}
+
+async fn greet(
+    mut socket: TcpStream,
+    address: SocketAddr,
+    from_proxy: bool,
+    tls: Option<TlsAcceptor>,
+) -> io::Result<(Stream, Peer)> {
+    socket.set_nodelay(true)?;
+    let mut peer = Peer::direct(address, socket.local_addr()?);
+    if from_proxy {
+        peer = peer.relaying(proxy::take_header(&mut socket).await?);
+    }
+    let Some(tls) = tls else { return Ok((Stream::Plain(socket), peer)) };
+    let stream = tls.accept(socket).await?;
+    peer.tls = Some(Tls::of(stream.get_ref().1));
+    Ok((Stream::Tls(Box::new(stream)), peer))
+}

@@ -1,0 +1,114 @@
+//! What a connection tells of who is at its other end.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use tokio_rustls::rustls::{ProtocolVersion, ServerConnection};
+
+use super::Certificate;
+
+/// The other end of a connection.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// The client's address, even if it came through a proxy. On a private socket, both addresses are `0.0.0.0:0`.
+    pub address: SocketAddr,
+    /// The address that it dialled.
+    pub local: SocketAddr,
+    /// Unless the connection is plain.
+    pub tls: Option<Tls>,
+    place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    PrivateSocket,
+    ThisMachine,
+    Anywhere,
+}
+
+/// What a TLS handshake has settled.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    /// `tlsv1.2` or `tlsv1.3`.
+    pub protocol: &'static str,
+    /// The suite's name.
+    pub cipher: String,
+    /// The client's, if it showed one. It has been verified.
+    pub certificate: Option<Certificate>,
+}
+
+impl Peer {
+    /// The other end of a plain connection with no proxy on its way.
+    pub fn direct(address: SocketAddr, local: SocketAddr) -> Self {
+        // A socket that listens on `::` reports IPv4 addresses in a form of its own.
+        let [address, local] = [address, local].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
+        let place = if address.ip().is_loopback() { Place::ThisMachine } else { Place::Anywhere };
+        Self { address, local, tls: None, place }
+    }
+
+    pub(super) fn operator() -> Self {
+        let nowhere = (Ipv4Addr::UNSPECIFIED, 0).into();
+        Self { address: nowhere, local: nowhere, tls: None, place: Place::PrivateSocket }
+    }
+
+    /// The client behind this proxy. One that the proxy does not name could be anywhere, and another machine's
+    /// loopback is not this one's.
+    pub(super) fn relaying(self, named: Option<Self>) -> Self {
+        match named {
+            Some(client) if self.is_loopback() => client,
+            named => Self { place: Place::Anywhere, ..named.unwrap_or(self) },
+        }
+    }
+
+    /// The certificate that it has shown, which has been verified.
+    pub fn certificate(&self) -> Option<&Certificate> {
+        self.tls.as_ref()?.certificate.as_ref()
+    }
+
+    /// Whether it came by a private socket, which only someone with the run of the data directory can open.
+    pub fn is_operator(&self) -> bool {
+        self.place == Place::PrivateSocket
+    }
+
+    /// Whether it is known to be on this machine.
+    pub fn is_loopback(&self) -> bool {
+        self.place != Place::Anywhere
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_operator() { f.write_str("private socket") } else { self.address.fmt(f) }
+    }
+}
+
+impl Tls {
+    pub(super) fn of(session: &ServerConnection) -> Self {
+        let is_old = session.protocol_version() == Some(ProtocolVersion::TLSv1_2);
+        let cipher = session.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str());
+        Self {
+            protocol: if is_old { "tlsv1.2" } else { "tlsv1.3" },
+            cipher: cipher.unwrap_or_default().to_owned(),
+            certificate: session.peer_certificates().and_then(<[_]>::first).and_then(|der| Certificate::parse(der)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_behind_a_proxy_is_on_loopback_only_if_both_are() {
+        let at = |ip: &str| Peer::direct((ip.parse::<std::net::IpAddr>().unwrap(), 1).into(), ([0; 4], 2).into());
+        let cases = [
+            ("127.0.0.1", Some("::ffff:127.0.0.1"), true),
+            ("127.0.0.1", Some("192.0.2.1"), false),
+            ("127.0.0.1", None, false),
+            ("192.0.2.1", Some("127.0.0.1"), false),
+        ];
+        for (proxy, client, expected) in cases {
+            assert_eq!(at(proxy).relaying(client.map(at)).is_loopback(), expected, "{client:?} through {proxy}");
+        }
+    }
+}

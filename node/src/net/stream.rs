@@ -1,0 +1,93 @@
+//! One type for the bytes of any connection.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
+
+/// How long the last records of a TLS connection wait for a client that does not read.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// An established connection. What is written to it may wait in a buffer until it is flushed.
+#[expect(missing_docs, reason = "each variant's name says what it is")]
+pub enum Stream {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+    Private(UnixStream),
+}
+
+/// Makes one call on whichever stream it is.
+macro_rules! forward {
+    ($stream:ident.$method:ident($($argument:expr),*)) => {
+        match $stream.get_mut() {
+            Stream::Plain(stream) => Pin::new(stream).$method($($argument),*),
+            Stream::Tls(stream) => Pin::new(stream).$method($($argument),*),
+            Stream::Private(stream) => Pin::new(stream).$method($($argument),*),
+        }
+    };
+}
+
+impl Stream {
+    /// Whether the client has closed its end, even if some of what it sent is still unread.
+    pub fn has_departed(&self) -> bool {
+        let readiness = match self {
+            Self::Plain(socket) => socket.ready(Interest::READABLE).now_or_never(),
+            Self::Tls(stream) => stream.get_ref().0.ready(Interest::READABLE).now_or_never(),
+            Self::Private(socket) => socket.ready(Interest::READABLE).now_or_never(),
+        };
+        matches!(readiness, Some(Ok(readiness)) if readiness.is_read_closed())
+    }
+
+    /// Ends it in good order. Without TLS's farewell, a client takes the end for an attack or a fault.
+    pub async fn close(self) {
+        if let Self::Tls(mut stream) = self {
+            let _ = timeout(CLOSE_PATIENCE, stream.shutdown()).await; // The client may be gone.
+        }
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let Self::Tls(stream) = &mut *self else { return forward!(self.poll_read(cx, buffer)) };
+        // TLS yields a record at a time, and a read is a batch. An end or an error is reported again by the next call.
+        let mut filled = buffer.filled().len();
+        ready!(Pin::new(&mut *stream).poll_read(cx, buffer))?;
+        while buffer.filled().len() > filled && buffer.remaining() > 0 {
+            filled = buffer.filled().len();
+            let _ = Pin::new(&mut *stream).poll_read(cx, buffer);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        forward!(self.poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        forward!(self.poll_write_vectored(cx, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        forward!(self.poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        forward!(self.poll_shutdown(cx))
+    }
+}
