@@ -3,7 +3,9 @@
 pub mod broker;
 pub mod cli;
 mod config;
+mod definitions;
 pub mod frontend;
 mod http;
+pub mod json;
 mod memory;
 pub mod net;

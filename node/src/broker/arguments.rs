@@ -35,11 +35,16 @@ impl<'a> Arguments<'a> {
         arguments::Arguments(self.table).refuse_streams(names).map_err(|invalid| self.refusal(invalid))
     }
 
-    pub(super) fn refusal(self, Invalid { name, problem }: Invalid) -> Error {
-        let subject = self.subject.clone();
+    fn refusal(self, invalid: Invalid) -> Error {
+        Error::from_arguments(self.subject.clone(), invalid)
+    }
+}
+
+impl Error {
+    pub(super) fn from_arguments(subject: Subject, Invalid { name, problem }: Invalid) -> Self {
         match problem {
-            Problem::NotAName(found) => Error::InvalidExchangeName { subject, name, found },
-            problem => Error::InvalidArgument { subject, name, problem },
+            Problem::NotAName(found) => Self::InvalidExchangeName { subject, name, found },
+            problem => Self::InvalidArgument { subject, name, problem },
         }
     }
 }

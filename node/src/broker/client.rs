@@ -31,12 +31,7 @@ struct Identity {
 impl Broker {
     /// Lets `user` into a virtual host, if they have permissions there.
     pub async fn connect(&self, user: User, vhost: &str) -> Result<Client, Error> {
-        let clearance = loop {
-            if let Some(catalog) = self.cluster.catalog() {
-                break Clearance::grant(&catalog, user, vhost)?;
-            }
-            self.cluster.await_catalog().await?;
-        };
+        let clearance = self.read(|catalog| Clearance::grant(catalog, user, vhost)).await??;
         let connection = self.next_client.fetch_add(1, Ordering::Relaxed);
         let owner = Owner { origin: self.cluster.origin(), connection };
         let identity = Identity {
@@ -66,14 +61,14 @@ impl Client {
         &self.0.clearance.vhost
     }
 
-    /// Fails if the cluster has deleted one of its exclusive queues, which it has no other way to learn of.
+    /// Fails if the cluster has given up on this node and on one of the client's exclusive queues, which the client
+    /// has no other way to learn of. One that expires, or that an operator deletes, goes like any other queue.
     pub fn check_exclusive_queues(&self) -> Result<(), Error> {
-        let claims = self.0.claims.lock();
-        let (Some(claims), Some(catalog)) = (&*claims, self.cluster().catalog()) else { return Ok(()) };
-        match claims.iter().find(|(id, _)| catalog.queue_by_id(**id).is_none()) {
-            Some((_, queue)) => Err(Error::ExclusiveQueueLost(queue.clone())),
-            None => Ok(()),
-        }
+        let mut claims = self.0.claims.lock();
+        let (Some(claims), Some(catalog)) = (&mut *claims, self.cluster().catalog()) else { return Ok(()) };
+        let mut gone = claims.extract_if(.., |&id, _| catalog.queue_by_id(id).is_none());
+        let lost = gone.find(|&(id, _)| catalog.was_abandoned(self.owner().origin.node, id));
+        lost.map_or(Ok(()), |(_, queue)| Err(Error::ExclusiveQueueLost(queue)))
     }
 
     /// Deletes its exclusive queues.
@@ -122,12 +117,7 @@ impl Client {
 
     /// Reads the catalog, once it is known to be current.
     pub(super) async fn look_up<T>(&self, read: impl FnOnce(&Catalog) -> Result<T, Refusal>) -> Result<T, Error> {
-        loop {
-            if let Some(catalog) = self.cluster().catalog() {
-                return read(&catalog).map_err(|refusal| Error::from_catalog(self.vhost(), refusal));
-            }
-            self.cluster().await_catalog().await?;
-        }
+        self.broker().read(read).await?.map_err(|refusal| Error::from_catalog(self.vhost(), refusal))
     }
 
     /// Changes the catalog.

@@ -2,12 +2,12 @@
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ok};
+use warren_machine::catalog::CONSUMER_TIMEOUT;
 use warren_machine::queue::{Refusal, Subscription, Timeout};
 use warren_machine::{ConsumerId, Table};
 use warren_replication::{Delivery, Mailbox, QueueError, ReplyBox};
 
 use super::arguments::Arguments;
-use super::settings::CONSUMER_TIMEOUT;
 use super::{Client, Error, Message, Queue, replies};
 
 /// Resolves when a change to a consumer is committed.

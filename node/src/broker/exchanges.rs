@@ -9,7 +9,7 @@ use warren_machine::{Table, Value};
 use super::arguments::Arguments;
 use super::routing::HASHABLE_PROPERTIES;
 use super::wording::lossy;
-use super::{Client, Error};
+use super::{Broker, Client, Error, Subject};
 
 /// Types that RabbitMQ or its common plugins have, and Warren lacks.
 const UNSUPPORTED_TYPES: [&str; 5] =
@@ -45,23 +45,30 @@ pub struct BindingSpec {
     pub arguments: Table,
 }
 
+impl Broker {
+    /// What declares an exchange. It asks for no permission.
+    pub fn exchange_record(&self, vhost: &str, spec: ExchangeSpec) -> Result<ExchangeRecord, Error> {
+        let (vhost, ExchangeSpec { name, kind, durable, auto_delete, internal, arguments }) = (vhost.to_owned(), spec);
+        let delay = (kind == DELAYED_TYPE).then(|| self.cluster.place());
+        let kind = if delay.is_some() { delayed_kind(&arguments)? } else { kind_named(kind)? };
+        if kind == ExchangeKind::ConsistentHash {
+            let subject = Subject { vhost: vhost.clone(), resource: Resource::Exchange(name.clone()) };
+            check_hashing(Arguments { table: &arguments, subject: &subject })?;
+        }
+        Ok(ExchangeRecord { vhost, name, kind, delay, durable, auto_delete, internal, arguments })
+    }
+}
+
 impl Client {
     /// Creates an exchange, unless an equivalent one exists.
     pub async fn declare_exchange(&self, spec: ExchangeSpec) -> Result<(), Error> {
-        let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec;
-        let delay = (kind == DELAYED_TYPE).then(|| self.cluster().place());
-        let kind = if delay.is_some() { delayed_kind(&arguments)? } else { kind_named(kind)? };
-        if name.is_empty() {
+        let exchange = self.broker().exchange_record(self.vhost(), spec)?;
+        if exchange.name.is_empty() {
             return Err(Error::DefaultExchange);
         }
-        let subject = self.subject(Resource::Exchange(name.clone()));
-        self.permit(Right::Configure, &subject.resource).await?;
-        self.permit_outlet(&subject.resource, arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)).await?;
-        if kind == ExchangeKind::ConsistentHash {
-            check_hashing(Arguments { table: &arguments, subject: &subject })?;
-        }
-        let vhost = self.vhost().to_owned();
-        let exchange = ExchangeRecord { vhost, name, kind, delay, durable, auto_delete, internal, arguments };
+        let resource = Resource::Exchange(exchange.name.clone());
+        self.permit(Right::Configure, &resource).await?;
+        self.permit_outlet(&resource, exchange.arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)).await?;
         self.change(Command::DeclareExchange(exchange)).await.map(drop)
     }
 

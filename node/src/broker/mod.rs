@@ -4,6 +4,7 @@
 //! Nothing here knows of reply codes, channels or delivery tags.
 
 mod access;
+mod admin;
 mod allowance;
 mod arguments;
 mod client;
@@ -21,7 +22,6 @@ mod properties;
 mod queues;
 mod replies;
 mod routing;
-mod settings;
 mod transaction;
 mod wording;
 
@@ -35,6 +35,7 @@ use warren_replication::{Alarm, Cluster};
 use self::access::Logins;
 
 pub use access::{CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, User, check_hash};
+pub use admin::{CLUSTER_NAME, check_command, keys_without_a_feature};
 pub use arguments::Problem;
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerSpec, Pending};

@@ -1,12 +1,11 @@
 //! Declaring, finding, reading and deleting queues.
 
 use warren_machine::catalog::{Command, Done, Home, QueueDeclaration, QueueRecord, RESERVED_PREFIX, Resource, Right};
-use warren_machine::queue::{Counts, Refusal};
+use warren_machine::queue::{Counts, Refusal, Settings};
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::{Fetched, QueueError, QueueHandle};
 
-use super::arguments::Arguments;
-use super::{Client, Error, Subject, replies, settings, unique_name};
+use super::{Broker, Client, Error, Subject, replies, unique_name};
 
 /// A queue that a client asks for.
 #[derive(Clone, Debug)]
@@ -63,6 +62,21 @@ impl Queue {
     }
 }
 
+impl Broker {
+    /// What declares a queue that belongs to no connection. It asks for no permission, and takes any name.
+    pub fn shared_queue(&self, vhost: &str, spec: QueueSpec) -> Result<QueueDeclaration, Error> {
+        declaration(vhost, spec, self.cluster.place())
+    }
+}
+
+fn declaration(vhost: &str, spec: QueueSpec, home: Home) -> Result<QueueDeclaration, Error> {
+    let (vhost, QueueSpec { name, durable, auto_delete, arguments, .. }) = (vhost.to_owned(), spec);
+    let settings = Settings::declared(&arguments).map(Box::new).map_err(|invalid| {
+        Error::from_arguments(Subject { vhost: vhost.clone(), resource: Resource::Queue(name.clone()) }, invalid)
+    })?;
+    Ok(QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings, home })
+}
+
 impl Client {
     /// The queue of this name, if the client may read it and it is not exclusive to another.
     pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
@@ -83,30 +97,31 @@ impl Client {
     }
 
     /// Creates a queue, unless an equivalent one exists. Returns its name and its counts.
-    pub async fn declare_queue(&self, spec: QueueSpec) -> Result<(String, Counts), Error> {
-        let QueueSpec { name, durable, exclusive, auto_delete, arguments } = spec;
-        let name = match name.as_str() {
-            "" => unique_name("amq.gen-"),
-            _ if replies::is_pseudo_queue(&name) => {
-                return self.inspect_pseudo_queue(&name).await.map(|counts| (name, counts));
+    pub async fn declare_queue(&self, mut spec: QueueSpec) -> Result<(String, Counts), Error> {
+        match spec.name.as_str() {
+            "" => spec.name = unique_name("amq.gen-"),
+            name if replies::is_pseudo_queue(name) => {
+                return self.inspect_pseudo_queue(name).await.map(|counts| (spec.name, counts));
             }
-            _ if name.starts_with(RESERVED_PREFIX) => return Err(Error::ReservedName { kind: "queue", name }),
-            _ => name,
-        };
-        let subject = self.subject(Resource::Queue(name.clone()));
+            name if name.starts_with(RESERVED_PREFIX) => {
+                return Err(Error::ReservedName { kind: "queue", name: spec.name });
+            }
+            _ => {}
+        }
+        let (subject, exclusive) = (self.subject(Resource::Queue(spec.name.clone())), spec.exclusive);
         self.permit(Right::Configure, &subject.resource).await?;
-        self.permit_outlet(&subject.resource, arguments.get("x-dead-letter-exchange").and_then(Value::as_str)).await?;
-        let settings = Box::new(settings::of_queue(Arguments { table: &arguments, subject: &subject })?);
-        // A queue that may expire can go without the cluster having taken it away.
-        let counted_on = exclusive && settings.unused_ttl_ms.is_none();
-        let home = if exclusive { Home::Local(self.become_owner()) } else { self.cluster().place() };
-        let vhost = self.vhost().to_owned();
-        let declaration = QueueDeclaration { vhost, name, durable, auto_delete, arguments, settings, home };
+        let dead_letter_exchange = spec.arguments.get("x-dead-letter-exchange").and_then(Value::as_str);
+        self.permit_outlet(&subject.resource, dead_letter_exchange).await?;
+        let declaration = if exclusive {
+            declaration(self.vhost(), spec, Home::Local(self.become_owner()))?
+        } else {
+            self.broker().shared_queue(self.vhost(), spec)?
+        };
         loop {
             let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {
                 unreachable!("the catalog answers a declaration with its queue");
             };
-            if created && counted_on {
+            if created && exclusive {
                 self.claim(id, subject.clone());
             }
             match if created { Some(Counts::default()) } else { self.count(id).await? } {
@@ -167,7 +182,7 @@ impl Client {
             handle: self.cluster().queue(record),
             subject,
             auto_delete: record.auto_delete,
-            shows_delivery_count: settings::shows_delivery_count(record),
+            shows_delivery_count: record.shows_delivery_count(),
         }
     }
 }

@@ -123,6 +123,9 @@ async fn furnish(broker: &Broker, config: &Config) -> anyhow::Result<()> {
     if let Some(user) = &config.default_user {
         broker.create_first_user(&user.name, user.password.expose()).await.context("cannot create default-user")?;
     }
+    if let Some(path) = &config.definitions {
+        crate::definitions::load(broker, path).await?;
+    }
     Ok(broker.create_first_user(GUEST, GUEST).await?)
 }
 

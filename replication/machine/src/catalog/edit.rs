@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Binding, Catalog, Change, Command, DEFAULT_VHOST, Done, ExchangeRecord, Owner, QueueDeclaration, QueueRecord,
-    Record, Resource, Revision, Role, Ruling, VhostUpdate, connections_up_to,
+    Binding, Catalog, Change, Command, DEFAULT_VHOST, Done, ExchangeRecord, Owner, QUEUE_TYPE, QueueDeclaration,
+    QueueRecord, Record, Resource, Revision, Role, VhostUpdate, connections_up_to,
 };
 use crate::routing::ExchangeKind;
 use crate::{Origin, QueueId, Table};
@@ -33,7 +33,7 @@ impl Edit<'_> {
     pub(super) fn carry_out(mut self, command: Command) -> Done {
         match command {
             Command::Arrive(origin) => self.arrive(origin),
-            Command::Abandon(origin) => self.forget_local_queues(origin, |_| true),
+            Command::Abandon(origin) => self.abandon(origin),
             Command::Disconnect(owner) => self.disconnect(owner),
             Command::DeclareQueue(declaration) => {
                 return Done::Queue { id: self.create_queue(declaration, Role::Named), created: true };
@@ -77,6 +77,14 @@ impl Edit<'_> {
         self.forget_local_queues(origin, |owner| owner.origin != origin);
     }
 
+    fn abandon(&mut self, origin: Origin) {
+        if let Some(&earlier) = self.catalog.abandoned.get(&origin.node) {
+            self.remove(Record::Abandoned(origin.node, earlier));
+        }
+        self.put(Record::Abandoned(origin.node, self.catalog.last_queue_id.unwrap_or_default()));
+        self.forget_local_queues(origin, |_| true);
+    }
+
     pub(super) fn create_standard_exchanges(&mut self, vhost: &str) {
         for (name, kind) in STANDARD_EXCHANGES {
             self.put(Record::Exchange(ExchangeRecord {
@@ -109,12 +117,19 @@ impl Edit<'_> {
         }
         let id = QueueId(last.unwrap_or_default().0 + 1);
         self.put(Record::LastQueueId(id));
-        let queue = QueueRecord::new(id, declaration, role);
-        let ruling = match role {
-            Role::Named => self.catalog.vhosts[&queue.vhost].ruling_for_queue(&queue.name, &queue.arguments),
-            Role::Delay => Ruling::default(),
-        };
-        self.put(Record::Queue(queue.under(Arc::new(ruling))));
+        let vhost = &self.catalog.vhosts[&declaration.vhost];
+        let default_type = vhost.default_type_for(&declaration).filter(|_| role == Role::Named);
+        let mut queue = QueueRecord::new(id, declaration, role);
+        if let Some(default_type) = default_type {
+            queue.arguments.insert(QUEUE_TYPE.to_owned(), default_type.name().into());
+            // The type decides only whether there is a delivery limit by default, which takes dead letters.
+            queue.settings_revision = queue.settings.dead_letters.is_some().into();
+        }
+        if role == Role::Named {
+            let ruling = vhost.ruling_for_queue(&queue.name, &queue.arguments);
+            queue = queue.under(Arc::new(ruling));
+        }
+        self.put(Record::Queue(queue));
         id
     }
 

@@ -32,7 +32,12 @@ const QUEUE_ARGUMENTS: [&str; 22] = [
     "x-cache-ttl",
 ];
 
-pub(super) fn of_queue(received: &QueueDeclaration, current: &QueueRecord) -> Result<(), Refusal> {
+/// A declaration that names no type also agrees with the `default_type` of its virtual host.
+pub(super) fn of_queue(
+    received: &QueueDeclaration,
+    default_type: Option<QueueType>,
+    current: &QueueRecord,
+) -> Result<(), Refusal> {
     if received.home.owner() != current.home.owner() {
         return Err(Refusal::Locked { queue: current.name.clone() });
     }
@@ -45,7 +50,12 @@ pub(super) fn of_queue(received: &QueueDeclaration, current: &QueueRecord) -> Re
     for name in QUEUE_ARGUMENTS {
         compare.argument(name, &received.arguments, &current.arguments)?;
     }
-    compare.field(QUEUE_TYPE, QueueType::of(&received.arguments).name(), current.queue_type().name())
+    let by_default = default_type.filter(|&it| it == current.queue_type());
+    compare.field(
+        QUEUE_TYPE,
+        by_default.unwrap_or(QueueType::of(&received.arguments)).name(),
+        current.queue_type().name(),
+    )
 }
 
 pub(super) fn of_exchange(received: &ExchangeRecord, current: &ExchangeRecord) -> Result<(), Refusal> {

@@ -38,7 +38,7 @@ pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal}
 pub use edit::TRACE_EXCHANGE;
 pub use members::{Moves, Placing, Roster};
 pub use pattern::{Pattern, PatternError};
-pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, Tier};
+pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, STREAM_KEYS, Tier};
 pub use record::{
     ALTERNATE_EXCHANGE, Binding, Change, DELAYED_TYPE, ExchangeRecord, GlobalParameter, Home, Ledger, Owner,
     QUEUE_TYPE, QueueRecord, QueueType, Record, Resource, Role,
@@ -59,6 +59,7 @@ pub const RESERVED_PREFIX: &str = "amq.";
 pub struct Catalog {
     last_queue_id: Option<QueueId>,
     boots: BTreeMap<NodeId, Boot>,
+    abandoned: BTreeMap<NodeId, QueueId>,
     vhosts: BTreeMap<String, Vhost>,
     queues: BTreeMap<QueueId, QueueRecord>,
     exclusive: BTreeSet<(Owner, QueueId)>,
@@ -103,6 +104,7 @@ impl Catalog {
     pub fn records(&self) -> impl Iterator<Item = Record> {
         (self.last_queue_id.map(Record::LastQueueId).into_iter())
             .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
+            .chain(self.abandoned.iter().map(|(&node, &id)| Record::Abandoned(node, id)))
             .chain(self.ledger.map(Record::Ledger))
             .chain(self.members.roster.clone().map(Record::Roster))
             .chain(self.users().cloned().map(Record::User))
@@ -192,6 +194,11 @@ impl Catalog {
         self.has_issued(id) && !self.queues.contains_key(&id)
     }
 
+    /// Whether a node has lost its exclusive queues since this id was given out.
+    pub fn was_abandoned(&self, node: NodeId, id: QueueId) -> bool {
+        self.abandoned.get(&node) >= Some(&id)
+    }
+
     /// Whether [`Command::Arrive`] has been applied for this boot, and for no later one.
     pub fn has_arrived(&self, origin: Origin) -> bool {
         self.boots.get(&origin.node) == Some(&origin.boot)
@@ -229,6 +236,7 @@ impl Catalog {
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(binding),
             Record::Roster(roster) => self.members.roster = Some(roster),
+            Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
             Record::Ledger(ledger) => self.ledger = Some(ledger),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.insert(it.user.clone(), it),
@@ -254,6 +262,7 @@ impl Catalog {
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
             Record::Roster(_) => self.members.roster = None,
+            Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
             Record::Ledger(_) => self.ledger = None,
             Record::User(user) => _ = self.users.remove(&user.name),
             Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.remove(&it.user),

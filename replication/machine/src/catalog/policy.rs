@@ -87,7 +87,12 @@ impl Policy {
                 | (ApplyTo::ClassicQueues, Kind::Queue(QueueType::Classic))
                 | (ApplyTo::QuorumQueues, Kind::Queue(QueueType::Quorum))
         );
-        is_of_kind && self.pattern.matches(name)
+        is_of_kind && self.pattern.matches(name) && (matches!(kind, Kind::Exchange) || !self.is_for_streams())
+    }
+
+    /// Its limits are meant for streams, and RabbitMQ keeps them from other queues whatever its pattern.
+    fn is_for_streams(&self) -> bool {
+        STREAM_KEYS.into_iter().any(|key| self.definition.contains_key(key))
     }
 }
 
@@ -184,6 +189,10 @@ const fn other(name: &'static str, argument: &'static str, rule: Rule) -> Policy
 }
 
 pub(super) const DEAD_LETTER_EXCHANGE: &str = "dead-letter-exchange";
+
+/// The keys that only streams have.
+pub const STREAM_KEYS: [&str; 4] =
+    ["max-age", "stream-max-segment-size-bytes", "stream-filter-size-bytes", "initial-cluster-size"];
 
 /// Every key that has an effect.
 pub const POLICY_KEYS: &[PolicyKey] = &[

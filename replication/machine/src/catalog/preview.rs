@@ -57,7 +57,7 @@ impl Catalog {
             let reached = vhost.record().limits.get(Limit::Queues).filter(|&max| vhost.queue_count() as u64 >= max);
             return reached.map_or(Ok(None), |max| Err(Refusal::QueueLimit { queue: declaration.name.clone(), max }));
         };
-        equivalence::of_queue(declaration, &self.queues[&id])?;
+        equivalence::of_queue(declaration, vhost.default_type_for(declaration), &self.queues[&id])?;
         Ok(Some(Done::Queue { id, created: false }))
     }
 

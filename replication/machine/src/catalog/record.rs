@@ -49,6 +49,8 @@ pub enum Record {
     GlobalParameter(GlobalParameter),
     /// What is wanted of the nodes.
     Roster(Roster),
+    /// The latest id that had been given to a queue when a node last lost its exclusive queues.
+    Abandoned(NodeId, QueueId),
 }
 
 impl Record {
@@ -60,6 +62,7 @@ impl Record {
             | Self::Vhost(_)
             | Self::Ledger(_)
             | Self::Roster(_)
+            | Self::Abandoned(..)
             | Self::User(_)
             | Self::GlobalParameter(_) => 0,
             Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) => 1,

@@ -45,7 +45,7 @@ impl QueueRecord {
     }
 }
 
-pub(super) fn of_queue(arguments: Arguments<'_>) -> Result<Settings, Invalid> {
+fn of_queue(arguments: Arguments<'_>) -> Result<Settings, Invalid> {
     check_hints(arguments)?;
     let dead_letters = dead_letters(arguments)?;
     let quorum = queue_type(arguments)? == QueueType::Quorum;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::policy::Kind;
 use super::{
-    ALTERNATE_EXCHANGE, Binding, ExchangeRecord, Permission, Policy, QueueRecord, QueueType, Record, Refusal, Resource,
-    Role, Ruling, Tier, TopicPermission, VhostRecord,
+    ALTERNATE_EXCHANGE, Binding, ExchangeRecord, Permission, Policy, QUEUE_TYPE, QueueDeclaration, QueueRecord,
+    QueueType, Record, Refusal, Resource, Role, Ruling, Tier, TopicPermission, VhostRecord,
 };
 use crate::routing::{Router, Target};
 use crate::{QueueId, Table, Value};
@@ -168,6 +168,14 @@ impl Vhost {
 
     pub(super) fn has_binding(&self, binding: &Binding) -> bool {
         self.exchanges.get(&binding.source).is_some_and(|source| source.outbound.contains(binding))
+    }
+
+    /// The type that a declaration takes from the virtual host, if that is not the one it would have anyway. As in
+    /// RabbitMQ, only a queue that is meant to last can become a quorum queue so.
+    pub(super) fn default_type_for(&self, queue: &QueueDeclaration) -> Option<QueueType> {
+        let lasts = queue.durable && !queue.auto_delete && queue.home.owner().is_none();
+        let default_type = self.record.default_queue_type.filter(|&it| it != QueueType::default());
+        default_type.filter(|_| lasts && !queue.arguments.contains_key(QUEUE_TYPE))
     }
 
     /// The records of everything in it but its queues.

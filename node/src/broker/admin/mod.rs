@@ -1,0 +1,136 @@
+//! What an operator can do. Whether they may is for the caller to check.
+
+mod policy;
+
+use std::fmt::Display;
+
+use warren_machine::catalog::{Catalog, Command, Done, Holder, Outcome, Refusal, Resource};
+
+pub use self::policy::keys_without_a_feature;
+use super::{Broker, Error, check_hash};
+
+/// The global parameter by which operators name the cluster.
+pub const CLUSTER_NAME: &str = "cluster_name";
+
+/// What AMQP can carry.
+const NAME_BYTES_MAX: usize = 255;
+
+impl Broker {
+    /// Reads the catalog, once it is known to be current. Changes wait meanwhile, so `read` should be brief.
+    pub async fn read<T>(&self, read: impl FnOnce(&Catalog) -> T) -> Result<T, Error> {
+        loop {
+            if let Some(catalog) = self.cluster.catalog() {
+                return Ok(read(&catalog));
+            }
+            self.cluster.await_catalog().await?;
+        }
+    }
+
+    /// Checks a command and carries it out. When this returns, every node goes by it.
+    pub async fn administer(&self, command: Command) -> Result<Done, Error> {
+        check_command(&command)?;
+        if let Command::PutPolicy(policy) = &command {
+            policy::refuse_missing_features(policy)?;
+        }
+        let vhost = vhost_of(&command).to_owned();
+        self.submit(command).await?.map_err(|refusal| Error::from_catalog(&vhost, refusal))
+    }
+
+    /// Carries out all of these commands or none. They must have passed [`check_command`].
+    ///
+    /// The inner error is a refusal, with the place of the command that met it.
+    pub async fn administer_all(&self, commands: Vec<Command>) -> Result<Result<(), (usize, Error)>, Error> {
+        let vhosts: Vec<_> = commands.iter().map(|command| vhost_of(command).to_owned()).collect();
+        Ok(self.submit(Command::Batch(commands)).await?.map(drop).map_err(|refusal| {
+            let Refusal::InBatch { index, refusal } = refusal else {
+                unreachable!("a batch is refused for one of its commands");
+            };
+            (index, Error::from_catalog(&vhosts[index], *refusal))
+        }))
+    }
+
+    /// A command that is refused here need not go through the log. One that is in effect here must: other nodes may lag.
+    async fn submit(&self, command: Command) -> Result<Outcome, Error> {
+        match self.read(|catalog| catalog.preview(&command)).await? {
+            Some(refused @ Err(_)) => Ok(refused),
+            _ => Ok(self.cluster.change(command).await?),
+        }
+    }
+
+    /// The name that operators have given the cluster, or else the one that it gave itself.
+    pub fn cluster_name(&self) -> String {
+        let given = self.cluster.catalog().and_then(|it| Some(it.global_parameter(CLUSTER_NAME)?.as_str()?.to_owned()));
+        given.unwrap_or_else(|| self.cluster.name().to_owned())
+    }
+}
+
+/// Refuses a command that makes no sense whatever the catalog holds.
+pub fn check_command(command: &Command) -> Result<(), Error> {
+    match command {
+        Command::PutVhost(vhost) => check_name("the name of a virtual host", &vhost.name),
+        Command::FirstUser(user) | Command::PutUser(user) => {
+            check_name("the name of a user", &user.name)?;
+            user.password.iter().flatten().try_for_each(check_hash).map_err(Error::Unacceptable)
+        }
+        Command::PutTopicPermission(permission) => check_length("the name of an exchange", permission.exchange.len()),
+        Command::PutPolicy(policy) => {
+            check_name("the name of a policy", &policy.name)?;
+            policy::check(policy)
+        }
+        Command::PutGlobalParameter(parameter) if parameter.name == CLUSTER_NAME => {
+            let name = parameter.value.as_str().ok_or_else(|| Error::invalid("cluster_name should be a string"))?;
+            check_name("the name of the cluster", name)
+        }
+        Command::PutGlobalParameter(parameter) => check_name("the name of a parameter", &parameter.name),
+        Command::DeclareQueue(queue) => check_name("the name of a queue", &queue.name),
+        Command::DeclareExchange(exchange) => check_length("the name of an exchange", exchange.name.len()),
+        Command::Bind { binding, .. } => {
+            let (Resource::Queue(name) | Resource::Exchange(name)) = &binding.destination;
+            check_name("the destination", name)?;
+            check_length("a routing key", binding.key.len())
+        }
+        Command::Batch(commands) => commands.iter().try_for_each(check_command),
+        _ => Ok(()),
+    }
+}
+
+fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    if name.is_empty() {
+        return Err(Error::Unacceptable(format!("{what} cannot be empty")));
+    }
+    check_length(what, name.len())
+}
+
+fn check_length(what: &str, bytes: usize) -> Result<(), Error> {
+    if bytes > NAME_BYTES_MAX {
+        return Err(Error::Unacceptable(format!("{what} cannot be longer than {NAME_BYTES_MAX} bytes")));
+    }
+    Ok(())
+}
+
+/// The virtual host that the names in a refusal of this command belong to.
+fn vhost_of(command: &Command) -> &str {
+    match command {
+        Command::DeleteVhost(vhost)
+        | Command::SetLimit { holder: Holder::Vhost(vhost), .. }
+        | Command::DeletePermission { vhost, .. }
+        | Command::DeleteTopicPermissions { vhost, .. }
+        | Command::DeletePolicy { vhost, .. }
+        | Command::DeleteExchange { vhost, .. } => vhost,
+        Command::PutPermission(permission) => &permission.vhost,
+        Command::PutTopicPermission(permission) => &permission.vhost,
+        Command::PutPolicy(policy) => &policy.vhost,
+        Command::DeclareQueue(queue) => &queue.vhost,
+        Command::DeclareExchange(exchange) => &exchange.vhost,
+        Command::Bind { binding, .. } | Command::Unbind { binding, .. } => &binding.vhost,
+        Command::Batch(commands) => commands.first().map_or("", vhost_of),
+        _ => "",
+    }
+}
+
+impl Error {
+    /// How RabbitMQ refuses a policy or a parameter.
+    pub(crate) fn invalid(reason: impl Display) -> Self {
+        Self::Unacceptable(format!("Validation failed\n\n{reason}\n"))
+    }
+}

@@ -1,0 +1,285 @@
+//! From a file to the steps that import it, in an order in which each finds what it refers to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value as Json;
+use warren_machine::catalog::{Binding, Command, DELAYED_TYPE, Holder, Owner, QUEUE_TYPE, Resource, Tier};
+use warren_machine::routing::ExchangeKind;
+use warren_machine::{Table, Value};
+
+use super::export::is_built_in;
+use super::{FILE_BYTES_MAX, Skipped, blame};
+use crate::broker::{BindingSpec, Error, ExchangeSpec, QueueSpec, keys_without_a_feature};
+use crate::json::form;
+
+/// What RabbitMQ keeps about itself among the global parameters.
+const PRIVATE_PARAMETERS: [&str; 2] = ["internal_cluster_id", "imported_definition_hash"];
+
+/// Exchanges that RabbitMQ makes by itself, so that a file has only their bindings.
+const MISSING_EXCHANGES: [&str; 2] = ["amq.rabbitmq.log", "amq.rabbitmq.event"];
+
+pub(super) struct Plan {
+    /// Each with the item that it comes from, as an error names it.
+    pub(super) steps: Vec<(String, Step)>,
+    pub(super) skipped: Vec<Skipped>,
+}
+
+/// A command, or what it takes a running broker to make one of.
+pub(super) enum Step {
+    Ready(Command),
+    /// By name.
+    User(String, form::User),
+    /// By virtual host.
+    Exchange(String, ExchangeSpec),
+    /// By virtual host.
+    Queue(String, QueueSpec),
+}
+
+/// Whether a section can be imported into one virtual host.
+#[derive(PartialEq)]
+enum Scope {
+    Cluster,
+    Vhost,
+}
+
+type Reader = fn(&mut Planner<'_>, &Item<'_>) -> Result<(), Error>;
+
+const SECTIONS: [(&str, Scope, Reader); 10] = [
+    ("vhosts", Scope::Cluster, |planner, item| planner.vhost(item)),
+    ("users", Scope::Cluster, |planner, item| planner.user(item)),
+    ("permissions", Scope::Cluster, |planner, item| planner.permission(item)),
+    ("topic_permissions", Scope::Cluster, |planner, item| planner.topic_permission(item)),
+    ("global_parameters", Scope::Cluster, |planner, item| planner.global_parameter(item)),
+    ("parameters", Scope::Vhost, |planner, item| planner.parameter(item)),
+    ("policies", Scope::Vhost, |planner, item| planner.policy(item)),
+    ("exchanges", Scope::Vhost, |planner, item| planner.exchange(item)),
+    ("queues", Scope::Vhost, |planner, item| planner.queue(item)),
+    ("bindings", Scope::Vhost, |planner, item| planner.binding(item)),
+];
+
+impl Plan {
+    pub(super) fn of(file: &[u8], into: Option<&str>) -> Result<Self, Error> {
+        let mut sections = parse(file).map_err(Error::Unacceptable)?;
+        let plan = Self { steps: Vec::new(), skipped: Vec::new() };
+        let mut planner = Planner { plan, into, left_out: BTreeSet::new() };
+        for (section, scope, read) in SECTIONS {
+            let items = match sections.remove(section) {
+                Some(Json::Array(items)) => items,
+                None | Some(Json::Null) => continue,
+                Some(_) => return Err(Error::Unacceptable(format!("{section}: expected a list"))),
+            };
+            if into.is_some() && scope == Scope::Cluster && !items.is_empty() {
+                planner.skip(section, "these are not imported into one virtual host");
+                continue;
+            }
+            for (index, fields) in items.iter().enumerate() {
+                let item = Item::new(section, index, fields);
+                read(&mut planner, &item).map_err(|error| blame(&item.label, error))?;
+            }
+        }
+        for (section, _) in sections.iter().filter(|(_, it)| it.as_array().is_some_and(|items| !items.is_empty())) {
+            planner.skip(section, "definitions have no such section");
+        }
+        // A virtual host may have more queues than a limit that was set later allows.
+        planner.plan.steps.sort_by_key(|(_, step)| matches!(step, Step::Ready(Command::SetLimit { .. })));
+        Ok(planner.plan)
+    }
+}
+
+fn parse(file: &[u8]) -> Result<BTreeMap<String, Json>, String> {
+    if file.len() > FILE_BYTES_MAX {
+        return Err(format!("the definitions are larger than {FILE_BYTES_MAX} bytes"));
+    }
+    // UTF-16 without a byte order mark can pass for UTF-8, but for its zeros.
+    let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
+    let text = text.ok_or("the definitions are not UTF-8 text; if they were saved as UTF-16, save them as UTF-8")?;
+    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+        Ok(Json::Object(sections)) => Ok(sections.into_iter().collect()),
+        Ok(_) => Err("not_json: the definitions must be a JSON object".to_owned()),
+        Err(error) => Err(format!("not_json: {error}")),
+    }
+}
+
+/// One entry of a section.
+struct Item<'a> {
+    /// Such as `queues[3] (name 'orders', vhost '/')`.
+    label: String,
+    fields: &'a Json,
+}
+
+impl<'a> Item<'a> {
+    fn new(section: &str, index: usize, fields: &'a Json) -> Self {
+        let naming = ["component", "name", "user", "source", "destination", "vhost"].into_iter();
+        let names: Vec<_> = naming.filter_map(|field| Some(format!("{field} '{}'", fields[field].as_str()?))).collect();
+        let names = if names.is_empty() { String::new() } else { format!(" ({})", names.join(", ")) };
+        Self { label: format!("{section}[{index}]{names}"), fields }
+    }
+
+    fn text(&self, field: &str) -> Result<&'a str, Error> {
+        self.fields[field].as_str().ok_or_else(|| Error::Unacceptable(format!("'{field}' is missing, or no string")))
+    }
+
+    /// What a file lists is meant to last, unless it says otherwise.
+    fn is_durable_by_default(&self) -> bool {
+        self.fields.get("durable").is_none()
+    }
+}
+
+struct Planner<'a> {
+    plan: Plan,
+    into: Option<&'a str>,
+    /// The queues and exchanges that were skipped, by virtual host. Their bindings go with them.
+    left_out: BTreeSet<(String, Resource)>,
+}
+
+impl Planner<'_> {
+    fn vhost(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let (name, mut fields) = (item.text("name")?, item.fields.clone());
+        let places = ["/default_queue_type", "/metadata/default_queue_type"];
+        if places
+            .map(|at| fields.pointer_mut(at).filter(|it| **it == "stream").map(Json::take))
+            .iter()
+            .any(Option::is_some)
+        {
+            self.skip(&item.label, "its default queue type is left out: Warren has no streams");
+        }
+        self.add(item, form::read::<form::Vhost>(&fields)?.command(name)?);
+        Ok(())
+    }
+
+    fn user(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let name = item.text("name")?;
+        self.plan.steps.push((item.label.clone(), Step::User(name.to_owned(), form::read(item.fields)?)));
+        if let Some(limits) = item.fields.get("limits") {
+            self.add(item, form::limits(&Holder::User(name.to_owned()), limits.clone())?);
+        }
+        Ok(())
+    }
+
+    fn permission(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        self.add(item, form::read::<form::Permission>(item.fields)?.command(item.text("vhost")?, item.text("user")?)?);
+        Ok(())
+    }
+
+    fn topic_permission(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let form: form::TopicPermission = form::read(item.fields)?;
+        self.add(item, form.command(item.text("vhost")?, item.text("user")?)?);
+        Ok(())
+    }
+
+    fn global_parameter(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let name = item.text("name")?;
+        if !PRIVATE_PARAMETERS.contains(&name) {
+            self.add(item, form::read::<form::Parameter>(item.fields)?.global(name));
+        }
+        Ok(())
+    }
+
+    fn parameter(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let form: form::Parameter = form::read(item.fields)?;
+        match form.command(item.text("component")?, &self.vhost_of(item)?, item.text("name")?) {
+            Err(missing @ Error::Unsupported(_)) => self.skip(&item.label, &missing.to_string()),
+            command => self.add(item, command?),
+        }
+        Ok(())
+    }
+
+    /// A policy is kept whole even if none of its keys has an effect, since it still hides those of a lower priority.
+    fn policy(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let form: form::Policy = form::read(item.fields)?;
+        let command = form.command(&self.vhost_of(item)?, Tier::Regular, item.text("name")?)?;
+        if let Command::PutPolicy(policy) = &command {
+            for key in keys_without_a_feature(policy) {
+                self.skip(&item.label, &format!("its key '{key}' is kept, but has no effect in Warren"));
+            }
+        }
+        self.add(item, command);
+        Ok(())
+    }
+
+    fn exchange(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let (vhost, mut spec) =
+            (self.vhost_of(item)?, form::read::<form::Exchange>(item.fields)?.spec(item.text("name")?));
+        spec.durable |= item.is_durable_by_default();
+        let delayed =
+            spec.arguments.get("x-delayed-type").and_then(Value::as_str).filter(|_| spec.kind == DELAYED_TYPE);
+        let kind = delayed.unwrap_or(&spec.kind);
+        // The types of plugins start so. Any other that is unknown is a mistake.
+        if kind.starts_with("x-") && kind != DELAYED_TYPE && ExchangeKind::from_name(kind).is_none() {
+            self.skip(&item.label, &Error::Unsupported(format!("exchange type '{kind}'")).to_string());
+            self.left_out.insert((vhost, Resource::Exchange(spec.name)));
+        } else if !is_built_in(&spec.name) {
+            self.plan.steps.push((item.label.clone(), Step::Exchange(vhost, spec)));
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let (vhost, mut spec) =
+            (self.vhost_of(item)?, form::read::<form::Queue>(item.fields)?.spec(item.text("name")?));
+        spec.durable |= item.is_durable_by_default();
+        settle_type(&mut spec.arguments, item.fields["type"].as_str());
+        match spec.arguments.get(QUEUE_TYPE).and_then(Value::as_str) {
+            Some(kind @ ("stream" | "rabbit_mqtt_qos0_queue")) => {
+                self.skip(&item.label, &Error::Unsupported(format!("queue type '{kind}'")).to_string());
+                self.left_out.insert((vhost, Resource::Queue(spec.name)));
+            }
+            _ => self.plan.steps.push((item.label.clone(), Step::Queue(vhost, spec))),
+        }
+        Ok(())
+    }
+
+    fn binding(&mut self, item: &Item<'_>) -> Result<(), Error> {
+        let (vhost, name) = (self.vhost_of(item)?, item.text("destination")?.to_owned());
+        let destination = match item.text("destination_type")? {
+            "queue" => Resource::Queue(name),
+            "exchange" => Resource::Exchange(name),
+            other => {
+                return Err(Error::Unacceptable(format!("destination_type '{other}' is neither queue nor exchange")));
+            }
+        };
+        let form: form::Binding = form::read(item.fields)?;
+        let BindingSpec { source, destination, key, arguments } = form.spec(item.text("source")?, destination);
+        let ends = [Resource::Exchange(source.clone()), destination.clone()];
+        if MISSING_EXCHANGES.contains(&source.as_str()) {
+            self.skip(&item.label, &Error::Unsupported(format!("exchange '{source}'")).to_string());
+        } else if ends.into_iter().any(|end| self.left_out.contains(&(vhost.clone(), end))) {
+            self.skip(&item.label, "one of its ends is left out");
+        } else if !source.is_empty() {
+            let binding = Binding { vhost, source, destination, key: key.into_bytes(), arguments };
+            self.add(item, Command::Bind { binding, by: Owner::NOBODY });
+        }
+        Ok(())
+    }
+
+    fn vhost_of(&self, item: &Item<'_>) -> Result<String, Error> {
+        let advice = "it names no vhost; import the definitions of one virtual host into one virtual host";
+        let vhost = self.into.or(item.fields["vhost"].as_str());
+        vhost.map(str::to_owned).ok_or_else(|| Error::Unacceptable(advice.to_owned()))
+    }
+
+    fn add(&mut self, item: &Item<'_>, command: Command) {
+        match command {
+            Command::Batch(commands) => commands.into_iter().for_each(|command| self.add(item, command)),
+            command => self.plan.steps.push((item.label.clone(), Step::Ready(command))),
+        }
+    }
+
+    fn skip(&mut self, item: &str, reason: &str) {
+        self.plan.skipped.push(Skipped { item: item.to_owned(), reason: reason.to_owned() });
+    }
+}
+
+/// Some versions of RabbitMQ give a queue's type beside its arguments, and some write `undefined` for none.
+fn settle_type(arguments: &mut Table, beside: Option<&str>) {
+    if arguments.get(QUEUE_TYPE).is_none_or(|given| given.as_str() == Some("undefined")) {
+        arguments.remove(QUEUE_TYPE);
+        let beside = beside.map(|kind| match kind {
+            "rabbit_classic_queue" => "classic",
+            "rabbit_quorum_queue" => "quorum",
+            "rabbit_stream_queue" => "stream",
+            other => other,
+        });
+        arguments.extend(beside.map(|kind| (QUEUE_TYPE.to_owned(), kind.into())));
+    }
+}

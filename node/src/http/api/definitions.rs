@@ -1,0 +1,33 @@
+//! Export and import of definitions files.
+
+use axum::http::header;
+use axum::response::IntoResponse;
+use serde_json::json;
+
+use crate::definitions::{self, FILE_BYTES_MAX};
+use crate::http::{Call, Failure, Reply, Role, Route, reply};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/api/definitions", Role::Administrator, export),
+        Route::post("/api/definitions", Role::Administrator, import),
+        Route::get("/api/definitions/{vhost}", Role::Administrator, export),
+        Route::post("/api/definitions/{vhost}", Role::Administrator, import),
+    ]
+}
+
+async fn export(call: Call) -> Reply {
+    let file = definitions::export(call.broker(), call.optional_name("vhost")).await?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], file).into_response())
+}
+
+/// RabbitMQ's answer has no body. This one has, if there is something to say.
+async fn import(mut call: Call) -> Reply {
+    if call.header("content-type").is_some_and(|it| it.starts_with("multipart/")) {
+        return Err(Failure::bad_request("send the file as the body of the request, and not as a field of a form"));
+    }
+    let file = call.bytes(FILE_BYTES_MAX).await?;
+    let skipped = definitions::import(call.broker(), file, call.optional_name("vhost")).await?;
+    tracing::info!(user = call.user().name(), skipped = skipped.len(), "imported definitions");
+    if skipped.is_empty() { reply::done() } else { reply::json(&json!({ "skipped": skipped })) }
+}

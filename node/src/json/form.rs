@@ -1,0 +1,302 @@
+//! What is sent to create or change something. A path, or the rest of an item in a file, supplies the names.
+//!
+//! Fields that a form does not know are passed over, so that what [`show`](super::show) gave can be sent back.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use warren_machine::catalog::{
+    self, ApplyTo, Command, GlobalParameter, Holder, Limit, PasswordHash, Pattern, PatternError, QueueType, Resource,
+    Tier, UserUpdate, VhostUpdate,
+};
+
+use super::lenient::{Secret, Tags};
+use super::{Arguments, Flag, from_json};
+use crate::broker::{BindingSpec, Broker, Error, ExchangeSpec, QueueSpec};
+
+/// The component of the runtime parameters that are operator policies.
+pub const OPERATOR_POLICY: &str = "operator_policy";
+/// The component of the runtime parameter that holds a virtual host's limits.
+pub const VHOST_LIMITS: &str = "vhost-limits";
+/// The name of that parameter.
+pub(super) const LIMITS: &str = "limits";
+pub(super) const SHA_256: &str = "rabbit_password_hashing_sha256";
+
+/// Reads a form out of JSON that is already parsed. An error names the field.
+pub fn read<T: DeserializeOwned>(json: &Json) -> Result<T, Error> {
+    if !json.is_object() {
+        return Err(Error::Unacceptable("expected an object".to_owned()));
+    }
+    serde_path_to_error::deserialize(json).map_err(|error| Error::Unacceptable(error.to_string()))
+}
+
+/// A user. With neither a password nor a hash, no password lets them in.
+#[derive(Deserialize)]
+pub struct User {
+    password: Option<Secret>,
+    password_hash: Option<Secret>,
+    hashing_algorithm: Option<String>,
+    tags: Option<Tags>,
+}
+
+impl User {
+    /// A password that is already the user's keeps its hash, so that sending a form twice changes nothing.
+    pub async fn command(self, broker: &Broker, name: &str) -> Result<Command, Error> {
+        let given = |secret: Option<Secret>| secret.map(|it| it.0).filter(|text| !text.is_empty());
+        let password = match (given(self.password), given(self.password_hash)) {
+            (Some(_), Some(_)) => {
+                return Err(Error::Unacceptable("both_password_and_password_hash_are_provided".into()));
+            }
+            (Some(password), None) => Some(match broker.read(|catalog| catalog.user(name)?.password.clone()).await? {
+                Some(current) if broker.password_matches(&current, &password).await => current,
+                _ => broker.hash_password(&password).await,
+            }),
+            (None, Some(hash)) => Some(decode_hash(&hash, self.hashing_algorithm)?),
+            (None, None) => None,
+        };
+        let tags = self.tags.map(|tags| tags.0);
+        Ok(Command::PutUser(UserUpdate { name: name.to_owned(), password: Some(password), tags }))
+    }
+}
+
+fn decode_hash(base64: &str, algorithm: Option<String>) -> Result<PasswordHash, Error> {
+    /// Four bytes of salt and the digest.
+    const MD5_BYTES: usize = 20;
+    let hash = BASE64_STANDARD.decode(base64.trim());
+    let hash = hash.map_err(|_| Error::Unacceptable("password_hash is not base64".to_owned()))?;
+    // Before 3.6, RabbitMQ had only MD5, and did not name it.
+    let unnamed = if hash.len() == MD5_BYTES { "rabbit_password_hashing_md5" } else { SHA_256 };
+    Ok(PasswordHash { algorithm: algorithm.unwrap_or_else(|| unnamed.to_owned()), hash })
+}
+
+/// A virtual host. What it leaves out stays as it is.
+#[derive(Default, Deserialize)]
+pub struct Vhost {
+    description: Option<String>,
+    tags: Option<Tags>,
+    #[serde(alias = "defaultqueuetype")]
+    default_queue_type: Option<String>,
+    tracing: Option<Flag>,
+    protected_from_deletion: Option<Flag>,
+    /// Where definitions files have the same fields.
+    metadata: Option<Box<Self>>,
+}
+
+impl Vhost {
+    /// The command for the virtual host of this name.
+    pub fn command(self, name: &str) -> Result<Command, Error> {
+        let metadata = self.metadata.unwrap_or_default();
+        let default_queue_type = match self.default_queue_type.or(metadata.default_queue_type).as_deref() {
+            None | Some("" | "undefined") => None,
+            Some(other) => Some(QueueType::from_name(other).ok_or_else(|| {
+                Error::Unacceptable(format!("default_queue_type must be 'classic' or 'quorum', not '{other}'"))
+            })?),
+        };
+        Ok(Command::PutVhost(VhostUpdate {
+            name: name.to_owned(),
+            description: self.description.or(metadata.description),
+            tags: self.tags.or(metadata.tags).map(|tags| tags.0),
+            default_queue_type,
+            tracing: self.tracing.map(|flag| flag.0),
+            protected: self.protected_from_deletion.or(metadata.protected_from_deletion).map(|flag| flag.0),
+        }))
+    }
+}
+
+/// Sets the limit of this name, or with `None` clears it.
+pub fn limit(holder: Holder, name: &str, value: Option<i64>) -> Result<Command, Error> {
+    let known = limits_of(&holder);
+    match known.into_iter().find(|limit| limit.name() == name) {
+        Some(limit) => Ok(Command::SetLimit { holder, limit, value }),
+        None => Err(Error::invalid(format_args!("'{name}' is neither {} nor {}", known[0].name(), known[1].name()))),
+    }
+}
+
+/// Replaces all limits by those in an object.
+pub fn limits(holder: &Holder, given: Json) -> Result<Command, Error> {
+    let Arguments(given) = given.try_into().map_err(|why| Error::invalid(format_args!("limits: {why}")))?;
+    let left_out = limits_of(holder).map(Limit::name).into_iter().filter(|&name| !given.contains_key(name));
+    let set = given.iter().map(|(name, value)| match value {
+        warren_machine::Value::Int(value) => limit(holder.clone(), name, Some(*value)),
+        _ => Err(Error::invalid(format_args!("{name} should be a whole number"))),
+    });
+    set.chain(left_out.map(|name| limit(holder.clone(), name, None))).collect::<Result<_, _>>().map(Command::Batch)
+}
+
+fn limits_of(holder: &Holder) -> [Limit; 2] {
+    match holder {
+        Holder::Vhost(_) => [Limit::Connections, Limit::Queues],
+        Holder::User(_) => [Limit::Connections, Limit::Channels],
+    }
+}
+
+/// A permission.
+#[derive(Deserialize)]
+pub struct Permission {
+    configure: String,
+    write: String,
+    read: String,
+}
+
+impl Permission {
+    /// The command for this user in this virtual host.
+    pub fn command(self, vhost: &str, user: &str) -> Result<Command, Error> {
+        Ok(Command::PutPermission(catalog::Permission {
+            user: user.to_owned(),
+            vhost: vhost.to_owned(),
+            configure: pattern("configure", Pattern::new(&self.configure))?,
+            write: pattern("write", Pattern::new(&self.write))?,
+            read: pattern("read", Pattern::new(&self.read))?,
+        }))
+    }
+}
+
+/// A topic permission.
+#[derive(Deserialize)]
+pub struct TopicPermission {
+    exchange: String,
+    write: String,
+    read: String,
+}
+
+impl TopicPermission {
+    /// The command for this user in this virtual host.
+    pub fn command(self, vhost: &str, user: &str) -> Result<Command, Error> {
+        Ok(Command::PutTopicPermission(catalog::TopicPermission {
+            user: user.to_owned(),
+            vhost: vhost.to_owned(),
+            exchange: self.exchange,
+            write: pattern("write", catalog::TopicPermission::pattern(&self.write, user, vhost))?,
+            read: pattern("read", catalog::TopicPermission::pattern(&self.read, user, vhost))?,
+        }))
+    }
+}
+
+fn pattern(field: &str, checked: Result<Pattern, PatternError>) -> Result<Pattern, Error> {
+    checked.map_err(|why| Error::invalid(format_args!("{field} should be regular expression but is invalid: {why}")))
+}
+
+/// A policy of either tier.
+#[derive(Deserialize)]
+pub struct Policy {
+    pattern: String,
+    definition: Arguments,
+    #[serde(rename = "apply-to")]
+    apply_to: Option<String>,
+    priority: Option<i64>,
+}
+
+impl Policy {
+    /// The command for the policy of this name.
+    pub fn command(self, vhost: &str, tier: Tier, name: &str) -> Result<Command, Error> {
+        let apply_to = self.apply_to.as_deref().unwrap_or(ApplyTo::All.name());
+        let unknown = || {
+            Error::invalid(format_args!(
+                "apply-to '{apply_to}' unrecognised; should be one of: 'queues', 'classic_queues', 'quorum_queues', \
+                 'streams', 'exchanges', or 'all'"
+            ))
+        };
+        Ok(Command::PutPolicy(catalog::Policy {
+            vhost: vhost.to_owned(),
+            tier,
+            name: name.to_owned(),
+            pattern: pattern("pattern", Pattern::new(&self.pattern))?,
+            apply_to: ApplyTo::from_name(apply_to).ok_or_else(unknown)?,
+            priority: self.priority.unwrap_or_default(),
+            definition: self.definition.0,
+        }))
+    }
+}
+
+/// A runtime parameter or a global one.
+#[derive(Deserialize)]
+pub struct Parameter {
+    value: Json,
+}
+
+impl Parameter {
+    /// The command for a runtime parameter.
+    pub fn command(self, component: &str, vhost: &str, name: &str) -> Result<Command, Error> {
+        match (component, name) {
+            (OPERATOR_POLICY, _) => read::<Policy>(&self.value)?.command(vhost, Tier::Operator, name),
+            (VHOST_LIMITS, LIMITS) => limits(&Holder::Vhost(vhost.to_owned()), self.value),
+            (VHOST_LIMITS, _) => Err(Error::invalid(format_args!("{VHOST_LIMITS} has only the parameter '{LIMITS}'"))),
+            _ => Err(Error::Unsupported(format!("component '{component}'"))),
+        }
+    }
+
+    /// The command that removes a runtime parameter.
+    pub fn removal(component: &str, vhost: &str, name: &str) -> Result<Command, Error> {
+        match component {
+            OPERATOR_POLICY => {
+                Ok(Command::DeletePolicy { vhost: vhost.to_owned(), tier: Tier::Operator, name: name.to_owned() })
+            }
+            _ => Self { value: Json::Null }.command(component, vhost, name),
+        }
+    }
+
+    /// The command for a global parameter.
+    pub fn global(self, name: &str) -> Command {
+        Command::PutGlobalParameter(GlobalParameter { name: name.to_owned(), value: from_json(self.value) })
+    }
+}
+
+/// A queue.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Queue {
+    durable: Flag,
+    auto_delete: Flag,
+    arguments: Arguments,
+}
+
+impl Queue {
+    /// What a client would ask for.
+    pub fn spec(self, name: &str) -> QueueSpec {
+        let Self { durable: Flag(durable), auto_delete: Flag(auto_delete), arguments: Arguments(arguments) } = self;
+        QueueSpec { name: name.to_owned(), durable, exclusive: false, auto_delete, arguments }
+    }
+}
+
+/// An exchange.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Exchange {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    durable: Flag,
+    auto_delete: Flag,
+    internal: Flag,
+    arguments: Arguments,
+}
+
+impl Exchange {
+    /// What a client would ask for.
+    pub fn spec(self, name: &str) -> ExchangeSpec {
+        ExchangeSpec {
+            name: name.to_owned(),
+            kind: self.kind.unwrap_or_else(|| "direct".to_owned()),
+            durable: self.durable.0,
+            auto_delete: self.auto_delete.0,
+            internal: self.internal.0,
+            arguments: self.arguments.0,
+        }
+    }
+}
+
+/// A binding.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Binding {
+    routing_key: Option<String>,
+    arguments: Arguments,
+}
+
+impl Binding {
+    /// What a client would ask for.
+    pub fn spec(self, source: &str, destination: Resource) -> BindingSpec {
+        let key = self.routing_key.unwrap_or_default();
+        BindingSpec { source: source.to_owned(), destination, key, arguments: self.arguments.0 }
+    }
+}

@@ -1,0 +1,84 @@
+//! Fields that RabbitMQ's versions and tools write in more than one way.
+
+use serde::Deserialize;
+use serde_json::Value as Json;
+use warren_machine::{Table, Value};
+
+use super::from_json;
+
+/// Well above any real use, and well within what the log and clients can decode.
+const DEPTH_MAX: usize = 16;
+
+/// A table. Old versions, and PHP, write an empty one as `[]`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "Json")]
+pub struct Arguments(pub Table);
+
+impl TryFrom<Json> for Arguments {
+    type Error = String;
+
+    fn try_from(json: Json) -> Result<Self, String> {
+        if depth(&json) > DEPTH_MAX {
+            return Err(format!("nested more than {DEPTH_MAX} deep"));
+        }
+        match from_json(json) {
+            Value::Table(table) => Ok(Self(table)),
+            Value::Void => Ok(Self::default()),
+            Value::Array(values) if values.is_empty() => Ok(Self::default()),
+            _ => Err("expected an object".to_owned()),
+        }
+    }
+}
+
+fn depth(json: &Json) -> usize {
+    match json {
+        Json::Array(values) => 1 + values.iter().map(depth).max().unwrap_or_default(),
+        Json::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or_default(),
+        _ => 0,
+    }
+}
+
+/// True or false, which may be in quotes.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(try_from = "Json")]
+pub struct Flag(pub bool);
+
+impl TryFrom<Json> for Flag {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> Result<Self, Self::Error> {
+        json.as_bool().or_else(|| json.as_str()?.parse().ok()).map(Self).ok_or("expected true or false")
+    }
+}
+
+/// A list of words, or one string with commas between them.
+#[derive(Deserialize)]
+#[serde(try_from = "Json")]
+pub(super) struct Tags(pub(super) Vec<String>);
+
+impl TryFrom<Json> for Tags {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> Result<Self, Self::Error> {
+        let tags: Option<Vec<_>> = match &json {
+            Json::String(tags) => Some(tags.split(',').collect()),
+            Json::Array(tags) => tags.iter().map(Json::as_str).collect(),
+            _ => None,
+        };
+        let tags = tags.ok_or("expected a list of strings, or one string with commas")?;
+        Ok(Self(tags.into_iter().map(str::trim).filter(|tag| !tag.is_empty()).map(str::to_owned).collect()))
+    }
+}
+
+/// A string that no error may quote, even if it was given as something else.
+#[derive(Deserialize)]
+#[serde(try_from = "Json")]
+pub(super) struct Secret(pub(super) String);
+
+impl TryFrom<Json> for Secret {
+    type Error = &'static str;
+
+    fn try_from(json: Json) -> Result<Self, Self::Error> {
+        json.as_str().map(|text| Self(text.to_owned())).ok_or("expected a string")
+    }
+}

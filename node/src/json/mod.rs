@@ -1,0 +1,58 @@
+//! The JSON that RabbitMQ's management API and its definitions files have in common.
+//!
+//! A [`form`] is what is sent to create something, and [`show`] gives what exists. Both routes and files use them, so
+//! what one accepts or gives the other does too.
+
+pub mod form;
+mod lenient;
+pub mod show;
+
+use serde_json::Value as Json;
+use warren_machine::{Table, Value};
+
+pub use self::lenient::{Arguments, Flag};
+
+/// A value as JSON. What JSON has no type for becomes a number or a string.
+pub fn to_json(value: &Value) -> Json {
+    match value {
+        Value::Void => Json::Null,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Int(number) => (*number).into(),
+        Value::Float(number) => f64::from(*number).into(),
+        Value::Decimal { scale, digits } => (f64::from(*digits) / 10_f64.powi((*scale).into())).into(),
+        Value::Timestamp(seconds) => (*seconds).into(),
+        Value::Text(bytes) | Value::Binary(bytes) => String::from_utf8_lossy(bytes).into(),
+        Value::Array(values) => values.iter().map(to_json).collect(),
+        Value::Table(table) => table_to_json(table),
+    }
+}
+
+/// A table as a JSON object.
+pub fn table_to_json(table: &Table) -> Json {
+    table.iter().map(|(name, value)| (name.as_str(), to_json(value))).collect()
+}
+
+/// JSON as a value. Its parser has bounded the nesting.
+pub fn from_json(json: Json) -> Value {
+    match json {
+        Json::Null => Value::Void,
+        Json::Bool(flag) => flag.into(),
+        Json::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Value::Int),
+        Json::String(text) => Value::Text(text.into_bytes()),
+        Json::Array(values) => Value::Array(values.into_iter().map(from_json).collect()),
+        Json::Object(fields) => Value::Table(fields.into_iter().map(|(name, it)| (name, from_json(it))).collect()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn json_comes_back_from_a_value_as_it_was() {
+        let json = json!({ "a": [1, -1.5, null, "é", { "b": true }], "large": i64::MAX });
+        assert_eq!(to_json(&from_json(json.clone())), json);
+    }
+}
