@@ -33,7 +33,11 @@ impl Client {
 
     /// Like [`Self::connect`], for a node that may be gone or may refuse.
     pub async fn try_connect(url: &str) -> lapin::Result<Self> {
-        let connection = Connection::connect(url, ConnectionProperties::default()).await?;
+        Self::over(Connection::connect(url, ConnectionProperties::default()).await?).await
+    }
+
+    /// A client on a connection that the test has made in its own way.
+    pub async fn over(connection: Connection) -> lapin::Result<Self> {
         let channel = connection.create_channel().await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
         Ok(Self { connection, channel, body_bytes: 64 })

@@ -1,6 +1,7 @@
 //! Warren's promises, held against real processes. They share one test program so that it is linked once.
 #![cfg(test)]
 
+mod access;
 mod alarms;
 mod catch_up;
 mod clocks;
@@ -12,6 +13,7 @@ mod hand_off;
 mod local;
 mod quorum;
 mod start_up;
+mod tls;
 mod topology;
 
 use std::ops::Range;
