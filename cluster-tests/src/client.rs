@@ -54,6 +54,11 @@ impl Client {
         &self.channel
     }
 
+    /// Its connection, for more channels.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
     /// Whether the broker has said that it holds this connection's publishes.
     pub fn is_blocked(&self) -> bool {
         self.connection.status().blocked()
