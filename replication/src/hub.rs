@@ -13,7 +13,7 @@ use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
 use crate::host::Inbox;
 use crate::inquiry::{self, Inquiries};
-use crate::queue::Budget;
+use crate::queue::{Budget, browse};
 use crate::replies::{self, Replies};
 use crate::roster::Roster;
 use crate::service::member;
@@ -63,6 +63,7 @@ impl Hub {
         self.catalog_replica.get_or_init(|| replica);
         self.catalog.get_or_init(|| (session, host));
         replies::serve(self);
+        browse::serve(self);
         let hub = self.clone();
         self.node.serve(Box::new(move |from, group, note| hub.deliver(from, group, note)));
         self.node.spawn(self.clone().watch_over_sessions());

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
-use warren_machine::queue::{Counts, Op, Settlement, Subscription, Terms};
-use warren_machine::{DeliveryId, QueueId};
+use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription, Terms};
+use warren_machine::{DeliveryId, MessageId, QueueId, Timestamp};
 
-use super::{Consumer, QueueSession, answer};
+use super::{Consumer, QueueSession, answer, outcome};
 use crate::session::{Receipt, Taker};
 use crate::{Delivery, Mailbox, PATIENCE, QueueError, Unavailable};
 
@@ -137,6 +137,30 @@ impl QueueHandle {
         if_unused: bool,
     ) -> impl Future<Output = Result<u64, QueueError>> + Send + use<> {
         self.count(Op::Seal { if_empty, if_unused }).map_ok(|found| found.ready)
+    }
+
+    /// Sends those of these messages that are ready to another queue, and tells how many are now on their way. First
+    /// see to it that the catalog expects hand-offs from this queue, or they would be deleted with it.
+    pub fn send(
+        &self,
+        messages: Vec<MessageId>,
+        target: QueueId,
+        replay: bool,
+    ) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
+        self.find(Op::Move { messages, target, replay })
+    }
+
+    /// Drops those of these delayed messages that still wait for that time, and tells how many there were.
+    pub fn revoke(
+        &self,
+        waits: Vec<(Timestamp, MessageId)>,
+    ) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
+        self.find(Op::Revoke(waits))
+    }
+
+    fn find(&self, op: Op) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
+        let reply = self.0.call(op);
+        async { Ok(if let Some(Outcome::Found(ids)) = outcome(reply.await?)? { ids.len() } else { 0 }) }
     }
 
     fn count(&self, op: Op) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {

@@ -1,5 +1,6 @@
 //! Queues: the handle that clients' connections use, and the replica behind it.
 
+pub(crate) mod browse;
 mod consumer;
 mod forwarder;
 mod handle;
@@ -9,6 +10,7 @@ use warren_machine::queue::{Counts, Op, Outcome, Refusal};
 
 pub use self::consumer::Consumer;
 pub(crate) use self::forwarder::budget::Budget;
+pub use self::forwarder::hold_up::HoldUp;
 pub use self::handle::{Fetched, Message, QueueHandle};
 pub(crate) use self::service::{QueueService, image};
 use crate::session::{Answer, Reply, Session};
@@ -23,13 +25,17 @@ impl Answer for Outcome {
 }
 
 /// What a queue said, with its refusals as errors.
+fn outcome(reply: Reply<Outcome>) -> Result<Option<Outcome>, Refusal> {
+    match reply {
+        Reply::Applied(Some(Outcome::Refused(refusal))) => Err(refusal),
+        Reply::Applied(outcome) => Ok(outcome),
+        Reply::Gone => Err(Refusal::Gone),
+    }
+}
+
+/// The same, for an operation that is answered with counts if at all.
 async fn answer(
     reply: impl Future<Output = Result<Reply<Outcome>, Unavailable>>,
 ) -> Result<Option<Counts>, QueueError> {
-    match reply.await? {
-        Reply::Applied(None | Some(Outcome::Overflowed(_) | Outcome::Receipt(_) | Outcome::Found(_))) => Ok(None),
-        Reply::Applied(Some(Outcome::Counts(counts))) => Ok(Some(counts)),
-        Reply::Applied(Some(Outcome::Refused(refusal))) => Err(refusal.into()),
-        Reply::Gone => Err(Refusal::Gone.into()),
-    }
+    Ok(if let Some(Outcome::Counts(counts)) = outcome(reply.await?)? { Some(counts) } else { None })
 }

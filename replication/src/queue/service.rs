@@ -1,17 +1,19 @@
 //! One replica of a queue: the machine that Raft feeds, and that its host reads.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
-use warren_machine::queue::{Held, Op, Outcome, Queue, Step, cost};
-use warren_machine::{DeliveryId, MessageId, Origin, Timestamp};
+use warren_machine::queue::{DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Step, cost};
+use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp};
 use warren_raft::{Block, Image, Machine, View};
 
 use super::forwarder::Forwarder;
+use crate::Departure;
 use crate::host::Helm;
 use crate::hub::Hub;
 use crate::note::Report;
@@ -22,6 +24,7 @@ pub(crate) struct QueueService {
     name: Arc<str>,
     record: watch::Receiver<Arc<QueueRecord>>,
     queue: Arc<Mutex<Queue>>,
+    full_targets: Arc<Mutex<BTreeSet<QueueId>>>,
     /// Set once the catalog has deleted it, and keeps it only for the sake of its outbox.
     draining: CancellationToken,
 }
@@ -29,11 +32,19 @@ pub(crate) struct QueueService {
 impl QueueService {
     pub(crate) fn new(record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken) -> Self {
         let first = record.borrow().clone();
-        Self { name: first.name.as_str().into(), record, queue: Arc::new(Mutex::new(Queue::new(&first))), draining }
+        let queue = Arc::new(Mutex::new(Queue::new(&first)));
+        Self { name: first.name.as_str().into(), record, queue, full_targets: Arc::default(), draining }
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.name
+    pub(super) fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> Departure<'a> {
+        let source = &*self.name;
+        let exchange = if item.reason == Reason::Due { source } else { &address.exchange };
+        Departure { source, reason: item.reason, at: item.at, exchange, routing_key: address.routing_key.as_deref() }
+    }
+
+    /// The targets that had no room for the front of their lanes, when this node last led and asked them.
+    pub(super) fn full_targets(&self) -> MutexGuard<'_, BTreeSet<QueueId>> {
+        self.full_targets.lock()
     }
 
     /// As this node's copy of the catalog has it now.

@@ -9,7 +9,6 @@ use crate::{DeliveryId, MessageId, NodeId, QueueId, Timestamp};
 
 /// The parts of a queue. Each has an order of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
 pub enum Part {
     /// In the order of delivery.
     #[default]

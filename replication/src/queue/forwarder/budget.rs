@@ -1,5 +1,5 @@
-//! Bounds the bytes that the hand-offs of all queues hold in memory. Each lane reads a copy of its own, so one large
-//! message with many targets would otherwise be enough to exhaust it.
+//! Bounds the bytes that the hand-offs and browsers of all queues hold in memory. Each lane reads a copy of its own, so
+//! one large message with many targets would otherwise be enough to exhaust it.
 //!
 //! It also paces what goes to targets that are short of room. That must go on, since the messages may be the cause of
 //! the shortage and leave only through those targets, but no faster than their sources can give the space back.
@@ -28,16 +28,16 @@ impl Default for Budget {
 }
 
 /// Draws on the budget, for one run at a time. So accounts take turns, however many lanes each of them serves.
-pub(super) struct Account<'a> {
+pub(in crate::queue) struct Account<'a> {
     budget: &'a Budget,
     turn: Mutex<()>,
 }
 
 /// The leave to hold some bytes, until it is dropped. It must not be kept while waiting for what may never come.
-pub(super) type Grant<'a> = SemaphorePermit<'a>;
+pub(in crate::queue) type Grant<'a> = SemaphorePermit<'a>;
 
 impl<'a> Account<'a> {
-    pub(super) fn with(budget: &'a Budget) -> Self {
+    pub(in crate::queue) fn with(budget: &'a Budget) -> Self {
         Self { budget, turn: Mutex::new(()) }
     }
 
@@ -47,7 +47,7 @@ impl<'a> Account<'a> {
         tokio::time::sleep(Duration::from_secs(bytes) / SHORTAGE_BYTES_PER_SECOND).await;
     }
 
-    pub(super) async fn draw(&self, bytes: u64) -> Grant<'a> {
+    pub(in crate::queue) async fn draw(&self, bytes: u64) -> Grant<'a> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(IN_FLIGHT_BYTES_MAX);
         let _turn = self.turn.lock().await;
         self.budget.free_bytes.acquire_many(bytes).await.expect("the budget is never closed")

@@ -48,6 +48,7 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
     let (mut entries, mut trips) = (forwarder.helm.entries(), FuturesUnordered::new());
     // `None` while the lane is out on a trip.
     let mut lanes = BTreeMap::<QueueId, Option<Lane>>::new();
+    forwarder.source.full_targets().clear();
     loop {
         forwarder.outbox(|outbox| {
             lanes.retain(|&target, lane| lane.is_none() || outbox.lane(target, 0).next().is_some());
@@ -62,6 +63,7 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
             Some(first) = trips.next() => {
                 for lane in std::iter::once(first).chain(std::iter::from_fn(|| trips.next().now_or_never().flatten())) {
                     let lane: Lane = lane?;
+                    lane.note_room(forwarder);
                     lanes.insert(lane.target, Some(lane));
                 }
             }
@@ -102,6 +104,16 @@ impl Lane {
         Ok(Self { room, pause, ..self })
     }
 
+    /// Lets an operator see why the lane stands still.
+    fn note_room(self, forwarder: &Forwarder) {
+        let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
+        if next.is_some_and(|item| self.room.less(item.stored.body_bytes()).is_none()) {
+            forwarder.source.full_targets().insert(self.target);
+        } else {
+            forwarder.source.full_targets().remove(&self.target);
+        }
+    }
+
     fn locate(self, forwarder: &Forwarder) -> Whereabouts {
         let (hub, source) = (&forwarder.helm.hub, forwarder.source.record().id);
         let catalog = hub.catalog_replica().read();
@@ -128,7 +140,8 @@ impl Lane {
         let first = run.iter().flatten().map(|&(item, _)| item).next().or(next);
         let moved = first.is_some_and(|item| item.reason.is_move());
         let letters = run.into_iter().flatten().map_while(|(item, bytes)| {
-            let message = forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.departure(item, &address))?;
+            let message =
+                forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.source.departure(item, &address))?;
             Some(((item.number, message.terms), message.bytes))
         });
         let (items, bodies) = letters.unzip();

@@ -5,17 +5,17 @@
 
 pub(super) mod budget;
 mod carrier;
+pub(super) mod hold_up;
 mod sorter;
 
 use std::convert::Infallible;
 
 use bytes::Bytes;
 use warren_machine::catalog::Command;
-use warren_machine::queue::{DeadLetters, Item, Outbox, Reason, Step, cost};
+use warren_machine::queue::{Item, Outbox, Step, cost};
 use warren_raft::{BodyReader, StorageError};
 
 use super::QueueService;
-use crate::Departure;
 use crate::host::Helm;
 
 /// Items move in runs of up to this many bytes. One message may overshoot.
@@ -92,12 +92,6 @@ impl Forwarder {
                 return Err(StorageError::Damaged(format!("a body of group {} is missing", self.source.record().id.0)));
             }
         }
-    }
-
-    fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> Departure<'a> {
-        let source = self.source.name();
-        let exchange = if item.reason == Reason::Due { source } else { &address.exchange };
-        Departure { source, reason: item.reason, at: item.at, exchange, routing_key: address.routing_key.as_deref() }
     }
 }
 

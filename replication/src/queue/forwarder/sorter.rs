@@ -78,7 +78,7 @@ impl Sorter<'_> {
             return Ok(None);
         };
         let address = forwarder.outbox(|outbox| outbox.address().clone());
-        if self.awaits_exchange(forwarder.departure(first, &address).exchange) {
+        if self.awaits_exchange(forwarder.source.departure(first, &address).exchange) {
             return Ok(None);
         }
         let select = |it: &_, through| one_run(Outbox::unrouted(it, after).take_while(|item| item.number <= through));
@@ -110,7 +110,7 @@ impl Sorter<'_> {
     fn route(&mut self, run: &[(Item, Bytes)], address: &DeadLetters) -> Vec<(u64, Vec<QueueId>)> {
         let (hub, record) = (&self.forwarder.helm.hub, self.forwarder.source.record());
         let readdress = |(item, bytes): &(Item, Bytes)| {
-            let departure = self.forwarder.departure(*item, address);
+            let departure = self.forwarder.source.departure(*item, address);
             let message = hub.postmaster.readdress(bytes, &departure);
             if message.is_none() {
                 tracing::error!("a message that is to leave '{}' cannot be read, and stays there", record.name);

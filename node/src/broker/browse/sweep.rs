@@ -1,0 +1,180 @@
+//! Moves, replays or cancels any number of messages, a page at a time.
+//!
+//! Each page is one operation of the queue, which is applied exactly once. So a sweep that is cut short has done some
+//! pages wholly, and has not touched the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use warren_machine::catalog::{Command, Refusal, Resource, Right};
+use warren_machine::queue::{Part, Place};
+use warren_machine::{MessageId, QueueId, Timestamp};
+
+use super::{Browser, Glimpse, Query};
+use crate::broker::{Envelope, Error, ErrorKind};
+
+/// How many messages one operation may name.
+pub const CHOSEN_MAX: usize = 4096;
+
+/// Which messages are meant.
+#[derive(Clone, Debug)]
+pub enum Choice<Key> {
+    /// No more than [`CHOSEN_MAX`].
+    These(BTreeSet<Key>),
+    /// In the order of a listing. Those that come in after the sweep has begun are left alone, so that it ends even if
+    /// what it replays dies again at once.
+    First(u64),
+}
+
+/// What has come of the messages that were meant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// They have been cancelled, or are on their way.
+    pub done: u64,
+    /// They were not in the state that was asked for, or not any more.
+    pub not_found: u64,
+    /// They have no queue to be replayed to.
+    pub never_died: u64,
+    /// The queue that they died in does not exist.
+    pub queue_missing: u64,
+    /// The client may not write to it.
+    pub not_permitted: u64,
+}
+
+impl Tally {
+    fn count(&mut self, meant: usize, found: usize) {
+        self.done += found as u64;
+        self.not_found += (meant - found) as u64;
+    }
+}
+
+/// Where a sweep stands.
+struct Pages {
+    /// `None` after the last page.
+    query: Option<Query>,
+    left: u64,
+}
+
+impl Pages {
+    fn first(count: u64, query: Query) -> Self {
+        Self { query: Some(query), left: count }
+    }
+
+    fn of_ready(choice: Choice<MessageId>, body_bytes_max: Option<usize>) -> Self {
+        let query = Query { part: Part::Ready, body_bytes_max, ..Query::default() };
+        match choice {
+            Choice::These(ids) => Self::first(ids.len() as u64, Query { only: Some(Vec::from_iter(ids)), ..query }),
+            Choice::First(count) => Self::first(count, query),
+        }
+    }
+
+    async fn next(&mut self, browser: &Browser, tally: &mut Tally) -> Result<Option<Vec<Glimpse>>, Error> {
+        let Some(query) = self.query.take().filter(|_| self.left > 0) else { return Ok(None) };
+        let count = usize::try_from(self.left).unwrap_or(usize::MAX).min(CHOSEN_MAX);
+        let page = browser.page(Query { count, ..query.clone() }).await?;
+        self.left -= page.glimpses.len() as u64;
+        if page.next.is_none() && query.only.is_some() {
+            tally.not_found += self.left;
+        }
+        self.query = page.next.map(|from| Query { from, newest: query.newest.or(Some(page.newest)), ..query });
+        Ok(Some(page.glimpses))
+    }
+}
+
+/// Each keeps its `tally` up to date as it goes, so that it is right after a failure too.
+impl Browser {
+    /// Sends ready messages to the queue of this name.
+    pub async fn move_to(&mut self, name: &str, choice: Choice<MessageId>, tally: &mut Tally) -> Result<(), Error> {
+        let mut target = self.target(name).await?;
+        if target == self.handle.id() {
+            return Err(Error::Unacceptable(format!("messages cannot be moved from {} to itself", self.subject)));
+        }
+        let mut pages = Pages::of_ready(choice, None);
+        while let Some(page) = pages.next(self, tally).await? {
+            self.send(page.iter().map(id).collect(), target, false, tally).await?;
+            if pages.query.is_some() {
+                target = self.target(name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends ready dead letters back to the queues that they last died in. Those that cannot go stay where they are.
+    pub async fn replay(&mut self, choice: Choice<MessageId>, tally: &mut Tally) -> Result<(), Error> {
+        let mut pages = Pages::of_ready(choice, Some(0));
+        while let Some(page) = pages.next(self, tally).await? {
+            let mut by_queue = BTreeMap::<_, Vec<_>>::new();
+            for glimpse in &page {
+                match Envelope::open(&glimpse.bytes)?.died_in() {
+                    Some(name) => by_queue.entry(name).or_default().push(id(glimpse)),
+                    None => tally.never_died += 1,
+                }
+            }
+            for (name, messages) in by_queue {
+                match self.target(name).await {
+                    Ok(target) => self.send(messages, target, true, tally).await?,
+                    Err(error) if error.kind() == ErrorKind::NotFound => tally.queue_missing += messages.len() as u64,
+                    Err(error) if error.kind() == ErrorKind::Forbidden => tally.not_permitted += messages.len() as u64,
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops delayed messages, each known by its due time and its id. As with a purge, the right to read a queue is
+    /// enough. An exchange's messages are meant for others too, so that takes the right to delete it.
+    pub async fn cancel(&self, choice: Choice<(Timestamp, MessageId)>, tally: &mut Tally) -> Result<(), Error> {
+        if let exchange @ Resource::Exchange(_) = &self.subject.resource {
+            self.client.permit(Right::Configure, exchange).await?;
+        }
+        let mut pages = match choice {
+            Choice::These(waits) => return self.revoke(Vec::from_iter(waits), tally).await,
+            Choice::First(count) => Pages::first(count, Query { part: Part::Delayed, ..Query::default() }),
+        };
+        while let Some(page) = pages.next(self, tally).await? {
+            let wait =
+                |it: &Glimpse| if let Place::Delayed(due) = it.listed.place { Some((due, id(it))) } else { None };
+            self.revoke(page.iter().filter_map(wait).collect(), tally).await?;
+        }
+        Ok(())
+    }
+
+    /// A queue that the client may put messages into, as it would by binding it.
+    async fn target(&self, name: &str) -> Result<QueueId, Error> {
+        let (client, queue) = (&self.client, Resource::Queue(name.to_owned()));
+        client.permit(Right::Write, &queue).await?;
+        client.look_up(|catalog| catalog.vhost(client.vhost())?.queue_id(name).ok_or(Refusal::NotFound(queue))).await
+    }
+
+    async fn send(
+        &mut self,
+        messages: Vec<MessageId>,
+        target: QueueId,
+        replay: bool,
+        tally: &mut Tally,
+    ) -> Result<(), Error> {
+        let meant = messages.len();
+        if meant == 0 {
+            return Ok(());
+        }
+        if !self.hands_off {
+            self.client.change(Command::ExpectHandOffs(self.handle.id())).await?;
+            self.hands_off = true;
+        }
+        let found = self.handle.send(messages, target, replay).await.map_err(|error| self.explain(error))?;
+        tally.count(meant, found);
+        Ok(())
+    }
+
+    async fn revoke(&self, waits: Vec<(Timestamp, MessageId)>, tally: &mut Tally) -> Result<(), Error> {
+        let meant = waits.len();
+        if meant > 0 {
+            tally.count(meant, self.handle.revoke(waits).await.map_err(|error| self.explain(error))?);
+        }
+        Ok(())
+    }
+}
+
+fn id(glimpse: &Glimpse) -> MessageId {
+    glimpse.listed.message.stored.id
+}
