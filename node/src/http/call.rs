@@ -1,6 +1,6 @@
 //! One request, as its handler sees it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 
@@ -9,10 +9,12 @@ use axum::extract::{FromRequestParts, Path, Query, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::guard::Guard;
+use super::body::Share;
+use super::guard::Reach;
 use super::listing::{Columns, Listing};
 use super::{Failure, Peer, Phase, Reply, Role, Shared, Site, body, reply};
 use crate::broker::{Broker, Client, User};
@@ -20,24 +22,22 @@ use crate::broker::{Broker, Client, User};
 /// What paths call the exchange whose name is empty.
 pub(super) const DEFAULT_EXCHANGE: &str = "amq.default";
 
-/// The longest name that AMQP can carry.
-pub(super) const NAME_BYTES_MAX: usize = 255;
-
 /// A caller who has not logged in.
 pub(super) struct Anyone;
 
 /// A request to a node that is serving. Its body has not been read yet.
 pub(super) struct Call<Caller = User> {
     caller: Caller,
-    /// Whether the caller needs no permissions in a virtual host to use this route there.
-    goes_everywhere: bool,
+    reach: Reach,
     broker: Broker,
     shared: Arc<Shared>,
     head: Parts,
     names: HashMap<String, String>,
     query: HashMap<String, String>,
     /// A body is not `Sync`, and handlers hold a `&Call` while they wait.
-    body: parking_lot::Mutex<Body>,
+    body: Mutex<Body>,
+    /// What is made of a body lasts as long as the call, and so does its share of memory.
+    share: Option<Share>,
 }
 
 impl Call<Anyone> {
@@ -51,13 +51,13 @@ impl Call<Anyone> {
         let names = Path::from_request_parts(&mut head, &()).await;
         let Path(names) = names.map_err(|_| Failure::bad_request("a name in the path is not UTF-8"))?;
         let Query(query) = Query::try_from_uri(&head.uri).map_err(|error| Failure::bad_request(error.body_text()))?;
-        Ok(Self { caller: Anyone, goes_everywhere: false, broker, shared, head, names, query, body: body.into() })
+        let reach = Reach::Only(BTreeSet::new());
+        Ok(Self { caller: Anyone, reach, broker, shared, head, names, query, body: body.into(), share: None })
     }
 
-    pub(super) fn made_by(self, user: User, guard: Guard) -> Call {
-        let Self { broker, shared, head, names, query, body, .. } = self;
-        let goes_everywhere = guard.everywhere.is_held_by(&user);
-        Call { caller: user, goes_everywhere, broker, shared, head, names, query, body }
+    pub(super) fn made_by(self, user: User, reach: Reach) -> Call {
+        let Self { broker, shared, head, names, query, body, share, .. } = self;
+        Call { caller: user, reach, broker, shared, head, names, query, body, share }
     }
 }
 
@@ -102,6 +102,16 @@ impl<Caller> Call<Caller> {
         Some(self.name(placeholder)).filter(|&name| name != DEFAULT_EXCHANGE).unwrap_or_default()
     }
 
+    /// The same, for a queue or an exchange that is to be created: AMQP clients must be able to name it.
+    pub(super) fn new_name(&self, placeholder: &str) -> Result<&str, Failure> {
+        let name = self.name(placeholder);
+        body::check_short("the name", name)?;
+        if name.contains(['\r', '\n']) {
+            return Err(Failure::bad_request("the name cannot have a line break"));
+        }
+        Ok(name)
+    }
+
     pub(super) fn vhost(&self) -> &str {
         self.name("vhost")
     }
@@ -142,7 +152,10 @@ impl Call {
 
     /// Whether an answer should include what is in `vhost`: the path names no other, and the user may see it.
     pub(super) fn covers(&self, vhost: &str) -> bool {
-        self.optional_name("vhost").is_none_or(|named| named == vhost) && self.goes_everywhere
+        match &self.reach {
+            Reach::All => true,
+            Reach::Only(vhosts) => vhosts.contains(vhost),
+        }
     }
 
     /// The user as a client of the path's virtual host, with the permissions that they have over AMQP.
@@ -157,6 +170,8 @@ impl Call {
 
     /// Reads the body.
     pub(super) async fn bytes(&mut self, bytes_max: usize) -> Result<Bytes, Failure> {
-        body::read(mem::take(self.body.get_mut()), bytes_max).await
+        let (bytes, share) = self.shared.bodies.read(mem::take(self.body.get_mut()), bytes_max).await?;
+        self.share = Some(share);
+        Ok(bytes)
     }
 }

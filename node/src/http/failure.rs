@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::broker::{Error, ErrorKind};
 
 /// A status, and a body of `error`, which is for programs, and `reason`, which is for people.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{reason}")]
 pub(super) struct Failure {
     status: StatusCode,
     error: &'static str,
@@ -39,6 +40,11 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
     }
 
+    /// Adds to the reason.
+    pub(super) fn noting(self, remark: &str) -> Self {
+        Self { reason: format!("{}; {remark}", self.reason), ..self }
+    }
+
     pub(super) fn no_login() -> Self {
         Self { challenges: true, ..Self::wrong_login() }
     }
@@ -52,6 +58,10 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error.kind() {
+            _ if matches!(error, Error::NoUser(_)) => Self::bad_request(error.to_string()),
+            _ if matches!(error, Error::ProtectedVhost(_)) => {
+                Self::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", error.to_string())
+            }
             ErrorKind::NoVhost => Self::not_found(),
             ErrorKind::NotFound => Self::new(StatusCode::NOT_FOUND, "not_found", error.to_string()),
             ErrorKind::Forbidden | ErrorKind::NotAdmitted => Self::not_authorised(error.to_string()),

@@ -1,7 +1,10 @@
 //! Who may make a call: logins, tags, virtual hosts, and the site that a browser acts for.
 
+use std::collections::BTreeSet;
+
 use axum::http::{HeaderMap, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use warren_machine::catalog::{Catalog, Vhost};
 
 use super::{Anyone, Call, Failure};
 use crate::broker::{LoginError, User};
@@ -38,7 +41,7 @@ impl Role {
         givers.iter().any(|giver| user.has_tag(giver.tag()))
     }
 
-    fn refusal(self) -> Failure {
+    pub(super) fn refusal(self) -> Failure {
         Failure::not_authorised(match self {
             Self::Management => "Not management user",
             Self::Policymaker => "Not policymaker user",
@@ -48,32 +51,37 @@ impl Role {
     }
 }
 
-/// What a route asks of its callers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Guard {
-    pub(super) role: Role,
-    /// Who needs no permissions in a virtual host to use the route there.
-    pub(super) everywhere: Role,
+/// The virtual hosts that a call is about.
+pub(super) enum Reach {
+    All,
+    Only(BTreeSet<String>),
 }
 
-impl Guard {
-    pub(super) async fn admit(self, call: Call<Anyone>) -> Result<Call, Failure> {
-        if !call.method().is_safe() && is_from_another_site(call.headers()) {
-            let reason = "a page of another site may not change anything";
-            return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
-        }
-        let user = log_in(&call).await?;
-        if let Some(lacking) = [Role::Management, self.role].into_iter().find(|role| !role.is_held_by(&user)) {
-            return Err(lacking.refusal());
-        }
-        let call = call.made_by(user, self);
-        if let Some(vhost) = call.optional_name("vhost") {
-            call.client().await?;
-            if !call.covers(vhost) {
-                return Err(Failure::not_authorised("User not authorised to access virtual host"));
-            }
-        }
-        Ok(call)
+/// Lets a call through if its user has `role`, and either has `everywhere` too or may enter the path's virtual host.
+pub(super) async fn admit(call: Call<Anyone>, role: Role, everywhere: Role) -> Result<Call, Failure> {
+    if !call.method().is_safe() && is_from_another_site(call.headers()) {
+        let reason = "a page of another site may not change anything";
+        return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
+    }
+    let user = log_in(&call).await?;
+    if let Some(lacking) = [Role::Management, role].into_iter().find(|role| !role.is_held_by(&user)) {
+        return Err(lacking.refusal());
+    }
+    let catalog = call.broker().cluster().last_known_catalog();
+    let reach = reach(&catalog, &user, everywhere.is_held_by(&user), call.optional_name("vhost"))?;
+    drop(catalog);
+    Ok(call.made_by(user, reach))
+}
+
+fn reach(catalog: &Catalog, user: &User, goes_everywhere: bool, named: Option<&str>) -> Result<Reach, Failure> {
+    let may_enter = |vhost: &&Vhost| goes_everywhere || vhost.permission(user.name()).is_some();
+    let name = |vhost: &Vhost| vhost.name().to_owned();
+    match named.map(|name| catalog.vhost(name)) {
+        None if goes_everywhere => Ok(Reach::All),
+        None => Ok(Reach::Only(catalog.vhosts().filter(may_enter).map(name).collect())),
+        Some(Ok(vhost)) if may_enter(&vhost) => Ok(Reach::Only([name(vhost)].into())),
+        Some(Ok(_)) => Err(Failure::not_authorised("User not authorised to access virtual host")),
+        Some(Err(_)) => Err(Failure::not_found()),
     }
 }
 

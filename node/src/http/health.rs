@@ -5,20 +5,35 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
-use super::{Phase, Shared};
+use super::{Phase, Reply, Shared};
+use crate::broker::Broker;
 
 pub(super) const PATH: &str = "/health";
 
-pub(super) async fn check(State(shared): State<Arc<Shared>>) -> (StatusCode, Json<Value>) {
-    let reason = match &*shared.phase.borrow() {
-        Phase::Serving(broker) if broker.cluster().catalog().is_some() => {
-            return (StatusCode::OK, Json(json!({ "status": "ok" })));
-        }
-        Phase::Serving(_) => "out of touch with a majority of the nodes",
-        Phase::Starting => "starting",
-        Phase::Stopping => "stopping",
+pub(super) async fn check(State(shared): State<Arc<Shared>>) -> Reply {
+    let trouble = match &*shared.phase.borrow() {
+        Phase::Serving(broker) => trouble(broker),
+        Phase::Starting => Some("starting"),
+        Phase::Stopping => Some("stopping"),
     };
-    (StatusCode::SERVICE_UNAVAILABLE, Json(json!({ "status": "failed", "reason": reason })))
+    verdict(trouble, json!({}))
+}
+
+/// Why a node that has started cannot serve, if it cannot.
+pub(super) fn trouble(broker: &Broker) -> Option<&'static str> {
+    broker.cluster().catalog().is_none().then_some("out of touch with a majority of the nodes")
+}
+
+/// The answer of any health check: its status and its reason, beside the fields of `details`.
+#[expect(clippy::unnecessary_wraps, reason = "it is the last line of a handler")]
+pub(super) fn verdict(trouble: Option<&str>, mut details: Value) -> Reply {
+    let Some(reason) = trouble else {
+        details["status"] = "ok".into();
+        return Ok(Json(details).into_response());
+    };
+    (details["status"], details["reason"]) = ("failed".into(), reason.into());
+    Ok((StatusCode::SERVICE_UNAVAILABLE, Json(details)).into_response())
 }

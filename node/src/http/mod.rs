@@ -6,9 +6,11 @@
 mod api;
 mod body;
 mod call;
+mod catalog;
 mod failure;
 mod guard;
 mod health;
+mod impatient;
 mod listing;
 mod reply;
 mod route;
@@ -29,6 +31,7 @@ use tower::ServiceExt;
 use self::call::{Anyone, Call};
 use self::failure::Failure;
 use self::guard::Role;
+use self::impatient::Impatient;
 use self::reply::Reply;
 use self::route::Route;
 use crate::broker::Broker;
@@ -39,6 +42,8 @@ const CONNECTIONS_MAX: usize = 512;
 const BUFFER_BYTES_MAX: usize = 64 << 10;
 /// How long a connection may take to come out with its next request.
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(10);
+/// How long a client may leave an answer unread.
+const STALL_MAX: Duration = Duration::from_secs(30);
 
 /// How far a node is in its life.
 pub(crate) enum Phase {
@@ -66,11 +71,12 @@ pub(crate) struct Server(Router);
 struct Shared {
     phase: watch::Receiver<Phase>,
     site: Site,
+    bodies: body::Budget,
 }
 
 impl Server {
     pub(crate) fn new(phase: watch::Receiver<Phase>, site: Site) -> Self {
-        Self(route::router(api::routes()).with_state(Arc::new(Shared { phase, site })))
+        Self(route::router(api::routes()).with_state(Arc::new(Shared { phase, site, bodies: body::Budget::new() })))
     }
 
     /// Serves until the future is dropped, which closes its connections too.
@@ -97,7 +103,7 @@ impl Server {
         });
         let mut protocol = http1::Builder::new();
         protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
-        if let Err(error) = protocol.serve_connection(TokioIo::new(socket), service).await {
+        if let Err(error) = protocol.serve_connection(TokioIo::new(Impatient::new(socket, STALL_MAX)), service).await {
             tracing::debug!(peer = %address, %error, "an HTTP connection broke");
         }
     }

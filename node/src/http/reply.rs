@@ -2,7 +2,8 @@
 #![expect(clippy::unnecessary_wraps, reason = "each is the last line of a handler")]
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::body::Body;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
@@ -13,6 +14,11 @@ pub(super) type Reply = Result<Response, Failure>;
 
 pub(super) fn json(body: &impl Serialize) -> Reply {
     Ok(Json(body).into_response())
+}
+
+/// JSON that is written as it is read.
+pub(super) fn json_stream(body: Body) -> Reply {
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 pub(super) fn done() -> Reply {

@@ -12,8 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::call::DEFAULT_EXCHANGE;
-use super::guard::Guard;
-use super::{Anyone, Call, Failure, Reply, Role, Shared, health};
+use super::{Anyone, Call, Failure, Reply, Role, Shared, guard, health};
 use crate::broker::User;
 
 /// An `async fn` that answers a call.
@@ -38,11 +37,14 @@ pub(super) struct Route {
     pub(super) method: Method,
     pub(super) path: &'static str,
     /// `None` if it needs no login.
-    pub(super) guard: Option<Guard>,
+    pub(super) role: Option<Role>,
+    /// Who needs no permissions in a virtual host to use it there.
+    everywhere: Role,
     answer: Arc<Respond>,
 }
 
-type Respond = dyn Fn(Call<Anyone>, Option<Guard>) -> BoxFuture<'static, Reply> + Send + Sync;
+/// Takes the call, and the route's `everywhere`.
+type Respond = dyn Fn(Call<Anyone>, Role) -> BoxFuture<'static, Reply> + Send + Sync;
 
 impl Route {
     pub(super) fn get(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
@@ -63,28 +65,28 @@ impl Route {
 
     /// A `GET` that needs no login.
     pub(super) fn public(path: &'static str, handler: impl Handler<Anyone>) -> Self {
-        Self { method: Method::GET, path, guard: None, answer: Arc::new(move |call, _| handler(call).boxed()) }
+        let answer = Arc::new(move |call, _| handler(call).boxed());
+        Self { method: Method::GET, path, role: None, everywhere: Role::Administrator, answer }
     }
 
     /// Lets users with the `monitoring` tag into every virtual host.
     pub(super) fn open_to_monitors(self) -> Self {
-        Self { guard: self.guard.map(|guard| Guard { everywhere: Role::Monitoring, ..guard }), ..self }
+        Self { everywhere: Role::Monitoring, ..self }
     }
 
     fn guarded(method: Method, path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
-        let answer = move |call: Call<Anyone>, guard: Option<Guard>| {
-            async move { handler(guard.expect("it was made with one").admit(call).await?).await }.boxed()
-        };
-        Self { method, path, guard: Some(Guard { role, everywhere: Role::Administrator }), answer: Arc::new(answer) }
+        let answer =
+            move |call, everywhere| async move { handler(guard::admit(call, role, everywhere).await?).await }.boxed();
+        Self { method, path, role: Some(role), everywhere: Role::Administrator, answer: Arc::new(answer) }
     }
 }
 
 pub(super) fn router(routes: Vec<Route>) -> Router<Arc<Shared>> {
     let mut all = Router::new().route(health::PATH, routing::get(health::check));
-    for Route { method, path, guard, answer } in routes {
+    for Route { method, path, everywhere, answer, .. } in routes {
         let method = MethodFilter::try_from(method).expect("a common method");
         let handler = move |State(shared), request: Request| async move {
-            answer(Call::open(shared, request).await?, guard).await
+            answer(Call::open(shared, request).await?, everywhere).await
         };
         all = all.route(path, routing::on(method, handler));
     }

@@ -9,11 +9,11 @@ mod order;
 mod tests;
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::iter;
 
 use axum::body::Body;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::StatusCode;
 use fancy_regex::{Regex, RegexBuilder};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -27,6 +27,8 @@ const PAGE_ROWS_DEFAULT: usize = 100;
 const PAGE_ROWS_MAX: usize = 500;
 const SORT_FIELDS_MAX: usize = 8;
 const FILTER_BYTES_MAX: usize = 1024;
+const FILTER_COMPILED_BYTES_MAX: usize = 2 << 20;
+const FILTER_INSTRUCTIONS_MAX: usize = 50_000;
 const FILTER_BACKTRACKS_MAX: usize = 10_000;
 /// How much of a whole list is rendered before other tasks get their turn.
 const CHUNK_ROWS: usize = 64;
@@ -141,7 +143,7 @@ impl<R: Row> Selection<R> {
         let item_count = rows.len();
         let items = rows.into_iter().map(move |row| columns.pick(render(row)));
         let Some(Page { number, rows_max }) = page else {
-            return Ok(([(header::CONTENT_TYPE, "application/json")], array(items)).into_response());
+            return reply::json_stream(array(items));
         };
         let mut page = json!({
             "page": number,
@@ -162,7 +164,7 @@ fn array(items: impl Iterator<Item = Value> + Send + 'static) -> Body {
     let pieces = iter::once("[".to_owned()).chain(items).chain(iter::once("]".to_owned()));
     Body::from_stream(stream::iter(pieces).chunks(CHUNK_ROWS).then(|pieces| async move {
         task::yield_now().await;
-        Ok::<_, std::convert::Infallible>(pieces.concat())
+        Ok::<_, Infallible>(pieces.concat())
     }))
 }
 
@@ -173,6 +175,8 @@ fn filter(name: &str, is_pattern: bool) -> Result<Regex, Failure> {
     let pattern = if is_pattern { name.into() } else { fancy_regex::escape(name) };
     RegexBuilder::new(&pattern)
         .case_insensitive(true)
+        .delegate_size_limit(FILTER_COMPILED_BYTES_MAX)
+        .max_prog_size(FILTER_INSTRUCTIONS_MAX)
         .backtrack_limit(FILTER_BACKTRACKS_MAX)
         .build()
         .map_err(bad_filter)

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::body::to_bytes;
+use axum::response::IntoResponse;
 
 use super::*;
 

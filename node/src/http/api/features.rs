@@ -1,0 +1,67 @@
+//! What tools ask in order to learn what a server can do.
+
+use serde_json::{Value, json};
+
+use crate::http::{Anyone, Call, Failure, Reply, Role, Route, health, reply};
+
+/// Those of RabbitMQ's feature flags that stand for something that Warren has. None can be turned off.
+const FLAGS: [(&str, &str); 5] = [
+    ("detailed_queues_endpoint", "Queues can be listed at /api/queues/detailed"),
+    ("implicit_default_bindings", "The default exchange reaches every queue"),
+    ("quorum_queue", "Queues can be declared with the type quorum"),
+    ("user_limits", "A user's connections and channels can be limited"),
+    ("virtual_host_metadata", "A virtual host has a description and tags"),
+];
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::public("/api/version", version),
+        Route::public("/api/auth", ways_to_log_in),
+        Route::get("/api/feature-flags", Role::Management, flags),
+        Route::put("/api/feature-flags/{name}/enable", Role::Administrator, enable),
+        Route::get("/api/deprecated-features", Role::Management, none),
+        Route::get("/api/deprecated-features/used", Role::Management, none),
+        Route::get("/api/extensions", Role::Management, none),
+        Route::get("/api/routes", Role::Management, all_routes),
+    ]
+}
+
+async fn version(_: Call<Anyone>) -> Reply {
+    reply::json(&env!("CARGO_PKG_VERSION"))
+}
+
+async fn ways_to_log_in(_: Call<Anyone>) -> Reply {
+    reply::json(&json!({ "oauth_enabled": false }))
+}
+
+async fn flags(call: Call) -> Reply {
+    let render = |(name, description)| {
+        json!({
+            "name": name,
+            "desc": description,
+            "doc_url": "",
+            "state": "enabled",
+            "stability": "required",
+            "provided_by": "warren",
+        })
+    };
+    call.list(FLAGS.map(render).into()).await
+}
+
+async fn enable(call: Call) -> Reply {
+    match call.name("name") {
+        name if FLAGS.iter().any(|&(flag, _)| flag == name) => reply::done(),
+        name => Err(Failure::bad_request(format!("Warren has no feature flag '{name}'"))),
+    }
+}
+
+async fn all_routes(call: Call) -> Reply {
+    let row =
+        |method: &str, path, role: Option<Role>| json!({ "method": method, "path": path, "tag": role.map(Role::tag) });
+    let routes = super::routes().into_iter().map(|route| row(route.method.as_str(), route.path, route.role));
+    call.list(routes.chain([row("GET", health::PATH, None)]).collect()).await
+}
+
+async fn none(call: Call) -> Reply {
+    call.list(Vec::<Value>::new()).await
+}

@@ -1,0 +1,60 @@
+//! The limits of virtual hosts and of users.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warren_machine::catalog::{Catalog, Holder, Limits};
+
+use crate::http::{Call, Reply, Role, Route};
+use crate::json::{form, show};
+
+pub(super) fn routes() -> Vec<Route> {
+    let mut routes = vec![
+        Route::get("/api/vhost-limits", Role::Management, of_vhosts).open_to_monitors(),
+        Route::get("/api/vhost-limits/{vhost}", Role::Management, of_vhosts).open_to_monitors(),
+        Route::get("/api/user-limits", Role::Management, of_users),
+        Route::get("/api/user-limits/{user}", Role::Management, of_users),
+    ];
+    for path in ["/api/vhost-limits/{vhost}/{limit}", "/api/user-limits/{user}/{limit}"] {
+        routes.extend([Route::put(path, Role::Administrator, set), Route::delete(path, Role::Administrator, clear)]);
+    }
+    routes
+}
+
+async fn of_vhosts(call: Call) -> Reply {
+    let found = call.gather(|_, vhost| render("vhost", vhost.name(), &vhost.record().limits).into_iter().collect());
+    call.list(found.await?).await
+}
+
+/// Those who cannot see other users' connections do not learn their names here.
+async fn of_users(call: Call) -> Reply {
+    let is_visible = |name: &str| call.has(Role::Monitoring) || name == call.user().name();
+    let find = |catalog: &Catalog| {
+        let users = match call.optional_name("user") {
+            Some(name) => vec![catalog.user(name).filter(|_| is_visible(name))?],
+            None => catalog.users().filter(|user| is_visible(&user.name)).collect(),
+        };
+        Some(users.into_iter().filter_map(|user| render("user", &user.name, &user.limits)).collect())
+    };
+    call.list(call.find(find).await?).await
+}
+
+fn render(kind: &str, name: &str, limits: &Limits) -> Option<Value> {
+    (!limits.is_empty()).then(|| json!({ kind: name, "value": show::limits(limits) }))
+}
+
+async fn set(mut call: Call) -> Reply {
+    #[derive(Deserialize)]
+    struct Request {
+        value: i64,
+    }
+    let Request { value } = call.json().await?;
+    call.administer(form::limit(holder(&call), call.name("limit"), Some(value))?).await
+}
+
+async fn clear(call: Call) -> Reply {
+    call.administer(form::limit(holder(&call), call.name("limit"), None)?).await
+}
+
+fn holder(call: &Call) -> Holder {
+    call.optional_name("user").map_or_else(|| Holder::Vhost(call.vhost().into()), |user| Holder::User(user.into()))
+}

@@ -1,0 +1,87 @@
+//! Users.
+
+use std::collections::HashSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warren_machine::catalog::{Catalog, Command, Vhost};
+
+use crate::broker::Hashing;
+use crate::http::{Call, Failure, Reply, Role, Route, reply};
+use crate::json::{form, show};
+
+pub(super) fn routes() -> Vec<Route> {
+    const ONE: &str = "/api/users/{user}";
+    vec![
+        Route::get("/api/whoami", Role::Management, caller),
+        Route::get("/api/users", Role::Administrator, list),
+        Route::get("/api/users/without-permissions", Role::Administrator, without_permissions),
+        Route::post("/api/users/bulk-delete", Role::Administrator, delete_many),
+        Route::get(ONE, Role::Administrator, one),
+        Route::put(ONE, Role::Administrator, put),
+        Route::delete(ONE, Role::Administrator, delete),
+        Route::post("/api/users/{user}/authenticate", Role::Administrator, authenticate),
+        Route::get("/api/auth/hash_password/{password}", Role::Administrator, hash_password),
+    ]
+}
+
+async fn caller(call: Call) -> Reply {
+    call.one(json!({ "name": call.user().name(), "tags": call.user().tags(), "is_internal_user": true }))
+}
+
+async fn list(call: Call) -> Reply {
+    call.list(call.broker().read(|catalog| catalog.users().map(show::user).collect()).await?).await
+}
+
+async fn without_permissions(call: Call) -> Reply {
+    let read = |catalog: &Catalog| {
+        let admitted: HashSet<_> = catalog.vhosts().flat_map(Vhost::permissions).map(|it| &it.user).collect();
+        catalog.users().filter(|user| !admitted.contains(&user.name)).map(show::user).collect()
+    };
+    call.list(call.broker().read(read).await?).await
+}
+
+async fn one(call: Call) -> Reply {
+    call.one(call.find(|catalog| catalog.user(call.name("user")).map(show::user)).await?)
+}
+
+async fn put(mut call: Call) -> Reply {
+    let form: form::User = call.json().await?;
+    call.administer(form.command(call.broker(), call.name("user")).await?).await
+}
+
+async fn delete(call: Call) -> Reply {
+    call.administer(Command::DeleteUser(call.name("user").to_owned())).await
+}
+
+async fn delete_many(mut call: Call) -> Reply {
+    #[derive(Deserialize)]
+    struct Request {
+        users: Vec<String>,
+    }
+    let Request { mut users } = call.json().await?;
+    call.broker().read(|catalog| users.retain(|name| catalog.user(name).is_some())).await?;
+    call.administer(Command::Batch(users.into_iter().map(Command::DeleteUser).collect())).await
+}
+
+/// Tells whether a password is a user's, whatever their tags and wherever they may log in from.
+async fn authenticate(mut call: Call) -> Reply {
+    #[derive(Deserialize)]
+    struct Request {
+        /// Any JSON, since an error about its type would quote it.
+        password: Value,
+    }
+    let Request { password } = call.json().await?;
+    let password = password.as_str().ok_or_else(|| Failure::bad_request("password: expected a string"))?;
+    let authenticated = match call.broker().read(|catalog| catalog.user(call.name("user"))?.password.clone()).await? {
+        Some(hash) => call.broker().password_matches(&hash, password).await,
+        None => false,
+    };
+    reply::json(&json!({ "authenticated": authenticated }))
+}
+
+/// RabbitMQ's answer names no algorithm, so those who use it count on SHA-256.
+async fn hash_password(call: Call) -> Reply {
+    reply::json(&json!({ "ok": BASE64_STANDARD.encode(Hashing::Sha256.hash(call.name("password").as_bytes()).hash) }))
+}
