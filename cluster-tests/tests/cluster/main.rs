@@ -3,6 +3,7 @@
 
 mod access;
 mod alarms;
+mod browsing;
 mod catch_up;
 mod clocks;
 mod consumers;

@@ -7,6 +7,7 @@ mod exchanges;
 mod features;
 mod get;
 mod limits;
+mod messages;
 mod parameters;
 mod permissions;
 mod policies;
@@ -26,6 +27,7 @@ pub(super) fn routes() -> Vec<Route> {
         features::routes(),
         get::routes(),
         limits::routes(),
+        messages::routes(),
         parameters::routes(),
         permissions::routes(),
         policies::routes(),

@@ -1,0 +1,104 @@
+//! Moving, replaying and cancelling. A request must say which messages it means: none stands for all by default.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warren_machine::{MessageId, Timestamp};
+
+use super::browser;
+use crate::broker::{CHOSEN_MAX, Choice, Error, ErrorKind, Tally};
+use crate::http::{Call, Failure, Reply, reply};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Move {
+    destination: String,
+    ids: Option<Vec<MessageId>>,
+    count: Option<u64>,
+    #[serde(default)]
+    all: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Replay {
+    ids: Option<Vec<MessageId>>,
+    count: Option<u64>,
+    #[serde(default)]
+    all: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Cancel {
+    messages: Option<Vec<Wait>>,
+    count: Option<u64>,
+    #[serde(default)]
+    all: bool,
+}
+
+/// An item of a listing will do.
+#[derive(Deserialize)]
+struct Wait {
+    id: MessageId,
+    due: Timestamp,
+}
+
+pub(super) async fn move_to(mut call: Call) -> Reply {
+    let Move { destination, ids, count, all } = call.json().await?;
+    let (choice, mut tally) = (choice("ids", ids, count, all)?, Tally::default());
+    let outcome = browser(&call).await?.move_to(&destination, choice, &mut tally).await;
+    conclude(outcome, tally, &json!({ "moved": tally.done, "not_found": tally.not_found }))
+}
+
+pub(super) async fn replay(mut call: Call) -> Reply {
+    let Replay { ids, count, all } = call.json().await?;
+    let (choice, mut tally) = (choice("ids", ids, count, all)?, Tally::default());
+    let outcome = browser(&call).await?.replay(choice, &mut tally).await;
+    let Tally { done, not_found, never_died, queue_missing, not_permitted } = tally;
+    let answer = json!({
+        "replayed": done,
+        "not_found": not_found,
+        "never_died": never_died,
+        "queue_missing": queue_missing,
+        "not_permitted": not_permitted,
+    });
+    conclude(outcome, tally, &answer)
+}
+
+pub(super) async fn cancel(mut call: Call) -> Reply {
+    let Cancel { messages, count, all } = call.json().await?;
+    let waits = messages.map(|waits| waits.into_iter().map(|Wait { id, due }| (due, id)).collect());
+    let (choice, mut tally) = (choice("messages", waits, count, all)?, Tally::default());
+    let outcome = browser(&call).await?.cancel(choice, &mut tally).await;
+    conclude(outcome, tally, &json!({ "cancelled": tally.done, "not_found": tally.not_found }))
+}
+
+fn choice<Key: Ord>(
+    field: &str,
+    keys: Option<Vec<Key>>,
+    count: Option<u64>,
+    all: bool,
+) -> Result<Choice<Key>, Failure> {
+    match (keys, count, all) {
+        (Some(keys), None, false) if keys.len() > CHOSEN_MAX => {
+            Err(Failure::bad_request(format!("{field} has {} items, and may have {CHOSEN_MAX}", keys.len())))
+        }
+        (Some(keys), None, false) => Ok(Choice::These(keys.into_iter().collect())),
+        (None, Some(count), false) => Ok(Choice::First(count)),
+        (None, None, true) => Ok(Choice::First(u64::MAX)),
+        _ => Err(Failure::bad_request(format!(r#"give exactly one of "{field}", "count" and "all": true"#))),
+    }
+}
+
+/// A failure must not pass for a request that has changed nothing.
+fn conclude(outcome: Result<(), Error>, Tally { done, .. }: Tally, answer: &Value) -> Reply {
+    match outcome {
+        Ok(()) => reply::json(answer),
+        Err(error) if error.kind() == ErrorKind::Failed => {
+            let remark = format!("{done} messages were done before that, and up to {CHOSEN_MAX} more may yet be");
+            Err(Failure::from(error).noting(&remark))
+        }
+        Err(error) if done > 0 => Err(Failure::from(error).noting(&format!("{done} messages were done before that"))),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,29 @@
+//! The messages in a queue or a delayed exchange: looking at them, and moving, replaying or cancelling them.
+
+mod actions;
+mod pages;
+
+use warren_machine::catalog::Resource;
+
+use crate::broker::Browser;
+use crate::http::{Call, Failure, Role, Route};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/api/queues/{vhost}/{queue}/messages", Role::Management, pages::browse),
+        Route::post("/api/queues/{vhost}/{queue}/messages/move", Role::Management, actions::move_to),
+        Route::post("/api/queues/{vhost}/{queue}/messages/replay", Role::Management, actions::replay),
+        Route::post("/api/queues/{vhost}/{queue}/messages/cancel", Role::Management, actions::cancel),
+        Route::get("/api/exchanges/{vhost}/{exchange}/messages", Role::Management, pages::browse),
+        Route::post("/api/exchanges/{vhost}/{exchange}/messages/cancel", Role::Management, actions::cancel),
+    ]
+}
+
+/// Whatever the path names.
+async fn browser(call: &Call) -> Result<Browser, Failure> {
+    let resource = match call.optional_name("queue") {
+        Some(queue) => Resource::Queue(queue.to_owned()),
+        None => Resource::Exchange(call.exchange("exchange").to_owned()),
+    };
+    Ok(call.client().await?.browser(resource).await?)
+}
