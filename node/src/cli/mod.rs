@@ -1,18 +1,28 @@
 //! The command line: one file for each command, and what they share of the process.
 
+mod arguments;
 mod check;
+mod client;
+mod completions;
+mod ctl;
+mod exit;
+mod health;
 mod local;
 mod logging;
+mod output;
+mod plugins;
 mod privacy;
 mod process;
 mod secret;
 mod serve;
 
-use std::io::{self, Write};
+use std::env;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
+
+use self::exit::Exit;
 
 /// A clustered, replicated message broker for AMQP 0-9-1 clients
 #[derive(Debug, Parser)]
@@ -26,19 +36,28 @@ enum Command {
     Check(check::Arguments),
     /// Make a secret for a cluster
     Secret(secret::Arguments),
+    /// Manage users, virtual hosts, policies and queues, with the verbs of rabbitmqctl
+    #[command(version)]
+    Ctl(Box<ctl::Arguments>),
+    /// Succeed if the node serves clients
+    Health(health::Arguments),
+    /// Answer as rabbitmq-plugins would
+    #[command(hide = true)]
+    Plugins(plugins::Arguments),
+    /// Print a script that lets a shell complete these commands
+    Completions(completions::Arguments),
 }
 
-/// Runs the command that the process was started with. A failure is one line on standard error.
+/// Runs the command that the process was started with. A failure is explained on standard error.
 pub fn run() -> ExitCode {
-    let command = Command::parse();
     process::abort_on_panic();
-    match execute(command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "warren: {error:#}"); // There is nowhere else to report it.
-            ExitCode::FAILURE
-        }
+    let result = arguments::parse(env::args_os().collect()).and_then(|command| command.map_or(Ok(()), execute));
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let exit = Exit::of(&error);
+    if exit != Exit::Unheard {
+        format!("warren: {error:#}").lines().for_each(output::remark);
     }
+    exit.into()
 }
 
 fn execute(command: Command) -> anyhow::Result<()> {
@@ -48,6 +67,10 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Check(arguments) => runtime.block_on(check::run(arguments)),
         Command::Local(arguments) => runtime.block_on(local::run(arguments)),
         Command::Secret(arguments) => secret::run(arguments),
+        Command::Ctl(arguments) => runtime.block_on(ctl::run(*arguments)),
+        Command::Health(arguments) => runtime.block_on(health::run(arguments)),
+        Command::Plugins(arguments) => plugins::run(arguments),
+        Command::Completions(arguments) => completions::run(&arguments),
     };
     // Dropping the runtime would wait for blocking calls, such as a name look-up or a write to a failed disk.
     runtime.shutdown_background();

@@ -1,0 +1,153 @@
+//! Waiting for a node, checking it and stopping it. The checks are those of `rabbitmq-diagnostics`.
+
+use std::fs::File;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use reqwest::Method;
+use serde_json::Value;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::cli::client::{Address, Api, Target};
+use crate::cli::exit::Exit;
+use crate::cli::output::Output;
+
+const WAIT_MAX: Duration = Duration::from_mins(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub(super) enum Verb {
+    /// Wait until the node serves, for 300 seconds unless -t says otherwise
+    #[command(visible_alias = "wait")]
+    AwaitStartup {
+        /// The node is known by its data directory, not by its process.
+        #[arg(hide = true)]
+        pid_file: Option<String>,
+        #[arg(short = 'P', long, hide = true)]
+        pid: Option<String>,
+    },
+    /// Wait until this many nodes are running
+    AwaitOnlineNodes { count: usize },
+    /// Stop the node in good order, and wait until it is gone
+    #[command(visible_alias = "shutdown")]
+    Stop {
+        #[arg(hide = true)]
+        pid_file: Option<String>,
+        /// Succeed if it is not running
+        #[arg(long)]
+        idempotent: bool,
+    },
+    /// Succeed if the node answers
+    Ping,
+    /// Succeed if the node serves clients
+    #[command(aliases = ["node_health_check", "check_virtual_hosts", "is_running"])]
+    CheckRunning,
+    /// Succeed if no node has a memory or disk alarm
+    CheckAlarms,
+    /// Succeed if this node has none
+    CheckLocalAlarms,
+    /// Succeed if the node has a listener on this port
+    CheckPortListener { port: u16 },
+    /// Succeed if the node serves, and its ports for clients take connections
+    CheckPortConnectivity,
+}
+
+impl Verb {
+    pub(super) async fn run(self, target: &Target, output: &Output) -> anyhow::Result<()> {
+        let check =
+            async |path: &[&str]| target.connect().await?.get::<Value>(&[&["health", "checks"], path].concat()).await;
+        match self {
+            Self::AwaitStartup { .. } => persist(target, async || serving(target).await.map(drop)).await,
+            Self::AwaitOnlineNodes { count } => persist(target, async || enough_nodes(target, count).await).await,
+            Self::Stop { idempotent, .. } => stop(target, output, idempotent).await,
+            Self::Ping => target.connect().await?.ping().await.and_then(|()| output.note("Ping succeeded")),
+            Self::CheckRunning => {
+                serving(target).await.and_then(|_| output.note("The node is fully booted and running"))
+            }
+            Self::CheckAlarms => check(&["alarms"]).await.and_then(|_| output.note("No node has an alarm")),
+            Self::CheckLocalAlarms => check(&["local-alarms"]).await.and_then(|_| output.note("The node has no alarm")),
+            Self::CheckPortListener { port } => {
+                check(&["port-listener", &port.to_string()]).await?;
+                output.note(format_args!("The node listens on port {port}"))
+            }
+            Self::CheckPortConnectivity => {
+                check_ports(&serving(target).await?, target.timeout()).await?;
+                output.note("The node's ports take connections")
+            }
+        }
+    }
+}
+
+async fn serving(target: &Target) -> anyhow::Result<Api> {
+    let api = target.connect().await?;
+    api.check_health().await?;
+    Ok(api)
+}
+
+async fn enough_nodes(target: &Target, count: usize) -> anyhow::Result<()> {
+    let nodes: Vec<Value> = serving(target).await?.get(&["nodes"]).await?;
+    let running = nodes.iter().filter(|node| node["running"] == true).count();
+    ensure!(running >= count, Exit::Unavailable.because(format_args!("{running} nodes are running, not {count}")));
+    Ok(())
+}
+
+/// Tries for as long as the failure is one that may pass.
+async fn persist(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let limit = target.timeout_or(WAIT_MAX);
+    let mut last = "the node has not answered".to_owned();
+    let attempts = async {
+        loop {
+            match attempt().await {
+                Err(error) if matches!(Exit::of(&error), Exit::Unavailable | Exit::TempFail) => {
+                    last = error.to_string();
+                }
+                result => return result,
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    let result = timeout(limit, attempts).await;
+    result.map_err(|_| Exit::TempFail.because(format_args!("waited {limit:?} in vain: {last}")))?
+}
+
+async fn stop(target: &Target, output: &Output, idempotent: bool) -> anyhow::Result<()> {
+    if idempotent
+        && let Err(error) = async { target.open()?.ping().await }.await
+        && Exit::of(&error) == Exit::Unavailable
+    {
+        return output.note("The node is not running.");
+    }
+    let api = target.connect().await?;
+    output.note(format_args!("Stopping the node at {} ...", api.address()))?;
+    api.send::<Value>(api.request(Method::POST, &["node", "stop"])?).await?;
+    let is_gone = async || match api.address() {
+        // The lock on its directory is the last thing that a node gives up, and the first that its successor needs.
+        Address::Local { data_dir } => File::open(data_dir).is_ok_and(|directory| directory.try_lock_shared().is_ok()),
+        Address::Remote { .. } => api.ping().await.is_err_and(|error| Exit::of(&error) == Exit::Unavailable),
+    };
+    let running = || Exit::Unavailable.because("the node is still running");
+    persist(target, async || is_gone().await.then_some(()).ok_or_else(running)).await
+}
+
+async fn check_ports(api: &Api, limit: Duration) -> anyhow::Result<()> {
+    let overview: Value = api.get(&["overview"]).await?;
+    let listeners = overview["listeners"].as_array().into_iter().flatten();
+    for listener in listeners.filter(|it| it["node"] == overview["node"] && it["protocol"] != "clustering") {
+        let port =
+            listener["port"].as_u64().and_then(|port| u16::try_from(port).ok()).context("a listener has no port")?;
+        let host = match (api.address(), listener["ip_address"].as_str().and_then(|ip| ip.parse::<IpAddr>().ok())) {
+            (Address::Remote { url, .. }, _) => url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned(),
+            (Address::Local { .. }, Some(ip)) if !ip.is_unspecified() => ip.to_string(),
+            (Address::Local { .. }, Some(IpAddr::V6(_))) => Ipv6Addr::LOCALHOST.to_string(),
+            (Address::Local { .. }, _) => Ipv4Addr::LOCALHOST.to_string(),
+        };
+        let connected = timeout(limit, TcpStream::connect((host.as_str(), port))).await;
+        if let Err(error) = connected.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            return Err(Exit::Unavailable.because(format_args!("cannot connect to port {port} of {host}: {error}")));
+        }
+    }
+    Ok(())
+}

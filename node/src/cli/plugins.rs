@@ -1,0 +1,118 @@
+//! `rabbitmq-plugins`, for set-up scripts. Warren has no plugins, but does by itself what some of RabbitMQ's do.
+
+use anyhow::ensure;
+use itertools::Itertools;
+use serde_json::json;
+use warren_machine::catalog::Pattern;
+
+use super::ctl::foreign::ErlangFlags;
+use super::exit::Exit;
+use super::output::{self, Output};
+
+const BUILT_IN: [&str; 7] = [
+    "rabbitmq_auth_mechanism_ssl",
+    "rabbitmq_consistent_hash_exchange",
+    "rabbitmq_delayed_message_exchange",
+    "rabbitmq_management",
+    "rabbitmq_management_agent",
+    "rabbitmq_prometheus",
+    "rabbitmq_web_dispatch",
+];
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    verb: Verb,
+
+    #[command(flatten)]
+    output: Output,
+
+    // Every node has the same features, running or not.
+    #[arg(short, long, global = true, hide = true)]
+    node: Option<String>,
+    #[arg(short, long, global = true, hide = true)]
+    timeout: Option<String>,
+    #[arg(long, alias = "online", global = true, hide = true)]
+    offline: bool,
+    #[command(flatten)]
+    erlang: ErlangFlags,
+}
+
+#[derive(Debug, clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+enum Verb {
+    /// List the plugins whose features are built in
+    #[command(args_override_self = true)]
+    List {
+        /// A regular expression for their names
+        #[arg(default_value = ".*")]
+        pattern: String,
+        /// Only the names
+        #[arg(short, long)]
+        minimal: bool,
+        /// All of them are enabled, and there is no more to say of them.
+        #[arg(short, long, short_aliases = ['E', 'v'], aliases = ["implicitly-enabled", "verbose"], hide = true)]
+        enabled: bool,
+    },
+    /// Succeed if all of these are built in
+    #[command(aliases = ["set", "is_enabled"])]
+    Enable {
+        plugins: Vec<String>,
+        #[arg(long, hide = true)]
+        all: bool,
+    },
+    /// Succeed if none of these is built in
+    Disable {
+        #[arg(required = true)]
+        plugins: Vec<String>,
+    },
+}
+
+pub(super) fn run(Arguments { verb, output, .. }: Arguments) -> anyhow::Result<()> {
+    match verb {
+        Verb::List { pattern, minimal, .. } => list(&pattern, minimal, &output),
+        Verb::Enable { plugins, .. } => {
+            let (built_in, lacking) = sort(&plugins);
+            built_in
+                .iter()
+                .try_for_each(|name| output.note(format_args!("{name} is built in, and always enabled.")))?;
+            ensure!(
+                lacking.is_empty(),
+                Exit::Software.because(format_args!("Warren does not have {}", lacking.join(", ")))
+            );
+            Ok(())
+        }
+        Verb::Disable { plugins } => {
+            let (built_in, _) = sort(&plugins);
+            let names = built_in.join(", ");
+            ensure!(
+                built_in.is_empty(),
+                Exit::Software.because(format_args!("cannot disable what is built in: {names}"))
+            );
+            output.note("Plugin configuration unchanged.")
+        }
+    }
+}
+
+/// Those that are built in, and the others.
+fn sort(plugins: &[String]) -> (Vec<&str>, Vec<&str>) {
+    plugins.iter().map(String::as_str).partition(|name| BUILT_IN.contains(name))
+}
+
+fn list(pattern: &str, minimal: bool, output: &Output) -> anyhow::Result<()> {
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    let matcher = Pattern::new(pattern).map_err(|error| Exit::Usage.because(error))?;
+    let mut names = BUILT_IN.into_iter().filter(|name| matcher.matches(name.as_bytes()));
+    if output.is_json() {
+        let plugin = |name| json!({ "name": name, "version": VERSION, "enabled": "enabled", "running": true });
+        return output::json(&json!({ "plugins": names.map(plugin).collect_vec() }));
+    }
+    output.note(format_args!("Listing plugins with pattern \"{pattern}\" ..."))?;
+    if minimal {
+        return names.try_for_each(output::line);
+    }
+    [" Configured: E = built in", " | Status: * = always running", " |/"]
+        .into_iter()
+        .try_for_each(|line| output.note(line))?;
+    names.try_for_each(|name| output::line(format_args!("[E*] {name:33} {VERSION}")))
+}
