@@ -9,3 +9,5 @@ mod http;
 pub mod json;
 mod memory;
 pub mod net;
+pub mod observe;
+mod rabbitmq;

@@ -14,12 +14,22 @@ const DEFAULT_PERCENT: u64 = 60;
 /// A raised alarm clears below this share of the limit, so that it does not flap.
 const CLEAR_PERCENT: u64 = 90;
 
+/// Where the alarm is raised unless the operator says otherwise.
+pub(crate) fn default_limit() -> Option<u64> {
+    Some(allowed(Path::new("/"))? / 100 * DEFAULT_PERCENT)
+}
+
+/// What the alarm goes by.
+pub(crate) fn used() -> Option<u64> {
+    kilobytes(Path::new("/proc/self/status"), "RssAnon:")
+}
+
 pub(crate) async fn keep_watch(cluster: Cluster, bytes_max: Option<u64>) {
-    let Some(bytes_max) = bytes_max.or_else(|| Some(allowed(Path::new("/"))? / 100 * DEFAULT_PERCENT)) else {
+    let Some(bytes_max) = bytes_max else {
         return tracing::warn!("there is no memory alarm, as this system does not say how much memory there is");
     };
     let mut low = false;
-    while let Some(used) = kilobytes(Path::new("/proc/self/status"), "RssAnon:") {
+    while let Some(used) = used() {
         let limit = if low { bytes_max / 100 * CLEAR_PERCENT } else { bytes_max };
         match (std::mem::replace(&mut low, used > limit), low) {
             (false, true) => tracing::warn!("the memory alarm is raised: {} MiB are in use", used >> 20),

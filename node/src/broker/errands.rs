@@ -9,7 +9,8 @@ use warren_machine::DeliveryId;
 use warren_machine::queue::Settlement;
 use warren_replication::{Event, Fetched, PATIENCE};
 
-use super::{Client, Error, Fate, Lane, Message, Queue, Router, Routing, Window};
+use super::{Client, Envelope, Error, Fate, Lane, Message, Queue, Router, Routing, Via, Window};
+use crate::observe::{Activity, Measure};
 
 /// How many deliveries one operation settles.
 const SETTLEMENTS_MAX: usize = 4096;
@@ -34,13 +35,18 @@ impl Client {
         loop {
             let routing = match self.admit_publishes() {
                 Ok(catalog) => {
-                    lane.publish(Router { client: self, catalog: &catalog }, &mut window, message, Some(0))?
+                    let routing =
+                        lane.publish(Router { client: self, catalog: &catalog }, &mut window, message, Some(0))?;
+                    if self.is_traced(&catalog) && !matches!(routing, Routing::Held(_)) {
+                        self.trace_publish(&catalog, Via::ERRAND, message);
+                    }
+                    routing
                 }
                 Err(obstacle) => Routing::Held(obstacle),
             };
             match routing {
-                Routing::Copies(_) => break,
-                Routing::Unroutable => return Ok(Published::Unroutable),
+                Routing::Copies(copies) => break self.count_publish(message, Some(copies))?,
+                Routing::Unroutable => return self.count_publish(message, None).map(|()| Published::Unroutable),
                 Routing::Held(obstacle) => {
                     let lifted = timeout_at(deadline, obstacle.clone().lifted(self.clone())).await;
                     lifted.map_err(|_| obstacle.to_error(self))?;
@@ -64,6 +70,15 @@ impl Client {
             outcome = confirms => Ok(outcome),
             Err(error) = committed => Err(error),
         }
+    }
+
+    /// An unroutable message has no copies, and counts as returned, since its publisher is told.
+    fn count_publish(&self, message: &Message, copies: Option<usize>) -> Result<(), Error> {
+        let mut activity = Activity::default();
+        activity.published(Envelope::open(&message.bytes)?.exchange, copies.unwrap_or_default());
+        activity.tally[Measure::Returned] = copies.is_none().into();
+        self.broker().observer().report(self.vhost(), activity);
+        Ok(())
     }
 }
 

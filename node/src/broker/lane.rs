@@ -7,8 +7,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 use warren_machine::catalog::Catalog;
 use warren_machine::queue::Settlement;
 use warren_machine::routing::Routes;
@@ -83,6 +85,7 @@ struct Stub {
     /// One for each message, or none at all.
     receipts: Vec<u64>,
     window_bytes: usize,
+    handed_over: Option<Instant>,
 }
 
 struct Tickets {
@@ -157,6 +160,11 @@ impl Lane {
         }
     }
 
+    /// How long the publishes under a ticket have waited for their queue.
+    pub fn time_since(&self, ticket: u64) -> Option<Duration> {
+        Some(self.tickets.stubs.get(&ticket)?.handed_over?.elapsed())
+    }
+
     /// Takes a queue's confirm, with the places of the messages that it refused. Returns the fate of each receipt.
     pub fn confirmed(
         &mut self,
@@ -212,7 +220,7 @@ impl Stage {
         match self.run.take() {
             Some(Run::Publish { messages, stub, .. }) => {
                 tickets.next += 1;
-                tickets.stubs.insert(tickets.next, stub);
+                tickets.stubs.insert(tickets.next, Stub { handed_over: Some(Instant::now()), ..stub });
                 self.queue.publish(messages, &window.mailbox, tickets.next);
             }
             Some(Run::Settle { deliveries, settlement }) => self.queue.settle(deliveries, settlement),

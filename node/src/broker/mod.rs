@@ -23,6 +23,7 @@ mod properties;
 mod queues;
 mod replies;
 mod routing;
+mod trace;
 mod transaction;
 mod wording;
 
@@ -34,6 +35,7 @@ use tokio::sync::watch;
 use warren_replication::{Alarm, Cluster};
 
 use self::access::Logins;
+use crate::observe::Observer;
 
 pub use access::{CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, User, check_hash};
 pub use admin::{CLUSTER_NAME, check_command, keys_without_a_feature};
@@ -53,6 +55,7 @@ pub use properties::encode_properties;
 pub use queues::{Queue, QueueSpec};
 pub use replies::DIRECT_REPLY_TO;
 pub use routing::{Router, Routing};
+pub use trace::Via;
 pub use transaction::Transaction;
 pub use wording::Subject;
 
@@ -77,18 +80,24 @@ pub struct Broker {
     alarm: watch::Receiver<Option<Alarm>>,
     next_client: Arc<AtomicU64>,
     logins: Arc<Logins>,
+    observer: Observer,
 }
 
 impl Broker {
     /// There must be only one for each node, since it numbers the node's clients.
-    pub fn new(cluster: Cluster, limits: Limits, logins: LoginRules) -> Self {
+    pub fn new(cluster: Cluster, limits: Limits, logins: LoginRules, observer: Observer) -> Self {
         let logins = Arc::new(Logins::new(logins));
-        Self { alarm: cluster.alarm(), cluster, limits, next_client: Arc::default(), logins }
+        Self { alarm: cluster.alarm(), cluster, limits, next_client: Arc::default(), logins, observer }
     }
 
     /// The cluster that it serves.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    /// What is going on, here and on the other nodes.
+    pub fn observer(&self) -> &Observer {
+        &self.observer
     }
 
     /// As it was given them.

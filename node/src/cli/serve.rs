@@ -23,6 +23,7 @@ use crate::frontend::amqp091;
 use crate::http::{self, Phase, Site};
 use crate::memory;
 use crate::net::{self, AMQP_SOCKET, Certificates, HTTP_SOCKET, Listener, SocketPath};
+use crate::observe::{Observer, Setup};
 
 /// How long clients are kept waiting for a current catalog. After that they are let in, to be told what is wrong.
 const CATALOG_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -77,8 +78,11 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     listen_privately(&config, &mut amqp, AMQP_SOCKET)?;
     let private = spawn(api.serve(private));
 
-    let _memory = spawn(memory::keep_watch(cluster.clone(), config.memory_bytes_max));
-    let broker = Broker::new(cluster.clone(), Limits { body_bytes_max: config.body_bytes_max }, config.logins.clone());
+    let setup = setup(&config);
+    let _memory = spawn(memory::keep_watch(cluster.clone(), setup.memory_bytes_max));
+    let limits = Limits { body_bytes_max: config.body_bytes_max };
+    let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
+    let _clock = spawn(broker.observer().clone().keep_time());
     let (furnished, shutdown) = (CancellationToken::new(), CancellationToken::new());
     let furnishing = async {
         furnish(&broker, &config).await?;
@@ -131,6 +135,22 @@ async fn furnish(broker: &Broker, config: &Config) -> anyhow::Result<()> {
 
 fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
     AbortOnDropHandle::new(tokio::spawn(task))
+}
+
+fn setup(config: &Config) -> Setup {
+    let listeners = [
+        ("amqp", Some(config.amqp)),
+        ("amqp/ssl", config.amqps),
+        ("http", Some(config.http)),
+        ("https", config.https),
+        ("clustering", config.peering.as_ref().map(|peering| peering.listen)),
+    ];
+    Setup {
+        name: config.name.clone(),
+        listeners: listeners.into_iter().filter_map(|(protocol, address)| Some((protocol, address?))).collect(),
+        data_dir: config.data_dir.clone(),
+        memory_bytes_max: config.memory_bytes_max.or_else(memory::default_limit),
+    }
 }
 
 fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {

@@ -4,6 +4,7 @@
 //! then its exclusive queues go. That is its [`Work`]. What is left to say to the client is its [`Talk`].
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,12 +17,14 @@ use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp::{Frame, FrameKind, Method};
 use warren_replication::{Event, Mailbox};
 
+use super::blockage::Blockage;
 use super::channel::Channel;
 use super::fault::{Failure, Fault};
 use super::handshake::Agreement;
 use super::link::Link;
 use super::pulse::{Due, Pulse};
 use crate::broker::{self, Client, Lane};
+use crate::observe::{Measure, Order, Registration, Tally};
 
 /// The socket is not read while this much has been received and not carried out.
 const BACKLOG_BYTES_MAX: usize = 4 << 20;
@@ -51,6 +54,9 @@ pub(super) struct Connection {
     talk: Talk,
     /// How long `talk` has been as it is.
     waited: Duration,
+    /// The bytes that have come and gone since the last report.
+    traffic: Tally,
+    reported_blocked: bool,
 }
 
 enum Work {
@@ -73,9 +79,9 @@ enum Talk {
 
 impl Connection {
     /// Starts by sending `connection.open-ok`.
-    pub(super) fn open(client: Client, agreement: Agreement, mailbox: Mailbox) -> Self {
+    pub(super) fn open(client: Client, agreement: Agreement, registration: Registration, mailbox: Mailbox) -> Self {
         let mut connection = Self {
-            link: Link::new(client, agreement, mailbox),
+            link: Link::new(client, agreement, registration, mailbox),
             channels: BTreeMap::new(),
             active: VecDeque::new(),
             backlog_bytes: 0,
@@ -84,6 +90,8 @@ impl Connection {
             work: Work::Serving,
             talk: Talk::Open,
             waited: Duration::ZERO,
+            traffic: Tally::default(),
+            reported_blocked: false,
         };
         connection.send(AMQPMethod::OpenOk(connection::OpenOk {}));
         connection
@@ -131,7 +139,9 @@ impl Connection {
                 self.fail(failure);
             }
         }
-        input.advance(input.len() - rest.len());
+        let taken = input.len() - rest.len();
+        self.traffic[Measure::BytesIn] += taken as u64;
+        input.advance(taken);
     }
 
     pub(super) fn notify(&mut self, event: Event) {
@@ -149,12 +159,13 @@ impl Connection {
 
     /// Does all that can be done now. `cx` is woken when there may be more.
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
+        self.take_orders(cx);
         let unsent = self.link.out.pending_bytes();
         let failure = self.advance_channels(cx);
-        while self.link.agreement.habits.blocked_notify
-            && let Some(news) = self.link.blockage.news(self.link.client.broker(), cx)
-        {
-            self.send(news);
+        while let Some(news) = self.link.blockage.news(self.link.client.broker(), cx) {
+            if self.link.agreement.habits.blocked_notify {
+                self.send(news);
+            }
         }
         if self.link.muted {
             self.output().truncate(unsent);
@@ -163,6 +174,7 @@ impl Connection {
             self.fail(failure);
             cx.waker().wake_by_ref();
         }
+        self.report();
         self.wind_down(cx);
     }
 
@@ -195,7 +207,8 @@ impl Connection {
     }
 
     /// Notes that the client has taken some output, which is its only sign of life while it is not listened to.
-    pub(super) fn wrote(&mut self) {
+    pub(super) fn wrote(&mut self, bytes: usize) {
+        self.traffic[Measure::BytesOut] += bytes as u64;
         if !self.wants_input() {
             self.pulse.reset();
         }
@@ -226,6 +239,19 @@ impl Connection {
         }
         if matches!(self.talk, Talk::Open | Talk::OwesCloseOk) {
             self.end(Talk::OwesClose(failure));
+        }
+    }
+
+    fn take_orders(&mut self, cx: &mut Context<'_>) {
+        if let (Poll::Ready(Order::Close(reason)), Talk::Open) = (self.link.registration.poll_order(cx), &self.talk) {
+            self.fail(Fault::Forced(reason).into());
+        }
+    }
+
+    fn report(&mut self) {
+        let blocked = !matches!(self.link.blockage, Blockage::Clear);
+        if mem::replace(&mut self.reported_blocked, blocked) != blocked || self.traffic != Tally::default() {
+            self.link.registration.report(&mem::take(&mut self.traffic), blocked);
         }
     }
 
@@ -325,6 +351,8 @@ impl Connection {
             && let Poll::Ready(left) = leaving.poll_unpin(cx)
         {
             self.work = Work::Done;
+            // A client that is told that it has left must find its place free if it comes back at once.
+            self.link.registration.end();
             if let Err(error) = left {
                 self.fail(Fault::from(error).into());
             }

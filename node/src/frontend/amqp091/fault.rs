@@ -71,6 +71,8 @@ pub(super) enum Fault {
     ConsumerLost(String),
     #[error("broker forced connection closure with reason 'shutdown'")]
     Shutdown,
+    #[error("{0}")]
+    Forced(String),
 }
 
 impl From<broker::Error> for Fault {
@@ -137,7 +139,7 @@ impl Fault {
             | Self::ReplyConsumerAcknowledges
             | Self::SecondReplyConsumer
             | Self::ConsumerTimedOut { .. } => PRECONDITION_FAILED,
-            Self::ConsumerLost(_) | Self::Shutdown => CONNECTION_FORCED,
+            Self::ConsumerLost(_) | Self::Shutdown | Self::Forced(_) => CONNECTION_FORCED,
         }
     }
 }

@@ -13,10 +13,12 @@ use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp::types::{AMQPValue, FieldTable};
 use warren_proto::amqp::{self, Frame, FrameKind, FrameWriter, Method, MethodId};
 
+use super::channel::table;
 use super::fault::{Failure, Fault};
 use super::sasl;
 use crate::broker::{Broker, Client, User};
 use crate::net::{Peer, Stream};
+use crate::observe::{Profile, Registration};
 
 /// How long a client gets from connecting to naming its virtual host.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -82,16 +84,7 @@ pub(super) struct Greeted {
     pub(super) input: BytesMut,
     pub(super) client: Client,
     pub(super) agreement: Agreement,
-    #[expect(dead_code, reason = "the registry of connections follows")]
-    pub(super) introduction: Introduction,
-}
-
-/// What operators are shown of a client.
-#[expect(dead_code, reason = "the registry of connections follows")]
-pub(super) struct Introduction {
-    pub(super) peer: Peer,
-    pub(super) mechanism: String,
-    pub(super) client_properties: FieldTable,
+    pub(super) registration: Registration,
 }
 
 /// Why a client does not get in.
@@ -130,10 +123,8 @@ impl Handshake {
 
     pub(super) async fn run(mut self, broker: &Broker) -> Option<Greeted> {
         match self.admit(broker).await {
-            Ok((client, agreement, hello)) => {
-                let connection::StartOk { mechanism, client_properties, .. } = hello;
-                let introduction = Introduction { peer: self.peer, mechanism: mechanism.into(), client_properties };
-                Some(Greeted { stream: self.stream, input: self.input, client, agreement, introduction })
+            Ok((client, agreement, registration)) => {
+                Some(Greeted { stream: self.stream, input: self.input, client, agreement, registration })
             }
             Err(rejection) => {
                 // However this ends, all that is left to do is to drop the socket.
@@ -143,7 +134,7 @@ impl Handshake {
         }
     }
 
-    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Agreement, connection::StartOk), Rejection> {
+    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Agreement, Registration), Rejection> {
         let deadline = Instant::now() + PATIENCE;
         let (user, agreement, hello) =
             timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
@@ -152,7 +143,24 @@ impl Handshake {
             (id, _) => return Err(refused(Fault::UnexpectedMethod("opening").at(id))),
         };
         let client = broker.connect(user, vhost.as_str()).await.map_err(|error| refused(Fault::from(error).at(id)))?;
-        Ok((client, agreement, hello))
+        let registration = broker.observer().register(self.profile(&client, agreement, &hello));
+        Ok((client, agreement, registration))
+    }
+
+    fn profile(&self, client: &Client, agreement: Agreement, hello: &connection::StartOk) -> Profile {
+        Profile {
+            user: client.user().name().to_owned(),
+            vhost: client.vhost().to_owned(),
+            protocol: "AMQP 0-9-1".to_owned(),
+            peer: self.peer.address,
+            local: self.peer.local,
+            tls: self.peer.tls.clone().map(Into::into),
+            mechanism: hello.mechanism.to_string(),
+            client_properties: table(&hello.client_properties),
+            heartbeat: agreement.heartbeat,
+            frame_max: agreement.frame_max,
+            channel_max: agreement.channel_max,
+        }
     }
 
     async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Agreement, connection::StartOk), Rejection> {
@@ -162,7 +170,7 @@ impl Handshake {
             return Err(Rejection::OtherProtocol(header));
         }
 
-        self.send(AMQPMethod::Start(start(broker.cluster().name(), &self.peer))).await?;
+        self.send(AMQPMethod::Start(start(&broker.cluster_name(), &self.peer))).await?;
         let hello = match self.receive().await? {
             (_, AMQPMethod::StartOk(hello)) => hello,
             (id, _) => return Err(refused(Fault::UnexpectedMethod("starting").at(id))),

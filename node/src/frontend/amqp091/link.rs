@@ -9,6 +9,7 @@ use warren_replication::Mailbox;
 use super::blockage::Blockage;
 use super::handshake::Agreement;
 use crate::broker::{Client, Window};
+use crate::observe::Registration;
 
 /// Deliveries wait while this much is unsent.
 const DELIVERY_OUTPUT_BYTES_MAX: usize = 256 << 10;
@@ -20,6 +21,7 @@ const REPLY_OUTPUT_BYTES_MAX: usize = 4 << 20;
 pub(super) struct Link {
     pub(super) client: Client,
     pub(super) agreement: Agreement,
+    pub(super) registration: Registration,
     pub(super) window: Window,
     pub(super) blockage: Blockage,
     pub(super) out: FrameWriter,
@@ -29,13 +31,20 @@ pub(super) struct Link {
     pub(super) ending: bool,
     /// Whether what channels write is thrown away, because the client is gone or has been told to go.
     pub(super) muted: bool,
+    /// Whether the batch of publishes at hand is traced.
+    pub(super) traces_publishes: bool,
 }
 
 impl Link {
-    pub(super) fn new(client: Client, agreement: Agreement, mailbox: Mailbox) -> Self {
+    pub(super) fn new(client: Client, agreement: Agreement, registration: Registration, mailbox: Mailbox) -> Self {
         let (window, out) = (Window::new(mailbox), FrameWriter::new(agreement.frame_max));
-        let (blockage, consumers) = (Blockage::default(), HashMap::new());
-        Self { client, agreement, window, blockage, out, consumers, ending: false, muted: false }
+        let (blockage, consumers, ending, muted, traces_publishes) = Default::default();
+        Self { client, agreement, registration, window, blockage, out, consumers, ending, muted, traces_publishes }
+    }
+
+    pub(super) fn forget_consumer(&mut self, id: ConsumerId) {
+        self.consumers.remove(&id);
+        self.registration.remove_consumer(id);
     }
 
     pub(super) fn takes_deliveries(&self) -> bool {

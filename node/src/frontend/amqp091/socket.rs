@@ -47,9 +47,9 @@ enum Peer {
 }
 
 impl Socket {
-    pub(super) fn new(Greeted { stream, mut input, client, agreement, .. }: Greeted) -> Self {
+    pub(super) fn new(Greeted { stream, mut input, client, agreement, registration }: Greeted) -> Self {
         let (sender, mailbox) = mpsc::unbounded_channel();
-        let mut connection = Connection::open(client, agreement, sender);
+        let mut connection = Connection::open(client, agreement, registration, sender);
         connection.receive(&mut input);
         let period = connection.tick_period();
         let (peer, events, timer) = (Peer::Present, Vec::new(), Box::pin(sleep(period)));
@@ -132,7 +132,7 @@ impl Socket {
         match poll_write_buf(Pin::new(&mut self.stream), cx, self.connection.output()) {
             Poll::Pending => return false,
             Poll::Ready(Ok(0) | Err(_)) => self.note_departure(),
-            Poll::Ready(Ok(_)) => self.connection.wrote(),
+            Poll::Ready(Ok(bytes)) => self.connection.wrote(bytes),
         }
         true
     }

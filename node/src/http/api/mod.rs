@@ -1,6 +1,9 @@
 //! The routes. Each module lists its own.
 
 mod bindings;
+mod channels;
+mod connections;
+mod consumers;
 mod content;
 mod definitions;
 mod exchanges;
@@ -8,12 +11,17 @@ mod features;
 mod get;
 mod limits;
 mod messages;
+mod metrics;
+mod nodes;
+mod overview;
 mod parameters;
 mod permissions;
 mod policies;
 mod process;
 mod publish;
+mod queue_stats;
 mod queues;
+mod stats;
 mod users;
 mod vhosts;
 
@@ -22,7 +30,13 @@ use super::Route;
 pub(super) fn routes() -> Vec<Route> {
     let modules = [
         bindings::routes(),
+        channels::routes(),
+        connections::routes(),
+        consumers::routes(),
         definitions::routes(),
+        metrics::routes(),
+        nodes::routes(),
+        overview::routes(),
         exchanges::routes(),
         features::routes(),
         get::routes(),

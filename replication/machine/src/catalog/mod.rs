@@ -164,6 +164,12 @@ impl Catalog {
         self.queues.get(&id).filter(|queue| !queue.draining)
     }
 
+    /// How many queues there have ever been, hidden ones included, and how many of them are gone.
+    pub fn queues_created_and_deleted(&self) -> (u64, u64) {
+        let created = self.last_queue_id.map_or(0, |id| id.0);
+        (created, created.saturating_sub(self.queues.len() as u64))
+    }
+
     /// Whether this id has been given to a queue, whatever has become of it.
     pub fn has_issued(&self, id: QueueId) -> bool {
         Some(id) <= self.last_queue_id

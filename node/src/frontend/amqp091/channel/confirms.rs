@@ -26,6 +26,11 @@ impl Confirms {
         self.published + 1
     }
 
+    /// How many publishes await their queues.
+    pub(super) fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
     /// Gives the next number to a publish that went to `copies` queues.
     pub(super) fn published(&mut self, copies: usize) {
         self.published += 1;
@@ -53,7 +58,9 @@ impl Confirms {
     /// still pending go one by one, so that a slow queue holds up no other's confirms.
     ///
     /// No call covers a number that an earlier one has announced out of turn: some clients would let it overrule that.
-    pub(super) fn announce(&mut self, mut send: impl FnMut(u64, Fate, bool)) {
+    ///
+    /// Returns how many publishes it has called safe.
+    pub(super) fn announce(&mut self, mut send: impl FnMut(u64, Fate, bool)) -> u64 {
         self.decided.sort_unstable_by_key(|&(number, _)| number);
         let oldest_pending = self.pending.first_key_value().map_or(u64::MAX, |(&number, _)| number);
         let joins = |a: &(u64, Fate), b: &(u64, Fate)| a.0 + 1 == b.0 && a.1 == b.1 && b.0 < oldest_pending;
@@ -61,7 +68,7 @@ impl Confirms {
             let (last, fate) = run[run.len() - 1];
             send(last, fate, run.len() > 1);
         }
-        self.decided.clear();
+        self.decided.drain(..).filter(|&(_, fate)| fate == Fate::Safe).count() as u64
     }
 }
 

@@ -14,6 +14,7 @@ use warren_replication::{Delivery, Ending};
 use super::topology::table;
 use super::{Channel, Done, Fault, Held, Link, Task};
 use crate::broker::{self, Consumer, ConsumerSpec, Message, Pending, Queue, unique_name};
+use crate::observe::ConsumerProfile;
 
 #[derive(Default)]
 pub(super) struct Consumers {
@@ -102,10 +103,15 @@ impl Consumers {
 
     pub(super) fn close_all(self, link: &mut Link) -> Vec<Pending> {
         let close = |(id, subscriber): (_, Subscriber)| {
-            link.consumers.remove(&id);
+            link.forget_consumer(id);
             subscriber.consumer.close()
         };
         self.by_id.into_iter().map(close).collect()
+    }
+
+    /// The prefetch that a new consumer gets, and the one that all share.
+    pub(super) fn prefetch(&self) -> (u16, u16) {
+        (self.prefetch_each, self.prefetch_shared)
     }
 
     /// As in RabbitMQ, setting the prefetch of each consumer lifts the shared one, and is for those that subscribe
@@ -147,7 +153,7 @@ impl Consumers {
     }
 
     fn remove(&mut self, link: &mut Link, id: ConsumerId) -> Option<Subscriber> {
-        link.consumers.remove(&id);
+        link.forget_consumer(id);
         self.turns.retain(|&other| other != id);
         self.by_id.remove(&id)
     }
@@ -169,7 +175,11 @@ impl Channel {
             auto_settle: no_ack,
             arguments: table(&request.arguments),
         };
+        let (channel, id) = (self.number, queue.handle().id());
         let (consumer, taken) = link.client.subscribe(queue, &spec, link.window.mailbox())?;
+        let profile =
+            ConsumerProfile { channel, tag: tag.clone(), queue: id, prefetch, exclusive, arguments: spec.arguments };
+        link.registration.add_consumer(consumer.id(), profile);
         let consumer = self.enrol(link, tag, consumer, prefetch);
         Ok(taken.map_ok(move |()| Done::Subscribed { consumer, nowait }).err_into().boxed())
     }

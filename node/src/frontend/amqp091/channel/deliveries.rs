@@ -7,6 +7,7 @@ use warren_replication::{Delivery, Fetched, QueueHandle};
 
 use super::{Channel, Fault, Link, Mode, content, saturated};
 use crate::broker::{Envelope, Queue};
+use crate::observe::Measure;
 
 /// A delivery that awaits the client's answer.
 pub(super) struct Held {
@@ -19,6 +20,7 @@ pub(super) struct Held {
 impl Channel {
     /// Sends parked deliveries, one for each consumer in turn, for as long as there is room.
     pub(super) fn deliver(&mut self, link: &mut Link) -> Result<(), Fault> {
+        let traced = self.session.consumers.have_parked_deliveries() && link.traces_deliveries();
         while link.takes_deliveries()
             && let Some((subscriber, delivery)) = self.session.consumers.next_delivery()
         {
@@ -32,6 +34,11 @@ impl Channel {
             if let (Some(queue), None) = (queue, answered) {
                 self.lane.settle(&link.window, queue.handle(), delivery.id, Settlement::Accept);
             }
+            if let (Some(queue), true) = (queue, traced) {
+                link.trace_delivery(self.number, queue.handle(), &delivery);
+            }
+            let measure = if answered.is_some() { Measure::Delivered } else { Measure::DeliveredNoAck };
+            self.count_delivery(measure, &delivery);
         }
         Ok(())
     }
@@ -51,6 +58,10 @@ impl Channel {
         present(Some(queue), delivery, |content| {
             link.out.get_ok(self.number, tag, delivery.returns > 0, saturated(*remaining), content);
         })?;
+        self.count_delivery(if no_ack { Measure::FetchedNoAck } else { Measure::Fetched }, delivery);
+        if link.traces_deliveries() {
+            link.trace_delivery(self.number, queue.handle(), delivery);
+        }
         if no_ack && !link.muted {
             self.session.unacked.forget(tag);
             self.lane.settle(&link.window, queue.handle(), delivery.id, Settlement::Accept);
@@ -66,6 +77,7 @@ impl Channel {
             Verdict::Discard => Settlement::Reject,
         };
         for (tag, held) in self.session.unacked.take(tag, multiple).ok_or(Fault::UnknownDeliveryTag(tag))? {
+            self.activity.tally[Measure::Acked] += u64::from(settlement == Settlement::Accept);
             if let Mode::Tx(open) = &mut self.session.mode {
                 open.work.settle(&held.queue, held.delivery, settlement);
                 open.answered.push((tag, held));

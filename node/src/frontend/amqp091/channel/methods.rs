@@ -8,6 +8,7 @@ use warren_replication::Fetched;
 
 use super::{Channel, Confirms, Fault, Link, Mode, Task, saturated, topology};
 use crate::broker::{DIRECT_REPLY_TO, Queue};
+use crate::observe::Measure;
 
 /// What a task comes back with.
 pub(super) enum Done {
@@ -30,6 +31,7 @@ pub(super) enum Done {
         message: Fetched,
         no_ack: bool,
     },
+    FetchedNothing,
     Committed,
     /// The channel has closed at the client's request.
     Closed,
@@ -91,7 +93,7 @@ impl Channel {
                     let queue = client.queue(&name).await?;
                     Ok(match queue.get().await? {
                         Some(message) => Done::Fetched { queue, message, no_ack },
-                        None => Done::Reply(AMQPClass::Basic(Basic::GetEmpty(basic::GetEmpty {}))),
+                        None => Done::FetchedNothing,
                     })
                 })));
             }
@@ -133,12 +135,16 @@ impl Channel {
             Done::Subscribed { consumer, nowait } => self.announce(link, consumer, nowait),
             Done::Cancelled(tag) => link.out.cancel_ok(self.number, &tag),
             Done::Fetched { queue, message, no_ack } => self.hand_out(link, &queue, &message, no_ack)?,
+            Done::FetchedNothing => {
+                self.activity.tally[Measure::FetchedNothing] += 1;
+                link.out.method(self.number, &AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
+            }
             Done::Committed => self.committed(link),
             Done::Closed => {
                 self.send(link, channel::AMQPMethod::CloseOk(channel::CloseOk {}));
-                self.forget_session();
+                self.forget_session(link);
             }
-            Done::Ended => self.forget_session(),
+            Done::Ended => self.forget_session(link),
         }
         Ok(None)
     }

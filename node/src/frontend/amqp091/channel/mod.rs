@@ -9,6 +9,7 @@ mod consumers;
 mod deliveries;
 mod methods;
 mod relay;
+mod report;
 mod topology;
 mod tx;
 mod unacked;
@@ -33,12 +34,14 @@ use self::consumers::Consumers;
 use self::deliveries::Held;
 use self::methods::Done;
 use self::relay::Hold;
+pub(super) use self::topology::table;
 use self::tx::Tx;
 use self::unacked::Unacked;
 use super::assembler::{Assembler, Command, Publish};
 use super::fault::{Failure, Fault, Scope};
 use super::link::Link;
 use crate::broker::{Client, Envelope, Fate, Lane};
+use crate::observe::{Activity, ChannelStatus, Measure};
 
 /// The part of a method that waits for the cluster.
 type Task = BoxFuture<'static, Result<Done, Fault>>;
@@ -59,6 +62,8 @@ pub(super) struct Channel {
     backlog_bytes: usize,
     task: Option<(MethodId, Task)>,
     lane: Lane,
+    /// What it has done since it last reported.
+    activity: Activity,
     session: Session,
 }
 
@@ -78,6 +83,7 @@ struct Session {
     unacked: Unacked<Held>,
     /// What an empty queue name stands for.
     last_declared_queue: Option<String>,
+    reported: ChannelStatus,
 }
 
 /// How a client learns that its publishes are safe. Once it has chosen, it cannot choose again.
@@ -102,6 +108,7 @@ impl Channel {
             backlog_bytes: 0,
             task: None,
             lane: Lane::new(number),
+            activity: Activity::default(),
             session: Session::default(),
         }
     }
@@ -157,6 +164,9 @@ impl Channel {
     pub(super) fn notify(&mut self, link: &mut Link, event: Event) {
         match event {
             Event::Confirmed { ticket, refused } => {
+                if let Some(waited) = self.lane.time_since(ticket) {
+                    link.client.broker().observer().confirm_latency().observe(waited.as_secs_f64());
+                }
                 let fates = self.lane.confirmed(&mut link.window, ticket, refused);
                 if let Mode::Confirm(confirms) = &mut self.session.mode {
                     fates.for_each(|(number, fate)| confirms.answered(number, fate));
@@ -191,6 +201,7 @@ impl Channel {
             };
             self.lane.hand_over(&link.window);
             self.send_confirms(link);
+            self.report(link);
             let Err(failure) = stepped else { return Ok(()) };
             self.abort(link);
             if failure.scope() == Scope::Connection {
@@ -247,6 +258,7 @@ impl Channel {
 
             (State::Closed, Command::Method(_, method, _)) if let AMQPClass::Channel(AMQPMethod::Open(_)) = *method => {
                 self.state = State::Open;
+                link.registration.open_channel(self.number);
                 self.send(link, AMQPMethod::OpenOk(channel::OpenOk {}));
             }
             (State::Closed, Command::Method(id, ..) | Command::Settle(id, _)) => {
@@ -285,10 +297,12 @@ impl Channel {
         self.backlog_bytes -= self.held.drain(..).map(|publish| publish.memory_bytes()).sum::<usize>();
         (self.hold, self.task) = (None, None);
         drop(self.close(link, Done::Ended));
-        self.forget_session();
+        self.forget_session(link);
     }
 
-    fn forget_session(&mut self) {
+    fn forget_session(&mut self, link: &Link) {
+        self.report(link);
+        link.registration.close_channel(self.number);
         self.lane.forget_receipts();
         (self.state, self.session) = (State::Closed, Session::default());
     }
@@ -304,7 +318,7 @@ impl Channel {
 
     fn send_confirms(&mut self, link: &mut Link) {
         if let Mode::Confirm(confirms) = &mut self.session.mode {
-            confirms.announce(|number, fate, multiple| match fate {
+            self.activity.tally[Measure::Confirmed] += confirms.announce(|number, fate, multiple| match fate {
                 Fate::Safe => link.out.ack(self.number, number, multiple),
                 Fate::Refused => link.out.nack(self.number, number, multiple),
             });

@@ -11,6 +11,7 @@ use warren_replication::PATIENCE;
 
 use super::{Channel, Command, Failure, Fault, Link, Mode, Publish, content};
 use crate::broker::{Obstacle, Router, Routing};
+use crate::observe::Measure;
 
 /// The catalog that a batch is routed by, or why none of it can go.
 type Admission<'a> = Result<&'a Catalog, &'a Obstacle>;
@@ -66,6 +67,7 @@ impl Channel {
     }
 
     fn relay_by(&mut self, link: &mut Link, catalog: Admission<'_>) -> Result<Option<Obstacle>, Failure> {
+        link.traces_publishes = catalog.is_ok_and(|catalog| link.client.is_traced(catalog));
         let mut obstacle = None;
         while obstacle.is_none()
             && let Some(publish) = self.held.pop_front()
@@ -132,16 +134,25 @@ impl Channel {
         };
         let (copies, returned) = match routing? {
             Routing::Copies(copies) => (copies, false),
-            Routing::Unroutable => (0, publish.mandatory),
+            Routing::Unroutable => {
+                self.activity.tally[if publish.mandatory { Measure::Returned } else { Measure::Dropped }] += 1;
+                (0, publish.mandatory)
+            }
             Routing::Held(obstacle) => return Ok(Some(obstacle)),
         };
+        self.activity.published(content(&message.bytes)?.exchange, copies);
+        if link.traces_publishes {
+            link.client.trace_publish(catalog, link.via(self.number), message);
+        }
         match mode {
             Mode::Tx(open) if returned => open.returns.push(message.clone()),
             _ if returned => link.out.return_unroutable(self.number, &content(&message.bytes)?),
             _ => {}
         }
-        if let Mode::Confirm(confirms) = mode {
-            confirms.published(copies);
+        match mode {
+            Mode::Plain => {}
+            Mode::Confirm(confirms) => confirms.published(copies),
+            Mode::Tx(open) => open.published += 1,
         }
         Ok(None)
     }

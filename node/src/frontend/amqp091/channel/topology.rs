@@ -128,7 +128,7 @@ fn one_line(name: &str) -> String {
 }
 
 /// `amq-protocol` has bounded the nesting.
-pub(super) fn table(fields: &FieldTable) -> Table {
+pub(in crate::frontend::amqp091) fn table(fields: &FieldTable) -> Table {
     fields.into_iter().map(|(name, field)| (name.to_string(), value(field))).collect()
 }
 

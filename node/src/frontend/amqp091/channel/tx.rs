@@ -10,6 +10,8 @@ use crate::broker::{Message, Transaction};
 
 pub(super) struct Tx {
     pub(super) work: Transaction,
+    /// How many messages `work` has been given.
+    pub(super) published: usize,
     /// The deliveries that `work` settles, by tag. They are the channel's to give back until the commit has succeeded.
     pub(super) answered: Vec<(u64, Held)>,
     /// Mandatory messages that reach no queue.
@@ -18,7 +20,7 @@ pub(super) struct Tx {
 
 impl Tx {
     fn new(link: &Link) -> Self {
-        Self { work: Transaction::new(&link.client), answered: Vec::new(), returns: Vec::new() }
+        Self { work: Transaction::new(&link.client), published: 0, answered: Vec::new(), returns: Vec::new() }
     }
 }
 
@@ -37,6 +39,7 @@ impl Channel {
                 for message in mem::take(&mut open.returns) {
                     link.out.return_unroutable(self.number, &content(&message.bytes)?);
                 }
+                open.published = 0;
                 let work = mem::replace(&mut open.work, Transaction::new(&link.client));
                 return Ok(Some(work.commit().map_ok(|()| Done::Committed).err_into().boxed()));
             }

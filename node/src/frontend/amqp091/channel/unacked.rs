@@ -16,6 +16,10 @@ impl<T> Default for Unacked<T> {
 }
 
 impl<T> Unacked<T> {
+    pub(super) fn len(&self) -> usize {
+        self.by_tag.len()
+    }
+
     /// Gives out the next tag. A delivery that needs no answer has nothing to keep under it.
     pub(super) fn tag(&mut self, keep: Option<T>) -> u64 {
         self.last_tag += 1;

@@ -1,0 +1,122 @@
+//! The channels of all nodes. Users who may not monitor see only their own.
+
+use std::mem;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::connections::scope;
+use super::consumers;
+use super::stats::{MESSAGES, Stats, lacking};
+use crate::http::listing::{Row, field};
+use crate::http::{Call, Failure, Reply, Role, Route};
+use crate::observe::{ChannelState, ConnectionState, Sampling, Scope};
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/api/channels", Role::Management, list),
+        Route::get("/api/vhosts/{vhost}/channels", Role::Management, list).open_to_monitors(),
+        Route::get("/api/connections/{connection}/channels", Role::Management, list),
+        Route::get("/api/channels/{channel}", Role::Management, show),
+    ]
+}
+
+async fn list(call: Call) -> Reply {
+    let (listing, stats, scope) = (call.listing()?, Arc::new(Stats::for_list(&call)), scope(&call, Role::Monitoring)?);
+    let observer = call.broker().observer();
+    let mut all = observer.channels(scope.clone(), Sampling::default()).await;
+    if all.found.is_empty() && scope.connection.is_some() {
+        let connection = observer.connections(scope, Sampling::default()).await;
+        if connection.found.is_empty() {
+            return lacking(&connection.missing, Err(Failure::not_found()));
+        }
+    }
+    all.found.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    let rows = all.found.into_iter().flat_map(|connection| Listed::all(connection, stats.clone())).collect();
+    lacking(&all.missing, listing.select(rows).await?.answer(|channel| channel.render()))
+}
+
+async fn show(call: Call) -> Reply {
+    let (connection, number) = split(call.name("channel")).ok_or_else(Failure::not_found)?;
+    let scope =
+        Scope { connection: Some(connection.to_owned()), channel: Some(number), ..scope(&call, Role::Monitoring)? };
+    let stats = Arc::new(Stats::for_one(&call)?);
+    let (all, consumers) = tokio::join!(
+        call.broker().observer().channels(scope.clone(), stats.sampling),
+        consumers::within(call.broker(), scope),
+    );
+    let Some(channel) = all.found.into_iter().flat_map(|it| Listed::all(it, stats.clone())).next() else {
+        return lacking(&all.missing, Err(Failure::not_found()));
+    };
+    let mut shown = channel.render();
+    shown["consumer_details"] = consumers.found.iter().map(consumers::Listed::render).collect();
+    lacking(&all.missing, call.one(shown))
+}
+
+/// What operators know a channel by.
+pub(super) fn name(connection: &ConnectionState, number: u16) -> String {
+    format!("{} ({number})", connection.name)
+}
+
+/// Undoes [`name`].
+fn split(name: &str) -> Option<(&str, u16)> {
+    let (connection, number) = name.strip_suffix(')')?.rsplit_once(" (")?;
+    Some((connection, number.parse().ok()?))
+}
+
+struct Listed {
+    name: String,
+    channel: ChannelState,
+    connection: Arc<ConnectionState>,
+    stats: Arc<Stats>,
+}
+
+impl Listed {
+    fn all(mut connection: ConnectionState, stats: Arc<Stats>) -> impl Iterator<Item = Self> {
+        let (channels, connection) = (mem::take(&mut connection.channels), Arc::new(connection));
+        channels.into_iter().map(move |channel| Self {
+            name: name(&connection, channel.number),
+            channel,
+            connection: connection.clone(),
+            stats: stats.clone(),
+        })
+    }
+
+    fn render(&self) -> Value {
+        let Self { name, channel, connection, stats } = self;
+        let (status, profile) = (channel.status, &connection.profile);
+        json!({
+            "name": name,
+            "number": channel.number,
+            "node": connection.node,
+            "user": profile.user,
+            "vhost": profile.vhost,
+            "state": if status.held { "flow" } else { "running" },
+            "confirm": status.confirms,
+            "transactional": status.transactional,
+            "consumer_count": channel.consumer_count,
+            "prefetch_count": status.prefetch_each,
+            "global_prefetch_count": status.prefetch_shared,
+            "messages_unacknowledged": status.unacked,
+            "messages_unconfirmed": status.unconfirmed,
+            "messages_uncommitted": status.uncommitted,
+            "acks_uncommitted": status.acks_uncommitted,
+            "message_stats": stats.fields(MESSAGES, &channel.trends),
+            "connection_details": {
+                "name": connection.name,
+                "peer_host": profile.peer.ip(),
+                "peer_port": profile.peer.port(),
+            },
+        })
+    }
+}
+
+impl Row for Listed {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn field(&self, path: &str) -> Value {
+        if path == "name" { self.name().into() } else { field(&self.render(), path) }
+    }
+}

@@ -1,0 +1,97 @@
+//! The metrics of the node itself, and of its clients.
+
+use super::{Page, labelled};
+use crate::broker::Broker;
+use crate::observe::Measure::{
+    self, Acked, BytesIn, BytesOut, Confirmed, Delivered, DeliveredNoAck, Dropped, Fetched, FetchedNoAck,
+    FetchedNothing, Published, Redelivered, Returned, Routed,
+};
+use crate::observe::{NodeState, Observer};
+use crate::rabbitmq;
+
+/// Each is `rabbitmq_`, this, and `_total`.
+#[rustfmt::skip]
+const TRAFFIC: [(&str, &str, &[Measure]); 15] = [
+    ("connection_incoming_bytes", "Bytes from clients", &[BytesIn]),
+    ("connection_outgoing_bytes", "Bytes to clients", &[BytesOut]),
+    ("global_messages_received", "Messages that clients have published", &[Published]),
+    ("global_messages_routed", "Copies of them that went to queues", &[Routed]),
+    ("global_messages_confirmed", "Publishes that were confirmed to their publishers", &[Confirmed]),
+    ("global_messages_unroutable_dropped", "Publishes that reached no queue and were dropped", &[Dropped]),
+    ("global_messages_unroutable_returned", "Publishes that reached no queue and were returned", &[Returned]),
+    ("global_messages_delivered", "Deliveries and gets", &[Delivered, DeliveredNoAck, Fetched, FetchedNoAck]),
+    ("global_messages_delivered_consume_manual_ack", "Deliveries that need an ack", &[Delivered]),
+    ("global_messages_delivered_consume_auto_ack", "Deliveries that need no ack", &[DeliveredNoAck]),
+    ("global_messages_delivered_get_manual_ack", "Gets that need an ack", &[Fetched]),
+    ("global_messages_delivered_get_auto_ack", "Gets that need no ack", &[FetchedNoAck]),
+    ("global_messages_get_empty", "Gets that found nothing", &[FetchedNothing]),
+    ("global_messages_redelivered", "Deliveries and gets that were flagged as redelivered", &[Redelivered]),
+    ("global_messages_acknowledged", "Deliveries and gets that clients have acknowledged", &[Acked]),
+];
+
+pub(super) fn write(page: &mut Page, broker: &Broker) {
+    let node = broker.observer().node_here();
+    identity(page, broker, &node);
+    resources(page, &node);
+    clients(page, broker.observer(), &node);
+    cluster(page, broker, &node);
+}
+
+fn identity(page: &mut Page, broker: &Broker, node: &NodeState) {
+    let names = labelled([("rabbitmq_node", &node.name), ("rabbitmq_cluster", &broker.cluster_name())]);
+    page.add_series("rabbitmq_identity_info", "The names of this node and of its cluster", &mut vec![names], [1.0]);
+    let versions = labelled([("product_version", &node.version), ("rabbitmq_version", rabbitmq::VERSION)]);
+    page.add_series("rabbitmq_build_info", "Warren's version, and that of its API", &mut vec![versions], [1.0]);
+    page.add("warren_uptime_seconds", "Time since this node started", node.uptime.as_secs());
+}
+
+fn resources(page: &mut Page, node: &NodeState) {
+    let amounts = [
+        ("rabbitmq_process_resident_memory_bytes", "Memory in use, less mapped files", node.memory_bytes),
+        ("rabbitmq_resident_memory_limit_bytes", "Where the memory alarm is raised", node.memory_bytes_max),
+        ("rabbitmq_disk_space_available_bytes", "Free space for the data directory", Some(node.disk_free_bytes)),
+        ("rabbitmq_disk_space_available_limit_bytes", "Where the disk alarm is raised", Some(node.disk_free_bytes_min)),
+        ("rabbitmq_process_open_fds", "Open files and sockets", node.files_open.map(|files| files as u64)),
+        ("rabbitmq_process_max_fds", "The limit on open files and sockets", node.files_max),
+    ];
+    for (name, help, amount) in amounts {
+        amount.inspect(|&amount| page.add(name, help, amount));
+    }
+    page.add("rabbitmq_alarms_memory_used_watermark", "1 while the memory alarm is raised", node.low_on_memory);
+    page.add("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk alarm is raised", node.low_on_disk);
+}
+
+fn clients(page: &mut Page, observer: &Observer, NodeState { census, opened, .. }: &NodeState) {
+    page.add("rabbitmq_connections", "Open connections", census.connections);
+    page.add("rabbitmq_connections_opened_total", "Connections opened", opened.connections);
+    page.add("rabbitmq_connections_closed_total", "Connections closed", opened.connections - census.connections);
+    page.add("warren_connections_blocked", "Connections whose publishes an alarm holds up", observer.blocked_here());
+    page.add("rabbitmq_channels", "Open channels", census.channels);
+    page.add("rabbitmq_channels_opened_total", "Channels opened", opened.channels);
+    page.add("rabbitmq_channels_closed_total", "Channels closed", opened.channels - census.channels);
+    page.add("rabbitmq_consumers", "Consumers that are connected to this node", census.consumers);
+    let totals = observer.totals();
+    for (name, help, measures) in TRAFFIC {
+        page.add(&format!("rabbitmq_{name}_total"), help, measures.iter().map(|&it| totals[it]).sum::<u64>());
+    }
+    page.add_collected(observer.confirm_latency());
+    page.add_collected(observer.traces_dropped());
+}
+
+fn cluster(page: &mut Page, broker: &Broker, node: &NodeState) {
+    let (nodes, vitals) = (broker.cluster().members().len(), broker.cluster().vitals());
+    let is_current = broker.cluster().catalog().is_some();
+    page.add("warren_nodes", "Members of the cluster", nodes);
+    page.add(
+        "warren_nodes_reachable",
+        "Those that answer this one, and itself",
+        nodes.saturating_sub(node.unreachable.len()),
+    );
+    page.add(
+        "warren_catalog_current",
+        "1 while this node knows its catalog to be current, and so may route",
+        is_current,
+    );
+    page.add("warren_elections_total", "Times that a replica here has stood for election", vitals.elections);
+    page.add_collected(&vitals.syncs);
+}

@@ -1,0 +1,120 @@
+//! The metrics of the queues that this node leads.
+
+use std::sync::Arc;
+
+use warren_machine::catalog::{Home, QueueRecord, Role};
+use warren_machine::queue::Figures;
+use warren_replication::Cluster;
+
+use super::{Number, Page, labelled};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    Sums,
+    EachQueue,
+}
+
+/// A queue that is led here.
+struct Led {
+    record: Arc<QueueRecord>,
+    figures: Figures,
+    oldest_seconds: u64,
+}
+
+type Metric = (&'static str, &'static str, fn(&Led) -> u64);
+
+/// Over many queues, these are added up.
+const AMOUNTS: [Metric; 9] = [
+    ("rabbitmq_queue_messages", "Messages that are ready or unacked", |it| {
+        it.figures.ready.messages + it.figures.unacked.messages
+    }),
+    ("rabbitmq_queue_messages_ready", "Messages that wait for a consumer", |it| it.figures.ready.messages),
+    ("rabbitmq_queue_messages_unacked", "Messages that consumers hold", |it| it.figures.unacked.messages),
+    ("rabbitmq_queue_messages_bytes", "Bodies of ready and unacked messages", |it| {
+        it.figures.ready.body_bytes + it.figures.unacked.body_bytes
+    }),
+    ("rabbitmq_queue_messages_ready_bytes", "Bodies of ready messages", |it| it.figures.ready.body_bytes),
+    ("rabbitmq_queue_messages_unacked_bytes", "Bodies of unacked messages", |it| it.figures.unacked.body_bytes),
+    ("rabbitmq_queue_consumers", "Consumers, on whatever node", |it| it.figures.consumers),
+    ("warren_queue_messages_delayed", "Messages that wait for their time", |it| it.figures.delayed.messages),
+    ("warren_queue_dead_letters_waiting", "Messages that wait for another queue to take them", |it| {
+        it.figures.waiting.messages
+    }),
+];
+
+/// Over many queues, the greatest counts.
+const PEAKS: [Metric; 1] =
+    [("warren_queue_oldest_message_age_seconds", "Age of the oldest ready or unacked message", |it| it.oldest_seconds)];
+
+/// These go with a queue to its next leader, so their sum on one node would jump.
+const TOTALS: [Metric; 9] = [
+    ("rabbitmq_queue_messages_published_total", "Messages taken in", |it| it.figures.totals.published),
+    ("warren_queue_messages_delivered_total", "Deliveries and gets", |it| {
+        it.figures.totals.delivered + it.figures.totals.fetched
+    }),
+    ("rabbitmq_queue_messages_redelivered_total", "Those flagged as redelivered", |it| it.figures.totals.redelivered),
+    ("warren_queue_messages_acked_total", "Those acknowledged, by or for a client", |it| it.figures.totals.acked),
+    ("warren_queue_messages_rejected_total", "Messages that died of a reject", |it| it.figures.totals.rejected),
+    ("warren_queue_messages_expired_total", "Messages that died of age", |it| it.figures.totals.expired),
+    ("warren_queue_messages_overflowed_total", "Messages that died of a length limit", |it| {
+        it.figures.totals.overflowed
+    }),
+    ("warren_queue_messages_over_delivery_limit_total", "Messages that died of the delivery limit", |it| {
+        it.figures.totals.over_delivery_limit
+    }),
+    ("warren_queue_dead_letters_unroutable_total", "Dead letters that reached no queue", |it| it.figures.unroutable),
+];
+
+pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
+    let (replicas, now, members) = (cluster.replicas(), cluster.now(), cluster.members());
+    let (mut led, mut leaderless) = (Vec::new(), 0_usize);
+    for replica in &replicas {
+        if replica.leads() {
+            let figures = replica.figures();
+            let oldest_seconds = figures.oldest.map_or(0, |oldest| now.0.saturating_sub(oldest.0) / 1000);
+            led.push(Led { record: replica.record(), figures, oldest_seconds });
+        } else if replica.leader().is_none() {
+            leaderless += 1;
+        }
+    }
+    let lacks_a_replica = |queue: &&Led| match &queue.record.home {
+        Home::Replicated(nodes) => nodes.iter().any(|node| members.get(node).is_none_or(|member| !member.up)),
+        Home::Local(_) => false,
+    };
+    page.add("rabbitmq_queues", "Queues that this node leads", visible(&led, Role::Named).count());
+    let under_replicated = led.iter().filter(lacks_a_replica).count();
+    page.add("warren_queues_under_replicated", "Those with a replica on a node that is down", under_replicated);
+    page.add("warren_replicas", "Replicas of queues on this node", replicas.len());
+    page.add("warren_replicas_leaderless", "Those that know of no leader within reach", leaderless);
+    match detail {
+        Detail::Sums => sums(page, &led),
+        Detail::EachQueue => each(page, &led),
+    }
+}
+
+/// They include what waits in delayed exchanges, and in deleted queues.
+fn sums(page: &mut Page, led: &[Led]) {
+    for (name, help, read) in AMOUNTS {
+        page.add(name, help, led.iter().map(read).sum::<u64>());
+    }
+    for (name, help, read) in PEAKS {
+        page.add(name, help, led.iter().map(read).max().unwrap_or_default());
+    }
+}
+
+fn each(page: &mut Page, led: &[Led]) {
+    let labels = |role, kind| -> Vec<_> {
+        visible(led, role).map(|it| labelled([("vhost", &it.record.vhost), (kind, &it.record.name)])).collect()
+    };
+    let mut queues = labels(Role::Named, "queue");
+    for (name, help, read) in AMOUNTS.into_iter().chain(PEAKS).chain(TOTALS) {
+        page.add_series(name, help, &mut queues, visible(led, Role::Named).map(|it| read(it).to_f64()));
+    }
+    let delayed = visible(led, Role::Delay).map(|it| it.figures.delayed.messages.to_f64());
+    let help = "Messages that wait for their time in a delayed exchange";
+    page.add_series("warren_exchange_messages_delayed", help, &mut labels(Role::Delay, "exchange"), delayed);
+}
+
+fn visible(led: &[Led], role: Role) -> impl Iterator<Item = &Led> {
+    led.iter().filter(move |it| it.record.role == role && !it.record.draining)
+}

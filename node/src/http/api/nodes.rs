@@ -1,0 +1,68 @@
+//! The members of the cluster, each by its own account. One that does not answer is listed as not running.
+
+use serde_json::{Value, json};
+use warren_replication::Gathered;
+
+use super::stats::lacking;
+use crate::http::{Call, Failure, Reply, Role, Route};
+use crate::observe::{NodeState, millis};
+use crate::rabbitmq;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::get("/api/nodes", Role::Monitoring, list), Route::get("/api/nodes/{node}", Role::Monitoring, show)]
+}
+
+async fn list(call: Call) -> Reply {
+    let nodes = all(&call).await;
+    lacking(&nodes.missing, call.list(nodes.found).await)
+}
+
+async fn show(call: Call) -> Reply {
+    let node = all(&call).await.found.into_iter().find(|node| node["name"] == call.name("node"));
+    call.one(node.ok_or_else(Failure::not_found)?)
+}
+
+async fn all(call: &Call) -> Gathered<Vec<Value>> {
+    let Gathered { found, missing } = call.broker().observer().nodes().await;
+    let silent = missing.iter().map(|name| json!({ "name": name, "type": "disc", "running": false }));
+    let mut nodes: Vec<_> = found.iter().map(render).chain(silent).collect();
+    nodes.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+    Gathered { found: nodes, missing }
+}
+
+fn render(node: &NodeState) -> Value {
+    json!({
+        "name": node.name,
+        "type": "disc",
+        "running": true,
+        "product_version": node.version,
+        "rabbitmq_version": rabbitmq::VERSION,
+        "os_pid": node.process_id.to_string(),
+        "uptime": millis(node.uptime),
+        "processors": node.processors,
+        "db_dir": node.data_dir,
+        "mem_used": node.memory_bytes,
+        "mem_limit": node.memory_bytes_max,
+        "mem_alarm": node.low_on_memory,
+        "disk_free": node.disk_free_bytes,
+        "disk_free_limit": node.disk_free_bytes_min,
+        "disk_free_alarm": node.low_on_disk,
+        "fd_used": node.files_open,
+        "fd_total": node.files_max,
+        "sockets_used": node.census.connections,
+        "sockets_total": node.files_max,
+        "connection_created": node.opened.connections,
+        "connection_closed": node.opened.connections - node.census.connections,
+        "channel_created": node.opened.channels,
+        "channel_closed": node.opened.channels - node.census.channels,
+        "unreachable": node.unreachable,
+        "enabled_plugins": rabbitmq::PLUGINS,
+        "rates_mode": "basic",
+        // There is no such thing here, but clients with fixed types need the field.
+        "partitions": [],
+        "being_drained": false,
+        "run_queue": 0,
+        "proc_used": 0,
+        "proc_total": 0,
+    })
+}

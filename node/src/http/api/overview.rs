@@ -1,0 +1,94 @@
+//! The cluster at a glance, as far as the caller may see it.
+
+use serde_json::{Value, json};
+use warren_machine::catalog::DELAYED_TYPE;
+use warren_machine::routing::ExchangeKind;
+
+use super::stats::{DEPTHS, MESSAGES, Stats, lacking};
+use crate::http::{Call, Reply, Role, Route};
+use crate::observe::{Census, Holder, NodeState, Trends};
+use crate::rabbitmq;
+
+pub(super) fn routes() -> Vec<Route> {
+    vec![Route::get("/api/overview", Role::Management, show).open_to_monitors()]
+}
+
+async fn show(call: Call) -> Reply {
+    let (broker, stats, monitors) = (call.broker(), Stats::for_one(&call)?, call.has(Role::Monitoring));
+    let observer = broker.observer();
+    let holder = if monitors { Holder::All } else { Holder::User(call.user().name().to_owned()) };
+    let (vhosts, census, nodes) =
+        tokio::join!(observer.vhosts(None, stats.sampling), observer.census(holder), observer.nodes());
+    let mut missing = [vhosts.missing, census.missing, nodes.missing].concat();
+    missing.sort_unstable();
+    missing.dedup();
+
+    let mut sum = Trends::default();
+    vhosts.found.into_iter().filter(|(vhost, _)| call.covers(vhost)).for_each(|(_, trends)| sum += trends);
+    let (Census { connections, channels, consumers }, (queues, exchanges)) = (census.found, count_declared(&call));
+    let kinds = ExchangeKind::ALL.map(ExchangeKind::name).into_iter().chain([DELAYED_TYPE]);
+    let kinds = kinds.map(|name| json!({ "name": name, "description": name, "enabled": true }));
+    let nodes = if monitors { nodes.found } else { Vec::new() };
+    let overview = json!({
+        "product_name": "Warren",
+        "product_version": env!("CARGO_PKG_VERSION"),
+        "rabbitmq_version": rabbitmq::VERSION,
+        "management_version": rabbitmq::VERSION,
+        "cluster_name": broker.cluster_name(),
+        "node": observer.node_name(),
+        "missing_nodes": missing,
+        "exchange_types": kinds.collect::<Value>(),
+        "default_queue_type": "classic",
+        "rates_mode": "basic",
+        "sample_retention_policies": { "global": [600, 3600], "basic": [600], "detailed": [] },
+        "message_stats": stats.fields(MESSAGES, &sum),
+        "queue_totals": stats.fields(DEPTHS, &sum),
+        "object_totals": {
+            "connections": connections,
+            "channels": channels,
+            "consumers": consumers,
+            "queues": queues,
+            "exchanges": exchanges,
+        },
+        "churn_rates": churn(&call, &nodes),
+        "listeners": nodes.iter().flat_map(listeners).collect::<Value>(),
+        // There is no such thing here, but clients with fixed types need the field.
+        "erlang_version": "",
+        "erlang_full_version": "",
+        "statistics_db_event_queue": 0,
+        "contexts": [],
+    });
+    lacking(&missing, call.one(overview))
+}
+
+/// How many queues and exchanges the caller can see.
+fn count_declared(call: &Call) -> (usize, usize) {
+    let catalog = call.broker().cluster().last_known_catalog();
+    let counts = catalog.vhosts().map(|it| (it.name().to_owned(), it.queue_count(), it.exchanges().count()));
+    let counts: Vec<_> = counts.collect();
+    drop(catalog);
+    let seen = counts.into_iter().filter(|(vhost, ..)| call.covers(vhost));
+    seen.fold((0, 0), |sum, (_, queues, exchanges)| (sum.0 + queues, sum.1 + exchanges))
+}
+
+/// All zeros for a caller who is shown no nodes.
+fn churn(call: &Call, nodes: &[NodeState]) -> Value {
+    let sum = |count: fn(&NodeState) -> usize| nodes.iter().map(count).sum::<usize>();
+    let catalog = call.broker().cluster().last_known_catalog();
+    let (created, deleted) = if nodes.is_empty() { (0, 0) } else { catalog.queues_created_and_deleted() };
+    json!({
+        "connection_created": sum(|node| node.opened.connections),
+        "connection_closed": sum(|node| node.opened.connections - node.census.connections),
+        "channel_created": sum(|node| node.opened.channels),
+        "channel_closed": sum(|node| node.opened.channels - node.census.channels),
+        "queue_declared": created,
+        "queue_created": created,
+        "queue_deleted": deleted,
+    })
+}
+
+fn listeners(node: &NodeState) -> impl Iterator<Item = Value> {
+    node.listeners.iter().map(|(protocol, address)| {
+        json!({ "node": node.name, "protocol": protocol, "ip_address": address.ip(), "port": address.port() })
+    })
+}

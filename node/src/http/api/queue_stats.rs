@@ -1,0 +1,95 @@
+//! The live fields of a queue.
+
+use serde_json::{Map, Value, json};
+use warren_machine::NodeId;
+use warren_machine::catalog::{Home, QueueRecord};
+use warren_machine::queue::Figures;
+
+use super::stats::{DEPTHS, Fields, Stats};
+use crate::http::listing::field;
+use crate::observe::Measure::{Acked, Delivered, Fetched, Published, Redelivered};
+use crate::observe::{QueueState, Trends};
+
+/// A queue does not know which of its consumers acknowledge by themselves, so there is no `*_no_ack`.
+const MESSAGES: &Fields = &[
+    ("publish", &[Published]),
+    ("deliver", &[Delivered]),
+    ("get", &[Fetched]),
+    ("deliver_get", &[Delivered, Fetched]),
+    ("redeliver", &[Redelivered]),
+    ("ack", &[Acked]),
+];
+
+impl Stats {
+    /// A queue none of whose replicas has answered has no counts, unless it is so new that they have yet to start.
+    pub(super) fn queue(&self, record: &QueueRecord, state: Option<&QueueState>) -> Map<String, Value> {
+        self.queue_fields(record, state, |_| true)
+    }
+
+    /// What [`Self::queue`] has at a path, for a fraction of the work.
+    pub(super) fn queue_field(&self, record: &QueueRecord, state: Option<&QueueState>, path: &str) -> Option<Value> {
+        let names = || path.split('.').map(|key| key.strip_suffix("_details").unwrap_or(key));
+        let fields = self.queue_fields(record, state, |name| names().any(|wanted| wanted == name));
+        Some(field(&fields.into(), path)).filter(|found| !found.is_null())
+    }
+
+    fn queue_fields(
+        &self,
+        record: &QueueRecord,
+        state: Option<&QueueState>,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Map<String, Value> {
+        let nodes = match &record.home {
+            Home::Replicated(nodes) => nodes.as_slice(),
+            Home::Local(owner) => std::slice::from_ref(&owner.origin.node),
+        };
+        let online = || nodes.iter().filter(|node| self.members.get(node).is_some_and(|it| it.up));
+        let name = |node: &NodeId| self.members.get(node).map(|it| it.name.as_str());
+        let leader = state.and_then(|state| state.leader);
+        let condition = match online().count() {
+            0 => "down",
+            up if 2 * up <= nodes.len() => "minority",
+            _ => "running",
+        };
+        let place: [(_, &dyn Fn() -> Value); 5] = [
+            ("state", &|| condition.into()),
+            ("leader", &|| leader.as_ref().and_then(name).into()),
+            ("node", &|| leader.as_ref().or(nodes.first()).and_then(name).into()),
+            ("members", &|| nodes.iter().filter_map(name).collect()),
+            ("online", &|| online().filter_map(name).collect()),
+        ];
+        let place = place.into_iter().filter(|(name, _)| wanted(name));
+        let mut fields: Map<_, _> = place.map(|(name, value)| (name.to_owned(), value())).collect();
+
+        let (figures, trends) = match state {
+            Some(state) => (&state.figures, &state.trends),
+            None if condition == "running" => (&Figures::default(), &Trends::default()),
+            None => return fields,
+        };
+        let amounts = self.amounts(figures).into_iter().filter(|(name, _)| wanted(name));
+        fields.extend(amounts.map(|(name, amount)| (name.to_owned(), json!(amount))));
+        fields.extend(self.fields(DEPTHS.iter().filter(|(name, _)| wanted(name)), trends));
+        if wanted("message_stats") {
+            let counts = self.fields(MESSAGES.iter().filter(|(name, _)| wanted(name)), trends);
+            fields.insert("message_stats".to_owned(), counts.into());
+        }
+        fields
+    }
+
+    fn amounts(&self, figures: &Figures) -> [(&'static str, Option<u64>); 10] {
+        let Figures { ready, unacked, delayed, waiting, .. } = figures;
+        [
+            ("consumers", Some(figures.consumers)),
+            // Every message is kept on disk, whatever its delivery mode.
+            ("messages_persistent", Some(ready.messages + unacked.messages)),
+            ("message_bytes", Some(ready.body_bytes + unacked.body_bytes)),
+            ("message_bytes_persistent", Some(ready.body_bytes + unacked.body_bytes)),
+            ("message_bytes_ready", Some(ready.body_bytes)),
+            ("message_bytes_unacknowledged", Some(unacked.body_bytes)),
+            ("message_bytes_delayed", Some(delayed.body_bytes)),
+            ("message_bytes_dlx", Some(waiting.body_bytes)),
+            ("dead_letters_unroutable", Some(figures.unroutable)),
+            ("oldest_message_age_ms", figures.oldest.map(|oldest| self.now.0.saturating_sub(oldest.0))),
+        ]
+    }
+}

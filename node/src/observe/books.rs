@@ -1,0 +1,319 @@
+//! One node's books: who is connected, and the history of all that is counted here.
+//!
+//! Invariants:
+//! - Each census equals a count of the connections, channels and consumers that it covers.
+//! - A virtual host's depths are the sums of those of its queues that are led here.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{AddAssign, SubAssign};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use warren_machine::catalog::Catalog;
+use warren_machine::{ConsumerId, QueueId, Timestamp};
+
+use super::history::{History, OBJECT_SLOTS_MAX, VHOST_SLOTS_MAX};
+use super::registration::Line;
+use super::{Activity, ChannelStatus, ConsumerProfile, Measure, Tally};
+
+/// How many of each there are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Census {
+    /// Connections.
+    pub connections: usize,
+    /// Open channels.
+    pub channels: usize,
+    /// Consumers of queues.
+    pub consumers: usize,
+}
+
+impl Census {
+    const NONE: Self = Self { connections: 0, channels: 0, consumers: 0 };
+    const CONNECTION: Self = Self { connections: 1, ..Self::NONE };
+    const CHANNEL: Self = Self { channels: 1, ..Self::NONE };
+    const CONSUMER: Self = Self { consumers: 1, ..Self::NONE };
+}
+
+impl AddAssign for Census {
+    fn add_assign(&mut self, other: Self) {
+        self.connections += other.connections;
+        self.channels += other.channels;
+        self.consumers += other.consumers;
+    }
+}
+
+impl SubAssign for Census {
+    fn sub_assign(&mut self, other: Self) {
+        self.connections -= other.connections;
+        self.channels -= other.channels;
+        self.consumers -= other.consumers;
+    }
+}
+
+/// Whose connections a census covers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Holder {
+    /// Everybody's.
+    All,
+    /// Those to a virtual host.
+    Vhost(String),
+    /// Those of a user.
+    User(String),
+}
+
+#[derive(Default)]
+pub(super) struct Books {
+    pub(super) slot: u32,
+    pub(super) connections: BTreeMap<u64, Connection>,
+    pub(super) vhosts: BTreeMap<String, Vhost>,
+    /// The queues that are led here.
+    pub(super) queues: HashMap<QueueId, Queue>,
+    /// Since the node started.
+    pub(super) totals: Tally,
+    /// Since the node started.
+    pub(super) opened: Census,
+    /// None of them is all zeros.
+    censuses: HashMap<Holder, Census>,
+}
+
+pub(super) struct Connection {
+    pub(super) line: Arc<Line>,
+    pub(super) since: Timestamp,
+    pub(super) blocked: bool,
+    pub(super) history: History,
+    pub(super) channels: BTreeMap<u16, Channel>,
+    pub(super) consumers: BTreeMap<ConsumerId, ConsumerProfile>,
+}
+
+#[derive(Default)]
+pub(super) struct Channel {
+    pub(super) status: ChannelStatus,
+    pub(super) history: History,
+}
+
+#[derive(Default)]
+pub(super) struct Vhost {
+    pub(super) history: History,
+    /// Those that have been published to.
+    pub(super) exchanges: BTreeMap<String, History>,
+}
+
+pub(super) struct Queue {
+    vhost: String,
+    pub(super) history: History,
+}
+
+impl Books {
+    pub(super) fn census(&self, holder: &Holder) -> Census {
+        self.censuses.get(holder).copied().unwrap_or_default()
+    }
+
+    pub(super) fn open_connection(&mut self, line: &Arc<Line>, since: Timestamp) {
+        let (blocked, history, channels, consumers) = Default::default();
+        let connection = Connection { line: line.clone(), since, blocked, history, channels, consumers };
+        self.connections.insert(line.id, connection);
+        self.enter(line, Census::CONNECTION);
+    }
+
+    pub(super) fn close_connection(&mut self, line: &Line) {
+        self.empty_tray(line);
+        if let Some(Connection { channels, consumers, .. }) = self.connections.remove(&line.id) {
+            self.strike(line, Census { connections: 1, channels: channels.len(), consumers: consumers.len() });
+        }
+    }
+
+    pub(super) fn open_channel(&mut self, line: &Line, number: u16) {
+        // What is in the tray belongs to an earlier channel of this number.
+        self.empty_tray(line);
+        let Some(connection) = self.connections.get_mut(&line.id) else { return };
+        if connection.channels.insert(number, Channel::default()).is_none() {
+            self.enter(line, Census::CHANNEL);
+        }
+    }
+
+    pub(super) fn close_channel(&mut self, line: &Line, number: u16) {
+        if self.connections.get_mut(&line.id).and_then(|connection| connection.channels.remove(&number)).is_some() {
+            self.strike(line, Census::CHANNEL);
+        }
+    }
+
+    pub(super) fn add_consumer(&mut self, line: &Line, id: ConsumerId, consumer: ConsumerProfile) {
+        let Some(connection) = self.connections.get_mut(&line.id) else { return };
+        if connection.consumers.insert(id, consumer).is_none() {
+            self.enter(line, Census::CONSUMER);
+        }
+    }
+
+    pub(super) fn remove_consumer(&mut self, line: &Line, id: ConsumerId) {
+        if self.connections.get_mut(&line.id).and_then(|connection| connection.consumers.remove(&id)).is_some() {
+            self.strike(line, Census::CONSUMER);
+        }
+    }
+
+    /// Books what a connection has reported. It counts for the virtual host even if its channel is gone.
+    pub(super) fn empty_tray(&mut self, line: &Line) {
+        let Some(report) = line.take_report() else { return };
+        let mut all = Activity { tally: report.bytes, ..Activity::default() };
+        let mut connection = self.connections.get_mut(&line.id);
+        if let Some(connection) = &mut connection {
+            connection.history.add(self.slot, &report.bytes);
+            connection.blocked = report.blocked.unwrap_or(connection.blocked);
+        }
+        for (number, reported) in report.channels {
+            let (mut activity, status) = *reported;
+            if let Some(channel) = connection.as_mut().and_then(|connection| connection.channels.get_mut(&number)) {
+                channel.history.add(self.slot, &activity.tally);
+                channel.status = status;
+            }
+            all.absorb(&mut activity);
+        }
+        self.add_activity(&line.profile.vhost, all);
+    }
+
+    pub(super) fn add_activity(&mut self, vhost: &str, Activity { tally, exchanges }: Activity) {
+        self.totals += &tally;
+        let vhost = self.vhosts.entry(vhost.to_owned()).or_default();
+        vhost.history.add(self.slot, &tally);
+        for (name, (published, routed)) in exchanges {
+            let exchange = vhost.exchanges.entry(String::from_utf8_lossy(&name).into_owned()).or_default();
+            exchange.add(self.slot, &Tally::of([(Measure::Published, published), (Measure::Routed, routed)]));
+        }
+    }
+
+    /// Notes how a queue stands that is led here. If it is new to the books, its history begins at `first`.
+    pub(super) fn follow_queue(&mut self, id: QueueId, vhost: &str, first: &Tally, now: &Tally) {
+        let before = self.depths(id);
+        let new = || Queue { vhost: vhost.to_owned(), history: History::starting_at(first) };
+        self.queues.entry(id).or_insert_with(new).history.set_all(self.slot, now);
+        if before != self.depths(id) {
+            let sums = &mut self.vhosts.entry(vhost.to_owned()).or_default().history;
+            shift(sums, self.slot, &before, now);
+        }
+    }
+
+    /// Notes that a queue is not led here.
+    pub(super) fn drop_queue(&mut self, id: QueueId) {
+        let before = self.depths(id);
+        if let Some(vhost) = self.queues.remove(&id).and_then(|queue| self.vhosts.get_mut(&queue.vhost)) {
+            shift(&mut vhost.history, self.slot, &before, &Tally::default());
+        }
+    }
+
+    /// Lets go of deleted virtual hosts and exchanges.
+    pub(super) fn forget_deleted(&mut self, catalog: &Catalog) {
+        self.vhosts.retain(|name, Vhost { history, exchanges }| {
+            let vhost = catalog.vhost(name);
+            exchanges.retain(|name, _| vhost.as_ref().is_ok_and(|vhost| vhost.exchange(name).is_ok()));
+            vhost.is_ok() || Measure::DEPTHS.into_iter().any(|depth| history.value(depth) > 0)
+        });
+    }
+
+    /// Lets go of samples that are too old. It visits every object.
+    pub(super) fn forget_old_samples(&mut self) {
+        let forget = |history: &mut History| history.forget_before(self.slot.saturating_sub(OBJECT_SLOTS_MAX));
+        self.queues.values_mut().for_each(|queue| forget(&mut queue.history));
+        for connection in self.connections.values_mut() {
+            forget(&mut connection.history);
+            connection.channels.values_mut().for_each(|channel| forget(&mut channel.history));
+        }
+        for vhost in self.vhosts.values_mut() {
+            vhost.history.forget_before(self.slot.saturating_sub(VHOST_SLOTS_MAX));
+            vhost.exchanges.values_mut().for_each(forget);
+        }
+    }
+
+    fn depths(&self, id: QueueId) -> Tally {
+        let of = |queue: &Queue| Tally::of(Measure::DEPTHS.map(|depth| (depth, queue.history.value(depth))));
+        self.queues.get(&id).map(of).unwrap_or_default()
+    }
+
+    fn enter(&mut self, line: &Line, more: Census) {
+        self.opened += more;
+        for holder in holders(line) {
+            *self.censuses.entry(holder).or_default() += more;
+        }
+    }
+
+    fn strike(&mut self, line: &Line, fewer: Census) {
+        for holder in holders(line) {
+            let census = self.censuses.get_mut(&holder).expect("only what was entered is struck");
+            *census -= fewer;
+            if *census == Census::NONE {
+                self.censuses.remove(&holder);
+            }
+        }
+    }
+}
+
+fn holders(line: &Line) -> [Holder; 3] {
+    [Holder::All, Holder::Vhost(line.profile.vhost.clone()), Holder::User(line.profile.user.clone())]
+}
+
+/// Replaces one queue's share of the sums of depths.
+fn shift(sums: &mut History, slot: u32, before: &Tally, after: &Tally) {
+    for depth in Measure::DEPTHS {
+        sums.set(slot, depth, sums.value(depth) + after[depth] - before[depth]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::observe::Profile;
+
+    fn connect(books: &mut Books, id: u64, user: &str, vhost: &str) -> Arc<Line> {
+        let address = "127.0.0.1:1".parse().unwrap();
+        let profile = Profile {
+            user: user.to_owned(),
+            vhost: vhost.to_owned(),
+            protocol: String::new(),
+            peer: address,
+            local: address,
+            tls: None,
+            mechanism: String::new(),
+            client_properties: BTreeMap::new(),
+            heartbeat: Duration::ZERO,
+            frame_max: 0,
+            channel_max: 0,
+        };
+        let line = Arc::new(Line::new(id, id.to_string(), profile));
+        books.open_connection(&line, Timestamp(0));
+        line
+    }
+
+    #[test]
+    fn a_census_follows_its_connections_and_leaves_nothing_behind() {
+        let mut books = Books::default();
+        let (ann, bob) = (connect(&mut books, 1, "ann", "/"), connect(&mut books, 2, "bob", "/"));
+        for (line, number) in [(&ann, 1), (&ann, 2), (&bob, 1)] {
+            books.open_channel(line, number);
+        }
+        books.close_channel(&ann, 2);
+        books.close_channel(&ann, 2);
+        assert_eq!(books.census(&Holder::Vhost("/".into())), Census { connections: 2, channels: 2, consumers: 0 });
+        assert_eq!(books.census(&Holder::User("ann".into())), Census { connections: 1, channels: 1, consumers: 0 });
+        for line in [&ann, &bob, &bob] {
+            books.close_connection(line);
+            books.open_channel(line, 3);
+        }
+        assert!(books.censuses.is_empty());
+        assert_eq!(books.opened, Census { connections: 2, channels: 3, consumers: 0 });
+    }
+
+    #[test]
+    fn a_virtual_hosts_depth_is_that_of_the_queues_led_here() {
+        let (mut books, ready) = (Books::default(), |messages| Tally::of([(Measure::Ready, messages)]));
+        let depth = |books: &Books| books.vhosts["/"].history.value(Measure::Ready);
+        books.follow_queue(QueueId(1), "/", &ready(0), &ready(3));
+        books.follow_queue(QueueId(2), "/", &ready(10), &ready(10));
+        assert_eq!(depth(&books), 13);
+        books.follow_queue(QueueId(1), "/", &ready(3), &ready(1));
+        books.drop_queue(QueueId(9));
+        assert_eq!(depth(&books), 11);
+        books.forget_deleted(&Catalog::from_records([]));
+        books.drop_queue(QueueId(2));
+        assert_eq!(depth(&books), 1);
+    }
+}

@@ -1,0 +1,223 @@
+//! Questions about the connections, channels and consumers of the whole cluster.
+
+use std::collections::BTreeMap;
+use std::future;
+
+use serde::{Deserialize, Serialize};
+use warren_machine::{ConsumerId, NodeId, QueueId, Timestamp};
+use warren_replication::{Gathered, Question};
+
+use super::books::{Books, Connection};
+use super::{Census, ChannelStatus, ConsumerProfile, Holder, Observer, Order, Profile, Sampling, Trends};
+
+/// Which connections are meant: those that match all that is given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Scope {
+    /// Their virtual host.
+    pub vhost: Option<String>,
+    /// Their user.
+    pub user: Option<String>,
+    /// The name of one.
+    pub connection: Option<String>,
+    /// Of their channels and consumers, only this channel's.
+    pub channel: Option<u16>,
+    /// Of their consumers, only this queue's.
+    pub queue: Option<QueueId>,
+}
+
+impl Scope {
+    fn connections<'a>(&self, books: &'a Books) -> impl Iterator<Item = &'a Connection> {
+        let fits = |wanted: &Option<String>, found: &str| wanted.as_deref().is_none_or(|wanted| wanted == found);
+        books.connections.values().filter(move |Connection { line, .. }| {
+            fits(&self.vhost, &line.profile.vhost)
+                && fits(&self.user, &line.profile.user)
+                && fits(&self.connection, &line.name)
+        })
+    }
+
+    fn has_channel(&self, number: u16) -> bool {
+        self.channel.is_none_or(|wanted| wanted == number)
+    }
+}
+
+/// A connection, with as much of its channels and consumers as was asked for.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConnectionState {
+    /// What operators know it by.
+    pub name: String,
+    /// The name of its node.
+    pub node: String,
+    /// What it began with.
+    pub profile: Profile,
+    /// When it began.
+    pub since: Timestamp,
+    /// Whether an alarm holds up its publishes.
+    pub blocked: bool,
+    /// Of its bytes.
+    pub trends: Trends,
+    /// How many channels it has.
+    pub channel_count: usize,
+    /// Empty unless asked for.
+    pub channels: Vec<ChannelState>,
+    /// Empty unless asked for.
+    pub consumers: Vec<ConsumerState>,
+}
+
+/// An open channel.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ChannelState {
+    /// Within its connection.
+    pub number: u16,
+    /// How it stands.
+    pub status: ChannelStatus,
+    /// How many consumers it has.
+    pub consumer_count: usize,
+    /// Of its messages.
+    pub trends: Trends,
+}
+
+/// A consumer of a queue.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConsumerState {
+    /// How its queue names it.
+    pub id: (NodeId, ConsumerId),
+    /// What it began with.
+    pub profile: ConsumerProfile,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Subject {
+    Connections,
+    Channels,
+    Consumers,
+}
+
+#[derive(Serialize, Deserialize)]
+struct List(Subject, Scope, Sampling);
+
+impl Question for List {
+    const TOPIC: &'static str = "clients";
+    type Answer = Vec<ConnectionState>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Count(Holder);
+
+impl Question for Count {
+    const TOPIC: &'static str = "census";
+    type Answer = Census;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Close(Scope, String);
+
+impl Question for Close {
+    const TOPIC: &'static str = "close";
+    type Answer = usize;
+}
+
+impl Observer {
+    /// The connections in `scope`.
+    pub async fn connections(&self, scope: Scope, sampling: Sampling) -> Gathered<Vec<ConnectionState>> {
+        self.list(List(Subject::Connections, scope, sampling)).await
+    }
+
+    /// The connections that have channels in `scope`, with those.
+    pub async fn channels(&self, scope: Scope, sampling: Sampling) -> Gathered<Vec<ConnectionState>> {
+        self.list(List(Subject::Channels, scope, sampling)).await
+    }
+
+    /// The connections that have consumers in `scope`, with those.
+    pub async fn consumers(&self, scope: Scope) -> Gathered<Vec<ConnectionState>> {
+        self.list(List(Subject::Consumers, scope, Sampling::default())).await
+    }
+
+    /// Counts on all nodes, without visiting any connection.
+    pub async fn census(&self, holder: Holder) -> Gathered<Census> {
+        self.0.cluster.ask_all(&Count(holder)).await.map(|answers| {
+            let mut sum = Census::default();
+            for (_, census) in answers {
+                sum += census;
+            }
+            sum
+        })
+    }
+
+    /// Counts on this node.
+    pub fn census_here(&self, holder: &Holder) -> Census {
+        self.books().census(holder)
+    }
+
+    /// How many connections to this node an alarm holds up.
+    pub fn blocked_here(&self) -> usize {
+        self.current_books().connections.values().filter(|connection| connection.blocked).count()
+    }
+
+    /// Tells the connections in `scope` to close, on all nodes. Returns how many there were.
+    pub async fn close(&self, scope: Scope, reason: String) -> Gathered<usize> {
+        let closed = self.0.cluster.ask_all(&Close(scope, reason)).await;
+        closed.map(|answers| answers.into_iter().map(|(_, closed)| closed).sum())
+    }
+
+    /// Gives an order to the connections to this node that are in `scope`. Returns how many there were.
+    pub fn order_here(&self, scope: &Scope, order: &Order) -> usize {
+        let lines: Vec<_> = scope.connections(&self.books()).map(|connection| connection.line.clone()).collect();
+        for line in &lines {
+            line.give(order.clone());
+        }
+        lines.len()
+    }
+
+    pub(super) fn answer_about_clients(&self) {
+        self.answer(Self::list_here);
+        self.answer(|observer, Close(scope, reason)| observer.order_here(&scope, &Order::Close(reason)));
+        let observer = self.clone();
+        self.0.cluster.answer(move |Count(holder)| future::ready(observer.census_here(&holder)));
+    }
+
+    async fn list(&self, question: List) -> Gathered<Vec<ConnectionState>> {
+        self.0.cluster.ask_all(&question).await.map(|answers| answers.into_iter().flat_map(|(_, list)| list).collect())
+    }
+
+    fn list_here(&self, List(subject, scope, sampling): List) -> Vec<ConnectionState> {
+        let node = self.0.cluster.origin().node;
+        let books = self.current_books();
+        let now = self.now(&books);
+        let channels = |connection: &Connection| {
+            let mut consumer_counts = BTreeMap::new();
+            connection.consumers.values().for_each(|it| *consumer_counts.entry(it.channel).or_default() += 1);
+            let channels = connection.channels.iter().filter(|&(&number, _)| scope.has_channel(number));
+            let channels = channels.map(|(&number, channel)| ChannelState {
+                number,
+                status: channel.status,
+                consumer_count: consumer_counts.get(&number).copied().unwrap_or_default(),
+                trends: channel.history.read(now, &sampling),
+            });
+            channels.collect()
+        };
+        let consumers = |connection: &Connection| {
+            let fits =
+                |it: &ConsumerProfile| scope.has_channel(it.channel) && scope.queue.is_none_or(|id| id == it.queue);
+            let consumers = connection.consumers.iter().filter(|(_, consumer)| fits(consumer));
+            consumers.map(|(&id, profile)| ConsumerState { id: (node, id), profile: profile.clone() }).collect()
+        };
+        let describe = |connection: &Connection| {
+            let channels = if subject == Subject::Channels { channels(connection) } else { Vec::new() };
+            let consumers = if subject == Subject::Consumers { consumers(connection) } else { Vec::new() };
+            (subject == Subject::Connections || !channels.is_empty() || !consumers.is_empty()).then(|| {
+                ConnectionState {
+                    name: connection.line.name.clone(),
+                    node: self.node_name().to_owned(),
+                    profile: connection.line.profile.clone(),
+                    since: connection.since,
+                    blocked: connection.blocked,
+                    trends: connection.history.read(now, &sampling),
+                    channel_count: connection.channels.len(),
+                    channels,
+                    consumers,
+                }
+            })
+        };
+        scope.connections(&books).filter_map(describe).collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! Questions about the nodes themselves.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, process, thread};
+
+use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
+use warren_replication::{Gathered, Question};
+
+use super::{Census, Holder, Observer};
+use crate::memory;
+
+/// What a node was started with.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// What it is called.
+    pub name: String,
+    /// Each protocol, by RabbitMQ's name for it, and where it is served.
+    pub listeners: Vec<(&'static str, SocketAddr)>,
+    /// Where its data is.
+    pub data_dir: PathBuf,
+    /// Above this the memory alarm is raised. `None` if there is no such alarm.
+    pub memory_bytes_max: Option<u64>,
+}
+
+/// How a node stands. What its system does not tell is `None`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeState {
+    /// What it is called.
+    pub name: String,
+    /// The release that it runs.
+    pub version: String,
+    /// On its own machine.
+    pub process_id: u32,
+    /// Since it started.
+    pub uptime: Duration,
+    /// How many threads it can run at once.
+    pub processors: Option<usize>,
+    /// As in its [`Setup`].
+    pub listeners: Vec<(String, SocketAddr)>,
+    /// As in its [`Setup`].
+    pub data_dir: String,
+    /// What the memory alarm goes by.
+    pub memory_bytes: Option<u64>,
+    /// As in its [`Setup`].
+    pub memory_bytes_max: Option<u64>,
+    /// Whether the memory alarm is raised.
+    pub low_on_memory: bool,
+    /// On the disk of its data directory.
+    pub disk_free_bytes: u64,
+    /// Below this the disk alarm is raised.
+    pub disk_free_bytes_min: u64,
+    /// Whether the disk alarm is raised.
+    pub low_on_disk: bool,
+    /// Files and sockets.
+    pub files_open: Option<usize>,
+    /// How many it may have open.
+    pub files_max: Option<u64>,
+    /// Its clients.
+    pub census: Census,
+    /// All the clients that it has had since it started.
+    pub opened: Census,
+    /// The names of the members that it cannot reach.
+    pub unreachable: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct HowAreYou;
+
+impl Question for HowAreYou {
+    const TOPIC: &'static str = "node";
+    type Answer = NodeState;
+}
+
+impl Observer {
+    /// How all nodes stand.
+    pub async fn nodes(&self) -> Gathered<Vec<NodeState>> {
+        self.0.cluster.ask_all(&HowAreYou).await.map(|answers| answers.into_iter().map(|(_, node)| node).collect())
+    }
+
+    /// What this node is called.
+    pub fn node_name(&self) -> &str {
+        &self.0.setup.name
+    }
+
+    /// What this node was started with.
+    pub fn setup(&self) -> &Setup {
+        &self.0.setup
+    }
+
+    /// How this node stands. It reads a few of the kernel's files.
+    pub fn node_here(&self) -> NodeState {
+        let (Setup { name, listeners, data_dir, memory_bytes_max }, vitals) = (&self.0.setup, self.0.cluster.vitals());
+        let books = self.books();
+        let (census, opened) = (books.census(&Holder::All), books.opened);
+        drop(books);
+        NodeState {
+            name: name.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            process_id: process::id(),
+            uptime: self.0.started.elapsed(),
+            processors: thread::available_parallelism().ok().map(Into::into),
+            listeners: listeners.iter().map(|&(protocol, address)| (protocol.to_owned(), address)).collect(),
+            data_dir: data_dir.display().to_string(),
+            memory_bytes: memory::used(),
+            memory_bytes_max: *memory_bytes_max,
+            low_on_memory: vitals.low_on_memory,
+            disk_free_bytes: vitals.disk_free_bytes,
+            disk_free_bytes_min: vitals.disk_free_bytes_min,
+            low_on_disk: vitals.low_on_disk,
+            files_open: fs::read_dir("/proc/self/fd").ok().map(Iterator::count),
+            files_max: getrlimit(Resource::Nofile).current,
+            census,
+            opened,
+            unreachable: self.0.cluster.members().into_values().filter(|it| !it.up).map(|it| it.name).collect(),
+        }
+    }
+
+    pub(super) fn answer_about_node(&self) {
+        self.answer(|observer, HowAreYou| observer.node_here());
+    }
+}

@@ -1,0 +1,139 @@
+//! A connection's line to its node's observer: reports go one way, and orders the other.
+//!
+//! A report is left in the connection's own tray, whose lock nobody else wants until the observer is asked something or
+//! its slot ends. So clients never wait for each other to be counted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use warren_machine::ConsumerId;
+
+use super::{Activity, ChannelStatus, ConsumerProfile, Observer, Profile, Tally};
+
+/// What a connection is told to do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Look at whether it may go on as it does.
+    Review,
+    /// Close, and give the client this reason.
+    Close(String),
+}
+
+/// What a connection and the observer share.
+pub(super) struct Line {
+    pub(super) id: u64,
+    pub(super) name: String,
+    pub(super) profile: Profile,
+    tray: Mutex<Option<Report>>,
+    order: Mutex<Option<Order>>,
+    waker: AtomicWaker,
+}
+
+/// What has happened on a connection since its tray was emptied.
+#[derive(Default)]
+pub(super) struct Report {
+    pub(super) bytes: Tally,
+    pub(super) blocked: Option<bool>,
+    pub(super) channels: BTreeMap<u16, Box<(Activity, ChannelStatus)>>,
+}
+
+impl Line {
+    pub(super) fn new(id: u64, name: String, profile: Profile) -> Self {
+        let (tray, order, waker) = Default::default();
+        Self { id, name, profile, tray, order, waker }
+    }
+
+    pub(super) fn take_report(&self) -> Option<Report> {
+        self.tray.lock().take()
+    }
+
+    /// Only one order waits at a time, and nothing replaces one to close.
+    pub(super) fn give(&self, order: Order) {
+        let mut waiting = self.order.lock();
+        if !matches!(*waiting, Some(Order::Close(_))) {
+            *waiting = Some(order);
+        }
+        drop(waiting);
+        self.waker.wake();
+    }
+}
+
+/// Keeps a connection on its node's books, until it is ended or dropped.
+pub struct Registration {
+    pub(super) observer: Observer,
+    pub(super) line: Arc<Line>,
+}
+
+impl Registration {
+    /// What operators know the connection by.
+    pub fn name(&self) -> &str {
+        &self.line.name
+    }
+
+    /// The next order. If there is none, `cx` is woken when there is.
+    pub fn poll_order(&self, cx: &mut Context<'_>) -> Poll<Order> {
+        self.line.waker.register(cx.waker());
+        self.line.order.lock().take().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Reports bytes that have come and gone, and whether an alarm blocks the client.
+    pub fn report(&self, bytes: &Tally, blocked: bool) {
+        self.add_to_tray(|report| {
+            report.bytes += bytes;
+            report.blocked = Some(blocked);
+        });
+    }
+
+    /// Reports on a channel, and leaves `activity` empty. Call it once for each batch.
+    pub fn report_channel(&self, number: u16, activity: &mut Activity, status: ChannelStatus) {
+        self.add_to_tray(|report| {
+            let (earlier, shown) = &mut **report.channels.entry(number).or_default();
+            earlier.absorb(activity);
+            *shown = status;
+        });
+    }
+
+    /// Lists a channel.
+    pub fn open_channel(&self, number: u16) {
+        self.observer.books().open_channel(&self.line, number);
+    }
+
+    /// Takes a channel off the list, if it is there.
+    pub fn close_channel(&self, number: u16) {
+        self.observer.books().close_channel(&self.line, number);
+    }
+
+    /// Lists a consumer.
+    pub fn add_consumer(&self, id: ConsumerId, consumer: ConsumerProfile) {
+        self.observer.books().add_consumer(&self.line, id, consumer);
+    }
+
+    /// Takes a consumer off the list, if it is there.
+    pub fn remove_consumer(&self, id: ConsumerId) {
+        self.observer.books().remove_consumer(&self.line, id);
+    }
+
+    /// Takes the connection off the list. Bytes that it reports afterwards still count for its virtual host.
+    pub fn end(&self) {
+        self.observer.books().close_connection(&self.line);
+    }
+
+    fn add_to_tray(&self, add: impl FnOnce(&mut Report)) {
+        let mut tray = self.line.tray.lock();
+        let was_empty = tray.is_none();
+        add(tray.get_or_insert_default());
+        if was_empty {
+            self.observer.0.filled.lock().insert(self.line.id, self.line.clone());
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.observer.0.filled.lock().remove(&self.line.id);
+        self.end();
+    }
+}
