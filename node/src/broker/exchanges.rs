@@ -103,7 +103,7 @@ impl Client {
     async fn binding(&self, spec: BindingSpec) -> Result<Binding, Error> {
         let BindingSpec { source, destination, key, arguments } = spec;
         let binding = Binding { vhost: self.vhost().to_owned(), source, destination, key: key.into_bytes(), arguments };
-        self.look_up(|catalog| Ok(self.clearance().check_binding(catalog, &binding))).await??;
+        self.broker().read(|catalog| self.clearance().check_binding(catalog, &binding)).await??;
         Ok(binding)
     }
 }

@@ -37,7 +37,7 @@ use warren_replication::{Alarm, Cluster};
 use self::access::Logins;
 use crate::observe::Observer;
 
-pub use access::{CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, User, check_hash};
+pub use access::{CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, Seat, User, check_hash};
 pub use admin::{CLUSTER_NAME, check_command, keys_without_a_feature};
 pub use arguments::Problem;
 pub use browse::{Browser, CHOSEN_MAX, Choice, Glimpse, HoldUp, Page, Query, Tally};

@@ -83,6 +83,7 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let limits = Limits { body_bytes_max: config.body_bytes_max };
     let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
     let _clock = spawn(broker.observer().clone().keep_time());
+    let _reviews = spawn(broker.clone().keep_reviewing());
     let (furnished, shutdown) = (CancellationToken::new(), CancellationToken::new());
     let furnishing = async {
         furnish(&broker, &config).await?;

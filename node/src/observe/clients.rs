@@ -143,6 +143,14 @@ impl Observer {
         })
     }
 
+    /// Counts on the other nodes that answer.
+    pub async fn census_elsewhere(&self, holder: Holder) -> Census {
+        let (here, mut sum) = (self.0.cluster.origin().node, Census::default());
+        let answers = self.0.cluster.ask_all(&Count(holder)).await.found;
+        answers.into_iter().filter(|&(node, _)| node != here).for_each(|(_, census)| sum += census);
+        sum
+    }
+
     /// Counts on this node.
     pub fn census_here(&self, holder: &Holder) -> Census {
         self.books().census(holder)

@@ -1,5 +1,6 @@
 //! From a password or a certificate to a [`User`].
 
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tracing::{info, warn};
 use warren_machine::catalog::{Command, Done, PasswordHash, UserRecord, UserUpdate};
@@ -57,11 +58,13 @@ pub enum LoginError {
 pub(in crate::broker) struct Logins {
     rules: LoginRules,
     gate: Gate,
+    /// Held from entering a newcomer in the books to counting it, where there is a limit.
+    pub(super) turnstile: Mutex<()>,
 }
 
 impl Logins {
     pub(in crate::broker) fn new(rules: LoginRules) -> Self {
-        Self { rules, gate: Gate::new() }
+        Self { rules, gate: Gate::new(), turnstile: Mutex::default() }
     }
 }
 
@@ -137,7 +140,7 @@ impl Broker {
     fn conclude(&self, name: &[u8], proved: Result<UserRecord, LoginError>, peer: &Peer) -> Result<User, LoginError> {
         let error = match proved {
             Ok(record) if peer.is_loopback() || !self.logins.rules.loopback_users.contains(&record.name) => {
-                return Ok(User::of(&record));
+                return Ok(User::of(record, self.cluster.clone()));
             }
             Ok(_) => LoginError::NotLoopback,
             Err(error) => error,

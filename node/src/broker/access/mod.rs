@@ -3,6 +3,7 @@
 mod denial;
 mod gate;
 mod hashes;
+mod limits;
 mod login;
 mod permissions;
 mod recent;
@@ -11,6 +12,7 @@ mod user;
 
 pub use self::denial::Denial;
 pub use self::hashes::{Hashing, check_hash};
+pub use self::limits::Seat;
 pub(super) use self::login::Logins;
 pub use self::login::{CertificateName, GUEST, LoginError, LoginRules};
 pub(super) use self::permissions::Clearance;

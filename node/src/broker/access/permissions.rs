@@ -1,6 +1,7 @@
 //! What a user may do in a virtual host. Every check goes by the catalog as it is now.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 
 use parking_lot::Mutex;
 use warren_machine::catalog::{Binding, Catalog, ExchangeRecord, Resource, Revision, Right, TopicPermission, Vhost};
@@ -9,6 +10,7 @@ use warren_machine::routing::ExchangeKind;
 use super::{Denial, User};
 use crate::broker::wording::lossy;
 use crate::broker::{Broker, Client, Envelope, Error, Subject};
+use crate::observe::{Order, Scope};
 
 /// What permissions call the exchange that has no name.
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -38,7 +40,8 @@ struct Cleared {
 impl Clearance {
     pub(in crate::broker) fn grant(catalog: &Catalog, user: User, vhost: &str) -> Result<Self, Error> {
         let found = catalog.vhost(vhost).map_err(|refusal| Error::from_catalog(vhost, refusal))?;
-        if !may_enter(catalog, &user, found) {
+        let permitted = user.record(catalog).is_some() && found.permission(user.name()).is_some();
+        if !permitted && !user.is_operator() {
             return Err(Denial::Vhost { vhost: vhost.to_owned(), user: user.name().to_owned() }.into());
         }
         Ok(Self { user, vhost: vhost.to_owned(), vhost_since: found.record().since, cleared: Mutex::default() })
@@ -46,10 +49,8 @@ impl Clearance {
 
     /// The virtual host, unless it or the user has been deleted.
     pub(in crate::broker) fn standing<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Error> {
-        match self.user.record(catalog) {
-            Some(record) => self.user.refresh(record),
-            None if self.user.is_operator() => {}
-            None => return Err(Denial::UserDeleted(self.user.name().to_owned()).into()),
+        if !self.user.is_operator() && self.user.record(catalog).is_none() {
+            return Err(Denial::UserDeleted(self.user.name().to_owned()).into());
         }
         let vhost = catalog.vhost(&self.vhost).ok().filter(|vhost| vhost.record().since == self.vhost_since);
         vhost.ok_or_else(|| Denial::VhostDeleted(self.vhost.clone()).into())
@@ -131,22 +132,23 @@ impl Clearance {
     }
 }
 
-fn may_enter(catalog: &Catalog, user: &User, vhost: &Vhost) -> bool {
-    user.is_operator() || (user.record(catalog).is_some() && vhost.permission(user.name()).is_some())
-}
-
 impl Broker {
-    /// Whether a virtual host exists and the user has permissions in it. It takes the catalog: do not hold that.
-    pub fn may_enter(&self, user: &User, vhost: &str) -> bool {
-        let catalog = self.cluster.last_known_catalog();
-        catalog.vhost(vhost).is_ok_and(|vhost| may_enter(&catalog, user, vhost))
+    /// Has this node's connections review themselves whenever users, permissions or virtual hosts have changed.
+    pub async fn keep_reviewing(self) {
+        let (mut changes, mut reviewed) = (self.cluster.catalog_changes(), Revision::default());
+        while changes.changed().await.is_ok() {
+            let revision = self.cluster.last_known_catalog().revision();
+            if mem::replace(&mut reviewed, revision) != revision {
+                self.observer.order_here(&Scope::default(), &Order::Review);
+            }
+        }
     }
 }
 
 impl Client {
     /// Fails unless the client has this right on the queue or exchange, which need not exist.
     pub async fn permit(&self, right: Right, resource: &Resource) -> Result<(), Error> {
-        self.look_up(|catalog| Ok(self.clearance().check(catalog, right, resource))).await?
+        self.broker().read(|catalog| self.clearance().check(catalog, right, resource)).await?
     }
 
     /// A queue or an exchange that is to pass messages on to `outlet` is a binding by another name. As in RabbitMQ,
@@ -163,7 +165,7 @@ impl Client {
             }
             clearance.check(catalog, Right::Write, &Resource::Exchange(outlet.to_owned()))
         };
-        self.look_up(|catalog| Ok(check(catalog))).await?
+        self.broker().read(check).await?
     }
 
     /// Fails if its user or its virtual host has been deleted.

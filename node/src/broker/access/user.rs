@@ -1,9 +1,9 @@
 //! Someone who has proved who they are.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use warren_machine::catalog::{Catalog, Revision, UserRecord};
+use warren_replication::Cluster;
 
 pub(super) const ADMINISTRATOR: &str = "administrator";
 const IMPERSONATOR: &str = "impersonator";
@@ -12,37 +12,32 @@ const IMPERSONATOR: &str = "impersonator";
 const OPERATOR: &str = "(local operator)";
 
 /// One login. Clones are the same.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct User(Arc<Login>);
 
-#[derive(Debug)]
 struct Login {
     name: String,
     tags: Vec<String>,
     /// Tells them from a later user of their name. The operator has no record.
     since: Option<Revision>,
-    /// The one tag that matters after the login, and so is kept current.
-    impersonates: AtomicBool,
+    /// Where their record is kept.
+    cluster: Option<Cluster>,
 }
 
 impl User {
-    pub(super) fn of(record: &UserRecord) -> Self {
-        Self::new(record.name.clone(), record.tags.clone(), Some(record.since))
+    pub(super) fn of(UserRecord { name, tags, since, .. }: UserRecord, cluster: Cluster) -> Self {
+        Self(Arc::new(Login { name, tags, since: Some(since), cluster: Some(cluster) }))
     }
 
     /// Whoever comes by a private socket. They may do everything, in every virtual host.
     pub fn operator() -> Self {
-        Self::new(OPERATOR.to_owned(), vec![ADMINISTRATOR.to_owned(), IMPERSONATOR.to_owned()], None)
+        let (name, tags) = (OPERATOR.to_owned(), vec![ADMINISTRATOR.to_owned()]);
+        Self(Arc::new(Login { name, tags, since: None, cluster: None }))
     }
 
     #[cfg(test)]
     pub(crate) fn named(name: &str) -> Self {
-        Self::of(&UserRecord { name: name.to_owned(), ..UserRecord::default() })
-    }
-
-    fn new(name: String, tags: Vec<String>, since: Option<Revision>) -> Self {
-        let impersonates = tags.iter().any(|tag| tag == IMPERSONATOR).into();
-        Self(Arc::new(Login { name, tags, since, impersonates }))
+        Self(Arc::new(Login { name: name.to_owned(), tags: Vec::new(), since: Some(Revision(0)), cluster: None }))
     }
 
     /// What they logged in as.
@@ -65,17 +60,18 @@ impl User {
         self.0.since.is_none()
     }
 
-    /// Whether a message of theirs may say that it is from `claimed`.
+    /// Whether a message of theirs may say that it is from `claimed`, by their tags as they are now. It may take the
+    /// catalog: do not hold that.
     pub(in crate::broker) fn may_sign_as(&self, claimed: &[u8]) -> bool {
-        claimed == self.name().as_bytes() || self.0.impersonates.load(Ordering::Relaxed)
+        let impersonates = |cluster: &Cluster| {
+            let catalog = cluster.last_known_catalog();
+            self.record(&catalog).is_some_and(|record| record.tags.iter().any(|tag| tag == IMPERSONATOR))
+        };
+        claimed == self.name().as_bytes() || self.is_operator() || self.0.cluster.as_ref().is_some_and(impersonates)
     }
 
     /// Their record, unless it has been deleted or they are the operator.
     pub(super) fn record<'a>(&self, catalog: &'a Catalog) -> Option<&'a UserRecord> {
         catalog.user(self.name()).filter(|record| Some(record.since) == self.0.since)
-    }
-
-    pub(super) fn refresh(&self, record: &UserRecord) {
-        self.0.impersonates.store(record.tags.iter().any(|tag| tag == IMPERSONATOR), Ordering::Relaxed);
     }
 }

@@ -243,8 +243,20 @@ impl Connection {
     }
 
     fn take_orders(&mut self, cx: &mut Context<'_>) {
-        if let (Poll::Ready(Order::Close(reason)), Talk::Open) = (self.link.registration.poll_order(cx), &self.talk) {
-            self.fail(Fault::Forced(reason).into());
+        match (self.link.registration.poll_order(cx), &self.talk) {
+            (Poll::Ready(Order::Close(reason)), Talk::Open) => self.fail(Fault::Forced(reason).into()),
+            (Poll::Ready(Order::Review), Talk::Open) => self.review(),
+            _ => {}
+        }
+    }
+
+    /// Ends whatever the client has lost the right to.
+    fn review(&mut self) {
+        if let Err(error) = self.link.client.review() {
+            return self.fail(Fault::from(error).into());
+        }
+        for channel in self.channels.values_mut() {
+            channel.review(&mut self.active);
         }
     }
 

@@ -16,7 +16,7 @@ use warren_proto::amqp::{self, Frame, FrameKind, FrameWriter, Method, MethodId};
 use super::channel::table;
 use super::fault::{Failure, Fault};
 use super::sasl;
-use crate::broker::{Broker, Client, User};
+use crate::broker::{Broker, Client, Seat, User};
 use crate::net::{Peer, Stream};
 use crate::observe::{Profile, Registration};
 
@@ -142,8 +142,15 @@ impl Handshake {
             (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
             (id, _) => return Err(refused(Fault::UnexpectedMethod("opening").at(id))),
         };
-        let client = broker.connect(user, vhost.as_str()).await.map_err(|error| refused(Fault::from(error).at(id)))?;
-        let registration = broker.observer().register(self.profile(&client, agreement, &hello));
+        let refuse = |error| refused(Fault::from(error).at(id));
+        let client = broker.connect(user, vhost.as_str()).await.map_err(refuse)?;
+        let profile = self.profile(&client, agreement, &hello);
+        let (registration, within_limits) = client.take_seat(Seat::Connection, || broker.observer().register(profile));
+        if let Some(within_limits) = within_limits {
+            within_limits.await.map_err(refuse)?;
+        }
+        // An order to review that was given a moment ago has missed it.
+        client.review().map_err(refuse)?;
         Ok((client, agreement, registration))
     }
 

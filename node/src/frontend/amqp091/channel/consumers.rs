@@ -86,6 +86,11 @@ impl Consumers {
         self.reply_consumer().ok_or(broker::Error::NoReplyConsumer)?.address_request(request)
     }
 
+    /// Fails if one of them may no longer read its queue.
+    pub(super) fn review(&self) -> Result<(), broker::Error> {
+        self.by_id.values().try_for_each(|subscriber| subscriber.consumer.review())
+    }
+
     /// What was parked for it is no longer its own.
     pub(super) fn note_ended(&mut self, id: ConsumerId, ending: Ending) {
         self.turns.retain(|&other| other != id);

@@ -40,7 +40,7 @@ use self::unacked::Unacked;
 use super::assembler::{Assembler, Command, Publish};
 use super::fault::{Failure, Fault, Scope};
 use super::link::Link;
-use crate::broker::{Client, Envelope, Fate, Lane};
+use crate::broker::{Client, Envelope, Fate, Lane, Seat};
 use crate::observe::{Activity, ChannelStatus, Measure};
 
 /// The part of a method that waits for the cluster.
@@ -84,6 +84,8 @@ struct Session {
     /// What an empty queue name stands for.
     last_declared_queue: Option<String>,
     reported: ChannelStatus,
+    /// Why it must close, ahead of all that is waiting: one of its consumers may no longer read.
+    revoked: Option<Fault>,
 }
 
 /// How a client learns that its publishes are safe. Once it has chosen, it cannot choose again.
@@ -161,6 +163,14 @@ impl Channel {
         self.enqueue(Command::End);
     }
 
+    /// Has it close if one of its consumers may no longer read.
+    pub(super) fn review(&mut self, active: &mut VecDeque<u16>) {
+        if let Err(error) = self.session.consumers.review() {
+            self.session.revoked = Some(error.into());
+            self.activate(active);
+        }
+    }
+
     pub(super) fn notify(&mut self, link: &mut Link, event: Event) {
         match event {
             Event::Confirmed { ticket, refused } => {
@@ -216,6 +226,9 @@ impl Channel {
 
     /// Returns whether there may be another step to take.
     fn step(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<bool, Failure> {
+        if let Some(fault) = self.session.revoked.take() {
+            return Err(fault.into());
+        }
         if let Some((id, task)) = &mut self.task {
             let (id, Poll::Ready(done)) = (*id, task.poll_unpin(cx)) else { return Ok(false) };
             self.task = None;
@@ -256,10 +269,10 @@ impl Channel {
 
             (State::Closed | State::Failed, Command::End) => self.state = State::Closed,
 
-            (State::Closed, Command::Method(_, method, _)) if let AMQPClass::Channel(AMQPMethod::Open(_)) = *method => {
-                self.state = State::Open;
-                link.registration.open_channel(self.number);
-                self.send(link, AMQPMethod::OpenOk(channel::OpenOk {}));
+            (State::Closed, Command::Method(id, method, _))
+                if let AMQPClass::Channel(AMQPMethod::Open(_)) = *method =>
+            {
+                return Ok(self.open(link).map(|task| (id, task)));
             }
             (State::Closed, Command::Method(id, ..) | Command::Settle(id, _)) => {
                 return Err(Fault::ChannelNotOpen.at(id));
@@ -275,6 +288,18 @@ impl Channel {
             (State::Failed, _) => {}
         }
         Ok(None)
+    }
+
+    /// There is a task if the other nodes must be asked how many channels the user has.
+    fn open(&mut self, link: &mut Link) -> Option<Task> {
+        self.state = State::Open;
+        let ((), within_limits) = link.client.take_seat(Seat::Channel, || link.registration.open_channel(self.number));
+        let opened = AMQPMethod::OpenOk(channel::OpenOk {});
+        let Some(within_limits) = within_limits else {
+            self.send(link, opened);
+            return None;
+        };
+        Some(within_limits.map_ok(|()| Done::Reply(AMQPClass::Channel(opened))).err_into().boxed())
     }
 
     /// Gives back all that the channel holds, at once. The task yields `done` when that, and all else that the channel
