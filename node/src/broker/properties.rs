@@ -13,7 +13,12 @@ const HEADER_NAME_BYTES_MAX: usize = u8::MAX as usize;
 impl Envelope<'_> {
     /// The properties that it has, by the names that RabbitMQ gives them.
     pub fn property_table(&self) -> Result<Table, Error> {
-        let properties = self.read_properties()?.revise();
+        Self::decode_properties(self.properties)
+    }
+
+    /// The same, for properties that come without an envelope.
+    pub fn decode_properties(encoded: &[u8]) -> Result<Table, Error> {
+        let properties = Properties::parse(encoded).or(Err(Error::UnreadableMessage))?.revise();
         Ok(properties.all().map(|(name, field)| (name.to_owned(), headers::value(field))).collect())
     }
 }

@@ -9,6 +9,7 @@ mod exit;
 mod health;
 mod local;
 mod logging;
+mod messages;
 mod output;
 mod plugins;
 mod privacy;
@@ -39,6 +40,12 @@ enum Command {
     /// Manage users, virtual hosts, policies and queues, with the verbs of rabbitmqctl
     #[command(version)]
     Ctl(Box<ctl::Arguments>),
+    /// Publish a message, and wait until it is confirmed
+    Publish(Box<messages::publish::Arguments>),
+    /// Take messages off a queue, and print them
+    Consume(messages::consume::Arguments),
+    /// Watch what is published and delivered in a virtual host
+    Trace(messages::trace::Arguments),
     /// Succeed if the node serves clients
     Health(health::Arguments),
     /// Answer as rabbitmq-plugins would
@@ -68,6 +75,9 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Local(arguments) => runtime.block_on(local::run(arguments)),
         Command::Secret(arguments) => secret::run(arguments),
         Command::Ctl(arguments) => runtime.block_on(ctl::run(*arguments)),
+        Command::Publish(arguments) => runtime.block_on(messages::publish::run(*arguments)),
+        Command::Consume(arguments) => runtime.block_on(messages::consume::run(arguments)),
+        Command::Trace(arguments) => runtime.block_on(messages::trace::run(arguments)),
         Command::Health(arguments) => runtime.block_on(health::run(arguments)),
         Command::Plugins(arguments) => plugins::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),

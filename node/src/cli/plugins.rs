@@ -8,16 +8,7 @@ use warren_machine::catalog::Pattern;
 use super::ctl::foreign::ErlangFlags;
 use super::exit::Exit;
 use super::output::{self, Output};
-
-const BUILT_IN: [&str; 7] = [
-    "rabbitmq_auth_mechanism_ssl",
-    "rabbitmq_consistent_hash_exchange",
-    "rabbitmq_delayed_message_exchange",
-    "rabbitmq_management",
-    "rabbitmq_management_agent",
-    "rabbitmq_prometheus",
-    "rabbitmq_web_dispatch",
-];
+use crate::rabbitmq::PLUGINS;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Arguments {
@@ -96,13 +87,13 @@ pub(super) fn run(Arguments { verb, output, .. }: Arguments) -> anyhow::Result<(
 
 /// Those that are built in, and the others.
 fn sort(plugins: &[String]) -> (Vec<&str>, Vec<&str>) {
-    plugins.iter().map(String::as_str).partition(|name| BUILT_IN.contains(name))
+    plugins.iter().map(String::as_str).partition(|name| PLUGINS.contains(name))
 }
 
 fn list(pattern: &str, minimal: bool, output: &Output) -> anyhow::Result<()> {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     let matcher = Pattern::new(pattern).map_err(|error| Exit::Usage.because(error))?;
-    let mut names = BUILT_IN.into_iter().filter(|name| matcher.matches(name.as_bytes()));
+    let mut names = PLUGINS.into_iter().filter(|name| matcher.matches(name.as_bytes()));
     if output.is_json() {
         let plugin = |name| json!({ "name": name, "version": VERSION, "enabled": "enabled", "running": true });
         return output::json(&json!({ "plugins": names.map(plugin).collect_vec() }));

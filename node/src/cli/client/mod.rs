@@ -142,7 +142,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse::<f64>().ok().filter(|&seconds| seconds > 0.0).ok_or("it is not a positive number")?;
     Ok(Duration::from_secs_f64(seconds.min(TIMEOUT_MAX.as_secs_f64())))
 }

@@ -1,0 +1,32 @@
+//! `warren consume`: takes messages off a queue and prints them.
+
+use std::io::{self, IsTerminal};
+
+use lapin::message::Delivery;
+use lapin::types::ShortString;
+
+use super::reader::{self, Interruptions};
+use super::{link, name};
+use crate::cli::output::printable;
+
+#[derive(Debug, clap::Args)]
+pub(in crate::cli) struct Arguments {
+    #[arg(value_parser = name)]
+    queue: ShortString,
+
+    #[command(flatten)]
+    reader: reader::Arguments,
+
+    #[command(flatten)]
+    link: link::Arguments,
+}
+
+pub(in crate::cli) async fn run(Arguments { queue, reader, link }: Arguments) -> anyhow::Result<()> {
+    let link = link.open("warren consume").await?;
+    let on_terminal = io::stdout().is_terminal();
+    let body = |Delivery { data, .. }: &Delivery| {
+        Ok(if on_terminal { printable(&String::from_utf8_lossy(data)).into_bytes() } else { data.clone() })
+    };
+    let printed = Interruptions::listen()?.allow(reader.print(&link, queue, body)).await;
+    printed.and(link.close().await)
+}

@@ -1,0 +1,135 @@
+//! Printing what a queue delivers. A message is acked only after it has been written out.
+
+use std::future;
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::StreamExt;
+use lapin::message::Delivery;
+use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
+use lapin::protocol::basic::gen_properties;
+use lapin::types::{FieldTable, ShortString};
+use serde_json::{Value, json};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::link::{self, Link};
+use crate::broker::Envelope;
+use crate::cli::client::seconds;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, printable};
+use crate::cli::process::StopRequests;
+
+const PREFETCH: u16 = 64;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Arguments {
+    /// Stop after this many messages
+    #[arg(short, long)]
+    count: Option<NonZeroU64>,
+
+    /// Stop when no message has come for this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    idle: Option<Duration>,
+
+    /// json prints each message whole, as one line
+    #[arg(long, value_name = "FORMAT", default_value = "plain")]
+    formatter: Formatter,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Formatter {
+    Plain,
+    Json,
+}
+
+/// Ctrl-C, SIGTERM, or a terminal that has closed. While this lives, they do not end the process by themselves.
+pub(super) struct Interruptions {
+    stop: StopRequests,
+    hangup: Signal,
+}
+
+impl Interruptions {
+    pub(super) fn listen() -> anyhow::Result<Self> {
+        let hangup = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
+        Ok(Self { stop: StopRequests::listen()?, hangup })
+    }
+
+    /// Does the work until it is done or interrupted.
+    pub(super) async fn allow(&mut self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        tokio::select! {
+            result = work => result,
+            () = self.stop.signal() => Ok(()),
+            _ = self.hangup.recv() => Ok(()),
+        }
+    }
+}
+
+impl Arguments {
+    /// `plain` gives a message's line, unless JSON was asked for.
+    pub(super) async fn print(
+        &self,
+        link: &Link,
+        queue: ShortString,
+        plain: impl Fn(&Delivery) -> anyhow::Result<Vec<u8>>,
+    ) -> anyhow::Result<()> {
+        // With a count, no message beyond it is touched: one that came back would count as delivered once more.
+        let prefetch = if self.count.is_some() { 1 } else { PREFETCH };
+        let channel = &link.channel;
+        link.call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
+        let consuming = channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), FieldTable::default());
+        let mut consumer = link.call(consuming).await?;
+        for number in 1..=self.count.map_or(u64::MAX, NonZeroU64::get) {
+            let delivery = tokio::select! {
+                biased;
+                next = consumer.next() => next.ok_or_else(|| Exit::Unavailable.because("the node has cancelled the consumer; the queue may be gone"))?,
+                () = self.idleness() => break,
+            };
+            let delivery = delivery.map_err(|error| link::explain(&error))?;
+            let mut bytes = match self.formatter {
+                Formatter::Plain => plain(&delivery)?,
+                Formatter::Json => printable(&to_json(&delivery)?.to_string()).into_bytes(),
+            };
+            bytes.push(b'\n');
+            // A full pipe must not keep Ctrl-C waiting.
+            spawn_blocking(move || output::write(&bytes)).await??;
+            if self.count.is_some_and(|count| count.get() == number) {
+                link.call(channel.basic_cancel(consumer.tag(), BasicCancelOptions::default())).await?;
+            }
+            link.call(channel.basic_ack(delivery.delivery_tag, BasicAckOptions::default())).await?;
+        }
+        Ok(())
+    }
+
+    async fn idleness(&self) {
+        match self.idle {
+            Some(idle) => sleep(idle).await,
+            None => future::pending().await,
+        }
+    }
+}
+
+/// As the management API shows a message.
+fn to_json(delivery: &Delivery) -> anyhow::Result<Value> {
+    let (payload, encoding) = match str::from_utf8(&delivery.data) {
+        Ok(text) => (text.to_owned(), "string"),
+        Err(_) => (BASE64_STANDARD.encode(&delivery.data), "base64"),
+    };
+    Ok(json!({
+        "exchange": delivery.exchange.as_str(),
+        "routing_key": delivery.routing_key.as_str(),
+        "redelivered": delivery.redelivered,
+        "properties": properties(delivery)?,
+        "payload": payload,
+        "payload_bytes": delivery.data.len(),
+        "payload_encoding": encoding,
+    }))
+}
+
+pub(super) fn properties(delivery: &Delivery) -> anyhow::Result<Value> {
+    let encoded = gen_properties(&delivery.properties)(Vec::new().into())?.write;
+    Ok(crate::json::table_to_json(&Envelope::decode_properties(&encoded)?))
+}

@@ -1,0 +1,81 @@
+//! `warren trace`: prints copies of what is published and delivered in a virtual host, and leaves the messages alone.
+
+use anyhow::Context;
+use itertools::Itertools;
+use jiff::Timestamp;
+use lapin::message::Delivery;
+use lapin::options::{QueueBindOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use serde_json::{Value, json};
+
+use super::link::{self, Link};
+use super::name;
+use super::reader::{self, Interruptions};
+use crate::cli::output::{self, cell, printable};
+
+const EXCHANGE: &str = "amq.rabbitmq.trace";
+/// A reader that falls further behind than this loses the oldest copies, and so cannot fill the node's disk.
+const BACKLOG_BYTES_MAX: i64 = 64 << 20;
+
+#[derive(Debug, clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// Which events to show, as topic patterns over publish.EXCHANGE and deliver.QUEUE
+    #[arg(default_value = "#", value_parser = name)]
+    patterns: Vec<ShortString>,
+
+    #[command(flatten)]
+    reader: reader::Arguments,
+
+    #[command(flatten)]
+    link: link::Arguments,
+}
+
+pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let link = arguments.link.open("warren trace").await?;
+    let queue = subscribe(&link, arguments.patterns).await?;
+    let vhost = arguments.link.vhost.as_str();
+    let was_on = link.api.get::<Value>(&["vhosts", vhost]).await?["tracing"] == true;
+    let switch = async |on: bool| {
+        if was_on { Ok(()) } else { link.api.put(&["vhosts", vhost], &json!({ "tracing": on })).await }
+    };
+
+    let mut interruptions = Interruptions::listen()?;
+    // A request that has failed may have taken effect, so from here on every way out passes the switch.
+    let printed = async {
+        switch(true).await?;
+        output::remark(format_args!("Tracing vhost '{vhost}'. Ctrl-C stops."));
+        interruptions.allow(arguments.reader.print(&link, queue, describe)).await
+    };
+    let printed = printed.await;
+    let switched_off = async {
+        // The `PUT` would bring back a virtual host that has been deleted meanwhile.
+        if link.api.find::<Value>(&["vhosts", vhost]).await?.is_some() { switch(false).await } else { Ok(()) }
+    };
+    switched_off.await.context("tracing may still be on; `warren ctl trace_off` turns it off")?;
+    printed.and(link.close().await)
+}
+
+async fn subscribe(link: &Link, patterns: Vec<ShortString>) -> anyhow::Result<ShortString> {
+    let options = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
+    let mut limit = FieldTable::default();
+    limit.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(BACKLOG_BYTES_MAX));
+    let queue = link.call(link.channel.queue_declare("".into(), options, limit)).await?.name().clone();
+    for pattern in patterns {
+        let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+        link.call(link.channel.queue_bind(queue.clone(), EXCHANGE.into(), pattern, options, arguments)).await?;
+    }
+    Ok(queue)
+}
+
+/// When it was seen, the event, the user, the routing keys and the body.
+fn describe(copy: &Delivery) -> anyhow::Result<Vec<u8>> {
+    let headers = &reader::properties(copy)?["headers"];
+    let cells = [
+        format!("{:.3}", Timestamp::now()),
+        copy.routing_key.to_string(),
+        cell(&headers["user"]),
+        headers["routing_keys"].as_array().into_iter().flatten().map(cell).join(","),
+        String::from_utf8_lossy(&copy.data).into_owned(),
+    ];
+    Ok(cells.iter().map(|cell| printable(cell)).join("\t").into_bytes())
+}
