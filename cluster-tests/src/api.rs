@@ -29,8 +29,12 @@ impl Api {
 
     /// A request with the login, for a test that needs more than JSON.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let url = format!("http://{}/api/{path}", self.address);
-        self.client.request(method, url).basic_auth(&self.user, Some(&self.password))
+        self.anonymous(method, &format!("/api/{path}")).basic_auth(&self.user, Some(&self.password))
+    }
+
+    /// A request without the login. Its path starts at the root.
+    pub fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("http://{}{path}", self.address))
     }
 
     /// The status and the body, which is `null` if it is empty.

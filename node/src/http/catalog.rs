@@ -2,12 +2,21 @@
 
 use warren_machine::catalog::{Catalog, Command, Done, Vhost};
 
-use super::{Call, Failure, Reply, reply};
+use super::{Call, Failure, Reply, health, reply};
 
 impl Call {
+    /// Reads the catalog once it is current. On a node that is cut off from the majority that may be never, and those
+    /// who only look are better served by the catalog as it was.
+    pub(super) async fn read<T>(&self, read: impl FnOnce(&Catalog) -> T) -> Result<T, Failure> {
+        if self.method().is_safe() && health::cut_off_from(self.broker()).is_some() {
+            return Ok(read(&self.broker().cluster().last_known_catalog()));
+        }
+        Ok(self.broker().read(read).await?)
+    }
+
     /// Looks for one thing. Nothing is a 404.
     pub(super) async fn find<T>(&self, find: impl FnOnce(&Catalog) -> Option<T>) -> Result<T, Failure> {
-        self.broker().read(find).await?.ok_or_else(Failure::not_found)
+        self.read(find).await?.ok_or_else(Failure::not_found)
     }
 
     /// The same, in the path's virtual host.
@@ -20,7 +29,7 @@ impl Call {
         let gather = |catalog: &Catalog| {
             catalog.vhosts().filter(|vhost| self.covers(vhost.name())).flat_map(|vhost| of(catalog, vhost)).collect()
         };
-        Ok(self.broker().read(gather).await?)
+        self.read(gather).await
     }
 
     /// Carries out an operator's command, and answers with what came of it.

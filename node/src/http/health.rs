@@ -27,6 +27,15 @@ pub(super) fn trouble(broker: &Broker) -> Option<&'static str> {
     broker.cluster().catalog().is_none().then_some("out of touch with a majority of the nodes")
 }
 
+/// The nodes that this one cannot reach, if they are so many that it has no current catalog.
+pub(super) fn cut_off_from(broker: &Broker) -> Option<Vec<String>> {
+    if broker.cluster().catalog().is_some() {
+        return None;
+    }
+    let (up, down): (Vec<_>, Vec<_>) = broker.cluster().members().into_values().partition(|member| member.up);
+    (down.len() >= up.len()).then(|| down.into_iter().map(|member| member.name).collect())
+}
+
 /// The answer of any health check: its status and its reason, beside the fields of `details`.
 #[expect(clippy::unnecessary_wraps, reason = "it is the last line of a handler")]
 pub(super) fn verdict(trouble: Option<&str>, mut details: Value) -> Reply {

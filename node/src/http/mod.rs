@@ -1,7 +1,6 @@
 //! The HTTP listener: the management API, with RabbitMQ's paths and answers, and the health check.
 //!
 //! A request passes [`route`], which knows who may make it, and reaches its handler in [`api`] as a [`Call`].
-#![allow(dead_code, unused_imports, reason = "the routes that use the frame follow")]
 
 mod api;
 mod body;

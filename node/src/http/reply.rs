@@ -3,11 +3,16 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use itertools::Itertools;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
 use super::Failure;
+
+const MISSING_NODES: &str = "warren-missing-nodes";
+const NOT_IN_A_LIST: &AsciiSet = &CONTROLS.add(b',').add(b'%');
 
 /// What a handler returns.
 pub(super) type Reply = Result<Response, Failure>;
@@ -28,4 +33,26 @@ pub(super) fn done() -> Reply {
 /// A `PUT` tells whether what it names is new.
 pub(super) fn put(created: bool) -> Reply {
     if created { Ok(StatusCode::CREATED.into_response()) } else { done() }
+}
+
+/// Names in a header the nodes whose part an answer lacks. Even "not found" may be untrue without them.
+pub(super) fn lacking(missing: &[String], reply: Reply) -> Reply {
+    let mut response = reply.into_response();
+    if !missing.is_empty() {
+        let names = missing.iter().map(|name| utf8_percent_encode(name, NOT_IN_A_LIST)).join(", ");
+        response.headers_mut().insert(MISSING_NODES, HeaderValue::try_from(names).expect("it is printable ASCII"));
+    }
+    Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_name_of_a_node_fits_the_header() {
+        let reply = lacking(&["n1".into(), "é,\n".into()], Err(Failure::not_found())).ok().unwrap();
+        assert_eq!(reply.status(), 404);
+        assert_eq!(reply.headers()[MISSING_NODES], "n1, %C3%A9%2C%0A");
+    }
 }

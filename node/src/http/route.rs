@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::call::DEFAULT_EXCHANGE;
-use super::{Anyone, Call, Failure, Reply, Role, Shared, guard, health};
+use super::{Anyone, Call, Failure, Reply, Role, Shared, guard, health, reply};
 use crate::broker::User;
 
 /// An `async fn` that answers a call.
@@ -75,8 +75,14 @@ impl Route {
     }
 
     fn guarded(method: Method, path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
-        let answer =
-            move |call, everywhere| async move { handler(guard::admit(call, role, everywhere).await?).await }.boxed();
+        let answer = move |call, everywhere| {
+            async move {
+                let call = guard::admit(call, role, everywhere).await?;
+                let missing = health::cut_off_from(call.broker()).unwrap_or_default();
+                reply::lacking(&missing, handler(call).await)
+            }
+            .boxed()
+        };
         Self { method, path, role: Some(role), everywhere: Role::Administrator, answer: Arc::new(answer) }
     }
 }

@@ -1,11 +1,17 @@
 //! Exchanges.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde_json::Value;
 use warren_machine::catalog::{ExchangeRecord, Vhost};
+use warren_replication::Gathered;
 
+use super::stats::{Stats, lacking, merged};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Reply, Role, Route, reply};
 use crate::json::{form, show};
+use crate::observe::Trends;
 
 pub(super) fn routes() -> Vec<Route> {
     const ONE: &str = "/api/exchanges/{vhost}/{exchange}";
@@ -20,14 +26,16 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn list(call: Call) -> Reply {
     let listing = call.listing()?;
-    let rows = call.gather(|_, vhost| vhost.exchanges().map(|record| Exchange::new(vhost, record)).collect()).await?;
-    listing.select(rows).await?.answer(|exchange| exchange.render())
+    let traffic = Traffic::ask(&call, Stats::for_list(&call), None).await;
+    let rows = call.gather(|_, vhost| vhost.exchanges().map(|it| Exchange::new(vhost, it, &traffic.found)).collect());
+    lacking(&traffic.missing, listing.select(rows.await?).await?.answer(|exchange| exchange.render()))
 }
 
 async fn one(call: Call) -> Reply {
     let name = call.exchange("exchange");
-    let exchange = call.find_in_vhost(|vhost| Some(Exchange::new(vhost, vhost.exchange(name).ok()?))).await?;
-    call.one(exchange.render())
+    let traffic = Traffic::ask(&call, Stats::for_one(&call)?, Some(name)).await;
+    let exchange = call.find_in_vhost(|vhost| Some(Exchange::new(vhost, vhost.exchange(name).ok()?, &traffic.found)));
+    lacking(&traffic.missing, call.one(exchange.await?.render()))
 }
 
 async fn declare(mut call: Call) -> Reply {
@@ -44,15 +52,29 @@ async fn delete(call: Call) -> Reply {
     reply::done()
 }
 
+/// What has been published to exchanges, by virtual host and name.
+struct Traffic {
+    stats: Stats,
+    trends: BTreeMap<(String, String), Trends>,
+}
+
+impl Traffic {
+    async fn ask(call: &Call, stats: Stats, name: Option<&str>) -> Gathered<Arc<Self>> {
+        let trends = call.broker().observer().exchanges(call.optional_name("vhost"), name, stats.sampling).await;
+        trends.map(|trends| Arc::new(Self { stats, trends }))
+    }
+}
+
 struct Exchange {
     record: ExchangeRecord,
     policy: Option<String>,
+    traffic: Arc<Traffic>,
 }
 
 impl Exchange {
-    fn new(vhost: &Vhost, record: &ExchangeRecord) -> Self {
+    fn new(vhost: &Vhost, record: &ExchangeRecord, traffic: &Arc<Traffic>) -> Self {
         let policy = vhost.ruling_of_exchange(&record.name).and_then(|ruling| ruling.policy.clone());
-        Self { record: record.clone(), policy }
+        Self { record: record.clone(), policy, traffic: traffic.clone() }
     }
 
     fn render(&self) -> Value {
@@ -60,7 +82,8 @@ impl Exchange {
         if let Some(policy) = &self.policy {
             object["policy"] = policy.as_str().into();
         }
-        object
+        let Traffic { stats, trends } = &*self.traffic;
+        merged(object, stats.exchange(trends.get(&(self.record.vhost.clone(), self.record.name.clone()))))
     }
 }
 

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::http::{Anyone, Call, Failure, Reply, Role, Route, health, reply};
+use crate::rabbitmq;
 
 /// Those of RabbitMQ's feature flags that stand for something that Warren has. None can be turned off.
 const FLAGS: [(&str, &str); 5] = [
@@ -27,7 +28,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn version(_: Call<Anyone>) -> Reply {
-    reply::json(&env!("CARGO_PKG_VERSION"))
+    reply::json(&rabbitmq::VERSION)
 }
 
 async fn ways_to_log_in(_: Call<Anyone>) -> Reply {

@@ -2,6 +2,7 @@
 
 mod bindings;
 mod channels;
+mod checks;
 mod connections;
 mod consumers;
 mod content;
@@ -31,6 +32,7 @@ pub(super) fn routes() -> Vec<Route> {
     let modules = [
         bindings::routes(),
         channels::routes(),
+        checks::routes(),
         connections::routes(),
         consumers::routes(),
         definitions::routes(),

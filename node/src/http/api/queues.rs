@@ -1,12 +1,20 @@
 //! Queues.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
+use warren_machine::QueueId;
 use warren_machine::catalog::QueueRecord;
+use warren_replication::Gathered;
 
+use super::consumers;
+use super::stats::{Stats, lacking, merged};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 use crate::json::{self, form, show};
+use crate::observe::{QueueState, Queues};
 
 pub(super) fn routes() -> Vec<Route> {
     const ONE: &str = "/api/queues/{vhost}/{queue}";
@@ -22,14 +30,29 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
+/// The queues' leaders are asked about all of them only if the order depends on it, and otherwise about the page.
 async fn list(call: Call) -> Reply {
     let listing = call.listing()?;
-    let rows = call.gather(|catalog, vhost| catalog.queues_in(vhost).cloned().collect()).await?;
-    listing.select(rows).await?.answer(|queue| render(&queue))
+    let records = call.gather(|catalog, vhost| catalog.queues_in(vhost).cloned().collect()).await?;
+    let ask = async |ids| Live::ask(&call, Stats::for_list(&call), ids).await.map(Arc::new);
+    let ranked =
+        if listing.sorts_beyond_names() { Some(ask(records.iter().map(|it| it.id).collect()).await) } else { None };
+    let rows = records.into_iter().map(|record| Listed { record, live: ranked.as_ref().map(|it| it.found.clone()) });
+    let selection = listing.select(rows.collect()).await?;
+    let Gathered { found: live, missing } = match ranked {
+        Some(all) => all,
+        None => ask(selection.rows.iter().map(|row| row.record.id).collect()).await,
+    };
+    lacking(&missing, selection.answer(move |row| live.render(&row.record)))
 }
 
 async fn one(call: Call) -> Reply {
-    call.one(render(&find(&call).await?))
+    let record = find(&call).await?;
+    let (live, consumers) =
+        tokio::join!(Live::ask(&call, Stats::for_one(&call)?, vec![record.id]), consumers::of_queue(&call, record.id));
+    let mut object = live.found.render(&record);
+    object["consumer_details"] = consumers?.found;
+    lacking(&live.missing, call.one(object))
 }
 
 async fn declare(mut call: Call) -> Reply {
@@ -66,7 +89,25 @@ async fn find(call: &Call) -> Result<QueueRecord, Failure> {
     call.find(|catalog| catalog.queue_named(call.vhost(), call.name("queue")).ok().cloned()).await
 }
 
-fn render(queue: &QueueRecord) -> Value {
+/// How some queues stand at this moment.
+struct Live {
+    stats: Stats,
+    queues: HashMap<QueueId, QueueState>,
+}
+
+impl Live {
+    async fn ask(call: &Call, stats: Stats, ids: Vec<QueueId>) -> Gathered<Self> {
+        let queues = call.broker().observer().queues(Queues::These(ids), stats.sampling).await;
+        queues.map(|queues| Self { stats, queues })
+    }
+
+    fn render(&self, queue: &QueueRecord) -> Value {
+        merged(declared(queue), self.stats.queue(queue, self.queues.get(&queue.id)))
+    }
+}
+
+/// What the catalog says about a queue.
+fn declared(queue: &QueueRecord) -> Value {
     let mut object = show::queue(queue);
     object["type"] = queue.queue_type().name().into();
     object["exclusive"] = queue.home.owner().is_some().into();
@@ -76,12 +117,25 @@ fn render(queue: &QueueRecord) -> Value {
     object
 }
 
-impl Row for QueueRecord {
+struct Listed {
+    record: QueueRecord,
+    /// Unless the order does not depend on it.
+    live: Option<Arc<Live>>,
+}
+
+impl Row for Listed {
     fn name(&self) -> &str {
-        &self.name
+        &self.record.name
     }
 
     fn field(&self, path: &str) -> Value {
-        field(&render(self), path)
+        let Self { record, live } = self;
+        let figure =
+            || live.as_ref().and_then(|live| live.stats.queue_field(record, live.queues.get(&record.id), path));
+        match path {
+            "name" => record.name.as_str().into(),
+            "vhost" => record.vhost.as_str().into(),
+            _ => figure().unwrap_or_else(|| field(&declared(record), path)),
+        }
     }
 }

@@ -1,16 +1,13 @@
-//! Live numbers as RabbitMQ's fields: counts, the `*_details` beside them, and the note that an answer is partial.
+//! Live numbers as RabbitMQ's fields: counts, and the `*_details` beside them.
 
 use std::collections::BTreeMap;
 
-use axum::http::HeaderValue;
-use axum::response::IntoResponse;
-use itertools::Itertools;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 use warren_machine::{NodeId, Timestamp};
 use warren_replication::Member;
 
-use crate::http::{Call, Failure, Reply};
+pub(super) use crate::http::reply::lacking;
+use crate::http::{Call, Failure};
 use crate::observe::Measure::{
     self, Acked, BytesIn, BytesOut, Confirmed, Delayed, Delivered, DeliveredNoAck, Dropped, Fetched, FetchedNoAck,
     FetchedNothing, Published, Ready, Redelivered, Returned, Routed, Unacked, Waiting,
@@ -44,9 +41,6 @@ pub(super) const MESSAGES: &Fields = &[
     ("ack", &[Acked]),
 ];
 const EXCHANGE_MESSAGES: &Fields = &[("publish_in", &[Published]), ("publish_out", &[Routed])];
-
-const MISSING_NODES: &str = "warren-missing-nodes";
-const NOT_IN_A_LIST: &AsciiSet = &CONTROLS.add(b',').add(b'%');
 
 /// What the numbers of one answer are rendered by.
 pub(super) struct Stats {
@@ -127,17 +121,6 @@ fn tenths(rate: f64) -> f64 {
     (rate * 10.0).round() / 10.0
 }
 
-/// Names in a header the nodes whose part an answer lacks. Even "not found" may be untrue without them.
-#[expect(clippy::unnecessary_wraps, reason = "it is the last line of a handler")]
-pub(super) fn lacking(missing: &[String], reply: Reply) -> Reply {
-    let mut response = reply.into_response();
-    if !missing.is_empty() {
-        let names = missing.iter().map(|name| utf8_percent_encode(name, NOT_IN_A_LIST)).join(", ");
-        response.headers_mut().insert(MISSING_NODES, HeaderValue::try_from(names).expect("it is printable ASCII"));
-    }
-    Ok(response)
-}
-
 /// An object with more fields.
 pub(super) fn merged(mut object: Value, more: Map<String, Value>) -> Value {
     object.as_object_mut().expect("it is an object").extend(more);
@@ -157,12 +140,5 @@ mod tests {
             [(100_000, 40), (90_000, 20), (80_000, 0)].map(|(at, it)| json!({ "timestamp": at, "sample": it }));
         let expected = json!({ "rate": 1.3, "avg_rate": 2.0, "avg": 20.0, "samples": samples });
         assert_eq!(stats.details(&trend, Span::new(20, 10)), expected);
-    }
-
-    #[test]
-    fn any_name_of_a_node_fits_the_header() {
-        let reply = lacking(&["n1".into(), "é,\n".into()], Err(Failure::not_found())).ok().unwrap();
-        assert_eq!(reply.status(), 404);
-        assert_eq!(reply.headers()[MISSING_NODES], "n1, %C3%A9%2C%0A");
     }
 }

@@ -31,7 +31,7 @@ async fn caller(call: Call) -> Reply {
 }
 
 async fn list(call: Call) -> Reply {
-    call.list(call.broker().read(|catalog| catalog.users().map(show::user).collect()).await?).await
+    call.list(call.read(|catalog| catalog.users().map(show::user).collect()).await?).await
 }
 
 async fn without_permissions(call: Call) -> Reply {
@@ -39,7 +39,7 @@ async fn without_permissions(call: Call) -> Reply {
         let admitted: HashSet<_> = catalog.vhosts().flat_map(Vhost::permissions).map(|it| &it.user).collect();
         catalog.users().filter(|user| !admitted.contains(&user.name)).map(show::user).collect()
     };
-    call.list(call.broker().read(read).await?).await
+    call.list(call.read(read).await?).await
 }
 
 async fn one(call: Call) -> Reply {
@@ -61,7 +61,7 @@ async fn delete_many(mut call: Call) -> Reply {
         users: Vec<String>,
     }
     let Request { mut users } = call.json().await?;
-    call.broker().read(|catalog| users.retain(|name| catalog.user(name).is_some())).await?;
+    call.read(|catalog| users.retain(|name| catalog.user(name).is_some())).await?;
     call.administer(Command::Batch(users.into_iter().map(Command::DeleteUser).collect())).await
 }
 
@@ -74,7 +74,7 @@ async fn authenticate(mut call: Call) -> Reply {
     }
     let Request { password } = call.json().await?;
     let password = password.as_str().ok_or_else(|| Failure::bad_request("password: expected a string"))?;
-    let authenticated = match call.broker().read(|catalog| catalog.user(call.name("user"))?.password.clone()).await? {
+    let authenticated = match call.read(|catalog| catalog.user(call.name("user"))?.password.clone()).await? {
         Some(hash) => call.broker().password_matches(&hash, password).await,
         None => false,
     };

@@ -1,9 +1,10 @@
 //! Virtual hosts.
 
-use serde_json::Value;
 use warren_machine::catalog::{Command, Done, Permission, VhostUpdate};
+use warren_replication::Gathered;
 
-use crate::http::{Call, Failure, Reply, Role, Route, reply};
+use super::stats::{Stats, lacking, merged};
+use crate::http::{Call, Reply, Role, Route, reply};
 use crate::json::{form, show};
 
 pub(super) fn routes() -> Vec<Route> {
@@ -21,11 +22,17 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn list(call: Call) -> Reply {
-    call.list(describe(&call).await?).await
+    let (stats, records) = (Stats::for_list(&call), call.gather(|_, vhost| vec![vhost.record().clone()]).await?);
+    let Gathered { found, missing } = call.broker().observer().vhosts(None, stats.sampling).await;
+    let rows = records.iter().map(|record| merged(show::vhost(record), stats.vhost(found.get(&record.name))));
+    lacking(&missing, call.list(rows.collect()).await)
 }
 
 async fn one(call: Call) -> Reply {
-    call.one(describe(&call).await?.pop().ok_or_else(Failure::not_found)?)
+    let (stats, name) = (Stats::for_one(&call)?, call.name("name"));
+    let object = call.find(|catalog| Some(show::vhost(catalog.vhost(name).ok()?.record()))).await?;
+    let Gathered { found, missing } = call.broker().observer().vhosts(Some(name), stats.sampling).await;
+    lacking(&missing, call.one(merged(object, stats.vhost(found.get(name)))))
 }
 
 /// As in RabbitMQ, whoever creates a virtual host over the network gets every right in it.
@@ -45,22 +52,4 @@ async fn delete(call: Call) -> Reply {
 async fn protect(call: Call, protected: bool) -> Reply {
     let update = VhostUpdate { name: call.vhost().to_owned(), protected: Some(protected), ..VhostUpdate::default() };
     call.administer(Command::PutVhost(update)).await
-}
-
-/// The path's virtual host, or all that the user may see.
-async fn describe(call: &Call) -> Result<Vec<Value>, Failure> {
-    let named = call.optional_name("name");
-    let records = call
-        .gather(|_, vhost| {
-            named.is_none_or(|name| name == vhost.name()).then(|| vhost.record().clone()).into_iter().collect()
-        })
-        .await?;
-    let nodes = call.broker().cluster().nodes().into_iter();
-    let cluster_state: Value = nodes.map(|node| (node.name, if node.up { "running" } else { "nodedown" })).collect();
-    let render = |record| {
-        let mut object = show::vhost(record);
-        object["cluster_state"] = cluster_state.clone();
-        object
-    };
-    Ok(records.iter().map(render).collect())
 }

@@ -22,6 +22,7 @@ use tokio::task;
 pub(super) use self::columns::{Columns, field};
 use self::order::Key;
 use super::{Failure, Reply, reply};
+use crate::observe::aside;
 
 const PAGE_ROWS_DEFAULT: usize = 100;
 const PAGE_ROWS_MAX: usize = 500;
@@ -90,10 +91,14 @@ impl Listing {
         Ok(Self { page, filter, sort, reverse: flag("sort_reverse"), columns: Columns::new(text("columns"))? })
     }
 
+    /// Whether the order depends on more than names.
+    pub(super) fn sorts_beyond_names(&self) -> bool {
+        self.sort.iter().any(|field| field != "name" && field != "vhost")
+    }
+
     /// Chooses among `rows`. Those that sort alike keep their order.
     pub(super) async fn select<R: Row>(self, rows: Vec<R>) -> Result<Selection<R>, Failure> {
-        let selection = task::spawn_blocking(|| self.choose(rows)).await;
-        selection.map_err(|_| Failure::unavailable("the node is stopping"))?
+        aside(|| self.choose(rows)).await
     }
 
     fn choose<R: Row>(self, mut rows: Vec<R>) -> Result<Selection<R>, Failure> {

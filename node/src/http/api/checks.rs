@@ -1,0 +1,146 @@
+//! RabbitMQ's health checks. Each answers 200 with the status `ok`, or 503 with `failed` and a reason.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use warren_machine::catalog::Pattern;
+
+use crate::http::health::{self, verdict};
+use crate::http::{Call, Failure, Reply, Role, Route};
+use crate::net::Certificates;
+use crate::observe::{NodeState, Queues, Sampling, aside};
+
+/// Other names that RabbitMQ knows Warren's protocols by.
+const ALIASES: [(&str, &[&str]); 4] = [
+    ("amqp", &["amqp091", "amqp0.9.1", "amqp0-9-1", "amqp0_9_1"]),
+    ("amqp/ssl", &["amqps"]),
+    ("http", &["management", "management_ui", "ui", "http_api", "prometheus", "http/prometheus"]),
+    ("clustering", &["distribution", "cli"]),
+];
+
+pub(super) fn routes() -> Vec<Route> {
+    let serving = [
+        "/api/health/checks/is-in-service",
+        "/api/health/checks/ready-to-serve-clients",
+        "/api/health/checks/virtual-hosts",
+        "/api/health/checks/metadata-store/initialized",
+        "/api/health/checks/metadata-store/initialized/with-data",
+        "/api/health/checks/reached-target-cluster-size",
+        "/api/healthchecks/node",
+        "/api/aliveness-test/{vhost}",
+    ];
+    let leaders = [
+        "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts",
+        "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}",
+        "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}",
+        "/api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}",
+    ];
+    let mut routes = vec![
+        Route::get("/api/health/checks/alarms", Role::Management, alarms),
+        Route::get("/api/health/checks/local-alarms", Role::Management, local_alarms),
+        Route::get("/api/health/checks/below-node-connection-limit", Role::Management, room_for_connections),
+        Route::get("/api/health/checks/port-listener/{port}", Role::Management, port),
+        Route::get("/api/health/checks/protocol-listener/{protocols}", Role::Management, protocols),
+        Route::get("/api/health/checks/certificate-expiration/{within}/{unit}", Role::Management, certificate),
+    ];
+    routes.extend(serving.map(|path| Route::get(path, Role::Management, is_serving)));
+    routes.extend(leaders.map(|path| Route::get(path, Role::Management, have_leaders).open_to_monitors()));
+    routes
+}
+
+/// A node that has a current catalog serves every virtual host, and one that has none serves nothing.
+async fn is_serving(call: Call) -> Reply {
+    verdict(health::trouble(call.broker()), json!({}))
+}
+
+async fn alarms(call: Call) -> Reply {
+    judge_alarms("There are alarms in effect in the cluster", &call.broker().observer().nodes().await.found)
+}
+
+async fn local_alarms(call: Call) -> Reply {
+    judge_alarms("There are alarms in effect on the node", &[call.broker().observer().node_here()])
+}
+
+fn judge_alarms(reason: &str, nodes: &[NodeState]) -> Reply {
+    let of_node = |node: &NodeState| {
+        let resources = [node.low_on_memory.then_some("memory"), node.low_on_disk.then_some("disk")];
+        resources.map(|resource| Some(json!({ "node": node.name, "resource": resource? })))
+    };
+    unless_empty(reason, "alarms", nodes.iter().flat_map(of_node).flatten().collect())
+}
+
+/// The only limit on a node's connections is that on its open files.
+async fn room_for_connections(call: Call) -> Reply {
+    let NodeState { files_open, files_max, .. } = call.broker().observer().node_here();
+    let is_full = files_open.zip(files_max).is_some_and(|(open, max)| open as u64 >= max);
+    verdict(is_full.then_some("node connection limit is reached"), json!({}))
+}
+
+async fn port(call: Call) -> Reply {
+    let port: u16 = call.name("port").parse().map_err(|_| Failure::bad_request("Invalid port"))?;
+    let ports: Vec<_> = call.broker().observer().node_here().listeners.iter().map(|(_, at)| at.port()).collect();
+    if ports.contains(&port) {
+        verdict(None, json!({ "port": port }))
+    } else {
+        verdict(Some("No active listener"), json!({ "missing": port, "ports": ports }))
+    }
+}
+
+async fn protocols(call: Call) -> Reply {
+    let served: BTreeSet<_> = call.broker().observer().node_here().listeners.into_iter().map(|(it, _)| it).collect();
+    let asked = call.name("protocols").to_lowercase();
+    let proper = |name| ALIASES.iter().find(|(_, aliases)| aliases.contains(&name)).map_or(name, |&(proper, _)| proper);
+    let missing: Vec<_> = asked.split(',').map(proper).filter(|&name| !served.contains(name)).collect();
+    if missing.is_empty() {
+        verdict(None, json!({ "protocols": served }))
+    } else {
+        verdict(Some("No active listener"), json!({ "missing": missing, "protocols": served }))
+    }
+}
+
+async fn certificate(call: Call) -> Reply {
+    let count: u32 = call.name("within").parse().map_err(|_| Failure::bad_request("Invalid expiration value."))?;
+    let days = match call.name("unit") {
+        "days" => 1,
+        "weeks" => 7,
+        "months" => 30,
+        "years" => 365,
+        _ => {
+            return Err(Failure::bad_request("Time unit not recognised. Supported units: days, weeks, months, years."));
+        }
+    };
+    let within = SignedDuration::from_hours(24 * days * i64::from(count));
+    let validity = call.site().certificates.iter().map(Certificates::validity);
+    let expiring = validity.filter(|(_, end)| end.duration_since(Timestamp::now()) <= within).map(|(file, end)| {
+        json!({ "node": call.broker().observer().node_name(), "certfile": file.to_string_lossy(), "certfile_expires_on": [end.to_string()] })
+    });
+    unless_empty("Certificates expiring", "expired", expiring.collect())
+}
+
+async fn have_leaders(call: Call) -> Reply {
+    let pattern = call.optional_name("pattern").map_or_else(|| Ok(Pattern::anything()), Pattern::new);
+    let pattern = pattern.map_err(|error| Failure::bad_request(format!("invalid pattern: {error}")))?;
+    let mut queues = call
+        .gather(|catalog, vhost| {
+            let shared = catalog.queues_in(vhost).filter(|queue| queue.home.owner().is_none());
+            shared.map(|queue| (queue.id, queue.vhost.clone(), queue.name.clone())).collect()
+        })
+        .await?;
+    let states = call.broker().observer().queues(Queues::All, Sampling::default()).await.found;
+    queues.retain(|(id, ..)| states.get(id).is_none_or(|state| state.leader.is_none()));
+    let leaderless = aside(move || {
+        let named = queues.iter().filter(|(.., name)| pattern.matches(name));
+        named.map(|(_, vhost, name)| json!({ "name": name, "virtual_host": vhost })).collect()
+    });
+    unless_empty("Detected quorum queues without an elected leader", "queues", leaderless.await)
+}
+
+/// Fails if there are `culprits`, and lists them under `field`.
+fn unless_empty(reason: &str, field: &str, culprits: Vec<Value>) -> Reply {
+    if culprits.is_empty() {
+        verdict(None, json!({}))
+    } else {
+        verdict(Some(reason), json!({ field: Value::from(culprits) }))
+    }
+}
