@@ -24,7 +24,7 @@ pub(crate) async fn export(broker: &Broker, vhost: Option<&str>) -> Result<Vec<u
     tokio::task::spawn_blocking(write).await.expect("writing JSON does not panic")
 }
 
-pub(super) fn of_cluster(catalog: &Catalog, name: &str) -> Json {
+fn of_cluster(catalog: &Catalog, name: &str) -> Json {
     let mut file = heading("cluster");
     file["original_cluster_name"] = name.into();
     file["users"] = catalog.users().map(show::user).collect();
@@ -74,7 +74,7 @@ const CONTENTS: [(&str, List); 5] = [
     }),
 ];
 
-pub(super) fn is_built_in(exchange: &str) -> bool {
+fn is_built_in(exchange: &str) -> bool {
     exchange.is_empty() || exchange.starts_with(RESERVED_PREFIX)
 }
 

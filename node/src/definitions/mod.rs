@@ -8,7 +8,6 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::{self, Display};
 use std::path::Path;
 
 use anyhow::Context;
@@ -29,12 +28,6 @@ pub(crate) const FILE_BYTES_MAX: usize = 64 << 20;
 pub(crate) struct Skipped {
     item: String,
     reason: String,
-}
-
-impl Display for Skipped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.item, self.reason)
-    }
 }
 
 /// What becomes of a queue or an exchange that exists already, and differs from the file's.
@@ -109,8 +102,7 @@ async fn resolve(broker: &Broker, step: Step) -> Result<Command, Error> {
 }
 
 fn conflicts(catalog: &Catalog, command: &Command) -> bool {
-    matches!(command, Command::DeclareQueue(_) | Command::DeclareExchange(_))
-        && matches!(catalog.preview(command), Some(Err(Refusal::Inequivalent(_) | Refusal::Locked { .. })))
+    matches!(catalog.preview(command), Some(Err(Refusal::Inequivalent(_) | Refusal::Locked { .. })))
 }
 
 /// A limit on queues that the file replaces must not refuse the file's queues, so it is lifted first.

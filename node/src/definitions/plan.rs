@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
-use warren_machine::catalog::{Binding, Command, DELAYED_TYPE, Holder, Owner, QUEUE_TYPE, Resource, Tier};
+use warren_machine::catalog::{
+    Binding, Command, DELAYED_TYPE, Holder, Owner, QUEUE_TYPE, RESERVED_PREFIX, Resource, STANDARD_EXCHANGES, Tier,
+};
 use warren_machine::routing::ExchangeKind;
 use warren_machine::{Table, Value};
 
-use super::export::is_built_in;
 use super::{FILE_BYTES_MAX, Skipped, blame};
 use crate::broker::{BindingSpec, Error, ExchangeSpec, QueueSpec, keys_without_a_feature};
 use crate::json::form;
@@ -74,7 +75,9 @@ impl Plan {
             }
             for (index, fields) in items.iter().enumerate() {
                 let item = Item::new(section, index, fields);
-                read(&mut planner, &item).map_err(|error| blame(&item.label, error))?;
+                form::expect_object(fields)
+                    .and_then(|()| read(&mut planner, &item))
+                    .map_err(|it| blame(&item.label, it))?;
             }
         }
         for (section, _) in sections.iter().filter(|(_, it)| it.as_array().is_some_and(|items| !items.is_empty())) {
@@ -208,7 +211,12 @@ impl Planner<'_> {
         if kind.starts_with("x-") && kind != DELAYED_TYPE && ExchangeKind::from_name(kind).is_none() {
             self.skip(&item.label, &Error::Unsupported(format!("exchange type '{kind}'")).to_string());
             self.left_out.insert((vhost, Resource::Exchange(spec.name)));
-        } else if !is_built_in(&spec.name) {
+        } else if STANDARD_EXCHANGES.iter().any(|&(name, _)| name == spec.name) {
+            // Every virtual host has it.
+        } else if spec.name.starts_with(RESERVED_PREFIX) {
+            self.skip(&item.label, "its name is reserved, and Warren has no such exchange");
+            self.left_out.insert((vhost, Resource::Exchange(spec.name)));
+        } else {
             self.plan.steps.push((item.label.clone(), Step::Exchange(vhost, spec)));
         }
         Ok(())

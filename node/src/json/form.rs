@@ -25,10 +25,13 @@ pub(super) const SHA_256: &str = "rabbit_password_hashing_sha256";
 
 /// Reads a form out of JSON that is already parsed. An error names the field.
 pub fn read<T: DeserializeOwned>(json: &Json) -> Result<T, Error> {
-    if !json.is_object() {
-        return Err(Error::Unacceptable("expected an object".to_owned()));
-    }
+    expect_object(json)?;
     serde_path_to_error::deserialize(json).map_err(|error| Error::Unacceptable(error.to_string()))
+}
+
+/// Refuses any other JSON. A list would otherwise pass for a form's fields in their order.
+pub fn expect_object(json: &Json) -> Result<(), Error> {
+    if json.is_object() { Ok(()) } else { Err(Error::Unacceptable("expected an object".to_owned())) }
 }
 
 /// A user. With neither a password nor a hash, no password lets them in.

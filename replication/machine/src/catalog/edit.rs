@@ -13,7 +13,7 @@ use crate::{Origin, QueueId, Table};
 pub const TRACE_EXCHANGE: &str = "amq.rabbitmq.trace";
 
 /// What every virtual host starts with.
-const STANDARD_EXCHANGES: [(&str, ExchangeKind); 7] = [
+pub const STANDARD_EXCHANGES: [(&str, ExchangeKind); 7] = [
     ("", ExchangeKind::Direct),
     ("amq.direct", ExchangeKind::Direct),
     ("amq.fanout", ExchangeKind::Fanout),

@@ -1,7 +1,8 @@
 //! Short ways to say things to a catalog, for tests.
 
 use super::{
-    Binding, Catalog, Command, DEFAULT_VHOST, ExchangeRecord, Home, Outcome, Owner, QueueDeclaration, Resource,
+    ApplyTo, Binding, Catalog, Command, DEFAULT_VHOST, ExchangeRecord, Home, Outcome, Owner, Pattern, Policy,
+    QueueDeclaration, Resource, Tier, UserUpdate, VhostUpdate,
 };
 use crate::routing::{ExchangeKind, Routable, Routes};
 use crate::{Boot, NodeId, Origin, Table, Value};
@@ -114,4 +115,28 @@ impl Catalog {
         let ids = routes.find(self.vhost(DEFAULT_VHOST).unwrap(), exchange, keys, message);
         ids.iter().map(|id| self.queues[id].name.as_str()).collect::<Vec<_>>().join(" ")
     }
+}
+
+pub(crate) fn vhost(name: &str) -> VhostUpdate {
+    VhostUpdate { name: name.into(), ..VhostUpdate::default() }
+}
+
+pub(crate) fn user(name: &str) -> UserUpdate {
+    UserUpdate { name: name.into(), ..UserUpdate::default() }
+}
+
+pub(crate) fn policy(name: &str, pattern: &str, definition: &[(&str, Value)]) -> Policy {
+    Policy {
+        vhost: DEFAULT_VHOST.into(),
+        tier: Tier::Regular,
+        name: name.into(),
+        pattern: Pattern::new(pattern).unwrap(),
+        apply_to: ApplyTo::All,
+        priority: 0,
+        definition: table(definition),
+    }
+}
+
+pub(crate) fn delete_policy(name: &str) -> Command {
+    Command::DeletePolicy { vhost: DEFAULT_VHOST.into(), tier: Tier::Regular, name: name.into() }
 }

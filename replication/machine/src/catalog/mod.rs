@@ -35,7 +35,7 @@ pub use access::{
     VhostRecord, VhostUpdate,
 };
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
-pub use edit::TRACE_EXCHANGE;
+pub use edit::{STANDARD_EXCHANGES, TRACE_EXCHANGE};
 pub use members::{Moves, Placing, Roster};
 pub use pattern::{Pattern, PatternError};
 pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, STREAM_KEYS, Tier};

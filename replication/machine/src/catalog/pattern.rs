@@ -2,10 +2,11 @@
 //!
 //! As in RabbitMQ, a pattern may match anywhere in a name, works on bytes, and may look around and refer back.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use fancy_regex::{BytesMode, Regex, RegexBuilder};
+use fancy_regex::{BytesMode, CompileError, Error, Regex, RegexBuilder, escape};
 use serde::{Deserialize, Serialize};
 
 const SOURCE_BYTES_MAX: usize = 32 << 10;
@@ -35,8 +36,22 @@ pub struct Pattern {
 pub enum PatternError {
     #[error("longer than {SOURCE_BYTES_MAX} bytes")]
     TooLong,
+    #[error("too complex")]
+    TooComplex,
     #[error("{0}")]
     Invalid(String),
+}
+
+impl From<&Error> for PatternError {
+    fn from(error: &Error) -> Self {
+        let Error::CompileError(error) = error else { return Self::Invalid(error.to_string()) };
+        match &**error {
+            CompileError::InnerError(inner) => {
+                inner.syntax_error().map_or(Self::TooComplex, |it| Self::Invalid(it.to_string()))
+            }
+            other => Self::Invalid(other.to_string()),
+        }
+    }
 }
 
 impl Pattern {
@@ -57,7 +72,7 @@ impl Pattern {
             return Err(PatternError::TooLong);
         }
         if source != ANYTHING {
-            compile(&expanded).map_err(|error| PatternError::Invalid(error.to_string()))?;
+            compile(&expanded).map_err(|error| PatternError::from(&error))?;
         }
         let expanded = (expanded != source).then(|| expanded.into());
         Ok(Self { source: source.into(), expanded, compiled: Arc::default() })
@@ -76,12 +91,52 @@ impl Pattern {
 }
 
 fn compile(source: &str) -> fancy_regex::Result<Regex> {
-    RegexBuilder::new(source)
+    RegexBuilder::new(&from_pcre(source))
         .bytes_mode(BytesMode::Ascii)
         .delegate_size_limit(COMPILED_BYTES_MAX)
         .max_prog_size(INSTRUCTIONS_MAX)
         .backtrack_limit(BACKTRACKS_MAX)
         .build()
+}
+
+/// Rewrites what RabbitMQ's dialect, PCRE, takes as plain text and this one does not.
+fn from_pcre(source: &str) -> String {
+    let (mut written, mut rest, mut in_class) = (String::new(), source, false);
+    while let Some(first) = rest.chars().next() {
+        let (piece, taken): (Cow<'_, str>, _) = match rest.as_bytes() {
+            [b'\\', b'Q', ..] => {
+                let quoted = rest[2..].split(r"\E").next().unwrap_or_default();
+                (escape(quoted), rest.len().min(quoted.len() + 4))
+            }
+            [b'\\', b'<' | b'>', ..] => (rest[1..2].into(), 2),
+            [b'\\', b'd' | b's' | b'w' | b'D' | b'S' | b'W', b'-', ..] if in_class => {
+                (format!(r"{}\-", &rest[..2]).into(), 3)
+            }
+            [b'\\', 0..=0x7f, ..] => (rest[..2].into(), 2),
+            [b'[', ..] if !in_class => {
+                // A bracket that comes first in a class does not close it.
+                let opening = ["[^]", "[]", "["].into_iter().find(|it| rest.starts_with(it)).unwrap_or("[");
+                in_class = true;
+                (opening.into(), opening.len())
+            }
+            [b'[', b':', name @ ..] if let Some(length) = name.iter().take(8).position(|&it| it == b']') => {
+                (rest[..length + 3].into(), length + 3)
+            }
+            [b'[' | b'&' | b'~', ..] if in_class => (format!(r"\{first}").into(), 1),
+            // A class holds bytes.
+            _ if in_class && !first.is_ascii() => {
+                let bytes = rest.bytes().take(first.len_utf8()).map(|byte| format!(r"\x{byte:02x}"));
+                (bytes.collect(), first.len_utf8())
+            }
+            _ => {
+                in_class &= first != ']';
+                (rest[..first.len_utf8()].into(), first.len_utf8())
+            }
+        };
+        written += &piece;
+        rest = &rest[taken..];
+    }
+    written
 }
 
 /// In one pass, so that a value that looks like a variable stays as it is.
@@ -92,7 +147,7 @@ fn expand(source: &str, variables: &[(&str, &str)]) -> String {
         let variable =
             variables.iter().find_map(|(name, value)| Some((value, piece.strip_prefix(name)?.strip_prefix('}')?)));
         match variable {
-            Some((value, rest)) => expanded.extend([&*fancy_regex::escape(value), rest]),
+            Some((value, rest)) => expanded.extend([&*escape(value), rest]),
             None => expanded.extend(["{", piece]),
         }
     }
@@ -110,5 +165,58 @@ impl Eq for Pattern {}
 impl fmt::Debug for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.source.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_as_they_do_in_rabbitmq() {
+        let cases = [
+            ("orders", "eu.orders.paid", true),
+            ("^orders$", "orders2", false),
+            (r"^(?!amq\.).*", "amq.direct", false),
+            (r"^(?!amq\.).*", "Zürich", true),
+            (r"^(\w+)\.\1$", "eu.eu", true),
+            (r"(?i)^ORDERS\-[[:digit:]]{2}\_", "orders-12_", true),
+            (r"^[a-z0-9-_]+$", "a-_", true),
+            (r"^[\w.-]{1,255}$", "a.b-c", true),
+            (r"^[\w-.]+$", "a.b-c", true),
+            (r"^\Qa.b\E$", "a.b", true),
+            (r"^a\/b\:c\@d", "a/b:c@d", true),
+            ("^注文(?!x)", "注文1", true),
+            ("^注文", "注文1", true),
+            ("^[a-zäö]+$", "bär", true),
+            ("^{client_id}-x", "{client_id}-x", true),
+            ("^a{client_id}", "a{client_id}", true),
+            (r"^\Qa.b", "axb", false),
+            ("^[^ä]", "är", false),
+            (r"^\<[a&&b[]+[]x]\>$", "<a&[]>", true),
+            ("", "anything", true),
+        ];
+        for (source, name, expected) in cases {
+            assert_eq!(Pattern::new(source).map(|it| it.matches(name)), Ok(expected), "{source} against {name}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_is_bounded_in_length_in_size_and_in_backtracking() {
+        assert_eq!(Pattern::new(&"a".repeat(SOURCE_BYTES_MAX + 1)), Err(PatternError::TooLong));
+        assert_eq!(Pattern::new("((a{1000}){1000}){1000}"), Err(PatternError::TooComplex));
+        for source in ["(", "[z-a]", "[", "\\", &"(".repeat(10_000)] {
+            assert!(matches!(Pattern::new(source), Err(PatternError::Invalid(_))), "{source}");
+        }
+        assert!(!Pattern::new(r"^(a|aa|a\1)*(?=b)").unwrap().matches("a".repeat(255)));
+        assert!(Pattern::new(r"(?<!x)(?!.*\.tmp$).*z$").unwrap().matches("a".repeat(254) + "z"));
+    }
+
+    #[test]
+    fn a_variable_is_replaced_once_and_by_plain_text() {
+        let variables = [("username", "a.*{vhost}"), ("vhost", "/")];
+        let pattern = Pattern::with_variables("^{vhost}{username}x{2}$", &variables).unwrap();
+        assert!(pattern.matches("/a.*{vhost}xx") && !pattern.matches("/abc{vhost}xx") && !pattern.matches("/a.*/xx"));
+        assert_eq!(pattern.as_str(), "^{vhost}{username}x{2}$");
     }
 }

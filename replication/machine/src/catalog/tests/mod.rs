@@ -1,4 +1,6 @@
+mod access;
 mod hidden;
+mod policies;
 
 use std::collections::BTreeSet;
 
@@ -6,7 +8,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::fixture::{CLIENT, bind, binding, delete_exchange, exchange, owner, queue, table, unbind};
+use super::fixture::{
+    CLIENT, bind, binding, delete_exchange, delete_policy, exchange, owner, policy, queue, table, unbind, user, vhost,
+};
 use super::*;
 use crate::routing::ExchangeKind::{Direct, Fanout, Headers, Topic};
 use crate::{Table, Value};
@@ -192,6 +196,30 @@ fn any_command() -> impl Strategy<Value = Command> {
     ]
 }
 
+fn any_administration() -> impl Strategy<Value = Command> {
+    let (users, policies) = (|| select(&["ann", "bob"][..]), || select(&["p1", "p2"][..]));
+    let definitions = select(vec![("max-length", Value::from(1)), (ALTERNATE_EXCHANGE, "x1".into())]);
+    let limit = |value| Command::SetLimit { holder: Holder::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value };
+    prop_oneof![
+        3 => any::<Option<bool>>().prop_map(|tracing| Command::PutVhost(VhostUpdate { tracing, ..vhost(DEFAULT_VHOST) })),
+        1 => Just(Command::DeleteVhost(DEFAULT_VHOST.into())),
+        1 => prop::option::of(0..3_i64).prop_map(limit),
+        1 => users().prop_map(|name| Command::FirstUser(user(name))),
+        2 => users().prop_map(|name| Command::PutUser(user(name))),
+        1 => users().prop_map(|name| Command::DeleteUser(name.into())),
+        2 => users().prop_map(|name| Command::PutPermission(Permission::full(name, DEFAULT_VHOST))),
+        5 => (policies(), select(&["", "1", "2"][..]), definitions, 0..2_i64).prop_map(|(name, pattern, key, priority)| {
+            Command::PutPolicy(Policy { priority, ..policy(name, pattern, &[key]) })
+        }),
+        2 => policies().prop_map(delete_policy),
+        3 => prop::collection::vec(any_command(), 0..4).prop_map(Command::Batch),
+    ]
+}
+
+fn any_commands() -> impl Strategy<Value = Vec<Command>> {
+    prop::collection::vec(prop_oneof![3 => any_command(), 1 => any_administration()], 100)
+}
+
 fn encode(record: &Record) -> Vec<u8> {
     postcard::to_stdvec(record).unwrap()
 }
@@ -200,7 +228,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn a_store_that_follows_the_changes_rebuilds_the_catalog(commands in prop::collection::vec(any_command(), 80)) {
+    fn a_store_that_follows_the_changes_rebuilds_the_catalog(commands in any_commands()) {
         let (mut catalog, mut store) = (Catalog::default(), BTreeSet::new());
         for command in commands {
             // Reversed, the store yields bindings before their ends.
@@ -209,9 +237,9 @@ proptest! {
             let needs_write = catalog.preview(&command).is_none();
             let (mut changes, mut rebuilt_changes) = (Vec::new(), Vec::new());
             let outcome = catalog.apply(command.clone(), &mut changes);
-            prop_assert_eq!(rebuilt.apply(command, &mut rebuilt_changes), outcome);
+            prop_assert_eq!(&rebuilt.apply(command, &mut rebuilt_changes), &outcome);
             prop_assert_eq!(&rebuilt_changes, &changes);
-            prop_assert_eq!(needs_write, !changes.is_empty());
+            prop_assert_eq!(needs_write && outcome.is_ok(), !changes.is_empty());
             for change in changes {
                 match change {
                     Change::Put(record) => prop_assert!(store.insert(encode(&record))),
@@ -219,7 +247,12 @@ proptest! {
                 }
             }
             prop_assert_eq!(&store, &catalog.records().map(|record| encode(&record)).collect());
-            for exchange in EXCHANGES.iter().filter(|_| !store.is_empty()) {
+            let Ok(vhost) = catalog.vhost(DEFAULT_VHOST) else { continue };
+            for queue in catalog.queues_in(vhost) {
+                prop_assert_eq!(&*queue.ruling, &vhost.ruling_for_queue(&queue.name, &queue.arguments));
+            }
+            for exchange in EXCHANGES {
+                prop_assert_eq!(vhost.ruling_of_exchange(exchange), rebuilt.vhosts[DEFAULT_VHOST].ruling_of_exchange(exchange));
                 prop_assert_eq!(catalog.reached(exchange, KEYS, Table::new), rebuilt.reached(exchange, KEYS, Table::new));
             }
         }

@@ -1,0 +1,95 @@
+//! A policy is in force on every node once it is answered, and stays so through failovers and restarts.
+
+use lapin::options::QueueDeclareOptions;
+use serde_json::{Value, json};
+use warren_cluster_tests::{Client, Cluster, Node, address, eventually};
+
+use crate::all;
+
+const POLICY: &str = "policies/%2F/p";
+
+async fn set_policy(node: &Node, pattern: &str, definition: Value) {
+    node.api().put(POLICY, json!({ "pattern": pattern, "definition": definition })).await;
+}
+
+/// How many of six messages the queue keeps.
+async fn capacity(client: &Client, queue: &str) -> u32 {
+    while client.try_get(queue).await.unwrap() {}
+    client.send(queue, 0..6).await;
+    client.depth(queue).await
+}
+
+#[tokio::test]
+async fn the_first_publish_after_a_change_meets_it_on_any_node() {
+    let cluster = Cluster::start().await;
+    let clients = [cluster[0].client().await, cluster[1].client().await, cluster[2].client().await];
+    for round in 0..9 {
+        let (limit, publisher) = (1 + round % 5, &clients[round / 3]);
+        set_policy(&cluster[round % 3], "^q", json!({ "max-length": limit })).await;
+        let new = format!("q{round}");
+        clients[(round + 1) % 3].declare(&new).await;
+        for queue in [&new, "q0"] {
+            assert_eq!(capacity(publisher, queue).await as usize, limit, "{queue} in round {round}");
+        }
+    }
+    cluster[1].api().delete(POLICY).await;
+    assert_eq!(capacity(&clients[2], "q0").await, 6);
+}
+
+#[tokio::test]
+async fn a_policy_outlives_leaders_and_one_that_was_away_does_not_bring_back_the_old() {
+    let mut cluster = Cluster::start().await;
+    cluster.declare_on(0, "q").await;
+    set_policy(&cluster[0], "^q", json!({ "max-length": 1 })).await;
+    cluster[0].client().await.send("q", 0..3).await;
+
+    cluster[0].kill().await;
+    assert_eq!(capacity(&cluster[1].client().await, "q").await, 1);
+    set_policy(&cluster[1], "^q", json!({ "max-length": 4 })).await;
+    cluster[1].client().await.send("q", 10..16).await;
+
+    for node in [1, 2] {
+        cluster[node].kill().await;
+    }
+    cluster.start_all().await;
+    let client = cluster[0].client().await;
+    assert_eq!(client.depth("q").await, 4);
+    cluster[2].api().delete(POLICY).await;
+    assert_eq!(client.drain("q").await, all(12..16));
+}
+
+#[tokio::test]
+async fn dead_letters_of_a_policy_arrive_after_both_the_policy_and_their_queue_have_gone() {
+    let cluster = Cluster::of(1).await;
+    let client = cluster[0].client().await;
+    client.declare("source").await;
+    client.send("source", 0..5).await;
+    set_policy(&cluster[0], "^source$", json!({ "max-length": 2, "dead-letter-exchange": "later" })).await;
+    assert_eq!(client.depth("source").await, 2);
+    cluster[0].api().delete(POLICY).await;
+    client.delete("source").await;
+
+    // In one step, so that the exchange is never without its binding.
+    let target = json!({
+        "exchanges": [{ "name": "later", "type": "fanout" }],
+        "queues": [{ "name": "dead" }],
+        "bindings": [{ "source": "later", "destination": "dead", "destination_type": "queue" }],
+    });
+    cluster[0].api().post("definitions/%2F", target).await;
+    eventually("the dead letters", async || client.depth("dead").await == 3).await;
+    assert_eq!(client.drain("dead").await, all(0..3));
+}
+
+#[tokio::test]
+async fn an_exclusive_queue_that_a_policy_expires_leaves_its_connection_open() {
+    let cluster = Cluster::of(1).await;
+    let client = Client::connect(&format!("amqp://guest:guest@{}?heartbeat=2", address(cluster[0].amqp_port))).await;
+    client.try_declare("mine", QueueDeclareOptions::exclusive()).await.unwrap();
+    set_policy(&cluster[0], "^mine$", json!({ "expires": 1 })).await;
+    eventually("the queue to expire", async || cluster[0].api().get("queues").await == json!([])).await;
+
+    // A connection looks after its exclusive queues twice in a heartbeat, so this queue outlasts a look.
+    client.declare_with("clock", &[("x-expires", 1500.into())]).await;
+    eventually("the clock to expire", async || cluster[0].api().get("queues").await == json!([])).await;
+    client.close().await.unwrap();
+}
