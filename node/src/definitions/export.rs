@@ -5,9 +5,7 @@ use warren_machine::catalog::{Binding, Catalog, QueueRecord, RESERVED_PREFIX, Re
 
 use crate::broker::{Broker, Error};
 use crate::json::show;
-
-/// The version of RabbitMQ whose format this is.
-const FORMAT_VERSION: &str = "4.2.0";
+use crate::rabbitmq;
 
 /// The definitions of the whole cluster, or of one virtual host.
 pub(crate) async fn export(broker: &Broker, vhost: Option<&str>) -> Result<Vec<u8>, Error> {
@@ -53,8 +51,8 @@ fn of_vhost(catalog: &Catalog, vhost: &Vhost) -> Json {
 
 fn heading(format: &str) -> Json {
     json!({
-        "rabbit_version": FORMAT_VERSION,
-        "rabbitmq_version": FORMAT_VERSION,
+        "rabbit_version": rabbitmq::VERSION,
+        "rabbitmq_version": rabbitmq::VERSION,
         "product_name": "Warren",
         "product_version": env!("CARGO_PKG_VERSION"),
         "rabbitmq_definition_format": format,
