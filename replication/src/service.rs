@@ -71,6 +71,8 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
 pub(crate) enum Chore {
     /// Clean up after a node that has restarted or is out of reach, whose session stands at `next`.
     ClearUp { origin: Origin, next: u64 },
+    /// Let go of a node that is not a member, if that is because it has been removed.
+    Forget(warren_machine::NodeId),
     /// Take a sealed queue out of the catalog.
     Delete,
 }

@@ -88,6 +88,11 @@ impl<Outcome> Sessions<Outcome> {
         progress.next += 1;
     }
 
+    /// Forgets a node that will never be heard from again.
+    pub fn remove(&mut self, node: NodeId) {
+        self.0.remove(&node);
+    }
+
     /// Where this boot's session stands, if it is the node's latest.
     pub fn progress(&self, origin: Origin) -> Option<&Progress<Outcome>> {
         self.0.get(&origin.node).filter(|(boot, _)| *boot == origin.boot).map(|(_, progress)| progress)

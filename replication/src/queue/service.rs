@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
+use warren_machine::placement::Standing;
 use warren_machine::queue::{DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Step, cost};
 use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp};
 use warren_raft::{Block, Image, Machine, View};
@@ -129,7 +130,9 @@ impl Service for QueueService {
         let has_left =
             |origin: Origin| view.member(peer(origin.node)).is_none_or(|it| it.absent || it.boot > origin.boot.0);
         let left = queue.sessions().iter().filter(|&(origin, _)| has_left(origin) && queue.is_used_by(origin.node));
+        let strangers = queue.sessions().iter().filter(|(origin, _)| view.member(peer(origin.node)).is_none());
         left.map(|(origin, next)| Chore::ClearUp { origin, next })
+            .chain(strangers.map(|(origin, _)| Chore::Forget(origin.node)))
             .chain((queue.is_sealed() && !self.draining.is_cancelled()).then_some(Chore::Delete))
             .collect()
     }
@@ -138,6 +141,10 @@ impl Service for QueueService {
         match chore {
             Chore::ClearUp { origin, next } => {
                 hub.queues.open_session(hub, &self.record()).tell(Op::Evict { origin, next });
+            }
+            Chore::Forget(node) => {
+                let is_removed = hub.catalog_replica().read().roster().standing(node) == Standing::Removed;
+                is_removed.then(|| hub.queues.open_session(hub, &self.record()).tell(Op::Forget(node)));
             }
             Chore::Delete => hub.catalog().tell(Command::DeleteQueue(self.record().id)),
         }

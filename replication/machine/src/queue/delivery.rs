@@ -149,6 +149,12 @@ impl Queue {
         }
     }
 
+    pub(super) fn dismiss(&mut self, node: NodeId) {
+        self.evict(node, 0);
+        self.holders.remove(node);
+        self.sessions.remove(node);
+    }
+
     fn deliveries_to(&self, (node, consumer): Key, after: DeliveryId, at_most: u64) -> Vec<DeliveryId> {
         let its_own = self.holders.held_after(node, after).filter(|(_, held)| held.consumer == consumer);
         its_own.map(|(id, _)| id).take(usize::try_from(at_most).unwrap_or(usize::MAX)).collect()

@@ -68,6 +68,11 @@ impl Holders {
         self.nodes.entry(node).or_default()
     }
 
+    /// It must hold nothing.
+    pub(super) fn remove(&mut self, node: NodeId) {
+        self.nodes.remove(&node);
+    }
+
     pub(super) fn held(&self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
         self.get(node)?.held.get(&delivery).copied()
     }

@@ -169,7 +169,8 @@ impl Queue {
                 self.expect_open()?;
             }
             Op::Evict { origin, next } if self.sessions.is_next(origin, next) => self.evict(origin.node, next),
-            Op::Evict { .. } => {}
+            Op::Forget(removed) if removed != node => self.dismiss(removed),
+            Op::Evict { .. } | Op::Forget(_) => {}
             Op::Publish(terms) => return Ok(self.publish(&terms, bodies)),
             Op::Offer(offer) => return Ok(Some(Outcome::Receipt(self.take_offer(&offer, bodies)))),
             Op::Get(consumer) => return Ok(self.get(node, consumer).map(Outcome::Counts)),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Offer, Receipt, Settings};
-use crate::{ConsumerId, DeliveryId, MessageId, Origin, QueueId, Timestamp};
+use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 
 /// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
 /// Credit travels in the same entries as publishes, so with less than their window a consumer would fall behind.
@@ -77,6 +77,8 @@ pub enum Op {
         /// Where its session stood. If it has been heard from since, nothing happens.
         next: u64,
     },
+    /// Evicts another node, which has been removed from the cluster, and lets go of its numbers.
+    Forget(NodeId),
 }
 
 impl Op {

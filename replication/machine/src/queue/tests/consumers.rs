@@ -2,8 +2,9 @@
 
 use expect_test::expect;
 
-use super::stage::{check, check_with, mourning};
-use crate::queue::Settings;
+use super::stage::{Stage, check, check_with, mourning};
+use crate::NodeId;
+use crate::queue::{Kind, Op, Settings};
 
 #[test]
 fn consumers_of_lower_priority_get_only_the_overflow() {
@@ -86,4 +87,14 @@ fn a_get_that_is_never_settled_times_out_too() {
         get c2                 => d2 c2 a', 0 ready for 0
     "#]];
     check_with(Settings { consumer_timeout_ms: Some(100), ..mourning() }, &script);
+}
+
+#[test]
+fn a_removed_node_leaves_nothing_behind_but_what_it_held() {
+    let mut stage = Stage::new(Kind::default(), Settings::default());
+    stage.play("n2: subscribe c1 1");
+    stage.play("publish a");
+    stage.perform(Op::Forget(NodeId(2)), &[]);
+    assert_eq!(stage.queue.sessions().iter().map(|(origin, _)| origin.node).collect::<Vec<_>>(), [NodeId(1)]);
+    assert_eq!(stage.play("subscribe c2 1"), "d1 c2 a'");
 }
