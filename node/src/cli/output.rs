@@ -12,16 +12,12 @@ use super::exit::Exit;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 enum Formatter {
-    /// Aligned on a terminal, and with tabs between the columns otherwise
     #[default]
     #[value(alias = "plain", alias = "string")]
     Table,
-    /// Always aligned
     #[value(name = "pretty_table")]
     Aligned,
-    /// Comma-separated, with every field quoted
     Csv,
-    /// One JSON document, and nothing else
     Json,
 }
 
@@ -29,7 +25,7 @@ enum Formatter {
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Output")]
 pub(super) struct Output {
-    /// How to print results
+    /// How to print results; a table is aligned on a terminal, and has tabs in a pipe
     #[arg(long, global = true, value_name = "FORMAT", default_value = "table")]
     formatter: Formatter,
 

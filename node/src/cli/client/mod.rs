@@ -44,7 +44,7 @@ pub(super) struct Target {
     #[arg(long, global = true, env = "WARREN_USERNAME", value_name = "NAME")]
     username: Option<String>,
 
-    /// A file with that user's password, which is otherwise `WARREN_PASSWORD`, or asked for
+    /// A file with that user's password, if the environment does not have it
     #[arg(long, global = true, env = "WARREN_PASSWORD_FILE", value_name = "FILE")]
     password_file: Option<PathBuf>,
 

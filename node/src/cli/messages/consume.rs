@@ -15,10 +15,10 @@ pub(in crate::cli) struct Arguments {
     queue: ShortString,
 
     #[command(flatten)]
-    reader: reader::Arguments,
+    reader: reader::Reader,
 
     #[command(flatten)]
-    link: link::Arguments,
+    link: link::Endpoint,
 }
 
 pub(in crate::cli) async fn run(Arguments { queue, reader, link }: Arguments) -> anyhow::Result<()> {

@@ -25,8 +25,9 @@ use crate::net::{AMQP_SOCKET, SocketPath};
 
 const REPLY_SUCCESS: u16 = 200;
 
+/// Where to connect.
 #[derive(Debug, clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct Endpoint {
     /// The virtual host
     #[arg(short = 'p', long, default_value = "/", value_parser = super::name)]
     pub(super) vhost: ShortString,
@@ -47,7 +48,7 @@ pub(super) struct Link {
     timeout: Duration,
 }
 
-impl Arguments {
+impl Endpoint {
     /// `purpose` is what operators see as the connection's name.
     pub(super) async fn open(&self, purpose: &str) -> anyhow::Result<Link> {
         let (api, timeout) = (self.target.connect().await?, self.target.timeout());

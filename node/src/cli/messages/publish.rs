@@ -61,7 +61,7 @@ pub(in crate::cli) struct Arguments {
     quiet: bool,
 
     #[command(flatten)]
-    link: link::Arguments,
+    link: link::Endpoint,
 }
 
 pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -135,7 +135,7 @@ impl Arguments {
     }
 
     fn unroutable(&self) -> anyhow::Error {
-        let Self { exchange, routing_key, link: link::Arguments { vhost, .. }, .. } = self;
+        let Self { exchange, routing_key, link: link::Endpoint { vhost, .. }, .. } = self;
         Exit::Data.because(if exchange.is_empty() {
             format!("no queue '{routing_key}' in vhost '{vhost}'")
         } else {

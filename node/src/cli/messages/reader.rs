@@ -25,8 +25,9 @@ use crate::cli::process::StopRequests;
 
 const PREFETCH: u16 = 64;
 
+/// How much to read, and how to print it.
 #[derive(Debug, clap::Args)]
-pub(super) struct Arguments {
+pub(super) struct Reader {
     /// Stop after this many messages
     #[arg(short, long)]
     count: Option<NonZeroU64>,
@@ -68,7 +69,7 @@ impl Interruptions {
     }
 }
 
-impl Arguments {
+impl Reader {
     /// `plain` gives a message's line, unless JSON was asked for.
     pub(super) async fn print(
         &self,
@@ -83,12 +84,13 @@ impl Arguments {
         let consuming = channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), FieldTable::default());
         let mut consumer = link.call(consuming).await?;
         for number in 1..=self.count.map_or(u64::MAX, NonZeroU64::get) {
-            let delivery = tokio::select! {
+            let next = tokio::select! {
                 biased;
-                next = consumer.next() => next.ok_or_else(|| Exit::Unavailable.because("the node has cancelled the consumer; the queue may be gone"))?,
+                next = consumer.next() => next,
                 () = self.idleness() => break,
             };
-            let delivery = delivery.map_err(|error| link::explain(&error))?;
+            let cancelled = || Exit::Unavailable.because("the node has cancelled the consumer; the queue may be gone");
+            let delivery = next.ok_or_else(cancelled)?.map_err(|error| link::explain(&error))?;
             let mut bytes = match self.formatter {
                 Formatter::Plain => plain(&delivery)?,
                 Formatter::Json => printable(&to_json(&delivery)?.to_string()).into_bytes(),

@@ -24,10 +24,10 @@ pub(in crate::cli) struct Arguments {
     patterns: Vec<ShortString>,
 
     #[command(flatten)]
-    reader: reader::Arguments,
+    reader: reader::Reader,
 
     #[command(flatten)]
-    link: link::Arguments,
+    link: link::Endpoint,
 }
 
 pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
