@@ -55,8 +55,8 @@ pub(crate) struct Enrolment<'a>(&'a Roster, QueueId);
 
 impl Drop for Enrolment<'_> {
     fn drop(&mut self) {
-        self.0.stir(GroupId(self.1.0));
         self.0.replicas.write().remove(&self.1);
+        self.0.stirred.lock().entry(self.1).or_default();
     }
 }
 

@@ -72,6 +72,17 @@ impl Client {
         }
     }
 
+    /// Begins a loan of messages from a queue. It is empty so far.
+    pub async fn borrow_from(&self, queue: &str) -> Result<Loan, Error> {
+        Ok(Loan { client: self.clone(), queue: self.queue(queue).await?, deliveries: Vec::new() })
+    }
+
+    fn count_errand(&self, measure: Measure, count: usize) {
+        let mut activity = Activity::default();
+        activity.tally[measure] = count as u64;
+        self.broker().observer().report(self.vhost(), activity);
+    }
+
     /// An unroutable message has no copies, and counts as returned, since its publisher is told.
     fn count_publish(&self, message: &Message, copies: Option<usize>) -> Result<(), Error> {
         let mut activity = Activity::default();
@@ -84,16 +95,12 @@ impl Client {
 
 /// Messages taken from a queue, which are settled together. If it is dropped instead, they all go back.
 pub struct Loan {
+    client: Client,
     queue: Queue,
     deliveries: Vec<DeliveryId>,
 }
 
 impl Loan {
-    /// An empty one.
-    pub fn new(queue: Queue) -> Self {
-        Self { queue, deliveries: Vec::new() }
-    }
-
     /// Where the messages are from.
     pub fn queue(&self) -> &Queue {
         &self.queue
@@ -101,13 +108,25 @@ impl Loan {
 
     /// Takes one more message. Only its id is kept.
     pub async fn take(&mut self) -> Result<Option<Fetched>, Error> {
-        let fetched = self.queue.get().await?;
-        self.deliveries.extend(fetched.as_ref().map(|fetched| fetched.delivery.id));
-        Ok(fetched)
+        let Some(fetched) = self.queue.get().await? else {
+            self.client.count_errand(Measure::FetchedNothing, 1);
+            return Ok(None);
+        };
+        self.deliveries.push(fetched.delivery.id);
+        self.client.count_errand(Measure::Fetched, 1);
+        self.client.count_errand(Measure::Redelivered, (fetched.delivery.returns > 0).into());
+        let catalog = self.client.cluster().last_known_catalog();
+        if self.client.is_traced(&catalog) {
+            self.client.trace_delivery(&catalog, Via::ERRAND, self.queue.handle().id(), &fetched.delivery);
+        }
+        Ok(Some(fetched))
     }
 
     /// Takes effect even if the future is dropped or fails. It resolves when the queue has committed it.
     pub fn settle(mut self, how: Settlement) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        if how == Settlement::Accept {
+            self.client.count_errand(Measure::Acked, self.deliveries.len());
+        }
         self.give_up(how);
         self.queue.handle().flush().err_into()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::future;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warren_machine::{ConsumerId, NodeId, QueueId, Timestamp};
@@ -48,7 +49,7 @@ pub struct ConnectionState {
     /// The name of its node.
     pub node: String,
     /// What it began with.
-    pub profile: Profile,
+    pub profile: Arc<Profile>,
     /// When it began.
     pub since: Timestamp,
     /// Whether an alarm holds up its publishes.

@@ -30,7 +30,7 @@ use self::history::Moment;
 pub use self::history::{Measure, SLOT, Sampling, Span, Tally, Trend, Trends};
 pub use self::nodes::{NodeState, Setup};
 pub use self::profile::{Activity, ChannelStatus, ConsumerProfile, Profile, Tls};
-pub use self::queues::{QueueState, Queues};
+pub use self::queues::QueueState;
 use self::registration::Line;
 pub use self::registration::{Order, Registration};
 
@@ -95,7 +95,11 @@ impl Observer {
             if books.slot.is_multiple_of(SWEEP_SLOTS) {
                 books.forget_old_samples();
             }
-            if let Some(catalog) = self.0.cluster.catalog() {
+            drop(books);
+            // Nobody waits for either of these while holding the other. If the books are busy, the next slot will do.
+            if let Some(catalog) = self.0.cluster.catalog()
+                && let Some(mut books) = self.0.books.try_lock()
+            {
                 books.forget_deleted(&catalog);
             }
         }

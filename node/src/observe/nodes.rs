@@ -7,6 +7,7 @@ use std::{fs, process, thread};
 
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
+use warren_machine::placement::Standing;
 use warren_replication::{Gathered, Question};
 
 use super::{Census, Holder, Observer};
@@ -58,6 +59,8 @@ pub struct NodeState {
     pub files_open: Option<usize>,
     /// How many it may have open.
     pub files_max: Option<u64>,
+    /// Whether an operator has drained it, or is having it leave.
+    pub drained: bool,
     /// Its clients.
     pub census: Census,
     /// All the clients that it has had since it started.
@@ -93,6 +96,7 @@ impl Observer {
     /// How this node stands. It reads a few of the kernel's files.
     pub fn node_here(&self) -> NodeState {
         let (Setup { name, listeners, data_dir, memory_bytes_max }, vitals) = (&self.0.setup, self.0.cluster.vitals());
+        let standing = self.0.cluster.last_known_catalog().roster().standing(self.0.cluster.origin().node);
         let books = self.books();
         let (census, opened) = (books.census(&Holder::All), books.opened);
         drop(books);
@@ -112,6 +116,7 @@ impl Observer {
             low_on_disk: vitals.low_on_disk,
             files_open: fs::read_dir("/proc/self/fd").ok().map(Iterator::count),
             files_max: getrlimit(Resource::Nofile).current,
+            drained: standing != Standing::Active,
             census,
             opened,
             unreachable: self.0.cluster.members().into_values().filter(|it| !it.up).map(|it| it.name).collect(),

@@ -1,26 +1,22 @@
 //! Questions about queues, which their leaders answer from what they have applied.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 use warren_machine::queue::Figures;
 use warren_machine::{NodeId, QueueId};
-use warren_replication::{Cluster, Gathered, Question, QueueReplica};
+use warren_replication::{Cluster, Gathered, Question};
 
 use super::books::Books;
 use super::history::History;
 use super::{Measure, Observer, Sampling, Tally, Trends};
 
-/// Which queues are meant.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Queues {
-    /// Every one.
-    All,
-    /// Those of a virtual host.
-    Vhost(String),
-    /// Some.
-    These(Vec<QueueId>),
-}
+/// The pauses before queues that nobody has answered for are asked about again.
+const SECOND_LOOKS: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(10), Duration::from_millis(40), Duration::from_millis(200)];
 
 /// How a queue stands.
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,7 +38,12 @@ impl QueueState {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Survey(Queues, Sampling);
+struct Survey {
+    queues: Vec<QueueId>,
+    sampling: Sampling,
+    /// Whether followers answer too. Otherwise only those do that have no leader.
+    everybody: bool,
+}
 
 impl Question for Survey {
     const TOPIC: &'static str = "queues";
@@ -50,45 +51,62 @@ impl Question for Survey {
 }
 
 impl Observer {
-    /// How queues stand. One is left out if no replica of it answers.
-    pub async fn queues(&self, which: Queues, sampling: Sampling) -> Gathered<HashMap<QueueId, QueueState>> {
-        self.0.cluster.ask_all(&Survey(which, sampling)).await.map(|answers| {
-            let mut states = HashMap::with_capacity(answers.iter().map(|(_, states)| states.len()).sum());
-            for (id, state) in answers.into_iter().flat_map(|(_, states)| states) {
-                if states.get(&id).is_none_or(|other: &QueueState| other.rank() < state.rank()) {
-                    states.insert(id, state);
-                }
+    /// How some queues stand. One is left out if no replica of it answers.
+    pub async fn queues(&self, queues: Vec<QueueId>, sampling: Sampling) -> Gathered<HashMap<QueueId, QueueState>> {
+        let (cluster, mut states) = (&self.0.cluster, HashMap::with_capacity(queues.len()));
+        let mut survey = Survey { queues, sampling, everybody: false };
+        let Gathered { found, missing } = cluster.ask_all(&survey).await;
+        let (mut nodes, answers): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+        keep_latest(&mut states, answers);
+
+        // A queue has nobody to speak for it while its lead changes hands, or before its replicas have started.
+        survey.everybody = true;
+        for pause in SECOND_LOOKS {
+            survey.queues.retain(|&id| !states.contains_key(&id) && lives_on_any(cluster, id, &nodes));
+            if survey.queues.is_empty() {
+                break;
             }
-            states
-        })
+            sleep(pause).await;
+            let ask = async |node| Some((node, cluster.ask(node, &survey).await.ok()?));
+            let answers: Vec<_>;
+            (nodes, answers) = join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().unzip();
+            keep_latest(&mut states, answers);
+        }
+        Gathered { found: states, missing }
     }
 
     pub(super) fn answer_about_queues(&self) {
         self.answer(Self::survey_here);
     }
 
-    fn survey_here(&self, Survey(which, sampling): Survey) -> Vec<(QueueId, QueueState)> {
-        let (cluster, here) = (&self.0.cluster, self.0.cluster.origin().node);
-        let (replicas, vhost) = match which {
-            Queues::All => (cluster.replicas(), None),
-            Queues::Vhost(vhost) => (cluster.replicas(), Some(vhost)),
-            Queues::These(ids) => (ids.into_iter().filter_map(|id| cluster.replica(id)).collect(), None),
-        };
-        // Followers speak up for a single queue, whose leader may be changing, and otherwise only if they have none.
-        let all_speak = replicas.len() == 1;
-        let now = self.now(&self.current_books());
-        let describe = |replica: &QueueReplica| {
-            let record = Some(replica.record()).filter(|it| vhost.as_ref().is_none_or(|vhost| *vhost == it.vhost))?;
+    fn survey_here(&self, Survey { queues, sampling, everybody }: Survey) -> Vec<(QueueId, QueueState)> {
+        let (cluster, now) = (&self.0.cluster, self.now(&self.current_books()));
+        let here = cluster.origin().node;
+        let describe = |id| {
+            let replica = cluster.replica(id)?;
             let leader = replica.leads().then_some(here);
-            (leader.is_some() || all_speak || replica.leader().is_none_or(|leader| leader == here)).then(|| {
+            (leader.is_some() || everybody || replica.leader().is_none()).then(|| {
                 let figures = replica.figures();
-                let kept = self.books().queues.get(&record.id).map(|queue| queue.history.read(now, &sampling));
+                let kept = self.books().queues.get(&id).map(|queue| queue.history.read(now, &sampling));
                 let trends = kept.unwrap_or_else(|| History::starting_at(&levels(&figures)).read(now, &sampling));
-                (record.id, QueueState { leader, figures, trends })
+                (id, QueueState { leader, figures, trends })
             })
         };
-        replicas.iter().filter_map(|replica| describe(replica)).collect()
+        queues.into_iter().filter_map(describe).collect()
     }
+}
+
+fn keep_latest(states: &mut HashMap<QueueId, QueueState>, answers: Vec<Vec<(QueueId, QueueState)>>) {
+    for (id, state) in answers.into_iter().flatten() {
+        if states.get(&id).is_none_or(|other| other.rank() < state.rank()) {
+            states.insert(id, state);
+        }
+    }
+}
+
+fn lives_on_any(cluster: &Cluster, id: QueueId, nodes: &[NodeId]) -> bool {
+    let catalog = cluster.last_known_catalog();
+    catalog.queue_by_id(id).is_some_and(|queue| queue.nodes().iter().any(|node| nodes.contains(node)))
 }
 
 /// Books the queues that have changed.

@@ -26,7 +26,7 @@ pub enum Order {
 pub(super) struct Line {
     pub(super) id: u64,
     pub(super) name: String,
-    pub(super) profile: Profile,
+    pub(super) profile: Arc<Profile>,
     tray: Mutex<Option<Report>>,
     order: Mutex<Option<Order>>,
     waker: AtomicWaker,
@@ -43,7 +43,7 @@ pub(super) struct Report {
 impl Line {
     pub(super) fn new(id: u64, name: String, profile: Profile) -> Self {
         let (tray, order, waker) = Default::default();
-        Self { id, name, profile, tray, order, waker }
+        Self { id, name, profile: profile.into(), tray, order, waker }
     }
 
     pub(super) fn take_report(&self) -> Option<Report> {

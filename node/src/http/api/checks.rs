@@ -9,7 +9,7 @@ use warren_machine::catalog::Pattern;
 use crate::http::health::{self, verdict};
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::net::Certificates;
-use crate::observe::{NodeState, Queues, Sampling, aside};
+use crate::observe::{NodeState, Sampling, aside};
 
 /// Other names that RabbitMQ knows Warren's protocols by.
 const ALIASES: [(&str, &[&str]); 4] = [
@@ -127,7 +127,8 @@ async fn have_leaders(call: Call) -> Reply {
             shared.map(|queue| (queue.id, queue.vhost.clone(), queue.name.clone())).collect()
         })
         .await?;
-    let states = call.broker().observer().queues(Queues::All, Sampling::default()).await.found;
+    let ids = queues.iter().map(|&(id, ..)| id).collect();
+    let states = call.broker().observer().queues(ids, Sampling::default()).await.found;
     queues.retain(|(id, ..)| states.get(id).is_none_or(|state| state.leader.is_none()));
     let leaderless = aside(move || {
         let named = queues.iter().filter(|(.., name)| pattern.matches(name));

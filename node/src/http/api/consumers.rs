@@ -15,7 +15,7 @@ use crate::broker::Broker;
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::json::table_to_json;
-use crate::observe::{ConnectionState, ConsumerState, Queues, Sampling, Scope};
+use crate::observe::{ConnectionState, ConsumerState, Sampling, Scope};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -50,7 +50,7 @@ pub(super) async fn within(broker: &Broker, scope: Scope) -> Gathered<Vec<Listed
         }
     }
     if !choosy.is_empty() {
-        let queues = broker.observer().queues(Queues::These(Vec::from_iter(choosy)), Sampling::default()).await.found;
+        let queues = broker.observer().queues(Vec::from_iter(choosy), Sampling::default()).await.found;
         for Listed { chosen, consumer, .. } in &mut listed {
             let active = queues.get(&consumer.profile.queue).and_then(|queue| queue.figures.active_consumer);
             *chosen = active.map(|active| active == consumer.id);

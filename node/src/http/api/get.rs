@@ -50,7 +50,7 @@ impl From<AckMode> for Settlement {
 async fn get(mut call: Call) -> Reply {
     let Request { count: Count(wanted), ackmode, encoding, truncate } = call.json().await?;
     let format = Format::new(encoding.as_deref(), truncate.map(|Count(bytes)| bytes))?;
-    let loan = Loan::new(call.client().await?.queue(call.name("queue")).await?);
+    let loan = call.client().await?.borrow_from(call.name("queue")).await?;
     let mut answer = Answer { loan, wanted, format, settlement: ackmode.into() };
     // Trouble with the first message gets a status. Later trouble can only break the answer off.
     let Some(first) = answer.next_message().await? else { return reply::json(&[(); 0]) };

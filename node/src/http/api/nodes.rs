@@ -35,6 +35,7 @@ fn render(node: &NodeState) -> Value {
         "name": node.name,
         "type": "disc",
         "running": true,
+        "being_drained": node.drained,
         "product_version": node.version,
         "rabbitmq_version": rabbitmq::VERSION,
         "os_pid": node.process_id.to_string(),
@@ -60,7 +61,6 @@ fn render(node: &NodeState) -> Value {
         "rates_mode": "basic",
         // There is no such thing here, but clients with fixed types need the field.
         "partitions": [],
-        "being_drained": false,
         "run_queue": 0,
         "proc_used": 0,
         "proc_total": 0,

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value, json};
 use warren_machine::NodeId;
-use warren_machine::catalog::{Home, QueueRecord};
+use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::Figures;
 
 use super::stats::{DEPTHS, Fields, Stats};
 use crate::http::listing::field;
 use crate::observe::Measure::{Acked, Delivered, Fetched, Published, Redelivered};
-use crate::observe::{QueueState, Trends};
+use crate::observe::QueueState;
 
 /// A queue does not know which of its consumers acknowledge by themselves, so there is no `*_no_ack`.
 const MESSAGES: &Fields = &[
@@ -21,7 +21,7 @@ const MESSAGES: &Fields = &[
 ];
 
 impl Stats {
-    /// A queue none of whose replicas has answered has no counts, unless it is so new that they have yet to start.
+    /// A queue none of whose replicas has answered has no counts, since zeros would pass for an empty queue.
     pub(super) fn queue(&self, record: &QueueRecord, state: Option<&QueueState>) -> Map<String, Value> {
         self.queue_fields(record, state, |_| true)
     }
@@ -39,10 +39,7 @@ impl Stats {
         state: Option<&QueueState>,
         wanted: impl Fn(&str) -> bool,
     ) -> Map<String, Value> {
-        let nodes = match &record.home {
-            Home::Replicated(nodes) => nodes.as_slice(),
-            Home::Local(owner) => std::slice::from_ref(&owner.origin.node),
-        };
+        let nodes = record.nodes();
         let online = || nodes.iter().filter(|node| self.members.get(node).is_some_and(|it| it.up));
         let name = |node: &NodeId| self.members.get(node).map(|it| it.name.as_str());
         let leader = state.and_then(|state| state.leader);
@@ -61,11 +58,7 @@ impl Stats {
         let place = place.into_iter().filter(|(name, _)| wanted(name));
         let mut fields: Map<_, _> = place.map(|(name, value)| (name.to_owned(), value())).collect();
 
-        let (figures, trends) = match state {
-            Some(state) => (&state.figures, &state.trends),
-            None if condition == "running" => (&Figures::default(), &Trends::default()),
-            None => return fields,
-        };
+        let Some(QueueState { figures, trends, .. }) = state else { return fields };
         let amounts = self.amounts(figures).into_iter().filter(|(name, _)| wanted(name));
         fields.extend(amounts.map(|(name, amount)| (name.to_owned(), json!(amount))));
         fields.extend(self.fields(DEPTHS.iter().filter(|(name, _)| wanted(name)), trends));

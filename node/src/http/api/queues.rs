@@ -14,7 +14,7 @@ use super::stats::{Stats, lacking, merged};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 use crate::json::{self, form, show};
-use crate::observe::{QueueState, Queues};
+use crate::observe::QueueState;
 
 pub(super) fn routes() -> Vec<Route> {
     const ONE: &str = "/api/queues/{vhost}/{queue}";
@@ -97,7 +97,7 @@ struct Live {
 
 impl Live {
     async fn ask(call: &Call, stats: Stats, ids: Vec<QueueId>) -> Gathered<Self> {
-        let queues = call.broker().observer().queues(Queues::These(ids), stats.sampling).await;
+        let queues = call.broker().observer().queues(ids, stats.sampling).await;
         queues.map(|queues| Self { stats, queues })
     }
 

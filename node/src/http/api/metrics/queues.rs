@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use warren_machine::catalog::{Home, QueueRecord, Role};
+use warren_machine::NodeId;
+use warren_machine::catalog::{QueueRecord, Role};
 use warren_machine::queue::Figures;
 use warren_replication::Cluster;
 
@@ -52,7 +53,7 @@ const TOTALS: [Metric; 9] = [
     ("warren_queue_messages_delivered_total", "Deliveries and gets", |it| {
         it.figures.totals.delivered + it.figures.totals.fetched
     }),
-    ("rabbitmq_queue_messages_redelivered_total", "Those flagged as redelivered", |it| it.figures.totals.redelivered),
+    ("warren_queue_messages_redelivered_total", "Those flagged as redelivered", |it| it.figures.totals.redelivered),
     ("warren_queue_messages_acked_total", "Those acknowledged, by or for a client", |it| it.figures.totals.acked),
     ("warren_queue_messages_rejected_total", "Messages that died of a reject", |it| it.figures.totals.rejected),
     ("warren_queue_messages_expired_total", "Messages that died of age", |it| it.figures.totals.expired),
@@ -67,6 +68,7 @@ const TOTALS: [Metric; 9] = [
 
 pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
     let (replicas, now, members) = (cluster.replicas(), cluster.now(), cluster.members());
+    let is_up = |node: &NodeId| members.get(node).is_some_and(|member| member.up);
     let (mut led, mut leaderless) = (Vec::new(), 0_usize);
     for replica in &replicas {
         if replica.leads() {
@@ -77,10 +79,7 @@ pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
             leaderless += 1;
         }
     }
-    let lacks_a_replica = |queue: &&Led| match &queue.record.home {
-        Home::Replicated(nodes) => nodes.iter().any(|node| members.get(node).is_none_or(|member| !member.up)),
-        Home::Local(_) => false,
-    };
+    let lacks_a_replica = |queue: &&Led| !queue.record.nodes().iter().all(is_up);
     page.add("rabbitmq_queues", "Queues that this node leads", visible(&led, Role::Named).count());
     let under_replicated = led.iter().filter(lacks_a_replica).count();
     page.add("warren_queues_under_replicated", "Those with a replica on a node that is down", under_replicated);
