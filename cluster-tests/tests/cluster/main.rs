@@ -13,6 +13,7 @@ mod failover;
 mod formats;
 mod hand_off;
 mod local;
+mod observing;
 mod policies;
 mod quorum;
 mod start_up;
