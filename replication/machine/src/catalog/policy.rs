@@ -129,8 +129,9 @@ impl Ruling {
     pub fn effective<'a>(&'a self, argument: &str, arguments: &'a Table) -> Option<&'a Value> {
         let keys = POLICY_KEYS.iter().filter(|key| key.argument == argument);
         let ruled = keys.filter_map(|key| Some((key.rule, self.definition.get(key.name)?)));
-        ruled.fold(arguments.get(argument), |so_far, (rule, ruled)| {
-            Some(so_far.map_or(ruled, |it| rule.pick(it, ruled)))
+        ruled.fold(arguments.get(argument), |so_far, (rule, ruled)| match rule {
+            Rule::DeclaredIfClassic if QueueType::of(arguments) == QueueType::Quorum => Some(ruled),
+            _ => Some(so_far.map_or(ruled, |declared| rule.pick(declared, ruled))),
         })
     }
 
@@ -168,6 +169,8 @@ enum Rule {
     Highest,
     /// An argument over a policy, and an operator policy over a regular one.
     Declared,
+    /// The same, but on a quorum queue a policy over an argument, as in RabbitMQ.
+    DeclaredIfClassic,
 }
 
 impl Rule {
@@ -200,7 +203,7 @@ pub const POLICY_KEYS: &[PolicyKey] = &[
     setting("expires", "x-expires", Rule::Lowest),
     setting("max-length", "x-max-length", Rule::Lowest),
     setting("max-length-bytes", "x-max-length-bytes", Rule::Lowest),
-    setting("overflow", "x-overflow", Rule::Declared),
+    setting("overflow", "x-overflow", Rule::DeclaredIfClassic),
     setting(DEAD_LETTER_EXCHANGE, "x-dead-letter-exchange", Rule::Declared),
     setting("dead-letter-routing-key", "x-dead-letter-routing-key", Rule::Declared),
     setting("dead-letter-strategy", "x-dead-letter-strategy", Rule::Declared),

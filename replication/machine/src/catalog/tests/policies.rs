@@ -82,6 +82,16 @@ fn an_argument_a_policy_and_an_operator_policy_are_weighed_key_by_key() {
 }
 
 #[test]
+fn a_policys_overflow_beats_the_argument_only_on_a_quorum_queue() {
+    let mut catalog = Catalog::sample();
+    catalog.given([Command::PutPolicy(policy("p", "", &[("overflow", "reject-publish".into())]))]);
+    for (name, expected) in [("classic", Overflow::DropHead), ("quorum", Overflow::Refuse)] {
+        catalog.given([declare(name, &[(QUEUE_TYPE, name.into()), ("x-overflow", "drop-head".into())])]);
+        assert_eq!(record(&catalog, name).wanted_settings().overflow, expected);
+    }
+}
+
+#[test]
 fn the_revision_moves_only_when_other_settings_are_wanted_and_the_declared_ones_stay() {
     let mut catalog = Catalog::sample();
     let put = |definition: &[(&str, Value)]| Command::PutPolicy(policy("p", "q1", definition));
