@@ -62,20 +62,20 @@ async fn a_policy_outlives_leaders_and_one_that_was_away_does_not_bring_back_the
 async fn dead_letters_of_a_policy_arrive_after_both_the_policy_and_their_queue_have_gone() {
     let cluster = Cluster::of(1).await;
     let client = cluster[0].client().await;
+    let full = json!({ "pattern": "^dead$", "definition": { "max-length": 0, "overflow": "reject-publish" } });
+    cluster[0].api().put("policies/%2F/full", full).await;
+    client.declare("dead").await;
+    client.bind("dead", "amq.fanout", "").await;
     client.declare("source").await;
     client.send("source", 0..5).await;
-    set_policy(&cluster[0], "^source$", json!({ "max-length": 2, "dead-letter-exchange": "later" })).await;
-    assert_eq!(client.depth("source").await, 2);
+
+    set_policy(&cluster[0], "^source$", json!({ "max-length": 2, "dead-letter-exchange": "amq.fanout" })).await;
+    eventually("the oldest to die", async || client.depth("source").await == 2).await;
     cluster[0].api().delete(POLICY).await;
     client.delete("source").await;
+    assert_eq!(client.depth("dead").await, 0);
 
-    // In one step, so that the exchange is never without its binding.
-    let target = json!({
-        "exchanges": [{ "name": "later", "type": "fanout" }],
-        "queues": [{ "name": "dead" }],
-        "bindings": [{ "source": "later", "destination": "dead", "destination_type": "queue" }],
-    });
-    cluster[0].api().post("definitions/%2F", target).await;
+    cluster[0].api().delete("policies/%2F/full").await;
     eventually("the dead letters", async || client.depth("dead").await == 3).await;
     assert_eq!(client.drain("dead").await, all(0..3));
 }
