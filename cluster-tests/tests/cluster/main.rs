@@ -5,6 +5,7 @@ mod access;
 mod alarms;
 mod browsing;
 mod catch_up;
+mod cli;
 mod clocks;
 mod consumers;
 mod damage;

@@ -1,0 +1,1 @@
+//! The commands that talk to a running node, as an operator's shell runs them.
