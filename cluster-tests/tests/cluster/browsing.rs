@@ -221,8 +221,29 @@ async fn a_full_or_deleted_end_of_a_move_loses_nothing_and_a_bad_request_changes
     assert!(client.consume("narrow", 0).await.take(5).await.iter().map(|it| it.number).eq(1..6));
 }
 
-/// More than one page of them.
-const MOVED: u64 = 4500;
+#[tokio::test]
+async fn a_replay_of_many_pages_ends_though_its_letters_die_again_at_once() {
+    const LETTERS: u64 = 4200;
+    let cluster = Cluster::of(1).await;
+    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let [exchange, key] = dead_letters_to("dead");
+    client.declare("dead").await;
+    client.declare("parked").await;
+    client.declare_with("q", &[exchange, key, ("x-message-ttl", 0.into())]).await;
+    send(&client, ("", "q"), 0..LETTERS, BasicProperties::default()).await;
+    await_total(&api, "dead", "ready", LETTERS).await;
+    assert_eq!(act(&api, "dead", "replay", json!({ "all": true })).await["replayed"], LETTERS);
+    await_total(&api, "dead", "ready", LETTERS).await;
+    assert_eq!(
+        act(&api, "dead", "move", json!({ "destination": "parked", "count": LETTERS - 2 })).await["moved"],
+        LETTERS - 2
+    );
+    let last = page(&api, "dead", "").await;
+    assert_eq!(numbers(&last), all(LETTERS - 2..LETTERS));
+    assert_eq!(last["items"][1]["properties"]["headers"]["x-death"][0]["count"], 2);
+}
+
+const MOVED: u64 = 600;
 
 /// Messages that are about to go to a target with room for few, so that most wait for its consumer.
 struct Journey {
@@ -237,7 +258,7 @@ impl Journey {
         let client = source_leader.client().await;
         client.declare(&source).await;
         let [exchange, key] = dead_letters_to(&source);
-        target_leader.client().await.declare_with(&target, &[exchange, key, ("x-max-length", 500.into())]).await;
+        target_leader.client().await.declare_with(&target, &[exchange, key, ("x-max-length", 100.into())]).await;
         let (first_stop, properties) =
             if action == "move" { (&source, with_ttl(HOUR_MS)) } else { (&target, with_ttl(0)) };
         send(&client, ("", first_stop), 0..MOVED, properties).await;
@@ -245,12 +266,12 @@ impl Journey {
         Self { source, target, action }
     }
 
-    async fn order(&self, api: &Api) {
+    async fn order_half(&self, api: &Api) {
         let (body, done) = match self.action {
-            "move" => (json!({ "destination": self.target, "all": true }), "moved"),
-            _ => (json!({ "all": true }), "replayed"),
+            "move" => (json!({ "destination": self.target, "count": MOVED / 2 }), "moved"),
+            _ => (json!({ "count": MOVED / 2 }), "replayed"),
         };
-        assert_eq!(act(api, &self.source, self.action, body).await[done], MOVED);
+        assert_eq!(act(api, &self.source, self.action, body).await[done], MOVED / 2);
     }
 
     /// Nothing may be left at either end.
@@ -278,15 +299,18 @@ async fn killing_the_leader_of_either_end_in_the_middle_of_a_move_or_a_replay_lo
             Journey::prepare("move", [&cluster[0], &cluster[1]], victim).await,
             Journey::prepare("replay", [&cluster[1], &cluster[0]], victim).await,
         ];
-        tokio::join!(join_all(journeys.iter().map(|journey| journey.order(&api))), async {
-            let client = cluster[2].client().await;
-            for journey in &journeys {
-                eventually("the first arrival", async || client.try_get(&journey.target).await.unwrap()).await;
-            }
-            cluster[victim].kill().await;
-            let receive = async |journey: &Journey| journey.receive(cluster[2].client().await, &api, 1..MOVED).await;
-            join_all(journeys.iter().map(receive)).await;
-        });
+        let client = cluster[2].client().await;
+        for journey in &journeys {
+            journey.order_half(&api).await;
+            eventually("the first arrival", async || client.try_get(&journey.target).await.unwrap()).await;
+        }
+        let receive = async |journey: &Journey, client| journey.receive(client, &api, 1..MOVED).await;
+        let clients = [cluster[2].client().await, cluster[2].client().await];
+        tokio::join!(
+            join_all(journeys.iter().map(|journey| journey.order_half(&api))),
+            join_all(journeys.iter().zip(clients).map(|(journey, client)| receive(journey, client))),
+            cluster[victim].kill(),
+        );
         cluster[victim].start().await;
     }
 }
