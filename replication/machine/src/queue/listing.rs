@@ -1,4 +1,4 @@
-//! A queue's messages, for those who look without taking. Finding a position takes a binary search, however deep it lies.
+//! A queue's messages, for those who look without taking. A position is found by binary search, however deep.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};

@@ -55,6 +55,7 @@ fn any_errand() -> impl Strategy<Value = Errand> {
 
 fn any_move() -> impl Strategy<Value = Move> {
     let terms = (0..5_u8, option::of(0..25_u64), option::weighted(0.2, 1..20_u64), option::of(0..4_u8), 0..20_u64);
+    let settlement = (select(vec!["ack", "reject", "requeue", "fail"]), 0..3_usize);
     let offer = (select(vec![Sender::Source, Sender::Mover]), any::<bool>(), 0..70_u64);
     prop_oneof![
         12 => terms.prop_map(|(priority, ttl, due_in, key, size)| Move::Publish { priority, ttl, due_in, key, size }),
@@ -63,7 +64,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         2 => (0..2_usize, 0..2_u64).prop_map(|(nth, off_by)| Move::Revoke { nth, off_by }),
         1 => (0..4_u64, option::of(0..8_u64)).prop_map(|(revision, limit)| Move::Revise { revision, limit }),
         2 => Just(Move::Get),
-        8 => (select(vec!["ack", "reject", "requeue", "fail"]), 0..3_usize).prop_map(|(verb, nth)| Move::Settle(verb, nth)),
+        8 => settlement.prop_map(|(verb, nth)| Move::Settle(verb, nth)),
         2 => (1..3_usize, 0..2_i8).prop_map(|(prefetch, priority)| Move::Subscribe { prefetch, priority }),
         2 => (0..2_usize).prop_map(Move::Close),
         5 => (0..8_u64).prop_map(Move::Wait),
