@@ -47,6 +47,8 @@ pub(super) fn parse(mut arguments: Vec<OsString>) -> anyhow::Result<Option<Comma
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
 
     fn parsed(line: &str) -> anyhow::Result<Option<Command>> {
@@ -68,6 +70,17 @@ mod tests {
         }
         for line in ["rabbitmq-plugins enable --offline rabbitmq_management", "rabbitmq-plugins list -E -m -e"] {
             assert!(matches!(parsed(line), Ok(Some(Command::Plugins(_)))), "{line}");
+        }
+    }
+
+    #[test]
+    fn every_verb_is_in_the_manual_and_its_flags_have_dashes() {
+        let manual = include_str!("../../../docs/cli.md");
+        for verb in Command::command().find_subcommand("ctl").unwrap().get_subcommands() {
+            assert!(manual.contains(&format!("`{}`", verb.get_name())), "{verb} is not in the manual");
+            for flag in verb.get_arguments().filter_map(clap::Arg::get_long) {
+                assert!(!flag.contains('_'), "{verb} has --{flag}");
+            }
         }
     }
 

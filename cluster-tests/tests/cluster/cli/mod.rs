@@ -1,1 +1,75 @@
 //! The commands that talk to a running node, as an operator's shell runs them.
+
+mod ctl;
+mod messages;
+mod reach;
+
+use std::env;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
+use warren_cluster_tests::{Node, in_time, warren};
+
+/// A working directory with the program linked under all its names, and at most one variable of Warren's.
+struct Shell {
+    directory: TempDir,
+    variable: Option<(&'static str, String)>,
+}
+
+#[derive(Debug)]
+struct Outcome {
+    code: i32,
+    out: Vec<u8>,
+    error: String,
+}
+
+impl Shell {
+    fn new() -> Self {
+        let directory = TempDir::new().unwrap();
+        for name in ["warren", "rabbitmqctl", "rabbitmq-plugins", "rabbitmq-diagnostics"] {
+            symlink(warren().get_program(), directory.path().join(name)).unwrap();
+        }
+        Self { directory, variable: None }
+    }
+
+    /// On a node's own machine.
+    fn beside(node: &Node) -> Self {
+        Self { variable: Some(("WARREN_DATA_DIR", node.data_dir.to_str().unwrap().to_owned())), ..Self::new() }
+    }
+
+    fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
+        let path = format!("{}:{}", self.path().display(), env::var("PATH").unwrap());
+        command.args(["-c", line]).current_dir(self.path()).env_clear().env("PATH", path).envs(self.variable.clone());
+        command
+    }
+
+    async fn feed(&self, line: &str, input: &[u8]) -> Outcome {
+        let mut command = tokio::process::Command::from(self.command(line));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input).await.unwrap();
+        let output = in_time(line, child.wait_with_output()).await.unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        Outcome { code: output.status.code().unwrap(), out: output.stdout, error }
+    }
+
+    /// What a line prints, which must succeed.
+    async fn run(&self, line: &str) -> String {
+        let Outcome { code, out, error } = self.feed(line, b"").await;
+        assert_eq!(code, 0, "{line}: {error}");
+        String::from_utf8(out).unwrap()
+    }
+
+    async fn fails(&self, line: &str, code: i32, reason: &str) {
+        let outcome = self.feed(line, b"").await;
+        assert!(outcome.code == code && outcome.error.contains(reason), "{line}: {} {}", outcome.code, outcome.error);
+    }
+}

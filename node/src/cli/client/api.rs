@@ -161,7 +161,7 @@ impl Address {
         use io::ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
         match (self, cause.downcast_ref().map(io::Error::kind)) {
             (Self::Local { .. }, Some(NotFound | ConnectionRefused)) => Exit::Unavailable.because(format_args!(
-                "no node is running in {self}; if it is elsewhere, say where with --data-dir, --config or --url"
+                "no node is running in {self}, or it is still starting; --data-dir, --config or --url reaches another"
             )),
             (Self::Local { .. }, Some(PermissionDenied)) => Exit::NoPermission
                 .because(format_args!("{self} is private: run this as the node's user or as root, or use --url")),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use reqwest::Method;
+use reqwest::header::HeaderValue;
 use serde_json::Value;
 
 use super::Ctl;
@@ -53,7 +54,7 @@ pub(super) enum Verb {
         #[arg(long, default_value_t = 0)]
         limit: usize,
         /// Wait this long after each
-        #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
+        #[arg(long = "per-connection-delay", value_name = "MILLISECONDS", default_value_t = 0)]
         per_connection_delay: u32,
     },
     /// Close a user's connections to all nodes
@@ -111,6 +112,7 @@ impl Verb {
 
 /// Tells whether there was anything to close.
 async fn close(ctl: &Ctl, path: &[&str], explanation: &str) -> anyhow::Result<bool> {
-    let request = ctl.api.request(Method::DELETE, path)?.header("x-reason", printable(explanation));
+    let reason = HeaderValue::from_bytes(printable(explanation).as_bytes())?;
+    let request = ctl.api.request(Method::DELETE, path)?.header("x-reason", reason);
     Ok(ctl.api.send_if_found::<Value>(request).await?.is_some())
 }

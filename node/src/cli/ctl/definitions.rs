@@ -38,7 +38,7 @@ pub(super) enum Verb {
         #[arg(long, value_parser = ["json"], ignore_case = true)]
         format: Option<String>,
         /// Importing a file again changes nothing anyway.
-        #[arg(long, hide = true)]
+        #[arg(long = "skip-if-unchanged", hide = true)]
         skip_if_unchanged: bool,
     },
 }

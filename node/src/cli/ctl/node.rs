@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use reqwest::Method;
 use serde_json::Value;
 use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::cli::client::{Address, Api, Target};
@@ -97,7 +98,7 @@ async fn enough_nodes(target: &Target, count: usize) -> anyhow::Result<()> {
 /// Tries for as long as the failure is one that may pass.
 async fn persist(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let limit = target.timeout_or(WAIT_MAX);
-    let mut last = "the node has not answered".to_owned();
+    let mut last = "the node is taking longer".to_owned();
     let attempts = async {
         loop {
             match attempt().await {
@@ -114,22 +115,34 @@ async fn persist(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>)
 }
 
 async fn stop(target: &Target, output: &Output, idempotent: bool) -> anyhow::Result<()> {
-    if idempotent
-        && let Err(error) = async { target.open()?.ping().await }.await
-        && Exit::of(&error) == Exit::Unavailable
-    {
+    if idempotent && is_stopped(target).await {
         return output.note("The node is not running.");
     }
     let api = target.connect().await?;
     output.note(format_args!("Stopping the node at {} ...", api.address()))?;
     api.send::<Value>(api.request(Method::POST, &["node", "stop"])?).await?;
-    let is_gone = async || match api.address() {
-        // The lock on its directory is the last thing that a node gives up, and the first that its successor needs.
-        Address::Local { data_dir } => File::open(data_dir).is_ok_and(|directory| directory.try_lock_shared().is_ok()),
-        Address::Remote { .. } => api.ping().await.is_err_and(|error| Exit::of(&error) == Exit::Unavailable),
+    let gone = async || {
+        if let Address::Local { data_dir } = api.address() {
+            // The lock on its directory is the last thing that a node gives up, and the first that the next one needs.
+            let directory = File::open(data_dir)?;
+            return Ok(spawn_blocking(move || directory.lock_shared()).await??);
+        }
+        ensure!(is_stopped(target).await, Exit::Unavailable.because("the node is still running"));
+        Ok(())
     };
-    let running = || Exit::Unavailable.because("the node is still running");
-    persist(target, async || is_gone().await.then_some(()).ok_or_else(running)).await
+    persist(target, gone).await
+}
+
+async fn is_stopped(target: &Target) -> bool {
+    let unavailable = |error: anyhow::Error| Exit::of(&error) == Exit::Unavailable;
+    let api = match target.open() {
+        Ok(api) => api,
+        Err(error) => return unavailable(error),
+    };
+    // A node that is starting has its lock before it has its socket.
+    let is_locked = |data_dir| File::open(data_dir).is_ok_and(|directory| directory.try_lock_shared().is_err());
+    api.ping().await.is_err_and(unavailable)
+        && !matches!(api.address(), Address::Local { data_dir } if is_locked(data_dir))
 }
 
 async fn check_ports(api: &Api, limit: Duration) -> anyhow::Result<()> {

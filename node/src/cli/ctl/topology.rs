@@ -13,6 +13,7 @@ const QUEUES: Listing = Listing {
     others: "durable auto_delete exclusive arguments type state policy operator_policy effective_policy_definition \
              leader members online messages_ready messages_unacknowledged messages_persistent message_bytes \
              message_bytes_ready message_bytes_unacknowledged message_bytes_persistent head_message_timestamp \
+             messages_delayed message_bytes_delayed messages_dlx message_bytes_dlx oldest_message_age_ms \
              consumers consumer_capacity consumer_utilisation exclusive_consumer_tag memory pid=node \
              owner_pid=owner_pid_details/name exclusive_consumer_pid messages_ram messages_ready_ram \
              messages_unacknowledged_ram message_bytes_ram disk_reads disk_writes",
@@ -42,10 +43,10 @@ pub(super) enum Verb {
     DeleteQueue {
         queue: String,
         /// Only if it has no messages
-        #[arg(short = 'e', long)]
+        #[arg(short = 'e', long = "if-empty")]
         if_empty: bool,
         /// Only if it has no consumers
-        #[arg(short = 'u', long)]
+        #[arg(short = 'u', long = "if-unused")]
         if_unused: bool,
         /// No queue is protected, so there is nothing to force.
         #[arg(long, hide = true)]

@@ -89,7 +89,7 @@ impl Endpoint {
         let mut listeners = overview["listeners"].as_array().into_iter().flatten();
         let listener = listeners.find(|it| it["node"] == overview["node"] && it["protocol"] == protocol);
         listener.and_then(|listener| u16::try_from(listener["port"].as_u64()?).ok()).ok_or_else(|| {
-            Exit::Unavailable.because(format_args!("the node shows no {protocol} listener; give --amqp-port"))
+            Exit::Unavailable.because(format_args!("the node shows this user no {protocol} listener; give --amqp-port"))
         })
     }
 }
