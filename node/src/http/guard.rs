@@ -63,7 +63,13 @@ pub(super) async fn admit(call: Call<Anyone>, role: Role, everywhere: Role) -> R
         let reason = "a page of another site may not change anything";
         return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
     }
-    let user = log_in(&call).await?;
+    let is_unsure = call.broker().cluster().catalog().is_none();
+    let mut user = log_in(&call).await?;
+    if is_unsure && !call.method().is_safe() && !user.is_operator() {
+        // The user may have been deleted meanwhile, and a change would take effect when the quorum is back.
+        call.broker().read(|_| ()).await?;
+        user = log_in(&call).await?;
+    }
     if let Some(lacking) = [Role::Management, role].into_iter().find(|role| !role.is_held_by(&user)) {
         return Err(lacking.refusal());
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use tokio_rustls::rustls::{ProtocolVersion, ServerConnection};
 
@@ -10,7 +11,7 @@ use super::Certificate;
 /// The other end of a connection.
 #[derive(Clone, Debug)]
 pub struct Peer {
-    /// The client's address, even if it came through a proxy. On a private socket, both addresses are `0.0.0.0:0`.
+    /// The client's address, even if it came through a proxy. On a private socket, both ends are at `0.0.0.0`.
     pub address: SocketAddr,
     /// The address that it dialled.
     pub local: SocketAddr,
@@ -47,8 +48,11 @@ impl Peer {
     }
 
     pub(super) fn operator() -> Self {
-        let nowhere = (Ipv4Addr::UNSPECIFIED, 0).into();
-        Self { address: nowhere, local: nowhere, tls: None, place: Place::PrivateSocket }
+        // Connections are named after their addresses, and must be told apart.
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(1);
+        let [address, local] =
+            [NEXT_PORT.fetch_add(1, Ordering::Relaxed), 0].map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
+        Self { address, local, tls: None, place: Place::PrivateSocket }
     }
 
     /// The client behind this proxy. One that the proxy does not name could be anywhere, and another machine's

@@ -25,7 +25,7 @@ pub struct SocketPath {
 }
 
 impl SocketPath {
-    /// The path holds in this process, for as long as the value lives.
+    /// The path holds in this process, for as long as the value lives: lend it to a call, never give it.
     pub fn of(data_dir: &Path, name: &str) -> io::Result<Self> {
         let path = data_dir.join(name);
         if SocketAddr::from_pathname(&path).is_ok() {
@@ -79,12 +79,12 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         for directory in [root.path().to_owned(), root.path().join("d".repeat(200))] {
             fs::create_dir_all(&directory).unwrap();
-            let path = || SocketPath::of(&directory, HTTP_SOCKET).unwrap();
-            drop(UnixListener::bind(path()).unwrap());
+            let [path, again] = [(); 2].map(|()| SocketPath::of(&directory, HTTP_SOCKET).unwrap());
+            drop(UnixListener::bind(&path).unwrap());
             let mut listener = Listener::default();
-            listener.add_private(path()).unwrap();
+            listener.add_private(again).unwrap();
 
-            let _client = UnixStream::connect(path()).await.unwrap();
+            let _client = UnixStream::connect(&path).await.unwrap();
             assert!(listener.accept().await.establish().await.unwrap().1.is_operator());
             drop(listener);
             assert!(!directory.join(HTTP_SOCKET).exists());

@@ -132,7 +132,8 @@ impl Broker {
 
     /// The user of this name, and what to say if the login does not fit.
     fn find_user(&self, name: &[u8]) -> (Option<UserRecord>, LoginError) {
-        let refusal = if self.cluster.catalog().is_some() { LoginError::Refused } else { LoginError::Unavailable };
+        let is_sure = self.cluster.catalog().is_some_and(|catalog| catalog.has_had_a_user());
+        let refusal = if is_sure { LoginError::Refused } else { LoginError::Unavailable };
         let catalog = self.cluster.last_known_catalog();
         (str::from_utf8(name).ok().and_then(|name| catalog.user(name)).cloned(), refusal)
     }
@@ -146,7 +147,7 @@ impl Broker {
             Err(error) => error,
         };
         let user = lossy(&name[..name.len().min(LOGGED_NAME_BYTES_MAX)]);
-        warn!(?user, from = %peer, "login refused: {error}");
+        warn!(user, from = %peer, "login refused: {error}");
         Err(error)
     }
 }

@@ -144,6 +144,8 @@ impl Handshake {
         };
         let refuse = |error| refused(Fault::from(error).at(id));
         let client = broker.connect(user, vhost.as_str()).await.map_err(refuse)?;
+        // Only now is the catalog sure to be current, and the password may have changed. A repeat costs no hash.
+        log_in(broker, &hello, &self.peer).await?;
         let profile = self.profile(&client, agreement, &hello);
         let (registration, within_limits) = client.take_seat(Seat::Connection, || broker.observer().register(profile));
         if let Some(within_limits) = within_limits {
