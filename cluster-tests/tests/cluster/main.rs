@@ -3,6 +3,7 @@
 
 mod access;
 mod alarms;
+mod api;
 mod browsing;
 mod catch_up;
 mod cli;

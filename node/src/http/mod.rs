@@ -22,8 +22,10 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
@@ -43,6 +45,8 @@ const BUFFER_BYTES_MAX: usize = 64 << 10;
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(10);
 /// How long a client may leave an answer unread.
 const STALL_MAX: Duration = Duration::from_secs(30);
+/// How long a client gets to close its end.
+const LINGER_MAX: Duration = Duration::from_secs(10);
 
 /// How far a node is in its life.
 pub(crate) enum Phase {
@@ -102,8 +106,11 @@ impl Server {
         });
         let mut protocol = http1::Builder::new();
         protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
-        if let Err(error) = protocol.serve_connection(TokioIo::new(Impatient::new(socket, STALL_MAX)), service).await {
-            tracing::debug!(peer = %address, %error, "an HTTP connection broke");
+        let mut socket = Impatient::new(socket, STALL_MAX);
+        match protocol.serve_connection(TokioIo::new(&mut socket), service).await {
+            // A client may still be sending a body that was refused. To close now would reset it before it reads why.
+            Ok(()) => _ = timeout(LINGER_MAX, io::copy(&mut socket, &mut io::sink())).await,
+            Err(error) => tracing::debug!(peer = %address, %error, "an HTTP connection broke"),
         }
     }
 }
