@@ -114,6 +114,9 @@ impl Queue {
 
     /// Applies a committed entry. `bodies` are the id and size of each message that it brings.
     pub fn apply(&mut self, entry: Entry<Op, Step>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
+        for step in &entry.steps {
+            self.reprieve(step);
+        }
         self.advance_to(entry.stamp);
         for step in entry.steps {
             self.take_step(step);
@@ -184,6 +187,16 @@ impl Queue {
             Op::Seal { if_empty, if_unused } => return Ok(Some(Outcome::Counts(self.seal_if(if_empty, if_unused)?))),
         }
         Ok(None)
+    }
+
+    /// Time passes before the steps of an entry, but must not end the queue by a limit that one of them replaces.
+    fn reprieve(&mut self, step: &Step) {
+        if let Step::Configure { revision, settings } = step
+            && *revision > self.revision
+            && settings.unused_ttl_ms != self.settings.unused_ttl_ms
+        {
+            self.settings.unused_ttl_ms = None;
+        }
     }
 
     fn revise(&mut self, revision: u64, settings: Settings) {

@@ -3,8 +3,10 @@
 use expect_test::expect;
 
 use super::stage::{Stage, check, check_on, check_with, mourning};
+use crate::Timestamp;
 use crate::queue::time::STEPS_MAX;
-use crate::queue::{Kind, Retry, RetryAfter, Settings};
+use crate::queue::{Kind, Queue, Retry, RetryAfter, Settings, Step};
+use crate::session::Entry;
 
 fn retry(after: RetryAfter, growth_permille: Option<u32>) -> Retry {
     Retry { after, min_ms: 10, max_ms: 50, growth_permille }
@@ -143,6 +145,19 @@ fn an_unused_queue_ends_despite_publishes_and_leaves_no_dead_letters() {
         inspect                => deleted
     "#]];
     check_with(Settings { unused_ttl_ms: Some(100), ..mourning() }, &script);
+}
+
+#[test]
+fn a_queue_does_not_expire_by_a_limit_that_was_changed_while_it_had_no_entry() {
+    for (unused_ttl_ms, ends) in [(None, false), (Some(200), false), (Some(100), true)] {
+        let mut queue = Queue::default();
+        for (revision, stamp, unused_ttl_ms) in [(1, 0, Some(100)), (2, 5000, unused_ttl_ms)] {
+            let settings = Box::new(Settings { unused_ttl_ms, ..Settings::default() });
+            let steps = vec![Step::Configure { revision, settings }];
+            queue.apply(Entry { stamp: Timestamp(stamp), steps, batches: Vec::new() }, std::iter::empty());
+        }
+        assert_eq!(queue.is_sealed(), ends, "{unused_ttl_ms:?}");
+    }
 }
 
 #[test]
