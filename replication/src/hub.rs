@@ -11,7 +11,7 @@ use warren_raft::{GroupId, Node, NodeId, Note, View};
 
 use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
-use crate::host::Inbox;
+use crate::host::{Inbox, Pace};
 use crate::inquiry::{self, Inquiries};
 use crate::queue::{Budget, browse};
 use crate::replies::{self, Replies};
@@ -31,6 +31,7 @@ pub(crate) struct Hub {
     pub(crate) replies: Replies,
     pub(crate) inquiries: Inquiries,
     pub(crate) hand_offs: Budget,
+    pub(crate) amendments: Pace,
     pub(crate) postmaster: Box<dyn Postmaster>,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
     catalog_replica: OnceLock<CatalogService>,
@@ -51,6 +52,7 @@ impl Hub {
             replies,
             inquiries,
             hand_offs,
+            amendments: Pace::default(),
             postmaster,
             catalog,
             catalog_replica,

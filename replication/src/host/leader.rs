@@ -45,6 +45,8 @@ pub(super) struct Leader<'a, S: Service> {
     errand: Option<Errand<S::Step>>,
     orders: Vec<Order<S::Step>>,
     chores_begun: Vec<Chore>,
+    /// When an amendment gets an entry of its own, if none has come by then.
+    turn: Option<Instant>,
 }
 
 /// An attached session.
@@ -63,9 +65,9 @@ struct Submitted<Op> {
 
 impl<'a, S: Service> Leader<'a, S> {
     pub(super) fn new(host: &'a mut Host<S>, proposer: Proposer) -> Self {
-        let (callers, backlog, in_flight, awaiting, errand, orders, chores_begun) = Default::default();
+        let (callers, backlog, in_flight, awaiting, errand, orders, chores_begun, turn) = Default::default();
         let clock = Clock::new(host.service.last_stamp(), Instant::now());
-        Self { host, proposer, callers, backlog, in_flight, awaiting, clock, errand, orders, chores_begun }
+        Self { host, proposer, callers, backlog, in_flight, awaiting, clock, errand, orders, chores_begun, turn }
     }
 
     /// Returns when the leadership ends or falters, or with `None` when the inbox is dropped.
@@ -118,17 +120,24 @@ impl<'a, S: Service> Leader<'a, S> {
 
     /// How long until time alone may call for an entry. An entry in flight will move time on by itself.
     fn doze(&mut self) -> Option<Duration> {
-        let deadline = self.in_flight.is_empty().then(|| self.host.service.next_deadline())??;
+        self.in_flight.is_empty().then(|| self.until_deadline().into_iter().chain(self.until_turn()).min())?
+    }
+
+    fn until_turn(&mut self) -> Option<Duration> {
+        let (amendment, turn) = (self.host.service.amendment(), self.turn.take());
+        self.turn = amendment.map(|_| turn.unwrap_or_else(|| self.host.hub.amendments.take_turn(Instant::now())));
+        self.turn.map(|turn| turn.saturating_duration_since(Instant::now()))
+    }
+
+    fn until_deadline(&mut self) -> Option<Duration> {
+        let deadline = self.host.service.next_deadline()?;
         let last = self.host.service.last_stamp();
         let due = if deadline <= last { last } else { deadline.max(Timestamp(last.0.saturating_add(TICK_GAP_MS))) };
         Some(span(self.now(), due).min(DOZE_MAX))
     }
 
     fn needs_entry(&mut self) -> bool {
-        !self.backlog.is_empty()
-            || !self.orders.is_empty()
-            || self.doze() == Some(Duration::ZERO)
-            || (self.in_flight.is_empty() && self.host.service.amendment().is_some())
+        !self.backlog.is_empty() || !self.orders.is_empty() || self.doze() == Some(Duration::ZERO)
     }
 
     /// Tells the errand that the machine may have changed, or starts it if there is now a call for one.

@@ -4,6 +4,7 @@ mod clock;
 mod courier;
 mod helm;
 mod leader;
+mod pace;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use warren_raft::{Group, GroupId, LeaderWatch, NodeId, Note};
 
 pub(crate) use self::helm::Helm;
 use self::leader::Leader;
+pub(crate) use self::pace::Pace;
 use crate::hub::Hub;
 use crate::note::{self, ToHost, ToSession};
 use crate::service::{Service, peer};
