@@ -7,6 +7,7 @@ pub mod form;
 mod lenient;
 pub mod show;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 use warren_machine::{Table, Value};
 
@@ -21,7 +22,11 @@ pub fn to_json(value: &Value) -> Json {
         Value::Float(number) => f64::from(*number).into(),
         Value::Decimal { scale, digits } => (f64::from(*digits) / 10_f64.powi((*scale).into())).into(),
         Value::Timestamp(seconds) => (*seconds).into(),
-        Value::Text(bytes) | Value::Binary(bytes) => String::from_utf8_lossy(bytes).into(),
+        Value::Text(bytes) | Value::Binary(bytes) => match str::from_utf8(bytes) {
+            Ok(text) => text.into(),
+            // RabbitMQ's words. A message that is taken over HTTP must not lose these bytes.
+            Err(_) => format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)).into(),
+        },
         Value::Array(values) => values.iter().map(to_json).collect(),
         Value::Table(table) => table_to_json(table),
     }
@@ -49,6 +54,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn bytes_that_are_not_text_are_given_in_base64() {
+        assert_eq!(to_json(&Value::Binary(vec![0xff, 0])), "Not UTF-8, base64 is: /wA=");
+    }
 
     #[test]
     fn json_comes_back_from_a_value_as_it_was() {

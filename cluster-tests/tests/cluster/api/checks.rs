@@ -1,8 +1,11 @@
 //! Health checks fail when they should, and a node that lacks others still tells what it knows.
 
+use std::fs;
+
 use reqwest::Method;
 use serde_json::json;
-use warren_cluster_tests::{Api, Cluster, eventually};
+use tempfile::TempDir;
+use warren_cluster_tests::{Api, Cluster, address, eventually};
 
 use super::{column, send};
 
@@ -43,6 +46,25 @@ async fn a_dead_node_makes_answers_partial_and_a_lost_majority_fails_the_checks(
     let response = api.request(Method::GET, "users").send().await.unwrap();
     assert!(response.headers().contains_key("warren-missing-nodes"));
     assert_eq!(column(&response.json().await.unwrap(), "name"), json!(["guest"]));
+}
+
+#[tokio::test]
+async fn a_certificate_fails_the_check_that_looks_past_its_end() {
+    let (mut cluster, directory) = (Cluster::prepare_of(1).await, TempDir::new().unwrap());
+    // It lasts until the year 4096.
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    for (variable, text) in [("WARREN_TLS_CERT", made.cert.pem()), ("WARREN_TLS_KEY", made.signing_key.serialize_pem())]
+    {
+        fs::write(directory.path().join(variable), text).unwrap();
+        cluster[0].command.env(variable, directory.path().join(variable));
+    }
+    let port = cluster.ports.amqp(1);
+    cluster[0].command.env("WARREN_AMQPS", address(port));
+    cluster.start_all().await;
+    let api = cluster[0].api();
+    assert_eq!(status(&api, "protocol-listener/amqps").await, 200);
+    assert_eq!(status(&api, "certificate-expiration/100/years").await, 200);
+    assert_eq!(status(&api, "certificate-expiration/4294967295/years").await, 503);
 }
 
 #[tokio::test]

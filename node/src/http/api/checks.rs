@@ -113,7 +113,8 @@ async fn certificate(call: Call) -> Reply {
     let within = SignedDuration::from_hours(24 * days * i64::from(count));
     let validity = call.site().certificates.iter().map(Certificates::validity);
     let expiring = validity.filter(|(_, end)| end.duration_since(Timestamp::now()) <= within).map(|(file, end)| {
-        json!({ "node": call.broker().observer().node_name(), "certfile": file.to_string_lossy(), "certfile_expires_on": [end.to_string()] })
+        let node = call.broker().observer().node_name();
+        json!({ "node": node, "certfile": file.to_string_lossy(), "certfile_expires_on": [end.to_string()] })
     });
     unless_empty("Certificates expiring", "expired", expiring.collect())
 }
