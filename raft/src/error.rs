@@ -52,11 +52,23 @@ pub enum StartError {
     #[error("the cluster secret must have at least {SECRET_CHARS_MIN} characters")]
     ShortSecret,
     /// Starting alone would hide that it has no quorum.
-    #[error("this data directory belongs to a cluster of {0} nodes; start it with --peers")]
+    #[error("this data directory belongs to a cluster of {0} nodes; start it with the secret, --cluster and --peers")]
     NeedsPeers(usize),
-    /// It is a cluster already, with data of its own.
-    #[error("this data directory belongs to a node that stands alone; start it without --peers, or use an empty one")]
-    StandsAlone,
+    /// It is a cluster already, with data of its own, and the named peer is in another.
+    #[error(
+        "this data directory is a cluster of its own, and the peer {0:?} belongs to another cluster; only a node with \
+         an empty data directory can join one"
+    )]
+    StandsAlone(String),
+    /// Letting it in would displace a member that is alive.
+    #[error("the cluster has a member named {0:?}, which is running; give this node another --name")]
+    NameTaken(String),
+    /// It must never take part again.
+    #[error(
+        "this node has been removed from its cluster, or replaced by a new one with its name; delete its data \
+         directory, and it can join as a new member"
+    )]
+    Removed,
 }
 
 impl From<io::Error> for StartError {

@@ -89,7 +89,7 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
         let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
         let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
         // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
-        let isolated = !core.peers.look(|view| view.has_quorum(nodes.iter().copied()));
+        let isolated = !core.peers.look(View::has_majority);
         let hampered = isolated || !health.condemned.is_empty();
         hampered_periods = if hampered { hampered_periods + 1 } else { 0 };
         core.peers.update(core.id, |me| {

@@ -1,6 +1,5 @@
 //! Who a data directory is, and whose cluster it belongs to.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -8,29 +7,55 @@ use serde::{Deserialize, Serialize};
 
 use crate::fs::{FileSystem, twin};
 use crate::log::{Log, Sizes};
+use crate::roster::{Card, Roster};
 use crate::{GroupId, NodeId, StorageError};
 
 pub(crate) const NAME: &str = "identity";
 const DAMAGED_PREFIX: &str = "damaged-";
 const UNKNOWN: GroupId = GroupId(u64::MAX);
 
-/// A cluster's first members, with their names. The set of their ids names the cluster.
-pub(crate) type Founders = BTreeMap<NodeId, String>;
+/// A node's place in a cluster, as it is first given.
+pub(crate) struct Belonging {
+    pub(crate) cluster: u64,
+    pub(crate) founders: Vec<NodeId>,
+    pub(crate) roster: Roster,
+}
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl Belonging {
+    pub(crate) fn founded_by(roster: Roster) -> Self {
+        let founders: Vec<_> = roster.cards.keys().copied().collect();
+        Self { cluster: founders.iter().fold(0, |mix, node| mix ^ node.0), founders, roster }
+    }
+
+    pub(crate) fn alone(node: NodeId, card: Card) -> Self {
+        Self::founded_by(Roster::founded_by([(node, card)]))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) node: NodeId,
     /// Counts the starts. It is stored before it is used, so no two share a number.
     pub(crate) boot: u64,
-    /// Empty until the cluster is founded.
-    pub(crate) founders: Founders,
+    /// Set once, when the node founds or joins one.
+    pub(crate) cluster: Option<u64>,
+    /// That cluster's first members, in order.
+    pub(crate) founders: Vec<NodeId>,
+    /// Its members, as last heard of.
+    pub(crate) roster: Roster,
+    /// One had just been removed when this was stored, and may still have held its lease.
+    pub(crate) has_shrunk: bool,
     /// Set once a log has been lost. This node may have had a replica of any group up to this one.
     pub(crate) forgotten_up_to: Option<GroupId>,
 }
 
 impl Identity {
     pub(crate) fn new() -> Self {
-        Self { node: NodeId(rand::random()), boot: 0, founders: Founders::new(), forgotten_up_to: None }
+        Self { node: NodeId(rand::random()), ..Self::default() }
+    }
+
+    pub(crate) fn enter(&mut self, Belonging { cluster, founders, roster }: Belonging) {
+        (self.cluster, self.founders, self.roster) = (Some(cluster), founders, roster);
     }
 
     /// Opens a data directory, or sets up an empty one, and counts this start.
@@ -38,7 +63,7 @@ impl Identity {
         // The log is made first, so an identity without one means loss, never a new node.
         let (mut identity, log) = match twin::read::<Self>(&**fs, NAME)? {
             Some(mut identity) => match Log::open(fs.clone(), sizes) {
-                Err(damage @ StorageError::Damaged(_)) if has_peers && identity.founders.len() >= 3 => {
+                Err(damage @ StorageError::Damaged(_)) if has_peers && identity.roster.cards.len() >= 3 => {
                     identity.forget(&**fs, &damage)?;
                     (identity, Log::create(fs.clone(), sizes)?)
                 }
@@ -67,9 +92,11 @@ impl Identity {
         Some(group) <= self.forgotten_up_to
     }
 
-    /// Learns that no group above `last` existed before this boot. Returns whether that is news.
-    pub(crate) fn bound_the_loss(&mut self, last: GroupId) -> bool {
-        self.forgotten_up_to.as_mut().filter(|up_to| **up_to == UNKNOWN).map(|up_to| *up_to = last).is_some()
+    /// Learns that no group above `last` existed before this boot.
+    pub(crate) fn bound_the_loss(&mut self, last: GroupId) {
+        if self.forgotten_up_to == Some(UNKNOWN) {
+            self.forgotten_up_to = Some(last);
+        }
     }
 
     pub(crate) fn store(&self, fs: &dyn FileSystem) -> io::Result<()> {

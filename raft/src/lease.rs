@@ -6,8 +6,11 @@
 //! A committed change is in the logs of a majority, so any ping sent after the commit brings news of it. One term
 //! after a commit, then, every node has applied it or lost its lease. No leader takes part, so a failover stalls
 //! nobody.
+//!
+//! The voters are those of the last entry that this node has applied. They change by one at a time, so a majority of
+//! them meets the majority that commits the next change, and a node that lags behind that gets no lease from them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -36,10 +39,11 @@ impl Moment {
 }
 
 pub(crate) struct Lease {
-    majority: usize,
     applied: Option<u64>,
     voters: BTreeMap<NodeId, Voter>,
+    voters_since: Instant,
     since: Option<Moment>,
+    given_up: bool,
 }
 
 #[derive(Default)]
@@ -50,13 +54,26 @@ struct Voter {
 }
 
 impl Lease {
-    pub(crate) fn new(voters: usize) -> Self {
-        Self { majority: voters / 2 + 1, applied: None, voters: BTreeMap::new(), since: None }
+    pub(crate) fn new() -> Self {
+        Self { applied: None, voters: BTreeMap::new(), voters_since: Instant::now(), since: None, given_up: false }
     }
 
-    /// `voter` answered the ping that was sent at `sent`, and its log went up to `index`.
-    pub(crate) fn heard(&mut self, voter: NodeId, sent: Moment, index: u64) {
-        let pending = &mut self.voters.entry(voter).or_default().pending;
+    /// A replica that is being rebuilt passes through old voters, which count for nothing.
+    pub(crate) fn set_voters(&mut self, voters: BTreeSet<NodeId>, index: u64) {
+        if self.applied <= Some(index) && !self.voters.keys().eq(&voters) {
+            let mut before = std::mem::take(&mut self.voters);
+            self.voters = voters.into_iter().map(|node| (node, before.remove(&node).unwrap_or_default())).collect();
+            self.voters_since = Instant::now();
+        }
+    }
+
+    pub(crate) fn give_up(&mut self) {
+        self.given_up = true;
+    }
+
+    /// `node` answered the ping that was sent at `sent`, and its log went up to `index`.
+    pub(crate) fn heard(&mut self, node: NodeId, sent: Moment, index: u64) {
+        let Some(Voter { pending, .. }) = self.voters.get_mut(&node) else { return };
         if pending.len() == PENDING_MAX {
             pending.pop_front();
         }
@@ -78,7 +95,7 @@ impl Lease {
     }
 
     pub(crate) fn holds(&self, now: Moment) -> bool {
-        self.since.is_some_and(|since| since.age(now) < TERM)
+        !self.given_up && self.since.is_some_and(|since| since.age(now) < TERM)
     }
 
     fn renew(&mut self) {
@@ -89,36 +106,47 @@ impl Lease {
         }
         let mut grants: Vec<_> = self.voters.values().filter_map(|voter| voter.granted).collect();
         grants.sort_unstable();
-        self.since = grants.iter().rev().nth(self.majority - 1).copied();
+        self.since = self.since.max(grants.iter().rev().nth(self.voters.len() / 2).copied());
     }
 }
 
 /// Works out when no node can still trust a copy that lacks some committed change.
 pub(crate) struct Barrier {
-    majority: usize,
+    voters: BTreeSet<NodeId>,
     latest: Instant,
-    /// For each node that has not reported the change: when the grants of each of the others run out.
+    /// Until then, a lease may rest on earlier voters.
+    earliest: Instant,
+    /// Until then, a node that has been removed may have one.
+    departed_until: Option<Instant>,
+    /// For each node that has not reported the change: when the grants of each voter run out.
     lagging: BTreeMap<NodeId, Vec<Instant>>,
 }
 
 impl Barrier {
-    pub(crate) fn new(nodes: impl IntoIterator<Item = NodeId>, committed_by: Instant) -> Self {
-        let lagging: BTreeMap<_, _> = nodes.into_iter().map(|node| (node, Vec::new())).collect();
-        Self { majority: lagging.len() / 2 + 1, latest: committed_by + TERM_FOR_OTHERS, lagging }
+    /// `lease` must have applied the change.
+    pub(crate) fn new(lease: &Lease, nodes: &[NodeId], committed_by: Instant, departed_until: Option<Instant>) -> Self {
+        Self {
+            voters: lease.voters.keys().copied().collect(),
+            latest: committed_by + TERM_FOR_OTHERS,
+            earliest: lease.voters_since + TERM_FOR_OTHERS,
+            departed_until,
+            lagging: nodes.iter().map(|&node| (node, Vec::new())).collect(),
+        }
     }
 
     /// `node` has applied the change. What it granted others before that runs out at the given times.
     pub(crate) fn report(&mut self, node: NodeId, grants: impl IntoIterator<Item = (NodeId, Instant)>) {
         self.lagging.remove(&node);
-        for (holder, until) in grants {
+        for (holder, until) in grants.into_iter().filter(|_| self.voters.contains(&node)) {
             self.lagging.entry(holder).and_modify(|ends| ends.insert(ends.partition_point(|&end| end < until), until));
         }
     }
 
     /// `None` if it is passed already. Any majority whose grants have run out meets the one that gave the lease.
     pub(crate) fn passed_at(&self) -> Option<Instant> {
-        let lapse = |ends: &Vec<Instant>| ends.get(self.majority - 1).map_or(self.latest, |&end| end.min(self.latest));
-        self.lagging.values().map(lapse).max()
+        let lapse =
+            |ends: &Vec<Instant>| ends.get(self.voters.len() / 2).map_or(self.latest, |&end| end.max(self.earliest));
+        self.lagging.values().map(lapse).chain(self.departed_until).max().map(|end| end.min(self.latest))
     }
 }
 
@@ -128,13 +156,19 @@ mod tests {
 
     const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
 
+    fn lease_of(voters: &[NodeId]) -> Lease {
+        let mut lease = Lease::new();
+        lease.set_voters(voters.iter().copied().collect(), 0);
+        lease
+    }
+
     fn after(start: Moment, ms: u64) -> Moment {
         Moment(start.0 + Duration::from_millis(ms), start.1 + Duration::from_millis(ms))
     }
 
     #[test]
     fn a_pong_counts_from_its_ping_and_only_once_its_log_is_applied() {
-        let (mut lease, start) = (Lease::new(3), Moment::now());
+        let (mut lease, start) = (lease_of(&NODES), Moment::now());
         lease.advance(4);
         lease.heard(NODES[0], after(start, 500), 4);
         lease.heard(NODES[1], start, 5);
@@ -146,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_sleep_that_only_the_wall_clock_saw_ends_the_lease() {
-        let (mut lease, start) = (Lease::new(1), Moment::now());
+        let (mut lease, start) = (lease_of(&NODES[..1]), Moment::now());
         lease.advance(0);
         lease.heard(NODES[0], start, 0);
         assert!(lease.holds(start));
@@ -155,14 +189,50 @@ mod tests {
 
     #[test]
     fn a_silent_node_holds_up_a_change_only_while_it_could_have_a_lease() {
-        let start = Instant::now();
+        let lease = lease_of(&NODES);
+        let start = lease.voters_since + TERM_FOR_OTHERS;
         let ms = |ms| start + Duration::from_millis(ms);
-        let mut barrier = Barrier::new(NODES, start);
+        let mut barrier = Barrier::new(&lease, &NODES, start, None);
         barrier.report(NODES[0], [(NODES[1], ms(1900)), (NODES[2], ms(300))]);
         assert_eq!(barrier.passed_at(), Some(start + TERM_FOR_OTHERS));
         barrier.report(NODES[1], [(NODES[0], ms(1900)), (NODES[2], ms(100))]);
         assert_eq!(barrier.passed_at(), Some(ms(300)));
         barrier.report(NODES[2], []);
         assert_eq!(barrier.passed_at(), None);
+    }
+
+    #[test]
+    fn only_the_voters_of_the_applied_log_renew_a_lease() {
+        let (mut lease, start) = (lease_of(&NODES), Moment::now());
+        lease.advance(4);
+        for node in [NODES[0], NodeId(4), NodeId(5)] {
+            lease.heard(node, start, 4);
+        }
+        assert!(!lease.holds(start));
+        lease.set_voters([NODES[0]].into(), 3);
+        lease.heard(NODES[0], start, 4);
+        assert!(!lease.holds(start));
+        lease.heard(NODES[1], start, 4);
+        assert!(lease.holds(start));
+        lease.give_up();
+        assert!(!lease.holds(start));
+    }
+
+    #[test]
+    fn a_change_waits_for_leases_that_learners_earlier_voters_or_removed_nodes_know_nothing_of() {
+        let (lease, learner) = (lease_of(&NODES), NodeId(4));
+        let ms = |ms| lease.voters_since + Duration::from_millis(ms);
+        let passed_at = |committed_by, reporters: &[NodeId], departed_until| {
+            let mut barrier =
+                Barrier::new(&lease, &[NODES[0], NODES[1], NODES[2], learner], committed_by, departed_until);
+            for &node in reporters {
+                barrier.report(node, [(NODES[1], committed_by), (NODES[2], committed_by)]);
+            }
+            barrier.passed_at()
+        };
+        assert_eq!(passed_at(ms(5000), &[NODES[0], learner], None), Some(ms(7020)));
+        assert_eq!(passed_at(ms(5000), &[NODES[0], NODES[1], learner], None), Some(ms(5000)));
+        assert_eq!(passed_at(ms(500), &[NODES[0], NODES[1], learner], None), Some(ms(2020)));
+        assert_eq!(passed_at(ms(5000), &[NODES[0], NODES[1], NODES[2], learner], Some(ms(6000))), Some(ms(6000)));
     }
 }

@@ -2,32 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use parking_lot::{Mutex, RwLock};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
-use warren_proto::peer::{self as wire, reply, request};
+use warren_proto::peer::{self as wire, request};
 
 use crate::fs::FileSystem;
 use crate::group::{self, Condition, Group, Local, Replica, Seat};
 use crate::health::{self, Health};
-use crate::identity::{Identity, damaged_logs};
-use crate::lease::{Barrier, Lease, Moment};
+use crate::identity::{Belonging, Identity, damaged_logs};
+use crate::lease::Lease;
 use crate::log::{Log, Sizes, Threads};
 use crate::peer::{self, Gateway, Note, Peers, View};
-use crate::{Alarm, Fuse, GroupId, Machine, NodeId, StartError, election};
+use crate::roster::{self, Card};
+use crate::{Alarm, Fuse, GroupId, Machine, NodeId, PROTOCOL, ReplicaId, StartError, election};
 
 /// How many snapshots this node sends at once.
 const TRANSFERS_MAX: usize = 4;
 /// How long a stopping node tries to hand its groups over.
-const HAND_OVER_LIMIT: Duration = Duration::from_secs(2);
+const HAND_OVER_LIMIT: Duration = Duration::from_secs(5);
 
 /// Ample time to open the empty replicas of all groups.
 const DISCARD_PAUSE: Duration = Duration::from_secs(5);
@@ -36,6 +36,8 @@ const DISCARD_PAUSE: Duration = Duration::from_secs(5);
 pub struct Settings {
     /// How people and error texts refer to this node.
     pub name: String,
+    /// Nodes in one zone may fail together.
+    pub zone: Option<String>,
     /// Its data directory.
     pub fs: Arc<dyn FileSystem>,
     /// Without it the node stands alone.
@@ -48,8 +50,10 @@ pub struct Settings {
 pub struct Peering {
     /// Where they reach this one.
     pub listener: TcpListener,
-    /// `host:port` of each founder; it may include this node.
+    /// `host:port` of each founder, or of any member. It may include this node, and a name may stand for several.
     pub peers: Vec<String>,
+    /// How many nodes it takes to found a cluster, where the peers do not tell.
+    pub expect: Option<usize>,
     /// The same on all nodes.
     pub secret: String,
 }
@@ -68,8 +72,12 @@ pub struct Node {
 /// What all parts of a node share.
 pub(crate) struct Core {
     pub(crate) id: NodeId,
+    pub(crate) cluster: u64,
     pub(crate) identity: Mutex<Identity>,
-    fs: Arc<dyn FileSystem>,
+    /// Held while the identity is stored.
+    amending: Mutex<()>,
+    next_incarnation: AtomicU64,
+    pub(crate) fs: Arc<dyn FileSystem>,
     pub(crate) log: Log,
     pub(crate) peers: Peers,
     pub(crate) fuse: Fuse,
@@ -117,16 +125,34 @@ impl Core {
         self.replicas.read().values().cloned().collect()
     }
 
-    /// The last index in this node's log of the root group, unless that may lack what it once held.
-    pub(crate) fn root_index(&self) -> Option<u64> {
-        self.seat(GroupId::ROOT).filter(|root| root.condition() == Condition::Whole)?;
-        self.log.inspect(GroupId::ROOT, |root| Some(root.last_entry()?.index)).flatten()
+    /// A name above all that this node has had in any group, even those that it has forgotten.
+    pub(crate) fn new_incarnation(&self) -> ReplicaId {
+        ReplicaId { node: self.id, incarnation: self.next_incarnation.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// Changes the identity, on disk first.
+    pub(crate) async fn amend_identity(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Identity) + Send + 'static,
+    ) -> io::Result<()> {
+        let core = self.clone();
+        let amend = move || {
+            let _alone = core.amending.lock();
+            let mut identity = core.identity.lock().clone();
+            change(&mut identity);
+            if identity != *core.identity.lock() {
+                core.log.with_reserve(|| identity.store(&*core.fs))?;
+                *core.identity.lock() = identity;
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(amend).await?
     }
 
     /// Deletes logs that were given up, once every group has shown that it has a quorum without them.
     async fn discard_when_covered(self: Arc<Self>, folders: Vec<String>) {
         loop {
-            tokio::time::sleep(DISCARD_PAUSE).await;
+            sleep(DISCARD_PAUSE).await;
             if self.seats.read().values().all(|seat| seat.condition() >= Condition::Learning) {
                 break;
             }
@@ -137,48 +163,48 @@ impl Core {
             Err(error) => tracing::warn!("{error}"),
         }
     }
-
-    /// Waits until the root group has applied `index`, then tells how long earlier grants to others can last.
-    pub(crate) async fn await_root(&self, index: u64) -> wire::Applied {
-        let _ = self.lease.subscribe().wait_for(|lease| lease.has_applied(index)).await;
-        wire::Applied { lease_ms: self.peers.grants_left().collect() }
-    }
 }
 
 impl Node {
-    /// Opens the data directory. A new node then waits for all other founders, however long that takes.
+    /// Opens the data directory. A new node then joins a cluster or founds one, however long that takes.
     /// It takes no part in its cluster until [`Self::serve`].
     pub async fn start(settings: Settings) -> Result<Self, StartError> {
         Self::start_with(settings, Sizes::default()).await
     }
 
     pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
-        let Settings { name, fs, peering, disk_free_bytes_min } = settings;
+        let Settings { name, zone, fs, peering, disk_free_bytes_min } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
+        roster::refuse_if_removed(&*fs)?;
         let (opening, has_peers) = (fs.clone(), peering.is_some());
         let opened = tokio::task::spawn_blocking(move || Identity::boot(&opening, sizes, has_peers)).await;
         let (mut identity, log) = opened.map_err(io::Error::from)??;
         let (tasks, fuse) = (Tasks::default(), Fuse::default());
         let cancel = tasks.cancel.clone().drop_guard();
 
-        let gateway = peering.zip(keys).map(|(peering, keys)| Gateway::open(&identity, &name, peering, keys, &tasks));
-        match (identity.founders.len(), &gateway) {
-            (0, None) => identity.founders.extend([(identity.node, name.clone())]),
-            (0, Some(gateway)) => identity.founders = gateway.found().await,
-            (1, Some(gateway)) if gateway.lists_others() => return Err(StartError::StandsAlone),
+        let card = Card { name, zone, boot: identity.boot, protocol: *PROTOCOL.end(), ..Card::default() };
+        identity.roster.introduce(identity.node, &card);
+        let gateway = peering.zip(keys).map(|(peering, keys)| Gateway::open(&identity, &card, peering, keys, &tasks));
+        match (identity.roster.cards.len(), &gateway) {
+            (0, None) => identity.enter(Belonging::alone(identity.node, card)),
+            (0, Some(gateway)) => identity.enter(gateway.enter().await?),
+            (1, Some(gateway)) => gateway.refuse_to_stand_apart().await?,
             (nodes @ 2.., None) => return Err(StartError::NeedsPeers(nodes)),
             _ => {}
         }
         log.with_reserve(|| identity.store(&*fs))?;
         if let Some(gateway) = &gateway {
-            gateway.declare_founded(&identity.founders);
+            gateway.declare(&identity);
         }
 
         let threads = Mutex::new(Some(log.start(&fuse)?));
         let core = Arc::new(Core {
             id: identity.node,
-            peers: Peers::new(&identity, name),
-            lease: watch::Sender::new(Lease::new(identity.founders.len())),
+            cluster: identity.cluster.expect("a node with a roster has a cluster"),
+            peers: Peers::new(&identity),
+            lease: watch::Sender::new(Lease::new()),
+            next_incarnation: AtomicU64::new(identity.boot << 32),
+            amending: Mutex::default(),
             seats: RwLock::default(),
             replicas: RwLock::default(),
             locals: Mutex::default(),
@@ -201,6 +227,7 @@ impl Node {
         let core = &self.core;
         assert!(core.inbox.set(inbox).is_ok(), "a node is served once");
         core.tasks.spawn(peer::keep_time(core.clone()));
+        core.tasks.spawn(roster::keep(core.clone()));
         core.tasks.spawn(health::keep_watch(core.clone()));
         core.tasks.spawn(election::sweep(core.clone()));
         core.tasks.spawn(election::greet_returning_peers(core.clone()));
@@ -219,6 +246,11 @@ impl Node {
         self.core.id
     }
 
+    /// The same on all members, whoever joins or leaves.
+    pub fn cluster(&self) -> u64 {
+        self.core.cluster
+    }
+
     /// Counts the starts of this node.
     pub fn boot(&self) -> u64 {
         self.core.identity.lock().boot
@@ -227,7 +259,7 @@ impl Node {
     /// Milliseconds since the Unix epoch, by the median of the members' wall clocks. It can step either way, but only
     /// if most of them do, or if the earlier of two does.
     pub fn now(&self) -> u64 {
-        self.core.peers.now(self.core.id)
+        self.core.peers.now()
     }
 
     /// Why publishers on this node should be held: it is low on memory itself, or too few nodes have room.
@@ -240,19 +272,26 @@ impl Node {
         self.core.health.set_low_on_memory(low);
     }
 
+    /// Removes a node from the cluster for good, whatever groups it is in. False if that took too long for want of a
+    /// quorum, in which case it may still happen.
+    pub async fn expel(&self, node: NodeId) -> bool {
+        roster::expel(&self.core, node).await
+    }
+
+    /// Whether this node has been removed from the cluster. Its fuse blows two seconds later.
+    pub fn is_expelled(&self) -> bool {
+        self.core.peers.expelled.is_cancelled()
+    }
+
     /// Says that every group that was made before this boot, and still exists, has at most this id.
     /// A node that has lost its log needs to know, to tell the groups that it has forgotten from new ones.
     pub async fn groups_known_up_to(&self, last: GroupId) {
-        let core = self.core.clone();
-        let bound = move || {
-            let mut identity = core.identity.lock().clone();
-            if identity.bound_the_loss(last) {
-                core.log.with_reserve(|| identity.store(&*core.fs))?;
-                *core.identity.lock() = identity;
-            }
-            damaged_logs(&*core.fs)
+        let bound = async {
+            self.core.amend_identity(move |identity| identity.bound_the_loss(last)).await?;
+            let fs = self.core.fs.clone();
+            tokio::task::spawn_blocking(move || damaged_logs(&*fs)).await?
         };
-        match tokio::task::spawn_blocking(bound).await.map_err(io::Error::from).flatten() {
+        match bound.await {
             Ok(folders) if folders.is_empty() => {}
             Ok(folders) => self.spawn(self.core.clone().discard_when_covered(folders)),
             Err(error) => self.core.fuse.blow(error),
@@ -281,10 +320,28 @@ impl Node {
         }
     }
 
-    /// Starts this node's replica of a group. If the log does not have it yet, the group is new: `founders` are its
-    /// members, and the first of them will lead it first.
+    /// Starts this node's replica of a group. If the log does not have it yet, and this node is among `founders`, the
+    /// group is new: they are its members, and the first will lead it first. If it is not among them, the replica is
+    /// empty and waits for an [`Aim`](crate::Aim) that names it. A node that has once removed a group must never be
+    /// given as its founder again.
     pub async fn open(&self, id: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> io::Result<Group> {
         Seat::open(&self.core, id, founders, machine).await.map(Group::from)
+    }
+
+    /// Starts this node's replica of the root group.
+    pub async fn open_root(&self, machine: Box<dyn Machine>) -> io::Result<Group> {
+        let founders = self.core.identity.lock().founders.clone();
+        self.open(GroupId::ROOT, &founders, machine).await
+    }
+
+    /// This node's replica of a group, if it has been opened.
+    pub fn group(&self, id: GroupId) -> Option<Group> {
+        self.core.seat(id).map(Group::from)
+    }
+
+    /// The groups that this node leads, local ones aside.
+    pub fn led(&self) -> Vec<GroupId> {
+        self.core.all_replicas().iter().filter(|it| it.is_in_charge()).map(|it| it.seat.group).collect()
     }
 
     /// Starts a group that has no replicas, waits for no sync, and ends with this process.
@@ -307,53 +364,18 @@ impl Node {
         self.core.log.flush().await
     }
 
-    /// Whether this node has applied every change to the root group for which [`Self::spread`] has returned anywhere.
-    pub fn has_lease(&self) -> bool {
-        self.core.lease.borrow().holds(Moment::now())
-    }
-
-    /// Waits for [`Self::has_lease`].
-    pub async fn await_lease(&self) {
-        let _ = self.core.lease.subscribe().wait_for(|lease| lease.holds(Moment::now())).await;
-    }
-
-    /// Waits until this node has applied the root group's entry at `index`.
-    pub async fn await_applied(&self, index: u64) {
-        self.core.await_root(index).await;
-    }
-
-    /// Waits until this node has applied the root group's committed entry at `index`, and every other has too or has
-    /// lost its lease.
-    pub async fn spread(&self, index: u64) {
-        let nodes: Vec<_> = self.view().borrow().members().map(|(node, _)| node).collect();
-        let mut barrier = Barrier::new(nodes.iter().copied(), Instant::now());
-        let ask = async |node| {
-            if node == self.core.id {
-                return Some((node, self.core.await_root(index).await));
-            }
-            let request = wire::Request { kind: Some(request::Kind::AwaitIndex(index)), ..Default::default() };
-            match self.core.peers.link(node)?.ask(request).await? {
-                reply::Kind::Applied(applied) => Some((node, applied)),
-                _ => None,
-            }
-        };
-        let mut reports: FuturesUnordered<_> = nodes.into_iter().map(ask).collect();
-        while let Some(deadline) = barrier.passed_at().filter(|&deadline| deadline > Instant::now()) {
-            tokio::select! {
-                () = sleep_until(deadline) => {}
-                Some(report) = reports.next() => if let Some((node, applied)) = report {
-                    let until = |(holder, ms)| (NodeId(holder), Instant::now() + Duration::from_millis(u64::from(ms)));
-                    barrier.report(node, applied.lease_ms.into_iter().map(until));
-                }
-            }
-        }
-        self.await_applied(index).await;
-    }
-
-    /// Hands this node's groups to others, ends its tasks, and writes what is left of its log.
+    /// Gives up this node's lease, hands its groups to others, ends its tasks, and writes what is left of its log.
     pub async fn stop(&self) {
         self.core.leaving.cancel();
-        let _ = tokio::time::timeout(HAND_OVER_LIMIT, election::hand_over(&self.core)).await;
+        let leave = async {
+            tokio::join!(self.core.bid_farewell(), election::hand_over(&self.core));
+            // By its next pong all know that it is leaving. One may have handed it a group before that.
+            sleep(peer::TICK).await;
+            election::hand_over(&self.core).await;
+        };
+        if self.core.peers.look(|view| view.members().count() > 1) {
+            let _ = timeout(HAND_OVER_LIMIT, leave).await;
+        }
         self.core.tasks.cancel.cancel();
         self.core.tasks.tracker.close();
         self.core.tasks.tracker.wait().await;

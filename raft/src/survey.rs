@@ -5,9 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::fs::{FileSystem, twin};
-use crate::identity::{self, Identity};
+use crate::identity::{self, Belonging, Identity};
 use crate::log::record::{Birth, Change, Checkpoint, EntryId, Members};
 use crate::log::{Body, Found, GroupIndex, Log, MANIFEST, Part, Reader, Sizes};
+use crate::roster::Card;
 use crate::{Block, GroupId, Image, NodeId, StorageError};
 
 const BATCH_BYTES: u64 = 512 << 10;
@@ -153,9 +154,9 @@ impl Nursery {
     }
 
     /// Until this is done, no node will start on the directory.
-    pub fn finish(self) -> Result<(), StorageError> {
+    pub fn finish(mut self) -> Result<(), StorageError> {
         self.log.write_all()?;
-        let founders = [(self.node(), "salvaged".to_owned())].into();
-        Ok(Identity { founders, ..self.identity }.store(&*self.fs)?)
+        self.identity.enter(Belonging::alone(self.node(), Card::default()));
+        Ok(self.identity.store(&*self.fs)?)
     }
 }

@@ -25,6 +25,8 @@ const CATALOG_DIRECTORY: &str = "catalog";
 pub struct Settings {
     /// How people and error texts refer to this node.
     pub name: String,
+    /// Nodes in one zone may fail together.
+    pub zone: Option<String>,
     /// Created if missing, and locked while the node runs.
     pub data_dir: PathBuf,
     /// Without it the node stands alone.
@@ -53,21 +55,21 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Opens the data directory and starts its replicas. A new node first waits for all other founders, for ever.
+    /// Opens the data directory and starts its replicas. A new node first joins a cluster or founds one.
     pub async fn start(
-        Settings { name, data_dir, peering, disk_free_bytes_min }: Settings,
+        Settings { name, zone, data_dir, peering, disk_free_bytes_min }: Settings,
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
         let hub = Hub::new(
-            Node::start(warren_raft::Settings { name, fs, peering, disk_free_bytes_min }).await?,
+            Node::start(warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min }).await?,
             Box::new(postmaster),
         );
-        let nodes: Vec<_> = hub.view.borrow().members().map(|(node, _)| node).collect();
-        let name = format!("warren-{:08x}", nodes.iter().fold(0, |mix, node| mix ^ node.0) >> 32).into();
+        let nodes: Vec<_> = hub.view.borrow().voters().collect();
+        let name = format!("warren-{:08x}", hub.node.cluster() >> 32).into();
 
         let catalog = CatalogService::load(hub.clone(), data_dir.join(CATALOG_DIRECTORY)).await;
-        let group = hub.node.open(GroupId::ROOT, &nodes, Box::new(catalog.clone())).await?;
+        let group = hub.node.open_root(Box::new(catalog.clone())).await?;
         let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes, false);
         let (inbox, received) = host::inbox();
         hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());

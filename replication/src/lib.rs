@@ -32,7 +32,7 @@ pub use replies::{ReplyAddress, ReplyBox};
 pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check};
 pub use session::{Delivery, Ending, Event, Mailbox};
-pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, StartError, Vitals};
+pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, Vitals};
 
 /// How long an operation waits for a quorum before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -13,8 +13,9 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use warren_replication::{Cluster, Peering, Settings};
+use warren_replication::{Cluster, Peering, REMOVED_FILE, Settings};
 
+use super::exit::Exit;
 use super::process::{self, StopRequests};
 use super::{logging, privacy};
 use crate::broker::{Broker, GUEST, Limits};
@@ -48,20 +49,27 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let config = Config::load(arguments.options, arguments.config.as_deref())?;
+    let served = serve(&config, arguments.supervised).await;
+    // A service manager can tell by the code that a restart is of no use.
+    served
+        .map_err(|error| if config.data_dir.join(REMOVED_FILE).exists() { Exit::Config.because(error) } else { error })
+}
+
+async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     logging::start(config.log_level, config.log_format);
     process::raise_open_files_limit();
     privacy::create_private_files();
     let mut stop = StopRequests::listen()?;
-    if arguments.supervised {
+    if supervised {
         stop.include_end_of_input();
     }
 
     // Every port is bound before the data directory is touched, so that a taken one costs the cluster nothing.
     let (certificates, reloading) = config.tls.clone().map(Certificates::load).transpose()?.unzip();
     let _reloading = reloading.map(spawn);
-    let mut amqp = listener(&config, "AMQP", (config.amqp, config.amqps), certificates.as_ref())?;
-    let http = listener(&config, "HTTP", (config.http, config.https), certificates.as_ref())?;
-    let settings = cluster_settings(&config)?;
+    let mut amqp = listener(config, "AMQP", (config.amqp, config.amqps), certificates.as_ref())?;
+    let http = listener(config, "HTTP", (config.http, config.https), certificates.as_ref())?;
+    let settings = cluster_settings(config)?;
     let (phase, observed) = watch::channel(Phase::Starting);
     let asked_to_stop = CancellationToken::new();
     let api = http::Server::new(observed, Site { certificates, stop: asked_to_stop.clone() });
@@ -74,11 +82,11 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     // The data directory is now locked. The operator's HTTP has a listener to itself, which no crowd can fill.
     privacy::close_to_others(&config.data_dir);
     let mut private = Listener::default();
-    listen_privately(&config, &mut private, HTTP_SOCKET)?;
-    listen_privately(&config, &mut amqp, AMQP_SOCKET)?;
+    listen_privately(config, &mut private, HTTP_SOCKET)?;
+    listen_privately(config, &mut amqp, AMQP_SOCKET)?;
     let private = spawn(api.serve(private));
 
-    let setup = setup(&config);
+    let setup = setup(config);
     let _memory = spawn(memory::keep_watch(cluster.clone(), setup.memory_bytes_max));
     let limits = Limits { body_bytes_max: config.body_bytes_max };
     let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
@@ -86,7 +94,7 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let _reviews = spawn(broker.clone().keep_reviewing());
     let (furnished, shutdown) = (CancellationToken::new(), CancellationToken::new());
     let furnishing = async {
-        furnish(&broker, &config).await?;
+        furnish(&broker, config).await?;
         furnished.cancel();
         future::pending::<anyhow::Result<Infallible>>().await
     };
@@ -99,7 +107,7 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         };
         if shutdown.run_until_cancelled(ready).await.is_some() {
             phase.send_replace(Phase::Serving(broker.clone()));
-            announce(&config, arguments.supervised);
+            announce(config, supervised);
             amqp091::serve(amqp, broker.clone(), shutdown.clone()).await;
         }
         cluster.stop().await;
@@ -160,11 +168,18 @@ fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
         Some(peering) => Some(Peering {
             listener: listen("peers", peering.listen)?,
             peers: peering.peers.clone(),
+            expect: peering.expect,
             secret: peering.secret.expose().to_owned(),
         }),
     };
-    let Config { name, data_dir, disk_free_bytes_min, .. } = config;
-    Ok(Settings { name: name.clone(), data_dir: data_dir.clone(), peering, disk_free_bytes_min: *disk_free_bytes_min })
+    let Config { name, zone, data_dir, disk_free_bytes_min, .. } = config;
+    Ok(Settings {
+        name: name.clone(),
+        zone: zone.clone(),
+        data_dir: data_dir.clone(),
+        peering,
+        disk_free_bytes_min: *disk_free_bytes_min,
+    })
 }
 
 /// One protocol's plain port, and its port for TLS if it has one.

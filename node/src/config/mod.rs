@@ -8,6 +8,7 @@ mod security;
 mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -39,6 +40,7 @@ const DISK_FREE_BYTES_MIN_FLOOR: u64 = 128 << 20;
 #[derive(Debug, PartialEq)]
 pub(crate) struct Config {
     pub(crate) name: String,
+    pub(crate) zone: Option<String>,
     pub(crate) data_dir: PathBuf,
     pub(crate) amqp: SocketAddr,
     pub(crate) http: SocketAddr,
@@ -65,6 +67,7 @@ pub(crate) struct Config {
 pub(crate) struct Peering {
     pub(crate) listen: SocketAddr,
     pub(crate) peers: Vec<String>,
+    pub(crate) expect: Option<usize>,
     pub(crate) secret: Secret,
 }
 
@@ -94,7 +97,12 @@ impl Config {
             "disk-free-bytes-min must be at least {DISK_FREE_BYTES_MIN_FLOOR} (128 MiB), not {disk_free_bytes_min}"
         );
         let peers = checked_peers(&options.peers.unwrap_or_default())?;
-        let peering = if peers.is_empty() {
+        let (expect, has_secret) = (
+            options.expect.map(NonZero::get),
+            options.cluster_secret.is_some() || options.cluster_secret_file.is_some(),
+        );
+        let can_be_joined = has_secret && options.cluster.is_some();
+        let peering = if peers.is_empty() && expect.is_none() && !can_be_joined {
             None
         } else {
             let secret = Secret::either("cluster-secret", options.cluster_secret, options.cluster_secret_file)?;
@@ -104,10 +112,11 @@ impl Config {
                      `warren secret` makes one"
                 )
             })?;
-            Some(Peering { listen: options.cluster.unwrap_or(loopback(CLUSTER_PORT)), peers, secret })
+            Some(Peering { listen: options.cluster.unwrap_or(loopback(CLUSTER_PORT)), peers, expect, secret })
         };
         Ok(Self {
             name,
+            zone: options.zone.map(|zone| zone.trim().to_owned()).filter(|zone| !zone.is_empty()),
             data_dir: options.data_dir.unwrap_or_else(|| DATA_DIR_DEFAULT.into()),
             amqp: options.amqp.unwrap_or(loopback(AMQP_PORT)),
             http: options.http.unwrap_or(loopback(HTTP_PORT)),

@@ -1,6 +1,7 @@
 //! The settings as they are written. One definition serves the flags, the variables and the file.
 
 use std::net::SocketAddr;
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -16,6 +17,10 @@ pub(crate) struct Options {
     /// What logs and error texts call this node [default: the host name]
     #[arg(long, env = "WARREN_NAME")]
     pub(super) name: Option<String>,
+
+    /// A label shared by nodes that may fail together; replicas are spread over the zones
+    #[arg(long, env = "WARREN_ZONE")]
+    pub(super) zone: Option<String>,
 
     /// Where this node keeps its data [default: warren-data]
     #[arg(long, env = "WARREN_DATA_DIR", value_name = "DIR")]
@@ -33,9 +38,13 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_CLUSTER", value_name = "IP:PORT")]
     pub(super) cluster: Option<SocketAddr>,
 
-    /// The nodes that found the cluster, with commas between them; this one may be among them
+    /// Any member of the cluster, or all its founders, with commas between them; a name may stand for several
     #[arg(long, env = "WARREN_PEERS", value_name = "HOST:PORT", value_delimiter = ',')]
     pub(super) peers: Option<Vec<String>>,
+
+    /// Found a new cluster once this many empty nodes answer, if no member does
+    #[arg(long, env = "WARREN_EXPECT", value_name = "NODES")]
+    pub(super) expect: Option<NonZero<usize>>,
 
     #[arg(skip)]
     pub(super) cluster_secret: Option<Secret>,
@@ -160,11 +169,13 @@ impl Options {
             either((self.default_pass, self.default_pass_file), (fallback.default_pass, fallback.default_pass_file));
         Self {
             name: self.name.or(fallback.name),
+            zone: self.zone.or(fallback.zone),
             data_dir: self.data_dir.or(fallback.data_dir),
             amqp: self.amqp.or(fallback.amqp),
             http: self.http.or(fallback.http),
             cluster: self.cluster.or(fallback.cluster),
             peers: self.peers.or(fallback.peers),
+            expect: self.expect.or(fallback.expect),
             cluster_secret,
             cluster_secret_file,
             default_pass,

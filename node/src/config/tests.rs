@@ -50,6 +50,13 @@ fn a_secret_in_a_file_loses_its_line_end_and_overrides_one_in_the_configuration(
 }
 
 #[test]
+fn a_node_with_no_peers_can_be_joined_only_with_a_secret_and_a_port_for_it() {
+    let has_peering = |text: &str| from_file(text).unwrap().peering.is_some();
+    let (port, secret) = ("cluster = '127.0.0.1:25672'\n", "cluster-secret = 'as long as a secret has to be'\n");
+    assert_eq!([port, secret, &[port, secret].concat()].map(has_peering), [false, false, true]);
+}
+
+#[test]
 fn what_is_given_overrides_the_file_setting_by_setting() {
     let given = Options { name: Some("given".into()), peers: Some(vec![String::new()]), ..Options::default() };
     let config = Config::resolve(given.or(Options::from_toml(EXAMPLE).unwrap())).unwrap();

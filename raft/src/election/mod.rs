@@ -5,19 +5,20 @@
 
 mod campaign;
 mod gate;
+mod handover;
 mod lease;
 mod standing;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 pub(crate) use self::campaign::Election;
 use self::campaign::Turn;
 pub(crate) use self::gate::{pre_vote, vote};
+pub(crate) use self::handover::{hand_over, pass_on};
 pub(crate) use self::lease::LEASE_MS;
 use self::standing::Standing;
 use crate::group::Replica;
@@ -27,9 +28,6 @@ use crate::{GroupId, NodeId, ReplicaId};
 /// How many idle groups hold an election at once. More would only make each slower, and time the others out.
 const IDLE_CAMPAIGNS_MAX: usize = 32;
 const SWEEP_PAUSE: Duration = Duration::from_millis(100);
-const HAND_OVERS_MAX: usize = 64;
-/// How long a successor has to take over.
-const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
 
 /// The leader, if it is this replica or one that answers.
 pub(crate) fn working_leader(replica: &Replica) -> Option<NodeId> {
@@ -106,23 +104,4 @@ async fn remind(replica: &Replica, followers: Vec<ReplicaId>) {
 
 fn leads(replica: &Replica) -> bool {
     replica.seat.status.borrow().leader() == Some(replica.id)
-}
-
-/// Passes each group that this node leads to its most current follower. A leader refuses writes from then on even if
-/// that fails, so this is only for a node that is about to stop.
-pub(crate) async fn hand_over(core: &Core) {
-    let pass_on = async |replica: Arc<Replica>| {
-        let (followers, voters) = (replica.followers(), replica.voters());
-        let nodes: Vec<_> = voters.iter().map(|voter| voter.node).collect();
-        let line = core.peers.look(|view| view.succession(replica.seat.group, &nodes, None));
-        let heirs = line.iter().rev().filter_map(|&node| followers.iter().find(|(follower, _)| follower.node == node));
-        if let Some(&(heir, _)) = heirs.max_by_key(|(_, matched)| matched) {
-            replica.survive(replica.raft.trigger().transfer_leader(heir).await);
-            let mut status = replica.seat.status.subscribe();
-            let _ =
-                timeout(HAND_OVER_LIMIT, status.wait_for(|it| it.leader().is_some_and(|it| it != replica.id))).await;
-        }
-    };
-    let led: Vec<_> = core.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
-    futures_util::stream::iter(led).for_each_concurrent(HAND_OVERS_MAX, pass_on).await;
 }

@@ -18,13 +18,13 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// Reads one group's bodies by number. It is quickest when they are asked for in order.
 pub struct BodyReader {
     reader: Reader,
-    /// `None` if there are no other replicas.
+    /// `None` for a local group.
     seat: Option<Arc<Seat>>,
 }
 
 impl BodyReader {
     pub(super) fn new(reader: Reader, seat: Option<&Arc<Seat>>) -> Self {
-        Self { reader, seat: seat.filter(|seat| seat.nodes.len() > 1).cloned() }
+        Self { reader, seat: seat.cloned() }
     }
 
     /// The bodies with these numbers, each checked. One that the state machine has let go of may be `None`.
@@ -39,7 +39,7 @@ impl BodyReader {
                 Err(spoiled) => spoiled,
             };
             let damage = self.reader.describe(&spoiled);
-            let Some(seat) = &self.seat else { return Err(damage) };
+            let Some(seat) = self.seat.as_ref().filter(|seat| !seat.fellows().is_empty()) else { return Err(damage) };
             if !mend(seat, &spoiled).await? {
                 if !std::mem::replace(&mut reported, true) {
                     tracing::error!("{damage}; waiting for a replica that has it intact");
@@ -74,7 +74,7 @@ pub(super) async fn mend(seat: &Seat, spoiled: &Located) -> Result<bool, Storage
             Found::Gone => {}
         }
     }
-    let links = seat.nodes.iter().filter_map(|&node| seat.core.peers.link(node));
+    let links = seat.fellows().into_iter().filter_map(|node| seat.core.peers.link(node));
     for link in links.collect::<Vec<_>>() {
         let kind = Some(request::Kind::Fetch(Fetch { ids: wanted.iter().copied().collect() }));
         let answer = timeout(FETCH_LIMIT, link.ask(Request { group: group.0, kind, ..Request::default() })).await;

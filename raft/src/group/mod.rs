@@ -4,12 +4,14 @@ mod applier;
 mod bodies;
 mod housekeeping;
 mod local;
+mod members;
 mod network;
 mod rebuild;
 mod replica;
 pub(crate) mod scrub;
 mod seat;
 mod state_machine;
+mod steward;
 mod store;
 mod transfer;
 pub(crate) mod types;
@@ -28,16 +30,18 @@ pub use self::bodies::BodyReader;
 pub(crate) use self::bodies::lend;
 pub(crate) use self::housekeeping::keep_house;
 pub(crate) use self::local::Local;
+pub use self::members::{Aim, Progress};
 pub(crate) use self::rebuild::admit;
 pub(crate) use self::replica::Replica;
 pub(crate) use self::scrub::keep_scrubbing;
 pub(crate) use self::seat::{Condition, Seat, Status};
+pub(crate) use self::steward::Charge;
 pub(crate) use self::transfer::receive as receive_snapshot;
 use self::types::LeaderId;
 use crate::log::Reader;
 use crate::log::record::Change;
 use crate::node::Core;
-use crate::{Block, GroupId, Live, NodeId, View, election};
+use crate::{Block, GroupId, Live, NodeId, ReplicaId, View, election};
 
 /// What a group replicates.
 pub trait Machine: Send + 'static {
@@ -113,7 +117,53 @@ impl Group {
         }
     }
 
-    /// Tells when [`Self::leader`] or [`Self::lead`] may have changed.
+    fn seat(&self) -> Option<&Arc<Seat>> {
+        if let Engine::Replicated(seat) = &self.0 { Some(seat) } else { None }
+    }
+
+    /// Says where the group should live. Tell every replica, old and new: whichever leads then takes it there, one
+    /// change at a time. An aim whose epoch is not above the last is ignored.
+    pub fn aim(&self, aim: Aim) {
+        if let Some(seat) = self.seat() {
+            seat.set_aim(aim);
+        }
+    }
+
+    /// The epoch of the aim, once changes that reach it have been committed. No other node is then a member.
+    pub fn settled(&self) -> Option<u64> {
+        let seat = self.seat()?;
+        let aim = seat.aim();
+        seat.state.lock().members.meet(&aim).then_some(aim.epoch)
+    }
+
+    /// The members, as of the last entry applied here. Only the leader knows how far each has come.
+    pub fn replicas(&self) -> Vec<Progress> {
+        let Some(seat) = self.seat() else { return Vec::new() };
+        let (members, transfers) = (seat.state.lock().members.clone(), seat.transfers.lock().clone());
+        let leader = seat.replica().filter(|replica| replica.is_in_charge());
+        let mut held = leader.as_ref().map(|leader| leader.followers()).unwrap_or_default();
+        let last = leader.as_ref().and_then(|leader| leader.last_index());
+        held.extend(leader.map(|leader| (leader.id, last)));
+        let lag = |member| Some(last?.saturating_sub(held.iter().find(|(id, _)| *id == member)?.1?));
+        let progress = |member: ReplicaId| Progress {
+            node: member.node,
+            voter: members.votes(member),
+            lag: lag(member),
+            transfer: transfers.get(&member.node).copied(),
+        };
+        members.all().map(progress).collect()
+    }
+
+    /// Makes another voter the leader, if this node leads and that one is fit and keeps up. Writes pause for about one
+    /// round of votes. If the heir fails to take over, the group holds an election.
+    pub async fn hand_to(&self, heir: NodeId) -> bool {
+        match self.seat().and_then(|seat| seat.replica()) {
+            Some(replica) => election::pass_on(&replica, &[heir]).await,
+            None => false,
+        }
+    }
+
+    /// Tells when [`Self::leader`], [`Self::lead`] or [`Self::settled`] may have changed.
     pub fn watch(&self) -> LeaderWatch {
         match &self.0 {
             Engine::Replicated(seat) => LeaderWatch(Some(seat.status.subscribe()), seat.core.peers.view()),

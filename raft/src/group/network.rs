@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
+use openraft::RaftNetworkFactory;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::v2::RaftNetworkV2;
 use openraft::network::{Backoff, RPCOption};
@@ -14,12 +15,11 @@ use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
     VoteResponse,
 };
-use openraft::{EmptyNode, RaftNetworkFactory};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use warren_proto::peer::{Request, reply, request};
 
 use super::state_machine::Handle;
-use super::types::{Snapshot, Types, Vote};
+use super::types::{Epoch, Snapshot, Types, Vote};
 use super::wire::Wire;
 use super::{Seat, transfer};
 use crate::peer::Answer;
@@ -44,13 +44,13 @@ pub(super) struct Network(pub(super) Arc<Seat>);
 impl RaftNetworkFactory<Types> for Network {
     type Network = Route;
 
-    async fn new_client(&mut self, target: ReplicaId, _: &EmptyNode) -> Route {
+    async fn new_client(&mut self, target: ReplicaId, _: &Epoch) -> Route {
         Route { seat: self.0.clone(), target, retry_while_down: RETRY_WHILE_DOWN }
     }
 
     /// openraft never brings a snapshot's retry forward, so the transfer itself waits for the link.
-    async fn new_snapshot_client(&mut self, target: ReplicaId, node: &EmptyNode) -> Route {
-        Route { retry_while_down: RETRY_MIN, ..self.new_client(target, node).await }
+    async fn new_snapshot_client(&mut self, target: ReplicaId, epoch: &Epoch) -> Route {
+        Route { retry_while_down: RETRY_MIN, ..self.new_client(target, epoch).await }
     }
 }
 

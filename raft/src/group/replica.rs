@@ -9,7 +9,7 @@ use openraft::impls::OneshotResponder;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
 use openraft::rt::WatchReceiver;
 use openraft::{Config, EntryPayload, SnapshotPolicy, StepDownPolicy};
-use warren_proto::peer::{Transferred, reply, request};
+use warren_proto::peer::{Done, reply, request};
 
 use super::network::Network;
 use super::state_machine::StateMachine;
@@ -45,8 +45,8 @@ pub(crate) struct Replica {
     pub(crate) election: Election,
     /// Held while a snapshot comes in.
     pub(super) receiving: tokio::sync::Mutex<()>,
-    /// Held while the members are changed.
-    pub(super) admitting: tokio::sync::Mutex<()>,
+    /// Held while the members or the leader are changed.
+    pub(crate) changing: tokio::sync::Mutex<()>,
 }
 
 impl Replica {
@@ -63,8 +63,8 @@ impl Replica {
         let raft = raft.map_err(io::Error::other)?;
         // The metrics are placeholders until the instance has run once.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
-        let (election, receiving, admitting) = Default::default();
-        let replica = Arc::new(Self { seat: seat.clone(), id, raft, election, receiving, admitting });
+        let (election, receiving, changing) = Default::default();
+        let replica = Arc::new(Self { seat: seat.clone(), id, raft, election, receiving, changing });
         core.replicas.write().insert(group, replica.clone());
         core.unsettled.notify_one();
         Ok(replica)
@@ -88,6 +88,16 @@ impl Replica {
         let metrics = metrics.borrow_watched();
         let others = metrics.replication.iter().flatten().filter(|(member, _)| **member != self.id);
         others.map(|(&member, matched)| (member, matched.map(|id| id.index))).collect()
+    }
+
+    /// The index of the last entry here.
+    pub(crate) fn last_index(&self) -> Option<u64> {
+        self.seat.core.log.inspect(self.seat.group, |stored| Some(stored.last_entry()?.index))?
+    }
+
+    /// Whether it leads, and has applied all that earlier leaders committed.
+    pub(crate) fn is_in_charge(&self) -> bool {
+        self.seat.status.borrow().leadership(self.id).is_some()
     }
 
     pub(super) async fn propose(&self, leadership: LeaderId, block: Block) -> Commit {
@@ -119,7 +129,7 @@ impl Replica {
             request::Kind::Vote(candidacy) => election::vote(&self, Wire::read(candidacy)?).await.map(Wire::write),
             request::Kind::Transfer(transfer) => {
                 let outcome = self.raft.handle_transfer_leader(TransferLeaderRequest::read(transfer)?).await;
-                self.survive(outcome)?.ok().map(|()| reply::Kind::Transferred(Transferred {}))
+                self.survive(outcome)?.ok().map(|()| reply::Kind::Done(Done {}))
             }
             _ => None,
         }

@@ -1,5 +1,6 @@
 //! This node's place in a group. It outlasts the replica in it, which is replaced if its data is damaged.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -11,30 +12,42 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::applier::Applier;
-use super::types::{LeaderId, Vote};
-use super::{Machine, Replica, rebuild};
+use super::types::{LeaderId, LogId, Vote};
+use super::{Aim, Machine, Replica, steward};
 use crate::log::record::{Birth, Change, Members};
 use crate::node::Core;
+use crate::roster::{VOTERS_MAX, electors};
 use crate::{GroupId, NodeId, ReplicaId, StorageError};
 
 pub(crate) struct Seat {
     pub(crate) core: Arc<Core>,
     pub(crate) group: GroupId,
     pub(crate) status: watch::Sender<Status>,
-    /// Where the group's replicas live, this one included.
-    pub(super) nodes: Vec<NodeId>,
     pub(super) applier: Applier,
-    pub(super) condition: Mutex<Condition>,
+    pub(super) state: Mutex<State>,
+    /// For each snapshot that is being sent: how many bytes of bodies have gone, and how many there are.
+    pub(super) transfers: Mutex<BTreeMap<NodeId, (u64, u64)>>,
     /// Counts the storage adapters that openraft holds. It lets go of some only after it has shut down.
     pub(super) adapters: TaskTracker,
-    /// Held by the task that rebuilds the replica.
-    pub(super) rebuilding: tokio::sync::Mutex<()>,
+    /// Held by whoever may start or stop the replica: first the opener, then the steward.
+    pub(super) in_hand: tokio::sync::Mutex<()>,
     pub(super) removed: CancellationToken,
+}
+
+pub(super) struct State {
+    pub(super) condition: Condition,
+    /// The replica has lost data, and is not yet whole again.
+    pub(super) damaged: bool,
+    aim: Aim,
+    /// As of the last entry applied here, and the entry that lists them.
+    pub(super) members: Members,
+    pub(super) members_since: Option<LogId>,
+    has_steward: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Condition {
-    /// The replica is damaged and stopped. Its data stays until the others show that they can do without it.
+    /// The replica is damaged or has been dropped, and is stopped. Its data stays until the others show that they can do without it.
     Condemned,
     /// A new replica has started, and the group may not know of it.
     Applying,
@@ -68,11 +81,13 @@ impl Status {
 }
 
 impl Seat {
-    pub(super) fn new(core: &Arc<Core>, group: GroupId, nodes: &[NodeId], machine: Box<dyn Machine>) -> Arc<Self> {
-        let (status, adapters, rebuilding, removed) = Default::default();
-        let (applier, condition) = (Applier::new(machine), Mutex::new(Condition::Whole));
-        let (core, nodes) = (core.clone(), nodes.to_vec());
-        Arc::new(Self { core, group, status, nodes, applier, condition, adapters, rebuilding, removed })
+    pub(super) fn new(core: &Arc<Core>, group: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> Arc<Self> {
+        let (status, transfers, adapters, in_hand, removed) = Default::default();
+        let (damaged, members, members_since, has_steward) = Default::default();
+        let (condition, aim) = (Condition::Applying, Aim { epoch: 0, nodes: founders.to_vec() });
+        let state = Mutex::new(State { condition, damaged, aim, members, members_since, has_steward });
+        let (core, applier) = (core.clone(), Applier::new(machine));
+        Arc::new(Self { core, group, status, applier, state, transfers, adapters, in_hand, removed })
     }
 
     pub(crate) async fn open(
@@ -82,40 +97,104 @@ impl Seat {
         machine: Box<dyn Machine>,
     ) -> io::Result<Arc<Self>> {
         let seat = Self::new(core, group, founders, machine);
+        let in_hand = seat.in_hand.lock().await;
         core.seats.write().insert(group, seat.clone());
         match core.log.inspect(group, |stored| stored.successor) {
             Some(None) => {}
-            Some(Some(_)) => {
-                seat.worsen(Condition::Condemned);
-                return Ok(seat);
+            Some(Some(_)) => seat.condemn(true),
+            None => core.log.add(group, Change::Create(seat.birth(founders)), Bytes::new()),
+        }
+        if seat.condition() != Condition::Condemned {
+            // Entry 0 is the same wherever it is, so a new group need not wait to apply it.
+            seat.state.lock().members =
+                core.log.inspect(group, |it| it.members_before(1)).flatten().unwrap_or_default();
+            match Replica::start(&seat).await {
+                Ok(replica) => seat.amend(|state| {
+                    if state.condition == Condition::Applying && state.members.has(replica.id) {
+                        state.condition = Condition::Whole;
+                    }
+                }),
+                Err(error) if seat.condition() != Condition::Condemned => return Err(error),
+                Err(_) => {}
             }
-            None => core.log.add(group, Change::Create(seat.birth()), Bytes::new()),
         }
-        match Replica::start(&seat).await {
-            // Only the leader can say whether the rebuild that made this replica was finished.
-            Ok(replica) if replica.id.incarnation > 0 => seat.worsen(Condition::Applying),
-            Err(error) if seat.condition() != Condition::Condemned => return Err(error),
-            _ => {}
-        }
+        drop(in_hand);
+        seat.amend(|_| ());
         Ok(seat)
     }
 
-    fn birth(&self) -> Birth {
-        let first = ReplicaId::from(self.core.id);
+    fn birth(&self, founders: &[NodeId]) -> Birth {
+        let (first, is_root) = (ReplicaId::from(self.core.id), self.group == GroupId::ROOT);
         if self.core.identity.lock().may_have_forgotten(self.group) {
-            return Birth::Empty(self.successor_of(first));
+            self.state.lock().damaged = true;
+            return Birth::Empty(self.core.new_incarnation());
         }
-        let voters = vec![self.nodes.iter().map(|&node| node.into()).collect()];
-        Birth::Founder {
-            replica: first,
-            leader: self.nodes[0].into(),
-            members: Members { voters, ..Members::default() },
+        if !founders.contains(&first.node) {
+            // A node is in the root group only once, and has been admitted under this name.
+            return Birth::Empty(if is_root { first } else { self.core.new_incarnation() });
+        }
+        let mut all = founders.iter().copied().map(ReplicaId::from);
+        let voters = vec![all.by_ref().take(if is_root { VOTERS_MAX } else { usize::MAX }).collect()];
+        let members = Members { voters, learners: all.collect(), epoch: 0 };
+        Birth::Founder { replica: first, leader: founders[0].into(), members }
+    }
+
+    /// Changes the state, and calls in the steward if that leaves something to do.
+    fn amend(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        // An opener calls again when it is done.
+        if !state.has_steward && !self.is_at_rest(&state) && self.in_hand.try_lock().is_ok() {
+            state.has_steward = true;
+            self.core.tasks.spawn(steward::run(self.clone()));
+        }
+        drop(state);
+        self.status.send_modify(|_| ());
+    }
+
+    /// The root group follows the nodes' health, so it is never left alone.
+    fn is_at_rest(&self, state: &State) -> bool {
+        self.group != GroupId::ROOT && state.condition == Condition::Whole && state.members.meet(&state.aim)
+    }
+
+    /// Lets the steward go if there is nothing left to do.
+    pub(super) fn dismiss(&self, in_hand: &mut Option<tokio::sync::MutexGuard<'_, ()>>) -> bool {
+        let mut state = self.state.lock();
+        state.has_steward = !self.is_at_rest(&state);
+        in_hand.take_if(|_| !state.has_steward).is_some()
+    }
+
+    pub(super) fn set_aim(self: &Arc<Self>, aim: Aim) {
+        if aim.epoch > self.state.lock().aim.epoch {
+            self.amend(|state| state.aim = std::cmp::max_by_key(aim, std::mem::take(&mut state.aim), |aim| aim.epoch));
         }
     }
 
-    /// A name above all that this node has had in the group, even those that it has forgotten.
-    pub(super) fn successor_of(&self, old: ReplicaId) -> ReplicaId {
-        ReplicaId { incarnation: (old.incarnation + 1).max(self.core.identity.lock().boot << 32), ..old }
+    /// Who should vote.
+    pub(super) fn aim(&self) -> Aim {
+        if self.group != GroupId::ROOT {
+            return self.state.lock().aim.clone();
+        }
+        let leader = self.status.borrow().leader().map(|leader| leader.node);
+        Aim { epoch: 0, nodes: self.core.peers.look(|view| electors(view, leader)) }
+    }
+
+    /// These members have been applied.
+    pub(super) fn set_members(self: &Arc<Self>, members: Members, since: Option<LogId>) {
+        if self.group == GroupId::ROOT {
+            self.core.follow_root(&members, since.map_or(0, |since| since.index));
+        }
+        self.amend(|state| (state.members, state.members_since) = (members, since));
+    }
+
+    /// The latest members in the log, whether or not a replica runs.
+    fn stored_members(&self) -> Members {
+        self.core.log.inspect(self.group, |stored| stored.members_before(u64::MAX)).flatten().unwrap_or_default()
+    }
+
+    /// The other nodes that have a replica.
+    pub(super) fn fellows(&self) -> Vec<NodeId> {
+        self.stored_members().all().map(|member| member.node).filter(|&node| node != self.core.id).collect()
     }
 
     pub(crate) fn replica(&self) -> Option<Arc<Replica>> {
@@ -123,12 +202,13 @@ impl Seat {
     }
 
     pub(crate) fn condition(&self) -> Condition {
-        *self.condition.lock()
+        self.state.lock().condition
     }
 
     /// Whether the other replicas are a majority by themselves.
     pub(super) fn has_cover(&self) -> bool {
-        self.nodes.len() >= 3
+        let members = self.stored_members();
+        members.voters().count() >= 3 || members.voters().all(|voter| voter.node != self.core.id)
     }
 
     /// Deals with a failed read. Damage stops the replica at once and has it rebuilt; all else stops the node.
@@ -138,23 +218,19 @@ impl Seat {
             self.core.fuse.blow(error.with_advice());
         } else if self.condition() != Condition::Condemned {
             tracing::error!("{error}; this replica is stopped, and will be rebuilt from the others");
-            self.worsen(Condition::Condemned);
+            self.condemn(true);
         }
         error.into()
     }
 
-    fn worsen(self: &Arc<Self>, worse: Condition) {
-        let mut condition = self.condition.lock();
-        if *condition == Condition::Whole {
-            self.core.tasks.spawn(rebuild::run(self.clone()));
-        }
-        *condition = worse.min(*condition);
+    pub(super) fn condemn(self: &Arc<Self>, damaged: bool) {
+        self.amend(|state| (state.condition, state.damaged) = (Condition::Condemned, damaged));
     }
 
     /// Stops the replica for good.
     pub(super) async fn vacate(&self) {
         self.removed.cancel();
-        let _no_rebuild = self.rebuilding.lock().await;
+        let _no_steward = self.in_hand.lock().await;
         self.stop_replica().await;
     }
 

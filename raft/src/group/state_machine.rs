@@ -48,9 +48,14 @@ impl StateMachine {
 
     fn restore(&mut self, checkpoint: &Checkpoint, state: &[u8]) -> io::Result<()> {
         self.store.seat.applier.restore(checkpoint, state)?;
-        self.membership = SnapshotMeta::from(checkpoint).last_membership;
+        self.adopt(SnapshotMeta::from(checkpoint).last_membership);
         self.advance(checkpoint.last.into());
         Ok(())
+    }
+
+    fn adopt(&mut self, membership: StoredMembership) {
+        self.store.seat.set_members(membership.membership().into(), *membership.log_id());
+        self.membership = membership;
     }
 
     fn advance(&mut self, applied: LogId) {
@@ -78,9 +83,7 @@ impl RaftStateMachine<Types> for StateMachine {
         while let Some((entry, responder)) = entries.try_next().await? {
             match entry.payload {
                 EntryPayload::Blank => {}
-                EntryPayload::Membership(members) => {
-                    self.membership = StoredMembership::new(Some(entry.log_id), members);
-                }
+                EntryPayload::Membership(members) => self.adopt(StoredMembership::new(Some(entry.log_id), members)),
                 EntryPayload::Normal(block) => {
                     self.store
                         .seat

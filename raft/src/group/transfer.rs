@@ -22,7 +22,7 @@ use super::{BodyReader, Seat};
 use crate::log::Reader;
 use crate::log::record::{Change, Checkpoint};
 use crate::node::Core;
-use crate::{Block, GroupId, ReplicaId};
+use crate::{Block, GroupId, NodeId, ReplicaId};
 
 const PART_BYTES: usize = 512 << 10;
 const PARTS_IN_FLIGHT_MAX: usize = 8;
@@ -53,8 +53,10 @@ pub(super) async fn send(seat: &Arc<Seat>, target: ReplicaId, vote: Vote) -> Opt
             Reply::Done(higher) => return Vote::read(higher),
             Reply::Want(_) | Reply::Received(_) => return None,
         };
+        let gauge = Gauge { seat, target: target.node, total_bytes: checkpoint.live.bytes_in(&(0..u64::MAX)) };
         let mut reader = BodyReader::new(Reader::new(core.log.clone(), group), Some(seat));
         for ids in checkpoint.live.batches(from, PART_BYTES as u64) {
+            gauge.set(checkpoint.live.bytes_in(&(0..ids[0])));
             let Some(block) = reader.repack(&ids).await.map_err(|error| seat.fail(error)).ok()? else {
                 // Mending leaves out what the group has let go of since this checkpoint.
                 return seat.replica()?.raft.trigger().snapshot().await.ok().and(None);
@@ -73,6 +75,25 @@ pub(super) async fn send(seat: &Arc<Seat>, target: ReplicaId, vote: Vote) -> Opt
     tokio::select! {
         theirs = transfer => theirs,
         () = link.closed() => None,
+    }
+}
+
+/// Shows how far a transfer has come, for as long as it lasts.
+struct Gauge<'a> {
+    seat: &'a Seat,
+    target: NodeId,
+    total_bytes: u64,
+}
+
+impl Gauge<'_> {
+    fn set(&self, sent_bytes: u64) {
+        self.seat.transfers.lock().insert(self.target, (sent_bytes, self.total_bytes));
+    }
+}
+
+impl Drop for Gauge<'_> {
+    fn drop(&mut self) {
+        self.seat.transfers.lock().remove(&self.target);
     }
 }
 

@@ -1,7 +1,9 @@
 //! openraft's types, and their counterparts in the log.
 
+use std::collections::BTreeMap;
+
+use openraft::EntryPayload;
 use openraft::vote::RaftLeaderId;
-use openraft::{EmptyNode, EntryPayload};
 
 use super::state_machine::StateMachine;
 use crate::log::record::{self, Content, EntryId, Members};
@@ -12,15 +14,17 @@ openraft::declare_raft_types!(
         D = Block,
         R = (),
         NodeId = ReplicaId,
-        Node = EmptyNode,
+        Node = Epoch,
         Responder<T> = openraft::impls::OneshotResponder<Self, T>,
 );
 
+/// openraft keeps data of ours only with each member, so each carries the epoch of the whole.
+pub(crate) type Epoch = u64;
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, ReplicaId>;
 pub(crate) type Vote = openraft::Vote<LeaderId>;
 pub(crate) type LogId = openraft::LogId<LeaderId>;
-pub(crate) type Membership = openraft::Membership<ReplicaId, EmptyNode>;
+pub(crate) type Membership = openraft::Membership<ReplicaId, Epoch>;
 pub(crate) type StoredMembership = openraft::StoredMembership<LeaderId, Membership>;
 pub(crate) type SnapshotMeta = openraft::SnapshotMeta<LeaderId, Membership>;
 pub(crate) type Snapshot<Data> = openraft::Snapshot<LeaderId, Membership, Data>;
@@ -54,13 +58,18 @@ impl From<EntryId> for LogId {
 
 impl From<&Membership> for Members {
     fn from(membership: &Membership) -> Self {
-        Self { voters: membership.get_joint_config().clone(), learners: membership.non_write_voter_ids().collect() }
+        Self {
+            voters: membership.get_joint_config().clone(),
+            learners: membership.non_write_voter_ids().collect(),
+            epoch: membership.nodes().map(|(_, &epoch)| epoch).max().unwrap_or_default(),
+        }
     }
 }
 
 impl From<Members> for Membership {
     fn from(members: Members) -> Self {
-        Self::new_with_defaults(members.voters, members.learners)
+        let all: BTreeMap<_, _> = members.all().map(|member| (member, members.epoch)).collect();
+        Self::new(members.voters, all).expect("the voters are among all")
     }
 }
 

@@ -78,14 +78,14 @@ impl Wire for Membership {
     type Form = wire::Members;
 
     fn write(self) -> Self::Form {
-        let Members { voters, learners } = (&self).into();
+        let Members { voters, learners, epoch } = (&self).into();
         let voters = voters.into_iter().map(|set| wire::members::Voters { replicas: write_all(set) }).collect();
-        wire::Members { voters, learners: write_all(learners) }
+        wire::Members { voters, learners: write_all(learners), epoch }
     }
 
     fn read(form: Self::Form) -> Option<Self> {
         let voters = form.voters.into_iter().map(|set| read_all(set.replicas)).collect::<Option<_>>()?;
-        Some(Members { voters, learners: read_all(form.learners)? }.into())
+        Some(Members { voters, learners: read_all(form.learners)?, epoch: form.epoch }.into())
     }
 }
 

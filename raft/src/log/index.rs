@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Place, Vote};
+use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Members, Place, Vote};
 use super::spans::{Located, Spans};
 use crate::{GroupId, ReplicaId};
 
@@ -208,6 +208,15 @@ impl GroupIndex {
 
     pub(crate) fn last_entry(&self) -> Option<EntryId> {
         self.entries.back().map(|(entry, _)| entry.id).or(self.purged)
+    }
+
+    /// The latest members among the entries before `end` or in the checkpoint, committed or not.
+    pub(crate) fn members_before(&self, end: u64) -> Option<Members> {
+        let listed = self.entries.range(..self.position(end)).rev().find_map(|(entry, _)| match &entry.content {
+            Content::Members(members) => Some(&**members),
+            _ => None,
+        });
+        listed.or(self.checkpoint.as_ref().map(|(checkpoint, _)| &checkpoint.members)).cloned()
     }
 
     pub(crate) fn entries_in(&self, indexes: Range<u64>) -> impl Iterator<Item = &(Entry, Place)> {

@@ -102,6 +102,8 @@ pub(crate) struct Members {
     /// Two sets while a change is under way.
     pub(crate) voters: Vec<BTreeSet<ReplicaId>>,
     pub(crate) learners: BTreeSet<ReplicaId>,
+    /// That of the last [`Aim`](crate::Aim) that a leader has steered by.
+    pub(crate) epoch: u64,
 }
 
 /// Describes a state machine's state after some entry. It names bodies and never holds them.

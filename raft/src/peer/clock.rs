@@ -16,6 +16,10 @@ impl Clock {
         self.0.insert(node, (Duration::from_millis(wall_ms), at));
     }
 
+    pub(super) fn forget(&mut self, node: NodeId) {
+        self.0.remove(&node);
+    }
+
     /// Takes in a peer's readings: its own, and those of members that this node has not heard from since it started.
     /// Without them, a node that restarts while another is down would have two readings, and no way to choose.
     pub(super) fn learn(&mut self, from: NodeId, readings: HashMap<u64, u64>, at: Instant) {

@@ -1,86 +1,124 @@
-//! Keeps the link to one address alive, and is the failure detector for the node behind it.
+//! Keeps the link to each member alive, and is the failure detector for it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
+use tonic::transport::Channel;
+use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::{Ping, Pong};
 
 use super::gateway::{CONNECT_LIMIT, signed};
-use super::{Alarm, Gateway, Link, SILENT_TICKS_MAX, ticks};
+use super::{Alarm, Contact, Gateway, Greeting, Link, SILENT_TICKS_MAX, ticks};
 use crate::NodeId;
 use crate::lease::Moment;
 use crate::node::Core;
 
 const REDIAL_MIN: Duration = Duration::from_millis(20);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
+/// How long the last address of a member is the only one tried. One that it has left may swallow a call.
+const HEAD_START: Duration = Duration::from_millis(500);
 /// Pings that may be unanswered. A peer that is this far behind is as good as silent.
 const PINGS_MAX: usize = 32;
 
-enum Attempt {
-    Failed,
-    /// There was a link, and it has ended.
-    Lost,
-    /// The address is this node's own.
-    Mirror,
-}
-
-pub(super) async fn keep_linked(gateway: Arc<Gateway>, core: Arc<Core>, address: String) {
-    let (mut pause, mut was_lost) = (REDIAL_MIN, false);
+/// Gives each member a dialer, for as long as it is one.
+pub(super) async fn dial_all(gateway: Arc<Gateway>, core: Arc<Core>) {
+    let mut rosters = core.peers.rosters();
     loop {
-        let called = gateway.called.notified();
-        match attempt(&gateway, &core, &address, was_lost).await.unwrap_or(Attempt::Failed) {
-            Attempt::Mirror => return,
-            Attempt::Lost => (pause, was_lost) = (REDIAL_MIN, true),
-            Attempt::Failed => pause = REDIAL_MAX.min(pause * 2),
+        for (node, contact) in core.peers.all_contacts() {
+            if !std::mem::replace(&mut contact.state.lock().has_dialer, true) {
+                let (gone, dialer) = (
+                    contact.gone.clone(),
+                    Dialer { gateway: gateway.clone(), core: core.clone(), node, contact: contact.clone() },
+                );
+                core.tasks.spawn(async move { _ = gone.run_until_cancelled(dialer.keep_linked()).await });
+            }
         }
-        tokio::time::sleep(REDIAL_MIN).await;
-        let _ = timeout(pause.saturating_sub(REDIAL_MIN), called).await;
+        let _ = rosters.changed().await; // The core holds the sender.
     }
 }
 
-async fn attempt(gateway: &Gateway, core: &Core, address: &str, was_lost: bool) -> Option<Attempt> {
-    let (mut client, theirs) = gateway.greet(address).await?;
-    let (node, name, ours) = (NodeId(theirs.node), theirs.name.clone(), gateway.hello());
-    if node == core.id {
-        return Some(Attempt::Mirror);
-    }
-    if !gateway.is_fellow(&theirs) {
-        if theirs.founded || !ours.founders.iter().any(|founder| founder.node == theirs.node) {
-            gateway.complain(&format!("{address} is refused: {name:?} is not a member of this cluster"));
+struct Dialer {
+    gateway: Arc<Gateway>,
+    core: Arc<Core>,
+    node: NodeId,
+    contact: Arc<Contact>,
+}
+
+impl Dialer {
+    async fn keep_linked(self) {
+        let (mut pause, mut was_lost) = (REDIAL_MIN, false);
+        loop {
+            match self.attempt(was_lost).await {
+                Some(()) => (pause, was_lost) = (REDIAL_MIN, true),
+                None => pause = REDIAL_MAX.min(pause * 2),
+            }
+            sleep(REDIAL_MIN).await;
+            let _ = timeout(pause.saturating_sub(REDIAL_MIN), self.contact.news.notified()).await;
         }
-        return None;
     }
 
-    let (pings, ping_stream) = mpsc::channel(PINGS_MAX);
-    let (link, requests) = Link::new(gateway.client(address), ours.clone());
-    let mut bulk_client = gateway.client(address);
-    let pulse = client.pulse(signed(&ours, ReceiverStream::new(ping_stream)));
-    let opening = async { tokio::try_join!(pulse, bulk_client.link(signed(&ours, requests))) };
-    let (echoes, replies) = timeout(CONNECT_LIMIT, opening).await.ok()?.ok()?;
-    if !core.peers.linked(theirs, link.clone()) {
-        return None;
+    /// Greets the member where it last answered, and failing that wherever else it may be.
+    async fn find(&self) -> Option<(PeerClient<Channel>, Greeting)> {
+        let Self { gateway, core, node, contact } = self;
+        let greet = async |address| {
+            let is_it = |theirs: &Greeting| theirs.node == *node && theirs.cluster == Some(core.cluster);
+            gateway.greet(address).await.filter(|(_, theirs)| is_it(theirs))
+        };
+        let mut tried = Vec::from_iter(core.peers.look(|view| view.member(*node)?.address));
+        let mut greetings: FuturesUnordered<_> = tried.iter().copied().map(greet).collect();
+        if let Ok(Some(Some(found))) = timeout(HEAD_START, greetings.next()).await {
+            return Some(found);
+        }
+        loop {
+            let known = contact.state.lock().addresses.clone();
+            let untried: Vec<_> = known.into_iter().filter(|address| !tried.contains(address)).collect();
+            greetings.extend(untried.iter().copied().map(greet));
+            tried.extend(untried);
+            tokio::select! {
+                answer = greetings.next() => if let Some(found) = answer? {
+                    return Some(found);
+                },
+                () = contact.news.notified() => {}
+            }
+        }
     }
-    if was_lost {
-        gateway.forget_complaints();
-        tracing::info!("node {name:?} is back");
+
+    /// Returns `Some` if there was a link, once it has ended.
+    async fn attempt(&self, was_lost: bool) -> Option<()> {
+        let Self { gateway, core, node, contact } = self;
+        let (mut client, theirs) = self.find().await?;
+        let (badge, (pings, ping_stream)) = (gateway.badge(), mpsc::channel(PINGS_MAX));
+        let (link, requests) = Link::new(gateway.client(theirs.address), badge);
+        let mut bulk_client = gateway.client(theirs.address);
+        let pulse = client.pulse(signed(badge, ReceiverStream::new(ping_stream)));
+        let opening = async { tokio::try_join!(pulse, bulk_client.link(signed(badge, requests))) };
+        let (echoes, replies) = timeout(CONNECT_LIMIT, opening).await.ok()?.ok()?;
+        core.peers.linked(contact, &theirs, link.clone());
+        let name = theirs.card.name;
+        if was_lost {
+            gateway.forget_complaints();
+            tracing::info!("node {name:?} is back");
+        }
+        let cause = tokio::select! {
+            cause = take_pulse(core, *node, &pings, echoes.into_inner()) => cause,
+            () = link.take_replies(replies.into_inner()) => "its connection closed",
+        };
+        let left = core.leaving.is_cancelled() || core.peers.look(|view| !view.is_fit(*node));
+        core.peers.unlinked(contact, *node);
+        if left {
+            tracing::info!("node {name:?} has left");
+        } else {
+            tracing::warn!("node {name:?} is down: {cause}");
+        }
+        Some(())
     }
-    let cause = tokio::select! {
-        cause = take_pulse(core, node, &pings, echoes.into_inner()) => cause,
-        () = link.take_replies(replies.into_inner()) => "its connection closed",
-    };
-    let left = core.leaving.is_cancelled() || core.peers.look(|view| !view.is_fit(node));
-    core.peers.unlinked(node);
-    if left {
-        tracing::info!("node {name:?} has left");
-    } else {
-        tracing::warn!("node {name:?} is down: {cause}");
-    }
-    Some(Attempt::Lost)
 }
 
 /// Pings until the peer stops answering, and tells how it stopped.
@@ -101,7 +139,7 @@ async fn take_pulse(
                 silent_ticks = 0;
                 let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
                 core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
-                core.peers.clock.lock().learn(node, pong.clocks, Instant::now());
+                core.peers.learn_clocks(node, pong.clocks);
                 if let Some(index) = pong.root_index {
                     core.lease.send_modify(|lease| lease.heard(node, sent, index));
                 }

@@ -2,31 +2,30 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tokio::time::{sleep, timeout};
 use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint, Server};
-use warren_proto::peer::Hello;
 use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::peer_server::PeerServer;
+use warren_proto::peer::{Badge, Hello};
 
-use super::founding::{self, Step};
 use super::service::Service;
-use super::{Keys, dialer};
-use crate::identity::{Founders, Identity};
+use super::{Greeting, Keys, PROTOCOL, dialer, scout};
+use crate::identity::Identity;
 use crate::node::{Core, Tasks};
-use crate::{FORMAT_VERSION, Peering};
+use crate::roster::Card;
+use crate::{NodeId, Peering};
 
-pub(super) const HELLO_HEADER: &str = "hello-bin";
+pub(super) const BADGE_HEADER: &str = "badge-bin";
 pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// Connections that have not yet shown the secret.
 const HANDSHAKES_MAX: usize = 256;
@@ -36,43 +35,32 @@ const WINDOW_BYTES: u32 = 16 << 20;
 const HTTP2_FRAME_BYTES: u32 = 1 << 20;
 /// Ends a connection that has died in silence while the pulse beside it lives.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
-const FOUNDING_POLL: Duration = Duration::from_millis(20);
-/// Founders start at about the same time. A longer wait is worth a line in the log.
-const FOUNDING_PATIENCE: Duration = Duration::from_secs(5);
+/// For the addresses of members that an empty node remembers, and for the complaints that are not repeated.
+const MEMORIES_MAX: usize = 256;
 
 pub(crate) struct Gateway {
     keys: Keys,
-    own_address: Option<String>,
-    addresses: Vec<String>,
+    /// `host:port`, as listed.
+    pub(super) peers: Vec<String>,
+    pub(super) expect: Option<usize>,
+    /// Its roster is stale once there is a core.
     hello: Mutex<Hello>,
     core: OnceLock<Weak<Core>>,
-    /// Some node has just called, so it is worth calling the silent ones at once.
-    pub(super) called: Notify,
+    /// Where this node has met members of a cluster while it had none.
+    pub(super) met: Mutex<BTreeSet<SocketAddr>>,
     /// What has been logged since the last link was made, so that a lasting fault takes one line.
     complaints: Mutex<BTreeSet<String>>,
 }
 
 impl Gateway {
-    pub(crate) fn open(identity: &Identity, name: &str, peering: Peering, keys: Keys, tasks: &Tasks) -> Arc<Self> {
-        let hello = Hello {
-            version: FORMAT_VERSION,
-            node: identity.node.0,
-            name: name.to_owned(),
-            boot: identity.boot,
-            founders: founding::listed(&identity.founders),
-            founded: !identity.founders.is_empty(),
-            ..Hello::default()
-        };
-        let gateway = Arc::new(Self {
-            keys,
-            own_address: peering.listener.local_addr().ok().map(|address| address.to_string()),
-            addresses: peering.peers,
-            hello: Mutex::new(hello),
-            core: OnceLock::new(),
-            called: Notify::new(),
-            complaints: Mutex::default(),
-        });
-        tasks.spawn(gateway.clone().listen(peering.listener, tasks.clone()));
+    pub(crate) fn open(identity: &Identity, card: &Card, peering: Peering, keys: Keys, tasks: &Tasks) -> Arc<Self> {
+        let Peering { listener, peers, expect, .. } = peering;
+        let card = Card { address: listener.local_addr().ok(), ..card.clone() }.write(identity.node);
+        let hello = Mutex::new(Hello { protocol_min: *PROTOCOL.start(), card: Some(card), ..Hello::default() });
+        let (core, met, complaints) = Default::default();
+        let gateway = Arc::new(Self { keys, peers, expect, hello, core, met, complaints });
+        gateway.declare(identity);
+        tasks.spawn(gateway.clone().listen(listener, tasks.clone()));
         gateway
     }
 
@@ -104,46 +92,21 @@ impl Gateway {
         }
     }
 
-    /// Whether any listed address is plainly not this node's.
-    pub(crate) fn lists_others(&self) -> bool {
-        self.addresses.iter().any(|address| Some(address) != self.own_address.as_ref()) && self.addresses.len() > 1
-    }
-
-    /// Waits until this node and all others at the listed addresses agree to be a cluster.
-    pub(crate) async fn found(&self) -> Founders {
-        let began = Instant::now();
-        loop {
-            let greet = async |address| self.greet(address).await.map(|(_, hello)| hello);
-            let answers = join_all(self.addresses.iter().map(String::as_str).map(greet)).await;
-            let patient = began.elapsed() < FOUNDING_PATIENCE;
-            match founding::step(&self.hello(), &answers) {
-                Step::Found(founders) => return founders,
-                Step::Propose(founders) => self.hello.lock().founders = founding::listed(&founders),
-                Step::Outsider(member) => self.complain(&format!(
-                    "this node's data directory is new, but {member:?} is in a cluster that was founded without it"
-                )),
-                Step::Wait if patient => {}
-                Step::Wait => {
-                    let silent = self.addresses.iter().zip(&answers).filter(|(_, answer)| answer.is_none());
-                    let silent: Vec<_> = silent.map(|(address, _)| address.as_str()).collect();
-                    self.complain(&format!("waiting for {} to found the cluster", silent.join(", ")));
-                }
-            }
-            sleep(if patient { FOUNDING_POLL } else { FOUNDING_POLL * 10 }).await;
-        }
-    }
-
-    /// Only once the list is stored.
-    pub(crate) fn declare_founded(&self, founders: &Founders) {
+    /// Tells from now on which cluster this node is in. That must have been stored.
+    pub(crate) fn declare(&self, identity: &Identity) {
         let mut hello = self.hello.lock();
-        (hello.founders, hello.founded) = (founding::listed(founders), true);
+        (hello.cluster, hello.founders) = (identity.cluster, identity.founders.iter().map(|node| node.0).collect());
+        identity.roster.write(&mut hello);
+    }
+
+    pub(super) fn propose(&self, founders: &[NodeId]) {
+        self.hello.lock().founders = founders.iter().map(|node| node.0).collect();
     }
 
     pub(crate) fn serve(self: &Arc<Self>, core: &Arc<Core>) {
         self.core.get_or_init(|| Arc::downgrade(core));
-        for address in &self.addresses {
-            core.tasks.spawn(dialer::keep_linked(self.clone(), core.clone(), address.clone()));
-        }
+        core.tasks.spawn(dialer::dial_all(self.clone(), core.clone()));
+        core.tasks.spawn(scout::keep_looking(self.clone(), core.clone()));
     }
 
     pub(super) fn core(&self) -> Option<Arc<Core>> {
@@ -151,17 +114,49 @@ impl Gateway {
     }
 
     pub(super) fn hello(&self) -> Hello {
-        self.hello.lock().clone()
+        let mut hello = self.hello.lock().clone();
+        if let Some(core) = self.core() {
+            core.peers.roster.borrow().write(&mut hello);
+            hello.clocks = core.peers.clocks();
+        }
+        hello
     }
 
-    /// Whether the sender of `theirs` is a member of this node's cluster.
-    pub(super) fn is_fellow(&self, theirs: &Hello) -> bool {
-        let ours = self.hello.lock();
-        theirs.founded && theirs.founders == ours.founders && ours.founders.iter().any(|one| one.node == theirs.node)
+    /// This node's hello as others read it, but for the address.
+    pub(super) fn greeting(&self) -> Greeting {
+        let mut ours =
+            Greeting::read(&self.hello(), (Ipv4Addr::UNSPECIFIED, 0).into()).expect("it speaks its own protocol");
+        ours.card.address = None;
+        ours
     }
 
-    /// Connects to an address and exchanges hellos. What only an operator can mend is logged.
-    pub(super) async fn greet(&self, address: &str) -> Option<(PeerClient<Channel>, Hello)> {
+    pub(super) fn badge(&self) -> Badge {
+        let hello = self.hello.lock();
+        let (node, boot) = hello.card.as_ref().map(|card| (card.node, card.boot)).unwrap_or_default();
+        Badge { cluster: hello.cluster(), node, boot }
+    }
+
+    /// Takes in a hello, whether it came as a call or as an answer. What only an operator can mend is logged.
+    pub(super) fn hear(&self, hello: Hello, address: SocketAddr) -> Option<Greeting> {
+        let theirs = Greeting::read(&hello, address).map_err(|refusal| self.complain(&refusal)).ok()?;
+        let ours = self.hello.lock().cluster;
+        match (ours, theirs.cluster, self.core()) {
+            (None, Some(_), _) if self.met.lock().len() < MEMORIES_MAX => _ = self.met.lock().insert(address),
+            (Some(ours), Some(cluster), Some(core)) if cluster == ours => {
+                core.peers.meet(&theirs);
+                core.peers.learn_clocks(theirs.node, hello.clocks);
+            }
+            (Some(_), Some(_), Some(_)) => {
+                let name = &theirs.card.name;
+                self.complain(&format!("node {name:?} at {address} is refused: it belongs to another cluster"));
+            }
+            _ => {}
+        }
+        Some(theirs)
+    }
+
+    /// Connects to an address and exchanges hellos.
+    pub(super) async fn greet(&self, address: SocketAddr) -> Option<(PeerClient<Channel>, Greeting)> {
         let mut client = self.client(address);
         let theirs = match timeout(CONNECT_LIMIT, client.greet(self.hello())).await.ok()? {
             Ok(response) => response.into_inner(),
@@ -176,16 +171,12 @@ impl Gateway {
                 return None;
             }
         };
-        if theirs.version != FORMAT_VERSION {
-            self.complain(&format!("{address} is refused: it speaks version {}, not {FORMAT_VERSION}", theirs.version));
-            return None;
-        }
-        Some((client, theirs))
+        Some((client, self.hear(theirs, address)?))
     }
 
     /// A client with a connection of its own, which is made on first use.
-    pub(super) fn client(&self, address: &str) -> PeerClient<Channel> {
-        let (keys, address) = (self.keys.clone(), address.to_owned());
+    pub(super) fn client(&self, address: SocketAddr) -> PeerClient<Channel> {
+        let (keys, address) = (self.keys.clone(), address.to_string());
         let connector = tower::service_fn(move |_| {
             let (keys, address) = (keys.clone(), address.clone());
             async move { timeout(CONNECT_LIMIT, keys.connect(&address)).await?.map(TokioIo::new) }
@@ -203,7 +194,8 @@ impl Gateway {
     }
 
     fn complain_once(&self, topic: &str, complaint: &str) {
-        if self.complaints.lock().insert(topic.to_owned()) {
+        let mut complaints = self.complaints.lock();
+        if complaints.len() < MEMORIES_MAX && complaints.insert(topic.to_owned()) {
             tracing::warn!("{complaint}");
         }
     }
@@ -213,9 +205,14 @@ impl Gateway {
     }
 }
 
+/// The addresses that `host:port` stands for just now, which may be none.
+pub(super) async fn resolve(peer: &str) -> BTreeSet<SocketAddr> {
+    timeout(CONNECT_LIMIT, lookup_host(peer)).await.into_iter().flatten().flatten().collect()
+}
+
 /// A streaming call that says who makes it.
-pub(super) fn signed<T>(hello: &Hello, stream: T) -> tonic::Request<T> {
+pub(super) fn signed<T>(badge: Badge, stream: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(stream);
-    request.metadata_mut().insert_bin(HELLO_HEADER, MetadataValue::from_bytes(&hello.encode_to_vec()));
+    request.metadata_mut().insert_bin(BADGE_HEADER, MetadataValue::from_bytes(&badge.encode_to_vec()));
     request
 }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 use warren_proto::peer::peer_client::PeerClient;
-use warren_proto::peer::{Hello, Reply, Request, SnapshotPart, SnapshotReply, reply};
+use warren_proto::peer::{Badge, Reply, Request, SnapshotPart, SnapshotReply, reply};
 
 use super::gateway::signed;
 
@@ -29,7 +29,7 @@ pub(crate) struct Link {
     waiting: Mutex<Waiting>,
     closed: CancellationToken,
     snapshots: PeerClient<Channel>,
-    hello: Hello,
+    badge: Badge,
 }
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Future for Answer {
 }
 
 impl Link {
-    pub(super) fn new(snapshots: PeerClient<Channel>, hello: Hello) -> (Arc<Self>, impl Stream<Item = Request>) {
+    pub(super) fn new(snapshots: PeerClient<Channel>, badge: Badge) -> (Arc<Self>, impl Stream<Item = Request>) {
         let (outbox, queue) = mpsc::unbounded_channel();
         let (queued_bytes, closed) = (Arc::<AtomicUsize>::default(), CancellationToken::new());
         let counter = queued_bytes.clone();
@@ -59,7 +59,7 @@ impl Link {
             request
         });
         let requests = requests.take_until(closed.clone().cancelled_owned());
-        (Arc::new(Self { outbox, queued_bytes, waiting: Mutex::default(), closed, snapshots, hello }), requests)
+        (Arc::new(Self { outbox, queued_bytes, waiting: Mutex::default(), closed, snapshots, badge }), requests)
     }
 
     /// Sends a request that has no reply.
@@ -88,7 +88,7 @@ impl Link {
         &self,
         parts: impl Stream<Item = SnapshotPart> + Send + 'static,
     ) -> Result<Streaming<SnapshotReply>, Status> {
-        Ok(self.snapshots.clone().snapshot(signed(&self.hello, parts)).await?.into_inner())
+        Ok(self.snapshots.clone().snapshot(signed(self.badge, parts)).await?.into_inner())
     }
 
     pub(crate) async fn closed(&self) {

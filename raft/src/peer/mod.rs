@@ -1,10 +1,14 @@
-//! The other nodes: founding a cluster with them, linking up, and knowing which of them answer.
+//! The other nodes: getting into a cluster with them, linking up, and knowing which of them answer.
 
 mod clock;
+mod contact;
 mod dialer;
+mod entrance;
 mod founding;
 mod gateway;
+mod greeting;
 mod link;
+mod scout;
 mod service;
 mod tls;
 mod view;
@@ -13,15 +17,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
-use tokio_util::sync::{CancellationToken, DropGuard};
-use warren_proto::peer::Hello;
+use tokio_util::sync::CancellationToken;
 pub use warren_proto::peer::Note;
 
 use self::clock::Clock;
+use self::contact::Contact;
 pub(crate) use self::gateway::Gateway;
+use self::greeting::Greeting;
+pub use self::greeting::PROTOCOL;
 pub(crate) use self::link::{Answer, Link};
 pub(crate) use self::tls::Keys;
 pub use self::tls::SECRET_CHARS_MIN;
@@ -30,48 +36,44 @@ use crate::NodeId;
 use crate::identity::Identity;
 use crate::lease::{Moment, TERM_FOR_OTHERS};
 use crate::node::Core;
+use crate::roster::Roster;
 
 /// How often a peer is pinged. Time-outs are counted in these ticks, so that a pause of our own blames nobody.
-const TICK: Duration = Duration::from_millis(100);
+pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// A peer that has not answered for this long is down.
 const SILENT_TICKS_MAX: u32 = 6;
 /// A peer that has been down for this long, while this node had a majority, is absent.
 const DOWN_TICKS_MAX: u32 = 100;
 
+/// `roster` is locked before the rest, which follow it.
 pub(crate) struct Peers {
+    me: NodeId,
+    roster: watch::Sender<Roster>,
     view: watch::Sender<View>,
-    contacts: BTreeMap<NodeId, Mutex<Contact>>,
+    contacts: RwLock<BTreeMap<NodeId, Arc<Contact>>>,
     clock: Mutex<Clock>,
-}
-
-struct Contact {
-    outbound: Option<Arc<Link>>,
-    /// Ends the link that the peer dialled, when it dials again.
-    inbound: Option<DropGuard>,
-    /// When this node last helped to renew its lease. An earlier boot may have done so just before this one.
-    last_pong: Instant,
-    /// The index in that pong.
-    last_told: Option<u64>,
-    down_ticks: u32,
+    /// When the roster last lost a member.
+    shrunk_at: Mutex<Option<Instant>>,
+    /// This node has been removed from the cluster.
+    pub(crate) expelled: CancellationToken,
 }
 
 impl Peers {
-    pub(crate) fn new(identity: &Identity, name: String) -> Self {
-        let contact = || {
-            Mutex::new(Contact {
-                outbound: None,
-                inbound: None,
-                last_pong: Instant::now(),
-                last_told: None,
-                down_ticks: 0,
-            })
+    pub(crate) fn new(identity: &Identity) -> Self {
+        let (view, contacts, clock, expelled) = Default::default();
+        let (me, shrunk_at) = (identity.node, Mutex::new(identity.has_shrunk.then(Instant::now)));
+        let peers = Self {
+            me,
+            roster: watch::Sender::new(identity.roster.clone()),
+            view,
+            contacts,
+            clock,
+            shrunk_at,
+            expelled,
         };
-        let others = identity.founders.keys().filter(|&&node| node != identity.node);
-        Self {
-            view: watch::Sender::new(View::new(identity, name)),
-            contacts: others.map(|&node| (node, contact())).collect(),
-            clock: Mutex::default(),
-        }
+        peers.follow(&identity.roster);
+        peers.update(me, |me| me.up = true);
+        peers
     }
 
     pub(crate) fn view(&self) -> watch::Receiver<View> {
@@ -82,81 +84,140 @@ impl Peers {
         look(&self.view.borrow())
     }
 
+    pub(crate) fn rosters(&self) -> watch::Receiver<Roster> {
+        self.roster.subscribe()
+    }
+
+    /// Changes the roster, and all that follows it. If that would leave this node out, it has been expelled.
+    pub(crate) fn revise(&self, change: impl FnOnce(&mut Roster)) {
+        self.roster.send_if_modified(|roster| {
+            let mut next = roster.clone();
+            change(&mut next);
+            if !next.cards.contains_key(&self.me) {
+                self.expelled.cancel();
+            }
+            if self.expelled.is_cancelled() || next == *roster {
+                return false;
+            }
+            for (node, card) in &next.cards {
+                if card.boot > 0 && roster.cards.get(node).is_none_or(|before| before.boot == 0) {
+                    tracing::info!("node {:?} has joined", card.name);
+                }
+            }
+            for (_, card) in roster.cards.iter().filter(|(node, _)| !next.cards.contains_key(node)) {
+                tracing::info!("node {:?} has been removed", card.name);
+                *self.shrunk_at.lock() = Some(Instant::now());
+            }
+            self.follow(&next);
+            *roster = next;
+            true
+        });
+    }
+
+    fn follow(&self, roster: &Roster) {
+        let mut contacts = self.contacts.write();
+        let departed: Vec<_> = contacts.extract_if(.., |node, _| !roster.cards.contains_key(node)).collect();
+        for (&node, card) in roster.cards.iter().filter(|(node, _)| **node != self.me) {
+            contacts.entry(node).or_insert_with(|| Arc::new(Contact::new(card.address)));
+        }
+        drop(contacts);
+        for (node, contact) in departed {
+            contact.gone.cancel();
+            contact.state.lock().outbound.take().iter().for_each(|link| link.close());
+            self.clock.lock().forget(node);
+        }
+        self.view.send_if_modified(|view| view.follow(roster));
+    }
+
+    /// Takes in what a node of this cluster has said, whether or not it is still a member.
+    fn meet(&self, theirs: &Greeting) {
+        self.revise(|roster| roster.merge(&theirs.roster));
+        for (&node, card) in &theirs.roster.cards {
+            if let Some((contact, address)) = self.contact(node).zip(card.address) {
+                contact.note(address, node == theirs.node);
+            }
+        }
+    }
+
+    /// Until when a node that has been removed may still hold its lease.
+    pub(crate) fn departed_until(&self) -> Option<Instant> {
+        self.shrunk_at.lock().map(|at| at + TERM_FOR_OTHERS).filter(|&until| until > Instant::now())
+    }
+
     /// Milliseconds since the Unix epoch, by the median of the members' clocks.
-    pub(crate) fn now(&self, me: NodeId) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         let (mut clock, now) = (self.clock.lock(), Instant::now());
-        clock.set(me, clock::wall_ms(), now);
+        clock.set(self.me, clock::wall_ms(), now);
         clock.read(now)
     }
 
-    fn clocks(&self, me: NodeId) -> HashMap<u64, u64> {
-        self.now(me);
+    fn clocks(&self) -> HashMap<u64, u64> {
+        self.now();
         self.clock.lock().readings(Instant::now())
     }
 
+    fn learn_clocks(&self, from: NodeId, mut readings: HashMap<u64, u64>) {
+        let contacts = self.contacts.read();
+        readings.retain(|&node, _| contacts.contains_key(&NodeId(node)));
+        self.clock.lock().learn(from, readings, Instant::now());
+    }
+
+    fn contact(&self, node: NodeId) -> Option<Arc<Contact>> {
+        self.contacts.read().get(&node).cloned()
+    }
+
+    fn all_contacts(&self) -> Vec<(NodeId, Arc<Contact>)> {
+        self.contacts.read().iter().map(|(&node, contact)| (node, contact.clone())).collect()
+    }
+
     pub(crate) fn link(&self, node: NodeId) -> Option<Arc<Link>> {
-        self.contacts.get(&node)?.lock().outbound.clone()
+        self.contact(node)?.state.lock().outbound.clone()
     }
 
     /// For each peer, for how many more milliseconds a pong that it has had from this node can count.
     pub(crate) fn grants_left(&self) -> impl Iterator<Item = (u64, u32)> {
-        self.contacts.iter().map(|(node, contact)| {
-            let left = TERM_FOR_OTHERS.saturating_sub(contact.lock().last_pong.elapsed());
-            (node.0, u32::try_from(left.as_millis()).unwrap_or(u32::MAX))
-        })
+        let left = |contact: &Contact| u32::try_from(contact.grant_left().as_millis()).unwrap_or(u32::MAX);
+        self.all_contacts().into_iter().map(move |(node, contact)| (node.0, left(&contact)))
     }
 
     pub(crate) fn update(&self, node: NodeId, change: impl FnOnce(&mut Member)) {
         self.view.send_if_modified(|view| view.update(node, change));
     }
 
-    /// Returns false if the node has a link already, through another of its addresses.
-    fn linked(&self, Hello { node, name, boot, clocks, .. }: Hello, link: Arc<Link>) -> bool {
-        let node = NodeId(node);
-        self.clock.lock().learn(node, clocks, Instant::now());
-        let mut contact = self.contacts[&node].lock();
-        if contact.outbound.is_some() {
-            return false;
-        }
-        (contact.outbound, contact.down_ticks) = (Some(link), 0);
-        drop(contact);
-        self.update(node, |member| {
-            *member = Member { name, boot, up: true, links: member.links + 1, ..Member::default() };
+    fn linked(&self, contact: &Contact, theirs: &Greeting, link: Arc<Link>) {
+        self.revise(|roster| {
+            _ = roster.cards.entry(theirs.node).and_modify(|card| card.address = Some(theirs.address));
         });
-        true
+        let mut state = contact.state.lock();
+        (state.outbound, state.down_ticks) = (Some(link), 0);
+        drop(state);
+        self.update(theirs.node, |member| {
+            (member.up, member.absent, member.unfit, member.alarm) = (true, false, false, None);
+            member.links += 1;
+        });
     }
 
-    fn unlinked(&self, node: NodeId) {
-        self.contacts[&node].lock().outbound.take().iter().for_each(|link| link.close());
+    fn unlinked(&self, contact: &Contact, node: NodeId) {
+        contact.state.lock().outbound.take().iter().for_each(|link| link.close());
         self.update(node, |member| member.up = false);
     }
 
-    /// The peer has dialled a new link. The token is cancelled when it dials the next.
-    fn dialled_by(&self, node: NodeId, boot: u64) -> CancellationToken {
-        let replaced = CancellationToken::new();
-        self.contacts[&node].lock().inbound = Some(replaced.clone().drop_guard());
-        self.update(node, |member| (member.boot, member.links) = (member.boot.max(boot), member.links + 1));
+    /// The peer has dialled a new link. The token is cancelled when it dials the next, or is removed.
+    fn dialled_by(&self, contact: &Contact, node: NodeId) -> CancellationToken {
+        let replaced = contact.gone.child_token();
+        contact.state.lock().inbound = Some(replaced.clone().drop_guard());
+        self.update(node, |member| member.links += 1);
         replaced
     }
 
-    /// The root index for a pong. A peer gets none until it has applied the last, so that one that is stuck, but still
-    /// pings, loses its lease and stops holding up changes.
-    fn grant(&self, node: NodeId, applied: Option<u64>, root_index: impl FnOnce() -> Option<u64>) -> Option<u64> {
-        // Under one lock: whoever asks about grants after a change must learn of every pong that lacks it.
-        let mut contact = self.contacts[&node].lock();
-        let index = root_index().filter(|&index| applied >= contact.last_told.min(Some(index)))?;
-        (contact.last_pong, contact.last_told) = (Instant::now(), Some(index));
-        Some(index)
-    }
-
     fn tick(&self) {
-        let has_majority = self.look(|view| view.has_quorum(view.members().map(|(node, _)| node)));
-        for (&node, contact) in &self.contacts {
-            let mut contact = contact.lock();
-            let counts = has_majority && contact.outbound.is_none();
-            contact.down_ticks = if counts { contact.down_ticks.saturating_add(1) } else { 0 };
-            let absent = contact.down_ticks >= DOWN_TICKS_MAX;
-            drop(contact);
+        let has_majority = self.look(View::has_majority);
+        for (node, contact) in self.all_contacts() {
+            let mut state = contact.state.lock();
+            let counts = has_majority && state.outbound.is_none();
+            state.down_ticks = if counts { state.down_ticks.saturating_add(1) } else { 0 };
+            let absent = state.down_ticks >= DOWN_TICKS_MAX;
+            drop(state);
             self.update(node, |member| member.absent = absent && !member.up);
         }
     }

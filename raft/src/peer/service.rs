@@ -1,24 +1,30 @@
 //! Answers the calls of other nodes. TLS has already shown that they know the secret.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
+use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::unconstrained;
 use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::server::Connected;
 use tonic::{Response, Status, Streaming};
 use warren_proto::peer::peer_server::Peer;
-use warren_proto::peer::{Hello, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply, reply, request};
+use warren_proto::peer::{
+    Admission, Badge, Done, Hello, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply, reply, request,
+};
 
-use super::gateway::HELLO_HEADER;
-use super::{Alarm, Gateway};
+use super::gateway::BADGE_HEADER;
+use super::{Alarm, Contact, Gateway, Greeting, greeting};
 use crate::node::Core;
-use crate::{FORMAT_VERSION, GroupId, NodeId, ReplicaId, group};
+use crate::{GroupId, NodeId, group, roster};
 
 /// Replies that wait for the connection. Past this, requests wait too.
 const REPLIES_MAX: usize = 1024;
@@ -30,15 +36,35 @@ type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) struct Service(pub(super) Arc<Gateway>);
 
+/// A member that has made a call.
+struct Caller {
+    core: Arc<Core>,
+    node: NodeId,
+    boot: u64,
+    contact: Arc<Contact>,
+}
+
 impl Service {
-    fn admit<T>(&self, call: &Call<T>) -> Result<(Arc<Core>, Hello), Status> {
-        let core = self.0.core().ok_or_else(|| Status::unavailable("starting or stopping"))?;
-        let hello = call.metadata().get_bin(HELLO_HEADER).and_then(|value| Hello::decode(value.to_bytes().ok()?).ok());
-        let fellow =
-            |hello: &Hello| hello.version == FORMAT_VERSION && hello.node != core.id.0 && self.0.is_fellow(hello);
-        let hello = hello.filter(fellow).ok_or_else(|| Status::permission_denied("not a member of this cluster"))?;
-        Ok((core, hello))
+    fn core(&self) -> Result<Arc<Core>, Status> {
+        self.0.core().ok_or_else(|| Status::unavailable("starting or stopping"))
     }
+
+    fn admit<T>(&self, call: &Call<T>) -> Result<Caller, Status> {
+        let core = self.core()?;
+        let badge = call.metadata().get_bin(BADGE_HEADER).and_then(|value| Badge::decode(value.to_bytes().ok()?).ok());
+        let caller = badge.filter(|badge| badge.cluster == core.cluster).and_then(|Badge { node, boot, .. }| {
+            Some(Caller { contact: core.peers.contact(NodeId(node))?, node: NodeId(node), boot, core })
+        });
+        caller.ok_or_else(|| Status::permission_denied("not a member of this cluster"))
+    }
+}
+
+fn address_of(call: &tonic::Request<Hello>) -> Result<SocketAddr, Status> {
+    let connection = call.extensions().get::<<TlsStream<TcpStream> as Connected>::ConnectInfo>();
+    let address = connection
+        .and_then(|tls| tls.get_ref().remote_addr())
+        .and_then(|from| greeting::address_of(call.get_ref(), from));
+    address.ok_or_else(|| Status::invalid_argument("the caller has no address"))
 }
 
 #[tonic::async_trait]
@@ -47,40 +73,49 @@ impl Peer for Service {
     type LinkStream = Answers<Reply>;
     type SnapshotStream = Answers<SnapshotReply>;
 
-    async fn greet(&self, _: tonic::Request<Hello>) -> Result<Response<Hello>, Status> {
-        let clocks = self.0.core().map(|core| core.peers.clocks(core.id)).unwrap_or_default();
-        Ok(Response::new(Hello { clocks, ..self.0.hello() }))
+    async fn greet(&self, call: tonic::Request<Hello>) -> Result<Response<Hello>, Status> {
+        let address = address_of(&call)?;
+        self.0.hear(call.into_inner(), address);
+        Ok(Response::new(self.0.hello()))
+    }
+
+    async fn join(&self, call: tonic::Request<Hello>) -> Result<Response<Admission>, Status> {
+        let theirs = Greeting::read(call.get_ref(), address_of(&call)?).map_err(Status::failed_precondition)?;
+        let core = self.core().ok().filter(|core| theirs.cluster == Some(core.cluster));
+        let core = core.ok_or_else(|| Status::unavailable("not serving that cluster"))?;
+        let namesake = roster::admit(&core, theirs.node, &theirs.card).await.err().map(|namesake| namesake.up);
+        let welcome = core.peers.contact(theirs.node).map(|_| self.0.hello());
+        Ok(Response::new(Admission { welcome, namesake }))
     }
 
     async fn pulse(&self, call: Call<Ping>) -> Result<Response<Self::PulseStream>, Status> {
-        let (core, caller) = self.admit(&call)?;
-        self.0.called.notify_waiters();
-        let ended = core.tasks.ended();
+        let Caller { core, boot, contact, .. } = self.admit(&call)?;
+        let ended = future::select(core.tasks.ended().boxed(), contact.gone.clone().cancelled_owned().boxed());
         let pong = move |ping: Ping| {
             let (unfit, alarm) =
                 core.peers.look(|view| view.member(core.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
             Pong {
-                root_index: core.peers.grant(NodeId(caller.node), ping.root_applied, || core.root_index()),
+                root_index: contact.grant(boot, ping.root_applied, || core.root_index()),
                 unfit: unfit || core.leaving.is_cancelled(),
                 low_on_disk: alarm == Some(Alarm::Disk),
                 low_on_memory: alarm == Some(Alarm::Memory),
-                clocks: core.peers.clocks(core.id),
+                clocks: core.peers.clocks(),
             }
         };
         Ok(Response::new(call.into_inner().map(move |ping| ping.map(&pong)).take_until(ended).boxed()))
     }
 
     async fn link(&self, call: Call<Request>) -> Result<Response<Self::LinkStream>, Status> {
-        let (core, caller) = self.admit(&call)?;
+        let Caller { core, node, contact, .. } = self.admit(&call)?;
         let (replies, answers) = mpsc::channel(REPLIES_MAX);
-        let replaced = core.peers.dialled_by(NodeId(caller.node), caller.boot);
-        let serving = serve_link(core.clone(), NodeId(caller.node), call.into_inner(), replies);
+        let replaced = core.peers.dialled_by(&contact, node);
+        let serving = serve_link(core.clone(), node, call.into_inner(), replies);
         core.tasks.spawn(replaced.run_until_cancelled_owned(serving).map(drop));
         Ok(Response::new(ReceiverStream::new(answers).map(Ok).boxed()))
     }
 
     async fn snapshot(&self, call: Call<SnapshotPart>) -> Result<Response<Self::SnapshotStream>, Status> {
-        let (core, _) = self.admit(&call)?;
+        let Caller { core, .. } = self.admit(&call)?;
         let (replies, answers) = mpsc::channel(REPLIES_MAX);
         core.tasks.spawn(group::receive_snapshot(core.clone(), call.into_inner(), replies).map(drop));
         Ok(Response::new(ReceiverStream::new(answers).map(Ok).boxed()))
@@ -120,8 +155,13 @@ async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply
     match request.kind? {
         request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
         request::Kind::Fetch(fetch) => group::lend(&*core.seat(id)?, fetch).await.map(reply::Kind::Fetched),
-        request::Kind::Rejoin(incarnation) => {
-            group::admit(&*core.replica(id)?, ReplicaId { node: from, incarnation }).await.map(reply::Kind::Rejoined)
+        request::Kind::Rejoin(rejoin) => {
+            group::admit(&*core.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
+        }
+        request::Kind::Expel(node) => roster::strike(&core, NodeId(node)).await.map(|()| reply::Kind::Done(Done {})),
+        request::Kind::Farewell(boot) => {
+            core.peers.contact(from)?.release(boot);
+            Some(reply::Kind::Done(Done {}))
         }
         kind => {
             let replica = core.replica(id).filter(|it| it.id.incarnation == request.incarnation && it.is_open())?;

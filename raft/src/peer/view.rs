@@ -1,23 +1,36 @@
 //! What one node knows of all.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
-use crate::identity::Identity;
+use super::PROTOCOL;
+use crate::roster::{Card, Roster};
 use crate::{GroupId, NodeId};
 
 /// The cluster's members, this node included, as this node sees them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct View {
     members: BTreeMap<NodeId, Member>,
 }
 
 /// One member.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub struct Member {
     /// How people refer to it.
     pub name: String,
-    /// Its latest start that this node has heard of.
+    /// Nodes in one zone may fail together.
+    pub zone: Option<String>,
+    /// Its latest start that this node has heard of. If that is 0, its name and the like are not yet known.
     pub boot: u64,
+    /// The newest version of the protocol that it speaks.
+    pub protocol: u32,
+    /// 0 for a founder. It is greater for a member that joined later.
+    pub joined: u64,
+    /// Whether it votes in the root group.
+    pub voter: bool,
+    /// Where it last answered.
+    pub address: Option<SocketAddr>,
     /// Whether it answers.
     pub up: bool,
     /// It says that it would rather not lead for now.
@@ -42,16 +55,25 @@ pub enum Alarm {
 }
 
 impl View {
-    pub(super) fn new(identity: &Identity, name: String) -> Self {
-        let silent = |(&node, name): (_, &String)| (node, Member { name: name.clone(), ..Member::default() });
-        let mut members: BTreeMap<_, _> = identity.founders.iter().map(silent).collect();
-        members.insert(identity.node, Member { name, boot: identity.boot, up: true, ..Member::default() });
-        Self { members }
+    #[cfg(test)]
+    pub(crate) fn of(members: impl Iterator<Item = (NodeId, Member)>) -> Self {
+        Self { members: members.collect() }
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn follow(&mut self, roster: &Roster) -> bool {
+        let member = |(node, card): (&NodeId, &Card)| {
+            let Card { name, zone, boot, protocol, joined, voter, address } = card.clone();
+            let known = self.members.get(node).cloned().unwrap_or_default();
+            (*node, Member { name, zone, boot, protocol, joined, voter, address, ..known })
+        };
+        let members = roster.cards.iter().map(member).collect();
+        std::mem::replace(&mut self.members, members) != self.members
     }
 
     /// Returns whether anything changed.
     pub(super) fn update(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> bool {
-        let member = self.members.get_mut(&node).expect("only members are linked");
+        let Some(member) = self.members.get_mut(&node) else { return false };
         let before = member.clone();
         change(member);
         *member != before
@@ -65,6 +87,27 @@ impl View {
     /// One member.
     pub fn member(&self, node: NodeId) -> Option<&Member> {
         self.members.get(&node)
+    }
+
+    /// Those that vote in the root group.
+    pub fn voters(&self) -> impl Iterator<Item = NodeId> {
+        self.members().filter(|(_, member)| member.voter).map(|(node, _)| node)
+    }
+
+    /// Whether most of them answer.
+    pub fn has_majority(&self) -> bool {
+        self.has_quorum(self.voters())
+    }
+
+    /// If the node is down: a member that is up, has its name and joined after it. That is the same node with a new disk.
+    pub fn successor_of(&self, node: NodeId) -> Option<NodeId> {
+        let old = self.member(node).filter(|old| !old.up)?;
+        self.members().find(|(_, new)| new.up && new.name == old.name && new.joined > old.joined).map(|(node, _)| node)
+    }
+
+    /// The newest version of the protocol that all members speak, those that are down included.
+    pub fn protocol(&self) -> u32 {
+        self.members.values().map(|member| member.protocol).min().unwrap_or_default().max(*PROTOCOL.start())
     }
 
     /// Whether the node answers.

@@ -132,8 +132,13 @@ async fn a_log_with_a_missing_file_is_set_aside_and_deleted_once_the_others_hold
 async fn a_node_with_no_peers_names_the_damage_and_changes_nothing() {
     let fs = Simulated::default();
     let start = async |fs: &Simulated| {
-        let settings =
-            Settings { name: "alone".to_owned(), fs: Arc::new(fs.clone()), peering: None, disk_free_bytes_min: 0 };
+        let settings = Settings {
+            name: "alone".to_owned(),
+            zone: None,
+            fs: Arc::new(fs.clone()),
+            peering: None,
+            disk_free_bytes_min: 0,
+        };
         Node::start_with(settings, SIZES).await
     };
     let node = start(&fs).await.unwrap();

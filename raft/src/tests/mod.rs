@@ -3,6 +3,8 @@
 mod damage;
 mod disks;
 mod failover;
+mod moves;
+mod roster;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,7 +20,7 @@ use tokio::net::TcpListener;
 
 use crate::fs::simulated::Simulated;
 use crate::log::Sizes;
-use crate::{Block, Group, GroupId, Image, Machine, Node, Peering, Proposer, Settings};
+use crate::{Block, Group, GroupId, Image, Machine, Node, Peering, Proposer, Settings, StartError};
 
 const SIZES: Sizes = Sizes { segment_bytes: 256 << 10, cache_bytes_max: 64 << 10, unsynced_bytes_max: 1 << 20 };
 const DISK_FREE_MIN: u64 = 4 << 20;
@@ -56,6 +58,7 @@ impl Machine for Journal {
 pub(crate) async fn lone_node() -> Node {
     let settings = Settings {
         name: "alone".to_owned(),
+        zone: None,
         fs: Arc::new(Simulated::default()),
         peering: None,
         disk_free_bytes_min: 0,
@@ -65,6 +68,9 @@ pub(crate) async fn lone_node() -> Node {
 
 /// A place for a node. It keeps its port while the node is down.
 struct Seat {
+    name: String,
+    /// The seats whose addresses it lists.
+    peers: Vec<usize>,
     fs: Simulated,
     port: std::net::TcpListener,
     running: Option<Running>,
@@ -72,11 +78,13 @@ struct Seat {
 
 struct Running {
     node: Node,
+    root: Group,
     group: Group,
     journal: Journal,
     proposer: Option<Proposer>,
 }
 
+/// Three founders, and any that join them.
 struct Trio {
     seats: Vec<Seat>,
     dice: StdRng,
@@ -92,37 +100,69 @@ async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     tokio::time::timeout(Duration::from_mins(1), wait).await.unwrap_or_else(|_| panic!("never happened: {what}"));
 }
 
+fn new_port() -> std::net::TcpListener {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    port.set_nonblocking(true).unwrap();
+    port
+}
+
 impl Trio {
     async fn new() -> Self {
-        let seat = |_| {
-            let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-            port.set_nonblocking(true).unwrap();
-            Seat { fs: Simulated::default(), port, running: None }
-        };
-        let mut trio = Self { seats: (0..3).map(seat).collect(), dice: StdRng::seed_from_u64(1), kept: Vec::new() };
-        trio.start(&[0, 1, 2]).await;
+        let mut trio = Self { seats: Vec::new(), dice: StdRng::seed_from_u64(1), kept: Vec::new() };
+        let founders = [(); 3].map(|()| trio.add(&[0, 1, 2]));
+        trio.start(&founders).await;
         trio
     }
 
+    fn add(&mut self, peers: &[usize]) -> usize {
+        let (name, peers) = (format!("n{}", self.seats.len()), peers.to_vec());
+        self.seats.push(Seat { name, peers, fs: Simulated::default(), port: new_port(), running: None });
+        self.seats.len() - 1
+    }
+
+    /// Adds a node that knows only the first founder, and waits until it is linked with all that run.
+    async fn join(&mut self) -> usize {
+        let number = self.add(&[0]);
+        self.start(&[number]).await;
+        self.await_links().await;
+        number
+    }
+
     async fn start(&mut self, numbers: &[usize]) {
-        let peers: Vec<_> = self.seats.iter().map(|seat| seat.port.local_addr().unwrap().to_string()).collect();
-        let start = async |(number, seat): (usize, &mut Seat)| {
-            let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
-            let peering = Some(Peering { listener, peers: peers.clone(), secret: "s".repeat(24) });
-            let settings = Settings {
-                name: format!("n{number}"),
-                fs: Arc::new(seat.fs.clone()),
-                peering,
-                disk_free_bytes_min: DISK_FREE_MIN,
-            };
-            let (node, journal) = (Node::start_with(settings, SIZES).await.unwrap(), Journal::default());
-            let founders: Vec<_> = node.view().borrow().members().map(|(node, _)| node).collect();
-            let group = node.open(GROUP, &founders, Box::new(journal.clone())).await.unwrap();
-            node.serve(Box::new(|_, _, _| {}));
-            node.groups_known_up_to(GROUP).await;
-            seat.running = Some(Running { node, group, journal, proposer: None });
+        let started = join_all(numbers.iter().map(|&number| self.try_start(number)));
+        let started = tokio::time::timeout(Duration::from_mins(1), started).await.expect("the nodes start");
+        for (&number, running) in numbers.iter().zip(started) {
+            self.seats[number].running = Some(running.unwrap());
+        }
+    }
+
+    async fn try_start(&self, number: usize) -> Result<Running, StartError> {
+        let seat = &self.seats[number];
+        let peers = seat.peers.iter().map(|&peer| self.seats[peer].port.local_addr().unwrap().to_string()).collect();
+        let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
+        let settings = Settings {
+            name: seat.name.clone(),
+            zone: None,
+            fs: Arc::new(seat.fs.clone()),
+            peering: Some(Peering { listener, peers, expect: None, secret: "s".repeat(24) }),
+            disk_free_bytes_min: DISK_FREE_MIN,
         };
-        join_all(self.seats.iter_mut().enumerate().filter(|(number, _)| numbers.contains(number)).map(start)).await;
+        let (node, journal) = (Node::start_with(settings, SIZES).await?, Journal::default());
+        let founders = node.core().identity.lock().founders.clone();
+        let root = node.open_root(Box::new(Journal::default())).await?;
+        let group = node.open(GROUP, &founders, Box::new(journal.clone())).await?;
+        node.serve(Box::new(|_, _, _| {}));
+        node.groups_known_up_to(GROUP).await;
+        Ok(Running { node, root, group, journal, proposer: None })
+    }
+
+    fn all_running(&self) -> impl Iterator<Item = &Running> {
+        self.seats.iter().filter_map(|seat| seat.running.as_ref())
+    }
+
+    async fn await_links(&self) {
+        let sees_all = |one: &Running| self.all_running().all(|other| one.node.view().borrow().is_up(other.node.id()));
+        eventually("links between all", async || self.all_running().all(sees_all)).await;
     }
 
     fn cut_power(&mut self, numbers: &[usize]) {
@@ -156,7 +196,7 @@ impl Trio {
         leader.unwrap()
     }
 
-    /// Waits until every running node has a checkpoint of all so far, and has purged and synced its log.
+    /// Waits until every running founder has a checkpoint of all so far, and has purged and synced its log.
     async fn checkpoint(&self) {
         for number in (0..3).filter(|&number| self.seats[number].running.is_some()) {
             self.expect_whole(number).await;

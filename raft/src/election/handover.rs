@@ -1,0 +1,86 @@
+//! Passing a leadership on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use openraft::errors::RaftError;
+use openraft::raft::VoteRequest;
+use openraft::rt::WatchReceiver;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::leads;
+use crate::group::types::Vote;
+use crate::group::{Replica, Status};
+use crate::node::Core;
+use crate::{NodeId, ReplicaId};
+
+const HAND_OVERS_MAX: usize = 64;
+/// How long an heir has to catch up, while writes go on.
+const CATCH_UP_LIMIT: Duration = Duration::from_millis(500);
+/// How long it then has to take over, while they wait.
+const TAKE_OVER_LIMIT: Duration = Duration::from_secs(1);
+
+/// Passes on every group that this node leads.
+pub(crate) async fn hand_over(core: &Core) {
+    let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
+    let led: Vec<_> = core.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
+    let pass = async |replica: Arc<Replica>| _ = pass_on(&replica, &nodes).await;
+    futures_util::stream::iter(led).for_each_concurrent(HAND_OVERS_MAX, pass).await;
+}
+
+/// Passes a group to the most current voter on one of these nodes. Returns whether that leads now.
+pub(crate) async fn pass_on(replica: &Arc<Replica>, nodes: &[NodeId]) -> bool {
+    let Some(heir) = heir_among(replica, nodes) else { return false };
+    // A leader that has begun refuses writes until its vote changes, so no caller may cut this short.
+    let (leader, (done, outcome)) = (replica.clone(), oneshot::channel());
+    replica.seat.core.tasks.spawn(async move { _ = done.send(transfer(&leader, heir).await.is_some()) });
+    outcome.await.unwrap_or(false)
+}
+
+fn heir_among(replica: &Replica, nodes: &[NodeId]) -> Option<ReplicaId> {
+    let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
+    let line = replica.seat.core.peers.look(|view| view.succession(replica.seat.group, &voters, None));
+    let (followers, willing) = (replica.followers(), line.into_iter().rev().filter(|node| nodes.contains(node)));
+    let heirs = willing.filter_map(|node| followers.iter().find(|(follower, _)| follower.node == node));
+    heirs.max_by_key(|(_, matched)| matched).map(|&(heir, _)| heir)
+}
+
+async fn transfer(replica: &Replica, heir: ReplicaId) -> Option<()> {
+    let (core, mut status) = (&replica.seat.core, replica.seat.status.subscribe());
+    let ready = async {
+        let (alone, last, mut metrics) =
+            (replica.changing.lock().await, replica.last_index(), replica.raft.data_metrics());
+        while !replica.followers().iter().any(|&(follower, matched)| follower == heir && matched >= last) {
+            metrics.changed().await.ok()?;
+        }
+        Some(alone)
+    };
+    let _alone = timeout(CATCH_UP_LIMIT, ready).await.ok()??;
+    let vote = status.borrow().vote.filter(|_| replica.voters().contains(&heir))?;
+    leads(replica).then_some(())?;
+    replica.survive(replica.raft.trigger().transfer_leader(heir).await)?;
+
+    let (mut view, is_over) = (core.peers.view(), |it: &Status| it.vote != Some(vote) && it.leader().is_some());
+    let over = async {
+        tokio::select! {
+            _ = status.wait_for(is_over) => {}
+            _ = view.wait_for(|view| !view.is_up(heir.node)) => {}
+        }
+    };
+    let _ = timeout(TAKE_OVER_LIMIT, over).await;
+    let now = *replica.seat.status.borrow();
+    if now.vote == Some(vote) {
+        step_down(replica, vote, heir).await;
+    }
+    now.leader().filter(|&leader| leader == heir).map(drop)
+}
+
+/// Casts the vote that the heir never asked for. That ends the leadership, and an ordinary election follows.
+async fn step_down(replica: &Replica, ours: Vote, heir: ReplicaId) -> Option<()> {
+    let last = replica.seat.core.log.inspect(replica.seat.group, |stored| stored.last_entry().map(Into::into))?;
+    let mut candidacy = VoteRequest::new(Vote::new(ours.leader_id.term + 1, heir), last);
+    candidacy.leadership_transfer_from = Some(ours);
+    replica.survive(replica.raft.vote(candidacy).await.map_err(RaftError::unwrap_fatal)).map(drop)
+}

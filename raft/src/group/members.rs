@@ -1,0 +1,181 @@
+//! Which change takes a group one step closer to where it should live.
+//!
+//! Invariants:
+//! - A step adds or removes at most one voter, so any majority before it meets any majority after it.
+//! - A voter goes only once every node of the aim votes, and a learner votes only once it has caught up.
+//! - No step is taken unless the voters after it can commit it.
+//! - An aim that is older than one that the group has been steered by changes nothing.
+
+use std::collections::BTreeSet;
+
+use crate::log::record::Members;
+use crate::{NodeId, ReplicaId};
+
+/// Where a group should live.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Aim {
+    /// 0 for its founders. It rises with each change of mind, even one that goes back.
+    pub epoch: u64,
+    /// The nodes that should vote.
+    pub nodes: Vec<NodeId>,
+}
+
+/// One member of a group, and how far it has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// Where it lives.
+    pub node: NodeId,
+    /// If not, it is still being filled.
+    pub voter: bool,
+    /// How many entries it lacks, if that is known.
+    pub lag: Option<u64>,
+    /// While it is sent a snapshot: how many bytes of bodies it has, and how many there are.
+    pub transfer: Option<(u64, u64)>,
+}
+
+impl Members {
+    pub(crate) fn voters(&self) -> impl Iterator<Item = ReplicaId> {
+        self.voters.iter().flatten().copied()
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = ReplicaId> {
+        self.voters().chain(self.learners.iter().copied())
+    }
+
+    pub(crate) fn votes(&self, replica: ReplicaId) -> bool {
+        self.voters().any(|voter| voter == replica)
+    }
+
+    pub(crate) fn has(&self, replica: ReplicaId) -> bool {
+        self.on(replica.node) == Some(replica)
+    }
+
+    /// A node has one member at most.
+    pub(crate) fn on(&self, node: NodeId) -> Option<ReplicaId> {
+        self.all().find(|member| member.node == node)
+    }
+
+    pub(crate) fn have_quorum(&self, counts: impl Fn(ReplicaId) -> bool) -> bool {
+        self.voters().filter(|&voter| counts(voter)).count() > self.voters().count() / 2
+    }
+
+    pub(super) fn meet(&self, aim: &Aim) -> bool {
+        let voters: BTreeSet<_> = self.voters().map(|voter| voter.node).collect();
+        self.epoch == aim.epoch && self.learners.is_empty() && voters == aim.nodes.iter().copied().collect()
+    }
+
+    pub(crate) fn without(&self, node: NodeId) -> Self {
+        let stays = |member: &ReplicaId| member.node != node;
+        let voters = vec![self.voters().filter(stays).collect()];
+        Self { voters, learners: self.learners.iter().copied().filter(stays).collect(), epoch: self.epoch }
+    }
+
+    /// It takes the place of any other member on its node.
+    pub(crate) fn with_learner(&self, learner: ReplicaId) -> Self {
+        let mut members = self.without(learner.node);
+        members.learners.insert(learner);
+        members
+    }
+
+    fn with_voter(&self, voter: ReplicaId) -> Self {
+        let mut members = self.without(voter.node);
+        members.voters[0].insert(voter);
+        members
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Step {
+    Change(Members),
+    /// Only the leader is left to go.
+    HandOver,
+}
+
+/// What a leader knows as it steers.
+pub(super) struct Helm<'a> {
+    pub(super) leader: ReplicaId,
+    pub(super) aim: &'a Aim,
+    /// The members that answer and have caught up, the leader included.
+    pub(super) current: &'a BTreeSet<ReplicaId>,
+    /// Those outside the aim stay as learners, as in the root group.
+    pub(super) keeps_all: bool,
+}
+
+impl Helm<'_> {
+    /// `None` if there is nothing to do for now. A node of the aim becomes a learner by asking, so that is no step.
+    pub(super) fn next_step(&self, members: &Members) -> Option<Step> {
+        let Self { leader, aim, current, keeps_all } = *self;
+        let is_aimed = |member: &ReplicaId| aim.nodes.contains(&member.node);
+        let change = |next: Members| next.have_quorum(|voter| current.contains(&voter)).then_some(Step::Change(next));
+        if aim.epoch < members.epoch || aim.nodes.is_empty() {
+            return None;
+        }
+        if aim.epoch > members.epoch {
+            return change(Members { epoch: aim.epoch, ..members.clone() });
+        }
+        if let Some(stray) = members.learners.iter().find(|learner| !keeps_all && !is_aimed(learner)) {
+            return change(members.without(stray.node));
+        }
+        if let Some(&ready) = members.learners.iter().find(|learner| is_aimed(learner) && current.contains(learner)) {
+            return change(members.with_voter(ready));
+        }
+        if !aim.nodes.iter().all(|&node| members.on(node).is_some_and(|member| members.votes(member))) {
+            return None;
+        }
+        match members.voters().filter(|it| !is_aimed(it)).min_by_key(|it| (*it == leader, current.contains(it)))? {
+            surplus if surplus == leader => Some(Step::HandOver),
+            surplus if keeps_all => change(members.with_learner(surplus)),
+            surplus => change(members.without(surplus.node)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn replicas(names: &str) -> BTreeSet<ReplicaId> {
+        names.bytes().map(|name| NodeId(name.into()).into()).collect()
+    }
+
+    /// `abc+d` has three voters and a learner.
+    fn members(text: &str, epoch: u64) -> Members {
+        let (voters, learners) = text.split_once('+').unwrap_or((text, ""));
+        Members { voters: vec![replicas(voters)], learners: replicas(learners), epoch }
+    }
+
+    fn step(from: &Members, aim: &str, current: &str, keeps_all: bool) -> Option<Step> {
+        let aim = Aim { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
+        let leader = NodeId(b'a'.into()).into();
+        Helm { leader, aim: &aim, current: &replicas(current), keeps_all }.next_step(from)
+    }
+
+    #[test]
+    fn a_group_adds_before_it_removes_and_never_steps_out_of_its_quorum() {
+        let to = |text| Some(Step::Change(members(text, 1)));
+        let cases = [
+            ("abc", "abd", "abc", None),
+            ("abc+d", "abd", "abc", None),
+            ("abc+d", "abd", "abd", to("abcd")),
+            ("abc+d", "abd", "ad", None),
+            ("abcd", "abd", "abd", to("abd")),
+            ("abcd", "abd", "ac", None),
+            ("abc+d", "abc", "ab", to("abc")),
+            ("abcd", "abc", "abc", to("abc")),
+            ("abcde", "bcd", "abcde", to("abcd")),
+            ("abcde", "abc", "abd", to("abcd")),
+            ("abcd", "bcd", "abcd", Some(Step::HandOver)),
+            ("abc", "abc", "abc", None),
+        ];
+        for (from, aim, current, expected) in cases {
+            assert_eq!(step(&members(from, 1), aim, current, false), expected, "{from} for {aim}, with {current}");
+        }
+        assert_eq!(step(&members("abcd+e", 1), "abd", "abde", true), to("abd+ce"));
+    }
+
+    #[test]
+    fn a_new_aim_is_recorded_first_and_an_old_one_undoes_nothing() {
+        assert_eq!(step(&members("abc", 0), "a", "abc", false), Some(Step::Change(members("abc", 1))));
+        assert_eq!(step(&members("abc", 2), "a", "abc", false), None);
+    }
+}

@@ -1,0 +1,101 @@
+//! The task that sees a seat through until its replica is whole and its group lives where it should.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::raft::Precondition;
+use openraft::{ChangeMembers, EntryPayload};
+use tokio::sync::MutexGuard;
+use tokio::time::timeout;
+
+use super::members::{Helm, Step};
+use super::types::LogId;
+use super::{Condition, Replica, Seat, rebuild};
+use crate::log::record::Members;
+use crate::{GroupId, election};
+
+const PAUSE_MIN: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+/// A change that takes longer may still be committed, and no other is begun until that is known.
+const CHANGE_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(seat: Arc<Seat>) {
+    let (mut in_hand, mut status) = (Some(seat.in_hand.lock().await), seat.status.subscribe());
+    let rounds = async {
+        let (mut pause, mut mark, mut condemned) = (PAUSE_MIN, None, None);
+        while !seat.dismiss(&mut in_hand) {
+            if seat.condition() == Condition::Condemned {
+                condemned.get_or_insert_with(|| seat.core.health.condemned.token());
+                if rebuild::replace(&seat).await.is_some() {
+                    (pause, condemned) = (PAUSE_MIN, None);
+                }
+                status.mark_unchanged();
+            } else if let Some(replica) = seat.replica() {
+                rebuild::follow_up(&replica).await;
+                steer(&replica, &mut mark).await;
+            }
+            let news = timeout(pause, status.changed()).await.is_ok();
+            pause = if news { PAUSE_MIN } else { PAUSE_MAX.min(pause * 2) };
+        }
+    };
+    seat.removed.run_until_cancelled(rounds).await;
+}
+
+/// Takes one step towards the aim. A member has caught up if it holds all that the leader held a round ago, at `mark`.
+async fn steer(replica: &Arc<Replica>, mark: &mut Option<u64>) -> Option<()> {
+    let (seat, earlier) = (&replica.seat, mark.take());
+    let charge = Charge::take(replica).await?;
+    *mark = replica.last_index();
+    let followers = replica.followers().into_iter().filter(|&(_, matched)| matched >= earlier.or(*mark));
+    let current = followers.map(|(id, _)| id).filter(|id| seat.core.peers.look(|view| view.is_up(id.node)));
+    let (aim, current) = (seat.aim(), current.chain([replica.id]).collect());
+    let helm = Helm { leader: replica.id, aim: &aim, current: &current, keeps_all: seat.group == GroupId::ROOT };
+    match helm.next_step(&charge.members)? {
+        Step::Change(next) => charge.commit(next).await,
+        Step::HandOver => {
+            drop(charge);
+            election::pass_on(replica, &aim.nodes).await.then_some(())
+        }
+    }
+}
+
+/// A leader's sole right to change its group's members.
+pub(crate) struct Charge<'a> {
+    replica: &'a Replica,
+    /// They are committed.
+    pub(crate) members: Members,
+    since: Option<LogId>,
+    _alone: MutexGuard<'a, ()>,
+}
+
+impl<'a> Charge<'a> {
+    pub(crate) async fn take(replica: &'a Replica) -> Option<Self> {
+        replica.is_in_charge().then_some(())?;
+        let alone = timeout(CHANGE_LIMIT, replica.changing.lock()).await.ok().filter(|_| replica.is_in_charge())?;
+        let state = replica.seat.state.lock();
+        Some(Self { replica, members: state.members.clone(), since: state.members_since, _alone: alone })
+    }
+
+    /// Commits and applies one change, unless too few of the voters before or after it answer, or another change has
+    /// come between. A change of the epoch must change nothing else.
+    pub(crate) async fn commit(&self, next: Members) -> Option<()> {
+        let (raft, peers) = (&self.replica.raft, &self.replica.seat.core.peers);
+        let can_commit = |members: &Members| peers.look(|view| members.have_quorum(|voter| view.is_up(voter.node)));
+        (can_commit(&self.members) && can_commit(&next)).then_some(())?;
+        let unchanged = [Precondition::LastMembershipLogId { last_membership_log_id: self.since }];
+        let change = async {
+            if next.epoch == self.members.epoch {
+                return raft.append_membership(next.into(), EntryPayload::Blank, unchanged).await.is_ok();
+            }
+            let stamped: BTreeMap<_, _> = next.all().map(|member| (member, next.epoch)).collect();
+            raft.change_membership_if(ChangeMembers::SetNodes(stamped), false, unchanged).await.is_ok()
+        };
+        timeout(CHANGE_LIMIT, change).await.ok()?.then_some(())
+    }
+
+    /// Makes sure that no later leader or change has made [`Self::members`] stale.
+    pub(super) async fn verify(&self) -> Option<()> {
+        self.commit(self.members.clone()).await
+    }
+}

@@ -1,0 +1,144 @@
+//! Groups that change their members and their leaders.
+
+use super::{GROUP, Journal, Trio, eventually};
+use crate::{Aim, NodeId, ReplicaId};
+
+impl Trio {
+    pub(super) fn id(&self, number: usize) -> NodeId {
+        self.running(number).node.id()
+    }
+
+    /// Tells every running node.
+    fn aim(&self, epoch: u64, nodes: &[NodeId]) {
+        self.all_running().for_each(|it| it.group.aim(Aim { epoch, nodes: nodes.to_vec() }));
+    }
+
+    async fn settle(&self, epoch: u64, numbers: &[usize]) {
+        self.aim(epoch, &numbers.iter().map(|&number| self.id(number)).collect::<Vec<_>>());
+        for &number in numbers {
+            eventually("the move to end", async || self.running(number).group.settled() == Some(epoch)).await;
+            self.expect_whole(number).await;
+        }
+    }
+
+    fn replica_id(&self, number: usize) -> ReplicaId {
+        self.running(number).node.core().replica(GROUP).unwrap().id
+    }
+
+    async fn lead_from(&mut self, number: usize) {
+        let heir = self.id(number);
+        while self.leader().await != number {
+            let leader = self.leader().await;
+            self.running(leader).group.hand_to(heir).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_group_moves_off_its_leader_by_snapshot_shrinks_to_one_and_grows_again() {
+    let mut trio = Trio::new().await;
+    trio.write(20, 0).await;
+    trio.checkpoint().await;
+    let (spare, leader) = (trio.join().await, trio.leader().await);
+
+    trio.settle(1, &[(leader + 1) % 3, (leader + 2) % 3, spare]).await;
+    assert_ne!(trio.leader().await, leader);
+    trio.write(5, 0).await;
+    trio.settle(2, &[spare]).await;
+    trio.write(5, 0).await;
+    trio.settle(3, &[0, 1, 2]).await;
+
+    trio.cut_power(&[spare]);
+    trio.write(5, 0).await;
+    let leader = trio.leader().await;
+    let is_level = |it: &crate::Progress| it.voter && it.lag == Some(0);
+    eventually("no lag", async || trio.running(leader).group.replicas().iter().filter(|it| is_level(it)).count() == 3)
+        .await;
+}
+
+#[tokio::test]
+async fn a_node_that_returns_to_a_group_has_a_new_name_whether_or_not_it_kept_its_replica() {
+    let mut trio = Trio::new().await;
+    trio.write(5, 0).await;
+    let before = [1, 2].map(|number| trio.replica_id(number));
+    trio.settle(1, &[0]).await;
+    let running = trio.seats[2].running.as_mut().unwrap();
+    running.node.remove(GROUP).await;
+    running.journal = Journal::default();
+    running.group = running.node.open(GROUP, &[], Box::new(running.journal.clone())).await.unwrap();
+    trio.write(5, 0).await;
+
+    trio.settle(2, &[0, 1, 2]).await;
+
+    assert!(trio.replica_id(1) > before[0] && trio.replica_id(2) > before[1]);
+    trio.cut_power(&[0]);
+    trio.write(1, 0).await;
+}
+
+#[tokio::test]
+async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
+    let mut trio = Trio::new().await;
+    trio.write(5, 0).await;
+    let spare = trio.join().await;
+    let target = [trio.id(0), trio.id(1), trio.id(spare)];
+    trio.lead_from(2).await;
+    // The spare can ask to be taken in, but can store nothing.
+    trio.seats[spare].fs.fail_from_step(0);
+    trio.aim(1, &target);
+    eventually("a learner", async || trio.running(0).group.replicas().iter().any(|it| !it.voter)).await;
+    trio.cut_power(&[2, spare]);
+    trio.write(5, 0).await;
+    assert_eq!(trio.running(0).group.replicas().iter().filter(|it| it.voter).count(), 3);
+
+    trio.start(&[2]).await;
+    trio.settle(2, &[0, 1, 2]).await;
+
+    trio.start(&[spare]).await;
+    trio.lead_from(2).await;
+    trio.aim(3, &target);
+    eventually("a start", async || trio.running(0).group.replicas().iter().any(|it| it.node == target[2])).await;
+    trio.cut_power(&[2]);
+    trio.settle(3, &[0, 1, spare]).await;
+}
+
+#[tokio::test]
+async fn a_leader_that_has_missed_an_aim_does_not_undo_it() {
+    let mut trio = Trio::new().await;
+    let spare = trio.join().await;
+    trio.settle(1, &[0, 1, spare]).await;
+    trio.cut_power(&[0]);
+    trio.start(&[0]).await;
+    trio.lead_from(0).await;
+
+    // It goes by the founders, and so does the one that has left, which asks to be taken back.
+    trio.running(2).node.remove(GROUP).await;
+    let founders = [0, 1, 2].map(|number| trio.id(number));
+    let returned = trio.running(2).node.open(GROUP, &[], Box::new(Journal::default())).await.unwrap();
+    let rejoin = warren_proto::peer::Rejoin { incarnation: trio.replica_id(2).incarnation, blank: true };
+    let leader = trio.running(0).node.core().replica(GROUP).unwrap();
+    assert_eq!(crate::group::admit(&leader, founders[2], rejoin).await, None);
+
+    trio.write(5, 0).await;
+    assert!(returned.replicas().is_empty());
+    trio.settle(1, &[0, 1, spare]).await;
+}
+
+#[tokio::test]
+async fn a_leadership_goes_to_the_named_node_and_the_group_recovers_if_that_never_takes_it() {
+    let mut trio = Trio::new().await;
+    for heir in [0, 1, 2] {
+        trio.lead_from(heir).await;
+        trio.write(1, 0).await;
+        assert!(trio.running(heir).node.led().contains(&GROUP));
+    }
+    trio.expect_whole(0).await;
+    let heir = trio.running(0).node.core().replica(GROUP).unwrap();
+    let leader = trio.running(2).node.core().replica(GROUP).unwrap();
+    eventually("the heir to be level", async || leader.followers().contains(&(heir.id, leader.last_index()))).await;
+    heir.close().await;
+
+    assert!(!trio.running(2).group.hand_to(trio.id(0)).await);
+
+    trio.seats[2].running.as_mut().unwrap().proposer = None;
+    trio.write(1, 0).await;
+}
