@@ -112,6 +112,9 @@ impl Broker {
     /// quorum, however long that takes.
     pub async fn create_first_user(&self, name: &str, password: &str) -> Result<(), Error> {
         if self.cluster.last_known_catalog().has_had_a_user() {
+            if name != GUEST && self.cluster.last_known_catalog().user(name).is_none() {
+                warn!(user = name, "the default user is not created, because the cluster is not new");
+            }
             return Ok(());
         }
         // A slow hash would cost every new node time and memory, and protect nothing.
