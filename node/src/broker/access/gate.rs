@@ -57,6 +57,8 @@ impl Gate {
         password: &[u8],
         stored: Option<&PasswordHash>,
     ) -> Result<bool, Busy> {
+        // As in RabbitMQ, where users who log in by certificate are often given an empty password.
+        let stored = stored.filter(|_| !password.is_empty());
         let (algorithm, hash) = stored.map(|it| (it.algorithm.as_bytes(), it.hash.as_slice())).unwrap_or_default();
         let attempt = self.fingerprint(&[name, password, algorithm, hash]);
         let regular = self.fingerprint(&[&attempt, from.to_string().as_bytes()]);
@@ -149,6 +151,11 @@ mod tests {
         for (stored, expected) in [(Some(&old), true), (Some(&new), false), (None, false)] {
             assert_eq!(gate.check(HERE, b"me", b"old", stored).await, Ok(expected));
         }
+    }
+
+    #[tokio::test]
+    async fn an_empty_password_lets_nobody_in() {
+        assert_eq!(Gate::new().check(HERE, b"me", b"", Some(&Hashing::Sha256.hash(b""))).await, Ok(false));
     }
 
     #[tokio::test]
