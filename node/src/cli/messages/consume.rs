@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal};
 use lapin::message::Delivery;
 use lapin::types::ShortString;
 
-use super::reader::{self, Interruptions};
-use super::{link, name};
+use super::{link, name, reader};
 use crate::cli::output::printable;
+use crate::cli::process::StopRequests;
 
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -27,6 +27,10 @@ pub(in crate::cli) async fn run(Arguments { queue, reader, link }: Arguments) ->
     let body = |Delivery { data, .. }: &Delivery| {
         Ok(if on_terminal { printable(&String::from_utf8_lossy(data)).into_bytes() } else { data.clone() })
     };
-    let printed = Interruptions::listen()?.allow(reader.print(&link, queue, body)).await;
+    let mut stop = StopRequests::listen()?;
+    let printed = tokio::select! {
+        printed = reader.print(&link, queue, body) => printed,
+        () = stop.signal() => Ok(()),
+    };
     printed.and(link.close().await)
 }

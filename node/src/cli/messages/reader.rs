@@ -1,10 +1,9 @@
 //! Printing what a queue delivers. A message is acked only after it has been written out.
 
 use std::future;
-use std::num::NonZeroU64;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
 use lapin::message::Delivery;
@@ -12,7 +11,6 @@ use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, B
 use lapin::protocol::basic::gen_properties;
 use lapin::types::{FieldTable, ShortString};
 use serde_json::{Value, json};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
@@ -21,7 +19,6 @@ use crate::broker::Envelope;
 use crate::cli::client::seconds;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, printable};
-use crate::cli::process::StopRequests;
 
 const PREFETCH: u16 = 64;
 
@@ -30,7 +27,7 @@ const PREFETCH: u16 = 64;
 pub(super) struct Reader {
     /// Stop after this many messages
     #[arg(short, long)]
-    count: Option<NonZeroU64>,
+    count: Option<NonZeroUsize>,
 
     /// Stop when no message has come for this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -47,28 +44,6 @@ enum Formatter {
     Json,
 }
 
-/// Ctrl-C, SIGTERM, or a terminal that has closed. While this lives, they do not end the process by themselves.
-pub(super) struct Interruptions {
-    stop: StopRequests,
-    hangup: Signal,
-}
-
-impl Interruptions {
-    pub(super) fn listen() -> anyhow::Result<Self> {
-        let hangup = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
-        Ok(Self { stop: StopRequests::listen()?, hangup })
-    }
-
-    /// Does the work until it is done or interrupted.
-    pub(super) async fn allow(&mut self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-        tokio::select! {
-            result = work => result,
-            () = self.stop.signal() => Ok(()),
-            _ = self.hangup.recv() => Ok(()),
-        }
-    }
-}
-
 impl Reader {
     /// `plain` gives a message's line, unless JSON was asked for.
     pub(super) async fn print(
@@ -82,26 +57,32 @@ impl Reader {
         let channel = &link.channel;
         link.call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
         let consuming = channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), FieldTable::default());
-        let mut consumer = link.call(consuming).await?;
-        for number in 1..=self.count.map_or(u64::MAX, NonZeroU64::get) {
+        let consumer = link.call(consuming).await?;
+        let (tag, mut batches) = (consumer.tag(), consumer.ready_chunks(prefetch.into()));
+        let mut left = self.count.map_or(usize::MAX, NonZeroUsize::get);
+        while left > 0 {
             let next = tokio::select! {
                 biased;
-                next = consumer.next() => next,
+                next = batches.next() => next,
                 () = self.idleness() => break,
             };
             let cancelled = || Exit::Unavailable.because("the node has cancelled the consumer; the queue may be gone");
-            let delivery = next.ok_or_else(cancelled)?.map_err(|error| link::explain(&error))?;
-            let mut bytes = match self.formatter {
-                Formatter::Plain => plain(&delivery)?,
-                Formatter::Json => printable(&to_json(&delivery)?.to_string()).into_bytes(),
-            };
-            bytes.push(b'\n');
+            let (mut bytes, mut last) = (Vec::new(), 0);
+            for delivery in next.ok_or_else(cancelled)? {
+                let delivery = delivery.map_err(|error| link::explain(&error))?;
+                bytes.extend(match self.formatter {
+                    Formatter::Plain => plain(&delivery)?,
+                    Formatter::Json => printable(&to_json(&delivery)?.to_string()).into_bytes(),
+                });
+                bytes.push(b'\n');
+                (last, left) = (delivery.delivery_tag, left - 1);
+            }
             // A full pipe must not keep Ctrl-C waiting.
             spawn_blocking(move || output::write(&bytes)).await??;
-            if self.count.is_some_and(|count| count.get() == number) {
-                link.call(channel.basic_cancel(consumer.tag(), BasicCancelOptions::default())).await?;
+            if left == 0 {
+                link.call(channel.basic_cancel(tag.clone(), BasicCancelOptions::default())).await?;
             }
-            link.call(channel.basic_ack(delivery.delivery_tag, BasicAckOptions::default())).await?;
+            link.call(channel.basic_ack(last, BasicAckOptions { multiple: true })).await?;
         }
         Ok(())
     }

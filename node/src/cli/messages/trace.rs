@@ -7,11 +7,12 @@ use lapin::message::Delivery;
 use lapin::options::{QueueBindOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::link::{self, Link};
-use super::name;
-use super::reader::{self, Interruptions};
+use super::{name, reader};
 use crate::cli::output::{self, cell, printable};
+use crate::cli::process::StopRequests;
 
 const EXCHANGE: &str = "amq.rabbitmq.trace";
 /// A reader that falls further behind than this loses the oldest copies, and so cannot fill the node's disk.
@@ -39,12 +40,17 @@ pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         if was_on { Ok(()) } else { link.api.put(&["vhosts", vhost], &json!({ "tracing": on })).await }
     };
 
-    let mut interruptions = Interruptions::listen()?;
+    let mut stop = StopRequests::listen()?;
+    let mut terminal_closed = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
     // A request that has failed may have taken effect, so from here on every way out passes the switch.
     let printed = async {
         switch(true).await?;
         output::remark(format_args!("Tracing vhost '{vhost}'. Ctrl-C stops."));
-        interruptions.allow(arguments.reader.print(&link, queue, describe)).await
+        tokio::select! {
+            printed = arguments.reader.print(&link, queue, describe) => printed,
+            () = stop.signal() => Ok(()),
+            _ = terminal_closed.recv() => Ok(()),
+        }
     };
     let printed = printed.await;
     let switched_off = async {
