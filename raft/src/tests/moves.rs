@@ -27,10 +27,12 @@ impl Trio {
 
     async fn lead_from(&mut self, number: usize) {
         let heir = self.id(number);
-        while self.leader().await != number {
+        eventually("a hand-over", async || {
             let leader = self.leader().await;
             self.running(leader).group.hand_to(heir).await;
-        }
+            leader == number
+        })
+        .await;
     }
 }
 
