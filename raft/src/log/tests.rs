@@ -159,7 +159,9 @@ impl Run {
     fn snapshot(&mut self, group: GroupId, stored: &mut Stored) -> (Change, Bytes) {
         let (index, next_body) = (stored.next().0 + 5, stored.next().1 + 8);
         let committed = stored.checkpoint.as_ref().map_or(0, |&(_, next_body, _)| next_body);
-        stored.bodies.split_off(&committed);
+        // So do those that a transfer had staged before a power cut.
+        let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.ids.start)).unwrap();
+        stored.bodies.split_off(&committed.min(staged.unwrap_or(committed)));
         stored.entries.clear();
         let from = committed.max(self.log.inspect(group, |stored| stored.staged_up_to(index)).unwrap());
         let next_body = next_body.max(from);
