@@ -69,6 +69,9 @@ pub enum StartError {
          directory, and it can join as a new member"
     )]
     Removed,
+    /// The directory may hold a mix of old and new files.
+    #[error("the recovery of this data directory has not been finished; run `warren recover --accept-data-loss` again")]
+    Recovering,
 }
 
 impl From<io::Error> for StartError {

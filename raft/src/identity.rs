@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::fs::{FileSystem, twin};
 use crate::log::{Log, Sizes};
 use crate::roster::{Card, Roster};
-use crate::{GroupId, NodeId, StorageError};
+use crate::{GroupId, NodeId, REMOVED_FILE, StartError, StorageError, transplant};
 
 pub(crate) const NAME: &str = "identity";
-const DAMAGED_PREFIX: &str = "damaged-";
+pub(crate) const DAMAGED_PREFIX: &str = "damaged-";
 const UNKNOWN: GroupId = GroupId(u64::MAX);
 
 /// A node's place in a cluster, as it is first given.
@@ -102,6 +102,16 @@ impl Identity {
     pub(crate) fn store(&self, fs: &dyn FileSystem) -> io::Result<()> {
         twin::write(fs, NAME, self)
     }
+}
+
+/// Fails if the directory has a mark that no node may start on.
+pub(crate) fn heed_marks(fs: &dyn FileSystem) -> Result<(), StartError> {
+    let refusal = |name: String| match name.as_str() {
+        REMOVED_FILE => Some(StartError::Removed),
+        transplant::FOLDER => Some(StartError::Recovering),
+        _ => None,
+    };
+    fs.list()?.into_iter().find_map(refusal).map_or(Ok(()), Err)
 }
 
 /// The folders that hold logs that were given up.

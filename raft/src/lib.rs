@@ -20,6 +20,7 @@ mod roster;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod transplant;
 mod vitals;
 
 pub use error::{StartError, StorageError};
@@ -32,4 +33,5 @@ pub use node::{Inbox, Node, Peering, Settings};
 pub use peer::{Alarm, Member, Note, PROTOCOL, SECRET_CHARS_MIN, View};
 pub use roster::REMOVED_FILE;
 pub use survey::{Nursery, Step, Survey, Trail};
+pub use transplant::Transplant;
 pub use vitals::{LATENCY_BUCKETS, Vitals};

@@ -17,7 +17,7 @@ use warren_proto::peer::{self as wire, request};
 use crate::fs::FileSystem;
 use crate::group::{self, Condition, Group, Local, Replica, Seat};
 use crate::health::{self, Health};
-use crate::identity::{Belonging, Identity, damaged_logs};
+use crate::identity::{Belonging, Identity, damaged_logs, heed_marks};
 use crate::lease::Lease;
 use crate::log::{Log, Sizes, Threads};
 use crate::peer::{self, Gateway, Note, Peers, View};
@@ -175,7 +175,7 @@ impl Node {
     pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
         let Settings { name, zone, fs, peering, disk_free_bytes_min } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
-        roster::refuse_if_removed(&*fs)?;
+        heed_marks(&*fs)?;
         let (opening, has_peers) = (fs.clone(), peering.is_some());
         let opened = tokio::task::spawn_blocking(move || Identity::boot(&opening, sizes, has_peers)).await;
         let (mut identity, log) = opened.map_err(io::Error::from)??;

@@ -55,6 +55,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_caller_that_listens_everywhere_is_reached_where_it_called_from() {
+        for (listens_on, expected) in
+            [("0.0.0.0:9", "127.0.0.2:9"), ("[::]:9", "127.0.0.2:9"), ("127.0.0.3:9", "127.0.0.3:9")]
+        {
+            let card = Card { address: listens_on.parse().ok(), ..Card::default() }.write(NodeId(2));
+            let hello = Hello { card: Some(card), ..Hello::default() };
+            assert_eq!(address_of(&hello, "[::ffff:127.0.0.2]:5000".parse().unwrap()), expected.parse().ok());
+        }
+    }
+
+    #[test]
     fn a_node_is_refused_by_name_only_if_it_shares_no_version_with_this_one() {
         let greet = |protocol_min, protocol| {
             let card = Card { name: "n2".to_owned(), protocol, ..Card::default() }.write(NodeId(2));

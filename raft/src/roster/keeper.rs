@@ -45,7 +45,3 @@ fn mark(fs: &dyn FileSystem) -> io::Result<()> {
     file.sync()?;
     fs.sync()
 }
-
-pub(crate) fn refuse_if_removed(fs: &dyn FileSystem) -> Result<(), StartError> {
-    if fs.list()?.iter().any(|name| name == REMOVED_FILE) { Err(StartError::Removed) } else { Ok(()) }
-}

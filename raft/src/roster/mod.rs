@@ -16,7 +16,7 @@ use warren_proto::peer as wire;
 pub(crate) use self::door::{admit, expel, strike};
 pub(crate) use self::electors::{VOTERS_MAX, electors};
 pub use self::keeper::REMOVED_FILE;
-pub(crate) use self::keeper::{keep, refuse_if_removed};
+pub(crate) use self::keeper::keep;
 use crate::NodeId;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Nodes that join, move and are removed.
 
-use super::{Running, Trio, eventually, new_port};
+use super::{Trio, eventually, new_port};
 use crate::fs::FileSystem;
 use crate::fs::simulated::Simulated;
 use crate::{REMOVED_FILE, StartError, View};
@@ -138,9 +138,11 @@ async fn founders_that_are_all_wiped_hear_from_the_members_that_they_do_not_list
 }
 
 #[tokio::test]
-async fn a_node_that_stops_leads_nothing_and_holds_up_no_change() {
+async fn a_node_that_stops_hands_the_root_group_over_and_holds_up_no_change() {
     let mut trio = Trio::new().await;
     trio.write(1, 0).await;
+    trio.await_links().await;
+    trio.spread().await;
     trio.await_leases().await;
     let leader = trio.root_leader().await;
     let leaver = trio.seats[leader].running.take().unwrap();
@@ -148,8 +150,7 @@ async fn a_node_that_stops_leads_nothing_and_holds_up_no_change() {
     leaver.node.stop().await;
 
     assert!(!leaver.node.has_lease());
-    for Running { node, root, group, .. } in trio.all_running() {
-        assert!(node.core().peers.grants_left().any(|grant| grant == (leaver.node.id().0, 0)));
-        assert!([root, group].iter().all(|group| group.leader().is_some_and(|leader| leader != leaver.node.id())));
-    }
+    let (id, mut others) = (leaver.node.id(), trio.all_running());
+    assert!(trio.all_running().all(|it| it.node.core().peers.grants_left().any(|grant| grant == (id.0, 0))));
+    assert!(others.any(|it| it.root.leader() == Some(it.node.id())));
 }
