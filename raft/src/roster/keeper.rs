@@ -4,9 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::{sleep, timeout};
+
 use crate::StartError;
 use crate::fs::FileSystem;
-use crate::lease::Lease;
+use crate::lease::{Lease, TERM_FOR_OTHERS};
 use crate::node::Core;
 
 /// No node starts on a data directory that has a file by this name.
@@ -25,7 +27,8 @@ pub(crate) async fn keep(core: Arc<Core>) {
                 core.amend_identity(move |identity| (identity.roster, identity.has_shrunk) = (roster, has_shrunk));
             // The members are in the log too, and the others will say who they are.
             stored.await.unwrap_or_else(|error| tracing::warn!("cannot store the list of members: {error}"));
-            let _ = rosters.changed().await; // The core holds the sender.
+            let stale_after = if has_shrunk { TERM_FOR_OTHERS } else { Duration::MAX };
+            let _ = timeout(stale_after, rosters.changed()).await;
         }
     };
     core.peers.expelled.run_until_cancelled(store).await;
@@ -35,7 +38,7 @@ pub(crate) async fn keep(core: Arc<Core>) {
     let fs = core.fs.clone();
     let marked = tokio::task::spawn_blocking(move || mark(&*fs)).await.map_err(io::Error::from).flatten();
     marked.unwrap_or_else(|error| tracing::warn!("cannot write the file {REMOVED_FILE:?}: {error}"));
-    tokio::time::sleep(LAST_WORDS).await;
+    sleep(LAST_WORDS).await;
     core.fuse.blow(StartError::Removed);
 }
 
