@@ -6,14 +6,12 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use fancy_regex::{BytesMode, CompileError, Error, Regex, RegexBuilder, escape};
+use fancy_regex::{BytesMode, CompileError, Error, Expr, Regex, RegexBuilder, escape};
 use serde::{Deserialize, Serialize};
 
 const SOURCE_BYTES_MAX: usize = 32 << 10;
-/// For each part of a pattern that needs no backtracking.
-const COMPILED_BYTES_MAX: usize = 2 << 20;
-/// For the parts that do.
-const INSTRUCTIONS_MAX: usize = 50_000;
+/// How many characters and classes it may have once its repetitions are written out.
+const SIZE_MAX: usize = 50_000;
 /// A name that takes more does not match. Names have at most 255 bytes.
 const BACKTRACKS_MAX: usize = 10_000;
 
@@ -42,10 +40,10 @@ pub enum PatternError {
     Invalid(String),
 }
 
-impl From<&Error> for PatternError {
-    fn from(error: &Error) -> Self {
+impl From<Error> for PatternError {
+    fn from(error: Error) -> Self {
         let Error::CompileError(error) = error else { return Self::Invalid(error.to_string()) };
-        match &**error {
+        match *error {
             CompileError::InnerError(inner) => {
                 inner.syntax_error().map_or(Self::TooComplex, |it| Self::Invalid(it.to_string()))
             }
@@ -67,12 +65,10 @@ impl Pattern {
 
     /// Checks a pattern in which `{name}` stands for a variable's value, taken as plain text.
     pub(super) fn with_variables(source: &str, variables: &[(&str, &str)]) -> Result<Self, PatternError> {
-        let expanded = expand(source, variables);
-        if source.len().max(expanded.len()) > SOURCE_BYTES_MAX {
-            return Err(PatternError::TooLong);
-        }
+        let expanded = (source.len() <= SOURCE_BYTES_MAX).then(|| expand(source, variables));
+        let expanded = expanded.filter(|it| it.len() <= SOURCE_BYTES_MAX).ok_or(PatternError::TooLong)?;
         if source != ANYTHING {
-            compile(&expanded).map_err(|error| PatternError::from(&error))?;
+            compile(&expanded)?;
         }
         let expanded = (expanded != source).then(|| expanded.into());
         Ok(Self { source: source.into(), expanded, compiled: Arc::default() })
@@ -90,13 +86,23 @@ impl Pattern {
     }
 }
 
-fn compile(source: &str) -> fancy_regex::Result<Regex> {
-    RegexBuilder::new(&from_pcre(source))
-        .bytes_mode(BytesMode::Ascii)
-        .delegate_size_limit(COMPILED_BYTES_MAX)
-        .max_prog_size(INSTRUCTIONS_MAX)
-        .backtrack_limit(BACKTRACKS_MAX)
-        .build()
+fn compile(source: &str) -> Result<Regex, PatternError> {
+    let source = from_pcre(source);
+    // The compiler's own limit is for each part between look-arounds, of which there can be thousands.
+    if size(&Expr::parse_tree(&source)?.expr) > SIZE_MAX {
+        return Err(PatternError::TooComplex);
+    }
+    Ok(RegexBuilder::new(&source).bytes_mode(BytesMode::Ascii).backtrack_limit(BACKTRACKS_MAX).build()?)
+}
+
+/// The parser has bounded the depth.
+fn size(expr: &Expr) -> usize {
+    let within = expr.children_iter().map(size).fold(0, usize::saturating_add).max(1);
+    match *expr {
+        Expr::Repeat { lo, hi, .. } => within.saturating_mul(if hi == usize::MAX { lo } else { hi }.max(1)),
+        Expr::SubroutineCall(_) => usize::MAX,
+        _ => within,
+    }
 }
 
 /// Rewrites what RabbitMQ's dialect, PCRE, takes as plain text and this one does not.
@@ -204,7 +210,9 @@ mod tests {
     #[test]
     fn a_pattern_is_bounded_in_length_in_size_and_in_backtracking() {
         assert_eq!(Pattern::new(&"a".repeat(SOURCE_BYTES_MAX + 1)), Err(PatternError::TooLong));
-        assert_eq!(Pattern::new("((a{1000}){1000}){1000}"), Err(PatternError::TooComplex));
+        for source in ["((a{1000}){1000}){1000}", &"(?=a{9000})".repeat(2000), r"(a\g<1>?)"] {
+            assert_eq!(Pattern::new(source), Err(PatternError::TooComplex), "{source}");
+        }
         for source in ["(", "[z-a]", "[", "\\", &"(".repeat(10_000)] {
             assert!(matches!(Pattern::new(source), Err(PatternError::Invalid(_))), "{source}");
         }
