@@ -9,6 +9,7 @@ mod cluster;
 mod history;
 mod load;
 mod node;
+mod operator;
 mod ports;
 mod process;
 mod wait;

@@ -3,22 +3,23 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use warren_machine::catalog::{Catalog, Command, Home, Outcome, QueueRecord};
+use warren_machine::catalog::{Catalog, Command, Outcome, QueueRecord};
 use warren_machine::{NodeId, Origin, Timestamp};
 use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, Vitals};
 
 use crate::catalog::{Applied, CatalogService};
 use crate::hub::Hub;
+use crate::placement::{self, Placement};
 use crate::service::member;
 use crate::session::{Destination, Reply, Session};
 use crate::{Failure, Mailbox, PATIENCE, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, host};
 
-const REPLICAS: usize = 3;
 const CATALOG_DIRECTORY: &str = "catalog";
 
 /// What a node needs to know to start.
@@ -33,6 +34,8 @@ pub struct Settings {
     pub peering: Option<Peering>,
     /// Below this much free space, the disk alarm is raised.
     pub disk_free_bytes_min: u64,
+    /// How long a node may be down before its replicas are rebuilt on others.
+    pub heal_after: Duration,
 }
 
 /// A member as this node sees it.
@@ -57,13 +60,14 @@ pub struct Cluster {
 impl Cluster {
     /// Opens the data directory and starts its replicas. A new node first joins a cluster or founds one.
     pub async fn start(
-        Settings { name, zone, data_dir, peering, disk_free_bytes_min }: Settings,
+        Settings { name, zone, data_dir, peering, disk_free_bytes_min, heal_after }: Settings,
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
         let hub = Hub::new(
             Node::start(warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min }).await?,
             Box::new(postmaster),
+            Placement::new(heal_after),
         );
         let nodes: Vec<_> = hub.view.borrow().voters().collect();
         let name = format!("warren-{:08x}", hub.node.cluster() >> 32).into();
@@ -73,8 +77,9 @@ impl Cluster {
         let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes, false);
         let (inbox, received) = host::inbox();
         hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());
-        hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group, catalog.clone(), received));
+        hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));
         catalog.go_live().await;
+        placement::start(&hub, &group);
 
         let cluster = Self { hub, catalog, name, arrived: CancellationToken::new() };
         cluster.hub.node.spawn(cluster.clone().arrive());
@@ -177,14 +182,6 @@ impl Cluster {
             tokio::time::timeout(PATIENCE, hub.node.spread(index)).await.map_err(|_| hub.catalog().unavailable())?;
             Ok(outcome)
         }
-    }
-
-    /// Where a replicated queue that is declared on this node should live: here, and on the next nodes that are up.
-    pub fn place(&self) -> Home {
-        let (view, here) = (self.hub.view.borrow(), self.hub.node.id());
-        let mut nodes: Vec<_> = view.members().map(|(node, it)| (!it.up, node < here, node)).collect();
-        nodes.sort_unstable();
-        Home::Replicated(nodes.into_iter().take(REPLICAS).map(|(.., node)| member(node)).collect())
     }
 
     /// Opens a box for replies that need no queue.

@@ -12,6 +12,7 @@ use warren_raft::{GroupId, NodeId};
 
 use crate::host::{self, Inbox};
 use crate::hub::Hub;
+use crate::placement::steward;
 use crate::queue::{QueueService, QueueSession};
 use crate::service::peer;
 use crate::session::{Destination, Session};
@@ -28,6 +29,8 @@ struct Listing {
     record: watch::Sender<Arc<QueueRecord>>,
     /// Dropping it ends the host, which then deletes the replica.
     host: Option<Inbox>,
+    /// Set once the latest replica here has been deleted. If the queue comes back, the next one waits for that.
+    vacated: Option<CancellationToken>,
     session: Option<Arc<QueueSession>>,
     /// Set once it is deleted as far as sessions are concerned, and only its hosts go on.
     draining: CancellationToken,
@@ -70,17 +73,19 @@ impl Directory {
     /// Takes note of a queue's record, be it new or changed.
     pub(crate) fn add(&self, hub: &Arc<Hub>, record: &QueueRecord) {
         let lives_here = match &record.home {
-            Home::Replicated(replicas) => replicas.contains(&hub.origin.node),
+            Home::Replicated(_) => record.is_held_by(hub.origin.node),
             Home::Local(owner) => owner.origin == hub.origin,
         };
         let mut queues = self.queues.write();
         let listing = queues.entry(record.id).or_insert_with(|| {
             let (record, draining) = (watch::Sender::new(Arc::new(record.clone())), CancellationToken::new());
-            let host = lives_here.then(|| start_host(hub, record.subscribe(), draining.clone()));
-            Listing { record, host, session: None, draining }
+            Listing { record, host: None, vacated: None, session: None, draining }
         });
         if **listing.record.borrow() != *record {
             listing.record.send_replace(Arc::new(record.clone()));
+        }
+        if lives_here != listing.host.is_some() {
+            listing.host = lives_here.then(|| listing.start_host(hub));
         }
         if record.draining {
             listing.draining.cancel();
@@ -95,6 +100,13 @@ impl Directory {
         listing.and_then(|listing| listing.session).inspect(|session| session.end());
     }
 
+    /// Deletes a stored replica if its queue has moved away, as it can while this node is down.
+    pub(crate) fn drop_if_moved(&self, hub: &Arc<Hub>, id: QueueId) {
+        if let Some(listing) = self.queues.write().get_mut(&id).filter(|listing| listing.host.is_none()) {
+            listing.occupy(hub, async |_| {});
+        }
+    }
+
     /// Catches up with a catalog that has changed in unknown ways.
     pub(crate) fn follow(&self, hub: &Arc<Hub>, catalog: &Catalog) {
         let known: Vec<_> = self.queues.read().keys().copied().collect();
@@ -103,40 +115,66 @@ impl Directory {
     }
 }
 
-fn replicas(record: &QueueRecord) -> Vec<NodeId> {
-    match &record.home {
-        Home::Replicated(replicas) => replicas.iter().copied().map(peer).collect(),
-        Home::Local(owner) => vec![peer(owner.origin.node)],
+impl Listing {
+    fn start_host(&mut self, hub: &Arc<Hub>) -> Inbox {
+        let ((inbox, notes), record) = (host::inbox(), self.record.subscribe());
+        let (first, service) = (record.borrow().clone(), QueueService::new(record.clone(), self.draining.clone()));
+        self.occupy(hub, async move |hub| {
+            let (id, machine) = (GroupId(first.id.0), Box::new(service.clone()));
+            let opened = if first.home.owner().is_some() {
+                Ok(hub.node.open_local(id, machine))
+            } else {
+                let founders: Vec<_> = first.founders_for(hub.origin.node).iter().copied().map(peer).collect();
+                let _turn = hub.queues.opening.acquire().await;
+                hub.node.open(id, &founders, machine).await
+            };
+            let group = match opened {
+                Ok(group) => group,
+                Err(error) => {
+                    hub.node.fuse().blow(format_args!("cannot open {:?}: {error}", describe(&first)));
+                    return std::future::pending().await;
+                }
+            };
+            drop(first);
+            let _enrolment = hub.roster.enrol(&service, &group);
+            tokio::select! {
+                biased;
+                () = steward::tend(&hub, &group, record) => {}
+                () = host::run(hub.clone(), id, group.clone(), service, notes) => {}
+            }
+        });
+        inbox
+    }
+
+    /// Runs `tenant` once the last replica here is gone, and deletes the replica when it returns.
+    fn occupy<F>(&mut self, hub: &Arc<Hub>, tenant: impl FnOnce(Arc<Hub>) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let (id, vacated) = (GroupId(self.record.borrow().id.0), CancellationToken::new());
+        let before = self.vacated.replace(vacated.clone());
+        let task = async move |hub: Arc<Hub>| {
+            if let Some(before) = before {
+                before.cancelled().await;
+            }
+            tenant(hub.clone()).await;
+            hub.node.remove(id).await;
+            vacated.cancel();
+        };
+        hub.node.spawn(task(hub.clone()));
     }
 }
 
-fn destination(record: &QueueRecord) -> Destination {
-    let kind = if record.role == Role::Delay { "delayed exchange" } else { "queue" };
-    let name = format!("{kind} '{}' in vhost '{}'", record.name, record.vhost);
-    Destination::new(GroupId(record.id.0), name, replicas(record), record.home.owner().is_some())
+fn replicas(record: &QueueRecord) -> Vec<NodeId> {
+    record.nodes().iter().copied().map(peer).collect()
 }
 
-fn start_host(hub: &Arc<Hub>, record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken) -> Inbox {
-    let (inbox, notes) = host::inbox();
-    let to = destination(&record.borrow());
-    let (id, service) = (to.group, QueueService::new(record, draining));
-    let task = async move |hub: Arc<Hub>| {
-        let machine = Box::new(service.clone());
-        let opened = if to.exclusive {
-            Ok(hub.node.open_local(id, machine))
-        } else {
-            let _turn = hub.queues.opening.acquire().await;
-            hub.node.open(id, &to.replicas(), machine).await
-        };
-        match opened {
-            Ok(group) => {
-                let _enrolment = hub.roster.enrol(&service, &group);
-                host::run(hub.clone(), id, group, service, notes).await;
-            }
-            Err(error) => return hub.node.fuse().blow(format_args!("cannot open {:?}: {error}", to.name)),
-        }
-        hub.node.remove(id).await;
-    };
-    hub.node.spawn(task(hub.clone()));
-    inbox
+/// How texts refer to a queue.
+pub(crate) fn describe(record: &QueueRecord) -> String {
+    let kind = if record.role == Role::Delay { "delayed exchange" } else { "queue" };
+    format!("{kind} '{}' in vhost '{}'", record.name, record.vhost)
+}
+
+fn destination(record: &QueueRecord) -> Destination {
+    Destination::new(GroupId(record.id.0), describe(record), replicas(record), record.home.owner().is_some())
 }

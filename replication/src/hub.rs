@@ -13,6 +13,7 @@ use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
 use crate::host::{Inbox, Pace};
 use crate::inquiry::{self, Inquiries};
+use crate::placement::Placement;
 use crate::queue::{Budget, browse};
 use crate::replies::{self, Replies};
 use crate::roster::Roster;
@@ -33,13 +34,14 @@ pub(crate) struct Hub {
     pub(crate) hand_offs: Budget,
     pub(crate) amendments: Pace,
     pub(crate) postmaster: Box<dyn Postmaster>,
+    pub(crate) placement: Placement,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
     catalog_replica: OnceLock<CatalogService>,
     last_consumer: AtomicU64,
 }
 
 impl Hub {
-    pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>) -> Arc<Self> {
+    pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>, placement: Placement) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
         let (queues, roster, replies, inquiries, hand_offs, catalog, catalog_replica, last_consumer) =
             Default::default();
@@ -54,6 +56,7 @@ impl Hub {
             hand_offs,
             amendments: Pace::default(),
             postmaster,
+            placement,
             catalog,
             catalog_replica,
             last_consumer,

@@ -71,6 +71,10 @@ impl Roster {
         self.replicas.read().get(&id).cloned()
     }
 
+    pub(crate) fn replicas(&self) -> Vec<Arc<QueueReplica>> {
+        self.replicas.read().values().cloned().collect()
+    }
+
     /// Notes that this node has begun or ceased to lead a group, or has applied an entry as its leader.
     pub(crate) fn stir(&self, group: GroupId) {
         let id = QueueId(group.0);
@@ -89,7 +93,7 @@ impl Cluster {
 
     /// All of this node's replicas of queues, hidden ones included.
     pub fn replicas(&self) -> Vec<Arc<QueueReplica>> {
-        self.hub.roster.replicas.read().values().cloned().collect()
+        self.hub.roster.replicas()
     }
 
     /// The queues that have changed under this node's lead since the last call, or whose lead it has gained or lost,

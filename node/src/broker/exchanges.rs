@@ -49,7 +49,7 @@ impl Broker {
     /// What declares an exchange. It asks for no permission.
     pub fn exchange_record(&self, vhost: &str, spec: ExchangeSpec) -> Result<ExchangeRecord, Error> {
         let (vhost, ExchangeSpec { name, kind, durable, auto_delete, internal, arguments }) = (vhost.to_owned(), spec);
-        let delay = (kind == DELAYED_TYPE).then(|| self.cluster.place());
+        let delay = (kind == DELAYED_TYPE).then(|| self.cluster.place_hidden());
         let kind = if delay.is_some() { delayed_kind(&arguments)? } else { kind_named(kind)? };
         if kind == ExchangeKind::ConsistentHash {
             let subject = Subject { vhost: vhost.clone(), resource: Resource::Exchange(name.clone()) };

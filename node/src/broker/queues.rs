@@ -1,6 +1,7 @@
 //! Declaring, finding, reading and deleting queues.
 
 use warren_machine::catalog::{Command, Done, Home, QueueDeclaration, QueueRecord, RESERVED_PREFIX, Resource, Right};
+use warren_machine::placement::Locator;
 use warren_machine::queue::{Counts, Refusal, Settings};
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::{Fetched, QueueError, QueueHandle};
@@ -64,8 +65,9 @@ impl Queue {
 
 impl Broker {
     /// What declares a queue that belongs to no connection. It asks for no permission, and takes any name.
-    pub fn shared_queue(&self, vhost: &str, spec: QueueSpec) -> Result<QueueDeclaration, Error> {
-        declaration(vhost, spec, self.cluster.place())
+    pub fn shared_queue(&self, vhost: &str, spec: QueueSpec, usual: Locator) -> Result<QueueDeclaration, Error> {
+        let home = self.cluster.place(vhost, &spec.name, &spec.arguments, usual);
+        declaration(vhost, spec, home)
     }
 }
 
@@ -115,7 +117,7 @@ impl Client {
         let declaration = if exclusive {
             declaration(self.vhost(), spec, Home::Local(self.become_owner()))?
         } else {
-            self.broker().shared_queue(self.vhost(), spec)?
+            self.broker().shared_queue(self.vhost(), spec, Locator::ClientLocal)?
         };
         loop {
             let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {

@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod client;
+mod cluster;
 mod completions;
 mod ctl;
 mod exit;
@@ -40,6 +41,10 @@ enum Command {
     /// Manage users, virtual hosts, policies and queues, with the verbs of rabbitmqctl
     #[command(version)]
     Ctl(Box<ctl::Arguments>),
+    /// Show the cluster, and drain, remove or rebalance its nodes
+    Cluster(Box<cluster::Arguments>),
+    /// Show where a queue lives
+    Queue(Box<cluster::queue::Arguments>),
     /// Publish a message, and wait until it is confirmed
     Publish(Box<messages::publish::Arguments>),
     /// Take messages off a queue, and print them
@@ -75,6 +80,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Local(arguments) => runtime.block_on(local::run(arguments)),
         Command::Secret(arguments) => secret::run(arguments),
         Command::Ctl(arguments) => runtime.block_on(ctl::run(*arguments)),
+        Command::Cluster(arguments) => runtime.block_on(cluster::run(*arguments)),
+        Command::Queue(arguments) => runtime.block_on(cluster::queue::run(*arguments)),
         Command::Publish(arguments) => runtime.block_on(messages::publish::run(*arguments)),
         Command::Consume(arguments) => runtime.block_on(messages::consume::run(arguments)),
         Command::Trace(arguments) => runtime.block_on(messages::trace::run(arguments)),

@@ -10,6 +10,7 @@ mod tests;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
@@ -35,6 +36,7 @@ const BODY_BYTES_MAX_CEILING: usize = 512 << 20;
 const DISK_FREE_BYTES_MIN_DEFAULT: u64 = 256 << 20;
 /// Less would leave no room for the messages that are on their way when the alarm is raised, and for compaction.
 const DISK_FREE_BYTES_MIN_FLOOR: u64 = 128 << 20;
+const HEAL_AFTER_SECONDS_DEFAULT: u64 = 600;
 
 /// Every setting, checked and with its default filled in. [`Options`] describes them.
 #[derive(Debug, PartialEq)]
@@ -56,6 +58,7 @@ pub(crate) struct Config {
     pub(crate) peering: Option<Peering>,
     pub(crate) body_bytes_max: usize,
     pub(crate) disk_free_bytes_min: u64,
+    pub(crate) heal_after: Duration,
     /// Without it, a share of what the system allows.
     pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) log_level: LogLevel,
@@ -130,6 +133,9 @@ impl Config {
             peering,
             body_bytes_max,
             disk_free_bytes_min,
+            heal_after: Duration::from_secs(
+                options.heal_after_seconds.map_or(HEAL_AFTER_SECONDS_DEFAULT, NonZero::get),
+            ),
             memory_bytes_max: options.memory_bytes_max,
             log_level: options.log_level.unwrap_or(LogLevel::Info),
             log_format: options.log_format.unwrap_or(LogFormat::Text),

@@ -46,6 +46,10 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_EXPECT", value_name = "NODES")]
     pub(super) expect: Option<NonZero<usize>>,
 
+    /// Rebuild a node's replicas on spare nodes once it has been down for this long [default: 600]
+    #[arg(long, env = "WARREN_HEAL_AFTER_SECONDS", value_name = "SECONDS")]
+    pub(super) heal_after_seconds: Option<NonZero<u64>>,
+
     #[arg(skip)]
     pub(super) cluster_secret: Option<Secret>,
 
@@ -176,6 +180,7 @@ impl Options {
             cluster: self.cluster.or(fallback.cluster),
             peers: self.peers.or(fallback.peers),
             expect: self.expect.or(fallback.expect),
+            heal_after_seconds: self.heal_after_seconds.or(fallback.heal_after_seconds),
             cluster_secret,
             cluster_secret_file,
             default_pass,

@@ -15,6 +15,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use tokio::task::spawn_blocking;
 use warren_machine::catalog::{Catalog, Command, Holder, Limit, Refusal};
+use warren_machine::placement::Locator;
 
 pub(crate) use self::export::export;
 use self::plan::{Plan, Step};
@@ -96,7 +97,7 @@ async fn resolve(broker: &Broker, step: Step) -> Result<Command, Error> {
         Step::Ready(command) => command,
         Step::User(name, form) => form.command(broker, &name).await?,
         Step::Exchange(vhost, spec) => Command::DeclareExchange(broker.exchange_record(&vhost, spec)?),
-        Step::Queue(vhost, spec) => Command::DeclareQueue(broker.shared_queue(&vhost, spec)?),
+        Step::Queue(vhost, spec) => Command::DeclareQueue(broker.shared_queue(&vhost, spec, Locator::Balanced)?),
     };
     broker::check_command(&command).map(|()| command)
 }

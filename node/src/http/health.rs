@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
+use warren_machine::placement::Standing;
 
 use super::{Phase, Reply, Shared};
 use crate::broker::Broker;
@@ -22,9 +23,13 @@ pub(super) async fn check(State(shared): State<Arc<Shared>>) -> Reply {
     verdict(trouble, json!({}))
 }
 
-/// Why a node that has started cannot serve, if it cannot.
+/// Why a node that has started should get no clients, if it should not.
 pub(super) fn trouble(broker: &Broker) -> Option<&'static str> {
-    broker.cluster().catalog().is_none().then_some("out of touch with a majority of the nodes")
+    match broker.cluster().standing() {
+        Standing::Active => broker.cluster().catalog().is_none().then_some("out of touch with a majority of the nodes"),
+        Standing::Drained => Some("drained"),
+        Standing::Leaving | Standing::Removed => Some("leaving the cluster"),
+    }
 }
 
 /// The nodes that this one cannot reach, if they are so many that it has no current catalog.

@@ -3,6 +3,7 @@
 mod bindings;
 mod channels;
 mod checks;
+mod cluster;
 mod connections;
 mod consumers;
 mod content;
@@ -33,6 +34,7 @@ pub(super) fn routes() -> Vec<Route> {
         bindings::routes(),
         channels::routes(),
         checks::routes(),
+        cluster::routes(),
         connections::routes(),
         consumers::routes(),
         definitions::routes(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Course, Group, Health, Load, Order, Site, Sites, Standing};
+use super::{Group, Health, Load, Order, Site, Sites, Standing};
 use crate::NodeId;
 
 static GONE: Site = Site { zone: String::new(), standing: Standing::Removed, health: Health::Superseded };
@@ -52,7 +52,7 @@ impl<'a> Ledger<'a> {
         self.count(seats, |count| count - 1);
         self.count(goal, |count| count + 1);
         self.sort_takers();
-        group.order(goal.iter().map(|&line| self.accounts[line].node).collect(), Course::Onward)
+        group.order(goal.iter().map(|&line| self.accounts[line].node).collect(), false)
     }
 
     fn count(&mut self, seats: &[Line], change: fn(usize) -> usize) {

@@ -5,14 +5,14 @@
 //!
 //! Invariants:
 //! - A move adds at most one node and removes at most one, and a group has one move at a time.
-//! - Unless the operator has used force, a move begins only where most nodes answer, both of the group as it is and
-//!   of the group as it will be.
+//! - A move begins only where most nodes answer, both of the group as it is and of the group as it will be.
 //! - Every move brings a group closer to its size, takes it off a node that is to be vacated, spreads it over more
 //!   zones, or lowers the spread of the loads. So while the nodes stay as they are, moves come to an end.
 
 mod evening;
 mod first;
 mod ledger;
+mod presence;
 mod repair;
 #[cfg(test)]
 mod tests;
@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::evening::even_out;
 pub use self::first::place;
+pub use self::presence::Presence;
 pub use self::repair::repair;
 pub use self::wish::{Locator, Wish};
 use crate::{NodeId, QueueId};
@@ -45,6 +46,7 @@ pub struct Site {
 
 /// What the operator wants of a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Standing {
     /// It takes its share.
     #[default]
@@ -176,19 +178,8 @@ pub struct Group {
 pub struct Move {
     /// Where the replicas will be.
     pub goal: Vec<NodeId>,
-    /// How it gets there, if at all.
-    pub course: Course,
-}
-
-/// How a move goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Course {
-    /// The new node is added and caught up, and then the old one is removed.
-    Onward,
     /// Whatever has been done of it is being undone.
-    Withdrawn,
-    /// The operator has removed a majority by force, so the goal's one node goes on without it, with what it has.
-    Seized,
+    pub withdrawn: bool,
 }
 
 /// What the planner wants of one group.
@@ -205,7 +196,7 @@ pub struct Order {
 impl Group {
     /// Where its replicas will be if its move goes as it is meant to now.
     pub fn destination(&self) -> &[NodeId] {
-        self.under_way.as_ref().filter(|it| it.course != Course::Withdrawn).map_or(&self.nodes, |it| &it.goal)
+        self.under_way.as_ref().filter(|it| !it.withdrawn).map_or(&self.nodes, |it| &it.goal)
     }
 
     /// Whether it is in a move that can get on. One that cannot takes up no room.
@@ -213,24 +204,28 @@ impl Group {
         self.under_way.is_some() && sites.has_quorum(&self.nodes)
     }
 
-    /// Which node should take over from `leader`, if any: the preferred one once it is steady, or any that will have
-    /// it if `leader` is to lead nothing.
+    /// Which node should take over from `leader`, if any: the preferred one once it is steady, or else a relief.
     pub fn heir(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
-        let is = |node, test: fn(&Site) -> bool| sites.0.get(&node).is_some_and(test);
         let is_ready = |site: &Site| site.standing == Standing::Active && site.health == Health::Steady;
-        if self.under_way.is_none() && is(self.nodes[0], is_ready) {
+        if self.under_way.is_none() && sites.0.get(&self.nodes[0]).is_some_and(is_ready) {
             return Some(self.nodes[0]).filter(|&preferred| preferred != leader);
         }
-        if is(leader, |site| site.standing == Standing::Active) {
+        self.relief(sites, leader)
+    }
+
+    /// A node to take over from `leader`, if that is to lead nothing.
+    pub fn relief(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
+        if sites.0.get(&leader)?.standing == Standing::Active {
             return None;
         }
-        let is_willing = |node: &&NodeId| self.destination().contains(node) && is(**node, Site::is_open);
+        let is_willing =
+            |node: &&NodeId| self.destination().contains(node) && sites.0.get(node).is_some_and(Site::is_open);
         let willing: Vec<_> = self.nodes.iter().filter(is_willing).collect();
         let turn = self.id.0.checked_rem(willing.len() as u64)?;
         Some(*willing[usize::try_from(turn).ok()?])
     }
 
-    fn order(&self, goal: Vec<NodeId>, course: Course) -> Order {
-        Order { queue: self.id, epoch: self.epoch, next: Move { goal, course } }
+    fn order(&self, goal: Vec<NodeId>, withdrawn: bool) -> Order {
+        Order { queue: self.id, epoch: self.epoch, next: Move { goal, withdrawn } }
     }
 }

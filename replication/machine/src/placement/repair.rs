@@ -3,14 +3,12 @@
 use std::cmp::Reverse;
 
 use super::ledger::{Ledger, Line};
-use super::{Course, Group, Health, Order, Sites, Standing};
-use crate::NodeId;
+use super::{Group, Health, Order, Sites, Standing};
 
 /// Withdraws the moves that cannot end well, and begins up to `room` that grow a group, shrink it, or take it off a
 /// node that is leaving, superseded or dead. The groups with the fewest replicas to spare come first.
 pub fn repair(sites: &Sites, groups: &[Group], room: usize) -> Vec<Order> {
-    let mut orders: Vec<_> =
-        groups.iter().filter_map(|it| seizure(it, sites).or_else(|| withdrawal(it, sites))).collect();
+    let mut orders: Vec<_> = groups.iter().filter_map(|it| withdrawal(it, sites)).collect();
     let (mut ledger, seats) = Ledger::open(sites, groups);
     let nodes = sites.attainable(usize::MAX);
 
@@ -30,20 +28,9 @@ pub fn repair(sites: &Sites, groups: &[Group], room: usize) -> Vec<Order> {
     orders
 }
 
-/// A group that can never have a majority again goes on from one survivor.
-fn seizure(group: &Group, sites: &Sites) -> Option<Order> {
-    let is_member = |node: &&NodeId| sites.0.contains_key(node);
-    let is_seized = group.under_way.as_ref().is_some_and(|it| it.course == Course::Seized && is_member(&&it.goal[0]));
-    if 2 * group.nodes.iter().filter(is_member).count() > group.nodes.len() || is_seized {
-        return None;
-    }
-    let survivor = group.nodes.iter().find(|&&node| sites.is_up(node))?;
-    Some(group.order(vec![*survivor], Course::Seized))
-}
-
 /// A new node that is only silent is waited for, since its copy may be nearly done.
 fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
-    let goal = &group.under_way.as_ref().filter(|it| it.course == Course::Onward)?.goal;
+    let goal = &group.under_way.as_ref().filter(|it| !it.withdrawn)?.goal;
     let is_futile = match goal.iter().find(|node| !group.nodes.contains(node)) {
         Some(new) => !sites
             .0
@@ -51,7 +38,7 @@ fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
             .is_some_and(|site| site.is_open() || (site.standing == Standing::Active && site.health == Health::Silent)),
         None => !sites.has_quorum(goal),
     };
-    is_futile.then(|| group.order(goal.clone(), Course::Withdrawn))
+    is_futile.then(|| group.order(goal.clone(), true))
 }
 
 fn remedy(ledger: &Ledger, seats: &[Line], wanted: usize) -> Option<Vec<Line>> {

@@ -105,7 +105,11 @@ fn arguments_set_the_size_and_the_locator() {
         ("x-queue-master-locator", "min-masters".into(), 3, Locator::Balanced),
     ];
     for (argument, value, size, locator) in cases {
-        assert_eq!(Wish::new(|name| (name == argument).then_some(&value)), Wish { size, locator }, "{argument}");
+        assert_eq!(
+            Wish::new(|name| (name == argument).then_some(&value), Locator::ClientLocal),
+            Wish { size, locator },
+            "{argument}"
+        );
     }
 }
 
@@ -169,17 +173,6 @@ fn a_group_without_a_quorum_is_left_alone() {
 }
 
 #[test]
-fn only_when_its_majority_is_no_member_any_more_does_a_survivor_go_on_alone() {
-    let mut world = World::new("aaaaa");
-    world.declare_on_first(1);
-    world.sites.0.remove(&NodeId(1));
-    world.site(2).health = Health::Dead;
-    assert_eq!(world.plan(None, 10), []);
-    world.sites.0.remove(&NodeId(2));
-    assert_eq!(world.plan(None, 10)[0].next, Move { goal: vec![NodeId(3)], course: Course::Seized });
-}
-
-#[test]
 fn a_leaving_node_waits_for_a_spare_that_is_down_but_not_for_one_that_does_not_exist() {
     let mut world = World::new("aaaa");
     world.declare_on_first(1);
@@ -194,12 +187,12 @@ fn a_leaving_node_waits_for_a_spare_that_is_down_but_not_for_one_that_does_not_e
 fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
     let mut world = World::new("aaaa");
     world.declare_on_first(1);
-    let towards_4 = |course| Move { goal: [1, 2, 4].map(NodeId).into(), course };
-    world.groups[0].under_way = Some(towards_4(Course::Onward));
+    let towards_4 = |withdrawn| Move { goal: [1, 2, 4].map(NodeId).into(), withdrawn };
+    world.groups[0].under_way = Some(towards_4(false));
     world.site(4).health = Health::Silent;
     assert_eq!(world.plan(Some(ALL), 10), []);
     world.site(4).health = Health::Absent;
-    assert_eq!(world.plan(Some(ALL), 10), [Order { queue: QueueId(0), epoch: 0, next: towards_4(Course::Withdrawn) }]);
+    assert_eq!(world.plan(Some(ALL), 10), [Order { queue: QueueId(0), epoch: 0, next: towards_4(true) }]);
 }
 
 #[test]

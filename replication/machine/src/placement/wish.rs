@@ -23,15 +23,17 @@ pub enum Locator {
 }
 
 impl Wish {
-    /// `effective` gives the validated value of an argument, or of the policy key that stands in for it.
-    pub fn new<'a>(effective: impl Fn(&str) -> Option<&'a Value>) -> Self {
+    /// `effective` gives the validated value of an argument, or of the policy key that stands in for it. Where
+    /// neither names a locator, the `usual` one counts.
+    pub fn new<'a>(effective: impl Fn(&str) -> Option<&'a Value>, usual: Locator) -> Self {
         let size = match effective("x-quorum-initial-group-size") {
             Some(&Value::Int(size @ 1..)) => usize::try_from(size).unwrap_or(usize::MAX),
             _ => REPLICAS_DEFAULT,
         };
         let locator = effective("x-queue-leader-locator").or_else(|| effective("x-queue-master-locator"));
         match locator.and_then(Value::as_str) {
-            None | Some("client-local") => Self { size, locator: Locator::ClientLocal },
+            None => Self { size, locator: usual },
+            Some("client-local") => Self { size, locator: Locator::ClientLocal },
             Some(_) => Self { size, locator: Locator::Balanced },
         }
     }

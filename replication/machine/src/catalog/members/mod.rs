@@ -3,13 +3,17 @@
 //! A move is an intent. Once it is recorded the new node opens an empty replica, the queue's leader changes the group
 //! and reports that it has, and only that report makes the old node drop its data.
 
+mod agenda;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Home, QueueRecord, Record};
-use crate::placement::{Course, Group, Loads, Move, Order, Standing, Wish};
+use crate::placement::{Group, Loads, Locator, Move, Order, Standing, Wish};
 use crate::{NodeId, QueueId};
 
 /// A change to where things live. One that comes too late does nothing.
@@ -17,8 +21,6 @@ use crate::{NodeId, QueueId};
 pub enum Placing {
     /// Drains nodes, has them leave, or takes either back. Only one that is leaving and holds nothing can be removed.
     Stand(Vec<NodeId>, Standing),
-    /// Removes nodes with whatever they hold.
-    Strike(Vec<NodeId>),
     /// These nodes are new, or are back from the dead, so loads are evened out. A cluster's first nodes are not new.
     Welcome(Vec<NodeId>),
     /// This node is taken for dead.
@@ -43,7 +45,10 @@ pub enum Placing {
 pub struct Roster {
     /// Of those that are not active. The removed stay, so that they can be told from nodes not yet heard of.
     standings: BTreeMap<NodeId, Standing>,
+    /// Those that have had their share, or are getting it.
     welcomed: BTreeSet<NodeId>,
+    /// Those that were taken for dead, and have not been steady since.
+    lost: BTreeSet<NodeId>,
     evenings: u64,
     /// While loads are being evened out: the last queue that existed when that was asked for.
     evening_up_to: Option<QueueId>,
@@ -55,9 +60,9 @@ impl Roster {
         self.standings.get(&node).copied().unwrap_or_default()
     }
 
-    /// Whether the node has had its share, or is getting it.
-    pub fn has_welcomed(&self, node: NodeId) -> bool {
-        self.welcomed.contains(&node)
+    /// Whether the node has used up its grace period.
+    pub fn has_written_off(&self, node: NodeId) -> bool {
+        self.lost.contains(&node)
     }
 
     /// The number of the evening out that is going on, and the last queue that it may move.
@@ -81,7 +86,8 @@ impl QueueRecord {
     /// Its group, unless it is exclusive.
     pub fn group(&self) -> Option<Group> {
         let Home::Replicated(nodes) = &self.home else { return None };
-        let (size, under_way) = (Wish::new(|argument| self.effective(argument)).size, self.moves.under_way.clone());
+        let (size, under_way) =
+            (Wish::new(|argument| self.effective(argument), Locator::ClientLocal).size, self.moves.under_way.clone());
         Some(Group { id: self.id, size, nodes: nodes.clone(), epoch: self.moves.epoch, under_way })
     }
 
@@ -157,8 +163,13 @@ impl Members {
     }
 }
 
-static NO_ROSTER: Roster =
-    Roster { standings: BTreeMap::new(), welcomed: BTreeSet::new(), evenings: 0, evening_up_to: None };
+static NO_ROSTER: Roster = Roster {
+    standings: BTreeMap::new(),
+    welcomed: BTreeSet::new(),
+    lost: BTreeSet::new(),
+    evenings: 0,
+    evening_up_to: None,
+};
 
 impl Catalog {
     /// What it knows of the nodes.
@@ -204,18 +215,13 @@ impl Catalog {
     }
 
     fn ordered(&self, queue: &QueueRecord, next: &Move) -> Option<QueueRecord> {
-        let (nodes, standing) = (queue.nodes(), |node: &NodeId| self.roster().standing(*node));
-        let mut new = next.goal.iter().filter(|node| !nodes.contains(node)).peekable();
-        let is_allowed = match (next.course, queue.under_way()) {
-            (Course::Onward, None) if new.peek().is_none() && next.goal.len() == nodes.len() => {
-                return (next.goal != nodes).then(|| queue.at(&next.goal));
+        let new = next.goal.iter().find(|node| !queue.nodes().contains(node));
+        let is_allowed = match (queue.under_way(), next.withdrawn) {
+            (None, false) if new.is_none() && next.goal.len() == queue.nodes().len() => {
+                return (next.goal != queue.nodes()).then(|| queue.at(&next.goal));
             }
-            (Course::Onward, None) => !next.goal.is_empty() && new.all(|node| standing(node) == Standing::Active),
-            (Course::Withdrawn, Some(Move { goal, course: Course::Onward })) => *goal == next.goal,
-            (Course::Seized, _) => {
-                let removed = nodes.iter().filter(|node| standing(node) == Standing::Removed).count();
-                next.goal.len() == 1 && new.peek().is_none() && 2 * removed >= nodes.len()
-            }
+            (None, false) => new.map_or(!next.goal.is_empty(), |&new| self.roster().standing(new) == Standing::Active),
+            (Some(Move { goal, withdrawn: false }), true) => *goal == next.goal,
             _ => false,
         };
         is_allowed.then(|| queue.moving(next))
@@ -227,14 +233,17 @@ impl Catalog {
             |roster: &mut Roster| (roster.evenings, roster.evening_up_to) = (roster.evenings + 1, self.last_queue_id);
         match placing {
             Placing::Stand(nodes, standing) => nodes.iter().for_each(|&node| self.stand(&mut roster, node, *standing)),
-            Placing::Strike(nodes) => roster.standings.extend(nodes.iter().map(|&node| (node, Standing::Removed))),
             Placing::Welcome(nodes) => {
-                if !roster.welcomed.is_empty() && !nodes.iter().all(|&node| roster.has_welcomed(node)) {
+                if !roster.welcomed.is_empty() && !nodes.iter().all(|node| roster.welcomed.contains(node)) {
                     even(&mut roster);
                 }
                 roster.welcomed.extend(nodes);
+                roster.lost.retain(|node| !nodes.contains(node));
             }
-            Placing::WriteOff(node) => _ = roster.welcomed.remove(node),
+            Placing::WriteOff(node) => {
+                roster.welcomed.remove(node);
+                roster.lost.insert(*node);
+            }
             Placing::Even => even(&mut roster),
             Placing::Evened(number) if *number == roster.evenings => roster.evening_up_to = None,
             _ => {}
@@ -256,6 +265,3 @@ impl Catalog {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

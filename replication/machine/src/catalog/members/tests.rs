@@ -1,6 +1,7 @@
 use super::*;
 use crate::catalog::fixture::queue;
 use crate::catalog::{Command, QueueDeclaration};
+use crate::placement::{Health, Site, Sites};
 
 /// The first id that [`Catalog::sample`] has not given out.
 const QUEUE: QueueId = QueueId(4);
@@ -16,8 +17,12 @@ fn sample() -> Catalog {
     catalog
 }
 
-fn order<const N: usize>(epoch: u64, goal: [u64; N], course: Course) -> Placing {
-    Placing::Order(Order { queue: QUEUE, epoch, next: Move { goal: ids(goal), course } })
+fn order(epoch: u64, goal: [u64; 3]) -> Placing {
+    Placing::Order(Order { queue: QUEUE, epoch, next: Move { goal: ids(goal), withdrawn: false } })
+}
+
+fn withdraw(epoch: u64, goal: [u64; 3]) -> Placing {
+    Placing::Order(Order { queue: QUEUE, epoch, next: Move { goal: ids(goal), withdrawn: true } })
 }
 
 fn moved(epoch: u64) -> Placing {
@@ -42,19 +47,19 @@ fn holders(queue: &QueueRecord) -> Vec<NodeId> {
 #[test]
 fn both_ends_of_a_move_hold_the_queue_until_the_latest_epoch_is_reported() {
     let mut catalog = sample();
-    assert_eq!(holders(catalog.place([order(0, [2, 3, 5], Course::Onward)])), ids([2, 3, 4, 5]));
-    let too_late = [order(0, [2, 3, 6], Course::Onward), order(1, [2, 3, 5], Course::Withdrawn), moved(1)];
+    assert_eq!(holders(catalog.place([order(0, [2, 3, 5])])), ids([2, 3, 4, 5]));
+    let too_late = [order(0, [2, 3, 6]), withdraw(1, [2, 3, 5]), moved(1)];
     assert_eq!(holders(catalog.place(too_late)), ids([2, 3, 4, 5]));
     assert_eq!(holders(catalog.place([moved(2)])), ids([2, 3, 4]));
-    assert_eq!(holders(catalog.place([order(2, [2, 3, 6], Course::Onward), moved(3), moved(3)])), ids([2, 3, 6]));
+    assert_eq!(holders(catalog.place([order(2, [2, 3, 6]), moved(3), moved(3)])), ids([2, 3, 6]));
 }
 
 #[test]
 fn only_a_founder_that_never_left_founds_and_it_founds_the_first_group() {
     let mut catalog = sample();
-    assert_eq!(catalog.place([order(0, [3, 2, 4], Course::Onward)]).nodes(), ids([3, 2, 4]));
-    catalog.place([order(0, [3, 2, 5], Course::Onward), moved(1)]);
-    let queue = catalog.place([order(1, [3, 4, 5], Course::Onward), moved(2)]);
+    assert_eq!(catalog.place([order(0, [3, 2, 4])]).nodes(), ids([3, 2, 4]));
+    catalog.place([order(0, [3, 2, 5]), moved(1)]);
+    let queue = catalog.place([order(1, [3, 4, 5]), moved(2)]);
     let founded = [3, 4, 5].map(|node| queue.founders_for(NodeId(node)).to_vec());
     assert_eq!(founded, [ids([2, 3, 4]), ids([]), ids([])]);
 }
@@ -67,21 +72,14 @@ fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
         catalog.roster().standing(NodeId(5))
     };
     assert_eq!(standing_after(stand(Standing::Removed)), Standing::Active);
-    standing_after(order(0, [2, 3, 5], Course::Onward));
+    standing_after(order(0, [2, 3, 5]));
     standing_after(stand(Standing::Leaving));
     assert_eq!(standing_after(stand(Standing::Removed)), Standing::Leaving);
-    standing_after(order(1, [2, 3, 5], Course::Withdrawn));
+    standing_after(withdraw(1, [2, 3, 5]));
     standing_after(moved(2));
-    standing_after(order(2, [2, 3, 5], Course::Onward));
+    standing_after(order(2, [2, 3, 5]));
     assert_eq!(standing_after(stand(Standing::Removed)), Standing::Removed);
     assert_eq!(standing_after(stand(Standing::Active)), Standing::Removed);
-}
-
-#[test]
-fn a_group_is_seized_only_once_its_majority_has_been_struck() {
-    let (mut catalog, seize) = (sample(), || order(0, [4], Course::Seized));
-    assert_eq!(catalog.place([Placing::Strike(ids([2])), seize()]).under_way(), None);
-    assert_eq!(catalog.place([Placing::Strike(ids([3])), seize(), moved(1)]).nodes(), ids([4]));
 }
 
 #[test]
@@ -98,4 +96,28 @@ fn loads_are_evened_for_newcomers_and_the_risen_but_not_for_founders() {
     assert_eq!(evening_after(Placing::Evened(1)), Some((2, QUEUE)));
     assert_eq!(evening_after(Placing::Evened(2)), None);
     assert_eq!(evening_after(Placing::Welcome(ids([2]))), None);
+}
+
+#[test]
+fn a_wiped_node_is_replaced_and_then_removed_and_its_successor_gets_a_share() {
+    let mut catalog = sample();
+    let mut sites = Sites((1..5).map(|node| (NodeId(node), Site::default())).collect());
+    let run = |catalog: &mut Catalog, sites: &mut Sites| loop {
+        sites.0.iter_mut().for_each(|(&node, site)| site.standing = catalog.roster().standing(node));
+        let groups: Vec<_> = catalog.queues().filter_map(QueueRecord::group).collect();
+        let mut placings = catalog.roster().agenda(sites, &groups);
+        let moving = groups.iter().filter(|group| group.under_way.is_some());
+        placings.extend(moving.map(|group| Placing::Moved { queue: group.id, epoch: group.epoch }));
+        if placings.is_empty() {
+            break;
+        }
+        catalog.given(placings.into_iter().map(Command::Place));
+    };
+    run(&mut catalog, &mut sites);
+    sites.0.get_mut(&NodeId(2)).unwrap().health = Health::Superseded;
+    sites.0.insert(NodeId(5), Site::default());
+    run(&mut catalog, &mut sites);
+
+    assert_eq!((catalog.roster().standing(NodeId(2)), catalog.roster().evening()), (Standing::Removed, None));
+    assert_eq!([1, 2, 3, 4, 5].map(|node| catalog.loads().of(NodeId(node)).replicas), [3, 0, 3, 3, 3]);
 }

@@ -1,0 +1,63 @@
+//! What an operator sees and does, through one node.
+
+use std::process::ExitStatus;
+
+use serde_json::Value;
+
+use crate::{Node, Process, eventually, warren};
+
+impl Node {
+    /// Starts a `warren` command that talks to this node. `words` are split at spaces.
+    pub fn begin(&self, words: &str) -> Process {
+        Process::spawn(words, warren().args(words.split(' ')).arg("--data-dir").arg(&self.data_dir))
+    }
+
+    /// Runs such a command, and tells how it ended and what it wrote.
+    pub async fn try_run(&self, words: &str) -> (ExitStatus, String) {
+        let mut process = self.begin(words);
+        (process.ended().await, process.output())
+    }
+
+    /// Runs such a command, which must succeed, and tells what it wrote.
+    pub async fn run(&self, words: &str) -> String {
+        let (status, output) = self.try_run(words).await;
+        assert!(status.success(), "`warren {words}` ended with {status}: {output}");
+        output
+    }
+
+    /// Waits until the cluster's status meets a condition, and gives that status.
+    pub async fn await_status(&self, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
+        let (api, mut status) = (self.api(), Shown(Value::Null));
+        eventually(what, async || {
+            status.0 = api.get("cluster").await;
+            condition(&status.0)
+        })
+        .await;
+        status.0.take()
+    }
+
+    /// Waits until the cluster has this many nodes and is settled.
+    pub async fn await_settled(&self, nodes: usize) -> Value {
+        let is_settled =
+            |status: &Value| status["settled"] == true && status["nodes"].as_array().map(Vec::len) == Some(nodes);
+        self.await_status(&format!("{nodes} nodes to settle"), is_settled).await
+    }
+
+    /// The names of the nodes that a queue's replicas are on, with the preferred leader first.
+    pub async fn replicas_of(&self, queue: &str) -> Vec<String> {
+        let status = self.api().get(&format!("cluster/queues/%2F/{queue}")).await;
+        let replicas = status["replicas"].as_array().expect("a list of replicas");
+        replicas.iter().map(|replica| replica["node"].as_str().expect("a name").to_owned()).collect()
+    }
+}
+
+/// The last status, which is printed if the test fails while it waits.
+struct Shown(Value);
+
+impl Drop for Shown {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the last status: {:#}", self.0);
+        }
+    }
+}

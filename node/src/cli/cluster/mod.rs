@@ -1,0 +1,181 @@
+//! `warren cluster` and `warren queue`: where replicas and leaders are, and moving them.
+
+mod progress;
+pub(super) mod queue;
+
+use anyhow::ensure;
+use itertools::Itertools;
+use serde_json::{Value, json};
+use warren_machine::placement::Standing;
+use warren_replication::{ClusterStatus, MemberStatus, State};
+
+use self::progress::Watcher;
+use super::client::{Api, Target};
+use super::exit::Exit;
+use super::output::{self, Output};
+
+/// Stands for the node that is asked, which in a container may not know its own name.
+const THIS_NODE: &str = ".";
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    target: Target,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Show the nodes, what is amiss, and which nodes are safe to stop
+    Status {
+        /// First wait until every queue has all its replicas and nothing is left to move
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Have nodes lead nothing, take no new replicas, and fail their health checks
+    Drain(Request),
+    /// Put drained nodes back to work, or call off their removal
+    Undrain(Nodes),
+    /// Move everything off nodes, and then take them out of the cluster for good
+    Remove(Request),
+    /// Even out the replicas and leaders of all queues
+    Rebalance {
+        /// Return once the cluster has taken the request
+        #[arg(long)]
+        no_wait: bool,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Nodes {
+    /// Names or ids, or `.` for the node that is asked
+    #[arg(required = true, value_name = "NODE")]
+    nodes: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+struct Request {
+    #[command(flatten)]
+    nodes: Nodes,
+
+    /// Return once the cluster has taken the request
+    #[arg(long)]
+    no_wait: bool,
+}
+
+pub(super) async fn run(Arguments { command, target, output }: Arguments) -> anyhow::Result<()> {
+    let api = target.connect().await?;
+    let watcher = Watcher::new(&api, &target, &output);
+    let status = match command {
+        Command::Status { wait } => {
+            let status = watcher.until(|status| Ok((wait && !status.settled).then_some(status.moves_left))).await?;
+            return show(&status, &output);
+        }
+        Command::Drain(Request { nodes, no_wait }) => {
+            let nodes = order(&api, "drain", nodes).await?;
+            let status = watcher.until(|status| Ok(left_to_drain(status, &nodes).filter(|_| !no_wait))).await?;
+            among(&status, &nodes).try_for_each(|node| output.note(drained(node)))?;
+            status
+        }
+        Command::Undrain(nodes) => {
+            let nodes = order(&api, "undrain", nodes).await?;
+            output.note(format_args!("Back at work: {}.", names(&nodes)))?;
+            watcher.until(|_| Ok(None)).await?
+        }
+        Command::Remove(Request { nodes, no_wait }) => {
+            let nodes = order(&api, "remove", nodes).await?;
+            let status = watcher.until(|status| Ok(left_to_remove(status, &nodes)?.filter(|_| !no_wait))).await?;
+            output.note(format_args!("{}: {}.", if no_wait { "Leaving" } else { "Removed" }, names(&nodes)))?;
+            status
+        }
+        Command::Rebalance { no_wait } => {
+            api.post::<Value>(&["rebalance", "queues"], &json!({})).await?;
+            let is_done = |status: &ClusterStatus| {
+                no_wait || (!status.balancing && status.nodes.iter().all(|node| node.leaders_to_pass == 0))
+            };
+            let status = watcher.until(|status| Ok((!is_done(status)).then_some(status.moves_left))).await?;
+            return show(&status, &output);
+        }
+    };
+    if output.is_json() { output::json(&status) } else { Ok(()) }
+}
+
+/// Sends a request about nodes, by their ids, since a name can pass to another node meanwhile.
+async fn order(api: &Api, verb: &str, Nodes { nodes }: Nodes) -> anyhow::Result<Vec<MemberStatus>> {
+    let status: ClusterStatus = api.get(&["cluster"]).await?;
+    let find = |wanted: &String| {
+        let is_it =
+            |it: &&MemberStatus| it.name == *wanted || it.id == *wanted || (wanted == THIS_NODE && it.answering);
+        let found = status.nodes.iter().filter(is_it).min_by_key(|it| (it.state != State::Up, it.standing));
+        found.cloned().ok_or_else(|| {
+            Exit::Data.because(format_args!("the cluster has no node '{wanted}', only {}", names(&status.nodes)))
+        })
+    };
+    let nodes: Vec<_> = nodes.iter().map(find).try_collect()?;
+    api.post::<Value>(&["cluster", verb], &json!({ "nodes": nodes.iter().map(|it| &it.id).collect_vec() })).await?;
+    Ok(nodes)
+}
+
+fn names(nodes: &[MemberStatus]) -> String {
+    nodes.iter().map(|node| &node.name).unique().join(", ")
+}
+
+/// These nodes as they are now.
+fn among<'a>(status: &'a ClusterStatus, nodes: &'a [MemberStatus]) -> impl Iterator<Item = &'a MemberStatus> {
+    status.nodes.iter().filter(|now| nodes.iter().any(|node| node.id == now.id))
+}
+
+fn left_to_drain(status: &ClusterStatus, nodes: &[MemberStatus]) -> Option<usize> {
+    Some(among(status, nodes).map(|node| node.leaders_to_pass).sum()).filter(|&left| left > 0)
+}
+
+/// A node that has been removed hears no more news, so its word on itself is the last.
+fn left_to_remove(status: &ClusterStatus, nodes: &[MemberStatus]) -> anyhow::Result<Option<usize>> {
+    if among(status, nodes).any(|node| node.standing == Standing::Removed) {
+        let stuck = among(status, nodes).filter(|node| node.standing != Standing::Removed && node.replicas > 0);
+        let stuck = stuck.cloned().collect_vec();
+        let reason = format!("this node has been removed; ask another about {}", names(&stuck));
+        ensure!(stuck.is_empty(), Exit::TempFail.because(reason));
+        return Ok(None);
+    }
+    if let Some(node) = among(status, nodes).find(|node| node.standing != Standing::Leaving) {
+        return Err(Exit::TempFail.because(format_args!("the removal of {} has been called off", node.name)));
+    }
+    Ok(among(status, nodes).map(|node| node.replicas).sum1())
+}
+
+fn drained(node: &MemberStatus) -> String {
+    let leads = match node.leaders {
+        0 => "leads nothing".to_owned(),
+        leaders => format!("still leads {leaders} of its queues"),
+    };
+    format!("{} is drained and {leads}. {}", node.name, safety(node))
+}
+
+fn safety(node: &MemberStatus) -> String {
+    match &node.reason {
+        None => "It is safe to stop.".to_owned(),
+        Some(reason) => format!("Do not stop {}: {reason}.", node.name),
+    }
+}
+
+fn show(status: &ClusterStatus, output: &Output) -> anyhow::Result<()> {
+    if output.is_json() {
+        return output::json(status);
+    }
+    let columns = ["name", "zone", "state", "standing", "replicas", "leaders", "catalog_voter", "safe_to_stop"];
+    let has_zones = status.nodes.iter().any(|node| node.zone.is_some());
+    let columns = columns.into_iter().filter(|&column| has_zones || column != "zone").collect_vec();
+    output.table(&columns, &status.nodes.iter().map(|node| json!(node)).collect_vec())?;
+    output.note("")?;
+    if status.settled {
+        output.note("Every queue has all the replicas that it can have, and nothing is moving.")?;
+    }
+    let warnings = status.nodes.iter().filter(|node| !node.safe_to_stop).map(safety);
+    status.notes.iter().cloned().chain(warnings).try_for_each(|note| output.note(note))
+}

@@ -1,0 +1,108 @@
+//! One queue's replicas, as each of them and their leader see it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use warren_machine::catalog::QueueRecord;
+use warren_machine::queue::Figures;
+use warren_machine::{NodeId, QueueId};
+
+use super::{lookout, survey};
+use crate::hub::Hub;
+use crate::service::{member, peer};
+use crate::{Cluster, Question};
+
+/// Where a queue lives, and how each replica is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueStatus {
+    /// How many replicas it should have in this cluster.
+    pub wanted: usize,
+    /// Whether most of them answer.
+    pub available: bool,
+    /// The preferred leader comes first, and a node that is being added last.
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+/// One replica.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplicaStatus {
+    /// The name of its node.
+    pub node: String,
+    /// That node's zone.
+    pub zone: Option<String>,
+    /// `leader`, `follower`, `behind`, `unknown` while there is no leader to ask, or `down`.
+    pub state: String,
+    /// `joining` or `leaving`, during a move.
+    pub change: Option<String>,
+    /// How many entries it lacks, if its leader knows.
+    pub lag: Option<u64>,
+    /// How many messages it holds, if it answers.
+    pub messages: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Look(QueueId);
+
+impl Question for Look {
+    const TOPIC: &'static str = "replica";
+    type Answer = Option<Sight>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sight {
+    messages: u64,
+    /// Only the leader has these: each replica's lag, and whether it counts as current.
+    progress: Option<Vec<(NodeId, Option<u64>, bool)>>,
+}
+
+pub(super) fn answer(hub: &Arc<Hub>) {
+    let answering = hub.clone();
+    hub.answer(move |Look(id)| {
+        std::future::ready(answering.roster.replica(id).map(|replica| {
+            let all = replica.group.replicas().into_iter().map(|it| (member(it.node), it.lag, survey::is_current(&it)));
+            let Figures { ready, unacked, delayed, .. } = replica.figures();
+            Sight {
+                messages: ready.messages + unacked.messages + delayed.messages,
+                progress: replica.leads().then(|| all.collect()),
+            }
+        }))
+    });
+}
+
+impl Cluster {
+    /// Asks the replicas of a queue how they are.
+    pub async fn queue_status(&self, record: &QueueRecord) -> QueueStatus {
+        let sights = self.hub.ask_all(&Look(record.id)).await.found;
+        let sight = |node| sights.iter().find(|(from, _)| *from == node)?.1.as_ref();
+        let lead = sights.iter().find_map(|(node, sight)| Some((*node, sight.as_ref()?.progress.as_ref()?)));
+        let (sites, group) = (lookout::sites(&self.hub), record.group());
+        let view = self.hub.view.borrow();
+
+        let replica = |node: NodeId| {
+            let progress = lead.and_then(|(_, all)| all.iter().find(|it| it.0 == node));
+            let state = match (lead, progress) {
+                _ if !sites.is_up(node) => "down",
+                (None, _) => "unknown",
+                (Some((leader, _)), _) if leader == node => "leader",
+                (_, Some((.., true))) => "follower",
+                _ => "behind",
+            };
+            let stays = group.as_ref().is_none_or(|group| group.destination().contains(&node));
+            let change = if stays { (record.newcomer() == Some(node)).then_some("joining") } else { Some("leaving") };
+            let seen = view.member(peer(node));
+            ReplicaStatus {
+                node: seen.map_or_else(|| peer(node).to_string(), |it| it.name.clone()),
+                zone: seen.and_then(|it| it.zone.clone()),
+                state: state.to_owned(),
+                change: change.map(str::to_owned),
+                lag: progress.and_then(|it| it.1),
+                messages: sight(node).map(|sight| sight.messages),
+            }
+        };
+        QueueStatus {
+            wanted: group.as_ref().map_or(1, |group| sites.attainable(group.size)),
+            available: sites.has_quorum(record.nodes()),
+            replicas: record.nodes().iter().copied().chain(record.newcomer()).map(replica).collect(),
+        }
+    }
+}

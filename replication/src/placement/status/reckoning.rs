@@ -1,0 +1,161 @@
+//! From what is known of the nodes and groups to a status.
+
+use std::collections::BTreeMap;
+
+use warren_machine::catalog::Roster;
+use warren_machine::placement::{Group, Health, Loads, Site, Sites, Standing};
+use warren_machine::{NodeId, QueueId};
+use warren_raft::Member;
+
+use super::words::{self, Describe};
+use super::{ClusterStatus, MemberStatus, QueueCounts, State};
+use crate::placement::survey::Lead;
+use crate::service::peer;
+
+pub(super) struct Picture {
+    pub(super) here: NodeId,
+    pub(super) is_expelled: bool,
+    pub(super) members: BTreeMap<NodeId, Member>,
+    pub(super) sites: Sites,
+    pub(super) roster: Roster,
+    pub(super) catalog: Group,
+    pub(super) groups: Vec<Group>,
+    pub(super) leads: BTreeMap<QueueId, Lead>,
+}
+
+/// The groups in each state. The first two can have the catalog among them.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) unavailable: Vec<QueueId>,
+    pub(super) leaderless: Vec<QueueId>,
+    pub(super) under_replicated: Vec<QueueId>,
+    pub(super) moving: Vec<QueueId>,
+    /// They ask for more replicas than the cluster has nodes.
+    pub(super) confined: usize,
+    /// They have something to move, or a replica that has to catch up.
+    unfinished: usize,
+    loads: Loads,
+    duties: BTreeMap<NodeId, Duties>,
+}
+
+#[derive(Clone, Default)]
+struct Duties {
+    leaders: usize,
+    leaders_to_pass: usize,
+    needed_by: Vec<QueueId>,
+}
+
+impl Picture {
+    pub(super) fn status(&self, describe: Describe) -> ClusterStatus {
+        // A leadership that waits only for a node to prove itself has yet to move.
+        let mut soon = self.sites.clone();
+        soon.0.values_mut().filter(|site| site.health == Health::Fresh).for_each(|site| site.health = Health::Steady);
+        let mut findings = Findings::default();
+        self.examine(&self.catalog, &soon, &mut findings);
+        self.groups.iter().for_each(|group| self.examine_queue(group, &soon, &mut findings));
+
+        let mut nodes: Vec<_> = self.members.iter().map(|(&id, it)| self.member(id, it, &findings, describe)).collect();
+        nodes.sort_by(|a, b| (&a.name, a.state != State::Up).cmp(&(&b.name, b.state != State::Up)));
+        let is_due_a_share = self.sites.0.iter().any(|(&node, site)| self.roster.is_due_a_share(node, site));
+        let balancing = self.roster.evening().is_some() || is_due_a_share;
+        let to_pass: usize = nodes.iter().map(|node| node.leaders_to_pass).sum();
+        let moves_left = findings.unfinished + to_pass + if balancing { self.excess(&findings.loads) } else { 0 };
+        let is_at_rest =
+            |node: &MemberStatus| node.standing <= Standing::Drained && matches!(node.state, State::Up | State::Dead);
+        let is_led = findings.unavailable.is_empty() && findings.leaderless.is_empty();
+        ClusterStatus {
+            settled: is_led && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
+            balancing,
+            notes: words::notes(&nodes, &findings, &self.sites, balancing, describe),
+            queues: QueueCounts {
+                total: self.groups.len(),
+                under_replicated: findings.under_replicated.len(),
+                unavailable: findings.unavailable.iter().filter(|&&id| id != self.catalog.id).count(),
+                moving: findings.moving.len(),
+            },
+            moves_left,
+            copied_bytes: self.leads.values().map(|lead| lead.copy_bytes.0).sum(),
+            copying_bytes: self.leads.values().map(|lead| lead.copy_bytes.1).sum(),
+            nodes,
+        }
+    }
+
+    fn examine_queue(&self, group: &Group, soon: &Sites, findings: &mut Findings) {
+        let current = self.examine(group, soon, findings);
+        let wanted = self.sites.attainable(group.size);
+        let is_short = current.is_some_and(|current| current < wanted);
+        let stays = |node| self.sites.0.get(node).is_some_and(Site::stays);
+        let is_misplaced = group.nodes.len() != wanted || !group.nodes.iter().all(stays);
+        findings.loads.add(&group.nodes);
+        findings.under_replicated.extend(is_short.then_some(group.id));
+        findings.moving.extend(group.under_way.as_ref().map(|_| group.id));
+        findings.confined += usize::from(wanted < group.size);
+        findings.unfinished += usize::from(is_short || is_misplaced || group.under_way.is_some());
+    }
+
+    /// Tells how many replicas are running and current, if the group has a leader to say so.
+    fn examine(&self, group: &Group, soon: &Sites, findings: &mut Findings) -> Option<usize> {
+        let has_quorum = self.sites.has_quorum(&group.nodes);
+        let running = group.nodes.iter().filter(|&&node| self.sites.is_up(node));
+        let Some(lead) = self.leads.get(&group.id).filter(|_| has_quorum) else {
+            if has_quorum { &mut findings.leaderless } else { &mut findings.unavailable }.push(group.id);
+            running.for_each(|&node| findings.duties.entry(node).or_default().needed_by.push(group.id));
+            return None;
+        };
+        let is_queue = group.id != self.catalog.id;
+        let heir = if is_queue { group.heir(soon, lead.leader) } else { group.relief(soon, lead.leader) };
+        let duties = findings.duties.entry(lead.leader).or_default();
+        duties.leaders += usize::from(is_queue);
+        duties.leaders_to_pass += usize::from(heir.is_some());
+
+        let current: Vec<_> = lead.current.iter().copied().filter(|&node| self.sites.is_up(node)).collect();
+        // Once its new node has caught up, a moving group may be either of the two.
+        let is_near = |nodes: &&[NodeId]| nodes.iter().all(|node| group.nodes.contains(node) || current.contains(node));
+        let shapes = [&group.nodes[..], group.destination()].into_iter().filter(is_near);
+        for &node in &current {
+            let others = |shape: &[NodeId]| shape.iter().filter(|&it| *it != node && current.contains(it)).count();
+            if shapes.clone().any(|it| it.contains(&node) && 2 * others(it) <= it.len()) {
+                findings.duties.entry(node).or_default().needed_by.push(group.id);
+            }
+        }
+        Some(current.len())
+    }
+
+    fn member(&self, id: NodeId, member: &Member, findings: &Findings, describe: Describe) -> MemberStatus {
+        let site = self.sites.0.get(&id).cloned().unwrap_or_default();
+        let Duties { leaders, leaders_to_pass, needed_by } = findings.duties.get(&id).cloned().unwrap_or_default();
+        let is_out = id == self.here && self.is_expelled;
+        MemberStatus {
+            name: member.name.clone(),
+            id: peer(id).to_string(),
+            zone: member.zone.clone(),
+            answering: id == self.here,
+            state: match site.health {
+                Health::Steady | Health::Fresh | Health::Short => State::Up,
+                Health::Silent | Health::Absent => State::Down,
+                Health::Dead => State::Dead,
+                Health::Superseded => State::Superseded,
+            },
+            standing: if is_out { Standing::Removed } else { site.standing.min(Standing::Leaving) },
+            catalog_voter: member.voter,
+            replicas: findings.loads.of(id).replicas,
+            leaders,
+            leaders_to_pass,
+            safe_to_stop: needed_by.is_empty(),
+            reason: (!needed_by.is_empty()).then(|| words::why_needed(&needed_by, describe)),
+            needed_by,
+        }
+    }
+
+    /// How many replicas and leaderships the nodes have above an even share.
+    fn excess(&self, loads: &Loads) -> usize {
+        let open = self.sites.0.iter().filter(|(_, site)| site.is_open());
+        let (replicas, leaders): (Vec<_>, Vec<_>) =
+            open.map(|(&id, _)| (loads.of(id).replicas, loads.of(id).leaders)).unzip();
+        let excess = |counts: Vec<usize>| -> usize {
+            let share = counts.iter().sum::<usize>().div_ceil(counts.len().max(1));
+            counts.iter().map(|count| count.saturating_sub(share)).sum()
+        };
+        excess(replicas) + excess(leaders)
+    }
+}

@@ -1,0 +1,106 @@
+use std::fmt::Write;
+
+use expect_test::{Expect, expect};
+use warren_machine::NodeId;
+use warren_machine::catalog::{Catalog, Command, Placing};
+use warren_machine::placement::{Group, Health, Site, Sites};
+use warren_raft::Member;
+
+use super::*;
+use crate::placement::survey::Lead;
+
+/// Five nodes that all vote in the catalog, and two queues, on 1, 2 and 3 and on 3, 4 and 5.
+fn sample() -> Picture {
+    let all = || (1..=5).map(NodeId);
+    let group = |id, nodes: Vec<_>| Group { id: QueueId(id), size: nodes.len(), nodes, epoch: 0, under_way: None };
+    let groups = [group(0, all().collect()), group(1, all().take(3).collect()), group(2, all().skip(2).collect())];
+    let lead = |it: &Group| (it.id, Lead { leader: it.nodes[0], current: it.nodes.clone(), ..Lead::default() });
+    let mut catalog = Catalog::default();
+    catalog.apply(Command::Place(Placing::Welcome(all().collect())), &mut Vec::new()).unwrap();
+    Picture {
+        here: NodeId(1),
+        is_expelled: false,
+        members: all().map(|node| (node, Member { name: format!("n{}", node.0), ..Member::default() })).collect(),
+        sites: Sites(all().map(|node| (node, Site::default())).collect()),
+        roster: catalog.roster().clone(),
+        leads: groups.iter().map(lead).collect(),
+        catalog: groups[0].clone(),
+        groups: groups[1..].to_vec(),
+    }
+}
+
+fn check(change: impl FnOnce(&mut Picture), expected: &Expect) {
+    let mut picture = sample();
+    change(&mut picture);
+    let status = picture.status(&|id| if id.0 == 0 { "the catalog".to_owned() } else { format!("q{}", id.0) });
+    let mut text = format!("settled: {}\n", status.settled);
+    status.notes.iter().for_each(|note| writeln!(text, "{note}").unwrap());
+    for node in status.nodes.iter().filter(|node| !node.safe_to_stop) {
+        writeln!(text, "{}: {}", node.name, node.reason.as_ref().unwrap()).unwrap();
+    }
+    expected.assert_eq(&text);
+}
+
+fn site(picture: &mut Picture, node: u64) -> &mut Site {
+    picture.sites.0.get_mut(&NodeId(node)).unwrap()
+}
+
+#[test]
+fn any_node_of_a_whole_cluster_is_safe_to_stop() {
+    check(
+        |_| {},
+        &expect![[r"
+            settled: true
+        "]],
+    );
+}
+
+#[test]
+fn a_replica_that_is_behind_is_no_better_than_one_that_is_down() {
+    check(
+        |picture| site(picture, 2).health = Health::Silent,
+        &expect![[r"
+            settled: false
+            n2 is down.
+            Under-replicated: q1.
+            n1: without it, q1 would have no majority that is up to date
+            n3: without it, q1 would have no majority that is up to date
+        "]],
+    );
+    check(
+        |picture| picture.leads.get_mut(&QueueId(1)).unwrap().current.retain(|node| node.0 != 2),
+        &expect![[r"
+            settled: false
+            Under-replicated: q1.
+            n1: without it, q1 would have no majority that is up to date
+            n3: without it, q1 would have no majority that is up to date
+        "]],
+    );
+}
+
+#[test]
+fn with_two_nodes_lost_it_tells_what_waits_and_what_is_at_risk() {
+    check(
+        |picture| (site(picture, 4).health, site(picture, 5).health) = (Health::Dead, Health::Absent),
+        &expect![[r"
+            settled: false
+            n4 is taken for dead, and has 1 replica left to rebuild.
+            n5 is down.
+            Unavailable until more nodes return: q2.
+            n1: without it, the catalog would have no majority that is up to date
+            n2: without it, the catalog would have no majority that is up to date
+            n3: without it, the catalog and q2 would have no majority that is up to date
+        "]],
+    );
+}
+
+#[test]
+fn it_is_not_settled_while_a_drained_node_leads() {
+    check(
+        |picture| site(picture, 3).standing = Standing::Drained,
+        &expect![[r"
+            settled: false
+            n3 is drained.
+        "]],
+    );
+}
