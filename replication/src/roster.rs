@@ -48,6 +48,11 @@ impl QueueReplica {
     pub fn leader(&self) -> Option<NodeId> {
         self.group.leader().map(member)
     }
+
+    /// How many entries each member lacks, as far as that is known. Only the leader knows any.
+    pub fn lags(&self) -> impl Iterator<Item = (NodeId, u64)> + use<> {
+        self.group.replicas().into_iter().filter_map(|replica| Some((member(replica.node), replica.lag?)))
+    }
 }
 
 /// Keeps a replica on the roster.

@@ -141,9 +141,11 @@ async fn a_frozen_or_dead_node_makes_an_answer_partial() {
     let overview = json!({ "missing_nodes": ["n3"], "queue_totals": { "messages": 5 } });
     assert_has(&api.get("overview").await, &overview);
     assert_eq!(metric(&cluster.nodes[..1], "warren_nodes_reachable").await, 2);
+    assert!(metric(&cluster.nodes[..2], "warren_elections_total").await > 0);
 
     cluster[2].thaw();
     eventually("a whole answer", async || missing_nodes(&api, "connections").await.is_none()).await;
+    eventually("no lag", async || metric(&cluster.nodes, "warren_queue_replica_lag_entries").await == 0).await;
     eventually("one leader", async || api.get("overview").await["queue_totals"]["messages"] == 5).await;
 
     cluster[1].kill().await;
@@ -162,6 +164,7 @@ async fn names_in_metrics_stay_text_and_need_a_login() {
     client.send(name, 0..2).await;
     client.declare_delayed_exchange("hidden-too").await;
     client.send_with(("hidden-too", "key"), 0, with_delay(3_600_000)).await;
+    assert_eq!(api.get("exchanges/%2F/hidden-too").await["messages_delayed"], 1);
 
     let (_, page) = scrape(&api, "metrics/per-object").await;
     let lines = [

@@ -88,11 +88,6 @@ impl Observer {
         &self.0.setup.name
     }
 
-    /// What this node was started with.
-    pub fn setup(&self) -> &Setup {
-        &self.0.setup
-    }
-
     /// How this node stands. It reads a few of the kernel's files.
     pub fn node_here(&self) -> NodeState {
         let (Setup { name, listeners, data_dir, memory_bytes_max }, vitals) = (&self.0.setup, self.0.cluster.vitals());

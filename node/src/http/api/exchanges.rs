@@ -11,7 +11,7 @@ use super::stats::{Stats, lacking, merged};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Reply, Role, Route, reply};
 use crate::json::{form, show};
-use crate::observe::Trends;
+use crate::observe::{Sampling, Trends};
 
 pub(super) fn routes() -> Vec<Route> {
     const ONE: &str = "/api/exchanges/{vhost}/{exchange}";
@@ -34,8 +34,15 @@ async fn list(call: Call) -> Reply {
 async fn one(call: Call) -> Reply {
     let name = call.exchange("exchange");
     let traffic = Traffic::ask(&call, Stats::for_one(&call)?, Some(name)).await;
-    let exchange = call.find_in_vhost(|vhost| Some(Exchange::new(vhost, vhost.exchange(name).ok()?, &traffic.found)));
-    lacking(&traffic.missing, call.one(exchange.await?.render()))
+    let find =
+        |vhost: &Vhost| Some((Exchange::new(vhost, vhost.exchange(name).ok()?, &traffic.found), vhost.delay_of(name)));
+    let (exchange, delay) = call.find_in_vhost(find).await?;
+    let mut object = exchange.render();
+    if let Some(id) = delay {
+        let hidden = call.broker().observer().queues(vec![id], Sampling::default()).await.found;
+        object["messages_delayed"] = hidden.get(&id).map(|queue| queue.figures.delayed.messages).into();
+    }
+    lacking(&traffic.missing, call.one(object))
 }
 
 async fn declare(mut call: Call) -> Reply {

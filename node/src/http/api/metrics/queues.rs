@@ -20,6 +20,7 @@ struct Led {
     record: Arc<QueueRecord>,
     figures: Figures,
     oldest_seconds: u64,
+    lag_entries: u64,
 }
 
 type Metric = (&'static str, &'static str, fn(&Led) -> u64);
@@ -44,8 +45,10 @@ const AMOUNTS: [Metric; 9] = [
 ];
 
 /// Over many queues, the greatest counts.
-const PEAKS: [Metric; 1] =
-    [("warren_queue_oldest_message_age_seconds", "Age of the oldest ready or unacked message", |it| it.oldest_seconds)];
+const PEAKS: [Metric; 2] = [
+    ("warren_queue_replica_lag_entries", "Entries that the slowest replica within reach lacks", |it| it.lag_entries),
+    ("warren_queue_oldest_message_age_seconds", "Age of the oldest ready or unacked message", |it| it.oldest_seconds),
+];
 
 /// These go with a queue to its next leader, so their sum on one node would jump.
 const TOTALS: [Metric; 9] = [
@@ -74,7 +77,9 @@ pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
         if replica.leads() {
             let figures = replica.figures();
             let oldest_seconds = figures.oldest.map_or(0, |oldest| now.0.saturating_sub(oldest.0) / 1000);
-            led.push(Led { record: replica.record(), figures, oldest_seconds });
+            let lags = replica.lags().filter(|(node, _)| is_up(node));
+            let lag_entries = lags.map(|(_, lag)| lag).max().unwrap_or_default();
+            led.push(Led { record: replica.record(), figures, oldest_seconds, lag_entries });
         } else if replica.leader().is_none() {
             leaderless += 1;
         }
