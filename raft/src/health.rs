@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{Alarm, NodeId, View};
 
 const PERIOD: Duration = Duration::from_millis(100);

@@ -17,6 +17,7 @@ mod node;
 mod peer;
 mod root;
 mod roster;
+mod shared;
 mod survey;
 #[cfg(test)]
 mod tests;

@@ -11,7 +11,7 @@ use warren_proto::peer::{Applied, Request, reply, request};
 use crate::group::Condition;
 use crate::lease::{Barrier, Lease, Moment};
 use crate::log::record::Members;
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{GroupId, Node, NodeId};
 
 const ASK_PAUSE: Duration = Duration::from_millis(20);

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::leads;
 use crate::group::types::Vote;
 use crate::group::{Replica, Status};
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{NodeId, ReplicaId};
 
 const HAND_OVERS_MAX: usize = 64;

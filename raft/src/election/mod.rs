@@ -22,7 +22,7 @@ pub(crate) use self::handover::{hand_over, pass_on};
 pub(crate) use self::lease::LEASE_MS;
 use self::standing::Standing;
 use crate::group::Replica;
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{GroupId, NodeId, ReplicaId};
 
 /// How many idle groups hold an election at once. More would only make each slower, and time the others out.

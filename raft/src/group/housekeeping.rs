@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Replica;
 use crate::log::GroupIndex;
-use crate::node::Core;
+use crate::shared::Core;
 
 const PERIOD: Duration = Duration::from_millis(200);
 /// How much log all groups together keep for followers that are up but behind. Beyond it, and for followers that are

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::Machine;
 use super::applier::Applier;
 use crate::log::record::{Birth, Change, Checkpoint};
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{Block, GroupId};
 
 pub(crate) struct Local {

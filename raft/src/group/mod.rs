@@ -40,7 +40,7 @@ pub(crate) use self::transfer::receive as receive_snapshot;
 use self::types::LeaderId;
 use crate::log::Reader;
 use crate::log::record::Change;
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{Block, GroupId, Live, NodeId, ReplicaId, View, election};
 
 /// What a group replicates.

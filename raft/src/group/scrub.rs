@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::{Seat, bodies};
 use crate::StorageError;
 use crate::log::{Found, GroupIndex, Part, Reader};
-use crate::node::Core;
+use crate::shared::Core;
 
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(20);
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_hours(6);

@@ -15,8 +15,8 @@ use super::applier::Applier;
 use super::types::{LeaderId, LogId, Vote};
 use super::{Aim, Machine, Replica, steward};
 use crate::log::record::{Birth, Change, Members};
-use crate::node::Core;
 use crate::roster::{VOTERS_MAX, electors};
+use crate::shared::Core;
 use crate::{GroupId, NodeId, ReplicaId, StorageError};
 
 pub(crate) struct Seat {

@@ -21,7 +21,7 @@ use super::wire::Wire;
 use super::{BodyReader, Seat};
 use crate::log::Reader;
 use crate::log::record::{Change, Checkpoint};
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{Block, GroupId, NodeId, ReplicaId};
 
 const PART_BYTES: usize = 512 << 10;

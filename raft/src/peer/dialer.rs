@@ -18,7 +18,7 @@ use super::gateway::{CONNECT_LIMIT, signed};
 use super::{Alarm, Contact, Gateway, Greeting, Link, SILENT_TICKS_MAX, ticks};
 use crate::NodeId;
 use crate::lease::Moment;
-use crate::node::Core;
+use crate::shared::Core;
 
 const REDIAL_MIN: Duration = Duration::from_millis(20);
 const REDIAL_MAX: Duration = Duration::from_millis(500);

@@ -21,8 +21,8 @@ use warren_proto::peer::{Badge, Hello};
 use super::service::Service;
 use super::{Greeting, Keys, PROTOCOL, dialer, scout};
 use crate::identity::Identity;
-use crate::node::{Core, Tasks};
 use crate::roster::Card;
+use crate::shared::{Core, Tasks};
 use crate::{NodeId, Peering};
 
 pub(super) const BADGE_HEADER: &str = "badge-bin";

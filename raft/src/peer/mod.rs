@@ -35,8 +35,8 @@ pub use self::view::{Alarm, Member, View};
 use crate::NodeId;
 use crate::identity::Identity;
 use crate::lease::{Moment, TERM_FOR_OTHERS};
-use crate::node::Core;
 use crate::roster::Roster;
+use crate::shared::Core;
 
 /// How often a peer is pinged. Time-outs are counted in these ticks, so that a pause of our own blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(100);

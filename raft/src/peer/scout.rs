@@ -12,7 +12,7 @@ use rand::seq::IteratorRandom;
 
 use super::Gateway;
 use super::gateway::resolve;
-use crate::node::Core;
+use crate::shared::Core;
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(2);

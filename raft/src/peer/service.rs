@@ -23,7 +23,7 @@ use warren_proto::peer::{
 
 use super::gateway::BADGE_HEADER;
 use super::{Alarm, Contact, Gateway, Greeting, greeting};
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{GroupId, NodeId, group, roster};
 
 /// Replies that wait for the connection. Past this, requests wait too.

@@ -9,7 +9,7 @@ use warren_proto::peer::{Request, request};
 
 use super::Card;
 use crate::group::Charge;
-use crate::node::Core;
+use crate::shared::Core;
 use crate::{GroupId, Member, NodeId, election};
 
 const EXPEL_LIMIT: Duration = Duration::from_secs(10);

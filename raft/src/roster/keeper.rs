@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::StartError;
 use crate::fs::FileSystem;
 use crate::lease::{Lease, TERM_FOR_OTHERS};
-use crate::node::Core;
+use crate::shared::Core;
 
 /// No node starts on a data directory that has a file by this name.
 pub const REMOVED_FILE: &str = "removed";
