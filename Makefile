@@ -1,6 +1,9 @@
 FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests
+DEPLOY_TESTS = cargo test --workspace --features deploy --test deploy --profile $(PROFILE) -- --nocapture
+PROFILE ?= release
+TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help fmt lint check bless cluster-test interop bench demo
+.PHONY: help fmt lint check bless cluster-test interop static compose-test deploy-test bench demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -10,7 +13,7 @@ fmt: ## Format the code
 
 lint: ## Check the format, the lints and the doc comments
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps --locked
 
 check: lint ## Lint, and run the fast tests
@@ -24,7 +27,17 @@ cluster-test: ## Kill, freeze and restart real nodes under real clients
 
 interop: ## Run other languages' clients against three nodes; cluster-tests/interop/run says what to install
 	cargo build --locked --bin warren
-	cluster-tests/interop/run $(or $(CARGO_TARGET_DIR),target)/debug/warren $(CLIENTS)
+	cluster-tests/interop/run $(TARGET)/debug/warren $(CLIENTS)
+
+static: ## Build deploy/warren, which needs no libraries, for the image; PROFILE=dev is quicker
+	cargo rustc --locked --profile $(PROFILE) --bin warren -- -C target-feature=+crt-static -C strip=symbols
+	cp $(TARGET)/$(PROFILE:dev=debug)/warren deploy/warren
+
+compose-test: static ## Put the compose file through faults and scaling, under load; needs Docker with Compose v2
+	$(DEPLOY_TESTS) compose::
+
+deploy-test: ## Try the other files in deploy/; needs haproxy, promtool and systemd-analyze
+	$(DEPLOY_TESTS) --skip compose::
 
 bench: ## Measure a million delayed and a million expiring messages
 	cargo bench --package warren-cluster-tests --bench time

@@ -1,0 +1,20 @@
+//! The unit, as far as systemd can judge it without running it.
+
+use std::fs;
+
+use tempfile::TempDir;
+use tokio::process::Command;
+use warren_cluster_tests::warren;
+
+use crate::shipped;
+
+#[tokio::test]
+async fn systemd_has_no_complaint_about_the_unit() {
+    let (folder, unit) = (TempDir::new().unwrap(), fs::read_to_string(shipped("warren.service")).unwrap());
+    let path = folder.path().join("warren.service");
+    fs::write(&path, unit.replace("/usr/bin/warren", warren().get_program().to_str().unwrap())).unwrap();
+    let output = Command::new("systemd-analyze").arg("verify").arg(&path).output().await.unwrap();
+    // It only warns of a key that it does not know, and may have things to say about the machine's own units.
+    let complaints = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !complaints.contains("warren.service"), "{complaints}");
+}
