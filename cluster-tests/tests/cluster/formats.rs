@@ -9,6 +9,7 @@ use std::{env, fs};
 use lapin::options::{BasicGetOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, ExchangeKind};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use warren_cluster_tests::{Client, Node, Ports, eventually, warren};
 
@@ -42,6 +43,37 @@ fn keyed(priority: u8, key: &str) -> BasicProperties {
     BasicProperties::default().with_priority(priority).with_headers(headers)
 }
 
+/// One of every record that only an operator can make.
+fn definitions(vhost: &str) -> Value {
+    json!({
+        "vhosts": [{ "name": vhost, "metadata": { "description": "a shop", "default_queue_type": "quorum" } }],
+        "users": [{ "name": vhost, "password": "secret", "tags": ["policymaker"], "limits": { "max-channels": 7 } }],
+        "permissions": [{ "user": vhost, "vhost": vhost, "configure": "^a", "write": "^b", "read": "^c" }],
+        "topic_permissions": [{ "user": vhost, "vhost": vhost, "exchange": "amq.topic", "write": "^d", "read": "^e" }],
+        "policies": [{ "vhost": vhost, "name": "short", "pattern": "", "definition": { "max-length": 5 } }],
+        "parameters": [{ "vhost": vhost, "component": "vhost-limits", "name": "limits", "value": { "max-queues": 9 } }],
+        "global_parameters": [{ "name": vhost, "value": [1, "two"] }],
+        "queues": [{ "vhost": vhost, "name": "capped", "durable": true }],
+    })
+}
+
+async fn expect_definitions(node: &Node, vhost: &str) {
+    let own = node.api().as_user(vhost, "secret");
+    assert_eq!(own.get("whoami").await["tags"], json!(["policymaker"]));
+    assert_eq!(own.get(&format!("queues/{vhost}/capped")).await["effective_policy_definition"]["max-length"], 5);
+    let stored = [
+        ("vhosts/NAME", "/description", json!("a shop")),
+        ("users/NAME", "/limits/max-channels", json!(7)),
+        ("permissions/NAME/NAME", "/read", json!("^c")),
+        ("topic-permissions/NAME/NAME", "/0/write", json!("^d")),
+        ("vhost-limits/NAME", "/0/value/max-queues", json!(9)),
+        ("global-parameters/NAME", "/value", json!([1, "two"])),
+    ];
+    for (path, field, expected) in stored {
+        assert_eq!(node.api().get(&path.replace("NAME", vhost)).await.pointer(field), Some(&expected), "{path}");
+    }
+}
+
 /// Leaves something of every kind in checkpoints, in the manifest and in the log after them.
 async fn fill(node: &mut Node) {
     node.command.env("WARREN_LOG_LEVEL", "debug");
@@ -70,6 +102,7 @@ async fn fill(node: &mut Node) {
     client.send("orders", 0..10).await;
     let mut inbox = client.consume("orders", 3).await;
     inbox.take(3).await[0].ack().await.unwrap();
+    node.api().post("definitions", definitions("in-a-checkpoint")).await;
 
     // Enough entries to make a checkpoint worth while, in the catalog (group 0) and in both queues.
     for (group, queue) in ["", "orders", "features"].into_iter().enumerate() {
@@ -85,6 +118,7 @@ async fn fill(node: &mut Node) {
     node.terminate().await;
     node.start().await;
     node.client().await.send("orders", 10..20).await;
+    node.api().post("definitions", definitions("in-the-log")).await;
     let store = node.data_dir.join("catalog/db");
     eventually("the catalog's store", async || store.exists()).await;
     node.terminate().await;
@@ -102,6 +136,8 @@ async fn verify(node: &mut Node) {
     }
     assert!(client.publish("amq.topic", "order.new", 20).await.unwrap().await.unwrap().is_ack());
     assert_eq!(client.drain("orders").await, all(1..21));
+    expect_definitions(node, "in-a-checkpoint").await;
+    expect_definitions(node, "in-the-log").await;
     assert!(!node.process().output().contains("WARN"));
 }
 
