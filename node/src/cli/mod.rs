@@ -13,6 +13,7 @@ mod logging;
 mod messages;
 mod output;
 mod plugins;
+mod pool;
 mod privacy;
 mod process;
 mod secret;

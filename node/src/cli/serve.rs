@@ -17,7 +17,7 @@ use warren_replication::{Cluster, Peering, REMOVED_FILE, Settings};
 
 use super::exit::Exit;
 use super::process::{self, StopRequests};
-use super::{logging, privacy};
+use super::{logging, pool, privacy};
 use crate::broker::{Broker, GUEST, Limits};
 use crate::config::{Config, Options};
 use crate::frontend::amqp091;
@@ -48,7 +48,12 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let config = Config::load(arguments.options, arguments.config.as_deref())?;
+    let mut config = Config::load(arguments.options, arguments.config.as_deref())?;
+    privacy::create_private_files();
+    let share = config.data_pool.as_ref().map(|it| pool::claim(it, &config.name, &config.data_dir)).transpose()?;
+    if let Some(share) = &share {
+        config.name.clone_from(&share.name);
+    }
     let served = serve(&config, arguments.supervised).await;
     // A service manager can tell by the code that a restart is of no use.
     served
@@ -58,7 +63,6 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
 async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     logging::start(config.log_level, config.log_format);
     process::raise_open_files_limit();
-    privacy::create_private_files();
     let mut stop = StopRequests::listen()?;
     if supervised {
         stop.include_end_of_input();

@@ -26,6 +26,10 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_DATA_DIR", value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
 
+    /// For nodes that are started alike: take a free folder here, add its number to the name, and link --data-dir to it
+    #[arg(long, env = "WARREN_DATA_POOL", value_name = "DIR")]
+    pub(super) data_pool: Option<PathBuf>,
+
     /// Where to listen for AMQP clients [default: 127.0.0.1:5672]
     #[arg(long, env = "WARREN_AMQP", value_name = "IP:PORT")]
     pub(super) amqp: Option<SocketAddr>,
@@ -175,6 +179,7 @@ impl Options {
             name: self.name.or(fallback.name),
             zone: self.zone.or(fallback.zone),
             data_dir: self.data_dir.or(fallback.data_dir),
+            data_pool: self.data_pool.or(fallback.data_pool),
             amqp: self.amqp.or(fallback.amqp),
             http: self.http.or(fallback.http),
             cluster: self.cluster.or(fallback.cluster),

@@ -1,0 +1,119 @@
+//! `--data-pool`: nodes that are started alike, as the containers of one service are, share out the folders of one
+//! directory. Each folder is a node's data directory, and gives it its name.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use warren_replication::REMOVED_FILE;
+
+/// One folder of a pool. It is this process's until it is dropped.
+pub(super) struct Share {
+    pub(super) name: String,
+    _lock: File,
+}
+
+/// Takes a folder named `STEM-NUMBER`, and makes `link` lead to it.
+///
+/// That is the one that `link` led to before, even if its node has been removed: a restart must not undo a removal.
+/// Failing that it is the first that holds a member, or else a new one. Names are never used again.
+pub(super) fn claim(pool: &Path, stem: &str, link: &Path) -> anyhow::Result<Share> {
+    let pool = Pool::open(pool).with_context(|| format!("cannot open the data pool {}", pool.display()))?;
+    let former = match fs::read_link(link) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        read => Some(read.with_context(|| format!("with a data pool, {} must be a link, or absent", link.display()))?),
+    };
+    let former_name = former.as_deref().and_then(|folder| folder.file_name()?.to_str());
+    let share =
+        pool.choose(stem, former_name).with_context(|| format!("cannot take a folder in {}", pool.0.display()))?;
+    let relink = || {
+        former.map(|_| fs::remove_file(link)).transpose()?;
+        symlink(pool.0.join(&share.name), link)
+    };
+    relink().with_context(|| format!("cannot make the link {}", link.display()))?;
+    Ok(share)
+}
+
+struct Pool(PathBuf);
+
+impl Pool {
+    fn open(path: &Path) -> io::Result<Self> {
+        make_private(path)?;
+        path.canonicalize().map(Self)
+    }
+
+    fn choose(&self, stem: &str, former: Option<&str>) -> io::Result<Share> {
+        if let Some(share) = former.map(|name| self.take(name)).transpose()?.flatten() {
+            return Ok(share);
+        }
+        let numbers = self.numbers(stem)?;
+        let unused = numbers.last().map_or(1, |last| last + 1)..;
+        for number in numbers.into_iter().chain(unused) {
+            match self.take(&format!("{stem}-{number}"))? {
+                Some(share) if self.0.join(&share.name).join(REMOVED_FILE).exists() => {}
+                Some(share) => return Ok(share),
+                None => {}
+            }
+        }
+        unreachable!("numbers last")
+    }
+
+    fn numbers(&self, stem: &str) -> io::Result<Vec<u64>> {
+        let mut numbers = Vec::new();
+        for entry in fs::read_dir(&self.0)? {
+            let name = entry?.file_name();
+            let number = name.to_str().and_then(|name| name.strip_prefix(stem)?.strip_prefix('-')?.parse::<u32>().ok());
+            numbers.extend(number.map(u64::from));
+        }
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    /// The lock is a file of its own, because the node locks the folder itself later, and must find that free.
+    fn take(&self, name: &str) -> io::Result<Option<Share>> {
+        let lock = File::create(self.0.join(format!("{name}.lock")))?;
+        match lock.try_lock() {
+            Ok(()) => make_private(&self.0.join(name)).map(|()| Some(Share { name: name.to_owned(), _lock: lock })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    #[test]
+    fn a_folder_has_one_taker_and_a_removed_one_only_its_last() {
+        let root = TempDir::new().unwrap();
+        let start = |container: &str| claim(&root.path().join("pool"), "x", &root.path().join(container)).unwrap();
+
+        let [a, b, c] = ["a", "b", "c"].map(start);
+        assert_eq!([&a.name, &b.name, &c.name], ["x-1", "x-2", "x-3"]);
+        fs::write(root.path().join("a").join(REMOVED_FILE), "").unwrap();
+        drop((a, b, c));
+
+        assert_eq!(start("c").name, "x-3", "a restart keeps its folder");
+        assert_eq!(start("a").name, "x-1", "also after a removal");
+        let [d, e, f] = ["d", "e", "f"].map(start);
+        assert_eq!([&d.name, &e.name, &f.name], ["x-2", "x-3", "x-4"], "new containers take over the members first");
+        assert_eq!(start("c").name, "x-5", "and one whose folder was taken gets another");
+        assert_eq!(fs::read_link(root.path().join("c")).unwrap().file_name().unwrap(), "x-5");
+    }
+
+    #[test]
+    fn a_real_data_directory_is_left_alone() {
+        let root = TempDir::new().unwrap();
+        let error = claim(&root.path().join("pool"), "x", root.path()).err().unwrap();
+        assert!(error.to_string().ends_with("must be a link, or absent"), "{error}");
+    }
+}
