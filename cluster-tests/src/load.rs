@@ -40,7 +40,9 @@ impl Load {
         let (publisher, consumer) = (publish_on.client().await, consume_on.client().await);
         let load = Self {
             queue: queue.to_owned(),
-            publisher: Role::spawn(&history, |stop| publish(publisher, queue.to_owned(), history.clone(), stop)),
+            publisher: Role::spawn(&history, |stop| {
+                publish(publisher, queue.to_owned(), history.clone(), stop, BURST_MESSAGES)
+            }),
             consumer: Role::spawn(&history, |stop| consume(consumer, queue.to_owned(), history.clone(), stop)),
             history,
         };
@@ -51,6 +53,16 @@ impl Load {
     /// Like [`Self::start`], with clients that go on to the next of `urls` when they lose their node. The publisher
     /// begins at the first, and the consumer at the second.
     pub async fn roaming(queue: &str, urls: &[String]) -> Self {
+        Self::roaming_in_bursts_of(BURST_MESSAGES, queue, urls).await
+    }
+
+    /// Like [`Self::roaming`], at a fifth of the pace, for a test with many of them.
+    pub async fn strolling(queue: &str, urls: &[String]) -> Self {
+        Self::roaming_in_bursts_of(1, queue, urls).await
+    }
+
+    async fn roaming_in_bursts_of(burst: u64, queue: &str, urls: &[String]) -> Self {
+        let publish = move |client, queue, history, stop| publish(client, queue, history, stop, burst);
         let history = Recorder::default();
         let tour = |skipped| Tour { urls: urls.to_vec(), skipped, queue: queue.to_owned(), history: history.clone() };
         let load = Self {
@@ -74,6 +86,16 @@ impl Load {
         let what = format!("progress on {}", self.queue);
         let errors = in_time(&what, reached).await.expect("the recorder is alive").errors.clone();
         assert!(errors.is_empty(), "instead of {what}: {errors:?}");
+    }
+
+    /// How many confirms there have been so far.
+    pub fn confirmed(&self) -> usize {
+        self.history.borrow().confirmed.len()
+    }
+
+    /// How many deliveries there have been so far.
+    pub fn delivered(&self) -> usize {
+        self.history.borrow().delivered.len()
     }
 
     /// Ends the stream, and empties the queue through `node` to find what is missing or left over.
@@ -157,7 +179,13 @@ impl Tour {
 }
 
 /// lapin closes the channel on a confirm for a single message that it is not waiting for, which is then an error here.
-async fn publish(client: Client, queue: String, history: Recorder, stop: CancellationToken) -> Result<(), String> {
+async fn publish(
+    client: Client,
+    queue: String,
+    history: Recorder,
+    stop: CancellationToken,
+    burst: u64,
+) -> Result<(), String> {
     let mut unconfirmed = VecDeque::new();
     let mut result = Ok(());
     let first = history.borrow().published;
@@ -175,7 +203,7 @@ async fn publish(client: Client, queue: String, history: Recorder, stop: Cancell
         {
             result = record_confirm(oldest, confirm, &history).await;
         }
-        if number % BURST_MESSAGES == 0 {
+        if number % burst == 0 {
             sleep(BURST_INTERVAL).await;
         }
     }

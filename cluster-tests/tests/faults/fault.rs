@@ -1,0 +1,154 @@
+//! What a round does to the cluster, and who must be served in spite of it. All of it follows from the seed.
+
+use std::fmt;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{Rng, SeedableRng};
+
+use crate::network::Rule;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// One node is cut off from all others. Every node leads some queues, so it is a leader.
+    Isolation,
+    /// A majority and the largest minority.
+    Split,
+    /// Two halves that cannot reach each other, and one node that reaches both.
+    Bridge,
+    /// Packets between some nodes pass in one direction only.
+    OneWay,
+    /// Connections between some nodes can be opened in one direction only.
+    Firewall,
+    Kill,
+    Pause,
+}
+
+pub(crate) const KINDS: [Kind; 7] =
+    [Kind::Isolation, Kind::Split, Kind::Bridge, Kind::OneWay, Kind::Firewall, Kind::Kill, Kind::Pause];
+
+/// A fault, a look at the cluster while it lasts, and then quick faults that leave no time to recover.
+pub(crate) struct Plan {
+    pub(crate) number: usize,
+    pub(crate) fault: Fault,
+    /// The fault lasts until the cluster has given up on whoever is missing.
+    pub(crate) is_long: bool,
+    pub(crate) flurry: Vec<(Fault, Duration)>,
+}
+
+impl Plan {
+    /// Every kind comes once before any comes again. The first time, none is long.
+    pub(crate) fn draw(seed: u64, nodes: usize, number: usize) -> Self {
+        let dice = |stream: usize| StdRng::seed_from_u64(seed.rotate_left(32) ^ (stream * 8 + nodes) as u64);
+        let (pass, mut deck) = (number / KINDS.len(), KINDS);
+        deck.shuffle(&mut dice(2 * pass));
+        let dice = &mut dice(2 * number + 1);
+        let fault = Fault::draw(deck[number % KINDS.len()], nodes, dice);
+        let (is_long, blows) = (pass > 0 && dice.random(), dice.random_range(0..=if pass > 0 { 6 } else { 2 }));
+        let blow = |_| {
+            let kind = *KINDS.choose(dice).expect("there are kinds");
+            (Fault::draw(kind, nodes, dice), Duration::from_millis(dice.random_range(50..1500)))
+        };
+        Self { number, fault, is_long, flurry: (0..blows).map(blow).collect() }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.fault, if self.is_long { ", for long" } else { "" })?;
+        self.flurry.iter().try_for_each(|(fault, lasting)| write!(f, "; {fault} for {lasting:?}"))
+    }
+}
+
+pub(crate) struct Fault {
+    pub(crate) kind: Kind,
+    nodes: usize,
+    /// The nodes that are harmed.
+    near: Vec<usize>,
+    /// The nodes that those are cut off from.
+    far: Vec<usize>,
+}
+
+impl Fault {
+    fn draw(kind: Kind, nodes: usize, dice: &mut StdRng) -> Self {
+        let mut order = Vec::from_iter(0..nodes);
+        order.shuffle(dice);
+        let (near, far) = match kind {
+            Kind::Isolation => (1, nodes - 1),
+            Kind::Split => (nodes / 2, nodes - nodes / 2),
+            Kind::Bridge => (nodes / 2, nodes / 2),
+            Kind::OneWay | Kind::Firewall => {
+                *[(1, 1), (1, nodes - 1), (nodes - 1, 1)].choose(dice).expect("there are shapes")
+            }
+            Kind::Kill | Kind::Pause => (dice.random_range(1..=nodes / 2 + 1), 0),
+        };
+        Self { kind, nodes, near: order[..near].to_vec(), far: order[near..near + far].to_vec() }
+    }
+
+    pub(crate) fn rules(&self) -> Vec<Rule> {
+        let pairs = self.near.iter().flat_map(|&from| self.far.iter().map(move |&to| (from, to)));
+        let rules = |(from, to)| match self.kind {
+            Kind::OneWay => vec![Rule::Packets { from, to }],
+            Kind::Firewall => vec![Rule::Calls { from, to }],
+            _ => vec![Rule::Packets { from, to }, Rule::Packets { from: to, to: from }],
+        };
+        pairs.flat_map(rules).collect()
+    }
+
+    /// The nodes that are killed or paused.
+    pub(crate) fn stopped(&self) -> &[usize] {
+        if self.far.is_empty() { &self.near } else { &[] }
+    }
+
+    pub(crate) fn runs(&self, node: usize) -> bool {
+        !self.stopped().contains(&node)
+    }
+
+    /// Whether the clients of `node` must be served by a group on `replicas`. That takes a majority of the cluster and
+    /// of the group, and a link with whichever of its best connected replicas leads.
+    pub(crate) fn must_serve(&self, node: usize, replicas: &[usize]) -> bool {
+        let all = Vec::from_iter(0..self.nodes);
+        [&all, replicas].into_iter().all(|group| {
+            let able = || group.iter().copied().filter(|&replica| self.has_quorum(replica, group));
+            let best = able().map(|replica| self.reach(replica, &all)).max();
+            let mut leaders = able().filter(|&replica| Some(self.reach(replica, &all)) == best);
+            self.has_quorum(node, group) && leaders.all(|leader| self.links(node, leader))
+        })
+    }
+
+    /// Whether there is no way from `node` to a majority of `replicas`, so that any confirm would be false.
+    pub(crate) fn must_hold(&self, node: usize, replicas: &[usize]) -> bool {
+        let is_a_way = |&leader: &usize| self.links(node, leader) && self.has_quorum(leader, replicas);
+        self.kind != Kind::Firewall && self.runs(node) && !replicas.iter().any(is_a_way)
+    }
+
+    fn has_quorum(&self, node: usize, group: &[usize]) -> bool {
+        self.reach(node, group) > group.len() / 2
+    }
+
+    fn reach(&self, node: usize, group: &[usize]) -> usize {
+        group.iter().filter(|&&other| self.links(node, other)).count()
+    }
+
+    fn links(&self, one: usize, other: usize) -> bool {
+        let is_cut = |from, to| self.near.contains(&from) && self.far.contains(&to);
+        self.runs(one) && self.runs(other) && !is_cut(one, other) && !is_cut(other, one)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = |nodes: &[usize]| nodes.iter().map(|node| format!("n{}", node + 1)).collect::<Vec<_>>().join(",");
+        let (near, far) = (names(&self.near), names(&self.far));
+        match self.kind {
+            Kind::Isolation => write!(f, "isolate {near}"),
+            Kind::Split => write!(f, "split {near} from {far}"),
+            Kind::Bridge => write!(f, "bridge {near} and {far}"),
+            Kind::OneWay => write!(f, "drop packets from {near} to {far}"),
+            Kind::Firewall => write!(f, "drop calls from {near} to {far}"),
+            Kind::Kill => write!(f, "kill {near}"),
+            Kind::Pause => write!(f, "pause {near}"),
+        }
+    }
+}

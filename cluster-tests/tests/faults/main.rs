@@ -1,0 +1,73 @@
+//! Real nodes under real clients, on a network that is cut in seeded ways while they are killed and paused.
+//!
+//! The program runs itself again in namespaces of its own, for users, processes and the network. They have no names
+//! and no way out, so nothing on the machine is touched, and the kernel removes all of it however the program ends.
+
+mod fault;
+mod network;
+mod round;
+mod site;
+mod timeline;
+mod witness;
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+use std::{env, process};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::fault::{KINDS, Plan};
+use crate::site::Site;
+use crate::timeline::Timeline;
+
+const INSIDE: &str = "FAULTS_INSIDE_NAMESPACES";
+
+fn main() -> ExitCode {
+    if env::var_os(INSIDE).is_none() {
+        let error = Command::new("unshare")
+            .args(["--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"])
+            .arg(env::current_exe().expect("this program has a path"))
+            .env(INSIDE, "yes")
+            .exec();
+        panic!("unshare, of util-linux, cannot be run: {error}");
+    }
+    assert_eq!(process::id(), 1, "{INSIDE} is for this program to set");
+
+    tokio::runtime::Runtime::new().expect("a runtime").block_on(async {
+        let arrival = async |kind| signal(kind).expect("signals can be caught").recv().await;
+        tokio::select! {
+            () = Box::pin(run()) => ExitCode::SUCCESS,
+            _ = arrival(SignalKind::interrupt()) => ExitCode::FAILURE,
+            _ = arrival(SignalKind::terminate()) => ExitCode::FAILURE,
+        }
+    })
+}
+
+/// Each size of cluster meets every kind of fault once, and then goes on until its share of the time is up.
+async fn run() {
+    let (seed, first) = (setting("SEED").unwrap_or(1), setting("ROUND").unwrap_or(0));
+    let sizes = setting("NODES").map_or(vec![3, 5], |nodes| vec![nodes]);
+    assert!(sizes.iter().all(|nodes| [3, 5].contains(nodes)), "NODES is 3 or 5");
+    let time = Duration::from_mins(setting("MINUTES").unwrap_or(0));
+    let share = time / u32::try_from(sizes.len()).expect("a few sizes");
+
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().expect("it is inside the target directory");
+    let timeline = Timeline::new(seed, target.join("faults.svg"));
+    for nodes in sizes {
+        let (mut site, began) = (Site::start(nodes).await, Instant::now());
+        for number in (first..).take_while(|&number| number < KINDS.len().max(first + 1) || began.elapsed() < share) {
+            let plan = Plan::draw(seed, nodes, number);
+            println!("SEED={seed} NODES={nodes} ROUND={number}: {plan}");
+            round::play(&mut site, &plan, &timeline).await;
+        }
+    }
+    println!("Every promise was kept.");
+}
+
+fn setting<T: FromStr>(name: &str) -> Option<T> {
+    let text = env::var(name).ok().filter(|text| !text.is_empty())?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} is {text:?}, which is not a whole number")))
+}

@@ -1,0 +1,89 @@
+//! Clients that stay on one node through a fault, and are never left in silence.
+
+use futures_util::FutureExt;
+use lapin::options::QueueDeclareOptions;
+use lapin::{BasicProperties, PublisherConfirm};
+use warren_cluster_tests::{Client, Inbox, in_time};
+
+use crate::site::{self, Queue};
+
+/// An idle consumer. It sends nothing, so only the broker can tell it that something is amiss.
+pub(crate) struct Listener {
+    pub(crate) node: usize,
+    queue: String,
+    inbox: Option<Inbox>,
+    client: Client,
+    last_sent: u64,
+}
+
+impl Listener {
+    pub(crate) async fn to(queue: &Queue, node: usize) -> Self {
+        Self::start(queue.name.clone(), node, site::client(node).await).await
+    }
+
+    pub(crate) async fn to_exclusive(queue: String, node: usize) -> Self {
+        let client = site::client(node).await;
+        client.try_declare(&queue, QueueDeclareOptions::exclusive()).await.expect("an exclusive queue");
+        Self::start(queue, node, client).await
+    }
+
+    async fn start(queue: String, node: usize, client: Client) -> Self {
+        Self { node, inbox: Some(client.consume(&queue, 10).await), queue, client, last_sent: 0 }
+    }
+
+    /// Sends it a message. False if it is cancelled or disconnected instead; if it hears nothing, the test fails.
+    pub(crate) async fn hears_from(&mut self, sender: &Client) -> bool {
+        self.last_sent += 1;
+        // An exclusive queue may be gone, so the message may come back.
+        let confirm = sender.publish("", &self.queue, self.last_sent).await.expect("room to publish");
+        in_time(&format!("a confirm from {}", self.queue), confirm).await.expect("the sender is undisturbed");
+        self.hears(Some(self.last_sent)).await
+    }
+
+    pub(crate) async fn await_dismissal(&mut self) {
+        self.hears(None).await;
+    }
+
+    async fn hears(&mut self, number: Option<u64>) -> bool {
+        let what = format!("any word to the consumer of {} on n{}", self.queue, self.node + 1);
+        while let Some(inbox) = &mut self.inbox {
+            match in_time(&what, inbox.next()).await {
+                Some(received) if Some(received.number) == number => return true,
+                Some(_) => {}
+                None => self.inbox = None,
+            }
+        }
+        false
+    }
+
+    pub(crate) async fn leave(self) {
+        let _ = self.client.close().await; // It may have been disconnected.
+    }
+}
+
+/// A publish that has no way to a majority.
+pub(crate) struct Held {
+    what: String,
+    confirm: PublisherConfirm,
+    client: Client,
+}
+
+impl Held {
+    pub(crate) async fn publish(queue: &Queue, node: usize, client: Client) -> Self {
+        let confirm = client.publish_with(("", &queue.name), 0, BasicProperties::default()).await;
+        let what = format!("an answer from n{} to a publish to {}", node + 1, queue.name);
+        Self { what, confirm: confirm.expect("room to publish"), client }
+    }
+
+    pub(crate) fn expect_no_answer(&mut self) {
+        let answer = (&mut self.confirm).now_or_never();
+        assert!(answer.is_none(), "without a majority, there was {}: {answer:?}", self.what);
+    }
+
+    /// It is confirmed once the fault is over, unless its node has been killed since.
+    pub(crate) async fn expect_answer(self, was_killed: bool) {
+        let answer = in_time(&self.what, self.confirm).await;
+        assert!(was_killed || answer.as_ref().is_ok_and(lapin::Confirmation::is_ack), "{}: {answer:?}", self.what);
+        let _ = self.client.close().await;
+    }
+}
