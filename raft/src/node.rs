@@ -131,6 +131,7 @@ impl Node {
         core.tasks.spawn(health::keep_watch(core.clone()));
         core.tasks.spawn(election::sweep(core.clone()));
         core.tasks.spawn(election::greet_returning_peers(core.clone()));
+        core.tasks.spawn(election::yield_to_the_better_connected(core.clone()));
         core.tasks.spawn(group::keep_house(core.clone()));
         core.tasks.spawn(group::keep_scrubbing(core.clone()));
         self.gateway.iter().for_each(|gateway| gateway.serve(core));

@@ -8,7 +8,7 @@ use openraft::errors::RaftError;
 use openraft::raft::VoteRequest;
 use openraft::rt::WatchReceiver;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::leads;
 use crate::group::types::Vote;
@@ -21,12 +21,28 @@ const HAND_OVERS_MAX: usize = 64;
 const CATCH_UP_LIMIT: Duration = Duration::from_millis(500);
 /// How long it then has to take over, while they wait.
 const TAKE_OVER_LIMIT: Duration = Duration::from_secs(1);
+const REACH_PAUSE: Duration = Duration::from_millis(500);
 
 /// Passes on every group that this node leads.
 pub(crate) async fn hand_over(core: &Core) {
     let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
+    pass_all(core, &nodes).await;
+}
+
+/// While some links are cut, moves each group to a replica that more nodes can reach, if it has one.
+pub(crate) async fn yield_to_the_better_connected(core: Arc<Core>) {
+    loop {
+        sleep(REACH_PAUSE).await;
+        let nodes = core.peers.better_connected();
+        if !nodes.is_empty() {
+            pass_all(&core, &nodes).await;
+        }
+    }
+}
+
+async fn pass_all(core: &Core, nodes: &[NodeId]) {
     let led: Vec<_> = core.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
-    let pass = async |replica: Arc<Replica>| _ = pass_on(&replica, &nodes).await;
+    let pass = async |replica: Arc<Replica>| _ = pass_on(&replica, nodes).await;
     futures_util::stream::iter(led).for_each_concurrent(HAND_OVERS_MAX, pass).await;
 }
 

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::campaign::Election;
 use self::campaign::Turn;
 pub(crate) use self::gate::{pre_vote, vote};
-pub(crate) use self::handover::{hand_over, pass_on};
+pub(crate) use self::handover::{hand_over, pass_on, yield_to_the_better_connected};
 pub(crate) use self::lease::LEASE_MS;
 use self::standing::Standing;
 use crate::group::Replica;

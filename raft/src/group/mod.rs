@@ -154,10 +154,10 @@ impl Group {
         members.all().map(progress).collect()
     }
 
-    /// Makes another voter the leader, if this node leads and that one is fit and keeps up. Writes pause for about one
-    /// round of votes. If the heir fails to take over, the group holds an election.
+    /// Makes another voter the leader, if this node leads and that one is fit, keeps up and reaches as many nodes.
+    /// Writes pause for about one round of votes. If the heir fails to take over, the group holds an election.
     pub async fn hand_to(&self, heir: NodeId) -> bool {
-        match self.seat().and_then(|seat| seat.replica()) {
+        match self.seat().filter(|seat| !seat.core.peers.is_worse_connected(heir)).and_then(|seat| seat.replica()) {
             Some(replica) => election::pass_on(&replica, &[heir]).await,
             None => false,
         }

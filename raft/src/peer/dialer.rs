@@ -15,7 +15,7 @@ use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::{Ping, Pong};
 
 use super::gateway::{CONNECT_LIMIT, signed};
-use super::{Alarm, Contact, Gateway, Greeting, Link, SILENT_TICKS_MAX, ticks};
+use super::{Alarm, Contact, Gateway, Greeting, Link, SILENT_TICKS_MAX, View, ticks};
 use crate::NodeId;
 use crate::lease::Moment;
 use crate::shared::Core;
@@ -107,10 +107,10 @@ impl Dialer {
             tracing::info!("node {name:?} is back");
         }
         let cause = tokio::select! {
-            cause = take_pulse(core, *node, &pings, echoes.into_inner()) => cause,
+            cause = take_pulse(core, *node, contact, &pings, echoes.into_inner()) => cause,
             () = link.take_replies(replies.into_inner()) => "its connection closed",
         };
-        let left = core.leaving.is_cancelled() || core.peers.look(|view| !view.is_fit(*node));
+        let left = core.leaving.is_cancelled() || core.peers.look(|view| view.member(*node).is_none_or(|it| it.unfit));
         core.peers.unlinked(contact, *node);
         if left {
             tracing::info!("node {name:?} has left");
@@ -125,6 +125,7 @@ impl Dialer {
 async fn take_pulse(
     core: &Core,
     node: NodeId,
+    contact: &Contact,
     pings: &mpsc::Sender<Ping>,
     mut echoes: Streaming<Pong>,
 ) -> &'static str {
@@ -139,6 +140,7 @@ async fn take_pulse(
                 silent_ticks = 0;
                 let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
                 core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
+                compare_reach(core, node, contact, &pong);
                 core.peers.learn_clocks(node, pong.clocks);
                 if let Some(index) = pong.root_index {
                     core.lease.send_modify(|lease| lease.heard(node, sent, index));
@@ -154,4 +156,23 @@ async fn take_pulse(
             }
         }
     }
+}
+
+/// A peer that cannot dial back counts as down. The link stays, and tells when it can again.
+fn compare_reach(core: &Core, node: NodeId, contact: &Contact, pong: &Pong) {
+    let comparison = pong.reach.cmp(&core.peers.look(View::reach));
+    let mut state = contact.state.lock();
+    state.reach.hear(!pong.unlinked, comparison);
+    let is_mutual = state.reach.is_mutual();
+    drop(state);
+    core.peers.update(node, |member| {
+        match (member.up, is_mutual) {
+            (true, false) => {
+                tracing::warn!("node {:?} is down: it answers, but cannot connect to this one", member.name)
+            }
+            (false, true) => tracing::info!("node {:?} is back", member.name),
+            _ => {}
+        }
+        (member.up, member.absent) = (is_mutual, member.absent && !is_mutual);
+    });
 }

@@ -8,6 +8,7 @@ mod founding;
 mod gateway;
 mod greeting;
 mod link;
+mod reach;
 mod scout;
 mod service;
 mod tls;
@@ -29,6 +30,7 @@ pub(crate) use self::gateway::Gateway;
 use self::greeting::Greeting;
 pub use self::greeting::PROTOCOL;
 pub(crate) use self::link::{Answer, Link};
+use self::reach::Reach;
 pub(crate) use self::tls::Keys;
 pub use self::tls::SECRET_CHARS_MIN;
 pub use self::view::{Alarm, Member, View};
@@ -174,6 +176,16 @@ impl Peers {
         self.contact(node)?.state.lock().outbound.clone()
     }
 
+    /// The peers that have for some time reached more nodes than this one.
+    pub(crate) fn better_connected(&self) -> Vec<NodeId> {
+        let is_ahead = |state: &contact::State| state.outbound.is_some() && state.reach.is_ahead();
+        self.all_contacts().into_iter().filter(|(_, it)| is_ahead(&it.state.lock())).map(|(node, _)| node).collect()
+    }
+
+    pub(crate) fn is_worse_connected(&self, node: NodeId) -> bool {
+        self.contact(node).is_some_and(|contact| contact.state.lock().reach.is_behind())
+    }
+
     /// For each peer, for how many more milliseconds a pong that it has had from this node can count.
     pub(crate) fn grants_left(&self) -> impl Iterator<Item = (u64, u32)> {
         let left = |contact: &Contact| u32::try_from(contact.grant_left().as_millis()).unwrap_or(u32::MAX);
@@ -189,7 +201,7 @@ impl Peers {
             _ = roster.cards.entry(theirs.node).and_modify(|card| card.address = Some(theirs.address));
         });
         let mut state = contact.state.lock();
-        (state.outbound, state.down_ticks) = (Some(link), 0);
+        (state.outbound, state.down_ticks, state.reach) = (Some(link), 0, Reach::default());
         drop(state);
         self.update(theirs.node, |member| {
             (member.up, member.absent, member.unfit, member.alarm) = (true, false, false, None);
@@ -213,8 +225,8 @@ impl Peers {
     fn tick(&self) {
         let has_majority = self.look(View::has_majority);
         for (node, contact) in self.all_contacts() {
+            let counts = has_majority && !self.look(|view| view.is_up(node));
             let mut state = contact.state.lock();
-            let counts = has_majority && state.outbound.is_none();
             state.down_ticks = if counts { state.down_ticks.saturating_add(1) } else { 0 };
             let absent = state.down_ticks >= DOWN_TICKS_MAX;
             drop(state);

@@ -22,7 +22,7 @@ use warren_proto::peer::{
 };
 
 use super::gateway::BADGE_HEADER;
-use super::{Alarm, Contact, Gateway, Greeting, greeting};
+use super::{Alarm, Contact, Gateway, Greeting, View, greeting};
 use crate::shared::Core;
 use crate::{GroupId, NodeId, group, roster};
 
@@ -94,12 +94,15 @@ impl Peer for Service {
         let pong = move |ping: Ping| {
             let (unfit, alarm) =
                 core.peers.look(|view| view.member(core.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
+            let unlinked = contact.state.lock().outbound.is_none();
             Pong {
                 root_index: contact.grant(boot, ping.root_applied, || core.root_index()),
                 unfit: unfit || core.leaving.is_cancelled(),
                 low_on_disk: alarm == Some(Alarm::Disk),
                 low_on_memory: alarm == Some(Alarm::Memory),
                 clocks: core.peers.clocks(),
+                unlinked,
+                reach: core.peers.look(View::reach),
             }
         };
         Ok(Response::new(call.into_inner().map(move |ping| ping.map(&pong)).take_until(ended).boxed()))

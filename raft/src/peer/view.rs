@@ -31,7 +31,7 @@ pub struct Member {
     pub voter: bool,
     /// Where it last answered.
     pub address: Option<SocketAddr>,
-    /// Whether it answers.
+    /// Whether it answers, and can call back.
     pub up: bool,
     /// It says that it would rather not lead for now.
     pub unfit: bool,
@@ -113,6 +113,11 @@ impl View {
     /// Whether the node answers.
     pub fn is_up(&self, node: NodeId) -> bool {
         self.member(node).is_some_and(|member| member.up)
+    }
+
+    /// How many members answer.
+    pub(super) fn reach(&self) -> u64 {
+        self.members.values().map(|member| u64::from(member.up)).sum()
     }
 
     /// Whether the node answers and is willing to lead.
