@@ -155,7 +155,7 @@ impl<'a, S: Service> Leader<'a, S> {
             Some(ToHost::Attach { round, received, after_a_break }) if current <= Some(round) => {
                 self.attach(from, round, received, after_a_break);
             }
-            Some(ToHost::WhoLeads) => self.host.redirect(from, self.host.hub.node.id()),
+            Some(ToHost::WhoLeads) if self.host.has_quorum() => self.host.redirect(from, self.host.hub.node.id()),
             Some(ToHost::Submit { round, batch }) if current == Some(round) => {
                 let bytes = note.head.len() + note.bodies.iter().map(Bytes::len).sum::<usize>();
                 self.backlog.push_back(Submitted { batch, bodies: note.bodies, bytes });

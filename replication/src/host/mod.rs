@@ -73,6 +73,12 @@ impl<S: Service> Host<S> {
         }
     }
 
+    /// A leader without one may have been replaced, and must not call sessions away from its successor.
+    fn has_quorum(&self) -> bool {
+        let voters = self.group.replicas().into_iter().filter(|replica| replica.voter).map(|replica| replica.node);
+        self.hub.view.borrow().has_quorum(voters)
+    }
+
     fn point_to(&self, leader: Option<NodeId>, node: NodeId) {
         match leader {
             Some(leader) => self.redirect(node, leader),
