@@ -20,7 +20,7 @@ use crate::service::member;
 use crate::session::{Destination, Reply, Session};
 use crate::{Failure, Mailbox, PATIENCE, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, host};
 
-const CATALOG_DIRECTORY: &str = "catalog";
+pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
 
 /// What a node needs to know to start.
 pub struct Settings {

@@ -32,7 +32,7 @@ pub use queue::browse::{Glimpse, Page, Query};
 pub use queue::{Consumer, Fetched, HoldUp, Message, QueueHandle};
 pub use replies::{ReplyAddress, ReplyBox};
 pub use roster::QueueReplica;
-pub use salvage::{Findings, QueueFindings, check};
+pub use salvage::{Findings, QueueFindings, check, recover};
 pub use session::{Delivery, Ending, Event, Mailbox};
 pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, Vitals};
 

@@ -1,10 +1,11 @@
 //! `warren check`: verifies a stopped node's data, and salvages what is intact.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use warren_replication::{Findings, QueueFindings};
+
+use super::output;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Arguments {
@@ -18,20 +19,25 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(Arguments { data_dir, salvage }: Arguments) -> anyhow::Result<()> {
-    let Findings { faults, queues } = warren_replication::check(&data_dir, salvage.as_deref()).await?;
-    let mut out = io::stdout().lock();
-    for fault in &faults {
-        writeln!(out, "damaged: {fault}")?;
-    }
-    for queue in &queues {
-        writeln!(out, "queue {:?} in vhost {:?}: {}", queue.name, queue.vhost, describe(queue))?;
-    }
+    let findings = warren_replication::check(&data_dir, salvage.as_deref()).await?;
+    report(&findings)?;
     if let Some(new) = salvage {
-        writeln!(out, "What is intact is in {0}. Start it with: warren serve --data-dir {0}", new.display())?;
-    } else {
-        let sound = faults.is_empty() && queues.iter().all(|queue| queue.whole && queue.lost == 0);
-        ensure!(sound, "{} is damaged; --salvage copies what is intact into a new directory", data_dir.display());
-        writeln!(out, "No damage was found.")?;
+        return output::line(format_args!(
+            "What is intact is in {0}. Start it with: warren serve --data-dir {0}",
+            new.display()
+        ));
+    }
+    let sound = findings.faults.is_empty() && findings.queues.iter().all(|queue| queue.whole && queue.lost == 0);
+    ensure!(sound, "{} is damaged; --salvage copies what is intact into a new directory", data_dir.display());
+    output::line("No damage was found.")
+}
+
+pub(super) fn report(Findings { faults, queues, .. }: &Findings) -> anyhow::Result<()> {
+    for fault in faults {
+        output::line(format_args!("damaged: {fault}"))?;
+    }
+    for queue in queues {
+        output::line(format_args!("queue {:?} in vhost {:?}: {}", queue.name, queue.vhost, describe(queue)))?;
     }
     Ok(())
 }

@@ -16,6 +16,7 @@ mod plugins;
 mod pool;
 mod privacy;
 mod process;
+mod recover;
 mod secret;
 mod serve;
 
@@ -37,6 +38,8 @@ enum Command {
     Local(local::Arguments),
     /// Verify a stopped node's data, and salvage what is intact
     Check(check::Arguments),
+    /// Go on from one stopped node's data, when most of its cluster is lost for good
+    Recover(recover::Arguments),
     /// Make a secret for a cluster
     Secret(secret::Arguments),
     /// Manage users, virtual hosts, policies and queues, with the verbs of rabbitmqctl
@@ -78,6 +81,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let result = match command {
         Command::Serve(arguments) => runtime.block_on(serve::run(*arguments)),
         Command::Check(arguments) => runtime.block_on(check::run(arguments)),
+        Command::Recover(arguments) => runtime.block_on(recover::run(arguments)),
         Command::Local(arguments) => runtime.block_on(local::run(arguments)),
         Command::Secret(arguments) => secret::run(arguments),
         Command::Ctl(arguments) => runtime.block_on(ctl::run(*arguments)),

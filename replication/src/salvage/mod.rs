@@ -6,13 +6,14 @@
 mod catalog;
 mod queue;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use warren_raft::{Disk, GroupId, Nursery, StorageError, Survey};
+use warren_raft::{Disk, GroupId, Nursery, StorageError, Survey, Transplant};
 
 use self::catalog::SalvagedCatalog;
+use crate::cluster::CATALOG_DIRECTORY;
 use crate::queue::image;
 use crate::service::member;
 
@@ -23,6 +24,8 @@ pub struct Findings {
     pub faults: Vec<String>,
     /// Every queue that it has a replica of.
     pub queues: Vec<QueueFindings>,
+    /// The virtual host and the name of each that it has none of. A salvage leaves them empty.
+    pub elsewhere: Vec<(String, String)>,
 }
 
 /// What is left of one queue.
@@ -44,9 +47,7 @@ pub struct QueueFindings {
 
 /// Reads all of `data_dir` and changes nothing in it. It blocks, so give it a runtime of its own.
 pub async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> Result<Findings, StorageError> {
-    if !data_dir.is_dir() || is_empty(data_dir) {
-        return Err(io::Error::other(format!("{} holds no data", data_dir.display())).into());
-    }
+    expect_data(data_dir)?;
     if let Some(new) = salvage_into.filter(|new| !is_empty(new)) {
         return Err(io::Error::other(format!("{} is not empty; salvage into a new directory", new.display())).into());
     }
@@ -66,7 +67,29 @@ pub async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> Result<Findi
         nursery.plant(GroupId::ROOT, index, image, 0, &survey).await?;
         nursery.finish()?;
     }
-    Ok(Findings { faults: survey.faults, queues })
+    let elsewhere = catalog.queues().filter(|record| !stored.contains(&GroupId(record.id.0)));
+    let elsewhere = elsewhere.map(|record| (record.vhost.clone(), record.name.clone())).collect();
+    Ok(Findings { faults: survey.faults, queues, elsewhere })
+}
+
+/// Replaces the data in `data_dir` with what [`check`] salvages of it, and tells where the old data has gone.
+/// If that was begun before and cut short, it finishes it, and may have no findings.
+pub async fn recover(data_dir: &Path) -> Result<(Findings, PathBuf), StorageError> {
+    expect_data(data_dir)?;
+    let transplant = Transplant::begin(data_dir)?;
+    let findings = match transplant.draft()? {
+        Some(draft) => check(data_dir, Some(&draft)).await,
+        None => Ok(Findings::default()),
+    };
+    match findings {
+        Ok(findings) => Ok((findings, transplant.finish(&[CATALOG_DIRECTORY])?)),
+        Err(error) => transplant.abandon().map_err(Into::into).and(Err(error)),
+    }
+}
+
+fn expect_data(data_dir: &Path) -> io::Result<()> {
+    let has_data = data_dir.is_dir() && !is_empty(data_dir);
+    has_data.then_some(()).ok_or_else(|| io::Error::other(format!("{} holds no data", data_dir.display())))
 }
 
 fn is_empty(directory: &Path) -> bool {
