@@ -34,11 +34,18 @@ impl Node {
         let (amqp_port, http_port) = (ports.amqp(index), ports.http(index));
         let mut command = warren();
         command
-            .args(["serve", "--supervised", "--name", &name])
+            .args(["serve", "--supervised"])
+            .env("WARREN_NAME", &name)
             .args(["--amqp", &address(amqp_port), "--http", &address(http_port)])
             .arg("--data-dir")
             .arg(data_dir);
         Self { name, command, data_dir: data_dir.to_owned(), amqp_port, http_port, runs: Vec::new() }
+    }
+
+    /// From its next start on, it has this name.
+    pub fn rename(&mut self, name: &str) {
+        self.command.env("WARREN_NAME", name);
+        name.clone_into(&mut self.name);
     }
 
     /// From its next start on, it has the secret, listens for peers on `own`, and lists those on these ports.

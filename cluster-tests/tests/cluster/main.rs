@@ -15,6 +15,7 @@ mod failover;
 mod formats;
 mod hand_off;
 mod healing;
+mod joining;
 mod local;
 mod moves;
 mod observing;
