@@ -37,6 +37,23 @@ pub(super) struct Gate {
     throttle: Mutex<Throttle>,
 }
 
+/// Counts as a failure unless it is found right. A quick hash lets the right password in at once, so a guesser learns
+/// enough without waiting to be refused.
+struct Guess<'a> {
+    throttle: &'a Mutex<Throttle>,
+    from: IpAddr,
+    name: &'a [u8],
+    right: bool,
+}
+
+impl Drop for Guess<'_> {
+    fn drop(&mut self) {
+        if !self.right {
+            self.throttle.lock().note_failure(self.from, self.name, Instant::now());
+        }
+    }
+}
+
 impl Gate {
     pub(super) fn new() -> Self {
         Self {
@@ -69,17 +86,16 @@ impl Gate {
         if !penalty.delay.is_zero() {
             sleep(penalty.delay).await;
         }
-        let right = stored.is_some_and(|stored| !hashes::is_slow(stored) && hashes::matches(stored, password)) || {
+        let mut guess = Guess { throttle: &self.throttle, from, name, right: false };
+        guess.right = stored.is_some_and(|stored| !hashes::is_slow(stored) && hashes::matches(stored, password)) || {
             let verdict = self.verdict(attempt);
             let slowly = verdict.get_or_init(|| self.check_slowly(password, stored, penalty.suspect));
             *timeout(WAIT_MAX, slowly).await.or(Err(Busy))?
         };
-        if right {
+        if guess.right {
             self.regulars.lock().insert(regular, ());
-        } else {
-            self.throttle.lock().note_failure(from, name, Instant::now());
         }
-        Ok(right)
+        Ok(guess.right)
     }
 
     /// Waits for a free hasher, however long that takes.
@@ -156,6 +172,16 @@ mod tests {
     #[tokio::test]
     async fn an_empty_password_lets_nobody_in() {
         assert_eq!(Gate::new().check(HERE, b"me", b"", Some(&Hashing::Sha256.hash(b""))).await, Ok(false));
+    }
+
+    #[tokio::test]
+    async fn a_guess_counts_even_if_its_answer_is_not_awaited() {
+        let (gate, stored) = (Gate::new(), Hashing::Sha256.hash(b"right"));
+        let _all = gate.hashers.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
+        for _ in 0..5 {
+            assert_eq!(gate.check(HERE, b"me", b"wrong", Some(&stored)).now_or_never(), None);
+        }
+        assert_eq!(gate.check(HERE, b"me", b"right", Some(&stored)).now_or_never(), None, "it was not delayed");
     }
 
     #[tokio::test]
