@@ -4,6 +4,7 @@
 //! only as fast as the client reads it.
 
 mod columns;
+mod filter;
 mod order;
 #[cfg(test)]
 mod tests;
@@ -14,12 +15,12 @@ use std::iter;
 
 use axum::body::Body;
 use axum::http::StatusCode;
-use fancy_regex::{Regex, RegexBuilder};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::task;
 
 pub(super) use self::columns::{Columns, field};
+use self::filter::Filter;
 use self::order::Key;
 use super::{Failure, Reply, reply};
 use crate::observe::aside;
@@ -27,10 +28,6 @@ use crate::observe::aside;
 const PAGE_ROWS_DEFAULT: usize = 100;
 const PAGE_ROWS_MAX: usize = 500;
 const SORT_FIELDS_MAX: usize = 8;
-const FILTER_BYTES_MAX: usize = 1024;
-const FILTER_COMPILED_BYTES_MAX: usize = 2 << 20;
-const FILTER_INSTRUCTIONS_MAX: usize = 50_000;
-const FILTER_BACKTRACKS_MAX: usize = 10_000;
 /// How much of a whole list is rendered before other tasks get their turn.
 const CHUNK_ROWS: usize = 64;
 
@@ -55,7 +52,7 @@ impl Row for Value {
 /// What a query asks of a list.
 pub(super) struct Listing {
     page: Option<Page>,
-    filter: Option<Regex>,
+    filter: Option<Filter>,
     sort: Vec<String>,
     reverse: bool,
     columns: Columns,
@@ -83,7 +80,7 @@ impl Listing {
         let flag = |key| text(key).is_some_and(|text| text.eq_ignore_ascii_case("true"));
         let page = text("page").map(|number| Page::new(number, text("page_size"))).transpose()?;
         // As in RabbitMQ, only pages are filtered.
-        let filter = page.and(text("name")).map(|name| filter(name, flag("use_regex"))).transpose()?;
+        let filter = page.and(text("name")).map(|name| Filter::new(name, flag("use_regex"))).transpose()?;
         let sort: Vec<_> = text("sort").into_iter().flat_map(|fields| fields.split(',')).map(str::to_owned).collect();
         if sort.len() > SORT_FIELDS_MAX {
             return Err(Failure::bad_request(format!("sort names more than {SORT_FIELDS_MAX} fields")));
@@ -104,8 +101,7 @@ impl Listing {
     fn choose<R: Row>(self, mut rows: Vec<R>) -> Result<Selection<R>, Failure> {
         let total_count = rows.len();
         if let Some(filter) = &self.filter {
-            let matching = |row: R| filter.is_match(row.name()).map(|matches| matches.then_some(row)).transpose();
-            rows = rows.into_iter().filter_map(matching).collect::<Result<_, _>>().map_err(bad_filter)?;
+            rows = filter.apply(rows)?;
         }
         if !self.sort.is_empty() {
             rows.sort_by_cached_key(|row| self.sort.iter().map(|path| Key::from(row.field(path))).collect::<Vec<_>>());
@@ -171,23 +167,4 @@ fn array(items: impl Iterator<Item = Value> + Send + 'static) -> Body {
         task::yield_now().await;
         Ok::<_, Infallible>(pieces.concat())
     }))
-}
-
-fn filter(name: &str, is_pattern: bool) -> Result<Regex, Failure> {
-    if name.len() > FILTER_BYTES_MAX {
-        return Err(Failure::bad_request(format!("name is longer than {FILTER_BYTES_MAX} bytes")));
-    }
-    let pattern = if is_pattern { name.into() } else { fancy_regex::escape(name) };
-    RegexBuilder::new(&pattern)
-        .case_insensitive(true)
-        .delegate_size_limit(FILTER_COMPILED_BYTES_MAX)
-        .max_prog_size(FILTER_INSTRUCTIONS_MAX)
-        .backtrack_limit(FILTER_BACKTRACKS_MAX)
-        .build()
-        .map_err(bad_filter)
-}
-
-#[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
-fn bad_filter(error: fancy_regex::Error) -> Failure {
-    Failure::bad_request(format!("name is not a usable regular expression: {error}"))
 }

@@ -57,11 +57,18 @@ async fn a_bad_query_is_refused_with_its_cause() {
         ("page=2&page_size=3", "page_out_of_range"),
         ("page=18446744073709551615", "page_out_of_range"),
         ("page=1&name=(&use_regex=true", "bad_request"),
+        ("page=1&name=(?:(?:((?=a)){60000}){60000}){60000}&use_regex=true", "bad_request"),
         ("sort=a,b,c,d,e,f,g,h,i", "bad_request"),
     ];
     for (query, expected) in cases {
         assert_eq!(ask(query, rows()).await["error"], expected, "{query}");
     }
+}
+
+#[tokio::test]
+async fn a_name_that_cannot_be_judged_fails_the_list() {
+    let rows = vec![json!({ "name": "a".repeat(255) })];
+    assert_eq!(ask(r"page=1&name=^(a|aa|a\1)*(?=b)&use_regex=true", rows).await["error"], "bad_request");
 }
 
 #[tokio::test]

@@ -81,8 +81,13 @@ impl Pattern {
 
     /// Whether it matches some part of `name`.
     pub fn matches(&self, name: impl AsRef<[u8]>) -> bool {
+        self.try_match(name).unwrap_or(false)
+    }
+
+    /// The same, or `None` if that takes too much backtracking.
+    pub fn try_match(&self, name: impl AsRef<[u8]>) -> Option<bool> {
         let regex = || self.compiled.get_or_init(|| compile(self.expanded.as_ref().unwrap_or(&self.source)).ok());
-        *self.source == *ANYTHING || regex().as_ref().is_some_and(|it| it.is_match(name.as_ref()).unwrap_or(false))
+        if *self.source == *ANYTHING { Some(true) } else { regex().as_ref()?.is_match(name.as_ref()).ok() }
     }
 }
 
