@@ -35,12 +35,18 @@ const OPERATOR_KEYS: [&str; 8] = [
     "target-group-size",
 ];
 
+/// Each queue's record has a copy of the definition that applies to it.
+const DEFINITION_BYTES_MAX: usize = 4 << 10;
+
 /// How alike a mistyped key must be to a real one for that to be suggested.
 const LIKENESS_MIN: f64 = 0.85;
 
 pub(super) fn check(policy: &Policy) -> Result<(), Error> {
     if policy.definition.is_empty() {
         return Err(Error::invalid("no policy provided"));
+    }
+    if postcard::to_slice(&policy.definition, &mut [0; DEFINITION_BYTES_MAX]).is_err() {
+        return Err(Error::invalid(format_args!("the definition is larger than {DEFINITION_BYTES_MAX} bytes")));
     }
     for (key, value) in &policy.definition {
         if !keys_of(policy.tier).any(|known| known == key) {
@@ -103,6 +109,7 @@ mod tests {
             (Tier::Regular, "ha-params", Value::Array(Vec::new()), None),
             (Tier::Regular, "dead-letter-routing-key", "alone".into(), None),
             (Tier::Operator, "delivery-limit", (-1).into(), None),
+            (Tier::Regular, "ha-mode", "x".repeat(DEFINITION_BYTES_MAX).as_str().into(), Some("larger than 4096")),
             (Tier::Regular, "max-lenght", 1.into(), Some("did you mean 'max-length'?")),
             (Tier::Regular, "x-message-ttl", 1.into(), Some("did you mean 'message-ttl'?")),
             (Tier::Regular, "message-ttl", (-1).into(), Some("-1 is not a valid value for message-ttl")),
