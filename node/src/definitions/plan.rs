@@ -173,7 +173,7 @@ impl Planner<'_> {
     fn global_parameter(&mut self, item: &Item<'_>) -> Result<(), Error> {
         let name = item.text("name")?;
         if !PRIVATE_PARAMETERS.contains(&name) {
-            self.add(item, form::read::<form::Parameter>(item.fields)?.global(name));
+            self.add(item, form::read::<form::Parameter>(item.fields)?.global(name)?);
         }
         Ok(())
     }

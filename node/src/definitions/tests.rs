@@ -88,7 +88,7 @@ fn what_warren_has_no_feature_for_is_named_and_takes_its_bindings_along() {
 
 #[test]
 fn a_refusal_names_the_item_and_the_cause_but_no_secret() {
-    let deep = (0..20).fold(json!({}), |inner, _| json!({ "a": inner }));
+    let deep = (0..64).fold(json!({}), |inner, _| json!({ "a": inner }));
     let files = [
         json!([]),
         json!({ "queues": {} }),
@@ -108,7 +108,7 @@ fn a_refusal_names_the_item_and_the_cause_but_no_secret() {
         queues[0]: expected an object
         queues[0] (name 'q'): it names no vhost; import the definitions of one virtual host into one virtual host
         queues[0] (name 'q', vhost '/'): durable: expected true or false
-        queues[0] (name 'q', vhost '/'): arguments: nested more than 16 deep
+        queues[0] (name 'q', vhost '/'): arguments: nested more than 64 deep
         users[1] (name 'bob'): password: expected a string
         users[0] (name 'ann'): Validation failed: 'max-queues' is neither max-connections nor max-channels
         permissions[0] (user 'ann', vhost '/'): Validation failed: write should be regular expression but is invalid: Parsing error at position 1: Opening parenthesis without closing parenthesis

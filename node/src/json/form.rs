@@ -11,8 +11,8 @@ use warren_machine::catalog::{
     Tier, UserUpdate, VhostUpdate,
 };
 
-use super::lenient::{Secret, Tags};
-use super::{Arguments, Flag, from_json};
+use super::lenient::{Nested, Secret, Tags};
+use super::{Arguments, Flag};
 use crate::broker::{BindingSpec, Broker, Error, ExchangeSpec, QueueSpec};
 
 /// The component of the runtime parameters that are operator policies.
@@ -240,8 +240,9 @@ impl Parameter {
     }
 
     /// The command for a global parameter.
-    pub fn global(self, name: &str) -> Command {
-        Command::PutGlobalParameter(GlobalParameter { name: name.to_owned(), value: from_json(self.value) })
+    pub fn global(self, name: &str) -> Result<Command, Error> {
+        let Nested(value) = self.value.try_into().map_err(|why| Error::invalid(format_args!("value: {why}")))?;
+        Ok(Command::PutGlobalParameter(GlobalParameter { name: name.to_owned(), value }))
     }
 }
 

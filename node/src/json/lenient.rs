@@ -3,11 +3,23 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 use warren_machine::{Table, Value};
+use warren_proto::amqp::NESTING_MAX;
 
 use super::from_json;
 
-/// Well above any real use, and well within what the log and clients can decode.
-const DEPTH_MAX: usize = 16;
+/// Any value. It may nest as deep as over AMQP and no deeper, so that whatever is exported can be imported.
+pub(super) struct Nested(pub(super) Value);
+
+impl TryFrom<Json> for Nested {
+    type Error = String;
+
+    fn try_from(json: Json) -> Result<Self, String> {
+        if depth(&json) > NESTING_MAX {
+            return Err(format!("nested more than {NESTING_MAX} deep"));
+        }
+        Ok(Self(from_json(json)))
+    }
+}
 
 /// A table. Old versions, and PHP, write an empty one as `[]`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -18,10 +30,7 @@ impl TryFrom<Json> for Arguments {
     type Error = String;
 
     fn try_from(json: Json) -> Result<Self, String> {
-        if depth(&json) > DEPTH_MAX {
-            return Err(format!("nested more than {DEPTH_MAX} deep"));
-        }
-        match from_json(json) {
+        match Nested::try_from(json)?.0 {
             Value::Table(table) => Ok(Self(table)),
             Value::Void => Ok(Self::default()),
             Value::Array(values) if values.is_empty() => Ok(Self::default()),

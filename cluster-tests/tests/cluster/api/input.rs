@@ -1,5 +1,6 @@
 //! Bad input, and names that are awkward in a URL.
 
+use lapin::types::AMQPValue;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -31,12 +32,13 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
     let (long, nested) = ("x".repeat(256), |depth| "[".repeat(depth) + &"]".repeat(depth));
     let publish = |more: &str| format!(r#"{{"routing_key": "q", "payload": "!", {more}}}"#);
     let (publishing, get) = ("POST exchanges/%2F/amq.default/publish", "POST queues/%2F/q/get");
-    let cases: [(&str, &str, &str); 24] = [
+    let cases: [(&str, &str, &str); 25] = [
         ("PUT queues/%2F/new", "{", "not_json"),
         ("PUT queues/%2F/new", "[]", "must be a JSON object"),
         ("PUT queues/%2F/new", "{} {}", "trailing characters"),
         ("PUT queues/%2F/new", r#"{"durable": 2}"#, "durable"),
-        ("PUT queues/%2F/new", &format!(r#"{{"arguments": {{"a": {}}}}}"#, nested(20)), "nested"),
+        ("PUT queues/%2F/new", &format!(r#"{{"arguments": {{"a": {}}}}}"#, nested(64)), "nested"),
+        ("PUT global-parameters/p", &format!(r#"{{"value": {}}}"#, nested(65)), "nested"),
         ("PUT queues/%2F/new", &format!(r#"{{"arguments": {{"a": {}}}}}"#, nested(100_000)), "recursion limit"),
         ("PUT queues/%2F/%FF", "", "not UTF-8"),
         ("PUT queues/%2F/a%0Ab", "", "line break"),
@@ -65,6 +67,14 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
     }
     assert_eq!(api.get("definitions").await, before);
     assert_eq!(api.post("queues/%2F/q/get", json!({ "count": 1, "ackmode": "ack_requeue_true" })).await, json!([]));
+}
+
+#[tokio::test]
+async fn the_deepest_arguments_that_a_client_can_declare_are_imported_again() {
+    let (cluster, api) = lone_node().await;
+    let deepest = (1..64).fold(AMQPValue::Void, |inner, _| AMQPValue::FieldArray(vec![inner].into()));
+    cluster[0].client().await.declare_with("q", &[("a", deepest)]).await;
+    api.post("definitions", api.get("definitions").await).await;
 }
 
 #[tokio::test]

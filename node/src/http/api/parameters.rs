@@ -73,7 +73,7 @@ async fn one_global(call: Call) -> Reply {
 
 async fn put_global(mut call: Call) -> Reply {
     let form: form::Parameter = call.json().await?;
-    call.administer(form.global(changeable(&call)?)).await
+    call.administer(form.global(changeable(&call)?)?).await
 }
 
 async fn delete_global(call: Call) -> Reply {
