@@ -106,8 +106,9 @@ impl Loan {
         &self.queue
     }
 
-    /// Takes one more message. Only its id is kept.
+    /// Takes one more message, if the client still may. Only its id is kept.
     pub async fn take(&mut self) -> Result<Option<Fetched>, Error> {
+        self.client.review_reading(&self.queue.subject)?;
         let Some(fetched) = self.queue.get().await? else {
             self.client.count_errand(Measure::FetchedNothing, 1);
             return Ok(None);

@@ -1,6 +1,6 @@
 //! One request, as its handler sees it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::body::Share;
-use super::guard::Reach;
+use super::guard::{self, Pass, Reach};
 use super::listing::{Columns, Listing};
 use super::{Failure, Peer, Phase, Reply, Role, Shared, Site, body, reply};
 use crate::broker::{Broker, Client, User};
@@ -26,9 +26,8 @@ pub(super) const DEFAULT_EXCHANGE: &str = "amq.default";
 pub(super) struct Anyone;
 
 /// A request to a node that is serving. Its body has not been read yet.
-pub(super) struct Call<Caller = User> {
+pub(super) struct Call<Caller = Pass> {
     caller: Caller,
-    reach: Reach,
     broker: Broker,
     shared: Arc<Shared>,
     head: Parts,
@@ -51,13 +50,12 @@ impl Call<Anyone> {
         let names = Path::from_request_parts(&mut head, &()).await;
         let Path(names) = names.map_err(|_| Failure::bad_request("a name in the path is not UTF-8"))?;
         let Query(query) = Query::try_from_uri(&head.uri).map_err(|error| Failure::bad_request(error.body_text()))?;
-        let reach = Reach::Only(BTreeSet::new());
-        Ok(Self { caller: Anyone, reach, broker, shared, head, names, query, body: body.into(), share: None })
+        Ok(Self { caller: Anyone, broker, shared, head, names, query, body: body.into(), share: None })
     }
 
-    pub(super) fn made_by(self, user: User, reach: Reach) -> Call {
+    pub(super) fn with(self, pass: Pass) -> Call {
         let Self { broker, shared, head, names, query, body, share, .. } = self;
-        Call { caller: user, reach, broker, shared, head, names, query, body, share }
+        Call { caller: pass, broker, shared, head, names, query, body, share }
     }
 }
 
@@ -143,7 +141,7 @@ impl<Caller> Call<Caller> {
 
 impl Call {
     pub(super) fn user(&self) -> &User {
-        &self.caller
+        &self.caller.user
     }
 
     pub(super) fn has(&self, role: Role) -> bool {
@@ -152,7 +150,7 @@ impl Call {
 
     /// Whether an answer should include what is in `vhost`: the path names no other, and the user may see it.
     pub(super) fn covers(&self, vhost: &str) -> bool {
-        match &self.reach {
+        match &self.caller.reach {
             Reach::All => true,
             Reach::Only(vhosts) => vhosts.contains(vhost),
         }
@@ -168,10 +166,11 @@ impl Call {
         body::parse(&self.bytes(body::JSON_BYTES_MAX).await?)
     }
 
-    /// Reads the body.
+    /// Reads the body. Its sender decides how long that takes, and must still be allowed the call at the end of it.
     pub(super) async fn bytes(&mut self, bytes_max: usize) -> Result<Bytes, Failure> {
         let (bytes, share) = self.shared.bodies.read(mem::take(self.body.get_mut()), bytes_max).await?;
         self.share = Some(share);
+        self.caller = guard::admit(self, self.caller.rule).await?;
         Ok(bytes)
     }
 }

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use warren_machine::catalog::{Catalog, Vhost};
 
-use super::{Anyone, Call, Failure};
+use super::{Call, Failure};
 use crate::broker::{LoginError, User};
 
 /// What a user's tags let them do.
@@ -57,26 +57,42 @@ pub(super) enum Reach {
     Only(BTreeSet<String>),
 }
 
-/// Lets a call through if its user has `role`, and either has `everywhere` too or may enter the path's virtual host.
-pub(super) async fn admit(call: Call<Anyone>, role: Role, everywhere: Role) -> Result<Call, Failure> {
+/// Who may use a route.
+#[derive(Clone, Copy)]
+pub(super) struct Rule {
+    /// What they must have.
+    pub(super) role: Role,
+    /// Without this too, they must have permissions in the path's virtual host.
+    pub(super) everywhere: Role,
+}
+
+/// A call's user, and the grounds on which they were let through.
+pub(super) struct Pass {
+    pub(super) user: User,
+    pub(super) reach: Reach,
+    pub(super) rule: Rule,
+}
+
+/// Judges a call by the users and permissions as they are now.
+pub(super) async fn admit<Caller: Sync>(call: &Call<Caller>, rule: Rule) -> Result<Pass, Failure> {
+    let Rule { role, everywhere } = rule;
     if !call.method().is_safe() && is_from_another_site(call.headers()) {
         let reason = "a page of another site may not change anything";
         return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
     }
     let is_unsure = call.broker().cluster().catalog().is_none();
-    let mut user = log_in(&call).await?;
+    let mut user = log_in(call).await?;
     if is_unsure && !call.method().is_safe() && !user.is_operator() {
         // The user may have been deleted meanwhile, and a change would take effect when the quorum is back.
         call.broker().read(|_| ()).await?;
-        user = log_in(&call).await?;
+        user = log_in(call).await?;
     }
     if let Some(lacking) = [Role::Management, role].into_iter().find(|role| !role.is_held_by(&user)) {
         return Err(lacking.refusal());
     }
     let catalog = call.broker().cluster().last_known_catalog();
     let reach = reach(&catalog, &user, everywhere.is_held_by(&user), call.optional_name("vhost"))?;
-    drop(catalog);
-    Ok(call.made_by(user, reach))
+    Ok(Pass { user, reach, rule })
 }
 
 fn reach(catalog: &Catalog, user: &User, goes_everywhere: bool, named: Option<&str>) -> Result<Reach, Failure> {
@@ -91,7 +107,7 @@ fn reach(catalog: &Catalog, user: &User, goes_everywhere: bool, named: Option<&s
     }
 }
 
-async fn log_in(call: &Call<Anyone>) -> Result<User, Failure> {
+async fn log_in<Caller: Sync>(call: &Call<Caller>) -> Result<User, Failure> {
     if call.peer().is_operator() {
         return Ok(User::operator());
     }

@@ -12,8 +12,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::call::DEFAULT_EXCHANGE;
+use super::guard::{Pass, Rule};
 use super::{Anyone, Call, Failure, Reply, Role, Shared, guard, health, reply};
-use crate::broker::User;
 
 /// An `async fn` that answers a call.
 pub(super) trait Handler<Caller>: Fn(Call<Caller>) -> Self::Future + Copy + Send + Sync + 'static {
@@ -47,19 +47,19 @@ pub(super) struct Route {
 type Respond = dyn Fn(Call<Anyone>, Role) -> BoxFuture<'static, Reply> + Send + Sync;
 
 impl Route {
-    pub(super) fn get(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+    pub(super) fn get(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
         Self::guarded(Method::GET, path, role, handler)
     }
 
-    pub(super) fn put(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+    pub(super) fn put(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
         Self::guarded(Method::PUT, path, role, handler)
     }
 
-    pub(super) fn post(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+    pub(super) fn post(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
         Self::guarded(Method::POST, path, role, handler)
     }
 
-    pub(super) fn delete(path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
+    pub(super) fn delete(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
         Self::guarded(Method::DELETE, path, role, handler)
     }
 
@@ -74,12 +74,12 @@ impl Route {
         Self { everywhere: Role::Monitoring, ..self }
     }
 
-    fn guarded(method: Method, path: &'static str, role: Role, handler: impl Handler<User>) -> Self {
-        let answer = move |call, everywhere| {
+    fn guarded(method: Method, path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
+        let answer = move |call: Call<Anyone>, everywhere| {
             async move {
-                let call = guard::admit(call, role, everywhere).await?;
+                let pass = guard::admit(&call, Rule { role, everywhere }).await?;
                 let missing = health::cut_off_from(call.broker()).unwrap_or_default();
-                reply::lacking(&missing, handler(call).await)
+                reply::lacking(&missing, handler(call.with(pass)).await)
             }
             .boxed()
         };

@@ -4,6 +4,7 @@ mod checks;
 mod input;
 mod messages;
 mod objects;
+mod revoking;
 mod walk;
 
 use serde_json::{Value, json};

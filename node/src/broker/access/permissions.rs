@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use parking_lot::Mutex;
-use warren_machine::catalog::{Binding, Catalog, ExchangeRecord, Resource, Revision, Right, TopicPermission, Vhost};
+use warren_machine::Value;
+use warren_machine::catalog::{
+    ALTERNATE_EXCHANGE, Binding, Catalog, ExchangeRecord, Resource, Revision, Right, TopicPermission, Vhost,
+};
 use warren_machine::routing::ExchangeKind;
 
 use super::{Denial, User};
@@ -152,17 +155,26 @@ impl Client {
     }
 
     /// A queue or an exchange that is to pass messages on to `outlet` is a binding by another name. As in RabbitMQ,
-    /// one that exists may be declared again without these rights.
+    /// one that exists may be declared again without these rights, but only with the outlet that it has: it may be gone
+    /// by the time that the declaration is carried out.
     pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, outlet: Option<&str>) -> Result<(), Error> {
         let Some(outlet) = outlet else { return Ok(()) };
         let clearance = self.clearance();
         let check = |catalog: &Catalog| {
             let vhost = clearance.standing(catalog)?;
-            match source {
-                Resource::Queue(name) if vhost.queue_id(name).is_some() => return Ok(()),
-                Resource::Exchange(name) if vhost.exchange(name).is_ok() => return Ok(()),
-                _ => clearance.check(catalog, Right::Read, source)?,
+            let current = match source {
+                Resource::Queue(name) => catalog
+                    .queue_named(vhost.name(), name)
+                    .ok()
+                    .and_then(|it| it.arguments.get("x-dead-letter-exchange")),
+                Resource::Exchange(name) => {
+                    vhost.exchange(name).ok().and_then(|it| it.arguments.get(ALTERNATE_EXCHANGE))
+                }
+            };
+            if current.and_then(Value::as_str) == Some(outlet) {
+                return Ok(());
             }
+            clearance.check(catalog, Right::Read, source)?;
             clearance.check(catalog, Right::Write, &Resource::Exchange(outlet.to_owned()))
         };
         self.broker().read(check).await?

@@ -43,8 +43,9 @@ impl Client {
 }
 
 impl Browser {
-    /// One page of its messages.
+    /// One page of its messages, if the client may still read them.
     pub async fn page(&self, query: Query) -> Result<Page, Error> {
+        self.client.permit(Right::Read, &self.subject.resource).await?;
         self.handle.browse(query).await.map_err(|error| self.explain(error))
     }
 
