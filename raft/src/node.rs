@@ -267,16 +267,18 @@ impl Node {
 
     /// Gives up this node's lease, hands its groups to others, ends its tasks, and writes what is left of its log.
     pub async fn stop(&self) {
-        self.core.leaving.cancel();
         let leave = async {
             tokio::join!(self.core.bid_farewell(), election::hand_over(&self.core));
-            // By its next pong all know that it is leaving. One may have handed it a group before that.
+            // Its pongs say so only now, since the elections that they set off would race with the hand-overs.
+            self.core.leaving.cancel();
+            // By the next pong all know. One may have handed it a group before that.
             sleep(peer::TICK).await;
             election::hand_over(&self.core).await;
         };
         if self.core.peers.look(|view| view.members().count() > 1) {
             let _ = timeout(HAND_OVER_LIMIT, leave).await;
         }
+        self.core.leaving.cancel();
         self.core.tasks.cancel.cancel();
         self.core.tasks.tracker.close();
         self.core.tasks.tracker.wait().await;
