@@ -19,7 +19,7 @@ pub(crate) use self::options::{LogFormat, LogLevel, Options};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::security::DefaultUser;
 use crate::broker::LoginRules;
-use crate::net::{Network, TlsFiles};
+use crate::net::{Network, TlsFiles, host_name};
 
 pub(crate) const DATA_DIR_DEFAULT: &str = "warren-data";
 
@@ -161,10 +161,6 @@ fn checked_peers(peers: &[String]) -> anyhow::Result<Vec<String>> {
             _ => bail!("the peer {peer:?} is not of the form host:port"),
         })
         .collect()
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 fn loopback(port: u16) -> SocketAddr {

@@ -1,13 +1,16 @@
 //! Who may make a call: logins, tags, virtual hosts, and the site that a browser acts for.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use warren_machine::catalog::{Catalog, Vhost};
 
 use super::{Call, Failure};
 use crate::broker::{LoginError, User};
+use crate::net::host_name;
 
 /// What a user's tags let them do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +115,10 @@ async fn log_in<Caller: Sync>(call: &Call<Caller>) -> Result<User, Failure> {
         return Ok(User::operator());
     }
     let (name, password) = credentials(call.headers()).ok_or_else(Failure::no_login)?;
-    call.broker().log_in(&name, &password, call.peer()).await.map_err(|error| match error {
+    let is_misled = call.peer().is_loopback() && names_another_host(call.headers());
+    let stranger = is_misled.then(|| call.peer().clone().acting_for_a_stranger());
+    let peer = stranger.as_ref().unwrap_or(call.peer());
+    call.broker().log_in(&name, &password, peer).await.map_err(|error| match error {
         LoginError::Refused => Failure::wrong_login(),
         LoginError::NotLoopback => Failure::not_authorised("User can only log in via localhost"),
         LoginError::Busy | LoginError::Unavailable => Failure::unavailable(error.to_string()),
@@ -125,6 +131,17 @@ fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let mut parts = pair.splitn(2, |&byte| byte == b':').map(<[u8]>::to_vec);
     parts.next().zip(parts.next())
+}
+
+/// Any site can have its name resolve to loopback, and its page then reaches this node as its own origin, through a
+/// browser on this machine. Only the name in `Host` gives it away.
+fn names_another_host(headers: &HeaderMap) -> bool {
+    let Some(host) = headers.get(header::HOST) else { return false };
+    let Ok(authority) = Authority::try_from(host.as_bytes()) else { return true };
+    let name = authority.host().trim_matches(['[', ']']);
+    let is = |ours: &str| name.eq_ignore_ascii_case(ours);
+    let is_this_machine = |whole: String| is(&whole) || whole.split('.').next().is_some_and(is);
+    !(name.parse::<IpAddr>().is_ok() || is("localhost") || is_this_machine(host_name()))
 }
 
 /// A browser adds a login that it remembers to any page's requests, but it also says whose page that is, in headers
@@ -162,6 +179,19 @@ mod tests {
         ];
         for (pairs, expected) in cases {
             assert_eq!(is_from_another_site(&headers(pairs)), expected, "{pairs:?}");
+        }
+    }
+
+    #[test]
+    fn only_names_that_no_site_can_own_stand_for_this_machine() {
+        let is_another = |host| names_another_host(&headers(&[("host", host)]));
+        let here = host_name();
+        for host in ["127.0.0.1:15672", "[::1]:15672", "LocalHost", &here] {
+            assert!(!is_another(host), "{host}");
+        }
+        let lookalike = format!("{here}.example");
+        for host in ["page.example:15672", "localhost.example", "127.0.0.1.example", &lookalike, ""] {
+            assert!(is_another(host), "{host}");
         }
     }
 

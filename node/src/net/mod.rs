@@ -38,6 +38,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 /// How long a client gets for its PROXY header and its TLS handshake.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// What this machine calls itself.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 /// Takes a port.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -60,8 +60,13 @@ impl Peer {
     pub(super) fn relaying(self, named: Option<Self>) -> Self {
         match named {
             Some(client) if self.is_loopback() => client,
-            named => Self { place: Place::Anywhere, ..named.unwrap_or(self) },
+            named => named.unwrap_or(self).acting_for_a_stranger(),
         }
+    }
+
+    /// The same connection, when it cannot be taken to speak for this machine.
+    pub(crate) fn acting_for_a_stranger(self) -> Self {
+        Self { place: Place::Anywhere, ..self }
     }
 
     /// The certificate that it has shown, which has been verified.

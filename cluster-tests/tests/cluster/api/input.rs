@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use warren_cluster_tests::{Cluster, address, in_time};
 
-use super::{FULL_ACCESS, column, lone_node};
+use super::{FULL_ACCESS, column, lone_node, user_with_tag};
 
 const GUEST: &str = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n";
 
@@ -78,10 +78,20 @@ async fn the_deepest_arguments_that_a_client_can_declare_are_imported_again() {
 }
 
 #[tokio::test]
+async fn only_a_loopback_user_is_refused_under_the_name_of_another_site() {
+    let (_cluster, api) = lone_node().await;
+    let other = user_with_tag(&api, "management", "%2F").await;
+    for (user, expected) in [(api, 401), (other, 200)] {
+        let response = user.request(Method::GET, "whoami").header("host", "page.example").send().await.unwrap();
+        assert_eq!(response.status(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_body_is_judged_by_its_login_and_its_length_before_it_is_read() {
     let (cluster, api) = lone_node().await;
     let port = cluster[0].http_port;
-    let head = |login, length| format!("PUT /api/vhosts/v HTTP/1.1\r\nHost: h\r\n{login}{length}\r\n\r\n");
+    let head = |login, length| format!("PUT /api/vhosts/v HTTP/1.1\r\nHost: localhost\r\n{login}{length}\r\n\r\n");
     assert_eq!(status_of(port, &head("", "Content-Length: 100")).await, 401);
     assert_eq!(status_of(port, &head(GUEST, "Content-Length: 1048577")).await, 413);
     let sent_regardless = head(GUEST, "Content-Length: 20000000") + &" ".repeat(20_000_000);

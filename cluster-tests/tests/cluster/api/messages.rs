@@ -90,7 +90,7 @@ async fn a_get_whose_client_leaves_loses_nothing() {
     socket.set_recv_buffer_size(4096).unwrap();
     let mut socket = socket.connect(address(cluster[0].http_port).parse().unwrap()).await.unwrap();
     let body = json!({ "count": COUNT, "ackmode": "ack_requeue_false" }).to_string();
-    let head = "POST /api/queues/%2F/q/get HTTP/1.1\r\nHost: h\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
+    let head = "POST /api/queues/%2F/q/get HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
     socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await.unwrap();
     in_time("the start of the answer", socket.read_exact(&mut [0; 4096])).await.unwrap();
     assert!(u64::from(client.depth("q").await) < COUNT);

@@ -15,6 +15,7 @@ use serde_json::Value;
 pub(super) use self::api::Api;
 pub(super) use self::login::{Login, read_password};
 use super::exit::Exit;
+use crate::net::host_name;
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_mins(1);
 /// As good as forever, and safe to add to an instant.
@@ -95,7 +96,7 @@ impl Target {
         let name = overview["node"].as_str().unwrap_or_default();
         let local = matches!(api.address(), Address::Local { .. });
         ensure!(
-            place::is_called(name, wanted, local.then(place::host_name).as_deref()),
+            place::is_called(name, wanted, local.then(host_name).as_deref()),
             Exit::Unavailable.because(format_args!(
                 "the node at {} is '{name}', not '{wanted}'; --url or --data-dir reaches another",
                 api.address()

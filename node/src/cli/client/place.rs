@@ -59,10 +59,6 @@ pub(super) fn is_called(name: &str, wanted: &str, here: Option<&str>) -> bool {
     wanted == name || (node == "rabbit" && host == name) || (is_here && (node == "rabbit" || node == name))
 }
 
-pub(super) fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
