@@ -132,6 +132,7 @@ impl Node {
         core.tasks.spawn(election::sweep(core.clone()));
         core.tasks.spawn(election::greet_returning_peers(core.clone()));
         core.tasks.spawn(election::yield_to_the_better_connected(core.clone()));
+        core.tasks.spawn(group::relay_health(core.clone()));
         core.tasks.spawn(group::keep_house(core.clone()));
         core.tasks.spawn(group::keep_scrubbing(core.clone()));
         self.gateway.iter().for_each(|gateway| gateway.serve(core));

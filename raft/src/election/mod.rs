@@ -23,7 +23,7 @@ pub(crate) use self::lease::LEASE_MS;
 use self::standing::Standing;
 use crate::group::Replica;
 use crate::shared::Core;
-use crate::{GroupId, NodeId, ReplicaId};
+use crate::{GroupId, NodeId, ReplicaId, View};
 
 /// How many idle groups hold an election at once. More would only make each slower, and time the others out.
 const IDLE_CAMPAIGNS_MAX: usize = 32;
@@ -39,7 +39,9 @@ fn standing_of(replica: &Replica) -> Standing {
     if let Some(leader) = status.leader().filter(|leader| core.peers.look(|view| view.is_fit(leader.node))) {
         return Standing::Led(leader.node);
     }
-    let voters = replica.voters();
+    // One that has lost its vote by a change that is not committed may have the only log that can win.
+    let voters = Some(replica.voters()).filter(|latest| latest.contains(&replica.id));
+    let voters = voters.unwrap_or_else(|| replica.seat.applied_voters());
     match core.peers.look(|view| standing::standing(replica.seat.group, &status, replica.id, &voters, view)) {
         Standing::Orphaned { .. } if core.leaving.is_cancelled() => Standing::Helpless,
         standing => standing,
@@ -85,7 +87,8 @@ pub(crate) async fn greet_returning_peers(core: Arc<Core>) {
     let mut before = view.borrow_and_update().clone();
     while view.changed().await.is_ok() {
         let now = view.borrow_and_update().clone();
-        let has_returned = |node| now.member(node).is_some_and(|it| it.up && Some(it) != before.member(node));
+        let links = |view: &View, node| view.member(node).filter(|it| it.up).map(|it| it.links);
+        let has_returned = |node| links(&now, node).is_some_and(|count| Some(count) != links(&before, node));
         if now.members().any(|(node, _)| has_returned(node)) {
             for replica in core.all_replicas().iter().filter(|replica| leads(replica)) {
                 let followers = replica.followers().into_iter().map(|(follower, _)| follower);

@@ -87,7 +87,7 @@ impl Members {
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
     Change(Members),
-    /// Only the leader is left to go.
+    /// Only the leader is left to go, or it has gone already.
     HandOver,
 }
 
@@ -109,6 +109,9 @@ impl Helm<'_> {
         let change = |next: Members| next.have_quorum(|voter| current.contains(&voter)).then_some(Step::Change(next));
         if aim.epoch < members.epoch || aim.nodes.is_empty() {
             return None;
+        }
+        if !members.votes(leader) {
+            return Some(Step::HandOver);
         }
         if aim.epoch > members.epoch {
             return change(Members { epoch: aim.epoch, ..members.clone() });
@@ -165,6 +168,7 @@ mod tests {
             ("abcde", "bcd", "abcde", to("abcd")),
             ("abcde", "abc", "abd", to("abcd")),
             ("abcd", "bcd", "abcd", Some(Step::HandOver)),
+            ("bcd+a", "bcd", "abcd", Some(Step::HandOver)),
             ("abc", "abc", "abc", None),
         ];
         for (from, aim, current, expected) in cases {

@@ -43,6 +43,9 @@ use crate::log::record::Change;
 use crate::shared::Core;
 use crate::{Block, GroupId, Live, NodeId, ReplicaId, View, election};
 
+/// How many groups are woken at a time when the view changes.
+const RELAYS_MAX: usize = 64;
+
 /// What a group replicates.
 pub trait Machine: Send + 'static {
     /// Applies a committed entry. It must not read the bodies: only their numbers and sizes are at hand.
@@ -166,8 +169,8 @@ impl Group {
     /// Tells when [`Self::leader`], [`Self::lead`] or [`Self::settled`] may have changed.
     pub fn watch(&self) -> LeaderWatch {
         match &self.0 {
-            Engine::Replicated(seat) => LeaderWatch(Some(seat.status.subscribe()), seat.core.peers.view()),
-            Engine::Local(local) => LeaderWatch(None, local.core.peers.view()),
+            Engine::Replicated(seat) => LeaderWatch(Watched::Seat(seat.status.subscribe())),
+            Engine::Local(local) => LeaderWatch(Watched::View(local.core.peers.view())),
         }
     }
 
@@ -181,16 +184,38 @@ impl Group {
 }
 
 /// Watches a group's votes, and the health of the nodes.
-pub struct LeaderWatch(Option<watch::Receiver<Status>>, watch::Receiver<View>);
+pub struct LeaderWatch(Watched);
+
+enum Watched {
+    /// It hears of the nodes' health through [`relay_health`].
+    Seat(watch::Receiver<Status>),
+    View(watch::Receiver<View>),
+}
 
 impl LeaderWatch {
     /// Waits for a change since the last call. Cancel safe.
     pub async fn changed(&mut self) {
-        let status = async { self.0.as_mut()?.changed().await.ok() };
-        tokio::select! {
-            Some(()) = status => {}
-            Ok(()) = self.1.changed() => {}
-            else => std::future::pending().await,
+        let changed = match &mut self.0 {
+            Watched::Seat(status) => status.changed().await,
+            Watched::View(view) => view.changed().await,
+        };
+        if changed.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+}
+
+/// Tells the groups of changes to the view. Waking thousands at once would delay the pings, and so change it again.
+pub(crate) async fn relay_health(core: Arc<Core>) {
+    let mut view = core.peers.view();
+    view.mark_changed();
+    while view.changed().await.is_ok() {
+        let seats: Vec<_> = core.seats.read().values().cloned().collect();
+        for batch in seats.chunks(RELAYS_MAX) {
+            for seat in batch {
+                seat.status.send_modify(|_| ());
+            }
+            tokio::task::yield_now().await;
         }
     }
 }

@@ -187,6 +187,10 @@ impl Seat {
         self.amend(|state| (state.members, state.members_since) = (members, since));
     }
 
+    pub(crate) fn applied_voters(&self) -> Vec<ReplicaId> {
+        self.state.lock().members.voters().collect()
+    }
+
     /// The latest members in the log, whether or not a replica runs.
     fn stored_members(&self) -> Members {
         self.core.log.inspect(self.group, |stored| stored.members_before(u64::MAX)).flatten().unwrap_or_default()

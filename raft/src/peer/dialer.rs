@@ -168,7 +168,7 @@ fn compare_reach(core: &Core, node: NodeId, contact: &Contact, pong: &Pong) {
     core.peers.update(node, |member| {
         match (member.up, is_mutual) {
             (true, false) => {
-                tracing::warn!("node {:?} is down: it answers, but cannot connect to this one", member.name)
+                tracing::warn!("node {:?} is down: it answers, but cannot connect to this one", member.name);
             }
             (false, true) => tracing::info!("node {:?} is back", member.name),
             _ => {}

@@ -145,12 +145,12 @@ async fn a_node_that_stops_hands_the_root_group_over_and_holds_up_no_change() {
     trio.spread().await;
     trio.await_leases().await;
     let leader = trio.root_leader().await;
-    let leaver = trio.seats[leader].running.take().unwrap();
+    let stopping = trio.seats[leader].running.take().unwrap();
 
-    leaver.node.stop().await;
+    stopping.node.stop().await;
 
-    assert!(!leaver.node.has_lease());
-    let (id, mut others) = (leaver.node.id(), trio.all_running());
+    assert!(!stopping.node.has_lease());
+    let (id, mut others) = (stopping.node.id(), trio.all_running());
     assert!(trio.all_running().all(|it| it.node.core().peers.grants_left().any(|grant| grant == (id.0, 0))));
     assert!(others.any(|it| it.root.leader() == Some(it.node.id())));
 }
