@@ -30,7 +30,7 @@ interop: ## Run other languages' clients against three nodes; cluster-tests/inte
 	cluster-tests/interop/run $(TARGET)/debug/warren $(CLIENTS)
 
 static: ## Build deploy/warren, which needs no libraries, for the image; PROFILE=dev is quicker
-	cargo rustc --locked --profile $(PROFILE) --bin warren -- -C target-feature=+crt-static -C strip=symbols
+	cargo rustc --locked --profile $(PROFILE) --package warrenmq --bin warren -- -C target-feature=+crt-static -C strip=symbols
 	cp $(TARGET)/$(PROFILE:dev=debug)/warren deploy/warren
 
 compose-test: static ## Put the compose file through faults and scaling, under load; needs Docker with Compose v2
