@@ -1,10 +1,15 @@
 //! What an operator sees and does, through one node.
 
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use serde_json::Value;
+use tokio::time::sleep;
 
 use crate::{Node, Process, eventually, warren};
+
+/// Each status has every node look at every group, which would take the cores from the work that is waited for.
+const STATUS_PAUSE: Duration = Duration::from_millis(75);
 
 impl Node {
     /// Starts a `warren` command that talks to this node. `words` are split at spaces.
@@ -30,7 +35,11 @@ impl Node {
         let (api, mut status) = (self.api(), Shown(Value::Null));
         eventually(what, async || {
             status.0 = api.get("cluster").await;
-            condition(&status.0)
+            let is_met = condition(&status.0);
+            if !is_met {
+                sleep(STATUS_PAUSE).await;
+            }
+            is_met
         })
         .await;
         status.0.take()
@@ -57,7 +66,7 @@ struct Shown(Value);
 impl Drop for Shown {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("the last status: {:#}", self.0);
+            eprintln!("the last status: {}", self.0);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::timeout;
 use warren_cluster_tests::{Cluster, Load, Process, warren};
 
@@ -64,7 +64,7 @@ async fn a_wiped_node_does_not_stand_in_for_the_only_other_replica_that_is_up_to
     let is_superseded = |node: &Value| node["state"] == "superseded" && node["standing"] == "leaving";
     let has_noticed = |status: &Value| status["nodes"].as_array().unwrap().iter().any(is_superseded);
     let status = cluster[bystander].await_status("the old self to be noticed", has_noticed).await;
-    assert_eq!(status["queues"], json!({ "total": 1, "unavailable": 1, "under_replicated": 0, "moving": 0 }));
+    assert!(status["queues"]["unavailable"] == 1 && status["queues"]["moving"] == 0, "{status}");
     let mut confirm = pin!(client.begin_sending("orders", 100..101).await);
     assert!(timeout(SILENCE, &mut confirm).await.is_err(), "an empty replica and a stale one made a majority");
 

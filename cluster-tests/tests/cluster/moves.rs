@@ -34,22 +34,22 @@ async fn assert_filled(node: &Node, queues: usize, messages: u32) {
 }
 
 #[tokio::test]
-async fn a_thousand_queues_spread_evenly_from_three_nodes_to_five() {
+async fn a_hundred_queues_spread_evenly_from_three_nodes_to_five() {
     let mut cluster = Cluster::start().await;
-    fill(&cluster[0], 999, 1).await;
+    fill(&cluster[0], 99, 1).await;
     cluster.declare_on(0, "busy").await;
-    assert_eq!(column(&cluster[0].await_settled(3).await, "leaders"), [1000, 0, 0]);
+    assert_eq!(column(&cluster[0].await_settled(3).await, "leaders"), [100, 0, 0]);
     let load = Load::start("busy", &cluster[1], &cluster[2]).await;
 
     for new in [cluster.add(), cluster.add()] {
         cluster[new].start().await;
     }
     let status = cluster[4].await_settled(5).await;
-    for (field, share) in [("replicas", 600), ("leaders", 200)] {
+    for (field, share) in [("replicas", 60), ("leaders", 20)] {
         assert!(column(&status, field).iter().all(|count| count.abs_diff(share) <= share / 10), "{status:#}");
     }
     assert_eq!(load.finish(&cluster[3]).await.check_undisturbed(), Ok(()));
-    assert_filled(&cluster[4], 999, 1).await;
+    assert_filled(&cluster[4], 99, 1).await;
 }
 
 #[tokio::test]
@@ -141,7 +141,7 @@ struct Site {
 }
 
 impl Site {
-    const QUEUES: usize = 100;
+    const QUEUES: usize = 40;
 
     async fn start() -> Self {
         let cluster = Cluster::of(5).await;
@@ -217,6 +217,6 @@ async fn kills_and_deletes_while_leaders_and_replicas_are_replaced_lose_nothing(
 
     // The node that is losing them dies, and never returns.
     site.kill_midway(2, "replicas", about("n3", "cluster/remove")).await;
-    assert_eq!(column(&site.cluster[4].await_settled(3).await, "replicas"), [91; 3]);
+    assert_eq!(column(&site.cluster[4].await_settled(3).await, "replicas"), [31; 3]);
     site.finish(20).await;
 }

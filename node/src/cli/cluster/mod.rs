@@ -3,6 +3,8 @@
 mod progress;
 pub(super) mod queue;
 
+use std::time::{Duration, Instant};
+
 use anyhow::ensure;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -16,6 +18,8 @@ use super::output::{self, Output};
 
 /// Stands for the node that is asked, which in a container may not know its own name.
 const THIS_NODE: &str = ".";
+/// How long new leaders get to hear from their followers before a drained node is called unsafe to stop.
+const SETTLING_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Arguments {
@@ -78,7 +82,10 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
         }
         Command::Drain(Request { nodes, no_wait }) => {
             let nodes = order(&api, "drain", nodes).await?;
-            let status = watcher.until(|status| Ok(left_to_drain(status, &nodes).filter(|_| !no_wait))).await?;
+            watcher.until(|status| Ok(left_to_drain(status, &nodes).filter(|_| !no_wait))).await?;
+            let deadline = Instant::now() + if no_wait { Duration::ZERO } else { SETTLING_MAX };
+            let may_clear = |status: &ClusterStatus| Instant::now() < deadline && is_in_flux(status, &nodes);
+            let status = watcher.until(|status| Ok(may_clear(status).then_some(0))).await?;
             among(&status, &nodes).try_for_each(|node| output.note(drained(node)))?;
             status
         }
@@ -132,6 +139,12 @@ fn among<'a>(status: &'a ClusterStatus, nodes: &'a [MemberStatus]) -> impl Itera
 
 fn left_to_drain(status: &ClusterStatus, nodes: &[MemberStatus]) -> Option<usize> {
     Some(among(status, nodes).map(|node| node.leaders_to_pass).sum()).filter(|&left| left > 0)
+}
+
+/// Whether one of the nodes is needed, but perhaps only because of the hand-overs themselves.
+fn is_in_flux(status: &ClusterStatus, nodes: &[MemberStatus]) -> bool {
+    status.nodes.iter().all(|node| node.state == State::Up)
+        && among(status, nodes).any(|node| !node.safe_to_stop && node.leaders == 0)
 }
 
 /// A node that has been removed hears no more news, so its word on itself is the last.

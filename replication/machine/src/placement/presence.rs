@@ -6,9 +6,9 @@ use super::Health;
 
 /// How long a node must be up before it is steady.
 const PROBATION: Duration = Duration::from_secs(5);
-/// Each further fall doubles the probation, so that a node in a loop of crashes soon gets nothing.
+/// Each further fall doubles the probation, so that a node in a loop of crashes is left in peace.
 const FALLS_FREE: u32 = 2;
-const FALLS_MAX: u32 = FALLS_FREE + 6;
+const FALLS_MAX: u32 = FALLS_FREE + 3;
 /// Being up for this long wipes the slate.
 const PARDON: Duration = Duration::from_mins(10);
 const SILENCE_MAX: Duration = Duration::from_secs(10);
@@ -69,7 +69,7 @@ mod tests {
             presence.observe(true);
             seconds_until(presence, Health::Steady)
         };
-        assert_eq!([(); 10].map(|()| restart(&mut presence)), [5, 5, 5, 10, 20, 40, 80, 160, 320, 320]);
+        assert_eq!([(); 7].map(|()| restart(&mut presence)), [5, 5, 5, 10, 20, 40, 40]);
         presence.age(PARDON);
         assert_eq!(restart(&mut presence), 5);
     }

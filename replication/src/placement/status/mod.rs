@@ -44,6 +44,8 @@ pub struct QueueCounts {
     pub under_replicated: usize,
     /// Most of their replicas are down.
     pub unavailable: usize,
+    /// They have a majority, and are between two leaders.
+    pub leaderless: usize,
     /// A replica is being added or removed.
     pub moving: usize,
 }

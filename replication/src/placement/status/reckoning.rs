@@ -71,6 +71,7 @@ impl Picture {
                 total: self.groups.len(),
                 under_replicated: findings.under_replicated.len(),
                 unavailable: findings.unavailable.iter().filter(|&&id| id != self.catalog.id).count(),
+                leaderless: findings.leaderless.iter().filter(|&&id| id != self.catalog.id).count(),
                 moving: findings.moving.len(),
             },
             moves_left,

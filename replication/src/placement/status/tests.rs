@@ -101,6 +101,7 @@ fn it_is_not_settled_while_a_drained_node_leads() {
         &expect![[r"
             settled: false
             n3 is drained.
+            1 leader will move once the right node is steady.
         "]],
     );
 }

@@ -54,8 +54,11 @@ pub(super) fn notes(
     let lacks_spares = findings.moving.is_empty()
         && findings.unavailable.is_empty()
         && sites.0.values().any(|site| site.stays() && !site.is_open());
+    let to_pass = Some(nodes.iter().map(|node| node.leaders_to_pass).sum()).filter(|&leaders| leaders > 0);
+    let passing =
+        to_pass.map(|leaders| format!("{} will move once the right node is steady.", count(leaders, "leader")));
     let nodes = nodes.iter().filter_map(|node| about(node, lacks_spares));
-    nodes.chain(groups.into_iter().flatten()).chain(balancing).chain(confined).collect()
+    nodes.chain(groups.into_iter().flatten()).chain(passing).chain(balancing).chain(confined).collect()
 }
 
 fn about(node: &MemberStatus, lacks_spares: bool) -> Option<String> {
