@@ -90,6 +90,7 @@ impl Cluster {
         self.hub.catalog().tell(Command::Arrive(self.origin()));
         let mut changes = self.catalog.changes();
         while !self.catalog.read().has_arrived(self.origin()) && changes.changed().await.is_ok() {}
+        self.hub.queues.drop_moved(&self.hub);
         self.arrived.cancel();
         let last_queue = self.catalog.read().queues().map(|queue| queue.id.0).max().unwrap_or_default();
         self.hub.node.groups_known_up_to(GroupId(last_queue)).await;

@@ -100,10 +100,13 @@ impl Directory {
         listing.and_then(|listing| listing.session).inspect(|session| session.end());
     }
 
-    /// Deletes a stored replica if its queue has moved away, as it can while this node is down.
-    pub(crate) fn drop_if_moved(&self, hub: &Arc<Hub>, id: QueueId) {
-        if let Some(listing) = self.queues.write().get_mut(&id).filter(|listing| listing.host.is_none()) {
-            listing.occupy(hub, async |_| {});
+    /// Deletes the stored replicas of queues that have moved away. Only a catalog that is newer than this boot can say
+    /// which those are: one that has been rebuilt may not know yet of a move to this node.
+    pub(crate) fn drop_moved(&self, hub: &Arc<Hub>) {
+        for group in hub.node.stored_groups() {
+            if let Some(listing) = self.queues.write().get_mut(&QueueId(group.0)).filter(|it| it.host.is_none()) {
+                listing.occupy(hub, async |_| {});
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::timeout;
-use warren_cluster_tests::{Cluster, Load, Process, warren};
+use warren_cluster_tests::{Cluster, Load, Node, Process, eventually, warren};
 
 use crate::all;
 
@@ -19,6 +19,13 @@ async fn impatient_cluster(nodes: u16) -> Cluster {
     }
     cluster.start_all().await;
     cluster
+}
+
+/// Whether a node that is stopped has a replica of a queue on its disk.
+async fn has_stored(node: &Node, queue: &str) -> bool {
+    let mut check = Process::spawn("check", warren().arg("check").arg(&node.data_dir));
+    assert!(check.ended().await.success(), "{}", check.output());
+    check.output().contains(queue)
 }
 
 fn index_of(name: &str) -> usize {
@@ -85,10 +92,13 @@ async fn a_dead_nodes_replicas_are_rebuilt_on_a_spare_and_it_cleans_up_when_it_r
     cluster[dead].kill().await;
     let is_healed = |status: &Value| status["settled"] == true && status["nodes"][dead]["replicas"] == 0;
     assert_eq!(cluster[spare].await_status("the healing", is_healed).await["nodes"][dead]["state"], "dead");
-    cluster[dead].start().await;
-    assert!(cluster[dead].terminate().await.success());
-    let mut check = Process::spawn("check", warren().arg("check").arg(&cluster[dead].data_dir));
-    assert!(check.ended().await.success() && !check.output().contains("orders"), "{}", check.output());
+    assert!(has_stored(&cluster[dead], "orders").await);
+    eventually("the old replica to be deleted", async || {
+        cluster[dead].start().await;
+        assert!(cluster[dead].terminate().await.success());
+        !has_stored(&cluster[dead], "orders").await
+    })
+    .await;
 
     // The spare alone gets the last message, so it is its copy that is read.
     cluster[dead].start().await;

@@ -53,19 +53,15 @@ impl CatalogService {
         service
     }
 
-    /// Starts the queues, once the replay is over, and deletes what is left of those that have gone or moved.
+    /// Starts the queues, once the replay is over, and deletes what is left of those that have gone.
     pub(crate) async fn go_live(&self) {
         let hub = &self.0.hub;
         let gone: Vec<_> = {
             let catalog = self.0.catalog.write();
             self.0.state.lock().live = true;
             hub.queues.follow(hub, &catalog);
-            let stored = hub.node.stored_groups();
-            for group in &stored {
-                hub.queues.drop_if_moved(hub, QueueId(group.0));
-            }
             let is_gone = |&group: &GroupId| group != GroupId::ROOT && catalog.was_deleted(QueueId(group.0));
-            stored.into_iter().filter(is_gone).collect()
+            hub.node.stored_groups().into_iter().filter(is_gone).collect()
         };
         for group in gone {
             hub.node.remove(group).await;

@@ -103,7 +103,8 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
         Command::Rebalance { no_wait } => {
             api.post::<Value>(&["rebalance", "queues"], &json!({})).await?;
             let is_done = |status: &ClusterStatus| {
-                no_wait || (!status.balancing && status.nodes.iter().all(|node| node.leaders_to_pass == 0))
+                let is_led = status.queues.leaderless == 0 && status.nodes.iter().all(|it| it.leaders_to_pass == 0);
+                no_wait || (is_led && !status.balancing)
             };
             let status = watcher.until(|status| Ok((!is_done(status)).then_some(status.moves_left))).await?;
             return show(&status, &output);

@@ -101,7 +101,9 @@ impl Cluster {
     pub async fn status(&self) -> ClusterStatus {
         let (hub, leads) = (self.hub.clone(), survey::leads(&self.hub).await);
         let reckon = move || {
-            let (view, roster) = (hub.view.borrow().clone(), hub.catalog_replica().read().roster().clone());
+            // In two statements, since the catalog must never be waited for while the view is held.
+            let view = hub.view.borrow().clone();
+            let roster = hub.catalog_replica().read().roster().clone();
             let picture = Picture {
                 here: hub.origin.node,
                 is_expelled: hub.node.is_expelled(),
