@@ -87,8 +87,8 @@ fn log(hub: &Hub, command: &Command) {
         Placing::Stand(nodes, Standing::Leaving) => tracing::info!("rebuilding what {} had before", names(nodes)),
         Placing::Stand(nodes, _) => tracing::info!("nothing is left on {}, so it is removed", names(nodes)),
         Placing::Evened(_) => tracing::info!("replicas and leaders have been evened out"),
-        Placing::Order(Order { queue, next, .. }) => {
-            tracing::debug!(next.withdrawn, "moving {} to {}", describe(hub, *queue), names(&next.goal));
+        Placing::Order(Order { queue, goal, withdraws, .. }) => {
+            tracing::debug!(withdraws, "moving {} to {}", describe(hub, *queue), names(goal));
         }
         _ => {}
     }

@@ -111,6 +111,7 @@ impl Edit<'_> {
     }
 
     fn create_queue(&mut self, declaration: QueueDeclaration, role: Role) -> QueueId {
+        let declaration = QueueDeclaration { home: self.catalog.habitable(declaration.home), ..declaration };
         let last = self.catalog.last_queue_id;
         if let Some(last) = last {
             self.remove(Record::LastQueueId(last));

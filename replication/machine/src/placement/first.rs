@@ -20,7 +20,7 @@ fn fit(site: &Site) -> Fit {
         (Standing::Active, Health::Steady | Health::Fresh) => Fit::Open,
         (Standing::Active, Health::Short) => Fit::Short,
         (Standing::Active, Health::Silent | Health::Absent) => Fit::Down,
-        (Standing::Drained | Standing::Leaving, _) if site.is_up() => Fit::Closed,
+        (Standing::Drained, _) if site.is_up() => Fit::Closed,
         _ => Fit::Lost,
     }
 }

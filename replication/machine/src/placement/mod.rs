@@ -4,7 +4,7 @@
 //! [`repair`] and [`even_out`] change lists, and the queues' leaders then make their groups follow.
 //!
 //! Invariants:
-//! - A move adds at most one node and removes at most one, and a group has one move at a time.
+//! - A move sets out to add at most one node and to remove at most one, and a group has one move at a time.
 //! - A move begins only where most nodes answer, both of the group as it is and of the group as it will be.
 //! - Every move brings a group closer to its size, takes it off a node that is to be vacated, spreads it over more
 //!   zones, or lowers the spread of the loads. So while the nodes stay as they are, moves come to an end.
@@ -178,8 +178,8 @@ pub struct Group {
 pub struct Move {
     /// Where the replicas will be.
     pub goal: Vec<NodeId>,
-    /// Whatever has been done of it is being undone.
-    pub withdrawn: bool,
+    /// The node that it set out to add. That may have a vote by now, so it keeps its replica even if the goal changes.
+    pub newcomer: Option<NodeId>,
 }
 
 /// What the planner wants of one group.
@@ -189,14 +189,16 @@ pub struct Order {
     pub queue: QueueId,
     /// Its [`Group::epoch`] as the planner saw it.
     pub epoch: u64,
-    /// The move that it should be in.
-    pub next: Move,
+    /// Where its replicas should be.
+    pub goal: Vec<NodeId>,
+    /// Whether this withdraws the move that is under way, in favour of some or all of the nodes that the group had.
+    pub withdraws: bool,
 }
 
 impl Group {
     /// Where its replicas will be if its move goes as it is meant to now.
     pub fn destination(&self) -> &[NodeId] {
-        self.under_way.as_ref().filter(|it| !it.withdrawn).map_or(&self.nodes, |it| &it.goal)
+        self.under_way.as_ref().map_or(&self.nodes, |it| &it.goal)
     }
 
     /// Whether it is in a move that can get on. One that cannot takes up no room.
@@ -225,7 +227,7 @@ impl Group {
         Some(*willing[usize::try_from(turn).ok()?])
     }
 
-    fn order(&self, goal: Vec<NodeId>, withdrawn: bool) -> Order {
-        Order { queue: self.id, epoch: self.epoch, next: Move { goal, withdrawn } }
+    fn order(&self, goal: Vec<NodeId>, withdraws: bool) -> Order {
+        Order { queue: self.id, epoch: self.epoch, goal, withdraws }
     }
 }

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use super::ledger::{Ledger, Line};
-use super::{Group, Health, Order, Sites, Standing};
+use super::{Group, Health, Move, Order, Site, Sites, Standing};
+use crate::NodeId;
 
 /// Withdraws the moves that cannot end well, and begins up to `room` that grow a group, shrink it, or take it off a
 /// node that is leaving, superseded or dead. The groups with the fewest replicas to spare come first.
@@ -28,17 +29,23 @@ pub fn repair(sites: &Sites, groups: &[Group], room: usize) -> Vec<Order> {
     orders
 }
 
-/// A new node that is only silent is waited for, since its copy may be nearly done.
+/// A new node that is only silent is waited for, since its copy may be nearly done. The way back leaves out the nodes
+/// that are lost: the group may have struck one already, and would wait for ever to have it back.
 fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
-    let goal = &group.under_way.as_ref().filter(|it| !it.withdrawn)?.goal;
-    let is_futile = match goal.iter().find(|node| !group.nodes.contains(node)) {
-        Some(new) => !sites
-            .0
-            .get(new)
-            .is_some_and(|site| site.is_open() || (site.standing == Standing::Active && site.health == Health::Silent)),
-        None => !sites.has_quorum(goal),
+    let Move { goal, newcomer } = group.under_way.as_ref()?;
+    let is_lost = |node: &NodeId| {
+        sites.0.get(node).is_none_or(|site| !site.is_up() && (!site.stays() || site.health == Health::Dead))
     };
-    is_futile.then(|| group.order(goal.clone(), true))
+    let is_awaited =
+        |site: &Site| site.is_open() || (site.standing == Standing::Active && site.health == Health::Silent);
+    let is_going_back = newcomer.is_some() || *goal == group.nodes;
+    let is_futile = match newcomer.filter(|new| goal.contains(new)) {
+        Some(new) => !sites.0.get(&new).is_some_and(is_awaited),
+        None => !sites.has_quorum(goal) || (is_going_back && goal.iter().any(is_lost)),
+    };
+    let left: Vec<_> = group.nodes.iter().copied().filter(|node| !is_lost(node)).collect();
+    let back = if sites.has_quorum(&left) { left } else { group.nodes.clone() };
+    (is_futile && back != *goal).then(|| group.order(back, true))
 }
 
 fn remedy(ledger: &Ledger, seats: &[Line], wanted: usize) -> Option<Vec<Line>> {

@@ -54,7 +54,7 @@ impl World {
 
     /// Returns the nodes that the group had.
     fn obey(&mut self, order: Order) -> Vec<NodeId> {
-        let (group, goal) = (&mut self.groups[usize::try_from(order.queue.0).unwrap()], order.next.goal);
+        let (group, goal) = (&mut self.groups[usize::try_from(order.queue.0).unwrap()], order.goal);
         self.loads.subtract(&group.nodes);
         self.loads.add(&goal);
         std::mem::replace(&mut group.nodes, goal)
@@ -69,7 +69,7 @@ impl World {
                 return copies;
             }
             for order in orders {
-                let goal = order.next.goal.clone();
+                let goal = order.goal.clone();
                 let before = self.obey(order);
                 copies += goal.iter().filter(|node| !before.contains(node)).count();
             }
@@ -187,12 +187,19 @@ fn a_leaving_node_waits_for_a_spare_that_is_down_but_not_for_one_that_does_not_e
 fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
     let mut world = World::new("aaaa");
     world.declare_on_first(1);
-    let towards_4 = |withdrawn| Move { goal: [1, 2, 4].map(NodeId).into(), withdrawn };
-    world.groups[0].under_way = Some(towards_4(false));
-    world.site(4).health = Health::Silent;
-    assert_eq!(world.plan(Some(ALL), 10), []);
-    world.site(4).health = Health::Absent;
-    assert_eq!(world.plan(Some(ALL), 10), [Order { queue: QueueId(0), epoch: 0, next: towards_4(true) }]);
+    let mut withdrawal = |goal: &[u64], third, fourth| {
+        let goal = goal.iter().copied().map(NodeId).collect();
+        world.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(4)) });
+        (world.site(3).health, world.site(4).health) = (third, fourth);
+        world.plan(Some(ALL), 10).iter().map(|order| (show(&order.goal), order.withdraws)).next()
+    };
+    assert_eq!(withdrawal(&[1, 2, 4], Health::Steady, Health::Silent), None);
+    assert_eq!(withdrawal(&[1, 2, 4], Health::Steady, Health::Absent), Some(("123".to_owned(), true)));
+    assert_eq!(withdrawal(&[1, 2, 3], Health::Absent, Health::Absent), None);
+    // The group may have struck the third by now, so it must not wait to have a lost one back.
+    assert_eq!(withdrawal(&[1, 2, 4], Health::Superseded, Health::Short), Some(("12".to_owned(), true)));
+    assert_eq!(withdrawal(&[1, 2, 3], Health::Dead, Health::Absent), Some(("12".to_owned(), true)));
+    assert_eq!(withdrawal(&[1, 2], Health::Dead, Health::Absent), None);
 }
 
 #[test]
@@ -271,7 +278,7 @@ proptest! {
                 break;
             }
             for order in orders {
-                let (size, goal) = (world.groups[usize::try_from(order.queue.0)?].size, order.next.goal.clone());
+                let (size, goal) = (world.groups[usize::try_from(order.queue.0)?].size, order.goal.clone());
                 let before = world.obey(order);
                 let new: Vec<_> = goal.iter().filter(|node| !before.contains(node)).collect();
                 prop_assert!(new.len() <= 1 && before.iter().filter(|node| !goal.contains(node)).count() <= 1);

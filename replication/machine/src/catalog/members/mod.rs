@@ -106,7 +106,7 @@ impl QueueRecord {
 
     /// The node that is being added.
     pub fn newcomer(&self) -> Option<NodeId> {
-        self.under_way()?.goal.iter().copied().find(|node| !self.nodes().contains(node))
+        self.under_way()?.newcomer
     }
 
     /// Whether the node should have a replica. It may drop the one that it has only once this is false.
@@ -124,8 +124,8 @@ impl QueueRecord {
         if self.moves.founders.is_empty() { self.nodes() } else { &self.moves.founders }
     }
 
-    fn moving(&self, next: &Move) -> Self {
-        let moves = Moves { epoch: self.moves.epoch + 1, under_way: Some(next.clone()), ..self.moves.clone() };
+    fn moving(&self, next: Move) -> Self {
+        let moves = Moves { epoch: self.moves.epoch + 1, under_way: Some(next), ..self.moves.clone() };
         Self { moves, ..self.clone() }
     }
 
@@ -198,9 +198,9 @@ impl Catalog {
         let at_epoch =
             |id, epoch| self.queues.get(id).filter(|it| it.home.owner().is_none() && it.moves.epoch == epoch);
         let (old, new) = match placing {
-            Placing::Order(Order { queue, epoch, next }) => {
+            Placing::Order(order @ Order { queue, epoch, .. }) => {
                 let old = at_epoch(queue, *epoch)?;
-                (old, self.ordered(old, next)?)
+                (old, self.ordered(old, order)?)
             }
             Placing::Moved { queue, epoch } => {
                 let old = at_epoch(queue, *epoch).filter(|old| old.under_way().is_some())?;
@@ -214,17 +214,29 @@ impl Catalog {
         Some((Some(Record::Queue(old.clone())), Record::Queue(new)))
     }
 
-    fn ordered(&self, queue: &QueueRecord, next: &Move) -> Option<QueueRecord> {
-        let new = next.goal.iter().find(|node| !queue.nodes().contains(node));
-        let is_allowed = match (queue.under_way(), next.withdrawn) {
-            (None, false) if new.is_none() && next.goal.len() == queue.nodes().len() => {
-                return (next.goal != queue.nodes()).then(|| queue.at(&next.goal));
+    fn ordered(&self, queue: &QueueRecord, Order { goal, withdraws, .. }: &Order) -> Option<QueueRecord> {
+        goal.first()?;
+        let new = goal.iter().copied().find(|node| !queue.nodes().contains(node));
+        let newcomer = match (queue.under_way(), withdraws, new) {
+            (None, false, None) if goal.len() == queue.nodes().len() => {
+                return (goal != queue.nodes()).then(|| queue.at(goal));
             }
-            (None, false) => new.map_or(!next.goal.is_empty(), |&new| self.roster().standing(new) == Standing::Active),
-            (Some(Move { goal, withdrawn: false }), true) => *goal == next.goal,
-            _ => false,
+            (None, false, _) if new.is_none_or(|new| self.roster().standing(new) == Standing::Active) => new,
+            (Some(under_way), true, None) if under_way.goal != *goal => under_way.newcomer,
+            _ => return None,
         };
-        is_allowed.then(|| queue.moving(next))
+        Some(queue.moving(Move { goal: goal.clone(), newcomer }))
+    }
+
+    /// A new queue's home, less the nodes that have been removed since it was chosen.
+    pub(super) fn habitable(&self, home: Home) -> Home {
+        let Home::Replicated(chosen) = &home else { return home };
+        let is_member = |node: &NodeId| self.roster().standing(*node) != Standing::Removed;
+        let mut nodes: Vec<_> = chosen.iter().copied().filter(is_member).collect();
+        if nodes.is_empty() {
+            nodes.extend(self.roster().welcomed.iter().copied().find(is_member));
+        }
+        if nodes.is_empty() { home } else { Home::Replicated(nodes) }
     }
 
     fn roster_after(&self, placing: &Placing) -> Roster {

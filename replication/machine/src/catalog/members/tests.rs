@@ -18,11 +18,11 @@ fn sample() -> Catalog {
 }
 
 fn order(epoch: u64, goal: [u64; 3]) -> Placing {
-    Placing::Order(Order { queue: QUEUE, epoch, next: Move { goal: ids(goal), withdrawn: false } })
+    Placing::Order(Order { queue: QUEUE, epoch, goal: ids(goal), withdraws: false })
 }
 
 fn withdraw(epoch: u64, goal: [u64; 3]) -> Placing {
-    Placing::Order(Order { queue: QUEUE, epoch, next: Move { goal: ids(goal), withdrawn: true } })
+    Placing::Order(Order { queue: QUEUE, epoch, goal: ids(goal), withdraws: true })
 }
 
 fn moved(epoch: u64) -> Placing {
@@ -48,7 +48,7 @@ fn holders(queue: &QueueRecord) -> Vec<NodeId> {
 fn both_ends_of_a_move_hold_the_queue_until_the_latest_epoch_is_reported() {
     let mut catalog = sample();
     assert_eq!(holders(catalog.place([order(0, [2, 3, 5])])), ids([2, 3, 4, 5]));
-    let too_late = [order(0, [2, 3, 6]), withdraw(1, [2, 3, 5]), moved(1)];
+    let too_late = [order(0, [2, 3, 6]), withdraw(1, [2, 3, 4]), moved(1)];
     assert_eq!(holders(catalog.place(too_late)), ids([2, 3, 4, 5]));
     assert_eq!(holders(catalog.place([moved(2)])), ids([2, 3, 4]));
     assert_eq!(holders(catalog.place([order(2, [2, 3, 6]), moved(3), moved(3)])), ids([2, 3, 6]));
@@ -75,11 +75,12 @@ fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
     standing_after(order(0, [2, 3, 5]));
     standing_after(stand(Standing::Leaving));
     assert_eq!(standing_after(stand(Standing::Removed)), Standing::Leaving);
-    standing_after(withdraw(1, [2, 3, 5]));
+    standing_after(withdraw(1, [2, 3, 4]));
     standing_after(moved(2));
     standing_after(order(2, [2, 3, 5]));
     assert_eq!(standing_after(stand(Standing::Removed)), Standing::Removed);
     assert_eq!(standing_after(stand(Standing::Active)), Standing::Removed);
+    assert_eq!(catalog.habitable(Home::Replicated(ids([5, 2]))), Home::Replicated(ids([2])));
 }
 
 #[test]
