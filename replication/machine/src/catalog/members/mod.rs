@@ -79,7 +79,7 @@ pub struct Moves {
     founders: Vec<NodeId>,
     /// The founders that have left it, whether or not they are back.
     lapsed: BTreeSet<NodeId>,
-    under_way: Option<Move>,
+    under_way: Option<Box<Move>>,
 }
 
 impl QueueRecord {
@@ -87,7 +87,7 @@ impl QueueRecord {
     pub fn group(&self) -> Option<Group> {
         let Home::Replicated(nodes) = &self.home else { return None };
         let (size, under_way) =
-            (Wish::new(|argument| self.effective(argument), Locator::ClientLocal).size, self.moves.under_way.clone());
+            (Wish::new(|argument| self.effective(argument), Locator::ClientLocal).size, self.under_way().cloned());
         Some(Group { id: self.id, size, nodes: nodes.clone(), epoch: self.moves.epoch, under_way })
     }
 
@@ -101,7 +101,7 @@ impl QueueRecord {
 
     /// The move that it is in.
     pub fn under_way(&self) -> Option<&Move> {
-        self.moves.under_way.as_ref()
+        self.moves.under_way.as_deref()
     }
 
     /// The node that is being added.
@@ -125,7 +125,7 @@ impl QueueRecord {
     }
 
     fn moving(&self, next: Move) -> Self {
-        let moves = Moves { epoch: self.moves.epoch + 1, under_way: Some(next), ..self.moves.clone() };
+        let moves = Moves { epoch: self.moves.epoch + 1, under_way: Some(Box::new(next)), ..self.moves.clone() };
         Self { moves, ..self.clone() }
     }
 
