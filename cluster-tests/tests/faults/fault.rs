@@ -72,7 +72,7 @@ pub(crate) struct Fault {
 
 impl Fault {
     fn draw(kind: Kind, nodes: usize, dice: &mut StdRng) -> Self {
-        let mut order = Vec::from_iter(0..nodes);
+        let mut order: Vec<_> = (0..nodes).collect();
         order.shuffle(dice);
         let (near, far) = match kind {
             Kind::Isolation => (1, nodes - 1),
@@ -108,7 +108,7 @@ impl Fault {
     /// Whether the clients of `node` must be served by a group on `replicas`. That takes a majority of the cluster and
     /// of the group, and a link with whichever of its best connected replicas leads.
     pub(crate) fn must_serve(&self, node: usize, replicas: &[usize]) -> bool {
-        let all = Vec::from_iter(0..self.nodes);
+        let all: Vec<_> = (0..self.nodes).collect();
         [&all, replicas].into_iter().all(|group| {
             let able = || group.iter().copied().filter(|&replica| self.has_quorum(replica, group));
             let best = able().map(|replica| self.reach(replica, &all)).max();

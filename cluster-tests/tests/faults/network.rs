@@ -46,10 +46,10 @@ impl Drop for Network {
     fn drop(&mut self) {
         // Deleted by hand, since the kernel takes its time over an abandoned namespace and the names are used again.
         for (node, holder) in self.holders.iter_mut().enumerate() {
-            let _ = Command::new("ip").args(["link", "delete", &format!("port{node}")]).status();
+            let _ = Command::new("ip").args(["link", "delete", &format!("port{node}")]).output();
             let _ = holder.wait(); // This closes its input.
         }
-        let _ = Command::new("ip").args(["link", "delete", "switch"]).status();
+        let _ = Command::new("ip").args(["link", "delete", "switch"]).output();
     }
 }
 

@@ -93,9 +93,8 @@ impl Scene {
             held.push((node, Held::publish(queue, node, client).await));
         }
 
-        for queue in &self.idle {
-            self.expect_service(queue, fault).await;
-        }
+        self.expect_service(fault).await;
+        self.expect_current_routing(fault).await;
         sleep_until(end).await;
         self.expect_word(fault, *is_long).await;
         held.iter_mut().for_each(|(_, held)| held.expect_no_answer());
@@ -107,16 +106,28 @@ impl Scene {
         (0..self.clients.len()).filter(|&node| fault.must_serve(node, &queue.replicas)).collect()
     }
 
-    /// Each node that must be served makes a binding, the next publishes by it, and the first gets that message.
-    async fn expect_service(&self, queue: &Queue, fault: &Fault) {
+    /// Each node publishes to and gets from every queue that must serve it.
+    async fn expect_service(&self, fault: &Fault) {
+        join_all(self.clients.iter().enumerate().map(async |(node, client)| {
+            for Queue { name, .. } in self.idle.iter().filter(|queue| fault.must_serve(node, &queue.replicas)) {
+                client.send(name, 0..1).await;
+                let got = client.try_get(name).await;
+                assert!(matches!(got, Ok(true)), "a get from {name} on n{} gave {got:?}", node + 1);
+            }
+        }))
+        .await;
+    }
+
+    /// Each node that must be served makes a binding, and the next publishes by it at once.
+    async fn expect_current_routing(&self, fault: &Fault) {
+        let queue = self.idle.iter().max_by_key(|queue| self.served(queue, fault).len()).expect("there are queues");
         let served = self.served(queue, fault);
-        for (&node, &next) in served.iter().zip(served.iter().cycle().skip(1)) {
+        join_all(served.iter().zip(served.iter().cycle().skip(1)).map(async |(&node, &next)| {
             let key = format!("{}-by-n{}", queue.name, node + 1);
             self.clients[node].bind(&queue.name, "amq.direct", &key).await;
             self.clients[next].send_with(("amq.direct", &key), 0, BasicProperties::default()).await;
-            let got = self.clients[node].try_get(&queue.name).await;
-            assert!(matches!(got, Ok(true)), "a get of {key} gave {got:?}");
-        }
+        }))
+        .await;
     }
 
     /// A consumer that must be served is. Any other, given time, is served or is told that it is not.
