@@ -97,7 +97,9 @@ impl Scene {
         self.expect_current_routing(fault).await;
         sleep_until(end).await;
         self.expect_word(fault, *is_long).await;
-        held.iter_mut().for_each(|(_, held)| held.expect_no_answer());
+        for (_, publish) in &mut held {
+            publish.expect_no_answer();
+        }
         site.lift(fault);
         held
     }
