@@ -146,6 +146,6 @@ async fn nothing_confirmed_is_lost_to_a_kill_a_cut_scaling_or_down_and_up() {
     }
     for number in 0..IDLE_QUEUES {
         let found = Client::connect(&urls[1]).await.drain(&format!("idle-{number}")).await;
-        assert_eq!(found, Vec::from_iter(0..IDLE_MESSAGES));
+        assert_eq!(found, (0..IDLE_MESSAGES).collect::<Vec<_>>());
     }
 }

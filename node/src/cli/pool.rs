@@ -97,15 +97,19 @@ mod tests {
         let root = TempDir::new().unwrap();
         let start = |container: &str| claim(&root.path().join("pool"), "x", &root.path().join(container)).unwrap();
 
-        let [a, b, c] = ["a", "b", "c"].map(start);
-        assert_eq!([&a.name, &b.name, &c.name], ["x-1", "x-2", "x-3"]);
+        let shares = ["a", "b", "c"].map(start);
+        assert_eq!(shares.each_ref().map(|share| &share.name), ["x-1", "x-2", "x-3"]);
         fs::write(root.path().join("a").join(REMOVED_FILE), "").unwrap();
-        drop((a, b, c));
+        drop(shares);
 
         assert_eq!(start("c").name, "x-3", "a restart keeps its folder");
         assert_eq!(start("a").name, "x-1", "also after a removal");
-        let [d, e, f] = ["d", "e", "f"].map(start);
-        assert_eq!([&d.name, &e.name, &f.name], ["x-2", "x-3", "x-4"], "new containers take over the members first");
+        let shares = ["d", "e", "f"].map(start);
+        assert_eq!(
+            shares.each_ref().map(|share| &share.name),
+            ["x-2", "x-3", "x-4"],
+            "new containers take members first"
+        );
         assert_eq!(start("c").name, "x-5", "and one whose folder was taken gets another");
         assert_eq!(fs::read_link(root.path().join("c")).unwrap().file_name().unwrap(), "x-5");
     }
