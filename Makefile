@@ -1,9 +1,9 @@
-FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests
+FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests --exclude warren-sim
 DEPLOY_TESTS = cargo test --workspace --features deploy --test deploy --profile $(PROFILE) -- --nocapture
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help fmt lint check bless cluster-test interop static compose-test deploy-test bench demo
+.PHONY: help fmt lint check bless cluster-test sim interop static compose-test deploy-test bench demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -24,6 +24,14 @@ bless: ## Rewrite the snapshots in tests; read the diff afterwards
 
 cluster-test: ## Kill, freeze and restart real nodes under real clients
 	cargo test --package warren-cluster-tests
+
+sim: ## Simulate clusters under faults; SEED=7 replays one seed, and SEED=1-99 tries many
+ifdef SEED
+	cargo build --workspace --bin warren-sim
+	$(TARGET)/debug/warren-sim $(SEED)
+else
+	cargo test --workspace --test sim -- --ignored --nocapture
+endif
 
 interop: ## Run other languages' clients against three nodes; cluster-tests/interop/run says what to install
 	cargo build --locked --bin warren

@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -18,7 +17,7 @@ use crate::health::{self, Health};
 use crate::identity::{Belonging, Identity, damaged_logs, heed_marks};
 use crate::lease::Lease;
 use crate::log::{Sizes, Threads};
-use crate::peer::{self, Gateway, Note, Peers, View};
+use crate::peer::{self, Gateway, Network, Note, Peers, View};
 use crate::roster::{self, Card};
 use crate::shared::{Core, Tasks};
 use crate::{Alarm, Fuse, GroupId, Machine, NodeId, PROTOCOL, StartError, election};
@@ -44,8 +43,8 @@ pub struct Settings {
 
 /// How a node reaches the others.
 pub struct Peering {
-    /// Where they reach this one.
-    pub listener: TcpListener,
+    /// Where they reach this one, and how it calls them.
+    pub network: Arc<dyn Network>,
     /// `host:port` of each founder, or of any member. It may include this node, and a name may stand for several.
     pub peers: Vec<String>,
     /// How many nodes it takes to found a cluster, where the peers do not tell.
@@ -73,6 +72,13 @@ impl Node {
     }
 
     pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
+        let node = Self::assemble(settings, sizes).await?;
+        *node.threads.lock() = Some(node.core.log.start(&node.core.fuse)?);
+        Ok(node)
+    }
+
+    /// All of a start but the log's threads.
+    pub(crate) async fn assemble(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
         let Settings { name, zone, fs, peering, disk_free_bytes_min } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
         heed_marks(&*fs)?;
@@ -97,7 +103,6 @@ impl Node {
             gateway.declare(&identity);
         }
 
-        let threads = Mutex::new(Some(log.start(&fuse)?));
         let core = Arc::new(Core {
             id: identity.node,
             cluster: identity.cluster.expect("a node with a roster has a cluster"),
@@ -119,7 +124,7 @@ impl Node {
             fuse,
             tasks,
         });
-        Ok(Self { core, gateway, threads, _cancel: cancel })
+        Ok(Self { core, gateway, threads: Mutex::default(), _cancel: cancel })
     }
 
     /// Links up with the peers, and starts elections and checkpoints. Open the stored groups first.

@@ -13,7 +13,7 @@ use warren_machine::catalog::{Catalog, Command, Outcome, QueueRecord};
 use warren_machine::{NodeId, Origin, Timestamp};
 use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, Vitals};
 
-use crate::catalog::{Applied, CatalogService};
+use crate::catalog::{Applied, CatalogService, Item, Sled, Store};
 use crate::hub::Hub;
 use crate::placement::{self, Placement};
 use crate::service::member;
@@ -64,15 +64,22 @@ impl Cluster {
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
-        let hub = Hub::new(
-            Node::start(warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min }).await?,
-            Box::new(postmaster),
-            Placement::new(heal_after),
-        );
+        let node = Node::start(warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min }).await?;
+        let stored = Sled::open(data_dir.join(CATALOG_DIRECTORY), member(node.id())).await;
+        Self::start_on(node, stored, heal_after, postmaster).await
+    }
+
+    pub(crate) async fn start_on(
+        node: Node,
+        stored: (impl Store, Vec<Item>),
+        heal_after: Duration,
+        postmaster: impl Postmaster,
+    ) -> Result<Self, StartError> {
+        let hub = Hub::new(node, Box::new(postmaster), Placement::new(heal_after));
         let nodes: Vec<_> = hub.view.borrow().voters().collect();
         let name = format!("warren-{:08x}", hub.node.cluster() >> 32).into();
 
-        let catalog = CatalogService::load(hub.clone(), data_dir.join(CATALOG_DIRECTORY)).await;
+        let catalog = CatalogService::load(hub.clone(), stored);
         let group = hub.node.open_root(Box::new(catalog.clone())).await?;
         let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes, false);
         let (inbox, received) = host::inbox();

@@ -16,6 +16,7 @@ mod placement;
 mod postmaster;
 mod queue;
 mod replies;
+mod rig;
 mod roster;
 mod salvage;
 mod service;
@@ -23,6 +24,7 @@ mod session;
 
 use std::time::Duration;
 
+pub use catalog::MemoryStore;
 pub use cluster::{Cluster, NodeStatus, Settings};
 pub use error::{Failure, QueueError, Unavailable};
 pub use inquiry::{Gathered, Question, Unanswered};

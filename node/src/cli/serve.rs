@@ -5,6 +5,7 @@ use std::future;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -170,7 +171,7 @@ fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
     let peering = match &config.peering {
         None => None,
         Some(peering) => Some(Peering {
-            listener: listen("peers", peering.listen)?,
+            network: Arc::new(listen("peers", peering.listen)?),
             peers: peering.peers.clone(),
             expect: peering.expect,
             secret: peering.secret.expose().to_owned(),

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream, Interest, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
@@ -20,6 +20,7 @@ pub enum Stream {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),
     Private(UnixStream),
+    Memory(DuplexStream),
 }
 
 /// Makes one call on whichever stream it is.
@@ -29,6 +30,7 @@ macro_rules! forward {
             Stream::Plain(stream) => Pin::new(stream).$method($($argument),*),
             Stream::Tls(stream) => Pin::new(stream).$method($($argument),*),
             Stream::Private(stream) => Pin::new(stream).$method($($argument),*),
+            Stream::Memory(stream) => Pin::new(stream).$method($($argument),*),
         }
     };
 }
@@ -40,6 +42,7 @@ impl Stream {
             Self::Plain(socket) => socket.ready(Interest::READABLE).now_or_never(),
             Self::Tls(stream) => stream.get_ref().0.ready(Interest::READABLE).now_or_never(),
             Self::Private(socket) => socket.ready(Interest::READABLE).now_or_never(),
+            Self::Memory(_) => None,
         };
         matches!(readiness, Some(Ok(readiness)) if readiness.is_read_closed())
     }

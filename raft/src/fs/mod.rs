@@ -1,7 +1,6 @@
 //! The data directory, behind a trait so that tests can drop unsynced writes and flip bits.
 
 mod disk;
-#[cfg(test)]
 pub(crate) mod simulated;
 pub(crate) mod twin;
 

@@ -12,8 +12,9 @@ use super::{File, FileSystem};
 /// What a disk writes whole or not at all.
 const SECTOR_BYTES: usize = 512;
 
+/// A data directory in memory. Clones are the same directory.
 #[derive(Clone, Default)]
-pub(crate) struct Simulated(Arc<Mutex<State>>);
+pub struct Simulated(Arc<Mutex<State>>);
 
 /// One atomic change to the directory: a name that goes, and a name that comes.
 type Rename = (Option<String>, Option<(String, usize)>);
@@ -49,16 +50,18 @@ struct Inode {
 
 impl Simulated {
     /// Every change and sync is a step. From this one on, all fail.
-    pub(crate) fn fail_from_step(&self, step: u64) {
+    pub fn fail_from_step(&self, step: u64) {
         self.0.lock().fails_from_step = Some(step);
     }
 
-    pub(crate) fn steps(&self) -> u64 {
+    /// How many steps have been taken.
+    pub fn steps(&self) -> u64 {
         self.0.lock().steps
     }
 
     /// What is found once the power is back: all that was synced, and any choice of the rest.
-    pub(crate) fn after_power_cut(&self, dice: &mut impl Rng) -> Self {
+    #[must_use]
+    pub fn after_power_cut(&self, dice: &mut impl Rng) -> Self {
         let state = self.0.lock();
         let odds = [0.0, 0.5, 0.9, 1.0][dice.random_range(0..4)];
         let mut names = state.synced_names.clone();
@@ -76,11 +79,13 @@ impl Simulated {
         })))
     }
 
-    pub(crate) fn flip_bit(&self, name: &str, bit: usize) {
+    /// Damages a file.
+    pub fn flip_bit(&self, name: &str, bit: usize) {
         self.tamper(name, |bytes| bytes[bit / 8] ^= 1 << (bit % 8));
     }
 
-    pub(crate) fn tamper(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+    /// Changes a file at will, durably.
+    pub fn tamper(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
         let mut state = self.0.lock();
         let number = state.names[name];
         let inode = &mut state.inodes[number];
@@ -88,20 +93,23 @@ impl Simulated {
         inode.synced.clone_from(&inode.bytes);
     }
 
-    pub(crate) fn bytes_read(&self) -> usize {
+    /// How much has been read from all files.
+    pub fn bytes_read(&self) -> usize {
         self.0.lock().bytes_read
     }
 
-    pub(crate) fn bytes_used(&self) -> usize {
+    /// The size of all files.
+    pub fn bytes_used(&self) -> usize {
         self.0.lock().bytes_used()
     }
 
-    pub(crate) fn set_capacity(&self, bytes: Option<usize>) {
+    /// Bounds the size of all files.
+    pub fn set_capacity(&self, bytes: Option<usize>) {
         self.0.lock().capacity = bytes;
     }
 
     /// Syncs of files hang while it is stalled.
-    pub(crate) fn set_stalled(&self, stalled: bool) {
+    pub fn set_stalled(&self, stalled: bool) {
         self.0.lock().stalled = stalled;
     }
 
@@ -210,14 +218,14 @@ impl File for SimulatedFile {
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let start = usize::try_from(offset).unwrap();
+        let start = usize::try_from(offset).map_err(io::Error::other)?;
         let mut state = self.fs.0.lock();
         state.bytes_read += len;
         Ok(state.inodes[self.number].bytes.get(start..start + len).ok_or(io::ErrorKind::UnexpectedEof)?.to_vec())
     }
 
     fn write(&self, offset: u64, new: &[u8]) -> io::Result<()> {
-        let start = usize::try_from(offset).unwrap();
+        let start = usize::try_from(offset).map_err(io::Error::other)?;
         self.fs.step(|state| {
             let growth = (start + new.len()).saturating_sub(state.inodes[self.number].bytes.len());
             if growth > state.free_bytes() {

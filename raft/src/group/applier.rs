@@ -25,6 +25,8 @@ pub(crate) struct Applier(Mutex<State>);
 
 struct State {
     machine: Box<dyn Machine>,
+    /// Of the last entry or checkpoint that the machine was given.
+    index: Option<u64>,
     next_body: u64,
     /// The first number that this node has not given to a body of its own proposing.
     next_proposed: u64,
@@ -40,6 +42,7 @@ impl Applier {
     pub(super) fn new(machine: Box<dyn Machine>) -> Self {
         Self(Mutex::new(State {
             machine,
+            index: None,
             next_body: 0,
             next_proposed: 0,
             debt: 0,
@@ -57,8 +60,14 @@ impl Applier {
         state.machine.apply(index, entry)?;
         let freed = offered.saturating_sub(state.machine.live_bytes());
         state.debt += ENTRY_DEBT_BYTES + entry.whole_len() as u64 + freed;
-        state.next_body = ids.end;
+        (state.index, state.next_body) = (Some(index), ids.end);
         Ok(())
+    }
+
+    /// The index that the machine has come to, and its state as a checkpoint would hold it.
+    pub(crate) fn state(&self) -> Option<(u64, Vec<u8>)> {
+        let state = self.0.lock();
+        Some((state.index?, state.machine.freeze()().state))
     }
 
     /// The first number that no applied body has.
@@ -112,7 +121,7 @@ impl Applier {
 
     pub(super) fn reset(&self) {
         let mut state = self.0.lock();
-        (state.next_body, state.debt, state.checkpoint_bytes) = (0, 0, 0);
+        (state.index, state.next_body, state.debt, state.checkpoint_bytes) = (None, 0, 0, 0);
         state.machine.reset();
     }
 
@@ -120,7 +129,7 @@ impl Applier {
         let mut state = self.0.lock();
         (state.next_body, state.debt, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);
         state.machine.restore(bytes)?;
-        state.checkpoint_live_bytes = state.machine.live_bytes();
+        (state.index, state.checkpoint_live_bytes) = (Some(checkpoint.last.index), state.machine.live_bytes());
         Ok(())
     }
 }

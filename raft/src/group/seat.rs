@@ -23,7 +23,7 @@ pub(crate) struct Seat {
     pub(crate) core: Arc<Core>,
     pub(crate) group: GroupId,
     pub(crate) status: watch::Sender<Status>,
-    pub(super) applier: Applier,
+    pub(crate) applier: Applier,
     pub(super) state: Mutex<State>,
     /// For each snapshot that is being sent: how many bytes of bodies have gone, and how many there are.
     pub(super) transfers: Mutex<BTreeMap<NodeId, (u64, u64)>>,

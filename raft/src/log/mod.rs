@@ -8,6 +8,7 @@
 //! - After a failed write or sync nothing more is reported durable, and the node must stop.
 
 mod block;
+mod crank;
 mod fetch;
 mod frame;
 mod index;
@@ -37,6 +38,7 @@ use tokio::sync::{Notify, oneshot};
 
 pub use self::block::Block;
 pub(crate) use self::block::Body;
+pub(crate) use self::crank::Crank;
 pub(crate) use self::fetch::{Part, damaged};
 use self::frame::Position;
 pub(crate) use self::index::GroupIndex;
@@ -117,6 +119,11 @@ enum Phase {
 }
 
 impl State {
+    /// Whether there is nothing to write.
+    fn is_idle(&self) -> bool {
+        self.tail.is_empty() && !self.exposed
+    }
+
     fn add(&mut self, group: GroupId, change: Change, data: Bytes) {
         self.releases += u64::from(!matches!(change, Change::Append(_) | Change::Commit(_) | Change::Vote(_)));
         let record = Record { group, change, data_len: narrow(data.len()) };

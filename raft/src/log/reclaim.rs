@@ -37,36 +37,45 @@ pub(super) struct Reclaimer {
     end: (Position, Instant),
     /// Segments that have been evacuated. One that is still here holds something that could not be moved.
     tried: BTreeMap<u32, Instant>,
+    /// The log's segment and count of releases at the last round that had work, and when that was.
+    seen: Option<(u32, u64)>,
+    last_work: Instant,
+    /// Until the next round.
+    pub(super) pause: Duration,
 }
 
 impl Reclaimer {
     pub(super) fn new(log: Log) -> Self {
         let end = (log.0.state.lock().tail.end(), Instant::now());
-        Self { log, end, tried: BTreeMap::new() }
+        Self { log, end, tried: BTreeMap::new(), seen: None, last_work: Instant::now(), pause: PAUSE_MIN }
     }
 
     pub(super) fn run(mut self) -> io::Result<()> {
-        let (mut seen, mut pause, mut last_work) = (None, PAUSE_MIN, Instant::now());
-        while self.sleep(pause) {
-            self.log.measure_free_bytes()?;
-            let retries = self.tried.extract_if(.., |_, at| at.elapsed() > RETRY_AFTER).count();
-            let progress = self.log.write(|state| (state.tail.segment(), state.releases));
-            let round = if seen != progress || retries > 0 {
-                (seen, last_work) = (progress, Instant::now());
-                self.release().and_then(|victims| {
-                    // The cost of that grows with the index. Keep it to a fraction of the time.
-                    pause = PAUSE_MIN.max(last_work.elapsed() * 3).min(IDLE_AFTER);
-                    self.evacuate(&victims)
-                })
-            } else if last_work.elapsed() > IDLE_AFTER {
-                self.rest()
-            } else {
-                Ok(())
-            };
-            match round.and_then(|()| self.log.0.segments.stock(SPARES_IDLE)) {
-                Err(error) if is_full(&error) => seen = None,
-                outcome => outcome?,
-            }
+        while self.sleep(self.pause) {
+            self.round()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn round(&mut self) -> io::Result<()> {
+        self.log.measure_free_bytes()?;
+        let retries = self.tried.extract_if(.., |_, at| at.elapsed() > RETRY_AFTER).count();
+        let progress = self.log.write(|state| (state.tail.segment(), state.releases));
+        let round = if self.seen != progress || retries > 0 {
+            (self.seen, self.last_work) = (progress, Instant::now());
+            self.release().and_then(|victims| {
+                // The cost of that grows with the index. Keep it to a fraction of the time.
+                self.pause = PAUSE_MIN.max(self.last_work.elapsed() * 3).min(IDLE_AFTER);
+                self.evacuate(&victims)
+            })
+        } else if self.last_work.elapsed() > IDLE_AFTER {
+            self.rest()
+        } else {
+            Ok(())
+        };
+        match round.and_then(|()| self.log.0.segments.stock(SPARES_IDLE)) {
+            Err(error) if is_full(&error) => self.seen = None,
+            outcome => outcome?,
         }
         Ok(())
     }

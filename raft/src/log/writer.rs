@@ -11,7 +11,7 @@ use super::{Log, Phase, State, stopped};
 use crate::fs::{File, is_full};
 
 /// How long records that nobody waits for may stay in memory, and how soon an empty frame follows a burst.
-const LINGER: Duration = Duration::from_millis(100);
+pub(super) const LINGER: Duration = Duration::from_millis(100);
 
 /// Whoever holds this is the log's only writer.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub(super) struct Pen {
     segment: Option<(u32, Box<dyn File>)>,
     /// The sequence number of the last frame that was synced.
     synced: u64,
+    /// A frame that a [`Crank`](super::Crank) has begun, and has yet to write.
+    pub(super) draft: Option<Draft>,
 }
 
 impl Log {
@@ -27,6 +29,11 @@ impl Log {
         while self.wait_for_work() {
             self.write_next(&mut self.0.pen.lock())?;
         }
+        self.close()
+    }
+
+    /// Writes what is left, and nothing after that.
+    pub(super) fn close(&self) -> io::Result<()> {
         let outcome = self.write_manifest();
         self.end();
         outcome.or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
@@ -35,10 +42,9 @@ impl Log {
     fn wait_for_work(&self) -> bool {
         let mut state = self.0.state.lock();
         let running = |state: &State| state.phase < Phase::Draining;
-        let idle = |state: &State| state.tail.is_empty() && !state.exposed;
-        self.0.wake_writer.wait_while(&mut state, |state| idle(state) && running(state));
+        self.0.wake_writer.wait_while(&mut state, |state| state.is_idle() && running(state));
         self.0.wake_writer.wait_while_for(&mut state, |state| !state.tail.is_urgent() && running(state), LINGER);
-        !idle(&state) || running(&state)
+        !state.is_idle() || running(&state)
     }
 
     /// Writes on this thread until every frame before `end` is durable.
@@ -61,12 +67,15 @@ impl Log {
         &self.0.syncs
     }
 
-    fn write_next(&self, pen: &mut Pen) -> io::Result<()> {
+    pub(super) fn write_next(&self, pen: &mut Pen) -> io::Result<()> {
+        let draft = pen.draft.take().map_or_else(|| self.begin_frame(), Ok)?;
+        self.write_frame(pen, draft).inspect_err(|_| self.end())
+    }
+
+    pub(super) fn begin_frame(&self) -> io::Result<Draft> {
         let mut state = Some(self.0.state.lock()).filter(|state| state.phase < Phase::Ended).ok_or_else(stopped)?;
         state.writing_since = Some(Instant::now());
-        let draft = state.tail.take();
-        drop(state);
-        self.write_frame(pen, draft).inspect_err(|_| self.end())
+        Ok(state.tail.take())
     }
 
     fn write_frame(&self, pen: &mut Pen, draft: Draft) -> io::Result<()> {

@@ -109,7 +109,7 @@ impl Gateway {
     async fn canvass(&self, peers: &[String]) -> Vec<founding::Listing> {
         let greet = async |address| (address, self.greet(address).await.map(|(_, greeting)| greeting));
         let list = async |peer: &String| {
-            let answers = join_all(super::gateway::resolve(peer).await.into_iter().map(greet)).await;
+            let answers = join_all(self.resolve(peer).await.into_iter().map(greet)).await;
             founding::Listing { peer: peer.clone(), answers }
         };
         join_all(peers.iter().map(list)).await

@@ -10,7 +10,6 @@ use futures_util::{StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use tonic::metadata::MetadataValue;
 use tonic::transport::{Channel, Endpoint, Server};
@@ -19,7 +18,7 @@ use warren_proto::peer::peer_server::PeerServer;
 use warren_proto::peer::{Badge, Hello};
 
 use super::service::Service;
-use super::{Greeting, Keys, PROTOCOL, dialer, scout};
+use super::{Greeting, Keys, Network, PROTOCOL, Socket, dialer, scout};
 use crate::identity::Identity;
 use crate::roster::Card;
 use crate::shared::{Core, Tasks};
@@ -39,6 +38,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 const MEMORIES_MAX: usize = 256;
 
 pub(crate) struct Gateway {
+    network: Arc<dyn Network>,
     keys: Keys,
     /// `host:port`, as listed.
     pub(super) peers: Vec<String>,
@@ -54,19 +54,19 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub(crate) fn open(identity: &Identity, card: &Card, peering: Peering, keys: Keys, tasks: &Tasks) -> Arc<Self> {
-        let Peering { listener, peers, expect, .. } = peering;
-        let card = Card { address: listener.local_addr().ok(), ..card.clone() }.write(identity.node);
+        let Peering { network, peers, expect, .. } = peering;
+        let card = Card { address: network.address().ok(), ..card.clone() }.write(identity.node);
         let hello = Mutex::new(Hello { protocol_min: *PROTOCOL.start(), card: Some(card), ..Hello::default() });
         let (core, met, complaints) = Default::default();
-        let gateway = Arc::new(Self { keys, peers, expect, hello, core, met, complaints });
+        let gateway = Arc::new(Self { network, keys, peers, expect, hello, core, met, complaints });
         gateway.declare(identity);
-        tasks.spawn(gateway.clone().listen(listener, tasks.clone()));
+        tasks.spawn(gateway.clone().listen(tasks.clone()));
         gateway
     }
 
-    async fn listen(self: Arc<Self>, listener: TcpListener, tasks: Tasks) {
+    async fn listen(self: Arc<Self>, tasks: Tasks) {
         let connections = stream::repeat(())
-            .then(|()| self.accept(&listener))
+            .then(|()| self.accept())
             .map(|socket| timeout(CONNECT_LIMIT, self.keys.accept(socket)))
             .buffer_unordered(HANDSHAKES_MAX)
             .filter_map(|handshake| std::future::ready(handshake.ok().filter(io::Result::is_ok)))
@@ -82,10 +82,10 @@ impl Gateway {
         }
     }
 
-    async fn accept(&self, listener: &TcpListener) -> TcpStream {
+    async fn accept(&self) -> Box<dyn Socket> {
         loop {
-            match listener.accept().await {
-                Ok((socket, _)) => return socket,
+            match self.network.answer().await {
+                Ok(socket) => return socket,
                 Err(error) => self.complain(&format!("cannot accept a peer: {error}")),
             }
             sleep(super::TICK).await;
@@ -155,6 +155,11 @@ impl Gateway {
         Some(theirs)
     }
 
+    /// The addresses that `host:port` stands for just now, which may be none.
+    pub(super) async fn resolve(&self, peer: &str) -> BTreeSet<SocketAddr> {
+        timeout(CONNECT_LIMIT, self.network.resolve(peer)).await.into_iter().flatten().flatten().collect()
+    }
+
     /// Connects to an address and exchanges hellos.
     pub(super) async fn greet(&self, address: SocketAddr) -> Option<(PeerClient<Channel>, Greeting)> {
         let mut client = self.client(address);
@@ -176,10 +181,10 @@ impl Gateway {
 
     /// A client with a connection of its own, which is made on first use.
     pub(super) fn client(&self, address: SocketAddr) -> PeerClient<Channel> {
-        let (keys, address) = (self.keys.clone(), address.to_string());
+        let (network, keys) = (self.network.clone(), self.keys.clone());
         let connector = tower::service_fn(move |_| {
-            let (keys, address) = (keys.clone(), address.clone());
-            async move { timeout(CONNECT_LIMIT, keys.connect(&address)).await?.map(TokioIo::new) }
+            let (network, keys) = (network.clone(), keys.clone());
+            async move { timeout(CONNECT_LIMIT, keys.connect(&*network, address)).await?.map(TokioIo::new) }
         });
         let channel = Endpoint::from_static("http://peer")
             .initial_stream_window_size(WINDOW_BYTES)
@@ -203,11 +208,6 @@ impl Gateway {
     pub(super) fn forget_complaints(&self) {
         self.complaints.lock().clear();
     }
-}
-
-/// The addresses that `host:port` stands for just now, which may be none.
-pub(super) async fn resolve(peer: &str) -> BTreeSet<SocketAddr> {
-    timeout(CONNECT_LIMIT, lookup_host(peer)).await.into_iter().flatten().flatten().collect()
 }
 
 /// A streaming call that says who makes it.

@@ -11,7 +11,6 @@ use futures_util::future::join_all;
 use rand::seq::IteratorRandom;
 
 use super::Gateway;
-use super::gateway::resolve;
 use crate::shared::Core;
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
@@ -27,7 +26,8 @@ pub(super) async fn keep_looking(gateway: Arc<Gateway>, core: Arc<Core>) {
         let informant = linked.iter().copied().choose(&mut rand::rng());
         let greet = async |address| drop(gateway.greet(address).await);
         let search = async |peer: &String| {
-            join_all(resolve(peer).await.into_iter().filter(|address| !linked.contains(address)).map(greet)).await
+            join_all(gateway.resolve(peer).await.into_iter().filter(|address| !linked.contains(address)).map(greet))
+                .await
         };
         tokio::join!(join_all(gateway.peers.iter().map(search)), join_all(informant.map(greet)));
 

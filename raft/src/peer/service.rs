@@ -8,7 +8,6 @@ use futures_util::future::{self, BoxFuture};
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::unconstrained;
 use tokio::time::timeout;
@@ -22,7 +21,7 @@ use warren_proto::peer::{
 };
 
 use super::gateway::BADGE_HEADER;
-use super::{Alarm, Contact, Gateway, Greeting, View, greeting};
+use super::{Alarm, Contact, Gateway, Greeting, Socket, View, greeting};
 use crate::shared::Core;
 use crate::{GroupId, NodeId, group, roster};
 
@@ -60,10 +59,8 @@ impl Service {
 }
 
 fn address_of(call: &tonic::Request<Hello>) -> Result<SocketAddr, Status> {
-    let connection = call.extensions().get::<<TlsStream<TcpStream> as Connected>::ConnectInfo>();
-    let address = connection
-        .and_then(|tls| tls.get_ref().remote_addr())
-        .and_then(|from| greeting::address_of(call.get_ref(), from));
+    let connection = call.extensions().get::<<TlsStream<Box<dyn Socket>> as Connected>::ConnectInfo>();
+    let address = connection.and_then(|tls| *tls.get_ref()).and_then(|from| greeting::address_of(call.get_ref(), from));
     address.ok_or_else(|| Status::invalid_argument("the caller has no address"))
 }
 

@@ -4,10 +4,10 @@
 //! key too (RFC 7250 raw public keys). The secret itself never crosses the wire.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use tokio::net::TcpStream;
 use tokio_rustls::rustls::client::AlwaysResolvesClientRawPublicKeys;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature_with_raw_key};
@@ -22,6 +22,7 @@ use tokio_rustls::rustls::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
+use super::{Network, Socket};
 use crate::StartError;
 
 /// Anyone who can connect sees the public key and can test guesses against it at leisure, so the secret must be long.
@@ -64,16 +65,18 @@ impl Keys {
         Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
 
-    pub(super) async fn accept(&self, socket: TcpStream) -> io::Result<server::TlsStream<TcpStream>> {
-        socket.set_nodelay(true)?;
+    pub(super) async fn accept(&self, socket: Box<dyn Socket>) -> io::Result<server::TlsStream<Box<dyn Socket>>> {
         self.acceptor.accept_with(socket, |tls| tls.set_buffer_limit(Some(WRITE_BUFFER_BYTES))).await
     }
 
     /// Fails with `PermissionDenied` if the other end has another secret.
-    pub(super) async fn connect(&self, address: &str) -> io::Result<client::TlsStream<TcpStream>> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        let name = ServerName::IpAddress(socket.peer_addr()?.ip().into());
+    pub(super) async fn connect(
+        &self,
+        network: &dyn Network,
+        address: SocketAddr,
+    ) -> io::Result<client::TlsStream<Box<dyn Socket>>> {
+        let socket = network.dial(address).await?;
+        let name = ServerName::IpAddress(address.ip().into());
         let connecting =
             self.connector.connect_with(name, socket, |tls| tls.set_buffer_limit(Some(WRITE_BUFFER_BYTES)));
         connecting.await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -168,9 +171,9 @@ mod tests {
 
     async fn handshake(client: Keys) -> (Result<(), io::ErrorKind>, bool) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        let accept = async { Keys::derive(SECRET).unwrap().accept(listener.accept().await.unwrap().0).await };
-        let (connected, accepted) = tokio::join!(client.connect(&address), accept);
+        let address = listener.local_addr().unwrap();
+        let accept = async { Keys::derive(SECRET).unwrap().accept(listener.answer().await.unwrap()).await };
+        let (connected, accepted) = tokio::join!(client.connect(&listener, address), accept);
         (connected.map(drop).map_err(|error| error.kind()), accepted.is_ok())
     }
 

@@ -139,12 +139,12 @@ impl Trio {
     async fn try_start(&self, number: usize) -> Result<Running, StartError> {
         let seat = &self.seats[number];
         let peers = seat.peers.iter().map(|&peer| self.seats[peer].port.local_addr().unwrap().to_string()).collect();
-        let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
+        let network = Arc::new(TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap());
         let settings = Settings {
             name: seat.name.clone(),
             zone: None,
             fs: Arc::new(seat.fs.clone()),
-            peering: Some(Peering { listener, peers, expect: None, secret: "s".repeat(24) }),
+            peering: Some(Peering { network, peers, expect: None, secret: "s".repeat(24) }),
             disk_free_bytes_min: DISK_FREE_MIN,
         };
         let (node, journal) = (Node::start_with(settings, SIZES).await?, Journal::default());

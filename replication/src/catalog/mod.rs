@@ -1,5 +1,6 @@
 //! This node's replica of the catalog, which every node has.
 
+mod memory;
 mod service;
 mod store;
 
@@ -10,7 +11,9 @@ use warren_machine::catalog::{Catalog, Change, Command, Outcome, Record};
 use warren_machine::session::{Entry, Sessions};
 use warren_raft::{Block, Image, Live};
 
+pub use self::memory::MemoryStore;
 pub(crate) use self::service::CatalogService;
+pub(crate) use self::store::{Sled, Store};
 use crate::session::{Answer, Session};
 
 pub(crate) type CatalogSession = Session<Command, Applied>;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,8 +42,7 @@ struct State {
 
 impl CatalogService {
     /// Starts from what sled holds, if that is intact. Raft then supplies whatever is newer.
-    pub(crate) async fn load(hub: Arc<Hub>, path: PathBuf) -> Self {
-        let (store, items) = Store::open(path, hub.origin.node).await;
+    pub(crate) fn load(hub: Arc<Hub>, (store, items): (impl Store, Vec<Item>)) -> Self {
         let (catalog, state, changes) = Default::default();
         let service = Self(Arc::new(Shared { hub, catalog, state, changes }));
         service.replace(items);
@@ -113,7 +111,7 @@ impl CatalogService {
         }
     }
 
-    async fn keep_stored(self, mut store: Store) {
+    async fn keep_stored(self, mut store: impl Store) {
         let mut changes = self.changes();
         while changes.changed().await.is_ok() {
             tokio::time::sleep(STORE_PAUSE).await;

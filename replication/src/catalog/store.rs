@@ -27,10 +27,10 @@ type Hash = [u8; 32];
 
 /// Items to add and to take away. Changes that undo each other cancel out, so it never outgrows two catalogs.
 #[derive(Default)]
-pub(super) struct Edits {
-    from_scratch: bool,
+pub(crate) struct Edits {
+    pub(super) from_scratch: bool,
     /// An encoded item, and whether it is added.
-    items: BTreeMap<Vec<u8>, bool>,
+    pub(super) items: BTreeMap<Vec<u8>, bool>,
 }
 
 impl Edits {
@@ -57,15 +57,23 @@ fn encode(item: &Item) -> Vec<u8> {
     postcard::to_stdvec(item).expect("records always encode")
 }
 
-pub(super) struct Store {
+/// Where the applied state is kept.
+pub(crate) trait Store: Send + 'static {
+    /// If it is not, the next write must replace all.
+    fn is_open(&self) -> bool;
+    /// Makes all of the edits, or none.
+    fn write(&mut self, edits: Edits) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) struct Sled {
     path: PathBuf,
     node: NodeId,
     open: Option<Database>,
 }
 
-impl Store {
+impl Sled {
     /// Gives no items if there are none, or if they cannot be trusted. Then the first write must replace all.
-    pub(super) async fn open(path: PathBuf, node: NodeId) -> (Self, Vec<Item>) {
+    pub(crate) async fn open(path: PathBuf, node: NodeId) -> (Self, Vec<Item>) {
         let mut store = Self { path: path.clone(), node, open: None };
         if !path.exists() || !has_room(&path) {
             return (store, Vec::new());
@@ -80,11 +88,22 @@ impl Store {
         }
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    fn set_aside(&mut self, error: &io::Error) {
+        let aside = self.path.with_extension("damaged");
+        tracing::warn!("the catalog's store failed ({error}); it is moved to {} and rebuilt", aside.display());
+        let _ = fs::remove_dir_all(&aside); // There is rarely an earlier one.
+        if let Err(error) = fs::rename(&self.path, &aside) {
+            tracing::warn!("cannot move {}: {error}", self.path.display());
+        }
+    }
+}
+
+impl Store for Sled {
+    fn is_open(&self) -> bool {
         self.open.is_some()
     }
 
-    pub(super) async fn write(&mut self, edits: Edits) {
+    async fn write(&mut self, edits: Edits) {
         let (open, path, node) = (self.open.take(), self.path.clone(), self.node);
         if !has_room(&path) {
             return;
@@ -97,15 +116,6 @@ impl Store {
             database.write(edits, &path, node).map(|()| database)
         });
         self.open = written.await.inspect_err(|error| self.set_aside(error)).ok();
-    }
-
-    fn set_aside(&mut self, error: &io::Error) {
-        let aside = self.path.with_extension("damaged");
-        tracing::warn!("the catalog's store failed ({error}); it is moved to {} and rebuilt", aside.display());
-        let _ = fs::remove_dir_all(&aside); // There is rarely an earlier one.
-        if let Err(error) = fs::rename(&self.path, &aside) {
-            tracing::warn!("cannot move {}: {error}", self.path.display());
-        }
     }
 }
 
@@ -197,7 +207,7 @@ mod tests {
         for file in ["conf", "db"] {
             fs::copy(path.join(file), copy.join(file)).unwrap();
         }
-        let mut items: Vec<_> = Store::open(copy.clone(), NodeId(node)).await.1.iter().map(encode).collect();
+        let mut items: Vec<_> = Sled::open(copy.clone(), NodeId(node)).await.1.iter().map(encode).collect();
         items.sort();
         (copy, items)
     }
@@ -206,7 +216,7 @@ mod tests {
     async fn items_of_any_size_come_back_and_a_store_that_cannot_be_trusted_is_set_aside() {
         let directory = tempfile::tempdir().unwrap();
         let (path, large) = (directory.path().join("catalog"), vhost(&"x".repeat(10_000)));
-        let (mut store, _) = Store::open(path.clone(), NodeId(1)).await;
+        let (mut store, _) = Sled::open(path.clone(), NodeId(1)).await;
         store.write(Edits::replacing_all(&[vhost("kept"), vhost("gone")])).await;
         let mut edits = Edits::default();
         edits.remove(&vhost("gone"));

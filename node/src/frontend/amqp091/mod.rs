@@ -27,7 +27,7 @@ use crate::broker::Broker;
 use crate::net::{Incoming, Listener, Peer, Stream};
 
 /// How long clients get to take their leave when the node stops.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_millis(2500);
+pub const SHUTDOWN_PATIENCE: Duration = Duration::from_millis(2500);
 
 /// Serves clients until `shutdown`, then closes their connections. It returns within 3 s of that.
 pub async fn serve(mut listener: Listener, broker: Broker, shutdown: CancellationToken) {
@@ -59,7 +59,8 @@ async fn receive(incoming: Incoming, broker: Broker, shutdown: CancellationToken
     }
 }
 
-async fn attend(stream: Stream, peer: Peer, broker: Broker, shutdown: CancellationToken) {
+/// Serves one client until it leaves, or until `shutdown`.
+pub async fn attend(stream: Stream, peer: Peer, broker: Broker, shutdown: CancellationToken) {
     let Some(Some(greeted)) = shutdown.run_until_cancelled(Handshake::new(stream, peer).run(&broker)).await else {
         return;
     };

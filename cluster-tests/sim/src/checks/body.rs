@@ -1,0 +1,22 @@
+//! A message's body, which names it wherever it turns up: in a delivery, or among the bytes on a disk.
+
+use std::io::BufRead;
+
+const MARK: &[u8] = b"\xF7message";
+
+/// The mark, the number, and a filling that follows from the number. A few are large.
+pub(crate) fn of(message: u64) -> Vec<u8> {
+    let [_, size, filling, rarity, ..] = message.wrapping_mul(0x9E37_79B9_7F4A_7C15).to_be_bytes();
+    let len = usize::from(size) * if rarity < 8 { 80 } else { 3 };
+    [MARK, &message.to_be_bytes(), &vec![filling % 128; len]].concat()
+}
+
+/// The messages whose bodies begin within these bytes.
+pub(crate) fn find_all(mut bytes: &[u8]) -> Vec<u64> {
+    let mut found = Vec::new();
+    while bytes.skip_until(MARK[0]).is_ok_and(|skipped| skipped > 0) {
+        let number = bytes.strip_prefix(&MARK[1..]).and_then(<[u8]>::first_chunk);
+        found.extend(number.copied().map(u64::from_be_bytes));
+    }
+    found
+}

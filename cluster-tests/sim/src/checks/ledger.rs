@@ -1,0 +1,189 @@
+//! All that clients have done and seen, checked as it happens.
+//!
+//! A delivery can sit in a paused node while its message goes to others. So what must not be delivered any more is held
+//! only against connections that were opened later.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::body;
+use crate::clients::Route;
+use crate::machine::disk::Disk;
+use crate::machine::system::now;
+
+/// A node that is out of reach for ten seconds loses its deliveries, and its acks are stale. A connection that is
+/// younger than this cannot have met that fate.
+const SURE_AGE: Duration = Duration::from_secs(9);
+/// How far the nodes' clocks can drift apart in a run.
+const CLOCK_SLACK: Duration = Duration::from_millis(300);
+
+/// One connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Caller {
+    pub(crate) number: u64,
+    pub(crate) machine: usize,
+    pub(crate) since: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// By their numbers, which rise in the order of publishing.
+    messages: Vec<Message>,
+    copies: BTreeMap<(u64, &'static str), Copy>,
+    /// The last first delivery that a consumer has had from a publisher.
+    latest: BTreeMap<(Caller, Caller), u64>,
+    /// Each queue's consumers, and until when they may hold anything.
+    consumers: BTreeMap<&'static str, BTreeMap<Caller, Duration>>,
+    disks: Vec<Disk>,
+    spared: Option<usize>,
+    deliveries: usize,
+}
+
+struct Message {
+    route: &'static Route,
+    publisher: Caller,
+    published_at: Duration,
+    delay: Duration,
+    fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Unknown,
+    Confirmed,
+    RolledBack,
+}
+
+/// A message in one queue, from its first delivery on.
+#[derive(Default)]
+struct Copy {
+    was_delivered_as_new: bool,
+    /// A consumer has acked or rejected it, though that may have been lost.
+    is_answered: bool,
+    /// Since when that is known to be committed.
+    gone_since: Option<Duration>,
+    /// A client of the spared node, and since when.
+    holder: Option<(Caller, Duration)>,
+}
+
+impl Ledger {
+    pub(crate) fn add_witness(&mut self, disk: Disk) {
+        self.disks.push(disk);
+    }
+
+    /// No fault will touch this machine, or take its quorum.
+    pub(crate) fn spare(&mut self, machine: usize) {
+        self.spared = Some(machine);
+    }
+
+    /// Numbers a message that is about to be published.
+    pub(crate) fn publish(&mut self, publisher: Caller, route: &'static Route, delay: Duration) -> u64 {
+        self.messages.push(Message { route, publisher, published_at: now(), delay, fate: Fate::Unknown });
+        self.messages.len() as u64 - 1
+    }
+
+    fn message(&mut self, number: u64) -> &mut Message {
+        let message = usize::try_from(number).ok().and_then(|number| self.messages.get_mut(number));
+        message.unwrap_or_else(|| panic!("message {number} was never published"))
+    }
+
+    pub(crate) fn confirmed(&mut self, number: u64) {
+        let disks = self.disks.iter().filter(|disk| disk.has_synced(number)).count();
+        assert!(disks >= 2, "promise 1: message {number} is confirmed, and synced on {disks} disks");
+        self.message(number).fate = Fate::Confirmed;
+    }
+
+    pub(crate) fn rolled_back(&mut self, number: u64) {
+        self.message(number).fate = Fate::RolledBack;
+    }
+
+    pub(crate) fn subscribe(&mut self, caller: Caller, queue: &'static str) {
+        self.consumers.entry(queue).or_default().insert(caller, Duration::MAX);
+    }
+
+    /// Returns the message's number.
+    pub(crate) fn delivered(&mut self, to: Caller, queue: &'static str, body: &[u8], redelivered: bool) -> u64 {
+        let number = body::find_all(body).first().copied().filter(|&number| body == body::of(number));
+        let number = number.unwrap_or_else(|| panic!("{queue} has delivered a body that nobody published"));
+        let what = format!("message {number} in {queue}, on n{},", to.machine);
+        let &mut Message { route, publisher, published_at, delay, fate } = self.message(number);
+        assert!(route.queues.contains(&queue), "{what} was not routed there");
+        assert!(fate != Fate::RolledBack, "{what} was rolled back");
+        assert!(now() + CLOCK_SLACK >= published_at + delay, "{what} comes before its delay of {delay:?} is over");
+
+        let copy = self.copies.entry((number, queue)).or_default();
+        assert!(
+            copy.gone_since.is_none_or(|since| to.since < since),
+            "promise 6: {what} is back after ack and close-ok"
+        );
+        let is_stolen = copy.holder.is_some_and(|(holder, since)| holder == to || since < to.since);
+        assert!(!is_stolen, "promise 3: {what} is still held by a client of the spared node");
+        if self.spared == Some(to.machine) {
+            copy.holder = Some((to, now()));
+        }
+        if !redelivered {
+            let was_new = std::mem::replace(&mut copy.was_delivered_as_new, true);
+            assert!(!was_new, "promises 3, 4 and 7: {what} is stored twice, or redelivered without the flag");
+            // What another consumer was given and never saw comes back late, and with no flag.
+            let is_alone = self.consumers[queue].iter().all(|(&other, &until)| other == to || until < published_at);
+            let latest = self.latest.insert((to, publisher), number).filter(|_| route.keeps_order && is_alone);
+            assert!(latest < Some(number), "promises 3 and 6: {what} comes after {latest:?} of the same channel");
+        }
+        self.deliveries += 1;
+        number
+    }
+
+    /// A consumer is about to answer a delivery, with `is_final` unless it requeues it.
+    pub(crate) fn answer(&mut self, by: Caller, queue: &'static str, number: u64, is_final: bool) {
+        let copy = self.copies.get_mut(&(number, queue)).expect("it was delivered");
+        copy.is_answered |= is_final;
+        copy.holder.take_if(|(holder, _)| *holder == by);
+    }
+
+    /// A consumer is about to leave, and gives up what it holds.
+    pub(crate) fn leave(&mut self, caller: Caller) {
+        self.copies.values_mut().for_each(|copy| _ = copy.holder.take_if(|(holder, _)| *holder == caller));
+    }
+
+    /// A consumer has had `close-ok`, after its final answers to these.
+    pub(crate) fn closed(&mut self, caller: Caller, queue: &'static str, answered: &[u64]) {
+        self.consumers.entry(queue).or_default().insert(caller, now());
+        if now() < caller.since + SURE_AGE || self.spared == Some(caller.machine) {
+            for &number in answered {
+                self.copies.entry((number, queue)).or_default().gone_since.get_or_insert_with(now);
+            }
+        }
+    }
+
+    /// The broker has closed a connection or a channel, nacked a publish or cancelled a consumer.
+    pub(crate) fn disturbed(&self, caller: Caller, how: &str) {
+        assert!(self.spared != Some(caller.machine), "promise 3: a client of the spared node has met this: {how}");
+    }
+
+    /// Whether every message that was confirmed, or seen in a queue, has been consumed from all of its queues.
+    pub(crate) fn is_settled(&self) -> Result<(), String> {
+        let mut missing = Vec::new();
+        for (number, Message { route, fate, .. }) in (0..).zip(&self.messages) {
+            // What has come part of the way along a chain must come all of it.
+            let mut is_owed = *fate == Fate::Confirmed;
+            for &queue in route.queues {
+                let copy = self.copies.get(&(number, queue));
+                if copy.map_or(is_owed, |copy| !copy.is_answered) {
+                    missing.push((number, queue));
+                }
+                is_owed |= route.is_chain && copy.is_some();
+            }
+        }
+        match (missing.len(), &missing[..missing.len().min(5)]) {
+            (0, _) => Ok(()),
+            (count, first) => {
+                Err(format!("promises 1, 7 and 8: {count} messages are lost or stuck, such as {first:?}"))
+            }
+        }
+    }
+
+    pub(crate) fn tally(&self) -> String {
+        let confirms = self.messages.iter().filter(|message| message.fate == Fate::Confirmed).count();
+        format!("{confirms} of {} messages confirmed, {} deliveries", self.messages.len(), self.deliveries)
+    }
+}

@@ -1,0 +1,8 @@
+//! The checkers. They share no code with the product, and a complaint begins with the promise that it is about.
+
+pub(crate) mod body;
+mod ledger;
+mod replicas;
+
+pub(crate) use ledger::{Caller, Ledger};
+pub(crate) use replicas::{Replicas, all_are_replicated, disks_are_free};

@@ -1,0 +1,65 @@
+//! Checks of what no client can see: the replicas' states, their number, and their disks.
+
+use std::collections::BTreeMap;
+
+use warren_raft::{GroupId, Rig};
+use warren_replication::Cluster;
+
+use crate::machine::Machine;
+
+/// The pool that an idle log keeps, what is never worth compacting, and the catalog.
+const IDLE_BYTES_MAX: usize = 12 * Rig::SEGMENT_BYTES as usize;
+
+/// The digest that each group was first seen to have at each index, and on which machine.
+#[derive(Default)]
+pub(crate) struct Replicas {
+    digests: BTreeMap<(GroupId, u64), (u32, usize)>,
+    /// How many times another machine has had the same.
+    pub(crate) agreements: usize,
+}
+
+impl Replicas {
+    pub(crate) fn compare(&mut self, machines: &[Machine]) {
+        for machine in machines {
+            for (group, index, digest) in digests(machine) {
+                let (first, on) = *self.digests.entry((group, index)).or_insert((digest, machine.number));
+                assert!(digest == first, "group {group} differs at index {index}, on n{on} and n{}", machine.number);
+                self.agreements += usize::from(on != machine.number);
+            }
+        }
+    }
+}
+
+fn digests(machine: &Machine) -> Vec<(GroupId, u64, u32)> {
+    let mut states = machine.with_rig(Rig::states).unwrap_or_default();
+    // The catalog starts from its store, and so may be ahead of what its group has applied.
+    states.retain(|&(group, ..)| group != GroupId::ROOT);
+    states.extend(machine.cluster().map(Cluster::catalog_state).map(|(index, state)| (GroupId::ROOT, index, state)));
+    states.into_iter().map(|(group, index, state)| (group, index, crc32fast::hash(&state))).collect()
+}
+
+/// Whether every member runs, and every group has three replicas or more, all in the same state.
+pub(crate) fn all_are_replicated(machines: &[Machine]) -> Result<(), String> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for machine in machines.iter().filter(|machine| !machine.is_removed()) {
+        machine.cluster().ok_or_else(|| format!("n{} has not started", machine.number))?;
+        for (group, index, digest) in digests(machine) {
+            groups.entry(group).or_default().push((machine.number, index, digest));
+        }
+    }
+    let is_whole = |replicas: &[(_, _, u32)]| replicas.len() >= 3 && replicas.iter().all(|it| it.2 == replicas[0].2);
+    groups.iter().find(|(_, replicas)| !is_whole(replicas)).map_or(Ok(()), |(group, replicas)| {
+        Err(format!("promise 2: group {group} has only these (machine, index, digest): {replicas:?}"))
+    })
+}
+
+/// Whether the disks have been given back, once all queues are deleted.
+pub(crate) fn disks_are_free(machines: &[Machine]) -> Result<(), String> {
+    for machine in machines.iter().filter(|machine| !machine.is_removed()) {
+        let (groups, bytes) = (machine.with_rig(Rig::stored_groups), machine.disk.files.bytes_used());
+        if groups.as_deref() != Some(&[GroupId::ROOT]) || bytes > IDLE_BYTES_MAX {
+            return Err(format!("promise 10: n{} still holds {bytes} bytes, of {groups:?}", machine.number));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! Clients that make queues and bindings on one node, use them at once on another, and delete them.
+
+use std::time::Duration;
+
+use amq_protocol::protocol::{AMQPClass, basic, queue};
+use rand::random_range;
+use tokio::time::sleep;
+
+use super::Clients;
+use super::connection::{Broken, Connection, Event, method};
+
+const EXCHANGE: &str = "amq.direct";
+
+pub(super) async fn churn(clients: Clients) {
+    while !clients.closing_time.is_cancelled() {
+        // What failed may still take effect, so a name is used again only after a round that went well.
+        let name = format!("brief-{}", clients.brief_queues.lock().len());
+        clients.brief_queues.lock().push(name.clone());
+        while !clients.closing_time.is_cancelled() && round(&clients, &name).await.is_ok() {}
+    }
+}
+
+async fn round(clients: &Clients, name: &str) -> Result<(), Broken> {
+    let (mut owner, mut user) = (Connection::open(clients).await, Connection::open(clients).await);
+    user.ask(method!(Confirm::confirm::Select)).await?;
+    clients.closing_time.run_until_cancelled(sleep(Duration::from_millis(random_range(0..1500)))).await;
+    owner.ask(method!(Queue::queue::Declare { queue: name })).await?;
+    owner.ask(method!(Queue::queue::Bind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
+
+    let count = random_range(1..4);
+    for _ in 0..count {
+        publish(&mut user, name).await?;
+    }
+    let found = user.call(method!(Queue::queue::Declare { queue: name, passive: true })).await;
+    assert!(!user.has_a_return(), "promise 5: n{} does not route to {name} after bind-ok", user.caller.machine);
+    let AMQPClass::Queue(queue::AMQPMethod::DeclareOk(found)) = found? else { panic!("that is no declare-ok") };
+    assert!(found.message_count == count, "promise 6: {name} has {} of {count} messages", found.message_count);
+    assert!(!is_returned(&mut user, count).await?, "promise 5: a publish to {name} is returned after bind-ok");
+
+    owner.ask(method!(Queue::queue::Unbind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
+    publish(&mut user, name).await?;
+    assert!(is_returned(&mut user, count + 1).await?, "promise 5: a publish to {name} is routed after unbind-ok");
+    owner.ask(method!(Queue::queue::Delete { queue: name })).await.map(drop)
+}
+
+async fn publish(user: &mut Connection, name: &str) -> Result<(), Broken> {
+    let publish = method!(Basic::basic::Publish { exchange: EXCHANGE, routing_key: name, mandatory: true });
+    user.publish(publish, basic::AMQPProperties::default(), b"brief".to_vec()).await
+}
+
+/// Whether any message comes back before this tag is confirmed.
+async fn is_returned(user: &mut Connection, tag: u32) -> Result<bool, Broken> {
+    let mut is_returned = false;
+    loop {
+        match user.event().await? {
+            Event::Confirm(ack) if ack.delivery_tag == u64::from(tag) => return Ok(is_returned),
+            event => is_returned |= matches!(event, Event::Return),
+        }
+    }
+}

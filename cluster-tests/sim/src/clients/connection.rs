@@ -1,0 +1,214 @@
+//! An AMQP client with one channel. It has no threads, unlike the real ones, and none of Warren's own framing.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, WriteContext, gen_frame, parse_frame};
+use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::time::{sleep, timeout};
+
+use super::Clients;
+use crate::checks::Caller;
+use crate::machine::system::now;
+
+const CHANNEL: u16 = 1;
+const GREETING_LIMIT: Duration = Duration::from_secs(1);
+/// The promised twenty seconds, and a little for a slow clock.
+const SILENCE_LIMIT: Duration = Duration::from_secs(21);
+
+/// Makes a method from its class, its name and the fields that are not the default.
+macro_rules! method {
+    ($class:ident::$module:ident::$name:ident $({ $($field:ident: $value:expr),* })?) => {{
+        use amq_protocol::protocol::{AMQPClass, $module};
+        #[allow(unused_mut, reason = "some methods have no fields")]
+        let mut method = $module::$name::default();
+        $($(method.$field = $value.into();)*)?
+        AMQPClass::$class($module::AMQPMethod::$name(method))
+    }};
+}
+pub(super) use method;
+
+/// The connection is of no more use. The ledger has been told.
+pub(super) struct Broken;
+
+/// What the broker sends unasked.
+pub(super) enum Event {
+    Confirm(basic::Ack),
+    Return,
+    Delivery(basic::Deliver, Vec<u8>),
+}
+
+enum Incoming {
+    Event(Event),
+    Reply(AMQPClass),
+}
+
+pub(super) struct Connection {
+    pub(super) caller: Caller,
+    clients: Clients,
+    stream: DuplexStream,
+    input: BytesMut,
+    /// A method whose content has yet to come, how long that is once its header has, and what has come of it.
+    partial: Option<(basic::AMQPMethod, Option<u64>, Vec<u8>)>,
+    /// Those that came while a reply was awaited.
+    events: VecDeque<Event>,
+}
+
+impl Connection {
+    /// Tries nodes until one lets it in.
+    pub(super) async fn open(clients: &Clients) -> Self {
+        loop {
+            if let Some((caller, stream)) = clients.doors.knock() {
+                let (input, partial, events) = Default::default();
+                let mut connection = Self { caller, clients: clients.clone(), stream, input, partial, events };
+                if let Ok(Ok(())) = timeout(GREETING_LIMIT, connection.greet()).await {
+                    return connection;
+                }
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    async fn greet(&mut self) -> Result<(), Broken> {
+        self.write(b"AMQP\0\0\x09\x01").await?;
+        self.reply().await?;
+        let capabilities = super::table([("consumer_cancel_notify", true.into())]);
+        let properties = super::table([("capabilities", capabilities.into())]);
+        let start = method!(Connection::connection::StartOk {
+            client_properties: properties,
+            mechanism: "PLAIN",
+            response: "\0guest\0guest"
+        });
+        self.call(start).await?;
+        self.send(method!(Connection::connection::TuneOk { channel_max: CHANNEL, frame_max: 131_072_u32 })).await?;
+        self.call(method!(Connection::connection::Open { virtual_host: "/" })).await?;
+        self.call(method!(Channel::channel::Open)).await.map(drop)
+    }
+
+    pub(super) async fn send(&mut self, method: AMQPClass) -> Result<(), Broken> {
+        let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
+        self.clients.doors.note(self.caller, format!("{method:?}"));
+        self.write(&encode(&AMQPFrame::Method(channel, method))).await
+    }
+
+    pub(super) async fn publish(
+        &mut self,
+        publish: AMQPClass,
+        properties: basic::AMQPProperties,
+        body: Vec<u8>,
+    ) -> Result<(), Broken> {
+        let header = AMQPContentHeader { class_id: 60, body_size: body.len() as u64, properties };
+        self.send(publish).await?;
+        self.write(&[AMQPFrame::Header(CHANNEL, header), AMQPFrame::Body(CHANNEL, body)].map(|it| encode(&it)).concat())
+            .await
+    }
+
+    /// Waits for the reply for as long as it takes, as a method behind a publish or an ack may have to.
+    pub(super) async fn call(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
+        self.send(method).await?;
+        self.reply().await
+    }
+
+    /// A call that must be answered in time, one way or the other.
+    pub(super) async fn ask(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
+        let (what, began) = (format!("{method:?}"), now());
+        self.send(method).await?;
+        if let Ok(reply) = timeout(SILENCE_LIMIT, self.reply()).await {
+            return reply;
+        }
+        let machine = self.caller.machine;
+        assert!(self.clients.doors.was_paused_since(machine, began), "promise 9: n{machine} does not answer {what}");
+        self.reply().await
+    }
+
+    async fn reply(&mut self) -> Result<AMQPClass, Broken> {
+        loop {
+            match self.receive().await? {
+                Incoming::Event(event) => self.events.push_back(event),
+                Incoming::Reply(reply) => return Ok(reply),
+            }
+        }
+    }
+
+    /// Whether a message has come back while a reply was awaited.
+    pub(super) fn has_a_return(&self) -> bool {
+        self.events.iter().any(|event| matches!(event, Event::Return))
+    }
+
+    /// It loses nothing if it is cancelled.
+    pub(super) async fn event(&mut self) -> Result<Event, Broken> {
+        match self.events.pop_front() {
+            Some(event) => Ok(event),
+            None => match self.receive().await? {
+                Incoming::Event(event) => Ok(event),
+                Incoming::Reply(reply) => panic!("nobody asked for {reply:?}"),
+            },
+        }
+    }
+
+    async fn receive(&mut self) -> Result<Incoming, Broken> {
+        use basic::AMQPMethod::{Ack, Cancel, Deliver, Nack, Return};
+        loop {
+            match (self.frame().await?, &mut self.partial) {
+                (AMQPFrame::Method(_, method), None) => match method {
+                    AMQPClass::Basic(Ack(ack)) => return Ok(Incoming::Event(Event::Confirm(ack))),
+                    AMQPClass::Basic(method @ (Deliver(_) | Return(_))) => {
+                        self.partial = Some((method, None, Vec::new()));
+                    }
+                    AMQPClass::Basic(Nack(_) | Cancel(_))
+                    | AMQPClass::Channel(channel::AMQPMethod::Close(_))
+                    | AMQPClass::Connection(connection::AMQPMethod::Close(_)) => {
+                        return Err(self.fail(&format!("{method:?}")));
+                    }
+                    reply => return Ok(Incoming::Reply(reply)),
+                },
+                (AMQPFrame::Header(_, header), Some((_, size @ None, _))) => *size = Some(header.body_size),
+                (AMQPFrame::Body(_, bytes), Some((_, Some(_), body))) => body.extend(bytes),
+                (frame, _) => panic!("{frame:?} is out of place"),
+            }
+            match self.partial.take_if(|(_, size, body)| *size == Some(body.len() as u64)) {
+                Some((Deliver(deliver), _, body)) => return Ok(Incoming::Event(Event::Delivery(deliver, body))),
+                Some(_) => return Ok(Incoming::Event(Event::Return)),
+                None => {}
+            }
+        }
+    }
+
+    async fn frame(&mut self) -> Result<AMQPFrame, Broken> {
+        loop {
+            match parse_frame(&self.input[..]) {
+                Ok((rest, frame)) => {
+                    self.input.advance(self.input.len() - rest.len());
+                    return Ok(frame);
+                }
+                Err(error) => assert!(error.is_incomplete(), "the broker has sent nonsense: {error}"),
+            }
+            self.input.reserve(4096);
+            if !matches!(self.stream.read_buf(&mut self.input).await, Ok(1..)) {
+                return Err(self.fail("the socket is closed"));
+            }
+        }
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), Broken> {
+        self.stream.write_all(bytes).await.map_err(|_| self.fail("the socket is closed"))
+    }
+
+    fn fail(&self, how: &str) -> Broken {
+        tracing::debug!("connection {} to n{} ends: {how}", self.caller.number, self.caller.machine);
+        self.clients.ledger.lock().disturbed(self.caller, how);
+        Broken
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.clients.doors.forget(self.caller);
+    }
+}
+
+fn encode(frame: &AMQPFrame) -> Vec<u8> {
+    gen_frame(frame)(WriteContext::from(Vec::new())).expect("the frame is valid").write
+}

@@ -1,0 +1,73 @@
+//! Where clients connect to the nodes. No fault of the network touches these connections.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rand::seq::IteratorRandom;
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc;
+
+use crate::checks::Caller;
+use crate::machine::system::now;
+
+const SOCKET_BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Default)]
+pub(crate) struct Doors(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    open: BTreeMap<usize, mpsc::UnboundedSender<DuplexStream>>,
+    /// When each machine's last pause ended, which for one that lasts is never.
+    paused_until: BTreeMap<usize, Duration>,
+    /// The open connections, and what each has last sent.
+    callers: BTreeMap<Caller, String>,
+    last_caller: u64,
+}
+
+impl Doors {
+    pub(crate) fn open(&self, machine: usize) -> mpsc::UnboundedReceiver<DuplexStream> {
+        let (door, clients) = mpsc::unbounded_channel();
+        self.0.lock().open.insert(machine, door);
+        clients
+    }
+
+    pub(crate) fn close(&self, machine: usize) {
+        self.0.lock().open.remove(&machine);
+        self.set_paused(machine, false);
+    }
+
+    pub(crate) fn set_paused(&self, machine: usize, is_paused: bool) {
+        self.0.lock().paused_until.insert(machine, if is_paused { Duration::MAX } else { now() });
+    }
+
+    pub(super) fn was_paused_since(&self, machine: usize, since: Duration) -> bool {
+        self.0.lock().paused_until.get(&machine).is_some_and(|&until| until >= since)
+    }
+
+    /// Connects to any node that runs.
+    pub(super) fn knock(&self) -> Option<(Caller, DuplexStream)> {
+        let (mut state, (ours, theirs)) = (self.0.lock(), tokio::io::duplex(SOCKET_BUFFER_BYTES));
+        state.last_caller += 1;
+        let (&machine, door) = state.open.iter().choose(&mut rand::rng())?;
+        door.send(theirs).ok()?;
+        Some((Caller { number: state.last_caller, machine, since: now() }, ours))
+    }
+
+    pub(super) fn note(&self, caller: Caller, sent: String) {
+        self.0.lock().callers.insert(caller, sent);
+    }
+
+    pub(super) fn forget(&self, caller: Caller) {
+        self.0.lock().callers.remove(&caller);
+    }
+
+    pub(crate) fn describe_waits(&self) -> String {
+        let describe =
+            |(caller, sent): (&Caller, _)| format!("on n{} since {:?}, {sent}", caller.machine, caller.since);
+        let waits: Vec<_> = self.0.lock().callers.iter().map(describe).collect();
+        format!("promise 9: clients still wait: {}", waits.join("; "))
+    }
+}

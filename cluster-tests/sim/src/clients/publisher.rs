@@ -1,0 +1,120 @@
+//! Clients that publish, with confirms or in transactions.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use amq_protocol::protocol::basic::AMQPProperties;
+use amq_protocol::types::AMQPValue;
+use rand::seq::IndexedRandom;
+use rand::{random_bool, random_range};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::connection::{Broken, Connection, Event, method};
+use super::topology::{DELAYING, ROUTES, Route, UNIQUE};
+use super::{Clients, table};
+use crate::checks::body;
+
+const UNCONFIRMED_MAX: usize = 40;
+pub(super) const DELAY_MAX: Duration = Duration::from_secs(2);
+
+/// By their tags.
+type Unconfirmed = BTreeMap<u64, (u64, &'static Route)>;
+
+pub(super) async fn with_confirms(clients: Clients) {
+    let mut unconfirmed = Unconfirmed::new();
+    while !clients.closing_time.is_cancelled() || !unconfirmed.is_empty() {
+        let _ = confirm_some(&clients, &mut unconfirmed).await;
+        unconfirmed.retain(|_, (_, route)| route.key == UNIQUE);
+    }
+}
+
+/// One connection's worth. Unless it breaks, every publish gets exactly one confirm.
+async fn confirm_some(clients: &Clients, unconfirmed: &mut Unconfirmed) -> Result<(), Broken> {
+    let mut connection = Connection::open(clients).await;
+    connection.ask(method!(Confirm::confirm::Select)).await?;
+    *unconfirmed = (1..).zip(unconfirmed.values().copied()).collect();
+    for &(number, route) in unconfirmed.values() {
+        send(&mut connection, number, route, Duration::ZERO).await?;
+    }
+    let (mut tag, last_tag, mut next_at) = (unconfirmed.len() as u64, random_range(20..200), Instant::now());
+    loop {
+        let is_over = tag >= last_tag || clients.closing_time.is_cancelled();
+        let event = match (is_over, unconfirmed.len()) {
+            (true, 0) => return Ok(()),
+            (true, _) | (_, UNCONFIRMED_MAX..) => Ok(connection.event().await),
+            _ => timeout_at(next_at, connection.event()).await,
+        };
+        match event.ok().transpose()? {
+            Some(Event::Confirm(ack)) => {
+                assert!(unconfirmed.contains_key(&ack.delivery_tag), "tag {} is confirmed twice", ack.delivery_tag);
+                let first = if ack.multiple { 0 } else { ack.delivery_tag };
+                for (_, (number, _)) in unconfirmed.extract_if(first..=ack.delivery_tag, |_, _| true) {
+                    clients.ledger.lock().confirmed(number);
+                }
+            }
+            Some(_) => panic!("promise 8: a message that has a binding is returned"),
+            None => {
+                let route = any_route();
+                for _ in 0..random_range(1..=4) {
+                    let (number, delay) = enter(clients, &connection, route);
+                    tag += 1;
+                    unconfirmed.insert(tag, (number, route));
+                    send(&mut connection, number, route, delay).await?;
+                }
+                next_at = Instant::now() + Duration::from_millis(random_range(0..500));
+            }
+        }
+    }
+}
+
+pub(super) async fn in_transactions(clients: Clients) {
+    while !clients.closing_time.is_cancelled() {
+        let _ = commit_some(&clients).await;
+    }
+}
+
+async fn commit_some(clients: &Clients) -> Result<(), Broken> {
+    let mut connection = Connection::open(clients).await;
+    connection.ask(method!(Tx::tx::Select)).await?;
+    for _ in 0..random_range(1..5) {
+        let mut numbers = Vec::new();
+        for route in std::iter::repeat_with(any_route).take(random_range(1..4)) {
+            let (number, delay) = enter(clients, &connection, route);
+            numbers.push(number);
+            send(&mut connection, number, route, delay).await?;
+        }
+        if random_bool(0.3) {
+            for number in numbers {
+                clients.ledger.lock().rolled_back(number);
+            }
+            connection.call(method!(Tx::tx::Rollback)).await?;
+        } else {
+            connection.call(method!(Tx::tx::Commit)).await?;
+            for number in numbers {
+                clients.ledger.lock().confirmed(number);
+            }
+        }
+        clients.closing_time.run_until_cancelled(sleep(Duration::from_millis(random_range(0..1000)))).await;
+    }
+    Ok(())
+}
+
+fn any_route() -> &'static Route {
+    ROUTES.choose(&mut rand::rng()).expect("there are routes")
+}
+
+/// Enters a new message in the ledger, and chooses its delay.
+fn enter(clients: &Clients, connection: &Connection, route: &'static Route) -> (u64, Duration) {
+    let delay = if route.exchange == DELAYING { random_range(DELAY_MAX / 20..DELAY_MAX) } else { Duration::ZERO };
+    (clients.ledger.lock().publish(connection.caller, route, delay), delay)
+}
+
+/// Every message has every header. Each means something on one route only.
+async fn send(connection: &mut Connection, number: u64, route: &Route, delay: Duration) -> Result<(), Broken> {
+    let text = |text: String| AMQPValue::LongString(text.into());
+    let headers =
+        [("x-deduplication-header", text(number.to_string())), ("x-delay", text(delay.as_millis().to_string()))];
+    let properties = AMQPProperties::default().with_headers(table(headers)).with_priority(random_range(0..4));
+    let publish = method!(Basic::basic::Publish { exchange: route.exchange, routing_key: route.key, mandatory: true });
+    connection.publish(publish, properties, body::of(number)).await
+}

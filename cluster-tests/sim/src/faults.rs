@@ -1,0 +1,240 @@
+//! Decides what goes wrong, and when.
+//!
+//! Data is destroyed on one machine at most, so a majority of the disks always survives. All else is fair, and ends.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use tracing::info;
+
+use crate::machine::network::Cut;
+use crate::machine::{DISK_FREE_BYTES_MIN, Machine, Pause, system};
+use crate::world::World;
+
+const MACHINES_MAX: usize = 6;
+/// Ample for a node to stop in good order.
+const STOP_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Kill,
+    Stop,
+    PowerCut,
+    PowerCutInWrite,
+    /// On most machines or all, at the same moment.
+    Blackout,
+    Pause(Pause),
+    Isolate,
+    /// Any two sides.
+    Split,
+    /// From one other machine only, so that the rest see both.
+    Bridge,
+    Deaf,
+    Mute,
+    CannotCall,
+    CannotBeCalled,
+    Flap,
+    Reset,
+    Lag,
+    SlowDisk,
+    StalledDisk,
+    LowDisk,
+    StepClock,
+    Damage,
+    Wipe,
+    Join,
+    Remove,
+    Drain,
+    Rebalance,
+}
+
+/// With how often each is chosen.
+const FAULTS: [(Fault, u32); 27] = [
+    (Fault::Kill, 4),
+    (Fault::Stop, 2),
+    (Fault::PowerCut, 3),
+    (Fault::PowerCutInWrite, 3),
+    (Fault::Blackout, 3),
+    (Fault::Pause(Pause::Process), 3),
+    (Fault::Pause(Pause::Machine), 1),
+    (Fault::Isolate, 3),
+    (Fault::Split, 1),
+    (Fault::Bridge, 2),
+    (Fault::Deaf, 1),
+    (Fault::Mute, 1),
+    (Fault::CannotCall, 1),
+    (Fault::CannotBeCalled, 1),
+    (Fault::Flap, 2),
+    (Fault::Reset, 3),
+    (Fault::Lag, 2),
+    (Fault::SlowDisk, 3),
+    (Fault::StalledDisk, 1),
+    (Fault::LowDisk, 1),
+    (Fault::StepClock, 1),
+    (Fault::Damage, 2),
+    (Fault::Wipe, 3),
+    (Fault::Join, 3),
+    (Fault::Remove, 4),
+    (Fault::Drain, 1),
+    (Fault::Rebalance, 2),
+];
+
+pub(crate) struct Nemesis {
+    /// Its own, so that a seed keeps its faults when the product changes.
+    dice: StdRng,
+    /// It harms one machine at a time and never the first, whose clients must then notice nothing.
+    is_gentle: bool,
+    /// The one machine that has lost data.
+    bereft: Option<usize>,
+    /// The one machine whose wall clock has been set.
+    mistimed: Option<usize>,
+    leaving: Vec<usize>,
+    pub(crate) count: usize,
+}
+
+impl Nemesis {
+    pub(crate) fn new(world: &World, mut dice: StdRng) -> Self {
+        let is_gentle = dice.random_bool(0.3);
+        if is_gentle {
+            info!("n0 will be spared");
+            world.clients.ledger.lock().spare(0);
+        }
+        Self { dice, is_gentle, bereft: None, mistimed: None, leaving: Vec::new(), count: 0 }
+    }
+
+    /// Alternates faults with calm for a while, and leaves all mended.
+    pub(crate) fn rage(&mut self, world: &mut World) {
+        let end = system::now() + self.millis(8000..20_000);
+        world.run_for(self.millis(0..1000));
+        while system::now() < end {
+            let mut victim = self.victim(world);
+            for _ in 0..self.dice.random_range(1..=3) {
+                victim = if self.is_gentle { victim } else { self.victim(world) };
+                self.strike(world, victim);
+                world.run_for(self.millis(0..600));
+            }
+            // Some outlast a lease, some a node's absence, and some a client's patience.
+            let lengths = [(0..700, 10), (700..3500, 8), (10_000..13_000, 2), (21_000..26_000, 1)];
+            let (length, _) = lengths.choose_weighted(&mut self.dice, |it| it.1).expect("the weights are valid");
+            world.run_for(self.millis(length.clone()));
+            info!("all is mended");
+            world.network.mend();
+            world.machines.iter_mut().for_each(Machine::mend);
+            world.run_for(if self.is_gentle { self.millis(2000..3000) } else { self.millis(0..2000) });
+        }
+    }
+
+    fn millis(&mut self, range: Range<u64>) -> Duration {
+        Duration::from_millis(self.dice.random_range(range))
+    }
+
+    fn victim(&mut self, world: &World) -> usize {
+        let any = self.dice.random_range(usize::from(self.is_gentle)..world.machines.len());
+        // While one machine makes up for its loss, harm to another would take the quorum.
+        self.bereft.filter(|_| self.is_gentle).unwrap_or(any)
+    }
+
+    fn is_fair(&self, fault: Fault, world: &World, victim: usize) -> bool {
+        match fault {
+            Fault::Blackout | Fault::Split => !self.is_gentle,
+            Fault::StepClock => self.mistimed.is_none_or(|machine| machine == victim),
+            Fault::Damage | Fault::Wipe => self.bereft.is_none() && !self.leaving.contains(&victim),
+            Fault::Join => world.machines.len() < MACHINES_MAX,
+            Fault::Remove => world.machines.len() - self.leaving.len() > 3 && !self.leaving.contains(&victim),
+            Fault::Drain => !self.leaving.contains(&victim),
+            _ => true,
+        }
+    }
+
+    fn strike(&mut self, world: &mut World, victim: usize) {
+        let fair: Vec<_> = FAULTS.into_iter().filter(|&(fault, _)| self.is_fair(fault, world, victim)).collect();
+        let fault = fair.choose_weighted(&mut self.dice, |it| it.1).expect("some are always fair").0;
+        info!("FAULT {fault:?}, n{victim}");
+        self.count += 1;
+        let (count, network) = (world.machines.len(), world.network.clone());
+        let others = (0..count).filter(move |&other| other != victim);
+        let isolation = others.clone().flat_map(|other| both_ways(victim, other));
+        let machine = &mut world.machines[victim];
+        match fault {
+            Fault::Kill => machine.kill(),
+            Fault::Stop => stop(world, victim),
+            Fault::PowerCut => machine.cut_power(),
+            Fault::PowerCutInWrite => machine.doom(),
+            Fault::Blackout => {
+                let survivor = self.dice.random_bool(0.5).then_some(victim);
+                world.machines.iter_mut().filter(|it| Some(it.number) != survivor).for_each(Machine::cut_power);
+            }
+            Fault::Pause(pause) => machine.set_pause(Some(pause)),
+            Fault::Isolate => network.cut(isolation),
+            Fault::Split => {
+                let (left, right): (Vec<_>, Vec<_>) = (0..count).partition(|_| self.dice.random());
+                network.cut(left.iter().flat_map(|&one| right.iter().flat_map(move |&other| both_ways(one, other))));
+            }
+            Fault::Bridge => network.cut(both_ways(victim, others.choose(&mut self.dice).expect("there are others"))),
+            Fault::Deaf => network.cut(others.map(|other| Cut::Bytes(other, victim))),
+            Fault::Mute => network.cut(others.map(|other| Cut::Bytes(victim, other))),
+            Fault::CannotCall => network.cut(others.map(|other| Cut::Calls(victim, other))),
+            Fault::CannotBeCalled => network.cut(others.map(|other| Cut::Calls(other, victim))),
+            Fault::Flap => (0..self.dice.random_range(2..6)).for_each(|_| {
+                network.cut(isolation.clone());
+                world.run_for(self.millis(300..1000));
+                network.mend();
+                world.run_for(self.millis(10..500));
+            }),
+            Fault::Reset => network.reset_some(victim),
+            Fault::Lag => network.set_lag(victim, self.millis(20..800)),
+            Fault::SlowDisk => machine.sync_max = self.millis(50..3000),
+            Fault::StalledDisk => machine.stalled_until = Duration::MAX,
+            Fault::LowDisk => machine.disk.set_free_bytes(Some(self.dice.random_range(0..DISK_FREE_BYTES_MIN))),
+            Fault::StepClock => {
+                self.mistimed = Some(victim);
+                machine.wall = machine.wall.saturating_sub(Duration::from_hours(1)) + self.millis(0..7_200_000);
+            }
+            Fault::Damage => {
+                // Damage to the last write before a crash passes for a torn write, and no promise covers that.
+                self.bereft = Some(victim);
+                machine.mend();
+                stop(world, victim);
+                world.machines.get(victim).filter(|it| !it.is_running()).inspect(|it| it.disk.damage());
+            }
+            Fault::Wipe => {
+                self.bereft = Some(victim);
+                machine.wipe();
+            }
+            Fault::Join => world.add_machine(),
+            Fault::Remove | Fault::Drain | Fault::Rebalance => {
+                self.leaving.extend((fault == Fault::Remove).then_some(victim));
+                world.machines[self.dice.random_range(0..count)].operate(|cluster| operate(cluster, fault, victim));
+            }
+        }
+    }
+}
+
+/// An operator's request may be refused, or be lost with the node that took it.
+async fn operate(cluster: warren_replication::Cluster, fault: Fault, victim: usize) {
+    let nodes = [format!("n{victim}")];
+    let outcome = match fault {
+        Fault::Remove => cluster.remove(&nodes).await,
+        Fault::Drain => cluster.drain(&nodes, true).await,
+        _ => cluster.rebalance().await,
+    };
+    info!("the operator hears {outcome:?}");
+}
+
+fn stop(world: &mut World, victim: usize) {
+    let end = system::now() + STOP_LIMIT;
+    world.machines[victim].ask_to_stop();
+    while world.machines[victim].is_running() && system::now() < end {
+        world.run_for(Duration::from_millis(10));
+    }
+    if world.machines[victim].is_running() {
+        world.machines[victim].kill();
+    }
+}
+
+fn both_ways(one: usize, other: usize) -> [Cut; 2] {
+    [Cut::Bytes(one, other), Cut::Bytes(other, one)]
+}

@@ -1,0 +1,90 @@
+//! A tokio runtime that runs only when it is told to.
+//!
+//! Its one thread for `spawn_blocking` waits at its start until it is let go, works off what is queued while the
+//! simulation waits, and ends. So no two threads ever run at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::{JoinHandle, yield_now};
+
+pub(crate) struct Executor {
+    runtime: Runtime,
+    baton: Arc<Baton>,
+}
+
+#[derive(Default)]
+struct Baton {
+    worker: Mutex<Worker>,
+    passed: Condvar,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Worker {
+    #[default]
+    Absent,
+    Waiting,
+    Working,
+}
+
+impl Baton {
+    fn set(&self, worker: Worker) {
+        *self.worker.lock() = worker;
+        self.passed.notify_all();
+    }
+
+    fn wait_for(&self, wanted: Worker) {
+        self.passed.wait_while(&mut self.worker.lock(), |worker| *worker != wanted);
+    }
+
+    fn lend(&self) {
+        if *self.worker.lock() == Worker::Waiting {
+            self.set(Worker::Working);
+            self.wait_for(Worker::Absent);
+        }
+    }
+}
+
+impl Executor {
+    pub(crate) fn new() -> Self {
+        let baton = Arc::new(Baton::default());
+        let (on_spawn, on_start, on_stop) = (baton.clone(), baton.clone(), baton.clone());
+        let runtime = Builder::new_current_thread()
+            .enable_time()
+            // Tasks that keep waking each other must not stop the clock.
+            .event_interval(10_000)
+            .max_blocking_threads(1)
+            .thread_keep_alive(Duration::ZERO)
+            // The only hook that is called by the thread that spawns.
+            .thread_name_fn(move || {
+                on_spawn.set(Worker::Waiting);
+                "blocking".to_owned()
+            })
+            .on_thread_start(move || on_start.wait_for(Worker::Working))
+            .on_thread_stop(move || on_stop.set(Worker::Absent))
+            .build();
+        Self { runtime: runtime.expect("a runtime without I/O needs nothing of the system"), baton }
+    }
+
+    pub(crate) fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.runtime.spawn(task)
+    }
+
+    /// Runs the tasks until all wait, and then fires the timers that are due.
+    pub(crate) fn run_tasks(&self) {
+        self.runtime.block_on(yield_now());
+    }
+
+    /// Runs what has been given to `spawn_blocking`.
+    pub(crate) fn run_blocking(&self) {
+        self.baton.lend();
+    }
+
+    /// Drops all tasks where they stand.
+    pub(crate) fn end(self) {
+        self.runtime.shutdown_background();
+        self.baton.lend();
+    }
+}

@@ -1,0 +1,241 @@
+//! A simulated computer: its clocks, its disk, and the node that runs on it.
+
+pub(crate) mod disk;
+pub(crate) mod executor;
+pub(crate) mod network;
+mod program;
+pub(crate) mod system;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rand::random_range;
+use tokio::task::JoinHandle;
+use tracing::info;
+use warren_raft::{FileSystem, Peering, REMOVED_FILE, Rig, Settings};
+use warren_replication::{Cluster, MemoryStore};
+
+use self::disk::Disk;
+use self::executor::Executor;
+use self::network::Network;
+use self::program::{Innards, Program};
+use crate::clients::Doors;
+use crate::journal;
+
+/// What the wall clocks show when a run begins, give or take.
+pub(crate) const EPOCH: Duration = Duration::from_hours(500_000);
+pub(crate) const DISK_FREE_BYTES_MIN: u64 = 4 << 20;
+const USUAL_SYNC_MAX: Duration = Duration::from_millis(6);
+
+pub(crate) struct Machine {
+    pub(crate) number: usize,
+    founders: usize,
+    network: Network,
+    doors: Doors,
+    pub(crate) disk: Disk,
+    store: MemoryStore,
+    monotonic: Duration,
+    pub(crate) wall: Duration,
+    /// Of both clocks.
+    speed: f64,
+    /// The longest that a write and its sync take.
+    pub(crate) sync_max: Duration,
+    /// Nothing that needs the disk gets anywhere before this.
+    pub(crate) stalled_until: Duration,
+    process: Option<Process>,
+}
+
+struct Process {
+    executor: Executor,
+    main: JoinHandle<anyhow::Result<()>>,
+    innards: Arc<Innards>,
+    /// When the frame that is in flight will have been synced.
+    synced_at: Duration,
+    pause: Option<Pause>,
+    /// The power goes at this step of the disk.
+    last_step: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pause {
+    /// As by `SIGSTOP`.
+    Process,
+    /// As when a virtual machine is suspended: its monotonic clock stands still too.
+    Machine,
+}
+
+impl Machine {
+    pub(crate) fn new(number: usize, founders: usize, network: Network, doors: Doors) -> Self {
+        let disk = Disk::default();
+        Self {
+            number,
+            founders,
+            network,
+            doors,
+            disk,
+            store: MemoryStore::default(),
+            monotonic: Duration::ZERO,
+            wall: EPOCH + system::now() + Duration::from_millis(random_range(0..50)),
+            speed: random_range(0.996..1.004),
+            sync_max: USUAL_SYNC_MAX,
+            stalled_until: Duration::ZERO,
+            process: None,
+        }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// Whether its node knows that it is no longer a member.
+    pub(crate) fn is_removed(&self) -> bool {
+        self.disk.files.open(REMOVED_FILE).is_ok()
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        self.process.as_ref()?.innards.cluster.get()
+    }
+
+    pub(crate) fn with_rig<T>(&self, look: impl FnOnce(&Rig) -> T) -> Option<T> {
+        self.process.as_ref()?.innards.rig.lock().as_ref().map(look)
+    }
+
+    /// Runs a task within the node, if that has started.
+    pub(crate) fn operate<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Cluster) -> F) {
+        if let Some((process, cluster)) = self.process.as_ref().zip(self.cluster()) {
+            process.executor.spawn(task(cluster.clone()));
+        }
+    }
+
+    /// Ends every fault of this machine, and starts its node if that is not running.
+    pub(crate) fn mend(&mut self) {
+        (self.sync_max, self.stalled_until) = (USUAL_SYNC_MAX, Duration::ZERO);
+        self.disk.set_free_bytes(None);
+        if self.process.as_ref().is_some_and(|process| process.last_step.is_some()) {
+            self.cut_power();
+        }
+        self.set_pause(None);
+        if !self.is_running() && !self.is_removed() {
+            self.boot();
+        }
+    }
+
+    fn boot(&mut self) {
+        self.enter();
+        info!("starts");
+        let peering = Peering {
+            network: Arc::new(self.network.plug_in(self.number)),
+            peers: (0..self.founders).map(network::host_and_port).collect(),
+            expect: None,
+            secret: "the secret of a simulated cluster".to_owned(),
+        };
+        let settings = Settings {
+            name: format!("n{}", self.number),
+            zone: None,
+            fs: Arc::new(self.disk.clone()),
+            peering: Some(peering),
+            disk_free_bytes_min: DISK_FREE_BYTES_MIN,
+        };
+        let (executor, innards, clients) = (Executor::new(), Arc::<Innards>::default(), self.doors.open(self.number));
+        let program =
+            Program { machine: self.number, settings, store: self.store.clone(), clients, innards: innards.clone() };
+        let main = executor.spawn(program.run());
+        self.process =
+            Some(Process { executor, main, innards, synced_at: Duration::ZERO, pause: None, last_step: None });
+        journal::set_speaker(None);
+    }
+
+    pub(crate) fn set_pause(&mut self, pause: Option<Pause>) {
+        if let Some(process) = self.process.as_mut().filter(|process| process.pause != pause) {
+            process.pause = pause;
+            self.doors.set_paused(self.number, pause.is_some());
+        }
+    }
+
+    /// As by `SIGTERM`.
+    pub(crate) fn ask_to_stop(&self) {
+        self.process.iter().for_each(|process| process.innards.shutdown.cancel());
+    }
+
+    /// As by `SIGKILL`: what was written stays.
+    pub(crate) fn kill(&mut self) {
+        self.end_process(true);
+    }
+
+    pub(crate) fn cut_power(&mut self) {
+        self.disk.lose_power();
+        self.end_process(false);
+    }
+
+    /// Cuts the power in the midst of one of the next writes.
+    pub(crate) fn doom(&mut self) {
+        if let Some(process) = &mut self.process {
+            let step = self.disk.files.steps() + random_range(1..12);
+            self.disk.files.fail_from_step(*process.last_step.insert(step));
+        }
+    }
+
+    pub(crate) fn wipe(&mut self) {
+        self.cut_power();
+        self.disk.wipe();
+        self.store = MemoryStore::default();
+    }
+
+    fn end_process(&mut self, has_power: bool) {
+        self.enter();
+        self.network.unplug(self.number, has_power);
+        self.doors.close(self.number);
+        self.process.take().into_iter().for_each(|process| process.executor.end());
+        journal::set_speaker(None);
+    }
+
+    /// Has the code that runs next read this machine's clocks.
+    fn enter(&self) {
+        system::show(self.monotonic, self.wall);
+        journal::set_speaker(Some(self.number));
+    }
+
+    /// Lets this much true time pass, and the node do all that it can in it.
+    pub(crate) fn step(&mut self, tick: Duration) {
+        let (tick, pause) = (tick.mul_f64(self.speed), self.process.as_ref().and_then(|process| process.pause));
+        self.wall += tick;
+        self.monotonic += if pause == Some(Pause::Machine) { Duration::ZERO } else { tick };
+        self.enter();
+        let Some(process) = self.process.as_mut().filter(|_| pause.is_none()) else { return };
+        process.executor.run_tasks();
+        let turned = if system::now() < self.stalled_until { Ok(()) } else { process.use_disk(self.sync_max) };
+        if process.last_step.is_some_and(|step| self.disk.files.steps() >= step) {
+            info!("the power goes in the midst of a write");
+            return self.cut_power();
+        }
+        turned.expect("the log fails on a sound disk");
+        if process.main.is_finished() {
+            self.exit();
+        }
+    }
+
+    fn exit(&mut self) {
+        let process = self.process.as_mut().expect("it was running");
+        let (rig, is_doomed) = (process.innards.rig.lock().take(), process.last_step.is_some());
+        match (&mut process.main).now_or_never().expect("it has finished").expect("nobody aborts it") {
+            Ok(()) => assert!(rig.is_some_and(|rig| rig.close().is_ok()) || is_doomed, "the log fails as it closes"),
+            Err(error) => assert!(self.is_removed(), "the node has stopped by itself: {error}"),
+        }
+        info!("has stopped");
+        if is_doomed { self.cut_power() } else { self.kill() }
+    }
+}
+
+impl Process {
+    fn use_disk(&mut self, sync_max: Duration) -> io::Result<()> {
+        self.executor.run_blocking();
+        let mut rig = self.innards.rig.lock();
+        let Some(rig) = rig.as_mut() else { return Ok(()) };
+        if system::now() >= self.synced_at && rig.write()? {
+            self.synced_at = system::now() + random_range(Duration::ZERO..=sync_max);
+        }
+        rig.reclaim()
+    }
+}

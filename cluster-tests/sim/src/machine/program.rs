@@ -1,0 +1,78 @@
+//! What runs on a machine: `warren serve`, less its settings, its sockets and its HTTP API.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::DuplexStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use warren_raft::{Rig, Settings};
+use warren_replication::{Cluster, MemoryStore};
+use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, Postmaster};
+use warrenmq::frontend::amqp091;
+use warrenmq::net::{Peer, Stream};
+use warrenmq::observe::{Observer, Setup};
+
+use super::network::address;
+
+/// Short enough for a long outage to set off a repair.
+const HEAL_AFTER: Duration = Duration::from_secs(15);
+
+/// What the simulation can reach of a program. Each part appears as the start gets that far.
+#[derive(Default)]
+pub(crate) struct Innards {
+    pub(crate) rig: Mutex<Option<Rig>>,
+    pub(crate) cluster: OnceLock<Cluster>,
+    pub(crate) shutdown: CancellationToken,
+}
+
+pub(super) struct Program {
+    pub(super) machine: usize,
+    pub(super) settings: Settings,
+    pub(super) store: MemoryStore,
+    pub(super) clients: mpsc::UnboundedReceiver<DuplexStream>,
+    pub(super) innards: Arc<Innards>,
+}
+
+impl Program {
+    /// Runs until it is asked to stop, or fails.
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let Self { machine, settings, store, mut clients, innards } = self;
+        let name = settings.name.clone();
+        let (node, rig) = Rig::start(settings).await?;
+        *innards.rig.lock() = Some(rig);
+        let cluster = Cluster::start_rigged(node, store, HEAL_AFTER, Postmaster).await?;
+        innards.cluster.get_or_init(|| cluster.clone());
+
+        let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
+        let certificate_name = CertificateName::default();
+        let logins = LoginRules { hashing: Hashing::Sha256, loopback_users: Vec::new(), certificate_name };
+        let broker = Broker::new(cluster.clone(), Limits::default(), logins, Observer::start(&cluster, setup));
+        tokio::spawn(broker.observer().clone().keep_time());
+        tokio::spawn(broker.clone().keep_reviewing());
+        tokio::spawn(furnish(broker.clone()));
+
+        let serve = async {
+            let (mut attending, mut client) = (JoinSet::new(), address(u8::MAX.into()));
+            while let Some(Some(stream)) = innards.shutdown.run_until_cancelled(clients.recv()).await {
+                client.set_port(client.port() + 1);
+                let (stream, peer) = (Stream::Memory(stream), Peer::direct(client, address(machine)));
+                attending.spawn(amqp091::attend(stream, peer, broker.clone(), innards.shutdown.child_token()));
+            }
+            let _ = tokio::time::timeout(amqp091::SHUTDOWN_PATIENCE, attending.join_all()).await;
+            cluster.stop().await;
+        };
+        tokio::select! {
+            failure = cluster.failed() => anyhow::bail!("{failure}"),
+            () = serve => Ok(()),
+        }
+    }
+}
+
+async fn furnish(broker: Broker) {
+    while broker.cluster().await_catalog().await.is_err() {}
+    broker.create_first_user(GUEST, GUEST).await.expect("the first user is created");
+}

@@ -1,0 +1,60 @@
+//! One run, from the founding of its cluster to the deletion of its queues.
+
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::task::JoinHandle;
+use tracing::info;
+
+use crate::checks;
+use crate::faults::Nemesis;
+use crate::machine::{Machine, system};
+use crate::world::World;
+
+/// For each stage that follows the faults. The slowest honest remedy is a time-out of twenty seconds.
+const RECOVERY_LIMIT: Duration = Duration::from_secs(45);
+
+pub(crate) fn tell(seed: u64) {
+    let mut dice = StdRng::seed_from_u64(seed);
+    let mut world = World::new(if dice.random_bool(0.2) { 5 } else { 3 });
+    let clients = world.clients.clone();
+    let declaring = world.spawn(clients.clone().declare());
+    finish(&mut world, &declaring, || "the queues are not declared".to_owned());
+
+    let mut nemesis = Nemesis::new(&world, dice);
+    let working = world.spawn(clients.clone().work());
+    nemesis.rage(&mut world);
+
+    info!("the faults are over");
+    clients.closing_time.cancel();
+    let waits = || clients.doors.describe_waits();
+    finish(&mut world, &working, waits);
+    let draining = world.spawn(clients.clone().drain());
+    finish(&mut world, &draining, || clients.ledger.lock().is_settled().err().unwrap_or_else(waits));
+    info!("the queues are drained");
+    expect_soon(&mut world, checks::all_are_replicated);
+    let deleting = world.spawn(clients.clone().delete());
+    finish(&mut world, &deleting, waits);
+    info!("the queues are deleted");
+    expect_soon(&mut world, checks::disks_are_free);
+
+    let (tally, compared, carried) =
+        (clients.ledger.lock().tally(), world.replicas.agreements, world.network.bytes_carried());
+    info!("passed: {} faults, {tally}, {compared} states compared, {carried} bytes between nodes", nemesis.count);
+    // Nodes and clients are still running, and nothing is gained by winding them down.
+    std::mem::forget(world);
+}
+
+/// Runs without faults until `check` has no complaint, and fails with its last if that takes too long.
+fn expect_soon(world: &mut World, check: impl Fn(&[Machine]) -> Result<(), String>) {
+    let end = system::now() + RECOVERY_LIMIT;
+    while let Err(complaint) = check(&world.machines) {
+        assert!(system::now() < end, "after {RECOVERY_LIMIT:?} without faults: {complaint}");
+        world.run_for(Duration::from_millis(100));
+    }
+}
+
+fn finish(world: &mut World, task: &JoinHandle<()>, complaint: impl Fn() -> String) {
+    expect_soon(world, |_| if task.is_finished() { Ok(()) } else { Err(complaint()) });
+}

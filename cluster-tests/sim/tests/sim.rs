@@ -1,0 +1,28 @@
+//! The runs of the simulation that `make sim` makes.
+
+#![cfg(target_os = "linux")]
+
+use std::process::Command;
+use std::thread;
+
+const SEEDS: &str = "1-4";
+
+fn simulation() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_warren-sim"))
+}
+
+#[test]
+#[ignore = "takes a minute; `make sim` runs it"]
+fn the_fixed_seeds_keep_every_promise() {
+    assert!(simulation().args(SEEDS.split(' ')).status().unwrap().success());
+}
+
+/// A story has the time of each event, and ends with the count of all bytes that the nodes have sent each other.
+#[test]
+#[ignore = "takes a minute; `make sim` runs it"]
+fn a_seed_replays_exactly() {
+    let tell = || String::from_utf8(simulation().arg("5").output().unwrap().stdout).unwrap();
+    let [one, another] = [thread::spawn(tell), thread::spawn(tell)].map(|run| run.join().unwrap());
+    assert!(one.contains("FAULT") && one.contains("passed"), "{one}");
+    assert_eq!(one.lines().collect::<Vec<_>>(), another.lines().collect::<Vec<_>>());
+}

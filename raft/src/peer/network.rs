@@ -1,0 +1,64 @@
+//! The network between nodes, behind a trait so that a simulation can delay and cut it.
+
+use std::io;
+use std::net::SocketAddr;
+
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, lookup_host};
+use tonic::transport::server::Connected;
+
+/// Where a node listens, and how it calls others. A [`TcpListener`] is the real one.
+pub trait Network: Send + Sync + 'static {
+    /// The address that it listens on.
+    fn address(&self) -> io::Result<SocketAddr>;
+    /// Waits for a call.
+    fn answer(&self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;
+    /// Makes one.
+    fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;
+    /// The addresses that `host:port` stands for.
+    fn resolve<'a>(&'a self, peer: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>>;
+}
+
+/// One end of a connection.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
+    /// The other end, unless that has gone.
+    fn remote(&self) -> Option<SocketAddr>;
+}
+
+impl Connected for Box<dyn Socket> {
+    type ConnectInfo = Option<SocketAddr>;
+
+    fn connect_info(&self) -> Self::ConnectInfo {
+        self.remote()
+    }
+}
+
+impl Network for TcpListener {
+    fn address(&self) -> io::Result<SocketAddr> {
+        self.local_addr()
+    }
+
+    fn answer(&self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
+        Box::pin(async { without_delay(self.accept().await?.0) })
+    }
+
+    fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
+        Box::pin(async move { without_delay(TcpStream::connect(address).await?) })
+    }
+
+    fn resolve<'a>(&'a self, peer: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async move { Ok(lookup_host(peer).await?.collect()) })
+    }
+}
+
+impl Socket for TcpStream {
+    fn remote(&self) -> Option<SocketAddr> {
+        self.peer_addr().ok()
+    }
+}
+
+fn without_delay(socket: TcpStream) -> io::Result<Box<dyn Socket>> {
+    socket.set_nodelay(true)?;
+    Ok(Box::new(socket))
+}

@@ -1,0 +1,59 @@
+//! A node with no threads of its own, for a simulation to drive and to look into.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::log::{Crank, Sizes};
+use crate::shared::Core;
+use crate::{GroupId, Node, Settings, StartError};
+
+/// Small enough for a few hundred messages to fill segments, and to be read back from them.
+const SIZES: Sizes =
+    Sizes { segment_bytes: Rig::SEGMENT_BYTES, cache_bytes_max: 16 << 10, unsynced_bytes_max: 256 << 10 };
+
+/// The handle on such a node's log. Nothing reaches the disk but through it.
+pub struct Rig {
+    core: Arc<Core>,
+    crank: Crank,
+}
+
+impl Rig {
+    /// The size of each file of the log.
+    pub const SEGMENT_BYTES: u32 = 64 << 10;
+
+    /// Like [`Node::start`].
+    pub async fn start(settings: Settings) -> Result<(Node, Self), StartError> {
+        let node = Node::assemble(settings, SIZES).await?;
+        let rig = Self { core: node.core.clone(), crank: Crank::new(node.core.log.clone()) };
+        Ok((node, rig))
+    }
+
+    /// Writes and syncs the frame that is in flight, and begins the next if one is due. Tells whether it has.
+    pub fn write(&mut self) -> io::Result<bool> {
+        self.crank.write()
+    }
+
+    /// Gives disk back, if it is time to.
+    pub fn reclaim(&mut self) -> io::Result<()> {
+        self.crank.reclaim()
+    }
+
+    /// Writes what is left of the log, after [`Node::stop`].
+    pub fn close(self) -> io::Result<()> {
+        self.crank.close()
+    }
+
+    /// The groups that the log holds data of.
+    pub fn stored_groups(&self) -> Vec<GroupId> {
+        self.core.log.groups()
+    }
+
+    /// For each replica that has applied anything: the index that it has come to, and its machine's state.
+    pub fn states(&self) -> Vec<(GroupId, u64, Vec<u8>)> {
+        let seats = self.core.seats.read();
+        seats
+            .iter()
+            .filter_map(|(&group, seat)| seat.applier.state().map(|(index, state)| (group, index, state)))
+            .collect()
+    }
+}

@@ -1,0 +1,36 @@
+//! A stand-in for sled, whose threads and files no simulation can drive.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Item;
+use super::store::{Edits, Store};
+
+/// Keeps the catalog's applied state in memory. Clones are the same store, so one can outlast its node.
+#[derive(Clone, Default)]
+pub struct MemoryStore(Arc<Mutex<BTreeSet<Vec<u8>>>>);
+
+impl MemoryStore {
+    pub(crate) fn open(self) -> (Self, Vec<Item>) {
+        let items = self.0.lock().iter().map(|item| postcard::from_bytes(item).expect("it was encoded here")).collect();
+        (self, items)
+    }
+}
+
+impl Store for MemoryStore {
+    fn is_open(&self) -> bool {
+        !self.0.lock().is_empty()
+    }
+
+    async fn write(&mut self, edits: Edits) {
+        let mut items = self.0.lock();
+        if edits.from_scratch {
+            items.clear();
+        }
+        for (item, added) in edits.items {
+            assert!(if added { items.insert(item) } else { items.remove(&item) }, "sled's digest would be wrong");
+        }
+    }
+}
