@@ -3,7 +3,7 @@ DEPLOY_TESTS = cargo test --workspace --features deploy --test deploy --profile 
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help fmt lint check bless cluster-test sim interop static compose-test deploy-test bench demo
+.PHONY: help fmt lint check bless cluster-test sim faults interop static compose-test deploy-test bench demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,9 @@ ifdef SEED
 else
 	cargo test --workspace --test sim -- --ignored --nocapture
 endif
+
+faults: ## Cut real nodes apart in network namespaces; takes MINUTES, SEED, NODES and ROUND; needs iproute2 and nftables
+	cargo test --workspace --features faults --test faults
 
 interop: ## Run other languages' clients against three nodes; cluster-tests/interop/run says what to install
 	cargo build --locked --bin warren
