@@ -110,7 +110,8 @@ async fn a_drained_node_leads_nothing_and_the_status_tells_when_another_may_be_s
     assert_eq!(cluster[1].run("cluster drain n1").await, "n1 is drained and leads nothing. It is safe to stop.\n");
     assert_eq!(cluster[0].health().await, Some(503));
     cluster.declare_on(0, "late").await;
-    assert!(!cluster[0].replicas_of("late").await.contains(&"n1".to_owned()));
+    let status = cluster[0].await_settled(3).await;
+    assert_eq!((column(&status, "replicas"), column(&status, "leaders")[0]), (vec![7; 3], 0));
     cluster[0].client().await.delete("late").await;
     assert_eq!(cluster[1].api().call(Method::GET, CRITICAL, None).await.0, 200);
 

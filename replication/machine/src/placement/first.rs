@@ -10,9 +10,16 @@ enum Fit {
     Short,
     /// It gets its copy when it returns.
     Down,
-    /// It was told to take nothing. That yields only to the need for a majority of the replicas that were asked for.
-    Closed,
+    /// It was told to take nothing. That yields only to the need for all the replicas that were asked for.
+    Drained,
+    DrainedAndDown,
     Lost,
+}
+
+impl Fit {
+    fn is_up(self) -> bool {
+        matches!(self, Self::Open | Self::Short | Self::Drained)
+    }
 }
 
 fn fit(site: &Site) -> Fit {
@@ -20,7 +27,8 @@ fn fit(site: &Site) -> Fit {
         (Standing::Active, Health::Steady | Health::Fresh) => Fit::Open,
         (Standing::Active, Health::Short) => Fit::Short,
         (Standing::Active, Health::Silent | Health::Absent) => Fit::Down,
-        (Standing::Drained, _) if site.is_up() => Fit::Closed,
+        (Standing::Drained, _) if site.is_up() => Fit::Drained,
+        (Standing::Drained, Health::Silent | Health::Absent) => Fit::DrainedAndDown,
         _ => Fit::Lost,
     }
 }
@@ -34,15 +42,15 @@ pub fn place(sites: &Sites, loads: &Loads, here: NodeId, wish: Wish) -> Vec<Node
 
     let leader = candidates.iter().min_by_key(|&&(node, fit, _)| {
         let is_elsewhere = wish.locator == Locator::Balanced || node != here;
-        (fit == Fit::Down || fit == Fit::Lost, fit, is_elsewhere, loads.of(node).leaders, loads.of(node).replicas)
+        (!fit.is_up(), fit, is_elsewhere, loads.of(node).leaders, loads.of(node).replicas)
     });
     let mut chosen = Vec::from_iter(leader.copied());
     while chosen.len() < size {
-        let lacks_quorum = 2 * chosen.iter().filter(|&&(_, fit, _)| fit != Fit::Down).count() <= size;
-        let is_allowed = |fit| fit <= Fit::Down || (fit == Fit::Closed && lacks_quorum);
-        let free = candidates.iter().filter(|it| is_allowed(it.1) && !chosen.contains(it));
+        let lacks_quorum = 2 * chosen.iter().filter(|(_, fit, _)| fit.is_up()).count() <= size;
+        let free = candidates.iter().filter(|it| it.1 != Fit::Lost && !chosen.contains(it));
         let next = free.min_by_key(|&&(node, fit, zone)| {
-            (fit == Fit::Down, fit, chosen.iter().filter(|other| other.2 == zone).count(), loads.of(node).replicas)
+            let neighbours = chosen.iter().filter(|other| other.2 == zone).count();
+            (lacks_quorum && !fit.is_up(), fit, neighbours, loads.of(node).replicas)
         });
         let Some(&next) = next else { break };
         chosen.push(next);

@@ -51,7 +51,7 @@ pub enum Standing {
     /// It takes its share.
     #[default]
     Active,
-    /// It keeps its replicas, but leads nothing and takes no more.
+    /// It keeps its replicas, but leads nothing, and takes no more unless a new queue would go short.
     Drained,
     /// Its replicas are being moved off.
     Leaving,

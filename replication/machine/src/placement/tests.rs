@@ -134,8 +134,9 @@ fn a_new_queue_avoids_nodes_in_trouble_but_not_at_the_cost_of_its_safety() {
     };
     assert_eq!(declare_after(|world| world.site(2).health = Health::Silent), "134");
     assert_eq!(declare_after(|world| world.site(1).standing = Standing::Drained), "342");
-    assert_eq!(declare_after(|world| world.site(2).health = Health::Dead), "43");
-    assert_eq!(declare_after(|world| world.site(3).standing = Standing::Drained), "41");
+    assert_eq!(declare_after(|world| world.site(2).health = Health::Dead), "431");
+    assert_eq!(declare_after(|world| world.site(3).standing = Standing::Drained), "413");
+    assert_eq!(declare_after(|world| world.site(1).health = Health::Absent), "431");
 }
 
 #[test]
