@@ -22,7 +22,7 @@ WORKDIR /empty
 FROM scratch
 COPY --from=binary /warren /usr/bin/warren
 COPY --from=binary --chown=5672:5672 /empty /var/lib/warren
-COPY --from=binary --chown=5672:5672 /empty /var/lib/warren-pool
+COPY --from=binary --chown=5672:5672 /empty /run/warren
 COPY --from=binary --chown=5672:5672 /empty /var/lib/warren-secrets
 USER 5672:5672
 ENV PATH=/usr/bin \

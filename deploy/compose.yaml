@@ -41,6 +41,7 @@ services:
     network_mode: none
     healthcheck:
       disable: true
+    tmpfs: /var/lib/warren # Or the image would leave a nameless volume behind.
     volumes:
       - secrets:/var/lib/warren-secrets
 
@@ -80,12 +81,17 @@ services:
     <<: *node
     deploy:
       replicas: ${WARREN_EXTRA_NODES:-0}
-    environment: { <<: *environment, WARREN_NAME: extra, WARREN_DATA_POOL: /var/lib/warren-pool }
+    environment:
+      <<: *environment
+      WARREN_NAME: extra
+      WARREN_DATA_POOL: /var/lib/warren
+      WARREN_DATA_DIR: /run/warren/data
+    read_only: false # That data directory is a link, by which the container remembers its folder.
     ports:
       - ${WARREN_PUBLISH_ON:-127.0.0.1}::5672
       - ${WARREN_PUBLISH_ON:-127.0.0.1}::15672
     volumes:
-      - extra:/var/lib/warren-pool
+      - extra:/var/lib/warren
       - secrets:/var/lib/warren-secrets:ro
 
 volumes:
