@@ -82,6 +82,12 @@ impl History {
         check_order(numbers())
     }
 
+    /// About how far the consumer is behind.
+    pub(crate) fn backlog(&self) -> usize {
+        let latest = self.delivered.last().map(|&(number, _)| number);
+        self.confirmed.len() - self.confirmed.partition_point(|&number| Some(number) <= latest)
+    }
+
     /// The messages that are confirmed and not delivered.
     pub(crate) fn undelivered(&self) -> BTreeSet<u64> {
         let mut missing: BTreeSet<_> = self.confirmed.iter().copied().collect();

@@ -18,6 +18,9 @@ const PREFETCH: u16 = 50;
 /// The pace keeps messages in flight at all times, and leaves the cores of a small machine to the nodes.
 const BURST_MESSAGES: u64 = 5;
 const BURST_INTERVAL: Duration = Duration::from_millis(10);
+/// On a busy machine the consumer is the slower, and a backlog that only grew would put progress out of its reach.
+const BACKLOG_MESSAGES: usize = 200;
+const BURST_INTERVAL_WITH_BACKLOG: Duration = Duration::from_millis(250);
 /// How many further messages count as progress.
 const PROGRESS_MESSAGES: u64 = 100;
 /// How long a roaming client waits for a node to let it in.
@@ -204,7 +207,8 @@ async fn publish(
             result = record_confirm(oldest, confirm, &history).await;
         }
         if number % burst == 0 {
-            sleep(BURST_INTERVAL).await;
+            let has_backlog = history.borrow().backlog() > BACKLOG_MESSAGES;
+            sleep(if has_backlog { BURST_INTERVAL_WITH_BACKLOG } else { BURST_INTERVAL }).await;
         }
     }
     // Even after an error: the confirms that came just before it are the ones most likely to be false.
