@@ -52,6 +52,11 @@ impl Process {
         String::from_utf8_lossy(&listing.stdout).trim().parse::<u64>().expect("a size in KiB") << 10
     }
 
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Whether it has not ended.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().expect("a child can be waited for").is_none()
