@@ -9,8 +9,8 @@ use super::edit::Edit;
 use super::policy::{DEAD_LETTER_EXCHANGE, Kind};
 use super::preview::Verdict;
 use super::{
-    Catalog, Command, DEFAULT_VHOST, Done, Holder, Ledger, Limit, Permission, Policy, QueueRecord, Record, Refusal,
-    Revision, Ruling, UserRecord, UserUpdate, VhostRecord, VhostUpdate,
+    Catalog, Command, DEFAULT_VHOST, Done, Holder, Ledger, Limit, Logouts, Permission, Policy, QueueRecord, Record,
+    Refusal, Revision, Ruling, UserRecord, UserUpdate, VhostRecord, VhostUpdate,
 };
 
 /// What a command comes down to.
@@ -57,7 +57,12 @@ impl Catalog {
                     let topics = vhost.topic_permissions_of(&name).cloned().map(Record::TopicPermission);
                     topics.chain(vhost.permission(&name).cloned().map(Record::Permission))
                 });
-                Plan::Remove(grants.chain(self.user(&name).cloned().map(Record::User)).collect())
+                let logouts = self.logouts.get(&name).cloned().map(Record::Logouts);
+                Plan::Remove(grants.chain(logouts).chain(self.user(&name).cloned().map(Record::User)).collect())
+            }
+            Command::LogOut { user, login } => {
+                let old = self.logouts.get(&self.known_user(&user)?.name);
+                Plan::put(Record::Logouts, old, old.cloned().unwrap_or_else(|| Logouts::none(user)).with(login))
             }
             Command::SetLimit { holder, limit, value } => self.plan_limit(&holder, limit, value)?,
             Command::PutPermission(new) => {
@@ -174,7 +179,7 @@ impl Edit<'_> {
     fn follow_up(&mut self, record: &Record) {
         match record {
             Record::Policy(policy) => self.review_queues(policy),
-            Record::GlobalParameter(_) => {}
+            Record::GlobalParameter(_) | Record::Logouts(_) => {}
             _ => {
                 let had_user = self.catalog.has_had_a_user() || matches!(record, Record::User(_));
                 let new = Record::Ledger(Ledger { revision: self.catalog.next_revision(), had_user });

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, ExchangeRecord, GlobalParameter, Holder, Home, Limit, Owner, Permission, Placing, Policy, Resource, Tier,
-    TopicPermission, UserUpdate, VhostUpdate,
+    Binding, ExchangeRecord, GlobalParameter, Holder, Home, Limit, LoginId, Owner, Permission, Placing, Policy,
+    Resource, Tier, TopicPermission, UserUpdate, VhostUpdate,
 };
 use crate::queue::Settings;
 use crate::{Origin, QueueId, Table, Value};
@@ -110,6 +110,13 @@ pub enum Command {
     DeleteGlobalParameter(String),
     /// Carries out these commands in order, or none of them if one is refused.
     Batch(Vec<Command>),
+    /// Ends a login before its time.
+    LogOut {
+        /// Whose.
+        user: String,
+        /// Which.
+        login: LoginId,
+    },
 }
 
 /// A queue that a client asks for. The fields are those of [`super::QueueRecord`].

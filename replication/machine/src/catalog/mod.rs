@@ -17,6 +17,7 @@ mod edit;
 mod equivalence;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod logouts;
 mod members;
 mod pattern;
 mod policy;
@@ -36,6 +37,7 @@ pub use access::{
 };
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
 pub use edit::{STANDARD_EXCHANGES, TRACE_EXCHANGE};
+pub use logouts::{LoginId, Logouts};
 pub use members::{Moves, Placing, Roster};
 pub use pattern::{Pattern, PatternError};
 pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, STREAM_KEYS, Tier};
@@ -65,6 +67,7 @@ pub struct Catalog {
     exclusive: BTreeSet<(Owner, QueueId)>,
     ledger: Option<Ledger>,
     users: BTreeMap<String, UserRecord>,
+    logouts: BTreeMap<String, Logouts>,
     parameters: BTreeMap<String, GlobalParameter>,
     members: members::Members,
 }
@@ -108,6 +111,7 @@ impl Catalog {
             .chain(self.ledger.map(Record::Ledger))
             .chain(self.members.roster.clone().map(Record::Roster))
             .chain(self.users().cloned().map(Record::User))
+            .chain(self.logouts.values().cloned().map(Record::Logouts))
             .chain(self.global_parameters().cloned().map(Record::GlobalParameter))
             .chain(self.vhosts().map(|vhost| Record::Vhost(vhost.record.clone())))
             .chain(self.queues().cloned().map(Record::Queue))
@@ -132,6 +136,11 @@ impl Catalog {
     /// Every user, in order of name.
     pub fn users(&self) -> impl Iterator<Item = &UserRecord> {
         self.users.values()
+    }
+
+    /// Whether a user has ended this login of theirs.
+    pub fn has_logged_out(&self, user: &str, login: LoginId) -> bool {
+        self.logouts.get(user).is_some_and(|logouts| logouts.contains(login))
     }
 
     /// The value of the global parameter of this name.
@@ -245,6 +254,7 @@ impl Catalog {
             Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
             Record::Ledger(ledger) => self.ledger = Some(ledger),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
+            Record::Logouts(it) => _ = self.logouts.insert(it.user.clone(), it),
             Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.insert(it.user.clone(), it),
             Record::TopicPermission(it) => self.vhost_mut(&it.vhost).add_topic_permission(it),
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(&policy),
@@ -271,6 +281,7 @@ impl Catalog {
             Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
             Record::Ledger(_) => self.ledger = None,
             Record::User(user) => _ = self.users.remove(&user.name),
+            Record::Logouts(it) => _ = self.logouts.remove(&it.user),
             Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.remove(&it.user),
             Record::TopicPermission(it) => self.vhost_mut(&it.vhost).remove_topic_permission(it),
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),

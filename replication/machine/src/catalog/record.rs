@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Moves, Permission, Policy, QueueDeclaration, Revision, Roster, Ruling, TopicPermission, UserRecord, VhostRecord,
+    Logouts, Moves, Permission, Policy, QueueDeclaration, Revision, Roster, Ruling, TopicPermission, UserRecord,
+    VhostRecord,
 };
 use crate::queue::Settings;
 use crate::routing::ExchangeKind;
@@ -51,6 +52,8 @@ pub enum Record {
     Roster(Roster),
     /// The latest id that had been given to a queue when a node last lost its exclusive queues.
     Abandoned(NodeId, QueueId),
+    /// The logins that a user has ended.
+    Logouts(Logouts),
 }
 
 impl Record {
@@ -65,7 +68,7 @@ impl Record {
             | Self::Abandoned(..)
             | Self::User(_)
             | Self::GlobalParameter(_) => 0,
-            Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) => 1,
+            Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) | Self::Logouts(_) => 1,
             Self::Exchange(_) | Self::Queue(_) => 2,
             Self::Binding(_) => 3,
         }

@@ -144,6 +144,11 @@ impl Vhost {
         }
     }
 
+    /// Where an exchange sends what none of its bindings match, given the policies. That one need not exist.
+    pub fn alternate_of(&self, exchange: &str) -> Option<&str> {
+        self.find_exchange(exchange)?.alternate.as_deref()
+    }
+
     /// The current declaration of the queue of this name.
     pub fn queue_id(&self, name: &str) -> Option<QueueId> {
         self.queues.get(name).copied()

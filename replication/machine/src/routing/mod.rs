@@ -30,6 +30,19 @@ pub trait Routable {
     fn property(&self, name: &str) -> Option<Value>;
 }
 
+/// A step that a message takes out of an exchange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Step<'a> {
+    /// By a binding, into a queue.
+    Queue(QueueId),
+    /// By a binding, to another exchange.
+    Exchange(&'a str),
+    /// To its alternate exchange, since no binding matches.
+    Alternate(&'a str),
+    /// Into its hidden queue.
+    Delay,
+}
+
 /// Room for the work and the result of routing. Keep one and use it for message after message.
 #[derive(Debug, Default)]
 pub struct Routes {
@@ -50,12 +63,25 @@ impl Routes {
         keys: &[impl AsRef<[u8]>],
         message: &impl Routable,
     ) -> &[QueueId] {
+        self.follow(vhost, exchange, keys, message, |_, _| ())
+    }
+
+    /// The same as [`Self::find`], and it reports each step with the exchange that it leaves, perhaps more than once.
+    pub fn follow<'a>(
+        &mut self,
+        vhost: &'a Vhost,
+        exchange: &'a str,
+        keys: &[impl AsRef<[u8]>],
+        message: &impl Routable,
+        mut report: impl FnMut(&'a str, Step<'a>),
+    ) -> &[QueueId] {
         self.queues.clear();
         if exchange.is_empty() {
             let names = keys.iter().filter_map(|key| str::from_utf8(key.as_ref()).ok());
             self.queues.extend(names.filter_map(|name| vhost.queue_id(name)));
+            self.queues.iter().for_each(|&id| report(exchange, Step::Queue(id)));
         } else {
-            self.follow_bindings(vhost, exchange, keys, message);
+            self.follow_bindings(vhost, exchange, keys, message, report);
         }
         self.queues.sort_unstable();
         self.queues.dedup();
@@ -68,24 +94,33 @@ impl Routes {
         first: &'a str,
         keys: &[impl AsRef<[u8]>],
         message: &impl Routable,
+        mut report: impl FnMut(&'a str, Step<'a>),
     ) {
         let headers = LazyCell::new(|| message.headers());
         let mut onward = Onward { first, seen: BTreeSet::new(), pending: Vec::new() };
         let mut next = Some(first);
         while let Some(name) = next {
             if let Some(hidden) = vhost.delay_of(name).filter(|_| message.is_delayed()) {
+                report(name, Step::Delay);
                 self.queues.push(hidden);
             } else if let Some(exchange) = vhost.find_exchange(name) {
                 let mut matched = false;
                 exchange.router.route(keys, message, &headers, &mut self.walk, |target| {
                     matched = true;
                     match target {
-                        Target::Queue(id) => self.queues.push(*id),
-                        Target::Exchange(name) => onward.visit(name),
+                        Target::Queue(id) => {
+                            report(name, Step::Queue(*id));
+                            self.queues.push(*id);
+                        }
+                        Target::Exchange(other) => {
+                            report(name, Step::Exchange(other));
+                            onward.visit(other);
+                        }
                     }
                 });
                 // As in RabbitMQ, a matching binding is enough, even if it leads to no queue in the end.
                 if !matched && let Some(alternate) = &exchange.alternate {
+                    report(name, Step::Alternate(alternate));
                     onward.visit(alternate);
                 }
             }
