@@ -156,6 +156,9 @@ async fn amqp_and_http_work_over_tls() {
     let request = https.get(format!("https://{}/api/whoami", address(secure.ports.http(1))));
     let answer: Value = request.basic_auth("guest", Some("guest")).send().await.unwrap().json().await.unwrap();
     assert_eq!(answer["name"], "guest");
+    let login = https.post(format!("https://{}/api/login", address(secure.ports.http(1))));
+    let login = login.basic_auth("guest", Some("guest")).send().await.unwrap();
+    assert!(login.headers()["set-cookie"].to_str().unwrap().ends_with("; Secure"));
 
     assert!(Client::try_connect(&url(secure.ports.amqp(1), "guest", "%2F")).await.is_err(), "plain AMQP got in");
     secure.node.process().await_output("refusing a connection").await;

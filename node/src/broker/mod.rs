@@ -23,6 +23,7 @@ mod properties;
 mod queues;
 mod replies;
 mod routing;
+mod tap;
 mod trace;
 mod transaction;
 mod wording;
@@ -37,7 +38,9 @@ use warren_replication::{Alarm, Cluster};
 use self::access::Logins;
 use crate::observe::Observer;
 
-pub use access::{CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, Seat, User, check_hash};
+pub use access::{
+    CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, Seat, TICKET_LIFE, TicketKey, User, check_hash,
+};
 pub use admin::{CLUSTER_NAME, check_command, keys_without_a_feature};
 pub use arguments::Problem;
 pub use browse::{Browser, CHOSEN_MAX, Choice, Glimpse, HoldUp, Page, Query, Tally};
@@ -54,7 +57,8 @@ pub use postmaster::Postmaster;
 pub use properties::encode_properties;
 pub use queues::{Queue, QueueSpec};
 pub use replies::DIRECT_REPLY_TO;
-pub use routing::{Router, Routing};
+pub use routing::{Router, Routing, steps_of};
+pub use tap::Tap;
 pub use trace::Via;
 pub use transaction::Transaction;
 pub use wording::Subject;

@@ -71,7 +71,7 @@ impl Broker {
     }
 }
 
-fn declaration(vhost: &str, spec: QueueSpec, home: Home) -> Result<QueueDeclaration, Error> {
+pub(super) fn declaration(vhost: &str, spec: QueueSpec, home: Home) -> Result<QueueDeclaration, Error> {
     let (vhost, QueueSpec { name, durable, auto_delete, arguments, .. }) = (vhost.to_owned(), spec);
     let settings = Settings::declared(&arguments).map(Box::new).map_err(|invalid| {
         Error::from_arguments(Subject { vhost: vhost.clone(), resource: Resource::Queue(name.clone()) }, invalid)

@@ -1,7 +1,9 @@
 //! Where a message goes, and whether it can go there now.
 
+use std::collections::BTreeSet;
+
 use warren_machine::catalog::{Catalog, Resource, Role, Vhost};
-use warren_machine::routing::{Routable, Routes};
+use warren_machine::routing::{Routable, Routes, Step};
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::{QueueHandle, ReplyAddress};
 
@@ -81,6 +83,18 @@ impl Router<'_> {
         };
         Some(Obstacle::Queue(target.clone(), self.client.subject(resource)))
     }
+}
+
+/// The steps that a message would take from `exchange` on, each with the exchange that it leaves. Nothing is sent.
+pub fn steps_of<'a>(
+    vhost: &'a Vhost,
+    exchange: &'a str,
+    message: &Message,
+) -> Result<BTreeSet<(&'a str, Step<'a>)>, Error> {
+    let (letter, mut steps) = (Letter::open(message)?, BTreeSet::new());
+    let note = |from, step| _ = steps.insert((from, step));
+    Routes::default().follow(vhost, exchange, &letter.envelope.routing_keys(), &letter, note);
+    Ok(steps)
 }
 
 /// A message as exchanges see it.

@@ -11,6 +11,7 @@ use warren_replication::Delivery;
 
 use super::envelope::Past;
 use super::routing::Letter;
+use super::tap::{is_a_tap, is_tapped};
 use super::{Client, Envelope, Error, Message, Router, encode_properties};
 
 const EXCHANGE: &str = "amq.rabbitmq.trace";
@@ -33,9 +34,9 @@ impl Via<'_> {
 }
 
 impl Client {
-    /// Whether its virtual host is traced. Ask once for each batch.
+    /// Whether its virtual host is traced or tapped. Ask once for each batch.
     pub fn is_traced(&self, catalog: &Catalog) -> bool {
-        catalog.vhost(self.vhost()).is_ok_and(|vhost| vhost.record().tracing)
+        catalog.vhost(self.vhost()).is_ok_and(|vhost| vhost.record().tracing || is_tapped(vhost))
     }
 
     /// Traces a message that has been routed by `catalog`.
@@ -100,7 +101,10 @@ impl Router<'_> {
             past: Past::Published,
         };
         let (copy, (nobody, _)) = (copy.to_message()?, mpsc::unbounded_channel());
-        for &id in Letter::open(&copy)?.route(&mut Routes::default(), vhost, EXCHANGE) {
+        let is_entitled = |&&id: &&QueueId| {
+            vhost.record().tracing || self.catalog.queue_by_id(id).is_some_and(|queue| is_a_tap(&queue.name))
+        };
+        for &id in Letter::open(&copy)?.route(&mut Routes::default(), vhost, EXCHANGE).iter().filter(is_entitled) {
             match self.open(id) {
                 queue if queue.has_room() && broker.alarm().is_none() => queue.publish(vec![copy.clone()], &nobody, 0),
                 _ => broker.observer().traces_dropped().inc(),

@@ -19,7 +19,7 @@ use warren_replication::{Cluster, Peering, REMOVED_FILE, Settings};
 use super::exit::Exit;
 use super::process::{self, StopRequests};
 use super::{logging, pool, privacy};
-use crate::broker::{Broker, GUEST, Limits};
+use crate::broker::{Broker, GUEST, Limits, TicketKey};
 use crate::config::{Config, Options};
 use crate::frontend::amqp091;
 use crate::http::{self, Phase, Site};
@@ -77,7 +77,8 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     let settings = cluster_settings(config)?;
     let (phase, observed) = watch::channel(Phase::Starting);
     let asked_to_stop = CancellationToken::new();
-    let api = http::Server::new(observed, Site { certificates, stop: asked_to_stop.clone() });
+    let ticket_key = TicketKey::new(config.peering.as_ref().map(|peering| peering.secret.expose()));
+    let api = http::Server::new(observed, Site { certificates, stop: asked_to_stop.clone(), ticket_key });
     let _http = spawn(api.clone().serve(http));
 
     let cluster = tokio::select! {

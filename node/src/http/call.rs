@@ -170,7 +170,13 @@ impl Call {
     pub(super) async fn bytes(&mut self, bytes_max: usize) -> Result<Bytes, Failure> {
         let (bytes, share) = self.shared.bodies.read(mem::take(self.body.get_mut()), bytes_max).await?;
         self.share = Some(share);
-        self.caller = guard::admit(self, self.caller.rule).await?;
+        self.review().await?;
         Ok(bytes)
+    }
+
+    /// Fails if the caller would no longer be allowed the call.
+    pub(super) async fn review(&mut self) -> Result<(), Failure> {
+        self.caller = guard::admit(self, self.caller.rule).await?;
+        Ok(())
     }
 }

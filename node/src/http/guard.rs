@@ -1,5 +1,6 @@
 //! Who may make a call: logins, tags, virtual hosts, and the site that a browser acts for.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -10,7 +11,7 @@ use warren_machine::catalog::{Catalog, Vhost};
 
 use super::{Call, Failure};
 use crate::broker::{LoginError, User};
-use crate::net::host_name;
+use crate::net::{Peer, host_name};
 
 /// What a user's tags let them do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,10 +80,7 @@ pub(super) struct Pass {
 /// Judges a call by the users and permissions as they are now.
 pub(super) async fn admit<Caller: Sync>(call: &Call<Caller>, rule: Rule) -> Result<Pass, Failure> {
     let Rule { role, everywhere } = rule;
-    if !call.method().is_safe() && is_from_another_site(call.headers()) {
-        let reason = "a page of another site may not change anything";
-        return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
-    }
+    refuse_other_sites(call)?;
     let is_unsure = call.broker().cluster().catalog().is_none();
     let mut user = log_in(call).await?;
     if is_unsure && !call.method().is_safe() && !user.is_operator() {
@@ -110,19 +108,44 @@ fn reach(catalog: &Catalog, user: &User, goes_everywhere: bool, named: Option<&s
     }
 }
 
+pub(super) fn refuse_other_sites<Caller>(call: &Call<Caller>) -> Result<(), Failure> {
+    if !call.method().is_safe() && is_from_another_site(call.headers()) {
+        let reason = "a page of another site may not change anything";
+        return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
+    }
+    Ok(())
+}
+
+/// A browser may add a password that it remembers to the console's requests, which would outlast a logout.
 async fn log_in<Caller: Sync>(call: &Call<Caller>) -> Result<User, Failure> {
+    if call.is_from_console() { log_in_by_cookie(call) } else { log_in_by_password(call).await }
+}
+
+pub(super) async fn log_in_by_password<Caller: Sync>(call: &Call<Caller>) -> Result<User, Failure> {
     if call.peer().is_operator() {
         return Ok(User::operator());
     }
     let (name, password) = credentials(call.headers()).ok_or_else(Failure::no_login)?;
+    call.broker().log_in(&name, &password, &peer(call)).await.map_err(explain)
+}
+
+pub(super) fn log_in_by_cookie<Caller>(call: &Call<Caller>) -> Result<User, Failure> {
+    let log_in = |ticket| call.broker().log_in_by_ticket(&call.site().ticket_key, ticket, &peer(call)).ok();
+    call.tickets().into_iter().find_map(log_in).ok_or_else(Failure::wrong_login)
+}
+
+/// The other end, as far as it can be trusted to be where it seems.
+fn peer<Caller>(call: &Call<Caller>) -> Cow<'_, Peer> {
     let is_misled = call.peer().is_loopback() && names_another_host(call.headers());
-    let stranger = is_misled.then(|| call.peer().clone().acting_for_a_stranger());
-    let peer = stranger.as_ref().unwrap_or(call.peer());
-    call.broker().log_in(&name, &password, peer).await.map_err(|error| match error {
+    if is_misled { Cow::Owned(call.peer().clone().acting_for_a_stranger()) } else { Cow::Borrowed(call.peer()) }
+}
+
+fn explain(error: LoginError) -> Failure {
+    match error {
         LoginError::Refused => Failure::wrong_login(),
         LoginError::NotLoopback => Failure::not_authorised("User can only log in via localhost"),
         LoginError::Busy | LoginError::Unavailable => Failure::unavailable(error.to_string()),
-    })
+    }
 }
 
 /// The name and the password of basic authentication.

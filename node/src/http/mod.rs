@@ -6,6 +6,8 @@ mod api;
 mod body;
 mod call;
 mod catalog;
+mod console;
+mod cookie;
 mod failure;
 mod guard;
 mod health;
@@ -35,7 +37,7 @@ use self::guard::Role;
 use self::impatient::Impatient;
 use self::reply::Reply;
 use self::route::Route;
-use crate::broker::Broker;
+use crate::broker::{Broker, TicketKey};
 use crate::net::{self, Certificates, Listener, Peer};
 
 /// Further connections wait, so that HTTP cannot take the file descriptors of clients and of the log.
@@ -64,6 +66,8 @@ pub(crate) struct Site {
     pub(crate) certificates: Option<Certificates>,
     /// Cancelled when an administrator asks the node to stop.
     pub(crate) stop: CancellationToken,
+    /// For the console's logins.
+    pub(crate) ticket_key: TicketKey,
 }
 
 /// Answers requests. Clones are the same server.

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 
 use super::call::DEFAULT_EXCHANGE;
 use super::guard::{Pass, Rule};
-use super::{Anyone, Call, Failure, Reply, Role, Shared, guard, health, reply};
+use super::{Anyone, Call, Failure, Reply, Role, Shared, console, guard, health, reply};
 
 /// An `async fn` that answers a call.
 pub(super) trait Handler<Caller>: Fn(Call<Caller>) -> Self::Future + Copy + Send + Sync + 'static {
@@ -65,8 +65,18 @@ impl Route {
 
     /// A `GET` that needs no login.
     pub(super) fn public(path: &'static str, handler: impl Handler<Anyone>) -> Self {
+        Self::unguarded(Method::GET, path, None, handler)
+    }
+
+    /// A route whose handler sees to it that the caller has `role`.
+    pub(super) fn unguarded(
+        method: Method,
+        path: &'static str,
+        role: Option<Role>,
+        handler: impl Handler<Anyone>,
+    ) -> Self {
         let answer = Arc::new(move |call, _| handler(call).boxed());
-        Self { method: Method::GET, path, role: None, everywhere: Role::Administrator, answer }
+        Self { method, path, role, everywhere: Role::Administrator, answer }
     }
 
     /// Lets users with the `monitoring` tag into every virtual host.
@@ -88,7 +98,7 @@ impl Route {
 }
 
 pub(super) fn router(routes: Vec<Route>) -> Router<Arc<Shared>> {
-    let mut all = Router::new().route(health::PATH, routing::get(health::check));
+    let mut all = console::router().route(health::PATH, routing::get(health::check));
     for Route { method, path, everywhere, answer, .. } in routes {
         let method = MethodFilter::try_from(method).expect("a common method");
         let handler = move |State(shared), request: Request| async move {

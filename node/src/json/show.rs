@@ -120,6 +120,14 @@ pub fn exchange(exchange: &ExchangeRecord) -> Json {
     })
 }
 
+/// A queue or an exchange, by its name alone.
+pub fn resource(resource: &Resource) -> Json {
+    match resource {
+        Resource::Queue(name) => json!({ "kind": "queue", "name": name }),
+        Resource::Exchange(name) => json!({ "kind": "exchange", "name": name }),
+    }
+}
+
 /// A binding.
 pub fn binding(binding: &Binding) -> Json {
     let (destination_type, destination) = match &binding.destination {

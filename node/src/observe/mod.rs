@@ -5,6 +5,7 @@
 
 mod books;
 mod clients;
+mod concerns;
 mod history;
 mod nodes;
 mod profile;
@@ -26,6 +27,7 @@ use warren_replication::{Cluster, LATENCY_BUCKETS, Question};
 use self::books::Books;
 pub use self::books::{Census, Holder};
 pub use self::clients::{ChannelState, ConnectionState, ConsumerState, Scope};
+pub use self::concerns::{Concern, Trouble};
 use self::history::Moment;
 pub use self::history::{Measure, SLOT, Sampling, Span, Tally, Trend, Trends};
 pub use self::nodes::{NodeState, Setup};
@@ -78,6 +80,7 @@ impl Observer {
         observer.answer_about_clients();
         observer.answer_about_queues();
         observer.answer_about_traffic();
+        observer.answer_about_concerns();
         observer.answer_about_node();
         observer
     }

@@ -1,6 +1,7 @@
 //! The management API.
 
 mod checks;
+mod console;
 mod input;
 mod messages;
 mod objects;

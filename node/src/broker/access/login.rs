@@ -141,7 +141,12 @@ impl Broker {
         (str::from_utf8(name).ok().and_then(|name| catalog.user(name)).cloned(), refusal)
     }
 
-    fn conclude(&self, name: &[u8], proved: Result<UserRecord, LoginError>, peer: &Peer) -> Result<User, LoginError> {
+    pub(super) fn conclude(
+        &self,
+        name: &[u8],
+        proved: Result<UserRecord, LoginError>,
+        peer: &Peer,
+    ) -> Result<User, LoginError> {
         let error = match proved {
             Ok(record) if peer.is_loopback() || !self.logins.rules.loopback_users.contains(&record.name) => {
                 return Ok(User::of(record, self.cluster.clone()));

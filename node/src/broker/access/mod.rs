@@ -8,6 +8,7 @@ mod login;
 mod permissions;
 mod recent;
 mod throttle;
+mod ticket;
 mod user;
 
 pub use self::denial::Denial;
@@ -16,4 +17,5 @@ pub use self::limits::Seat;
 pub(super) use self::login::Logins;
 pub use self::login::{CertificateName, GUEST, LoginError, LoginRules};
 pub(super) use self::permissions::Clearance;
+pub use self::ticket::{TICKET_LIFE, TicketKey};
 pub use self::user::User;

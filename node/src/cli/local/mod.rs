@@ -105,7 +105,7 @@ impl Arguments {
 
     fn describe(&self, index: u16, node: &Child) -> String {
         let (amqp, http) = (address(self.amqp_port, index), address(self.http_port, index));
-        format!("  {}  amqp://guest:guest@{amqp}  http://{http}/health  pid {}\n", node.name, node.pid)
+        format!("  {}  amqp://guest:guest@{amqp}  http://{http}  pid {}\n", node.name, node.pid)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The routes. Each module lists its own.
 
+mod attention;
 mod bindings;
 mod channels;
 mod checks;
@@ -12,6 +13,8 @@ mod exchanges;
 mod features;
 mod get;
 mod limits;
+mod login;
+mod map;
 mod messages;
 mod metrics;
 mod nodes;
@@ -24,6 +27,7 @@ mod publish;
 mod queue_stats;
 mod queues;
 mod stats;
+mod trace;
 mod users;
 mod vhosts;
 
@@ -31,6 +35,7 @@ use super::Route;
 
 pub(super) fn routes() -> Vec<Route> {
     let modules = [
+        attention::routes(),
         bindings::routes(),
         channels::routes(),
         checks::routes(),
@@ -45,6 +50,8 @@ pub(super) fn routes() -> Vec<Route> {
         features::routes(),
         get::routes(),
         limits::routes(),
+        login::routes(),
+        map::routes(),
         messages::routes(),
         parameters::routes(),
         permissions::routes(),
@@ -52,6 +59,7 @@ pub(super) fn routes() -> Vec<Route> {
         process::routes(),
         publish::routes(),
         queues::routes(),
+        trace::routes(),
         users::routes(),
         vhosts::routes(),
     ];

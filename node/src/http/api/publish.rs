@@ -1,4 +1,4 @@
-//! Publishing one message.
+//! Publishing one message, or asking where it would go.
 
 use base64::Engine;
 use base64::alphabet::STANDARD;
@@ -6,13 +6,15 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
+use warren_machine::catalog::{Catalog, Resource};
+use warren_machine::routing::Step;
 use warren_machine::{Table, Value};
 use warren_proto::amqp::Properties;
 
-use crate::broker::{Client, Draft, Error, Message, Published, encode_properties};
+use crate::broker::{Client, Draft, Error, Message, Published, encode_properties, steps_of};
 use crate::http::body::{self, JSON_BYTES_MAX};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
-use crate::json::Arguments;
+use crate::json::{Arguments, show};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
@@ -20,7 +22,10 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::post("/api/exchanges/{vhost}/{exchange}/publish", Role::Management, publish)]
+    vec![
+        Route::post("/api/exchanges/{vhost}/{exchange}/publish", Role::Management, publish),
+        Route::post("/api/exchanges/{vhost}/{exchange}/route", Role::Management, preview),
+    ]
 }
 
 #[derive(Deserialize)]
@@ -51,6 +56,35 @@ async fn publish(mut call: Call) -> Reply {
         Published::Refused => Err(Failure::bad_request("rejected Unable to publish message. Check queue limits.")),
         outcome => reply::json(&json!({ "routed": outcome == Published::Routed })),
     }
+}
+
+/// It takes no permission, since it tells no more than the list of bindings does.
+async fn preview(mut call: Call) -> Reply {
+    #[derive(Deserialize)]
+    struct Question {
+        routing_key: String,
+        properties: Option<Box<RawValue>>,
+    }
+    let Question { routing_key, properties } = call.json().await?;
+    let request = Request { routing_key, properties, payload: String::new(), payload_encoding: Encoding::String };
+    let (client, exchange) = (call.client().await?, call.exchange("exchange"));
+    let message = request.into_message(&client, exchange)?;
+    let follow = |catalog: &Catalog| {
+        let vhost = catalog.vhost(call.vhost()).ok().filter(|vhost| vhost.exchange(exchange).is_ok())?;
+        let render = |(from, step)| render_step(catalog, from, step);
+        Some(steps_of(vhost, exchange, &message).map(|steps| steps.into_iter().map(render).collect::<Vec<_>>()))
+    };
+    reply::json(&json!({ "steps": call.find(follow).await?? }))
+}
+
+fn render_step(catalog: &Catalog, from: &str, step: Step<'_>) -> serde_json::Value {
+    let (kind, to) = match step {
+        Step::Queue(id) => ("binding", catalog.queue_by_id(id).map(|queue| Resource::Queue(queue.name.clone()))),
+        Step::Exchange(name) => ("binding", Some(Resource::Exchange(name.to_owned()))),
+        Step::Alternate(name) => ("alternate", Some(Resource::Exchange(name.to_owned()))),
+        Step::Delay => ("delay", None),
+    };
+    json!({ "from": from, "kind": kind, "to": to.as_ref().map(show::resource) })
 }
 
 impl Request {

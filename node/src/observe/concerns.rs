@@ -1,0 +1,99 @@
+//! Queues that somebody should look at. Each node picks them from those that it leads, so the rest cross no link.
+
+use serde::{Deserialize, Serialize};
+use warren_machine::QueueId;
+use warren_replication::{Gathered, Question};
+
+use super::books::Queue;
+use super::{Measure, Observer, Sampling, Span, Trend};
+
+/// A backlog is compared with what it was this long ago.
+const GROWTH_SECONDS: u32 = 60;
+/// Messages that were waiting at the start of this many slots in a row are not merely on their way.
+const STUCK_SLOTS: usize = 2;
+
+/// What is wrong with a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Trouble {
+    /// It has no consumer, and more messages are ready than a minute ago.
+    Growing,
+    /// Its dead letters, or its due or moved messages, have been waiting for their targets.
+    Stuck,
+}
+
+/// A queue in trouble.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Concern {
+    /// Which.
+    pub queue: QueueId,
+    /// Why.
+    pub trouble: Trouble,
+    /// How many messages that is about.
+    pub messages: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Concerns;
+
+impl Question for Concerns {
+    const TOPIC: &'static str = "concerns";
+    type Answer = Vec<Concern>;
+}
+
+impl Observer {
+    /// The troubles of all queues that have a leader.
+    pub async fn concerns(&self) -> Gathered<Vec<Concern>> {
+        let answers = self.0.cluster.ask_all(&Concerns).await;
+        answers.map(|answers| answers.into_iter().flat_map(|(_, concerns)| concerns).collect())
+    }
+
+    pub(super) fn answer_about_concerns(&self) {
+        self.answer(|observer, Concerns| observer.concerns_here());
+    }
+
+    fn concerns_here(&self) -> Vec<Concern> {
+        let books = self.current_books();
+        let holds_any = |it: &Queue| it.history.value(Measure::Ready) + it.history.value(Measure::Waiting) > 0;
+        let suspects: Vec<_> = books.queues.iter().filter(|(_, it)| holds_any(it)).map(|(&id, _)| id).collect();
+        let (now, sampling) =
+            (self.now(&books), Sampling { depths: Span::new(GROWTH_SECONDS, 0), ..Sampling::default() });
+        drop(books);
+
+        let mut concerns = Vec::new();
+        for queue in suspects {
+            let Some(trends) = self.books().queues.get(&queue).map(|it| it.history.read(now, &sampling)) else {
+                continue;
+            };
+            let (ready, waiting) = (trends.sum(&[Measure::Ready]), trends.sum(&[Measure::Waiting]));
+            if has_grown(&ready) && self.0.cluster.replica(queue).is_some_and(|it| it.figures().consumers == 0) {
+                concerns.push(Concern { queue, trouble: Trouble::Growing, messages: ready.value });
+            }
+            if is_stuck(&waiting) {
+                concerns.push(Concern { queue, trouble: Trouble::Stuck, messages: waiting.value });
+            }
+        }
+        concerns
+    }
+}
+
+fn has_grown(depth: &Trend) -> bool {
+    depth.samples.last().is_some_and(|&earliest| depth.value > earliest)
+}
+
+fn is_stuck(depth: &Trend) -> bool {
+    depth.value > 0 && depth.samples.iter().take(STUCK_SLOTS).all(|&sample| sample > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_depth_is_judged_by_its_past() {
+        let cases = [(5, [5, 5, 5], false, true), (5, [5, 0, 0], true, false), (0, [5, 5, 5], false, false)];
+        for (value, samples, grown, stuck) in cases {
+            let depth = Trend { value, rate: 0.0, samples: samples.into() };
+            assert_eq!((has_grown(&depth), is_stuck(&depth)), (grown, stuck), "{depth:?}");
+        }
+    }
+}

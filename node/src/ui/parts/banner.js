@@ -1,0 +1,52 @@
+// Keeps in touch with the node, and says so when it or another stops answering.
+
+import { ApiError, missingNodes } from '../lib/api.js';
+import { byId, h, patch } from '../lib/dom.js';
+import { clock, listed } from '../lib/format.js';
+import { checkSession, isLoggedIn, session } from '../lib/session.js';
+
+const PAUSE_MS = 2000;
+const PATIENCE_MS = 6000;
+
+let lastHeard = Date.now();
+
+export async function watchNode() {
+  const patience = new AbortController();
+  const timer = setTimeout(() => patience.abort(), PATIENCE_MS);
+  patch(byId('banner'), await checkSession(patience.signal).then(heard, silent));
+  clearTimeout(timer);
+  setTimeout(watchNode, PAUSE_MS);
+}
+
+function heard() {
+  lastHeard = Date.now();
+  const missing = isLoggedIn() ? missingNodes() : [];
+  const [verb, their] = missing.length === 1 ? ['is', 'its'] : ['are', 'their'];
+  return (
+    missing.length > 0 &&
+    h(
+      'p',
+      { class: 'warn' },
+      h('strong', {}, `${listed(missing)} ${verb} out of reach.`),
+      ` The figures here lack ${their} share.`,
+    )
+  );
+}
+
+/** @param {unknown} error */
+function silent(error) {
+  const node = isLoggedIn() ? session().node : 'The node';
+  return h(
+    'p',
+    { class: 'bad' },
+    h(
+      'strong',
+      {},
+      `${node} is not answering`,
+      error instanceof ApiError && error.status > 0 && ` (${error.message})`,
+      '.',
+    ),
+    isLoggedIn() && ` What you see is from ${clock(lastHeard)}, and any other node has this console too.`,
+    ' Trying again…',
+  );
+}
