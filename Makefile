@@ -40,6 +40,15 @@ interop: ## Run other languages' clients against three nodes; cluster-tests/inte
 	cargo build --locked --bin warren
 	cluster-tests/interop/run $(TARGET)/debug/warren $(CLIENTS)
 
+ui-lint: ## Lint and type-check the console; docs/console.md says what to install
+	cluster-tests/ui/lint
+
+ui-test: ## Drive the console in Chromium against three nodes
+	cargo build --locked --bin warren
+	WARREN=$(TARGET)/debug/warren $(or $(PYTHON),python3) -B -m pytest --quiet -p no:cacheprovider cluster-tests/ui
+
+.PHONY: ui-lint ui-test
+
 static: ## Build deploy/warren, which needs no libraries, for the image; PROFILE=dev is quicker
 	cargo rustc --locked --profile $(PROFILE) --package warrenmq --bin warren -- -C target-feature=+crt-static -C strip=symbols
 	cp $(TARGET)/$(PROFILE:dev=debug)/warren deploy/warren
