@@ -1,8 +1,8 @@
 //! A policy is in force on every node once it is answered, and stays so through failovers and restarts.
 
-use lapin::options::QueueDeclareOptions;
+use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use serde_json::{Value, json};
-use warren_cluster_tests::{Client, Cluster, Node, address, eventually};
+use warren_cluster_tests::{Client, Cluster, Node, address, eventually, text};
 
 use crate::all;
 
@@ -78,6 +78,34 @@ async fn dead_letters_of_a_policy_arrive_after_both_the_policy_and_their_queue_h
     cluster[0].api().delete("policies/%2F/full").await;
     eventually("the dead letters", async || client.depth("dead").await == 3).await;
     assert_eq!(client.drain("dead").await, all(0..3));
+}
+
+#[tokio::test]
+async fn a_dead_letter_names_the_exchange_and_key_that_routed_it_though_the_policy_has_changed_since() {
+    let cluster = Cluster::of(1).await;
+    let client = cluster[0].client().await;
+    let send_to = async |exchange: &str, key: &str| {
+        let definition = json!({ "message-ttl": 0, "dead-letter-exchange": exchange, "dead-letter-routing-key": key });
+        set_policy(&cluster[0], "^source$", definition).await;
+    };
+    client.declare_with("dead", &[("x-max-length", 1.into()), ("x-overflow", text("reject-publish"))]).await;
+    client.bind("dead", "amq.direct", "old").await;
+    client.bind("dead", "amq.topic", "new").await;
+    client.declare("source").await;
+    client.send("dead", 0..1).await;
+    send_to("amq.direct", "old").await;
+    client.send("source", 1..2).await;
+    let waiting = async || cluster[0].api().get("queues/%2F/source/messages?state=waiting").await;
+    eventually("the letter to be routed", async || waiting().await["items"][0]["waiting"]["target"] == "dead").await;
+    send_to("amq.topic", "new").await;
+    client.send("source", 2..3).await;
+
+    for expected in [("", "dead"), ("amq.direct", "old"), ("amq.topic", "new")] {
+        eventually("the next letter", async || client.depth("dead").await == 1).await;
+        let letter =
+            client.channel().basic_get("dead".into(), BasicGetOptions { no_ack: true }).await.unwrap().unwrap();
+        assert_eq!((letter.exchange.as_str(), letter.routing_key.as_str()), expected);
+    }
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, Terms};
+use super::{DeadLetters, Settings, Terms};
 use crate::QueueId;
 
 /// A run of items for a target. An empty one only asks for a [`Receipt`].
@@ -54,8 +54,13 @@ impl Room {
 /// What a queue's leader proposes of its own accord. None is numbered: each is harmless when it is repeated.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
-    /// Fixes the targets of unrouted items, by their numbers. One that has none is dropped and counted.
-    Route(Vec<(u64, Vec<QueueId>)>),
+    /// Fixes the targets of unrouted items. One that has none is dropped and counted.
+    Route {
+        /// What the targets were found by. The items keep it, whatever the settings say by now or later.
+        address: DeadLetters,
+        /// The number of each item, and its targets.
+        fates: Vec<(u64, Vec<QueueId>)>,
+    },
     /// Lets go of the front of a lane.
     Handed {
         /// Whose lane.

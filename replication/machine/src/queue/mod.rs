@@ -129,7 +129,7 @@ impl Queue {
 
     fn take_step(&mut self, step: Step) {
         match step {
-            Step::Route(items) => items.into_iter().for_each(|(number, targets)| self.outbox.route(number, targets)),
+            Step::Route { address, fates } => self.outbox.route(address, fates),
             Step::Handed { target, through } => self.outbox.handed(target, through),
             Step::Recall { target, through } => self.recall(target, through),
             Step::Configure { revision, settings } => self.revise(revision, *settings),

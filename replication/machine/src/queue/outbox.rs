@@ -24,6 +24,8 @@ pub struct Outbox {
     address: DeadLetters,
     unrouted: Shelf<Item>,
     lanes: BTreeMap<QueueId, Shelf<Item>>,
+    /// The address by which the items in the lanes were routed, from each of these numbers on.
+    routed_by: BTreeMap<u64, DeadLetters>,
     /// For a message that is in several lanes, or that a target has taken while another has yet to.
     shared: BTreeMap<MessageId, Copies>,
     /// The rest of what there is to say of a message that is being moved, in case it has to be given back.
@@ -82,9 +84,14 @@ impl Keyed for Item {
 }
 
 impl Outbox {
-    /// Where dead letters go.
+    /// Where dead letters go that are not yet routed.
     pub fn address(&self) -> &DeadLetters {
         &self.address
+    }
+
+    /// The address by which an item in a lane was routed.
+    pub fn address_of(&self, item: Item) -> &DeadLetters {
+        self.routed_by.range(..=item.number).next_back().map_or(&self.address, |(_, address)| address)
     }
 
     /// Whether all is handed off.
@@ -139,8 +146,29 @@ impl Outbox {
         }
     }
 
-    /// Fixes an item's targets, unless that has been done. With none, it is dropped.
-    pub(super) fn route(&mut self, number: u64, mut targets: Vec<QueueId>) {
+    pub(super) fn route(&mut self, address: DeadLetters, fates: Vec<(u64, Vec<QueueId>)>) {
+        if self.routed_by.values().next_back() != Some(&address) {
+            self.forget_unused_addresses();
+            self.routed_by.insert(self.last_number + 1, address);
+        }
+        for (number, targets) in fates {
+            self.fix_targets(number, targets);
+        }
+    }
+
+    fn forget_unused_addresses(&mut self) {
+        let mut end = u64::MAX;
+        for (from, address) in std::mem::take(&mut self.routed_by).into_iter().rev() {
+            let mut firsts = self.lanes.values().filter_map(|lane| lane.iter_from(&from).next());
+            if firsts.any(|item| item.number < end) {
+                self.routed_by.insert(from, address);
+            }
+            end = from;
+        }
+    }
+
+    /// Does nothing if they have been fixed. With none, the item is dropped.
+    fn fix_targets(&mut self, number: u64, mut targets: Vec<QueueId>) {
         let Some(item) = self.unrouted.remove(&number) else { return };
         targets.sort_unstable();
         targets.dedup();

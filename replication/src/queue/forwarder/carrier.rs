@@ -136,10 +136,11 @@ impl Lane {
     ) -> Result<Option<Receipt>, StorageError> {
         session.window().await;
         let (run, grant) = self.pack(forwarder, account, session).await?.unzip();
-        let (address, next) = forwarder.outbox(|it| (it.address().clone(), it.lane(self.target, self.taken).next()));
+        let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
         let first = run.iter().flatten().map(|&(item, _)| item).next().or(next);
         let moved = first.is_some_and(|item| item.reason.is_move());
         let letters = run.into_iter().flatten().map_while(|(item, bytes)| {
+            let address = forwarder.outbox(|outbox| outbox.address_of(item).clone());
             let message =
                 forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.source.departure(item, &address))?;
             Some(((item.number, message.terms), message.bytes))

@@ -94,7 +94,7 @@ impl Sorter<'_> {
             }
         };
         if !fates.is_empty() {
-            forwarder.helm.propose(Step::Route(fates)).await;
+            forwarder.helm.propose(Step::Route { address, fates }).await;
         }
         Ok(Some(last))
     }

@@ -1,6 +1,6 @@
 //! Both ends of a hand-off.
 
-use super::stage::{Stage, mourning};
+use super::stage::{Stage, mourning, route};
 use crate::QueueId;
 use crate::queue::{DeadLetters, Kind, Offer, Op, Overflow, Settings, Step, Terms};
 
@@ -32,18 +32,35 @@ fn offer(stage: &mut Stage, catalog_index: u64, numbers: &[u64]) -> String {
 #[test]
 fn a_message_stays_until_its_last_target_has_it_and_its_targets_are_fixed_once() {
     let mut source = bereaved();
-    source.lead(vec![Step::Route(vec![(1, vec![LEFT, RIGHT]), (3, vec![LEFT])]), Step::Route(vec![(3, vec![RIGHT])])]);
+    source.lead(vec![route(vec![(1, vec![LEFT, RIGHT]), (3, vec![LEFT])]), route(vec![(3, vec![RIGHT])])]);
     assert_eq!((lane(&source, LEFT), lane(&source, RIGHT)), (vec![4, 5], vec![4]));
     source.lead(vec![Step::Handed { target: LEFT, through: 5 }; 2]);
     assert_eq!(kept(&source), "ab");
-    source.lead(vec![Step::Handed { target: RIGHT, through: 4 }, Step::Route(vec![(2, vec![LEFT])])]);
+    source.lead(vec![Step::Handed { target: RIGHT, through: 4 }, route(vec![(2, vec![LEFT])])]);
     assert_eq!((kept(&source), lane(&source, LEFT)), ("b".to_owned(), vec![6]));
+}
+
+#[test]
+fn a_letter_keeps_the_address_that_it_was_routed_by_and_no_address_outlasts_its_letters() {
+    let route_by = |exchange: &str, number, target| Step::Route {
+        address: DeadLetters { exchange: exchange.to_owned(), ..DeadLetters::default() },
+        fates: vec![(number, vec![target])],
+    };
+    let addresses = |stage: &Stage| -> Vec<_> {
+        let outbox = stage.queue.outbox();
+        outbox.lane(LEFT, 0).map(|item| outbox.address_of(item).exchange.clone()).collect()
+    };
+    let mut source = bereaved();
+    source.lead(vec![route_by("first", 1, LEFT), route_by("second", 2, RIGHT)]);
+    source.lead(vec![Step::Handed { target: RIGHT, through: 5 }, route_by("third", 3, LEFT)]);
+    assert_eq!(addresses(&source), ["first", "third"]);
+    assert!(!format!("{:?}", source.queue).contains("second"));
 }
 
 #[test]
 fn what_reaches_no_queue_is_dropped_and_counted() {
     let mut source = bereaved();
-    source.lead(vec![Step::Route(vec![(2, Vec::new())]); 2]);
+    source.lead(vec![route(vec![(2, Vec::new())]); 2]);
     let counts = source.queue.counts();
     assert_eq!((kept(&source).as_str(), counts.leaving, counts.unroutable), ("ac", 2, 1));
 }
@@ -51,7 +68,7 @@ fn what_reaches_no_queue_is_dropped_and_counted() {
 #[test]
 fn what_waited_for_a_deleted_target_alone_is_dropped_and_counted() {
     let mut source = bereaved();
-    source.lead(vec![Step::Route(vec![(1, vec![LEFT]), (2, vec![LEFT, RIGHT])])]);
+    source.lead(vec![route(vec![(1, vec![LEFT]), (2, vec![LEFT, RIGHT])])]);
     source.lead(vec![Step::Recall { target: LEFT, through: 5 }; 2]);
     assert_eq!((kept(&source).as_str(), source.queue.counts().unroutable), ("bc", 1));
 }
@@ -62,7 +79,7 @@ fn a_kept_letter_is_unrouted_again_once_its_targets_are_all_deleted_and_none_has
     let dead_letters = Some(DeadLetters { keep_unroutable: true, ..DeadLetters::default() });
     let mut source = Stage::new(Kind::Lasting, Settings { dead_letters, ..Settings::default() });
     source.play("publish a:ttl=0 b:ttl=0 c:ttl=0");
-    source.lead(vec![Step::Route(vec![(1, vec![LEFT, RIGHT, THIRD]), (2, vec![LEFT, RIGHT]), (3, vec![LEFT])])]);
+    source.lead(vec![route(vec![(1, vec![LEFT, RIGHT, THIRD]), (2, vec![LEFT, RIGHT]), (3, vec![LEFT])])]);
     source.lead(vec![Step::Handed { target: THIRD, through: 4 }]);
     source.queue = postcard::from_bytes(&postcard::to_stdvec(&source.queue).unwrap()).unwrap();
     assert_eq!(source.lead(vec![Step::Recall { target: LEFT, through: 6 }; 2]), "c Expired");
@@ -78,7 +95,7 @@ fn the_outbox_outlasts_a_purge_and_the_end_of_its_queue() {
         source.play(step);
     }
     assert_eq!((kept(&source), source.play("inspect")), ("abc".to_owned(), "deleted".to_owned()));
-    source.lead(vec![Step::Route((1..=3).map(|number| (number, vec![LEFT])).collect())]);
+    source.lead(vec![route((1..=3).map(|number| (number, vec![LEFT])).collect())]);
     source.lead(vec![Step::Handed { target: LEFT, through: 6 }]);
     assert!(source.queue.outbox().is_empty());
 }
@@ -123,7 +140,7 @@ fn a_late_offer_from_a_forgotten_source_is_not_taken_again() {
 #[test]
 fn lost_messages_are_forgotten_wherever_they_are() {
     let mut stage = bereaved();
-    stage.lead(vec![Step::Route(vec![(1, vec![LEFT, RIGHT])])]);
+    stage.lead(vec![route(vec![(1, vec![LEFT, RIGHT])])]);
     for step in ["publish h i r s t:ttl=9 u:ttl=9 w:at=9 x:at=9", "get c1", "get c2"] {
         stage.play(step);
     }

@@ -201,7 +201,7 @@ impl Stage {
     fn parse_step(&self, verb: &str, words: Words<'_>) -> Step {
         let numbers = words.numbers();
         match verb {
-            "route" => Step::Route(vec![(numbers[0], numbers[1..].iter().copied().map(QueueId).collect())]),
+            "route" => route(vec![(numbers[0], numbers[1..].iter().copied().map(QueueId).collect())]),
             "handed" => Step::Handed { target: QueueId(numbers[0]), through: numbers[1] },
             "recall" => Step::Recall { target: QueueId(numbers[0]), through: numbers[1] },
             _ => {
@@ -300,4 +300,9 @@ pub(super) fn check(script: &Expect) {
 /// Settings with somewhere for dead letters to go, so that scripts show them.
 pub(super) fn mourning() -> Settings {
     Settings { dead_letters: Some(DeadLetters::default()), ..Settings::default() }
+}
+
+/// Fixes targets by the address in [`mourning`].
+pub(super) fn route(fates: Vec<(u64, Vec<QueueId>)>) -> Step {
+    Step::Route { address: DeadLetters::default(), fates }
 }
