@@ -7,10 +7,10 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use warren_machine::NodeId;
 use warren_machine::catalog::{Command, Placing};
-use warren_machine::placement::{Order, Standing};
+use warren_machine::placement::{Health, Order, Standing};
 use warren_raft::Group;
 
-use super::{describe, groups, lookout};
+use super::{describe, forlorn, groups, lookout};
 use crate::hub::Hub;
 use crate::service::peer;
 use crate::session::Reply;
@@ -51,9 +51,12 @@ pub(super) async fn run(hub: Arc<Hub>, catalog: Group) {
 
 fn agenda(hub: &Hub) -> Vec<Command> {
     let (sites, roster) = (lookout::sites(hub), hub.catalog_replica().read().roster().clone());
-    let placings = roster.agenda(&sites, &groups(hub));
+    let groups = groups(hub);
+    let placings = roster.agenda(&sites, &groups).into_iter().map(Command::Place);
+    let is_wiped = |node| sites.0.get(&node).is_some_and(|site| site.health == Health::Superseded);
+    let burials = forlorn(hub, &groups, is_wiped).into_iter().map(Command::ForgetQueue);
     let is_news = |command: &Command| hub.catalog_replica().read().preview(command).is_none();
-    placings.into_iter().map(Command::Place).filter(is_news).collect()
+    placings.chain(burials).filter(is_news).collect()
 }
 
 /// Returns once this node has applied the commands, so that the next round builds on them.

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use warren_machine::catalog::{Catalog, Home};
 use warren_machine::placement::{self, Group, Loads, Locator, Wish};
-use warren_machine::{QueueId, Table};
+use warren_machine::{NodeId, QueueId, Table};
 
 use self::lookout::Lookout;
 pub use self::operator::OperatorError;
@@ -69,6 +69,14 @@ fn groups(hub: &Hub) -> Vec<Group> {
         }
     }
     groups
+}
+
+/// The deleted queues that can never hand off what they still hold, because too many of their replicas are lost.
+/// Nobody can delete them again, and they would keep the lost nodes in the cluster for ever.
+fn forlorn(hub: &Hub, groups: &[Group], is_lost: impl Fn(NodeId) -> bool) -> Vec<QueueId> {
+    let is_lost = |group: &&Group| 2 * group.nodes.iter().filter(|&&node| is_lost(node)).count() >= group.nodes.len();
+    let is_deleted = |&id: &QueueId| hub.catalog_replica().read().queue_by_id(id).is_none();
+    groups.iter().filter(is_lost).map(|group| group.id).filter(is_deleted).collect()
 }
 
 /// The catalog as a group, whose size and leader are not the planner's concern.

@@ -1,11 +1,12 @@
 //! What an operator can ask for. Each is recorded in the catalog and returns; the director and the stewards do the rest.
 
+use futures_util::future::try_join_all;
 use warren_machine::NodeId;
 use warren_machine::catalog::{Command, Placing};
-use warren_machine::placement::{Group, Standing};
+use warren_machine::placement::{Site, Standing};
 
 use super::status::words::some_of;
-use super::{describe, groups, lookout};
+use super::{describe, forlorn, groups, lookout};
 use crate::service::member;
 use crate::{Cluster, Unavailable};
 
@@ -47,8 +48,12 @@ impl Cluster {
         if !sites.0.iter().any(|(node, site)| site.stays() && site.is_up() && !nodes.contains(node)) {
             return Err(OperatorError::Refused("no running node would be left".to_owned()));
         }
-        let is_stuck = |it: &Group| it.nodes.iter().any(|node| nodes.contains(node)) && !sites.has_quorum(&it.nodes);
-        let stuck: Vec<_> = groups(&self.hub).into_iter().filter(is_stuck).map(|group| group.id).collect();
+        let mut groups = groups(&self.hub);
+        groups.retain(|it| it.nodes.iter().any(|node| nodes.contains(node)) && !sites.has_quorum(&it.nodes));
+        let stays = |node| !nodes.contains(&node) && sites.0.get(&node).is_some_and(Site::stays);
+        let forlorn = forlorn(&self.hub, &groups, |node| !sites.is_up(node) && !stays(node));
+        let stuck: Vec<_> =
+            groups.iter().map(|group| group.id).filter(|id| forlorn.binary_search(id).is_err()).collect();
         if !stuck.is_empty() {
             let queues = some_of(&stuck, &|id| describe(&self.hub, id));
             return Err(OperatorError::Refused(format!(
@@ -56,6 +61,7 @@ impl Cluster {
                  or delete what cannot be saved"
             )));
         }
+        try_join_all(forlorn.into_iter().map(|id| self.change(Command::ForgetQueue(id)))).await?;
         self.record(Placing::Stand(nodes, Standing::Leaving)).await
     }
 

@@ -21,6 +21,8 @@ pub(super) struct Ledger<'a> {
     pub(super) accounts: Vec<Account<'a>>,
     /// The nodes that take replicas, those with the fewest first.
     pub(super) takers: Vec<Line>,
+    /// The nodes that will remain members.
+    pub(super) stayers: Vec<Line>,
     pub(super) has_zones: bool,
 }
 
@@ -37,9 +39,10 @@ impl<'a> Ledger<'a> {
             })
         };
         let takers = sites.0.iter().filter(|(_, site)| site.is_open()).map(|(&node, _)| line_of(node)).collect();
+        let stayers = sites.0.iter().filter(|(_, site)| site.stays()).map(|(&node, _)| line_of(node)).collect();
         let seats: Vec<Vec<_>> =
             groups.iter().map(|group| group.destination().iter().map(|&node| line_of(node)).collect()).collect();
-        let mut ledger = Self { accounts, takers, has_zones: zones.len() > 1 };
+        let mut ledger = Self { accounts, takers, stayers, has_zones: zones.len() > 1 };
         for seats in &seats {
             ledger.count(seats, |count| count + 1);
         }

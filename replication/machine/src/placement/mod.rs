@@ -51,12 +51,19 @@ pub enum Standing {
     /// It takes its share.
     #[default]
     Active,
-    /// It keeps its replicas, but leads nothing, and takes no more unless a new queue would go short.
+    /// It keeps its replicas, but leads nothing, and takes no more unless a queue would go short.
     Drained,
     /// Its replicas are being moved off.
     Leaving,
     /// It holds nothing, and is no member any more or soon will not be. There is no way back.
     Removed,
+}
+
+impl Standing {
+    /// Whether such a node may be the one that a group adds as it goes from `nodes` to `goal`.
+    pub fn takes(self, goal: &[NodeId], nodes: &[NodeId]) -> bool {
+        self == Self::Active || (self == Self::Drained && goal.len() > nodes.len())
+    }
 }
 
 /// How a node is, from best to worst.
@@ -93,6 +100,11 @@ impl Site {
     /// Whether it may be given replicas and leaderships.
     pub fn is_open(&self) -> bool {
         self.standing == Standing::Active && self.health <= Health::Fresh
+    }
+
+    /// Whether it may be given a replica that no active node can ever take.
+    pub fn is_last_resort(&self) -> bool {
+        self.standing == Standing::Drained && self.health <= Health::Fresh
     }
 }
 

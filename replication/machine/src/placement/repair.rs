@@ -36,8 +36,9 @@ fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
     let is_lost = |node: &NodeId| {
         sites.0.get(node).is_none_or(|site| !site.is_up() && (!site.stays() || site.health == Health::Dead))
     };
-    let is_awaited =
-        |site: &Site| site.is_open() || (site.standing == Standing::Active && site.health == Health::Silent);
+    let is_awaited = |site: &Site| {
+        site.standing.takes(goal, &group.nodes) && (site.health <= Health::Fresh || site.health == Health::Silent)
+    };
     let is_going_back = newcomer.is_some() || *goal == group.nodes;
     let is_futile = match newcomer.filter(|new| goal.contains(new)) {
         Some(new) => !sites.0.get(&new).is_some_and(is_awaited),
@@ -64,7 +65,16 @@ fn remedy(ledger: &Ledger, seats: &[Line], wanted: usize) -> Option<Vec<Line>> {
     } else if !site.stays() || site.health == Health::Dead {
         (Some(worst), Some(spare(Some(worst))?))
     } else {
-        (None, Some(spare(None)?))
+        (None, Some(spare(None).or_else(|| last_resort(ledger, seats))?))
     };
     Some(ledger.swapped(seats, out, new))
+}
+
+/// A drained node for a group that is too small, unless an active one may yet be ready for it.
+fn last_resort(ledger: &Ledger, seats: &[Line]) -> Option<Line> {
+    let site = |line: &Line| ledger.accounts[*line].site;
+    let free = ledger.stayers.iter().copied().filter(|line| !seats.contains(line) && site(line).health < Health::Dead);
+    free.clone().all(|line| site(&line).standing == Standing::Drained).then_some(())?;
+    let ready = free.filter(|line| site(line).is_last_resort());
+    ready.min_by_key(|&line| (ledger.crowding(line, seats, None), ledger.accounts[line].load.replicas))
 }

@@ -152,6 +152,20 @@ fn a_lone_nodes_queues_grow_and_a_policy_resizes_them() {
 }
 
 #[test]
+fn a_group_that_is_too_small_grows_onto_a_drained_node_only_if_no_other_will_do() {
+    let mut world = World::new("aa");
+    world.declare_on_first(1);
+    world.join("aa");
+    (world.site(3).standing, world.site(4).health) = (Standing::Drained, Health::Absent);
+    assert_eq!(world.plan(None, 10), []);
+    world.site(4).health = Health::Dead;
+    let goal = world.plan(None, 10).remove(0).goal;
+    assert_eq!(show(&goal), "123");
+    world.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(3)) });
+    assert_eq!(world.plan(None, 10), [], "the move is not withdrawn");
+}
+
+#[test]
 fn a_dead_node_is_replaced_only_after_its_grace_and_only_by_a_spare() {
     let mut world = World::new("aaa");
     world.declare_on_first(1);
@@ -282,8 +296,9 @@ proptest! {
                 let (size, goal) = (world.groups[usize::try_from(order.queue.0)?].size, order.goal.clone());
                 let before = world.obey(order);
                 let new: Vec<_> = goal.iter().filter(|node| !before.contains(node)).collect();
+                let is_willing = |site: &Site| site.is_open() || (site.is_last_resort() && goal.len() > before.len());
                 prop_assert!(new.len() <= 1 && before.iter().filter(|node| !goal.contains(node)).count() <= 1);
-                prop_assert!(goal.iter().all_unique() && new.iter().all(|node| world.sites.0[node].is_open()));
+                prop_assert!(goal.iter().all_unique() && new.iter().all(|node| is_willing(&world.sites.0[node])));
                 prop_assert!(world.sites.has_quorum(&before) && world.sites.has_quorum(&goal));
                 prop_assert!(goal.len() >= before.len().min(world.sites.attainable(size)));
             }

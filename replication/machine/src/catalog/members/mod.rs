@@ -221,7 +221,7 @@ impl Catalog {
             (None, false, None) if goal.len() == queue.nodes().len() => {
                 return (goal != queue.nodes()).then(|| queue.at(goal));
             }
-            (None, false, _) if new.is_none_or(|new| self.roster().standing(new) == Standing::Active) => new,
+            (None, false, _) if new.is_none_or(|new| self.roster().standing(new).takes(goal, queue.nodes())) => new,
             (Some(under_way), true, None) if under_way.goal != *goal => under_way.newcomer,
             _ => return None,
         };
