@@ -222,7 +222,7 @@ impl Node {
 
     /// Sends a note to another node. It is lost if their link is down or breaks, which the [`View`] shows on both.
     pub fn send(&self, to: NodeId, group: GroupId, note: Note) {
-        if let Some(link) = self.core.peers.link(to) {
+        if let Some(link) = self.core.peers.link_for_notes(to) {
             link.post(wire::Request { group: group.0, kind: Some(request::Kind::Note(note)), ..Default::default() });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ pub(super) struct Contact {
 #[derive(Default)]
 pub(super) struct State {
     pub(super) outbound: Option<Arc<Link>>,
+    /// The same link, but from before it is open.
+    pub(super) dialled: Weak<Link>,
     /// Ends the link that the peer dialled, when it dials again.
     pub(super) inbound: Option<DropGuard>,
     /// Where it may be, the latest news first.

@@ -96,6 +96,7 @@ impl Dialer {
         let (mut client, theirs) = self.find().await?;
         let (badge, (pings, ping_stream)) = (gateway.badge(), mpsc::channel(PINGS_MAX));
         let (link, requests) = Link::new(gateway.client(theirs.address), badge);
+        contact.state.lock().dialled = Arc::downgrade(&link);
         let mut bulk_client = gateway.client(theirs.address);
         let pulse = client.pulse(signed(badge, ReceiverStream::new(ping_stream)));
         let opening = async { tokio::try_join!(pulse, bulk_client.link(signed(badge, requests))) };

@@ -178,6 +178,12 @@ impl Peers {
         self.contact(node)?.state.lock().outbound.clone()
     }
 
+    /// The link for notes, even if it is still opening. The peer counts it before this node hears that it is open, and
+    /// takes it that nothing is lost from then on.
+    pub(crate) fn link_for_notes(&self, node: NodeId) -> Option<Arc<Link>> {
+        self.contact(node)?.state.lock().dialled.upgrade()
+    }
+
     /// The peers that have for some time reached more nodes than this one.
     pub(crate) fn better_connected(&self) -> Vec<NodeId> {
         let is_ahead = |state: &contact::State| state.outbound.is_some() && state.reach.is_ahead();
