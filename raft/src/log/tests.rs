@@ -258,6 +258,27 @@ async fn a_power_cut_at_any_step_leaves_a_prefix_with_all_that_was_synced() {
     }
 }
 
+#[tokio::test]
+async fn writes_are_reported_in_order_and_only_once_they_would_outlast_a_power_cut() {
+    let ((fs, mut run), (report, reports)) = (Run::fresh(1), std::sync::mpsc::channel());
+    let mut models = Vec::new();
+    for number in 0..60 {
+        run.change();
+        models.push(run.model());
+        let (fs, report) = (fs.clone(), report.clone());
+        let on_durable = move || report.send((number, fs.after_power_cut(&mut StdRng::seed_from_u64(number)))).unwrap();
+        run.log.add_all(GroupId(0), [], on_durable);
+        if number % 10 == 9 {
+            run.sync().unwrap();
+        }
+    }
+    for expected in 0..models.len() {
+        let (number, fs) = reports.try_recv().unwrap();
+        assert_eq!(number, expected as u64);
+        assert!(models[expected..].contains(&reopen(&fs).await.unwrap().1), "write {number}");
+    }
+}
+
 /// A log at rest, as the writer leaves it after a burst.
 fn at_rest(seed: u64) -> (Simulated, Model) {
     let (fs, mut run) = Run::fresh(seed);

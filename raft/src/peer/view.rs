@@ -159,3 +159,19 @@ impl View {
 fn most(votes: impl Iterator<Item = bool>) -> bool {
     votes.map(|yes| if yes { 1 } else { -1 }).sum::<i32>() > 0
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_protocol_waits_for_every_member_even_one_that_is_down() {
+        let agreed = |last| {
+            let upgraded = Member { protocol: 2, up: true, ..Member::default() };
+            let members = [upgraded.clone(), upgraded, Member { protocol: last, ..Member::default() }];
+            View::of((0..).map(NodeId).zip(members)).protocol()
+        };
+        // Nothing is known yet of a member with protocol 0.
+        assert_eq!([0, 1, 2].map(agreed), [1, 1, 2]);
+    }
+}

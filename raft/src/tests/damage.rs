@@ -129,6 +129,19 @@ async fn a_log_with_a_missing_file_is_set_aside_and_deleted_once_the_others_hold
 }
 
 #[tokio::test]
+async fn a_log_with_a_short_file_is_rebuilt_and_takes_nothing_from_the_others() {
+    let mut trio = Trio::new().await;
+    trio.write(20, 0).await;
+    let leader = trio.leader().await;
+    let (_, entry) =
+        trio.running(leader).node.core().log.inspect(GROUP, |it| it.entries[it.entries.len() / 2].clone()).unwrap();
+    trio.cut_power(&[leader]);
+    trio.seats[leader].fs.tamper(&segment_name(entry.segment), |bytes| bytes.truncate(entry.offset as usize));
+    trio.start(&[leader]).await;
+    trio.expect_rebuilt(leader).await;
+}
+
+#[tokio::test]
 async fn a_node_with_no_peers_names_the_damage_and_changes_nothing() {
     let fs = Simulated::default();
     let start = async |fs: &Simulated| {

@@ -1,8 +1,17 @@
 //! Disks that fill up or stall, and transfers that break.
 
-use super::{DISK_FREE_MIN, GROUP, Journal, SIZES, Trio, eventually};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use tokio::time::timeout;
+
+use super::{DISK_FREE_MIN, GROUP, Journal, SIZES, Trio, eventually, lone_node_on};
 use crate::fs::FileSystem;
-use crate::{Alarm, GroupId};
+use crate::fs::simulated::Simulated;
+use crate::{Alarm, GroupId, Node};
 
 impl Trio {
     fn leave_free(&self, number: usize, bytes: u64) {
@@ -29,9 +38,7 @@ async fn a_leader_whose_disk_stalls_is_replaced_and_then_blocks_nobody() {
     trio.write(1, 0).await;
     trio.await_other_leader(old).await;
     // Its own view of who leads is stuck behind its disk.
-    let stalled = trio.seats[old].running.take();
-    trio.write(30, 100_000).await;
-    trio.seats[old].running = stalled;
+    trio.without(old, async |trio| trio.write(30, 100_000).await).await;
     trio.seats[old].fs.set_stalled(false);
     trio.expect_whole(old).await;
 }
@@ -67,6 +74,44 @@ async fn the_alarm_is_raised_while_most_nodes_are_low_and_they_restart_on_full_d
     trio.leave_free(1, 2 * DISK_FREE_MIN);
     trio.leave_free(2, 2 * DISK_FREE_MIN);
     trio.await_alarm(0, None).await;
+}
+
+#[tokio::test]
+async fn a_failed_write_under_hundreds_of_groups_commits_nothing_and_stops_the_node_and_all_come_back() {
+    let open_all = async |node: &Node| {
+        let mut groups = Vec::new();
+        for id in (1..=200).map(GroupId) {
+            let journal = Journal::default();
+            groups.push((node.open(id, &[node.id()], Box::new(journal.clone())).await.unwrap(), journal));
+        }
+        node.serve(Box::new(|_, _, _| {}));
+        eventually("leaders", async || groups.iter().all(|(group, _)| group.lead().is_some())).await;
+        groups
+    };
+    let propose_to_all = async |groups: &[(crate::Group, Journal)], command: &[u8]| {
+        let mut commits = Vec::new();
+        for (group, _) in groups {
+            commits.push(group.lead().unwrap().propose(command, vec!["body".into()]).await);
+        }
+        commits
+    };
+    let fs = Simulated::default();
+    let node = lone_node_on(&fs).await;
+    let groups = open_all(&node).await;
+    assert!(!join_all(propose_to_all(&groups, b"keep").await).await.contains(&false));
+
+    fs.set_stalled(true);
+    let unwritten = propose_to_all(&groups, b"waste").await;
+    fs.fail_from_step(0);
+    fs.set_stalled(false);
+    timeout(Duration::from_mins(1), node.fuse().blown()).await.expect("the node stops");
+    assert!(unwritten.into_iter().all(|commit| commit.now_or_never() != Some(true)));
+    drop((node, groups));
+
+    let node = lone_node_on(&fs.after_power_cut(&mut StdRng::seed_from_u64(1))).await;
+    let groups = open_all(&node).await;
+    assert!(!join_all(propose_to_all(&groups, b"keep").await).await.contains(&false));
+    assert!(groups.iter().all(|(_, journal)| journal.kept.lock().len() == 2));
 }
 
 #[tokio::test]

@@ -1,14 +1,21 @@
 //! Whole nodes in one process, on simulated disks and real loopback links.
 
+mod cable;
+mod catch_up;
 mod damage;
 mod disks;
 mod failover;
+mod links;
 mod moves;
+mod rest;
 mod roster;
+mod syncs;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,10 +24,12 @@ use parking_lot::Mutex;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
+use self::cable::Cable;
 use crate::fs::simulated::Simulated;
 use crate::log::Sizes;
-use crate::{Block, Group, GroupId, Image, Machine, Node, Peering, Proposer, Settings, StartError};
+use crate::{Block, Commit, Group, GroupId, Image, Machine, Node, Note, Peering, Proposer, Settings, StartError};
 
 const SIZES: Sizes = Sizes { segment_bytes: 256 << 10, cache_bytes_max: 64 << 10, unsynced_bytes_max: 1 << 20 };
 const DISK_FREE_MIN: u64 = 4 << 20;
@@ -28,38 +37,51 @@ const GROUP: GroupId = GroupId(7);
 
 /// Keeps the bodies that come with the command `keep`, and no others.
 #[derive(Clone, Default)]
-pub(crate) struct Journal(Arc<Mutex<BTreeMap<u64, u32>>>);
+pub(crate) struct Journal {
+    kept: Arc<Mutex<BTreeMap<u64, u32>>>,
+    /// A checkpoint is not encoded while a test holds this.
+    encoder: Arc<tokio::sync::Mutex<()>>,
+    was_frozen: Arc<AtomicBool>,
+}
 
 impl Machine for Journal {
     fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
-        self.0.lock().extend(entry.ids().zip(entry.sizes()).filter(|_| entry.command() == b"keep"));
+        self.kept.lock().extend(entry.ids().zip(entry.sizes()).filter(|_| entry.command() == b"keep"));
         Ok(())
     }
 
     fn live_bytes(&self) -> u64 {
-        self.0.lock().values().copied().map(u64::from).sum()
+        self.kept.lock().values().copied().map(u64::from).sum()
     }
 
     fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
-        let kept = self.0.lock().clone();
-        Box::new(|| Image { state: postcard::to_stdvec(&kept).unwrap(), live: kept.into_iter().collect() })
+        let (kept, encoder) = (self.kept.lock().clone(), self.encoder.clone());
+        self.was_frozen.store(true, Ordering::Relaxed);
+        Box::new(move || {
+            drop(encoder.blocking_lock());
+            Image { state: postcard::to_stdvec(&kept).unwrap(), live: kept.into_iter().collect() }
+        })
     }
 
     fn reset(&mut self) {
-        self.0.lock().clear();
+        self.kept.lock().clear();
     }
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
-        *self.0.lock() = postcard::from_bytes(state).map_err(io::Error::other)?;
+        *self.kept.lock() = postcard::from_bytes(state).map_err(io::Error::other)?;
         Ok(())
     }
 }
 
 pub(crate) async fn lone_node() -> Node {
+    lone_node_on(&Simulated::default()).await
+}
+
+async fn lone_node_on(fs: &Simulated) -> Node {
     let settings = Settings {
         name: "alone".to_owned(),
         zone: None,
-        fs: Arc::new(Simulated::default()),
+        fs: Arc::new(fs.clone()),
         peering: None,
         disk_free_bytes_min: 0,
     };
@@ -82,6 +104,7 @@ struct Running {
     group: Group,
     journal: Journal,
     proposer: Option<Proposer>,
+    notes: Arc<Mutex<Vec<Note>>>,
 }
 
 /// Three founders, and any that join them.
@@ -89,6 +112,7 @@ struct Trio {
     seats: Vec<Seat>,
     dice: StdRng,
     kept: Vec<Bytes>,
+    isolated: watch::Sender<Option<SocketAddr>>,
 }
 
 async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
@@ -108,7 +132,8 @@ fn new_port() -> std::net::TcpListener {
 
 impl Trio {
     async fn new() -> Self {
-        let mut trio = Self { seats: Vec::new(), dice: StdRng::seed_from_u64(1), kept: Vec::new() };
+        let (seats, kept, isolated) = Default::default();
+        let mut trio = Self { seats, dice: StdRng::seed_from_u64(1), kept, isolated };
         let founders = [(); 3].map(|()| trio.add(&[0, 1, 2]));
         trio.start(&founders).await;
         trio
@@ -139,7 +164,8 @@ impl Trio {
     async fn try_start(&self, number: usize) -> Result<Running, StartError> {
         let seat = &self.seats[number];
         let peers = seat.peers.iter().map(|&peer| self.seats[peer].port.local_addr().unwrap().to_string()).collect();
-        let network = Arc::new(TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap());
+        let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
+        let network = Arc::new(Cable { listener, isolated: self.isolated.subscribe() });
         let settings = Settings {
             name: seat.name.clone(),
             zone: None,
@@ -151,9 +177,11 @@ impl Trio {
         let founders = node.core().identity.lock().founders.clone();
         let root = node.open_root(Box::new(Journal::default())).await?;
         let group = node.open(GROUP, &founders, Box::new(journal.clone())).await?;
-        node.serve(Box::new(|_, _, _| {}));
+        let notes = Arc::<Mutex<Vec<_>>>::default();
+        let inbox = notes.clone();
+        node.serve(Box::new(move |_, _, note| inbox.lock().push(note)));
         node.groups_known_up_to(GROUP).await;
-        Ok(Running { node, root, group, journal, proposer: None })
+        Ok(Running { node, root, group, journal, proposer: None, notes })
     }
 
     fn all_running(&self) -> impl Iterator<Item = &Running> {
@@ -177,6 +205,14 @@ impl Trio {
 
     fn running(&self, number: usize) -> &Running {
         self.seats[number].running.as_ref().unwrap()
+    }
+
+    /// Leaves a node that runs out of some steps, because it may believe that it leads.
+    async fn without<T>(&mut self, number: usize, steps: impl AsyncFnOnce(&mut Self) -> T) -> T {
+        let ignored = self.seats[number].running.take();
+        let outcome = steps(self).await;
+        self.seats[number].running = ignored;
+        outcome
     }
 
     async fn leader(&mut self) -> usize {
@@ -212,6 +248,12 @@ impl Trio {
         }
     }
 
+    /// Has a node that was found to lead propose a body to keep.
+    async fn propose(&mut self, leader: usize, body: &'static str) -> Commit {
+        let proposer = self.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+        proposer.propose(b"keep", vec![body.into()]).await
+    }
+
     /// Commits `rounds` bodies to keep, each with `waste` bytes that are not kept.
     async fn write(&mut self, rounds: usize, waste: usize) {
         for _ in 0..rounds {
@@ -225,8 +267,8 @@ impl Trio {
 
     async fn expect_whole(&self, number: usize) {
         let Running { journal, group, .. } = self.running(number);
-        eventually("catching up", async || journal.0.lock().len() == self.kept.len()).await;
-        let ids: Vec<_> = journal.0.lock().keys().copied().collect();
+        eventually("catching up", async || journal.kept.lock().len() == self.kept.len()).await;
+        let ids: Vec<_> = journal.kept.lock().keys().copied().collect();
         assert!(group.bodies().read(&ids).await.unwrap().iter().flatten().eq(&self.kept));
     }
 }

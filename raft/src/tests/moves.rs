@@ -1,6 +1,9 @@
 //! Groups that change their members and their leaders.
 
+use openraft::EntryPayload;
+
 use super::{GROUP, Journal, Trio, eventually};
+use crate::group::Charge;
 use crate::{Aim, NodeId, ReplicaId};
 
 impl Trio {
@@ -21,11 +24,25 @@ impl Trio {
         }
     }
 
-    fn replica_id(&self, number: usize) -> ReplicaId {
+    pub(super) fn replica_id(&self, number: usize) -> ReplicaId {
         self.running(number).node.core().replica(GROUP).unwrap().id
     }
 
-    async fn lead_from(&mut self, number: usize) {
+    /// Commits a body to keep while the lead may change hands, which leaves a write in doubt until the next.
+    async fn write_through_hand_overs(&mut self) {
+        loop {
+            let leader = self.leader().await;
+            let running = self.seats[leader].running.as_mut().unwrap();
+            if !running.proposer.as_mut().unwrap().propose(b"waste", Vec::new()).await.await {
+                continue;
+            }
+            if running.journal.kept.lock().len() > self.kept.len() || self.propose(leader, "body").await.await {
+                return self.kept.push("body".into());
+            }
+        }
+    }
+
+    pub(super) async fn lead_from(&mut self, number: usize) {
         let heir = self.id(number);
         eventually("a hand-over", async || {
             let leader = self.leader().await;
@@ -101,6 +118,51 @@ async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
     eventually("a start", async || trio.running(0).group.replicas().iter().any(|it| it.node == target[2])).await;
     trio.cut_power(&[2]);
     trio.settle(3, &[0, 1, spare]).await;
+}
+
+#[tokio::test]
+async fn members_that_leave_and_return_while_their_leader_is_cut_off_lose_nothing() {
+    let mut trio = Trio::new().await;
+    trio.join().await;
+    for (epoch, goal) in (1..).zip([[0, 1, 3], [1, 2, 3], [0, 2, 3], [0, 1, 2]]) {
+        trio.write(2, 0).await;
+        let leader = trio.leader().await;
+        trio.aim(epoch, &goal.map(|number| trio.id(number)));
+        let has_grown = || trio.running(leader).group.replicas().len() > 3;
+        let has_ended = || trio.running(goal[0]).group.settled() == Some(epoch);
+        eventually("the move to begin", async || has_grown() || has_ended()).await;
+        trio.isolate(leader);
+        trio.without(leader, Trio::write_through_hand_overs).await;
+        trio.heal();
+        trio.settle(epoch, &goal).await;
+        // As a node does once the move is reported.
+        let left = trio.seats[6 - goal.iter().sum::<usize>()].running.as_mut().unwrap();
+        left.node.remove(GROUP).await;
+        left.journal = Journal::default();
+        left.group = left.node.open(GROUP, &[], Box::new(left.journal.clone())).await.unwrap();
+    }
+}
+
+/// It has the longest log, and the others are no majority of the old voters without it.
+#[tokio::test]
+async fn a_voter_that_alone_has_heard_of_its_demotion_keeps_its_group_going() {
+    let mut trio = Trio::new().await;
+    let demoted = trio.join().await;
+    trio.settle(1, &[0, 1, 2, demoted]).await;
+    trio.lead_from(0).await;
+    trio.write(1, 0).await;
+    let (leader, id) = (trio.running(0).node.core().replica(GROUP).unwrap(), trio.replica_id(demoted));
+    let next = Charge::take(&leader).await.unwrap().members.with_learner(id);
+    trio.cut_power(&[1, 2]);
+    let voters = || trio.running(demoted).node.core().replica(GROUP).unwrap().voters();
+    tokio::select! {
+        _ = leader.raft.append_membership(next.into(), EntryPayload::Blank, []) => panic!("the change was answered"),
+        () = eventually("the demotion to arrive", async || !voters().contains(&id)) => {}
+    }
+    trio.cut_power(&[0]);
+    trio.start(&[1, 2]).await;
+    trio.write_through_hand_overs().await;
+    trio.expect_whole(demoted).await;
 }
 
 #[tokio::test]

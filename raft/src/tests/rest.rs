@@ -1,0 +1,59 @@
+//! Groups that have nothing more to do.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use super::{GROUP, SIZES, Trio, eventually};
+
+/// Longer than the log waits before its last manifest.
+const QUIET: Duration = Duration::from_secs(4);
+
+#[tokio::test]
+async fn a_group_that_goes_idle_during_a_checkpoint_keeps_only_its_old_body_and_then_writes_nothing() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let leader = trio.leader().await;
+    let journals: Vec<_> = trio.all_running().map(|it| it.journal.clone()).collect();
+    let mut waste = async |rounds| {
+        let proposer = trio.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+        for _ in 0..rounds {
+            assert!(proposer.propose(b"waste", vec![vec![0; 100_000].into()]).await.await);
+        }
+    };
+    // All that follows the start of the checkpoints is written before they end.
+    let holds = join_all(journals.iter().map(|journal| journal.encoder.lock())).await;
+    waste(10).await;
+    eventually("checkpoints", async || journals.iter().all(|it| it.was_frozen.load(Ordering::Relaxed))).await;
+    waste(40).await;
+    drop(holds);
+
+    let pool = 8 * SIZES.segment_bytes as usize;
+    eventually("the disks to come back", async || trio.seats.iter().all(|seat| seat.fs.bytes_used() <= pool)).await;
+    let steps = || trio.seats.iter().map(|seat| seat.fs.steps()).sum::<u64>();
+    eventually("the writes to end", async || {
+        let before = steps();
+        sleep(QUIET).await;
+        steps() == before
+    })
+    .await;
+    for number in 0..3 {
+        trio.expect_whole(number).await;
+    }
+}
+
+/// A message that is requeued in a loop makes such entries.
+#[tokio::test]
+async fn entries_without_bodies_are_purged_too() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let leader = trio.leader().await;
+    let proposer = trio.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+    for _ in 0..200 {
+        assert!(proposer.propose(b"requeue", Vec::new()).await.await);
+    }
+    let is_short = |it: &super::Running| it.node.core().log.inspect(GROUP, |log| log.entries.len()).unwrap() < 100;
+    eventually("a purge", async || trio.all_running().all(is_short)).await;
+}
