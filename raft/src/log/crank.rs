@@ -7,7 +7,7 @@ use super::Log;
 use super::reclaim::Reclaimer;
 use super::writer::LINGER;
 
-/// Stands in for [`Threads`](super::Threads). A step never waits, unless the disk refuses a write for want of room.
+/// Stands in for [`Threads`](super::Threads). A step never waits.
 pub(crate) struct Crank {
     log: Log,
     reclaimer: Reclaimer,
@@ -24,8 +24,10 @@ impl Crank {
     /// Writes and syncs the frame that is in flight, and begins the next if one is due. Tells whether it has.
     pub(crate) fn write(&mut self) -> io::Result<bool> {
         let mut pen = self.log.0.pen.lock();
-        if pen.draft.is_some() {
-            self.log.write_next(&mut pen)?;
+        if pen.draft.is_some()
+            && let Err(error) = self.log.write_next(&mut pen)
+        {
+            return if self.log.stalls_on(&error) { Ok(false) } else { Err(error) };
         }
         let state = self.log.0.state.lock();
         self.lingers_since = (!state.is_idle()).then(|| self.lingers_since.unwrap_or_else(Instant::now));

@@ -102,6 +102,8 @@ struct State {
     exposed: bool,
     /// When the frame that is in flight was begun.
     writing_since: Option<Instant>,
+    /// That frame has found no room on the disk.
+    is_out_of_room: bool,
     /// Measured in the background, since asking a failing disk can hang.
     free_bytes: u64,
     /// While the disk is low: the segment that was being written when it became so.
@@ -121,7 +123,7 @@ enum Phase {
 impl State {
     /// Whether there is nothing to write.
     fn is_idle(&self) -> bool {
-        self.tail.is_empty() && !self.exposed
+        self.tail.is_empty() && !self.exposed && !self.is_out_of_room
     }
 
     fn add(&mut self, group: GroupId, change: Change, data: Bytes) {
@@ -195,6 +197,7 @@ impl Log {
             releases: 1,
             exposed: false,
             writing_since: None,
+            is_out_of_room: false,
             free_bytes: segments.free_bytes()?,
             tight_since: None,
             phase: Phase::Running,

@@ -36,6 +36,10 @@ impl Draft {
         self.data_len + narrow(self.directory.len())
     }
 
+    pub(super) fn frame_len(&self) -> u32 {
+        frame_len(self.contents_len())
+    }
+
     fn is_empty(&self) -> bool {
         self.directory.is_empty() && self.waiters.is_empty()
     }
@@ -96,7 +100,7 @@ impl Tail {
 
     /// Ends the open frame, even an empty one, and tells where the next will start.
     pub(super) fn close(&mut self) -> Position {
-        let next = Self::with_room(self.sizes, self.open.position.after(frame_len(self.open.contents_len())));
+        let next = Self::with_room(self.sizes, self.open.position.after(self.open.frame_len()));
         self.closed.push_back(std::mem::replace(&mut self.open, Draft::new(next)));
         next
     }

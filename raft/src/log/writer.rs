@@ -19,7 +19,7 @@ pub(super) struct Pen {
     segment: Option<(u32, Box<dyn File>)>,
     /// The sequence number of the last frame that was synced.
     synced: u64,
-    /// A frame that a [`Crank`](super::Crank) has begun, and has yet to write.
+    /// A frame that is begun and not yet written, as when the disk has no room for it.
     pub(super) draft: Option<Draft>,
 }
 
@@ -27,7 +27,8 @@ impl Log {
     /// The writer's thread.
     pub(super) fn keep_writing(&self) -> io::Result<()> {
         while self.wait_for_work() {
-            self.write_next(&mut self.0.pen.lock())?;
+            let written = self.write_next(&mut self.0.pen.lock());
+            written.or_else(|error| if self.stalls_on(&error) { Ok(()) } else { Err(error) })?;
         }
         self.close()
     }
@@ -43,18 +44,19 @@ impl Log {
         let mut state = self.0.state.lock();
         let running = |state: &State| state.phase < Phase::Draining;
         self.0.wake_writer.wait_while(&mut state, |state| state.is_idle() && running(state));
-        self.0.wake_writer.wait_while_for(&mut state, |state| !state.tail.is_urgent() && running(state), LINGER);
-        !state.is_idle() || running(&state)
+        let is_pressing = |state: &State| state.tail.is_urgent() && !state.is_out_of_room;
+        self.0.wake_writer.wait_while_for(&mut state, |state| !is_pressing(state) && running(state), LINGER);
+        running(&state) || !(state.is_idle() || state.is_out_of_room)
     }
 
     /// Writes on this thread until every frame before `end` is durable.
     pub(super) fn write_up_to(&self, end: Position) -> io::Result<()> {
-        let mut pen = self.0.pen.lock();
-        while pen.synced + 1 < end.sequence {
-            self.write_next(&mut pen)?;
+        let (mut pen, mut outcome) = (self.0.pen.lock(), Ok(()));
+        while outcome.is_ok() && pen.synced + 1 < end.sequence {
+            outcome = self.write_next(&mut pen);
         }
         self.0.wake_writer.notify_one();
-        Ok(())
+        outcome
     }
 
     /// Writes on this thread until every record so far is durable.
@@ -67,9 +69,20 @@ impl Log {
         &self.0.syncs
     }
 
+    /// A full disk stalls the log, and does not end it: nothing has been written, so it is safe to try again.
     pub(super) fn write_next(&self, pen: &mut Pen) -> io::Result<()> {
         let draft = pen.draft.take().map_or_else(|| self.begin_frame(), Ok)?;
-        self.write_frame(pen, draft).inspect_err(|_| self.end())
+        let room = self.make_room(pen, &draft);
+        if room.as_ref().is_err_and(is_full) {
+            (pen.draft, self.0.state.lock().is_out_of_room) = (Some(draft), true);
+            return room;
+        }
+        room.and_then(|()| self.write_frame(pen, draft)).inspect_err(|_| self.end())
+    }
+
+    /// Whether the log only waits for room after this error.
+    pub(super) fn stalls_on(&self, error: &io::Error) -> bool {
+        is_full(error) && self.0.state.lock().phase < Phase::Ended
     }
 
     pub(super) fn begin_frame(&self) -> io::Result<Draft> {
@@ -78,42 +91,38 @@ impl Log {
         Ok(state.tail.take())
     }
 
-    fn write_frame(&self, pen: &mut Pen, draft: Draft) -> io::Result<()> {
-        let position = draft.position;
+    /// Has the pen hold a file that can take the frame.
+    fn make_room(&self, pen: &mut Pen, draft: &Draft) -> io::Result<()> {
+        let (segments, segment) = (&self.0.segments, draft.position.segment);
         let file = match &mut pen.segment {
-            Some((segment, file)) if *segment == position.segment => file,
-            other => &other.insert((position.segment, self.make_room(|| self.0.segments.enter(position.segment))?)).1,
+            Some((current, file)) if *current == segment => file,
+            other => &other.insert((segment, self.grow(|| segments.enter(segment))?)).1,
         };
-        let frame = frame::encode(self.0.salt, position, &draft.data, &draft.directory);
-        if frame.len() > self.0.segment_bytes as usize {
-            self.make_room(|| self.0.segments.with_reserve(|| file.allocate(frame.len() as u64)))?;
+        if draft.frame_len() > self.0.segment_bytes {
+            self.grow(|| segments.with_reserve(|| file.allocate(draft.frame_len().into())))?;
         }
+        Ok(())
+    }
+
+    fn grow<T>(&self, allocate: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let outcome = allocate();
+        self.measure_free_bytes().and(outcome)
+    }
+
+    fn write_frame(&self, pen: &mut Pen, draft: Draft) -> io::Result<()> {
+        let (position, (_, file)) = (draft.position, pen.segment.as_ref().expect("room has been made"));
+        let frame = frame::encode(self.0.salt, position, &draft.data, &draft.directory);
         self.0
             .syncs
             .observe_closure_duration(|| file.write(position.offset.into(), &frame).and_then(|()| file.sync()))?;
         pen.synced = position.sequence;
         let mut state = self.0.state.lock();
         state.tail.synced(&draft, frame);
-        (state.exposed, state.writing_since) = (!draft.directory.is_empty(), None);
+        (state.exposed, state.writing_since, state.is_out_of_room) = (!draft.directory.is_empty(), None, false);
         drop(state);
         self.0.room.notify_waiters();
         draft.waiters.into_iter().for_each(|on_durable| on_durable());
         Ok(())
-    }
-
-    /// A full disk stalls the log, and does not end it: nothing has been written, so it is safe to try again.
-    fn make_room<T>(&self, allocate: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        loop {
-            let outcome = allocate();
-            self.measure_free_bytes()?;
-            let mut state = self.0.state.lock();
-            match outcome {
-                Err(error) if is_full(&error) && state.phase == Phase::Running => {
-                    self.0.wake_writer.wait_while_for(&mut state, |state| state.phase == Phase::Running, LINGER);
-                }
-                outcome => return outcome,
-            }
-        }
     }
 
     /// Nothing is written from now on. Dropping the callbacks tells their owners so.
