@@ -23,7 +23,8 @@ use super::types::{Epoch, Snapshot, Types, Vote};
 use super::wire::Wire;
 use super::{Seat, transfer};
 use crate::peer::Answer;
-use crate::{GroupId, ReplicaId};
+use crate::shared::Core;
+use crate::{Alarm, GroupId, NodeId, ReplicaId};
 
 /// Appends in flight to one follower.
 const WINDOW: usize = 8;
@@ -139,8 +140,19 @@ impl RaftNetworkV2<Types> for Route {
     fn backoff(&self) -> Option<Backoff> {
         let (core, node, while_down) = (self.seat.core.clone(), self.target.node, self.retry_while_down);
         let delays = std::iter::successors(Some(RETRY_MIN), |delay| Some(RETRY_MAX.min(*delay * 2)));
-        Some(Backoff::new(delays.map(move |delay| if core.peers.link(node).is_some() { delay } else { while_down })))
+        let adapt = move |delay| match core.peers.link(node) {
+            None => while_down,
+            Some(_) if is_out_of_disk(&core, node) => RETRY_MAX,
+            Some(_) => delay,
+        };
+        Some(Backoff::new(delays.map(adapt)))
     }
+}
+
+/// Such a follower will probably turn entries away, and the others can do without it. It gets one append at a time, and
+/// a long pause after each refusal.
+fn is_out_of_disk(core: &Core, node: NodeId) -> bool {
+    core.peers.look(|view| view.member(node).is_some_and(|it| it.unfit && it.alarm == Some(Alarm::Disk)))
 }
 
 /// Keeps several appends in flight, and yields their replies in order.
@@ -156,7 +168,7 @@ struct Pipeline<'a, S> {
 impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     async fn next(&mut self) -> Option<Outcome<AppendResult<Types>>> {
         loop {
-            let (waiting, open) = (!self.in_flight.is_empty(), self.input.is_some() && self.in_flight.len() < WINDOW);
+            let (waiting, open) = (!self.in_flight.is_empty(), self.input.is_some() && self.has_room());
             let release_at = self.held.as_ref().map(|&(_, until)| until);
             let oldest = async {
                 let (answer, deadline) = self.in_flight.front_mut()?;
@@ -178,6 +190,11 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
                 else => return None,
             }
         }
+    }
+
+    fn has_room(&self) -> bool {
+        let Route { seat, target, .. } = self.route;
+        self.in_flight.is_empty() || (self.in_flight.len() < WINDOW && !is_out_of_disk(&seat.core, target.node))
     }
 
     fn offer(&mut self, append: AppendEntriesRequest<Types>) {
