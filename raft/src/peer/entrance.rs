@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use warren_proto::peer::Admission;
 
 use super::Gateway;
@@ -41,10 +41,10 @@ impl Gateway {
             let ours = self.greeting();
             let reason = match founding::step(&ours, &listed, &met, self.expect) {
                 // A member may have called since this round began.
-                Step::Found(_) | Step::Propose(_)
-                    if began.elapsed() < LISTEN_FIRST || self.met.lock().len() > met.len() =>
-                {
-                    None
+                Step::Found(_) | Step::Propose(_) if self.met.lock().len() > met.len() => None,
+                Step::Found(_) | Step::Propose(_) if began.elapsed() < LISTEN_FIRST => {
+                    sleep_until(began + LISTEN_FIRST).await;
+                    continue;
                 }
                 Step::Found(roster) => return Ok(Belonging::founded_by(roster)),
                 Step::Propose(founders) => {
