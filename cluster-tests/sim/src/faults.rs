@@ -21,6 +21,8 @@ const STOP_LIMIT: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     Kill,
+    /// In the midst of whatever other faults there are.
+    Restart,
     Stop,
     PowerCut,
     PowerCutInWrite,
@@ -42,6 +44,7 @@ enum Fault {
     SlowDisk,
     StalledDisk,
     LowDisk,
+    FullDisk,
     StepClock,
     Damage,
     Wipe,
@@ -52,8 +55,9 @@ enum Fault {
 }
 
 /// With how often each is chosen.
-const FAULTS: [(Fault, u32); 27] = [
+const FAULTS: [(Fault, u32); 29] = [
     (Fault::Kill, 4),
+    (Fault::Restart, 3),
     (Fault::Stop, 2),
     (Fault::PowerCut, 3),
     (Fault::PowerCutInWrite, 3),
@@ -73,6 +77,7 @@ const FAULTS: [(Fault, u32); 27] = [
     (Fault::SlowDisk, 3),
     (Fault::StalledDisk, 1),
     (Fault::LowDisk, 1),
+    (Fault::FullDisk, 2),
     (Fault::StepClock, 1),
     (Fault::Damage, 2),
     (Fault::Wipe, 3),
@@ -85,6 +90,8 @@ const FAULTS: [(Fault, u32); 27] = [
 pub(crate) struct Nemesis {
     /// Its own, so that a seed keeps its faults when the product changes.
     dice: StdRng,
+    /// A few kinds are this run's favourites, so that rare ones meet.
+    faults: [(Fault, u32); FAULTS.len()],
     /// It harms one machine at a time and never the first, whose clients must then notice nothing.
     is_gentle: bool,
     /// The one machine that has lost data.
@@ -97,33 +104,36 @@ pub(crate) struct Nemesis {
 
 impl Nemesis {
     pub(crate) fn new(world: &World, mut dice: StdRng) -> Self {
-        let is_gentle = dice.random_bool(0.3);
+        let is_gentle = dice.random_bool(0.25);
         if is_gentle {
             info!("n0 will be spared");
             world.clients.ledger.lock().spare(0);
         }
-        Self { dice, is_gentle, bereft: None, mistimed: None, leaving: Vec::new(), count: 0 }
+        let faults = FAULTS.map(|(fault, weight)| (fault, if dice.random_bool(0.2) { 8 * weight } else { weight }));
+        Self { dice, faults, is_gentle, bereft: None, mistimed: None, leaving: Vec::new(), count: 0 }
     }
 
     /// Alternates faults with calm for a while, and leaves all mended.
     pub(crate) fn rage(&mut self, world: &mut World) {
-        let end = system::now() + self.millis(8000..20_000);
-        world.run_for(self.millis(0..1000));
+        let end = system::now() + self.millis(4000..9000);
+        world.run_for(self.millis(0..600));
         while system::now() < end {
             let mut victim = self.victim(world);
-            for _ in 0..self.dice.random_range(1..=3) {
+            for _ in 0..self.dice.random_range(1..=4) {
                 victim = if self.is_gentle { victim } else { self.victim(world) };
                 self.strike(world, victim);
-                world.run_for(self.millis(0..600));
+                // Some come in the midst of the remedy for the last.
+                let gap = if self.dice.random_bool(0.4) { 0..40 } else { 0..900 };
+                world.run_for(self.millis(gap));
             }
             // Some outlast a lease, some a node's absence, and some a client's patience.
-            let lengths = [(0..700, 10), (700..3500, 8), (10_000..13_000, 2), (21_000..26_000, 1)];
+            let lengths = [(0..700, 24), (700..3000, 12), (10_000..12_000, 3), (21_000..23_000, 1)];
             let (length, _) = lengths.choose_weighted(&mut self.dice, |it| it.1).expect("the weights are valid");
             world.run_for(self.millis(length.clone()));
             info!("all is mended");
             world.network.mend();
             world.machines.iter_mut().for_each(Machine::mend);
-            world.run_for(if self.is_gentle { self.millis(2000..3000) } else { self.millis(0..2000) });
+            world.run_for(if self.is_gentle { self.millis(2000..3000) } else { self.millis(0..1000) });
         }
     }
 
@@ -150,7 +160,8 @@ impl Nemesis {
     }
 
     fn strike(&mut self, world: &mut World, victim: usize) {
-        let fair: Vec<_> = FAULTS.into_iter().filter(|&(fault, _)| self.is_fair(fault, world, victim)).collect();
+        let fair: Vec<_> =
+            self.faults.iter().copied().filter(|&(fault, _)| self.is_fair(fault, world, victim)).collect();
         let fault = fair.choose_weighted(&mut self.dice, |it| it.1).expect("some are always fair").0;
         info!("FAULT {fault:?}, n{victim}");
         self.count += 1;
@@ -160,6 +171,10 @@ impl Nemesis {
         let machine = &mut world.machines[victim];
         match fault {
             Fault::Kill => machine.kill(),
+            Fault::Restart => {
+                machine.kill();
+                machine.start();
+            }
             Fault::Stop => stop(world, victim),
             Fault::PowerCut => machine.cut_power(),
             Fault::PowerCutInWrite => machine.doom(),
@@ -189,6 +204,7 @@ impl Nemesis {
             Fault::SlowDisk => machine.sync_max = self.millis(50..3000),
             Fault::StalledDisk => machine.stalled_until = Duration::MAX,
             Fault::LowDisk => machine.disk.set_free_bytes(Some(self.dice.random_range(0..DISK_FREE_BYTES_MIN))),
+            Fault::FullDisk => machine.disk.set_free_bytes(Some(0)),
             Fault::StepClock => {
                 self.mistimed = Some(victim);
                 machine.wall = machine.wall.saturating_sub(Duration::from_hours(1)) + self.millis(0..7_200_000);

@@ -14,6 +14,8 @@ use crate::world::World;
 
 /// For each stage that follows the faults. The slowest honest remedy is a time-out of twenty seconds.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(45);
+/// Many times what a run's messages come to. More than this means that something is resent in a loop.
+const BYTES_CARRIED_MAX: usize = 40 << 20;
 
 pub(crate) fn tell(seed: u64) {
     let mut dice = StdRng::seed_from_u64(seed);
@@ -41,6 +43,7 @@ pub(crate) fn tell(seed: u64) {
 
     let (tally, compared, carried) =
         (clients.ledger.lock().tally(), world.replicas.agreements, world.network.bytes_carried());
+    assert!(carried < BYTES_CARRIED_MAX, "promise 10: the nodes have sent each other {carried} bytes");
     info!("passed: {} faults, {tally}, {compared} states compared, {carried} bytes between nodes", nemesis.count);
     // Nodes and clients are still running, and nothing is gained by winding them down.
     std::mem::forget(world);

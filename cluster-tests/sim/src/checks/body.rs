@@ -6,9 +6,18 @@ const MARK: &[u8] = b"\xF7message";
 
 /// The mark, the number, and a filling that follows from the number. A few are large.
 pub(crate) fn of(message: u64) -> Vec<u8> {
-    let [_, size, filling, rarity, ..] = message.wrapping_mul(0x9E37_79B9_7F4A_7C15).to_be_bytes();
+    let [_, size, filling, rarity, ..] = scramble(message);
     let len = usize::from(size) * if rarity < 8 { 80 } else { 3 };
     [MARK, &message.to_be_bytes(), &vec![filling % 128; len]].concat()
+}
+
+/// It follows from the number too.
+pub(crate) fn priority_of(message: u64) -> u8 {
+    scramble(message)[4] % 4
+}
+
+fn scramble(message: u64) -> [u8; 8] {
+    message.wrapping_mul(0x9E37_79B9_7F4A_7C15).to_be_bytes()
 }
 
 /// The messages whose bodies begin within these bytes.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::body;
-use crate::clients::Route;
+use crate::clients::{Order, Route};
 use crate::machine::disk::Disk;
 use crate::machine::system::now;
 
@@ -50,8 +50,9 @@ struct Message {
 #[derive(Clone, Copy, PartialEq)]
 enum Fate {
     Unknown,
-    Confirmed,
-    RolledBack,
+    ConfirmedAt(Duration),
+    /// Rolled back, or nacked.
+    Void,
 }
 
 /// A message in one queue, from its first delivery on.
@@ -90,11 +91,15 @@ impl Ledger {
     pub(crate) fn confirmed(&mut self, number: u64) {
         let disks = self.disks.iter().filter(|disk| disk.has_synced(number)).count();
         assert!(disks >= 2, "promise 1: message {number} is confirmed, and synced on {disks} disks");
-        self.message(number).fate = Fate::Confirmed;
+        self.message(number).fate = Fate::ConfirmedAt(now());
     }
 
-    pub(crate) fn rolled_back(&mut self, number: u64) {
-        self.message(number).fate = Fate::RolledBack;
+    /// The message has been rolled back or nacked, so it is in no queue.
+    pub(crate) fn voided(&mut self, number: u64) {
+        let is_unseen =
+            self.message(number).route.queues.iter().all(|&queue| !self.copies.contains_key(&(number, queue)));
+        assert!(is_unseen, "promise 3: message {number} is refused after it was delivered");
+        self.message(number).fate = Fate::Void;
     }
 
     pub(crate) fn subscribe(&mut self, caller: Caller, queue: &'static str) {
@@ -108,7 +113,7 @@ impl Ledger {
         let what = format!("message {number} in {queue}, on n{},", to.machine);
         let &mut Message { route, publisher, published_at, delay, fate } = self.message(number);
         assert!(route.queues.contains(&queue), "{what} was not routed there");
-        assert!(fate != Fate::RolledBack, "{what} was rolled back");
+        assert!(fate != Fate::Void, "{what} was rolled back or nacked");
         assert!(now() + CLOCK_SLACK >= published_at + delay, "{what} comes before its delay of {delay:?} is over");
 
         let copy = self.copies.entry((number, queue)).or_default();
@@ -124,13 +129,32 @@ impl Ledger {
         if !redelivered {
             let was_new = std::mem::replace(&mut copy.was_delivered_as_new, true);
             assert!(!was_new, "promises 3, 4 and 7: {what} is stored twice, or redelivered without the flag");
-            // What another consumer was given and never saw comes back late, and with no flag.
-            let is_alone = self.consumers[queue].iter().all(|(&other, &until)| other == to || until < published_at);
-            let latest = self.latest.insert((to, publisher), number).filter(|_| route.keeps_order && is_alone);
+            let is_sure = route.order == Order::Published && self.is_alone(to, queue, published_at);
+            let latest = self.latest.insert((to, publisher), number).filter(|_| is_sure);
             assert!(latest < Some(number), "promises 3 and 6: {what} comes after {latest:?} of the same channel");
+            let passed_over = (route.order == Order::Ranked).then(|| self.outranking(to, queue, number)).flatten();
+            assert!(passed_over.is_none(), "{what} comes before {passed_over:?}, whose priority is higher");
         }
         self.deliveries += 1;
         number
+    }
+
+    /// What another consumer was given and never saw comes back late, and with no flag. So order can be asked only of
+    /// one that has had the queue to itself.
+    fn is_alone(&self, consumer: Caller, queue: &str, since: Duration) -> bool {
+        self.consumers[queue].iter().all(|(&other, &until)| other == consumer || until < since)
+    }
+
+    /// A message of a higher priority that was waiting when the consumer came, and still is.
+    fn outranking(&self, consumer: Caller, queue: &'static str, number: u64) -> Option<u64> {
+        let waits = |(other, message): &(u64, &Message)| {
+            message.route.queues == [queue]
+                && matches!(message.fate, Fate::ConfirmedAt(at) if at < consumer.since)
+                && body::priority_of(*other) > body::priority_of(number)
+                && !self.copies.contains_key(&(*other, queue))
+        };
+        let mut messages = (0..).zip(&self.messages).filter(|_| self.is_alone(consumer, queue, consumer.since));
+        messages.find(waits).map(|(other, _)| other)
     }
 
     /// A consumer is about to answer a delivery, with `is_final` unless it requeues it.
@@ -155,7 +179,7 @@ impl Ledger {
         }
     }
 
-    /// The broker has closed a connection or a channel, nacked a publish or cancelled a consumer.
+    /// The broker has closed a connection or a channel, or cancelled a consumer.
     pub(crate) fn disturbed(&self, caller: Caller, how: &str) {
         assert!(self.spared != Some(caller.machine), "promise 3: a client of the spared node has met this: {how}");
     }
@@ -165,7 +189,7 @@ impl Ledger {
         let mut missing = Vec::new();
         for (number, Message { route, fate, .. }) in (0..).zip(&self.messages) {
             // What has come part of the way along a chain must come all of it.
-            let mut is_owed = *fate == Fate::Confirmed;
+            let mut is_owed = matches!(fate, Fate::ConfirmedAt(_));
             for &queue in route.queues {
                 let copy = self.copies.get(&(number, queue));
                 if copy.map_or(is_owed, |copy| !copy.is_answered) {
@@ -183,7 +207,7 @@ impl Ledger {
     }
 
     pub(crate) fn tally(&self) -> String {
-        let confirms = self.messages.iter().filter(|message| message.fate == Fate::Confirmed).count();
+        let confirms = self.messages.iter().filter(|message| matches!(message.fate, Fate::ConfirmedAt(_))).count();
         format!("{confirms} of {} messages confirmed, {} deliveries", self.messages.len(), self.deliveries)
     }
 }

@@ -14,8 +14,7 @@ const EXCHANGE: &str = "amq.direct";
 pub(super) async fn churn(clients: Clients) {
     while !clients.closing_time.is_cancelled() {
         // What failed may still take effect, so a name is used again only after a round that went well.
-        let name = format!("brief-{}", clients.brief_queues.lock().len());
-        clients.brief_queues.lock().push(name.clone());
+        let name = clients.brief_name();
         while !clients.closing_time.is_cancelled() && round(&clients, &name).await.is_ok() {}
     }
 }
@@ -53,7 +52,7 @@ async fn is_returned(user: &mut Connection, tag: u32) -> Result<bool, Broken> {
     let mut is_returned = false;
     loop {
         match user.event().await? {
-            Event::Confirm(ack) if ack.delivery_tag == u64::from(tag) => return Ok(is_returned),
+            Event::Confirm { tags, is_taken: true } if *tags.end() == u64::from(tag) => return Ok(is_returned),
             event => is_returned |= matches!(event, Event::Return),
         }
     }

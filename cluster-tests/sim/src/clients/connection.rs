@@ -1,6 +1,7 @@
 //! An AMQP client with one channel. It has no threads, unlike the real ones, and none of Warren's own framing.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, WriteContext, gen_frame, parse_frame};
@@ -35,14 +36,22 @@ pub(super) struct Broken;
 
 /// What the broker sends unasked.
 pub(super) enum Event {
-    Confirm(basic::Ack),
+    Confirm { tags: RangeInclusive<u64>, is_taken: bool },
     Return,
-    Delivery(basic::Deliver, Vec<u8>),
+    Delivery(Delivery),
+}
+
+pub(super) struct Delivery {
+    pub(super) tag: u64,
+    pub(super) redelivered: bool,
+    pub(super) body: Vec<u8>,
 }
 
 enum Incoming {
     Event(Event),
     Reply(AMQPClass),
+    /// The answer to a get that has found a message.
+    Fetched(Delivery),
 }
 
 pub(super) struct Connection {
@@ -89,7 +98,7 @@ impl Connection {
 
     pub(super) async fn send(&mut self, method: AMQPClass) -> Result<(), Broken> {
         let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
-        self.clients.doors.note(self.caller, format!("{method:?}"));
+        self.clients.doors.note(self.caller, method.clone());
         self.write(&encode(&AMQPFrame::Method(channel, method))).await
     }
 
@@ -111,15 +120,21 @@ impl Connection {
         self.reply().await
     }
 
+    /// A get waits behind the answers to earlier ones.
+    pub(super) async fn get(&mut self, queue: &str) -> Result<Option<Delivery>, Broken> {
+        self.call(method!(Basic::basic::Get { queue: queue })).await?;
+        Ok(if let Some(Event::Delivery(delivery)) = self.events.pop_back() { Some(delivery) } else { None })
+    }
+
     /// A call that must be answered in time, one way or the other.
     pub(super) async fn ask(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
-        let (what, began) = (format!("{method:?}"), now());
+        let (what, began) = (method.clone(), now());
         self.send(method).await?;
         if let Ok(reply) = timeout(SILENCE_LIMIT, self.reply()).await {
             return reply;
         }
         let machine = self.caller.machine;
-        assert!(self.clients.doors.was_paused_since(machine, began), "promise 9: n{machine} does not answer {what}");
+        assert!(self.clients.doors.was_paused_since(machine, began), "promise 9: n{machine} does not answer {what:?}");
         self.reply().await
     }
 
@@ -128,6 +143,10 @@ impl Connection {
             match self.receive().await? {
                 Incoming::Event(event) => self.events.push_back(event),
                 Incoming::Reply(reply) => return Ok(reply),
+                Incoming::Fetched(delivery) => {
+                    self.events.push_back(Event::Delivery(delivery));
+                    return Ok(method!(Basic::basic::GetOk));
+                }
             }
         }
     }
@@ -144,20 +163,25 @@ impl Connection {
             None => match self.receive().await? {
                 Incoming::Event(event) => Ok(event),
                 Incoming::Reply(reply) => panic!("nobody asked for {reply:?}"),
+                Incoming::Fetched(_) => panic!("nobody asked for a message"),
             },
         }
     }
 
     async fn receive(&mut self) -> Result<Incoming, Broken> {
-        use basic::AMQPMethod::{Ack, Cancel, Deliver, Nack, Return};
+        use basic::AMQPMethod::{Ack, Cancel, Deliver, GetOk, Nack, Return};
+        let confirm = |tag, multiple, is_taken| {
+            Ok(Incoming::Event(Event::Confirm { tags: if multiple { 0..=tag } else { tag..=tag }, is_taken }))
+        };
         loop {
             match (self.frame().await?, &mut self.partial) {
                 (AMQPFrame::Method(_, method), None) => match method {
-                    AMQPClass::Basic(Ack(ack)) => return Ok(Incoming::Event(Event::Confirm(ack))),
-                    AMQPClass::Basic(method @ (Deliver(_) | Return(_))) => {
+                    AMQPClass::Basic(Ack(ack)) => return confirm(ack.delivery_tag, ack.multiple, true),
+                    AMQPClass::Basic(Nack(nack)) => return confirm(nack.delivery_tag, nack.multiple, false),
+                    AMQPClass::Basic(method @ (Deliver(_) | GetOk(_) | Return(_))) => {
                         self.partial = Some((method, None, Vec::new()));
                     }
-                    AMQPClass::Basic(Nack(_) | Cancel(_))
+                    AMQPClass::Basic(Cancel(_))
                     | AMQPClass::Channel(channel::AMQPMethod::Close(_))
                     | AMQPClass::Connection(connection::AMQPMethod::Close(_)) => {
                         return Err(self.fail(&format!("{method:?}")));
@@ -169,7 +193,12 @@ impl Connection {
                 (frame, _) => panic!("{frame:?} is out of place"),
             }
             match self.partial.take_if(|(_, size, body)| *size == Some(body.len() as u64)) {
-                Some((Deliver(deliver), _, body)) => return Ok(Incoming::Event(Event::Delivery(deliver, body))),
+                Some((Deliver(basic::Deliver { delivery_tag: tag, redelivered, .. }), _, body)) => {
+                    return Ok(Incoming::Event(Event::Delivery(Delivery { tag, redelivered, body })));
+                }
+                Some((GetOk(basic::GetOk { delivery_tag: tag, redelivered, .. }), _, body)) => {
+                    return Ok(Incoming::Fetched(Delivery { tag, redelivered, body }));
+                }
                 Some(_) => return Ok(Incoming::Event(Event::Return)),
                 None => {}
             }

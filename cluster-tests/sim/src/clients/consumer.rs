@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use rand::{random_bool, random_range};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Clients;
-use super::connection::{Broken, Connection, Event, method};
+use super::connection::{Broken, Connection, Delivery, Event, method};
 use super::topology::REJECTING;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
-    /// It requeues some deliveries and sits on others, and may leave without a word.
+    /// It requeues some deliveries and sits on others, may poll with gets, and may leave without a word.
     Fickle,
     Diligent,
 }
@@ -36,17 +36,23 @@ async fn consume(clients: &Clients, queue: &'static str, manner: Manner, stay: D
         .ask(method!(Basic::basic::Qos { prefetch_count: if is_fickle { random_range(1..20_u16) } else { 100 } }))
         .await?;
     clients.ledger.lock().subscribe(caller, queue);
-    connection.ask(method!(Basic::basic::Consume { queue: queue })).await?;
+    let polls = is_fickle && random_bool(0.2);
+    if !polls {
+        connection.ask(method!(Basic::basic::Consume { queue: queue })).await?;
+    }
     let end = Instant::now() + stay;
     loop {
-        let event = tokio::select! {
-            event = connection.event() => event?,
+        let delivery = tokio::select! {
+            event = connection.event() => match event? {
+                Event::Delivery(delivery) => Some(delivery),
+                _ => panic!("a consumer gets only deliveries"),
+            },
+            () = sleep(Duration::from_millis(random_range(0..400))), if polls => connection.get(queue).await?,
             () = clients.closing_time.cancelled(), if is_fickle => break,
             () = sleep_until(end) => break,
         };
-        let Event::Delivery(deliver, body) = event else { panic!("a consumer gets only deliveries") };
-        let (tag, number) =
-            (deliver.delivery_tag, clients.ledger.lock().delivered(caller, queue, &body, deliver.redelivered));
+        let Some(Delivery { tag, redelivered, body }) = delivery else { continue };
+        let number = clients.ledger.lock().delivered(caller, queue, &body, redelivered);
         let (answer, is_final) = match random_range(0..20) {
             0 if is_fickle => continue,
             1 if is_fickle => (method!(Basic::basic::Nack { delivery_tag: tag, requeue: true }), false),

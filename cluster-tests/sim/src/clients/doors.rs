@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use amq_protocol::protocol::AMQPClass;
 use parking_lot::Mutex;
 use rand::seq::IteratorRandom;
 use tokio::io::DuplexStream;
@@ -23,7 +24,7 @@ struct State {
     /// When each machine's last pause ended, which for one that lasts is never.
     paused_until: BTreeMap<usize, Duration>,
     /// The open connections, and what each has last sent.
-    callers: BTreeMap<Caller, String>,
+    callers: BTreeMap<Caller, AMQPClass>,
     last_caller: u64,
 }
 
@@ -56,7 +57,7 @@ impl Doors {
         Some((Caller { number: state.last_caller, machine, since: now() }, ours))
     }
 
-    pub(super) fn note(&self, caller: Caller, sent: String) {
+    pub(super) fn note(&self, caller: Caller, sent: AMQPClass) {
         self.0.lock().callers.insert(caller, sent);
     }
 
@@ -66,7 +67,7 @@ impl Doors {
 
     pub(crate) fn describe_waits(&self) -> String {
         let describe =
-            |(caller, sent): (&Caller, _)| format!("on n{} since {:?}, {sent}", caller.machine, caller.since);
+            |(caller, sent): (&Caller, _)| format!("on n{} since {:?}, {sent:?}", caller.machine, caller.since);
         let waits: Vec<_> = self.0.lock().callers.iter().map(describe).collect();
         format!("promise 9: clients still wait: {}", waits.join("; "))
     }

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use amq_protocol::protocol::basic::AMQPProperties;
 use amq_protocol::types::AMQPValue;
-use rand::seq::IndexedRandom;
 use rand::{random_bool, random_range};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::connection::{Broken, Connection, Event, method};
-use super::topology::{DELAYING, ROUTES, Route, UNIQUE};
+use super::topology::{DELAYING, NARROW, Route, UNIQUE};
 use super::{Clients, table};
 use crate::checks::body;
 
@@ -45,16 +44,17 @@ async fn confirm_some(clients: &Clients, unconfirmed: &mut Unconfirmed) -> Resul
             _ => timeout_at(next_at, connection.event()).await,
         };
         match event.ok().transpose()? {
-            Some(Event::Confirm(ack)) => {
-                assert!(unconfirmed.contains_key(&ack.delivery_tag), "tag {} is confirmed twice", ack.delivery_tag);
-                let first = if ack.multiple { 0 } else { ack.delivery_tag };
-                for (_, (number, _)) in unconfirmed.extract_if(first..=ack.delivery_tag, |_, _| true) {
-                    clients.ledger.lock().confirmed(number);
+            Some(Event::Confirm { tags, is_taken }) => {
+                assert!(unconfirmed.contains_key(tags.end()), "tag {} is confirmed twice", tags.end());
+                for (_, (number, route)) in unconfirmed.extract_if(tags, |_, _| true) {
+                    assert!(is_taken || route.key == NARROW, "promise 8: message {number} is nacked with no limit");
+                    let mut ledger = clients.ledger.lock();
+                    if is_taken { ledger.confirmed(number) } else { ledger.voided(number) }
                 }
             }
             Some(_) => panic!("promise 8: a message that has a binding is returned"),
             None => {
-                let route = any_route();
+                let route = clients.topology.any_route();
                 for _ in 0..random_range(1..=4) {
                     let (number, delay) = enter(clients, &connection, route);
                     tag += 1;
@@ -77,15 +77,15 @@ async fn commit_some(clients: &Clients) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
     connection.ask(method!(Tx::tx::Select)).await?;
     for _ in 0..random_range(1..5) {
-        let mut numbers = Vec::new();
-        for route in std::iter::repeat_with(any_route).take(random_range(1..4)) {
+        let (mut numbers, routes) = (Vec::new(), std::iter::repeat_with(|| clients.topology.any_route()));
+        for route in routes.take(random_range(1..4)).filter(|route| route.key != NARROW) {
             let (number, delay) = enter(clients, &connection, route);
             numbers.push(number);
             send(&mut connection, number, route, delay).await?;
         }
         if random_bool(0.3) {
             for number in numbers {
-                clients.ledger.lock().rolled_back(number);
+                clients.ledger.lock().voided(number);
             }
             connection.call(method!(Tx::tx::Rollback)).await?;
         } else {
@@ -99,10 +99,6 @@ async fn commit_some(clients: &Clients) -> Result<(), Broken> {
     Ok(())
 }
 
-fn any_route() -> &'static Route {
-    ROUTES.choose(&mut rand::rng()).expect("there are routes")
-}
-
 /// Enters a new message in the ledger, and chooses its delay.
 fn enter(clients: &Clients, connection: &Connection, route: &'static Route) -> (u64, Duration) {
     let delay = if route.exchange == DELAYING { random_range(DELAY_MAX / 20..DELAY_MAX) } else { Duration::ZERO };
@@ -114,7 +110,7 @@ async fn send(connection: &mut Connection, number: u64, route: &Route, delay: Du
     let text = |text: String| AMQPValue::LongString(text.into());
     let headers =
         [("x-deduplication-header", text(number.to_string())), ("x-delay", text(delay.as_millis().to_string()))];
-    let properties = AMQPProperties::default().with_headers(table(headers)).with_priority(random_range(0..4));
+    let properties = AMQPProperties::default().with_headers(table(headers)).with_priority(body::priority_of(number));
     let publish = method!(Basic::basic::Publish { exchange: route.exchange, routing_key: route.key, mandatory: true });
     connection.publish(publish, properties, body::of(number)).await
 }

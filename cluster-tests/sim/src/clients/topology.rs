@@ -1,7 +1,11 @@
 //! The queues and exchanges that last for a whole run, and the ways that messages take through them.
 
+use std::collections::BTreeSet;
+
 use amq_protocol::protocol::AMQPClass;
 use amq_protocol::types::{AMQPValue, FieldTable};
+use rand::random_range;
+use rand::seq::IndexedRandom;
 
 use super::connection::method;
 use super::table;
@@ -14,53 +18,102 @@ pub(crate) struct Route {
     pub(crate) queues: &'static [&'static str],
     /// It passes through them one after the other.
     pub(crate) is_chain: bool,
-    /// One channel's messages come in the order of their publishing.
-    pub(crate) keeps_order: bool,
+    pub(crate) order: Order,
 }
 
-const fn direct(queue: &'static [&'static str; 1], keeps_order: bool) -> Route {
-    Route { exchange: "", key: queue[0], queues: queue, is_chain: false, keeps_order }
+/// In which order a queue must deliver a route's messages.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    Any,
+    /// Each channel's come as they were published.
+    Published,
+    /// Higher priorities come first.
+    Ranked,
+}
+
+const fn direct(queue: &'static [&'static str; 1], order: Order) -> Route {
+    Route { exchange: "", key: queue[0], queues: queue, is_chain: false, order }
 }
 
 /// Its consumers reject everything. That goes on to `expiring`, and from there to `dead`.
 pub(super) const REJECTING: &str = "rejecting";
 pub(super) const DELAYING: &str = "delaying";
+const DUE: &str = "due";
 pub(super) const EXPIRING: &str = "expiring";
 /// It de-duplicates, so its publishers send again what was not confirmed.
 pub(super) const UNIQUE: &str = "unique";
+/// It nacks what it has no room for.
+pub(super) const NARROW: &str = "narrow";
 
-pub(super) static ROUTES: [Route; 6] = [
-    direct(&["plain"], true),
-    direct(&["ranked"], false),
-    direct(&[UNIQUE], false),
-    Route { exchange: "amq.fanout", key: "", queues: &["plain", "twin"], is_chain: false, keeps_order: true },
-    Route { exchange: "", key: REJECTING, queues: &[REJECTING, "dead"], is_chain: true, keeps_order: false },
-    Route { exchange: DELAYING, key: "", queues: &["due"], is_chain: false, keeps_order: false },
+static ROUTES: [Route; 7] = [
+    direct(&["plain"], Order::Published),
+    direct(&["ranked"], Order::Ranked),
+    direct(&[UNIQUE], Order::Any),
+    direct(&[NARROW], Order::Published),
+    Route { exchange: "amq.fanout", key: "", queues: &["plain", "twin"], is_chain: false, order: Order::Published },
+    Route { exchange: "", key: REJECTING, queues: &[REJECTING, "dead"], is_chain: true, order: Order::Any },
+    Route { exchange: DELAYING, key: "", queues: &[DUE], is_chain: false, order: Order::Any },
 ];
 
-/// The queues that have consumers.
-pub(super) const CONSUMED: [&str; 7] = ["plain", "twin", "ranked", UNIQUE, REJECTING, "dead", "due"];
+/// The routes that one run uses. With only a few, each is busy enough for faults to strike it in mid-stream.
+pub(super) struct Topology {
+    routes: Vec<&'static Route>,
+}
 
-pub(super) fn declarations() -> Vec<AMQPClass> {
+impl Default for Topology {
+    fn default() -> Self {
+        Self { routes: ROUTES.choose_multiple(&mut rand::rng(), random_range(1..=3)).collect() }
+    }
+}
+
+impl Topology {
+    pub(super) fn any_route(&self) -> &'static Route {
+        self.routes.choose(&mut rand::rng()).expect("there are routes")
+    }
+
+    /// The queues that have consumers.
+    pub(super) fn consumed(&self) -> BTreeSet<&'static str> {
+        self.routes.iter().flat_map(|route| route.queues).copied().collect()
+    }
+
+    pub(super) fn delays(&self) -> bool {
+        self.consumed().contains(DUE)
+    }
+
+    pub(super) fn declarations(&self) -> Vec<AMQPClass> {
+        self.consumed().into_iter().flat_map(declarations).collect()
+    }
+}
+
+/// Of a queue and what leads to it.
+fn declarations(name: &str) -> Vec<AMQPClass> {
     let text = |text: &str| AMQPValue::LongString(text.into());
     let queue = |name: &str, arguments: FieldTable| {
         method!(Queue::queue::Declare { queue: name, durable: true, arguments: arguments })
     };
-    let bind = |queue: &str, exchange: &str| method!(Queue::queue::Bind { queue: queue, exchange: exchange });
+    let bind = |exchange: &str| method!(Queue::queue::Bind { queue: name, exchange: exchange });
     let dead_letters = |to| [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(to))];
-    let delaying = table([("x-delayed-type", text("fanout"))]);
-    vec![
-        queue("plain", FieldTable::default()),
-        queue("twin", FieldTable::default()),
-        queue("dead", FieldTable::default()),
-        queue("due", FieldTable::default()),
-        queue("ranked", table([("x-max-priority", 3.into())])),
-        queue(UNIQUE, table([("x-message-deduplication", true.into()), ("x-cache-ttl", 3_600_000.into())])),
-        queue(REJECTING, table(dead_letters(EXPIRING))),
-        queue(EXPIRING, table(dead_letters("dead").into_iter().chain([("x-message-ttl", 300.into())]))),
-        method!(Exchange::exchange::Declare { exchange: DELAYING, kind: "x-delayed-message", arguments: delaying }),
-        bind("plain", "amq.fanout"),
-        bind("twin", "amq.fanout"),
-        bind("due", DELAYING),
-    ]
+    let plain = queue(name, FieldTable::default());
+    match name {
+        "plain" | "twin" => vec![plain, bind("amq.fanout")],
+        "ranked" => vec![queue(name, table([("x-max-priority", 3.into())]))],
+        UNIQUE => {
+            vec![queue(name, table([("x-message-deduplication", true.into()), ("x-cache-ttl", 3_600_000.into())]))]
+        }
+        NARROW => vec![queue(name, table([("x-max-length", 3.into()), ("x-overflow", text("reject-publish"))]))],
+        REJECTING => vec![
+            queue(name, table(dead_letters(EXPIRING))),
+            queue(EXPIRING, table(dead_letters("dead").into_iter().chain([("x-message-ttl", 300.into())]))),
+        ],
+        DUE => {
+            let arguments = table([("x-delayed-type", text("fanout"))]);
+            let kind = "x-delayed-message";
+            vec![
+                plain,
+                method!(Exchange::exchange::Declare { exchange: DELAYING, kind: kind, arguments: arguments }),
+                bind(DELAYING),
+            ]
+        }
+        _ => vec![plain],
+    }
 }

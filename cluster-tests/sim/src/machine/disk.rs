@@ -23,8 +23,6 @@ struct Notes {
     /// The messages that have been written to each file since its last sync.
     written: BTreeMap<String, Vec<u64>>,
     synced: BTreeSet<u64>,
-    /// What it claims to have left. It never refuses a write, since the log would wait for room within its step.
-    free_bytes: Option<u64>,
 }
 
 impl Disk {
@@ -33,8 +31,9 @@ impl Disk {
         self.notes.lock().synced.contains(&message)
     }
 
-    pub(crate) fn set_free_bytes(&self, free_bytes: Option<u64>) {
-        self.notes.lock().free_bytes = free_bytes;
+    /// As when something else takes up the disk, or gives it back.
+    pub(crate) fn set_free_bytes(&self, free_bytes: Option<usize>) {
+        self.files.set_capacity(free_bytes.map(|free_bytes| self.files.bytes_used() + free_bytes));
     }
 
     /// Loses any part of what was not synced.
@@ -98,7 +97,7 @@ impl FileSystem for Disk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        self.notes.lock().free_bytes.map_or_else(|| self.files.free_bytes(), Ok)
+        self.files.free_bytes()
     }
 
     fn sync(&self) -> io::Result<()> {

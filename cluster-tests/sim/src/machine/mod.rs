@@ -26,7 +26,7 @@ use crate::journal;
 
 /// What the wall clocks show when a run begins, give or take.
 pub(crate) const EPOCH: Duration = Duration::from_hours(500_000);
-pub(crate) const DISK_FREE_BYTES_MIN: u64 = 4 << 20;
+pub(crate) const DISK_FREE_BYTES_MIN: usize = 4 << 20;
 const USUAL_SYNC_MAX: Duration = Duration::from_millis(6);
 
 pub(crate) struct Machine {
@@ -113,10 +113,15 @@ impl Machine {
     pub(crate) fn mend(&mut self) {
         (self.sync_max, self.stalled_until) = (USUAL_SYNC_MAX, Duration::ZERO);
         self.disk.set_free_bytes(None);
-        if self.process.as_ref().is_some_and(|process| process.last_step.is_some()) {
+        if self.is_doomed() {
             self.cut_power();
         }
         self.set_pause(None);
+        self.start();
+    }
+
+    /// Starts its node if that is not running, whatever else is wrong.
+    pub(crate) fn start(&mut self) {
         if !self.is_running() && !self.is_removed() {
             self.boot();
         }
@@ -136,7 +141,7 @@ impl Machine {
             zone: None,
             fs: Arc::new(self.disk.clone()),
             peering: Some(peering),
-            disk_free_bytes_min: DISK_FREE_BYTES_MIN,
+            disk_free_bytes_min: DISK_FREE_BYTES_MIN as u64,
         };
         let (executor, innards, clients) = (Executor::new(), Arc::<Innards>::default(), self.doors.open(self.number));
         let program =
@@ -161,7 +166,7 @@ impl Machine {
 
     /// As by `SIGKILL`: what was written stays.
     pub(crate) fn kill(&mut self) {
-        self.end_process(true);
+        if self.is_doomed() { self.cut_power() } else { self.end_process(true) }
     }
 
     pub(crate) fn cut_power(&mut self) {
@@ -175,6 +180,10 @@ impl Machine {
             let step = self.disk.files.steps() + random_range(1..12);
             self.disk.files.fail_from_step(*process.last_step.insert(step));
         }
+    }
+
+    fn is_doomed(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.last_step.is_some())
     }
 
     pub(crate) fn wipe(&mut self) {
@@ -224,7 +233,7 @@ impl Machine {
             Err(error) => assert!(self.is_removed(), "the node has stopped by itself: {error}"),
         }
         info!("has stopped");
-        if is_doomed { self.cut_power() } else { self.kill() }
+        self.kill();
     }
 }
 

@@ -56,6 +56,7 @@ impl Program {
         tokio::spawn(furnish(broker.clone()));
 
         let serve = async {
+            innards.shutdown.run_until_cancelled(await_first_user(&cluster)).await;
             let (mut attending, mut client) = (JoinSet::new(), address(u8::MAX.into()));
             while let Some(Some(stream)) = innards.shutdown.run_until_cancelled(clients.recv()).await {
                 client.set_port(client.port() + 1);
@@ -75,4 +76,9 @@ impl Program {
 async fn furnish(broker: Broker) {
     while broker.cluster().await_catalog().await.is_err() {}
     broker.create_first_user(GUEST, GUEST).await.expect("the first user is created");
+}
+
+async fn await_first_user(cluster: &Cluster) {
+    let mut changes = cluster.catalog_changes();
+    while !cluster.last_known_catalog().has_had_a_user() && changes.changed().await.is_ok() {}
 }
