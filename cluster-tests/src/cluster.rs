@@ -2,9 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
+use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{Node, Ports};
+use crate::{Node, Ports, eventually};
 
 /// Indexed from 0. Dropping it ends the nodes, then deletes their data, then frees their ports.
 pub struct Cluster {
@@ -83,6 +84,18 @@ impl Cluster {
     /// Declares a queue on a node, which makes that node its first leader.
     pub async fn declare_on(&self, leader: usize, queue: &str) {
         self[leader].client().await.declare(queue).await;
+    }
+
+    /// Drains the two other nodes, and waits until this one leads a queue.
+    pub async fn give_the_lead_to(&self, leader: usize, queue: &str) {
+        let (api, others) = (self[leader].api(), Self::others(leader).map(|other| &self[other].name));
+        api.post("cluster/drain", json!({ "nodes": others })).await;
+        eventually(&format!("{} to lead {queue}", self[leader].name), async || {
+            let status = api.get(&format!("cluster/queues/%2F/{queue}")).await;
+            let mut replicas = status["replicas"].as_array().into_iter().flatten();
+            replicas.any(|replica| replica["node"] == self[leader].name && replica["state"] == "leader")
+        })
+        .await;
     }
 
     /// Publishes `last`, which only the first and the last node get, and kills the first. That leaves the last node as

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use rustix::process::Signal;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::ports::address;
 use crate::{Api, Client, Ports, Process, eventually, warren};
@@ -102,9 +103,26 @@ impl Node {
         self.process().signal(Signal::CONT);
     }
 
+    /// Where clients connect to it.
+    pub fn url(&self) -> String {
+        url(self.amqp_port)
+    }
+
     /// A new connection to it.
     pub async fn client(&self) -> Client {
-        Client::connect(&format!("amqp://guest:guest@{}", address(self.amqp_port))).await
+        Client::connect(&self.url()).await
+    }
+
+    /// A new connection to it, which breaks without a word when the handle is dropped.
+    pub async fn client_on_a_wire(&self) -> (Client, AbortOnDropHandle<()>) {
+        let relay = TcpListener::bind(address(0)).await.expect("a port for the relay");
+        let port = relay.local_addr().expect("it is bound").port();
+        let mut far = TcpStream::connect(address(self.amqp_port)).await.expect("the node listens");
+        let wire = AbortOnDropHandle::new(tokio::spawn(async move {
+            let (mut near, _) = relay.accept().await.expect("the client connects");
+            let _ = copy_bidirectional(&mut near, &mut far).await; // The client hears of any error.
+        }));
+        (Client::connect(&url(port)).await, wire)
     }
 
     /// Its management API, as `guest`.
@@ -129,4 +147,8 @@ impl Node {
         socket.read_to_string(&mut response).await.ok()?;
         response.split(' ').nth(1)?.parse().ok()
     }
+}
+
+fn url(amqp_port: u16) -> String {
+    format!("amqp://guest:guest@{}", address(amqp_port))
 }

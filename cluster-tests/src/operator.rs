@@ -3,10 +3,11 @@
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use reqwest::Method;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::{Node, Process, eventually, warren};
+use crate::{Node, Process, eventually, in_time, warren};
 
 /// Each status has every node look at every group, which would take the cores from the work that is waited for.
 const STATUS_PAUSE: Duration = Duration::from_millis(75);
@@ -50,6 +51,20 @@ impl Node {
         let is_settled =
             |status: &Value| status["settled"] == true && status["nodes"].as_array().map(Vec::len) == Some(nodes);
         self.await_status(&format!("{nodes} nodes to settle"), is_settled).await
+    }
+
+    /// The value of one series of its metrics. Unlike the status, this waits for no other node.
+    pub async fn metric(&self, series: &str) -> u64 {
+        let response = in_time("metrics", self.api().anonymous(Method::GET, "/metrics").send()).await;
+        let page = response.expect("the node answers").text().await.expect("the whole answer");
+        let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {series} in {page}")).parse().expect("a whole number")
+    }
+
+    /// Waits until it has links to just so many nodes, counting itself.
+    pub async fn await_reach(&self, nodes: u64) {
+        let what = format!("{} to reach {nodes} nodes", self.name);
+        eventually(&what, async || self.metric("warren_nodes_reachable").await == nodes).await;
     }
 
     /// The names of the nodes that a queue's replicas are on, with the preferred leader first.

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use lapin::BasicProperties;
+use lapin::types::FieldTable;
 use tokio::time::sleep;
-use warren_cluster_tests::Cluster;
+use warren_cluster_tests::{Cluster, eventually, text};
 
 use crate::all;
 
@@ -45,4 +47,42 @@ async fn a_node_that_missed_much_catches_up_by_snapshot() {
     cluster[2].process().await_output(SNAPSHOT_LINE).await;
 
     assert_eq!(cluster.drain_the_last_nodes_copy(QUEUE, 500).await, all(300..501));
+}
+
+#[tokio::test]
+async fn a_node_that_leads_from_a_snapshot_knows_every_session_key_and_unacknowledged_delivery() {
+    let mut cluster = Cluster::prepare().await;
+    for node in &mut cluster.nodes {
+        node.command.env("WARREN_LOG_LEVEL", "debug");
+    }
+    cluster.start_all().await;
+    let arguments = [("x-message-deduplication", true.into()), ("x-cache-size", 10.into())];
+    cluster[0].client().await.declare_with(QUEUE, &arguments).await;
+    cluster[2].kill().await;
+    let (client, mut headers) = (cluster[1].client().await, FieldTable::default());
+    headers.insert("x-deduplication-header".into(), text("key"));
+    let keyed = BasicProperties::default().with_headers(headers);
+    client.send_with(("", QUEUE), 0, keyed.clone()).await;
+    client.send(QUEUE, 1..4).await;
+    let mut inbox = client.consume(QUEUE, 2).await;
+    let held = inbox.take(2).await;
+
+    // The log up to one checkpoint is purged before the next is taken. Repeats add to it, and not to the queue.
+    let padder = cluster[0].client().await.with_body_bytes(1 << 20);
+    eventually("two checkpoints", async || {
+        padder.send_with(("", QUEUE), 0, keyed.clone()).await;
+        cluster[0].process().output().matches("took a checkpoint group=1").count() >= 2
+    })
+    .await;
+    cluster[2].start().await;
+    cluster[2].process().await_output(&format!("{SNAPSHOT_LINE} group=1")).await;
+    cluster.give_the_lead_to(2, QUEUE).await;
+
+    client.send_with(("", QUEUE), 0, keyed).await;
+    client.send(QUEUE, 4..5).await;
+    held[1].ack().await.unwrap();
+    let next = inbox.take(1).await.remove(0);
+    assert_eq!((next.number, next.redelivered), (2, false));
+    client.close().await.unwrap();
+    assert_eq!(padder.drain(QUEUE).await, [0, 2, 3, 4]);
 }

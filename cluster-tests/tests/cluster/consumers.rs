@@ -1,12 +1,12 @@
 //! What becomes of consumers, and of what they hold, when a node fails.
 
 use lapin::options::QueueDeclareOptions;
-use warren_cluster_tests::{Client, Cluster, Inbox, Received, eventually, in_time, refusal};
+use warren_cluster_tests::{Client, Cluster, Inbox, Node, Received, eventually, in_time, refusal};
 
 use crate::all;
+use crate::temporary::{expect_routed, kinds, listen};
 
 const SHARED: &str = "shared";
-const EXCLUSIVE: &str = "exclusive";
 
 fn seen(deliveries: &[Received]) -> Vec<(u64, bool)> {
     deliveries.iter().map(|received| (received.number, received.redelivered)).collect()
@@ -33,66 +33,155 @@ async fn unacknowledged_deliveries_stay_with_their_consumer_through_the_leaders_
     assert_eq!(cluster[2].client().await.drain(SHARED).await, [10]);
 }
 
-/// Clients of the second node: one holds three deliveries of a shared queue, and one consumes an exclusive queue.
-async fn doomed_consumers(cluster: &Cluster) -> [(Client, Inbox); 2] {
+/// A full window earns no further delivery, so none would show that it has been lost.
+#[tokio::test]
+async fn a_window_that_is_sent_into_a_broken_link_arrives_once_and_unflagged_with_or_without_an_election() {
+    const WINDOW: u16 = 10;
+    let mut cluster = Cluster::start().await;
     cluster.declare_on(0, SHARED).await;
-    let (holder, owner) = (cluster[1].client().await, cluster[1].client().await);
-    holder.send(SHARED, 0..3).await;
-    let mut held = holder.consume(SHARED, 3).await;
-    assert_eq!(seen(&held.take(3).await), [(0, false), (1, false), (2, false)]);
-    owner.try_declare(EXCLUSIVE, QueueDeclareOptions::exclusive()).await.unwrap();
-    let replies = owner.consume(EXCLUSIVE, 1).await;
-    [(holder, held), (owner, replies)]
+    let (holder, publisher) = (cluster[1].client().await, cluster[2].client().await);
+    let mut inbox = holder.consume(SHARED, WINDOW).await;
+    let mut numbers = 0..0;
+    for leader_dies in [false, false, true] {
+        numbers = numbers.end..numbers.end + u64::from(WINDOW);
+        cluster[1].freeze();
+        cluster[0].await_reach(2).await;
+        publisher.send(SHARED, numbers.clone()).await;
+        if leader_dies {
+            cluster[0].kill().await;
+        }
+        cluster[1].thaw();
+
+        let window = inbox.take(WINDOW.into()).await;
+        assert_eq!(seen(&window), numbers.clone().map(|number| (number, false)).collect::<Vec<_>>());
+        for received in window {
+            received.ack().await.unwrap();
+        }
+        assert_eq!(holder.depth(SHARED).await, 0);
+    }
+    holder.close().await.unwrap();
+    assert_eq!(publisher.drain(SHARED).await, all(0..0));
 }
 
-async fn await_their_end(cluster: &Cluster) {
-    let heir = cluster[2].client().await;
-    let mut inbox = heir.consume(SHARED, 3).await;
-    let requeued = inbox.take(3).await;
-    assert_eq!(seen(&requeued), [(0, true), (1, true), (2, true)]);
-    for received in requeued {
+/// An ack names a delivery and not a message, so it would take another one on a replica that had drifted.
+#[tokio::test]
+async fn what_closed_consumers_give_back_is_in_the_same_order_in_every_process() {
+    let mut cluster = Cluster::start().await;
+    cluster.declare_on(0, SHARED).await;
+    let mut holders = Vec::new();
+    for node in &cluster.nodes {
+        let holder = node.client().await;
+        let inbox = holder.consume(SHARED, 100).await;
+        holders.push((holder, inbox));
+    }
+    let heir = cluster[1].client().await;
+    heir.send(SHARED, 0..300).await;
+    for (holder, mut inbox) in holders {
+        inbox.take(100).await;
+        holder.close().await.unwrap();
+    }
+    let mut inbox = heir.consume(SHARED, 0).await;
+    let requeued = inbox.take(300).await;
+    assert!(seen(&requeued).into_iter().eq((0..300).map(|number| (number, true))));
+
+    cluster[0].kill().await;
+    for received in requeued.iter().step_by(2) {
         received.ack().await.unwrap();
     }
     heir.close().await.unwrap();
+    assert!(cluster[2].client().await.drain(SHARED).await.into_iter().eq((1..300).step_by(2)));
+}
 
-    eventually("the exclusive queue to end", async || {
-        let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
-        let error = cluster[0].client().await.try_declare(EXCLUSIVE, passive).await.unwrap_err();
-        refusal(&error).0 == 404
-    })
-    .await;
+/// Clients of the second node: one holds three deliveries of a shared queue, and two consume temporary queues.
+async fn doomed_consumers(cluster: &Cluster) -> (Vec<(Client, Inbox)>, Vec<Received>) {
+    cluster.declare_on(0, SHARED).await;
+    let holder = cluster[1].client().await;
+    holder.send(SHARED, 0..3).await;
+    let mut inbox = holder.consume(SHARED, 3).await;
+    let held = inbox.take(3).await;
+    assert_eq!(seen(&held), [(0, false), (1, false), (2, false)]);
+    let mut consumers = vec![(holder, inbox)];
+    consumers.extend(listeners(&cluster[1]).await);
+    (consumers, held)
+}
+
+async fn listeners(node: &Node) -> Vec<(Client, Inbox)> {
+    let mut listeners = Vec::new();
+    for kind in kinds() {
+        let client = node.client().await;
+        let inbox = listen(&client, kind).await.unwrap();
+        listeners.push((client, inbox));
+    }
+    listeners
+}
+
+/// Clients of the third node, who take the place of the doomed ones.
+struct Heirs {
+    holder: Client,
+    listeners: Vec<(Client, Inbox)>,
+}
+
+impl Heirs {
+    async fn await_their_turn(cluster: &Cluster) -> Self {
+        let holder = cluster[2].client().await;
+        assert_eq!(seen(&holder.consume(SHARED, 3).await.take(3).await), [(0, true), (1, true), (2, true)]);
+        for (queue, _) in kinds() {
+            eventually("a temporary queue to end", async || {
+                let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
+                let found = cluster[0].client().await.try_declare(queue, passive).await;
+                found.is_err_and(|error| refusal(&error).0 == 404)
+            })
+            .await;
+        }
+        Self { holder, listeners: listeners(&cluster[2]).await }
+    }
+
+    /// The second node is back, and has taken neither their queues nor what they hold.
+    async fn expect_undisturbed(mut self, cluster: &Cluster) {
+        for ((queue, _), (_, inbox)) in kinds().into_iter().zip(&mut self.listeners) {
+            expect_routed(cluster, queue, inbox).await;
+        }
+        self.holder.close().await.unwrap();
+        let client = cluster[1].client().await;
+        client.send(SHARED, 3..6).await;
+        assert_eq!(client.drain(SHARED).await, all(0..6));
+    }
 }
 
 #[tokio::test]
-async fn a_dead_nodes_consumers_and_exclusive_queues_end() {
+async fn a_dead_nodes_consumers_and_temporary_queues_end_and_its_return_spares_their_namesakes() {
     let mut cluster = Cluster::start().await;
-    let _consumers = doomed_consumers(&cluster).await;
+    let _doomed = doomed_consumers(&cluster).await;
     cluster[1].kill().await;
-    await_their_end(&cluster).await;
+    let heirs = Heirs::await_their_turn(&cluster).await;
+    cluster[1].start().await;
+    heirs.expect_undisturbed(&cluster).await;
 }
 
 #[tokio::test]
-async fn a_restarted_nodes_consumers_and_exclusive_queues_end() {
+async fn a_restarted_nodes_consumers_and_temporary_queues_end() {
     let mut cluster = Cluster::start().await;
-    let _consumers = doomed_consumers(&cluster).await;
+    let _doomed = doomed_consumers(&cluster).await;
     cluster[1].kill().await;
     cluster[1].start().await;
-    await_their_end(&cluster).await;
+    Heirs::await_their_turn(&cluster).await.expect_undisturbed(&cluster).await;
 }
 
 #[tokio::test]
-async fn a_frozen_nodes_consumers_and_exclusive_queues_end_and_it_tells_them_when_it_thaws() {
+async fn a_frozen_nodes_consumers_are_told_of_their_end_and_their_late_acks_and_clean_ups_are_harmless() {
     let mut cluster = Cluster::start().await;
-    let consumers = doomed_consumers(&cluster).await;
+    let (consumers, held) = doomed_consumers(&cluster).await;
     cluster[1].freeze();
-    await_their_end(&cluster).await;
+    let heirs = Heirs::await_their_turn(&cluster).await;
+    for received in held {
+        received.ack().await.unwrap();
+    }
     cluster[1].thaw();
 
-    for (_client, mut inbox) in consumers {
+    for (client, mut inbox) in consumers {
         let next = in_time("the consumer to be cancelled or disconnected", inbox.next()).await;
         assert!(next.is_none(), "{next:?}");
+        let _ = client.close().await; // It may have been disconnected.
     }
-    let client = cluster[1].client().await;
-    client.send(SHARED, 3..6).await;
-    assert_eq!(client.drain(SHARED).await, all(3..6));
+    heirs.expect_undisturbed(&cluster).await;
 }

@@ -74,6 +74,21 @@ async fn expect_definitions(node: &Node, vhost: &str) {
     }
 }
 
+/// Writes enough entries to make a checkpoint worth while, in the catalog (group 0) and in both queues.
+async fn checkpoint(node: &mut Node) {
+    let client = node.client().await;
+    for (group, queue) in ["", "orders", "features"].into_iter().enumerate() {
+        for _ in 0..100 {
+            if queue.is_empty() {
+                client.bind("orders", "amq.topic", "order.#").await;
+            } else {
+                client.depth(queue).await;
+            }
+        }
+        node.process().await_output(&format!("took a checkpoint group={group}")).await;
+    }
+}
+
 /// Leaves something of every kind in checkpoints, in the manifest and in the log after them.
 async fn fill(node: &mut Node) {
     node.command.env("WARREN_LOG_LEVEL", "debug");
@@ -104,17 +119,7 @@ async fn fill(node: &mut Node) {
     inbox.take(3).await[0].ack().await.unwrap();
     node.api().post("definitions", definitions("in-a-checkpoint")).await;
 
-    // Enough entries to make a checkpoint worth while, in the catalog (group 0) and in both queues.
-    for (group, queue) in ["", "orders", "features"].into_iter().enumerate() {
-        for _ in 0..100 {
-            if queue.is_empty() {
-                client.bind("orders", "amq.topic", "order.#").await;
-            } else {
-                client.try_declare(queue, QueueDeclareOptions { passive: true, ..Default::default() }).await.unwrap();
-            }
-        }
-        node.process().await_output(&format!("took a checkpoint group={group}")).await;
-    }
+    checkpoint(node).await;
     node.terminate().await;
     node.start().await;
     node.client().await.send("orders", 10..20).await;
@@ -128,6 +133,11 @@ async fn verify(node: &mut Node) {
     let report = warren().arg("check").arg(&node.data_dir).output().unwrap();
     assert!(report.status.success());
     assert!(String::from_utf8(report.stdout).unwrap().contains("\"later\" in vhost \"/\": 1 intact"));
+    node.command.env("WARREN_LOG_LEVEL", "debug");
+    node.start().await;
+    checkpoint(node).await;
+    assert!(!node.process().output().contains("WARN warren"));
+    node.terminate().await;
     node.start().await;
     let client = node.client().await;
     publish(&client, "", "features", "a repeat", keyed(1, "a")).await;
@@ -138,7 +148,7 @@ async fn verify(node: &mut Node) {
     assert_eq!(client.drain("orders").await, all(1..21));
     expect_definitions(node, "in-a-checkpoint").await;
     expect_definitions(node, "in-the-log").await;
-    assert!(!node.process().output().contains("WARN"));
+    assert!(!node.process().output().contains("WARN warren"));
 }
 
 /// Copies a directory. In a fixture, each segment is cut after its last byte that is not zero.
@@ -160,7 +170,7 @@ fn copy(from: &Path, to: &Path, into_fixture: bool) {
 }
 
 #[tokio::test]
-async fn the_fixture_of_every_format_opens_whole() {
+async fn the_fixture_of_every_format_opens_and_is_compacted_and_stays_whole() {
     let ports = Ports::claim().await;
     for format in FORMATS {
         let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}"));

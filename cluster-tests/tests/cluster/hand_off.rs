@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lapin::types::AMQPValue;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use warren_cluster_tests::{Client, Cluster, Node, eventually, text, with_delay, with_ttl};
 
@@ -149,6 +150,42 @@ async fn freezing_the_leader_of_either_end_moves_each_message_once_and_never_ear
     survive(async |node| node.freeze(), async |node| node.thaw()).await;
 }
 
+#[tokio::test]
+async fn changing_the_members_and_leaders_of_both_ends_moves_each_message_once_and_never_early() {
+    let cluster = Cluster::start().await;
+    let (api, mut streams) = (cluster[2].api(), Vec::new());
+    for way in [Way::Expiry, Way::Rejection] {
+        for ends in [[0, 1, 2], [1, 0, 2]] {
+            streams.push(Stream::declare(way, ends.map(|node| &cluster[node]), 0).await);
+        }
+    }
+    tokio::join!(join_all(streams.iter().map(Stream::run)), async {
+        progress(&streams).await;
+        // To have three replicas, a group must grow onto the drained node too.
+        for (size, drained) in [(1, None), (3, Some(0)), (2, None), (3, Some(1))] {
+            api.post("cluster/undrain", json!({ "nodes": ["n1", "n2"] })).await;
+            if let Some(node) = drained {
+                api.post("cluster/drain", json!({ "nodes": [cluster[node].name] })).await;
+            }
+            let definition = json!({ "target-group-size": size });
+            api.put("policies/%2F/size", json!({ "pattern": "", "apply-to": "queues", "definition": definition }))
+                .await;
+            let has_moved = |status: &Value| {
+                let nodes = status["nodes"].as_array().unwrap();
+                let replicas: u64 = nodes.iter().map(|node| node["replicas"].as_u64().unwrap()).sum();
+                replicas == 8 * size
+                    && status["queues"]["moving"] == 0
+                    && drained.is_none_or(|it| nodes[it]["leaders"] == 0)
+            };
+            cluster[2].await_status("the moves to end", has_moved).await;
+        }
+        progress(&streams).await;
+        for stream in &streams {
+            stream.ending.set(true);
+        }
+    });
+}
+
 async fn receive(client: &Client, queue: &str, count: usize) -> Vec<u64> {
     let (mut inbox, mut numbers) = (client.consume(queue, 1).await, Vec::new());
     for _ in 0..count {
@@ -200,6 +237,33 @@ async fn a_dead_letter_waits_for_its_exchange_and_if_asked_for_its_binding_witho
     client.bind("third", "amq.direct", "early").await;
     client.declare_exchange("later", "fanout", &[("alternate-exchange", text("amq.direct"))]).await;
     assert_eq!(receive(&client, "third", 3).await, all(3..6));
+}
+
+#[tokio::test]
+async fn a_letter_that_goes_round_unattended_or_has_no_route_leaves_the_outbox_and_a_rejected_one_returns() {
+    let cluster = Cluster::of(1).await;
+    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let passing = [("ping", "pong"), ("pong", "ping"), ("self", "self"), ("astray", "nowhere")];
+    for (queue, next) in passing {
+        client.declare_with(queue, &[&dead_letters_to(next)[..], &[("x-message-ttl", 0.into())]].concat()).await;
+    }
+    for (first, last) in [("ping", "pong"), ("self", "self"), ("astray", "astray")] {
+        client.send(first, 0..3).await;
+        eventually(&format!("{last} to drop and count the letters"), async || {
+            let queue = api.get(&format!("queues/%2F/{last}")).await;
+            queue["dead_letters_unroutable"] == 3 && queue["message_bytes_dlx"] == 0 && queue["messages"] == 0
+        })
+        .await;
+    }
+
+    client.declare_with("retry", &dead_letters_to("retry")).await;
+    client.send("retry", 7..8).await;
+    let mut inbox = client.consume("retry", 1).await;
+    for _ in 0..3 {
+        let received = inbox.take(1).await.remove(0);
+        assert_eq!(received.number, 7);
+        received.reject().await.unwrap();
+    }
 }
 
 #[tokio::test]

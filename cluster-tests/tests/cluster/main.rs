@@ -15,13 +15,17 @@ mod failover;
 mod formats;
 mod hand_off;
 mod healing;
+mod idle;
 mod joining;
+mod lifecycle;
 mod local;
 mod moves;
 mod observing;
 mod policies;
 mod quorum;
+mod resending;
 mod start_up;
+mod temporary;
 mod tls;
 mod topology;
 

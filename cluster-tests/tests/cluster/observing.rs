@@ -42,9 +42,7 @@ async fn scrape(api: &Api, path: &str) -> (u16, String) {
 async fn metric(nodes: &[Node], series: &str) -> u64 {
     let mut sum = 0;
     for node in nodes {
-        let (_, page) = scrape(&node.api(), "metrics").await;
-        let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-        sum += value.unwrap_or_else(|| panic!("no {series} in {page}")).parse::<u64>().unwrap();
+        sum += node.metric(series).await;
     }
     sum
 }

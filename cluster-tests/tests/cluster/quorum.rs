@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use lapin::options::QueueDeclareOptions;
 use tokio::time::timeout;
-use warren_cluster_tests::{Cluster, refusal};
+use warren_cluster_tests::{Cluster, in_time, refusal};
 use warren_replication::PATIENCE;
 
 use crate::all;
+use crate::temporary::{kinds, listen};
 
 #[tokio::test]
 async fn a_minority_confirms_nothing_until_it_is_a_majority_again() {
@@ -36,11 +37,13 @@ async fn a_minority_confirms_nothing_until_it_is_a_majority_again() {
 }
 
 #[tokio::test]
-async fn without_a_quorum_a_synchronous_method_fails_and_names_the_missing_nodes() {
+async fn without_a_quorum_consumers_are_cancelled_and_a_synchronous_method_fails_naming_the_missing_nodes() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(0, "orders").await;
     let (getter, declarer) = (cluster[0].client().await, cluster[0].client().await);
     getter.send("orders", 0..1).await;
+    let (listener, [_, auto_delete]) = (cluster[0].client().await, kinds());
+    let mut inbox = listen(&listener, auto_delete).await.unwrap();
     cluster[1].kill().await;
     cluster[2].kill().await;
 
@@ -54,4 +57,5 @@ async fn without_a_quorum_a_synchronous_method_fails_and_names_the_missing_nodes
         assert!(waited >= PATIENCE, "gave up after {waited:?}: {text}");
         assert!(text.contains("n2") && text.contains("n3"), "{text}");
     }
+    assert!(in_time("the consumer to be cancelled", inbox.next()).await.is_none());
 }
