@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use lapin::{Confirmation, PublisherConfirm};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -27,6 +28,7 @@ const PROGRESS_MESSAGES: u64 = 100;
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);
 
 type Recorder = watch::Sender<History>;
+type Answer = lapin::Result<Confirmation>;
 
 /// A publisher and a consumer. Nothing is sent twice.
 pub struct Load {
@@ -201,10 +203,10 @@ async fn publish(
             Ok(confirm) => unconfirmed.push_back((number, confirm)),
             Err(error) => result = Err(format!("publishing {number}: {error}")),
         }
-        if unconfirmed.len() == UNCONFIRMED_MAX
-            && let Some((oldest, confirm)) = unconfirmed.pop_front()
+        while result.is_ok()
+            && let Some((oldest, answer)) = next_answer(&mut unconfirmed).await
         {
-            result = record_confirm(oldest, confirm, &history).await;
+            result = record_answer(oldest, answer, &history);
         }
         if number % burst == 0 {
             let has_backlog = history.borrow().backlog() > BACKLOG_MESSAGES;
@@ -213,14 +215,22 @@ async fn publish(
     }
     // Even after an error: the confirms that came just before it are the ones most likely to be false.
     for (number, confirm) in unconfirmed {
-        result = result.and(record_confirm(number, confirm, &history).await);
+        result = result.and(record_answer(number, confirm.await, &history));
     }
     result?;
     client.close().await.map_err(|error| format!("closing the publisher: {error}"))
 }
 
-async fn record_confirm(number: u64, confirm: PublisherConfirm, history: &Recorder) -> Result<(), String> {
-    match confirm.await {
+/// The answer to the oldest publish, if it has come. It is waited for only if no more may be unconfirmed.
+async fn next_answer(unconfirmed: &mut VecDeque<(u64, PublisherConfirm)>) -> Option<(u64, Answer)> {
+    let is_full = unconfirmed.len() == UNCONFIRMED_MAX;
+    let (_, confirm) = unconfirmed.front_mut()?;
+    let answer = if is_full { confirm.await } else { confirm.now_or_never()? };
+    unconfirmed.pop_front().map(|(number, _)| (number, answer))
+}
+
+fn record_answer(number: u64, answer: Answer, history: &Recorder) -> Result<(), String> {
+    match answer {
         Ok(Confirmation::Ack(None)) => {
             history.send_modify(|history| history.confirmed.push(number));
             Ok(())
