@@ -1,7 +1,7 @@
 //! What a round does to the cluster, and who must be served in spite of it. All of it follows from the seed.
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, iter};
 
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -25,8 +25,16 @@ pub(crate) enum Kind {
     Pause,
 }
 
-pub(crate) const KINDS: [Kind; 7] =
+const KINDS: [Kind; 7] =
     [Kind::Isolation, Kind::Split, Kind::Bridge, Kind::OneWay, Kind::Firewall, Kind::Kill, Kind::Pause];
+
+/// The first rounds, which are all of a short run. Between them, the two sizes meet every kind.
+pub(crate) fn opening(nodes: usize) -> &'static [Kind] {
+    match nodes {
+        3 => &[Kind::Isolation, Kind::OneWay, Kind::Firewall, Kind::Pause],
+        _ => &[Kind::Split, Kind::Bridge, Kind::Kill],
+    }
+}
 
 /// A fault, a look at the cluster while it lasts, and then quick faults that leave no time to recover.
 pub(crate) struct Plan {
@@ -38,19 +46,34 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Every kind comes once before any comes again. The first time, none is long.
+    /// After the opening, every kind comes once before any comes again, and about half are long.
     pub(crate) fn draw(seed: u64, nodes: usize, number: usize) -> Self {
         let dice = |stream: usize| StdRng::seed_from_u64(seed.rotate_left(32) ^ (stream * 8 + nodes) as u64);
-        let (pass, mut deck) = (number / KINDS.len(), KINDS);
-        deck.shuffle(&mut dice(2 * pass));
-        let dice = &mut dice(2 * number + 1);
-        let fault = Fault::draw(deck[number % KINDS.len()], nodes, dice);
-        let (is_long, blows) = (pass > 0 && dice.random(), dice.random_range(0..=if pass > 0 { 6 } else { 2 }));
+        let (mut deck, mut shuffler, dice) = (KINDS, dice(2 * (number / KINDS.len())), &mut dice(2 * number + 1));
+        deck.shuffle(&mut shuffler);
+        let (kind, is_long, blows) = match opening(nodes).get(number) {
+            Some(&kind) => (kind, kind == Kind::Isolation, 1),
+            None => (deck[number % KINDS.len()], dice.random(), dice.random_range(0..=6)),
+        };
+        let fault = Fault::draw(kind, nodes, dice);
         let blow = |_| {
             let kind = *KINDS.choose(dice).expect("there are kinds");
             (Fault::draw(kind, nodes, dice), Duration::from_millis(dice.random_range(50..1500)))
         };
         Self { number, fault, is_long, flurry: (0..blows).map(blow).collect() }
+    }
+
+    pub(crate) fn kills(&self, node: usize) -> bool {
+        self.faults().any(|fault| fault.kills(node))
+    }
+
+    /// Whether the clients of `node` must be served by a group on `replicas` all through the round.
+    pub(crate) fn spares(&self, node: usize, replicas: &[usize]) -> bool {
+        self.faults().all(|fault| fault.must_serve(node, replicas))
+    }
+
+    fn faults(&self) -> impl Iterator<Item = &Fault> {
+        iter::once(&self.fault).chain(self.flurry.iter().map(|(fault, _)| fault))
     }
 }
 
@@ -105,6 +128,10 @@ impl Fault {
         !self.stopped().contains(&node)
     }
 
+    pub(crate) fn kills(&self, node: usize) -> bool {
+        self.kind == Kind::Kill && !self.runs(node)
+    }
+
     /// Whether the clients of `node` must be served by a group on `replicas`. That takes a majority of the cluster and
     /// of the group, and a link with whichever of its best connected replicas leads.
     pub(crate) fn must_serve(&self, node: usize, replicas: &[usize]) -> bool {
@@ -139,7 +166,11 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = |nodes: &[usize]| nodes.iter().map(|node| format!("n{}", node + 1)).collect::<Vec<_>>().join(",");
+        let names = |nodes: &[usize]| {
+            let named = (0..self.nodes).filter(|node| nodes.contains(node)).map(|node| format!("n{}", node + 1));
+            let is_the_rest = nodes.len() == self.nodes - 1 && !self.far.is_empty();
+            if is_the_rest { "all".to_owned() } else { named.collect::<Vec<_>>().join(",") }
+        };
         let (near, far) = (names(&self.near), names(&self.far));
         match self.kind {
             Kind::Isolation => write!(f, "isolate {near}"),

@@ -5,6 +5,7 @@
 
 mod fault;
 mod network;
+mod picture;
 mod round;
 mod site;
 mod timeline;
@@ -19,7 +20,7 @@ use std::{env, process};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::fault::{KINDS, Plan};
+use crate::fault::{Plan, opening};
 use crate::site::Site;
 use crate::timeline::Timeline;
 
@@ -46,7 +47,7 @@ fn main() -> ExitCode {
     })
 }
 
-/// Each size of cluster meets every kind of fault once, and then goes on until its share of the time is up.
+/// Each size of cluster plays its opening, and then goes on until its share of the time is up.
 async fn run() {
     let (seed, first) = (setting("SEED").unwrap_or(1), setting("ROUND").unwrap_or(0));
     let sizes = setting("NODES").map_or(vec![3, 5], |nodes| vec![nodes]);
@@ -58,7 +59,8 @@ async fn run() {
     let timeline = Timeline::new(seed, target.join("faults.svg"));
     for nodes in sizes {
         let (mut site, began) = (Site::start(nodes).await, Instant::now());
-        for number in (first..).take_while(|&number| number < KINDS.len().max(first + 1) || began.elapsed() < share) {
+        let rounds_min = opening(nodes).len().max(first + 1);
+        for number in (first..).take_while(|&number| number < rounds_min || began.elapsed() < share) {
             let plan = Plan::draw(seed, nodes, number);
             println!("SEED={seed} NODES={nodes} ROUND={number}: {plan}");
             round::play(&mut site, &plan, &timeline).await;

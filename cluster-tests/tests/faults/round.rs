@@ -1,57 +1,75 @@
 //! One round: fresh queues and clients, a fault with a look at every side of it, a flurry, and the verdict.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use lapin::BasicProperties;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use warren_cluster_tests::{Client, Load, eventually};
 
-use crate::fault::{Fault, Kind, Plan};
+use crate::fault::{Fault, Plan};
 use crate::site::{self, Queue, Site};
 use crate::timeline::Timeline;
 use crate::witness::{Held, Listener};
 
+/// For the picture to show the load before the fault.
+const CALM: Duration = Duration::from_millis(600);
 /// Longer than it takes to miss a node, and for a lease to run out.
 const SHORT: Duration = Duration::from_millis(2500);
 /// Longer than it takes to give up on a node.
 const LONG: Duration = Duration::from_secs(14);
+const DESCRIBE_AFTER: Duration = Duration::from_secs(20);
 
 pub(crate) async fn play(site: &mut Site, plan: &Plan, timeline: &Timeline) {
     let nodes = site.nodes();
     let mut scene = Scene::set(nodes, plan.number).await;
+    // Over the rounds, each client takes every place beside its leader. A publisher starts at step 0, a consumer at 1.
+    let place = |leader, step| (leader + plan.number + step) % nodes;
     let loads = join_all(scene.busy.iter().enumerate().map(async |(leader, queue)| {
-        // Over the rounds, each client takes every place beside its leader.
-        let urls: Vec<_> = (0..nodes).map(|step| site::url((leader + plan.number + step) % nodes)).collect();
+        let urls: Vec<_> = (0..nodes).map(|step| site::url(place(leader, step))).collect();
         Load::strolling(&queue.name, &urls).await
     }))
     .await;
 
     let harm = async {
-        let span = timeline.span(&plan.fault);
-        let held = scene.suffer(site, plan).await;
-        drop(span);
+        sleep(CALM).await;
+        let held = scene.suffer(site, plan, timeline).await;
         for (fault, lasting) in &plan.flurry {
-            let _span = timeline.span(fault);
             site.inflict(fault).await;
+            let _span = timeline.span(fault);
             sleep(*lasting).await;
             site.lift(fault);
         }
         site.await_health().await;
-        join_all(loads.iter().map(Load::progress)).await;
+        join_all(loads.iter().zip(&scene.busy).map(|(load, queue)| expect_progress(load, queue))).await;
         held
     };
-    for (node, held) in timeline.watch(&loads, Box::pin(harm)).await {
-        held.expect_answer(plan.flurry.iter().any(|(fault, _)| fault.kind == Kind::Kill && !fault.runs(node))).await;
+    for held in timeline.watch(plan, &loads, Box::pin(harm)).await {
+        let was_killed = plan.kills(held.node);
+        held.expect_answer(was_killed).await;
     }
 
-    join_all(loads.into_iter().enumerate().map(async |(node, load)| {
-        let history = load.finish_through(site::client(node).await).await;
+    join_all(loads.into_iter().zip(&scene.busy).enumerate().map(async |(leader, (load, queue))| {
+        let history = load.finish_through(site::client(leader).await).await;
         let verdict = if history.lost_connections == 0 { history.check_undisturbed() } else { history.check_roaming() };
-        assert_eq!(verdict, Ok(()), "in {}", scene.busy[node].name);
+        assert_eq!(verdict, Ok(()), "in {}", queue.name);
+        let had_cause = plan.kills(place(leader, 0)) || !plan.spares(place(leader, 1), &queue.replicas);
+        assert!(had_cause || history.lost_connections == 0, "a client of {} was sent away without cause", queue.name);
     }))
     .await;
     scene.clear().await;
+    site.await_health().await;
+}
+
+/// One that is slow to make any is described, since the nodes' logs do not tell of single queues.
+async fn expect_progress(load: &Load, queue: &Queue) {
+    let mut progress = pin!(load.progress());
+    while timeout(DESCRIBE_AFTER, &mut progress).await.is_err() {
+        let columns = "leader,messages_ready,messages_unacknowledged,consumer_details.channel_details.node";
+        let shown = site::api(queue.replicas[0]).get(&format!("queues/%2F/{}?columns={columns}", queue.name)).await;
+        println!("{} has had {} confirms and {} deliveries: {shown}", queue.name, load.confirmed(), load.delivered());
+    }
 }
 
 /// Each list has an item for each node. The node is the first leader of its queues.
@@ -79,28 +97,34 @@ impl Scene {
     }
 
     /// Inflicts the fault, sees who is served while it lasts, and lifts it.
-    async fn suffer(&mut self, site: &mut Site, Plan { fault, is_long, .. }: &Plan) -> Vec<(usize, Held)> {
-        let mut stranded = Vec::new();
+    async fn suffer(&mut self, site: &mut Site, plan: &Plan, timeline: &Timeline) -> Vec<Held> {
+        let Plan { fault, is_long, .. } = plan;
+        let routed = self.idle.iter().max_by_key(|queue| self.served(queue, fault).len()).expect("there are queues");
+        // Their clients connect now, since a node without a majority lets nobody in.
+        let (mut stranded, mut outsiders) = (Vec::new(), Vec::new());
         for node in 0..site.nodes() {
             if let Some(queue) = self.idle.iter().find(|queue| fault.must_hold(node, &queue.replicas)) {
                 stranded.push((node, queue, site::client(node).await));
             }
+            if !fault.kills(node) && !fault.must_serve(node, &routed.replicas) {
+                outsiders.push((node, site::client(node).await));
+            }
         }
         site.inflict(fault).await;
+        let _span = timeline.span(fault);
         let end = Instant::now() + if *is_long { LONG } else { SHORT };
         let mut held = Vec::new();
         for (node, queue, client) in stranded {
-            held.push((node, Held::publish(queue, node, client).await));
+            held.push(Held::publish(("", &queue.name), node, client).await);
         }
 
         self.expect_service(fault).await;
-        self.expect_current_routing(fault).await;
+        let late = self.expect_current_routing(fault, routed, outsiders).await;
         sleep_until(end).await;
         self.expect_word(fault, *is_long).await;
-        for (_, publish) in &mut held {
-            publish.expect_no_answer();
-        }
+        held.iter_mut().for_each(Held::expect_no_answer);
         site.lift(fault);
+        held.extend(late);
         held
     }
 
@@ -120,16 +144,19 @@ impl Scene {
         .await;
     }
 
-    /// Each node that must be served makes a binding, and the next publishes by it at once.
-    async fn expect_current_routing(&self, fault: &Fault) {
-        let queue = self.idle.iter().max_by_key(|queue| self.served(queue, fault).len()).expect("there are queues");
+    /// Each node that must be served makes a binding, and the next publishes by it at once. So do the `outsiders`, whose
+    /// nodes may not have heard of it, and must not answer before they have.
+    async fn expect_current_routing(&self, fault: &Fault, queue: &Queue, outsiders: Vec<(usize, Client)>) -> Vec<Held> {
         let served = self.served(queue, fault);
-        join_all(served.iter().zip(served.iter().cycle().skip(1)).map(async |(&node, &next)| {
+        let keys = join_all(served.iter().zip(served.iter().cycle().skip(1)).map(async |(&node, &next)| {
             let key = format!("{}-by-n{}", queue.name, node + 1);
             self.clients[node].bind(&queue.name, "amq.direct", &key).await;
             self.clients[next].send_with(("amq.direct", &key), 0, BasicProperties::default()).await;
+            key
         }))
         .await;
+        let publishes = outsiders.into_iter().zip(keys.iter().cycle());
+        join_all(publishes.map(|((node, client), key)| Held::publish(("amq.direct", key), node, client))).await
     }
 
     /// A consumer that must be served is. Any other, given time, is served or is told that it is not.

@@ -2,7 +2,7 @@
 
 use futures_util::FutureExt;
 use lapin::options::QueueDeclareOptions;
-use lapin::{BasicProperties, PublisherConfirm};
+use lapin::{BasicProperties, Confirmation, PublisherConfirm};
 use warren_cluster_tests::{Client, Inbox, in_time};
 
 use crate::site::{self, Queue};
@@ -61,18 +61,19 @@ impl Listener {
     }
 }
 
-/// A publish that has no way to a majority.
+/// A publish on a node that may have to hold it until the fault is over.
 pub(crate) struct Held {
+    pub(crate) node: usize,
     what: String,
     confirm: PublisherConfirm,
     client: Client,
 }
 
 impl Held {
-    pub(crate) async fn publish(queue: &Queue, node: usize, client: Client) -> Self {
-        let confirm = client.publish_with(("", &queue.name), 0, BasicProperties::default()).await;
-        let what = format!("an answer from n{} to a publish to {}", node + 1, queue.name);
-        Self { what, confirm: confirm.expect("room to publish"), client }
+    pub(crate) async fn publish(to: (&str, &str), node: usize, client: Client) -> Self {
+        let confirm = client.publish_with(to, 0, BasicProperties::default()).await;
+        let what = format!("an answer from n{} to a publish to {to:?}", node + 1);
+        Self { node, what, confirm: confirm.expect("room to publish"), client }
     }
 
     pub(crate) fn expect_no_answer(&mut self) {
@@ -80,10 +81,10 @@ impl Held {
         assert!(answer.is_none(), "without a majority, there was {}: {answer:?}", self.what);
     }
 
-    /// It is confirmed once the fault is over, unless its node has been killed since.
+    /// It is routed and confirmed once the fault is over, unless its node has been killed since.
     pub(crate) async fn expect_answer(self, was_killed: bool) {
         let answer = in_time(&self.what, self.confirm).await;
-        assert!(was_killed || answer.as_ref().is_ok_and(lapin::Confirmation::is_ack), "{}: {answer:?}", self.what);
+        assert!(was_killed || matches!(answer, Ok(Confirmation::Ack(None))), "{}: {answer:?}", self.what);
         let _ = self.client.close().await;
     }
 }
