@@ -1,9 +1,10 @@
 FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests --exclude warren-sim
 DEPLOY_TESTS = cargo test --workspace --features deploy --test deploy --profile $(PROFILE) -- --nocapture
+LONG_TEST = cargo test --workspace --features faults,soak --profile $(PROFILE) --test
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help fmt lint check bless cluster-test sim faults interop static compose-test deploy-test bench demo
+.PHONY: help fmt lint check bless cluster-test sim faults soak interop static compose-test deploy-test bench demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -34,7 +35,10 @@ else
 endif
 
 faults: ## Cut real nodes apart in network namespaces; takes MINUTES, SEED, NODES and ROUND; needs iproute2 and nftables
-	cargo test --workspace --features faults --test faults
+	$(LONG_TEST) faults
+
+soak: ## See that memory, files, threads and disk stay flat under a mixed load; takes MINUTES, which is 30
+	$(LONG_TEST) soak
 
 interop: ## Run other languages' clients against three nodes; cluster-tests/interop/run says what to install
 	cargo build --locked --bin warren

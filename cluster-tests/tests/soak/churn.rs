@@ -1,0 +1,124 @@
+//! Things that come and go, on each node in turn. No name is used twice, so whatever is kept by name adds up.
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use lapin::BasicProperties;
+use lapin::options::{
+    BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, ExchangeDeleteOptions, QueueDeclareOptions,
+};
+use lapin::types::FieldTable;
+use reqwest::Method;
+use warren_cluster_tests::{Client, Cluster, Node, eventually, in_time};
+
+use crate::pace::Pace;
+use crate::traffic::{accept, declare, expect_empty};
+
+const PAGES: [&str; 8] = [
+    "/metrics",
+    "/metrics/per-object",
+    "/api/overview",
+    "/api/nodes",
+    "/api/queues",
+    "/api/exchanges",
+    "/api/connections",
+    "/api/channels",
+];
+/// What the name of every passing queue, exchange and binding begins with.
+const PASSING: &str = "passing";
+
+/// A connection gets one message through an exclusive queue, from a publisher that stays.
+pub(crate) async fn connections(cluster: &Cluster, mut pace: Pace) {
+    let publisher = cluster[0].client().await;
+    while let Some(beat) = pace.beat().await {
+        let (client, name) = (in_turn(&cluster.nodes, beat).client().await, format!("{PASSING}.exclusive.{beat}"));
+        client.try_declare(&name, QueueDeclareOptions::exclusive()).await.expect("an exclusive queue");
+        client.bind(&name, "amq.topic", &name).await;
+        let mut inbox = client.consume(&name, 1).await;
+        publisher.send_with(("amq.topic", &name), beat, BasicProperties::default()).await;
+        accept(&mut inbox, [beat]).await;
+        client.close().await.expect("a clean close");
+    }
+    publisher.close().await.expect("a clean close");
+}
+
+/// On connections that stay, a channel's consumer takes one message. Every other one is cancelled before the close.
+pub(crate) async fn channels(cluster: &Cluster, mut pace: Pace) {
+    let publisher = declare(cluster, 1, "visited", &[]).await;
+    let clients = join_all(cluster.nodes.iter().map(Node::client)).await;
+    while let Some(beat) = pace.beat().await {
+        publisher.send("visited", beat..beat + 1).await;
+        let visit = async {
+            let channel = in_turn(&clients, beat).connection().create_channel().await?;
+            let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+            let mut consumer = channel.basic_consume("visited".into(), "".into(), options, arguments).await?;
+            let delivery = consumer.next().await.expect("the consumer goes on")?;
+            assert!(delivery.data.starts_with(&beat.to_be_bytes()) && !delivery.redelivered, "{delivery:?} for {beat}");
+            delivery.ack(BasicAckOptions::default()).await?;
+            if beat % 2 == 0 {
+                channel.basic_cancel(consumer.tag(), BasicCancelOptions::default()).await?;
+            }
+            channel.close(200, "done".into()).await
+        };
+        in_time("a channel's visit", visit).await.expect("a clean close");
+    }
+    close(clients).await;
+    expect_empty(publisher, "visited").await;
+}
+
+/// On channels that stay, a durable queue and an exchange are made, used, and deleted with a message still in the queue.
+pub(crate) async fn topology(cluster: &Cluster, mut pace: Pace) {
+    let clients = join_all(cluster.nodes.iter().map(Node::client)).await;
+    while let Some(beat) = pace.beat().await {
+        let [maker, publisher, consumer] = [0, 1, 2].map(|step| in_turn(&clients, beat + step));
+        let name = format!("{PASSING}.durable.{beat}");
+        maker.declare(&name).await;
+        let kind = in_turn(&["direct", "topic", "fanout", "headers"], beat);
+        maker.declare_exchange(&name, kind, &[]).await;
+        maker.bind(&name, &name, &name).await;
+        let mut inbox = consumer.consume(&name, 1).await;
+        publisher.send_with((&name, &name), beat, BasicProperties::default()).await;
+        accept(&mut inbox, [beat]).await;
+
+        publisher.send(&name, beat..beat + 2).await;
+        let held = inbox.take(1).await;
+        let deleted = maker.channel().exchange_delete(name.as_str().into(), ExchangeDeleteOptions::default());
+        in_time("exchange.delete-ok", deleted).await.expect("the exchange is deleted");
+        maker.delete(&name).await;
+        assert!(in_time("a cancel", inbox.next()).await.is_none(), "{name} delivers beyond the prefetch");
+        held[0].ack().await.expect("a stale ack is harmless");
+    }
+    close(clients).await;
+}
+
+/// Each request has a connection of its own.
+pub(crate) async fn scrapes(cluster: &Cluster, mut pace: Pace) {
+    while let Some(beat) = pace.beat().await {
+        let (api, page) = (in_turn(&cluster.nodes, beat).api(), in_turn(&PAGES, beat));
+        let request = api.anonymous(Method::GET, page).basic_auth("guest", Some("guest"));
+        let scrape = async { request.send().await?.error_for_status()?.bytes().await };
+        in_time(page, scrape).await.expect("a page");
+    }
+}
+
+/// Once all clients have gone, so has all that they made in passing.
+pub(crate) async fn expect_nothing_left(cluster: &Cluster) {
+    let api = cluster[0].api();
+    for list in ["connections", "channels", "consumers"] {
+        eventually(&format!("all {list} to go"), async || api.get(list).await.as_array().is_some_and(Vec::is_empty))
+            .await;
+    }
+    for list in ["queues", "exchanges", "bindings"] {
+        let is_clear = async || !api.get(list).await.to_string().contains(PASSING);
+        eventually(&format!("all passing {list} to go"), is_clear).await;
+    }
+}
+
+fn in_turn<T>(items: &[T], beat: u64) -> &T {
+    &items[usize::try_from(beat).expect("a bounded run") % items.len()]
+}
+
+async fn close(clients: Vec<Client>) {
+    for client in clients {
+        client.close().await.expect("a clean close");
+    }
+}
