@@ -11,7 +11,7 @@ use warren_raft::{GroupId, Node, NodeId, Note, View};
 
 use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
-use crate::host::{Inbox, Pace};
+use crate::host::{Inbox, Pace, Postage};
 use crate::inquiry::{self, Inquiries};
 use crate::placement::Placement;
 use crate::queue::{Budget, browse};
@@ -33,6 +33,7 @@ pub(crate) struct Hub {
     pub(crate) inquiries: Inquiries,
     pub(crate) hand_offs: Budget,
     pub(crate) amendments: Pace,
+    pub(crate) postage: Postage,
     pub(crate) postmaster: Box<dyn Postmaster>,
     pub(crate) placement: Placement,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
@@ -55,6 +56,7 @@ impl Hub {
             inquiries,
             hand_offs,
             amendments: Pace::default(),
+            postage: Postage::default(),
             postmaster,
             placement,
             catalog,

@@ -1,36 +1,51 @@
-//! A bound on the memory that the transactions of one client take between them.
+//! Bounds on the memory that transactions take: those of one client between them, and those of a whole node.
+//!
+//! Past a bound they are refused. To wait would be in vain, as the others may be waiting too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::Error;
+use super::{Error, FREE_BYTES};
 
-/// One transaction's share of a total. Dropping it gives the share back.
+/// What some transactions hold, and what they may.
+#[derive(Clone)]
+pub(super) struct Total {
+    pub(super) bytes: Arc<AtomicUsize>,
+    pub(super) bytes_max: usize,
+}
+
+/// One transaction's share of the totals. Dropping it gives the share back.
 pub(super) struct Allowance {
-    total_bytes: Arc<AtomicUsize>,
-    total_bytes_max: usize,
+    of_client: Total,
+    of_node: Total,
     own_bytes: usize,
 }
 
 impl Allowance {
-    pub(super) fn new(total_bytes: Arc<AtomicUsize>, total_bytes_max: usize) -> Self {
-        Self { total_bytes, total_bytes_max, own_bytes: 0 }
+    pub(super) fn new(of_client: Total, of_node: Total) -> Self {
+        Self { of_client, of_node, own_bytes: 0 }
     }
 
+    /// After an error the transaction must be dropped. A client that holds little is not refused because of others.
     pub(super) fn take(&mut self, bytes: usize) -> Result<(), Error> {
-        let max = self.total_bytes_max;
-        let grow = |total| Some(total + bytes).filter(|&total| total <= max);
-        self.total_bytes
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, grow)
-            .or(Err(Error::TransactionTooLarge { max }))?;
         self.own_bytes += bytes;
-        Ok(())
+        let [of_client, of_node] =
+            [&self.of_client, &self.of_node].map(|total| total.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes);
+        if of_client > self.of_client.bytes_max {
+            Err(Error::TransactionTooLarge { max: self.of_client.bytes_max })
+        } else if of_node > self.of_node.bytes_max && of_client > FREE_BYTES {
+            Err(Error::TooMuchUncommitted { max: self.of_node.bytes_max })
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Drop for Allowance {
     fn drop(&mut self) {
-        self.total_bytes.fetch_sub(self.own_bytes, Ordering::Relaxed);
+        for total in [&self.of_client, &self.of_node] {
+            total.bytes.fetch_sub(self.own_bytes, Ordering::Relaxed);
+        }
     }
 }
 
@@ -38,13 +53,32 @@ impl Drop for Allowance {
 mod tests {
     use super::*;
 
+    const MIB: usize = 1 << 20;
+
+    fn total(bytes_max: usize) -> Total {
+        Total { bytes: Arc::default(), bytes_max }
+    }
+
     #[test]
-    fn transactions_share_one_bound_and_free_their_part_when_they_end() {
-        let total = Arc::<AtomicUsize>::default();
-        let [mut first, mut second] = [(); 2].map(|()| Allowance::new(total.clone(), 10));
+    fn a_clients_transactions_share_one_bound_and_free_their_part_when_they_end() {
+        let (client, node) = (total(10), total(100));
+        let begin = || Allowance::new(client.clone(), node.clone());
+        let mut first = begin();
         assert!(first.take(6).is_ok());
-        assert!(second.take(5).is_err());
+        assert!(matches!(begin().take(5), Err(Error::TransactionTooLarge { max: 10 })));
         drop(first);
-        assert!(second.take(10).is_ok());
+        assert!(begin().take(10).is_ok());
+    }
+
+    #[test]
+    fn a_node_that_is_full_of_transactions_takes_only_small_ones() {
+        let node = total(2 * MIB);
+        let begin = || Allowance::new(total(2 * MIB), node.clone());
+        let mut first = begin();
+        assert!(first.take(2 * MIB).is_ok());
+        assert!(matches!(begin().take(MIB), Err(Error::TooMuchUncommitted { .. })));
+        assert!(begin().take(FREE_BYTES).is_ok());
+        drop(first);
+        assert!(begin().take(2 * MIB).is_ok());
     }
 }

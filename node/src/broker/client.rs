@@ -10,7 +10,7 @@ use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
 use warren_replication::Cluster;
 
 use super::access::Clearance;
-use super::allowance::Allowance;
+use super::allowance::{Allowance, Total};
 use super::{Broker, Error, Subject, User};
 
 /// A client that has logged in. Clones are the same client. Whoever made it must call [`Self::leave`].
@@ -92,8 +92,13 @@ impl Client {
         self.0.owner
     }
 
-    pub(super) fn allowance(&self, total_bytes_max: usize) -> Allowance {
-        Allowance::new(self.0.uncommitted_bytes.clone(), total_bytes_max)
+    /// For one transaction, if all of the client's may take `bytes_max`.
+    pub(super) fn allowance(&self, bytes_max: usize) -> Allowance {
+        let node = self.broker().capacity();
+        Allowance::new(
+            Total { bytes: self.0.uncommitted_bytes.clone(), bytes_max },
+            Total { bytes: node.uncommitted_bytes.clone(), bytes_max: node.budget_bytes.max(bytes_max) },
+        )
     }
 
     /// Its name as the owner of a queue that it is about to ask for.

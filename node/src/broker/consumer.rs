@@ -1,14 +1,19 @@
 //! A client's subscription to a queue, or to its direct replies.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ok};
 use warren_machine::catalog::CONSUMER_TIMEOUT;
 use warren_machine::queue::{Refusal, Subscription, Timeout};
-use warren_machine::{ConsumerId, Table};
+use warren_machine::{ConsumerId, DeliveryId, Table};
 use warren_replication::{Delivery, Mailbox, QueueError, ReplyBox};
 
 use super::arguments::Arguments;
 use super::{Client, Error, Message, Queue, replies};
+
+/// How long a delivery may take to follow the news that its queue has made it.
+const DELIVERY_LAG: Duration = Duration::from_millis(250);
 
 /// Resolves when a change to a consumer is committed.
 pub type Pending = BoxFuture<'static, Result<(), Error>>;
@@ -102,6 +107,19 @@ impl Consumer {
             Source::Queue { subscription, .. } => subscription.passed_on(delivery),
             Source::Replies(replies) => replies.passed_on(delivery),
         }
+    }
+
+    /// Has its queue take back the deliveries that were not passed on, and send no more until [`Self::resume`]. The
+    /// future yields the id up to which those that still arrive are void. Direct replies cannot go back.
+    pub fn pause(&mut self) -> Option<BoxFuture<'static, DeliveryId>> {
+        let Source::Queue { subscription, .. } = &mut self.0 else { return None };
+        Some(subscription.pause().boxed())
+    }
+
+    /// Ends a pause. The future resolves when a delivery should have come, if its queue had one.
+    pub fn resume(&mut self) -> Option<BoxFuture<'static, ()>> {
+        let Source::Queue { subscription, .. } = &mut self.0 else { return None };
+        Some(subscription.resume().then(|()| tokio::time::sleep(DELIVERY_LAG)).boxed())
     }
 
     /// Changes how many unsettled deliveries it may hold; 0 means any number.

@@ -87,6 +87,8 @@ pub enum Error {
     NoReplyConsumer,
     #[error("uncommitted transactions of this connection exceed {max} bytes")]
     TransactionTooLarge { max: usize },
+    #[error("uncommitted transactions on this node exceed {max} bytes; try again")]
+    TooMuchUncommitted { max: usize },
     #[error("partial tx completion")]
     PartialCommit,
 
@@ -160,6 +162,7 @@ impl Error {
             | Self::InvalidHeader { .. }
             | Self::NoReplyConsumer
             | Self::TransactionTooLarge { .. }
+            | Self::TooMuchUncommitted { .. }
             | Self::PartialCommit => ErrorKind::Invalid,
             Self::Unavailable(_) | Self::Stalled { .. } | Self::UnreadableMessage => ErrorKind::Failed,
             Self::ExclusiveQueueLost(_) | Self::Superseded => ErrorKind::Evicted,

@@ -43,6 +43,11 @@ impl Window {
         Self { mailbox, bytes: 0 }
     }
 
+    /// How much awaits its confirms.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Where the client's events come.
     pub fn mailbox(&self) -> &Mailbox {
         &self.mailbox

@@ -20,6 +20,8 @@ const BODY_RESERVE_BYTES_MAX: usize = 128 << 10;
 #[derive(Debug)]
 pub struct Draft {
     bytes: Vec<u8>,
+    /// How long `bytes` will be.
+    final_bytes: usize,
     terms: Terms,
     wants_direct_reply: bool,
 }
@@ -50,16 +52,29 @@ impl Draft {
         }
         let head =
             Envelope { exchange, routing_key, other_keys, properties: &visible, body: &[], past: Past::Published };
+        let terms = headers.terms(properties, head.head_bytes())?;
+        let bytes = head.seal(body_bytes.min(BODY_RESERVE_BYTES_MAX));
         Ok(Self {
-            terms: headers.terms(properties, head.head_bytes())?,
-            bytes: head.seal(body_bytes.min(BODY_RESERVE_BYTES_MAX)),
+            final_bytes: bytes.len() + body_bytes,
+            bytes,
+            terms,
             wants_direct_reply: properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()),
         })
     }
 
     /// Adds to the body.
     pub fn append(&mut self, piece: &[u8]) {
+        let needed_bytes = self.bytes.len() + piece.len();
+        if needed_bytes > self.bytes.capacity() {
+            // Left to itself, the vector would end up twice as large as a body whose size is a power of two.
+            self.bytes.reserve_exact((2 * needed_bytes).min(self.final_bytes) - self.bytes.len());
+        }
         self.bytes.extend_from_slice(piece);
+    }
+
+    /// How much memory it will have taken when it is whole.
+    pub fn final_bytes(&self) -> usize {
+        self.final_bytes
     }
 
     /// How much memory it has taken.

@@ -8,6 +8,8 @@ mod admin;
 mod allowance;
 mod arguments;
 mod browse;
+mod budget;
+mod capacity;
 mod client;
 mod consumer;
 mod envelope;
@@ -44,6 +46,8 @@ pub use access::{
 pub use admin::{CLUSTER_NAME, check_command, keys_without_a_feature};
 pub use arguments::Problem;
 pub use browse::{Browser, CHOSEN_MAX, Choice, Glimpse, HoldUp, Page, Query, Tally};
+pub use budget::{Budget, FREE_BYTES, Share};
+pub use capacity::Capacity;
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerSpec, Pending};
 pub use envelope::Envelope;
@@ -81,6 +85,7 @@ impl Default for Limits {
 pub struct Broker {
     cluster: Cluster,
     limits: Limits,
+    capacity: Arc<Capacity>,
     alarm: watch::Receiver<Option<Alarm>>,
     next_client: Arc<AtomicU64>,
     logins: Arc<Logins>,
@@ -91,7 +96,8 @@ impl Broker {
     /// There must be only one for each node, since it numbers the node's clients.
     pub fn new(cluster: Cluster, limits: Limits, logins: LoginRules, observer: Observer) -> Self {
         let logins = Arc::new(Logins::new(logins));
-        Self { alarm: cluster.alarm(), cluster, limits, next_client: Arc::default(), logins, observer }
+        let capacity = Arc::new(Capacity::within(observer.memory_bytes_max()));
+        Self { alarm: cluster.alarm(), cluster, limits, capacity, next_client: Arc::default(), logins, observer }
     }
 
     /// The cluster that it serves.
@@ -107,6 +113,11 @@ impl Broker {
     /// As it was given them.
     pub fn limits(&self) -> Limits {
         self.limits
+    }
+
+    /// What its clients share.
+    pub fn capacity(&self) -> &Capacity {
+        &self.capacity
     }
 
     /// Why publishes must wait, if they must.

@@ -1,17 +1,19 @@
 //! The bodies of requests, within bounds.
 
+use std::collections::HashMap;
 use std::num::ParseIntError;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::http::StatusCode;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Failure;
 
@@ -19,50 +21,83 @@ use super::Failure;
 pub(super) const JSON_BYTES_MAX: usize = 1 << 20;
 
 const BUDGET_BYTES: u32 = 256 << 20;
+/// So that one user's slow uploads hold up no other's.
+const USER_BYTES_MAX: u32 = BUDGET_BYTES / 4;
+/// A body that is no larger needs no room in the budget: the number of connections bounds those.
+const FREE_BYTES: usize = 64 << 10;
+
 const READ_WAIT_MAX: Duration = Duration::from_mins(1);
+const SILENCE_MAX: Duration = Duration::from_secs(10);
 
 /// What editors on Windows put at the start of a file.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The memory for the bodies of all requests that are being answered.
-pub(super) struct Budget(Arc<Semaphore>);
+pub(super) struct Budget {
+    all: Arc<Semaphore>,
+    /// What is left for each user who holds or awaits some.
+    by_user: Mutex<HashMap<String, Weak<Semaphore>>>,
+}
 
-/// One request's part of the [`Budget`].
-pub(super) type Share = OwnedSemaphorePermit;
+/// One request's part of its user's allowance, and of the whole [`Budget`].
+pub(super) type Share = [OwnedSemaphorePermit; 2];
 
 impl Budget {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Semaphore::new(BUDGET_BYTES as usize)))
+        Self { all: Arc::new(Semaphore::new(BUDGET_BYTES as usize)), by_user: Mutex::default() }
     }
 
-    /// Reads a body once there is room for it. One that declares no length needs room for the largest.
-    pub(super) async fn read(&self, body: Body, bytes_max: usize) -> Result<(Bytes, Share), Failure> {
+    /// Reads a body. A large one waits for room once it has begun, and if it declares no length, for the largest.
+    pub(super) async fn read(
+        &self,
+        user: &str,
+        body: Body,
+        bytes_max: usize,
+    ) -> Result<(Bytes, Option<Share>), Failure> {
         let expected = body.size_hint().upper().unwrap_or(bytes_max as u64);
         if expected > bytes_max as u64 {
             return Err(too_large(bytes_max));
         }
-        // No one request takes it all, so a slow upload does not hold up the small ones.
-        let wanted = u32::try_from(expected).unwrap_or(u32::MAX).min(BUDGET_BYTES / 4);
-        let share = timeout(READ_WAIT_MAX, self.0.clone().acquire_many_owned(wanted)).await.ok().and_then(Result::ok);
-        let share = share.ok_or_else(|| Failure::unavailable("too many large requests are being answered"))?;
-        let too_slow = |_| {
-            let reason = format!("the body did not arrive within {} seconds", READ_WAIT_MAX.as_secs());
-            Failure::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", reason)
-        };
-        Ok((timeout(READ_WAIT_MAX, collect(body, bytes_max)).await.map_err(too_slow)??, share))
+        let (mut chunks, mut whole, mut share) = (body.into_data_stream(), Vec::new(), None);
+        let mut deadline = Instant::now() + READ_WAIT_MAX;
+        while let Some(chunk) = next_chunk(&mut chunks, deadline).await? {
+            if whole.len() + chunk.len() > bytes_max {
+                return Err(too_large(bytes_max));
+            }
+            if whole.len() + chunk.len() > FREE_BYTES && share.is_none() {
+                let room = timeout(READ_WAIT_MAX, self.share(user, expected)).await.ok().flatten();
+                share = Some(room.ok_or_else(|| Failure::unavailable("too many large requests are being answered"))?);
+                deadline = Instant::now() + READ_WAIT_MAX;
+            }
+            whole.extend_from_slice(&chunk);
+        }
+        Ok((whole.into(), share))
+    }
+
+    async fn share(&self, user: &str, bytes: u64) -> Option<Share> {
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(USER_BYTES_MAX);
+        let own = self.allowance_of(user).acquire_many_owned(bytes).await.ok()?;
+        Some([own, self.all.clone().acquire_many_owned(bytes).await.ok()?])
+    }
+
+    fn allowance_of(&self, user: &str) -> Arc<Semaphore> {
+        let mut by_user = self.by_user.lock();
+        by_user.retain(|_, allowance| allowance.strong_count() > 0);
+        let allowance = by_user.get(user).and_then(Weak::upgrade);
+        let allowance = allowance.unwrap_or_else(|| Arc::new(Semaphore::new(USER_BYTES_MAX as usize)));
+        by_user.insert(user.to_owned(), Arc::downgrade(&allowance));
+        allowance
     }
 }
 
-async fn collect(body: Body, bytes_max: usize) -> Result<Bytes, Failure> {
-    let (mut chunks, mut whole) = (body.into_data_stream(), Vec::new());
-    let broken = |error| Failure::bad_request(format!("the body cannot be read: {error}"));
-    while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
-        if whole.len() + chunk.len() > bytes_max {
-            return Err(too_large(bytes_max));
-        }
-        whole.extend_from_slice(&chunk);
-    }
-    Ok(whole.into())
+async fn next_chunk(chunks: &mut BodyDataStream, deadline: Instant) -> Result<Option<Bytes>, Failure> {
+    let too_slow = |_| {
+        let (silence, all) = (SILENCE_MAX.as_secs(), READ_WAIT_MAX.as_secs());
+        let reason = format!("the body must arrive within {all} seconds, and never pause for {silence}");
+        Failure::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", reason)
+    };
+    let chunk = timeout_at(deadline.min(Instant::now() + SILENCE_MAX), chunks.try_next()).await.map_err(too_slow)?;
+    chunk.map_err(|error| Failure::bad_request(format!("the body cannot be read: {error}")))
 }
 
 fn too_large(bytes_max: usize) -> Failure {

@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::body::Share;
 use super::guard::{self, Pass, Reach};
 use super::listing::{Columns, Listing};
-use super::{Failure, Peer, Phase, Reply, Role, Shared, Site, body, reply};
+use super::{Failure, Peer, Phase, Place, Reply, Role, Shared, Site, body, reply};
 use crate::broker::{Broker, Client, User};
 
 /// What paths call the exchange whose name is empty.
@@ -54,6 +54,8 @@ impl Call<Anyone> {
     }
 
     pub(super) fn with(self, pass: Pass) -> Call {
+        // Without a seat the call is still answered, unless a newcomer needs its place first.
+        let _ = self.head.extensions.get::<Arc<Place>>().map(|place| place.take_seat());
         let Self { broker, shared, head, names, query, body, share, .. } = self;
         Call { caller: pass, broker, shared, head, names, query, body, share }
     }
@@ -168,8 +170,9 @@ impl Call {
 
     /// Reads the body. Its sender decides how long that takes, and must still be allowed the call at the end of it.
     pub(super) async fn bytes(&mut self, bytes_max: usize) -> Result<Bytes, Failure> {
-        let (bytes, share) = self.shared.bodies.read(mem::take(self.body.get_mut()), bytes_max).await?;
-        self.share = Some(share);
+        let body = mem::take(self.body.get_mut());
+        let (bytes, share) = self.shared.bodies.read(self.user().name(), body, bytes_max).await?;
+        self.share = share;
         self.review().await?;
         Ok(bytes)
     }

@@ -26,7 +26,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
@@ -38,10 +37,11 @@ use self::impatient::Impatient;
 use self::reply::Reply;
 use self::route::Route;
 use crate::broker::{Broker, TicketKey};
-use crate::net::{self, Certificates, Listener, Peer};
+use crate::net::{self, Certificates, Crowd, Listener, Peer, Place, Seats};
 
-/// Further connections wait, so that HTTP cannot take the file descriptors of clients and of the log.
+/// Of users who have logged in. With few file descriptors there are fewer, to leave enough for clients and the log.
 const CONNECTIONS_MAX: usize = 512;
+const FILES_PER_CONNECTION: usize = 8;
 const BUFFER_BYTES_MAX: usize = 64 << 10;
 /// How long a connection may take to come out with its next request.
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -87,24 +87,18 @@ impl Server {
     }
 
     /// Serves until the future is dropped, which closes its connections too.
-    pub(crate) async fn serve(self, mut listener: Listener) {
-        let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                incoming = listener.accept(), if connections.len() < CONNECTIONS_MAX => {
-                    connections.spawn(self.clone().answer(incoming));
-                }
-                Some(_) = connections.join_next() => {}
-            }
-        }
+    pub(crate) async fn serve(self, listener: Listener) {
+        let seats = Seats::new(CONNECTIONS_MAX.min(net::files_max() / FILES_PER_CONNECTION));
+        Crowd::new(seats).admit(listener, |incoming, place| self.clone().answer(incoming, place.into())).await;
     }
 
     /// Serves one connection to its end.
-    async fn answer(self, incoming: net::Incoming) {
+    async fn answer(self, incoming: net::Incoming, place: Arc<Place>) {
         let Some((socket, peer)) = incoming.establish().await else { return };
         let (address, peer) = (peer.address, Arc::new(peer));
-        let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+        let service = service_fn(|mut request: hyper::Request<Incoming>| {
             request.extensions_mut().insert(peer.clone());
+            request.extensions_mut().insert(place.clone());
             route::normalize(request.uri_mut());
             self.0.clone().oneshot(request)
         });

@@ -3,6 +3,7 @@
 //! A [`Listener`] only accepts. All that a client could drag out happens in [`Incoming::establish`], in its own task.
 
 mod certificate;
+mod crowd;
 mod peer;
 mod private;
 mod proxy;
@@ -16,12 +17,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 pub use self::certificate::Certificate;
+pub use self::crowd::{Crowd, Place, Seats};
 pub use self::peer::{Peer, Tls};
 use self::private::PrivateSocket;
 pub use self::private::{AMQP_SOCKET, HTTP_SOCKET, SocketPath};
@@ -37,6 +41,15 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 
 /// How long a client gets for its PROXY header and its TLS handshake.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A client without heartbeats whose machine has vanished is found out after two minutes, and its deliveries requeued.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_mins(1)).with_interval(Duration::from_secs(10)).with_retries(6);
+
+/// How many files and sockets this process may have open.
+pub fn files_max() -> usize {
+    getrlimit(Resource::Nofile).current.and_then(|max| u32::try_from(max).ok()).unwrap_or(u32::MAX) as usize
+}
 
 /// What this machine calls itself.
 pub fn host_name() -> String {
@@ -146,6 +159,7 @@ async fn greet(
     tls: Option<TlsAcceptor>,
 ) -> io::Result<(Stream, Peer)> {
     socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     let mut peer = Peer::direct(address, socket.local_addr()?);
     if from_proxy {
         peer = peer.relaying(proxy::take_header(&mut socket).await?);
@@ -154,4 +168,21 @@ async fn greet(
     let stream = tls.accept(socket).await?;
     peer.tls = Some(Tls::of(stream.get_ref().1));
     Ok((Stream::Tls(Box::new(stream)), peer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_system_probes_a_silent_client() {
+        let port = bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let _client = TcpStream::connect(port.local_addr().unwrap()).await.unwrap();
+        let mut listener = Listener::default();
+        listener.add_port(port, None);
+        let Some((Stream::Plain(socket), _)) = listener.accept().await.establish().await else { panic!("not plain") };
+        let socket = SockRef::from(&socket);
+        assert!(socket.keepalive().unwrap());
+        assert_eq!(socket.tcp_keepalive_time().unwrap(), Duration::from_mins(1));
+    }
 }

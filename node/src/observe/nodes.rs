@@ -88,6 +88,11 @@ impl Observer {
         &self.0.setup.name
     }
 
+    /// Where this node raises its memory alarm.
+    pub fn memory_bytes_max(&self) -> Option<u64> {
+        self.0.setup.memory_bytes_max
+    }
+
     /// How this node stands. It reads a few of the kernel's files.
     pub fn node_here(&self) -> NodeState {
         let (Setup { name, listeners, data_dir, memory_bytes_max }, vitals) = (&self.0.setup, self.0.cluster.vitals());

@@ -16,7 +16,7 @@ use crate::hub::Hub;
 use crate::note::{Listed, ToSession};
 use crate::service::{Service, peer};
 
-/// A note is closed once it has this much. The consumers' credit bounds how many are on their way.
+/// A note is closed once it has this much. The consumers' credit and the postage bound how many are on their way.
 const NOTE_BYTES_MAX: u64 = 256 << 10;
 /// What was read ahead is let go of after this long without a delivery.
 const IDLE_AFTER: Duration = Duration::from_secs(5);
@@ -78,13 +78,16 @@ impl<S: Service> Route<S> {
             let due = self.service.deliveries(self.origin, self.sent, NOTE_BYTES_MAX);
             let Some(&(last, _)) = due.last() else { return Ok(()) };
             let ids: Vec<_> = due.iter().map(|(_, held)| held.message.stored.id.0).collect();
-            let Some(bodies) = self.bodies.read(&ids).await?.into_iter().collect() else {
+            let bytes = due.iter().map(|(_, held)| held.message.stored.size).fold(0, u32::saturating_add);
+            let stamp = self.hub.postage.stamp(self.origin.node, bytes).await;
+            let Some(mut bodies) = self.bodies.read(&ids).await?.into_iter().collect::<Option<Vec<_>>>() else {
                 // A body goes only after its message has. Then that delivery is no longer due.
                 if self.service.deliveries(self.origin, self.sent, NOTE_BYTES_MAX).starts_with(&due) {
                     return Err(StorageError::Damaged(format!("a body of group {} is missing", self.group)));
                 }
                 continue;
             };
+            stamp.stick_on(&mut bodies);
             let listed = due.iter().map(|&(id, Held { consumer, message, .. })| Listed {
                 id,
                 consumer,

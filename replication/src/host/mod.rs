@@ -5,6 +5,7 @@ mod courier;
 mod helm;
 mod leader;
 mod pace;
+mod postage;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use warren_raft::{Group, GroupId, LeaderWatch, NodeId, Note};
 pub(crate) use self::helm::Helm;
 use self::leader::Leader;
 pub(crate) use self::pace::Pace;
+pub(crate) use self::postage::Postage;
 use crate::hub::Hub;
 use crate::note::{self, ToHost, ToSession};
 use crate::service::{Service, peer};

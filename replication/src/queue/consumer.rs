@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use futures_util::TryFutureExt;
-use warren_machine::queue::{CREDIT_BYTES, Op, cost};
+use futures_util::{FutureExt, TryFutureExt};
+use warren_machine::queue::{CREDIT_BYTES, Op, Outcome, cost};
 use warren_machine::{ConsumerId, DeliveryId};
 
-use super::{QueueSession, answer};
+use super::{QueueSession, answer, outcome};
 use crate::{Delivery, QueueError};
 
-/// Credit goes back in amounts of this size: seldom enough to be cheap, soon enough that the queue never runs dry.
-const REFUND_BYTES: u64 = CREDIT_BYTES / 16;
+/// Credit goes back in this many parts: seldom enough to be cheap, soon enough that the queue never runs dry.
+const REFUNDS: u64 = 16;
 
 /// A subscription. The queue sends it a bounded number of bytes beyond those reported to [`Self::passed_on`].
 /// Dropping it is [`Self::close`].
@@ -18,6 +18,8 @@ pub struct Consumer {
     session: Arc<QueueSession>,
     id: ConsumerId,
     passed_on: DeliveryId,
+    /// All of its credit, spent or not. After a pause it grows back by as much as is passed on.
+    credit: u64,
     unrefunded: u64,
     ended: bool,
 }
@@ -25,7 +27,7 @@ pub struct Consumer {
 impl Consumer {
     /// If what begins it was never `submitted`, there will be nothing to undo.
     pub(super) fn new(session: Arc<QueueSession>, id: ConsumerId, submitted: bool) -> Self {
-        Self { session, id, passed_on: DeliveryId(0), unrefunded: 0, ended: !submitted }
+        Self { session, id, passed_on: DeliveryId(0), credit: CREDIT_BYTES, unrefunded: 0, ended: !submitted }
     }
 
     /// How events name it.
@@ -38,9 +40,27 @@ impl Consumer {
     pub fn passed_on(&mut self, delivery: &Delivery) {
         self.passed_on = delivery.id;
         self.unrefunded += cost(delivery.bytes.len() as u64);
-        if self.unrefunded >= REFUND_BYTES {
-            self.session.tell(Op::Credit(self.id, std::mem::take(&mut self.unrefunded)));
+        if self.unrefunded >= self.credit / REFUNDS {
+            let refund = std::mem::take(&mut self.unrefunded);
+            let growth = refund.min(CREDIT_BYTES - self.credit);
+            self.credit += growth;
+            self.session.tell(Op::Credit(self.id, refund + growth));
         }
+    }
+
+    /// Stops deliveries until [`Self::resume`]. Those not passed on go back unflagged, so drop them, and all that still
+    /// come with an id up to the one that the future yields.
+    pub fn pause(&mut self) -> impl Future<Output = DeliveryId> + Send + use<> {
+        (self.credit, self.unrefunded) = (0, 0);
+        let reply = self.session.send(Op::Pause { consumer: self.id, passed_on: self.passed_on }, Vec::new());
+        reply
+            .map(|reply| if let Ok(Some(Outcome::Paused(last))) = outcome(reply) { last } else { DeliveryId(u64::MAX) })
+    }
+
+    /// Asks for one delivery, after a pause. The future resolves when the queue has heard.
+    pub fn resume(&mut self) -> impl Future<Output = ()> + Send + use<> {
+        self.credit = 1;
+        self.session.send(Op::Credit(self.id, self.credit), Vec::new()).map(drop)
     }
 
     /// Changes how many unsettled deliveries it may hold.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
 use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription, Terms};
-use warren_machine::{DeliveryId, MessageId, QueueId, Timestamp};
+use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 
 use super::{Consumer, QueueSession, answer, outcome};
 use crate::session::{Receipt, Taker};
@@ -28,6 +28,7 @@ pub struct Fetched {
     pub delivery: Delivery,
     /// How many messages are still ready.
     pub remaining: u64,
+    getter: ConsumerId,
 }
 
 /// A queue, wherever it lives. Operations take effect in the order of the calls on this node, not of the awaits, and
@@ -100,15 +101,20 @@ impl QueueHandle {
             let mut fetched = None;
             if let Some(left) = reply.await? {
                 let delivery = tokio::time::timeout(PATIENCE, delivery).await.ok().and_then(Result::ok);
-                fetched =
-                    Some(Fetched { delivery: delivery.ok_or_else(|| session.unavailable())?, remaining: left.ready });
+                let delivery = delivery.ok_or_else(|| session.unavailable())?;
+                fetched = Some(Fetched { delivery, remaining: left.ready, getter: consumer.id() });
             }
             consumer.finish();
             Ok(fetched)
         }
     }
 
-    fn take<F: FnOnce(warren_machine::ConsumerId) -> Op>(
+    /// Undoes a get whose message no client has seen. It goes back unflagged.
+    pub fn put_back(&self, fetched: &Fetched) {
+        self.0.tell(Op::Cancel { consumer: fetched.getter, passed_on: DeliveryId(0), requeue: false });
+    }
+
+    fn take<F: FnOnce(ConsumerId) -> Op>(
         &self,
         op: F,
         taker: Taker,

@@ -54,6 +54,21 @@ impl Publish {
     }
 }
 
+/// The memory of partly received messages: what they take, and what they will take when they are whole.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Partial {
+    pub(super) bytes: usize,
+    pub(super) final_bytes: usize,
+}
+
+impl Partial {
+    /// Notes that one part of a sum has changed.
+    pub(super) fn replace(&mut self, before: Self, after: Self) {
+        self.bytes = self.bytes - before.bytes + after.bytes;
+        self.final_bytes = self.final_bytes - before.final_bytes + after.final_bytes;
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Assembler {
     expecting: Expecting,
@@ -102,11 +117,12 @@ impl Assembler {
         !matches!(self.expecting, Expecting::Method)
     }
 
-    /// How much memory a partly received message takes.
-    pub(super) fn partial_bytes(&self) -> usize {
+    pub(super) fn partial(&self) -> Partial {
         match &self.expecting {
-            Expecting::Body { draft: Some(draft), .. } => draft.memory_bytes(),
-            _ => 0,
+            Expecting::Body { draft: Some(draft), .. } => {
+                Partial { bytes: draft.memory_bytes(), final_bytes: draft.final_bytes() }
+            }
+            _ => Partial::default(),
         }
     }
 

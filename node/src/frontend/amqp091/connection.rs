@@ -17,13 +17,15 @@ use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp::{Frame, FrameKind, Method};
 use warren_replication::{Event, Mailbox};
 
+use super::assembler::Partial;
 use super::blockage::Blockage;
 use super::channel::Channel;
 use super::fault::{Failure, Fault};
 use super::handshake::Agreement;
 use super::link::Link;
+use super::outlet::Waiting;
 use super::pulse::{Due, Pulse};
-use crate::broker::{self, Client, Lane};
+use crate::broker::{self, Client, FREE_BYTES, Lane, Share};
 use crate::observe::{Measure, Order, Registration, Tally};
 
 /// The socket is not read while this much has been received and not carried out.
@@ -48,7 +50,9 @@ pub(super) struct Connection {
     /// The channels that have something to do, or to wait for. They take turns at being first.
     active: VecDeque<u16>,
     backlog_bytes: usize,
-    partial_bytes: usize,
+    partial: Partial,
+    /// Of the node's budget, for the backlog, for partial messages as if they were whole, and for the window.
+    intake: Share,
     pulse: Pulse,
     work: Work,
     talk: Talk,
@@ -81,11 +85,12 @@ impl Connection {
     /// Starts by sending `connection.open-ok`.
     pub(super) fn open(client: Client, agreement: Agreement, registration: Registration, mailbox: Mailbox) -> Self {
         let mut connection = Self {
+            intake: client.broker().capacity().intake.share(),
             link: Link::new(client, agreement, registration, mailbox),
             channels: BTreeMap::new(),
             active: VecDeque::new(),
             backlog_bytes: 0,
-            partial_bytes: 0,
+            partial: Partial::default(),
             pulse: Pulse::new(agreement.heartbeat),
             work: Work::Serving,
             talk: Talk::Open,
@@ -99,11 +104,21 @@ impl Connection {
 
     pub(super) fn wants_input(&self) -> bool {
         match self.talk {
-            Talk::Open => self.backlog_bytes < BACKLOG_BYTES_MAX && self.link.takes_replies(),
+            Talk::Open => !self.is_backed_up() && self.link.takes_replies(),
             // A crossing close stays unread until ours is out.
             Talk::OwesClose(_) => false,
             Talk::OwesCloseOk | Talk::AwaitsCloseOk | Talk::Over => true,
         }
+    }
+
+    /// Whether it waits for memory that other connections hold.
+    pub(super) fn awaits_memory(&self) -> bool {
+        matches!(self.talk, Talk::Open) && self.intake.is_stopped()
+    }
+
+    /// Whether it should read only a little at a time, for want of memory.
+    pub(super) fn is_rationed(&self) -> bool {
+        self.intake.is_rationed()
     }
 
     /// The bytes to send. Whoever sends them takes them off the front.
@@ -160,7 +175,8 @@ impl Connection {
     /// Does all that can be done now. `cx` is woken when there may be more.
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
         self.take_orders(cx);
-        let unsent = self.link.out.pending_bytes();
+        self.account_for_output(cx);
+        let (unsent, was_stopped) = (self.link.out.pending_bytes(), self.link.outlet.is_stopped());
         let failure = self.advance_channels(cx);
         while let Some(news) = self.link.blockage.news(self.link.client.broker(), cx) {
             if self.link.agreement.habits.blocked_notify {
@@ -174,15 +190,28 @@ impl Connection {
             self.fail(failure);
             cx.waker().wake_by_ref();
         }
+        self.account_for_output(cx);
+        self.account_for_input(cx);
+        if was_stopped && !self.link.outlet.is_stopped() {
+            cx.waker().wake_by_ref();
+        }
         self.report();
         self.wind_down(cx);
+    }
+
+    /// Notes that nothing can be sent now. Returns whether it has had to give deliveries back for that.
+    pub(super) fn note_standstill(&mut self) -> bool {
+        self.link.outlet.is_overfull() && self.shed_deliveries()
     }
 
     /// Notes that `elapsed` has passed. A longer pause of this node does not count.
     pub(super) fn tick(&mut self, elapsed: Duration) {
         self.waited += elapsed;
         self.tick_channels(elapsed);
-        if !matches!(self.talk, Talk::Open) || self.backlog_bytes >= BACKLOG_BYTES_MAX {
+        if matches!(self.talk, Talk::Open) {
+            self.give_way(elapsed);
+        }
+        if !matches!(self.talk, Talk::Open) || self.is_backed_up() {
             self.pulse.reset();
         }
         match (self.pulse.tick(elapsed), &self.talk) {
@@ -202,13 +231,15 @@ impl Connection {
     }
 
     /// Notes that the client has sent something.
-    pub(super) fn heard(&mut self) {
+    pub(super) fn heard(&mut self, bytes: usize) {
+        self.intake.note_progress(bytes);
         self.pulse.reset();
     }
 
     /// Notes that the client has taken some output, which is its only sign of life while it is not listened to.
     pub(super) fn wrote(&mut self, bytes: usize) {
         self.traffic[Measure::BytesOut] += bytes as u64;
+        self.link.outlet.note_sent(bytes);
         if !self.wants_input() {
             self.pulse.reset();
         }
@@ -240,6 +271,48 @@ impl Connection {
         if matches!(self.talk, Talk::Open | Talk::OwesCloseOk) {
             self.end(Talk::OwesClose(failure));
         }
+    }
+
+    /// Whether it takes no input, through no fault of the client.
+    fn is_backed_up(&self) -> bool {
+        self.backlog_bytes >= BACKLOG_BYTES_MAX || self.intake.is_stopped()
+    }
+
+    fn account_for_input(&mut self, cx: &Context<'_>) {
+        let partial_bytes = self.partial.final_bytes.min(self.partial_bytes_max());
+        let taken_bytes = self.backlog_bytes + self.link.window.bytes() + self.link.outlet.overdraft_bytes();
+        self.intake.hold_in_turn(partial_bytes + taken_bytes, cx);
+    }
+
+    fn account_for_output(&mut self, cx: &Context<'_>) {
+        let waiting = self.active.iter().map(|number| self.channels[number].waiting());
+        self.link.outlet.account_for(self.link.out.buffer(), waiting.fold(Waiting::default(), Waiting::plus), cx);
+    }
+
+    /// Frees memory that the node is short of: by giving deliveries back, or else by dropping a client that has stalled.
+    fn give_way(&mut self, elapsed: Duration) {
+        let has_shed = self.link.outlet.is_in_the_way() && self.shed_deliveries();
+        let is_mid_message = self.partial.final_bytes >= FREE_BYTES && self.wants_input();
+        if self.intake.has_stalled(elapsed, is_mid_message) {
+            self.fail(Fault::StalledContent.into());
+        } else if self.link.outlet.has_stalled(self.link.out.pending_bytes(), elapsed) && !has_shed {
+            warn!("dropping a client that does not read, as this node needs its memory");
+            self.hang_up();
+        }
+    }
+
+    /// Returns whether there were any.
+    fn shed_deliveries(&mut self) -> bool {
+        let mut has_shed = false;
+        for number in &self.active {
+            has_shed |= self.channels.get_mut(number).expect("an active channel is kept").shed_deliveries();
+        }
+        has_shed
+    }
+
+    fn partial_bytes_max(&self) -> usize {
+        let largest = self.link.client.broker().limits().body_bytes_max;
+        largest.saturating_mul(PARTIAL_LARGEST_MAX).saturating_add(PARTIAL_BYTES_MAX)
     }
 
     fn take_orders(&mut self, cx: &mut Context<'_>) {
@@ -308,14 +381,13 @@ impl Connection {
             return Err(Fault::TooManyChannels(channel_max).into());
         }
         let channel = self.channels.entry(frame.channel).or_insert_with(|| Channel::new(frame.channel));
-        self.partial_bytes -= channel.partial_bytes();
+        let before = channel.partial();
         let received = channel.receive(&self.link.client, frame);
-        self.partial_bytes += channel.partial_bytes();
+        self.partial.replace(before, channel.partial());
         channel.activate(&mut self.active);
 
-        let largest = self.link.client.broker().limits().body_bytes_max;
-        let max = largest.saturating_mul(PARTIAL_LARGEST_MAX).saturating_add(PARTIAL_BYTES_MAX);
-        if self.partial_bytes > max { Err(Fault::TooMuchPartialContent(max).into()) } else { received }
+        let max = self.partial_bytes_max();
+        if self.partial.bytes > max { Err(Fault::TooMuchPartialContent(max).into()) } else { received }
     }
 
     /// Returns the first failure that is more than a channel can deal with.
@@ -348,6 +420,7 @@ impl Connection {
         (self.talk, self.waited) = (talk, Duration::ZERO);
         if matches!(self.work, Work::Serving) {
             (self.work, self.link.ending) = (Work::Draining, true);
+            self.partial = Partial::default();
             for channel in self.channels.values_mut() {
                 channel.end();
                 channel.activate(&mut self.active);

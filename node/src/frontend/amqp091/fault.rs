@@ -24,6 +24,8 @@ pub(super) enum Fault {
     WrongChannel { kind: u8, channel: u16 },
     #[error("partly sent messages exceed {0} bytes")]
     TooMuchPartialContent(usize),
+    #[error("a partly sent message has stalled, and this node needs its memory")]
+    StalledContent,
 
     #[error("unknown authentication mechanism '{0}'")]
     UnknownMechanism(String),
@@ -31,6 +33,8 @@ pub(super) enum Fault {
     LoginRefused(String),
     #[error(transparent)]
     LoginUnchecked(LoginError),
+    #[error("connection refused: node connection limit ({0}) is reached")]
+    TooManyConnections(usize),
     #[error("negotiated {field} = {value} is outside the allowed range ({min} to {max})")]
     Tuning { field: &'static str, value: u32, min: u32, max: u32 },
     #[error("unexpected method in connection state {0}")]
@@ -125,11 +129,14 @@ impl Fault {
             },
             Self::Frame(_) | Self::Method(_) | Self::Header(_) | Self::BodyOverrun => FRAME_ERROR,
             Self::OutOfTurn { .. } | Self::WrongChannel { .. } => UNEXPECTED_FRAME,
-            Self::TooMuchPartialContent(_) => RESOURCE_ERROR,
+            Self::TooMuchPartialContent(_) | Self::StalledContent => RESOURCE_ERROR,
             Self::UnknownMechanism(_) | Self::NotForServers => COMMAND_INVALID,
             Self::LoginRefused(_) => ACCESS_REFUSED,
             Self::LoginUnchecked(_) => INTERNAL_ERROR,
-            Self::Tuning { .. } | Self::TooManyChannels(_) | Self::ConsumerTagReused(_) => NOT_ALLOWED,
+            Self::TooManyConnections(_)
+            | Self::Tuning { .. }
+            | Self::TooManyChannels(_)
+            | Self::ConsumerTagReused(_) => NOT_ALLOWED,
             Self::UnexpectedMethod(_) | Self::ChannelNotOpen | Self::ChannelAlreadyOpen => CHANNEL_ERROR,
             Self::NotImplemented(_) => NOT_IMPLEMENTED,
             Self::NoDeclaredQueue => NOT_FOUND,

@@ -17,7 +17,7 @@ use super::channel::table;
 use super::fault::{Failure, Fault};
 use super::sasl;
 use crate::broker::{Broker, Client, Seat, User};
-use crate::net::{Peer, Stream};
+use crate::net::{Peer, Place, Stream};
 use crate::observe::{Profile, Registration};
 
 /// How long a client gets from connecting to naming its virtual host.
@@ -109,16 +109,17 @@ fn refused(failure: impl Into<Failure>) -> Rejection {
     Rejection::Refused(failure.into())
 }
 
-pub(super) struct Handshake {
+pub(super) struct Handshake<'a> {
     stream: Stream,
     peer: Peer,
+    place: Option<&'a Place>,
     input: BytesMut,
     out: FrameWriter,
 }
 
-impl Handshake {
-    pub(super) fn new(stream: Stream, peer: Peer) -> Self {
-        Self { stream, peer, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
+impl<'a> Handshake<'a> {
+    pub(super) fn new(stream: Stream, peer: Peer, place: Option<&'a Place>) -> Self {
+        Self { stream, peer, place, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
     }
 
     pub(super) async fn run(mut self, broker: &Broker) -> Option<Greeted> {
@@ -142,6 +143,12 @@ impl Handshake {
             (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
             (id, _) => return Err(refused(Fault::UnexpectedMethod("opening").at(id))),
         };
+        // The operator must be able to look at a node that is full.
+        if let Some(Err(max)) = self.place.map(Place::take_seat)
+            && !self.peer.is_operator()
+        {
+            return Err(refused(Fault::TooManyConnections(max).at(id)));
+        }
         let refuse = |error| refused(Fault::from(error).at(id));
         let client = broker.connect(user, vhost.as_str()).await.map_err(refuse)?;
         // Only now is the catalog sure to be current, and the password may have changed. A repeat costs no hash.

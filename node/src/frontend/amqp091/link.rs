@@ -8,15 +8,9 @@ use warren_replication::Mailbox;
 
 use super::blockage::Blockage;
 use super::handshake::Agreement;
-use crate::broker::{Client, Window};
+use super::outlet::Outlet;
+use crate::broker::{Client, FREE_BYTES, Window};
 use crate::observe::Registration;
-
-/// Deliveries wait while this much is unsent.
-const DELIVERY_OUTPUT_BYTES_MAX: usize = 256 << 10;
-
-/// Requests wait while this much is unsent, on top of the largest message. Deliveries alone never get there, so a
-/// client that writes without reading is not stopped by them.
-const REPLY_OUTPUT_BYTES_MAX: usize = 4 << 20;
 
 pub(super) struct Link {
     pub(super) client: Client,
@@ -25,6 +19,7 @@ pub(super) struct Link {
     pub(super) window: Window,
     pub(super) blockage: Blockage,
     pub(super) out: FrameWriter,
+    pub(super) outlet: Outlet,
     /// The channel of each consumer.
     pub(super) consumers: HashMap<ConsumerId, u16>,
     /// Whether the connection is closing, or closed.
@@ -38,8 +33,21 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new(client: Client, agreement: Agreement, registration: Registration, mailbox: Mailbox) -> Self {
         let (window, out) = (Window::new(mailbox), FrameWriter::new(agreement.frame_max));
+        let outlet = Outlet::new(client.broker());
         let (blockage, consumers, ending, muted, traces_publishes) = Default::default();
-        Self { client, agreement, registration, window, blockage, out, consumers, ending, muted, traces_publishes }
+        Self {
+            client,
+            agreement,
+            registration,
+            window,
+            blockage,
+            out,
+            outlet,
+            consumers,
+            ending,
+            muted,
+            traces_publishes,
+        }
     }
 
     pub(super) fn forget_consumer(&mut self, id: ConsumerId) {
@@ -47,12 +55,18 @@ impl Link {
         self.registration.remove_consumer(id);
     }
 
-    pub(super) fn takes_deliveries(&self) -> bool {
-        !self.ending && !self.muted && self.out.pending_bytes() < DELIVERY_OUTPUT_BYTES_MAX
+    pub(super) fn takes_delivery(&self, bytes: usize) -> bool {
+        !self.ending && !self.muted && self.outlet.takes_delivery(self.out.pending_bytes(), bytes)
     }
 
     pub(super) fn takes_replies(&self) -> bool {
-        let body_bytes_max = self.client.broker().limits().body_bytes_max;
-        self.muted || self.out.pending_bytes() < REPLY_OUTPUT_BYTES_MAX.saturating_add(body_bytes_max)
+        self.muted || self.outlet.takes_replies(self.out.pending_bytes())
+    }
+
+    /// Grows the output in one step, rather than frame by frame, for a message of this size.
+    pub(super) fn reserve_output(&mut self, bytes: usize) {
+        if bytes >= FREE_BYTES {
+            self.out.buffer().reserve(bytes + bytes / 64);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep};
@@ -20,6 +20,8 @@ use crate::net::Stream;
 /// A read asks for the least at first, and for more each time that it gets all it asked for.
 const READ_BYTES_MIN: usize = 2 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
+/// While the node is short of memory, for a connection that has no share of it.
+const RATIONED_READ_BYTES_MAX: usize = 16 << 10;
 
 const PASS_EVENTS_MAX: usize = 1024;
 
@@ -92,22 +94,30 @@ impl Socket {
         let ticked = self.keep_time(cx);
         self.connection.advance(cx);
         let wrote = self.write(cx);
+        let shed = !wrote && self.connection.note_standstill();
+        if listening && self.connection.awaits_memory() {
+            self.shrink_input();
+        }
         let stale = self.is_listening() != listening || self.connection.tick_period() != self.period;
-        read || notified || ticked || wrote || stale
+        read || notified || ticked || wrote || shed || stale
     }
 
     fn is_listening(&self) -> bool {
         match self.peer {
             Peer::Present => self.connection.wants_input(),
             // No more can come than the kernel has buffered.
-            Peer::Departed => true,
+            Peer::Departed => !self.connection.awaits_memory(),
             Peer::Gone => false,
         }
     }
 
     fn read(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.read_bytes > RATIONED_READ_BYTES_MAX && self.connection.is_rationed() {
+            self.read_bytes = RATIONED_READ_BYTES_MAX;
+        }
         self.input.reserve(self.read_bytes);
-        match poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input) {
+        let mut room = (&mut self.input).limit(self.read_bytes);
+        match poll_read_buf(Pin::new(&mut self.stream), cx, &mut room) {
             Poll::Pending => return false,
             Poll::Ready(Ok(0) | Err(_)) => {
                 self.peer = Peer::Gone;
@@ -117,7 +127,7 @@ impl Socket {
                 if bytes >= self.read_bytes {
                     self.read_bytes = (2 * self.read_bytes).min(READ_BYTES_MAX);
                 }
-                self.connection.heard();
+                self.connection.heard(bytes);
             }
         }
         true
@@ -175,11 +185,14 @@ impl Socket {
     /// A busy connection soon grows them back, and an idle one stays small.
     fn release_buffers(&mut self) {
         self.events = Vec::new();
-        if self.input.is_empty() {
-            (self.input, self.read_bytes) = (BytesMut::new(), READ_BYTES_MIN);
-        }
+        self.shrink_input();
         if self.connection.output().is_empty() {
             *self.connection.output() = BytesMut::new();
         }
+    }
+
+    /// What is left in it is less than a frame.
+    fn shrink_input(&mut self) {
+        (self.input, self.read_bytes) = (self.input[..].into(), READ_BYTES_MIN);
     }
 }

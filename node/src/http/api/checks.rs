@@ -74,6 +74,7 @@ fn judge_alarms(reason: &str, nodes: &[NodeState]) -> Reply {
 async fn room_for_connections(call: Call) -> Reply {
     let NodeState { files_open, files_max, .. } = call.broker().observer().node_here();
     let is_full = files_open.zip(files_max).is_some_and(|(open, max)| open as u64 >= max);
+    let is_full = is_full || call.broker().capacity().connections.are_taken();
     verdict(is_full.then_some("node connection limit is reached"), json!({}))
 }
 

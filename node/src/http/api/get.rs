@@ -79,7 +79,7 @@ impl Answer {
 
     async fn next_message(&mut self) -> Result<Option<Value>, Failure> {
         let Some(wanted) = self.wanted.checked_sub(1) else { return Ok(None) };
-        let Some(Fetched { delivery, remaining }) = self.loan.take().await? else { return Ok(None) };
+        let Some(Fetched { delivery, remaining, .. }) = self.loan.take().await? else { return Ok(None) };
         // It does not chase publishers: what arrives from here on is left for the next call.
         self.wanted = wanted.min(remaining.try_into().unwrap_or(usize::MAX));
 

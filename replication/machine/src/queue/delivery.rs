@@ -2,7 +2,9 @@
 
 use super::consumers::Key;
 use super::message::Deadline;
-use super::{Counts, Held, Kind, Message, Queue, Reason, RetryAfter, Settlement, Stored, Subscription, Timeout};
+use super::{
+    CREDIT_BYTES, Counts, Held, Kind, Message, Queue, Reason, RetryAfter, Settlement, Stored, Subscription, Timeout,
+};
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId};
 
 impl Queue {
@@ -120,6 +122,18 @@ impl Queue {
         if cancelled.is_some() {
             self.after_consumer_left();
         }
+    }
+
+    /// Returns the latest delivery to the consumer's node.
+    pub(super) fn pause(&mut self, key @ (node, _): Key, passed_on: DeliveryId) -> DeliveryId {
+        let mut held = 0;
+        self.consumers.update(key, |consumer| (consumer.spent, held) = (CREDIT_BYTES, consumer.held));
+        for delivery in self.deliveries_to(key, passed_on, held) {
+            if let Some(held) = self.release(node, delivery) {
+                self.make_ready(held.message);
+            }
+        }
+        self.holders.get(node).map(|holder| holder.last_delivery).unwrap_or_default()
     }
 
     /// Requeues a delivery that is overdue. If its consumer still exists, that ends too, and gives up all the rest.

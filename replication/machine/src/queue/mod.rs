@@ -177,6 +177,9 @@ impl Queue {
             Op::Publish(terms) => return Ok(self.publish(&terms, bodies)),
             Op::Offer(offer) => return Ok(Some(Outcome::Receipt(self.take_offer(&offer, bodies)))),
             Op::Get(consumer) => return Ok(self.get(node, consumer).map(Outcome::Counts)),
+            Op::Pause { consumer, passed_on } => {
+                return Ok(Some(Outcome::Paused(self.pause((node, consumer), passed_on))));
+            }
             Op::Inspect => return Ok(Some(Outcome::Counts(self.inspect()))),
             Op::Purge => return Ok(Some(Outcome::Counts(self.purge()))),
             Op::Move { messages, target, replay } => {

@@ -79,6 +79,13 @@ pub enum Op {
     },
     /// Evicts another node, which has been removed from the cluster, and lets go of its numbers.
     Forget(NodeId),
+    /// Takes back what a consumer has not passed on, and all of its credit, because its node has no room for more.
+    Pause {
+        /// Which one.
+        consumer: ConsumerId,
+        /// Its deliveries after this one never reached the client, and go back as they were.
+        passed_on: DeliveryId,
+    },
 }
 
 impl Op {
@@ -106,6 +113,8 @@ pub enum Outcome {
     Receipt(Receipt),
     /// The messages that an [`Op::Move`] or an [`Op::Revoke`] found.
     Found(Vec<MessageId>),
+    /// For [`Op::Pause`]: the node's latest delivery. Those of the consumer up to it may still be on their way.
+    Paused(DeliveryId),
 }
 
 /// What a publisher asked for one message. They travel in the log beside its size, so that no body is read to apply it.

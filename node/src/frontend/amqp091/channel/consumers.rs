@@ -2,17 +2,19 @@
 //!
 //! A queue enforces each consumer's own prefetch. What it cannot know of is enforced here, by parking deliveries: the
 //! prefetch that a channel's consumers share, and a socket that does not keep up. A consumer's credit bounds how much
-//! is parked.
+//! is parked, and when the node has no room even for that, the consumer [pauses](super::pauses).
 
 use std::collections::{BTreeMap, VecDeque};
+use std::task::Context;
 
 use futures_util::{FutureExt, TryFutureExt};
 use warren_machine::ConsumerId;
 use warren_proto::amqp::protocol::basic;
 use warren_replication::{Delivery, Ending};
 
+use super::pauses::Pauses;
 use super::topology::table;
-use super::{Channel, Done, Fault, Held, Link, Task};
+use super::{Channel, Done, Fault, Held, Link, Task, Waiting};
 use crate::broker::{self, Consumer, ConsumerSpec, Message, Pending, Queue, unique_name};
 use crate::observe::ConsumerProfile;
 
@@ -21,6 +23,9 @@ pub(super) struct Consumers {
     by_id: BTreeMap<ConsumerId, Subscriber>,
     /// Those with parked deliveries, in the order in which they are served.
     turns: VecDeque<ConsumerId>,
+    /// Of the parked deliveries of all.
+    parked_bytes: usize,
+    pauses: Pauses,
     /// Those that the cluster has ended, of which the client has not been told.
     ended: VecDeque<(ConsumerId, Ending)>,
     /// The prefetch that a new consumer gets. Here and below, 0 means no limit.
@@ -45,6 +50,16 @@ impl Subscriber {
     pub(super) fn answers_deliveries(&self) -> bool {
         self.prefetch.is_some()
     }
+
+    /// Whether it can be sent anything, when the prefetch that it shares is or is not used up.
+    fn may_go(&self, shared_is_full: bool) -> bool {
+        self.announced && !(shared_is_full && self.answers_deliveries())
+    }
+
+    /// Drops its parked deliveries, and tells how much memory they took.
+    fn clear(&mut self) -> usize {
+        std::mem::take(&mut self.parked).iter().map(memory_bytes).sum()
+    }
 }
 
 impl Consumers {
@@ -52,8 +67,41 @@ impl Consumers {
         !self.turns.is_empty()
     }
 
-    pub(super) fn park(&mut self, id: ConsumerId, deliveries: Vec<Delivery>) {
-        let Some(subscriber) = self.by_id.get_mut(&id) else { return };
+    pub(super) fn are_paused(&self) -> bool {
+        self.pauses.are_pending()
+    }
+
+    pub(super) fn waiting(&self) -> Waiting {
+        let wanted_bytes = self.pauses.wanted_bytes(|id| self.by_id[&id].may_go(self.is_shared_full()));
+        Waiting { parked_bytes: self.parked_bytes, wanted_bytes }
+    }
+
+    /// Pauses those with parked deliveries, which go back to their queues. Returns whether there were any.
+    pub(super) fn shed(&mut self) -> bool {
+        let turns_before = self.turns.len();
+        self.turns.retain(|id| {
+            let subscriber = self.by_id.get_mut(id).expect("only a subscribed consumer has a turn");
+            let Some(stopping) = subscriber.consumer.pause() else { return true };
+            self.pauses.begin(*id, subscriber.parked[0].bytes.len(), stopping);
+            self.parked_bytes -= subscriber.clear();
+            false
+        });
+        self.turns.len() < turns_before
+    }
+
+    /// Ends the pauses of those whose next delivery could be sent.
+    pub(super) fn resume(&mut self, link: &Link, cx: &mut Context<'_>) {
+        let full = self.is_shared_full();
+        self.pauses.advance(cx, |id, next_bytes| {
+            let subscriber = self.by_id.get_mut(&id).filter(|it| it.may_go(full) && link.takes_delivery(next_bytes))?;
+            subscriber.consumer.resume()
+        });
+    }
+
+    pub(super) fn park(&mut self, id: ConsumerId, mut deliveries: Vec<Delivery>) {
+        self.pauses.sift(id, &mut deliveries);
+        let Some(subscriber) = self.by_id.get_mut(&id).filter(|_| !deliveries.is_empty()) else { return };
+        self.parked_bytes += deliveries.iter().map(memory_bytes).sum::<usize>();
         if subscriber.parked.is_empty() {
             subscriber.parked = deliveries.into();
             self.turns.push_back(id);
@@ -63,15 +111,16 @@ impl Consumers {
     }
 
     /// Takes the parked delivery whose turn it is, among those that may go. It counts as passed on.
-    pub(super) fn next_delivery(&mut self) -> Option<(&Subscriber, Delivery)> {
-        let full = self.prefetch_shared > 0 && self.unanswered >= self.prefetch_shared.into();
-        let may_go = |subscriber: &Subscriber| subscriber.announced && !(full && subscriber.answers_deliveries());
+    pub(super) fn next_delivery(&mut self, link: &Link) -> Option<(&Subscriber, Delivery)> {
+        let full = self.is_shared_full();
+        let may_go = |it: &Subscriber| it.may_go(full) && link.takes_delivery(it.parked[0].bytes.len());
         let id = self.turns.remove(self.turns.iter().position(|id| may_go(&self.by_id[id]))?)?;
         let subscriber = self.by_id.get_mut(&id).expect("only a subscribed consumer has a turn");
         let delivery = subscriber.parked.pop_front().expect("only a consumer with deliveries has a turn");
         if !subscriber.parked.is_empty() {
             self.turns.push_back(id);
         }
+        self.parked_bytes -= memory_bytes(&delivery);
         subscriber.consumer.passed_on(&delivery);
         self.unanswered += usize::from(subscriber.answers_deliveries());
         Some((subscriber, delivery))
@@ -140,6 +189,10 @@ impl Consumers {
         }
     }
 
+    fn is_shared_full(&self) -> bool {
+        self.prefetch_shared > 0 && self.unanswered >= self.prefetch_shared.into()
+    }
+
     fn reply_consumer(&self) -> Option<&Consumer> {
         self.by_id.values().map(|subscriber| &subscriber.consumer).find(|consumer| consumer.queue().is_none())
     }
@@ -160,8 +213,15 @@ impl Consumers {
     fn remove(&mut self, link: &mut Link, id: ConsumerId) -> Option<Subscriber> {
         link.forget_consumer(id);
         self.turns.retain(|&other| other != id);
-        self.by_id.remove(&id)
+        self.pauses.forget(id);
+        let mut subscriber = self.by_id.remove(&id)?;
+        self.parked_bytes -= subscriber.clear();
+        Some(subscriber)
     }
+}
+
+fn memory_bytes(delivery: &Delivery) -> usize {
+    size_of::<Delivery>() + delivery.bytes.len()
 }
 
 /// The prefetch that a consumer's queue enforces: it is no use to send more than the whole channel may hold.

@@ -1,11 +1,12 @@
 //! The way of a delivery to the client, and of the client's answer back to its queue.
 
+use futures_util::FutureExt;
 use warren_machine::queue::Settlement;
 use warren_machine::{ConsumerId, DeliveryId};
 use warren_proto::amqp::{Content, Settle, Verdict};
 use warren_replication::{Delivery, Fetched, QueueHandle};
 
-use super::{Channel, Fault, Link, Mode, content, saturated};
+use super::{Channel, Done, Fault, Link, Mode, Task, content, saturated};
 use crate::broker::{Envelope, Queue};
 use crate::observe::Measure;
 
@@ -17,17 +18,25 @@ pub(super) struct Held {
     pub(super) consumer: Option<ConsumerId>,
 }
 
+/// A `basic.get` whose message has gone back to its queue for want of memory.
+pub(super) struct Postponed {
+    queue: Queue,
+    no_ack: bool,
+    pub(super) bytes: usize,
+}
+
 impl Channel {
     /// Sends parked deliveries, one for each consumer in turn, for as long as there is room.
     pub(super) fn deliver(&mut self, link: &mut Link) -> Result<(), Fault> {
         let traced = self.session.consumers.have_parked_deliveries() && link.traces_deliveries();
-        while link.takes_deliveries()
-            && let Some((subscriber, delivery)) = self.session.consumers.next_delivery()
+        while link.takes_delivery(0)
+            && let Some((subscriber, delivery)) = self.session.consumers.next_delivery(link)
         {
             let (queue, consumer) = (subscriber.consumer.queue(), Some(subscriber.consumer.id()));
             let answered = queue.filter(|_| subscriber.answers_deliveries());
             let held = answered.map(|queue| Held { queue: queue.handle().clone(), delivery: delivery.id, consumer });
             let tag = self.session.unacked.tag(held);
+            link.reserve_output(delivery.bytes.len());
             present(queue, &delivery, |content| {
                 link.out.deliver(self.number, &subscriber.tag, tag, delivery.returns > 0, content);
             })?;
@@ -43,15 +52,33 @@ impl Channel {
         Ok(())
     }
 
-    /// Sends what `basic.get` has fetched.
-    pub(super) fn hand_out(
+    /// Sends what `basic.get` has fetched, or else puts it back and postpones the get.
+    pub(super) fn answer_get(
         &mut self,
         link: &mut Link,
-        queue: &Queue,
+        queue: Queue,
         got: &Fetched,
         no_ack: bool,
     ) -> Result<(), Fault> {
-        let Fetched { delivery, remaining } = got;
+        let bytes = got.delivery.bytes.len();
+        let has_waited = self.session.postponed.take().is_some() && link.takes_delivery(bytes);
+        if has_waited || link.ending || link.outlet.takes_surprise(link.out.pending_bytes(), bytes) {
+            return self.hand_out(link, &queue, got, no_ack);
+        }
+        queue.handle().put_back(got);
+        self.session.postponed = Some(Postponed { queue, no_ack, bytes });
+        Ok(())
+    }
+
+    /// Tries a postponed get again, once there is room for its message.
+    pub(super) fn retry_get(&self, link: &Link) -> Option<Task> {
+        let Postponed { queue, no_ack, bytes } = self.session.postponed.as_ref()?;
+        (link.ending || link.takes_delivery(*bytes)).then(|| fetch(queue.clone(), *no_ack).boxed())
+    }
+
+    fn hand_out(&mut self, link: &mut Link, queue: &Queue, got: &Fetched, no_ack: bool) -> Result<(), Fault> {
+        let Fetched { delivery, remaining, .. } = got;
+        link.reserve_output(delivery.bytes.len());
         // A message that cannot reach the client stays held, and goes back when the channel closes.
         let held = Held { queue: queue.handle().clone(), delivery: delivery.id, consumer: None };
         let tag = self.session.unacked.tag(Some(held));
@@ -96,6 +123,14 @@ impl Channel {
             self.lane.settle(&link.window, &held.queue, held.delivery, Settlement::Requeue);
         }
     }
+}
+
+/// The part of `basic.get` that waits for the queue.
+pub(super) async fn fetch(queue: Queue, no_ack: bool) -> Result<Done, Fault> {
+    Ok(match queue.get().await? {
+        Some(message) => Done::Fetched { queue, message, no_ack },
+        None => Done::FetchedNothing,
+    })
 }
 
 /// Passes a delivery to `write` as the client is to see it.

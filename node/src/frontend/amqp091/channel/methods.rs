@@ -6,6 +6,7 @@ use warren_machine::queue::Counts;
 use warren_proto::amqp::protocol::{AMQPClass, access, basic, channel, confirm};
 use warren_replication::Fetched;
 
+use super::deliveries::fetch;
 use super::{Channel, Confirms, Fault, Link, Mode, Task, saturated, topology};
 use crate::broker::{DIRECT_REPLY_TO, Queue};
 use crate::observe::Measure;
@@ -89,13 +90,7 @@ impl Channel {
             }
             Basic::Get(basic::Get { queue, no_ack }) => {
                 let name = self.queue_name(queue.as_str())?;
-                return Ok(Some(Box::pin(async move {
-                    let queue = client.queue(&name).await?;
-                    Ok(match queue.get().await? {
-                        Some(message) => Done::Fetched { queue, message, no_ack },
-                        None => Done::FetchedNothing,
-                    })
-                })));
+                return Ok(Some(async move { fetch(client.queue(&name).await?, no_ack).await }.boxed()));
             }
             Basic::Cancel(request) => return Ok(Some(self.cancel(link, request))),
             // Some clients answer the server's cancel, although it asks for no answer.
@@ -134,8 +129,9 @@ impl Channel {
             Done::QueueFound(queue, request) => return self.subscribe(link, queue, &request).map(Some),
             Done::Subscribed { consumer, nowait } => self.announce(link, consumer, nowait),
             Done::Cancelled(tag) => link.out.cancel_ok(self.number, &tag),
-            Done::Fetched { queue, message, no_ack } => self.hand_out(link, &queue, &message, no_ack)?,
+            Done::Fetched { queue, message, no_ack } => self.answer_get(link, queue, &message, no_ack)?,
             Done::FetchedNothing => {
+                self.session.postponed = None;
                 self.activity.tally[Measure::FetchedNothing] += 1;
                 link.out.method(self.number, &AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
             }

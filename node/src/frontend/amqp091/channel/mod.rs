@@ -8,6 +8,7 @@ mod confirms;
 mod consumers;
 mod deliveries;
 mod methods;
+mod pauses;
 mod relay;
 mod report;
 mod topology;
@@ -25,21 +26,23 @@ use tracing::debug;
 use warren_machine::catalog::Catalog;
 use warren_machine::queue::Settlement;
 use warren_proto::amqp::protocol::AMQPClass;
+use warren_proto::amqp::protocol::basic;
 use warren_proto::amqp::protocol::channel::{self, AMQPMethod};
 use warren_proto::amqp::{Content, Frame, FrameKind, MethodId};
 use warren_replication::Event;
 
 use self::confirms::Confirms;
 use self::consumers::Consumers;
-use self::deliveries::Held;
+use self::deliveries::{Held, Postponed};
 use self::methods::Done;
 use self::relay::Hold;
 pub(super) use self::topology::table;
 use self::tx::Tx;
 use self::unacked::Unacked;
-use super::assembler::{Assembler, Command, Publish};
+use super::assembler::{Assembler, Command, Partial, Publish};
 use super::fault::{Failure, Fault, Scope};
 use super::link::Link;
+use super::outlet::Waiting;
 use crate::broker::{Client, Envelope, Fate, Lane, Seat};
 use crate::observe::{Activity, ChannelStatus, Measure};
 
@@ -81,6 +84,7 @@ struct Session {
     mode: Mode,
     consumers: Consumers,
     unacked: Unacked<Held>,
+    postponed: Option<Postponed>,
     /// What an empty queue name stands for.
     last_declared_queue: Option<String>,
     reported: ChannelStatus,
@@ -119,8 +123,18 @@ impl Channel {
         self.backlog_bytes
     }
 
-    pub(super) fn partial_bytes(&self) -> usize {
-        self.assembler.partial_bytes()
+    pub(super) fn partial(&self) -> Partial {
+        self.assembler.partial()
+    }
+
+    pub(super) fn waiting(&self) -> Waiting {
+        let wanted_bytes = self.session.postponed.as_ref().map_or(0, |get| get.bytes);
+        self.session.consumers.waiting().plus(Waiting { parked_bytes: 0, wanted_bytes })
+    }
+
+    /// Gives its parked deliveries back to their queues. Returns whether there were any.
+    pub(super) fn shed_deliveries(&mut self) -> bool {
+        self.session.consumers.shed()
     }
 
     /// Whether it is neither open nor about to be.
@@ -143,7 +157,8 @@ impl Channel {
     /// Whether it needs advancing even without a new frame or event. If not, it must be taken off the list.
     pub(super) fn stay_active(&mut self) -> bool {
         let waiting = self.task.is_some() || !self.backlog.is_empty() || !self.held.is_empty();
-        self.active = waiting || self.session.consumers.have_parked_deliveries();
+        let Session { consumers, postponed, .. } = &self.session;
+        self.active = waiting || postponed.is_some() || consumers.have_parked_deliveries() || consumers.are_paused();
         self.active
     }
 
@@ -160,6 +175,7 @@ impl Channel {
 
     /// Has it close, without a word, once it has carried out what it has received.
     pub(super) fn end(&mut self) {
+        self.assembler.reset();
         self.enqueue(Command::End);
     }
 
@@ -209,6 +225,7 @@ impl Channel {
                 Ok(false) => self.deliver(link).map_err(Failure::from),
                 Err(failure) => Err(failure),
             };
+            self.session.consumers.resume(link, cx);
             self.lane.hand_over(&link.window);
             self.send_confirms(link);
             self.report(link);
@@ -235,7 +252,16 @@ impl Channel {
             self.send_confirms(link);
             let next = done.and_then(|done| self.finish(link, done)).map_err(|fault| fault.at(id))?;
             self.task = next.map(|task| (id, task));
+            if self.session.postponed.is_some() {
+                // The connection must first ask for room.
+                cx.waker().wake_by_ref();
+                return Ok(false);
+            }
             return Ok(true);
+        }
+        if self.session.postponed.is_some() {
+            self.task = self.retry_get(link).map(|task| (MethodId(basic::CLASS_ID, basic::Get::METHOD_ID), task));
+            return Ok(self.task.is_some());
         }
         if let Some((consumer, ending)) = self.session.consumers.next_ended() {
             self.report_ended(link, consumer, ending)?;

@@ -175,6 +175,7 @@ impl Stage {
             "fail" => settle(Settlement::Fail),
             "cancel" => cancel(false),
             "close" => cancel(true),
+            "pause" => Op::Pause { consumer: consumer(), passed_on: DeliveryId(numbers[1]) },
             "get" => Op::Get(consumer()),
             "inspect" => Op::Inspect,
             "purge" => Op::Purge,
@@ -265,6 +266,7 @@ impl Stage {
 
     fn describe(&self, outcome: &Outcome) -> String {
         match outcome {
+            Outcome::Paused(last) => format!("void up to d{}", last.0),
             Outcome::Found(ids) => format!("found [{}]", ids.iter().map(|&id| self.name(id)).join(", ")),
             Outcome::Refused(refusal) => refusal.to_string(),
             Outcome::Overflowed(places) => format!("refused {places:?}"),

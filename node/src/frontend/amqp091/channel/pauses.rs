@@ -1,0 +1,138 @@
+//! Consumers whose deliveries have gone back to their queues for want of memory, until they get deliveries again.
+//!
+//! The client notices nothing. What went back was never sent, so it keeps its place and is not flagged.
+
+use std::collections::BTreeMap;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use warren_machine::{ConsumerId, DeliveryId};
+use warren_replication::Delivery;
+
+use crate::broker::FREE_BYTES;
+
+#[derive(Default)]
+pub(super) struct Pauses {
+    by_consumer: BTreeMap<ConsumerId, Pause>,
+}
+
+struct Pause {
+    /// The size of the first delivery that went back, which is likely to be the next.
+    next_bytes: usize,
+    /// The deliveries up to this one have gone back, though they may still arrive.
+    void_through: DeliveryId,
+    stage: Stage,
+}
+
+enum Stage {
+    /// The queue has yet to say which deliveries are void.
+    Stopping(BoxFuture<'static, DeliveryId>),
+    Stopped,
+    /// Room is kept for the next delivery, until the future resolves.
+    Resuming(BoxFuture<'static, ()>),
+    /// The queue had nothing.
+    Resumed,
+}
+
+impl Pauses {
+    pub(super) fn begin(&mut self, id: ConsumerId, next_bytes: usize, stopping: BoxFuture<'static, DeliveryId>) {
+        let pause = Pause { next_bytes, void_through: DeliveryId(u64::MAX), stage: Stage::Stopping(stopping) };
+        self.by_consumer.insert(id, pause);
+    }
+
+    pub(super) fn forget(&mut self, id: ConsumerId) {
+        self.by_consumer.remove(&id);
+    }
+
+    /// Drops the deliveries that are void. Any other ends the consumer's pause.
+    pub(super) fn sift(&mut self, id: ConsumerId, deliveries: &mut Vec<Delivery>) {
+        let Some(pause) = self.by_consumer.get(&id) else { return };
+        deliveries.retain(|delivery| delivery.id > pause.void_through);
+        if !deliveries.is_empty() {
+            self.forget(id);
+        }
+    }
+
+    /// Whether [`Self::advance`] has anything left to do.
+    pub(super) fn are_pending(&self) -> bool {
+        self.by_consumer.values().any(|pause| !matches!(pause.stage, Stage::Resumed))
+    }
+
+    /// The largest delivery that needs room in the node's budget, among the consumers that could pass one on.
+    pub(super) fn wanted_bytes(&self, may_go: impl Fn(ConsumerId) -> bool) -> usize {
+        let wanting = self.by_consumer.iter().filter(|&(&id, it)| !matches!(it.stage, Stage::Resumed) && may_go(id));
+        wanting.map(|(_, pause)| pause.next_bytes).filter(|&bytes| bytes >= FREE_BYTES).max().unwrap_or(0)
+    }
+
+    /// Offers each consumer that has stopped to `resume`, with the size of its next delivery. Room is kept for one
+    /// large delivery at a time.
+    pub(super) fn advance(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut resume: impl FnMut(ConsumerId, usize) -> Option<BoxFuture<'static, ()>>,
+    ) {
+        let mut is_room_kept = false;
+        for pause in self.by_consumer.values_mut() {
+            pause.poll(cx);
+            is_room_kept |= pause.next_bytes >= FREE_BYTES && matches!(pause.stage, Stage::Resuming(_));
+        }
+        for (&id, pause) in self.by_consumer.iter_mut().filter(|(_, pause)| matches!(pause.stage, Stage::Stopped)) {
+            let is_large = pause.next_bytes >= FREE_BYTES;
+            if !(is_large && is_room_kept)
+                && let Some(resuming) = resume(id, pause.next_bytes)
+            {
+                pause.stage = Stage::Resuming(resuming);
+                pause.poll(cx);
+                is_room_kept |= is_large;
+            }
+        }
+    }
+}
+
+impl Pause {
+    fn poll(&mut self, cx: &mut Context<'_>) {
+        match &mut self.stage {
+            Stage::Stopping(stopping) => {
+                if let Poll::Ready(last) = stopping.poll_unpin(cx) {
+                    (self.void_through, self.stage) = (last, Stage::Stopped);
+                }
+            }
+            Stage::Resuming(resuming) => {
+                if resuming.poll_unpin(cx).is_ready() {
+                    self.stage = Stage::Resumed;
+                }
+            }
+            Stage::Stopped | Stage::Resumed => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+    use std::task::Waker;
+
+    use super::*;
+
+    const CONSUMER: ConsumerId = ConsumerId(1);
+
+    fn passed(pauses: &mut Pauses, ids: &[u64]) -> Vec<u64> {
+        let delivery = |&id| Delivery { id: DeliveryId(id), returns: 0, bytes: "body".into() };
+        let mut deliveries = ids.iter().map(delivery).collect();
+        pauses.sift(CONSUMER, &mut deliveries);
+        deliveries.iter().map(|delivery| delivery.id.0).collect()
+    }
+
+    #[test]
+    fn deliveries_from_before_a_pause_are_void_even_if_they_come_after_it() {
+        let (mut pauses, mut cx) = (Pauses::default(), Context::from_waker(Waker::noop()));
+        pauses.begin(CONSUMER, FREE_BYTES, ready(DeliveryId(7)).boxed());
+        assert!(passed(&mut pauses, &[4, 5]).is_empty());
+        pauses.advance(&mut cx, |_, _| Some(pending().boxed()));
+        assert!(passed(&mut pauses, &[6]).is_empty());
+        assert_eq!(pauses.wanted_bytes(|_| true), FREE_BYTES);
+        assert_eq!(passed(&mut pauses, &[7, 8]), [8]);
+        assert!(!pauses.are_pending());
+    }
+}
