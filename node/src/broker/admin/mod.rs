@@ -1,12 +1,15 @@
 //! What an operator can do. Whether they may is for the caller to check.
 
 mod policy;
+mod trial;
 
 use std::fmt::Display;
 
+use tokio::task::spawn_blocking;
 use warren_machine::catalog::{Catalog, Command, Done, Holder, Outcome, Refusal, Resource};
 
 pub use self::policy::keys_without_a_feature;
+use self::trial::Trial;
 use super::{Broker, Error, check_hash};
 
 /// The global parameter by which operators name the cluster.
@@ -51,6 +54,11 @@ impl Broker {
 
     /// A command that is refused here need not go through the log. One that is in effect here must: other nodes may lag.
     async fn submit(&self, command: Command) -> Result<Outcome, Error> {
+        if let Some(trial) = self.read(|catalog| Trial::of(&command, catalog)).await?
+            && let Ok(verdict) = spawn_blocking(move || trial.run()).await
+        {
+            verdict?;
+        }
         match self.read(|catalog| catalog.preview(&command)).await? {
             Some(refused @ Err(_)) => Ok(refused),
             _ => Ok(self.cluster.change(command).await?),

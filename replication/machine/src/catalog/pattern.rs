@@ -12,6 +12,10 @@ use serde::{Deserialize, Serialize};
 const SOURCE_BYTES_MAX: usize = 32 << 10;
 /// How many characters and classes it may have once its repetitions are written out.
 const SIZE_MAX: usize = 50_000;
+/// How many ways it may have open at once, by [`breadth`]. The time for one name grows with that.
+const BREADTH_MAX: usize = 4000;
+/// What a look-around or a back-reference counts for, since each may read the whole name again.
+const SECOND_LOOK_BREADTH: usize = 100;
 /// A name that takes more does not match. Names have at most 255 bytes.
 const BACKTRACKS_MAX: usize = 10_000;
 
@@ -94,7 +98,8 @@ impl Pattern {
 fn compile(source: &str) -> Result<Regex, PatternError> {
     let source = from_pcre(source);
     // The compiler's own limit is for each part between look-arounds, of which there can be thousands.
-    if size(&Expr::parse_tree(&source)?.expr) > SIZE_MAX {
+    let tree = Expr::parse_tree(&source)?;
+    if size(&tree.expr) > SIZE_MAX || breadth(&tree.expr) > BREADTH_MAX {
         return Err(PatternError::TooComplex);
     }
     Ok(RegexBuilder::new(&source).bytes_mode(BytesMode::Ascii).backtrack_limit(BACKTRACKS_MAX).build()?)
@@ -104,10 +109,27 @@ fn compile(source: &str) -> Result<Regex, PatternError> {
 fn size(expr: &Expr) -> usize {
     let within = expr.children_iter().map(size).fold(0, usize::saturating_add).max(1);
     match *expr {
-        Expr::Repeat { lo, hi, .. } => within.saturating_mul(if hi == usize::MAX { lo } else { hi }.max(1)),
+        Expr::Repeat { lo, hi, .. } => within.saturating_mul(copies(lo, hi)),
         Expr::SubroutineCall(_) => usize::MAX,
         _ => within,
     }
+}
+
+/// Like [`size`], but counts choices and not plain text, so that a long list of names stays within the limit.
+fn breadth(expr: &Expr) -> usize {
+    let within = expr.children_iter().map(breadth).fold(0, usize::saturating_add);
+    match expr {
+        &Expr::Repeat { lo, hi, .. } => within.saturating_add(1).saturating_mul(copies(lo, hi)),
+        Expr::Alt(branches) => within.saturating_add(branches.len()),
+        Expr::LookAround(..) | Expr::Backref { .. } => within.saturating_add(SECOND_LOOK_BREADTH),
+        Expr::Any { .. } | Expr::Delegate { .. } => 1,
+        _ => within,
+    }
+}
+
+/// How often a repetition is written out.
+fn copies(at_least: usize, at_most: usize) -> usize {
+    if at_most == usize::MAX { at_least } else { at_most }.max(1)
 }
 
 /// Rewrites what RabbitMQ's dialect, PCRE, takes as plain text and this one does not.
@@ -215,12 +237,16 @@ mod tests {
     #[test]
     fn a_pattern_is_bounded_in_length_in_size_and_in_backtracking() {
         assert_eq!(Pattern::new(&"a".repeat(SOURCE_BYTES_MAX + 1)), Err(PatternError::TooLong));
-        for source in ["((a{1000}){1000}){1000}", &"(?=a{9000})".repeat(2000), r"(a\g<1>?)"] {
+        for source in
+            ["((a{1000}){1000}){1000}", &"(?=a{9000})".repeat(2000), r"(a\g<1>?)", "(.?){9000}", "((?=a).){50}"]
+        {
             assert_eq!(Pattern::new(source), Err(PatternError::TooComplex), "{source}");
         }
         for source in ["(", "[z-a]", "[", "\\", &"(".repeat(10_000)] {
             assert!(matches!(Pattern::new(source), Err(PatternError::Invalid(_))), "{source}");
         }
+        let names: Vec<_> = (0..2000).map(|number| format!("orders-{number}")).collect();
+        assert!(Pattern::new(&format!("^({})$", names.join("|"))).unwrap().matches("orders-1999"));
         assert!(!Pattern::new(r"^(a|aa|a\1)*(?=b)").unwrap().matches("a".repeat(255)));
         assert!(Pattern::new(r"(?<!x)(?!.*\.tmp$).*z$").unwrap().matches("a".repeat(254) + "z"));
     }
