@@ -1,0 +1,53 @@
+//! Too many clients, and clients that misbehave. Memory stays bounded, and the others are served.
+//!
+//! These are a program of their own, so that their load disturbs no other test. They read Linux's `/proc`.
+#![cfg(test)]
+
+mod connections;
+mod gauge;
+mod http;
+mod publishers;
+mod readers;
+mod silence;
+mod wire;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use warren_cluster_tests::{Cluster, Load, Node};
+
+const MIB: u64 = 1 << 20;
+const LARGEST_BODY_BYTES: usize = 16 << 20;
+
+/// Gives each of a node's budgets 32 MiB, so that little load is enough to spend them.
+const SMALL_MEMORY: (&str, &str) = ("WARREN_MEMORY_BYTES_MAX", "268435456");
+const SMALL_MEMORY_BYTES: u64 = 256 * MIB;
+
+fn allow_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    assert!(limit.maximum.is_none_or(|max| max >= 16_000), "this test needs `ulimit -Hn` to be 16000 or more");
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+}
+
+/// A node that stands alone, and has been started after `adjust`.
+async fn lone_node(adjust: impl FnOnce(&mut Node)) -> Cluster {
+    let mut cluster = Cluster::prepare_of(0).await;
+    let node = cluster.add_alone();
+    adjust(&mut cluster[node]);
+    cluster.start_all().await;
+    cluster
+}
+
+async fn small_node() -> Cluster {
+    lone_node(|node| _ = node.command.envs([SMALL_MEMORY])).await
+}
+
+/// A publisher and a consumer that behave, on a queue of their own.
+async fn bystanders(node: &Node) -> Load {
+    node.client().await.declare("bystanders").await;
+    Load::start("bystanders", node, node).await
+}
+
+/// They have had no error, and no message is lost, repeated or out of order.
+async fn assert_undisturbed(bystanders: Load, node: &Node) {
+    bystanders.progress().await;
+    assert_eq!(bystanders.finish(node).await.check_undisturbed(), Ok(()));
+}

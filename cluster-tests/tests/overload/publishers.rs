@@ -1,0 +1,97 @@
+//! Publishers that send more than a node can hold, stop in the middle, or never read their answers.
+
+use futures_util::future::join_all;
+use warren_cluster_tests::{Load, eventually};
+
+use crate::gauge::Gauge;
+use crate::wire::{Wire, message};
+use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, small_node};
+
+#[tokio::test]
+async fn the_largest_messages_from_many_publishers_at_once_take_turns() {
+    const PUBLISHERS: u32 = 24;
+    let cluster = small_node().await;
+    let node = &cluster[0];
+    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+    let client = node.client().await;
+    let queues = ["first", "second", "third"];
+    for queue in queues {
+        client.declare(queue).await;
+    }
+
+    let messages = queues.map(|queue| message(queue, 7, LARGEST_BODY_BYTES));
+    let publish = async |frames: &Vec<u8>| {
+        let mut wire = Wire::open(node).await;
+        wire.select_confirms().await;
+        wire.write(frames).await;
+        wire.await_confirm().await;
+    };
+    let large = join_all(messages.iter().cycle().take(PUBLISHERS as usize).map(publish));
+    tokio::join!(large, client.send("first", 0..100), bystanders.progress());
+    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+
+    assert_eq!(join_all(queues.map(|queue| client.depth(queue))).await.iter().sum::<u32>(), PUBLISHERS + 100);
+    assert_undisturbed(bystanders, node).await;
+    gauge.await_release().await;
+}
+
+#[tokio::test]
+async fn messages_that_stop_in_the_middle_hold_up_no_small_one_and_a_large_one_only_for_a_while() {
+    let cluster = small_node().await;
+    let node = &cluster[0];
+    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+    let frames = message("orders", 7, LARGEST_BODY_BYTES);
+    let all_but_the_end = &frames[..frames.len() - 100];
+    let client = node.client().await.with_body_bytes(LARGEST_BODY_BYTES);
+    client.declare("orders").await;
+
+    // Two spend the budget, and the third is first in line.
+    let mut stalled = join_all([(); 3].map(|()| Wire::open(node))).await;
+    for wire in &mut stalled {
+        wire.write(all_but_the_end).await;
+    }
+    let mut kept_waiting = join_all([(); 30].map(|()| Wire::open(node))).await;
+    join_all(kept_waiting.iter_mut().map(|wire| wire.offer(all_but_the_end))).await;
+    bystanders.progress().await;
+    gauge.assert_never_grew_by(128 * MIB);
+    drop(kept_waiting);
+
+    client.send("orders", 0..1).await;
+    assert_eq!(stalled[0].closed_with().await, 506);
+    drop(stalled);
+    assert_eq!(client.depth("orders").await, 1);
+    assert_undisturbed(bystanders, node).await;
+    gauge.await_release().await;
+}
+
+#[tokio::test]
+async fn publishers_that_never_read_their_confirms_and_returns_are_held_up_alone() {
+    const PUBLISHERS: u32 = 32;
+    let cluster = small_node().await;
+    let node = &cluster[0];
+    let client = node.client().await;
+    client.declare("shared").await;
+    client.declare("orders").await;
+    let (bystanders, gauge) = (Load::start("shared", node, node).await, Gauge::of(node).await);
+
+    let (stored, returned) = (message("orders", 1, 64).repeat(100), message("nowhere", 2, 1 << 20));
+    let publish = async |_| {
+        let mut wire = Wire::open(node).await;
+        wire.select_confirms().await;
+        wire.write(&stored).await;
+        for _ in 0..64 {
+            if !wire.offer(&returned).await {
+                return wire;
+            }
+        }
+        panic!("the node has read 64 MiB from a client that takes none of it back");
+    };
+    let deaf = join_all((0..PUBLISHERS).map(publish)).await;
+    bystanders.progress().await;
+    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+
+    eventually("their messages to be stored", async || client.depth("orders").await == PUBLISHERS * 100).await;
+    drop(deaf);
+    assert_undisturbed(bystanders, node).await;
+    gauge.await_release().await;
+}

@@ -1,0 +1,127 @@
+//! Clients that ask for messages and do not read them.
+
+use futures_util::future::join_all;
+use warren_cluster_tests::{Cluster, eventually};
+
+use crate::gauge::Gauge;
+use crate::wire::{Delivered, Wire};
+use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, small_node};
+
+const BODY_BYTES: usize = 32 << 10;
+const MESSAGES_PER_MIB: u64 = MIB / BODY_BYTES as u64;
+
+#[tokio::test]
+async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
+    const MESSAGES: u64 = 80 * MESSAGES_PER_MIB;
+    let mut cluster = Cluster::prepare().await;
+    cluster[1].command.envs([SMALL_MEMORY]);
+    cluster.start_all().await;
+    cluster.declare_on(0, "orders").await;
+    let client = cluster[0].client().await.with_body_bytes(BODY_BYTES);
+
+    // Their credit covers the whole backlog several times.
+    let mut deaf = join_all([(); 2].map(|()| Wire::open(&cluster[1]))).await;
+    for wire in &mut deaf {
+        for _ in 0..20 {
+            wire.consume("orders").await;
+        }
+    }
+    let consumers = async || cluster[1].api().get("consumers").await.as_array().unwrap().len();
+    eventually("the consumers", async || consumers().await == 40).await;
+    client.send("orders", 0..MESSAGES).await;
+
+    // They may keep what the node has budget for, and what their sockets hold.
+    let reader = cluster[2].client().await;
+    let mut inbox = reader.consume("orders", 100).await;
+    let mut numbers = Vec::new();
+    for _ in 0..32 * MESSAGES_PER_MIB {
+        let received = inbox.take(1).await.remove(0);
+        assert!(!received.redelivered);
+        received.ack().await.unwrap();
+        numbers.push(received.number);
+    }
+    reader.close().await.unwrap();
+
+    drop(deaf);
+    let unacknowledged = async || u64::from(client.depth("orders").await) + (numbers.len() as u64) < MESSAGES;
+    eventually("the rest to be requeued", async || !unacknowledged().await).await;
+    numbers.extend(cluster[2].client().await.drain("orders").await);
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(0..MESSAGES));
+}
+
+#[tokio::test]
+async fn consumers_that_were_paused_for_not_reading_miss_nothing_when_they_read_again() {
+    const MESSAGES: u64 = 10 * MESSAGES_PER_MIB;
+    let cluster = small_node().await;
+    let node = &cluster[0];
+    let client = node.client().await.with_body_bytes(BODY_BYTES);
+    let queues: Vec<_> = (0..10).map(|number| format!("orders-{number}")).collect();
+    let mut deaf = Vec::new();
+    for queue in &queues {
+        client.declare(queue).await;
+        let mut wire = Wire::open(node).await;
+        wire.consume(queue).await;
+        client.send(queue, 0..MESSAGES).await;
+        deaf.push(wire);
+    }
+    // With its credit and its socket, a consumer takes all but the last 2 MiB at least, unless it has been paused.
+    let some_went_back = async || {
+        let depths = join_all(queues.iter().map(|queue| client.depth(queue))).await;
+        depths.into_iter().any(|depth| u64::from(depth) > MESSAGES / 2)
+    };
+    eventually("deliveries to go back", some_went_back).await;
+
+    let read_all = async |mut wire: Wire| {
+        for number in 0..MESSAGES {
+            assert_eq!(wire.receive().await, Delivered { number, redelivered: false });
+        }
+    };
+    join_all(deaf.into_iter().map(read_all)).await;
+}
+
+#[tokio::test]
+async fn the_largest_messages_wait_in_their_queue_for_clients_that_do_not_read_to_be_dropped() {
+    const CLIENTS: u64 = 20;
+    let mut cluster = small_node().await;
+    let client = cluster[0].client().await.with_body_bytes(LARGEST_BODY_BYTES);
+    client.declare("orders").await;
+    for number in 0..CLIENTS {
+        client.send("orders", number..number + 1).await;
+    }
+    let (bystanders, gauge) = (bystanders(&cluster[0]).await, Gauge::of(&cluster[0]).await);
+
+    let mut deaf = join_all((0..CLIENTS).map(|_| Wire::open(&cluster[0]))).await;
+    for pair in deaf.chunks_mut(2) {
+        pair[0].consume("orders").await;
+        pair[1].get("orders").await;
+    }
+    bystanders.progress().await;
+    cluster[0].process().await_output("dropping a client that does not read").await;
+    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+
+    drop(deaf);
+    eventually("all to be requeued", async || u64::from(client.depth("orders").await) == CLIENTS).await;
+    assert_undisturbed(bystanders, &cluster[0]).await;
+    gauge.await_release().await;
+}
+
+#[tokio::test]
+async fn gets_of_more_than_a_node_can_hold_are_all_answered() {
+    const CLIENTS: u64 = 12;
+    let cluster = small_node().await;
+    let client = cluster[0].client().await.with_body_bytes(LARGEST_BODY_BYTES / 2);
+    client.declare("orders").await;
+    client.send("orders", 0..CLIENTS).await;
+    let mut getters = join_all((0..CLIENTS).map(|_| Wire::open(&cluster[0]))).await;
+    for wire in &mut getters {
+        wire.get("orders").await;
+    }
+    let mut numbers = Vec::new();
+    for Delivered { number, redelivered } in join_all(getters.iter_mut().map(Wire::receive)).await {
+        assert!(!redelivered);
+        numbers.push(number);
+    }
+    numbers.sort_unstable();
+    assert_eq!(numbers, Vec::from_iter(0..CLIENTS));
+}

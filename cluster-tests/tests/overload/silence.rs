@@ -1,0 +1,89 @@
+//! Sockets whose other end falls silent, at each stage. They share one node, so that their time limits run together.
+
+use std::fs;
+
+use futures_util::future::join_all;
+use rcgen::{CertifiedKey, generate_simple_self_signed};
+use tempfile::TempDir;
+use warren_cluster_tests::{Cluster, address};
+use warren_proto::amqp::PROTOCOL_HEADER;
+
+use crate::gauge::Gauge;
+use crate::http::head;
+use crate::wire::{Delivered, Wire, message};
+use crate::{assert_undisturbed, bystanders, lone_node};
+
+/// Many clients say this much and no more. Returns the last words to one, once all have been dropped.
+async fn fall_silent_after(port: u16, words: &[u8]) -> String {
+    let client = async |_| {
+        let mut wire = Wire::dial(port).await;
+        wire.write(words).await;
+        wire.last_words().await
+    };
+    join_all((0..50).map(client)).await.remove(0)
+}
+
+#[tokio::test]
+async fn a_client_that_falls_silent_before_it_is_in_is_dropped() {
+    let (mut cluster, files) = (Cluster::prepare_of(0).await, TempDir::new().unwrap());
+    let [plain, behind_proxy] = [cluster.add_alone(), cluster.add_alone()];
+    let (amqps, https) = (cluster.ports.amqp(2), cluster.ports.http(2));
+    let CertifiedKey { cert, signing_key } = generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    for (name, pem) in [("tls-cert", cert.pem()), ("tls-key", signing_key.serialize_pem())] {
+        fs::write(files.path().join(name), pem).unwrap();
+        cluster[plain].command.arg(format!("--{name}")).arg(files.path().join(name));
+    }
+    cluster[plain].command.args(["--amqps", &address(amqps), "--https", &address(https)]);
+    cluster[behind_proxy].command.args(["--proxy-from", "127.0.0.1"]);
+    cluster.start_all().await;
+    let (node, proxied) = (&cluster[plain], &cluster[behind_proxy]);
+    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+
+    let (half_a_frame, half_a_hello) =
+        ([&PROTOCOL_HEADER[..], b"\x01\0\0\0\0\x10\0half"].concat(), b"\x16\x03\x01\x02\0\x01");
+    let half_a_body = head("PUT /api/users/new", "guest", 100) + "{";
+    let cases: [(u16, &[u8], &str); 10] = [
+        (node.http_port, half_a_body.as_bytes(), "HTTP/1.1 408 "),
+        (node.http_port, b"GET /health HT", ""),
+        (node.amqp_port, b"", ""),
+        (node.amqp_port, b"AMQ", ""),
+        (node.amqp_port, &half_a_frame, "\x01"),
+        (amqps, b"", ""),
+        (amqps, half_a_hello, ""),
+        (https, half_a_hello, ""),
+        (proxied.amqp_port, b"PROXY TCP4 192.0", ""),
+        (proxied.http_port, b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c", ""),
+    ];
+    let answers = join_all(cases.map(|(port, words, _)| fall_silent_after(port, words))).await;
+    for ((_, words, expected), answer) in cases.into_iter().zip(answers) {
+        let fits = answer.starts_with(expected) && answer.is_empty() == expected.is_empty();
+        assert!(fits, "{} was answered with {answer:?}", words.escape_ascii());
+    }
+    assert_undisturbed(bystanders, node).await;
+    gauge.await_release().await;
+}
+
+#[tokio::test]
+async fn a_client_that_is_in_may_be_silent_only_if_it_has_turned_heartbeats_off() {
+    let cluster = lone_node(|_| ()).await;
+    let node = &cluster[0];
+    let client = node.client().await;
+    client.declare("orders").await;
+    client.send("orders", 0..1).await;
+    let (mut without, frames) = (Wire::open(node).await, message("orders", 1, 64));
+    let (first_half, second_half) = frames.split_at(frames.len() - 30);
+    without.write(first_half).await;
+
+    let mut holder = Wire::try_open(node, "guest", 2).await.unwrap();
+    holder.consume("orders").await;
+    assert_eq!(holder.receive().await, Delivered { number: 0, redelivered: false });
+    let mut in_mid_frame = Wire::try_open(node, "guest", 2).await.unwrap();
+    in_mid_frame.write(first_half).await;
+    tokio::join!(holder.last_words(), in_mid_frame.last_words());
+
+    without.write(second_half).await;
+    without.consume("orders").await;
+    let mut received = [without.receive().await, without.receive().await].map(|it| (it.number, it.redelivered));
+    received.sort_unstable();
+    assert_eq!(received, [(0, true), (1, false)]);
+}
