@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::{JoinError, JoinSet, yield_now};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error};
@@ -19,6 +19,10 @@ use super::{Incoming, Listener};
 
 /// How long a newcomer is safe from the next. Meanwhile those wait to be accepted.
 const GRACE: Duration = Duration::from_millis(500);
+
+/// After this many arrivals, other tasks get their turn. A storm then waits in the kernel, where no time limit runs.
+/// Otherwise its handshakes would all advance in step, all be late, and hold up the answers to other nodes' pings.
+const ARRIVALS_AT_ONCE_MAX: u64 = 4;
 
 /// A bound on the clients that have logged in. Clones are the same seats.
 #[derive(Clone)]
@@ -92,6 +96,9 @@ impl Crowd {
             let place = Place { room: self.room.clone(), arrival: self.arrivals, seat: OnceLock::new() };
             let attending = Box::pin(attend(incoming, place));
             self.tasks.spawn(async move { _ = displaced.run_until_cancelled(attending).await });
+            if self.arrivals.is_multiple_of(ARRIVALS_AT_ONCE_MAX) {
+                yield_now().await;
+            }
         }
     }
 
