@@ -10,7 +10,7 @@ use warren_cluster_tests::{Cluster, Load, Node, eventually};
 
 use crate::gauge::Gauge;
 use crate::wire::{Wire, message};
-use crate::{MIB, allow_open_files, assert_undisturbed, bystanders, lone_node};
+use crate::{MIB, all, allow_open_files, assert_undisturbed, bystanders, lone_node};
 
 /// What a node reckons with for each connection.
 const CONNECTION_BYTES: u64 = 32 << 10;
@@ -33,7 +33,7 @@ async fn ten_thousand_connections_take_little_and_leave_nothing_behind() {
     gauge.assert_never_grew_by(10_000 * CONNECTION_BYTES);
 
     drop(crowd);
-    assert_eq!(node.client().await.drain("orders").await, Vec::from_iter(0..100));
+    assert_eq!(node.client().await.drain("orders").await, all(0..100));
     gauge.await_release().await;
 }
 
@@ -68,7 +68,7 @@ async fn all_clients_of_a_dead_node_get_into_another_at_once() {
     drop(storm);
     let mut stored = cluster[2].client().await.drain("orders").await;
     stored.sort_unstable();
-    assert_eq!(stored, Vec::from_iter(0..2 * CLIENTS));
+    assert_eq!(stored, all(0..2 * CLIENTS));
     assert_undisturbed(bystanders, &cluster[2]).await;
     gauge.await_release().await;
 }

@@ -94,7 +94,7 @@ async fn a_pattern_that_would_hold_up_the_catalog_is_refused() {
     assert_eq!(put_policy(&pattern).await.0, 201);
     api.delete("policies/%2F/limit").await;
     let exchange = |length| json!({ "vhost": "/", "name": format!("eu-{}", "q".repeat(length)), "type": "direct" });
-    api.post("definitions", json!({ "exchanges": Vec::from_iter((150..250).map(exchange)) })).await;
+    api.post("definitions", json!({ "exchanges": (150..250).map(exchange).collect::<Vec<_>>() })).await;
     assert_slow(put_policy(&pattern).await);
     assert_eq!(put_policy(r"^(?!amq\.)[\w.-]{1,255}$").await.0, 201);
 }

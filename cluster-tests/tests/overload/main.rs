@@ -11,6 +11,8 @@ mod readers;
 mod silence;
 mod wire;
 
+use std::ops::Range;
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use warren_cluster_tests::{Cluster, Load, Node};
 
@@ -20,6 +22,10 @@ const LARGEST_BODY_BYTES: usize = 16 << 20;
 /// Gives each of a node's budgets 32 MiB, so that little load is enough to spend them.
 const SMALL_MEMORY: (&str, &str) = ("WARREN_MEMORY_BYTES_MAX", "268435456");
 const SMALL_MEMORY_BYTES: u64 = 256 * MIB;
+
+fn all(numbers: Range<u64>) -> Vec<u64> {
+    numbers.collect()
+}
 
 fn allow_open_files() {
     let limit = getrlimit(Resource::Nofile);

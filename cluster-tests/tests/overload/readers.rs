@@ -5,7 +5,9 @@ use warren_cluster_tests::{Cluster, eventually};
 
 use crate::gauge::Gauge;
 use crate::wire::{Delivered, Wire};
-use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, small_node};
+use crate::{
+    LARGEST_BODY_BYTES, MIB, SMALL_MEMORY, SMALL_MEMORY_BYTES, all, assert_undisturbed, bystanders, small_node,
+};
 
 const BODY_BYTES: usize = 32 << 10;
 const MESSAGES_PER_MIB: u64 = MIB / BODY_BYTES as u64;
@@ -47,7 +49,7 @@ async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
     eventually("the rest to be requeued", async || !unacknowledged().await).await;
     numbers.extend(cluster[2].client().await.drain("orders").await);
     numbers.sort_unstable();
-    assert_eq!(numbers, Vec::from_iter(0..MESSAGES));
+    assert_eq!(numbers, all(0..MESSAGES));
 }
 
 #[tokio::test]
@@ -123,5 +125,5 @@ async fn gets_of_more_than_a_node_can_hold_are_all_answered() {
         numbers.push(number);
     }
     numbers.sort_unstable();
-    assert_eq!(numbers, Vec::from_iter(0..CLIENTS));
+    assert_eq!(numbers, all(0..CLIENTS));
 }
