@@ -90,12 +90,11 @@ function read(entry) {
 function knownEntry({ name, title, type, help }, value) {
   const choices = type === 'boolean' ? ['true', 'false'] : type;
   const isNumber = type === 'number';
-  const control = Array.isArray(choices)
-    ? h(
-        'select',
-        {},
-        choices.map((it) => h('option', {}, it)),
-      )
+  // What a policy has already stays on offer, even if it is none of the usual choices.
+  const given = value === undefined ? [] : [asText(value)];
+  const options = Array.isArray(choices) && [...new Set([...choices, ...given])].map((it) => h('option', {}, it));
+  const control = options
+    ? h('select', {}, options)
     : h('input', { required: isNumber, inputmode: isNumber && 'decimal', spellcheck: 'false' });
   control.setAttribute('aria-label', title);
   if (value !== undefined) {

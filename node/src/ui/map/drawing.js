@@ -35,26 +35,37 @@ export function drawMap(vhost, { nodes, edges }, way) {
   const [width, height] = [(columns - 1) * COLUMN + WIDTH + 2 * MARGIN, (rows - 1) * ROW + HEIGHT + 2 * MARGIN];
   const isDrawn = (/** @type {number} */ index) => !Number.isNaN(spots[index].row);
   const loose = nodes.filter((_, index) => !isDrawn(index));
+  const taken = new Set(lines.filter(isTaken));
+  const slots = labelSlots(lines, paths, taken);
+  const picture = svg(
+    'svg',
+    { class: way ? 'map probing' : 'map', width, height },
+    lines.map((line, index) => drawLine(line, paths[index], taken.has(line), slots.get(line))),
+    nodes.map((node, index) => isDrawn(index) && drawNode(vhost, node, spots[index], Boolean(isReached(node)))),
+  );
+  const looseLinks = commas(loose.map(({ kind, name }) => linkTo(kind, { vhost, name })));
   return [
-    rows > 0 &&
-      h(
-        'div',
-        { class: 'scroller' },
-        svg(
-          'svg',
-          { class: way ? 'map probing' : 'map', width, height },
-          lines.map((line, index) => drawLine(line, paths[index], Boolean(isTaken(line)))),
-          nodes.map((node, index) => isDrawn(index) && drawNode(vhost, node, spots[index], Boolean(isReached(node)))),
-        ),
-      ),
-    loose.length > 0 &&
-      h(
-        'p',
-        { class: 'loose' },
-        'With no bindings: ',
-        commas(loose.map(({ kind, name }) => linkTo(kind, { vhost, name }))),
-      ),
+    rows > 0 && h('div', { class: 'scroller' }, picture),
+    loose.length > 0 && h('p', { class: 'loose' }, 'With no bindings: ', looseLinks),
   ];
+}
+
+/**
+ * Where lines meet there is room for two labels, one above and one below. Lines that are lit get them first.
+ * @param {Line[]} lines
+ * @param {Spot[][]} paths
+ * @param {Set<Line>} lit
+ * @returns {Map<Line, number>} How far below its line each label goes.
+ */
+function labelSlots(lines, paths, lit) {
+  const ends = lines.map((line, index) => ({ line, comesFrom: paths[index].at(-2)?.row ?? 0 }));
+  const slots = new Map();
+  for (const target of new Set(lines.map((line) => line.to))) {
+    const rivals = ends.filter(({ line }) => line.to === target && line.labels.length > 0);
+    const chosen = rivals.sort((a, b) => Number(lit.has(b.line)) - Number(lit.has(a.line))).slice(0, 2);
+    chosen.sort((a, b) => a.comesFrom - b.comesFrom).forEach(({ line }, place) => slots.set(line, [-6, 14][place]));
+  }
+  return slots;
 }
 
 /** @param {MapEdge[]} edges */
@@ -111,18 +122,25 @@ function drawNode(vhost, { kind, name, type }, spot, isLit) {
  * @param {Line} line
  * @param {Spot[]} path
  * @param {boolean} isLit
+ * @param {number} [slot] Without one, its labels are only in its tooltip.
  */
-function drawLine({ kind, labels }, path, isLit) {
-  const { curve, end, direction, label } = path.length === 1 ? loop(position(path[0])) : course(path.map(position));
-  const text =
-    clip(labels[0] ?? '', LABEL_CHARS - (labels.length > 1 ? 3 : 0)) +
-    (labels.length > 1 ? ` +${labels.length - 1}` : '');
+function drawLine({ kind, labels }, path, isLit, slot) {
+  const { curve, end, direction } = path.length === 1 ? loop(position(path[0])) : course(path.map(position));
+  const more = labels.length > 1 ? ` +${labels.length - 1}` : '';
+  const label =
+    slot !== undefined &&
+    svg(
+      'text',
+      { x: end.x - 10 * direction, y: end.y + slot, 'text-anchor': direction > 0 ? 'end' : 'start' },
+      clip(labels[0], LABEL_CHARS - more.length) + more,
+    );
   return svg(
     'g',
     { class: `line ${kind}${isLit ? ' lit' : ''}`, 'data-tip': labels.join('\n') || null },
+    svg('path', { class: 'reach', d: curve }),
     svg('path', { d: curve }),
     svg('path', { class: 'arrow', d: `M${end.x} ${end.y}l${-7 * direction} -4v8z` }),
-    svg('text', { ...label, 'text-anchor': direction > 0 ? 'end' : 'start' }, text),
+    label,
   );
 }
 
@@ -140,16 +158,11 @@ function course(points) {
   });
   const last = points[points.length - 1];
   const end = { x: last.x + entry, y: last.y + drop };
-  return {
-    curve: legs.join(''),
-    end,
-    direction,
-    label: { x: end.x - 10 * direction, y: end.y + (direction > 0 ? -6 : 14) },
-  };
+  return { curve: legs.join(''), end, direction };
 }
 
 /** @param {{ x: number, y: number }} point Of an exchange that is bound to itself. */
 function loop({ x, y }) {
   const end = { x: x + WIDTH, y: y + 8 };
-  return { curve: `M${end.x} ${y - 8}c36 -14 36 16 0 16`, end, direction: -1, label: { x: end.x + 30, y: y + 16 } };
+  return { curve: `M${end.x} ${y - 8}c36 -14 36 16 0 16`, end, direction: -1 };
 }

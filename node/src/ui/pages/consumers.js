@@ -21,6 +21,7 @@ const COLUMNS = [
   { title: 'Queue', sort: 'queue.name', cell: (it) => linkTo('queue', it.queue) },
   {
     title: 'Channel',
+    kind: 'wide',
     sort: 'channel_details.name',
     cell: ({ channel_details: { name } }) => link(path`channels/${name}`, name),
   },

@@ -39,7 +39,7 @@ export async function exchangePage({ names: [vhost, name], query }) {
   return [
     heading(
       exchangeName(exchange.name),
-      [link('exchanges', 'Exchange'), ` in the virtual host ${vhost}`],
+      [link('exchanges', 'Exchange'), ` in the virtual host “${vhost}”`],
       ownVhosts().includes(vhost) && h('a', { class: 'button', href: map }, 'Show on the map'),
       rights.write && !exchange.internal && button('Publish', () => publish(exchange)),
       rights.configure && !isDefault && !name.startsWith('amq.') && button('Delete', () => remove(exchange), 'danger'),

@@ -3,22 +3,18 @@
 import { path } from '../lib/api.js';
 import { configurableVhosts, visibleVhosts } from '../lib/session.js';
 import { declareExchange } from '../forms/declare.js';
-import { button, heading, linkTo, muted } from '../parts/blocks.js';
+import { button, heading, linkTo } from '../parts/blocks.js';
 import { featureBadges } from '../parts/features.js';
 import { pagedList } from '../parts/list.js';
-import { rateColumn } from '../parts/table.js';
+import { rateColumn, vhostColumns } from '../parts/table.js';
 
 /** @param {Visit} visit */
 export async function exchangesPage({ query }) {
   const vhosts = await visibleVhosts();
   /** @type {import('../parts/table.js').Column<Exchange>[]} */
   const columns = [
-    {
-      title: 'Name',
-      kind: 'name',
-      sort: 'name',
-      cell: (it) => [linkTo('exchange', it), vhosts.length > 1 && [' ', muted(it.vhost)]],
-    },
+    { title: 'Name', kind: 'name', sort: 'name', cell: (it) => linkTo('exchange', it) },
+    ...vhostColumns(vhosts),
     { title: 'Type', sort: 'type', cell: typeOf },
     { title: 'Features', cell: featureBadges },
     rateColumn('In', 'publish_in_details'),

@@ -49,8 +49,18 @@ function nodeTable(nodes) {
     [
       { title: 'Name', cell: (node) => link('cluster', node.name) },
       { title: 'State', cell: state },
-      { title: 'Memory', tip: 'Publishers are held when a node reaches its limit', cell: ifRunning(memory) },
-      { title: 'Disk', tip: 'Publishers are held when free space falls to the limit', cell: ifRunning(disk) },
+      {
+        title: 'Memory',
+        kind: 'wide',
+        tip: 'Publishers are held when a node reaches its limit',
+        cell: ifRunning(memory),
+      },
+      {
+        title: 'Disk',
+        kind: 'wide',
+        tip: 'Publishers are held when free space falls to the limit',
+        cell: ifRunning(disk),
+      },
       { title: 'Connections', kind: 'number', cell: ifRunning((node) => count(node.sockets_used)) },
       { title: 'Uptime', kind: 'number', cell: ifRunning((node) => duration(node.uptime)) },
     ],

@@ -73,7 +73,7 @@ function columnsOf(tier) {
     { title: 'Virtual host', sort: 'vhost', cell: (it) => it.vhost },
     { title: 'Pattern', cell: (it) => code(it.pattern) },
     { title: 'Applies to', cell: (it) => it['apply-to'] },
-    { title: 'Definition', cell: (it) => pairs(it.definition) },
+    { title: 'Definition', kind: 'wide', cell: (it) => pairs(it.definition) },
     { title: 'Priority', kind: 'number', sort: 'priority', cell: (it) => it.priority },
     { title: '', kind: 'actions', cell: actions },
   ];

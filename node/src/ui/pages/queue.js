@@ -45,7 +45,7 @@ export async function queuePage({ names: [vhost, name], query }) {
   return [
     heading(
       name,
-      [link('queues', 'Queue'), ` in the virtual host ${vhost}`],
+      [link('queues', 'Queue'), ` in the virtual host “${vhost}”`],
       mayPublish && button('Publish', () => publish(defaultExchange, name)),
       rights.read && !exclusive && button('Purge', () => purge(named), 'danger'),
       rights.configure && !exclusive && button('Delete', () => remove(named), 'danger'),

@@ -4,10 +4,10 @@ import { path } from '../lib/api.js';
 import { duration } from '../lib/format.js';
 import { configurableVhosts, visibleVhosts } from '../lib/session.js';
 import { declareQueue } from '../forms/declare.js';
-import { badge, button, heading, linkTo, muted } from '../parts/blocks.js';
+import { badge, button, heading, linkTo } from '../parts/blocks.js';
 import { featureBadges } from '../parts/features.js';
 import { pagedList } from '../parts/list.js';
-import { amount, rateColumn } from '../parts/table.js';
+import { amount, rateColumn, vhostColumns } from '../parts/table.js';
 
 /** @param {Visit} visit */
 export async function queuesPage({ query }) {
@@ -15,13 +15,13 @@ export async function queuesPage({ query }) {
   /** @param {Queue} queue */
   const name = (queue) => [
     linkTo('queue', queue),
-    vhosts.length > 1 && [' ', muted(queue.vhost)],
     queue.state !== 'running' && [' ', badge(queue.state, 'Too few of its replicas are up to take a message', 'bad')],
   ];
   /** @type {import('../parts/table.js').Column<Queue>[]} */
   const columns = [
     { title: 'Name', kind: 'name', sort: 'name', cell: name },
-    { title: 'Features', cell: featureBadges },
+    ...vhostColumns(vhosts),
+    { title: 'Features', kind: 'wide', cell: featureBadges },
     figure('Ready', 'messages_ready', 'Messages that wait for a consumer'),
     figure('Unacked', 'messages_unacknowledged', 'Messages that consumers hold'),
     figure('Delayed', 'messages_delayed', 'Messages that wait for their time, or for a retry'),

@@ -23,7 +23,7 @@ export function attention(overview, troubles, nodes) {
       troubles.under_replicated,
       'warn',
       ['is under-replicated', 'are under-replicated'],
-      'A replica is on a node that is down. The rest carry on.',
+      'The other replicas carry on.',
     ),
     aboutQueues(
       troubles.waiting,

@@ -198,7 +198,7 @@ export function badge(label, tip, tone = 'plain') {
  * @param {Tone} [tone]
  */
 export function meter(share, tone = 'info') {
-  const width = `${100 * Math.min(1, share || 0)}%`;
+  const width = `${share > 0 ? Math.max(3, 100 * Math.min(1, share)) : 0}%`;
   return svg('svg', { class: `meter ${tone}`, 'aria-hidden': 'true' }, svg('rect', { width, height: '100%' }));
 }
 

@@ -148,7 +148,7 @@ function chart(all, format) {
     h(
       'div',
       { class: 'times', 'aria-hidden': 'true' },
-      ticks.map((at) => h('span', {}, clock(at))),
+      ticks.length > 0 ? ticks.map((at) => h('span', {}, clock(at))) : 'Nothing has been counted yet',
     ),
   );
 }
@@ -159,5 +159,6 @@ function chart(all, format) {
  */
 function ceiling(value) {
   const magnitude = 10 ** Math.floor(Math.log10(Math.max(1, value)));
-  return magnitude * ([2, 4, 6, 8].find((factor) => factor * magnitude > value) ?? 10);
+  const factors = magnitude > 1 ? [1.2, 1.6, 2, 3, 4, 6, 8] : [2, 4, 6, 8];
+  return magnitude * (factors.find((factor) => factor * magnitude > value) ?? 10);
 }

@@ -21,11 +21,11 @@ const SETTINGS = [
   ['max-length', 'Lim', (limit) => `At most ${plural(Number(limit), 'message')} may be ready`],
   ['max-length-bytes', 'Lim B', (limit) => `At most ${bytes(Number(limit))} of bodies may be ready`],
   ['overflow', 'Ovfl', (mode) => `At the limit, ${OVERFLOWS[mode] ?? mode}`],
-  ['dead-letter-exchange', 'DLX', (name) => `Dead letters go to the exchange ${exchangeName(name)}`],
+  ['dead-letter-exchange', 'DLX', (name) => `Dead letters go to the exchange “${exchangeName(name)}”`],
   ['dead-letter-routing-key', 'DLK', (key) => `Dead letters get the routing key “${key}”`],
   ['max-priority', 'Pri', (top) => `Messages of a higher priority go first, up to ${count(Number(top))}`],
   ['single-active-consumer', 'SAC', () => 'One consumer gets everything, and the others stand by'],
-  ['alternate-exchange', 'AE', (name) => `What no binding matches goes to the exchange ${exchangeName(name)}`],
+  ['alternate-exchange', 'AE', (name) => `What no binding matches goes to the exchange “${exchangeName(name)}”`],
 ];
 
 /**

@@ -10,7 +10,7 @@ import { muted, row } from './blocks.js';
  * @property {string} title
  * @property {(row: Row) => Child} cell
  * @property {string} [sort] The field by which the API sorts for it.
- * @property {'name' | 'number' | 'actions'} [kind]
+ * @property {'name' | 'wide' | 'number' | 'actions'} [kind]
  * @property {string} [tip]
  */
 
@@ -23,34 +23,14 @@ import { muted, row } from './blocks.js';
  * @param {Order} [order]
  */
 export function table(columns, rows, order) {
-  return h(
-    'div',
-    { class: 'scroller' },
-    h(
-      'table',
-      {},
-      h(
-        'thead',
-        {},
-        h(
-          'tr',
-          {},
-          columns.map((column) => header(column, order)),
-        ),
-      ),
-      h(
-        'tbody',
-        {},
-        rows.map((it) =>
-          h(
-            'tr',
-            {},
-            columns.map(({ cell, kind }) => h('td', { class: kind }, kind === 'actions' ? row(cell(it)) : cell(it))),
-          ),
-        ),
-      ),
-    ),
-  );
+  /** @type {(it: Row) => Child} On a narrow screen, each cell shows its title. */
+  const cells = (it) =>
+    columns.map(({ title, cell, kind }) =>
+      h('td', { class: kind, 'data-title': title }, kind === 'actions' ? row(cell(it)) : cell(it)),
+    );
+  const headers = columns.map((column) => header(column, order));
+  const lines = rows.map((it) => h('tr', {}, cells(it)));
+  return h('div', { class: 'scroller' }, h('table', {}, h('thead', {}, h('tr', {}, headers)), h('tbody', {}, lines)));
 }
 
 /**
@@ -87,4 +67,13 @@ export function rateColumn(title, field) {
   const cell = (/** @type {{ message_stats?: MessageStats }} */ it) =>
     amount(it.message_stats?.[field]?.rate, perSecond);
   return { title, kind: 'number', sort: `message_stats.${field}.rate`, cell };
+}
+
+/**
+ * None, where there is only one virtual host to see.
+ * @param {string[]} vhosts
+ * @returns {Column<Named>[]}
+ */
+export function vhostColumns(vhosts) {
+  return vhosts.length > 1 ? [{ title: 'Vhost', sort: 'vhost', cell: (it) => it.vhost }] : [];
 }
