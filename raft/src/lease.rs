@@ -33,7 +33,7 @@ impl Moment {
         Self(Instant::now(), SystemTime::now())
     }
 
-    fn age(self, now: Self) -> Duration {
+    pub(crate) fn age(self, now: Self) -> Duration {
         (now.0 - self.0).max(now.1.duration_since(self.1).unwrap_or_default())
     }
 }

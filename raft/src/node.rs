@@ -169,6 +169,13 @@ impl Node {
         self.core.peers.now()
     }
 
+    /// Waits while [`Self::now`] may be far behind. That is so for a ping or two after this machine has slept.
+    pub async fn await_time(&self) {
+        while self.core.peers.doubts_the_time() {
+            sleep(peer::TICK / 10).await;
+        }
+    }
+
     /// Why publishers on this node should be held: it is low on memory itself, or too few nodes have room.
     pub fn alarm(&self) -> watch::Receiver<Option<Alarm>> {
         self.core.health.alarm.subscribe()

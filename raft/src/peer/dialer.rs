@@ -142,7 +142,7 @@ async fn take_pulse(
                 let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
                 core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
                 compare_reach(core, node, contact, &pong);
-                core.peers.learn_clocks(node, pong.clocks);
+                core.peers.learn_clocks(node, pong.clocks, sent.age(Moment::now()));
                 if let Some(index) = pong.root_index {
                     core.lease.send_modify(|lease| lease.heard(node, sent, index));
                 }

@@ -144,7 +144,7 @@ impl Gateway {
             (None, Some(_), _) if self.met.lock().len() < MEMORIES_MAX => _ = self.met.lock().insert(address),
             (Some(ours), Some(cluster), Some(core)) if cluster == ours => {
                 core.peers.meet(&theirs);
-                core.peers.learn_clocks(theirs.node, hello.clocks);
+                core.peers.learn_clocks(theirs.node, hello.clocks, CONNECT_LIMIT);
             }
             (Some(_), Some(_), Some(_)) => {
                 let name = &theirs.card.name;

@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -64,14 +64,14 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub(crate) fn new(identity: &Identity) -> Self {
-        let (view, contacts, clock, expelled) = Default::default();
+        let (view, contacts, expelled) = Default::default();
         let (me, shrunk_at) = (identity.node, Mutex::new(identity.has_shrunk.then(Instant::now)));
         let peers = Self {
             me,
             roster: watch::Sender::new(identity.roster.clone()),
             view,
             contacts,
-            clock,
+            clock: Mutex::new(Clock::new(me)),
             shrunk_at,
             expelled,
         };
@@ -150,20 +150,29 @@ impl Peers {
 
     /// Milliseconds since the Unix epoch, by the median of the members' clocks.
     pub(crate) fn now(&self) -> u64 {
-        let (mut clock, now) = (self.clock.lock(), Instant::now());
-        clock.set(self.me, clock::wall_ms(), now);
-        clock.read(now)
+        self.clock().read(Instant::now())
+    }
+
+    /// Whether [`Self::now`] may be far behind, as after a sleep of this machine, and a peer is about to set it right.
+    pub(crate) fn doubts_the_time(&self) -> bool {
+        let is_in_doubt = self.clock().is_in_doubt();
+        is_in_doubt && self.look(View::reach) > 1
+    }
+
+    fn clock(&self) -> MutexGuard<'_, Clock> {
+        let mut clock = self.clock.lock();
+        clock.look(clock::wall_ms(), Instant::now());
+        clock
     }
 
     fn clocks(&self) -> HashMap<u64, u64> {
-        self.now();
-        self.clock.lock().readings(Instant::now())
+        self.clock().readings(Instant::now())
     }
 
-    fn learn_clocks(&self, from: NodeId, mut readings: HashMap<u64, u64>) {
+    fn learn_clocks(&self, from: NodeId, mut readings: HashMap<u64, u64>, age: Duration) {
         let contacts = self.contacts.read();
         readings.retain(|&node, _| contacts.contains_key(&NodeId(node)));
-        self.clock.lock().learn(from, readings, Instant::now());
+        self.clock().learn(from, &readings, age, Instant::now());
     }
 
     fn contact(&self, node: NodeId) -> Option<Arc<Contact>> {

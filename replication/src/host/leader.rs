@@ -179,6 +179,8 @@ impl<'a, S: Service> Leader<'a, S> {
     }
 
     async fn propose(&mut self) {
+        // A message that got too early a stamp would fall due or expire too soon.
+        self.host.hub.node.await_time().await;
         let (mut batches, mut bodies, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < ENTRY_BYTES_MAX
             && let Some(submitted) = self.backlog.pop_front()
