@@ -16,9 +16,11 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// One node's network. Every connection has a caller, so it is enough to cut those that it dials.
 pub(super) struct Cable {
     pub(super) listener: TcpListener,
-    /// The address of the node that is cut off from all others.
-    pub(super) isolated: watch::Receiver<Option<SocketAddr>>,
+    pub(super) cuts: watch::Receiver<Cuts>,
 }
+
+/// The connections that are cut, by the addresses of the node that calls and of the one that is called.
+pub(super) type Cuts = Vec<[SocketAddr; 2]>;
 
 impl Network for Cable {
     fn address(&self) -> io::Result<SocketAddr> {
@@ -31,12 +33,12 @@ impl Network for Cable {
 
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
         Box::pin(async move {
-            let (ends, mut isolated) = ([self.address()?, address], self.isolated.clone());
+            let (ends, mut cuts) = ([self.address()?, address], self.cuts.clone());
             let (mut socket, (near, mut far)) = (self.listener.dial(address).await?, duplex(BUFFER_BYTES));
             tokio::spawn(async move {
                 tokio::select! {
                     biased;
-                    _ = isolated.wait_for(|node| node.is_some_and(|node| ends.contains(&node))) => {}
+                    _ = cuts.wait_for(|cuts| cuts.contains(&ends)) => {}
                     _ = copy_bidirectional(&mut socket, &mut far) => {}
                 }
             });
@@ -56,12 +58,21 @@ impl Socket for DuplexStream {
 }
 
 impl Trio {
+    /// Cuts the connections that one node makes to another.
+    pub(super) fn cut(&self, from: usize, to: usize) {
+        let ends = [from, to].map(|number| self.seats[number].port.local_addr().unwrap());
+        self.cuts.send_modify(|cuts| cuts.push(ends));
+    }
+
     /// Cuts one node off. Nothing that it sends from now on arrives.
     pub(super) fn isolate(&self, number: usize) {
-        self.isolated.send_replace(self.seats[number].port.local_addr().ok());
+        for other in (0..self.seats.len()).filter(|&other| other != number) {
+            self.cut(number, other);
+            self.cut(other, number);
+        }
     }
 
     pub(super) fn heal(&self) {
-        self.isolated.send_replace(None);
+        self.cuts.send_modify(Cuts::clear);
     }
 }

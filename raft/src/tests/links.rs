@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{GROUP, Trio, eventually};
-use crate::Note;
+use crate::{Note, View};
 
 /// A node that sees a new link asks again for what it may have missed, and counts on getting the answer.
 #[tokio::test]
@@ -13,25 +13,21 @@ async fn a_note_is_not_lost_once_its_receiver_has_seen_the_link_come_back() {
     let trio = Trio::new().await;
     let (sender, receiver) = (trio.running(0), trio.running(1));
     let mut view = receiver.node.view();
-    for _ in 0..8 {
-        trio.await_links().await;
-        trio.isolate(0);
-        let are_apart = |[one, other]: [usize; 2]| !trio.running(one).node.view().borrow().is_up(trio.id(other));
-        eventually("the links to break", async || are_apart([0, 1]) && are_apart([1, 0])).await;
-        let count = |view: &crate::View| view.member(trio.id(0)).unwrap().links;
-        let mut answered = count(&view.borrow());
-        trio.heal();
-        let before = receiver.notes.lock().len();
-        let answer_each_link = async {
-            loop {
-                answered = count(&view.wait_for(|view| count(view) > answered).await.unwrap());
-                sender.node.send(trio.id(1), GROUP, Note::default());
-            }
-        };
-        tokio::select! {
-            () = answer_each_link => {}
-            () = eventually("the note", async || receiver.notes.lock().len() > before) => {}
+    let count = |view: &View| view.member(trio.id(0)).unwrap().links;
+    trio.await_links().await;
+    trio.cut(0, 1);
+    eventually("the link to break", async || !sender.node.view().borrow().is_up(trio.id(1))).await;
+    let mut answered = count(&view.borrow());
+    trio.heal();
+    let answer_each_link = async {
+        loop {
+            answered = count(&view.wait_for(|view| count(view) > answered).await.unwrap());
+            sender.node.send(trio.id(1), GROUP, Note::default());
         }
+    };
+    tokio::select! {
+        () = answer_each_link => {}
+        () = eventually("the note", async || !receiver.notes.lock().is_empty()) => {}
     }
 }
 

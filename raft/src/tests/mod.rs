@@ -13,7 +13,6 @@ mod syncs;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -26,7 +25,7 @@ use rand::rngs::StdRng;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use self::cable::Cable;
+use self::cable::{Cable, Cuts};
 use crate::fs::simulated::Simulated;
 use crate::log::Sizes;
 use crate::{Block, Commit, Group, GroupId, Image, Machine, Node, Note, Peering, Proposer, Settings, StartError};
@@ -112,7 +111,7 @@ struct Trio {
     seats: Vec<Seat>,
     dice: StdRng,
     kept: Vec<Bytes>,
-    isolated: watch::Sender<Option<SocketAddr>>,
+    cuts: watch::Sender<Cuts>,
 }
 
 async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
@@ -132,8 +131,8 @@ fn new_port() -> std::net::TcpListener {
 
 impl Trio {
     async fn new() -> Self {
-        let (seats, kept, isolated) = Default::default();
-        let mut trio = Self { seats, dice: StdRng::seed_from_u64(1), kept, isolated };
+        let (seats, kept, cuts) = Default::default();
+        let mut trio = Self { seats, dice: StdRng::seed_from_u64(1), kept, cuts };
         let founders = [(); 3].map(|()| trio.add(&[0, 1, 2]));
         trio.start(&founders).await;
         trio
@@ -165,7 +164,7 @@ impl Trio {
         let seat = &self.seats[number];
         let peers = seat.peers.iter().map(|&peer| self.seats[peer].port.local_addr().unwrap().to_string()).collect();
         let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
-        let network = Arc::new(Cable { listener, isolated: self.isolated.subscribe() });
+        let network = Arc::new(Cable { listener, cuts: self.cuts.subscribe() });
         let settings = Settings {
             name: seat.name.clone(),
             zone: None,
