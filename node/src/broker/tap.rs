@@ -9,8 +9,9 @@ use warren_machine::catalog::{Binding, Command, Home, Resource, Right, TRACE_EXC
 use warren_machine::queue::Settlement;
 use warren_replication::{Delivery, Event};
 
+use super::envelope::Past;
 use super::queues::declaration;
-use super::{Client, Consumer, ConsumerSpec, Error, Queue, QueueSpec, unique_name};
+use super::{Client, Consumer, ConsumerSpec, Envelope, Error, Queue, QueueSpec, unique_name};
 
 const NAME_PREFIX: &str = "amq.tap-";
 /// A reader who falls further behind than either of these loses the oldest copies.
@@ -66,8 +67,13 @@ impl Tap {
             self.consumer.passed_on(delivery);
         }
         self.queue.handle().settle(deliveries.iter().map(|it| it.id).collect(), Settlement::Accept);
-        Some(deliveries)
+        Some(deliveries.into_iter().filter(is_genuine).collect())
     }
+}
+
+/// Clients cannot publish to the trace exchange, but their bindings and their dead letters can lead there.
+fn is_genuine(copy: &Delivery) -> bool {
+    Envelope::open(&copy.bytes).is_ok_and(|it| it.past == Past::Published && it.exchange == TRACE_EXCHANGE.as_bytes())
 }
 
 /// Whether a queue of this name belongs to a tap.

@@ -123,15 +123,17 @@ async fn next_event(trace: &mut Response) -> Option<Value> {
 }
 
 #[tokio::test]
-async fn a_trace_copies_to_nobody_else_and_ends_with_its_login() {
+async fn a_trace_has_only_true_copies_shares_them_with_nobody_and_ends_with_its_login() {
     let (_cluster, api) = lone_node().await;
     api.put("queues/%2F/q", json!({})).await;
     api.put("queues/%2F/bystander", json!({})).await;
-    api.post("bindings/%2F/e/amq.rabbitmq.trace/q/bystander", json!({ "routing_key": "#" })).await;
+    api.post("bindings/%2F/e/amq.rabbitmq.trace/q/bystander", json!({ "routing_key": "publish.#" })).await;
+    api.post("bindings/%2F/e/amq.fanout/e/amq.rabbitmq.trace", json!({})).await;
     let cookie = log_in(&api).await;
     let request = with_cookie(&api, Method::POST, "trace/%2F", &cookie).json(&json!({ "pattern": "deliver.q" }));
     let mut trace = request.send().await.unwrap().error_for_status().unwrap();
 
+    api.post("exchanges/%2F/amq.fanout/publish", json!({ "routing_key": "deliver.q", "payload": "forged" })).await;
     send(&api, "q", "hello").await;
     api.post("queues/%2F/q/get", json!({ "count": 1, "ackmode": "ack_requeue_false" })).await;
     let event = in_time("an event", next_event(&mut trace)).await.unwrap();
