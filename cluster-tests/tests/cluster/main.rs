@@ -4,6 +4,7 @@
 mod access;
 mod alarms;
 mod api;
+mod bench;
 mod browsing;
 mod catch_up;
 mod cli;

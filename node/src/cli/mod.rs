@@ -1,6 +1,7 @@
 //! The command line: one file for each command, and what they share of the process.
 
 mod arguments;
+mod bench;
 mod check;
 mod client;
 mod cluster;
@@ -55,6 +56,8 @@ enum Command {
     Consume(messages::consume::Arguments),
     /// Watch what is published and delivered in a virtual host
     Trace(messages::trace::Arguments),
+    /// Put any AMQP 0-9-1 broker under load, and measure rates, latencies and loss
+    Bench(Box<bench::Arguments>),
     /// Succeed if the node serves clients
     Health(health::Arguments),
     /// Answer as rabbitmq-plugins would
@@ -90,6 +93,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Publish(arguments) => runtime.block_on(messages::publish::run(*arguments)),
         Command::Consume(arguments) => runtime.block_on(messages::consume::run(arguments)),
         Command::Trace(arguments) => runtime.block_on(messages::trace::run(arguments)),
+        Command::Bench(arguments) => runtime.block_on(bench::run(*arguments)),
         Command::Health(arguments) => runtime.block_on(health::run(arguments)),
         Command::Plugins(arguments) => plugins::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),

@@ -47,9 +47,14 @@ impl Output {
         self.formatter == Formatter::Json
     }
 
+    /// Whether only results are wanted.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.quiet || self.silent
+    }
+
     /// Says what is being done, unless only results are wanted.
     pub(super) fn note(&self, text: impl Display) -> anyhow::Result<()> {
-        if self.quiet || self.silent || matches!(self.formatter, Formatter::Json | Formatter::Csv) {
+        if self.is_quiet() || matches!(self.formatter, Formatter::Json | Formatter::Csv) {
             return Ok(());
         }
         line(text)

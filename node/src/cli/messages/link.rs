@@ -19,11 +19,10 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::{REPLY_SUCCESS, refusal};
 use crate::cli::client::{Address, Api, Login, Target};
 use crate::cli::exit::Exit;
 use crate::net::{AMQP_SOCKET, SocketPath};
-
-const REPLY_SUCCESS: u16 = 200;
 
 /// Where to connect.
 #[derive(Debug, clap::Args)]
@@ -113,13 +112,10 @@ async fn within<T>(limit: Duration, call: impl Future<Output = lapin::Result<T>>
 }
 
 pub(super) fn explain(error: &lapin::Error) -> anyhow::Error {
-    let ErrorKind::ProtocolError(refusal) = error.kind() else { return Exit::Unavailable.because(error.to_string()) };
-    let exit = match refusal.get_id() {
-        403 | 530 => Exit::NoPermission,
-        311 | 404..=406 => Exit::Data,
-        _ => Exit::Unavailable,
-    };
-    exit.because(refusal.get_message())
+    match error.kind() {
+        ErrorKind::ProtocolError(error) => refusal(error.get_id(), error.get_message()),
+        _ => Exit::Unavailable.because(error.to_string()),
+    }
 }
 
 /// lapin takes only the type of a TCP stream, but does nothing with it that a Unix socket cannot do.

@@ -10,14 +10,13 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Confirmation};
 use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::{link, name};
+use super::{PERSISTENT, link, name};
 use crate::cli::exit::Exit;
 use crate::cli::output;
 
 /// The most that any node takes.
 const BODY_BYTES_MAX: u64 = 512 << 20;
 const UNCONFIRMED_MAX: usize = 256;
-const PERSISTENT: u8 = 2;
 
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct Arguments {
