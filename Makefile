@@ -4,7 +4,7 @@ LONG_TEST = cargo test --workspace --features faults,soak --profile $(PROFILE) -
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help fmt lint check bless cluster-test sim faults soak interop static compose-test deploy-test bench demo
+.PHONY: help fmt lint check bless cluster-test sim faults soak interop static compose-test deploy-test bench bench-time demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -63,7 +63,10 @@ compose-test: static ## Put the compose file through faults and scaling, under l
 deploy-test: ## Try the other files in deploy/; needs haproxy, promtool and systemd-analyze
 	$(DEPLOY_TESTS) --skip compose::
 
-bench: ## Measure a million delayed and a million expiring messages
+bench: ## Measure Warren beside RabbitMQ, and draw docs/performance.svg; ARGS=--help has more; needs micromamba
+	TMPDIR=$${TMPDIR:-/var/tmp} cargo bench --package warren-cluster-tests --bench compare -- $(ARGS)
+
+bench-time: ## Measure a million delayed and a million expiring messages
 	cargo bench --package warren-cluster-tests --bench time
 
 demo: ## Run three nodes on this machine, until Ctrl-C

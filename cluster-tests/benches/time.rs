@@ -1,6 +1,6 @@
 //! Measures queue time at scale, on three nodes on this machine. `docs/time-and-hand-off.md` gives the method.
 //!
-//! `make bench` runs both parts. An argument of `delay` or `expiry` runs one.
+//! `make bench-time` runs both parts. An argument of `delay` or `expiry` runs one.
 
 use std::time::Duration;
 

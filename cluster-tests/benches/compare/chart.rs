@@ -1,0 +1,90 @@
+//! The figures as pairs of bars. Each pair has a scale of its own, which starts at zero.
+//!
+//! A picture cannot know the theme of its page, so it has no background, and each colour has a contrast of at least 4
+//! against both white and near-black. All its text is this program's own.
+
+use std::fmt::Write;
+
+use super::loads::Unit;
+use super::{Row, rabbitmq};
+
+const BLUE: &str = "#2a7ae0";
+const GREY: &str = "#747c87";
+
+const WIDTH: u32 = 820;
+const BARS_LEFT: f64 = 270.0;
+const BAR_LENGTH_MAX: f64 = 380.0;
+const BAR_HEIGHT: u32 = 14;
+const ROW_HEIGHT: u32 = 46;
+
+const SECTIONS: [(Unit, &str); 2] =
+    [(Unit::PerSecond, "Messages delivered (longer is better)"), (Unit::Milliseconds, "Latency (shorter is better)")];
+
+pub(super) fn draw(rows: &[Row]) -> String {
+    let mut chart = Chart::default();
+    chart.legend();
+    for (unit, heading) in SECTIONS {
+        chart.heading(heading);
+        rows.iter().filter(|row| row.figure.unit == unit).for_each(|row| chart.row(row));
+    }
+    let Chart { shapes, top: height } = chart;
+    format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{height}' viewBox='0 0 {WIDTH} {height}' \
+         role='img' font-family='system-ui, sans-serif' font-size='14' fill='{GREY}'>\n\
+         <title>Throughput and latency of Warren and {}, on three nodes</title>\n{shapes}</svg>\n",
+        rabbitmq::NAME
+    )
+}
+
+#[derive(Default)]
+struct Chart {
+    shapes: String,
+    /// Where the next part goes.
+    top: u32,
+}
+
+impl Chart {
+    fn legend(&mut self) {
+        self.text(0.0, 16, "", "Three nodes, 1 KB messages");
+        self.bar((BARS_LEFT, 4), BAR_HEIGHT.into(), BLUE, "Warren");
+        self.bar((BARS_LEFT + 100.0, 4), BAR_HEIGHT.into(), GREY, &format!("{}, quorum queues", rabbitmq::NAME));
+        self.top += 28;
+    }
+
+    fn heading(&mut self, heading: &str) {
+        self.text(0.0, 24, "font-weight='bold'", heading);
+        self.text(WIDTH.into(), 24, "text-anchor='end'", "Warren's advantage");
+        let y = self.top + 32;
+        self.add(format_args!("<path d='M0 {y}h{WIDTH}' stroke='{GREY}' opacity='0.4'/>"));
+        self.top += 44;
+    }
+
+    fn row(&mut self, row: &Row) {
+        self.text(0.0, 20, "", row.figure.label);
+        for (down, value, colour) in [(0, row.warren, BLUE), (BAR_HEIGHT + 3, row.rabbitmq, GREY)] {
+            let length = (BAR_LENGTH_MAX * value / row.warren.max(row.rabbitmq)).max(1.0);
+            self.bar((BARS_LEFT, down), length, colour, &row.figure.unit.show(value));
+        }
+        let colour = if row.advantage() >= 1.0 { BLUE } else { GREY };
+        let style = format!("text-anchor='end' font-size='18' font-weight='bold' fill='{colour}'");
+        self.text(WIDTH.into(), 22, &style, &format!("{:.1}×", row.advantage()));
+        self.top += ROW_HEIGHT;
+    }
+
+    fn bar(&mut self, (x, down): (f64, u32), length: f64, colour: &str, label: &str) {
+        let y = self.top + down;
+        self.add(format_args!(
+            "<rect x='{x}' y='{y}' width='{length:.1}' height='{BAR_HEIGHT}' rx='2' fill='{colour}'/>"
+        ));
+        self.text(x + length + 6.0, down + BAR_HEIGHT - 2, &format!("fill='{colour}'"), label);
+    }
+
+    fn text(&mut self, x: f64, down: u32, style: &str, text: &str) {
+        let y = self.top + down;
+        self.add(format_args!("<text x='{x:.1}' y='{y}' {style}>{text}</text>"));
+    }
+
+    fn add(&mut self, shape: std::fmt::Arguments<'_>) {
+        let _ = writeln!(self.shapes, "{shape}"); // A string takes anything.
+    }
+}
