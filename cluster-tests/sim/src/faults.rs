@@ -119,6 +119,10 @@ impl Nemesis {
         world.run_for(self.millis(0..600));
         while system::now() < end {
             let mut victim = self.victim(world);
+            // Other clients' doing is part of the workload, and goes by its dice.
+            if rand::random_bool(0.2) {
+                world.machines[victim].crowd();
+            }
             for _ in 0..self.dice.random_range(1..=4) {
                 victim = if self.is_gentle { victim } else { self.victim(world) };
                 self.strike(world, victim);

@@ -5,7 +5,8 @@
 use std::process::Command;
 use std::thread;
 
-const SEEDS: &str = "1-4";
+/// A few for breadth, and each that has ever failed.
+const SEEDS: &str = "1-4 12 171 507 685";
 
 fn simulation() -> Command {
     Command::new(env!("CARGO_BIN_EXE_warren-sim"))

@@ -4,10 +4,14 @@ use std::io::BufRead;
 
 const MARK: &[u8] = b"\xF7message";
 
-/// The mark, the number, and a filling that follows from the number. A few are large.
+/// The mark, the number, and a filling that follows from the number. A few are larger than a segment.
 pub(crate) fn of(message: u64) -> Vec<u8> {
     let [_, size, filling, rarity, ..] = scramble(message);
-    let len = usize::from(size) * if rarity < 8 { 80 } else { 3 };
+    let len = match rarity {
+        0..6 => 66_000 + usize::from(size),
+        6..12 => 80 * usize::from(size),
+        _ => 3 * usize::from(size),
+    };
     [MARK, &message.to_be_bytes(), &vec![filling % 128; len]].concat()
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod system;
 
 use std::io;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -16,6 +17,7 @@ use tokio::task::JoinHandle;
 use tracing::info;
 use warren_raft::{FileSystem, Peering, REMOVED_FILE, Rig, Settings};
 use warren_replication::{Cluster, MemoryStore};
+use warrenmq::broker::{Broker, Share};
 
 use self::disk::Disk;
 use self::executor::Executor;
@@ -56,6 +58,8 @@ struct Process {
     pause: Option<Pause>,
     /// The power goes at this step of the disk.
     last_step: Option<u64>,
+    /// What imagined clients hold of its memory for deliveries.
+    crowd: Vec<Share>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,7 +99,7 @@ impl Machine {
     }
 
     pub(crate) fn cluster(&self) -> Option<&Cluster> {
-        self.process.as_ref()?.innards.cluster.get()
+        self.process.as_ref()?.innards.broker.get().map(Broker::cluster)
     }
 
     pub(crate) fn with_rig<T>(&self, look: impl FnOnce(&Rig) -> T) -> Option<T> {
@@ -116,6 +120,7 @@ impl Machine {
         if self.is_doomed() {
             self.cut_power();
         }
+        self.process.iter_mut().for_each(|process| process.crowd.clear());
         self.set_pause(None);
         self.start();
     }
@@ -147,8 +152,15 @@ impl Machine {
         let program =
             Program { machine: self.number, settings, store: self.store.clone(), clients, innards: innards.clone() };
         let main = executor.spawn(program.run());
-        self.process =
-            Some(Process { executor, main, innards, synced_at: Duration::ZERO, pause: None, last_step: None });
+        self.process = Some(Process {
+            executor,
+            main,
+            innards,
+            synced_at: Duration::ZERO,
+            pause: None,
+            last_step: None,
+            crowd: Vec::new(),
+        });
         journal::set_speaker(None);
     }
 
@@ -156,6 +168,17 @@ impl Machine {
         if let Some(process) = self.process.as_mut().filter(|process| process.pause != pause) {
             process.pause = pause;
             self.doors.set_paused(self.number, pause.is_some());
+        }
+    }
+
+    /// As if one client held all the memory for deliveries, and another were first in line for more.
+    pub(crate) fn crowd(&mut self) {
+        info!("n{} is short of memory for deliveries", self.number);
+        let Some(Process { innards, crowd, .. }) = &mut self.process else { return };
+        for mut share in innards.broker.get().into_iter().flat_map(|it| [(); 2].map(|()| it.capacity().outlet.share()))
+        {
+            share.hold(1 << 30, &Context::from_waker(Waker::noop()));
+            crowd.push(share);
         }
     }
 

@@ -25,7 +25,7 @@ const HEAL_AFTER: Duration = Duration::from_secs(15);
 #[derive(Default)]
 pub(crate) struct Innards {
     pub(crate) rig: Mutex<Option<Rig>>,
-    pub(crate) cluster: OnceLock<Cluster>,
+    pub(crate) broker: OnceLock<Broker>,
     pub(crate) shutdown: CancellationToken,
 }
 
@@ -45,12 +45,12 @@ impl Program {
         let (node, rig) = Rig::start(settings).await?;
         *innards.rig.lock() = Some(rig);
         let cluster = Cluster::start_rigged(node, store, HEAL_AFTER, Postmaster).await?;
-        innards.cluster.get_or_init(|| cluster.clone());
 
         let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
         let certificate_name = CertificateName::default();
         let logins = LoginRules { hashing: Hashing::Sha256, loopback_users: Vec::new(), certificate_name };
         let broker = Broker::new(cluster.clone(), Limits::default(), logins, Observer::start(&cluster, setup));
+        innards.broker.get_or_init(|| broker.clone());
         tokio::spawn(broker.observer().clone().keep_time());
         tokio::spawn(broker.clone().keep_reviewing());
         tokio::spawn(furnish(broker.clone()));
