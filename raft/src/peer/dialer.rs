@@ -130,7 +130,7 @@ async fn take_pulse(
     pings: &mpsc::Sender<Ping>,
     mut echoes: Streaming<Pong>,
 ) -> &'static str {
-    let (mut ticks, mut silent_ticks, mut unanswered) = (ticks(), 0, VecDeque::new());
+    let (mut ticks, mut silent_ticks, mut unanswered) = (ticks(), 0, VecDeque::<Moment>::new());
     loop {
         tokio::select! {
             biased;
