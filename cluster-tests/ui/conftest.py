@@ -1,4 +1,4 @@
-"""Three nodes and one browser for all the tests, and a page for each.
+"""Three nodes and one browser for all the tests. A test fails if its page logs an error.
 
 WARREN names the program, and CHROMIUM the browser. With UI_FILES, the console's files come from that directory, so a
 change to them can be tried without a build.
@@ -6,6 +6,7 @@ change to them can be tried without a build.
 
 import os
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -30,8 +31,9 @@ class Console:
         """The browser itself logs each request that is refused or unanswered, so a test names those that it causes."""
         self.excuses.append(f"^Failed to load resource: .*{pattern}")
 
-    def unexcused(self):
-        return [error for error in self.errors if not any(re.search(excuse, error) for excuse in self.excuses)]
+    def check_errors(self):
+        errors, self.errors = self.errors, []
+        assert [error for error in errors if not any(re.search(excuse, error) for excuse in self.excuses)] == []
 
     def log_in(self, name="guest", password="guest"):
         self.page.get_by_label("User name").fill(name)
@@ -41,7 +43,7 @@ class Console:
 
     def open(self, path):
         """Returns when the page that was there has given way to the new one."""
-        self.page.evaluate("document.querySelector('#page')?.replaceChildren()")
+        self.page.evaluate("history.replaceState(null, '', '#'); document.querySelector('#page').replaceChildren()")
         self.page.goto(f"{self.url}/#/{path}")
         expect(self.page.locator("#page > *").first).to_be_visible()
 
@@ -91,7 +93,9 @@ def nodes(tmp_path_factory):
 def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM", "/usr/bin/chromium"))
+        program = os.environ.get("CHROMIUM", "/usr/bin/chromium")
+        with playwright.chromium.launch(executable_path=program, args=["--disable-gpu"]) as browser:
+            yield browser
 
 
 @pytest.fixture
@@ -99,20 +103,35 @@ def api(nodes):
     return nodes[0].api
 
 
-@pytest.fixture
-def visitor(browser, nodes):
-    """At the login form. The test fails if the page logs an error."""
+@contextmanager
+def visit(browser, url):
     with browser.new_context() as context:
         context.set_default_timeout(PATIENCE_MS)
         if files := os.environ.get("UI_FILES"):
             context.route("**/ui/**", lambda route: route.fulfill(path=Path(files, route.request.url.split("/ui/")[1])))
-        console = Console(context.new_page(), nodes[0].url)
-        console.page.goto(console.url)
+        console = Console(context.new_page(), url)
+        console.page.goto(url)
         yield console
-        assert console.unexcused() == []
 
 
 @pytest.fixture
-def console(visitor):
-    visitor.log_in()
-    return visitor
+def visitor(browser, nodes):
+    """A page of the test's own, at the login form."""
+    with visit(browser, nodes[0].url) as console:
+        yield console
+        console.check_errors()
+
+
+@pytest.fixture(scope="session")
+def shared_console(browser, nodes):
+    with visit(browser, nodes[0].url) as console:
+        console.log_in()
+        yield console
+
+
+@pytest.fixture
+def console(shared_console):
+    """Logged in as guest. Tests share the page, since to open one takes longer than most of them do."""
+    shared_console.page.set_viewport_size({"width": 1280, "height": 720})
+    yield shared_console
+    shared_console.check_errors()

@@ -24,8 +24,9 @@ def test_a_login_holds_on_every_node_until_the_logout(visitor, nodes):
     expect(visitor.button("Log in")).to_be_visible()
 
 
-def test_a_user_with_narrow_rights_sees_less(console, api):
-    page = console.page
+def test_a_user_with_narrow_rights_sees_less(visitor, api):
+    console, page = visitor, visitor.page
+    console.log_in()
     console.open("vhosts")
     console.act("Add a virtual host", {"Name": "team"})
     for queue in ("team/reports", "team/salaries", "%2F/elsewhere"):

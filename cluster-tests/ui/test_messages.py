@@ -15,7 +15,7 @@ def publish(api, exchange, key, payload, **more):
 
 def test_declare_bind_publish_browse_purge_and_delete(console, api):
     page = console.page
-    console.link("Exchanges").click()
+    console.open("exchanges")
     console.act("Declare an exchange", {"Name": "shop", "Type": ["topic"]})
 
     console.link("Queues").click()

@@ -38,6 +38,7 @@ def test_a_list_is_searched_sorted_and_paged_by_its_address_and_the_keyboard(con
     expect(page.locator("tbody a")).to_have_text([f"many-{number:02}" for number in range(9, -1, -1)])
 
 
+@pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
 def test_a_client_shows_on_every_list_and_can_be_closed(console, nodes):
     connection = pika.BlockingConnection(pika.URLParameters(nodes[1].amqp_url + "?heartbeat=0"))
     channel = connection.channel()
@@ -96,6 +97,7 @@ def test_drain_undrain_and_rebalance(console):
 def test_a_node_dies_and_returns(console, api, nodes):
     page, attention = console.page, console.region("Needs attention")
     api("PUT", "queues/%2F/replicated")
+    console.open("overview")
     witness = page.context.new_page()
     witness.goto(nodes[2].url)
     expect(witness.get_by_text("on n3")).to_be_visible()
@@ -111,3 +113,4 @@ def test_a_node_dies_and_returns(console, api, nodes):
     expect(attention).not_to_contain_text("under-replicated")
     expect(witness.locator("#banner")).not_to_contain_text("not answering")
     expect(witness.get_by_text("on n3")).to_be_visible()
+    witness.close()

@@ -21,7 +21,7 @@ export async function queuesPage({ query }) {
   const columns = [
     { title: 'Name', kind: 'name', sort: 'name', cell: name },
     ...vhostColumns(vhosts),
-    { title: 'Features', kind: 'wide', cell: featureBadges },
+    { title: 'Features', cell: featureBadges },
     figure('Ready', 'messages_ready', 'Messages that wait for a consumer'),
     figure('Unacked', 'messages_unacknowledged', 'Messages that consumers hold'),
     figure('Delayed', 'messages_delayed', 'Messages that wait for their time, or for a retry'),
