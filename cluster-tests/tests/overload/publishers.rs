@@ -1,11 +1,12 @@
 //! Publishers that send more than a node can hold, stop in the middle, or never read their answers.
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use warren_cluster_tests::{Load, eventually};
 
 use crate::gauge::Gauge;
 use crate::wire::{Wire, message};
-use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, small_node};
+use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, lone_node, small_node};
 
 #[tokio::test]
 async fn the_largest_messages_from_many_publishers_at_once_take_turns() {
@@ -62,6 +63,27 @@ async fn messages_that_stop_in_the_middle_hold_up_no_small_one_and_a_large_one_o
     assert_eq!(client.depth("orders").await, 1);
     assert_undisturbed(bystanders, node).await;
     gauge.await_release().await;
+}
+
+#[tokio::test]
+async fn a_publisher_that_an_alarm_has_blocked_may_stop_in_the_middle_of_a_message() {
+    let cluster = lone_node(|node| _ = node.command.env("WARREN_MEMORY_BYTES_MAX", "1")).await;
+    let node = &cluster[0];
+    let beginning = &message("orders", 7, LARGEST_BODY_BYTES)[..200 << 10];
+    let mut blocked = Wire::open(node).await;
+    let is_blocked = async || node.api().get("connections").await[0]["state"] == "blocked";
+    eventually("the alarm to hold a publish", async || {
+        blocked.write(&message("orders", 1, 64)).await;
+        is_blocked().await
+    })
+    .await;
+    blocked.write(beginning).await;
+
+    // This one stalls later, and without that excuse.
+    let mut other = Wire::open(node).await;
+    other.write(beginning).await;
+    assert_eq!(other.closed_with().await, 506);
+    assert_eq!(blocked.closed_with().now_or_never(), None);
 }
 
 #[tokio::test]

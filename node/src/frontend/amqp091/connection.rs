@@ -293,7 +293,8 @@ impl Connection {
     fn give_way(&mut self, elapsed: Duration) {
         let has_shed = self.link.outlet.is_in_the_way() && self.shed_deliveries();
         let is_mid_message = self.partial.final_bytes >= FREE_BYTES && self.wants_input();
-        if self.intake.has_stalled(elapsed, is_mid_message) {
+        // Some clients stop writing wherever they are when they are told that they are blocked.
+        if self.intake.has_stalled(elapsed, is_mid_message && matches!(self.link.blockage, Blockage::Clear)) {
             self.fail(Fault::StalledContent.into());
         } else if self.link.outlet.has_stalled(self.link.out.pending_bytes(), elapsed) && !has_shed {
             warn!("dropping a client that does not read, as this node needs its memory");
