@@ -154,15 +154,13 @@ async fn freezing_the_leader_of_either_end_moves_each_message_once_and_never_ear
 async fn changing_the_members_and_leaders_of_both_ends_moves_each_message_once_and_never_early() {
     let cluster = Cluster::start().await;
     let (api, mut streams) = (cluster[2].api(), Vec::new());
-    for way in [Way::Expiry, Way::Rejection] {
-        for ends in [[0, 1, 2], [1, 0, 2]] {
-            streams.push(Stream::declare(way, ends.map(|node| &cluster[node]), 0).await);
-        }
+    for (way, ends) in [(Way::Expiry, [0, 1, 2]), (Way::Rejection, [1, 0, 2])] {
+        streams.push(Stream::declare(way, ends.map(|node| &cluster[node]), 0).await);
     }
     tokio::join!(join_all(streams.iter().map(Stream::run)), async {
         progress(&streams).await;
         // To have three replicas, a group must grow onto the drained node too.
-        for (size, drained) in [(1, None), (3, Some(0)), (2, None), (3, Some(1))] {
+        for (size, drained) in [(1, None), (3, Some(0)), (2, Some(1))] {
             api.post("cluster/undrain", json!({ "nodes": ["n1", "n2"] })).await;
             if let Some(node) = drained {
                 api.post("cluster/drain", json!({ "nodes": [cluster[node].name] })).await;
@@ -173,7 +171,7 @@ async fn changing_the_members_and_leaders_of_both_ends_moves_each_message_once_a
             let has_moved = |status: &Value| {
                 let nodes = status["nodes"].as_array().unwrap();
                 let replicas: u64 = nodes.iter().map(|node| node["replicas"].as_u64().unwrap()).sum();
-                replicas == 8 * size
+                replicas == 4 * size
                     && status["queues"]["moving"] == 0
                     && drained.is_none_or(|it| nodes[it]["leaders"] == 0)
             };

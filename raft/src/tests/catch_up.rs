@@ -12,7 +12,9 @@ impl Trio {
     /// Stops a follower, and has the others write and purge what it lacks.
     async fn leave_behind(&mut self, away: usize, rounds: usize) {
         self.cut_power(&[away]);
-        self.write(rounds, 0).await;
+        for _ in 0..rounds {
+            self.write_through_hand_overs().await;
+        }
         self.checkpoint().await;
     }
 

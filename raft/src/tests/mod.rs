@@ -248,7 +248,7 @@ impl Trio {
     }
 
     /// Has a node that was found to lead propose a body to keep.
-    async fn propose(&mut self, leader: usize, body: &'static str) -> Commit {
+    async fn propose(&mut self, leader: usize, body: impl Into<Bytes>) -> Commit {
         let proposer = self.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
         proposer.propose(b"keep", vec![body.into()]).await
     }

@@ -1,5 +1,6 @@
 //! Groups that change their members and their leaders.
 
+use bytes::Bytes;
 use openraft::EntryPayload;
 
 use super::{GROUP, Journal, Trio, eventually};
@@ -29,15 +30,16 @@ impl Trio {
     }
 
     /// Commits a body to keep while the lead may change hands, which leaves a write in doubt until the next.
-    async fn write_through_hand_overs(&mut self) {
+    pub(super) async fn write_through_hand_overs(&mut self) {
+        let body = Bytes::from(format!("body {}", self.kept.len()).repeat(50));
         loop {
             let leader = self.leader().await;
             let running = self.seats[leader].running.as_mut().unwrap();
             if !running.proposer.as_mut().unwrap().propose(b"waste", Vec::new()).await.await {
                 continue;
             }
-            if running.journal.kept.lock().len() > self.kept.len() || self.propose(leader, "body").await.await {
-                return self.kept.push("body".into());
+            if running.journal.kept.lock().len() > self.kept.len() || self.propose(leader, body.clone()).await.await {
+                return self.kept.push(body);
             }
         }
     }
