@@ -26,10 +26,11 @@ bless: ## Rewrite the snapshots in tests; read the diff afterwards
 cluster-test: ## Kill, freeze and restart real nodes under real clients
 	cargo test --package warren-cluster-tests
 
-sim: ## Simulate clusters under faults; SEED=7 replays one seed, and SEED=1-99 tries many
+sim: PROFILE = dev
+sim: ## Simulate clusters under faults; SEED=7 replays one seed, and SEED=1-99 PROFILE=sim tries many
 ifdef SEED
-	cargo build --workspace --bin warren-sim
-	$(TARGET)/debug/warren-sim $(SEED)
+	cargo build --workspace --bin warren-sim --profile $(PROFILE)
+	$(TARGET)/$(PROFILE:dev=debug)/warren-sim $(SEED)
 else
 	cargo test --workspace --test sim -- --ignored --nocapture
 endif
