@@ -26,17 +26,24 @@ const PAGES: [&str; 8] = [
 /// What the name of every passing queue, exchange and binding begins with.
 const PASSING: &str = "passing";
 
-/// A connection gets one message through an exclusive queue, from a publisher that stays.
+/// A connection gets one message through an exclusive queue, from a publisher that stays. Every other one then breaks.
 pub(crate) async fn connections(cluster: &Cluster, mut pace: Pace) {
     let publisher = cluster[0].client().await;
     while let Some(beat) = pace.beat().await {
-        let (client, name) = (in_turn(&cluster.nodes, beat).client().await, format!("{PASSING}.exclusive.{beat}"));
+        let (client, wire) = in_turn(&cluster.nodes, beat).client_on_a_wire().await;
+        let name = format!("{PASSING}.exclusive.{beat}");
         client.try_declare(&name, QueueDeclareOptions::exclusive()).await.expect("an exclusive queue");
         client.bind(&name, "amq.topic", &name).await;
         let mut inbox = client.consume(&name, 1).await;
         publisher.send_with(("amq.topic", &name), beat, BasicProperties::default()).await;
         accept(&mut inbox, [beat]).await;
-        client.close().await.expect("a clean close");
+        if beat % 2 == 0 {
+            client.close().await.expect("a clean close");
+        } else {
+            let failure = client.failure();
+            drop(wire);
+            failure.await;
+        }
     }
     publisher.close().await.expect("a clean close");
 }
