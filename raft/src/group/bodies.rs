@@ -96,6 +96,7 @@ pub(super) async fn mend(seat: &Seat, spoiled: &Located) -> Result<bool, Storage
 
 /// Answers a fetch. Only a body that has been applied here is sure to be the one that is meant.
 pub(crate) async fn lend(seat: &Seat, Fetch { mut ids }: Fetch) -> Option<Fetched> {
+    Block::can_hold(&ids).then_some(())?;
     let applied = seat.applier.next_body();
     ids.retain(|&id| id < applied);
     seat.replica()?;

@@ -166,14 +166,17 @@ pub(crate) async fn receive(
         }
         reply(Reply::Received(true)).await?;
     }
-    // A sender that gives up ends its stream too. Then these checks fail, as the checkpoint comes last.
-    let encoded = encoded.freeze();
-    let (checkpoint, state) = postcard::take_from_bytes::<Checkpoint>(&encoded).ok()?;
-    if crc32fast::hash(state) != checkpoint.state_crc {
-        return None;
-    }
+    // A sender that gives up ends its stream too. Then this fails, as the checkpoint comes last.
+    let (checkpoint, state) = read_checkpoint(&encoded.freeze())?;
     let meta = (&checkpoint).into();
-    let snapshot = Snapshot { meta, snapshot: Handle::Received(Arc::new(checkpoint), encoded.slice_ref(state)) };
+    let snapshot = Snapshot { meta, snapshot: Handle::Received(Arc::new(checkpoint), state) };
     let response = replica.survive(replica.raft.install_full_snapshot(vote, snapshot).await)?;
     reply(Reply::Done(response.vote.write())).await
+}
+
+/// A checkpoint's description and its state, if they are whole.
+pub(super) fn read_checkpoint(encoded: &Bytes) -> Option<(Checkpoint, Bytes)> {
+    let (checkpoint, state) = postcard::take_from_bytes::<Checkpoint>(encoded).ok()?;
+    let is_whole = crc32fast::hash(state) == checkpoint.state_crc && checkpoint.is_sound();
+    is_whole.then(|| (checkpoint, encoded.slice_ref(state)))
 }

@@ -1,4 +1,4 @@
-//! openraft's messages as protobuf. Reading gives `None` for one that lacks a required part.
+//! openraft's messages as protobuf. Reading gives `None` for one that lacks a required part, or could not be stored.
 
 use openraft::EntryPayload;
 use openraft::raft::{
@@ -70,7 +70,8 @@ impl Wire for LogId {
     }
 
     fn read(form: Self::Form) -> Option<Self> {
-        Some(EntryId { term: form.term, leader: Wire::read(form.leader?)?, index: form.index }.into())
+        let id = EntryId { term: form.term, leader: Wire::read(form.leader?)?, index: form.index };
+        id.is_sound().then(|| id.into())
     }
 }
 

@@ -15,6 +15,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 
 use super::narrow;
+use super::soundness::fit_a_block;
 
 /// How much of a head tells its length.
 pub(super) const FIXED_BYTES: usize = 16;
@@ -93,6 +94,12 @@ impl Block {
         Self { bytes: bytes.into(), first, count: bodies.len(), head_len }
     }
 
+    /// Whether bodies with these numbers can be packed.
+    pub(crate) fn can_hold(ids: &[u64]) -> bool {
+        let (first, last) = ids.first().zip(ids.last()).unwrap_or((&0, &0));
+        ids.is_sorted_by(|a, b| a < b) && fit_a_block(&(*first..last.saturating_add(1)))
+    }
+
     /// Takes a whole block, checking its head.
     pub(crate) fn parse(bytes: Bytes) -> Option<Self> {
         Self::parse_head(bytes).filter(Self::is_whole)
@@ -106,7 +113,8 @@ impl Block {
         let head_len = Self::announced_head_len(&bytes)?;
         let (checked, crc) = bytes.get(..head_len)?.split_last_chunk()?;
         let intact = crc32fast::hash(checked) == u32::from_le_bytes(*crc);
-        intact.then_some(Self { bytes, first, count: count as usize, head_len })
+        let block = intact.then_some(Self { bytes, first, count: count as usize, head_len })?;
+        (block.rows().is_sorted_by(|a, b| a.0 < b.0) && fit_a_block(&block.ids())).then_some(block)
     }
 
     /// The length that a head claims for itself, from its first [`FIXED_BYTES`].
@@ -201,5 +209,14 @@ mod tests {
                 Block::parse(bytes.into()).map(|block| block.bodies(|_| true).filter_map(Body::intact).count());
             assert_eq!(intact, (bit / 8 >= whole.head_len()).then_some(2), "bit {bit}");
         }
+    }
+
+    #[test]
+    fn the_numbers_in_a_block_rise_and_lie_close_together() {
+        let packed = |ids: [u64; 2]| Block::pack(0, &[], &ids.map(|id| Body::new(id, Bytes::new()))).bytes();
+        for (ids, fit) in [([1, 2], true), ([0, u32::MAX.into()], true), ([2, 1], false), ([1, 1], false)] {
+            assert_eq!((Block::can_hold(&ids), Block::parse(packed(ids)).is_some()), (fit, fit), "{ids:?}");
+        }
+        assert!(Block::can_hold(&[]) && !Block::can_hold(&[0, 1 << 32]) && !Block::can_hold(&[u64::MAX]));
     }
 }

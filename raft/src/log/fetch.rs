@@ -60,7 +60,7 @@ impl Log {
             self.inspect(group, |index| {
                 for (entry, place) in index.entries_in(indexes.clone()) {
                     if let Content::Block { head_len, .. } = entry.content {
-                        let len = if part == Part::Head { head_len } else { place.len };
+                        let len = if part == Part::Head { head_len.min(place.len) } else { place.len };
                         bytes += len as usize;
                         if bytes > bytes_max && !entries.is_empty() {
                             break;
@@ -74,14 +74,15 @@ impl Log {
             let cold = self.recent(&places).contains(&None);
             let sound = |block: &Block| !cold || block.bodies(|_| true).all(|body| body.intact().is_some());
             let Some(data) = self.fetch(&places).await? else { continue };
-            let mut blocks = data.into_iter().zip(places).map(|(bytes, place)| {
+            let mut data = data.into_iter().zip(places);
+            let with_block = |entry: Entry| {
+                let Content::Block { .. } = entry.content else { return Ok((entry, None)) };
+                let (bytes, place) = data.next().expect("each block was read");
                 let block =
                     if part == Part::Head { Block::parse_head(bytes) } else { Block::parse(bytes).filter(sound) };
-                block.ok_or_else(|| damaged(group, "an entry", place))
-            });
-            let with_block = |entry: Entry| match entry.content {
-                Content::Block { .. } => Ok((entry, blocks.next().transpose()?)),
-                _ => Ok((entry, None)),
+                // A disk can put an intact block in the wrong place.
+                let block = block.filter(|block| Content::of(block) == entry.content);
+                Ok((entry, Some(block.ok_or_else(|| damaged(group, "an entry", place))?)))
             };
             return entries.into_iter().map(with_block).collect();
         }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::narrow;
 use super::record::{Place, Record};
+use super::soundness::NUMBER_MAX;
 
 pub(super) const HEADER_BYTES: u32 = 28;
 /// Frames never share a disk block, so a torn write cannot harm an earlier one.
@@ -69,7 +70,7 @@ pub(super) fn encode(salt: u64, position: Position, data: &[Bytes], directory: &
     frame.into()
 }
 
-fn salted_crc(salt: u64, segment: u32, offset: u32, header: &[u8]) -> u32 {
+pub(super) fn salted_crc(salt: u64, segment: u32, offset: u32, header: &[u8]) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     for part in [&salt.to_le_bytes()[..], &segment.to_le_bytes(), &offset.to_le_bytes(), header] {
         crc.update(part);
@@ -90,13 +91,18 @@ pub(super) struct Header {
 impl Header {
     pub(super) fn parse(salt: u64, segment: u32, offset: u32, bytes: &[u8]) -> Option<Self> {
         let (mut fields, crc) = bytes.get(..HEADER_BYTES as usize)?.split_last_chunk()?;
-        (salted_crc(salt, segment, offset, fields) == u32::from_le_bytes(*crc)).then(|| Self {
+        let header = (salted_crc(salt, segment, offset, fields) == u32::from_le_bytes(*crc)).then(|| Self {
             position: Position { segment, offset, sequence: fields.get_u64_le() },
             data_len: fields.get_u32_le(),
             directory_len: fields.get_u32_le(),
             data_crc: fields.get_u32_le(),
             directory_crc: fields.get_u32_le(),
-        })
+        })?;
+        // It must end where an offset can reach.
+        [header.data_len, header.directory_len, HEADER_BYTES + ALIGNMENT]
+            .into_iter()
+            .try_fold(offset, u32::checked_add)?;
+        (header.position.sequence <= NUMBER_MAX).then_some(header)
     }
 
     pub(super) fn frame_len(&self) -> u32 {
@@ -115,6 +121,7 @@ impl Header {
         let (mut records, mut data_offset) = (Vec::new(), 0);
         while !directory.is_empty() {
             let (record, rest) = postcard::take_from_bytes::<Record>(directory).ok()?;
+            (record.change.is_sound() && record.data_len <= self.data_len - data_offset).then_some(())?;
             let place = self.position.place(data_offset, record.data_len);
             data_offset += record.data_len;
             records.push((record, place));

@@ -5,8 +5,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::block::ROW_BYTES;
+use super::soundness::NUMBER_MAX;
 
-/// Runs are cut here, which bounds the error of [`Live::bytes_in`].
+/// Runs are cut here, which bounds the error of [`Live::bytes_in`]. It is part of the data format.
 const RUN_BYTES_MAX: u32 = 64 * 1024;
 
 /// A set of body numbers with their sizes, as runs of neighbours: a backlog in order costs almost nothing.
@@ -51,6 +52,15 @@ impl FromIterator<(u64, u32)> for Live {
 }
 
 impl Live {
+    /// Whether it could have been collected.
+    pub(super) fn is_sound(&self) -> bool {
+        let is_a_run = |&Run { first, count, bytes }: &Run| {
+            let most = if bytes > RUN_BYTES_MAX { 1 } else { bytes as usize / ROW_BYTES };
+            first <= NUMBER_MAX && (1..=most).contains(&(count as usize))
+        };
+        self.runs.iter().all(is_a_run) && self.runs.is_sorted_by(|a, b| a.end() <= b.first)
+    }
+
     pub(crate) fn any_in(&self, ids: &Range<u64>) -> bool {
         self.overlapping(ids).next().is_some()
     }

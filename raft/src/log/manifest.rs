@@ -28,7 +28,10 @@ impl Manifest {
     }
 
     pub(super) fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
-        twin::read(fs, NAME)
+        match twin::read::<Self>(fs, NAME)? {
+            Some(manifest) if !manifest.is_sound() => Err(StorageError::Damaged("the manifest makes no sense".into())),
+            manifest => Ok(manifest),
+        }
     }
 
     pub(super) fn expect(fs: &dyn FileSystem) -> Result<Self, StorageError> {
@@ -37,6 +40,7 @@ impl Manifest {
 
     /// Every frame before `resume` must be durable.
     pub(super) fn write(&self, fs: &dyn FileSystem) -> io::Result<()> {
+        debug_assert!(self.index.is_sound(self.resume));
         twin::write(fs, NAME, self)
     }
 }

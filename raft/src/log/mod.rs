@@ -14,11 +14,14 @@ mod frame;
 mod index;
 mod live;
 mod manifest;
+#[cfg(test)]
+mod model;
 mod reader;
 mod reclaim;
 pub(crate) mod record;
 mod recovery;
 mod segments;
+mod soundness;
 mod spans;
 mod strays;
 mod tail;
@@ -127,6 +130,7 @@ impl State {
     }
 
     fn add(&mut self, group: GroupId, change: Change, data: Bytes) {
+        debug_assert!(change.is_sound(), "{change:?}");
         self.releases += u64::from(!matches!(change, Change::Append(_) | Change::Commit(_) | Change::Vote(_)));
         let record = Record { group, change, data_len: narrow(data.len()) };
         let place = self.tail.push(&record, data);

@@ -96,22 +96,23 @@ impl Reader {
                 return Ok(Some((located, self.ahead[0].1.clone())));
             }
             if let Some(bytes) = self.log.recent(&[located.place]).pop().flatten() {
-                return Ok(Some((located, Block::parse(bytes))));
+                return Ok(Some((located.clone(), located.parse(bytes))));
             }
             let blocks = self.log.inspect(self.group, |index| within_reach(index, id)).unwrap_or_default();
             let places: Vec<_> = blocks.iter().map(|block| block.place).collect();
             if let Some(data) = self.log.fetch(&places).await? {
-                self.ahead = blocks.into_iter().zip(data.into_iter().map(Block::parse)).collect();
+                self.ahead =
+                    blocks.iter().zip(data).map(|(block, bytes)| (block.clone(), block.parse(bytes))).collect();
             }
         }
     }
 }
 
 fn within_reach(index: &GroupIndex, id: u64) -> Vec<Located> {
-    let mut bytes = 0;
+    let mut bytes = 0_u32;
     let near = |block: &Located| {
         let before = bytes;
-        bytes += block.place.len;
+        bytes = bytes.saturating_add(block.place.len);
         before < AHEAD_BYTES_MAX
     };
     index.spans.blocks_from(id).take(AHEAD_BLOCKS_MAX).take_while(near).collect()

@@ -189,10 +189,10 @@ impl Copier<'_> {
         let needed: Vec<_> = blocks.iter().filter(|block| group.keeps_any(&block.ids)).collect();
         let ids = blocks[0].ids.start..blocks[blocks.len() - 1].ids.end;
         let mut bodies = Vec::new();
-        for Located { ids, place } in needed {
+        for located @ Located { ids, place } in needed {
             let bytes = self.reclaimer.log.fetch_blocking(&[*place])?.and_then(|mut data| data.pop());
             // A damaged block stays where it is, until a read or the scrub has it mended.
-            let Some(block) = bytes.and_then(Block::parse) else { return Ok(()) };
+            let Some(block) = bytes.and_then(|bytes| located.parse(bytes)) else { return Ok(()) };
             let survivors = block.bodies(|body| ids.contains(&body) && group.keeps_any(&(body..body + 1)));
             bodies.extend(survivors.map(Body::detach));
         }

@@ -6,10 +6,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::narrow;
 use super::record::Place;
+use super::soundness::fit_a_block;
+use super::{Block, narrow};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Spans(Vec<Span>);
@@ -38,7 +40,23 @@ pub(crate) struct Located {
     pub(crate) place: Place,
 }
 
+impl Located {
+    /// Takes the block that was read from its place, unless that is damaged, or is another block altogether.
+    pub(super) fn parse(&self, bytes: Bytes) -> Option<Block> {
+        Block::parse(bytes).filter(|block| block.ids().start == self.ids.start)
+    }
+}
+
 impl Spans {
+    /// Whether the invariants hold.
+    pub(super) fn is_sound(&self) -> bool {
+        let is_a_span = |span: &Span| {
+            let rises = || (0..span.blocks.len()).all(|at| span.start_of(at) < span.start_of(at + 1));
+            fit_a_block(&(span.base..span.end)) && !span.blocks.is_empty() && rises()
+        };
+        self.0.iter().all(is_a_span) && self.0.is_sorted_by(|a, b| a.end <= b.ids().start)
+    }
+
     /// Makes a block answer for its numbers, in place of the blocks that start among them.
     pub(crate) fn insert(&mut self, Located { ids, place }: Located) {
         if ids.is_empty() {

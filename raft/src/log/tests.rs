@@ -1,215 +1,22 @@
-//! The log against a model, on a disk that loses power and flips bits. The tests do the work of the log's threads
-//! themselves, so a seed always takes the same steps.
+//! The log against its model, on a disk that loses power and flips bits.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::reclaim::Reclaimer;
-use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Vote};
-use super::{Block, Found, Log, Part, Reader, Sizes};
+use super::model::{Model, Run, SIZES, contents, reopen};
+use super::record::{Birth, Change};
+use super::{Block, Found, Log, Reader};
 use crate::fs::FileSystem;
 use crate::fs::simulated::Simulated;
-use crate::{GroupId, ReplicaId, StorageError};
+use crate::{GroupId, StorageError};
 
-const SIZES: Sizes = Sizes { segment_bytes: 32 << 10, cache_bytes_max: 12 << 10, unsynced_bytes_max: 1 << 20 };
-
-type Model = BTreeMap<GroupId, Stored>;
-
-/// What one group must be able to read back.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Stored {
-    term: u64,
-    /// The number and the bodies of each entry that has not been purged.
-    entries: BTreeMap<u64, (u64, Vec<Bytes>)>,
-    /// Its last index, the next body's number, and its state.
-    checkpoint: Option<(u64, u64, Bytes)>,
-    bodies: BTreeMap<u64, Bytes>,
-}
-
-impl Stored {
-    /// The next index, and the next body's number.
-    fn next(&self) -> (u64, u64) {
-        let after_entry =
-            self.entries.last_key_value().map(|(index, (first, all))| (index + 1, first + all.len() as u64));
-        after_entry.max(self.checkpoint.as_ref().map(|&(index, next_body, _)| (index + 1, next_body))).unwrap_or((0, 0))
-    }
-
-    fn covered(&self) -> Option<u64> {
-        self.checkpoint.as_ref().map(|&(index, ..)| index)
-    }
-}
-
-struct Run {
-    dice: StdRng,
-    log: Log,
-    reclaimer: Reclaimer,
-    /// The model after each record since the last that is known to be durable.
-    history: Vec<Model>,
-}
-
-impl Run {
-    fn new(seed: u64, log: Log, model: Model) -> Self {
-        Self { dice: StdRng::seed_from_u64(seed), reclaimer: Reclaimer::new(log.clone()), log, history: vec![model] }
-    }
-
+impl Run<StdRng> {
     fn fresh(seed: u64) -> (Simulated, Self) {
-        let fs = Simulated::default();
-        (fs.clone(), Self::new(seed, Log::create(Arc::new(fs), SIZES).unwrap(), Model::new()))
+        Self::on_a_new_disk(StdRng::seed_from_u64(seed))
     }
-
-    fn model(&self) -> Model {
-        self.history.last().unwrap().clone()
-    }
-
-    fn play(&mut self, steps: usize) -> Result<(), StorageError> {
-        for _ in 0..steps {
-            match self.dice.random_range(0..10) {
-                0 => self.reclaim()?,
-                1..=3 => self.sync()?,
-                _ => self.change(),
-            }
-        }
-        Ok(())
-    }
-
-    fn sync(&mut self) -> Result<(), StorageError> {
-        self.log.write_all()?;
-        self.history = vec![self.model()];
-        Ok(())
-    }
-
-    fn reclaim(&mut self) -> Result<(), StorageError> {
-        let victims = self.reclaimer.release()?;
-        self.reclaimer.evacuate(&victims)?;
-        self.log.0.segments.stock(2)?;
-        Ok(self.log.0.segments.shed(self.dice.random_range(1..6))?)
-    }
-
-    fn change(&mut self) {
-        let (mut model, group) = (self.model(), GroupId(self.dice.random_range(0..3)));
-        let (change, data) = match (model.get_mut(&group), self.dice.random_range(0..60)) {
-            (None, _) => {
-                model.insert(group, Stored::default());
-                (Change::Create(Birth::Empty(ReplicaId::default())), Bytes::new())
-            }
-            (Some(_), 0) => {
-                model.remove(&group);
-                (Change::Drop, Bytes::new())
-            }
-            (Some(stored), 1..=3) => {
-                stored.term += 1;
-                (Change::Vote(Vote { term: stored.term, leader: ReplicaId::default(), won: false }), Bytes::new())
-            }
-            (Some(stored), 4..=7) if stored.entries.keys().next_back().copied() > stored.covered() => {
-                let (index, (first, _)) = stored.entries.pop_last().unwrap();
-                stored.bodies.split_off(&first);
-                (Change::Truncate(index), Bytes::new())
-            }
-            (Some(stored), 8..=18) if !stored.entries.is_empty() => self.checkpoint(stored),
-            (Some(stored), 19..=28) if let Some(index) = stored.covered() => {
-                stored.entries = stored.entries.split_off(&(index + 1));
-                (Change::Purge(EntryId { index, ..EntryId::default() }), Bytes::new())
-            }
-            (Some(stored), 29..=30) => self.snapshot(group, stored),
-            (Some(stored), _) => self.append(stored),
-        };
-        self.log.add(group, change, data);
-        self.history.push(model);
-    }
-
-    fn bytes(&mut self) -> Bytes {
-        let len = if self.dice.random_ratio(1, 150) { 40_000 } else { self.dice.random_range(0..900) };
-        let stamp: [u8; 8] = self.dice.random();
-        stamp.into_iter().cycle().take(len).collect()
-    }
-
-    fn append(&mut self, stored: &mut Stored) -> (Change, Bytes) {
-        let (index, first) = stored.next();
-        let bodies: Vec<_> = (0..self.dice.random_range(0..6)).map(|_| self.bytes()).collect();
-        let block = Block::entry(first, b"command", bodies.clone());
-        stored.bodies.extend((first..).zip(bodies.clone()));
-        stored.entries.insert(index, (first, bodies));
-        (
-            Change::Append(Entry { id: EntryId { index, ..EntryId::default() }, content: Content::of(&block) }),
-            block.bytes(),
-        )
-    }
-
-    fn describe(&mut self, stored: &mut Stored, index: u64, next_body: u64) -> (Arc<Checkpoint>, Bytes) {
-        let state = self.bytes();
-        stored.checkpoint = Some((index, next_body, state.clone()));
-        let live = stored.bodies.range(..next_body).map(|(&id, body)| (id, super::narrow(body.len()))).collect();
-        let (last, state_crc) = (EntryId { index, ..EntryId::default() }, crc32fast::hash(&state));
-        (Arc::new(Checkpoint { last, next_body, live, state_crc, ..Checkpoint::default() }), state)
-    }
-
-    fn checkpoint(&mut self, stored: &mut Stored) -> (Change, Bytes) {
-        let (next_index, next_body) = stored.next();
-        let survived_before = stored.checkpoint.as_ref().map_or(0, |&(_, next_body, _)| next_body);
-        stored.bodies.retain(|&id, _| self.dice.random_bool(if id < survived_before { 0.9 } else { 0.2 }));
-        let (checkpoint, state) = self.describe(stored, next_index - 1, next_body);
-        (Change::Checkpoint(checkpoint), state)
-    }
-
-    /// The leader's bodies take the numbers of any that were never committed here.
-    fn snapshot(&mut self, group: GroupId, stored: &mut Stored) -> (Change, Bytes) {
-        let (index, next_body) = (stored.next().0 + 5, stored.next().1 + 8);
-        let committed = stored.checkpoint.as_ref().map_or(0, |&(_, next_body, _)| next_body);
-        // So do those that a transfer had staged before a power cut.
-        let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.ids.start)).unwrap();
-        stored.bodies.split_off(&committed.min(staged.unwrap_or(committed)));
-        stored.entries.clear();
-        let from = committed.max(self.log.inspect(group, |stored| stored.staged_up_to(index)).unwrap());
-        let next_body = next_body.max(from);
-        for id in (from..next_body).step_by(3) {
-            let body = self.bytes();
-            let block = Block::entry(id, &[], vec![body.clone()]);
-            self.log.add(group, Change::Stage { index, ids: block.ids() }, block.bytes());
-            stored.bodies.insert(id, body);
-        }
-        // Staged blocks must follow a compaction too. If the power is off, the next step will say so.
-        let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.place.segment));
-        drop(self.reclaimer.evacuate(staged.flatten().as_slice()));
-        let (checkpoint, state) = self.describe(stored, index, next_body);
-        (Change::Install(checkpoint), state)
-    }
-}
-
-/// Reads all that a log holds.
-async fn contents(log: &Log) -> Result<Model, StorageError> {
-    let mut model = Model::new();
-    for group in log.groups() {
-        let term = log.inspect(group, |stored| stored.vote.map_or(0, |vote| vote.term)).unwrap();
-        let mut stored = Stored { term, ..Stored::default() };
-        for (entry, block) in log.entries(group, 0..u64::MAX, Part::Whole, usize::MAX).await? {
-            let block = block.unwrap();
-            let bodies = block.bodies(|_| true).map(super::block::Body::intact).collect::<Option<_>>();
-            let bodies = bodies.ok_or_else(|| StorageError::Damaged("a body in an entry".to_owned()))?;
-            stored.entries.insert(entry.id.index, (block.ids().start, bodies));
-        }
-        let (mut ids, mut newer) = (Vec::new(), 0);
-        if let Some(pinned) = log.pin(group) {
-            let state = pinned.state().await?;
-            stored.checkpoint = Some((pinned.checkpoint.last.index, pinned.checkpoint.next_body, state));
-            (ids, newer) = (pinned.checkpoint.live.batches(0, 1).flatten().collect(), pinned.checkpoint.next_body);
-        }
-        ids.extend(newer..stored.next().1);
-        let mut reader = Reader::new(log.clone(), group);
-        let bodies: Result<Vec<_>, _> = reader.read(&ids).await?.into_iter().map(Found::unspoiled).collect();
-        let bodies = bodies.map_err(|spoiled| reader.describe(&spoiled))?;
-        stored.bodies = ids.into_iter().zip(bodies).filter_map(|(id, body)| Some((id, body?))).collect();
-        model.insert(group, stored);
-    }
-    Ok(model)
-}
-
-async fn reopen(fs: &Simulated) -> Result<(Log, Model), StorageError> {
-    let log = Log::open(Arc::new(fs.clone()), SIZES)?;
-    Ok((log.clone(), contents(&log).await?))
 }
 
 #[tokio::test]
@@ -247,13 +54,13 @@ async fn a_power_cut_at_any_step_leaves_a_prefix_with_all_that_was_synced() {
             drop(Log::open(Arc::new(fs.clone()), SIZES));
             let fs = fs.after_power_cut(&mut dice);
             let (log, found) = reopen(&fs).await.unwrap_or_else(|error| panic!("seed {seed}, step {step}: {error}"));
-            assert!(run.history.contains(&found), "seed {seed}, step {step}");
+            assert!(run.may_leave(&found), "seed {seed}, step {step}");
 
             // What was left of a torn write must not come back later.
-            let mut run = Run::new(step, log, found);
+            let mut run = Run::new(StdRng::seed_from_u64(step), log, found);
             run.play(12).unwrap();
             let (_, found) = reopen(&fs.after_power_cut(&mut dice)).await.unwrap();
-            assert!(run.history.contains(&found), "seed {seed}, step {step}, after the restart");
+            assert!(run.may_leave(&found), "seed {seed}, step {step}, after the restart");
         }
     }
 }
