@@ -5,6 +5,7 @@
 pub mod arguments;
 pub mod catalog;
 mod ids;
+mod nesting;
 pub mod placement;
 pub mod queue;
 pub mod routing;

@@ -37,6 +37,13 @@ pub struct Batch<Op> {
     pub ops: Vec<Op>,
 }
 
+impl<Op> Batch<Op> {
+    /// Each operation with its number, for as long as there are numbers.
+    pub fn numbered(self) -> impl Iterator<Item = (u64, Op)> {
+        (self.first..=u64::MAX).zip(self.ops)
+    }
+}
+
 /// How far a node's operations have come. It says everything that the node may have missed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress<Outcome> {
@@ -101,5 +108,16 @@ impl<Outcome> Sessions<Outcome> {
     /// Each session, and the number that it expects.
     pub fn iter(&self) -> impl Iterator<Item = (Origin, u64)> {
         self.0.iter().map(|(&node, (boot, progress))| (Origin { node, boot: *boot }, progress.next))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_numbers_of_a_batch_neither_overflow_nor_start_again() {
+        let origin = Origin { node: NodeId(1), boot: Boot(1) };
+        assert!(Batch { origin, first: u64::MAX, seen: 0, ops: vec!['a', 'b'] }.numbered().eq([(u64::MAX, 'a')]));
     }
 }

@@ -32,9 +32,9 @@ pub enum Value {
     /// Bytes that are not meant to be read as text.
     Binary(Vec<u8>),
     /// A list.
-    Array(Vec<Value>),
+    Array(#[serde(deserialize_with = "crate::nesting::in_value")] Vec<Value>),
     /// A nested table.
-    Table(Table),
+    Table(#[serde(deserialize_with = "crate::nesting::in_value")] Table),
 }
 
 impl Value {

@@ -27,6 +27,10 @@ pub(crate) struct Applied {
 
 impl Answer for Applied {}
 
+/// The catalog's leader does nothing of its own accord. Unlike `()`, this cannot be decoded without end from no bytes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Step {}
+
 /// The replica's whole state is a set of these, in a checkpoint and in sled alike.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Item {
@@ -44,14 +48,15 @@ pub(crate) struct Position {
 impl Position {
     /// Applies the commands in an entry that are not repeats.
     pub(crate) fn apply(&mut self, catalog: &mut Catalog, index: u64, entry: &Block) -> io::Result<Vec<Change>> {
-        let entry: Entry<Command, ()> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        let entry: Entry<Command, Step> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
         let mut changes = Vec::new();
         for batch in entry.batches {
             self.sessions.open(&batch);
-            for (number, command) in (batch.first..).zip(batch.ops) {
-                if self.sessions.is_next(batch.origin, number) {
+            let origin = batch.origin;
+            for (number, command) in batch.numbered() {
+                if self.sessions.is_next(origin, number) {
                     let outcome = catalog.apply(command, &mut changes);
-                    self.sessions.advance(batch.origin.node, Some(Applied { index, outcome }));
+                    self.sessions.advance(origin.node, Some(Applied { index, outcome }));
                 }
             }
         }
@@ -77,4 +82,16 @@ pub(crate) fn take_apart(items: Vec<Item>) -> (Catalog, Position) {
 
 pub(crate) fn image(items: &[Item]) -> Image {
     Image { state: postcard::to_stdvec(items).expect("records always encode"), live: Live::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_announces_endless_steps_is_refused() {
+        let (stamp, steps) = (0_u64, u64::MAX);
+        let bytes = postcard::to_stdvec(&(stamp, steps)).unwrap();
+        assert!(postcard::from_bytes::<Entry<Command, Step>>(&bytes).is_err());
+    }
 }

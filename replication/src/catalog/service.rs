@@ -13,7 +13,7 @@ use warren_machine::{DeliveryId, Origin, QueueId};
 use warren_raft::{Block, GroupId, Image, Machine, View};
 
 use super::store::{Edits, Store};
-use super::{Applied, Item, Position, image, items, take_apart};
+use super::{Applied, Item, Position, Step, image, items, take_apart};
 use crate::hub::Hub;
 use crate::note::Report;
 use crate::service::{Chore, Service, peer};
@@ -172,7 +172,7 @@ impl Machine for CatalogService {
 impl Service for CatalogService {
     type Op = Command;
     type Outcome = Applied;
-    type Step = ();
+    type Step = Step;
 
     fn report(&self, origin: Origin) -> Report<Applied> {
         let progress = self.0.state.lock().position.sessions.progress(origin).cloned().unwrap_or_default();

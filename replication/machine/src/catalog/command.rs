@@ -109,7 +109,7 @@ pub enum Command {
     /// Removes a global parameter.
     DeleteGlobalParameter(String),
     /// Carries out these commands in order, or none of them if one is refused.
-    Batch(Vec<Command>),
+    Batch(#[serde(deserialize_with = "crate::nesting::in_batch")] Vec<Command>),
     /// Ends a login before its time.
     LogOut {
         /// Whose.
@@ -226,6 +226,7 @@ pub enum Refusal {
         /// Its place, counting from 0.
         index: usize,
         /// Why.
+        #[serde(deserialize_with = "crate::nesting::in_batch")]
         refusal: Box<Refusal>,
     },
 }

@@ -144,7 +144,7 @@ impl Queue {
             self.evict(origin.node, 0);
             self.dispatch();
         }
-        for (number, op) in (batch.first..).zip(batch.ops) {
+        for (number, op) in batch.numbered() {
             let mut bodies = bodies.take(op.bodies());
             if self.sessions.is_next(origin, number) {
                 let outcome = self.perform(origin.node, op, &mut bodies);
