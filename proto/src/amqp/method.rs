@@ -80,6 +80,10 @@ pub enum Verdict {
 pub struct MethodError(pub MethodId);
 
 impl<'a> Method<'a> {
+    /// How much larger than its frame a decoded method can be. A table within a table takes six bytes on the wire, and
+    /// a whole node of a B-tree in memory.
+    pub const GROWTH_MAX: usize = 128;
+
     /// Reads the payload of a method frame.
     pub fn parse(payload: &'a [u8]) -> Result<(MethodId, Self), MethodError> {
         let mut cursor = Cursor(payload);

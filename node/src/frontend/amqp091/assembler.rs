@@ -8,9 +8,6 @@ use warren_proto::amqp::{ContentHeader, Frame, FrameKind, Method, MethodId, Sett
 use super::fault::{Failure, Fault};
 use crate::broker::{Draft, Limits, Message, User};
 
-/// How much larger than its frame a decoded method can be: a table of voids grows this much.
-const DECODED_METHOD_GROWTH_MAX: usize = 32;
-
 /// Something for a channel to do, in its turn.
 #[derive(Debug)]
 pub(super) enum Command {
@@ -40,9 +37,7 @@ impl Command {
     pub(super) fn memory_bytes(&self) -> usize {
         match self {
             Self::Publish(publish) => publish.memory_bytes(),
-            Self::Method(_, method, size) => {
-                size_of::<Self>() + size_of_val(&**method) + size * DECODED_METHOD_GROWTH_MAX
-            }
+            Self::Method(_, method, size) => size_of::<Self>() + size_of_val(&**method) + size * Method::GROWTH_MAX,
             Self::Settle(..) | Self::Refuse(_) | Self::End => size_of::<Self>(),
         }
     }
