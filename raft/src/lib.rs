@@ -7,6 +7,8 @@ mod election;
 mod error;
 mod fs;
 mod fuse;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod group;
 mod health;
 mod identity;

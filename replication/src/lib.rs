@@ -8,6 +8,8 @@ mod catalog;
 mod cluster;
 mod directory;
 mod error;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod host;
 mod hub;
 mod inquiry;

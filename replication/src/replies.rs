@@ -109,7 +109,7 @@ struct Flow {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Word {
+pub(crate) enum Word {
     /// The note's body is the reply. `receipt` is to be sent back.
     Reply {
         secret: u128,

@@ -196,8 +196,14 @@ impl FileSystem for Simulated {
 
     fn sync(&self) -> io::Result<()> {
         self.step(|state| {
-            state.synced_names = state.names.clone();
-            state.unsynced_renames.clear();
+            let before = std::mem::replace(&mut state.synced_names, state.names.clone());
+            let created = state.unsynced_renames.drain(..).filter_map(|(_, new)| new);
+            // No power cut can bring these back, so their memory is freed.
+            for (_, number) in created.chain(before) {
+                if !state.names.values().any(|&named| named == number) {
+                    state.inodes[number] = Inode::default();
+                }
+            }
             Ok(())
         })
     }

@@ -2,6 +2,8 @@
 
 mod applier;
 mod bodies;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod housekeeping;
 mod local;
 mod members;

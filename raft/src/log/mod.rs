@@ -11,10 +11,12 @@ mod block;
 mod crank;
 mod fetch;
 mod frame;
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod index;
 mod live;
 mod manifest;
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 mod model;
 mod reader;
 mod reclaim;

@@ -1,0 +1,149 @@
+//! One opening of a channel as its client sees it: what the node owes it, and what the node may say on it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
+
+use bytes::Buf;
+use warren_proto::amqp::{ContentHeader, Frame, FrameKind, MethodId};
+
+use super::ledger::{Deposit, Ledger, Standing};
+
+pub(super) const OPEN_OK: MethodId = MethodId(20, 11);
+pub(super) const CLOSE: MethodId = MethodId(20, 40);
+pub(super) const CLOSE_OK: MethodId = MethodId(20, 41);
+pub(super) const GET_OK: MethodId = MethodId(60, 71);
+pub(super) const COMMIT_OK: MethodId = MethodId(90, 21);
+const CANCEL: MethodId = MethodId(60, 30);
+const RETURN: MethodId = MethodId(60, 50);
+const DELIVER: MethodId = MethodId(60, 60);
+const GET_EMPTY: MethodId = MethodId(60, 72);
+const ACK: MethodId = MethodId(60, 80);
+const NACK: MethodId = MethodId(60, 120);
+
+/// The methods that repeat a publisher's routing key, which need not be text.
+pub(super) const WITH_CONTENT: [MethodId; 3] = [RETURN, DELIVER, GET_OK];
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Mode {
+    #[default]
+    Plain,
+    Confirm,
+    Tx,
+}
+
+#[derive(Default)]
+pub(super) struct Channel {
+    /// Its client has broken the protocol, and so has lost count of its publishes.
+    pub(super) unruly: bool,
+    pub(super) mode: Mode,
+    /// The frames of a message that are still to be sent.
+    pub(super) pieces: VecDeque<Vec<u8>>,
+    published: u64,
+    unconfirmed: BTreeMap<u64, Option<Deposit>>,
+    /// Those that a commit would make safe, in a transaction, and otherwise those that a close would.
+    pending: Vec<Deposit>,
+    commits: VecDeque<Vec<Deposit>>,
+    arriving: Option<Arriving>,
+    pub(super) last_tag: u64,
+    pub(super) unanswered: Vec<u64>,
+    pub(super) delivered: Vec<(u64, Deposit)>,
+    /// An ack or a discard is on its way that may cover deliveries which have yet to arrive.
+    pub(super) is_settling_blindly: bool,
+}
+
+struct Arriving {
+    /// Its tag and its flag, unless it is a return.
+    delivery: Option<(u64, bool)>,
+    size: Option<u64>,
+    body: Vec<u8>,
+}
+
+impl Channel {
+    pub(super) fn has_all_confirms(&self) -> bool {
+        self.unconfirmed.is_empty()
+    }
+
+    pub(super) fn publish(&mut self, deposit: Option<Deposit>) {
+        self.pending.extend(deposit);
+        if self.mode == Mode::Confirm {
+            self.published += 1;
+            self.unconfirmed.insert(self.published, deposit);
+        }
+    }
+
+    /// The node closes a channel that already has another mode.
+    pub(super) fn select(&mut self, mode: Mode) {
+        if self.mode == Mode::Plain {
+            (self.mode, self.pending) = (mode, Vec::new());
+        }
+    }
+
+    pub(super) fn commit(&mut self, ledger: &mut Ledger) {
+        if self.mode == Mode::Tx {
+            ledger.rate(self.pending.iter().copied(), Standing::Possible);
+            self.commits.push_back(take(&mut self.pending));
+        }
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        if self.mode == Mode::Tx {
+            self.pending.clear();
+        }
+    }
+
+    /// The node has agreed to close it, or its connection.
+    pub(super) fn closed_in_good_order(self, ledger: &mut Ledger) {
+        if self.mode != Mode::Tx {
+            ledger.rate(self.pending, Standing::Owed);
+        }
+    }
+
+    /// Tells which reply the method is, unless it came unasked.
+    pub(super) fn hear(&mut self, id: MethodId, mut fields: &[u8], ledger: &mut Ledger) -> Option<MethodId> {
+        assert!(self.arriving.is_none(), "{id:?} comes in the midst of a message");
+        match id {
+            ACK | NACK if !self.unruly => {
+                let (number, multiple) = (fields.get_u64(), fields.get_u8() & 1 != 0);
+                assert!(self.unconfirmed.contains_key(&number), "publish {number} awaits no confirm");
+                let confirmed = self.unconfirmed.extract_if(if multiple { 0 } else { number }..=number, |_, _| true);
+                let deposits: Vec<_> = confirmed.filter_map(|(_, deposit)| deposit).collect();
+                assert!(id == ACK || deposits.is_empty(), "a queue without a limit refuses a message");
+                ledger.rate(deposits, Standing::Owed);
+            }
+            RETURN => self.arriving = Some(Arriving { delivery: None, size: None, body: Vec::new() }),
+            DELIVER | GET_OK => {
+                fields.advance(if id == DELIVER { 1 + usize::from(fields[0]) } else { 0 });
+                let (tag, redelivered) = (fields.get_u64(), fields.get_u8() & 1 != 0);
+                self.last_tag += 1;
+                assert_eq!(tag, self.last_tag, "delivery tags count from 1");
+                self.arriving = Some(Arriving { delivery: Some((tag, redelivered)), size: None, body: Vec::new() });
+            }
+            COMMIT_OK => ledger.rate(self.commits.pop_front().into_iter().flatten(), Standing::Owed),
+            _ => {}
+        }
+        match id {
+            ACK | NACK | RETURN | DELIVER | CANCEL => None,
+            GET_EMPTY => Some(GET_OK),
+            reply => Some(reply),
+        }
+    }
+
+    pub(super) fn hear_content(&mut self, frame: Frame<'_>, ledger: &mut Ledger) {
+        let arriving = self.arriving.as_mut().expect("content follows its method");
+        match (frame.kind, arriving.size) {
+            (FrameKind::Header, None) => {
+                arriving.size = Some(ContentHeader::parse(frame.payload).expect("a header is well formed").body_bytes);
+            }
+            (FrameKind::Body, Some(_)) => arriving.body.extend(frame.payload),
+            _ => panic!("{frame:?} is out of turn"),
+        }
+        let whole = self.arriving.take_if(|it| it.size <= Some(it.body.len() as u64));
+        let Some(Arriving { delivery, size, body }) = whole else { return };
+        assert_eq!(size, Some(body.len() as u64), "a body is as long as its header says");
+        let deposit = ledger.recognize(&body, delivery.is_some_and(|(_, redelivered)| redelivered));
+        let Some((tag, _)) = delivery else { return assert!(deposit.is_none(), "a routable message is returned") };
+        self.unanswered.push(tag);
+        self.delivered.extend(deposit.map(|deposit| (tag, deposit)));
+        deposit.filter(|_| self.is_settling_blindly).inspect(|&deposit| ledger.release(deposit));
+    }
+}

@@ -1,0 +1,116 @@
+//! A node that stands alone, in memory. It runs on the caller's thread, and only while the caller waits for it.
+
+use std::cell::Cell;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use futures_util::FutureExt;
+use tokio::io::DuplexStream;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::{JoinHandle, yield_now};
+use tokio_util::sync::CancellationToken;
+use warren_raft::{Rig, Settings, Simulated};
+use warren_replication::{Cluster, MemoryStore, PATIENCE};
+use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, Postmaster};
+use warrenmq::frontend::amqp091;
+use warrenmq::net::{Peer, Stream};
+use warrenmq::observe::{Observer, Setup};
+
+pub(super) const BODY_BYTES_MAX: usize = 20_000;
+
+/// A node that has had nothing to write for this many turns is waiting for a timer or a thread.
+const IDLE_TURNS: u32 = 4;
+const IDLE_PAUSE: Duration = Duration::from_micros(200);
+
+thread_local! {
+    /// The runtime would keep a task's panic to itself.
+    static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(super) struct Node {
+    pub(super) machine: Machine,
+    pub(super) broker: Broker,
+    calls: u128,
+}
+
+/// What takes the steps of a node's tasks and of its log.
+pub(super) struct Machine {
+    runtime: Runtime,
+    pub(super) rig: Rig,
+}
+
+impl Node {
+    pub(super) fn start() -> Self {
+        note_panics();
+        let runtime = Builder::new_current_thread().enable_time().event_interval(10_000).build();
+        let runtime = runtime.expect("a runtime without I/O needs nothing");
+        let (name, fs) = ("fuzzed".to_owned(), Arc::new(Simulated::default()));
+        let settings = Settings { name: name.clone(), zone: None, fs, peering: None, disk_free_bytes_min: 0 };
+        let (node, rig) = runtime.block_on(Rig::start(settings)).expect("the node starts");
+        let mut machine = Machine { runtime, rig };
+        let broker = machine.run("the start", async {
+            let cluster = Cluster::start_rigged(node, MemoryStore::default(), Duration::from_hours(1), Postmaster);
+            let cluster = cluster.await.expect("the cluster starts");
+            let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
+            let certificate_name = CertificateName::default();
+            let logins = LoginRules { hashing: Hashing::Sha256, loopback_users: Vec::new(), certificate_name };
+            let (limits, observer) = (Limits { body_bytes_max: BODY_BYTES_MAX }, Observer::start(&cluster, setup));
+            let broker = Broker::new(cluster.clone(), limits, logins, observer);
+            tokio::spawn(broker.observer().clone().keep_time());
+            cluster.await_catalog().await.expect("a node alone has a quorum");
+            broker.create_first_user(GUEST, GUEST).await.expect("the first user is created");
+            broker
+        });
+        Self { machine, broker, calls: 0 }
+    }
+
+    /// The client's end of a stream in memory, and the task that serves it. Each is labelled with a network of its
+    /// own, from the range for documentation, so that one's failed login delays no other.
+    pub(super) fn accept(&mut self, buffer_bytes: usize) -> (DuplexStream, JoinHandle<()>) {
+        self.calls += 1;
+        let label = |network: u128| SocketAddr::from((Ipv6Addr::from_bits(0x2001_0db8 << 96 | network << 64), 1));
+        let ((ours, theirs), peer) = (tokio::io::duplex(buffer_bytes), Peer::direct(label(self.calls), label(0)));
+        let attend = amqp091::attend(Stream::Memory(theirs), peer, self.broker.clone(), CancellationToken::new());
+        (ours, self.machine.runtime.spawn(attend))
+    }
+}
+
+impl Machine {
+    /// Runs the tasks until all wait, and takes a step of the log. Tells whether that has more to write.
+    pub(super) fn turn(&mut self) -> bool {
+        self.runtime.block_on(yield_now());
+        assert!(!HAS_PANICKED.take(), "a task of the node has panicked");
+        self.rig.reclaim().and_then(|()| self.rig.write()).expect("the disk is sound")
+    }
+
+    pub(super) fn wait_for(&mut self, what: &str, mut holds: impl FnMut(&Rig) -> bool) {
+        let (began, mut idle_turns) = (Instant::now(), 0);
+        while !holds(&self.rig) {
+            assert!(began.elapsed() < 2 * PATIENCE, "waited in vain for {what}");
+            idle_turns = if self.turn() { 0 } else { idle_turns + 1 };
+            if idle_turns > IDLE_TURNS {
+                thread::sleep(IDLE_PAUSE);
+            }
+        }
+    }
+
+    pub(super) fn run<T: Send + 'static>(&mut self, what: &str, task: impl Future<Output = T> + Send + 'static) -> T {
+        let task = self.runtime.spawn(task);
+        self.wait_for(what, |_| task.is_finished());
+        task.now_or_never().expect("it has finished").expect("nobody aborts it")
+    }
+}
+
+fn note_panics() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            report(panic);
+        }));
+    });
+}

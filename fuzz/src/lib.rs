@@ -1,0 +1,73 @@
+//! Fuzz targets for all that Warren reads. Each is one function, which makes its choices by throwing [`Dice`] and
+//! panics if the product breaks a promise. libFuzzer loads the dice in `targets/`, and a seed does in the tests here.
+
+pub mod amqp;
+pub mod connection;
+mod dice;
+pub mod log;
+pub mod peer;
+mod speech;
+
+pub use dice::Dice;
+
+/// Makes a program of a check. `cargo fuzz` builds a fuzzer; any other build replays the files that it is given.
+#[macro_export]
+macro_rules! target {
+    ($check:path) => {
+        #[cfg(fuzzing)]
+        libfuzzer_sys::fuzz_target!(|input: &[u8]| $check(&mut $crate::Dice::new(input)));
+
+        #[cfg(not(fuzzing))]
+        fn main() -> std::io::Result<()> {
+            for path in std::env::args_os().skip(1) {
+                $check(&mut $crate::Dice::new(&std::fs::read(path)?));
+            }
+            Ok(())
+        }
+    };
+}
+
+/// Does some work, and tells the most memory that this thread had taken for it at any time.
+fn peak_bytes<T>(work: impl FnOnce() -> T) -> (T, usize) {
+    let mut outcome = None;
+    let peak = allocation_counter::measure(|| outcome = Some(work())).bytes_max;
+    (outcome.expect("the work was done"), peak.try_into().unwrap_or(usize::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+
+    /// `FUZZ_SEEDS` tries more than are usual.
+    fn try_seeds(check: fn(&mut Dice<'_>), usual: u64) {
+        for seed in 0..std::env::var("FUZZ_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap()) {
+            let mut rng = StdRng::seed_from_u64(seed);
+            let mut input = vec![0; rng.random_range(0..1500)];
+            rng.fill(&mut input[..]);
+            assert!(std::panic::catch_unwind(|| check(&mut Dice::new(&input))).is_ok(), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn the_codec_agrees_with_the_library_on_any_bytes() {
+        try_seeds(amqp::check, 10_000);
+    }
+
+    #[test]
+    fn no_client_loses_a_message_or_harms_another() {
+        try_seeds(connection::check, 100);
+    }
+
+    #[test]
+    fn a_damaged_log_is_reported_or_yields_a_true_prefix() {
+        try_seeds(log::check, 300);
+    }
+
+    #[test]
+    fn what_another_node_sends_is_refused_or_understood() {
+        try_seeds(peer::check, 3000);
+    }
+}

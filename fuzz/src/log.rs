@@ -1,0 +1,20 @@
+//! The log's recovery. The check is `raft`'s own, since it needs the log's insides.
+
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::dice::Dice;
+use crate::peak_bytes;
+
+/// Several times what the largest of these logs takes, with the copies of its disk and its model.
+const MEMORY_BYTES_MAX: usize = 64 << 20;
+
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_current_thread().build().expect("a runtime without I/O needs nothing"));
+
+/// Builds a log, damages it, and recovers it.
+pub fn check(dice: &mut Dice<'_>) {
+    let ((), taken) = peak_bytes(|| RUNTIME.block_on(warren_raft::fuzz::check_recovery(dice)));
+    assert!(taken <= MEMORY_BYTES_MAX, "{taken} bytes of memory");
+}

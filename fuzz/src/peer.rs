@@ -1,0 +1,115 @@
+//! What another node sends: Raft's messages, notes, entries and checkpoints.
+//!
+//! A peer has proved that it knows the secret, and is trusted to tell the truth. Its bytes must still be refused or
+//! understood, whatever they are, and an entry that is understood must leave its machine whole.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use warren_machine::catalog::{Catalog, Change, Command, VhostUpdate};
+use warren_machine::queue::{Op, Queue, Step};
+use warren_machine::session::Entry;
+use warren_machine::{Boot, MessageId, NodeId, Origin};
+use warren_replication::fuzz::Trial;
+use warren_replication::{Page, Query};
+use warrenmq::observe::{ConnectionState, NodeState, QueueState, Scope};
+
+use crate::dice::{Dice, Throw};
+use crate::peak_bytes;
+
+/// How much memory each byte may cause to be reserved: every list around it may count on it for an item.
+const GROWTH_MAX: usize = 8192;
+
+/// Checks one message, or one run of entries.
+pub fn check(dice: &mut Dice<'_>) {
+    match dice.below(6) {
+        0 | 1 => warren_raft::fuzz::check_message(dice),
+        2 => dice.pick(&warren_replication::fuzz::formats())(dice),
+        3 => {
+            let inquiries: [fn(&mut _); _] = [
+                Dice::format::<(Scope, Vec<ConnectionState>)>,
+                Dice::format::<(Query, Page)>,
+                Dice::format::<NodeState>,
+                Dice::format::<QueueState>,
+            ];
+            dice.pick(&inquiries)(dice);
+        }
+        4 => feed_queue(dice),
+        _ => feed_catalog(dice),
+    }
+}
+
+impl Trial for Dice<'_> {
+    fn format<T: Serialize + DeserializeOwned>(&mut self) {
+        let Some(value) = self.value::<T>() else { return };
+        let mut bytes = encode(&value);
+        assert_reads_back::<T>(&bytes);
+        self.damage(&mut bytes);
+        let (read, taken) = peak_bytes(|| postcard::from_bytes::<T>(&bytes));
+        assert!(taken <= GROWTH_MAX * bytes.len(), "{taken} bytes of memory for {}", bytes.len());
+        if let Ok(read) = read {
+            assert_reads_back::<T>(&encode(&read));
+        }
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("whatever was decoded encodes")
+}
+
+fn assert_reads_back<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
+    let read: T = postcard::from_bytes(bytes).expect("what one node writes, another reads");
+    assert_eq!(encode(&read), bytes, "{}", std::any::type_name::<T>());
+}
+
+/// A replica that restores a checkpoint before each entry must keep up with one that never does.
+fn feed_queue(dice: &mut Dice<'_>) {
+    let (mut queue, mut next_body) = (Queue::default(), 0);
+    while !dice.is_spent() {
+        let Some(mut entry) = dice.value::<Entry<Op, Step>>() else { continue };
+        // Left to chance, a queue would soon be sealed, and few operations would be their session's next.
+        if !dice.one_in(16) {
+            entry.stamp.0 = queue.now().0.saturating_add(entry.stamp.0 % 4);
+            entry.steps.retain(|step| *step != Step::Retire);
+            for batch in &mut entry.batches {
+                batch.ops.retain(|op| !matches!(op, Op::Seal { .. }));
+                batch.origin = Origin { node: NodeId(batch.origin.node.0 % 2), boot: Boot(0) };
+                batch.first = queue.sessions().progress(batch.origin).map_or(0, |progress| progress.next);
+            }
+        }
+        let bodies: Vec<_> =
+            (next_body..next_body + 8).map(|id| (MessageId(id), u32::from(dice.byte()) << 12)).collect();
+        next_body += 8;
+
+        let mut restored: Queue = postcard::from_bytes(&encode(&queue)).expect("a checkpoint is restored");
+        restored.apply(entry.clone(), bodies.iter().copied());
+        queue.apply(entry, bodies.into_iter());
+        assert_eq!(restored, queue);
+        let messages: Vec<_> = queue.messages().collect();
+        assert!(messages.is_sorted_by(|a, b| a.id < b.id), "a message is in one place: {queue:?}");
+        assert_eq!(messages.iter().map(|message| u64::from(message.size)).sum::<u64>(), queue.live_bytes());
+    }
+}
+
+/// The changes that it reports, which are what sled keeps, must add up to its checkpoint.
+fn feed_catalog(dice: &mut Dice<'_>) {
+    let records = |catalog: &Catalog| catalog.records().map(|record| encode(&record)).collect::<BTreeSet<_>>();
+    let (mut catalog, mut stored) = (Catalog::default(), BTreeSet::new());
+    let mut first = Some(Command::PutVhost(VhostUpdate { name: "a".to_owned(), ..VhostUpdate::default() }));
+    while !dice.is_spent() {
+        let Some(command) = first.take().or_else(|| dice.value()) else { continue };
+        let mut changes = Vec::new();
+        let outcome = catalog.apply(command, &mut changes);
+        assert!(outcome.is_ok() || changes.is_empty(), "{outcome:?} comes with {changes:?}");
+        for change in changes {
+            let fits = match &change {
+                Change::Put(record) => stored.insert(encode(record)),
+                Change::Remove(record) => stored.remove(&encode(record)),
+            };
+            assert!(fits, "{change:?} does not follow from the changes before it");
+        }
+    }
+    assert!(records(&catalog) == stored, "the changes do not add up to {catalog:?}");
+    assert!(records(&Catalog::from_records(catalog.records())) == stored, "a checkpoint loses some of {catalog:?}");
+}

@@ -1,0 +1,110 @@
+//! Tables of arguments and headers.
+
+use warren_proto::amqp::NESTING_MAX;
+
+use self::Usual::{Flag, Keys, Number, Text};
+use super::{EXCHANGES, KEYS, long, name, short};
+use crate::dice::{Dice, Throw};
+
+/// What a field holds, most of the time.
+#[derive(Clone, Copy)]
+pub(crate) enum Usual {
+    Flag,
+    Number,
+    Text(&'static [&'static str]),
+    Keys,
+}
+
+pub(crate) type Vocabulary = &'static [(&'static str, Usual)];
+
+pub(super) const QUEUE: Vocabulary = &[
+    ("x-dead-letter-exchange", Text(EXCHANGES)),
+    ("x-dead-letter-exchange", Text(&[""])),
+    ("x-dead-letter-routing-key", Text(KEYS)),
+    ("x-dead-letter-strategy", Text(&["at-least-once"])),
+    ("x-message-ttl", Number),
+    ("x-expires", Number),
+    ("x-max-length", Number),
+    ("x-max-length-bytes", Number),
+    ("x-overflow", Text(&["reject-publish", "reject-publish-dlx"])),
+    ("x-max-priority", Number),
+    ("x-delivery-limit", Number),
+    ("x-delayed-retry-type", Text(&["all", "failed", "returned"])),
+    ("x-delayed-retry-min", Number),
+    ("x-delayed-retry-multiplier", Number),
+    ("x-consumer-timeout", Number),
+    ("x-message-deduplication", Flag),
+    ("x-cache-size", Number),
+    ("x-single-active-consumer", Flag),
+    ("x-queue-type", Text(&["quorum", "classic", "stream"])),
+    ("x-quorum-initial-group-size", Number),
+];
+
+pub(super) const EXCHANGE: Vocabulary = &[
+    ("x-delayed-type", Text(&["direct", "fanout", "topic", "headers", "x-consistent-hash"])),
+    ("alternate-exchange", Text(EXCHANGES)),
+    ("hash-header", Text(&["k"])),
+    ("hash-property", Text(&["message_id", "correlation_id", "timestamp"])),
+];
+
+pub(super) const BINDING: Vocabulary = &[("x-match", Text(&["all", "any", "all-with-x", "any-with-x"])), ("k", Number)];
+
+pub(super) const CONSUMER: Vocabulary = &[("x-priority", Number), ("x-consumer-timeout", Number)];
+
+pub(crate) const HEADERS: Vocabulary = &[
+    ("k", Number),
+    ("CC", Keys),
+    ("BCC", Keys),
+    ("x-delay", Number),
+    ("x-opt-delivery-time", Number),
+    ("x-deduplication-header", Number),
+    ("x-death", Keys),
+];
+
+pub(crate) fn table(dice: &mut Dice<'_>, vocabulary: Vocabulary) -> Vec<u8> {
+    long(&fields(dice, vocabulary))
+}
+
+/// A table less its length. A name may come twice.
+pub(crate) fn fields(dice: &mut Dice<'_>, vocabulary: Vocabulary) -> Vec<u8> {
+    let mut fields = Vec::new();
+    for _ in 0..dice.pick(&[0, 0, 1, 1, 2, 3, 5]) {
+        let (key, usual) = dice.pick(vocabulary);
+        fields.extend(short(name(dice, &[key])));
+        fields.extend(match usual {
+            _ if dice.one_in(6) => value(dice, 3),
+            Flag => vec![b't', 1],
+            Number => [b"l".as_slice(), &dice.number().to_be_bytes()].concat(),
+            Text(texts) => sized(b'S', &name(dice, texts)),
+            Keys => sized(b'A', &[(); 2].map(|()| sized(b'S', &name(dice, KEYS))).concat()),
+        });
+    }
+    fields
+}
+
+fn sized(tag: u8, bytes: &[u8]) -> Vec<u8> {
+    [vec![tag], long(bytes)].concat()
+}
+
+/// Of any type.
+fn value(dice: &mut Dice<'_>, levels: usize) -> Vec<u8> {
+    let tag = dice.pick(b"VtbBsUuIifDlLdTSxAF");
+    let mut fixed = |width: usize| [&[tag], &dice.number().to_be_bytes()[8 - width..]].concat();
+    match tag {
+        b't' | b'b' | b'B' => fixed(1),
+        b's' | b'U' | b'u' => fixed(2),
+        b'I' | b'i' | b'f' => fixed(4),
+        b'D' => fixed(5),
+        b'l' | b'L' | b'd' | b'T' => fixed(8),
+        b'S' | b'x' => sized(tag, &name(dice, KEYS)),
+        b'A' | b'F' if levels > 0 => {
+            let key = if tag == b'F' { short(name(dice, &["", "queue", "count"])) } else { Vec::new() };
+            let hold = |value: Vec<u8>| [key.clone(), value].concat();
+            if dice.one_in(8) {
+                return (0..NESTING_MAX - dice.below(4)).fold(vec![b'V'], |inner, _| sized(tag, &hold(inner)));
+            }
+            sized(tag, &(0..dice.below(4)).flat_map(|_| hold(value(dice, levels - 1))).collect::<Vec<_>>())
+        }
+        _ => vec![b'V'],
+    }
+}

@@ -1,0 +1,5 @@
+//! Fuzzes [`warren_fuzz::amqp`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+warren_fuzz::target!(warren_fuzz::amqp::check);

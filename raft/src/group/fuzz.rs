@@ -1,0 +1,170 @@
+//! The messages between replicas, for a fuzzer. One that a node writes is read as it was meant. Any other is refused,
+//! or else can be passed on, and stored and read back.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use openraft::EntryPayload;
+use openraft::raft::{AppendEntriesRequest, AppendResult, TransferLeaderRequest, VoteRequest, VoteResponse};
+use prost::Message;
+use warren_proto::peer::{self as wire, Reply, Request, reply, request};
+
+use super::transfer::read_checkpoint;
+use super::types::{self, Entry, LogId, SnapshotMeta, Types, Vote};
+use super::wire::Wire;
+use crate::fuzz::Dice;
+use crate::log::record::{self, Birth, Change, Checkpoint, EntryId, Members};
+use crate::log::{Log, Sizes};
+use crate::roster::Roster;
+use crate::{Block, GroupId, ReplicaId, Simulated};
+
+/// Checks one message, whole and damaged.
+pub fn check_message(dice: &mut impl Dice) {
+    match dice.below(8) {
+        0..3 => any_request(dice).map(|kind| {
+            let request = Request { kind: Some(kind), ..Request::default() };
+            check(dice, &request, |request| Some(Request { kind: Some(reread_request(request.kind?)?), ..request }));
+        }),
+        3 => any_reply(dice).map(|kind| {
+            let reread = |Reply { id, kind }| Some(Reply { id, kind: Some(reread_reply(kind?)?) });
+            check(dice, &Reply { id: 1, kind: Some(kind) }, reread);
+        }),
+        4 => dice.value().map(|roster| check(dice, &hello(&roster), |theirs| Some(hello(&merged(&theirs))))),
+        5 => Block::parse(forged_block(dice)).map(|block| look_into(&block)),
+        _ => dice.value().map(|checkpoint| receive(dice, checkpoint)),
+    };
+}
+
+fn check<M: Message + Default + Clone + PartialEq + Debug>(dice: &mut impl Dice, sent: &M, reread: fn(M) -> Option<M>) {
+    let mut bytes = sent.encode_to_vec();
+    assert_eq!(M::decode(&bytes[..]).ok().and_then(reread).as_ref(), Some(sent));
+    dice.damage(&mut bytes);
+    if let Some(understood) = M::decode(&bytes[..]).ok().and_then(reread) {
+        assert_eq!(reread(understood.clone()), Some(understood));
+    }
+}
+
+fn reread<T: Wire>(form: T::Form) -> Option<T::Form> {
+    T::read(form).map(T::write)
+}
+
+fn reread_request(kind: request::Kind) -> Option<request::Kind> {
+    use request::Kind::{Append, PreVote, Transfer, Vote};
+    Some(match kind {
+        Append(append) => {
+            let append = AppendEntriesRequest::<Types>::read(append)?;
+            let stored = append.entries.iter().map(|entry| types::to_record(entry.clone()));
+            assert_can_be_stored(stored.map(|(entry, data)| (Change::Append(entry), data)));
+            Append(append.write())
+        }
+        Vote(candidacy) => Vote(reread::<VoteRequest<Types>>(candidacy)?),
+        PreVote(candidacy) => PreVote(reread::<VoteRequest<Types>>(candidacy)?),
+        Transfer(transfer) => Transfer(reread::<TransferLeaderRequest<Types>>(transfer)?),
+        plain => plain,
+    })
+}
+
+fn reread_reply(kind: reply::Kind) -> Option<reply::Kind> {
+    reread::<AppendResult<Types>>(kind.clone()).or_else(|| reread::<VoteResponse<Types>>(kind))
+}
+
+/// What a node accepts must not keep it from starting again.
+fn assert_can_be_stored(changes: impl IntoIterator<Item = (Change, Bytes)>) {
+    let (fs, sizes) = (Arc::new(Simulated::default()), Sizes { segment_bytes: 8 << 10, ..Sizes::default() });
+    let log = Log::create(fs.clone(), sizes).expect("the disk is sound");
+    log.add(GroupId::ROOT, Change::Create(Birth::Empty(ReplicaId::default())), Bytes::new());
+    changes.into_iter().for_each(|(change, data)| log.add(GroupId::ROOT, change, data));
+    log.write_all().and_then(|()| log.write_all()).expect("the disk is sound");
+    Log::open(fs, sizes).expect("the log opens again");
+}
+
+fn any_request(dice: &mut impl Dice) -> Option<request::Kind> {
+    let (vote, last) = (any_vote(dice)?, any_id(dice));
+    Some(match dice.below(4) {
+        0 => request::Kind::Vote(wire::Candidacy { vote: Some(vote), last, sponsor: any_vote(dice) }),
+        1 => request::Kind::Transfer(wire::Transfer { from: Some(vote), to: vote.leader, last }),
+        _ => {
+            let entries = (0..dice.below(4)).filter_map(|_| any_entry(dice)).collect();
+            request::Kind::Append(wire::Append { vote: Some(vote), previous: last, committed: any_id(dice), entries })
+        }
+    })
+}
+
+fn any_reply(dice: &mut impl Dice) -> Option<reply::Kind> {
+    Some(match (dice.below(4), any_id(dice)) {
+        (0, last) => reply::Kind::Appended(wire::Appended { last }),
+        (1, last) => reply::Kind::Ballot(wire::Ballot { vote: any_vote(dice), granted: dice.value()?, last }),
+        (2, missing @ Some(_)) => reply::Kind::Conflict(wire::Conflict { missing, hint: Vec::from_iter(any_id(dice)) }),
+        _ => reply::Kind::HigherVote(any_vote(dice)?),
+    })
+}
+
+fn any_vote(dice: &mut impl Dice) -> Option<wire::Vote> {
+    dice.value::<record::Vote>().map(|vote| Vote::from(vote).write())
+}
+
+fn any_id(dice: &mut impl Dice) -> Option<wire::EntryId> {
+    let (term, leader, index) = dice.value::<(_, _, u32)>().filter(|_| dice.below(4) > 0)?;
+    Some(LogId::from(EntryId { term, leader, index: index.into() }).write())
+}
+
+fn any_entry(dice: &mut impl Dice) -> Option<wire::Entry> {
+    let payload = match dice.below(4) {
+        0 => EntryPayload::Blank,
+        1 => EntryPayload::Membership(dice.value::<Members>()?.into()),
+        2 => EntryPayload::Normal(any_block(dice)),
+        _ => EntryPayload::Normal(Block::parse(forged_block(dice))?),
+    };
+    Some(Entry { log_id: Wire::read(any_id(dice)?)?, payload }.write())
+}
+
+fn any_block(dice: &mut impl Dice) -> Block {
+    let (first, command, bodies): (u32, Vec<u8>, Vec<Vec<u8>>) = dice.value().unwrap_or_default();
+    Block::entry(first.into(), &command, bodies.into_iter().map(Into::into).collect())
+}
+
+/// A block whose head is damaged, and passes its checksum all the same.
+fn forged_block(dice: &mut impl Dice) -> Bytes {
+    let block = any_block(dice);
+    let (bytes, head_len) = (block.bytes(), block.head_len());
+    let mut head = bytes[..head_len - size_of::<u32>()].to_vec();
+    dice.damage(&mut head);
+    [&head[..], &crc32fast::hash(&head).to_le_bytes(), &bytes[head_len..]].concat().into()
+}
+
+/// A compaction must be able to pack it again.
+fn look_into(block: &Block) {
+    let (ids, bodies) = (block.ids(), block.bodies(|_| true).collect::<Vec<_>>());
+    assert!(bodies.is_sorted_by(|a, b| a.id < b.id) && bodies.iter().all(|body| ids.contains(&body.id)));
+    assert_eq!(Block::pack(ids.start, block.command(), &bodies).bytes(), block.bytes());
+    assert_can_be_stored([(Change::Stage { index: 0, ids }, block.bytes())]);
+}
+
+fn receive(dice: &mut impl Dice, checkpoint: Checkpoint) {
+    let state = Bytes::from_static(b"state");
+    let sent = Checkpoint { state_crc: crc32fast::hash(&state), ..checkpoint };
+    let mut description = postcard::to_stdvec(&sent).expect("it encodes");
+    if dice.below(2) > 0 {
+        dice.damage(&mut description);
+    }
+    let Some((checkpoint, state)) = read_checkpoint(&[&description, &state[..]].concat().into()) else { return };
+    assert_eq!(SnapshotMeta::from(&checkpoint).last_log_id, Some(checkpoint.last.into()));
+    let batches = || checkpoint.live.batches(0, 1).take(16).flatten();
+    assert!(batches().is_sorted_by(|a, b| a < b) && batches().all(|id| checkpoint.live.any_in(&(id..id + 1))));
+    assert!(checkpoint.live.bytes_in(&(0..u64::MAX)) >= batches().count() as u64);
+    assert_can_be_stored([(Change::Install(Arc::new(checkpoint)), state)]);
+}
+
+fn hello(roster: &Roster) -> wire::Hello {
+    let mut hello = wire::Hello::default();
+    roster.write(&mut hello);
+    hello
+}
+
+/// To hear the same roster again changes nothing.
+fn merged(hello: &wire::Hello) -> Roster {
+    let mut ours = Roster::read(hello);
+    ours.merge(&Roster::read(hello));
+    ours
+}
