@@ -63,14 +63,19 @@ fn remedy(ledger: &Ledger, seats: &[Line], wanted: usize) -> Option<Vec<Line>> {
     let (out, new) = if seats.len() > wanted {
         (Some(worst), None)
     } else if !site.stays() || site.health == Health::Dead {
-        (Some(worst), Some(spare(Some(worst))?))
+        match spare(Some(worst)) {
+            Some(spare) => (Some(worst), Some(spare)),
+            // A drained node takes a replica only as a group grows. The lost one is then one too many.
+            None if site.health >= Health::Dead => (None, Some(last_resort(ledger, seats)?)),
+            None => return None,
+        }
     } else {
         (None, Some(spare(None).or_else(|| last_resort(ledger, seats))?))
     };
     Some(ledger.swapped(seats, out, new))
 }
 
-/// A drained node for a group that is too small, unless an active one may yet be ready for it.
+/// A drained node for a group that is short of a replica, unless an active one may yet be ready for it.
 fn last_resort(ledger: &Ledger, seats: &[Line]) -> Option<Line> {
     let site = |line: &Line| ledger.accounts[*line].site;
     let free = ledger.stayers.iter().copied().filter(|line| !seats.contains(line) && site(line).health < Health::Dead);

@@ -166,6 +166,18 @@ fn a_group_that_is_too_small_grows_onto_a_drained_node_only_if_no_other_will_do(
 }
 
 #[test]
+fn a_lost_replica_is_rebuilt_on_a_drained_node_if_there_is_no_other() {
+    for health in [Health::Dead, Health::Superseded] {
+        let mut world = World::new("aaa");
+        world.declare_on_first(1);
+        world.join("a");
+        (world.site(3).health, world.site(4).standing) = (health, Standing::Drained);
+        assert_eq!(world.settle(None, 10), 1);
+        world.check(&expect!["124"]);
+    }
+}
+
+#[test]
 fn a_dead_node_is_replaced_only_after_its_grace_and_only_by_a_spare() {
     let mut world = World::new("aaa");
     world.declare_on_first(1);
