@@ -23,7 +23,7 @@ pub(crate) use self::lease::LEASE_MS;
 use self::standing::Standing;
 use crate::group::Replica;
 use crate::shared::Core;
-use crate::{GroupId, NodeId, ReplicaId, View};
+use crate::{GroupId, Member, NodeId, ReplicaId, View};
 
 /// How many idle groups hold an election at once. More would only make each slower, and time the others out.
 const IDLE_CAMPAIGNS_MAX: usize = 32;
@@ -82,13 +82,16 @@ pub(crate) async fn sweep(core: Arc<Core>) {
 }
 
 /// When a link comes back, each leader here catches that peer up. If it has been deposed meanwhile, it learns so.
+/// A peer that was out of disk counts as returning after any news, since it may now have room or be needed.
 pub(crate) async fn greet_returning_peers(core: Arc<Core>) {
     let mut view = core.peers.view();
     let mut before = view.borrow_and_update().clone();
     while view.changed().await.is_ok() {
         let now = view.borrow_and_update().clone();
         let links = |view: &View, node| view.member(node).filter(|it| it.up).map(|it| it.links);
-        let has_returned = |node| links(&now, node).is_some_and(|count| Some(count) != links(&before, node));
+        let was_full = |node| before.member(node).is_some_and(Member::is_out_of_disk);
+        let has_returned =
+            |node| links(&now, node).is_some_and(|count| Some(count) != links(&before, node) || was_full(node));
         if now.members().any(|(node, _)| has_returned(node)) {
             for replica in core.all_replicas().iter().filter(|replica| leads(replica)) {
                 let followers = replica.followers().into_iter().map(|(follower, _)| follower);

@@ -24,7 +24,7 @@ use super::wire::Wire;
 use super::{Seat, transfer};
 use crate::peer::Answer;
 use crate::shared::Core;
-use crate::{Alarm, GroupId, NodeId, ReplicaId};
+use crate::{GroupId, Member, NodeId, ReplicaId};
 
 /// Appends in flight to one follower.
 const WINDOW: usize = 8;
@@ -35,6 +35,9 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const COMMIT_HOLD: Duration = Duration::from_millis(50);
 const RETRY_MIN: Duration = Duration::from_millis(2);
 const RETRY_MAX: Duration = Duration::from_secs(1);
+/// A follower that is out of disk is tried more seldom. Any news of the nodes brings that forward.
+const RETRY_WHILE_FULL_FACTOR: u32 = 128;
+const RETRY_WHILE_FULL_MAX: Duration = Duration::from_secs(16);
 /// A peer that is down costs nothing: the retry is brought forward when its link is back.
 const RETRY_WHILE_DOWN: Duration = Duration::from_hours(1);
 
@@ -142,17 +145,16 @@ impl RaftNetworkV2<Types> for Route {
         let delays = std::iter::successors(Some(RETRY_MIN), |delay| Some(RETRY_MAX.min(*delay * 2)));
         let adapt = move |delay| match core.peers.link(node) {
             None => while_down,
-            Some(_) if is_out_of_disk(&core, node) => RETRY_MAX,
+            Some(_) if is_out_of_disk(&core, node) => RETRY_WHILE_FULL_MAX.min(delay * RETRY_WHILE_FULL_FACTOR),
             Some(_) => delay,
         };
         Some(Backoff::new(delays.map(adapt)))
     }
 }
 
-/// Such a follower will probably turn entries away, and the others can do without it. It gets one append at a time, and
-/// a long pause after each refusal.
+/// Such a follower will probably turn entries away, so it gets one append at a time.
 fn is_out_of_disk(core: &Core, node: NodeId) -> bool {
-    core.peers.look(|view| view.member(node).is_some_and(|it| it.unfit && it.alarm == Some(Alarm::Disk)))
+    core.peers.look(|view| view.member(node).is_some_and(Member::is_out_of_disk))
 }
 
 /// Keeps several appends in flight, and yields their replies in order.

@@ -43,6 +43,13 @@ pub struct Member {
     pub links: u64,
 }
 
+impl Member {
+    /// Whether it is low on disk, and has stepped aside because the others can do without it.
+    pub(crate) fn is_out_of_disk(&self) -> bool {
+        self.unfit && self.alarm == Some(Alarm::Disk)
+    }
+}
+
 /// Why a node should be given no more messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Alarm {
