@@ -65,10 +65,10 @@ pub async fn check_recovery(dice: &mut impl Dice) {
 }
 
 fn tolerate_damage(outcome: Result<(), StorageError>) {
-    assert!(
-        matches!(outcome, Ok(()) | Err(StorageError::Damaged(_) | StorageError::NewerFormat { .. })),
-        "{outcome:?}"
-    );
+    match outcome {
+        Ok(()) | Err(StorageError::Damaged(_) | StorageError::NewerFormat { .. }) => {}
+        Err(error) => panic!("{error:?}"),
+    }
 }
 
 /// Checks what was recovered, and that nothing which was dropped comes back once the log has grown again.

@@ -46,8 +46,15 @@ impl Change {
             Self::Commit(Some(id)) | Self::Purge(id) => id.is_sound(),
             Self::Checkpoint(checkpoint) | Self::Install(checkpoint) => checkpoint.is_sound(),
             Self::Bodies(ids) | Self::Stage { ids, .. } => fit_a_block(ids),
-            Self::Create(_) | Self::Drop | Self::Vote(_) | Self::Commit(None) | Self::Truncate(_) => true,
-            Self::MoveEntry(_) | Self::MoveCheckpoint | Self::MoveStaged(_) | Self::Condemn(_) => true,
+            Self::Create(_)
+            | Self::Drop
+            | Self::Vote(_)
+            | Self::Commit(None)
+            | Self::Truncate(_)
+            | Self::MoveEntry(_)
+            | Self::MoveCheckpoint
+            | Self::MoveStaged(_)
+            | Self::Condemn(_) => true,
         }
     }
 }
