@@ -57,6 +57,7 @@ ui-test: ## Drive the console in Chromium against three nodes
 .PHONY: fuzz
 fuzz: ## Fuzz each target in fuzz/, or only TARGET, for MINUTES=10; needs cargo-fuzz and a C++ compiler
 	for target in $(if $(filter command,$(origin TARGET)),$(TARGET),$$(cargo fuzz list)); do \
+		mkdir -p fuzz/corpus/$$target && head -c 24576 /dev/urandom | split -b 1024 - fuzz/corpus/$$target/random- && \
 		CARGO_PROFILE_DEV_OPT_LEVEL=$(or $(OPT_LEVEL),1) cargo fuzz run --dev --sanitizer none --codegen-units 256 $$target -- \
 			-max_total_time=$$((60 * $(or $(MINUTES),10))) -max_len=2048 -len_control=0 -timeout=120 -print_final_stats=1 || exit; \
 	done
