@@ -54,7 +54,8 @@ impl Queue {
 
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
         let held = self.holders.release(node, delivery)?;
-        self.consumers.update((node, held.consumer), |consumer| consumer.held -= 1);
+        // A node that uses an id twice has deliveries under it that the consumer was never charged for.
+        self.consumers.update((node, held.consumer), |consumer| consumer.held = consumer.held.saturating_sub(1));
         Some(held)
     }
 

@@ -98,3 +98,12 @@ fn a_removed_node_leaves_nothing_behind_but_what_it_held() {
     assert_eq!(stage.queue.sessions().iter().map(|(origin, _)| origin.node).collect::<Vec<_>>(), [NodeId(1)]);
     assert_eq!(stage.play("subscribe c2 1"), "d1 c2 a'");
 }
+
+#[test]
+fn a_consumer_that_has_the_id_of_a_get_is_still_served() {
+    let mut stage = Stage::new(Kind::default(), Settings::default());
+    for line in ["publish a", "get c1", "subscribe c1 1", "ack d1"] {
+        stage.play(line);
+    }
+    assert_eq!(stage.play("publish b"), "d2 c1 b");
+}
