@@ -100,10 +100,10 @@ pub(crate) async fn topology(cluster: &Cluster, mut pace: Pace) {
 /// Each request has a connection of its own.
 pub(crate) async fn scrapes(cluster: &Cluster, mut pace: Pace) {
     while let Some(beat) = pace.beat().await {
-        let (api, page) = (in_turn(&cluster.nodes, beat).api(), in_turn(&PAGES, beat));
-        let request = api.anonymous(Method::GET, page).basic_auth("guest", Some("guest"));
+        let (api, path) = (in_turn(&cluster.nodes, beat).api(), in_turn(&PAGES, beat));
+        let request = api.anonymous(Method::GET, path).basic_auth("guest", Some("guest"));
         let scrape = async { request.send().await?.error_for_status()?.bytes().await };
-        in_time(page, scrape).await.expect("a page");
+        in_time(path, scrape).await.expect("a path");
     }
 }
 

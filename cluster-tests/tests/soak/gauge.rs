@@ -64,7 +64,7 @@ impl Probe {
 pub(crate) async fn record(probes: &[Probe], length: Duration) -> Vec<Series> {
     let pairs = || GAUGES.iter().flat_map(|gauge| probes.iter().map(move |probe| (gauge, probe)));
     let empty = |(gauge, probe): (_, &Probe)| Series { node: probe.node.clone(), gauge, samples: Vec::new() };
-    let (mut all, began) = (Vec::from_iter(pairs().map(empty)), Instant::now());
+    let (mut all, began) = (pairs().map(empty).collect::<Vec<_>>(), Instant::now());
     for step in 1..=SAMPLES {
         sleep_until(began + length * step / SAMPLES).await;
         for (series, (gauge, probe)) in all.iter_mut().zip(pairs()) {

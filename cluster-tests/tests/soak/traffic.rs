@@ -188,7 +188,7 @@ pub(crate) async fn expect_empty(client: Client, queue: &str) {
 async fn expect(inbox: &mut Inbox, numbers: impl IntoIterator<Item = u64>, redelivered: bool) -> Vec<Received> {
     let expected: Vec<_> = numbers.into_iter().map(|number| (number, redelivered)).collect();
     let taken = inbox.take(expected.len()).await;
-    assert_eq!(Vec::from_iter(taken.iter().map(|received| (received.number, received.redelivered))), expected);
+    assert_eq!(taken.iter().map(|received| (received.number, received.redelivered)).collect::<Vec<_>>(), expected);
     taken
 }
 

@@ -134,7 +134,9 @@ impl Client {
             }
             CLOSE_OK => {
                 self.over = true;
-                std::mem::take(&mut self.channels).into_values().for_each(|it| it.closed_in_good_order(ledger));
+                for channel in std::mem::take(&mut self.channels).into_values() {
+                    channel.closed_in_good_order(ledger);
+                }
                 Some(id)
             }
             _ if number == 0 => Some(id),

@@ -1,7 +1,7 @@
 //! A connection from its handshake on, to a real broker. Its client does what the dice say, while a bystander waits.
 //!
 //! Whatever the client does, the node sends well-formed frames in their turn, serves the bystander, and keeps nothing of
-//! the client. If that keeps to the protocol, it also gets every reply and confirm, and the [`ledger`] balances.
+//! the client. If that keeps to the protocol, it also gets every reply and confirm, and the `ledger` balances.
 
 mod channel;
 mod client;

@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinHandle, yield_now};
 use tokio_util::sync::CancellationToken;
 use warren_raft::{Rig, Settings, Simulated};
-use warren_replication::{Cluster, MemoryStore, PATIENCE};
+use warren_replication::{Cluster, MemoryStore, PATIENCE, Waits};
 use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, Postmaster};
 use warrenmq::frontend::amqp091;
 use warrenmq::net::{Peer, Stream};
@@ -52,7 +52,8 @@ impl Node {
         let (node, rig) = runtime.block_on(Rig::start(settings)).expect("the node starts");
         let mut machine = Machine { runtime, rig };
         let broker = machine.run("the start", async {
-            let cluster = Cluster::start_rigged(node, MemoryStore::default(), Duration::from_hours(1), Postmaster);
+            let waits = Waits { heal_after: Duration::from_hours(1), unload_after: Duration::ZERO };
+            let cluster = Cluster::start_rigged(node, MemoryStore::default(), waits, Postmaster);
             let cluster = cluster.await.expect("the cluster starts");
             let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
             let certificate_name = CertificateName::default();

@@ -34,13 +34,13 @@ fn a_consumer_that_passes_nothing_on_is_sent_no_more_than_its_credit() {
 #[test]
 fn a_paused_consumer_gives_back_what_it_has_not_passed_on_and_gets_nothing_without_credit() {
     check(&expect![[r#"
-        publish a b c  => nothing
-        subscribe c1 0 => d1 c1 a, d2 c1 b, d3 c1 c
-        pause c1 d1    => void up to d3
-        get c2         => d4 c2 b, 1 ready for 1
-        credit c1      => d5 c1 c
-        close c1 d5    => nothing
-        get c3         => d6 c3 a', 1 ready for 0
+        publish a b c          => nothing
+        subscribe c1 0         => d1 c1 a, d2 c1 b, d3 c1 c
+        pause c1 d1            => void up to d3
+        get c2                 => d4 c2 b, 1 ready for 1
+        credit c1              => d5 c1 c
+        close c1 d5            => nothing
+        get c3                 => d6 c3 a', 1 ready for 0
     "#]]);
 }
 
