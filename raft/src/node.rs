@@ -53,8 +53,14 @@ pub struct Peering {
     pub secret: String,
 }
 
-/// Receives the notes of other nodes. It must not block.
-pub type Inbox = Box<dyn Fn(NodeId, GroupId, Note) + Send + Sync>;
+/// Whoever opens a node's groups. Neither method may block.
+pub trait Owner: Send + Sync + 'static {
+    /// Takes a note from another node.
+    fn receive(&self, from: NodeId, group: GroupId, note: Note);
+
+    /// Has a group opened if it is unloaded. The token is set once that is done.
+    fn load(&self, group: GroupId) -> Option<CancellationToken>;
+}
 
 /// A running node. Dropping it ends its tasks; [`Self::stop`] does so with care.
 pub struct Node {
@@ -113,7 +119,7 @@ impl Node {
             seats: RwLock::default(),
             replicas: RwLock::default(),
             locals: Mutex::default(),
-            inbox: OnceLock::new(),
+            owner: OnceLock::new(),
             unsettled: Notify::new(),
             leaving: CancellationToken::new(),
             transfers: Semaphore::new(TRANSFERS_MAX),
@@ -128,9 +134,9 @@ impl Node {
     }
 
     /// Links up with the peers, and starts elections and checkpoints. Open the stored groups first.
-    pub fn serve(&self, inbox: Inbox) {
+    pub fn serve(&self, owner: impl Owner) {
         let core = &self.core;
-        assert!(core.inbox.set(inbox).is_ok(), "a node is served once");
+        assert!(core.owner.set(Box::new(owner)).is_ok(), "a node is served once");
         core.tasks.spawn(peer::keep_time(core.clone()));
         core.tasks.spawn(roster::keep(core.clone()));
         core.tasks.spawn(health::keep_watch(core.clone()));

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::log::{Crank, Sizes};
+use crate::log::{Crank, GroupIndex, Sizes};
 use crate::shared::Core;
 use crate::{GroupId, Node, Settings, StartError};
 
@@ -48,12 +48,18 @@ impl Rig {
         self.core.log.groups()
     }
 
-    /// For each replica that has applied anything: the index that it has come to, and its machine's state.
-    pub fn states(&self) -> Vec<(GroupId, u64, Vec<u8>)> {
-        let seats = self.core.seats.read();
-        seats
-            .iter()
-            .filter_map(|(&group, seat)| seat.applier.state().map(|(index, state)| (group, index, state)))
-            .collect()
+    /// For each replica that has applied anything: the index that it has come to, and the CRC-32 of its machine's state.
+    /// One that is unloaded goes by its checkpoint.
+    pub fn digests(&self) -> Vec<(GroupId, u64, u32)> {
+        let of_unloaded = |stored: &GroupIndex| {
+            let (checkpoint, _) = stored.checkpoint.as_ref().filter(|_| stored.summary.is_some())?;
+            stored.entries.is_empty().then_some((checkpoint.last.index, checkpoint.state_crc))
+        };
+        let digest = |group| match self.core.seat(group) {
+            Some(seat) => seat.applier.state().map(|(index, state)| (index, crc32fast::hash(&state))),
+            None => self.core.log.inspect(group, of_unloaded)?,
+        };
+        let groups = self.stored_groups().into_iter();
+        groups.filter_map(|group| digest(group).map(|(index, digest)| (group, index, digest))).collect()
     }
 }

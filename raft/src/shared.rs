@@ -19,7 +19,7 @@ use crate::identity::Identity;
 use crate::lease::Lease;
 use crate::log::Log;
 use crate::peer::Peers;
-use crate::{Fuse, GroupId, Inbox, NodeId, ReplicaId};
+use crate::{Fuse, GroupId, NodeId, Owner, ReplicaId};
 
 /// Ample time to open the empty replicas of all groups.
 const DISCARD_PAUSE: Duration = Duration::from_secs(5);
@@ -41,7 +41,7 @@ pub(crate) struct Core {
     /// The replicas that run. A seat has none while it is condemned.
     pub(crate) replicas: RwLock<BTreeMap<GroupId, Arc<Replica>>>,
     pub(crate) locals: Mutex<BTreeMap<GroupId, Arc<Local>>>,
-    pub(crate) inbox: OnceLock<Inbox>,
+    pub(crate) owner: OnceLock<Box<dyn Owner>>,
     /// Some group may have lost its leader.
     pub(crate) unsettled: Notify,
     pub(crate) leaving: CancellationToken,
@@ -73,6 +73,20 @@ impl Core {
 
     pub(crate) fn seat(&self, group: GroupId) -> Option<Arc<Seat>> {
         self.seats.read().get(&group).cloned()
+    }
+
+    pub(crate) fn owner(&self) -> &dyn Owner {
+        &**self.owner.get().expect("links are admitted, and the scrub starts, only once the node is served")
+    }
+
+    /// Has the replica loaded now, if it is not. The future waits for that.
+    pub(crate) fn load(&self, group: GroupId) -> impl Future<Output = ()> + use<> {
+        let loaded = self.replica(group).is_none().then(|| self.owner().load(group)).flatten();
+        async {
+            if let Some(loaded) = loaded {
+                loaded.cancelled_owned().await;
+            }
+        }
     }
 
     pub(crate) fn all_replicas(&self) -> Vec<Arc<Replica>> {

@@ -15,10 +15,12 @@ use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, Vital
 
 use crate::catalog::{Applied, CatalogService, Item, Sled, Store};
 use crate::hub::Hub;
-use crate::placement::{self, Placement};
 use crate::service::member;
 use crate::session::{Destination, Reply, Session};
-use crate::{Failure, Mailbox, PATIENCE, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, host};
+use crate::{
+    Failure, Mailbox, PATIENCE, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host,
+    placement,
+};
 
 pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
 
@@ -34,8 +36,17 @@ pub struct Settings {
     pub peering: Option<Peering>,
     /// Below this much free space, the disk alarm is raised.
     pub disk_free_bytes_min: u64,
+    /// How long it waits before it acts on its own.
+    pub waits: Waits,
+}
+
+/// How long a node waits before it acts on its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Waits {
     /// How long a node may be down before its replicas are rebuilt on others.
     pub heal_after: Duration,
+    /// How long a queue may go unused before its replica is unloaded.
+    pub unload_after: Duration,
 }
 
 /// A member as this node sees it.
@@ -60,22 +71,22 @@ pub struct Cluster {
 impl Cluster {
     /// Opens the data directory and starts its replicas. A new node first joins a cluster or founds one.
     pub async fn start(
-        Settings { name, zone, data_dir, peering, disk_free_bytes_min, heal_after }: Settings,
+        Settings { name, zone, data_dir, peering, disk_free_bytes_min, waits }: Settings,
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
         let node = Node::start(warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min }).await?;
         let stored = Sled::open(data_dir.join(CATALOG_DIRECTORY), member(node.id())).await;
-        Self::start_on(node, stored, heal_after, postmaster).await
+        Self::start_on(node, stored, waits, postmaster).await
     }
 
     pub(crate) async fn start_on(
         node: Node,
         stored: (impl Store, Vec<Item>),
-        heal_after: Duration,
+        waits: Waits,
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
-        let hub = Hub::new(node, Box::new(postmaster), Placement::new(heal_after));
+        let hub = Hub::new(node, Box::new(postmaster), waits);
         let nodes: Vec<_> = hub.view.borrow().voters().collect();
         let name = format!("warren-{:08x}", hub.node.cluster() >> 32).into();
 
@@ -87,6 +98,7 @@ impl Cluster {
         hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));
         catalog.go_live().await;
         placement::start(&hub, &group);
+        directory::start(&hub);
 
         let cluster = Self { hub, catalog, name, arrived: CancellationToken::new() };
         cluster.hub.node.spawn(cluster.clone().arrive());

@@ -1,13 +1,16 @@
 //! What all sessions and hosts on a node share, and how their notes find each other.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
 use warren_machine::{Boot, ConsumerId, Origin, QueueId};
-use warren_raft::{GroupId, Node, NodeId, Note, View};
+use warren_raft::{GroupId, Node, NodeId, Note, Owner, View};
 
 use crate::catalog::{CatalogService, CatalogSession};
 use crate::directory::Directory;
@@ -18,7 +21,7 @@ use crate::queue::{Budget, browse};
 use crate::replies::{self, Replies};
 use crate::roster::Roster;
 use crate::service::member;
-use crate::{Postmaster, note};
+use crate::{Postmaster, Waits, note};
 
 /// How often sessions look at their time-outs. They count in these, so that a pause of this node blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -28,6 +31,8 @@ pub(crate) struct Hub {
     pub(crate) origin: Origin,
     pub(crate) view: watch::Receiver<View>,
     pub(crate) queues: Directory,
+    /// The queues whose sessions may be waiting for something. The rest need no ticks.
+    pub(crate) busy_sessions: Mutex<BTreeSet<QueueId>>,
     pub(crate) roster: Roster,
     pub(crate) replies: Replies,
     pub(crate) inquiries: Inquiries,
@@ -42,15 +47,16 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>, placement: Placement) -> Arc<Self> {
+    pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>, waits: Waits) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
-        let (queues, roster, replies, inquiries, hand_offs, catalog, catalog_replica, last_consumer) =
+        let (busy_sessions, roster, replies, inquiries, hand_offs, catalog, catalog_replica, last_consumer) =
             Default::default();
         Arc::new(Self {
             node,
             origin,
             view,
-            queues,
+            queues: Directory::new(waits.unload_after),
+            busy_sessions,
             roster,
             replies,
             inquiries,
@@ -58,7 +64,7 @@ impl Hub {
             amendments: Pace::default(),
             postage: Postage::default(),
             postmaster,
-            placement,
+            placement: Placement::new(waits.heal_after),
             catalog,
             catalog_replica,
             last_consumer,
@@ -71,8 +77,7 @@ impl Hub {
         self.catalog.get_or_init(|| (session, host));
         replies::serve(self);
         browse::serve(self);
-        let hub = self.clone();
-        self.node.serve(Box::new(move |from, group, note| hub.deliver(from, group, note)));
+        self.node.serve(Porter(self.clone()));
         self.node.spawn(self.clone().watch_over_sessions());
     }
 
@@ -103,7 +108,7 @@ impl Hub {
         match (self.catalog.get().filter(|_| group == GroupId::ROOT), for_host) {
             (Some((_, host)), true) => _ = host.send((from, note)),
             (Some((session, _)), false) => session.receive(from, note),
-            (None, true) => _ = self.queues.host(QueueId(group.0)).map(|host| host.send((from, note))),
+            (None, true) => self.queues.post(self, QueueId(group.0), from, note),
             (None, false) => _ = self.queues.session(QueueId(group.0)).map(|session| session.receive(from, note)),
         }
     }
@@ -117,7 +122,36 @@ impl Hub {
                 _ = view.changed() => false,
             };
             self.catalog().review(ticked);
-            self.queues.sessions().iter().for_each(|session| session.review(ticked));
+            let busy = self.busy_sessions.lock().clone();
+            for id in busy {
+                match self.queues.session(id) {
+                    Some(session) => session.review(ticked),
+                    None => _ = self.busy_sessions.lock().remove(&id),
+                }
+            }
+            // Those in use have had their turn, and are not held up by the many.
+            let mut after = (!ticked).then(QueueId::default);
+            while let Some(id) = after {
+                tokio::task::yield_now().await;
+                let sessions;
+                (sessions, after) = self.queues.sessions_after(id);
+                for session in sessions {
+                    session.review(false);
+                }
+            }
         }
+    }
+}
+
+/// Lets in what comes from other nodes.
+struct Porter(Arc<Hub>);
+
+impl Owner for Porter {
+    fn receive(&self, from: NodeId, group: GroupId, note: Note) {
+        self.0.deliver(from, group, note);
+    }
+
+    fn load(&self, group: GroupId) -> Option<CancellationToken> {
+        self.0.queues.load(&self.0, QueueId(group.0), None)
     }
 }

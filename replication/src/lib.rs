@@ -27,7 +27,7 @@ mod session;
 use std::time::Duration;
 
 pub use catalog::MemoryStore;
-pub use cluster::{Cluster, NodeStatus, Settings};
+pub use cluster::{Cluster, NodeStatus, Settings, Waits};
 pub use error::{Failure, QueueError, Unavailable};
 pub use inquiry::{Gathered, Question, Unanswered};
 pub use placement::{ClusterStatus, MemberStatus, OperatorError, QueueCounts, QueueStatus, ReplicaStatus, State};

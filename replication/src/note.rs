@@ -28,6 +28,8 @@ pub(crate) enum ToHost<Op> {
     WhoLeads,
     /// The note's bodies are those of the messages that the batch publishes.
     Submit { round: Round, batch: Batch<Op> },
+    /// Asks for nothing. Like any note, it has the replica loaded.
+    Nudge,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,21 +1,19 @@
 //! What a simulation needs to run a node with no files and no threads.
 
-use std::time::Duration;
-
 use warren_raft::Node;
 
 use crate::catalog::MemoryStore;
-use crate::{Cluster, Postmaster, StartError};
+use crate::{Cluster, Postmaster, StartError, Waits};
 
 impl Cluster {
     /// Like [`Self::start`], on a node that a [`Rig`](warren_raft::Rig) has started, and with a stand-in for sled.
     pub async fn start_rigged(
         node: Node,
         store: MemoryStore,
-        heal_after: Duration,
+        waits: Waits,
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
-        Self::start_on(node, store.open(), heal_after, postmaster).await
+        Self::start_on(node, store.open(), waits, postmaster).await
     }
 
     /// The index that this node's catalog has come to, and its state as a checkpoint would hold it.

@@ -1,5 +1,5 @@
-//! The replicas of queues that run on this node, for those who only look. Looking writes nothing, and is no use of a
-//! queue.
+//! The replicas of queues on this node, for those who only look. Looking writes nothing, loads nothing, and is no use
+//! of a queue.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -9,49 +9,86 @@ use parking_lot::{Mutex, RwLock};
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::{Figures, Queue};
 use warren_machine::{NodeId, QueueId};
-use warren_raft::{Group, GroupId};
+use warren_raft::{Group, GroupId, Progress};
 
 use crate::Cluster;
+use crate::directory::Summary;
+use crate::hub::Hub;
 use crate::queue::QueueService;
-use crate::service::member;
+use crate::service::{member, peer};
 
 #[derive(Default)]
 pub(crate) struct Roster {
-    replicas: RwLock<BTreeMap<QueueId, Arc<QueueReplica>>>,
+    loaded: RwLock<BTreeMap<QueueId, Arc<Loaded>>>,
     /// The queues that may have changed under this node's lead, each as it was when that was first noted.
     stirred: Mutex<BTreeMap<QueueId, Figures>>,
 }
 
-/// This node's replica of a queue.
-pub struct QueueReplica {
+pub(crate) struct Loaded {
     pub(crate) service: QueueService,
     pub(crate) group: Group,
+}
+
+/// This node's replica of a queue. While the queue is unloaded, the node that would lead it counts as its leader.
+pub struct QueueReplica(Form);
+
+enum Form {
+    Loaded(Arc<Loaded>),
+    Unloaded { record: Arc<QueueRecord>, summary: Arc<Summary>, keeper: Option<NodeId>, here: NodeId },
 }
 
 impl QueueReplica {
     /// The queue that it is a replica of.
     pub fn record(&self) -> Arc<QueueRecord> {
-        self.service.record()
+        match &self.0 {
+            Form::Loaded(loaded) => loaded.service.record(),
+            Form::Unloaded { record, .. } => record.clone(),
+        }
+    }
+
+    /// Whether it runs.
+    pub fn is_loaded(&self) -> bool {
+        matches!(self.0, Form::Loaded(_))
     }
 
     /// What it has applied. On the leader, that includes all that any client has been told.
     pub fn figures(&self) -> Figures {
-        self.service.look(Queue::figures)
+        match &self.0 {
+            Form::Loaded(loaded) => loaded.service.look(Queue::figures),
+            Form::Unloaded { summary, .. } => summary.figures,
+        }
     }
 
     /// Whether it leads.
     pub fn leads(&self) -> bool {
-        self.group.lead().is_some()
+        match &self.0 {
+            Form::Loaded(loaded) => loaded.group.lead().is_some(),
+            Form::Unloaded { keeper, here, .. } => *keeper == Some(*here),
+        }
     }
 
     /// The leader that it knows of and can reach. One that has just been elected may not lead yet.
     pub fn leader(&self) -> Option<NodeId> {
-        self.group.leader().map(member)
+        match &self.0 {
+            Form::Loaded(loaded) => loaded.group.leader().map(member),
+            Form::Unloaded { keeper, .. } => *keeper,
+        }
     }
 
     /// How many entries each member lacks, as far as that is known. Only the leader knows any.
     pub fn lags(&self) -> impl Iterator<Item = (NodeId, u64)> + use<> {
-        self.group.replicas().into_iter().filter_map(|replica| Some((member(replica.node), replica.lag?)))
+        self.members().into_iter().filter_map(|replica| Some((member(replica.node), replica.lag?)))
+    }
+
+    pub(crate) fn members(&self) -> Vec<Progress> {
+        match &self.0 {
+            Form::Loaded(loaded) => loaded.group.replicas(),
+            Form::Unloaded { record, summary, .. } => {
+                let lag = |node| (self.leads() && !summary.behind.contains(node)).then_some(0);
+                let progress = |node| Progress { lag: lag(node), node: peer(*node), voter: true, transfer: None };
+                record.nodes().iter().map(progress).collect()
+            }
+        }
     }
 }
 
@@ -60,45 +97,70 @@ pub(crate) struct Enrolment<'a>(&'a Roster, QueueId);
 
 impl Drop for Enrolment<'_> {
     fn drop(&mut self) {
-        self.0.replicas.write().remove(&self.1);
-        self.0.stirred.lock().entry(self.1).or_default();
+        let Self(roster, id) = *self;
+        let loaded = roster.loaded.write().remove(&id);
+        loaded.inspect(|loaded| roster.stir_with(id, loaded.service.look(Queue::figures)));
     }
 }
 
 impl Roster {
     pub(crate) fn enrol(&self, service: &QueueService, group: &Group) -> Enrolment<'_> {
-        let (id, replica) = (service.record().id, QueueReplica { service: service.clone(), group: group.clone() });
-        self.replicas.write().insert(id, Arc::new(replica));
+        let id = service.record().id;
+        self.loaded.write().insert(id, Arc::new(Loaded { service: service.clone(), group: group.clone() }));
+        self.stir(GroupId(id.0));
         Enrolment(self, id)
     }
 
-    pub(crate) fn replica(&self, id: QueueId) -> Option<Arc<QueueReplica>> {
-        self.replicas.read().get(&id).cloned()
+    pub(crate) fn loaded(&self, id: QueueId) -> Option<Arc<Loaded>> {
+        self.loaded.read().get(&id).cloned()
     }
 
-    pub(crate) fn replicas(&self) -> Vec<Arc<QueueReplica>> {
-        self.replicas.read().values().cloned().collect()
+    /// How many are loaded.
+    pub(crate) fn len(&self) -> usize {
+        self.loaded.read().len()
     }
 
-    /// Notes that this node has begun or ceased to lead a group, or has applied an entry as its leader.
+    /// Notes that this node may have begun or ceased to lead a group, or has applied an entry as its leader.
     pub(crate) fn stir(&self, group: GroupId) {
         let id = QueueId(group.0);
         let is_news = !self.stirred.lock().contains_key(&id);
-        if is_news && let Some(figures) = self.replica(id).map(|replica| replica.figures()) {
-            self.stirred.lock().entry(id).or_insert(figures);
+        if is_news && let Some(loaded) = self.loaded(id) {
+            self.stir_with(id, loaded.service.look(Queue::figures));
         }
+    }
+
+    pub(crate) fn stir_with(&self, id: QueueId, figures: Figures) {
+        self.stirred.lock().entry(id).or_insert(figures);
+    }
+}
+
+impl Hub {
+    pub(crate) fn replica(&self, id: QueueId) -> Option<QueueReplica> {
+        let unloaded = || {
+            let (record, summary) = self.queues.summary(id)?;
+            let keeper = self.placement.with_sites(|sites| summary.keeper(&record, sites));
+            Some(Form::Unloaded { record, summary, keeper, here: self.origin.node })
+        };
+        self.roster.loaded(id).map(Form::Loaded).or_else(unloaded).map(QueueReplica)
+    }
+
+    /// They are not all as of the same moment.
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = QueueReplica> {
+        let first = self.queues.replicas_after(QueueId::default());
+        let pages = std::iter::successors(Some(first), |(_, last)| last.map(|id| self.queues.replicas_after(id)));
+        pages.flat_map(|(ids, _)| ids).filter_map(|id| self.replica(id))
     }
 }
 
 impl Cluster {
     /// This node's replica of a queue, if it has one.
-    pub fn replica(&self, id: QueueId) -> Option<Arc<QueueReplica>> {
-        self.hub.roster.replica(id)
+    pub fn replica(&self, id: QueueId) -> Option<QueueReplica> {
+        self.hub.replica(id)
     }
 
     /// All of this node's replicas of queues, hidden ones included.
-    pub fn replicas(&self) -> Vec<Arc<QueueReplica>> {
-        self.hub.roster.replicas()
+    pub fn replicas(&self) -> Vec<QueueReplica> {
+        self.hub.replicas().collect()
     }
 
     /// The queues that have changed under this node's lead since the last call, or whose lead it has gained or lost,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use warren_machine::queue::Held;
 use warren_machine::{DeliveryId, Origin, Timestamp};
 use warren_raft::View;
@@ -31,8 +32,8 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
     /// The next unsettled deliveries to a session, up to about `bytes_max`.
     fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, Held)>;
 
-    /// What the leader should do of its own accord, given who is up.
-    fn chores(&self, view: &View) -> Vec<Chore>;
+    /// What the leader should do of its own accord, given who is up. The view is borrowed after the state is locked.
+    fn chores(&self, view: &watch::Receiver<View>) -> Vec<Chore>;
 
     fn begin(&self, chore: Chore, hub: &Arc<Hub>);
 

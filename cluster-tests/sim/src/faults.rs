@@ -115,7 +115,7 @@ impl Nemesis {
 
     /// Alternates faults with calm for a while, and leaves all mended.
     pub(crate) fn rage(&mut self, world: &mut World) {
-        let end = system::now() + self.millis(4000..9000);
+        let end = system::now() + self.millis(4000..9000) * if world.clients.rhythm.has_breaks() { 2 } else { 1 };
         world.run_for(self.millis(0..600));
         while system::now() < end {
             let mut victim = self.victim(world);

@@ -32,6 +32,9 @@ pub(crate) fn tell(seed: u64) {
     clients.closing_time.cancel();
     let waits = || clients.doors.describe_waits();
     finish(&mut world, &working, waits);
+    if clients.rhythm.has_breaks() {
+        expect_soon(&mut world, checks::all_are_unloaded);
+    }
     let draining = world.spawn(clients.clone().drain());
     finish(&mut world, &draining, || clients.ledger.lock().is_settled().err().unwrap_or_else(waits));
     info!("the queues are drained");

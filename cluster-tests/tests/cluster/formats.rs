@@ -121,6 +121,10 @@ async fn fill(node: &mut Node) {
 
     checkpoint(node).await;
     node.terminate().await;
+    node.command.args(["--unload-after-seconds", "0"]);
+    node.start().await;
+    eventually("the queues to be unloaded", async || node.metric("warren_replicas_loaded").await == 0).await;
+    node.terminate().await;
     node.start().await;
     node.client().await.send("orders", 10..20).await;
     node.api().post("definitions", definitions("in-the-log")).await;
@@ -135,6 +139,8 @@ async fn verify(node: &mut Node) {
     assert!(String::from_utf8(report.stdout).unwrap().contains("\"later\" in vhost \"/\": 1 intact"));
     node.command.env("WARREN_LOG_LEVEL", "debug");
     node.start().await;
+    assert_eq!(node.api().get("queues/%2F/features").await["messages"], 2);
+    assert!(node.metric("warren_replicas_loaded").await <= 1, "only `orders` was loaded when the node stopped");
     checkpoint(node).await;
     assert!(!node.process().output().contains("WARN warren"));
     node.terminate().await;

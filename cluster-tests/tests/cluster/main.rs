@@ -29,6 +29,7 @@ mod start_up;
 mod temporary;
 mod tls;
 mod topology;
+mod unloading;
 
 use std::ops::Range;
 

@@ -185,7 +185,7 @@ fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
         data_dir: data_dir.clone(),
         peering,
         disk_free_bytes_min: *disk_free_bytes_min,
-        heal_after: config.heal_after,
+        waits: config.waits,
     })
 }
 

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use warren_replication::Waits;
 
 pub(crate) use self::file::read_text;
 pub(crate) use self::options::{LogFormat, LogLevel, Options};
@@ -37,6 +38,7 @@ const DISK_FREE_BYTES_MIN_DEFAULT: u64 = 256 << 20;
 /// Less would leave no room for the messages that are on their way when the alarm is raised, and for compaction.
 const DISK_FREE_BYTES_MIN_FLOOR: u64 = 128 << 20;
 const HEAL_AFTER_SECONDS_DEFAULT: u64 = 600;
+const UNLOAD_AFTER_SECONDS_DEFAULT: u32 = 60;
 
 /// Every setting, checked and with its default filled in. [`Options`] describes them.
 #[derive(Debug, PartialEq)]
@@ -59,7 +61,7 @@ pub(crate) struct Config {
     pub(crate) peering: Option<Peering>,
     pub(crate) body_bytes_max: usize,
     pub(crate) disk_free_bytes_min: u64,
-    pub(crate) heal_after: Duration,
+    pub(crate) waits: Waits,
     /// Without it, a share of what the system allows.
     pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) log_level: LogLevel,
@@ -135,9 +137,14 @@ impl Config {
             peering,
             body_bytes_max,
             disk_free_bytes_min,
-            heal_after: Duration::from_secs(
-                options.heal_after_seconds.map_or(HEAL_AFTER_SECONDS_DEFAULT, NonZero::get),
-            ),
+            waits: Waits {
+                heal_after: Duration::from_secs(
+                    options.heal_after_seconds.map_or(HEAL_AFTER_SECONDS_DEFAULT, NonZero::get),
+                ),
+                unload_after: Duration::from_secs(
+                    options.unload_after_seconds.unwrap_or(UNLOAD_AFTER_SECONDS_DEFAULT).into(),
+                ),
+            },
             memory_bytes_max: options.memory_bytes_max,
             log_level: options.log_level.unwrap_or(LogLevel::Info),
             log_format: options.log_format.unwrap_or(LogFormat::Text),

@@ -54,6 +54,10 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_HEAL_AFTER_SECONDS", value_name = "SECONDS")]
     pub(super) heal_after_seconds: Option<NonZero<u64>>,
 
+    /// Unload a queue from memory once it has had no consumer and no use for this long [default: 60]
+    #[arg(long, env = "WARREN_UNLOAD_AFTER_SECONDS", value_name = "SECONDS")]
+    pub(super) unload_after_seconds: Option<u32>,
+
     #[arg(skip)]
     pub(super) cluster_secret: Option<Secret>,
 
@@ -186,6 +190,7 @@ impl Options {
             peers: self.peers.or(fallback.peers),
             expect: self.expect.or(fallback.expect),
             heal_after_seconds: self.heal_after_seconds.or(fallback.heal_after_seconds),
+            unload_after_seconds: self.unload_after_seconds.or(fallback.unload_after_seconds),
             cluster_secret,
             cluster_secret_file,
             default_pass,

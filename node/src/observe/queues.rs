@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use warren_machine::queue::Figures;
 use warren_machine::{NodeId, QueueId};
-use warren_replication::{Cluster, Gathered, Question};
+use warren_replication::{Cluster, Gathered, Question, QueueReplica};
 
 use super::books::Books;
 use super::history::History;
@@ -112,7 +112,7 @@ fn lives_on_any(cluster: &Cluster, id: QueueId, nodes: &[NodeId]) -> bool {
 /// Books the queues that have changed.
 pub(super) fn catch_up(books: &mut Books, cluster: &Cluster) {
     for (id, first) in cluster.take_stirred() {
-        match cluster.replica(id).filter(|replica| replica.leads()) {
+        match cluster.replica(id).filter(QueueReplica::leads) {
             Some(led) => books.follow_queue(id, &led.record().vhost, &levels(&first), &levels(&led.figures())),
             None => books.drop_queue(id),
         }

@@ -98,6 +98,11 @@ impl Applier {
         pays && cost <= free_bytes.max(PRESSING_BYTES)
     }
 
+    /// The size of the last checkpoint's state.
+    pub(super) fn checkpoint_bytes(&self) -> u64 {
+        self.0.lock().checkpoint_bytes
+    }
+
     pub(super) fn demand_checkpoint(&self) {
         self.0.lock().debt = u64::MAX / 2;
     }

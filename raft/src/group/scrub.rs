@@ -6,28 +6,36 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Seat, bodies};
-use crate::StorageError;
 use crate::log::{Found, GroupIndex, Part, Reader};
 use crate::shared::Core;
+use crate::{GroupId, StorageError};
 
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(20);
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_hours(6);
+const GROUP_PAUSE: Duration = Duration::from_millis(20);
 const BYTES_PER_S: u32 = 4 << 20;
 const BATCH_BYTES: u32 = 1 << 20;
 
 pub(crate) async fn keep_scrubbing(core: Arc<Core>) {
     sleep(FIRST_PASS_AFTER).await;
     loop {
-        let seats: Vec<_> = core.seats.read().values().cloned().collect();
-        for seat in seats {
-            scrub(&seat).await;
+        for group in core.log.groups() {
+            let is_unloaded = core.log.inspect(group, |stored| stored.summary.is_some()) == Some(true);
+            if is_unloaded && check(&core, group, None).await.is_err() {
+                core.load(group).await;
+            }
+            if let Some(seat) = core.seat(group) {
+                scrub(&seat).await;
+            }
+            sleep(GROUP_PAUSE).await;
         }
         sleep(PAUSE_BETWEEN_PASSES).await;
     }
 }
 
 pub(crate) async fn scrub(seat: &Arc<Seat>) {
-    match check(seat).await {
+    let _stays_loaded = seat.scrubs.token();
+    match check(&seat.core, seat.group, Some(seat)).await {
         // With nobody to rebuild from, stopping would help no one. The data may never be needed again.
         Err(error) if !seat.has_cover() => tracing::error!("{}", error.with_advice()),
         Err(error) => drop(seat.fail(error)),
@@ -35,8 +43,9 @@ pub(crate) async fn scrub(seat: &Arc<Seat>) {
     }
 }
 
-async fn check(seat: &Seat) -> Result<(), StorageError> {
-    let (log, group) = (&seat.core.log, seat.group);
+/// Without a seat, it mends nothing.
+async fn check(core: &Core, group: GroupId, seat: Option<&Seat>) -> Result<(), StorageError> {
+    let log = &core.log;
     if let Some(pinned) = log.pin(group) {
         pace(pinned.state().await?.len()).await;
     }
@@ -45,7 +54,8 @@ async fn check(seat: &Seat) -> Result<(), StorageError> {
         next = last.id.index + 1;
         pace(0).await;
     }
-    let (mut reader, mut next, end) = (Reader::new(log.clone(), group), 0, seat.applier.next_body());
+    let end = seat.map_or(u64::MAX, |seat| seat.applier.next_body());
+    let (mut reader, mut next) = (Reader::new(log.clone(), group), 0);
     while let Some(block) = log.inspect(group, |stored| stored.spans.blocks_from(next).next()).flatten()
         && block.ids.start < end
     {
@@ -56,7 +66,7 @@ async fn check(seat: &Seat) -> Result<(), StorageError> {
             pace(if ids.is_empty() { 0 } else { block.place.len as usize }).await;
             continue;
         };
-        if !bodies::mend(seat, &spoiled).await? {
+        if !bodies::mend(seat.ok_or_else(|| reader.describe(&spoiled))?, &spoiled).await? {
             tracing::error!("{}; no replica that answers has it intact", reader.describe(&spoiled));
         }
     }

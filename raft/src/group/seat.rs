@@ -29,6 +29,8 @@ pub(crate) struct Seat {
     pub(super) transfers: Mutex<BTreeMap<NodeId, (u64, u64)>>,
     /// Counts the storage adapters that openraft holds. It lets go of some only after it has shut down.
     pub(super) adapters: TaskTracker,
+    /// Has a token for as long as the scrub reads this replica.
+    pub(super) scrubs: TaskTracker,
     /// Held by whoever may start or stop the replica: first the opener, then the steward.
     pub(super) in_hand: tokio::sync::Mutex<()>,
     pub(super) removed: CancellationToken,
@@ -82,12 +84,12 @@ impl Status {
 
 impl Seat {
     pub(super) fn new(core: &Arc<Core>, group: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> Arc<Self> {
-        let (status, transfers, adapters, in_hand, removed) = Default::default();
+        let (status, transfers, adapters, scrubs, in_hand, removed) = Default::default();
         let (damaged, members, members_since, has_steward) = Default::default();
         let (condition, aim) = (Condition::Applying, Aim { epoch: 0, nodes: founders.to_vec() });
         let state = Mutex::new(State { condition, damaged, aim, members, members_since, has_steward });
         let (core, applier) = (core.clone(), Applier::new(machine));
-        Arc::new(Self { core, group, status, applier, state, transfers, adapters, in_hand, removed })
+        Arc::new(Self { core, group, status, applier, state, transfers, adapters, scrubs, in_hand, removed })
     }
 
     pub(crate) async fn open(
@@ -129,14 +131,9 @@ impl Seat {
             self.state.lock().damaged = true;
             return Birth::Empty(self.core.new_incarnation());
         }
-        if !founders.contains(&first.node) {
-            // A node is in the root group only once, and has been admitted under this name.
-            return Birth::Empty(if is_root { first } else { self.core.new_incarnation() });
-        }
-        let mut all = founders.iter().copied().map(ReplicaId::from);
-        let voters = vec![all.by_ref().take(if is_root { VOTERS_MAX } else { usize::MAX }).collect()];
-        let members = Members { voters, learners: all.collect(), epoch: 0 };
-        Birth::Founder { replica: first, leader: founders[0].into(), members }
+        // A node is in the root group only once, and has been admitted under this name.
+        let empty = || Birth::Empty(if is_root { first } else { self.core.new_incarnation() });
+        Birth::among(founders, first.node, if is_root { VOTERS_MAX } else { usize::MAX }).unwrap_or_else(empty)
     }
 
     /// Changes the state, and calls in the steward if that leaves something to do.
@@ -155,6 +152,13 @@ impl Seat {
     /// The root group follows the nodes' health, so it is never left alone.
     fn is_at_rest(&self, state: &State) -> bool {
         self.group != GroupId::ROOT && state.condition == Condition::Whole && state.members.meet(&state.aim)
+    }
+
+    /// Whether no steward, transfer or scrub is at work on it.
+    pub(super) fn is_left_alone(&self) -> bool {
+        let is_unused = self.transfers.lock().is_empty() && self.scrubs.is_empty();
+        let state = self.state.lock();
+        is_unused && !state.has_steward && self.is_at_rest(&state)
     }
 
     /// Lets the steward go if there is nothing left to do.

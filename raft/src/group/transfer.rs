@@ -142,6 +142,7 @@ pub(crate) async fn receive(
     let mut next = async || Some(timeout(PROGRESS_LIMIT, parts.message()).await.ok()?.ok()?.and_then(|part| part.kind));
     let Part::Offer(offer) = next().await?? else { return None };
     let (group, index, vote) = (GroupId(offer.group), offer.index, Vote::read(offer.vote?)?);
+    core.load(group).await;
     let replica = core.replica(group).filter(|replica| replica.id.incarnation == offer.incarnation)?;
     if let Some(ours) = core.log.inspect(group, |stored| stored.vote)?.map(Vote::from).filter(|ours| *ours > vote) {
         return reply(Reply::Done(ours.write())).await;

@@ -32,6 +32,8 @@ pub(crate) struct GroupIndex {
     pub(crate) staged: Vec<Located>,
     /// The newest snapshot that any of them came with.
     staged_for: u64,
+    /// There from when the replica is unloaded until it moves on.
+    pub(crate) summary: Option<Box<[u8]>>,
     /// Checkpoints that are being sent, oldest first. Their states and bodies are kept even if a newer one has no use for them.
     #[serde(skip)]
     pins: Vec<(Arc<Checkpoint>, Place)>,
@@ -75,7 +77,11 @@ impl GroupIndex {
     }
 
     fn apply(&mut self, change: Change, place: Place) {
+        if !matches!(change, Change::Bodies(_) | Change::MoveEntry(_) | Change::MoveCheckpoint) {
+            self.summary = None;
+        }
         match change {
+            Change::Summary(summary) => self.summary = Some(summary),
             Change::Create(_) | Change::Drop => unreachable!("these concern the whole index"),
             Change::Condemn(successor) => self.successor = Some(successor),
             Change::Vote(vote) => self.vote = Some(vote),

@@ -133,7 +133,8 @@ impl State {
 
     fn add(&mut self, group: GroupId, change: Change, data: Bytes) {
         debug_assert!(change.is_sound(), "{change:?}");
-        self.releases += u64::from(!matches!(change, Change::Append(_) | Change::Commit(_) | Change::Vote(_)));
+        let only_adds = matches!(change, Change::Append(_) | Change::Commit(_) | Change::Vote(_) | Change::Summary(_));
+        self.releases += u64::from(!only_adds);
         let record = Record { group, change, data_len: narrow(data.len()) };
         let place = self.tail.push(&record, data);
         self.index.apply(group, record.change, place);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Block, Live};
-use crate::{GroupId, ReplicaId};
+use crate::{GroupId, NodeId, ReplicaId};
 
 /// One change to one group, as listed in a frame's directory.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,6 +50,8 @@ pub(crate) enum Change {
     Condemn(ReplicaId),
     /// The data is a copy of the staged block that starts with this number.
     MoveStaged(u64),
+    /// What the machine's owner wants to know of a replica without loading it. It holds until the replica moves on.
+    Summary(Box<[u8]>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +62,16 @@ pub(crate) enum Birth {
     Empty(ReplicaId),
     /// A group with no replicas, which ends with this process.
     Local,
+}
+
+impl Birth {
+    /// That of the replica on `node`, if it is among the founders. The first of them will lead first.
+    pub(crate) fn among(founders: &[NodeId], node: NodeId, voters_max: usize) -> Option<Self> {
+        let mut all = founders.iter().copied().map(ReplicaId::from);
+        let voters = vec![all.by_ref().take(voters_max).collect()];
+        let members = Members { voters, learners: all.collect(), epoch: 0 };
+        founders.contains(&node).then(|| Self::Founder { replica: node.into(), leader: founders[0].into(), members })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -54,6 +54,7 @@ impl Change {
             | Self::MoveEntry(_)
             | Self::MoveCheckpoint
             | Self::MoveStaged(_)
+            | Self::Summary(_)
             | Self::Condemn(_) => true,
         }
     }

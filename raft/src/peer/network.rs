@@ -4,9 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::{TcpListener, TcpStream, lookup_host};
 use tonic::transport::server::Connected;
+
+/// rustls alone would read 4 KiB with each system call.
+const READ_BYTES: usize = 128 << 10;
 
 /// Where a node listens, and how it calls others. A [`TcpListener`] is the real one.
 pub trait Network: Send + Sync + 'static {
@@ -52,13 +55,13 @@ impl Network for TcpListener {
     }
 }
 
-impl Socket for TcpStream {
+impl Socket for BufReader<TcpStream> {
     fn remote(&self) -> Option<SocketAddr> {
-        self.peer_addr().ok()
+        self.get_ref().peer_addr().ok()
     }
 }
 
 fn without_delay(socket: TcpStream) -> io::Result<Box<dyn Socket>> {
     socket.set_nodelay(true)?;
-    Ok(Box::new(socket))
+    Ok(Box::new(BufReader::with_capacity(READ_BYTES, socket)))
 }

@@ -131,7 +131,7 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
             request = requests.message() => {
                 let Ok(Some(request)) = request else { return };
                 if let Some(request::Kind::Note(note)) = request.kind {
-                    core.inbox.get().expect("links are admitted only once served")(from, GroupId(request.group), note);
+                    core.owner().receive(from, GroupId(request.group), note);
                     continue;
                 }
                 let (id, answering) = (request.id, timeout(REPLY_LIMIT, answer(core.clone(), from, request)));
@@ -152,6 +152,11 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
 
 async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
     let id = GroupId(request.group);
+    let loading = core.load(id);
+    // Appends that waited could be overtaken. The leader sends them again in a moment.
+    if !matches!(request.kind, Some(request::Kind::Append(_))) {
+        loading.await;
+    }
     match request.kind? {
         request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
         request::Kind::Fetch(fetch) => group::lend(&*core.seat(id)?, fetch).await.map(reply::Kind::Fetched),

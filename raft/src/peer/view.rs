@@ -128,7 +128,7 @@ impl View {
     }
 
     /// Whether the node answers and is willing to lead.
-    pub(crate) fn is_fit(&self, node: NodeId) -> bool {
+    pub fn is_fit(&self, node: NodeId) -> bool {
         self.member(node).is_some_and(|member| member.up && !member.unfit)
     }
 

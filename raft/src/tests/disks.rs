@@ -84,7 +84,7 @@ async fn a_failed_write_under_hundreds_of_groups_commits_nothing_and_stops_the_n
             let journal = Journal::default();
             groups.push((node.open(id, &[node.id()], Box::new(journal.clone())).await.unwrap(), journal));
         }
-        node.serve(Box::new(|_, _, _| {}));
+        node.serve(super::Inbox::default());
         eventually("leaders", async || groups.iter().all(|(group, _)| group.lead().is_some())).await;
         groups
     };

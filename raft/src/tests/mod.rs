@@ -177,8 +177,7 @@ impl Trio {
         let root = node.open_root(Box::new(Journal::default())).await?;
         let group = node.open(GROUP, &founders, Box::new(journal.clone())).await?;
         let notes = Arc::<Mutex<Vec<_>>>::default();
-        let inbox = notes.clone();
-        node.serve(Box::new(move |_, _, note| inbox.lock().push(note)));
+        node.serve(Inbox(notes.clone()));
         node.groups_known_up_to(GROUP).await;
         Ok(Running { node, root, group, journal, proposer: None, notes })
     }
@@ -269,5 +268,19 @@ impl Trio {
         eventually("catching up", async || journal.kept.lock().len() == self.kept.len()).await;
         let ids: Vec<_> = journal.kept.lock().keys().copied().collect();
         assert!(group.bodies().read(&ids).await.unwrap().iter().flatten().eq(&self.kept));
+    }
+}
+
+/// Keeps the notes that it is given. No group is ever unloaded.
+#[derive(Default)]
+struct Inbox(Arc<Mutex<Vec<Note>>>);
+
+impl crate::Owner for Inbox {
+    fn receive(&self, _: crate::NodeId, _: GroupId, note: Note) {
+        self.0.lock().push(note);
+    }
+
+    fn load(&self, _: GroupId) -> Option<tokio_util::sync::CancellationToken> {
+        None
     }
 }

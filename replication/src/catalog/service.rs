@@ -100,7 +100,7 @@ impl CatalogService {
             Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue))
                 if state.live && catalog.was_deleted(queue.id) =>
             {
-                hub.queues.remove(queue.id);
+                hub.queues.remove(hub, queue.id);
             }
             Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
             _ => {}
@@ -187,8 +187,8 @@ impl Service for CatalogService {
         Vec::new()
     }
 
-    fn chores(&self, view: &View) -> Vec<Chore> {
-        let (catalog, state) = (self.0.catalog.read(), self.0.state.lock());
+    fn chores(&self, view: &watch::Receiver<View>) -> Vec<Chore> {
+        let (catalog, state, view) = (self.0.catalog.read(), self.0.state.lock(), view.borrow());
         let is_absent = |origin: Origin| view.member(peer(origin.node)).is_none_or(|member| member.absent);
         let left = state.position.sessions.iter().filter(|&(it, _)| is_absent(it) && catalog.has_local_queues(it.node));
         left.map(|(origin, next)| Chore::ClearUp { origin, next }).collect()

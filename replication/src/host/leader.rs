@@ -210,8 +210,7 @@ impl<'a, S: Service> Leader<'a, S> {
     }
 
     fn see_to_chores(&mut self) {
-        let view = self.host.hub.view.borrow().clone();
-        let chores = self.host.service.chores(&view);
+        let chores = self.host.service.chores(&self.host.hub.view);
         for &chore in chores.iter().filter(|chore| !self.chores_begun.contains(chore)) {
             self.host.service.begin(chore, &self.host.hub);
         }

@@ -65,7 +65,13 @@ impl<S: Service> Host<S> {
                 () = self.watch.changed() => return Some(()),
                 note = self.notes.recv() => {
                     let (from, note) = note?;
-                    if let Some(ToHost::<S::Op>::Attach { .. } | ToHost::WhoLeads) = note::read(&note) {
+                    let asks = match note::read::<ToHost<S::Op>>(&note) {
+                        Some(ToHost::Attach { .. } | ToHost::WhoLeads) => true,
+                        // A session stays attached while its queue is unloaded.
+                        Some(ToHost::Submit { .. }) => !self.waiting.contains(&from),
+                        Some(ToHost::Nudge) | None => false,
+                    };
+                    if asks {
                         // It stays on the list: it may know better than we do that this leader is gone.
                         self.waiting.insert(from);
                         self.point_to(leader, from);

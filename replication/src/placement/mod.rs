@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use warren_machine::catalog::{Catalog, Home};
-use warren_machine::placement::{self, Group, Loads, Locator, Wish};
+use warren_machine::placement::{self, Group, Loads, Locator, Sites, Wish};
 use warren_machine::{NodeId, QueueId, Table};
 
 use self::lookout::Lookout;
@@ -47,6 +47,15 @@ impl Placement {
     pub(crate) fn new(heal_after: Duration) -> Self {
         let (lookout, hand_overs) = (Lookout::new(heal_after), Semaphore::new(HAND_OVERS_MAX));
         Self { lookout, hand_overs, promised: Mutex::default() }
+    }
+
+    /// How the nodes stand, a moment ago at most.
+    pub(crate) fn sites(&self) -> watch::Receiver<Sites> {
+        self.lookout.watch()
+    }
+
+    pub(crate) fn with_sites<T>(&self, look: impl FnOnce(&Sites) -> T) -> T {
+        look(&self.sites().borrow())
     }
 }
 

@@ -58,8 +58,8 @@ struct Sight {
 pub(super) fn answer(hub: &Arc<Hub>) {
     let answering = hub.clone();
     hub.answer(move |Look(id)| {
-        std::future::ready(answering.roster.replica(id).map(|replica| {
-            let all = replica.group.replicas().into_iter().map(|it| (member(it.node), it.lag, survey::is_current(&it)));
+        std::future::ready(answering.replica(id).map(|replica| {
+            let all = replica.members().into_iter().map(|it| (member(it.node), it.lag, survey::is_current(&it)));
             let Figures { ready, unacked, delayed, .. } = replica.figures();
             Sight {
                 messages: ready.messages + unacked.messages + delayed.messages,

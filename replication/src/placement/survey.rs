@@ -1,5 +1,6 @@
 //! Asks every node what it leads, since only a leader knows how far the other replicas have come.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -41,24 +42,26 @@ pub(super) fn answer(hub: &Arc<Hub>, catalog: Group) {
     hub.answer(move |Survey| {
         let (hub, catalog) = (answering.clone(), catalog.clone());
         let leads = move || {
-            let queues = hub.roster.replicas().into_iter().filter(|replica| replica.record().home.owner().is_none());
-            let groups = queues.map(|it| (it.record().id, it.group.clone())).chain([(QueueId::default(), catalog)]);
-            groups.filter_map(|(id, group)| Some((id, lead(&group, hub.origin.node)?))).collect()
+            let queues = hub.replicas().filter(|replica| replica.leads() && replica.record().home.owner().is_none());
+            let catalog = catalog.lead().map(|_| (QueueId::default(), catalog.replicas()));
+            let groups = queues.map(|it| (it.record().id, it.members())).chain(catalog);
+            groups.map(|(id, replicas)| (id, lead(&replicas, hub.origin.node))).collect()
         };
         async { tokio::task::spawn_blocking(leads).await.unwrap_or_default() }
     });
 }
 
-fn lead(group: &Group, here: NodeId) -> Option<Lead> {
-    group.lead()?;
-    let replicas = group.replicas();
+fn lead(replicas: &[Progress], here: NodeId) -> Lead {
     let current = replicas.iter().filter(|it| member(it.node) == here || is_current(it)).map(|it| member(it.node));
     let copies = replicas.iter().filter_map(|replica| replica.transfer);
     let copy_bytes = copies.fold((0, 0), |(sent, total), copy| (sent + copy.0, total + copy.1));
-    Some(Lead { leader: here, current: current.collect(), copy_bytes })
+    Lead { leader: here, current: current.collect(), copy_bytes }
 }
 
 /// The catalog goes by the id 0.
 pub(super) async fn leads(hub: &Arc<Hub>) -> BTreeMap<QueueId, Lead> {
-    hub.ask_all(&Survey).await.found.into_iter().flat_map(|(_, leads)| leads).collect()
+    let mut leads: Vec<_> = hub.ask_all(&Survey).await.found.into_iter().flat_map(|(_, leads)| leads).collect();
+    // A node that has been away may speak for an unloaded queue, not knowing that it is behind. The last word counts.
+    leads.sort_by_key(|(_, lead)| Reverse(lead.current.len()));
+    leads.into_iter().collect()
 }

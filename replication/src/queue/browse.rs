@@ -106,8 +106,9 @@ pub(crate) fn serve(hub: &Arc<Hub>) {
 }
 
 async fn answer(hub: Arc<Hub>, Browse(id, query): Browse) -> Option<Page> {
-    let replica = hub.roster.replica(id)?;
-    if !replica.leads() {
+    hub.queues.load(&hub, id, None)?.cancelled().await;
+    let replica = hub.roster.loaded(id)?;
+    if replica.group.lead().is_none() {
         replica.group.seek_leader();
         return None;
     }

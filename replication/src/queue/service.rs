@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
 use warren_machine::placement::Standing;
 use warren_machine::queue::{DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Step, cost};
+use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp};
 use warren_raft::{Block, Image, Machine, View};
 
@@ -28,13 +30,25 @@ pub(crate) struct QueueService {
     full_targets: Arc<Mutex<BTreeSet<QueueId>>>,
     /// Set once the catalog has deleted it, and keeps it only for the sake of its outbox.
     draining: CancellationToken,
+    /// When it last applied an operation of a session.
+    used_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl QueueService {
     pub(crate) fn new(record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken) -> Self {
         let first = record.borrow().clone();
         let queue = Arc::new(Mutex::new(Queue::new(&first)));
-        Self { name: first.name.as_str().into(), record, queue, full_targets: Arc::default(), draining }
+        let (full_targets, used_at) = Default::default();
+        Self { name: first.name.as_str().into(), record, queue, full_targets, draining, used_at }
+    }
+
+    pub(crate) fn used_at(&self) -> Option<Instant> {
+        *self.used_at.lock()
+    }
+
+    /// What has been applied so far was only a replay.
+    pub(crate) fn forget_use(&self) {
+        *self.used_at.lock() = None;
     }
 
     pub(super) fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> Departure<'a> {
@@ -71,7 +85,10 @@ pub(crate) fn image(queue: &Queue) -> Image {
 
 impl Machine for QueueService {
     fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
-        let command = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        let command: Entry<Op, Step> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        if !command.batches.is_empty() {
+            *self.used_at.lock() = Some(Instant::now());
+        }
         self.queue.lock().apply(command, entry.ids().map(MessageId).zip(entry.sizes()));
         Ok(())
     }
@@ -125,8 +142,8 @@ impl Service for QueueService {
         held.take_while(has_room).collect()
     }
 
-    fn chores(&self, view: &View) -> Vec<Chore> {
-        let queue = self.queue.lock();
+    fn chores(&self, view: &watch::Receiver<View>) -> Vec<Chore> {
+        let (queue, view) = (self.queue.lock(), view.borrow());
         let has_left =
             |origin: Origin| view.member(peer(origin.node)).is_none_or(|it| it.absent || it.boot > origin.boot.0);
         let left = queue.sessions().iter().filter(|&(origin, _)| has_left(origin) && queue.is_used_by(origin.node));

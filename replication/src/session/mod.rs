@@ -77,6 +77,8 @@ struct State<Op, Outcome> {
     outbox: Outbox<Op, Outcome>,
     takers: Takers,
     gone: bool,
+    /// Whether the hub has it among the busy ones.
+    is_listed: bool,
 }
 
 impl<Op: Clone, Outcome: Clone + Answer> State<Op, Outcome> {
@@ -88,7 +90,8 @@ impl<Op: Clone, Outcome: Clone + Answer> State<Op, Outcome> {
 impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn new(hub: Arc<Hub>, to: Destination) -> Arc<Self> {
         let course = Course::new(to.replicas()[0]);
-        let state = Mutex::new(State { course, outbox: Outbox::new(), takers: Takers::default(), gone: false });
+        let (outbox, takers) = (Outbox::new(), Takers::default());
+        let state = Mutex::new(State { course, outbox, takers, gone: false, is_listed: false });
         Arc::new(Self { hub, to, state, obstacles: AtomicU8::new(0), eased: Notify::new() })
     }
 
@@ -255,6 +258,10 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             if self.spares_publishers() {
                 state.outbox.confirm_early();
             }
+            if ticked && !state.is_busy() && std::mem::take(&mut state.is_listed) {
+                state.outbox.shrink();
+                self.hub.busy_sessions.lock().remove(&QueueId(self.to.group.0));
+            }
         });
     }
 
@@ -283,6 +290,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         if state.gone {
             state.outbox.abandon();
             state.takers.end_all(Ending::Deleted);
+        }
+        if state.is_busy() && !std::mem::replace(&mut state.is_listed, true) {
+            self.hub.busy_sessions.lock().insert(QueueId(self.to.group.0));
         }
         if state.course.is_detached() && state.is_busy() {
             state.course.attach(&self.to, &self.hub.view.borrow());

@@ -65,6 +65,10 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
         self.bytes
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.pending.shrink_to_fit();
+    }
+
     pub(super) fn numbers(&self) -> std::ops::Range<u64> {
         self.first..self.first + self.pending.len() as u64
     }

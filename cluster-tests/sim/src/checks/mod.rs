@@ -5,4 +5,4 @@ mod ledger;
 mod replicas;
 
 pub(crate) use ledger::{Caller, Ledger};
-pub(crate) use replicas::{Replicas, all_are_replicated, disks_are_free};
+pub(crate) use replicas::{Replicas, all_are_replicated, all_are_unloaded, disks_are_free};

@@ -31,11 +31,12 @@ impl Replicas {
 }
 
 fn digests(machine: &Machine) -> Vec<(GroupId, u64, u32)> {
-    let mut states = machine.with_rig(Rig::states).unwrap_or_default();
+    let mut digests = machine.with_rig(Rig::digests).unwrap_or_default();
     // The catalog starts from its store, and so may be ahead of what its group has applied.
-    states.retain(|&(group, ..)| group != GroupId::ROOT);
-    states.extend(machine.cluster().map(Cluster::catalog_state).map(|(index, state)| (GroupId::ROOT, index, state)));
-    states.into_iter().map(|(group, index, state)| (group, index, crc32fast::hash(&state))).collect()
+    digests.retain(|&(group, ..)| group != GroupId::ROOT);
+    let catalog = machine.cluster().map(Cluster::catalog_state);
+    digests.extend(catalog.map(|(index, state)| (GroupId::ROOT, index, crc32fast::hash(&state))));
+    digests
 }
 
 /// Whether every member runs, and every group has three replicas or more, all in the same state.
@@ -51,6 +52,17 @@ pub(crate) fn all_are_replicated(machines: &[Machine]) -> Result<(), String> {
     groups.iter().find(|(_, replicas)| !is_whole(replicas)).map_or(Ok(()), |(group, replicas)| {
         Err(format!("promise 2: group {group} has only these (machine, index, digest): {replicas:?}"))
     })
+}
+
+/// Whether every shared queue has been unloaded everywhere, with the same state on all its replicas.
+pub(crate) fn all_are_unloaded(machines: &[Machine]) -> Result<(), String> {
+    for machine in machines.iter().filter(|machine| !machine.is_removed()) {
+        let replicas = machine.cluster().map(Cluster::replicas).unwrap_or_default();
+        if let Some(replica) = replicas.iter().find(|replica| replica.is_loaded()) {
+            return Err(format!("promise 10: n{} keeps {:?} loaded", machine.number, replica.record().name));
+        }
+    }
+    all_are_replicated(machines)
 }
 
 /// Whether the disks have been given back, once all queues are deleted.

@@ -19,7 +19,8 @@ enum Manner {
 pub(super) async fn come_and_go(clients: Clients, queue: &'static str) {
     while !clients.closing_time.is_cancelled() {
         let stay = Duration::from_millis(if random_bool(0.2) { 15_000 } else { random_range(500..6000) });
-        let _ = consume(&clients, queue, Manner::Fickle, stay).await;
+        let _ = consume(&clients, queue, Manner::Fickle, clients.rhythm.curtail(stay)).await;
+        clients.closing_time.run_until_cancelled(sleep_until(clients.rhythm.resume(Instant::now()))).await;
     }
 }
 

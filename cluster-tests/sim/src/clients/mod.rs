@@ -5,6 +5,7 @@ mod connection;
 mod consumer;
 mod doors;
 mod publisher;
+mod rhythm;
 mod temporary;
 mod topology;
 
@@ -21,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::connection::{Connection, method};
 pub(crate) use self::doors::Doors;
+use self::rhythm::Rhythm;
 use self::topology::{DELAYING, EXPIRING, Topology};
 pub(crate) use self::topology::{Order, Route};
 use crate::checks::Ledger;
@@ -32,6 +34,7 @@ pub(crate) struct Clients {
     pub(crate) ledger: Arc<Mutex<Ledger>>,
     /// From then on they finish what they have begun, and begin nothing.
     pub(crate) closing_time: CancellationToken,
+    pub(crate) rhythm: Arc<Rhythm>,
     topology: Arc<Topology>,
     /// The names of the queues that may have been left behind.
     brief_queues: Arc<Mutex<Vec<String>>>,

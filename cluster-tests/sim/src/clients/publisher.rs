@@ -6,7 +6,7 @@ use std::time::Duration;
 use amq_protocol::protocol::basic::AMQPProperties;
 use amq_protocol::types::AMQPValue;
 use rand::{random_bool, random_range};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::connection::{Broken, Connection, Event, method};
 use super::topology::{DELAYING, NARROW, Route, UNIQUE};
@@ -61,7 +61,7 @@ async fn confirm_some(clients: &Clients, unconfirmed: &mut Unconfirmed) -> Resul
                     unconfirmed.insert(tag, (number, route));
                     send(&mut connection, number, route, delay).await?;
                 }
-                next_at = Instant::now() + Duration::from_millis(random_range(0..500));
+                next_at = clients.rhythm.resume(Instant::now() + Duration::from_millis(random_range(0..500)));
             }
         }
     }
@@ -94,7 +94,8 @@ async fn commit_some(clients: &Clients) -> Result<(), Broken> {
                 clients.ledger.lock().confirmed(number);
             }
         }
-        clients.closing_time.run_until_cancelled(sleep(Duration::from_millis(random_range(0..1000)))).await;
+        let next_at = clients.rhythm.resume(Instant::now() + Duration::from_millis(random_range(0..1000)));
+        clients.closing_time.run_until_cancelled(sleep_until(next_at)).await;
     }
     Ok(())
 }

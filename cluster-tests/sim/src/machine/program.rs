@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use warren_raft::{Rig, Settings};
-use warren_replication::{Cluster, MemoryStore};
+use warren_replication::{Cluster, MemoryStore, Waits};
 use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, Postmaster};
 use warrenmq::frontend::amqp091;
 use warrenmq::net::{Peer, Stream};
@@ -18,8 +18,8 @@ use warrenmq::observe::{Observer, Setup};
 
 use super::network::address;
 
-/// Short enough for a long outage to set off a repair.
-const HEAL_AFTER: Duration = Duration::from_secs(15);
+/// Short enough for a long outage to set off a repair, and for a queue to be unloaded between two uses.
+const WAITS: Waits = Waits { heal_after: Duration::from_secs(15), unload_after: Duration::ZERO };
 
 /// What the simulation can reach of a program. Each part appears as the start gets that far.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Program {
         let name = settings.name.clone();
         let (node, rig) = Rig::start(settings).await?;
         *innards.rig.lock() = Some(rig);
-        let cluster = Cluster::start_rigged(node, store, HEAL_AFTER, Postmaster).await?;
+        let cluster = Cluster::start_rigged(node, store, WAITS, Postmaster).await?;
 
         let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
         let certificate_name = CertificateName::default();

@@ -89,6 +89,7 @@ pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
     let under_replicated = led.iter().filter(lacks_a_replica).count();
     page.add("warren_queues_under_replicated", "Those with a replica on a node that is down", under_replicated);
     page.add("warren_replicas", "Replicas of queues on this node", replicas.len());
+    page.add("warren_replicas_loaded", "Those that are in memory", replicas.iter().filter(|it| it.is_loaded()).count());
     page.add("warren_replicas_leaderless", "Those that know of no leader within reach", leaderless);
     match detail {
         Detail::Sums => sums(page, &led),

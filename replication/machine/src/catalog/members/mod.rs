@@ -99,6 +99,11 @@ impl QueueRecord {
         }
     }
 
+    /// Its group's [`Group::epoch`].
+    pub fn epoch(&self) -> u64 {
+        self.moves.epoch
+    }
+
     /// The move that it is in.
     pub fn under_way(&self) -> Option<&Move> {
         self.moves.under_way.as_deref()

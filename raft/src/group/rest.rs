@@ -1,0 +1,106 @@
+//! Unloading a replica that has nothing to do.
+//!
+//! To Raft that is a restart, so it cannot harm the data. It is each node's own affair, and any request from another
+//! replica has it loaded again. Meanwhile the log keeps a summary for the caller, until a record makes that stale.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use openraft::rt::WatchReceiver;
+
+use super::{Condition, Group, Seat};
+use crate::log::GroupIndex;
+use crate::log::record::{Birth, Change, Checkpoint, EntryId};
+use crate::{GroupId, Node, NodeId, ReplicaId, election};
+
+/// A larger state outweighs what its replica costs, and would take long to write and read back.
+const LIGHT_BYTES_MAX: u64 = 256 << 10;
+
+/// A replica that has applied all that it holds, in a group that is led and where it should be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rest {
+    /// Who leads.
+    pub leader: NodeId,
+    /// The members that are down or unfit. Nobody brings them up to date unless the group is loaded when they return.
+    pub behind: Vec<NodeId>,
+    last: EntryId,
+}
+
+impl Group {
+    /// Whether its state is small enough for unloading to pay.
+    pub fn is_light(&self) -> bool {
+        self.seat().is_some_and(|seat| seat.applier.checkpoint_bytes() <= LIGHT_BYTES_MAX)
+    }
+
+    /// `None` while this replica has anything to finish. A leader has until all that can follow it have caught up.
+    pub fn rest(&self) -> Option<Rest> {
+        let seat = self.seat().filter(|seat| seat.is_left_alone())?;
+        let (core, replica) = (&seat.core, seat.replica()?);
+        let (leader, last) = (election::working_leader(&replica)?, core.log.inspect(seat.group, all_committed)??);
+        let is_applied = replica.raft.data_metrics().borrow_watched().last_applied == Some(last.into());
+        let is_changing = replica.receiving.try_lock().is_err() || replica.changing.try_lock().is_err();
+        let is_unfit = |node: &NodeId| !core.peers.look(|view| view.is_fit(*node));
+        let behind: Vec<_> = seat.fellows().into_iter().filter(is_unfit).collect();
+        let is_served =
+            |&(it, matched): &(ReplicaId, Option<u64>)| matched == Some(last.index) || behind.contains(&it.node);
+        let has_led = leader != core.id || (replica.is_in_charge() && replica.followers().iter().all(is_served));
+        (is_applied && has_led && !is_changing).then_some(Rest { leader, behind, last })
+    }
+
+    /// Stops the replica, and leaves `summary` in the log. If it has moved on since `rest`, it is stopped all the same,
+    /// this returns false, and the caller must open it again.
+    pub async fn unload(self, rest: &Rest, summary: Vec<u8>) -> bool {
+        let Some(seat) = self.seat() else { return false };
+        let (log, group) = (&seat.core.log, seat.group);
+        seat.core.seats.write().remove(&group);
+        seat.vacate().await;
+        if seat.condition() != Condition::Whole || log.inspect(group, all_committed) != Some(Some(rest.last)) {
+            return false;
+        }
+        // A member that is behind is served by a few entries sooner than by a copy of every body.
+        if rest.behind.is_empty() {
+            compact(seat, rest.last).await;
+        }
+        if log.inspect(group, |stored| stored.summary.as_deref() != Some(&summary)) == Some(true) {
+            log.add(group, Change::Summary(summary.into()), Bytes::new());
+        }
+        true
+    }
+}
+
+fn all_committed(stored: &GroupIndex) -> Option<EntryId> {
+    stored.last_entry().filter(|&last| stored.committed == Some(last) && stored.staged.is_empty())
+}
+
+/// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk.
+async fn compact(seat: &Seat, last: EntryId) -> Option<()> {
+    let (log, group) = (&seat.core.log, seat.group);
+    if log.inspect(group, |stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != last))? {
+        let position = {
+            let state = seat.state.lock();
+            let (members, members_since) = (state.members.clone(), state.members_since.map(Into::into));
+            Checkpoint { last, members, members_since, ..Checkpoint::default() }
+        };
+        let (checkpoint, state) = tokio::task::spawn_blocking(seat.applier.freeze(position)).await.ok()?;
+        log.add(group, Change::Checkpoint(Arc::new(checkpoint)), state);
+    }
+    log.inspect(group, |stored| stored.purged != Some(last))?.then(|| log.add(group, Change::Purge(last), Bytes::new()))
+}
+
+impl Node {
+    /// What was left when the replica was unloaded, if nothing has changed since.
+    pub fn summary(&self, id: GroupId) -> Option<Box<[u8]>> {
+        self.core.log.inspect(id, |stored| stored.summary.clone())?
+    }
+
+    /// Founds a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
+    pub fn found_unloaded(&self, id: GroupId, founders: &[NodeId], summary: Vec<u8>) -> bool {
+        let core = &self.core;
+        let is_new = core.log.inspect(id, |_| ()).is_none() && !core.identity.lock().may_have_forgotten(id);
+        let birth = is_new.then(|| Birth::among(founders, core.id, usize::MAX)).flatten();
+        let Some(birth) = birth else { return false };
+        core.log.add(id, Change::Create(birth), Bytes::new());
+        core.log.add(id, Change::Summary(summary.into()), Bytes::new());
+        true
+    }
+}

@@ -1,0 +1,190 @@
+//! The queues that this node knows of. It follows the catalog: a replica for each that lives here, a session for each
+//! that has been used from here.
+//!
+//! A replica is either loaded, and has a `tenant`, or is unloaded, and has only a `summary`. A note, a request from
+//! another replica or the `agenda` loads it.
+
+mod agenda;
+mod listing;
+mod summary;
+mod tenant;
+mod watchman;
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use warren_machine::QueueId;
+use warren_machine::catalog::{Catalog, QueueRecord, Role};
+use warren_raft::{GroupId, NodeId, Note};
+
+use self::agenda::Agenda;
+use self::listing::Listing;
+pub(crate) use self::summary::Summary;
+use self::tenant::Signs;
+use crate::hub::Hub;
+use crate::queue::QueueSession;
+use crate::service::peer;
+use crate::session::{Destination, Session};
+
+/// How many replicas load their checkpoints at once.
+const OPENING_MAX: usize = 8;
+/// The directory is let go of after this many queues, so that no note has to wait.
+const PAGE_QUEUES: usize = 1024;
+
+pub(crate) struct Directory {
+    state: RwLock<State>,
+    opening: Semaphore,
+    unload_after: Duration,
+}
+
+#[derive(Default)]
+struct State {
+    queues: BTreeMap<QueueId, Listing>,
+    agenda: Agenda,
+}
+
+/// What one page of queues has of something, and the queue after which the next page begins, if there is one.
+type Page<T> = (Vec<T>, Option<QueueId>);
+
+pub(crate) fn start(hub: &Arc<Hub>) {
+    hub.node.spawn(watchman::keep_appointments(hub.clone()));
+    hub.node.spawn(watchman::follow_keepers(hub.clone()));
+}
+
+impl Directory {
+    pub(crate) fn new(unload_after: Duration) -> Self {
+        Self { state: RwLock::default(), opening: Semaphore::new(OPENING_MAX), unload_after }
+    }
+
+    /// Hands a note to the replica here, if there is one.
+    pub(crate) fn post(&self, hub: &Arc<Hub>, id: QueueId, from: NodeId, note: Note) {
+        match self.state.read().queues.get(&id).filter(|listing| listing.has_replica()).map(Listing::host) {
+            Some(Some(host)) => return host.post(from, note),
+            Some(None) => {}
+            None => return,
+        }
+        self.change(id, |listing, agenda| {
+            listing.load(hub, agenda, None);
+            listing.host().map(|host| host.post(from, note))
+        });
+    }
+
+    /// Loads the replica here, if there is one. The token is set once that runs.
+    pub(crate) fn load(
+        &self,
+        hub: &Arc<Hub>,
+        id: QueueId,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Option<CancellationToken> {
+        self.change(id, |listing, agenda| {
+            listing.load(hub, agenda, turn);
+            listing.host().map(|host| host.signs.opened.clone())
+        })?
+    }
+
+    fn list_as_unloaded(&self, record: &QueueRecord, signs: &Arc<Signs>, summary: &Arc<Summary>) -> bool {
+        self.change(record.id, |listing, agenda| listing.unload(agenda, signs, summary)) == Some(true)
+    }
+
+    fn change<T>(&self, id: QueueId, change: impl FnOnce(&mut Listing, &mut Agenda) -> T) -> Option<T> {
+        let State { queues, agenda } = &mut *self.state.write();
+        queues.get_mut(&id).map(|listing| change(listing, agenda))
+    }
+
+    /// How the replica here stood when it was last unloaded, if it has been.
+    pub(crate) fn summary(&self, id: QueueId) -> Option<(Arc<QueueRecord>, Arc<Summary>)> {
+        self.state.read().queues.get(&id)?.summary()
+    }
+
+    fn unloaded_after(&self, id: QueueId) -> Page<(Arc<QueueRecord>, Arc<Summary>)> {
+        self.page(id, |listing| listing.summary().filter(|_| listing.host().is_none()))
+    }
+
+    /// The queues that have a replica here.
+    pub(crate) fn replicas_after(&self, id: QueueId) -> Page<QueueId> {
+        self.page(id, |listing| listing.has_replica().then_some(listing.record.id))
+    }
+
+    pub(crate) fn sessions_after(&self, id: QueueId) -> Page<Arc<QueueSession>> {
+        self.page(id, |listing| listing.session.clone())
+    }
+
+    fn page<T>(&self, after: QueueId, select: impl Fn(&Listing) -> Option<T>) -> Page<T> {
+        let (state, mut last) = (self.state.read(), None);
+        let listings = state.queues.range((Bound::Excluded(after), Bound::Unbounded)).take(PAGE_QUEUES);
+        let found = listings.inspect(|&(&id, _)| last = Some(id)).filter_map(|(_, it)| select(it)).collect();
+        (found, last)
+    }
+
+    pub(crate) fn session(&self, id: QueueId) -> Option<Arc<QueueSession>> {
+        self.state.read().queues.get(&id)?.session.clone()
+    }
+
+    /// This node's one session with a queue. If the queue has been deleted, it is one that has ended.
+    pub(crate) fn open_session(&self, hub: &Arc<Hub>, record: &QueueRecord) -> Arc<QueueSession> {
+        let open = |Listing { record, session, .. }: &mut Listing, _: &mut Agenda| {
+            let new = || Session::new(hub.clone(), destination(record));
+            (!record.draining).then(|| session.get_or_insert_with(new).clone())
+        };
+        self.session(record.id).or_else(|| self.change(record.id, open)?).unwrap_or_else(|| {
+            let session = Session::new(hub.clone(), destination(record));
+            session.end();
+            session
+        })
+    }
+
+    /// Takes note of a queue's record, be it new or changed.
+    pub(crate) fn add(&self, hub: &Arc<Hub>, record: &QueueRecord) {
+        let session = {
+            let State { queues, agenda } = &mut *self.state.write();
+            let listing = queues.entry(record.id).or_insert_with(|| Listing::new(record));
+            listing.follow(hub, agenda, record);
+            if record.draining { listing.session.take() } else { listing.session.clone() }
+        };
+        session.inspect(|session| if record.draining { session.end() } else { session.follow(&replicas(record)) });
+    }
+
+    pub(crate) fn remove(&self, hub: &Arc<Hub>, id: QueueId) {
+        let session = {
+            let State { queues, agenda } = &mut *self.state.write();
+            let Some(mut listing) = queues.remove(&id) else { return };
+            listing.evict(hub, agenda);
+            listing.session
+        };
+        session.inspect(|session| session.end());
+    }
+
+    /// Deletes the stored replicas of queues that have moved away. Only a catalog that is newer than this boot can say
+    /// which those are: one that has been rebuilt may not know yet of a move to this node.
+    pub(crate) fn drop_moved(&self, hub: &Arc<Hub>) {
+        for group in hub.node.stored_groups() {
+            self.change(QueueId(group.0), |listing, _| (!listing.has_replica()).then(|| listing.delete_stored(hub)));
+        }
+    }
+
+    /// Catches up with a catalog that has changed in unknown ways.
+    pub(crate) fn follow(&self, hub: &Arc<Hub>, catalog: &Catalog) {
+        let known: Vec<_> = self.state.read().queues.keys().copied().collect();
+        known.into_iter().filter(|&id| catalog.was_deleted(id)).for_each(|id| self.remove(hub, id));
+        catalog.queues().for_each(|record| self.add(hub, record));
+    }
+}
+
+fn replicas(record: &QueueRecord) -> Vec<NodeId> {
+    record.nodes().iter().copied().map(peer).collect()
+}
+
+/// How texts refer to a queue.
+pub(crate) fn describe(record: &QueueRecord) -> String {
+    let kind = if record.role == Role::Delay { "delayed exchange" } else { "queue" };
+    format!("{kind} '{}' in vhost '{}'", record.name, record.vhost)
+}
+
+fn destination(record: &QueueRecord) -> Destination {
+    Destination::new(GroupId(record.id.0), describe(record), replicas(record), record.home.owner().is_some())
+}
