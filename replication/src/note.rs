@@ -28,7 +28,7 @@ pub(crate) enum ToHost<Op> {
     WhoLeads,
     /// The note's bodies are those of the messages that the batch publishes.
     Submit { round: Round, batch: Batch<Op> },
-    /// Asks for nothing. Like any note, it has the replica loaded.
+    /// Somebody waits for whatever the leader has put off. Like any note, it also has the replica loaded.
     Nudge,
 }
 

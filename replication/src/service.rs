@@ -37,6 +37,16 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
 
     fn begin(&self, chore: Chore, hub: &Arc<Hub>);
 
+    /// Whether nobody waits for an operation, unless the machine [`Self::is_held_up`].
+    fn can_wait(_op: &Self::Op) -> bool {
+        false
+    }
+
+    /// Whether it might do more if it had the operations that can wait.
+    fn is_held_up(&self) -> bool {
+        false
+    }
+
     /// The last stamp that was applied, if the machine goes by the time.
     fn last_stamp(&self) -> Timestamp {
         Timestamp::default()

@@ -16,6 +16,7 @@ use openraft::raft::{
     VoteResponse,
 };
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use warren_proto::peer::{Request, reply, request};
 
 use super::state_machine::Handle;
@@ -32,7 +33,7 @@ const WINDOW: usize = 8;
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 /// An append that only moves the commit index waits this long for a real one to carry that. It halves the messages of
 /// a busy group, and only the leader needs to apply at once.
-const COMMIT_HOLD: Duration = Duration::from_millis(50);
+const COMMIT_HOLD: Duration = Duration::from_millis(500);
 const RETRY_MIN: Duration = Duration::from_millis(2);
 const RETRY_MAX: Duration = Duration::from_secs(1);
 /// A follower that is out of disk is tried more seldom. Any news of the nodes brings that forward.
@@ -162,7 +163,8 @@ struct Pipeline<'a, S> {
     route: &'a Route,
     input: Option<S>,
     in_flight: VecDeque<(Option<Answer>, Instant)>,
-    held: Option<(AppendEntriesRequest<Types>, Instant)>,
+    /// With when it goes anyway. The replica stays loaded meanwhile.
+    held: Option<(AppendEntriesRequest<Types>, Instant, TaskTrackerToken)>,
     /// A stream's first append may be a heartbeat or a probe, and is never held.
     first: bool,
 }
@@ -171,7 +173,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     async fn next(&mut self) -> Option<Outcome<AppendResult<Types>>> {
         loop {
             let (waiting, open) = (!self.in_flight.is_empty(), self.input.is_some() && self.has_room());
-            let release_at = self.held.as_ref().map(|&(_, until)| until);
+            let release_at = self.held.as_ref().map(|&(_, until, _)| until);
             let oldest = async {
                 let (answer, deadline) = self.in_flight.front_mut()?;
                 timeout_at(*deadline, answer.as_mut()?).await.ok()?
@@ -187,7 +189,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
                     None => self.input = None,
                 },
                 () = async { sleep_until(release_at.unwrap_or_else(Instant::now)).await }, if release_at.is_some() => {
-                    self.held.take().into_iter().for_each(|(append, _)| self.send(append));
+                    self.held.take().into_iter().for_each(|(append, ..)| self.send(append));
                 }
                 else => return None,
             }
@@ -202,9 +204,10 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     fn offer(&mut self, append: AppendEntriesRequest<Types>) {
         // Every node routes by its own copy of the root group, so they must all hear of its commits at once.
         let can_wait = append.entries.is_empty() && !self.first && self.route.seat.group != GroupId::ROOT;
-        let held_until = self.held.take().map(|(_, until)| until);
+        let held_until = self.held.take().map(|(_, until, _)| until);
         if can_wait {
-            self.held = Some((append, held_until.unwrap_or_else(|| Instant::now() + COMMIT_HOLD)));
+            let until = held_until.unwrap_or_else(|| Instant::now() + COMMIT_HOLD);
+            self.held = Some((append, until, self.route.seat.claims.token()));
         } else {
             self.send(append);
         }

@@ -34,7 +34,7 @@ pub(crate) async fn keep_scrubbing(core: Arc<Core>) {
 }
 
 pub(crate) async fn scrub(seat: &Arc<Seat>) {
-    let _stays_loaded = seat.scrubs.token();
+    let _stays_loaded = seat.claims.token();
     match check(&seat.core, seat.group, Some(seat)).await {
         // With nobody to rebuild from, stopping would help no one. The data may never be needed again.
         Err(error) if !seat.has_cover() => tracing::error!("{}", error.with_advice()),

@@ -29,8 +29,8 @@ pub(crate) struct Seat {
     pub(super) transfers: Mutex<BTreeMap<NodeId, (u64, u64)>>,
     /// Counts the storage adapters that openraft holds. It lets go of some only after it has shut down.
     pub(super) adapters: TaskTracker,
-    /// Has a token for as long as the scrub reads this replica.
-    pub(super) scrubs: TaskTracker,
+    /// The replica stays loaded while this has a token: for a scrub, or for word of a commit that is yet to be sent.
+    pub(super) claims: TaskTracker,
     /// Held by whoever may start or stop the replica: first the opener, then the steward.
     pub(super) in_hand: tokio::sync::Mutex<()>,
     pub(super) removed: CancellationToken,
@@ -84,12 +84,12 @@ impl Status {
 
 impl Seat {
     pub(super) fn new(core: &Arc<Core>, group: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> Arc<Self> {
-        let (status, transfers, adapters, scrubs, in_hand, removed) = Default::default();
+        let (status, transfers, adapters, claims, in_hand, removed) = Default::default();
         let (damaged, members, members_since, has_steward) = Default::default();
         let (condition, aim) = (Condition::Applying, Aim { epoch: 0, nodes: founders.to_vec() });
         let state = Mutex::new(State { condition, damaged, aim, members, members_since, has_steward });
         let (core, applier) = (core.clone(), Applier::new(machine));
-        Arc::new(Self { core, group, status, applier, state, transfers, adapters, scrubs, in_hand, removed })
+        Arc::new(Self { core, group, status, applier, state, transfers, adapters, claims, in_hand, removed })
     }
 
     pub(crate) async fn open(
@@ -154,9 +154,9 @@ impl Seat {
         self.group != GroupId::ROOT && state.condition == Condition::Whole && state.members.meet(&state.aim)
     }
 
-    /// Whether no steward, transfer or scrub is at work on it.
+    /// Whether nothing is at work on it.
     pub(super) fn is_left_alone(&self) -> bool {
-        let is_unused = self.transfers.lock().is_empty() && self.scrubs.is_empty();
+        let is_unused = self.transfers.lock().is_empty() && self.claims.is_empty();
         let state = self.state.lock();
         is_unused && !state.has_steward && self.is_at_rest(&state)
     }

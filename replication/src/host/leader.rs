@@ -10,11 +10,12 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
-use warren_machine::session::{Batch, Entry};
+use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, Timestamp};
 use warren_raft::{Commit, NodeId, Note, Proposer};
 
 use super::Host;
+use super::backlog::{Backlog, Submitted};
 use super::clock::{Clock, span};
 use super::courier::Courier;
 use super::helm::{Errand, Order};
@@ -23,8 +24,6 @@ use crate::service::{Chore, Service, member};
 
 /// What arrives while these are in flight becomes the next entry, so batches grow with the load.
 const ENTRIES_IN_FLIGHT_MAX: usize = 2;
-/// An entry is closed once it has this much.
-const ENTRY_BYTES_MAX: usize = 512 << 10;
 const NOTES_AT_ONCE_MAX: usize = 256;
 /// A leader that is handing over refuses entries for a moment. This keeps the sessions from spinning meanwhile.
 const REFUSED_PAUSE: Duration = Duration::from_millis(5);
@@ -37,7 +36,7 @@ pub(super) struct Leader<'a, S: Service> {
     host: &'a mut Host<S>,
     proposer: Proposer,
     callers: BTreeMap<NodeId, Caller>,
-    backlog: VecDeque<Submitted<S::Op>>,
+    backlog: Backlog<S::Op>,
     in_flight: FuturesOrdered<Commit>,
     /// For each entry in flight, who waits for its steps.
     awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
@@ -55,12 +54,6 @@ struct Caller {
     /// The `next`, `evicted_below` and number of `timed_out` that it was last told.
     told: Option<(u64, u64, usize)>,
     courier: Courier,
-}
-
-struct Submitted<Op> {
-    batch: Batch<Op>,
-    bodies: Vec<Bytes>,
-    bytes: usize,
 }
 
 impl<'a, S: Service> Leader<'a, S> {
@@ -120,7 +113,13 @@ impl<'a, S: Service> Leader<'a, S> {
 
     /// How long until time alone may call for an entry. An entry in flight will move time on by itself.
     fn doze(&mut self) -> Option<Duration> {
-        self.in_flight.is_empty().then(|| self.until_deadline().into_iter().chain(self.until_turn()).min())?
+        self.in_flight.is_empty().then_some(())?;
+        [self.until_backlog(), self.until_deadline(), self.until_turn()].into_iter().flatten().min()
+    }
+
+    fn until_backlog(&self) -> Option<Duration> {
+        let wait = self.backlog.due_at()?.saturating_duration_since(Instant::now());
+        Some(if wait.is_zero() || self.host.service.is_held_up() { Duration::ZERO } else { wait })
     }
 
     fn until_turn(&mut self) -> Option<Duration> {
@@ -137,7 +136,7 @@ impl<'a, S: Service> Leader<'a, S> {
     }
 
     fn needs_entry(&mut self) -> bool {
-        !self.backlog.is_empty() || !self.orders.is_empty() || self.doze() == Some(Duration::ZERO)
+        self.backlog.is_large() || !self.orders.is_empty() || self.doze() == Some(Duration::ZERO)
     }
 
     /// Tells the errand that the machine may have changed, or starts it if there is now a call for one.
@@ -158,8 +157,10 @@ impl<'a, S: Service> Leader<'a, S> {
             Some(ToHost::WhoLeads) if self.host.has_quorum() => self.host.redirect(from, self.host.hub.node.id()),
             Some(ToHost::Submit { round, batch }) if current == Some(round) => {
                 let bytes = note.head.len() + note.bodies.iter().map(Bytes::len).sum::<usize>();
-                self.backlog.push_back(Submitted { batch, bodies: note.bodies, bytes });
+                let can_wait = batch.ops.iter().all(S::can_wait);
+                self.backlog.push(Submitted { batch, bodies: note.bodies, bytes }, can_wait, Instant::now());
             }
+            Some(ToHost::Nudge) => self.backlog.hurry(Instant::now()),
             Some(ToHost::Submit { .. }) if current.is_none() => self.host.redirect(from, self.host.hub.node.id()),
             _ => {}
         }
@@ -170,7 +171,7 @@ impl<'a, S: Service> Leader<'a, S> {
         let repeated = before.as_ref().is_some_and(|caller| caller.round == round);
         if !repeated {
             // It will resend whatever is not applied by then.
-            self.backlog.retain(|submitted| submitted.batch.origin.node != member(node));
+            self.backlog.forget(member(node));
         }
         let unbroken = before.filter(|_| repeated || !after_a_break);
         let courier = unbroken.map_or_else(|| Courier::new(received), |caller| caller.courier);
@@ -181,14 +182,7 @@ impl<'a, S: Service> Leader<'a, S> {
     async fn propose(&mut self) {
         // A message that got too early a stamp would fall due or expire too soon.
         self.host.hub.node.await_time().await;
-        let (mut batches, mut bodies, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while bytes < ENTRY_BYTES_MAX
-            && let Some(submitted) = self.backlog.pop_front()
-        {
-            batches.push(submitted.batch);
-            bodies.extend(submitted.bodies);
-            bytes += submitted.bytes;
-        }
+        let (batches, bodies) = self.backlog.take();
         let (ordered, waiters): (Vec<_>, _) = self.orders.drain(..).unzip();
         let steps = self.host.service.amendment().into_iter().chain(ordered).collect();
         let command = postcard::to_stdvec(&Entry { stamp: self.now(), steps, batches }).expect("entries always encode");

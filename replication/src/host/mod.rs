@@ -1,5 +1,6 @@
 //! A replica's side of the sessions. While it leads, it is its group's only writer; otherwise it points to who does.
 
+mod backlog;
 mod clock;
 mod courier;
 mod helm;

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
 use warren_machine::placement::Standing;
-use warren_machine::queue::{DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Step, cost};
+use warren_machine::queue::{DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Settlement, Step, cost};
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp};
 use warren_raft::{Block, Image, Machine, View};
@@ -165,6 +165,14 @@ impl Service for QueueService {
             }
             Chore::Delete => hub.catalog().tell(Command::DeleteQueue(self.record().id)),
         }
+    }
+
+    fn can_wait(op: &Op) -> bool {
+        matches!(op, Op::Settle(_, Settlement::Accept) | Op::Credit(..))
+    }
+
+    fn is_held_up(&self) -> bool {
+        self.look(|queue| queue.counts().ready > 0)
     }
 
     fn last_stamp(&self) -> Timestamp {

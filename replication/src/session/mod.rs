@@ -170,7 +170,11 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self: &Arc<Self>,
     ) -> impl Future<Output = Result<Reply<Outcome>, Unavailable>> + use<Op, Outcome> {
         let (caller, outcome) = oneshot::channel();
-        self.state.lock().outbox.after_all(caller);
+        let mut state = self.state.lock();
+        state.outbox.after_all(caller);
+        if state.outbox.len() > 0 {
+            self.hub.send(state.course.target, self.to.group, ToHost::<Op>::Nudge.with(Vec::new()));
+        }
         self.clone().wait(Some(outcome))
     }
 
