@@ -1,7 +1,7 @@
-//! An open connection: sorts frames and events into channels, and sees the closing through.
-//!
-//! However a connection ends, its channels first carry out what they have received and give back what they hold, and
-//! then its exclusive queues go. That is its [`Work`]. What is left to say to the client is its [`Talk`].
+//! An open connection: sorts frames and events into channels.
+
+mod closing;
+mod memory;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -9,37 +9,25 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tracing::{debug, warn};
+use tracing::warn;
 use warren_proto::amqp::protocol::AMQPClass;
 use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp::{Frame, FrameKind, Method};
 use warren_replication::{Event, Mailbox};
 
+use self::closing::{Talk, Work};
 use super::assembler::Partial;
 use super::blockage::Blockage;
 use super::channel::Channel;
 use super::fault::{Failure, Fault};
 use super::handshake::Agreement;
 use super::link::Link;
-use super::outlet::Waiting;
 use super::pulse::{Due, Pulse};
-use crate::broker::{self, Client, FREE_BYTES, Lane, Share};
+use crate::broker::{Client, Lane, Share};
 use crate::observe::{Measure, Order, Registration, Tally};
-
-/// The socket is not read while this much has been received and not carried out.
-const BACKLOG_BYTES_MAX: usize = 4 << 20;
-
-/// The partly received messages of all channels may take this much, plus a few of the largest.
-const PARTIAL_BYTES_MAX: usize = 64 << 20;
-const PARTIAL_LARGEST_MAX: usize = 4;
 
 const TICK_PERIOD_MAX: Duration = Duration::from_secs(5);
 const CLOSING_TICK_PERIOD: Duration = Duration::from_millis(250);
-
-/// How long the server's `connection.close` waits for the channels, so that their last confirms go out ahead of it.
-const CLOSE_DELAY_MAX: Duration = Duration::from_secs(1);
 
 /// How long a closing connection waits for a client that neither reads nor answers.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
@@ -61,24 +49,6 @@ pub(super) struct Connection {
     /// The bytes that have come and gone since the last report.
     traffic: Tally,
     reported_blocked: bool,
-}
-
-enum Work {
-    Serving,
-    /// The channels are finishing.
-    Draining,
-    /// The exclusive queues are being deleted.
-    Leaving(BoxFuture<'static, Result<(), broker::Error>>),
-    Done,
-}
-
-enum Talk {
-    Open,
-    /// The client has closed, and is answered when the work is done.
-    OwesCloseOk,
-    OwesClose(Failure),
-    AwaitsCloseOk,
-    Over,
 }
 
 impl Connection {
@@ -111,16 +81,6 @@ impl Connection {
         }
     }
 
-    /// Whether it waits for memory that other connections hold.
-    pub(super) fn awaits_memory(&self) -> bool {
-        matches!(self.talk, Talk::Open) && self.intake.is_stopped()
-    }
-
-    /// Whether it should read only a little at a time, for want of memory.
-    pub(super) fn is_rationed(&self) -> bool {
-        self.intake.is_rationed()
-    }
-
     /// The bytes to send. Whoever sends them takes them off the front.
     pub(super) fn output(&mut self) -> &mut BytesMut {
         self.link.out.buffer()
@@ -132,10 +92,6 @@ impl Connection {
             Talk::Open => self.pulse.period().map_or(TICK_PERIOD_MAX, |period| period.min(TICK_PERIOD_MAX)),
             _ => CLOSING_TICK_PERIOD,
         }
-    }
-
-    pub(super) fn is_finished(&self) -> bool {
-        matches!((&self.work, &self.talk), (Work::Done, Talk::Over)) && self.link.out.pending_bytes() == 0
     }
 
     /// Takes all whole frames off `input`.
@@ -199,11 +155,6 @@ impl Connection {
         self.wind_down(cx);
     }
 
-    /// Notes that nothing can be sent now. Returns whether it has had to give deliveries back for that.
-    pub(super) fn note_standstill(&mut self) -> bool {
-        self.link.outlet.is_overfull() && self.shed_deliveries()
-    }
-
     /// Notes that `elapsed` has passed. A longer pause of this node does not count.
     pub(super) fn tick(&mut self, elapsed: Duration) {
         self.waited += elapsed;
@@ -246,74 +197,6 @@ impl Connection {
         if self.link.muted {
             self.waited = Duration::ZERO;
         }
-    }
-
-    /// Notes that nothing reaches the client any more.
-    pub(super) fn mute(&mut self) {
-        self.link.muted = true;
-        self.output().clear();
-    }
-
-    /// Notes that nothing comes from the client any more either.
-    pub(super) fn hang_up(&mut self) {
-        self.mute();
-        self.end(Talk::Over);
-    }
-
-    /// Closes the connection from this side.
-    pub(super) fn fail(&mut self, failure: Failure) {
-        match (&failure.fault, &self.talk) {
-            // A client that is leaving anyway gets its answer, if there is time.
-            (Fault::Shutdown, Talk::OwesCloseOk) => return,
-            (Fault::Shutdown, _) => debug!("closing a connection to shut down"),
-            _ => warn!(reason = ?failure.text(), "closing a connection"),
-        }
-        if matches!(self.talk, Talk::Open | Talk::OwesCloseOk) {
-            self.end(Talk::OwesClose(failure));
-        }
-    }
-
-    /// Whether it takes no input, through no fault of the client.
-    fn is_backed_up(&self) -> bool {
-        self.backlog_bytes >= BACKLOG_BYTES_MAX || self.intake.is_stopped()
-    }
-
-    fn account_for_input(&mut self, cx: &Context<'_>) {
-        let partial_bytes = self.partial.final_bytes.min(self.partial_bytes_max());
-        let taken_bytes = self.backlog_bytes + self.link.window.bytes() + self.link.outlet.overdraft_bytes();
-        self.intake.hold_in_turn(partial_bytes + taken_bytes, cx);
-    }
-
-    fn account_for_output(&mut self, cx: &Context<'_>) {
-        let waiting = self.active.iter().map(|number| self.channels[number].waiting());
-        self.link.outlet.account_for(self.link.out.buffer(), waiting.fold(Waiting::default(), Waiting::plus), cx);
-    }
-
-    /// Frees memory that the node is short of: by giving deliveries back, or else by dropping a client that has stalled.
-    fn give_way(&mut self, elapsed: Duration) {
-        let has_shed = self.link.outlet.is_in_the_way() && self.shed_deliveries();
-        let is_mid_message = self.partial.final_bytes >= FREE_BYTES && self.wants_input();
-        // Some clients stop writing wherever they are when they are told that they are blocked.
-        if self.intake.has_stalled(elapsed, is_mid_message && matches!(self.link.blockage, Blockage::Clear)) {
-            self.fail(Fault::StalledContent.into());
-        } else if self.link.outlet.has_stalled(self.link.out.pending_bytes(), elapsed) && !has_shed {
-            warn!("dropping a client that does not read, as this node needs its memory");
-            self.hang_up();
-        }
-    }
-
-    /// Returns whether there were any.
-    fn shed_deliveries(&mut self) -> bool {
-        let mut has_shed = false;
-        for number in &self.active {
-            has_shed |= self.channels.get_mut(number).expect("an active channel is kept").shed_deliveries();
-        }
-        has_shed
-    }
-
-    fn partial_bytes_max(&self) -> usize {
-        let largest = self.link.client.broker().limits().body_bytes_max;
-        largest.saturating_mul(PARTIAL_LARGEST_MAX).saturating_add(PARTIAL_BYTES_MAX)
     }
 
     fn take_orders(&mut self, cx: &mut Context<'_>) {
@@ -415,48 +298,6 @@ impl Connection {
         for channel in self.channels.values_mut() {
             channel.tick(&self.link, elapsed, catalog.as_deref());
         }
-    }
-
-    fn end(&mut self, talk: Talk) {
-        (self.talk, self.waited) = (talk, Duration::ZERO);
-        if matches!(self.work, Work::Serving) {
-            (self.work, self.link.ending) = (Work::Draining, true);
-            self.partial = Partial::default();
-            for channel in self.channels.values_mut() {
-                channel.end();
-                channel.activate(&mut self.active);
-            }
-        }
-    }
-
-    fn wind_down(&mut self, cx: &mut Context<'_>) {
-        if matches!(self.work, Work::Draining) && self.active.is_empty() {
-            self.work = Work::Leaving(self.link.client.clone().leave().boxed());
-        }
-        if let Work::Leaving(leaving) = &mut self.work
-            && let Poll::Ready(left) = leaving.poll_unpin(cx)
-        {
-            self.work = Work::Done;
-            // A client that is told that it has left must find its place free if it comes back at once.
-            self.link.registration.end();
-            if let Err(error) = left {
-                self.fail(Fault::from(error).into());
-            }
-        }
-        let done = matches!(self.work, Work::Done);
-        let next = match &self.talk {
-            Talk::OwesCloseOk if done => {
-                self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
-                Talk::Over
-            }
-            Talk::OwesClose(failure) if done || self.waited >= CLOSE_DELAY_MAX => {
-                failure.write(&mut self.link.out, 0);
-                Talk::AwaitsCloseOk
-            }
-            _ => return,
-        };
-        self.link.muted = true;
-        self.end(next);
     }
 
     fn send(&mut self, method: AMQPMethod) {

@@ -1,0 +1,111 @@
+//! The end of a connection.
+//!
+//! However a connection ends, its channels first carry out what they have received and give back what they hold, and
+//! then its exclusive queues go. That is its [`Work`]. What is left to say to the client is its [`Talk`].
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tracing::{debug, warn};
+use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
+
+use super::Connection;
+use crate::broker;
+use crate::frontend::amqp091::assembler::Partial;
+use crate::frontend::amqp091::fault::{Failure, Fault};
+
+/// How long the server's `connection.close` waits for the channels, so that their last confirms go out ahead of it.
+const CLOSE_DELAY_MAX: Duration = Duration::from_secs(1);
+
+pub(super) enum Work {
+    Serving,
+    /// The channels are finishing.
+    Draining,
+    /// The exclusive queues are being deleted.
+    Leaving(BoxFuture<'static, Result<(), broker::Error>>),
+    Done,
+}
+
+pub(super) enum Talk {
+    Open,
+    /// The client has closed, and is answered when the work is done.
+    OwesCloseOk,
+    OwesClose(Failure),
+    AwaitsCloseOk,
+    Over,
+}
+
+impl Connection {
+    pub(crate) fn is_finished(&self) -> bool {
+        matches!((&self.work, &self.talk), (Work::Done, Talk::Over)) && self.link.out.pending_bytes() == 0
+    }
+
+    /// Notes that nothing reaches the client any more.
+    pub(crate) fn mute(&mut self) {
+        self.link.muted = true;
+        self.output().clear();
+    }
+
+    /// Notes that nothing comes from the client any more either.
+    pub(crate) fn hang_up(&mut self) {
+        self.mute();
+        self.end(Talk::Over);
+    }
+
+    /// Closes the connection from this side.
+    pub(crate) fn fail(&mut self, failure: Failure) {
+        match (&failure.fault, &self.talk) {
+            // A client that is leaving anyway gets its answer, if there is time.
+            (Fault::Shutdown, Talk::OwesCloseOk) => return,
+            (Fault::Shutdown, _) => debug!("closing a connection to shut down"),
+            _ => warn!(reason = ?failure.text(), "closing a connection"),
+        }
+        if matches!(self.talk, Talk::Open | Talk::OwesCloseOk) {
+            self.end(Talk::OwesClose(failure));
+        }
+    }
+
+    pub(super) fn end(&mut self, talk: Talk) {
+        (self.talk, self.waited) = (talk, Duration::ZERO);
+        if matches!(self.work, Work::Serving) {
+            (self.work, self.link.ending) = (Work::Draining, true);
+            self.partial = Partial::default();
+            for channel in self.channels.values_mut() {
+                channel.end();
+                channel.activate(&mut self.active);
+            }
+        }
+    }
+
+    pub(super) fn wind_down(&mut self, cx: &mut Context<'_>) {
+        if matches!(self.work, Work::Draining) && self.active.is_empty() {
+            self.work = Work::Leaving(self.link.client.clone().leave().boxed());
+        }
+        if let Work::Leaving(leaving) = &mut self.work
+            && let Poll::Ready(left) = leaving.poll_unpin(cx)
+        {
+            self.work = Work::Done;
+            // A client that is told that it has left must find its place free if it comes back at once.
+            self.link.registration.end();
+            if let Err(error) = left {
+                self.fail(Fault::from(error).into());
+            }
+        }
+        let done = matches!(self.work, Work::Done);
+        let next = match &self.talk {
+            Talk::OwesCloseOk if done => {
+                self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
+                Talk::Over
+            }
+            Talk::OwesClose(failure) if done || self.waited >= CLOSE_DELAY_MAX => {
+                failure.write(&mut self.link.out, 0);
+                Talk::AwaitsCloseOk
+            }
+            _ => return,
+        };
+        self.link.muted = true;
+        self.end(next);
+    }
+}
