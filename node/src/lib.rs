@@ -11,3 +11,4 @@ mod memory;
 pub mod net;
 pub mod observe;
 mod rabbitmq;
+mod text;

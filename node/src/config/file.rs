@@ -1,31 +1,20 @@
-//! Reading the files that people write.
+//! The configuration file.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::{fs, io};
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
 use toml::Spanned;
 
 use super::Options;
+use crate::text::read_text;
 
 /// The keys that have no flag.
 const SECRET_KEYS: [&str; 2] = ["cluster-secret", "default-pass"];
 
 /// How alike, from 0 to 1, a known key must be to an unknown one to be suggested for it.
 const LIKENESS_MIN: f64 = 0.8;
-
-/// A file's text, without the byte order mark that Windows may have put first.
-pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
-    match fs::read_to_string(path) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            bail!("{} is not UTF-8 text; if it was saved as UTF-16 (\"Unicode\"), save it as UTF-8", path.display())
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
-    }
-}
 
 impl Options {
     pub(super) fn from_file(path: &Path) -> anyhow::Result<Self> {

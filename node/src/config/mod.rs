@@ -15,7 +15,6 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use warren_replication::Waits;
 
-pub(crate) use self::file::read_text;
 pub(crate) use self::options::{LogFormat, LogLevel, Options};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::security::DefaultUser;

@@ -7,7 +7,7 @@ use anyhow::bail;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::read_text;
+use crate::text::read_text;
 
 /// The secret that the nodes of a cluster share, or a password.
 #[derive(Clone, PartialEq)]

@@ -18,7 +18,7 @@ use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 use tracing::{info, warn};
 
 use super::Certificate;
-use crate::config::read_text;
+use crate::text::read_text;
 
 /// How often the files are read. Their times would not do: a mounted secret changes by a link that is swapped.
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);

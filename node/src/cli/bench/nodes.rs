@@ -15,7 +15,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use super::connection::{Connection, Stream, within};
 use crate::cli::exit::Exit;
-use crate::config::read_text;
+use crate::text::read_text;
 
 pub(super) struct Nodes {
     uris: Vec<AMQPUri>,

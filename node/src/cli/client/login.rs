@@ -10,7 +10,7 @@ use reqwest::Url;
 
 use super::variable;
 use crate::cli::exit::Exit;
-use crate::config;
+use crate::text::read_text;
 
 const PASSWORD_BYTES_MAX: u64 = 64 << 10;
 
@@ -30,9 +30,7 @@ impl Login {
         let _ = (url.set_username(""), url.set_password(None)); // They fail only for a URL that cannot have either.
         let password = match (written, password_file, variable("WARREN_PASSWORD")) {
             (Some(password), ..) | (None, None, Some(password)) => password,
-            (None, Some(file), _) => {
-                first_line(&config::read_text(file).map_err(|error| Exit::NoInput.because(error))?)
-            }
+            (None, Some(file), _) => first_line(&read_text(file).map_err(|error| Exit::NoInput.because(error))?),
             (None, None, None) if user == "guest" => "guest".to_owned(),
             (None, None, None) if io::stdin().is_terminal() => ask(&format!("Password of {user}: "))?,
             (None, None, None) => {
