@@ -101,8 +101,14 @@ impl Gate {
     /// Waits for a free hasher, however long that takes.
     pub(super) async fn run<T: Send + 'static>(&self, hash: impl FnOnce() -> T + Send + 'static) -> T {
         let turn = self.hashers.clone().acquire_owned().await;
-        // The thread keeps the turn, since it goes on even if nobody waits for it any more.
-        match spawn_blocking(move || (hash(), turn).0).await {
+        let work = move || {
+            // The thread keeps the turn, since it goes on even if nobody waits for it any more.
+            let (done, _turn) = (hash(), turn);
+            // Or the allocator would keep Argon2id's megabytes for as long as this thread lives.
+            mimalloc::collect(true);
+            done
+        };
+        match spawn_blocking(work).await {
             Ok(done) => done,
             Err(_) => std::future::pending().await, // The process is ending.
         }
