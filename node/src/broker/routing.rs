@@ -58,11 +58,12 @@ impl Router<'_> {
         self.client.clearance().check_publish(self.catalog, exchange)?;
         let explain = |refusal| Error::from_catalog(self.client.vhost(), refusal);
         let vhost = self.catalog.vhost(self.client.vhost()).map_err(explain)?;
-        let record = vhost.exchange_for_publishing(exchange).map_err(explain)?;
-        self.client.clearance().check_routing_keys(vhost, record, &letter.envelope)?;
         let mut replies = Vec::new();
         if exchange.is_empty() {
             replies.extend(letter.envelope.routing_keys().iter().filter_map(|key| replies::address(key)));
+        } else {
+            let record = vhost.exchange_for_publishing(exchange).map_err(explain)?;
+            self.client.clearance().check_routing_keys(vhost, record, &letter.envelope)?;
         }
         Ok(Targets { queues: letter.route(routes, vhost, exchange), replies })
     }

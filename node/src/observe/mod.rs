@@ -31,6 +31,7 @@ pub use self::concerns::{Concern, Trouble};
 use self::history::Moment;
 pub use self::history::{Measure, SLOT, Sampling, Span, Tally, Trend, Trends};
 pub use self::nodes::{NodeState, Setup};
+pub(crate) use self::profile::name_as_key;
 pub use self::profile::{Activity, ChannelStatus, ConsumerProfile, Profile, Tls};
 pub use self::queues::QueueState;
 use self::registration::Line;

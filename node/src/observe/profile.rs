@@ -117,7 +117,7 @@ impl Activity {
         self.tally[Measure::Routed] += copies as u64;
         match self.exchanges.get_mut(exchange) {
             Some((published, routed)) => (*published, *routed) = (*published + 1, *routed + copies as u64),
-            None => _ = self.exchanges.insert(exchange.to_vec(), (1, copies as u64)),
+            None => _ = self.exchanges.insert(name_as_key(exchange), (1, copies as u64)),
         }
     }
 
@@ -134,4 +134,14 @@ impl Activity {
             *sums = (sums.0 + published, sums.1 + routed);
         }
     }
+}
+
+/// A copy of an exchange's name, for a map that every publish looks into.
+///
+/// The default exchange's name is empty, and an empty vector points at no memory. With AVX-512, glibc's `memcmp` takes
+/// many times longer over such a pointer, so this one always has memory.
+pub(crate) fn name_as_key(name: &[u8]) -> Vec<u8> {
+    let mut key = Vec::with_capacity(name.len().max(1));
+    key.extend_from_slice(name);
+    key
 }

@@ -13,6 +13,7 @@ use warren_machine::routing::ExchangeKind;
 use super::{Denial, User};
 use crate::broker::wording::lossy;
 use crate::broker::{Broker, Client, Envelope, Error, Subject};
+use crate::observe::name_as_key;
 use crate::observe::{Order, Scope};
 
 /// What permissions call the exchange that has no name.
@@ -36,7 +37,7 @@ pub(in crate::broker) struct Clearance {
 struct Cleared {
     revision: Revision,
     /// Each exchange, with the keys that a topic permission has allowed on it.
-    exchanges: BTreeMap<String, BTreeSet<Vec<u8>>>,
+    exchanges: BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>,
     bytes: usize,
 }
 
@@ -89,9 +90,9 @@ impl Clearance {
         if cleared.revision != catalog.revision() || cleared.bytes > CLEARED_BYTES_MAX {
             *cleared = Cleared { revision: catalog.revision(), ..Cleared::default() };
         }
-        if !cleared.exchanges.contains_key(exchange) {
+        if !cleared.exchanges.contains_key(exchange.as_bytes()) {
             self.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
-            cleared.exchanges.insert(exchange.to_owned(), BTreeSet::new());
+            cleared.exchanges.insert(name_as_key(exchange.as_bytes()), BTreeSet::new());
             cleared.bytes += exchange.len() + CLEARED_NAME_OVERHEAD_BYTES;
         }
         Ok(())
@@ -106,7 +107,7 @@ impl Clearance {
     ) -> Result<(), Error> {
         let Some(permission) = self.topic_permission(vhost, exchange) else { return Ok(()) };
         let Cleared { exchanges, bytes, .. } = &mut *self.cleared.lock();
-        let keys = exchanges.get_mut(&exchange.name).expect("the exchange is cleared first");
+        let keys = exchanges.get_mut(exchange.name.as_bytes()).expect("the exchange is cleared first");
         for &key in &*envelope.routing_keys() {
             if !keys.contains(key) {
                 self.check_topic(permission, Right::Write, key)?;
