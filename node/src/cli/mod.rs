@@ -11,6 +11,7 @@ mod exit;
 mod health;
 mod local;
 mod logging;
+mod manual;
 mod messages;
 mod output;
 mod plugins;
@@ -65,6 +66,8 @@ enum Command {
     Plugins(plugins::Arguments),
     /// Print a script that lets a shell complete these commands
     Completions(completions::Arguments),
+    /// Write the pages for `man`
+    Manual(manual::Arguments),
 }
 
 /// Runs the command that the process was started with. A failure is explained on standard error.
@@ -97,6 +100,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Health(arguments) => runtime.block_on(health::run(arguments)),
         Command::Plugins(arguments) => plugins::run(arguments),
         Command::Completions(arguments) => completions::run(&arguments),
+        Command::Manual(arguments) => manual::run(&arguments),
     };
     // Dropping the runtime would wait for blocking calls, such as a name look-up or a write to a failed disk.
     runtime.shutdown_background();

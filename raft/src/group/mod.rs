@@ -11,6 +11,7 @@ mod network;
 mod rebuild;
 mod replica;
 mod rest;
+mod runtime;
 pub(crate) mod scrub;
 mod seat;
 mod state_machine;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use openraft::EntryPayload;
 use openraft::vote::RaftLeaderId;
 
+use super::runtime::Runtime;
 use super::state_machine::StateMachine;
 use crate::log::record::{self, Content, EntryId, Members};
 use crate::{Block, NodeId, ReplicaId};
@@ -16,6 +17,7 @@ openraft::declare_raft_types!(
         NodeId = ReplicaId,
         Node = Epoch,
         Responder<T> = openraft::impls::OneshotResponder<Self, T>,
+        AsyncRuntime = Runtime,
 );
 
 /// openraft keeps data of ours only with each member, so each carries the epoch of the whole.
