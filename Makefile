@@ -1,10 +1,12 @@
 FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests --exclude warren-sim
 DEPLOY_TESTS = cargo test --workspace --features deploy --test deploy --profile $(PROFILE) -- --nocapture
 LONG_TEST = cargo test --workspace --features faults,soak --profile $(PROFILE) --test
+TEST_CRATES = --exclude warren-cluster-tests --exclude warren-sim --exclude warren-fuzz
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help fmt lint check bless cluster-test sim faults soak interop static compose-test deploy-test bench bench-time demo
+.PHONY: help fmt lint check bless cluster-test sim faults soak interop fuzz ui-lint ui-test
+.PHONY: static package package-test deb deb-test compose-test deploy-test bench bench-time demo
 
 help: ## List these chores
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -42,19 +44,16 @@ soak: ## See that memory, files, threads and disk stay flat under a mixed load; 
 	$(LONG_TEST) soak
 
 interop: ## Run other languages' clients against three nodes; cluster-tests/interop/run says what to install
-	cargo build --locked --bin warren
+	cargo build --locked --workspace --bin warren
 	cluster-tests/interop/run $(TARGET)/debug/warren $(CLIENTS)
 
 ui-lint: ## Lint and type-check the console; docs/console.md says what to install
 	cluster-tests/ui/lint
 
 ui-test: ## Drive the console in Chromium against three nodes
-	cargo build --locked --bin warren
+	cargo build --locked --workspace --bin warren
 	WARREN=$(TARGET)/debug/warren $(or $(PYTHON),python3) -B -m pytest --quiet -p no:cacheprovider cluster-tests/ui
 
-.PHONY: ui-lint ui-test
-
-.PHONY: fuzz
 fuzz: ## Fuzz each target in fuzz/, or only TARGET, for MINUTES=10; needs cargo-fuzz and a C++ compiler
 	for target in $(if $(filter command,$(origin TARGET)),$(TARGET),$$(cargo fuzz list)); do \
 		mkdir -p fuzz/corpus/$$target && head -c 24576 /dev/urandom | split -b 1024 - fuzz/corpus/$$target/random- && \
@@ -65,6 +64,17 @@ fuzz: ## Fuzz each target in fuzz/, or only TARGET, for MINUTES=10; needs cargo-
 static: ## Build deploy/warren, which needs no libraries, for the image; PROFILE=dev is quicker
 	cargo rustc --locked --profile $(PROFILE) --package warrenmq --bin warren -- -C target-feature=+crt-static -C strip=symbols
 	cp $(TARGET)/$(PROFILE:dev=debug)/warren deploy/warren
+
+package: deb ## Build the .deb in target/debian, and the crates in target/package
+	cargo package --locked --workspace --allow-dirty $(TEST_CRATES)
+
+package-test: package deb-test ## Build both, and try the .deb
+
+deb: static
+	deploy/debian/build deploy/warren $(TARGET)/debian
+
+deb-test: deb ## Install the .deb on this machine, use it, and purge it; needs root
+	deploy/debian/test $(TARGET)/debian/warren_*.deb
 
 compose-test: static ## Put the compose file through faults and scaling, under load; needs Docker with Compose v2
 	$(DEPLOY_TESTS) compose::

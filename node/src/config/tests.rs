@@ -8,9 +8,10 @@ fn from_file(text: &str) -> anyhow::Result<Config> {
     Config::resolve(Options::from_toml(text)?)
 }
 
-/// The example, with the secret that it leaves for its reader to fill in.
+/// The example, with what it leaves for the reader who wants a cluster.
 fn example() -> String {
-    EXAMPLE.replace("# cluster-secret = ", "cluster-secret = ")
+    let filled = EXAMPLE.replace("# cluster-secret = \"", "cluster-secret = \"as long as a secret has to be");
+    filled.replace("# cluster = ", "cluster = ").replace("# peers = ", "peers = ")
 }
 
 #[test]
@@ -21,7 +22,8 @@ fn with_no_settings_a_node_stands_alone_on_loopback() {
 }
 
 #[test]
-fn the_example_describes_a_node_of_a_cluster() {
+fn the_example_stands_alone_until_it_is_filled_in() {
+    assert_eq!(from_file(EXAMPLE).unwrap().peering, None);
     assert_eq!(from_file(&example()).unwrap().peering.unwrap().peers.len(), 3);
 }
 
@@ -59,7 +61,7 @@ fn a_node_with_no_peers_can_be_joined_only_with_a_secret_and_a_port_for_it() {
 #[test]
 fn what_is_given_overrides_the_file_setting_by_setting() {
     let given = Options { name: Some("given".into()), peers: Some(vec![String::new()]), ..Options::default() };
-    let config = Config::resolve(given.or(Options::from_toml(EXAMPLE).unwrap())).unwrap();
+    let config = Config::resolve(given.or(Options::from_toml(&example()).unwrap())).unwrap();
     assert_eq!((config.name.as_str(), config.peering), ("given", None));
     assert_eq!(config.data_dir, Path::new("/var/lib/warren"));
 }
