@@ -26,7 +26,9 @@ pub(crate) async fn pre_vote(replica: &Arc<Replica>, candidacy: VoteRequest<Type
         resigns
     });
     if let Some(leader) = working_leader(replica) {
-        if leader == replica.id.node {
+        // A reminder breaks off the candidate's pre-vote, so a leader that should be replaced would never be.
+        let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
+        if leader == replica.id.node && replica.seat.core.peers.look(|view| view.may_lead(leader, &voters)) {
             super::remind(replica, vec![candidate.node_id]).await;
         }
         return None;
