@@ -104,8 +104,10 @@ pub(crate) async fn greet_returning_peers(core: Arc<Core>) {
 
 /// Tells followers who leads, and resumes replication to them.
 async fn remind(replica: &Replica, followers: Vec<ReplicaId>) {
-    replica.survive(replica.raft.trigger().reset_backoff(followers).await);
-    replica.survive(replica.raft.trigger().heartbeat().await);
+    if !followers.is_empty() {
+        replica.resume(followers).await;
+        replica.survive(replica.raft.trigger().heartbeat().await);
+    }
 }
 
 fn leads(replica: &Replica) -> bool {

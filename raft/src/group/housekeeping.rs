@@ -47,7 +47,7 @@ async fn tidy(replica: &Replica, budget: &mut u64) -> Option<()> {
             replica.survive(trigger.purge_log(last).await)?;
             // A stream that waits to retry holds on to its entries until it wakes.
             let behind = followers.iter().filter(|(_, matched)| *matched < Some(last)).map(|&(follower, _)| follower);
-            replica.survive(trigger.reset_backoff(behind.collect::<Vec<_>>()).await)?;
+            replica.resume(behind.collect()).await;
         }
     }
     if replica.seat.applier.checkpoint_is_due(log.free_bytes()) {

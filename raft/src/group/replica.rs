@@ -90,6 +90,14 @@ impl Replica {
         others.map(|(&member, matched)| (member, matched.map(|id| id.index))).collect()
     }
 
+    /// For a leader: tries these followers again now, if it is waiting to.
+    pub(crate) async fn resume(&self, followers: Vec<ReplicaId>) {
+        // To openraft, none means all.
+        if !followers.is_empty() {
+            self.survive(self.raft.trigger().reset_backoff(followers).await);
+        }
+    }
+
     /// The index of the last entry here.
     pub(crate) fn last_index(&self) -> Option<u64> {
         self.seat.core.log.inspect(self.seat.group, |stored| Some(stored.last_entry()?.index))?
