@@ -44,23 +44,26 @@ async fn an_entry_counts_only_once_a_follower_has_synced_it_and_then_outlasts_it
 async fn a_vote_is_given_only_once_it_is_synced_and_is_not_given_again_after_a_power_cut() {
     let mut trio = Trio::new().await;
     trio.write(1, 0).await;
-    trio.expect_whole(2).await;
-    let candidates = [0, 1].map(|number| trio.replica_id(number));
-    trio.cut_power(&[0, 1]);
+    // A leader gives no vote.
+    let leader = trio.leader().await;
+    let (voter, other) = ((leader + 1) % 3, (leader + 2) % 3);
+    trio.expect_whole(voter).await;
+    let candidates = [leader, other].map(|number| trio.replica_id(number));
+    trio.cut_power(&[leader, other]);
     let ask = async |trio: &Trio, candidate| {
-        let core = trio.running(2).node.core();
+        let core = trio.running(voter).node.core();
         let last = core.log.inspect(GROUP, |stored| stored.last_entry().map(Into::into)).unwrap();
         let candidacy = VoteRequest::new(Vote::new(1000, candidate), last);
         election::vote(&core.replica(GROUP).unwrap(), candidacy).await.unwrap().vote_granted
     };
     {
-        trio.seats[2].fs.set_stalled(true);
+        trio.seats[voter].fs.set_stalled(true);
         let mut ballot = pin!(ask(&trio, candidates[0].max(candidates[1])));
-        assert!(trio.waits_for_disk(2, &mut ballot).await);
+        assert!(trio.waits_for_disk(voter, &mut ballot).await);
         assert!(ballot.await);
     }
-    trio.cut_power(&[2]);
-    trio.start(&[2]).await;
+    trio.cut_power(&[voter]);
+    trio.start(&[voter]).await;
     assert!(!ask(&trio, candidates[0].min(candidates[1])).await);
 }
 
