@@ -40,8 +40,8 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         self.log.write(|state| {
-            state.releases += 1;
-            state.index.group_mut(self.group).map(|group| group.unpin(&self.checkpoint, self.place))
+            let group = state.index.group_mut(self.group);
+            state.releases += u64::from(group.is_some_and(|group| group.unpin(&self.checkpoint, self.place)));
         });
     }
 }

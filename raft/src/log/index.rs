@@ -184,11 +184,14 @@ impl GroupIndex {
         self.checkpoint.clone()
     }
 
-    pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>, place: Place) {
-        if let Some(at) = self.pins.iter().position(|pin| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == place) {
-            self.pins.remove(at);
-            self.forget_dead_bodies();
-        }
+    /// Tells whether that can have made garbage, which the current checkpoint's pin never does.
+    pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>, place: Place) -> bool {
+        let is_it = |pin: &(Arc<Checkpoint>, Place)| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == place;
+        let Some(at) = self.pins.iter().position(is_it) else { return false };
+        self.pins.remove(at);
+        self.pins.shrink_to_fit();
+        self.forget_dead_bodies();
+        !self.checkpoint.as_ref().is_some_and(is_it)
     }
 
     /// The checkpoint that decides which bodies are kept. An older one keeps all that a newer one does.
