@@ -2,11 +2,11 @@
 //!
 //! The log can always rebuild it, so no fault here stops the node: the directory is set aside and written afresh.
 //! Each item is stored under its own SHA-256, in pieces that stay clear of sled's blob files, which it never syncs.
-//! One more key holds a digest of all items and of the node's id, and changes in the same atomic batch.
+//! One more key holds a digest of all items and of the node's id. It is written last, so it gives a torn write away.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io, thread};
+use std::{fs, io, mem, thread};
 
 use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
@@ -15,6 +15,8 @@ use warren_machine::NodeId;
 use super::Item;
 
 const PIECE_BYTES: usize = 3 << 10;
+/// sled frees nothing while it applies a batch, and each item in one leaves kilobytes behind.
+const BATCH_ITEMS: usize = 64;
 const DIGEST_KEY: &[u8] = b"digest";
 const CACHE_BYTES: u64 = 4 << 20;
 const FREE_BYTES_MIN: u64 = 64 << 20;
@@ -61,7 +63,7 @@ fn encode(item: &Item) -> Vec<u8> {
 pub(crate) trait Store: Send + 'static {
     /// If it is not, the next write must replace all.
     fn is_open(&self) -> bool;
-    /// Makes all of the edits, or none.
+    /// The next start finds all of the edits, or none, or no items at all.
     fn write(&mut self, edits: Edits) -> impl Future<Output = ()> + Send;
 }
 
@@ -163,15 +165,18 @@ impl Database {
     fn write(&mut self, edits: Edits, path: &Path, node: NodeId) -> io::Result<()> {
         let mut batch = sled::Batch::default();
         if edits.from_scratch {
-            self.db.iter().keys().try_for_each(|key| key.map(|key| batch.remove(key)))?;
+            self.db.clear()?;
             self.digest = empty_digest(node);
         }
-        for (item, added) in edits.items {
+        for (count, (item, added)) in (1..).zip(edits.items) {
             let hash = Sha256::digest(&item);
             self.digest = toggled(self.digest, &hash);
             for (number, piece) in (0_u32..).zip(item.chunks(PIECE_BYTES)) {
                 let key = [&hash[..], &number.to_be_bytes()].concat();
                 if added { batch.insert(key, piece) } else { batch.remove(key) }
+            }
+            if count % BATCH_ITEMS == 0 {
+                self.db.apply_batch(mem::take(&mut batch))?;
             }
         }
         batch.insert(DIGEST_KEY, &self.digest);
