@@ -6,6 +6,7 @@ use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use super::fetch::Pinned;
 use super::model::{Model, Run, SIZES, contents, reopen};
 use super::record::{Birth, Change};
 use super::{Block, Found, Log, Reader};
@@ -162,4 +163,22 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
         assert!(matches!(reader.read(&[id]).await.unwrap()[..], [Found::Intact(_)]));
     }
     assert!((20_000..21_000).contains(&(fs.bytes_read() - before)));
+}
+
+/// The scrub pins every checkpoint in turn, and a search for garbage visits every group.
+#[test]
+fn only_the_unpinning_of_a_replaced_checkpoint_starts_a_search_for_garbage() {
+    let ((_, run), group) = (Run::fresh(0), GroupId(0));
+    let checkpoint = || run.log.add(group, Change::Checkpoint(Arc::default()), Bytes::from_static(b"state"));
+    let starts_a_search = |pinned: Pinned| {
+        let before = run.log.0.state.lock().releases;
+        drop(pinned);
+        run.log.0.state.lock().releases > before
+    };
+    run.log.add(group, Change::Create(Birth::Local), Bytes::new());
+    checkpoint();
+    assert!(!starts_a_search(run.log.pin(group).unwrap()));
+    let replaced = run.log.pin(group).unwrap();
+    checkpoint();
+    assert!(starts_a_search(replaced));
 }
