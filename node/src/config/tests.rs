@@ -62,7 +62,9 @@ fn a_node_with_no_peers_can_be_joined_only_with_a_secret_and_a_port_for_it() {
 fn what_is_given_overrides_the_file_setting_by_setting() {
     let given = Options { name: Some("given".into()), peers: Some(vec![String::new()]), ..Options::default() };
     let config = Config::resolve(given.or(Options::from_toml(&example()).unwrap())).unwrap();
-    assert_eq!((config.name.as_str(), config.peering), ("given", None));
+    let peering = config.peering.unwrap();
+    assert_eq!((config.name.as_str(), peering.peers), ("given", vec![]));
+    assert_eq!(peering.listen.to_string(), "0.0.0.0:25672");
     assert_eq!(config.data_dir, Path::new("/var/lib/warren"));
 }
 
