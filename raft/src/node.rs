@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use warren_proto::peer::{self as wire, request};
 
-use crate::fs::FileSystem;
+use crate::fs::{FileSystem, once_there_is_room};
 use crate::group::{self, Group, Local, Seat};
 use crate::health::{self, Health};
 use crate::identity::{Belonging, Identity, damaged_logs, heed_marks};
@@ -88,9 +88,11 @@ impl Node {
         let Settings { name, zone, fs, peering, disk_free_bytes_min } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
         heed_marks(&*fs)?;
-        let (opening, has_peers) = (fs.clone(), peering.is_some());
-        let opened = tokio::task::spawn_blocking(move || Identity::boot(&opening, sizes, has_peers)).await;
-        let (mut identity, log) = opened.map_err(io::Error::from)??;
+        let has_peers = peering.is_some();
+        let boot = |fs| async move {
+            tokio::task::spawn_blocking(move || Identity::boot(&fs, sizes, has_peers)).await.map_err(io::Error::from)?
+        };
+        let (mut identity, log) = once_there_is_room(|| boot(fs.clone())).await?;
         let (tasks, fuse) = (Tasks::default(), Fuse::default());
         let cancel = tasks.cancel.clone().drop_guard();
 
@@ -104,7 +106,7 @@ impl Node {
             (nodes @ 2.., None) => return Err(StartError::NeedsPeers(nodes)),
             _ => {}
         }
-        log.with_reserve(|| identity.store(&*fs))?;
+        once_there_is_room(|| async { Ok(log.with_reserve(|| identity.store(&*fs))?) }).await?;
         if let Some(gateway) = &gateway {
             gateway.declare(&identity);
         }

@@ -1,12 +1,14 @@
 //! The data directory, behind a trait so that tests can drop unsynced writes and flip bits.
 
 mod disk;
+mod room;
 pub(crate) mod simulated;
 pub(crate) mod twin;
 
 use std::io;
 
 pub use disk::Disk;
+pub(crate) use room::once_there_is_room;
 
 /// The version of everything in a data directory: files, frames, entries and checkpoints.
 pub const FORMAT_VERSION: u32 = 1;

@@ -77,6 +77,16 @@ async fn the_alarm_is_raised_while_most_nodes_are_low_and_they_restart_on_full_d
 }
 
 #[tokio::test]
+async fn a_start_on_a_disk_without_room_or_spares_waits_for_room() {
+    let fs = Simulated::default();
+    fs.set_capacity(Some(0));
+    let mut starting = Box::pin(lone_node_on(&fs));
+    assert!(timeout(Duration::from_millis(200), &mut starting).await.is_err());
+    fs.set_capacity(None);
+    assert!(starting.await.stored_groups().is_empty());
+}
+
+#[tokio::test]
 async fn a_failed_write_under_hundreds_of_groups_commits_nothing_and_stops_the_node_and_all_come_back() {
     let open_all = async |node: &Node| {
         let mut groups = Vec::new();
