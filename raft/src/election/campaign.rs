@@ -121,6 +121,9 @@ async fn run(replica: &Replica) -> Option<()> {
         }
         lease::release(replica).await;
         replica.survive(replica.raft.trigger().elect(true).await)?;
+        // A learner may be a voter by a change that this replica lacks. If this one used to lead, nothing else tells
+        // that voter so, and it would refuse every candidate.
+        replica.canvass_learners();
         (retry_at, retry) = (Instant::now() + retry, retry * 2);
     }
     Some(())

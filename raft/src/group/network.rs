@@ -50,7 +50,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Route;
 
     async fn new_client(&mut self, target: ReplicaId, _: &Epoch) -> Route {
-        Route { seat: self.0.clone(), target, retry_while_down: RETRY_WHILE_DOWN }
+        Route::to(&self.0, target)
     }
 
     /// openraft never brings a snapshot's retry forward, so the transfer itself waits for the link.
@@ -67,7 +67,11 @@ pub(super) struct Route {
 }
 
 impl Route {
-    fn ask(&self, kind: request::Kind) -> Option<Answer> {
+    pub(super) fn to(seat: &Arc<Seat>, target: ReplicaId) -> Self {
+        Self { seat: seat.clone(), target, retry_while_down: RETRY_WHILE_DOWN }
+    }
+
+    pub(super) fn ask(&self, kind: request::Kind) -> Option<Answer> {
         let request =
             Request { id: 0, group: self.seat.group.0, incarnation: self.target.incarnation, kind: Some(kind) };
         Some(self.seat.core.peers.link(self.target.node)?.ask(request))

@@ -6,18 +6,19 @@ use std::sync::{Arc, LazyLock};
 use futures_util::FutureExt;
 use openraft::errors::{Fatal, RaftError};
 use openraft::impls::OneshotResponder;
-use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use openraft::rt::WatchReceiver;
 use openraft::{Config, EntryPayload, SnapshotPolicy, StepDownPolicy};
 use warren_proto::peer::{Done, reply, request};
 
-use super::network::Network;
+use super::network::{Network, Route};
 use super::state_machine::StateMachine;
 use super::store::Store;
 use super::types::{Entry, LeaderId, Raft, Types, Vote};
 use super::wire::Wire;
 use super::{Commit, Condition, Seat, Status};
 use crate::election::{self, Election};
+use crate::log::GroupIndex;
 use crate::{Block, ReplicaId};
 
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
@@ -95,6 +96,16 @@ impl Replica {
         // To openraft, none means all.
         if !followers.is_empty() {
             self.survive(self.raft.trigger().reset_backoff(followers).await);
+        }
+    }
+
+    /// Sends the learners a pre-vote, as openraft does only to voters, and does not wait for their answers.
+    pub(crate) fn canvass_learners(&self) {
+        let term = self.seat.status.borrow().vote.map_or(0, |vote| vote.leader_id.term) + 1;
+        let last = self.seat.core.log.inspect(self.seat.group, GroupIndex::last_entry).flatten();
+        let candidacy = VoteRequest::<Types>::new(Vote::new(term, self.id), last.map(Into::into)).write();
+        for learner in self.seat.stored_members().learners.into_iter().filter(|&learner| learner != self.id) {
+            drop(Route::to(&self.seat, learner).ask(request::Kind::PreVote(candidacy)));
         }
     }
 

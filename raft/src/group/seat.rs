@@ -196,7 +196,7 @@ impl Seat {
     }
 
     /// The latest members in the log, whether or not a replica runs.
-    fn stored_members(&self) -> Members {
+    pub(super) fn stored_members(&self) -> Members {
         self.core.log.inspect(self.group, |stored| stored.members_before(u64::MAX)).flatten().unwrap_or_default()
     }
 
