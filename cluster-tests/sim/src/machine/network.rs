@@ -210,7 +210,7 @@ impl warren_raft::Network for Plug {
 
     fn resolve<'a>(&'a self, peer: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
         let machine = peer.strip_prefix('n').and_then(|peer| peer.split_once(':')?.0.parse().ok());
-        Box::pin(async move { Ok(machine.map(address).into_iter().collect()) })
+        Box::pin(async move { Ok(machine.map(address).or(peer.parse().ok()).into_iter().collect()) })
     }
 }
 
