@@ -15,11 +15,11 @@ use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, Vital
 
 use crate::catalog::{Applied, CatalogService, Item, Sled, Store};
 use crate::hub::Hub;
+use crate::patience::patiently;
 use crate::service::member;
 use crate::session::{Destination, Reply, Session};
 use crate::{
-    Failure, Mailbox, PATIENCE, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host,
-    placement,
+    Failure, Mailbox, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host, placement,
 };
 
 pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
@@ -183,7 +183,7 @@ impl Cluster {
             self.arrived.cancelled().await;
             self.hub.node.await_lease().await;
         };
-        tokio::time::timeout(PATIENCE, current).await.map_err(|_| self.hub.catalog().unavailable())
+        patiently(current).await.map_err(|_| self.hub.catalog().unavailable())
     }
 
     /// Ticks after this node has applied changes to the catalog.
@@ -199,7 +199,7 @@ impl Cluster {
             let Reply::Applied(Some(Applied { index, outcome })) = call.await? else {
                 unreachable!("the catalog lasts, and answers every command");
             };
-            tokio::time::timeout(PATIENCE, hub.node.spread(index)).await.map_err(|_| hub.catalog().unavailable())?;
+            patiently(hub.node.spread(index)).await.map_err(|_| hub.catalog().unavailable())?;
             Ok(outcome)
         }
     }

@@ -14,6 +14,7 @@ mod host;
 mod hub;
 mod inquiry;
 mod note;
+mod patience;
 mod placement;
 mod postmaster;
 mod queue;
@@ -24,12 +25,11 @@ mod salvage;
 mod service;
 mod session;
 
-use std::time::Duration;
-
 pub use catalog::MemoryStore;
 pub use cluster::{Cluster, NodeStatus, Settings, Waits};
 pub use error::{Failure, QueueError, Unavailable};
 pub use inquiry::{Gathered, Question, Unanswered};
+pub use patience::{PATIENCE, Patience};
 pub use placement::{ClusterStatus, MemberStatus, OperatorError, QueueCounts, QueueStatus, ReplicaStatus, State};
 pub use postmaster::{Departure, Postmaster};
 pub use queue::browse::{Glimpse, Page, Query};
@@ -39,6 +39,3 @@ pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};
 pub use session::{Delivery, Ending, Event, Mailbox};
 pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, Vitals};
-
-/// How long an operation waits for a quorum before it fails.
-pub const PATIENCE: Duration = Duration::from_secs(20);

@@ -9,8 +9,9 @@ use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription, Terms
 use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 
 use super::{Consumer, QueueSession, answer, outcome};
+use crate::patience::patiently;
 use crate::session::{Receipt, Taker};
-use crate::{Delivery, Mailbox, PATIENCE, QueueError, Unavailable};
+use crate::{Delivery, Mailbox, QueueError, Unavailable};
 
 /// A message as a queue stores it: opaque bytes, and what the queue must know about them.
 #[derive(Clone, Debug)]
@@ -79,8 +80,7 @@ impl QueueHandle {
     ) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
         let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
         let (session, reply) = (self.0.clone(), self.0.send(Op::Commit(settlements, terms), bodies));
-        answer(async move { tokio::time::timeout(PATIENCE, reply).await.map_err(|_| session.unavailable()) })
-            .map_ok(drop)
+        answer(async move { patiently(reply).await.map_err(|_| session.unavailable()) }).map_ok(drop)
     }
 
     /// Starts a consumer. The future tells whether the queue took it.
@@ -100,7 +100,7 @@ impl QueueHandle {
         async move {
             let mut fetched = None;
             if let Some(left) = reply.await? {
-                let delivery = tokio::time::timeout(PATIENCE, delivery).await.ok().and_then(Result::ok);
+                let delivery = patiently(delivery).await.ok().and_then(Result::ok);
                 let delivery = delivery.ok_or_else(|| session.unavailable())?;
                 fetched = Some(Fetched { delivery, remaining: left.ready, getter: consumer.id() });
             }

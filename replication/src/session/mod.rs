@@ -22,10 +22,11 @@ use self::outbox::{Outbox, Waiter};
 pub(crate) use self::takers::Taker;
 use self::takers::Takers;
 pub use self::takers::{Delivery, Ending, Event, Mailbox};
+use crate::Unavailable;
 use crate::hub::Hub;
 use crate::note::{self, Round, ToHost, ToSession};
+use crate::patience::patiently;
 use crate::service::Wire;
-use crate::{PATIENCE, Unavailable};
 
 /// Past this many unanswered bytes, publishers are held back.
 const WINDOW_BYTES: usize = 4 << 20;
@@ -183,7 +184,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         outcome: Option<oneshot::Receiver<Option<Outcome>>>,
     ) -> Result<Reply<Outcome>, Unavailable> {
         let outcome = outcome.ok_or_else(|| self.unavailable())?;
-        let answered = tokio::time::timeout(PATIENCE, outcome).await.map_err(|_| self.unavailable())?;
+        let answered = patiently(outcome).await.map_err(|_| self.unavailable())?;
         Ok(answered.map_or(Reply::Gone, Reply::Applied))
     }
 

@@ -29,7 +29,7 @@ use warren_proto::amqp::protocol::AMQPClass;
 use warren_proto::amqp::protocol::basic;
 use warren_proto::amqp::protocol::channel::{self, AMQPMethod};
 use warren_proto::amqp::{Content, Frame, FrameKind, MethodId};
-use warren_replication::Event;
+use warren_replication::{Event, Patience};
 
 use self::confirms::Confirms;
 use self::consumers::Consumers;
@@ -64,6 +64,8 @@ pub(super) struct Channel {
     /// The memory of `backlog` and `held`.
     backlog_bytes: usize,
     task: Option<(MethodId, Task)>,
+    /// Of the method that the task belongs to.
+    patience: Patience,
     lane: Lane,
     /// What it has done since it last reported.
     activity: Activity,
@@ -113,6 +115,7 @@ impl Channel {
             hold: None,
             backlog_bytes: 0,
             task: None,
+            patience: Patience::default(),
             lane: Lane::new(number),
             activity: Activity::default(),
             session: Session::default(),
@@ -247,7 +250,7 @@ impl Channel {
             return Err(fault.into());
         }
         if let Some((id, task)) = &mut self.task {
-            let (id, Poll::Ready(done)) = (*id, task.poll_unpin(cx)) else { return Ok(false) };
+            let (id, Poll::Ready(done)) = (*id, self.patience.charge(|| task.poll_unpin(cx))) else { return Ok(false) };
             self.task = None;
             self.send_confirms(link);
             let next = done.and_then(|done| self.finish(link, done)).map_err(|fault| fault.at(id))?;
@@ -279,6 +282,7 @@ impl Channel {
         let Some(command) = self.dequeue() else { return Ok(false) };
         self.lane.hand_over(&link.window);
         self.send_confirms(link);
+        self.patience = Patience::default();
         self.task = self.begin(link, command)?;
         Ok(true)
     }

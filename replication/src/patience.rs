@@ -1,0 +1,79 @@
+//! How long to wait for a quorum. A client's request may take several waits, and they share one allowance.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::time::error::Elapsed;
+use tokio::time::{Instant, timeout};
+
+/// How long an operation waits for a quorum before it fails.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+/// What a wait gets when the allowance is spent, so that a quorum that has just come back can still answer.
+const GRACE: Duration = Duration::from_millis(250);
+
+tokio::task_local! {
+    static LEFT: Cell<Duration>;
+}
+
+/// What one request has left of [`PATIENCE`]. Only waits for a quorum use it up: an alarm may last.
+pub struct Patience(Duration);
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self(PATIENCE)
+    }
+}
+
+impl Patience {
+    /// Charges this request for the waits in the future that `poll` polls.
+    pub fn charge<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        LEFT.sync_scope(Cell::new(self.0), || {
+            let outcome = poll();
+            self.0 = LEFT.with(Cell::get);
+            outcome
+        })
+    }
+}
+
+/// Waits for as long as the request has left, or outside of one for [`PATIENCE`].
+pub(crate) async fn patiently<F: Future>(answer: F) -> Result<F::Output, Elapsed> {
+    let (allowed, began) = (LEFT.try_with(Cell::get).unwrap_or(PATIENCE), Instant::now());
+    let outcome = timeout(allowed.max(GRACE), answer).await;
+    // Waits that run side by side cost only as much as the longest.
+    let _ = LEFT.try_with(|left| left.set(left.get().min(allowed.saturating_sub(began.elapsed()))));
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::pin::pin;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const PAUSE: Duration = Duration::from_millis(10);
+
+    async fn charged<F: Future>(patience: &mut Patience, request: F) -> F::Output {
+        let mut request = pin!(request);
+        poll_fn(|cx| patience.charge(|| request.as_mut().poll(cx))).await
+    }
+
+    #[tokio::test]
+    async fn only_waits_for_a_quorum_use_it_up() {
+        let mut patience = Patience::default();
+        charged(&mut patience, sleep(PAUSE)).await;
+        assert_eq!(patience.0, PATIENCE);
+        for _ in 0..2 {
+            charged(&mut patience, patiently(async { sleep(PAUSE).await })).await.unwrap();
+        }
+        assert!(patience.0 + 2 * PAUSE <= PATIENCE);
+    }
+
+    #[tokio::test]
+    async fn a_wait_gets_only_what_is_left() {
+        let outcome = charged(&mut Patience(PAUSE), patiently(sleep(PATIENCE / 2))).await;
+        assert!(outcome.is_err());
+    }
+}
