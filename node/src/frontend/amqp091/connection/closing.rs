@@ -99,7 +99,7 @@ impl Connection {
                 self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
                 Talk::Over
             }
-            Talk::OwesClose(failure) if done || self.waited >= CLOSE_DELAY_MAX => {
+            Talk::OwesClose(failure) if done || self.waited >= close_delay(failure) => {
                 failure.write(&mut self.link.out, 0);
                 Talk::AwaitsCloseOk
             }
@@ -107,5 +107,13 @@ impl Connection {
         };
         self.link.muted = true;
         self.end(next);
+    }
+}
+
+/// A client that has waited in vain for a quorum is not kept waiting any longer.
+fn close_delay(failure: &Failure) -> Duration {
+    match &failure.fault {
+        Fault::Broker(error) if matches!(**error, broker::Error::Unavailable(_)) => Duration::ZERO,
+        _ => CLOSE_DELAY_MAX,
     }
 }
