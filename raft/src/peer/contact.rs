@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Link, Reach};
+use super::{ExitSigns, Link, Reach};
 use crate::lease::TERM_FOR_OTHERS;
 
 /// A member can have several: one that it listens on, one behind a translation, and some that it has left.
@@ -35,6 +35,7 @@ pub(super) struct State {
     pub(super) addresses: VecDeque<SocketAddr>,
     pub(super) down_ticks: u32,
     pub(super) reach: Reach,
+    pub(super) exit_signs: ExitSigns,
     pub(super) has_dialer: bool,
     /// When this node last helped to renew its lease.
     granted_at: Option<Instant>,

@@ -14,7 +14,7 @@ use tonic::transport::Channel;
 use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::{Ping, Pong};
 
-use super::gateway::{CONNECT_LIMIT, signed};
+use super::gateway::{CONNECT_LIMIT, NoGreeting, signed};
 use super::{Alarm, Contact, Gateway, Greeting, Link, SILENT_TICKS_MAX, View, ticks};
 use crate::NodeId;
 use crate::lease::Moment;
@@ -67,11 +67,16 @@ impl Dialer {
     /// Greets the member where it last answered, and failing that wherever else it may be.
     async fn find(&self) -> Option<(PeerClient<Channel>, Greeting)> {
         let Self { gateway, core, node, contact } = self;
+        let last_address = core.peers.look(|view| view.member(*node)?.address);
         let greet = async |address| {
             let is_it = |theirs: &Greeting| theirs.node == *node && theirs.cluster == Some(core.cluster);
-            gateway.greet(address).await.filter(|(_, theirs)| is_it(theirs))
+            let answer = gateway.try_greet(address).await;
+            if Some(address) == last_address {
+                contact.state.lock().exit_signs.refused = matches!(answer, Err(NoGreeting::Refused));
+            }
+            answer.ok().filter(|(_, theirs)| is_it(theirs))
         };
-        let mut tried = Vec::from_iter(core.peers.look(|view| view.member(*node)?.address));
+        let mut tried = Vec::from_iter(last_address);
         let mut greetings: FuturesUnordered<_> = tried.iter().copied().map(greet).collect();
         if let Ok(Some(Some(found))) = timeout(HEAD_START, greetings.next()).await {
             return Some(found);
@@ -142,6 +147,7 @@ async fn take_pulse(
                 let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
                 core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
                 compare_reach(core, node, contact, &pong);
+                contact.state.lock().exit_signs.reported = pong.closed_ports.into_iter().map(NodeId).collect();
                 core.peers.learn_clocks(node, pong.clocks, sent.age(Moment::now()));
                 if let Some(index) = pong.root_index {
                     core.lease.send_modify(|lease| lease.heard(node, sent, index));

@@ -37,6 +37,14 @@ const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// For the addresses of members that an empty node remembers, and for the complaints that are not repeated.
 const MEMORIES_MAX: usize = 256;
 
+/// Why a call has brought no greeting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum NoGreeting {
+    /// The address has refused the connection.
+    Refused,
+    Other,
+}
+
 pub(crate) struct Gateway {
     network: Arc<dyn Network>,
     keys: Keys,
@@ -162,21 +170,29 @@ impl Gateway {
 
     /// Connects to an address and exchanges hellos.
     pub(super) async fn greet(&self, address: SocketAddr) -> Option<(PeerClient<Channel>, Greeting)> {
+        self.try_greet(address).await.ok()
+    }
+
+    /// Like [`Self::greet`], for a caller that must know whether the address has refused the connection.
+    pub(super) async fn try_greet(&self, address: SocketAddr) -> Result<(PeerClient<Channel>, Greeting), NoGreeting> {
         let mut client = self.client(address);
-        let theirs = match timeout(CONNECT_LIMIT, client.greet(self.hello())).await.ok()? {
+        let theirs = match timeout(CONNECT_LIMIT, client.greet(self.hello())).await.or(Err(NoGreeting::Other))? {
             Ok(response) => response.into_inner(),
             Err(status) => {
-                let mut causes = std::iter::successors(Some(&status as &dyn std::error::Error), |error| error.source());
-                let denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
-                if causes.any(|cause| {
-                    cause.downcast_ref().is_some_and(|error| denied(error) && error.raw_os_error().is_none())
-                }) {
-                    self.complain_once("secret", &format!("{address} and this node have different cluster secrets"));
+                let causes = std::iter::successors(Some(&status as &dyn std::error::Error), |error| error.source());
+                for error in causes.filter_map(|cause| cause.downcast_ref::<io::Error>()) {
+                    if error.kind() == io::ErrorKind::ConnectionRefused {
+                        return Err(NoGreeting::Refused);
+                    }
+                    if error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none() {
+                        let complaint = format!("{address} and this node have different cluster secrets");
+                        self.complain_once("secret", &complaint);
+                    }
                 }
-                return None;
+                return Err(NoGreeting::Other);
             }
         };
-        Some((client, self.hear(theirs, address)?))
+        Ok((client, self.hear(theirs, address).ok_or(NoGreeting::Other)?))
     }
 
     /// A client with a connection of its own, which is made on first use.

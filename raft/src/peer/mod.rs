@@ -4,6 +4,7 @@ mod clock;
 mod contact;
 mod dialer;
 mod entrance;
+mod exit;
 mod founding;
 mod gateway;
 mod greeting;
@@ -27,6 +28,7 @@ pub use warren_proto::peer::Note;
 
 use self::clock::Clock;
 use self::contact::Contact;
+use self::exit::ExitSigns;
 pub(crate) use self::gateway::Gateway;
 use self::greeting::Greeting;
 pub use self::greeting::PROTOCOL;
@@ -219,9 +221,12 @@ impl Peers {
         });
         let mut state = contact.state.lock();
         (state.outbound, state.down_ticks, state.reach) = (Some(link), 0, Reach::default());
+        state.exit_signs.refused = false;
+        state.exit_signs.reported.clear();
         drop(state);
         self.update(theirs.node, |member| {
             (member.up, member.absent, member.unfit, member.alarm) = (true, false, false, None);
+            member.exited = false;
             member.links += 1;
         });
     }
@@ -234,8 +239,14 @@ impl Peers {
     /// The peer has dialled a new link. The token is cancelled when it dials the next, or is removed.
     fn dialled_by(&self, contact: &Contact, node: NodeId) -> CancellationToken {
         let replaced = contact.gone.child_token();
-        contact.state.lock().inbound = Some(replaced.clone().drop_guard());
-        self.update(node, |member| member.links += 1);
+        let mut state = contact.state.lock();
+        state.inbound = Some(replaced.clone().drop_guard());
+        state.exit_signs.refused = false;
+        drop(state);
+        self.update(node, |member| {
+            member.exited = false;
+            member.links += 1;
+        });
         replaced
     }
 
@@ -248,7 +259,32 @@ impl Peers {
             let absent = state.down_ticks >= DOWN_TICKS_MAX;
             drop(state);
             self.update(node, |member| member.absent = absent && !member.up);
+            self.review_exit(node, &contact);
         }
+    }
+
+    /// The members whose ports this node finds closed, for a pong.
+    fn closed_ports(&self) -> Vec<u64> {
+        let contacts = self.all_contacts().into_iter();
+        let closed = contacts.filter(|(_, contact)| contact.state.lock().exit_signs.is_port_closed());
+        closed.map(|(node, _)| node.0).collect()
+    }
+
+    /// Works out anew whether a peer's process is known to have ended.
+    fn review_exit(&self, node: NodeId, contact: &Contact) {
+        let Some(links) = self.look(|view| view.member(node).map(|member| member.links)) else { return };
+        let mut witnesses = Vec::new();
+        if contact.state.lock().exit_signs.is_port_closed() {
+            witnesses.push(self.me);
+            for (peer, contact) in self.all_contacts() {
+                if contact.state.lock().exit_signs.reported.contains(&node) {
+                    witnesses.push(peer);
+                }
+            }
+        }
+        let exited = self.look(|view| exit::has_exited(view, node, |witness| witnesses.contains(&witness)));
+        // A link that was made meanwhile shows that the peer runs.
+        self.update(node, |member| member.exited = exited && member.links == links);
     }
 }
 

@@ -88,7 +88,9 @@ impl Peer for Service {
     async fn pulse(&self, call: Call<Ping>) -> Result<Response<Self::PulseStream>, Status> {
         let Caller { core, boot, contact, .. } = self.admit(&call)?;
         let ended = future::select(core.tasks.ended().boxed(), contact.gone.clone().cancelled_owned().boxed());
+        let stream_token = contact.state.lock().exit_signs.open_ping_stream();
         let pong = move |ping: Ping| {
+            let _kept_until_the_stream_ends = &stream_token;
             let (unfit, alarm) =
                 core.peers.look(|view| view.member(core.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
             let unlinked = contact.state.lock().outbound.is_none();
@@ -100,6 +102,7 @@ impl Peer for Service {
                 clocks: core.peers.clocks(),
                 unlinked,
                 reach: core.peers.look(View::reach),
+                closed_ports: core.peers.closed_ports(),
             }
         };
         Ok(Response::new(call.into_inner().map(move |ping| ping.map(&pong)).take_until(ended).boxed()))

@@ -39,11 +39,18 @@ pub struct Member {
     pub alarm: Option<Alarm>,
     /// It has been down for ten seconds in which this node could reach a majority.
     pub absent: bool,
+    /// Its process is known to have ended: this node reaches a majority, and all that it reaches find the port closed.
+    pub exited: bool,
     /// Counts the links made with it, in both directions. When this changes, notes may have been lost.
     pub links: u64,
 }
 
 impl Member {
+    /// Whether its clients should lose their exclusive queues, their consumers and their deliveries.
+    pub fn is_given_up(&self) -> bool {
+        self.absent || self.exited
+    }
+
     /// Whether it is low on disk, and has stepped aside because the others can do without it.
     pub(crate) fn is_out_of_disk(&self) -> bool {
         self.unfit && self.alarm == Some(Alarm::Disk)

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use warren_machine::catalog::{Catalog, Change, Command, Record};
 use warren_machine::queue::Held;
 use warren_machine::{DeliveryId, Origin, QueueId};
-use warren_raft::{Block, GroupId, Image, Machine, View};
+use warren_raft::{Block, GroupId, Image, Machine, Member, View};
 
 use super::store::{Edits, Store};
 use super::{Applied, Item, Position, Step, image, items, take_apart};
@@ -189,8 +189,8 @@ impl Service for CatalogService {
 
     fn chores(&self, view: &watch::Receiver<View>) -> Vec<Chore> {
         let (catalog, state, view) = (self.0.catalog.read(), self.0.state.lock(), view.borrow());
-        let is_absent = |origin: Origin| view.member(peer(origin.node)).is_none_or(|member| member.absent);
-        let left = state.position.sessions.iter().filter(|&(it, _)| is_absent(it) && catalog.has_local_queues(it.node));
+        let has_left = |origin: Origin| view.member(peer(origin.node)).is_none_or(Member::is_given_up);
+        let left = state.position.sessions.iter().filter(|&(it, _)| has_left(it) && catalog.has_local_queues(it.node));
         left.map(|(origin, next)| Chore::ClearUp { origin, next }).collect()
     }
 

@@ -144,8 +144,9 @@ impl Service for QueueService {
 
     fn chores(&self, view: &watch::Receiver<View>) -> Vec<Chore> {
         let (queue, view) = (self.queue.lock(), view.borrow());
-        let has_left =
-            |origin: Origin| view.member(peer(origin.node)).is_none_or(|it| it.absent || it.boot > origin.boot.0);
+        let has_left = |origin: Origin| {
+            view.member(peer(origin.node)).is_none_or(|it| it.is_given_up() || it.boot > origin.boot.0)
+        };
         let left = queue.sessions().iter().filter(|&(origin, _)| has_left(origin) && queue.is_used_by(origin.node));
         let strangers = queue.sessions().iter().filter(|(origin, _)| view.member(peer(origin.node)).is_none());
         left.map(|(origin, next)| Chore::ClearUp { origin, next })
