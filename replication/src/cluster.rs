@@ -92,7 +92,7 @@ impl Cluster {
 
         let catalog = CatalogService::load(hub.clone(), stored);
         let group = hub.node.open_root(Box::new(catalog.clone())).await?;
-        let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes, false);
+        let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes);
         let (inbox, received) = host::inbox();
         hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());
         hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));

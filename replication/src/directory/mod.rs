@@ -186,5 +186,5 @@ pub(crate) fn describe(record: &QueueRecord) -> String {
 }
 
 fn destination(record: &QueueRecord) -> Destination {
-    Destination::new(GroupId(record.id.0), describe(record), replicas(record), record.home.owner().is_some())
+    Destination::new(GroupId(record.id.0), describe(record), replicas(record))
 }

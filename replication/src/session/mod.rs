@@ -12,7 +12,6 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use warren_machine::catalog::Command;
 use warren_machine::{ConsumerId, QueueId};
 use warren_raft::{GroupId, NodeId, Note};
 
@@ -43,13 +42,11 @@ pub(crate) struct Destination {
     pub(crate) name: String,
     /// The preferred leader comes first.
     replicas: Mutex<Arc<[NodeId]>>,
-    /// It lives on one node and ends with it, so no confirm waits for it while that node is down.
-    pub(crate) exclusive: bool,
 }
 
 impl Destination {
-    pub(crate) fn new(group: GroupId, name: String, replicas: Vec<NodeId>, exclusive: bool) -> Self {
-        Self { group, name, replicas: Mutex::new(replicas.into()), exclusive }
+    pub(crate) fn new(group: GroupId, name: String, replicas: Vec<NodeId>) -> Self {
+        Self { group, name, replicas: Mutex::new(replicas.into()) }
     }
 
     pub(crate) fn replicas(&self) -> Arc<[NodeId]> {
@@ -102,14 +99,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) fn publish(&self, op: Op, bodies: Vec<Bytes>, receipt: Receipt) {
-        let mut receipt = Some(receipt);
-        self.with_state(|state| {
-            let waiter = receipt.take_if(|_| !self.spares_publishers()).map(Waiter::Publisher);
-            self.submit(state, op, bodies, waiter);
-        });
-        if let Some(receipt) = receipt {
-            receipt.confirm(Vec::new());
-        }
+        self.with_state(|state| self.submit(state, op, bodies, Some(Waiter::Publisher(receipt))));
     }
 
     /// Submits an operation now. The future waits for its outcome.
@@ -260,9 +250,6 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             if state.course.is_stranded() {
                 state.takers.end_all(Ending::CutOff);
             }
-            if self.spares_publishers() {
-                state.outbox.confirm_early();
-            }
             if ticked && !state.is_busy() && std::mem::take(&mut state.is_listed) {
                 state.outbox.shrink();
                 self.hub.busy_sessions.lock().remove(&QueueId(self.to.group.0));
@@ -287,11 +274,6 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     fn with_state<T>(&self, change: impl FnOnce(&mut State<Op, Outcome>) -> T) -> T {
         let state = &mut *self.state.lock();
         let result = change(state);
-        // Rather than hold publishers, or leave a silent gap in it, end the queue. Its owner is told so if it returns.
-        if !state.gone && state.outbox.bytes() >= WINDOW_BYTES && self.spares_publishers() {
-            self.hub.catalog().tell(Command::DeleteQueue(QueueId(self.to.group.0)));
-            state.gone = true;
-        }
         if state.gone {
             state.outbox.abandon();
             state.takers.end_all(Ending::Deleted);
@@ -346,11 +328,6 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             self.to.group,
             ToHost::Submit { round: self.round(state), batch }.with(bodies),
         );
-    }
-
-    /// Whether publishes are confirmed at once. They stay pending, and reach the queue if its node comes back in time.
-    fn spares_publishers(&self) -> bool {
-        self.to.exclusive && !self.has_quorum()
     }
 
     fn round(&self, state: &State<Op, Outcome>) -> Round {

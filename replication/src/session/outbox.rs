@@ -113,20 +113,13 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
         self.first > before
     }
 
-    /// Confirms the pending publishes without waiting for them.
-    pub(super) fn confirm_early(&mut self) {
-        for pending in &mut self.pending {
-            for waiter in pending.waiters.extract_if(.., |waiter| matches!(waiter, Waiter::Publisher(_))) {
-                if let Waiter::Publisher(receipt) = waiter {
-                    receipt.confirm(Vec::new());
-                }
+    /// The queue is gone. Publishers are told so, and callers find their channel closed.
+    pub(super) fn abandon(&mut self) {
+        for waiter in self.pending.drain(..).flat_map(|pending| pending.waiters) {
+            if let Waiter::Publisher(receipt) = waiter {
+                receipt.confirm(Vec::new());
             }
         }
-    }
-
-    /// The queue is gone. Publishes to it count as done, and callers find their channel closed.
-    pub(super) fn abandon(&mut self) {
-        self.confirm_early();
         *self = Self::new();
     }
 }
