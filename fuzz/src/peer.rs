@@ -12,8 +12,6 @@ use warren_machine::queue::{Op, Queue, Step};
 use warren_machine::session::Entry;
 use warren_machine::{Boot, MessageId, NodeId, Origin};
 use warren_replication::fuzz::Trial;
-use warren_replication::{Page, Query};
-use warrenmq::observe::{ConnectionState, NodeState, QueueState, Scope};
 
 use crate::dice::{Dice, Throw};
 use crate::peak_bytes;
@@ -25,16 +23,8 @@ const GROWTH_MAX: usize = 8192;
 pub fn check(dice: &mut Dice<'_>) {
     match dice.below(6) {
         0 | 1 => warren_raft::fuzz::check_message(dice),
-        2 => dice.pick(&warren_replication::fuzz::formats())(dice),
-        3 => {
-            let inquiries: [fn(&mut _); _] = [
-                Dice::format::<(Scope, Vec<ConnectionState>)>,
-                Dice::format::<(Query, Page)>,
-                Dice::format::<NodeState>,
-                Dice::format::<QueueState>,
-            ];
-            dice.pick(&inquiries)(dice);
-        }
+        2 => dice.pick(&warren_replication::fuzz::formats()).1(dice),
+        3 => dice.pick(&warrenmq::observe::fuzz::formats()).1(dice),
         4 => feed_queue(dice),
         _ => feed_catalog(dice),
     }

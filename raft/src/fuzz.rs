@@ -1,10 +1,14 @@
 //! The checks of `fuzz/` that need this crate's insides. Each panics if a promise is broken.
 
 use rand::Rng;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use crate::group::fuzz::check_message;
+use crate::identity::Identity;
 pub use crate::log::fuzz::check_recovery;
+use crate::log::manifest::Manifest;
+use crate::log::record::{Checkpoint, Record};
 
 /// Where a check gets its choices from.
 pub trait Dice: Rng {
@@ -16,4 +20,23 @@ pub trait Dice: Rng {
     fn value<T: DeserializeOwned>(&mut self) -> Option<T>;
     /// Makes a few changes to some bytes, and maybe to their number.
     fn damage(&mut self, bytes: &mut Vec<u8>);
+}
+
+/// Something to be done with a type that only its own crate can name.
+pub trait Trial {
+    /// Does it with `T`.
+    fn format<T: Serialize + DeserializeOwned>(&mut self);
+}
+
+/// The name of something that is stored or sent, and the trial of its type.
+pub type Format<T> = (&'static str, fn(&mut T));
+
+/// All that this crate encodes with postcard.
+pub fn formats<T: Trial>() -> Vec<Format<T>> {
+    vec![
+        ("log record", T::format::<Record>),
+        ("snapshot description", T::format::<Checkpoint>),
+        ("manifest", T::format::<Manifest>),
+        ("identity", T::format::<Identity>),
+    ]
 }

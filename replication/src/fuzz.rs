@@ -1,31 +1,42 @@
-//! What a fuzzer needs of this crate: the types that it decodes from other nodes.
+//! What a fuzzer needs of this crate: the types that it decodes from its disk and from other nodes.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use warren_machine::catalog::Command;
 use warren_machine::queue::{Op, Outcome, Queue, Step};
 use warren_machine::session::Entry;
+pub use warren_raft::fuzz::{Format, Trial};
 
+use crate::directory::Summary;
 use crate::note::{ToHost, ToSession};
-use crate::{catalog, replies};
+use crate::placement::{queue_status, survey};
+use crate::queue::browse;
+use crate::{Question, catalog, inquiry, replies};
 
-/// Something to be done with a type that only this crate can name.
-pub trait Trial {
-    /// Does it with `T`.
-    fn format<T: Serialize + DeserializeOwned>(&mut self);
+/// Each kind of note, entry and checkpoint.
+pub fn formats<T: Trial>() -> Vec<Format<T>> {
+    vec![
+        ("note to a queue", T::format::<ToHost<Op>>),
+        ("note from a queue", T::format::<ToSession<Outcome>>),
+        ("queue entry", T::format::<Entry<Op, Step>>),
+        ("queue checkpoint", T::format::<Queue>),
+        ("queue summary", T::format::<Summary>),
+        ("note to the catalog", T::format::<ToHost<Command>>),
+        ("note from the catalog", T::format::<ToSession<catalog::Applied>>),
+        ("catalog entry", T::format::<Entry<Command, catalog::Step>>),
+        ("catalog item", T::format::<catalog::Item>),
+        ("catalog checkpoint", T::format::<Vec<catalog::Item>>),
+        ("direct reply", T::format::<replies::Word>),
+        ("inquiry", T::format::<inquiry::Word>),
+        question::<T, replies::IsOpen>(),
+        question::<T, browse::Browse>(),
+        question::<T, queue_status::Look>(),
+        question::<T, survey::Survey>(),
+    ]
 }
 
-/// The trial of each kind of note, entry and checkpoint.
-pub fn formats<T: Trial>() -> [fn(&mut T); 9] {
-    [
-        T::format::<ToHost<Op>>,
-        T::format::<ToSession<Outcome>>,
-        T::format::<Entry<Op, Step>>,
-        T::format::<Queue>,
-        T::format::<ToHost<Command>>,
-        T::format::<ToSession<catalog::Applied>>,
-        T::format::<Entry<Command, catalog::Step>>,
-        T::format::<Vec<catalog::Item>>,
-        T::format::<replies::Word>,
-    ]
+/// A question and then its answer, under the question's topic.
+pub fn question<T: Trial, Q: Question>() -> Format<T> {
+    (Q::TOPIC, |trial| {
+        trial.format::<Q>();
+        trial.format::<Q::Answer>();
+    })
 }

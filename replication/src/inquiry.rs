@@ -94,8 +94,8 @@ impl Default for Inquiries {
 
 /// A question or an answer is the one body of its note.
 #[derive(Serialize, Deserialize)]
-enum Word<'a> {
-    Question { inquiry: u64, topic: &'a str },
+pub(crate) enum Word {
+    Question { inquiry: u64, topic: String },
     Answer { inquiry: u64, outcome: Result<(), Unanswered> },
 }
 
@@ -158,7 +158,7 @@ impl Hub {
             let asked_over = links(&view.borrow()).ok_or(Unanswered::Down)?;
             let (inquiry, (asker, answer)) = (Inquiry { hub: self, number: rand::random() }, oneshot::channel());
             self.inquiries.askers.lock().insert(inquiry.number, asker);
-            self.say(node, &Word::Question { inquiry: inquiry.number, topic }, question.clone());
+            self.say(node, &Word::Question { inquiry: inquiry.number, topic: topic.to_owned() }, question.clone());
             tokio::select! {
                 biased;
                 Ok(outcome) = answer => return outcome,
@@ -174,7 +174,7 @@ impl Hub {
         let body = note.bodies.pop().unwrap_or_default();
         match postcard::from_bytes(&note.head) {
             Ok(Word::Question { inquiry, topic }) => {
-                let answerer = self.inquiries.answerers.read().get(topic).cloned();
+                let answerer = self.inquiries.answerers.read().get(topic.as_str()).cloned();
                 match (answerer, self.inquiries.answering.clone().try_acquire_owned()) {
                     (None, _) => self.conclude(from, inquiry, Err(Unanswered::NotUnderstood)),
                     (_, Err(_)) => self.conclude(from, inquiry, Err(Unanswered::Busy)),
@@ -200,7 +200,7 @@ impl Hub {
         self.say(asker, &word, outcome.unwrap_or_default());
     }
 
-    fn say(self: &Arc<Self>, to: warren_raft::NodeId, word: &Word<'_>, body: Bytes) {
+    fn say(self: &Arc<Self>, to: warren_raft::NodeId, word: &Word, body: Bytes) {
         self.send(to, GROUP, Note { head: encode(word), bodies: vec![body] });
     }
 }

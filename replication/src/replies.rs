@@ -120,7 +120,7 @@ pub(crate) enum Word {
 
 /// Asks whether the box with this secret is open.
 #[derive(Serialize, Deserialize)]
-struct IsOpen(u128);
+pub(crate) struct IsOpen(u128);
 
 impl Question for IsOpen {
     const TOPIC: &'static str = "reply box";

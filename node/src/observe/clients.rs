@@ -94,7 +94,7 @@ enum Subject {
 }
 
 #[derive(Serialize, Deserialize)]
-struct List(Subject, Scope, Sampling);
+pub(super) struct List(Subject, Scope, Sampling);
 
 impl Question for List {
     const TOPIC: &'static str = "clients";
@@ -102,7 +102,7 @@ impl Question for List {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Count(Holder);
+pub(super) struct Count(Holder);
 
 impl Question for Count {
     const TOPIC: &'static str = "census";
@@ -110,7 +110,7 @@ impl Question for Count {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Close(Scope, String);
+pub(super) struct Close(Scope, String);
 
 impl Question for Close {
     const TOPIC: &'static str = "close";

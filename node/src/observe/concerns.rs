@@ -33,7 +33,7 @@ pub struct Concern {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Concerns;
+pub(super) struct Concerns;
 
 impl Question for Concerns {
     const TOPIC: &'static str = "concerns";

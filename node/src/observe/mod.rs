@@ -6,6 +6,8 @@
 mod books;
 mod clients;
 mod concerns;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod history;
 mod nodes;
 mod profile;

@@ -70,7 +70,7 @@ pub struct NodeState {
 }
 
 #[derive(Serialize, Deserialize)]
-struct HowAreYou;
+pub(super) struct HowAreYou;
 
 impl Question for HowAreYou {
     const TOPIC: &'static str = "node";

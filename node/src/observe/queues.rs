@@ -38,7 +38,7 @@ impl QueueState {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Survey {
+pub(super) struct Survey {
     queues: Vec<QueueId>,
     sampling: Sampling,
     /// Whether followers answer too. Otherwise only those do that have no leader.

@@ -9,7 +9,7 @@ use warren_replication::{Gathered, Question};
 use super::{Observer, Sampling, Trends};
 
 #[derive(Serialize, Deserialize)]
-struct Vhosts(Option<String>, Sampling);
+pub(super) struct Vhosts(Option<String>, Sampling);
 
 impl Question for Vhosts {
     const TOPIC: &'static str = "vhosts";
@@ -17,7 +17,7 @@ impl Question for Vhosts {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Exchanges {
+pub(super) struct Exchanges {
     vhost: Option<String>,
     name: Option<String>,
     sampling: Sampling,

@@ -13,7 +13,7 @@ use crate::fs::{FileSystem, twin};
 pub(crate) const NAME: &str = "manifest";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     pub(super) salt: u64,
     pub(super) segment_bytes: u32,
     /// The first frame that `index` does not cover.

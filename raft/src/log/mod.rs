@@ -15,7 +15,7 @@ mod frame;
 pub(crate) mod fuzz;
 mod index;
 mod live;
-mod manifest;
+pub(crate) mod manifest;
 #[cfg(any(test, feature = "fuzz"))]
 mod model;
 mod reader;

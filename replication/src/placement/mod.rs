@@ -7,10 +7,10 @@
 mod director;
 mod lookout;
 mod operator;
-mod queue_status;
+pub(crate) mod queue_status;
 mod status;
 pub(crate) mod steward;
-mod survey;
+pub(crate) mod survey;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -41,7 +41,7 @@ pub struct ReplicaStatus {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Look(QueueId);
+pub(crate) struct Look(QueueId);
 
 impl Question for Look {
     const TOPIC: &'static str = "replica";
@@ -49,7 +49,7 @@ impl Question for Look {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Sight {
+pub(crate) struct Sight {
     messages: u64,
     /// Only the leader has these: each replica's lag, and whether it counts as current.
     progress: Option<Vec<(NodeId, Option<u64>, bool)>>,

@@ -16,7 +16,7 @@ use crate::service::member;
 const LAG_ENTRIES_MAX: u64 = 256;
 
 #[derive(Serialize, Deserialize)]
-struct Survey;
+pub(crate) struct Survey;
 
 impl Question for Survey {
     const TOPIC: &'static str = "leads";
@@ -25,7 +25,7 @@ impl Question for Survey {
 
 /// One group, as its leader sees it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Lead {
+pub(crate) struct Lead {
     pub(super) leader: NodeId,
     /// The replicas that have a vote and have caught up.
     pub(super) current: Vec<NodeId>,

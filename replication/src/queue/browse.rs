@@ -68,7 +68,7 @@ pub struct Glimpse {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Browse(QueueId, Query);
+pub(crate) struct Browse(QueueId, Query);
 
 impl Question for Browse {
     const TOPIC: &str = "browse";

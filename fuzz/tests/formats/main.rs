@@ -1,0 +1,80 @@
+//! Pins the bytes of format 1, which release 0.1.0 stores and sends: a sample of every variant of every type.
+//!
+//! `format-1.txt` was written by that release's code. Its bytes must never change, so `make bless` leaves it alone.
+//! After a rename, change the name in it by hand.
+
+mod sampler;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::fmt::Write;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use warren_raft::fuzz::Trial;
+
+use self::sampler::Sampler;
+
+const PINNED: &str = include_str!("format-1.txt");
+
+/// What the types of this build come to in format 1.
+#[derive(Default)]
+struct Samples {
+    kind: &'static str,
+    /// A line for each sample: its kind, the variant that it is there for, and its bytes.
+    lines: Vec<String>,
+    structs: BTreeSet<String>,
+    /// The enums whose variants have been sampled.
+    enums: BTreeSet<&'static str>,
+}
+
+impl Trial for Samples {
+    fn format<T: Serialize + DeserializeOwned>(&mut self) {
+        let mut due = VecDeque::from([("first variants".to_owned(), Vec::new())]);
+        while let Some((label, forced)) = due.pop_front() {
+            let mut sampler = Sampler::taking(forced.clone());
+            let value = T::deserialize(&mut sampler).unwrap_or_else(|error| panic!("{}, {label}: {error}", self.kind));
+            let bytes = postcard::to_stdvec(&value).expect("a sample encodes");
+            let read: T = postcard::from_bytes(&bytes).expect("a sample is read back");
+            assert_eq!(postcard::to_stdvec(&read).expect("a sample encodes"), bytes, "{}, {label}", self.kind);
+            assert!(!sampler.starts_with_any_byte, "{} could start like a version prefix", self.kind);
+
+            for (place, choice) in sampler.met.iter().enumerate() {
+                if !self.enums.insert(choice.type_name) {
+                    continue;
+                }
+                for (index, variant) in choice.variants.iter().enumerate() {
+                    let mut path = forced.clone();
+                    path.resize(place, 0);
+                    path.push(index);
+                    due.push_back((format!("{}::{variant}", choice.name), path));
+                }
+            }
+            self.structs.append(&mut sampler.structs);
+            self.lines.push(format!("{}, {label}: {}", self.kind, hex(&bytes)).trim_end().to_owned());
+        }
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for byte in bytes {
+        write!(text, "{byte:02x}").expect("a string takes any text");
+    }
+    text
+}
+
+#[test]
+fn every_type_is_written_and_read_in_format_1_as_the_first_release_did() {
+    let mut samples = Samples::default();
+    let formats =
+        [warren_raft::fuzz::formats(), warren_replication::fuzz::formats(), warrenmq::observe::fuzz::formats()];
+    for (kind, trial) in formats.concat() {
+        samples.kind = kind;
+        trial(&mut samples);
+    }
+    let found: BTreeSet<&str> = samples.structs.iter().chain(&samples.lines).map(String::as_str).collect();
+    let pinned: BTreeSet<&str> = PINNED.lines().collect();
+    let lost: Vec<_> = pinned.difference(&found).collect();
+    let gained: Vec<_> = found.difference(&pinned).collect();
+    assert!(lost.is_empty() && gained.is_empty(), "format 1 has lost {lost:#?}\nand gained {gained:#?}");
+}
