@@ -14,6 +14,8 @@ pub enum Denial {
     Resource { right: Right, subject: Subject, user: String },
     #[error("{} access to topic '{key}' in {exchange} refused for user '{user}'", name(*right))]
     Topic { right: Right, key: String, exchange: Subject, user: String },
+    #[error("a policy with '{key}' is refused for user '{user}': {problem}")]
+    Policy { key: &'static str, user: String, problem: String },
 
     #[error("access to vhost '{vhost}' refused for user '{user}': connection limit ({max}) is reached")]
     VhostConnections { vhost: String, user: String, max: u64 },
@@ -31,7 +33,7 @@ pub enum Denial {
 impl Denial {
     pub(in crate::broker) fn kind(&self) -> ErrorKind {
         match self {
-            Self::Resource { .. } | Self::Topic { .. } => ErrorKind::Forbidden,
+            Self::Resource { .. } | Self::Topic { .. } | Self::Policy { .. } => ErrorKind::Forbidden,
             Self::Vhost { .. }
             | Self::VhostConnections { .. }
             | Self::UserConnections { .. }

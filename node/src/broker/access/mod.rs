@@ -1,6 +1,7 @@
 //! Who may log in, and what they may do. Every front end and the HTTP API are held to the same rules here.
 
 mod denial;
+mod diversion;
 mod gate;
 mod hashes;
 mod limits;

@@ -85,6 +85,18 @@ impl Clearance {
         }
     }
 
+    /// Checks the right to read a queue or an exchange. Returns the topic permission that narrows it, if one does.
+    pub(in crate::broker) fn check_reading(
+        &self,
+        catalog: &Catalog,
+        resource: &Resource,
+    ) -> Result<Option<TopicPermission>, Error> {
+        self.check(catalog, Right::Read, resource)?;
+        let Resource::Exchange(name) = resource else { return Ok(None) };
+        let vhost = self.standing(catalog)?;
+        Ok(vhost.exchange(name).ok().and_then(|exchange| self.topic_permission(vhost, exchange)).cloned())
+    }
+
     pub(in crate::broker) fn check_publish(&self, catalog: &Catalog, exchange: &str) -> Result<(), Error> {
         let mut cleared = self.cleared.lock();
         if cleared.revision != catalog.revision() || cleared.bytes > CLEARED_BYTES_MAX {

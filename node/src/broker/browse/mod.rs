@@ -2,7 +2,7 @@
 
 mod sweep;
 
-use warren_machine::catalog::{Catalog, Refusal, Resource, Right};
+use warren_machine::catalog::{Catalog, Refusal, Resource, Right, TopicPermission};
 use warren_replication::{QueueError, QueueHandle};
 
 pub use self::sweep::{CHOSEN_MAX, Choice, Tally};
@@ -43,15 +43,35 @@ impl Client {
 }
 
 impl Browser {
-    /// One page of its messages, if the client may still read them.
-    pub async fn page(&self, query: Query) -> Result<Page, Error> {
-        self.client.permit(Right::Read, &self.subject.resource).await?;
-        self.handle.browse(query).await.map_err(|error| self.explain(error))
+    /// One page of its messages, if the client may still read them. Those that a topic permission keeps from the client
+    /// are left out, so a page can be empty though more follow.
+    pub async fn page(&self, mut query: Query) -> Result<Page, Error> {
+        let topics = self.check_reading().await?;
+        if topics.is_some() {
+            // The routing keys are stored with the message.
+            query.body_bytes_max.get_or_insert(0);
+        }
+        let mut page = self.handle.browse(query).await.map_err(|error| self.explain(error))?;
+        if let Some(topics) = topics {
+            page.glimpses.retain(|glimpse| could_bind_for(&topics, glimpse));
+        }
+        Ok(page)
+    }
+
+    async fn check_reading(&self) -> Result<Option<TopicPermission>, Error> {
+        let check = |catalog: &Catalog| self.client.clearance().check_reading(catalog, &self.subject.resource);
+        self.client.broker().read(check).await?
     }
 
     fn explain(&self, error: QueueError) -> Error {
         Error::from_queue(self.subject.clone(), error)
     }
+}
+
+/// Whether the permission allows a binding with one of the message's routing keys, which would receive the message.
+fn could_bind_for(topics: &TopicPermission, glimpse: &Glimpse) -> bool {
+    let Ok(envelope) = Envelope::open(&glimpse.bytes) else { return false };
+    envelope.routing_keys().iter().any(|key| topics.allows(Right::Read, key))
 }
 
 impl<'a> Envelope<'a> {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use warren_machine::catalog::{Command, Refusal, Resource, Right};
-use warren_machine::queue::{Part, Place};
+use warren_machine::queue::{Part, Place, Position};
 use warren_machine::{MessageId, QueueId, Timestamp};
 
 use super::{Browser, Glimpse, Query};
@@ -124,19 +124,47 @@ impl Browser {
     /// Drops delayed messages, each known by its due time and its id. As with a purge, the right to read a queue is
     /// enough. An exchange's messages are meant for others too, so that takes the right to delete it.
     pub async fn cancel(&self, choice: Choice<(Timestamp, MessageId)>, tally: &mut Tally) -> Result<(), Error> {
-        if let exchange @ Resource::Exchange(_) = &self.subject.resource {
-            self.client.permit(Right::Configure, exchange).await?;
-        }
+        self.check_cancelling().await?;
         let mut pages = match choice {
-            Choice::These(waits) => return self.revoke(Vec::from_iter(waits), tally).await,
+            Choice::These(waits) => {
+                let meant = waits.len();
+                let visible = self.visible_among(waits).await?;
+                tally.not_found += (meant - visible.len()) as u64;
+                return self.revoke(visible, tally).await;
+            }
             Choice::First(count) => Pages::first(count, Query { part: Part::Delayed, ..Query::default() }),
         };
         while let Some(page) = pages.next(self, tally).await? {
-            let wait =
-                |it: &Glimpse| if let Place::Delayed(due) = it.listed.place { Some((due, id(it))) } else { None };
+            self.check_cancelling().await?;
             self.revoke(page.iter().filter_map(wait).collect(), tally).await?;
         }
         Ok(())
+    }
+
+    async fn check_cancelling(&self) -> Result<(), Error> {
+        match &self.subject.resource {
+            exchange @ Resource::Exchange(_) => self.client.permit(Right::Configure, exchange).await,
+            Resource::Queue(_) => Ok(()),
+        }
+    }
+
+    /// Leaves out the delayed messages that a topic permission hides from the client.
+    async fn visible_among(
+        &self,
+        mut waits: BTreeSet<(Timestamp, MessageId)>,
+    ) -> Result<Vec<(Timestamp, MessageId)>, Error> {
+        if self.check_reading().await?.is_none() {
+            return Ok(Vec::from_iter(waits));
+        }
+        let mut visible = Vec::new();
+        while let Some(&(due, message)) = waits.first() {
+            let from = Position(due.0, message.0);
+            let page = self.page(Query { part: Part::Delayed, from, count: waits.len(), ..Query::default() }).await?;
+            visible.extend(page.glimpses.iter().filter_map(wait).filter(|it| waits.contains(it)));
+            let Some(Position(due, message)) = page.next else { break };
+            waits = waits.split_off(&(Timestamp(due), MessageId(message)));
+        }
+        Ok(visible)
     }
 
     /// A queue that the client may put messages into, as it would by binding it.
@@ -177,4 +205,12 @@ impl Browser {
 
 fn id(glimpse: &Glimpse) -> MessageId {
     glimpse.listed.message.stored.id
+}
+
+/// What a delayed message is cancelled by.
+fn wait(glimpse: &Glimpse) -> Option<(Timestamp, MessageId)> {
+    match glimpse.listed.place {
+        Place::Delayed(due) => Some((due, id(glimpse))),
+        _ => None,
+    }
 }

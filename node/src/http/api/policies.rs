@@ -32,7 +32,11 @@ async fn one(call: Call, tier: Tier) -> Reply {
 
 async fn put(mut call: Call, tier: Tier) -> Reply {
     let form: form::Policy = call.json().await?;
-    call.administer(form.command(call.vhost(), tier, call.name("name"))?).await
+    let command = form.command(call.vhost(), tier, call.name("name"))?;
+    if let Command::PutPolicy(policy) = &command {
+        call.broker().permit_policy(call.user(), policy).await?;
+    }
+    call.administer(command).await
 }
 
 async fn delete(call: Call, tier: Tier) -> Reply {

@@ -79,7 +79,7 @@ export function messageBrowser(kind, named, query, mayChange) {
   function render(page, asked) {
     const { items, next_cursor: next, total_count: total } = page;
     offerActions(page);
-    if (items.length === 0 && cursors.length === 1) {
+    if (items.length === 0 && cursors.length === 1 && next === null) {
       return empty(`No ${state.toLowerCase()} messages`, STATES[state]);
     }
     const isSelectable = mayChange && (state === 'Ready' || state === 'Delayed');

@@ -17,6 +17,7 @@ mod edit;
 mod equivalence;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod inclusion;
 mod logouts;
 mod members;
 mod pattern;
@@ -37,6 +38,7 @@ pub use access::{
 };
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
 pub use edit::{STANDARD_EXCHANGES, TRACE_EXCHANGE};
+pub use inclusion::Inclusion;
 pub use logouts::{LoginId, Logouts};
 pub use members::{Moves, Placing, Roster};
 pub use pattern::{Pattern, PatternError};

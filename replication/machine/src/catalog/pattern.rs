@@ -83,6 +83,12 @@ impl Pattern {
         &self.source
     }
 
+    /// The syntax tree of what is matched.
+    pub(super) fn parse(&self) -> Option<Expr> {
+        let source = from_pcre(self.expanded.as_ref().unwrap_or(&self.source));
+        Expr::parse_tree(&source).ok().map(|tree| tree.expr)
+    }
+
     /// Whether it matches some part of `name`.
     pub fn matches(&self, name: impl AsRef<[u8]>) -> bool {
         self.try_match(name).unwrap_or(false)
