@@ -1,21 +1,68 @@
 //! Where logs go, and which.
+//!
+//! Events quote names that users have chosen. Control characters are escaped here, for all events, so that no name can
+//! forge a line or send a command to a terminal.
 
-use std::io::{self, IsTerminal};
+use std::fmt::Debug;
+use std::io::{self, IsTerminal, Write};
 
+use tracing::Subscriber;
+use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use super::output::printable;
 use crate::config::{LogFormat, LogLevel};
 
 /// Sends logs to standard error, for the rest of the process's life.
 pub(super) fn start(level: LogLevel, format: LogFormat) {
-    let logs = tracing_subscriber::registry().with(filter(level));
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
     match format {
-        LogFormat::Text => logs.with(lines.with_ansi(io::stderr().is_terminal())).init(),
-        LogFormat::Json => logs.with(lines.json().flatten_event(true).with_span_list(false)).init(),
+        LogFormat::Text => text_logs(level, io::stderr, io::stderr().is_terminal()).init(),
+        LogFormat::Json => json_logs(level, || EscapedJson(io::stderr())).init(),
+    }
+}
+
+fn text_logs<W>(level: LogLevel, writer: W, in_colour: bool) -> impl Subscriber + Send + Sync
+where
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+{
+    let fields = debug_fn(write_field).delimited(" ");
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(in_colour).fmt_fields(fields);
+    tracing_subscriber::registry().with(filter(level)).with(lines)
+}
+
+fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> std::fmt::Result {
+    if field.name() != "message" {
+        write!(writer, "{field}=")?;
+    }
+    writer.write_str(&printable(&format!("{value:?}")))
+}
+
+fn json_logs<W>(level: LogLevel, writer: W) -> impl Subscriber + Send + Sync
+where
+    W: for<'a> MakeWriter<'a> + Send + Sync + 'static,
+{
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).json().flatten_event(true).with_span_list(false);
+    tracing_subscriber::registry().with(filter(level)).with(lines)
+}
+
+/// Escapes the control characters that JSON leaves as they are. Each write must be one whole line.
+struct EscapedJson<W>(W);
+
+impl<W: Write> Write for EscapedJson<W> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let escaped = printable(String::from_utf8_lossy(line).trim_end_matches('\n')) + "\n";
+        self.0.write_all(escaped.as_bytes())?;
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
@@ -38,6 +85,24 @@ mod tests {
     use tracing::Level;
 
     use super::*;
+
+    const HOSTILE: &str = "a\nERROR forged\u{1b}[2J\u{9b}\u{202e}";
+
+    #[test]
+    fn no_name_forges_a_line_or_reaches_the_terminal_raw() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().to_owned();
+        let append = move || std::fs::File::options().append(true).open(&path).unwrap();
+        let log = || tracing::error!(shown = %HOSTILE, quoted = HOSTILE, "queue '{HOSTILE}'");
+        tracing::subscriber::with_default(text_logs(LogLevel::Info, append.clone(), false), log);
+        tracing::subscriber::with_default(json_logs(LogLevel::Info, move || EscapedJson(append())), log);
+
+        let written = std::fs::read_to_string(file.path()).unwrap();
+        assert!(!written.contains(['\u{1b}', '\u{9b}', '\u{202e}']), "{written:?}");
+        let [text, json] = written.lines().collect::<Vec<_>>()[..] else { panic!("{written:?}") };
+        assert!(text.contains(r"queue 'a\nERROR forged\u001b[2J\u009b\u202e' shown=a\nERROR"), "{text}");
+        assert_eq!(serde_json::from_str::<serde_json::Value>(json).unwrap()["shown"], HOSTILE);
+    }
 
     #[test]
     fn libraries_stay_quiet_until_they_are_asked() {

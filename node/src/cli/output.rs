@@ -69,7 +69,11 @@ impl Output {
         // As in `rabbitmqctl`, no rows have no header.
         let has_header = !(self.silent || self.no_table_headers || rows.is_empty());
         let header = has_header.then(|| columns.iter().map(|&column| column.to_owned()).collect_vec());
-        let body = rows.iter().map(|row| columns.iter().map(|&column| printable(&cell(&row[column]))).collect_vec());
+        let show = |value: &Value| {
+            let text = printable(&cell(value));
+            if self.formatter == Formatter::Csv && !value.is_number() { escape_formula(text) } else { text }
+        };
+        let body = rows.iter().map(|row| columns.iter().map(|&column| show(&row[column])).collect_vec());
         let lines = header.into_iter().chain(body);
         match self.formatter {
             Formatter::Json => {
@@ -105,6 +109,13 @@ pub(super) fn cell(value: &Value) -> String {
         Value::Array(items) => format!("[{}]", items.iter().map(cell).format(", ")),
         Value::Bool(_) | Value::Number(_) | Value::Object(_) => value.to_string(),
     }
+}
+
+/// A spreadsheet computes a cell that starts like a formula, even in quotes. A leading apostrophe makes it text.
+fn escape_formula(text: String) -> String {
+    // Some spreadsheets skip spaces first, and some take the full-width forms too.
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if is_formula { format!("'{text}") } else { text }
 }
 
 /// Prints one line.
@@ -185,6 +196,23 @@ mod tests {
         assert_eq!(render(&Output::default(), false), format!("name\tmessages\ttags\n{rows}"));
         assert_eq!(render(&Output { silent: true, ..Output::default() }, false), rows);
         assert_eq!(Output::default().render(&["name"], &[], false), "");
+    }
+
+    #[test]
+    fn csv_has_no_cell_that_a_spreadsheet_would_compute() {
+        let names = ["=1+1", "+1", "-1", "@A1", " =1", "\t=1", "a=1"];
+        let rows = names.map(|name| json!({ "name": name, "priority": -1 }));
+        let output = Output { formatter: Formatter::Csv, silent: true, ..Output::default() };
+        expect![[r#"
+            "'=1+1","-1"
+            "'+1","-1"
+            "'-1","-1"
+            "'@A1","-1"
+            "' =1","-1"
+            "\t=1","-1"
+            "a=1","-1"
+        "#]]
+        .assert_eq(&output.render(&["name", "priority"], &rows, false));
     }
 
     #[test]

@@ -113,7 +113,7 @@ impl Sorter<'_> {
             let departure = self.forwarder.source.departure(*item, address);
             let message = hub.postmaster.readdress(bytes, &departure);
             if message.is_none() {
-                tracing::error!("a message that is to leave '{}' cannot be read, and stays there", record.name);
+                tracing::error!("a message that is to leave {:?} cannot be read, and stays there", record.name);
             }
             Some((item.number, message?, departure))
         };
