@@ -2,7 +2,9 @@
 //!
 //! Invariants:
 //! - A step adds or removes at most one voter, so any majority before it meets any majority after it.
-//! - A voter goes only once every node of the aim votes, and a learner votes only once it has caught up.
+//! - A learner votes only once it has caught up.
+//! - A voter that is up goes only once every node of the aim votes. One that is down may go a step earlier, once its
+//!   replacement has caught up.
 //! - No step is taken unless the voters after it can commit it.
 //! - An aim that is older than one that the group has been steered by changes nothing.
 
@@ -97,6 +99,8 @@ pub(super) struct Helm<'a> {
     pub(super) aim: &'a Aim,
     /// The members that answer and have caught up, the leader included.
     pub(super) current: &'a BTreeSet<ReplicaId>,
+    /// The members whose nodes are down. One that merely lags is not among them.
+    pub(super) down: &'a BTreeSet<ReplicaId>,
     /// Those outside the aim stay as learners, as in the root group.
     pub(super) keeps_all: bool,
 }
@@ -104,9 +108,12 @@ pub(super) struct Helm<'a> {
 impl Helm<'_> {
     /// `None` if there is nothing to do for now. A node of the aim becomes a learner by asking, so that is no step.
     pub(super) fn next_step(&self, members: &Members) -> Option<Step> {
-        let Self { leader, aim, current, keeps_all } = *self;
+        let Self { leader, aim, current, down, keeps_all } = *self;
         let is_aimed = |member: &ReplicaId| aim.nodes.contains(&member.node);
         let change = |next: Members| next.have_quorum(|voter| current.contains(&voter)).then_some(Step::Change(next));
+        let remove = |voter: ReplicaId| {
+            change(if keeps_all { members.with_learner(voter) } else { members.without(voter.node) })
+        };
         if aim.epoch < members.epoch || aim.nodes.is_empty() {
             return None;
         }
@@ -120,15 +127,20 @@ impl Helm<'_> {
             return change(members.without(stray.node));
         }
         if let Some(&ready) = members.learners.iter().find(|learner| is_aimed(learner) && current.contains(learner)) {
-            return change(members.with_voter(ready));
+            // Promoting into an odd number of voters raises the quorum. With one of three down, the group would need
+            // the new voter as well as the other two. Removing the one that is down first needs only those two.
+            let raises_quorum = members.voters().count() % 2 == 1;
+            return match members.voters().find(|voter| !is_aimed(voter) && down.contains(voter)) {
+                Some(lost) if raises_quorum => remove(lost),
+                _ => change(members.with_voter(ready)),
+            };
         }
         if !aim.nodes.iter().all(|&node| members.on(node).is_some_and(|member| members.votes(member))) {
             return None;
         }
         match members.voters().filter(|it| !is_aimed(it)).min_by_key(|it| (*it == leader, current.contains(it)))? {
             surplus if surplus == leader => Some(Step::HandOver),
-            surplus if keeps_all => change(members.with_learner(surplus)),
-            surplus => change(members.without(surplus.node)),
+            surplus => remove(surplus),
         }
     }
 }
@@ -150,7 +162,7 @@ mod tests {
     fn step(from: &Members, aim: &str, current: &str, keeps_all: bool) -> Option<Step> {
         let aim = Aim { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
         let leader = NodeId(b'a'.into()).into();
-        Helm { leader, aim: &aim, current: &replicas(current), keeps_all }.next_step(from)
+        Helm { leader, aim: &aim, current: &replicas(current), down: &BTreeSet::new(), keeps_all }.next_step(from)
     }
 
     #[test]
@@ -175,6 +187,35 @@ mod tests {
             assert_eq!(step(&members(from, 1), aim, current, false), expected, "{from} for {aim}, with {current}");
         }
         assert_eq!(step(&members("abcd+e", 1), "abd", "abde", true), to("abd+ce"));
+    }
+
+    /// The members after each step, while the nodes in `down` are down and all others have caught up.
+    fn healing(from: &str, aim: &str, down: &str, keeps_all: bool) -> Vec<Members> {
+        let aim = Aim { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
+        let down = replicas(down);
+        let current = &replicas("abcdefg") - &down;
+        let helm = Helm { leader: NodeId(b'a'.into()).into(), aim: &aim, current: &current, down: &down, keeps_all };
+        let next = |members: &Members| match helm.next_step(members)? {
+            Step::Change(next) => Some(next),
+            Step::HandOver => None,
+        };
+        std::iter::successors(Some(members(from, 1)), next).skip(1).collect()
+    }
+
+    #[test]
+    fn replacing_a_voter_that_is_down_never_raises_the_quorum() {
+        let cases: [(_, _, _, _, &[&str]); 5] = [
+            ("abc+d", "abd", "c", false, &["ab+d", "abd"]),
+            ("abc+d", "abd", "c", true, &["ab+cd", "abd+c"]),
+            ("abcde+fg", "abcfg", "de", false, &["abce+fg", "abcef+g", "abcf+g", "abcfg"]),
+            // The old voter may yet return, so it stays until its replacement is ready.
+            ("abc", "abd", "c", false, &[]),
+            ("abc+d", "abd", "cd", false, &[]),
+        ];
+        for (from, aim, down, keeps_all, steps) in cases {
+            let expected: Vec<_> = steps.iter().map(|text| members(text, 1)).collect();
+            assert_eq!(healing(from, aim, down, keeps_all), expected, "{from} for {aim}, without {down}");
+        }
     }
 
     #[test]

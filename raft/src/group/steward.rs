@@ -50,7 +50,9 @@ async fn steer(replica: &Arc<Replica>, mark: &mut Option<u64>) -> Option<()> {
     let followers = replica.followers().into_iter().filter(|&(_, matched)| matched >= earlier.or(*mark));
     let current = followers.map(|(id, _)| id).filter(|id| seat.core.peers.look(|view| view.is_up(id.node)));
     let (aim, current) = (seat.aim(), current.chain([replica.id]).collect());
-    let helm = Helm { leader: replica.id, aim: &aim, current: &current, keeps_all: seat.group == GroupId::ROOT };
+    let down = seat.core.peers.look(|view| charge.members.all().filter(|member| !view.is_up(member.node)).collect());
+    let keeps_all = seat.group == GroupId::ROOT;
+    let helm = Helm { leader: replica.id, aim: &aim, current: &current, down: &down, keeps_all };
     match helm.next_step(&charge.members)? {
         Step::Change(next) => charge.commit(next).await,
         Step::HandOver => {
