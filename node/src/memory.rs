@@ -2,8 +2,10 @@
 //!
 //! Only anonymous memory counts. The kernel takes the page cache back by itself.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use warren_replication::Cluster;
@@ -13,15 +15,23 @@ const PERIOD: Duration = Duration::from_millis(250);
 const DEFAULT_PERCENT: u64 = 60;
 /// A raised alarm clears below this share of the limit, so that it does not flap.
 const CLEAR_PERCENT: u64 = 90;
+/// The process's status has about 1.5 KiB, and more if its user is in many groups.
+const STATUS_BYTES_MAX: usize = 16 << 10;
 
 /// Where the alarm is raised unless the operator says otherwise.
 pub(crate) fn default_limit() -> Option<u64> {
     Some(allowed(Path::new("/"))? / 100 * DEFAULT_PERCENT)
 }
 
-/// What the alarm goes by.
+/// What the alarm goes by. The file stays open, because a crowd of clients can use up memory and descriptors together.
 pub(crate) fn used() -> Option<u64> {
-    kilobytes(Path::new("/proc/self/status"), "RssAnon:")
+    static STATUS: OnceLock<File> = OnceLock::new();
+    if STATUS.get().is_none() {
+        let _ = STATUS.set(File::open("/proc/self/status").ok()?); // Another thread may have been first.
+    }
+    let mut status = vec![0; STATUS_BYTES_MAX];
+    let length = STATUS.get()?.read_at(&mut status, 0).ok()?;
+    kilobytes(&String::from_utf8_lossy(&status[..length]), "RssAnon:")
 }
 
 pub(crate) async fn keep_watch(cluster: Cluster, bytes_max: Option<u64>) {
@@ -29,7 +39,17 @@ pub(crate) async fn keep_watch(cluster: Cluster, bytes_max: Option<u64>) {
         return tracing::warn!("there is no memory alarm, as this system does not say how much memory there is");
     };
     let mut low = false;
-    while let Some(used) = used() {
+    let mut has_warned = false;
+    loop {
+        let Some(used) = used() else {
+            if !has_warned {
+                tracing::warn!("cannot read how much memory is in use; the memory alarm stays as it is meanwhile");
+                has_warned = true;
+            }
+            tokio::time::sleep(PERIOD).await;
+            continue;
+        };
+        has_warned = false;
         let limit = if low { bytes_max / 100 * CLEAR_PERCENT } else { bytes_max };
         match (std::mem::replace(&mut low, used > limit), low) {
             (false, true) => tracing::warn!("the memory alarm is raised: {} MiB are in use", used >> 20),
@@ -55,12 +75,12 @@ fn allowed(root: &Path) -> Option<u64> {
         Path::new(group.trim_start_matches('/')).ancestors().map(move |group| root.join(mount).join(group).join(file))
     });
     let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
-    limits.chain(kilobytes(&root.join("proc/meminfo"), "MemTotal:")).min()
+    let machine = fs::read_to_string(root.join("proc/meminfo")).unwrap_or_default();
+    limits.chain(kilobytes(&machine, "MemTotal:")).min()
 }
 
 /// Reads a line such as `MemTotal:  1024 kB`, as bytes.
-fn kilobytes(file: &Path, label: &str) -> Option<u64> {
-    let text = fs::read_to_string(file).ok()?;
+fn kilobytes(text: &str, label: &str) -> Option<u64> {
     let number = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
     number.parse::<u64>().ok()?.checked_mul(1024)
 }

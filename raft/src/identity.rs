@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fs::{FileSystem, twin};
+use crate::fs::{FileSystem, names, twin};
 use crate::log::{Log, Sizes};
 use crate::roster::{Card, Roster};
 use crate::{GroupId, NodeId, REMOVED_FILE, StartError, StorageError, transplant};
@@ -116,5 +116,5 @@ pub(crate) fn heed_marks(fs: &dyn FileSystem) -> Result<(), StartError> {
 
 /// The folders that hold logs that were given up.
 pub(crate) fn damaged_logs(fs: &dyn FileSystem) -> io::Result<Vec<String>> {
-    Ok(fs.list()?.into_iter().filter(|name| name.starts_with(DAMAGED_PREFIX)).collect())
+    Ok(fs.list()?.into_iter().filter(|name| names::is_numbered(name, DAMAGED_PREFIX)).collect())
 }

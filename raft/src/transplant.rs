@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use crate::fs::{Disk, FileSystem};
-use crate::log::MANIFEST;
+use crate::fs::{Disk, FileSystem, names};
 use crate::{REMOVED_FILE, identity};
 
 pub(crate) const FOLDER: &str = "recovering";
@@ -53,7 +52,8 @@ impl Transplant {
             sync()?;
         }
         if whole.exists() {
-            for name in disk.list()?.iter().filter(|name| is_data(name) || derived.contains(&name.as_str())) {
+            let is_ours = |name: &str| is_data(name) || derived.contains(&name) || is_damaged_log(&self.data_dir, name);
+            for name in disk.list()?.iter().filter(|name| is_ours(name)) {
                 fs::rename(self.data_dir.join(name), self.folder.join(name))?;
             }
             sync()?;
@@ -80,10 +80,15 @@ impl Transplant {
 
 /// Whatever else an operator keeps in the directory stays where it is.
 fn is_data(name: &str) -> bool {
-    let (stem, extension) = name.split_once('.').unwrap_or((name, ""));
-    [identity::NAME, MANIFEST, REMOVED_FILE].contains(&stem)
-        || (extension == "log" && stem.parse::<u32>().is_ok())
-        || name.starts_with(identity::DAMAGED_PREFIX)
+    name == REMOVED_FILE || names::is_copy_of(name, identity::NAME) || names::is_log_file(name)
+}
+
+/// A log that was given up belongs to the old data, or the recovered node would delete it.
+fn is_damaged_log(data_dir: &Path, name: &str) -> bool {
+    let is_log_file =
+        |item: io::Result<fs::DirEntry>| item.is_ok_and(|item| names::is_log_file(&item.file_name().to_string_lossy()));
+    names::is_numbered(name, identity::DAMAGED_PREFIX)
+        && fs::read_dir(data_dir.join(name)).is_ok_and(|mut items| items.all(is_log_file))
 }
 
 #[cfg(test)]
@@ -93,20 +98,25 @@ mod tests {
     #[test]
     fn a_transplant_is_finished_from_wherever_it_was_cut_short() {
         let cases: [&[(&str, &str)]; 4] = [
-            &[("identity.a", "old"), ("1.log", "old"), ("recovering/draft/1.log", "torn")],
+            &[("identity.a", "old"), ("0000000001.log", "old"), ("recovering/draft/0000000001.log", "torn")],
             &[
                 ("identity.a", "old"),
-                ("recovering/1.log", "old"),
+                ("recovering/0000000001.log", "old"),
                 ("recovering/whole/identity.a", "new"),
-                ("recovering/whole/1.log", "new"),
+                ("recovering/whole/0000000001.log", "new"),
             ],
             &[
                 ("recovering/identity.a", "old"),
-                ("recovering/1.log", "old"),
+                ("recovering/0000000001.log", "old"),
                 ("identity.a", "new"),
-                ("recovering/incoming/1.log", "new"),
+                ("recovering/incoming/0000000001.log", "new"),
             ],
-            &[("recovering/identity.a", "old"), ("recovering/1.log", "old"), ("identity.a", "new"), ("1.log", "new")],
+            &[
+                ("recovering/identity.a", "old"),
+                ("recovering/0000000001.log", "old"),
+                ("identity.a", "new"),
+                ("0000000001.log", "new"),
+            ],
         ];
         let write = |path: PathBuf, text| {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -120,10 +130,11 @@ mod tests {
             let transplant = Transplant::begin(data.path()).unwrap();
             if let Some(draft) = transplant.draft().unwrap() {
                 write(draft.join("identity.a"), "new");
-                write(draft.join("1.log"), "new");
+                write(draft.join("0000000001.log"), "new");
             }
             let old = transplant.finish(&[]).unwrap();
-            let read = |dir: &Path| ["identity.a", "1.log"].map(|name| fs::read_to_string(dir.join(name)).unwrap());
+            let read =
+                |dir: &Path| ["identity.a", "0000000001.log"].map(|name| fs::read_to_string(dir.join(name)).unwrap());
             assert_eq!([read(data.path()), read(&old)], [["new"; 2], ["old"; 2]], "{files:?}");
             assert!(data.path().join("warren.log").exists() && !data.path().join(FOLDER).exists());
         }

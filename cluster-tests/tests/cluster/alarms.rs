@@ -13,13 +13,18 @@ use crate::all;
 const QUEUE: &str = "orders";
 const DISK_FREE_MIN: (&str, &str) = ("WARREN_DISK_FREE_BYTES_MIN", "134217728");
 
-/// A real file system of 320 MiB.
-struct SmallDisk(PathBuf);
+/// A real file system, for as long as the value lives.
+pub(crate) struct Mount(PathBuf);
 
-impl SmallDisk {
-    fn mount(at: &Path) -> Option<Self> {
+impl Mount {
+    /// One of 320 MiB.
+    fn small(at: &Path) -> Option<Self> {
+        Self::new(at, "tmpfs", "size=320m")
+    }
+
+    pub(crate) fn new(at: &Path, kind: &str, options: &str) -> Option<Self> {
         fs::create_dir_all(at).unwrap();
-        let mount = Command::new("mount").args(["-t", "tmpfs", "-o", "size=320m", "tmpfs"]).arg(at).output();
+        let mount = Command::new("mount").args(["-t", kind, "-o", options, kind]).arg(at).output();
         if !mount.is_ok_and(|output| output.status.success()) {
             // Straight to the stream, which the test harness does not capture.
             writeln!(io::stderr(), "skipped: this test needs the right to mount a file system").unwrap();
@@ -40,7 +45,7 @@ impl SmallDisk {
     }
 }
 
-impl Drop for SmallDisk {
+impl Drop for Mount {
     fn drop(&mut self) {
         let _ = Command::new("umount").arg("-l").arg(&self.0).status(); // A failure must not hide the test's own.
     }
@@ -49,7 +54,7 @@ impl Drop for SmallDisk {
 #[tokio::test]
 async fn a_backlog_that_fills_the_disk_holds_publishers_until_consumers_have_freed_it() {
     let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(_disk) = SmallDisk::mount(data.path()) else { return };
+    let Some(_disk) = Mount::small(data.path()) else { return };
     let mut node = Node::new(0, &ports, data.path());
     node.command.envs([DISK_FREE_MIN]);
     node.start().await;
@@ -79,7 +84,7 @@ async fn a_backlog_that_fills_the_disk_holds_publishers_until_consumers_have_fre
 #[tokio::test]
 async fn a_node_restarts_on_a_disk_that_something_else_has_filled_and_serves_consumers() {
     let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(disk) = SmallDisk::mount(data.path()) else { return };
+    let Some(disk) = Mount::small(data.path()) else { return };
     let mut node = Node::new(0, &ports, data.path());
     node.command.envs([DISK_FREE_MIN]);
     node.start().await;
@@ -109,7 +114,7 @@ async fn a_node_restarts_on_a_disk_that_something_else_has_filled_and_serves_con
 #[tokio::test]
 async fn delayed_messages_still_reach_their_consumers_during_a_disk_alarm() {
     let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(disk) = SmallDisk::mount(data.path()) else { return };
+    let Some(disk) = Mount::small(data.path()) else { return };
     let mut node = Node::new(0, &ports, data.path());
     node.command.envs([DISK_FREE_MIN]);
     node.start().await;
@@ -129,7 +134,7 @@ async fn delayed_messages_still_reach_their_consumers_during_a_disk_alarm() {
 #[tokio::test]
 async fn one_full_node_blocks_nobody_and_catches_up_when_it_has_room() {
     let mut cluster = Cluster::prepare().await;
-    let Some(disk) = SmallDisk::mount(&cluster[2].data_dir) else { return };
+    let Some(disk) = Mount::small(&cluster[2].data_dir) else { return };
     cluster[2].command.envs([DISK_FREE_MIN]);
     cluster.start_all().await;
     cluster.declare_on(2, QUEUE).await;

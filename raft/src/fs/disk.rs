@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
+use super::descriptors::wait_for_descriptor;
+use super::names::is_log_file;
 use super::{File, FileSystem};
 
 /// A directory that this process alone may use, for as long as the value lives.
@@ -39,16 +41,16 @@ impl Disk {
 
     fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Box<dyn File>> {
         let path = self.path.join(name);
-        let file = options.read(true).write(true).open(&path).map_err(|error| explain(&error, "open", &path))?;
+        options.read(true).write(true);
+        let file =
+            wait_for_descriptor(&path, || options.open(&path)).map_err(|error| explain(&error, "open", &path))?;
         Ok(Box::new(DiskFile { path, file }))
     }
 }
 
 impl FileSystem for Disk {
     fn list(&self) -> io::Result<Vec<String>> {
-        let names = fs::read_dir(&self.path)
-            .and_then(|items| items.map(|item| Ok(item?.file_name().to_string_lossy().into_owned())).collect());
-        names.map_err(|error| explain(&error, "list", &self.path))
+        list(&self.path)
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
@@ -68,13 +70,17 @@ impl FileSystem for Disk {
         let path = self.path.join(folder);
         fs::create_dir_all(&path).map_err(|error| explain(&error, "create", &path))?;
         names.iter().try_for_each(|name| self.rename(name, &format!("{folder}/{name}")))?;
-        fs::File::open(&path).and_then(|folder| folder.sync_all()).map_err(|error| explain(&error, "sync", &path))?;
+        let opened = wait_for_descriptor(&path, || fs::File::open(&path));
+        opened.and_then(|folder| folder.sync_all()).map_err(|error| explain(&error, "sync", &path))?;
         self.sync()
     }
 
     fn discard(&self, folder: &str) -> io::Result<()> {
         let path = self.path.join(folder);
-        fs::remove_dir_all(&path).map_err(|error| explain(&error, "remove", &path))
+        if let Some(stray) = list(&path)?.into_iter().find(|name| !is_log_file(name)) {
+            return Err(io::Error::other(format!("{} is kept, because {stray:?} is no part of a log", path.display())));
+        }
+        wait_for_descriptor(&path, || fs::remove_dir_all(&path)).map_err(|error| explain(&error, "remove", &path))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
@@ -103,8 +109,18 @@ impl File for DiskFile {
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {
-        fallocate(&self.file, FallocateFlags::empty(), 0, size)
-            .map_err(|errno| explain(&errno.into(), "allocate", &self.path))
+        match fallocate(&self.file, FallocateFlags::empty(), 0, size) {
+            Ok(()) => Ok(()),
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => {
+                let text = format!(
+                    "the file system of {} does not support fallocate, which Warren needs to survive a full disk; put \
+                     the data directory on one that does, such as ext4 or XFS",
+                    self.path.parent().unwrap_or(&self.path).display()
+                );
+                Err(io::Error::new(io::ErrorKind::Unsupported, text))
+            }
+            Err(errno) => Err(explain(&errno.into(), "allocate", &self.path)),
+        }
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
@@ -120,6 +136,12 @@ impl File for DiskFile {
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data().map_err(|error| explain(&error, "sync", &self.path))
     }
+}
+
+fn list(folder: &Path) -> io::Result<Vec<String>> {
+    let names = wait_for_descriptor(folder, || fs::read_dir(folder))
+        .and_then(|items| items.map(|item| Ok(item?.file_name().to_string_lossy().into_owned())).collect());
+    names.map_err(|error| explain(&error, "list", folder))
 }
 
 fn explain(error: &io::Error, action: &str, path: &Path) -> io::Error {

@@ -1,6 +1,8 @@
 //! The data directory, behind a trait so that tests can drop unsynced writes and flip bits.
 
+mod descriptors;
 mod disk;
+pub(crate) mod names;
 mod room;
 pub(crate) mod simulated;
 pub(crate) mod twin;
@@ -25,7 +27,7 @@ pub trait FileSystem: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Moves files into a folder, which is made if need be. That is durable when it returns.
     fn set_aside(&self, names: &[String], folder: &str) -> io::Result<()>;
-    /// Deletes a folder and all that is in it.
+    /// Deletes a folder that a log was set aside in. It fails, and deletes nothing, if the folder holds anything else.
     fn discard(&self, folder: &str) -> io::Result<()>;
     /// Deletes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
@@ -39,7 +41,8 @@ pub trait FileSystem: Send + Sync + 'static {
 pub trait File: Send + Sync {
     /// Its length in bytes.
     fn size(&self) -> io::Result<u64>;
-    /// Reserves blocks, so that writes up to `size` cannot run out of space.
+    /// Reserves blocks, so that writes up to `size` cannot run out of space. It fails with `Unsupported` on a file
+    /// system that cannot do that.
     fn allocate(&self, size: u64) -> io::Result<()>;
     /// Reads exactly `len` bytes. It fails with `UnexpectedEof` or `InvalidData` if they are not there to be read.
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>>;

@@ -136,7 +136,7 @@ struct Disk {
 impl Disk {
     fn new(fs: Simulated) -> Self {
         let (salt, mut frames) = (Manifest::expect(&fs).expect("a log has a manifest").salt, Vec::new());
-        for segment in segments::list(&fs).expect("the disk is sound") {
+        for segment in segments::list(&fs, None).expect("the disk is sound") {
             let bytes = read(&fs, &name(segment));
             for start in (0..bytes.len()).step_by(BLOCK_BYTES) {
                 let header = Header::parse(salt, segment, narrow(start), &bytes[start..]);

@@ -61,6 +61,7 @@ pub(crate) use self::spans::Located;
 use self::tail::Tail;
 use self::writer::Pen;
 use crate::fs::FileSystem;
+use crate::fs::names::is_copy_of;
 use crate::{Fuse, GroupId, StorageError, vitals};
 
 /// The log's bounds.
@@ -162,7 +163,7 @@ impl Log {
     /// Whether the directory holds a log with any group in it.
     pub(crate) fn was_used(fs: &dyn FileSystem) -> Result<bool, StorageError> {
         let Some(mut manifest) = Manifest::read(fs)? else {
-            return Ok(segments::list(fs)?.iter().any(|&segment| segment > 2));
+            return Ok(segments::list(fs, None)?.iter().any(|&segment| segment > 2));
         };
         Ok(recovery::replay(fs, &mut manifest)?.is_some() || !manifest.index.groups.is_empty())
     }
@@ -184,6 +185,7 @@ impl Log {
         // The last process may have been killed between naming a segment and syncing that name.
         fs.sync()?;
         let segments = Segments::open(fs.clone(), manifest.segment_bytes, manifest.resume.segment)?;
+        segments.check_file_system()?;
         segments.with_reserve(|| manifest.write(&*fs))?;
         // The reclaimer may not get to it before the disk fills, and without a reserve the node could not restart.
         segments.stock(segments::SPARES_WITH_RESERVE)?;
@@ -218,9 +220,9 @@ impl Log {
     /// Moves a damaged log into a folder, where it can still be salvaged. The manifest goes first, so that what is left
     /// after a crash is still seen to be damaged.
     pub(crate) fn set_aside(fs: &dyn FileSystem, folder: &str) -> io::Result<()> {
-        let manifests = fs.list()?.into_iter().filter(|name| name.starts_with(MANIFEST));
+        let manifests = fs.list()?.into_iter().filter(|name| is_copy_of(name, MANIFEST));
         fs.set_aside(&manifests.collect::<Vec<_>>(), folder)?;
-        fs.set_aside(&segments::list(fs)?.into_iter().map(segments::name).collect::<Vec<_>>(), folder)
+        fs.set_aside(&segments::list(fs, None)?.into_iter().map(segments::name).collect::<Vec<_>>(), folder)
     }
 
     /// Writes a small file, giving up a spare segment for it if the disk is full.

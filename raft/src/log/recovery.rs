@@ -72,7 +72,8 @@ struct Scan<'a> {
 impl<'a> Scan<'a> {
     fn new(fs: &'a dyn FileSystem, manifest: &Manifest) -> Result<Self, StorageError> {
         let (salt, segment_bytes) = (manifest.salt, manifest.segment_bytes.into());
-        Ok(Self { fs, salt, segment_bytes, files: segments::list(fs)?, open: None, bad_sectors: BTreeSet::new() })
+        let files = segments::list(fs, Some(manifest.resume.segment))?;
+        Ok(Self { fs, salt, segment_bytes, files, open: None, bad_sectors: BTreeSet::new() })
     }
 
     /// Applies frames for as long as they follow one another, and returns the last. `after_a_gap`, a group's first

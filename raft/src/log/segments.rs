@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub(crate) use crate::fs::names::segment_name as name;
+use crate::fs::names::segment_number;
 use crate::fs::{File, FileSystem, is_full};
 
 const DRAFT: &str = "segment.tmp";
@@ -19,12 +21,9 @@ const DRAFT: &str = "segment.tmp";
 /// The fewest spares of which one can be given up.
 pub(super) const SPARES_WITH_RESERVE: u32 = 2;
 
-pub(crate) fn name(segment: u32) -> String {
-    format!("{segment:010}.log")
-}
-
-pub(super) fn list(fs: &dyn FileSystem) -> io::Result<BTreeSet<u32>> {
-    Ok(fs.list()?.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect())
+/// The segments in a directory. `writing` is the one that the manifest names, if that is known.
+pub(super) fn list(fs: &dyn FileSystem, writing: Option<u32>) -> io::Result<BTreeSet<u32>> {
+    Ok(fs.list()?.iter().filter_map(|name| segment_number(name, writing)).collect())
 }
 
 pub(super) struct Segments {
@@ -51,8 +50,19 @@ impl State {
 
 impl Segments {
     pub(super) fn open(fs: Arc<dyn FileSystem>, segment_bytes: u32, writing: u32) -> io::Result<Self> {
-        let state = Mutex::new(State { files: list(&*fs)?, writing });
+        let state = Mutex::new(State { files: list(&*fs, Some(writing))?, writing });
         Ok(Self { fs, segment_bytes: segment_bytes.into(), state })
+    }
+
+    /// Fails on a file system that cannot reserve blocks. A log that was copied there has spares, and would otherwise
+    /// start, and stop once it needs another.
+    pub(super) fn check_file_system(&self) -> io::Result<()> {
+        let writing = self.state.lock().writing;
+        // The segment has this byte already, so nothing changes.
+        match self.fs.open(&name(writing))?.allocate(1) {
+            Err(error) if is_full(&error) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Moves the writer on to `segment`.

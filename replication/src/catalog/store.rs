@@ -115,7 +115,7 @@ impl Store for Sled {
                 Some(database) => database,
                 None => Database::load(&path, node)?.0,
             };
-            database.write(edits, &path, node).map(|()| database)
+            database.write(edits, node).map(|()| database)
         });
         self.open = written.await.inspect_err(|error| self.set_aside(error)).ok();
     }
@@ -135,6 +135,8 @@ async fn in_thread<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send
 
 struct Database {
     db: sled::Db,
+    /// sled's main file. It stays open, so that a write needs no new descriptor.
+    file: fs::File,
     digest: Hash,
 }
 
@@ -159,10 +161,11 @@ impl Database {
         let items = encoded.values().map(|item| postcard::from_bytes(item).map_err(io::Error::other));
         let items = items.collect::<io::Result<_>>()?;
         fs::remove_file(path.join(OPENING_MARK))?;
-        Ok((Self { db, digest }, items))
+        let file = fs::File::open(path.join("db"))?;
+        Ok((Self { db, file, digest }, items))
     }
 
-    fn write(&mut self, edits: Edits, path: &Path, node: NodeId) -> io::Result<()> {
+    fn write(&mut self, edits: Edits, node: NodeId) -> io::Result<()> {
         let mut batch = sled::Batch::default();
         if edits.from_scratch {
             self.db.clear()?;
@@ -183,7 +186,7 @@ impl Database {
         self.db.apply_batch(batch)?;
         self.db.flush()?;
         // sled's own flush stops short of the disk.
-        fs::File::open(path.join("db"))?.sync_data()
+        self.file.sync_data()
     }
 }
 
