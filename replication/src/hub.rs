@@ -17,7 +17,7 @@ use crate::directory::Directory;
 use crate::host::{Inbox, Pace, Postage};
 use crate::inquiry::{self, Inquiries};
 use crate::placement::Placement;
-use crate::queue::{Budget, browse};
+use crate::queue::{Budget, browse, owners};
 use crate::replies::{self, Replies};
 use crate::roster::Roster;
 use crate::service::member;
@@ -77,6 +77,7 @@ impl Hub {
         self.catalog.get_or_init(|| (session, host));
         replies::serve(self);
         browse::serve(self);
+        owners::serve(self);
         self.node.serve(Porter(self.clone()));
         self.node.spawn(self.clone().watch_over_sessions());
     }

@@ -33,7 +33,7 @@ pub use patience::{PATIENCE, Patience};
 pub use placement::{ClusterStatus, MemberStatus, OperatorError, QueueCounts, QueueStatus, ReplicaStatus, State};
 pub use postmaster::{Departure, Postmaster};
 pub use queue::browse::{Glimpse, Page, Query};
-pub use queue::{Consumer, Fetched, HoldUp, Message, QueueHandle};
+pub use queue::{Conflict, Consumer, Fetched, HoldUp, Message, QueueHandle};
 pub use replies::{ReplyAddress, ReplyBox};
 pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};

@@ -121,8 +121,14 @@ impl Client {
     }
 
     /// Reads the catalog, once it is known to be current.
-    pub(super) async fn look_up<T>(&self, read: impl FnOnce(&Catalog) -> Result<T, Refusal>) -> Result<T, Error> {
-        self.broker().read(read).await?.map_err(|refusal| Error::from_catalog(self.vhost(), refusal))
+    pub(super) async fn look_up<T>(&self, read: impl Fn(&Catalog) -> Result<T, Refusal>) -> Result<T, Error> {
+        let mut checked = None;
+        loop {
+            match self.broker().read(&read).await? {
+                Ok(found) => return Ok(found),
+                Err(refusal) => checked = self.fail_or_retry(refusal, checked).await?,
+            }
+        }
     }
 
     /// Changes the catalog.
@@ -130,11 +136,33 @@ impl Client {
     /// A command goes through the log even if this node finds it in effect already. Another client's equal command may
     /// have got this far and no further, and the answer promises that every node routes by it.
     pub(super) async fn change(&self, command: Command) -> Result<Done, Error> {
-        let preview = self.cluster().catalog().and_then(|catalog| catalog.preview(&command));
-        let outcome = match preview {
-            Some(refused @ Err(_)) => refused,
-            _ => self.cluster().change(command).await?,
-        };
-        outcome.map_err(|refusal| Error::from_catalog(self.vhost(), refusal))
+        let mut checked = None;
+        loop {
+            let preview = self.cluster().catalog().and_then(|catalog| catalog.preview(&command));
+            let outcome = match preview {
+                Some(refused @ Err(_)) => refused,
+                _ => self.cluster().change(command.clone()).await?,
+            };
+            match outcome {
+                Ok(done) => return Ok(done),
+                Err(refusal) => checked = self.fail_or_retry(refusal, checked).await?,
+            }
+        }
+    }
+
+    /// Turns a refusal into an error, unless it is for an exclusive queue whose owner may be gone. Then this waits until
+    /// the owner's node has answered or the queue has ended, and the caller tries again. It returns the queue that it
+    /// has `checked`, so that a second refusal for the same queue stands.
+    async fn fail_or_retry(&self, refusal: Refusal, checked: Option<QueueId>) -> Result<Option<QueueId>, Error> {
+        let Refusal::Locked { queue: name } = &refusal else { return Err(Error::from_catalog(self.vhost(), refusal)) };
+        let find = |catalog: &Catalog| catalog.queue_named(self.vhost(), name).map(|it| (it.id, it.home.owner()));
+        let Ok((id, owner)) = self.broker().read(find).await? else { return Ok(None) };
+        if checked == Some(id) {
+            return Err(Error::from_catalog(self.vhost(), refusal));
+        }
+        if let Some(owner) = owner {
+            self.cluster().await_owner(id, owner.origin).await?;
+        }
+        Ok(Some(id))
     }
 }

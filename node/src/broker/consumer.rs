@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, ok};
 use warren_machine::catalog::CONSUMER_TIMEOUT;
 use warren_machine::queue::{Refusal, Subscription, Timeout};
 use warren_machine::{ConsumerId, DeliveryId, Table};
-use warren_replication::{Delivery, Mailbox, QueueError, ReplyBox};
+use warren_replication::{Conflict, Delivery, Mailbox, QueueError, ReplyBox};
 
 use super::arguments::Arguments;
 use super::{Client, Error, Message, Queue, replies};
@@ -17,6 +17,15 @@ const DELIVERY_LAG: Duration = Duration::from_millis(250);
 
 /// Resolves when a change to a consumer is committed.
 pub type Pending = BoxFuture<'static, Result<(), Error>>;
+
+/// What a queue has made of a new consumer that it has not refused for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subscribed {
+    /// It has taken the consumer.
+    Yes,
+    /// Other consumers were in the way, and have ended since. Drop this one, and subscribe anew.
+    TryAgain,
+}
 
 /// A consumer that a client asks for.
 #[derive(Clone, Debug)]
@@ -40,13 +49,14 @@ enum Source {
 }
 
 impl Client {
-    /// Starts a consumer. The future tells whether the queue took it; events may come sooner.
+    /// Starts a consumer. The future tells whether the queue took it; events may come sooner. If consumers on a node
+    /// that is out of reach are in the way, it waits until that node answers or is given up.
     pub fn subscribe(
         &self,
         queue: Queue,
         spec: &ConsumerSpec,
         mailbox: &Mailbox,
-    ) -> Result<(Consumer, Pending), Error> {
+    ) -> Result<(Consumer, BoxFuture<'static, Result<Subscribed, Error>>), Error> {
         // The permission may have gone since the queue was found, when there was no consumer to review.
         self.review_reading(&queue.subject)?;
         let arguments = Arguments { table: &spec.arguments, subject: &queue.subject };
@@ -59,7 +69,16 @@ impl Client {
         let subscription = Subscription { prefetch: spec.prefetch, exclusive: spec.exclusive, priority, timeout };
         let (subscription, answer) = queue.handle.subscribe(subscription, mailbox);
         let consumer = Consumer(Source::Queue { subscription, queue: queue.clone(), client: self.clone() });
-        Ok((consumer, Box::pin(async move { answer.await.map_err(|error| queue.explain(error)) })))
+        let exclusive = spec.exclusive;
+        let subscribed = async move {
+            let Err(error) = answer.await else { return Ok(Subscribed::Yes) };
+            let has_conflict = matches!(error, QueueError::Refused(Refusal::ExclusiveUse));
+            if has_conflict && queue.handle.await_conflict(exclusive).await? == Conflict::Over {
+                return Ok(Subscribed::TryAgain);
+            }
+            Err(queue.explain(error))
+        };
+        Ok((consumer, subscribed.boxed()))
     }
 
     /// Starts a consumer of direct replies. They need no settling.

@@ -69,7 +69,13 @@ impl Client {
         let resource = Resource::Exchange(exchange.name.clone());
         self.permit(Right::Configure, &resource).await?;
         self.permit_outlet(&resource, exchange.arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)).await?;
-        self.change(Command::DeclareExchange(exchange)).await.map(drop)
+        self.change(Command::DeclareExchange(exchange.clone())).await?;
+        // After a node has crashed, a change waits for its lease. The exclusive queues of that node end meanwhile, and
+        // can take along the auto-delete exchange that their reconnected owner has just declared again.
+        if exchange.auto_delete && self.check_exchange(&exchange.name).await.is_err() {
+            self.change(Command::DeclareExchange(exchange)).await?;
+        }
+        Ok(())
     }
 
     /// Fails unless the exchange exists.

@@ -49,7 +49,7 @@ pub use browse::{Browser, CHOSEN_MAX, Choice, Glimpse, HoldUp, Page, Query, Tall
 pub use budget::{Budget, FREE_BYTES, Share};
 pub use capacity::Capacity;
 pub use client::Client;
-pub use consumer::{Consumer, ConsumerSpec, Pending};
+pub use consumer::{Consumer, ConsumerSpec, Pending, Subscribed};
 pub use envelope::Envelope;
 pub use errands::{Loan, Published};
 pub use error::{Error, ErrorKind};

@@ -4,7 +4,7 @@ use warren_machine::catalog::{Command, Done, Home, QueueDeclaration, QueueRecord
 use warren_machine::placement::Locator;
 use warren_machine::queue::{Counts, Refusal, Settings};
 use warren_machine::{QueueId, Table, Value};
-use warren_replication::{Fetched, QueueError, QueueHandle};
+use warren_replication::{Conflict, Fetched, QueueError, QueueHandle};
 
 use super::{Broker, Client, Error, Subject, replies, unique_name};
 
@@ -56,6 +56,28 @@ impl Queue {
     /// Drops the ready and the delayed messages, and tells how many there were.
     pub async fn purge(&self) -> Result<u64, Error> {
         self.handle.purge().await.map_err(|error| self.explain(error))
+    }
+
+    /// Closes it for good if the conditions hold. Consumers on a node that is out of reach count once that has answered.
+    async fn seal(&self, if_empty: bool, if_unused: bool) -> Result<u64, QueueError> {
+        loop {
+            let sealed = self.handle.seal(if_empty, if_unused).await;
+            let is_in_use = matches!(sealed, Err(QueueError::Refused(Refusal::InUse)));
+            // Any consumer is in the way of this delete, as it would be of an exclusive consumer.
+            if !is_in_use || self.handle.await_conflict(true).await? == Conflict::Stands {
+                return sealed;
+            }
+        }
+    }
+
+    /// Counts for a client that declares it again. An auto-delete queue would end with an exclusive consumer that is
+    /// given up, just as the client's own consumer waited to take its place. So that is decided first.
+    async fn inspect_for_declaration(&self) -> Result<Counts, Error> {
+        let counts = self.inspect().await?;
+        if self.auto_delete && counts.consumers == 1 && self.handle.await_conflict(false).await? == Conflict::Over {
+            return self.inspect().await;
+        }
+        Ok(counts)
     }
 
     pub(super) fn explain(&self, error: QueueError) -> Error {
@@ -144,7 +166,7 @@ impl Client {
         let id = queue.handle.id();
         let claim = self.waive(id);
         let ready = if if_empty || if_unused {
-            match queue.handle.seal(if_empty, if_unused).await {
+            match queue.seal(if_empty, if_unused).await {
                 Ok(ready) => ready,
                 Err(QueueError::Refused(Refusal::Gone)) => 0,
                 Err(error) => {
@@ -172,7 +194,7 @@ impl Client {
     async fn count(&self, id: QueueId) -> Result<Option<Counts>, Error> {
         let queue = self.look_up(|catalog| Ok(catalog.queue_by_id(id).map(|record| self.open(record)))).await?;
         let Some(queue) = queue else { return Ok(None) };
-        match queue.inspect().await {
+        match queue.inspect_for_declaration().await {
             Err(Error::NotFound(_)) => Ok(None),
             counts => counts.map(Some),
         }

@@ -4,6 +4,7 @@ pub(crate) mod browse;
 mod consumer;
 mod forwarder;
 mod handle;
+pub(crate) mod owners;
 mod service;
 
 use warren_machine::queue::{Counts, Op, Outcome, Refusal};
@@ -12,6 +13,7 @@ pub use self::consumer::Consumer;
 pub(crate) use self::forwarder::budget::Budget;
 pub use self::forwarder::hold_up::HoldUp;
 pub use self::handle::{Fetched, Message, QueueHandle};
+pub use self::owners::Conflict;
 pub(crate) use self::service::{QueueService, image};
 use crate::session::{Answer, Reply, Session};
 use crate::{QueueError, Unavailable};

@@ -182,6 +182,11 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         Unavailable::new(&self.to.name, &self.to.replicas(), &self.hub.view.borrow())
     }
 
+    /// The group's leader, as far as this session knows.
+    pub(crate) fn leader(&self) -> NodeId {
+        self.state.lock().course.target
+    }
+
     pub(crate) fn has_quorum(&self) -> bool {
         self.hub.view.borrow().has_quorum(self.to.replicas().iter().copied())
     }

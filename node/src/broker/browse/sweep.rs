@@ -171,7 +171,8 @@ impl Browser {
     async fn target(&self, name: &str) -> Result<QueueId, Error> {
         let (client, queue) = (&self.client, Resource::Queue(name.to_owned()));
         client.permit(Right::Write, &queue).await?;
-        client.look_up(|catalog| catalog.vhost(client.vhost())?.queue_id(name).ok_or(Refusal::NotFound(queue))).await
+        let missing = || Refusal::NotFound(queue.clone());
+        client.look_up(|catalog| catalog.vhost(client.vhost())?.queue_id(name).ok_or_else(missing)).await
     }
 
     async fn send(

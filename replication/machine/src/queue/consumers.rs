@@ -52,8 +52,13 @@ impl Consumers {
         self.all.range((node, ConsumerId(0))..=(node, ConsumerId(u64::MAX))).map(|(&key, _)| key)
     }
 
+    /// Whether a new consumer, which is `exclusive` or not, would be refused because of these.
+    pub(super) fn keep_out(&self, exclusive: bool) -> bool {
+        self.all.values().next().is_some_and(|first| first.subscription.exclusive || exclusive)
+    }
+
     pub(super) fn add(&mut self, key: Key, subscription: Subscription) -> Result<(), Refusal> {
-        if self.all.values().next().is_some_and(|first| first.subscription.exclusive || subscription.exclusive) {
+        if self.keep_out(subscription.exclusive) {
             return Err(Refusal::ExclusiveUse);
         }
         if !self.all.contains_key(&key) {

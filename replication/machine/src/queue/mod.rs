@@ -312,6 +312,15 @@ impl Queue {
         self.consumers.on_node(node).next().is_some() || self.holders.held_after(node, DeliveryId(0)).next().is_some()
     }
 
+    /// The nodes whose consumers keep out a new one, which is `exclusive` or not.
+    pub fn conflicting_consumers(&self, exclusive: bool) -> Vec<Origin> {
+        if !self.consumers.keep_out(exclusive) {
+            return Vec::new();
+        }
+        let origins = self.sessions.iter().map(|(origin, _)| origin);
+        origins.filter(|origin| self.consumers.on_node(origin.node).next().is_some()).collect()
+    }
+
     /// What it has yet to hand to other queues.
     pub fn outbox(&self) -> &Outbox {
         &self.outbox

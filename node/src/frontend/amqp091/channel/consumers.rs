@@ -15,7 +15,7 @@ use warren_replication::{Delivery, Ending};
 use super::pauses::Pauses;
 use super::topology::table;
 use super::{Channel, Done, Fault, Held, Link, Task, Waiting};
-use crate::broker::{self, Consumer, ConsumerSpec, Message, Pending, Queue, unique_name};
+use crate::broker::{self, Consumer, ConsumerSpec, Message, Pending, Queue, Subscribed, unique_name};
 use crate::observe::ConsumerProfile;
 
 #[derive(Default)]
@@ -230,10 +230,10 @@ fn queue_prefetch(own: Option<u16>, shared: u16) -> u32 {
 }
 
 impl Channel {
-    pub(super) fn subscribe(&mut self, link: &mut Link, queue: Queue, request: &basic::Consume) -> Result<Task, Fault> {
+    pub(super) fn subscribe(&mut self, link: &mut Link, queue: Queue, request: basic::Consume) -> Result<Task, Fault> {
         let consumers = &self.session.consumers;
-        let &basic::Consume { no_ack, exclusive, nowait, .. } = request;
-        let (tag, prefetch) = (consumers.free_tag(request)?, (!no_ack).then_some(consumers.prefetch_each));
+        let basic::Consume { no_ack, exclusive, nowait, .. } = request;
+        let (tag, prefetch) = (consumers.free_tag(&request)?, (!no_ack).then_some(consumers.prefetch_each));
         let spec = ConsumerSpec {
             prefetch: queue_prefetch(prefetch, consumers.prefetch_shared),
             exclusive,
@@ -241,12 +241,28 @@ impl Channel {
             arguments: table(&request.arguments),
         };
         let (channel, id) = (self.number, queue.handle().id());
-        let (consumer, taken) = link.client.subscribe(queue, &spec, link.window.mailbox())?;
+        let (consumer, taken) = link.client.subscribe(queue.clone(), &spec, link.window.mailbox())?;
         let profile =
             ConsumerProfile { channel, tag: tag.clone(), queue: id, prefetch, exclusive, arguments: spec.arguments };
         link.registration.add_consumer(consumer.id(), profile);
         let consumer = self.enrol(link, tag, consumer, prefetch);
-        Ok(taken.map_ok(move |()| Done::Subscribed { consumer, nowait }).err_into().boxed())
+        let done = move |subscribed| match subscribed {
+            Subscribed::Yes => Done::Subscribed { consumer, nowait },
+            Subscribed::TryAgain => Done::ConflictOver { refused: consumer, queue, request },
+        };
+        Ok(taken.map_ok(done).err_into().boxed())
+    }
+
+    /// Replaces a consumer that was refused because of others, which have ended since.
+    pub(super) fn subscribe_again(
+        &mut self,
+        link: &mut Link,
+        refused: ConsumerId,
+        queue: Queue,
+        request: basic::Consume,
+    ) -> Result<Task, Fault> {
+        self.session.consumers.remove(link, refused);
+        self.subscribe(link, queue, request)
     }
 
     pub(super) fn await_replies(&mut self, link: &mut Link, request: &basic::Consume) -> Result<(), Fault> {

@@ -26,6 +26,12 @@ pub(super) enum Done {
         consumer: ConsumerId,
         nowait: bool,
     },
+    /// The consumers that kept out a new one have ended.
+    ConflictOver {
+        refused: ConsumerId,
+        queue: Queue,
+        request: basic::Consume,
+    },
     Cancelled(String),
     Fetched {
         queue: Queue,
@@ -126,7 +132,10 @@ impl Channel {
                 }
                 self.session.last_declared_queue = Some(name);
             }
-            Done::QueueFound(queue, request) => return self.subscribe(link, queue, &request).map(Some),
+            Done::QueueFound(queue, request) => return self.subscribe(link, queue, request).map(Some),
+            Done::ConflictOver { refused, queue, request } => {
+                return self.subscribe_again(link, refused, queue, request).map(Some);
+            }
             Done::Subscribed { consumer, nowait } => self.announce(link, consumer, nowait),
             Done::Cancelled(tag) => link.out.cancel_ok(self.number, &tag),
             Done::Fetched { queue, message, no_ack } => self.answer_get(link, queue, &message, no_ack)?,
