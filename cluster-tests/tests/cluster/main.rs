@@ -33,6 +33,7 @@ mod surroundings;
 mod temporary;
 mod tls;
 mod topology;
+mod transactions;
 mod unloading;
 
 use std::ops::Range;

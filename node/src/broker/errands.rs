@@ -20,7 +20,7 @@ const SETTLEMENTS_MAX: usize = 4096;
 pub enum Published {
     /// All of its queues have it safe.
     Routed,
-    /// Nothing matches it.
+    /// Nothing matches it, or all of its queues were deleted before they took it.
     Unroutable,
     /// At least one of its queues was too full.
     Refused,
@@ -56,15 +56,17 @@ impl Client {
         // Confirms wait for ever. The flush does not, and it can tell who is missing.
         let committed = lane.flush(&window);
         let confirms = async {
-            let mut outcome = Published::Routed;
+            let mut fates = Vec::new();
             while !lane.is_idle()
-                && let Some(Event::Confirmed { ticket, refused }) = events.recv().await
+                && let Some(Event::Confirmed { ticket, refused, queue_gone }) = events.recv().await
             {
-                if lane.confirmed(&mut window, ticket, refused).any(|(_, fate)| fate == Fate::Refused) {
-                    outcome = Published::Refused;
-                }
+                fates.extend(lane.confirmed(&mut window, ticket, refused, queue_gone).map(|(_, fate)| fate));
             }
-            outcome
+            match fates.into_iter().reduce(Fate::and) {
+                None | Some(Fate::Safe) => Published::Routed,
+                Some(Fate::QueueGone) => Published::Unroutable,
+                Some(Fate::Refused) => Published::Refused,
+            }
         };
         tokio::select! {
             outcome = confirms => Ok(outcome),

@@ -57,10 +57,24 @@ impl Window {
 /// What has become of one copy of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// Its queue has taken it, or is gone.
+    /// Its queue has taken it.
     Safe,
+    /// Its queue was deleted before it had taken the message, as far as this node knows.
+    QueueGone,
     /// Its queue was too full.
     Refused,
+}
+
+impl Fate {
+    /// The fate of a message with these two copies. One refusal refuses it, and otherwise one safe copy is enough.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Refused, _) | (_, Self::Refused) => Self::Refused,
+            (Self::Safe, _) | (_, Self::Safe) => Self::Safe,
+            (Self::QueueGone, Self::QueueGone) => Self::QueueGone,
+        }
+    }
 }
 
 /// One ordered stream of publishes and settlements. Nothing is sure to move until [`Self::hand_over`].
@@ -176,10 +190,12 @@ impl Lane {
         window: &mut Window,
         ticket: u64,
         refused: Vec<usize>,
+        queue_gone: bool,
     ) -> impl Iterator<Item = (u64, Fate)> + use<> {
         let stub = self.tickets.stubs.remove(&ticket).unwrap_or_default();
         window.bytes -= stub.window_bytes;
-        let fate = move |place| if refused.binary_search(&place).is_ok() { Fate::Refused } else { Fate::Safe };
+        let usual = if queue_gone { Fate::QueueGone } else { Fate::Safe };
+        let fate = move |place| if refused.binary_search(&place).is_ok() { Fate::Refused } else { usual };
         stub.receipts.into_iter().zip((0..).map(fate))
     }
 

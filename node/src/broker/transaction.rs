@@ -3,11 +3,16 @@
 //! Each queue takes its part in one step, or not at all. Across queues there is only an order: those that just gain
 //! messages go first, and those that just have deliveries settled go last. A commit that breaks off may thus repeat
 //! work, but it acknowledges no input while the output to a queue of the first kind is missing.
+//!
+//! A message is routed when it is published, as in RabbitMQ. If one of its queues is deleted before the commit, it is
+//! routed once more, and so reaches a queue that has taken the place of that one. A mandatory message that ends up in
+//! no queue is returned.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use warren_machine::catalog::Catalog;
 use warren_machine::queue::{Refusal, Settlement};
 use warren_machine::routing::Routes;
 use warren_machine::{DeliveryId, QueueId};
@@ -23,14 +28,24 @@ const UNCOMMITTED_BYTES_MAX: usize = 32 << 20;
 pub struct Transaction {
     client: Client,
     routes: Routes,
+    /// In the order of their publishing.
+    publishes: Vec<Publish>,
     parts: BTreeMap<QueueId, Part>,
     replies: Vec<(ReplyAddress, Bytes)>,
     allowance: Allowance,
 }
 
+struct Publish {
+    message: Message,
+    /// Whether it is mandatory, and nothing has taken it so far.
+    is_owed_a_return: bool,
+}
+
+/// One queue's share.
 struct Part {
     queue: QueueHandle,
-    messages: Vec<Message>,
+    /// The places of its messages among the transaction's publishes, rising.
+    places: Vec<usize>,
     settlements: Vec<(DeliveryId, Settlement)>,
 }
 
@@ -39,12 +54,18 @@ impl Transaction {
     pub fn new(client: &Client) -> Self {
         let max = UNCOMMITTED_BYTES_MAX + client.broker().limits().body_bytes_max;
         let (routes, allowance) = (Routes::default(), client.allowance(max));
-        Self { client: client.clone(), routes, parts: BTreeMap::new(), replies: Vec::new(), allowance }
+        Self {
+            client: client.clone(),
+            routes,
+            publishes: Vec::new(),
+            parts: BTreeMap::new(),
+            replies: Vec::new(),
+            allowance,
+        }
     }
 
-    /// Routes a message now, as RabbitMQ does, and keeps it. Even an unroutable one counts towards the limit, since a
-    /// front end may keep it in order to return it.
-    pub fn publish(&mut self, router: Router<'_>, message: &Message) -> Result<Routing, Error> {
+    /// Routes a message, and keeps it. Even an unroutable one counts towards the limit, since it may have to be returned.
+    pub fn publish(&mut self, router: Router<'_>, message: &Message, mandatory: bool) -> Result<Routing, Error> {
         let targets = router.route(&mut self.routes, message)?;
         for &id in targets.queues {
             let part = self.parts.entry(id).or_insert_with(|| Part::new(router.open(id)));
@@ -55,8 +76,10 @@ impl Transaction {
         let copies = 1 + targets.queues.len() + targets.replies.len();
         self.allowance.take(message.bytes.len() + copies * size_of::<Message>())?;
         for id in targets.queues {
-            self.parts.get_mut(id).expect("it was entered above").messages.push(message.clone());
+            self.parts.get_mut(id).expect("it was entered above").places.push(self.publishes.len());
         }
+        let is_owed_a_return = mandatory && targets.replies.is_empty();
+        self.publishes.push(Publish { message: message.clone(), is_owed_a_return });
         self.replies.extend(targets.replies.iter().map(|&address| (address, message.bytes.clone())));
         Ok(targets.routing())
     }
@@ -66,12 +89,17 @@ impl Transaction {
         self.parts.entry(queue.id()).or_insert_with(|| Part::new(queue.clone())).settlements.push((delivery, how));
     }
 
-    /// Succeeds once every part is committed.
-    pub async fn commit(self) -> Result<(), Error> {
-        let Self { client, parts, replies, allowance: _until_committed, .. } = self;
+    /// Succeeds once every part is committed. Returns the mandatory messages that no queue has taken.
+    pub async fn commit(mut self) -> Result<Vec<Message>, Error> {
+        let client = self.client.clone();
+        // A deletion that this node has yet to hear of shows in the queue's answer instead.
+        if self.has_lost_a_queue(&client.cluster().last_known_catalog()) {
+            client.broker().read(|catalog| self.route_again(Router { client: &client, catalog })).await?;
+        }
+        let Self { mut publishes, parts, replies, allowance: _until_committed, .. } = self;
         let mut rounds = [const { Vec::new() }; 3];
         for part in parts.into_values() {
-            match (part.messages.is_empty(), part.settlements.is_empty()) {
+            match (part.places.is_empty(), part.settlements.is_empty()) {
                 (false, true) => rounds[0].push(part),
                 (false, false) => rounds[1].push(part),
                 (true, false) => rounds[2].push(part),
@@ -79,23 +107,52 @@ impl Transaction {
             }
         }
         for round in rounds {
-            join_all(round.into_iter().map(Part::commit)).await.into_iter().collect::<Result<(), _>>()?;
+            let answers = join_all(round.into_iter().map(|part| part.commit(&publishes))).await;
+            for taken in answers {
+                for place in taken? {
+                    publishes[place].is_owed_a_return = false;
+                }
+            }
         }
         for (address, reply) in replies {
             client.cluster().reply(address, reply);
         }
-        Ok(())
+        Ok(publishes.into_iter().filter(|publish| publish.is_owed_a_return).map(|publish| publish.message).collect())
+    }
+
+    fn has_lost_a_queue(&self, catalog: &Catalog) -> bool {
+        self.parts.iter().any(|(&id, part)| !part.places.is_empty() && catalog.queue_by_id(id).is_none())
+    }
+
+    /// Gives the messages of deleted queues to the queues that they are routed to now, unless those have them already.
+    fn route_again(&mut self, router: Router<'_>) {
+        let deleted = self.parts.extract_if(.., |&id, _| router.catalog.queue_by_id(id).is_none());
+        let places: BTreeSet<usize> = deleted.flat_map(|(_, part)| part.places).collect();
+        for place in places {
+            // The exchange may have gone with the queue, or the permission since. The message then has no new route.
+            let Ok(targets) = router.route(&mut self.routes, &self.publishes[place].message) else { continue };
+            for &id in targets.queues {
+                self.parts.entry(id).or_insert_with(|| Part::new(router.open(id))).places.push(place);
+            }
+        }
+        for part in self.parts.values_mut() {
+            part.places.sort_unstable();
+            part.places.dedup();
+        }
     }
 }
 
 impl Part {
     fn new(queue: QueueHandle) -> Self {
-        Self { queue, messages: Vec::new(), settlements: Vec::new() }
+        Self { queue, places: Vec::new(), settlements: Vec::new() }
     }
 
-    async fn commit(self) -> Result<(), Error> {
-        match self.queue.commit(self.settlements, self.messages).await {
-            Ok(()) | Err(QueueError::Refused(Refusal::Gone)) => Ok(()),
+    /// Returns the places of the messages that the queue has taken: all of them, or none if it is gone.
+    async fn commit(self, publishes: &[Publish]) -> Result<Vec<usize>, Error> {
+        let messages = self.places.iter().map(|&place| publishes[place].message.clone()).collect();
+        match self.queue.commit(self.settlements, messages).await {
+            Ok(()) => Ok(self.places),
+            Err(QueueError::Refused(Refusal::Gone)) => Ok(Vec::new()),
             Err(QueueError::Refused(_)) => Err(Error::PartialCommit),
             Err(QueueError::Unavailable(unavailable)) => Err(unavailable.into()),
         }

@@ -72,7 +72,7 @@ impl QueueHandle {
 
     /// Settles and then publishes, all in one step of the queue. If it is too full for any of the messages, it does
     /// nothing at all and refuses as `Full`: the deliveries are then still held. Like a publish, this should wait for
-    /// [`Self::room`], and the caller bounds its size. A refusal as `Gone` counts as done.
+    /// [`Self::room`], and the caller bounds its size.
     pub fn commit(
         &self,
         settlements: Vec<(DeliveryId, Settlement)>,

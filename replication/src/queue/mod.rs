@@ -24,6 +24,10 @@ impl Answer for Outcome {
     fn refused(&self) -> Vec<usize> {
         if let Self::Overflowed(places) = self { places.clone() } else { Vec::new() }
     }
+
+    fn is_gone(&self) -> bool {
+        matches!(self, Self::Refused(Refusal::Gone))
+    }
 }
 
 /// What a queue said, with its refusals as errors.

@@ -24,6 +24,11 @@ pub(crate) trait Answer {
     fn refused(&self) -> Vec<usize> {
         Vec::new()
     }
+
+    /// Whether the group took nothing, because it is being deleted.
+    fn is_gone(&self) -> bool {
+        false
+    }
 }
 
 /// Where the confirm of a publish goes.
@@ -33,8 +38,8 @@ pub(crate) struct Receipt {
 }
 
 impl Receipt {
-    pub(super) fn confirm(self, refused: Vec<usize>) {
-        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket, refused }); // It may have closed.
+    fn confirm(self, refused: Vec<usize>, queue_gone: bool) {
+        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket, refused, queue_gone }); // It may have closed.
     }
 }
 
@@ -104,7 +109,10 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
             for waiter in applied.waiters {
                 match waiter {
                     Waiter::Caller(caller) => _ = caller.send(outcome.clone()),
-                    Waiter::Publisher(receipt) => receipt.confirm(outcome.iter().flat_map(Answer::refused).collect()),
+                    Waiter::Publisher(receipt) => {
+                        let refused = outcome.iter().flat_map(Answer::refused).collect();
+                        receipt.confirm(refused, outcome.as_ref().is_some_and(Answer::is_gone));
+                    }
                 }
             }
             self.bytes -= applied.bytes;
@@ -117,7 +125,7 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
     pub(super) fn abandon(&mut self) {
         for waiter in self.pending.drain(..).flat_map(|pending| pending.waiters) {
             if let Waiter::Publisher(receipt) = waiter {
-                receipt.confirm(Vec::new());
+                receipt.confirm(Vec::new(), true);
             }
         }
         *self = Self::new();

@@ -29,6 +29,8 @@ pub enum Event {
         ticket: u64,
         /// The places in that call, rising, of the messages that the queue was too full to take. Nearly always none.
         refused: Vec<usize>,
+        /// Whether the queue was deleted before it had confirmed them.
+        queue_gone: bool,
     },
     /// Messages for a consumer, in order. They may come before `subscribe` resolves, and after `cancel`: drop those.
     Deliveries {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use bytes::Bytes;
+
 use crate::broker::Fate;
 
 #[derive(Debug, Default)]
@@ -11,14 +13,18 @@ pub(super) struct Confirms {
     pending: BTreeMap<u64, Pending>,
     /// Not yet announced.
     decided: Vec<(u64, Fate)>,
+    /// Mandatory messages whose queues were all deleted before they took them. They go back ahead of their confirms.
+    returns: Vec<Bytes>,
 }
 
 #[derive(Debug)]
 struct Pending {
     /// How many of its queues have yet to answer.
     copies: usize,
-    /// One refusal is enough to refuse the publish.
+    /// Of the copies that have been answered. It starts as that of a message that no queue has.
     fate: Fate,
+    /// The message, if it is mandatory and may yet have to be returned.
+    returnable: Option<Bytes>,
 }
 
 impl Confirms {
@@ -31,13 +37,13 @@ impl Confirms {
         self.pending.len()
     }
 
-    /// Gives the next number to a publish that went to `copies` queues.
-    pub(super) fn published(&mut self, copies: usize) {
+    /// Gives the next number to a publish that went to `copies` queues. A mandatory message is `returnable`.
+    pub(super) fn published(&mut self, copies: usize, returnable: Option<Bytes>) {
         self.published += 1;
         if copies == 0 {
             self.decided.push((self.published, Fate::Safe));
         } else {
-            self.pending.insert(self.published, Pending { copies, fate: Fate::Safe });
+            self.pending.insert(self.published, Pending { copies, fate: Fate::QueueGone, returnable });
         }
     }
 
@@ -46,12 +52,21 @@ impl Confirms {
         let Entry::Occupied(mut entry) = self.pending.entry(number) else { unreachable!("each copy is answered once") };
         let pending = entry.get_mut();
         pending.copies -= 1;
-        if fate == Fate::Refused {
-            pending.fate = fate;
+        pending.fate = pending.fate.and(fate);
+        if pending.fate != Fate::QueueGone {
+            pending.returnable = None;
         }
         if pending.copies == 0 {
-            self.decided.push((number, entry.remove().fate));
+            let Pending { fate, returnable, .. } = entry.remove();
+            self.returns.extend(returnable);
+            // Like an unroutable message, one without a queue is acknowledged.
+            self.decided.push((number, if fate == Fate::Refused { fate } else { Fate::Safe }));
         }
+    }
+
+    /// The messages to return before the next [`Self::announce`].
+    pub(super) fn take_returns(&mut self) -> Vec<Bytes> {
+        std::mem::take(&mut self.returns)
     }
 
     /// Calls `send` with a number, its fate, and whether that covers all before it. Those ahead of a publish that is
@@ -74,13 +89,13 @@ impl Confirms {
 
 #[cfg(test)]
 mod tests {
-    use super::Fate::{Refused, Safe};
+    use super::Fate::{QueueGone, Refused, Safe};
     use super::*;
 
     fn after_publishing(copies: &[usize]) -> Confirms {
         let mut confirms = Confirms::default();
         for &copies in copies {
-            confirms.published(copies);
+            confirms.published(copies, None);
         }
         confirms
     }
@@ -122,6 +137,25 @@ mod tests {
         let mut confirms = after_publishing(&[1, 1, 1, 1]);
         assert_eq!(sent_after(&mut confirms, &[1, 3, 4], &[]), "ack 1, ack 3, ack 4");
         assert_eq!(sent_after(&mut confirms, &[2], &[]), "ack 2");
+    }
+
+    #[test]
+    fn a_mandatory_message_is_returned_only_if_all_of_its_queues_have_gone() {
+        let cases = [
+            ([QueueGone, QueueGone], 1, "ack 1"),
+            ([QueueGone, Safe], 0, "ack 1"),
+            ([Safe, QueueGone], 0, "ack 1"),
+            ([Refused, QueueGone], 0, "nack 1"),
+        ];
+        for (fates, returns, sent) in cases {
+            let mut confirms = Confirms::default();
+            confirms.published(fates.len(), Some(Bytes::from_static(b"message")));
+            for fate in fates {
+                confirms.answered(1, fate);
+            }
+            assert_eq!(confirms.take_returns().len(), returns, "{fates:?}");
+            assert_eq!(sent_after(&mut confirms, &[], &[]), sent, "{fates:?}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use warren_replication::Fetched;
 
 use super::deliveries::fetch;
 use super::{Channel, Confirms, Fault, Link, Mode, Task, saturated, topology};
-use crate::broker::{DIRECT_REPLY_TO, Queue};
+use crate::broker::{DIRECT_REPLY_TO, Message, Queue};
 use crate::observe::Measure;
 
 /// What a task comes back with.
@@ -39,7 +39,10 @@ pub(super) enum Done {
         no_ack: bool,
     },
     FetchedNothing,
-    Committed,
+    Committed {
+        /// The mandatory messages that are in no queue.
+        returns: Vec<Message>,
+    },
     /// The channel has closed at the client's request.
     Closed,
     /// The channel has closed with its connection.
@@ -144,7 +147,7 @@ impl Channel {
                 self.activity.tally[Measure::FetchedNothing] += 1;
                 link.out.method(self.number, &AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
             }
-            Done::Committed => self.committed(link),
+            Done::Committed { returns } => self.committed(link, &returns)?,
             Done::Closed => {
                 self.send(link, channel::AMQPMethod::CloseOk(channel::CloseOk {}));
                 self.forget_session(link);

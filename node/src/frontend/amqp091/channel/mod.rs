@@ -43,8 +43,8 @@ use super::assembler::{Assembler, Command, Partial, Publish};
 use super::fault::{Failure, Fault, Scope};
 use super::link::Link;
 use super::outlet::Waiting;
-use crate::broker::{Client, Envelope, Fate, Lane, Seat};
-use crate::observe::{Activity, ChannelStatus, Measure};
+use crate::broker::{Client, Envelope, Lane, Seat};
+use crate::observe::{Activity, ChannelStatus};
 
 /// The part of a method that waits for the cluster.
 type Task = BoxFuture<'static, Result<Done, Fault>>;
@@ -192,11 +192,11 @@ impl Channel {
 
     pub(super) fn notify(&mut self, link: &mut Link, event: Event) {
         match event {
-            Event::Confirmed { ticket, refused } => {
+            Event::Confirmed { ticket, refused, queue_gone } => {
                 if let Some(waited) = self.lane.time_since(ticket) {
                     link.client.broker().observer().confirm_latency().observe(waited.as_secs_f64());
                 }
-                let fates = self.lane.confirmed(&mut link.window, ticket, refused);
+                let fates = self.lane.confirmed(&mut link.window, ticket, refused, queue_gone);
                 if let Mode::Confirm(confirms) = &mut self.session.mode {
                     fates.for_each(|(number, fate)| confirms.answered(number, fate));
                 }
@@ -369,15 +369,6 @@ impl Channel {
 
     fn dequeue(&mut self) -> Option<Command> {
         self.backlog.pop_front().inspect(|command| self.backlog_bytes -= command.memory_bytes())
-    }
-
-    fn send_confirms(&mut self, link: &mut Link) {
-        if let Mode::Confirm(confirms) = &mut self.session.mode {
-            self.activity.tally[Measure::Confirmed] += confirms.announce(|number, fate, multiple| match fate {
-                Fate::Safe => link.out.ack(self.number, number, multiple),
-                Fate::Refused => link.out.nack(self.number, number, multiple),
-            });
-        }
     }
 
     fn send(&self, link: &mut Link, method: AMQPMethod) {

@@ -10,7 +10,7 @@ use warren_proto::amqp::MethodId;
 use warren_replication::PATIENCE;
 
 use super::{Channel, Command, Failure, Fault, Link, Mode, Publish, content};
-use crate::broker::{Obstacle, Router, Routing};
+use crate::broker::{Fate, Obstacle, Router, Routing};
 use crate::observe::Measure;
 
 /// The catalog that a batch is routed by, or why none of it can go.
@@ -130,31 +130,49 @@ impl Channel {
             Mode::Confirm(confirms) => {
                 self.lane.publish(router, &mut link.window, message, Some(confirms.next_number()))
             }
-            Mode::Tx(open) => open.work.publish(router, message),
+            Mode::Tx(open) => open.work.publish(router, message, publish.mandatory),
         };
-        let (copies, returned) = match routing? {
+        let (copies, is_unroutable) = match routing? {
             Routing::Copies(copies) => (copies, false),
-            Routing::Unroutable => {
-                self.activity.tally[if publish.mandatory { Measure::Returned } else { Measure::Dropped }] += 1;
-                (0, publish.mandatory)
-            }
+            Routing::Unroutable => (0, true),
             Routing::Held(obstacle) => return Ok(Some(obstacle)),
         };
         self.activity.published(content(&message.bytes)?.exchange, copies);
         if link.traces_publishes {
             link.client.trace_publish(catalog, link.via(self.number), message);
         }
-        match mode {
-            Mode::Tx(open) if returned => open.returns.push(message.clone()),
-            _ if returned => link.out.return_unroutable(self.number, &content(&message.bytes)?),
-            _ => {}
+        if let Mode::Confirm(confirms) = mode {
+            confirms.published(copies, publish.mandatory.then(|| message.bytes.clone()));
         }
-        match mode {
-            Mode::Plain => {}
-            Mode::Confirm(confirms) => confirms.published(copies),
-            Mode::Tx(open) => open.published += 1,
+        if is_unroutable && !publish.mandatory {
+            self.activity.tally[Measure::Dropped] += 1;
+        }
+        if let Mode::Tx(open) = mode {
+            // A transaction returns its messages at the commit.
+            open.published += 1;
+        } else if is_unroutable && publish.mandatory {
+            self.send_return(link, &message.bytes)?;
         }
         Ok(None)
+    }
+
+    /// Gives a mandatory message that is in no queue back to its publisher.
+    pub(super) fn send_return(&mut self, link: &mut Link, message: &[u8]) -> Result<(), Fault> {
+        self.activity.tally[Measure::Returned] += 1;
+        link.out.return_unroutable(self.number, &content(message)?);
+        Ok(())
+    }
+
+    pub(super) fn send_confirms(&mut self, link: &mut Link) {
+        let Mode::Confirm(confirms) = &mut self.session.mode else { return };
+        for message in confirms.take_returns() {
+            self.send_return(link, &message).expect("the message was read when it was routed");
+        }
+        let Mode::Confirm(confirms) = &mut self.session.mode else { return };
+        self.activity.tally[Measure::Confirmed] += confirms.announce(|number, fate, multiple| match fate {
+            Fate::Safe | Fate::QueueGone => link.out.ack(self.number, number, multiple),
+            Fate::Refused => link.out.nack(self.number, number, multiple),
+        });
     }
 }
 

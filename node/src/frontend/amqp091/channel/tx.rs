@@ -5,7 +5,7 @@ use std::mem;
 use futures_util::{FutureExt, TryFutureExt};
 use warren_proto::amqp::protocol::{AMQPClass, tx};
 
-use super::{Channel, Done, Fault, Held, Link, Mode, Task, content};
+use super::{Channel, Done, Fault, Held, Link, Mode, Task};
 use crate::broker::{Message, Transaction};
 
 pub(super) struct Tx {
@@ -14,13 +14,11 @@ pub(super) struct Tx {
     pub(super) published: usize,
     /// The deliveries that `work` settles, by tag. They are the channel's to give back until the commit has succeeded.
     pub(super) answered: Vec<(u64, Held)>,
-    /// Mandatory messages that reach no queue.
-    pub(super) returns: Vec<Message>,
 }
 
 impl Tx {
     fn new(link: &Link) -> Self {
-        Self { work: Transaction::new(&link.client), published: 0, answered: Vec::new(), returns: Vec::new() }
+        Self { work: Transaction::new(&link.client), published: 0, answered: Vec::new() }
     }
 }
 
@@ -36,12 +34,9 @@ impl Channel {
                 SelectOk(tx::SelectOk {})
             }
             (Commit(_), Mode::Tx(open)) => {
-                for message in mem::take(&mut open.returns) {
-                    link.out.return_unroutable(self.number, &content(&message.bytes)?);
-                }
                 open.published = 0;
                 let work = mem::replace(&mut open.work, Transaction::new(&link.client));
-                return Ok(Some(work.commit().map_ok(|()| Done::Committed).err_into().boxed()));
+                return Ok(Some(work.commit().map_ok(|returns| Done::Committed { returns }).err_into().boxed()));
             }
             (Rollback(_), Mode::Tx(_)) => {
                 self.roll_back(link);
@@ -54,13 +49,17 @@ impl Channel {
         Ok(None)
     }
 
-    pub(super) fn committed(&mut self, link: &mut Link) {
+    pub(super) fn committed(&mut self, link: &mut Link, returns: &[Message]) -> Result<(), Fault> {
+        for message in returns {
+            self.send_return(link, &message.bytes)?;
+        }
         if let Mode::Tx(open) = &mut self.session.mode {
             for (_, held) in mem::take(&mut open.answered) {
                 self.session.consumers.note_answered(&held);
             }
         }
         link.out.method(self.number, &AMQPClass::Tx(tx::AMQPMethod::CommitOk(tx::CommitOk {})));
+        Ok(())
     }
 
     /// Drops the publishes of a transaction, if there is one. Its deliveries await an answer again, under their tags.
