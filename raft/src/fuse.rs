@@ -6,18 +6,36 @@ use tokio::sync::watch;
 
 /// Blows once, and remembers the first cause.
 #[derive(Clone, Default)]
-pub struct Fuse(watch::Sender<Option<String>>);
+pub struct Fuse(watch::Sender<Option<StopCause>>);
+
+/// Why a running node must stop, such as a failed disk.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct StopCause {
+    reason: String,
+    /// Whether starting the node again mends it, so that no operator is needed.
+    pub wants_restart: bool,
+}
 
 impl Fuse {
     /// Stops the node, because going on could lose or corrupt data.
-    pub fn blow(&self, cause: impl Display) {
-        self.0.send_modify(|first| _ = first.get_or_insert_with(|| cause.to_string()));
+    pub fn blow(&self, reason: impl Display) {
+        self.stop(StopCause { reason: reason.to_string(), wants_restart: false });
+    }
+
+    /// Stops the node, and asks for it to be started again at once, under a new boot number.
+    pub fn restart(&self, reason: impl Display) {
+        self.stop(StopCause { reason: reason.to_string(), wants_restart: true });
+    }
+
+    fn stop(&self, cause: StopCause) {
+        self.0.send_modify(|first| _ = first.get_or_insert(cause));
     }
 
     /// Waits until it has blown, and tells why.
-    pub async fn blown(&self) -> String {
+    pub async fn blown(&self) -> StopCause {
         let mut watch = self.0.subscribe();
         let cause = watch.wait_for(Option::is_some).await.expect("`self` keeps the channel open");
-        cause.clone().unwrap_or_default()
+        cause.clone().expect("it was waited for")
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use crate::shared::Core;
-use crate::{Alarm, NodeId, View};
+use crate::{Alarm, Node, NodeId, View};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A node whose sync has taken this long gives up its groups.
@@ -23,18 +23,25 @@ const HAMPERED_PERIODS_MIN: u64 = 10;
 pub(crate) struct Health {
     pub(crate) disk_free_bytes_min: u64,
     low_on_memory: AtomicBool,
+    is_stalled: AtomicBool,
     /// How many times a replica here has stood for election.
     pub(crate) elections: AtomicU64,
-    /// Has a token for each replica here that is stopped and waits to be replaced.
-    pub(crate) condemned: TaskTracker,
+    /// Has a token for each replica here that has lost its data, until its group has taken in a new one.
+    pub(crate) missed_replicas: TaskTracker,
     /// Why publishers on this node should be held.
     pub(crate) alarm: watch::Sender<Option<Alarm>>,
 }
 
 impl Health {
     pub(crate) fn new(disk_free_bytes_min: u64) -> Self {
-        let (low_on_memory, elections, condemned, alarm) = Default::default();
-        Self { disk_free_bytes_min, low_on_memory, elections, condemned, alarm }
+        Self {
+            disk_free_bytes_min,
+            low_on_memory: AtomicBool::new(false),
+            is_stalled: AtomicBool::new(false),
+            elections: AtomicU64::new(0),
+            missed_replicas: TaskTracker::new(),
+            alarm: watch::Sender::new(None),
+        }
     }
 
     pub(crate) fn set_low_on_memory(&self, low: bool) {
@@ -51,7 +58,49 @@ impl Health {
     }
 }
 
+/// What a node says of itself that no group's leader can see.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeCondition {
+    /// Some replica there has lost data and cannot vote, though its leader may count on it.
+    pub recovering: bool,
+    /// Its disk has taken no write for seconds, because it hangs or is full.
+    pub stalled: bool,
+    /// The members that it cannot reach.
+    pub unreached: Vec<NodeId>,
+}
+
+impl NodeCondition {
+    /// Whether a replica there that holds every entry can be counted on to vote and to take more.
+    pub fn is_reliable(&self) -> bool {
+        !self.recovering && !self.stalled
+    }
+}
+
+impl Node {
+    /// What a member has last said of itself. `None` until it has, since its link was made.
+    pub fn condition_of(&self, node: NodeId) -> Option<NodeCondition> {
+        if node == self.core.id { Some(self.core.condition()) } else { self.core.peers.condition_of(node) }
+    }
+
+    /// Whether so many disks have stalled that no majority of the root group's voters can store anything.
+    pub fn is_stalled(&self) -> bool {
+        let view = self.view().borrow().clone();
+        let can_store = |&node: &NodeId| view.is_up(node) && self.condition_of(node).is_none_or(|it| !it.stalled);
+        view.has_majority() && view.voters().filter(can_store).count() <= view.voters().count() / 2
+    }
+}
+
 impl Core {
+    pub(crate) fn condition(&self) -> NodeCondition {
+        let has_lost_its_log = self.identity.lock().has_just_lost_its_log();
+        let down = |view: &View| view.members().filter(|(_, member)| !member.up).map(|(node, _)| node).collect();
+        NodeCondition {
+            recovering: has_lost_its_log || self.restores.is_verifying() || !self.health.missed_replicas.is_empty(),
+            stalled: self.health.is_stalled.load(Ordering::Relaxed),
+            unreached: self.peers.look(down),
+        }
+    }
+
     pub(crate) fn is_low_on_disk(&self) -> bool {
         self.health.is_low_on_disk(self.log.free_bytes(), true)
     }
@@ -84,17 +133,20 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
         if stalled_periods == STALL_PERIODS_MIN {
             tracing::warn!("the disk has stalled; this node leads no queue until it answers");
         }
+        let is_stalled = stalled_periods >= STALL_PERIODS_MIN;
+        health.is_stalled.store(is_stalled, Ordering::Relaxed);
 
         let memory = health.is_low_on_memory().then_some(Alarm::Memory);
-        let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
+        let nodes = core.peers.members();
         let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
         // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
         let isolated = !core.peers.look(View::has_majority);
-        let hampered = isolated || !health.condemned.is_empty();
+        let hampered = isolated || !health.missed_replicas.is_empty();
         hampered_periods = if hampered { hampered_periods + 1 } else { 0 };
+        let is_verifying = core.restores.is_verifying();
         core.peers.update(core.id, |me| {
             me.alarm = low_on_disk.then_some(Alarm::Disk).or(memory);
-            me.unfit = steps_aside || stalled_periods >= STALL_PERIODS_MIN || hampered_periods >= HAMPERED_PERIODS_MIN;
+            me.unfit = steps_aside || is_verifying || is_stalled || hampered_periods >= HAMPERED_PERIODS_MIN;
         });
         let alarm = memory.or(core.peers.look(|view| view.shortage(nodes.iter().copied())));
         health.alarm.send_if_modified(|shown| std::mem::replace(shown, alarm) != alarm);

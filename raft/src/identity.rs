@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fs::{FileSystem, names, twin};
 use crate::log::{Log, Sizes};
+use crate::restore::History;
 use crate::roster::{Card, Roster};
 use crate::{GroupId, NodeId, REMOVED_FILE, StartError, StorageError, transplant};
 
@@ -35,7 +36,7 @@ impl Belonging {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) node: NodeId,
-    /// Counts the starts. It is stored before it is used, so no two share a number.
+    /// Rises with each start. It is stored before it is used, so no two share a number.
     pub(crate) boot: u64,
     /// Set once, when the node founds or joins one.
     pub(crate) cluster: Option<u64>,
@@ -58,10 +59,18 @@ impl Identity {
         (self.cluster, self.founders, self.roster) = (Some(cluster), founders, roster);
     }
 
-    /// Opens a data directory, or sets up an empty one, and counts this start.
-    pub(crate) fn boot(fs: &Arc<dyn FileSystem>, sizes: Sizes, has_peers: bool) -> Result<(Self, Log), StorageError> {
+    /// Opens a data directory, or sets up an empty one, and numbers this start.
+    pub(crate) fn boot(
+        fs: &Arc<dyn FileSystem>,
+        sizes: Sizes,
+        has_peers: bool,
+    ) -> Result<(Self, History, Log), StorageError> {
+        let mut history = History::read(&**fs)?;
         // The log is made first, so an identity without one means loss, never a new node.
         let (mut identity, log) = match twin::read::<Self>(&**fs, NAME)? {
+            Some(identity) if history.set_aside_diverged_log(&**fs, identity.boot)? => {
+                (identity, Log::create(fs.clone(), sizes)?)
+            }
             Some(mut identity) => match Log::open(fs.clone(), sizes) {
                 Err(damage @ StorageError::Damaged(_)) if has_peers && identity.roster.cards.len() >= 3 => {
                     identity.forget(&**fs, &damage)?;
@@ -74,9 +83,16 @@ impl Identity {
             }
             None => (Self::new(), Log::create(fs.clone(), sizes)?),
         };
-        identity.boot += 1;
+        let last_frame = if identity.has_just_lost_its_log() { None } else { Some(log.last_synced_frame()) };
+        identity.boot = history.begin(identity.boot, last_frame);
+        log.with_reserve(|| history.store(&**fs))?;
         log.with_reserve(|| identity.store(&**fs))?;
-        Ok((identity, log))
+        Ok((identity, history, log))
+    }
+
+    /// Whether it has given up its log, and has yet to hear which groups it was in.
+    pub(crate) fn has_just_lost_its_log(&self) -> bool {
+        self.forgotten_up_to == Some(UNKNOWN)
     }
 
     /// Gives up a log whose damage could concern any group.
@@ -94,7 +110,7 @@ impl Identity {
 
     /// Learns that no group above `last` existed before this boot.
     pub(crate) fn bound_the_loss(&mut self, last: GroupId) {
-        if self.forgotten_up_to == Some(UNKNOWN) {
+        if self.has_just_lost_its_log() {
             self.forgotten_up_to = Some(last);
         }
     }

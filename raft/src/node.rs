@@ -18,6 +18,7 @@ use crate::identity::{Belonging, Identity, damaged_logs, heed_marks};
 use crate::lease::Lease;
 use crate::log::{Sizes, Threads};
 use crate::peer::{self, Gateway, Network, Note, Peers, View};
+use crate::restore::{self, RestoreDetector};
 use crate::roster::{self, Card};
 use crate::shared::{Core, Tasks};
 use crate::{Alarm, Fuse, GroupId, Machine, NodeId, PROTOCOL, StartError, election};
@@ -28,6 +29,7 @@ const TRANSFERS_MAX: usize = 4;
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(5);
 
 /// What a node needs to know to start.
+#[derive(Clone)]
 pub struct Settings {
     /// How people and error texts refer to this node.
     pub name: String,
@@ -42,6 +44,7 @@ pub struct Settings {
 }
 
 /// How a node reaches the others.
+#[derive(Clone)]
 pub struct Peering {
     /// Where they reach this one, and how it calls them.
     pub network: Arc<dyn Network>,
@@ -85,6 +88,21 @@ impl Node {
 
     /// All of a start but the log's threads.
     pub(crate) async fn assemble(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
+        loop {
+            let node = Self::assemble_once(settings.clone(), sizes).await?;
+            // Each member that can tell of a restore gets to, before any group here answers another.
+            if let Some(gateway) = &node.gateway {
+                gateway.greet_members(&node.core.peers).await;
+            }
+            let restores = &node.core.restores;
+            if !restores.is_halted() {
+                return Ok(node);
+            }
+            once_there_is_room(|| async { Ok(restores.store().await?) }).await?;
+        }
+    }
+
+    async fn assemble_once(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
         let Settings { name, zone, fs, peering, disk_free_bytes_min } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
         heed_marks(&*fs)?;
@@ -92,13 +110,15 @@ impl Node {
         let boot = |fs| async move {
             tokio::task::spawn_blocking(move || Identity::boot(&fs, sizes, has_peers)).await.map_err(io::Error::from)?
         };
-        let (mut identity, log) = once_there_is_room(|| boot(fs.clone())).await?;
+        let (mut identity, history, log) = once_there_is_room(|| boot(fs.clone())).await?;
+        let restores = RestoreDetector::new(identity.node, identity.boot, history, fs.clone(), log.clone());
         let (tasks, fuse) = (Tasks::default(), Fuse::default());
         let cancel = tasks.cancel.clone().drop_guard();
 
         let card = Card { name, zone, boot: identity.boot, protocol: *PROTOCOL.end(), ..Card::default() };
         identity.roster.introduce(identity.node, &card);
-        let gateway = peering.zip(keys).map(|(peering, keys)| Gateway::open(&identity, &card, peering, keys, &tasks));
+        let gateway =
+            peering.zip(keys).map(|(peering, keys)| Gateway::open(&identity, &card, peering, keys, &restores, &tasks));
         match (identity.roster.cards.len(), &gateway) {
             (0, None) => identity.enter(Belonging::alone(identity.node, card)),
             (0, Some(gateway)) => identity.enter(gateway.enter().await?),
@@ -127,6 +147,7 @@ impl Node {
             transfers: Semaphore::new(TRANSFERS_MAX),
             health: Health::new(disk_free_bytes_min),
             identity: Mutex::new(identity),
+            restores,
             fs,
             log,
             fuse,
@@ -141,6 +162,7 @@ impl Node {
         assert!(core.owner.set(Box::new(owner)).is_ok(), "a node is served once");
         core.tasks.spawn(peer::keep_time(core.clone()));
         core.tasks.spawn(roster::keep(core.clone()));
+        core.tasks.spawn(restore::keep_stored(core.clone()));
         core.tasks.spawn(health::keep_watch(core.clone()));
         core.tasks.spawn(election::sweep(core.clone()));
         core.tasks.spawn(election::greet_returning_peers(core.clone()));
@@ -166,7 +188,7 @@ impl Node {
         self.core.cluster
     }
 
-    /// Counts the starts of this node.
+    /// Rises with each start of this node.
     pub fn boot(&self) -> u64 {
         self.core.identity.lock().boot
     }
@@ -306,6 +328,9 @@ impl Node {
         let replicas = std::mem::take(&mut *self.core.replicas.write());
         for replica in replicas.values() {
             replica.close().await;
+        }
+        if let Err(error) = self.core.restores.store().await {
+            tracing::warn!("cannot store the history: {error}");
         }
         let threads = self.threads.lock().take();
         let _ = tokio::task::spawn_blocking(move || drop(threads)).await;

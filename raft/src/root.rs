@@ -42,8 +42,7 @@ impl Core {
         self.lease.send_modify(Lease::give_up);
         let kind = Some(request::Kind::Farewell(self.identity.lock().boot));
         let tell = |node| Some(self.peers.link(node)?.ask(Request { kind: kind.clone(), ..Request::default() }));
-        let nodes: Vec<_> = self.peers.look(|view| view.members().map(|(node, _)| node).collect());
-        join_all(nodes.into_iter().filter_map(tell)).await;
+        join_all(self.peers.members().into_iter().filter_map(tell)).await;
     }
 
     /// Keeps asking, since a node that has just started may have a lease before this one has a link with it.
@@ -85,7 +84,7 @@ impl Node {
         let (core, committed_by) = (&self.core, Instant::now());
         // This node then knows all who were members at that entry. One that joins later has no lease without it.
         self.await_applied(index).await;
-        let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
+        let nodes = core.peers.members();
         let mut barrier = Barrier::new(&core.lease.borrow(), &nodes, committed_by, core.peers.departed_until());
         let mut reports: FuturesUnordered<_> = nodes.into_iter().map(|node| core.report_of(node, index)).collect();
         while let Some(deadline) = barrier.passed_at().filter(|&deadline| deadline > Instant::now()) {

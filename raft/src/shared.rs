@@ -19,6 +19,7 @@ use crate::identity::Identity;
 use crate::lease::Lease;
 use crate::log::Log;
 use crate::peer::Peers;
+use crate::restore::RestoreDetector;
 use crate::{Fuse, GroupId, NodeId, Owner, ReplicaId};
 
 /// Ample time to open the empty replicas of all groups.
@@ -47,6 +48,7 @@ pub(crate) struct Core {
     pub(crate) leaving: CancellationToken,
     pub(crate) transfers: Semaphore,
     pub(crate) health: Health,
+    pub(crate) restores: Arc<RestoreDetector>,
 }
 
 /// Owns a node's tasks, and ends them all at once.
@@ -96,6 +98,11 @@ impl Core {
     /// A name above all that this node has had in any group, even those that it has forgotten.
     pub(crate) fn new_incarnation(&self) -> ReplicaId {
         ReplicaId { node: self.id, incarnation: self.next_incarnation.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// Whether [`Self::new_incarnation`] has given out this name since the node started.
+    pub(crate) fn is_of_this_boot(&self, name: ReplicaId) -> bool {
+        name.incarnation >> 32 == self.identity.lock().boot
     }
 
     /// Changes the identity, on disk first.

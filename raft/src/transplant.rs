@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use crate::fs::{Disk, FileSystem, names};
-use crate::{REMOVED_FILE, identity};
+use crate::{REMOVED_FILE, identity, restore};
 
 pub(crate) const FOLDER: &str = "recovering";
 /// The names of the copy: while it is made, while the old data is moved out, and while it is moved in.
@@ -80,7 +80,8 @@ impl Transplant {
 
 /// Whatever else an operator keeps in the directory stays where it is.
 fn is_data(name: &str) -> bool {
-    name == REMOVED_FILE || names::is_copy_of(name, identity::NAME) || names::is_log_file(name)
+    let is_copy = names::is_copy_of(name, identity::NAME) || names::is_copy_of(name, restore::NAME);
+    name == REMOVED_FILE || is_copy || names::is_log_file(name)
 }
 
 /// A log that was given up belongs to the old data, or the recovered node would delete it.

@@ -11,16 +11,14 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Catalog, Command, Outcome, QueueRecord};
 use warren_machine::{NodeId, Origin, Timestamp};
-use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, Vitals};
+use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, StopCause, Vitals};
 
 use crate::catalog::{Applied, CatalogService, Item, Sled, Store};
 use crate::hub::Hub;
 use crate::patience::patiently;
 use crate::service::member;
 use crate::session::{Destination, Reply, Session};
-use crate::{
-    Failure, Mailbox, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host, placement,
-};
+use crate::{Mailbox, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host, placement};
 
 pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
 
@@ -90,7 +88,7 @@ impl Cluster {
         let nodes: Vec<_> = hub.view.borrow().voters().collect();
         let name = format!("warren-{:08x}", hub.node.cluster() >> 32).into();
 
-        let catalog = CatalogService::load(hub.clone(), stored);
+        let catalog = CatalogService::load(hub.clone(), stored).await;
         let group = hub.node.open_root(Box::new(catalog.clone())).await?;
         let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes);
         let (inbox, received) = host::inbox();
@@ -110,14 +108,15 @@ impl Cluster {
         let mut changes = self.catalog.changes();
         while !self.catalog.read().has_arrived(self.origin()) && changes.changed().await.is_ok() {}
         self.hub.queues.drop_moved(&self.hub);
+        self.hub.queues.expect_replicas(&self.hub);
         self.arrived.cancel();
         let last_queue = self.catalog.read().queues().map(|queue| queue.id.0).max().unwrap_or_default();
         self.hub.node.groups_known_up_to(GroupId(last_queue)).await;
     }
 
     /// Resolves when the node must stop because it cannot go on safely.
-    pub async fn failed(&self) -> Failure {
-        Failure(self.hub.node.fuse().blown().await)
+    pub async fn failed(&self) -> StopCause {
+        self.hub.node.fuse().blown().await
     }
 
     /// Hands leaderships over, then stops all tasks and syncs the log. Close the clients first.
@@ -148,6 +147,11 @@ impl Cluster {
     /// How this node stands.
     pub fn vitals(&self) -> Vitals {
         self.hub.node.vitals()
+    }
+
+    /// Whether so many disks have stalled that the cluster can store nothing.
+    pub fn is_stalled(&self) -> bool {
+        self.hub.node.is_stalled()
     }
 
     /// The time of day, as most members have it.

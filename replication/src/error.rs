@@ -3,11 +3,6 @@
 use warren_machine::queue::Refusal;
 use warren_raft::{NodeId, View};
 
-/// What stopped a running node, such as a failed disk.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Failure(pub(crate) String);
-
 /// No quorum answered within [`PATIENCE`](crate::PATIENCE). The operation may still take effect.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{subject} is unavailable: {cause}")]

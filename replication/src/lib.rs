@@ -27,7 +27,7 @@ mod session;
 
 pub use catalog::MemoryStore;
 pub use cluster::{Cluster, NodeStatus, Settings, Waits};
-pub use error::{Failure, QueueError, Unavailable};
+pub use error::{QueueError, Unavailable};
 pub use inquiry::{Gathered, Question, Unanswered};
 pub use patience::{PATIENCE, Patience};
 pub use placement::{ClusterStatus, MemberStatus, OperatorError, QueueCounts, QueueStatus, ReplicaStatus, State};
@@ -38,4 +38,4 @@ pub use replies::{ReplyAddress, ReplyBox};
 pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};
 pub use session::{Delivery, Ending, Event, Mailbox};
-pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, Vitals};
+pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, StopCause, Vitals};

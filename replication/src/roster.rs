@@ -80,12 +80,26 @@ impl QueueReplica {
         self.members().into_iter().filter_map(|replica| Some((member(replica.node), replica.lag?)))
     }
 
+    /// `None` while it is unloaded.
+    pub(crate) fn group(&self) -> Option<Group> {
+        match &self.0 {
+            Form::Loaded(loaded) => Some(loaded.group.clone()),
+            Form::Unloaded { .. } => None,
+        }
+    }
+
     pub(crate) fn members(&self) -> Vec<Progress> {
         match &self.0 {
             Form::Loaded(loaded) => loaded.group.replicas(),
             Form::Unloaded { record, summary, .. } => {
                 let lag = |node| (self.leads() && !summary.behind.contains(node)).then_some(0);
-                let progress = |node| Progress { lag: lag(node), node: peer(*node), voter: true, transfer: None };
+                let progress = |node| Progress {
+                    last_index: None,
+                    lag: lag(node),
+                    node: peer(*node),
+                    voter: true,
+                    transfer: None,
+                };
                 record.nodes().iter().map(progress).collect()
             }
         }

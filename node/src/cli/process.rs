@@ -1,6 +1,8 @@
 //! The process itself: how it is asked to stop, what a panic does to it, and its limits.
 
-use std::{io, panic, process, thread};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::{env, io, panic, process, thread};
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -28,6 +30,13 @@ pub(super) fn raise_open_files_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!(%error, ?limit, "cannot raise the limit on open files");
     }
+}
+
+/// Runs `program` afresh in this process, with the same arguments, so that no service manager has to. It returns only
+/// if that fails. To the data directory it is the same as a kill.
+pub(super) fn restart(program: &Path) -> io::Error {
+    let mut arguments = env::args_os();
+    process::Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec()
 }
 
 /// The ways in which the process is asked to stop.

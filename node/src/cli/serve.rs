@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use warren_replication::{Cluster, Peering, REMOVED_FILE, Settings};
+use warren_replication::{Cluster, Peering, REMOVED_FILE, Settings, StopCause};
 
 use super::exit::Exit;
 use super::process::{self, StopRequests};
@@ -55,7 +55,16 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if let Some(share) = &share {
         config.name.clone_from(&share.name);
     }
+    // The path is taken now, since an upgrade may replace the file while the node runs.
+    let program = std::env::current_exe();
     let served = serve(&config, arguments.supervised).await;
+    if let Err(error) = &served
+        && error.downcast_ref::<StopCause>().is_some_and(|cause| cause.wants_restart)
+    {
+        tracing::warn!("restarting: {error}");
+        let program = program.context("cannot find this program, to restart it")?;
+        return Err(process::restart(&program)).with_context(|| format!("cannot restart {}", program.display()));
+    }
     // A service manager can tell by the code that a restart is of no use.
     served
         .map_err(|error| if config.data_dir.join(REMOVED_FILE).exists() { Exit::Config.because(error) } else { error })
@@ -129,7 +138,7 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     };
     tokio::select! {
         biased;
-        failure = cluster.failed() => bail!("{failure}"),
+        cause = cluster.failed() => Err(cause.into()),
         () = requests => bail!("stopped at once by a second signal"),
         Err(error) = furnishing => Err(error),
         () = node => Ok(()),

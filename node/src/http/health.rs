@@ -25,8 +25,11 @@ pub(super) async fn check(State(shared): State<Arc<Shared>>) -> Reply {
 
 /// Why a node that has started should get no clients, if it should not.
 pub(super) fn trouble(broker: &Broker) -> Option<&'static str> {
-    match broker.cluster().standing() {
-        Standing::Active => broker.cluster().catalog().is_none().then_some("out of touch with a majority of the nodes"),
+    let cluster = broker.cluster();
+    match cluster.standing() {
+        Standing::Active if cluster.catalog().is_none() => Some("out of touch with a majority of the nodes"),
+        Standing::Active if cluster.is_stalled() => Some("too few disks take writes"),
+        Standing::Active => None,
         Standing::Drained => Some("drained"),
         Standing::Leaving | Standing::Removed => Some("leaving the cluster"),
     }

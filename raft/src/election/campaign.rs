@@ -1,7 +1,7 @@
 //! One replica's attempts to be elected.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -37,6 +37,8 @@ pub(super) enum Turn {
 pub(crate) struct Election {
     state: Mutex<State>,
     hurry: Notify,
+    /// Set while the replica checks its belief in its leader.
+    pub(super) is_checking: AtomicBool,
 }
 
 #[derive(Default)]

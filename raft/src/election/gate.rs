@@ -5,12 +5,15 @@ use std::sync::Arc;
 use openraft::errors::RaftError;
 use openraft::raft::{VoteRequest, VoteResponse};
 
-use super::{campaign, lease, working_leader};
+use super::{campaign, check_leader, lease, working_leader};
 use crate::group::Replica;
 use crate::group::types::Types;
 
 /// A real vote follows a pre-vote that a majority granted, so it is not questioned again.
 pub(crate) async fn vote(replica: &Replica, candidacy: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
+    if !replica.seat.may_vote_for(candidacy.last_log_id) {
+        return None;
+    }
     lease::release(replica).await;
     replica.survive(replica.raft.vote(candidacy).await.map_err(RaftError::unwrap_fatal))
 }
@@ -31,9 +34,13 @@ pub(crate) async fn pre_vote(replica: &Arc<Replica>, candidacy: VoteRequest<Type
         if leader == replica.id.node && replica.seat.core.peers.look(|view| view.may_lead(leader, &voters)) {
             super::remind(replica, vec![candidate.node_id]).await;
         }
+        check_leader(replica);
         return None;
     }
     replica.seat.core.unsettled.notify_one();
+    if !replica.seat.may_vote_for(candidacy.last_log_id) {
+        return None;
+    }
     lease::release(replica).await;
     let their_last = candidacy.last_log_id;
     let ballot = replica.survive(replica.raft.pre_vote(candidacy).await.map_err(RaftError::unwrap_fatal))?;

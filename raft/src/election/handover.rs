@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::leads;
-use crate::group::types::Vote;
+use crate::group::types::{Term, Vote};
 use crate::group::{Replica, Status};
 use crate::shared::Core;
 use crate::{NodeId, ReplicaId};
@@ -25,8 +25,7 @@ const REACH_PAUSE: Duration = Duration::from_millis(500);
 
 /// Passes on every group that this node leads.
 pub(crate) async fn hand_over(core: &Core) {
-    let nodes: Vec<_> = core.peers.look(|view| view.members().map(|(node, _)| node).collect());
-    pass_all(core, &nodes).await;
+    pass_all(core, &core.peers.members()).await;
 }
 
 /// While some links are cut, moves each group to a replica that more nodes can reach, if it has one.
@@ -94,9 +93,9 @@ async fn transfer(replica: &Replica, heir: ReplicaId) -> Option<()> {
 }
 
 /// Casts the vote that the heir never asked for. That ends the leadership, and an ordinary election follows.
-async fn step_down(replica: &Replica, ours: Vote, heir: ReplicaId) -> Option<()> {
+pub(super) async fn step_down(replica: &Replica, ours: Vote, heir: ReplicaId) -> Option<()> {
     let last = replica.seat.core.log.inspect(replica.seat.group, |stored| stored.last_entry().map(Into::into))?;
-    let mut candidacy = VoteRequest::new(Vote::new(ours.leader_id.term + 1, heir), last);
+    let mut candidacy = VoteRequest::new(Vote::new(Term(ours.leader_id.term.0 + 1), heir), last);
     candidacy.leadership_transfer_from = Some(ours);
     replica.survive(replica.raft.vote(candidacy).await.map_err(RaftError::unwrap_fatal)).map(drop)
 }

@@ -3,6 +3,7 @@
 //! An idle group sends nothing. One failure detector per node says who is down, and this module turns that into
 //! elections: at once for groups that clients wait for, and a few at a time for the rest.
 
+mod backstop;
 mod campaign;
 mod gate;
 mod handover;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::backstop::{attend_to, check_leader};
 pub(crate) use self::campaign::Election;
 use self::campaign::Turn;
 pub(crate) use self::gate::{pre_vote, vote};
@@ -43,7 +45,7 @@ fn standing_of(replica: &Replica) -> Standing {
     let voters = Some(replica.voters()).filter(|latest| latest.contains(&replica.id));
     let voters = voters.unwrap_or_else(|| replica.seat.applied_voters());
     match core.peers.look(|view| standing::standing(replica.seat.group, &status, replica.id, &voters, view)) {
-        Standing::Orphaned { .. } if core.leaving.is_cancelled() => Standing::Helpless,
+        Standing::Orphaned { .. } if core.leaving.is_cancelled() || !replica.seat.may_campaign() => Standing::Helpless,
         standing => standing,
     }
 }
@@ -110,6 +112,7 @@ async fn remind(replica: &Replica, followers: Vec<ReplicaId>) {
     }
 }
 
-fn leads(replica: &Replica) -> bool {
+/// Whether the replica believes that it leads.
+pub(crate) fn leads(replica: &Replica) -> bool {
     replica.seat.status.borrow().leader() == Some(replica.id)
 }

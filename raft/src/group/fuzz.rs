@@ -27,8 +27,8 @@ pub fn check_message(dice: &mut impl Dice) {
             check(dice, &request, |request| Some(Request { kind: Some(reread_request(request.kind?)?), ..request }));
         }),
         3 => any_reply(dice).map(|kind| {
-            let reread = |Reply { id, kind }| Some(Reply { id, kind: Some(reread_reply(kind?)?) });
-            check(dice, &Reply { id: 1, kind: Some(kind) }, reread);
+            let reread = |reply: Reply| Some(Reply { kind: Some(reread_reply(reply.kind?)?), ..reply });
+            check(dice, &Reply { id: 1, kind: Some(kind), watermark: None }, reread);
         }),
         4 => dice.value().map(|roster| check(dice, &hello(&roster), |theirs| Some(hello(&merged(&theirs))))),
         5 => Block::parse(forged_block(dice)).map(|block| look_into(&block)),

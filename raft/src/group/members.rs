@@ -29,6 +29,8 @@ pub struct Progress {
     pub node: NodeId,
     /// If not, it is still being filled.
     pub voter: bool,
+    /// The last entry that it is known to hold.
+    pub last_index: Option<u64>,
     /// How many entries it lacks, if that is known.
     pub lag: Option<u64>,
     /// While it is sent a snapshot: how many bytes of bodies it has, and how many there are.

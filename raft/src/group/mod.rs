@@ -2,12 +2,14 @@
 
 mod applier;
 mod bodies;
+mod divergence;
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
 mod housekeeping;
 mod local;
 mod members;
 mod network;
+pub(crate) mod poll;
 mod rebuild;
 mod replica;
 mod rest;
@@ -19,6 +21,7 @@ mod steward;
 mod store;
 mod transfer;
 pub(crate) mod types;
+mod verify;
 mod wire;
 
 use std::io;
@@ -112,6 +115,13 @@ impl Group {
         }
     }
 
+    /// Says that somebody has waited in vain for [`Self::leader`]. The replica asks that node whether it still leads.
+    pub fn doubt_leader(&self) {
+        if let Some(replica) = self.seat().and_then(|seat| seat.replica()) {
+            election::check_leader(&replica);
+        }
+    }
+
     /// The right to write, if this node leads and has applied all that earlier leaders committed.
     /// Use only one at a time.
     pub fn lead(&self) -> Option<Proposer> {
@@ -152,10 +162,12 @@ impl Group {
         let mut held = leader.as_ref().map(|leader| leader.followers()).unwrap_or_default();
         let last = leader.as_ref().and_then(|leader| leader.last_index());
         held.extend(leader.map(|leader| (leader.id, last)));
-        let lag = |member| Some(last?.saturating_sub(held.iter().find(|(id, _)| *id == member)?.1?));
+        let last_index = |member| held.iter().find(|(id, _)| *id == member)?.1;
+        let lag = |member| Some(last?.saturating_sub(last_index(member)?));
         let progress = |member: ReplicaId| Progress {
             node: member.node,
             voter: members.votes(member),
+            last_index: last_index(member),
             lag: lag(member),
             transfer: transfers.get(&member.node).copied(),
         };
@@ -259,5 +271,11 @@ pub(crate) async fn remove(core: &Core, group: GroupId) {
     if let Some(seat) = seat {
         seat.vacate().await;
     }
-    core.log.add(group, Change::Drop, Bytes::new());
+    if core.restores.is_unverified(group) {
+        // A crash could bring the replica back, so it counts as verified only once it is gone from the disk.
+        let restores = core.restores.clone();
+        core.log.add_all(group, [(Change::Drop, Bytes::new())], move || restores.mark_verified(group));
+    } else {
+        core.log.add(group, Change::Drop, Bytes::new());
+    }
 }

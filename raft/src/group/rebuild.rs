@@ -16,7 +16,7 @@ use warren_proto::peer::{Rejoin, Rejoined, Request, reply, request};
 use super::seat::{Condition, Seat, Status};
 use super::{Charge, Replica};
 use crate::log::record::{Birth, Change, Members};
-use crate::{NodeId, ReplicaId};
+use crate::{NodeId, ReplicaId, election};
 
 const ASK_LIMIT: Duration = Duration::from_secs(5);
 
@@ -24,19 +24,36 @@ const ASK_LIMIT: Duration = Duration::from_secs(5);
 pub(super) async fn replace(seat: &Arc<Seat>) -> Option<()> {
     let log = &seat.core.log;
     seat.stop_replica().await;
-    let chosen = log.inspect(seat.group, |stored| stored.successor)?;
+    // A name that was chosen before the disk went back in time may have been used since.
+    let is_stale = |name: &ReplicaId| seat.core.restores.is_unverified(seat.group) && !seat.core.is_of_this_boot(*name);
+    let chosen = log.inspect(seat.group, |stored| stored.successor)?.filter(|name| !is_stale(name));
     let successor = chosen.unwrap_or_else(|| seat.core.new_incarnation());
     if chosen.is_none() {
         log.add(seat.group, Change::Condemn(successor), Bytes::new());
         log.flush().await.ok()?;
     }
-    ask_all(seat, Rejoin { incarnation: successor.incarnation, blank: true }).await?.member.then_some(())?;
+    rejoin_as(seat, successor).await.then_some(())
+}
+
+/// Asks the group to take in a new name for this node, and tells whether an empty replica now runs under it.
+pub(super) async fn rejoin_as(seat: &Arc<Seat>, successor: ReplicaId) -> bool {
+    let answer = ask_all(seat, Rejoin { incarnation: successor.incarnation, blank: true }).await;
+    if !answer.is_some_and(|answer| answer.member) {
+        return false;
+    }
+    seat.stop_replica().await;
     seat.applier.reset();
-    log.add(seat.group, Change::Create(Birth::Empty(successor)), Bytes::new());
+    seat.core.log.add(seat.group, Change::Create(Birth::Empty(successor)), Bytes::new());
     seat.state.lock().members = Members::default();
-    Replica::start(seat).await.map_err(|error| seat.core.fuse.blow(error)).ok()?;
-    seat.state.lock().condition = Condition::Learning;
-    Some(())
+    if let Err(error) = Replica::start(seat).await {
+        seat.core.fuse.blow(error);
+        return false;
+    }
+    let mut state = seat.state.lock();
+    state.condition = Condition::Learning;
+    // The new name has nothing to make up for.
+    state.log_floor = None;
+    true
 }
 
 /// Asks to be taken in, unless the entries applied here show that the replica is in for the present aim.
@@ -44,11 +61,12 @@ pub(super) async fn follow_up(replica: &Replica) -> Option<()> {
     let (seat, me) = (&replica.seat, replica.id);
     let aim = seat.aim();
     let is_aimed = aim.nodes.contains(&me.node);
+    let is_verified = !seat.core.restores.is_unverified(seat.group);
     {
         let mut state = seat.state.lock();
         let is_in = state.members.has(me);
         let is_filling = matches!(state.condition, Condition::Applying | Condition::Learning);
-        if is_filling && is_in && (state.members.votes(me) || !is_aimed) {
+        if is_filling && is_in && is_verified && (state.members.votes(me) || !is_aimed) {
             state.condition = Condition::Whole;
             if std::mem::take(&mut state.damaged) {
                 tracing::info!("the replica of group {} has been rebuilt", seat.group);
@@ -77,8 +95,7 @@ async fn ask_all(seat: &Seat, rejoin: Rejoin) -> Option<Rejoined> {
         let request = Request { group: seat.group.0, kind: Some(request::Kind::Rejoin(rejoin)), ..Request::default() };
         Some(timeout(ASK_LIMIT, seat.core.peers.link(node)?.ask(request)))
     };
-    let nodes: Vec<_> = seat.core.peers.look(|view| view.members().map(|(node, _)| node).collect());
-    let mut answers: FuturesUnordered<_> = nodes.into_iter().filter_map(ask).collect();
+    let mut answers: FuturesUnordered<_> = seat.core.peers.members().into_iter().filter_map(ask).collect();
     loop {
         if let Ok(Some(reply::Kind::Rejoined(rejoined))) = answers.next().await? {
             return Some(rejoined);
@@ -87,7 +104,11 @@ async fn ask_all(seat: &Seat, rejoin: Rejoin) -> Option<Rejoined> {
 }
 
 /// Answers a replica that asks to be taken in. A node that has no member gets one only if the aim names it.
-pub(crate) async fn admit(replica: &Replica, node: NodeId, Rejoin { incarnation, blank }: Rejoin) -> Option<Rejoined> {
+pub(crate) async fn admit(
+    replica: &Arc<Replica>,
+    node: NodeId,
+    Rejoin { incarnation, blank }: Rejoin,
+) -> Option<Rejoined> {
     let newcomer = ReplicaId { node, incarnation };
     let resigns = |status: &mut Status| {
         let resigns = status.leader().is_some_and(|old| old.node == node && old < newcomer);
@@ -96,6 +117,9 @@ pub(crate) async fn admit(replica: &Replica, node: NodeId, Rejoin { incarnation,
     };
     if replica.seat.status.send_if_modified(resigns) {
         replica.seat.core.unsettled.notify_one();
+    }
+    if !replica.is_in_charge() {
+        election::check_leader(replica);
     }
     let (charge, aim) = (Charge::take(replica).await?, replica.seat.aim());
     match charge.members.on(node) {

@@ -8,9 +8,11 @@ use openraft::errors::{Fatal, RaftError};
 use openraft::impls::OneshotResponder;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use openraft::rt::WatchReceiver;
+use openraft::vote::RaftTerm;
 use openraft::{Config, EntryPayload, SnapshotPolicy, StepDownPolicy};
 use warren_proto::peer::{Done, reply, request};
 
+use super::divergence::Ancestry;
 use super::network::{Network, Route};
 use super::state_machine::StateMachine;
 use super::store::Store;
@@ -31,6 +33,8 @@ static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
         removed_leader_step_down: StepDownPolicy::Never,
         election_timeout_min: 1000,
         election_timeout_max: election::LEASE_MS,
+        // A follower that has lost entries is sent them again. `verify` keeps it from voting until it has them.
+        allow_log_reversion: Some(true),
         // `housekeeping` decides when to checkpoint and purge.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
@@ -75,8 +79,9 @@ impl Replica {
         let _ = self.raft.shutdown().await;
     }
 
+    /// Whether it may answer other replicas.
     pub(crate) fn is_open(&self) -> bool {
-        self.seat.condition() != Condition::Condemned && self.seat.replica().is_some_and(|open| open.id == self.id)
+        self.seat.condition() > Condition::Restored && self.seat.replica().is_some_and(|open| open.id == self.id)
     }
 
     pub(crate) fn voters(&self) -> Vec<ReplicaId> {
@@ -101,7 +106,7 @@ impl Replica {
 
     /// Sends the learners a pre-vote, as openraft does only to voters, and does not wait for their answers.
     pub(crate) fn canvass_learners(&self) {
-        let term = self.seat.status.borrow().vote.map_or(0, |vote| vote.leader_id.term) + 1;
+        let term = self.seat.status.borrow().vote.map(|vote| vote.leader_id.term).unwrap_or_default().next();
         let last = self.seat.core.log.inspect(self.seat.group, GroupIndex::last_entry).flatten();
         let candidacy = VoteRequest::<Types>::new(Vote::new(term, self.id), last.map(Into::into)).write();
         for learner in self.seat.stored_members().learners.into_iter().filter(|&learner| learner != self.id) {
@@ -130,6 +135,10 @@ impl Replica {
         match request {
             request::Kind::Append(append) => {
                 let append = AppendEntriesRequest::read(append)?;
+                let shown = append.prev_log_id.into_iter().chain(append.entries.iter().map(|entry| entry.log_id));
+                if self.compare_with_leader(append.vote, shown) == Ancestry::Diverged {
+                    return None;
+                }
                 // Hearing from the leader is proof against any rumour that it has stopped leading.
                 self.seat.status.send_if_modified(|status| {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
@@ -146,7 +155,7 @@ impl Replica {
                 election::pre_vote(&self, Wire::read(candidacy)?).await.map(Wire::write)
             }
             request::Kind::Vote(candidacy) => election::vote(&self, Wire::read(candidacy)?).await.map(Wire::write),
-            request::Kind::Transfer(transfer) => {
+            request::Kind::Transfer(transfer) if self.seat.may_campaign() => {
                 let outcome = self.raft.handle_transfer_leader(TransferLeaderRequest::read(transfer)?).await;
                 self.survive(outcome)?.ok().map(|()| reply::Kind::Done(Done {}))
             }

@@ -47,13 +47,22 @@ impl Group {
         (is_applied && has_led && !is_changing).then_some(Rest { leader, behind, last })
     }
 
+    /// Stops the replica, so that it can be opened again.
+    pub async fn stop(&self) {
+        let Some(seat) = self.seat() else { return };
+        seat.core.seats.write().remove(&seat.group);
+        seat.vacate().await;
+        // openraft takes the log that it starts on as synced, and would acknowledge entries that are not. If this
+        // fails, the log has ended, and the node stops.
+        let _ = seat.core.log.flush().await;
+    }
+
     /// Stops the replica, and leaves `summary` in the log. If it has moved on since `rest`, it is stopped all the same,
     /// this returns false, and the caller must open it again.
     pub async fn unload(self, rest: &Rest, summary: Vec<u8>) -> bool {
         let Some(seat) = self.seat() else { return false };
         let (log, group) = (&seat.core.log, seat.group);
-        seat.core.seats.write().remove(&group);
-        seat.vacate().await;
+        self.stop().await;
         if seat.condition() != Condition::Whole || log.inspect(group, all_committed) != Some(Some(rest.last)) {
             return false;
         }

@@ -40,6 +40,8 @@ pub(super) struct State {
     pub(super) condition: Condition,
     /// The replica has lost data, and is not yet whole again.
     pub(super) damaged: bool,
+    /// While a restored replica catches up: the best log among the voters. It votes for no candidate with less.
+    pub(super) log_floor: Option<LogId>,
     aim: Aim,
     /// As of the last entry applied here, and the entry that lists them.
     pub(super) members: Members,
@@ -51,6 +53,8 @@ pub(super) struct State {
 pub(crate) enum Condition {
     /// The replica is damaged or has been dropped, and is stopped. Its data stays until the others show that they can do without it.
     Condemned,
+    /// The disk has gone back in time. The replica answers nobody until it knows what it may have lost.
+    Restored,
     /// A new replica has started, and the group may not know of it.
     Applying,
     /// The group has taken it in, and is filling it.
@@ -86,8 +90,9 @@ impl Seat {
     pub(super) fn new(core: &Arc<Core>, group: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> Arc<Self> {
         let (status, transfers, adapters, claims, in_hand, removed) = Default::default();
         let (damaged, members, members_since, has_steward) = Default::default();
-        let (condition, aim) = (Condition::Applying, Aim { epoch: 0, nodes: founders.to_vec() });
-        let state = Mutex::new(State { condition, damaged, aim, members, members_since, has_steward });
+        let condition = if core.restores.is_unverified(group) { Condition::Restored } else { Condition::Applying };
+        let aim = Aim { epoch: 0, nodes: founders.to_vec() };
+        let state = Mutex::new(State { condition, damaged, log_floor: None, aim, members, members_since, has_steward });
         let (core, applier) = (core.clone(), Applier::new(machine));
         Arc::new(Self { core, group, status, applier, state, transfers, adapters, claims, in_hand, removed })
     }
@@ -137,7 +142,7 @@ impl Seat {
     }
 
     /// Changes the state, and calls in the steward if that leaves something to do.
-    fn amend(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+    pub(super) fn amend(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
         // An opener calls again when it is done.
@@ -211,6 +216,23 @@ impl Seat {
 
     pub(crate) fn condition(&self) -> Condition {
         self.state.lock().condition
+    }
+
+    /// Whether a candidate with this last entry is sure to have all that the replica may have lost.
+    pub(crate) fn may_vote_for(&self, last: Option<LogId>) -> bool {
+        last >= self.state.lock().log_floor
+    }
+
+    /// Whether the replica is sure to have all that it has ever acknowledged.
+    pub(crate) fn may_campaign(&self) -> bool {
+        let state = self.state.lock();
+        state.condition != Condition::Restored && state.log_floor.is_none()
+    }
+
+    /// Whether the group may count on a replica here that cannot vote.
+    pub(super) fn is_missed(&self) -> bool {
+        let state = self.state.lock();
+        state.condition == Condition::Condemned || (state.damaged && state.condition < Condition::Learning)
     }
 
     /// Whether the other replicas are a majority by themselves.

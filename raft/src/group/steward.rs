@@ -7,11 +7,11 @@ use std::time::Duration;
 use openraft::raft::Precondition;
 use openraft::{ChangeMembers, EntryPayload};
 use tokio::sync::MutexGuard;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::members::{Helm, Step};
 use super::types::LogId;
-use super::{Condition, Replica, Seat, rebuild};
+use super::{Condition, Replica, Seat, rebuild, verify};
 use crate::log::record::Members;
 use crate::{GroupId, election};
 
@@ -23,18 +23,27 @@ const CHANGE_LIMIT: Duration = Duration::from_secs(5);
 pub(super) async fn run(seat: Arc<Seat>) {
     let (mut in_hand, mut status) = (Some(seat.in_hand.lock().await), seat.status.subscribe());
     let rounds = async {
-        let (mut pause, mut mark, mut condemned) = (PAUSE_MIN, None, None);
+        let (mut pause, mut mark, mut missed) = (PAUSE_MIN, None, None);
+        let began = Instant::now();
         while !seat.dismiss(&mut in_hand) {
+            if seat.is_missed() {
+                missed.get_or_insert_with(|| seat.core.health.missed_replicas.token());
+            }
             if seat.condition() == Condition::Condemned {
-                condemned.get_or_insert_with(|| seat.core.health.condemned.token());
                 if rebuild::replace(&seat).await.is_some() {
-                    (pause, condemned) = (PAUSE_MIN, None);
+                    pause = PAUSE_MIN;
                 }
                 status.mark_unchanged();
-            } else if let Some(replica) = seat.replica() {
-                rebuild::follow_up(&replica).await;
-                steer(&replica, &mut mark).await;
+            } else {
+                if seat.core.restores.is_unverified(seat.group) {
+                    verify::advance(&seat, began).await;
+                }
+                if let Some(replica) = seat.replica().filter(|replica| replica.is_open()) {
+                    rebuild::follow_up(&replica).await;
+                    steer(&replica, &mut mark).await;
+                }
             }
+            missed.take_if(|_| !seat.is_missed());
             let news = timeout(pause, status.changed()).await.is_ok();
             pause = if news { PAUSE_MIN } else { PAUSE_MAX.min(pause * 2) };
         }

@@ -15,8 +15,9 @@ use warren_proto::peer::snapshot_part::Kind as Part;
 use warren_proto::peer::snapshot_reply::Kind as Reply;
 use warren_proto::peer::{Offer, SnapshotPart, SnapshotReply, Want};
 
+use super::divergence::Ancestry;
 use super::state_machine::Handle;
-use super::types::{Snapshot, Vote};
+use super::types::{LogId, Snapshot, Vote};
 use super::wire::Wire;
 use super::{BodyReader, Seat};
 use crate::log::Reader;
@@ -42,7 +43,9 @@ pub(super) async fn send(seat: &Arc<Seat>, target: ReplicaId, vote: Vote) -> Opt
     let transfer = async {
         let (parts, outgoing) = mpsc::channel(PARTS_IN_FLIGHT_MAX + 1);
         let (incarnation, index) = (target.incarnation, checkpoint.last.index);
-        let offer = Offer { group: group.0, incarnation, vote: Some(vote.write()), index };
+        let leaderships = core.log.inspect(group, |stored| stored.leaderships_before(u64::MAX))?;
+        let leaderships = leaderships.into_iter().map(|first| LogId::from(first).write()).collect();
+        let offer = Offer { group: group.0, incarnation, vote: Some(vote.write()), index, leaderships };
         parts.try_send(SnapshotPart { kind: Some(Part::Offer(offer)) }).ok()?;
         let replies = timeout(PROGRESS_LIMIT, link.snapshot(ReceiverStream::new(outgoing))).await.ok()?.ok()?;
         let mut sender = Sender { parts, replies, in_flight: 0, next_at: Instant::now() };
@@ -147,10 +150,16 @@ pub(crate) async fn receive(
     if let Some(ours) = core.log.inspect(group, |stored| stored.vote)?.map(Vote::from).filter(|ours| *ours > vote) {
         return reply(Reply::Done(ours.write())).await;
     }
-    let _alone = replica.receiving.try_lock().ok().filter(|_| replica.is_open())?;
+    let _alone = replica.receiving.try_lock().ok().filter(|_| replica.is_open() && !core.restores.is_halted())?;
+    let shares_bodies = match replica.compare_with_leader(vote, offer.leaderships.into_iter().filter_map(LogId::read)) {
+        Ancestry::Shared => true,
+        // After a restore, a body here may have the number of another that the leader has.
+        Ancestry::Unknown => !core.restores.has_seen_a_restore(),
+        Ancestry::Diverged => return None,
+    };
     let staged = core.log.inspect(group, |stored| stored.staged_up_to(index))?;
     // Staged blocks will displace whole blocks of our own, so they must run on without a gap, whatever we have applied.
-    let bodies_from = if staged > 0 { staged } else { replica.seat.applier.next_body() };
+    let bodies_from = if staged > 0 || !shares_bodies { staged } else { replica.seat.applier.next_body() };
     reply(Reply::Want(Want { bodies_from, room: replica.room_for_bodies() })).await?;
 
     let mut encoded = BytesMut::new();

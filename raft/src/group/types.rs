@@ -1,13 +1,15 @@
 //! openraft's types, and their counterparts in the log.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use openraft::EntryPayload;
-use openraft::vote::RaftLeaderId;
+use openraft::vote::{RaftLeaderId, RaftTerm};
 
 use super::runtime::Runtime;
 use super::state_machine::StateMachine;
 use crate::log::record::{self, Content, EntryId, Members};
+use crate::peer::wall_ms;
 use crate::{Block, NodeId, ReplicaId};
 
 openraft::declare_raft_types!(
@@ -15,6 +17,7 @@ openraft::declare_raft_types!(
         D = Block,
         R = (),
         NodeId = ReplicaId,
+        Term = Term,
         Node = Epoch,
         Responder<T> = openraft::impls::OneshotResponder<Self, T>,
         AsyncRuntime = Runtime,
@@ -23,7 +26,7 @@ openraft::declare_raft_types!(
 /// openraft keeps data of ours only with each member, so each carries the epoch of the whole.
 pub(crate) type Epoch = u64;
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
-pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<u64, ReplicaId>;
+pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<Term, ReplicaId>;
 pub(crate) type Vote = openraft::Vote<LeaderId>;
 pub(crate) type LogId = openraft::LogId<LeaderId>;
 pub(crate) type Membership = openraft::Membership<ReplicaId, Epoch>;
@@ -32,29 +35,56 @@ pub(crate) type SnapshotMeta = openraft::SnapshotMeta<LeaderId, Membership>;
 pub(crate) type Snapshot<Data> = openraft::Snapshot<LeaderId, Membership, Data>;
 pub(crate) type Entry = <Types as openraft::RaftTypeConfig>::Entry;
 
-pub(crate) const NOBODY: LeaderId = LeaderId { term: 0, node_id: ReplicaId { node: NodeId(0), incarnation: 0 } };
+/// A Raft term. Each new one is at least the time in milliseconds, so that replicas which have gone back in time never
+/// use a term a second time, and what they write after that outranks what they have forgotten.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Term(pub(crate) u64);
+
+impl RaftTerm for Term {
+    fn next(&self) -> Self {
+        Self(wall_ms().max(self.0.next()))
+    }
+
+    fn as_u64(&self) -> Option<u64> {
+        Some(self.0)
+    }
+}
+
+impl From<u64> for Term {
+    fn from(term: u64) -> Self {
+        Self(term)
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub(crate) const NOBODY: LeaderId = LeaderId { term: Term(0), node_id: ReplicaId { node: NodeId(0), incarnation: 0 } };
 
 impl From<Vote> for record::Vote {
     fn from(vote: Vote) -> Self {
-        Self { term: vote.leader_id.term, leader: vote.leader_id.node_id, won: vote.committed }
+        Self { term: vote.leader_id.term.0, leader: vote.leader_id.node_id, won: vote.committed }
     }
 }
 
 impl From<record::Vote> for Vote {
     fn from(vote: record::Vote) -> Self {
-        Self { leader_id: LeaderId::new(vote.term, vote.leader), committed: vote.won }
+        Self { leader_id: LeaderId::new(Term(vote.term), vote.leader), committed: vote.won }
     }
 }
 
 impl From<LogId> for EntryId {
     fn from(id: LogId) -> Self {
-        Self { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
+        Self { term: id.leader_id.term.0, leader: id.leader_id.node_id, index: id.index }
     }
 }
 
 impl From<EntryId> for LogId {
     fn from(id: EntryId) -> Self {
-        Self::new(LeaderId::new(id.term, id.leader), id.index)
+        Self::new(LeaderId::new(Term(id.term), id.leader), id.index)
     }
 }
 

@@ -10,6 +10,9 @@ use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Members,
 use super::spans::{Located, Spans};
 use crate::{GroupId, ReplicaId};
 
+/// How many leaderships a group remembers from before its first entry.
+const PURGED_LEADERSHIPS_MAX: usize = 4;
+
 /// Groups are copied on write, so a copy of the whole costs one pointer for each.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Index {
@@ -37,6 +40,9 @@ pub(crate) struct GroupIndex {
     /// Checkpoints that are being sent, oldest first. Their states and bodies are kept even if a newer one has no use for them.
     #[serde(skip)]
     pins: Vec<(Arc<Checkpoint>, Place)>,
+    /// The first entry of each of the last leaderships that have been purged since this boot.
+    #[serde(skip)]
+    purged_leaderships: Box<[EntryId]>,
 }
 
 impl Index {
@@ -120,6 +126,9 @@ impl GroupIndex {
 
     fn purge(&mut self, last: EntryId) {
         if self.purged.is_none_or(|purged| purged.index < last.index) {
+            let mut leaderships = self.leaderships_before(last.index + 1);
+            leaderships.drain(..leaderships.len().saturating_sub(PURGED_LEADERSHIPS_MAX));
+            self.purged_leaderships = leaderships.into();
             self.purged = Some(last);
             self.entries.drain(..self.position(last.index + 1));
             self.entries.shrink_to(self.entries.len() * 2);
@@ -146,6 +155,8 @@ impl GroupIndex {
             }
         }
         self.purge(checkpoint.last);
+        // The entries here need not have led up to this checkpoint.
+        self.purged_leaderships = Box::default();
         self.adopt(checkpoint, place);
     }
 
@@ -217,6 +228,17 @@ impl GroupIndex {
 
     pub(crate) fn last_entry(&self) -> Option<EntryId> {
         self.entries.back().map(|(entry, _)| entry.id).or(self.purged)
+    }
+
+    /// The first entry that is known of each leadership before `end`, back to the oldest that is remembered.
+    pub(crate) fn leaderships_before(&self, end: u64) -> Vec<EntryId> {
+        let mut firsts = self.purged_leaderships.to_vec();
+        for id in self.purged.into_iter().chain(self.entries_in(0..end).map(|(entry, _)| entry.id)) {
+            if firsts.last().is_none_or(|first| (first.term, first.leader) != (id.term, id.leader)) {
+                firsts.push(id);
+            }
+        }
+        firsts
     }
 
     /// The latest members among the entries before `end` or in the checkpoint, committed or not.

@@ -33,6 +33,7 @@ mod writer;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -95,6 +96,8 @@ struct Shared {
     wake_reclaimer: Condvar,
     room: Notify,
     syncs: Histogram,
+    /// The sequence number of the last frame that is known to be on the disk.
+    last_synced_frame: AtomicU64,
 }
 
 struct State {
@@ -213,7 +216,21 @@ impl Log {
         });
         let (pen, wake_writer, wake_reclaimer, room) = Default::default();
         let syncs = vitals::sync_histogram();
-        let shared = Shared { fs, salt, segment_bytes, segments, pen, state, wake_writer, wake_reclaimer, room, syncs };
+        // Recovery leaves out one number after the last frame that it finds.
+        let last_synced_frame = AtomicU64::new(resume.sequence.saturating_sub(2));
+        let shared = Shared {
+            fs,
+            salt,
+            segment_bytes,
+            segments,
+            pen,
+            state,
+            wake_writer,
+            wake_reclaimer,
+            room,
+            syncs,
+            last_synced_frame,
+        };
         Ok(Self(Arc::new(shared)))
     }
 
@@ -297,6 +314,11 @@ impl Log {
             }
             progress.await;
         }
+    }
+
+    /// The sequence number of the last frame on the disk. It is raised before anybody hears that the frame is durable.
+    pub(crate) fn last_synced_frame(&self) -> u64 {
+        self.0.last_synced_frame.load(Ordering::Acquire)
     }
 
     /// For how long the frame that is in flight has been.

@@ -1,6 +1,7 @@
 //! Writes frames, one at a time. No timer batches for it: whatever arrives during one sync becomes the next frame.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use prometheus::Histogram;
@@ -116,6 +117,7 @@ impl Log {
             .syncs
             .observe_closure_duration(|| file.write(position.offset.into(), &frame).and_then(|()| file.sync()))?;
         pen.synced = position.sequence;
+        self.0.last_synced_frame.store(position.sequence, Ordering::Release);
         let mut state = self.0.state.lock();
         state.tail.synced(&draft, frame);
         (state.exposed, state.writing_since, state.is_out_of_room) = (!draft.directory.is_empty(), None, false);

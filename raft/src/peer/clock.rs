@@ -85,7 +85,7 @@ impl Clock {
 }
 
 /// This node's wall clock, in milliseconds since the Unix epoch.
-pub(super) fn wall_ms() -> u64 {
+pub(crate) fn wall_ms() -> u64 {
     millis(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{ExitSigns, Link, Reach};
+use crate::NodeCondition;
 use crate::lease::TERM_FOR_OTHERS;
 
 /// A member can have several: one that it listens on, one behind a translation, and some that it has left.
@@ -36,6 +37,8 @@ pub(super) struct State {
     pub(super) down_ticks: u32,
     pub(super) reach: Reach,
     pub(super) exit_signs: ExitSigns,
+    /// As of its last pong on this link.
+    pub(super) condition: Option<NodeCondition>,
     pub(super) has_dialer: bool,
     /// When this node last helped to renew its lease.
     granted_at: Option<Instant>,

@@ -16,9 +16,9 @@ use warren_proto::peer::{Ping, Pong};
 
 use super::gateway::{CONNECT_LIMIT, NoGreeting, signed};
 use super::{Alarm, Contact, Gateway, Greeting, Link, SILENT_TICKS_MAX, View, ticks};
-use crate::NodeId;
 use crate::lease::Moment;
 use crate::shared::Core;
+use crate::{NodeCondition, NodeId};
 
 const REDIAL_MIN: Duration = Duration::from_millis(20);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
@@ -114,7 +114,7 @@ impl Dialer {
         }
         let cause = tokio::select! {
             cause = take_pulse(core, *node, contact, &pings, echoes.into_inner()) => cause,
-            () = link.take_replies(replies.into_inner()) => "its connection closed",
+            () = link.take_replies(replies.into_inner(), |shown| core.restores.note(*node, shown)) => "its connection closed",
         };
         let left = core.leaving.is_cancelled() || core.peers.look(|view| view.member(*node).is_none_or(|it| it.unfit));
         core.peers.unlinked(contact, *node);
@@ -148,6 +148,9 @@ async fn take_pulse(
                 core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
                 compare_reach(core, node, contact, &pong);
                 contact.state.lock().exit_signs.reported = pong.closed_ports.into_iter().map(NodeId).collect();
+                core.restores.note(node, pong.watermark);
+                let unreached = pong.unreached.iter().copied().map(NodeId).collect();
+                contact.state.lock().condition = Some(NodeCondition { recovering: pong.recovering, stalled: pong.stalled, unreached });
                 core.peers.learn_clocks(node, pong.clocks, sent.age(Moment::now()));
                 if let Some(index) = pong.root_index {
                     core.lease.send_modify(|lease| lease.heard(node, sent, index));

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -18,14 +19,17 @@ use warren_proto::peer::peer_server::PeerServer;
 use warren_proto::peer::{Badge, Hello};
 
 use super::service::Service;
-use super::{Greeting, Keys, Network, PROTOCOL, Socket, dialer, scout};
+use super::{Greeting, Keys, Network, PROTOCOL, Peers, Socket, dialer, scout};
 use crate::identity::Identity;
+use crate::restore::RestoreDetector;
 use crate::roster::Card;
 use crate::shared::{Core, Tasks};
 use crate::{NodeId, Peering};
 
 pub(super) const BADGE_HEADER: &str = "badge-bin";
 pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+/// How long a starting node waits for members that neither answer nor refuse.
+const FIRST_GREETING_LIMIT: Duration = Duration::from_millis(500);
 /// Connections that have not yet shown the secret.
 const HANDSHAKES_MAX: usize = 256;
 /// Room for the largest message that a node can be set to take.
@@ -54,6 +58,7 @@ pub(crate) struct Gateway {
     /// Its roster is stale once there is a core.
     hello: Mutex<Hello>,
     core: OnceLock<Weak<Core>>,
+    restores: Arc<RestoreDetector>,
     /// Where this node has met members of a cluster while it had none.
     pub(super) met: Mutex<BTreeSet<SocketAddr>>,
     /// What has been logged since the last link was made, so that a lasting fault takes one line.
@@ -61,12 +66,20 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    pub(crate) fn open(identity: &Identity, card: &Card, peering: Peering, keys: Keys, tasks: &Tasks) -> Arc<Self> {
+    pub(crate) fn open(
+        identity: &Identity,
+        card: &Card,
+        peering: Peering,
+        keys: Keys,
+        restores: &Arc<RestoreDetector>,
+        tasks: &Tasks,
+    ) -> Arc<Self> {
         let Peering { network, peers, expect, .. } = peering;
         let card = Card { address: network.address().ok(), ..card.clone() }.write(identity.node);
         let hello = Mutex::new(Hello { protocol_min: *PROTOCOL.start(), card: Some(card), ..Hello::default() });
         let (core, met, complaints) = Default::default();
-        let gateway = Arc::new(Self { network, keys, peers, expect, hello, core, met, complaints });
+        let gateway =
+            Arc::new(Self { network, keys, peers, expect, hello, core, restores: restores.clone(), met, complaints });
         gateway.declare(identity);
         tasks.spawn(gateway.clone().listen(tasks.clone()));
         gateway
@@ -123,6 +136,7 @@ impl Gateway {
 
     pub(super) fn hello(&self) -> Hello {
         let mut hello = self.hello.lock().clone();
+        self.restores.write(&mut hello);
         if let Some(core) = self.core() {
             core.peers.roster.borrow().write(&mut hello);
             hello.clocks = core.peers.clocks();
@@ -148,6 +162,12 @@ impl Gateway {
     pub(super) fn hear(&self, hello: Hello, address: SocketAddr) -> Option<Greeting> {
         let theirs = Greeting::read(&hello, address).map_err(|refusal| self.complain(&refusal)).ok()?;
         let ours = self.hello.lock().cluster;
+        if ours.is_some() && ours == theirs.cluster {
+            self.restores.check(&hello);
+        }
+        if self.restores.is_halted() {
+            return None;
+        }
         match (ours, theirs.cluster, self.core()) {
             (None, Some(_), _) if self.met.lock().len() < MEMORIES_MAX => _ = self.met.lock().insert(address),
             (Some(ours), Some(cluster), Some(core)) if cluster == ours => {
@@ -166,6 +186,16 @@ impl Gateway {
     /// The addresses that `host:port` stands for just now, which may be none.
     pub(super) async fn resolve(&self, peer: &str) -> BTreeSet<SocketAddr> {
         timeout(CONNECT_LIMIT, self.network.resolve(peer)).await.into_iter().flatten().flatten().collect()
+    }
+
+    /// Greets each other member once, where it last answered.
+    pub(crate) async fn greet_members(&self, peers: &Peers) {
+        let addresses: Vec<_> = peers.look(|view| {
+            let others = view.members().filter(|&(node, _)| node != peers.me);
+            others.filter_map(|(_, member)| member.address).collect()
+        });
+        let greetings = join_all(addresses.into_iter().map(|address| self.greet(address)));
+        let _ = timeout(FIRST_GREETING_LIMIT, greetings).await;
     }
 
     /// Connects to an address and exchanges hellos.

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 use warren_proto::peer::peer_client::PeerClient;
-use warren_proto::peer::{Badge, Reply, Request, SnapshotPart, SnapshotReply, reply};
+use warren_proto::peer::{Badge, Reply, Request, SnapshotPart, SnapshotReply, Watermark, reply};
 
 use super::gateway::signed;
 
@@ -95,9 +95,10 @@ impl Link {
         self.closed.cancelled().await;
     }
 
-    /// Hands out replies until the stream ends.
-    pub(super) async fn take_replies(&self, mut replies: Streaming<Reply>) {
-        while let Ok(Some(Reply { id, kind })) = replies.message().await {
+    /// Hands out replies until the stream ends. Each one's watermark is noted before anybody can count on the reply.
+    pub(super) async fn take_replies(&self, mut replies: Streaming<Reply>, note: impl Fn(Option<Watermark>)) {
+        while let Ok(Some(Reply { id, kind, watermark })) = replies.message().await {
+            note(watermark);
             let asker = self.waiting.lock().askers.remove(&id);
             asker.map(|asker| asker.send(kind));
         }

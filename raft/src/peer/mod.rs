@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 pub use warren_proto::peer::Note;
 
 use self::clock::Clock;
+pub(crate) use self::clock::wall_ms;
 use self::contact::Contact;
 use self::exit::ExitSigns;
 pub(crate) use self::gateway::Gateway;
@@ -38,11 +39,11 @@ use self::reach::Reach;
 pub(crate) use self::tls::Keys;
 pub use self::tls::SECRET_CHARS_MIN;
 pub use self::view::{Alarm, Member, View};
-use crate::NodeId;
 use crate::identity::Identity;
 use crate::lease::{Moment, TERM_FOR_OTHERS};
 use crate::roster::Roster;
 use crate::shared::Core;
+use crate::{NodeCondition, NodeId};
 
 /// How often a peer is pinged. Time-outs are counted in these ticks, so that a pause of our own blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
@@ -88,6 +89,15 @@ impl Peers {
 
     pub(crate) fn look<T>(&self, look: impl FnOnce(&View) -> T) -> T {
         look(&self.view.borrow())
+    }
+
+    /// All members, this node included.
+    pub(crate) fn members(&self) -> Vec<NodeId> {
+        self.look(|view| view.members().map(|(node, _)| node).collect())
+    }
+
+    pub(crate) fn condition_of(&self, node: NodeId) -> Option<NodeCondition> {
+        self.contact(node)?.state.lock().condition.clone()
     }
 
     pub(crate) fn rosters(&self) -> watch::Receiver<Roster> {
@@ -223,6 +233,7 @@ impl Peers {
         (state.outbound, state.down_ticks, state.reach) = (Some(link), 0, Reach::default());
         state.exit_signs.refused = false;
         state.exit_signs.reported.clear();
+        state.condition = None;
         drop(state);
         self.update(theirs.node, |member| {
             (member.up, member.absent, member.unfit, member.alarm) = (true, false, false, None);

@@ -45,7 +45,8 @@ struct Caller {
 
 impl Service {
     fn core(&self) -> Result<Arc<Core>, Status> {
-        self.0.core().ok_or_else(|| Status::unavailable("starting or stopping"))
+        let core = self.0.core().filter(|core| !core.restores.is_halted());
+        core.ok_or_else(|| Status::unavailable("starting or stopping"))
     }
 
     fn admit<T>(&self, call: &Call<T>) -> Result<Caller, Status> {
@@ -94,15 +95,20 @@ impl Peer for Service {
             let (unfit, alarm) =
                 core.peers.look(|view| view.member(core.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
             let unlinked = contact.state.lock().outbound.is_none();
+            let condition = core.condition();
             Pong {
                 root_index: contact.grant(boot, ping.root_applied, || core.root_index()),
-                unfit: unfit || core.leaving.is_cancelled(),
+                unfit: unfit || core.leaving.is_cancelled() || core.restores.is_verifying(),
                 low_on_disk: alarm == Some(Alarm::Disk),
                 low_on_memory: alarm == Some(Alarm::Memory),
                 clocks: core.peers.clocks(),
                 unlinked,
                 reach: core.peers.look(View::reach),
                 closed_ports: core.peers.closed_ports(),
+                watermark: Some(core.restores.watermark()),
+                recovering: condition.recovering,
+                stalled: condition.stalled,
+                unreached: condition.unreached.iter().map(|node| node.0).collect(),
             }
         };
         Ok(Response::new(call.into_inner().map(move |ping| ping.map(&pong)).take_until(ended).boxed()))
@@ -138,7 +144,7 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
                     continue;
                 }
                 let (id, answering) = (request.id, timeout(REPLY_LIMIT, answer(core.clone(), from, request)));
-                let mut answering = answering.map(move |kind| Reply { id, kind: kind.ok().flatten() }).boxed();
+                let mut answering = answering.map(move |kind| Reply { id, kind: kind.ok().flatten(), watermark: None }).boxed();
                 // The first poll hands the request to its group. Doing that here keeps appends in order.
                 let Some(reply) = unconstrained(&mut answering).now_or_never() else {
                     pending.push(answering);
@@ -147,7 +153,7 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
                 reply
             }
         };
-        if replies.send(reply).await.is_err() {
+        if replies.send(Reply { watermark: Some(core.restores.watermark()), ..reply }).await.is_err() {
             return;
         }
     }
@@ -155,6 +161,12 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
 
 async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
     let id = GroupId(request.group);
+    if core.restores.is_halted() {
+        return None;
+    }
+    if let Some(request::Kind::Poll(poll)) = request.kind {
+        return Some(reply::Kind::LogSummary(group::poll::answer(&core, id, from, poll).await));
+    }
     let loading = core.load(id);
     // Appends that waited could be overtaken. The leader sends them again in a moment.
     if !matches!(request.kind, Some(request::Kind::Append(_))) {
@@ -164,7 +176,7 @@ async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply
         request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
         request::Kind::Fetch(fetch) => group::lend(&*core.seat(id)?, fetch).await.map(reply::Kind::Fetched),
         request::Kind::Rejoin(rejoin) => {
-            group::admit(&*core.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
+            group::admit(&core.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
         }
         request::Kind::Expel(node) => roster::strike(&core, NodeId(node)).await.map(|()| reply::Kind::Done(Done {})),
         request::Kind::Farewell(boot) => {

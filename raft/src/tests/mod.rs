@@ -8,7 +8,9 @@ mod failover;
 mod links;
 mod moves;
 mod rest;
+mod restores;
 mod roster;
+mod stale_leaders;
 mod syncs;
 
 use std::collections::BTreeMap;
@@ -178,6 +180,7 @@ impl Trio {
         let group = node.open(GROUP, &founders, Box::new(journal.clone())).await?;
         let notes = Arc::<Mutex<Vec<_>>>::default();
         node.serve(Inbox(notes.clone()));
+        node.expect_replicas([GROUP].into_iter());
         node.groups_known_up_to(GROUP).await;
         Ok(Running { node, root, group, journal, proposer: None, notes })
     }

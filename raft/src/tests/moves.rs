@@ -18,7 +18,12 @@ impl Trio {
     }
 
     async fn settle(&self, epoch: u64, numbers: &[usize]) {
-        self.aim(epoch, &numbers.iter().map(|&number| self.id(number)).collect::<Vec<_>>());
+        self.await_move(epoch, &numbers.iter().map(|&number| self.id(number)).collect::<Vec<_>>(), numbers).await;
+    }
+
+    /// Aims the group at `nodes`, and waits until the replicas in the numbered seats are there.
+    pub(super) async fn await_move(&self, epoch: u64, nodes: &[NodeId], numbers: &[usize]) {
+        self.aim(epoch, nodes);
         for &number in numbers {
             eventually("the move to end", async || self.running(number).group.settled() == Some(epoch)).await;
             self.expect_whole(number).await;

@@ -14,7 +14,7 @@ impl Trio {
         eventually("leases", async || self.all_running().all(|it| it.node.has_lease())).await;
     }
 
-    async fn root_leader(&self) -> usize {
+    pub(super) async fn root_leader(&self) -> usize {
         let leads = |seat: &super::Seat| seat.running.as_ref().is_some_and(|it| it.root.lead().is_some());
         let mut leader = None;
         eventually("a leader of the root group", async || {
@@ -89,7 +89,7 @@ async fn a_wiped_node_succeeds_its_old_self_which_is_turned_away_once_removed() 
     let ghost = trio.add(&[0]);
     trio.seats[ghost].fs = old_disk;
     let running = trio.try_start(ghost).await.unwrap();
-    assert_eq!(running.node.fuse().blown().await, StartError::Removed.to_string());
+    assert_eq!(running.node.fuse().blown().await.to_string(), StartError::Removed.to_string());
     assert!(!running.node.has_lease() && trio.seats[ghost].fs.list().unwrap().contains(&REMOVED_FILE.to_owned()));
     drop(running);
     assert!(matches!(trio.try_start(ghost).await, Err(StartError::Removed)));

@@ -6,9 +6,9 @@ use std::time::Duration;
 use openraft::raft::VoteRequest;
 use tokio::time::timeout;
 
-use super::{GROUP, Trio, eventually};
+use super::{GROUP, Journal, Trio, eventually};
 use crate::election;
-use crate::group::types::Vote;
+use crate::group::types::{Term, Vote};
 
 /// Long enough for an answer that should never come to show itself.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -53,7 +53,7 @@ async fn a_vote_is_given_only_once_it_is_synced_and_is_not_given_again_after_a_p
     let ask = async |trio: &Trio, candidate| {
         let core = trio.running(voter).node.core();
         let last = core.log.inspect(GROUP, |stored| stored.last_entry().map(Into::into)).unwrap();
-        let candidacy = VoteRequest::new(Vote::new(1000, candidate), last);
+        let candidacy = VoteRequest::new(Vote::new(Term(u64::MAX / 2), candidate), last);
         election::vote(&core.replica(GROUP).unwrap(), candidacy).await.unwrap().vote_granted
     };
     {
@@ -95,4 +95,31 @@ async fn writes_in_flight_to_a_tail_that_is_overwritten_count_for_nothing() {
     trio.cut_power(&[old, new]);
     trio.start(&[old, 3 - old - new]).await;
     trio.expect_whole(old).await;
+}
+
+#[tokio::test]
+async fn a_follower_that_is_unloaded_and_loaded_again_acknowledges_nothing_that_it_has_not_synced() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let leader = trio.leader().await;
+    let (follower, absent) = ((leader + 1) % 3, (leader + 2) % 3);
+    let mut rest = None;
+    eventually("a rest", async || {
+        rest = trio.running(follower).group.rest();
+        rest.is_some()
+    })
+    .await;
+    trio.cut_power(&[absent]);
+    trio.seats[follower].fs.set_stalled(true);
+    let mut commit = trio.propose(leader, "synced").await;
+    eventually("the entry to arrive", async || trio.running(follower).group.rest().is_none()).await;
+
+    let running = trio.running(follower);
+    let reload = async {
+        assert!(!running.group.clone().unload(&rest.unwrap(), Vec::new()).await);
+        running.node.open(GROUP, &[], Box::new(Journal::default())).await.unwrap()
+    };
+    let (_, waits) = tokio::join!(reload, trio.waits_for_disk(follower, &mut commit));
+    assert!(waits);
+    assert!(commit.await);
 }

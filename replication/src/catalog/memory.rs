@@ -13,6 +13,12 @@ use super::store::{Edits, Store};
 pub struct MemoryStore(Arc<Mutex<BTreeSet<Vec<u8>>>>);
 
 impl MemoryStore {
+    /// Another store with the same contents.
+    #[must_use]
+    pub fn copy(&self) -> Self {
+        Self(Arc::new(Mutex::new(self.0.lock().clone())))
+    }
+
     pub(crate) fn open(self) -> (Self, Vec<Item>) {
         let items = self.0.lock().iter().map(|item| postcard::from_bytes(item).expect("it was encoded here")).collect();
         (self, items)

@@ -42,7 +42,11 @@ struct State {
 
 impl CatalogService {
     /// Starts from what sled holds, if that is intact. Raft then supplies whatever is newer.
-    pub(crate) fn load(hub: Arc<Hub>, (store, items): (impl Store, Vec<Item>)) -> Self {
+    pub(crate) async fn load(hub: Arc<Hub>, (mut store, mut items): (impl Store, Vec<Item>)) -> Self {
+        if items.iter().any(|item| matches!(item, Item::Position(at) if !hub.node.continues_root_from(at.index))) {
+            items.clear();
+            store.write(Edits::replacing_all(&items)).await;
+        }
         let (catalog, state, changes) = Default::default();
         let service = Self(Arc::new(Shared { hub, catalog, state, changes }));
         service.replace(items);

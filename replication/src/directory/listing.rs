@@ -85,6 +85,7 @@ impl Listing {
             (Some(host), _) if record.draining => host.draining.cancel(),
             (None, _) if is_pressing(record) => self.load(hub, agenda, None),
             (None, Some(summary)) if summary.is_outdated_by(record) => agenda.outdate(record.id),
+            (None, Some(_)) if hub.node.is_unverified(GroupId(record.id.0)) => agenda.outdate(record.id),
             _ => {}
         }
     }
@@ -107,6 +108,14 @@ impl Listing {
         if let (None, Some(summary)) = (&self.host, &self.summary) {
             agenda.remove(self.record.id, summary.deadline, &summary.behind);
             self.start_tenant(hub, turn);
+        }
+    }
+
+    /// Puts a new tenant in place of the one that runs, which stops the replica and keeps its data.
+    pub(super) fn reload(&mut self, hub: &Arc<Hub>) {
+        if let Some(host) = self.host.take() {
+            host.signs.is_replaced.store(true, Ordering::Relaxed);
+            self.start_tenant(hub, None);
         }
     }
 

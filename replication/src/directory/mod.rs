@@ -87,6 +87,10 @@ impl Directory {
         })?
     }
 
+    pub(crate) fn reload(&self, hub: &Arc<Hub>, id: QueueId) {
+        self.change(id, |listing, _| listing.reload(hub));
+    }
+
     fn list_as_unloaded(&self, record: &QueueRecord, signs: &Arc<Signs>, summary: &Arc<Summary>) -> bool {
         self.change(record.id, |listing, agenda| listing.unload(agenda, signs, summary)) == Some(true)
     }
@@ -165,6 +169,13 @@ impl Directory {
         for group in hub.node.stored_groups() {
             self.change(QueueId(group.0), |listing, _| (!listing.has_replica()).then(|| listing.delete_stored(hub)));
         }
+    }
+
+    /// Tells the node which groups have a replica here, by a catalog that is newer than this boot.
+    pub(crate) fn expect_replicas(&self, hub: &Hub) {
+        let state = self.state.read();
+        let listings = state.queues.values().filter(|it| it.has_replica() && it.record.home.owner().is_none());
+        hub.node.expect_replicas(listings.map(|listing| GroupId(listing.record.id.0)));
     }
 
     /// Catches up with a catalog that has changed in unknown ways.

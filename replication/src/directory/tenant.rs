@@ -41,6 +41,8 @@ pub(super) struct Signs {
     pub(super) opened: CancellationToken,
     /// Set by each note for it.
     pub(super) noted: AtomicBool,
+    /// Set if another tenant will take the replica over.
+    pub(super) is_replaced: AtomicBool,
 }
 
 pub(super) struct Tenant {
@@ -73,6 +75,7 @@ impl Tenant {
         };
         drop(enrolment);
         match idle {
+            None if self.signs.is_replaced.load(Ordering::Relaxed) => Box::pin(group.stop()).await,
             None => hub.node.remove(GroupId(id.0)).await,
             Some((rest, summary)) if Box::pin(group.unload(&rest, summary.encode())).await => {}
             Some(_) => _ = hub.queues.load(hub, id, None),
@@ -163,6 +166,7 @@ impl Tenant {
     fn nudge_leader(&self, group: &Group) {
         if let Some(leader) = group.leader().filter(|&leader| leader != self.hub.node.id()) {
             self.hub.send(leader, GroupId(self.service.record().id.0), ToHost::<Op>::Nudge.with(Vec::new()));
+            group.doubt_leader();
         }
     }
 }

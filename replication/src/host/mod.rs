@@ -67,7 +67,12 @@ impl<S: Service> Host<S> {
                 note = self.notes.recv() => {
                     let (from, note) = note?;
                     let asks = match note::read::<ToHost<S::Op>>(&note) {
-                        Some(ToHost::Attach { .. } | ToHost::WhoLeads) => true,
+                        Some(ToHost::Attach { .. }) => true,
+                        // A session asks this only when the leader that it knows of has left it waiting.
+                        Some(ToHost::WhoLeads) => {
+                            self.group.doubt_leader();
+                            true
+                        }
                         // A session stays attached while its queue is unloaded.
                         Some(ToHost::Submit { .. }) => !self.waiting.contains(&from),
                         Some(ToHost::Nudge) | None => false,

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::Figures;
 use warren_machine::{NodeId, QueueId};
+use warren_raft::{NodeCondition, Progress};
 
 use super::{lookout, survey};
 use crate::hub::Hub;
@@ -57,16 +59,21 @@ pub(crate) struct Sight {
 
 pub(super) fn answer(hub: &Arc<Hub>) {
     let answering = hub.clone();
-    hub.answer(move |Look(id)| {
-        std::future::ready(answering.replica(id).map(|replica| {
-            let all = replica.members().into_iter().map(|it| (member(it.node), it.lag, survey::is_current(&it)));
-            let Figures { ready, unacked, delayed, .. } = replica.figures();
-            Sight {
-                messages: ready.messages + unacked.messages + delayed.messages,
-                progress: replica.leads().then(|| all.collect()),
-            }
-        }))
-    });
+    hub.answer(move |Look(id)| look(answering.clone(), id));
+}
+
+async fn look(hub: Arc<Hub>, id: QueueId) -> Option<Sight> {
+    let replica = hub.replica(id)?;
+    let mut progress = None;
+    if replica.leads() {
+        let members = replica.members();
+        let deadline = Instant::now() + survey::CATCH_UP_LIMIT;
+        let current = survey::current_replicas(&hub, &members, replica.group().as_ref(), deadline).await;
+        let row = |it: &Progress| (member(it.node), it.lag, current.contains(&member(it.node)));
+        progress = Some(members.iter().map(row).collect());
+    }
+    let Figures { ready, unacked, delayed, .. } = replica.figures();
+    Some(Sight { messages: ready.messages + unacked.messages + delayed.messages, progress })
 }
 
 impl Cluster {
@@ -76,6 +83,7 @@ impl Cluster {
         let sight = |node| sights.iter().find(|(from, _)| *from == node)?.1.as_ref();
         let lead = sights.iter().find_map(|(node, sight)| Some((*node, sight.as_ref()?.progress.as_ref()?)));
         let (sites, group) = (lookout::sites(&self.hub), record.group());
+        let conditions = survey::conditions(&self.hub);
         let view = self.hub.view.borrow();
 
         let replica = |node: NodeId| {
@@ -84,7 +92,7 @@ impl Cluster {
                 _ if !sites.is_up(node) => "down",
                 (None, _) => "unknown",
                 (Some((leader, _)), _) if leader == node => "leader",
-                (_, Some((.., true))) => "follower",
+                (_, Some((.., true))) if conditions.get(&node).is_some_and(NodeCondition::is_reliable) => "follower",
                 _ => "behind",
             };
             let stays = group.as_ref().is_none_or(|group| group.destination().contains(&node));

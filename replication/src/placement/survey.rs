@@ -3,17 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 use warren_machine::{NodeId, QueueId};
-use warren_raft::{Group, Progress};
+use warren_raft::{Group, NodeCondition, Progress};
 
 use crate::Question;
 use crate::hub::Hub;
 use crate::service::member;
 
-/// A replica that keeps up with a busy leader is still behind by some entries at any moment.
-const LAG_ENTRIES_MAX: u64 = 256;
+/// How long a follower gets to show that it keeps up, and how often it is looked at meanwhile.
+pub(super) const CATCH_UP_LIMIT: Duration = Duration::from_millis(300);
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Survey;
@@ -33,29 +36,63 @@ pub(crate) struct Lead {
     pub(super) copy_bytes: (u64, u64),
 }
 
-pub(super) fn is_current(replica: &Progress) -> bool {
-    replica.voter && replica.lag.is_some_and(|lag| lag <= LAG_ENTRIES_MAX)
-}
-
 pub(super) fn answer(hub: &Arc<Hub>, catalog: Group) {
     let answering = hub.clone();
-    hub.answer(move |Survey| {
-        let (hub, catalog) = (answering.clone(), catalog.clone());
-        let leads = move || {
-            let queues = hub.replicas().filter(|replica| replica.leads() && replica.record().home.owner().is_none());
-            let catalog = catalog.lead().map(|_| (QueueId::default(), catalog.replicas()));
-            let groups = queues.map(|it| (it.record().id, it.members())).chain(catalog);
-            groups.map(|(id, replicas)| (id, lead(&replicas, hub.origin.node))).collect()
-        };
-        async { tokio::task::spawn_blocking(leads).await.unwrap_or_default() }
-    });
+    hub.answer(move |Survey| survey(answering.clone(), catalog.clone()));
 }
 
-fn lead(replicas: &[Progress], here: NodeId) -> Lead {
-    let current = replicas.iter().filter(|it| member(it.node) == here || is_current(it)).map(|it| member(it.node));
-    let copies = replicas.iter().filter_map(|replica| replica.transfer);
-    let copy_bytes = copies.fold((0, 0), |(sent, total), copy| (sent + copy.0, total + copy.1));
-    Lead { leader: here, current: current.collect(), copy_bytes }
+async fn survey(hub: Arc<Hub>, catalog: Group) -> Vec<(QueueId, Lead)> {
+    let looking = hub.clone();
+    let look = move || {
+        let queues = looking.replicas().filter(|it| it.leads() && it.record().home.owner().is_none());
+        queues.map(|it| (it.record().id, it.members(), it.group())).collect::<Vec<_>>()
+    };
+    let mut groups = tokio::task::spawn_blocking(look).await.unwrap_or_default();
+    if catalog.lead().is_some() {
+        groups.push((QueueId::default(), catalog.replicas(), Some(catalog)));
+    }
+    let deadline = Instant::now() + CATCH_UP_LIMIT;
+    let mut leads = Vec::with_capacity(groups.len());
+    for (id, replicas, group) in groups {
+        let current = current_replicas(&hub, &replicas, group.as_ref(), deadline).await;
+        let copies = replicas.iter().filter_map(|replica| replica.transfer);
+        let copy_bytes = copies.fold((0, 0), |(sent, total), copy| (sent + copy.0, total + copy.1));
+        leads.push((id, Lead { leader: hub.origin.node, current, copy_bytes }));
+    }
+    leads
+}
+
+/// The voters that hold, by the deadline, all that their leader held when it listed `replicas`. One that keeps up with
+/// a busy leader lacks some entries at any moment, but so does one that has just got stuck.
+pub(super) async fn current_replicas(
+    hub: &Hub,
+    replicas: &[Progress],
+    group: Option<&Group>,
+    deadline: Instant,
+) -> Vec<NodeId> {
+    let leaders_last = replicas.iter().filter_map(|replica| replica.last_index).max();
+    let is_current = |it: &Progress| it.lag == Some(0) || (it.lag.is_some() && it.last_index >= leaders_last);
+    let is_awaited = |it: &Progress| it.voter && !is_current(it) && hub.view.borrow().is_fit(it.node);
+    let mut replicas = replicas.to_vec();
+    if let Some(group) = group {
+        while replicas.iter().any(is_awaited) {
+            replicas = group.replicas();
+            if Instant::now() >= deadline || !replicas.iter().any(is_awaited) {
+                break;
+            }
+            sleep(CATCH_UP_PAUSE).await;
+        }
+    }
+    let voters = replicas.iter().filter(|it| it.node == hub.node.id() || (it.voter && is_current(it)));
+    voters.map(|voter| member(voter.node)).collect()
+}
+
+/// What each node that is up says of itself. One that has not said yet counts as recovering.
+pub(super) fn conditions(hub: &Hub) -> BTreeMap<NodeId, NodeCondition> {
+    let view = hub.view.borrow().clone();
+    let unheard = NodeCondition { recovering: true, ..NodeCondition::default() };
+    let up = view.members().map(|(node, _)| node).filter(|&node| view.is_up(node));
+    up.map(|node| (member(node), hub.node.condition_of(node).unwrap_or_else(|| unheard.clone()))).collect()
 }
 
 /// The catalog goes by the id 0.

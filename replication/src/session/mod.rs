@@ -225,6 +225,10 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.with_state(|state| match head {
             ToSession::Redirect(leader) => state.course.redirect(from, leader, &self.hub.view.borrow()),
             ToSession::Report { round, report } if round == self.round(state) && !state.course.is_detached() => {
+                if !state.gone && !state.outbox.explains(&report.progress) {
+                    let evidence = format!("{:?} has had operations from it that it has not sent", self.to.name);
+                    return self.hub.node.report_restore(&evidence);
+                }
                 state.takers.evict_below(report.evicted_below);
                 state.takers.time_out(report.timed_out);
                 if state.course.heard(state.outbox.advance(report.progress)) {
@@ -326,7 +330,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         number
     }
 
-    fn send_op(&self, state: &State<Op, Outcome>, number: u64) {
+    fn send_op(&self, state: &mut State<Op, Outcome>, number: u64) {
         let (batch, bodies) = state.outbox.batch(self.hub.origin, number);
         self.hub.send(
             state.course.target,

@@ -53,13 +53,15 @@ struct Pending<Op, Outcome> {
 pub(super) struct Outbox<Op, Outcome> {
     /// The number of the first pending operation.
     first: u64,
+    /// No operation from this number on has been sent.
+    unsent: u64,
     pending: VecDeque<Pending<Op, Outcome>>,
     bytes: usize,
 }
 
 impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
     pub(super) fn new() -> Self {
-        Self { first: 0, pending: VecDeque::new(), bytes: 0 }
+        Self { first: 0, unsent: 0, pending: VecDeque::new(), bytes: 0 }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -92,8 +94,15 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
         last.waiters.push(Waiter::Caller(caller));
     }
 
-    /// One pending operation, ready to send.
-    pub(super) fn batch(&self, origin: Origin, number: u64) -> (Batch<Op>, Vec<Bytes>) {
+    /// Whether the group can have come this far on what this session has sent. If not, it has had operations under the
+    /// same boot number from a process that this node has forgotten.
+    pub(super) fn explains(&self, progress: &Progress<Outcome>) -> bool {
+        progress.next <= self.unsent
+    }
+
+    /// One pending operation, which counts as sent from now on.
+    pub(super) fn batch(&mut self, origin: Origin, number: u64) -> (Batch<Op>, Vec<Bytes>) {
+        self.unsent = self.unsent.max(number + 1);
         let pending = &self.pending[usize::try_from(number - self.first).expect("it is pending")];
         (Batch { origin, first: number, seen: self.first, ops: vec![pending.op.clone()] }, pending.bodies.clone())
     }

@@ -109,6 +109,7 @@ impl Cluster {
                 is_expelled: hub.node.is_expelled(),
                 members: view.members().map(|(node, it)| (member(node), it.clone())).collect(),
                 sites: lookout::sites(&hub),
+                conditions: survey::conditions(&hub),
                 catalog: catalog_group(&view),
                 groups: groups(&hub),
                 roster,

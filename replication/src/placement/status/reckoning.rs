@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use warren_machine::catalog::Roster;
 use warren_machine::placement::{Group, Health, Loads, Site, Sites, Standing};
 use warren_machine::{NodeId, QueueId};
-use warren_raft::Member;
+use warren_raft::{Member, NodeCondition};
 
 use super::words::{self, Describe};
 use super::{ClusterStatus, MemberStatus, QueueCounts, State};
@@ -17,6 +17,8 @@ pub(super) struct Picture {
     pub(super) is_expelled: bool,
     pub(super) members: BTreeMap<NodeId, Member>,
     pub(super) sites: Sites,
+    /// Of the nodes that are up.
+    pub(super) conditions: BTreeMap<NodeId, NodeCondition>,
     pub(super) roster: Roster,
     pub(super) catalog: Group,
     pub(super) groups: Vec<Group>,
@@ -32,6 +34,8 @@ pub(super) struct Findings {
     pub(super) moving: Vec<QueueId>,
     /// They ask for more replicas than the cluster has nodes.
     pub(super) confined: usize,
+    /// Whether all the catalog's voters that run have caught up.
+    catalog_is_current: bool,
     /// They have something to move, or a replica that has to catch up.
     unfinished: usize,
     loads: Loads,
@@ -51,7 +55,8 @@ impl Picture {
         let mut soon = self.sites.clone();
         soon.0.values_mut().filter(|site| site.health == Health::Fresh).for_each(|site| site.health = Health::Steady);
         let mut findings = Findings::default();
-        self.examine(&self.catalog, &soon, &mut findings);
+        let running_voters = self.catalog.nodes.iter().filter(|&&node| self.sites.is_up(node)).count();
+        findings.catalog_is_current = self.examine(&self.catalog, &soon, &mut findings) >= Some(running_voters);
         self.groups.iter().for_each(|group| self.examine_queue(group, &soon, &mut findings));
 
         let mut nodes: Vec<_> = self.members.iter().map(|(&id, it)| self.member(id, it, &findings, describe)).collect();
@@ -63,10 +68,13 @@ impl Picture {
         let is_at_rest =
             |node: &MemberStatus| node.standing <= Standing::Drained && matches!(node.state, State::Up | State::Dead);
         let is_led = findings.unavailable.is_empty() && findings.leaderless.is_empty();
+        let mut notes = self.troubles();
+        let is_sound = notes.is_empty() && findings.catalog_is_current;
+        notes.extend(words::notes(&nodes, &findings, &self.sites, balancing, describe));
         ClusterStatus {
-            settled: is_led && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
+            settled: is_led && is_sound && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
             balancing,
-            notes: words::notes(&nodes, &findings, &self.sites, balancing, describe),
+            notes,
             queues: QueueCounts {
                 total: self.groups.len(),
                 under_replicated: findings.under_replicated.len(),
@@ -79,6 +87,36 @@ impl Picture {
             copying_bytes: self.leads.values().map(|lead| lead.copy_bytes.1).sum(),
             nodes,
         }
+    }
+
+    /// What the nodes that are up say is wrong with them, in sentences.
+    fn troubles(&self) -> Vec<String> {
+        let mut troubles = Vec::new();
+        for (node, condition) in &self.conditions {
+            let Some(Member { name, .. }) = self.members.get(node) else { continue };
+            if condition.recovering {
+                troubles.push(format!("{name} is making up for data that it has lost, and is not counted on."));
+            }
+            if condition.stalled {
+                troubles.push(format!("The disk of {name} takes no writes."));
+            }
+            let running = self.members.iter().filter(|(other, _)| self.conditions.contains_key(other));
+            for (_, other) in running.filter(|&(&other, _)| condition.unreached.contains(&peer(other))) {
+                troubles.push(format!("{name} cannot reach {}.", other.name));
+            }
+        }
+        troubles
+    }
+
+    fn are_linked(&self, one: NodeId, other: NodeId) -> bool {
+        let reaches = |from, to| self.conditions.get(&from).is_some_and(|it| !it.unreached.contains(&peer(to)));
+        reaches(one, other) && reaches(other, one)
+    }
+
+    /// Whether one of the `current` replicas could lead a majority of the `voters`, if `stopped` were gone.
+    fn has_majority_without(&self, stopped: NodeId, voters: &[NodeId], current: &[NodeId]) -> bool {
+        let left = || voters.iter().copied().filter(|node| *node != stopped && current.contains(node));
+        left().any(|leader| 2 * left().filter(|&follower| self.are_linked(leader, follower)).count() > voters.len())
     }
 
     fn examine_queue(&self, group: &Group, soon: &Sites, findings: &mut Findings) {
@@ -109,13 +147,15 @@ impl Picture {
         duties.leaders += usize::from(is_queue);
         duties.leaders_to_pass += usize::from(heir.is_some());
 
-        let current: Vec<_> = lead.current.iter().copied().filter(|&node| self.sites.is_up(node)).collect();
+        let is_reliable = |node: &NodeId| self.conditions.get(node).is_some_and(NodeCondition::is_reliable);
+        let current: Vec<_> =
+            lead.current.iter().copied().filter(|&it| self.sites.is_up(it) && is_reliable(&it)).collect();
         // Once its new node has caught up, a moving group may be either of the two.
         let is_near = |nodes: &&[NodeId]| nodes.iter().all(|node| group.nodes.contains(node) || current.contains(node));
         let shapes = [&group.nodes[..], group.destination()].into_iter().filter(is_near);
-        for &node in &current {
-            let others = |shape: &[NodeId]| shape.iter().filter(|&it| *it != node && current.contains(it)).count();
-            if shapes.clone().any(|it| it.contains(&node) && 2 * others(it) <= it.len()) {
+        // A replica that is behind is needed too, if there is no majority without it.
+        for &node in running.chain(current.iter().filter(|node| !group.nodes.contains(node))) {
+            if shapes.clone().any(|it| it.contains(&node) && !self.has_majority_without(node, it, &current)) {
                 findings.duties.entry(node).or_default().needed_by.push(group.id);
             }
         }

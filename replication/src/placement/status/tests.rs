@@ -4,7 +4,7 @@ use expect_test::{Expect, expect};
 use warren_machine::NodeId;
 use warren_machine::catalog::{Catalog, Command, Placing};
 use warren_machine::placement::{Group, Health, Site, Sites};
-use warren_raft::Member;
+use warren_raft::{Member, NodeCondition};
 
 use super::*;
 use crate::placement::survey::Lead;
@@ -22,6 +22,7 @@ fn sample() -> Picture {
         is_expelled: false,
         members: all().map(|node| (node, Member { name: format!("n{}", node.0), ..Member::default() })).collect(),
         sites: Sites(all().map(|node| (node, Site::default())).collect()),
+        conditions: all().map(|node| (node, NodeCondition::default())).collect(),
         roster: catalog.roster().clone(),
         leads: groups.iter().map(lead).collect(),
         catalog: groups[0].clone(),
@@ -102,6 +103,54 @@ fn it_is_not_settled_while_a_drained_node_leads() {
             settled: false
             n3 is drained.
             1 leader will move once the right node is steady.
+        "]],
+    );
+}
+
+fn condition(picture: &mut Picture, node: u64) -> &mut NodeCondition {
+    picture.conditions.get_mut(&NodeId(node)).unwrap()
+}
+
+#[test]
+fn a_node_that_has_lost_data_is_not_counted_on_whatever_its_leaders_remember() {
+    check(
+        |picture| condition(picture, 2).recovering = true,
+        &expect![[r"
+            settled: false
+            n2 is making up for data that it has lost, and is not counted on.
+            Under-replicated: q1.
+            n1: without it, q1 would have no majority that is up to date
+            n3: without it, q1 would have no majority that is up to date
+        "]],
+    );
+}
+
+#[test]
+fn a_replica_that_is_behind_is_needed_if_it_makes_the_majority() {
+    let change = |picture: &mut Picture| {
+        site(picture, 2).health = Health::Silent;
+        picture.leads.get_mut(&QueueId(1)).unwrap().current = vec![NodeId(1)];
+    };
+    check(
+        change,
+        &expect![[r"
+            settled: false
+            n2 is down.
+            Under-replicated: q1.
+            n1: without it, q1 would have no majority that is up to date
+            n3: without it, q1 would have no majority that is up to date
+        "]],
+    );
+}
+
+#[test]
+fn a_node_is_needed_if_the_others_cannot_reach_each_other() {
+    check(
+        |picture| condition(picture, 2).unreached = vec![warren_raft::NodeId(3)],
+        &expect![[r"
+            settled: false
+            n2 cannot reach n3.
+            n1: without it, q1 would have no majority that is up to date
         "]],
     );
 }

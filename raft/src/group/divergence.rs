@@ -1,0 +1,91 @@
+//! Noticing that a group has gone on without entries that are committed here.
+//!
+//! Raft rules that out, unless disks go back in time with nobody running who could tell: say, two of three nodes are
+//! restored and serve, and the third joins them later with a newer copy. The running majority has confirmed messages
+//! since, so its history wins, which [terms](super::types::Term) see to. This replica has to start afresh.
+
+use super::Replica;
+use super::types::{LogId, Vote};
+use crate::GroupId;
+use crate::log::GroupIndex;
+
+/// How a replica's committed entries relate to a leader's log.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Ancestry {
+    /// The leader has them all.
+    Shared,
+    Diverged,
+    Unknown,
+}
+
+/// Along one log, leaderships only rise, and an index has one entry.
+fn contradicts(theirs: LogId, committed: LogId) -> bool {
+    let is_too_early = theirs.index <= committed.index && theirs.leader_id > committed.leader_id;
+    let is_too_late = theirs.index >= committed.index && theirs.leader_id < committed.leader_id;
+    is_too_early || is_too_late
+}
+
+/// `theirs` are entries of the leader's log. `Shared` is sure only if they include the start of each later leadership.
+fn ancestry(theirs: impl Iterator<Item = LogId>, committed: LogId) -> Ancestry {
+    let mut found = Ancestry::Unknown;
+    for id in theirs {
+        if contradicts(id, committed) {
+            return Ancestry::Diverged;
+        }
+        if id.leader_id == committed.leader_id {
+            found = Ancestry::Shared;
+        }
+    }
+    found
+}
+
+impl Replica {
+    /// Compares this replica with entries that a leader has shown, and gives it up if the two have diverged.
+    pub(super) fn compare_with_leader(&self, vote: Vote, theirs: impl Iterator<Item = LogId>) -> Ancestry {
+        let seat = &self.seat;
+        // A leader that has been replaced need not have what was committed after it.
+        let last_committed = |stored: &GroupIndex| {
+            let is_deposed = stored.vote.is_some_and(|ours| Vote::from(ours).leader_id > vote.leader_id);
+            if is_deposed { None } else { stored.committed.into_iter().chain(stored.purged).map(LogId::from).max() }
+        };
+        let Some(committed) = seat.core.log.inspect(seat.group, last_committed).flatten() else {
+            return Ancestry::Shared;
+        };
+        let found = ancestry(theirs, committed);
+        if found == Ancestry::Diverged {
+            if seat.group == GroupId::ROOT {
+                seat.core.restores.halt_as_diverged();
+            } else if self.is_open() {
+                tracing::error!(
+                    "group {} has gone on from an older state than its replica here, as after a restore; this replica \
+                     will be rebuilt from the others",
+                    seat.group
+                );
+                seat.condemn(true);
+            }
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log::record::EntryId;
+
+    #[test]
+    fn a_later_leadership_that_starts_within_the_committed_entries_has_diverged() {
+        let id = |&(term, index): &(u64, u64)| LogId::from(EntryId { term, index, ..EntryId::default() });
+        let cases: [(&[(u64, u64)], _); 6] = [
+            (&[(5, 10), (9, 21)], Ancestry::Shared),
+            (&[(5, 30)], Ancestry::Shared),
+            (&[(5, 10), (9, 20)], Ancestry::Diverged),
+            (&[(3, 20), (9, 40)], Ancestry::Diverged),
+            (&[(3, 19), (9, 40)], Ancestry::Unknown),
+            (&[(9, 40)], Ancestry::Unknown),
+        ];
+        for (theirs, expected) in cases {
+            assert_eq!(ancestry(theirs.iter().map(id), id(&(5, 20))), expected, "{theirs:?}");
+        }
+    }
+}

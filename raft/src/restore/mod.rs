@@ -1,0 +1,276 @@
+//! Finding out that this node's disk has gone back in time: it is a restored backup or a snapshot, or has lost a write
+//! that it had synced. The node may then have voted, acknowledged entries and used a boot number without knowing so.
+//!
+//! The disk itself cannot tell, so the other nodes do. Every pong and reply carries the sender's [`Watermark`]. Each node
+//! keeps the highest that it has seen of each other in its [`History`], and shows it whenever the two greet. A node
+//! that is shown one that its disk never reached takes no further part, records that, and restarts. It then has a new
+//! boot number, and each of its replicas stays silent until [`group::verify`](crate::group) has made up for the loss.
+
+mod history;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use warren_proto::peer::{self as wire, Hello};
+
+pub(crate) use self::history::{History, Watermark};
+use crate::fs::{FileSystem, twin};
+use crate::log::{GroupIndex, Log};
+use crate::shared::Core;
+use crate::{GroupId, Node, NodeId, StorageError};
+
+pub(crate) const NAME: &str = "history";
+const DIVERGED_PREFIX: &str = "diverged-";
+/// While frames are written, the peers' watermarks are stored this often, and at once when a peer comes or goes.
+const STORE_PERIOD: Duration = Duration::from_secs(5);
+
+impl History {
+    /// A directory that has none has nothing to be held against it. One whose history is damaged may have been restored.
+    pub(crate) fn read(fs: &dyn FileSystem) -> Result<Self, StorageError> {
+        match twin::read(fs, NAME) {
+            Err(StorageError::Damaged(damage)) => {
+                tracing::warn!("{damage}; every replica will be compared with the others");
+                let mut history = Self::default();
+                history.record_restore(0);
+                Ok(history)
+            }
+            read => Ok(read?.unwrap_or_default()),
+        }
+    }
+
+    /// Moves the log into a folder if the cluster has gone on without it, and tells whether a new one is needed.
+    pub(crate) fn set_aside_diverged_log(&self, fs: &dyn FileSystem, last_boot: u64) -> Result<bool, StorageError> {
+        // After a crash here, the log is the empty one that has taken its place.
+        if self.has_diverged && Log::was_used(fs)? {
+            let folder = format!("{DIVERGED_PREFIX}{last_boot}");
+            tracing::error!(
+                "the log is moved to {folder}, and every replica will be rebuilt from the others. The folder may hold \
+                 messages that they lack, and is never deleted"
+            );
+            Log::set_aside(fs, &folder)?;
+        }
+        Ok(self.has_diverged)
+    }
+
+    /// Numbers this boot. `last_frame` is where the last one ended, unless its log is lost.
+    pub(crate) fn begin(&mut self, last_boot: u64, last_frame: Option<u64>) -> u64 {
+        if let Some(frame) = last_frame
+            && !self.is_just_restored()
+        {
+            self.end_boot(Watermark { boot: last_boot, frame });
+        }
+        self.has_diverged = false;
+        self.begin_boot(last_boot, SystemTime::now())
+    }
+
+    pub(crate) fn store(&self, fs: &dyn FileSystem) -> io::Result<()> {
+        twin::write(fs, NAME, self)
+    }
+}
+
+/// A running node's [`History`].
+pub(crate) struct RestoreDetector {
+    node: NodeId,
+    boot: u64,
+    fs: Arc<dyn FileSystem>,
+    log: Log,
+    history: Mutex<History>,
+    /// What the files hold. Locked while they are written.
+    stored: Mutex<History>,
+    needs_storing: Notify,
+    /// Set once this boot must take no further part in the cluster.
+    halted: CancellationToken,
+}
+
+impl RestoreDetector {
+    pub(crate) fn new(node: NodeId, boot: u64, history: History, fs: Arc<dyn FileSystem>, log: Log) -> Arc<Self> {
+        Arc::new(Self {
+            node,
+            boot,
+            fs,
+            log,
+            stored: Mutex::new(history.clone()),
+            history: Mutex::new(history),
+            needs_storing: Notify::new(),
+            halted: CancellationToken::new(),
+        })
+    }
+
+    /// This node's own, which covers all that it has acknowledged so far.
+    pub(crate) fn watermark(&self) -> wire::Watermark {
+        wire::Watermark { boot: self.boot, frame: self.log.last_synced_frame() }
+    }
+
+    /// Takes in the watermark that came with a pong or a reply.
+    pub(crate) fn note(&self, peer: NodeId, shown: Option<wire::Watermark>) {
+        let Some(wire::Watermark { boot, frame }) = shown else { return };
+        let mut history = self.history.lock();
+        let highest = history.peers.entry(peer).or_default();
+        if boot > highest.boot {
+            self.needs_storing.notify_one();
+        }
+        *highest = Watermark { boot, frame }.max(*highest);
+    }
+
+    pub(crate) fn write(&self, hello: &mut Hello) {
+        let history = self.history.lock();
+        let to_wire = |(node, &Watermark { boot, frame }): (&NodeId, _)| (node.0, wire::Watermark { boot, frame });
+        hello.watermarks = history.peers.iter().map(to_wire).collect();
+        hello.has_seen_a_restore = history.has_seen_a_restore;
+    }
+
+    /// Compares what a member has seen of this node with what the disk holds.
+    pub(crate) fn check(&self, hello: &Hello) {
+        let current = Watermark { boot: self.boot, frame: self.log.last_synced_frame() };
+        let seen = hello.watermarks.get(&self.node.0).map(|seen| Watermark { boot: seen.boot, frame: seen.frame });
+        let listed_boot = hello.roster.iter().find(|card| card.node == self.node.0).map_or(0, |card| card.boot);
+        let is_included = {
+            let mut history = self.history.lock();
+            history.has_seen_a_restore |= hello.has_seen_a_restore;
+            seen.is_none_or(|seen| history.includes(seen, current))
+        };
+        if !is_included || listed_boot > self.boot {
+            let name = hello.card.as_ref().map_or("", |card| &card.name);
+            let lost_boot = listed_boot.max(seen.unwrap_or_default().boot);
+            self.halt_as_restored(&format!("node {name:?} has seen a later state of it"), lost_boot);
+        }
+    }
+
+    fn halt_as_restored(&self, evidence: &str, lost_boot: u64) {
+        if !self.is_halted() {
+            tracing::error!(
+                "the data directory has gone back in time: {evidence}. No replica here will vote or acknowledge \
+                 anything until it has been compared with the others"
+            );
+        }
+        let mut history = self.history.lock();
+        history.record_restore(lost_boot);
+        self.halted.cancel();
+    }
+
+    /// Has the node start again with an empty log, because the root group has gone on without entries that are
+    /// committed here. The id of any group may then stand for another on this node than on the rest.
+    pub(crate) fn halt_as_diverged(&self) {
+        if !self.is_halted() {
+            tracing::error!("the cluster has gone on from an older state than this node has, as after a restore");
+        }
+        let mut history = self.history.lock();
+        history.record_restore(self.boot);
+        history.has_diverged = true;
+        self.halted.cancel();
+    }
+
+    pub(crate) fn is_halted(&self) -> bool {
+        self.halted.is_cancelled()
+    }
+
+    pub(crate) fn has_seen_a_restore(&self) -> bool {
+        self.history.lock().has_seen_a_restore
+    }
+
+    /// Whether any group is unverified.
+    pub(crate) fn is_verifying(&self) -> bool {
+        !self.history.lock().unverified.is_empty()
+    }
+
+    pub(crate) fn is_unverified(&self, group: GroupId) -> bool {
+        self.history.lock().unverified.contains(group)
+    }
+
+    /// The replica has synced all that it may have lost, or is gone.
+    pub(crate) fn mark_verified(&self, group: GroupId) {
+        self.change_unverified(|unverified| unverified.remove(group));
+    }
+
+    fn change_unverified(&self, change: impl FnOnce(&mut history::Unverified)) {
+        let unverified = &mut self.history.lock().unverified;
+        // What a halted boot has verified does not count for the next.
+        if unverified.is_empty() || self.is_halted() {
+            return;
+        }
+        change(unverified);
+        if unverified.is_empty() {
+            tracing::info!("every replica has made up for what the data directory had lost");
+            self.needs_storing.notify_one();
+        }
+    }
+
+    /// Writes the history if it has changed. Only a halt is worth the disk's reserve.
+    pub(crate) async fn store(self: &Arc<Self>) -> io::Result<()> {
+        let this = self.clone();
+        let store = move || {
+            let mut stored = this.stored.lock();
+            let history = this.history.lock().clone();
+            if history != *stored {
+                let write = || history.store(&*this.fs);
+                if this.is_halted() { this.log.with_reserve(write) } else { write() }?;
+                *stored = history;
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(store).await?
+    }
+}
+
+/// Keeps the history on disk, and restarts the node once it is halted.
+pub(crate) async fn keep_stored(core: Arc<Core>) {
+    let detector = &core.restores;
+    let mut view = core.peers.view();
+    while !detector.is_halted() {
+        let news = async {
+            tokio::select! {
+                () = detector.needs_storing.notified() => {}
+                () = detector.halted.cancelled() => {}
+                _ = view.changed() => {}
+            }
+        };
+        let _ = timeout(STORE_PERIOD, news).await;
+        let members = view.borrow_and_update().clone();
+        detector.history.lock().peers.retain(|&node, _| members.member(node).is_some());
+        if let Err(error) = detector.store().await {
+            tracing::debug!("cannot store the history: {error}");
+        }
+    }
+    // If this fails, the next boot is told the same again.
+    if let Err(error) = detector.store().await {
+        tracing::warn!("cannot store the history: {error}");
+    }
+    core.fuse.restart("its data directory has to be compared with the other nodes'");
+}
+
+impl Node {
+    /// Whether the disk has gone back in time, and this group has yet to be opened and compared with its other replicas.
+    pub fn is_unverified(&self, group: GroupId) -> bool {
+        self.core.restores.is_unverified(group)
+    }
+
+    /// Names every group that has a replica here, by a root group that is newer than this boot. A node whose disk has
+    /// gone back in time needs to know, to tell when it has verified them all.
+    pub fn expect_replicas(&self, groups: impl Iterator<Item = GroupId>) {
+        if self.core.restores.is_verifying() {
+            let groups: Vec<_> = groups.chain([GroupId::ROOT]).collect();
+            self.core.restores.change_unverified(|unverified| unverified.limit_to(groups.into_iter()));
+        }
+    }
+
+    /// Whether the root group will go on from a state that was kept outside the log, as of the entry at `index`. Ask
+    /// before the group is opened.
+    pub fn continues_root_from(&self, index: u64) -> bool {
+        match self.core.log.inspect(GroupId::ROOT, GroupIndex::last_entry) {
+            // The log has been given up, perhaps because it had diverged.
+            None => !self.is_unverified(GroupId::ROOT),
+            // Entries that the log has lost come back only from other nodes.
+            Some(last) => last.is_some_and(|last| last.index >= index) || self.core.peers.members().len() > 1,
+        }
+    }
+
+    /// Restarts the node as one whose disk has gone back in time, on evidence that only the caller can see.
+    pub fn report_restore(&self, evidence: &str) {
+        self.core.restores.halt_as_restored(evidence, self.boot());
+    }
+}
