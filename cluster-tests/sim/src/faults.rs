@@ -1,6 +1,7 @@
 //! Decides what goes wrong, and when.
 //!
-//! Data is destroyed on one machine at most, so a majority of the disks always survives. All else is fair, and ends.
+//! Data is destroyed once in a run at most: on a minority of the disks, or by a restore of all. All else is fair, and
+//! ends.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use tracing::info;
 
 use crate::machine::network::Cut;
 use crate::machine::{DISK_FREE_BYTES_MIN, Machine, Pause, system};
+use crate::scenarios::Scenario;
 use crate::world::World;
 
 const MACHINES_MAX: usize = 6;
@@ -52,10 +54,18 @@ enum Fault {
     Remove,
     Drain,
     Rebalance,
+    Restore,
+    /// Two of five or more.
+    RestoreMinority,
+    RestoreAll,
+    LoseLastWrites,
+    ReloadUnderLoad,
+    MoveLeadersUnseen,
+    StopWhatIsSafe,
 }
 
 /// With how often each is chosen.
-const FAULTS: [(Fault, u32); 29] = [
+const FAULTS: [(Fault, u32); 36] = [
     (Fault::Kill, 4),
     (Fault::Restart, 3),
     (Fault::Stop, 2),
@@ -85,6 +95,13 @@ const FAULTS: [(Fault, u32); 29] = [
     (Fault::Remove, 4),
     (Fault::Drain, 1),
     (Fault::Rebalance, 2),
+    (Fault::Restore, 2),
+    (Fault::RestoreMinority, 3),
+    (Fault::RestoreAll, 2),
+    (Fault::LoseLastWrites, 2),
+    (Fault::ReloadUnderLoad, 2),
+    (Fault::MoveLeadersUnseen, 1),
+    (Fault::StopWhatIsSafe, 2),
 ];
 
 pub(crate) struct Nemesis {
@@ -135,8 +152,7 @@ impl Nemesis {
             let (length, _) = lengths.choose_weighted(&mut self.dice, |it| it.1).expect("the weights are valid");
             world.run_for(self.millis(length.clone()));
             info!("all is mended");
-            world.network.mend();
-            world.machines.iter_mut().for_each(Machine::mend);
+            world.mend();
             world.run_for(if self.is_gentle { self.millis(2000..3000) } else { self.millis(0..1000) });
         }
     }
@@ -152,8 +168,14 @@ impl Nemesis {
     }
 
     fn is_fair(&self, fault: Fault, world: &World, victim: usize) -> bool {
+        let is_whole = self.bereft.is_none() && self.leaving.is_empty();
         match fault {
-            Fault::Blackout | Fault::Split => !self.is_gentle,
+            Fault::Blackout | Fault::Split | Fault::StopWhatIsSafe => !self.is_gentle,
+            Fault::Restore | Fault::LoseLastWrites => is_whole,
+            Fault::RestoreMinority => is_whole && !self.is_gentle && world.machines.len() >= 5,
+            // Terms go by the clock, and tell what came after a restore only if that has not been set back since.
+            Fault::RestoreAll => is_whole && !self.is_gentle && self.mistimed.is_none(),
+            Fault::MoveLeadersUnseen => is_whole && !self.is_gentle && world.machines.len() == 3,
             Fault::StepClock => self.mistimed.is_none_or(|machine| machine == victim),
             Fault::Damage | Fault::Wipe => self.bereft.is_none() && !self.leaving.contains(&victim),
             Fault::Join => world.machines.len() < MACHINES_MAX,
@@ -229,6 +251,31 @@ impl Nemesis {
                 self.leaving.extend((fault == Fault::Remove).then_some(victim));
                 world.machines[self.dice.random_range(0..count)].operate(|cluster| operate(cluster, fault, victim));
             }
+            Fault::Restore
+            | Fault::RestoreMinority
+            | Fault::RestoreAll
+            | Fault::LoseLastWrites
+            | Fault::ReloadUnderLoad
+            | Fault::MoveLeadersUnseen
+            | Fault::StopWhatIsSafe => self.play(fault, world, victim),
+        }
+    }
+
+    fn play(&mut self, fault: Fault, world: &mut World, victim: usize) {
+        if matches!(fault, Fault::Restore | Fault::RestoreMinority | Fault::RestoreAll | Fault::LoseLastWrites) {
+            self.bereft = Some(victim);
+        }
+        let neighbour = (victim + 1) % world.machines.len();
+        let mut scenario = Scenario { world, dice: &mut self.dice };
+        match fault {
+            Fault::Restore => scenario.restore_some(&[victim]),
+            Fault::RestoreMinority => scenario.restore_some(&[victim, neighbour]),
+            Fault::RestoreAll => scenario.restore_all(),
+            Fault::LoseLastWrites => scenario.lose_last_writes(victim),
+            Fault::ReloadUnderLoad => scenario.reload_under_load(victim, self.is_gentle),
+            Fault::MoveLeadersUnseen => scenario.move_leaders_unseen(victim),
+            Fault::StopWhatIsSafe => scenario.stop_what_is_safe(victim),
+            _ => unreachable!("{fault:?} takes one step"),
         }
     }
 }
@@ -244,7 +291,7 @@ async fn operate(cluster: warren_replication::Cluster, fault: Fault, victim: usi
     info!("the operator hears {outcome:?}");
 }
 
-fn stop(world: &mut World, victim: usize) {
+pub(crate) fn stop(world: &mut World, victim: usize) {
     let end = system::now() + STOP_LIMIT;
     world.machines[victim].ask_to_stop();
     while world.machines[victim].is_running() && system::now() < end {

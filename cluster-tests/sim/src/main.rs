@@ -8,6 +8,7 @@ mod clients;
 mod faults;
 mod journal;
 mod machine;
+mod scenarios;
 mod story;
 mod world;
 

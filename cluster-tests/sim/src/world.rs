@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use warren_replication::Cluster;
 
 use crate::checks::Replicas;
 use crate::clients::Clients;
@@ -47,6 +49,31 @@ impl World {
         self.executor.spawn(client)
     }
 
+    /// Ends every fault, and starts every node.
+    pub(crate) fn mend(&mut self) {
+        self.network.mend();
+        self.machines.iter_mut().for_each(Machine::mend);
+    }
+
+    /// Runs a task within each of these nodes, once that has started, until the first one ends or the time is up.
+    pub(crate) fn ask<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &mut self,
+        machines: &[usize],
+        limit: Duration,
+        task: impl Fn(Cluster) -> F,
+    ) -> Option<T> {
+        let (answer, mut answers) = mpsc::channel(1);
+        let mut unasked = machines.to_vec();
+        let end = system::now() + limit;
+        while answers.is_empty() && system::now() < end {
+            for machine in unasked.extract_if(.., |&mut machine| self.machines[machine].cluster().is_some()) {
+                self.machines[machine].operate(|cluster| send_outcome(task(cluster), answer.clone()));
+            }
+            self.step();
+        }
+        answers.try_recv().ok()
+    }
+
     fn step(&mut self) {
         system::advance(TICK);
         self.network.carry();
@@ -65,5 +92,13 @@ impl World {
         while system::now() < end {
             self.step();
         }
+    }
+}
+
+/// Gives up once nobody waits for the outcome.
+async fn send_outcome<T>(task: impl Future<Output = T>, answer: mpsc::Sender<T>) {
+    tokio::select! {
+        outcome = task => drop(answer.try_send(outcome)),
+        () = answer.closed() => {}
     }
 }

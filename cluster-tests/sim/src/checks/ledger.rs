@@ -77,6 +77,25 @@ impl Ledger {
         self.spared = Some(machine);
     }
 
+    pub(crate) fn spares_a_node(&self) -> bool {
+        self.spared.is_some()
+    }
+
+    /// All disks have been restored, the oldest to this moment. Whatever has happened since may be undone, and that
+    /// includes one side of a hand-off between two queues.
+    pub(crate) fn go_back_to(&mut self, oldest: Duration) {
+        for (number, message) in (0..).zip(&mut self.messages) {
+            let is_kept = matches!(message.fate, Fate::ConfirmedAt(at) if at < oldest) && !message.route.hands_off();
+            if !is_kept && message.fate != Fate::Void {
+                message.fate = Fate::Unknown;
+                self.copies.retain(|&(other, _), _| other != number);
+            }
+        }
+        for copy in self.copies.values_mut() {
+            *copy = Copy { is_answered: copy.is_answered, ..Copy::default() };
+        }
+    }
+
     /// Numbers a message that is about to be published.
     pub(crate) fn publish(&mut self, publisher: Caller, route: &'static Route, delay: Duration) -> u64 {
         self.messages.push(Message { route, publisher, published_at: now(), delay, fate: Fate::Unknown });

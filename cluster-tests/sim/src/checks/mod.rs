@@ -3,6 +3,7 @@
 pub(crate) mod body;
 mod ledger;
 mod replicas;
+pub(crate) mod service;
 
 pub(crate) use ledger::{Caller, Ledger};
 pub(crate) use replicas::{Replicas, all_are_replicated, all_are_unloaded, disks_are_free};

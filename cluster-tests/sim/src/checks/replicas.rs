@@ -16,10 +16,20 @@ pub(crate) struct Replicas {
     digests: BTreeMap<(GroupId, u64), (u32, usize)>,
     /// How many times another machine has had the same.
     pub(crate) agreements: usize,
+    may_diverge: bool,
 }
 
 impl Replicas {
+    /// All disks have gone back in time, so an index may come again with another state. In the end the replicas must
+    /// agree all the same.
+    pub(crate) fn allow_divergence(&mut self) {
+        self.may_diverge = true;
+    }
+
     pub(crate) fn compare(&mut self, machines: &[Machine]) {
+        if self.may_diverge {
+            return;
+        }
         for machine in machines {
             for (group, index, digest) in digests(machine) {
                 let (first, on) = *self.digests.entry((group, index)).or_insert((digest, machine.number));

@@ -21,6 +21,13 @@ pub(crate) struct Route {
     pub(crate) order: Order,
 }
 
+impl Route {
+    /// Whether its messages pass from one Raft group to another.
+    pub(crate) fn hands_off(&self) -> bool {
+        self.is_chain || self.exchange == DELAYING
+    }
+}
+
 /// In which order a queue must deliver a route's messages.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Order {

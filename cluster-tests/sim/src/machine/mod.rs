@@ -1,5 +1,6 @@
 //! A simulated computer: its clocks, its disk, and the node that runs on it.
 
+mod backup;
 pub(crate) mod disk;
 pub(crate) mod executor;
 pub(crate) mod network;
@@ -16,9 +17,10 @@ use rand::random_range;
 use tokio::task::JoinHandle;
 use tracing::info;
 use warren_raft::{FileSystem, Peering, REMOVED_FILE, Rig, Settings};
-use warren_replication::{Cluster, MemoryStore};
+use warren_replication::{Cluster, MemoryStore, StopCause};
 use warrenmq::broker::{Broker, Share};
 
+pub(crate) use self::backup::Backup;
 use self::disk::Disk;
 use self::executor::Executor;
 use self::network::Network;
@@ -115,14 +117,20 @@ impl Machine {
 
     /// Ends every fault of this machine, and starts its node if that is not running.
     pub(crate) fn mend(&mut self) {
-        (self.sync_max, self.stalled_until) = (USUAL_SYNC_MAX, Duration::ZERO);
+        self.mend_passing_faults();
+        self.stalled_until = Duration::ZERO;
+        self.process.iter_mut().for_each(|process| process.crowd.clear());
+        self.set_pause(None);
+        self.start();
+    }
+
+    /// Ends the faults that may strike or let up at any moment.
+    pub(crate) fn mend_passing_faults(&mut self) {
+        self.sync_max = USUAL_SYNC_MAX;
         self.disk.set_free_bytes(None);
         if self.is_doomed() {
             self.cut_power();
         }
-        self.process.iter_mut().for_each(|process| process.crowd.clear());
-        self.set_pause(None);
-        self.start();
     }
 
     /// Starts its node if that is not running, whatever else is wrong.
@@ -253,6 +261,11 @@ impl Machine {
         let (rig, is_doomed) = (process.innards.rig.lock().take(), process.last_step.is_some());
         match (&mut process.main).now_or_never().expect("it has finished").expect("nobody aborts it") {
             Ok(()) => assert!(rig.is_some_and(|rig| rig.close().is_ok()) || is_doomed, "the log fails as it closes"),
+            Err(error) if error.downcast_ref::<StopCause>().is_some_and(|cause| cause.wants_restart) => {
+                info!("restarts itself: {error}");
+                self.kill();
+                return self.start();
+            }
             Err(error) => assert!(self.is_removed(), "the node has stopped by itself: {error}"),
         }
         info!("has stopped");

@@ -117,6 +117,10 @@ impl Network {
         weather.lags.clear();
     }
 
+    pub(crate) fn mend_lags(&self) {
+        self.0.lock().weather.lags.clear();
+    }
+
     /// Breaks about half of a machine's connections, and loses what was on its way in them.
     pub(crate) fn reset_some(&self, machine: usize) {
         let mut is_hit = false;

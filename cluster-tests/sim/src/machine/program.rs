@@ -67,7 +67,7 @@ impl Program {
             cluster.stop().await;
         };
         tokio::select! {
-            failure = cluster.failed() => anyhow::bail!("{failure}"),
+            cause = cluster.failed() => Err(cause.into()),
             () = serve => Ok(()),
         }
     }

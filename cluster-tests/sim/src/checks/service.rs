@@ -1,0 +1,58 @@
+//! Checks that queues serve while faults last, and that the status tells the truth about that.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tracing::info;
+use warren_replication::{Cluster, ClusterStatus};
+
+use crate::machine::system;
+use crate::world::World;
+
+/// Ample for a lost node to be missed, and for a few elections.
+const SERVICE_LIMIT: Duration = Duration::from_secs(10);
+/// A node gives the others two seconds to answer.
+const STATUS_LIMIT: Duration = Duration::from_secs(3);
+
+/// `None` if the machine's node does not run, or does not answer.
+pub(crate) fn status(world: &mut World, machine: usize) -> Option<ClusterStatus> {
+    world.ask(&[machine], STATUS_LIMIT, |cluster| async move { cluster.status().await })
+}
+
+/// Whether some node gets an entry committed in every shared queue.
+pub(crate) fn all_queues_serve(world: &mut World) -> bool {
+    let machines: Vec<_> = (0..world.machines.len()).collect();
+    world.ask(&machines, SERVICE_LIMIT, use_every_queue).is_some()
+}
+
+async fn use_every_queue(cluster: Cluster) {
+    while cluster.await_catalog().await.is_err() {}
+    let catalog = cluster.last_known_catalog().clone();
+    let shared = catalog.queues().filter(|record| record.home.owner().is_none());
+    join_all(shared.map(|record| cluster.queue(record).inspect())).await;
+}
+
+/// Asks a node until it calls another safe to stop, kills that one, and expects every queue to go on.
+pub(crate) fn kill_a_node_that_is_safe_to_stop(world: &mut World, asked: usize, spared: usize, patience: Duration) {
+    let end = system::now() + patience;
+    loop {
+        let nodes = status(world, asked).map(|status| status.nodes).unwrap_or_default();
+        let is_safe = |&machine: &usize| {
+            let named = nodes.iter().filter(|node| node.name == format!("n{machine}"));
+            let verdicts: Vec<_> = named.map(|node| node.safe_to_stop).collect();
+            world.machines[machine].is_running() && !verdicts.is_empty() && !verdicts.contains(&false)
+        };
+        if let Some(victim) = (0..world.machines.len()).filter(|&machine| machine != spared).find(is_safe) {
+            info!("n{asked} calls n{victim} safe to stop, so it is killed");
+            world.machines[victim].kill();
+            return assert!(
+                all_queues_serve(world),
+                "status: n{asked} called n{victim} safe to stop, but it was needed"
+            );
+        }
+        if system::now() >= end {
+            return;
+        }
+        world.run_for(Duration::from_millis(10));
+    }
+}

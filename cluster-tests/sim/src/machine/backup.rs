@@ -1,0 +1,28 @@
+//! Copies of a machine's data directory.
+
+use tracing::info;
+use warren_raft::Simulated;
+use warren_replication::MemoryStore;
+
+use super::Machine;
+
+pub(crate) struct Backup {
+    files: Simulated,
+    store: MemoryStore,
+}
+
+impl Machine {
+    /// As a snapshot of a running disk would: with all that is synced, and any part of the rest.
+    pub(crate) fn back_up(&self) -> Backup {
+        info!("n{} is backed up", self.number);
+        Backup { files: self.disk.files.after_power_cut(&mut rand::rng()), store: self.store.copy() }
+    }
+
+    /// Leaves the machine switched off.
+    pub(crate) fn restore(&mut self, backup: Backup) {
+        info!("n{} is restored", self.number);
+        self.cut_power();
+        self.disk.files = backup.files;
+        self.store = backup.store;
+    }
+}
