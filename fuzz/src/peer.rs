@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use warren_machine::catalog::{Catalog, Change, Command, VhostUpdate};
 use warren_machine::queue::{Op, Queue, Step};
 use warren_machine::session::Entry;
-use warren_machine::{Boot, MessageId, NodeId, Origin};
-use warren_replication::fuzz::Trial;
+use warren_machine::{Boot, MessageId, NodeId, Origin, Version};
+use warren_replication::fuzz::{self as codec, Trial};
 
 use crate::dice::{Dice, Throw};
 use crate::peak_bytes;
@@ -33,24 +33,30 @@ pub fn check(dice: &mut Dice<'_>) {
 impl Trial for Dice<'_> {
     fn format<T: Serialize + DeserializeOwned>(&mut self) {
         let Some(value) = self.value::<T>() else { return };
-        let mut bytes = encode(&value);
+        let version = self.pick(&Version::ALL);
+        let Ok(mut bytes) = codec::encode(version, &value) else { return };
         assert_reads_back::<T>(&bytes);
+        assert_eq!(encode(&decode::<T>(&bytes)), encode(&value), "format {version} has dropped some of it");
         self.damage(&mut bytes);
-        let (read, taken) = peak_bytes(|| postcard::from_bytes::<T>(&bytes));
+        let (read, taken) = peak_bytes(|| codec::decode::<T>(&bytes));
         assert!(taken <= GROWTH_MAX * bytes.len(), "{taken} bytes of memory for {}", bytes.len());
-        if let Ok(read) = read {
+        if let Ok((_, read)) = read {
             assert_reads_back::<T>(&encode(&read));
         }
     }
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("whatever was decoded encodes")
+    codec::encode(Version::LATEST, value).expect("whatever was decoded encodes")
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
+    codec::decode(bytes).expect("what one node writes, another reads").1
 }
 
 fn assert_reads_back<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
-    let read: T = postcard::from_bytes(bytes).expect("what one node writes, another reads");
-    assert_eq!(encode(&read), bytes, "{}", std::any::type_name::<T>());
+    let (version, read) = codec::decode::<T>(bytes).expect("what one node writes, another reads");
+    assert_eq!(codec::encode(version, &read).as_deref(), Ok(bytes), "{}", std::any::type_name::<T>());
 }
 
 /// A replica that restores a checkpoint before each entry must keep up with one that never does.
@@ -58,6 +64,10 @@ fn feed_queue(dice: &mut Dice<'_>) {
     let (mut queue, mut next_body) = (Queue::default(), 0);
     while !dice.is_spent() {
         let Some(mut entry) = dice.value::<Entry<Op, Step>>() else { continue };
+        entry.version = dice.pick(&Version::ALL);
+        if codec::encode(entry.version, &entry).is_err() {
+            entry.version = Version::LATEST;
+        }
         // Left to chance, a queue would soon be sealed, and few operations would be their session's next.
         if !dice.one_in(16) {
             entry.stamp.0 = queue.now().0.saturating_add(entry.stamp.0 % 4);
@@ -72,7 +82,8 @@ fn feed_queue(dice: &mut Dice<'_>) {
             (next_body..next_body + 8).map(|id| (MessageId(id), u32::from(dice.byte()) << 12)).collect();
         next_body += 8;
 
-        let mut restored: Queue = postcard::from_bytes(&encode(&queue)).expect("a checkpoint is restored");
+        let checkpoint = codec::encode(queue.version(), &queue).expect("a queue holds nothing of a later version");
+        let mut restored: Queue = decode(&checkpoint);
         restored.apply(entry.clone(), bodies.iter().copied());
         queue.apply(entry, bodies.into_iter());
         assert_eq!(restored, queue);
@@ -90,9 +101,16 @@ fn feed_catalog(dice: &mut Dice<'_>) {
     while !dice.is_spent() {
         let Some(command) = first.take().or_else(|| dice.value()) else { continue };
         let mut changes = Vec::new();
+        if dice.one_in(32) || codec::encode(catalog.version(), &command).is_err() {
+            catalog.raise_version(Version::LATEST, &mut changes);
+        }
+        let changes_before = changes.len();
         let outcome = catalog.apply(command, &mut changes);
-        assert!(outcome.is_ok() || changes.is_empty(), "{outcome:?} comes with {changes:?}");
+        assert!(outcome.is_ok() || changes.len() == changes_before, "{outcome:?} comes with {changes:?}");
+        assert!(codec::encode(catalog.version(), &outcome).is_ok(), "{outcome:?} is of a later version");
         for change in changes {
+            let (Change::Put(record) | Change::Remove(record)) = &change;
+            assert!(codec::encode(catalog.version(), record).is_ok(), "{record:?} is of a later version");
             let fits = match &change {
                 Change::Put(record) => stored.insert(encode(record)),
                 Change::Remove(record) => stored.remove(&encode(record)),

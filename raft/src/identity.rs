@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fs::{FileSystem, names, twin};
+use crate::fs::twin::{self, Format};
+use crate::fs::{FileSystem, names};
 use crate::log::{Log, Sizes};
 use crate::restore::History;
 use crate::roster::{Card, Roster};
@@ -20,12 +21,15 @@ pub(crate) struct Belonging {
     pub(crate) cluster: u64,
     pub(crate) founders: Vec<NodeId>,
     pub(crate) roster: Roster,
+    /// The format that its members are bound to.
+    pub(crate) format: Format,
 }
 
 impl Belonging {
     pub(crate) fn founded_by(roster: Roster) -> Self {
         let founders: Vec<_> = roster.cards.keys().copied().collect();
-        Self { cluster: founders.iter().fold(0, |mix, node| mix ^ node.0), founders, roster }
+        let format = roster.cards.values().map(|card| Format(card.protocol)).min().unwrap_or_default();
+        Self { cluster: founders.iter().fold(0, |mix, node| mix ^ node.0), founders, roster, format }
     }
 
     pub(crate) fn alone(node: NodeId, card: Card) -> Self {
@@ -48,6 +52,12 @@ pub(crate) struct Identity {
     pub(crate) has_shrunk: bool,
     /// Set once a log has been lost. This node may have had a replica of any group up to this one.
     pub(crate) forgotten_up_to: Option<GroupId>,
+    /// No release that lacks this format may use the directory, or be a peer. It is stored in the file's header.
+    #[serde(skip)]
+    pub(crate) format: Format,
+    /// The format that the cluster was founded with, if this node took part in that in this boot.
+    #[serde(skip)]
+    pub(crate) founding_format: Option<Format>,
 }
 
 impl Identity {
@@ -55,7 +65,11 @@ impl Identity {
         Self { node: NodeId(rand::random()), ..Self::default() }
     }
 
-    pub(crate) fn enter(&mut self, Belonging { cluster, founders, roster }: Belonging) {
+    pub(crate) fn enter(&mut self, Belonging { cluster, founders, roster, format }: Belonging) {
+        self.format = format;
+        if roster.index == 0 {
+            self.founding_format = Some(format);
+        }
         (self.cluster, self.founders, self.roster) = (Some(cluster), founders, roster);
     }
 
@@ -67,7 +81,7 @@ impl Identity {
     ) -> Result<(Self, History, Log), StorageError> {
         let mut history = History::read(&**fs)?;
         // The log is made first, so an identity without one means loss, never a new node.
-        let (mut identity, log) = match twin::read::<Self>(&**fs, NAME)? {
+        let (mut identity, log) = match Self::read(&**fs)? {
             Some(identity) if history.set_aside_diverged_log(&**fs, identity.boot)? => {
                 (identity, Log::create(fs.clone(), sizes)?)
             }
@@ -115,8 +129,12 @@ impl Identity {
         }
     }
 
+    fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
+        Ok(twin::read(fs, NAME)?.map(|(format, identity)| Self { format, ..identity }))
+    }
+
     pub(crate) fn store(&self, fs: &dyn FileSystem) -> io::Result<()> {
-        twin::write(fs, NAME, self)
+        twin::write(fs, NAME, self.format, self)
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod election;
 mod error;
+mod format;
 mod fs;
 mod fuse;
 #[cfg(feature = "fuzz")]

@@ -127,6 +127,7 @@ impl Node {
             _ => {}
         }
         once_there_is_room(|| async { Ok(log.with_reserve(|| identity.store(&*fs))?) }).await?;
+        log.raise_format(identity.format);
         if let Some(gateway) = &gateway {
             gateway.declare(&identity);
         }

@@ -9,7 +9,7 @@ use crate::identity::{self, Belonging, Identity};
 use crate::log::record::{Birth, Change, Checkpoint, EntryId, Members};
 use crate::log::{Body, Found, GroupIndex, Log, MANIFEST, Part, Reader, Sizes};
 use crate::roster::Card;
-use crate::{Block, GroupId, Image, NodeId, StorageError};
+use crate::{Block, FORMAT_VERSION, GroupId, Image, NodeId, StorageError};
 
 const BATCH_BYTES: u64 = 512 << 10;
 
@@ -156,7 +156,8 @@ impl Nursery {
     /// Until this is done, no node will start on the directory.
     pub fn finish(mut self) -> Result<(), StorageError> {
         self.log.write_all()?;
-        self.identity.enter(Belonging::alone(self.node(), Card::default()));
+        let card = Card { protocol: FORMAT_VERSION, ..Card::default() };
+        self.identity.enter(Belonging::alone(self.node(), card));
         Ok(self.identity.store(&*self.fs)?)
     }
 }

@@ -18,7 +18,9 @@ use crate::hub::Hub;
 use crate::patience::patiently;
 use crate::service::member;
 use crate::session::{Destination, Reply, Session};
-use crate::{Mailbox, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host, placement};
+use crate::{
+    Mailbox, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host, placement, upgrade,
+};
 
 pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
 
@@ -93,6 +95,7 @@ impl Cluster {
         let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes);
         let (inbox, received) = host::inbox();
         hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());
+        upgrade::start(&hub, group.clone());
         hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));
         catalog.go_live().await;
         placement::start(&hub, &group);
@@ -107,6 +110,11 @@ impl Cluster {
         self.hub.catalog().tell(Command::Arrive(self.origin()));
         let mut changes = self.catalog.changes();
         while !self.catalog.read().has_arrived(self.origin()) && changes.changed().await.is_ok() {}
+        // A node that stands alone has nobody to wait for, so its first client finds every feature.
+        let stands_alone = self.hub.view.borrow().members().count() == 1;
+        if stands_alone {
+            upgrade::try_to_raise(&self.hub).await;
+        }
         self.hub.queues.drop_moved(&self.hub);
         self.hub.queues.expect_replicas(&self.hub);
         self.arrived.cancel();

@@ -5,6 +5,7 @@ use warren_machine::queue::{Op, Outcome, Queue, Step};
 use warren_machine::session::Entry;
 pub use warren_raft::fuzz::{Format, Trial};
 
+pub use crate::codec::{Unreadable, Unwritable, decode, encode};
 use crate::directory::Summary;
 use crate::note::{ToHost, ToSession};
 use crate::placement::{queue_status, survey};

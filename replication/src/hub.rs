@@ -13,6 +13,7 @@ use warren_machine::{Boot, ConsumerId, Origin, QueueId};
 use warren_raft::{GroupId, Node, NodeId, Note, Owner, View};
 
 use crate::catalog::{CatalogService, CatalogSession};
+use crate::codec::Codec;
 use crate::directory::Directory;
 use crate::host::{Inbox, Pace, Postage};
 use crate::inquiry::{self, Inquiries};
@@ -30,6 +31,7 @@ pub(crate) struct Hub {
     pub(crate) node: Node,
     pub(crate) origin: Origin,
     pub(crate) view: watch::Receiver<View>,
+    pub(crate) codec: Codec,
     pub(crate) queues: Directory,
     /// The queues whose sessions may be waiting for something. The rest need no ticks.
     pub(crate) busy_sessions: Mutex<BTreeSet<QueueId>>,
@@ -55,6 +57,7 @@ impl Hub {
             node,
             origin,
             view,
+            codec: Codec::default(),
             queues: Directory::new(waits.unload_after),
             busy_sessions,
             roster,

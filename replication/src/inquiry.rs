@@ -19,6 +19,7 @@ use warren_machine::NodeId;
 use warren_raft::{GroupId, Note};
 
 use crate::Cluster;
+use crate::codec::Codec;
 use crate::hub::Hub;
 use crate::service::{member, peer};
 
@@ -116,10 +117,13 @@ impl Hub {
     where
         A: Future<Output = Q::Answer> + Send + 'static,
     {
+        let codec = self.codec.clone();
         let answerer = move |question: Bytes| {
-            let answer = decode(&question).map(&answer);
-            let work = async {
-                let answer = encode(&timeout(Q::LIMIT, answer?).await.or(Err(Unanswered::Late))?);
+            let answer = decode(&codec, &question).map(&answer);
+            let codec = codec.clone();
+            let work = async move {
+                let answer = timeout(Q::LIMIT, answer?).await.or(Err(Unanswered::Late))?;
+                let answer = encode(&codec, Q::TOPIC, &answer)?;
                 if answer.len() > ANSWER_BYTES_MAX { Err(Unanswered::TooLarge) } else { Ok(answer) }
             };
             work.boxed()
@@ -133,8 +137,9 @@ impl Hub {
         node: NodeId,
         question: &Q,
     ) -> Result<Q::Answer, Unanswered> {
-        let answer = timeout(Q::LIMIT, self.keep_asking(peer(node), Q::TOPIC, encode(question))).await;
-        decode(&answer.or(Err(Unanswered::Late))??)
+        let question = encode(&self.codec, Q::TOPIC, question)?;
+        let answer = timeout(Q::LIMIT, self.keep_asking(peer(node), Q::TOPIC, question)).await;
+        decode(&self.codec, &answer.or(Err(Unanswered::Late))??)
     }
 
     pub(crate) async fn ask_all<Q: Question>(self: &Arc<Self>, question: &Q) -> Gathered<Vec<(NodeId, Q::Answer)>> {
@@ -172,7 +177,7 @@ impl Hub {
     /// Takes a note of this module. Answers are worked out on tasks of their own, so that no link waits for one.
     pub(crate) fn hear_inquiry(self: &Arc<Self>, from: warren_raft::NodeId, mut note: Note) {
         let body = note.bodies.pop().unwrap_or_default();
-        match postcard::from_bytes(&note.head) {
+        match self.codec.decode(&note.head) {
             Ok(Word::Question { inquiry, topic }) => {
                 let answerer = self.inquiries.answerers.read().get(topic.as_str()).cloned();
                 match (answerer, self.inquiries.answering.clone().try_acquire_owned()) {
@@ -201,7 +206,8 @@ impl Hub {
     }
 
     fn say(self: &Arc<Self>, to: warren_raft::NodeId, word: &Word, body: Bytes) {
-        self.send(to, GROUP, Note { head: encode(word), bodies: vec![body] });
+        let head = self.codec.encode(word).expect("every format has these words");
+        self.send(to, GROUP, Note { head: head.into(), bodies: vec![body] });
     }
 }
 
@@ -225,10 +231,13 @@ impl Cluster {
     }
 }
 
-fn encode(value: &impl Serialize) -> Bytes {
-    postcard::to_stdvec(value).expect("questions and answers always encode").into()
+fn encode(codec: &Codec, topic: &str, value: &impl Serialize) -> Outcome {
+    codec.encode(value).map(Bytes::from).map_err(|error| {
+        tracing::error!("a question or an answer on {topic:?} is not sent: {error}");
+        Unanswered::NotUnderstood
+    })
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unanswered> {
-    postcard::from_bytes(bytes).or(Err(Unanswered::NotUnderstood))
+fn decode<T: DeserializeOwned>(codec: &Codec, bytes: &[u8]) -> Result<T, Unanswered> {
+    codec.decode(bytes).or(Err(Unanswered::NotUnderstood))
 }

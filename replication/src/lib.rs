@@ -6,6 +6,7 @@
 
 mod catalog;
 mod cluster;
+mod codec;
 mod directory;
 mod error;
 #[cfg(feature = "fuzz")]
@@ -24,6 +25,7 @@ mod roster;
 mod salvage;
 mod service;
 mod session;
+mod upgrade;
 
 pub use catalog::MemoryStore;
 pub use cluster::{Cluster, NodeStatus, Settings, Waits};
@@ -38,4 +40,5 @@ pub use replies::{ReplyAddress, ReplyBox};
 pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};
 pub use session::{Delivery, Ending, Event, Mailbox};
+pub use upgrade::UpgradePending;
 pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, StopCause, Vitals};

@@ -9,6 +9,8 @@ use warren_machine::session::{Batch, Progress};
 use warren_machine::{Boot, ConsumerId, DeliveryId};
 use warren_raft::{NodeId, Note};
 
+use crate::codec::Codec;
+
 const TO_HOST: u8 = 0;
 const TO_SESSION: u8 = 1;
 
@@ -65,25 +67,26 @@ pub(crate) struct Listed {
 }
 
 impl<Op: Serialize> ToHost<Op> {
-    pub(crate) fn with(&self, bodies: Vec<Bytes>) -> Note {
-        write(TO_HOST, self, bodies)
+    pub(crate) fn with(&self, codec: &Codec, bodies: Vec<Bytes>) -> Note {
+        write(codec, TO_HOST, self, bodies)
     }
 }
 
 impl<Outcome: Serialize> ToSession<Outcome> {
-    pub(crate) fn with(&self, bodies: Vec<Bytes>) -> Note {
-        write(TO_SESSION, self, bodies)
+    pub(crate) fn with(&self, codec: &Codec, bodies: Vec<Bytes>) -> Note {
+        write(codec, TO_SESSION, self, bodies)
     }
 }
 
-fn write(direction: u8, head: &impl Serialize, bodies: Vec<Bytes>) -> Note {
-    Note { head: postcard::to_extend(head, vec![direction]).expect("notes always encode").into(), bodies }
+fn write(codec: &Codec, direction: u8, head: &impl Serialize, bodies: Vec<Bytes>) -> Note {
+    let head = codec.encode_tagged(direction, head).expect("nothing of a later version is used before the raise");
+    Note { head: head.into(), bodies }
 }
 
 pub(crate) fn is_for_host(note: &Note) -> bool {
     note.head.first() == Some(&TO_HOST)
 }
 
-pub(crate) fn read<T: DeserializeOwned>(note: &Note) -> Option<T> {
-    postcard::from_bytes(note.head.get(1..)?).inspect_err(|error| tracing::error!("unreadable note: {error}")).ok()
+pub(crate) fn read<T: DeserializeOwned>(codec: &Codec, note: &Note) -> Option<T> {
+    codec.decode(note.head.get(1..)?).inspect_err(|error| tracing::error!("unreadable note: {error}")).ok()
 }

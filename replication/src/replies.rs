@@ -135,7 +135,8 @@ pub(crate) fn serve(hub: &Arc<Hub>) {
 
 impl Word {
     fn send(&self, hub: &Arc<Hub>, to: NodeId, bodies: Vec<Bytes>) {
-        hub.send(to, GROUP, Note { head: postcard::to_stdvec(self).expect("notes always encode").into(), bodies });
+        let head = hub.codec.encode(self).expect("every format has these words");
+        hub.send(to, GROUP, Note { head: head.into(), bodies });
     }
 }
 
@@ -170,7 +171,7 @@ impl Replies {
     }
 
     pub(crate) fn receive(&self, hub: &Arc<Hub>, from: NodeId, note: &Note) {
-        let Ok(word) = postcard::from_bytes(&note.head) else { return };
+        let Ok(word) = hub.codec.decode(&note.head) else { return };
         let answer = self.0.lock().hear(from, &word, &note.bodies);
         answer.inspect(|answer| answer.send(hub, from, Vec::new()));
     }

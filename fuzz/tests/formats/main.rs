@@ -1,6 +1,7 @@
 //! Pins the bytes of format 1, which release 0.1.0 stores and sends: a sample of every variant of every type.
 //!
 //! `format-1.txt` was written by that release's code. Its bytes must never change, so `make bless` leaves it alone.
+//! A field or a variant that format 1 has gained lacks its mark from `warren_machine::version`.
 //! After a rename, change the name in it by hand.
 
 mod sampler;
@@ -10,7 +11,9 @@ use std::fmt::Write;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use warren_raft::fuzz::Trial;
+use warren_machine::Version;
+use warren_machine::version::{NOT_IN_FORMAT, in_format};
+use warren_replication::fuzz::{Trial, decode, encode};
 
 use self::sampler::Sampler;
 
@@ -32,10 +35,14 @@ impl Trial for Samples {
         let mut due = VecDeque::from([("first variants".to_owned(), Vec::new())]);
         while let Some((label, forced)) = due.pop_front() {
             let mut sampler = Sampler::taking(forced.clone());
-            let value = T::deserialize(&mut sampler).unwrap_or_else(|error| panic!("{}, {label}: {error}", self.kind));
-            let bytes = postcard::to_stdvec(&value).expect("a sample encodes");
-            let read: T = postcard::from_bytes(&bytes).expect("a sample is read back");
-            assert_eq!(postcard::to_stdvec(&read).expect("a sample encodes"), bytes, "{}, {label}", self.kind);
+            let value = match in_format(Version::V1, || T::deserialize(&mut sampler)) {
+                Ok(value) => value,
+                Err(error) if error.to_string() == NOT_IN_FORMAT => continue,
+                Err(error) => panic!("{}, {label}: {error}", self.kind),
+            };
+            let bytes = encode(Version::V1, &value).expect("a sample encodes");
+            let (version, read) = decode::<T>(&bytes).expect("a sample is read back");
+            assert_eq!(encode(version, &read).as_ref(), Ok(&bytes), "{}, {label}", self.kind);
             assert!(!sampler.starts_with_any_byte, "{} could start like a version prefix", self.kind);
 
             for (place, choice) in sampler.met.iter().enumerate() {

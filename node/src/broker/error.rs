@@ -2,7 +2,7 @@
 
 use warren_machine::catalog::{self, Difference, Resource};
 use warren_machine::{Value, queue};
-use warren_replication::{QueueError, Unavailable};
+use warren_replication::{QueueError, Unavailable, UpgradePending};
 
 use super::wording::{Subject, difference, lossy, text, type_name};
 use super::{Denial, Problem};
@@ -64,6 +64,8 @@ pub enum Error {
     UnknownExchangeType(String),
     #[error("{0} is not supported by this version of Warren")]
     Unsupported(String),
+    #[error(transparent)]
+    UpgradePending(#[from] UpgradePending),
 
     #[error("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({max}) is reached")]
     QueueLimit { queue: String, vhost: String, max: u64 },
@@ -153,6 +155,7 @@ impl Error {
             | Self::InvalidMatchType(_)
             | Self::UnknownExchangeType(_)
             | Self::Unsupported(_)
+            | Self::UpgradePending(_)
             | Self::QueueLimit { .. }
             | Self::ProtectedVhost(_)
             | Self::Unacceptable(_)

@@ -12,8 +12,8 @@ use std::io;
 pub use disk::Disk;
 pub(crate) use room::once_there_is_room;
 
-/// The version of everything in a data directory: files, frames, entries and checkpoints.
-pub const FORMAT_VERSION: u32 = 1;
+/// The latest version of what a data directory holds: files, frames, entries and checkpoints.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// One flat directory. A name is durable only after [`Self::sync`].
 pub trait FileSystem: Send + Sync + 'static {

@@ -8,7 +8,8 @@ use super::frame::Position;
 use super::index::Index;
 use super::{Log, stopped};
 use crate::StorageError;
-use crate::fs::{FileSystem, twin};
+use crate::fs::FileSystem;
+use crate::fs::twin::{self, Format};
 
 pub(crate) const NAME: &str = "manifest";
 
@@ -19,19 +20,23 @@ pub(crate) struct Manifest {
     /// The first frame that `index` does not cover.
     pub(super) resume: Position,
     pub(super) index: Index,
+    /// It is stored in the file's header.
+    #[serde(skip)]
+    pub(super) format: Format,
 }
 
 impl Manifest {
     pub(super) fn new(segment_bytes: u32) -> Self {
         let resume = Position { segment: 1, offset: 0, sequence: 1 };
-        Self { salt: rand::random(), segment_bytes, resume, index: Index::default() }
+        Self { salt: rand::random(), segment_bytes, resume, index: Index::default(), format: Format::default() }
     }
 
     pub(super) fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
-        match twin::read::<Self>(fs, NAME)? {
-            Some(manifest) if !manifest.is_sound() => Err(StorageError::Damaged("the manifest makes no sense".into())),
-            manifest => Ok(manifest),
+        let Some((format, manifest)) = twin::read::<Self>(fs, NAME)? else { return Ok(None) };
+        if !manifest.is_sound() {
+            return Err(StorageError::Damaged("the manifest makes no sense".into()));
         }
+        Ok(Some(Self { format, ..manifest }))
     }
 
     pub(super) fn expect(fs: &dyn FileSystem) -> Result<Self, StorageError> {
@@ -41,16 +46,23 @@ impl Manifest {
     /// Every frame before `resume` must be durable.
     pub(super) fn write(&self, fs: &dyn FileSystem) -> io::Result<()> {
         debug_assert!(self.index.is_sound(self.resume));
-        twin::write(fs, NAME, self)
+        twin::write(fs, NAME, self.format, self)
     }
 }
 
 impl Log {
+    /// Has the next manifests carry at least this format.
+    pub(crate) fn raise_format(&self, format: Format) {
+        let mut state = self.0.state.lock();
+        state.format = state.format.max(format);
+    }
+
     /// Writes all records so far, and a manifest that covers them. One thread at a time.
     pub(super) fn write_manifest(&self) -> io::Result<()> {
         let (resume, index) = self.write(|state| (state.tail.close(), state.index.clone())).ok_or_else(stopped)?;
         self.write_up_to(resume)?;
-        let manifest = Manifest { salt: self.0.salt, segment_bytes: self.0.segment_bytes, resume, index };
+        let format = self.0.state.lock().format;
+        let manifest = Manifest { salt: self.0.salt, segment_bytes: self.0.segment_bytes, resume, index, format };
         self.with_reserve(|| manifest.write(&*self.0.fs))?;
         self.0.state.lock().manifest_at = resume;
         Ok(())

@@ -63,6 +63,7 @@ use self::tail::Tail;
 use self::writer::Pen;
 use crate::fs::FileSystem;
 use crate::fs::names::is_copy_of;
+use crate::fs::twin::Format;
 use crate::{Fuse, GroupId, StorageError, vitals};
 
 /// The log's bounds.
@@ -105,6 +106,8 @@ struct State {
     tail: Tail,
     /// The first frame that the manifest does not cover.
     manifest_at: Position,
+    /// What the next manifest carries.
+    format: Format,
     /// Counts the records that can make garbage.
     releases: u64,
     /// The last frame holds records. Damage to it would pass for a torn write, until another follows.
@@ -201,11 +204,12 @@ impl Log {
         segments: Segments,
         manifest: Manifest,
     ) -> Result<Self, StorageError> {
-        let Manifest { salt, segment_bytes, resume, index } = manifest;
+        let Manifest { salt, segment_bytes, resume, index, format } = manifest;
         let state = Mutex::new(State {
             index,
             tail: Tail::new(Sizes { segment_bytes, ..sizes }, resume),
             manifest_at: resume,
+            format,
             releases: 1,
             exposed: false,
             writing_since: None,

@@ -154,7 +154,7 @@ mod tests {
             log.write_manifest().unwrap();
             let mut manifest = Manifest::expect(&fs).unwrap();
             forge(&mut manifest);
-            twin::write(&fs, super::super::MANIFEST, &manifest).unwrap();
+            twin::write(&fs, super::super::MANIFEST, manifest.format, &manifest).unwrap();
             assert!(matches!(reopen(&fs).await, Err(StorageError::Damaged(_))), "case {case}");
         }
     }

@@ -90,7 +90,7 @@ impl Gateway {
         let ask = async |address| {
             let admission = timeout(CONNECT_LIMIT, self.client(address).join(hello.clone())).await.ok()?.ok()?;
             let Admission { welcome, namesake } = admission.into_inner();
-            let host = welcome.and_then(|host| Greeting::read(&host, address).ok());
+            let host = welcome.and_then(|host| self.read_hello(&host, address).ok());
             host.map(Box::new).map(Verdict::Welcome).or(namesake.map(|answers| Verdict::Namesake { answers }))
         };
         let verdicts: FuturesUnordered<_> = addresses.into_iter().map(ask).collect();
@@ -117,7 +117,7 @@ impl Gateway {
 }
 
 fn belonging_with(host: Greeting, ours: &Greeting) -> Belonging {
-    let Greeting { cluster, founders, mut roster, .. } = host;
+    let Greeting { cluster, founders, mut roster, format, .. } = host;
     roster.introduce(ours.node, &ours.card);
-    Belonging { cluster: cluster.unwrap_or_default(), founders, roster }
+    Belonging { cluster: cluster.unwrap_or_default(), founders, roster, format }
 }

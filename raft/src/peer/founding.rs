@@ -104,6 +104,7 @@ mod tests {
             cluster: text.split_once('@').map(|(_, cluster)| cluster.parse().unwrap()),
             founders: text.split_once(':').map_or(Vec::new(), |(_, founders)| ids(founders)),
             roster: Roster::default(),
+            format: crate::fs::twin::Format::default(),
         }
     }
 

@@ -19,7 +19,7 @@ use warren_proto::peer::peer_server::PeerServer;
 use warren_proto::peer::{Badge, Hello};
 
 use super::service::Service;
-use super::{Greeting, Keys, Network, PROTOCOL, Peers, Socket, dialer, scout};
+use super::{Greeting, Keys, Network, Peers, Socket, dialer, scout};
 use crate::identity::Identity;
 use crate::restore::RestoreDetector;
 use crate::roster::Card;
@@ -76,7 +76,7 @@ impl Gateway {
     ) -> Arc<Self> {
         let Peering { network, peers, expect, .. } = peering;
         let card = Card { address: network.address().ok(), ..card.clone() }.write(identity.node);
-        let hello = Mutex::new(Hello { protocol_min: *PROTOCOL.start(), card: Some(card), ..Hello::default() });
+        let hello = Mutex::new(Hello { card: Some(card), ..Hello::default() });
         let (core, met, complaints) = Default::default();
         let gateway =
             Arc::new(Self { network, keys, peers, expect, hello, core, restores: restores.clone(), met, complaints });
@@ -117,6 +117,7 @@ impl Gateway {
     pub(crate) fn declare(&self, identity: &Identity) {
         let mut hello = self.hello.lock();
         (hello.cluster, hello.founders) = (identity.cluster, identity.founders.iter().map(|node| node.0).collect());
+        hello.protocol_min = identity.format.0;
         identity.roster.write(&mut hello);
     }
 
@@ -141,13 +142,27 @@ impl Gateway {
             core.peers.roster.borrow().write(&mut hello);
             hello.clocks = core.peers.clocks();
         }
+        hello.protocol_min = self.oldest_protocol();
         hello
+    }
+
+    /// The oldest version that this node still speaks. It rises with the format that the node is bound to.
+    fn oldest_protocol(&self) -> u32 {
+        match self.core() {
+            Some(core) => core.identity.lock().format.0,
+            None => self.hello.lock().protocol_min,
+        }
+    }
+
+    /// The error says why this node cannot talk to the sender.
+    pub(super) fn read_hello(&self, hello: &Hello, address: SocketAddr) -> Result<Greeting, String> {
+        Greeting::read(hello, address, self.oldest_protocol())
     }
 
     /// This node's hello as others read it, but for the address.
     pub(super) fn greeting(&self) -> Greeting {
         let mut ours =
-            Greeting::read(&self.hello(), (Ipv4Addr::UNSPECIFIED, 0).into()).expect("it speaks its own protocol");
+            self.read_hello(&self.hello(), (Ipv4Addr::UNSPECIFIED, 0).into()).expect("it speaks its own protocol");
         ours.card.address = None;
         ours
     }
@@ -160,7 +175,7 @@ impl Gateway {
 
     /// Takes in a hello, whether it came as a call or as an answer. What only an operator can mend is logged.
     pub(super) fn hear(&self, hello: Hello, address: SocketAddr) -> Option<Greeting> {
-        let theirs = Greeting::read(&hello, address).map_err(|refusal| self.complain(&refusal)).ok()?;
+        let theirs = self.read_hello(&hello, address).map_err(|refusal| self.complain(&refusal)).ok()?;
         let ours = self.hello.lock().cluster;
         if ours.is_some() && ours == theirs.cluster {
             self.restores.check(&hello);

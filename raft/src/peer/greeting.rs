@@ -5,11 +5,12 @@ use std::ops::RangeInclusive;
 
 use warren_proto::peer::Hello;
 
-use crate::NodeId;
+use crate::fs::twin::Format;
 use crate::roster::{Card, Roster};
+use crate::{FORMAT_VERSION, NodeId};
 
-/// The versions of the protocol between nodes that this release speaks.
-pub const PROTOCOL: RangeInclusive<u32> = 1..=1;
+/// The versions of the protocol between nodes that this release speaks. They are those of the format.
+pub const PROTOCOL: RangeInclusive<u32> = 1..=FORMAT_VERSION;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Greeting {
@@ -19,19 +20,21 @@ pub(super) struct Greeting {
     pub(super) cluster: Option<u64>,
     pub(super) founders: Vec<NodeId>,
     pub(super) roster: Roster,
+    /// The format that it is bound to, which is the oldest version that it still speaks.
+    pub(super) format: Format,
 }
 
 impl Greeting {
-    /// The error says why the two cannot talk.
-    pub(super) fn read(hello: &Hello, address: SocketAddr) -> Result<Self, String> {
+    /// `oldest` is the oldest version that this node still speaks. The error says why the two cannot talk.
+    pub(super) fn read(hello: &Hello, address: SocketAddr, oldest: u32) -> Result<Self, String> {
         let theirs = hello.card.clone().unwrap_or_default();
-        if hello.protocol_min > *PROTOCOL.end() || theirs.protocol < *PROTOCOL.start() {
+        if hello.protocol_min > *PROTOCOL.end() || theirs.protocol < oldest {
             return Err(format!(
                 "node {:?} at {address} is refused: it speaks protocol versions {} to {}, and this node {} to {}",
                 theirs.name,
                 hello.protocol_min,
                 theirs.protocol,
-                PROTOCOL.start(),
+                oldest,
                 PROTOCOL.end()
             ));
         }
@@ -39,7 +42,7 @@ impl Greeting {
         let mut roster = Roster::read(hello);
         roster.cards.entry(node).and_modify(|own| own.address = Some(address));
         let founders = hello.founders.iter().copied().map(NodeId).collect();
-        Ok(Self { node, card, address, cluster: hello.cluster, founders, roster })
+        Ok(Self { node, card, address, cluster: hello.cluster, founders, roster, format: Format(hello.protocol_min) })
     }
 }
 
@@ -67,14 +70,20 @@ mod tests {
 
     #[test]
     fn a_node_is_refused_by_name_only_if_it_shares_no_version_with_this_one() {
-        let greet = |protocol_min, protocol| {
+        let greet = |protocol_min, protocol, oldest| {
             let card = Card { name: "n2".to_owned(), protocol, ..Card::default() }.write(NodeId(2));
-            Greeting::read(&Hello { protocol_min, card: Some(card), ..Hello::default() }, ([127, 0, 0, 1], 9).into())
+            let hello = Hello { protocol_min, card: Some(card), ..Hello::default() };
+            Greeting::read(&hello, ([127, 0, 0, 1], 9).into(), oldest)
         };
-        assert_eq!(greet(1, 2).unwrap().card.protocol, 2);
+        assert_eq!(greet(1, 1, 1).unwrap().card.protocol, 1);
+        assert_eq!(greet(2, 3, 1).unwrap().card.protocol, 3);
         assert_eq!(
-            greet(2, 3).unwrap_err(),
-            r#"node "n2" at 127.0.0.1:9 is refused: it speaks protocol versions 2 to 3, and this node 1 to 1"#
+            greet(3, 4, 1).unwrap_err(),
+            r#"node "n2" at 127.0.0.1:9 is refused: it speaks protocol versions 3 to 4, and this node 1 to 2"#
+        );
+        assert_eq!(
+            greet(1, 1, 2).unwrap_err(),
+            r#"node "n2" at 127.0.0.1:9 is refused: it speaks protocol versions 1 to 1, and this node 2 to 2"#
         );
     }
 }

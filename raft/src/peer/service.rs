@@ -21,7 +21,7 @@ use warren_proto::peer::{
 };
 
 use super::gateway::BADGE_HEADER;
-use super::{Alarm, Contact, Gateway, Greeting, Socket, View, greeting};
+use super::{Alarm, Contact, Gateway, Socket, View, greeting};
 use crate::shared::Core;
 use crate::{GroupId, NodeId, group, roster};
 
@@ -78,7 +78,7 @@ impl Peer for Service {
     }
 
     async fn join(&self, call: tonic::Request<Hello>) -> Result<Response<Admission>, Status> {
-        let theirs = Greeting::read(call.get_ref(), address_of(&call)?).map_err(Status::failed_precondition)?;
+        let theirs = self.0.read_hello(call.get_ref(), address_of(&call)?).map_err(Status::failed_precondition)?;
         let core = self.core().ok().filter(|core| theirs.cluster == Some(core.cluster));
         let core = core.ok_or_else(|| Status::unavailable("not serving that cluster"))?;
         let namesake = roster::admit(&core, theirs.node, &theirs.card).await.err().map(|namesake| namesake.up);

@@ -32,7 +32,7 @@ const STORE_PERIOD: Duration = Duration::from_secs(5);
 impl History {
     /// A directory that has none has nothing to be held against it. One whose history is damaged may have been restored.
     pub(crate) fn read(fs: &dyn FileSystem) -> Result<Self, StorageError> {
-        match twin::read(fs, NAME) {
+        match twin::read(fs, NAME).map(|found| found.map(|(_, history)| history)) {
             Err(StorageError::Damaged(damage)) => {
                 tracing::warn!("{damage}; every replica will be compared with the others");
                 let mut history = Self::default();
@@ -69,7 +69,8 @@ impl History {
     }
 
     pub(crate) fn store(&self, fs: &dyn FileSystem) -> io::Result<()> {
-        twin::write(fs, NAME, self)
+        // Only the identity and the manifest tell the format of the directory.
+        twin::write(fs, NAME, twin::Format::default(), self)
     }
 }
 

@@ -22,6 +22,10 @@ pub(crate) async fn admit(core: &Core, node: NodeId, card: &Card) -> Result<(), 
     let Some(charge) = Charge::take(&root).await.filter(|charge| charge.members.on(node).is_none()) else {
         return Ok(());
     };
+    // This node may have been bound to a later format since it read the newcomer's hello.
+    if card.protocol < core.identity.lock().format.0 {
+        return Ok(());
+    }
     let may_live = |it: &&Member| it.name == card.name && (it.up || !(it.absent || it.address == card.address));
     let namesakes =
         core.peers.look(|view| view.members().map(|(_, it)| it).filter(may_live).max_by_key(|it| it.up).cloned());

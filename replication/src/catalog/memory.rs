@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::Item;
 use super::store::{Edits, Store};
+use crate::codec;
 
 /// Keeps the catalog's applied state in memory. Clones are the same store, so one can outlast its node.
 #[derive(Clone, Default)]
@@ -20,7 +21,7 @@ impl MemoryStore {
     }
 
     pub(crate) fn open(self) -> (Self, Vec<Item>) {
-        let items = self.0.lock().iter().map(|item| postcard::from_bytes(item).expect("it was encoded here")).collect();
+        let items = self.0.lock().iter().map(|item| codec::decode(item).expect("it was encoded here").1).collect();
         (self, items)
     }
 }

@@ -7,6 +7,7 @@ mod store;
 use std::io;
 
 use serde::{Deserialize, Serialize};
+use warren_machine::Version;
 use warren_machine::catalog::{Catalog, Change, Command, Outcome, Record};
 use warren_machine::session::{Entry, Sessions};
 use warren_raft::{Block, Image, Live};
@@ -14,6 +15,7 @@ use warren_raft::{Block, Image, Live};
 pub use self::memory::MemoryStore;
 pub(crate) use self::service::CatalogService;
 pub(crate) use self::store::{Sled, Store};
+use crate::codec;
 use crate::session::{Answer, Session};
 
 pub(crate) type CatalogSession = Session<Command, Applied>;
@@ -48,8 +50,9 @@ pub(crate) struct Position {
 impl Position {
     /// Applies the commands in an entry that are not repeats.
     pub(crate) fn apply(&mut self, catalog: &mut Catalog, index: u64, entry: &Block) -> io::Result<Vec<Change>> {
-        let entry: Entry<Command, Step> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        let entry: Entry<Command, Step> = codec::decode_entry(entry.command())?;
         let mut changes = Vec::new();
+        catalog.raise_version(entry.version, &mut changes);
         for batch in entry.batches {
             self.sessions.open(&batch);
             let origin = batch.origin;
@@ -80,8 +83,10 @@ pub(crate) fn take_apart(items: Vec<Item>) -> (Catalog, Position) {
     (Catalog::from_records(records), position)
 }
 
-pub(crate) fn image(items: &[Item]) -> Image {
-    Image { state: postcard::to_stdvec(items).expect("records always encode"), live: Live::default() }
+/// The checkpoint of a catalog that is at `version`.
+pub(crate) fn image(version: Version, items: &[Item]) -> Image {
+    let state = codec::encode(version, items).expect("a catalog holds nothing of a later version than its own");
+    Image { state, live: Live::default() }
 }
 
 #[cfg(test)]
@@ -91,7 +96,7 @@ mod tests {
     #[test]
     fn an_entry_that_announces_endless_steps_is_refused() {
         let (stamp, steps) = (0_u64, u64::MAX);
-        let bytes = postcard::to_stdvec(&(stamp, steps)).unwrap();
-        assert!(postcard::from_bytes::<Entry<Command, Step>>(&bytes).is_err());
+        let bytes = codec::encode(Version::V1, &(stamp, steps)).unwrap();
+        assert!(codec::decode_entry::<Command, Step>(&bytes).is_err());
     }
 }

@@ -83,14 +83,11 @@ impl CatalogService {
         self.0.changes.subscribe()
     }
 
-    fn items(&self) -> Vec<Item> {
-        items(&self.0.catalog.read(), &self.0.state.lock().position)
-    }
-
     fn replace(&self, items: Vec<Item>) {
         let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
         state.unstored = Edits::replacing_all(&items);
         (*catalog, state.position) = take_apart(items);
+        self.0.hub.codec.raise(catalog.version());
         if state.live {
             self.0.hub.queues.follow(&self.0.hub, &catalog);
         }
@@ -107,6 +104,10 @@ impl CatalogService {
                 hub.queues.remove(hub, queue.id);
             }
             Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
+            // A new cluster has its version from the first entry on, which is no news.
+            Change::Put(Record::Version(version)) if state.live && hub.node.founding_format().is_none() => {
+                tracing::info!("the cluster is at version {version}");
+            }
             _ => {}
         }
         match change {
@@ -143,6 +144,7 @@ impl Machine for CatalogService {
         }
         state.unstored.remove(&Item::Position(state.position.clone()));
         let changes = state.position.apply(&mut catalog, index, entry)?;
+        self.0.hub.codec.raise(catalog.version());
         state.unstored.put(&Item::Position(state.position.clone()));
         for change in changes {
             self.pass_on(&catalog, state, change);
@@ -156,15 +158,17 @@ impl Machine for CatalogService {
     }
 
     fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
-        let items = self.items();
-        Box::new(move || image(&items))
+        let catalog = self.0.catalog.read();
+        let version = catalog.version();
+        let items = items(&catalog, &self.0.state.lock().position);
+        Box::new(move || image(version, &items))
     }
 
     /// Every publish is routed by this state, so it stays. Entries and checkpoints that it covers are passed over.
     fn reset(&mut self) {}
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
-        let items: Vec<Item> = postcard::from_bytes(state).map_err(io::Error::other)?;
+        let items: Vec<Item> = self.0.hub.codec.decode(state)?;
         let have = self.0.state.lock().position.index;
         if items.iter().any(|item| matches!(item, Item::Position(position) if position.index > have)) {
             self.replace(items);

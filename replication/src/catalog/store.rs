@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use warren_machine::NodeId;
 
 use super::Item;
+use crate::codec;
 
 const PIECE_BYTES: usize = 3 << 10;
 /// sled frees nothing while it applies a batch, and each item in one leaves kilobytes behind.
@@ -55,8 +56,9 @@ impl Edits {
     }
 }
 
+/// An item is removed by its bytes, so they must be the same before and after the cluster's version is raised.
 fn encode(item: &Item) -> Vec<u8> {
-    postcard::to_stdvec(item).expect("records always encode")
+    codec::encode_in_oldest(item)
 }
 
 /// Where the applied state is kept.
@@ -158,7 +160,7 @@ impl Database {
         if claimed != digest {
             return Err(io::Error::other("its digest is wrong"));
         }
-        let items = encoded.values().map(|item| postcard::from_bytes(item).map_err(io::Error::other));
+        let items = encoded.values().map(|item| Ok(codec::decode(item)?.1));
         let items = items.collect::<io::Result<_>>()?;
         fs::remove_file(path.join(OPENING_MARK))?;
         let file = fs::File::open(path.join("db"))?;

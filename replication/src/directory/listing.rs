@@ -96,12 +96,13 @@ impl Listing {
         // What the log has of a queue that has been here before is on its way out.
         (record.home.owner().is_none() && self.vacated.is_none()).then_some(())?;
         if let Some(stored) = hub.node.summary(group) {
-            return postcard::from_bytes(&stored).ok();
+            return hub.codec.decode(&stored).ok();
         }
         let founders = record.founders_for(hub.origin.node);
         let summary = Summary::new(&Queue::new(record), 0, *founders.first()?, Vec::new());
         let founders: Vec<_> = founders.iter().copied().map(peer).collect();
-        (summary.deadline.is_none() && hub.node.found_unloaded(group, &founders, summary.encode())).then_some(summary)
+        (summary.deadline.is_none() && hub.node.found_unloaded(group, &founders, summary.encode(&hub.codec)))
+            .then_some(summary)
     }
 
     pub(super) fn load(&mut self, hub: &Arc<Hub>, agenda: &mut Agenda, turn: Option<OwnedSemaphorePermit>) {
@@ -151,7 +152,7 @@ impl Listing {
         let ((inbox, notes), (sender, record)) = (host::inbox(), watch::channel(self.record.clone()));
         let (draining, signs) = (CancellationToken::new(), Arc::<Signs>::default());
         self.record.draining.then(|| draining.cancel());
-        let service = QueueService::new(record.clone(), draining.clone());
+        let service = QueueService::new(record.clone(), draining.clone(), hub.codec.clone());
         self.in_turn(hub, Tenant { hub: hub.clone(), record, service, signs: signs.clone() }.run(notes, turn));
         self.host = Some(Box::new(Host { inbox, record: sender, draining, signs }));
     }

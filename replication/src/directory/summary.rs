@@ -6,6 +6,8 @@ use warren_machine::placement::Sites;
 use warren_machine::queue::{Figures, Queue};
 use warren_machine::{NodeId, Timestamp};
 
+use crate::codec::Codec;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(crate) figures: Figures,
@@ -26,8 +28,8 @@ impl Summary {
         Self { figures, deadline, revision, epoch, leader, behind }
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("a summary always encodes")
+    pub(super) fn encode(&self, codec: &Codec) -> Vec<u8> {
+        codec.encode(self).expect("a node knows of every version that its queues have")
     }
 
     /// Whether the record asks for something that cannot wait for the next use. New settings can, unless they might

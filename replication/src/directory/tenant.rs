@@ -77,7 +77,7 @@ impl Tenant {
         match idle {
             None if self.signs.is_replaced.load(Ordering::Relaxed) => Box::pin(group.stop()).await,
             None => hub.node.remove(GroupId(id.0)).await,
-            Some((rest, summary)) if Box::pin(group.unload(&rest, summary.encode())).await => {}
+            Some((rest, summary)) if Box::pin(group.unload(&rest, summary.encode(&hub.codec))).await => {}
             Some(_) => _ = hub.queues.load(hub, id, None),
         }
     }
@@ -165,7 +165,8 @@ impl Tenant {
     /// A follower can be left with something unfinished, as when a crash has cost it the word of the last commit.
     fn nudge_leader(&self, group: &Group) {
         if let Some(leader) = group.leader().filter(|&leader| leader != self.hub.node.id()) {
-            self.hub.send(leader, GroupId(self.service.record().id.0), ToHost::<Op>::Nudge.with(Vec::new()));
+            let nudge = ToHost::<Op>::Nudge.with(&self.hub.codec, Vec::new());
+            self.hub.send(leader, GroupId(self.service.record().id.0), nudge);
             group.doubt_leader();
         }
     }

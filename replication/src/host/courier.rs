@@ -94,7 +94,7 @@ impl<S: Service> Route<S> {
                 returns: message.returns,
             });
             let (boot, after, listed) = (self.origin.boot, self.sent, listed.collect());
-            let note = ToSession::<S::Outcome>::Deliveries { boot, after, listed }.with(bodies);
+            let note = ToSession::<S::Outcome>::Deliveries { boot, after, listed }.with(&self.hub.codec, bodies);
             self.hub.send(peer(self.origin.node), self.group, note);
             self.sent = last;
         }

@@ -19,6 +19,7 @@ use super::backlog::{Backlog, Submitted};
 use super::clock::{Clock, span};
 use super::courier::Courier;
 use super::helm::{Errand, Order};
+use crate::codec;
 use crate::note::{self, Round, ToHost, ToSession};
 use crate::service::{Chore, Service, member};
 
@@ -150,7 +151,7 @@ impl<'a, S: Service> Leader<'a, S> {
 
     fn take(&mut self, from: NodeId, note: Note) {
         let current = self.callers.get(&from).map(|caller| caller.round);
-        match note::read(&note) {
+        match note::read(&self.host.hub.codec, &note) {
             Some(ToHost::Attach { round, received, after_a_break }) if current <= Some(round) => {
                 self.attach(from, round, received, after_a_break);
             }
@@ -185,7 +186,8 @@ impl<'a, S: Service> Leader<'a, S> {
         let (batches, bodies) = self.backlog.take();
         let (ordered, waiters): (Vec<_>, _) = self.orders.drain(..).unzip();
         let steps = self.host.service.amendment().into_iter().chain(ordered).collect();
-        let command = postcard::to_stdvec(&Entry { stamp: self.now(), steps, batches }).expect("entries always encode");
+        let entry = Entry { version: self.host.hub.codec.version(), stamp: self.now(), steps, batches };
+        let command = codec::encode_entry(&entry).expect("nothing of a later version is used before the raise");
         self.awaiting.push_back(waiters);
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);
     }
@@ -196,7 +198,7 @@ impl<'a, S: Service> Leader<'a, S> {
             let report = self.host.service.report(origin);
             let news = Some((report.progress.next, report.evicted_below, report.timed_out.len()));
             if std::mem::replace(&mut caller.told, news) != news {
-                let note = ToSession::Report { round: caller.round, report }.with(Vec::new());
+                let note = ToSession::Report { round: caller.round, report }.with(&self.host.hub.codec, Vec::new());
                 self.host.hub.send(node, self.host.id, note);
             }
             caller.courier.wake(self.host, origin);

@@ -66,7 +66,7 @@ impl<S: Service> Host<S> {
                 () = self.watch.changed() => return Some(()),
                 note = self.notes.recv() => {
                     let (from, note) = note?;
-                    let asks = match note::read::<ToHost<S::Op>>(&note) {
+                    let asks = match note::read::<ToHost<S::Op>>(&self.hub.codec, &note) {
                         Some(ToHost::Attach { .. }) => true,
                         // A session asks this only when the leader that it knows of has left it waiting.
                         Some(ToHost::WhoLeads) => {
@@ -101,6 +101,6 @@ impl<S: Service> Host<S> {
     }
 
     fn redirect(&self, node: NodeId, leader: NodeId) {
-        self.hub.send(node, self.id, ToSession::<S::Outcome>::Redirect(leader).with(Vec::new()));
+        self.hub.send(node, self.id, ToSession::<S::Outcome>::Redirect(leader).with(&self.hub.codec, Vec::new()));
     }
 }

@@ -17,6 +17,7 @@ use warren_raft::{Block, Image, Machine, View};
 
 use super::forwarder::Forwarder;
 use crate::Departure;
+use crate::codec::{self, Codec};
 use crate::host::Helm;
 use crate::hub::Hub;
 use crate::note::Report;
@@ -25,6 +26,7 @@ use crate::service::{Chore, Service, peer};
 #[derive(Clone)]
 pub(crate) struct QueueService {
     name: Arc<str>,
+    codec: Codec,
     record: watch::Receiver<Arc<QueueRecord>>,
     queue: Arc<Mutex<Queue>>,
     full_targets: Arc<Mutex<BTreeSet<QueueId>>>,
@@ -35,11 +37,11 @@ pub(crate) struct QueueService {
 }
 
 impl QueueService {
-    pub(crate) fn new(record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken) -> Self {
+    pub(crate) fn new(record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken, codec: Codec) -> Self {
         let first = record.borrow().clone();
         let queue = Arc::new(Mutex::new(Queue::new(&first)));
         let (full_targets, used_at) = Default::default();
-        Self { name: first.name.as_str().into(), record, queue, full_targets, draining, used_at }
+        Self { name: first.name.as_str().into(), codec, record, queue, full_targets, draining, used_at }
     }
 
     pub(crate) fn used_at(&self) -> Option<Instant> {
@@ -78,14 +80,15 @@ impl QueueService {
 
 pub(crate) fn image(queue: &Queue) -> Image {
     Image {
-        state: postcard::to_stdvec(queue).expect("a queue always encodes"),
+        state: codec::encode(queue.version(), queue).expect("a queue holds nothing of a later version than its own"),
         live: queue.messages().map(|message| (message.id.0, message.size)).collect(),
     }
 }
 
 impl Machine for QueueService {
     fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
-        let command: Entry<Op, Step> = postcard::from_bytes(entry.command()).map_err(io::Error::other)?;
+        let command: Entry<Op, Step> = codec::decode_entry(entry.command())?;
+        self.codec.raise(command.version);
         if !command.batches.is_empty() {
             *self.used_at.lock() = Some(Instant::now());
         }
@@ -107,7 +110,7 @@ impl Machine for QueueService {
     }
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
-        *self.queue.lock() = postcard::from_bytes(state).map_err(io::Error::other)?;
+        *self.queue.lock() = self.codec.decode(state)?;
         Ok(())
     }
 }

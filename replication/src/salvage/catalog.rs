@@ -3,10 +3,11 @@
 use warren_machine::catalog::{
     Catalog, Command, DEFAULT_VHOST, Home, Moves, QueueDeclaration, QueueRecord, Record, Role, VhostUpdate,
 };
-use warren_machine::{Boot, NodeId, Origin, QueueId, Table};
+use warren_machine::{Boot, NodeId, Origin, QueueId, Table, Version};
 use warren_raft::{GroupId, Image, Step, StorageError, Survey};
 
 use crate::catalog::{Position, image, items, take_apart};
+use crate::codec;
 
 /// Queues remember indexes of the catalog, perhaps later ones than could be read. The new catalog goes on from beyond.
 const INDEX_MARGIN: u64 = 1 << 32;
@@ -21,12 +22,14 @@ impl SalvagedCatalog {
         let (mut catalog, mut position) = (Catalog::default(), Position::default());
         let replay = |step: Step<'_>| match step {
             Step::State(state) => {
-                postcard::from_bytes(state).map(|items| (catalog, position) = take_apart(items)).is_ok()
+                codec::decode(state).map(|(_, items)| (catalog, position) = take_apart(items)).is_ok()
             }
             Step::Entry(index, _) if index <= position.index => true,
             Step::Entry(index, block) => position.apply(&mut catalog, index, block).is_ok(),
         };
         survey.follow(GroupId::ROOT, replay).await?;
+        // Some queues may be at a later version than the catalog could be read up to. The new node stands alone anyway.
+        catalog.raise_version(Version::LATEST, &mut Vec::new());
 
         // Exclusive queues ended with their nodes. If nothing could be read, an arrival makes the default host.
         let owners: Vec<_> = catalog.queues().filter_map(|queue| queue.home.owner()).collect();
@@ -63,7 +66,7 @@ impl SalvagedCatalog {
             record
         });
         let position = Position { index: self.index + INDEX_MARGIN, ..Position::default() };
-        (position.index, image(&items(&Catalog::from_records(records), &position)))
+        (position.index, image(self.catalog.version(), &items(&Catalog::from_records(records), &position)))
     }
 }
 

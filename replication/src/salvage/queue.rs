@@ -3,10 +3,11 @@
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::{self, Op, Queue, Settings, Terms};
 use warren_machine::session::{Batch, Entry};
-use warren_machine::{Boot, MessageId, NodeId, Origin};
+use warren_machine::{Boot, MessageId, NodeId, Origin, Version};
 use warren_raft::{GroupId, Step, StorageError, Survey};
 
 use super::QueueFindings;
+use crate::codec;
 
 /// The queue with only messages that can be read, and the first number that none of their bodies has.
 pub(super) async fn read(
@@ -15,10 +16,10 @@ pub(super) async fn read(
 ) -> Result<(Queue, u64, QueueFindings), StorageError> {
     let (group, mut queue) = (GroupId(record.id.0), Queue::new(record));
     let replay = |step: Step<'_>| match step {
-        Step::State(state) => postcard::from_bytes(state).map(|restored| queue = restored).is_ok(),
+        Step::State(state) => codec::decode(state).map(|(_, restored)| queue = restored).is_ok(),
         Step::Entry(_, block) => {
             let bodies = block.ids().map(MessageId).zip(block.sizes());
-            postcard::from_bytes(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
+            codec::decode_entry(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
         }
     };
     let trail = survey.follow(group, replay).await?;
@@ -51,5 +52,6 @@ fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
         let first = queue.sessions().progress(origin).map_or(0, |progress| progress.next);
         batches.push(Batch { origin, first, seen: first, ops });
     }
-    queue.apply(Entry { stamp: queue.now(), steps, batches }, strays.iter().map(|&(id, size)| (MessageId(id), size)));
+    let entry = Entry { version: Version::LATEST, stamp: queue.now(), steps, batches };
+    queue.apply(entry, strays.iter().map(|&(id, size)| (MessageId(id), size)));
 }

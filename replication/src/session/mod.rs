@@ -164,7 +164,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let mut state = self.state.lock();
         state.outbox.after_all(caller);
         if state.outbox.len() > 0 {
-            self.hub.send(state.course.target, self.to.group, ToHost::<Op>::Nudge.with(Vec::new()));
+            self.hub.send(state.course.target, self.to.group, ToHost::<Op>::Nudge.with(&self.hub.codec, Vec::new()));
         }
         self.clone().wait(Some(outcome))
     }
@@ -221,7 +221,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) fn receive(&self, from: NodeId, note: Note) {
-        let Some(head) = note::read::<ToSession<Outcome>>(&note) else { return };
+        let Some(head) = note::read::<ToSession<Outcome>>(&self.hub.codec, &note) else { return };
         self.with_state(|state| match head {
             ToSession::Redirect(leader) => state.course.redirect(from, leader, &self.hub.view.borrow()),
             ToSession::Report { round, report } if round == self.round(state) && !state.course.is_detached() => {
@@ -305,14 +305,14 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     fn send_attach(&self, state: &State<Op, Outcome>) {
         let (round, received, after_a_break) = (self.round(state), state.takers.received, state.course.after_a_break);
         let attach = ToHost::<Op>::Attach { round, received, after_a_break };
-        self.hub.send(state.course.target, self.to.group, attach.with(Vec::new()));
+        self.hub.send(state.course.target, self.to.group, attach.with(&self.hub.codec, Vec::new()));
     }
 
     /// A node can be up while its replica is not, or believe that it leads when it does not. So ask the others too.
     fn ask_around(&self, state: &State<Op, Outcome>) {
         self.send_attach(state);
         for &node in self.to.replicas().iter().filter(|&&node| node != state.course.target) {
-            self.hub.send(node, self.to.group, ToHost::<Op>::WhoLeads.with(Vec::new()));
+            self.hub.send(node, self.to.group, ToHost::<Op>::WhoLeads.with(&self.hub.codec, Vec::new()));
         }
     }
 
@@ -335,7 +335,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.hub.send(
             state.course.target,
             self.to.group,
-            ToHost::Submit { round: self.round(state), batch }.with(bodies),
+            ToHost::Submit { round: self.round(state), batch }.with(&self.hub.codec, bodies),
         );
     }
 

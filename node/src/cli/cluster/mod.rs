@@ -182,11 +182,13 @@ fn show(status: &ClusterStatus, output: &Output) -> anyhow::Result<()> {
     if output.is_json() {
         return output::json(status);
     }
-    let columns = ["name", "zone", "state", "standing", "replicas", "leaders", "catalog_voter", "safe_to_stop"];
+    let columns =
+        ["name", "zone", "state", "standing", "replicas", "leaders", "catalog_voter", "safe_to_stop", "version"];
     let has_zones = status.nodes.iter().any(|node| node.zone.is_some());
     let columns = columns.into_iter().filter(|&column| has_zones || column != "zone").collect_vec();
     output.table(&columns, &status.nodes.iter().map(|node| json!(node)).collect_vec())?;
     output.note("")?;
+    output.note(format!("The cluster is at version {}.", status.version))?;
     if status.settled {
         output.note("Every queue has all the replicas that it can have, and nothing is moving.")?;
     }

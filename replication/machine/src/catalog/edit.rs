@@ -121,6 +121,7 @@ impl Edit<'_> {
         let vhost = &self.catalog.vhosts[&declaration.vhost];
         let default_type = vhost.default_type_for(&declaration).filter(|_| role == Role::Named);
         let mut queue = QueueRecord::new(id, declaration, role);
+        queue.version = self.catalog.version();
         if let Some(default_type) = default_type {
             queue.arguments.insert(QUEUE_TYPE.to_owned(), default_type.name().into());
             // The type decides only whether there is a delivery limit by default, which takes dead letters.

@@ -8,6 +8,7 @@
 //! - Every queue that clients can see has the ruling that its virtual host's policies give it.
 //! - A delayed exchange has exactly one hidden queue.
 //! - A queue id is given out once.
+//! - The version never falls.
 //! - A refused command changes nothing.
 
 mod access;
@@ -50,7 +51,7 @@ pub use record::{
 pub use settings::CONSUMER_TIMEOUT;
 pub use vhost::Vhost;
 
-use crate::{Boot, NodeId, Origin, QueueId, Value};
+use crate::{Boot, NodeId, Origin, QueueId, Value, Version};
 
 /// The virtual host that a new cluster has.
 pub const DEFAULT_VHOST: &str = "/";
@@ -61,6 +62,7 @@ pub const RESERVED_PREFIX: &str = "amq.";
 /// The catalog's state.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
+    version: Option<Version>,
     last_queue_id: Option<QueueId>,
     boots: BTreeMap<NodeId, Boot>,
     abandoned: BTreeMap<NodeId, QueueId>,
@@ -94,6 +96,24 @@ impl Catalog {
         })
     }
 
+    /// The cluster's version: the highest of any entry so far. What [`Self::apply`] does goes by this alone.
+    pub fn version(&self) -> Version {
+        self.version.unwrap_or_default()
+    }
+
+    /// Takes in the version of an entry, before its commands are applied.
+    pub fn raise_version(&mut self, version: Version, changes: &mut Vec<Change>) {
+        if version <= self.version() {
+            return;
+        }
+        let earlier = self.version;
+        let mut edit = edit::Edit { catalog: self, changes };
+        if let Some(earlier) = earlier {
+            edit.remove(Record::Version(earlier));
+        }
+        edit.put(Record::Version(version));
+    }
+
     /// Works on a copy, which a refusal throws away.
     fn apply_all(&mut self, commands: Vec<Command>, changes: &mut Vec<Change>) -> Outcome {
         let (mut draft, mut drafted) = (self.clone(), Vec::new());
@@ -108,6 +128,7 @@ impl Catalog {
     /// The whole state.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         (self.last_queue_id.map(Record::LastQueueId).into_iter())
+            .chain(self.version.map(Record::Version))
             .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
             .chain(self.abandoned.iter().map(|(&node, &id)| Record::Abandoned(node, id)))
             .chain(self.ledger.map(Record::Ledger))
@@ -238,6 +259,7 @@ impl Catalog {
 
     fn insert(&mut self, record: Record) {
         match record {
+            Record::Version(version) => self.version = Some(version),
             Record::LastQueueId(id) => self.last_queue_id = Some(id),
             Record::Node(Origin { node, boot }) => _ = self.boots.insert(node, boot),
             Record::Vhost(record) => {
@@ -266,6 +288,7 @@ impl Catalog {
 
     fn remove(&mut self, record: &Record) {
         match record {
+            Record::Version(_) => self.version = None,
             Record::LastQueueId(_) => self.last_queue_id = None,
             Record::Node(origin) => _ = self.boots.remove(&origin.node),
             Record::Vhost(vhost) => _ = self.vhosts.remove(&vhost.name),

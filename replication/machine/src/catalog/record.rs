@@ -10,7 +10,8 @@ use super::{
 };
 use crate::queue::Settings;
 use crate::routing::ExchangeKind;
-use crate::{Boot, NodeId, Origin, QueueId, Table, Value};
+use crate::version::{NewVariant, Since};
+use crate::{Boot, NodeId, Origin, QueueId, Table, Value, Version};
 
 /// The argument that names where an exchange sends what none of its bindings match.
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
@@ -54,6 +55,8 @@ pub enum Record {
     Abandoned(NodeId, QueueId),
     /// The logins that a user has ended.
     Logouts(Logouts),
+    /// The cluster's version. Without this record it is the first.
+    Version(#[serde(with = "NewVariant::<2>")] Version),
 }
 
 impl Record {
@@ -61,6 +64,7 @@ impl Record {
     pub(super) fn rank(&self) -> u8 {
         match self {
             Self::LastQueueId(_)
+            | Self::Version(_)
             | Self::Node(_)
             | Self::Vhost(_)
             | Self::Ledger(_)
@@ -161,6 +165,9 @@ pub struct QueueRecord {
     pub expects_hand_offs: bool,
     /// How it has moved since it was declared.
     pub moves: Moves,
+    /// The cluster's version when it was declared. Its machine starts at this one.
+    #[serde(with = "Since::<2>")]
+    pub version: Version,
 }
 
 impl QueueRecord {
@@ -182,6 +189,7 @@ impl QueueRecord {
             settings_revision: 0,
             expects_hand_offs: false,
             moves: Moves::default(),
+            version: Version::V1,
         }
     }
 

@@ -58,7 +58,8 @@ use self::repeats::Repeats;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
 use crate::catalog::{QueueRecord, Role};
 use crate::session::{Batch, Entry, Sessions};
-use crate::{DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
+use crate::version::Since;
+use crate::{DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
 
 /// A queue's replicated state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,6 +87,9 @@ pub struct Queue {
     sources: BTreeMap<QueueId, u64>,
     /// Every source that has been forgotten was gone from the catalog by this index.
     sources_forgotten_at: u64,
+    /// The highest version of its record and of its entries so far. What `apply` does goes by this alone.
+    #[serde(with = "Since::<2>")]
+    version: Version,
 }
 
 /// What cannot be changed about a queue.
@@ -107,13 +111,14 @@ impl Queue {
             Role::Named if record.auto_delete => Kind::AutoDelete,
             Role::Named => Kind::Lasting,
         };
-        let mut queue = Self { kind, ..Self::default() };
+        let mut queue = Self { kind, version: record.version, ..Self::default() };
         queue.configure((*record.settings).clone());
         queue
     }
 
     /// Applies a committed entry. `bodies` are the id and size of each message that it brings.
     pub fn apply(&mut self, entry: Entry<Op, Step>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
+        self.version = self.version.max(entry.version);
         for step in &entry.steps {
             self.reprieve(step);
         }
@@ -253,8 +258,8 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, newest, totals, .. } = *self;
-        *self = Self { sealed: true, revision, now, newest, totals, sessions, outbox, ..Self::default() };
+        let Self { revision, now, newest, totals, version, .. } = *self;
+        *self = Self { sealed: true, revision, now, newest, totals, version, sessions, outbox, ..Self::default() };
     }
 
     fn expect_open(&self) -> Result<(), Refusal> {
@@ -290,6 +295,11 @@ impl Queue {
     /// The latest of the catalog's revisions of its settings that it has had.
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    /// The version that it goes by, which is also the format of its checkpoints.
+    pub fn version(&self) -> Version {
+        self.version
     }
 
     /// Whether it only waits to be deleted.

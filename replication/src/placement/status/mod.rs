@@ -6,8 +6,8 @@ mod tests;
 pub(super) mod words;
 
 use serde::{Deserialize, Serialize};
-use warren_machine::QueueId;
 use warren_machine::placement::Standing;
+use warren_machine::{QueueId, Version};
 
 use self::reckoning::Picture;
 use super::{catalog_group, describe, groups, lookout, survey};
@@ -17,6 +17,9 @@ use crate::service::member;
 /// The cluster as one node sees it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterStatus {
+    /// The version of what the cluster stores and sends.
+    #[serde(default = "first_version")]
+    pub version: u32,
     /// Whether every queue has all its replicas and the right leader, and nothing is left to move.
     pub settled: bool,
     /// Whether replicas and leaders are being evened out, or soon will be.
@@ -59,6 +62,9 @@ pub struct MemberStatus {
     pub id: String,
     /// Its label.
     pub zone: Option<String>,
+    /// The latest cluster version that it supported when it was last heard from, or 0 if it never was.
+    #[serde(default = "first_version")]
+    pub version: u32,
     /// Whether it is the node that was asked.
     pub answering: bool,
     /// How it is.
@@ -96,6 +102,11 @@ pub enum State {
     Superseded,
 }
 
+/// Release 0.1.0 names no versions in its status.
+fn first_version() -> u32 {
+    Version::V1.number()
+}
+
 impl Cluster {
     /// Asks all nodes how their groups are. It needs no quorum.
     pub async fn status(&self) -> ClusterStatus {
@@ -106,6 +117,7 @@ impl Cluster {
             let roster = hub.catalog_replica().read().roster().clone();
             let picture = Picture {
                 here: hub.origin.node,
+                version: hub.codec.version(),
                 is_expelled: hub.node.is_expelled(),
                 members: view.members().map(|(node, it)| (member(node), it.clone())).collect(),
                 sites: lookout::sites(&hub),
@@ -117,6 +129,8 @@ impl Cluster {
             };
             picture.status(&|id| describe(&hub, id))
         };
-        tokio::task::spawn_blocking(reckon).await.expect("it does not panic")
+        let mut status = tokio::task::spawn_blocking(reckon).await.expect("it does not panic");
+        status.notes.extend(self.upgrade_note());
+        status
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use warren_machine::catalog::Roster;
 use warren_machine::placement::{Group, Health, Loads, Site, Sites, Standing};
-use warren_machine::{NodeId, QueueId};
+use warren_machine::{NodeId, QueueId, Version};
 use warren_raft::{Member, NodeCondition};
 
 use super::words::{self, Describe};
@@ -14,6 +14,7 @@ use crate::service::peer;
 
 pub(super) struct Picture {
     pub(super) here: NodeId,
+    pub(super) version: Version,
     pub(super) is_expelled: bool,
     pub(super) members: BTreeMap<NodeId, Member>,
     pub(super) sites: Sites,
@@ -72,6 +73,7 @@ impl Picture {
         let is_sound = notes.is_empty() && findings.catalog_is_current;
         notes.extend(words::notes(&nodes, &findings, &self.sites, balancing, describe));
         ClusterStatus {
+            version: self.version.number(),
             settled: is_led && is_sound && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
             balancing,
             notes,
@@ -170,6 +172,7 @@ impl Picture {
             name: member.name.clone(),
             id: peer(id).to_string(),
             zone: member.zone.clone(),
+            version: member.protocol,
             answering: id == self.here,
             state: match site.health {
                 Health::Steady | Health::Fresh | Health::Short => State::Up,

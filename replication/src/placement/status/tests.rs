@@ -19,6 +19,7 @@ fn sample() -> Picture {
     catalog.apply(Command::Place(Placing::Welcome(all().collect())), &mut Vec::new()).unwrap();
     Picture {
         here: NodeId(1),
+        version: warren_machine::Version::LATEST,
         is_expelled: false,
         members: all().map(|node| (node, Member { name: format!("n{}", node.0), ..Member::default() })).collect(),
         sites: Sites(all().map(|node| (node, Site::default())).collect()),

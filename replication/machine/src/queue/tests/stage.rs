@@ -131,7 +131,10 @@ impl Stage {
     }
 
     pub(super) fn lead(&mut self, steps: Vec<Step>) -> String {
-        self.queue.apply(Entry { stamp: self.now, steps, batches: Vec::new() }, std::iter::empty());
+        self.queue.apply(
+            Entry { version: crate::Version::LATEST, stamp: self.now, steps, batches: Vec::new() },
+            std::iter::empty(),
+        );
         self.effects(None)
     }
 
@@ -144,7 +147,10 @@ impl Stage {
         let (origin, ids) = (self.origin(node), (self.names.len() as u64..).map(MessageId));
         let batches = vec![Batch { origin, first: number, seen: number, ops: vec![op.clone()] }];
         let sizes = bodies.iter().map(|body| Words(body).size());
-        self.queue.apply(Entry { stamp: self.now, steps: Vec::new(), batches }, ids.zip(sizes));
+        self.queue.apply(
+            Entry { version: crate::Version::LATEST, stamp: self.now, steps: Vec::new(), batches },
+            ids.zip(sizes),
+        );
         self.names.extend(bodies.iter().filter_map(|body| Words(body).all().next().map(str::to_owned)));
         let progress = self.queue.sessions.progress(origin).unwrap();
         let outcome = progress.outcomes.iter().find(|(of, _)| *of == number).map(|(_, it)| self.describe(it));

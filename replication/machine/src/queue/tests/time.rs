@@ -154,7 +154,10 @@ fn a_queue_does_not_expire_by_a_limit_that_was_changed_while_it_had_no_entry() {
         for (revision, stamp, unused_ttl_ms) in [(1, 0, Some(100)), (2, 5000, unused_ttl_ms)] {
             let settings = Box::new(Settings { unused_ttl_ms, ..Settings::default() });
             let steps = vec![Step::Configure { revision, settings }];
-            queue.apply(Entry { stamp: Timestamp(stamp), steps, batches: Vec::new() }, std::iter::empty());
+            queue.apply(
+                Entry { version: crate::Version::LATEST, stamp: Timestamp(stamp), steps, batches: Vec::new() },
+                std::iter::empty(),
+            );
         }
         assert_eq!(queue.is_sealed(), ends, "{unused_ttl_ms:?}");
     }

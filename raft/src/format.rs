@@ -1,0 +1,28 @@
+//! The format that a node is bound to. Its files carry that version, and its peers must support it.
+
+use std::io;
+
+use crate::fs::twin::Format;
+use crate::{FORMAT_VERSION, GroupId, Node};
+
+impl Node {
+    /// The format that all founders supported, if this node has founded its cluster in this boot.
+    pub fn founding_format(&self) -> Option<u32> {
+        self.core.identity.lock().founding_format.map(|format| format.0)
+    }
+
+    /// Binds this node to a format for good. From now on no release that lacks it starts on the data directory, and
+    /// this node neither greets nor admits one. An admission that was under way has been proposed when this returns.
+    pub async fn raise_format(&self, version: u32) -> io::Result<()> {
+        assert!(version <= FORMAT_VERSION, "this release does not read format {version}");
+        let format = Format(version);
+        if self.core.identity.lock().format < format {
+            self.core.amend_identity(move |identity| identity.format = identity.format.max(format)).await?;
+        }
+        self.core.log.raise_format(format);
+        if let Some(root) = self.core.replica(GroupId::ROOT) {
+            drop(root.changing.lock().await);
+        }
+        Ok(())
+    }
+}
