@@ -1,6 +1,10 @@
-"""A Celery worker on one node and its caller on another, with Celery's default settings."""
+"""A Celery worker on one node and its caller on another, with Celery's default settings.
+
+The worker knows all three nodes, and carries on when its own is killed.
+"""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -8,6 +12,7 @@ import time
 from celery import Celery
 
 PATIENCE_S = 30
+PONG = [{"interop@warren": {"ok": "pong"}}]
 
 app = Celery("celery_tasks", backend="rpc://")
 
@@ -47,17 +52,31 @@ def call_tasks():
         clock.apply_async(countdown=3600)
     expect("tasks pass those that are not due", 2, add.delay(1, 1).get(PATIENCE_S))
 
-    expect("remote control", [{"interop@warren": {"ok": "pong"}}], app.control.ping(timeout=PATIENCE_S, limit=1))
+    expect("remote control", PONG, app.control.ping(timeout=PATIENCE_S, limit=1))
 
 
-def main(worker_url, caller_url, _spare_url):
+def kill_the_workers_node(worker):
+    # The worker holds this task unacknowledged, so it must come back from the queue.
+    held = add.apply_async((3, 4), countdown=3)
+    add.delay(0, 0).get(PATIENCE_S)
+    os.kill(int(os.environ["NODE_PIDS"].split()[0]), signal.SIGKILL)
+
+    expect("a task after kill -9", 9, add.delay(4, 5).get(PATIENCE_S))
+    expect("a task from before kill -9", 7, held.get(PATIENCE_S))
+    expect("remote control after kill -9", PONG, app.control.ping(timeout=PATIENCE_S, limit=1))
+    expect("the worker still runs", None, worker.poll())
+
+
+def main(worker_url, caller_url, spare_url):
     app.conf.broker_url = caller_url
-    celery = [sys.executable, "-B", "-m", "celery", "--quiet", "--app", "celery_tasks", "--broker", worker_url]
+    worker_urls = f"{worker_url};{spare_url};{caller_url}"
+    celery = [sys.executable, "-B", "-m", "celery", "--quiet", "--app", "celery_tasks", "--broker", worker_urls]
     options = ["--hostname", "interop@warren", "--concurrency", "1", "--loglevel", "error"]
     environment = os.environ | {"C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"}
     with subprocess.Popen([*celery, "worker", *options], env=environment) as worker:
         try:
             call_tasks()
+            kill_the_workers_node(worker)
         finally:
             worker.terminate()
     expect("shutdown", 0, worker.returncode)
