@@ -1,5 +1,6 @@
 //! Reading a stopped node's data as far as it can be read, and planting what is intact in a new directory.
 
+use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -43,6 +44,15 @@ impl Survey {
         faults.extend(twin::faults(&*fs, identity::NAME)?);
         let log = Log::survey(fs, &mut faults)?;
         Ok(Self { log, faults })
+    }
+
+    /// A survey of the log of a running node.
+    pub(crate) fn of(log: Log) -> Self {
+        Self { log, faults: Vec::new() }
+    }
+
+    pub(crate) fn reader(&self, group: GroupId) -> Reader {
+        Reader::new(self.log.clone(), group)
     }
 
     /// The groups that it holds replicas of.
@@ -130,27 +140,8 @@ impl Nursery {
         next_body: u64,
         from: &Survey,
     ) -> Result<(), StorageError> {
-        let replica = self.node().into();
-        let members = Members { voters: vec![[replica].into()], ..Members::default() };
-        let birth = Birth::Founder { replica, leader: replica, members: members.clone() };
-        self.log.add(group, Change::Create(birth), Bytes::new());
-        let mut reader = Reader::new(from.log.clone(), group);
-        for ids in image.live.batches(0, BATCH_BYTES) {
-            let copy = |(&id, found)| match found {
-                Found::Intact(bytes) => Ok(Body::new(id, bytes)),
-                _ => Err(StorageError::Damaged(format!("body {id} of group {group} could be read only once"))),
-            };
-            let bodies = ids.iter().zip(reader.read(&ids).await?).map(copy).collect::<Result<Vec<_>, _>>()?;
-            let block = Block::pack(ids[0], &[], &bodies);
-            self.log.add(group, Change::Bodies(block.ids()), block.bytes());
-            self.log.write_all()?;
-        }
-        let first = EntryId { term: 0, leader: replica, index: 0 };
-        let (last, state_crc) = (EntryId { index, ..first }, crc32fast::hash(&image.state));
-        let checkpoint =
-            Checkpoint { last, members, members_since: Some(first), next_body, live: image.live, state_crc };
-        self.log.add(group, Change::Install(Arc::new(checkpoint)), image.state.into());
-        Ok(self.log.write_all()?)
+        let planting = Planting { node: self.node(), group, index, image, next_body };
+        plant(&self.log, planting, from.reader(group), || std::future::ready(self.log.write_all())).await
     }
 
     /// Until this is done, no node will start on the directory.
@@ -160,4 +151,43 @@ impl Nursery {
         self.identity.enter(Belonging::alone(self.node(), card));
         Ok(self.identity.store(&*self.fs)?)
     }
+}
+
+/// A group of one replica that starts from a given state.
+pub(crate) struct Planting {
+    pub(crate) node: NodeId,
+    pub(crate) group: GroupId,
+    /// The entry that the state is as of.
+    pub(crate) index: u64,
+    pub(crate) image: Image,
+    pub(crate) next_body: u64,
+}
+
+/// Adds the group to a log, with a copy of each body that it needs. `write_all` makes the records so far durable.
+pub(crate) async fn plant<Written: Future<Output = io::Result<()>>>(
+    log: &Log,
+    planting: Planting,
+    mut reader: Reader,
+    write_all: impl Fn() -> Written,
+) -> Result<(), StorageError> {
+    let Planting { node, group, index, image, next_body } = planting;
+    let replica = node.into();
+    let members = Members { voters: vec![[replica].into()], ..Members::default() };
+    let birth = Birth::Founder { replica, leader: replica, members: members.clone() };
+    log.add(group, Change::Create(birth), Bytes::new());
+    for ids in image.live.batches(0, BATCH_BYTES) {
+        let copy = |(&id, found)| match found {
+            Found::Intact(bytes) => Ok(Body::new(id, bytes)),
+            _ => Err(StorageError::Damaged(format!("body {id} of group {group} could be read only once"))),
+        };
+        let bodies = ids.iter().zip(reader.read(&ids).await?).map(copy).collect::<Result<Vec<_>, _>>()?;
+        let block = Block::pack(ids[0], &[], &bodies);
+        log.add(group, Change::Bodies(block.ids()), block.bytes());
+        write_all().await?;
+    }
+    let first = EntryId { term: 0, leader: replica, index: 0 };
+    let (last, state_crc) = (EntryId { index, ..first }, crc32fast::hash(&image.state));
+    let checkpoint = Checkpoint { last, members, members_since: Some(first), next_body, live: image.live, state_crc };
+    log.add(group, Change::Install(Arc::new(checkpoint)), image.state.into());
+    Ok(write_all().await?)
 }

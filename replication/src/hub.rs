@@ -80,6 +80,7 @@ impl Hub {
         self.catalog.get_or_init(|| (session, host));
         replies::serve(self);
         browse::serve(self);
+        crate::recovery::survivor::serve(self);
         owners::serve(self);
         self.node.serve(Porter(self.clone()));
         self.node.spawn(self.clone().watch_over_sessions());

@@ -19,6 +19,7 @@ mod patience;
 mod placement;
 mod postmaster;
 mod queue;
+mod recovery;
 mod replies;
 mod rig;
 mod roster;
@@ -36,6 +37,7 @@ pub use placement::{ClusterStatus, MemberStatus, OperatorError, QueueCounts, Que
 pub use postmaster::{Departure, Postmaster};
 pub use queue::browse::{Glimpse, Page, Query};
 pub use queue::{Conflict, Consumer, Fetched, HoldUp, Message, QueueHandle};
+pub use recovery::RecoveryReport;
 pub use replies::{ReplyAddress, ReplyBox};
 pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};

@@ -33,7 +33,7 @@ fn index_of(name: &str) -> usize {
 }
 
 /// The indexes of the nodes with a replica of a queue, leader first, and then those of the others.
-async fn parts(cluster: &Cluster, queue: &str) -> Vec<usize> {
+pub(crate) async fn parts(cluster: &Cluster, queue: &str) -> Vec<usize> {
     let holders: Vec<_> = cluster[0].replicas_of(queue).await.iter().map(|name| index_of(name)).collect();
     holders.iter().copied().chain((0..cluster.nodes.len()).filter(|node| !holders.contains(node))).collect()
 }

@@ -26,6 +26,7 @@ mod observing;
 mod policies;
 mod quorum;
 mod reconnects;
+mod recovering;
 mod resending;
 mod stalls;
 mod start_up;

@@ -16,6 +16,7 @@ use super::store::{Edits, Store};
 use super::{Applied, Item, Position, Step, image, items, take_apart};
 use crate::hub::Hub;
 use crate::note::Report;
+use crate::recovery::survivor;
 use crate::service::{Chore, Service, peer};
 
 /// Changes are gathered for this long before they go to sled. The log has them meanwhile.
@@ -66,7 +67,7 @@ impl CatalogService {
             hub.node.stored_groups().into_iter().filter(is_gone).collect()
         };
         for group in gone {
-            hub.node.remove(group).await;
+            survivor::remove_replica(hub, QueueId(group.0)).await;
         }
     }
 
@@ -101,7 +102,7 @@ impl CatalogService {
             Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue))
                 if state.live && catalog.was_deleted(queue.id) =>
             {
-                hub.queues.remove(hub, queue.id);
+                hub.queues.remove(hub, catalog, queue.id);
             }
             Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
             // A new cluster has its version from the first entry on, which is no news.

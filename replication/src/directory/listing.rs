@@ -15,6 +15,7 @@ use super::tenant::{Signs, Tenant};
 use crate::host::{self, Inbox};
 use crate::hub::Hub;
 use crate::queue::{QueueService, QueueSession};
+use crate::recovery::survivor;
 use crate::service::peer;
 
 pub(super) struct Listing {
@@ -144,8 +145,9 @@ impl Listing {
     }
 
     pub(super) fn delete_stored(&mut self, hub: &Arc<Hub>) {
-        let (owner, group) = (hub.clone(), GroupId(self.record.id.0));
-        self.in_turn(hub, async move { owner.node.remove(group).await });
+        let owner = hub.clone();
+        let id = self.record.id;
+        self.in_turn(hub, async move { survivor::remove_replica(&owner, id).await });
     }
 
     fn start_tenant(&mut self, hub: &Arc<Hub>, turn: Option<OwnedSemaphorePermit>) {

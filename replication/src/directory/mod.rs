@@ -153,14 +153,19 @@ impl Directory {
         session.inspect(|session| if record.draining { session.end() } else { session.follow(&replicas(record)) });
     }
 
-    pub(crate) fn remove(&self, hub: &Arc<Hub>, id: QueueId) {
+    /// Lets go of a queue whose id `catalog` has ended.
+    pub(crate) fn remove(&self, hub: &Arc<Hub>, catalog: &Catalog, id: QueueId) {
         let session = {
             let State { queues, agenda } = &mut *self.state.write();
             let Some(mut listing) = queues.remove(&id) else { return };
             listing.evict(hub, agenda);
             listing.session
         };
-        session.inspect(|session| session.end());
+        match session {
+            Some(session) if catalog.recovery_of(id).is_some() => session.end_for_recovery(),
+            Some(session) => session.end(),
+            None => {}
+        }
     }
 
     /// Deletes the stored replicas of queues that have moved away. Only a catalog that is newer than this boot can say
@@ -181,7 +186,7 @@ impl Directory {
     /// Catches up with a catalog that has changed in unknown ways.
     pub(crate) fn follow(&self, hub: &Arc<Hub>, catalog: &Catalog) {
         let known: Vec<_> = self.state.read().queues.keys().copied().collect();
-        known.into_iter().filter(|&id| catalog.was_deleted(id)).for_each(|id| self.remove(hub, id));
+        known.into_iter().filter(|&id| catalog.was_deleted(id)).for_each(|id| self.remove(hub, catalog, id));
         catalog.queues().for_each(|record| self.add(hub, record));
     }
 }

@@ -20,6 +20,7 @@ use crate::hub::Hub;
 use crate::note::ToHost;
 use crate::placement::steward;
 use crate::queue::QueueService;
+use crate::recovery::survivor;
 use crate::service::{member, peer};
 
 /// Whoever had a replica loaded tries again within a second, and must find it still there.
@@ -76,7 +77,7 @@ impl Tenant {
         drop(enrolment);
         match idle {
             None if self.signs.is_replaced.load(Ordering::Relaxed) => Box::pin(group.stop()).await,
-            None => hub.node.remove(GroupId(id.0)).await,
+            None => survivor::remove_replica(hub, id).await,
             Some((rest, summary)) if Box::pin(group.unload(&rest, summary.encode(&hub.codec))).await => {}
             Some(_) => _ = hub.queues.load(hub, id, None),
         }
@@ -89,6 +90,7 @@ impl Tenant {
             return hub.node.open_local(id, machine);
         }
         let founders: Vec<_> = record.founders_for(hub.origin.node).iter().copied().map(peer).collect();
+        survivor::await_copy(hub, record.id).await;
         let _turn = hub.queues.opening.acquire().await;
         match hub.node.open(id, &founders, machine).await {
             Ok(group) => group,

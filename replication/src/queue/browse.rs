@@ -162,7 +162,7 @@ impl Glimpse {
         match self.listed.place {
             Place::Waiting(item, None) => self.hold_up = HoldUp::of_unrouted(hub, source, item, &self.bytes),
             Place::Waiting(_, Some(target)) => {
-                let Some(record) = hub.catalog_replica().read().queue_by_id(target).cloned() else { return };
+                let Some(record) = hub.catalog_replica().read().latest_queue(target).cloned() else { return };
                 (self.hold_up, self.target) = (HoldUp::of_lane(hub, source, &record), Some(record.name));
             }
             Place::Ready | Place::Unacked(..) | Place::Delayed(_) => {}

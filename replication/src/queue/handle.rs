@@ -80,7 +80,11 @@ impl QueueHandle {
     ) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
         let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
         let (session, reply) = (self.0.clone(), self.0.send(Op::Commit(settlements, terms), bodies));
-        answer(async move { patiently(reply).await.map_err(|_| session.unavailable()) }).map_ok(drop)
+        let reply = async move {
+            let reply = patiently(reply).await.map_err(|_| session.unavailable())?;
+            session.fail_if_recovered(reply)
+        };
+        answer(reply).map_ok(drop)
     }
 
     /// Starts a consumer. The future tells whether the queue took it.

@@ -4,7 +4,7 @@
 //! those whose bytes are gone.
 
 mod catalog;
-mod queue;
+pub(crate) mod queue;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

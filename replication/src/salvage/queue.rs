@@ -4,26 +4,18 @@ use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::{self, Op, Queue, Settings, Terms};
 use warren_machine::session::{Batch, Entry};
 use warren_machine::{Boot, MessageId, NodeId, Origin, Version};
-use warren_raft::{GroupId, Step, StorageError, Survey};
+use warren_raft::{GroupId, Step, StorageError, Survey, Trail};
 
 use super::QueueFindings;
 use crate::codec;
 
 /// The queue with only messages that can be read, and the first number that none of their bodies has.
-pub(super) async fn read(
+pub(crate) async fn read(
     survey: &mut Survey,
     record: &QueueRecord,
 ) -> Result<(Queue, u64, QueueFindings), StorageError> {
-    let (group, mut queue) = (GroupId(record.id.0), Queue::new(record));
-    let replay = |step: Step<'_>| match step {
-        Step::State(state) => codec::decode(state).map(|(_, restored)| queue = restored).is_ok(),
-        Step::Entry(_, block) => {
-            let bodies = block.ids().map(MessageId).zip(block.sizes());
-            codec::decode_entry(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
-        }
-    };
-    let trail = survey.follow(group, replay).await?;
-    let readable = survey.intact_bodies(group).await?;
+    let (mut queue, trail) = replay(survey, record).await?;
+    let readable = survey.intact_bodies(GroupId(record.id.0)).await?;
 
     let known = queue.messages().count();
     queue.forget(|id| readable.binary_search_by_key(&id.0, |&(id, _)| id).is_err());
@@ -35,6 +27,20 @@ pub(super) async fn read(
     let findings =
         QueueFindings { vhost, name, intact, uncertain: strays.len(), lost: known - intact, whole: trail.whole };
     Ok((queue, strays.last().map_or(trail.next_body, |&(id, _)| id + 1), findings))
+}
+
+/// The queue as its checkpoint and entries leave it, as far as those can be read. No body is looked at.
+pub(crate) async fn replay(survey: &mut Survey, record: &QueueRecord) -> Result<(Queue, Trail), StorageError> {
+    let (group, mut queue) = (GroupId(record.id.0), Queue::new(record));
+    let replay = |step: Step<'_>| match step {
+        Step::State(state) => codec::decode(state).map(|(_, restored)| queue = restored).is_ok(),
+        Step::Entry(_, block) => {
+            let bodies = block.ids().map(MessageId).zip(block.sizes());
+            codec::decode_entry(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
+        }
+    };
+    let trail = survey.follow(group, replay).await?;
+    Ok((queue, trail))
 }
 
 /// Adds bodies that no readable entry accounts for, as plain messages that no limit may refuse.

@@ -75,6 +75,8 @@ struct State<Op, Outcome> {
     outbox: Outbox<Op, Outcome>,
     takers: Takers,
     gone: bool,
+    /// It is gone because its queue has been recovered under a new id.
+    is_recovered: bool,
     /// Whether the hub has it among the busy ones.
     is_listed: bool,
 }
@@ -89,7 +91,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn new(hub: Arc<Hub>, to: Destination) -> Arc<Self> {
         let course = Course::new(to.replicas()[0]);
         let (outbox, takers) = (Outbox::new(), Takers::default());
-        let state = Mutex::new(State { course, outbox, takers, gone: false, is_listed: false });
+        let state = Mutex::new(State { course, outbox, takers, gone: false, is_recovered: false, is_listed: false });
         Arc::new(Self { hub, to, state, obstacles: AtomicU8::new(0), eased: Notify::new() })
     }
 
@@ -175,7 +177,15 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     ) -> Result<Reply<Outcome>, Unavailable> {
         let outcome = outcome.ok_or_else(|| self.unavailable())?;
         let answered = patiently(outcome).await.map_err(|_| self.unavailable())?;
-        Ok(answered.map_or(Reply::Gone, Reply::Applied))
+        self.fail_if_recovered(answered.map_or(Reply::Gone, Reply::Applied))
+    }
+
+    /// A queue that has been recovered still exists, so what its old group has left unanswered has failed.
+    pub(crate) fn fail_if_recovered(&self, reply: Reply<Outcome>) -> Result<Reply<Outcome>, Unavailable> {
+        if matches!(reply, Reply::Gone) && self.state.lock().is_recovered {
+            return Err(self.unavailable());
+        }
+        Ok(reply)
     }
 
     pub(crate) fn unavailable(&self) -> Unavailable {
@@ -279,10 +289,21 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.with_state(|state| state.gone = true);
     }
 
+    /// The group has been given up, and its queue goes on in another. What is pending is refused.
+    pub(crate) fn end_for_recovery(&self) {
+        self.with_state(|state| {
+            state.gone = true;
+            state.is_recovered = true;
+        });
+    }
+
     /// Makes a change, and then does whatever the new state calls for.
     fn with_state<T>(&self, change: impl FnOnce(&mut State<Op, Outcome>) -> T) -> T {
         let state = &mut *self.state.lock();
         let result = change(state);
+        if state.is_recovered {
+            state.outbox.refuse_all();
+        }
         if state.gone {
             state.outbox.abandon();
             state.takers.end_all(Ending::Deleted);

@@ -130,6 +130,18 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
         self.first > before
     }
 
+    /// Nacks the pending publishes. Callers find their channel closed.
+    pub(super) fn refuse_all(&mut self) {
+        for Pending { bodies, waiters, .. } in self.pending.drain(..) {
+            for waiter in waiters {
+                if let Waiter::Publisher(receipt) = waiter {
+                    receipt.confirm((0..bodies.len()).collect(), false);
+                }
+            }
+        }
+        *self = Self::new();
+    }
+
     /// The queue is gone. Publishers are told so, and callers find their channel closed.
     pub(super) fn abandon(&mut self) {
         for waiter in self.pending.drain(..).flat_map(|pending| pending.waiters) {

@@ -2,6 +2,7 @@
 
 mod progress;
 pub(super) mod queue;
+mod recover_queue;
 
 use std::time::{Duration, Instant};
 
@@ -53,6 +54,8 @@ enum Command {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Go on from what is left of a queue that has lost most of its replicas for good
+    RecoverQueue(recover_queue::Arguments),
 }
 
 #[derive(Debug, clap::Args)]
@@ -89,6 +92,7 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
             among(&status, &nodes).try_for_each(|node| output.note(drained(node)))?;
             status
         }
+        Command::RecoverQueue(arguments) => return recover_queue::run(arguments, &api, &output).await,
         Command::Undrain(nodes) => {
             let nodes = order(&api, "undrain", nodes).await?;
             output.note(format_args!("Back at work: {}.", names(&nodes)))?;

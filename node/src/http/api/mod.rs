@@ -26,6 +26,7 @@ mod process;
 mod publish;
 mod queue_stats;
 mod queues;
+mod recovery;
 mod stats;
 mod trace;
 mod users;
@@ -40,6 +41,7 @@ pub(super) fn routes() -> Vec<Route> {
         channels::routes(),
         checks::routes(),
         cluster::routes(),
+        recovery::routes(),
         connections::routes(),
         consumers::routes(),
         definitions::routes(),

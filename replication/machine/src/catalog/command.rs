@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Binding, ExchangeRecord, GlobalParameter, Holder, Home, Limit, LoginId, Owner, Permission, Placing, Policy,
-    Resource, Tier, TopicPermission, UserUpdate, VhostUpdate,
+    RecoveryOrder, Resource, Tier, TopicPermission, UserUpdate, VhostUpdate,
 };
 use crate::queue::Settings;
+use crate::version::NewVariant;
 use crate::{Origin, QueueId, Table, Value};
 
 /// A change to the catalog.
@@ -117,6 +118,8 @@ pub enum Command {
         /// Which.
         login: LoginId,
     },
+    /// Gives a queue that has lost its majority a new id, and a new group of one replica.
+    RecoverQueue(#[serde(with = "NewVariant::<2>")] RecoveryOrder),
 }
 
 /// A queue that a client asks for. The fields are those of [`super::QueueRecord`].

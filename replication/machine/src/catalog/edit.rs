@@ -44,6 +44,7 @@ impl Edit<'_> {
                 let old = self.catalog.queues[&id].clone();
                 self.replace(Record::Queue(old.clone()), Record::Queue(QueueRecord { expects_hand_offs: true, ..old }));
             }
+            Command::RecoverQueue(order) => return Done::Queue { id: self.recover_queue(order), created: true },
             Command::Place(placing) => {
                 let (old, new) = self.catalog.replacement_by(&placing).expect("the preview found something to do");
                 self.changes.extend(old.map(Change::Remove));
@@ -110,14 +111,19 @@ impl Edit<'_> {
         self.put(Record::Exchange(exchange));
     }
 
-    fn create_queue(&mut self, declaration: QueueDeclaration, role: Role) -> QueueId {
-        let declaration = QueueDeclaration { home: self.catalog.habitable(declaration.home), ..declaration };
+    pub(super) fn issue_queue_id(&mut self) -> QueueId {
         let last = self.catalog.last_queue_id;
         if let Some(last) = last {
             self.remove(Record::LastQueueId(last));
         }
         let id = QueueId(last.unwrap_or_default().0 + 1);
         self.put(Record::LastQueueId(id));
+        id
+    }
+
+    fn create_queue(&mut self, declaration: QueueDeclaration, role: Role) -> QueueId {
+        let declaration = QueueDeclaration { home: self.catalog.habitable(declaration.home), ..declaration };
+        let id = self.issue_queue_id();
         let vhost = &self.catalog.vhosts[&declaration.vhost];
         let default_type = vhost.default_type_for(&declaration).filter(|_| role == Role::Named);
         let mut queue = QueueRecord::new(id, declaration, role);
@@ -194,7 +200,7 @@ impl Edit<'_> {
         spent
     }
 
-    fn bindings_to(&self, vhost: &str, destination: &Resource) -> Vec<Arc<Binding>> {
+    pub(super) fn bindings_to(&self, vhost: &str, destination: &Resource) -> Vec<Arc<Binding>> {
         self.catalog.vhosts[vhost].bindings_to(destination).cloned().collect()
     }
 

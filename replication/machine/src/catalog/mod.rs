@@ -25,6 +25,7 @@ mod pattern;
 mod policy;
 mod preview;
 mod record;
+mod recovery;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,7 @@ pub use record::{
     ALTERNATE_EXCHANGE, Binding, Change, DELAYED_TYPE, ExchangeRecord, GlobalParameter, Home, Ledger, Owner,
     QUEUE_TYPE, QueueRecord, QueueType, Record, Resource, Role,
 };
+pub use recovery::{Recovery, RecoveryOrder};
 pub use settings::CONSUMER_TIMEOUT;
 pub use vhost::Vhost;
 
@@ -74,6 +76,8 @@ pub struct Catalog {
     logouts: BTreeMap<String, Logouts>,
     parameters: BTreeMap<String, GlobalParameter>,
     members: members::Members,
+    /// By the id that each has ended.
+    recoveries: BTreeMap<QueueId, Recovery>,
 }
 
 impl Catalog {
@@ -133,6 +137,7 @@ impl Catalog {
             .chain(self.abandoned.iter().map(|(&node, &id)| Record::Abandoned(node, id)))
             .chain(self.ledger.map(Record::Ledger))
             .chain(self.members.roster.clone().map(Record::Roster))
+            .chain(self.recoveries.values().copied().map(Record::Recovery))
             .chain(self.users().cloned().map(Record::User))
             .chain(self.logouts.values().cloned().map(Record::Logouts))
             .chain(self.global_parameters().cloned().map(Record::GlobalParameter))
@@ -276,6 +281,7 @@ impl Catalog {
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(binding),
             Record::Roster(roster) => self.members.roster = Some(roster),
             Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
+            Record::Recovery(recovery) => _ = self.recoveries.insert(recovery.old, recovery),
             Record::Ledger(ledger) => self.ledger = Some(ledger),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Logouts(it) => _ = self.logouts.insert(it.user.clone(), it),
@@ -304,6 +310,7 @@ impl Catalog {
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
             Record::Roster(_) => self.members.roster = None,
             Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
+            Record::Recovery(recovery) => _ = self.recoveries.remove(&recovery.old),
             Record::Ledger(_) => self.ledger = None,
             Record::User(user) => _ = self.users.remove(&user.name),
             Record::Logouts(it) => _ = self.logouts.remove(&it.user),

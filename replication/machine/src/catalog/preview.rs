@@ -23,6 +23,7 @@ impl Catalog {
                 Ok(done_if(self.queues.get(id).is_none_or(|it| it.role == Role::Delay && !it.draining)))
             }
             Command::ExpectHandOffs(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(QueueRecord::hands_off))),
+            Command::RecoverQueue(order) => self.judge_recovery(*order),
             Command::Place(placing) => Ok(done_if(self.replacement_by(placing).is_none())),
             Command::DeclareExchange(exchange) => self.judge_declare_exchange(exchange),
             Command::DeleteExchange { vhost, name, if_unused } => self.judge_delete_exchange(vhost, name, *if_unused),

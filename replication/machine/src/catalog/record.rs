@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Logouts, Moves, Permission, Policy, QueueDeclaration, Revision, Roster, Ruling, TopicPermission, UserRecord,
-    VhostRecord,
+    Logouts, Moves, Permission, Policy, QueueDeclaration, Recovery, Revision, Roster, Ruling, TopicPermission,
+    UserRecord, VhostRecord,
 };
 use crate::queue::Settings;
 use crate::routing::ExchangeKind;
@@ -57,6 +57,8 @@ pub enum Record {
     Logouts(Logouts),
     /// The cluster's version. Without this record it is the first.
     Version(#[serde(with = "NewVariant::<2>")] Version),
+    /// The new id of a queue that has been recovered.
+    Recovery(#[serde(with = "NewVariant::<2>")] Recovery),
 }
 
 impl Record {
@@ -70,6 +72,7 @@ impl Record {
             | Self::Ledger(_)
             | Self::Roster(_)
             | Self::Abandoned(..)
+            | Self::Recovery(_)
             | Self::User(_)
             | Self::GlobalParameter(_) => 0,
             Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) | Self::Logouts(_) => 1,

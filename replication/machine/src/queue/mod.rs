@@ -281,6 +281,19 @@ impl Queue {
         self.dispatch();
     }
 
+    /// Ends all consumers and sessions, and requeues what they held. This is for a copy that starts a new group, where
+    /// each node numbers its operations afresh, and never for one replica among others.
+    pub fn end_sessions(&mut self) {
+        // They have not left, so an auto-delete queue stays.
+        self.consumers = Consumers::default();
+        let nodes: Vec<_> = self.sessions.iter().map(|(origin, _)| origin.node).collect();
+        for node in nodes {
+            self.dismiss(node);
+        }
+        // The time without a majority is no disuse.
+        self.used_at = None;
+    }
+
     /// The queue at a glance.
     pub fn counts(&self) -> Counts {
         Counts {

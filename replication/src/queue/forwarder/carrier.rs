@@ -117,7 +117,7 @@ impl Lane {
     fn locate(self, forwarder: &Forwarder) -> Whereabouts {
         let (hub, source) = (&forwarder.helm.hub, forwarder.source.record().id);
         let catalog = hub.catalog_replica().read();
-        match catalog.queue_by_id(self.target) {
+        match catalog.latest_queue(self.target) {
             Some(record) if !catalog.was_deleted(source) => Whereabouts::Reachable {
                 session: hub.queues.open_session(hub, record),
                 catalog_index: hub.catalog_replica().index(),
@@ -166,7 +166,11 @@ impl Lane {
         account: &Account<'a>,
         session: &QueueSession,
     ) -> Result<Option<(Vec<(Item, Bytes)>, Grant<'a>)>, StorageError> {
-        let planned = forwarder.outbox(|outbox| self.run_that_fits(outbox, u64::MAX));
+        let aliases = self.aliases(forwarder);
+        let planned = forwarder.outbox(|outbox| {
+            let fronts = aliases.iter().filter_map(|&alias| outbox.lane(alias, 0).next());
+            self.run_that_fits(outbox, fronts.map(|item| item.number).min().unwrap_or(u64::MAX))
+        });
         let Some(last) = planned.last().filter(|_| session.has_quorum()) else { return Ok(None) };
         if session.is_short() {
             account.pace(weight(&planned)).await;
@@ -178,6 +182,15 @@ impl Lane {
         }
         let run = forwarder.load(&mut forwarder.helm.bodies(), |it| self.run_that_fits(it, last.number)).await?;
         Ok(Some((run, grant)))
+    }
+
+    /// The other ids of a target that has been recovered. Each may have a lane, but the target passes over every number
+    /// below the last that it took. So no run may reach beyond the front of another of these lanes.
+    fn aliases(self, forwarder: &Forwarder) -> Vec<QueueId> {
+        let catalog = forwarder.helm.hub.catalog_replica().read();
+        let latest = catalog.latest_id(self.target);
+        let earlier = catalog.recoveries_into(latest).map(|recovery| recovery.old);
+        earlier.chain([latest]).filter(|&id| id != self.target).collect()
     }
 
     /// A target has other room for moved messages than for the rest, so no run has both kinds.

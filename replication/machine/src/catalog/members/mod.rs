@@ -129,6 +129,16 @@ impl QueueRecord {
         if self.moves.founders.is_empty() { self.nodes() } else { &self.moves.founders }
     }
 
+    /// The record with one replica, and no history of moves. A node that `has_survived` copies its old replica, and so
+    /// must never found the group as an empty one.
+    pub(super) fn restarted_on(self, node: NodeId, has_survived: bool) -> Self {
+        let mut moves = Moves::default();
+        if has_survived {
+            moves.lapsed.insert(node);
+        }
+        Self { home: Home::Replicated(vec![node]), moves, ..self }
+    }
+
     fn moving(&self, next: Move) -> Self {
         let moves = Moves { epoch: self.moves.epoch + 1, under_way: Some(Box::new(next)), ..self.moves.clone() };
         Self { moves, ..self.clone() }

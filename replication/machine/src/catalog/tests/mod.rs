@@ -1,6 +1,7 @@
 mod access;
 mod hidden;
 mod policies;
+mod recovery;
 
 use std::collections::BTreeSet;
 

@@ -1,0 +1,105 @@
+//! The forced recovery of a queue that has lost its majority.
+//!
+//! The queue keeps its name, arguments and bindings, and gets a new id. To everything that goes by ids, the old queue has
+//! then been deleted: its sessions end, and its replicas are deleted when their nodes return. Those replicas belong to
+//! another Raft group than the new ones, so they can never outvote them or replace their log.
+
+use serde::{Deserialize, Serialize};
+
+use super::edit::Edit;
+use super::preview::Verdict;
+use super::{Catalog, Done, QueueRecord, Record, Resource, Role};
+use crate::placement::Standing;
+use crate::{NodeId, QueueId};
+
+/// Asks for a queue to start again on one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecoveryOrder {
+    /// The queue's present id.
+    pub queue: QueueId,
+    /// Where its first new replica is. The planner adds the others.
+    pub node: NodeId,
+    /// Whether that starts from the node's old replica. Otherwise it is empty.
+    pub has_survived: bool,
+}
+
+/// Records that a queue has been recovered. Other queues may still hold messages for its old id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// The id that it had.
+    pub old: QueueId,
+    /// Its latest id.
+    pub new: QueueId,
+    /// The node that copies its replica of `old` to `new`, if one does.
+    pub survivor: Option<NodeId>,
+}
+
+impl Catalog {
+    /// The recovery that has ended this id, if one has.
+    pub fn recovery_of(&self, old: QueueId) -> Option<Recovery> {
+        self.recoveries.get(&old).copied()
+    }
+
+    /// One recovery for each id that this queue has had before.
+    pub fn recoveries_into(&self, new: QueueId) -> impl Iterator<Item = Recovery> {
+        self.recoveries.values().copied().filter(move |recovery| recovery.new == new)
+    }
+
+    /// The id that a queue has now, given any that it has had.
+    pub fn latest_id(&self, id: QueueId) -> QueueId {
+        self.recovery_of(id).map_or(id, |recovery| recovery.new)
+    }
+
+    /// The queue that has or has had this id, unless it has been deleted.
+    pub fn latest_queue(&self, id: QueueId) -> Option<&QueueRecord> {
+        self.queue_by_id(self.latest_id(id))
+    }
+
+    /// An order that comes too late finds the queue absent.
+    #[expect(clippy::unnecessary_wraps, reason = "every command is judged with a verdict")]
+    pub(super) fn judge_recovery(&self, order: RecoveryOrder) -> Verdict {
+        let Some(queue) = self.queue_by_id(order.queue) else { return Ok(Some(Done::Absent)) };
+        let is_possible = queue.home.owner().is_none()
+            && self.roster().standing(order.node) != Standing::Removed
+            && (queue.is_held_by(order.node) || !order.has_survived);
+        Ok(if is_possible { None } else { Some(Done::Absent) })
+    }
+}
+
+impl Edit<'_> {
+    /// Returns the queue's new id.
+    pub(super) fn recover_queue(&mut self, order: RecoveryOrder) -> QueueId {
+        let old = self.catalog.queues[&order.queue].clone();
+        let id = self.issue_queue_id();
+
+        // Exchanges route to ids, so the bindings are taken out and put back.
+        let bindings = match old.role {
+            Role::Named => self.bindings_to(&old.vhost, &Resource::Queue(old.name.clone())),
+            Role::Delay => Vec::new(),
+        };
+        for binding in &bindings {
+            self.remove(Record::Binding(binding.clone()));
+        }
+        self.remove(Record::Queue(old.clone()));
+        self.put(Record::Queue(QueueRecord { id, ..old.restarted_on(order.node, order.has_survived) }));
+        for binding in bindings {
+            self.put(Record::Binding(binding));
+        }
+
+        self.update_earlier_recoveries(order.queue, id);
+        let survivor = order.has_survived.then_some(order.node);
+        self.put(Record::Recovery(Recovery { old: order.queue, new: id, survivor }));
+        id
+    }
+
+    /// Points those of this queue to its new id, and removes those of queues that have been deleted since.
+    fn update_earlier_recoveries(&mut self, old: QueueId, new: QueueId) {
+        for earlier in self.catalog.recoveries.clone().into_values() {
+            if earlier.new == old {
+                self.replace(Record::Recovery(earlier), Record::Recovery(Recovery { new, survivor: None, ..earlier }));
+            } else if self.catalog.was_deleted(earlier.new) {
+                self.remove(Record::Recovery(earlier));
+            }
+        }
+    }
+}
