@@ -41,6 +41,6 @@ pub use recovery::RecoveryReport;
 pub use replies::{ReplyAddress, ReplyBox};
 pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};
-pub use session::{Delivery, Ending, Event, Mailbox};
+pub use session::{Delivery, Ending, Event, Mailbox, StaleFlag};
 pub use upgrade::UpgradePending;
 pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, StopCause, Vitals};

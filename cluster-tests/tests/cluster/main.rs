@@ -19,6 +19,7 @@ mod hand_off;
 mod healing;
 mod idle;
 mod joining;
+mod late_acks;
 mod lifecycle;
 mod local;
 mod moves;

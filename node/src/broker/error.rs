@@ -93,6 +93,8 @@ pub enum Error {
     TooMuchUncommitted { max: usize },
     #[error("partial tx completion")]
     PartialCommit,
+    #[error("partial tx completion: {0} had requeued a delivery before this transaction acknowledged it")]
+    StaleCommit(String),
 
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
@@ -102,6 +104,11 @@ pub enum Error {
     UnreadableMessage,
     #[error("exclusive {0} was deleted while its node was out of reach of the cluster")]
     ExclusiveQueueLost(Subject),
+    #[error(
+        "acknowledgements have not counted: {0} had requeued their deliveries, after a consumer time-out or while \
+         this node was out of reach"
+    )]
+    StaleAcknowledgements(String),
     #[error("the cluster has seen a later start of this node")]
     Superseded,
 }
@@ -166,9 +173,10 @@ impl Error {
             | Self::NoReplyConsumer
             | Self::TransactionTooLarge { .. }
             | Self::TooMuchUncommitted { .. }
+            | Self::StaleCommit(_)
             | Self::PartialCommit => ErrorKind::Invalid,
             Self::Unavailable(_) | Self::Stalled { .. } | Self::UnreadableMessage => ErrorKind::Failed,
-            Self::ExclusiveQueueLost(_) | Self::Superseded => ErrorKind::Evicted,
+            Self::ExclusiveQueueLost(_) | Self::StaleAcknowledgements(_) | Self::Superseded => ErrorKind::Evicted,
         }
     }
 
@@ -214,6 +222,7 @@ impl Error {
             QueueError::Refused(Refusal::ExclusiveUse) => Self::ExclusiveUse(queue),
             QueueError::Refused(Refusal::NotEmpty) => Self::NotEmpty(queue),
             QueueError::Refused(Refusal::Full) => Self::PartialCommit,
+            QueueError::Refused(Refusal::Stale) => Self::StaleCommit(queue.to_string()),
             QueueError::Refused(Refusal::InUse) => Self::InUse(queue),
             QueueError::Unavailable(unavailable) => Self::Unavailable(unavailable),
         }

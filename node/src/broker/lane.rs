@@ -15,7 +15,7 @@ use warren_machine::catalog::Catalog;
 use warren_machine::queue::Settlement;
 use warren_machine::routing::Routes;
 use warren_machine::{DeliveryId, QueueId};
-use warren_replication::{Mailbox, QueueHandle};
+use warren_replication::{Mailbox, QueueHandle, StaleFlag};
 
 use super::{Error, Message, Obstacle, Router, Routing};
 
@@ -90,6 +90,8 @@ pub struct Lane {
 struct Stage {
     queue: QueueHandle,
     run: Option<Run>,
+    /// Whether an acknowledgement or a rejection has come too late.
+    stale: StaleFlag,
 }
 
 /// Consecutive operations of one kind.
@@ -199,11 +201,12 @@ impl Lane {
         stub.receipts.into_iter().zip((0..).map(fate))
     }
 
-    /// Hands everything over, and starts afresh. The future resolves once all of it is committed.
+    /// Hands everything over, and starts afresh. The future resolves once all of it is committed. It fails if a
+    /// queue had taken back a delivery before the lane accepted or rejected it.
     pub fn flush(&mut self, window: &Window) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         self.hand_over(window);
-        let flushes = try_join_all(mem::take(&mut self.stages).into_values().map(|stage| stage.queue.flush()));
-        async { Ok(flushes.await.map(drop)?) }
+        let flushes = try_join_all(mem::take(&mut self.stages).into_values().map(Stage::flush));
+        async { flushes.await.map(drop) }
     }
 
     /// Returns no receipt for anything that was handed over so far.
@@ -224,7 +227,18 @@ impl Lane {
 
 impl Stage {
     fn new(queue: QueueHandle) -> Self {
-        Self { queue, run: None }
+        Self { queue, run: None, stale: StaleFlag::default() }
+    }
+
+    fn flush(self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        let flushed = self.queue.flush();
+        async move {
+            flushed.await?;
+            if self.stale.is_set() {
+                return Err(Error::StaleAcknowledgements(self.queue.description().to_owned()));
+            }
+            Ok(())
+        }
     }
 
     fn add_message(&mut self, message: Message, receipt: Option<u64>, cost: usize) {
@@ -244,7 +258,9 @@ impl Stage {
                 tickets.stubs.insert(tickets.next, Stub { handed_over: Some(Instant::now()), ..stub });
                 self.queue.publish(messages, &window.mailbox, tickets.next);
             }
-            Some(Run::Settle { deliveries, settlement }) => self.queue.settle(deliveries, settlement),
+            Some(Run::Settle { deliveries, settlement }) => {
+                self.queue.settle_and_check(deliveries, settlement, &self.stale)
+            }
             None => {}
         }
     }

@@ -153,6 +153,7 @@ impl Part {
         match self.queue.commit(self.settlements, messages).await {
             Ok(()) => Ok(self.places),
             Err(QueueError::Refused(Refusal::Gone)) => Ok(Vec::new()),
+            Err(QueueError::Refused(Refusal::Stale)) => Err(Error::StaleCommit(self.queue.description().to_owned())),
             Err(QueueError::Refused(_)) => Err(Error::PartialCommit),
             Err(QueueError::Unavailable(unavailable)) => Err(unavailable.into()),
         }

@@ -11,7 +11,7 @@ use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 use super::{Consumer, QueueSession, answer, outcome};
 use crate::patience::patiently;
 use crate::session::{Receipt, Taker};
-use crate::{Delivery, Mailbox, QueueError, Unavailable};
+use crate::{Delivery, Mailbox, QueueError, StaleFlag, Unavailable};
 
 /// A message as a queue stores it: opaque bytes, and what the queue must know about them.
 #[derive(Clone, Debug)]
@@ -43,6 +43,11 @@ impl QueueHandle {
         QueueId(self.0.to.group.0)
     }
 
+    /// How error texts refer to it.
+    pub fn description(&self) -> &str {
+        &self.0.to.name
+    }
+
     /// Whether publishers may go on. One atomic load.
     pub fn has_room(&self) -> bool {
         self.0.has_room()
@@ -70,9 +75,14 @@ impl QueueHandle {
         self.0.tell(Op::Settle(deliveries, settlement));
     }
 
-    /// Settles and then publishes, all in one step of the queue. If it is too full for any of the messages, it does
-    /// nothing at all and refuses as `Full`: the deliveries are then still held. Like a publish, this should wait for
-    /// [`Self::room`], and the caller bounds its size.
+    /// Like [`Self::settle`], and sets `flag` if a delivery that this accepts or rejects has been taken back before.
+    pub fn settle_and_check(&self, deliveries: Vec<DeliveryId>, settlement: Settlement, flag: &StaleFlag) {
+        self.0.settle(Op::Settle(deliveries, settlement), flag.clone());
+    }
+
+    /// Settles and then publishes, all in one step of the queue. It does nothing at all if it is too full for any of the
+    /// messages (`Full`), or has taken back a delivery that this accepts or rejects (`Stale`).
+    /// Like a publish, this should wait for [`Self::room`], and the caller bounds its size.
     pub fn commit(
         &self,
         settlements: Vec<(DeliveryId, Settlement)>,

@@ -28,6 +28,10 @@ impl Answer for Outcome {
     fn is_gone(&self) -> bool {
         matches!(self, Self::Refused(Refusal::Gone))
     }
+
+    fn is_stale(&self) -> bool {
+        matches!(self, Self::Stale)
+    }
 }
 
 /// What a queue said, with its refusals as errors.

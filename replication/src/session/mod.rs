@@ -16,6 +16,7 @@ use warren_machine::{ConsumerId, QueueId};
 use warren_raft::{GroupId, NodeId, Note};
 
 use self::course::Course;
+pub use self::outbox::StaleFlag;
 pub(crate) use self::outbox::{Answer, Receipt};
 use self::outbox::{Outbox, Waiter};
 pub(crate) use self::takers::Taker;
@@ -98,6 +99,11 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     /// Submits an operation that nobody waits for.
     pub(crate) fn tell(&self, op: Op) {
         self.with_state(|state| self.submit(state, op, Vec::new(), None));
+    }
+
+    /// Like [`Self::tell`], and sets `flag` if the answer is that the operation was stale.
+    pub(crate) fn settle(&self, op: Op, flag: StaleFlag) {
+        self.with_state(|state| self.submit(state, op, Vec::new(), Some(Waiter::Settler(flag))));
     }
 
     pub(crate) fn publish(&self, op: Op, bodies: Vec<Bytes>, receipt: Receipt) {

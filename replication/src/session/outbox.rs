@@ -1,6 +1,8 @@
 //! The operations that a session has numbered, until they are answered.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
@@ -16,6 +18,7 @@ const OVERHEAD_BYTES: usize = 64;
 pub(crate) enum Waiter<Outcome> {
     Caller(oneshot::Sender<Option<Outcome>>),
     Publisher(Receipt),
+    Settler(StaleFlag),
 }
 
 /// What a session must understand of an outcome.
@@ -28,6 +31,22 @@ pub(crate) trait Answer {
     /// Whether the group took nothing, because it is being deleted.
     fn is_gone(&self) -> bool {
         false
+    }
+
+    /// Whether a settlement came after its delivery had been taken back.
+    fn is_stale(&self) -> bool {
+        false
+    }
+}
+
+/// Set once a settlement that was made with it has not counted. Clones are the same flag.
+#[derive(Clone, Default)]
+pub struct StaleFlag(Arc<AtomicBool>);
+
+impl StaleFlag {
+    /// It covers the settlements that their queue has answered, so flush first.
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Acquire)
     }
 }
 
@@ -118,6 +137,11 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
             for waiter in applied.waiters {
                 match waiter {
                     Waiter::Caller(caller) => _ = caller.send(outcome.clone()),
+                    Waiter::Settler(flag) => {
+                        if outcome.as_ref().is_some_and(Answer::is_stale) {
+                            flag.0.store(true, Ordering::Release);
+                        }
+                    }
                     Waiter::Publisher(receipt) => {
                         let refused = outcome.iter().flat_map(Answer::refused).collect();
                         receipt.confirm(refused, outcome.as_ref().is_some_and(Answer::is_gone));

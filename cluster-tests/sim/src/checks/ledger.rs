@@ -11,9 +11,6 @@ use crate::clients::{Order, Route};
 use crate::machine::disk::Disk;
 use crate::machine::system::now;
 
-/// A node that is out of reach for ten seconds loses its deliveries, and its acks are stale. A connection that is
-/// younger than this cannot have met that fate.
-const SURE_AGE: Duration = Duration::from_secs(9);
 /// How far the nodes' clocks can drift apart in a run.
 const CLOCK_SLACK: Duration = Duration::from_millis(300);
 
@@ -191,10 +188,8 @@ impl Ledger {
     /// A consumer has had `close-ok`, after its final answers to these.
     pub(crate) fn closed(&mut self, caller: Caller, queue: &'static str, answered: &[u64]) {
         self.consumers.entry(queue).or_default().insert(caller, now());
-        if now() < caller.since + SURE_AGE || self.spared == Some(caller.machine) {
-            for &number in answered {
-                self.copies.entry((number, queue)).or_default().gone_since.get_or_insert_with(now);
-            }
+        for &number in answered {
+            self.copies.entry((number, queue)).or_default().gone_since.get_or_insert_with(now);
         }
     }
 

@@ -40,6 +40,9 @@ impl Queue {
         terms: &[Terms],
         bodies: impl Bodies,
     ) -> Result<(), Refusal> {
+        if settlements.iter().any(|&(delivery, settlement)| self.is_stale(node, delivery, settlement)) {
+            return Err(Refusal::Stale);
+        }
         let bodies: Vec<_> = bodies.collect();
         let before = self.may_refuse(node, &settlements, terms, &bodies).then(|| self.clone());
         for (delivery, settlement) in settlements {

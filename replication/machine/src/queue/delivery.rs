@@ -3,9 +3,10 @@
 use super::consumers::Key;
 use super::message::Deadline;
 use super::{
-    CREDIT_BYTES, Counts, Held, Kind, Message, Queue, Reason, RetryAfter, Settlement, Stored, Subscription, Timeout,
+    CREDIT_BYTES, Counts, Held, Kind, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription,
+    Timeout,
 };
-use crate::{ConsumerId, DeliveryId, MessageId, NodeId};
+use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Version};
 
 impl Queue {
     pub(super) fn next_taker(&self) -> Option<Key> {
@@ -57,6 +58,24 @@ impl Queue {
         // A node that uses an id twice has deliveries under it that the consumer was never charged for.
         self.consumers.update((node, held.consumer), |consumer| consumer.held = consumer.held.saturating_sub(1));
         Some(held)
+    }
+
+    /// Whether a settlement would have ended a message, had its delivery not been taken back. A late requeue asks for
+    /// what has happened anyway. Version 1 passes over both in silence.
+    pub(super) fn is_stale(&self, node: NodeId, delivery: DeliveryId, settlement: Settlement) -> bool {
+        let is_final = matches!(settlement, Settlement::Accept | Settlement::Reject);
+        self.version >= Version::V2 && is_final && self.holders.held(node, delivery).is_none()
+    }
+
+    pub(super) fn settle_all(&mut self, node: NodeId, deliveries: Vec<DeliveryId>, how: Settlement) -> Option<Outcome> {
+        let mut outcome = None;
+        for delivery in deliveries {
+            if self.is_stale(node, delivery, how) {
+                outcome = Some(Outcome::Stale);
+            }
+            self.settle(node, delivery, how);
+        }
+        outcome
     }
 
     pub(super) fn settle(&mut self, node: NodeId, delivery: DeliveryId, settlement: Settlement) {

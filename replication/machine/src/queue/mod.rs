@@ -163,7 +163,7 @@ impl Queue {
     fn perform(&mut self, node: NodeId, op: Op, bodies: impl Bodies) -> Result<Option<Outcome>, Refusal> {
         self.expect_open()?;
         match op {
-            Op::Settle(deliveries, how) => deliveries.into_iter().for_each(|id| self.settle(node, id, how)),
+            Op::Settle(deliveries, how) => return Ok(self.settle_all(node, deliveries, how)),
             Op::Commit(settlements, terms) => self.commit(node, settlements, &terms, bodies)?,
             Op::Configure(settings) => {
                 self.revision = 0;

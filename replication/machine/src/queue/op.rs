@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Offer, Receipt, Settings};
+use crate::version::NewUnitVariant;
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 
 /// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
@@ -25,7 +26,7 @@ pub enum Op {
     Publish(Vec<Terms>),
     /// Ends deliveries. Those that are no longer held are passed over.
     Settle(Vec<DeliveryId>, Settlement),
-    /// Settles and then publishes, or does neither if a message would be refused.
+    /// Settles and then publishes, or does neither if a message would be refused or a settlement is stale.
     Commit(Vec<(DeliveryId, Settlement)>, Vec<Terms>),
     /// Hands over messages from the outbox of another queue.
     Offer(Offer),
@@ -115,6 +116,9 @@ pub enum Outcome {
     Found(Vec<MessageId>),
     /// For [`Op::Pause`]: the node's latest delivery. Those of the consumer up to it may still be on their way.
     Paused(DeliveryId),
+    /// An [`Op::Settle`] has accepted or rejected a delivery that was no longer held. The others are settled.
+    #[serde(with = "NewUnitVariant::<2>")]
+    Stale,
 }
 
 /// What a publisher asked for one message. They travel in the log beside its size, so that no body is read to apply it.
@@ -243,4 +247,8 @@ pub enum Refusal {
     /// A commit would have taken the queue over its limit.
     #[error("full")]
     Full,
+    /// A commit would have accepted or rejected a delivery that is no longer held.
+    #[error("stale")]
+    #[serde(with = "NewUnitVariant::<2>")]
+    Stale,
 }

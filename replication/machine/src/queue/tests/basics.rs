@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::stage::{Stage, check, check_on};
-use crate::queue::{Kind, Settings};
-use crate::{DeliveryId, MessageId};
+use crate::queue::{Kind, Outcome, Queue, Settings, Settlement};
+use crate::{DeliveryId, MessageId, NodeId, Version};
 
 #[test]
 fn consumers_take_turns_within_their_prefetch() {
@@ -52,9 +52,32 @@ fn a_requeued_message_keeps_its_turn_and_a_stale_ack_is_harmless() {
         get c2                 => d2 c2 b, 1 ready for 0
         requeue d2 d1          => nothing
         subscribe c3 2         => d3 c3 a', d4 c3 b'
-        ack d1 d2              => nothing
+        ack d1 d2              => some were stale
         reject d3              => d5 c3 c, a Rejected
     "#]]);
+}
+
+#[test]
+fn a_commit_with_a_stale_ack_does_nothing_and_a_late_requeue_is_not_stale() {
+    check(&expect![[r"
+        publish a b            => nothing
+        get c1                 => d1 c1 a, 1 ready for 0
+        get c2                 => d2 c2 b, 0 ready for 0
+        requeue d1             => nothing
+        commit d1 d2 x         => stale
+        requeue d1             => nothing
+        commit d2 y            => nothing
+        subscribe c3 0         => d3 c3 a', d4 c3 y
+    "]]);
+}
+
+#[test]
+fn version_1_has_no_outcome_for_a_stale_ack() {
+    let outcomes = [Version::V1, Version::V2].map(|version| {
+        let mut queue = Queue { version, ..Queue::default() };
+        queue.settle_all(NodeId(1), vec![DeliveryId(1)], Settlement::Accept)
+    });
+    assert_eq!(outcomes, [None, Some(Outcome::Stale)]);
 }
 
 #[test]
@@ -94,7 +117,7 @@ fn a_node_that_restarts_or_is_evicted_gives_up_what_it_held() {
         n2: restart            => d1 c1 a', 0 ready for 2
         evict n3 late          => nothing
         evict n3               => d2 c1 b'
-        n3: ack d1             => nothing
+        n3: ack d1             => some were stale
         n3: publish c          => d3 c1 c
     "#]]);
 }

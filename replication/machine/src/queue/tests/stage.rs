@@ -274,6 +274,7 @@ impl Stage {
         match outcome {
             Outcome::Paused(last) => format!("void up to d{}", last.0),
             Outcome::Found(ids) => format!("found [{}]", ids.iter().map(|&id| self.name(id)).join(", ")),
+            Outcome::Stale => "some were stale".to_owned(),
             Outcome::Refused(refusal) => refusal.to_string(),
             Outcome::Overflowed(places) => format!("refused {places:?}"),
             Outcome::Receipt(Receipt { through, room: Room::ENDLESS }) => format!("took through {through}"),
