@@ -34,6 +34,9 @@ impl Network for Cable {
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
         Box::pin(async move {
             let (ends, mut cuts) = ([self.address()?, address], self.cuts.clone());
+            if cuts.borrow().contains(&ends) {
+                return Err(io::ErrorKind::ConnectionRefused.into());
+            }
             let (mut socket, (near, mut far)) = (self.listener.dial(address).await?, duplex(BUFFER_BYTES));
             tokio::spawn(async move {
                 tokio::select! {
@@ -58,7 +61,7 @@ impl Socket for DuplexStream {
 }
 
 impl Trio {
-    /// Cuts the connections that one node makes to another.
+    /// Cuts the connections that one node has made to another, and refuses its new ones.
     pub(super) fn cut(&self, from: usize, to: usize) {
         let ends = [from, to].map(|number| self.seats[number].port.local_addr().unwrap());
         self.cuts.send_modify(|cuts| cuts.push(ends));

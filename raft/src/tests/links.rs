@@ -31,6 +31,25 @@ async fn a_note_is_not_lost_once_its_receiver_has_seen_the_link_come_back() {
     }
 }
 
+/// As behind a firewall that rejects calls to the first node.
+#[tokio::test]
+async fn a_node_that_refuses_calls_has_exited_only_once_no_member_has_a_connection_from_it() {
+    let trio = Trio::new().await;
+    trio.await_links().await;
+    let mut view = trio.running(1).node.view();
+    let first = |view: &View| view.member(trio.id(0)).unwrap().clone();
+    for (from, to) in [(1, 0), (2, 0), (0, 1)] {
+        trio.cut(from, to);
+    }
+    let given_up = first(&view.wait_for(|view| first(view).is_given_up()).await.unwrap());
+    assert!(given_up.absent && !given_up.exited);
+
+    trio.cut(0, 2);
+    eventually("the node to count as exited", async || first(&view.borrow()).exited).await;
+    trio.heal();
+    eventually("the node to be back", async || !first(&view.borrow()).is_given_up()).await;
+}
+
 #[tokio::test]
 async fn a_leader_that_is_cut_off_commits_nothing_and_what_it_wrote_is_overwritten() {
     let mut trio = Trio::new().await;
