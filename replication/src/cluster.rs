@@ -127,6 +127,12 @@ impl Cluster {
         self.hub.node.fuse().blown().await
     }
 
+    /// Says that this node is about to close its clients in order to stop, so that their consumers do not count as
+    /// having left their queues.
+    pub fn begin_stop(&self) {
+        self.hub.stopping.cancel();
+    }
+
     /// Hands leaderships over, then stops all tasks and syncs the log. Close the clients first.
     pub async fn stop(&self) {
         self.hub.node.stop().await;

@@ -43,6 +43,8 @@ pub(crate) struct Hub {
     pub(crate) postage: Postage,
     pub(crate) postmaster: Box<dyn Postmaster>,
     pub(crate) placement: Placement,
+    /// Set once this node has begun to close its clients in order to stop.
+    pub(crate) stopping: CancellationToken,
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
     catalog_replica: OnceLock<CatalogService>,
     last_consumer: AtomicU64,
@@ -68,6 +70,7 @@ impl Hub {
             postage: Postage::default(),
             postmaster,
             placement: Placement::new(waits.heal_after),
+            stopping: CancellationToken::new(),
             catalog,
             catalog_replica,
             last_consumer,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use warren_machine::queue::Returns;
 use warren_machine::session::{Batch, Progress};
 use warren_machine::{Boot, ConsumerId, DeliveryId};
 use warren_raft::{NodeId, Note};
@@ -63,7 +64,7 @@ pub(crate) struct Report<Outcome> {
 pub(crate) struct Listed {
     pub(crate) id: DeliveryId,
     pub(crate) consumer: ConsumerId,
-    pub(crate) returns: u32,
+    pub(crate) returns: Returns,
 }
 
 impl<Op: Serialize> ToHost<Op> {

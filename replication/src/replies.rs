@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use warren_machine::queue::Returns;
 use warren_machine::queue::cost;
 use warren_machine::{ConsumerId, DeliveryId};
 use warren_raft::{GroupId, NodeId, Note};
@@ -202,7 +203,7 @@ impl Recipient {
             return;
         }
         self.waiting_bytes += cost(bytes.len() as u64);
-        let reply = Delivery { id: DeliveryId(0), returns: 0, bytes: Bytes::copy_from_slice(bytes) };
+        let reply = Delivery { id: DeliveryId(0), returns: Returns::default(), bytes: Bytes::copy_from_slice(bytes) };
         let _ = self.mailbox.send(Event::Deliveries { consumer: self.id, deliveries: vec![reply] });
     }
 }

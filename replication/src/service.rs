@@ -1,15 +1,17 @@
 //! What a host needs to know about the machine that it serves.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use warren_machine::queue::Held;
-use warren_machine::{DeliveryId, Origin, Timestamp};
+use warren_machine::session::Entry;
+use warren_machine::{DeliveryId, Origin, Timestamp, Version};
 use warren_raft::View;
 
-use crate::host::Helm;
+use crate::host::{Helm, Reading};
 use crate::hub::Hub;
 use crate::note::Report;
 
@@ -52,9 +54,30 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
         Timestamp::default()
     }
 
-    /// When an entry is needed even if nobody submits anything.
-    fn next_deadline(&self) -> Option<Timestamp> {
+    /// How much time has surely passed since the last stamp, if that was ahead of the time of day.
+    fn elapsed(&self, _time_of_day: Timestamp) -> Duration {
+        Duration::ZERO
+    }
+
+    /// The stamp at which an entry is needed even if nobody submits anything.
+    fn next_deadline(&self, _hub: &Hub, _now: Reading) -> Option<Timestamp> {
         None
+    }
+
+    /// The same as a time of day, for what waits for one.
+    fn next_delivery_time(&self) -> Option<Timestamp> {
+        None
+    }
+
+    /// What must come before an entry of this version that is stamped now. `is_applied` says that no entry is in flight.
+    fn preamble(
+        &self,
+        _hub: &Hub,
+        _version: Version,
+        _now: Reading,
+        _is_applied: bool,
+    ) -> Preamble<Self::Op, Self::Step> {
+        Preamble::Steps(Vec::new())
     }
 
     /// A step that the machine lacks, and that must come before whatever else is proposed from now on.
@@ -75,6 +98,16 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
     fn run_errand(self, _helm: Helm<Self::Step>) -> impl Future<Output = ()> + Send + 'static {
         async {}
     }
+}
+
+/// What a machine must be told before time passes for it.
+pub(crate) enum Preamble<Op, Step> {
+    /// The first steps of the entry.
+    Steps(Vec<Step>),
+    /// Entries to propose ahead of it.
+    Entries(Vec<Entry<Op, Step>>),
+    /// No entry can be proposed for the moment.
+    Wait,
 }
 
 /// Something that a leader sees to. Each is begun once in a leadership, and is harmless if it is repeated.

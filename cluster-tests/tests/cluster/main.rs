@@ -24,6 +24,7 @@ mod lifecycle;
 mod local;
 mod moves;
 mod observing;
+mod outages;
 mod policies;
 mod quorum;
 mod reconnects;

@@ -8,14 +8,14 @@ use warren_cluster_tests::{Cluster, Node, eventually, text, with_delay, with_ttl
 
 use crate::all;
 
-async fn start() -> Cluster {
+pub(crate) async fn start() -> Cluster {
     let mut cluster = Cluster::prepare().await;
     cluster.nodes.iter_mut().for_each(|node| _ = node.command.args(["--unload-after-seconds", "0"]));
     cluster.start_all().await;
     cluster
 }
 
-async fn await_unloaded(nodes: &[Node]) {
+pub(crate) async fn await_unloaded(nodes: &[Node]) {
     for node in nodes {
         eventually("all queues to be unloaded", async || node.metric("warren_replicas_loaded").await == 0).await;
     }

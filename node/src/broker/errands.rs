@@ -117,7 +117,7 @@ impl Loan {
         };
         self.deliveries.push(fetched.delivery.id);
         self.client.count_errand(Measure::Fetched, 1);
-        self.client.count_errand(Measure::Redelivered, (fetched.delivery.returns > 0).into());
+        self.client.count_errand(Measure::Redelivered, fetched.delivery.returns.is_flagged().into());
         let catalog = self.client.cluster().last_known_catalog();
         if self.client.is_traced(&catalog) {
             self.client.trace_delivery(&catalog, Via::ERRAND, self.queue.handle().id(), &fetched.delivery);

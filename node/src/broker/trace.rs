@@ -69,7 +69,7 @@ impl Router<'_> {
     fn trace_delivery(self, via: Via<'_>, queue: QueueId, delivery: &Delivery) -> Result<(), Error> {
         let original = Envelope::open(&delivery.bytes)?;
         let (Some(queue), false) = (self.catalog.queue_by_id(queue), is_a_copy(&original)?) else { return Ok(()) };
-        let redelivered = ("redelivered", i64::from(delivery.returns > 0).into());
+        let redelivered = ("redelivered", i64::from(delivery.returns.is_flagged()).into());
         self.send_copy(&format!("deliver.{}", queue.name), via, original, redelivered)
     }
 

@@ -133,6 +133,7 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
         asked_to_stop.run_until_cancelled(stop.any()).await;
         tracing::info!("stopping");
         phase.send_replace(Phase::Stopping);
+        cluster.begin_stop();
         shutdown.cancel();
         stop.signal().await;
     };

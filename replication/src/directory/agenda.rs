@@ -4,17 +4,29 @@ use std::collections::BTreeSet;
 
 use warren_machine::{NodeId, QueueId, Timestamp};
 
+/// When time alone calls for an entry of a queue.
+#[derive(Clone, Copy)]
+pub(super) struct Deadline {
+    pub(super) due: Timestamp,
+    /// The time of day by which it was worked out. If the clock is set back before that, it must be worked out again.
+    pub(super) as_of: Timestamp,
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Agenda {
     deadlines: BTreeSet<(Timestamp, QueueId)>,
+    deadlines_as_of: BTreeSet<(Timestamp, QueueId)>,
     outdated: BTreeSet<QueueId>,
     /// The queues that a node may lack entries of.
     owed: BTreeSet<(NodeId, QueueId)>,
 }
 
 impl Agenda {
-    pub(super) fn add(&mut self, id: QueueId, deadline: Option<Timestamp>, behind: &[NodeId]) {
-        self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
+    pub(super) fn add(&mut self, id: QueueId, deadline: Option<Deadline>, behind: &[NodeId]) {
+        if let Some(Deadline { due, as_of }) = deadline {
+            self.deadlines.insert((due, id));
+            self.deadlines_as_of.insert((as_of, id));
+        }
         self.owed.extend(behind.iter().map(|&node| (node, id)));
     }
 
@@ -23,8 +35,11 @@ impl Agenda {
     }
 
     /// Undoes both of the above.
-    pub(super) fn remove(&mut self, id: QueueId, deadline: Option<Timestamp>, behind: &[NodeId]) {
-        deadline.map(|deadline| self.deadlines.remove(&(deadline, id)));
+    pub(super) fn remove(&mut self, id: QueueId, deadline: Option<Deadline>, behind: &[NodeId]) {
+        if let Some(Deadline { due, as_of }) = deadline {
+            self.deadlines.remove(&(due, id));
+            self.deadlines_as_of.remove(&(as_of, id));
+        }
         self.outdated.remove(&id);
         for &node in behind {
             self.owed.remove(&(node, id));
@@ -35,7 +50,8 @@ impl Agenda {
     pub(super) fn next(&self, horizon: Timestamp, fit: &[NodeId]) -> Option<QueueId> {
         let owed_to = |&node| self.owed.range((node, QueueId(0))..=(node, QueueId(u64::MAX))).next().map(|it| it.1);
         let due = self.deadlines.first().filter(|(deadline, _)| *deadline <= horizon).map(|it| it.1);
-        due.or_else(|| fit.iter().find_map(owed_to)).or_else(|| self.outdated.first().copied())
+        let set_back = self.deadlines_as_of.last().filter(|(as_of, _)| *as_of > horizon).map(|it| it.1);
+        due.or(set_back).or_else(|| fit.iter().find_map(owed_to)).or_else(|| self.outdated.first().copied())
     }
 }
 
@@ -43,19 +59,28 @@ impl Agenda {
 mod tests {
     use super::*;
 
+    const DEADLINE: Deadline = Deadline { due: Timestamp(50), as_of: Timestamp(30) };
+
+    #[test]
+    fn a_queue_with_a_deadline_is_loaded_when_the_clock_has_been_set_back() {
+        let mut agenda = Agenda::default();
+        agenda.add(QueueId(3), Some(DEADLINE), &[]);
+        assert_eq!([29, 30].map(|horizon| agenda.next(Timestamp(horizon), &[])), [Some(QueueId(3)), None]);
+    }
+
     #[test]
     fn deadlines_come_first_then_missing_copies_then_settings_and_nothing_is_left_behind() {
         let (mut agenda, away) = (Agenda::default(), [NodeId(7)]);
         agenda.outdate(QueueId(1));
         agenda.add(QueueId(2), None, &away);
-        agenda.add(QueueId(3), Some(Timestamp(50)), &[]);
+        agenda.add(QueueId(3), Some(DEADLINE), &[]);
         let next = |agenda: &Agenda, horizon, fit: &[NodeId]| agenda.next(Timestamp(horizon), fit).map(|id| id.0);
         assert_eq!([next(&agenda, 50, &away), next(&agenda, 49, &away), next(&agenda, 49, &[])], [3, 2, 1].map(Some));
 
         agenda.remove(QueueId(1), None, &[]);
         assert_eq!(next(&agenda, 49, &[NodeId(6), NodeId(8)]), None);
         agenda.remove(QueueId(2), None, &away);
-        agenda.remove(QueueId(3), Some(Timestamp(50)), &[]);
+        agenda.remove(QueueId(3), Some(DEADLINE), &[]);
         assert_eq!(agenda, Agenda::default());
     }
 }

@@ -102,13 +102,13 @@ impl Listing {
         let founders = record.founders_for(hub.origin.node);
         let summary = Summary::new(&Queue::new(record), 0, *founders.first()?, Vec::new());
         let founders: Vec<_> = founders.iter().copied().map(peer).collect();
-        (summary.deadline.is_none() && hub.node.found_unloaded(group, &founders, summary.encode(&hub.codec)))
+        (summary.deadline().is_none() && hub.node.found_unloaded(group, &founders, summary.encode(&hub.codec)))
             .then_some(summary)
     }
 
     pub(super) fn load(&mut self, hub: &Arc<Hub>, agenda: &mut Agenda, turn: Option<OwnedSemaphorePermit>) {
         if let (None, Some(summary)) = (&self.host, &self.summary) {
-            agenda.remove(self.record.id, summary.deadline, &summary.behind);
+            agenda.remove(self.record.id, summary.deadline(), &summary.behind);
             self.start_tenant(hub, turn);
         }
     }
@@ -131,14 +131,14 @@ impl Listing {
     }
 
     fn set_unloaded(&mut self, agenda: &mut Agenda, summary: Arc<Summary>) {
-        agenda.add(self.record.id, summary.deadline, &summary.behind);
+        agenda.add(self.record.id, summary.deadline(), &summary.behind);
         (self.host, self.summary) = (None, Some(summary));
     }
 
     /// Has the replica here deleted, if there is one.
     pub(super) fn evict(&mut self, hub: &Arc<Hub>, agenda: &mut Agenda) {
         if let (None, Some(summary)) = (self.host.take(), self.summary.take()) {
-            agenda.remove(self.record.id, summary.deadline, &summary.behind);
+            agenda.remove(self.record.id, summary.deadline(), &summary.behind);
             hub.roster.stir_with(self.record.id, summary.figures);
             self.delete_stored(hub);
         }

@@ -6,6 +6,7 @@
 
 mod agenda;
 mod listing;
+mod majority;
 mod summary;
 mod tenant;
 mod watchman;
@@ -24,6 +25,7 @@ use warren_raft::{GroupId, NodeId, Note};
 
 use self::agenda::Agenda;
 use self::listing::Listing;
+use self::majority::MajorityHistory;
 pub(crate) use self::summary::Summary;
 use self::tenant::Signs;
 use crate::hub::Hub;
@@ -40,6 +42,7 @@ pub(crate) struct Directory {
     state: RwLock<State>,
     opening: Semaphore,
     unload_after: Duration,
+    pub(crate) majorities: RwLock<MajorityHistory>,
 }
 
 #[derive(Default)]
@@ -54,11 +57,17 @@ type Page<T> = (Vec<T>, Option<QueueId>);
 pub(crate) fn start(hub: &Arc<Hub>) {
     hub.node.spawn(watchman::keep_appointments(hub.clone()));
     hub.node.spawn(watchman::follow_keepers(hub.clone()));
+    hub.node.spawn(majority::sample(hub.clone()));
 }
 
 impl Directory {
     pub(crate) fn new(unload_after: Duration) -> Self {
-        Self { state: RwLock::default(), opening: Semaphore::new(OPENING_MAX), unload_after }
+        Self {
+            state: RwLock::default(),
+            opening: Semaphore::new(OPENING_MAX),
+            unload_after,
+            majorities: RwLock::default(),
+        }
     }
 
     /// Hands a note to the replica here, if there is one.

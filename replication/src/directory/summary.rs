@@ -4,15 +4,17 @@ use serde::{Deserialize, Serialize};
 use warren_machine::catalog::QueueRecord;
 use warren_machine::placement::Sites;
 use warren_machine::queue::{Figures, Queue};
-use warren_machine::{NodeId, Timestamp};
+use warren_machine::version::Since;
+use warren_machine::{NodeId, Timestamp, Version};
 
+use super::agenda::Deadline;
 use crate::codec::Codec;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(crate) figures: Figures,
-    /// When time alone calls for an entry.
-    pub(super) deadline: Option<Timestamp>,
+    /// The time of day at which time alone calls for an entry.
+    deadline: Option<Timestamp>,
     /// The revision of the settings that it has, and the epoch of the moves that it has made.
     revision: u64,
     epoch: u64,
@@ -20,12 +22,20 @@ pub(crate) struct Summary {
     leader: NodeId,
     /// The nodes that may lack entries.
     pub(crate) behind: Vec<NodeId>,
+    /// The time of day as of its last entry.
+    #[serde(with = "Since::<2>")]
+    as_of: Timestamp,
 }
 
 impl Summary {
     pub(super) fn new(queue: &Queue, epoch: u64, leader: NodeId, behind: Vec<NodeId>) -> Self {
-        let (figures, deadline, revision) = (queue.figures(), queue.next_deadline(), queue.revision());
-        Self { figures, deadline, revision, epoch, leader, behind }
+        let deadline = queue.next_deadline().map(|stamp| queue.to_time_of_day(stamp));
+        let as_of = if queue.version() >= Version::V2 { queue.time_of_day() } else { Timestamp::default() };
+        Self { figures: queue.figures(), deadline, revision: queue.revision(), epoch, leader, behind, as_of }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Deadline> {
+        Some(Deadline { due: self.deadline?, as_of: self.as_of })
     }
 
     pub(super) fn encode(&self, codec: &Codec) -> Vec<u8> {

@@ -148,8 +148,10 @@ impl Tenant {
         let now = Timestamp(self.hub.node.now());
         let has_work = |queue: &Queue| {
             let figures = queue.figures();
-            // The agenda goes by the time of day, so it cannot keep the deadline of a queue that is ahead of that.
-            let is_near = |deadline: Timestamp| deadline.0 <= now.0 + 2 * HEAD_START_MS || queue.now() > now;
+            // The agenda goes by the time of day, so it cannot keep a deadline until the log says that it was set back.
+            let is_near = |deadline: Timestamp| {
+                queue.to_time_of_day(deadline).0 <= now.0 + 2 * HEAD_START_MS || queue.time_of_day() > now
+            };
             figures.consumers + figures.unacked.messages > 0
                 || !queue.outbox().is_empty()
                 || queue.is_sealed()

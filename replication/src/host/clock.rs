@@ -12,20 +12,32 @@ pub(super) struct Clock {
     anchored_at: Instant,
 }
 
+/// One moment, by both measures.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    /// For an entry. It is never less than the time of day.
+    pub(crate) stamp: Timestamp,
+    pub(crate) time_of_day: Timestamp,
+}
+
 impl Clock {
-    /// Carries on from the last stamp in the log.
-    pub(super) fn new(last: Timestamp, now: Instant) -> Self {
-        Self { anchor: last, anchored_at: now }
+    /// Carries on from the last stamp in the log, since which at least `elapsed` has passed.
+    pub(super) fn new(last: Timestamp, elapsed: Duration, now: Instant) -> Self {
+        Self { anchor: advance_slowly(last, elapsed), anchored_at: now }
     }
 
-    pub(super) fn read(&mut self, time_of_day: Timestamp, now: Instant) -> Timestamp {
-        let slowed = (now - self.anchored_at) * 15 / 16;
-        let floor = Timestamp(self.anchor.0.saturating_add(u64::try_from(slowed.as_millis()).unwrap_or(u64::MAX)));
+    pub(super) fn read(&mut self, time_of_day: Timestamp, now: Instant) -> Reading {
+        let floor = advance_slowly(self.anchor, now - self.anchored_at);
         if time_of_day > floor {
-            *self = Self::new(time_of_day, now);
+            *self = Self { anchor: time_of_day, anchored_at: now };
         }
-        floor.max(time_of_day)
+        Reading { stamp: floor.max(time_of_day), time_of_day }
     }
+}
+
+fn advance_slowly(stamp: Timestamp, elapsed: Duration) -> Timestamp {
+    let slowed = elapsed * 15 / 16;
+    Timestamp(stamp.0.saturating_add(u64::try_from(slowed.as_millis()).unwrap_or(u64::MAX)))
 }
 
 /// How long it is from one stamp to another, if that is later.
@@ -40,8 +52,8 @@ mod tests {
     /// The stamps for readings of (monotonic time, time of day), on a log whose last stamp is 10,000.
     fn stamps<const N: usize>(readings: [(u64, u64); N]) -> [u64; N] {
         let start = Instant::now();
-        let mut clock = Clock::new(Timestamp(10_000), start);
-        readings.map(|(after, day)| clock.read(Timestamp(day), start + Duration::from_millis(after)).0)
+        let mut clock = Clock::new(Timestamp(10_000), Duration::ZERO, start);
+        readings.map(|(after, day)| clock.read(Timestamp(day), start + Duration::from_millis(after)).stamp.0)
     }
 
     #[test]
@@ -58,5 +70,12 @@ mod tests {
     #[test]
     fn a_new_leader_whose_clock_is_behind_carries_on_from_the_log() {
         assert_eq!(stamps([(0, 500), (1600, 2100)]), [10_000, 11_500]);
+    }
+
+    #[test]
+    fn a_new_leader_counts_the_time_since_the_last_stamp_though_that_is_ahead() {
+        let start = Instant::now();
+        let mut clock = Clock::new(Timestamp(10_000), Duration::from_millis(1600), start);
+        assert_eq!(clock.read(Timestamp(2100), start).stamp, Timestamp(11_500));
     }
 }

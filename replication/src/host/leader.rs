@@ -16,12 +16,12 @@ use warren_raft::{Commit, NodeId, Note, Proposer};
 
 use super::Host;
 use super::backlog::{Backlog, Submitted};
-use super::clock::{Clock, span};
+use super::clock::{Clock, Reading, span};
 use super::courier::Courier;
 use super::helm::{Errand, Order};
 use crate::codec;
 use crate::note::{self, Round, ToHost, ToSession};
-use crate::service::{Chore, Service, member};
+use crate::service::{Chore, Preamble, Service, member};
 
 /// What arrives while these are in flight becomes the next entry, so batches grow with the load.
 const ENTRIES_IN_FLIGHT_MAX: usize = 2;
@@ -32,6 +32,8 @@ const REFUSED_PAUSE: Duration = Duration::from_millis(5);
 const TICK_GAP_MS: u64 = 4;
 /// The time of day can step, so a far deadline is looked at again after this long.
 const DOZE_MAX: Duration = Duration::from_secs(5);
+/// How soon a leader asks again when its machine can take no entry.
+const WAIT_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Leader<'a, S: Service> {
     host: &'a mut Host<S>,
@@ -47,6 +49,8 @@ pub(super) struct Leader<'a, S: Service> {
     chores_begun: Vec<Chore>,
     /// When an amendment gets an entry of its own, if none has come by then.
     turn: Option<Instant>,
+    /// No entry is proposed before this.
+    paused_until: Option<Instant>,
 }
 
 /// An attached session.
@@ -60,8 +64,22 @@ struct Caller {
 impl<'a, S: Service> Leader<'a, S> {
     pub(super) fn new(host: &'a mut Host<S>, proposer: Proposer) -> Self {
         let (callers, backlog, in_flight, awaiting, errand, orders, chores_begun, turn) = Default::default();
-        let clock = Clock::new(host.service.last_stamp(), Instant::now());
-        Self { host, proposer, callers, backlog, in_flight, awaiting, clock, errand, orders, chores_begun, turn }
+        let elapsed = host.service.elapsed(Timestamp(host.hub.node.now()));
+        let clock = Clock::new(host.service.last_stamp(), elapsed, Instant::now());
+        Self {
+            host,
+            proposer,
+            callers,
+            backlog,
+            in_flight,
+            awaiting,
+            clock,
+            errand,
+            orders,
+            chores_begun,
+            turn,
+            paused_until: None,
+        }
     }
 
     /// Returns when the leadership ends or falters, or with `None` when the inbox is dropped.
@@ -108,13 +126,16 @@ impl<'a, S: Service> Leader<'a, S> {
         Some(())
     }
 
-    fn now(&mut self) -> Timestamp {
+    fn now(&mut self) -> Reading {
         self.clock.read(Timestamp(self.host.hub.node.now()), Instant::now())
     }
 
     /// How long until time alone may call for an entry. An entry in flight will move time on by itself.
     fn doze(&mut self) -> Option<Duration> {
         self.in_flight.is_empty().then_some(())?;
+        if let Some(until) = self.paused_until {
+            return Some(until.saturating_duration_since(Instant::now()));
+        }
         [self.until_backlog(), self.until_deadline(), self.until_turn()].into_iter().flatten().min()
     }
 
@@ -130,13 +151,25 @@ impl<'a, S: Service> Leader<'a, S> {
     }
 
     fn until_deadline(&mut self) -> Option<Duration> {
-        let deadline = self.host.service.next_deadline()?;
+        let now = self.now();
+        let deadline = self.host.service.next_deadline(&self.host.hub, now)?;
         let last = self.host.service.last_stamp();
-        let due = if deadline <= last { last } else { deadline.max(Timestamp(last.0.saturating_add(TICK_GAP_MS))) };
-        Some(span(self.now(), due).min(DOZE_MAX))
+        if deadline <= last {
+            return Some(Duration::ZERO);
+        }
+        let mut wait = span(now.stamp, deadline);
+        if let Some(due) = self.host.service.next_delivery_time() {
+            wait = wait.min(span(now.time_of_day, due));
+        }
+        let until_next_tick = span(now.stamp, Timestamp(last.0.saturating_add(TICK_GAP_MS)));
+        Some(wait.max(until_next_tick).min(DOZE_MAX))
     }
 
     fn needs_entry(&mut self) -> bool {
+        self.paused_until.take_if(|until| *until <= Instant::now());
+        if self.paused_until.is_some() {
+            return false;
+        }
         self.backlog.is_large() || !self.orders.is_empty() || self.doze() == Some(Duration::ZERO)
     }
 
@@ -183,10 +216,28 @@ impl<'a, S: Service> Leader<'a, S> {
     async fn propose(&mut self) {
         // A message that got too early a stamp would fall due or expire too soon.
         self.host.hub.node.await_time().await;
+        let now = self.now();
+        let version = self.host.hub.codec.version();
+        let mut steps = Vec::new();
+        match self.host.service.preamble(&self.host.hub, version, now, self.in_flight.is_empty()) {
+            Preamble::Steps(first) => steps = first,
+            Preamble::Entries(entries) => {
+                for entry in entries {
+                    self.append(entry, Vec::new(), Vec::new()).await;
+                }
+            }
+            Preamble::Wait => {
+                self.paused_until = Some(Instant::now() + WAIT_PAUSE);
+                return;
+            }
+        }
         let (batches, bodies) = self.backlog.take();
         let (ordered, waiters): (Vec<_>, _) = self.orders.drain(..).unzip();
-        let steps = self.host.service.amendment().into_iter().chain(ordered).collect();
-        let entry = Entry { version: self.host.hub.codec.version(), stamp: self.now(), steps, batches };
+        steps.extend(self.host.service.amendment().into_iter().chain(ordered));
+        self.append(Entry { version, stamp: now.stamp, steps, batches }, bodies, waiters).await;
+    }
+
+    async fn append(&mut self, entry: Entry<S::Op, S::Step>, bodies: Vec<Bytes>, waiters: Vec<oneshot::Sender<()>>) {
         let command = codec::encode_entry(&entry).expect("nothing of a later version is used before the raise");
         self.awaiting.push_back(waiters);
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use warren_raft::{Group, GroupId, LeaderWatch, NodeId, Note};
 
+pub(crate) use self::clock::Reading;
 pub(crate) use self::helm::Helm;
 use self::leader::Leader;
 pub(crate) use self::pace::Pace;

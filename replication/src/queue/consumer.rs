@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt};
 use warren_machine::queue::{CREDIT_BYTES, Op, Outcome, cost};
-use warren_machine::{ConsumerId, DeliveryId};
+use warren_machine::{ConsumerId, DeliveryId, Version};
 
 use super::{QueueSession, answer, outcome};
 use crate::{Delivery, QueueError};
@@ -13,7 +13,7 @@ use crate::{Delivery, QueueError};
 const REFUNDS: u64 = 16;
 
 /// A subscription. The queue sends it a bounded number of bytes beyond those reported to [`Self::passed_on`].
-/// Dropping it is [`Self::close`].
+/// Dropping it is like [`Self::close`], but does not count as its client leaving.
 pub struct Consumer {
     session: Arc<QueueSession>,
     id: ConsumerId,
@@ -36,7 +36,7 @@ impl Consumer {
     }
 
     /// Reports that a delivery is going to the client, which earns more credit. Cheap: call it for each, in order, and
-    /// only while the socket keeps up. Deliveries never reported go back unflagged when the consumer ends.
+    /// only while the socket keeps up. Deliveries never reported do not count as returns when the consumer ends.
     pub fn passed_on(&mut self, delivery: &Delivery) {
         self.passed_on = delivery.id;
         self.unrefunded += cost(delivery.bytes.len() as u64);
@@ -48,7 +48,7 @@ impl Consumer {
         }
     }
 
-    /// Stops deliveries until [`Self::resume`]. Those not passed on go back unflagged, so drop them, and all that still
+    /// Stops deliveries until [`Self::resume`]. Those not passed on go back, so drop them, and all that still
     /// come with an id up to the one that the future yields.
     pub fn pause(&mut self) -> impl Future<Output = DeliveryId> + Send + use<> {
         (self.credit, self.unrefunded) = (0, 0);
@@ -71,12 +71,15 @@ impl Consumer {
     /// Stops deliveries. Those passed on stay held until they are settled. A refusal as `Gone` means that the queue is
     /// gone, perhaps because this was the last consumer of an auto-delete queue.
     pub fn cancel(mut self) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
-        self.end(false)
+        self.end(self.cancel_op(false))
     }
 
     /// Like [`Self::cancel`], but requeues everything that it holds, in order.
     pub fn close(mut self) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
-        self.end(true)
+        // A node that stops closes its clients, and clients give up on a queue that has no quorum.
+        let is_lost = self.session.hub.stopping.is_cancelled() || !self.session.has_quorum();
+        let op = if is_lost { self.abandon_op() } else { self.cancel_op(true) };
+        self.end(op)
     }
 
     /// Ends a get that has run its course. The queue has nothing to undo.
@@ -85,17 +88,28 @@ impl Consumer {
         self.session.forget(self.id);
     }
 
-    fn end(&mut self, requeue: bool) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
+    fn cancel_op(&self, requeue: bool) -> Op {
+        Op::Cancel { consumer: self.id, passed_on: self.passed_on, requeue }
+    }
+
+    fn abandon_op(&self) -> Op {
+        if self.session.hub.codec.version() >= Version::V2 {
+            Op::Abandon { consumer: self.id, passed_on: self.passed_on }
+        } else {
+            self.cancel_op(true)
+        }
+    }
+
+    fn end(&mut self, op: Op) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
         self.ended = true;
-        let cancel = Op::Cancel { consumer: self.id, passed_on: self.passed_on, requeue };
-        answer(self.session.dismiss(self.id, cancel)).map_ok(drop)
+        answer(self.session.dismiss(self.id, op)).map_ok(drop)
     }
 }
 
 impl Drop for Consumer {
     fn drop(&mut self) {
         if !self.ended {
-            drop(self.end(true));
+            drop(self.end(self.abandon_op()));
         }
     }
 }

@@ -107,7 +107,7 @@ impl QueueHandle {
         (consumer, reply.map_ok(drop))
     }
 
-    /// Takes the next message. If the future is dropped or fails, the message goes back unflagged.
+    /// Takes the next message. If the future is dropped or fails, the message goes back, which does not count as a return.
     pub fn get(&self) -> impl Future<Output = Result<Option<Fetched>, QueueError>> + Send + use<> {
         let (getter, delivery) = oneshot::channel();
         let (session, (consumer, reply)) = (self.0.clone(), self.take(Op::Get, Taker::Get(getter)));
@@ -123,7 +123,7 @@ impl QueueHandle {
         }
     }
 
-    /// Undoes a get whose message no client has seen. It goes back unflagged.
+    /// Undoes a get whose message no client has seen. That does not count as a return.
     pub fn put_back(&self, fetched: &Fetched) {
         self.0.tell(Op::Cancel { consumer: fetched.getter, passed_on: DeliveryId(0), requeue: false });
     }

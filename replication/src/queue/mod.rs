@@ -4,6 +4,7 @@ pub(crate) mod browse;
 mod consumer;
 mod forwarder;
 mod handle;
+mod outage;
 pub(crate) mod owners;
 mod service;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
@@ -10,18 +11,21 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
 use warren_machine::placement::Standing;
-use warren_machine::queue::{DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Settlement, Step, cost};
+use warren_machine::queue::{
+    AHEAD_MS_TOLERATED, DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Settlement, Step, cost,
+};
 use warren_machine::session::Entry;
-use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp};
+use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp, Version};
 use warren_raft::{Block, Image, Machine, View};
 
 use super::forwarder::Forwarder;
+use super::outage;
 use crate::Departure;
 use crate::codec::{self, Codec};
-use crate::host::Helm;
+use crate::host::{Helm, Reading};
 use crate::hub::Hub;
 use crate::note::Report;
-use crate::service::{Chore, Service, peer};
+use crate::service::{Chore, Preamble, Service, peer};
 
 #[derive(Clone)]
 pub(crate) struct QueueService {
@@ -183,8 +187,25 @@ impl Service for QueueService {
         self.look(Queue::now)
     }
 
-    fn next_deadline(&self) -> Option<Timestamp> {
-        self.look(Queue::next_deadline)
+    fn elapsed(&self, time_of_day: Timestamp) -> Duration {
+        Duration::from_millis(self.look(|queue| queue.elapsed_ms(time_of_day)))
+    }
+
+    fn next_deadline(&self, hub: &Hub, now: Reading) -> Option<Timestamp> {
+        let queue = self.queue.lock();
+        let deadline = queue.next_deadline()?;
+        // Only once the log says that the clock was set back can another leader, or an unloaded queue, keep the deadline.
+        let was_set_back = queue.time_of_day().0.saturating_sub(now.time_of_day.0) > AHEAD_MS_TOLERATED;
+        Some(if was_set_back && hub.codec.version() >= Version::V2 { queue.now() } else { deadline })
+    }
+
+    fn next_delivery_time(&self) -> Option<Timestamp> {
+        self.look(Queue::next_delivery_time)
+    }
+
+    fn preamble(&self, hub: &Hub, version: Version, now: Reading, is_applied: bool) -> Preamble<Op, Step> {
+        let record = self.record();
+        self.look(|queue| outage::preamble(hub, &record, queue, version, now, is_applied))
     }
 
     fn amendment(&self) -> Option<Step> {

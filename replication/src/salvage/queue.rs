@@ -2,8 +2,8 @@
 
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::{self, Op, Queue, Settings, Terms};
-use warren_machine::session::{Batch, Entry};
-use warren_machine::{Boot, MessageId, NodeId, Origin, Version};
+use warren_machine::session::Entry;
+use warren_machine::{MessageId, Version};
 use warren_raft::{GroupId, Step, StorageError, Survey, Trail};
 
 use super::QueueFindings;
@@ -46,7 +46,8 @@ pub(crate) async fn replay(survey: &mut Survey, record: &QueueRecord) -> Result<
 /// Adds bodies that no readable entry accounts for, as plain messages that no limit may refuse.
 fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
     // A source may be salvaged at an earlier point than this queue, and would then use its numbers again.
-    let steps = vec![queue::Step::ForgetSources { sources: queue.sources().collect(), catalog_index: 0 }];
+    let forget = queue::Step::ForgetSources { sources: queue.sources().collect(), catalog_index: 0 };
+    let steps = vec![forget, queue::Step::TimeOfDay(queue.time_of_day())];
     let mut batches = Vec::new();
     // So may the catalog, whose next revisions of the settings would then look old.
     if !strays.is_empty() || queue.revision() > record.settings_revision {
@@ -54,9 +55,7 @@ fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
         let lenient = Settings { dead_letters: wanted.dead_letters.clone(), ..Settings::default() };
         let publish = Op::Publish(vec![Terms::default(); strays.len()]);
         let ops = vec![Op::Configure(Box::new(lenient)), publish, Op::Configure(Box::new(wanted))];
-        let origin = Origin { node: NodeId(0), boot: Boot(0) };
-        let first = queue.sessions().progress(origin).map_or(0, |progress| progress.next);
-        batches.push(Batch { origin, first, seen: first, ops });
+        batches.push(queue.own_batch(ops));
     }
     let entry = Entry { version: Version::LATEST, stamp: queue.now(), steps, batches };
     queue.apply(entry, strays.iter().map(|&(id, size)| (MessageId(id), size)));

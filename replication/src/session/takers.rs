@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
+use warren_machine::queue::Returns;
 use warren_machine::{ConsumerId, DeliveryId};
 
 use crate::note::Listed;
@@ -13,8 +14,8 @@ use crate::note::Listed;
 pub struct Delivery {
     /// What to settle it by. Rises from one delivery of a queue to the next.
     pub id: DeliveryId,
-    /// How often it was returned after it may have been seen. Above 0, it is a redelivery.
-    pub returns: u32,
+    /// How often it was returned, and whether it is a redelivery.
+    pub returns: Returns,
     /// As published. It may share a buffer with the others in its event.
     pub bytes: Bytes,
 }

@@ -27,8 +27,10 @@ pub(crate) struct Ledger {
     /// By their numbers, which rise in the order of publishing.
     messages: Vec<Message>,
     copies: BTreeMap<(u64, &'static str), Copy>,
-    /// The last first delivery that a consumer has had from a publisher.
+    /// The last unflagged message that a consumer has had from a publisher.
     latest: BTreeMap<(Caller, Caller), u64>,
+    /// Each unflagged message of a publisher that was the latest so far to come out of a queue, and when it came.
+    furthest: BTreeMap<(&'static str, Caller), Vec<(Duration, u64)>>,
     /// Each queue's consumers, and until when they may hold anything.
     consumers: BTreeMap<&'static str, BTreeMap<Caller, Duration>>,
     disks: Vec<Disk>,
@@ -91,6 +93,8 @@ impl Ledger {
         for copy in self.copies.values_mut() {
             *copy = Copy { is_answered: copy.is_answered, ..Copy::default() };
         }
+        self.latest.clear();
+        self.furthest.clear();
     }
 
     /// Numbers a message that is about to be published.
@@ -145,9 +149,13 @@ impl Ledger {
         if !redelivered {
             let was_new = std::mem::replace(&mut copy.was_delivered_as_new, true);
             assert!(!was_new, "promises 3, 4 and 7: {what} is stored twice, or redelivered without the flag");
-            let is_sure = route.order == Order::Published && self.is_alone(to, queue, published_at);
-            let latest = self.latest.insert((to, publisher), number).filter(|_| is_sure);
-            assert!(latest < Some(number), "promises 3 and 6: {what} comes after {latest:?} of the same channel");
+            if route.order == Order::Published {
+                let latest = self.note_unflagged(to, queue, publisher, number);
+                assert!(
+                    latest < Some(number),
+                    "promises 3, 4 and 6: {what} comes after {latest:?} of the same channel"
+                );
+            }
             let passed_over = (route.order == Order::Ranked).then(|| self.outranking(to, queue, number)).flatten();
             assert!(passed_over.is_none(), "{what} comes before {passed_over:?}, whose priority is higher");
         }
@@ -155,8 +163,18 @@ impl Ledger {
         number
     }
 
-    /// What another consumer was given and never saw comes back late, and with no flag. So order can be asked only of
-    /// one that has had the queue to itself.
+    /// Returns the latest unflagged message of that publisher that the consumer's client may have had before: on this
+    /// connection, or on any other before this one was opened.
+    fn note_unflagged(&mut self, to: Caller, queue: &'static str, publisher: Caller, number: u64) -> Option<u64> {
+        let furthest = self.furthest.entry((queue, publisher)).or_default();
+        let before_connecting = furthest.iter().rev().find(|(at, _)| *at < to.since).map(|&(_, number)| number);
+        if furthest.last().is_none_or(|&(_, last)| last < number) {
+            furthest.push((now(), number));
+        }
+        self.latest.insert((to, publisher), number).max(before_connecting)
+    }
+
+    /// Whether a consumer has had the queue to itself. Otherwise another may hold a message that it has not seen.
     fn is_alone(&self, consumer: Caller, queue: &str, since: Duration) -> bool {
         self.consumers[queue].iter().all(|(&other, &until)| other == consumer || until < since)
     }

@@ -84,11 +84,11 @@ impl Answer {
         self.wanted = wanted.min(remaining.try_into().unwrap_or(usize::MAX));
 
         let mut message = self.format.render(&Envelope::open(&delivery.bytes)?)?;
-        message.insert("redelivered".into(), (delivery.returns > 0).into());
+        message.insert("redelivered".into(), delivery.returns.is_flagged().into());
         message.insert("message_count".into(), remaining.into());
         let mut message = Value::from(message);
-        if delivery.returns > 0 && self.loan.queue().shows_delivery_count() {
-            message["properties"]["headers"]["x-delivery-count"] = delivery.returns.into();
+        if delivery.returns.count() > 0 && self.loan.queue().shows_delivery_count() {
+            message["properties"]["headers"]["x-delivery-count"] = delivery.returns.count().into();
         }
         Ok(Some(message))
     }

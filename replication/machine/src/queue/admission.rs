@@ -5,7 +5,7 @@ use super::message::Deadline;
 use super::{
     Kind, Message, Offer, Outcome, Overflow, Queue, Reason, Receipt, Refusal, Room, Settlement, Stored, Terms,
 };
-use crate::{DeliveryId, MessageId, NodeId, QueueId};
+use crate::{DeliveryId, MessageId, NodeId, QueueId, Version};
 
 /// How many messages one newcomer displaces on the spot. Any more go at the end of the entry.
 const DISPLACED_MAX: usize = 64;
@@ -114,7 +114,7 @@ impl Queue {
         if key.is_some_and(|(key, rule)| self.repeats.has_seen(key, rule, self.now)) {
             return true;
         }
-        let is_due = terms.not_before.is_none_or(|due| due <= self.now);
+        let is_due = terms.not_before.is_none_or(|due| due <= self.time_of_day());
         let overflow = self.overflow_for(sender);
         if overflow != Overflow::DropHead && self.room(sender, is_due).less(stored.body_bytes()).is_none() {
             if overflow == Overflow::RefuseAndDeadLetter {
@@ -145,11 +145,15 @@ impl Queue {
 
     fn enqueue(&mut self, stored: Stored, terms: &Terms) {
         let ttl = terms.ttl_ms.into_iter().chain(self.settings.message_ttl_ms).min();
-        let due = terms.not_before.filter(|&due| due > self.now);
+        let due = terms.not_before.filter(|&due| due > self.time_of_day());
         let expires = ttl.map(|ttl| Deadline::after(due.unwrap_or(self.now), ttl));
-        let message = Message { stored, returns: 0, expires };
+        let message = Message { expires, ..Message::plain(stored) };
         if let Some(due) = due {
-            self.delayed.insert(message, Deadline::at(due));
+            if self.version >= Version::V2 {
+                self.delayed.insert_by_time_of_day(message, Deadline::at(due));
+            } else {
+                self.delayed.insert(message, Deadline::at(due));
+            }
         } else if self.takes_at_once() {
             self.deliver(message);
         } else if ttl == Some(0) {

@@ -1,19 +1,28 @@
 //! The messages that wait for their time, soonest first, at 24 bytes each.
+//!
+//! A back-off or a delay lasts for a while, and goes by the stamps. A delivery time goes by the time of day, which is
+//! behind the stamps after a clock has been set back.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::load::{Load, Tally};
 use super::message::{Deadline, Message, Stored};
 use super::shelf::{Keyed, Shelf};
 use crate::MessageId;
+use crate::version::Since;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Delayed {
+    /// Those that wait for a stamp.
     waits: Shelf<Wait>,
     /// The rest of what there is to say, for those that are not plain.
     marked: Shelf<Message>,
     all: Tally,
     scheduled: Tally,
+    /// Those that wait for a time of day. Until they are due, their expiry is a time of day too.
+    #[serde(with = "Since::<2>")]
+    by_time_of_day: Shelf<Wait>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,7 +41,7 @@ impl Keyed for Wait {
 
 impl Delayed {
     pub(super) fn len(&self) -> u64 {
-        self.waits.len()
+        self.waits.len() + self.by_time_of_day.len()
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -51,8 +60,17 @@ impl Delayed {
     /// A message that expires first comes out then.
     pub(super) fn insert(&mut self, message: Message, until: Deadline) {
         self.waits.insert(Wait { until: until.min(message.expires.unwrap_or(until)), stored: message.stored });
+        self.count_in(message);
+    }
+
+    pub(super) fn insert_by_time_of_day(&mut self, message: Message, until: Deadline) {
+        self.by_time_of_day.insert(Wait { until, stored: message.stored });
+        self.count_in(message);
+    }
+
+    fn count_in(&mut self, message: Message) {
         self.all.count_in(message.stored);
-        if message.returns == 0 {
+        if message.returns.count() == 0 {
             self.scheduled.count_in(message.stored);
         }
         if !message.is_plain() {
@@ -60,26 +78,49 @@ impl Delayed {
         }
     }
 
-    pub(super) fn next_due(&self) -> Option<Deadline> {
-        self.waits.first().map(|wait| wait.until)
+    /// The stamp at which the first is due, while the stamps are `ahead_ms` ahead of the time of day.
+    pub(super) fn next_due(&self, ahead_ms: u64) -> Option<Deadline> {
+        self.first(ahead_ms).map(|(until, _)| until)
     }
 
-    pub(super) fn pop(&mut self) -> Option<Message> {
-        self.waits.pop_first_if(|_| true).map(|wait| self.count_out(wait.stored))
+    /// The earliest time of day that a message waits for.
+    pub(super) fn next_time_of_day(&self) -> Option<Deadline> {
+        self.by_time_of_day.first().map(|wait| wait.until)
+    }
+
+    fn first(&self, ahead_ms: u64) -> Option<(Deadline, MessageId)> {
+        let by_time_of_day = self.by_time_of_day.first().map(|wait| (wait.until.later_by(ahead_ms), wait.stored.id));
+        self.waits.first().map(|wait| wait.key()).into_iter().chain(by_time_of_day).min()
+    }
+
+    /// Takes out the first that is due. Its expiry is a stamp.
+    pub(super) fn pop(&mut self, ahead_ms: u64) -> Option<Message> {
+        let (_, id) = self.first(ahead_ms)?;
+        if let Some(wait) = self.waits.pop_first_if(|wait| wait.stored.id == id) {
+            return Some(self.count_out(wait.stored));
+        }
+        let wait = self.by_time_of_day.pop_first_if(|_| true)?;
+        let message = self.count_out(wait.stored);
+        Some(Message { expires: message.expires.map(|expires| expires.later_by(ahead_ms)), ..message })
     }
 
     pub(super) fn remove(&mut self, until: Deadline, id: MessageId) -> Option<Message> {
-        self.waits.remove(&(until, id)).map(|wait| self.count_out(wait.stored))
+        let wait = self.waits.remove(&(until, id)).or_else(|| self.by_time_of_day.remove(&(until, id)))?;
+        Some(self.count_out(wait.stored))
     }
 
     /// Soonest first, from the place that such a message would have.
     pub(super) fn iter_from(&self, until: Deadline, id: MessageId) -> impl Iterator<Item = (Deadline, Message)> {
         let message = |stored: Stored| self.marked.get(&stored.id).unwrap_or(Message::plain(stored));
-        self.waits.iter_from(&(until, id)).map(move |wait| (wait.until, message(wait.stored)))
+        let from = (until, id);
+        let waits =
+            self.waits.iter_from(&from).merge_by(self.by_time_of_day.iter_from(&from), |a, b| a.key() < b.key());
+        waits.map(move |wait| (wait.until, message(wait.stored)))
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
-        for wait in self.waits.extract(|wait| !keep(wait.stored.id)) {
+        let goes = |wait: &Wait| !keep(wait.stored.id);
+        for wait in self.waits.extract(goes).into_iter().chain(self.by_time_of_day.extract(goes)) {
             self.count_out(wait.stored);
         }
     }
@@ -87,13 +128,13 @@ impl Delayed {
     fn count_out(&mut self, stored: Stored) -> Message {
         self.all.count_out(stored);
         let message = self.marked.remove(&stored.id).unwrap_or(Message::plain(stored));
-        if message.returns == 0 {
+        if message.returns.count() == 0 {
             self.scheduled.count_out(stored);
         }
         message
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
-        self.waits.iter().map(|wait| wait.stored)
+        self.waits.iter().chain(self.by_time_of_day.iter()).map(|wait| wait.stored)
     }
 }

@@ -1,10 +1,10 @@
 //! How messages go out to consumers, and how they come back or end.
 
 use super::consumers::Key;
+use super::lifetime::ConsumerEnd;
 use super::message::Deadline;
 use super::{
-    CREDIT_BYTES, Counts, Held, Kind, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription,
-    Timeout,
+    CREDIT_BYTES, Counts, Held, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription, Timeout,
 };
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Version};
 
@@ -41,8 +41,11 @@ impl Queue {
 
     fn hold(&mut self, (node, consumer): Key, subscription: Subscription, message: Message) {
         let settle_by = self.time_limit_ms(subscription).map(|limit| Deadline::after(self.now, limit));
-        self.totals.redelivered += u64::from(message.returns > 0);
-        self.holders.hold(node, Held { consumer, message, settle_by });
+        self.totals.redelivered += u64::from(message.returns.is_flagged());
+        let delivery = self.holders.hold(node, Held { consumer, message, settle_by });
+        if self.version >= Version::V2 && !message.returns.is_flagged() {
+            self.latest_taker.note((node, consumer), delivery);
+        }
     }
 
     fn time_limit_ms(&self, subscription: Subscription) -> Option<u64> {
@@ -93,16 +96,25 @@ impl Queue {
 
     /// Takes back a message that may have been seen.
     fn take_back(&mut self, mut message: Message, cause: RetryAfter) {
-        message.returns = message.returns.saturating_add(1);
+        message.returns = message.returns.incremented();
         let retry = self.settings.retry.filter(|retry| [RetryAfter::Any, cause].contains(&retry.after));
-        let wait_ms = retry.map_or(0, |retry| retry.wait_ms(message.returns));
-        if self.settings.delivery_limit.is_some_and(|limit| message.returns > limit) {
+        let wait_ms = retry.map_or(0, |retry| retry.wait_ms(message.returns.count()));
+        if self.settings.delivery_limit.is_some_and(|limit| message.returns.count() > limit) {
             self.kill(message.stored, Reason::DeliveryLimit);
         } else if wait_ms > 0 && !message.has_expired(self.now) {
             self.delayed.insert(message, Deadline::after(self.now, wait_ms));
         } else {
             self.make_ready(message);
         }
+    }
+
+    /// Takes back a delivery that never reached a client.
+    fn put_back(&mut self, taker @ (node, _): Key, delivery: DeliveryId) {
+        let Some(Held { mut message, .. }) = self.release(node, delivery) else { return };
+        if self.version >= Version::V2 && self.latest_taker.is_overtaken(taker, delivery) {
+            message.returns = message.returns.flagged();
+        }
+        self.make_ready(message);
     }
 
     /// Puts a message in the place that its id gives it, unless it has expired while it was away.
@@ -118,7 +130,7 @@ impl Queue {
         self.part_with(stored.id);
         self.totals.count_departure(reason);
         if self.settings.dead_letters.is_some() {
-            self.outbox.push(stored, reason, self.now);
+            self.outbox.push(stored, reason, self.time_of_day());
         }
     }
 
@@ -128,19 +140,25 @@ impl Queue {
         }
     }
 
-    pub(super) fn cancel(&mut self, key @ (node, consumer): Key, passed_on: DeliveryId, requeue: bool) {
+    pub(super) fn cancel(
+        &mut self,
+        key @ (node, consumer): Key,
+        passed_on: DeliveryId,
+        requeue: bool,
+        end: ConsumerEnd,
+    ) {
         self.holders.entry(node).timed_out.remove(&consumer);
         let cancelled = self.consumers.remove(key);
         let from = if requeue { DeliveryId(0) } else { passed_on };
         for delivery in self.deliveries_to(key, from, cancelled.as_ref().map_or(1, |it| it.held)) {
             if delivery <= passed_on {
                 self.settle(node, delivery, Settlement::Fail);
-            } else if let Some(held) = self.release(node, delivery) {
-                self.make_ready(held.message);
+            } else {
+                self.put_back(key, delivery);
             }
         }
         if cancelled.is_some() {
-            self.after_consumer_left();
+            self.after_consumer_ended(end);
         }
     }
 
@@ -149,9 +167,7 @@ impl Queue {
         let mut held = 0;
         self.consumers.update(key, |consumer| (consumer.spent, held) = (CREDIT_BYTES, consumer.held));
         for delivery in self.deliveries_to(key, passed_on, held) {
-            if let Some(held) = self.release(node, delivery) {
-                self.make_ready(held.message);
-            }
+            self.put_back(key, delivery);
         }
         self.holders.get(node).map(|holder| holder.last_delivery).unwrap_or_default()
     }
@@ -166,7 +182,7 @@ impl Queue {
         for delivery in self.deliveries_to((node, consumer), DeliveryId(0), ended.held) {
             self.settle(node, delivery, Settlement::Requeue);
         }
-        self.after_consumer_left();
+        self.after_consumer_ended(ConsumerEnd::TimedOut);
     }
 
     /// Nobody can say which of the node's deliveries reached a client, so all count as seen.
@@ -179,7 +195,7 @@ impl Queue {
         }
         let consumers: Vec<_> = self.consumers.on_node(node).collect();
         if consumers.into_iter().filter_map(|key| self.consumers.remove(key)).count() > 0 {
-            self.after_consumer_left();
+            self.after_consumer_ended(ConsumerEnd::Lost);
         }
     }
 
@@ -192,12 +208,5 @@ impl Queue {
     fn deliveries_to(&self, (node, consumer): Key, after: DeliveryId, at_most: u64) -> Vec<DeliveryId> {
         let its_own = self.holders.held_after(node, after).filter(|(_, held)| held.consumer == consumer);
         its_own.map(|(id, _)| id).take(usize::try_from(at_most).unwrap_or(usize::MAX)).collect()
-    }
-
-    fn after_consumer_left(&mut self) {
-        self.mark_used();
-        if self.kind == Kind::AutoDelete && self.consumers.len() == 0 {
-            self.seal();
-        }
     }
 }

@@ -82,7 +82,7 @@ impl Queue {
             unroutable: self.outbox.unroutable(),
             consumers: self.consumers.len(),
             active_consumer: self.consumers.senior().filter(|_| self.settings.single_active_consumer),
-            oldest: oldest.and_then(|id| self.arrivals.of(id)),
+            oldest: oldest.and_then(|id| self.arrivals.of(id)).map(|stamp| self.to_time_of_day(stamp)),
             totals: self.totals,
         }
     }

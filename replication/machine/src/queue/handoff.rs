@@ -7,7 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{DeadLetters, Settings, Terms};
-use crate::QueueId;
+use crate::version::{NewUnitVariant, NewVariant};
+use crate::{QueueId, Timestamp};
 
 /// A run of items for a target. An empty one only asks for a [`Receipt`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,4 +94,15 @@ pub enum Step {
         /// All up to this number.
         through: u64,
     },
+    /// The time of day, in an entry whose stamp is ahead of it.
+    TimeOfDay(#[serde(with = "NewVariant::<2>")] Timestamp),
+    /// The queue may have had no majority at any time from its last entry until `ended_at`.
+    Outage {
+        /// The stamp since which the leader knows that it has had one.
+        #[serde(with = "NewVariant::<2>")]
+        ended_at: Timestamp,
+    },
+    /// The auto-delete queue is durable, so it outlasts the node of its last consumer.
+    #[serde(with = "NewUnitVariant::<2>")]
+    MarkDurable,
 }

@@ -81,12 +81,13 @@ impl Holders {
         self.get(node).into_iter().flat_map(move |holder| holder.held_after(after))
     }
 
-    pub(super) fn hold(&mut self, node: NodeId, held: Held) {
+    pub(super) fn hold(&mut self, node: NodeId, held: Held) -> DeliveryId {
         let holder = self.nodes.entry(node).or_default();
         holder.last_delivery.0 += 1;
         holder.held.insert(holder.last_delivery, held);
         self.limits.extend(held.settle_by.map(|deadline| (deadline, node, holder.last_delivery)));
         self.tally.count_in(held.message.stored);
+        holder.last_delivery
     }
 
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {

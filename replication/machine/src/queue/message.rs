@@ -35,14 +35,45 @@ impl Stored {
 pub struct Message {
     /// Which it is.
     pub stored: Stored,
-    /// How often it has come back after it may have been seen.
-    pub returns: u32,
+    /// How often it has come back, and whether it is flagged as redelivered.
+    pub returns: Returns,
     pub(super) expires: Option<Deadline>,
+}
+
+/// What a message's earlier deliveries mean for its next one.
+///
+/// It is stored as one number: the count, and in the top bit a flag that does not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Returns(u32);
+
+impl Returns {
+    const FLAG_BIT: u32 = 1 << 31;
+
+    /// How often the message has come back after it may have been seen. Delivery limits, back-off and
+    /// `x-delivery-count` go by this.
+    pub fn count(self) -> u32 {
+        self.0 & !Self::FLAG_BIT
+    }
+
+    /// Whether the message is delivered as `redelivered`: it may have been seen, or later messages have overtaken it.
+    pub fn is_flagged(self) -> bool {
+        self.0 != 0
+    }
+
+    /// After one more return that counts.
+    pub(super) fn incremented(self) -> Self {
+        Self((self.count() + 1).min(!Self::FLAG_BIT))
+    }
+
+    /// Flagged, with the same count.
+    pub(super) fn flagged(self) -> Self {
+        if self.is_flagged() { self } else { Self(Self::FLAG_BIT) }
+    }
 }
 
 impl Message {
     pub(super) fn plain(stored: Stored) -> Self {
-        Self { stored, returns: 0, expires: None }
+        Self { stored, returns: Returns::default(), expires: None }
     }
 
     /// When its time to live runs out.
@@ -52,7 +83,7 @@ impl Message {
 
     /// Whether [`Stored`] says all there is to say of it.
     pub(super) fn is_plain(&self) -> bool {
-        self.returns == 0 && self.expires.is_none()
+        !self.returns.is_flagged() && self.expires.is_none()
     }
 
     pub(super) fn has_expired(&self, now: Timestamp) -> bool {
@@ -80,6 +111,10 @@ impl Deadline {
 
     pub(super) fn at(stamp: Timestamp) -> Self {
         Self(NonZeroU64::new(stamp.0).unwrap_or(NonZeroU64::MIN))
+    }
+
+    pub(super) fn later_by(self, ms: u64) -> Self {
+        Self(self.0.saturating_add(ms))
     }
 
     pub(super) fn has_passed(self, now: Timestamp) -> bool {

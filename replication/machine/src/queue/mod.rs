@@ -7,6 +7,7 @@
 //! - A live message is in one place: ready, delayed, held by one node, or in the outbox.
 //! - No message is ready while a consumer can take one, unless the next in line has expired and is about to die.
 //! - Nothing happens before its deadline, and no message is delivered after its own.
+//! - Unflagged deliveries reach clients in the queue's order.
 //! - Equal entries give equal states on every replica.
 
 mod admission;
@@ -19,13 +20,16 @@ mod fifo;
 mod figures;
 mod handoff;
 mod holders;
+mod lifetime;
 mod listing;
 mod load;
 mod message;
 mod moves;
 mod op;
+mod order;
 mod outbox;
 mod repeats;
+mod salvage;
 mod settings;
 mod shelf;
 #[cfg(test)]
@@ -47,19 +51,22 @@ pub use self::figures::{Figures, Totals};
 pub use self::handoff::{Offer, Receipt, Room, Step};
 use self::holders::Holders;
 pub use self::holders::{Held, Holder};
+use self::lifetime::{ConsumerEnd, SinceSubscribe};
 pub use self::listing::{Listed, Part, Place, Position};
 pub use self::load::Load;
-pub use self::message::{Message, Stored};
+pub use self::message::{Message, Returns, Stored};
 pub use self::op::{
     CREDIT_BYTES, Counts, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Terms, Timeout, cost,
 };
+use self::order::LatestTaker;
 pub use self::outbox::{Item, Outbox};
 use self::repeats::Repeats;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
+pub use self::time::AHEAD_MS_TOLERATED;
 use crate::catalog::{QueueRecord, Role};
 use crate::session::{Batch, Entry, Sessions};
-use crate::version::Since;
-use crate::{DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
+use crate::version::{NewUnitVariant, Since};
+use crate::{Boot, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
 
 /// A queue's replicated state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,6 +97,13 @@ pub struct Queue {
     /// The highest version of its record and of its entries so far. What `apply` does goes by this alone.
     #[serde(with = "Since::<2>")]
     version: Version,
+    /// How far `now` is ahead of the time of day, after a clock has been set back.
+    #[serde(with = "Since::<2>")]
+    ahead_ms: u64,
+    #[serde(with = "Since::<2>")]
+    since_subscribe: SinceSubscribe,
+    #[serde(with = "Since::<2>")]
+    latest_taker: LatestTaker,
 }
 
 /// What cannot be changed about a queue.
@@ -101,6 +115,9 @@ enum Kind {
     AutoDelete,
     /// It is a delayed exchange's: every message waits out its delay, and then goes to the outbox.
     Delay,
+    /// It seals itself when its last consumer leaves, but waits for another if that one is lost with its node.
+    #[serde(with = "NewUnitVariant::<2>")]
+    DurableAutoDelete,
 }
 
 impl Queue {
@@ -119,8 +136,9 @@ impl Queue {
     /// Applies a committed entry. `bodies` are the id and size of each message that it brings.
     pub fn apply(&mut self, entry: Entry<Op, Step>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
         self.version = self.version.max(entry.version);
+        self.ahead_ms = 0;
         for step in &entry.steps {
-            self.reprieve(step);
+            self.before_time_passes(step, entry.stamp);
         }
         self.advance_to(entry.stamp);
         for step in entry.steps {
@@ -140,6 +158,7 @@ impl Queue {
             Step::Configure { revision, settings } => self.revise(revision, *settings),
             Step::Retire => self.seal(),
             Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
+            Step::TimeOfDay(_) | Step::Outage { .. } | Step::MarkDurable => {}
         }
     }
 
@@ -169,11 +188,18 @@ impl Queue {
                 self.revision = 0;
                 self.configure(*settings);
             }
-            Op::Subscribe(consumer, subscription) => self.consumers.add((node, consumer), subscription)?,
+            Op::Subscribe(consumer, subscription) => {
+                self.consumers.add((node, consumer), subscription)?;
+                self.since_subscribe = SinceSubscribe::default();
+            }
             Op::Credit(id, bytes) => self.consumers.update((node, id), |it| it.spent = it.spent.saturating_sub(bytes)),
             Op::Prefetch(id, prefetch) => self.consumers.update((node, id), |it| it.subscription.prefetch = prefetch),
             Op::Cancel { consumer, passed_on, requeue } => {
-                self.cancel((node, consumer), passed_on, requeue);
+                self.cancel((node, consumer), passed_on, requeue, ConsumerEnd::Left);
+                self.expect_open()?;
+            }
+            Op::Abandon { consumer, passed_on } => {
+                self.cancel((node, consumer), passed_on, true, ConsumerEnd::Lost);
                 self.expect_open()?;
             }
             Op::Evict { origin, next } if self.sessions.is_next(origin, next) => self.evict(origin.node, next),
@@ -195,16 +221,6 @@ impl Queue {
             Op::Seal { if_empty, if_unused } => return Ok(Some(Outcome::Counts(self.seal_if(if_empty, if_unused)?))),
         }
         Ok(None)
-    }
-
-    /// Time passes before the steps of an entry, but must not end the queue by a limit that one of them replaces.
-    fn reprieve(&mut self, step: &Step) {
-        if let Step::Configure { revision, settings } = step
-            && *revision > self.revision
-            && settings.unused_ttl_ms != self.settings.unused_ttl_ms
-        {
-            self.settings.unused_ttl_ms = None;
-        }
     }
 
     fn revise(&mut self, revision: u64, settings: Settings) {
@@ -258,40 +274,30 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, newest, totals, version, .. } = *self;
-        *self = Self { sealed: true, revision, now, newest, totals, version, sessions, outbox, ..Self::default() };
+        let Self { revision, now, ahead_ms, newest, totals, version, .. } = *self;
+        *self = Self {
+            sealed: true,
+            revision,
+            now,
+            ahead_ms,
+            newest,
+            totals,
+            version,
+            sessions,
+            outbox,
+            ..Self::default()
+        };
     }
 
     fn expect_open(&self) -> Result<(), Refusal> {
         if self.sealed { Err(Refusal::Gone) } else { Ok(()) }
     }
 
-    /// Drops the messages that are `lost`, wherever they are, and leaves no dead letters. This is for a copy whose
-    /// bodies cannot be read any more, and never for one replica among others.
-    pub fn forget(&mut self, lost: impl Fn(MessageId) -> bool) {
-        for stored in self.messages().filter(|it| lost(it.id)).collect::<Vec<_>>() {
-            self.repeats.forget(stored.id);
-        }
-        for (node, delivery, _) in self.holders.iter().filter(|(.., it)| lost(it.id)).collect::<Vec<_>>() {
-            self.release(node, delivery);
-        }
-        self.ready.retain(|id| !lost(id));
-        self.delayed.retain(|id| !lost(id));
-        self.outbox.retain(|id| !lost(id));
-        self.dispatch();
-    }
-
-    /// Ends all consumers and sessions, and requeues what they held. This is for a copy that starts a new group, where
-    /// each node numbers its operations afresh, and never for one replica among others.
-    pub fn end_sessions(&mut self) {
-        // They have not left, so an auto-delete queue stays.
-        self.consumers = Consumers::default();
-        let nodes: Vec<_> = self.sessions.iter().map(|(origin, _)| origin.node).collect();
-        for node in nodes {
-            self.dismiss(node);
-        }
-        // The time without a majority is no disuse.
-        self.used_at = None;
+    /// A batch for the next entry, of operations that come from no node.
+    pub fn own_batch(&self, ops: Vec<Op>) -> Batch<Op> {
+        let origin = Origin { node: NodeId(0), boot: Boot(0) };
+        let first = self.sessions.progress(origin).map_or(0, |progress| progress.next);
+        Batch { origin, first, seen: first, ops }
     }
 
     /// The queue at a glance.

@@ -13,7 +13,7 @@ impl Queue {
             self.ready.remove(message);
             self.part_with(message.stored.id);
             self.totals.count_departure(reason);
-            self.outbox.send(*message, target, reason, self.now);
+            self.outbox.send(*message, target, reason, self.time_of_day());
         }
         found.iter().map(|it| it.message.stored.id).collect()
     }
@@ -33,7 +33,9 @@ impl Queue {
     pub(super) fn recall(&mut self, target: QueueId, through: u64) {
         for message in self.outbox.recall(target, through) {
             if !self.sealed {
-                self.make_ready(Message { returns: message.returns.max(1), ..message });
+                let returns =
+                    if message.returns.count() == 0 { message.returns.incremented() } else { message.returns };
+                self.make_ready(Message { returns, ..message });
             }
         }
         self.dispatch();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Offer, Receipt, Settings};
-use crate::version::NewUnitVariant;
+use crate::version::{NewUnitVariant, NewVariant};
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 
 /// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
@@ -42,7 +42,7 @@ pub enum Op {
     Cancel {
         /// Which one.
         consumer: ConsumerId,
-        /// Its deliveries after this one never reached the client, and go back as they were.
+        /// Its deliveries after this one never reached the client, and do not count as returns.
         passed_on: DeliveryId,
         /// Whether the others are requeued too, or stay held until they are settled.
         requeue: bool,
@@ -84,7 +84,16 @@ pub enum Op {
     Pause {
         /// Which one.
         consumer: ConsumerId,
-        /// Its deliveries after this one never reached the client, and go back as they were.
+        /// Its deliveries after this one never reached the client, and do not count as returns.
+        passed_on: DeliveryId,
+    },
+    /// Ends a consumer and requeues all that it holds, though its client has not left: its node is stopping, or has
+    /// lost touch with the queue. A durable auto-delete queue outlasts that.
+    Abandon {
+        /// Which one.
+        #[serde(with = "NewVariant::<2>")]
+        consumer: ConsumerId,
+        /// Its deliveries after this one never reached the client, and do not count as returns.
         passed_on: DeliveryId,
     },
 }

@@ -1,11 +1,16 @@
 //! What happens because time passes. Time is the stamp on an entry, so nothing happens between entries.
+//!
+//! Stamps never go back, so after a clock has been set back they are ahead of the time of day, and entries then carry
+//! both. Whatever lasts for a while goes by the stamps. Times that clients give or see go by the time of day.
 
 use super::message::Deadline;
-use super::{Kind, Queue, Reason};
+use super::{Kind, Queue, Reason, Step};
 use crate::{DeliveryId, NodeId, Timestamp};
 
 /// How much of each kind of housework one entry does, so that a million deadlines at once stall nobody.
 pub(super) const STEPS_MAX: usize = 4096;
+/// Stamps that are ahead of the time of day by no more than this are soon caught up with, and call for no entry.
+pub const AHEAD_MS_TOLERATED: u64 = 1000;
 
 /// What a deadline is for. Those of one millisecond are met in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +28,39 @@ impl Queue {
         if clock_unstarted || self.has_surplus() {
             return Some(self.now);
         }
-        self.next_alarm().map(|(deadline, _)| deadline.stamp())
+        let deadline = self.next_alarm()?.0.stamp();
+        if self.ahead_ms <= AHEAD_MS_TOLERATED {
+            return Some(deadline);
+        }
+        // A new leader counts the time since the last entry only if that is short, so a long wait needs some entries.
+        let gap_ms_max = (self.elapsed_ms_max() / 2).max(AHEAD_MS_TOLERATED);
+        Some(deadline.min(Timestamp(self.now.0.saturating_add(gap_ms_max))))
+    }
+
+    /// The earliest time of day at which a message is due.
+    pub fn next_delivery_time(&self) -> Option<Timestamp> {
+        self.delayed.next_time_of_day().map(Deadline::stamp)
+    }
+
+    /// The time of day as of the latest entry.
+    pub fn time_of_day(&self) -> Timestamp {
+        self.to_time_of_day(self.now)
+    }
+
+    /// The time of day that a stamp stands for, as of the latest entry.
+    pub fn to_time_of_day(&self, stamp: Timestamp) -> Timestamp {
+        Timestamp(stamp.0.saturating_sub(self.ahead_ms))
+    }
+
+    /// How much time has surely passed since the latest entry, if its stamp was ahead of the time of day.
+    pub fn elapsed_ms(&self, time_of_day: Timestamp) -> u64 {
+        let elapsed_ms = time_of_day.0.saturating_sub(self.time_of_day().0);
+        if elapsed_ms <= self.elapsed_ms_max() { elapsed_ms } else { 0 }
+    }
+
+    /// If the time of day has moved on by more, it may be that the stamps were right, and the clock has been corrected.
+    fn elapsed_ms_max(&self) -> u64 {
+        self.ahead_ms / 2
     }
 
     /// The latest stamp. It never goes back, whatever a new leader's clock says.
@@ -31,8 +68,15 @@ impl Queue {
         self.now
     }
 
-    pub(super) fn mark_used(&mut self) {
-        self.used_at = Some(self.now);
+    /// Time passes before the steps of an entry are taken, but some of them say how it counts.
+    pub(super) fn before_time_passes(&mut self, step: &Step, stamp: Timestamp) {
+        match *step {
+            Step::Configure { revision, ref settings } => self.reprieve(revision, settings),
+            Step::TimeOfDay(time_of_day) => self.ahead_ms = self.now.max(stamp).0.saturating_sub(time_of_day.0),
+            Step::Outage { ended_at } => self.discount_outage(ended_at.min(stamp)),
+            Step::MarkDurable => self.mark_durable(),
+            _ => {}
+        }
     }
 
     pub(super) fn advance_to(&mut self, stamp: Timestamp) {
@@ -57,12 +101,11 @@ impl Queue {
     }
 
     fn next_alarm(&self) -> Option<(Deadline, Alarm)> {
-        let unused = self.used_at.zip(self.settings.unused_ttl_ms).filter(|_| self.consumers.len() == 0);
         let alarms = [
             self.ready.next_expiry().map(|deadline| (deadline, Alarm::Expiry)),
-            self.delayed.next_due().map(|deadline| (deadline, Alarm::Release)),
+            self.delayed.next_due(self.ahead_ms).map(|deadline| (deadline, Alarm::Release)),
             self.holders.next_limit().map(|(deadline, node, delivery)| (deadline, Alarm::Timeout(node, delivery))),
-            unused.map(|(since, ttl)| (Deadline::after(since, ttl), Alarm::Disuse)),
+            self.disuse_deadline().map(|deadline| (deadline, Alarm::Disuse)),
         ];
         alarms.into_iter().flatten().min()
     }
@@ -74,9 +117,9 @@ impl Queue {
     }
 
     fn release_one(&mut self) {
-        let message = self.delayed.pop().expect("a deadline is that of a message");
+        let message = self.delayed.pop(self.ahead_ms).expect("a deadline is that of a message");
         if self.kind == Kind::Delay {
-            self.outbox.push(message.stored, Reason::Due, self.now);
+            self.outbox.push(message.stored, Reason::Due, self.time_of_day());
         } else {
             self.make_ready(message);
         }

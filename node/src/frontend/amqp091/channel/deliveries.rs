@@ -38,7 +38,7 @@ impl Channel {
             let tag = self.session.unacked.tag(held);
             link.reserve_output(delivery.bytes.len());
             present(queue, &delivery, |content| {
-                link.out.deliver(self.number, &subscriber.tag, tag, delivery.returns > 0, content);
+                link.out.deliver(self.number, &subscriber.tag, tag, delivery.returns.is_flagged(), content);
             })?;
             if let (Some(queue), None) = (queue, answered) {
                 self.lane.settle(&link.window, queue.handle(), delivery.id, Settlement::Accept);
@@ -83,7 +83,7 @@ impl Channel {
         let held = Held { queue: queue.handle().clone(), delivery: delivery.id, consumer: None };
         let tag = self.session.unacked.tag(Some(held));
         present(Some(queue), delivery, |content| {
-            link.out.get_ok(self.number, tag, delivery.returns > 0, saturated(*remaining), content);
+            link.out.get_ok(self.number, tag, delivery.returns.is_flagged(), saturated(*remaining), content);
         })?;
         self.count_delivery(if no_ack { Measure::FetchedNoAck } else { Measure::Fetched }, delivery);
         if link.traces_deliveries() {
@@ -136,8 +136,9 @@ pub(super) async fn fetch(queue: Queue, no_ack: bool) -> Result<Done, Fault> {
 /// Passes a delivery to `write` as the client is to see it.
 fn present(queue: Option<&Queue>, delivery: &Delivery, write: impl FnOnce(&Content<'_>)) -> Result<(), Fault> {
     let stored = content(&delivery.bytes)?;
-    if delivery.returns > 0 && queue.is_some_and(Queue::shows_delivery_count) {
-        let properties = &Envelope::open(&delivery.bytes)?.properties_with_delivery_count(delivery.returns)?;
+    let count = delivery.returns.count();
+    if count > 0 && queue.is_some_and(Queue::shows_delivery_count) {
+        let properties = &Envelope::open(&delivery.bytes)?.properties_with_delivery_count(count)?;
         write(&Content { properties, ..stored });
     } else {
         write(&stored);

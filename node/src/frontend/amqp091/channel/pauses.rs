@@ -1,6 +1,6 @@
 //! Consumers whose deliveries have gone back to their queues for want of memory, until they get deliveries again.
 //!
-//! The client notices nothing. What went back was never sent, so it keeps its place and is not flagged.
+//! What went back was never sent, so it keeps its place. It is flagged only if later messages have gone to others.
 
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
@@ -113,12 +113,14 @@ mod tests {
     use std::future::{pending, ready};
     use std::task::Waker;
 
+    use warren_machine::queue::Returns;
+
     use super::*;
 
     const CONSUMER: ConsumerId = ConsumerId(1);
 
     fn passed(pauses: &mut Pauses, ids: &[u64]) -> Vec<u64> {
-        let delivery = |&id| Delivery { id: DeliveryId(id), returns: 0, bytes: "body".into() };
+        let delivery = |&id| Delivery { id: DeliveryId(id), returns: Returns::default(), bytes: "body".into() };
         let mut deliveries = ids.iter().map(delivery).collect();
         pauses.sift(CONSUMER, &mut deliveries);
         deliveries.iter().map(|delivery| delivery.id.0).collect()

@@ -32,7 +32,7 @@ impl Channel {
     /// Counts a message that is going to the client, as what `measure` says.
     pub(super) fn count_delivery(&mut self, measure: Measure, delivery: &Delivery) {
         self.activity.tally[measure] += 1;
-        self.activity.tally[Measure::Redelivered] += u64::from(delivery.returns > 0);
+        self.activity.tally[Measure::Redelivered] += u64::from(delivery.returns.is_flagged());
     }
 }
 

@@ -56,8 +56,8 @@ fn render(glimpse: &Glimpse, state: &str, format: &Format) -> Result<Map<String,
     let mut set = |key: &str, value| item.insert(key.to_owned(), value);
     set("id", json!(message.stored.id));
     set("state", json!(state));
-    set("redelivered", json!(message.returns > 0));
-    set("delivery_count", json!(message.returns));
+    set("redelivered", json!(message.returns.is_flagged()));
+    set("delivery_count", json!(message.returns.count()));
     set("expires", json!(message.expires_at()));
     set("died_in", json!(envelope.died_in()));
     match place {

@@ -3,11 +3,14 @@
 #![expect(clippy::needless_raw_string_hashes, reason = "`make bless` writes them")]
 
 mod basics;
+mod clocks;
 mod consumers;
 mod figures;
 mod handoff;
+mod lifetime;
 mod limits;
 mod model;
 mod moves;
+mod order;
 mod stage;
 mod time;

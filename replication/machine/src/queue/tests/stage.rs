@@ -2,9 +2,12 @@
 //!
 //! - `publish a:ttl=5,size=20` gives a message terms: `ttl`, `at`, `delay`, `priority`, `key`, `size` and `head`.
 //! - `at 6` moves the clock, and writes an entry only if the queue asks for one.
-//! - `d1 c2 a'` is delivery 1, to consumer 2, of message `a`, which has been returned once.
+//! - `d1 c2 a'` is delivery 1, to consumer 2, of message `a`, which has been returned once. `a*` is flagged as
+//!   redelivered, with no return that counts.
 //! - `a Expired` has joined the outbox.
 //! - `offer a:number=4 moved` is an offer from queue 1, and `move a b q2` sends messages to queue 2.
+//! - `outage until 9` moves the clock, and writes an entry that says that there was no majority meanwhile.
+//! - `ahead 7` writes an entry, and has it and all later ones say that the time of day is 7 ms behind their stamps.
 //! - `list ready` writes no entry. It pages through a part, two messages at a time.
 
 use std::collections::BTreeMap;
@@ -15,7 +18,7 @@ use itertools::Itertools;
 
 use crate::queue::*;
 use crate::session::{Batch, Entry};
-use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
+use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
 
 /// The nodes around a queue, as far as the queue can tell.
 #[derive(Default)]
@@ -23,6 +26,9 @@ pub(super) struct Stage {
     pub(super) queue: Queue,
     pub(super) names: Vec<String>,
     now: Timestamp,
+    ahead_ms: u64,
+    /// Of the entries.
+    pub(super) version: Version,
     nodes: BTreeMap<u64, Caller>,
     last_departure: u64,
 }
@@ -84,7 +90,7 @@ impl Stage {
     pub(super) fn new(kind: Kind, settings: Settings) -> Self {
         let mut queue = Queue { kind, ..Queue::default() };
         queue.configure(settings);
-        Self { queue, ..Self::default() }
+        Self { queue, version: Version::LATEST, ..Self::default() }
     }
 
     pub(super) fn origin(&mut self, node: u64) -> Origin {
@@ -100,6 +106,15 @@ impl Stage {
         let terms: Vec<_> = bodies.iter().map(|body| Words(body).terms()).collect();
         let (number, op, bodies) = match verb {
             "at" => return self.advance(Timestamp(numbers[0])),
+            "outage" => {
+                self.now = Timestamp(numbers[0]);
+                return self.lead(vec![Step::Outage { ended_at: self.now }]);
+            }
+            "ahead" => {
+                self.ahead_ms = numbers[0];
+                return self.lead(Vec::new());
+            }
+            "durable" => return self.lead(vec![Step::MarkDurable]),
             "retire" => return self.lead(vec![Step::Retire]),
             "route" | "handed" | "recall" | "revise" => return self.lead(vec![self.parse_step(verb, Words(rest))]),
             "list" => return self.list(rest),
@@ -130,11 +145,15 @@ impl Stage {
         self.submit(1, number, op, bodies.iter().map(ToString::to_string).collect())
     }
 
+    pub(super) fn apply(&mut self, mut entry: Entry<Op, Step>, bodies: impl Iterator<Item = (MessageId, u32)>) {
+        if self.ahead_ms > 0 {
+            entry.steps.push(Step::TimeOfDay(Timestamp(entry.stamp.0 - self.ahead_ms)));
+        }
+        self.queue.apply(entry, bodies);
+    }
+
     pub(super) fn lead(&mut self, steps: Vec<Step>) -> String {
-        self.queue.apply(
-            Entry { version: crate::Version::LATEST, stamp: self.now, steps, batches: Vec::new() },
-            std::iter::empty(),
-        );
+        self.apply(Entry { version: self.version, stamp: self.now, steps, batches: Vec::new() }, std::iter::empty());
         self.effects(None)
     }
 
@@ -147,10 +166,7 @@ impl Stage {
         let (origin, ids) = (self.origin(node), (self.names.len() as u64..).map(MessageId));
         let batches = vec![Batch { origin, first: number, seen: number, ops: vec![op.clone()] }];
         let sizes = bodies.iter().map(|body| Words(body).size());
-        self.queue.apply(
-            Entry { version: crate::Version::LATEST, stamp: self.now, steps: Vec::new(), batches },
-            ids.zip(sizes),
-        );
+        self.apply(Entry { version: self.version, stamp: self.now, steps: Vec::new(), batches }, ids.zip(sizes));
         self.names.extend(bodies.iter().filter_map(|body| Words(body).all().next().map(str::to_owned)));
         let progress = self.queue.sessions.progress(origin).unwrap();
         let outcome = progress.outcomes.iter().find(|(of, _)| *of == number).map(|(_, it)| self.describe(it));
@@ -181,6 +197,7 @@ impl Stage {
             "fail" => settle(Settlement::Fail),
             "cancel" => cancel(false),
             "close" => cancel(true),
+            "abandon" => Op::Abandon { consumer: consumer(), passed_on: DeliveryId(numbers[1]) },
             "pause" => Op::Pause { consumer: consumer(), passed_on: DeliveryId(numbers[1]) },
             "get" => Op::Get(consumer()),
             "inspect" => Op::Inspect,
@@ -235,7 +252,7 @@ impl Stage {
         while let Some(position) = from {
             let mut rest = self.queue.list(part, position, self.queue.newest());
             listed.extend(rest.by_ref().take(2).map(|Listed { message, place }| {
-                let name = format!("{}{}", self.name(message.stored.id), "'".repeat(message.returns as usize));
+                let name = format!("{}{}", self.name(message.stored.id), marks(message.returns));
                 match place {
                     Place::Ready | Place::Waiting(_, None) => name,
                     Place::Unacked(_, delivery) => format!("d{} {name}", delivery.0),
@@ -257,7 +274,7 @@ impl Stage {
             };
             effects.extend(holder.timed_out.keys().skip(caller.timed_out).map(|id| format!("c{} timed out", id.0)));
             for (id, Held { consumer, message, .. }) in holder.held_after(caller.received) {
-                let returns = "'".repeat(message.returns as usize);
+                let returns = marks(message.returns);
                 effects.push(format!("d{} c{} {}{returns}", id.0, consumer.0, name(message.stored)));
             }
             (caller.received, caller.timed_out) = (holder.last_delivery, holder.timed_out.len());
@@ -284,6 +301,13 @@ impl Stage {
             Outcome::Counts(Counts { ready, consumers, delayed: 0, .. }) => format!("{ready} ready for {consumers}"),
             Outcome::Counts(Counts { ready, delayed, .. }) => format!("{ready} ready and {delayed} delayed"),
         }
+    }
+}
+
+fn marks(returns: Returns) -> String {
+    match returns.count() {
+        0 if returns.is_flagged() => "*".to_owned(),
+        count => "'".repeat(count as usize),
     }
 }
 

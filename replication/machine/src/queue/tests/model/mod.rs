@@ -1,5 +1,6 @@
 //! Holds the queue against a model that keeps one list and searches it for everything.
 
+mod order;
 mod outbox;
 mod trial;
 
@@ -49,8 +50,11 @@ enum Move {
         prefetch: usize,
         priority: i8,
     },
-    /// Closes the nth consumer.
-    Close(usize),
+    /// Closes the nth consumer, whose last few deliveries never reached its client.
+    Close {
+        nth: usize,
+        unseen: usize,
+    },
     Wait(u64),
     Purge,
     Restore,
@@ -70,6 +74,7 @@ struct Note {
     priority: u8,
     size: u64,
     returns: u32,
+    is_overtaken: bool,
     /// The last millisecond in which it is alive.
     good_through: Option<u64>,
     /// With when it was admitted.
@@ -98,6 +103,8 @@ struct Model {
     last_served: usize,
     last_taker: usize,
     last_delivery: u64,
+    /// Each delivery that had no flag, with its taker.
+    unflagged: Vec<(u64, usize)>,
     deliveries: Vec<String>,
     deaths: Vec<String>,
 }
@@ -131,10 +138,6 @@ impl Model {
             _ => None,
         };
         self.notes.iter().enumerate().filter_map(until).sorted().collect()
-    }
-
-    fn name(&self, id: usize) -> String {
-        format!("m{id}{}", "'".repeat(self.notes[id].returns as usize))
     }
 
     fn listings(&self) -> [String; 4] {
@@ -185,12 +188,6 @@ impl Model {
         let senior = self.takers.iter().min_by_key(|it| Reverse(it.priority))?.id;
         let other = taker(self.last_served).filter(|it| it.id != senior);
         (open.contains(&senior) && other.is_none_or(|it| self.held(Some(it.id)).is_empty())).then_some(senior)
-    }
-
-    fn deliver(&mut self, id: usize, consumer: usize) {
-        self.last_delivery += 1;
-        self.notes[id].place = Place::Held { delivery: self.last_delivery, consumer };
-        self.deliveries.push(format!("d{} c{consumer} {}", self.last_delivery, self.name(id)));
     }
 
     fn dispatch(&mut self) {
@@ -255,7 +252,15 @@ impl Model {
         let (id, ttl) = (self.notes.len(), [ttl, self.settings.message_ttl_ms].into_iter().flatten().min());
         let (priority, repeat) = (priority.min(self.settings.priority_max), key.is_some_and(|key| self.is_repeat(key)));
         let good_through = ttl.map(|ttl| due.unwrap_or(self.now) + ttl);
-        self.notes.push(Note { place: Place::Gone, priority, size, returns: 0, good_through, key: None });
+        self.notes.push(Note {
+            place: Place::Gone,
+            priority,
+            size,
+            returns: 0,
+            is_overtaken: false,
+            good_through,
+            key: None,
+        });
         if repeat {
             return true;
         }
@@ -279,7 +284,15 @@ impl Model {
     fn offer(&mut self, sender: Sender, again: bool, size: u64) -> (String, Option<String>) {
         let (id, number) = (self.notes.len(), self.last_offer_taken + u64::from(!again));
         if again {
-            self.notes.push(Note { place: Place::Gone, priority: 0, size, returns: 0, good_through: None, key: None });
+            self.notes.push(Note {
+                place: Place::Gone,
+                priority: 0,
+                size,
+                returns: 0,
+                is_overtaken: false,
+                good_through: None,
+                key: None,
+            });
         } else if self.admit(sender, 0, None, None, None, size) {
             self.last_offer_taken = number;
         }
@@ -357,11 +370,7 @@ impl Model {
                 self.takers.push(Taker { id: self.last_taker, prefetch, priority });
                 (format!("subscribe c{} {prefetch} priority={priority}", self.last_taker), None)
             }
-            Move::Close(nth) => {
-                let taker = (nth < self.takers.len()).then(|| self.takers.remove(nth).id)?;
-                self.held(Some(taker)).into_iter().for_each(|(_, id)| self.take_back(id, RetryAfter::Failure));
-                (format!("close c{taker} after d{}", self.last_delivery), None)
-            }
+            Move::Close { nth, unseen } => (self.close(nth, unseen)?, None),
             Move::Wait(ms) => {
                 self.now += ms;
                 (format!("at {}", self.now), (!self.pass_time()).then(|| "idle".to_owned()))

@@ -1,0 +1,28 @@
+//! Keeps unflagged deliveries in order when some go back to the queue without having reached a client.
+//!
+//! Such a message keeps its place, but later ones may have gone to other consumers or gets meanwhile. Any of those may
+//! be the same client, on another channel or after a reconnect, so the message is then flagged as redelivered. If its
+//! own consumer has had every unflagged delivery since, nothing has overtaken it, and it goes back as it was.
+
+use serde::{Deserialize, Serialize};
+
+use super::consumers::Key;
+use crate::DeliveryId;
+
+/// The consumer or get that had the latest unflagged delivery, and the delivery since which it has had all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct LatestTaker(Option<(Key, DeliveryId)>);
+
+impl LatestTaker {
+    /// Notes an unflagged delivery.
+    pub(super) fn note(&mut self, taker: Key, delivery: DeliveryId) {
+        if self.0.is_none_or(|(latest, _)| latest != taker) {
+            self.0 = Some((taker, delivery));
+        }
+    }
+
+    /// Whether another taker may have had an unflagged delivery after this one.
+    pub(super) fn is_overtaken(self, taker: Key, delivery: DeliveryId) -> bool {
+        self.0.is_none_or(|(latest, since)| latest != taker || delivery < since)
+    }
+}

@@ -1,0 +1,69 @@
+//! What a queue's leader tells the machine before an entry's time passes, so that no outage deletes the queue and no
+//! wrong clock makes a message early.
+
+use warren_machine::catalog::QueueRecord;
+use warren_machine::queue::{Op, Queue, Step};
+use warren_machine::{Timestamp, Version};
+
+use crate::host::Reading;
+use crate::hub::Hub;
+use crate::service::{Preamble, peer};
+
+/// How long after an outage a durable auto-delete queue waits for the cluster version to be raised.
+const VERSION_WAIT_MS_MAX: u64 = 30_000;
+
+/// `is_applied` says that no entry is in flight, so that `queue` is the state that the next one meets.
+pub(super) fn preamble(
+    hub: &Hub,
+    record: &QueueRecord,
+    queue: &Queue,
+    version: Version,
+    now: Reading,
+    is_applied: bool,
+) -> Preamble<Op, Step> {
+    let needs_marking = record.durable && record.home.owner().is_none() && queue.ends_with_lost_consumer();
+    let outage = if queue.can_expire() || needs_marking { outage_end(hub, record, queue, now) } else { None };
+    if version >= Version::V2 {
+        let mut steps = Vec::new();
+        if needs_marking {
+            steps.push(Step::MarkDurable);
+        }
+        if let Some(ended_at) = outage {
+            steps.push(Step::Outage { ended_at });
+        }
+        if now.time_of_day < now.stamp {
+            steps.push(Step::TimeOfDay(now.time_of_day));
+        }
+        return Preamble::Steps(steps);
+    }
+
+    // Version 1 has none of those steps, and the first start after an upgrade may well end an outage.
+    let Some(ended_at) = outage else { return Preamble::Steps(Vec::new()) };
+    if needs_marking && now.stamp.0 - ended_at.0 < VERSION_WAIT_MS_MAX && is_saved_by_upgrade(hub, queue) {
+        Preamble::Wait
+    } else if !queue.is_expiring() {
+        Preamble::Steps(Vec::new())
+    } else if is_applied {
+        Preamble::Entries(queue.restart_expiry(now.stamp).into())
+    } else {
+        Preamble::Wait
+    }
+}
+
+/// The stamp since which the queue is known to have had a majority, if its last entry is older than that.
+fn outage_end(hub: &Hub, record: &QueueRecord, queue: &Queue, now: Reading) -> Option<Timestamp> {
+    let idle_ms = now.stamp.0.saturating_sub(queue.now().0);
+    let unbroken_ms = hub.queues.majorities.read().unbroken_ms(record.nodes(), now.time_of_day, idle_ms);
+    if unbroken_ms < idle_ms { Some(Timestamp(now.stamp.0 - unbroken_ms)) } else { None }
+}
+
+/// Whether all of the queue's consumers are about to be evicted, and no node that is up holds the version back.
+fn is_saved_by_upgrade(hub: &Hub, queue: &Queue) -> bool {
+    let view = hub.view.borrow();
+    let has_live_user = queue.sessions().iter().any(|(origin, _)| {
+        let is_running = view.member(peer(origin.node)).is_some_and(|it| it.up && it.boot == origin.boot.0);
+        is_running && queue.is_used_by(origin.node)
+    });
+    let has_old_node = view.members().any(|(_, it)| it.up && it.protocol == 1);
+    queue.counts().consumers > 0 && !has_live_user && !has_old_node
+}
