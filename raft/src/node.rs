@@ -232,7 +232,12 @@ impl Node {
     /// A node that has lost its log needs to know, to tell the groups that it has forgotten from new ones.
     pub async fn groups_known_up_to(&self, last: GroupId) {
         let bound = async {
-            self.core.amend_identity(move |identity| identity.bound_the_loss(last)).await?;
+            let amend = || self.core.amend_identity(move |identity| identity.bound_the_loss(last));
+            once_there_is_room(|| async { Ok(amend().await?) }).await?;
+            // If this node has never given up a log, a folder that looks like one is the operator's.
+            if self.core.identity.lock().forgotten_up_to.is_none() {
+                return Ok(Vec::new());
+            }
             let fs = self.core.fs.clone();
             tokio::task::spawn_blocking(move || damaged_logs(&*fs)).await?
         };
