@@ -58,7 +58,7 @@ impl Cluster {
             let queues = some_of(&stuck, &|id| describe(&self.hub, id));
             return Err(OperatorError::Refused(format!(
                 "that would lose {queues}: a queue moves only while most of its replicas run. Start the missing nodes, \
-                 or delete what cannot be saved"
+                 or use `warren cluster recover-queue`, or delete what cannot be saved"
             )));
         }
         try_join_all(forlorn.into_iter().map(|id| self.change(Command::ForgetQueue(id)))).await?;

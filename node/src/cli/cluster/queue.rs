@@ -46,7 +46,9 @@ pub(in crate::cli) async fn run(Arguments { command, target, output }: Arguments
     let current = status.replicas.iter().filter(|it| matches!(it.state.as_str(), "leader" | "follower")).count();
     output.note("")?;
     output.note(match status.available {
-        false => "It is unavailable until most of its replicas are running.".to_owned(),
+        false => "It is unavailable until most of its replicas are running. If they are lost for good, see \
+                  `warren cluster recover-queue`."
+            .to_owned(),
         true if current < status.wanted => {
             format!("It is under-replicated: {current} of {} are current.", status.wanted)
         }
