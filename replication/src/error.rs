@@ -23,6 +23,13 @@ impl Unavailable {
         };
         Self { subject: subject.to_owned(), cause }
     }
+
+    /// A message to or from the group's leader could not be read.
+    pub(crate) fn unreadable(subject: &str, leader: NodeId, view: &View) -> Self {
+        let name = view.member(leader).map_or_else(|| leader.to_string(), |member| member.name.clone());
+        let cause = format!("this node and its leader, on node {name}, cannot read each other's messages");
+        Self { subject: subject.to_owned(), cause }
+    }
 }
 
 /// Why an operation on a queue failed.

@@ -22,6 +22,7 @@ use crate::queue::{Budget, browse, owners};
 use crate::replies::{self, Replies};
 use crate::roster::Roster;
 use crate::service::member;
+use crate::unreadable::Reported;
 use crate::{Postmaster, Waits, note};
 
 /// How often sessions look at their time-outs. They count in these, so that a pause of this node blames nobody.
@@ -32,6 +33,7 @@ pub(crate) struct Hub {
     pub(crate) origin: Origin,
     pub(crate) view: watch::Receiver<View>,
     pub(crate) codec: Codec,
+    pub(crate) unreadable: Reported,
     pub(crate) queues: Directory,
     /// The queues whose sessions may be waiting for something. The rest need no ticks.
     pub(crate) busy_sessions: Mutex<BTreeSet<QueueId>>,
@@ -60,6 +62,7 @@ impl Hub {
             origin,
             view,
             codec: Codec::default(),
+            unreadable: Reported::default(),
             queues: Directory::new(waits.unload_after),
             busy_sessions,
             roster,

@@ -19,7 +19,7 @@ use warren_machine::NodeId;
 use warren_raft::{GroupId, Note};
 
 use crate::Cluster;
-use crate::codec::Codec;
+use crate::codec::{Codec, Unreadable};
 use crate::hub::Hub;
 use crate::service::{member, peer};
 
@@ -77,7 +77,7 @@ impl<T> Gathered<T> {
 }
 
 type Outcome = Result<Bytes, Unanswered>;
-type Answerer = Arc<dyn Fn(Bytes) -> BoxFuture<'static, Outcome> + Send + Sync>;
+type Answerer = Arc<dyn Fn(&[u8]) -> Result<BoxFuture<'static, Outcome>, Unreadable> + Send + Sync>;
 
 /// What this node can answer, and what it has asked.
 pub(crate) struct Inquiries {
@@ -118,15 +118,15 @@ impl Hub {
         A: Future<Output = Q::Answer> + Send + 'static,
     {
         let codec = self.codec.clone();
-        let answerer = move |question: Bytes| {
-            let answer = decode(&codec, &question).map(&answer);
+        let answerer = move |question: &[u8]| {
+            let answer = answer(codec.decode(question)?);
             let codec = codec.clone();
             let work = async move {
-                let answer = timeout(Q::LIMIT, answer?).await.or(Err(Unanswered::Late))?;
+                let answer = timeout(Q::LIMIT, answer).await.or(Err(Unanswered::Late))?;
                 let answer = encode(&codec, Q::TOPIC, &answer)?;
                 if answer.len() > ANSWER_BYTES_MAX { Err(Unanswered::TooLarge) } else { Ok(answer) }
             };
-            work.boxed()
+            Ok(work.boxed())
         };
         let earlier = self.inquiries.answerers.write().insert(Q::TOPIC, Arc::new(answerer));
         assert!(earlier.is_none(), "two questions have the topic {:?}", Q::TOPIC);
@@ -139,7 +139,10 @@ impl Hub {
     ) -> Result<Q::Answer, Unanswered> {
         let question = encode(&self.codec, Q::TOPIC, question)?;
         let answer = timeout(Q::LIMIT, self.keep_asking(peer(node), Q::TOPIC, question)).await;
-        decode(&self.codec, &answer.or(Err(Unanswered::Late))??)
+        self.codec.decode(&answer.or(Err(Unanswered::Late))??).map_err(|error| {
+            self.report_unreadable(peer(node), Q::TOPIC, &error);
+            Unanswered::NotUnderstood
+        })
     }
 
     pub(crate) async fn ask_all<Q: Question>(self: &Arc<Self>, question: &Q) -> Gathered<Vec<(NodeId, Q::Answer)>> {
@@ -179,25 +182,41 @@ impl Hub {
         let body = note.bodies.pop().unwrap_or_default();
         match self.codec.decode(&note.head) {
             Ok(Word::Question { inquiry, topic }) => {
-                let answerer = self.inquiries.answerers.read().get(topic.as_str()).cloned();
-                match (answerer, self.inquiries.answering.clone().try_acquire_owned()) {
-                    (None, _) => self.conclude(from, inquiry, Err(Unanswered::NotUnderstood)),
-                    (_, Err(_)) => self.conclude(from, inquiry, Err(Unanswered::Busy)),
-                    (Some(answerer), Ok(turn)) => {
-                        let hub = self.clone();
-                        self.node.spawn(async move {
-                            hub.conclude(from, inquiry, answerer(body).await);
-                            drop(turn);
-                        });
-                    }
+                if let Err(reason) = self.begin_answer(from, inquiry, &topic, body) {
+                    self.conclude(from, inquiry, Err(reason));
                 }
             }
             Ok(Word::Answer { inquiry, outcome }) => {
                 let asker = self.inquiries.askers.lock().remove(&inquiry);
                 asker.map(|asker| asker.send(outcome.map(|()| body)));
             }
-            Err(error) => tracing::error!("unreadable note: {error}"),
+            Err(error) => self.report_unreadable(from, "inquiry", &error),
         }
+    }
+
+    fn begin_answer(
+        self: &Arc<Self>,
+        asker: warren_raft::NodeId,
+        inquiry: u64,
+        topic: &str,
+        question: Bytes,
+    ) -> Result<(), Unanswered> {
+        let known = self.inquiries.answerers.read().get_key_value(topic).map(|(&topic, it)| (topic, it.clone()));
+        let (topic, answerer) = known.ok_or(Unanswered::NotUnderstood)?;
+        let turn = self.inquiries.answering.clone().try_acquire_owned().or(Err(Unanswered::Busy))?;
+        let hub = self.clone();
+        self.node.spawn(async move {
+            let outcome = match answerer(&question) {
+                Ok(work) => work.await,
+                Err(error) => {
+                    hub.report_unreadable(asker, topic, &error);
+                    Err(Unanswered::NotUnderstood)
+                }
+            };
+            hub.conclude(asker, inquiry, outcome);
+            drop(turn);
+        });
+        Ok(())
     }
 
     fn conclude(self: &Arc<Self>, asker: warren_raft::NodeId, inquiry: u64, outcome: Outcome) {
@@ -236,8 +255,4 @@ fn encode(codec: &Codec, topic: &str, value: &impl Serialize) -> Outcome {
         tracing::error!("a question or an answer on {topic:?} is not sent: {error}");
         Unanswered::NotUnderstood
     })
-}
-
-fn decode<T: DeserializeOwned>(codec: &Codec, bytes: &[u8]) -> Result<T, Unanswered> {
-    codec.decode(bytes).or(Err(Unanswered::NotUnderstood))
 }

@@ -26,6 +26,7 @@ mod roster;
 mod salvage;
 mod service;
 mod session;
+mod unreadable;
 mod upgrade;
 
 pub use catalog::MemoryStore;

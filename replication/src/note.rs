@@ -7,13 +7,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use warren_machine::queue::Returns;
 use warren_machine::session::{Batch, Progress};
-use warren_machine::{Boot, ConsumerId, DeliveryId};
+use warren_machine::{Boot, ConsumerId, DeliveryId, Version};
 use warren_raft::{NodeId, Note};
 
 use crate::codec::Codec;
+use crate::hub::Hub;
 
-const TO_HOST: u8 = 0;
-const TO_SESSION: u8 = 1;
+/// The first byte of a note's head is one of these, in every format.
+pub(crate) const TO_HOST: u8 = 0;
+pub(crate) const TO_SESSION: u8 = 1;
+/// A leader has had a note from the session that it cannot read. Nothing follows this byte.
+const NOT_UNDERSTOOD: u8 = 2;
 
 /// One attempt of one boot to reach a leader. Later ones compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -88,6 +92,18 @@ pub(crate) fn is_for_host(note: &Note) -> bool {
     note.head.first() == Some(&TO_HOST)
 }
 
-pub(crate) fn read<T: DeserializeOwned>(codec: &Codec, note: &Note) -> Option<T> {
-    codec.decode(note.head.get(1..)?).inspect_err(|error| tracing::error!("unreadable note: {error}")).ok()
+/// Gives `None` if this node cannot read the note, which it reports, or if the sender could not read one of this node's.
+pub(crate) fn read<T: DeserializeOwned>(hub: &Hub, from: NodeId, note: &Note) -> Option<T> {
+    if *note.head == [NOT_UNDERSTOOD] {
+        return None;
+    }
+    let kind = if is_for_host(note) { "note to a leader" } else { "note from a leader" };
+    let head = note.head.get(1..).unwrap_or_default();
+    hub.codec.decode(head).inspect_err(|error| hub.report_unreadable(from, kind, error)).ok()
+}
+
+/// The answer to a note that cannot be read, unless the sender's release is too old to know that answer.
+pub(crate) fn not_understood(hub: &Hub, sender: NodeId) -> Option<Note> {
+    let knows_it = hub.view.borrow().member(sender)?.protocol >= Version::V2.number();
+    knows_it.then(|| Note { head: Bytes::from_static(&[NOT_UNDERSTOOD]), bodies: Vec::new() })
 }

@@ -172,7 +172,10 @@ impl Replies {
     }
 
     pub(crate) fn receive(&self, hub: &Arc<Hub>, from: NodeId, note: &Note) {
-        let Ok(word) = hub.codec.decode(&note.head) else { return };
+        let word = match hub.codec.decode(&note.head) {
+            Ok(word) => word,
+            Err(error) => return hub.report_unreadable(from, "direct reply", &error),
+        };
         let answer = self.0.lock().hear(from, &word, &note.bodies);
         answer.inspect(|answer| answer.send(hub, from, Vec::new()));
     }

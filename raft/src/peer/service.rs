@@ -133,6 +133,7 @@ impl Peer for Service {
 
 async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Request>, replies: mpsc::Sender<Reply>) {
     let mut pending = FuturesUnordered::<BoxFuture<'static, Reply>>::new();
+    let mut has_reported_unknown_kind = false;
     loop {
         let reply = tokio::select! {
             biased;
@@ -142,6 +143,11 @@ async fn serve_link(core: Arc<Core>, from: NodeId, mut requests: Streaming<Reque
                 if let Some(request::Kind::Note(note)) = request.kind {
                     core.owner().receive(from, GroupId(request.group), note);
                     continue;
+                }
+                if request.kind.is_none() && !has_reported_unknown_kind {
+                    has_reported_unknown_kind = true;
+                    let name = core.peers.look(|view| Some(view.member(from)?.name.clone())).unwrap_or_default();
+                    tracing::error!("a request from node {name:?} is of a kind that this release does not know");
                 }
                 let (id, answering) = (request.id, timeout(REPLY_LIMIT, answer(core.clone(), from, request)));
                 let mut answering = answering.map(move |kind| Reply { id, kind: kind.ok().flatten(), watermark: None }).boxed();

@@ -184,7 +184,7 @@ impl<'a, S: Service> Leader<'a, S> {
 
     fn take(&mut self, from: NodeId, note: Note) {
         let current = self.callers.get(&from).map(|caller| caller.round);
-        match note::read(&self.host.hub.codec, &note) {
+        match note::read(&self.host.hub, from, &note) {
             Some(ToHost::Attach { round, received, after_a_break }) if current <= Some(round) => {
                 self.attach(from, round, received, after_a_break);
             }
@@ -196,7 +196,12 @@ impl<'a, S: Service> Leader<'a, S> {
             }
             Some(ToHost::Nudge) => self.backlog.hurry(Instant::now()),
             Some(ToHost::Submit { .. }) if current.is_none() => self.host.redirect(from, self.host.hub.node.id()),
-            _ => {}
+            Some(_) => {}
+            None => {
+                if let Some(answer) = note::not_understood(&self.host.hub, from) {
+                    self.host.hub.send(from, self.host.id, answer);
+                }
+            }
         }
     }
 

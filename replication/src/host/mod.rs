@@ -67,8 +67,9 @@ impl<S: Service> Host<S> {
                 () = self.watch.changed() => return Some(()),
                 note = self.notes.recv() => {
                     let (from, note) = note?;
-                    let asks = match note::read::<ToHost<S::Op>>(&self.hub.codec, &note) {
-                        Some(ToHost::Attach { .. }) => true,
+                    let asks = match note::read::<ToHost<S::Op>>(&self.hub, from, &note) {
+                        // The leader may be able to read what this node cannot, and otherwise says so.
+                        Some(ToHost::Attach { .. }) | None => true,
                         // A session asks this only when the leader that it knows of has left it waiting.
                         Some(ToHost::WhoLeads) => {
                             self.group.doubt_leader();
@@ -76,7 +77,7 @@ impl<S: Service> Host<S> {
                         }
                         // A session stays attached while its queue is unloaded.
                         Some(ToHost::Submit { .. }) => !self.waiting.contains(&from),
-                        Some(ToHost::Nudge) | None => false,
+                        Some(ToHost::Nudge) => false,
                     };
                     if asks {
                         // It stays on the list: it may know better than we do that this leader is gone.

@@ -21,6 +21,9 @@ enum Phase {
     Detached,
     Attaching,
     Attached,
+    /// A note to or from the target could not be read, and would not be if it were sent again. Nothing is sent until
+    /// there is another leader or a new link, as after a restart of the target.
+    Suspended,
 }
 
 pub(super) struct Course {
@@ -52,6 +55,17 @@ impl Course {
         self.phase == Phase::Detached
     }
 
+    pub(super) fn is_suspended(&self) -> bool {
+        self.phase == Phase::Suspended
+    }
+
+    /// A note to or from `node` could not be read.
+    pub(super) fn suspend(&mut self, node: NodeId) {
+        if node == self.target && !self.is_detached() {
+            self.phase = Phase::Suspended;
+        }
+    }
+
     /// Whether the queue has been out of reach for too long to keep consumers waiting.
     pub(super) fn is_stranded(&self) -> bool {
         self.stranded >= PATIENCE
@@ -72,7 +86,7 @@ impl Course {
         if progressed {
             (self.silence, self.silence_max) = (Duration::ZERO, SILENCE_MIN);
         }
-        std::mem::replace(&mut self.phase, Phase::Attached) != Phase::Attached
+        !self.is_suspended() && std::mem::replace(&mut self.phase, Phase::Attached) != Phase::Attached
     }
 
     /// Deliveries have come, so the queue is not out of reach, whatever waits behind them.
@@ -84,7 +98,7 @@ impl Course {
     pub(super) fn redirect(&mut self, from: NodeId, leader: NodeId, view: &View) {
         if view.is_up(leader) && (from == self.target || from == leader) {
             (self.target, self.phase) = (leader, Phase::Detached);
-        } else if from == self.target && self.phase == Phase::Attached {
+        } else if from == self.target && matches!(self.phase, Phase::Attached | Phase::Suspended) {
             self.phase = Phase::Detached;
         }
     }
@@ -92,7 +106,7 @@ impl Course {
     /// `from` has sent deliveries that do not follow on from the last.
     pub(super) fn gap(&mut self, from: NodeId) {
         let will_be_filled = self.phase == Phase::Attaching && self.after_a_break;
-        if from == self.target && !will_be_filled {
+        if from == self.target && !will_be_filled && !self.is_suspended() {
             self.phase = Phase::Detached;
         }
     }
@@ -146,6 +160,20 @@ mod tests {
         assert!(course.heard(false));
         assert_eq!((ticks_until_overdue(&mut course), course.round), (16, 2));
         course.gap(NodeId(1));
+        assert!(course.is_detached());
+    }
+
+    #[test]
+    fn what_cannot_be_read_is_not_sent_again_until_another_node_is_to_lead() {
+        let mut course = Course { phase: Phase::Attached, ..Course::new(NodeId(1)) };
+        course.suspend(NodeId(2));
+        assert!(course.is_attached());
+        course.suspend(NodeId(1));
+        course.gap(NodeId(1));
+        assert!(!course.heard(true));
+        assert!((0..1000).all(|_| !course.tick(true, true, true)));
+        assert!(course.is_suspended() && course.is_stranded());
+        course.redirect(NodeId(1), NodeId(2), &View::default());
         assert!(course.is_detached());
     }
 }

@@ -36,6 +36,7 @@ const PENDING_MAX: usize = 10_000;
 
 const FULL: u8 = 1;
 const SHORT: u8 = 2;
+const SUSPENDED: u8 = 4;
 
 pub(crate) struct Destination {
     pub(crate) group: GroupId,
@@ -66,8 +67,9 @@ pub(crate) struct Session<Op, Outcome> {
     pub(crate) hub: Arc<Hub>,
     pub(crate) to: Destination,
     state: Mutex<State<Op, Outcome>>,
-    /// `FULL` and `SHORT`, where publishers can read them without the lock.
+    /// `FULL`, `SHORT` and `SUSPENDED`, where publishers can read them without the lock.
     obstacles: AtomicU8,
+    /// Notified when an obstacle goes, and when `SUSPENDED` comes.
     eased: Notify,
 }
 
@@ -126,7 +128,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     ) -> (bool, impl Future<Output = Result<Reply<Outcome>, Unavailable>> + use<Op, Outcome>) {
         let (caller, outcome) = oneshot::channel();
         let accepted = self.with_state(|state| {
-            if state.outbox.len() >= PENDING_MAX && !self.has_quorum() {
+            if state.course.is_suspended() || (state.outbox.len() >= PENDING_MAX && !self.has_quorum()) {
                 return false;
             }
             let number = self.submit(state, op, Vec::new(), Some(Waiter::Caller(caller)));
@@ -182,7 +184,11 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         outcome: Option<oneshot::Receiver<Option<Outcome>>>,
     ) -> Result<Reply<Outcome>, Unavailable> {
         let outcome = outcome.ok_or_else(|| self.unavailable())?;
-        let answered = patiently(outcome).await.map_err(|_| self.unavailable())?;
+        let answered = tokio::select! {
+            biased;
+            answered = patiently(outcome) => answered.map_err(|_| self.unavailable())?,
+            () = self.until(|obstacles| obstacles & SUSPENDED != 0) => return Err(self.unavailable()),
+        };
         self.fail_if_recovered(answered.map_or(Reply::Gone, Reply::Applied))
     }
 
@@ -195,6 +201,10 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) fn unavailable(&self) -> Unavailable {
+        if self.obstacles.load(Ordering::Acquire) & SUSPENDED != 0 {
+            let leader = self.leader();
+            return Unavailable::unreadable(&self.to.name, leader, &self.hub.view.borrow());
+        }
         Unavailable::new(&self.to.name, &self.to.replicas(), &self.hub.view.borrow())
     }
 
@@ -218,18 +228,18 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) async fn room(&self) {
-        self.clear_of(FULL | SHORT).await;
+        self.until(|obstacles| obstacles == 0).await;
     }
 
     /// Waits for room in the window, whatever the alarms say.
     pub(crate) async fn window(&self) {
-        self.clear_of(FULL).await;
+        self.until(|obstacles| obstacles & FULL == 0).await;
     }
 
-    async fn clear_of(&self, obstacles: u8) {
+    async fn until(&self, condition: impl Fn(u8) -> bool) {
         loop {
             let eased = self.eased.notified();
-            if self.obstacles.load(Ordering::Acquire) & obstacles == 0 {
+            if condition(self.obstacles.load(Ordering::Acquire)) {
                 return;
             }
             eased.await;
@@ -237,7 +247,10 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) fn receive(&self, from: NodeId, note: Note) {
-        let Some(head) = note::read::<ToSession<Outcome>>(&self.hub.codec, &note) else { return };
+        let Some(head) = note::read::<ToSession<Outcome>>(&self.hub, from, &note) else {
+            // The operations stay pending, so none is skipped or confirmed.
+            return self.with_state(|state| state.course.suspend(from));
+        };
         self.with_state(|state| match head {
             ToSession::Redirect(leader) => state.course.redirect(from, leader, &self.hub.view.borrow()),
             ToSession::Report { round, report } if round == self.round(state) && !state.course.is_detached() => {
@@ -322,8 +335,11 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             self.send_attach(state);
         }
         let full = if state.outbox.bytes() >= WINDOW_BYTES { FULL } else { 0 };
-        let obstacles = full | if !state.gone && self.is_short() { SHORT } else { 0 };
-        if self.obstacles.swap(obstacles, Ordering::AcqRel) & !obstacles != 0 {
+        let short = if !state.gone && self.is_short() { SHORT } else { 0 };
+        let suspended = if !state.gone && state.course.is_suspended() { SUSPENDED } else { 0 };
+        let obstacles = full | short | suspended;
+        let before = self.obstacles.swap(obstacles, Ordering::AcqRel);
+        if before & !obstacles != 0 || suspended & !before != 0 {
             self.eased.notify_waiters();
         }
         result
