@@ -4,8 +4,12 @@ LONG_TEST = cargo test --workspace --features faults,soak --profile $(PROFILE) -
 TEST_CRATES = --exclude warren-cluster-tests --exclude warren-sim --exclude warren-fuzz
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
+# The commit of the last release, and where it is built.
+RELEASE = 423ef0d
+RELEASE_DIR = $(abspath $(TARGET))/release-$(RELEASE)
+RELEASED_WARREN = $(RELEASE_DIR)/$(PROFILE:dev=debug)/warren
 
-.PHONY: help fmt lint check bless cluster-test sim faults soak interop fuzz ui-lint ui-test
+.PHONY: help fmt lint check bless cluster-test upgrade-test sim faults soak interop fuzz ui-lint ui-test
 .PHONY: static package package-test deb deb-test compose-test deploy-test bench bench-time demo
 
 help: ## List these chores
@@ -27,6 +31,19 @@ bless: ## Rewrite the snapshots in tests; read the diff afterwards
 
 cluster-test: ## Kill, freeze and restart real nodes under real clients
 	cargo test --package warren-cluster-tests
+
+upgrade-test: $(RELEASED_WARREN) ## Upgrade a cluster of the last release under load; needs the git history
+	RELEASED_WARREN=$< cargo test --workspace --features upgrade --profile $(PROFILE) --test upgrade -- --nocapture --test-threads 1
+	cargo test --workspace --features upgrade --profile $(PROFILE) --test cluster formats::
+
+# The release shares this build's dependencies. Its own crates would share file names with this build's too, and pass for
+# them, but cargo names them apart when they are compiled through a wrapper.
+$(RELEASED_WARREN):
+	mkdir -p $(RELEASE_DIR)/source
+	git archive --output $(RELEASE_DIR)/source.tar $(RELEASE)
+	tar -xf $(RELEASE_DIR)/source.tar -C $(RELEASE_DIR)/source
+	RUSTC_WORKSPACE_WRAPPER=env CARGO_BUILD_BUILD_DIR=$(abspath $(TARGET)) CARGO_INCREMENTAL=0 cargo build --locked --workspace \
+		--bin warren --profile $(PROFILE) --manifest-path $(RELEASE_DIR)/source/Cargo.toml --target-dir $(RELEASE_DIR)
 
 sim: PROFILE = dev
 sim: ## Simulate clusters under faults; SEED=7 replays one seed, and SEED=1-99 PROFILE=sim tries many

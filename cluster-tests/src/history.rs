@@ -16,7 +16,7 @@ pub struct History {
     pub(crate) errors: Vec<String>,
     /// How often a roaming client had to move on.
     pub lost_connections: u64,
-    /// The longest wait between two deliveries on one connection. It is there to be reported, never checked.
+    /// The longest wait between two deliveries on one connection. It says little unless the nodes are optimized.
     pub longest_pause: Duration,
 }
 

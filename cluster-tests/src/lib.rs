@@ -6,6 +6,7 @@
 mod api;
 mod client;
 mod cluster;
+mod definitions;
 mod history;
 mod load;
 mod node;
@@ -17,6 +18,7 @@ mod wait;
 pub use api::Api;
 pub use client::{Client, Inbox, Received, refusal, text, with_delay, with_ttl};
 pub use cluster::Cluster;
+pub use definitions::{definitions, expect_definitions};
 pub use history::{History, Violation};
 pub use load::Load;
 pub use node::Node;

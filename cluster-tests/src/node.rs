@@ -1,5 +1,6 @@
 //! One node, through all its restarts.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
@@ -47,6 +48,19 @@ impl Node {
     pub fn rename(&mut self, name: &str) {
         self.command.env("WARREN_NAME", name);
         name.clone_into(&mut self.name);
+    }
+
+    /// From its next start on, it runs this program, with the same arguments and environment.
+    pub fn set_program(&mut self, program: impl AsRef<OsStr>) {
+        let mut command = Command::new(program);
+        command.args(self.command.get_args());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        self.command = command;
     }
 
     /// From its next start on, it has the secret, listens for peers on `own`, and lists those on these ports.

@@ -1,7 +1,7 @@
 //! Data that a release has stored opens, whole, in every later one.
 //!
 //! `fixtures/format-N` is a data directory written in format N. Once N is released, its fixture never changes. To make
-//! the fixture of a new format, add its number to `FORMATS` and run this test with `WRITE_FIXTURE=1`.
+//! the fixture of a format that is about to be released, add its number to `FORMATS` and run this test with `WRITE_FIXTURE=1`.
 
 use std::path::Path;
 use std::{env, fs};
@@ -9,9 +9,9 @@ use std::{env, fs};
 use lapin::options::{BasicGetOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, ExchangeKind};
-use serde_json::{Value, json};
 use tempfile::TempDir;
-use warren_cluster_tests::{Client, Node, Ports, eventually, warren};
+use warren_cluster_tests::{Client, Cluster, Node, Ports, definitions, eventually, expect_definitions, warren};
+use warren_raft::FORMAT_VERSION;
 
 use crate::all;
 
@@ -41,37 +41,6 @@ async fn get(client: &Client, queue: &str) -> Option<String> {
 fn keyed(priority: u8, key: &str) -> BasicProperties {
     let headers = table(&[("x-deduplication-header", AMQPValue::LongString(key.into()))]);
     BasicProperties::default().with_priority(priority).with_headers(headers)
-}
-
-/// One of every record that only an operator can make.
-fn definitions(vhost: &str) -> Value {
-    json!({
-        "vhosts": [{ "name": vhost, "metadata": { "description": "a shop", "default_queue_type": "quorum" } }],
-        "users": [{ "name": vhost, "password": "secret", "tags": ["policymaker"], "limits": { "max-channels": 7 } }],
-        "permissions": [{ "user": vhost, "vhost": vhost, "configure": "^a", "write": "^b", "read": "^c" }],
-        "topic_permissions": [{ "user": vhost, "vhost": vhost, "exchange": "amq.topic", "write": "^d", "read": "^e" }],
-        "policies": [{ "vhost": vhost, "name": "short", "pattern": "", "definition": { "max-length": 5 } }],
-        "parameters": [{ "vhost": vhost, "component": "vhost-limits", "name": "limits", "value": { "max-queues": 9 } }],
-        "global_parameters": [{ "name": vhost, "value": [1, "two"] }],
-        "queues": [{ "vhost": vhost, "name": "capped", "durable": true }],
-    })
-}
-
-async fn expect_definitions(node: &Node, vhost: &str) {
-    let own = node.api().as_user(vhost, "secret");
-    assert_eq!(own.get("whoami").await["tags"], json!(["policymaker"]));
-    assert_eq!(own.get(&format!("queues/{vhost}/capped")).await["effective_policy_definition"]["max-length"], 5);
-    let stored = [
-        ("vhosts/NAME", "/description", json!("a shop")),
-        ("users/NAME", "/limits/max-channels", json!(7)),
-        ("permissions/NAME/NAME", "/read", json!("^c")),
-        ("topic-permissions/NAME/NAME", "/0/write", json!("^d")),
-        ("vhost-limits/NAME", "/0/value/max-queues", json!(9)),
-        ("global-parameters/NAME", "/value", json!([1, "two"])),
-    ];
-    for (path, field, expected) in stored {
-        assert_eq!(node.api().get(&path.replace("NAME", vhost)).await.pointer(field), Some(&expected), "{path}");
-    }
 }
 
 /// Writes enough entries to make a checkpoint worth while, in the catalog (group 0) and in both queues.
@@ -139,6 +108,7 @@ async fn verify(node: &mut Node) {
     assert!(String::from_utf8(report.stdout).unwrap().contains("\"later\" in vhost \"/\": 1 intact"));
     node.command.env("WARREN_LOG_LEVEL", "debug");
     node.start().await;
+    assert_eq!(node.api().get("cluster").await["version"], FORMAT_VERSION);
     assert_eq!(node.api().get("queues/%2F/features").await["messages"], 2);
     assert!(node.metric("warren_replicas_loaded").await <= 1, "only `orders` was loaded when the node stopped");
     checkpoint(node).await;
@@ -189,4 +159,28 @@ async fn the_fixture_of_every_format_opens_and_is_compacted_and_stays_whole() {
         copy(&fixture, data.path(), false);
         verify(&mut Node::new(0, &ports, data.path())).await;
     }
+}
+
+#[tokio::test]
+async fn what_this_build_stores_opens_and_stays_whole() {
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
+    fill(&mut Node::new(0, &ports, data.path())).await;
+    verify(&mut Node::new(0, &ports, data.path())).await;
+}
+
+#[tokio::test]
+async fn a_new_cluster_has_the_latest_version_before_its_first_client() {
+    let mut cluster = Cluster::prepare().await;
+    for node in &mut cluster.nodes {
+        node.spawn();
+    }
+    for node in &mut cluster.nodes {
+        node.await_health(200).await;
+        let status = node.api().get("cluster").await;
+        assert_eq!(status["version"], FORMAT_VERSION);
+        assert!(status["nodes"].as_array().unwrap().iter().all(|node| node["version"] == FORMAT_VERSION), "{status}");
+    }
+    let shown = cluster[0].run("cluster status").await;
+    assert!(shown.contains(&format!("The cluster is at version {FORMAT_VERSION}.")), "{shown}");
 }
