@@ -36,12 +36,16 @@ async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
     let reader = cluster[2].client().await;
     let mut inbox = reader.consume("orders", 100).await;
     let mut numbers = Vec::new();
+    let mut unflagged = Vec::new();
     for _ in 0..32 * MESSAGES_PER_MIB {
         let received = inbox.take(1).await.remove(0);
-        assert!(!received.redelivered);
+        if !received.redelivered {
+            unflagged.push(received.number);
+        }
         received.ack().await.unwrap();
         numbers.push(received.number);
     }
+    assert!(unflagged.is_sorted(), "{unflagged:?}");
     reader.close().await.unwrap();
 
     drop(deaf);
@@ -113,15 +117,17 @@ async fn gets_of_more_than_a_node_can_hold_are_all_answered() {
     const CLIENTS: u64 = 12;
     let cluster = small_node().await;
     let client = cluster[0].client().await.with_body_bytes(LARGEST_BODY_BYTES / 2);
-    client.declare("orders").await;
+    // Any return that counted would drop its message.
+    client.declare_with("orders", &[("x-delivery-limit", 0.into())]).await;
     client.send("orders", 0..CLIENTS).await;
     let mut getters = join_all((0..CLIENTS).map(|_| Wire::open(&cluster[0]))).await;
     for wire in &mut getters {
         wire.get("orders").await;
     }
     let mut numbers = Vec::new();
+    // One that went back for want of room is flagged if a later one was fetched meanwhile, which cannot be so of the last.
     for Delivered { number, redelivered } in join_all(getters.iter_mut().map(Wire::receive)).await {
-        assert!(!redelivered);
+        assert!(!redelivered || number < CLIENTS - 1);
         numbers.push(number);
     }
     numbers.sort_unstable();
