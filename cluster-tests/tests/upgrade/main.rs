@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod contents;
+mod outages;
 
 use std::env;
 use std::ffi::OsString;
