@@ -91,14 +91,15 @@ impl Node {
         loop {
             let node = Self::assemble_once(settings.clone(), sizes).await?;
             // Each member that can tell of a restore gets to, before any group here answers another.
-            if let Some(gateway) = &node.gateway {
-                gateway.greet_members(&node.core.peers).await;
+            if let Some(gateway) = &node.gateway
+                && !node.stored_groups().is_empty()
+            {
+                gateway.hear_from_members(&node.core.peers).await;
             }
-            let restores = &node.core.restores;
-            if !restores.is_halted() {
+            if !node.core.restores.is_halted() {
                 return Ok(node);
             }
-            once_there_is_room(|| async { Ok(restores.store().await?) }).await?;
+            once_there_is_room(|| async { Ok(restore::store_for_next_boot(&node.core).await?) }).await?;
         }
     }
 

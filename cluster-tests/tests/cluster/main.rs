@@ -30,6 +30,7 @@ mod quorum;
 mod reconnects;
 mod recovering;
 mod resending;
+mod restores;
 mod stalls;
 mod start_up;
 mod surroundings;

@@ -35,10 +35,9 @@ pub(super) async fn replace(seat: &Arc<Seat>) -> Option<()> {
     rejoin_as(seat, successor).await.then_some(())
 }
 
-/// Asks the group to take in a new name for this node, and tells whether an empty replica now runs under it.
+/// Puts an empty replica in place of this one if the group takes its name in, and tells whether it has.
 pub(super) async fn rejoin_as(seat: &Arc<Seat>, successor: ReplicaId) -> bool {
-    let answer = ask_all(seat, Rejoin { incarnation: successor.incarnation, blank: true }).await;
-    if !answer.is_some_and(|answer| answer.member) {
+    if !is_taken_in(seat, successor).await {
         return false;
     }
     seat.stop_replica().await;
@@ -54,6 +53,12 @@ pub(super) async fn rejoin_as(seat: &Arc<Seat>, successor: ReplicaId) -> bool {
     // The new name has nothing to make up for.
     state.log_floor = None;
     true
+}
+
+/// Asks the group to take in a new name for this node, and tells whether it has.
+pub(super) async fn is_taken_in(seat: &Seat, successor: ReplicaId) -> bool {
+    let answer = ask_all(seat, Rejoin { incarnation: successor.incarnation, blank: true }).await;
+    answer.is_some_and(|answer| answer.member)
 }
 
 /// Asks to be taken in, unless the entries applied here show that the replica is in for the present aim.

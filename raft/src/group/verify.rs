@@ -20,10 +20,13 @@ use super::poll::{self, LogSummary};
 use super::types::{LogId, Vote};
 use super::{Condition, Replica, Seat, rebuild};
 use crate::log::record::{Birth, Change, Members};
-use crate::{NodeId, ReplicaId};
+use crate::{GroupId, NodeId, ReplicaId};
 
 /// How long a replica waits for all voters before it asks to be rebuilt, which copies every body.
 const REBUILD_AFTER: Duration = Duration::from_secs(3);
+
+/// How long a node that has just started waits for links with all members before it goes by those that it has.
+const LINK_LIMIT: Duration = Duration::from_millis(500);
 
 /// What a restored replica has to come up to.
 #[derive(Debug, PartialEq)]
@@ -32,65 +35,101 @@ struct Target {
     last: Option<LogId>,
     /// The name that the group has for this node, if the replica has to start afresh under it.
     rename: Option<ReplicaId>,
+    /// The last entry of a replica that leads though its log is not the best. If it can still commit, the better log
+    /// was written by restored nodes, which took themselves for a majority by an old list of members.
+    outranked_leader: Option<LogId>,
 }
 
 /// `None` until the answers, which include this node's own, are sure to cover all that it has lost.
 fn target(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]) -> Option<Target> {
-    let best = answers.values().max_by_key(|answer| answer.last)?;
-    // A voter that has no replica shows that the group may have moved on to nodes that this log does not list.
+    // A learner's log may be the longest, but nobody could be elected to pass it on.
+    let is_electable = |answer: &LogSummary| answer.replica.is_some_and(|replica| answer.members.votes(replica));
+    let best = answers.values().max_by_key(|answer| (is_electable(answer), answer.last))?;
+    // The group may have moved on to nodes that this log does not list, if a voter has left it or none other was needed.
     let has_shown_its_log = |voter: ReplicaId| answers.get(&voter.node).is_some_and(|it| it.replica == Some(voter));
     let others: Vec<_> = best.members.voters().filter(|voter| voter.node != me).collect();
-    let all_voters_have_answered = best.last.is_some() && others.into_iter().all(has_shown_its_log);
+    let all_voters_have_answered = !others.is_empty() && others.into_iter().all(has_shown_its_log);
     if !all_voters_have_answered && !cluster.iter().all(|node| answers.contains_key(node)) {
         return None;
     }
     let own = &answers[&me];
     let is_blank = own.vote.is_none() && own.last.is_none();
     let replaces_own = |&name: &ReplicaId| Some(name) > own.replica || (is_blank && Some(name) != own.replica);
+    let leaders = answers.values().filter(|answer| answer.leads);
+    // Within one leadership, a follower that answers later can be ahead of what the leader had when it answered.
+    let is_outranked = |last: LogId| best.last.is_some_and(|best| best.leader_id > last.leader_id);
     Some(Target {
         vote: answers.values().filter_map(|answer| answer.vote).max_by_key(|vote| (vote.leader_id, vote.committed)),
         last: best.last,
         rename: best.members.on(me).filter(replaces_own),
+        outranked_leader: leaders.filter_map(|leader| leader.last).find(|&last| is_outranked(last)),
     })
 }
 
 /// Takes one step towards a verified replica. `since` is when the first was taken.
 pub(super) async fn advance(seat: &Arc<Seat>, since: Instant) {
     let is_silent = seat.condition() == Condition::Restored;
+    if is_silent && !is_its_turn(seat, since) {
+        return;
+    }
     if !is_silent && finish_if_caught_up(seat).await {
         return;
     }
     // The first round loads nothing elsewhere, since an idle group has usually not changed.
-    match find_target(seat, Poll { needs_leader: !is_silent }).await {
-        Some(target) if is_silent || target.rename.is_some() => resume(seat, target).await,
-        // The entry that it waits for may have been lost since, with a leader that had not synced it.
-        Some(target) => {
-            let mut state = seat.state.lock();
-            state.log_floor = state.log_floor.min(target.last);
-        }
-        None if is_silent && since.elapsed() >= REBUILD_AFTER => {
+    let Some(target) = find_target(seat, Poll { needs_leader: !is_silent }).await else {
+        if is_silent && since.elapsed() >= REBUILD_AFTER {
             rebuild::rejoin_as(seat, seat.core.new_incarnation()).await;
         }
-        None => {}
+        return;
+    };
+    if let Some(leaders_last) = target.outranked_leader
+        && yield_to_leader(seat, leaders_last).await
+    {
+        return;
+    }
+    if is_silent || target.rename.is_some() {
+        resume(seat, target).await;
+    } else {
+        // The entry that it waits for may have been lost since, with a leader that had not synced it.
+        let mut state = seat.state.lock();
+        state.log_floor = state.log_floor.min(target.last);
+    }
+}
+
+/// The root group goes first: if it has diverged, no other replica here can be trusted.
+fn is_its_turn(seat: &Seat, since: Instant) -> bool {
+    let core = &seat.core;
+    if seat.group == GroupId::ROOT {
+        since.elapsed() >= LINK_LIMIT || core.peers.look(|view| view.members().all(|(_, member)| member.up))
+    } else {
+        !core.restores.is_unverified(GroupId::ROOT)
     }
 }
 
 async fn find_target(seat: &Seat, poll: Poll) -> Option<Target> {
     let core = &seat.core;
     let cluster = core.peers.members();
-    let mut answers = BTreeMap::from([(core.id, LogSummary::of(core, seat.group))]);
-    let mut coming = std::pin::pin!(poll::ask(seat, &cluster, poll));
-    loop {
-        if let Some(target) = target(core.id, &answers, &cluster) {
-            return Some(target);
-        }
-        let (node, answer) = coming.next().await?;
-        answers.insert(node, answer);
+    let mut answers: BTreeMap<_, _> = poll::ask(seat, &cluster, poll).collect().await;
+    answers.insert(core.id, LogSummary::of(core, seat.group));
+    target(core.id, &answers, &cluster)
+}
+
+/// Gives this replica up if the leader proves that it has a majority without it, and tells whether it has.
+async fn yield_to_leader(seat: &Arc<Seat>, leaders_last: LogId) -> bool {
+    let successor = seat.core.new_incarnation();
+    let has_diverged = LogSummary::of(&seat.core, seat.group).last > Some(leaders_last);
+    if seat.group != GroupId::ROOT || !has_diverged {
+        return rebuild::rejoin_as(seat, successor).await;
     }
+    let is_proven = rebuild::is_taken_in(seat, successor).await;
+    if is_proven {
+        seat.core.restores.halt_as_diverged();
+    }
+    is_proven
 }
 
 /// Lets the replica follow a leader again.
-async fn resume(seat: &Arc<Seat>, Target { vote, last, rename }: Target) {
+async fn resume(seat: &Arc<Seat>, Target { vote, last, rename, .. }: Target) {
     let log = &seat.core.log;
     let own_vote = LogSummary::of(&seat.core, seat.group).vote;
     seat.state.lock().log_floor = last;
@@ -169,7 +208,10 @@ mod tests {
         let answers = [log(voters[0], 1, 10, voters), log(voters[1], 1, 30, voters), log(voters[2], 2, 20, voters)];
         assert_eq!(decide(&answers[..2]), None);
         let best = &answers[2].1;
-        assert_eq!(decide(&answers), Some(Target { vote: best.vote, last: best.last, rename: None }));
+        assert_eq!(
+            decide(&answers),
+            Some(Target { vote: best.vote, last: best.last, rename: None, outranked_leader: None })
+        );
     }
 
     #[test]
@@ -184,6 +226,14 @@ mod tests {
         ];
         assert_eq!(decide(&answers[..3]), None);
         assert_eq!(decide(&answers).unwrap().rename, Some(after[0]));
+    }
+
+    #[test]
+    fn it_does_not_wait_for_entries_that_only_a_learner_has() {
+        let voters = [name(1, 0), name(2, 0), name(3, 0)];
+        let mut answers = voters.map(|voter| log(voter, 1, 10, voters)).to_vec();
+        answers.push(log(name(4, 0), 1, 20, voters));
+        assert_eq!(decide(&answers).unwrap().last, answers[0].1.last);
     }
 
     #[test]

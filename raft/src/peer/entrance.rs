@@ -19,7 +19,7 @@ use crate::identity::Belonging;
 const POLL: Duration = Duration::from_millis(20);
 /// The members of a cluster keep calling the address of one that they miss. A node that has been wiped hears from them
 /// in this time, even if it lists none of them.
-const LISTEN_FIRST: Duration = Duration::from_millis(700);
+pub(super) const LISTEN_FIRST: Duration = Duration::from_millis(700);
 /// Nodes start at about the same time. A longer wait is worth a line in the log.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A member that has answered for this long is no former self of this node that the others have yet to miss.

@@ -18,11 +18,12 @@ use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::peer_server::PeerServer;
 use warren_proto::peer::{Badge, Hello};
 
+use super::entrance::LISTEN_FIRST;
 use super::service::Service;
 use super::{Greeting, Keys, Network, Peers, Socket, dialer, scout};
 use crate::identity::Identity;
 use crate::restore::RestoreDetector;
-use crate::roster::Card;
+use crate::roster::{Card, Roster};
 use crate::shared::{Core, Tasks};
 use crate::{NodeId, Peering};
 
@@ -59,6 +60,8 @@ pub(crate) struct Gateway {
     hello: Mutex<Hello>,
     core: OnceLock<Weak<Core>>,
     restores: Arc<RestoreDetector>,
+    /// What members have said of the cluster before there was a core.
+    early_roster: Mutex<Roster>,
     /// Where this node has met members of a cluster while it had none.
     pub(super) met: Mutex<BTreeSet<SocketAddr>>,
     /// What has been logged since the last link was made, so that a lasting fault takes one line.
@@ -78,8 +81,18 @@ impl Gateway {
         let card = Card { address: network.address().ok(), ..card.clone() }.write(identity.node);
         let hello = Mutex::new(Hello { card: Some(card), ..Hello::default() });
         let (core, met, complaints) = Default::default();
-        let gateway =
-            Arc::new(Self { network, keys, peers, expect, hello, core, restores: restores.clone(), met, complaints });
+        let gateway = Arc::new(Self {
+            network,
+            keys,
+            peers,
+            expect,
+            hello,
+            core,
+            restores: restores.clone(),
+            early_roster: Mutex::new(identity.roster.clone()),
+            met,
+            complaints,
+        });
         gateway.declare(identity);
         tasks.spawn(gateway.clone().listen(tasks.clone()));
         gateway
@@ -177,17 +190,16 @@ impl Gateway {
     pub(super) fn hear(&self, hello: Hello, address: SocketAddr) -> Option<Greeting> {
         let theirs = self.read_hello(&hello, address).map_err(|refusal| self.complain(&refusal)).ok()?;
         let ours = self.hello.lock().cluster;
-        if ours.is_some() && ours == theirs.cluster {
-            self.restores.check(&hello);
-        }
-        if self.restores.is_halted() {
-            return None;
-        }
         match (ours, theirs.cluster, self.core()) {
             (None, Some(_), _) if self.met.lock().len() < MEMORIES_MAX => _ = self.met.lock().insert(address),
             (Some(ours), Some(cluster), Some(core)) if cluster == ours => {
                 core.peers.meet(&theirs);
+                self.restores.check(&hello);
                 core.peers.learn_clocks(theirs.node, hello.clocks, CONNECT_LIMIT);
+            }
+            (Some(ours), Some(cluster), None) if cluster == ours => {
+                self.early_roster.lock().merge(&theirs.roster);
+                self.restores.check(&hello);
             }
             (Some(_), Some(_), Some(_)) => {
                 let name = &theirs.card.name;
@@ -195,7 +207,7 @@ impl Gateway {
             }
             _ => {}
         }
-        Some(theirs)
+        if self.restores.is_halted() { None } else { Some(theirs) }
     }
 
     /// The addresses that `host:port` stands for just now, which may be none.
@@ -203,14 +215,19 @@ impl Gateway {
         timeout(CONNECT_LIMIT, self.network.resolve(peer)).await.into_iter().flatten().flatten().collect()
     }
 
-    /// Greets each other member once, where it last answered.
-    pub(crate) async fn greet_members(&self, peers: &Peers) {
+    /// Hears from every member that can be reached, in case one knows of a later state of this node's disk.
+    pub(crate) async fn hear_from_members(&self, peers: &Peers) {
         let addresses: Vec<_> = peers.look(|view| {
             let others = view.members().filter(|&(node, _)| node != peers.me);
             others.filter_map(|(_, member)| member.address).collect()
         });
+        if addresses.is_empty() {
+            // It may be a copy from before others joined. They keep calling the address of a member that they miss.
+            sleep(LISTEN_FIRST).await;
+        }
         let greetings = join_all(addresses.into_iter().map(|address| self.greet(address)));
         let _ = timeout(FIRST_GREETING_LIMIT, greetings).await;
+        peers.revise(|roster| roster.merge(&self.early_roster.lock()));
     }
 
     /// Connects to an address and exchanges hellos.

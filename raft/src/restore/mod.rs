@@ -238,10 +238,17 @@ pub(crate) async fn keep_stored(core: Arc<Core>) {
         }
     }
     // If this fails, the next boot is told the same again.
-    if let Err(error) = detector.store().await {
+    if let Err(error) = store_for_next_boot(&core).await {
         tracing::warn!("cannot store the history: {error}");
     }
     core.fuse.restart("its data directory has to be compared with the other nodes'");
+}
+
+/// Stores what a halted node has learnt: that it was restored, and who the members are now.
+pub(crate) async fn store_for_next_boot(core: &Arc<Core>) -> io::Result<()> {
+    let roster = core.peers.rosters().borrow().clone();
+    core.amend_identity(move |identity| identity.roster = roster).await?;
+    core.restores.store().await
 }
 
 impl Node {

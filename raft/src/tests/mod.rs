@@ -133,9 +133,16 @@ fn new_port() -> std::net::TcpListener {
 
 impl Trio {
     async fn new() -> Self {
+        Self::of(3).await
+    }
+
+    async fn of(founders: usize) -> Self {
         let (seats, kept, cuts) = Default::default();
         let mut trio = Self { seats, dice: StdRng::seed_from_u64(1), kept, cuts };
-        let founders = [(); 3].map(|()| trio.add(&[0, 1, 2]));
+        let founders: Vec<_> = (0..founders).collect();
+        for _ in &founders {
+            trio.add(&founders);
+        }
         trio.start(&founders).await;
         trio
     }

@@ -43,6 +43,19 @@ impl Trio {
         eventually("verified replicas", async || !self.node(number).core().restores.is_verifying()).await;
     }
 
+    /// Grants all restarts, until something has happened and no node has anything left to verify.
+    async fn await_recovery(&mut self, has_happened: impl Fn(&Self) -> bool) {
+        eventually("a recovery", async || {
+            for number in 0..self.seats.len() {
+                if self.node(number).core().restores.is_halted() {
+                    self.grant_restart(number).await;
+                }
+            }
+            has_happened(self) && self.all_running().all(|it| !it.node.core().restores.is_verifying())
+        })
+        .await;
+    }
+
     /// Restarts a node that has asked for that, as the program does.
     async fn grant_restart(&mut self, number: usize) {
         let cause = timeout(Duration::from_mins(1), self.node(number).fuse().blown()).await.unwrap();
@@ -196,17 +209,40 @@ async fn what_a_restored_majority_has_committed_outranks_a_newer_copy_that_comes
         }
         trio.start(&[2]).await;
         let is_rebuilt = |trio: &Trio| trio.seats[2].fs.list().unwrap().iter().any(|it| it.starts_with("diverged-"));
-        let has_settled = async |trio: &mut Trio| {
-            for number in 0..3 {
-                if trio.node(number).core().restores.is_halted() {
-                    trio.grant_restart(number).await;
-                }
-            }
-            is_rebuilt(trio) && trio.all_running().all(|it| !it.node.core().restores.is_verifying())
-        };
-        eventually("a rebuild", async || has_settled(&mut trio).await).await;
+        trio.await_recovery(is_rebuilt).await;
         trio.write(1, 0).await;
         for number in 0..3 {
+            trio.expect_whole(number).await;
+        }
+    }
+}
+
+/// Its copy makes it the only voter, so nothing but the others can keep it from going on alone.
+#[tokio::test]
+async fn a_copy_from_before_the_cluster_grew_overrules_nobody() {
+    for is_cut_off in [false, true] {
+        let mut trio = Trio::of(1).await;
+        trio.write(1, 0).await;
+        let backup = trio.back_up(0);
+        let all = [0, trio.join().await, trio.join().await];
+        trio.await_move(1, &all.map(|number| trio.id(number)), &all).await;
+        eventually("three voters", async || trio.node(1).view().borrow().voters().count() == 3).await;
+        trio.write(2, 0).await;
+        trio.exchange_watermarks().await;
+        trio.restore(0, backup);
+        trio.write(2, 0).await;
+        trio.root_leader().await;
+        if is_cut_off {
+            trio.isolate(0);
+            trio.start(&[0]).await;
+            eventually("a lead of its own", async || trio.running(0).root.lead().is_some()).await;
+            trio.heal();
+        } else {
+            trio.start(&[0]).await;
+            assert!(trio.node(0).is_unverified(GROUP));
+        }
+        trio.await_recovery(|trio| trio.node(0).core().restores.has_seen_a_restore()).await;
+        for number in all {
             trio.expect_whole(number).await;
         }
     }

@@ -58,6 +58,12 @@ impl Picture {
         let mut findings = Findings::default();
         let running_voters = self.catalog.nodes.iter().filter(|&&node| self.sites.is_up(node)).count();
         findings.catalog_is_current = self.examine(&self.catalog, &soon, &mut findings) >= Some(running_voters);
+        if !self.sites.has_quorum(&self.catalog.nodes) {
+            // This node may not know of every queue, so it can vouch for nobody.
+            for &learner in self.members.keys().filter(|node| !self.catalog.nodes.contains(node)) {
+                findings.duties.entry(learner).or_default().needed_by.push(self.catalog.id);
+            }
+        }
         self.groups.iter().for_each(|group| self.examine_queue(group, &soon, &mut findings));
 
         let mut nodes: Vec<_> = self.members.iter().map(|(&id, it)| self.member(id, it, &findings, describe)).collect();
@@ -110,6 +116,13 @@ impl Picture {
         troubles
     }
 
+    /// A node that seems down from here may only be cut off from this one.
+    fn may_run(&self, node: NodeId) -> bool {
+        let is_reached = |condition: &NodeCondition| !condition.unreached.contains(&peer(node));
+        let mut others = self.conditions.iter().filter(|(other, _)| **other != self.here).map(|(_, it)| it);
+        self.sites.is_up(node) || !self.sites.has_quorum(&self.catalog.nodes) || others.any(is_reached)
+    }
+
     fn are_linked(&self, one: NodeId, other: NodeId) -> bool {
         let reaches = |from, to| self.conditions.get(&from).is_some_and(|it| !it.unreached.contains(&peer(to)));
         reaches(one, other) && reaches(other, one)
@@ -137,7 +150,7 @@ impl Picture {
     /// Tells how many replicas are running and current, if the group has a leader to say so.
     fn examine(&self, group: &Group, soon: &Sites, findings: &mut Findings) -> Option<usize> {
         let has_quorum = self.sites.has_quorum(&group.nodes);
-        let running = group.nodes.iter().filter(|&&node| self.sites.is_up(node));
+        let running = group.nodes.iter().filter(|&&node| self.may_run(node));
         let Some(lead) = self.leads.get(&group.id).filter(|_| has_quorum) else {
             if has_quorum { &mut findings.leaderless } else { &mut findings.unavailable }.push(group.id);
             running.for_each(|&node| findings.duties.entry(node).or_default().needed_by.push(group.id));

@@ -8,6 +8,7 @@ use warren_raft::{Member, NodeCondition};
 
 use super::*;
 use crate::placement::survey::Lead;
+use crate::service::peer;
 
 /// Five nodes that all vote in the catalog, and two queues, on 1, 2 and 3 and on 3, 4 and 5.
 fn sample() -> Picture {
@@ -34,6 +35,11 @@ fn sample() -> Picture {
 fn check(change: impl FnOnce(&mut Picture), expected: &Expect) {
     let mut picture = sample();
     change(&mut picture);
+    let silent: Vec<_> = picture.members.keys().copied().filter(|&node| !picture.sites.is_up(node)).collect();
+    picture.conditions.retain(|node, _| !silent.contains(node));
+    for condition in picture.conditions.values_mut() {
+        condition.unreached.extend(silent.iter().copied().map(peer));
+    }
     let status = picture.status(&|id| if id.0 == 0 { "the catalog".to_owned() } else { format!("q{}", id.0) });
     let mut text = format!("settled: {}\n", status.settled);
     status.notes.iter().for_each(|note| writeln!(text, "{note}").unwrap());
@@ -147,11 +153,21 @@ fn a_replica_that_is_behind_is_needed_if_it_makes_the_majority() {
 #[test]
 fn a_node_is_needed_if_the_others_cannot_reach_each_other() {
     check(
-        |picture| condition(picture, 2).unreached = vec![warren_raft::NodeId(3)],
+        |picture| condition(picture, 2).unreached = vec![peer(NodeId(3))],
         &expect![[r"
             settled: false
             n2 cannot reach n3.
             n1: without it, q1 would have no majority that is up to date
         "]],
     );
+}
+
+#[test]
+fn a_node_that_is_cut_off_calls_none_safe_to_stop() {
+    let mut picture = sample();
+    for node in 2..=5 {
+        site(&mut picture, node).health = Health::Silent;
+    }
+    picture.conditions.retain(|&node, _| node == picture.here);
+    assert!(picture.status(&|_| String::new()).nodes.iter().all(|node| !node.safe_to_stop));
 }
