@@ -34,8 +34,8 @@ pub(crate) struct History {
     pub(super) unverified: Unverified,
     /// The cluster has gone on without entries of the root group that are committed here.
     pub(super) has_diverged: bool,
-    /// Some member has gone back in time, now or earlier.
-    pub(super) has_seen_a_restore: bool,
+    /// Rises whenever a member finds that it has gone back in time, to the clock's boot number at least.
+    pub(super) last_restore: u32,
 }
 
 /// The groups in which this node may have voted or acknowledged entries that its disk does not show.
@@ -87,9 +87,7 @@ impl History {
     /// Numbers a new boot. The number is at least the time in seconds, so that it is above those of the boots that a
     /// restore has made this directory forget.
     pub(super) fn begin_boot(&mut self, last_boot: u64, now: SystemTime) -> u64 {
-        let seconds = now.duration_since(SystemTime::UNIX_EPOCH + BOOT_EPOCH).unwrap_or_default().as_secs();
-        let by_clock = if i32::try_from(seconds).is_ok() { seconds } else { 0 };
-        let boot = by_clock.max(last_boot.max(self.highest_boot) + 1);
+        let boot = u64::from(boot_by_clock(now)).max(last_boot.max(self.highest_boot) + 1);
         self.highest_boot = boot;
         self.boots.insert(boot, OPEN);
         while self.boots.len() > BOOTS_MAX {
@@ -111,17 +109,23 @@ impl History {
 
     /// Records that the directory has gone back in time from a boot with this number. Verifying every group makes up
     /// for all losses so far, so no watermark from before the next boot is held against it.
-    pub(super) fn record_restore(&mut self, lost_boot: u64) {
+    pub(super) fn record_restore(&mut self, lost_boot: u64, now: SystemTime) {
         self.boots.clear();
         self.highest_boot = self.highest_boot.max(lost_boot);
         self.unverified = Unverified::AllBut(BTreeSet::new());
-        self.has_seen_a_restore = true;
+        self.last_restore = boot_by_clock(now).max(self.last_restore.saturating_add(1));
     }
 
     /// Whether [`Self::record_restore`] was the last thing to happen to it.
     pub(super) fn is_just_restored(&self) -> bool {
         self.boots.is_empty() && self.highest_boot > 0
     }
+}
+
+/// The seconds since [`BOOT_EPOCH`], or 0 if the clock is so far off that they would leave no room to count on.
+fn boot_by_clock(now: SystemTime) -> u32 {
+    let seconds = now.duration_since(SystemTime::UNIX_EPOCH + BOOT_EPOCH).unwrap_or_default().as_secs();
+    i32::try_from(seconds).map_or(0, i32::unsigned_abs)
 }
 
 #[cfg(test)]
@@ -157,7 +161,7 @@ mod tests {
     fn one_restore_is_found_once() {
         let mut history = History::default();
         history.begin_boot(0, at(100));
-        history.record_restore(400);
+        history.record_restore(400, at(101));
         let boot = history.begin_boot(100, at(101));
         assert_eq!(boot, 401);
         for seen in [100, 200, 400] {

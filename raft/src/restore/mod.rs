@@ -36,7 +36,7 @@ impl History {
             Err(StorageError::Damaged(damage)) => {
                 tracing::warn!("{damage}; every replica will be compared with the others");
                 let mut history = Self::default();
-                history.record_restore(0);
+                history.record_restore(0, SystemTime::now());
                 Ok(history)
             }
             read => Ok(read?.unwrap_or_default()),
@@ -122,7 +122,7 @@ impl RestoreDetector {
         let history = self.history.lock();
         let to_wire = |(node, &Watermark { boot, frame }): (&NodeId, _)| (node.0, wire::Watermark { boot, frame });
         hello.watermarks = history.peers.iter().map(to_wire).collect();
-        hello.has_seen_a_restore = history.has_seen_a_restore;
+        hello.last_restore = history.last_restore;
     }
 
     /// Compares what a member has seen of this node with what the disk holds.
@@ -132,7 +132,7 @@ impl RestoreDetector {
         let listed_boot = hello.roster.iter().find(|card| card.node == self.node.0).map_or(0, |card| card.boot);
         let is_included = {
             let mut history = self.history.lock();
-            history.has_seen_a_restore |= hello.has_seen_a_restore;
+            history.last_restore = history.last_restore.max(hello.last_restore);
             seen.is_none_or(|seen| history.includes(seen, current))
         };
         if !is_included || listed_boot > self.boot {
@@ -150,7 +150,7 @@ impl RestoreDetector {
             );
         }
         let mut history = self.history.lock();
-        history.record_restore(lost_boot);
+        history.record_restore(lost_boot, SystemTime::now());
         self.halted.cancel();
     }
 
@@ -161,7 +161,7 @@ impl RestoreDetector {
             tracing::error!("the cluster has gone on from an older state than this node has, as after a restore");
         }
         let mut history = self.history.lock();
-        history.record_restore(self.boot);
+        history.record_restore(self.boot, SystemTime::now());
         history.has_diverged = true;
         self.halted.cancel();
     }
@@ -171,7 +171,7 @@ impl RestoreDetector {
     }
 
     pub(crate) fn has_seen_a_restore(&self) -> bool {
-        self.history.lock().has_seen_a_restore
+        self.history.lock().last_restore > 0
     }
 
     /// Whether any group is unverified.
@@ -252,6 +252,12 @@ pub(crate) async fn store_for_next_boot(core: &Arc<Core>) -> io::Result<()> {
 }
 
 impl Node {
+    /// 0 until some member has found that its disk has gone back in time. It rises with each such find, and by at least
+    /// the seconds between them. A node hears of it before it has a link with that member.
+    pub fn last_restore(&self) -> u64 {
+        self.core.restores.history.lock().last_restore.into()
+    }
+
     /// Whether the disk has gone back in time, and this group has yet to be opened and compared with its other replicas.
     pub fn is_unverified(&self, group: GroupId) -> bool {
         self.core.restores.is_unverified(group)

@@ -86,6 +86,18 @@ impl<Outcome> Sessions<Outcome> {
         restarted
     }
 
+    /// Has an open session expect the first operation that its node has not seen applied, if it expects an earlier one.
+    /// Returns true if so, which takes a machine that has lost committed entries.
+    pub fn skip_to_seen<Op>(&mut self, batch: &Batch<Op>) -> bool {
+        match self.0.get_mut(&batch.origin.node) {
+            Some((boot, progress)) if *boot == batch.origin.boot && progress.next < batch.seen => {
+                progress.next = batch.seen;
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// Whether this operation is the one to apply now, and neither a repeat nor beyond a gap.
     pub fn is_next(&self, origin: Origin, number: u64) -> bool {
         self.progress(origin).is_some_and(|progress| progress.next == number)

@@ -7,6 +7,7 @@
 mod agenda;
 mod listing;
 mod majority;
+mod restores;
 mod summary;
 mod tenant;
 mod watchman;
@@ -56,6 +57,7 @@ type Page<T> = (Vec<T>, Option<QueueId>);
 
 pub(crate) fn start(hub: &Arc<Hub>) {
     hub.node.spawn(watchman::keep_appointments(hub.clone()));
+    hub.node.spawn(restores::resume_sessions(hub.clone()));
     hub.node.spawn(watchman::follow_keepers(hub.clone()));
     hub.node.spawn(majority::sample(hub.clone()));
 }

@@ -1,5 +1,5 @@
-//! What a queue's leader tells the machine before an entry's time passes, so that no outage deletes the queue and no
-//! wrong clock makes a message early.
+//! What a queue's leader tells the machine before an entry's time passes, so that no outage deletes the queue, no
+//! wrong clock makes a message early, and no restore has a number used twice.
 
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::{Op, Queue, Step};
@@ -11,6 +11,8 @@ use crate::service::{Preamble, peer};
 
 /// How long after an outage a durable auto-delete queue waits for the cluster version to be raised.
 const VERSION_WAIT_MS_MAX: u64 = 30_000;
+/// No queue makes so many deliveries or hand-offs between two restores that are a second apart.
+const NUMBERS_A_SECOND_MAX: u64 = 1 << 24;
 
 /// `is_applied` says that no entry is in flight, so that `queue` is the state that the next one meets.
 pub(super) fn preamble(
@@ -25,6 +27,10 @@ pub(super) fn preamble(
     let outage = if queue.can_expire() || needs_marking { outage_end(hub, record, queue, now) } else { None };
     if version >= Version::V2 {
         let mut steps = Vec::new();
+        let number_floor = hub.node.last_restore() * NUMBERS_A_SECOND_MAX;
+        if number_floor > queue.number_floor() {
+            steps.push(Step::SkipNumbers(number_floor));
+        }
         if needs_marking {
             steps.push(Step::MarkDurable);
         }

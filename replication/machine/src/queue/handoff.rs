@@ -105,4 +105,6 @@ pub enum Step {
     /// The auto-delete queue is durable, so it outlasts the node of its last consumer.
     #[serde(with = "NewUnitVariant::<2>")]
     MarkDurable,
+    /// A node has been restored. This number is above all that the queue can have given out and forgotten.
+    SkipNumbers(#[serde(with = "NewVariant::<2>")] u64),
 }

@@ -81,9 +81,10 @@ impl Holders {
         self.get(node).into_iter().flat_map(move |holder| holder.held_after(after))
     }
 
-    pub(super) fn hold(&mut self, node: NodeId, held: Held) -> DeliveryId {
+    /// Numbers the delivery above the node's last, and above `floor`.
+    pub(super) fn hold(&mut self, node: NodeId, held: Held, floor: u64) -> DeliveryId {
         let holder = self.nodes.entry(node).or_default();
-        holder.last_delivery.0 += 1;
+        holder.last_delivery.0 = holder.last_delivery.0.max(floor) + 1;
         holder.held.insert(holder.last_delivery, held);
         self.limits.extend(held.settle_by.map(|deadline| (deadline, node, holder.last_delivery)));
         self.tally.count_in(held.message.stored);

@@ -29,6 +29,7 @@ mod op;
 mod order;
 mod outbox;
 mod repeats;
+mod restore;
 mod salvage;
 mod settings;
 mod shelf;
@@ -104,6 +105,8 @@ pub struct Queue {
     since_subscribe: SinceSubscribe,
     #[serde(with = "Since::<2>")]
     latest_taker: LatestTaker,
+    #[serde(with = "Since::<2>")]
+    number_floor: u64,
 }
 
 /// What cannot be changed about a queue.
@@ -158,7 +161,7 @@ impl Queue {
             Step::Configure { revision, settings } => self.revise(revision, *settings),
             Step::Retire => self.seal(),
             Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
-            Step::TimeOfDay(_) | Step::Outage { .. } | Step::MarkDurable => {}
+            Step::TimeOfDay(_) | Step::Outage { .. } | Step::MarkDurable | Step::SkipNumbers(_) => {}
         }
     }
 
@@ -168,6 +171,7 @@ impl Queue {
             self.evict(origin.node, 0);
             self.dispatch();
         }
+        self.catch_up_with(&batch);
         for (number, op) in batch.numbered() {
             let mut bodies = bodies.take(op.bodies());
             if self.sessions.is_next(origin, number) {
@@ -274,7 +278,7 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, ahead_ms, newest, totals, version, .. } = *self;
+        let Self { revision, now, ahead_ms, newest, totals, version, number_floor, .. } = *self;
         *self = Self {
             sealed: true,
             revision,
@@ -283,6 +287,7 @@ impl Queue {
             newest,
             totals,
             version,
+            number_floor,
             sessions,
             outbox,
             ..Self::default()

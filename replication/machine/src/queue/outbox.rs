@@ -130,6 +130,11 @@ impl Outbox {
         self.address = address;
     }
 
+    /// Numbers the items from now on above `floor`.
+    pub(super) fn skip_to(&mut self, floor: u64) {
+        self.last_number = self.last_number.max(floor);
+    }
+
     pub(super) fn push(&mut self, stored: Stored, reason: Reason, at: Timestamp) {
         self.last_number += 1;
         self.unrouted.insert(Item { number: self.last_number, stored, reason, at });

@@ -12,5 +12,6 @@ mod limits;
 mod model;
 mod moves;
 mod order;
+mod restores;
 mod stage;
 mod time;
