@@ -93,7 +93,7 @@ impl Scenario<'_> {
             self.world.machines[victim].start();
         }
         if !self.world.clients.ledger.lock().spares_a_node() && self.dice.random_bool(0.5) {
-            service::kill_a_node_that_is_safe_to_stop(self.world, witness, victims[0], READY_LIMIT);
+            service::kill_a_node_that_is_safe_to_stop(self.world, witness, victims, READY_LIMIT);
         }
     }
 
@@ -189,7 +189,7 @@ impl Scenario<'_> {
         // A cut takes seconds to be noticed, and a stalled disk takes a write too.
         if service::all_queues_serve(self.world) {
             self.wait(3500..4000);
-            service::kill_a_node_that_is_safe_to_stop(self.world, asked, asked, Duration::ZERO);
+            service::kill_a_node_that_is_safe_to_stop(self.world, asked, &[asked], Duration::ZERO);
         }
     }
 }

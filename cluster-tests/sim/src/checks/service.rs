@@ -32,8 +32,8 @@ async fn use_every_queue(cluster: Cluster) {
     join_all(shared.map(|record| cluster.queue(record).inspect())).await;
 }
 
-/// Asks a node until it calls another safe to stop, kills that one, and expects every queue to go on.
-pub(crate) fn kill_a_node_that_is_safe_to_stop(world: &mut World, asked: usize, spared: usize, patience: Duration) {
+/// Asks a node until it calls one that is not spared safe to stop, kills that one, and expects every queue to go on.
+pub(crate) fn kill_a_node_that_is_safe_to_stop(world: &mut World, asked: usize, spared: &[usize], patience: Duration) {
     let end = system::now() + patience;
     loop {
         let nodes = status(world, asked).map(|status| status.nodes).unwrap_or_default();
@@ -42,7 +42,7 @@ pub(crate) fn kill_a_node_that_is_safe_to_stop(world: &mut World, asked: usize, 
             let verdicts: Vec<_> = named.map(|node| node.safe_to_stop).collect();
             world.machines[machine].is_running() && !verdicts.is_empty() && !verdicts.contains(&false)
         };
-        if let Some(victim) = (0..world.machines.len()).filter(|&machine| machine != spared).find(is_safe) {
+        if let Some(victim) = (0..world.machines.len()).filter(|machine| !spared.contains(machine)).find(is_safe) {
             info!("n{asked} calls n{victim} safe to stop, so it is killed");
             world.machines[victim].kill();
             return assert!(

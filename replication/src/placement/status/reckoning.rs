@@ -76,11 +76,11 @@ impl Picture {
             |node: &MemberStatus| node.standing <= Standing::Drained && matches!(node.state, State::Up | State::Dead);
         let is_led = findings.unavailable.is_empty() && findings.leaderless.is_empty();
         let mut notes = self.troubles();
-        let is_sound = notes.is_empty() && findings.catalog_is_current;
+        let has_no_trouble = notes.is_empty() && findings.catalog_is_current;
         notes.extend(words::notes(&nodes, &findings, &self.sites, balancing, describe));
         ClusterStatus {
             version: self.version.number(),
-            settled: is_led && is_sound && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
+            settled: is_led && has_no_trouble && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
             balancing,
             notes,
             queues: QueueCounts {
