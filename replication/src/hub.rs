@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
+use warren_machine::catalog::Command;
 use warren_machine::{Boot, ConsumerId, Origin, QueueId};
 use warren_raft::{GroupId, Node, NodeId, Note, Owner, View};
 
@@ -136,6 +137,10 @@ impl Hub {
             let busy = self.busy_sessions.lock().clone();
             for id in busy {
                 match self.queues.session(id) {
+                    Some(session) if ticked && session.waits_for_absent_owner() => {
+                        self.catalog().tell(Command::DeleteQueue(id));
+                        session.end();
+                    }
                     Some(session) => session.review(ticked),
                     None => _ = self.busy_sessions.lock().remove(&id),
                 }

@@ -86,6 +86,8 @@ async fn unused_queues_expire_though_their_nodes_keep_restarting_in_turn() {
         assert!(began.elapsed() < 15 * EXPIRES, "the queues are still there");
         cluster[node].terminate().await;
         cluster[node].start().await;
+        // A queue gets a second after each outage that its leader cannot rule out, so some leader has to last longer.
+        sleep(Duration::from_secs(1)).await;
     }
 }
 

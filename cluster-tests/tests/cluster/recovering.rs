@@ -58,7 +58,9 @@ async fn a_queue_goes_on_from_its_survivor_and_its_lost_replicas_never_return() 
     cluster[bystander].run("cluster recover-queue orders --accept-data-loss").await;
     assert!(in_time("the answer to a waiting publish", waiting).await.unwrap().is_nack());
     assert!(inbox.next().await.is_none(), "the consumer was not cancelled");
-    let _ = held[0].ack().await; // It is stale, and must settle nothing in the new queue.
+    // It is stale, and must settle nothing in the new queue.
+    held[0].ack().await.unwrap();
+    assert!(consumer.close().await.is_err(), "close-ok has followed an ack that did not count");
     client.send_with(("amq.fanout", ""), 111, lapin::BasicProperties::default()).await;
 
     // The lost replicas are a majority of the old group, and have the longer log.

@@ -3,6 +3,7 @@
 //! The program runs itself again in namespaces of its own, for users, processes and the network. They have no names
 //! and no way out, so nothing on the machine is touched, and the kernel removes all of it however the program ends.
 
+mod exclusive;
 mod fault;
 mod network;
 mod picture;
@@ -64,6 +65,10 @@ async fn run() {
             let plan = Plan::draw(seed, nodes, number);
             println!("SEED={seed} NODES={nodes} ROUND={number}: {plan}");
             round::play(&mut site, &plan, &timeline).await;
+        }
+        if nodes == 3 {
+            println!("An exclusive queue behind a cut link");
+            exclusive::holds_publishers_only_until_it_is_given_up(&mut site).await;
         }
     }
     println!("Every promise was kept.");

@@ -216,7 +216,8 @@ impl Lane {
 
     /// Lets go of queues that were deleted, or a lane that answers to short-lived ones would grow for ever.
     pub fn forget_deleted_queues(&mut self, catalog: &Catalog) {
-        self.stages.retain(|&id, stage| stage.run.is_some() || catalog.queue_by_id(id).is_some());
+        self.stages
+            .retain(|&id, stage| stage.run.is_some() || stage.stale.is_set() || catalog.queue_by_id(id).is_some());
     }
 
     /// Whether no confirm is still to come.

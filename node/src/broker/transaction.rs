@@ -93,6 +93,7 @@ impl Transaction {
     pub async fn commit(mut self) -> Result<Vec<Message>, Error> {
         let client = self.client.clone();
         // A deletion that this node has yet to hear of shows in the queue's answer instead.
+        self.refuse_recovered_settlements(&client.cluster().last_known_catalog())?;
         if self.has_lost_a_queue(&client.cluster().last_known_catalog()) {
             client.broker().read(|catalog| self.route_again(Router { client: &client, catalog })).await?;
         }
@@ -118,6 +119,15 @@ impl Transaction {
             client.cluster().reply(address, reply);
         }
         Ok(publishes.into_iter().filter(|publish| publish.is_owed_a_return).map(|publish| publish.message).collect())
+    }
+
+    /// A queue that has been recovered has taken back all that it had delivered.
+    fn refuse_recovered_settlements(&self, catalog: &Catalog) -> Result<(), Error> {
+        let mut settling = self.parts.iter().filter(|(_, part)| !part.settlements.is_empty());
+        match settling.find(|&(&id, _)| catalog.recovery_of(id).is_some()) {
+            Some((_, part)) => Err(Error::StaleCommit(part.queue.description().to_owned())),
+            None => Ok(()),
+        }
     }
 
     fn has_lost_a_queue(&self, catalog: &Catalog) -> bool {

@@ -139,7 +139,10 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     };
     tokio::select! {
         biased;
-        cause = cluster.failed() => Err(cause.into()),
+        cause = cluster.failed() => {
+            // The next start does what the restart would have done.
+            if cause.wants_restart && shutdown.is_cancelled() { Ok(()) } else { Err(cause.into()) }
+        }
         () = requests => bail!("stopped at once by a second signal"),
         Err(error) = furnishing => Err(error),
         () = node => Ok(()),

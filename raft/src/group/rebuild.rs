@@ -37,9 +37,11 @@ pub(super) async fn replace(seat: &Arc<Seat>) -> Option<()> {
 
 /// Puts an empty replica in place of this one if the group takes its name in, and tells whether it has.
 pub(super) async fn rejoin_as(seat: &Arc<Seat>, successor: ReplicaId) -> bool {
-    if !is_taken_in(seat, successor).await {
-        return false;
-    }
+    is_taken_in(seat, successor).await && start_empty(seat, successor).await
+}
+
+/// Puts an empty replica in place of this one, under a name that the group has taken in. False if the node must stop.
+pub(super) async fn start_empty(seat: &Arc<Seat>, successor: ReplicaId) -> bool {
     seat.stop_replica().await;
     seat.applier.reset();
     seat.core.log.add(seat.group, Change::Create(Birth::Empty(successor)), Bytes::new());

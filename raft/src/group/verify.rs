@@ -35,9 +35,9 @@ struct Target {
     last: Option<LogId>,
     /// The name that the group has for this node, if the replica has to start afresh under it.
     rename: Option<ReplicaId>,
-    /// The last entry of a replica that leads though its log is not the best. If it can still commit, the better log
-    /// was written by restored nodes, which took themselves for a majority by an old list of members.
-    outranked_leader: Option<LogId>,
+    /// Some replica leads though another has entries of a later leader. Either it has been deposed, or those were
+    /// written by restored nodes, which took themselves for a majority by an old list of members.
+    is_contested: bool,
 }
 
 /// `None` until the answers, which include this node's own, are sure to cover all that it has lost.
@@ -62,7 +62,7 @@ fn target(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]
         vote: answers.values().filter_map(|answer| answer.vote).max_by_key(|vote| (vote.leader_id, vote.committed)),
         last: best.last,
         rename: best.members.on(me).filter(replaces_own),
-        outranked_leader: leaders.filter_map(|leader| leader.last).find(|&last| is_outranked(last)),
+        is_contested: leaders.filter_map(|leader| leader.last).any(is_outranked),
     })
 }
 
@@ -82,9 +82,7 @@ pub(super) async fn advance(seat: &Arc<Seat>, since: Instant) {
         }
         return;
     };
-    if let Some(leaders_last) = target.outranked_leader
-        && yield_to_leader(seat, leaders_last).await
-    {
+    if is_silent && target.is_contested && yield_to_leader(seat).await {
         return;
     }
     if is_silent || target.rename.is_some() {
@@ -114,18 +112,24 @@ async fn find_target(seat: &Seat, poll: Poll) -> Option<Target> {
     target(core.id, &answers, &cluster)
 }
 
-/// Gives this replica up if the leader proves that it has a majority without it, and tells whether it has.
-async fn yield_to_leader(seat: &Arc<Seat>, leaders_last: LogId) -> bool {
-    let successor = seat.core.new_incarnation();
-    let has_diverged = LogSummary::of(&seat.core, seat.group).last > Some(leaders_last);
-    if seat.group != GroupId::ROOT || !has_diverged {
-        return rebuild::rejoin_as(seat, successor).await;
+/// Gives this replica up if a leader proves that it has a majority without it, and tells whether one has.
+async fn yield_to_leader(seat: &Arc<Seat>) -> bool {
+    let core = &seat.core;
+    let successor = core.new_incarnation();
+    if !rebuild::is_taken_in(seat, successor).await {
+        return false;
     }
-    let is_proven = rebuild::is_taken_in(seat, successor).await;
-    if is_proven {
-        seat.core.restores.halt_as_diverged();
+    if seat.group == GroupId::ROOT {
+        // A log that lists the new name has all that was committed before. Only a diverged one can outrank it.
+        let own_last = LogSummary::of(core, seat.group).last;
+        let answers: Vec<_> = poll::ask(seat, &core.peers.members(), Poll { needs_leader: false }).collect().await;
+        if answers.iter().any(|(_, answer)| answer.members.has(successor) && answer.last < own_last) {
+            core.restores.halt_as_diverged();
+            return true;
+        }
     }
-    is_proven
+    rebuild::start_empty(seat, successor).await;
+    true
 }
 
 /// Lets the replica follow a leader again.
@@ -210,7 +214,7 @@ mod tests {
         let best = &answers[2].1;
         assert_eq!(
             decide(&answers),
-            Some(Target { vote: best.vote, last: best.last, rename: None, outranked_leader: None })
+            Some(Target { vote: best.vote, last: best.last, rename: None, is_contested: false })
         );
     }
 

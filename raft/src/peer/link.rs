@@ -100,7 +100,9 @@ impl Link {
         while let Ok(Some(Reply { id, kind, watermark })) = replies.message().await {
             note(watermark);
             let asker = self.waiting.lock().askers.remove(&id);
-            asker.map(|asker| asker.send(kind));
+            if let Some(asker) = asker {
+                let _ = asker.send(kind); // It may have stopped waiting.
+            }
         }
     }
 

@@ -8,8 +8,10 @@
 
 mod history;
 
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
@@ -81,6 +83,11 @@ pub(crate) struct RestoreDetector {
     fs: Arc<dyn FileSystem>,
     log: Log,
     history: Mutex<History>,
+    /// The highest watermarks that members have seen of each other. They are kept apart from this node's own findings,
+    /// which a later boot of a restored node must not displace before that node has been shown them.
+    reported: Mutex<BTreeMap<NodeId, Watermark>>,
+    /// As in the history, for the leaders of all queues to read without a lock.
+    last_restore: AtomicU32,
     /// What the files hold. Locked while they are written.
     stored: Mutex<History>,
     needs_storing: Notify,
@@ -95,6 +102,8 @@ impl RestoreDetector {
             boot,
             fs,
             log,
+            reported: Mutex::default(),
+            last_restore: AtomicU32::new(history.last_restore),
             stored: Mutex::new(history.clone()),
             history: Mutex::new(history),
             needs_storing: Notify::new(),
@@ -119,26 +128,37 @@ impl RestoreDetector {
     }
 
     pub(crate) fn write(&self, hello: &mut Hello) {
+        hello.reported_watermarks = to_wire(&self.reported.lock());
         let history = self.history.lock();
-        let to_wire = |(node, &Watermark { boot, frame }): (&NodeId, _)| (node.0, wire::Watermark { boot, frame });
-        hello.watermarks = history.peers.iter().map(to_wire).collect();
+        hello.watermarks = to_wire(&history.peers);
         hello.last_restore = history.last_restore;
     }
 
-    /// Compares what a member has seen of this node with what the disk holds.
+    /// Compares what a member knows of this node with what the disk holds, and remembers what it knows of the rest.
     pub(crate) fn check(&self, hello: &Hello) {
+        let mut seen_of_this_node = Vec::new();
+        for (&node, &wire::Watermark { boot, frame }) in hello.watermarks.iter().chain(&hello.reported_watermarks) {
+            let seen = Watermark { boot, frame };
+            if node == self.node.0 {
+                seen_of_this_node.push(seen);
+            } else if hello.roster.iter().any(|card| card.node == node) {
+                let mut reported = self.reported.lock();
+                let highest = reported.entry(NodeId(node)).or_default();
+                *highest = seen.max(*highest);
+            }
+        }
         let current = Watermark { boot: self.boot, frame: self.log.last_synced_frame() };
-        let seen = hello.watermarks.get(&self.node.0).map(|seen| Watermark { boot: seen.boot, frame: seen.frame });
         let listed_boot = hello.roster.iter().find(|card| card.node == self.node.0).map_or(0, |card| card.boot);
         let is_included = {
             let mut history = self.history.lock();
             history.last_restore = history.last_restore.max(hello.last_restore);
-            seen.is_none_or(|seen| history.includes(seen, current))
+            self.last_restore.store(history.last_restore, Ordering::Release);
+            seen_of_this_node.iter().all(|&seen| history.includes(seen, current))
         };
         if !is_included || listed_boot > self.boot {
             let name = hello.card.as_ref().map_or("", |card| &card.name);
-            let lost_boot = listed_boot.max(seen.unwrap_or_default().boot);
-            self.halt_as_restored(&format!("node {name:?} has seen a later state of it"), lost_boot);
+            let lost_boot = seen_of_this_node.iter().map(|seen| seen.boot).fold(listed_boot, u64::max);
+            self.halt_as_restored(&format!("node {name:?} knows of a later state of it"), lost_boot);
         }
     }
 
@@ -171,7 +191,7 @@ impl RestoreDetector {
     }
 
     pub(crate) fn has_seen_a_restore(&self) -> bool {
-        self.history.lock().last_restore > 0
+        self.last_restore.load(Ordering::Acquire) > 0
     }
 
     /// Whether any group is unverified.
@@ -218,6 +238,10 @@ impl RestoreDetector {
     }
 }
 
+fn to_wire(watermarks: &BTreeMap<NodeId, Watermark>) -> HashMap<u64, wire::Watermark> {
+    watermarks.iter().map(|(node, &Watermark { boot, frame })| (node.0, wire::Watermark { boot, frame })).collect()
+}
+
 /// Keeps the history on disk, and restarts the node once it is halted.
 pub(crate) async fn keep_stored(core: Arc<Core>) {
     let detector = &core.restores;
@@ -233,6 +257,7 @@ pub(crate) async fn keep_stored(core: Arc<Core>) {
         let _ = timeout(STORE_PERIOD, news).await;
         let members = view.borrow_and_update().clone();
         detector.history.lock().peers.retain(|&node, _| members.member(node).is_some());
+        detector.reported.lock().retain(|&node, _| members.member(node).is_some());
         if let Err(error) = detector.store().await {
             tracing::debug!("cannot store the history: {error}");
         }
@@ -255,7 +280,7 @@ impl Node {
     /// 0 until some member has found that its disk has gone back in time. It rises with each such find, and by at least
     /// the seconds between them. A node hears of it before it has a link with that member.
     pub fn last_restore(&self) -> u64 {
-        self.core.restores.history.lock().last_restore.into()
+        self.core.restores.last_restore.load(Ordering::Acquire).into()
     }
 
     /// Whether the disk has gone back in time, and this group has yet to be opened and compared with its other replicas.

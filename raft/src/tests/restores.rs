@@ -247,3 +247,19 @@ async fn a_copy_from_before_the_cluster_grew_overrules_nobody() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_node_that_was_down_tells_of_a_restore_that_it_has_only_heard_of() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    trio.cut_power(&[1]);
+    let backup = trio.back_up(0);
+    trio.write(3, 0).await;
+    trio.exchange_watermarks().await;
+    trio.restore(0, backup);
+    trio.start(&[1]).await;
+    trio.cut(0, 2);
+    trio.cut(2, 0);
+    trio.start(&[0]).await;
+    assert!(trio.node(0).is_unverified(GROUP));
+}

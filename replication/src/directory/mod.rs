@@ -213,5 +213,7 @@ pub(crate) fn describe(record: &QueueRecord) -> String {
 }
 
 fn destination(record: &QueueRecord) -> Destination {
-    Destination::new(GroupId(record.id.0), describe(record), replicas(record))
+    let mut destination = Destination::new(GroupId(record.id.0), describe(record), replicas(record));
+    destination.is_exclusive = record.home.owner().is_some();
+    destination
 }

@@ -65,6 +65,10 @@ impl Tenant {
         let give_way = async {
             let _turn = turn?;
             sleep(TURN_MAX).await;
+            // After a restore every replica is on the agenda, and none can be unloaded until it is verified.
+            while hub.node.is_unverified(GroupId(id.0)) {
+                sleep(TURN_MAX).await;
+            }
             None
         };
         let idle = tokio::select! {

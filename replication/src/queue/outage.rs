@@ -9,7 +9,7 @@ use crate::host::Reading;
 use crate::hub::Hub;
 use crate::service::{Preamble, peer};
 
-/// How long after an outage a durable auto-delete queue waits for the cluster version to be raised.
+/// How long after an outage an empty, durable auto-delete queue waits for the cluster version to be raised.
 const VERSION_WAIT_MS_MAX: u64 = 30_000;
 /// No queue makes so many deliveries or hand-offs between two restores that are a second apart.
 const NUMBERS_A_SECOND_MAX: u64 = 1 << 24;
@@ -45,7 +45,8 @@ pub(super) fn preamble(
 
     // Version 1 has none of those steps, and the first start after an upgrade may well end an outage.
     let Some(ended_at) = outage else { return Preamble::Steps(Vec::new()) };
-    if needs_marking && now.stamp.0 - ended_at.0 < VERSION_WAIT_MS_MAX && is_saved_by_upgrade(hub, queue) {
+    let is_worth_waiting = queue.live_bytes() > 0 || now.stamp.0 - ended_at.0 < VERSION_WAIT_MS_MAX;
+    if needs_marking && is_worth_waiting && is_saved_by_upgrade(hub, queue) {
         Preamble::Wait
     } else if !queue.is_expiring() {
         Preamble::Steps(Vec::new())

@@ -44,11 +44,13 @@ pub(crate) struct Destination {
     pub(crate) name: String,
     /// The preferred leader comes first.
     replicas: Mutex<Arc<[NodeId]>>,
+    /// It is an exclusive queue, so its one replica cannot move.
+    pub(crate) is_exclusive: bool,
 }
 
 impl Destination {
     pub(crate) fn new(group: GroupId, name: String, replicas: Vec<NodeId>) -> Self {
-        Self { group, name, replicas: Mutex::new(replicas.into()) }
+        Self { group, name, replicas: Mutex::new(replicas.into()), is_exclusive: false }
     }
 
     pub(crate) fn replicas(&self) -> Arc<[NodeId]> {
@@ -293,6 +295,13 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
                 self.hub.busy_sessions.lock().remove(&QueueId(self.to.group.0));
             }
         });
+    }
+
+    /// Whether messages wait for an exclusive queue whose node this one has missed for as long as a node is waited for.
+    /// If only their link is cut, nobody else gives that node up.
+    pub(crate) fn waits_for_absent_owner(&self) -> bool {
+        let is_absent = |&node: &NodeId| self.hub.view.borrow().member(node).is_some_and(|member| member.absent);
+        self.to.is_exclusive && self.to.replicas().iter().all(is_absent) && self.state.lock().outbox.has_bodies()
     }
 
     /// The group's replicas are now on these nodes.

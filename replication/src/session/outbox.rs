@@ -91,6 +91,10 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
         self.bytes
     }
 
+    pub(super) fn has_bodies(&self) -> bool {
+        self.pending.iter().any(|pending| !pending.bodies.is_empty())
+    }
+
     pub(super) fn shrink(&mut self) {
         self.pending.shrink_to_fit();
     }
@@ -154,12 +158,14 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
         self.first > before
     }
 
-    /// Nacks the pending publishes. Callers find their channel closed.
+    /// Nacks the pending publishes, and marks the settlements as stale. Callers find their channel closed.
     pub(super) fn refuse_all(&mut self) {
         for Pending { bodies, waiters, .. } in self.pending.drain(..) {
             for waiter in waiters {
-                if let Waiter::Publisher(receipt) = waiter {
-                    receipt.confirm((0..bodies.len()).collect(), false);
+                match waiter {
+                    Waiter::Publisher(receipt) => receipt.confirm((0..bodies.len()).collect(), false),
+                    Waiter::Settler(flag) => flag.0.store(true, Ordering::Release),
+                    Waiter::Caller(_) => {}
                 }
             }
         }

@@ -75,14 +75,14 @@ impl Picture {
         let is_at_rest =
             |node: &MemberStatus| node.standing <= Standing::Drained && matches!(node.state, State::Up | State::Dead);
         let is_led = findings.unavailable.is_empty() && findings.leaderless.is_empty();
-        let mut notes = self.troubles();
-        let has_no_trouble = notes.is_empty() && findings.catalog_is_current;
-        notes.extend(words::notes(&nodes, &findings, &self.sites, balancing, describe));
+        let mut sentences = self.troubles();
+        let has_no_trouble = sentences.is_empty() && findings.catalog_is_current;
+        sentences.extend(words::notes(&nodes, &findings, &self.sites, balancing, describe));
         ClusterStatus {
             version: self.version.number(),
             settled: is_led && has_no_trouble && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
             balancing,
-            notes,
+            notes: sentences,
             queues: QueueCounts {
                 total: self.groups.len(),
                 under_replicated: findings.under_replicated.len(),

@@ -1,0 +1,21 @@
+//! An exclusive queue behind one cut link. It cannot move, and its node is up for everybody but the publisher's.
+
+use lapin::options::QueueDeclareOptions;
+use warren_cluster_tests::in_time;
+
+use crate::network::{self, Rule};
+use crate::site::{Site, client};
+
+const QUEUE: &str = "inbox";
+
+pub(crate) async fn holds_publishers_only_until_it_is_given_up(site: &mut Site) {
+    let (owner, publisher) = (client(2).await, client(0).await);
+    owner.try_declare(QUEUE, QueueDeclareOptions::exclusive()).await.expect("the queue is declared");
+    publisher.send(QUEUE, 0..1).await;
+    let failure = owner.failure();
+    network::enforce(&[Rule::Packets { from: 0, to: 2 }, Rule::Packets { from: 2, to: 0 }]);
+    publisher.send(QUEUE, 1..2).await;
+    in_time("the owner to be told that its queue has ended", failure).await;
+    network::enforce(&[]);
+    site.await_health().await;
+}
