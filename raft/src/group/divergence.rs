@@ -40,6 +40,13 @@ fn ancestry(theirs: impl Iterator<Item = LogId>, committed: LogId) -> Ancestry {
 }
 
 impl Replica {
+    /// Whether the log here ends before a checkpoint's last entry, but with one of a later leader. That was never
+    /// committed, yet openraft expects every snapshot to outrank the log that it replaces.
+    pub(super) fn outranks(&self, checkpoint: LogId) -> bool {
+        let last = self.seat.core.log.inspect(self.seat.group, GroupIndex::last_entry).flatten().map(LogId::from);
+        last.is_some_and(|last| last.index < checkpoint.index && last > checkpoint)
+    }
+
     /// Compares this replica with entries that a leader has shown, and gives it up if the two have diverged.
     pub(super) fn compare_with_leader(&self, vote: Vote, theirs: impl Iterator<Item = LogId>) -> Ancestry {
         let seat = &self.seat;

@@ -178,6 +178,10 @@ pub(crate) async fn receive(
     }
     // A sender that gives up ends its stream too. Then this fails, as the checkpoint comes last.
     let (checkpoint, state) = read_checkpoint(&encoded.freeze())?;
+    if replica.outranks(checkpoint.last.into()) {
+        replica.seat.condemn(false);
+        return None;
+    }
     let meta = (&checkpoint).into();
     let snapshot = Snapshot { meta, snapshot: Handle::Received(Arc::new(checkpoint), state) };
     let response = replica.survive(replica.raft.install_full_snapshot(vote, snapshot).await)?;

@@ -11,7 +11,7 @@ use crate::service::{Preamble, peer};
 
 /// How long after an outage an empty, durable auto-delete queue waits for the cluster version to be raised.
 const VERSION_WAIT_MS_MAX: u64 = 30_000;
-/// No queue makes so many deliveries or hand-offs between two restores that are a second apart.
+/// No queue makes so many deliveries or hand-offs in a second.
 const NUMBERS_A_SECOND_MAX: u64 = 1 << 24;
 
 /// `is_applied` says that no entry is in flight, so that `queue` is the state that the next one meets.
@@ -27,10 +27,7 @@ pub(super) fn preamble(
     let outage = if queue.can_expire() || needs_marking { outage_end(hub, record, queue, now) } else { None };
     if version >= Version::V2 {
         let mut steps = Vec::new();
-        let number_floor = hub.node.last_restore() * NUMBERS_A_SECOND_MAX;
-        if number_floor > queue.number_floor() {
-            steps.push(Step::SkipNumbers(number_floor));
-        }
+        steps.extend(skips(hub, record, queue));
         if needs_marking {
             steps.push(Step::MarkDurable);
         }
@@ -55,6 +52,21 @@ pub(super) fn preamble(
     } else {
         Preamble::Wait
     }
+}
+
+/// The steps that take the queue's numbers above all that a restore can have made it forget.
+fn skips(hub: &Hub, record: &QueueRecord, queue: &Queue) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let restore_floor = hub.node.last_restore() * NUMBERS_A_SECOND_MAX;
+    if restore_floor > queue.delivery_floor() {
+        steps.push(Step::SkipDeliveries(restore_floor));
+    }
+    // A restore of all nodes can go unnoticed, and leave a target newer than its source. It does bring new boots.
+    let hand_off_floor = restore_floor.max(hub.origin.boot.0 * NUMBERS_A_SECOND_MAX);
+    if record.hands_off() && hand_off_floor > queue.outbox().last_number() {
+        steps.push(Step::SkipHandOffs(hand_off_floor));
+    }
+    steps
 }
 
 /// The stamp since which the queue is known to have had a majority, if its last entry is older than that.

@@ -44,6 +44,8 @@ struct Message {
     published_at: Duration,
     delay: Duration,
     fate: Fate,
+    /// A restore may have undone only the source's side of its hand-off.
+    may_be_doubled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,6 +86,7 @@ impl Ledger {
     /// includes one side of a hand-off between two queues.
     pub(crate) fn go_back_to(&mut self, oldest: Duration) {
         for (number, message) in (0..).zip(&mut self.messages) {
+            message.may_be_doubled = message.route.hands_off();
             let is_kept = matches!(message.fate, Fate::ConfirmedAt(at) if at < oldest) && !message.route.hands_off();
             if !is_kept && message.fate != Fate::Void {
                 message.fate = Fate::Unknown;
@@ -99,7 +102,14 @@ impl Ledger {
 
     /// Numbers a message that is about to be published.
     pub(crate) fn publish(&mut self, publisher: Caller, route: &'static Route, delay: Duration) -> u64 {
-        self.messages.push(Message { route, publisher, published_at: now(), delay, fate: Fate::Unknown });
+        self.messages.push(Message {
+            route,
+            publisher,
+            published_at: now(),
+            delay,
+            fate: Fate::Unknown,
+            may_be_doubled: false,
+        });
         self.messages.len() as u64 - 1
     }
 
@@ -131,12 +141,15 @@ impl Ledger {
         let number = body::find_all(body).first().copied().filter(|&number| body == body::of(number));
         let number = number.unwrap_or_else(|| panic!("{queue} has delivered a body that nobody published"));
         let what = format!("message {number} in {queue}, on n{},", to.machine);
-        let &mut Message { route, publisher, published_at, delay, fate } = self.message(number);
+        let &mut Message { route, publisher, published_at, delay, fate, may_be_doubled } = self.message(number);
         assert!(route.queues.contains(&queue), "{what} was not routed there");
         assert!(fate != Fate::Void, "{what} was rolled back or nacked");
         assert!(now() + CLOCK_SLACK >= published_at + delay, "{what} comes before its delay of {delay:?} is over");
 
         let copy = self.copies.entry((number, queue)).or_default();
+        if may_be_doubled {
+            *copy = Copy { is_answered: copy.is_answered, ..Copy::default() };
+        }
         assert!(
             copy.gone_since.is_none_or(|since| to.since < since),
             "promise 6: {what} is back after ack and close-ok"

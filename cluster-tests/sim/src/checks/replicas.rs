@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use warren_raft::{GroupId, Rig};
+use warren_raft::{FileSystem, GroupId, Rig};
 use warren_replication::Cluster;
 
 use crate::machine::Machine;
@@ -78,6 +78,8 @@ pub(crate) fn all_are_unloaded(machines: &[Machine]) -> Result<(), String> {
 /// Whether the disks have been given back, once all queues are deleted.
 pub(crate) fn disks_are_free(machines: &[Machine]) -> Result<(), String> {
     for machine in machines.iter().filter(|machine| !machine.is_removed()) {
+        // A log that has diverged is left for the operator to delete.
+        machine.disk.files.discard("diverged-").expect("the disk is sound");
         let (groups, bytes) = (machine.with_rig(Rig::stored_groups), machine.disk.files.bytes_used());
         if groups.as_deref() != Some(&[GroupId::ROOT]) || bytes > IDLE_BYTES_MAX {
             return Err(format!("promise 10: n{} still holds {bytes} bytes, of {groups:?}", machine.number));

@@ -42,7 +42,7 @@ impl Queue {
     fn hold(&mut self, (node, consumer): Key, subscription: Subscription, message: Message) {
         let settle_by = self.time_limit_ms(subscription).map(|limit| Deadline::after(self.now, limit));
         self.totals.redelivered += u64::from(message.returns.is_flagged());
-        let delivery = self.holders.hold(node, Held { consumer, message, settle_by }, self.number_floor);
+        let delivery = self.holders.hold(node, Held { consumer, message, settle_by }, self.delivery_floor);
         if self.version >= Version::V2 && !message.returns.is_flagged() {
             self.latest_taker.note((node, consumer), delivery);
         }

@@ -105,6 +105,8 @@ pub enum Step {
     /// The auto-delete queue is durable, so it outlasts the node of its last consumer.
     #[serde(with = "NewUnitVariant::<2>")]
     MarkDurable,
-    /// A node has been restored. This number is above all that the queue can have given out and forgotten.
-    SkipNumbers(#[serde(with = "NewVariant::<2>")] u64),
+    /// A node has been restored. This number is above that of any delivery that the queue can have forgotten.
+    SkipDeliveries(#[serde(with = "NewVariant::<2>")] u64),
+    /// This number is above that of any hand-off that the queue can have forgotten.
+    SkipHandOffs(#[serde(with = "NewVariant::<2>")] u64),
 }

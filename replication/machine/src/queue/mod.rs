@@ -106,7 +106,7 @@ pub struct Queue {
     #[serde(with = "Since::<2>")]
     latest_taker: LatestTaker,
     #[serde(with = "Since::<2>")]
-    number_floor: u64,
+    delivery_floor: u64,
 }
 
 /// What cannot be changed about a queue.
@@ -161,7 +161,11 @@ impl Queue {
             Step::Configure { revision, settings } => self.revise(revision, *settings),
             Step::Retire => self.seal(),
             Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
-            Step::TimeOfDay(_) | Step::Outage { .. } | Step::MarkDurable | Step::SkipNumbers(_) => {}
+            Step::TimeOfDay(_)
+            | Step::Outage { .. }
+            | Step::MarkDurable
+            | Step::SkipDeliveries(_)
+            | Step::SkipHandOffs(_) => {}
         }
     }
 
@@ -278,7 +282,7 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, ahead_ms, newest, totals, version, number_floor, .. } = *self;
+        let Self { revision, now, ahead_ms, newest, totals, version, delivery_floor, .. } = *self;
         *self = Self {
             sealed: true,
             revision,
@@ -287,7 +291,7 @@ impl Queue {
             newest,
             totals,
             version,
-            number_floor,
+            delivery_floor,
             sessions,
             outbox,
             ..Self::default()

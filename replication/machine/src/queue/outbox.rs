@@ -94,6 +94,11 @@ impl Outbox {
         self.routed_by.range(..=item.number).next_back().map_or(&self.address, |(_, address)| address)
     }
 
+    /// The next item is numbered above this.
+    pub fn last_number(&self) -> u64 {
+        self.last_number
+    }
+
     /// Whether all is handed off.
     pub fn is_empty(&self) -> bool {
         self.tally.load.messages == 0

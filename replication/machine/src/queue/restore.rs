@@ -10,20 +10,23 @@ use crate::session::Batch;
 const FLOOR_MAX: u64 = 1 << 62;
 
 impl Queue {
-    /// Its deliveries and hand-offs are numbered from here on at the least. It is 0 until the cluster has a restore.
-    pub fn number_floor(&self) -> u64 {
-        self.number_floor
+    /// Its deliveries are numbered above this. It is 0 until the cluster has a restore.
+    pub fn delivery_floor(&self) -> u64 {
+        self.delivery_floor
     }
 
-    pub(super) fn skip_numbers(&mut self, floor: u64) {
-        self.number_floor = self.number_floor.max(floor.min(FLOOR_MAX));
-        self.outbox.skip_to(self.number_floor);
+    pub(super) fn skip_deliveries(&mut self, floor: u64) {
+        self.delivery_floor = self.delivery_floor.max(floor.min(FLOOR_MAX));
+    }
+
+    pub(super) fn skip_hand_offs(&mut self, floor: u64) {
+        self.outbox.skip_to(floor.min(FLOOR_MAX));
     }
 
     /// A session that has seen more than the queue has applied goes on from where it is. The queue cannot know what has
     /// become of its consumers meanwhile, so they end.
     pub(super) fn catch_up_with<Op>(&mut self, batch: &Batch<Op>) {
-        if self.number_floor > 0 && batch.seen <= FLOOR_MAX && self.sessions.skip_to_seen(batch) {
+        if self.delivery_floor > 0 && batch.seen <= FLOOR_MAX && self.sessions.skip_to_seen(batch) {
             self.evict(batch.origin.node, batch.seen);
             self.dispatch();
         }

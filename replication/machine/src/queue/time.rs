@@ -75,7 +75,8 @@ impl Queue {
             Step::TimeOfDay(time_of_day) => self.ahead_ms = self.now.max(stamp).0.saturating_sub(time_of_day.0),
             Step::Outage { ended_at } => self.discount_outage(ended_at.min(stamp)),
             Step::MarkDurable => self.mark_durable(),
-            Step::SkipNumbers(floor) => self.skip_numbers(floor),
+            Step::SkipDeliveries(floor) => self.skip_deliveries(floor),
+            Step::SkipHandOffs(floor) => self.skip_hand_offs(floor),
             _ => {}
         }
     }

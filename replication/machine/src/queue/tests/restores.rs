@@ -16,7 +16,7 @@ fn restored(before: &[&str], lost: &[&str]) -> Stage {
         stage.play(line);
     }
     stage.queue = copy;
-    stage.lead(vec![Step::SkipNumbers(FLOOR)]);
+    stage.lead(vec![Step::SkipDeliveries(FLOOR), Step::SkipHandOffs(FLOOR)]);
     stage
 }
 
