@@ -116,11 +116,10 @@ impl Picture {
         troubles
     }
 
-    /// A node that seems down from here may only be cut off from this one.
+    /// A node that counts as down may only be cut off from this one, or still answer its leaders without being able to
+    /// call them. Only one whose name an empty node has taken is surely gone.
     fn may_run(&self, node: NodeId) -> bool {
-        let is_reached = |condition: &NodeCondition| !condition.unreached.contains(&peer(node));
-        let mut others = self.conditions.iter().filter(|(other, _)| **other != self.here).map(|(_, it)| it);
-        self.sites.is_up(node) || !self.sites.has_quorum(&self.catalog.nodes) || others.any(is_reached)
+        self.sites.0.get(&node).is_some_and(|site| site.health != Health::Superseded)
     }
 
     fn are_linked(&self, one: NodeId, other: NodeId) -> bool {

@@ -35,11 +35,7 @@ fn sample() -> Picture {
 fn check(change: impl FnOnce(&mut Picture), expected: &Expect) {
     let mut picture = sample();
     change(&mut picture);
-    let silent: Vec<_> = picture.members.keys().copied().filter(|&node| !picture.sites.is_up(node)).collect();
-    picture.conditions.retain(|node, _| !silent.contains(node));
-    for condition in picture.conditions.values_mut() {
-        condition.unreached.extend(silent.iter().copied().map(peer));
-    }
+    picture.conditions.retain(|&node, _| picture.sites.is_up(node));
     let status = picture.status(&|id| if id.0 == 0 { "the catalog".to_owned() } else { format!("q{}", id.0) });
     let mut text = format!("settled: {}\n", status.settled);
     status.notes.iter().for_each(|note| writeln!(text, "{note}").unwrap());
@@ -98,6 +94,8 @@ fn with_two_nodes_lost_it_tells_what_waits_and_what_is_at_risk() {
             n1: without it, the catalog would have no majority that is up to date
             n2: without it, the catalog would have no majority that is up to date
             n3: without it, the catalog and q2 would have no majority that is up to date
+            n4: without it, q2 would have no majority that is up to date
+            n5: without it, q2 would have no majority that is up to date
         "]],
     );
 }
@@ -145,6 +143,7 @@ fn a_replica_that_is_behind_is_needed_if_it_makes_the_majority() {
             n2 is down.
             Under-replicated: q1.
             n1: without it, q1 would have no majority that is up to date
+            n2: without it, q1 would have no majority that is up to date
             n3: without it, q1 would have no majority that is up to date
         "]],
     );
