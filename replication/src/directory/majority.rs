@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use tokio::time::sleep;
+use tokio::time::timeout;
 use warren_machine::{NodeId, Timestamp};
 
 use crate::hub::{Hub, TICK};
@@ -59,17 +59,19 @@ impl MajorityHistory {
 
 /// Keeps the history. While the catalog has no majority no client can use any queue, so no node counts as up.
 pub(super) async fn sample(hub: Arc<Hub>) {
+    let mut views = hub.view.clone();
     loop {
         let mut up = BTreeSet::new();
         {
-            let view = hub.view.borrow();
+            let view = views.borrow_and_update();
             if view.has_majority() {
                 up.extend(view.members().filter(|(_, it)| it.up).map(|(node, _)| member(node)));
             }
         }
         let now = Timestamp(hub.node.now());
         hub.queues.majorities.write().record(now, up);
-        sleep(TICK).await;
+        // A majority that was noted late would make an outage of the moments after the queue's first entries.
+        let _ = timeout(TICK, views.changed()).await;
     }
 }
 
