@@ -261,6 +261,11 @@ async fn neither_a_body_nor_the_secret_can_be_read_between_nodes() {
     client.send_with(("", "confidential"), u64::from_be_bytes(word), BasicProperties::default()).await;
     assert_eq!(cluster[1].client().await.drain("confidential").await, [u64::from_be_bytes(word)]);
 
+    // The node that founds the cluster first may find the other's own address before its relay, so both send a body.
+    let other = cluster[1].client().await.with_body_bytes(BODY_BYTES);
+    other.declare("confidential too").await;
+    other.send_with(("", "confidential too"), u64::from_be_bytes(word), BasicProperties::default()).await;
+
     assert!(plain.has_heard(&word));
     assert!(links.iter().map(|link| link.heard.lock().unwrap().len()).sum::<usize>() > BODY_BYTES, "it went elsewhere");
     for text in [&word, b"confidential".as_slice(), SECRET.as_bytes()] {
