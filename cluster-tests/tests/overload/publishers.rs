@@ -1,7 +1,7 @@
 //! Publishers that send more than a node can hold, stop in the middle, or never read their answers.
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_all};
 use warren_cluster_tests::{Load, eventually};
 
 use crate::gauge::Gauge;
@@ -58,7 +58,9 @@ async fn messages_that_stop_in_the_middle_hold_up_no_small_one_and_a_large_one_o
     drop(kept_waiting);
 
     client.send("orders", 0..1).await;
-    assert_eq!(stalled[0].closed_with().await, 506);
+    // They stalled at about the same time, and only as many are closed as it takes to make room.
+    let (code, ..) = select_all(stalled.iter_mut().map(|wire| Box::pin(wire.closed_with()))).await;
+    assert_eq!(code, 506);
     drop(stalled);
     assert_eq!(client.depth("orders").await, 1);
     assert_undisturbed(bystanders, node).await;
