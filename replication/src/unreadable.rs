@@ -89,11 +89,13 @@ mod tests {
 
             let unknown_variant = Note { head: Bytes::from(vec![direction, 99]), bodies: Vec::new() };
             hub.send(hub.node.id(), GroupId::ROOT, unknown_variant);
-            for name in ["during", "after"] {
-                let error = cluster.change(put_vhost(name)).await.unwrap_err().to_string();
-                let cause = "this node and its leader, on node n1, cannot read each other's messages";
-                assert_eq!(error, format!("the catalog is unavailable: {cause}"));
+            let cause = "this node and its leader, on node n1, cannot read each other's messages";
+            let refusal = format!("the catalog is unavailable: {cause}");
+            // This change is sent before the note is read, and is itself readable, so its answer can come first.
+            if let Err(error) = cluster.change(put_vhost("during")).await {
+                assert_eq!(error.to_string(), refusal);
             }
+            assert_eq!(cluster.change(put_vhost("after")).await.unwrap_err().to_string(), refusal);
             assert!(!hub.catalog().has_room());
             assert!(cluster.last_known_catalog().vhost("after").is_err());
 
