@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, Timestamp};
 use warren_raft::{Commit, NodeId, Note, Proposer};
@@ -28,6 +28,7 @@ const ENTRIES_IN_FLIGHT_MAX: usize = 2;
 const NOTES_AT_ONCE_MAX: usize = 256;
 /// A leader that is handing over refuses entries for a moment. This keeps the sessions from spinning meanwhile.
 const REFUSED_PAUSE: Duration = Duration::from_millis(5);
+const REFUSED_PAUSE_MAX: Duration = Duration::from_millis(100);
 /// Deadlines that are closer together than this share an entry.
 const TICK_GAP_MS: u64 = 4;
 /// The time of day can step, so a far deadline is looked at again after this long.
@@ -94,9 +95,10 @@ impl<'a, S: Service> Leader<'a, S> {
                 biased;
                 Some(applied) = self.in_flight.next() => {
                     if !applied {
-                        sleep(REFUSED_PAUSE).await;
+                        self.pause_after_refusal().await;
                         break;
                     }
+                    self.host.refused_pause = Duration::ZERO;
                     self.host.hub.roster.stir(self.host.id);
                     self.report();
                     self.see_to_chores();
@@ -124,6 +126,14 @@ impl<'a, S: Service> Leader<'a, S> {
         self.host.waiting.extend(self.callers.keys());
         self.host.hub.roster.stir(self.host.id);
         Some(())
+    }
+
+    /// Every new start has the sessions resend what is pending and the forwarder offer its run again. A hand-over to a
+    /// slow node refuses entries for a long time, so the pause doubles. It ends with the leadership.
+    async fn pause_after_refusal(&mut self) {
+        self.host.refused_pause = (self.host.refused_pause * 2).clamp(REFUSED_PAUSE, REFUSED_PAUSE_MAX);
+        let end = Instant::now() + self.host.refused_pause;
+        while self.proposer.is_current() && timeout_at(end, self.host.watch.changed()).await.is_ok() {}
     }
 
     fn now(&mut self) -> Reading {
