@@ -3,6 +3,7 @@
 //! This is the only crate that names openraft. It knows nothing of queues: a group applies commands to a [`Machine`],
 //! and keeps the bodies that came with them for as long as that machine says it needs them.
 
+mod admission;
 mod election;
 mod error;
 mod format;
