@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, Timestamp};
 use warren_raft::{Commit, NodeId, Note, Proposer};
@@ -26,9 +26,10 @@ use crate::service::{Chore, Preamble, Service, member};
 /// What arrives while these are in flight becomes the next entry, so batches grow with the load.
 const ENTRIES_IN_FLIGHT_MAX: usize = 2;
 const NOTES_AT_ONCE_MAX: usize = 256;
-/// A leader that is handing over refuses entries for a moment. This keeps the sessions from spinning meanwhile.
-const REFUSED_PAUSE: Duration = Duration::from_millis(5);
-const REFUSED_PAUSE_MAX: Duration = Duration::from_millis(100);
+/// A leader that is handing over refuses entries for a moment. It tries an empty one this often.
+const PROBE_PAUSE: Duration = Duration::from_millis(5);
+/// An entry is refused at once or not at all, so one that takes this long only waits for its quorum.
+const REFUSAL_LIMIT: Duration = Duration::from_millis(100);
 /// Deadlines that are closer together than this share an entry.
 const TICK_GAP_MS: u64 = 4;
 /// The time of day can step, so a far deadline is looked at again after this long.
@@ -95,10 +96,9 @@ impl<'a, S: Service> Leader<'a, S> {
                 biased;
                 Some(applied) = self.in_flight.next() => {
                     if !applied {
-                        self.pause_after_refusal().await;
+                        self.wait_while_refused().await;
                         break;
                     }
-                    self.host.refused_pause = Duration::ZERO;
                     self.host.hub.roster.stir(self.host.id);
                     self.report();
                     self.see_to_chores();
@@ -128,12 +128,25 @@ impl<'a, S: Service> Leader<'a, S> {
         Some(())
     }
 
-    /// Every new start has the sessions resend what is pending and the forwarder offer its run again. A hand-over to a
-    /// slow node refuses entries for a long time, so the pause doubles. It ends with the leadership.
-    async fn pause_after_refusal(&mut self) {
-        self.host.refused_pause = (self.host.refused_pause * 2).clamp(REFUSED_PAUSE, REFUSED_PAUSE_MAX);
-        let end = Instant::now() + self.host.refused_pause;
-        while self.proposer.is_current() && timeout_at(end, self.host.watch.changed()).await.is_ok() {}
+    /// A new start has the sessions resend what is pending, and the forwarder offer its run again. So there is none
+    /// until the leadership has ended, or an empty entry shows that the group takes entries again.
+    async fn wait_while_refused(&mut self) {
+        self.errand = None;
+        self.orders.clear();
+        self.backlog = Backlog::default();
+        loop {
+            let _ = timeout(PROBE_PAUSE, self.host.watch.changed()).await;
+            if !self.proposer.is_current() {
+                return;
+            }
+            self.in_flight = FuturesOrdered::new();
+            self.awaiting.clear();
+            self.propose().await;
+            let was_refused = timeout(REFUSAL_LIMIT, self.in_flight.next()).await == Ok(Some(false));
+            if !was_refused {
+                return;
+            }
+        }
     }
 
     fn now(&mut self) -> Reading {

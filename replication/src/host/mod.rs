@@ -10,7 +10,6 @@ mod postage;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::mpsc;
 use warren_raft::{Group, GroupId, LeaderWatch, NodeId, Note};
@@ -41,14 +40,12 @@ struct Host<S> {
     watch: LeaderWatch,
     /// The nodes to tell when there is a new leader.
     waiting: BTreeSet<NodeId>,
-    /// The last pause after a refused entry, or zero if one has been applied since.
-    refused_pause: Duration,
 }
 
 /// Serves a group until its inbox is dropped.
 pub(crate) async fn run<S: Service>(hub: Arc<Hub>, id: GroupId, group: Group, service: S, notes: Notes) {
-    let (watch, waiting, refused_pause) = (group.watch(), BTreeSet::new(), Duration::ZERO);
-    let mut host = Host { hub, id, group, service, notes, watch, waiting, refused_pause };
+    let watch = group.watch();
+    let mut host = Host { hub, id, group, service, notes, watch, waiting: BTreeSet::new() };
     while host.serve().await.is_some() {}
 }
 
