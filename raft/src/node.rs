@@ -41,6 +41,8 @@ pub struct Settings {
     pub peering: Option<Peering>,
     /// Below this much free space, the disk alarm is raised.
     pub disk_free_bytes_min: u64,
+    /// Where the memory alarm is raised, if that is known. The node's budgets follow from it.
+    pub memory_bytes_max: Option<u64>,
 }
 
 /// How a node reaches the others.
@@ -104,7 +106,7 @@ impl Node {
     }
 
     async fn assemble_once(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
-        let Settings { name, zone, fs, peering, disk_free_bytes_min } = settings;
+        let Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
         heed_marks(&*fs)?;
         let has_peers = peering.is_some();
@@ -148,6 +150,7 @@ impl Node {
             leaving: CancellationToken::new(),
             transfers: Semaphore::new(TRANSFERS_MAX),
             health: Health::new(disk_free_bytes_min),
+            memory_bytes_max,
             identity: Mutex::new(identity),
             restores,
             fs,
@@ -211,6 +214,11 @@ impl Node {
     /// Why publishers on this node should be held: it is low on memory itself, or too few nodes have room.
     pub fn alarm(&self) -> watch::Receiver<Option<Alarm>> {
         self.core.health.alarm.subscribe()
+    }
+
+    /// As in its [`Settings`].
+    pub fn memory_bytes_max(&self) -> Option<u64> {
+        self.core.memory_bytes_max
     }
 
     /// Raises or clears this node's memory alarm.

@@ -48,6 +48,8 @@ pub(crate) struct Core {
     pub(crate) leaving: CancellationToken,
     pub(crate) transfers: Semaphore,
     pub(crate) health: Health,
+    /// Where the memory alarm is raised, if that is known.
+    pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) restores: Arc<RestoreDetector>,
 }
 

@@ -36,6 +36,8 @@ pub struct Settings {
     pub peering: Option<Peering>,
     /// Below this much free space, the disk alarm is raised.
     pub disk_free_bytes_min: u64,
+    /// Where the memory alarm is raised, if that is known. The node's budgets follow from it.
+    pub memory_bytes_max: Option<u64>,
     /// How long it waits before it acts on its own.
     pub waits: Waits,
 }
@@ -71,11 +73,12 @@ pub struct Cluster {
 impl Cluster {
     /// Opens the data directory and starts its replicas. A new node first joins a cluster or founds one.
     pub async fn start(
-        Settings { name, zone, data_dir, peering, disk_free_bytes_min, waits }: Settings,
+        Settings { name, zone, data_dir, peering, disk_free_bytes_min, memory_bytes_max, waits }: Settings,
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
-        let node = Node::start(warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min }).await?;
+        let settings = warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max };
+        let node = Node::start(settings).await?;
         let stored = Sled::open(data_dir.join(CATALOG_DIRECTORY), member(node.id())).await;
         Self::start_on(node, stored, waits, postmaster).await
     }

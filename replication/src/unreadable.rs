@@ -68,6 +68,7 @@ mod tests {
             data_dir: data.path().to_owned(),
             peering: None,
             disk_free_bytes_min: 0,
+            memory_bytes_max: None,
             waits: Waits { heal_after: Duration::from_mins(10), unload_after: Duration::from_mins(1) },
         };
         let cluster = Cluster::start(settings, Unused).await.unwrap();

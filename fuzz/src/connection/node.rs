@@ -48,7 +48,14 @@ impl Node {
         let runtime = Builder::new_current_thread().enable_time().event_interval(10_000).build();
         let runtime = runtime.expect("a runtime without I/O needs nothing");
         let (name, fs) = ("fuzzed".to_owned(), Arc::new(Simulated::default()));
-        let settings = Settings { name: name.clone(), zone: None, fs, peering: None, disk_free_bytes_min: 0 };
+        let settings = Settings {
+            name: name.clone(),
+            zone: None,
+            fs,
+            peering: None,
+            disk_free_bytes_min: 0,
+            memory_bytes_max: None,
+        };
         let (node, rig) = runtime.block_on(Rig::start(settings)).expect("the node starts");
         let mut machine = Machine { runtime, rig };
         let broker = machine.run("the start", async {

@@ -83,7 +83,8 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     let _reloading = reloading.map(spawn);
     let mut amqp = listener(config, "AMQP", (config.amqp, config.amqps), certificates.as_ref())?;
     let http = listener(config, "HTTP", (config.http, config.https), certificates.as_ref())?;
-    let settings = cluster_settings(config)?;
+    let setup = setup(config);
+    let settings = cluster_settings(config, setup.memory_bytes_max)?;
     let (phase, observed) = watch::channel(Phase::Starting);
     let asked_to_stop = CancellationToken::new();
     let ticket_key = TicketKey::new(config.peering.as_ref().map(|peering| peering.secret.expose()));
@@ -101,7 +102,6 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     listen_privately(config, &mut amqp, AMQP_SOCKET)?;
     let private = spawn(api.serve(private));
 
-    let setup = setup(config);
     let _memory = spawn(memory::keep_watch(cluster.clone(), setup.memory_bytes_max));
     let limits = Limits { body_bytes_max: config.body_bytes_max };
     let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
@@ -181,7 +181,7 @@ fn setup(config: &Config) -> Setup {
     }
 }
 
-fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
+fn cluster_settings(config: &Config, memory_bytes_max: Option<u64>) -> anyhow::Result<Settings> {
     let peering = match &config.peering {
         None => None,
         Some(peering) => Some(Peering {
@@ -198,6 +198,7 @@ fn cluster_settings(config: &Config) -> anyhow::Result<Settings> {
         data_dir: data_dir.clone(),
         peering,
         disk_free_bytes_min: *disk_free_bytes_min,
+        memory_bytes_max,
         waits: config.waits,
     })
 }

@@ -151,6 +151,7 @@ async fn a_node_with_no_peers_names_the_damage_and_changes_nothing() {
             fs: Arc::new(fs.clone()),
             peering: None,
             disk_free_bytes_min: 0,
+            memory_bytes_max: None,
         };
         Node::start_with(settings, SIZES).await
     };

@@ -85,6 +85,7 @@ async fn lone_node_on(fs: &Simulated) -> Node {
         fs: Arc::new(fs.clone()),
         peering: None,
         disk_free_bytes_min: 0,
+        memory_bytes_max: None,
     };
     Node::start_with(settings, SIZES).await.unwrap()
 }
@@ -180,6 +181,7 @@ impl Trio {
             fs: Arc::new(seat.fs.clone()),
             peering: Some(Peering { network, peers, expect: None, secret: "s".repeat(24) }),
             disk_free_bytes_min: DISK_FREE_MIN,
+            memory_bytes_max: None,
         };
         let (node, journal) = (Node::start_with(settings, SIZES).await?, Journal::default());
         let founders = node.core().identity.lock().founders.clone();

@@ -155,6 +155,7 @@ impl Machine {
             fs: Arc::new(self.disk.clone()),
             peering: Some(peering),
             disk_free_bytes_min: DISK_FREE_BYTES_MIN as u64,
+            memory_bytes_max: None,
         };
         let (executor, innards, clients) = (Executor::new(), Arc::<Innards>::default(), self.doors.open(self.number));
         let program =
