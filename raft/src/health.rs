@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
+use warren_proto::peer::DiskRoom;
 
+use crate::admission::disk_room;
 use crate::shared::Core;
 use crate::{Alarm, Node, NodeId, View};
 
@@ -101,15 +103,25 @@ impl Core {
         }
     }
 
-    pub(crate) fn is_low_on_disk(&self) -> bool {
-        self.health.is_low_on_disk(self.log.free_bytes(), true)
+    pub(crate) fn disk_room(&self) -> DiskRoom {
+        disk_room(self.log.free_bytes(), self.health.disk_free_bytes_min, self.log.segment_bytes())
+    }
+
+    /// Whether this node takes this many bytes of bodies from a leader. `voters` is called only if the disk is low.
+    pub(crate) fn takes_bodies(&self, bytes: u64, voters: impl FnOnce() -> Vec<NodeId>) -> bool {
+        let is_ample = bytes.saturating_add(self.health.disk_free_bytes_min) <= self.log.usable_bytes();
+        is_ample || bytes <= self.room_for_bodies(&voters())
     }
 
     /// How many bytes of bodies this node will still take from a leader. The rest is kept for acks and compaction.
-    /// Where the others cannot do without it, it takes them all: acks would be stuck behind what it refused.
+    /// Where the others cannot do without it, it takes all that fit: acks would be stuck behind what it refused.
     pub(crate) fn room_for_bodies(&self, voters: &[NodeId]) -> u64 {
-        let dispensable = self.peers.look(|view| can_do_without(self.id, voters, view));
-        self.log.free_bytes().saturating_sub(if dispensable { self.health.disk_free_bytes_min / 2 } else { 0 })
+        let usable_bytes = self.log.usable_bytes();
+        if self.peers.look(|view| can_do_without(self.id, voters, view)) {
+            usable_bytes.min(self.log.free_bytes().saturating_sub(self.health.disk_free_bytes_min / 2))
+        } else {
+            usable_bytes
+        }
     }
 }
 
@@ -138,6 +150,8 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
 
         let memory = health.is_low_on_memory().then_some(Alarm::Memory);
         let nodes = core.peers.members();
+        core.admission.keep_only(&nodes);
+        core.admission.hear(core.id, core.disk_room());
         let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
         // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
         let isolated = !core.peers.look(View::has_majority);

@@ -21,7 +21,7 @@ use crate::peer::{self, Gateway, Network, Note, Peers, View};
 use crate::restore::{self, RestoreDetector};
 use crate::roster::{self, Card};
 use crate::shared::{Core, Tasks};
-use crate::{Alarm, Fuse, GroupId, Machine, NodeId, PROTOCOL, StartError, election};
+use crate::{Admission, Alarm, Fuse, GroupId, Machine, NodeId, PROTOCOL, StartError, election};
 
 /// How many snapshots this node sends at once.
 const TRANSFERS_MAX: usize = 4;
@@ -135,10 +135,12 @@ impl Node {
             gateway.declare(&identity);
         }
 
+        let peers = Peers::new(&identity);
         let core = Arc::new(Core {
             id: identity.node,
             cluster: identity.cluster.expect("a node with a roster has a cluster"),
-            peers: Peers::new(&identity),
+            admission: Admission::new(memory_bytes_max, log.segment_bytes(), peers.view()),
+            peers,
             lease: watch::Sender::new(Lease::new()),
             next_incarnation: AtomicU64::new(identity.boot << 32),
             amending: Mutex::default(),
@@ -219,6 +221,16 @@ impl Node {
     /// As in its [`Settings`].
     pub fn memory_bytes_max(&self) -> Option<u64> {
         self.core.memory_bytes_max
+    }
+
+    /// What every message body passes on its way to a group.
+    pub fn admission(&self) -> &Arc<Admission> {
+        &self.core.admission
+    }
+
+    /// Whether this node's log could store this much now. Admission sees to that, unless something else fills the disk.
+    pub fn can_store(&self, bytes: usize) -> bool {
+        bytes as u64 <= self.core.log.usable_bytes()
     }
 
     /// Raises or clears this node's memory alarm.

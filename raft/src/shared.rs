@@ -20,7 +20,7 @@ use crate::lease::Lease;
 use crate::log::Log;
 use crate::peer::Peers;
 use crate::restore::RestoreDetector;
-use crate::{Fuse, GroupId, NodeId, Owner, ReplicaId};
+use crate::{Admission, Fuse, GroupId, NodeId, Owner, ReplicaId};
 
 /// Ample time to open the empty replicas of all groups.
 const DISCARD_PAUSE: Duration = Duration::from_secs(5);
@@ -48,6 +48,7 @@ pub(crate) struct Core {
     pub(crate) leaving: CancellationToken,
     pub(crate) transfers: Semaphore,
     pub(crate) health: Health,
+    pub(crate) admission: Arc<Admission>,
     /// Where the memory alarm is raised, if that is known.
     pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) restores: Arc<RestoreDetector>,

@@ -182,6 +182,11 @@ impl Cluster {
         self.hub.node.alarm()
     }
 
+    /// The unit in which this node's memory is divided.
+    pub fn budget_bytes(&self) -> usize {
+        self.hub.node.admission().budget_bytes() as usize
+    }
+
     /// Raises or clears this node's memory alarm.
     pub fn set_low_on_memory(&self, low: bool) {
         self.hub.node.set_low_on_memory(low);

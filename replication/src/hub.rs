@@ -56,8 +56,8 @@ pub(crate) struct Hub {
 impl Hub {
     pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>, waits: Waits) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
-        let (busy_sessions, roster, replies, inquiries, hand_offs, catalog, catalog_replica, last_consumer) =
-            Default::default();
+        let (busy_sessions, roster, inquiries, catalog, catalog_replica, last_consumer) = Default::default();
+        let budget_bytes = node.admission().budget_bytes();
         Arc::new(Self {
             node,
             origin,
@@ -67,11 +67,11 @@ impl Hub {
             queues: Directory::new(waits.unload_after),
             busy_sessions,
             roster,
-            replies,
+            replies: Replies::new(budget_bytes.into()),
             inquiries,
-            hand_offs,
+            hand_offs: Budget::new(budget_bytes / 4),
             amendments: Pace::default(),
-            postage: Postage::default(),
+            postage: Postage::new(budget_bytes / 4),
             postmaster,
             placement: Placement::new(waits.heal_after),
             stopping: CancellationToken::new(),

@@ -44,4 +44,6 @@ pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};
 pub use session::{Delivery, Ending, Event, Mailbox, StaleFlag};
 pub use upgrade::UpgradePending;
-pub use warren_raft::{Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, StartError, StopCause, Vitals};
+pub use warren_raft::{
+    Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, Reservation, StartError, StopCause, Vitals,
+};

@@ -21,6 +21,8 @@ pub(crate) const GROUP: GroupId = GroupId(u64::MAX);
 
 /// Replies are dropped while this much waits for one client, or is on its way to one node.
 const WAITING_BYTES_MAX: u64 = 32 << 20;
+/// A client may have this much waiting, whatever waits for others.
+const FREE_BYTES: u64 = 64 << 10;
 /// A sender asks for a receipt after this much.
 const RECEIPT_BYTES: u64 = 1 << 20;
 
@@ -70,28 +72,36 @@ impl ReplyBox {
         ReplyAddress { node: self.hub.node.id(), secret: self.secret }
     }
 
-    /// Reports that a reply is going to the client. Call it for each: while 32 MiB are unreported, more are dropped.
+    /// Reports that a reply is going to the client. Call it for each: while too many are unreported, more are dropped.
     pub fn passed_on(&self, reply: &Delivery) {
-        if let Some(recipient) = self.hub.replies.0.lock().boxes.get_mut(&self.secret) {
-            recipient.waiting_bytes = recipient.waiting_bytes.saturating_sub(cost(reply.bytes.len() as u64));
+        let state = &mut *self.hub.replies.0.lock();
+        if let Some(recipient) = state.boxes.get_mut(&self.secret) {
+            let bytes = cost(reply.bytes.len() as u64).min(recipient.waiting_bytes);
+            recipient.waiting_bytes -= bytes;
+            state.waiting_bytes -= bytes;
         }
     }
 }
 
 impl Drop for ReplyBox {
     fn drop(&mut self) {
-        self.hub.replies.0.lock().boxes.remove(&self.secret);
+        let mut state = self.hub.replies.0.lock();
+        if let Some(recipient) = state.boxes.remove(&self.secret) {
+            state.waiting_bytes -= recipient.waiting_bytes;
+        }
     }
 }
 
 /// This node's reply boxes, and what it has sent to those of others.
-#[derive(Default)]
 pub(crate) struct Replies(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     boxes: HashMap<u128, Recipient>,
     flows: BTreeMap<NodeId, Flow>,
+    /// In all boxes.
+    waiting_bytes: u64,
+    budget_bytes: u64,
 }
 
 struct Recipient {
@@ -142,6 +152,10 @@ impl Word {
 }
 
 impl Replies {
+    pub(crate) fn new(budget_bytes: u64) -> Self {
+        Self(Mutex::new(State { budget_bytes, ..State::default() }))
+    }
+
     pub(crate) fn send(&self, hub: &Arc<Hub>, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
         let Some(links) = hub.view.borrow().member(node).filter(|it| it.up).map(|it| it.links) else { return };
         let mut state = self.0.lock();
@@ -185,8 +199,8 @@ impl State {
     fn hear(&mut self, from: NodeId, word: &Word, bodies: &[Bytes]) -> Option<Word> {
         match *word {
             Word::Reply { secret, receipt } => {
-                if let Some((recipient, bytes)) = self.boxes.get_mut(&secret).zip(bodies.first()) {
-                    recipient.take(bytes);
+                if let Some(bytes) = bodies.first() {
+                    self.take(secret, bytes);
                 }
                 receipt.map(Word::Received)
             }
@@ -197,16 +211,44 @@ impl State {
             }
         }
     }
-}
 
-impl Recipient {
     /// Copies the reply, which would otherwise keep alive the large buffer that it arrived in.
-    fn take(&mut self, bytes: &[u8]) {
-        if self.waiting_bytes >= WAITING_BYTES_MAX {
+    fn take(&mut self, secret: u128, bytes: &[u8]) {
+        let Some(recipient) = self.boxes.get_mut(&secret) else { return };
+        let cost = cost(bytes.len() as u64);
+        // Clients that are behind leave half of the budget to those that keep up.
+        let node_bytes_max =
+            if recipient.waiting_bytes < FREE_BYTES { self.budget_bytes } else { self.budget_bytes / 2 };
+        let is_free = recipient.waiting_bytes + cost <= FREE_BYTES;
+        if !is_free && (recipient.waiting_bytes >= WAITING_BYTES_MAX || self.waiting_bytes >= node_bytes_max) {
             return;
         }
-        self.waiting_bytes += cost(bytes.len() as u64);
+        recipient.waiting_bytes += cost;
+        self.waiting_bytes += cost;
         let reply = Delivery { id: DeliveryId(0), returns: Returns::default(), bytes: Bytes::copy_from_slice(bytes) };
-        let _ = self.mailbox.send(Event::Deliveries { consumer: self.id, deliveries: vec![reply] });
+        let _ = recipient.mailbox.send(Event::Deliveries { consumer: recipient.id, deliveries: vec![reply] });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn clients_that_do_not_read_share_half_a_budget_and_cost_others_no_reply() {
+        static REPLY: [u8; 100_000] = [0; 100_000];
+        let mut state = State { budget_bytes: 2_000_000, ..State::default() };
+        let (mailbox, events) = mpsc::unbounded_channel();
+        for secret in 0..4 {
+            state.boxes.insert(secret, Recipient { id: ConsumerId(0), mailbox: mailbox.clone(), waiting_bytes: 0 });
+        }
+        for secret in [0, 1, 2].repeat(100) {
+            state.take(secret, &REPLY);
+        }
+        assert_eq!(events.len(), 10);
+        state.take(3, &REPLY);
+        assert_eq!(events.len(), 11);
     }
 }

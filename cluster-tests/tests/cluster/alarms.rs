@@ -4,9 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
+use futures_util::future::join_all;
+use lapin::BasicProperties;
 use tempfile::TempDir;
-use warren_cluster_tests::{Cluster, Node, Ports, eventually, with_delay};
+use tokio::time::{sleep, timeout};
+use warren_cluster_tests::{Client, Cluster, Node, Ports, eventually, text, with_delay, with_ttl};
 
 use crate::all;
 
@@ -79,6 +83,65 @@ async fn a_backlog_that_fills_the_disk_holds_publishers_until_consumers_have_fre
     };
     tokio::join!(publishing, consuming);
     eventually("connection.unblocked", async || !publisher.is_blocked()).await;
+}
+
+/// Binds more queues to `amq.fanout` than a small disk has room for with 4 MiB each.
+async fn wide_fan_out(client: &Client) -> Vec<String> {
+    let queues: Vec<_> = (0..90).map(|number| format!("copy-{number}")).collect();
+    for queue in &queues {
+        client.declare(queue).await;
+        client.bind(queue, "amq.fanout", "").await;
+    }
+    queues
+}
+
+/// Takes the one message that each queue gets, in whatever order they get it.
+async fn take_every_copy(consumer: &Client, queues: &[String]) {
+    let take = async |queue: &String| consumer.consume(queue, 1).await.take(1).await[0].ack().await.unwrap();
+    join_all(queues.iter().map(take)).await;
+}
+
+#[tokio::test]
+async fn one_message_whose_copies_exceed_the_disk_goes_out_as_consumers_make_room() {
+    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let Some(_disk) = Mount::small(data.path()) else { return };
+    let mut node = Node::new(0, &ports, data.path());
+    node.command.envs([DISK_FREE_MIN]);
+    node.start().await;
+    let publisher = node.client().await.with_body_bytes(4 << 20);
+    let queues = wide_fan_out(&publisher).await;
+
+    let consuming = async {
+        eventually("connection.blocked", async || publisher.is_blocked()).await;
+        take_every_copy(&node.client().await, &queues).await;
+    };
+    tokio::join!(publisher.send_with(("amq.fanout", ""), 0, BasicProperties::default()), consuming);
+    eventually("connection.unblocked", async || !publisher.is_blocked()).await;
+}
+
+#[tokio::test]
+async fn dead_letters_that_fan_out_stop_at_the_reserve_and_go_on_as_consumers_make_room() {
+    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let Some(_disk) = Mount::small(data.path()) else { return };
+    let mut node = Node::new(0, &ports, data.path());
+    node.command.envs([DISK_FREE_MIN]);
+    node.start().await;
+    let client = node.client().await.with_body_bytes(4 << 20);
+    let queues = wide_fan_out(&client).await;
+    client.declare_with(QUEUE, &[("x-dead-letter-exchange", text("amq.fanout"))]).await;
+    client.send_with(("", QUEUE), 0, with_ttl(0)).await;
+
+    let free_mib = async || node.api().get(&format!("nodes/{}", node.name)).await["disk_free"].as_u64().unwrap() >> 20;
+    eventually("the disk to fill", async || free_mib().await < 96).await;
+    // Long enough for the pace of hand-offs to fill the rest of a segment and enter the next.
+    let watch = async {
+        loop {
+            assert!(free_mib().await >= 64);
+            sleep(Duration::from_millis(200)).await;
+        }
+    };
+    let _: Result<(), _> = timeout(Duration::from_secs(10), watch).await;
+    take_every_copy(&client, &queues).await;
 }
 
 #[tokio::test]

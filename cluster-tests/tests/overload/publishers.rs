@@ -2,7 +2,8 @@
 
 use futures_util::FutureExt;
 use futures_util::future::{join_all, select_all};
-use warren_cluster_tests::{Load, eventually};
+use lapin::BasicProperties;
+use warren_cluster_tests::{Load, eventually, text, with_ttl};
 
 use crate::gauge::Gauge;
 use crate::wire::{Wire, message};
@@ -34,6 +35,34 @@ async fn the_largest_messages_from_many_publishers_at_once_take_turns() {
     assert_eq!(join_all(queues.map(|queue| client.depth(queue))).await.iter().sum::<u32>(), PUBLISHERS + 100);
     assert_undisturbed(bystanders, node).await;
     gauge.await_release().await;
+}
+
+#[tokio::test]
+async fn the_largest_message_fans_out_a_few_copies_at_a_time_from_a_channel_a_transaction_and_a_queue() {
+    let cluster = small_node().await;
+    let node = &cluster[0];
+    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+    let client = node.client().await.with_body_bytes(LARGEST_BODY_BYTES);
+    let queues: Vec<_> = (0..20).map(|number| format!("copy-{number}")).collect();
+    for queue in &queues {
+        client.declare(queue).await;
+        client.bind(queue, "amq.fanout", "").await;
+    }
+    client.declare_with("dying", &[("x-dead-letter-exchange", text("amq.fanout"))]).await;
+
+    client.send_with(("amq.fanout", ""), 0, BasicProperties::default()).await;
+    let in_transaction = client.connection().create_channel().await.unwrap();
+    in_transaction.tx_select().await.unwrap();
+    let (options, properties) = Default::default();
+    let body = vec![0; LARGEST_BODY_BYTES];
+    in_transaction.basic_publish("amq.fanout".into(), "".into(), options, &body, properties).await.unwrap();
+    in_transaction.tx_commit().await.unwrap();
+    client.send_with(("", "dying"), 2, with_ttl(0)).await;
+    for queue in &queues {
+        eventually("all three copies", async || client.depth(queue).await == 3).await;
+    }
+    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+    assert_undisturbed(bystanders, node).await;
 }
 
 #[tokio::test]

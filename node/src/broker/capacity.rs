@@ -6,12 +6,6 @@ use std::sync::atomic::AtomicUsize;
 use super::Budget;
 use crate::net::{self, Seats};
 
-/// Each budget is this part of the memory limit. A message is copied a few times on its way through a node, and what
-/// an alarm holds up must not be enough to keep the alarm raised.
-const BUDGETS_IN_MEMORY: usize = 8;
-const BUDGET_BYTES_MIN: usize = 16 << 20;
-const BUDGET_BYTES_MAX: usize = 256 << 20;
-
 /// About twice what an idle connection with one channel takes.
 const CONNECTION_BYTES: usize = 32 << 10;
 /// However low the memory limit is set.
@@ -32,9 +26,8 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub(super) fn within(memory_bytes_max: Option<u64>) -> Self {
+    pub(super) fn within(memory_bytes_max: Option<u64>, budget_bytes: usize) -> Self {
         let memory_bytes = memory_bytes_max.and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX);
-        let budget_bytes = (memory_bytes / BUDGETS_IN_MEMORY).clamp(BUDGET_BYTES_MIN, BUDGET_BYTES_MAX);
         // The other files are for those who have yet to log in, for HTTP, and for the log, which stops without them.
         let connections = (memory_bytes / CONNECTION_BYTES).max(CONNECTIONS_MIN).min(net::files_max() / 3 * 2);
         Self {

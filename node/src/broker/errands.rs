@@ -1,10 +1,12 @@
 //! Publishing and getting for a client that keeps no connection, and may be gone at any moment.
 
+use std::future::poll_fn;
 use std::mem;
+use std::task::Poll;
 
 use futures_util::TryFutureExt;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use warren_machine::DeliveryId;
 use warren_machine::queue::Settlement;
 use warren_replication::{Event, Fetched, PATIENCE};
@@ -26,10 +28,60 @@ pub enum Published {
     Refused,
 }
 
+/// One message that has been routed.
+struct Publishing {
+    lane: Lane,
+    window: Window,
+    events: mpsc::UnboundedReceiver<Event>,
+    /// Of the copies that have been confirmed so far.
+    fate: Option<Fate>,
+}
+
+impl Publishing {
+    /// Fails once no copy has moved for too long.
+    async fn hand_over_all(&mut self, client: &Client) -> Result<(), Error> {
+        while self.lane.copies_left() > 0 {
+            let (copies_left, mut obstacle) = (self.lane.copies_left(), None);
+            let progress = poll_fn(|cx| {
+                while let Poll::Ready(Some(event)) = self.events.poll_recv(cx) {
+                    self.note(event);
+                }
+                obstacle = self.lane.resume(&mut self.window, cx);
+                self.lane.hand_over(&self.window);
+                if self.lane.copies_left() < copies_left { Poll::Ready(()) } else { Poll::Pending }
+            });
+            if let (Err(_), Some(obstacle)) = (timeout(PATIENCE, progress).await, obstacle) {
+                return Err(obstacle.to_error(client));
+            }
+        }
+        Ok(())
+    }
+
+    async fn outcome(mut self) -> Published {
+        while !self.lane.is_idle()
+            && let Some(event) = self.events.recv().await
+        {
+            self.note(event);
+        }
+        match self.fate {
+            None | Some(Fate::Safe) => Published::Routed,
+            Some(Fate::QueueGone) => Published::Unroutable,
+            Some(Fate::Refused) => Published::Refused,
+        }
+    }
+
+    fn note(&mut self, event: Event) {
+        if let Event::Confirmed { ticket, refused, queue_gone } = event {
+            let fates = self.lane.confirmed(&mut self.window, ticket, refused, queue_gone).map(|(_, fate)| fate);
+            self.fate = fates.chain(self.fate).reduce(Fate::and);
+        }
+    }
+}
+
 impl Client {
     /// Publishes one message, and waits for its confirm.
     pub async fn publish(&self, message: &Message) -> Result<Published, Error> {
-        let (mailbox, mut events) = mpsc::unbounded_channel();
+        let (mailbox, events) = mpsc::unbounded_channel();
         let (mut lane, mut window) = (Lane::new(0), Window::new(mailbox));
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -53,23 +105,12 @@ impl Client {
                 }
             }
         }
+        let mut publishing = Publishing { lane, window, events, fate: None };
+        publishing.hand_over_all(self).await?;
         // Confirms wait for ever. The flush does not, and it can tell who is missing.
-        let committed = lane.flush(&window);
-        let confirms = async {
-            let mut fates = Vec::new();
-            while !lane.is_idle()
-                && let Some(Event::Confirmed { ticket, refused, queue_gone }) = events.recv().await
-            {
-                fates.extend(lane.confirmed(&mut window, ticket, refused, queue_gone).map(|(_, fate)| fate));
-            }
-            match fates.into_iter().reduce(Fate::and) {
-                None | Some(Fate::Safe) => Published::Routed,
-                Some(Fate::QueueGone) => Published::Unroutable,
-                Some(Fate::Refused) => Published::Refused,
-            }
-        };
+        let committed = publishing.lane.flush(&publishing.window);
         tokio::select! {
-            outcome = confirms => Ok(outcome),
+            outcome = publishing.outcome() => Ok(outcome),
             Err(error) = committed => Err(error),
         }
     }

@@ -96,7 +96,7 @@ impl Broker {
     /// There must be only one for each node, since it numbers the node's clients.
     pub fn new(cluster: Cluster, limits: Limits, logins: LoginRules, observer: Observer) -> Self {
         let logins = Arc::new(Logins::new(logins));
-        let capacity = Arc::new(Capacity::within(observer.memory_bytes_max()));
+        let capacity = Arc::new(Capacity::within(observer.memory_bytes_max(), cluster.budget_bytes()));
         Self { alarm: cluster.alarm(), cluster, limits, capacity, next_client: Arc::default(), logins, observer }
     }
 

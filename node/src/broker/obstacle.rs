@@ -19,16 +19,35 @@ pub enum Obstacle {
     Queue(QueueHandle, Subject),
     /// The client has too much in flight.
     Window,
+    /// The node has too much in flight, and the client waits its turn.
+    Turn,
+    /// The disks of one of its queues have no room for this many bytes.
+    Disk(QueueHandle, usize),
 }
 
 impl Obstacle {
-    /// Resolves when it is worth trying again. A full window opens only through its lanes' confirms.
+    /// Why this many bytes are not admitted to a queue.
+    pub(super) fn to_admission(queue: &QueueHandle, bytes: usize) -> Self {
+        if queue.lacks_disk(bytes) { Self::Disk(queue.clone(), bytes) } else { Self::Turn }
+    }
+
+    /// The shortage behind it, if it lasts until something is freed.
+    pub fn alarm(&self) -> Option<Alarm> {
+        match self {
+            Self::Alarm(alarm) => Some(*alarm),
+            Self::Disk(..) => Some(Alarm::Disk),
+            Self::Catalog | Self::Queue(..) | Self::Window | Self::Turn => None,
+        }
+    }
+
+    /// Resolves when it is worth trying again. Only the lanes know when a window opens or a turn has come.
     pub async fn lifted(self, client: Client) {
         match self {
             Self::Alarm(_) => client.broker().all_clear().await,
             Self::Catalog => while client.cluster().await_catalog().await.is_err() {},
             Self::Queue(queue, _) => queue.room().await,
-            Self::Window => future::pending().await,
+            Self::Disk(queue, bytes) => queue.await_disk(bytes).await,
+            Self::Window | Self::Turn => future::pending().await,
         }
     }
 
@@ -48,6 +67,8 @@ impl fmt::Display for Obstacle {
             Self::Catalog => f.write_str("the catalog has no quorum"),
             Self::Queue(_, queue) => write!(f, "{queue} takes no more"),
             Self::Window => f.write_str("too many earlier ones are unconfirmed"),
+            Self::Turn => f.write_str("this node has too many that are unconfirmed"),
+            Self::Disk(queue, _) => write!(f, "the nodes of {} are low on disk", queue.description()),
         }
     }
 }

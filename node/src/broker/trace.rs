@@ -10,6 +10,7 @@ use warren_proto::amqp;
 use warren_replication::Delivery;
 
 use super::envelope::Past;
+use super::lane::copy_bytes;
 use super::routing::Letter;
 use super::tap::{is_a_tap, is_tapped};
 use super::{Client, Envelope, Error, Message, Router, encode_properties};
@@ -105,9 +106,14 @@ impl Router<'_> {
             vhost.record().tracing || self.catalog.queue_by_id(id).is_some_and(|queue| is_a_tap(&queue.name))
         };
         for &id in Letter::open(&copy)?.route(&mut Routes::default(), vhost, EXCHANGE).iter().filter(is_entitled) {
-            match self.open(id) {
-                queue if queue.has_room() && broker.alarm().is_none() => queue.publish(vec![copy.clone()], &nobody, 0),
-                _ => broker.observer().traces_dropped().inc(),
+            let queue = self.open(id);
+            if queue.has_room()
+                && broker.alarm().is_none()
+                && let Some(reservation) = queue.try_reserve(copy_bytes(&copy))
+            {
+                queue.publish(vec![copy.clone()], reservation, &nobody, 0);
+            } else {
+                broker.observer().traces_dropped().inc();
             }
         }
         Ok(())

@@ -19,7 +19,8 @@ use warren_machine::{DeliveryId, QueueId};
 use warren_replication::{QueueError, QueueHandle, ReplyAddress};
 
 use super::allowance::Allowance;
-use super::{Client, Error, Message, Router, Routing};
+use super::lane::copy_bytes;
+use super::{Client, Error, Message, Obstacle, Router, Routing};
 
 /// The uncommitted messages of one client may take this much, plus the largest body.
 const UNCOMMITTED_BYTES_MAX: usize = 32 << 20;
@@ -108,8 +109,11 @@ impl Transaction {
             }
         }
         for round in rounds {
-            let answers = join_all(round.into_iter().map(|part| part.commit(&publishes))).await;
-            for taken in answers {
+            let mut commits = Vec::new();
+            for part in round {
+                commits.push(part.submit(&client, &publishes).await?);
+            }
+            for taken in join_all(commits).await {
                 for place in taken? {
                     publishes[place].is_owed_a_return = false;
                 }
@@ -157,15 +161,27 @@ impl Part {
         Self { queue, places: Vec::new(), settlements: Vec::new() }
     }
 
-    /// Returns the places of the messages that the queue has taken: all of them, or none if it is gone.
-    async fn commit(self, publishes: &[Publish]) -> Result<Vec<usize>, Error> {
-        let messages = self.places.iter().map(|&place| publishes[place].message.clone()).collect();
-        match self.queue.commit(self.settlements, messages).await {
-            Ok(()) => Ok(self.places),
-            Err(QueueError::Refused(Refusal::Gone)) => Ok(Vec::new()),
-            Err(QueueError::Refused(Refusal::Stale)) => Err(Error::StaleCommit(self.queue.description().to_owned())),
-            Err(QueueError::Refused(_)) => Err(Error::PartialCommit),
-            Err(QueueError::Unavailable(unavailable)) => Err(unavailable.into()),
-        }
+    /// Hands it to its queue, once it is admitted. The future that this gives yields the places of the messages that
+    /// the queue has taken: all of them, or none if it is gone.
+    async fn submit(
+        self,
+        client: &Client,
+        publishes: &[Publish],
+    ) -> Result<impl Future<Output = Result<Vec<usize>, Error>> + use<>, Error> {
+        let Self { queue, places, settlements } = self;
+        let messages: Vec<_> = places.iter().map(|&place| publishes[place].message.clone()).collect();
+        let bytes = messages.iter().map(copy_bytes).sum();
+        let reservation = queue.reserve_patiently(bytes).await;
+        let reservation = reservation.ok_or_else(|| Obstacle::to_admission(&queue, bytes).to_error(client))?;
+        let answer = queue.commit(settlements, messages, reservation);
+        Ok(async move {
+            match answer.await {
+                Ok(()) => Ok(places),
+                Err(QueueError::Refused(Refusal::Gone)) => Ok(Vec::new()),
+                Err(QueueError::Refused(Refusal::Stale)) => Err(Error::StaleCommit(queue.description().to_owned())),
+                Err(QueueError::Refused(_)) => Err(Error::PartialCommit),
+                Err(QueueError::Unavailable(unavailable)) => Err(unavailable.into()),
+            }
+        })
     }
 }

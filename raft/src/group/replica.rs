@@ -21,7 +21,7 @@ use super::wire::Wire;
 use super::{Commit, Condition, Seat, Status};
 use crate::election::{self, Election};
 use crate::log::GroupIndex;
-use crate::{Block, ReplicaId};
+use crate::{Block, NodeId, ReplicaId};
 
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
     let config = Config {
@@ -164,13 +164,23 @@ impl Replica {
     }
 
     fn has_room_for(&self, entries: &[Entry]) -> bool {
-        let has_bodies =
-            |entry: &Entry| matches!(&entry.payload, EntryPayload::Normal(block) if !block.ids().is_empty());
-        !self.seat.core.is_low_on_disk() || !entries.iter().any(has_bodies) || self.room_for_bodies() > 0
+        let with_bodies = |entry: &Entry| match &entry.payload {
+            EntryPayload::Normal(block) if !block.ids().is_empty() => block.whole_len() as u64,
+            _ => 0,
+        };
+        self.takes_bodies(entries.iter().map(with_bodies).sum())
+    }
+
+    pub(super) fn takes_bodies(&self, bytes: u64) -> bool {
+        bytes == 0 || self.seat.core.takes_bodies(bytes, || self.voter_nodes())
     }
 
     pub(super) fn room_for_bodies(&self) -> u64 {
-        self.seat.core.room_for_bodies(&self.voters().iter().map(|voter| voter.node).collect::<Vec<_>>())
+        self.seat.core.room_for_bodies(&self.voter_nodes())
+    }
+
+    fn voter_nodes(&self) -> Vec<NodeId> {
+        self.raft.voter_ids().map(|voter| voter.node).collect()
     }
 
     /// Nothing restarts an instance that has failed, so the node must not carry on as if it had this replica.

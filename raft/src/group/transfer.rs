@@ -169,6 +169,8 @@ pub(crate) async fn receive(
             Part::Block(bytes) => {
                 let ids = Block::parse(bytes.clone())?.ids();
                 core.log.room().await;
+                // Other transfers may have taken the room since this one began.
+                replica.takes_bodies(bytes.len() as u64).then_some(())?;
                 core.log.add(group, Change::Stage { index, ids }, bytes);
             }
             Part::Checkpoint(piece) => encoded.extend_from_slice(&piece),

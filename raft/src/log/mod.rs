@@ -335,6 +335,18 @@ impl Log {
         self.0.state.lock().free_bytes
     }
 
+    /// How much more can be added without the writer having to wait for room. The rest of the segment that it writes
+    /// is not counted, and stays for records without bodies.
+    pub(crate) fn usable_bytes(&self) -> u64 {
+        let state = self.0.state.lock();
+        // The writer enters a segment only if there is another after it.
+        state.free_bytes.saturating_sub(u64::from(self.0.segment_bytes) + state.tail.unsynced_bytes() as u64)
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u32 {
+        self.0.segment_bytes
+    }
+
     /// Says whether the disk is low, which makes compaction worth more effort.
     pub(crate) fn set_tight(&self, tight: bool) {
         let mut state = self.0.state.lock();

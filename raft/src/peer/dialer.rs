@@ -149,6 +149,9 @@ async fn take_pulse(
                 compare_reach(core, node, contact, &pong);
                 contact.state.lock().exit_signs.reported = pong.closed_ports.into_iter().map(NodeId).collect();
                 core.restores.note(node, pong.watermark);
+                if let Some(room) = pong.disk_room {
+                    core.admission.hear(node, room);
+                }
                 let unreached = pong.unreached.iter().copied().map(NodeId).collect();
                 contact.state.lock().condition = Some(NodeCondition { recovering: pong.recovering, stalled: pong.stalled, unreached });
                 core.peers.learn_clocks(node, pong.clocks, sent.age(Moment::now()));

@@ -108,6 +108,7 @@ impl Peer for Service {
                 watermark: Some(core.restores.watermark()),
                 recovering: condition.recovering,
                 stalled: condition.stalled,
+                disk_room: Some(core.disk_room()),
                 unreached: condition.unreached.iter().map(|node| node.0).collect(),
             }
         };

@@ -150,6 +150,11 @@ impl View {
         most(nodes.into_iter().map(|node| self.is_up(node)))
     }
 
+    /// Whether most of these nodes answer and are fit.
+    pub fn has_fit_quorum(&self, nodes: impl IntoIterator<Item = NodeId>) -> bool {
+        most(nodes.into_iter().map(|node| self.is_fit(node)))
+    }
+
     /// The alarm that keeps these nodes from storing more: a majority answers, but too few of them have room.
     pub fn shortage(&self, nodes: impl IntoIterator<Item = NodeId> + Clone) -> Option<Alarm> {
         let alarm_of = |node| self.member(node).filter(|member| member.up)?.alarm;

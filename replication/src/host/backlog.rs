@@ -3,13 +3,13 @@
 //! A round of Raft costs about as much as fifty messages, whatever it carries. So a second entry is sent after one that
 //! is in flight only if it is large, and settlements that nobody waits for ride with whatever comes next.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
-use warren_machine::NodeId;
 use warren_machine::session::Batch;
+use warren_machine::{Boot, NodeId, Origin};
 
 /// An entry is closed once it has this much.
 const ENTRY_BYTES_MAX: usize = 512 << 10;
@@ -23,6 +23,8 @@ pub(super) struct Backlog<Op> {
     bytes: usize,
     /// When it calls for an entry at the latest. `None` while it is empty.
     due_at: Option<Instant>,
+    /// Each node's session, and its first operation that is neither here nor in an entry.
+    expected: BTreeMap<NodeId, (Boot, u64)>,
 }
 
 pub(super) struct Submitted<Op> {
@@ -33,12 +35,32 @@ pub(super) struct Submitted<Op> {
 
 impl<Op> Default for Backlog<Op> {
     fn default() -> Self {
-        Self { submitted: VecDeque::new(), bytes: 0, due_at: None }
+        Self { submitted: VecDeque::new(), bytes: 0, due_at: None, expected: BTreeMap::new() }
     }
 }
 
 impl<Op> Backlog<Op> {
+    /// A session has attached, and the machine expects its operation `next`. It will resend all from there on.
+    pub(super) fn attach(&mut self, origin: Origin, next: u64) {
+        match self.expected.get_mut(&origin.node) {
+            Some((boot, expected)) if *boot == origin.boot => *expected = next.max(*expected),
+            _ => {
+                self.forget(origin.node);
+                self.expected.insert(origin.node, (origin.boot, next));
+            }
+        }
+    }
+
+    /// Takes a batch if it is its session's next. The machine would pass over any other, but only after its bodies had
+    /// been stored and replicated.
     pub(super) fn push(&mut self, submitted: Submitted<Op>, can_wait: bool, now: Instant) {
+        let batch = &submitted.batch;
+        let Some((_, expected)) = self.expected.get_mut(&batch.origin.node) else { return };
+        let end = batch.first.saturating_add(batch.ops.len() as u64);
+        if !(batch.first..end).contains(&batch.seen.max(*expected)) {
+            return;
+        }
+        *expected = end;
         self.bytes += submitted.bytes;
         self.submitted.push_back(submitted);
         self.due_at.get_or_insert(now + HOLD);
@@ -61,7 +83,7 @@ impl<Op> Backlog<Op> {
         self.bytes >= OVERLAP_BYTES_MIN
     }
 
-    pub(super) fn forget(&mut self, node: NodeId) {
+    fn forget(&mut self, node: NodeId) {
         self.submitted.retain(|submitted| submitted.batch.origin.node != node);
         self.bytes = self.submitted.iter().map(|submitted| submitted.bytes).sum();
         self.due_at.take_if(|_| self.submitted.is_empty());
@@ -85,36 +107,58 @@ impl<Op> Backlog<Op> {
 
 #[cfg(test)]
 mod tests {
-    use warren_machine::{Boot, Origin};
-
     use super::*;
 
-    fn from(node: u64, bytes: usize) -> Submitted<()> {
-        let batch = Batch { origin: Origin { node: NodeId(node), boot: Boot(1) }, first: 0, seen: 0, ops: Vec::new() };
+    fn origin(node: u64) -> Origin {
+        Origin { node: NodeId(node), boot: Boot(1) }
+    }
+
+    fn backlog() -> Backlog<()> {
+        let mut backlog = Backlog::default();
+        (1..=3).for_each(|node| backlog.attach(origin(node), 0));
+        backlog
+    }
+
+    fn from(node: u64, first: u64, bytes: usize) -> Submitted<()> {
+        let batch = Batch { origin: origin(node), first, seen: 0, ops: vec![()] };
         Submitted { batch, bodies: Vec::new(), bytes }
     }
 
     #[test]
     fn settlements_wait_for_company_but_no_longer_for_having_each_other() {
-        let (mut backlog, start) = (Backlog::default(), Instant::now());
+        let (mut backlog, start) = (backlog(), Instant::now());
         let later = start + HOLD / 2;
-        backlog.push(from(1, 10), true, start);
-        backlog.push(from(1, 10), true, later);
+        backlog.push(from(1, 0, 10), true, start);
+        backlog.push(from(1, 1, 10), true, later);
         assert_eq!(backlog.due_at(), Some(start + HOLD));
-        backlog.push(from(2, 10), false, later);
+        backlog.push(from(2, 0, 10), false, later);
         assert_eq!((backlog.due_at(), backlog.is_large()), (Some(later), false));
         assert_eq!((backlog.take().0.len(), backlog.due_at()), (3, None));
     }
 
     #[test]
-    fn what_one_entry_has_no_room_for_stays_due() {
-        let (mut backlog, now) = (Backlog::default(), Instant::now());
+    fn what_one_entry_has_no_room_for_stays_due_unless_its_node_restarts() {
+        let (mut backlog, now) = (backlog(), Instant::now());
         for node in [1, 2, 3] {
-            backlog.push(from(node, ENTRY_BYTES_MAX), false, now);
+            backlog.push(from(node, 0, ENTRY_BYTES_MAX), false, now);
         }
-        backlog.forget(NodeId(2));
+        backlog.attach(Origin { boot: Boot(2), ..origin(2) }, 0);
         assert_eq!((backlog.take().0.len(), backlog.due_at(), backlog.is_large()), (1, Some(now), true));
-        backlog.forget(NodeId(3));
+        backlog.attach(Origin { boot: Boot(2), ..origin(3) }, 0);
         assert_eq!((backlog.due_at(), backlog.is_large()), (None, false));
+    }
+
+    #[test]
+    fn neither_a_resend_nor_what_follows_a_gap_gets_into_an_entry() {
+        let (mut backlog, now) = (backlog(), Instant::now());
+        let mut send = |numbers: &[u64]| {
+            backlog.attach(origin(1), 0);
+            for &number in numbers {
+                backlog.push(from(1, number, 10), false, now);
+            }
+            backlog.take().0.iter().map(|batch| batch.first).collect::<Vec<_>>()
+        };
+        assert_eq!(send(&[0, 1, 3]), [0, 1]);
+        assert_eq!(send(&[0, 1, 2, 3]), [2, 3]);
     }
 }

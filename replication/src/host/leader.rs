@@ -214,6 +214,10 @@ impl<'a, S: Service> Leader<'a, S> {
             Some(ToHost::WhoLeads) if self.host.has_quorum() => self.host.redirect(from, self.host.hub.node.id()),
             Some(ToHost::Submit { round, batch }) if current == Some(round) => {
                 let bytes = note.head.len() + note.bodies.iter().map(Bytes::len).sum::<usize>();
+                // It would stop the log for all groups. The session sends it again when its answer is overdue.
+                if !note.bodies.is_empty() && !self.host.hub.node.can_store(bytes) {
+                    return;
+                }
                 let can_wait = batch.ops.iter().all(S::can_wait);
                 self.backlog.push(Submitted { batch, bodies: note.bodies, bytes }, can_wait, Instant::now());
             }
@@ -231,10 +235,8 @@ impl<'a, S: Service> Leader<'a, S> {
     fn attach(&mut self, node: NodeId, round: Round, received: DeliveryId, after_a_break: bool) {
         let before = self.callers.remove(&node);
         let repeated = before.as_ref().is_some_and(|caller| caller.round == round);
-        if !repeated {
-            // It will resend whatever is not applied by then.
-            self.backlog.forget(member(node));
-        }
+        let origin = Origin { node: member(node), boot: round.boot };
+        self.backlog.attach(origin, self.host.service.report(origin).progress.next);
         let unbroken = before.filter(|_| repeated || !after_a_break);
         let courier = unbroken.map_or_else(|| Courier::new(received), |caller| caller.courier);
         self.callers.insert(node, Caller { round, told: None, courier });

@@ -10,13 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use warren_machine::NodeId;
 
-/// For each node, so that a slow one holds up no other.
-const BYTES_MAX: u32 = 64 << 20;
-/// No note counts for more, so that one whose body is being mended leaves room for the rest.
-const NOTE_BYTES_MAX: u32 = BYTES_MAX / 4;
-
-#[derive(Default)]
-pub(crate) struct Postage(Mutex<BTreeMap<NodeId, Arc<Semaphore>>>);
+pub(crate) struct Postage {
+    free_bytes: Mutex<BTreeMap<NodeId, Arc<Semaphore>>>,
+    /// For each node, so that a slow one holds up no other.
+    bytes_max: u32,
+}
 
 /// The leave to read the bodies of one note.
 pub(super) struct Stamp(OwnedSemaphorePermit);
@@ -27,9 +25,15 @@ struct Stamped {
 }
 
 impl Postage {
+    pub(crate) fn new(bytes_max: u32) -> Self {
+        Self { free_bytes: Mutex::default(), bytes_max }
+    }
+
     pub(super) async fn stamp(&self, to: NodeId, bytes: u32) -> Stamp {
-        let free = self.0.lock().entry(to).or_insert_with(|| Arc::new(Semaphore::new(BYTES_MAX as usize))).clone();
-        Stamp(free.acquire_many_owned(bytes.min(NOTE_BYTES_MAX)).await.expect("it is never closed"))
+        let all_free = || Arc::new(Semaphore::new(self.bytes_max as usize));
+        let free = self.free_bytes.lock().entry(to).or_insert_with(all_free).clone();
+        // No note counts for more than half, so that one whose body is being mended leaves room for the rest.
+        Stamp(free.acquire_many_owned(bytes.min(self.bytes_max / 2)).await.expect("it is never closed"))
     }
 }
 
@@ -56,9 +60,9 @@ mod tests {
 
     #[test]
     fn couriers_wait_until_earlier_bodies_for_the_same_node_are_gone() {
-        let postage = Postage::default();
+        let postage = Postage::new(1000);
         let stamp = |node| postage.stamp(NodeId(node), u32::MAX).now_or_never();
-        let mut notes = vec![[Bytes::from_static(b"body")]; 4];
+        let mut notes = vec![[Bytes::from_static(b"body")]; 2];
         for bodies in &mut notes {
             stamp(1).unwrap().stick_on(bodies);
         }

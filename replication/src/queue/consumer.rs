@@ -7,6 +7,7 @@ use warren_machine::queue::{CREDIT_BYTES, Op, Outcome, cost};
 use warren_machine::{ConsumerId, DeliveryId, Version};
 
 use super::{QueueSession, answer, outcome};
+use crate::session::Payload;
 use crate::{Delivery, QueueError};
 
 /// Credit goes back in this many parts: seldom enough to be cheap, soon enough that the queue never runs dry.
@@ -52,7 +53,7 @@ impl Consumer {
     /// come with an id up to the one that the future yields.
     pub fn pause(&mut self) -> impl Future<Output = DeliveryId> + Send + use<> {
         (self.credit, self.unrefunded) = (0, 0);
-        let reply = self.session.send(Op::Pause { consumer: self.id, passed_on: self.passed_on }, Vec::new());
+        let reply = self.session.send(Op::Pause { consumer: self.id, passed_on: self.passed_on }, Payload::default());
         reply
             .map(|reply| if let Ok(Some(Outcome::Paused(last))) = outcome(reply) { last } else { DeliveryId(u64::MAX) })
     }
@@ -60,7 +61,7 @@ impl Consumer {
     /// Asks for one delivery, after a pause. The future resolves when the queue has heard.
     pub fn resume(&mut self) -> impl Future<Output = ()> + Send + use<> {
         self.credit = 1;
-        self.session.send(Op::Credit(self.id, self.credit), Vec::new()).map(drop)
+        self.session.send(Op::Credit(self.id, self.credit), Payload::default()).map(drop)
     }
 
     /// Changes how many unsettled deliveries it may hold.

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription, Terms};
 use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
+use warren_raft::{Reservation, Source};
 
 use super::{Consumer, QueueSession, answer, outcome};
 use crate::patience::patiently;
-use crate::session::{Receipt, Taker};
-use crate::{Delivery, Mailbox, QueueError, StaleFlag, Unavailable};
+use crate::session::{Payload, Receipt, Taker};
+use crate::{Delivery, Mailbox, PATIENCE, QueueError, StaleFlag, Unavailable};
 
 /// A message as a queue stores it: opaque bytes, and what the queue must know about them.
 #[derive(Clone, Debug)]
@@ -63,11 +65,54 @@ impl QueueHandle {
         self.0.has_quorum()
     }
 
+    /// The leave to publish this many bytes, if that takes no waiting.
+    pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+        let mut reservation = Reservation::empty(self.0.hub.node.admission());
+        self.try_extend(&mut reservation, bytes).then_some(reservation)
+    }
+
+    /// Has a reservation for this queue cover this many bytes more, if that takes no waiting.
+    pub fn try_extend(&self, reservation: &mut Reservation, bytes: usize) -> bool {
+        reservation.try_add(Source::Publish, bytes, &*self.0)
+    }
+
+    /// Waits for the leave to publish this many bytes, however long that takes.
+    pub fn reserve(&self, bytes: usize) -> impl Future<Output = Reservation> + Send + use<> {
+        let session = self.0.clone();
+        async move { session.hub.node.admission().reserve(Source::Publish, bytes, &*session).await }
+    }
+
+    /// Like [`Self::reserve`], for a request that must be answered. Only a wait for want of a quorum uses up its
+    /// [`Patience`](crate::Patience), so a fan-out may take long if it keeps moving.
+    pub async fn reserve_patiently(&self, bytes: usize) -> Option<Reservation> {
+        if bytes == 0 {
+            Some(Reservation::empty(self.0.hub.node.admission()))
+        } else if self.has_quorum() {
+            timeout(PATIENCE, self.reserve(bytes)).await.ok()
+        } else {
+            patiently(self.reserve(bytes)).await.ok()
+        }
+    }
+
+    /// Whether a publish of this many bytes must wait until room is freed on the queue's disks.
+    pub fn lacks_disk(&self, bytes: usize) -> bool {
+        self.0.hub.node.admission().lacks_disk(Source::Publish, bytes, &*self.0)
+    }
+
+    /// Waits until [`Self::lacks_disk`] is over.
+    pub async fn await_disk(&self, bytes: usize) {
+        self.0.hub.node.admission().await_disk(Source::Publish, bytes, &*self.0).await;
+    }
+
     /// Adds messages, which should come to no more than about 256 KiB unless there is just one. They wait for a
     /// quorum for ever; then `mailbox` gets [`Event::Confirmed`](crate::Event::Confirmed).
-    pub fn publish(&self, messages: Vec<Message>, mailbox: &Mailbox, ticket: u64) {
+    pub fn publish(&self, messages: Vec<Message>, reservation: Reservation, mailbox: &Mailbox, ticket: u64) {
         let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
-        self.0.publish(Op::Publish(terms), bodies, Receipt { mailbox: mailbox.clone(), ticket });
+        self.0.publish(
+            Op::Publish(terms),
+            Payload::new(bodies, reservation),
+            Receipt { mailbox: mailbox.clone(), ticket },
+        );
     }
 
     /// Settles deliveries. Stale ones are harmless.
@@ -87,9 +132,11 @@ impl QueueHandle {
         &self,
         settlements: Vec<(DeliveryId, Settlement)>,
         messages: Vec<Message>,
+        reservation: Reservation,
     ) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
         let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
-        let (session, reply) = (self.0.clone(), self.0.send(Op::Commit(settlements, terms), bodies));
+        let reply = self.0.send(Op::Commit(settlements, terms), Payload::new(bodies, reservation));
+        let session = self.0.clone();
         let reply = async move {
             let reply = patiently(reply).await.map_err(|_| session.unavailable())?;
             session.fail_if_recovered(reply)

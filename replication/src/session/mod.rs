@@ -7,17 +7,16 @@ mod outbox;
 mod takers;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use warren_machine::{ConsumerId, QueueId};
-use warren_raft::{GroupId, NodeId, Note};
+use warren_raft::{GroupId, NodeId, Note, Target};
 
 use self::course::Course;
 pub use self::outbox::StaleFlag;
-pub(crate) use self::outbox::{Answer, Receipt};
+pub(crate) use self::outbox::{Answer, Payload, Receipt};
 use self::outbox::{Outbox, Waiter};
 pub(crate) use self::takers::Taker;
 use self::takers::Takers;
@@ -73,6 +72,18 @@ pub(crate) struct Session<Op, Outcome> {
     obstacles: AtomicU8,
     /// Notified when an obstacle goes, and when `SUSPENDED` comes.
     eased: Notify,
+    /// For admission control, which reads it without the lock.
+    can_commit: AtomicBool,
+}
+
+impl<Op, Outcome> Target for Session<Op, Outcome> {
+    fn replicas(&self) -> Option<Arc<[NodeId]>> {
+        if self.state.lock().gone { None } else { Some(self.to.replicas()) }
+    }
+
+    fn can_commit(&self) -> bool {
+        self.can_commit.load(Ordering::Relaxed)
+    }
 }
 
 struct State<Op, Outcome> {
@@ -97,21 +108,28 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let course = Course::new(to.replicas()[0]);
         let (outbox, takers) = (Outbox::new(), Takers::default());
         let state = Mutex::new(State { course, outbox, takers, gone: false, is_recovered: false, is_listed: false });
-        Arc::new(Self { hub, to, state, obstacles: AtomicU8::new(0), eased: Notify::new() })
+        Arc::new(Self {
+            hub,
+            to,
+            state,
+            obstacles: AtomicU8::new(0),
+            eased: Notify::new(),
+            can_commit: AtomicBool::new(true),
+        })
     }
 
     /// Submits an operation that nobody waits for.
     pub(crate) fn tell(&self, op: Op) {
-        self.with_state(|state| self.submit(state, op, Vec::new(), None));
+        self.with_state(|state| self.submit(state, op, Payload::default(), None));
     }
 
     /// Like [`Self::tell`], and sets `flag` if the answer is that the operation was stale.
     pub(crate) fn settle(&self, op: Op, flag: StaleFlag) {
-        self.with_state(|state| self.submit(state, op, Vec::new(), Some(Waiter::Settler(flag))));
+        self.with_state(|state| self.submit(state, op, Payload::default(), Some(Waiter::Settler(flag))));
     }
 
-    pub(crate) fn publish(&self, op: Op, bodies: Vec<Bytes>, receipt: Receipt) {
-        self.with_state(|state| self.submit(state, op, bodies, Some(Waiter::Publisher(receipt))));
+    pub(crate) fn publish(&self, op: Op, payload: Payload, receipt: Receipt) {
+        self.with_state(|state| self.submit(state, op, payload, Some(Waiter::Publisher(receipt))));
     }
 
     /// Submits an operation now. The future waits for its outcome.
@@ -133,7 +151,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             if state.course.is_suspended() || (state.outbox.len() >= PENDING_MAX && !self.has_quorum()) {
                 return false;
             }
-            let number = self.submit(state, op, Vec::new(), Some(Waiter::Caller(caller)));
+            let number = self.submit(state, op, Payload::default(), Some(Waiter::Caller(caller)));
             if let Some((id, taker)) = taker {
                 state.takers.add(id, number, taker);
             }
@@ -143,9 +161,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     /// Submits an operation with bodies now. The future waits for its outcome for as long as that takes.
-    pub(crate) fn send(&self, op: Op, bodies: Vec<Bytes>) -> impl Future<Output = Reply<Outcome>> + use<Op, Outcome> {
+    pub(crate) fn send(&self, op: Op, payload: Payload) -> impl Future<Output = Reply<Outcome>> + use<Op, Outcome> {
         let (caller, outcome) = oneshot::channel();
-        self.with_state(|state| self.submit(state, op, bodies, Some(Waiter::Caller(caller))));
+        self.with_state(|state| self.submit(state, op, payload, Some(Waiter::Caller(caller))));
         async { outcome.await.map_or(Reply::Gone, Reply::Applied) }
     }
 
@@ -158,7 +176,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let (caller, outcome) = oneshot::channel();
         self.with_state(|state| {
             state.takers.remove(taker);
-            self.submit(state, op, Vec::new(), Some(Waiter::Caller(caller)));
+            self.submit(state, op, Payload::default(), Some(Waiter::Caller(caller)));
         });
         self.clone().wait(Some(outcome))
     }
@@ -343,15 +361,28 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             state.course.attach(&self.to, &self.hub.view.borrow());
             self.send_attach(state);
         }
+        self.update_obstacles(state);
+        result
+    }
+
+    /// Tells publishers, and admission control, how the group stands.
+    fn update_obstacles(&self, state: &mut State<Op, Outcome>) {
+        let replicas = self.to.replicas();
+        let view = self.hub.view.borrow();
+        let is_short = view.shortage(replicas.iter().copied()).is_some();
+        let can_commit = view.has_fit_quorum(replicas.iter().copied()) && !state.course.is_suspended();
+        drop(view);
+        if self.can_commit.swap(can_commit, Ordering::Relaxed) && !can_commit {
+            state.outbox.note_stall();
+        }
         let full = if state.outbox.bytes() >= WINDOW_BYTES { FULL } else { 0 };
-        let short = if !state.gone && self.is_short() { SHORT } else { 0 };
+        let short = if !state.gone && is_short { SHORT } else { 0 };
         let suspended = if !state.gone && state.course.is_suspended() { SUSPENDED } else { 0 };
         let obstacles = full | short | suspended;
         let before = self.obstacles.swap(obstacles, Ordering::AcqRel);
         if before & !obstacles != 0 || suspended & !before != 0 {
             self.eased.notify_waiters();
         }
-        result
     }
 
     fn send_attach(&self, state: &State<Op, Outcome>) {
@@ -372,10 +403,13 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         &self,
         state: &mut State<Op, Outcome>,
         op: Op,
-        bodies: Vec<Bytes>,
+        mut payload: Payload,
         waiter: Option<Waiter<Outcome>>,
     ) -> u64 {
-        let number = state.outbox.push(op, bodies, waiter);
+        if !self.can_commit() {
+            payload.note_stall();
+        }
+        let number = state.outbox.push(op, payload, waiter);
         if state.course.is_attached() && !state.gone {
             self.send_op(state, number);
         }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 use warren_machine::Origin;
 use warren_machine::session::{Batch, Progress};
+use warren_raft::Reservation;
 
 use super::{Event, Mailbox};
 
@@ -62,9 +63,29 @@ impl Receipt {
     }
 }
 
+/// The bodies of an operation. There are none without a reservation.
+#[derive(Default)]
+pub(crate) struct Payload {
+    bodies: Vec<Bytes>,
+    reservation: Option<Reservation>,
+}
+
+impl Payload {
+    pub(crate) fn new(bodies: Vec<Bytes>, reservation: Reservation) -> Self {
+        Self { bodies, reservation: Some(reservation) }
+    }
+
+    /// Its group cannot commit for now.
+    pub(super) fn note_stall(&mut self) {
+        if let Some(reservation) = &mut self.reservation {
+            reservation.note_stall();
+        }
+    }
+}
+
 struct Pending<Op, Outcome> {
     op: Op,
-    bodies: Vec<Bytes>,
+    payload: Payload,
     bytes: usize,
     waiters: Vec<Waiter<Outcome>>,
 }
@@ -92,7 +113,12 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
     }
 
     pub(super) fn has_bodies(&self) -> bool {
-        self.pending.iter().any(|pending| !pending.bodies.is_empty())
+        self.pending.iter().any(|pending| !pending.payload.bodies.is_empty())
+    }
+
+    /// The group cannot commit for now.
+    pub(super) fn note_stall(&mut self) {
+        self.pending.iter_mut().for_each(|pending| pending.payload.note_stall());
     }
 
     pub(super) fn shrink(&mut self) {
@@ -103,10 +129,10 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
         self.first..self.first + self.pending.len() as u64
     }
 
-    pub(super) fn push(&mut self, op: Op, bodies: Vec<Bytes>, waiter: Option<Waiter<Outcome>>) -> u64 {
-        let bytes = OVERHEAD_BYTES + bodies.iter().map(|body| body.len() + OVERHEAD_BYTES).sum::<usize>();
+    pub(super) fn push(&mut self, op: Op, payload: Payload, waiter: Option<Waiter<Outcome>>) -> u64 {
+        let bytes = OVERHEAD_BYTES + payload.bodies.iter().map(|body| body.len() + OVERHEAD_BYTES).sum::<usize>();
         self.bytes += bytes;
-        self.pending.push_back(Pending { op, bodies, bytes, waiters: waiter.into_iter().collect() });
+        self.pending.push_back(Pending { op, payload, bytes, waiters: waiter.into_iter().collect() });
         self.numbers().end - 1
     }
 
@@ -127,7 +153,10 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
     pub(super) fn batch(&mut self, origin: Origin, number: u64) -> (Batch<Op>, Vec<Bytes>) {
         self.unsent = self.unsent.max(number + 1);
         let pending = &self.pending[usize::try_from(number - self.first).expect("it is pending")];
-        (Batch { origin, first: number, seen: self.first, ops: vec![pending.op.clone()] }, pending.bodies.clone())
+        (
+            Batch { origin, first: number, seen: self.first, ops: vec![pending.op.clone()] },
+            pending.payload.bodies.clone(),
+        )
     }
 
     /// Answers the operations that have been applied. Returns whether there were any.
@@ -160,10 +189,10 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
 
     /// Nacks the pending publishes, and marks the settlements as stale. Callers find their channel closed.
     pub(super) fn refuse_all(&mut self) {
-        for Pending { bodies, waiters, .. } in self.pending.drain(..) {
+        for Pending { payload, waiters, .. } in self.pending.drain(..) {
             for waiter in waiters {
                 match waiter {
-                    Waiter::Publisher(receipt) => receipt.confirm((0..bodies.len()).collect(), false),
+                    Waiter::Publisher(receipt) => receipt.confirm((0..payload.bodies.len()).collect(), false),
                     Waiter::Settler(flag) => flag.0.store(true, Ordering::Release),
                     Waiter::Caller(_) => {}
                 }

@@ -7,33 +7,34 @@ use futures_util::future::BoxFuture;
 use warren_proto::amqp::protocol::connection::{AMQPMethod, Blocked, Unblocked};
 use warren_replication::Alarm;
 
-use crate::broker::Broker;
+use crate::broker::{Client, Obstacle};
 
 #[derive(Default)]
 pub(super) enum Blockage {
     #[default]
     Clear,
     /// A publish is held, and the client has not been told.
-    Met(Alarm),
+    Met(Alarm, Obstacle),
     /// The client has been told. The future resolves when the alarm is over.
     Announced(BoxFuture<'static, ()>),
 }
 
 impl Blockage {
-    /// Notes that an alarm holds up a publish.
-    pub(super) fn meet(&mut self, alarm: Alarm) {
-        if matches!(self, Self::Clear) {
-            *self = Self::Met(alarm);
+    /// Notes that a publish is held. The client hears only of what lasts.
+    pub(super) fn meet(&mut self, obstacle: &Obstacle) {
+        if let (Self::Clear, Some(alarm)) = (&self, obstacle.alarm()) {
+            *self = Self::Met(alarm, obstacle.clone());
         }
     }
 
     /// The next thing to tell the client. Once there is none, `cx` is woken when there may be.
-    pub(super) fn news(&mut self, broker: &Broker, cx: &mut Context<'_>) -> Option<AMQPMethod> {
+    pub(super) fn news(&mut self, client: &Client, cx: &mut Context<'_>) -> Option<AMQPMethod> {
         match self {
             Self::Clear => None,
-            Self::Met(alarm) => {
+            Self::Met(alarm, obstacle) => {
                 let reason = alarm.to_string().into();
-                *self = Self::Announced(broker.all_clear().boxed());
+                let all_clear = client.broker().all_clear();
+                *self = Self::Announced(obstacle.clone().lifted(client.clone()).then(|()| all_clear).boxed());
                 Some(AMQPMethod::Blocked(Blocked { reason }))
             }
             Self::Announced(all_clear) => all_clear.poll_unpin(cx).is_ready().then(|| {

@@ -1,5 +1,5 @@
-//! Bounds the bytes that the hand-offs and browsers of all queues hold in memory. Each lane reads a copy of its own, so
-//! one large message with many targets would otherwise be enough to exhaust it.
+//! Bounds the bytes that the sorters and browsers of all queues hold in memory, and has the lanes of each queue take one
+//! place in the line for admission, however many they are.
 //!
 //! It also paces what goes to targets that are short of room. That must go on, since the messages may be the cause of
 //! the shortage and leave only through those targets, but no faster than their sources can give the space back.
@@ -7,9 +7,13 @@
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+use warren_raft::{Reservation, Source};
 
-/// A message that is larger still travels alone.
-const IN_FLIGHT_BYTES_MAX: u32 = 64 << 20;
+use crate::queue::QueueSession;
+
+/// A lane that has waited this long for admission lets the other lanes of its queue have a turn.
+const TURN_MAX: Duration = Duration::from_secs(5);
 
 /// For all targets that are short of room, together.
 const SHORTAGE_BYTES_PER_SECOND: u32 = 4 << 20;
@@ -17,13 +21,15 @@ const SHORTAGE_BYTES_PER_SECOND: u32 = 4 << 20;
 /// One for each node.
 pub(crate) struct Budget {
     free_bytes: Semaphore,
+    /// A message that is larger is still read, alone.
+    bytes_max: u32,
     /// Held by the run that is being paced.
     trickle: Mutex<()>,
 }
 
-impl Default for Budget {
-    fn default() -> Self {
-        Self { free_bytes: Semaphore::new(IN_FLIGHT_BYTES_MAX as usize), trickle: Mutex::new(()) }
+impl Budget {
+    pub(crate) fn new(bytes_max: u32) -> Self {
+        Self { free_bytes: Semaphore::new(bytes_max as usize), bytes_max, trickle: Mutex::new(()) }
     }
 }
 
@@ -47,11 +53,29 @@ impl<'a> Account<'a> {
         tokio::time::sleep(Duration::from_secs(bytes) / SHORTAGE_BYTES_PER_SECOND).await;
     }
 
+    /// Waits for the leave to hand this much to a target. `None` if its disks are full, or its turn is over.
+    pub(super) async fn reserve(&self, bytes: u64, target: &QueueSession) -> Option<Reservation> {
+        let _turn = self.turn.lock().await;
+        if lacks_disk(bytes, target) {
+            return None;
+        }
+        timeout(TURN_MAX, target.hub.node.admission().reserve(Source::HandOff, in_memory(bytes), target)).await.ok()
+    }
+
     pub(in crate::queue) async fn draw(&self, bytes: u64) -> Grant<'a> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(IN_FLIGHT_BYTES_MAX);
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(self.budget.bytes_max);
         let _turn = self.turn.lock().await;
         self.budget.free_bytes.acquire_many(bytes).await.expect("the budget is never closed")
     }
+}
+
+/// Whether this much must wait until room is freed on a target's disks.
+pub(super) fn lacks_disk(bytes: u64, target: &QueueSession) -> bool {
+    target.hub.node.admission().lacks_disk(Source::HandOff, in_memory(bytes), target)
+}
+
+fn in_memory(bytes: u64) -> usize {
+    usize::try_from(bytes).expect("a run is one message more than a few hundred kilobytes")
 }
 
 #[cfg(test)]
@@ -64,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_spent_budget_serves_accounts_in_turn_and_runs_of_any_size() {
-        let budget = Budget::default();
+        let budget = Budget::new(1000);
         let (wide, narrow) = (Account::with(&budget), Account::with(&budget));
         let first = wide.draw(u64::MAX).now_or_never().unwrap();
         let (mut second, mut third) = (pin!(wide.draw(u64::MAX)), pin!(wide.draw(u64::MAX)));
@@ -84,7 +108,7 @@ mod tests {
 
     #[tokio::test]
     async fn all_accounts_share_one_pace_which_holds_up_no_other_run() {
-        let budget = Budget::default();
+        let budget = Budget::new(1000);
         let (one, another, start) = (Account::with(&budget), Account::with(&budget), tokio::time::Instant::now());
         let bytes_in_20_ms = u64::from(SHORTAGE_BYTES_PER_SECOND.div_ceil(50));
         let unpaced = async { one.draw(1).now_or_never().is_some() };

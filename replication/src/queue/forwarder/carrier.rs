@@ -10,13 +10,12 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use warren_machine::QueueId;
 use warren_machine::queue::{Item, Offer, Op, Outbox, Outcome, Receipt, Room, Step};
-use warren_raft::StorageError;
+use warren_raft::{Reservation, StorageError};
 
-use super::budget::{Account, Grant};
+use super::budget::{Account, lacks_disk};
 use super::{Forwarder, one_run, weight};
-use crate::PATIENCE;
 use crate::queue::QueueSession;
-use crate::session::Reply;
+use crate::session::{Payload, Reply};
 
 /// A target that takes nothing is asked again after a pause that doubles between these bounds.
 const PAUSE_MIN: Duration = Duration::from_millis(10);
@@ -135,11 +134,11 @@ impl Lane {
         catalog_index: u64,
     ) -> Result<Option<Receipt>, StorageError> {
         session.window().await;
-        let (run, grant) = self.pack(forwarder, account, session).await?.unzip();
+        let Some((run, reservation)) = self.pack(forwarder, account, session).await? else { return Ok(None) };
         let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
-        let first = run.iter().flatten().map(|&(item, _)| item).next().or(next);
+        let first = run.iter().map(|&(item, _)| item).next().or(next);
         let moved = first.is_some_and(|item| item.reason.is_move());
-        let letters = run.into_iter().flatten().map_while(|(item, bytes)| {
+        let letters = run.into_iter().map_while(|(item, bytes)| {
             let address = forwarder.outbox(|outbox| outbox.address_of(item).clone());
             let message =
                 forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.source.departure(item, &address))?;
@@ -147,41 +146,38 @@ impl Lane {
         });
         let (items, bodies) = letters.unzip();
         let offer = Offer { source: forwarder.source.record().id, catalog_index, moved, items };
-        let reply = tokio::select! {
-            reply = session.send(Op::Offer(offer), bodies) => reply,
-            never = keep_until_stalled(grant, session) => match never {},
-        };
-        Ok(match reply {
+        Ok(match session.send(Op::Offer(offer), Payload::new(bodies, reservation)).await {
             Reply::Applied(Some(Outcome::Receipt(receipt))) => Some(receipt),
             // It is sealed or gone. Until the catalog says so too, what is recalled would only be routed to it again.
             Reply::Applied(_) | Reply::Gone => None,
         })
     }
 
-    /// Reads what the target last had room for. One that is full or has no quorum is only asked, and not sent bytes in
-    /// vain: it takes nothing from the budget.
-    async fn pack<'a>(
+    /// Reads what the target last had room for. One that is full or has no quorum is only asked, with an empty run.
+    /// `None` if the run is not admitted for now.
+    async fn pack(
         self,
         forwarder: &Forwarder,
-        account: &Account<'a>,
+        account: &Account<'_>,
         session: &QueueSession,
-    ) -> Result<Option<(Vec<(Item, Bytes)>, Grant<'a>)>, StorageError> {
+    ) -> Result<Option<(Vec<(Item, Bytes)>, Reservation)>, StorageError> {
         let aliases = self.aliases(forwarder);
         let planned = forwarder.outbox(|outbox| {
             let fronts = aliases.iter().filter_map(|&alias| outbox.lane(alias, 0).next());
             self.run_that_fits(outbox, fronts.map(|item| item.number).min().unwrap_or(u64::MAX))
         });
-        let Some(last) = planned.last().filter(|_| session.has_quorum()) else { return Ok(None) };
+        let Some(last) = planned.last().filter(|_| session.has_quorum()) else {
+            return Ok(Some((Vec::new(), Reservation::empty(session.hub.node.admission()))));
+        };
+        if lacks_disk(weight(&planned), session) {
+            return Ok(None);
+        }
         if session.is_short() {
             account.pace(weight(&planned)).await;
         }
-        let grant = account.draw(weight(&planned)).await;
-        // The wait may have been long.
-        if !session.has_quorum() {
-            return Ok(None);
-        }
+        let Some(reservation) = account.reserve(weight(&planned), session).await else { return Ok(None) };
         let run = forwarder.load(&mut forwarder.helm.bodies(), |it| self.run_that_fits(it, last.number)).await?;
-        Ok(Some((run, grant)))
+        Ok(Some((run, reservation)))
     }
 
     /// The other ids of a target that has been recovered. Each may have a lane, but the target passes over every number
@@ -212,14 +208,4 @@ impl Lane {
         forwarder.helm.propose(Step::Recall { target: self.target, through }).await;
         Self { pause: Duration::ZERO, ..self }
     }
-}
-
-/// Gives a grant back once its target has lost its quorum or is overdue, so that other lanes go on. Its bytes stay with
-/// the session, within that one's window.
-async fn keep_until_stalled(grant: Option<Grant<'_>>, session: &QueueSession) -> Infallible {
-    let mut view = session.hub.view.clone();
-    let quorum_lost = async { while session.has_quorum() && view.changed().await.is_ok() {} };
-    let _ = tokio::time::timeout(PATIENCE, quorum_lost).await;
-    drop(grant);
-    std::future::pending().await
 }

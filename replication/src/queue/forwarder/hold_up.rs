@@ -21,7 +21,7 @@ pub enum HoldUp {
     TargetFull,
     /// Too few of its target's replicas answer.
     TargetWithoutQuorum,
-    /// Too few of them have memory and disk to spare, so its lane only trickles.
+    /// Too few of them have memory and disk to spare, so its lane only trickles, or waits for room on their disks.
     TargetUnderAlarm,
 }
 

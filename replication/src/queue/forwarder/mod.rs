@@ -1,7 +1,7 @@
 //! Empties a queue's outbox, on its leader. It keeps nothing that matters: the next leader starts afresh from the log.
 //!
 //! The [`sorter`] routes each item and has the log fix its targets. The [`carrier`] then offers it to each of them.
-//! Neither reads a message without a grant from the [`budget`].
+//! Neither reads a message without leave from the [`budget`].
 
 pub(super) mod budget;
 mod carrier;

@@ -123,7 +123,7 @@ impl Channel {
     }
 
     pub(super) fn backlog_bytes(&self) -> usize {
-        self.backlog_bytes
+        self.backlog_bytes + self.lane.remainder_bytes()
     }
 
     pub(super) fn partial(&self) -> Partial {
@@ -159,7 +159,7 @@ impl Channel {
 
     /// Whether it needs advancing even without a new frame or event. If not, it must be taken off the list.
     pub(super) fn stay_active(&mut self) -> bool {
-        let waiting = self.task.is_some() || !self.backlog.is_empty() || !self.held.is_empty();
+        let waiting = self.task.is_some() || !self.backlog.is_empty() || self.holds_publishes();
         let Session { consumers, postponed, .. } = &self.session;
         self.active = waiting || postponed.is_some() || consumers.have_parked_deliveries() || consumers.are_paused();
         self.active

@@ -30,7 +30,7 @@ impl Hold {
     /// Notes that a method has waited behind the publishes. An alarm may last, as in RabbitMQ, and to give up would
     /// drop them, so it is waited out for as long as the client is there.
     pub(super) fn keep_method_waiting(&mut self, link: &Link, elapsed: Duration) {
-        if link.muted || !matches!(self.obstacle, Obstacle::Alarm(_)) {
+        if link.muted || self.obstacle.alarm().is_none() {
             self.method_waited += elapsed;
         }
     }
@@ -46,18 +46,16 @@ impl Hold {
 
 impl Channel {
     /// Takes publishes and settlements off the backlog, up to the next other command. Afterwards there is a hold if,
-    /// and only if, publishes are held.
+    /// and only if, publishes or copies of one are held.
     pub(super) fn relay(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<(), Failure> {
-        if self.held.is_empty() && !self.backlog.front().is_some_and(is_relayed) {
+        if !self.holds_publishes() && !self.backlog.front().is_some_and(is_relayed) {
             return Ok(());
         }
         let client = link.client.clone();
-        let obstacle = self.relay_by(link, client.admit_publishes().as_deref())?;
+        let obstacle = self.relay_by(link, client.admit_publishes().as_deref(), cx)?;
         let method_waited = self.hold.take().map_or(Duration::ZERO, |hold| hold.method_waited);
         if let Some(obstacle) = obstacle {
-            if let Obstacle::Alarm(alarm) = obstacle {
-                link.blockage.meet(alarm);
-            }
+            link.blockage.meet(&obstacle);
             let lifted = obstacle.clone().lifted(client).boxed();
             if self.hold.insert(Hold { obstacle, method_waited, lifted }).lifted.poll_unpin(cx).is_ready() {
                 cx.waker().wake_by_ref();
@@ -66,14 +64,27 @@ impl Channel {
         Ok(())
     }
 
-    fn relay_by(&mut self, link: &mut Link, catalog: Admission<'_>) -> Result<Option<Obstacle>, Failure> {
+    pub(super) fn holds_publishes(&self) -> bool {
+        !self.held.is_empty() || self.lane.copies_left() > 0
+    }
+
+    fn relay_by(
+        &mut self,
+        link: &mut Link,
+        catalog: Admission<'_>,
+        cx: &mut Context<'_>,
+    ) -> Result<Option<Obstacle>, Failure> {
         link.traces_publishes = catalog.is_ok_and(|catalog| link.client.is_traced(catalog));
-        let mut obstacle = None;
+        let copies_left = self.lane.copies_left();
+        let mut obstacle = self.lane.resume(&mut link.window, cx);
+        if self.lane.copies_left() < copies_left {
+            self.hold = None;
+        }
         while obstacle.is_none()
             && let Some(publish) = self.held.pop_front()
         {
             self.backlog_bytes -= publish.memory_bytes();
-            obstacle = self.publish_or_hold(link, catalog, publish)?;
+            obstacle = self.publish_or_hold(link, catalog, publish, cx)?;
         }
         while self.backlog.front().is_some_and(is_relayed) {
             match self.dequeue() {
@@ -81,7 +92,7 @@ impl Channel {
                     self.backlog_bytes += publish.memory_bytes();
                     self.held.push_back(publish);
                 }
-                Some(Command::Publish(publish)) => obstacle = self.publish_or_hold(link, catalog, publish)?,
+                Some(Command::Publish(publish)) => obstacle = self.publish_or_hold(link, catalog, publish, cx)?,
                 Some(Command::Settle(id, settle)) => {
                     if let Err(fault) = self.settle(link, settle) {
                         // The error waits its turn, or it would take the held publishes with it.
@@ -96,12 +107,14 @@ impl Channel {
         Ok(obstacle)
     }
 
-    /// Takes the channel's oldest publish. If it cannot go, it becomes the first of those held.
+    /// Takes the channel's oldest publish. If it cannot go, it becomes the first of those held. Tells what the next one
+    /// would wait for.
     fn publish_or_hold(
         &mut self,
         link: &mut Link,
         catalog: Admission<'_>,
         publish: Publish,
+        cx: &mut Context<'_>,
     ) -> Result<Option<Obstacle>, Failure> {
         let obstacle = match catalog {
             Ok(catalog) => self.publish(link, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
@@ -110,10 +123,10 @@ impl Channel {
         if obstacle.is_some() {
             self.backlog_bytes += publish.memory_bytes();
             self.held.push_front(publish);
-        } else {
-            self.hold = None;
+            return Ok(obstacle);
         }
-        Ok(obstacle)
+        self.hold = None;
+        Ok(self.lane.resume(&mut link.window, cx))
     }
 
     fn publish(&mut self, link: &mut Link, catalog: &Catalog, publish: &Publish) -> Result<Option<Obstacle>, Fault> {

@@ -134,7 +134,7 @@ impl Connection {
         self.account_for_output(cx);
         let (unsent, was_stopped) = (self.link.out.pending_bytes(), self.link.outlet.is_stopped());
         let failure = self.advance_channels(cx);
-        while let Some(news) = self.link.blockage.news(self.link.client.broker(), cx) {
+        while let Some(news) = self.link.blockage.news(&self.link.client, cx) {
             if self.link.agreement.habits.blocked_notify {
                 self.send(news);
             }

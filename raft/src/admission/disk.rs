@@ -1,0 +1,230 @@
+//! Whether the disks have room for more message bodies.
+//!
+//! Each node reports its [`DiskRoom`] ten times a second. A report is stale as it arrives: bodies are on their way, from
+//! this node and from the others. So a node counts what it has admitted and a report may not show yet, and between
+//! reports it uses only its share of the room.
+
+use std::collections::BTreeMap;
+
+use warren_proto::peer::DiskRoom;
+
+use super::Source;
+use crate::{Alarm, NodeId, View};
+
+/// The log needs these to move on to a new segment, and so to leave a dead one behind.
+const RESERVE_SEGMENTS_MIN: u64 = 2;
+/// However high the alarm is set, acks and compaction need no more than this.
+const RESERVE_BYTES_MAX: u64 = 1 << 30;
+
+/// A quarter of the alarm's threshold is the reserve, which no body may use. Publishes stop well above that, which
+/// leaves room to hand off what they have brought.
+pub(crate) fn disk_room(free_bytes: u64, alarm_bytes: u64, segment_bytes: u32) -> DiskRoom {
+    let segment_bytes = u64::from(segment_bytes);
+    let reserve_bytes = (alarm_bytes / 4).clamp(RESERVE_SEGMENTS_MIN * segment_bytes, RESERVE_BYTES_MAX);
+    // The log grows a whole segment at a time.
+    let whole_bytes = free_bytes - free_bytes % segment_bytes;
+    let hand_offs = whole_bytes.saturating_sub(reserve_bytes);
+    DiskRoom { publishes: free_bytes.saturating_sub(alarm_bytes / 4 * 3).min(hand_offs), hand_offs }
+}
+
+/// Why a body cannot be admitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Shortage {
+    /// This node has used its share. The next reports will tell more.
+    Busy,
+    /// It does not fit until room is freed.
+    Full,
+}
+
+/// The latest reports, and running totals of what this node has admitted.
+#[derive(Default)]
+pub(super) struct DiskLedger {
+    reports: BTreeMap<NodeId, Report>,
+    reserved: u64,
+    /// What has been stored since, or given up.
+    released: u64,
+    /// Up to this total, every disk has room for any source. It spares the usual case a look at the replicas.
+    reserved_max_for_all: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Report {
+    room: DiskRoom,
+    /// The total that it surely shows: what had been released when the report before it came.
+    shown: u64,
+    released_on_arrival: u64,
+}
+
+impl DiskLedger {
+    pub(super) fn hear(&mut self, node: NodeId, room: DiskRoom) {
+        let shown = self.reports.get(&node).map_or(self.released, |last| last.released_on_arrival);
+        self.reports.insert(node, Report { room, shown, released_on_arrival: self.released });
+        self.update_limit();
+    }
+
+    /// Forgets the reports of all other nodes.
+    pub(super) fn keep_only(&mut self, members: &[NodeId]) {
+        self.reports.retain(|node, _| members.contains(node));
+        self.update_limit();
+    }
+
+    fn update_limit(&mut self) {
+        let limits = self.reports.values().map(|report| report.shown.saturating_add(self.share(report.room.publishes)));
+        self.reserved_max_for_all = limits.min().unwrap_or_default();
+    }
+
+    /// Every node may be admitting bodies for the same disk.
+    fn share(&self, room: u64) -> u64 {
+        room / self.reports.len().max(1) as u64
+    }
+
+    /// Whether [`Self::check`] would pass, whatever the replicas.
+    pub(super) fn fits_everywhere(&self, cost: u64) -> bool {
+        self.reserved + cost <= self.reserved_max_for_all
+    }
+
+    /// Whether a majority of these replicas has room. Without a quorum, their last reports count.
+    pub(super) fn check(&self, source: Source, cost: u64, replicas: &[NodeId], view: &View) -> Result<(), Shortage> {
+        let has_quorum = view.has_quorum(replicas.iter().copied());
+        let (mut with_room, mut busy) = (0, 0);
+        for &node in replicas.iter().filter(|&&node| view.is_up(node) || !has_quorum) {
+            let is_warned = view.member(node).is_some_and(|member| member.alarm == Some(Alarm::Disk));
+            if !is_warned && view.is_up(node) && self.is_overrun(node) {
+                return Err(Shortage::Busy);
+            }
+            match self.check_one(source, cost, node) {
+                Ok(()) => with_room += 1,
+                Err(Shortage::Busy) => busy += 1,
+                Err(Shortage::Full) => {}
+            }
+        }
+        if with_room > replicas.len() / 2 {
+            Ok(())
+        } else if with_room + busy > replicas.len() / 2 {
+            Err(Shortage::Busy)
+        } else {
+            Err(Shortage::Full)
+        }
+    }
+
+    /// A node of an earlier release makes no reports, and has only its alarm.
+    fn check_one(&self, source: Source, cost: u64, node: NodeId) -> Result<(), Shortage> {
+        let Some(Report { room, shown, .. }) = self.reports.get(&node) else { return Ok(()) };
+        let unseen = self.reserved - shown;
+        let (fits_now, fits_alone) = match source {
+            Source::Publish => {
+                let share = self.share(room.publishes);
+                (unseen + cost <= share, cost <= share)
+            }
+            // One hand-off may exceed the share, so that the largest message can leave a disk that it has filled.
+            Source::HandOff => {
+                let is_within_share = unseen <= self.share(room.hand_offs);
+                (is_within_share && unseen + cost <= room.hand_offs, cost <= room.hand_offs)
+            }
+        };
+        if fits_now {
+            Ok(())
+        } else if fits_alone {
+            Err(Shortage::Busy)
+        } else {
+            Err(Shortage::Full)
+        }
+    }
+
+    /// Whether a disk could be filled before its node has raised the alarm, and so has given up its groups.
+    fn is_overrun(&self, node: NodeId) -> bool {
+        self.reports.get(&node).is_some_and(|report| self.reserved - report.shown > self.share(report.room.hand_offs))
+    }
+
+    pub(super) fn reserve(&mut self, cost: u64) {
+        self.reserved += cost;
+    }
+
+    pub(super) fn release(&mut self, cost: u64) {
+        self.released += cost;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Member;
+
+    const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
+    const ALARM: u64 = 400;
+
+    struct Disks {
+        ledger: DiskLedger,
+        free: [u64; 3],
+        up: [bool; 3],
+    }
+
+    impl Disks {
+        fn with(free: [u64; 3]) -> Self {
+            let mut disks = Self { ledger: DiskLedger::default(), free, up: [true; 3] };
+            disks.report();
+            disks
+        }
+
+        fn report(&mut self) {
+            for (node, free) in NODES.into_iter().zip(self.free) {
+                self.ledger.hear(node, disk_room(free, ALARM, 10));
+            }
+        }
+
+        fn check(&self, source: Source, cost: u64) -> Result<(), Shortage> {
+            let member = |at: usize| {
+                let alarm = (self.free[at] < ALARM).then_some(Alarm::Disk);
+                (NODES[at], Member { up: self.up[at], alarm, ..Member::default() })
+            };
+            let verdict = self.ledger.check(source, cost, &NODES, &View::of((0..3).map(member)));
+            assert!(verdict.is_ok() || !self.ledger.fits_everywhere(cost));
+            verdict
+        }
+    }
+
+    #[test]
+    fn a_node_uses_its_share_until_a_report_shows_what_it_has_stored() {
+        let mut disks = Disks::with([600; 3]);
+        assert_eq!([100, 101].map(|cost| disks.check(Source::Publish, cost)), [Ok(()), Err(Shortage::Full)]);
+        disks.ledger.reserve(60);
+        disks.report();
+        disks.report();
+        assert_eq!([40, 41].map(|cost| disks.check(Source::Publish, cost)), [Ok(()), Err(Shortage::Busy)]);
+        disks.ledger.release(60);
+        // The first report after that may have been on its way already.
+        disks.report();
+        assert_eq!(disks.check(Source::Publish, 41), Err(Shortage::Busy));
+        disks.report();
+        assert_eq!(disks.check(Source::Publish, 100), Ok(()));
+    }
+
+    #[test]
+    fn hand_offs_go_on_below_publishes_and_stop_at_the_reserve() {
+        let disks = Disks::with([209; 3]);
+        assert_eq!(disks.check(Source::Publish, 1), Err(Shortage::Full));
+        assert_eq!([100, 101].map(|cost| disks.check(Source::HandOff, cost)), [Ok(()), Err(Shortage::Full)]);
+    }
+
+    #[test]
+    fn one_full_disk_holds_up_nobody_unless_it_is_needed() {
+        let mut disks = Disks::with([0, 9000, 9000]);
+        disks.ledger.reserve(1000);
+        assert_eq!(disks.check(Source::Publish, 1000), Ok(()));
+        disks.up[1] = false;
+        assert_eq!(disks.check(Source::Publish, 1), Err(Shortage::Full));
+        disks.up[2] = false;
+        assert_eq!(disks.check(Source::Publish, 1000), Ok(()), "without a quorum, publishes wait in their sessions");
+    }
+
+    #[test]
+    fn one_small_disk_is_given_the_time_to_raise_its_alarm() {
+        let mut disks = Disks::with([500, 9000, 9000]);
+        assert_eq!(disks.check(Source::Publish, 200), Ok(()));
+        disks.ledger.reserve(200);
+        assert_eq!(disks.check(Source::Publish, 1), Err(Shortage::Busy));
+        disks.free[0] = 399;
+        disks.report();
+        assert_eq!(disks.check(Source::Publish, 1000), Ok(()));
+    }
+}
