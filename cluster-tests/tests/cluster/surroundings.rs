@@ -81,6 +81,23 @@ async fn a_node_without_file_descriptors_waits_for_them_and_loses_nothing() {
 }
 
 #[tokio::test]
+async fn sigterm_ends_a_node_that_cannot_finish_its_log_and_loses_nothing() {
+    let mut cluster = Cluster::prepare_of(0).await;
+    let alone = cluster.add_alone();
+    let node = &mut cluster[alone];
+    node.start().await;
+    let client = node.client().await;
+    client.declare("orders").await;
+    client.send("orders", 0..10).await;
+
+    allow_descriptors(node, false);
+    assert_eq!(node.terminate().await.code(), Some(1));
+    node.process().await_output("stopped at once").await;
+    node.start().await;
+    assert_eq!(node.client().await.drain("orders").await, all(0..10));
+}
+
+#[tokio::test]
 async fn the_memory_alarm_is_raised_while_a_node_has_no_file_descriptors() {
     let mut cluster = Cluster::prepare_of(1).await;
     cluster[0].command.env("WARREN_MEMORY_BYTES_MAX", (48 << 20).to_string());

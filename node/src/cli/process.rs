@@ -2,15 +2,21 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::time::Duration;
 use std::{env, io, panic, process, thread};
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 /// The thread that runs sled. Its owner catches its panics, because the store can be rebuilt from the log.
 const CATALOG_STORE_THREAD: &str = "catalog-store";
+
+/// From the request to stop. It is less than the ten seconds after which Docker kills a container.
+const STOP_LIMIT: Duration = Duration::from_secs(9);
+const LAST_LINE_LIMIT: Duration = Duration::from_millis(200);
 
 /// A panic is a broken invariant. The other nodes cover for one that is dead, but not for one that has lost a task and
 /// still answers their pings.
@@ -37,6 +43,25 @@ pub(super) fn raise_open_files_limit() {
 pub(super) fn restart(program: &Path) -> io::Error {
     let mut arguments = env::args_os();
     process::Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec()
+}
+
+/// Ends the process [`STOP_LIMIT`] after a signal or after `stopping`, whatever hangs. To the data directory that is the
+/// same as a kill. It has a thread and a runtime of its own, which end with the process.
+pub(super) fn limit_time_to_stop(stopping: CancellationToken) -> anyhow::Result<()> {
+    let runtime = runtime::Builder::new_current_thread().enable_io().build().context("cannot start a runtime")?;
+    let mut requests = {
+        let _within = runtime.enter();
+        StopRequests::listen()?
+    };
+    thread::spawn(move || {
+        runtime.block_on(stopping.run_until_cancelled(requests.signal()));
+        thread::sleep(STOP_LIMIT);
+        // What hangs may be the writing of log lines.
+        thread::spawn(|| tracing::error!("stopped at once, after {STOP_LIMIT:?}; that loses no confirmed message"));
+        thread::sleep(LAST_LINE_LIMIT);
+        process::exit(1);
+    });
+    Ok(())
 }
 
 /// The ways in which the process is asked to stop.

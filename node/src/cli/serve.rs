@@ -77,6 +77,8 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     if supervised {
         stop.include_end_of_input();
     }
+    let shutdown = CancellationToken::new();
+    process::limit_time_to_stop(shutdown.clone())?;
 
     // Every port is bound before the data directory is touched, so that a taken one costs the cluster nothing.
     let (certificates, reloading) = config.tls.clone().map(Certificates::load).transpose()?.unzip();
@@ -107,7 +109,7 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
     let _clock = spawn(broker.observer().clone().keep_time());
     let _reviews = spawn(broker.clone().keep_reviewing());
-    let (furnished, shutdown) = (CancellationToken::new(), CancellationToken::new());
+    let furnished = CancellationToken::new();
     let furnishing = async {
         furnish(&broker, config).await?;
         furnished.cancel();
@@ -131,10 +133,10 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     };
     let requests = async {
         asked_to_stop.run_until_cancelled(stop.any()).await;
-        tracing::info!("stopping");
         phase.send_replace(Phase::Stopping);
         cluster.begin_stop();
         shutdown.cancel();
+        tracing::info!("stopping");
         stop.signal().await;
     };
     tokio::select! {
