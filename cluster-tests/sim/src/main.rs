@@ -6,6 +6,7 @@
 mod checks;
 mod clients;
 mod faults;
+mod flood;
 mod journal;
 mod machine;
 mod scenarios;

@@ -2,6 +2,8 @@
 
 use std::io::BufRead;
 
+use warren_raft::Rig;
+
 const MARK: &[u8] = b"\xF7message";
 
 /// The mark, the number, and a filling that follows from the number. A few are larger than a segment.
@@ -13,6 +15,11 @@ pub(crate) fn of(message: u64) -> Vec<u8> {
         _ => 3 * usize::from(size),
     };
     [MARK, &message.to_be_bytes(), &vec![filling % 128; len]].concat()
+}
+
+/// Whether it is larger than a segment.
+pub(crate) fn is_large(message: u64) -> bool {
+    of(message).len() > Rig::SEGMENT_BYTES as usize
 }
 
 /// It follows from the number too.

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::connection::{Connection, method};
 pub(crate) use self::doors::Doors;
 use self::rhythm::Rhythm;
-use self::topology::{DELAYING, EXPIRING, Topology};
+use self::topology::{DELAYING, EXPIRING, SPILLING, Topology};
 pub(crate) use self::topology::{Order, Route};
 use crate::checks::Ledger;
 
@@ -65,6 +65,16 @@ impl Clients {
         all.join_all().await;
     }
 
+    /// Whether this run has a wide fan-out.
+    pub(crate) fn is_wide(&self) -> bool {
+        self.topology.is_wide()
+    }
+
+    /// Sends large messages to the wide fan-out, and waits for their confirms.
+    pub(crate) async fn flood(self) {
+        let _ = publisher::flood(&self).await; // Its node may be restarted.
+    }
+
     /// Consumes until nothing is owed and nothing more comes.
     pub(crate) async fn drain(self) {
         let all_due = Instant::now() + publisher::DELAY_MAX * self.topology.delays().into();
@@ -83,7 +93,9 @@ impl Clients {
 
     pub(crate) async fn delete(self) {
         let brief = self.brief_queues.lock().clone();
-        for queue in self.topology.consumed().into_iter().chain([EXPIRING]).chain(brief.iter().map(String::as_str)) {
+        for queue in
+            self.topology.consumed().into_iter().chain([EXPIRING, SPILLING]).chain(brief.iter().map(String::as_str))
+        {
             self.insist(method!(Queue::queue::Delete { queue: queue })).await;
         }
         self.insist(method!(Exchange::exchange::Delete { exchange: DELAYING })).await;

@@ -9,11 +9,13 @@ use rand::{random_bool, random_range};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::connection::{Broken, Connection, Event, method};
-use super::topology::{DELAYING, NARROW, Route, UNIQUE};
+use super::topology::{DELAYING, NARROW, Route, UNIQUE, WIDE_ROUTES};
 use super::{Clients, table};
 use crate::checks::body;
 
 const UNCONFIRMED_MAX: usize = 40;
+/// Their copies come to more than a small disk has free.
+const FLOOD_MESSAGES: usize = 14;
 pub(super) const DELAY_MAX: Duration = Duration::from_secs(2);
 
 /// By their tags.
@@ -96,6 +98,31 @@ async fn commit_some(clients: &Clients) -> Result<(), Broken> {
         }
         let next_at = clients.rhythm.resume(Instant::now() + Duration::from_millis(random_range(0..1000)));
         clients.closing_time.run_until_cancelled(sleep_until(next_at)).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn flood(clients: &Clients) -> Result<(), Broken> {
+    let mut connection = Connection::open(clients).await;
+    connection.ask(method!(Confirm::confirm::Select)).await?;
+    let route = &WIDE_ROUTES[random_range(0..WIDE_ROUTES.len())];
+    let mut unconfirmed = BTreeMap::new();
+    while unconfirmed.len() < FLOOD_MESSAGES {
+        let (number, delay) = enter(clients, &connection, route);
+        if body::is_large(number) {
+            unconfirmed.insert(unconfirmed.len() as u64 + 1, number);
+            send(&mut connection, number, route, delay).await?;
+        } else {
+            clients.ledger.lock().voided(number);
+        }
+    }
+    while !unconfirmed.is_empty() {
+        let Event::Confirm { tags, is_taken: true } = connection.event().await? else {
+            panic!("promise 8: a message is nacked or returned for want of disk");
+        };
+        for (_, number) in unconfirmed.extract_if(tags, |_, _| true) {
+            clients.ledger.lock().confirmed(number);
+        }
     }
     Ok(())
 }

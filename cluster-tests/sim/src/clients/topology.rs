@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use amq_protocol::protocol::AMQPClass;
 use amq_protocol::types::{AMQPValue, FieldTable};
-use rand::random_range;
 use rand::seq::IndexedRandom;
+use rand::{random_bool, random_range};
 
 use super::connection::method;
 use super::table;
@@ -24,7 +24,7 @@ pub(crate) struct Route {
 impl Route {
     /// Whether its messages pass from one Raft group to another.
     pub(crate) fn hands_off(&self) -> bool {
-        self.is_chain || self.exchange == DELAYING
+        self.is_chain || self.exchange == DELAYING || self.key == SPILLING
     }
 }
 
@@ -62,6 +62,17 @@ static ROUTES: [Route; 7] = [
     Route { exchange: DELAYING, key: "", queues: &[DUE], is_chain: false, order: Order::Any },
 ];
 
+const WIDE: &str = "wide";
+const WIDE_QUEUES: [&str; 8] = ["wide-0", "wide-1", "wide-2", "wide-3", "wide-4", "wide-5", "wide-6", "wide-7"];
+/// Its messages expire at once, and go on to all the wide queues.
+pub(super) const SPILLING: &str = "spilling";
+
+/// Only some runs have these, since they are slow.
+pub(super) static WIDE_ROUTES: [Route; 2] = [
+    Route { exchange: WIDE, key: "", queues: &WIDE_QUEUES, is_chain: false, order: Order::Published },
+    Route { exchange: "", key: SPILLING, queues: &WIDE_QUEUES, is_chain: false, order: Order::Any },
+];
+
 /// The routes that one run uses. With only a few, each is busy enough for faults to strike it in mid-stream.
 pub(super) struct Topology {
     routes: Vec<&'static Route>,
@@ -69,7 +80,11 @@ pub(super) struct Topology {
 
 impl Default for Topology {
     fn default() -> Self {
-        Self { routes: ROUTES.choose_multiple(&mut rand::rng(), random_range(1..=3)).collect() }
+        let mut routes: Vec<_> = ROUTES.choose_multiple(&mut rand::rng(), random_range(1..=3)).collect();
+        if random_bool(0.05) {
+            routes.extend(&WIDE_ROUTES);
+        }
+        Self { routes }
     }
 }
 
@@ -87,8 +102,13 @@ impl Topology {
         self.consumed().contains(DUE)
     }
 
+    pub(super) fn is_wide(&self) -> bool {
+        self.consumed().contains(WIDE_QUEUES[0])
+    }
+
     pub(super) fn declarations(&self) -> Vec<AMQPClass> {
-        self.consumed().into_iter().flat_map(declarations).collect()
+        let spilling = self.is_wide().then_some(SPILLING);
+        spilling.into_iter().chain(self.consumed()).flat_map(declarations).collect()
     }
 }
 
@@ -121,6 +141,11 @@ fn declarations(name: &str) -> Vec<AMQPClass> {
                 bind(DELAYING),
             ]
         }
+        SPILLING => vec![
+            method!(Exchange::exchange::Declare { exchange: WIDE, kind: "fanout" }),
+            queue(name, table([("x-dead-letter-exchange", text(WIDE)), ("x-message-ttl", 0.into())])),
+        ],
+        _ if WIDE_QUEUES.contains(&name) => vec![plain, bind(WIDE)],
         _ => vec![plain],
     }
 }

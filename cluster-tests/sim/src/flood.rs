@@ -1,0 +1,51 @@
+//! Warren's own writes fill the disks, with a fan-out that is larger than all of them. Consumers must still be able to
+//! drain the queues, and then the rest of the fan-out must follow.
+
+use std::time::Duration;
+
+use rand::{random_bool, random_range};
+use tracing::info;
+use warren_raft::Rig;
+
+use crate::machine::{DISK_FREE_BYTES_MIN, system};
+use crate::story::finish;
+use crate::world::World;
+
+/// Ample to fill the disks, at the pace of hand-offs under an alarm.
+const FILLING_TIME: Duration = Duration::from_secs(3);
+/// With less, a log cannot move on to its next segment.
+const FREE_BYTES_MIN: u64 = 2 * Rig::SEGMENT_BYTES as u64;
+
+pub(crate) fn fill_and_drain(world: &mut World) {
+    info!("the disks are small from now on");
+    for machine in &world.machines {
+        machine.disk.set_free_bytes(Some(DISK_FREE_BYTES_MIN + random_range(1 << 20..2 << 20)));
+    }
+    let clients = world.clients.clone();
+    let flooding = world.spawn(clients.clone().flood());
+    let end = system::now() + FILLING_TIME;
+    while system::now() < end {
+        world.run_for(Duration::from_millis(20));
+        for machine in &world.machines {
+            let is_full = machine.cluster().is_some_and(|cluster| cluster.vitals().disk_free_bytes < FREE_BYTES_MIN);
+            assert!(!is_full, "promise 10: n{} has filled its disk", machine.number);
+        }
+    }
+    if random_bool(0.5) {
+        // Never the first, which a run may spare.
+        let victim = random_range(1..world.machines.len());
+        info!("n{victim} restarts");
+        world.machines[victim].kill();
+        world.machines[victim].start();
+    }
+    let drainer = clients.clone();
+    let draining = world.spawn(async move {
+        while !flooding.is_finished() {
+            drainer.clone().drain().await;
+        }
+        drainer.drain().await;
+    });
+    let complaint = || clients.ledger.lock().is_settled().err().unwrap_or_else(|| clients.doors.describe_waits());
+    finish(world, &draining, complaint);
+    info!("the full disks are drained");
+}
