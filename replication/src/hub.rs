@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::Command;
-use warren_machine::{Boot, ConsumerId, Origin, QueueId};
+use warren_machine::{Boot, ConsumerId, Origin, QueueId, Version};
 use warren_raft::{GroupId, Node, NodeId, Note, Owner, View};
 
 use crate::catalog::{CatalogService, CatalogSession};
@@ -138,7 +138,11 @@ impl Hub {
             for id in busy {
                 match self.queues.session(id) {
                     Some(session) if ticked && session.waits_for_absent_owner() => {
-                        self.catalog().tell(Command::DeleteQueue(id));
+                        if self.codec.version() >= Version::V2 {
+                            self.catalog().tell(Command::AbandonQueue(id));
+                        } else {
+                            self.catalog().tell(Command::DeleteQueue(id));
+                        }
                         session.end();
                     }
                     Some(session) => session.review(ticked),

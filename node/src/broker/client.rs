@@ -61,13 +61,13 @@ impl Client {
         &self.0.clearance.vhost
     }
 
-    /// Fails if the cluster has given up on this node and on one of the client's exclusive queues, which the client
-    /// has no other way to learn of. One that expires, or that an operator deletes, goes like any other queue.
+    /// Fails if the cluster has given up one of the client's exclusive queues, which the client has no other way to
+    /// learn of. One that expires, or that an operator deletes, goes like any other queue.
     pub fn check_exclusive_queues(&self) -> Result<(), Error> {
         let mut claims = self.0.claims.lock();
         let (Some(claims), Some(catalog)) = (&mut *claims, self.cluster().catalog()) else { return Ok(()) };
         let mut gone = claims.extract_if(.., |&id, _| catalog.queue_by_id(id).is_none());
-        let lost = gone.find(|&(id, _)| catalog.was_abandoned(self.owner().origin.node, id));
+        let lost = gone.find(|&(id, _)| catalog.was_abandoned(self.owner(), id));
         lost.map_or(Ok(()), |(_, queue)| Err(Error::ExclusiveQueueLost(queue)))
     }
 

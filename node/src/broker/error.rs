@@ -102,7 +102,7 @@ pub enum Error {
     Stalled { obstacle: String, missing: String },
     #[error("a stored message is not in a format that this version of Warren reads")]
     UnreadableMessage,
-    #[error("exclusive {0} was deleted while its node was out of reach of the cluster")]
+    #[error("exclusive {0} was deleted while its node was out of reach")]
     ExclusiveQueueLost(Subject),
     #[error(
         "acknowledgements have not counted: {0} had requeued their deliveries, after a consumer time-out or while \

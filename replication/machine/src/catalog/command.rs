@@ -120,6 +120,8 @@ pub enum Command {
     },
     /// Gives a queue that has lost its majority a new id, and a new group of one replica.
     RecoverQueue(#[serde(with = "NewVariant::<2>")] RecoveryOrder),
+    /// Deletes an exclusive queue that another node has been unable to reach for too long, so that its owner is told.
+    AbandonQueue(#[serde(with = "NewVariant::<2>")] QueueId),
 }
 
 /// A queue that a client asks for. The fields are those of [`super::QueueRecord`].

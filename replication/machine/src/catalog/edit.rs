@@ -34,6 +34,7 @@ impl Edit<'_> {
         match command {
             Command::Arrive(origin) => self.arrive(origin),
             Command::Abandon(origin) => self.abandon(origin),
+            Command::AbandonQueue(id) => self.abandon_queue(id),
             Command::Disconnect(owner) => self.disconnect(owner),
             Command::DeclareQueue(declaration) => {
                 return Done::Queue { id: self.create_queue(declaration, Role::Named), created: true };
@@ -84,6 +85,12 @@ impl Edit<'_> {
         }
         self.put(Record::Abandoned(origin.node, self.catalog.last_queue_id.unwrap_or_default()));
         self.forget_local_queues(origin, |_| true);
+    }
+
+    fn abandon_queue(&mut self, id: QueueId) {
+        let owner = self.catalog.queues[&id].home.owner().expect("the preview has found it to be exclusive");
+        self.delete_queue(id);
+        self.put(Record::AbandonedQueue(owner, id));
     }
 
     pub(super) fn create_standard_exchanges(&mut self, vhost: &str) {
@@ -145,6 +152,9 @@ impl Edit<'_> {
         for id in self.catalog.queues_of(owner).collect::<Vec<_>>() {
             self.delete_queue(id);
         }
+        for (_, id) in self.catalog.abandoned_of(owner..=owner).collect::<Vec<_>>() {
+            self.remove(Record::AbandonedQueue(owner, id));
+        }
     }
 
     /// Their node is not there to drain them.
@@ -152,6 +162,10 @@ impl Edit<'_> {
         let owned = self.catalog.owned_by(connections_up_to(up_to));
         for (_, id) in owned.filter(|&(owner, _)| gone(owner)).collect::<Vec<_>>() {
             self.forget_queue(id);
+        }
+        let abandoned = self.catalog.abandoned_of(connections_up_to(up_to));
+        for (owner, id) in abandoned.filter(|&(owner, _)| gone(owner)).collect::<Vec<_>>() {
+            self.remove(Record::AbandonedQueue(owner, id));
         }
     }
 

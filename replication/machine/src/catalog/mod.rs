@@ -71,6 +71,7 @@ pub struct Catalog {
     vhosts: BTreeMap<String, Vhost>,
     queues: BTreeMap<QueueId, QueueRecord>,
     exclusive: BTreeSet<(Owner, QueueId)>,
+    abandoned_queues: BTreeSet<(Owner, QueueId)>,
     ledger: Option<Ledger>,
     users: BTreeMap<String, UserRecord>,
     logouts: BTreeMap<String, Logouts>,
@@ -135,6 +136,7 @@ impl Catalog {
             .chain(self.version.map(Record::Version))
             .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
             .chain(self.abandoned.iter().map(|(&node, &id)| Record::Abandoned(node, id)))
+            .chain(self.abandoned_queues.iter().map(|&(owner, id)| Record::AbandonedQueue(owner, id)))
             .chain(self.ledger.map(Record::Ledger))
             .chain(self.members.roster.clone().map(Record::Roster))
             .chain(self.recoveries.values().copied().map(Record::Recovery))
@@ -237,9 +239,9 @@ impl Catalog {
         self.has_issued(id) && !self.queues.contains_key(&id)
     }
 
-    /// Whether a node has lost its exclusive queues since this id was given out.
-    pub fn was_abandoned(&self, node: NodeId, id: QueueId) -> bool {
-        self.abandoned.get(&node) >= Some(&id)
+    /// Whether the cluster has given up this queue of a connection, or its whole node since the id was given out.
+    pub fn was_abandoned(&self, owner: Owner, id: QueueId) -> bool {
+        self.abandoned.get(&owner.origin.node) >= Some(&id) || self.abandoned_queues.contains(&(owner, id))
     }
 
     /// Whether [`Command::Arrive`] has been applied for this boot, and for no later one.
@@ -247,9 +249,14 @@ impl Catalog {
         self.boots.get(&origin.node) == Some(&origin.boot)
     }
 
-    /// Whether any exclusive queue lives on this node.
+    /// Whether any exclusive queue lives on this node, or has been abandoned while its owner there is still connected.
     pub fn has_local_queues(&self, node: NodeId) -> bool {
-        self.owned_by(connections_up_to(Origin { node, boot: Boot(u64::MAX) })).next().is_some()
+        self.has_queues_up_to(Origin { node, boot: Boot(u64::MAX) })
+    }
+
+    fn has_queues_up_to(&self, origin: Origin) -> bool {
+        let owners = connections_up_to(origin);
+        self.owned_by(owners.clone()).chain(self.abandoned_of(owners)).next().is_some()
     }
 
     /// The exclusive queues of a connection that are not yet deleted.
@@ -260,6 +267,11 @@ impl Catalog {
     fn owned_by(&self, owners: RangeInclusive<Owner>) -> impl Iterator<Item = (Owner, QueueId)> {
         let (first, last) = owners.into_inner();
         self.exclusive.range((first, QueueId(0))..=(last, QueueId(u64::MAX))).copied()
+    }
+
+    fn abandoned_of(&self, owners: RangeInclusive<Owner>) -> impl Iterator<Item = (Owner, QueueId)> {
+        let (first, last) = owners.into_inner();
+        self.abandoned_queues.range((first, QueueId(0))..=(last, QueueId(u64::MAX))).copied()
     }
 
     fn insert(&mut self, record: Record) {
@@ -281,6 +293,7 @@ impl Catalog {
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(binding),
             Record::Roster(roster) => self.members.roster = Some(roster),
             Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
+            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.insert((owner, id)),
             Record::Recovery(recovery) => _ = self.recoveries.insert(recovery.old, recovery),
             Record::Ledger(ledger) => self.ledger = Some(ledger),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
@@ -310,6 +323,7 @@ impl Catalog {
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
             Record::Roster(_) => self.members.roster = None,
             Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
+            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.remove(&(*owner, *id)),
             Record::Recovery(recovery) => _ = self.recoveries.remove(&recovery.old),
             Record::Ledger(_) => self.ledger = None,
             Record::User(user) => _ = self.users.remove(&user.name),

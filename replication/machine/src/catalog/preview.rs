@@ -2,7 +2,7 @@
 
 use super::{
     ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Limit, Outcome, Owner, QueueDeclaration,
-    QueueRecord, RESERVED_PREFIX, Refusal, Resource, Role, connections_up_to, equivalence,
+    QueueRecord, RESERVED_PREFIX, Refusal, Resource, Role, equivalence,
 };
 use crate::Value;
 
@@ -15,8 +15,9 @@ impl Catalog {
     pub fn preview(&self, command: &Command) -> Option<Outcome> {
         match command {
             Command::Arrive(origin) => Ok(done_if(self.boots.get(&origin.node) >= Some(&origin.boot))),
-            Command::Abandon(origin) => Ok(done_if(self.owned_by(connections_up_to(*origin)).next().is_none())),
-            Command::Disconnect(owner) => Ok(done_if(self.queues_of(*owner).next().is_none())),
+            Command::Abandon(origin) => Ok(done_if(!self.has_queues_up_to(*origin))),
+            Command::AbandonQueue(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(|it| it.home.owner().is_none()))),
+            Command::Disconnect(owner) => Ok(self.judge_disconnect(*owner)),
             Command::DeclareQueue(declaration) => self.judge_declare_queue(declaration),
             Command::DeleteQueue(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(|it| it.role != Role::Named))),
             Command::ForgetQueue(id) => {
@@ -45,6 +46,10 @@ impl Catalog {
             }
         }
         Ok(Some(Done::Applied))
+    }
+
+    fn judge_disconnect(&self, owner: Owner) -> Option<Done> {
+        done_if(self.queues_of(owner).next().is_none() && self.abandoned_of(owner..=owner).next().is_none())
     }
 
     fn judge_declare_queue(&self, declaration: &QueueDeclaration) -> Verdict {

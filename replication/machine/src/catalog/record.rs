@@ -59,6 +59,8 @@ pub enum Record {
     Version(#[serde(with = "NewVariant::<2>")] Version),
     /// The new id of a queue that has been recovered.
     Recovery(#[serde(with = "NewVariant::<2>")] Recovery),
+    /// An exclusive queue that [`super::Command::AbandonQueue`] has deleted. It is kept until its owner has gone.
+    AbandonedQueue(#[serde(with = "NewVariant::<2>")] Owner, QueueId),
 }
 
 impl Record {
@@ -72,6 +74,7 @@ impl Record {
             | Self::Ledger(_)
             | Self::Roster(_)
             | Self::Abandoned(..)
+            | Self::AbandonedQueue(..)
             | Self::Recovery(_)
             | Self::User(_)
             | Self::GlobalParameter(_) => 0,

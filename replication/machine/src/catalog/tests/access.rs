@@ -164,5 +164,5 @@ fn only_giving_up_on_a_node_counts_as_abandoning_its_queues() {
         exclusive("q5"),
         Command::DeleteQueue(QueueId(5)),
     ]);
-    assert_eq!([4, 5].map(|id| catalog.was_abandoned(NodeId(1), QueueId(id))), [true, false]);
+    assert_eq!([4, 5].map(|id| catalog.was_abandoned(owner(1, 1, 1), QueueId(id))), [true, false]);
 }

@@ -148,6 +148,23 @@ fn exclusive_queues_end_with_their_connection_or_their_boot() {
 }
 
 #[test]
+fn an_abandoned_queue_ends_alone_and_is_remembered_until_its_owner_has_gone() {
+    let (ann, bob) = (owner(2, 1, 1), owner(2, 1, 2));
+    for end in [Command::Disconnect(ann), Command::Arrive(owner(2, 2, 0).origin), Command::Abandon(ann.origin)] {
+        let mut catalog = Catalog::sample();
+        catalog.given([exclusive("lost", ann), exclusive("deleted", bob)]);
+        catalog.given([4, 4, 1].map(QueueId).map(Command::AbandonQueue));
+        assert_eq!([1, 4, 5].map(|id| catalog.was_deleted(QueueId(id))), [false, true, false]);
+        catalog.given([Command::DeleteQueue(QueueId(5)), Command::AbandonQueue(QueueId(5))]);
+        assert!(catalog.was_abandoned(ann, QueueId(4)) && !catalog.was_abandoned(bob, QueueId(5)));
+        assert!(catalog.has_local_queues(NodeId(2)));
+
+        catalog.given([end]);
+        assert!(!catalog.records().any(|record| matches!(record, Record::AbandonedQueue(..))));
+    }
+}
+
+#[test]
 fn an_auto_delete_exchange_goes_with_its_last_binding_and_not_before() {
     let mut catalog = Catalog::sample();
     catalog.given([auto_delete("x"), unbind(binding("x", "q1", "never bound"))]);
@@ -187,6 +204,7 @@ fn any_command() -> impl Strategy<Value = Command> {
         1 => owners().prop_map(Command::Disconnect),
         2 => queues().prop_map(|name| Command::DeclareQueue(queue(name))),
         1 => (queues(), owners()).prop_map(|(name, owner)| exclusive(name, owner)),
+        1 => (1..6u64).prop_map(|id| Command::AbandonQueue(QueueId(id))),
         2 => (1..6u64).prop_map(|id| Command::DeleteQueue(QueueId(id))),
         4 => exchanges.prop_map(|(name, kind, auto_delete)| {
             Command::DeclareExchange(ExchangeRecord { auto_delete, ..exchange(name, kind) })
