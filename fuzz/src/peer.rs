@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use warren_machine::catalog::{Catalog, Change, Command, VhostUpdate};
+use warren_machine::catalog::{Catalog, Command, VhostUpdate};
 use warren_machine::queue::{Op, Queue, Step};
 use warren_machine::session::Entry;
 use warren_machine::{Boot, MessageId, NodeId, Origin, Version};
@@ -109,13 +109,11 @@ fn feed_catalog(dice: &mut Dice<'_>) {
         assert!(outcome.is_ok() || changes.len() == changes_before, "{outcome:?} comes with {changes:?}");
         assert!(codec::encode(catalog.version(), &outcome).is_ok(), "{outcome:?} is of a later version");
         for change in changes {
-            let (Change::Put(record) | Change::Remove(record)) = &change;
-            assert!(codec::encode(catalog.version(), record).is_ok(), "{record:?} is of a later version");
-            let fits = match &change {
-                Change::Put(record) => stored.insert(encode(record)),
-                Change::Remove(record) => stored.remove(&encode(record)),
-            };
-            assert!(fits, "{change:?} does not follow from the changes before it");
+            change.for_each_record(|record, is_put| {
+                assert!(codec::encode(catalog.version(), &record).is_ok(), "{record:?} is of a later version");
+                let fits = if is_put { stored.insert(encode(&record)) } else { stored.remove(&encode(&record)) };
+                assert!(fits, "the change to {record:?} does not follow from the changes before it");
+            });
         }
     }
     assert!(records(&catalog) == stored, "the changes do not add up to {catalog:?}");

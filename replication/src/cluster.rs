@@ -13,7 +13,7 @@ use warren_machine::catalog::{Catalog, Command, Outcome, QueueRecord};
 use warren_machine::{NodeId, Origin, Timestamp};
 use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, StopCause, Vitals};
 
-use crate::catalog::{Applied, CatalogService, Item, Sled, Store};
+use crate::catalog::{Applied, CatalogService, Replica, Sled, Store, review};
 use crate::hub::Hub;
 use crate::patience::patiently;
 use crate::service::member;
@@ -85,7 +85,7 @@ impl Cluster {
 
     pub(crate) async fn start_on(
         node: Node,
-        stored: (impl Store, Vec<Item>),
+        stored: (impl Store, Option<Replica>),
         waits: Waits,
         postmaster: impl Postmaster,
     ) -> Result<Self, StartError> {
@@ -101,6 +101,7 @@ impl Cluster {
         upgrade::start(&hub, group.clone());
         hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));
         catalog.go_live().await;
+        hub.node.spawn(review::run(hub.clone(), group.clone()));
         placement::start(&hub, &group);
         directory::start(&hub);
 
@@ -121,7 +122,7 @@ impl Cluster {
         self.hub.queues.drop_moved(&self.hub);
         self.hub.queues.expect_replicas(&self.hub);
         self.arrived.cancel();
-        let last_queue = self.catalog.read().queues().map(|queue| queue.id.0).max().unwrap_or_default();
+        let last_queue = self.catalog.snapshot().queues().map(|queue| queue.id.0).max().unwrap_or_default();
         self.hub.node.groups_known_up_to(GroupId(last_queue)).await;
     }
 
@@ -222,10 +223,13 @@ impl Cluster {
     pub fn change(&self, command: Command) -> impl Future<Output = Result<Outcome, Unavailable>> + Send + use<> {
         let (hub, call) = (self.hub.clone(), self.hub.catalog().call(command));
         async move {
-            let Reply::Applied(Some(Applied { index, outcome })) = call.await? else {
+            let Reply::Applied(Some(Applied { index, outcome, reviews })) = call.await? else {
                 unreachable!("the catalog lasts, and answers every command");
             };
             patiently(hub.node.spread(index)).await.map_err(|_| hub.catalog().unavailable())?;
+            if !reviews.is_empty() {
+                patiently(review::await_end(&hub, &reviews)).await.map_err(|_| hub.catalog().unavailable())?;
+            }
             Ok(outcome)
         }
     }

@@ -69,13 +69,34 @@ pub(crate) fn encode_in_oldest(value: &impl Serialize) -> Vec<u8> {
 
 /// Decodes a value of any format that this release knows, and tells which that was.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(Version, T), Unreadable> {
+    decode_with(bytes, postcard::take_from_bytes)
+}
+
+/// Decodes a list one item at a time, so that it is never in memory as a whole.
+pub(crate) fn decode_each<T: DeserializeOwned>(bytes: &[u8], mut visit: impl FnMut(T)) -> Result<(), Unreadable> {
+    let take_all = |bytes| {
+        let (count, mut rest) = postcard::take_from_bytes::<usize>(bytes)?;
+        for _ in 0..count {
+            let item;
+            (item, rest) = postcard::take_from_bytes(rest)?;
+            visit(item);
+        }
+        Ok(((), rest))
+    };
+    decode_with(bytes, take_all).map(drop)
+}
+
+fn decode_with<'a, T>(
+    bytes: &'a [u8],
+    take: impl FnOnce(&'a [u8]) -> postcard::Result<(T, &'a [u8])>,
+) -> Result<(Version, T), Unreadable> {
     let (version, bytes) = match bytes.strip_prefix(&PREFIX) {
         Some([number, rest @ ..]) => {
             (Version::from_number((*number).into()).ok_or(Unreadable::NewerFormat(*number))?, rest)
         }
         _ => (Version::V1, bytes),
     };
-    match in_format(version, || postcard::take_from_bytes(bytes)) {
+    match in_format(version, || take(bytes)) {
         Ok((value, [])) => Ok((version, value)),
         Ok(_) => Err(Unreadable::TooLong(version)),
         Err(error) => Err(Unreadable::Invalid(version, error)),

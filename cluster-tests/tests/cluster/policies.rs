@@ -2,7 +2,7 @@
 
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use serde_json::{Value, json};
-use warren_cluster_tests::{Client, Cluster, Node, address, eventually, text};
+use warren_cluster_tests::{Client, Cluster, Node, address, eventually, in_time, text};
 
 use crate::all;
 
@@ -34,6 +34,54 @@ async fn the_first_publish_after_a_change_meets_it_on_any_node() {
     }
     cluster[1].api().delete(POLICY).await;
     assert_eq!(capacity(&clients[2], "q0").await, 6);
+}
+
+#[tokio::test]
+async fn a_policy_that_takes_several_entries_to_apply_is_in_force_everywhere_once_it_is_answered() {
+    const NAMES: usize = 200;
+    // At worst it takes so long that one entry matches it against only some dozens of names.
+    const COSTLY: &str = "^(?:q|x|z(?:.?){400}b)";
+    let cluster = Cluster::start().await;
+    let import = async |node: &Node, prefix: &str| {
+        let queue = |number| json!({ "vhost": "/", "name": format!("q-{prefix}-{number}") });
+        let exchange = |number| json!({ "vhost": "/", "name": format!("x-{prefix}-{number}"), "type": "direct" });
+        let queues: Value = (0..NAMES).map(queue).collect();
+        let exchanges: Value = (0..NAMES).map(exchange).collect();
+        node.api().post("definitions", json!({ "queues": queues, "exchanges": exchanges })).await;
+    };
+    let ruled = async |node: &Node| {
+        let mut ruled = 0;
+        for list in ["exchanges", "queues"] {
+            let items = node.api().get(list).await;
+            ruled += items.as_array().unwrap().iter().filter(|item| item["policy"] == "p").count();
+        }
+        ruled
+    };
+    import(&cluster[0], "before").await;
+    set_policy(&cluster[1], COSTLY, json!({ "queue-mode": "lazy" })).await;
+    assert_eq!(ruled(&cluster[2]).await, 2 * NAMES);
+    import(&cluster[2], "after").await;
+    assert_eq!(ruled(&cluster[0]).await, 4 * NAMES);
+    cluster[0].api().delete(POLICY).await;
+    assert_eq!(ruled(&cluster[1]).await, 0);
+}
+
+#[tokio::test]
+async fn publishes_that_take_turns_at_a_costly_topic_permission_arrive_in_order() {
+    let cluster = Cluster::start().await;
+    let (api, client) = (cluster[0].api(), cluster[0].client().await);
+    client.declare("q").await;
+    api.post("bindings/%2F/e/amq.topic/q/q", json!({ "routing_key": "#" })).await;
+    let permission = json!({ "exchange": "amq.topic", "write": "^(?:k|z(?:.?){400}b)", "read": ".*" });
+    api.put("topic-permissions/%2F/guest", permission).await;
+    let mut confirms = Vec::new();
+    for number in 0..100 {
+        confirms.push(client.publish("amq.topic", &format!("k{number}"), number).await.unwrap());
+    }
+    for confirm in confirms {
+        assert!(in_time("a confirm", confirm).await.unwrap().is_ack());
+    }
+    assert_eq!(client.drain("q").await, all(0..100));
 }
 
 #[tokio::test]

@@ -69,6 +69,8 @@ pub enum Error {
 
     #[error("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({max}) is reached")]
     QueueLimit { queue: String, vhost: String, max: u64 },
+    #[error("cannot declare delayed exchange '{exchange}': queue limit in vhost '{vhost}' ({max}) is reached")]
+    DelayedExchangeLimit { exchange: String, vhost: String, max: u64 },
     #[error("Refusing to delete virtual host '{0}' because it is protected from deletion")]
     ProtectedVhost(String),
     #[error("user '{0}' not found")]
@@ -164,6 +166,7 @@ impl Error {
             | Self::Unsupported(_)
             | Self::UpgradePending(_)
             | Self::QueueLimit { .. }
+            | Self::DelayedExchangeLimit { .. }
             | Self::ProtectedVhost(_)
             | Self::Unacceptable(_)
             | Self::BodyTooLarge { .. }
@@ -209,6 +212,13 @@ impl Error {
             Refusal::WeightNotANumber(key) => Self::WeightNotANumber(lossy(&key)),
             Refusal::WeightNotPositive => Self::WeightNotPositive,
             Refusal::QueueLimit { queue, max } => Self::QueueLimit { queue, vhost: vhost.to_owned(), max },
+            Refusal::DelayedExchangeLimit { exchange, max } => {
+                Self::DelayedExchangeLimit { exchange, vhost: vhost.to_owned(), max }
+            }
+            Refusal::PoliciesTooCostly => Self::invalid(format_args!(
+                "matching a name against all policies of vhost '{vhost}' would take too long; \
+                 delete some, or simplify their patterns"
+            )),
             Refusal::ProtectedVhost => Self::ProtectedVhost(vhost.to_owned()),
             Refusal::NoUser(name) => Self::NoUser(name),
             Refusal::InBatch { refusal, .. } => Self::from_catalog(vhost, *refusal),

@@ -109,7 +109,7 @@ impl Client {
     async fn binding(&self, spec: BindingSpec) -> Result<Binding, Error> {
         let BindingSpec { source, destination, key, arguments } = spec;
         let binding = Binding { vhost: self.vhost().to_owned(), source, destination, key: key.into_bytes(), arguments };
-        self.broker().read(|catalog| self.clearance().check_binding(catalog, &binding)).await??;
+        self.clearance().check_binding(&self.broker().snapshot().await?, &binding)?;
         Ok(binding)
     }
 }

@@ -23,6 +23,8 @@ pub enum Obstacle {
     Turn,
     /// The disks of one of its queues have no room for this many bytes.
     Disk(QueueHandle, usize),
+    /// The client has had its turn at matching its permissions.
+    Matching,
 }
 
 impl Obstacle {
@@ -36,7 +38,7 @@ impl Obstacle {
         match self {
             Self::Alarm(alarm) => Some(*alarm),
             Self::Disk(..) => Some(Alarm::Disk),
-            Self::Catalog | Self::Queue(..) | Self::Window | Self::Turn => None,
+            Self::Catalog | Self::Queue(..) | Self::Window | Self::Turn | Self::Matching => None,
         }
     }
 
@@ -48,6 +50,7 @@ impl Obstacle {
             Self::Queue(queue, _) => queue.room().await,
             Self::Disk(queue, bytes) => queue.await_disk(bytes).await,
             Self::Window | Self::Turn => future::pending().await,
+            Self::Matching => {}
         }
     }
 
@@ -66,6 +69,7 @@ impl fmt::Display for Obstacle {
             Self::Alarm(alarm) => write!(f, "a node is {alarm}"),
             Self::Catalog => f.write_str("the catalog has no quorum"),
             Self::Queue(_, queue) => write!(f, "{queue} takes no more"),
+            Self::Matching => f.write_str("its permissions take long to check"),
             Self::Window => f.write_str("too many earlier ones are unconfirmed"),
             Self::Turn => f.write_str("this node has too many that are unconfirmed"),
             Self::Disk(queue, _) => write!(f, "the nodes of {} are low on disk", queue.description()),

@@ -87,8 +87,8 @@ impl Queue {
 
 impl Broker {
     /// What declares a queue that belongs to no connection. It asks for no permission, and takes any name.
-    pub fn shared_queue(&self, vhost: &str, spec: QueueSpec, usual: Locator) -> Result<QueueDeclaration, Error> {
-        let home = self.cluster.place(vhost, &spec.name, &spec.arguments, usual);
+    pub async fn shared_queue(&self, vhost: &str, spec: QueueSpec, usual: Locator) -> Result<QueueDeclaration, Error> {
+        let home = self.cluster.place(vhost, &spec.name, &spec.arguments, usual).await;
         declaration(vhost, spec, home)
     }
 }
@@ -139,7 +139,7 @@ impl Client {
         let declaration = if exclusive {
             declaration(self.vhost(), spec, Home::Local(self.become_owner()))?
         } else {
-            self.broker().shared_queue(self.vhost(), spec, Locator::ClientLocal)?
+            self.broker().shared_queue(self.vhost(), spec, Locator::ClientLocal).await?
         };
         loop {
             let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {

@@ -52,7 +52,7 @@ impl Client {
             key: pattern.into(),
             arguments: Table::new(),
         };
-        self.broker().read(|catalog| self.clearance().check_binding(catalog, &binding)).await??;
+        self.clearance().check_binding(&self.broker().snapshot().await?, &binding)?;
         self.change(Command::Bind { binding, by: self.owner() }).await?;
         Ok(Tap { queue, consumer, events })
     }
@@ -82,5 +82,5 @@ pub(super) fn is_a_tap(queue: &str) -> bool {
 }
 
 pub(super) fn is_tapped(vhost: &Vhost) -> bool {
-    vhost.bindings_from(TRACE_EXCHANGE).any(|it| matches!(&it.destination, Resource::Queue(name) if is_a_tap(name)))
+    vhost.is_bound_to_queue_with_prefix(TRACE_EXCHANGE, NAME_PREFIX)
 }

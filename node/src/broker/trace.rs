@@ -77,7 +77,7 @@ impl Router<'_> {
     fn send_copy(self, key: &str, via: Via<'_>, original: Envelope<'_>, detail: (&str, Value)) -> Result<(), Error> {
         let (client, broker) = (self.client, self.client.broker());
         let Ok(vhost) = self.catalog.vhost(client.vhost()) else { return Ok(()) };
-        if vhost.bindings_from(EXCHANGE).next().is_none() {
+        if !vhost.has_bindings_from(EXCHANGE) {
             return Ok(());
         }
         let text = |bytes: &[u8]| Value::Text(bytes.to_vec());

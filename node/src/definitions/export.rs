@@ -1,28 +1,34 @@
 //! From the catalog to a file.
 
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value as Json, json};
-use warren_machine::catalog::{Binding, Catalog, QueueRecord, RESERVED_PREFIX, Resource, Tier, Vhost};
+use warren_machine::catalog::{Catalog, QueueRecord, RESERVED_PREFIX, Resource, Tier, Vhost};
 
 use crate::broker::{Broker, Error};
 use crate::json::show;
+use crate::observe::aside;
 use crate::rabbitmq;
+
+/// The text of each field. Items become text one at a time, since they take ten times as much memory before that.
+type File = BTreeMap<String, Box<RawValue>>;
 
 /// The definitions of the whole cluster, or of one virtual host.
 pub(crate) async fn export(broker: &Broker, vhost: Option<&str>) -> Result<Vec<u8>, Error> {
-    // A copy is made far sooner than its JSON, and nothing waits for the rest.
-    let (catalog, vhost, cluster) =
-        (broker.read(Catalog::clone).await?, vhost.map(str::to_owned), broker.cluster_name());
+    let (catalog, vhost, cluster) = (broker.snapshot().await?, vhost.map(str::to_owned), broker.cluster_name());
     let write = move || {
         let file = match vhost {
             Some(name) => of_vhost(&catalog, catalog.vhost(&name).map_err(|_| Error::NoVhost(name))?),
             None => of_cluster(&catalog, &cluster),
         };
-        Ok(file.to_string().into_bytes())
+        Ok(serde_json::to_vec(&file).expect("it holds only JSON"))
     };
-    tokio::task::spawn_blocking(write).await.expect("writing JSON does not panic")
+    aside(write).await
 }
 
-fn of_cluster(catalog: &Catalog, name: &str) -> Json {
+fn of_cluster(catalog: &Catalog, name: &str) -> File {
     let mut file = heading("cluster");
     file["original_cluster_name"] = name.into();
     file["users"] = catalog.users().map(show::user).collect();
@@ -31,22 +37,33 @@ fn of_cluster(catalog: &Catalog, name: &str) -> Json {
     file["topic_permissions"] =
         catalog.vhosts().flat_map(Vhost::topic_permissions).map(show::topic_permission).collect();
     file["global_parameters"] = catalog.global_parameters().map(show::global_parameter).collect();
+    let mut file = to_file(&file);
     for (section, list) in CONTENTS {
-        file[section] = catalog.vhosts().flat_map(|vhost| list(catalog, vhost)).collect();
+        file.insert(section.to_owned(), to_list(catalog.vhosts().flat_map(|vhost| list(catalog, vhost))));
     }
     file
 }
 
-fn of_vhost(catalog: &Catalog, vhost: &Vhost) -> Json {
+fn of_vhost(catalog: &Catalog, vhost: &Vhost) -> File {
     let mut file = heading("single_virtual_host");
     file["original_vhost_name"] = vhost.name().into();
     file["description"] = vhost.record().description.as_str().into();
     file["metadata"] = show::vhost(vhost.record())["metadata"].take();
     file["limits"] = show::limits(&vhost.record().limits);
+    let mut file = to_file(&file);
     for (section, list) in CONTENTS {
-        file[section] = list(catalog, vhost).into_iter().map(|item| without("vhost", item)).collect();
+        file.insert(section.to_owned(), to_list(list(catalog, vhost).map(|item| without("vhost", item))));
     }
     file
+}
+
+fn to_file(object: &Json) -> File {
+    let fields = object.as_object().into_iter().flatten();
+    fields.map(|(name, value)| (name.clone(), to_raw_value(value).expect("it is JSON"))).collect()
+}
+
+fn to_list(items: impl Iterator<Item = Json>) -> Box<RawValue> {
+    RawValue::from_string(format!("[{}]", items.format(","))).expect("it is JSON")
 }
 
 fn heading(format: &str) -> Json {
@@ -59,16 +76,17 @@ fn heading(format: &str) -> Json {
     })
 }
 
-type List = fn(&Catalog, &Vhost) -> Vec<Json>;
+type List = for<'a> fn(&'a Catalog, &'a Vhost) -> Box<dyn Iterator<Item = Json> + 'a>;
 
 /// The sections that both kinds of file have.
 const CONTENTS: [(&str, List); 5] = [
-    ("parameters", |_, vhost| show::parameters(vhost)),
-    ("policies", |_, vhost| vhost.policies(Tier::Regular).map(show::policy).collect()),
-    ("queues", |catalog, vhost| catalog.queues_in(vhost).filter(|it| is_shared(it)).map(show::queue).collect()),
-    ("exchanges", |_, vhost| vhost.exchanges().filter(|it| !is_built_in(&it.name)).map(show::exchange).collect()),
+    ("parameters", |_, vhost| Box::new(show::parameters(vhost).into_iter())),
+    ("policies", |_, vhost| Box::new(vhost.policies(Tier::Regular).map(show::policy))),
+    ("queues", |catalog, vhost| Box::new(catalog.queues_in(vhost).filter(|it| is_shared(it)).map(show::queue))),
+    ("exchanges", |_, vhost| Box::new(vhost.exchanges().filter(|it| !is_built_in(&it.name)).map(show::exchange))),
     ("bindings", |catalog, vhost| {
-        vhost.bindings().filter(|it| lasts(catalog, it)).map(|it| show::binding(it)).collect()
+        let lasting = vhost.bindings().filter(|it| lasts(catalog, vhost, it.destination()));
+        Box::new(lasting.map(|it| show::binding(&it.to_binding())))
     }),
 ];
 
@@ -80,10 +98,10 @@ fn is_shared(queue: &QueueRecord) -> bool {
     queue.home.owner().is_none()
 }
 
-/// Whether it outlives the connection that made it.
-fn lasts(catalog: &Catalog, binding: &Binding) -> bool {
-    match &binding.destination {
-        Resource::Queue(name) => catalog.queue_named(&binding.vhost, name).is_ok_and(is_shared),
+/// Whether a destination outlives the connection that made it.
+fn lasts(catalog: &Catalog, vhost: &Vhost, destination: &Resource) -> bool {
+    match destination {
+        Resource::Queue(name) => catalog.queue_named(vhost.name(), name).is_ok_and(is_shared),
         Resource::Exchange(_) => true,
     }
 }

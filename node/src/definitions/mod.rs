@@ -20,6 +20,7 @@ use warren_machine::placement::Locator;
 pub(crate) use self::export::export;
 use self::plan::{Plan, Step};
 use crate::broker::{self, Broker, Error, ErrorKind};
+use crate::observe::aside;
 
 /// Room for about 100,000 queues with their bindings, however the file is spaced.
 pub(crate) const FILE_BYTES_MAX: usize = 64 << 20;
@@ -75,19 +76,17 @@ async fn import_with(
         batch.push((item, command));
         tokio::task::consume_budget().await;
     }
-    broker
-        .read(|catalog| {
-            if on_conflict == OnConflict::Skip {
-                let conflicts = batch.extract_if(.., |(_, command)| conflicts(catalog, command));
-                skipped
-                    .extend(conflicts.map(|(item, _)| Skipped { item, reason: "it exists, and differs".to_owned() }));
-            }
-            let lifted: Vec<_> =
-                batch.iter().filter_map(|(item, it)| Some((item.clone(), lift(catalog, it)?))).collect();
-            batch.splice(..0, lifted);
-        })
-        .await?;
-    let (items, commands): (Vec<_>, _) = batch.into_iter().unzip();
+    let catalog = broker.snapshot().await?;
+    let prepare = move || {
+        if on_conflict == OnConflict::Skip {
+            let conflicts = batch.extract_if(.., |(_, command)| conflicts(&catalog, command));
+            skipped.extend(conflicts.map(|(item, _)| Skipped { item, reason: "it exists, and differs".to_owned() }));
+        }
+        let lifted: Vec<_> = batch.iter().filter_map(|(item, it)| Some((item.clone(), lift(&catalog, it)?))).collect();
+        let (items, commands): (Vec<_>, _) = lifted.into_iter().chain(batch).unzip();
+        (items, commands, skipped)
+    };
+    let (items, commands, skipped) = aside(prepare).await;
     broker.administer_all(commands).await?.map_err(|(index, error)| blame(&items[index], error))?;
     Ok(skipped)
 }
@@ -97,7 +96,7 @@ async fn resolve(broker: &Broker, step: Step) -> Result<Command, Error> {
         Step::Ready(command) => command,
         Step::User(name, form) => form.command(broker, &name).await?,
         Step::Exchange(vhost, spec) => Command::DeclareExchange(broker.exchange_record(&vhost, spec)?),
-        Step::Queue(vhost, spec) => Command::DeclareQueue(broker.shared_queue(&vhost, spec, Locator::Balanced)?),
+        Step::Queue(vhost, spec) => Command::DeclareQueue(broker.shared_queue(&vhost, spec, Locator::Balanced).await?),
     };
     broker::check_command(&command).map(|()| command)
 }

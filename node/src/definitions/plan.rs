@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
+use serde_json::value::RawValue;
 use warren_machine::catalog::{
     Binding, Command, DELAYED_TYPE, Holder, Owner, QUEUE_TYPE, RESERVED_PREFIX, Resource, STANDARD_EXCHANGES, Tier,
 };
@@ -64,23 +65,22 @@ impl Plan {
         let plan = Self { steps: Vec::new(), skipped: Vec::new() };
         let mut planner = Planner { plan, into, left_out: BTreeSet::new() };
         for (section, scope, read) in SECTIONS {
-            let items = match sections.remove(section) {
-                Some(Json::Array(items)) => items,
-                None | Some(Json::Null) => continue,
-                Some(_) => return Err(Error::Unacceptable(format!("{section}: expected a list"))),
-            };
+            let Some(list) = sections.remove(section) else { continue };
+            let items = items_of(list).ok_or_else(|| Error::Unacceptable(format!("{section}: expected a list")))?;
             if into.is_some() && scope == Scope::Cluster && !items.is_empty() {
                 planner.skip(section, "these are not imported into one virtual host");
                 continue;
             }
-            for (index, fields) in items.iter().enumerate() {
+            for (index, text) in items.into_iter().enumerate() {
+                let not_json = |error| Error::Unacceptable(format!("{section}[{index}]: not_json: {error}"));
+                let fields = &serde_json::from_str(text.get()).map_err(not_json)?;
                 let item = Item::new(section, index, fields);
                 form::expect_object(fields)
                     .and_then(|()| read(&mut planner, &item))
                     .map_err(|it| blame(&item.label, it))?;
             }
         }
-        for (section, _) in sections.iter().filter(|(_, it)| it.as_array().is_some_and(|items| !items.is_empty())) {
+        for (section, _) in sections.iter().filter(|(_, it)| items_of(it).is_some_and(|items| !items.is_empty())) {
             planner.skip(section, "definitions have no such section");
         }
         // A virtual host may have more queues than a limit that was set later allows.
@@ -89,18 +89,26 @@ impl Plan {
     }
 }
 
-fn parse(file: &[u8]) -> Result<BTreeMap<String, Json>, String> {
+/// The text of each section. Items are parsed one at a time, since they take ten times the memory of their text.
+fn parse(file: &[u8]) -> Result<BTreeMap<String, &RawValue>, String> {
     if file.len() > FILE_BYTES_MAX {
         return Err(format!("the definitions are larger than {FILE_BYTES_MAX} bytes"));
     }
     // UTF-16 without a byte order mark can pass for UTF-8, but for its zeros.
     let text = str::from_utf8(file).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or("the definitions are not UTF-8 text; if they were saved as UTF-16, save them as UTF-8")?;
-    match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
-        Ok(Json::Object(sections)) => Ok(sections.into_iter().collect()),
-        Ok(_) => Err("not_json: the definitions must be a JSON object".to_owned()),
-        Err(error) => Err(format!("not_json: {error}")),
+    let text = text.trim_start_matches('\u{feff}');
+    let not_json = |error| format!("not_json: {error}");
+    if text.trim_start().starts_with('{') {
+        return serde_json::from_str(text).map_err(not_json);
     }
+    serde_json::from_str::<Json>(text).map_err(not_json)?;
+    Err("not_json: the definitions must be a JSON object".to_owned())
+}
+
+/// The text of each item, if the section is a list or null.
+fn items_of(section: &RawValue) -> Option<Vec<&RawValue>> {
+    serde_json::from_str::<Option<_>>(section.get()).ok().map(Option::unwrap_or_default)
 }
 
 /// One entry of a section.

@@ -158,6 +158,10 @@ impl Call {
         }
     }
 
+    pub(super) fn reach(&self) -> &Reach {
+        &self.caller.reach
+    }
+
     /// The user as a client of the path's virtual host, with the permissions that they have over AMQP.
     pub(super) async fn client(&self) -> Result<Client, Failure> {
         Ok(self.broker.connect(self.user().clone(), self.vhost()).await?)

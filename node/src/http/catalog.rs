@@ -2,16 +2,32 @@
 
 use warren_machine::catalog::{Catalog, Command, Done, Vhost};
 
+use super::guard::Reach;
 use super::{Call, Failure, Reply, health, reply};
+use crate::observe::aside;
 
 impl Call {
-    /// Reads the catalog once it is current. On a node that is cut off from the majority that may be never, and those
-    /// who only look are better served by the catalog as it was.
-    pub(super) async fn read<T>(&self, read: impl FnOnce(&Catalog) -> T) -> Result<T, Failure> {
+    /// A clone of the catalog once it is current. On a node that is cut off from the majority that may be never, and
+    /// those who only look are better served by the catalog as it was.
+    async fn snapshot(&self) -> Result<Catalog, Failure> {
         if self.method().is_safe() && health::cut_off_from(self.broker()).is_some() {
-            return Ok(read(&self.broker().cluster().last_known_catalog()));
+            return Ok(self.broker().cluster().last_known_catalog().clone());
         }
-        Ok(self.broker().read(read).await?)
+        Ok(self.broker().snapshot().await?)
+    }
+
+    /// Reads a little of the catalog.
+    pub(super) async fn read<T>(&self, read: impl FnOnce(&Catalog) -> T) -> Result<T, Failure> {
+        Ok(read(&self.snapshot().await?))
+    }
+
+    /// Reads any amount of it, off the threads that serve clients.
+    pub(super) async fn scan<T: Send + 'static>(
+        &self,
+        scan: impl FnOnce(&Catalog) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let catalog = self.snapshot().await?;
+        Ok(aside(move || scan(&catalog)).await)
     }
 
     /// Looks for one thing. Nothing is a 404.
@@ -25,11 +41,19 @@ impl Call {
     }
 
     /// Collects from each virtual host that the call [covers](Self::covers), in order of name.
-    pub(super) async fn gather<T>(&self, of: impl Fn(&Catalog, &Vhost) -> Vec<T>) -> Result<Vec<T>, Failure> {
-        let gather = |catalog: &Catalog| {
-            catalog.vhosts().filter(|vhost| self.covers(vhost.name())).flat_map(|vhost| of(catalog, vhost)).collect()
-        };
-        self.read(gather).await
+    pub(super) async fn gather<T: Send + 'static>(
+        &self,
+        of: impl Fn(&Catalog, &Vhost) -> Vec<T> + Send + 'static,
+    ) -> Result<Vec<T>, Failure> {
+        let reach = self.reach().clone();
+        self.scan(move |catalog| {
+            let vhosts: Vec<_> = match &reach {
+                Reach::All => catalog.vhosts().collect(),
+                Reach::Only(names) => names.iter().filter_map(|name| catalog.vhost(name).ok()).collect(),
+            };
+            vhosts.into_iter().flat_map(|vhost| of(catalog, vhost)).collect()
+        })
+        .await
     }
 
     /// Carries out an operator's command, and answers with what came of it.

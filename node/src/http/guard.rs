@@ -56,6 +56,7 @@ impl Role {
 }
 
 /// The virtual hosts that a call is about.
+#[derive(Clone)]
 pub(super) enum Reach {
     All,
     Only(BTreeSet<String>),
@@ -101,7 +102,7 @@ fn reach(catalog: &Catalog, user: &User, goes_everywhere: bool, named: Option<&s
     let name = |vhost: &Vhost| vhost.name().to_owned();
     match named.map(|name| catalog.vhost(name)) {
         None if goes_everywhere => Ok(Reach::All),
-        None => Ok(Reach::Only(catalog.vhosts().filter(may_enter).map(name).collect())),
+        None => Ok(Reach::Only(catalog.vhosts_of(user.name()).filter(may_enter).map(name).collect())),
         Some(Ok(vhost)) if may_enter(&vhost) => Ok(Reach::Only([name(vhost)].into())),
         Some(Ok(_)) => Err(Failure::not_authorised("User not authorised to access virtual host")),
         Some(Err(_)) => Err(Failure::not_found()),

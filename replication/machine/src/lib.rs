@@ -6,6 +6,8 @@
 pub mod arguments;
 pub mod catalog;
 mod ids;
+mod maps;
+mod multiset;
 mod nesting;
 pub mod placement;
 pub mod queue;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Item;
-use super::store::{Edits, Store};
-use crate::codec;
+use super::Replica;
+use super::edits::Edits;
+use super::store::Store;
 
 /// Keeps the catalog's applied state in memory. Clones are the same store, so one can outlast its node.
 #[derive(Clone, Default)]
@@ -20,9 +20,10 @@ impl MemoryStore {
         Self(Arc::new(Mutex::new(self.0.lock().clone())))
     }
 
-    pub(crate) fn open(self) -> (Self, Vec<Item>) {
-        let items = self.0.lock().iter().map(|item| codec::decode(item).expect("it was encoded here").1).collect();
-        (self, items)
+    pub(crate) fn open(self) -> (Self, Option<Replica>) {
+        let items: Vec<_> = self.0.lock().iter().cloned().collect();
+        let replica = self.is_open().then(|| Replica::from_encoded(&items).expect("it was encoded here"));
+        (self, replica)
     }
 }
 
@@ -33,11 +34,11 @@ impl Store for MemoryStore {
 
     async fn write(&mut self, edits: Edits) {
         let mut items = self.0.lock();
-        if edits.from_scratch {
+        if edits.replaces_all() {
             items.clear();
         }
-        for (item, added) in edits.items {
+        edits.for_each_item(|item, added| {
             assert!(if added { items.insert(item) } else { items.remove(&item) }, "sled's digest would be wrong");
-        }
+        });
     }
 }

@@ -1,22 +1,30 @@
 //! This node's replica of the catalog, which every node has.
 
+mod buckets;
+mod edits;
+mod image;
 mod memory;
+pub(crate) mod review;
 mod service;
 mod store;
 
 use std::io;
 
 use serde::{Deserialize, Serialize};
-use warren_machine::Version;
-use warren_machine::catalog::{Catalog, Change, Command, Outcome, Record};
+use warren_machine::catalog::{Budget, Catalog, Change, Command, Outcome};
 use warren_machine::session::{Entry, Sessions};
-use warren_raft::{Block, Image, Live};
+use warren_machine::version::Since;
+use warren_raft::Block;
 
+pub(crate) use self::image::Item;
 pub use self::memory::MemoryStore;
 pub(crate) use self::service::CatalogService;
 pub(crate) use self::store::{Sled, Store};
 use crate::codec;
 use crate::session::{Answer, Session};
+
+/// How many bindings of deleted queues and exchanges are freed at a time.
+const SWEEP_BINDINGS: usize = 1024;
 
 pub(crate) type CatalogSession = Session<Command, Applied>;
 
@@ -25,6 +33,9 @@ pub(crate) type CatalogSession = Session<Command, Applied>;
 pub(crate) struct Applied {
     pub(crate) index: u64,
     pub(crate) outcome: Outcome,
+    /// The virtual hosts in which it takes full effect only with the end of a review.
+    #[serde(with = "Since::<2>")]
+    pub(crate) reviews: Vec<String>,
 }
 
 impl Answer for Applied {}
@@ -33,11 +44,11 @@ impl Answer for Applied {}
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Step {}
 
-/// The replica's whole state is a set of these, in a checkpoint and in sled alike.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Item {
-    Record(Record),
-    Position(Position),
+/// The whole state of a replica. A clone shares the catalog's memory.
+#[derive(Clone, Default)]
+pub(crate) struct Replica {
+    pub(crate) catalog: Catalog,
+    pub(crate) position: Position,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -47,50 +58,37 @@ pub(crate) struct Position {
     pub(crate) sessions: Sessions<Applied>,
 }
 
-impl Position {
+impl Replica {
     /// Applies the commands in an entry that are not repeats.
-    pub(crate) fn apply(&mut self, catalog: &mut Catalog, index: u64, entry: &Block) -> io::Result<Vec<Change>> {
+    pub(crate) fn apply(&mut self, index: u64, entry: &Block) -> io::Result<Vec<Change>> {
+        let Self { catalog, position } = self;
         let entry: Entry<Command, Step> = codec::decode_entry(entry.command())?;
-        let mut changes = Vec::new();
+        let (mut changes, mut budget) = (Vec::new(), Budget::default());
         catalog.raise_version(entry.version, &mut changes);
         for batch in entry.batches {
-            self.sessions.open(&batch);
+            position.sessions.open(&batch);
             let origin = batch.origin;
             for (number, command) in batch.numbered() {
-                if self.sessions.is_next(origin, number) {
-                    let outcome = catalog.apply(command, &mut changes);
-                    self.sessions.advance(origin.node, Some(Applied { index, outcome }));
+                if position.sessions.is_next(origin, number) {
+                    let outcome = catalog.apply_within(&mut budget, command, &mut changes);
+                    let mut reviews = budget.take_postponed();
+                    if outcome.is_err() {
+                        reviews.clear();
+                    }
+                    position.sessions.advance(origin.node, Some(Applied { index, outcome, reviews }));
                 }
             }
         }
-        self.index = index;
+        catalog.sweep(SWEEP_BINDINGS);
+        position.index = index;
         Ok(changes)
     }
 }
 
-pub(crate) fn items(catalog: &Catalog, position: &Position) -> Vec<Item> {
-    catalog.records().map(Item::Record).chain([Item::Position(position.clone())]).collect()
-}
-
-pub(crate) fn take_apart(items: Vec<Item>) -> (Catalog, Position) {
-    let (mut records, mut position) = (Vec::new(), Position::default());
-    for item in items {
-        match item {
-            Item::Record(record) => records.push(record),
-            Item::Position(found) => position = found,
-        }
-    }
-    (Catalog::from_records(records), position)
-}
-
-/// The checkpoint of a catalog that is at `version`.
-pub(crate) fn image(version: Version, items: &[Item]) -> Image {
-    let state = codec::encode(version, items).expect("a catalog holds nothing of a later version than its own");
-    Image { state, live: Live::default() }
-}
-
 #[cfg(test)]
 mod tests {
+    use warren_machine::Version;
+
     use super::*;
 
     #[test]

@@ -1,19 +1,24 @@
 //! The catalog machine that Raft feeds, that its host reads, and that every publish is routed by.
+//!
+//! An entry is applied to a clone of the catalog, which then takes the original's place. So publishes wait only for that
+//! exchange, and for the directory to hear of the queues that have changed.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 use warren_machine::catalog::{Catalog, Change, Command, Record};
 use warren_machine::queue::Held;
 use warren_machine::{DeliveryId, Origin, QueueId};
 use warren_raft::{Block, GroupId, Image, Machine, Member, View};
 
-use super::store::{Edits, Store};
-use super::{Applied, Item, Position, Step, image, items, take_apart};
+use super::edits::{Edits, Unstored};
+use super::store::Store;
+use super::{Applied, Position, Replica, SWEEP_BINDINGS, Step, image};
 use crate::hub::Hub;
 use crate::note::Report;
 use crate::recovery::survivor;
@@ -21,6 +26,9 @@ use crate::service::{Chore, Service, peer};
 
 /// Changes are gathered for this long before they go to sled. The log has them meanwhile.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
+const SWEEP_PAUSE: Duration = Duration::from_millis(5);
+/// An entry or a checkpoint of more than this is too much work for a thread that other tasks wait for.
+const BRIEF_BYTES_MAX: usize = 256 << 10;
 
 #[derive(Clone)]
 pub(crate) struct CatalogService(Arc<Shared>);
@@ -36,23 +44,28 @@ struct Shared {
 #[derive(Default)]
 struct State {
     position: Position,
-    unstored: Edits,
+    unstored: Unstored,
     /// The replay at a start passes through queues that are long gone, so the directory follows only after it.
     live: bool,
 }
 
 impl CatalogService {
     /// Starts from what sled holds, if that is intact. Raft then supplies whatever is newer.
-    pub(crate) async fn load(hub: Arc<Hub>, (mut store, mut items): (impl Store, Vec<Item>)) -> Self {
-        if items.iter().any(|item| matches!(item, Item::Position(at) if !hub.node.continues_root_from(at.index))) {
-            items.clear();
-            store.write(Edits::replacing_all(&items)).await;
-        }
+    pub(crate) async fn load(hub: Arc<Hub>, (mut store, stored): (impl Store, Option<Replica>)) -> Self {
+        let replica = match stored {
+            Some(replica) if !hub.node.continues_root_from(replica.position.index) => {
+                store.write(Edits::Replace(Replica::default())).await;
+                Replica::default()
+            }
+            stored => stored.unwrap_or_default(),
+        };
+        let unstored = Unstored::since(&replica.position);
         let (catalog, state, changes) = Default::default();
         let service = Self(Arc::new(Shared { hub, catalog, state, changes }));
-        service.replace(items);
-        service.0.state.lock().unstored = Edits::default();
+        service.replace(replica);
+        service.0.state.lock().unstored = unstored;
         service.0.hub.node.spawn(service.clone().keep_stored(store));
+        service.0.hub.node.spawn(service.clone().keep_swept());
         service
     }
 
@@ -75,6 +88,11 @@ impl CatalogService {
         self.0.catalog.read()
     }
 
+    /// A clone, which holds up no change however long it is kept.
+    pub(crate) fn snapshot(&self) -> Catalog {
+        self.read().clone()
+    }
+
     /// The index of the last entry applied. It stands still while [`Self::read`] is held.
     pub(crate) fn index(&self) -> u64 {
         *self.0.changes.borrow()
@@ -84,10 +102,18 @@ impl CatalogService {
         self.0.changes.subscribe()
     }
 
-    fn replace(&self, items: Vec<Item>) {
+    fn replica(&self) -> Replica {
+        let (catalog, state) = (self.0.catalog.read(), self.0.state.lock());
+        Replica { catalog: catalog.clone(), position: state.position.clone() }
+    }
+
+    fn replace(&self, replica: Replica) {
+        // These are declared first, so that they are dropped after the locks.
+        let (_old_catalog, _old_changes);
         let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
-        state.unstored = Edits::replacing_all(&items);
-        (*catalog, state.position) = take_apart(items);
+        _old_catalog = mem::replace(&mut *catalog, replica.catalog);
+        _old_changes = mem::take(&mut state.unstored);
+        state.position = replica.position;
         self.0.hub.codec.raise(catalog.version());
         if state.live {
             self.0.hub.queues.follow(&self.0.hub, &catalog);
@@ -95,25 +121,36 @@ impl CatalogService {
         self.0.changes.send_replace(state.position.index);
     }
 
-    fn pass_on(&self, catalog: &Catalog, state: &mut State, change: Change) {
+    /// Puts a replica that is one entry further in the place of the current one. Returns what is left to drop.
+    fn advance(&self, replica: Replica, changes: Vec<Change>) -> (Catalog, Vec<Change>) {
+        let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
+        let old = mem::replace(&mut *catalog, replica.catalog);
+        state.position = replica.position;
+        self.0.hub.codec.raise(catalog.version());
+        if state.live {
+            for change in &changes {
+                self.pass_on(&catalog, change);
+            }
+        }
+        self.0.changes.send_replace(state.position.index);
+        (old, state.unstored.extend(changes))
+    }
+
+    fn pass_on(&self, catalog: &Catalog, change: &Change) {
         let hub = &self.0.hub;
         // `catalog` is as the whole entry left it, so a queue that is removed only to be put back is not disturbed.
-        match &change {
+        match change {
             Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue))
-                if state.live && catalog.was_deleted(queue.id) =>
+                if catalog.was_deleted(queue.id) =>
             {
                 hub.queues.remove(hub, catalog, queue.id);
             }
-            Change::Put(Record::Queue(queue)) if state.live => hub.queues.add(hub, queue),
+            Change::Put(Record::Queue(queue)) => hub.queues.add(hub, queue),
             // A new cluster has its version from the first entry on, which is no news.
-            Change::Put(Record::Version(version)) if state.live && hub.node.founding_format().is_none() => {
+            Change::Put(Record::Version(version)) if hub.node.founding_format().is_none() => {
                 tracing::info!("the cluster is at version {version}");
             }
             _ => {}
-        }
-        match change {
-            Change::Put(record) => state.unstored.put(&Item::Record(record)),
-            Change::Remove(record) => state.unstored.remove(&Item::Record(record)),
         }
     }
 
@@ -122,12 +159,10 @@ impl CatalogService {
         while changes.changed().await.is_ok() {
             tokio::time::sleep(STORE_PAUSE).await;
             changes.mark_unchanged();
-            let edits = if store.is_open() {
-                std::mem::take(&mut self.0.state.lock().unstored)
-            } else {
+            let edits = {
                 let (catalog, mut state) = (self.0.catalog.read(), self.0.state.lock());
-                state.unstored = Edits::default();
-                Edits::replacing_all(&items(&catalog, &state.position))
+                let replica = Replica { catalog: catalog.clone(), position: state.position.clone() };
+                state.unstored.take(replica, store.is_open())
             };
             // An entry can be applied before it is synced here, and sled must never be ahead of the log.
             if self.0.hub.node.flush().await.is_ok() {
@@ -135,23 +170,40 @@ impl CatalogService {
             }
         }
     }
+
+    /// Frees the bindings that entries have left over. A step that is made while an entry is being applied is lost,
+    /// and made again.
+    async fn keep_swept(self) {
+        let mut changes = self.changes();
+        loop {
+            while !self.read().is_swept() {
+                tokio::time::sleep(SWEEP_PAUSE).await;
+                self.0.catalog.write().sweep(SWEEP_BINDINGS);
+            }
+            if changes.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// Does the work for so many `bytes`. If it is long, the other tasks of this thread move to another meanwhile.
+fn work_on<T>(bytes: &[u8], work: impl FnOnce() -> T) -> T {
+    let has_other_threads = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+    if bytes.len() > BRIEF_BYTES_MAX && has_other_threads() { tokio::task::block_in_place(work) } else { work() }
 }
 
 impl Machine for CatalogService {
     fn apply(&mut self, index: u64, entry: &Block) -> io::Result<()> {
-        let (mut catalog, state) = (self.0.catalog.write(), &mut *self.0.state.lock());
-        if index <= state.position.index {
+        if index <= self.index() {
             return Ok(());
         }
-        state.unstored.remove(&Item::Position(state.position.clone()));
-        let changes = state.position.apply(&mut catalog, index, entry)?;
-        self.0.hub.codec.raise(catalog.version());
-        state.unstored.put(&Item::Position(state.position.clone()));
-        for change in changes {
-            self.pass_on(&catalog, state, change);
-        }
-        self.0.changes.send_replace(index);
-        Ok(())
+        work_on(entry.command(), || {
+            let mut replica = self.replica();
+            let changes = replica.apply(index, entry)?;
+            self.advance(replica, changes);
+            Ok(())
+        })
     }
 
     fn live_bytes(&self) -> u64 {
@@ -159,22 +211,20 @@ impl Machine for CatalogService {
     }
 
     fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
-        let catalog = self.0.catalog.read();
-        let version = catalog.version();
-        let items = items(&catalog, &self.0.state.lock().position);
-        Box::new(move || image(version, &items))
+        let replica = self.replica();
+        Box::new(move || replica.image())
     }
 
     /// Every publish is routed by this state, so it stays. Entries and checkpoints that it covers are passed over.
     fn reset(&mut self) {}
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
-        let items: Vec<Item> = self.0.hub.codec.decode(state)?;
-        let have = self.0.state.lock().position.index;
-        if items.iter().any(|item| matches!(item, Item::Position(position) if position.index > have)) {
-            self.replace(items);
-        }
-        Ok(())
+        work_on(state, || {
+            if image::index_of(state)? > self.index() {
+                self.replace(Replica::from_checkpoint(state)?);
+            }
+            Ok(())
+        })
     }
 }
 

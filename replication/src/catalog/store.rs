@@ -1,65 +1,23 @@
 //! The catalog's applied state in sled, so that a start need not replay it.
 //!
 //! The log can always rebuild it, so no fault here stops the node: the directory is set aside and written afresh.
-//! Each item is stored under its own SHA-256, in pieces that stay clear of sled's blob files, which it never syncs.
-//! One more key holds a digest of all items and of the node's id. It is written last, so it gives a torn write away.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io, mem, thread};
+use std::{fs, io, thread};
 
-use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
 use warren_machine::NodeId;
 
-use super::Item;
-use crate::codec;
+use super::Replica;
+use super::buckets::Buckets;
+use super::edits::Edits;
 
-const PIECE_BYTES: usize = 3 << 10;
-/// sled frees nothing while it applies a batch, and each item in one leaves kilobytes behind.
-const BATCH_ITEMS: usize = 64;
-const DIGEST_KEY: &[u8] = b"digest";
 const CACHE_BYTES: u64 = 4 << 20;
 const FREE_BYTES_MIN: u64 = 64 << 20;
 /// Present while sled is being opened. If a start finds it, that ended the last process.
 const OPENING_MARK: &str = "opening";
 /// sled can panic on damaged files. The panic hook lets a thread of this name unwind.
 const THREAD_NAME: &str = "catalog-store";
-
-type Hash = [u8; 32];
-
-/// Items to add and to take away. Changes that undo each other cancel out, so it never outgrows two catalogs.
-#[derive(Default)]
-pub(crate) struct Edits {
-    pub(super) from_scratch: bool,
-    /// An encoded item, and whether it is added.
-    pub(super) items: BTreeMap<Vec<u8>, bool>,
-}
-
-impl Edits {
-    pub(super) fn replacing_all(items: &[Item]) -> Self {
-        Self { from_scratch: true, items: items.iter().map(|item| (encode(item), true)).collect() }
-    }
-
-    pub(super) fn put(&mut self, item: &Item) {
-        self.toggle(encode(item), true);
-    }
-
-    pub(super) fn remove(&mut self, item: &Item) {
-        self.toggle(encode(item), false);
-    }
-
-    fn toggle(&mut self, item: Vec<u8>, added: bool) {
-        if self.items.remove(&item).is_none() {
-            self.items.insert(item, added);
-        }
-    }
-}
-
-/// An item is removed by its bytes, so they must be the same before and after the cluster's version is raised.
-fn encode(item: &Item) -> Vec<u8> {
-    codec::encode_in_oldest(item)
-}
 
 /// Where the applied state is kept.
 pub(crate) trait Store: Send + 'static {
@@ -76,18 +34,18 @@ pub(crate) struct Sled {
 }
 
 impl Sled {
-    /// Gives no items if there are none, or if they cannot be trusted. Then the first write must replace all.
-    pub(crate) async fn open(path: PathBuf, node: NodeId) -> (Self, Vec<Item>) {
+    /// Gives no replica if there is none, or if it cannot be trusted. Then the first write must replace all.
+    pub(crate) async fn open(path: PathBuf, node: NodeId) -> (Self, Option<Replica>) {
         let mut store = Self { path: path.clone(), node, open: None };
         if !path.exists() || !has_room(&path) {
-            return (store, Vec::new());
+            return (store, None);
         }
-        match in_thread(move || Database::load(&path, node)).await {
-            Ok((_, items)) if items.is_empty() => (store, items),
-            Ok((database, items)) => (Self { open: Some(database), ..store }, items),
+        match in_thread(move || Database::open(&path, node, Buckets::read)).await {
+            Ok((_, None)) => (store, None),
+            Ok((database, replica)) => (Self { open: Some(database), ..store }, replica),
             Err(error) => {
                 store.set_aside(&error);
-                (store, Vec::new())
+                (store, None)
             }
         }
     }
@@ -115,9 +73,9 @@ impl Store for Sled {
         let written = in_thread(move || {
             let mut database = match open {
                 Some(database) => database,
-                None => Database::load(&path, node)?.0,
+                None => Database::open(&path, node, |_| Ok(()))?.0,
             };
-            database.write(edits, node).map(|()| database)
+            database.write(edits).map(|()| database)
         });
         self.open = written.await.inspect_err(|error| self.set_aside(error)).ok();
     }
@@ -136,109 +94,115 @@ async fn in_thread<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send
 }
 
 struct Database {
-    db: sled::Db,
+    buckets: Buckets,
     /// sled's main file. It stays open, so that a write needs no new descriptor.
     file: fs::File,
-    digest: Hash,
 }
 
 impl Database {
-    fn load(path: &Path, node: NodeId) -> io::Result<(Self, Vec<Item>)> {
+    /// Opens it, and lets `read` at it while a crash would still be blamed on it.
+    fn open<T>(path: &Path, node: NodeId, read: fn(&mut Buckets) -> io::Result<T>) -> io::Result<(Self, T)> {
         fs::create_dir_all(path)?;
         fs::File::create_new(path.join(OPENING_MARK))
             .map_err(|_| io::Error::other("its last opening never finished"))?;
         let db = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
-        let (mut encoded, mut claimed) = (BTreeMap::<Vec<u8>, Vec<u8>>::new(), empty_digest(node).to_vec());
-        for pair in db.iter() {
-            let (key, value) = pair?;
-            match key.get(..size_of::<Hash>()) {
-                Some(hash) => encoded.entry(hash.to_vec()).or_default().extend_from_slice(&value),
-                None => claimed = value.to_vec(),
-            }
-        }
-        let digest = encoded.values().fold(empty_digest(node), |digest, item| toggled(digest, &Sha256::digest(item)));
-        if claimed != digest {
-            return Err(io::Error::other("its digest is wrong"));
-        }
-        let items = encoded.values().map(|item| Ok(codec::decode(item)?.1));
-        let items = items.collect::<io::Result<_>>()?;
+        let mut buckets = Buckets::open(db, node)?;
+        let found = read(&mut buckets)?;
         fs::remove_file(path.join(OPENING_MARK))?;
-        let file = fs::File::open(path.join("db"))?;
-        Ok((Self { db, file, digest }, items))
+        Ok((Self { buckets, file: fs::File::open(path.join("db"))? }, found))
     }
 
-    fn write(&mut self, edits: Edits, node: NodeId) -> io::Result<()> {
-        let mut batch = sled::Batch::default();
-        if edits.from_scratch {
-            self.db.clear()?;
-            self.digest = empty_digest(node);
-        }
-        for (count, (item, added)) in (1..).zip(edits.items) {
-            let hash = Sha256::digest(&item);
-            self.digest = toggled(self.digest, &hash);
-            for (number, piece) in (0_u32..).zip(item.chunks(PIECE_BYTES)) {
-                let key = [&hash[..], &number.to_be_bytes()].concat();
-                if added { batch.insert(key, piece) } else { batch.remove(key) }
-            }
-            if count % BATCH_ITEMS == 0 {
-                self.db.apply_batch(mem::take(&mut batch))?;
-            }
-        }
-        batch.insert(DIGEST_KEY, &self.digest);
-        self.db.apply_batch(batch)?;
-        self.db.flush()?;
+    fn write(&mut self, edits: Edits) -> io::Result<()> {
+        self.buckets.write(edits)?;
         // sled's own flush stops short of the disk.
         self.file.sync_data()
     }
 }
 
-fn empty_digest(node: NodeId) -> Hash {
-    Sha256::digest(node.0.to_le_bytes()).into()
-}
-
-fn toggled(digest: Hash, hash: &[u8]) -> Hash {
-    std::array::from_fn(|at| digest[at] ^ hash[at])
-}
-
 #[cfg(test)]
 mod tests {
-    use warren_machine::catalog::{Record, VhostRecord};
+    use warren_machine::Table;
+    use warren_machine::catalog::{Binding, Command, Owner, Resource, VhostUpdate};
 
     use super::*;
 
-    fn vhost(name: &str) -> Item {
-        Item::Record(Record::Vhost(VhostRecord { name: name.to_owned(), ..VhostRecord::default() }))
+    fn put_vhost(name: &str) -> Command {
+        Command::PutVhost(VhostUpdate { name: name.to_owned(), ..VhostUpdate::default() })
+    }
+
+    fn bind(vhost: &str, key: usize) -> Command {
+        let binding = Binding {
+            vhost: vhost.to_owned(),
+            source: "amq.direct".to_owned(),
+            destination: Resource::Exchange("amq.topic".to_owned()),
+            key: key.to_string().into(),
+            arguments: Table::new(),
+        };
+        Command::Bind { binding, by: Owner::NOBODY }
+    }
+
+    fn apply(replica: &mut Replica, commands: impl IntoIterator<Item = Command>) -> Edits {
+        let (from, mut changes) = (replica.position.clone(), Vec::new());
+        replica.catalog.apply(Command::Batch(Vec::from_iter(commands)), &mut changes).unwrap();
+        replica.position.index += 1;
+        Edits::Apply { changes, from, to: replica.position.clone() }
     }
 
     /// sled lets go of its lock a moment after it is dropped, so each opening gets a copy.
-    async fn reopen(path: &Path, node: u64) -> (PathBuf, Vec<Vec<u8>>) {
+    fn copy(path: &Path) -> PathBuf {
         let copy = path.with_file_name(format!("copy{}", fs::read_dir(path.parent().unwrap()).unwrap().count()));
         fs::create_dir(&copy).unwrap();
         for file in ["conf", "db"] {
             fs::copy(path.join(file), copy.join(file)).unwrap();
         }
-        let mut items: Vec<_> = Sled::open(copy.clone(), NodeId(node)).await.1.iter().map(encode).collect();
-        items.sort();
-        (copy, items)
+        copy
+    }
+
+    /// The checkpoint of what it holds.
+    async fn reopen(path: &Path, node: u64) -> Option<Vec<u8>> {
+        Some(Sled::open(path.to_owned(), NodeId(node)).await.1?.image().state)
     }
 
     #[tokio::test]
     async fn items_of_any_size_come_back_and_a_store_that_cannot_be_trusted_is_set_aside() {
         let directory = tempfile::tempdir().unwrap();
-        let (path, large) = (directory.path().join("catalog"), vhost(&"x".repeat(10_000)));
+        let (path, mut replica) = (directory.path().join("catalog"), Replica::default());
         let (mut store, _) = Sled::open(path.clone(), NodeId(1)).await;
-        store.write(Edits::replacing_all(&[vhost("kept"), vhost("gone")])).await;
-        let mut edits = Edits::default();
-        edits.remove(&vhost("gone"));
-        edits.put(&large);
-        store.write(edits).await;
-        assert_eq!(reopen(&path, 1).await.1, [encode(&vhost("kept")), encode(&large)]);
+        let large = "x".repeat(10_000);
+        apply(&mut replica, ["kept", "gone"].map(put_vhost).into_iter().chain((0..700).map(|key| bind("gone", key))));
+        let first = replica.clone();
+        store.write(Edits::Replace(first.clone())).await;
+        let steps = [
+            vec![put_vhost(&large), bind("kept", 1)],
+            vec![bind("gone", 700), Command::DeleteVhost("gone".to_owned())],
+            vec![Command::DeleteVhost(large)],
+        ];
+        for commands in steps {
+            store.write(apply(&mut replica, commands)).await;
+            assert!(reopen(&copy(&path), 1).await == Some(replica.image().state));
+        }
+        store.write(Edits::Replace(first.clone())).await;
+        let checkpoint = reopen(&copy(&path), 1).await.unwrap();
+        assert!(checkpoint == first.image().state);
+        assert!(checkpoint == Replica::from_checkpoint(&checkpoint).unwrap().image().state);
 
-        let (copy, items) = reopen(&path, 2).await;
-        assert!(items.is_empty() && copy.with_extension("damaged").exists() && !copy.exists());
+        let foreign = copy(&path);
+        assert!(reopen(&foreign, 2).await.is_none() && foreign.with_extension("damaged").exists() && !foreign.exists());
 
         fs::write(path.join("conf"), "nonsense").unwrap();
         fs::write(path.join("db"), vec![7; 100_000]).unwrap();
-        assert!(reopen(&path, 1).await.1.is_empty());
+        assert!(reopen(&copy(&path), 1).await.is_none());
+    }
+
+    #[test]
+    fn buckets_count_for_nothing_once_the_first_release_has_written_beside_them() {
+        let db = sled::Config::new().temporary(true).open().unwrap();
+        let mut buckets = Buckets::open(db.clone(), NodeId(1)).unwrap();
+        for _ in 0..2 {
+            buckets.write(Edits::Replace(Replica::default())).unwrap();
+            assert!(db.is_empty() && buckets.read().unwrap().is_some());
+            db.insert("digest", "of release 0.1.0").unwrap();
+            assert!(buckets.read().unwrap().is_none());
+        }
     }
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use warren_machine::catalog::{Catalog, Home};
+use warren_machine::catalog::{Catalog, Home, QueueRecord, Ruling};
 use warren_machine::placement::{self, Group, Loads, Locator, Sites, Wish};
 use warren_machine::{NodeId, QueueId, Table};
 
@@ -31,13 +31,15 @@ use crate::service::member;
 
 /// How many leaderships a node passes on at once.
 const HAND_OVERS_MAX: usize = 4;
-/// The catalog is let go of after this many queues, so that no change to it, and no publish behind that, has to wait.
-const PAGE_QUEUES: usize = 1024;
+/// Policies that may take more steps than this for a name are not matched on a thread that serves clients.
+const BRIEF_MATCHING_STEPS_MAX: u64 = 10_000;
 
 /// What the parts of placement on one node share.
 pub(crate) struct Placement {
     lookout: Lookout,
     hand_overs: Semaphore,
+    /// Held while costly policies are matched, so that no crowd of declares takes more than one core.
+    matching: Arc<tokio::sync::Mutex<()>>,
     /// The loads at this index of the catalog, with what has been placed here since. A burst of declares, which the
     /// catalog has yet to see, would otherwise all go to the same nodes.
     promised: Mutex<(u64, Loads)>,
@@ -46,7 +48,7 @@ pub(crate) struct Placement {
 impl Placement {
     pub(crate) fn new(heal_after: Duration) -> Self {
         let (lookout, hand_overs) = (Lookout::new(heal_after), Semaphore::new(HAND_OVERS_MAX));
-        Self { lookout, hand_overs, promised: Mutex::default() }
+        Self { lookout, hand_overs, matching: Arc::default(), promised: Mutex::default() }
     }
 
     /// How the nodes stand, a moment ago at most.
@@ -68,16 +70,9 @@ pub(crate) fn start(hub: &Arc<Hub>, catalog: &warren_raft::Group) {
     hub.node.spawn(steward::tend_catalog(hub.clone(), catalog.clone()));
 }
 
-/// The group of every replicated queue. They are not all as of the same moment.
+/// The group of every replicated queue.
 fn groups(hub: &Hub) -> Vec<Group> {
-    let (mut groups, mut after) = (Vec::new(), Some(QueueId::default()));
-    while let Some(id) = after.take() {
-        for queue in hub.catalog_replica().read().queues_after(id).take(PAGE_QUEUES) {
-            groups.extend(queue.group());
-            after = Some(queue.id);
-        }
-    }
-    groups
+    hub.catalog_replica().snapshot().queues().filter_map(QueueRecord::group).collect()
 }
 
 /// The deleted queues that can never hand off what they still hold, because too many of their replicas are lost.
@@ -107,12 +102,33 @@ fn describe(hub: &Hub, id: QueueId) -> String {
 impl Cluster {
     /// Where a replicated queue should live, with the `usual` locator unless it asks for another. The catalog must not
     /// be held.
-    pub fn place(&self, vhost: &str, name: &str, arguments: &Table, usual: Locator) -> Home {
+    pub async fn place(&self, vhost: &str, name: &str, arguments: &Table, usual: Locator) -> Home {
+        let ruling = self.ruling_for_queue(vhost, name, arguments).await;
         let catalog = self.hub.catalog_replica().read();
-        let vhost = catalog.vhost(vhost).ok();
-        let ruling = vhost.map(|vhost| vhost.ruling_for_queue(name, arguments)).unwrap_or_default();
-        let is_new = vhost.is_none_or(|vhost| vhost.queue_id(name).is_none());
+        let is_new = catalog.queue_named(vhost, name).is_err();
         self.home(&catalog, Wish::new(|argument| ruling.effective(argument, arguments), usual), is_new)
+    }
+
+    async fn ruling_for_queue(&self, vhost: &str, name: &str, arguments: &Table) -> Arc<Ruling> {
+        let vhost = {
+            let catalog = self.hub.catalog_replica().read();
+            if let Ok(queue) = catalog.queue_named(vhost, name) {
+                return queue.ruling.clone();
+            }
+            let Ok(vhost) = catalog.vhost(vhost) else { return Arc::default() };
+            vhost.clone()
+        };
+        if vhost.policy_cost().steps <= BRIEF_MATCHING_STEPS_MAX {
+            return vhost.ruling_for_queue(name, arguments).into();
+        }
+        let (name, arguments) = (name.to_owned(), arguments.clone());
+        let turn = self.hub.placement.matching.clone().lock_owned().await;
+        let matching = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            vhost.ruling_for_queue(&name, &arguments)
+        });
+        // It fails only when the process is ending.
+        matching.await.unwrap_or_default().into()
     }
 
     /// The same for the hidden queue of a delayed exchange.

@@ -6,8 +6,7 @@ use warren_machine::catalog::{
 use warren_machine::{Boot, NodeId, Origin, QueueId, Table, Version};
 use warren_raft::{GroupId, Image, Step, StorageError, Survey};
 
-use crate::catalog::{Position, image, items, take_apart};
-use crate::codec;
+use crate::catalog::{Position, Replica};
 
 /// Queues remember indexes of the catalog, perhaps later ones than could be read. The new catalog goes on from beyond.
 const INDEX_MARGIN: u64 = 1 << 32;
@@ -19,15 +18,14 @@ pub(super) struct SalvagedCatalog {
 
 impl SalvagedCatalog {
     pub(super) async fn read(survey: &mut Survey) -> Result<Self, StorageError> {
-        let (mut catalog, mut position) = (Catalog::default(), Position::default());
+        let mut replica = Replica::default();
         let replay = |step: Step<'_>| match step {
-            Step::State(state) => {
-                codec::decode(state).map(|(_, items)| (catalog, position) = take_apart(items)).is_ok()
-            }
-            Step::Entry(index, _) if index <= position.index => true,
-            Step::Entry(index, block) => position.apply(&mut catalog, index, block).is_ok(),
+            Step::State(state) => Replica::from_checkpoint(state).map(|restored| replica = restored).is_ok(),
+            Step::Entry(index, _) if index <= replica.position.index => true,
+            Step::Entry(index, block) => replica.apply(index, block).is_ok(),
         };
         survey.follow(GroupId::ROOT, replay).await?;
+        let Replica { mut catalog, position } = replica;
         // Some queues may be at a later version than the catalog could be read up to. The new node stands alone anyway.
         catalog.raise_version(Version::LATEST, &mut Vec::new());
 
@@ -66,7 +64,7 @@ impl SalvagedCatalog {
             record
         });
         let position = Position { index: self.index + INDEX_MARGIN, ..Position::default() };
-        (position.index, image(self.catalog.version(), &items(&Catalog::from_records(records), &position)))
+        (position.index, Replica { catalog: Catalog::from_records(records), position }.image())
     }
 }
 

@@ -28,7 +28,7 @@ impl Broker {
         if user.is_operator() || user.has_tag(ADMINISTRATOR) {
             return Ok(());
         }
-        let (readable, narrowed) = self.read(|catalog| check_exchanges(catalog, user, policy)).await??;
+        let (readable, narrowed) = check_exchanges(&self.snapshot().await?, user, policy)?;
 
         let pattern = policy.pattern.clone();
         let Ok(problem) = spawn_blocking(move || find_unreadable(&pattern, &readable, &narrowed)).await else {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use warren_machine::Value;
@@ -23,6 +25,14 @@ const DEFAULT_EXCHANGE: &str = "amq.default";
 const CLEARED_BYTES_MAX: usize = 64 << 10;
 const CLEARED_NAME_OVERHEAD_BYTES: usize = 48;
 
+/// How many steps of matching a client's publishes may cost before it lets go of the catalog.
+const TURN_STEPS_MAX: u64 = 1_000_000;
+/// What the keys of one message may cost to match.
+const MESSAGE_STEPS_MAX: u64 = 10_000_000;
+
+/// After connections have been told to review themselves, there is this much rest for each of them.
+const REVIEW_REST: Duration = Duration::from_micros(50);
+
 /// One user's stay in one virtual host.
 pub(in crate::broker) struct Clearance {
     pub(in crate::broker) user: User,
@@ -30,6 +40,8 @@ pub(in crate::broker) struct Clearance {
     /// Tells the virtual host from a later one of its name.
     vhost_since: Revision,
     cleared: Mutex<Cleared>,
+    /// What its publishes have cost in this turn.
+    matching_steps: AtomicU64,
 }
 
 /// Where the user has been found to have the right to publish, so that a publish costs no pattern.
@@ -48,7 +60,13 @@ impl Clearance {
         if !permitted && !user.is_operator() {
             return Err(Denial::Vhost { vhost: vhost.to_owned(), user: user.name().to_owned() }.into());
         }
-        Ok(Self { user, vhost: vhost.to_owned(), vhost_since: found.record().since, cleared: Mutex::default() })
+        Ok(Self {
+            user,
+            vhost: vhost.to_owned(),
+            vhost_since: found.record().since,
+            cleared: Mutex::default(),
+            matching_steps: AtomicU64::new(0),
+        })
     }
 
     /// The virtual host, unless it or the user has been deleted.
@@ -104,6 +122,9 @@ impl Clearance {
         }
         if !cleared.exchanges.contains_key(exchange.as_bytes()) {
             self.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
+            if let Some(permission) = self.standing(catalog)?.permission(self.user.name()) {
+                self.matching_steps.fetch_add(permission.write.cost().steps, Ordering::Relaxed);
+            }
             cleared.exchanges.insert(name_as_key(exchange.as_bytes()), BTreeSet::new());
             cleared.bytes += exchange.len() + CLEARED_NAME_OVERHEAD_BYTES;
         }
@@ -120,8 +141,15 @@ impl Clearance {
         let Some(permission) = self.topic_permission(vhost, exchange) else { return Ok(()) };
         let Cleared { exchanges, bytes, .. } = &mut *self.cleared.lock();
         let keys = exchanges.get_mut(exchange.name.as_bytes()).expect("the exchange is cleared first");
-        for &key in &*envelope.routing_keys() {
+        let (routing_keys, steps) = (envelope.routing_keys(), permission.write.cost().steps);
+        let keys_max = MESSAGE_STEPS_MAX / steps;
+        if routing_keys.len() as u64 > keys_max {
+            let reason = format!("the user's topic permission takes too long for more than {keys_max} routing keys");
+            return Err(Error::Unacceptable(reason));
+        }
+        for &key in &*routing_keys {
             if !keys.contains(key) {
+                self.matching_steps.fetch_add(steps, Ordering::Relaxed);
                 self.check_topic(permission, Right::Write, key)?;
                 keys.insert(key.to_vec());
                 *bytes += key.len() + CLEARED_NAME_OVERHEAD_BYTES;
@@ -155,7 +183,9 @@ impl Broker {
         while changes.changed().await.is_ok() {
             let revision = self.cluster.last_known_catalog().revision();
             if mem::replace(&mut reviewed, revision) != revision {
-                self.observer.order_here(&Scope::default(), &Order::Review);
+                // A run of changes, such as thousands of new users, then costs a few rounds and not one for each.
+                let connections = self.observer.order_here(&Scope::default(), &Order::Review);
+                tokio::time::sleep(REVIEW_REST * connections.try_into().unwrap_or(u32::MAX)).await;
             }
         }
     }
@@ -164,7 +194,7 @@ impl Broker {
 impl Client {
     /// Fails unless the client has this right on the queue or exchange, which need not exist.
     pub async fn permit(&self, right: Right, resource: &Resource) -> Result<(), Error> {
-        self.broker().read(|catalog| self.clearance().check(catalog, right, resource)).await?
+        self.clearance().check(&self.broker().snapshot().await?, right, resource)
     }
 
     /// A queue or an exchange that is to pass messages on to `outlet` is a binding by another name. As in RabbitMQ,
@@ -172,25 +202,19 @@ impl Client {
     /// by the time that the declaration is carried out.
     pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, outlet: Option<&str>) -> Result<(), Error> {
         let Some(outlet) = outlet else { return Ok(()) };
-        let clearance = self.clearance();
-        let check = |catalog: &Catalog| {
-            let vhost = clearance.standing(catalog)?;
-            let current = match source {
-                Resource::Queue(name) => catalog
-                    .queue_named(vhost.name(), name)
-                    .ok()
-                    .and_then(|it| it.arguments.get("x-dead-letter-exchange")),
-                Resource::Exchange(name) => {
-                    vhost.exchange(name).ok().and_then(|it| it.arguments.get(ALTERNATE_EXCHANGE))
-                }
-            };
-            if current.and_then(Value::as_str) == Some(outlet) {
-                return Ok(());
+        let (clearance, catalog) = (self.clearance(), self.broker().snapshot().await?);
+        let vhost = clearance.standing(&catalog)?;
+        let current = match source {
+            Resource::Queue(name) => {
+                catalog.queue_named(vhost.name(), name).ok().and_then(|it| it.arguments.get("x-dead-letter-exchange"))
             }
-            clearance.check(catalog, Right::Read, source)?;
-            clearance.check(catalog, Right::Write, &Resource::Exchange(outlet.to_owned()))
+            Resource::Exchange(name) => vhost.exchange(name).ok().and_then(|it| it.arguments.get(ALTERNATE_EXCHANGE)),
         };
-        self.broker().read(check).await?
+        if current.and_then(Value::as_str) == Some(outlet) {
+            return Ok(());
+        }
+        clearance.check(&catalog, Right::Read, source)?;
+        clearance.check(&catalog, Right::Write, &Resource::Exchange(outlet.to_owned()))
     }
 
     /// Fails if its user or its virtual host has been deleted.
@@ -200,6 +224,18 @@ impl Client {
 
     /// Fails if it may no longer take messages from a queue.
     pub(in crate::broker) fn review_reading(&self, queue: &Subject) -> Result<(), Error> {
-        self.clearance().check(&self.cluster().last_known_catalog(), Right::Read, &queue.resource)
+        let catalog = self.cluster().last_known_catalog().clone();
+        self.clearance().check(&catalog, Right::Read, &queue.resource)
+    }
+
+    /// Whether its publishes have had so much matching done under the catalog's lock that others should have a turn.
+    /// If so, the count begins anew.
+    pub fn end_matching_turn(&self) -> bool {
+        let steps = &self.clearance().matching_steps;
+        let is_over = steps.load(Ordering::Relaxed) > TURN_STEPS_MAX;
+        if is_over {
+            steps.store(0, Ordering::Relaxed);
+        }
+        is_over
     }
 }

@@ -1,16 +1,14 @@
 //! What an operator can do. Whether they may is for the caller to check.
 
 mod policy;
-mod trial;
 
 use std::fmt::Display;
 
-use tokio::task::spawn_blocking;
 use warren_machine::catalog::{Catalog, Command, Done, Holder, Outcome, Refusal, Resource};
 
 pub use self::policy::keys_without_a_feature;
-use self::trial::Trial;
 use super::{Broker, Error, check_hash};
+use crate::observe::aside;
 
 /// The global parameter by which operators name the cluster.
 pub const CLUSTER_NAME: &str = "cluster_name";
@@ -27,6 +25,12 @@ impl Broker {
             }
             self.cluster.await_catalog().await?;
         }
+    }
+
+    /// A clone of the catalog, once it is known to be current. It is for whatever may take long, such as matching a
+    /// pattern or going through a list, since no change waits for it.
+    pub async fn snapshot(&self) -> Result<Catalog, Error> {
+        self.read(Catalog::clone).await
     }
 
     /// Checks a command and carries it out. When this returns, every node goes by it.
@@ -54,12 +58,9 @@ impl Broker {
 
     /// A command that is refused here need not go through the log. One that is in effect here must: other nodes may lag.
     async fn submit(&self, command: Command) -> Result<Outcome, Error> {
-        if let Some(trial) = self.read(|catalog| Trial::of(&command, catalog)).await?
-            && let Ok(verdict) = spawn_blocking(move || trial.run()).await
-        {
-            verdict?;
-        }
-        match self.read(|catalog| catalog.preview(&command)).await? {
+        let catalog = self.snapshot().await?;
+        let (preview, command) = aside(move || (catalog.preview(&command), command)).await;
+        match preview {
             Some(refused @ Err(_)) => Ok(refused),
             _ => Ok(self.cluster.change(command).await?),
         }

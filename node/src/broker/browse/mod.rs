@@ -59,8 +59,7 @@ impl Browser {
     }
 
     async fn check_reading(&self) -> Result<Option<TopicPermission>, Error> {
-        let check = |catalog: &Catalog| self.client.clearance().check_reading(catalog, &self.subject.resource);
-        self.client.broker().read(check).await?
+        self.client.clearance().check_reading(&self.client.broker().snapshot().await?, &self.subject.resource)
     }
 
     fn explain(&self, error: QueueError) -> Error {

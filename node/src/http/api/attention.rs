@@ -23,7 +23,7 @@ async fn show(call: Call) -> Reply {
 fn summarize(call: &Call, mut concerns: Vec<Concern>) -> Value {
     concerns.sort_unstable_by_key(|it| (Reverse(it.messages), it.queue));
     let members = call.broker().cluster().members();
-    let catalog = call.broker().cluster().last_known_catalog();
+    let catalog = call.broker().cluster().last_known_catalog().clone();
     let is_visible = |queue: &&QueueRecord| !queue.draining && call.covers(&queue.vhost);
 
     let troubled = |trouble| {

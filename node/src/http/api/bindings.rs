@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use warren_machine::Table;
-use warren_machine::catalog::{Binding, Catalog, Resource, Vhost};
+use warren_machine::catalog::{Binding, BindingRef, Catalog, QueueRecord, Resource, Vhost};
 
 use crate::broker::BindingSpec;
 use crate::http::listing::{Row, field};
@@ -42,25 +42,61 @@ pub(super) fn routes() -> Vec<Route> {
     lists.into_iter().chain(pairs).collect()
 }
 
-async fn all(call: Call) -> Reply {
-    let of = |catalog: &Catalog, vhost: &Vhost| implied(catalog, vhost).chain(vhost.bindings().cloned()).collect();
-    list(&call, call.gather(of).await?).await
+/// One row of a list. It shares its memory with the catalog.
+enum Listed {
+    Stored(BindingRef),
+    /// The default exchange's binding to this queue.
+    Implied(Arc<QueueRecord>),
 }
 
-async fn from(call: Call) -> Reply {
-    let of = |catalog: &Catalog, vhost: &Vhost| match call.exchange("source") {
-        "" => implied(catalog, vhost).collect(),
-        source => vhost.bindings_from(source).cloned().collect(),
+impl Listed {
+    fn to_binding(&self) -> Binding {
+        match self {
+            Self::Stored(binding) => binding.to_binding(),
+            Self::Implied(queue) => Binding {
+                vhost: queue.vhost.clone(),
+                source: String::new(),
+                destination: Resource::Queue(queue.name.clone()),
+                key: queue.name.clone().into(),
+                arguments: Table::new(),
+            },
+        }
+    }
+}
+
+async fn all(call: Call) -> Reply {
+    let of = |catalog: &Catalog, vhost: &Vhost| {
+        implied(catalog, vhost).chain(vhost.bindings().map(Listed::Stored)).collect()
     };
     list(&call, call.gather(of).await?).await
 }
 
+async fn from(call: Call) -> Reply {
+    let source = call.exchange("source").to_owned();
+    let of = move |catalog: &Catalog, vhost: &Vhost| match source.as_str() {
+        "" => implied(catalog, vhost).collect(),
+        source => vhost.bindings_from(source).map(Listed::Stored).collect(),
+    };
+    list(&call, call.gather(of).await?).await
+}
+
+/// The bindings to the path's destination, from its source if it has one.
 async fn to(call: Call) -> Reply {
-    list(&call, to_destination(&call).await?).await
+    let destination = destination(&call);
+    let source = call.optional_name("source").map(|_| call.exchange("source").to_owned());
+    let of = move |catalog: &Catalog, vhost: &Vhost| {
+        let implied = implied_to(catalog, vhost, &destination).into_iter();
+        match source.as_deref() {
+            None => implied.chain(vhost.bindings_to(&destination).map(Listed::Stored)).collect(),
+            Some("") => implied.collect(),
+            Some(source) => vhost.bindings_between(source, &destination).map(Listed::Stored).collect(),
+        }
+    };
+    list(&call, call.gather(of).await?).await
 }
 
 async fn one(call: Call) -> Reply {
-    call.one(render(&*find(&call).await?))
+    call.one(render(&find(&call).await?))
 }
 
 async fn bind(mut call: Call) -> Reply {
@@ -75,7 +111,7 @@ async fn bind(mut call: Call) -> Reply {
 }
 
 async fn unbind(call: Call) -> Reply {
-    let Binding { source, destination, key, arguments, .. } = Arc::unwrap_or_clone(find(&call).await?);
+    let Binding { source, destination, key, arguments, .. } = find(&call).await?;
     let key = String::from_utf8_lossy(&key).into_owned();
     call.client().await?.unbind(BindingSpec { source, destination, key, arguments }).await?;
     reply::done()
@@ -88,44 +124,44 @@ fn destination(call: &Call) -> Resource {
     }
 }
 
-/// The bindings to the path's destination, from its source if it has one.
-async fn to_destination(call: &Call) -> Result<Vec<Arc<Binding>>, Failure> {
-    let (destination, source) = (destination(call), call.optional_name("source").map(|_| call.exchange("source")));
-    call.gather(|_, vhost| {
-        let queue = call.optional_name("queue").filter(|queue| vhost.queue_id(queue).is_some());
-        let all =
-            queue.map(|queue| implied_for(vhost, queue)).into_iter().chain(vhost.bindings_to(&destination).cloned());
-        all.filter(|binding| source.is_none_or(|source| binding.source == source)).collect()
-    })
-    .await
+async fn find(call: &Call) -> Result<Binding, Failure> {
+    let (source, destination) = (call.exchange("source").to_owned(), destination(call));
+    let name = call.name("key").to_owned();
+    let of = move |catalog: &Catalog, vhost: &Vhost| {
+        let implied = implied_to(catalog, vhost, &destination).filter(|_| source.is_empty());
+        let stored = vhost.bindings_with_key(&source, &destination, &parse_name(&name).0);
+        let candidates = implied.into_iter().chain(stored.into_iter().map(Listed::Stored));
+        Vec::from_iter(candidates.map(|it| it.to_binding()).find(|it| is_named(&it.key, &it.arguments, &name)))
+    };
+    call.gather(of).await?.pop().ok_or_else(Failure::not_found)
 }
 
-async fn find(call: &Call) -> Result<Arc<Binding>, Failure> {
-    let found = to_destination(call).await?.into_iter().find(|it| is_named(&it.key, &it.arguments, call.name("key")));
-    found.ok_or_else(Failure::not_found)
+fn implied<'a>(catalog: &'a Catalog, vhost: &'a Vhost) -> impl Iterator<Item = Listed> {
+    catalog.shared_queues_in(vhost).cloned().map(Listed::Implied)
 }
 
-fn implied<'a>(catalog: &'a Catalog, vhost: &'a Vhost) -> impl Iterator<Item = Arc<Binding>> {
-    catalog.queues_in(vhost).map(|queue| implied_for(vhost, &queue.name))
+fn implied_to(catalog: &Catalog, vhost: &Vhost, destination: &Resource) -> Option<Listed> {
+    let Resource::Queue(name) = destination else { return None };
+    Some(Listed::Implied(Arc::new(catalog.queue_named(vhost.name(), name).ok()?.clone())))
 }
 
-fn implied_for(vhost: &Vhost, queue: &str) -> Arc<Binding> {
-    let (vhost, destination) = (vhost.name().to_owned(), Resource::Queue(queue.to_owned()));
-    Arc::new(Binding { vhost, source: String::new(), destination, key: queue.into(), arguments: Table::new() })
+async fn list(call: &Call, bindings: Vec<Listed>) -> Reply {
+    call.listing()?.select(bindings).await?.answer(|binding| render(&binding.to_binding()))
 }
 
-async fn list(call: &Call, bindings: Vec<Arc<Binding>>) -> Reply {
-    call.listing()?.select(bindings).await?.answer(|binding| render(&binding))
-}
-
-impl Row for Arc<Binding> {
+impl Row for Listed {
     fn name(&self) -> &str {
-        let (Resource::Queue(name) | Resource::Exchange(name)) = &self.destination;
-        name
+        match self {
+            Self::Stored(binding) => {
+                let (Resource::Queue(name) | Resource::Exchange(name)) = binding.destination();
+                name
+            }
+            Self::Implied(queue) => &queue.name,
+        }
     }
 
     fn field(&self, path: &str) -> Value {
-        field(&render(self), path)
+        field(&render(&self.to_binding()), path)
     }
 }
 
@@ -142,10 +178,16 @@ fn properties_key(key: &[u8], arguments: &Table) -> String {
     if arguments.is_empty() && !key.is_empty() { escaped } else { format!("{escaped}~{}", digest(arguments)) }
 }
 
-/// People write keys such as `order.*` without the escapes, and RabbitMQ takes them.
 fn is_named(key: &[u8], arguments: &Table, properties_key: &str) -> bool {
-    let (escaped, claimed) = properties_key.split_once('~').unwrap_or((properties_key, ""));
-    percent_decode_str(&escaped.replace('+', " ")).eq(key.iter().copied()) && claimed == digest(arguments)
+    let (claimed_key, claimed_digest) = parse_name(properties_key);
+    claimed_key == key && claimed_digest == digest(arguments)
+}
+
+/// The key and the digest in a properties key. People write keys such as `order.*` without the escapes, and RabbitMQ
+/// takes them.
+fn parse_name(properties_key: &str) -> (Vec<u8>, &str) {
+    let (escaped, digest) = properties_key.split_once('~').unwrap_or((properties_key, ""));
+    (percent_decode_str(&escaped.replace('+', " ")).collect(), digest)
 }
 
 fn digest(arguments: &Table) -> String {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use warren_machine::catalog::Pattern;
 
 use crate::http::health::{self, verdict};
+use crate::http::listing::Filter;
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::net::Certificates;
 use crate::observe::{NodeState, Sampling, aside};
@@ -133,10 +134,10 @@ async fn have_leaders(call: Call) -> Reply {
     let states = call.broker().observer().queues(ids, Sampling::default()).await.found;
     queues.retain(|(id, ..)| states.get(id).is_none_or(|state| state.leader.is_none()));
     let leaderless = aside(move || {
-        let named = queues.iter().filter(|(.., name)| pattern.matches(name));
-        named.map(|(_, vhost, name)| json!({ "name": name, "virtual_host": vhost })).collect()
+        let all = queues.iter().map(|(_, vhost, name)| json!({ "name": name, "virtual_host": vhost }));
+        Filter::Pattern(pattern).apply(all.collect())
     });
-    unless_empty("Detected quorum queues without an elected leader", "queues", leaderless.await)
+    unless_empty("Detected quorum queues without an elected leader", "queues", leaderless.await?)
 }
 
 /// Fails if there are `culprits`, and lists them under `field`.

@@ -40,9 +40,9 @@ pub(super) async fn within(broker: &Broker, scope: Scope) -> Gathered<Vec<Listed
     let Gathered { found: mut connections, missing } = broker.observer().consumers(scope).await;
     connections.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let (mut listed, mut choosy) = (Vec::new(), BTreeSet::new());
+    let catalog = broker.cluster().last_known_catalog().clone();
     for mut connection in connections {
         let (consumers, connection) = (mem::take(&mut connection.consumers), Arc::new(connection));
-        let catalog = broker.cluster().last_known_catalog();
         for consumer in consumers {
             let Some(queue) = catalog.queue_by_id(consumer.profile.queue) else { continue };
             choosy.extend(queue.settings.single_active_consumer.then_some(queue.id));

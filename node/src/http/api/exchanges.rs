@@ -26,9 +26,9 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn list(call: Call) -> Reply {
     let listing = call.listing()?;
-    let traffic = Traffic::ask(&call, Stats::for_list(&call), None).await;
-    let rows = call.gather(|_, vhost| vhost.exchanges().map(|it| Exchange::new(vhost, it, &traffic.found)).collect());
-    lacking(&traffic.missing, listing.select(rows.await?).await?.answer(|exchange| exchange.render()))
+    let Gathered { found, missing } = Traffic::ask(&call, Stats::for_list(&call), None).await;
+    let rows = call.gather(move |_, vhost| vhost.exchanges().map(|it| Exchange::new(vhost, it, &found)).collect());
+    lacking(&missing, listing.select(rows.await?).await?.answer(|exchange| exchange.render()))
 }
 
 async fn one(call: Call) -> Reply {

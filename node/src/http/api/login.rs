@@ -59,7 +59,8 @@ fn describe(call: &Call<Anyone>, user: &User) -> Value {
     let (broker, cluster_name) = (call.broker(), call.broker().cluster_name());
     let catalog = broker.cluster().last_known_catalog();
     let render = |it: &Permission| json!({ "name": it.vhost, "configure": !it.configure.as_str().is_empty() });
-    let vhosts: Value = catalog.vhosts().filter_map(|vhost| vhost.permission(user.name())).map(render).collect();
+    let vhosts: Value =
+        catalog.vhosts_of(user.name()).filter_map(|vhost| vhost.permission(user.name())).map(render).collect();
     json!({
         "name": user.name(),
         "tags": user.tags(),

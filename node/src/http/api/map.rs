@@ -37,8 +37,7 @@ async fn show(call: Call) -> Reply {
 /// All but the standard ones that nothing is bound to.
 fn exchanges_in_use(vhost: &Vhost) -> impl Iterator<Item = Resource> {
     let is_standard = |name: &str| name.is_empty() || name.starts_with(RESERVED_PREFIX);
-    let used =
-        vhost.exchanges().filter(move |it| !is_standard(&it.name) || vhost.bindings_from(&it.name).next().is_some());
+    let used = vhost.exchanges().filter(move |it| !is_standard(&it.name) || vhost.has_bindings_from(&it.name));
     used.map(|it| Resource::Exchange(it.name.clone()))
 }
 
@@ -81,6 +80,7 @@ impl<'a> Map<'a> {
             self.link(exchange, &Resource::Exchange(alternate.to_owned()), json!({ "kind": "alternate" }))?;
         }
         vhost.bindings_from(name).try_for_each(|it| {
+            let it = it.to_binding();
             let (key, arguments) = (String::from_utf8_lossy(&it.key), table_to_json(&it.arguments));
             self.link(
                 exchange,

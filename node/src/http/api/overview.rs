@@ -63,12 +63,9 @@ async fn show(call: Call) -> Reply {
 
 /// How many queues and exchanges the caller can see.
 fn count_declared(call: &Call) -> (usize, usize) {
-    let catalog = call.broker().cluster().last_known_catalog();
-    let counts = catalog.vhosts().map(|it| (it.name().to_owned(), it.queue_count(), it.exchanges().count()));
-    let counts: Vec<_> = counts.collect();
-    drop(catalog);
-    let seen = counts.into_iter().filter(|(vhost, ..)| call.covers(vhost));
-    seen.fold((0, 0), |sum, (_, queues, exchanges)| (sum.0 + queues, sum.1 + exchanges))
+    let catalog = call.broker().cluster().last_known_catalog().clone();
+    let seen = catalog.vhosts().filter(|vhost| call.covers(vhost.name()));
+    seen.fold((0, 0), |sum, vhost| (sum.0 + vhost.queue_count(), sum.1 + vhost.exchange_count()))
 }
 
 /// All zeros for a caller who is shown no nodes.

@@ -62,7 +62,7 @@ async fn named(call: &Call) -> Result<Vec<Value>, Failure> {
 
 async fn list_global(call: Call) -> Reply {
     let read = |catalog: &Catalog| catalog.global_parameters().map(show::global_parameter).collect();
-    call.list(call.read(read).await?).await
+    call.list(call.scan(read).await?).await
 }
 
 async fn one_global(call: Call) -> Reply {

@@ -29,8 +29,8 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn list(call: Call) -> Reply {
-    let user = existing_user(&call).await?;
-    let found = call.gather(|_, vhost| match user {
+    let user = existing_user(&call).await?.map(str::to_owned);
+    let found = call.gather(move |_, vhost| match &user {
         Some(user) => vhost.permission(user).into_iter().map(show::permission).collect(),
         None => vhost.permissions().map(show::permission).collect(),
     });
@@ -71,8 +71,8 @@ async fn delete_topics(call: Call) -> Reply {
 }
 
 async fn topics(call: &Call) -> Result<Vec<Value>, Failure> {
-    let user = existing_user(call).await?;
-    let found = call.gather(|_, vhost| match user {
+    let user = existing_user(call).await?.map(str::to_owned);
+    let found = call.gather(move |_, vhost| match &user {
         Some(user) => vhost.topic_permissions_of(user).map(show::topic_permission).collect(),
         None => vhost.topic_permissions().map(show::topic_permission).collect(),
     });

@@ -23,7 +23,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn list(call: Call, tier: Tier) -> Reply {
-    call.list(call.gather(|_, vhost| vhost.policies(tier).map(show::policy).collect()).await?).await
+    call.list(call.gather(move |_, vhost| vhost.policies(tier).map(show::policy).collect()).await?).await
 }
 
 async fn one(call: Call, tier: Tier) -> Reply {

@@ -33,7 +33,7 @@ pub(super) fn routes() -> Vec<Route> {
 /// The queues' leaders are asked about all of them only if the order depends on it, and otherwise about the page.
 async fn list(call: Call) -> Reply {
     let listing = call.listing()?;
-    let records = call.gather(|catalog, vhost| catalog.queues_in(vhost).cloned().collect()).await?;
+    let records = call.gather(|catalog, vhost| catalog.shared_queues_in(vhost).cloned().collect()).await?;
     let ask = async |ids| Live::ask(&call, Stats::for_list(&call), ids).await.map(Arc::new);
     let ranked =
         if listing.sorts_beyond_names() { Some(ask(records.iter().map(|it| it.id).collect()).await) } else { None };
@@ -118,7 +118,7 @@ fn declared(queue: &QueueRecord) -> Value {
 }
 
 struct Listed {
-    record: QueueRecord,
+    record: Arc<QueueRecord>,
     /// Unless the order does not depend on it.
     live: Option<Arc<Live>>,
 }

@@ -31,7 +31,7 @@ async fn caller(call: Call) -> Reply {
 }
 
 async fn list(call: Call) -> Reply {
-    call.list(call.read(|catalog| catalog.users().map(show::user).collect()).await?).await
+    call.list(call.scan(|catalog| catalog.users().map(show::user).collect()).await?).await
 }
 
 async fn without_permissions(call: Call) -> Reply {
@@ -39,7 +39,7 @@ async fn without_permissions(call: Call) -> Reply {
         let admitted: HashSet<_> = catalog.vhosts().flat_map(Vhost::permissions).map(|it| &it.user).collect();
         catalog.users().filter(|user| !admitted.contains(&user.name)).map(show::user).collect()
     };
-    call.list(call.read(read).await?).await
+    call.list(call.scan(read).await?).await
 }
 
 async fn one(call: Call) -> Reply {

@@ -12,8 +12,8 @@ const NAME_BYTES_MAX: usize = 1024;
 /// A pattern's cost is bounded for one name, but a list may have any number of them.
 const MATCHING_MAX: Duration = Duration::from_secs(5);
 
-/// Neither kind minds the case.
-pub(super) enum Filter {
+/// One that comes from a query does not mind the case.
+pub(in crate::http) enum Filter {
     /// In lower case.
     Text(String),
     Pattern(Pattern),
@@ -31,7 +31,7 @@ impl Filter {
         }
     }
 
-    pub(super) fn apply<R: Row>(&self, rows: Vec<R>) -> Result<Vec<R>, Failure> {
+    pub(in crate::http) fn apply<R: Row>(&self, rows: Vec<R>) -> Result<Vec<R>, Failure> {
         let deadline = Instant::now() + MATCHING_MAX;
         let keeps = |name: &str| match self {
             Self::Text(text) => Some(lower(name).contains(text)),

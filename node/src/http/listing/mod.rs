@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::task;
 
 pub(super) use self::columns::{Columns, field};
-use self::filter::Filter;
+pub(super) use self::filter::Filter;
 use self::order::Key;
 use super::{Failure, Reply, reply};
 use crate::observe::aside;

@@ -6,12 +6,15 @@
 use std::sync::Arc;
 
 use super::edit::Edit;
-use super::policy::{DEAD_LETTER_EXCHANGE, Kind};
 use super::preview::Verdict;
 use super::{
-    Catalog, Command, DEFAULT_VHOST, Done, Holder, Ledger, Limit, Logouts, Permission, Policy, QueueRecord, Record,
-    Refusal, Revision, Ruling, UserRecord, UserUpdate, VhostRecord, VhostUpdate,
+    Catalog, Change, Command, Cost, DEFAULT_VHOST, Done, Holder, Ledger, Limit, Logouts, Permission, Policy,
+    QueueRecord, Record, Refusal, RemovedBindings, Revision, UserRecord, UserUpdate, Vhost, VhostRecord, VhostUpdate,
 };
+use crate::Version;
+
+/// What the patterns of all policies in a virtual host may cost together, since each new name meets them all.
+const POLICY_COST_MAX: Cost = Cost { steps: 4_000_000, size: 500_000 };
 
 /// What a command comes down to.
 #[expect(clippy::large_enum_variant, reason = "one is made for each command, and none is kept")]
@@ -46,14 +49,14 @@ impl Catalog {
     fn plan(&self, command: Command) -> Result<Plan, Refusal> {
         Ok(match command {
             Command::PutVhost(update) => self.plan_vhost(update),
-            Command::DeleteVhost(name) => match self.vhosts.get(&name) {
+            Command::DeleteVhost(name) => match self.vhost(&name).ok() {
                 Some(vhost) if vhost.record().protected => return Err(Refusal::ProtectedVhost),
-                vhost => Plan::remove(Record::Vhost, vhost.map(super::Vhost::record)),
+                vhost => Plan::remove(Record::Vhost, vhost.map(Vhost::record)),
             },
             Command::FirstUser(_) if self.has_had_a_user() => Plan::Nothing,
             Command::FirstUser(update) | Command::PutUser(update) => self.plan_user(update),
             Command::DeleteUser(name) => {
-                let grants = self.vhosts().flat_map(|vhost| {
+                let grants = self.vhosts_of(&name).flat_map(|vhost| {
                     let topics = vhost.topic_permissions_of(&name).cloned().map(Record::TopicPermission);
                     topics.chain(vhost.permission(&name).cloned().map(Record::Permission))
                 });
@@ -81,9 +84,7 @@ impl Catalog {
                 let named = all.filter(|it| exchange.as_ref().is_none_or(|name| *name == it.exchange));
                 Plan::remove(Record::TopicPermission, named)
             }
-            Command::PutPolicy(new) => {
-                Plan::put(Record::Policy, self.vhost(&new.vhost)?.policy(new.tier, &new.name), new)
-            }
+            Command::PutPolicy(new) => self.plan_policy(new)?,
             Command::DeletePolicy { vhost, tier, name } => {
                 Plan::remove(Record::Policy, self.vhost(&vhost)?.policy(tier, &name))
             }
@@ -94,7 +95,7 @@ impl Catalog {
     }
 
     fn plan_vhost(&self, update: VhostUpdate) -> Plan {
-        let old = self.vhosts.get(&update.name).map(super::Vhost::record);
+        let old = self.vhost(&update.name).ok().map(Vhost::record);
         let blank = || VhostRecord { since: self.next_revision(), ..VhostRecord::default() };
         Plan::put(Record::Vhost, old, update.onto(old.cloned().unwrap_or_else(blank)))
     }
@@ -103,6 +104,26 @@ impl Catalog {
         let old = self.user(&update.name);
         let blank = || UserRecord { since: self.next_revision(), ..UserRecord::default() };
         Plan::put(Record::User, old, update.onto(old.cloned().unwrap_or_else(blank)))
+    }
+
+    fn plan_policy(&self, new: Policy) -> Result<Plan, Refusal> {
+        let vhost = self.vhost(&new.vhost)?;
+        let old = vhost.policy(new.tier, &new.name);
+        let before = vhost.policy_cost();
+        let after = before + new.pattern.cost() - old.map(|old| old.pattern.cost()).unwrap_or_default();
+        // A virtual host that came from version 1 above the limit can still have its policies changed.
+        let is_too_costly =
+            after.steps > before.steps.max(POLICY_COST_MAX.steps) || after.size > before.size.max(POLICY_COST_MAX.size);
+        if is_too_costly && self.version() >= Version::V2 {
+            return Err(Refusal::PoliciesTooCostly);
+        }
+        Ok(Plan::put(Record::Policy, old, new))
+    }
+
+    /// The virtual hosts in which a user has a permission or a topic permission, in order of name.
+    pub fn vhosts_of<'a>(&'a self, user: &'a str) -> impl Iterator<Item = &'a Vhost> {
+        let grants = self.grants.range((user.to_owned(), String::new())..);
+        grants.take_while(move |(other, _)| other == user).map(|(_, vhost)| &*self.vhosts[vhost])
     }
 
     fn plan_limit(&self, holder: &Holder, limit: Limit, value: Option<i64>) -> Result<Plan, Refusal> {
@@ -165,11 +186,7 @@ impl Edit<'_> {
 
     fn abolish(&mut self, record: &Record) {
         if let Record::Vhost(vhost) = record {
-            // Messages are handed off within a virtual host, so nothing is left to drain.
-            let queues = self.catalog.queues().filter(|queue| queue.vhost == vhost.name).cloned().map(Record::Queue);
-            let mut contents: Vec<_> = self.catalog.vhosts[&vhost.name].contents().chain(queues).collect();
-            contents.sort_by_key(Record::rank);
-            contents.into_iter().rev().for_each(|record| self.remove(record));
+            self.empty_vhost(&vhost.name);
         }
         self.remove(record.clone());
         self.follow_up(record);
@@ -178,7 +195,7 @@ impl Edit<'_> {
     /// What else changes because this record has come, changed or gone.
     fn follow_up(&mut self, record: &Record) {
         match record {
-            Record::Policy(policy) => self.review_queues(policy),
+            Record::Policy(policy) => self.review_policy(policy),
             Record::GlobalParameter(_) | Record::Logouts(_) => {}
             _ => {
                 let had_user = self.catalog.has_had_a_user() || matches!(record, Record::User(_));
@@ -191,34 +208,18 @@ impl Edit<'_> {
         }
     }
 
-    /// Gives a new ruling to the queues that a change to `policy` affects. The others cost one match each.
-    fn review_queues(&mut self, policy: &Policy) {
-        let vhost = &self.catalog.vhosts[&policy.vhost];
-        let (mut shared, mut reviewed) = (Arc::<Ruling>::default(), Vec::new());
-        for queue in self.catalog.queues_in(vhost) {
-            if queue.ruling.depends_on(policy, Kind::Queue(queue.queue_type()), &queue.name) {
-                let ruling = vhost.ruling_for_queue(&queue.name, &queue.arguments);
-                if ruling != *queue.ruling {
-                    if ruling != *shared {
-                        shared = Arc::new(ruling);
-                    }
-                    reviewed.push((queue.clone(), Arc::clone(&shared)));
-                }
-            }
+    /// Removes all that is in a virtual host. The indexes of its bindings are left as they are, and go with it.
+    fn empty_vhost(&mut self, name: &str) {
+        let vhost = Arc::clone(&self.catalog.vhosts[name]);
+        for exchange in vhost.exchanges.values() {
+            self.changes.push(Change::RemoveBindings(RemovedBindings::from_exchange(Arc::clone(exchange))));
         }
-        for (queue, ruling) in reviewed {
-            self.replace(Record::Queue(queue.clone()), Record::Queue(queue.under(ruling)));
+        // Messages are handed off within a virtual host, so nothing is left to drain.
+        while let Some(id) = self.catalog.vhosts[name].queue_ids.get_min() {
+            self.remove(Record::Queue(QueueRecord::clone(&self.catalog.queues[id])));
         }
-    }
-}
-
-impl QueueRecord {
-    pub(super) fn under(self, ruling: Arc<Ruling>) -> Self {
-        Self {
-            settings_revision: self.settings_revision + u64::from(ruling.behaviour().ne(self.ruling.behaviour())),
-            expects_hand_offs: self.expects_hand_offs || ruling.definition.contains_key(DEAD_LETTER_EXCHANGE),
-            ruling,
-            ..self
+        for record in vhost.contents().chain(self.catalog.reviews.get(name).cloned().map(Record::Review)) {
+            self.remove(record);
         }
     }
 }

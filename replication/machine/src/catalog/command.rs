@@ -7,7 +7,7 @@ use super::{
     RecoveryOrder, Resource, Tier, TopicPermission, UserUpdate, VhostUpdate,
 };
 use crate::queue::Settings;
-use crate::version::NewVariant;
+use crate::version::{NewUnitVariant, NewVariant};
 use crate::{Origin, QueueId, Table, Value};
 
 /// A change to the catalog.
@@ -122,6 +122,8 @@ pub enum Command {
     RecoverQueue(#[serde(with = "NewVariant::<2>")] RecoveryOrder),
     /// Deletes an exclusive queue that another node has been unable to reach for too long, so that its owner is told.
     AbandonQueue(#[serde(with = "NewVariant::<2>")] QueueId),
+    /// Applies the policies of this virtual host to more of the queues and exchanges that are waiting for that.
+    ContinueReview(#[serde(with = "NewVariant::<2>")] String),
 }
 
 /// A queue that a client asks for. The fields are those of [`super::QueueRecord`].
@@ -234,6 +236,17 @@ pub enum Refusal {
         #[serde(deserialize_with = "crate::nesting::in_batch")]
         refusal: Box<Refusal>,
     },
+    /// The virtual host has as many queues as it may, and a delayed exchange needs one.
+    DelayedExchangeLimit {
+        /// The one that was declared.
+        #[serde(with = "NewVariant::<2>")]
+        exchange: String,
+        /// The limit.
+        max: u64,
+    },
+    /// With this policy, those of the virtual host would together cost too much to match against a name.
+    #[serde(with = "NewUnitVariant::<2>")]
+    PoliciesTooCostly,
 }
 
 /// The first way in which a declaration differs from what exists.

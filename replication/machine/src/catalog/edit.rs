@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Binding, Catalog, Change, Command, DEFAULT_VHOST, Done, ExchangeRecord, Owner, QUEUE_TYPE, QueueDeclaration,
-    QueueRecord, Record, Resource, Revision, Role, VhostUpdate, connections_up_to,
+    Binding, Budget, Catalog, Change, Command, DEFAULT_VHOST, Done, ExchangeRecord, Owner, QUEUE_TYPE,
+    QueueDeclaration, QueueRecord, Record, Resource, Revision, Role, VhostUpdate, connections_up_to,
 };
 use crate::routing::ExchangeKind;
 use crate::{Origin, QueueId, Table};
@@ -27,6 +27,7 @@ pub const STANDARD_EXCHANGES: [(&str, ExchangeKind); 7] = [
 pub(super) struct Edit<'a> {
     pub(super) catalog: &'a mut Catalog,
     pub(super) changes: &'a mut Vec<Change>,
+    pub(super) budget: &'a mut Budget,
 }
 
 impl Edit<'_> {
@@ -42,7 +43,7 @@ impl Edit<'_> {
             Command::DeleteQueue(id) => self.delete_queue(id),
             Command::ForgetQueue(id) => drop(self.forget_queue(id)),
             Command::ExpectHandOffs(id) => {
-                let old = self.catalog.queues[&id].clone();
+                let old = QueueRecord::clone(&self.catalog.queues[&id]);
                 self.replace(Record::Queue(old.clone()), Record::Queue(QueueRecord { expects_hand_offs: true, ..old }));
             }
             Command::RecoverQueue(order) => return Done::Queue { id: self.recover_queue(order), created: true },
@@ -54,11 +55,8 @@ impl Edit<'_> {
             Command::DeclareExchange(exchange) => self.create_exchange(exchange),
             Command::DeleteExchange { vhost, name, .. } => self.delete_exchanges(&vhost, vec![name]),
             Command::Bind { binding, .. } => self.put(Record::Binding(Arc::new(binding))),
-            Command::Unbind { binding, .. } => {
-                let vhost = binding.vhost.clone();
-                let spent = self.unbind(vec![Arc::new(binding)]);
-                self.delete_exchanges(&vhost, spent);
-            }
+            Command::Unbind { binding, .. } => self.unbind(binding),
+            Command::ContinueReview(vhost) => self.continue_review(&vhost),
             administration => return self.administer(administration),
         }
         Done::Applied
@@ -115,7 +113,9 @@ impl Edit<'_> {
             let hidden = QueueDeclaration { vhost, name, durable: true, auto_delete: false, arguments, settings, home };
             self.create_queue(hidden, Role::Delay);
         }
+        let (vhost, name) = (exchange.vhost.clone(), exchange.name.clone());
         self.put(Record::Exchange(exchange));
+        self.rule_on_new_exchange(&vhost, &name);
     }
 
     pub(super) fn issue_queue_id(&mut self) -> QueueId {
@@ -141,8 +141,7 @@ impl Edit<'_> {
             queue.settings_revision = queue.settings.dead_letters.is_some().into();
         }
         if role == Role::Named {
-            let ruling = vhost.ruling_for_queue(&queue.name, &queue.arguments);
-            queue = queue.under(Arc::new(ruling));
+            queue = self.rule_on_new_queue(queue);
         }
         self.put(Record::Queue(queue));
         id
@@ -177,9 +176,9 @@ impl Edit<'_> {
     }
 
     fn forget_queue(&mut self, id: QueueId) -> QueueRecord {
-        let queue = self.catalog.queues[&id].clone();
-        if queue.role == Role::Named && !queue.draining {
-            let spent = self.unbind(self.bindings_to(&queue.vhost, &Resource::Queue(queue.name.clone())));
+        let queue = QueueRecord::clone(&self.catalog.queues[&id]);
+        if queue.is_visible() {
+            let spent = self.unbind_all_to(&queue.vhost, &Resource::Queue(queue.name.clone()));
             self.delete_exchanges(&queue.vhost, spent);
         }
         self.remove(Record::Queue(queue.clone()));
@@ -191,9 +190,10 @@ impl Edit<'_> {
         while let Some(name) = doomed.pop() {
             // In a cycle, an exchange can be doomed twice.
             let Some(exchange) = self.catalog.vhosts[vhost].find_exchange(&name) else { continue };
-            let (record, outbound) = (exchange.record.clone(), exchange.outbound.iter().cloned().collect());
-            self.unbind(outbound);
-            doomed.extend(self.unbind(self.bindings_to(vhost, &Resource::Exchange(name))));
+            let record = ExchangeRecord::clone(&exchange.record);
+            let outbound = self.catalog.vhost_mut(vhost).unlink_source(&name);
+            self.changes.push(Change::RemoveBindings(outbound));
+            doomed.extend(self.unbind_all_to(vhost, &Resource::Exchange(name)));
             if let Some(id) = self.catalog.vhosts[vhost].delay_of(&record.name) {
                 self.delete_queue(id);
             }
@@ -201,21 +201,30 @@ impl Edit<'_> {
         }
     }
 
-    /// Removes bindings, and names the auto-delete exchanges that have lost their last.
-    fn unbind(&mut self, bindings: Vec<Arc<Binding>>) -> Vec<String> {
-        let mut spent = Vec::new();
-        for binding in bindings {
-            self.remove(Record::Binding(Arc::clone(&binding)));
-            let source = &self.catalog.vhosts[&binding.vhost].exchanges[&binding.source];
-            if source.record.auto_delete && source.outbound.is_empty() {
-                spent.push(binding.source.clone());
-            }
+    fn unbind(&mut self, binding: Binding) {
+        let binding = Arc::new(binding);
+        self.remove(Record::Binding(Arc::clone(&binding)));
+        if self.is_spent(&binding.vhost, &binding.source) {
+            self.delete_exchanges(&binding.vhost, vec![binding.source.clone()]);
         }
-        spent
     }
 
-    pub(super) fn bindings_to(&self, vhost: &str, destination: &Resource) -> Vec<Arc<Binding>> {
-        self.catalog.vhosts[vhost].bindings_to(destination).cloned().collect()
+    /// Removes the bindings to what is about to be deleted, and names the auto-delete exchanges that have lost their last.
+    fn unbind_all_to(&mut self, vhost: &str, destination: &Resource) -> Vec<String> {
+        let mut sources: Vec<_> = self.catalog.vhosts[vhost].sources_of(destination).map(str::to_owned).collect();
+        for source in &sources {
+            self.catalog.unswept.insert(vhost.to_owned());
+            let removed = self.catalog.vhost_mut(vhost).unlink_destination(source, destination);
+            self.changes.push(Change::RemoveBindings(removed));
+        }
+        sources.retain(|source| self.is_spent(vhost, source));
+        sources
+    }
+
+    /// Whether an exchange that has just lost a binding is to be deleted for that.
+    fn is_spent(&self, vhost: &str, exchange: &str) -> bool {
+        let exchange = &self.catalog.vhosts[vhost].exchanges[exchange];
+        exchange.record.auto_delete && exchange.outbound.is_empty()
     }
 
     pub(super) fn put(&mut self, record: Record) {

@@ -100,7 +100,7 @@ impl Automaton {
 }
 
 /// Whether an expression needs no backtracking. `Expr::to_str` panics on any other.
-fn is_regular(expr: &Expr) -> bool {
+pub(super) fn is_regular(expr: &Expr) -> bool {
     match expr {
         Expr::Assertion(assertion) => !matches!(assertion, Assertion::EndTextIgnoreTrailingNewlines { .. }),
         Expr::Empty | Expr::Any { .. } | Expr::Literal { .. } | Expr::Delegate { .. } => true,

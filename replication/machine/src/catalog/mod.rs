@@ -3,9 +3,13 @@
 //! A command is first judged without touching anything ([`Catalog::preview`]), and only then carried out, as records
 //! put and removed. Everything else here is an index of those records.
 //!
+//! A clone shares its memory with the original, and takes no time for what the catalog holds. So whoever needs long for
+//! reading it or for changing it works on a clone, and holds no lock.
+//!
 //! Invariants:
 //! - Both ends of every binding exist, and so does the virtual host of every record and the user of every permission.
-//! - Every queue that clients can see has the ruling that its virtual host's policies give it.
+//! - Every queue that clients can see has the ruling that its virtual host's policies give it, unless a
+//!   [`Review`] has yet to reach it.
 //! - A delayed exchange has exactly one hidden queue.
 //! - A queue id is given out once.
 //! - The version never falls.
@@ -13,12 +17,15 @@
 
 mod access;
 mod administration;
+mod bindings;
 mod command;
 mod edit;
 mod equivalence;
+mod exchange;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod inclusion;
+mod index;
 mod logouts;
 mod members;
 mod pattern;
@@ -26,13 +33,14 @@ mod policy;
 mod preview;
 mod record;
 mod recovery;
+mod review;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod vhost;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 pub use access::{
     Holder, Limit, Limits, PasswordHash, Permission, Revision, Right, TopicPermission, UserRecord, UserUpdate,
@@ -40,19 +48,22 @@ pub use access::{
 };
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
 pub use edit::{STANDARD_EXCHANGES, TRACE_EXCHANGE};
+pub use exchange::{BindingRef, RemovedBindings};
 pub use inclusion::Inclusion;
 pub use logouts::{LoginId, Logouts};
 pub use members::{Moves, Placing, Roster};
-pub use pattern::{Pattern, PatternError};
+pub use pattern::{Cost, Pattern, PatternError};
 pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, STREAM_KEYS, Tier};
 pub use record::{
     ALTERNATE_EXCHANGE, Binding, Change, DELAYED_TYPE, ExchangeRecord, GlobalParameter, Home, Ledger, Owner,
     QUEUE_TYPE, QueueRecord, QueueType, Record, Resource, Role,
 };
 pub use recovery::{Recovery, RecoveryOrder};
+pub use review::{Budget, Review};
 pub use settings::CONSUMER_TIMEOUT;
 pub use vhost::Vhost;
 
+use crate::maps::{OrdMap, OrdSet};
 use crate::{Boot, NodeId, Origin, QueueId, Value, Version};
 
 /// The virtual host that a new cluster has.
@@ -66,19 +77,25 @@ pub const RESERVED_PREFIX: &str = "amq.";
 pub struct Catalog {
     version: Option<Version>,
     last_queue_id: Option<QueueId>,
-    boots: BTreeMap<NodeId, Boot>,
-    abandoned: BTreeMap<NodeId, QueueId>,
-    vhosts: BTreeMap<String, Vhost>,
-    queues: BTreeMap<QueueId, QueueRecord>,
-    exclusive: BTreeSet<(Owner, QueueId)>,
-    abandoned_queues: BTreeSet<(Owner, QueueId)>,
+    boots: OrdMap<NodeId, Boot>,
+    abandoned: OrdMap<NodeId, QueueId>,
+    vhosts: OrdMap<String, Arc<Vhost>>,
+    /// The virtual hosts in which [`Self::sweep`] may have something to do.
+    unswept: OrdSet<String>,
+    /// By virtual host.
+    reviews: OrdMap<String, Review>,
+    queues: OrdMap<QueueId, Arc<QueueRecord>>,
+    exclusive: OrdSet<(Owner, QueueId)>,
+    abandoned_queues: OrdSet<(Owner, QueueId)>,
     ledger: Option<Ledger>,
-    users: BTreeMap<String, UserRecord>,
-    logouts: BTreeMap<String, Logouts>,
-    parameters: BTreeMap<String, GlobalParameter>,
+    users: OrdMap<String, UserRecord>,
+    /// Each user with each virtual host in which they have a permission or a topic permission.
+    grants: OrdSet<(String, String)>,
+    logouts: OrdMap<String, Logouts>,
+    parameters: OrdMap<String, GlobalParameter>,
     members: members::Members,
     /// By the id that each has ended.
-    recoveries: BTreeMap<QueueId, Recovery>,
+    recoveries: OrdMap<QueueId, Recovery>,
 }
 
 impl Catalog {
@@ -90,14 +107,22 @@ impl Catalog {
         for record in records {
             catalog.insert(record);
         }
+        for name in catalog.vhosts.clone().keys() {
+            catalog.vhost_mut(name).rule_on_exchanges();
+        }
         catalog
     }
 
     /// Applies a committed command, and appends what it did to the records to `changes`.
     pub fn apply(&mut self, command: Command, changes: &mut Vec<Change>) -> Outcome {
+        self.apply_within(&mut Budget::default(), command, changes)
+    }
+
+    /// The same for one of several commands in an entry, which share a budget.
+    pub fn apply_within(&mut self, budget: &mut Budget, command: Command, changes: &mut Vec<Change>) -> Outcome {
         self.preview(&command).unwrap_or_else(|| match command {
-            Command::Batch(commands) => self.apply_all(commands, changes),
-            command => Ok(edit::Edit { catalog: self, changes }.carry_out(command)),
+            Command::Batch(commands) => self.apply_all(budget, commands, changes),
+            command => Ok(edit::Edit { catalog: self, changes, budget }.carry_out(command)),
         })
     }
 
@@ -112,7 +137,7 @@ impl Catalog {
             return;
         }
         let earlier = self.version;
-        let mut edit = edit::Edit { catalog: self, changes };
+        let mut edit = edit::Edit { catalog: self, changes, budget: &mut Budget::default() };
         if let Some(earlier) = earlier {
             edit.remove(Record::Version(earlier));
         }
@@ -120,13 +145,15 @@ impl Catalog {
     }
 
     /// Works on a copy, which a refusal throws away.
-    fn apply_all(&mut self, commands: Vec<Command>, changes: &mut Vec<Change>) -> Outcome {
-        let (mut draft, mut drafted) = (self.clone(), Vec::new());
+    fn apply_all(&mut self, budget: &mut Budget, commands: Vec<Command>, changes: &mut Vec<Change>) -> Outcome {
+        let (mut draft, earlier_changes) = (self.clone(), changes.len());
         for (index, command) in commands.into_iter().enumerate() {
-            draft.apply(command, &mut drafted).map_err(|it| Refusal::InBatch { index, refusal: Box::new(it) })?;
+            if let Err(refusal) = draft.apply_within(budget, command, changes) {
+                changes.truncate(earlier_changes);
+                return Err(Refusal::InBatch { index, refusal: Box::new(refusal) });
+            }
         }
         *self = draft;
-        changes.append(&mut drafted);
         Ok(Done::Applied)
     }
 
@@ -143,9 +170,12 @@ impl Catalog {
             .chain(self.users().cloned().map(Record::User))
             .chain(self.logouts.values().cloned().map(Record::Logouts))
             .chain(self.global_parameters().cloned().map(Record::GlobalParameter))
-            .chain(self.vhosts().map(|vhost| Record::Vhost(vhost.record.clone())))
+            .chain(self.vhosts().map(|vhost| Record::Vhost(vhost.record().clone())))
+            .chain(self.reviews.values().cloned().map(Record::Review))
             .chain(self.queues().cloned().map(Record::Queue))
-            .chain(self.vhosts().flat_map(Vhost::contents))
+            .chain(self.vhosts().flat_map(|vhost| {
+                vhost.contents().chain(vhost.bindings().map(|it| Record::Binding(Arc::new(it.to_binding()))))
+            }))
     }
 
     /// Moves on whenever a virtual host, a user, a permission or a limit changes, and only then.
@@ -185,22 +215,22 @@ impl Catalog {
 
     /// Every virtual host, in order of name.
     pub fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
-        self.vhosts.values()
+        self.vhosts.values().map(Arc::as_ref)
     }
 
     /// The virtual host of this name.
     pub fn vhost(&self, name: &str) -> Result<&Vhost, Refusal> {
-        self.vhosts.get(name).ok_or(Refusal::NoVhost)
+        self.vhosts.get(name).map(Arc::as_ref).ok_or(Refusal::NoVhost)
     }
 
     /// Every queue, hidden or not, oldest first.
     pub fn queues(&self) -> impl Iterator<Item = &QueueRecord> {
-        self.queues.values()
+        self.queues.values().map(Arc::as_ref)
     }
 
     /// One declaration of a queue, unless it has been deleted.
     pub fn queue_by_id(&self, id: QueueId) -> Option<&QueueRecord> {
-        self.queues.get(&id).filter(|queue| !queue.draining)
+        self.queues.get(&id).map(Arc::as_ref).filter(|queue| !queue.draining)
     }
 
     /// How many queues there have ever been, hidden ones included, and how many of them are gone.
@@ -216,6 +246,11 @@ impl Catalog {
 
     /// The queues that the clients of a virtual host can see, in order of name.
     pub fn queues_in<'a>(&'a self, vhost: &'a Vhost) -> impl Iterator<Item = &'a QueueRecord> {
+        self.shared_queues_in(vhost).map(Arc::as_ref)
+    }
+
+    /// The same, for a caller that keeps the records without copying them.
+    pub fn shared_queues_in<'a>(&'a self, vhost: &'a Vhost) -> impl Iterator<Item = &'a Arc<QueueRecord>> {
         vhost.queues.values().map(|id| &self.queues[id])
     }
 
@@ -272,71 +307,6 @@ impl Catalog {
     fn abandoned_of(&self, owners: RangeInclusive<Owner>) -> impl Iterator<Item = (Owner, QueueId)> {
         let (first, last) = owners.into_inner();
         self.abandoned_queues.range((first, QueueId(0))..=(last, QueueId(u64::MAX))).copied()
-    }
-
-    fn insert(&mut self, record: Record) {
-        match record {
-            Record::Version(version) => self.version = Some(version),
-            Record::LastQueueId(id) => self.last_queue_id = Some(id),
-            Record::Node(Origin { node, boot }) => _ = self.boots.insert(node, boot),
-            Record::Vhost(record) => {
-                let vhost = self.vhosts.entry(record.name.clone()).or_default();
-                vhost.record = record;
-            }
-            Record::Exchange(exchange) => self.vhost_mut(&exchange.vhost).add_exchange(exchange),
-            Record::Queue(queue) => {
-                self.vhost_mut(&queue.vhost).names(&queue).map(|names| names.insert(queue.name.clone(), queue.id));
-                self.exclusive.extend(queue.home.owner().map(|owner| (owner, queue.id)));
-                self.members.count(&queue, self.queues.get(&queue.id));
-                self.queues.insert(queue.id, queue);
-            }
-            Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(binding),
-            Record::Roster(roster) => self.members.roster = Some(roster),
-            Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
-            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.insert((owner, id)),
-            Record::Recovery(recovery) => _ = self.recoveries.insert(recovery.old, recovery),
-            Record::Ledger(ledger) => self.ledger = Some(ledger),
-            Record::User(user) => _ = self.users.insert(user.name.clone(), user),
-            Record::Logouts(it) => _ = self.logouts.insert(it.user.clone(), it),
-            Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.insert(it.user.clone(), it),
-            Record::TopicPermission(it) => self.vhost_mut(&it.vhost).add_topic_permission(it),
-            Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(&policy),
-            Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
-        }
-    }
-
-    fn remove(&mut self, record: &Record) {
-        match record {
-            Record::Version(_) => self.version = None,
-            Record::LastQueueId(_) => self.last_queue_id = None,
-            Record::Node(origin) => _ = self.boots.remove(&origin.node),
-            Record::Vhost(vhost) => _ = self.vhosts.remove(&vhost.name),
-            Record::Exchange(exchange) => _ = self.vhost_mut(&exchange.vhost).exchanges.remove(&exchange.name),
-            Record::Queue(queue) => {
-                self.vhost_mut(&queue.vhost).names(queue).map(|names| names.remove(&queue.name));
-                if let Some(owner) = queue.home.owner() {
-                    self.exclusive.remove(&(owner, queue.id));
-                }
-                self.members.discount(queue);
-                self.queues.remove(&queue.id);
-            }
-            Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
-            Record::Roster(_) => self.members.roster = None,
-            Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
-            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.remove(&(*owner, *id)),
-            Record::Recovery(recovery) => _ = self.recoveries.remove(&recovery.old),
-            Record::Ledger(_) => self.ledger = None,
-            Record::User(user) => _ = self.users.remove(&user.name),
-            Record::Logouts(it) => _ = self.logouts.remove(&it.user),
-            Record::Permission(it) => _ = self.vhost_mut(&it.vhost).permissions.remove(&it.user),
-            Record::TopicPermission(it) => self.vhost_mut(&it.vhost).remove_topic_permission(it),
-            Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),
-            Record::GlobalParameter(parameter) => _ = self.parameters.remove(&parameter.name),
-        }
-    }
-
-    fn vhost_mut(&mut self, name: &str) -> &mut Vhost {
-        self.vhosts.get_mut(name).expect("a record's virtual host exists")
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::{
     ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Limit, Outcome, Owner, QueueDeclaration,
-    QueueRecord, RESERVED_PREFIX, Refusal, Resource, Role, equivalence,
+    QueueRecord, RESERVED_PREFIX, Refusal, Resource, Role, Vhost, equivalence,
 };
-use crate::Value;
+use crate::{Value, Version};
 
 /// A refusal, or what the command comes to if there is nothing to do, or `None` if there is.
 pub(super) type Verdict = Result<Option<Done>, Refusal>;
@@ -30,6 +30,7 @@ impl Catalog {
             Command::DeleteExchange { vhost, name, if_unused } => self.judge_delete_exchange(vhost, name, *if_unused),
             Command::Bind { binding, by } => self.judge_bind(binding, *by),
             Command::Unbind { binding, by } => self.judge_unbind(binding, *by),
+            Command::ContinueReview(vhost) => Ok(done_if(!self.is_under_review(vhost))),
             Command::Batch(commands) => self.judge_batch(commands),
             administration => self.judge_administration(administration),
         }
@@ -60,21 +61,34 @@ impl Catalog {
         }
         let vhost = self.vhost(&declaration.vhost)?;
         let Some(id) = vhost.queue_id(&declaration.name) else {
-            let reached = vhost.record().limits.get(Limit::Queues).filter(|&max| vhost.queue_count() as u64 >= max);
+            let reached = self.queue_limit_reached(vhost);
             return reached.map_or(Ok(None), |max| Err(Refusal::QueueLimit { queue: declaration.name.clone(), max }));
         };
         equivalence::of_queue(declaration, vhost.default_type_for(declaration), &self.queues[&id])?;
         Ok(Some(Done::Queue { id, created: false }))
     }
 
+    /// The virtual host's limit on queues, if it leaves no room. From version 2 on, delayed exchanges count.
+    fn queue_limit_reached(&self, vhost: &Vhost) -> Option<u64> {
+        let hidden = if self.version() >= Version::V2 { vhost.delays.len() } else { 0 };
+        vhost.record().limits.get(Limit::Queues).filter(|&max| (vhost.queue_count() + hidden) as u64 >= max)
+    }
+
     fn judge_declare_exchange(&self, exchange: &ExchangeRecord) -> Verdict {
         not_default(&exchange.name)?;
-        if let Some(current) = self.vhost(&exchange.vhost)?.find_exchange(&exchange.name) {
+        let vhost = self.vhost(&exchange.vhost)?;
+        if let Some(current) = vhost.find_exchange(&exchange.name) {
             equivalence::of_exchange(exchange, &current.record)?;
             return Ok(Some(Done::Applied));
         }
         if exchange.name.starts_with(RESERVED_PREFIX) {
             return Err(Refusal::ReservedName { exchange: exchange.name.clone() });
+        }
+        if exchange.delay.is_some()
+            && self.version() >= Version::V2
+            && let Some(max) = self.queue_limit_reached(vhost)
+        {
+            return Err(Refusal::DelayedExchangeLimit { exchange: exchange.name.clone(), max });
         }
         match exchange.arguments.get(ALTERNATE_EXCHANGE) {
             None | Some(Value::Text(_)) => Ok(None),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Logouts, Moves, Permission, Policy, QueueDeclaration, Recovery, Revision, Roster, Ruling, TopicPermission,
-    UserRecord, VhostRecord,
+    Logouts, Moves, Permission, Policy, QueueDeclaration, Recovery, RemovedBindings, Review, Revision, Roster, Ruling,
+    TopicPermission, UserRecord, VhostRecord,
 };
 use crate::queue::Settings;
 use crate::routing::ExchangeKind;
@@ -61,6 +61,8 @@ pub enum Record {
     Recovery(#[serde(with = "NewVariant::<2>")] Recovery),
     /// An exclusive queue that [`super::Command::AbandonQueue`] has deleted. It is kept until its owner has gone.
     AbandonedQueue(#[serde(with = "NewVariant::<2>")] Owner, QueueId),
+    /// What the policies of a virtual host have yet to be applied to.
+    Review(#[serde(with = "NewVariant::<2>")] Review),
 }
 
 impl Record {
@@ -78,7 +80,7 @@ impl Record {
             | Self::Recovery(_)
             | Self::User(_)
             | Self::GlobalParameter(_) => 0,
-            Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) | Self::Logouts(_) => 1,
+            Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) | Self::Logouts(_) | Self::Review(_) => 1,
             Self::Exchange(_) | Self::Queue(_) => 2,
             Self::Binding(_) => 3,
         }
@@ -108,6 +110,21 @@ pub enum Change {
     Put(Record),
     /// The record is gone.
     Remove(Record),
+    /// The records of these bindings are gone.
+    RemoveBindings(RemovedBindings),
+}
+
+impl Change {
+    /// Each record that it concerns, and whether that is put.
+    pub fn for_each_record(self, mut visit: impl FnMut(Record, bool)) {
+        match self {
+            Self::Put(record) => visit(record, true),
+            Self::Remove(record) => visit(record, false),
+            Self::RemoveBindings(removed) => {
+                removed.bindings().for_each(|binding| visit(Record::Binding(Arc::new(binding.to_binding())), false));
+            }
+        }
+    }
 }
 
 /// An exchange, as it was declared.
@@ -202,6 +219,11 @@ impl QueueRecord {
     /// Whether it sends messages on to other queues, or ever may have.
     pub fn hands_off(&self) -> bool {
         self.role == Role::Delay || self.settings.dead_letters.is_some() || self.expects_hand_offs
+    }
+
+    /// Whether clients know it by its name.
+    pub(super) fn is_visible(&self) -> bool {
+        self.role == Role::Named && !self.draining
     }
 
     /// What it was declared as.

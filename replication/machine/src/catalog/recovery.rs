@@ -10,6 +10,7 @@ use super::edit::Edit;
 use super::preview::Verdict;
 use super::{Catalog, Done, QueueRecord, Record, Resource, Role};
 use crate::placement::Standing;
+use crate::routing::Target;
 use crate::{NodeId, QueueId};
 
 /// Asks for a queue to start again on one node.
@@ -69,21 +70,14 @@ impl Catalog {
 impl Edit<'_> {
     /// Returns the queue's new id.
     pub(super) fn recover_queue(&mut self, order: RecoveryOrder) -> QueueId {
-        let old = self.catalog.queues[&order.queue].clone();
+        let old = QueueRecord::clone(&self.catalog.queues[&order.queue]);
         let id = self.issue_queue_id();
 
-        // Exchanges route to ids, so the bindings are taken out and put back.
-        let bindings = match old.role {
-            Role::Named => self.bindings_to(&old.vhost, &Resource::Queue(old.name.clone())),
-            Role::Delay => Vec::new(),
-        };
-        for binding in &bindings {
-            self.remove(Record::Binding(binding.clone()));
-        }
         self.remove(Record::Queue(old.clone()));
-        self.put(Record::Queue(QueueRecord { id, ..old.restarted_on(order.node, order.has_survived) }));
-        for binding in bindings {
-            self.put(Record::Binding(binding));
+        self.put(Record::Queue(QueueRecord { id, ..old.clone().restarted_on(order.node, order.has_survived) }));
+        // The records of bindings have names, but exchanges route to ids.
+        if old.role == Role::Named {
+            self.catalog.vhost_mut(&old.vhost).retarget(&Resource::Queue(old.name), &Target::Queue(old.id));
         }
 
         self.update_earlier_recoveries(order.queue, id);
@@ -94,7 +88,7 @@ impl Edit<'_> {
 
     /// Points those of this queue to its new id, and removes those of queues that have been deleted since.
     fn update_earlier_recoveries(&mut self, old: QueueId, new: QueueId) {
-        for earlier in self.catalog.recoveries.clone().into_values() {
+        for earlier in self.catalog.recoveries.clone().values().copied() {
             if earlier.new == old {
                 self.replace(Record::Recovery(earlier), Record::Recovery(Recovery { new, survivor: None, ..earlier }));
             } else if self.catalog.was_deleted(earlier.new) {

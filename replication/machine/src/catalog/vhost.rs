@@ -1,52 +1,43 @@
-//! One virtual host: its names, its bindings indexed from both ends, its permissions and its policies.
+//! One virtual host: its names, its permissions and its policies. Its bindings have [a file of their own](super::bindings).
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::exchange::Exchange;
 use super::policy::Kind;
 use super::{
-    ALTERNATE_EXCHANGE, Binding, ExchangeRecord, Permission, Policy, QUEUE_TYPE, QueueDeclaration, QueueRecord,
-    QueueType, Record, Refusal, Resource, Role, Ruling, Tier, TopicPermission, VhostRecord,
+    Cost, ExchangeRecord, Permission, Policy, QUEUE_TYPE, QueueDeclaration, QueueRecord, QueueType, Record, Refusal,
+    Resource, Role, Ruling, Tier, TopicPermission, VhostRecord,
 };
-use crate::routing::{Router, Target};
-use crate::{QueueId, Table, Value};
+use crate::maps::{OrdMap, OrdSet};
+use crate::multiset::Multimap;
+use crate::routing::ExchangeId;
+use crate::{QueueId, Table};
 
 /// A namespace of exchanges and queues.
 #[derive(Clone, Debug, Default)]
 pub struct Vhost {
-    pub(super) record: VhostRecord,
-    pub(super) exchanges: BTreeMap<String, Exchange>,
-    pub(super) queues: BTreeMap<String, QueueId>,
+    pub(super) record: Arc<VhostRecord>,
+    pub(super) exchanges: OrdMap<String, Arc<Exchange>>,
+    /// How many exchanges it has had since it was loaded.
+    exchanges_added: u64,
+    pub(super) queues: OrdMap<String, QueueId>,
     /// The hidden queue of each delayed exchange.
-    delays: BTreeMap<String, QueueId>,
-    /// Bindings by destination. No set is empty.
-    inbound: BTreeMap<Resource, BTreeSet<Arc<Binding>>>,
+    pub(super) delays: OrdMap<String, QueueId>,
+    /// All its queues, the hidden and the draining too.
+    pub(super) queue_ids: OrdSet<QueueId>,
+    /// The exchanges that are bound to each destination.
+    pub(super) inbound: Multimap<Arc<Resource>, Arc<ExchangeId>>,
+    /// The exchanges whose routers hold bindings that are gone.
+    pub(super) unswept: OrdSet<String>,
     /// By user.
-    pub(super) permissions: BTreeMap<String, Permission>,
+    pub(super) permissions: OrdMap<String, Permission>,
     /// By user, then by exchange. No inner map is empty.
-    topic_permissions: BTreeMap<String, BTreeMap<String, TopicPermission>>,
+    topic_permissions: OrdMap<String, OrdMap<String, TopicPermission>>,
     /// By tier, then by name.
-    policies: [BTreeMap<String, Policy>; 2],
-}
-
-/// An exchange with the bindings of which it is the source.
-#[derive(Clone, Debug)]
-pub(crate) struct Exchange {
-    pub(crate) record: ExchangeRecord,
-    pub(crate) router: Router,
-    pub(super) outbound: BTreeSet<Arc<Binding>>,
-    ruling: Ruling,
-    /// Where it sends what none of its bindings match. That exchange need not exist.
-    pub(crate) alternate: Option<String>,
-}
-
-impl Exchange {
-    fn submit_to(&mut self, ruling: Ruling) {
-        let alternate = ruling.effective(ALTERNATE_EXCHANGE, &self.record.arguments);
-        self.alternate = alternate.and_then(Value::as_str).map(str::to_owned);
-        self.ruling = ruling;
-    }
+    policies: [OrdMap<String, Policy>; 2],
+    /// Of all their patterns together.
+    policy_cost: Cost,
 }
 
 impl Vhost {
@@ -62,7 +53,7 @@ impl Vhost {
 
     /// Its exchanges, in order of name.
     pub fn exchanges(&self) -> impl Iterator<Item = &ExchangeRecord> {
-        self.exchanges.values().map(|exchange| &exchange.record)
+        self.exchanges.values().map(|exchange| &*exchange.record)
     }
 
     /// How many queues its clients can see.
@@ -70,19 +61,9 @@ impl Vhost {
         self.queues.len()
     }
 
-    /// Its bindings, in order of source. Those of the default exchange are implied, and not among them.
-    pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
-        self.exchanges.values().flat_map(|exchange| &exchange.outbound)
-    }
-
-    /// The bindings that lead out of an exchange.
-    pub fn bindings_from(&self, source: &str) -> impl Iterator<Item = &Arc<Binding>> + use<'_> {
-        self.exchanges.get(source).into_iter().flat_map(|exchange| &exchange.outbound)
-    }
-
-    /// The bindings that lead into a queue or an exchange.
-    pub fn bindings_to(&self, destination: &Resource) -> impl Iterator<Item = &Arc<Binding>> + use<'_> {
-        self.inbound.get(destination).into_iter().flatten()
+    /// How many exchanges it has.
+    pub fn exchange_count(&self) -> usize {
+        self.exchanges.len()
     }
 
     /// What a user may do here. Without it they may not enter.
@@ -102,12 +83,12 @@ impl Vhost {
 
     /// Its topic permissions, in order of user and exchange.
     pub fn topic_permissions(&self) -> impl Iterator<Item = &TopicPermission> {
-        self.topic_permissions.values().flat_map(BTreeMap::values)
+        self.topic_permissions.values().flat_map(OrdMap::values)
     }
 
     /// One user's topic permissions, in order of exchange.
     pub fn topic_permissions_of(&self, user: &str) -> impl Iterator<Item = &TopicPermission> + use<'_> {
-        self.topic_permissions.get(user).into_iter().flat_map(BTreeMap::values)
+        self.topic_permissions.get(user).into_iter().flat_map(OrdMap::values)
     }
 
     /// The policy of this tier and name.
@@ -122,17 +103,31 @@ impl Vhost {
 
     /// What the policies say about an exchange, if it exists.
     pub fn ruling_of_exchange(&self, name: &str) -> Option<&Ruling> {
-        self.exchanges.get(name).map(|exchange| &exchange.ruling)
+        self.exchanges.get(name).map(|exchange| &*exchange.ruling)
     }
 
     /// What the policies would say about a queue that was declared so.
     pub fn ruling_for_queue(&self, name: &str, arguments: &Table) -> Ruling {
-        rule(&self.policies, Kind::Queue(QueueType::of(arguments)), name)
+        self.ruling_for(Kind::Queue(QueueType::of(arguments)), name)
+    }
+
+    pub(super) fn ruling_for(&self, kind: Kind, name: &str) -> Ruling {
+        let [regular, operator] = self.policies.each_ref().map(|policies| {
+            // Only the default exchange has no name, and no policy applies to it.
+            let matching = policies.values().filter(|policy| !name.is_empty() && policy.applies_to(kind, name));
+            matching.min_by_key(|policy| Reverse(policy.priority))
+        });
+        Ruling::of(regular, operator)
+    }
+
+    /// What matching one name against all its policies can cost.
+    pub fn policy_cost(&self) -> Cost {
+        self.policy_cost
     }
 
     /// The exchange of this name.
     pub fn exchange(&self, name: &str) -> Result<&ExchangeRecord, Refusal> {
-        let exchange = self.find_exchange(name).map(|exchange| &exchange.record);
+        let exchange = self.find_exchange(name).map(|exchange| &*exchange.record);
         exchange.ok_or_else(|| Refusal::NotFound(Resource::Exchange(name.to_owned())))
     }
 
@@ -159,7 +154,7 @@ impl Vhost {
         self.delays.get(exchange).copied()
     }
 
-    pub(super) fn names(&mut self, queue: &QueueRecord) -> Option<&mut BTreeMap<String, QueueId>> {
+    fn names(&mut self, queue: &QueueRecord) -> Option<&mut OrdMap<String, QueueId>> {
         match queue.role {
             _ if queue.draining => None,
             Role::Named => Some(&mut self.queues),
@@ -168,11 +163,7 @@ impl Vhost {
     }
 
     pub(crate) fn find_exchange(&self, name: &str) -> Option<&Exchange> {
-        self.exchanges.get(name)
-    }
-
-    pub(super) fn has_binding(&self, binding: &Binding) -> bool {
-        self.exchanges.get(&binding.source).is_some_and(|source| source.outbound.contains(binding))
+        self.exchanges.get(name).map(Arc::as_ref)
     }
 
     /// The type that a declaration takes from the virtual host, if that is not the one it would have anyway. As in
@@ -183,20 +174,53 @@ impl Vhost {
         default_type.filter(|_| lasts && !queue.arguments.contains_key(QUEUE_TYPE))
     }
 
-    /// The records of everything in it but its queues.
+    /// The records of everything in it but its queues and its bindings.
     pub(super) fn contents(&self) -> impl Iterator<Item = Record> {
         (self.permissions().cloned().map(Record::Permission))
             .chain(self.topic_permissions().cloned().map(Record::TopicPermission))
-            .chain(self.policies.iter().flat_map(BTreeMap::values).cloned().map(Record::Policy))
+            .chain(self.policies.iter().flat_map(OrdMap::values).cloned().map(Record::Policy))
             .chain(self.exchanges().cloned().map(Record::Exchange))
-            .chain(self.bindings().cloned().map(Record::Binding))
     }
 
+    pub(super) fn add_queue(&mut self, queue: &QueueRecord) {
+        self.queue_ids.insert(queue.id);
+        if let Some(names) = self.names(queue) {
+            names.insert(queue.name.clone(), queue.id);
+        }
+    }
+
+    pub(super) fn remove_queue(&mut self, queue: &QueueRecord) {
+        self.queue_ids.remove(&queue.id);
+        if let Some(names) = self.names(queue) {
+            names.remove(&queue.name);
+        }
+    }
+
+    /// It has no ruling yet.
     pub(super) fn add_exchange(&mut self, record: ExchangeRecord) {
-        let (router, (outbound, ruling, alternate)) = (Router::new(&record), Default::default());
-        let mut exchange = Exchange { record, router, outbound, ruling, alternate };
-        exchange.submit_to(rule(&self.policies, Kind::Exchange, &exchange.record.name));
-        self.exchanges.insert(exchange.record.name.clone(), exchange);
+        self.exchanges_added += 1;
+        self.exchanges.insert(record.name.clone(), Arc::new(Exchange::new(record, self.exchanges_added)));
+    }
+
+    pub(super) fn remove_exchange(&mut self, name: &str) {
+        self.exchanges.remove(name);
+        self.unswept.remove(name);
+    }
+
+    pub(super) fn set_exchange_ruling(&mut self, name: &str, ruling: Arc<Ruling>) {
+        self.exchanges.get_mut(name).map(Arc::make_mut).expect("the exchange exists").set_ruling(ruling);
+    }
+
+    /// The rulings of exchanges are not stored, so they are worked out when the catalog is loaded.
+    pub(super) fn rule_on_exchanges(&mut self) {
+        for name in self.exchanges.clone().keys() {
+            self.set_exchange_ruling(name, Arc::new(self.ruling_for(Kind::Exchange, name)));
+        }
+    }
+
+    /// Whether it has a permission or a topic permission of this user.
+    pub(super) fn has_grant(&self, user: &str) -> bool {
+        self.permissions.contains_key(user) || self.topic_permissions.contains_key(user)
     }
 
     pub(super) fn add_topic_permission(&mut self, new: TopicPermission) {
@@ -211,56 +235,16 @@ impl Vhost {
         }
     }
 
-    pub(super) fn add_policy(&mut self, policy: &Policy) {
-        self.policies[policy.tier as usize].insert(policy.name.clone(), policy.clone());
-        self.review_exchanges(policy);
+    pub(super) fn add_policy(&mut self, policy: Policy) {
+        self.remove_policy(&policy);
+        self.policy_cost = self.policy_cost + policy.pattern.cost();
+        self.policies[policy.tier as usize].insert(policy.name.clone(), policy);
     }
 
+    /// Removes the policy that has this one's tier and name.
     pub(super) fn remove_policy(&mut self, policy: &Policy) {
-        self.policies[policy.tier as usize].remove(&policy.name);
-        self.review_exchanges(policy);
-    }
-
-    fn review_exchanges(&mut self, changed: &Policy) {
-        for (name, exchange) in &mut self.exchanges {
-            if exchange.ruling.depends_on(changed, Kind::Exchange, name) {
-                exchange.submit_to(rule(&self.policies, Kind::Exchange, name));
-            }
+        if let Some(removed) = self.policies[policy.tier as usize].remove(&policy.name) {
+            self.policy_cost = self.policy_cost - removed.pattern.cost();
         }
     }
-
-    pub(super) fn link(&mut self, binding: Arc<Binding>) {
-        let (source, target) = self.ends(&binding);
-        source.router.add(&binding, target);
-        source.outbound.insert(Arc::clone(&binding));
-        self.inbound.entry(binding.destination.clone()).or_default().insert(binding);
-    }
-
-    pub(super) fn unlink(&mut self, binding: &Binding) {
-        let (source, target) = self.ends(binding);
-        source.router.remove(binding, target);
-        source.outbound.remove(binding);
-        let inbound = self.inbound.get_mut(&binding.destination).expect("a binding is indexed from both ends");
-        inbound.remove(binding);
-        if inbound.is_empty() {
-            self.inbound.remove(&binding.destination);
-        }
-    }
-
-    fn ends(&mut self, binding: &Binding) -> (&mut Exchange, Target) {
-        let target = match &binding.destination {
-            Resource::Queue(name) => Target::Queue(self.queues[name]),
-            Resource::Exchange(name) => Target::Exchange(name.clone()),
-        };
-        (self.exchanges.get_mut(&binding.source).expect("a binding's source exists"), target)
-    }
-}
-
-fn rule(tiers: &[BTreeMap<String, Policy>; 2], kind: Kind, name: &str) -> Ruling {
-    let [regular, operator] = tiers.each_ref().map(|policies| {
-        // Only the default exchange has no name, and no policy applies to it.
-        let matching = policies.values().filter(|policy| !name.is_empty() && policy.applies_to(kind, name));
-        matching.min_by_key(|policy| Reverse(policy.priority))
-    });
-    Ruling::of(regular, operator)
 }

@@ -4,10 +4,10 @@
 //! and the best draw wins. So shares follow the weights, the order of binding makes no difference, and a destination
 //! that comes or goes moves only the keys that it wins.
 
-use std::collections::BTreeMap;
-
 use super::{Routable, Target};
-use crate::catalog::{Binding, Refusal, Resource};
+use crate::catalog::{Refusal, Resource};
+use crate::maps::OrdMap;
+use crate::multiset::Multiset;
 use crate::{Table, Value};
 
 /// The argument of the exchange that names a header to hash, in place of the routing key.
@@ -18,8 +18,7 @@ pub const HASH_PROPERTY: &str = "hash-property";
 #[derive(Clone, Debug)]
 pub(crate) struct Lottery {
     subject: Subject,
-    /// By destination and weight, with the number of bindings that agree in both.
-    entrants: BTreeMap<(Target, u32), Entrant>,
+    entrants: OrdMap<Target, Entrant>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,7 +31,8 @@ enum Subject {
 #[derive(Clone, Debug)]
 struct Entrant {
     seed: u64,
-    bindings: usize,
+    /// Of its bindings. They all have the same draw, so only the greatest can win.
+    weights: Multiset<u32>,
 }
 
 /// A binding's weight, which is its key.
@@ -48,38 +48,45 @@ impl Lottery {
     pub(super) fn new(arguments: &Table) -> Self {
         let named = |argument: &str| arguments.get(argument).and_then(Value::as_str).map(str::to_owned);
         let subject = named(HASH_HEADER).map(Subject::Header).or_else(|| named(HASH_PROPERTY).map(Subject::Property));
-        Self { subject: subject.unwrap_or(Subject::RoutingKey), entrants: BTreeMap::new() }
+        Self { subject: subject.unwrap_or(Subject::RoutingKey), entrants: OrdMap::new() }
     }
 
-    pub(super) fn add(&mut self, binding: &Binding, target: Target) {
-        let (Resource::Queue(name) | Resource::Exchange(name)) = &binding.destination;
-        let entrant = Entrant { seed: hash(name.as_bytes()), bindings: 0 };
-        self.entrants.entry((target, checked_weight(binding))).or_insert(entrant).bindings += 1;
+    pub(super) fn add(&mut self, key: &[u8], destination: &Resource, target: Target) {
+        let (Resource::Queue(name) | Resource::Exchange(name)) = destination;
+        let new = || Entrant { seed: hash(name.as_bytes()), weights: Multiset::default() };
+        self.entrants.entry(target).or_insert_with(new).weights.insert(checked_weight(key));
     }
 
-    pub(super) fn remove(&mut self, binding: &Binding, target: Target) {
-        let place = (target, checked_weight(binding));
-        let entrant = self.entrants.get_mut(&place).expect("only what was bound is unbound");
-        entrant.bindings -= 1;
-        if entrant.bindings == 0 {
-            self.entrants.remove(&place);
+    /// Returns whether it was there.
+    pub(super) fn remove(&mut self, key: &[u8], target: &Target) -> bool {
+        let Some(entrant) = self.entrants.get_mut(target) else { return false };
+        let was_there = entrant.weights.remove(&checked_weight(key));
+        if entrant.weights.is_empty() {
+            self.entrants.remove(target);
         }
+        was_there
     }
 
     /// Messages that lack the header or property all go to the same place.
-    pub(super) fn draw(&self, routing_key: &[u8], message: &impl Routable) -> Option<&Target> {
+    pub(super) fn draw(
+        &self,
+        routing_key: &[u8],
+        message: &impl Routable,
+        is_bound: impl Fn(&Target) -> bool,
+    ) -> Option<&Target> {
         let key = match &self.subject {
             Subject::RoutingKey => hash(routing_key),
             Subject::Header(name) => hash_value(message.headers().get(name)),
             Subject::Property(name) => hash_value(message.property(name).as_ref()),
         };
-        let draws = self.entrants.iter().map(|((target, weight), it)| (score(key ^ it.seed, *weight), target));
+        let entrants = self.entrants.iter().filter(|(target, _)| is_bound(target));
+        let draws = entrants.filter_map(|(target, it)| Some((score(key ^ it.seed, *it.weights.last()?), target)));
         draws.max_by(|(a, _), (b, _)| a.total_cmp(b)).map(|(_, target)| target)
     }
 }
 
-fn checked_weight(binding: &Binding) -> u32 {
-    weight(&binding.key).expect("a binding is checked before it is stored")
+fn checked_weight(key: &[u8]) -> u32 {
+    weight(key).expect("a binding is checked before it is stored")
 }
 
 /// The logarithm of a uniform draw, divided by a weight, is the greatest in proportion to that weight.
@@ -88,7 +95,7 @@ fn score(lot: u64, weight: u32) -> f64 {
     uniform.ln() / f64::from(weight)
 }
 
-fn hash_value(value: Option<&Value>) -> u64 {
+pub(super) fn hash_value(value: Option<&Value>) -> u64 {
     match value {
         Some(Value::Text(bytes) | Value::Binary(bytes)) => hash(bytes),
         Some(Value::Int(number)) => hash(&number.to_be_bytes()),
@@ -103,14 +110,14 @@ fn hash_value(value: Option<&Value>) -> u64 {
 }
 
 /// FNV-1a, scrambled. Every node and every version must agree on it.
-fn hash(bytes: &[u8]) -> u64 {
+pub(super) fn hash(bytes: &[u8]) -> u64 {
     scramble(
         bytes.iter().fold(0xcbf2_9ce4_8422_2325, |mix, &byte| (mix ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),
     )
 }
 
 /// The finishing step of `SplitMix64`.
-fn scramble(mut bits: u64) -> u64 {
+pub(super) fn scramble(mut bits: u64) -> u64 {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)

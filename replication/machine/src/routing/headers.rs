@@ -1,47 +1,119 @@
 //! How a headers exchange matches.
+//!
+//! Each binding is filed under a hash of a header that a matching message must have, so a message is compared only with
+//! the bindings that are filed under its own headers.
 
+use super::Target;
+use super::hash::{hash, hash_value, scramble};
+use super::selector::Arguments;
 use crate::catalog::Refusal;
+use crate::multiset::{Multimap, Multiset, insert_under, remove_under};
 use crate::{Table, Value};
 
 const MODE: &str = "x-match";
 
-/// What a binding asks of a message's headers.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Pattern {
-    quantifier: Quantifier,
-    wanted: Table,
+/// A binding is filed by at most so many of its conditions.
+const FILED_CONDITIONS_MAX: usize = 16;
+/// The place of the bindings that are compared with every message.
+const UNFILED: u64 = 0;
+
+/// The bindings of one exchange.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct HeaderIndex(Multimap<u64, (Target, Arguments)>);
+
+/// What a binding's `x-match` says.
+#[derive(Clone, Copy)]
+pub(super) struct Mode {
+    needs_all: bool,
+    with_x: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Quantifier {
-    All,
-    Any,
-}
-
-impl Pattern {
-    pub(super) fn parse(arguments: &Table) -> Result<Self, Refusal> {
-        let (quantifier, with_x) = match arguments.get(MODE) {
-            None => (Quantifier::All, false),
-            Some(mode) => match mode.as_str() {
-                Some("all") => (Quantifier::All, false),
-                Some("any") => (Quantifier::Any, false),
-                Some("all-with-x") => (Quantifier::All, true),
-                Some("any-with-x") => (Quantifier::Any, true),
-                _ => return Err(Refusal::InvalidMatch(mode.clone())),
-            },
-        };
-        let mut wanted = arguments.clone();
-        wanted.retain(|name, _| name != MODE && (with_x || !name.starts_with("x-")));
-        Ok(Self { quantifier, wanted })
+impl Mode {
+    pub(super) fn of_table(arguments: &Table) -> Result<Self, Refusal> {
+        Self::parse(arguments.get(MODE))
     }
 
-    pub(super) fn matches(&self, headers: &Table) -> bool {
-        let met = |(name, wanted)| headers.get::<String>(name).is_some_and(|header| satisfies(header, wanted));
-        match self.quantifier {
-            Quantifier::All => self.wanted.iter().all(met),
-            Quantifier::Any => self.wanted.iter().any(met),
+    fn of(arguments: &Arguments) -> Self {
+        Self::parse(arguments.get(MODE)).expect("a binding is checked before it is stored")
+    }
+
+    fn parse(mode: Option<&Value>) -> Result<Self, Refusal> {
+        let Some(mode) = mode else { return Ok(Self { needs_all: true, with_x: false }) };
+        match mode.as_str() {
+            Some("all") => Ok(Self { needs_all: true, with_x: false }),
+            Some("any") => Ok(Self { needs_all: false, with_x: false }),
+            Some("all-with-x") => Ok(Self { needs_all: true, with_x: true }),
+            Some("any-with-x") => Ok(Self { needs_all: false, with_x: true }),
+            _ => Err(Refusal::InvalidMatch(mode.clone())),
         }
     }
+
+    fn conditions(self, arguments: &Arguments) -> impl Iterator<Item = &(String, Value)> {
+        arguments.entries().iter().filter(move |(name, _)| name != MODE && (self.with_x || !name.starts_with("x-")))
+    }
+}
+
+impl HeaderIndex {
+    pub(super) fn add(&mut self, arguments: &Arguments, target: &Target) {
+        let mut places = places(arguments);
+        if Mode::of(arguments).needs_all {
+            // Any one condition would do. The rarest leaves a message with the fewest bindings to compare.
+            places.sort_by_cached_key(|place| self.0.get(place).map_or(0, Multiset::size));
+            places.truncate(1);
+        }
+        for place in places {
+            insert_under(&mut self.0, place, (target.clone(), arguments.clone()));
+        }
+    }
+
+    /// Returns whether it was there.
+    pub(super) fn remove(&mut self, arguments: &Arguments, target: &Target) -> bool {
+        let binding = (target.clone(), arguments.clone());
+        let remove = |place| remove_under(&mut self.0, &place, &binding);
+        let mut places = places(arguments).into_iter();
+        if Mode::of(arguments).needs_all { places.any(remove) } else { places.all(remove) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn route<'a>(&'a self, headers: &Table, mut found: impl FnMut(&'a Target)) {
+        let mut compare = |place| {
+            for (target, arguments) in self.0.get(&place).into_iter().flat_map(Multiset::iter) {
+                if matches(arguments, headers) {
+                    found(target);
+                }
+            }
+        };
+        compare(UNFILED);
+        for (name, value) in headers {
+            compare(place_of(name, value));
+            compare(place_of(name, &Value::Void));
+        }
+    }
+}
+
+/// Where a binding can be filed. One that needs all its conditions goes to one of these, and any other to each.
+fn places(arguments: &Arguments) -> Vec<u64> {
+    let mode = Mode::of(arguments);
+    let count = mode.conditions(arguments).count();
+    if count == 0 || (count > FILED_CONDITIONS_MAX && !mode.needs_all) {
+        return vec![UNFILED];
+    }
+    mode.conditions(arguments).take(FILED_CONDITIONS_MAX).map(|(name, value)| place_of(name, value)).collect()
+}
+
+/// Text and binary hash alike.
+fn place_of(name: &str, value: &Value) -> u64 {
+    scramble(hash(name.as_bytes())) ^ hash_value(Some(value))
+}
+
+fn matches(arguments: &Arguments, headers: &Table) -> bool {
+    let mode = Mode::of(arguments);
+    let is_met = |(name, wanted): &(String, Value)| headers.get(name).is_some_and(|header| satisfies(header, wanted));
+    let mut conditions = mode.conditions(arguments);
+    if mode.needs_all { conditions.all(is_met) } else { conditions.any(is_met) }
 }
 
 /// Void asks only that the header be there. Text and binary are alike, since clients differ in which they send.

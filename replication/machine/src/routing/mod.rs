@@ -1,11 +1,12 @@
 //! Which queues a message reaches.
 //!
-//! This runs for every message. Once its [`Routes`] has grown, it allocates only to decode headers or to pass from one
-//! exchange to another.
+//! This runs for every message. Once its [`Routes`] has grown, it allocates only to decode headers, to pass from one
+//! exchange to another, or to walk a large index.
 
 mod hash;
 mod headers;
 mod router;
+mod selector;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -15,7 +16,8 @@ use std::collections::BTreeSet;
 
 pub use hash::{HASH_HEADER, HASH_PROPERTY};
 pub use router::ExchangeKind;
-pub(crate) use router::{Router, Target};
+pub(crate) use router::Router;
+pub(crate) use selector::{ExchangeId, Selector, Target};
 
 use crate::catalog::Vhost;
 use crate::{QueueId, Table, Value};
@@ -113,8 +115,8 @@ impl Routes {
                             self.queues.push(*id);
                         }
                         Target::Exchange(other) => {
-                            report(name, Step::Exchange(other));
-                            onward.visit(other);
+                            report(name, Step::Exchange(&other.name));
+                            onward.visit(&other.name);
                         }
                     }
                 });

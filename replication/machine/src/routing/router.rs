@@ -1,16 +1,17 @@
 //! The bindings of one exchange, arranged for the way in which it matches.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Routable;
 use super::hash::{self, Lottery};
-use super::headers::Pattern;
+use super::headers::{HeaderIndex, Mode};
 use super::topic::{Trie, Walk};
-use crate::catalog::{Binding, ExchangeRecord, Refusal};
-use crate::{QueueId, Table};
+use super::{Routable, Selector, Target};
+use crate::Table;
+use crate::catalog::{Binding, ExchangeRecord, Refusal, Resource};
+use crate::multiset::{Multimap, Multiset, insert_under, remove_under};
 
 /// How an exchange matches messages to bindings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,86 +52,84 @@ impl ExchangeKind {
     pub(crate) fn check_binding(self, binding: &Binding) -> Result<(), Refusal> {
         match self {
             Self::Direct | Self::Fanout | Self::Topic => Ok(()),
-            Self::Headers => Pattern::parse(&binding.arguments).map(drop),
+            Self::Headers => Mode::of_table(&binding.arguments).map(drop),
             Self::ConsistentHash => hash::weight(&binding.key).map(drop),
         }
     }
 }
 
-/// Where a binding leads.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Target {
-    Queue(QueueId),
-    Exchange(String),
-}
-
-/// The targets of bindings that match alike. Several may share one, by differing in what the exchange ignores.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Targets(BTreeMap<Target, usize>);
-
-impl Targets {
-    pub(super) fn add(&mut self, target: Target) {
-        *self.0.entry(target).or_default() += 1;
-    }
-
-    pub(super) fn remove(&mut self, target: &Target) {
-        let bindings = self.0.get_mut(target).expect("only what was bound is unbound");
-        *bindings -= 1;
-        if *bindings == 0 {
-            self.0.remove(target);
-        }
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Target> {
-        self.0.keys()
-    }
-}
-
-/// An index from messages to targets.
+/// An index from messages to targets. A target is in it once for each binding, since several may match alike.
 #[derive(Clone, Debug)]
-pub(crate) enum Router {
-    Direct(BTreeMap<Vec<u8>, Targets>),
-    Fanout(Targets),
+pub(crate) struct Router {
+    index: Index,
+    /// Bindings that are gone, but are still in the index.
+    retired: Multimap<Target, Selector>,
+}
+
+#[derive(Clone, Debug)]
+enum Index {
+    Direct(Multimap<Arc<[u8]>, Target>),
+    Fanout(Multiset<Target>),
     Topic(Trie),
-    Headers(BTreeMap<Pattern, Targets>),
+    Headers(HeaderIndex),
     ConsistentHash(Lottery),
 }
 
 impl Router {
     pub(crate) fn new(exchange: &ExchangeRecord) -> Self {
-        match exchange.kind {
-            ExchangeKind::Direct => Self::Direct(BTreeMap::new()),
-            ExchangeKind::Fanout => Self::Fanout(Targets::default()),
-            ExchangeKind::Topic => Self::Topic(Trie::default()),
-            ExchangeKind::Headers => Self::Headers(BTreeMap::new()),
-            ExchangeKind::ConsistentHash => Self::ConsistentHash(Lottery::new(&exchange.arguments)),
+        let index = match exchange.kind {
+            ExchangeKind::Direct => Index::Direct(Multimap::new()),
+            ExchangeKind::Fanout => Index::Fanout(Multiset::default()),
+            ExchangeKind::Topic => Index::Topic(Trie::default()),
+            ExchangeKind::Headers => Index::Headers(HeaderIndex::default()),
+            ExchangeKind::ConsistentHash => Index::ConsistentHash(Lottery::new(&exchange.arguments)),
+        };
+        Self { index, retired: Multimap::new() }
+    }
+
+    pub(crate) fn add(&mut self, selector: &Selector, destination: &Resource, target: Target) {
+        let Selector { key, arguments } = selector;
+        match &mut self.index {
+            Index::Direct(by_key) => insert_under(by_key, Arc::clone(key), target),
+            Index::Fanout(targets) => targets.insert(target),
+            Index::Topic(trie) => trie.add(key, target),
+            Index::Headers(index) => index.add(arguments, &target),
+            Index::ConsistentHash(lottery) => lottery.add(key, destination, target),
         }
     }
 
-    pub(crate) fn add(&mut self, binding: &Binding, target: Target) {
-        let Binding { key, arguments, .. } = binding;
-        match self {
-            Self::Direct(by_key) => by_key.entry(key.clone()).or_default().add(target),
-            Self::Fanout(targets) => targets.add(target),
-            Self::Topic(trie) => trie.add(key, target),
-            Self::Headers(by_pattern) => by_pattern.entry(checked_pattern(arguments)).or_default().add(target),
-            Self::ConsistentHash(lottery) => lottery.add(binding, target),
-        }
+    pub(crate) fn remove(&mut self, selector: &Selector, target: &Target) {
+        let Selector { key, arguments } = selector;
+        let was_bound = match &mut self.index {
+            Index::Direct(by_key) => remove_under(by_key, key, target),
+            Index::Fanout(targets) => targets.remove(target),
+            Index::Topic(trie) => trie.remove(key, target),
+            Index::Headers(index) => index.remove(arguments, target),
+            Index::ConsistentHash(lottery) => lottery.remove(key, target),
+        };
+        assert!(was_bound, "only what was bound is unbound");
     }
 
-    pub(crate) fn remove(&mut self, binding: &Binding, target: Target) {
-        let Binding { key, arguments, .. } = binding;
-        match self {
-            Self::Direct(by_key) => remove_from(by_key, key, &target),
-            Self::Fanout(targets) => targets.remove(&target),
-            Self::Topic(trie) => trie.remove(key, &target),
-            Self::Headers(by_pattern) => remove_from(by_pattern, &checked_pattern(arguments), &target),
-            Self::ConsistentHash(lottery) => lottery.remove(binding, target),
+    /// Stops routing to a target for good, in a time that does not depend on how many `selectors` it has.
+    pub(crate) fn retire(&mut self, target: Target, selectors: Multiset<Selector>) {
+        self.retired.insert(target, selectors);
+    }
+
+    /// Takes up to `bindings_max` retired bindings out of the index. Returns how much of that number is left.
+    pub(crate) fn sweep(&mut self, mut bindings_max: usize) -> usize {
+        while bindings_max > 0
+            && let Some((target, selectors)) = self.retired.get_min()
+        {
+            let (target, selector) = (target.clone(), selectors.last().expect("none is empty").clone());
+            self.remove(&selector, &target);
+            remove_under(&mut self.retired, &target, &selector);
+            bindings_max -= 1;
         }
+        bindings_max
+    }
+
+    pub(crate) fn is_swept(&self) -> bool {
+        self.retired.is_empty()
     }
 
     /// Reports the target of every binding that matches, perhaps more than once.
@@ -140,30 +139,24 @@ impl Router {
         message: &impl Routable,
         headers: &LazyCell<Table, impl FnOnce() -> Table>,
         walk: &mut Walk,
-        mut found: impl FnMut(&'a Target),
+        mut report: impl FnMut(&'a Target),
     ) {
-        let keys = keys.iter().map(AsRef::as_ref);
-        match self {
-            Self::Direct(by_key) => keys.filter_map(|key| by_key.get(key)).flat_map(Targets::iter).for_each(found),
-            Self::Fanout(targets) => targets.iter().for_each(found),
-            Self::Topic(trie) => keys.for_each(|key| trie.route(key, walk, &mut found)),
-            Self::Headers(by_pattern) => {
-                let matching = by_pattern.iter().filter(|(pattern, _)| pattern.matches(headers));
-                matching.flat_map(|(_, targets)| targets.iter()).for_each(found);
+        let is_bound = |target: &Target| !self.retired.contains_key(target);
+        let mut found = |target: &'a Target| {
+            if is_bound(target) {
+                report(target);
             }
-            Self::ConsistentHash(lottery) => keys.take(1).filter_map(|key| lottery.draw(key, message)).for_each(found),
+        };
+        let keys = keys.iter().map(AsRef::as_ref);
+        match &self.index {
+            Index::Direct(by_key) => keys.filter_map(|key| by_key.get(key)).flat_map(Multiset::iter).for_each(found),
+            Index::Fanout(targets) => targets.iter().for_each(found),
+            Index::Topic(trie) => keys.for_each(|key| trie.route(key, walk, &mut found)),
+            Index::Headers(index) if index.is_empty() => {}
+            Index::Headers(index) => index.route(headers, found),
+            Index::ConsistentHash(lottery) => {
+                keys.take(1).filter_map(|key| lottery.draw(key, message, is_bound)).for_each(found);
+            }
         }
-    }
-}
-
-fn checked_pattern(arguments: &Table) -> Pattern {
-    Pattern::parse(arguments).expect("a binding is checked before it is stored")
-}
-
-fn remove_from<K: Ord>(index: &mut BTreeMap<K, Targets>, key: &K, target: &Target) {
-    let targets = index.get_mut(key).expect("only what was bound is unbound");
-    targets.remove(target);
-    if targets.is_empty() {
-        index.remove(key);
     }
 }

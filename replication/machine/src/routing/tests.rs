@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 
 use super::ExchangeKind::{ConsistentHash, Direct, Fanout};
 use super::{HASH_HEADER, HASH_PROPERTY};
-use crate::catalog::fixture::{Sample, bind, binding, exchange, table, unbind};
+use crate::catalog::fixture::{Sample, bind, binding, delete_exchange, exchange, table, unbind};
 use crate::catalog::{ALTERNATE_EXCHANGE, Binding, Catalog, Command, ExchangeRecord, Home, Refusal};
 use crate::{NodeId, Table, Value};
 
@@ -89,6 +89,26 @@ fn headers_match_by_the_mode_of_the_binding() {
 }
 
 #[test]
+fn the_bindings_of_a_deleted_destination_match_nothing_and_take_nothing_from_its_successor() {
+    for kind in super::ExchangeKind::ALL {
+        let mut catalog = Catalog::sample();
+        let arguments = table(&[(ALTERNATE_EXCHANGE, "amq.fanout".into())]);
+        catalog.given([Command::DeclareExchange(ExchangeRecord { arguments, ..exchange("x", kind) })]);
+        let declare_y = || [Command::DeclareExchange(exchange("y", Fanout)), bind(binding("y", "q1", ""))];
+        catalog.given(
+            declare_y().into_iter().chain([bind(binding("x", "y", "1")), bind(binding("amq.fanout", "q2", ""))]),
+        );
+        assert_eq!(catalog.reached("x", &["1"], Table::new), "q1", "{kind:?}");
+
+        catalog.given([delete_exchange("y", false)].into_iter().chain(declare_y()));
+        assert_eq!(catalog.reached("x", &["1"], Table::new), "q2", "{kind:?}");
+        catalog.given([bind(binding("x", "y", "1"))]);
+        catalog.sweep(usize::MAX);
+        assert_eq!(catalog.reached("x", &["1"], Table::new), "q1", "{kind:?}");
+    }
+}
+
+#[test]
 fn a_cycle_of_exchanges_is_passed_once() {
     let mut catalog = Catalog::sample();
     catalog.given(["x", "y"].map(|name| Command::DeclareExchange(exchange(name, Fanout))));
@@ -122,8 +142,48 @@ fn any_words() -> impl Strategy<Value = Vec<&'static str>> {
     words.prop_filter("one empty word would read as none", |words| words != &[""])
 }
 
+fn any_headers() -> impl Strategy<Value = Table> {
+    let values = select(vec![Value::Void, Value::Int(1), "v".into(), Value::Binary("v".into())]);
+    prop::collection::btree_map(select(&["a", "b", "x-c"][..]).prop_map(str::to_owned), values, 0..4)
+}
+
+fn naive_headers_match(mode: &str, wanted: &Table, headers: &Table) -> bool {
+    let as_text =
+        |value: &Value| if let Value::Binary(bytes) = value { Value::Text(bytes.clone()) } else { value.clone() };
+    let mut conditions = wanted.iter().filter(|(name, _)| mode.ends_with("-x") || !name.starts_with("x-"));
+    let is_met = |(name, value): (&String, &Value)| {
+        headers.get(name).is_some_and(|header| *value == Value::Void || as_text(header) == as_text(value))
+    };
+    if mode.starts_with("all") { conditions.all(is_met) } else { conditions.any(is_met) }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_index_of_headers_agrees_with_trying_every_binding(
+        candidates in prop::collection::vec(
+            (select(&["q1", "q2", "q3"][..]), select(&["all", "any", "all-with-x", "any-with-x"][..]), any_headers()),
+            8,
+        ),
+        steps in prop::collection::vec((0..8usize, any_headers()), 30),
+    ) {
+        let (mut catalog, mut bound) = (Catalog::sample(), BTreeSet::new());
+        for (toggled, headers) in steps {
+            let (queue, mode, mut arguments) = candidates[toggled].clone();
+            arguments.insert("x-match".into(), mode.into());
+            let binding = Binding { arguments, ..binding("amq.headers", queue, &toggled.to_string()) };
+            if bound.remove(&toggled) {
+                catalog.given([unbind(binding)]);
+            } else {
+                bound.insert(toggled);
+                catalog.given([bind(binding)]);
+            }
+            let matching = bound.iter().map(|&it| &candidates[it]).filter(|it| naive_headers_match(it.1, &it.2, &headers));
+            let expected = Vec::from_iter(matching.map(|it| it.0).collect::<BTreeSet<_>>());
+            prop_assert_eq!(catalog.reached("amq.headers", &[""], || headers.clone()), expected.join(" "));
+        }
+    }
 
     #[test]
     fn the_trie_agrees_with_trying_every_pattern(

@@ -1,114 +1,118 @@
 //! How a topic exchange matches: `*` stands for one word of the routing key, and `#` for any number.
 //!
-//! The patterns form a trie, which a key walks as an automaton: in all the nodes that its words so far can reach at
-//! once. So a word costs at most one step per node, however many ways there are to share words among the `#`s.
+//! The patterns are kept in a sorted map, with a dot after every word. So those that begin with the same words are
+//! neighbours, and the map serves as a trie that takes no memory for its inner nodes: a node is a prefix, and it exists
+//! if the first pattern that is not less than it starts with it.
+//!
+//! A key walks that trie as an automaton, in all the nodes that its words so far can reach at once. So a word costs at
+//! most one step per node, however many ways there are to share words among the `#`s.
 
-use std::collections::BTreeMap;
 use std::mem;
+use std::sync::Arc;
 
-use super::router::{Target, Targets};
+use itertools::Itertools;
+use smallvec::SmallVec;
+
+use super::Target;
+use crate::multiset::{Multimap, Multiset, insert_under, remove_under};
 
 const ONE_WORD: &[u8] = b"*";
 const ANY_WORDS: &[u8] = b"#";
 
-/// A place in [`Trie::nodes`].
-type NodeIndex = usize;
-
-const ROOT: NodeIndex = 0;
-
-/// The patterns of one exchange. Every node but the root leads to a target.
-#[derive(Clone, Debug)]
-pub(crate) struct Trie {
-    nodes: Vec<Node>,
-    vacant: Vec<NodeIndex>,
-}
-
+/// The patterns of one exchange.
 #[derive(Clone, Debug, Default)]
-struct Node {
-    children: BTreeMap<Vec<u8>, NodeIndex>,
-    /// Whether the way here ends in `#`, which can take further words.
-    repeats: bool,
-    /// Of the patterns that end here.
-    targets: Targets,
+pub(crate) struct Trie(Multimap<Arc<[u8]>, Target>);
+
+/// The first `depth` bytes of some patterns.
+#[derive(Clone, Copy)]
+struct Node<'a> {
+    depth: usize,
+    /// The least of those patterns. If one ends here, it is this.
+    first: &'a [u8],
+    /// Of that pattern.
+    targets: &'a Multiset<Target>,
 }
 
-/// The nodes that a key has reached, and room for those that its next word reaches.
+/// The nodes that a key has reached.
+type Nodes<'a> = SmallVec<[Node<'a>; 8]>;
+
+/// Room for the prefix that is looked up.
 #[derive(Debug, Default)]
 pub(super) struct Walk {
-    here: Vec<NodeIndex>,
-    next: Vec<NodeIndex>,
+    prefix: Vec<u8>,
 }
 
-impl Default for Trie {
-    fn default() -> Self {
-        Self { nodes: vec![Node::default()], vacant: Vec::new() }
+impl<'a> Node<'a> {
+    fn prefix(self) -> &'a [u8] {
+        &self.first[..self.depth]
+    }
+
+    /// Whether the way here ends in `#`, which can take further words.
+    fn repeats(self) -> bool {
+        self.prefix() == b"#." || self.prefix().ends_with(b".#.")
+    }
+
+    /// The same for two nodes only if they are the same node.
+    fn identity(self) -> (*const u8, usize) {
+        (self.first.as_ptr(), self.depth)
     }
 }
 
 impl Trie {
     pub(super) fn add(&mut self, pattern: &[u8], target: Target) {
-        let mut at = ROOT;
-        for word in pattern_words(pattern) {
-            at = self.child(at, word).unwrap_or_else(|| self.grow(at, word));
-        }
-        self.nodes[at].targets.add(target);
+        insert_under(&mut self.0, normalize(pattern).into(), target);
     }
 
-    pub(super) fn remove(&mut self, pattern: &[u8], target: &Target) {
-        let mut at = ROOT;
-        let mut path = Vec::new();
-        for word in pattern_words(pattern) {
-            path.push((at, word));
-            at = self.child(at, word).expect("only what was bound is unbound");
-        }
-        self.nodes[at].targets.remove(target);
-        while self.nodes[at].targets.is_empty()
-            && self.nodes[at].children.is_empty()
-            && let Some((parent, word)) = path.pop()
-        {
-            self.nodes[parent].children.remove(word);
-            self.vacant.push(at);
-            at = parent;
-        }
+    /// Returns whether it was there.
+    pub(super) fn remove(&mut self, pattern: &[u8], target: &Target) -> bool {
+        remove_under(&mut self.0, normalize(pattern).as_slice(), target)
     }
 
     pub(super) fn route<'a>(&'a self, key: &[u8], walk: &mut Walk, found: impl FnMut(&'a Target)) {
-        let Walk { here, next } = walk;
-        here.clear();
-        self.enter(ROOT, here);
+        let Some((first, targets)) = self.0.get_min() else { return };
+        let (mut here, mut next) = (Nodes::new(), Nodes::new());
+        self.enter(Node { depth: 0, first, targets }, walk, &mut here);
         for word in words(key) {
             next.clear();
-            for &at in &*here {
-                let stay = self.nodes[at].repeats.then_some(at);
-                for to in [stay, self.child(at, word), self.child(at, ONE_WORD)].into_iter().flatten() {
-                    self.enter(to, next);
+            for &node in &here {
+                if node.repeats() {
+                    next.push(node);
+                }
+                for child in [self.child(node, word, walk), self.child(node, ONE_WORD, walk)].into_iter().flatten() {
+                    self.enter(child, walk, &mut next);
                 }
             }
-            next.sort_unstable();
-            next.dedup();
-            mem::swap(here, next);
+            next.sort_unstable_by_key(|node| node.identity());
+            next.dedup_by_key(|node| node.identity());
+            mem::swap(&mut here, &mut next);
         }
-        here.iter().flat_map(|&at| self.nodes[at].targets.iter()).for_each(found);
+        let complete = here.iter().filter(|node| node.depth == node.first.len());
+        complete.flat_map(|node| node.targets.iter()).for_each(found);
     }
 
     /// Reaching a node also reaches the `#` after it, which needs no word.
-    fn enter(&self, at: NodeIndex, reached: &mut Vec<NodeIndex>) {
-        reached.push(at);
-        reached.extend(self.child(at, ANY_WORDS));
+    fn enter<'a>(&'a self, node: Node<'a>, walk: &mut Walk, reached: &mut Nodes<'a>) {
+        reached.push(node);
+        reached.extend(self.child(node, ANY_WORDS, walk));
     }
 
-    fn child(&self, parent: NodeIndex, word: &[u8]) -> Option<NodeIndex> {
-        self.nodes[parent].children.get(word).copied()
-    }
-
-    fn grow(&mut self, parent: NodeIndex, word: &[u8]) -> NodeIndex {
-        let child = self.vacant.pop().unwrap_or_else(|| {
-            self.nodes.push(Node::default());
-            self.nodes.len() - 1
-        });
-        self.nodes[child].repeats = word == ANY_WORDS;
-        self.nodes[parent].children.insert(word.to_vec(), child);
-        child
+    fn child<'a>(&'a self, parent: Node<'a>, word: &[u8], walk: &mut Walk) -> Option<Node<'a>> {
+        let depth = parent.depth + word.len() + 1;
+        // The parent's first pattern often tells without a search. Wildcards sort before letters and digits.
+        let rest = &parent.first[parent.depth..];
+        if rest.starts_with(word) && rest.get(word.len()) == Some(&b'.') {
+            return Some(Node { depth, ..parent });
+        }
+        if rest.first() > word.first().or(Some(&b'.')) {
+            return None;
+        }
+        let prefix = &mut walk.prefix;
+        prefix.clear();
+        prefix.extend_from_slice(parent.prefix());
+        prefix.extend_from_slice(word);
+        prefix.push(b'.');
+        let (first, targets) = self.0.get_next(prefix.as_slice())?;
+        first.starts_with(prefix).then_some(Node { depth, first, targets })
     }
 }
 
@@ -117,9 +121,12 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
     key.split(|&byte| byte == b'.').skip(usize::from(key.is_empty()))
 }
 
-/// The words of a pattern, with each run of `#` cut to the one that it amounts to.
-fn pattern_words(pattern: &[u8]) -> Vec<&[u8]> {
-    let mut words: Vec<_> = words(pattern).collect();
-    words.dedup_by(|word, previous| *word == ANY_WORDS && *previous == ANY_WORDS);
-    words
+/// A pattern with a dot after every word, and each run of `#` cut to the one that it amounts to.
+fn normalize(pattern: &[u8]) -> Vec<u8> {
+    let mut normalized = Vec::with_capacity(pattern.len() + 1);
+    for word in words(pattern).dedup_by(|&one, &other| one == ANY_WORDS && other == ANY_WORDS) {
+        normalized.extend_from_slice(word);
+        normalized.push(b'.');
+    }
+    normalized
 }

@@ -117,6 +117,7 @@ impl Channel {
         cx: &mut Context<'_>,
     ) -> Result<Option<Obstacle>, Failure> {
         let obstacle = match catalog {
+            Ok(_) if link.client.end_matching_turn() => Some(Obstacle::Matching),
             Ok(catalog) => self.publish(link, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
             Err(obstacle) => Some(obstacle.clone()),
         };

@@ -9,10 +9,12 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Home, QueueRecord, Record};
+use crate::maps::OrdSet;
 use crate::placement::{Group, Loads, Locator, Move, Order, Standing, Wish};
 use crate::{NodeId, QueueId};
 
@@ -158,7 +160,7 @@ impl QueueRecord {
 pub(super) struct Members {
     pub(super) roster: Option<Roster>,
     loads: Loads,
-    moving: BTreeSet<QueueId>,
+    moving: OrdSet<QueueId>,
 }
 
 impl Members {
@@ -199,19 +201,20 @@ impl Catalog {
 
     /// Whether the node has no replica, and is getting none.
     pub fn is_vacant(&self, node: NodeId) -> bool {
-        let is_getting = |id| self.queues[id].newcomer() == Some(node);
+        let is_getting = |id: &QueueId| self.queues[id].newcomer() == Some(node);
         self.loads().of(node).replicas == 0 && !self.members.moving.iter().any(is_getting)
     }
 
     /// The queues that were declared after this one, hidden or not, oldest first.
     pub fn queues_after(&self, id: QueueId) -> impl Iterator<Item = &QueueRecord> {
-        self.queues.range((Bound::Excluded(id), Bound::Unbounded)).map(|(_, queue)| queue)
+        self.queues.range((Bound::Excluded(id), Bound::Unbounded)).map(|(_, queue)| &**queue)
     }
 
     /// The record that a command would replace, if there is one yet, and its replacement. `None` if it changes nothing.
     pub(super) fn replacement_by(&self, placing: &Placing) -> Option<(Option<Record>, Record)> {
-        let at_epoch =
-            |id, epoch| self.queues.get(id).filter(|it| it.home.owner().is_none() && it.moves.epoch == epoch);
+        let at_epoch = |id: &QueueId, epoch| {
+            self.queues.get(id).map(Arc::as_ref).filter(|it| it.home.owner().is_none() && it.moves.epoch == epoch)
+        };
         let (old, new) = match placing {
             Placing::Order(order @ Order { queue, epoch, .. }) => {
                 let old = at_epoch(queue, *epoch)?;

@@ -56,3 +56,23 @@ fn a_delayed_exchanges_queue_comes_and_goes_with_it_alone() {
     let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
     assert_eq!((vhost.delay_of("q1"), vhost.queue_id("q1")), (None, Some(QueueId(1))));
 }
+
+#[test]
+fn a_delayed_exchange_counts_towards_the_limit_on_queues_from_version_2_on() {
+    let delay = Some(queue("").home);
+    let delayed =
+        |name| Command::DeclareExchange(ExchangeRecord { delay: delay.clone(), ..exchange(name, ExchangeKind::Topic) });
+    let mut catalog = Catalog::sample();
+    let limit = Command::SetLimit { holder: Holder::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value: Some(4) };
+    catalog.given([limit, delayed("a")]);
+    catalog.clone().given([delayed("b"), Command::DeclareQueue(queue("q4")), delayed("c")]);
+
+    catalog.raise_version(crate::Version::V2, &mut Vec::new());
+    assert_eq!(catalog.run(delayed("b")), Err(Refusal::DelayedExchangeLimit { exchange: "b".into(), max: 4 }));
+    assert_eq!(
+        catalog.run(Command::DeclareQueue(queue("q4"))),
+        Err(Refusal::QueueLimit { queue: "q4".into(), max: 4 })
+    );
+    catalog.given([delayed("a"), Command::DeclareExchange(exchange("plain", ExchangeKind::Topic))]);
+    catalog.given([delete_exchange("a", false), Command::DeclareQueue(queue("q4"))]);
+}

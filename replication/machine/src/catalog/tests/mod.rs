@@ -1,7 +1,9 @@
 mod access;
+mod growth;
 mod hidden;
 mod policies;
 mod recovery;
+mod review;
 
 use std::collections::BTreeSet;
 
@@ -253,6 +255,7 @@ proptest! {
             // Reversed, the store yields bindings before their ends.
             let stored = store.iter().rev().map(|bytes: &Vec<u8>| postcard::from_bytes(bytes).unwrap());
             let mut rebuilt = Catalog::from_records(stored);
+            catalog.sweep(store.len() % 2);
             let needs_write = catalog.preview(&command).is_none();
             let (mut changes, mut rebuilt_changes) = (Vec::new(), Vec::new());
             let outcome = catalog.apply(command.clone(), &mut changes);
@@ -260,10 +263,9 @@ proptest! {
             prop_assert_eq!(&rebuilt_changes, &changes);
             prop_assert_eq!(needs_write && outcome.is_ok(), !changes.is_empty());
             for change in changes {
-                match change {
-                    Change::Put(record) => prop_assert!(store.insert(encode(&record))),
-                    Change::Remove(record) => prop_assert!(store.remove(&encode(&record))),
-                }
+                change.for_each_record(|record, is_put| {
+                    assert!(if is_put { store.insert(encode(&record)) } else { store.remove(&encode(&record)) });
+                });
             }
             prop_assert_eq!(&store, &catalog.records().map(|record| encode(&record)).collect());
             let Ok(vhost) = catalog.vhost(DEFAULT_VHOST) else { continue };

@@ -2,6 +2,8 @@
 //!
 //! As in RabbitMQ, a pattern may match anywhere in a name, works on bytes, and may look around and refer back.
 
+mod cost;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -9,6 +11,10 @@ use std::sync::{Arc, OnceLock};
 use fancy_regex::{BytesMode, CompileError, Error, Expr, Regex, RegexBuilder, escape};
 use serde::{Deserialize, Serialize};
 
+pub use self::cost::Cost;
+
+/// How many steps a new pattern may take for one name, by [`Cost`].
+const STEPS_MAX: u64 = 1_000_000;
 const SOURCE_BYTES_MAX: usize = 32 << 10;
 /// How many characters and classes it may have once its repetitions are written out.
 const SIZE_MAX: usize = 50_000;
@@ -29,7 +35,14 @@ pub struct Pattern {
     /// What is matched instead, if the source has variables.
     expanded: Option<Arc<str>>,
     #[serde(skip)]
-    compiled: Arc<OnceLock<Option<Regex>>>,
+    derived: Arc<Derived>,
+}
+
+/// What is worked out from a pattern's text, when it is first needed.
+#[derive(Default)]
+struct Derived {
+    regex: OnceLock<Option<Regex>>,
+    cost: OnceLock<Cost>,
 }
 
 /// Why a text is no pattern.
@@ -40,6 +53,8 @@ pub enum PatternError {
     TooLong,
     #[error("too complex")]
     TooComplex,
+    #[error("it takes too long for some names; anchor it with ^, or use fewer repetitions and look-arounds")]
+    TooSlow,
     #[error("{0}")]
     Invalid(String),
 }
@@ -64,7 +79,7 @@ impl Pattern {
 
     /// The pattern that every name matches.
     pub fn anything() -> Self {
-        Self { source: ANYTHING.into(), expanded: None, compiled: Arc::default() }
+        Self { source: ANYTHING.into(), expanded: None, derived: Arc::default() }
     }
 
     /// Checks a pattern in which `{name}` stands for a variable's value, taken as plain text.
@@ -73,9 +88,12 @@ impl Pattern {
         let expanded = expanded.filter(|it| it.len() <= SOURCE_BYTES_MAX).ok_or(PatternError::TooLong)?;
         if source != ANYTHING {
             compile(&expanded)?;
+            if Cost::of(&parse(&expanded)?).steps > STEPS_MAX {
+                return Err(PatternError::TooSlow);
+            }
         }
         let expanded = (expanded != source).then(|| expanded.into());
-        Ok(Self { source: source.into(), expanded, compiled: Arc::default() })
+        Ok(Self { source: source.into(), expanded, derived: Arc::default() })
     }
 
     /// As it was given.
@@ -85,8 +103,21 @@ impl Pattern {
 
     /// The syntax tree of what is matched.
     pub(super) fn parse(&self) -> Option<Expr> {
-        let source = from_pcre(self.expanded.as_ref().unwrap_or(&self.source));
-        Expr::parse_tree(&source).ok().map(|tree| tree.expr)
+        parse(self.text()).ok()
+    }
+
+    /// What it can cost at worst. One that release 0.1.0 stored may be above today's limit, and counts as at the limit.
+    pub fn cost(&self) -> Cost {
+        *self.derived.cost.get_or_init(|| {
+            let expr = if *self.source == *ANYTHING { None } else { self.parse() };
+            let cost = expr.as_ref().map_or(Cost::LEAST, Cost::of);
+            Cost { steps: cost.steps.min(STEPS_MAX), ..cost }
+        })
+    }
+
+    /// What is matched.
+    fn text(&self) -> &str {
+        self.expanded.as_ref().unwrap_or(&self.source)
     }
 
     /// Whether it matches some part of `name`.
@@ -96,19 +127,23 @@ impl Pattern {
 
     /// The same, or `None` if that takes too much backtracking.
     pub fn try_match(&self, name: impl AsRef<[u8]>) -> Option<bool> {
-        let regex = || self.compiled.get_or_init(|| compile(self.expanded.as_ref().unwrap_or(&self.source)).ok());
+        let regex = || self.derived.regex.get_or_init(|| compile(self.text()).ok());
         if *self.source == *ANYTHING { Some(true) } else { regex().as_ref()?.is_match(name.as_ref()).ok() }
     }
 }
 
-fn compile(source: &str) -> Result<Regex, PatternError> {
-    let source = from_pcre(source);
+fn parse(source: &str) -> Result<Expr, PatternError> {
+    let expr = Expr::parse_tree(&from_pcre(source))?.expr;
     // The compiler's own limit is for each part between look-arounds, of which there can be thousands.
-    let tree = Expr::parse_tree(&source)?;
-    if size(&tree.expr) > SIZE_MAX || breadth(&tree.expr) > BREADTH_MAX {
+    if size(&expr) > SIZE_MAX || breadth(&expr) > BREADTH_MAX {
         return Err(PatternError::TooComplex);
     }
-    Ok(RegexBuilder::new(&source).bytes_mode(BytesMode::Ascii).backtrack_limit(BACKTRACKS_MAX).build()?)
+    Ok(expr)
+}
+
+fn compile(source: &str) -> Result<Regex, PatternError> {
+    parse(source)?;
+    Ok(RegexBuilder::new(&from_pcre(source)).bytes_mode(BytesMode::Ascii).backtrack_limit(BACKTRACKS_MAX).build()?)
 }
 
 /// The parser has bounded the depth.
@@ -253,8 +288,59 @@ mod tests {
         }
         let names: Vec<_> = (0..2000).map(|number| format!("orders-{number}")).collect();
         assert!(Pattern::new(&format!("^({})$", names.join("|"))).unwrap().matches("orders-1999"));
-        assert!(!Pattern::new(r"^(a|aa|a\1)*(?=b)").unwrap().matches("a".repeat(255)));
+        assert_eq!(Pattern::new(r"^(a|aa|a.)*(?<=b)").unwrap().try_match("a".repeat(255)), None);
         assert!(Pattern::new(r"(?<!x)(?!.*\.tmp$).*z$").unwrap().matches("a".repeat(254) + "z"));
+    }
+
+    #[test]
+    fn a_pattern_is_refused_if_any_name_could_make_it_slow() {
+        let slow = [
+            r"^eu-(?:(?:(?=q*$)q)*?q(?:(?=q*$)q)*+(?=\d)|q)*(?=\d)",
+            "(?:c?d?e?f?){700}b",
+            ".*.*(?=.*a.{30}b)",
+            r"(.*)(.*)(.*)\1\2\3x",
+        ];
+        for source in slow {
+            assert_eq!(Pattern::new(source), Err(PatternError::TooSlow), "{source}");
+        }
+        let list =
+            |each: &str, count| (0..count).map(|n| each.replace('N', &n.to_string())).collect::<Vec<_>>().join("|");
+        let ordinary = [
+            r"^(?!amq\.)",
+            r"^(?!amq\.)[\w.-]{1,255}$",
+            r"^(?!amq\.|celery\.)(?!.*\.(dlq|retry)$).*",
+            r"^((?!internal).)*$",
+            r"^.*\..*\.(?!dlq).*",
+            r".*(?<!\.dlq)$",
+            r".*orders.*(?<!\.dlq)$",
+            r"(?=.*orders)(?!.*test)",
+            r"^(?:\w+\.)*(?!tmp)\w+$",
+            r"^(amq\.gen.*|amq\.default)$|.*\.reply$",
+            r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+            &list("^orders-N$", 2000),
+            &list(r"^team-N\..*", 300),
+            &list("orders-N", 500),
+        ];
+        for source in ordinary {
+            assert_eq!(Pattern::new(source).map(drop), Ok(()), "{source}");
+        }
+    }
+
+    #[test]
+    fn common_patterns_count_for_few_steps() {
+        let cases =
+            [(r"^orders\.", 60), (r"^(?!amq\.)", 60), (r"^(?!amq\.).*", 100), (r"^[^.]+\.(\w+)\.(?!dlq).*", 10_000)];
+        for (source, steps_max) in cases {
+            let steps = Pattern::new(source).unwrap().cost().steps;
+            assert!(steps <= steps_max, "{source} counts for {steps}");
+        }
+    }
+
+    #[test]
+    fn a_slow_pattern_that_was_stored_earlier_still_matches() {
+        let stored: Pattern =
+            postcard::from_bytes(&postcard::to_stdvec(&("(?:c?d?e?f?){700}b", None::<&str>)).unwrap()).unwrap();
+        assert_eq!((stored.matches("b"), stored.cost().steps), (true, STEPS_MAX));
     }
 
     #[test]

@@ -1,0 +1,173 @@
+//! The bindings of a virtual host, indexed from both ends.
+//!
+//! When a queue or an exchange is deleted, all bindings between it and one other end go in one step. The routers of
+//! their sources then pass over them, until [`Catalog::sweep`] has freed their memory.
+
+use std::sync::Arc;
+
+use super::exchange::Exchange;
+use super::{Binding, BindingRef, Catalog, RemovedBindings, Resource, Vhost};
+use crate::multiset::{Multiset, insert_under, remove_under};
+use crate::routing::{Selector, Target};
+
+impl Vhost {
+    /// Its bindings, in order of source. Those of the default exchange are implied, and not among them.
+    pub fn bindings(&self) -> impl Iterator<Item = BindingRef> {
+        self.exchanges.values().flat_map(|exchange| exchange.bindings())
+    }
+
+    /// The bindings that lead out of an exchange.
+    pub fn bindings_from(&self, source: &str) -> impl Iterator<Item = BindingRef> + use<'_> {
+        self.find_exchange(source).into_iter().flat_map(Exchange::bindings)
+    }
+
+    /// The bindings that lead into a queue or an exchange.
+    pub fn bindings_to<'a>(&'a self, destination: &'a Resource) -> impl Iterator<Item = BindingRef> {
+        self.sources_of(destination).flat_map(|source| self.bindings_between(source, destination))
+    }
+
+    /// The bindings that lead from an exchange into a queue or an exchange.
+    pub fn bindings_between(&self, source: &str, destination: &Resource) -> impl Iterator<Item = BindingRef> + use<'_> {
+        self.find_exchange(source).map(|source| source.bindings_to(destination)).into_iter().flatten()
+    }
+
+    /// Those of them that have this key.
+    pub fn bindings_with_key(&self, source: &str, destination: &Resource, key: &[u8]) -> Vec<BindingRef> {
+        self.find_exchange(source).map(|source| source.bindings_with_key(destination, key)).unwrap_or_default()
+    }
+
+    /// Whether an exchange is the source of a binding.
+    pub fn has_bindings_from(&self, source: &str) -> bool {
+        self.find_exchange(source).is_some_and(|source| !source.outbound.is_empty())
+    }
+
+    /// Whether an exchange is bound to a queue whose name starts with `prefix`.
+    pub fn is_bound_to_queue_with_prefix(&self, source: &str, prefix: &str) -> bool {
+        let Some(source) = self.find_exchange(source).filter(|source| !source.outbound.is_empty()) else {
+            return false;
+        };
+        let first = source.outbound.get_next(&Resource::Queue(prefix.to_owned())).map(|(first, _)| &**first);
+        matches!(first, Some(Resource::Queue(name)) if name.starts_with(prefix))
+    }
+
+    pub(super) fn has_binding(&self, binding: &Binding) -> bool {
+        let selectors = self.find_exchange(&binding.source).and_then(|it| it.outbound.get(&binding.destination));
+        selectors.is_some_and(|selectors| selectors.contains(&Selector::new(&binding.key, &binding.arguments)))
+    }
+
+    /// The exchanges that are bound to a queue or an exchange, in order of name.
+    pub(super) fn sources_of(&self, destination: &Resource) -> impl Iterator<Item = &str> + use<'_> {
+        let sources = self.inbound.get(destination).into_iter().flat_map(Multiset::iter);
+        sources.map(|source| source.name.as_str())
+    }
+
+    pub(super) fn link(&mut self, binding: &Binding) {
+        let target = self.target_of(&binding.destination);
+        let selector = Selector::new(&binding.key, &binding.arguments);
+        let source = self.exchanges.get_mut(&binding.source).map(Arc::make_mut).expect("a binding's source exists");
+        source.router.add(&selector, &binding.destination, target);
+        if let Some(selectors) = source.outbound.get_mut(&binding.destination) {
+            return selectors.insert(selector);
+        }
+        let destination = match self.inbound.get_key_value(&binding.destination) {
+            Some((shared, _)) => Arc::clone(shared),
+            None => Arc::new(binding.destination.clone()),
+        };
+        source.outbound.insert(Arc::clone(&destination), Multiset::One(selector));
+        insert_under(&mut self.inbound, destination, Arc::clone(&source.id));
+    }
+
+    pub(super) fn unlink(&mut self, binding: &Binding) {
+        let target = self.target_of(&binding.destination);
+        let selector = Selector::new(&binding.key, &binding.arguments);
+        let source = self.exchanges.get_mut(&binding.source).map(Arc::make_mut).expect("a binding's source exists");
+        source.router.remove(&selector, &target);
+        remove_under(&mut source.outbound, &binding.destination, &selector);
+        if !source.outbound.contains_key(&binding.destination) {
+            remove_under(&mut self.inbound, &binding.destination, &source.id);
+        }
+    }
+
+    /// Removes all bindings from one of its sources to a destination that is about to be deleted.
+    pub(super) fn unlink_destination(&mut self, source: &str, destination: &Resource) -> RemovedBindings {
+        let target = self.target_of(destination);
+        let source = self.exchanges.get_mut(source).map(Arc::make_mut).expect("a binding's source exists");
+        let (destination, selectors) = source.outbound.remove_with_key(destination).expect("the two are bound");
+        source.router.retire(target, selectors.clone());
+        self.unswept.insert(source.id.name.clone());
+        remove_under(&mut self.inbound, &*destination, &source.id);
+        RemovedBindings::between(source, destination, selectors)
+    }
+
+    /// Removes all bindings from an exchange that is about to be deleted.
+    pub(super) fn unlink_source(&mut self, source: &str) -> RemovedBindings {
+        let source = self.exchanges.get_mut(source).expect("the exchange exists");
+        let unbound = Arc::new(Exchange::new((*source.record).clone(), source.id.serial));
+        let source = std::mem::replace(source, unbound);
+        for destination in source.outbound.keys() {
+            remove_under(&mut self.inbound, &**destination, &source.id);
+        }
+        RemovedBindings::from_exchange(source)
+    }
+
+    /// Has the bindings to a queue lead to the id that it has now.
+    pub(super) fn retarget(&mut self, queue: &Resource, old: &Target) {
+        let new = self.target_of(queue);
+        for source in self.inbound.get(queue).into_iter().flat_map(Multiset::iter) {
+            let source = self.exchanges.get_mut(&source.name).map(Arc::make_mut).expect("a binding's source exists");
+            for selector in source.outbound[queue].iter() {
+                source.router.remove(selector, old);
+                source.router.add(selector, queue, new.clone());
+            }
+        }
+    }
+
+    fn target_of(&self, destination: &Resource) -> Target {
+        match destination {
+            Resource::Queue(name) => Target::Queue(self.queues[name]),
+            Resource::Exchange(name) => Target::Exchange(Arc::clone(&self.exchanges[name].id)),
+        }
+    }
+
+    /// Returns how much of `bindings_max` is left.
+    fn sweep(&mut self, mut bindings_max: usize) -> usize {
+        while bindings_max > 0
+            && let Some(name) = self.unswept.get_min().cloned()
+        {
+            let router =
+                &mut self.exchanges.get_mut(&name).map(Arc::make_mut).expect("it is listed while it exists").router;
+            bindings_max = router.sweep(bindings_max);
+            if router.is_swept() {
+                self.unswept.remove(&name);
+            }
+        }
+        bindings_max
+    }
+}
+
+impl Catalog {
+    /// Adds a binding to a catalog that is being rebuilt, and that has had all its other records from
+    /// [`Self::from_records`]. So the bindings need never be in memory as records all at once.
+    pub fn restore_binding(&mut self, binding: &Binding) {
+        self.vhost_mut(&binding.vhost).link(binding);
+    }
+
+    /// Frees the memory of up to `bindings_max` bindings whose destination has been deleted. Nothing else shows whether
+    /// that has happened, so each replica does it at its own pace.
+    pub fn sweep(&mut self, mut bindings_max: usize) {
+        while bindings_max > 0
+            && let Some(name) = self.unswept.get_min().cloned()
+        {
+            let vhost = self.vhost_mut(&name);
+            bindings_max = vhost.sweep(bindings_max);
+            if vhost.unswept.is_empty() {
+                self.unswept.remove(&name);
+            }
+        }
+    }
+
+    /// Whether [`Self::sweep`] has nothing to do.
+    pub fn is_swept(&self) -> bool {
+        self.unswept.is_empty()
+    }
+}

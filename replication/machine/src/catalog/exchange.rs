@@ -1,0 +1,148 @@
+//! An exchange with the bindings of which it is the source.
+//!
+//! There may be millions of bindings, so none is kept as a [`Binding`]: the names of its ends are shared.
+
+use std::fmt;
+use std::sync::Arc;
+
+use itertools::Either;
+
+use super::{ALTERNATE_EXCHANGE, Binding, ExchangeRecord, Resource, Ruling};
+use crate::Value;
+use crate::multiset::{Multimap, Multiset};
+use crate::routing::{ExchangeId, Router, Selector};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Exchange {
+    pub(crate) record: Arc<ExchangeRecord>,
+    pub(super) id: Arc<ExchangeId>,
+    pub(crate) router: Router,
+    /// Its bindings, by destination.
+    pub(super) outbound: Multimap<Arc<Resource>, Selector>,
+    pub(super) ruling: Arc<Ruling>,
+    /// Where it sends what none of its bindings match. That exchange need not exist.
+    pub(crate) alternate: Option<String>,
+}
+
+impl Exchange {
+    /// One that no policy has been applied to.
+    pub(super) fn new(record: ExchangeRecord, serial: u64) -> Self {
+        let mut exchange = Self {
+            id: Arc::new(ExchangeId { name: record.name.clone(), serial }),
+            router: Router::new(&record),
+            record: Arc::new(record),
+            outbound: Multimap::new(),
+            ruling: Arc::default(),
+            alternate: None,
+        };
+        exchange.set_ruling(Arc::default());
+        exchange
+    }
+
+    pub(super) fn set_ruling(&mut self, ruling: Arc<Ruling>) {
+        let alternate = ruling.effective(ALTERNATE_EXCHANGE, &self.record.arguments);
+        self.alternate = alternate.and_then(Value::as_str).map(str::to_owned);
+        self.ruling = ruling;
+    }
+
+    /// In order of destination, key and arguments.
+    pub(super) fn bindings(&self) -> impl Iterator<Item = BindingRef> {
+        self.outbound.iter().flat_map(|(destination, selectors)| refer_to(&self.record, destination, selectors.iter()))
+    }
+
+    pub(super) fn bindings_to<'a>(&'a self, destination: &Resource) -> impl Iterator<Item = BindingRef> + use<'a> {
+        let found = self.outbound.get_key_value(destination).into_iter();
+        found.flat_map(|(destination, selectors)| refer_to(&self.record, destination, selectors.iter()))
+    }
+
+    /// Those to a destination that differ only in their arguments.
+    pub(super) fn bindings_with_key(&self, destination: &Resource, key: &[u8]) -> Vec<BindingRef> {
+        let Some((destination, selectors)) = self.outbound.get_key_value(destination) else { return Vec::new() };
+        let from_key = selectors.iter_from(Selector::new(key, &crate::Table::new()));
+        refer_to(&self.record, destination, from_key.take_while(|selector| *selector.key == *key)).collect()
+    }
+}
+
+fn refer_to<'a>(
+    source: &'a Arc<ExchangeRecord>,
+    destination: &'a Arc<Resource>,
+    selectors: impl Iterator<Item = &'a Selector>,
+) -> impl Iterator<Item = BindingRef> {
+    selectors.map(|selector| BindingRef {
+        source: Arc::clone(source),
+        destination: Arc::clone(destination),
+        selector: selector.clone(),
+    })
+}
+
+/// A binding that shares its memory with the catalog, so that a list of very many is cheap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BindingRef {
+    source: Arc<ExchangeRecord>,
+    destination: Arc<Resource>,
+    selector: Selector,
+}
+
+impl BindingRef {
+    /// Where it leads.
+    pub fn destination(&self) -> &Resource {
+        &self.destination
+    }
+
+    /// A copy of all its fields.
+    pub fn to_binding(&self) -> Binding {
+        Binding {
+            vhost: self.source.vhost.clone(),
+            source: self.source.name.clone(),
+            destination: Resource::clone(&self.destination),
+            key: self.selector.key.to_vec(),
+            arguments: self.selector.table(),
+        }
+    }
+}
+
+/// Bindings that have gone with one of their ends. Making this takes no time for each of them, but dropping it may.
+#[derive(Clone)]
+pub struct RemovedBindings(Removed);
+
+#[derive(Clone)]
+enum Removed {
+    /// All of an exchange.
+    From(Arc<Exchange>),
+    /// All between two ends.
+    Between(Arc<ExchangeRecord>, Arc<Resource>, Multiset<Selector>),
+}
+
+impl RemovedBindings {
+    pub(super) fn from_exchange(source: Arc<Exchange>) -> Self {
+        Self(Removed::From(source))
+    }
+
+    pub(super) fn between(source: &Exchange, destination: Arc<Resource>, selectors: Multiset<Selector>) -> Self {
+        Self(Removed::Between(Arc::clone(&source.record), destination, selectors))
+    }
+
+    /// Each of them.
+    pub fn bindings(&self) -> impl Iterator<Item = BindingRef> {
+        match &self.0 {
+            Removed::From(source) => Either::Left(source.bindings()),
+            Removed::Between(source, destination, selectors) => {
+                Either::Right(refer_to(source, destination, selectors.iter()))
+            }
+        }
+    }
+}
+
+impl PartialEq for RemovedBindings {
+    fn eq(&self, other: &Self) -> bool {
+        self.bindings().eq(other.bindings())
+    }
+}
+
+impl Eq for RemovedBindings {}
+
+impl fmt::Debug for RemovedBindings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.bindings().map(|binding| binding.to_binding())).finish()
+    }
+}

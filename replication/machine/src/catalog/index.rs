@@ -1,0 +1,98 @@
+//! Enters a record in the catalog's indexes, and takes it out of them.
+
+use std::sync::Arc;
+
+use super::{Catalog, Record, Vhost};
+use crate::Origin;
+
+impl Catalog {
+    pub(super) fn insert(&mut self, record: Record) {
+        match record {
+            Record::Version(version) => self.version = Some(version),
+            Record::LastQueueId(id) => self.last_queue_id = Some(id),
+            Record::Node(Origin { node, boot }) => _ = self.boots.insert(node, boot),
+            Record::Vhost(record) => {
+                let vhost = self.vhosts.entry(record.name.clone()).or_default();
+                Arc::make_mut(vhost).record = Arc::new(record);
+            }
+            Record::Exchange(exchange) => self.vhost_mut(&exchange.vhost).add_exchange(exchange),
+            Record::Queue(queue) => {
+                if !self.queues.contains_key(&queue.id) {
+                    self.vhost_mut(&queue.vhost).add_queue(&queue);
+                }
+                self.exclusive.extend(queue.home.owner().map(|owner| (owner, queue.id)));
+                self.members.count(&queue, self.queues.get(&queue.id).map(Arc::as_ref));
+                self.queues.insert(queue.id, Arc::new(queue));
+            }
+            Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(&binding),
+            Record::Roster(roster) => self.members.roster = Some(roster),
+            Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
+            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.insert((owner, id)),
+            Record::Recovery(recovery) => _ = self.recoveries.insert(recovery.old, recovery),
+            Record::Ledger(ledger) => self.ledger = Some(ledger),
+            Record::User(user) => _ = self.users.insert(user.name.clone(), user),
+            Record::Logouts(it) => _ = self.logouts.insert(it.user.clone(), it),
+            Record::Permission(it) => {
+                self.grants.insert((it.user.clone(), it.vhost.clone()));
+                self.vhost_mut(&it.vhost).permissions.insert(it.user.clone(), it);
+            }
+            Record::TopicPermission(it) => {
+                self.grants.insert((it.user.clone(), it.vhost.clone()));
+                self.vhost_mut(&it.vhost).add_topic_permission(it);
+            }
+            Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(policy),
+            Record::Review(review) => _ = self.reviews.insert(review.vhost.clone(), review),
+            Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
+        }
+    }
+
+    pub(super) fn remove(&mut self, record: &Record) {
+        match record {
+            Record::Version(_) => self.version = None,
+            Record::LastQueueId(_) => self.last_queue_id = None,
+            Record::Node(origin) => _ = self.boots.remove(&origin.node),
+            Record::Vhost(vhost) => {
+                self.vhosts.remove(&vhost.name);
+                self.unswept.remove(&vhost.name);
+            }
+            Record::Exchange(exchange) => self.vhost_mut(&exchange.vhost).remove_exchange(&exchange.name),
+            Record::Queue(queue) => {
+                self.vhost_mut(&queue.vhost).remove_queue(queue);
+                if let Some(owner) = queue.home.owner() {
+                    self.exclusive.remove(&(owner, queue.id));
+                }
+                self.members.discount(queue);
+                self.queues.remove(&queue.id);
+            }
+            Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
+            Record::Roster(_) => self.members.roster = None,
+            Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
+            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.remove(&(*owner, *id)),
+            Record::Recovery(recovery) => _ = self.recoveries.remove(&recovery.old),
+            Record::Ledger(_) => self.ledger = None,
+            Record::User(user) => _ = self.users.remove(&user.name),
+            Record::Logouts(it) => _ = self.logouts.remove(&it.user),
+            Record::Permission(it) => {
+                self.vhost_mut(&it.vhost).permissions.remove(&it.user);
+                self.remove_grant_if_unused(&it.user, &it.vhost);
+            }
+            Record::TopicPermission(it) => {
+                self.vhost_mut(&it.vhost).remove_topic_permission(it);
+                self.remove_grant_if_unused(&it.user, &it.vhost);
+            }
+            Record::Review(review) => _ = self.reviews.remove(&review.vhost),
+            Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),
+            Record::GlobalParameter(parameter) => _ = self.parameters.remove(&parameter.name),
+        }
+    }
+
+    fn remove_grant_if_unused(&mut self, user: &str, vhost: &str) {
+        if !self.vhosts[vhost].has_grant(user) {
+            self.grants.remove(&(user.to_owned(), vhost.to_owned()));
+        }
+    }
+
+    pub(super) fn vhost_mut(&mut self, name: &str) -> &mut Vhost {
+        self.vhosts.get_mut(name).map(Arc::make_mut).expect("a record's virtual host exists")
+    }
+}

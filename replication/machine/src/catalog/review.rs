@@ -1,0 +1,246 @@
+//! Gives queues and exchanges the rulings of their policies, with a bounded amount of matching in each entry.
+//!
+//! A change to a policy is matched against every name in its virtual host, and a new name against every policy. What
+//! one entry has no [`Budget`] for is noted as a [`Review`], which [`Command::ContinueReview`](super::Command) carries
+//! on. The catalog's leader sends that, and whoever caused the review is answered once it is over.
+//!
+//! Steps are counted by what patterns could cost at worst, so all replicas stop at the same name. At version 1 there is
+//! no bound.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::edit::Edit;
+use super::policy::{DEAD_LETTER_EXCHANGE, Kind};
+use super::{Catalog, Policy, QueueRecord, Record, Ruling, Vhost};
+use crate::{QueueId, Version};
+
+/// What one entry may spend. A step takes about 10 ns at worst.
+const ENTRY_STEPS: u64 = 10_000_000;
+/// For looking at a name.
+const NAME_STEPS: u64 = 20;
+/// For giving a new ruling to a queue or an exchange.
+const RULING_STEPS: u64 = 1000;
+/// For compiling one unit of a pattern's size.
+const COMPILE_STEPS: u64 = 100;
+
+/// The queues and exchanges of a virtual host whose rulings may be out of date.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Review {
+    pub(super) vhost: String,
+    /// This queue and all later ones.
+    queues_from: Option<QueueId>,
+    /// The exchanges from this name on.
+    exchanges_from: Option<String>,
+}
+
+impl Review {
+    fn is_over(&self) -> bool {
+        self.queues_from.is_none() && self.exchanges_from.is_none()
+    }
+}
+
+/// How much matching the commands of one entry may still do.
+#[derive(Debug)]
+pub struct Budget {
+    steps: u64,
+    postponed: BTreeSet<String>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { steps: ENTRY_STEPS, postponed: BTreeSet::new() }
+    }
+}
+
+impl Budget {
+    /// The virtual hosts in which commands have left work to a review, since this was last called.
+    pub fn take_postponed(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.postponed).into_iter().collect()
+    }
+
+    /// Returns whether the work may be done. The last piece of work may overdraw the budget.
+    fn spend(&mut self, version: Version, steps: u64) -> bool {
+        let is_allowed = self.steps > 0 || version < Version::V2;
+        self.steps = self.steps.saturating_sub(steps);
+        is_allowed
+    }
+}
+
+impl Catalog {
+    /// Whether the rulings in a virtual host have yet to catch up with its policies.
+    pub fn is_under_review(&self, vhost: &str) -> bool {
+        self.reviews.contains_key(vhost)
+    }
+
+    /// The virtual host under review whose turn comes after `last`.
+    pub fn next_review(&self, last: &str) -> Option<&str> {
+        let later = self.reviews.range::<_, str>((Bound::Excluded(last), Bound::Unbounded)).map(|(vhost, _)| vhost);
+        later.chain(self.reviews.keys()).next().map(String::as_str)
+    }
+}
+
+/// One walk over the names of a virtual host.
+struct Pass<'a> {
+    vhost: &'a Vhost,
+    /// The only policy that has changed, if that is known. Names that it does not concern cost one match.
+    changed: Option<&'a Policy>,
+    version: Version,
+    budget: &'a mut Budget,
+    /// The last ruling that was given. Neighbours mostly get the same, and share its memory.
+    last: Arc<Ruling>,
+}
+
+struct BudgetSpent;
+
+impl Pass<'_> {
+    /// The ruling that is due, if it is not the current one.
+    fn new_ruling(&mut self, kind: Kind, name: &str, current: &Ruling) -> Result<Option<Arc<Ruling>>, BudgetSpent> {
+        let steps_for_all = self.vhost.policy_cost().steps;
+        let steps = self.changed.map_or(steps_for_all, |policy| policy.pattern.cost().steps);
+        if !self.budget.spend(self.version, NAME_STEPS + steps) {
+            return Err(BudgetSpent);
+        }
+        if let Some(policy) = self.changed {
+            if !current.depends_on(policy, kind, name) {
+                return Ok(None);
+            }
+            self.budget.spend(self.version, steps_for_all);
+        }
+        let ruling = self.vhost.ruling_for(kind, name);
+        // A node that has restarted during a review has every exchange's ruling already, and must spend the same.
+        if ruling != *current || matches!(kind, Kind::Exchange) {
+            self.budget.spend(self.version, RULING_STEPS);
+        }
+        if ruling == *current {
+            return Ok(None);
+        }
+        if ruling != *self.last {
+            self.last = Arc::new(ruling);
+        }
+        Ok(Some(Arc::clone(&self.last)))
+    }
+}
+
+impl Edit<'_> {
+    /// Follows the coming, change or going of a policy.
+    pub(super) fn review_policy(&mut self, policy: &Policy) {
+        let is_only_change = !self.catalog.is_under_review(&policy.vhost);
+        let mut review = Review {
+            vhost: policy.vhost.clone(),
+            queues_from: Some(QueueId::default()),
+            exchanges_from: Some(String::new()),
+        };
+        if self.budget.spend(self.catalog.version(), COMPILE_STEPS * policy.pattern.cost().size) {
+            self.advance(&mut review, is_only_change.then_some(policy));
+        }
+        self.note_review(review);
+    }
+
+    /// It has a budget of its own, so that no flood of other commands can hold it up.
+    pub(super) fn continue_review(&mut self, vhost: &str) {
+        let mut review = self.catalog.reviews[vhost].clone();
+        let mut edit = Edit { catalog: self.catalog, changes: self.changes, budget: &mut Budget::default() };
+        edit.advance(&mut review, None);
+        edit.note_review(review);
+    }
+
+    /// Puts a queue that is being declared under its ruling, or leaves that to a review.
+    pub(super) fn rule_on_new_queue(&mut self, queue: QueueRecord) -> QueueRecord {
+        if let Some(ruling) = self.ruling_for_new(&queue.vhost, Kind::Queue(queue.queue_type()), &queue.name) {
+            return queue.under(Arc::new(ruling));
+        }
+        let mut review = self.review_of(&queue.vhost);
+        review.queues_from.get_or_insert(queue.id);
+        self.note_review(review);
+        queue
+    }
+
+    /// The same for an exchange that has just been put.
+    pub(super) fn rule_on_new_exchange(&mut self, vhost: &str, name: &str) {
+        if let Some(ruling) = self.ruling_for_new(vhost, Kind::Exchange, name) {
+            return self.catalog.vhost_mut(vhost).set_exchange_ruling(name, Arc::new(ruling));
+        }
+        let mut review = self.review_of(vhost);
+        if review.exchanges_from.as_deref().is_none_or(|first| name < first) {
+            review.exchanges_from = Some(name.to_owned());
+        }
+        self.note_review(review);
+    }
+
+    fn ruling_for_new(&mut self, vhost: &str, kind: Kind, name: &str) -> Option<Ruling> {
+        let vhost = &self.catalog.vhosts[vhost];
+        let steps = vhost.policy_cost().steps;
+        (steps == 0 || self.budget.spend(self.catalog.version(), steps)).then(|| vhost.ruling_for(kind, name))
+    }
+
+    fn review_of(&self, vhost: &str) -> Review {
+        let empty = || Review { vhost: vhost.to_owned(), queues_from: None, exchanges_from: None };
+        self.catalog.reviews.get(vhost).cloned().unwrap_or_else(empty)
+    }
+
+    fn note_review(&mut self, review: Review) {
+        if let Some(earlier) = self.catalog.reviews.get(&review.vhost) {
+            self.remove(Record::Review(earlier.clone()));
+        }
+        if !review.is_over() {
+            if !self.budget.postponed.contains(&review.vhost) {
+                self.budget.postponed.insert(review.vhost.clone());
+            }
+            self.put(Record::Review(review));
+        }
+    }
+
+    /// Gives out rulings until the review is over or the budget is spent.
+    fn advance(&mut self, review: &mut Review, changed: Option<&Policy>) {
+        let vhost = &self.catalog.vhosts[&review.vhost];
+        let mut pass =
+            Pass { vhost, changed, version: self.catalog.version(), budget: self.budget, last: Arc::default() };
+
+        let mut exchanges = Vec::new();
+        if let Some(first) = review.exchanges_from.take() {
+            for (name, exchange) in vhost.exchanges.range(first..) {
+                let Ok(ruling) = pass.new_ruling(Kind::Exchange, name, &exchange.ruling) else {
+                    review.exchanges_from = Some(name.clone());
+                    break;
+                };
+                exchanges.extend(ruling.map(|ruling| (name.clone(), ruling)));
+            }
+        }
+
+        let mut queues = Vec::new();
+        if let Some(first) = review.queues_from.take() {
+            for queue in vhost.queue_ids.range(first..).map(|id| &self.catalog.queues[id]) {
+                if !queue.is_visible() {
+                    continue;
+                }
+                let Ok(ruling) = pass.new_ruling(Kind::Queue(queue.queue_type()), &queue.name, &queue.ruling) else {
+                    review.queues_from = Some(queue.id);
+                    break;
+                };
+                queues.extend(ruling.map(|ruling| (QueueRecord::clone(queue), ruling)));
+            }
+        }
+
+        for (name, ruling) in exchanges {
+            self.catalog.vhost_mut(&review.vhost).set_exchange_ruling(&name, ruling);
+        }
+        for (queue, ruling) in queues {
+            self.replace(Record::Queue(queue.clone()), Record::Queue(queue.under(ruling)));
+        }
+    }
+}
+
+impl QueueRecord {
+    fn under(self, ruling: Arc<Ruling>) -> Self {
+        Self {
+            settings_revision: self.settings_revision + u64::from(ruling.behaviour().ne(self.ruling.behaviour())),
+            expects_hand_offs: self.expects_hand_offs || ruling.definition.contains_key(DEAD_LETTER_EXCHANGE),
+            ruling,
+            ..self
+        }
+    }
+}
