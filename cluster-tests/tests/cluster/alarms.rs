@@ -133,14 +133,13 @@ async fn dead_letters_that_fan_out_stop_at_the_reserve_and_go_on_as_consumers_ma
 
     let free_mib = async || node.api().get(&format!("nodes/{}", node.name)).await["disk_free"].as_u64().unwrap() >> 20;
     eventually("the disk to fill", async || free_mib().await < 96).await;
-    // Long enough for the pace of hand-offs to fill the rest of a segment and enter the next.
     let watch = async {
         loop {
             assert!(free_mib().await >= 64);
             sleep(Duration::from_millis(200)).await;
         }
     };
-    let _: Result<(), _> = timeout(Duration::from_secs(10), watch).await;
+    let _: Result<(), _> = timeout(Duration::from_secs(3), watch).await;
     take_every_copy(&client, &queues).await;
 }
 

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use warren_machine::{ConsumerId, QueueId};
-use warren_raft::{GroupId, NodeId, Note, Target};
+use warren_raft::{Alarm, GroupId, NodeId, Note, Target};
 
 use self::course::Course;
 pub use self::outbox::StaleFlag;
@@ -237,9 +237,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.hub.view.borrow().has_quorum(self.to.replicas().iter().copied())
     }
 
-    /// Whether too few of the replicas have room for more messages.
-    pub(crate) fn is_short(&self) -> bool {
-        self.hub.view.borrow().shortage(self.to.replicas().iter().copied()).is_some()
+    /// The alarm for which too few of the replicas have room for more messages.
+    pub(crate) fn shortage(&self) -> Option<Alarm> {
+        self.hub.view.borrow().shortage(self.to.replicas().iter().copied())
     }
 
     /// Whether publishers may go on.

@@ -1,8 +1,8 @@
 //! Bounds the bytes that the sorters and browsers of all queues hold in memory, and has the lanes of each queue take one
 //! place in the line for admission, however many they are.
 //!
-//! It also paces what goes to targets that are short of room. That must go on, since the messages may be the cause of
-//! the shortage and leave only through those targets, but no faster than their sources can give the space back.
+//! It also paces what goes to targets that are short of memory. That must go on, since the messages may be the cause of
+//! the shortage and leave only through those targets, but no faster than their sources can give the memory back.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::queue::QueueSession;
 /// A lane that has waited this long for admission lets the other lanes of its queue have a turn.
 const TURN_MAX: Duration = Duration::from_secs(5);
 
-/// For all targets that are short of room, together.
+/// For all targets that are short of memory, together.
 const SHORTAGE_BYTES_PER_SECOND: u32 = 4 << 20;
 
 /// One for each node.
@@ -47,7 +47,7 @@ impl<'a> Account<'a> {
         Self { budget, turn: Mutex::new(()) }
     }
 
-    /// Waits until this much more may go to a target that is short of room.
+    /// Waits until this much more may go to a target that is short of memory.
     pub(super) async fn pace(&self, bytes: u64) {
         let _trickle = self.budget.trickle.lock().await;
         tokio::time::sleep(Duration::from_secs(bytes) / SHORTAGE_BYTES_PER_SECOND).await;
@@ -55,11 +55,13 @@ impl<'a> Account<'a> {
 
     /// Waits for the leave to hand this much to a target. `None` if its disks are full, or its turn is over.
     pub(super) async fn reserve(&self, bytes: u64, target: &QueueSession) -> Option<Reservation> {
+        let admission = target.hub.node.admission();
+        let bytes = usize::try_from(bytes).expect("a run is at most one message over its bound");
         let _turn = self.turn.lock().await;
-        if lacks_disk(bytes, target) {
+        if admission.lacks_disk(Source::HandOff, bytes, target) {
             return None;
         }
-        timeout(TURN_MAX, target.hub.node.admission().reserve(Source::HandOff, in_memory(bytes), target)).await.ok()
+        timeout(TURN_MAX, admission.reserve(Source::HandOff, bytes, target)).await.ok()
     }
 
     pub(in crate::queue) async fn draw(&self, bytes: u64) -> Grant<'a> {
@@ -67,15 +69,6 @@ impl<'a> Account<'a> {
         let _turn = self.turn.lock().await;
         self.budget.free_bytes.acquire_many(bytes).await.expect("the budget is never closed")
     }
-}
-
-/// Whether this much must wait until room is freed on a target's disks.
-pub(super) fn lacks_disk(bytes: u64, target: &QueueSession) -> bool {
-    target.hub.node.admission().lacks_disk(Source::HandOff, in_memory(bytes), target)
-}
-
-fn in_memory(bytes: u64) -> usize {
-    usize::try_from(bytes).expect("a run is one message more than a few hundred kilobytes")
 }
 
 #[cfg(test)]

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
 use warren_machine::QueueId;
 use warren_machine::queue::{Item, Offer, Op, Outbox, Outcome, Receipt, Room, Step};
-use warren_raft::{Reservation, StorageError};
+use warren_raft::{Alarm, Reservation, StorageError};
 
-use super::budget::{Account, lacks_disk};
+use super::budget::Account;
 use super::{Forwarder, one_run, weight};
 use crate::queue::QueueSession;
 use crate::session::{Payload, Reply};
@@ -47,22 +47,29 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
     let (mut entries, mut trips) = (forwarder.helm.entries(), FuturesUnordered::new());
     // `None` while the lane is out on a trip.
     let mut lanes = BTreeMap::<QueueId, Option<Lane>>::new();
+    // Every item that joins a lane takes a new number, so the lanes are searched only when the last number has changed.
+    let mut searched = None;
     forwarder.source.full_targets().clear();
     loop {
         forwarder.outbox(|outbox| {
+            if searched.replace(outbox.last_number()) == Some(outbox.last_number()) {
+                return;
+            }
             lanes.retain(|&target, lane| lane.is_none() || outbox.lane(target, 0).next().is_some());
             for target in outbox.targets() {
                 let lane = lanes.entry(target).or_insert(Some(Lane::to(target)));
-                let loaded = lane.take_if(|lane| outbox.lane(target, lane.taken).next().is_some());
+                let loaded = lane.take_if(|lane| lane.next_item(outbox).is_some());
                 trips.extend(loaded.map(|lane| lane.travel(forwarder, &account)));
             }
         });
         tokio::select! {
             () = entries.applied() => {}
-            Some(first) = trips.next() => {
-                for lane in std::iter::once(first).chain(std::iter::from_fn(|| trips.next().now_or_never().flatten())) {
-                    let lane: Lane = lane?;
-                    lane.note_room(forwarder);
+            Some(lane) = trips.next() => {
+                let lane: Lane = lane?;
+                lane.note_room(forwarder);
+                if forwarder.outbox(|outbox| lane.next_item(outbox)).is_some() {
+                    trips.push(lane.travel(forwarder, &account));
+                } else {
                     lanes.insert(lane.target, Some(lane));
                 }
             }
@@ -75,6 +82,11 @@ impl Lane {
         Self { target, taken: 0, room: Room::ENDLESS, pause: Duration::ZERO }
     }
 
+    /// The first that its target has yet to take.
+    fn next_item(self, outbox: &Outbox) -> Option<Item> {
+        outbox.lane(self.target, self.taken).next()
+    }
+
     /// Offers one run, and has the log let go of what was taken.
     async fn travel(self, forwarder: &Forwarder, account: &Account<'_>) -> Result<Self, StorageError> {
         if !self.pause.is_zero() {
@@ -82,13 +94,13 @@ impl Lane {
         }
         let (receipt, is_short) = match self.locate(forwarder) {
             Whereabouts::Reachable { session, catalog_index } => {
-                (self.offer(forwarder, account, &session, catalog_index).await?, session.is_short())
+                (self.offer(forwarder, account, &session, catalog_index).await?, session.shortage().is_some())
             }
             Whereabouts::Deleted => return Ok(self.recall(forwarder).await),
             Whereabouts::Unknown => (None, false),
         };
         let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
-        let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
+        let next = forwarder.outbox(|outbox| self.next_item(outbox));
         if next.is_some_and(|item| item.number <= through) {
             let recorded = forwarder.helm.propose(Step::Handed { target: self.target, through });
             // The next run sets out meanwhile, unless room is short or the log would fall ever further behind.
@@ -105,7 +117,7 @@ impl Lane {
 
     /// Lets an operator see why the lane stands still.
     fn note_room(self, forwarder: &Forwarder) {
-        let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
+        let next = forwarder.outbox(|outbox| self.next_item(outbox));
         if next.is_some_and(|item| self.room.less(item.stored.body_bytes()).is_none()) {
             forwarder.source.full_targets().insert(self.target);
         } else {
@@ -135,7 +147,7 @@ impl Lane {
     ) -> Result<Option<Receipt>, StorageError> {
         session.window().await;
         let Some((run, reservation)) = self.pack(forwarder, account, session).await? else { return Ok(None) };
-        let next = forwarder.outbox(|outbox| outbox.lane(self.target, self.taken).next());
+        let next = forwarder.outbox(|outbox| self.next_item(outbox));
         let first = run.iter().map(|&(item, _)| item).next().or(next);
         let moved = first.is_some_and(|item| item.reason.is_move());
         let letters = run.into_iter().map_while(|(item, bytes)| {
@@ -169,10 +181,7 @@ impl Lane {
         let Some(last) = planned.last().filter(|_| session.has_quorum()) else {
             return Ok(Some((Vec::new(), Reservation::empty(session.hub.node.admission()))));
         };
-        if lacks_disk(weight(&planned), session) {
-            return Ok(None);
-        }
-        if session.is_short() {
+        if session.shortage() == Some(Alarm::Memory) {
             account.pace(weight(&planned)).await;
         }
         let Some(reservation) = account.reserve(weight(&planned), session).await else { return Ok(None) };

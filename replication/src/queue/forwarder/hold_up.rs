@@ -21,7 +21,7 @@ pub enum HoldUp {
     TargetFull,
     /// Too few of its target's replicas answer.
     TargetWithoutQuorum,
-    /// Too few of them have memory and disk to spare, so its lane only trickles, or waits for room on their disks.
+    /// Too few of them have memory and disk to spare, so its lane may trickle, or wait for room on their disks.
     TargetUnderAlarm,
 }
 
@@ -46,7 +46,7 @@ impl HoldUp {
         } else if source.full_targets().contains(&target.id) {
             Some(Self::TargetFull)
         } else {
-            session.is_short().then_some(Self::TargetUnderAlarm)
+            session.shortage().map(|_| Self::TargetUnderAlarm)
         }
     }
 }

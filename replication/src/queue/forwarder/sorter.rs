@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use warren_machine::QueueId;
 use warren_machine::queue::{DeadLetters, Item, Outbox, Step};
 use warren_machine::routing::Routes;
@@ -18,6 +18,14 @@ use super::{Forwarder, one_run, weight};
 
 /// Changes to the catalog are gathered for this long before waiting items are looked at again.
 const REVIEW_PAUSE: Duration = Duration::from_millis(200);
+
+/// One entry makes no more copies than this, unless they are all of one item.
+const COPIES_MAX: usize = 1 << 15;
+/// For how long a wide fan-out waits for its last copies to leave before it makes more. Their target may be down.
+const WIDE_PAUSE_MAX: Duration = Duration::from_secs(2);
+
+/// The number of each item that need not wait, and its targets.
+type Fates = Vec<(u64, Vec<QueueId>)>;
 
 struct Sorter<'a> {
     forwarder: &'a Forwarder,
@@ -85,7 +93,7 @@ impl Sorter<'_> {
         let planned = forwarder.outbox(|outbox| select(outbox, through));
         let (node, last) = (&forwarder.helm.hub.node, planned.last().unwrap_or(&first).number);
         // No grant is kept while waiting for the lease, or for the log.
-        let fates = loop {
+        let (fates, cut_after) = loop {
             node.await_lease().await;
             let _grant = self.account.draw(weight(&planned)).await;
             let run = forwarder.load(&mut self.bodies, |outbox| select(outbox, last)).await?;
@@ -93,10 +101,22 @@ impl Sorter<'_> {
                 break self.route(&run, &address);
             }
         };
+        let last_target = fates.last().and_then(|(_, targets)| targets.last().copied());
         if !fates.is_empty() {
             forwarder.helm.propose(Step::Route { address, fates }).await;
         }
-        Ok(Some(last))
+        if let (Some(_), Some(target)) = (cut_after, last_target) {
+            let _ = timeout(WIDE_PAUSE_MAX, self.await_empty_lane(target)).await;
+        }
+        Ok(Some(cut_after.unwrap_or(last)))
+    }
+
+    /// Routing is much faster than copying, and every copy that waits in a lane takes memory.
+    async fn await_empty_lane(&self, target: QueueId) {
+        let mut entries = self.forwarder.helm.entries();
+        while self.forwarder.outbox(|outbox| outbox.lane(target, 0).next().is_some()) {
+            entries.applied().await;
+        }
     }
 
     /// Spares the reading of items that would all have to wait.
@@ -106,8 +126,9 @@ impl Sorter<'_> {
             && catalog.vhost(&record.vhost).and_then(|it| it.exchange(exchange)).is_err()
     }
 
-    /// The targets of each item that need not wait. Nothing waits for a route once its queue has been deleted.
-    fn route(&mut self, run: &[(Item, Bytes)], address: &DeadLetters) -> Vec<(u64, Vec<QueueId>)> {
+    /// Also tells the last item that it has come to, if it stopped for the number of copies. Nothing waits for a route
+    /// once its queue has been deleted.
+    fn route(&mut self, run: &[(Item, Bytes)], address: &DeadLetters) -> (Fates, Option<u64>) {
         let (hub, record) = (&self.forwarder.helm.hub, self.forwarder.source.record());
         let readdress = |(item, bytes): &(Item, Bytes)| {
             let departure = self.forwarder.source.departure(*item, address);
@@ -120,12 +141,20 @@ impl Sorter<'_> {
         let letters: Vec<_> = run.iter().filter_map(readdress).collect();
         let catalog = hub.catalog_replica().read();
         let (vhost, may_wait) = (catalog.vhost(&record.vhost).ok(), catalog.queue_by_id(record.id).is_some());
-        let fates = letters.into_iter().filter_map(|(number, message, departure)| {
+        let (mut fates, mut copies) = (Fates::new(), 0);
+        for (number, message, departure) in letters {
             let vhost = vhost.filter(|vhost| vhost.exchange(departure.exchange).is_ok());
             let targets = vhost.and_then(|vhost| hub.postmaster.route(&message, &departure, vhost, &mut self.routes));
-            let waits = may_wait && targets.is_none() && (vhost.is_none() || address.keep_unroutable);
-            (!waits).then(|| (number, targets.unwrap_or_default()))
-        });
-        fates.collect()
+            if may_wait && targets.is_none() && (vhost.is_none() || address.keep_unroutable) {
+                continue;
+            }
+            let targets = targets.unwrap_or_default();
+            copies += targets.len();
+            fates.push((number, targets));
+            if copies >= COPIES_MAX {
+                return (fates, Some(number));
+            }
+        }
+        (fates, None)
     }
 }
