@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 use warren_proto::peer::DiskRoom;
 
 use crate::admission::disk_room;
+use crate::log::disk_cost;
 use crate::shared::Core;
 use crate::{Alarm, Node, NodeId, View};
 
@@ -108,9 +109,18 @@ impl Core {
     }
 
     /// Whether this node takes this many bytes of bodies from a leader. `voters` is called only if the disk is low.
-    pub(crate) fn takes_bodies(&self, bytes: u64, voters: impl FnOnce() -> Vec<NodeId>) -> bool {
-        let is_ample = bytes.saturating_add(self.health.disk_free_bytes_min) <= self.log.usable_bytes();
-        is_ample || bytes <= self.room_for_bodies(&voters())
+    pub(crate) fn takes_bodies(&self, bytes: u64, are_committed: bool, voters: impl FnOnce() -> Vec<NodeId>) -> bool {
+        let (segment_bytes, usable_bytes) = (self.log.segment_bytes(), self.log.usable_bytes());
+        let cost = disk_cost(bytes, segment_bytes);
+        if cost.saturating_add(self.health.disk_free_bytes_min) <= usable_bytes {
+            return true;
+        }
+        let voters = voters();
+        // A replica that only catches up must not take the segment that its log needs to give space back.
+        let is_fit_peer = |&&node: &&NodeId| node != self.id && self.peers.look(|view| view.is_fit(node));
+        let only_catches_up = are_committed && voters.iter().filter(is_fit_peer).count() > voters.len() / 2;
+        let kept_bytes = if only_catches_up { u64::from(segment_bytes) / 4 * 3 } else { 0 };
+        cost + kept_bytes <= usable_bytes && bytes <= self.room_for_bodies(&voters)
     }
 
     /// How many bytes of bodies this node will still take from a leader. The rest is kept for acks and compaction.

@@ -16,7 +16,7 @@ use crate::group::{self, Group, Local, Seat};
 use crate::health::{self, Health};
 use crate::identity::{Belonging, Identity, damaged_logs, heed_marks};
 use crate::lease::Lease;
-use crate::log::{Sizes, Threads};
+use crate::log::{Sizes, Threads, disk_cost};
 use crate::peer::{self, Gateway, Network, Note, Peers, View};
 use crate::restore::{self, RestoreDetector};
 use crate::roster::{self, Card};
@@ -230,7 +230,7 @@ impl Node {
 
     /// Whether this node's log could store this much now. Admission sees to that, unless something else fills the disk.
     pub fn can_store(&self, bytes: usize) -> bool {
-        bytes as u64 <= self.core.log.usable_bytes()
+        disk_cost(bytes as u64, self.core.log.segment_bytes()) <= self.core.log.usable_bytes()
     }
 
     /// Raises or clears this node's memory alarm.

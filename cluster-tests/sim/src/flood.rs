@@ -21,6 +21,8 @@ pub(crate) fn fill_and_drain(world: &mut World) {
     for machine in &world.machines {
         machine.disk.set_free_bytes(Some(DISK_FREE_BYTES_MIN + random_range(1 << 20..2 << 20)));
     }
+    // Time for every node to hear of that.
+    world.run_for(Duration::from_millis(500));
     let clients = world.clients.clone();
     let flooding = world.spawn(clients.clone().flood());
     let end = system::now() + FILLING_TIME;

@@ -14,6 +14,7 @@ use warren_proto::peer::DiskRoom;
 
 use super::disk::{DiskLedger, Shortage};
 use super::memory::{self, POOLS, Pool, Pools};
+use crate::log::disk_cost;
 use crate::{NodeId, View};
 
 /// How soon a wait for the disk looks at the reports again.
@@ -42,7 +43,7 @@ pub struct Admission {
     budget_bytes: u32,
     pools: Pools,
     disk: Mutex<DiskLedger>,
-    segment_bytes: u64,
+    segment_bytes: u32,
     view: watch::Receiver<View>,
 }
 
@@ -58,7 +59,7 @@ impl Admission {
     pub(crate) fn new(memory_bytes_max: Option<u64>, segment_bytes: u32, view: watch::Receiver<View>) -> Arc<Self> {
         let budget_bytes = memory::budget_bytes(memory_bytes_max);
         let pools = Pools::new(budget_bytes);
-        Arc::new(Self { budget_bytes, pools, disk: Mutex::default(), segment_bytes: segment_bytes.into(), view })
+        Arc::new(Self { budget_bytes, pools, disk: Mutex::default(), segment_bytes, view })
     }
 
     /// An eighth of the memory limit, at least 16 MiB and at most 256 MiB. Every bound on memory is a multiple of this.
@@ -102,10 +103,8 @@ impl Admission {
         }
     }
 
-    /// A body that does not fit into the rest of a segment leaves that rest unused.
     fn disk_cost(&self, bytes: usize) -> u64 {
-        let bytes = bytes as u64;
-        bytes + bytes.min(self.segment_bytes)
+        disk_cost(bytes as u64, self.segment_bytes)
     }
 
     fn try_reserve_disk(&self, source: Source, cost: u64, target: &impl Target) -> bool {

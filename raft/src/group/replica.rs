@@ -144,9 +144,7 @@ impl Replica {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
                 });
                 // Turning entries away keeps them from piling up in front of a slow disk.
-                if !append.entries.is_empty()
-                    && (self.seat.core.log.is_swamped() || !self.has_room_for(&append.entries))
-                {
+                if !append.entries.is_empty() && (self.seat.core.log.is_swamped() || !self.has_room_for(&append)) {
                     return None;
                 }
                 self.survive(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal)).map(Wire::write)
@@ -163,16 +161,17 @@ impl Replica {
         }
     }
 
-    fn has_room_for(&self, entries: &[Entry]) -> bool {
+    fn has_room_for(&self, append: &AppendEntriesRequest<Types>) -> bool {
         let with_bodies = |entry: &Entry| match &entry.payload {
             EntryPayload::Normal(block) if !block.ids().is_empty() => block.whole_len() as u64,
             _ => 0,
         };
-        self.takes_bodies(entries.iter().map(with_bodies).sum())
+        let are_committed = append.entries.last().map(|last| last.log_id) <= append.leader_commit;
+        self.takes_bodies(append.entries.iter().map(with_bodies).sum(), are_committed)
     }
 
-    pub(super) fn takes_bodies(&self, bytes: u64) -> bool {
-        bytes == 0 || self.seat.core.takes_bodies(bytes, || self.voter_nodes())
+    pub(super) fn takes_bodies(&self, bytes: u64, are_committed: bool) -> bool {
+        bytes == 0 || self.seat.core.takes_bodies(bytes, are_committed, || self.voter_nodes())
     }
 
     pub(super) fn room_for_bodies(&self) -> u64 {

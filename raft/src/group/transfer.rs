@@ -170,7 +170,7 @@ pub(crate) async fn receive(
                 let ids = Block::parse(bytes.clone())?.ids();
                 core.log.room().await;
                 // Other transfers may have taken the room since this one began.
-                replica.takes_bodies(bytes.len() as u64).then_some(())?;
+                replica.takes_bodies(bytes.len() as u64, true).then_some(())?;
                 core.log.add(group, Change::Stage { index, ids }, bytes);
             }
             Part::Checkpoint(piece) => encoded.extend_from_slice(&piece),

@@ -24,6 +24,7 @@ pub(crate) mod record;
 mod recovery;
 mod segments;
 mod soundness;
+mod space;
 mod spans;
 mod strays;
 mod tail;
@@ -58,6 +59,8 @@ use self::record::{Change, Record};
 use self::segments::Segments;
 #[cfg(test)]
 pub(crate) use self::segments::name as segment_name;
+use self::space::Space;
+pub(crate) use self::space::disk_cost;
 pub(crate) use self::spans::Located;
 use self::tail::Tail;
 use self::writer::Pen;
@@ -117,7 +120,7 @@ struct State {
     /// That frame has found no room on the disk.
     is_out_of_room: bool,
     /// Measured in the background, since asking a failing disk can hang.
-    free_bytes: u64,
+    space: Space,
     /// While the disk is low: the segment that was being written when it became so.
     tight_since: Option<u32>,
     phase: Phase,
@@ -214,7 +217,7 @@ impl Log {
             exposed: false,
             writing_since: None,
             is_out_of_room: false,
-            free_bytes: segments.free_bytes()?,
+            space: segments.space()?,
             tight_since: None,
             phase: Phase::Running,
         });
@@ -328,23 +331,6 @@ impl Log {
     /// For how long the frame that is in flight has been.
     pub(crate) fn stalled_for(&self) -> Duration {
         self.0.state.lock().writing_since.map(|since| since.elapsed()).unwrap_or_default()
-    }
-
-    /// How much more the log can grow.
-    pub(crate) fn free_bytes(&self) -> u64 {
-        self.0.state.lock().free_bytes
-    }
-
-    /// How much more can be added without the writer having to wait for room. The rest of the segment that it writes
-    /// is not counted, and stays for records without bodies.
-    pub(crate) fn usable_bytes(&self) -> u64 {
-        let state = self.0.state.lock();
-        // The writer enters a segment only if there is another after it.
-        state.free_bytes.saturating_sub(u64::from(self.0.segment_bytes) + state.tail.unsynced_bytes() as u64)
-    }
-
-    pub(crate) fn segment_bytes(&self) -> u32 {
-        self.0.segment_bytes
     }
 
     /// Says whether the disk is low, which makes compaction worth more effort.

@@ -58,7 +58,7 @@ impl Reclaimer {
     }
 
     pub(super) fn round(&mut self) -> io::Result<()> {
-        self.log.measure_free_bytes()?;
+        self.log.measure_space()?;
         let retries = self.tried.extract_if(.., |_, at| at.elapsed() > RETRY_AFTER).count();
         let progress = self.log.write(|state| (state.tail.segment(), state.releases));
         let round = if self.seen != progress || retries > 0 {
@@ -221,14 +221,6 @@ impl Copier<'_> {
             let share = Duration::from_secs(std::mem::take(&mut self.unpaced_bytes).into()) / COPY_BYTES_PER_S;
             self.reclaimer.sleep(share.saturating_sub(began.elapsed()));
         }
-        Ok(())
-    }
-}
-
-impl Log {
-    pub(super) fn measure_free_bytes(&self) -> io::Result<()> {
-        let free_bytes = self.0.segments.free_bytes()?;
-        self.0.state.lock().free_bytes = free_bytes;
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::Space;
 pub(crate) use crate::fs::names::segment_name as name;
 use crate::fs::names::segment_number;
 use crate::fs::{File, FileSystem, is_full};
@@ -114,9 +115,11 @@ impl Segments {
     }
 
     /// The free space of the disk, and of the spares.
-    pub(super) fn free_bytes(&self) -> io::Result<u64> {
-        let spares = self.state.lock().spares();
-        Ok(self.fs.free_bytes()? + u64::from(spares) * self.segment_bytes)
+    pub(super) fn space(&self) -> io::Result<Space> {
+        let state = self.state.lock();
+        let (spare_bytes, segment) = (u64::from(state.spares()) * self.segment_bytes, state.writing);
+        drop(state);
+        Ok(Space { free_bytes: self.fs.free_bytes()? + spare_bytes, segment })
     }
 
     /// Takes these to exist even if their files do not, so that reading them finds damage.

@@ -113,10 +113,6 @@ impl Tail {
         self.closed.is_empty() && self.open.is_empty()
     }
 
-    pub(super) fn unsynced_bytes(&self) -> usize {
-        self.unsynced_bytes
-    }
-
     pub(super) fn has_room(&self) -> bool {
         self.unsynced_bytes < self.sizes.unsynced_bytes_max
     }

@@ -107,7 +107,7 @@ impl Log {
 
     fn grow<T>(&self, allocate: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let outcome = allocate();
-        self.measure_free_bytes().and(outcome)
+        self.measure_space().and(outcome)
     }
 
     fn write_frame(&self, pen: &mut Pen, draft: Draft) -> io::Result<()> {
