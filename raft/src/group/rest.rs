@@ -78,7 +78,7 @@ impl Group {
 }
 
 fn all_committed(stored: &GroupIndex) -> Option<EntryId> {
-    stored.last_entry().filter(|&last| stored.committed == Some(last) && stored.staged.is_empty())
+    stored.last_entry().filter(|&last| stored.committed == Some(last) && !stored.awaits_snapshot())
 }
 
 /// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk.

@@ -168,6 +168,11 @@ impl GroupIndex {
         self.staged.push(block);
     }
 
+    /// Whether staged bodies await their checkpoint. A broken transfer's are of no use once entries have come as far.
+    pub(crate) fn awaits_snapshot(&self) -> bool {
+        !self.staged.is_empty() && self.committed.is_none_or(|committed| committed.index < self.staged_for)
+    }
+
     pub(crate) fn staged_at(&self, first: u64) -> Option<usize> {
         self.staged.binary_search_by_key(&first, |block| block.ids.start).ok()
     }

@@ -7,6 +7,9 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::{GROUP, SIZES, Trio, eventually};
+use crate::Block;
+use crate::log::GroupIndex;
+use crate::log::record::Change;
 
 /// Longer than the log waits before its last manifest.
 const QUIET: Duration = Duration::from_secs(4);
@@ -42,6 +45,22 @@ async fn a_group_that_goes_idle_during_a_checkpoint_keeps_only_its_old_body_and_
     for number in 0..3 {
         trio.expect_whole(number).await;
     }
+}
+
+#[tokio::test]
+async fn the_bodies_of_a_broken_snapshot_keep_a_replica_loaded_only_until_entries_have_come_as_far() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let follower = (trio.leader().await + 1) % 3;
+    eventually("it to be idle", async || trio.running(follower).group.rest().is_some()).await;
+
+    let log = &trio.running(follower).node.core().log;
+    let index = log.inspect(GROUP, GroupIndex::last_entry).flatten().unwrap().index + 1;
+    let block = Block::entry(1000, &[], vec!["staged".into()]);
+    log.add(GROUP, Change::Stage { index, ids: block.ids() }, block.bytes());
+    assert!(trio.running(follower).group.rest().is_none());
+    trio.write(1, 0).await;
+    eventually("it to be idle again", async || trio.running(follower).group.rest().is_some()).await;
 }
 
 /// A message that is requeued in a loop makes such entries.
