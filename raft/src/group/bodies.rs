@@ -28,7 +28,7 @@ impl BodyReader {
     }
 
     /// The bodies with these numbers, each checked. One that the state machine has let go of may be `None`.
-    /// Neighbours share a buffer, which holds nothing else.
+    /// Neighbours may share a buffer, which holds nothing else.
     ///
     /// A damaged body is fetched from another replica, however long it takes for one to answer.
     pub async fn read(&mut self, ids: &[u64]) -> Result<Vec<Option<Bytes>>, StorageError> {

@@ -61,7 +61,8 @@ async fn check(core: &Core, group: GroupId, seat: Option<&Seat>) -> Result<(), S
     {
         next = block.ids.end;
         let ids: Vec<_> = log.inspect(group, |stored| stored.kept_in(&block.ids).collect()).unwrap_or_default();
-        let Err(spoiled) = reader.read(&ids).await?.into_iter().map(Found::unspoiled).collect::<Result<Vec<_>, _>>()
+        let Err(spoiled) =
+            reader.read_whole_blocks(&ids).await?.into_iter().map(Found::unspoiled).collect::<Result<Vec<_>, _>>()
         else {
             pace(if ids.is_empty() { 0 } else { block.place.len as usize }).await;
             continue;

@@ -123,15 +123,6 @@ impl Block {
         Some(FIXED_BYTES + lengths.get_u32_le() as usize * ROW_BYTES + lengths.get_u32_le() as usize + 4)
     }
 
-    /// Where in the whole block one body lies, and its checksum.
-    pub(super) fn locate(&self, wanted: u64) -> Option<(Range<usize>, u32)> {
-        let mut end = self.head_len;
-        self.rows().find_map(|(id, len, crc)| {
-            end += len as usize;
-            (id == wanted).then_some((end - len as usize..end, crc))
-        })
-    }
-
     /// What the state machine is to apply.
     pub fn command(&self) -> &[u8] {
         &self.bytes[FIXED_BYTES + self.count * ROW_BYTES..self.head_len - 4]
@@ -175,11 +166,20 @@ impl Block {
         self.bytes.len() == self.whole_len()
     }
 
-    fn rows(&self) -> impl DoubleEndedIterator<Item = (u64, u32, u32)> {
-        self.bytes[FIXED_BYTES..][..self.count * ROW_BYTES]
-            .chunks_exact(ROW_BYTES)
-            .map(|mut row| (self.first + u64::from(row.get_u32_le()), row.get_u32_le(), row.get_u32_le()))
+    /// The part of the head that has a row for each body.
+    pub(super) fn row_table(&self) -> &[u8] {
+        &self.bytes[FIXED_BYTES..][..self.count * ROW_BYTES]
     }
+
+    fn rows(&self) -> impl DoubleEndedIterator<Item = (u64, u32, u32)> {
+        parse_rows(self.first, self.row_table())
+    }
+}
+
+/// The number, length and checksum in each of some rows, of a block that starts at the number `first`.
+pub(super) fn parse_rows(first: u64, rows: &[u8]) -> impl DoubleEndedIterator<Item = (u64, u32, u32)> {
+    let parse = move |mut row: &[u8]| (first + u64::from(row.get_u32_le()), row.get_u32_le(), row.get_u32_le());
+    rows.chunks_exact(ROW_BYTES).map(parse)
 }
 
 impl fmt::Debug for Block {

@@ -18,15 +18,16 @@ mod live;
 pub(crate) mod manifest;
 #[cfg(any(test, feature = "fuzz"))]
 mod model;
+mod pick;
 mod reader;
 mod reclaim;
 pub(crate) mod record;
 mod recovery;
+mod row_index;
 mod segments;
 mod soundness;
 mod space;
 mod spans;
-mod strays;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -93,6 +94,7 @@ struct Shared {
     salt: u64,
     segment_bytes: u32,
     segments: Segments,
+    row_indexes: Mutex<row_index::RowIndexCache>,
     /// Locked before `state`.
     pen: Mutex<Pen>,
     state: Mutex<State>,
@@ -230,6 +232,7 @@ impl Log {
             salt,
             segment_bytes,
             segments,
+            row_indexes: Mutex::default(),
             pen,
             state,
             wake_writer,

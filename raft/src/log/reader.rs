@@ -1,20 +1,30 @@
 //! Reads one group's bodies by number, reading ahead in that group alone.
+//!
+//! It reads ahead only as far as it has earned by being asked for bodies in a row. All others are [picked](super::pick)
+//! out of their blocks. So in whatever order bodies are asked for, what is read stays in proportion to them.
 
 use std::collections::VecDeque;
 use std::io;
 
 use bytes::{Bytes, BytesMut};
 
-use super::record::{Change, Place};
-use super::{Block, Body, GroupIndex, Located, Log, damaged, strays};
+use super::block::ROW_BYTES;
+use super::pick::Wanted;
+use super::record::Change;
+use super::{Block, Body, GroupIndex, Located, Log, damaged};
 use crate::{GroupId, StorageError};
 
 /// How far a reader that has to go to the disk reads ahead.
-const AHEAD_BYTES_MAX: u32 = 1 << 20;
+const AHEAD_BYTES_MAX: u64 = 1 << 20;
 const AHEAD_BLOCKS_MAX: usize = 256;
+/// It may read ahead this many times the bytes that it has been asked for in a row.
+const AHEAD_FACTOR: u64 = 2;
+/// Numbers are in a row if they rise by no more than this. Consumers on three nodes each get every third message.
+const STEP_MAX: u64 = 3;
 
+#[derive(Clone)]
 pub(crate) enum Found {
-    /// It shares a buffer with the other bodies from its block in the same read, and with nothing else.
+    /// It may share a buffer with other bodies in the same read, and with nothing else.
     Intact(Bytes),
     Gone,
     /// It, or the head of this block, fails its checksum.
@@ -37,43 +47,109 @@ pub(crate) struct Reader {
     /// Blocks read and not yet passed; `None` if the head is damaged.
     ahead: VecDeque<(Located, Option<Block>)>,
     last_read: Option<u64>,
+    /// The size of the bodies that it has been asked for in a row, up to `last_read`.
+    in_a_row_bytes: u64,
 }
 
 impl Reader {
     pub(crate) fn new(log: Log, group: GroupId) -> Self {
-        Self { log, group, ahead: VecDeque::new(), last_read: None }
+        Self { log, group, ahead: VecDeque::new(), last_read: None, in_a_row_bytes: 0 }
     }
 
     pub(crate) async fn read(&mut self, ids: &[u64]) -> io::Result<Vec<Found>> {
+        if ids.is_sorted_by(|a, b| a < b) {
+            return self.read_rising(ids).await;
+        }
+        let mut rising = ids.to_vec();
+        rising.sort_unstable();
+        rising.dedup();
+        let found = self.read_rising(&rising).await?;
+        Ok(ids.iter().map(|id| found[rising.partition_point(|other| other < id)].clone()).collect())
+    }
+
+    async fn read_rising(&mut self, ids: &[u64]) -> io::Result<Vec<Found>> {
+        let row_start = self.start_of_last_row(ids);
+        if row_start.is_some() {
+            self.in_a_row_bytes = 0;
+        }
+        let mut picked = self.log.pick(self.to_pick(ids)).await?;
         let mut all = Vec::with_capacity(ids.len());
-        let mut picked = self.log.pick(self.cold_strays(ids)).await?;
-        self.last_read = ids.last().copied();
-        while let Some(&id) = ids.get(all.len()) {
-            if let Some(bytes) = picked.remove(&id) {
-                all.push(Found::Intact(bytes));
-                continue;
+        while let Some(id) = ids.get(all.len()) {
+            match picked.remove(id) {
+                Some(bytes) => all.push(Found::Intact(bytes)),
+                None => self.read_from_one_block(ids, &mut all).await?,
             }
-            let Some((located, block)) = self.seek(id).await? else {
-                all.push(Found::Gone);
-                continue;
-            };
-            let rest = &ids[all.len()..];
-            let more = rest.windows(2).take_while(|pair| pair[0] < pair[1] && pair[1] < located.ids.end).count();
-            match block {
-                Some(block) => unpack(&located, &block, &rest[..=more], &mut all),
-                None => all.extend((0..=more).map(|_| Found::Spoiled(located.clone()))),
+        }
+        self.last_read = ids.last().copied().or(self.last_read);
+        for found in &all[row_start.unwrap_or(0)..] {
+            if let Found::Intact(bytes) = found {
+                self.in_a_row_bytes += (bytes.len() + ROW_BYTES) as u64;
             }
         }
         Ok(all)
     }
 
-    /// The strays among `ids` whose blocks are not in memory, each with the place of its block.
-    fn cold_strays(&self, ids: &[u64]) -> Vec<(u64, Place)> {
-        let place = |id| Some((id, self.log.inspect(self.group, |index| index.spans.find(id))??.place));
-        let is_cold = |&(_, place): &(u64, Place)| {
-            self.ahead.iter().all(|(ahead, _)| ahead.place != place) && self.log.recent(&[place]) == [None]
+    /// Like [`Self::read`], for numbers that rise. It reads their blocks whole, and so finds a damaged head too.
+    pub(crate) async fn read_whole_blocks(&mut self, ids: &[u64]) -> io::Result<Vec<Found>> {
+        let mut all = Vec::with_capacity(ids.len());
+        while all.len() < ids.len() {
+            self.read_from_one_block(ids, &mut all).await?;
+        }
+        Ok(all)
+    }
+
+    /// Adds to `all` the first of `ids` that it lacks, and those after that which are in the same block.
+    async fn read_from_one_block(&mut self, ids: &[u64], all: &mut Vec<Found>) -> io::Result<()> {
+        let rest = &ids[all.len()..];
+        let Some((located, block)) = self.seek(rest[0]).await? else {
+            all.push(Found::Gone);
+            return Ok(());
         };
-        strays::among(self.last_read, ids).filter_map(place).filter(is_cold).collect()
+        let ids = &rest[..rest.partition_point(|&id| id < located.ids.end)];
+        match block {
+            Some(block) => unpack(&located, &block, ids, all),
+            None => all.extend(ids.iter().map(|_| Found::Spoiled(located.clone()))),
+        }
+        Ok(())
+    }
+
+    /// The place of the last of `ids` that is not in a row with the number before it, if there is one.
+    fn start_of_last_row(&self, ids: &[u64]) -> Option<usize> {
+        (0..ids.len()).rfind(|&at| {
+            let before = if at == 0 { self.last_read } else { Some(ids[at - 1]) };
+            !before.is_some_and(|before| before < ids[at] && ids[at] - before <= STEP_MAX)
+        })
+    }
+
+    fn earned_bytes(&self) -> u64 {
+        self.in_a_row_bytes.saturating_mul(AHEAD_FACTOR)
+    }
+
+    /// Those of `ids` whose blocks are not in memory, and that it has not earned to read whole.
+    fn to_pick(&self, mut ids: &[u64]) -> Vec<Wanted> {
+        let (mut wanted, mut earned_bytes) = (Vec::new(), self.earned_bytes());
+        while let Some(&first) = ids.first() {
+            let Some(block) = self.log.inspect(self.group, |index| index.spans.find(first)).flatten() else {
+                ids = &ids[1..];
+                continue;
+            };
+            let (in_block, later) = ids.split_at(ids.partition_point(|&id| id < block.ids.end));
+            ids = later;
+            if self.position_ahead(&block).is_some() || self.log.recent(&[block.place]) != [None] {
+                continue;
+            }
+            match earned_bytes.checked_sub(block.place.len.into()) {
+                Some(left) => earned_bytes = left,
+                None => wanted.push(Wanted { block, ids: in_block.to_vec() }),
+            }
+        }
+        wanted
+    }
+
+    /// Matching by place, not by number, passes over a block that was read ahead and then replaced.
+    fn position_ahead(&self, block: &Located) -> Option<usize> {
+        let at = self.ahead.partition_point(|(ahead, _)| ahead.ids.start < block.ids.start);
+        self.ahead.get(at).filter(|(ahead, _)| ahead.place == block.place).map(|_| at)
     }
 
     /// Lets go of what was read ahead.
@@ -90,15 +166,15 @@ impl Reader {
             let Some(located) = self.log.inspect(self.group, |index| index.spans.find(id)).flatten() else {
                 return Ok(None);
             };
-            // Matching by place, not by number, passes over a block that was read ahead and then replaced.
-            if let Some(at) = self.ahead.iter().position(|(ahead, _)| ahead.place == located.place) {
+            if let Some(at) = self.position_ahead(&located) {
                 self.ahead.drain(..at);
                 return Ok(Some((located, self.ahead[0].1.clone())));
             }
             if let Some(bytes) = self.log.recent(&[located.place]).pop().flatten() {
                 return Ok(Some((located.clone(), located.parse(bytes))));
             }
-            let blocks = self.log.inspect(self.group, |index| within_reach(index, id)).unwrap_or_default();
+            let bytes_max = self.earned_bytes().min(AHEAD_BYTES_MAX);
+            let blocks = self.log.inspect(self.group, |index| within_reach(index, id, bytes_max)).unwrap_or_default();
             let places: Vec<_> = blocks.iter().map(|block| block.place).collect();
             if let Some(data) = self.log.fetch(&places).await? {
                 self.ahead =
@@ -108,12 +184,13 @@ impl Reader {
     }
 }
 
-fn within_reach(index: &GroupIndex, id: u64) -> Vec<Located> {
-    let mut bytes = 0_u32;
+/// The block of `id`, and those after it until they come to `bytes_max`.
+fn within_reach(index: &GroupIndex, id: u64, bytes_max: u64) -> Vec<Located> {
+    let mut bytes = 0;
     let near = |block: &Located| {
         let before = bytes;
-        bytes = bytes.saturating_add(block.place.len);
-        before < AHEAD_BYTES_MAX
+        bytes += u64::from(block.place.len);
+        before <= bytes_max
     };
     index.spans.blocks_from(id).take(AHEAD_BLOCKS_MAX).take_while(near).collect()
 }

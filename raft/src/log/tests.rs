@@ -165,6 +165,53 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
     assert!((20_000..21_000).contains(&(fs.bytes_read() - before)));
 }
 
+/// A backlog of 300-byte bodies that is on the disk alone, each of which starts with its number.
+fn cold_backlog(bodies: u64, block_bodies: usize) -> (Simulated, Log) {
+    let (fs, run) = Run::fresh(0);
+    run.log.add(GroupId(0), Change::Create(Birth::Local), Bytes::new());
+    for ids in (0..bodies).collect::<Vec<_>>().chunks(block_bodies) {
+        let body = |id: &u64| [&id.to_le_bytes()[..], &[7; 292]].concat().into();
+        let block = Block::entry(ids[0], &[], ids.iter().map(body).collect());
+        run.log.add(GroupId(0), Change::Bodies(block.ids()), block.bytes());
+        run.log.write_all().unwrap();
+    }
+    (fs, run.log)
+}
+
+#[tokio::test]
+async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for() {
+    const BODIES: u64 = 2000;
+    // Each order is that of the numbers by this key, as priorities or delays would have it.
+    let orders: [(&str, fn(u64) -> u64, u64); 7] = [
+        ("in order", |_| 0, 12),
+        ("three levels", |id| id % 3, 35),
+        ("eight levels", |id| id % 8, 35),
+        ("scattered levels", |id| id * id % 61, 35),
+        ("levels in runs", |id| id / 10 % 20, 35),
+        ("two streams", |id| id % 1000, 35),
+        ("scattered", |id| id * 769 % BODIES, 35),
+    ];
+    for block_bodies in [1, 80] {
+        let (fs, log) = cold_backlog(BODIES, block_bodies);
+        for (name, key, tenths_max) in orders {
+            let mut ids: Vec<_> = (0..BODIES).collect();
+            ids.sort_by_key(|&id| key(id));
+            for at_once in [1, 50] {
+                let (before, mut reader) = (fs.bytes_read() as u64, Reader::new(log.clone(), GroupId(0)));
+                for ids in ids.chunks(at_once) {
+                    for (id, found) in ids.iter().zip(reader.read(ids).await.unwrap()) {
+                        assert!(
+                            matches!(found, Found::Intact(body) if body.len() == 300 && body.starts_with(&id.to_le_bytes()))
+                        );
+                    }
+                }
+                let tenths = (fs.bytes_read() as u64 - before) * 10 / (BODIES * 300);
+                assert!(tenths <= tenths_max, "{name}, {at_once} at once, {block_bodies} to a block: {tenths} tenths");
+            }
+        }
+    }
+}
+
 /// The scrub pins every checkpoint in turn, and a search for garbage visits every group.
 #[test]
 fn only_the_unpinning_of_a_replaced_checkpoint_starts_a_search_for_garbage() {
