@@ -21,6 +21,7 @@ use crate::observe::ConsumerProfile;
 #[derive(Default)]
 pub(super) struct Consumers {
     by_id: BTreeMap<ConsumerId, Subscriber>,
+    by_tag: BTreeMap<String, ConsumerId>,
     /// Those with parked deliveries, in the order in which they are served.
     turns: VecDeque<ConsumerId>,
     /// Of the parked deliveries of all.
@@ -142,7 +143,7 @@ impl Consumers {
 
     /// What was parked for it is no longer its own.
     pub(super) fn note_ended(&mut self, id: ConsumerId, ending: Ending) {
-        self.turns.retain(|&other| other != id);
+        self.drop_turn(id);
         self.ended.push_back((id, ending));
     }
 
@@ -207,14 +208,21 @@ impl Consumers {
     }
 
     fn find(&self, tag: &str) -> Option<ConsumerId> {
-        self.by_id.iter().find_map(|(&id, subscriber)| (subscriber.tag == tag).then_some(id))
+        self.by_tag.get(tag).copied()
+    }
+
+    fn drop_turn(&mut self, id: ConsumerId) {
+        if self.by_id.get(&id).is_some_and(|subscriber| !subscriber.parked.is_empty()) {
+            self.turns.retain(|&other| other != id);
+        }
     }
 
     fn remove(&mut self, link: &mut Link, id: ConsumerId) -> Option<Subscriber> {
         link.forget_consumer(id);
-        self.turns.retain(|&other| other != id);
+        self.drop_turn(id);
         self.pauses.forget(id);
         let mut subscriber = self.by_id.remove(&id)?;
+        self.by_tag.remove(&subscriber.tag);
         self.parked_bytes -= subscriber.clear();
         Some(subscriber)
     }
@@ -281,6 +289,7 @@ impl Channel {
     fn enrol(&mut self, link: &mut Link, tag: String, consumer: Consumer, prefetch: Option<u16>) -> ConsumerId {
         let id = consumer.id();
         link.consumers.insert(id, self.number);
+        self.session.consumers.by_tag.insert(tag.clone(), id);
         let subscriber = Subscriber { tag, consumer, prefetch, announced: false, parked: VecDeque::new() };
         self.session.consumers.by_id.insert(id, subscriber);
         id

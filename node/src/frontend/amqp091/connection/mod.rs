@@ -90,6 +90,8 @@ impl Connection {
     pub(super) fn tick_period(&self) -> Duration {
         match self.talk {
             Talk::Open => self.pulse.period().map_or(TICK_PERIOD_MAX, |period| period.min(TICK_PERIOD_MAX)),
+            // It only waits for its queues, and each tick looks at all of its channels.
+            Talk::Over if self.link.out.pending_bytes() == 0 => TICK_PERIOD_MAX,
             _ => CLOSING_TICK_PERIOD,
         }
     }
