@@ -28,6 +28,12 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
 
     fn report(&self, origin: Origin) -> Report<Self::Outcome>;
 
+    /// Changes whenever the report has news. It is asked for after every entry, and a report can be long.
+    fn report_mark(&self, origin: Origin) -> ReportMark {
+        let Report { progress, evicted_below, timed_out } = self.report(origin);
+        ReportMark { next: progress.next, evicted_below, timed_out: timed_out.len() }
+    }
+
     /// The sessions that expect to hear from a new leader without asking.
     fn listeners(&self) -> Vec<Origin>;
 
@@ -98,6 +104,15 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
     fn run_errand(self, _helm: Helm<Self::Step>) -> impl Future<Output = ()> + Send + 'static {
         async {}
     }
+}
+
+/// The numbers in a [`Report`] that tell it from the one before.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ReportMark {
+    pub(crate) next: u64,
+    pub(crate) evicted_below: u64,
+    /// How many consumers have.
+    pub(crate) timed_out: usize,
 }
 
 /// What a machine must be told before time passes for it.

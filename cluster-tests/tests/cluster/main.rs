@@ -5,6 +5,7 @@ mod access;
 mod alarms;
 mod api;
 mod bench;
+mod blocked_letters;
 mod browsing;
 mod catch_up;
 mod cli;

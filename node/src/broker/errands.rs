@@ -14,9 +14,6 @@ use warren_replication::{Event, Fetched, PATIENCE};
 use super::{Client, Envelope, Error, Fate, Lane, Message, Queue, Router, Routing, Via, Window};
 use crate::observe::{Activity, Measure};
 
-/// How many deliveries one operation settles.
-const SETTLEMENTS_MAX: usize = 4096;
-
 /// What has become of one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Published {
@@ -176,9 +173,7 @@ impl Loan {
     }
 
     fn give_up(&mut self, how: Settlement) {
-        for deliveries in mem::take(&mut self.deliveries).chunks(SETTLEMENTS_MAX) {
-            self.queue.handle().settle(deliveries.to_vec(), how);
-        }
+        self.queue.handle().settle(&mem::take(&mut self.deliveries), how);
     }
 }
 

@@ -66,7 +66,7 @@ impl Tap {
         for delivery in &deliveries {
             self.consumer.passed_on(delivery);
         }
-        self.queue.handle().settle(deliveries.iter().map(|it| it.id).collect(), Settlement::Accept);
+        self.queue.handle().settle(&deliveries.iter().map(|it| it.id).collect::<Vec<_>>(), Settlement::Accept);
         Some(deliveries.into_iter().filter(is_genuine).collect())
     }
 }

@@ -120,6 +120,11 @@ impl<Outcome> Sessions<Outcome> {
         self.0.get(&origin.node).filter(|(boot, _)| *boot == origin.boot).map(|(_, progress)| progress)
     }
 
+    /// The number that the node's latest session expects.
+    pub fn next_of(&self, node: NodeId) -> Option<u64> {
+        self.0.get(&node).map(|(_, progress)| progress.next)
+    }
+
     /// Each session, and the number that it expects.
     pub fn iter(&self) -> impl Iterator<Item = (Origin, u64)> {
         self.0.iter().map(|(&node, (boot, progress))| (Origin { node, boot: *boot }, progress.next))

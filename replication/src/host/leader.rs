@@ -21,7 +21,7 @@ use super::courier::Courier;
 use super::helm::{Errand, Order};
 use crate::codec;
 use crate::note::{self, Round, ToHost, ToSession};
-use crate::service::{Chore, Preamble, Service, member};
+use crate::service::{Chore, Preamble, ReportMark, Service, member};
 
 /// What arrives while these are in flight becomes the next entry, so batches grow with the load.
 const ENTRIES_IN_FLIGHT_MAX: usize = 2;
@@ -58,8 +58,8 @@ pub(super) struct Leader<'a, S: Service> {
 /// An attached session.
 struct Caller {
     round: Round,
-    /// The `next`, `evicted_below` and number of `timed_out` that it was last told.
-    told: Option<(u64, u64, usize)>,
+    /// Of the last report that it was sent.
+    told: Option<ReportMark>,
     courier: Courier,
 }
 
@@ -276,9 +276,9 @@ impl<'a, S: Service> Leader<'a, S> {
     fn report(&mut self) {
         for (&node, caller) in &mut self.callers {
             let origin = Origin { node: member(node), boot: caller.round.boot };
-            let report = self.host.service.report(origin);
-            let news = Some((report.progress.next, report.evicted_below, report.timed_out.len()));
-            if std::mem::replace(&mut caller.told, news) != news {
+            let mark = self.host.service.report_mark(origin);
+            if caller.told.replace(mark) != Some(mark) {
+                let report = self.host.service.report(origin);
                 let note = ToSession::Report { round: caller.round, report }.with(&self.host.hub.codec, Vec::new());
                 self.host.hub.send(node, self.host.id, note);
             }

@@ -15,6 +15,9 @@ use crate::patience::patiently;
 use crate::session::{Payload, Receipt, Taker};
 use crate::{Delivery, Mailbox, PATIENCE, QueueError, StaleFlag, Unavailable};
 
+/// One ack can cover millions of deliveries, and an operation is never split between entries.
+const SETTLED_AT_ONCE_MAX: usize = 16_384;
+
 /// A message as a queue stores it: opaque bytes, and what the queue must know about them.
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -116,13 +119,17 @@ impl QueueHandle {
     }
 
     /// Settles deliveries. Stale ones are harmless.
-    pub fn settle(&self, deliveries: Vec<DeliveryId>, settlement: Settlement) {
-        self.0.tell(Op::Settle(deliveries, settlement));
+    pub fn settle(&self, deliveries: &[DeliveryId], settlement: Settlement) {
+        for part in deliveries.chunks(SETTLED_AT_ONCE_MAX) {
+            self.0.tell(Op::Settle(part.to_vec(), settlement));
+        }
     }
 
     /// Like [`Self::settle`], and sets `flag` if a delivery that this accepts or rejects has been taken back before.
-    pub fn settle_and_check(&self, deliveries: Vec<DeliveryId>, settlement: Settlement, flag: &StaleFlag) {
-        self.0.settle(Op::Settle(deliveries, settlement), flag.clone());
+    pub fn settle_and_check(&self, deliveries: &[DeliveryId], settlement: Settlement, flag: &StaleFlag) {
+        for part in deliveries.chunks(SETTLED_AT_ONCE_MAX) {
+            self.0.settle(Op::Settle(part.to_vec(), settlement), flag.clone());
+        }
     }
 
     /// Settles and then publishes, all in one step of the queue. It does nothing at all if it is too full for any of the
@@ -190,7 +197,7 @@ impl QueueHandle {
         self.count(Op::Inspect)
     }
 
-    /// Drops the ready and the delayed messages, and tells how many there were.
+    /// Drops the ready and the delayed messages, and tells how many there were. Dead letters that cannot leave go too.
     pub fn purge(&self) -> impl Future<Output = Result<u64, QueueError>> + Send + use<> {
         self.count(Op::Purge).map_ok(|found| found.ready + found.delayed)
     }

@@ -1,6 +1,5 @@
 //! One replica of a queue: the machine that Raft feeds, and that its host reads.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,17 +14,18 @@ use warren_machine::queue::{
     AHEAD_MS_TOLERATED, DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Settlement, Step, cost,
 };
 use warren_machine::session::Entry;
-use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp, Version};
+use warren_machine::{DeliveryId, MessageId, Origin, Timestamp, Version};
 use warren_raft::{Block, Image, Machine, View};
 
 use super::forwarder::Forwarder;
+use super::forwarder::blockage::{self, Findings};
 use super::outage;
 use crate::Departure;
 use crate::codec::{self, Codec};
 use crate::host::{Helm, Reading};
 use crate::hub::Hub;
 use crate::note::Report;
-use crate::service::{Chore, Preamble, Service, peer};
+use crate::service::{Chore, Preamble, ReportMark, Service, peer};
 
 #[derive(Clone)]
 pub(crate) struct QueueService {
@@ -33,7 +33,8 @@ pub(crate) struct QueueService {
     codec: Codec,
     record: watch::Receiver<Arc<QueueRecord>>,
     queue: Arc<Mutex<Queue>>,
-    full_targets: Arc<Mutex<BTreeSet<QueueId>>>,
+    /// Locked after `queue`.
+    findings: Arc<Mutex<Findings>>,
     /// Set once the catalog has deleted it, and keeps it only for the sake of its outbox.
     draining: CancellationToken,
     /// When it last applied an operation of a session.
@@ -44,8 +45,8 @@ impl QueueService {
     pub(crate) fn new(record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken, codec: Codec) -> Self {
         let first = record.borrow().clone();
         let queue = Arc::new(Mutex::new(Queue::new(&first)));
-        let (full_targets, used_at) = Default::default();
-        Self { name: first.name.as_str().into(), codec, record, queue, full_targets, draining, used_at }
+        let (findings, used_at) = Default::default();
+        Self { name: first.name.as_str().into(), codec, record, queue, findings, draining, used_at }
     }
 
     pub(crate) fn used_at(&self) -> Option<Instant> {
@@ -63,9 +64,8 @@ impl QueueService {
         Departure { source, reason: item.reason, at: item.at, exchange, routing_key: address.routing_key.as_deref() }
     }
 
-    /// The targets that had no room for the front of their lanes, when this node last led and asked them.
-    pub(super) fn full_targets(&self) -> MutexGuard<'_, BTreeSet<QueueId>> {
-        self.full_targets.lock()
+    pub(super) fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock()
     }
 
     /// As this node's copy of the catalog has it now.
@@ -127,9 +127,18 @@ impl Service for QueueService {
     fn report(&self, origin: Origin) -> Report<Outcome> {
         let queue = self.queue.lock();
         Report {
-            progress: queue.sessions().progress(origin).cloned().unwrap_or_default(),
+            progress: queue.progress(origin),
             evicted_below: queue.holder(origin).map_or(0, |holder| holder.evicted_below),
             timed_out: queue.holder(origin).map(|holder| holder.timed_out.clone()).unwrap_or_default(),
+        }
+    }
+
+    fn report_mark(&self, origin: Origin) -> ReportMark {
+        let queue = self.queue.lock();
+        ReportMark {
+            next: queue.finished_below(origin),
+            evicted_below: queue.holder(origin).map_or(0, |holder| holder.evicted_below),
+            timed_out: queue.holder(origin).map_or(0, |holder| holder.timed_out.len()),
         }
     }
 
@@ -140,7 +149,7 @@ impl Service for QueueService {
 
     fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, Held)> {
         let (queue, mut bytes) = (self.queue.lock(), 0);
-        let held = queue.holder(origin).into_iter().flat_map(|holder| holder.held_after(after));
+        let held = queue.held_after(origin, after);
         let has_room = |(_, held): &(_, Held)| {
             let before = bytes;
             bytes += cost(held.message.stored.size.into());
@@ -205,7 +214,13 @@ impl Service for QueueService {
 
     fn preamble(&self, hub: &Hub, version: Version, now: Reading, is_applied: bool) -> Preamble<Op, Step> {
         let record = self.record();
-        self.look(|queue| outage::preamble(hub, &record, queue, version, now, is_applied))
+        let mut preamble = self.look(|queue| outage::preamble(hub, &record, queue, version, now, is_applied));
+        if let Preamble::Steps(steps) = &mut preamble
+            && version >= Version::V2
+        {
+            steps.extend(blockage::find(hub, self).map(Step::Blocked));
+        }
+        preamble
     }
 
     fn amendment(&self) -> Option<Step> {

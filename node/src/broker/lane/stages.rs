@@ -185,7 +185,7 @@ impl Stage {
                 self.queue.publish(messages, reservation, &window.mailbox, tickets.next);
             }
             Some(Run::Settle { deliveries, settlement }) => {
-                self.queue.settle_and_check(deliveries, settlement, &self.stale);
+                self.queue.settle_and_check(&deliveries, settlement, &self.stale);
             }
             None => {}
         }

@@ -1,6 +1,5 @@
-//! How messages come in: repeats, limits, and where each newcomer goes.
+//! How messages come in: repeats, refusals, and where each newcomer goes.
 
-use super::load::Load;
 use super::message::Deadline;
 use super::{
     Kind, Message, Offer, Outcome, Overflow, Queue, Reason, Receipt, Refusal, Room, Settlement, Stored, Terms,
@@ -17,7 +16,7 @@ impl<T: Iterator<Item = (MessageId, u32)>> Bodies for T {}
 
 /// Who a newcomer is from.
 #[derive(Clone, Copy, PartialEq)]
-enum Sender {
+pub(super) enum Sender {
     Publisher,
     /// Another queue, which has nobody to pass a refusal on to, and can only offer the message again.
     Source,
@@ -64,34 +63,44 @@ impl Queue {
         terms: &[Terms],
         bodies: &[(MessageId, u32)],
     ) -> bool {
-        if self.settings.overflow == Overflow::DropHead || terms.is_empty() {
+        if terms.is_empty() {
+            return false;
+        }
+        // The commit's own dead letters may fill a blocked outbox.
+        if self.may_count_outbox() {
+            return true;
+        }
+        if self.settings.overflow == Overflow::DropHead {
             return false;
         }
         let requeues = settlements.iter().filter(|(_, how)| matches!(how, Settlement::Requeue | Settlement::Fail));
         let returning = requeues.filter_map(|&(id, _)| self.holders.held(node, id)).map(|held| held.message.stored);
         let new = terms.iter().zip(bodies).map(|(terms, &body)| self.stored(terms, body));
-        returning.chain(new).try_fold(self.room_to_wait(), |room, stored| room.less(stored.body_bytes())).is_none()
+        let room = self.room_to_wait(Sender::Publisher);
+        returning.chain(new).try_fold(room, |room, stored| room.less(stored.body_bytes())).is_none()
     }
 
     pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl Bodies) -> Receipt {
-        let known = self.sources.get(&offer.source).copied();
+        let known = self.sources.get(offer.source);
         let sender = if offer.moved { Sender::Mover } else { Sender::Source };
-        let (mut through, refuses) = (known.unwrap_or(0), self.overflow_for(sender) == Overflow::Refuse);
+        let mut through = known.unwrap_or(0);
         // Otherwise it may be a late repeat from a source that has been forgotten. A live one will offer again.
         if known.is_some() || offer.catalog_index >= self.sources_forgotten_at {
             for (&(number, ref terms), body) in offer.items.iter().zip(bodies) {
+                let refuses = self.overflow_for(sender) == Overflow::Refuse;
                 if number > through && !self.admit(sender, terms, body) && refuses {
                     break;
                 }
                 through = through.max(number);
-                self.sources.insert(offer.source, through);
+                self.sources.set(offer.source, through);
             }
         }
+        let refuses = self.overflow_for(sender) == Overflow::Refuse;
         Receipt { through, room: if refuses { self.room(sender, true) } else { Room::ENDLESS } }
     }
 
     pub(super) fn forget_sources(&mut self, sources: &[QueueId], catalog_index: u64) {
-        for source in sources {
+        for &source in sources {
             self.sources.remove(source);
         }
         self.sources_forgotten_at = self.sources_forgotten_at.max(catalog_index);
@@ -100,10 +109,6 @@ impl Queue {
     fn stored(&self, terms: &Terms, (id, size): (MessageId, u32)) -> Stored {
         let priority = terms.priority.unwrap_or(0).min(self.settings.priority_max);
         Stored { id, size, head_bytes: terms.head_bytes, priority }
-    }
-
-    fn overflow_for(&self, sender: Sender) -> Overflow {
-        if sender == Sender::Mover { Overflow::Refuse } else { self.settings.overflow }
     }
 
     /// Returns false if the message is refused. A repeat counts as taken.
@@ -151,6 +156,7 @@ impl Queue {
         if let Some(due) = due {
             if self.version >= Version::V2 {
                 self.delayed.insert_by_time_of_day(message, Deadline::at(due));
+                self.shed(DISPLACED_MAX);
             } else {
                 self.delayed.insert(message, Deadline::at(due));
             }
@@ -164,56 +170,7 @@ impl Queue {
         }
     }
 
-    fn takes_at_once(&self) -> bool {
+    pub(super) fn takes_at_once(&self) -> bool {
         self.ready.len() == 0 && self.next_taker().is_some()
-    }
-
-    /// What counts against the limits of a queue that refuses. A scheduled message does, since it cannot be refused
-    /// when it falls due. One that waits for a retry does not, any more than it did while it was held.
-    fn load(&self) -> Load {
-        self.ready.load() + self.delayed.scheduled()
-    }
-
-    /// For messages that have to wait in the queue.
-    fn room_to_wait(&self) -> Room {
-        let load = self.load();
-        let messages = self.settings.length_max.map_or(u64::MAX, |max| max.saturating_sub(load.messages));
-        let body_bytes = self.settings.bytes_max.map_or(Some(u64::MAX), |max| max.checked_sub(load.body_bytes));
-        body_bytes.map_or(Room::NONE, |body_bytes| Room { messages, body_bytes })
-    }
-
-    /// For the next message. One that goes straight to a consumer needs none. An empty queue takes one of any size
-    /// from a source, whose lane that message would otherwise block for ever, unless it would then have to drop it.
-    fn room(&self, sender: Sender, is_due: bool) -> Room {
-        let room = self.room_to_wait();
-        let takes_any_size = match sender {
-            Sender::Publisher => false,
-            Sender::Source => self.settings.overflow == Overflow::Refuse,
-            Sender::Mover => self.settings.overflow != Overflow::DropHead,
-        };
-        if is_due && self.takes_at_once() {
-            Room { messages: room.messages.max(1), ..Room::ENDLESS }
-        } else if takes_any_size && self.load().messages == 0 {
-            Room { messages: room.messages, ..Room::ENDLESS }
-        } else {
-            room
-        }
-    }
-
-    /// Whether messages have to die for the queue to be within its limits.
-    pub(super) fn has_surplus(&self) -> bool {
-        let over = |max: Option<u64>, used| max.is_some_and(|max| used > max);
-        let Load { messages, body_bytes } = self.ready.load();
-        (over(self.settings.length_max, messages) || over(self.settings.bytes_max, body_bytes))
-            && self.settings.overflow == Overflow::DropHead
-    }
-
-    /// Lets up to `most` messages of a surplus die.
-    pub(super) fn shed(&mut self, most: usize) {
-        for _ in 0..most {
-            let Some(message) = self.has_surplus().then(|| self.ready.first()).flatten() else { break };
-            self.ready.remove(&message);
-            self.kill(message.stored, if message.has_expired(self.now) { Reason::Expired } else { Reason::Overflow });
-        }
     }
 }

@@ -9,6 +9,7 @@ use super::fifo::Fifo;
 use super::load::{Load, Tally};
 use super::message::{Deadline, Message, Stored};
 use super::shelf::{Keyed, Shelf};
+use super::unstored::Unstored;
 use crate::{MessageId, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ struct Level {
     plain: Fifo,
     /// Those that may have to leave from the middle, or have come in there.
     marked: Shelf<Message>,
+    /// All of `marked` with a lower id have expired. It spares each get a search through them.
+    #[serde(skip)]
+    expired_below: Unstored<MessageId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,6 +51,18 @@ impl Expiry {
 impl Level {
     fn first(&self) -> Option<Message> {
         older(self.plain.first(), self.marked.first())
+    }
+
+    fn first_unexpired(&mut self, now: Timestamp) -> Option<Message> {
+        let mut marked = None;
+        for message in self.marked.iter_from(&self.expired_below.0) {
+            if !message.has_expired(now) {
+                marked = Some(message);
+                break;
+            }
+            self.expired_below.0 = message.stored.id;
+        }
+        older(self.plain.first(), marked)
     }
 
     fn iter_from(&self, id: MessageId) -> impl Iterator<Item = Message> {
@@ -82,7 +98,9 @@ impl Backlog {
 
     /// Puts a message in the place that its id gives it.
     pub(super) fn insert(&mut self, message: Message) {
-        self.count_in(message.stored).marked.insert(message);
+        let level = self.count_in(message.stored);
+        level.marked.insert(message);
+        level.expired_below.0 = level.expired_below.0.min(message.stored.id);
         if let Some(expiry) = Expiry::of(&message) {
             self.expiries.insert(expiry);
         }
@@ -102,9 +120,8 @@ impl Backlog {
     }
 
     /// Looks past those that have expired and are yet to be removed.
-    pub(super) fn first_unexpired(&self, now: Timestamp) -> Option<Message> {
-        let first = |level: &Level| older(level.plain.first(), level.marked.iter().find(|it| !it.has_expired(now)));
-        self.levels.values().rev().find_map(first)
+    pub(super) fn first_unexpired(&mut self, now: Timestamp) -> Option<Message> {
+        self.levels.values_mut().rev().find_map(|level| level.first_unexpired(now))
     }
 
     pub(super) fn next_expiry(&self) -> Option<Deadline> {

@@ -3,11 +3,11 @@
 //! Invariant: a consumer is in the line exactly when it can take another message.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::op::{CREDIT_BYTES, Refusal, Subscription, cost};
+use super::shelf_map::ShelfMap;
 use crate::{ConsumerId, NodeId};
 
 pub(super) type Key = (NodeId, ConsumerId);
@@ -17,15 +17,15 @@ type Rank = (Reverse<i64>, u64);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Consumers {
-    all: BTreeMap<Key, Consumer>,
-    line: BTreeMap<Rank, Key>,
+    all: ShelfMap<Key, Consumer>,
+    line: ShelfMap<Rank, Key>,
     /// All of them, ranked by when they subscribed.
-    seniority: BTreeMap<Rank, Key>,
+    seniority: ShelfMap<Rank, Key>,
     last_served: Option<Key>,
     next_ticket: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Consumer {
     pub(super) subscription: Subscription,
     /// Deliveries that it has not settled.
@@ -45,23 +45,23 @@ impl Consumer {
 
 impl Consumers {
     pub(super) fn len(&self) -> u64 {
-        self.all.len() as u64
+        self.all.len()
     }
 
     pub(super) fn on_node(&self, node: NodeId) -> impl Iterator<Item = Key> {
-        self.all.range((node, ConsumerId(0))..=(node, ConsumerId(u64::MAX))).map(|(&key, _)| key)
+        self.all.iter_from((node, ConsumerId(0))).map(|(key, _)| key).take_while(move |&(of, _)| of == node)
     }
 
     /// Whether a new consumer, which is `exclusive` or not, would be refused because of these.
     pub(super) fn keep_out(&self, exclusive: bool) -> bool {
-        self.all.values().next().is_some_and(|first| first.subscription.exclusive || exclusive)
+        self.all.first().is_some_and(|(_, first)| first.subscription.exclusive || exclusive)
     }
 
     pub(super) fn add(&mut self, key: Key, subscription: Subscription) -> Result<(), Refusal> {
         if self.keep_out(subscription.exclusive) {
             return Err(Refusal::ExclusiveUse);
         }
-        if !self.all.contains_key(&key) {
+        if self.all.get(key).is_none() {
             self.next_ticket += 1;
             let joined = (Reverse(subscription.priority), self.next_ticket);
             self.seniority.insert(joined, key);
@@ -72,18 +72,18 @@ impl Consumers {
     }
 
     pub(super) fn remove(&mut self, key: Key) -> Option<Consumer> {
-        let consumer = self.all.remove(&key)?;
-        self.seniority.remove(&consumer.joined);
-        consumer.in_line.map(|rank| self.line.remove(&rank));
+        let consumer = self.all.remove(key)?;
+        self.seniority.remove(consumer.joined);
+        consumer.in_line.map(|rank| self.line.remove(rank));
         Some(consumer)
     }
 
     /// Changes a consumer, if it still exists. One that can take more now lines up behind those of its priority.
     pub(super) fn update(&mut self, key: Key, change: impl FnOnce(&mut Consumer)) {
-        let Some(consumer) = self.all.get_mut(&key) else { return };
+        let Some(consumer) = self.all.get_mut(key) else { return };
         change(consumer);
         if !consumer.can_take() {
-            consumer.in_line.take().map(|rank| self.line.remove(&rank));
+            consumer.in_line.take().map(|rank| self.line.remove(rank));
         } else if consumer.in_line.is_none() {
             self.next_ticket += 1;
             let rank = (Reverse(consumer.subscription.priority), self.next_ticket);
@@ -92,25 +92,25 @@ impl Consumers {
     }
 
     pub(super) fn first_in_line(&self) -> Option<Key> {
-        self.line.first_key_value().map(|(_, &key)| key)
+        self.line.first().map(|(_, key)| key)
     }
 
     /// The earliest to subscribe, among those of the highest priority.
     pub(super) fn senior(&self) -> Option<Key> {
-        self.seniority.first_key_value().map(|(_, &key)| key)
+        self.seniority.first().map(|(_, key)| key)
     }
 
     /// The most senior consumer, if it can take a message. It waits until the one that it displaces has settled all.
     pub(super) fn active(&self) -> Option<Key> {
         let senior = self.senior()?;
-        let displaced = self.last_served.filter(|&last| last != senior).and_then(|last| self.all.get(&last));
-        (self.all[&senior].can_take() && displaced.is_none_or(|it| it.held == 0)).then_some(senior)
+        let displaced = self.last_served.filter(|&last| last != senior).and_then(|last| self.all.get(last));
+        (self.all.get(senior)?.can_take() && displaced.is_none_or(|it| it.held == 0)).then_some(senior)
     }
 
     /// Charges a consumer that is in line for a message, and sends it to the back.
     pub(super) fn serve(&mut self, key: Key, size: u32) -> Subscription {
-        let consumer = self.all.get_mut(&key).expect("it is in line");
-        consumer.in_line.take().map(|rank| self.line.remove(&rank));
+        let consumer = self.all.get_mut(key).expect("it is in line");
+        consumer.in_line.take().map(|rank| self.line.remove(rank));
         consumer.held += 1;
         consumer.spent += cost(size.into());
         let subscription = consumer.subscription;

@@ -88,6 +88,11 @@ impl Delayed {
         self.by_time_of_day.first().map(|wait| wait.until)
     }
 
+    /// The message that is due first.
+    pub(super) fn first_id(&self, ahead_ms: u64) -> Option<MessageId> {
+        self.first(ahead_ms).map(|(_, id)| id)
+    }
+
     fn first(&self, ahead_ms: u64) -> Option<(Deadline, MessageId)> {
         let by_time_of_day = self.by_time_of_day.first().map(|wait| (wait.until.later_by(ahead_ms), wait.stored.id));
         self.waits.first().map(|wait| wait.key()).into_iter().chain(by_time_of_day).min()

@@ -3,24 +3,64 @@
 use super::consumers::Key;
 use super::lifetime::ConsumerEnd;
 use super::message::Deadline;
+use super::requeues::Requeue;
 use super::{
-    CREDIT_BYTES, Counts, Held, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription, Timeout,
+    CREDIT_BYTES, Counts, Held, Holder, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription,
+    Timeout,
 };
-use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Version};
+use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, Version};
 
 impl Queue {
+    /// What the queue knows of this boot of a node as a taker of deliveries.
+    pub fn holder(&self, origin: Origin) -> Option<&Holder> {
+        self.sessions.progress(origin).and(self.holders.get(origin.node))
+    }
+
+    /// The unsettled deliveries that were made to this boot after this one, in order.
+    pub fn held_after(&self, origin: Origin, after: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
+        let after = after.max(self.evicted_through(origin.node));
+        self.holder(origin).into_iter().flat_map(move |_| self.holders.held_after(origin.node, after))
+    }
+
+    /// Whether the node has consumers, or holds messages.
+    pub fn is_used_by(&self, node: NodeId) -> bool {
+        self.consumers.on_node(node).next().is_some()
+            || self.holders.held_after(node, self.evicted_through(node)).next().is_some()
+    }
+
+    /// The nodes whose consumers keep out a new one, which is `exclusive` or not.
+    pub fn conflicting_consumers(&self, exclusive: bool) -> Vec<Origin> {
+        if !self.consumers.keep_out(exclusive) {
+            return Vec::new();
+        }
+        let origins = self.sessions.iter().map(|(origin, _)| origin);
+        origins.filter(|origin| self.consumers.on_node(origin.node).next().is_some()).collect()
+    }
+
     pub(super) fn next_taker(&self) -> Option<Key> {
         if self.settings.single_active_consumer { self.consumers.active() } else { self.consumers.first_in_line() }
     }
 
-    /// Stops at a message that has expired: that one is left to the next entry's share of time's work.
+    /// `None` at a message that has expired: that one is left to the next entry's share of time's work.
+    fn next_to_dispatch(&self) -> Option<Message> {
+        self.next_taker()?;
+        self.ready.first().filter(|message| !message.has_expired(self.now))
+    }
+
     pub(super) fn dispatch(&mut self) {
-        while self.next_taker().is_some()
-            && let Some(message) = self.ready.first().filter(|message| !message.has_expired(self.now))
+        while self.requeues.is_empty()
+            && self.this_entry.0.dispatches_left > 0
+            && let Some(message) = self.next_to_dispatch()
         {
+            self.this_entry.0.dispatches_left -= 1;
             self.ready.remove(&message);
             self.deliver(message);
         }
+    }
+
+    /// Whether deliveries have yet to be taken back or made, because there were too many for one entry.
+    pub(super) fn is_dispatch_behind(&self) -> bool {
+        self.version >= Version::V2 && (!self.requeues.is_empty() || self.next_to_dispatch().is_some())
     }
 
     pub(super) fn deliver(&mut self, message: Message) {
@@ -58,8 +98,10 @@ impl Queue {
 
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
         let held = self.holders.release(node, delivery)?;
-        // A node that uses an id twice has deliveries under it that the consumer was never charged for.
-        self.consumers.update((node, held.consumer), |consumer| consumer.held = consumer.held.saturating_sub(1));
+        if delivery > self.evicted_through(node) {
+            // A node that uses an id twice has deliveries under it that the consumer was never charged for.
+            self.consumers.update((node, held.consumer), |consumer| consumer.held = consumer.held.saturating_sub(1));
+        }
         Some(held)
     }
 
@@ -109,9 +151,9 @@ impl Queue {
     }
 
     /// Takes back a delivery that never reached a client.
-    fn put_back(&mut self, taker @ (node, _): Key, delivery: DeliveryId) {
-        let Some(Held { mut message, .. }) = self.release(node, delivery) else { return };
-        if self.version >= Version::V2 && self.latest_taker.is_overtaken(taker, delivery) {
+    pub(super) fn put_back(&mut self, node: NodeId, delivery: DeliveryId) {
+        let Some(Held { consumer, mut message, .. }) = self.release(node, delivery) else { return };
+        if self.version >= Version::V2 && self.latest_taker.is_overtaken((node, consumer), delivery) {
             message.returns = message.returns.flagged();
         }
         self.make_ready(message);
@@ -149,13 +191,15 @@ impl Queue {
     ) {
         self.holders.entry(node).timed_out.remove(&consumer);
         let cancelled = self.consumers.remove(key);
-        let from = if requeue { DeliveryId(0) } else { passed_on };
-        for delivery in self.deliveries_to(key, from, cancelled.as_ref().map_or(1, |it| it.held)) {
-            if delivery <= passed_on {
-                self.settle(node, delivery, Settlement::Fail);
-            } else {
-                self.put_back(key, delivery);
-            }
+        let after = if requeue { DeliveryId(0) } else { passed_on };
+        let at_most = cancelled.map_or(1, |it| it.held);
+        self.begin_requeue(
+            node,
+            Requeue { consumer: Some(consumer), after, at_most, passed_on, settlement: Settlement::Fail },
+        );
+        // The queue may end with its last consumer.
+        if self.version < Version::V2 || self.consumers.len() == 0 {
+            self.continue_requeues();
         }
         if cancelled.is_some() {
             self.after_consumer_ended(end);
@@ -163,12 +207,12 @@ impl Queue {
     }
 
     /// Returns the latest delivery to the consumer's node.
-    pub(super) fn pause(&mut self, key @ (node, _): Key, passed_on: DeliveryId) -> DeliveryId {
+    pub(super) fn pause(&mut self, key @ (node, consumer): Key, passed_on: DeliveryId) -> DeliveryId {
         let mut held = 0;
         self.consumers.update(key, |consumer| (consumer.spent, held) = (CREDIT_BYTES, consumer.held));
-        for delivery in self.deliveries_to(key, passed_on, held) {
-            self.put_back(key, delivery);
-        }
+        let (consumer, settlement) = (Some(consumer), Settlement::Requeue);
+        self.begin_requeue(node, Requeue { consumer, after: passed_on, at_most: held, passed_on, settlement });
+        self.continue_requeues();
         self.holders.get(node).map(|holder| holder.last_delivery).unwrap_or_default()
     }
 
@@ -176,23 +220,26 @@ impl Queue {
     pub(super) fn time_out(&mut self, node: NodeId, delivery: DeliveryId) {
         let Some(Held { consumer, message, .. }) = self.release(node, delivery) else { return };
         self.take_back(message, RetryAfter::Requeue);
+        if delivery <= self.evicted_through(node) {
+            return;
+        }
         let Some(ended) = self.consumers.remove((node, consumer)) else { return };
         let limit_ms = self.time_limit_ms(ended.subscription).unwrap_or_default();
         self.holders.entry(node).timed_out.insert(consumer, limit_ms);
-        for delivery in self.deliveries_to((node, consumer), DeliveryId(0), ended.held) {
-            self.settle(node, delivery, Settlement::Requeue);
-        }
+        self.begin_requeue(node, Requeue { consumer: Some(consumer), at_most: ended.held, ..Requeue::ALL_AS_SEEN });
+        self.continue_requeues();
         self.after_consumer_ended(ConsumerEnd::TimedOut);
     }
 
     /// Nobody can say which of the node's deliveries reached a client, so all count as seen.
     pub(super) fn evict(&mut self, node: NodeId, next: u64) {
+        // Those of its consumers that have left before have said what they passed on.
+        self.continue_requeues();
         let holder = self.holders.entry(node);
         holder.evicted_below = next;
         holder.timed_out.clear();
-        for delivery in holder.held_after(DeliveryId(0)).map(|(id, _)| id).collect::<Vec<_>>() {
-            self.settle(node, delivery, Settlement::Requeue);
-        }
+        self.begin_requeue(node, Requeue::ALL_AS_SEEN);
+        self.continue_requeues();
         let consumers: Vec<_> = self.consumers.on_node(node).collect();
         if consumers.into_iter().filter_map(|key| self.consumers.remove(key)).count() > 0 {
             self.after_consumer_ended(ConsumerEnd::Lost);
@@ -201,12 +248,7 @@ impl Queue {
 
     pub(super) fn dismiss(&mut self, node: NodeId) {
         self.evict(node, 0);
-        self.holders.remove(node);
         self.sessions.remove(node);
-    }
-
-    fn deliveries_to(&self, (node, consumer): Key, after: DeliveryId, at_most: u64) -> Vec<DeliveryId> {
-        let its_own = self.holders.held_after(node, after).filter(|(_, held)| held.consumer == consumer);
-        its_own.map(|(id, _)| id).take(usize::try_from(at_most).unwrap_or(usize::MAX)).collect()
+        self.drop_holder_if_dismissed(node);
     }
 }

@@ -6,8 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeadLetters, Settings, Terms};
-use crate::version::{NewUnitVariant, NewVariant};
+use super::{Blockage, DeadLetters, Settings, Terms};
+use crate::version::{NewUnitVariant, NewVariant, Since};
 use crate::{QueueId, Timestamp};
 
 /// A run of items for a target. An empty one only asks for a [`Receipt`].
@@ -39,16 +39,24 @@ pub struct Room {
     pub messages: u64,
     /// In the bytes of their bodies.
     pub body_bytes: u64,
+    /// How many queues in a row, from this one on, wait for nothing but their own targets. It rises without end if they
+    /// form a cycle, which is how they find out.
+    #[serde(with = "Since::<2>")]
+    pub chain: u8,
 }
 
 impl Room {
     /// That of a queue which refuses nothing.
-    pub const ENDLESS: Self = Self { messages: u64::MAX, body_bytes: u64::MAX };
-    pub(super) const NONE: Self = Self { messages: 0, body_bytes: 0 };
+    pub const ENDLESS: Self = Self { messages: u64::MAX, body_bytes: u64::MAX, chain: 0 };
+    pub(super) const NONE: Self = Self { messages: 0, body_bytes: 0, chain: 0 };
 
     /// What is left after one more message, if that fits.
     pub fn less(self, body_bytes: u64) -> Option<Self> {
-        Some(Self { messages: self.messages.checked_sub(1)?, body_bytes: self.body_bytes.checked_sub(body_bytes)? })
+        Some(Self {
+            messages: self.messages.checked_sub(1)?,
+            body_bytes: self.body_bytes.checked_sub(body_bytes)?,
+            ..self
+        })
     }
 }
 
@@ -109,4 +117,6 @@ pub enum Step {
     SkipDeliveries(#[serde(with = "NewVariant::<2>")] u64),
     /// This number is above that of any hand-off that the queue can have forgotten.
     SkipHandOffs(#[serde(with = "NewVariant::<2>")] u64),
+    /// The outbox is blocked. This holds for its own entry alone.
+    Blocked(#[serde(with = "NewVariant::<2>")] Blockage),
 }

@@ -5,7 +5,8 @@
 //!
 //! Invariants:
 //! - A live message is in one place: ready, delayed, held by one node, or in the outbox.
-//! - No message is ready while a consumer can take one, unless the next in line has expired and is about to die.
+//! - No message is ready while a consumer can take one, unless the next in line has expired and is about to die, or
+//!   the entry has done its share of work. The queue then asks for another entry at once.
 //! - Nothing happens before its deadline, and no message is delivered after its own.
 //! - Unflagged deliveries reach clients in the queue's order.
 //! - Equal entries give equal states on every replica.
@@ -21,6 +22,7 @@ mod figures;
 mod handoff;
 mod holders;
 mod lifetime;
+mod limits;
 mod listing;
 mod load;
 mod message;
@@ -28,16 +30,21 @@ mod moves;
 mod op;
 mod order;
 mod outbox;
+mod purge;
 mod repeats;
+mod requeues;
 mod restore;
 mod salvage;
 mod settings;
 mod shelf;
+mod shelf_map;
+mod steps;
 #[cfg(test)]
 mod tests;
+mod this_entry;
 mod time;
+mod unstored;
 
-use std::collections::BTreeMap;
 use std::mem::take;
 
 use itertools::Itertools;
@@ -53,6 +60,7 @@ pub use self::handoff::{Offer, Receipt, Room, Step};
 use self::holders::Holders;
 pub use self::holders::{Held, Holder};
 use self::lifetime::{ConsumerEnd, SinceSubscribe};
+pub use self::limits::Blockage;
 pub use self::listing::{Listed, Part, Place, Position};
 pub use self::load::Load;
 pub use self::message::{Message, Returns, Stored};
@@ -61,13 +69,18 @@ pub use self::op::{
 };
 use self::order::LatestTaker;
 pub use self::outbox::{Item, Outbox};
+use self::purge::OutboxPurge;
 use self::repeats::Repeats;
+use self::requeues::Requeues;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
+use self::shelf_map::ShelfMap;
+use self::this_entry::ThisEntry;
 pub use self::time::AHEAD_MS_TOLERATED;
+use self::unstored::Unstored;
 use crate::catalog::{QueueRecord, Role};
 use crate::session::{Batch, Entry, Sessions};
 use crate::version::{NewUnitVariant, Since};
-use crate::{Boot, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
+use crate::{Boot, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
 
 /// A queue's replicated state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,7 +105,7 @@ pub struct Queue {
     totals: Totals,
     outbox: Outbox,
     /// The last number taken from each queue that has handed something to this one.
-    sources: BTreeMap<QueueId, u64>,
+    sources: ShelfMap<QueueId, u64>,
     /// Every source that has been forgotten was gone from the catalog by this index.
     sources_forgotten_at: u64,
     /// The highest version of its record and of its entries so far. What `apply` does goes by this alone.
@@ -107,6 +120,12 @@ pub struct Queue {
     latest_taker: LatestTaker,
     #[serde(with = "Since::<2>")]
     delivery_floor: u64,
+    #[serde(with = "Since::<2>")]
+    requeues: Requeues,
+    #[serde(with = "Since::<2>")]
+    outbox_purge: Option<OutboxPurge>,
+    #[serde(skip)]
+    this_entry: Unstored<ThisEntry>,
 }
 
 /// What cannot be changed about a queue.
@@ -140,17 +159,32 @@ impl Queue {
     pub fn apply(&mut self, entry: Entry<Op, Step>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
         self.version = self.version.max(entry.version);
         self.ahead_ms = 0;
+        self.this_entry.0 = ThisEntry::of(self);
         for step in &entry.steps {
             self.before_time_passes(step, entry.stamp);
         }
-        self.advance_to(entry.stamp);
+        // What comes back is judged by this entry's time.
+        self.now = self.now.max(entry.stamp);
+        self.continue_requeues();
+        self.continue_outbox_purge();
+        self.meet_deadlines();
+        self.catch_up_on_deliveries();
         for step in entry.steps {
             self.take_step(step);
         }
         for batch in entry.batches {
             self.apply_batch(batch, &mut bodies);
         }
+        self.catch_up_on_deliveries();
         self.shed(time::STEPS_MAX);
+    }
+
+    /// Version 1 never puts off a requeue or a dispatch.
+    fn catch_up_on_deliveries(&mut self) {
+        if self.version >= Version::V2 {
+            self.continue_requeues();
+            self.dispatch();
+        }
     }
 
     fn take_step(&mut self, step: Step) {
@@ -165,7 +199,8 @@ impl Queue {
             | Step::Outage { .. }
             | Step::MarkDurable
             | Step::SkipDeliveries(_)
-            | Step::SkipHandOffs(_) => {}
+            | Step::SkipHandOffs(_)
+            | Step::Blocked(_) => {}
         }
     }
 
@@ -179,9 +214,16 @@ impl Queue {
         for (number, op) in batch.numbered() {
             let mut bodies = bodies.take(op.bodies());
             if self.sessions.is_next(origin, number) {
+                // Consumers that leave together are requeued together, and pass no messages on from one to the next.
+                let is_leaving = op.ends_consumer() && self.version >= Version::V2;
+                if !is_leaving {
+                    self.catch_up_on_deliveries();
+                }
                 let outcome = self.perform(origin.node, op, &mut bodies);
                 self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
-                self.dispatch();
+                if !is_leaving {
+                    self.dispatch();
+                }
             }
             bodies.for_each(drop);
         }
@@ -258,15 +300,6 @@ impl Queue {
         self.counts()
     }
 
-    fn purge(&mut self) -> Counts {
-        let found = self.counts();
-        (self.ready, self.delayed) = Default::default();
-        if self.settings.keys_go_with_messages() {
-            self.repeats.keep_only(self.holders.iter().map(|(.., stored)| stored.id));
-        }
-        found
-    }
-
     fn seal_if(&mut self, if_empty: bool, if_unused: bool) -> Result<Counts, Refusal> {
         let found = self.counts();
         if if_empty && found.ready + found.delayed > 0 {
@@ -282,7 +315,8 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, ahead_ms, newest, totals, version, delivery_floor, .. } = *self;
+        let Self { revision, now, ahead_ms, newest, totals, version, delivery_floor, outbox_purge, this_entry, .. } =
+            *self;
         *self = Self {
             sealed: true,
             revision,
@@ -292,6 +326,8 @@ impl Queue {
             totals,
             version,
             delivery_floor,
+            outbox_purge,
+            this_entry,
             sessions,
             outbox,
             ..Self::default()
@@ -340,25 +376,6 @@ impl Queue {
         &self.sessions
     }
 
-    /// What has been delivered to this boot of a node.
-    pub fn holder(&self, origin: Origin) -> Option<&Holder> {
-        self.sessions.progress(origin).and(self.holders.get(origin.node))
-    }
-
-    /// Whether the node has consumers, or holds messages.
-    pub fn is_used_by(&self, node: NodeId) -> bool {
-        self.consumers.on_node(node).next().is_some() || self.holders.held_after(node, DeliveryId(0)).next().is_some()
-    }
-
-    /// The nodes whose consumers keep out a new one, which is `exclusive` or not.
-    pub fn conflicting_consumers(&self, exclusive: bool) -> Vec<Origin> {
-        if !self.consumers.keep_out(exclusive) {
-            return Vec::new();
-        }
-        let origins = self.sessions.iter().map(|(origin, _)| origin);
-        origins.filter(|origin| self.consumers.on_node(origin.node).next().is_some()).collect()
-    }
-
     /// What it has yet to hand to other queues.
     pub fn outbox(&self) -> &Outbox {
         &self.outbox
@@ -366,7 +383,7 @@ impl Queue {
 
     /// The queues that have handed something to it, and that it has not forgotten.
     pub fn sources(&self) -> impl Iterator<Item = QueueId> {
-        self.sources.keys().copied()
+        self.sources.iter().map(|(source, _)| source)
     }
 
     /// The total size of its [`Self::messages`].

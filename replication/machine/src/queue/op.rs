@@ -51,7 +51,7 @@ pub enum Op {
     Get(ConsumerId),
     /// Asks for the [`Counts`].
     Inspect,
-    /// Drops the ready and the delayed messages.
+    /// Drops the ready and the delayed messages, and the dead letters of an outbox that is blocked.
     Purge,
     /// Sends ready messages to another queue, in their order of delivery. Those that are not ready are passed over.
     Move {
@@ -99,6 +99,10 @@ pub enum Op {
 }
 
 impl Op {
+    pub(super) fn ends_consumer(&self) -> bool {
+        matches!(self, Self::Cancel { .. } | Self::Abandon { .. })
+    }
+
     /// How many of its entry's bodies are its own.
     pub(super) fn bodies(&self) -> usize {
         match self {

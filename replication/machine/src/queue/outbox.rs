@@ -6,7 +6,7 @@
 //!
 //! Invariants:
 //! - Numbers start at 1 and are never reused, so they rise along every lane.
-//! - A lane loses items only at its front. No lane is empty.
+//! - A lane loses items only at its front, or to a purge. No lane is empty.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::load::{Load, Tally};
 use super::shelf::{Keyed, Shelf};
+use super::shelf_map::ShelfMap;
 use super::{DeadLetters, Message, Reason, Stored};
 use crate::{MessageId, QueueId, Timestamp};
 
@@ -27,7 +28,7 @@ pub struct Outbox {
     /// The address by which the items in the lanes were routed, from each of these numbers on.
     routed_by: BTreeMap<u64, DeadLetters>,
     /// For a message that is in several lanes, or that a target has taken while another has yet to.
-    shared: BTreeMap<MessageId, Copies>,
+    shared: ShelfMap<MessageId, Copies>,
     /// The rest of what there is to say of a message that is being moved, in case it has to be given back.
     marked: Shelf<Message>,
     last_number: u64,
@@ -188,7 +189,7 @@ impl Outbox {
                 self.release(item.stored, false);
             }
             1 => {}
-            lanes => _ = self.shared.insert(item.stored.id, Copies { lanes: lanes as u64, taken: false }),
+            lanes => self.shared.insert(item.stored.id, Copies { lanes: lanes as u64, taken: false }),
         }
         self.last_number += 1;
         for target in targets {
@@ -207,7 +208,7 @@ impl Outbox {
     pub(super) fn recall(&mut self, target: QueueId, through: u64) -> Vec<Message> {
         let mut given_back = Vec::new();
         while let Some(item) = self.pop_through(target, through) {
-            let reaches_no_queue = !self.shared.contains_key(&item.stored.id);
+            let reaches_no_queue = self.shared.get(item.stored.id).is_none();
             let marked = self.marked.get(&item.stored.id);
             self.release(item.stored, false);
             if item.reason.is_move() {
@@ -230,6 +231,28 @@ impl Outbox {
         Some(item)
     }
 
+    /// Drops an item and counts it as unroutable. Returns false if none is unrouted.
+    pub(super) fn drop_oldest_unrouted(&mut self) -> bool {
+        let Some(item) = self.unrouted.first() else { return false };
+        self.remove(None, item);
+        self.unroutable += 1;
+        true
+    }
+
+    /// Drops an item that is in this target's lane, or with `None` among the unrouted.
+    pub(super) fn remove(&mut self, target: Option<QueueId>, item: Item) {
+        if let Some(target) = target {
+            let lane = self.lanes.get_mut(&target).expect("the item is in it");
+            lane.remove(&item.number);
+            if lane.is_empty() {
+                self.lanes.remove(&target);
+            }
+        } else {
+            self.unrouted.remove(&item.number);
+        }
+        self.release(item.stored, false);
+    }
+
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
         let shelves = self.lanes.values_mut().chain([&mut self.unrouted]);
         for item in shelves.flat_map(|shelf| shelf.extract(|item| !keep(item.stored.id))).collect::<Vec<_>>() {
@@ -240,7 +263,7 @@ impl Outbox {
 
     /// Lets go of one copy, which its target has `taken` or not, and of the message with its last.
     fn release(&mut self, stored: Stored, taken: bool) {
-        let before = self.shared.remove(&stored.id).unwrap_or(Copies::SOLE);
+        let before = self.shared.remove(stored.id).unwrap_or(Copies::SOLE);
         let left = Copies { lanes: before.lanes - 1, taken: before.taken || taken };
         match left {
             Copies { lanes: 0, .. } => {
@@ -248,7 +271,7 @@ impl Outbox {
                 self.tally.count_out(stored);
             }
             Copies::SOLE => {}
-            _ => _ = self.shared.insert(stored.id, left),
+            _ => self.shared.insert(stored.id, left),
         }
     }
 

@@ -1,14 +1,15 @@
 //! Changes to a copy of a queue that no entry makes, when the copy is all that is left of it.
 
-use super::Queue;
 use super::consumers::Consumers;
 use super::lifetime::SinceSubscribe;
+use super::{Queue, ThisEntry};
 use crate::MessageId;
 
 impl Queue {
     /// Drops the messages that are `lost`, wherever they are, and leaves no dead letters. This is for a copy whose
     /// bodies cannot be read any more, and never for one replica among others.
     pub fn forget(&mut self, lost: impl Fn(MessageId) -> bool) {
+        self.this_entry.0 = ThisEntry::default();
         for stored in self.messages().filter(|it| lost(it.id)).collect::<Vec<_>>() {
             self.repeats.forget(stored.id);
         }
@@ -24,6 +25,8 @@ impl Queue {
     /// Ends all consumers and sessions, and requeues what they held. This is for a copy that starts a new group, where
     /// each node numbers its operations afresh, and never for one replica among others.
     pub fn end_sessions(&mut self) {
+        self.this_entry.0 = ThisEntry::default();
+        self.continue_requeues();
         // They have not left, so an auto-delete queue stays.
         self.consumers = Consumers::default();
         let nodes: Vec<_> = self.sessions.iter().map(|(origin, _)| origin.node).collect();

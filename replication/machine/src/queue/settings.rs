@@ -13,7 +13,7 @@ pub struct Settings {
     pub unused_ttl_ms: Option<u64>,
     /// Where rejected, expired and displaced messages go. Without it they are dropped.
     pub dead_letters: Option<DeadLetters>,
-    /// How many messages may be ready. A queue that refuses counts those with a [`not_before`](super::Terms) too.
+    /// How many messages may be ready or delayed. Dead letters count while there is a [`Blockage`](super::Blockage).
     pub length_max: Option<u64>,
     /// How large their bodies may be in all. See [`Terms::head_bytes`](super::Terms::head_bytes).
     pub bytes_max: Option<u64>,

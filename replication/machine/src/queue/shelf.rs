@@ -1,15 +1,20 @@
 //! A sorted collection that is dense in memory and cheap to copy.
 
 use std::collections::VecDeque;
+use std::fmt::Debug;
+use std::mem::take;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::steps;
+use super::unstored::Unstored;
 
 const CHUNK_ITEMS_MAX: usize = 256;
 
 /// Something that carries the key that it is sorted by.
 pub(super) trait Keyed: Copy {
-    type Key: Ord;
+    type Key: Copy + Debug + Ord;
 
     fn key(&self) -> Self::Key;
 }
@@ -17,14 +22,46 @@ pub(super) trait Keyed: Copy {
 /// Items in the order of their keys, which are unique. Chunks are copied on write, so a checkpoint of millions stalls
 /// nothing, and each has little more room than items. No chunk is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Shelf<T> {
-    chunks: VecDeque<Arc<VecDeque<T>>>,
+pub(super) struct Shelf<T: Keyed> {
+    chunks: VecDeque<Chunk<T>>,
     len: u64,
+    /// The chunk that was changed last. The next change is often in the same one.
+    #[serde(skip)]
+    last_changed: Unstored<usize>,
 }
 
-impl<T> Default for Shelf<T> {
+/// Only its items are stored.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "VecDeque<T>", bound(deserialize = "T: Deserialize<'de>"))]
+struct Chunk<T: Keyed> {
+    /// The key of its first item, so that a search among the chunks follows no pointer.
+    first: T::Key,
+    items: Arc<VecDeque<T>>,
+}
+
+impl<T: Keyed> TryFrom<VecDeque<T>> for Chunk<T> {
+    type Error = &'static str;
+
+    fn try_from(items: VecDeque<T>) -> Result<Self, Self::Error> {
+        Ok(Self { first: items.front().ok_or("a chunk is empty")?.key(), items: Arc::new(items) })
+    }
+}
+
+impl<T: Keyed + Serialize> Serialize for Chunk<T> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.items.serialize(to)
+    }
+}
+
+impl<T: Keyed + PartialEq> PartialEq for Chunk<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.items == other.items
+    }
+}
+
+impl<T: Keyed> Default for Shelf<T> {
     fn default() -> Self {
-        Self { chunks: VecDeque::new(), len: 0 }
+        Self { chunks: VecDeque::new(), len: 0, last_changed: Unstored(0) }
     }
 }
 
@@ -38,45 +75,60 @@ impl<T: Keyed> Shelf<T> {
     }
 
     pub(super) fn first(&self) -> Option<T> {
-        self.chunks.front().map(|chunk| chunk[0])
+        self.chunks.front().map(|chunk| chunk.items[0])
     }
 
     pub(super) fn get(&self, key: &T::Key) -> Option<T> {
-        self.find(key).map(|(chunk, at)| self.chunks[chunk][at])
+        self.find(key).map(|(chunk, at)| self.chunks[chunk].items[at])
+    }
+
+    /// The item's key must stay as it is.
+    pub(super) fn get_mut(&mut self, key: &T::Key) -> Option<&mut T> {
+        let (chunk, at) = self.find_to_change(key)?;
+        Some(&mut Arc::make_mut(&mut self.chunks[chunk].items)[at])
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = T> {
-        self.chunks.iter().flat_map(|chunk| chunk.iter().copied())
+        self.iter_at(0, 0)
     }
 
     /// The items whose keys are this one or greater.
     pub(super) fn iter_from(&self, key: &T::Key) -> impl Iterator<Item = T> + use<'_, T> {
         let (chunk, at) = self.place_of(key);
-        self.chunks.range(chunk..).flat_map(|chunk| chunk.iter().copied()).skip(at)
+        self.iter_at(chunk, at)
+    }
+
+    fn iter_at(&self, chunk: usize, mut at: usize) -> impl Iterator<Item = T> {
+        let items = self.chunks.range(chunk..).flat_map(move |chunk| chunk.items.range(take(&mut at)..));
+        items.copied().inspect(|_| steps::count())
     }
 
     pub(super) fn insert(&mut self, item: T) {
         self.len += 1;
         let (index, at) = self.place_of(&item.key());
+        self.last_changed.0 = index;
         // Items that come in order fill each chunk, instead of leaving halves behind.
         let overflows_last = at == CHUNK_ITEMS_MAX && index + 1 == self.chunks.len();
         let Some(chunk) = self.chunks.get_mut(index).filter(|_| !overflows_last) else {
-            return self.chunks.push_back(Arc::new([item].into()));
+            return self.chunks.push_back(Chunk { first: item.key(), items: Arc::new([item].into()) });
         };
-        let chunk = Arc::make_mut(chunk);
-        if chunk.len() == chunk.capacity() {
-            chunk.reserve_exact(chunk.len() / 8 + 2);
+        if at == 0 {
+            chunk.first = item.key();
         }
-        chunk.insert(at, item);
-        if chunk.len() > CHUNK_ITEMS_MAX {
-            let upper = chunk.split_off(CHUNK_ITEMS_MAX / 2);
-            chunk.shrink_to_fit();
-            self.chunks.insert(index + 1, Arc::new(upper));
+        let items = Arc::make_mut(&mut chunk.items);
+        if items.len() == items.capacity() {
+            items.reserve_exact(items.len() / 8 + 2);
+        }
+        items.insert(at, item);
+        if items.len() > CHUNK_ITEMS_MAX {
+            let upper = items.split_off(CHUNK_ITEMS_MAX / 2);
+            items.shrink_to_fit();
+            self.chunks.insert(index + 1, Chunk { first: upper[0].key(), items: Arc::new(upper) });
         }
     }
 
     pub(super) fn remove(&mut self, key: &T::Key) -> Option<T> {
-        self.find(key).and_then(|(chunk, at)| self.remove_at(chunk, at))
+        self.find_to_change(key).and_then(|(chunk, at)| self.remove_at(chunk, at))
     }
 
     pub(super) fn pop_first_if(&mut self, wanted: impl FnOnce(T) -> bool) -> Option<T> {
@@ -90,26 +142,64 @@ impl<T: Keyed> Shelf<T> {
     }
 
     fn remove_at(&mut self, index: usize, at: usize) -> Option<T> {
-        let chunk = Arc::make_mut(&mut self.chunks[index]);
-        let item = chunk.remove(at)?;
+        let chunk = &mut self.chunks[index];
+        let items = Arc::make_mut(&mut chunk.items);
+        let item = items.remove(at)?;
         self.len -= 1;
-        if chunk.is_empty() {
+        if items.is_empty() {
             self.chunks.remove(index);
-        } else if chunk.capacity() > 2 * chunk.len() + 8 {
-            chunk.shrink_to_fit();
+            return Some(item);
+        }
+        if at == 0 {
+            chunk.first = items[0].key();
+        }
+        if items.capacity() > 2 * items.len() + 8 {
+            items.shrink_to_fit();
         }
         Some(item)
     }
 
     fn find(&self, key: &T::Key) -> Option<(usize, usize)> {
-        let (chunk, at) = self.place_of(key);
-        (self.chunks.get(chunk)?.get(at)?.key() == *key).then_some((chunk, at))
+        Some(self.place_of(key)).filter(|&place| self.has_at(place, key))
     }
 
-    /// The chunk, and the place in it, where this key is or belongs.
+    fn find_to_change(&mut self, key: &T::Key) -> Option<(usize, usize)> {
+        let place = self.place_of(key);
+        self.last_changed.0 = place.0;
+        self.has_at(place, key).then_some(place)
+    }
+
+    fn has_at(&self, (chunk, at): (usize, usize), key: &T::Key) -> bool {
+        self.chunks.get(chunk).and_then(|chunk| chunk.items.get(at)).is_some_and(|item| item.key() == *key)
+    }
+
+    /// The chunk, and the place in it, where this key is or belongs. Most items join at the back and leave at the front,
+    /// of the shelf or at least of a chunk, so those places are tried first.
     fn place_of(&self, key: &T::Key) -> (usize, usize) {
-        let index = self.chunks.partition_point(|chunk| chunk[0].key() <= *key).saturating_sub(1);
-        (index, self.chunks.get(index).map_or(0, |chunk| chunk.partition_point(|item| item.key() < *key)))
+        steps::count();
+        if self.chunks.front().is_none_or(|front| *key <= front.first) {
+            return (0, 0);
+        }
+        let index = self.chunk_of(key);
+        let Chunk { first, items } = &self.chunks[index];
+        if first == key {
+            (index, 0)
+        } else if items[items.len() - 1].key() < *key {
+            (index, items.len())
+        } else {
+            (index, items.partition_point(|item| item.key() < *key))
+        }
+    }
+
+    /// The last chunk that starts at this key or before it. There must be one.
+    fn chunk_of(&self, key: &T::Key) -> usize {
+        let is_not_past_key = |index| self.chunks.get(index).is_some_and(|chunk: &Chunk<T>| chunk.first <= *key);
+        for guess in [self.last_changed.0, self.chunks.len() - 1] {
+            if is_not_past_key(guess) && !is_not_past_key(guess + 1) {
+                return guess;
+            }
+        }
+        self.chunks.partition_point(|chunk| chunk.first <= *key) - 1
     }
 }
 
@@ -134,7 +224,7 @@ mod tests {
             shelf.insert(key);
             model.insert(key);
         }
-        assert!(shelf.chunks.iter().map(|chunk| chunk.capacity()).sum::<usize>() < model.len() * 9 / 8);
+        assert!(shelf.chunks.iter().map(|chunk| chunk.items.capacity()).sum::<usize>() < model.len() * 9 / 8);
         let copy = shelf.clone();
         assert!(shelf.extract(|key| key % 3 == 0).iter().eq(model.iter().filter(|&key| key % 3 == 0)));
         assert_eq!((shelf.get(&3), shelf.remove(&3), shelf.get(&4)), (None, None, Some(4)));

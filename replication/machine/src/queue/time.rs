@@ -25,7 +25,7 @@ impl Queue {
     /// The first stamp with which even an empty entry would change something. It may lie in the past.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let clock_unstarted = self.used_at.is_none() && self.settings.unused_ttl_ms.is_some();
-        if clock_unstarted || self.has_surplus() {
+        if clock_unstarted || self.has_surplus() || self.is_dispatch_behind() || self.outbox_purge.is_some() {
             return Some(self.now);
         }
         let deadline = self.next_alarm()?.0.stamp();
@@ -77,12 +77,12 @@ impl Queue {
             Step::MarkDurable => self.mark_durable(),
             Step::SkipDeliveries(floor) => self.skip_deliveries(floor),
             Step::SkipHandOffs(floor) => self.skip_hand_offs(floor),
+            Step::Blocked(blockage) => self.this_entry.0.blockage = Some(blockage),
             _ => {}
         }
     }
 
-    pub(super) fn advance_to(&mut self, stamp: Timestamp) {
-        self.now = self.now.max(stamp);
+    pub(super) fn meet_deadlines(&mut self) {
         self.used_at.get_or_insert(self.now);
         for _ in 0..STEPS_MAX {
             let Some((_, alarm)) = self.next_alarm().filter(|(deadline, _)| deadline.has_passed(self.now)) else {

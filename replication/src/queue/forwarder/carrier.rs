@@ -49,7 +49,6 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
     let mut lanes = BTreeMap::<QueueId, Option<Lane>>::new();
     // Every item that joins a lane takes a new number, so the lanes are searched only when the last number has changed.
     let mut searched = None;
-    forwarder.source.full_targets().clear();
     loop {
         forwarder.outbox(|outbox| {
             if searched.replace(outbox.last_number()) == Some(outbox.last_number()) {
@@ -111,17 +110,22 @@ impl Lane {
         }
         let fits = |room: Room| next.is_some_and(|item| room.less(item.stored.body_bytes()).is_some());
         let has_opened = fits(room) && !fits(self.room);
-        let pause = if has_opened { Duration::ZERO } else { (self.pause * 2).clamp(PAUSE_MIN, PAUSE_MAX) };
+        // Queues that wait for each other find that out by their rising chains.
+        let pause = if has_opened || room.chain > self.room.chain {
+            Duration::ZERO
+        } else {
+            (self.pause * 2).clamp(PAUSE_MIN, PAUSE_MAX)
+        };
         Ok(Self { room, pause, ..self })
     }
 
-    /// Lets an operator see why the lane stands still.
+    /// Lets the machine and an operator know why the lane stands still.
     fn note_room(self, forwarder: &Forwarder) {
         let next = forwarder.outbox(|outbox| self.next_item(outbox));
         if next.is_some_and(|item| self.room.less(item.stored.body_bytes()).is_none()) {
-            forwarder.source.full_targets().insert(self.target);
+            forwarder.source.findings().full_targets.insert(self.target, self.room.chain);
         } else {
-            forwarder.source.full_targets().remove(&self.target);
+            forwarder.source.findings().full_targets.remove(&self.target);
         }
     }
 

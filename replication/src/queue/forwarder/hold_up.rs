@@ -43,7 +43,7 @@ impl HoldUp {
         let session = hub.queues.open_session(hub, target);
         if !session.has_quorum() {
             Some(Self::TargetWithoutQuorum)
-        } else if source.full_targets().contains(&target.id) {
+        } else if source.findings().full_targets.contains_key(&target.id) {
             Some(Self::TargetFull)
         } else {
             session.shortage().map(|_| Self::TargetUnderAlarm)

@@ -3,6 +3,7 @@
 //! The [`sorter`] routes each item and has the log fix its targets. The [`carrier`] then offers it to each of them.
 //! Neither reads a message without leave from the [`budget`].
 
+pub(super) mod blockage;
 pub(super) mod budget;
 mod carrier;
 pub(super) mod hold_up;
@@ -28,9 +29,11 @@ pub(super) struct Forwarder {
 
 impl Forwarder {
     pub(super) async fn run(self) {
+        *self.source.findings() = blockage::Findings::default();
         let Err(error) = tokio::select! {
             failed = sorter::run(&self) => failed,
             failed = carrier::run(&self) => failed,
+            never = blockage::watch_targets(&self) => Ok(never),
             never = self.wind_up() => Ok(never),
             never = self.forget_sources() => Ok(never),
         };

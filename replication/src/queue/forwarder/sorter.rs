@@ -76,6 +76,7 @@ impl Sorter<'_> {
         }
         let sorted = self.sort(self.examined, u64::MAX).await?;
         self.examined = sorted.unwrap_or(self.examined);
+        self.forwarder.source.findings().passed_over = self.examined;
         Ok(sorted.or(self.reviewed).is_some())
     }
 

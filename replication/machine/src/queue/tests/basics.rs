@@ -185,7 +185,7 @@ proptest! {
         for step in steps {
             let node = step[1..2].parse().unwrap();
             let (origin, published) = (stage.origin(node), stage.names.len() as u64);
-            let acked = step.split_once("ack d").and_then(|(_, id)| stage.queue.holder(origin)?.held_after(DeliveryId(0)).find(|(it, _)| it.0.to_string() == id));
+            let acked = step.split_once("ack d").and_then(|(_, id)| stage.queue.held_after(origin, DeliveryId(0)).find(|(it, _)| it.0.to_string() == id));
             acked.inspect(|(_, held)| _ = live.remove(&held.message.stored.id));
             stage.play(&step);
             live.extend((published..stage.names.len() as u64).map(MessageId));

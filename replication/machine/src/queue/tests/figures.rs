@@ -15,7 +15,7 @@ fn play(stage: &mut Stage, steps: &[&str]) -> Figures {
 
 #[test]
 fn every_fate_is_counted_once() {
-    let settings = Settings { length_max: Some(5), delivery_limit: Some(1), ..Settings::default() };
+    let settings = Settings { length_max: Some(6), delivery_limit: Some(1), ..Settings::default() };
     let mut stage = Stage::new(Kind::Lasting, settings);
     play(&mut stage, &["publish x:ttl=0 a b e f g:size=30,head=5 h w:at=9", "resend", "move h q2", "get c1", "ack d1"]);
     let figures = play(&mut stage, &["ack d1", "subscribe c2 1", "requeue d2", "requeue d3", "reject d4"]);

@@ -89,7 +89,7 @@ fn a_kept_letter_is_unrouted_again_once_its_targets_are_all_deleted_and_none_has
 }
 
 #[test]
-fn the_outbox_outlasts_a_purge_and_the_end_of_its_queue() {
+fn an_outbox_that_moves_outlasts_a_purge_and_the_end_of_its_queue() {
     let mut source = bereaved();
     for step in ["publish x", "purge", "publish y z", "get c1", "retire"] {
         source.play(step);

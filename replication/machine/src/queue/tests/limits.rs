@@ -83,12 +83,23 @@ fn a_scheduled_message_takes_up_room_from_the_start() {
 }
 
 #[test]
-fn a_message_that_waits_for_a_retry_takes_up_no_room() {
+fn drop_head_counts_scheduled_messages_and_drops_the_older_of_the_two_heads() {
+    let script = expect![[r#"
+        publish a:at=9 b:at=8 c:at=9 => b Overflow
+        publish x                    => a Overflow
+        publish y:at=9               => c Overflow
+        publish z                    => x Overflow
+    "#]];
+    check_with(two_at_most(Overflow::DropHead), &script);
+}
+
+#[test]
+fn a_message_that_waits_for_a_retry_takes_up_room() {
     let script = expect![[r#"
         publish a              => nothing
         get c1                 => d1 c1 a, 0 ready for 0
         requeue d1             => nothing
-        publish b c x          => refused [2]
+        publish b c x          => refused [1, 2]
     "#]];
     let retry = Retry { after: RetryAfter::Any, min_ms: 5, max_ms: 5, growth_permille: None };
     check_with(Settings { retry: Some(retry), ..two_at_most(Overflow::Refuse) }, &script);

@@ -3,15 +3,18 @@
 #![expect(clippy::needless_raw_string_hashes, reason = "`make bless` writes them")]
 
 mod basics;
+mod blockages;
 mod clocks;
 mod consumers;
 mod figures;
+mod growth;
 mod handoff;
 mod lifetime;
 mod limits;
 mod model;
 mod moves;
 mod order;
+mod requeues;
 mod restores;
 mod stage;
 mod time;

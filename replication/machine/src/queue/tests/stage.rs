@@ -8,6 +8,7 @@
 //! - `offer a:number=4 moved` is an offer from queue 1, and `move a b q2` sends messages to queue 2.
 //! - `outage until 9` moves the clock, and writes an entry that says that there was no majority meanwhile.
 //! - `ahead 7` writes an entry, and has it and all later ones say that the time of day is 7 ms behind their stamps.
+//! - `blocked chain=2`, `no-exchange` and `unblocked` write an entry, and have it and all later ones say that of the outbox.
 //! - `list ready` writes no entry. It pages through a part, two messages at a time.
 
 use std::collections::BTreeMap;
@@ -27,6 +28,7 @@ pub(super) struct Stage {
     pub(super) names: Vec<String>,
     now: Timestamp,
     ahead_ms: u64,
+    pub(super) blockage: Option<Blockage>,
     /// Of the entries.
     pub(super) version: Version,
     nodes: BTreeMap<u64, Caller>,
@@ -114,6 +116,15 @@ impl Stage {
                 self.ahead_ms = numbers[0];
                 return self.lead(Vec::new());
             }
+            "blocked" | "no-exchange" | "unblocked" => {
+                let waiting = Blockage::Waiting { chain: Words(rest).option("chain").unwrap_or(0) };
+                self.blockage = match verb {
+                    "blocked" => Some(waiting),
+                    "no-exchange" => Some(Blockage::NoExchange),
+                    _ => None,
+                };
+                return self.lead(Vec::new());
+            }
             "durable" => return self.lead(vec![Step::MarkDurable]),
             "retire" => return self.lead(vec![Step::Retire]),
             "route" | "handed" | "recall" | "revise" => return self.lead(vec![self.parse_step(verb, Words(rest))]),
@@ -149,6 +160,7 @@ impl Stage {
         if self.ahead_ms > 0 {
             entry.steps.push(Step::TimeOfDay(Timestamp(entry.stamp.0 - self.ahead_ms)));
         }
+        entry.steps.extend(self.blockage.map(Step::Blocked));
         self.queue.apply(entry, bodies);
     }
 
@@ -269,11 +281,10 @@ impl Stage {
         let name = |stored: Stored| &self.names[usize::try_from(stored.id.0).unwrap()];
         let mut effects = Vec::new();
         for (&node, caller) in &mut self.nodes {
-            let Some(holder) = self.queue.holder(Origin { node: NodeId(node), boot: Boot(caller.boot) }) else {
-                continue;
-            };
+            let origin = Origin { node: NodeId(node), boot: Boot(caller.boot) };
+            let Some(holder) = self.queue.holder(origin) else { continue };
             effects.extend(holder.timed_out.keys().skip(caller.timed_out).map(|id| format!("c{} timed out", id.0)));
-            for (id, Held { consumer, message, .. }) in holder.held_after(caller.received) {
+            for (id, Held { consumer, message, .. }) in self.queue.held_after(origin, caller.received) {
                 let returns = marks(message.returns);
                 effects.push(format!("d{} c{} {}{returns}", id.0, consumer.0, name(message.stored)));
             }

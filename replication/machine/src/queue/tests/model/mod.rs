@@ -1,5 +1,6 @@
 //! Holds the queue against a model that keeps one list and searches it for everything.
 
+mod limits;
 mod order;
 mod outbox;
 mod trial;
@@ -9,7 +10,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use self::outbox::{Errand, Outbox};
-use crate::queue::{Deduplication, Load, Overflow, Reason, RetryAfter, Settings};
+use crate::queue::{Blockage, Deduplication, Load, Overflow, Reason, RetryAfter, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Sender {
@@ -56,6 +57,7 @@ enum Move {
         unseen: usize,
     },
     Wait(u64),
+    Block(Option<Blockage>),
     Purge,
     Restore,
 }
@@ -93,6 +95,7 @@ struct Model {
     revision: u64,
     now: u64,
     outbox: Outbox,
+    blockage: Option<Blockage>,
     last_offer_taken: u64,
     /// Every message ever published, by id.
     notes: Vec<Note>,
@@ -152,28 +155,6 @@ impl Model {
         let delayed = self.find(|place| matches!(place, Place::Delayed { .. }));
         [self.ready(), held, delayed, self.find(|place| place == Place::Leaving)]
             .map(|ids| Load { messages: ids.len() as u64, body_bytes: ids.iter().map(|&id| self.notes[id].size).sum() })
-    }
-
-    /// With a newcomer of this size, if there is one.
-    fn exceeds_limits(&self, newcomer: Option<(Sender, u64)>) -> bool {
-        let mut counted = self.ready();
-        if newcomer.is_some() {
-            let delayed = self.find(|place| matches!(place, Place::Delayed { .. }));
-            counted.extend(delayed.into_iter().filter(|&id| self.notes[id].returns == 0));
-        }
-        let (more, more_bytes) = match (newcomer, self.settings.overflow) {
-            (None, _) => (0, 0),
-            (Some((Sender::Source | Sender::Mover, _)), Overflow::Refuse)
-            | (Some((Sender::Mover, _)), Overflow::RefuseAndDeadLetter)
-                if counted.is_empty() =>
-            {
-                (1, 0)
-            }
-            (Some((_, size)), _) => (1, size),
-        };
-        let bytes = more_bytes + counted.iter().map(|&id| self.notes[id].size).sum::<u64>();
-        self.settings.length_max.is_some_and(|max| counted.len() as u64 + more > max)
-            || self.settings.bytes_max.is_some_and(|max| bytes > max)
     }
 
     fn next_taker(&mut self) -> Option<usize> {
@@ -264,9 +245,12 @@ impl Model {
         if repeat {
             return true;
         }
+        if self.is_outbox_full(sender) {
+            return false;
+        }
         let awaited = self.next_taker().is_some() && due.is_none();
         let overflow = if sender == Sender::Mover { Overflow::Refuse } else { self.settings.overflow };
-        if overflow != Overflow::DropHead && !awaited && self.exceeds_limits(Some((sender, size))) {
+        if overflow != Overflow::DropHead && !awaited && !self.has_room(sender, size) {
             if overflow == Overflow::RefuseAndDeadLetter {
                 self.kill(id, Reason::Overflow);
             }
@@ -375,11 +359,10 @@ impl Model {
                 self.now += ms;
                 (format!("at {}", self.now), (!self.pass_time()).then(|| "idle".to_owned()))
             }
+            Move::Block(blockage) => (self.block(blockage), None),
             Move::Purge => {
                 let found = self.counts();
-                for id in self.find(|place| matches!(place, Place::Ready | Place::Delayed { .. })) {
-                    self.notes[id].place = Place::Gone;
-                }
+                self.purge();
                 ("purge".to_owned(), Some(found))
             }
             Move::Restore => return None,
@@ -389,9 +372,7 @@ impl Model {
     /// Ends an entry, and tells its effects as a script shows them.
     fn effects(&mut self, outcome: Option<String>) -> String {
         self.dispatch();
-        while self.settings.overflow == Overflow::DropHead && self.exceeds_limits(None) {
-            self.kill(self.ready()[0], Reason::Overflow);
-        }
+        self.shed();
         let effects: Vec<_> = self.deliveries.drain(..).chain(self.deaths.drain(..)).chain(outcome).collect();
         if effects.is_empty() { "nothing".to_owned() } else { effects.join(", ") }
     }

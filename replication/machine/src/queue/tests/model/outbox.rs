@@ -42,6 +42,16 @@ impl Outbox {
         self.letters.push(Letter { id, number: self.last_number, reason, targets, taken: false });
     }
 
+    pub(super) fn drop_oldest_unrouted(&mut self) -> Option<usize> {
+        let at = self.letters.iter().position(|letter| letter.targets.is_empty())?;
+        self.unroutable += 1;
+        Some(self.letters.remove(at).id)
+    }
+
+    pub(super) fn drop_dead_letters(&mut self) -> Vec<usize> {
+        self.letters.extract_if(.., |letter| !letter.reason.is_move()).map(|letter| letter.id).collect()
+    }
+
     fn lane(&self, target: u64) -> impl Iterator<Item = &Letter> {
         self.letters.iter().filter(move |letter| letter.targets.contains(&target))
     }

@@ -8,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed};
 use super::outbox::Errand;
 use super::{Model, Move, Place, Sender};
 use crate::queue::tests::stage::Stage;
-use crate::queue::{DeadLetters, Deduplication, Kind, Overflow, Retry, RetryAfter, Settings};
+use crate::queue::{Blockage, DeadLetters, Deduplication, Kind, Overflow, Retry, RetryAfter, Settings};
 
 fn any_settings() -> impl Strategy<Value = Settings> {
     let overflow = select(vec![Overflow::DropHead, Overflow::Refuse, Overflow::RefuseAndDeadLetter]);
@@ -57,6 +57,7 @@ fn any_move() -> impl Strategy<Value = Move> {
     let terms = (0..5_u8, option::of(0..25_u64), option::weighted(0.2, 1..20_u64), option::of(0..4_u8), 0..20_u64);
     let settlement = (select(vec!["ack", "reject", "requeue", "fail"]), 0..3_usize);
     let offer = (select(vec![Sender::Source, Sender::Mover]), any::<bool>(), 0..70_u64);
+    let blockage = select(vec![Blockage::NoExchange, Blockage::Waiting { chain: 0 }, Blockage::Waiting { chain: 16 }]);
     prop_oneof![
         12 => terms.prop_map(|(priority, ttl, due_in, key, size)| Move::Publish { priority, ttl, due_in, key, size }),
         3 => offer.prop_map(|(sender, again, size)| Move::Offer { sender, again, size }),
@@ -68,6 +69,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         2 => (1..3_usize, 0..2_i8).prop_map(|(prefetch, priority)| Move::Subscribe { prefetch, priority }),
         2 => (0..2_usize, 0..3_usize).prop_map(|(nth, unseen)| Move::Close { nth, unseen }),
         5 => (0..8_u64).prop_map(Move::Wait),
+        2 => option::of(blockage).prop_map(Move::Block),
         1 => Just(Move::Purge),
         2 => Just(Move::Restore),
     ]

@@ -1,0 +1,62 @@
+//! What a purge drops: the ready and the delayed messages, and the dead letters of an outbox that is blocked.
+//!
+//! An outbox that moves is left alone. To a client its letters have left already, as they would have in RabbitMQ.
+
+use serde::{Deserialize, Serialize};
+
+use super::time::STEPS_MAX;
+use super::{Counts, Queue};
+use crate::{QueueId, Version};
+
+/// How far a purge has come through the outbox, which can take several entries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct OutboxPurge {
+    /// Items with higher numbers came after it.
+    through: u64,
+    /// It goes on at this target's item of this number. The unrouted items count as those of target 0.
+    next: (QueueId, u64),
+}
+
+impl Queue {
+    pub(super) fn purge(&mut self) -> Counts {
+        let found = self.counts();
+        if self.settings.keys_go_with_messages() {
+            self.forget_keys_of_purged();
+        }
+        (self.ready, self.delayed) = Default::default();
+        if self.this_entry.0.blockage.is_some() {
+            self.outbox_purge = Some(OutboxPurge { through: self.outbox.last_number(), next: (QueueId(0), 0) });
+            self.continue_outbox_purge();
+        }
+        found
+    }
+
+    /// Goes through the purged messages or through the held ones, whichever are fewer.
+    fn forget_keys_of_purged(&mut self) {
+        if self.version >= Version::V2 && self.ready.len() + self.delayed.len() < self.holders.load().messages {
+            for stored in self.ready.iter().chain(self.delayed.iter()) {
+                self.repeats.forget(stored.id);
+            }
+        } else {
+            self.repeats.keep_only(self.holders.iter().map(|(.., stored)| stored.id));
+        }
+    }
+
+    pub(super) fn continue_outbox_purge(&mut self) {
+        while self.this_entry.0.purge_steps < STEPS_MAX
+            && let Some(OutboxPurge { through, next: (target, number) }) = self.outbox_purge
+        {
+            self.this_entry.0.purge_steps += 1;
+            let Some((lane, item)) = self.outbox.iter_from(target, number).next() else {
+                self.outbox_purge = None;
+                return;
+            };
+            let target = lane.unwrap_or_default();
+            let next = if item.number > through { (target, u64::MAX) } else { (target, item.number + 1) };
+            if item.number <= through && !item.reason.is_move() {
+                self.outbox.remove(lane, item);
+            }
+            self.outbox_purge = Some(OutboxPurge { through, next });
+        }
+    }
+}
