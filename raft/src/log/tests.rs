@@ -180,9 +180,10 @@ fn cold_backlog(bodies: u64, block_bodies: usize) -> (Simulated, Log) {
 
 #[tokio::test]
 async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for() {
+    type Key = fn(u64) -> u64;
     const BODIES: u64 = 2000;
     // Each order is that of the numbers by this key, as priorities or delays would have it.
-    let orders: [(&str, fn(u64) -> u64, u64); 7] = [
+    let orders: [(&str, Key, u64); 7] = [
         ("in order", |_| 0, 12),
         ("three levels", |id| id % 3, 35),
         ("eight levels", |id| id % 8, 35),

@@ -166,25 +166,26 @@ fn a_small_operation_takes_no_longer_on_a_crowded_queue() {
             ("reject", |bench, size| settle(bench, size, Settlement::Reject)),
             ("requeue", |bench, size| settle(bench, size, Settlement::Requeue)),
             ("subscribe", |bench, _| {
-                bench.perform([Op::Subscribe(ConsumerId(FAR), Subscription { prefetch: 1, ..Subscription::default() })])
+                bench
+                    .perform([Op::Subscribe(ConsumerId(FAR), Subscription { prefetch: 1, ..Subscription::default() })]);
             }),
             ("credit", |bench, size| bench.perform([Op::Credit(ConsumerId(size / 2), 1)])),
             ("prefetch", |bench, size| bench.perform([Op::Prefetch(ConsumerId(size / 2), 2)])),
             ("close", |bench, size| bench.perform([close(size - 1)])),
             ("pause", |bench, size| {
-                bench.perform([Op::Pause { consumer: ConsumerId(size - 1), passed_on: DeliveryId(0) }])
+                bench.perform([Op::Pause { consumer: ConsumerId(size - 1), passed_on: DeliveryId(0) }]);
             }),
             ("get and put back", |bench, _| bench.perform([Op::Get(ConsumerId(FAR)), close(FAR)])),
             ("move", |bench, size| {
-                bench.perform([Op::Move { messages: vec![MessageId(size * 3 / 2)], target: TARGET, replay: false }])
+                bench.perform([Op::Move { messages: vec![MessageId(size * 3 / 2)], target: TARGET, replay: false }]);
             }),
             ("revoke", |bench, size| bench.perform([Op::Revoke(vec![(Timestamp(FAR), MessageId(size * 5 / 2))])])),
             ("route", |bench, size| bench.run(vec![route(vec![(size * 3 / 2, vec![TARGET])])], Vec::new())),
             ("handed", |bench, size| {
-                bench.run(vec![Step::Handed { target: TARGET, through: 2 * size + 1 }], Vec::new())
+                bench.run(vec![Step::Handed { target: TARGET, through: 2 * size + 1 }], Vec::new());
             }),
             ("recall", |bench, size| {
-                bench.run(vec![Step::Recall { target: TARGET, through: 2 * size + 1 }], Vec::new())
+                bench.run(vec![Step::Recall { target: TARGET, through: 2 * size + 1 }], Vec::new());
             }),
             ("a policy", |bench, _| bench.revise(|settings| settings.message_ttl_ms = Some(5))),
             ("a refused commit", |bench, _| {
@@ -269,21 +270,21 @@ fn the_longest_entry_of_a_large_job_does_not_grow_with_it() {
         bench.publish(size, |n| Terms { ttl_ms: Some(0), ..plain(n) });
         bench
     };
-    let jobs: [(&str, fn(&mut Bench)); 7] = [
-        ("a close", |bench| bench.perform([close(0)])),
-        ("a pause", |bench| bench.perform([Op::Pause { consumer: ConsumerId(0), passed_on: DeliveryId(0) }])),
-        ("an eviction", Bench::evict),
-        ("a time-out and a mass expiry", Bench::pass_time),
-        ("a new consumer", |bench| bench.perform([Op::Subscribe(ConsumerId(1), Subscription::default())])),
-        ("a lower limit", |bench| bench.revise(|settings| settings.length_max = Some(1))),
-        ("a purge", |bench| {
+    let jobs: [(&str, Job); 7] = [
+        ("a close", |bench, _| bench.perform([close(0)])),
+        ("a pause", |bench, _| bench.perform([Op::Pause { consumer: ConsumerId(0), passed_on: DeliveryId(0) }])),
+        ("an eviction", |bench, _| bench.evict()),
+        ("a time-out and a mass expiry", |bench, _| bench.pass_time()),
+        ("a new consumer", |bench, _| bench.perform([Op::Subscribe(ConsumerId(1), Subscription::default())])),
+        ("a lower limit", |bench, _| bench.revise(|settings| settings.length_max = Some(1))),
+        ("a purge", |bench, _| {
             bench.blockage = Some(Blockage::Waiting { chain: 0 });
             bench.perform([Op::Purge]);
         }),
     ];
-    let benches = [DELIVERIES_MAX, 3 * DELIVERIES_MAX].map(build);
+    let benches = [DELIVERIES_MAX, 3 * DELIVERIES_MAX].map(|size| (build(size), size));
     for (name, job) in jobs {
-        let [small, large] = benches.each_ref().map(|bench| bench.measure(job).longest_entry);
+        let [small, large] = benches.each_ref().map(|(bench, size)| bench.measure(|it| job(it, *size)).longest_entry);
         assert!(large <= small * 2, "{name}: {small} steps, and {large} at three times the size");
     }
 }
