@@ -160,8 +160,7 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
 
         let memory = health.is_low_on_memory().then_some(Alarm::Memory);
         let nodes = core.peers.members();
-        core.admission.keep_only(&nodes);
-        core.admission.hear(core.id, core.disk_room());
+        core.admission.refresh(core.id, core.disk_room());
         let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
         // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
         let isolated = !core.peers.look(View::has_majority);

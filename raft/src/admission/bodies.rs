@@ -67,14 +67,22 @@ impl Admission {
         self.budget_bytes
     }
 
-    /// Takes in a node's report, which may be this one's.
-    pub(crate) fn hear(&self, node: NodeId, room: DiskRoom) {
-        self.disk.lock().hear(node, room);
+    /// Takes in another node's report.
+    pub(crate) fn hear(&self, node: NodeId, room: DiskRoom, unstored_bytes: u64) {
+        self.disk.lock().hear(node, room, unstored_bytes);
     }
 
-    /// Forgets the reports of nodes that have been removed.
-    pub(crate) fn keep_only(&self, members: &[NodeId]) {
-        self.disk.lock().keep_only(members);
+    /// Takes in this node's own room, and who is up.
+    pub(crate) fn refresh(&self, me: NodeId, room: DiskRoom) {
+        let view = self.view.borrow();
+        let mut disk = self.disk.lock();
+        disk.follow(&view);
+        disk.hear(me, room, 0);
+    }
+
+    /// For this node's report.
+    pub(crate) fn unstored_bytes(&self) -> u64 {
+        self.disk.lock().unstored()
     }
 
     /// Waits until this many bytes may go to `target`, however long that takes. Cancel safe.
@@ -235,7 +243,7 @@ mod tests {
     #[test]
     fn a_copy_that_finds_no_disk_takes_no_memory() {
         let (admission, queue) = (admission(), Queue { can_commit: true });
-        admission.hear(NodeId(1), DiskRoom { publishes: 5 << 20, hand_offs: 5 << 20 });
+        admission.hear(NodeId(1), DiskRoom { publishes: 5 << 20, hand_offs: 5 << 20 }, 0);
         assert!(admission.lacks_disk(Source::Publish, 3 * MIB, &queue));
         assert!(reserve_now(&admission, 3 * MIB, true).is_none());
         assert!(reserve_now(&admission, 2 * MIB, true).is_some());

@@ -1,8 +1,8 @@
 //! Whether the disks have room for more message bodies.
 //!
-//! Each node reports its [`DiskRoom`] ten times a second. A report is stale as it arrives: bodies are on their way, from
-//! this node and from the others. So a node counts what it has admitted and a report may not show yet, and between
-//! reports it uses only its share of the room.
+//! Ten times a second each node reports its [`DiskRoom`], and how much it has admitted that is not yet stored. A report
+//! is stale as it arrives. So a node also counts what it has admitted itself and a report may not show yet, and between
+//! reports it uses only its share of the room that is left.
 
 use std::collections::BTreeMap;
 
@@ -50,21 +50,26 @@ pub(super) struct DiskLedger {
 #[derive(Clone, Copy)]
 struct Report {
     room: DiskRoom,
+    /// What its node has admitted and is not yet stored. It is 0 in this node's own.
+    unstored: u64,
     /// The total that it surely shows: what had been released when the report before it came.
     shown: u64,
     released_on_arrival: u64,
 }
 
 impl DiskLedger {
-    pub(super) fn hear(&mut self, node: NodeId, room: DiskRoom) {
+    pub(super) fn hear(&mut self, node: NodeId, room: DiskRoom, unstored: u64) {
         let shown = self.reports.get(&node).map_or(self.released, |last| last.released_on_arrival);
-        self.reports.insert(node, Report { room, shown, released_on_arrival: self.released });
+        self.reports.insert(node, Report { room, unstored, shown, released_on_arrival: self.released });
         self.update_limit();
     }
 
-    /// Forgets the reports of all other nodes.
-    pub(super) fn keep_only(&mut self, members: &[NodeId]) {
-        self.reports.retain(|node, _| members.contains(node));
+    /// Forgets the nodes that have been removed, and what those that are down had admitted.
+    pub(super) fn follow(&mut self, view: &View) {
+        self.reports.retain(|&node, _| view.member(node).is_some());
+        for (_, report) in self.reports.iter_mut().filter(|(node, _)| !view.is_up(**node)) {
+            report.unstored = 0;
+        }
         self.update_limit();
     }
 
@@ -75,7 +80,20 @@ impl DiskLedger {
 
     /// Every node may be admitting bodies for the same disk.
     fn share(&self, room: u64) -> u64 {
-        room / self.reports.len().max(1) as u64
+        self.unclaimed(room) / self.nodes()
+    }
+
+    fn unclaimed(&self, room: u64) -> u64 {
+        self.reports.values().fold(room, |room, report| room.saturating_sub(report.unstored))
+    }
+
+    fn nodes(&self) -> u64 {
+        self.reports.len().max(1) as u64
+    }
+
+    /// What this node has admitted and is not yet stored.
+    pub(super) fn unstored(&self) -> u64 {
+        self.reserved - self.released
     }
 
     /// Whether [`Self::check`] would pass, whatever the replicas.
@@ -112,14 +130,11 @@ impl DiskLedger {
         let Some(Report { room, shown, .. }) = self.reports.get(&node) else { return Ok(()) };
         let unseen = self.reserved - shown;
         let (fits_now, fits_alone) = match source {
-            Source::Publish => {
-                let share = self.share(room.publishes);
-                (unseen + cost <= share, cost <= share)
-            }
+            Source::Publish => (unseen + cost <= self.share(room.publishes), cost <= room.publishes / self.nodes()),
             // One hand-off may exceed the share, so that the largest message can leave a disk that it has filled.
             Source::HandOff => {
                 let is_within_share = unseen <= self.share(room.hand_offs);
-                (is_within_share && unseen + cost <= room.hand_offs, cost <= room.hand_offs)
+                (is_within_share && unseen + cost <= self.unclaimed(room.hand_offs), cost <= room.hand_offs)
             }
         };
         if fits_now {
@@ -168,16 +183,20 @@ mod tests {
 
         fn report(&mut self) {
             for (node, free) in NODES.into_iter().zip(self.free) {
-                self.ledger.hear(node, disk_room(free, ALARM, 10));
+                self.ledger.hear(node, disk_room(free, ALARM, 10), 0);
             }
         }
 
-        fn check(&self, source: Source, cost: u64) -> Result<(), Shortage> {
+        fn view(&self) -> View {
             let member = |at: usize| {
                 let alarm = (self.free[at] < ALARM).then_some(Alarm::Disk);
                 (NODES[at], Member { up: self.up[at], alarm, ..Member::default() })
             };
-            let verdict = self.ledger.check(source, cost, &NODES, &View::of((0..3).map(member)));
+            View::of((0..3).map(member))
+        }
+
+        fn check(&self, source: Source, cost: u64) -> Result<(), Shortage> {
+            let verdict = self.ledger.check(source, cost, &NODES, &self.view());
             assert!(verdict.is_ok() || !self.ledger.fits_everywhere(cost));
             verdict
         }
@@ -196,6 +215,16 @@ mod tests {
         disks.report();
         assert_eq!(disks.check(Source::Publish, 41), Err(Shortage::Busy));
         disks.report();
+        assert_eq!(disks.check(Source::Publish, 100), Ok(()));
+    }
+
+    #[test]
+    fn what_another_node_has_admitted_is_not_shared_out_again_unless_that_node_is_down() {
+        let mut disks = Disks::with([600; 3]);
+        disks.ledger.hear(NODES[1], disk_room(600, ALARM, 10), 90);
+        assert_eq!([70, 71].map(|cost| disks.check(Source::Publish, cost)), [Ok(()), Err(Shortage::Busy)]);
+        disks.up[1] = false;
+        disks.ledger.follow(&disks.view());
         assert_eq!(disks.check(Source::Publish, 100), Ok(()));
     }
 

@@ -150,7 +150,7 @@ async fn take_pulse(
                 contact.state.lock().exit_signs.reported = pong.closed_ports.into_iter().map(NodeId).collect();
                 core.restores.note(node, pong.watermark);
                 if let Some(room) = pong.disk_room {
-                    core.admission.hear(node, room);
+                    core.admission.hear(node, room, pong.unstored_bytes);
                 }
                 let unreached = pong.unreached.iter().copied().map(NodeId).collect();
                 contact.state.lock().condition = Some(NodeCondition { recovering: pong.recovering, stalled: pong.stalled, unreached });

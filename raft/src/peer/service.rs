@@ -109,6 +109,7 @@ impl Peer for Service {
                 recovering: condition.recovering,
                 stalled: condition.stalled,
                 disk_room: Some(core.disk_room()),
+                unstored_bytes: core.admission.unstored_bytes(),
                 unreached: condition.unreached.iter().map(|node| node.0).collect(),
             }
         };
