@@ -31,6 +31,7 @@ mod tests;
 mod transplant;
 mod vitals;
 
+pub use admission::links::LinkPermit;
 pub use admission::{Admission, Reservation, Source, Target};
 pub use error::{StartError, StorageError};
 pub use fs::simulated::Simulated;

@@ -17,7 +17,7 @@ use crate::health::{self, Health};
 use crate::identity::{Belonging, Identity, damaged_logs, heed_marks};
 use crate::lease::Lease;
 use crate::log::{Sizes, Threads, disk_cost};
-use crate::peer::{self, Gateway, Network, Note, Peers, View};
+use crate::peer::{self, Gateway, Network, Note, Peers, PulseThread, View};
 use crate::restore::{self, RestoreDetector};
 use crate::roster::{self, Card};
 use crate::shared::{Core, Tasks};
@@ -72,6 +72,7 @@ pub struct Node {
     pub(crate) core: Arc<Core>,
     gateway: Option<Arc<Gateway>>,
     threads: Mutex<Option<Threads>>,
+    pulse: Arc<PulseThread>,
     _cancel: DropGuard,
 }
 
@@ -83,15 +84,17 @@ impl Node {
     }
 
     pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
-        let node = Self::assemble(settings, sizes).await?;
+        let pulse = if settings.peering.is_some() { PulseThread::start()? } else { PulseThread::none() };
+        let node = Self::assemble(settings, sizes, pulse).await?;
         *node.threads.lock() = Some(node.core.log.start(&node.core.fuse)?);
         Ok(node)
     }
 
     /// All of a start but the log's threads.
-    pub(crate) async fn assemble(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
+    pub(crate) async fn assemble(settings: Settings, sizes: Sizes, pulse: PulseThread) -> Result<Self, StartError> {
+        let pulse = Arc::new(pulse);
         loop {
-            let node = Self::assemble_once(settings.clone(), sizes).await?;
+            let node = Self::assemble_once(settings.clone(), sizes, pulse.clone()).await?;
             // Each member that can tell of a restore gets to, before any group here answers another.
             if let Some(gateway) = &node.gateway
                 && !node.stored_groups().is_empty()
@@ -105,7 +108,7 @@ impl Node {
         }
     }
 
-    async fn assemble_once(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
+    async fn assemble_once(settings: Settings, sizes: Sizes, pulse: Arc<PulseThread>) -> Result<Self, StartError> {
         let Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
         heed_marks(&*fs)?;
@@ -120,8 +123,9 @@ impl Node {
 
         let card = Card { name, zone, boot: identity.boot, protocol: *PROTOCOL.end(), ..Card::default() };
         identity.roster.introduce(identity.node, &card);
-        let gateway =
-            peering.zip(keys).map(|(peering, keys)| Gateway::open(&identity, &card, peering, keys, &restores, &tasks));
+        let gateway = peering.zip(keys).map(|(peering, keys)| {
+            Gateway::open(&identity, &card, peering, keys, &restores, &tasks, pulse.runtime().clone())
+        });
         match (identity.roster.cards.len(), &gateway) {
             (0, None) => identity.enter(Belonging::alone(identity.node, card)),
             (0, Some(gateway)) => identity.enter(gateway.enter().await?),
@@ -135,7 +139,7 @@ impl Node {
             gateway.declare(&identity);
         }
 
-        let peers = Peers::new(&identity);
+        let peers = Peers::new(&identity, memory_bytes_max);
         let core = Arc::new(Core {
             id: identity.node,
             cluster: identity.cluster.expect("a node with a roster has a cluster"),
@@ -160,14 +164,14 @@ impl Node {
             fuse,
             tasks,
         });
-        Ok(Self { core, gateway, threads: Mutex::default(), _cancel: cancel })
+        Ok(Self { core, gateway, threads: Mutex::default(), pulse, _cancel: cancel })
     }
 
     /// Links up with the peers, and starts elections and checkpoints. Open the stored groups first.
     pub fn serve(&self, owner: impl Owner) {
         let core = &self.core;
         assert!(core.owner.set(Box::new(owner)).is_ok(), "a node is served once");
-        core.tasks.spawn(peer::keep_time(core.clone()));
+        peer::start_timers(core, self.pulse.runtime());
         core.tasks.spawn(roster::keep(core.clone()));
         core.tasks.spawn(restore::keep_stored(core.clone()));
         core.tasks.spawn(health::keep_watch(core.clone()));
@@ -352,6 +356,7 @@ impl Node {
         self.core.tasks.cancel.cancel();
         self.core.tasks.tracker.close();
         self.core.tasks.tracker.wait().await;
+        self.pulse.stop();
         let replicas = std::mem::take(&mut *self.core.replicas.write());
         for replica in replicas.values() {
             replica.close().await;

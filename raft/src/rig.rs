@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::log::{Crank, GroupIndex, Sizes};
+use crate::peer::PulseThread;
 use crate::shared::Core;
 use crate::{GroupId, Node, Settings, StartError};
 
@@ -23,7 +24,7 @@ impl Rig {
 
     /// Like [`Node::start`].
     pub async fn start(settings: Settings) -> Result<(Node, Self), StartError> {
-        let node = Node::assemble(settings, SIZES).await?;
+        let node = Node::assemble(settings, SIZES, PulseThread::none()).await?;
         let rig = Self { core: node.core.clone(), crank: Crank::new(node.core.log.clone()) };
         Ok((node, rig))
     }

@@ -1,6 +1,7 @@
 //! How long to wait for a quorum. A client's request may take several waits, and they share one allowance.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::error::Elapsed;
@@ -10,6 +11,8 @@ use tokio::time::{Instant, timeout};
 pub const PATIENCE: Duration = Duration::from_secs(20);
 /// What a wait gets when the allowance is spent, so that a quorum that has just come back can still answer.
 const GRACE: Duration = Duration::from_millis(250);
+/// How often a wait looks for progress.
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
     static LEFT: Cell<Duration>;
@@ -37,17 +40,35 @@ impl Patience {
 
 /// Waits for as long as the request has left, or outside of one for [`PATIENCE`].
 pub(crate) async fn patiently<F: Future>(answer: F) -> Result<F::Output, Elapsed> {
-    let (allowed, began) = (LEFT.try_with(Cell::get).unwrap_or(PATIENCE), Instant::now());
-    let outcome = timeout(allowed.max(GRACE), answer).await;
+    patiently_while(answer, || false).await
+}
+
+/// Like [`patiently`], but time does not count while `is_progressing`.
+pub(crate) async fn patiently_while<F: Future>(
+    answer: F,
+    is_progressing: impl Fn() -> bool,
+) -> Result<F::Output, Elapsed> {
+    let allowed = LEFT.try_with(Cell::get).unwrap_or(PATIENCE);
+    let (mut answer, mut spent) = (pin!(answer), Duration::ZERO);
+    let outcome = loop {
+        let began = Instant::now();
+        let outcome = timeout(allowed.max(GRACE).saturating_sub(spent).min(LOOK_PERIOD), &mut answer).await;
+        if outcome.is_err() && is_progressing() {
+            continue;
+        }
+        spent += began.elapsed();
+        if outcome.is_ok() || spent >= allowed.max(GRACE) {
+            break outcome;
+        }
+    };
     // Waits that run side by side cost only as much as the longest.
-    let _ = LEFT.try_with(|left| left.set(left.get().min(allowed.saturating_sub(began.elapsed()))));
+    let _ = LEFT.try_with(|left| left.set(left.get().min(allowed.saturating_sub(spent))));
     outcome
 }
 
 #[cfg(test)]
 mod tests {
     use std::future::poll_fn;
-    use std::pin::pin;
 
     use tokio::time::sleep;
 
@@ -69,6 +90,15 @@ mod tests {
             charged(&mut patience, patiently(async { sleep(PAUSE).await })).await.unwrap();
         }
         assert!(patience.0 + 2 * PAUSE <= PATIENCE);
+    }
+
+    #[tokio::test]
+    async fn a_wait_lasts_for_as_long_as_it_sees_progress() {
+        let looks = Cell::new(0);
+        let is_progressing = || looks.replace(looks.get() + 1) < 2;
+        let waiting = patiently_while(std::future::pending::<()>(), is_progressing);
+        assert!(charged(&mut Patience(PAUSE), waiting).await.is_err());
+        assert_eq!(looks.get(), 3);
     }
 
     #[tokio::test]

@@ -4,6 +4,7 @@
 
 mod bodies;
 mod disk;
+pub(crate) mod links;
 mod memory;
 
 pub use self::bodies::{Admission, Reservation, Source, Target};

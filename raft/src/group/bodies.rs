@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use warren_proto::peer::{Fetch, Fetched, Request, reply, request};
 
 use super::Seat;
 use crate::log::{Body, Found, Located, Reader, damaged};
 use crate::{Block, StorageError};
 
-const FETCH_LIMIT: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// Reads one group's bodies by number. It is quickest when they are asked for in order.
@@ -77,8 +76,8 @@ pub(super) async fn mend(seat: &Seat, spoiled: &Located) -> Result<bool, Storage
     let links = seat.fellows().into_iter().filter_map(|node| seat.core.peers.link(node));
     for link in links.collect::<Vec<_>>() {
         let kind = Some(request::Kind::Fetch(Fetch { ids: wanted.iter().copied().collect() }));
-        let answer = timeout(FETCH_LIMIT, link.ask(Request { group: group.0, kind, ..Request::default() })).await;
-        let Ok(Some(reply::Kind::Fetched(Fetched { block, gone }))) = answer else { continue };
+        let answer = link.ask_for_bulk(Request { group: group.0, kind, ..Request::default() }).await;
+        let Some(reply::Kind::Fetched(Fetched { block, gone })) = answer else { continue };
         let copies = Block::parse(block).into_iter().flat_map(|block| block.bodies(|_| true).collect::<Vec<_>>());
         intact.extend(copies.filter_map(|body| Some((body.id, body.intact()?))).filter(|(id, _)| wanted.remove(id)));
         wanted.retain(|id| gone.binary_search(id).is_err());

@@ -1,6 +1,7 @@
 //! Checkpoints the groups for which that pays, and purges their logs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Replica;
@@ -45,6 +46,7 @@ async fn tidy(replica: &Replica, budget: &mut u64) -> Option<()> {
         }
         if let Some(last) = keep_from.checked_sub(1) {
             replica.survive(trigger.purge_log(last).await)?;
+            replica.keeps_from.fetch_max(keep_from, Ordering::Relaxed);
             // A stream that waits to retry holds on to its entries until it wakes.
             let behind = followers.iter().filter(|(_, matched)| *matched < Some(last)).map(|&(follower, _)| follower);
             replica.resume(behind.collect()).await;

@@ -9,6 +9,7 @@ mod housekeeping;
 mod local;
 mod members;
 mod network;
+mod pipeline;
 pub(crate) mod poll;
 mod rebuild;
 mod replica;

@@ -1,6 +1,7 @@
 //! This node's replica of a group: one openraft instance with all its timers off.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock};
 
 use futures_util::FutureExt;
@@ -52,6 +53,8 @@ pub(crate) struct Replica {
     pub(super) receiving: tokio::sync::Mutex<()>,
     /// Held while the members or the leader are changed.
     pub(crate) changing: tokio::sync::Mutex<()>,
+    /// Entries before this index are purged as soon as no follower is being sent them.
+    pub(super) keeps_from: AtomicU64,
 }
 
 impl Replica {
@@ -68,8 +71,8 @@ impl Replica {
         let raft = raft.map_err(io::Error::other)?;
         // The metrics are placeholders until the instance has run once.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
-        let (election, receiving, changing) = Default::default();
-        let replica = Arc::new(Self { seat: seat.clone(), id, raft, election, receiving, changing });
+        let (election, receiving, changing, keeps_from) = Default::default();
+        let replica = Arc::new(Self { seat: seat.clone(), id, raft, election, receiving, changing, keeps_from });
         core.replicas.write().insert(group, replica.clone());
         core.unsettled.notify_one();
         Ok(replica)
@@ -143,11 +146,13 @@ impl Replica {
                 self.seat.status.send_if_modified(|status| {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
                 });
-                // Turning entries away keeps them from piling up in front of a slow disk.
-                if !append.entries.is_empty() && (self.seat.core.log.is_swamped() || !self.has_room_for(&append)) {
+                if !append.entries.is_empty() && !self.has_room_for(&append) {
                     return None;
                 }
                 self.survive(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal)).map(Wire::write)
+            }
+            request::Kind::Room(bytes) if self.takes_bodies(bytes) && !self.seat.core.condition().stalled => {
+                Some(reply::Kind::Done(Done {}))
             }
             request::Kind::PreVote(candidacy) => {
                 election::pre_vote(&self, Wire::read(candidacy)?).await.map(Wire::write)

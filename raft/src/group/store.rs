@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -43,16 +43,29 @@ impl Store {
         self.log().inspect(self.seat.group, look).ok_or_else(|| io::Error::other("the group has been removed"))
     }
 
-    async fn read(&self, indexes: Range<u64>, part: Part, bytes_max: usize) -> io::Result<Vec<Entry>> {
+    pub(super) async fn read(&self, indexes: Range<u64>, part: Part, bytes_max: usize) -> io::Result<Vec<Entry>> {
         let entries = self.log().entries(self.seat.group, indexes, part, bytes_max).await;
         Ok(entries.map_err(|error| self.seat.fail(error))?.into_iter().map(types::from_record).collect())
     }
 }
 
-/// Only `limited_get_log_entries` feeds replication. The others serve to apply, and read no bodies.
+/// None of these reads a body.
 impl RaftLogReader<Types> for Store {
+    /// Only replication calls this. It gets blank entries with the right ids, and the [pipeline](super::pipeline) reads
+    /// the real ones once the link has room for them. To wait for room here would hold up the whole replica.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, Part::Whole, READ_BYTES_MAX).await
+        let list = |index: &GroupIndex| {
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            for (entry, place) in index.entries_in(start..end) {
+                bytes += place.len as usize;
+                if bytes > READ_BYTES_MAX && !entries.is_empty() {
+                    break;
+                }
+                entries.push(Entry { log_id: entry.id.into(), payload: EntryPayload::Blank });
+            }
+            entries
+        };
+        Ok(self.log().inspect(self.seat.group, list).unwrap_or_default())
     }
 
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>

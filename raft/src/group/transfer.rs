@@ -20,13 +20,15 @@ use super::state_machine::Handle;
 use super::types::{LogId, Snapshot, Vote};
 use super::wire::Wire;
 use super::{BodyReader, Seat};
+use crate::admission::links::Window;
 use crate::log::Reader;
 use crate::log::record::{Change, Checkpoint};
 use crate::shared::Core;
 use crate::{Block, GroupId, NodeId, ReplicaId};
 
 const PART_BYTES: usize = 512 << 10;
-const PARTS_IN_FLIGHT_MAX: usize = 8;
+/// Parts that wait for the connection. The window bounds those that are on it.
+const PARTS_QUEUED_MAX: usize = 2;
 /// For each transfer. It leaves most of the disk and the network to clients.
 const BYTES_PER_S: u32 = 48 << 20;
 /// A transfer of any length is fine, but not one that stands still for this long.
@@ -41,21 +43,22 @@ pub(super) async fn send(seat: &Arc<Seat>, target: ReplicaId, vote: Vote) -> Opt
     let checkpoint = &*pinned.checkpoint;
 
     let transfer = async {
-        let (parts, outgoing) = mpsc::channel(PARTS_IN_FLIGHT_MAX + 1);
+        let (parts, outgoing) = mpsc::channel(PARTS_QUEUED_MAX);
         let (incarnation, index) = (target.incarnation, checkpoint.last.index);
         let leaderships = core.log.inspect(group, |stored| stored.leaderships_before(u64::MAX))?;
         let leaderships = leaderships.into_iter().map(|first| LogId::from(first).write()).collect();
         let offer = Offer { group: group.0, incarnation, vote: Some(vote.write()), index, leaderships };
         parts.try_send(SnapshotPart { kind: Some(Part::Offer(offer)) }).ok()?;
         let replies = timeout(PROGRESS_LIMIT, link.snapshot(ReceiverStream::new(outgoing))).await.ok()?.ok()?;
-        let mut sender = Sender { parts, replies, in_flight: 0, next_at: Instant::now() };
-        let from = match hear(&mut sender.replies).await? {
+        let mut sender = Sender::new(parts, replies, link.speaks_version_2());
+        let from = match sender.hear().await? {
             Reply::Want(Want { bodies_from, room }) if checkpoint.live.bytes_in(&(bodies_from..u64::MAX)) <= room => {
                 bodies_from
             }
             Reply::Done(higher) => return Vote::read(higher),
             Reply::Want(_) | Reply::Received(_) => return None,
         };
+        let _in_transit = link.replicating(group);
         let gauge = Gauge { seat, target: target.node, total_bytes: checkpoint.live.bytes_in(&(0..u64::MAX)) };
         let mut reader = BodyReader::new(Reader::new(core.log.clone(), group), Some(seat));
         for ids in checkpoint.live.batches(from, PART_BYTES as u64) {
@@ -64,14 +67,12 @@ pub(super) async fn send(seat: &Arc<Seat>, target: ReplicaId, vote: Vote) -> Opt
                 // Mending leaves out what the group has let go of since this checkpoint.
                 return seat.replica()?.raft.trigger().snapshot().await.ok().and(None);
             };
-            sender.send(Part::Block(block.bytes())).await?;
+            sender.send_block(block.bytes()).await?;
         }
         let state = pinned.state().await.map_err(|error| seat.fail(error)).ok()?;
         let description = Bytes::from(postcard::to_stdvec(checkpoint).ok()?);
         for whole in [description, state] {
-            for piece in whole.chunks(PART_BYTES) {
-                sender.send(Part::Checkpoint(whole.slice_ref(piece))).await?;
-            }
+            sender.send_checkpoint(whole).await?;
         }
         sender.finish().await
     };
@@ -101,39 +102,81 @@ impl Drop for Gauge<'_> {
 }
 
 struct Sender {
-    parts: mpsc::Sender<SnapshotPart>,
+    /// `None` once all have been sent.
+    parts: Option<mpsc::Sender<SnapshotPart>>,
     replies: Streaming<SnapshotReply>,
-    in_flight: usize,
+    /// Whether the receiver takes a block in pieces.
+    can_split: bool,
+    window: Window,
+    /// The size of the largest part so far.
+    part_bytes_max: usize,
     next_at: Instant,
 }
 
 impl Sender {
-    async fn send(&mut self, part: Part) -> Option<()> {
-        if self.in_flight == PARTS_IN_FLIGHT_MAX {
-            hear(&mut self.replies).await?;
-            self.in_flight -= 1;
+    fn new(parts: mpsc::Sender<SnapshotPart>, replies: Streaming<SnapshotReply>, can_split: bool) -> Self {
+        let now = Instant::now();
+        Self { parts: Some(parts), replies, can_split, window: Window::new(now), part_bytes_max: 0, next_at: now }
+    }
+
+    async fn send_block(&mut self, mut block: Bytes) -> Option<()> {
+        loop {
+            let room = self.room().await?;
+            if block.len() <= room || !self.can_split {
+                return self.send(Part::Block(block)).await;
+            }
+            self.send(Part::BlockPiece(block.split_to(room))).await?;
         }
+    }
+
+    async fn send_checkpoint(&mut self, mut rest: Bytes) -> Option<()> {
+        while !rest.is_empty() {
+            let room = self.room().await?;
+            self.send(Part::Checkpoint(rest.split_to(room.min(rest.len())))).await?;
+        }
+        Some(())
+    }
+
+    /// Waits until another part may go, and tells how large it should be at most.
+    async fn room(&mut self) -> Option<usize> {
+        loop {
+            if let Some(bytes) = self.window.room(Instant::now()) {
+                return Some(bytes.min(PART_BYTES));
+            }
+            self.hear().await?;
+            self.window.received(Instant::now());
+        }
+    }
+
+    async fn send(&mut self, part: Part) -> Option<()> {
         if self.next_at > Instant::now() {
             sleep_until(self.next_at).await;
         }
-        self.next_at = Instant::now() + Duration::from_secs(part.encoded_len() as u64) / BYTES_PER_S;
-        self.in_flight += 1;
-        self.parts.send(SnapshotPart { kind: Some(part) }).await.ok()
+        let (bytes, now) = (part.encoded_len(), Instant::now());
+        self.next_at = now + Duration::from_secs(bytes as u64) / BYTES_PER_S;
+        self.part_bytes_max = self.part_bytes_max.max(bytes);
+        self.window.sent_with_receipt(bytes, now);
+        let limit = self.progress_limit();
+        timeout(limit, self.parts.as_ref()?.send(SnapshotPart { kind: Some(part) })).await.ok()?.ok()
     }
 
-    async fn finish(self) -> Option<Vote> {
-        let Self { mut replies, parts, .. } = self;
-        drop(parts);
+    async fn finish(mut self) -> Option<Vote> {
+        self.parts = None;
         loop {
-            if let Reply::Done(vote) = hear(&mut replies).await? {
+            if let Reply::Done(vote) = self.hear().await? {
                 return Vote::read(vote);
             }
         }
     }
-}
 
-async fn hear(replies: &mut Streaming<SnapshotReply>) -> Option<Reply> {
-    timeout(PROGRESS_LIMIT, replies.message()).await.ok()?.ok()??.kind
+    async fn hear(&mut self) -> Option<Reply> {
+        timeout(self.progress_limit(), self.replies.message()).await.ok()?.ok()??.kind
+    }
+
+    /// A block that could not be split shows no progress until all of it has arrived.
+    fn progress_limit(&self) -> Duration {
+        PROGRESS_LIMIT.saturating_mul(u32::try_from(self.part_bytes_max / PART_BYTES).unwrap_or(u32::MAX).max(1))
+    }
 }
 
 pub(crate) async fn receive(
@@ -162,11 +205,16 @@ pub(crate) async fn receive(
     let bodies_from = if staged > 0 || !shares_bodies { staged } else { replica.seat.applier.next_body() };
     reply(Reply::Want(Want { bodies_from, room: replica.room_for_bodies() })).await?;
 
-    let mut encoded = BytesMut::new();
+    let (mut pieces, mut encoded) = (BytesMut::new(), BytesMut::new());
     while let Some(part) = next().await? {
         replica.is_open().then_some(())?;
         match part {
-            Part::Block(bytes) => {
+            Part::BlockPiece(piece) => pieces.extend_from_slice(&piece),
+            Part::Block(mut bytes) => {
+                if !pieces.is_empty() {
+                    pieces.extend_from_slice(&bytes);
+                    bytes = std::mem::take(&mut pieces).freeze();
+                }
                 let ids = Block::parse(bytes.clone())?.ids();
                 core.log.room().await;
                 // Other transfers may have taken the room since this one began.

@@ -10,8 +10,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::transit::{InTransit, Waiters};
 use super::{ExitSigns, Link, Reach};
 use crate::NodeCondition;
+use crate::admission::links::Budget;
 use crate::lease::TERM_FOR_OTHERS;
 
 /// A member can have several: one that it listens on, one behind a translation, and some that it has left.
@@ -23,6 +25,10 @@ pub(super) struct Contact {
     pub(super) news: Notify,
     /// It is no longer a member.
     pub(super) gone: CancellationToken,
+    /// For the bodies that are read to be sent to it in notes.
+    pub(super) notes: Budget,
+    /// The groups that wait for room in that budget.
+    pub(super) waiting_notes: Waiters,
 }
 
 #[derive(Default)]
@@ -39,6 +45,10 @@ pub(super) struct State {
     pub(super) exit_signs: ExitSigns,
     /// As of its last pong on this link.
     pub(super) condition: Option<NodeCondition>,
+    /// The groups that it may have to wait for, because of this node's links.
+    pub(super) in_transit: InTransit,
+    /// The groups that this node may have to wait for because of the peer's links, as of its last pong.
+    pub(super) reported_in_transit: InTransit,
     pub(super) has_dialer: bool,
     /// When this node last helped to renew its lease.
     granted_at: Option<Instant>,
@@ -49,11 +59,12 @@ pub(super) struct State {
 }
 
 impl Contact {
-    pub(super) fn new(address: Option<SocketAddr>) -> Self {
+    pub(super) fn new(address: Option<SocketAddr>, notes: Budget) -> Self {
         // An earlier boot of this node may have renewed its lease just now.
         let state =
             State { addresses: address.into_iter().collect(), granted_at: Some(Instant::now()), ..State::default() };
-        Self { state: Mutex::new(state), news: Notify::new(), gone: CancellationToken::new() }
+        let (news, gone, waiting_notes) = Default::default();
+        Self { state: Mutex::new(state), news, gone, notes, waiting_notes }
     }
 
     /// It has been met at this address, or another node says that it has.

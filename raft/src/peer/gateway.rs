@@ -1,4 +1,4 @@
-//! This node's side of the network: it listens, makes connections, and introduces itself.
+//! This node's side of the network: it makes connections, and introduces itself.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -7,20 +7,19 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use prost::Message;
+use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tonic::metadata::MetadataValue;
-use tonic::transport::{Channel, Endpoint, Server};
+use tonic::transport::{Channel, Endpoint};
 use warren_proto::peer::peer_client::PeerClient;
-use warren_proto::peer::peer_server::PeerServer;
 use warren_proto::peer::{Badge, Hello};
 
 use super::entrance::LISTEN_FIRST;
-use super::service::Service;
-use super::{Greeting, Keys, Network, Peers, Socket, dialer, scout};
+use super::tls::Purpose;
+use super::{Greeting, Keys, Network, Peers, dialer, listener, scout};
 use crate::identity::Identity;
 use crate::restore::RestoreDetector;
 use crate::roster::{Card, Roster};
@@ -31,14 +30,11 @@ pub(super) const BADGE_HEADER: &str = "badge-bin";
 pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 /// How long a starting node waits for members that neither answer nor refuse.
 const FIRST_GREETING_LIMIT: Duration = Duration::from_millis(500);
-/// Connections that have not yet shown the secret.
-const HANDSHAKES_MAX: usize = 256;
 /// Room for the largest message that a node can be set to take.
-const MESSAGE_BYTES_MAX: usize = 1 << 30;
-const WINDOW_BYTES: u32 = 16 << 20;
-const HTTP2_FRAME_BYTES: u32 = 1 << 20;
+pub(super) const MESSAGE_BYTES_MAX: usize = 1 << 30;
+pub(super) const WINDOW_BYTES: u32 = 16 << 20;
 /// Ends a connection that has died in silence while the pulse beside it lives.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(10);
 /// For the addresses of members that an empty node remembers, and for the complaints that are not repeated.
 const MEMORIES_MAX: usize = 256;
 
@@ -51,8 +47,10 @@ pub(super) enum NoGreeting {
 }
 
 pub(crate) struct Gateway {
-    network: Arc<dyn Network>,
-    keys: Keys,
+    pub(super) network: Arc<dyn Network>,
+    pub(super) keys: Keys,
+    /// Where pings are sent and answered.
+    pub(super) pulse_runtime: Handle,
     /// `host:port`, as listed.
     pub(super) peers: Vec<String>,
     pub(super) expect: Option<usize>,
@@ -76,6 +74,7 @@ impl Gateway {
         keys: Keys,
         restores: &Arc<RestoreDetector>,
         tasks: &Tasks,
+        pulse_runtime: Handle,
     ) -> Arc<Self> {
         let Peering { network, peers, expect, .. } = peering;
         let card = Card { address: network.address().ok(), ..card.clone() }.write(identity.node);
@@ -84,6 +83,7 @@ impl Gateway {
         let gateway = Arc::new(Self {
             network,
             keys,
+            pulse_runtime,
             peers,
             expect,
             hello,
@@ -94,36 +94,8 @@ impl Gateway {
             complaints,
         });
         gateway.declare(identity);
-        tasks.spawn(gateway.clone().listen(tasks.clone()));
+        listener::start(&gateway, tasks);
         gateway
-    }
-
-    async fn listen(self: Arc<Self>, tasks: Tasks) {
-        let connections = stream::repeat(())
-            .then(|()| self.accept())
-            .map(|socket| timeout(CONNECT_LIMIT, self.keys.accept(socket)))
-            .buffer_unordered(HANDSHAKES_MAX)
-            .filter_map(|handshake| std::future::ready(handshake.ok().filter(io::Result::is_ok)))
-            .boxed();
-        let service = PeerServer::new(Service(self.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX);
-        let server = Server::builder()
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES)
-            .max_frame_size(HTTP2_FRAME_BYTES)
-            .http2_keepalive_interval(Some(KEEP_ALIVE));
-        if let Err(error) = server.serve_with_incoming_shutdown(service, connections, tasks.ended()).await {
-            tracing::error!("cannot serve peers: {error}");
-        }
-    }
-
-    async fn accept(&self) -> Box<dyn Socket> {
-        loop {
-            match self.network.answer().await {
-                Ok(socket) => return socket,
-                Err(error) => self.complain(&format!("cannot accept a peer: {error}")),
-            }
-            sleep(super::TICK).await;
-        }
     }
 
     /// Tells from now on which cluster this node is in. That must have been stored.
@@ -232,12 +204,16 @@ impl Gateway {
 
     /// Connects to an address and exchanges hellos.
     pub(super) async fn greet(&self, address: SocketAddr) -> Option<(PeerClient<Channel>, Greeting)> {
-        self.try_greet(address).await.ok()
+        self.try_greet(address, Purpose::Other).await.ok()
     }
 
     /// Like [`Self::greet`], for a caller that must know whether the address has refused the connection.
-    pub(super) async fn try_greet(&self, address: SocketAddr) -> Result<(PeerClient<Channel>, Greeting), NoGreeting> {
-        let mut client = self.client(address);
+    pub(super) async fn try_greet(
+        &self,
+        address: SocketAddr,
+        purpose: Purpose,
+    ) -> Result<(PeerClient<Channel>, Greeting), NoGreeting> {
+        let mut client = self.client_for(address, purpose);
         let theirs = match timeout(CONNECT_LIMIT, client.greet(self.hello())).await.or(Err(NoGreeting::Other))? {
             Ok(response) => response.into_inner(),
             Err(status) => {
@@ -259,10 +235,16 @@ impl Gateway {
 
     /// A client with a connection of its own, which is made on first use.
     pub(super) fn client(&self, address: SocketAddr) -> PeerClient<Channel> {
+        self.client_for(address, Purpose::Other)
+    }
+
+    fn client_for(&self, address: SocketAddr, purpose: Purpose) -> PeerClient<Channel> {
+        // A channel spawns its task as it is made, and that task makes the connection and spawns the rest.
+        let _on_pulse_runtime = (purpose == Purpose::Pulse).then(|| self.pulse_runtime.enter());
         let (network, keys) = (self.network.clone(), self.keys.clone());
         let connector = tower::service_fn(move |_| {
             let (network, keys) = (network.clone(), keys.clone());
-            async move { timeout(CONNECT_LIMIT, keys.connect(&*network, address)).await?.map(TokioIo::new) }
+            async move { timeout(CONNECT_LIMIT, keys.connect(&*network, address, purpose)).await?.map(TokioIo::new) }
         });
         let channel = Endpoint::from_static("http://peer")
             .initial_stream_window_size(WINDOW_BYTES)

@@ -1,16 +1,13 @@
 //! One stream to one peer, shared by all groups.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream};
 use parking_lot::Mutex;
-use prost::Message;
-use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
@@ -18,27 +15,25 @@ use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::{Badge, Reply, Request, SnapshotPart, SnapshotReply, Watermark, reply};
 
 use super::gateway::signed;
-
-/// Past this, requests fail at once, and their groups try again later. Notes are not held to it: their senders keep
-/// within windows of their own, and resend only after a round trip through this same queue.
-const QUEUED_BYTES_MAX: usize = 256 << 20;
+use super::outbox::{self, Asker, Outbox};
+use super::transit::{Waiter, Waiters};
+use crate::GroupId;
+use crate::admission::links::{Budget, LinkPermit};
 
 pub(crate) struct Link {
-    outbox: mpsc::UnboundedSender<(Request, usize)>,
-    queued_bytes: Arc<AtomicUsize>,
-    waiting: Mutex<Waiting>,
+    outbox: Arc<Mutex<Outbox>>,
+    /// For appends, from before they are read until they are answered. So it also bounds what the peer holds of them.
+    appends: Budget,
+    /// The groups that wait for room in that budget, or are sending a snapshot.
+    pub(super) replicating: Waiters,
     closed: CancellationToken,
-    snapshots: PeerClient<Channel>,
+    bulk: PeerClient<Channel>,
     badge: Badge,
+    speaks_version_2: bool,
 }
 
-#[derive(Default)]
-struct Waiting {
-    last_id: u64,
-    askers: HashMap<u64, oneshot::Sender<Option<reply::Kind>>>,
-}
-
-/// Resolves to `None` if the link breaks, or the peer cannot serve the request.
+/// Resolves to `None` if the link breaks, or the peer cannot serve the request. It needs no time limit: the peer
+/// answers within ten seconds of the request's arrival.
 pub(crate) struct Answer(oneshot::Receiver<Option<reply::Kind>>);
 
 impl Future for Answer {
@@ -50,37 +45,62 @@ impl Future for Answer {
 }
 
 impl Link {
-    pub(super) fn new(snapshots: PeerClient<Channel>, badge: Badge) -> (Arc<Self>, impl Stream<Item = Request>) {
-        let (outbox, queue) = mpsc::unbounded_channel();
-        let (queued_bytes, closed) = (Arc::<AtomicUsize>::default(), CancellationToken::new());
-        let counter = queued_bytes.clone();
-        let requests = UnboundedReceiverStream::new(queue).map(move |(request, bytes)| {
-            counter.fetch_sub(bytes, Ordering::Relaxed);
-            request
-        });
-        let requests = requests.take_until(closed.clone().cancelled_owned());
-        (Arc::new(Self { outbox, queued_bytes, waiting: Mutex::default(), closed, snapshots, badge }), requests)
+    /// `protocol` is the newest version that the peer speaks.
+    pub(super) fn new(
+        bulk: PeerClient<Channel>,
+        badge: Badge,
+        protocol: u32,
+        appends: Budget,
+    ) -> (Arc<Self>, impl Stream<Item = Request>) {
+        let speaks_version_2 = protocol >= 2;
+        let outbox = Arc::new(Mutex::new(Outbox::new(speaks_version_2)));
+        let requests = outbox::requests(outbox.clone());
+        let (replicating, closed) = Default::default();
+        (Arc::new(Self { outbox, appends, replicating, closed, bulk, badge, speaks_version_2 }), requests)
     }
 
-    /// Sends a request that has no reply.
+    pub(crate) fn speaks_version_2(&self) -> bool {
+        self.speaks_version_2
+    }
+
+    /// Queues a request that has no reply. A broken link shows in the view.
     pub(crate) fn post(&self, request: Request) {
-        let bytes = request.encoded_len();
-        self.queued_bytes.fetch_add(bytes, Ordering::Relaxed);
-        let _ = self.outbox.send((request, bytes)); // A broken link shows in the view.
+        self.outbox.lock().post(request);
     }
 
-    /// Sends a request now, so that requests leave in the order of the calls.
+    /// Queues a request now, so that those of one group leave in the order of the calls.
     pub(crate) fn ask(&self, request: Request) -> Answer {
-        let (asker, answer) = oneshot::channel();
-        let mut waiting = self.waiting.lock();
-        if !self.closed.is_cancelled() && self.queued_bytes.load(Ordering::Relaxed) < QUEUED_BYTES_MAX {
-            waiting.last_id += 1;
-            let id = waiting.last_id;
-            waiting.askers.insert(id, asker);
-            drop(waiting);
-            self.post(Request { id, ..request });
+        self.ask_with(request, None)
+    }
+
+    /// Waits for room for an append. Gives nothing if the link breaks.
+    pub(crate) async fn acquire(&self, group: GroupId, bytes: usize) -> Option<LinkPermit> {
+        if let Some(permit) = self.appends.try_acquire(bytes) {
+            return Some(permit);
         }
+        let _waiting = self.replicating(group);
+        self.closed.run_until_cancelled(self.appends.acquire(bytes)).await
+    }
+
+    /// Like [`Self::ask`], for an append. If the answer is dropped before its turn has come, it is not sent.
+    pub(crate) fn ask_with_permit(&self, request: Request, permit: LinkPermit) -> Answer {
+        self.ask_with(request, Some(permit))
+    }
+
+    fn ask_with(&self, request: Request, permit: Option<LinkPermit>) -> Answer {
+        let (reply_to, answer) = oneshot::channel();
+        self.outbox.lock().ask(request, Asker { reply_to, permit });
         Answer(answer)
+    }
+
+    /// Asks for a reply that may be large, and would hold up all others on the link.
+    pub(crate) async fn ask_for_bulk(&self, request: Request) -> Option<reply::Kind> {
+        if !self.speaks_version_2 {
+            return self.ask(request).await;
+        }
+        let mut client = self.bulk.clone();
+        let call = Box::pin(client.bulk(signed(self.badge, request)));
+        self.closed.run_until_cancelled(call).await?.ok()?.into_inner().kind
     }
 
     /// Starts a snapshot transfer, on the connection that is kept for them.
@@ -88,26 +108,47 @@ impl Link {
         &self,
         parts: impl Stream<Item = SnapshotPart> + Send + 'static,
     ) -> Result<Streaming<SnapshotReply>, Status> {
-        Ok(self.snapshots.clone().snapshot(signed(self.badge, parts)).await?.into_inner())
+        Ok(self.bulk.clone().snapshot(signed(self.badge, parts)).await?.into_inner())
+    }
+
+    /// Counts the group as being replicated over this link, until the result is dropped.
+    pub(crate) fn replicating(&self, group: GroupId) -> Waiter<'_> {
+        self.replicating.add(group)
+    }
+
+    /// The groups whose requests are queued, or are large and not yet known to have arrived.
+    pub(super) fn sending(&self) -> BTreeSet<GroupId> {
+        self.outbox.lock().groups().collect()
     }
 
     pub(crate) async fn closed(&self) {
         self.closed.cancelled().await;
     }
 
-    /// Hands out replies until the stream ends. Each one's watermark is noted before anybody can count on the reply.
+    /// Hands out replies until the stream ends or the link is closed. Each one's watermark is noted before anybody can
+    /// count on the reply.
     pub(super) async fn take_replies(&self, mut replies: Streaming<Reply>, note: impl Fn(Option<Watermark>)) {
-        while let Ok(Some(Reply { id, kind, watermark })) = replies.message().await {
-            note(watermark);
-            let asker = self.waiting.lock().askers.remove(&id);
-            if let Some(asker) = asker {
-                let _ = asker.send(kind); // It may have stopped waiting.
+        let take_all = async {
+            while let Ok(Some(Reply { id, kind, watermark })) = replies.message().await {
+                note(watermark);
+                let asker = self.outbox.lock().answered(id);
+                if let Some(asker) = asker {
+                    let _ = asker.reply_to.send(kind); // It may have stopped waiting.
+                }
             }
-        }
+        };
+        self.closed.run_until_cancelled(take_all).await;
     }
 
     pub(super) fn close(&self) {
         self.closed.cancel();
-        self.waiting.lock().askers.clear();
+        let unsent = self.outbox.lock().close();
+        drop(unsent); // It may be much, so the lock is free by now.
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.close();
     }
 }

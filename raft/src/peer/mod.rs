@@ -8,19 +8,27 @@ mod exit;
 mod founding;
 mod gateway;
 mod greeting;
+mod inbound;
 mod link;
+mod listener;
 mod network;
+mod outbox;
+mod pieces;
+mod pulse;
 mod reach;
 mod scout;
 mod service;
 mod tls;
+mod transit;
 mod view;
+mod watchdog;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -35,10 +43,14 @@ use self::greeting::Greeting;
 pub use self::greeting::PROTOCOL;
 pub(crate) use self::link::{Answer, Link};
 pub use self::network::{Network, Socket};
+pub(crate) use self::pulse::PulseThread;
 use self::reach::Reach;
 pub(crate) use self::tls::Keys;
 pub use self::tls::SECRET_CHARS_MIN;
+use self::transit::InTransit;
 pub use self::view::{Alarm, Member, View};
+use self::watchdog::Watchdog;
+use crate::admission::links::Budget;
 use crate::identity::Identity;
 use crate::lease::{Moment, TERM_FOR_OTHERS};
 use crate::roster::Roster;
@@ -47,8 +59,6 @@ use crate::{NodeCondition, NodeId};
 
 /// How often a peer is pinged. Time-outs are counted in these ticks, so that a pause of our own blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
-/// A peer that has not answered for this long is down.
-const SILENT_TICKS_MAX: u32 = 6;
 /// A peer that has been down for this long, while this node had a majority, is absent.
 const DOWN_TICKS_MAX: u32 = 100;
 
@@ -63,11 +73,17 @@ pub(crate) struct Peers {
     shrunk_at: Mutex<Option<Instant>>,
     /// This node has been removed from the cluster.
     pub(crate) expelled: CancellationToken,
+    pub(crate) watchdog: Watchdog,
+    /// The groups whose entries this node has yet to commit, and is still sending.
+    replicating: Mutex<InTransit>,
+    /// For the bodies that are read for notes to this node itself.
+    own_notes: Budget,
+    memory_bytes_max: Option<u64>,
 }
 
 impl Peers {
-    pub(crate) fn new(identity: &Identity) -> Self {
-        let (view, contacts, expelled) = Default::default();
+    pub(crate) fn new(identity: &Identity, memory_bytes_max: Option<u64>) -> Self {
+        let (view, contacts, expelled, watchdog, replicating) = Default::default();
         let (me, shrunk_at) = (identity.node, Mutex::new(identity.has_shrunk.then(Instant::now)));
         let peers = Self {
             me,
@@ -77,6 +93,10 @@ impl Peers {
             clock: Mutex::new(Clock::new(me)),
             shrunk_at,
             expelled,
+            watchdog,
+            replicating,
+            own_notes: Budget::new(memory_bytes_max),
+            memory_bytes_max,
         };
         peers.follow(&identity.roster);
         peers.update(me, |me| me.up = true);
@@ -134,7 +154,8 @@ impl Peers {
         let mut contacts = self.contacts.write();
         let departed: Vec<_> = contacts.extract_if(.., |node, _| !roster.cards.contains_key(node)).collect();
         for (&node, card) in roster.cards.iter().filter(|(node, _)| **node != self.me) {
-            contacts.entry(node).or_insert_with(|| Arc::new(Contact::new(card.address)));
+            let contact = || Arc::new(Contact::new(card.address, Budget::new(self.memory_bytes_max)));
+            contacts.entry(node).or_insert_with(contact);
         }
         drop(contacts);
         for (node, contact) in departed {
@@ -243,7 +264,10 @@ impl Peers {
     }
 
     fn unlinked(&self, contact: &Contact, node: NodeId) {
-        contact.state.lock().outbound.take().iter().for_each(|link| link.close());
+        let mut state = contact.state.lock();
+        state.outbound = None;
+        state.reported_in_transit = InTransit::default();
+        drop(state);
         self.update(node, |member| member.up = false);
     }
 
@@ -299,12 +323,28 @@ impl Peers {
     }
 }
 
+/// Starts what every node does by the clock, even one that stands alone.
+pub(crate) fn start_timers(core: &Arc<Core>, pulse_runtime: &Handle) {
+    core.tasks.spawn_on(keep_time(core.clone()), pulse_runtime);
+    core.tasks.spawn(review_links(core.clone()));
+}
+
+/// Shows that the main runtime runs, and notes which groups wait for a link.
+async fn review_links(core: Arc<Core>) {
+    loop {
+        core.peers.watchdog.feed();
+        transit::review(&core);
+        tokio::time::sleep(transit::PERIOD).await;
+    }
+}
+
 /// Counts how long peers have been down, and adds this node's own voice to its lease.
-pub(crate) async fn keep_time(core: Arc<Core>) {
+async fn keep_time(core: Arc<Core>) {
     let mut ticks = ticks();
     loop {
         ticks.tick().await;
         core.peers.tick();
+        core.peers.watchdog.tick();
         let now = Moment::now();
         if let Some(index) = core.root_index() {
             core.lease.send_modify(|lease| lease.heard(core.id, now, index));

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
@@ -27,6 +28,11 @@ pub trait Network: Send + Sync + 'static {
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
     /// The other end, unless that has gone.
     fn remote(&self) -> Option<SocketAddr>;
+
+    /// Has the current runtime watch it from now on, if it is of a kind that a runtime watches.
+    fn move_to_current_runtime(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Connected for Box<dyn Socket> {
@@ -58,6 +64,12 @@ impl Network for TcpListener {
 impl Socket for BufReader<TcpStream> {
     fn remote(&self) -> Option<SocketAddr> {
         self.get_ref().peer_addr().ok()
+    }
+
+    fn move_to_current_runtime(&mut self) -> io::Result<()> {
+        let copy = self.get_ref().as_fd().try_clone_to_owned()?;
+        *self.get_mut() = TcpStream::from_std(copy.into())?;
+        Ok(())
     }
 }
 

@@ -31,11 +31,27 @@ pub const SECRET_CHARS_MIN: usize = 24;
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 /// How much ciphertext may wait for the socket. More than the default saves system calls on bulk data.
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
+/// The ALPN protocol that marks a connection for pings. A release that does not know it ignores it.
+const PULSE_PROTOCOL: &[u8] = b"warren-pulse";
+
+/// What a connection is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Pulse,
+    Other,
+}
+
+impl Purpose {
+    pub(super) fn of(connection: &server::TlsStream<Box<dyn Socket>>) -> Self {
+        if connection.get_ref().1.alpn_protocol() == Some(PULSE_PROTOCOL) { Self::Pulse } else { Self::Other }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Keys {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
+    pulse_connector: TlsConnector,
 }
 
 impl Keys {
@@ -53,7 +69,7 @@ impl Keys {
         let public = key.public_key().expect("an Ed25519 key has a public half").into_owned();
         let ours = Arc::new(CertifiedKey::new(vec![public.to_vec().into()], key));
         let verifier = Arc::new(SameKey { public, algorithms: provider.signature_verification_algorithms });
-        let server = ServerConfig::builder_with_provider(provider.clone())
+        let mut server = ServerConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier.clone())
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(ours.clone())));
@@ -62,7 +78,14 @@ impl Keys {
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(ours)));
-        Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
+        let mut pulse_client = client.clone();
+        pulse_client.alpn_protocols.push(PULSE_PROTOCOL.to_vec());
+        server.alpn_protocols.push(PULSE_PROTOCOL.to_vec());
+        Ok(Self {
+            acceptor: Arc::new(server).into(),
+            connector: Arc::new(client).into(),
+            pulse_connector: Arc::new(pulse_client).into(),
+        })
     }
 
     pub(super) async fn accept(&self, socket: Box<dyn Socket>) -> io::Result<server::TlsStream<Box<dyn Socket>>> {
@@ -74,11 +97,12 @@ impl Keys {
         &self,
         network: &dyn Network,
         address: SocketAddr,
+        purpose: Purpose,
     ) -> io::Result<client::TlsStream<Box<dyn Socket>>> {
         let socket = network.dial(address).await?;
         let name = ServerName::IpAddress(address.ip().into());
-        let connecting =
-            self.connector.connect_with(name, socket, |tls| tls.set_buffer_limit(Some(WRITE_BUFFER_BYTES)));
+        let connector = if purpose == Purpose::Pulse { &self.pulse_connector } else { &self.connector };
+        let connecting = connector.connect_with(name, socket, |tls| tls.set_buffer_limit(Some(WRITE_BUFFER_BYTES)));
         connecting.await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(Error::InvalidCertificate(_)) => io::ErrorKind::PermissionDenied.into(),
             _ => error,
@@ -173,7 +197,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let accept = async { Keys::derive(SECRET).unwrap().accept(listener.answer().await.unwrap()).await };
-        let (connected, accepted) = tokio::join!(client.connect(&listener, address), accept);
+        let (connected, accepted) = tokio::join!(client.connect(&listener, address, Purpose::Other), accept);
         (connected.map(drop).map_err(|error| error.kind()), accepted.is_ok())
     }
 

@@ -1,10 +1,14 @@
-//! Loopback connections that can be cut.
+//! Loopback connections that can be cut or slowed down.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::io::{DuplexStream, copy_bidirectional, duplex};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, copy, duplex, split};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -17,6 +21,16 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub(super) struct Cable {
     pub(super) listener: TcpListener,
     pub(super) cuts: watch::Receiver<Cuts>,
+    pub(super) traffic: Arc<Mutex<Traffic>>,
+}
+
+/// What callers send.
+#[derive(Default)]
+pub(super) struct Traffic {
+    /// For each connection.
+    pub(super) bytes_per_s: Option<u32>,
+    /// By the address that is called.
+    carried_bytes: HashMap<SocketAddr, usize>,
 }
 
 /// The connections that are cut, by the addresses of the node that calls and of the one that is called.
@@ -37,12 +51,18 @@ impl Network for Cable {
             if cuts.borrow().contains(&ends) {
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
-            let (mut socket, (near, mut far)) = (self.listener.dial(address).await?, duplex(BUFFER_BYTES));
+            let (socket, (near, far)) = (self.listener.dial(address).await?, duplex(BUFFER_BYTES));
+            let ((from_caller, mut to_caller), (mut from_called, to_called)) = (split(far), split(socket));
+            let forth = carry(from_caller, to_called, address, self.traffic.clone());
+            let back = async move {
+                copy(&mut from_called, &mut to_caller).await?;
+                to_caller.shutdown().await
+            };
             tokio::spawn(async move {
                 tokio::select! {
                     biased;
                     _ = cuts.wait_for(|cuts| cuts.contains(&ends)) => {}
-                    _ = copy_bidirectional(&mut socket, &mut far) => {}
+                    _ = async { tokio::try_join!(forth, back) } => {}
                 }
             });
             Ok(Box::new(near) as Box<dyn Socket>)
@@ -51,6 +71,27 @@ impl Network for Cable {
 
     fn resolve<'a>(&'a self, peer: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
         self.listener.resolve(peer)
+    }
+}
+
+async fn carry(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    address: SocketAddr,
+    traffic: Arc<Mutex<Traffic>>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 32 << 10];
+    loop {
+        let bytes = from.read(&mut buffer).await?;
+        if bytes == 0 {
+            return to.shutdown().await;
+        }
+        let bytes_per_s = traffic.lock().bytes_per_s;
+        if let Some(bytes_per_s) = bytes_per_s {
+            tokio::time::sleep(Duration::from_secs(bytes as u64) / bytes_per_s).await;
+        }
+        *traffic.lock().carried_bytes.entry(address).or_default() += bytes;
+        to.write_all(&buffer[..bytes]).await?;
     }
 }
 
@@ -73,6 +114,12 @@ impl Trio {
             self.cut(number, other);
             self.cut(other, number);
         }
+    }
+
+    /// How much the others have sent to a node on the connections that they have made.
+    pub(super) fn bytes_sent_to(&self, number: usize) -> usize {
+        let address = self.seats[number].port.local_addr().unwrap();
+        self.traffic.lock().carried_bytes.get(&address).copied().unwrap_or_default()
     }
 
     pub(super) fn heal(&self) {

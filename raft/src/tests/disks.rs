@@ -14,7 +14,7 @@ use crate::fs::simulated::Simulated;
 use crate::{Alarm, GroupId, Node};
 
 impl Trio {
-    fn leave_free(&self, number: usize, bytes: u64) {
+    pub(super) fn leave_free(&self, number: usize, bytes: u64) {
         let fs = &self.seats[number].fs;
         fs.set_capacity(Some(fs.bytes_used() + usize::try_from(bytes).unwrap()));
     }

@@ -6,10 +6,12 @@ mod damage;
 mod disks;
 mod failover;
 mod links;
+mod liveness;
 mod moves;
 mod rest;
 mod restores;
 mod roster;
+mod slow_links;
 mod stale_leaders;
 mod syncs;
 
@@ -27,7 +29,7 @@ use rand::rngs::StdRng;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use self::cable::{Cable, Cuts};
+use self::cable::{Cable, Cuts, Traffic};
 use crate::fs::simulated::Simulated;
 use crate::log::Sizes;
 use crate::{Block, Commit, Group, GroupId, Image, Machine, Node, Note, Peering, Proposer, Settings, StartError};
@@ -115,6 +117,7 @@ struct Trio {
     dice: StdRng,
     kept: Vec<Bytes>,
     cuts: watch::Sender<Cuts>,
+    traffic: Arc<Mutex<Traffic>>,
 }
 
 async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
@@ -138,8 +141,8 @@ impl Trio {
     }
 
     async fn of(founders: usize) -> Self {
-        let (seats, kept, cuts) = Default::default();
-        let mut trio = Self { seats, dice: StdRng::seed_from_u64(1), kept, cuts };
+        let (seats, kept, cuts, traffic) = Default::default();
+        let mut trio = Self { seats, dice: StdRng::seed_from_u64(1), kept, cuts, traffic };
         let founders: Vec<_> = (0..founders).collect();
         for _ in &founders {
             trio.add(&founders);
@@ -174,7 +177,7 @@ impl Trio {
         let seat = &self.seats[number];
         let peers = seat.peers.iter().map(|&peer| self.seats[peer].port.local_addr().unwrap().to_string()).collect();
         let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
-        let network = Arc::new(Cable { listener, cuts: self.cuts.subscribe() });
+        let network = Arc::new(Cable { listener, cuts: self.cuts.subscribe(), traffic: self.traffic.clone() });
         let settings = Settings {
             name: seat.name.clone(),
             zone: None,

@@ -11,7 +11,6 @@ use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 use warren_raft::{Reservation, Source};
 
 use super::{Consumer, QueueSession, answer, outcome};
-use crate::patience::patiently;
 use crate::session::{Payload, Receipt, Taker};
 use crate::{Delivery, Mailbox, PATIENCE, QueueError, StaleFlag, Unavailable};
 
@@ -145,7 +144,7 @@ impl QueueHandle {
         let reply = self.0.send(Op::Commit(settlements, terms), Payload::new(bodies, reservation));
         let session = self.0.clone();
         let reply = async move {
-            let reply = patiently(reply).await.map_err(|_| session.unavailable())?;
+            let reply = session.patiently(reply).await?;
             session.fail_if_recovered(reply)
         };
         answer(reply).map_ok(drop)
@@ -168,8 +167,7 @@ impl QueueHandle {
         async move {
             let mut fetched = None;
             if let Some(left) = reply.await? {
-                let delivery = patiently(delivery).await.ok().and_then(Result::ok);
-                let delivery = delivery.ok_or_else(|| session.unavailable())?;
+                let delivery = session.patiently(delivery).await?.map_err(|_| session.unavailable())?;
                 fetched = Some(Fetched { delivery, remaining: left.ready, getter: consumer.id() });
             }
             consumer.finish();

@@ -1,7 +1,8 @@
 //! Which node a session talks to, and when it should start over.
 //!
 //! There is one remedy for every kind of break: attach again. The leader then says where the session stands, and both
-//! sides resend from there. Nothing large is resent on a mere time-out, since the link may only be busy.
+//! sides resend from there. The session gives no ticks while bytes of its group are on their way between nodes, so
+//! nothing is sent again, and nobody is given up, because a link is slow.
 
 use std::time::Duration;
 

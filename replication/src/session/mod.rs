@@ -24,7 +24,7 @@ pub use self::takers::{Delivery, Ending, Event, Mailbox};
 use crate::Unavailable;
 use crate::hub::Hub;
 use crate::note::{self, Round, ToHost, ToSession};
-use crate::patience::patiently;
+use crate::patience::patiently_while;
 use crate::service::Wire;
 
 /// Past this many unanswered bytes, publishers are held back.
@@ -206,10 +206,24 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let outcome = outcome.ok_or_else(|| self.unavailable())?;
         let answered = tokio::select! {
             biased;
-            answered = patiently(outcome) => answered.map_err(|_| self.unavailable())?,
+            answered = self.patiently(outcome) => answered?,
             () = self.until(|obstacles| obstacles & SUSPENDED != 0) => return Err(self.unavailable()),
         };
         self.fail_if_recovered(answered.map_or(Reply::Gone, Reply::Applied))
+    }
+
+    /// Waits for something from the group, until that is out of reach.
+    pub(crate) async fn patiently<F: Future>(&self, answer: F) -> Result<F::Output, Unavailable> {
+        patiently_while(answer, || self.is_in_transit()).await.map_err(|_| self.unavailable())
+    }
+
+    /// Whether an answer can be late only because bytes of the group are still on their way between nodes.
+    pub(crate) fn is_in_transit(&self) -> bool {
+        self.is_in_transit_with(self.leader())
+    }
+
+    fn is_in_transit_with(&self, leader: NodeId) -> bool {
+        self.hub.node.is_in_transit(leader, self.to.group) && self.has_quorum()
     }
 
     /// A queue that has been recovered still exists, so what its old group has left unanswered has failed.
@@ -302,7 +316,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.with_state(|state| {
             state.course.observe(&self.to, &self.hub.view.borrow());
             let (unanswered, has_takers) = (state.outbox.len() > 0, !state.takers.is_empty());
-            if ticked && state.course.tick(unanswered, has_takers, self.has_quorum()) && state.is_busy() {
+            // A slow link loses nothing, so the time that it takes is no cause to ask again or to give up.
+            let time_counts = ticked && !self.is_in_transit_with(state.course.target);
+            if time_counts && state.course.tick(unanswered, has_takers, self.has_quorum()) && state.is_busy() {
                 self.ask_around(state);
             }
             if state.course.is_stranded() {

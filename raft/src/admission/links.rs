@@ -1,0 +1,46 @@
+//! What may be on its way to one peer, and in which order it goes.
+//!
+//! - A [`Budget`] bounds what is read from the log for a peer.
+//! - A [`SendQueue`] decides whose bytes go next.
+//! - A [`Window`] keeps the bytes that have left that queue few, so that its order decides who waits.
+//!
+//! The first two treat each [`SizeClass`] apart, so that no message waits in line behind much larger ones.
+
+mod budget;
+mod queue;
+mod window;
+
+pub(crate) use self::budget::Budget;
+pub use self::budget::LinkPermit;
+pub(crate) use self::queue::{Part, SendQueue};
+pub(crate) use self::window::Window;
+
+/// The largest message of each class but the last, which has no limit.
+const CLASS_LIMITS: [usize; 4] = [1 << 10, 16 << 10, 128 << 10, 1 << 20];
+/// A budget lets each class have this part of the memory limit, or two messages if that is more.
+const CLASS_SHARE_OF_MEMORY: u64 = 256;
+const CLASS_BYTES_MIN: u32 = 1 << 20;
+const CLASS_BYTES_MAX: u32 = 8 << 20;
+
+/// A node turns appends away while this much from one peer waits to be stored. Only a peer of an older release, or one
+/// with messages above the default limit, sends so much.
+pub(crate) const WAITING_BYTES_MAX: usize = 64 << 20;
+/// While a link has this many unanswered requests, further ones fail at once, and their groups try again later.
+pub(crate) const UNANSWERED_MAX: usize = 1 << 18;
+
+/// Messages of about one size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SizeClass(usize);
+
+impl SizeClass {
+    pub(crate) const COUNT: usize = CLASS_LIMITS.len() + 1;
+
+    pub(crate) fn of(bytes: usize) -> Self {
+        Self(CLASS_LIMITS.partition_point(|&limit| limit < bytes))
+    }
+
+    /// Below [`Self::COUNT`], and greater for larger messages.
+    pub(crate) fn index(self) -> usize {
+        self.0
+    }
+}

@@ -1,0 +1,194 @@
+//! The appends from one leader to one follower: several in flight, with their replies in order.
+//!
+//! openraft says which entries to send. They are read only once the link has room for them, so a follower that lags
+//! in thousands of groups costs no more memory than one that lags in a few.
+//!
+//! No time limit applies here. An append is answered or its link breaks, so none is sent again while it is on its way.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream, StreamExt};
+use openraft::raft::{AppendEntriesRequest, AppendResult};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use warren_proto::peer::request;
+
+use super::network::{Outcome, Route, is_out_of_disk, read};
+use super::store::Store;
+use super::types::{LogId, Types, Vote};
+use super::wire::Wire;
+use crate::GroupId;
+use crate::log::record::Content;
+use crate::log::{GroupIndex, Part};
+use crate::peer::{Answer, Link};
+
+/// Appends in flight to one follower.
+const WINDOW: usize = 8;
+/// An append that only moves the commit index waits this long for a real one to carry that. It halves the messages of
+/// a busy group, and only the leader needs to apply at once.
+const COMMIT_HOLD: Duration = Duration::from_millis(500);
+/// How often a pipeline that waits looks whether it should go on.
+const REVIEW_PERIOD: Duration = Duration::from_millis(250);
+/// About what an entry's id takes in an append.
+const ENTRY_ID_BYTES: usize = 48;
+
+type Append = AppendEntriesRequest<Types>;
+
+pub(super) struct Pipeline<'a, S> {
+    route: &'a Route,
+    input: Option<S>,
+    /// An append that waits for room on the link, or for its entries to be read.
+    preparing: Option<BoxFuture<'a, Sent>>,
+    in_flight: VecDeque<Sent>,
+    /// With when it goes anyway. The replica stays loaded meanwhile.
+    held: Option<(Append, Instant, TaskTrackerToken)>,
+    /// The vote and the first index of the latest append with entries.
+    latest: Option<(Vote, u64)>,
+    /// A stream's first append may be a heartbeat or a probe, and is never held.
+    first: bool,
+    review_at: Instant,
+}
+
+/// The default is an append that could not be sent.
+#[derive(Default)]
+struct Sent {
+    answer: Option<Answer>,
+    has_bodies: bool,
+}
+
+impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
+    pub(super) fn new(route: &'a Route, input: S) -> Self {
+        let (preparing, in_flight, held, latest) = Default::default();
+        let review_at = Instant::now() + REVIEW_PERIOD;
+        Self { route, input: Some(input), preparing, in_flight, held, latest, first: true, review_at }
+    }
+
+    pub(super) async fn next(&mut self) -> Option<Outcome<AppendResult<Types>>> {
+        loop {
+            let (waiting, preparing) = (!self.in_flight.is_empty(), self.preparing.is_some());
+            let open = self.input.is_some() && !preparing && self.has_room();
+            let release_at = self.held.as_ref().map(|&(_, until, _)| until);
+            let review_at = self.review_at;
+            tokio::select! {
+                biased;
+                reply = async { self.in_flight.front_mut()?.answer.as_mut()?.await }, if waiting => {
+                    if self.in_flight.pop_front()?.has_bodies {
+                        self.route.was_refused.store(reply.is_none(), Ordering::Relaxed);
+                    }
+                    return Some(read(reply));
+                }
+                sent = async { Some(self.preparing.as_mut()?.await) }, if preparing => {
+                    self.preparing = None;
+                    self.in_flight.extend(sent);
+                }
+                append = async { self.input.as_mut()?.next().await }, if open => match append {
+                    Some(append) => self.offer(append),
+                    None => self.input = None,
+                },
+                () = async { sleep_until(release_at.unwrap_or_else(Instant::now)).await }, if release_at.is_some() => {
+                    self.held.take().into_iter().for_each(|(append, ..)| self.send(append));
+                }
+                () = async { sleep_until(review_at).await }, if waiting || preparing => self.review(),
+                else => return None,
+            }
+        }
+    }
+
+    /// A follower that is out of disk gets one append at a time.
+    fn has_room(&self) -> bool {
+        let Route { seat, target, .. } = self.route;
+        self.in_flight.is_empty() || (self.in_flight.len() < WINDOW && !is_out_of_disk(&seat.core, target.node))
+    }
+
+    fn offer(&mut self, append: Append) {
+        // Every node routes by its own copy of the root group, so they must all hear of its commits at once.
+        let can_wait = append.entries.is_empty() && !self.first && self.route.seat.group != GroupId::ROOT;
+        let held_until = self.held.take().map(|(_, until, _)| until);
+        if can_wait {
+            let until = held_until.unwrap_or_else(|| Instant::now() + COMMIT_HOLD);
+            self.held = Some((append, until, self.route.seat.claims.token()));
+        } else {
+            self.send(append);
+        }
+    }
+
+    fn send(&mut self, mut append: Append) {
+        self.first = false;
+        // They are blank, and stand in for those in the log.
+        let listed = std::mem::take(&mut append.entries);
+        let (Some(first), Some(last)) = (listed.first(), listed.last()) else {
+            let answer = self.route.ask(request::Kind::Append(append.write()));
+            return self.in_flight.push_back(Sent { answer, has_bodies: false });
+        };
+        self.latest = Some((append.vote, first.log_id.index));
+        let sending = send_entries(self.route, append, first.log_id.index, last.log_id);
+        self.preparing = Some(sending.map(Option::unwrap_or_default).boxed());
+    }
+
+    /// openraft waits for a pipeline to end before it purges the entries that this may send, and holds the replica's
+    /// storage until then. A slow link must hold up neither.
+    fn review(&mut self) {
+        self.review_at = Instant::now() + REVIEW_PERIOD;
+        let seat = &self.route.seat;
+        let replica = seat.replica();
+        let has_lost_vote = self.latest.is_some_and(|(vote, _)| seat.status.borrow().vote > Some(vote));
+        let Some(replica) = replica.filter(|_| !has_lost_vote) else {
+            self.in_flight.clear();
+            return self.fail();
+        };
+        let keeps_from = replica.keeps_from.load(Ordering::Relaxed);
+        if self.latest.take_if(|(_, first_index)| *first_index < keeps_from).is_some() {
+            self.fail();
+        }
+    }
+
+    /// Sends nothing more, and reports a failure after the replies to what is in flight.
+    fn fail(&mut self) {
+        self.input = None;
+        self.preparing = None;
+        self.held = None;
+        self.in_flight.push_back(Sent::default());
+    }
+}
+
+/// Gives nothing if the link is down, the follower has no room, or the log no longer has those entries.
+async fn send_entries(route: &Route, mut append: Append, first_index: u64, last: LogId) -> Option<Sent> {
+    let (seat, indexes) = (&route.seat, first_index..last.index + 1);
+    let link = seat.core.peers.link(route.target.node)?;
+    let (bytes, has_bodies) = seat.core.log.inspect(seat.group, |stored| measure(stored, indexes.clone()))?;
+    if has_bodies && !has_room_for_bodies(route, &link, bytes).await {
+        return None;
+    }
+    let permit = link.acquire(seat.group, bytes).await?;
+    // The future of a read is large, and thousands of these may be waiting.
+    append.entries = Box::pin(Store::new(seat).read(indexes, Part::Whole, usize::MAX)).await.ok()?;
+    // The log may have been purged or truncated meanwhile. If it has the last entry, those before it are the same too.
+    if append.entries.first()?.log_id.index != first_index || append.entries.last()?.log_id != last {
+        return None;
+    }
+    let answer = link.ask_with_permit(route.request(request::Kind::Append(append.write())), permit);
+    Some(Sent { answer: Some(answer), has_bodies })
+}
+
+/// The size of some entries, and whether any has bodies.
+fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, bool) {
+    let (mut bytes, mut has_bodies) = (0, false);
+    for (entry, place) in stored.entries_in(indexes) {
+        bytes += ENTRY_ID_BYTES + place.len as usize;
+        has_bodies |= matches!(&entry.content, Content::Block { ids, .. } if !ids.is_empty());
+    }
+    (bytes, has_bodies)
+}
+
+/// Asks the follower, if there is cause to doubt it. One of the first release cannot be asked.
+async fn has_room_for_bodies(route: &Route, link: &Link, bytes: usize) -> bool {
+    let is_in_doubt = route.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&route.seat.core, route.target.node);
+    if !is_in_doubt || !link.speaks_version_2() {
+        return true;
+    }
+    link.ask(route.request(request::Kind::Room(bytes as u64))).await.is_some()
+}

@@ -1,0 +1,206 @@
+//! Serves the requests that come over a link. Each is answered within [`REPLY_LIMIT`], so senders need no limit of
+//! their own, which could not tell a slow link from a peer that is stuck.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::unconstrained;
+use tokio::time::timeout;
+use tonic::Streaming;
+use warren_proto::peer::{Done, Reply, Request, reply, request};
+
+use super::pieces::Assembler;
+use crate::admission::links::WAITING_BYTES_MAX;
+use crate::shared::Core;
+use crate::{GroupId, NodeId, group, roster};
+
+const REPLY_LIMIT: Duration = Duration::from_secs(10);
+
+type Answering = BoxFuture<'static, Option<reply::Kind>>;
+
+pub(super) async fn serve_link(
+    core: Arc<Core>,
+    from: NodeId,
+    mut requests: Streaming<Request>,
+    replies: mpsc::Sender<Reply>,
+) {
+    let mut inbound =
+        Inbound { core, from, waiting: Arc::default(), pending: FuturesUnordered::new(), has_met_unknown_kind: false };
+    let mut assembler = Assembler::default();
+    loop {
+        let (id, kind) = tokio::select! {
+            biased;
+            Some(answered) = inbound.pending.next() => answered,
+            request = requests.message() => {
+                let Ok(Some(request)) = request else { return };
+                let Ok(whole) = assembler.take(request) else {
+                    return tracing::error!("the pieces of a request from node {:?} do not fit together", inbound.name());
+                };
+                let Some(answered) = whole.and_then(|request| inbound.take(request)) else { continue };
+                answered
+            }
+        };
+        if replies.send(Reply { id, kind, watermark: Some(inbound.core.restores.watermark()) }).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Serves a request that has come as a call of its own.
+pub(super) async fn serve_one(core: Arc<Core>, from: NodeId, request: Request) -> Reply {
+    let id = request.id;
+    let kind = timeout(REPLY_LIMIT, answer(core.clone(), from, request)).await.ok().flatten();
+    Reply { id, kind, watermark: Some(core.restores.watermark()) }
+}
+
+struct Inbound {
+    core: Arc<Core>,
+    from: NodeId,
+    waiting: Arc<Mutex<WaitingAppends>>,
+    /// Each gives a request's id and its answer.
+    pending: FuturesUnordered<BoxFuture<'static, (u64, Option<reply::Kind>)>>,
+    has_met_unknown_kind: bool,
+}
+
+impl Inbound {
+    /// Returns the request's id and its answer, if that is known at once.
+    fn take(&mut self, request: Request) -> Option<(u64, Option<reply::Kind>)> {
+        let (id, group) = (request.id, GroupId(request.group));
+        if request.kind.is_none() && !std::mem::replace(&mut self.has_met_unknown_kind, true) {
+            tracing::error!("a request from node {:?} is of a kind that this release does not know", self.name());
+        }
+        let answering = match request.kind {
+            Some(request::Kind::Note(note)) => {
+                self.core.owner().receive(self.from, group, note);
+                return None;
+            }
+            Some(request::Kind::Receipt(_)) => return Some((id, None)),
+            Some(request::Kind::Append(_) | request::Kind::Room(_)) if self.must_wait(group) => self.defer(request),
+            _ => answer(self.core.clone(), self.from, request).boxed(),
+        };
+        let mut answering = timeout(REPLY_LIMIT, answering).map(move |kind| (id, kind.ok().flatten())).boxed();
+        // The first poll hands the request to its group. Doing that here keeps appends in order.
+        let answered = unconstrained(&mut answering).now_or_never();
+        if answered.is_none() {
+            self.pending.push(answering);
+        }
+        answered
+    }
+
+    fn must_wait(&self, group: GroupId) -> bool {
+        self.core.replica(group).is_none()
+            || self.core.log.is_swamped()
+            || self.waiting.lock().groups.contains_key(&group)
+    }
+
+    /// Answers an append once its replica is loaded and the log keeps up. To refuse it would have it sent again.
+    fn defer(&self, request: Request) -> Answering {
+        let (core, from, group) = (self.core.clone(), self.from, GroupId(request.group));
+        let place = Place::take(&self.waiting, group, request.encoded_len());
+        let loading = core.load(group);
+        let answer_in_turn = async move {
+            let mut place = place?;
+            place.await_turn().await;
+            loading.await;
+            core.log.room().await;
+            let mut answering = answer_loaded(core, from, request).boxed();
+            if let Some(kind) = unconstrained(&mut answering).now_or_never() {
+                return kind;
+            }
+            drop(place);
+            answering.await
+        };
+        answer_in_turn.boxed()
+    }
+
+    fn name(&self) -> String {
+        self.core.peers.look(|view| Some(view.member(self.from)?.name.clone())).unwrap_or_default()
+    }
+}
+
+/// The appends that have yet to be handed to their groups.
+#[derive(Default)]
+struct WaitingAppends {
+    bytes: usize,
+    /// For each group: how many there are, and what ends when the last has been handed over.
+    groups: HashMap<GroupId, (usize, oneshot::Receiver<()>)>,
+}
+
+/// The place of one append behind the earlier ones of its group. Dropping it lets the next go.
+struct Place {
+    waiting: Arc<Mutex<WaitingAppends>>,
+    group: GroupId,
+    bytes: usize,
+    earlier: Option<oneshot::Receiver<()>>,
+    _done: oneshot::Sender<()>,
+}
+
+impl Place {
+    /// Gives nothing if too much waits already.
+    fn take(waiting: &Arc<Mutex<WaitingAppends>>, group: GroupId, bytes: usize) -> Option<Self> {
+        let mut appends = waiting.lock();
+        if appends.bytes >= WAITING_BYTES_MAX {
+            return None;
+        }
+        appends.bytes += bytes;
+        let (done, ended) = oneshot::channel();
+        let (count, earlier) = appends.groups.remove(&group).unzip();
+        appends.groups.insert(group, (count.unwrap_or(0) + 1, ended));
+        Some(Self { waiting: waiting.clone(), group, bytes, earlier, _done: done })
+    }
+
+    async fn await_turn(&mut self) {
+        if let Some(earlier) = self.earlier.take() {
+            let _ = earlier.await; // Nothing is ever sent.
+        }
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut appends = self.waiting.lock();
+        appends.bytes -= self.bytes;
+        match appends.groups.get_mut(&self.group) {
+            Some((count @ 2.., _)) => *count -= 1,
+            _ => drop(appends.groups.remove(&self.group)),
+        }
+    }
+}
+
+async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
+    if !core.restores.is_halted() && !matches!(request.kind, Some(request::Kind::Poll(_))) {
+        core.load(GroupId(request.group)).await;
+    }
+    answer_loaded(core, from, request).await
+}
+
+async fn answer_loaded(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
+    let id = GroupId(request.group);
+    if core.restores.is_halted() {
+        return None;
+    }
+    match request.kind? {
+        request::Kind::Poll(poll) => Some(reply::Kind::LogSummary(group::poll::answer(&core, id, from, poll).await)),
+        request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
+        request::Kind::Fetch(fetch) => group::lend(&*core.seat(id)?, fetch).await.map(reply::Kind::Fetched),
+        request::Kind::Rejoin(rejoin) => {
+            group::admit(&core.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
+        }
+        request::Kind::Expel(node) => roster::strike(&core, NodeId(node)).await.map(|()| reply::Kind::Done(Done {})),
+        request::Kind::Farewell(boot) => {
+            core.peers.contact(from)?.release(boot);
+            Some(reply::Kind::Done(Done {}))
+        }
+        kind => {
+            let replica = core.replica(id).filter(|it| it.id.incarnation == request.incarnation && it.is_open())?;
+            replica.answer(kind).await
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Accepts the connections of other nodes, and serves each on the runtime that its purpose calls for.
+
+use std::future::ready;
+use std::io;
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::server::TlsStream;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::Server;
+use warren_proto::peer::peer_server::PeerServer;
+
+use super::gateway::{CONNECT_LIMIT, KEEP_ALIVE, MESSAGE_BYTES_MAX, WINDOW_BYTES};
+use super::service::Service;
+use super::tls::Purpose;
+use super::{Gateway, Socket, TICK};
+use crate::shared::Tasks;
+
+/// Connections that have not yet shown the secret.
+const HANDSHAKES_MAX: usize = 256;
+const HTTP2_FRAME_BYTES: u32 = 1 << 20;
+
+type Connection = TlsStream<Box<dyn Socket>>;
+
+pub(super) fn start(gateway: &Arc<Gateway>, tasks: &Tasks) {
+    let (for_pulse, pulses) = mpsc::channel(HANDSHAKES_MAX);
+    let keep_others = move |connection: Connection| {
+        if Purpose::of(&connection) == Purpose::Other {
+            return ready(Some(connection));
+        }
+        let _ = for_pulse.try_send(connection); // If not, the caller dials again.
+        ready(None)
+    };
+    let others = connections(gateway.clone()).filter_map(keep_others).boxed();
+    tasks.spawn(serve(gateway.clone(), others, tasks.clone()));
+
+    let take_over = |mut connection: Connection| {
+        let moved = connection.get_mut().0.move_to_current_runtime();
+        ready(moved.ok().map(|()| connection))
+    };
+    let pulses = ReceiverStream::new(pulses).filter_map(take_over).boxed();
+    tasks.spawn_on(serve(gateway.clone(), pulses, tasks.clone()), &gateway.pulse_runtime);
+}
+
+/// Those whose callers have shown the secret.
+fn connections(gateway: Arc<Gateway>) -> BoxStream<'static, Connection> {
+    let keys = gateway.keys.clone();
+    let shake_hands = move |socket| {
+        let keys = keys.clone();
+        async move { timeout(CONNECT_LIMIT, keys.accept(socket)).await.ok()?.ok() }
+    };
+    stream::repeat(gateway).then(accept).map(shake_hands).buffer_unordered(HANDSHAKES_MAX).filter_map(ready).boxed()
+}
+
+async fn accept(gateway: Arc<Gateway>) -> Box<dyn Socket> {
+    loop {
+        match gateway.network.answer().await {
+            Ok(socket) => return socket,
+            Err(error) => gateway.complain(&format!("cannot accept a peer: {error}")),
+        }
+        sleep(TICK).await;
+    }
+}
+
+async fn serve(gateway: Arc<Gateway>, connections: BoxStream<'static, Connection>, tasks: Tasks) {
+    let service = PeerServer::new(Service(gateway)).max_decoding_message_size(MESSAGE_BYTES_MAX);
+    let server = Server::builder()
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .max_frame_size(HTTP2_FRAME_BYTES)
+        .http2_keepalive_interval(Some(KEEP_ALIVE));
+    let connections = connections.map(io::Result::Ok);
+    if let Err(error) = server.serve_with_incoming_shutdown(service, connections, tasks.ended()).await {
+        tracing::error!("cannot serve peers: {error}");
+    }
+}

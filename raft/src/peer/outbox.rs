@@ -1,0 +1,152 @@
+//! The requests of one link, from when they are queued until they are answered.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use futures_util::{Stream, stream};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use warren_proto::peer::{Done, Request, reply, request};
+
+use super::pieces::Splitter;
+use crate::GroupId;
+use crate::admission::links::{LinkPermit, Part, SendQueue, UNANSWERED_MAX, Window};
+
+/// The id of every request for a receipt. They are answered in order.
+const RECEIPT_ID: u64 = u64::MAX;
+
+pub(super) struct Outbox {
+    queue: SendQueue<Request>,
+    window: Window,
+    /// For each receipt that is awaited, the group whose request came just before it.
+    awaited: VecDeque<GroupId>,
+    askers: HashMap<u64, Asker>,
+    last_id: u64,
+    /// Whether the peer takes a request in pieces.
+    can_split: bool,
+    is_closed: bool,
+    /// The connection, while it waits for a request or for the window.
+    sender: Option<Waker>,
+}
+
+pub(super) struct Asker {
+    pub(super) reply_to: oneshot::Sender<Option<reply::Kind>>,
+    pub(super) permit: Option<LinkPermit>,
+}
+
+impl Outbox {
+    pub(super) fn new(can_split: bool) -> Self {
+        Self {
+            queue: SendQueue::default(),
+            window: Window::new(Instant::now()),
+            awaited: VecDeque::new(),
+            askers: HashMap::new(),
+            last_id: 0,
+            can_split,
+            is_closed: false,
+            sender: None,
+        }
+    }
+
+    pub(super) fn post(&mut self, request: Request) {
+        if self.is_closed {
+            return;
+        }
+        // Otherwise the connection is at work, or waits for the window.
+        if self.queue.is_empty() {
+            self.wake_sender();
+        }
+        let (group, bytes) = (GroupId(request.group), request.encoded_len());
+        self.queue.push(group, request, bytes);
+    }
+
+    /// Drops the asker if the request cannot be sent.
+    pub(super) fn ask(&mut self, request: Request, asker: Asker) {
+        if !self.is_closed && self.askers.len() < UNANSWERED_MAX {
+            self.last_id += 1;
+            self.askers.insert(self.last_id, asker);
+            self.post(Request { id: self.last_id, ..request });
+        }
+    }
+
+    /// A reply has come. Returns who has asked for it.
+    pub(super) fn answered(&mut self, id: u64) -> Option<Asker> {
+        if id != RECEIPT_ID {
+            return self.askers.remove(&id);
+        }
+        self.awaited.pop_front();
+        self.window.received(Instant::now());
+        if !self.queue.is_empty() {
+            self.wake_sender();
+        }
+        None
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = GroupId> {
+        self.queue.groups().chain(self.awaited.iter().copied())
+    }
+
+    /// Returns all that it held.
+    pub(super) fn close(&mut self) -> Self {
+        self.wake_sender();
+        let closed = Self { is_closed: true, ..Self::new(self.can_split) };
+        std::mem::replace(self, closed)
+    }
+
+    fn wake_sender(&mut self) {
+        if let Some(sender) = self.sender.take() {
+            sender.wake();
+        }
+    }
+
+    /// The next part to send, and whether to ask for a receipt after it.
+    fn poll_part(&mut self, context: &Context<'_>) -> Poll<Option<(Part<Request>, bool)>> {
+        if self.is_closed {
+            return Poll::Ready(None);
+        }
+        let Some(next) = self.next_part() else {
+            self.sender = Some(context.waker().clone());
+            return Poll::Pending;
+        };
+        Poll::Ready(Some(next))
+    }
+
+    fn next_part(&mut self) -> Option<(Part<Request>, bool)> {
+        if self.queue.is_empty() {
+            return None;
+        }
+        let now = Instant::now();
+        let room = self.window.room(now)?;
+        let withdraw = |request: &Request| {
+            let is_unwanted = |asker: &Asker| asker.permit.is_some() && asker.reply_to.is_closed();
+            self.askers.get(&request.id).is_some_and(is_unwanted) && self.askers.remove(&request.id).is_some()
+        };
+        let part = self.queue.pop(if self.can_split { room } else { usize::MAX }, withdraw)?;
+        if part.bytes >= room {
+            self.window.held_back(now);
+        }
+        let wants_receipt = self.window.sent(part.bytes, now);
+        if wants_receipt {
+            self.awaited.push_back(part.group);
+        }
+        Some((part, wants_receipt))
+    }
+}
+
+/// What the connection sends. It ends when the outbox is closed.
+pub(super) fn requests(outbox: Arc<Mutex<Outbox>>) -> impl Stream<Item = Request> {
+    let (mut splitter, mut wants_receipt) = (Splitter::default(), false);
+    stream::poll_fn(move |context| {
+        if std::mem::take(&mut wants_receipt) {
+            let kind = Some(request::Kind::Receipt(Done {}));
+            return Poll::Ready(Some(Request { id: RECEIPT_ID, kind, ..Request::default() }));
+        }
+        let next = ready!(outbox.lock().poll_part(context));
+        let Some((part, is_receipt_due)) = next else { return Poll::Ready(None) };
+        wants_receipt = is_receipt_due;
+        Poll::Ready(Some(splitter.request_for(part)))
+    })
+}
