@@ -204,6 +204,18 @@ impl Cluster {
         self.catalog.read()
     }
 
+    /// Whether messages that were published on this node are taking their time on a link. Those that wait behind them
+    /// are not stuck.
+    pub fn has_publishes_in_transit(&self) -> bool {
+        self.hub.has_publishes_in_transit()
+    }
+
+    /// Waits for something that earlier publishes hold up. It gives up after [`PATIENCE`](crate::PATIENCE), not counting
+    /// the time for which some are in transit.
+    pub async fn await_turn<F: Future>(&self, turn: F) -> Option<F::Output> {
+        self.hub.await_turn(turn).await
+    }
+
     /// Waits until [`Self::catalog`] has something to give.
     pub async fn await_catalog(&self) -> Result<(), Unavailable> {
         let current = async {

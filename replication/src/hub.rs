@@ -1,7 +1,7 @@
 //! What all sessions and hosts on a node share, and how their notes find each other.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -16,15 +16,16 @@ use warren_raft::{GroupId, Node, NodeId, Note, Owner, View};
 use crate::catalog::{CatalogService, CatalogSession};
 use crate::codec::Codec;
 use crate::directory::Directory;
-use crate::host::{Inbox, Pace, Postage};
+use crate::host::{Inbox, Pace};
 use crate::inquiry::{self, Inquiries};
+use crate::patience::timeout_while;
 use crate::placement::Placement;
 use crate::queue::{Budget, browse, owners};
 use crate::replies::{self, Replies};
 use crate::roster::Roster;
 use crate::service::member;
 use crate::unreadable::Reported;
-use crate::{Postmaster, Waits, note};
+use crate::{PATIENCE, Postmaster, Waits, note};
 
 /// How often sessions look at their time-outs. They count in these, so that a pause of this node blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -43,7 +44,6 @@ pub(crate) struct Hub {
     pub(crate) inquiries: Inquiries,
     pub(crate) hand_offs: Budget,
     pub(crate) amendments: Pace,
-    pub(crate) postage: Postage,
     pub(crate) postmaster: Box<dyn Postmaster>,
     pub(crate) placement: Placement,
     /// Set once this node has begun to close its clients in order to stop.
@@ -51,6 +51,8 @@ pub(crate) struct Hub {
     catalog: OnceLock<(Arc<CatalogSession>, Inbox)>,
     catalog_replica: OnceLock<CatalogService>,
     last_consumer: AtomicU64,
+    /// As of the last tick.
+    has_publishes_in_transit: AtomicBool,
 }
 
 impl Hub {
@@ -71,13 +73,13 @@ impl Hub {
             inquiries,
             hand_offs: Budget::new(budget_bytes / 4),
             amendments: Pace::default(),
-            postage: Postage::new(budget_bytes / 4),
             postmaster,
             placement: Placement::new(waits.heal_after),
             stopping: CancellationToken::new(),
             catalog,
             catalog_replica,
             last_consumer,
+            has_publishes_in_transit: AtomicBool::new(false),
         })
     }
 
@@ -103,6 +105,15 @@ impl Hub {
 
     pub(crate) fn new_consumer(&self) -> ConsumerId {
         ConsumerId(self.last_consumer.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub(crate) fn has_publishes_in_transit(&self) -> bool {
+        self.has_publishes_in_transit.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn await_turn<F: Future>(&self, turn: F) -> Option<F::Output> {
+        let (outcome, _) = timeout_while(PATIENCE, turn, || self.has_publishes_in_transit()).await;
+        outcome.ok()
     }
 
     /// A note to a session on this node is handled before this returns, so the caller must hold no session's lock.
@@ -135,6 +146,11 @@ impl Hub {
             };
             self.catalog().review(ticked);
             let busy = self.busy_sessions.lock().clone();
+            if ticked {
+                let mut sessions = busy.iter().filter_map(|&id| self.queues.session(id));
+                let any = sessions.any(|session| session.has_publishes_in_transit());
+                self.has_publishes_in_transit.store(any, Ordering::Relaxed);
+            }
             for id in busy {
                 match self.queues.session(id) {
                     Some(session) if ticked && session.waits_for_absent_owner() => {

@@ -49,21 +49,30 @@ pub(crate) async fn patiently_while<F: Future>(
     is_progressing: impl Fn() -> bool,
 ) -> Result<F::Output, Elapsed> {
     let allowed = LEFT.try_with(Cell::get).unwrap_or(PATIENCE);
+    let (outcome, spent) = timeout_while(allowed.max(GRACE), answer, is_progressing).await;
+    // Waits that run side by side cost only as much as the longest.
+    let _ = LEFT.try_with(|left| left.set(left.get().min(allowed.saturating_sub(spent))));
+    outcome
+}
+
+/// Like [`timeout`], but time does not count while `is_progressing`. It also tells how much has counted.
+pub(crate) async fn timeout_while<F: Future>(
+    limit: Duration,
+    answer: F,
+    is_progressing: impl Fn() -> bool,
+) -> (Result<F::Output, Elapsed>, Duration) {
     let (mut answer, mut spent) = (pin!(answer), Duration::ZERO);
-    let outcome = loop {
+    loop {
         let began = Instant::now();
-        let outcome = timeout(allowed.max(GRACE).saturating_sub(spent).min(LOOK_PERIOD), &mut answer).await;
+        let outcome = timeout(limit.saturating_sub(spent).min(LOOK_PERIOD), &mut answer).await;
         if outcome.is_err() && is_progressing() {
             continue;
         }
         spent += began.elapsed();
-        if outcome.is_ok() || spent >= allowed.max(GRACE) {
-            break outcome;
+        if outcome.is_ok() || spent >= limit {
+            return (outcome, spent);
         }
-    };
-    // Waits that run side by side cost only as much as the longest.
-    let _ = LEFT.try_with(|left| left.set(left.get().min(allowed.saturating_sub(spent))));
-    outcome
+    }
 }
 
 #[cfg(test)]

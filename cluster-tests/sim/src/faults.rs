@@ -136,9 +136,14 @@ impl Nemesis {
         world.run_for(self.millis(0..600));
         while system::now() < end {
             let mut victim = self.victim(world);
-            // Other clients' doing is part of the workload, and goes by its dice.
+            // Other clients' doing, in memory and on the network, is part of the workload, and goes by its dice.
             if rand::random_bool(0.2) {
                 world.machines[victim].crowd();
+            }
+            if rand::random_bool(0.3) {
+                let bytes_per_s = 16_000 << rand::random_range(0..7);
+                info!("the links of n{victim} carry {bytes_per_s} bytes a second");
+                world.network.set_capacity(victim, bytes_per_s);
             }
             for _ in 0..self.dice.random_range(1..=4) {
                 victim = if self.is_gentle { victim } else { self.victim(world) };

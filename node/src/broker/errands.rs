@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use futures_util::TryFutureExt;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 use warren_machine::DeliveryId;
 use warren_machine::queue::Settlement;
 use warren_replication::{Event, Fetched, PATIENCE};
@@ -47,7 +47,7 @@ impl Publishing {
                 self.lane.hand_over(&self.window);
                 if self.lane.copies_left() < copies_left { Poll::Ready(()) } else { Poll::Pending }
             });
-            if let (Err(_), Some(obstacle)) = (timeout(PATIENCE, progress).await, obstacle) {
+            if let (None, Some(obstacle)) = (client.cluster().await_turn(progress).await, obstacle) {
                 return Err(obstacle.to_error(client));
             }
         }
@@ -80,7 +80,7 @@ impl Client {
     pub async fn publish(&self, message: &Message) -> Result<Published, Error> {
         let (mailbox, events) = mpsc::unbounded_channel();
         let (mut lane, mut window) = (Lane::new(0), Window::new(mailbox));
-        let deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + PATIENCE;
         loop {
             let routing = match self.admit_publishes() {
                 Ok(catalog) => {
@@ -98,7 +98,11 @@ impl Client {
                 Routing::Unroutable => return self.count_publish(message, None).map(|()| Published::Unroutable),
                 Routing::Held(obstacle) => {
                     let lifted = timeout_at(deadline, obstacle.clone().lifted(self.clone())).await;
-                    lifted.map_err(|_| obstacle.to_error(self))?;
+                    if obstacle.is_easing(self) {
+                        deadline = Instant::now() + PATIENCE;
+                    } else if lifted.is_err() {
+                        return Err(obstacle.to_error(self));
+                    }
                 }
             }
         }

@@ -42,6 +42,15 @@ impl Obstacle {
         }
     }
 
+    /// Whether it lasts only because earlier messages take their time on a link.
+    pub fn is_easing(&self, client: &Client) -> bool {
+        match self {
+            Self::Queue(queue, _) => queue.is_in_transit(),
+            Self::Window | Self::Turn => client.cluster().has_publishes_in_transit(),
+            Self::Alarm(_) | Self::Catalog | Self::Disk(..) => false,
+        }
+    }
+
     /// Resolves when it is worth trying again. Only the lanes know when a window opens or a turn has come.
     pub async fn lifted(self, client: Client) {
         match self {

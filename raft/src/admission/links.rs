@@ -17,10 +17,8 @@ pub(crate) use self::window::Window;
 
 /// The largest message of each class but the last, which has no limit.
 const CLASS_LIMITS: [usize; 4] = [1 << 10, 16 << 10, 128 << 10, 1 << 20];
-/// A budget lets each class have this part of the memory limit, or two messages if that is more.
-const CLASS_SHARE_OF_MEMORY: u64 = 256;
-const CLASS_BYTES_MIN: u32 = 1 << 20;
-const CLASS_BYTES_MAX: u32 = 8 << 20;
+/// A budget lets each class have this part of one of the node's memory budgets, or two messages if that is more.
+const CLASSES_IN_MEMORY_BUDGET: u32 = 32;
 
 /// A node turns appends away while this much from one peer waits to be stored. Only a peer of an older release, or one
 /// with messages above the default limit, sends so much.

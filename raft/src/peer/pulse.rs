@@ -68,14 +68,14 @@ pub(super) async fn take_pulse(
     contact: Arc<Contact>,
     link: Arc<Link>,
     pings: mpsc::Sender<Ping>,
-    mut pongs: Streaming<Pong>,
+    mut answers: Streaming<Pong>,
 ) -> &'static str {
     let (mut ticks, mut silent_ticks, mut unanswered) = (ticks(), 0, VecDeque::<Moment>::new());
     let cause = loop {
         tokio::select! {
             biased;
             () = link.closed() => break CLOSED,
-            pong = pongs.message() => match (pong, unanswered.pop_front()) {
+            pong = answers.message() => match (pong, unanswered.pop_front()) {
                 (Ok(Some(pong)), Some(sent)) => {
                     silent_ticks = 0;
                     hear(&core, node, &contact, pong, sent);

@@ -52,10 +52,10 @@ impl Network for Cable {
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
             let (socket, (near, far)) = (self.listener.dial(address).await?, duplex(BUFFER_BYTES));
-            let ((from_caller, mut to_caller), (mut from_called, to_called)) = (split(far), split(socket));
-            let forth = carry(from_caller, to_called, address, self.traffic.clone());
+            let ((from_caller, mut to_caller), (mut from_peer, to_peer)) = (split(far), split(socket));
+            let forth = carry(from_caller, to_peer, address, self.traffic.clone());
             let back = async move {
-                copy(&mut from_called, &mut to_caller).await?;
+                copy(&mut from_peer, &mut to_caller).await?;
                 to_caller.shutdown().await
             };
             tokio::spawn(async move {

@@ -1,6 +1,7 @@
 //! Links that have more to carry than they can, and followers that cannot take it.
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use warren_proto::peer::{Request, request};
 
 use super::{GROUP, Journal, Trio, eventually};
@@ -117,4 +118,15 @@ async fn a_follower_whose_disk_is_full_is_sent_no_bodies_until_it_has_room() {
     assert!(trio.bytes_sent_to(full) - before < MIB);
     trio.seats[full].fs.set_capacity(None);
     trio.expect_whole(full).await;
+}
+
+#[tokio::test]
+async fn bodies_for_notes_wait_only_behind_those_of_their_size_for_the_same_node() {
+    let trio = Trio::new().await;
+    let permit = |to, bytes| trio.running(0).node.permit_for_note(trio.id(to), GROUP, bytes).now_or_never();
+    let mut held: Vec<_> = std::iter::from_fn(|| permit(1, 16 * MIB)).collect();
+    assert_eq!(held.len(), 2);
+    assert!(permit(1, 100).is_some() && permit(0, 16 * MIB).is_some() && permit(2, 16 * MIB).is_some());
+    held.pop();
+    assert!(permit(1, 16 * MIB).is_some());
 }

@@ -12,6 +12,7 @@ use warren_machine::{DeliveryId, Origin};
 use warren_raft::{BodyReader, GroupId, StorageError};
 
 use super::Host;
+use super::postage::Stamp;
 use crate::hub::Hub;
 use crate::note::{Listed, ToSession};
 use crate::service::{Service, peer};
@@ -79,7 +80,7 @@ impl<S: Service> Route<S> {
             let Some(&(last, _)) = due.last() else { return Ok(()) };
             let ids: Vec<_> = due.iter().map(|(_, held)| held.message.stored.id.0).collect();
             let bytes = due.iter().map(|(_, held)| held.message.stored.size).fold(0, u32::saturating_add);
-            let stamp = self.hub.postage.stamp(self.origin.node, bytes).await;
+            let stamp = Stamp::acquire(&self.hub, self.origin.node, self.group, bytes).await;
             let Some(mut bodies) = self.bodies.read(&ids).await?.into_iter().collect::<Option<Vec<_>>>() else {
                 // A body goes only after its message has. Then that delivery is no longer due.
                 if self.service.deliveries(self.origin, self.sent, NOTE_BYTES_MAX).starts_with(&due) {

@@ -18,7 +18,6 @@ pub(crate) use self::clock::Reading;
 pub(crate) use self::helm::Helm;
 use self::leader::Leader;
 pub(crate) use self::pace::Pace;
-pub(crate) use self::postage::Postage;
 use crate::hub::Hub;
 use crate::note::{self, ToHost, ToSession};
 use crate::service::{Service, peer};

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
 use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription, Terms};
 use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 use warren_raft::{Reservation, Source};
 
 use super::{Consumer, QueueSession, answer, outcome};
+use crate::patience::patiently;
 use crate::session::{Payload, Receipt, Taker};
-use crate::{Delivery, Mailbox, PATIENCE, QueueError, StaleFlag, Unavailable};
+use crate::{Delivery, Mailbox, QueueError, StaleFlag, Unavailable};
 
 /// One ack can cover millions of deliveries, and an operation is never split between entries.
 const SETTLED_AT_ONCE_MAX: usize = 16_384;
@@ -62,6 +62,11 @@ impl QueueHandle {
         self.0.room().await;
     }
 
+    /// Whether it can be slow to answer only because its bytes are still on their way between nodes.
+    pub fn is_in_transit(&self) -> bool {
+        self.0.is_in_transit()
+    }
+
     /// Whether a majority of its replicas answers this node.
     pub fn has_quorum(&self) -> bool {
         self.0.has_quorum()
@@ -90,7 +95,7 @@ impl QueueHandle {
         if bytes == 0 {
             Some(Reservation::empty(self.0.hub.node.admission()))
         } else if self.has_quorum() {
-            timeout(PATIENCE, self.reserve(bytes)).await.ok()
+            self.0.hub.await_turn(self.reserve(bytes)).await
         } else {
             patiently(self.reserve(bytes)).await.ok()
         }

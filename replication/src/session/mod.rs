@@ -222,6 +222,10 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.is_in_transit_with(self.leader())
     }
 
+    pub(crate) fn has_publishes_in_transit(&self) -> bool {
+        self.is_in_transit() && self.state.lock().outbox.has_bodies()
+    }
+
     fn is_in_transit_with(&self, leader: NodeId) -> bool {
         self.hub.node.is_in_transit(leader, self.to.group) && self.has_quorum()
     }

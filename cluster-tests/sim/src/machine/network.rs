@@ -43,6 +43,7 @@ struct State {
     listeners: BTreeMap<usize, mpsc::UnboundedSender<End>>,
     weather: Weather,
     bytes_carried: usize,
+    carried_at: Duration,
 }
 
 #[derive(Default)]
@@ -52,6 +53,8 @@ struct Weather {
     dark: BTreeSet<usize>,
     /// The longest delay of what a machine sends.
     lags: BTreeMap<usize, Duration>,
+    /// The bytes a second that each link of a machine carries, in each direction.
+    capacities: BTreeMap<usize, u32>,
 }
 
 impl Weather {
@@ -59,6 +62,12 @@ impl Weather {
         let calls = if is_from_caller { Cut::Calls(from, to) } else { Cut::Calls(to, from) };
         let is_cut = self.cuts.contains(&Cut::Bytes(from, to)) || self.cuts.contains(&calls);
         !is_cut && !self.dark.contains(&from) && !self.dark.contains(&to)
+    }
+
+    /// How much can go from one machine to another in this time. `None` is any amount.
+    fn capacity(&self, from: usize, to: usize, time: Duration) -> Option<usize> {
+        let bytes_per_s = [from, to].iter().filter_map(|machine| self.capacities.get(machine)).min()?;
+        usize::try_from((time * *bytes_per_s).as_secs()).ok()
     }
 
     fn lag(&self, from: usize) -> Duration {
@@ -77,23 +86,49 @@ struct Pipe {
     reader: Option<Waker>,
 }
 
-impl Network {
-    /// Lets arrive what is due.
-    pub(crate) fn carry(&self) {
-        let (State { pipes, weather, bytes_carried, .. }, now) = (&mut *self.0.lock(), system::now());
-        for (number, pipe) in pipes {
-            if pipe.flight.is_empty() || !weather.lets_through(pipe.from, pipe.to, number % 2 == 0) {
-                continue;
-            }
-            while let Some((_, segment)) = pipe.flight.pop_front_if(|(due, _)| *due <= now) {
-                match segment {
-                    Some(bytes) if !pipe.has_ended => {
-                        *bytes_carried += bytes.len();
-                        pipe.arrived.extend_from_slice(&bytes);
+impl Pipe {
+    fn has_due(&self, now: Duration) -> bool {
+        self.flight.front().is_some_and(|(due, _)| *due <= now)
+    }
+
+    /// Lets arrive what is due, up to `bytes_max`. Returns how many bytes have.
+    fn deliver(&mut self, now: Duration, bytes_max: usize) -> usize {
+        let mut delivered = 0;
+        while delivered < bytes_max
+            && let Some((due, segment)) = self.flight.pop_front_if(|(due, _)| *due <= now)
+        {
+            match segment {
+                Some(mut bytes) if !self.has_ended => {
+                    let fitting = bytes.split_to(bytes.len().min(bytes_max - delivered));
+                    delivered += fitting.len();
+                    self.arrived.extend_from_slice(&fitting);
+                    if !bytes.is_empty() {
+                        self.flight.push_front((due, Some(bytes)));
                     }
-                    _ => pipe.has_ended = true,
                 }
-                pipe.reader.take().into_iter().for_each(Waker::wake);
+                _ => self.has_ended = true,
+            }
+            self.reader.take().into_iter().for_each(Waker::wake);
+        }
+        delivered
+    }
+}
+
+impl Network {
+    /// Lets arrive what is due. The connections on a link share its capacity equally, as under TCP.
+    pub(crate) fn carry(&self) {
+        let (State { pipes, weather, bytes_carried, carried_at, .. }, now) = (&mut *self.0.lock(), system::now());
+        let elapsed = now.saturating_sub(std::mem::replace(carried_at, now));
+        let mut links = BTreeMap::<_, Vec<_>>::new();
+        for (number, pipe) in pipes {
+            if pipe.has_due(now) && weather.lets_through(pipe.from, pipe.to, number % 2 == 0) {
+                links.entry((pipe.from, pipe.to)).or_default().push(pipe);
+            }
+        }
+        for ((from, to), pipes) in links {
+            let share = weather.capacity(from, to, elapsed).map_or(usize::MAX, |bytes| bytes.div_ceil(pipes.len()));
+            for pipe in pipes {
+                *bytes_carried += pipe.deliver(now, share);
             }
         }
     }
@@ -110,15 +145,21 @@ impl Network {
         self.0.lock().weather.lags.insert(from, lag_max);
     }
 
-    /// Ends all cuts and lags.
-    pub(crate) fn mend(&self) {
-        let weather = &mut self.0.lock().weather;
-        weather.cuts.clear();
-        weather.lags.clear();
+    pub(crate) fn set_capacity(&self, machine: usize, bytes_per_s: u32) {
+        self.0.lock().weather.capacities.insert(machine, bytes_per_s);
     }
 
+    /// Ends all cuts, lags and limits on capacity.
+    pub(crate) fn mend(&self) {
+        self.0.lock().weather.cuts.clear();
+        self.mend_lags();
+    }
+
+    /// Ends the limits on capacity too.
     pub(crate) fn mend_lags(&self) {
-        self.0.lock().weather.lags.clear();
+        let weather = &mut self.0.lock().weather;
+        weather.lags.clear();
+        weather.capacities.clear();
     }
 
     /// Breaks about half of a machine's connections, and loses what was on its way in them.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{CLASS_BYTES_MAX, CLASS_BYTES_MIN, CLASS_SHARE_OF_MEMORY, SizeClass};
+use super::{CLASSES_IN_MEMORY_BUDGET, SizeClass};
+use crate::admission::memory::budget_bytes;
 
 /// What a message takes in memory besides its bytes.
 const OVERHEAD_BYTES: u32 = 256;
@@ -23,8 +24,7 @@ pub struct LinkPermit {
 impl Budget {
     /// For a node with this memory limit.
     pub(crate) fn new(memory_bytes_max: Option<u64>) -> Self {
-        let share = memory_bytes_max.and_then(|bytes| u32::try_from(bytes / CLASS_SHARE_OF_MEMORY).ok());
-        let class_bytes = share.unwrap_or(u32::MAX).clamp(CLASS_BYTES_MIN, CLASS_BYTES_MAX);
+        let class_bytes = budget_bytes(memory_bytes_max) / CLASSES_IN_MEMORY_BUDGET;
         Self { class_bytes, free_bytes: std::array::from_fn(|_| Arc::new(Semaphore::new(class_bytes as usize))) }
     }
 

@@ -28,9 +28,9 @@ pub(super) struct Hold {
 
 impl Hold {
     /// Notes that a method has waited behind the publishes. An alarm may last, as in RabbitMQ, and to give up would
-    /// drop them, so it is waited out for as long as the client is there.
+    /// drop them, so it is waited out for as long as the client is there. So is a slow link.
     pub(super) fn keep_method_waiting(&mut self, link: &Link, elapsed: Duration) {
-        if link.muted || self.obstacle.alarm().is_none() {
+        if (link.muted || self.obstacle.alarm().is_none()) && !self.obstacle.is_easing(&link.client) {
             self.method_waited += elapsed;
         }
     }
