@@ -15,7 +15,7 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::raft::{AppendEntriesRequest, AppendResult};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use warren_proto::peer::request;
+use warren_proto::peer::{Room, request};
 
 use super::network::{Outcome, Route, is_out_of_disk, read};
 use super::store::Store;
@@ -159,8 +159,10 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
 async fn send_entries(route: &Route, mut append: Append, first_index: u64, last: LogId) -> Option<Sent> {
     let (seat, indexes) = (&route.seat, first_index..last.index + 1);
     let link = seat.core.peers.link(route.target.node)?;
-    let (bytes, has_bodies) = seat.core.log.inspect(seat.group, |stored| measure(stored, indexes.clone()))?;
-    if has_bodies && !has_room_for_bodies(route, &link, bytes).await {
+    let (bytes, bytes_with_bodies) = seat.core.log.inspect(seat.group, |stored| measure(stored, indexes.clone()))?;
+    let has_bodies = bytes_with_bodies > 0;
+    let room = Room { bytes: bytes_with_bodies, are_committed: Some(last) <= append.leader_commit };
+    if has_bodies && !has_room_for_bodies(route, &link, room).await {
         return None;
     }
     let permit = link.acquire(seat.group, bytes).await?;
@@ -174,21 +176,23 @@ async fn send_entries(route: &Route, mut append: Append, first_index: u64, last:
     Some(Sent { answer: Some(answer), has_bodies })
 }
 
-/// The size of some entries, and whether any has bodies.
-fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, bool) {
-    let (mut bytes, mut has_bodies) = (0, false);
+/// The size of some entries, and of those among them that have bodies.
+fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, u64) {
+    let (mut bytes, mut bytes_with_bodies) = (0, 0);
     for (entry, place) in stored.entries_in(indexes) {
         bytes += ENTRY_ID_BYTES + place.len as usize;
-        has_bodies |= matches!(&entry.content, Content::Block { ids, .. } if !ids.is_empty());
+        if matches!(&entry.content, Content::Block { ids, .. } if !ids.is_empty()) {
+            bytes_with_bodies += u64::from(place.len);
+        }
     }
-    (bytes, has_bodies)
+    (bytes, bytes_with_bodies)
 }
 
 /// Asks the follower, if there is cause to doubt it. One of the first release cannot be asked.
-async fn has_room_for_bodies(route: &Route, link: &Link, bytes: usize) -> bool {
+async fn has_room_for_bodies(route: &Route, link: &Link, room: Room) -> bool {
     let is_in_doubt = route.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&route.seat.core, route.target.node);
     if !is_in_doubt || !link.speaks_version_2() {
         return true;
     }
-    link.ask(route.request(request::Kind::Room(bytes as u64))).await.is_some()
+    link.ask(route.request(request::Kind::Room(room))).await.is_some()
 }

@@ -151,7 +151,9 @@ impl Replica {
                 }
                 self.survive(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal)).map(Wire::write)
             }
-            request::Kind::Room(bytes) if self.takes_bodies(bytes) && !self.seat.core.condition().stalled => {
+            request::Kind::Room(room)
+                if self.takes_bodies(room.bytes, room.are_committed) && !self.seat.core.condition().stalled =>
+            {
                 Some(reply::Kind::Done(Done {}))
             }
             request::Kind::PreVote(candidacy) => {
