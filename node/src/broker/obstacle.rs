@@ -47,7 +47,7 @@ impl Obstacle {
         match self {
             Self::Queue(queue, _) => queue.is_in_transit(),
             Self::Window | Self::Turn => client.cluster().has_publishes_in_transit(),
-            Self::Alarm(_) | Self::Catalog | Self::Disk(..) => false,
+            Self::Alarm(_) | Self::Catalog | Self::Matching | Self::Disk(..) => false,
         }
     }
 

@@ -138,9 +138,16 @@ impl Outbox {
 
 /// What the connection sends. It ends when the outbox is closed.
 pub(super) fn requests(outbox: Arc<Mutex<Outbox>>) -> impl Stream<Item = Request> {
-    let (mut splitter, mut wants_receipt) = (Splitter::default(), false);
+    let (mut splitter, mut wants_receipt, mut ends_frame) = (Splitter::default(), false, false);
     stream::poll_fn(move |context| {
+        // tonic puts all that is ready into one HTTP/2 frame, and the peer reads nothing of a frame until it has all.
+        // So a receipt would be late by whatever followed its request.
+        if std::mem::take(&mut ends_frame) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if std::mem::take(&mut wants_receipt) {
+            ends_frame = true;
             let kind = Some(request::Kind::Receipt(Done {}));
             return Poll::Ready(Some(Request { id: RECEIPT_ID, kind, ..Request::default() }));
         }

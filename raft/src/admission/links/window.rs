@@ -67,7 +67,7 @@ impl Window {
         // Receipts that come in a bunch were late because one of the nodes was busy, and the link was idle meanwhile.
         if let Some(full) = self.when_full.take()
             && full.receipts >= self.awaited.len() + 2
-            && self.in_flight_bytes <= full.in_flight_bytes / 2
+            && self.in_flight_bytes <= full.in_flight_bytes / 4
         {
             self.resize(2 * full.bytes_max);
         }
