@@ -102,8 +102,9 @@ impl Observer {
                 books.forget_old_samples();
             }
             drop(books);
-            // Nobody waits for either of these while holding the other. If the books are busy, the next slot will do.
-            if let Some(catalog) = self.0.cluster.catalog()
+            // If the books are busy, the next slot will do.
+            let catalog = self.0.cluster.catalog().map(|catalog| catalog.clone());
+            if let Some(catalog) = catalog
                 && let Some(mut books) = self.0.books.try_lock()
             {
                 books.forget_deleted(&catalog);

@@ -214,6 +214,9 @@ impl Edit<'_> {
         for exchange in vhost.exchanges.values() {
             self.changes.push(Change::RemoveBindings(RemovedBindings::from_exchange(Arc::clone(exchange))));
         }
+        if self.catalog.stores_exchange_rulings() {
+            self.changes.extend(vhost.exchange_rulings().map(Change::Remove));
+        }
         // Messages are handed off within a virtual host, so nothing is left to drain.
         while let Some(id) = self.catalog.vhosts[name].queue_ids.get_min() {
             self.remove(Record::Queue(QueueRecord::clone(&self.catalog.queues[id])));

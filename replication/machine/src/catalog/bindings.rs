@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::exchange::Exchange;
 use super::{Binding, BindingRef, Catalog, RemovedBindings, Resource, Vhost};
+use crate::QueueId;
 use crate::multiset::{Multiset, insert_under, remove_under};
 use crate::routing::{Selector, Target};
 
@@ -110,21 +111,24 @@ impl Vhost {
         RemovedBindings::from_exchange(source)
     }
 
-    /// Has the bindings to a queue lead to the id that it has now.
-    pub(super) fn retarget(&mut self, queue: &Resource, old: &Target) {
-        let new = self.target_of(queue);
-        for source in self.inbound.get(queue).into_iter().flat_map(Multiset::iter) {
-            let source = self.exchanges.get_mut(&source.name).map(Arc::make_mut).expect("a binding's source exists");
-            for selector in source.outbound[queue].iter() {
-                source.router.remove(selector, old);
-                source.router.add(selector, queue, new.clone());
-            }
-        }
+    /// The id by which routers know a queue. A recovery gives the queue a new id, and leaves its bindings as they are.
+    pub(super) fn routed_id(&self, id: QueueId) -> QueueId {
+        self.routed_ids.get(&id).copied().unwrap_or(id)
+    }
+
+    /// The id that a queue has now, given the one by which routers know it.
+    pub(crate) fn current_id(&self, routed: QueueId) -> QueueId {
+        self.current_ids.get(&routed).copied().unwrap_or(routed)
+    }
+
+    pub(super) fn set_routed_id(&mut self, current: QueueId, routed: QueueId) {
+        self.routed_ids.insert(current, routed);
+        self.current_ids.insert(routed, current);
     }
 
     fn target_of(&self, destination: &Resource) -> Target {
         match destination {
-            Resource::Queue(name) => Target::Queue(self.queues[name]),
+            Resource::Queue(name) => Target::Queue(self.routed_id(self.queues[name])),
             Resource::Exchange(name) => Target::Exchange(Arc::clone(&self.exchanges[name].id)),
         }
     }

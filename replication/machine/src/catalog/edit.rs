@@ -191,6 +191,7 @@ impl Edit<'_> {
             // In a cycle, an exchange can be doomed twice.
             let Some(exchange) = self.catalog.vhosts[vhost].find_exchange(&name) else { continue };
             let record = ExchangeRecord::clone(&exchange.record);
+            self.set_exchange_ruling(vhost, &name, Arc::default());
             let outbound = self.catalog.vhost_mut(vhost).unlink_source(&name);
             self.changes.push(Change::RemoveBindings(outbound));
             doomed.extend(self.unbind_all_to(vhost, &Resource::Exchange(name)));

@@ -41,6 +41,9 @@ impl Catalog {
                 self.vhost_mut(&it.vhost).add_topic_permission(it);
             }
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(policy),
+            Record::ExchangeRuling { vhost, exchange, ruling } => {
+                self.vhost_mut(&vhost).set_exchange_ruling(&exchange, ruling)
+            }
             Record::Review(review) => _ = self.reviews.insert(review.vhost.clone(), review),
             Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
         }
@@ -79,6 +82,9 @@ impl Catalog {
             Record::TopicPermission(it) => {
                 self.vhost_mut(&it.vhost).remove_topic_permission(it);
                 self.remove_grant_if_unused(&it.user, &it.vhost);
+            }
+            Record::ExchangeRuling { vhost, exchange, .. } => {
+                self.vhost_mut(vhost).set_exchange_ruling(exchange, Arc::default())
             }
             Record::Review(review) => _ = self.reviews.remove(&review.vhost),
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),

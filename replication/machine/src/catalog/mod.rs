@@ -107,8 +107,10 @@ impl Catalog {
         for record in records {
             catalog.insert(record);
         }
-        for name in catalog.vhosts.clone().keys() {
-            catalog.vhost_mut(name).rule_on_exchanges();
+        if !catalog.stores_exchange_rulings() {
+            for name in catalog.vhosts.clone().keys() {
+                catalog.vhost_mut(name).rule_on_exchanges();
+            }
         }
         catalog
     }
@@ -136,12 +138,19 @@ impl Catalog {
         if version <= self.version() {
             return;
         }
+        if !self.stores_exchange_rulings() {
+            changes.extend(self.vhosts().flat_map(Vhost::exchange_rulings).map(Change::Put));
+        }
         let earlier = self.version;
         let mut edit = edit::Edit { catalog: self, changes, budget: &mut Budget::default() };
         if let Some(earlier) = earlier {
             edit.remove(Record::Version(earlier));
         }
         edit.put(Record::Version(version));
+    }
+
+    fn stores_exchange_rulings(&self) -> bool {
+        self.version() >= Version::V2
     }
 
     /// Works on a copy, which a refusal throws away.
@@ -176,6 +185,7 @@ impl Catalog {
             .chain(self.vhosts().flat_map(|vhost| {
                 vhost.contents().chain(vhost.bindings().map(|it| Record::Binding(Arc::new(it.to_binding()))))
             }))
+            .chain(self.vhosts().filter(|_| self.stores_exchange_rulings()).flat_map(Vhost::exchange_rulings))
     }
 
     /// Moves on whenever a virtual host, a user, a permission or a limit changes, and only then.

@@ -63,9 +63,30 @@ pub enum Record {
     AbandonedQueue(#[serde(with = "NewVariant::<2>")] Owner, QueueId),
     /// What the policies of a virtual host have yet to be applied to.
     Review(#[serde(with = "NewVariant::<2>")] Review),
+    /// What the policies say about an exchange, if they say anything.
+    ExchangeRuling {
+        /// The exchange's virtual host.
+        #[serde(with = "NewVariant::<2>")]
+        vhost: String,
+        /// Its name there.
+        exchange: String,
+        /// What they say.
+        ruling: Arc<Ruling>,
+    },
 }
 
 impl Record {
+    pub(super) fn of_exchange_ruling(exchange: &ExchangeRecord, ruling: &Arc<Ruling>) -> Option<Self> {
+        if **ruling == Ruling::default() {
+            return None;
+        }
+        Some(Self::ExchangeRuling {
+            vhost: exchange.vhost.clone(),
+            exchange: exchange.name.clone(),
+            ruling: ruling.clone(),
+        })
+    }
+
     /// A record refers only to records of a lower rank.
     pub(super) fn rank(&self) -> u8 {
         match self {
@@ -82,7 +103,7 @@ impl Record {
             | Self::GlobalParameter(_) => 0,
             Self::Permission(_) | Self::TopicPermission(_) | Self::Policy(_) | Self::Logouts(_) | Self::Review(_) => 1,
             Self::Exchange(_) | Self::Queue(_) => 2,
-            Self::Binding(_) => 3,
+            Self::Binding(_) | Self::ExchangeRuling { .. } => 3,
         }
     }
 }

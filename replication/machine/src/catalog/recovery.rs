@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::edit::Edit;
 use super::preview::Verdict;
-use super::{Catalog, Done, QueueRecord, Record, Resource, Role};
+use super::{Catalog, Done, QueueRecord, Record};
 use crate::placement::Standing;
-use crate::routing::Target;
 use crate::{NodeId, QueueId};
 
 /// Asks for a queue to start again on one node.
@@ -73,12 +72,10 @@ impl Edit<'_> {
         let old = QueueRecord::clone(&self.catalog.queues[&order.queue]);
         let id = self.issue_queue_id();
 
+        let routed_id = self.catalog.vhosts[&old.vhost].routed_id(old.id);
         self.remove(Record::Queue(old.clone()));
-        self.put(Record::Queue(QueueRecord { id, ..old.clone().restarted_on(order.node, order.has_survived) }));
-        // The records of bindings have names, but exchanges route to ids.
-        if old.role == Role::Named {
-            self.catalog.vhost_mut(&old.vhost).retarget(&Resource::Queue(old.name), &Target::Queue(old.id));
-        }
+        self.catalog.vhost_mut(&old.vhost).set_routed_id(id, routed_id);
+        self.put(Record::Queue(QueueRecord { id, ..old.restarted_on(order.node, order.has_survived) }));
 
         self.update_earlier_recoveries(order.queue, id);
         let survivor = order.has_survived.then_some(order.node);

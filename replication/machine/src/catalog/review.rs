@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use super::edit::Edit;
 use super::policy::{DEAD_LETTER_EXCHANGE, Kind};
-use super::{Catalog, Policy, QueueRecord, Record, Ruling, Vhost};
+use super::{Catalog, Change, Policy, QueueRecord, Record, Ruling, Vhost};
 use crate::{QueueId, Version};
 
-/// What one entry may spend. A step takes about 10 ns at worst.
+/// What one entry may spend. A step takes a few tens of nanoseconds at worst, and mostly far less.
 const ENTRY_STEPS: u64 = 10_000_000;
 /// For looking at a name.
 const NAME_STEPS: u64 = 20;
@@ -111,13 +111,10 @@ impl Pass<'_> {
             self.budget.spend(self.version, steps_for_all);
         }
         let ruling = self.vhost.ruling_for(kind, name);
-        // A node that has restarted during a review has every exchange's ruling already, and must spend the same.
-        if ruling != *current || matches!(kind, Kind::Exchange) {
-            self.budget.spend(self.version, RULING_STEPS);
-        }
         if ruling == *current {
             return Ok(None);
         }
+        self.budget.spend(self.version, RULING_STEPS);
         if ruling != *self.last {
             self.last = Arc::new(ruling);
         }
@@ -162,13 +159,22 @@ impl Edit<'_> {
     /// The same for an exchange that has just been put.
     pub(super) fn rule_on_new_exchange(&mut self, vhost: &str, name: &str) {
         if let Some(ruling) = self.ruling_for_new(vhost, Kind::Exchange, name) {
-            return self.catalog.vhost_mut(vhost).set_exchange_ruling(name, Arc::new(ruling));
+            return self.set_exchange_ruling(vhost, name, Arc::new(ruling));
         }
         let mut review = self.review_of(vhost);
         if review.exchanges_from.as_deref().is_none_or(|first| name < first) {
             review.exchanges_from = Some(name.to_owned());
         }
         self.note_review(review);
+    }
+
+    pub(super) fn set_exchange_ruling(&mut self, vhost: &str, name: &str, ruling: Arc<Ruling>) {
+        if self.catalog.stores_exchange_rulings() {
+            let exchange = &self.catalog.vhosts[vhost].exchanges[name];
+            self.changes.extend(Record::of_exchange_ruling(&exchange.record, &exchange.ruling).map(Change::Remove));
+            self.changes.extend(Record::of_exchange_ruling(&exchange.record, &ruling).map(Change::Put));
+        }
+        self.catalog.vhost_mut(vhost).set_exchange_ruling(name, ruling);
     }
 
     fn ruling_for_new(&mut self, vhost: &str, kind: Kind, name: &str) -> Option<Ruling> {
@@ -226,7 +232,7 @@ impl Edit<'_> {
         }
 
         for (name, ruling) in exchanges {
-            self.catalog.vhost_mut(&review.vhost).set_exchange_ruling(&name, ruling);
+            self.set_exchange_ruling(&review.vhost, &name, ruling);
         }
         for (queue, ruling) in queues {
             self.replace(Record::Queue(queue.clone()), Record::Queue(queue.under(ruling)));

@@ -26,6 +26,10 @@ pub struct Vhost {
     pub(super) delays: OrdMap<String, QueueId>,
     /// All its queues, the hidden and the draining too.
     pub(super) queue_ids: OrdSet<QueueId>,
+    /// For each queue that has been recovered since the catalog was loaded: the id by which routers know it.
+    pub(super) routed_ids: OrdMap<QueueId, QueueId>,
+    /// The reverse of that.
+    pub(super) current_ids: OrdMap<QueueId, QueueId>,
     /// The exchanges that are bound to each destination.
     pub(super) inbound: Multimap<Arc<Resource>, Arc<ExchangeId>>,
     /// The exchanges whose routers hold bindings that are gone.
@@ -191,6 +195,9 @@ impl Vhost {
 
     pub(super) fn remove_queue(&mut self, queue: &QueueRecord) {
         self.queue_ids.remove(&queue.id);
+        if let Some(routed) = self.routed_ids.remove(&queue.id) {
+            self.current_ids.remove(&routed);
+        }
         if let Some(names) = self.names(queue) {
             names.remove(&queue.name);
         }
@@ -211,7 +218,12 @@ impl Vhost {
         self.exchanges.get_mut(name).map(Arc::make_mut).expect("the exchange exists").set_ruling(ruling);
     }
 
-    /// The rulings of exchanges are not stored, so they are worked out when the catalog is loaded.
+    /// The records of the rulings of its exchanges, which are stored from version 2 on.
+    pub(super) fn exchange_rulings(&self) -> impl Iterator<Item = Record> {
+        self.exchanges.values().filter_map(|exchange| Record::of_exchange_ruling(&exchange.record, &exchange.ruling))
+    }
+
+    /// At version 1 the rulings of exchanges are not stored, so they are worked out when the catalog is loaded.
     pub(super) fn rule_on_exchanges(&mut self) {
         for name in self.exchanges.clone().keys() {
             self.set_exchange_ruling(name, Arc::new(self.ruling_for(Kind::Exchange, name)));

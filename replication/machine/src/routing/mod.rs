@@ -1,7 +1,7 @@
 //! Which queues a message reaches.
 //!
 //! This runs for every message. Once its [`Routes`] has grown, it allocates only to decode headers, to pass from one
-//! exchange to another, or to walk a large index.
+//! exchange to another, to walk a large index, or for several keys.
 
 mod hash;
 mod headers;
@@ -111,8 +111,9 @@ impl Routes {
                     matched = true;
                     match target {
                         Target::Queue(id) => {
-                            report(name, Step::Queue(*id));
-                            self.queues.push(*id);
+                            let id = vhost.current_id(*id);
+                            report(name, Step::Queue(id));
+                            self.queues.push(id);
                         }
                         Target::Exchange(other) => {
                             report(name, Step::Exchange(&other.name));

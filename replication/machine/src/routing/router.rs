@@ -1,6 +1,8 @@
 //! The bindings of one exchange, arranged for the way in which it matches.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::ptr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -147,11 +149,18 @@ impl Router {
                 report(target);
             }
         };
+        // A message may have thousands of keys that all match the same thousands of bindings.
+        let (has_one_key, mut seen) = (keys.len() == 1, BTreeSet::new());
+        let mut found_all = |targets: &'a Multiset<Target>| {
+            if has_one_key || seen.insert(ptr::from_ref(targets)) {
+                targets.iter().for_each(&mut found);
+            }
+        };
         let keys = keys.iter().map(AsRef::as_ref);
         match &self.index {
-            Index::Direct(by_key) => keys.filter_map(|key| by_key.get(key)).flat_map(Multiset::iter).for_each(found),
+            Index::Direct(by_key) => keys.filter_map(|key| by_key.get(key)).for_each(found_all),
             Index::Fanout(targets) => targets.iter().for_each(found),
-            Index::Topic(trie) => keys.for_each(|key| trie.route(key, walk, &mut found)),
+            Index::Topic(trie) => keys.for_each(|key| trie.route(key, walk, &mut found_all)),
             Index::Headers(index) if index.is_empty() => {}
             Index::Headers(index) => index.route(headers, found),
             Index::ConsistentHash(lottery) => {

@@ -68,7 +68,8 @@ impl Trie {
         remove_under(&mut self.0, normalize(pattern).as_slice(), target)
     }
 
-    pub(super) fn route<'a>(&'a self, key: &[u8], walk: &mut Walk, found: impl FnMut(&'a Target)) {
+    /// Reports the targets of each pattern that matches.
+    pub(super) fn route<'a>(&'a self, key: &[u8], walk: &mut Walk, found: impl FnMut(&'a Multiset<Target>)) {
         let Some((first, targets)) = self.0.get_min() else { return };
         let (mut here, mut next) = (Nodes::new(), Nodes::new());
         self.enter(Node { depth: 0, first, targets }, walk, &mut here);
@@ -87,7 +88,7 @@ impl Trie {
             mem::swap(&mut here, &mut next);
         }
         let complete = here.iter().filter(|node| node.depth == node.first.len());
-        complete.flat_map(|node| node.targets.iter()).for_each(found);
+        complete.map(|node| node.targets).for_each(found);
     }
 
     /// Reaching a node also reaches the `#` after it, which needs no word.

@@ -132,7 +132,7 @@ fn automaton_steps(expr: &Expr, start: Offsets) -> u64 {
     if size(expr) <= SMALL_SIZE_MAX && breadth(expr) <= SMALL_BREADTH_MAX { steps.min(SMALL_STEPS) } else { steps }
 }
 
-/// Adds the steps of an automaton that comes to a regular expression `at` some offsets, and tells where it leaves it.
+/// Adds the steps of an automaton that comes to an expression `at` some offsets, and tells where it leaves it.
 fn scan(expr: &Expr, at: Offsets, steps: &mut u64) -> Offsets {
     match expr {
         Expr::Concat(parts) => {
@@ -145,6 +145,7 @@ fn scan(expr: &Expr, at: Offsets, steps: &mut u64) -> Offsets {
         Expr::Literal { val, .. } => scan_text(val, at, steps),
         Expr::Alt(branches) => branches.iter().map(|it| scan(it, at, steps)).reduce(Offsets::or).unwrap_or(at),
         Expr::Group(inner) => scan(inner, at, steps),
+        Expr::AtomicGroup(inner) => scan(inner, at, steps),
         &Expr::Repeat { ref child, lo, hi, .. } => {
             let (mut at, mut exits) = (at, None);
             let copies = copies(lo, hi);
@@ -164,8 +165,9 @@ fn scan(expr: &Expr, at: Offsets, steps: &mut u64) -> Offsets {
             *steps += at.count();
             match expr {
                 Expr::Assertion(Assertion::StartText) => Offsets::START,
-                Expr::Assertion(_) | Expr::Empty => at,
-                _ => at.after(1),
+                Expr::Assertion(_) | Expr::Empty | Expr::LookAround(..) => at,
+                Expr::Any { .. } | Expr::Delegate { .. } => at.after(1),
+                _ => Offsets { last: NAME_BYTES, ..at },
             }
         }
     }

@@ -151,6 +151,7 @@ fn nothing_takes_longer_for_the_bindings_between_two_ends() {
             let commands = [
                 bind(numbered(kind, destination, LARGE)),
                 unbind(numbered(kind, destination, 7)),
+                Command::RecoverQueue(RecoveryOrder { queue: QueueId(1), node: NodeId(1), has_survived: true }),
                 delete,
                 delete_exchange("x", false),
                 Command::DeleteVhost(DEFAULT_VHOST.into()),
@@ -181,6 +182,35 @@ fn routing_takes_no_longer_for_bindings_that_lead_to_no_further_queue() {
         });
         assert_constant(&format!("routing by a {kind:?} exchange"), steps);
     }
+}
+
+#[test]
+fn a_binding_is_followed_once_however_many_keys_of_a_message_match_it() {
+    let mut catalog = Catalog::sample();
+    for name in (0..SMALL).map(|number| format!("q-{number}")) {
+        catalog.given([Command::DeclareQueue(queue(&name))]);
+        catalog.given([bind(binding("amq.direct", &name, "k")), bind(binding("amq.topic", &name, "#"))]);
+    }
+    let (vhost, message) = (catalog.vhost(DEFAULT_VHOST).unwrap(), Sample { headers: Table::new, delayed: false });
+    for exchange in ["amq.direct", "amq.topic"] {
+        let steps = [10, 100].map(|keys| {
+            let keys = vec!["k"; keys];
+            work(|| assert_eq!(Routes::default().find(vhost, exchange, &keys, &message).len(), SMALL))
+        });
+        assert_constant(exchange, steps);
+    }
+}
+
+#[test]
+fn loading_matches_no_policy_against_any_name() {
+    let steps = [10, 100].map(|policies| {
+        let mut catalog = crowded(SMALL);
+        catalog.given((0..policies).map(|number| Command::PutPolicy(policy(&number.to_string(), "^-1", &[]))));
+        let (records, before): (Vec<_>, _) = (catalog.records().collect(), visits());
+        drop(Catalog::from_records(records));
+        visits() - before
+    });
+    assert_constant("loading", steps);
 }
 
 #[test]

@@ -207,6 +207,7 @@ fn any_command() -> impl Strategy<Value = Command> {
         2 => queues().prop_map(|name| Command::DeclareQueue(queue(name))),
         1 => (queues(), owners()).prop_map(|(name, owner)| exclusive(name, owner)),
         1 => (1..6u64).prop_map(|id| Command::AbandonQueue(QueueId(id))),
+        2 => (1..8u64).prop_map(|id| Command::RecoverQueue(RecoveryOrder { queue: QueueId(id), node: NodeId(1), has_survived: false })),
         2 => (1..6u64).prop_map(|id| Command::DeleteQueue(QueueId(id))),
         4 => exchanges.prop_map(|(name, kind, auto_delete)| {
             Command::DeclareExchange(ExchangeRecord { auto_delete, ..exchange(name, kind) })
@@ -245,13 +246,26 @@ fn encode(record: &Record) -> Vec<u8> {
     postcard::to_stdvec(record).unwrap()
 }
 
+fn store_changes(store: &mut BTreeSet<Vec<u8>>, changes: Vec<Change>) {
+    for change in changes {
+        change.for_each_record(|record, is_put| {
+            assert!(if is_put { store.insert(encode(&record)) } else { store.remove(&encode(&record)) }, "{record:?}");
+        });
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn a_store_that_follows_the_changes_rebuilds_the_catalog(commands in any_commands()) {
+    fn a_store_that_follows_the_changes_rebuilds_the_catalog(commands in any_commands(), raised_at in 0..150_usize) {
         let (mut catalog, mut store) = (Catalog::default(), BTreeSet::new());
-        for command in commands {
+        for (step, command) in commands.into_iter().enumerate() {
+            if step == raised_at {
+                let mut changes = Vec::new();
+                catalog.raise_version(Version::LATEST, &mut changes);
+                store_changes(&mut store, changes);
+            }
             // Reversed, the store yields bindings before their ends.
             let stored = store.iter().rev().map(|bytes: &Vec<u8>| postcard::from_bytes(bytes).unwrap());
             let mut rebuilt = Catalog::from_records(stored);
@@ -262,11 +276,7 @@ proptest! {
             prop_assert_eq!(&rebuilt.apply(command, &mut rebuilt_changes), &outcome);
             prop_assert_eq!(&rebuilt_changes, &changes);
             prop_assert_eq!(needs_write && outcome.is_ok(), !changes.is_empty());
-            for change in changes {
-                change.for_each_record(|record, is_put| {
-                    assert!(if is_put { store.insert(encode(&record)) } else { store.remove(&encode(&record)) });
-                });
-            }
+            store_changes(&mut store, changes);
             prop_assert_eq!(&store, &catalog.records().map(|record| encode(&record)).collect());
             let Ok(vhost) = catalog.vhost(DEFAULT_VHOST) else { continue };
             for queue in catalog.queues_in(vhost) {
