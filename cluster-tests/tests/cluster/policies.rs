@@ -38,8 +38,8 @@ async fn the_first_publish_after_a_change_meets_it_on_any_node() {
 
 #[tokio::test]
 async fn a_policy_that_takes_several_entries_to_apply_is_in_force_everywhere_once_it_is_answered() {
-    const NAMES: usize = 200;
-    // At worst it takes so long that one entry matches it against only some dozens of names.
+    const NAMES: usize = 50;
+    // At worst it takes so long that one entry matches it against fewer than twenty names.
     const COSTLY: &str = "^(?:q|x|z(?:.?){400}b)";
     let cluster = Cluster::start().await;
     let import = async |node: &Node, prefix: &str| {

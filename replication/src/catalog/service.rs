@@ -1,7 +1,7 @@
 //! The catalog machine that Raft feeds, that its host reads, and that every publish is routed by.
 //!
 //! An entry is applied to a clone of the catalog, which then takes the original's place. So publishes wait only for that
-//! exchange, and for the directory to hear of the queues that have changed.
+//! exchange, and for the directory to hear of the queues that are new or have changed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -121,29 +121,42 @@ impl CatalogService {
         self.0.changes.send_replace(state.position.index);
     }
 
-    /// Puts a replica that is one entry further in the place of the current one. Returns what is left to drop.
-    fn advance(&self, replica: Replica, changes: Vec<Change>) -> (Catalog, Vec<Change>) {
-        let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
-        let old = mem::replace(&mut *catalog, replica.catalog);
-        state.position = replica.position;
-        self.0.hub.codec.raise(catalog.version());
-        if state.live {
-            for change in &changes {
-                self.pass_on(&catalog, change);
+    /// Puts a replica that is one entry further in the place of the current one.
+    fn advance(&self, replica: Replica, changes: Vec<Change>) {
+        let (hub, new, mut deleted) = (&self.0.hub, replica.catalog.clone(), Vec::new());
+        // What is returned here may take long to drop.
+        let _garbage = {
+            let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
+            let old = mem::replace(&mut *catalog, replica.catalog);
+            state.position = replica.position;
+            hub.codec.raise(new.version());
+            if state.live {
+                for change in &changes {
+                    self.pass_on(&new, change, &mut deleted);
+                }
             }
+            self.0.changes.send_replace(state.position.index);
+            (old, state.unstored.extend(changes))
+        };
+        // Nothing is routed to these any more, so publishes need not wait while they are stopped.
+        for id in deleted {
+            hub.queues.remove(hub, &new, id);
         }
-        self.0.changes.send_replace(state.position.index);
-        (old, state.unstored.extend(changes))
     }
 
-    fn pass_on(&self, catalog: &Catalog, change: &Change) {
+    /// Tells the directory of a change, but only lists a queue that has been `deleted`.
+    fn pass_on(&self, catalog: &Catalog, change: &Change, deleted: &mut Vec<QueueId>) {
         let hub = &self.0.hub;
         // `catalog` is as the whole entry left it, so a queue that is removed only to be put back is not disturbed.
         match change {
             Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue))
                 if catalog.was_deleted(queue.id) =>
             {
-                hub.queues.remove(hub, catalog, queue.id);
+                match catalog.recovery_of(queue.id) {
+                    // Its old replica ends before its new one begins.
+                    Some(_) => hub.queues.remove(hub, catalog, queue.id),
+                    None => deleted.push(queue.id),
+                }
             }
             Change::Put(Record::Queue(queue)) => hub.queues.add(hub, queue),
             // A new cluster has its version from the first entry on, which is no news.

@@ -19,7 +19,7 @@ use super::{Catalog, Change, Policy, QueueRecord, Record, Ruling, Vhost};
 use crate::{QueueId, Version};
 
 /// What one entry may spend. A step takes a few tens of nanoseconds at worst, and mostly far less.
-const ENTRY_STEPS: u64 = 10_000_000;
+const ENTRY_STEPS: u64 = 2_500_000;
 /// For looking at a name.
 const NAME_STEPS: u64 = 20;
 /// For giving a new ruling to a queue or an exchange.

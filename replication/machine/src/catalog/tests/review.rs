@@ -5,7 +5,7 @@ use crate::catalog::*;
 use crate::routing::ExchangeKind;
 use crate::{Table, Version};
 
-const NAMES: usize = 150;
+const NAMES: usize = 40;
 
 /// It could take very many steps, though it takes few for these names.
 const COSTLY: &str = "^(?:q|x|z(?:.?){400}b)";
@@ -37,7 +37,7 @@ fn ruled(catalog: &Catalog) -> usize {
 
 /// Checks that no step rules on more names than an entry's budget allows, and that a restarted replica does the same.
 fn finish_review(catalog: &mut Catalog) {
-    let names_max = 10_000_000 / Pattern::new(COSTLY).unwrap().cost().steps + 1;
+    let names_max = 2_500_000 / Pattern::new(COSTLY).unwrap().cost().steps + 1;
     assert!(catalog.is_under_review(DEFAULT_VHOST));
     while let Some(vhost) = catalog.next_review("").map(str::to_owned) {
         let (before, mut restarted) = (catalog.clone(), Catalog::from_records(catalog.records()));
