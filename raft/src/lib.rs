@@ -32,7 +32,7 @@ mod transplant;
 mod vitals;
 
 pub use admission::links::LinkPermit;
-pub use admission::{Admission, Reservation, Source, Target};
+pub use admission::{Admission, LoadPermit, Loads, ReplicaSlot, Reservation, Source, Target, Work};
 pub use error::{StartError, StorageError};
 pub use fs::simulated::Simulated;
 pub use fs::{Disk, FORMAT_VERSION, File, FileSystem};

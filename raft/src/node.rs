@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use warren_proto::peer::{self as wire, request};
@@ -21,7 +21,7 @@ use crate::peer::{self, Gateway, Network, Note, Peers, PulseThread, View};
 use crate::restore::{self, RestoreDetector};
 use crate::roster::{self, Card};
 use crate::shared::{Core, Tasks};
-use crate::{Admission, Alarm, Fuse, GroupId, Machine, NodeId, PROTOCOL, StartError, election};
+use crate::{Admission, Alarm, Fuse, GroupId, Loads, Machine, NodeId, PROTOCOL, StartError, election};
 
 /// How many snapshots this node sends at once.
 const TRANSFERS_MAX: usize = 4;
@@ -152,7 +152,9 @@ impl Node {
             replicas: RwLock::default(),
             locals: Mutex::default(),
             owner: OnceLock::new(),
-            unsettled: Notify::new(),
+            unsettled: election::Unsettled::default(),
+            resumable: election::Resumable::default(),
+            loads: Loads::new(memory_bytes_max),
             leaving: CancellationToken::new(),
             transfers: Semaphore::new(TRANSFERS_MAX),
             health: Health::new(disk_free_bytes_min),
@@ -271,6 +273,11 @@ impl Node {
             Ok(folders) => self.spawn(self.core.clone().discard_when_covered(folders)),
             Err(error) => self.core.fuse.blow(error),
         }
+    }
+
+    /// Admits loads and elections.
+    pub fn loads(&self) -> &Loads {
+        &self.core.loads
     }
 
     /// Blows when the node must stop.

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::election::{Resumable, Unsettled};
 use crate::fs::FileSystem;
 use crate::group::{Condition, Local, Replica, Seat};
 use crate::health::Health;
@@ -21,7 +22,7 @@ use crate::lease::Lease;
 use crate::log::Log;
 use crate::peer::Peers;
 use crate::restore::RestoreDetector;
-use crate::{Admission, Fuse, GroupId, NodeId, Owner, ReplicaId};
+use crate::{Admission, Fuse, GroupId, Loads, NodeId, Owner, ReplicaId};
 
 /// Ample time to open the empty replicas of all groups.
 const DISCARD_PAUSE: Duration = Duration::from_secs(5);
@@ -44,8 +45,9 @@ pub(crate) struct Core {
     pub(crate) replicas: RwLock<BTreeMap<GroupId, Arc<Replica>>>,
     pub(crate) locals: Mutex<BTreeMap<GroupId, Arc<Local>>>,
     pub(crate) owner: OnceLock<Box<dyn Owner>>,
-    /// Some group may have lost its leader.
-    pub(crate) unsettled: Notify,
+    pub(crate) unsettled: Unsettled,
+    pub(crate) resumable: Resumable,
+    pub(crate) loads: Loads,
     pub(crate) leaving: CancellationToken,
     pub(crate) transfers: Semaphore,
     pub(crate) health: Health,

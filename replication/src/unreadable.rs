@@ -34,7 +34,7 @@ impl Hub {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use std::time::Duration;
 
     use bytes::Bytes;
@@ -49,7 +49,7 @@ mod tests {
     use crate::{Cluster, Departure, Message, Postmaster, Question, Settings, Unanswered, Waits};
 
     /// No message leaves a queue in these tests.
-    struct Unused;
+    pub(crate) struct Unused;
 
     impl Postmaster for Unused {
         fn readdress(&self, _: &[u8], _: &Departure<'_>) -> Option<Message> {

@@ -58,7 +58,7 @@ async fn check_other(replica: &Replica, vote: Vote, leader: ReplicaId) {
     }
     if has_stopped {
         seat.status.send_modify(|status| status.resigned |= status.vote == Some(vote));
-        seat.core.unsettled.notify_one();
+        seat.mark_unsettled();
     }
 }
 

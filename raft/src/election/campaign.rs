@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::standing::Standing;
-use super::{lease, standing_of};
+use super::{lease, resume, standing_of};
 use crate::group::Replica;
+use crate::{GroupId, LoadPermit, Work};
 
 /// How long each node gives the one before it in the line, when clients wait and when none do.
 const STAGGER_URGENT: Duration = Duration::from_millis(300);
@@ -18,9 +19,12 @@ const STAGGER_IDLE: Duration = Duration::from_millis(1500);
 /// How long a real vote is left to finish. It grows with each one that fails, so that a slow disk can still elect.
 const VOTE_PATIENCE: Duration = Duration::from_millis(300);
 const VOTE_PATIENCE_MAX: Duration = Duration::from_secs(10);
-/// Pre-votes are repeated at doubling intervals, since the others may not have missed the leader yet.
+/// Pre-votes that have been refused are repeated at doubling intervals, since the others may not have missed the leader
+/// yet.
 const RETRY_MIN: Duration = Duration::from_millis(4);
 const RETRY_MAX: Duration = Duration::from_millis(512);
+/// Nothing is asked again while an answer is on its way, unless that takes this long.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// When this replica may stand.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,8 +80,9 @@ impl Election {
     }
 }
 
-/// Campaigns in the background, unless that is going on already. `slot` is held for as long as it takes.
-pub(super) fn start(replica: &Arc<Replica>, turn: Turn, slot: Option<OwnedSemaphorePermit>) {
+/// Campaigns in the background, unless that is going on already. Without a `permit`, it gets one when its turn
+/// has come.
+pub(super) fn start(replica: &Arc<Replica>, turn: Turn, permit: Option<LoadPermit>) {
     let mut state = replica.election.state.lock();
     if turn > state.turn {
         state.turn = turn;
@@ -86,16 +91,15 @@ pub(super) fn start(replica: &Arc<Replica>, turn: Turn, slot: Option<OwnedSemaph
     if !std::mem::replace(&mut state.campaigning, true) {
         let replica = replica.clone();
         replica.seat.core.clone().tasks.spawn(async move {
-            run(&replica).await;
+            run(&replica, permit).await;
             replica.election.state.lock().campaigning = false;
-            replica.seat.core.unsettled.notify_one();
-            drop(slot);
+            replica.seat.mark_unsettled();
         });
     }
 }
 
 /// Ends when there is a leader, or no hope of one, or after a second of trying. The sweep starts it again.
-async fn run(replica: &Replica) -> Option<()> {
+async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
     let (election, mut status, mut view) =
         (&replica.election, replica.seat.status.subscribe(), replica.seat.core.peers.view());
     let (mut retry, mut retry_at, mut counted) = (RETRY_MIN, Instant::now(), None);
@@ -115,18 +119,39 @@ async fn run(replica: &Replica) -> Option<()> {
             }
             continue;
         }
+        if permit.is_none() && replica.seat.group != GroupId::ROOT {
+            permit = Some(replica.seat.core.loads.acquire(Work::UrgentElection).await);
+            continue;
+        }
         if voting_since.is_some() && std::mem::replace(&mut counted, voting_since) != voting_since {
             election.state.lock().votes_lost += 1;
         }
         if retry == RETRY_MIN {
             replica.seat.core.health.elections.fetch_add(1, Ordering::Relaxed);
         }
+        // A replica that nobody waits for may have been loaded by the first append of another leader.
+        let resumes = resume::take_right_to_resume(replica) && election.state.lock().turn == Turn::Urgent;
         lease::release(replica).await;
-        replica.survive(replica.raft.trigger().elect(true).await)?;
+        replica.survive(replica.raft.trigger().elect(!resumes).await)?;
         // A learner may be a voter by a change that this replica lacks. If this one used to lead, nothing else tells
         // that voter so, and it would refuse every candidate.
         replica.canvass_learners();
-        (retry_at, retry) = (Instant::now() + retry, retry * 2);
+        retry_at = Instant::now() + retry;
+        retry *= 2;
+        tokio::select! {
+            biased;
+            _ = status.wait_for(|status| status.leader().is_some() && status.vote != latest.vote) => {}
+            _ = timeout(ANSWER_PATIENCE, await_answers(replica, retry_at)) => {}
+            _ = view.changed() => {}
+        }
     }
     Some(())
+}
+
+/// Waits until `earliest`, and then until every voter that was asked has answered or failed.
+async fn await_answers(replica: &Replica, earliest: Instant) {
+    sleep_until(earliest).await;
+    // On a busy node, openraft may not even have sent the requests yet.
+    replica.survive(replica.raft.with_raft_state(|_| ()).await);
+    replica.seat.vote_requests.wait().await;
 }

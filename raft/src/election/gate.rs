@@ -37,7 +37,7 @@ pub(crate) async fn pre_vote(replica: &Arc<Replica>, candidacy: VoteRequest<Type
         check_leader(replica);
         return None;
     }
-    replica.seat.core.unsettled.notify_one();
+    replica.seat.mark_unsettled();
     if !replica.seat.may_vote_for(candidacy.last_log_id) {
         return None;
     }

@@ -93,9 +93,10 @@ async fn transfer(replica: &Replica, heir: ReplicaId) -> Option<()> {
 }
 
 /// Casts the vote that the heir never asked for. That ends the leadership, and an ordinary election follows.
-pub(super) async fn step_down(replica: &Replica, ours: Vote, heir: ReplicaId) -> Option<()> {
-    let last = replica.seat.core.log.inspect(replica.seat.group, |stored| stored.last_entry().map(Into::into))?;
+pub(super) async fn step_down(replica: &Replica, ours: Vote, heir: ReplicaId) {
+    let last = replica.seat.core.log.inspect(replica.seat.group, |stored| stored.last_entry().map(Into::into));
+    let Some(last) = last else { return };
     let mut candidacy = VoteRequest::new(Vote::new(Term(ours.leader_id.term.0 + 1), heir), last);
     candidacy.leadership_transfer_from = Some(ours);
-    replica.survive(replica.raft.vote(candidacy).await.map_err(RaftError::unwrap_fatal)).map(drop)
+    replica.survive(replica.raft.vote(candidacy).await.map_err(RaftError::unwrap_fatal));
 }

@@ -1,20 +1,18 @@
 //! Elections without Raft's timers.
 //!
 //! An idle group sends nothing. One failure detector per node says who is down, and this module turns that into
-//! elections: at once for groups that clients wait for, and a few at a time for the rest.
+//! elections: first for groups that clients wait for, and a few at a time for the rest.
 
 mod backstop;
 mod campaign;
 mod gate;
 mod handover;
 mod lease;
+mod resume;
 mod standing;
+mod sweep;
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
 
 pub(crate) use self::backstop::{attend_to, check_leader};
 pub(crate) use self::campaign::Election;
@@ -22,14 +20,12 @@ use self::campaign::Turn;
 pub(crate) use self::gate::{pre_vote, vote};
 pub(crate) use self::handover::{hand_over, pass_on, yield_to_the_better_connected};
 pub(crate) use self::lease::LEASE_MS;
+pub(crate) use self::resume::Resumable;
 use self::standing::Standing;
+pub(crate) use self::sweep::{Unsettled, sweep};
 use crate::group::Replica;
 use crate::shared::Core;
-use crate::{GroupId, Member, NodeId, ReplicaId, View};
-
-/// How many idle groups hold an election at once. More would only make each slower, and time the others out.
-const IDLE_CAMPAIGNS_MAX: usize = 32;
-const SWEEP_PAUSE: Duration = Duration::from_millis(100);
+use crate::{Member, NodeId, ReplicaId, View};
 
 /// The leader, if it is this replica or one that answers.
 pub(crate) fn working_leader(replica: &Replica) -> Option<NodeId> {
@@ -53,33 +49,6 @@ fn standing_of(replica: &Replica) -> Standing {
 pub(crate) fn seek_leader(replica: &Arc<Replica>) {
     if matches!(standing_of(replica), Standing::Orphaned { .. }) {
         campaign::start(replica, Turn::Urgent, None);
-    }
-}
-
-/// Sees to it that every group has a leader in the end, so that all replicas are brought up to date.
-pub(crate) async fn sweep(core: Arc<Core>) {
-    let (slots, mut view) = (Arc::new(Semaphore::new(IDLE_CAMPAIGNS_MAX)), core.peers.view());
-    loop {
-        let mut orphans_remain = false;
-        for replica in core.all_replicas() {
-            let Some(turn_at) = replica.election.turn_at(standing_of(&replica)) else { continue };
-            orphans_remain = true;
-            if replica.seat.group == GroupId::ROOT {
-                campaign::start(&replica, Turn::Urgent, None);
-            } else if turn_at <= Instant::now() && !replica.election.is_campaigning() {
-                campaign::start(&replica, Turn::Idle, slots.clone().acquire_owned().await.ok());
-            }
-        }
-        let news = async {
-            sleep(SWEEP_PAUSE).await;
-            if !orphans_remain {
-                core.unsettled.notified().await;
-            }
-        };
-        tokio::select! {
-            _ = view.changed() => {}
-            () = news => {}
-        }
     }
 }
 

@@ -268,6 +268,7 @@ impl Proposer {
 
 pub(crate) async fn remove(core: &Core, group: GroupId) {
     core.locals.lock().remove(&group);
+    core.resumable.remove(group);
     let seat = core.seats.write().remove(&group);
     if let Some(seat) = seat {
         seat.vacate().await;

@@ -111,10 +111,12 @@ impl RaftNetworkV2<Types> for Route {
     }
 
     async fn vote(&mut self, candidacy: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
+        let _unanswered = self.seat.vote_requests.token();
         read(self.call(request::Kind::Vote(candidacy.write())).await)
     }
 
     async fn pre_vote(&mut self, candidacy: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
+        let _unanswered = self.seat.vote_requests.token();
         read(self.call(request::Kind::PreVote(candidacy.write())).await)
     }
 

@@ -123,7 +123,7 @@ pub(crate) async fn admit(
         resigns
     };
     if replica.seat.status.send_if_modified(resigns) {
-        replica.seat.core.unsettled.notify_one();
+        replica.seat.mark_unsettled();
     }
     if !replica.is_in_charge() {
         election::check_leader(replica);

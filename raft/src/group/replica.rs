@@ -74,7 +74,7 @@ impl Replica {
         let (election, receiving, changing, keeps_from) = Default::default();
         let replica = Arc::new(Self { seat: seat.clone(), id, raft, election, receiving, changing, keeps_from });
         core.replicas.write().insert(group, replica.clone());
-        core.unsettled.notify_one();
+        seat.mark_unsettled();
         Ok(replica)
     }
 

@@ -68,7 +68,10 @@ impl Group {
         }
         // A member that is behind is served by a few entries sooner than by a copy of every body.
         if rest.behind.is_empty() {
-            compact(seat, rest.last).await;
+            compact(seat, rest.last);
+            if rest.leader == seat.core.id {
+                seat.core.resumable.insert(group);
+            }
         }
         if log.inspect(group, |stored| stored.summary.as_deref() != Some(&summary)) == Some(true) {
             log.add(group, Change::Summary(summary.into()), Bytes::new());
@@ -81,8 +84,9 @@ fn all_committed(stored: &GroupIndex) -> Option<EntryId> {
     stored.last_entry().filter(|&last| stored.committed == Some(last) && !stored.awaits_snapshot())
 }
 
-/// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk.
-async fn compact(seat: &Seat, last: EntryId) -> Option<()> {
+/// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk. Its
+/// state is light, so encoding it is quicker than handing it to another thread.
+fn compact(seat: &Seat, last: EntryId) -> Option<()> {
     let (log, group) = (&seat.core.log, seat.group);
     if log.inspect(group, |stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != last))? {
         let position = {
@@ -90,7 +94,7 @@ async fn compact(seat: &Seat, last: EntryId) -> Option<()> {
             let (members, members_since) = (state.members.clone(), state.members_since.map(Into::into));
             Checkpoint { last, members, members_since, ..Checkpoint::default() }
         };
-        let (checkpoint, state) = tokio::task::spawn_blocking(seat.applier.freeze(position)).await.ok()?;
+        let (checkpoint, state) = seat.applier.freeze(position)();
         log.add(group, Change::Checkpoint(Arc::new(checkpoint)), state);
     }
     log.inspect(group, |stored| stored.purged != Some(last))?.then(|| log.add(group, Change::Purge(last), Bytes::new()))
@@ -110,6 +114,10 @@ impl Node {
         let Some(birth) = birth else { return false };
         core.log.add(id, Change::Create(birth), Bytes::new());
         core.log.add(id, Change::Summary(summary.into()), Bytes::new());
+        // A node that is catching up with the root group may hear of a group long after the others have started it.
+        if founders[0] == core.id && self.has_lease() {
+            core.resumable.insert(id);
+        }
         true
     }
 }

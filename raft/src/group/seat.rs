@@ -31,6 +31,8 @@ pub(crate) struct Seat {
     pub(super) adapters: TaskTracker,
     /// The replica stays loaded while this has a token: for a scrub, or for word of a commit that is yet to be sent.
     pub(super) claims: TaskTracker,
+    /// Counts the requests for votes and pre-votes that are yet to be answered.
+    pub(crate) vote_requests: TaskTracker,
     /// Held by whoever may start or stop the replica: first the opener, then the steward.
     pub(super) in_hand: tokio::sync::Mutex<()>,
     pub(super) removed: CancellationToken,
@@ -94,7 +96,22 @@ impl Seat {
         let aim = Aim { epoch: 0, nodes: founders.to_vec() };
         let state = Mutex::new(State { condition, damaged, log_floor: None, aim, members, members_since, has_steward });
         let (core, applier) = (core.clone(), Applier::new(machine));
-        Arc::new(Self { core, group, status, applier, state, transfers, adapters, claims, in_hand, removed })
+        // Only a tracker that is closed can be waited for. It still hands out tokens.
+        let vote_requests = TaskTracker::new();
+        vote_requests.close();
+        Arc::new(Self {
+            core,
+            group,
+            status,
+            applier,
+            state,
+            transfers,
+            adapters,
+            claims,
+            vote_requests,
+            in_hand,
+            removed,
+        })
     }
 
     pub(crate) async fn open(
@@ -194,6 +211,12 @@ impl Seat {
             self.core.follow_root(&members, since.map_or(0, |since| since.index));
         }
         self.amend(|state| (state.members, state.members_since) = (members, since));
+        self.mark_unsettled();
+    }
+
+    /// Says that the group may have lost its leader, or that this replica may now stand.
+    pub(crate) fn mark_unsettled(&self) {
+        self.core.unsettled.mark(self.group);
     }
 
     pub(crate) fn applied_voters(&self) -> Vec<ReplicaId> {

@@ -125,7 +125,7 @@ impl RaftLogStorage<Types> for Store {
             *status = Status { vote: Some(*vote), resigned: false, voted_at: Some(Instant::now()), ..*status };
         });
         if !vote.committed {
-            self.seat.core.unsettled.notify_one();
+            self.seat.mark_unsettled();
         }
         self.log().flush().await
     }

@@ -163,7 +163,7 @@ async fn resume(seat: &Arc<Seat>, Target { vote, last, rename, .. }: Target) {
             state.condition = Condition::Applying;
         }
     });
-    seat.core.unsettled.notify_one();
+    seat.mark_unsettled();
     finish_if_caught_up(seat).await;
 }
 
@@ -174,7 +174,7 @@ async fn finish_if_caught_up(seat: &Arc<Seat>) -> bool {
     }
     seat.core.restores.mark_verified(seat.group);
     seat.amend(|state| state.log_floor = None);
-    seat.core.unsettled.notify_one();
+    seat.mark_unsettled();
     true
 }
 

@@ -14,6 +14,7 @@ mod roster;
 mod slow_links;
 mod stale_leaders;
 mod syncs;
+mod waking;
 
 use std::collections::BTreeMap;
 use std::io;

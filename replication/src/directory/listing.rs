@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::Queue;
-use warren_raft::{GroupId, NodeId, Note};
+use warren_raft::{GroupId, LoadPermit, NodeId, Note};
 
 use super::agenda::Agenda;
 use super::summary::Summary;
@@ -23,6 +24,7 @@ pub(super) struct Listing {
     pub(super) session: Option<Arc<QueueSession>>,
     /// There while the replica is unloaded. It then stays, and stands in for it while it loads.
     summary: Option<Arc<Summary>>,
+    unloaded_at: Option<Instant>,
     /// Dropping it ends the tenant, which then deletes the replica.
     host: Option<Box<Host>>,
     /// Set once the latest task for a replica here has ended. The next one waits for that.
@@ -47,7 +49,14 @@ impl Host {
 
 impl Listing {
     pub(super) fn new(record: &QueueRecord) -> Self {
-        Self { record: Arc::new(record.clone()), session: None, summary: None, host: None, vacated: None }
+        Self {
+            record: Arc::new(record.clone()),
+            session: None,
+            summary: None,
+            unloaded_at: None,
+            host: None,
+            vacated: None,
+        }
     }
 
     pub(super) fn host(&self) -> Option<&Host> {
@@ -102,14 +111,15 @@ impl Listing {
         let founders = record.founders_for(hub.origin.node);
         let summary = Summary::new(&Queue::new(record), 0, *founders.first()?, Vec::new());
         let founders: Vec<_> = founders.iter().copied().map(peer).collect();
-        (summary.deadline().is_none() && hub.node.found_unloaded(group, &founders, summary.encode(&hub.codec)))
-            .then_some(summary)
+        // One that expires needs a first entry to start its clock. If there is no room now, the agenda sees to that.
+        let can_wait = summary.deadline().is_none() || !hub.node.loads().has_room();
+        (can_wait && hub.node.found_unloaded(group, &founders, summary.encode(&hub.codec))).then_some(summary)
     }
 
-    pub(super) fn load(&mut self, hub: &Arc<Hub>, agenda: &mut Agenda, turn: Option<OwnedSemaphorePermit>) {
+    pub(super) fn load(&mut self, hub: &Arc<Hub>, agenda: &mut Agenda, permit: Option<LoadPermit>) {
         if let (None, Some(summary)) = (&self.host, &self.summary) {
             agenda.remove(self.record.id, summary.deadline(), &summary.behind);
-            self.start_tenant(hub, turn);
+            self.start_tenant(hub, permit);
         }
     }
 
@@ -127,7 +137,11 @@ impl Listing {
             && !signs.noted.load(Ordering::Relaxed)
             && !is_pressing(&self.record)
             && !summary.is_outdated_by(&self.record);
-        is_idle.then(|| self.set_unloaded(agenda, summary.clone())).is_some()
+        if is_idle {
+            self.unloaded_at = Some(Instant::now());
+            self.set_unloaded(agenda, summary.clone());
+        }
+        is_idle
     }
 
     fn set_unloaded(&mut self, agenda: &mut Agenda, summary: Arc<Summary>) {
@@ -150,12 +164,15 @@ impl Listing {
         self.in_turn(hub, async move { survivor::remove_replica(&owner, id).await });
     }
 
-    fn start_tenant(&mut self, hub: &Arc<Hub>, turn: Option<OwnedSemaphorePermit>) {
+    fn start_tenant(&mut self, hub: &Arc<Hub>, permit: Option<LoadPermit>) {
         let ((inbox, notes), (sender, record)) = (host::inbox(), watch::channel(self.record.clone()));
         let (draining, signs) = (CancellationToken::new(), Arc::<Signs>::default());
         self.record.draining.then(|| draining.cancel());
         let service = QueueService::new(record.clone(), draining.clone(), hub.codec.clone());
-        self.in_turn(hub, Tenant { hub: hub.clone(), record, service, signs: signs.clone() }.run(notes, turn));
+        let is_recurring = self.unloaded_at.is_some_and(|at| at.elapsed() < hub.queues.unload_after);
+        let tenant = Tenant { hub: hub.clone(), record, service, signs: signs.clone(), is_recurring };
+        let slot = hub.node.loads().add_replica();
+        self.in_turn(hub, tenant.run(notes, slot, permit));
         self.host = Some(Box::new(Host { inbox, record: sender, draining, signs }));
     }
 

@@ -5,11 +5,14 @@
 //! another replica or the `agenda` loads it.
 
 mod agenda;
+mod idleness;
 mod listing;
 mod majority;
 mod restores;
 mod summary;
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod watchman;
 
 use std::collections::BTreeMap;
@@ -18,11 +21,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use warren_machine::QueueId;
 use warren_machine::catalog::{Catalog, QueueRecord, Role};
-use warren_raft::{GroupId, NodeId, Note};
+use warren_raft::{GroupId, LoadPermit, NodeId, Note};
 
 use self::agenda::Agenda;
 use self::listing::Listing;
@@ -34,14 +36,11 @@ use crate::queue::QueueSession;
 use crate::service::peer;
 use crate::session::{Destination, Session};
 
-/// How many replicas load their checkpoints at once.
-const OPENING_MAX: usize = 8;
 /// The directory is let go of after this many queues, so that no note has to wait.
 const PAGE_QUEUES: usize = 1024;
 
 pub(crate) struct Directory {
     state: RwLock<State>,
-    opening: Semaphore,
     unload_after: Duration,
     pub(crate) majorities: RwLock<MajorityHistory>,
 }
@@ -64,12 +63,7 @@ pub(crate) fn start(hub: &Arc<Hub>) {
 
 impl Directory {
     pub(crate) fn new(unload_after: Duration) -> Self {
-        Self {
-            state: RwLock::default(),
-            opening: Semaphore::new(OPENING_MAX),
-            unload_after,
-            majorities: RwLock::default(),
-        }
+        Self { state: RwLock::default(), unload_after, majorities: RwLock::default() }
     }
 
     /// Hands a note to the replica here, if there is one.
@@ -86,14 +80,9 @@ impl Directory {
     }
 
     /// Loads the replica here, if there is one. The token is set once that runs.
-    pub(crate) fn load(
-        &self,
-        hub: &Arc<Hub>,
-        id: QueueId,
-        turn: Option<OwnedSemaphorePermit>,
-    ) -> Option<CancellationToken> {
+    pub(crate) fn load(&self, hub: &Arc<Hub>, id: QueueId, permit: Option<LoadPermit>) -> Option<CancellationToken> {
         self.change(id, |listing, agenda| {
-            listing.load(hub, agenda, turn);
+            listing.load(hub, agenda, permit);
             listing.host().map(|host| host.signs.opened.clone())
         })?
     }

@@ -3,25 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use warren_machine::placement::Sites;
 use warren_machine::{QueueId, Timestamp};
+use warren_raft::Work;
 
 use crate::hub::{Hub, TICK};
 use crate::service::member;
 
 /// A replica is loaded this long before its deadline, so that it has a leader by then.
 pub(super) const HEAD_START_MS: u64 = 1000;
-/// One policy, deadline or returning node can concern every queue. These bound the work and the memory for that.
+/// One policy, deadline or returning node can concern every queue. This leaves time for the clients.
 const LOADS_A_TICK_MAX: usize = 128;
-const LOADED_MAX: usize = 1024;
 /// After a change among the nodes, the queues in use have this long to themselves.
 const SETTLING_PAUSE: Duration = Duration::from_millis(200);
 
 /// Loads the replicas that are on the agenda.
 pub(super) async fn keep_appointments(hub: Arc<Hub>) {
-    let turns = Arc::new(Semaphore::new(LOADED_MAX));
     loop {
         sleep(TICK).await;
         let horizon = Timestamp(hub.node.now().saturating_add(HEAD_START_MS));
@@ -31,8 +29,9 @@ pub(super) async fn keep_appointments(hub: Arc<Hub>) {
         };
         for _ in 0..LOADS_A_TICK_MAX {
             let next = hub.queues.state.read().agenda.next(horizon, &fit);
-            let Some((id, turn)) = next.zip(turns.clone().try_acquire_owned().ok()) else { break };
-            hub.queues.load(&hub, id, Some(turn));
+            let Some(id) = next else { break };
+            let Some(permit) = hub.node.loads().try_acquire(Work::Background) else { break };
+            hub.queues.load(&hub, id, Some(permit));
         }
     }
 }

@@ -149,6 +149,7 @@ impl QueueHandle {
         let reply = self.0.send(Op::Commit(settlements, terms), Payload::new(bodies, reservation));
         let session = self.0.clone();
         let reply = async move {
+            session.await_turn().await;
             let reply = session.patiently(reply).await?;
             session.fail_if_recovered(reply)
         };

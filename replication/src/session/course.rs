@@ -60,6 +60,11 @@ impl Course {
         self.phase == Phase::Suspended
     }
 
+    /// Starts over with the next operation.
+    pub(super) fn detach(&mut self) {
+        self.phase = Phase::Detached;
+    }
+
     /// A note to or from `node` could not be read.
     pub(super) fn suspend(&mut self, node: NodeId) {
         if node == self.target && !self.is_detached() {

@@ -5,6 +5,7 @@
 mod course;
 mod outbox;
 mod takers;
+mod wake;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
@@ -21,6 +22,7 @@ use self::outbox::{Outbox, Waiter};
 pub(crate) use self::takers::Taker;
 use self::takers::Takers;
 pub use self::takers::{Delivery, Ending, Event, Mailbox};
+use self::wake::Wake;
 use crate::Unavailable;
 use crate::hub::Hub;
 use crate::note::{self, Round, ToHost, ToSession};
@@ -36,6 +38,8 @@ const PENDING_MAX: usize = 10_000;
 const FULL: u8 = 1;
 const SHORT: u8 = 2;
 const SUSPENDED: u8 = 4;
+/// It holds up no publisher: what they add meanwhile goes in the same entry.
+const IN_LINE: u8 = 128;
 
 pub(crate) struct Destination {
     pub(crate) group: GroupId,
@@ -68,7 +72,7 @@ pub(crate) struct Session<Op, Outcome> {
     pub(crate) hub: Arc<Hub>,
     pub(crate) to: Destination,
     state: Mutex<State<Op, Outcome>>,
-    /// `FULL`, `SHORT` and `SUSPENDED`, where publishers can read them without the lock.
+    /// `FULL`, `SHORT`, `SUSPENDED` and `IN_LINE`, where publishers can read them without the lock.
     obstacles: AtomicU8,
     /// Notified when an obstacle goes, and when `SUSPENDED` comes.
     eased: Notify,
@@ -90,6 +94,7 @@ struct State<Op, Outcome> {
     course: Course,
     outbox: Outbox<Op, Outcome>,
     takers: Takers,
+    wake: Wake,
     gone: bool,
     /// It is gone because its queue has been recovered under a new id.
     is_recovered: bool,
@@ -107,7 +112,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn new(hub: Arc<Hub>, to: Destination) -> Arc<Self> {
         let course = Course::new(to.replicas()[0]);
         let (outbox, takers) = (Outbox::new(), Takers::default());
-        let state = Mutex::new(State { course, outbox, takers, gone: false, is_recovered: false, is_listed: false });
+        let wake = Wake::Idle(None);
+        let state =
+            Mutex::new(State { course, outbox, takers, wake, gone: false, is_recovered: false, is_listed: false });
         Arc::new(Self {
             hub,
             to,
@@ -193,7 +200,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let (caller, outcome) = oneshot::channel();
         let mut state = self.state.lock();
         state.outbox.after_all(caller);
-        if state.outbox.len() > 0 {
+        if state.outbox.len() > 0 && state.wake.may_send() {
             self.hub.send(state.course.target, self.to.group, ToHost::<Op>::Nudge.with(&self.hub.codec, Vec::new()));
         }
         self.clone().wait(Some(outcome))
@@ -204,6 +211,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         outcome: Option<oneshot::Receiver<Option<Outcome>>>,
     ) -> Result<Reply<Outcome>, Unavailable> {
         let outcome = outcome.ok_or_else(|| self.unavailable())?;
+        self.await_turn().await;
         let answered = tokio::select! {
             biased;
             answered = self.patiently(outcome) => answered?,
@@ -262,11 +270,11 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
 
     /// Whether publishers may go on.
     pub(crate) fn has_room(&self) -> bool {
-        self.obstacles.load(Ordering::Acquire) == 0
+        self.obstacles.load(Ordering::Acquire) & !IN_LINE == 0
     }
 
     pub(crate) async fn room(&self) {
-        self.until(|obstacles| obstacles == 0).await;
+        self.until(|obstacles| obstacles & !IN_LINE == 0).await;
     }
 
     /// Waits for room in the window, whatever the alarms say.
@@ -296,6 +304,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
                     let evidence = format!("{:?} has had operations from it that it has not sent", self.to.name);
                     return self.hub.node.report_restore(&evidence);
                 }
+                state.wake.finish();
                 state.takers.evict_below(report.evicted_below);
                 state.takers.time_out(report.timed_out);
                 if state.course.heard(state.outbox.advance(report.progress)) {
@@ -320,8 +329,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.with_state(|state| {
             state.course.observe(&self.to, &self.hub.view.borrow());
             let (unanswered, has_takers) = (state.outbox.len() > 0, !state.takers.is_empty());
+            self.review_wake(state);
             // A slow link loses nothing, so the time that it takes is no cause to ask again or to give up.
-            let time_counts = ticked && !self.is_in_transit_with(state.course.target);
+            let time_counts = ticked && state.wake.tick(unanswered) && !self.is_in_transit_with(state.course.target);
             if time_counts && state.course.tick(unanswered, has_takers, self.has_quorum()) && state.is_busy() {
                 self.ask_around(state);
             }
@@ -371,13 +381,14 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             state.outbox.refuse_all();
         }
         if state.gone {
+            state.wake = Wake::Done;
             state.outbox.abandon();
             state.takers.end_all(Ending::Deleted);
         }
         if state.is_busy() && !std::mem::replace(&mut state.is_listed, true) {
             self.hub.busy_sessions.lock().insert(QueueId(self.to.group.0));
         }
-        if state.course.is_detached() && state.is_busy() {
+        if state.course.is_detached() && state.is_busy() && state.wake.may_send() {
             state.course.attach(&self.to, &self.hub.view.borrow());
             self.send_attach(state);
         }
@@ -398,7 +409,8 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let full = if state.outbox.bytes() >= WINDOW_BYTES { FULL } else { 0 };
         let short = if !state.gone && is_short { SHORT } else { 0 };
         let suspended = if !state.gone && state.course.is_suspended() { SUSPENDED } else { 0 };
-        let obstacles = full | short | suspended;
+        let in_line = if state.wake.is_in_line() { IN_LINE } else { 0 };
+        let obstacles = in_line | full | short | suspended;
         let before = self.obstacles.swap(obstacles, Ordering::AcqRel);
         if before & !obstacles != 0 || suspended & !before != 0 {
             self.eased.notify_waiters();
@@ -429,8 +441,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         if !self.can_commit() {
             payload.note_stall();
         }
+        self.wake_if_idle(state, payload.has_bodies());
         let number = state.outbox.push(op, payload, waiter);
-        if state.course.is_attached() && !state.gone {
+        if state.course.is_attached() && state.wake.may_send() && !state.gone {
             self.send_op(state, number);
         }
         number

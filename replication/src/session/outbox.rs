@@ -75,6 +75,10 @@ impl Payload {
         Self { bodies, reservation: Some(reservation) }
     }
 
+    pub(super) fn has_bodies(&self) -> bool {
+        !self.bodies.is_empty()
+    }
+
     /// Its group cannot commit for now.
     pub(super) fn note_stall(&mut self) {
         if let Some(reservation) = &mut self.reservation {
@@ -113,7 +117,7 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
     }
 
     pub(super) fn has_bodies(&self) -> bool {
-        self.pending.iter().any(|pending| !pending.payload.bodies.is_empty())
+        self.pending.iter().any(|pending| pending.payload.has_bodies())
     }
 
     /// The group cannot commit for now.

@@ -1,5 +1,6 @@
-//! The runtime that openraft is given: tokio's, but for the [`watch`] channels.
+//! The runtime that openraft is given: tokio's, but for the [`watch`] and [`mpsc`] channels.
 
+mod mpsc;
 mod watch;
 
 use std::time::Duration;
@@ -11,12 +12,12 @@ use openraft_rt_tokio::TokioRuntime as Tokio;
 pub(crate) struct Runtime(Tokio);
 
 impl AsyncRuntime for Runtime {
+    type Mpsc = mpsc::Channel;
     type Watch = watch::Channel;
 
     type Instant = <Tokio as AsyncRuntime>::Instant;
     type JoinError = <Tokio as AsyncRuntime>::JoinError;
     type JoinHandle<T: Send + 'static> = <Tokio as AsyncRuntime>::JoinHandle<T>;
-    type Mpsc = <Tokio as AsyncRuntime>::Mpsc;
     type Mutex<T: Send + 'static> = <Tokio as AsyncRuntime>::Mutex<T>;
     type Oneshot = <Tokio as AsyncRuntime>::Oneshot;
     type Sleep = <Tokio as AsyncRuntime>::Sleep;

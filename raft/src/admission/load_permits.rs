@@ -1,0 +1,141 @@
+//! Hands out what [`LoadControl`] admits, and takes it back when it is dropped.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::task;
+use tokio_util::sync::CancellationToken;
+
+use super::loads::{LoadControl, Stage, Work};
+
+/// A client is a task. Each connection has one, so whatever one connection asks for takes turns with the others.
+type Control = LoadControl<Option<task::Id>, oneshot::Sender<LoadPermit>, CancellationToken>;
+
+/// A node's admission control for loads and elections.
+#[derive(Clone)]
+pub struct Loads(Arc<Mutex<Control>>);
+
+/// The right to do one piece of [`Work`], until it is dropped.
+pub struct LoadPermit {
+    loads: Loads,
+    /// `None` if it has been given back.
+    work: Option<Work>,
+}
+
+/// Counts a replica as loaded, until it is dropped.
+pub struct ReplicaSlot {
+    loads: Loads,
+    stage: Stage,
+}
+
+impl Loads {
+    pub(crate) fn new(memory_bytes_max: Option<u64>) -> Self {
+        Self(Arc::new(Mutex::new(Control::new(memory_bytes_max))))
+    }
+
+    /// A permit, if one can be had without waiting.
+    pub fn try_acquire(&self, work: Work) -> Option<LoadPermit> {
+        let is_admitted = self.0.lock().try_start(work);
+        is_admitted.then(|| LoadPermit { loads: self.clone(), work: Some(work) })
+    }
+
+    /// Gets in line now, on behalf of the calling task. The future waits for the permit.
+    pub fn acquire(&self, work: Work) -> impl Future<Output = LoadPermit> + use<> {
+        let (waiter, permit) = oneshot::channel();
+        self.change(|control| control.enqueue(work, task::try_id(), waiter));
+        let loads = self.clone();
+        async move {
+            let _keeps_the_line = loads;
+            permit.await.expect("a waiter stays in line until it has its permit")
+        }
+    }
+
+    /// Whether the calling task is in line for such work.
+    pub fn is_caller_waiting(&self, work: Work) -> bool {
+        self.0.lock().is_waiting(work, task::try_id())
+    }
+
+    /// Whether this node may have more replicas loaded of its own accord.
+    pub fn has_room(&self) -> bool {
+        self.0.lock().has_room()
+    }
+
+    /// Whether other nodes have replicas loaded here faster than they can be unloaded.
+    pub fn is_over_limit(&self) -> bool {
+        self.0.lock().is_over_limit()
+    }
+
+    /// Counts a replica that is about to be loaded.
+    pub fn add_replica(&self) -> ReplicaSlot {
+        ReplicaSlot { loads: self.clone(), stage: self.change(Control::add_replica) }
+    }
+
+    /// Makes a change, and then tells whoever may start or must go. That only wakes tasks, so a caller may hold locks.
+    fn change<T>(&self, change: impl FnOnce(&mut Control) -> T) -> T {
+        let mut control = self.0.lock();
+        let outcome = change(&mut control);
+        while let Some(replica) = control.next_to_unload() {
+            replica.cancel();
+        }
+        while let Some((work, waiter)) = control.start_next() {
+            // A permit takes the lock when it is dropped, which a waiter that gives up may do at any moment.
+            drop(control);
+            let refused = waiter.send(LoadPermit { loads: self.clone(), work: Some(work) }).err();
+            control = self.0.lock();
+            if let Some(mut permit) = refused {
+                permit.work = None;
+                control.finish(work);
+            }
+        }
+        outcome
+    }
+}
+
+impl Drop for LoadPermit {
+    fn drop(&mut self) {
+        if let Some(work) = self.work {
+            self.loads.change(|control| control.finish(work));
+        }
+    }
+}
+
+impl ReplicaSlot {
+    /// Says that the replica cannot be unloaded for now.
+    pub fn set_in_use(&mut self) {
+        if self.stage != Stage::InUse {
+            self.stage = self.loads.change(|control| control.set_in_use(self.stage));
+        }
+    }
+
+    /// Says that the replica can be unloaded. The token is set once it should be, to make room.
+    pub fn set_idle(&mut self) -> CancellationToken {
+        let must_go = CancellationToken::new();
+        self.stage = self.loads.change(|control| control.set_idle(self.stage, must_go.clone()));
+        must_go
+    }
+}
+
+impl Drop for ReplicaSlot {
+    fn drop(&mut self) {
+        self.loads.change(|control| control.remove_replica(self.stage));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn those_who_have_given_up_waiting_use_up_no_permits() {
+        let loads = Loads::new(None);
+        let mut held: Vec<_> = std::iter::from_fn(|| loads.try_acquire(Work::Open)).collect();
+        (0..100_000).for_each(|_| drop(loads.acquire(Work::Open)));
+        let mut last = loads.acquire(Work::Open).boxed();
+        assert!((&mut last).now_or_never().is_none());
+        held.pop();
+        assert!(last.now_or_never().is_some());
+    }
+}

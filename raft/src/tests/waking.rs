@@ -1,0 +1,71 @@
+//! How a group that is unloaded gets a leader.
+
+use std::sync::atomic::Ordering;
+
+use super::{Journal, Trio, eventually};
+use crate::{Group, GroupId};
+
+const IDLE: GroupId = GroupId(8);
+
+/// Founds the group, unloaded, with the first node as its first leader.
+async fn found(trio: &Trio) {
+    trio.await_links().await;
+    let founders: Vec<_> = trio.all_running().map(|it| it.node.id()).collect();
+    for running in trio.all_running() {
+        running.node.await_lease().await;
+        assert!(running.node.found_unloaded(IDLE, &founders, Vec::new()));
+    }
+}
+
+async fn load(trio: &Trio, number: usize) -> Group {
+    trio.running(number).node.open(IDLE, &[], Box::new(Journal::default())).await.unwrap()
+}
+
+fn term(trio: &Trio, number: usize) -> u64 {
+    trio.running(number).node.core().log.inspect(IDLE, |stored| stored.vote.unwrap().term).unwrap()
+}
+
+/// Has the first node stand while no other replica is loaded to answer it. Tells whether it began a new term, which it
+/// cannot have done after a pre-vote.
+async fn stands_without_a_pre_vote(trio: &Trio) -> (Group, bool) {
+    let (before, group) = (term(trio, 0), load(trio, 0).await);
+    let elections = || trio.running(0).node.core().health.elections.load(Ordering::Relaxed);
+    let first = elections();
+    group.seek_leader();
+    eventually("a new term, or a second campaign", async || term(trio, 0) > before || elections() > first + 1).await;
+    (group, term(trio, 0) > before)
+}
+
+#[tokio::test]
+async fn an_unchanged_group_needs_no_pre_vote_but_still_needs_a_majority() {
+    let mut trio = Trio::new().await;
+    // A busy machine can break a link at any time, and after that a pre-vote is right.
+    let group = loop {
+        trio.leader().await;
+        trio.await_links().await;
+        let mut view = trio.running(0).node.view();
+        view.mark_unchanged();
+        found(&trio).await;
+        let (group, has_resumed) = stands_without_a_pre_vote(&trio).await;
+        if has_resumed {
+            break group;
+        }
+        assert!(view.has_changed().unwrap(), "it held a pre-vote, though nothing had changed");
+        trio = Trio::new().await;
+    };
+    assert!(group.lead().is_none());
+    load(&trio, 1).await;
+    eventually("a leader", async || group.leader().is_some()).await;
+}
+
+#[tokio::test]
+async fn a_node_that_has_lost_touch_with_another_holds_a_pre_vote() {
+    let mut trio = Trio::new().await;
+    found(&trio).await;
+    let (other, view) = (trio.running(2).node.id(), trio.running(0).node.view());
+    trio.cut_power(&[2]);
+    eventually("a node to be missed", async || !view.borrow().is_up(other)).await;
+    trio.start(&[2]).await;
+    trio.await_links().await;
+    assert!(!stands_without_a_pre_vote(&trio).await.1);
+}

@@ -1,0 +1,87 @@
+//! One message to more idle queues than a node has room for.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tempfile::TempDir;
+use tokio::sync::mpsc;
+use warren_machine::Table;
+use warren_machine::catalog::{Command, DEFAULT_VHOST, Home, QueueDeclaration};
+use warren_machine::queue::Terms;
+
+use crate::unreadable::tests::Unused;
+use crate::{Cluster, Event, Message, QueueHandle, Settings, Waits};
+
+const QUEUES: usize = 800;
+/// It has room for 256 replicas.
+const MEMORY_BYTES_MAX: u64 = 48 << 20;
+/// That many, and the slice that was admitted last.
+const LOADED_MAX: usize = 256 + 64;
+
+async fn start(data: &TempDir) -> Cluster {
+    let settings = Settings {
+        name: "n1".to_owned(),
+        zone: None,
+        data_dir: data.path().to_owned(),
+        peering: None,
+        disk_free_bytes_min: 0,
+        memory_bytes_max: Some(MEMORY_BYTES_MAX),
+        waits: Waits { heal_after: Duration::from_mins(10), unload_after: Duration::from_hours(1) },
+    };
+    let cluster = Cluster::start(settings, Unused).await.unwrap();
+    cluster.await_catalog().await.unwrap();
+    cluster
+}
+
+async fn declare(cluster: &Cluster, count: usize) -> Vec<QueueHandle> {
+    let declaration = |number| QueueDeclaration {
+        vhost: DEFAULT_VHOST.into(),
+        name: format!("q{number}"),
+        durable: true,
+        auto_delete: false,
+        arguments: Table::new(),
+        settings: Box::default(),
+        home: Home::Replicated(vec![cluster.origin().node]),
+    };
+    for outcome in join_all((0..count).map(|number| cluster.change(Command::DeclareQueue(declaration(number))))).await {
+        outcome.unwrap().unwrap();
+    }
+    cluster.last_known_catalog().queues().map(|record| cluster.queue(record)).collect()
+}
+
+#[tokio::test]
+async fn a_wide_fan_out_stays_within_the_room_elects_each_leader_once_and_lets_another_client_pass() {
+    let data = TempDir::new().unwrap();
+    let cluster = start(&data).await;
+    let queues = declare(&cluster, QUEUES).await;
+    let elections_before = cluster.vitals().elections;
+
+    let (mailbox, mut events) = mpsc::unbounded_channel();
+    let publish = move |queue: &QueueHandle, ticket| {
+        let message = Message { bytes: Bytes::from_static(b"x"), terms: Terms::default() };
+        queue.publish(vec![message], queue.try_reserve(1).unwrap(), &mailbox, ticket);
+    };
+    for queue in &queues {
+        publish(queue, 0);
+    }
+    // Another client wants the very queue that is last in line.
+    let last = queues[QUEUES - 1].clone();
+    tokio::spawn(async move { publish(&last, 1) }).await.unwrap();
+
+    let (mut tickets, mut loaded_peak) = (Vec::new(), 0);
+    while tickets.len() <= QUEUES {
+        let Some(Event::Confirmed { ticket, refused, queue_gone: false }) = events.recv().await else {
+            panic!("only confirms are expected");
+        };
+        assert!(refused.is_empty());
+        tickets.push(ticket);
+        loaded_peak = loaded_peak.max(cluster.hub.roster.len());
+    }
+    assert!(loaded_peak <= LOADED_MAX, "{loaded_peak} were loaded");
+    assert_eq!(cluster.vitals().elections - elections_before, QUEUES as u64);
+    let place = tickets.iter().position(|&ticket| ticket == 1).unwrap();
+    assert!(place <= LOADED_MAX, "the other client waited for {place} queues");
+    assert_eq!(queues[0].inspect().await.unwrap().ready, 1);
+    cluster.stop().await;
+}
