@@ -28,8 +28,10 @@ const LOOK_PAUSE_MAX: Duration = Duration::from_secs(5);
 const CROWD: u32 = 1000;
 /// With more loaded, a queue that has been used only once is not waited for at all, however much memory there is.
 const LARGE_CROWD: usize = 3000;
-/// A replica that has not come to rest this long after its load is in use, or has no quorum. No load waits for it.
-const NEW_MAX: Duration = Duration::from_secs(5);
+/// A replica that is found to have been used this often is in use, and no load waits for it to be unloaded.
+const USES_MANY: u32 = 3;
+/// Nor does any wait for one that has not come to rest this long after its load. It probably has no quorum.
+const NEW_MAX: Duration = Duration::from_secs(30);
 
 impl Tenant {
     /// Returns once the directory lists the replica as unloaded. From then on, notes go to the next tenant.
@@ -39,12 +41,16 @@ impl Tenant {
             return std::future::pending().await;
         }
         let loaded_at = Instant::now();
-        let mut is_recurring = self.is_recurring;
+        let (mut last_use, mut uses) = (None, 0);
         loop {
-            let (used_at, before) = (self.service.used_at(), group.rest());
+            let used_at = self.service.used_at();
+            let has_been_used = used_at != last_use;
+            last_use = used_at;
+            if has_been_used {
+                uses = USES_MANY.min(uses + 1);
+            }
             let is_needed = self.is_needed(group);
-            is_recurring |= is_needed;
-            if is_needed || loaded_at.elapsed() >= NEW_MAX {
+            if is_needed || uses == USES_MANY || loaded_at.elapsed() >= NEW_MAX {
                 slot.set_in_use();
             }
             let pause = if is_needed {
@@ -54,12 +60,11 @@ impl Tenant {
             } else {
                 QUIET_FOLLOWER
             };
+            let before = group.rest();
             self.signs.noted.store(false, Ordering::Relaxed);
             sleep(pause).await;
             if group.rest() != before || self.service.used_at() != used_at {
-                if loaded_at.elapsed() >= NEW_MAX {
-                    is_recurring = true;
-                    slot.set_in_use();
+                if uses == USES_MANY {
                     sleep(self.stay_left(loaded_at).min(LOOK_PAUSE_MAX)).await;
                 }
                 continue;
@@ -74,7 +79,7 @@ impl Tenant {
             if is_yet_to_be_used || self.is_needed(group) {
                 continue;
             }
-            if is_recurring || self.hub.roster.len() <= LARGE_CROWD {
+            if self.is_recurring || uses > 1 || self.hub.roster.len() <= LARGE_CROWD {
                 self.stay(loaded_at, used_at, slot.set_idle()).await;
             }
             if self.service.used_at() == used_at
@@ -84,8 +89,9 @@ impl Tenant {
             {
                 return (rest, summary);
             }
-            is_recurring = true;
-            slot.set_in_use();
+            if self.service.used_at() != used_at {
+                slot.set_in_use();
+            }
         }
     }
 

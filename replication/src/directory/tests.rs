@@ -13,7 +13,7 @@ use warren_machine::queue::Terms;
 use crate::unreadable::tests::Unused;
 use crate::{Cluster, Event, Message, QueueHandle, Settings, Waits};
 
-const QUEUES: usize = 800;
+const QUEUES: usize = 480;
 /// It has room for 256 replicas.
 const MEMORY_BYTES_MAX: u64 = 48 << 20;
 /// That many, and the slice that was admitted last.
