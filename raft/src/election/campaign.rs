@@ -103,6 +103,7 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
     let (election, mut status, mut view) =
         (&replica.election, replica.seat.status.subscribe(), replica.seat.core.peers.view());
     let (mut retry, mut retry_at, mut counted) = (RETRY_MIN, Instant::now(), None);
+    let mut awaited = None;
     while retry <= RETRY_MAX {
         let hurry = election.hurry.notified();
         let standing = standing_of(replica);
@@ -123,6 +124,12 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
             permit = Some(replica.seat.core.loads.acquire(Work::UrgentElection).await);
             continue;
         }
+        if voting_since.is_some() && awaited != voting_since {
+            // The vote may only be slow, and a new one would be no faster.
+            awaited = voting_since;
+            await_answers(replica).await;
+            continue;
+        }
         if voting_since.is_some() && std::mem::replace(&mut counted, voting_since) != voting_since {
             election.state.lock().votes_lost += 1;
         }
@@ -138,20 +145,24 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
         replica.canvass_learners();
         retry_at = Instant::now() + retry;
         retry *= 2;
+        let refused = async {
+            sleep_until(retry_at).await;
+            await_answers(replica).await;
+        };
         tokio::select! {
             biased;
             _ = status.wait_for(|status| status.leader().is_some() && status.vote != latest.vote) => {}
-            _ = timeout(ANSWER_PATIENCE, await_answers(replica, retry_at)) => {}
+            () = refused => {}
             _ = view.changed() => {}
         }
     }
     Some(())
 }
 
-/// Waits until `earliest`, and then until every voter that was asked has answered or failed.
-async fn await_answers(replica: &Replica, earliest: Instant) {
-    sleep_until(earliest).await;
+/// Waits until every voter that was asked has answered or failed, and openraft has dealt with that.
+async fn await_answers(replica: &Replica) {
     // On a busy node, openraft may not even have sent the requests yet.
     replica.survive(replica.raft.with_raft_state(|_| ()).await);
-    replica.seat.vote_requests.wait().await;
+    let _ = timeout(ANSWER_PATIENCE, replica.seat.vote_requests.wait()).await;
+    replica.survive(replica.raft.with_raft_state(|_| ()).await);
 }
