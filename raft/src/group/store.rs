@@ -124,9 +124,8 @@ impl RaftLogStorage<Types> for Store {
         self.seat.status.send_modify(|status| {
             *status = Status { vote: Some(*vote), resigned: false, voted_at: Some(Instant::now()), ..*status };
         });
-        if !vote.committed {
-            self.seat.mark_unsettled();
-        }
+        // Even a vote that has won may name a leader that has been missed since.
+        self.seat.mark_unsettled();
         self.log().flush().await
     }
 
