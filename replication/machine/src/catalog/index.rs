@@ -42,7 +42,7 @@ impl Catalog {
             }
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(policy),
             Record::ExchangeRuling { vhost, exchange, ruling } => {
-                self.vhost_mut(&vhost).set_exchange_ruling(&exchange, ruling)
+                self.vhost_mut(&vhost).set_exchange_ruling(&exchange, ruling);
             }
             Record::Review(review) => _ = self.reviews.insert(review.vhost.clone(), review),
             Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
@@ -84,7 +84,7 @@ impl Catalog {
                 self.remove_grant_if_unused(&it.user, &it.vhost);
             }
             Record::ExchangeRuling { vhost, exchange, .. } => {
-                self.vhost_mut(vhost).set_exchange_ruling(exchange, Arc::default())
+                self.vhost_mut(vhost).set_exchange_ruling(exchange, Arc::default());
             }
             Record::Review(review) => _ = self.reviews.remove(&review.vhost),
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),
