@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use warren_cluster_tests::{Cluster, Node, eventually, text, with_delay, with_ttl};
 
 use crate::all;
@@ -44,6 +44,8 @@ async fn an_unloaded_queue_is_counted_through_a_failure_and_a_restart_and_then_d
     }
     await_total(&cluster[1], 10).await;
 
+    // Nobody waits for a summary to be synced, and a node that has lost one loads that queue as it starts.
+    sleep(Duration::from_secs(1)).await;
     cluster[0].kill().await;
     await_total(&cluster[1], 10).await;
     assert_eq!(cluster[2].api().get("queues/%2F/orders").await["state"], "running");
