@@ -14,7 +14,7 @@ use warren_proto::peer::DiskRoom;
 use crate::admission::disk_room;
 use crate::log::disk_cost;
 use crate::shared::Core;
-use crate::{Alarm, Node, NodeId, View};
+use crate::{Alarm, Member, Node, NodeId, View};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A node whose sync has taken this long gives up its groups.
@@ -115,29 +115,36 @@ impl Core {
         if cost.saturating_add(self.health.disk_free_bytes_min) <= usable_bytes {
             return true;
         }
-        let voters = voters();
         // A replica that only catches up must not take the segment that its log needs to give space back.
-        let is_fit_peer = |&&node: &&NodeId| node != self.id && self.peers.look(|view| view.is_fit(node));
-        let only_catches_up = are_committed && voters.iter().filter(is_fit_peer).count() > voters.len() / 2;
-        let kept_bytes = if only_catches_up { u64::from(segment_bytes) / 4 * 3 } else { 0 };
-        cost + kept_bytes <= usable_bytes && bytes <= self.room_for_bodies(&voters)
+        let kept_bytes = if are_committed { u64::from(segment_bytes) / 4 * 3 } else { 0 };
+        cost + kept_bytes <= usable_bytes && bytes <= self.room_for_bodies(&voters())
     }
 
     /// How many bytes of bodies this node will still take from a leader. The rest is kept for acks and compaction.
     /// Where the others cannot do without it, it takes all that fit: acks would be stuck behind what it refused.
     pub(crate) fn room_for_bodies(&self, voters: &[NodeId]) -> u64 {
         let usable_bytes = self.log.usable_bytes();
-        if self.peers.look(|view| can_do_without(self.id, voters, view)) {
+        if self.can_be_spared(voters) {
             usable_bytes.min(self.log.free_bytes().saturating_sub(self.health.disk_free_bytes_min / 2))
         } else {
             usable_bytes
         }
     }
-}
 
-fn can_do_without(me: NodeId, nodes: &[NodeId], view: &View) -> bool {
-    let has_room = |&&node: &&NodeId| node != me && view.member(node).is_some_and(|it| it.up && it.alarm.is_none());
-    nodes.iter().filter(has_room).count() > nodes.len() / 2
+    /// Whether a majority of these nodes has more room than this one, whose disk is low.
+    fn can_be_spared(&self, nodes: &[NodeId]) -> bool {
+        let is_at_reserve = self.disk_room().hand_offs == 0;
+        self.peers.look(|view| {
+            // Once it has fallen behind, it is of no help to others that reach their reserves too.
+            let is_behind = view.member(self.id).is_some_and(Member::is_out_of_disk);
+            let has_more_room = |&&node: &&NodeId| {
+                let Some(other) = view.member(node).filter(|other| node != self.id && other.up) else { return false };
+                let goes_on = !other.unfit && (is_behind || self.admission.has_disk_room(node));
+                other.alarm.is_none() || (is_at_reserve && goes_on)
+            };
+            nodes.iter().filter(has_more_room).count() > nodes.len() / 2
+        })
+    }
 }
 
 pub(crate) async fn keep_watch(core: Arc<Core>) {
@@ -161,7 +168,7 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
         let memory = health.is_low_on_memory().then_some(Alarm::Memory);
         let nodes = core.peers.members();
         core.admission.refresh(core.id, core.disk_room());
-        let steps_aside = low_on_disk && core.peers.look(|view| can_do_without(core.id, &nodes, view));
+        let steps_aside = low_on_disk && core.can_be_spared(&nodes);
         // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
         let isolated = !core.peers.look(View::has_majority);
         let hampered = isolated || !health.missed_replicas.is_empty();

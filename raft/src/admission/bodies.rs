@@ -80,6 +80,11 @@ impl Admission {
         disk.hear(me, room, 0);
     }
 
+    /// Whether a node's disk is above its reserve, as far as this one knows.
+    pub(crate) fn has_disk_room(&self, node: NodeId) -> bool {
+        self.disk.lock().has_room(node)
+    }
+
     /// For this node's report.
     pub(crate) fn unstored_bytes(&self) -> u64 {
         self.disk.lock().unstored()

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use warren_proto::peer::DiskRoom;
 
 use super::Source;
-use crate::{Alarm, NodeId, View};
+use crate::{NodeId, View};
 
 /// The log needs these to move on to a new segment, and so to leave a dead one behind.
 const RESERVE_SEGMENTS_MIN: u64 = 2;
@@ -106,8 +106,8 @@ impl DiskLedger {
         let has_quorum = view.has_quorum(replicas.iter().copied());
         let (mut with_room, mut busy) = (0, 0);
         for &node in replicas.iter().filter(|&&node| view.is_up(node) || !has_quorum) {
-            let is_warned = view.member(node).is_some_and(|member| member.alarm == Some(Alarm::Disk));
-            if !is_warned && view.is_up(node) && self.is_overrun(node) {
+            let takes_bodies = view.member(node).is_some_and(|member| member.up && !member.is_out_of_disk());
+            if takes_bodies && self.is_overrun(node) {
                 return Err(Shortage::Busy);
             }
             match self.check_one(source, cost, node) {
@@ -146,9 +146,14 @@ impl DiskLedger {
         }
     }
 
-    /// Whether a disk could be filled before its node has raised the alarm, and so has given up its groups.
+    /// Whether a disk could be filled before its node has given up its groups.
     fn is_overrun(&self, node: NodeId) -> bool {
         self.reports.get(&node).is_some_and(|report| self.reserved - report.shown > self.share(report.room.hand_offs))
+    }
+
+    /// Whether a node's disk is above its reserve, as far as this one knows.
+    pub(super) fn has_room(&self, node: NodeId) -> bool {
+        self.reports.get(&node).is_none_or(|report| report.room.hand_offs > 0)
     }
 
     pub(super) fn reserve(&mut self, cost: u64) {
@@ -163,7 +168,7 @@ impl DiskLedger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Member;
+    use crate::{Alarm, Member};
 
     const NODES: [NodeId; 3] = [NodeId(1), NodeId(2), NodeId(3)];
     const ALARM: u64 = 400;
@@ -172,11 +177,12 @@ mod tests {
         ledger: DiskLedger,
         free: [u64; 3],
         up: [bool; 3],
+        has_stepped_aside: [bool; 3],
     }
 
     impl Disks {
         fn with(free: [u64; 3]) -> Self {
-            let mut disks = Self { ledger: DiskLedger::default(), free, up: [true; 3] };
+            let mut disks = Self { ledger: DiskLedger::default(), free, up: [true; 3], has_stepped_aside: [false; 3] };
             disks.report();
             disks
         }
@@ -190,7 +196,7 @@ mod tests {
         fn view(&self) -> View {
             let member = |at: usize| {
                 let alarm = (self.free[at] < ALARM).then_some(Alarm::Disk);
-                (NODES[at], Member { up: self.up[at], alarm, ..Member::default() })
+                (NODES[at], Member { up: self.up[at], alarm, unfit: self.has_stepped_aside[at], ..Member::default() })
             };
             View::of((0..3).map(member))
         }
@@ -238,6 +244,7 @@ mod tests {
     #[test]
     fn one_full_disk_holds_up_nobody_unless_it_is_needed() {
         let mut disks = Disks::with([0, 9000, 9000]);
+        disks.has_stepped_aside[0] = true;
         disks.ledger.reserve(1000);
         assert_eq!(disks.check(Source::Publish, 1000), Ok(()));
         disks.up[1] = false;
@@ -247,13 +254,15 @@ mod tests {
     }
 
     #[test]
-    fn one_small_disk_is_given_the_time_to_raise_its_alarm() {
+    fn one_small_disk_is_given_the_time_to_step_aside() {
         let mut disks = Disks::with([500, 9000, 9000]);
         assert_eq!(disks.check(Source::Publish, 200), Ok(()));
         disks.ledger.reserve(200);
         assert_eq!(disks.check(Source::Publish, 1), Err(Shortage::Busy));
         disks.free[0] = 399;
         disks.report();
+        assert_eq!(disks.check(Source::HandOff, 1), Err(Shortage::Busy));
+        disks.has_stepped_aside[0] = true;
         assert_eq!(disks.check(Source::Publish, 1000), Ok(()));
     }
 }

@@ -58,6 +58,21 @@ async fn one_full_node_gives_up_leading_holds_no_publisher_and_catches_up_when_i
 }
 
 #[tokio::test]
+async fn a_node_at_its_reserve_steps_aside_for_others_that_are_low_but_have_room() {
+    let mut trio = Trio::new().await;
+    trio.write(1, 0).await;
+    let smallest = trio.leader().await;
+    for number in 0..3 {
+        trio.leave_free(number, if number == smallest { 0 } else { DISK_FREE_MIN / 2 });
+    }
+    trio.await_other_leader(smallest).await;
+    eventually("it to follow", async || trio.running(smallest).group.lead().is_none()).await;
+    trio.write(8, 100_000).await;
+    let log = &trio.running(smallest).node.core().log;
+    assert!(log.free_bytes() >= 2 * u64::from(SIZES.segment_bytes));
+}
+
+#[tokio::test]
 async fn the_alarm_is_raised_while_most_nodes_are_low_and_they_restart_on_full_disks() {
     let mut trio = Trio::new().await;
     trio.write(3, 0).await;
