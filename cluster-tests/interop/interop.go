@@ -34,11 +34,13 @@ func main() {
 	}
 
 	check(producer.Confirm(false))
+	// Debian's version registers a deferred confirmation only after it has sent the message, and misses a quick ack.
+	confirms := producer.NotifyPublish(make(chan amqp.Confirmation, 1))
 	returns := producer.NotifyReturn(make(chan amqp.Return, 1))
 	publish := func(key string, headers amqp.Table) bool {
 		message := amqp.Publishing{Body: []byte(key), Headers: headers, DeliveryMode: amqp.Persistent}
-		ctx := context.Background()
-		return must(producer.PublishWithDeferredConfirmWithContext(ctx, "go.events", key, true, false, message)).Wait()
+		check(producer.PublishWithContext(context.Background(), "go.events", key, true, false, message))
+		return (<-confirms).Ack
 	}
 
 	expect("confirm", true, publish("order.paid", nil))
