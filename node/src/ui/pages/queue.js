@@ -129,7 +129,7 @@ function replicaTable(replicas) {
 
 /** @param {Named} named */
 function purge(named) {
-  const consequence = 'Ready and delayed messages and blocked dead letters go for good. Those that consumers hold stay.';
+  const consequence = 'Ready and delayed messages and blocked dead letters are dropped. Unacknowledged ones stay.';
   confirm(`Purge ${named.name}?`, consequence, 'Purge', async () => {
     await send('DELETE', `${pathOf('queue', named)}/contents`);
     return `Purged ${named.name}.`;
