@@ -1,6 +1,10 @@
 //! Admission control: how much work a whole node takes on at once.
 //!
 //! Each limit here is for all groups together, so what a node needs does not grow with their number.
+//!
+//! - `bodies` admits each copy of a message, against the `memory` pools and the `disk` ledger.
+//! - `links` decides what goes to a peer next, and how much may wait for it.
+//! - `loads` decides which replicas are loaded and which hold elections, and `load_permits` hands that out.
 
 mod bodies;
 mod disk;

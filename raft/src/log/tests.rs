@@ -135,6 +135,22 @@ async fn after_a_failed_sync_nothing_is_reported_durable() {
 }
 
 #[test]
+fn a_spare_that_was_cut_short_stalls_the_log_on_a_full_disk_and_does_not_end_it() {
+    let fs = Simulated::default();
+    let log = Log::create(Arc::new(fs.clone()), SIZES).unwrap();
+    fs.tamper(&super::segment_name(2), Vec::clear);
+    fs.set_capacity(Some(fs.bytes_used()));
+    log.add(GroupId(1), Change::Create(Birth::Local), Bytes::new());
+    for first in 0..3 {
+        let block = Block::entry(first, &[], vec![vec![0; SIZES.segment_bytes as usize / 2].into()]);
+        log.add(GroupId(1), Change::Bodies(block.ids()), block.bytes());
+    }
+    assert!(log.stalls_on(&log.write_all().unwrap_err()));
+    fs.set_capacity(None);
+    log.write_all().unwrap();
+}
+
+#[test]
 fn a_log_whose_disk_fills_before_it_has_ever_reclaimed_opens_again() {
     let (fs, mut run) = Run::fresh(1);
     run.change();

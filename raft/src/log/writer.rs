@@ -97,12 +97,21 @@ impl Log {
         let (segments, segment) = (&self.0.segments, draft.position.segment);
         let file = match &mut pen.segment {
             Some((current, file)) if *current == segment => file,
-            other => &other.insert((segment, self.grow(|| segments.enter(segment))?)).1,
+            other => &other.insert((segment, self.grow(|| self.enter_whole(segment))?)).1,
         };
         if draft.frame_len() > self.0.segment_bytes {
             self.grow(|| segments.with_reserve(|| file.allocate(draft.frame_len().into())))?;
         }
         Ok(())
+    }
+
+    /// A segment that damage has cut short gets its size back first. A write that finds no room would stop the node.
+    fn enter_whole(&self, segment: u32) -> io::Result<Box<dyn File>> {
+        let (file, segment_bytes) = (self.0.segments.enter(segment)?, u64::from(self.0.segment_bytes));
+        if file.size()? < segment_bytes {
+            self.0.segments.with_reserve(|| file.allocate(segment_bytes))?;
+        }
+        Ok(file)
     }
 
     fn grow<T>(&self, allocate: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
