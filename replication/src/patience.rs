@@ -56,19 +56,23 @@ pub(crate) async fn patiently_while<F: Future>(
 }
 
 /// Like [`timeout`], but time does not count while `is_progressing`. It also tells how much has counted.
+///
+/// Bytes for a node that has failed seem to be on their way until that is noticed. So all the time counts in a wait
+/// that has stood still for at least half of it, and an outage is still reported at the limit.
 pub(crate) async fn timeout_while<F: Future>(
     limit: Duration,
     answer: F,
     is_progressing: impl Fn() -> bool,
 ) -> (Result<F::Output, Elapsed>, Duration) {
-    let (mut answer, mut spent) = (pin!(answer), Duration::ZERO);
+    let (mut answer, began) = (pin!(answer), Instant::now());
+    let (mut standstill, mut spent) = (Duration::ZERO, Duration::ZERO);
     loop {
-        let began = Instant::now();
+        let looked_at = Instant::now();
         let outcome = timeout(limit.saturating_sub(spent).min(LOOK_PERIOD), &mut answer).await;
-        if outcome.is_err() && is_progressing() {
-            continue;
+        if outcome.is_ok() || !is_progressing() {
+            standstill += looked_at.elapsed();
         }
-        spent += began.elapsed();
+        spent = began.elapsed().min(2 * standstill);
         if outcome.is_ok() || spent >= limit {
             return (outcome, spent);
         }
@@ -114,5 +118,13 @@ mod tests {
     async fn a_wait_gets_only_what_is_left() {
         let outcome = charged(&mut Patience(PAUSE), patiently(sleep(PATIENCE / 2))).await;
         assert!(outcome.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_moment_of_seeming_progress_does_not_put_off_the_limit() {
+        let looks = Cell::new(0);
+        let only_at_first = || looks.replace(looks.get() + 1) == 0;
+        let (outcome, _) = timeout_while(3 * LOOK_PERIOD, std::future::pending::<()>(), only_at_first).await;
+        assert!(outcome.is_err() && looks.get() <= 3);
     }
 }
