@@ -76,7 +76,9 @@ impl World {
 
     fn step(&mut self) {
         system::advance(TICK);
-        self.network.carry();
+        for link in self.network.carry() {
+            self.clients.doors.note_saturated(link, TICK);
+        }
         self.machines.iter_mut().for_each(|machine| machine.step(TICK));
         journal::set_speaker(None);
         system::show(system::now(), EPOCH + system::now());

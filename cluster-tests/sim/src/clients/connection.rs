@@ -129,12 +129,15 @@ impl Connection {
     /// A call that must be answered in time, one way or the other.
     pub(super) async fn ask(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
         let (what, began) = (method.clone(), now());
+        let saturated_for = self.clients.doors.watch_links();
         self.send(method).await?;
         if let Ok(reply) = timeout(SILENCE_LIMIT, self.reply()).await {
             return reply;
         }
         let machine = self.caller.machine;
-        assert!(self.clients.doors.was_paused_since(machine, began), "promise 9: n{machine} does not answer {what:?}");
+        // Time limits stand still for a call that spends most of its time behind bytes on a slow link.
+        let is_excused = self.clients.doors.was_paused_since(machine, began) || saturated_for() > SILENCE_LIMIT / 2;
+        assert!(is_excused, "promise 9: n{machine} does not answer {what:?}");
         self.reply().await
     }
 

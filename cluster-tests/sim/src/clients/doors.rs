@@ -23,6 +23,8 @@ struct State {
     open: BTreeMap<usize, mpsc::UnboundedSender<DuplexStream>>,
     /// When each machine's last pause ended, which for one that lasts is never.
     paused_until: BTreeMap<usize, Duration>,
+    /// For how long each link between two machines has been at its capacity.
+    saturated_for: BTreeMap<(usize, usize), Duration>,
     /// The open connections, and what each has last sent.
     callers: BTreeMap<Caller, AMQPClass>,
     last_caller: u64,
@@ -46,6 +48,20 @@ impl Doors {
 
     pub(super) fn was_paused_since(&self, machine: usize, since: Duration) -> bool {
         self.0.lock().paused_until.get(&machine).is_some_and(|&until| until >= since)
+    }
+
+    pub(crate) fn note_saturated(&self, link: (usize, usize), time: Duration) {
+        *self.0.lock().saturated_for.entry(link).or_default() += time;
+    }
+
+    /// The closure tells the longest that one link has been at its capacity since this call.
+    pub(super) fn watch_links(&self) -> impl Fn() -> Duration + use<> {
+        let (doors, before) = (self.clone(), self.0.lock().saturated_for.clone());
+        move || {
+            let since =
+                |(link, time): (_, &Duration)| time.saturating_sub(before.get(link).copied().unwrap_or_default());
+            doors.0.lock().saturated_for.iter().map(since).max().unwrap_or_default()
+        }
     }
 
     /// Connects to any node that runs.

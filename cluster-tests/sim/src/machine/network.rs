@@ -115,8 +115,9 @@ impl Pipe {
 }
 
 impl Network {
-    /// Lets arrive what is due. The connections on a link share its capacity equally, as under TCP.
-    pub(crate) fn carry(&self) {
+    /// Lets arrive what is due. The connections on a link share its capacity equally, as under TCP. Returns the
+    /// links that had more to carry.
+    pub(crate) fn carry(&self) -> Vec<(usize, usize)> {
         let (State { pipes, weather, bytes_carried, carried_at, .. }, now) = (&mut *self.0.lock(), system::now());
         let elapsed = now.saturating_sub(std::mem::replace(carried_at, now));
         let mut links = BTreeMap::<_, Vec<_>>::new();
@@ -125,12 +126,17 @@ impl Network {
                 links.entry((pipe.from, pipe.to)).or_default().push(pipe);
             }
         }
-        for ((from, to), pipes) in links {
+        let mut saturated = Vec::new();
+        for ((from, to), mut pipes) in links {
             let share = weather.capacity(from, to, elapsed).map_or(usize::MAX, |bytes| bytes.div_ceil(pipes.len()));
-            for pipe in pipes {
+            for pipe in &mut pipes {
                 *bytes_carried += pipe.deliver(now, share);
             }
+            if pipes.iter().any(|pipe| pipe.has_due(now)) {
+                saturated.push((from, to));
+            }
         }
+        saturated
     }
 
     pub(crate) fn bytes_carried(&self) -> usize {
