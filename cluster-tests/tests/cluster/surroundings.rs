@@ -1,11 +1,12 @@
 //! A node copes with what it finds on its machine: other people's files, no file descriptors, an unfit file system.
 
+use std::convert::Infallible;
 use std::fs;
 use std::process::Command;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use tempfile::TempDir;
-use warren_cluster_tests::{Cluster, Node, Ports, Process, eventually, warren};
+use warren_cluster_tests::{Cluster, Node, Ports, Process, warren};
 
 use crate::alarms::Mount;
 use crate::all;
@@ -100,19 +101,26 @@ async fn sigterm_ends_a_node_that_cannot_finish_its_log_and_loses_nothing() {
 #[tokio::test]
 async fn the_memory_alarm_is_raised_while_a_node_has_no_file_descriptors() {
     let mut cluster = Cluster::prepare_of(1).await;
-    cluster[0].command.env("WARREN_MEMORY_BYTES_MAX", (48 << 20).to_string());
+    cluster[0].command.env("WARREN_MEMORY_BYTES_MAX", (40 << 20).to_string());
     cluster[0].start().await;
-    let client = cluster[0].client().await.with_body_bytes(1 << 20);
+    let client = cluster[0].client().await;
     client.declare("orders").await;
     assert!(!cluster[0].process().output().contains("the memory alarm is raised"));
     allow_descriptors(&mut cluster[0], false);
 
-    let publishing = client.send("orders", 0..64);
-    let process = cluster[0].process();
-    let alarm = eventually("the alarm", async || process.output().contains("the memory alarm is raised"));
+    // An open transaction holds more than the limit, and needs no file.
+    let publishing = async {
+        let (channel, body) = (client.connection().create_channel().await.unwrap(), vec![1; 1 << 20]);
+        channel.tx_select().await.unwrap();
+        for _ in 0..44 {
+            let (options, properties) = Default::default();
+            channel.basic_publish("".into(), "orders".into(), options, &body, properties).await.unwrap();
+        }
+        std::future::pending::<Infallible>().await
+    };
     tokio::select! {
-        () = publishing => panic!("the log took two segments without opening a file"),
-        () = alarm => {}
+        never = publishing => match never {},
+        () = cluster[0].process().await_output("the memory alarm is raised") => {}
     }
 }
 
