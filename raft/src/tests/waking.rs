@@ -1,6 +1,9 @@
 //! How a group that is unloaded gets a leader.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use super::{Journal, Trio, eventually};
 use crate::{Group, GroupId};
@@ -45,6 +48,8 @@ async fn an_unchanged_group_needs_no_pre_vote_but_still_needs_a_majority() {
         trio.await_links().await;
         let mut view = trio.running(0).node.view();
         view.mark_unchanged();
+        // The sweep hears of earlier changes later than this does, and would take them for new ones.
+        sleep(Duration::from_secs(1)).await;
         found(&trio).await;
         let (group, has_resumed) = stands_without_a_pre_vote(&trio).await;
         if has_resumed {
