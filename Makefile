@@ -64,7 +64,7 @@ interop: ## Run other languages' clients against three nodes; cluster-tests/inte
 	cargo build --locked --workspace --bin warren
 	cluster-tests/interop/run $(TARGET)/debug/warren $(CLIENTS)
 
-ui-lint: ## Lint and type-check the console; docs/console.md says what to install
+ui-lint: ## Lint and type-check the console; docs/internals/testing.md says what to install
 	cluster-tests/ui/lint
 
 ui-test: ## Drive the console in Chromium against three nodes
@@ -99,7 +99,7 @@ compose-test: static ## Put the compose file through faults and scaling, under l
 deploy-test: ## Try the other files in deploy/; needs haproxy, promtool and systemd-analyze
 	$(DEPLOY_TESTS) --skip compose::
 
-bench: ## Measure Warren beside RabbitMQ, and draw docs/performance.svg; ARGS=--help has more; needs micromamba
+bench: ## Measure Warren beside RabbitMQ, and draw docs/reference/performance.svg; ARGS=--help has more; needs micromamba
 	TMPDIR=$${TMPDIR:-/var/tmp} cargo bench --package warren-cluster-tests --bench compare -- $(ARGS)
 
 bench-time: ## Measure a million delayed and a million expiring messages

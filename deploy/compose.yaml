@@ -1,4 +1,4 @@
-# Three Warren nodes, and as many more as you ask for. docs/deploying.md explains it.
+# Three Warren nodes, and as many more as you ask for. docs/operate/docker.md explains it.
 #
 #     docker compose up --detach --wait
 #     docker compose exec n1 warren secret --show /var/lib/warren-secrets/password    # of the user `admin`

@@ -1,4 +1,4 @@
-//! Measures queue time at scale, on three nodes on this machine. `docs/time-and-hand-off.md` gives the method.
+//! Measures queue time at scale, on three nodes on this machine. `docs/reference/performance.md` gives the method.
 //!
 //! `make bench-time` runs both parts. An argument of `delay` or `expiry` runs one.
 

@@ -43,7 +43,7 @@ struct Options {
     rabbitmq: PathBuf,
 
     /// Where to draw the chart
-    #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.svg"))]
+    #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/performance.svg"))]
     chart: PathBuf,
 
     /// Cargo passes it

@@ -75,7 +75,7 @@ mod tests {
 
     #[test]
     fn every_verb_is_in_the_manual_and_its_flags_have_dashes() {
-        let manual = include_str!("../../../docs/cli.md");
+        let manual = include_str!("../../../docs/reference/commands.md");
         for verb in Command::command().find_subcommand("ctl").unwrap().get_subcommands() {
             assert!(manual.contains(&format!("`{}`", verb.get_name())), "{verb} is not in the manual");
             for flag in verb.get_arguments().filter_map(clap::Arg::get_long) {

@@ -117,7 +117,7 @@ mod tests {
     fn every_flag_of_serve_has_a_variable_and_is_documented() {
         let mut command = Command::command();
         command.clone().debug_assert();
-        let manual = include_str!("../../../docs/configuration.md");
+        let manual = include_str!("../../../docs/reference/settings.md");
         for flag in command.find_subcommand_mut("serve").unwrap().get_arguments().filter(|flag| !flag.is_hide_set()) {
             let name = flag.get_long().unwrap();
             let variable = format!("WARREN_{}", name.to_uppercase().replace('-', "_"));

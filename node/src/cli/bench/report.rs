@@ -15,7 +15,7 @@ use crate::cli::output::{self, Output};
 
 const COLUMNS: [&str; 7] = ["messages", "per_second", "p50_ms", "p90_ms", "p99_ms", "p999_ms", "max_ms"];
 
-/// `docs/cli.md` describes its fields.
+/// `docs/reference/commands.md` describes its fields.
 #[derive(Debug, Serialize)]
 pub(super) struct Report {
     broker: String,
