@@ -2,6 +2,7 @@ FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests --exclude war
 DEPLOY_TESTS = cargo test --workspace --features deploy --test deploy --profile $(PROFILE) -- --nocapture
 LONG_TEST = cargo test --workspace --features faults,soak --profile $(PROFILE) --test
 TEST_CRATES = --exclude warren-cluster-tests --exclude warren-sim --exclude warren-fuzz
+FUZZ = cluster-tests/fuzz
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 # The commit of the last release, and where it is built.
@@ -71,10 +72,10 @@ ui-test: ## Drive the console in Chromium against three nodes
 	cargo build --locked --workspace --bin warren
 	WARREN=$(TARGET)/debug/warren $(or $(PYTHON),python3) -B -m pytest --quiet -p no:cacheprovider cluster-tests/ui
 
-fuzz: ## Fuzz each target in fuzz/, or only TARGET, for MINUTES=10; needs cargo-fuzz and a C++ compiler
-	for target in $(if $(filter command,$(origin TARGET)),$(TARGET),$$(cargo fuzz list)); do \
-		mkdir -p fuzz/corpus/$$target && head -c 24576 /dev/urandom | split -b 1024 - fuzz/corpus/$$target/random- && \
-		CARGO_PROFILE_DEV_OPT_LEVEL=$(or $(OPT_LEVEL),1) cargo fuzz run --dev --sanitizer none --codegen-units 256 $$target -- \
+fuzz: ## Fuzz each target in cluster-tests/fuzz/, or only TARGET, for MINUTES=10; needs cargo-fuzz and a C++ compiler
+	for target in $(if $(filter command,$(origin TARGET)),$(TARGET),$$(cargo fuzz list --fuzz-dir $(FUZZ))); do \
+		mkdir -p $(FUZZ)/corpus/$$target && head -c 24576 /dev/urandom | split -b 1024 - $(FUZZ)/corpus/$$target/random- && \
+		CARGO_PROFILE_DEV_OPT_LEVEL=$(or $(OPT_LEVEL),1) cargo fuzz run --fuzz-dir $(FUZZ) --dev --sanitizer none --codegen-units 256 $$target -- \
 			-max_total_time=$$((60 * $(or $(MINUTES),10))) -max_len=2048 -len_control=0 -timeout=120 -print_final_stats=1 || exit; \
 	done
 

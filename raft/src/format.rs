@@ -7,8 +7,8 @@ use crate::{FORMAT_VERSION, GroupId, Node};
 
 impl Node {
     /// The format that all founders supported, if this node has founded its cluster in this boot.
-    pub fn founding_format(&self) -> Option<u32> {
-        self.core.identity.lock().founding_format.map(|format| format.0)
+    pub fn bootstrap_format(&self) -> Option<u32> {
+        self.core.identity.lock().bootstrap_format.map(|format| format.0)
     }
 
     /// Binds this node to a format for good. From now on no release that lacks it starts on the data directory, and

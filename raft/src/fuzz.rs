@@ -11,7 +11,7 @@ use crate::log::manifest::Manifest;
 use crate::log::record::{Checkpoint, Record};
 
 /// Where a check gets its choices from.
-pub trait Dice: Rng {
+pub trait Choices: Rng {
     /// Whether the fuzzer has nothing more to say.
     fn is_spent(&self) -> bool;
     /// Any number below `bound`, or 0 if there is none.
@@ -23,7 +23,7 @@ pub trait Dice: Rng {
 }
 
 /// Something to be done with a type that only its own crate can name.
-pub trait Trial {
+pub trait FormatCheck {
     /// Does it with `T`.
     fn format<T: Serialize + DeserializeOwned>(&mut self);
 }
@@ -32,7 +32,7 @@ pub trait Trial {
 pub type Format<T> = (&'static str, fn(&mut T));
 
 /// All that this crate encodes with postcard.
-pub fn formats<T: Trial>() -> Vec<Format<T>> {
+pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
     vec![
         ("log record", T::format::<Record>),
         ("snapshot description", T::format::<Checkpoint>),

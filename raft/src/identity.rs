@@ -57,7 +57,7 @@ pub(crate) struct Identity {
     pub(crate) format: Format,
     /// The format that the cluster was founded with, if this node took part in that in this boot.
     #[serde(skip)]
-    pub(crate) founding_format: Option<Format>,
+    pub(crate) bootstrap_format: Option<Format>,
 }
 
 impl Identity {
@@ -68,7 +68,7 @@ impl Identity {
     pub(crate) fn enter(&mut self, Belonging { cluster, founders, roster, format }: Belonging) {
         self.format = format;
         if roster.index == 0 {
-            self.founding_format = Some(format);
+            self.bootstrap_format = Some(format);
         }
         (self.cluster, self.founders, self.roster) = (Some(cluster), founders, roster);
     }

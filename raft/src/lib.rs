@@ -6,9 +6,9 @@
 mod admission;
 mod election;
 mod error;
+mod fatal;
 mod format;
 mod fs;
-mod fuse;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod group;
@@ -25,27 +25,29 @@ mod rig;
 mod root;
 mod roster;
 mod shared;
+mod stats;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod transplant;
-mod vitals;
 
 pub use admission::links::LinkPermit;
-pub use admission::{Admission, LoadPermit, Loads, ReplicaSlot, Reservation, Source, Target, Work};
+pub use admission::{Admission, LoadKind, LoadPermit, LoadedReplicaGuard, Loads, Reservation, Source, Target};
 pub use error::{StartError, StorageError};
-pub use fs::simulated::Simulated;
+pub use fatal::{FatalSignal, StopCause};
+pub use fs::simulated::SimulatedDisk;
 pub use fs::{Disk, FORMAT_VERSION, File, FileSystem};
-pub use fuse::{Fuse, StopCause};
-pub use group::{Aim, BodyReader, Commit, Group, Image, LeaderWatch, Machine, Progress, Proposer, Rest};
+pub use group::{
+    BodyReader, Commit, Group, IdleReplica, LeaderWatch, Machine, MachineImage, MemberProgress, Proposer, TargetMembers,
+};
 pub use health::NodeCondition;
 pub use ids::{GroupId, NodeId, ReplicaId};
-pub use log::{Block, Live};
-pub use node::{Node, Owner, Peering, Settings};
+pub use log::{Block, LiveBodies};
+pub use node::{GroupOwner, Node, Peering, Settings};
 pub use peer::{Alarm, Member, Network, Note, PROTOCOL, SECRET_CHARS_MIN, Socket, View};
 pub use reseed::StoredReplica;
-pub use rig::Rig;
+pub use rig::TestNode;
 pub use roster::REMOVED_FILE;
-pub use survey::{Nursery, Step, Survey, Trail};
-pub use transplant::Transplant;
-pub use vitals::{LATENCY_BUCKETS, Vitals};
+pub use stats::{LATENCY_BUCKETS, NodeStats};
+pub use survey::{HistoryExtent, HistoryItem, SalvageReader, SalvageWriter};
+pub use transplant::DirectoryReplacement;

@@ -21,7 +21,7 @@ use crate::peer::{self, Gateway, Network, Note, Peers, PulseThread, View};
 use crate::restore::{self, RestoreDetector};
 use crate::roster::{self, Card};
 use crate::shared::{Core, Tasks};
-use crate::{Admission, Alarm, Fuse, GroupId, Loads, Machine, NodeId, PROTOCOL, StartError, election};
+use crate::{Admission, Alarm, FatalSignal, GroupId, Loads, Machine, NodeId, PROTOCOL, StartError, election};
 
 /// How many snapshots this node sends at once.
 const TRANSFERS_MAX: usize = 4;
@@ -59,7 +59,7 @@ pub struct Peering {
 }
 
 /// Whoever opens a node's groups. Neither method may block.
-pub trait Owner: Send + Sync + 'static {
+pub trait GroupOwner: Send + Sync + 'static {
     /// Takes a note from another node.
     fn receive(&self, from: NodeId, group: GroupId, note: Note);
 
@@ -86,7 +86,7 @@ impl Node {
     pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
         let pulse = if settings.peering.is_some() { PulseThread::start()? } else { PulseThread::none() };
         let node = Self::assemble(settings, sizes, pulse).await?;
-        *node.threads.lock() = Some(node.core.log.start(&node.core.fuse)?);
+        *node.threads.lock() = Some(node.core.log.start(&node.core.fatal)?);
         Ok(node)
     }
 
@@ -118,7 +118,7 @@ impl Node {
         };
         let (mut identity, history, log) = once_there_is_room(|| boot(fs.clone())).await?;
         let restores = RestoreDetector::new(identity.node, identity.boot, history, fs.clone(), log.clone());
-        let (tasks, fuse) = (Tasks::default(), Fuse::default());
+        let (tasks, fatal) = (Tasks::default(), FatalSignal::default());
         let cancel = tasks.cancel.clone().drop_guard();
 
         let card = Card { name, zone, boot: identity.boot, protocol: *PROTOCOL.end(), ..Card::default() };
@@ -163,14 +163,14 @@ impl Node {
             restores,
             fs,
             log,
-            fuse,
+            fatal,
             tasks,
         });
         Ok(Self { core, gateway, threads: Mutex::default(), pulse, _cancel: cancel })
     }
 
     /// Links up with the peers, and starts elections and checkpoints. Open the stored groups first.
-    pub fn serve(&self, owner: impl Owner) {
+    pub fn serve(&self, owner: impl GroupOwner) {
         let core = &self.core;
         assert!(core.owner.set(Box::new(owner)).is_ok(), "a node is served once");
         peer::start_timers(core, self.pulse.runtime());
@@ -246,12 +246,12 @@ impl Node {
 
     /// Removes a node from the cluster for good, whatever groups it is in. False if that took too long for want of a
     /// quorum, in which case it may still happen.
-    pub async fn expel(&self, node: NodeId) -> bool {
-        roster::expel(&self.core, node).await
+    pub async fn remove_node(&self, node: NodeId) -> bool {
+        roster::remove_node(&self.core, node).await
     }
 
     /// Whether this node has been removed from the cluster. Its fuse blows two seconds later.
-    pub fn is_expelled(&self) -> bool {
+    pub fn is_removed(&self) -> bool {
         self.core.peers.expelled.is_cancelled()
     }
 
@@ -271,7 +271,7 @@ impl Node {
         match bound.await {
             Ok(folders) if folders.is_empty() => {}
             Ok(folders) => self.spawn(self.core.clone().discard_when_covered(folders)),
-            Err(error) => self.core.fuse.blow(error),
+            Err(error) => self.core.fatal.stop_node(error),
         }
     }
 
@@ -281,8 +281,8 @@ impl Node {
     }
 
     /// Blows when the node must stop.
-    pub fn fuse(&self) -> &Fuse {
-        &self.core.fuse
+    pub fn fatal(&self) -> &FatalSignal {
+        &self.core.fatal
     }
 
     /// Who the members are, and which of them answer.
@@ -304,7 +304,7 @@ impl Node {
 
     /// Starts this node's replica of a group. If the log does not have it yet, and this node is among `founders`, the
     /// group is new: they are its members, and the first will lead it first. If it is not among them, the replica is
-    /// empty and waits for an [`Aim`](crate::Aim) that names it. A node that has once removed a group must never be
+    /// empty and waits for an [`TargetMembers`](crate::TargetMembers) that names it. A node that has once removed a group must never be
     /// given as its founder again.
     pub async fn open(&self, id: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> io::Result<Group> {
         Seat::open(&self.core, id, founders, machine).await.map(Group::from)

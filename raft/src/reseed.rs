@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::survey::{Planting, plant};
-use crate::{GroupId, Image, Node, ReplicaId, StorageError, Survey};
+use crate::{GroupId, MachineImage, Node, ReplicaId, SalvageReader, StorageError};
 
 /// What the log holds of a replica, whether or not that runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,8 +36,8 @@ impl Node {
     }
 
     /// Reads this node's log as a salvage does, with the entries that are not known to be committed.
-    pub fn survey(&self) -> Survey {
-        Survey::of(self.core.log.clone())
+    pub fn survey(&self) -> SalvageReader {
+        SalvageReader::of(self.core.log.clone())
     }
 
     /// Whether a [`Self::reseed`] into this group has been finished, or the group has had a checkpoint otherwise.
@@ -47,7 +47,13 @@ impl Node {
 
     /// Founds the group `new`, with this node as its only member and `image` as its state, and copies the bodies that it
     /// needs from the group `old`. Neither group may be open.
-    pub async fn reseed(&self, old: GroupId, new: GroupId, image: Image, next_body: u64) -> Result<(), StorageError> {
+    pub async fn reseed(
+        &self,
+        old: GroupId,
+        new: GroupId,
+        image: MachineImage,
+        next_body: u64,
+    ) -> Result<(), StorageError> {
         let log = &self.core.log;
         let planting = Planting { node: self.id(), group: new, index: 1, image, next_body };
         plant(log, planting, self.survey().reader(old), || log.flush()).await

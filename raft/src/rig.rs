@@ -10,15 +10,15 @@ use crate::{GroupId, Node, Settings, StartError};
 
 /// Small enough for a few hundred messages to fill segments, and to be read back from them.
 const SIZES: Sizes =
-    Sizes { segment_bytes: Rig::SEGMENT_BYTES, cache_bytes_max: 16 << 10, unsynced_bytes_max: 256 << 10 };
+    Sizes { segment_bytes: TestNode::SEGMENT_BYTES, cache_bytes_max: 16 << 10, unsynced_bytes_max: 256 << 10 };
 
 /// The handle on such a node's log. Nothing reaches the disk but through it.
-pub struct Rig {
+pub struct TestNode {
     core: Arc<Core>,
     crank: Crank,
 }
 
-impl Rig {
+impl TestNode {
     /// The size of each file of the log.
     pub const SEGMENT_BYTES: u32 = 64 << 10;
 

@@ -63,7 +63,7 @@ impl Core {
 }
 
 impl Node {
-    /// Whether this node has applied every change to the root group for which [`Self::spread`] has returned anywhere.
+    /// Whether this node has applied every change to the root group for which [`Self::await_applied_everywhere`] has returned anywhere.
     pub fn has_lease(&self) -> bool {
         self.core.lease.borrow().holds(Moment::now())
     }
@@ -80,7 +80,7 @@ impl Node {
 
     /// Waits until this node has applied the root group's committed entry at `index`, and every other has too or has
     /// lost its lease.
-    pub async fn spread(&self, index: u64) {
+    pub async fn await_applied_everywhere(&self, index: u64) {
         let (core, committed_by) = (&self.core, Instant::now());
         // This node then knows all who were members at that entry. One that joins later has no lease without it.
         self.await_applied(index).await;

@@ -22,7 +22,7 @@ use crate::lease::Lease;
 use crate::log::Log;
 use crate::peer::Peers;
 use crate::restore::RestoreDetector;
-use crate::{Admission, Fuse, GroupId, Loads, NodeId, Owner, ReplicaId};
+use crate::{Admission, FatalSignal, GroupId, GroupOwner, Loads, NodeId, ReplicaId};
 
 /// Ample time to open the empty replicas of all groups.
 const DISCARD_PAUSE: Duration = Duration::from_secs(5);
@@ -37,14 +37,14 @@ pub(crate) struct Core {
     pub(crate) fs: Arc<dyn FileSystem>,
     pub(crate) log: Log,
     pub(crate) peers: Peers,
-    pub(crate) fuse: Fuse,
+    pub(crate) fatal: FatalSignal,
     pub(crate) tasks: Tasks,
     pub(crate) lease: watch::Sender<Lease>,
     pub(crate) seats: RwLock<BTreeMap<GroupId, Arc<Seat>>>,
     /// The replicas that run. A seat has none while it is condemned.
     pub(crate) replicas: RwLock<BTreeMap<GroupId, Arc<Replica>>>,
     pub(crate) locals: Mutex<BTreeMap<GroupId, Arc<Local>>>,
-    pub(crate) owner: OnceLock<Box<dyn Owner>>,
+    pub(crate) owner: OnceLock<Box<dyn GroupOwner>>,
     pub(crate) unsettled: Unsettled,
     pub(crate) resumable: Resumable,
     pub(crate) loads: Loads,
@@ -87,7 +87,7 @@ impl Core {
         self.seats.read().get(&group).cloned()
     }
 
-    pub(crate) fn owner(&self) -> &dyn Owner {
+    pub(crate) fn owner(&self) -> &dyn GroupOwner {
         &**self.owner.get().expect("links are admitted, and the scrub starts, only once the node is served")
     }
 

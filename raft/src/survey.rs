@@ -10,19 +10,19 @@ use crate::identity::{self, Belonging, Identity};
 use crate::log::record::{Birth, Change, Checkpoint, EntryId, Members};
 use crate::log::{Body, Found, GroupIndex, Log, MANIFEST, Part, Reader, Sizes};
 use crate::roster::Card;
-use crate::{Block, FORMAT_VERSION, GroupId, Image, NodeId, StorageError};
+use crate::{Block, FORMAT_VERSION, GroupId, MachineImage, NodeId, StorageError};
 
 const BATCH_BYTES: u64 = 512 << 10;
 
 /// A data directory, opened only to be read.
-pub struct Survey {
+pub struct SalvageReader {
     log: Log,
     /// What has been found damaged so far, in words.
     pub faults: Vec<String>,
 }
 
 /// How far a group's history could be followed.
-pub struct Trail {
+pub struct HistoryExtent {
     /// The first body that no visited entry brought.
     pub next_body: u64,
     /// Whether it was followed to its end.
@@ -30,14 +30,14 @@ pub struct Trail {
 }
 
 /// One step in a group's history.
-pub enum Step<'a> {
+pub enum HistoryItem<'a> {
     /// The state in its checkpoint. It comes first, if at all.
     State(&'a [u8]),
     /// An entry and its index. The last few may never have been committed.
     Entry(u64, &'a Block),
 }
 
-impl Survey {
+impl SalvageReader {
     /// Fails only if there is nothing to go by.
     pub fn open(fs: Arc<dyn FileSystem>) -> Result<Self, StorageError> {
         let mut faults = twin::faults(&*fs, MANIFEST)?;
@@ -64,11 +64,11 @@ impl Survey {
     pub async fn follow(
         &mut self,
         group: GroupId,
-        mut visit: impl FnMut(Step<'_>) -> bool,
-    ) -> Result<Trail, StorageError> {
-        let (mut next, mut trail) = (0, Trail { next_body: 0, whole: false });
+        mut visit: impl FnMut(HistoryItem<'_>) -> bool,
+    ) -> Result<HistoryExtent, StorageError> {
+        let (mut next, mut trail) = (0, HistoryExtent { next_body: 0, whole: false });
         if let Some(pinned) = self.log.pin(group)
-            && self.note(pinned.state().await)?.is_some_and(|state| visit(Step::State(&state)))
+            && self.note(pinned.state().await)?.is_some_and(|state| visit(HistoryItem::State(&state)))
         {
             (next, trail.next_body) = (pinned.checkpoint.last.index + 1, pinned.checkpoint.next_body);
         }
@@ -77,11 +77,11 @@ impl Survey {
             let read = self.log.entries(group, index..index + 1, Part::Head, 0).await;
             match self.note(read)?.and_then(|mut entries| entries.pop()) {
                 Some((_, None)) => {}
-                Some((_, Some(block))) if visit(Step::Entry(index, &block)) => trail.next_body = block.ids().end,
+                Some((_, Some(block))) if visit(HistoryItem::Entry(index, &block)) => trail.next_body = block.ids().end,
                 _ => return Ok(trail),
             }
         }
-        Ok(Trail { whole: true, ..trail })
+        Ok(HistoryExtent { whole: true, ..trail })
     }
 
     /// Reads every body that the group keeps, and gives the number and size of each that is intact, in order.
@@ -114,13 +114,13 @@ impl Survey {
 }
 
 /// A data directory in the making, for a new node that stands alone. It writes on the caller's thread.
-pub struct Nursery {
+pub struct SalvageWriter {
     fs: Arc<dyn FileSystem>,
     log: Log,
     identity: Identity,
 }
 
-impl Nursery {
+impl SalvageWriter {
     /// `fs` must be empty.
     pub fn create(fs: Arc<dyn FileSystem>) -> Result<Self, StorageError> {
         Ok(Self { log: Log::create(fs.clone(), Sizes::default())?, fs, identity: Identity::new() })
@@ -132,13 +132,13 @@ impl Nursery {
     }
 
     /// Adds a group in this state, as of `index`, with a copy of each body that it needs. They must all be intact.
-    pub async fn plant(
+    pub async fn add_group(
         &self,
         group: GroupId,
         index: u64,
-        image: Image,
+        image: MachineImage,
         next_body: u64,
-        from: &Survey,
+        from: &SalvageReader,
     ) -> Result<(), StorageError> {
         let planting = Planting { node: self.node(), group, index, image, next_body };
         plant(&self.log, planting, from.reader(group), || std::future::ready(self.log.write_all())).await
@@ -159,7 +159,7 @@ pub(crate) struct Planting {
     pub(crate) group: GroupId,
     /// The entry that the state is as of.
     pub(crate) index: u64,
-    pub(crate) image: Image,
+    pub(crate) image: MachineImage,
     pub(crate) next_body: u64,
 }
 

@@ -14,12 +14,12 @@ pub(crate) const FOLDER: &str = "recovering";
 const STAGES: [&str; 3] = ["draft", "whole", "incoming"];
 
 /// One replacement of a data directory's contents, which may have been begun by an earlier process.
-pub struct Transplant {
+pub struct DirectoryReplacement {
     data_dir: PathBuf,
     folder: PathBuf,
 }
 
-impl Transplant {
+impl DirectoryReplacement {
     /// Fails if a node runs on the directory. None can start on it from then on.
     pub fn begin(data_dir: &Path) -> io::Result<Self> {
         let (disk, folder) = (Disk::lock(data_dir)?, data_dir.join(FOLDER));
@@ -128,7 +128,7 @@ mod tests {
             for &(name, text) in files.iter().chain(&[("warren.log", "the operator's")]) {
                 write(data.path().join(name), text);
             }
-            let transplant = Transplant::begin(data.path()).unwrap();
+            let transplant = DirectoryReplacement::begin(data.path()).unwrap();
             if let Some(draft) = transplant.draft().unwrap() {
                 write(draft.join("identity.a"), "new");
                 write(draft.join("0000000001.log"), "new");

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Catalog, Command, Outcome, QueueRecord};
 use warren_machine::{NodeId, Origin, Timestamp};
-use warren_raft::{Alarm, Disk, GroupId, Member, Node, Peering, StartError, StopCause, Vitals};
+use warren_raft::{Alarm, Disk, GroupId, Member, Node, NodeStats, Peering, StartError, StopCause};
 
 use crate::catalog::{Applied, CatalogService, Replica, Sled, Store, review};
 use crate::hub::Hub;
@@ -19,7 +19,7 @@ use crate::patience::patiently;
 use crate::service::member;
 use crate::session::{Destination, Reply, Session};
 use crate::{
-    Mailbox, Postmaster, QueueHandle, ReplyAddress, ReplyBox, Unavailable, directory, host, placement, upgrade,
+    Mailbox, MessageRewriter, QueueHandle, ReplyAddress, ReplyInbox, Unavailable, directory, host, placement, upgrade,
 };
 
 pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
@@ -39,12 +39,12 @@ pub struct Settings {
     /// Where the memory alarm is raised, if that is known. The node's budgets follow from it.
     pub memory_bytes_max: Option<u64>,
     /// How long it waits before it acts on its own.
-    pub waits: Waits,
+    pub waits: Timeouts,
 }
 
 /// How long a node waits before it acts on its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Waits {
+pub struct Timeouts {
     /// How long a node may be down before its replicas are rebuilt on others.
     pub heal_after: Duration,
     /// How long a queue may go unused before its replica is unloaded.
@@ -74,7 +74,7 @@ impl Cluster {
     /// Opens the data directory and starts its replicas. A new node first joins a cluster or founds one.
     pub async fn start(
         Settings { name, zone, data_dir, peering, disk_free_bytes_min, memory_bytes_max, waits }: Settings,
-        postmaster: impl Postmaster,
+        postmaster: impl MessageRewriter,
     ) -> Result<Self, StartError> {
         let fs = Arc::new(Disk::lock(&data_dir)?);
         let settings = warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max };
@@ -86,8 +86,8 @@ impl Cluster {
     pub(crate) async fn start_on(
         node: Node,
         stored: (impl Store, Option<Replica>),
-        waits: Waits,
-        postmaster: impl Postmaster,
+        waits: Timeouts,
+        postmaster: impl MessageRewriter,
     ) -> Result<Self, StartError> {
         let hub = Hub::new(node, Box::new(postmaster), waits);
         let nodes: Vec<_> = hub.view.borrow().voters().collect();
@@ -128,7 +128,7 @@ impl Cluster {
 
     /// Resolves when the node must stop because it cannot go on safely.
     pub async fn failed(&self) -> StopCause {
-        self.hub.node.fuse().blown().await
+        self.hub.node.fatal().triggered().await
     }
 
     /// Says that this node is about to close its clients in order to stop, so that their consumers do not count as
@@ -163,8 +163,8 @@ impl Cluster {
     }
 
     /// How this node stands.
-    pub fn vitals(&self) -> Vitals {
-        self.hub.node.vitals()
+    pub fn node_stats(&self) -> NodeStats {
+        self.hub.node.node_stats()
     }
 
     /// Whether so many disks have stalled that the cluster can store nothing.
@@ -210,7 +210,7 @@ impl Cluster {
         self.hub.has_publishes_in_transit()
     }
 
-    /// Waits for something that earlier publishes hold up. It gives up after [`PATIENCE`](crate::PATIENCE), not counting
+    /// Waits for something that earlier publishes hold up. It gives up after [`QUORUM_TIMEOUT`](crate::QUORUM_TIMEOUT), not counting
     /// the time for which some are in transit.
     pub async fn await_turn<F: Future>(&self, turn: F) -> Option<F::Output> {
         self.hub.await_turn(turn).await
@@ -238,7 +238,7 @@ impl Cluster {
             let Reply::Applied(Some(Applied { index, outcome, reviews })) = call.await? else {
                 unreachable!("the catalog lasts, and answers every command");
             };
-            patiently(hub.node.spread(index)).await.map_err(|_| hub.catalog().unavailable())?;
+            patiently(hub.node.await_applied_everywhere(index)).await.map_err(|_| hub.catalog().unavailable())?;
             if !reviews.is_empty() {
                 patiently(review::await_end(&hub, &reviews)).await.map_err(|_| hub.catalog().unavailable())?;
             }
@@ -247,8 +247,8 @@ impl Cluster {
     }
 
     /// Opens a box for replies that need no queue.
-    pub fn open_reply_box(&self, mailbox: &Mailbox) -> ReplyBox {
-        ReplyBox::open(&self.hub, mailbox)
+    pub fn open_reply_inbox(&self, mailbox: &Mailbox) -> ReplyInbox {
+        ReplyInbox::open(&self.hub, mailbox)
     }
 
     /// Sends a reply at once. It is dropped if the box is closed, out of reach or far behind.

@@ -104,14 +104,16 @@ fn decode_with<'a, T>(
 }
 
 /// Encodes an entry in the format of its version.
-pub(crate) fn encode_entry<Op: Serialize, Step: Serialize>(entry: &Entry<Op, Step>) -> Result<Vec<u8>, Unwritable> {
+pub(crate) fn encode_entry<Op: Serialize, LeaderOp: Serialize>(
+    entry: &Entry<Op, LeaderOp>,
+) -> Result<Vec<u8>, Unwritable> {
     encode(entry.version, entry)
 }
 
 /// Decodes an entry, whose version is that of its format.
-pub(crate) fn decode_entry<Op: DeserializeOwned, Step: DeserializeOwned>(
+pub(crate) fn decode_entry<Op: DeserializeOwned, LeaderOp: DeserializeOwned>(
     bytes: &[u8],
-) -> Result<Entry<Op, Step>, Unreadable> {
+) -> Result<Entry<Op, LeaderOp>, Unreadable> {
     let (version, entry) = decode(bytes)?;
     Ok(Entry { version, ..entry })
 }
@@ -162,11 +164,11 @@ impl Codec {
 mod tests {
     use warren_machine::Timestamp;
     use warren_machine::catalog::Record;
-    use warren_machine::queue::{Op, Queue, Step};
+    use warren_machine::queue::{LeaderOp, Op, Queue};
 
     use super::*;
 
-    fn entry(version: Version) -> Entry<Op, Step> {
+    fn entry(version: Version) -> Entry<Op, LeaderOp> {
         Entry { version, stamp: Timestamp(5), steps: Vec::new(), batches: Vec::new() }
     }
 

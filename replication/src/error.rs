@@ -3,7 +3,7 @@
 use warren_machine::queue::Refusal;
 use warren_raft::{NodeId, View};
 
-/// No quorum answered within [`PATIENCE`](crate::PATIENCE). The operation may still take effect.
+/// No quorum answered within [`QUORUM_TIMEOUT`](crate::QUORUM_TIMEOUT). The operation may still take effect.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{subject} is unavailable: {cause}")]
 pub struct Unavailable {

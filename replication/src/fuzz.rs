@@ -1,28 +1,28 @@
 //! What a fuzzer needs of this crate: the types that it decodes from its disk and from other nodes.
 
 use warren_machine::catalog::Command;
-use warren_machine::queue::{Op, Outcome, Queue, Step};
+use warren_machine::queue::{LeaderOp, Op, Outcome, Queue};
 use warren_machine::session::Entry;
-pub use warren_raft::fuzz::{Format, Trial};
+pub use warren_raft::fuzz::{Format, FormatCheck};
 
 pub use crate::codec::{Unreadable, Unwritable, decode, encode};
 use crate::directory::Summary;
 use crate::note::{ToHost, ToSession};
 use crate::placement::{queue_status, survey};
 use crate::queue::browse;
-use crate::{Question, catalog, inquiry, replies};
+use crate::{Rpc, catalog, inquiry, replies};
 
 /// Each kind of note, entry and checkpoint.
-pub fn formats<T: Trial>() -> Vec<Format<T>> {
+pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
     vec![
         ("note to a queue", T::format::<ToHost<Op>>),
         ("note from a queue", T::format::<ToSession<Outcome>>),
-        ("queue entry", T::format::<Entry<Op, Step>>),
+        ("queue entry", T::format::<Entry<Op, LeaderOp>>),
         ("queue checkpoint", T::format::<Queue>),
         ("queue summary", T::format::<Summary>),
         ("note to the catalog", T::format::<ToHost<Command>>),
         ("note from the catalog", T::format::<ToSession<catalog::Applied>>),
-        ("catalog entry", T::format::<Entry<Command, catalog::Step>>),
+        ("catalog entry", T::format::<Entry<Command, catalog::LeaderOp>>),
         ("catalog item", T::format::<catalog::Item>),
         ("catalog checkpoint", T::format::<Vec<catalog::Item>>),
         ("direct reply", T::format::<replies::Word>),
@@ -35,7 +35,7 @@ pub fn formats<T: Trial>() -> Vec<Format<T>> {
 }
 
 /// A question and then its answer, under the question's topic.
-pub fn question<T: Trial, Q: Question>() -> Format<T> {
+pub fn question<T: FormatCheck, Q: Rpc>() -> Format<T> {
     (Q::TOPIC, |trial| {
         trial.format::<Q>();
         trial.format::<Q::Answer>();

@@ -11,7 +11,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::Command;
 use warren_machine::{Boot, ConsumerId, Origin, QueueId, Version};
-use warren_raft::{GroupId, Node, NodeId, Note, Owner, View};
+use warren_raft::{GroupId, GroupOwner, Node, NodeId, Note, View};
 
 use crate::catalog::{CatalogService, CatalogSession};
 use crate::codec::Codec;
@@ -25,7 +25,7 @@ use crate::replies::{self, Replies};
 use crate::roster::Roster;
 use crate::service::member;
 use crate::unreadable::Reported;
-use crate::{PATIENCE, Postmaster, Waits, note};
+use crate::{MessageRewriter, QUORUM_TIMEOUT, Timeouts, note};
 
 /// How often sessions look at their time-outs. They count in these, so that a pause of this node blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -44,7 +44,7 @@ pub(crate) struct Hub {
     pub(crate) inquiries: Inquiries,
     pub(crate) hand_offs: Budget,
     pub(crate) amendments: Pace,
-    pub(crate) postmaster: Box<dyn Postmaster>,
+    pub(crate) postmaster: Box<dyn MessageRewriter>,
     pub(crate) placement: Placement,
     /// Set once this node has begun to close its clients in order to stop.
     pub(crate) stopping: CancellationToken,
@@ -56,7 +56,7 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(node: Node, postmaster: Box<dyn Postmaster>, waits: Waits) -> Arc<Self> {
+    pub(crate) fn new(node: Node, postmaster: Box<dyn MessageRewriter>, waits: Timeouts) -> Arc<Self> {
         let (origin, view) = (Origin { node: member(node.id()), boot: Boot(node.boot()) }, node.view());
         let (busy_sessions, roster, inquiries, catalog, catalog_replica, last_consumer) = Default::default();
         let budget_bytes = node.admission().budget_bytes();
@@ -112,7 +112,7 @@ impl Hub {
     }
 
     pub(crate) async fn await_turn<F: Future>(&self, turn: F) -> Option<F::Output> {
-        let (outcome, _) = timeout_while(PATIENCE, turn, || self.has_publishes_in_transit()).await;
+        let (outcome, _) = timeout_while(QUORUM_TIMEOUT, turn, || self.has_publishes_in_transit()).await;
         outcome.ok()
     }
 
@@ -182,7 +182,7 @@ impl Hub {
 /// Lets in what comes from other nodes.
 struct Porter(Arc<Hub>);
 
-impl Owner for Porter {
+impl GroupOwner for Porter {
     fn receive(&self, from: NodeId, group: GroupId, note: Note) {
         self.0.deliver(from, group, note);
     }

@@ -1,6 +1,6 @@
 //! Asks one node or all a question, over the links between them. Nothing is stored or replicated.
 //!
-//! Whoever has a new question defines it beside its use: a type that implements [`Question`], and one call of
+//! Whoever has a new question defines it beside its use: a type that implements [`Rpc`], and one call of
 //! [`Cluster::answer`] at the start. A node that is down is not asked, and one that goes down is not waited for.
 
 use std::collections::HashMap;
@@ -31,7 +31,7 @@ const ANSWER_BYTES_MAX: usize = 64 << 20;
 const ANSWERING_MAX: usize = 4096;
 
 /// Something that one node can ask another. It is asked again if a link breaks, so it must be harmless to repeat.
-pub trait Question: Serialize + DeserializeOwned + Send + Sync + 'static {
+pub trait Rpc: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Tells it from all other questions.
     const TOPIC: &'static str;
     /// How long a node that is up gets to answer.
@@ -42,11 +42,11 @@ pub trait Question: Serialize + DeserializeOwned + Send + Sync + 'static {
 
 /// Why a node has given no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Unanswered {
+pub enum RpcError {
     /// It was down, or went down.
     #[error("the node is down")]
     Down,
-    /// [`Question::LIMIT`] has passed.
+    /// [`Rpc::LIMIT`] has passed.
     #[error("the node has not answered in time")]
     Late,
     /// It is still starting, or runs a version that has no such question.
@@ -62,21 +62,21 @@ pub enum Unanswered {
 
 /// What the nodes that answered had to say.
 #[derive(Clone, Debug, Default)]
-pub struct Gathered<T> {
+pub struct RpcAnswers<T> {
     /// Complete only if nobody is missing.
     pub found: T,
     /// The names of the others.
     pub missing: Vec<String>,
 }
 
-impl<T> Gathered<T> {
+impl<T> RpcAnswers<T> {
     /// Makes something else of what was found.
-    pub fn map<U>(self, make: impl FnOnce(T) -> U) -> Gathered<U> {
-        Gathered { found: make(self.found), missing: self.missing }
+    pub fn map<U>(self, make: impl FnOnce(T) -> U) -> RpcAnswers<U> {
+        RpcAnswers { found: make(self.found), missing: self.missing }
     }
 }
 
-type Outcome = Result<Bytes, Unanswered>;
+type Outcome = Result<Bytes, RpcError>;
 type Answerer = Arc<dyn Fn(&[u8]) -> Result<BoxFuture<'static, Outcome>, Unreadable> + Send + Sync>;
 
 /// What this node can answer, and what it has asked.
@@ -96,8 +96,8 @@ impl Default for Inquiries {
 /// A question or an answer is the one body of its note.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Word {
-    Question { inquiry: u64, topic: String },
-    Answer { inquiry: u64, outcome: Result<(), Unanswered> },
+    Rpc { inquiry: u64, topic: String },
+    Answer { inquiry: u64, outcome: Result<(), RpcError> },
 }
 
 /// One asking of one question. An answer that comes after it is dropped is ignored.
@@ -113,7 +113,7 @@ impl Drop for Inquiry<'_> {
 }
 
 impl Hub {
-    pub(crate) fn answer<Q: Question, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
+    pub(crate) fn answer<Q: Rpc, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
     where
         A: Future<Output = Q::Answer> + Send + 'static,
     {
@@ -122,9 +122,9 @@ impl Hub {
             let answer = answer(codec.decode(question)?);
             let codec = codec.clone();
             let work = async move {
-                let answer = timeout(Q::LIMIT, answer).await.or(Err(Unanswered::Late))?;
+                let answer = timeout(Q::LIMIT, answer).await.or(Err(RpcError::Late))?;
                 let answer = encode(&codec, Q::TOPIC, &answer)?;
-                if answer.len() > ANSWER_BYTES_MAX { Err(Unanswered::TooLarge) } else { Ok(answer) }
+                if answer.len() > ANSWER_BYTES_MAX { Err(RpcError::TooLarge) } else { Ok(answer) }
             };
             Ok(work.boxed())
         };
@@ -132,23 +132,19 @@ impl Hub {
         assert!(earlier.is_none(), "two questions have the topic {:?}", Q::TOPIC);
     }
 
-    pub(crate) async fn ask<Q: Question>(
-        self: &Arc<Self>,
-        node: NodeId,
-        question: &Q,
-    ) -> Result<Q::Answer, Unanswered> {
+    pub(crate) async fn ask<Q: Rpc>(self: &Arc<Self>, node: NodeId, question: &Q) -> Result<Q::Answer, RpcError> {
         let question = encode(&self.codec, Q::TOPIC, question)?;
         let answer = timeout(Q::LIMIT, self.keep_asking(peer(node), Q::TOPIC, question)).await;
-        self.codec.decode(&answer.or(Err(Unanswered::Late))??).map_err(|error| {
+        self.codec.decode(&answer.or(Err(RpcError::Late))??).map_err(|error| {
             self.report_unreadable(peer(node), Q::TOPIC, &error);
-            Unanswered::NotUnderstood
+            RpcError::NotUnderstood
         })
     }
 
-    pub(crate) async fn ask_all<Q: Question>(self: &Arc<Self>, question: &Q) -> Gathered<Vec<(NodeId, Q::Answer)>> {
+    pub(crate) async fn ask_all<Q: Rpc>(self: &Arc<Self>, question: &Q) -> RpcAnswers<Vec<(NodeId, Q::Answer)>> {
         let nodes: Vec<_> = self.view.borrow().members().map(|(node, it)| (member(node), it.name.clone())).collect();
         let answers = join_all(nodes.iter().map(|(node, _)| self.ask(*node, question))).await;
-        let mut gathered = Gathered { found: Vec::new(), missing: Vec::new() };
+        let mut gathered = RpcAnswers { found: Vec::new(), missing: Vec::new() };
         for ((node, name), answer) in nodes.into_iter().zip(answers) {
             match answer {
                 Ok(answer) => gathered.found.push((node, answer)),
@@ -163,15 +159,15 @@ impl Hub {
         let mut view = self.view.clone();
         let links = |view: &warren_raft::View| view.member(node).filter(|it| it.up).map(|it| it.links);
         loop {
-            let asked_over = links(&view.borrow()).ok_or(Unanswered::Down)?;
+            let asked_over = links(&view.borrow()).ok_or(RpcError::Down)?;
             let (inquiry, (asker, answer)) = (Inquiry { hub: self, number: rand::random() }, oneshot::channel());
             self.inquiries.askers.lock().insert(inquiry.number, asker);
-            self.say(node, &Word::Question { inquiry: inquiry.number, topic: topic.to_owned() }, question.clone());
+            self.say(node, &Word::Rpc { inquiry: inquiry.number, topic: topic.to_owned() }, question.clone());
             tokio::select! {
                 biased;
                 Ok(outcome) = answer => return outcome,
                 watching = view.wait_for(|view| links(view) != Some(asked_over)).map(|seen| seen.is_ok()) => {
-                    watching.then_some(()).ok_or(Unanswered::Down)?;
+                    watching.then_some(()).ok_or(RpcError::Down)?;
                 }
             }
         }
@@ -181,7 +177,7 @@ impl Hub {
     pub(crate) fn hear_inquiry(self: &Arc<Self>, from: warren_raft::NodeId, mut note: Note) {
         let body = note.bodies.pop().unwrap_or_default();
         match self.codec.decode(&note.head) {
-            Ok(Word::Question { inquiry, topic }) => {
+            Ok(Word::Rpc { inquiry, topic }) => {
                 if let Err(reason) = self.begin_answer(from, inquiry, &topic, body) {
                     self.conclude(from, inquiry, Err(reason));
                 }
@@ -200,17 +196,17 @@ impl Hub {
         inquiry: u64,
         topic: &str,
         question: Bytes,
-    ) -> Result<(), Unanswered> {
+    ) -> Result<(), RpcError> {
         let known = self.inquiries.answerers.read().get_key_value(topic).map(|(&topic, it)| (topic, it.clone()));
-        let (topic, answerer) = known.ok_or(Unanswered::NotUnderstood)?;
-        let turn = self.inquiries.answering.clone().try_acquire_owned().or(Err(Unanswered::Busy))?;
+        let (topic, answerer) = known.ok_or(RpcError::NotUnderstood)?;
+        let turn = self.inquiries.answering.clone().try_acquire_owned().or(Err(RpcError::Busy))?;
         let hub = self.clone();
         self.node.spawn(async move {
             let outcome = match answerer(&question) {
                 Ok(work) => work.await,
                 Err(error) => {
                     hub.report_unreadable(asker, topic, &error);
-                    Err(Unanswered::NotUnderstood)
+                    Err(RpcError::NotUnderstood)
                 }
             };
             hub.conclude(asker, inquiry, outcome);
@@ -232,7 +228,7 @@ impl Hub {
 
 impl Cluster {
     /// Has this node answer a question from now on. Call it once for each.
-    pub fn answer<Q: Question, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
+    pub fn answer<Q: Rpc, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
     where
         A: Future<Output = Q::Answer> + Send + 'static,
     {
@@ -240,12 +236,12 @@ impl Cluster {
     }
 
     /// Asks one node, which may be this one.
-    pub async fn ask<Q: Question>(&self, node: NodeId, question: &Q) -> Result<Q::Answer, Unanswered> {
+    pub async fn ask<Q: Rpc>(&self, node: NodeId, question: &Q) -> Result<Q::Answer, RpcError> {
         self.hub.ask(node, question).await
     }
 
     /// Asks all nodes at once, this one included.
-    pub async fn ask_all<Q: Question>(&self, question: &Q) -> Gathered<Vec<(NodeId, Q::Answer)>> {
+    pub async fn ask_all<Q: Rpc>(&self, question: &Q) -> RpcAnswers<Vec<(NodeId, Q::Answer)>> {
         self.hub.ask_all(question).await
     }
 }
@@ -253,6 +249,6 @@ impl Cluster {
 fn encode(codec: &Codec, topic: &str, value: &impl Serialize) -> Outcome {
     codec.encode(value).map(Bytes::from).map_err(|error| {
         tracing::error!("a question or an answer on {topic:?} is not sent: {error}");
-        Unanswered::NotUnderstood
+        RpcError::NotUnderstood
     })
 }

@@ -30,20 +30,20 @@ mod unreadable;
 mod upgrade;
 
 pub use catalog::MemoryStore;
-pub use cluster::{Cluster, NodeStatus, Settings, Waits};
+pub use cluster::{Cluster, NodeStatus, Settings, Timeouts};
 pub use error::{QueueError, Unavailable};
-pub use inquiry::{Gathered, Question, Unanswered};
-pub use patience::{PATIENCE, Patience};
+pub use inquiry::{Rpc, RpcAnswers, RpcError};
+pub use patience::{QUORUM_TIMEOUT, QuorumTimeout};
 pub use placement::{ClusterStatus, MemberStatus, OperatorError, QueueCounts, QueueStatus, ReplicaStatus, State};
-pub use postmaster::{Departure, Postmaster};
-pub use queue::browse::{Glimpse, Page, Query};
-pub use queue::{Conflict, Consumer, Fetched, HoldUp, Message, QueueHandle};
+pub use postmaster::{HandoffSource, MessageRewriter};
+pub use queue::browse::{Page, Preview, Query};
+pub use queue::{Conflict, Consumer, Fetched, HandoffDelay, Message, QueueHandle};
 pub use recovery::RecoveryReport;
-pub use replies::{ReplyAddress, ReplyBox};
+pub use replies::{ReplyAddress, ReplyInbox};
 pub use roster::QueueReplica;
 pub use salvage::{Findings, QueueFindings, check, recover};
-pub use session::{Delivery, Ending, Event, Mailbox, StaleFlag};
+pub use session::{ConsumerEnd, Delivery, Event, Mailbox, StaleFlag};
 pub use upgrade::UpgradePending;
 pub use warren_raft::{
-    Alarm, LATENCY_BUCKETS, Member, Peering, REMOVED_FILE, Reservation, StartError, StopCause, Vitals,
+    Alarm, LATENCY_BUCKETS, Member, NodeStats, Peering, REMOVED_FILE, Reservation, StartError, StopCause,
 };

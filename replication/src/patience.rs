@@ -8,7 +8,7 @@ use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout};
 
 /// How long an operation waits for a quorum before it fails.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const QUORUM_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a wait gets when the allowance is spent, so that a quorum that has just come back can still answer.
 const GRACE: Duration = Duration::from_millis(250);
 /// How often a wait looks for progress.
@@ -18,16 +18,16 @@ tokio::task_local! {
     static LEFT: Cell<Duration>;
 }
 
-/// What one request has left of [`PATIENCE`]. Only waits for a quorum use it up: an alarm may last.
-pub struct Patience(Duration);
+/// What one request has left of [`QUORUM_TIMEOUT`]. Only waits for a quorum use it up: an alarm may last.
+pub struct QuorumTimeout(Duration);
 
-impl Default for Patience {
+impl Default for QuorumTimeout {
     fn default() -> Self {
-        Self(PATIENCE)
+        Self(QUORUM_TIMEOUT)
     }
 }
 
-impl Patience {
+impl QuorumTimeout {
     /// Charges this request for the waits in the future that `poll` polls.
     pub fn charge<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         LEFT.sync_scope(Cell::new(self.0), || {
@@ -38,7 +38,7 @@ impl Patience {
     }
 }
 
-/// Waits for as long as the request has left, or outside of one for [`PATIENCE`].
+/// Waits for as long as the request has left, or outside of one for [`QUORUM_TIMEOUT`].
 pub(crate) async fn patiently<F: Future>(answer: F) -> Result<F::Output, Elapsed> {
     patiently_while(answer, || false).await
 }
@@ -48,7 +48,7 @@ pub(crate) async fn patiently_while<F: Future>(
     answer: F,
     is_progressing: impl Fn() -> bool,
 ) -> Result<F::Output, Elapsed> {
-    let allowed = LEFT.try_with(Cell::get).unwrap_or(PATIENCE);
+    let allowed = LEFT.try_with(Cell::get).unwrap_or(QUORUM_TIMEOUT);
     let (outcome, spent) = timeout_while(allowed.max(GRACE), answer, is_progressing).await;
     // Waits that run side by side cost only as much as the longest.
     let _ = LEFT.try_with(|left| left.set(left.get().min(allowed.saturating_sub(spent))));
@@ -89,20 +89,20 @@ mod tests {
 
     const PAUSE: Duration = Duration::from_millis(10);
 
-    async fn charged<F: Future>(patience: &mut Patience, request: F) -> F::Output {
+    async fn charged<F: Future>(patience: &mut QuorumTimeout, request: F) -> F::Output {
         let mut request = pin!(request);
         poll_fn(|cx| patience.charge(|| request.as_mut().poll(cx))).await
     }
 
     #[tokio::test]
     async fn only_waits_for_a_quorum_use_it_up() {
-        let mut patience = Patience::default();
+        let mut patience = QuorumTimeout::default();
         charged(&mut patience, sleep(PAUSE)).await;
-        assert_eq!(patience.0, PATIENCE);
+        assert_eq!(patience.0, QUORUM_TIMEOUT);
         for _ in 0..2 {
             charged(&mut patience, patiently(async { sleep(PAUSE).await })).await.unwrap();
         }
-        assert!(patience.0 + 2 * PAUSE <= PATIENCE);
+        assert!(patience.0 + 2 * PAUSE <= QUORUM_TIMEOUT);
     }
 
     #[tokio::test]
@@ -110,13 +110,13 @@ mod tests {
         let looks = Cell::new(0);
         let is_progressing = || looks.replace(looks.get() + 1) < 2;
         let waiting = patiently_while(std::future::pending::<()>(), is_progressing);
-        assert!(charged(&mut Patience(PAUSE), waiting).await.is_err());
+        assert!(charged(&mut QuorumTimeout(PAUSE), waiting).await.is_err());
         assert_eq!(looks.get(), 3);
     }
 
     #[tokio::test]
     async fn a_wait_gets_only_what_is_left() {
-        let outcome = charged(&mut Patience(PAUSE), patiently(sleep(PATIENCE / 2))).await;
+        let outcome = charged(&mut QuorumTimeout(PAUSE), patiently(sleep(QUORUM_TIMEOUT / 2))).await;
         assert!(outcome.is_err());
     }
 

@@ -9,20 +9,20 @@ use warren_machine::routing::Routes;
 use crate::Message;
 
 /// Rewrites and routes the messages that leave a queue. It must not block, and may be asked about one message again.
-pub trait Postmaster: Send + Sync + 'static {
+pub trait MessageRewriter: Send + Sync + 'static {
     /// The message as its next queues will store it, with the terms on which they take it. `None` if the bytes cannot
     /// be read; the message then stays where it is.
     ///
     /// A due message must come back with no `delay_ms`. One that has ever died must come back with no `key`, or a
     /// retry loop would lose it as a repeat of itself. So must one that is moved.
-    fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message>;
+    fn readdress(&self, stored: &[u8], departure: &HandoffSource<'_>) -> Option<Message>;
 
-    /// The queues that a readdressed message reaches from [`Departure::exchange`], which exists, or `None` if no binding
+    /// The queues that a readdressed message reaches from [`HandoffSource::exchange`], which exists, or `None` if no binding
     /// matches. Those at which a dead letter would close a cycle are left out, which may leave none.
     fn route(
         &self,
         message: &Message,
-        departure: &Departure<'_>,
+        departure: &HandoffSource<'_>,
         vhost: &Vhost,
         routes: &mut Routes,
     ) -> Option<Vec<QueueId>>;
@@ -30,7 +30,7 @@ pub trait Postmaster: Send + Sync + 'static {
 
 /// Where a message leaves from, and why.
 #[derive(Clone, Copy, Debug)]
-pub struct Departure<'a> {
+pub struct HandoffSource<'a> {
     /// The name of its queue or, for [`Reason::Due`], of its delayed exchange.
     pub source: &'a str,
     /// Why it leaves.

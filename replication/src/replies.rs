@@ -14,7 +14,7 @@ use warren_raft::{GroupId, NodeId, Note};
 
 use crate::hub::Hub;
 use crate::service::member;
-use crate::{Delivery, Event, Mailbox, Question};
+use crate::{Delivery, Event, Mailbox, Rpc};
 
 /// What the notes of this module travel under. No queue ever has this id.
 pub(crate) const GROUP: GroupId = GroupId(u64::MAX);
@@ -26,7 +26,7 @@ const FREE_BYTES: u64 = 64 << 10;
 /// A sender asks for a receipt after this much.
 const RECEIPT_BYTES: u64 = 1 << 20;
 
-/// Names a [`ReplyBox`] throughout the cluster. It cannot be guessed.
+/// Names a [`ReplyInbox`] throughout the cluster. It cannot be guessed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplyAddress {
     node: NodeId,
@@ -49,13 +49,13 @@ impl std::fmt::Display for ReplyAddress {
 
 /// Takes replies until it is dropped. They come as [`Event::Deliveries`] under its id, in the order in which each node
 /// sent them. There is nothing to settle, and their delivery ids mean nothing.
-pub struct ReplyBox {
+pub struct ReplyInbox {
     hub: Arc<Hub>,
     id: ConsumerId,
     secret: u128,
 }
 
-impl ReplyBox {
+impl ReplyInbox {
     pub(crate) fn open(hub: &Arc<Hub>, mailbox: &Mailbox) -> Self {
         let (id, secret) = (hub.new_consumer(), rand::random());
         hub.replies.0.lock().boxes.insert(secret, Recipient { id, mailbox: mailbox.clone(), waiting_bytes: 0 });
@@ -73,7 +73,7 @@ impl ReplyBox {
     }
 
     /// Reports that a reply is going to the client. Call it for each: while too many are unreported, more are dropped.
-    pub fn passed_on(&self, reply: &Delivery) {
+    pub fn mark_sent(&self, reply: &Delivery) {
         let state = &mut *self.hub.replies.0.lock();
         if let Some(recipient) = state.boxes.get_mut(&self.secret) {
             let bytes = cost(reply.bytes.len() as u64).min(recipient.waiting_bytes);
@@ -83,7 +83,7 @@ impl ReplyBox {
     }
 }
 
-impl Drop for ReplyBox {
+impl Drop for ReplyInbox {
     fn drop(&mut self) {
         let mut state = self.hub.replies.0.lock();
         if let Some(recipient) = state.boxes.remove(&self.secret) {
@@ -133,7 +133,7 @@ pub(crate) enum Word {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct IsOpen(u128);
 
-impl Question for IsOpen {
+impl Rpc for IsOpen {
     const TOPIC: &'static str = "reply box";
     const LIMIT: Duration = Duration::from_secs(5);
     type Answer = bool;

@@ -3,15 +3,15 @@
 use warren_raft::{GroupId, Node};
 
 use crate::catalog::MemoryStore;
-use crate::{Cluster, Postmaster, StartError, Waits};
+use crate::{Cluster, MessageRewriter, StartError, Timeouts};
 
 impl Cluster {
-    /// Like [`Self::start`], on a node that a [`Rig`](warren_raft::Rig) has started, and with a stand-in for sled.
-    pub async fn start_rigged(
+    /// Like [`Self::start`], on a node that a [`TestNode`](warren_raft::TestNode) has started, and with a stand-in for sled.
+    pub async fn start_on_test_node(
         node: Node,
         store: MemoryStore,
-        waits: Waits,
-        postmaster: impl Postmaster,
+        waits: Timeouts,
+        postmaster: impl MessageRewriter,
     ) -> Result<Self, StartError> {
         Self::start_on(node, store.open(), waits, postmaster).await
     }

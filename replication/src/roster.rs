@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use warren_machine::catalog::QueueRecord;
-use warren_machine::queue::{Figures, Queue};
+use warren_machine::queue::{Queue, QueueStats};
 use warren_machine::{NodeId, QueueId};
-use warren_raft::{Group, GroupId, Progress};
+use warren_raft::{Group, GroupId, MemberProgress};
 
 use crate::Cluster;
 use crate::directory::Summary;
@@ -21,7 +21,7 @@ use crate::service::{member, peer};
 pub(crate) struct Roster {
     loaded: RwLock<BTreeMap<QueueId, Arc<Loaded>>>,
     /// The queues that may have changed under this node's lead, each as it was when that was first noted.
-    stirred: Mutex<BTreeMap<QueueId, Figures>>,
+    stirred: Mutex<BTreeMap<QueueId, QueueStats>>,
 }
 
 pub(crate) struct Loaded {
@@ -52,10 +52,10 @@ impl QueueReplica {
     }
 
     /// What it has applied. On the leader, that includes all that any client has been told.
-    pub fn figures(&self) -> Figures {
+    pub fn stats(&self) -> QueueStats {
         match &self.0 {
-            Form::Loaded(loaded) => loaded.service.look(Queue::figures),
-            Form::Unloaded { summary, .. } => summary.figures,
+            Form::Loaded(loaded) => loaded.service.look(Queue::stats),
+            Form::Unloaded { summary, .. } => summary.stats,
         }
     }
 
@@ -88,12 +88,12 @@ impl QueueReplica {
         }
     }
 
-    pub(crate) fn members(&self) -> Vec<Progress> {
+    pub(crate) fn members(&self) -> Vec<MemberProgress> {
         match &self.0 {
             Form::Loaded(loaded) => loaded.group.replicas(),
             Form::Unloaded { record, summary, .. } => {
                 let lag = |node| (self.leads() && !summary.behind.contains(node)).then_some(0);
-                let progress = |node| Progress {
+                let progress = |node| MemberProgress {
                     last_index: None,
                     lag: lag(node),
                     node: peer(*node),
@@ -113,7 +113,7 @@ impl Drop for Enrolment<'_> {
     fn drop(&mut self) {
         let Self(roster, id) = *self;
         let loaded = roster.loaded.write().remove(&id);
-        loaded.inspect(|loaded| roster.stir_with(id, loaded.service.look(Queue::figures)));
+        loaded.inspect(|loaded| roster.stir_with(id, loaded.service.look(Queue::stats)));
     }
 }
 
@@ -139,12 +139,12 @@ impl Roster {
         let id = QueueId(group.0);
         let is_news = !self.stirred.lock().contains_key(&id);
         if is_news && let Some(loaded) = self.loaded(id) {
-            self.stir_with(id, loaded.service.look(Queue::figures));
+            self.stir_with(id, loaded.service.look(Queue::stats));
         }
     }
 
-    pub(crate) fn stir_with(&self, id: QueueId, figures: Figures) {
-        self.stirred.lock().entry(id).or_insert(figures);
+    pub(crate) fn stir_with(&self, id: QueueId, stats: QueueStats) {
+        self.stirred.lock().entry(id).or_insert(stats);
     }
 }
 
@@ -180,7 +180,7 @@ impl Cluster {
     /// The queues that have changed under this node's lead since the last call, or whose lead it has gained or lost,
     /// so that whoever keeps histories need not visit the idle ones. One that was gained has its figures as they were
     /// then. There can be only one caller.
-    pub fn take_stirred(&self) -> BTreeMap<QueueId, Figures> {
+    pub fn take_changed(&self) -> BTreeMap<QueueId, QueueStats> {
         mem::take(&mut self.hub.roster.stirred.lock())
     }
 }

@@ -24,7 +24,7 @@ impl<T: Clone + Serialize + DeserializeOwned + Send + 'static> Wire for T {}
 pub(crate) trait Service: Clone + Send + Sync + 'static {
     type Op: Wire;
     type Outcome: Wire;
-    type Step: Wire;
+    type LeaderOp: Wire;
 
     fn report(&self, origin: Origin) -> Report<Self::Outcome>;
 
@@ -82,12 +82,12 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
         _version: Version,
         _now: Reading,
         _is_applied: bool,
-    ) -> Preamble<Self::Op, Self::Step> {
+    ) -> Preamble<Self::Op, Self::LeaderOp> {
         Preamble::Steps(Vec::new())
     }
 
     /// A step that the machine lacks, and that must come before whatever else is proposed from now on.
-    fn amendment(&self) -> Option<Self::Step> {
+    fn amendment(&self) -> Option<Self::LeaderOp> {
         None
     }
 
@@ -101,7 +101,7 @@ pub(crate) trait Service: Clone + Send + Sync + 'static {
         false
     }
 
-    fn run_errand(self, _helm: Helm<Self::Step>) -> impl Future<Output = ()> + Send + 'static {
+    fn run_errand(self, _helm: Helm<Self::LeaderOp>) -> impl Future<Output = ()> + Send + 'static {
         async {}
     }
 }
@@ -116,11 +116,11 @@ pub(crate) struct ReportMark {
 }
 
 /// What a machine must be told before time passes for it.
-pub(crate) enum Preamble<Op, Step> {
+pub(crate) enum Preamble<Op, LeaderOp> {
     /// The first steps of the entry.
-    Steps(Vec<Step>),
+    Steps(Vec<LeaderOp>),
     /// Entries to propose ahead of it.
-    Entries(Vec<Entry<Op, Step>>),
+    Entries(Vec<Entry<Op, LeaderOp>>),
     /// No entry can be proposed for the moment.
     Wait,
 }

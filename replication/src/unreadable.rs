@@ -46,17 +46,17 @@ pub(crate) mod tests {
     use warren_raft::{GroupId, Note};
 
     use crate::note::{TO_HOST, TO_SESSION};
-    use crate::{Cluster, Departure, Message, Postmaster, Question, Settings, Unanswered, Waits};
+    use crate::{Cluster, HandoffSource, Message, MessageRewriter, Rpc, RpcError, Settings, Timeouts};
 
     /// No message leaves a queue in these tests.
     pub(crate) struct Unused;
 
-    impl Postmaster for Unused {
-        fn readdress(&self, _: &[u8], _: &Departure<'_>) -> Option<Message> {
+    impl MessageRewriter for Unused {
+        fn readdress(&self, _: &[u8], _: &HandoffSource<'_>) -> Option<Message> {
             None
         }
 
-        fn route(&self, _: &Message, _: &Departure<'_>, _: &Vhost, _: &mut Routes) -> Option<Vec<QueueId>> {
+        fn route(&self, _: &Message, _: &HandoffSource<'_>, _: &Vhost, _: &mut Routes) -> Option<Vec<QueueId>> {
             None
         }
     }
@@ -69,7 +69,7 @@ pub(crate) mod tests {
             peering: None,
             disk_free_bytes_min: 0,
             memory_bytes_max: None,
-            waits: Waits { heal_after: Duration::from_mins(10), unload_after: Duration::from_mins(1) },
+            waits: Timeouts { heal_after: Duration::from_mins(10), unload_after: Duration::from_mins(1) },
         };
         let cluster = Cluster::start(settings, Unused).await.unwrap();
         cluster.await_catalog().await.unwrap();
@@ -110,12 +110,12 @@ pub(crate) mod tests {
     #[derive(Serialize, Deserialize)]
     struct Probe<T>(T);
 
-    impl Question for Probe<bool> {
+    impl Rpc for Probe<bool> {
         const TOPIC: &'static str = "probe";
         type Answer = u8;
     }
 
-    impl Question for Probe<u8> {
+    impl Rpc for Probe<u8> {
         const TOPIC: &'static str = "probe";
         type Answer = bool;
     }
@@ -127,8 +127,8 @@ pub(crate) mod tests {
         cluster.answer(|Probe(flag): Probe<bool>| std::future::ready(if flag { 7 } else { 0 }));
         let here = cluster.origin().node;
         assert_eq!(cluster.ask(here, &Probe(0)).await, Ok(false));
-        assert_eq!(cluster.ask(here, &Probe(1)).await, Err(Unanswered::NotUnderstood));
-        assert_eq!(cluster.ask(here, &Probe(2)).await, Err(Unanswered::NotUnderstood));
+        assert_eq!(cluster.ask(here, &Probe(1)).await, Err(RpcError::NotUnderstood));
+        assert_eq!(cluster.ask(here, &Probe(2)).await, Err(RpcError::NotUnderstood));
         let hub = &cluster.hub;
         assert_eq!(hub.unreadable.note(&hub.view.borrow(), hub.node.id(), "probe"), None);
         cluster.stop().await;

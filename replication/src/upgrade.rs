@@ -23,7 +23,7 @@ use warren_raft::{Group, View};
 use crate::hub::Hub;
 use crate::service::member;
 use crate::session::Reply;
-use crate::{Cluster, Question};
+use crate::{Cluster, Rpc};
 
 /// How often a node looks for a chance to raise the version, while the cluster is not at the latest.
 const LOOK_PAUSE: Duration = Duration::from_millis(100);
@@ -32,7 +32,7 @@ const LOOK_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Serialize, Deserialize)]
 struct Supports(u32);
 
-impl Question for Supports {
+impl Rpc for Supports {
     const TOPIC: &'static str = "supports version";
     type Answer = bool;
 }
@@ -41,7 +41,7 @@ impl Question for Supports {
 #[derive(Serialize, Deserialize)]
 struct Bind(u32);
 
-impl Question for Bind {
+impl Rpc for Bind {
     const TOPIC: &'static str = "bind to version";
     const LIMIT: Duration = Duration::from_secs(10);
     type Answer = bool;
@@ -101,7 +101,7 @@ fn condition_for(version: Version, view: &View) -> String {
 /// Starts this node's part. Call it before anything is submitted to the catalog.
 pub(crate) fn start(hub: &Arc<Hub>, catalog: Group) {
     // Founders that all support a version are bound to it from the start, so their first entry has it.
-    if let Some(version) = hub.node.founding_format().and_then(Version::from_number) {
+    if let Some(version) = hub.node.bootstrap_format().and_then(Version::from_number) {
         hub.codec.raise(version);
     }
     hub.answer(|Supports(number)| std::future::ready(Version::from_number(number).is_some()));
@@ -164,7 +164,7 @@ async fn bind_all(hub: &Arc<Hub>, version: Version) -> bool {
     commit_empty_command(hub).await && are_all_members(hub, &bound)
 }
 
-async fn who_agrees(hub: &Arc<Hub>, question: &impl Question<Answer = bool>) -> BTreeSet<warren_machine::NodeId> {
+async fn who_agrees(hub: &Arc<Hub>, question: &impl Rpc<Answer = bool>) -> BTreeSet<warren_machine::NodeId> {
     let answers = hub.ask_all(question).await.found;
     answers.into_iter().filter(|&(_, agrees)| agrees).map(|(node, _)| node).collect()
 }

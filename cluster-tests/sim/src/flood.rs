@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::{random_bool, random_range};
 use tracing::info;
-use warren_raft::Rig;
+use warren_raft::TestNode;
 
 use crate::machine::{DISK_FREE_BYTES_MIN, system};
 use crate::story::finish;
@@ -14,7 +14,7 @@ use crate::world::World;
 /// Ample to fill the disks, at the pace of hand-offs under an alarm.
 const FILLING_TIME: Duration = Duration::from_secs(3);
 /// With less, a log cannot move on to its next segment.
-const FREE_BYTES_MIN: u64 = 2 * Rig::SEGMENT_BYTES as u64;
+const FREE_BYTES_MIN: u64 = 2 * TestNode::SEGMENT_BYTES as u64;
 
 pub(crate) fn fill_and_drain(world: &mut World) {
     info!("the disks are small from now on");
@@ -29,7 +29,8 @@ pub(crate) fn fill_and_drain(world: &mut World) {
     while system::now() < end {
         world.run_for(Duration::from_millis(20));
         for machine in &world.machines {
-            let is_full = machine.cluster().is_some_and(|cluster| cluster.vitals().disk_free_bytes < FREE_BYTES_MIN);
+            let is_full =
+                machine.cluster().is_some_and(|cluster| cluster.node_stats().disk_free_bytes < FREE_BYTES_MIN);
             assert!(!is_full, "promise 10: n{} has filled its disk", machine.number);
         }
     }

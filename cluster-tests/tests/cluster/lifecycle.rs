@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use lapin::options::{QueueDeclareOptions, QueueDeleteOptions};
 use serde_json::{Value, json};
 use warren_cluster_tests::{Client, Cluster, Node, eventually, in_time, text};
-use warren_raft::{Disk, Survey};
+use warren_raft::{Disk, SalvageReader};
 
 use crate::all;
 
@@ -18,7 +18,7 @@ const QUEUE: &str = "orders";
 async fn await_stored(node: &mut Node, queues: usize) {
     eventually("old replicas to be deleted", async || {
         assert!(node.terminate().await.success());
-        let groups = Survey::open(Arc::new(Disk::lock(&node.data_dir).unwrap())).unwrap().groups();
+        let groups = SalvageReader::open(Arc::new(Disk::lock(&node.data_dir).unwrap())).unwrap().groups();
         node.start().await;
         groups.len() == 1 + queues
     })

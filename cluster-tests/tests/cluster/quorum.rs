@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use lapin::options::QueueDeclareOptions;
 use tokio::time::timeout;
 use warren_cluster_tests::{Cluster, in_time, refusal};
-use warren_replication::PATIENCE;
+use warren_replication::QUORUM_TIMEOUT;
 
 use crate::all;
 use crate::temporary::{kinds, listen};
@@ -54,7 +54,7 @@ async fn without_a_quorum_consumers_are_cancelled_and_a_synchronous_method_fails
     });
 
     for (waited, text) in <[_; 2]>::from(failures) {
-        assert!(waited >= PATIENCE, "gave up after {waited:?}: {text}");
+        assert!(waited >= QUORUM_TIMEOUT, "gave up after {waited:?}: {text}");
         assert!(text.contains("n2") && text.contains("n3"), "{text}");
     }
     assert!(in_time("the consumer to be cancelled", inbox.next()).await.is_none());

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use rcgen::{CertifiedKey, generate_simple_self_signed};
 use tempfile::TempDir;
 use warren_cluster_tests::{Cluster, address};
-use warren_proto::amqp::PROTOCOL_HEADER;
+use warren_proto::amqp091::PROTOCOL_HEADER;
 
 use crate::gauge::Gauge;
 use crate::http::head;

@@ -7,9 +7,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 use warren_cluster_tests::{Node, in_time};
-use warren_proto::amqp::protocol::{AMQPClass, basic, channel, confirm, connection};
-use warren_proto::amqp::types::FieldTable;
-use warren_proto::amqp::{FrameKind, FrameWriter, Method, PROTOCOL_HEADER};
+use warren_proto::amqp091::protocol::{AMQPClass, basic, channel, confirm, connection};
+use warren_proto::amqp091::types::FieldTable;
+use warren_proto::amqp091::{FrameKind, FrameWriter, Method, PROTOCOL_HEADER};
 
 const FRAME_MAX: u32 = 128 << 10;
 const CHANNEL: u16 = 1;

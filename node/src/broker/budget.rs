@@ -23,10 +23,10 @@ const STALL_MAX: Duration = Duration::from_secs(10);
 
 /// Clones are the same budget.
 #[derive(Clone)]
-pub struct Budget(Arc<Mutex<Books>>);
+pub struct Budget(Arc<Mutex<Registry>>);
 
 #[derive(Default)]
-struct Books {
+struct Registry {
     bytes_max: usize,
     granted_bytes: usize,
     /// By ticket.
@@ -53,7 +53,7 @@ struct Stall {
 
 impl Budget {
     pub(super) fn new(bytes_max: usize) -> Self {
-        Self(Arc::new(Mutex::new(Books { bytes_max, ..Books::default() })))
+        Self(Arc::new(Mutex::new(Registry { bytes_max, ..Registry::default() })))
     }
 
     /// An empty one.
@@ -63,7 +63,7 @@ impl Budget {
     }
 }
 
-impl Books {
+impl Registry {
     fn is_spent(&self) -> bool {
         self.granted_bytes >= self.bytes_max
     }
@@ -121,21 +121,21 @@ impl Share {
         if mem::replace(&mut self.asked_bytes, asked_bytes) == asked_bytes && self.ticket.is_none() {
             return;
         }
-        let books = &mut *self.budget.0.lock();
+        let registry = &mut *self.budget.0.lock();
         let kept_bytes = kept_bytes.min(asked_bytes);
-        books.granted_bytes -= self.granted_bytes - kept_bytes;
-        let is_first = books.line.keys().next().is_none_or(|&first| Some(first) == self.ticket);
-        self.granted_bytes = if is_first && !books.is_spent() { asked_bytes } else { kept_bytes };
-        books.granted_bytes += self.granted_bytes - kept_bytes;
+        registry.granted_bytes -= self.granted_bytes - kept_bytes;
+        let is_first = registry.line.keys().next().is_none_or(|&first| Some(first) == self.ticket);
+        self.granted_bytes = if is_first && !registry.is_spent() { asked_bytes } else { kept_bytes };
+        registry.granted_bytes += self.granted_bytes - kept_bytes;
 
         if self.granted_bytes < asked_bytes {
-            books.last_ticket += 1;
-            books.line.insert(*self.ticket.get_or_insert(books.last_ticket), waker.clone());
+            registry.last_ticket += 1;
+            registry.line.insert(*self.ticket.get_or_insert(registry.last_ticket), waker.clone());
         } else if let Some(ticket) = self.ticket.take() {
-            books.line.remove(&ticket);
+            registry.line.remove(&ticket);
         }
         self.stopped = self.ticket.is_some() && !is_first;
-        if let Some((_, first)) = books.line.first_key_value().filter(|&(&first, _)| Some(first) != self.ticket) {
+        if let Some((_, first)) = registry.line.first_key_value().filter(|&(&first, _)| Some(first) != self.ticket) {
             first.wake_by_ref();
         }
     }
@@ -161,8 +161,8 @@ mod tests {
         };
         let stopped = steps.iter().map(step).collect();
         drop(shares);
-        let books = budget.0.lock();
-        assert_eq!((books.granted_bytes, books.line.len()), (0, 0));
+        let registry = budget.0.lock();
+        assert_eq!((registry.granted_bytes, registry.line.len()), (0, 0));
         stopped
     }
 

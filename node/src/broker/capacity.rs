@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use super::Budget;
-use crate::net::{self, Seats};
+use crate::net::{self, ConnectionLimit};
 
 /// About twice what an idle connection with one channel takes.
 const CONNECTION_BYTES: usize = 32 << 10;
@@ -18,7 +18,7 @@ pub struct Capacity {
     /// For what waits to be sent.
     pub outlet: Budget,
     /// One for each connection.
-    pub connections: Seats,
+    pub connections: ConnectionLimit,
     /// The size of each budget.
     pub(super) budget_bytes: usize,
     /// What all transactions hold.
@@ -33,7 +33,7 @@ impl Capacity {
         Self {
             intake: Budget::new(budget_bytes),
             outlet: Budget::new(budget_bytes),
-            connections: Seats::new(connections),
+            connections: ConnectionLimit::new(connections),
             budget_bytes,
             uncommitted_bytes: Arc::default(),
         }

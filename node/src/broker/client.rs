@@ -9,7 +9,7 @@ use warren_machine::QueueId;
 use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
 use warren_replication::Cluster;
 
-use super::access::Clearance;
+use super::access::Authorizer;
 use super::allowance::{Allowance, Total};
 use super::{Broker, Error, Subject, User};
 
@@ -19,7 +19,7 @@ pub struct Client(Arc<Identity>);
 
 struct Identity {
     broker: Broker,
-    clearance: Clearance,
+    clearance: Authorizer,
     owner: Owner,
     /// The exclusive queues that it counts on. `None` until it first asks for one, even in vain: a declaration that
     /// timed out may yet take effect.
@@ -31,7 +31,7 @@ struct Identity {
 impl Broker {
     /// Lets `user` into a virtual host, if they have permissions there.
     pub async fn connect(&self, user: User, vhost: &str) -> Result<Client, Error> {
-        let clearance = self.read(|catalog| Clearance::grant(catalog, user, vhost)).await??;
+        let clearance = self.read(|catalog| Authorizer::grant(catalog, user, vhost)).await??;
         let connection = self.next_client.fetch_add(1, Ordering::Relaxed);
         let owner = Owner { origin: self.cluster.origin(), connection };
         let identity = Identity {
@@ -84,7 +84,7 @@ impl Client {
         self.0.broker.cluster()
     }
 
-    pub(super) fn clearance(&self) -> &Clearance {
+    pub(super) fn clearance(&self) -> &Authorizer {
         &self.0.clearance
     }
 

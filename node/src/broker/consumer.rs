@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, ok};
 use warren_machine::catalog::CONSUMER_TIMEOUT;
 use warren_machine::queue::{Refusal, Subscription, Timeout};
 use warren_machine::{ConsumerId, DeliveryId, Table};
-use warren_replication::{Conflict, Delivery, Mailbox, QueueError, ReplyBox};
+use warren_replication::{Conflict, Delivery, Mailbox, QueueError, ReplyInbox};
 
 use super::arguments::Arguments;
 use super::{Client, Error, Message, Queue, replies};
@@ -45,7 +45,7 @@ pub struct Consumer(Source);
 
 enum Source {
     Queue { subscription: warren_replication::Consumer, queue: Queue, client: Client },
-    Replies(ReplyBox),
+    Replies(ReplyInbox),
 }
 
 impl Client {
@@ -83,7 +83,7 @@ impl Client {
 
     /// Starts a consumer of direct replies. They need no settling.
     pub fn await_replies(&self, mailbox: &Mailbox) -> Consumer {
-        Consumer(Source::Replies(self.cluster().open_reply_box(mailbox)))
+        Consumer(Source::Replies(self.cluster().open_reply_inbox(mailbox)))
     }
 }
 
@@ -121,10 +121,10 @@ impl Consumer {
     }
 
     /// Reports that a delivery is going to the client, which earns the consumer more.
-    pub fn passed_on(&mut self, delivery: &Delivery) {
+    pub fn mark_sent(&mut self, delivery: &Delivery) {
         match &mut self.0 {
-            Source::Queue { subscription, .. } => subscription.passed_on(delivery),
-            Source::Replies(replies) => replies.passed_on(delivery),
+            Source::Queue { subscription, .. } => subscription.mark_sent(delivery),
+            Source::Replies(replies) => replies.mark_sent(delivery),
         }
     }
 

@@ -11,7 +11,7 @@
 use std::borrow::Cow;
 use std::iter;
 
-use warren_proto::amqp::Properties;
+use warren_proto::amqp091::Properties;
 
 use super::Error;
 

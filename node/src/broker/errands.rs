@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use warren_machine::DeliveryId;
 use warren_machine::queue::Settlement;
-use warren_replication::{Event, Fetched, PATIENCE};
+use warren_replication::{Event, Fetched, QUORUM_TIMEOUT};
 
 use super::{Client, Envelope, Error, Fate, Lane, Message, Queue, Router, Routing, Via, Window};
 use crate::observe::{Activity, Measure};
@@ -80,7 +80,7 @@ impl Client {
     pub async fn publish(&self, message: &Message) -> Result<Published, Error> {
         let (mailbox, events) = mpsc::unbounded_channel();
         let (mut lane, mut window) = (Lane::new(0), Window::new(mailbox));
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + QUORUM_TIMEOUT;
         loop {
             let routing = match self.admit_publishes() {
                 Ok(catalog) => {
@@ -99,7 +99,7 @@ impl Client {
                 Routing::Held(obstacle) => {
                     let lifted = timeout_at(deadline, obstacle.clone().lifted(self.clone())).await;
                     if obstacle.is_easing(self) {
-                        deadline = Instant::now() + PATIENCE;
+                        deadline = Instant::now() + QUORUM_TIMEOUT;
                     } else if lifted.is_err() {
                         return Err(obstacle.to_error(self));
                     }

@@ -2,9 +2,9 @@
 
 use std::num::NonZeroU64;
 
-use warren_machine::queue::{Fingerprint, Terms};
+use warren_machine::queue::{EnqueueOptions, Fingerprint};
 use warren_machine::{Table, Timestamp, Value};
-use warren_proto::amqp::{self, Properties, Value as Field};
+use warren_proto::amqp091::{self, Properties, Value as Field};
 
 use super::Error;
 use super::arguments::{Problem, TTL_MS_MAX};
@@ -29,7 +29,7 @@ pub(super) struct Headers<'a> {
 impl<'a> Headers<'a> {
     pub(super) fn of(properties: &Properties<'a>) -> Self {
         let mut found = Self::default();
-        for (name, field) in properties.headers.into_iter().flat_map(amqp::Table::fields) {
+        for (name, field) in properties.headers.into_iter().flat_map(amqp091::Table::fields) {
             let slot = match name {
                 _ if name == CC.as_bytes() => &mut found.cc,
                 _ if name == BCC.as_bytes() => &mut found.bcc,
@@ -43,8 +43,8 @@ impl<'a> Headers<'a> {
         found
     }
 
-    pub(super) fn terms(&self, properties: &Properties<'_>, head_bytes: usize) -> Result<Terms, Error> {
-        Ok(Terms {
+    pub(super) fn terms(&self, properties: &Properties<'_>, head_bytes: usize) -> Result<EnqueueOptions, Error> {
+        Ok(EnqueueOptions {
             priority: properties.priority,
             ttl_ms: properties.expiration.map(ttl_ms).transpose()?,
             not_before: self.delivery_time.map(delivery_time).transpose()?.flatten(),
@@ -65,7 +65,7 @@ pub(super) fn keys<'a>(
         Some(Field::Array(array)) => Some(array),
         Some(other) => return Err(invalid(header, other)),
     };
-    Ok(array.into_iter().flat_map(amqp::Array::values).filter_map(Field::as_text))
+    Ok(array.into_iter().flat_map(amqp091::Array::values).filter_map(Field::as_text))
 }
 
 /// An integer, the whole part of a float, or text that spells an integer.
@@ -106,7 +106,7 @@ fn fingerprint(field: Field<'_>) -> Option<Fingerprint> {
     (field != Field::Void).then(|| Fingerprint::of(&field.as_integer().map_or(field, Field::I64).encode()))
 }
 
-pub(super) fn table(fields: amqp::Table<'_>) -> Table {
+pub(super) fn table(fields: amqp091::Table<'_>) -> Table {
     let mut table = Table::new();
     for (name, field) in fields.fields() {
         table.entry(lossy(name)).or_insert_with(|| value(field));
@@ -140,7 +140,7 @@ pub(super) fn value(field: Field<'_>) -> Value {
 mod tests {
     use super::*;
 
-    fn terms(header: &str, field: Field<'_>) -> Result<Terms, String> {
+    fn terms(header: &str, field: Field<'_>) -> Result<EnqueueOptions, String> {
         let mut revision = Properties::parse(b"\0\0").unwrap().revise();
         revision.set_header(header, field);
         let bytes = revision.encode();

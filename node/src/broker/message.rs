@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use warren_machine::queue::Terms;
-use warren_proto::amqp::{Properties, Value};
+use warren_machine::queue::EnqueueOptions;
+use warren_proto::amqp091::{Properties, Value};
 
 use super::envelope::{Past, pack_keys};
 use super::headers::{BCC, CC, Headers, keys};
@@ -22,7 +22,7 @@ pub struct Draft {
     bytes: Vec<u8>,
     /// How long `bytes` will be.
     final_bytes: usize,
-    terms: Terms,
+    terms: EnqueueOptions,
     wants_direct_reply: bool,
 }
 

@@ -41,11 +41,12 @@ use self::access::Logins;
 use crate::observe::Observer;
 
 pub use access::{
-    CertificateName, Denial, GUEST, Hashing, LoginError, LoginRules, Seat, TICKET_LIFE, TicketKey, User, check_hash,
+    CertificateName, Denial, GUEST, Hashing, LimitedResource, LoginError, LoginRules, TOKEN_LIFETIME, TokenKey, User,
+    check_hash,
 };
 pub use admin::{CLUSTER_NAME, check_command, keys_without_a_feature};
 pub use arguments::Problem;
-pub use browse::{Browser, CHOSEN_MAX, Choice, Glimpse, HoldUp, Page, Query, Tally};
+pub use browse::{Browser, CHOSEN_MAX, Choice, HandoffDelay, Page, Preview, Query, Tally};
 pub use budget::{Budget, FREE_BYTES, Share};
 pub use capacity::Capacity;
 pub use client::Client;
@@ -57,7 +58,7 @@ pub use exchanges::{BindingSpec, ExchangeSpec};
 pub use lane::{Fate, Lane, Window};
 pub use message::{Draft, Message};
 pub use obstacle::Obstacle;
-pub use postmaster::Postmaster;
+pub use postmaster::MessageRewriter;
 pub use properties::encode_properties;
 pub use queues::{Queue, QueueSpec};
 pub use replies::DIRECT_REPLY_TO;

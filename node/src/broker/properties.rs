@@ -1,7 +1,7 @@
 //! A message's properties as a table, for those who do not speak AMQP. The headers are a table within it.
 
 use warren_machine::{Table, Value};
-use warren_proto::amqp::{ArrayBuf, NESTING_MAX, Properties, TableBuf, Value as Field};
+use warren_proto::amqp091::{ArrayBuf, NESTING_MAX, Properties, TableBuf, Value as Field};
 
 use super::{Envelope, Error, headers};
 

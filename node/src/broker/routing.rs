@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use warren_machine::catalog::{Catalog, Resource, Role, Vhost};
-use warren_machine::routing::{Routable, Routes, Step};
+use warren_machine::routing::{Routable, Routes, RoutingStep};
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::{QueueHandle, ReplyAddress};
 
@@ -91,7 +91,7 @@ pub fn steps_of<'a>(
     vhost: &'a Vhost,
     exchange: &'a str,
     message: &Message,
-) -> Result<BTreeSet<(&'a str, Step<'a>)>, Error> {
+) -> Result<BTreeSet<(&'a str, RoutingStep<'a>)>, Error> {
     let (letter, mut steps) = (Letter::open(message)?, BTreeSet::new());
     let note = |from, step| _ = steps.insert((from, step));
     Routes::default().follow(vhost, exchange, &letter.envelope.routing_keys(), &letter, note);

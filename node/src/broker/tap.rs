@@ -64,7 +64,7 @@ impl Tap {
         let Event::Deliveries { deliveries, .. } = self.events.recv().await? else { return None };
         self.consumer.review().ok()?;
         for delivery in &deliveries {
-            self.consumer.passed_on(delivery);
+            self.consumer.mark_sent(delivery);
         }
         self.queue.handle().settle(&deliveries.iter().map(|it| it.id).collect::<Vec<_>>(), Settlement::Accept);
         Some(deliveries.into_iter().filter(is_genuine).collect())

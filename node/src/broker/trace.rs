@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use warren_machine::catalog::{Catalog, Role};
 use warren_machine::routing::Routes;
 use warren_machine::{QueueId, Table, Value};
-use warren_proto::amqp;
+use warren_proto::amqp091;
 use warren_replication::Delivery;
 
 use super::envelope::Past;
@@ -123,6 +123,6 @@ impl Router<'_> {
 /// Whether tracing has made it, even if it has died since. To trace its delivery would never end.
 fn is_a_copy(message: &Envelope<'_>) -> Result<bool, Error> {
     let first_death = message.read_properties()?.headers.and_then(|headers| headers.get("x-first-death-exchange"));
-    let first_exchange = first_death.filter(|_| message.past == Past::Died).and_then(amqp::Value::as_text);
+    let first_exchange = first_death.filter(|_| message.past == Past::Died).and_then(amqp091::Value::as_text);
     Ok(first_exchange.unwrap_or(message.exchange) == EXCHANGE.as_bytes())
 }

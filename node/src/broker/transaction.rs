@@ -171,7 +171,7 @@ impl Part {
         let Self { queue, places, settlements } = self;
         let messages: Vec<_> = places.iter().map(|&place| publishes[place].message.clone()).collect();
         let bytes = messages.iter().map(copy_bytes).sum();
-        let reservation = queue.reserve_patiently(bytes).await;
+        let reservation = queue.reserve_with_timeout(bytes).await;
         let reservation = reservation.ok_or_else(|| Obstacle::to_admission(&queue, bytes).to_error(client))?;
         let answer = queue.commit(settlements, messages, reservation);
         Ok(async move {

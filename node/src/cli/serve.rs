@@ -19,7 +19,7 @@ use warren_replication::{Cluster, Peering, REMOVED_FILE, Settings, StopCause};
 use super::exit::Exit;
 use super::process::{self, StopRequests};
 use super::{logging, pool, privacy};
-use crate::broker::{Broker, GUEST, Limits, TicketKey};
+use crate::broker::{Broker, GUEST, Limits, TokenKey};
 use crate::config::{Config, Options};
 use crate::frontend::amqp091;
 use crate::http::{self, Phase, Site};
@@ -89,12 +89,12 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     let settings = cluster_settings(config, setup.memory_bytes_max)?;
     let (phase, observed) = watch::channel(Phase::Starting);
     let asked_to_stop = CancellationToken::new();
-    let ticket_key = TicketKey::new(config.peering.as_ref().map(|peering| peering.secret.expose()));
+    let ticket_key = TokenKey::new(config.peering.as_ref().map(|peering| peering.secret.expose()));
     let api = http::Server::new(observed, Site { certificates, stop: asked_to_stop.clone(), ticket_key });
     let _http = spawn(api.clone().serve(http));
 
     let cluster = tokio::select! {
-        started = Cluster::start(settings, crate::broker::Postmaster) => started.map_err(anyhow::Error::msg)?,
+        started = Cluster::start(settings, crate::broker::MessageRewriter) => started.map_err(anyhow::Error::msg)?,
         () = stop.any() => return Ok(()),
     };
     // The data directory is now locked. The operator's HTTP has a listener to itself, which no crowd can fill.
@@ -107,8 +107,8 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     let _memory = spawn(memory::keep_watch(cluster.clone(), setup.memory_bytes_max));
     let limits = Limits { body_bytes_max: config.body_bytes_max };
     let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
-    let _clock = spawn(broker.observer().clone().keep_time());
-    let _reviews = spawn(broker.clone().keep_reviewing());
+    let _clock = spawn(broker.observer().clone().sample_forever());
+    let _reviews = spawn(broker.clone().review_access_forever());
     let furnished = CancellationToken::new();
     let furnishing = async {
         furnish(&broker, config).await?;

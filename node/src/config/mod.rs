@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use warren_replication::Waits;
+use warren_replication::Timeouts;
 
 pub(crate) use self::options::{LogFormat, LogLevel, Options};
 pub(crate) use self::secret::Secret;
@@ -60,7 +60,7 @@ pub(crate) struct Config {
     pub(crate) peering: Option<Peering>,
     pub(crate) body_bytes_max: usize,
     pub(crate) disk_free_bytes_min: u64,
-    pub(crate) waits: Waits,
+    pub(crate) waits: Timeouts,
     /// Without it, a share of what the system allows.
     pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) log_level: LogLevel,
@@ -136,7 +136,7 @@ impl Config {
             peering,
             body_bytes_max,
             disk_free_bytes_min,
-            waits: Waits {
+            waits: Timeouts {
                 heal_after: Duration::from_secs(
                     options.heal_after_seconds.map_or(HEAL_AFTER_SECONDS_DEFAULT, NonZero::get),
                 ),

@@ -9,7 +9,7 @@ use warren_machine::catalog::{Catalog, QueueRecord, RESERVED_PREFIX, Resource, T
 
 use crate::broker::{Broker, Error};
 use crate::json::show;
-use crate::observe::aside;
+use crate::observe::run_blocking;
 use crate::rabbitmq;
 
 /// The text of each field. Items become text one at a time, since they take ten times as much memory before that.
@@ -25,7 +25,7 @@ pub(crate) async fn export(broker: &Broker, vhost: Option<&str>) -> Result<Vec<u
         };
         Ok(serde_json::to_vec(&file).expect("it holds only JSON"))
     };
-    aside(write).await
+    run_blocking(write).await
 }
 
 fn of_cluster(catalog: &Catalog, name: &str) -> File {

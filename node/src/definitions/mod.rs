@@ -14,13 +14,13 @@ use anyhow::Context;
 use bytes::Bytes;
 use serde::Serialize;
 use tokio::task::spawn_blocking;
-use warren_machine::catalog::{Catalog, Command, Holder, Limit, Refusal};
+use warren_machine::catalog::{Catalog, Command, Limit, LimitScope, Refusal};
 use warren_machine::placement::Locator;
 
 pub(crate) use self::export::export;
 use self::plan::{Plan, Step};
 use crate::broker::{self, Broker, Error, ErrorKind};
-use crate::observe::aside;
+use crate::observe::run_blocking;
 
 /// Room for about 100,000 queues with their bindings, however the file is spaced.
 pub(crate) const FILE_BYTES_MAX: usize = 64 << 20;
@@ -86,7 +86,7 @@ async fn import_with(
         let (items, commands): (Vec<_>, _) = lifted.into_iter().chain(batch).unzip();
         (items, commands, skipped)
     };
-    let (items, commands, skipped) = aside(prepare).await;
+    let (items, commands, skipped) = run_blocking(prepare).await;
     broker.administer_all(commands).await?.map_err(|(index, error)| blame(&items[index], error))?;
     Ok(skipped)
 }
@@ -107,7 +107,7 @@ fn conflicts(catalog: &Catalog, command: &Command) -> bool {
 
 /// A limit on queues that the file replaces must not refuse the file's queues, so it is lifted first.
 fn lift(catalog: &Catalog, command: &Command) -> Option<Command> {
-    let Command::SetLimit { holder: holder @ Holder::Vhost(_), limit: Limit::Queues, .. } = command else {
+    let Command::SetLimit { holder: holder @ LimitScope::Vhost(_), limit: Limit::Queues, .. } = command else {
         return None;
     };
     let changes = catalog.preview(command).is_none();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 use warren_machine::catalog::{
-    Binding, Command, DELAYED_TYPE, Holder, Owner, QUEUE_TYPE, RESERVED_PREFIX, Resource, STANDARD_EXCHANGES, Tier,
+    Binding, Command, DELAYED_TYPE, LimitScope, Owner, QUEUE_TYPE, RESERVED_PREFIX, Resource, STANDARD_EXCHANGES, Tier,
 };
 use warren_machine::routing::ExchangeKind;
 use warren_machine::{Table, Value};
@@ -162,7 +162,7 @@ impl Planner<'_> {
         let name = item.text("name")?;
         self.plan.steps.push((item.label.clone(), Step::User(name.to_owned(), form::read(item.fields)?)));
         if let Some(limits) = item.fields.get("limits") {
-            self.add(item, form::limits(&Holder::User(name.to_owned()), limits.clone())?);
+            self.add(item, form::limits(&LimitScope::User(name.to_owned()), limits.clone())?);
         }
         Ok(())
     }

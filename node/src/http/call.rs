@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::body::Share;
 use super::guard::{self, Pass, Reach};
 use super::listing::{Columns, Listing};
-use super::{Failure, Peer, Phase, Place, Reply, Role, Shared, Site, body, reply};
+use super::{ConnectionPermit, Failure, Peer, Phase, Reply, Role, Shared, Site, body, reply};
 use crate::broker::{Broker, Client, User};
 
 /// What paths call the exchange whose name is empty.
@@ -55,7 +55,7 @@ impl Call<Anyone> {
 
     pub(super) fn with(self, pass: Pass) -> Call {
         // Without a seat the call is still answered, unless a newcomer needs its place first.
-        let _ = self.head.extensions.get::<Arc<Place>>().map(|place| place.take_seat());
+        let _ = self.head.extensions.get::<Arc<ConnectionPermit>>().map(|place| place.mark_logged_in());
         let Self { broker, shared, head, names, query, body, share, .. } = self;
         Call { caller: pass, broker, shared, head, names, query, body, share }
     }

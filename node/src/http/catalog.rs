@@ -4,7 +4,7 @@ use warren_machine::catalog::{Catalog, Command, Done, Vhost};
 
 use super::guard::Reach;
 use super::{Call, Failure, Reply, health, reply};
-use crate::observe::aside;
+use crate::observe::run_blocking;
 
 impl Call {
     /// A clone of the catalog once it is current. On a node that is cut off from the majority that may be never, and
@@ -27,7 +27,7 @@ impl Call {
         scan: impl FnOnce(&Catalog) -> T + Send + 'static,
     ) -> Result<T, Failure> {
         let catalog = self.snapshot().await?;
-        Ok(aside(move || scan(&catalog)).await)
+        Ok(run_blocking(move || scan(&catalog)).await)
     }
 
     /// Looks for one thing. Nothing is a 404.

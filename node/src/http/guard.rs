@@ -131,14 +131,14 @@ pub(super) async fn log_in_by_password<Caller: Sync>(call: &Call<Caller>) -> Res
 }
 
 pub(super) fn log_in_by_cookie<Caller>(call: &Call<Caller>) -> Result<User, Failure> {
-    let log_in = |ticket| call.broker().log_in_by_ticket(&call.site().ticket_key, ticket, &peer(call)).ok();
+    let log_in = |ticket| call.broker().log_in_by_token(&call.site().ticket_key, ticket, &peer(call)).ok();
     call.tickets().into_iter().find_map(log_in).ok_or_else(Failure::wrong_login)
 }
 
 /// The other end, as far as it can be trusted to be where it seems.
 fn peer<Caller>(call: &Call<Caller>) -> Cow<'_, Peer> {
     let is_misled = call.peer().is_loopback() && names_another_host(call.headers());
-    if is_misled { Cow::Owned(call.peer().clone().acting_for_a_stranger()) } else { Cow::Borrowed(call.peer()) }
+    if is_misled { Cow::Owned(call.peer().clone().without_local_trust()) } else { Cow::Borrowed(call.peer()) }
 }
 
 fn explain(error: LoginError) -> Failure {

@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde_json::{Value, json};
-use warren_machine::placement::Standing;
+use warren_machine::placement::NodeMode;
 
 use super::{Phase, Reply, Shared};
 use crate::broker::Broker;
@@ -26,12 +26,12 @@ pub(super) async fn check(State(shared): State<Arc<Shared>>) -> Reply {
 /// Why a node that has started should get no clients, if it should not.
 pub(super) fn trouble(broker: &Broker) -> Option<&'static str> {
     let cluster = broker.cluster();
-    match cluster.standing() {
-        Standing::Active if cluster.catalog().is_none() => Some("out of touch with a majority of the nodes"),
-        Standing::Active if cluster.is_stalled() => Some("too few disks take writes"),
-        Standing::Active => None,
-        Standing::Drained => Some("drained"),
-        Standing::Leaving | Standing::Removed => Some("leaving the cluster"),
+    match cluster.node_mode() {
+        NodeMode::Active if cluster.catalog().is_none() => Some("out of touch with a majority of the nodes"),
+        NodeMode::Active if cluster.is_stalled() => Some("too few disks take writes"),
+        NodeMode::Active => None,
+        NodeMode::Drained => Some("drained"),
+        NodeMode::Leaving | NodeMode::Removed => Some("leaving the cluster"),
     }
 }
 

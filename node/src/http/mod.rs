@@ -36,8 +36,8 @@ use self::guard::Role;
 use self::impatient::Impatient;
 use self::reply::Reply;
 use self::route::Route;
-use crate::broker::{Broker, TicketKey};
-use crate::net::{self, Certificates, Crowd, Listener, Peer, Place, Seats};
+use crate::broker::{Broker, TokenKey};
+use crate::net::{self, Acceptor, Certificates, ConnectionLimit, ConnectionPermit, Listener, Peer};
 
 /// Of users who have logged in. With few file descriptors there are fewer, to leave enough for clients and the log.
 const CONNECTIONS_MAX: usize = 512;
@@ -67,7 +67,7 @@ pub(crate) struct Site {
     /// Cancelled when an administrator asks the node to stop.
     pub(crate) stop: CancellationToken,
     /// For the console's logins.
-    pub(crate) ticket_key: TicketKey,
+    pub(crate) ticket_key: TokenKey,
 }
 
 /// Answers requests. Clones are the same server.
@@ -88,12 +88,12 @@ impl Server {
 
     /// Serves until the future is dropped, which closes its connections too.
     pub(crate) async fn serve(self, listener: Listener) {
-        let seats = Seats::new(CONNECTIONS_MAX.min(net::files_max() / FILES_PER_CONNECTION));
-        Crowd::new(seats).admit(listener, |incoming, place| self.clone().answer(incoming, place.into())).await;
+        let seats = ConnectionLimit::new(CONNECTIONS_MAX.min(net::files_max() / FILES_PER_CONNECTION));
+        Acceptor::new(seats).admit(listener, |incoming, place| self.clone().answer(incoming, place.into())).await;
     }
 
     /// Serves one connection to its end.
-    async fn answer(self, incoming: net::Incoming, place: Arc<Place>) {
+    async fn answer(self, incoming: net::Incoming, place: Arc<ConnectionPermit>) {
         let Some((socket, peer)) = incoming.establish().await else { return };
         let (address, peer) = (peer.address, Arc::new(peer));
         let service = service_fn(|mut request: hyper::Request<Incoming>| {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use warren_machine::catalog::{
-    self, ApplyTo, Command, GlobalParameter, Holder, Limit, PasswordHash, Pattern, PatternError, QueueType, Resource,
-    Tier, UserUpdate, VhostUpdate,
+    self, ApplyTo, Command, GlobalParameter, Limit, LimitScope, PasswordHash, Pattern, PatternError, QueueType,
+    Resource, Tier, UserUpdate, VhostUpdate,
 };
 
 use super::lenient::{Nested, Secret, Tags};
@@ -108,7 +108,7 @@ impl Vhost {
 }
 
 /// Sets the limit of this name, or with `None` clears it.
-pub fn limit(holder: Holder, name: &str, value: Option<i64>) -> Result<Command, Error> {
+pub fn limit(holder: LimitScope, name: &str, value: Option<i64>) -> Result<Command, Error> {
     let known = limits_of(&holder);
     match known.into_iter().find(|limit| limit.name() == name) {
         Some(limit) => Ok(Command::SetLimit { holder, limit, value }),
@@ -117,7 +117,7 @@ pub fn limit(holder: Holder, name: &str, value: Option<i64>) -> Result<Command, 
 }
 
 /// Replaces all limits by those in an object.
-pub fn limits(holder: &Holder, given: Json) -> Result<Command, Error> {
+pub fn limits(holder: &LimitScope, given: Json) -> Result<Command, Error> {
     let Arguments(given) = given.try_into().map_err(|why| Error::invalid(format_args!("limits: {why}")))?;
     let left_out = limits_of(holder).map(Limit::name).into_iter().filter(|&name| !given.contains_key(name));
     let set = given.iter().map(|(name, value)| match value {
@@ -127,10 +127,10 @@ pub fn limits(holder: &Holder, given: Json) -> Result<Command, Error> {
     set.chain(left_out.map(|name| limit(holder.clone(), name, None))).collect::<Result<_, _>>().map(Command::Batch)
 }
 
-fn limits_of(holder: &Holder) -> [Limit; 2] {
+fn limits_of(holder: &LimitScope) -> [Limit; 2] {
     match holder {
-        Holder::Vhost(_) => [Limit::Connections, Limit::Queues],
-        Holder::User(_) => [Limit::Connections, Limit::Channels],
+        LimitScope::Vhost(_) => [Limit::Connections, Limit::Queues],
+        LimitScope::User(_) => [Limit::Connections, Limit::Channels],
     }
 }
 
@@ -223,7 +223,7 @@ impl Parameter {
     pub fn command(self, component: &str, vhost: &str, name: &str) -> Result<Command, Error> {
         match (component, name) {
             (OPERATOR_POLICY, _) => read::<Policy>(&self.value)?.command(vhost, Tier::Operator, name),
-            (VHOST_LIMITS, LIMITS) => limits(&Holder::Vhost(vhost.to_owned()), self.value),
+            (VHOST_LIMITS, LIMITS) => limits(&LimitScope::Vhost(vhost.to_owned()), self.value),
             (VHOST_LIMITS, _) => Err(Error::invalid(format_args!("{VHOST_LIMITS} has only the parameter '{LIMITS}'"))),
             _ => Err(Error::Unsupported(format!("component '{component}'"))),
         }

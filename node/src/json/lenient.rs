@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value as Json;
 use warren_machine::{Table, Value};
-use warren_proto::amqp::NESTING_MAX;
+use warren_proto::amqp091::NESTING_MAX;
 
 use super::from_json;
 

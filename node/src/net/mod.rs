@@ -2,8 +2,8 @@
 //!
 //! A [`Listener`] only accepts. All that a client could drag out happens in [`Incoming::establish`], in its own task.
 
+mod acceptor;
 mod certificate;
-mod crowd;
 mod peer;
 mod private;
 mod proxy;
@@ -24,8 +24,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
+pub use self::acceptor::{Acceptor, ConnectionLimit, ConnectionPermit};
 pub use self::certificate::Certificate;
-pub use self::crowd::{Crowd, Place, Seats};
 pub use self::peer::{Peer, Tls};
 use self::private::PrivateSocket;
 pub use self::private::{AMQP_SOCKET, HTTP_SOCKET, SocketPath};

@@ -60,12 +60,12 @@ impl Peer {
     pub(super) fn relaying(self, named: Option<Self>) -> Self {
         match named {
             Some(client) if self.is_loopback() => client,
-            named => named.unwrap_or(self).acting_for_a_stranger(),
+            named => named.unwrap_or(self).without_local_trust(),
         }
     }
 
     /// The same connection, when it cannot be taken to speak for this machine.
-    pub(crate) fn acting_for_a_stranger(self) -> Self {
+    pub(crate) fn without_local_trust(self) -> Self {
         Self { place: Place::Anywhere, ..self }
     }
 

@@ -37,7 +37,7 @@ macro_rules! forward {
 
 impl Stream {
     /// Whether the client has closed its end, even if some of what it sent is still unread.
-    pub fn has_departed(&self) -> bool {
+    pub fn has_closed(&self) -> bool {
         let readiness = match self {
             Self::Plain(socket) => socket.ready(Interest::READABLE).now_or_never(),
             Self::Tls(stream) => stream.get_ref().0.ready(Interest::READABLE).now_or_never(),

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warren_machine::{ConsumerId, NodeId, QueueId, Timestamp};
-use warren_replication::{Gathered, Question};
+use warren_replication::{Rpc, RpcAnswers};
 
-use super::books::{Books, Connection};
-use super::{Census, ChannelStatus, ConsumerProfile, Holder, Observer, Order, Profile, Sampling, Trends};
+use super::registry::{Connection, Registry};
+use super::{
+    ChannelStatus, ClientCounts, ConnectionCommand, ConsumerProfile, CountScope, Observer, Profile, Sampling, Trends,
+};
 
 /// Which connections are meant: those that match all that is given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,9 +29,9 @@ pub struct Scope {
 }
 
 impl Scope {
-    fn connections<'a>(&self, books: &'a Books) -> impl Iterator<Item = &'a Connection> {
+    fn connections<'a>(&self, registry: &'a Registry) -> impl Iterator<Item = &'a Connection> {
         let fits = |wanted: &Option<String>, found: &str| wanted.as_deref().is_none_or(|wanted| wanted == found);
-        books.connections.values().filter(move |Connection { line, .. }| {
+        registry.connections.values().filter(move |Connection { line, .. }| {
             fits(&self.vhost, &line.profile.vhost)
                 && fits(&self.user, &line.profile.user)
                 && fits(&self.connection, &line.name)
@@ -96,81 +98,81 @@ enum Subject {
 #[derive(Serialize, Deserialize)]
 pub(super) struct List(Subject, Scope, Sampling);
 
-impl Question for List {
+impl Rpc for List {
     const TOPIC: &'static str = "clients";
     type Answer = Vec<ConnectionState>;
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Count(Holder);
+pub(super) struct Count(CountScope);
 
-impl Question for Count {
+impl Rpc for Count {
     const TOPIC: &'static str = "census";
-    type Answer = Census;
+    type Answer = ClientCounts;
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Close(Scope, String);
 
-impl Question for Close {
+impl Rpc for Close {
     const TOPIC: &'static str = "close";
     type Answer = usize;
 }
 
 impl Observer {
     /// The connections in `scope`.
-    pub async fn connections(&self, scope: Scope, sampling: Sampling) -> Gathered<Vec<ConnectionState>> {
+    pub async fn connections(&self, scope: Scope, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
         self.list(List(Subject::Connections, scope, sampling)).await
     }
 
     /// The connections that have channels in `scope`, with those.
-    pub async fn channels(&self, scope: Scope, sampling: Sampling) -> Gathered<Vec<ConnectionState>> {
+    pub async fn channels(&self, scope: Scope, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
         self.list(List(Subject::Channels, scope, sampling)).await
     }
 
     /// The connections that have consumers in `scope`, with those.
-    pub async fn consumers(&self, scope: Scope) -> Gathered<Vec<ConnectionState>> {
+    pub async fn consumers(&self, scope: Scope) -> RpcAnswers<Vec<ConnectionState>> {
         self.list(List(Subject::Consumers, scope, Sampling::default())).await
     }
 
     /// Counts on all nodes, without visiting any connection.
-    pub async fn census(&self, holder: Holder) -> Gathered<Census> {
+    pub async fn client_counts(&self, holder: CountScope) -> RpcAnswers<ClientCounts> {
         self.0.cluster.ask_all(&Count(holder)).await.map(|answers| {
-            let mut sum = Census::default();
-            for (_, census) in answers {
-                sum += census;
+            let mut sum = ClientCounts::default();
+            for (_, client_counts) in answers {
+                sum += client_counts;
             }
             sum
         })
     }
 
     /// Counts on the other nodes that answer.
-    pub async fn census_elsewhere(&self, holder: Holder) -> Census {
-        let (here, mut sum) = (self.0.cluster.origin().node, Census::default());
+    pub async fn remote_client_counts(&self, holder: CountScope) -> ClientCounts {
+        let (here, mut sum) = (self.0.cluster.origin().node, ClientCounts::default());
         let answers = self.0.cluster.ask_all(&Count(holder)).await.found;
-        answers.into_iter().filter(|&(node, _)| node != here).for_each(|(_, census)| sum += census);
+        answers.into_iter().filter(|&(node, _)| node != here).for_each(|(_, client_counts)| sum += client_counts);
         sum
     }
 
     /// Counts on this node.
-    pub fn census_here(&self, holder: &Holder) -> Census {
-        self.books().census(holder)
+    pub fn local_client_counts(&self, holder: &CountScope) -> ClientCounts {
+        self.registry().client_counts(holder)
     }
 
     /// How many connections to this node an alarm holds up.
-    pub fn blocked_here(&self) -> usize {
+    pub fn local_blocked_count(&self) -> usize {
         self.current_books().connections.values().filter(|connection| connection.blocked).count()
     }
 
     /// Tells the connections in `scope` to close, on all nodes. Returns how many there were.
-    pub async fn close(&self, scope: Scope, reason: String) -> Gathered<usize> {
+    pub async fn close(&self, scope: Scope, reason: String) -> RpcAnswers<usize> {
         let closed = self.0.cluster.ask_all(&Close(scope, reason)).await;
         closed.map(|answers| answers.into_iter().map(|(_, closed)| closed).sum())
     }
 
     /// Gives an order to the connections to this node that are in `scope`. Returns how many there were.
-    pub fn order_here(&self, scope: &Scope, order: &Order) -> usize {
-        let lines: Vec<_> = scope.connections(&self.books()).map(|connection| connection.line.clone()).collect();
+    pub fn command_local(&self, scope: &Scope, order: &ConnectionCommand) -> usize {
+        let lines: Vec<_> = scope.connections(&self.registry()).map(|connection| connection.line.clone()).collect();
         for line in &lines {
             line.give(order.clone());
         }
@@ -179,19 +181,19 @@ impl Observer {
 
     pub(super) fn answer_about_clients(&self) {
         self.answer(Self::list_here);
-        self.answer(|observer, Close(scope, reason)| observer.order_here(&scope, &Order::Close(reason)));
+        self.answer(|observer, Close(scope, reason)| observer.command_local(&scope, &ConnectionCommand::Close(reason)));
         let observer = self.clone();
-        self.0.cluster.answer(move |Count(holder)| future::ready(observer.census_here(&holder)));
+        self.0.cluster.answer(move |Count(holder)| future::ready(observer.local_client_counts(&holder)));
     }
 
-    async fn list(&self, question: List) -> Gathered<Vec<ConnectionState>> {
+    async fn list(&self, question: List) -> RpcAnswers<Vec<ConnectionState>> {
         self.0.cluster.ask_all(&question).await.map(|answers| answers.into_iter().flat_map(|(_, list)| list).collect())
     }
 
     fn list_here(&self, List(subject, scope, sampling): List) -> Vec<ConnectionState> {
         let node = self.0.cluster.origin().node;
-        let books = self.current_books();
-        let now = self.now(&books);
+        let registry = self.current_books();
+        let now = self.now(&registry);
         let channels = |connection: &Connection| {
             let mut consumer_counts = BTreeMap::new();
             connection.consumers.values().for_each(|it| *consumer_counts.entry(it.channel).or_default() += 1);
@@ -227,6 +229,6 @@ impl Observer {
                 }
             })
         };
-        scope.connections(&books).filter_map(describe).collect()
+        scope.connections(&registry).filter_map(describe).collect()
     }
 }

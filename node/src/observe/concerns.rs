@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use warren_machine::QueueId;
-use warren_replication::{Gathered, Question};
+use warren_replication::{Rpc, RpcAnswers};
 
-use super::books::Queue;
+use super::registry::Queue;
 use super::{Measure, Observer, Sampling, Span, Trend};
 
 /// A backlog is compared with what it was this long ago.
@@ -35,14 +35,14 @@ pub struct Concern {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Concerns;
 
-impl Question for Concerns {
+impl Rpc for Concerns {
     const TOPIC: &'static str = "concerns";
     type Answer = Vec<Concern>;
 }
 
 impl Observer {
     /// The troubles of all queues that have a leader.
-    pub async fn concerns(&self) -> Gathered<Vec<Concern>> {
+    pub async fn concerns(&self) -> RpcAnswers<Vec<Concern>> {
         let answers = self.0.cluster.ask_all(&Concerns).await;
         answers.map(|answers| answers.into_iter().flat_map(|(_, concerns)| concerns).collect())
     }
@@ -52,20 +52,20 @@ impl Observer {
     }
 
     fn concerns_here(&self) -> Vec<Concern> {
-        let books = self.current_books();
+        let registry = self.current_books();
         let holds_any = |it: &Queue| it.history.value(Measure::Ready) + it.history.value(Measure::Waiting) > 0;
-        let suspects: Vec<_> = books.queues.iter().filter(|(_, it)| holds_any(it)).map(|(&id, _)| id).collect();
+        let suspects: Vec<_> = registry.queues.iter().filter(|(_, it)| holds_any(it)).map(|(&id, _)| id).collect();
         let (now, sampling) =
-            (self.now(&books), Sampling { depths: Span::new(GROWTH_SECONDS, 0), ..Sampling::default() });
-        drop(books);
+            (self.now(&registry), Sampling { depths: Span::new(GROWTH_SECONDS, 0), ..Sampling::default() });
+        drop(registry);
 
         let mut concerns = Vec::new();
         for queue in suspects {
-            let Some(trends) = self.books().queues.get(&queue).map(|it| it.history.read(now, &sampling)) else {
+            let Some(trends) = self.registry().queues.get(&queue).map(|it| it.history.read(now, &sampling)) else {
                 continue;
             };
             let (ready, waiting) = (trends.sum(&[Measure::Ready]), trends.sum(&[Measure::Waiting]));
-            if has_grown(&ready) && self.0.cluster.replica(queue).is_some_and(|it| it.figures().consumers == 0) {
+            if has_grown(&ready) && self.0.cluster.replica(queue).is_some_and(|it| it.stats().consumers == 0) {
                 concerns.push(Concern { queue, trouble: Trouble::Growing, messages: ready.value });
             }
             if is_stuck(&waiting) {

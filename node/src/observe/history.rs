@@ -85,9 +85,9 @@ impl Measure {
 
 /// A number for each measure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally([u64; Measure::ALL.len()]);
+pub struct Counters([u64; Measure::ALL.len()]);
 
-impl Tally {
+impl Counters {
     /// Zero for all the others.
     pub fn of(numbers: impl IntoIterator<Item = (Measure, u64)>) -> Self {
         let mut tally = Self::default();
@@ -100,7 +100,7 @@ impl Tally {
     }
 }
 
-impl Index<Measure> for Tally {
+impl Index<Measure> for Counters {
     type Output = u64;
 
     fn index(&self, measure: Measure) -> &u64 {
@@ -108,13 +108,13 @@ impl Index<Measure> for Tally {
     }
 }
 
-impl IndexMut<Measure> for Tally {
+impl IndexMut<Measure> for Counters {
     fn index_mut(&mut self, measure: Measure) -> &mut u64 {
         &mut self.0[measure as usize]
     }
 }
 
-impl AddAssign<&Self> for Tally {
+impl AddAssign<&Self> for Counters {
     fn add_assign(&mut self, other: &Self) {
         self.0.iter_mut().zip(other.0).for_each(|(sum, number)| *sum += number);
     }
@@ -191,7 +191,7 @@ impl Series {
 
 impl History {
     /// As if it had always stood so.
-    pub(super) fn starting_at(levels: &Tally) -> Self {
+    pub(super) fn starting_at(levels: &Counters) -> Self {
         let levels = levels.iter().filter(|&(_, value)| value > 0);
         Self(levels.map(|(measure, value)| Series { measure, value, changes: VecDeque::new() }).collect())
     }
@@ -213,11 +213,11 @@ impl History {
         }
     }
 
-    pub(super) fn set_all(&mut self, slot: u32, levels: &Tally) {
+    pub(super) fn set_all(&mut self, slot: u32, levels: &Counters) {
         levels.iter().for_each(|(measure, value)| self.set(slot, measure, value));
     }
 
-    pub(super) fn add(&mut self, slot: u32, tally: &Tally) {
+    pub(super) fn add(&mut self, slot: u32, tally: &Counters) {
         for (measure, more) in tally.iter().filter(|&(_, more)| more > 0) {
             self.set(slot, measure, self.value(measure) + more);
         }
@@ -306,15 +306,15 @@ mod tests {
     #[test]
     fn a_rate_shows_at_once_and_ends_within_two_slots() {
         let mut history = History::default();
-        history.add(7, &Tally::of([(Published, 30)]));
-        history.add(7, &Tally::of([(Published, 20)]));
+        history.add(7, &Counters::of([(Published, 30)]));
+        history.add(7, &Counters::of([(Published, 20)]));
         let at = |slot| trend(&history, slot, Published, Span::default());
         assert_eq!([7, 8, 9].map(at), [5.0, 5.0, 0.0].map(|rate| Trend { value: 50, rate, samples: Vec::new() }));
     }
 
     #[test]
     fn samples_give_the_value_at_the_start_of_each_slot() {
-        let mut history = History::starting_at(&Tally::of([(Ready, 9)]));
+        let mut history = History::starting_at(&Counters::of([(Ready, 9)]));
         for (slot, value) in [(2, 4), (2, 5), (5, 0), (6, 1)] {
             history.set(slot, Ready, value);
         }
@@ -327,7 +327,7 @@ mod tests {
     #[test]
     fn what_does_not_change_is_not_written_down() {
         let mut history = History::default();
-        (1..100).for_each(|slot| history.set_all(slot, &Tally::of([(Ready, 3)])));
+        (1..100).for_each(|slot| history.set_all(slot, &Counters::of([(Ready, 3)])));
         assert_eq!(history.0.iter().map(|series| series.changes.len()).collect::<Vec<_>>(), [1]);
         history.forget_before(2);
         assert_eq!(history.0[0].changes.capacity(), 0);

@@ -1,9 +1,8 @@
 //! What is going on right now: connections, channels and consumers, the state of queues and nodes, and rates.
 //!
-//! Each node keeps `books` of its own clients and of the queues that it leads. Nothing is sent anywhere until somebody
+//! Each node keeps `registry` of its own clients and of the queues that it leads. Nothing is sent anywhere until somebody
 //! asks. Then every node brings its books up to date and answers for its part, and the asking node adds the parts up.
 
-mod books;
 mod clients;
 mod concerns;
 #[cfg(feature = "fuzz")]
@@ -13,6 +12,7 @@ mod nodes;
 mod profile;
 mod queues;
 mod registration;
+mod registry;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -24,20 +24,20 @@ use std::{future, mem, panic};
 use parking_lot::{Mutex, MutexGuard};
 use prometheus::{Histogram, HistogramOpts, IntCounter};
 use tokio::time::{Instant, sleep};
-use warren_replication::{Cluster, LATENCY_BUCKETS, Question};
+use warren_replication::{Cluster, LATENCY_BUCKETS, Rpc};
 
-use self::books::Books;
-pub use self::books::{Census, Holder};
 pub use self::clients::{ChannelState, ConnectionState, ConsumerState, Scope};
 pub use self::concerns::{Concern, Trouble};
 use self::history::Moment;
-pub use self::history::{Measure, SLOT, Sampling, Span, Tally, Trend, Trends};
+pub use self::history::{Counters, Measure, SLOT, Sampling, Span, Trend, Trends};
 pub use self::nodes::{NodeState, Setup};
 pub(crate) use self::profile::name_as_key;
 pub use self::profile::{Activity, ChannelStatus, ConsumerProfile, Profile, Tls};
 pub use self::queues::QueueState;
 use self::registration::Line;
-pub use self::registration::{Order, Registration};
+pub use self::registration::{ConnectionCommand, Registration};
+use self::registry::Registry;
+pub use self::registry::{ClientCounts, CountScope};
 
 /// Old samples are let go once in this many slots.
 const SWEEP_SLOTS: u32 = 12;
@@ -50,7 +50,7 @@ struct Shared {
     cluster: Cluster,
     setup: Setup,
     started: Instant,
-    books: Mutex<Books>,
+    registry: Mutex<Registry>,
     /// When the slot before the present one began. It is locked after the books.
     rates_since: Mutex<Instant>,
     /// The connections that have something in their trays.
@@ -62,17 +62,17 @@ struct Shared {
 }
 
 impl Observer {
-    /// Starts answering other nodes. There must be only one for each node, and somebody must run [`Self::keep_time`].
+    /// Starts answering other nodes. There must be only one for each node, and somebody must run [`Self::sample_forever`].
     pub fn start(cluster: &Cluster, setup: Setup) -> Self {
         let latency = "Time from handing a batch of publishes to a queue until the queue confirms it";
         let latency = HistogramOpts::new("warren_confirm_latency_seconds", latency).buckets(LATENCY_BUCKETS.to_vec());
         let dropped = "Traced copies of messages that were dropped because their queue was busy or they were too large";
-        let (books, filled, last_line, scraping) = Default::default();
+        let (registry, filled, last_line, scraping) = Default::default();
         let observer = Self(Arc::new(Shared {
             cluster: cluster.clone(),
             setup,
             started: Instant::now(),
-            books,
+            registry,
             rates_since: Mutex::new(Instant::now()),
             filled,
             last_line,
@@ -89,25 +89,25 @@ impl Observer {
     }
 
     /// Ends each slot, at the same moment as the other nodes. It never returns.
-    pub async fn keep_time(self) {
+    pub async fn sample_forever(self) {
         let mut slot_began = Instant::now();
         loop {
             let into_slot = Duration::from_millis(self.0.cluster.now().0 % millis(SLOT));
             // Waking a moment early must not make a slot of next to no length.
             sleep(SLOT.saturating_sub(into_slot) + if into_slot > SLOT / 2 { SLOT } else { Duration::ZERO }).await;
-            let mut books = self.current_books();
-            books.slot += 1;
+            let mut registry = self.current_books();
+            registry.slot += 1;
             *self.0.rates_since.lock() = mem::replace(&mut slot_began, Instant::now());
-            if books.slot.is_multiple_of(SWEEP_SLOTS) {
-                books.forget_old_samples();
+            if registry.slot.is_multiple_of(SWEEP_SLOTS) {
+                registry.forget_old_samples();
             }
-            drop(books);
+            drop(registry);
             // If the books are busy, the next slot will do.
             let catalog = self.0.cluster.catalog().map(|catalog| catalog.clone());
             if let Some(catalog) = catalog
-                && let Some(mut books) = self.0.books.try_lock()
+                && let Some(mut registry) = self.0.registry.try_lock()
             {
-                books.forget_deleted(&catalog);
+                registry.forget_deleted(&catalog);
             }
         }
     }
@@ -122,24 +122,24 @@ impl Observer {
         };
         let line = Arc::new(Line::new(id, name, profile));
         let now = self.0.cluster.now();
-        self.books().open_connection(&line, now);
+        self.registry().open_connection(&line, now);
         Registration { observer: self.clone(), line }
     }
 
     /// Counts what was done in a virtual host without a connection, as over HTTP.
     pub fn report(&self, vhost: &str, activity: Activity) {
-        self.books().add_activity(vhost, activity);
+        self.registry().add_activity(vhost, activity);
     }
 
     /// All that this node's clients have done since it started.
-    pub fn totals(&self) -> Tally {
+    pub fn totals(&self) -> Counters {
         self.current_books().totals
     }
 
     /// Runs a scrape off the threads that serve clients, after any other, so that no crowd takes more than one core.
     pub async fn scrape<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let turn = self.0.scraping.clone().lock_owned().await;
-        aside(move || (work(), turn).0).await
+        run_blocking(move || (work(), turn).0).await
     }
 
     /// How long queues take to confirm what this node's clients publish.
@@ -152,37 +152,37 @@ impl Observer {
         &self.0.traces_dropped
     }
 
-    fn books(&self) -> MutexGuard<'_, Books> {
-        self.0.books.lock()
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.0.registry.lock()
     }
 
     /// The books, with all that has happened so far in them. Its cost goes by what has changed.
-    fn current_books(&self) -> MutexGuard<'_, Books> {
-        let mut books = self.books();
+    fn current_books(&self) -> MutexGuard<'_, Registry> {
+        let mut registry = self.registry();
         let filled = mem::take(&mut *self.0.filled.lock());
         for line in filled.values() {
-            books.empty_tray(line);
+            registry.empty_tray(line);
         }
-        queues::catch_up(&mut books, &self.0.cluster);
-        books
+        queues::catch_up(&mut registry, &self.0.cluster);
+        registry
     }
 
-    fn now(&self, books: &Books) -> Moment {
-        Moment { slot: books.slot, elapsed: self.0.rates_since.lock().elapsed().max(SLOT) }
+    fn now(&self, registry: &Registry) -> Moment {
+        Moment { slot: registry.slot, elapsed: self.0.rates_since.lock().elapsed().max(SLOT) }
     }
 
     /// Has this node answer a question on a thread where a long list holds up no client.
-    fn answer<Q: Question>(&self, answer: fn(&Self, Q) -> Q::Answer) {
+    fn answer<Q: Rpc>(&self, answer: fn(&Self, Q) -> Q::Answer) {
         let observer = self.clone();
         self.0.cluster.answer(move |question| {
             let observer = observer.clone();
-            aside(move || answer(&observer, question))
+            run_blocking(move || answer(&observer, question))
         });
     }
 }
 
 /// Runs `work` off the threads that serve clients.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(crate) async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(done) => done,
         Err(Ok(cause)) => panic::resume_unwind(cause),

@@ -7,10 +7,10 @@ use std::{fs, process, thread};
 
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
-use warren_machine::placement::Standing;
-use warren_replication::{Gathered, Question};
+use warren_machine::placement::NodeMode;
+use warren_replication::{Rpc, RpcAnswers};
 
-use super::{Census, Holder, Observer};
+use super::{ClientCounts, CountScope, Observer};
 use crate::memory;
 
 /// What a node was started with.
@@ -62,9 +62,9 @@ pub struct NodeState {
     /// Whether an operator has drained it, or is having it leave.
     pub drained: bool,
     /// Its clients.
-    pub census: Census,
+    pub client_counts: ClientCounts,
     /// All the clients that it has had since it started.
-    pub opened: Census,
+    pub opened: ClientCounts,
     /// The names of the members that it cannot reach.
     pub unreachable: Vec<String>,
 }
@@ -72,14 +72,14 @@ pub struct NodeState {
 #[derive(Serialize, Deserialize)]
 pub(super) struct HowAreYou;
 
-impl Question for HowAreYou {
+impl Rpc for HowAreYou {
     const TOPIC: &'static str = "node";
     type Answer = NodeState;
 }
 
 impl Observer {
     /// How all nodes stand.
-    pub async fn nodes(&self) -> Gathered<Vec<NodeState>> {
+    pub async fn nodes(&self) -> RpcAnswers<Vec<NodeState>> {
         self.0.cluster.ask_all(&HowAreYou).await.map(|answers| answers.into_iter().map(|(_, node)| node).collect())
     }
 
@@ -94,12 +94,13 @@ impl Observer {
     }
 
     /// How this node stands. It reads a few of the kernel's files.
-    pub fn node_here(&self) -> NodeState {
-        let (Setup { name, listeners, data_dir, memory_bytes_max }, vitals) = (&self.0.setup, self.0.cluster.vitals());
-        let standing = self.0.cluster.last_known_catalog().roster().standing(self.0.cluster.origin().node);
-        let books = self.books();
-        let (census, opened) = (books.census(&Holder::All), books.opened);
-        drop(books);
+    pub fn local_node(&self) -> NodeState {
+        let (Setup { name, listeners, data_dir, memory_bytes_max }, stats) =
+            (&self.0.setup, self.0.cluster.node_stats());
+        let standing = self.0.cluster.last_known_catalog().node_table().node_mode(self.0.cluster.origin().node);
+        let registry = self.registry();
+        let (client_counts, opened) = (registry.client_counts(&CountScope::All), registry.opened);
+        drop(registry);
         NodeState {
             name: name.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -110,20 +111,20 @@ impl Observer {
             data_dir: data_dir.display().to_string(),
             memory_bytes: memory::used(),
             memory_bytes_max: *memory_bytes_max,
-            low_on_memory: vitals.low_on_memory,
-            disk_free_bytes: vitals.disk_free_bytes,
-            disk_free_bytes_min: vitals.disk_free_bytes_min,
-            low_on_disk: vitals.low_on_disk,
+            low_on_memory: stats.low_on_memory,
+            disk_free_bytes: stats.disk_free_bytes,
+            disk_free_bytes_min: stats.disk_free_bytes_min,
+            low_on_disk: stats.low_on_disk,
             files_open: fs::read_dir("/proc/self/fd").ok().map(Iterator::count),
             files_max: getrlimit(Resource::Nofile).current,
-            drained: standing != Standing::Active,
-            census,
+            drained: standing != NodeMode::Active,
+            client_counts,
             opened,
             unreachable: self.0.cluster.members().into_values().filter(|it| !it.up).map(|it| it.name).collect(),
         }
     }
 
     pub(super) fn answer_about_node(&self) {
-        self.answer(|observer, HowAreYou| observer.node_here());
+        self.answer(|observer, HowAreYou| observer.local_node());
     }
 }

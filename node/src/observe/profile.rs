@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use warren_machine::{QueueId, Table};
 
-use super::{Measure, Tally};
+use super::{Counters, Measure};
 use crate::net;
 
 /// What stays the same for as long as a connection lasts.
@@ -105,7 +105,7 @@ pub struct ConsumerProfile {
 #[derive(Debug, Default)]
 pub struct Activity {
     /// In all.
-    pub tally: Tally,
+    pub tally: Counters,
     /// The publishes to each exchange, and the copies that came of them.
     pub(super) exchanges: BTreeMap<Vec<u8>, (u64, u64)>,
 }
@@ -123,7 +123,7 @@ impl Activity {
 
     /// Whether there is nothing to report.
     pub fn is_empty(&self) -> bool {
-        self.tally == Tally::default()
+        self.tally == Counters::default()
     }
 
     /// Takes over all that `other` has counted.

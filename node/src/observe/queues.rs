@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
-use warren_machine::queue::Figures;
+use warren_machine::queue::QueueStats;
 use warren_machine::{NodeId, QueueId};
-use warren_replication::{Cluster, Gathered, Question, QueueReplica};
+use warren_replication::{Cluster, QueueReplica, Rpc, RpcAnswers};
 
-use super::books::Books;
 use super::history::History;
-use super::{Measure, Observer, Sampling, Tally, Trends};
+use super::registry::Registry;
+use super::{Counters, Measure, Observer, Sampling, Trends};
 
 /// The pauses before queues that nobody has answered for are asked about again.
 const SECOND_LOOKS: [Duration; 4] =
@@ -24,7 +24,7 @@ pub struct QueueState {
     /// While there is none, the figures are those of a replica, which may be a little behind.
     pub leader: Option<NodeId>,
     /// What it holds, and has held.
-    pub figures: Figures,
+    pub stats: QueueStats,
     /// They begin anew with each leader.
     pub trends: Trends,
 }
@@ -32,7 +32,7 @@ pub struct QueueState {
 impl QueueState {
     /// Of two accounts of a queue, the one with the greater rank is the later.
     fn rank(&self) -> (bool, u64) {
-        let totals = self.figures.totals;
+        let totals = self.stats.totals;
         (self.leader.is_some(), totals.published + totals.delivered + totals.fetched + totals.acked)
     }
 }
@@ -45,17 +45,17 @@ pub(super) struct Survey {
     everybody: bool,
 }
 
-impl Question for Survey {
+impl Rpc for Survey {
     const TOPIC: &'static str = "queues";
     type Answer = Vec<(QueueId, QueueState)>;
 }
 
 impl Observer {
     /// How some queues stand. One is left out if no replica of it answers.
-    pub async fn queues(&self, queues: Vec<QueueId>, sampling: Sampling) -> Gathered<HashMap<QueueId, QueueState>> {
+    pub async fn queues(&self, queues: Vec<QueueId>, sampling: Sampling) -> RpcAnswers<HashMap<QueueId, QueueState>> {
         let (cluster, mut states) = (&self.0.cluster, HashMap::with_capacity(queues.len()));
         let mut survey = Survey { queues, sampling, everybody: false };
-        let Gathered { found, missing } = cluster.ask_all(&survey).await;
+        let RpcAnswers { found, missing } = cluster.ask_all(&survey).await;
         let (mut nodes, answers): (Vec<_>, Vec<_>) = found.into_iter().unzip();
         keep_latest(&mut states, answers);
 
@@ -72,7 +72,7 @@ impl Observer {
             (nodes, answers) = join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().unzip();
             keep_latest(&mut states, answers);
         }
-        Gathered { found: states, missing }
+        RpcAnswers { found: states, missing }
     }
 
     pub(super) fn answer_about_queues(&self) {
@@ -86,10 +86,10 @@ impl Observer {
             let replica = cluster.replica(id)?;
             let leader = replica.leads().then_some(here);
             (leader.is_some() || everybody || replica.leader().is_none()).then(|| {
-                let figures = replica.figures();
-                let kept = self.books().queues.get(&id).map(|queue| queue.history.read(now, &sampling));
-                let trends = kept.unwrap_or_else(|| History::starting_at(&levels(&figures)).read(now, &sampling));
-                (id, QueueState { leader, figures, trends })
+                let stats = replica.stats();
+                let kept = self.registry().queues.get(&id).map(|queue| queue.history.read(now, &sampling));
+                let trends = kept.unwrap_or_else(|| History::starting_at(&levels(&stats)).read(now, &sampling));
+                (id, QueueState { leader, stats, trends })
             })
         };
         queues.into_iter().filter_map(describe).collect()
@@ -110,18 +110,18 @@ fn lives_on_any(cluster: &Cluster, id: QueueId, nodes: &[NodeId]) -> bool {
 }
 
 /// Books the queues that have changed.
-pub(super) fn catch_up(books: &mut Books, cluster: &Cluster) {
-    for (id, first) in cluster.take_stirred() {
+pub(super) fn catch_up(registry: &mut Registry, cluster: &Cluster) {
+    for (id, first) in cluster.take_changed() {
         match cluster.replica(id).filter(QueueReplica::leads) {
-            Some(led) => books.follow_queue(id, &led.record().vhost, &levels(&first), &levels(&led.figures())),
-            None => books.drop_queue(id),
+            Some(led) => registry.follow_queue(id, &led.record().vhost, &levels(&first), &levels(&led.stats())),
+            None => registry.drop_queue(id),
         }
     }
 }
 
-fn levels(figures: &Figures) -> Tally {
-    let Figures { ready, unacked, delayed, waiting, totals, .. } = figures;
-    Tally::of([
+fn levels(stats: &QueueStats) -> Counters {
+    let QueueStats { ready, unacked, delayed, waiting, totals, .. } = stats;
+    Counters::of([
         (Measure::Ready, ready.messages),
         (Measure::Unacked, unacked.messages),
         (Measure::Delayed, delayed.messages),

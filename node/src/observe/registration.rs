@@ -11,11 +11,11 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use warren_machine::ConsumerId;
 
-use super::{Activity, ChannelStatus, ConsumerProfile, Observer, Profile, Tally};
+use super::{Activity, ChannelStatus, ConsumerProfile, Counters, Observer, Profile};
 
 /// What a connection is told to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum ConnectionCommand {
     /// Look at whether it may go on as it does.
     Review,
     /// Close, and give the client this reason.
@@ -28,14 +28,14 @@ pub(super) struct Line {
     pub(super) name: String,
     pub(super) profile: Arc<Profile>,
     tray: Mutex<Option<Report>>,
-    order: Mutex<Option<Order>>,
+    order: Mutex<Option<ConnectionCommand>>,
     waker: AtomicWaker,
 }
 
 /// What has happened on a connection since its tray was emptied.
 #[derive(Default)]
 pub(super) struct Report {
-    pub(super) bytes: Tally,
+    pub(super) bytes: Counters,
     pub(super) blocked: Option<bool>,
     pub(super) channels: BTreeMap<u16, Box<(Activity, ChannelStatus)>>,
 }
@@ -51,9 +51,9 @@ impl Line {
     }
 
     /// Only one order waits at a time, and nothing replaces one to close.
-    pub(super) fn give(&self, order: Order) {
+    pub(super) fn give(&self, order: ConnectionCommand) {
         let mut waiting = self.order.lock();
-        if !matches!(*waiting, Some(Order::Close(_))) {
+        if !matches!(*waiting, Some(ConnectionCommand::Close(_))) {
             *waiting = Some(order);
         }
         drop(waiting);
@@ -74,13 +74,13 @@ impl Registration {
     }
 
     /// The next order. If there is none, `cx` is woken when there is.
-    pub fn poll_order(&self, cx: &mut Context<'_>) -> Poll<Order> {
+    pub fn poll_command(&self, cx: &mut Context<'_>) -> Poll<ConnectionCommand> {
         self.line.waker.register(cx.waker());
         self.line.order.lock().take().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Reports bytes that have come and gone, and whether an alarm blocks the client.
-    pub fn report(&self, bytes: &Tally, blocked: bool) {
+    pub fn report(&self, bytes: &Counters, blocked: bool) {
         self.add_to_tray(|report| {
             report.bytes += bytes;
             report.blocked = Some(blocked);
@@ -98,27 +98,27 @@ impl Registration {
 
     /// Lists a channel.
     pub fn open_channel(&self, number: u16) {
-        self.observer.books().open_channel(&self.line, number);
+        self.observer.registry().open_channel(&self.line, number);
     }
 
     /// Takes a channel off the list, if it is there.
     pub fn close_channel(&self, number: u16) {
-        self.observer.books().close_channel(&self.line, number);
+        self.observer.registry().close_channel(&self.line, number);
     }
 
     /// Lists a consumer.
     pub fn add_consumer(&self, id: ConsumerId, consumer: ConsumerProfile) {
-        self.observer.books().add_consumer(&self.line, id, consumer);
+        self.observer.registry().add_consumer(&self.line, id, consumer);
     }
 
     /// Takes a consumer off the list, if it is there.
     pub fn remove_consumer(&self, id: ConsumerId) {
-        self.observer.books().remove_consumer(&self.line, id);
+        self.observer.registry().remove_consumer(&self.line, id);
     }
 
     /// Takes the connection off the list. Bytes that it reports afterwards still count for its virtual host.
     pub fn end(&self) {
-        self.observer.books().close_connection(&self.line);
+        self.observer.registry().close_connection(&self.line);
     }
 
     fn add_to_tray(&self, add: impl FnOnce(&mut Report)) {

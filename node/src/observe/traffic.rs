@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use warren_machine::NodeId;
-use warren_replication::{Gathered, Question};
+use warren_replication::{Rpc, RpcAnswers};
 
 use super::{Observer, Sampling, Trends};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Vhosts(Option<String>, Sampling);
 
-impl Question for Vhosts {
+impl Rpc for Vhosts {
     const TOPIC: &'static str = "vhosts";
     type Answer = Vec<(String, Trends)>;
 }
@@ -23,14 +23,14 @@ pub(super) struct Exchanges {
     sampling: Sampling,
 }
 
-impl Question for Exchanges {
+impl Rpc for Exchanges {
     const TOPIC: &'static str = "exchanges";
     type Answer = Vec<((String, String), Trends)>;
 }
 
 impl Observer {
     /// The traffic and the depths of one virtual host or of all. One that has had neither is left out.
-    pub async fn vhosts(&self, name: Option<&str>, sampling: Sampling) -> Gathered<BTreeMap<String, Trends>> {
+    pub async fn vhosts(&self, name: Option<&str>, sampling: Sampling) -> RpcAnswers<BTreeMap<String, Trends>> {
         self.0.cluster.ask_all(&Vhosts(name.map(str::to_owned), sampling)).await.map(add_up)
     }
 
@@ -40,23 +40,23 @@ impl Observer {
         vhost: Option<&str>,
         name: Option<&str>,
         sampling: Sampling,
-    ) -> Gathered<BTreeMap<(String, String), Trends>> {
+    ) -> RpcAnswers<BTreeMap<(String, String), Trends>> {
         let question = Exchanges { vhost: vhost.map(str::to_owned), name: name.map(str::to_owned), sampling };
         self.0.cluster.ask_all(&question).await.map(add_up)
     }
 
     pub(super) fn answer_about_traffic(&self) {
         self.answer(|observer, Vhosts(name, sampling)| {
-            let books = observer.current_books();
-            let now = observer.now(&books);
-            named(&books.vhosts, name.as_ref())
+            let registry = observer.current_books();
+            let now = observer.now(&registry);
+            named(&registry.vhosts, name.as_ref())
                 .map(|(name, it)| (name.clone(), it.history.read(now, &sampling)))
                 .collect()
         });
         self.answer(|observer, Exchanges { vhost, name, sampling }| {
-            let books = observer.current_books();
-            let (now, mut trends) = (observer.now(&books), Vec::new());
-            for (vhost, kept) in named(&books.vhosts, vhost.as_ref()) {
+            let registry = observer.current_books();
+            let (now, mut trends) = (observer.now(&registry), Vec::new());
+            for (vhost, kept) in named(&registry.vhosts, vhost.as_ref()) {
                 for (name, history) in named(&kept.exchanges, name.as_ref()) {
                     trends.push(((vhost.clone(), name.clone()), history.read(now, &sampling)));
                 }

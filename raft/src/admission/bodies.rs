@@ -168,7 +168,7 @@ impl Reservation {
     }
 
     /// Its group can no longer commit. Gives back the memory that groups which can are waiting for.
-    pub fn note_stall(&mut self) {
+    pub fn mark_stalled(&mut self) {
         for pool in Pool::FLOWING {
             self.give_back(pool);
         }
@@ -182,7 +182,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.note_stall();
+        self.mark_stalled();
         self.give_back(Pool::Stalled);
         self.admission.disk.lock().release(self.disk_bytes);
     }
@@ -239,7 +239,7 @@ mod tests {
         let admission = admission();
         let mut sent_before = reserve_now(&admission, 16 * MIB, true).unwrap();
         assert!(reserve_now(&admission, 16 * MIB, true).is_none());
-        sent_before.note_stall();
+        sent_before.mark_stalled();
         let _sent_after = reserve_now(&admission, 16 * MIB, false).unwrap();
         assert!(reserve_now(&admission, 10, false).is_none());
         assert!(reserve_now(&admission, 16 * MIB, true).is_some());

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tokio::task;
 use tokio_util::sync::CancellationToken;
 
-use super::loads::{LoadControl, Stage, Work};
+use super::loads::{LoadControl, LoadKind, Stage};
 
 /// A client is a task. Each connection has one, so whatever one connection asks for takes turns with the others.
 type Control = LoadControl<Option<task::Id>, oneshot::Sender<LoadPermit>, CancellationToken>;
@@ -16,15 +16,15 @@ type Control = LoadControl<Option<task::Id>, oneshot::Sender<LoadPermit>, Cancel
 #[derive(Clone)]
 pub struct Loads(Arc<Mutex<Control>>);
 
-/// The right to do one piece of [`Work`], until it is dropped.
+/// The right to do one piece of [`LoadKind`], until it is dropped.
 pub struct LoadPermit {
     loads: Loads,
     /// `None` if it has been given back.
-    work: Option<Work>,
+    work: Option<LoadKind>,
 }
 
 /// Counts a replica as loaded, until it is dropped.
-pub struct ReplicaSlot {
+pub struct LoadedReplicaGuard {
     loads: Loads,
     stage: Stage,
 }
@@ -35,13 +35,13 @@ impl Loads {
     }
 
     /// A permit, if one can be had without waiting.
-    pub fn try_acquire(&self, work: Work) -> Option<LoadPermit> {
+    pub fn try_acquire(&self, work: LoadKind) -> Option<LoadPermit> {
         let is_admitted = self.0.lock().try_start(work);
         is_admitted.then(|| LoadPermit { loads: self.clone(), work: Some(work) })
     }
 
     /// Gets in line now, on behalf of the calling task. The future waits for the permit.
-    pub fn acquire(&self, work: Work) -> impl Future<Output = LoadPermit> + use<> {
+    pub fn acquire(&self, work: LoadKind) -> impl Future<Output = LoadPermit> + use<> {
         let (waiter, permit) = oneshot::channel();
         self.change(|control| control.enqueue(work, task::try_id(), waiter));
         let loads = self.clone();
@@ -52,7 +52,7 @@ impl Loads {
     }
 
     /// Whether the calling task is in line for such work.
-    pub fn is_caller_waiting(&self, work: Work) -> bool {
+    pub fn is_caller_waiting(&self, work: LoadKind) -> bool {
         self.0.lock().is_waiting(work, task::try_id())
     }
 
@@ -67,8 +67,8 @@ impl Loads {
     }
 
     /// Counts a replica that is about to be loaded.
-    pub fn add_replica(&self) -> ReplicaSlot {
-        ReplicaSlot { loads: self.clone(), stage: self.change(Control::add_replica) }
+    pub fn add_replica(&self) -> LoadedReplicaGuard {
+        LoadedReplicaGuard { loads: self.clone(), stage: self.change(Control::add_replica) }
     }
 
     /// Makes a change, and then tells whoever may start or must go. That only wakes tasks, so a caller may hold locks.
@@ -100,7 +100,7 @@ impl Drop for LoadPermit {
     }
 }
 
-impl ReplicaSlot {
+impl LoadedReplicaGuard {
     /// Says that the replica cannot be unloaded for now.
     pub fn set_in_use(&mut self) {
         if self.stage != Stage::InUse {
@@ -116,7 +116,7 @@ impl ReplicaSlot {
     }
 }
 
-impl Drop for ReplicaSlot {
+impl Drop for LoadedReplicaGuard {
     fn drop(&mut self) {
         self.loads.change(|control| control.remove_replica(self.stage));
     }
@@ -131,9 +131,9 @@ mod tests {
     #[test]
     fn those_who_have_given_up_waiting_use_up_no_permits() {
         let loads = Loads::new(None);
-        let mut held: Vec<_> = std::iter::from_fn(|| loads.try_acquire(Work::Open)).collect();
-        (0..100_000).for_each(|_| drop(loads.acquire(Work::Open)));
-        let mut last = loads.acquire(Work::Open).boxed();
+        let mut held: Vec<_> = std::iter::from_fn(|| loads.try_acquire(LoadKind::Open)).collect();
+        (0..100_000).for_each(|_| drop(loads.acquire(LoadKind::Open)));
+        let mut last = loads.acquire(LoadKind::Open).boxed();
         assert!((&mut last).now_or_never().is_none());
         held.pop();
         assert!(last.now_or_never().is_some());

@@ -19,7 +19,7 @@ const BACKGROUND_MIN: usize = 32;
 
 /// Work of which a node does a bounded amount at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
+pub enum LoadKind {
     /// Having an idle group loaded and led, wherever its replicas are, because somebody here uses it.
     Wake,
     /// Publishing to a loaded queue after a pause. A queue that is busy takes more into the entries that it writes anyway.
@@ -34,7 +34,7 @@ pub enum Work {
     IdleElection,
 }
 
-impl Work {
+impl LoadKind {
     const ALL: [Self; 6] =
         [Self::Wake, Self::Publish, Self::Background, Self::Open, Self::UrgentElection, Self::IdleElection];
 
@@ -63,7 +63,7 @@ pub(super) enum Stage {
 
 /// Decides what may start, and which replicas must go. `Waiter` and `Replica` are the caller's means to tell them.
 pub(super) struct LoadControl<Client, Waiter, Replica> {
-    lines: [Line<Client, Waiter>; Work::ALL.len()],
+    lines: [Line<Client, Waiter>; LoadKind::ALL.len()],
     loaded_max: usize,
     loaded: usize,
     in_use: usize,
@@ -77,7 +77,7 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
     pub(super) fn new(memory_bytes_max: Option<u64>) -> Self {
         let fitting = memory_bytes_max.unwrap_or(u64::MAX) / MEMORY_SHARE / REPLICA_BYTES;
         Self {
-            lines: Work::ALL.map(|_| Line::new()),
+            lines: LoadKind::ALL.map(|_| Line::new()),
             loaded_max: usize::try_from(fitting).unwrap_or(usize::MAX).max(SPARE_REPLICAS),
             loaded: 0,
             in_use: 0,
@@ -88,7 +88,7 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
     }
 
     /// Starts work if nobody waits, and there is room for it.
-    pub(super) fn try_start(&mut self, work: Work) -> bool {
+    pub(super) fn try_start(&mut self, work: LoadKind) -> bool {
         let may_start = self.lines[work as usize].order.is_empty() && self.may_start(work);
         if may_start {
             self.lines[work as usize].running += 1;
@@ -96,17 +96,17 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
         may_start
     }
 
-    pub(super) fn enqueue(&mut self, work: Work, client: Client, waiter: Waiter) {
+    pub(super) fn enqueue(&mut self, work: LoadKind, client: Client, waiter: Waiter) {
         self.lines[work as usize].push(client, waiter);
     }
 
-    pub(super) fn is_waiting(&self, work: Work, client: Client) -> bool {
+    pub(super) fn is_waiting(&self, work: LoadKind, client: Client) -> bool {
         self.lines[work as usize].waiting.contains_key(&client)
     }
 
     /// Starts the work of one that waits, if there is room for it.
-    pub(super) fn start_next(&mut self) -> Option<(Work, Waiter)> {
-        for work in Work::ALL {
+    pub(super) fn start_next(&mut self) -> Option<(LoadKind, Waiter)> {
+        for work in LoadKind::ALL {
             if self.may_start(work)
                 && let Some(waiter) = self.lines[work as usize].pop()
             {
@@ -117,16 +117,16 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
         None
     }
 
-    pub(super) fn finish(&mut self, work: Work) {
+    pub(super) fn finish(&mut self, work: LoadKind) {
         self.lines[work as usize].running -= 1;
     }
 
-    fn may_start(&self, work: Work) -> bool {
+    fn may_start(&self, work: LoadKind) -> bool {
         let running = self.lines[work as usize].running;
         let has_room = match work {
-            Work::Wake => self.has_room(),
-            Work::Background => self.has_room() || running < BACKGROUND_MIN,
-            Work::Publish | Work::Open | Work::UrgentElection | Work::IdleElection => true,
+            LoadKind::Wake => self.has_room(),
+            LoadKind::Background => self.has_room() || running < BACKGROUND_MIN,
+            LoadKind::Publish | LoadKind::Open | LoadKind::UrgentElection | LoadKind::IdleElection => true,
         };
         has_room && running < work.running_max()
     }
@@ -251,7 +251,7 @@ mod tests {
     #[test]
     fn each_kind_of_work_is_bounded_and_holds_up_no_other() {
         let mut control = control();
-        for work in Work::ALL {
+        for work in LoadKind::ALL {
             assert_eq!((0..2000).filter(|_| control.try_start(work)).count(), work.running_max());
             control.enqueue(work, 0, 7);
             assert_eq!(control.start_next(), None);
@@ -265,8 +265,8 @@ mod tests {
     fn a_client_that_wants_one_wake_waits_neither_behind_a_wide_fan_out_nor_behind_a_crowd() {
         for clients in [1, 3, 10_000] {
             let mut control = control();
-            (0..10_000).for_each(|waiter| control.enqueue(Work::Wake, waiter % clients, waiter));
-            control.enqueue(Work::Wake, usize::MAX, usize::MAX);
+            (0..10_000).for_each(|waiter| control.enqueue(LoadKind::Wake, waiter % clients, waiter));
+            control.enqueue(LoadKind::Wake, usize::MAX, usize::MAX);
             assert!(turns_before(&mut control, usize::MAX) <= 6, "{clients} clients");
         }
     }
@@ -274,10 +274,10 @@ mod tests {
     #[test]
     fn newcomers_do_not_starve_the_first_in_line() {
         let mut control = control();
-        (0..10).for_each(|client| control.enqueue(Work::Wake, client, client));
+        (0..10).for_each(|client| control.enqueue(LoadKind::Wake, client, client));
         let mut served = Vec::new();
         for newcomer in 100..120 {
-            control.enqueue(Work::Wake, newcomer, newcomer);
+            control.enqueue(LoadKind::Wake, newcomer, newcomer);
             served.extend(control.start_next().map(|(_, waiter)| waiter));
         }
         assert!((0..10).all(|client| served.contains(&client)), "{served:?}");
@@ -286,7 +286,7 @@ mod tests {
     #[test]
     fn a_fan_out_that_is_wider_than_the_memory_passes_through_it_oldest_out_first() {
         let mut control = control();
-        (0..10 * LOADED_MAX).for_each(|queue| control.enqueue(Work::Wake, 0, queue));
+        (0..10 * LOADED_MAX).for_each(|queue| control.enqueue(LoadKind::Wake, 0, queue));
         let (mut stages, mut unloaded) = (Vec::new(), Vec::new());
         while stages.len() < 10 * LOADED_MAX {
             let before = stages.len();
@@ -320,7 +320,7 @@ mod tests {
             added += 1;
         }
         assert_eq!((added, control.is_over_limit()), (SPARE_REPLICAS, false));
-        assert_eq!((0..2000).filter(|_| control.try_start(Work::Background)).count(), BACKGROUND_MIN);
+        assert_eq!((0..2000).filter(|_| control.try_start(LoadKind::Background)).count(), BACKGROUND_MIN);
     }
 
     #[test]

@@ -15,5 +15,5 @@ mod memory;
 
 pub use self::bodies::{Admission, Reservation, Source, Target};
 pub(crate) use self::disk::disk_room;
-pub use self::load_permits::{LoadPermit, Loads, ReplicaSlot};
-pub use self::loads::Work;
+pub use self::load_permits::{LoadPermit, LoadedReplicaGuard, Loads};
+pub use self::loads::LoadKind;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::standing::Standing;
 use super::{lease, resume, standing_of};
 use crate::group::Replica;
-use crate::{GroupId, LoadPermit, Work};
+use crate::{GroupId, LoadKind, LoadPermit};
 
 /// How long each node gives the one before it in the line, when clients wait and when none do.
 const STAGGER_URGENT: Duration = Duration::from_millis(300);
@@ -121,7 +121,7 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
             continue;
         }
         if permit.is_none() && replica.seat.group != GroupId::ROOT {
-            permit = Some(replica.seat.core.loads.acquire(Work::UrgentElection).await);
+            permit = Some(replica.seat.core.loads.acquire(LoadKind::UrgentElection).await);
             continue;
         }
         if voting_since.is_some() && awaited != voting_since {

@@ -46,7 +46,7 @@ fn standing_of(replica: &Replica) -> Standing {
     }
 }
 
-pub(crate) fn seek_leader(replica: &Arc<Replica>) {
+pub(crate) fn request_leader(replica: &Arc<Replica>) {
     if matches!(standing_of(replica), Standing::Orphaned { .. }) {
         campaign::start(replica, Turn::Urgent, None);
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::campaign::{self, Turn};
 use super::standing_of;
 use crate::shared::Core;
-use crate::{GroupId, View, Work};
+use crate::{GroupId, LoadKind, View};
 
 /// Between two looks at the groups that have no leader.
 const SWEEP_PAUSE: Duration = Duration::from_millis(100);
@@ -75,7 +75,7 @@ async fn start_campaigns(core: &Core, groups: BTreeSet<GroupId>, mut view: watch
         } else if turn_at <= Instant::now() && !replica.election.is_campaigning() {
             tokio::select! {
                 biased;
-                permit = core.loads.acquire(Work::IdleElection) => campaign::start(&replica, Turn::Idle, Some(permit)),
+                permit = core.loads.acquire(LoadKind::IdleElection) => campaign::start(&replica, Turn::Idle, Some(permit)),
                 _ = view.changed() => break,
             }
         }

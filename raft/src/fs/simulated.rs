@@ -14,7 +14,7 @@ const SECTOR_BYTES: usize = 512;
 
 /// A data directory in memory. Clones are the same directory.
 #[derive(Clone, Default)]
-pub struct Simulated(Arc<Mutex<State>>);
+pub struct SimulatedDisk(Arc<Mutex<State>>);
 
 /// One atomic change to the directory: a name that goes, and a name that comes.
 type Rename = (Option<String>, Option<(String, usize)>);
@@ -48,7 +48,7 @@ struct Inode {
     synced: Vec<u8>,
 }
 
-impl Simulated {
+impl SimulatedDisk {
     /// Every change and sync is a step. From this one on, all fail.
     pub fn fail_from_step(&self, step: u64) {
         self.0.lock().fails_from_step = Some(step);
@@ -140,7 +140,7 @@ impl Inode {
     }
 }
 
-impl FileSystem for Simulated {
+impl FileSystem for SimulatedDisk {
     fn list(&self) -> io::Result<Vec<String>> {
         let names: BTreeSet<_> =
             self.0.lock().names.keys().filter_map(|it| it.split('/').next()).map(Into::into).collect();
@@ -210,7 +210,7 @@ impl FileSystem for Simulated {
 }
 
 struct SimulatedFile {
-    fs: Simulated,
+    fs: SimulatedDisk,
     number: usize,
 }
 

@@ -88,11 +88,11 @@ fn read_copy<T: DeserializeOwned>(fs: &dyn FileSystem, name: &str) -> Result<(Fo
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fs::simulated::Simulated;
+    use crate::fs::simulated::SimulatedDisk;
 
     #[test]
     fn one_damaged_copy_loses_nothing_and_two_are_reported() {
-        let fs = Simulated::default();
+        let fs = SimulatedDisk::default();
         assert_eq!(read::<u64>(&fs, "n").unwrap(), None);
         write(&fs, "n", Format(1), &7_u64).unwrap();
         fs.flip_bit("n.a", 100);
@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn each_format_has_its_pinned_bytes_and_is_read_back() {
         for version in 1..=FORMAT_VERSION {
-            let fs = Simulated::default();
+            let fs = SimulatedDisk::default();
             write(&fs, "n", Format(version), &7_u64).unwrap();
             let mut expected = [b"WARREN\0\0".as_slice(), &version.to_le_bytes(), &[7]].concat();
             expected.extend(crc32fast::hash(&expected).to_le_bytes());
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let fs = Simulated::default();
+        let fs = SimulatedDisk::default();
         let mut bytes = [MAGIC.as_slice(), &9_u32.to_le_bytes(), b"anything"].concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         fs.create("n.a").unwrap().write(0, &bytes).unwrap();

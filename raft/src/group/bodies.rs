@@ -55,8 +55,8 @@ impl BodyReader {
     }
 
     /// Lets go of what was read ahead.
-    pub fn rest(&mut self) {
-        self.reader.rest();
+    pub fn release_read_ahead(&mut self) {
+        self.reader.release_read_ahead();
     }
 }
 

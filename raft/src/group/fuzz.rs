@@ -13,14 +13,14 @@ use warren_proto::peer::{self as wire, Reply, Request, reply, request};
 use super::transfer::read_checkpoint;
 use super::types::{self, Entry, LogId, SnapshotMeta, Types, Vote};
 use super::wire::Wire;
-use crate::fuzz::Dice;
+use crate::fuzz::Choices;
 use crate::log::record::{self, Birth, Change, Checkpoint, EntryId, Members};
 use crate::log::{Log, Sizes};
 use crate::roster::Roster;
-use crate::{Block, GroupId, ReplicaId, Simulated};
+use crate::{Block, GroupId, ReplicaId, SimulatedDisk};
 
 /// Checks one message, whole and damaged.
-pub fn check_message(dice: &mut impl Dice) {
+pub fn check_message(dice: &mut impl Choices) {
     match dice.below(8) {
         0..3 => any_request(dice).map(|kind| {
             let request = Request { kind: Some(kind), ..Request::default() };
@@ -36,7 +36,11 @@ pub fn check_message(dice: &mut impl Dice) {
     };
 }
 
-fn check<M: Message + Default + Clone + PartialEq + Debug>(dice: &mut impl Dice, sent: &M, reread: fn(M) -> Option<M>) {
+fn check<M: Message + Default + Clone + PartialEq + Debug>(
+    dice: &mut impl Choices,
+    sent: &M,
+    reread: fn(M) -> Option<M>,
+) {
     let mut bytes = sent.encode_to_vec();
     assert_eq!(M::decode(&bytes[..]).ok().and_then(reread).as_ref(), Some(sent));
     dice.damage(&mut bytes);
@@ -71,7 +75,7 @@ fn reread_reply(kind: reply::Kind) -> Option<reply::Kind> {
 
 /// What a node accepts must not keep it from starting again.
 fn assert_can_be_stored(changes: impl IntoIterator<Item = (Change, Bytes)>) {
-    let (fs, sizes) = (Arc::new(Simulated::default()), Sizes { segment_bytes: 8 << 10, ..Sizes::default() });
+    let (fs, sizes) = (Arc::new(SimulatedDisk::default()), Sizes { segment_bytes: 8 << 10, ..Sizes::default() });
     let log = Log::create(fs.clone(), sizes).expect("the disk is sound");
     log.add(GroupId::ROOT, Change::Create(Birth::Empty(ReplicaId::default())), Bytes::new());
     changes.into_iter().for_each(|(change, data)| log.add(GroupId::ROOT, change, data));
@@ -79,7 +83,7 @@ fn assert_can_be_stored(changes: impl IntoIterator<Item = (Change, Bytes)>) {
     Log::open(fs, sizes).expect("the log opens again");
 }
 
-fn any_request(dice: &mut impl Dice) -> Option<request::Kind> {
+fn any_request(dice: &mut impl Choices) -> Option<request::Kind> {
     let (vote, last) = (any_vote(dice)?, any_id(dice));
     Some(match dice.below(4) {
         0 => request::Kind::Vote(wire::Candidacy { vote: Some(vote), last, sponsor: any_vote(dice) }),
@@ -91,7 +95,7 @@ fn any_request(dice: &mut impl Dice) -> Option<request::Kind> {
     })
 }
 
-fn any_reply(dice: &mut impl Dice) -> Option<reply::Kind> {
+fn any_reply(dice: &mut impl Choices) -> Option<reply::Kind> {
     Some(match (dice.below(4), any_id(dice)) {
         (0, last) => reply::Kind::Appended(wire::Appended { last }),
         (1, last) => reply::Kind::Ballot(wire::Ballot { vote: any_vote(dice), granted: dice.value()?, last }),
@@ -100,16 +104,16 @@ fn any_reply(dice: &mut impl Dice) -> Option<reply::Kind> {
     })
 }
 
-fn any_vote(dice: &mut impl Dice) -> Option<wire::Vote> {
+fn any_vote(dice: &mut impl Choices) -> Option<wire::Vote> {
     dice.value::<record::Vote>().map(|vote| Vote::from(vote).write())
 }
 
-fn any_id(dice: &mut impl Dice) -> Option<wire::EntryId> {
+fn any_id(dice: &mut impl Choices) -> Option<wire::EntryId> {
     let (term, leader, index) = dice.value::<(_, _, u32)>().filter(|_| dice.below(4) > 0)?;
     Some(LogId::from(EntryId { term, leader, index: index.into() }).write())
 }
 
-fn any_entry(dice: &mut impl Dice) -> Option<wire::Entry> {
+fn any_entry(dice: &mut impl Choices) -> Option<wire::Entry> {
     let payload = match dice.below(4) {
         0 => EntryPayload::Blank,
         1 => EntryPayload::Membership(dice.value::<Members>()?.into()),
@@ -119,13 +123,13 @@ fn any_entry(dice: &mut impl Dice) -> Option<wire::Entry> {
     Some(Entry { log_id: Wire::read(any_id(dice)?)?, payload }.write())
 }
 
-fn any_block(dice: &mut impl Dice) -> Block {
+fn any_block(dice: &mut impl Choices) -> Block {
     let (first, command, bodies): (u32, Vec<u8>, Vec<Vec<u8>>) = dice.value().unwrap_or_default();
     Block::entry(first.into(), &command, bodies.into_iter().map(Into::into).collect())
 }
 
 /// A block whose head is damaged, and passes its checksum all the same.
-fn forged_block(dice: &mut impl Dice) -> Bytes {
+fn forged_block(dice: &mut impl Choices) -> Bytes {
     let block = any_block(dice);
     let (bytes, head_len) = (block.bytes(), block.head_len());
     let mut head = bytes[..head_len - size_of::<u32>()].to_vec();
@@ -141,7 +145,7 @@ fn look_into(block: &Block) {
     assert_can_be_stored([(Change::Stage { index: 0, ids }, block.bytes())]);
 }
 
-fn receive(dice: &mut impl Dice, checkpoint: Checkpoint) {
+fn receive(dice: &mut impl Choices, checkpoint: Checkpoint) {
     let state = Bytes::from_static(b"state");
     let sent = Checkpoint { state_crc: crc32fast::hash(&state), ..checkpoint };
     let mut description = postcard::to_stdvec(&sent).expect("it encodes");

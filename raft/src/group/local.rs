@@ -30,7 +30,7 @@ impl Local {
             self.core.log.add(self.group, Change::Bodies(block.ids()), block.bytes());
         }
         let applied = self.applier.apply(0, block);
-        applied.inspect_err(|error| self.core.fuse.blow(format_args!("group {}: {error}", self.group))).is_ok()
+        applied.inspect_err(|error| self.core.fatal.stop_node(format_args!("group {}: {error}", self.group))).is_ok()
     }
 
     /// Tells the log which bodies it can let go of. The state itself is never read back.

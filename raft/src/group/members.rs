@@ -15,7 +15,7 @@ use crate::{NodeId, ReplicaId};
 
 /// Where a group should live.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Aim {
+pub struct TargetMembers {
     /// 0 for its founders. It rises with each change of mind, even one that goes back.
     pub epoch: u64,
     /// The nodes that should vote.
@@ -24,7 +24,7 @@ pub struct Aim {
 
 /// One member of a group, and how far it has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Progress {
+pub struct MemberProgress {
     /// Where it lives.
     pub node: NodeId,
     /// If not, it is still being filled.
@@ -63,7 +63,7 @@ impl Members {
         self.voters().filter(|&voter| counts(voter)).count() > self.voters().count() / 2
     }
 
-    pub(super) fn meet(&self, aim: &Aim) -> bool {
+    pub(super) fn meet(&self, aim: &TargetMembers) -> bool {
         let voters: BTreeSet<_> = self.voters().map(|voter| voter.node).collect();
         self.epoch == aim.epoch && self.learners.is_empty() && voters == aim.nodes.iter().copied().collect()
     }
@@ -98,7 +98,7 @@ pub(super) enum Step {
 /// What a leader knows as it steers.
 pub(super) struct Helm<'a> {
     pub(super) leader: ReplicaId,
-    pub(super) aim: &'a Aim,
+    pub(super) aim: &'a TargetMembers,
     /// The members that answer and have caught up, the leader included.
     pub(super) current: &'a BTreeSet<ReplicaId>,
     /// The members whose nodes are down. One that merely lags is not among them.
@@ -162,7 +162,7 @@ mod tests {
     }
 
     fn step(from: &Members, aim: &str, current: &str, keeps_all: bool) -> Option<Step> {
-        let aim = Aim { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
+        let aim = TargetMembers { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
         let leader = NodeId(b'a'.into()).into();
         Helm { leader, aim: &aim, current: &replicas(current), down: &BTreeSet::new(), keeps_all }.next_step(from)
     }
@@ -193,7 +193,7 @@ mod tests {
 
     /// The members after each step, while the nodes in `down` are down and all others have caught up.
     fn healing(from: &str, aim: &str, down: &str, keeps_all: bool) -> Vec<Members> {
-        let aim = Aim { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
+        let aim = TargetMembers { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
         let down = replicas(down);
         let current = &replicas("abcdefg") - &down;
         let helm = Helm { leader: NodeId(b'a'.into()).into(), aim: &aim, current: &current, down: &down, keeps_all };

@@ -38,10 +38,10 @@ pub use self::bodies::BodyReader;
 pub(crate) use self::bodies::lend;
 pub(crate) use self::housekeeping::keep_house;
 pub(crate) use self::local::Local;
-pub use self::members::{Aim, Progress};
+pub use self::members::{MemberProgress, TargetMembers};
 pub(crate) use self::rebuild::admit;
 pub(crate) use self::replica::Replica;
-pub use self::rest::Rest;
+pub use self::rest::IdleReplica;
 pub(crate) use self::scrub::keep_scrubbing;
 pub(crate) use self::seat::{Condition, Seat, Status};
 pub(crate) use self::steward::Charge;
@@ -50,7 +50,7 @@ use self::types::LeaderId;
 use crate::log::Reader;
 use crate::log::record::Change;
 use crate::shared::Core;
-use crate::{Block, GroupId, Live, NodeId, ReplicaId, View, election};
+use crate::{Block, GroupId, LiveBodies, NodeId, ReplicaId, View, election};
 
 /// How many groups are woken at a time when the view changes.
 const RELAYS_MAX: usize = 64;
@@ -63,19 +63,19 @@ pub trait Machine: Send + 'static {
     /// The total size of the bodies that it still needs.
     fn live_bytes(&self) -> u64;
     /// Takes a quick copy of the state. The closure encodes it later, on another thread.
-    fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send>;
-    /// Replaces the state with an [`Image::state`].
+    fn freeze(&self) -> Box<dyn FnOnce() -> MachineImage + Send>;
+    /// Replaces the state with an [`MachineImage::state`].
     fn restore(&mut self, state: &[u8]) -> io::Result<()>;
     /// Goes back to before the first entry, because the replica is about to be rebuilt.
     fn reset(&mut self);
 }
 
 /// A machine's state, for a checkpoint.
-pub struct Image {
+pub struct MachineImage {
     /// All that [`Machine::restore`] needs.
     pub state: Vec<u8>,
     /// The bodies that this state still needs. All others so far can be deleted.
-    pub live: Live,
+    pub live: LiveBodies,
 }
 
 /// This node's part in a group.
@@ -110,14 +110,14 @@ impl Group {
     }
 
     /// Says that somebody is waiting: if the group has no leader, it gets one ahead of the idle groups.
-    pub fn seek_leader(&self) {
+    pub fn request_leader(&self) {
         if let Engine::Replicated(seat) = &self.0 {
-            seat.replica().inspect(election::seek_leader);
+            seat.replica().inspect(election::request_leader);
         }
     }
 
     /// Says that somebody has waited in vain for [`Self::leader`]. The replica asks that node whether it still leads.
-    pub fn doubt_leader(&self) {
+    pub fn recheck_leader(&self) {
         if let Some(replica) = self.seat().and_then(|seat| seat.replica()) {
             election::check_leader(&replica);
         }
@@ -142,7 +142,7 @@ impl Group {
 
     /// Says where the group should live. Tell every replica, old and new: whichever leads then takes it there, one
     /// change at a time. An aim whose epoch is not above the last is ignored.
-    pub fn aim(&self, aim: Aim) {
+    pub fn set_target_members(&self, aim: TargetMembers) {
         if let Some(seat) = self.seat() {
             seat.set_aim(aim);
         }
@@ -156,7 +156,7 @@ impl Group {
     }
 
     /// The members, as of the last entry applied here. Only the leader knows how far each has come.
-    pub fn replicas(&self) -> Vec<Progress> {
+    pub fn replicas(&self) -> Vec<MemberProgress> {
         let Some(seat) = self.seat() else { return Vec::new() };
         let (members, transfers) = (seat.state.lock().members.clone(), seat.transfers.lock().clone());
         let leader = seat.replica().filter(|replica| replica.is_in_charge());
@@ -165,7 +165,7 @@ impl Group {
         held.extend(leader.map(|leader| (leader.id, last)));
         let last_index = |member| held.iter().find(|(id, _)| *id == member)?.1;
         let lag = |member| Some(last?.saturating_sub(last_index(member)?));
-        let progress = |member: ReplicaId| Progress {
+        let progress = |member: ReplicaId| MemberProgress {
             node: member.node,
             voter: members.votes(member),
             last_index: last_index(member),
@@ -177,7 +177,7 @@ impl Group {
 
     /// Makes another voter the leader, if this node leads and that one is fit, keeps up and reaches as many nodes.
     /// Writes pause for about one round of votes. If the heir fails to take over, the group holds an election.
-    pub async fn hand_to(&self, heir: NodeId) -> bool {
+    pub async fn transfer_leadership(&self, heir: NodeId) -> bool {
         match self.seat().filter(|seat| !seat.core.peers.is_worse_connected(heir)).and_then(|seat| seat.replica()) {
             Some(replica) => election::pass_on(&replica, &[heir]).await,
             None => false,

@@ -47,7 +47,7 @@ pub(super) async fn start_empty(seat: &Arc<Seat>, successor: ReplicaId) -> bool 
     seat.core.log.add(seat.group, Change::Create(Birth::Empty(successor)), Bytes::new());
     seat.state.lock().members = Members::default();
     if let Err(error) = Replica::start(seat).await {
-        seat.core.fuse.blow(error);
+        seat.core.fatal.stop_node(error);
         return false;
     }
     let mut state = seat.state.lock();

@@ -195,7 +195,7 @@ impl Replica {
             && !matches!(fatal, Fatal::Stopped)
             && self.is_open()
         {
-            self.seat.core.fuse.blow(format_args!("group {}: {fatal}", self.seat.group));
+            self.seat.core.fatal.stop_node(format_args!("group {}: {fatal}", self.seat.group));
         }
         outcome.ok()
     }

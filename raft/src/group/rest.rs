@@ -18,7 +18,7 @@ const LIGHT_BYTES_MAX: u64 = 256 << 10;
 
 /// A replica that has applied all that it holds, in a group that is led and where it should be.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rest {
+pub struct IdleReplica {
     /// Who leads.
     pub leader: NodeId,
     /// The members that are down or unfit. Nobody brings them up to date unless the group is loaded when they return.
@@ -33,7 +33,7 @@ impl Group {
     }
 
     /// `None` while this replica has anything to finish. A leader has until all that can follow it have caught up.
-    pub fn rest(&self) -> Option<Rest> {
+    pub fn idle_state(&self) -> Option<IdleReplica> {
         let seat = self.seat().filter(|seat| seat.is_left_alone())?;
         let (core, replica) = (&seat.core, seat.replica()?);
         let (leader, last) = (election::working_leader(&replica)?, core.log.inspect(seat.group, all_committed)??);
@@ -44,7 +44,7 @@ impl Group {
         let is_served =
             |&(it, matched): &(ReplicaId, Option<u64>)| matched == Some(last.index) || behind.contains(&it.node);
         let has_led = leader != core.id || (replica.is_in_charge() && replica.followers().iter().all(is_served));
-        (is_applied && has_led && !is_changing).then_some(Rest { leader, behind, last })
+        (is_applied && has_led && !is_changing).then_some(IdleReplica { leader, behind, last })
     }
 
     /// Stops the replica, so that it can be opened again.
@@ -59,7 +59,7 @@ impl Group {
 
     /// Stops the replica, and leaves `summary` in the log. If it has moved on since `rest`, it is stopped all the same,
     /// this returns false, and the caller must open it again.
-    pub async fn unload(self, rest: &Rest, summary: Vec<u8>) -> bool {
+    pub async fn unload(self, rest: &IdleReplica, summary: Vec<u8>) -> bool {
         let Some(seat) = self.seat() else { return false };
         let (log, group) = (&seat.core.log, seat.group);
         self.stop().await;
@@ -107,7 +107,7 @@ impl Node {
     }
 
     /// Founds a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
-    pub fn found_unloaded(&self, id: GroupId, founders: &[NodeId], summary: Vec<u8>) -> bool {
+    pub fn bootstrap_unloaded(&self, id: GroupId, founders: &[NodeId], summary: Vec<u8>) -> bool {
         let core = &self.core;
         let is_new = core.log.inspect(id, |_| ()).is_none() && !core.identity.lock().may_have_forgotten(id);
         let birth = is_new.then(|| Birth::among(founders, core.id, usize::MAX)).flatten();

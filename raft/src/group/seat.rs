@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::applier::Applier;
 use super::types::{LeaderId, LogId, Vote};
-use super::{Aim, Machine, Replica, steward};
+use super::{Machine, Replica, TargetMembers, steward};
 use crate::log::record::{Birth, Change, Members};
 use crate::roster::{VOTERS_MAX, electors};
 use crate::shared::Core;
@@ -44,7 +44,7 @@ pub(super) struct State {
     pub(super) damaged: bool,
     /// While a restored replica catches up: the best log among the voters. It votes for no candidate with less.
     pub(super) log_floor: Option<LogId>,
-    aim: Aim,
+    aim: TargetMembers,
     /// As of the last entry applied here, and the entry that lists them.
     pub(super) members: Members,
     pub(super) members_since: Option<LogId>,
@@ -93,7 +93,7 @@ impl Seat {
         let (status, transfers, adapters, claims, in_hand, removed) = Default::default();
         let (damaged, members, members_since, has_steward) = Default::default();
         let condition = if core.restores.is_unverified(group) { Condition::Restored } else { Condition::Applying };
-        let aim = Aim { epoch: 0, nodes: founders.to_vec() };
+        let aim = TargetMembers { epoch: 0, nodes: founders.to_vec() };
         let state = Mutex::new(State { condition, damaged, log_floor: None, aim, members, members_since, has_steward });
         let (core, applier) = (core.clone(), Applier::new(machine));
         // Only a tracker that is closed can be waited for. It still hands out tokens.
@@ -190,19 +190,19 @@ impl Seat {
         in_hand.take_if(|_| !state.has_steward).is_some()
     }
 
-    pub(super) fn set_aim(self: &Arc<Self>, aim: Aim) {
+    pub(super) fn set_aim(self: &Arc<Self>, aim: TargetMembers) {
         if aim.epoch > self.state.lock().aim.epoch {
             self.amend(|state| state.aim = std::cmp::max_by_key(aim, std::mem::take(&mut state.aim), |aim| aim.epoch));
         }
     }
 
     /// Who should vote.
-    pub(super) fn aim(&self) -> Aim {
+    pub(super) fn aim(&self) -> TargetMembers {
         if self.group != GroupId::ROOT {
             return self.state.lock().aim.clone();
         }
         let leader = self.status.borrow().leader().map(|leader| leader.node);
-        Aim { epoch: 0, nodes: self.core.peers.look(|view| electors(view, leader)) }
+        TargetMembers { epoch: 0, nodes: self.core.peers.look(|view| electors(view, leader)) }
     }
 
     /// These members have been applied.
@@ -268,7 +268,7 @@ impl Seat {
     pub(super) fn fail(self: &Arc<Self>, error: impl Into<StorageError>) -> io::Error {
         let error = error.into();
         if !matches!(error, StorageError::Damaged(_)) || !self.has_cover() {
-            self.core.fuse.blow(error.with_advice());
+            self.core.fatal.stop_node(error.with_advice());
         } else if self.condition() != Condition::Condemned {
             tracing::error!("{error}; this replica is stopped, and will be rebuilt from the others");
             self.condemn(true);

@@ -153,7 +153,7 @@ async fn resume(seat: &Arc<Seat>, Target { vote, last, rename, .. }: Target) {
         };
         if let Err(error) = restart.await {
             if seat.condition() != Condition::Condemned {
-                seat.core.fuse.blow(error);
+                seat.core.fatal.stop_node(error);
             }
             return;
         }

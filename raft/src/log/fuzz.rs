@@ -17,14 +17,14 @@ use super::record::Record;
 use super::segments::{self, name};
 use super::{Found, GroupIndex, Log, Part, Reader, narrow};
 use crate::fs::FileSystem;
-use crate::fuzz::Dice;
-use crate::{Simulated, StorageError};
+use crate::fuzz::Choices;
+use crate::{SimulatedDisk, StorageError};
 
 const STEPS_MAX: usize = 200;
 const BLOCK_BYTES: usize = ALIGNMENT as usize;
 
 /// Builds a log, damages it, and recovers it.
-pub async fn check_recovery(dice: &mut impl Dice) {
+pub async fn check_recovery(dice: &mut impl Choices) {
     let (is_forged, is_at_rest) = (dice.below(2) == 1, dice.below(4) < 3);
     let (steps, mut power) = (dice.below(STEPS_MAX), StdRng::seed_from_u64(dice.below(256) as u64));
     // The work has dice of its own, so that a change to the damage leaves it as it is.
@@ -72,7 +72,7 @@ fn tolerate_damage(outcome: Result<(), StorageError>) {
 }
 
 /// Checks what was recovered, and that nothing which was dropped comes back once the log has grown again.
-async fn carry_on(fs: &Simulated, dice: StdRng, is_true: impl Fn(&Model) -> bool) -> Result<(), StorageError> {
+async fn carry_on(fs: &SimulatedDisk, dice: StdRng, is_true: impl Fn(&Model) -> bool) -> Result<(), StorageError> {
     let (log, found) = reopen(fs).await?;
     assert!(is_true(&found), "the log has lost or gained something in silence");
     let mut run = Run::new(dice, log, found);
@@ -83,7 +83,7 @@ async fn carry_on(fs: &Simulated, dice: StdRng, is_true: impl Fn(&Model) -> bool
 }
 
 /// Whatever a salvage takes for an intact body must have been that body at some time.
-async fn salvage(fs: &Simulated, history: &[Model]) -> Result<(), StorageError> {
+async fn salvage(fs: &SimulatedDisk, history: &[Model]) -> Result<(), StorageError> {
     let log = Log::survey(Arc::new(fs.clone()), &mut Vec::new())?;
     for group in log.groups() {
         let ids = log.inspect(group, some_bodies).unwrap_or_default();
@@ -97,7 +97,7 @@ async fn salvage(fs: &Simulated, history: &[Model]) -> Result<(), StorageError> 
 }
 
 /// Reads, compacts and reopens a log, without asking what it holds.
-async fn use_whatever_is_there(fs: Simulated) -> Result<(), StorageError> {
+async fn use_whatever_is_there(fs: SimulatedDisk) -> Result<(), StorageError> {
     drop(Log::survey(Arc::new(fs.clone()), &mut Vec::new()));
     let log = Log::open(Arc::new(fs.clone()), SIZES)?;
     let mut reclaimer = Reclaimer::new(log.clone());
@@ -127,14 +127,14 @@ fn some_bodies(group: &GroupIndex) -> Vec<u64> {
 
 /// The files of a stopped log, and where its frames were before any harm came to them.
 struct Disk {
-    fs: Simulated,
+    fs: SimulatedDisk,
     salt: u64,
     /// The newest first.
     frames: Vec<(Header, Vec<u8>)>,
 }
 
 impl Disk {
-    fn new(fs: Simulated) -> Self {
+    fn new(fs: SimulatedDisk) -> Self {
         let (salt, mut frames) = (Manifest::expect(&fs).expect("a log has a manifest").salt, Vec::new());
         for segment in segments::list(&fs, None).expect("the disk is sound") {
             let bytes = read(&fs, &name(segment));
@@ -155,7 +155,7 @@ impl Disk {
     }
 
     /// Harm that leaves the checksums as they were.
-    fn spoil(&self, dice: &mut impl Dice) {
+    fn spoil(&self, dice: &mut impl Choices) {
         let names = self.fs.list().expect("the disk is sound");
         // Most bytes are padding or dead, so aim at the frames too.
         let (file, at) = match self.frames.get(dice.below(self.frames.len())).filter(|_| dice.below(4) > 0) {
@@ -186,7 +186,7 @@ impl Disk {
     }
 
     /// Harm that no checksum shows.
-    fn forge(&self, dice: &mut impl Dice) {
+    fn forge(&self, dice: &mut impl Choices) {
         let Some((header, frame)) = self.frames.get(dice.below(self.frames.len().min(16))) else { return };
         let (head, rest) = frame.split_at(HEADER_BYTES as usize);
         let (data, directory) = rest.split_at(header.data_len as usize);
@@ -217,7 +217,7 @@ impl Disk {
         file.write(position.offset.into(), &forged).expect("the disk is sound");
     }
 
-    fn forge_manifest(&self, dice: &mut impl Dice) {
+    fn forge_manifest(&self, dice: &mut impl Choices) {
         self.fs.tamper(&format!("{}.a", manifest::NAME), |bytes| {
             bytes.truncate(bytes.len().saturating_sub(size_of::<u32>()));
             dice.damage(bytes);
@@ -227,6 +227,6 @@ impl Disk {
 }
 
 /// All of a file, or nothing if there is none.
-fn read(fs: &Simulated, name: &str) -> Vec<u8> {
+fn read(fs: &SimulatedDisk, name: &str) -> Vec<u8> {
     fs.open(name).and_then(|file| file.read(0, narrow(file.size()?) as usize)).unwrap_or_default()
 }

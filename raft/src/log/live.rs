@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::block::ROW_BYTES;
 use super::soundness::NUMBER_MAX;
 
-/// Runs are cut here, which bounds the error of [`Live::bytes_in`]. It is part of the data format.
+/// Runs are cut here, which bounds the error of [`LiveBodies::bytes_in`]. It is part of the data format.
 const RUN_BYTES_MAX: u32 = 64 * 1024;
 
 /// A set of body numbers with their sizes, as runs of neighbours: a backlog in order costs almost nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Live {
+pub struct LiveBodies {
     runs: Vec<Run>,
 }
 
@@ -30,7 +30,7 @@ impl Run {
 }
 
 /// Collects (number, size) pairs, which must rise.
-impl FromIterator<(u64, u32)> for Live {
+impl FromIterator<(u64, u32)> for LiveBodies {
     fn from_iter<I: IntoIterator<Item = (u64, u32)>>(bodies: I) -> Self {
         let mut runs: Vec<Run> = Vec::new();
         for (id, size) in bodies {
@@ -51,7 +51,7 @@ impl FromIterator<(u64, u32)> for Live {
     }
 }
 
-impl Live {
+impl LiveBodies {
     /// Whether it could have been collected.
     pub(super) fn is_sound(&self) -> bool {
         let is_a_run = |&Run { first, count, bytes }: &Run| {

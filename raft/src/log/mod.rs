@@ -51,7 +51,7 @@ pub(crate) use self::fetch::{Part, damaged};
 use self::frame::Position;
 pub(crate) use self::index::GroupIndex;
 use self::index::Index;
-pub use self::live::Live;
+pub use self::live::LiveBodies;
 use self::manifest::Manifest;
 pub(crate) use self::manifest::NAME as MANIFEST;
 pub(crate) use self::reader::{Found, Reader};
@@ -68,7 +68,7 @@ use self::writer::Pen;
 use crate::fs::FileSystem;
 use crate::fs::names::is_copy_of;
 use crate::fs::twin::Format;
-use crate::{Fuse, GroupId, StorageError, vitals};
+use crate::{FatalSignal, GroupId, StorageError, stats};
 
 /// The log's bounds.
 #[derive(Clone, Copy, Debug)]
@@ -224,7 +224,7 @@ impl Log {
             phase: Phase::Running,
         });
         let (pen, wake_writer, wake_reclaimer, room) = Default::default();
-        let syncs = vitals::sync_histogram();
+        let syncs = stats::sync_histogram();
         // Recovery leaves out one number after the last frame that it finds.
         let last_synced_frame = AtomicU64::new(resume.sequence.saturating_sub(2));
         let shared = Shared {
@@ -258,10 +258,10 @@ impl Log {
     }
 
     /// Starts writing and reclaiming. If either fails, it blows the fuse.
-    pub(crate) fn start(&self, fuse: &Fuse) -> io::Result<Threads> {
+    pub(crate) fn start(&self, fatal: &FatalSignal) -> io::Result<Threads> {
         let spawn = |name: &str, job: fn(Self) -> io::Result<()>| {
-            let (log, fuse) = (self.clone(), fuse.clone());
-            let run = move || job(log).unwrap_or_else(|error| fuse.blow(format_args!("the log failed: {error}")));
+            let (log, fatal) = (self.clone(), fatal.clone());
+            let run = move || job(log).unwrap_or_else(|error| fatal.stop_node(format_args!("the log failed: {error}")));
             thread::Builder::new().name(name.to_owned()).spawn(run)
         };
         let writer = spawn("log-writer", |log| log.keep_writing())?;

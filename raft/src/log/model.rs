@@ -10,7 +10,7 @@ use rand::Rng;
 use super::reclaim::Reclaimer;
 use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Vote};
 use super::{Block, Found, Log, Part, Reader, Sizes};
-use crate::fs::simulated::Simulated;
+use crate::fs::simulated::SimulatedDisk;
 use crate::{GroupId, ReplicaId, StorageError};
 
 pub(super) const SIZES: Sizes =
@@ -57,8 +57,8 @@ impl<D: Rng> Run<D> {
         Self { dice, reclaimer: Reclaimer::new(log.clone()), log, history: vec![model], durable: 0 }
     }
 
-    pub(super) fn on_a_new_disk(dice: D) -> (Simulated, Self) {
-        let fs = Simulated::default();
+    pub(super) fn on_a_new_disk(dice: D) -> (SimulatedDisk, Self) {
+        let fs = SimulatedDisk::default();
         (fs.clone(), Self::new(dice, Log::create(Arc::new(fs), SIZES).expect("the disk is sound"), Model::new()))
     }
 
@@ -213,7 +213,7 @@ pub(super) async fn contents(log: &Log) -> Result<Model, StorageError> {
     Ok(model)
 }
 
-pub(super) async fn reopen(fs: &Simulated) -> Result<(Log, Model), StorageError> {
+pub(super) async fn reopen(fs: &SimulatedDisk) -> Result<(Log, Model), StorageError> {
     let log = Log::open(Arc::new(fs.clone()), SIZES)?;
     Ok((log.clone(), contents(&log).await?))
 }

@@ -153,7 +153,7 @@ impl Reader {
     }
 
     /// Lets go of what was read ahead.
-    pub(crate) fn rest(&mut self) {
+    pub(crate) fn release_read_ahead(&mut self) {
         self.ahead = VecDeque::new();
     }
 

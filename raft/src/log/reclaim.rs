@@ -69,7 +69,7 @@ impl Reclaimer {
                 self.evacuate(&victims)
             })
         } else if self.last_work.elapsed() > IDLE_AFTER {
-            self.rest()
+            self.release_read_ahead()
         } else {
             Ok(())
         };
@@ -82,7 +82,7 @@ impl Reclaimer {
 
     /// Damage that wipes out all the last frames looks like the end of the log, unless a manifest knows better. So a log
     /// that has come to rest gets one.
-    fn rest(&mut self) -> io::Result<()> {
+    fn release_read_ahead(&mut self) -> io::Result<()> {
         let (end, manifest_at) = self.log.write(|state| (state.tail.end(), state.manifest_at)).ok_or_else(stopped)?;
         if end != self.end.0 {
             self.end = (end, Instant::now());

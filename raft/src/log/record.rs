@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Block, Live};
+use super::{Block, LiveBodies};
 use crate::{GroupId, NodeId, ReplicaId};
 
 /// One change to one group, as listed in a frame's directory.
@@ -114,7 +114,7 @@ pub(crate) struct Members {
     /// Two sets while a change is under way.
     pub(crate) voters: Vec<BTreeSet<ReplicaId>>,
     pub(crate) learners: BTreeSet<ReplicaId>,
-    /// That of the last [`Aim`](crate::Aim) that a leader has steered by.
+    /// That of the last [`TargetMembers`](crate::TargetMembers) that a leader has steered by.
     pub(crate) epoch: u64,
 }
 
@@ -127,7 +127,7 @@ pub(crate) struct Checkpoint {
     /// Bodies from this number on came after the checkpoint, and are all kept.
     pub(crate) next_body: u64,
     /// Those before it that are still needed.
-    pub(crate) live: Live,
+    pub(crate) live: LiveBodies,
     pub(crate) state_crc: u32,
 }
 

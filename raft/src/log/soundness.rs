@@ -102,14 +102,14 @@ mod tests {
     use super::super::{Block, Found, Log, Part, Reader, segment_name};
     use super::*;
     use crate::fs::{FileSystem, twin};
-    use crate::{GroupId, ReplicaId, Simulated, StorageError};
+    use crate::{GroupId, ReplicaId, SimulatedDisk, StorageError};
 
     const GROUP: GroupId = GroupId(1);
     const FRAME_BYTES: usize = ALIGNMENT as usize;
 
     /// A frame that makes the group, then one for each of two entries that are alike but for their numbers.
-    fn log_of_two_entries() -> (Simulated, Log) {
-        let fs = Simulated::default();
+    fn log_of_two_entries() -> (SimulatedDisk, Log) {
+        let fs = SimulatedDisk::default();
         let log = Log::create(Arc::new(fs.clone()), SIZES).unwrap();
         log.add(GROUP, Change::Create(Birth::Empty(ReplicaId::default())), Bytes::new());
         for index in 0..2 {

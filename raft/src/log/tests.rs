@@ -11,11 +11,11 @@ use super::model::{Model, Run, SIZES, contents, reopen};
 use super::record::{Birth, Change};
 use super::{Block, Found, Log, Reader};
 use crate::fs::FileSystem;
-use crate::fs::simulated::Simulated;
+use crate::fs::simulated::SimulatedDisk;
 use crate::{GroupId, StorageError};
 
 impl Run<StdRng> {
-    fn fresh(seed: u64) -> (Simulated, Self) {
+    fn fresh(seed: u64) -> (SimulatedDisk, Self) {
         Self::on_a_new_disk(StdRng::seed_from_u64(seed))
     }
 }
@@ -88,7 +88,7 @@ async fn writes_are_reported_in_order_and_only_once_they_would_outlast_a_power_c
 }
 
 /// A log at rest, as the writer leaves it after a burst.
-fn at_rest(seed: u64) -> (Simulated, Model) {
+fn at_rest(seed: u64) -> (SimulatedDisk, Model) {
     let (fs, mut run) = Run::fresh(seed);
     run.play(300).and_then(|()| run.sync()).and_then(|()| run.sync()).unwrap();
     (fs, run.model())
@@ -136,7 +136,7 @@ async fn after_a_failed_sync_nothing_is_reported_durable() {
 
 #[test]
 fn a_spare_that_was_cut_short_stalls_the_log_on_a_full_disk_and_does_not_end_it() {
-    let fs = Simulated::default();
+    let fs = SimulatedDisk::default();
     let log = Log::create(Arc::new(fs.clone()), SIZES).unwrap();
     fs.tamper(&super::segment_name(2), Vec::clear);
     fs.set_capacity(Some(fs.bytes_used()));
@@ -182,7 +182,7 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
 }
 
 /// A backlog of 300-byte bodies that is on the disk alone, each of which starts with its number.
-fn cold_backlog(bodies: u64, block_bodies: usize) -> (Simulated, Log) {
+fn cold_backlog(bodies: u64, block_bodies: usize) -> (SimulatedDisk, Log) {
     let (fs, run) = Run::fresh(0);
     run.log.add(GroupId(0), Change::Create(Birth::Local), Bytes::new());
     for ids in (0..bodies).collect::<Vec<_>>().chunks(block_bodies) {

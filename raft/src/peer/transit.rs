@@ -120,7 +120,7 @@ impl Node {
 
     /// Waits for room to read bodies that will go to a node in a note, which may be this node. Keep the permit for
     /// as long as the bodies.
-    pub async fn permit_for_note(&self, to: NodeId, group: GroupId, bytes: usize) -> LinkPermit {
+    pub async fn permit_for_message(&self, to: NodeId, group: GroupId, bytes: usize) -> LinkPermit {
         let Some(contact) = self.core.peers.contact(to) else {
             return self.core.peers.own_notes.acquire(bytes).await;
         };

@@ -266,7 +266,7 @@ pub(crate) async fn keep_stored(core: Arc<Core>) {
     if let Err(error) = store_for_next_boot(&core).await {
         tracing::warn!("cannot store the history: {error}");
     }
-    core.fuse.restart("its data directory has to be compared with the other nodes'");
+    core.fatal.restart("its data directory has to be compared with the other nodes'");
 }
 
 /// Stores what a halted node has learnt: that it was restored, and who the members are now.

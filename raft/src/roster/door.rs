@@ -37,7 +37,7 @@ pub(crate) async fn admit(core: &Core, node: NodeId, card: &Card) -> Result<(), 
 }
 
 /// Has the leader remove a node, and tells whether this one has seen that happen in time.
-pub(crate) async fn expel(core: &Arc<Core>, node: NodeId) -> bool {
+pub(crate) async fn remove_node(core: &Arc<Core>, node: NodeId) -> bool {
     let mut view = core.peers.view();
     let ask = |voter| {
         let request = Request { kind: Some(request::Kind::Expel(node.0)), ..Request::default() };

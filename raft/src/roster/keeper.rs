@@ -39,7 +39,7 @@ pub(crate) async fn keep(core: Arc<Core>) {
     let marked = tokio::task::spawn_blocking(move || mark(&*fs)).await.map_err(io::Error::from).flatten();
     marked.unwrap_or_else(|error| tracing::warn!("cannot write the file {REMOVED_FILE:?}: {error}"));
     sleep(LAST_WORDS).await;
-    core.fuse.blow(StartError::Removed);
+    core.fatal.stop_node(StartError::Removed);
 }
 
 fn mark(fs: &dyn FileSystem) -> io::Result<()> {

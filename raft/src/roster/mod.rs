@@ -13,7 +13,7 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use warren_proto::peer as wire;
 
-pub(crate) use self::door::{admit, expel, strike};
+pub(crate) use self::door::{admit, remove_node, strike};
 pub(crate) use self::electors::{VOTERS_MAX, electors};
 pub use self::keeper::REMOVED_FILE;
 pub(crate) use self::keeper::keep;

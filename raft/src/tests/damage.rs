@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 
 use super::{GROUP, Journal, Running, SIZES, Trio, eventually};
 use crate::fs::FileSystem;
-use crate::fs::simulated::Simulated;
+use crate::fs::simulated::SimulatedDisk;
 use crate::group::{Condition, scrub};
 use crate::log::record::Place;
 use crate::log::{Found, GroupIndex, Reader, segment_name};
@@ -108,7 +108,7 @@ async fn a_damaged_replica_helps_elect_nobody_and_keeps_its_data_until_the_other
     let (healthy, away) = ((victim + 1) % 3, (victim + 2) % 3);
     trio.cut_power(&[healthy, away]);
     trio.start(&[victim, healthy]).await;
-    trio.running(healthy).group.seek_leader();
+    trio.running(healthy).group.request_leader();
     tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     assert!(trio.running(healthy).group.lead().is_none());
     assert_eq!((trio.condition(victim), trio.incarnation(victim)), (Condition::Condemned, 0));
@@ -143,8 +143,8 @@ async fn a_log_with_a_short_file_is_rebuilt_and_takes_nothing_from_the_others() 
 
 #[tokio::test]
 async fn a_node_with_no_peers_names_the_damage_and_changes_nothing() {
-    let fs = Simulated::default();
-    let start = async |fs: &Simulated| {
+    let fs = SimulatedDisk::default();
+    let start = async |fs: &SimulatedDisk| {
         let settings = Settings {
             name: "alone".to_owned(),
             zone: None,

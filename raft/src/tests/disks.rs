@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{DISK_FREE_MIN, GROUP, Journal, SIZES, Trio, eventually, lone_node_on};
 use crate::fs::FileSystem;
-use crate::fs::simulated::Simulated;
+use crate::fs::simulated::SimulatedDisk;
 use crate::{Alarm, GroupId, Node};
 
 impl Trio {
@@ -93,7 +93,7 @@ async fn the_alarm_is_raised_while_most_nodes_are_low_and_they_restart_on_full_d
 
 #[tokio::test]
 async fn a_start_on_a_disk_without_room_or_spares_waits_for_room() {
-    let fs = Simulated::default();
+    let fs = SimulatedDisk::default();
     fs.set_capacity(Some(0));
     let mut starting = Box::pin(lone_node_on(&fs));
     assert!(timeout(Duration::from_millis(200), &mut starting).await.is_err());
@@ -120,7 +120,7 @@ async fn a_failed_write_under_hundreds_of_groups_commits_nothing_and_stops_the_n
         }
         commits
     };
-    let fs = Simulated::default();
+    let fs = SimulatedDisk::default();
     let node = lone_node_on(&fs).await;
     let groups = open_all(&node).await;
     assert!(!join_all(propose_to_all(&groups, b"keep").await).await.contains(&false));
@@ -129,7 +129,7 @@ async fn a_failed_write_under_hundreds_of_groups_commits_nothing_and_stops_the_n
     let unwritten = propose_to_all(&groups, b"waste").await;
     fs.fail_from_step(0);
     fs.set_stalled(false);
-    timeout(Duration::from_mins(1), node.fuse().blown()).await.expect("the node stops");
+    timeout(Duration::from_mins(1), node.fatal().triggered()).await.expect("the node stops");
     assert!(unwritten.into_iter().all(|commit| commit.now_or_never() != Some(true)));
     drop((node, groups));
 

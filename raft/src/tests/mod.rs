@@ -31,9 +31,11 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use self::cable::{Cable, Cuts, Traffic};
-use crate::fs::simulated::Simulated;
+use crate::fs::simulated::SimulatedDisk;
 use crate::log::Sizes;
-use crate::{Block, Commit, Group, GroupId, Image, Machine, Node, Note, Peering, Proposer, Settings, StartError};
+use crate::{
+    Block, Commit, Group, GroupId, Machine, MachineImage, Node, Note, Peering, Proposer, Settings, StartError,
+};
 
 const SIZES: Sizes = Sizes { segment_bytes: 256 << 10, cache_bytes_max: 64 << 10, unsynced_bytes_max: 1 << 20 };
 const DISK_FREE_MIN: u64 = 4 << 20;
@@ -58,12 +60,12 @@ impl Machine for Journal {
         self.kept.lock().values().copied().map(u64::from).sum()
     }
 
-    fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
+    fn freeze(&self) -> Box<dyn FnOnce() -> MachineImage + Send> {
         let (kept, encoder) = (self.kept.lock().clone(), self.encoder.clone());
         self.was_frozen.store(true, Ordering::Relaxed);
         Box::new(move || {
             drop(encoder.blocking_lock());
-            Image { state: postcard::to_stdvec(&kept).unwrap(), live: kept.into_iter().collect() }
+            MachineImage { state: postcard::to_stdvec(&kept).unwrap(), live: kept.into_iter().collect() }
         })
     }
 
@@ -78,10 +80,10 @@ impl Machine for Journal {
 }
 
 pub(crate) async fn lone_node() -> Node {
-    lone_node_on(&Simulated::default()).await
+    lone_node_on(&SimulatedDisk::default()).await
 }
 
-async fn lone_node_on(fs: &Simulated) -> Node {
+async fn lone_node_on(fs: &SimulatedDisk) -> Node {
     let settings = Settings {
         name: "alone".to_owned(),
         zone: None,
@@ -98,7 +100,7 @@ struct Seat {
     name: String,
     /// The seats whose addresses it lists.
     peers: Vec<usize>,
-    fs: Simulated,
+    fs: SimulatedDisk,
     port: std::net::TcpListener,
     running: Option<Running>,
 }
@@ -154,7 +156,7 @@ impl Trio {
 
     fn add(&mut self, peers: &[usize]) -> usize {
         let (name, peers) = (format!("n{}", self.seats.len()), peers.to_vec());
-        self.seats.push(Seat { name, peers, fs: Simulated::default(), port: new_port(), running: None });
+        self.seats.push(Seat { name, peers, fs: SimulatedDisk::default(), port: new_port(), running: None });
         self.seats.len() - 1
     }
 
@@ -233,7 +235,7 @@ impl Trio {
         let mut leader = None;
         let leads = |seat: &mut Seat| {
             seat.running.as_mut().is_some_and(|it| {
-                it.group.seek_leader();
+                it.group.request_leader();
                 it.proposer = it.proposer.take().filter(Proposer::is_current).or_else(|| it.group.lead());
                 it.proposer.is_some()
             })
@@ -291,7 +293,7 @@ impl Trio {
 #[derive(Default)]
 struct Inbox(Arc<Mutex<Vec<Note>>>);
 
-impl crate::Owner for Inbox {
+impl crate::GroupOwner for Inbox {
     fn receive(&self, _: crate::NodeId, _: GroupId, note: Note) {
         self.0.lock().push(note);
     }

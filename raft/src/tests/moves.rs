@@ -5,7 +5,7 @@ use openraft::EntryPayload;
 
 use super::{GROUP, Journal, Trio, eventually};
 use crate::group::Charge;
-use crate::{Aim, NodeId, ReplicaId};
+use crate::{NodeId, ReplicaId, TargetMembers};
 
 impl Trio {
     pub(super) fn id(&self, number: usize) -> NodeId {
@@ -13,8 +13,8 @@ impl Trio {
     }
 
     /// Tells every running node.
-    fn aim(&self, epoch: u64, nodes: &[NodeId]) {
-        self.all_running().for_each(|it| it.group.aim(Aim { epoch, nodes: nodes.to_vec() }));
+    fn set_target_members(&self, epoch: u64, nodes: &[NodeId]) {
+        self.all_running().for_each(|it| it.group.set_target_members(TargetMembers { epoch, nodes: nodes.to_vec() }));
     }
 
     async fn settle(&self, epoch: u64, numbers: &[usize]) {
@@ -23,7 +23,7 @@ impl Trio {
 
     /// Aims the group at `nodes`, and waits until the replicas in the numbered seats are there.
     pub(super) async fn await_move(&self, epoch: u64, nodes: &[NodeId], numbers: &[usize]) {
-        self.aim(epoch, nodes);
+        self.set_target_members(epoch, nodes);
         for &number in numbers {
             eventually("the move to end", async || self.running(number).group.settled() == Some(epoch)).await;
             self.expect_whole(number).await;
@@ -53,7 +53,7 @@ impl Trio {
         let heir = self.id(number);
         eventually("a hand-over", async || {
             let leader = self.leader().await;
-            self.running(leader).group.hand_to(heir).await;
+            self.running(leader).group.transfer_leadership(heir).await;
             leader == number
         })
         .await;
@@ -77,7 +77,7 @@ async fn a_group_moves_off_its_leader_by_snapshot_shrinks_to_one_and_grows_again
     trio.cut_power(&[spare]);
     trio.write(5, 0).await;
     let leader = trio.leader().await;
-    let is_level = |it: &crate::Progress| it.voter && it.lag == Some(0);
+    let is_level = |it: &crate::MemberProgress| it.voter && it.lag == Some(0);
     eventually("no lag", async || trio.running(leader).group.replicas().iter().filter(|it| is_level(it)).count() == 3)
         .await;
 }
@@ -110,7 +110,7 @@ async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
     trio.lead_from(2).await;
     // The spare can ask to be taken in, but can store nothing.
     trio.seats[spare].fs.fail_from_step(0);
-    trio.aim(1, &target);
+    trio.set_target_members(1, &target);
     eventually("a learner", async || trio.running(0).group.replicas().iter().any(|it| !it.voter)).await;
     trio.cut_power(&[2, spare]);
     trio.write(5, 0).await;
@@ -121,7 +121,7 @@ async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
 
     trio.start(&[spare]).await;
     trio.lead_from(2).await;
-    trio.aim(3, &target);
+    trio.set_target_members(3, &target);
     eventually("a start", async || trio.running(0).group.replicas().iter().any(|it| it.node == target[2])).await;
     trio.cut_power(&[2]);
     trio.settle(3, &[0, 1, spare]).await;
@@ -134,7 +134,7 @@ async fn members_that_leave_and_return_while_their_leader_is_cut_off_lose_nothin
     for (epoch, goal) in (1..).zip([[0, 1, 3], [1, 2, 3], [0, 2, 3], [0, 1, 2]]) {
         trio.write(2, 0).await;
         let leader = trio.leader().await;
-        trio.aim(epoch, &goal.map(|number| trio.id(number)));
+        trio.set_target_members(epoch, &goal.map(|number| trio.id(number)));
         let has_grown = || trio.running(leader).group.replicas().len() > 3;
         let has_ended = || trio.running(goal[0]).group.settled() == Some(epoch);
         eventually("the move to begin", async || has_grown() || has_ended()).await;
@@ -208,7 +208,7 @@ async fn a_leadership_goes_to_the_named_node_and_the_group_recovers_if_that_neve
     eventually("the heir to be level", async || leader.followers().contains(&(heir.id, leader.last_index()))).await;
     heir.close().await;
 
-    assert!(!trio.running(2).group.hand_to(trio.id(0)).await);
+    assert!(!trio.running(2).group.transfer_leadership(trio.id(0)).await);
 
     trio.seats[2].running.as_mut().unwrap().proposer = None;
     trio.write(1, 0).await;

@@ -52,15 +52,15 @@ async fn the_bodies_of_a_broken_snapshot_keep_a_replica_loaded_only_until_entrie
     let mut trio = Trio::new().await;
     trio.write(1, 0).await;
     let follower = (trio.leader().await + 1) % 3;
-    eventually("it to be idle", async || trio.running(follower).group.rest().is_some()).await;
+    eventually("it to be idle", async || trio.running(follower).group.idle_state().is_some()).await;
 
     let log = &trio.running(follower).node.core().log;
     let index = log.inspect(GROUP, GroupIndex::last_entry).flatten().unwrap().index + 1;
     let block = Block::entry(1000, &[], vec!["staged".into()]);
     log.add(GROUP, Change::Stage { index, ids: block.ids() }, block.bytes());
-    assert!(trio.running(follower).group.rest().is_none());
+    assert!(trio.running(follower).group.idle_state().is_none());
     trio.write(1, 0).await;
-    eventually("it to be idle again", async || trio.running(follower).group.rest().is_some()).await;
+    eventually("it to be idle again", async || trio.running(follower).group.idle_state().is_some()).await;
 }
 
 /// A message that is requeued in a loop makes such entries.

@@ -7,7 +7,7 @@ use warren_proto::peer::Request;
 
 use super::{GROUP, Trio, eventually};
 use crate::fs::FileSystem;
-use crate::fs::simulated::Simulated;
+use crate::fs::simulated::SimulatedDisk;
 use crate::log::GroupIndex;
 use crate::{GroupId, Node};
 
@@ -16,11 +16,11 @@ const SILENCE: Duration = Duration::from_secs(2);
 
 impl Trio {
     /// A snapshot of a disk whose node runs.
-    fn back_up(&mut self, number: usize) -> Simulated {
+    fn back_up(&mut self, number: usize) -> SimulatedDisk {
         self.seats[number].fs.after_power_cut(&mut self.dice)
     }
 
-    fn restore(&mut self, number: usize, backup: Simulated) {
+    fn restore(&mut self, number: usize, backup: SimulatedDisk) {
         self.cut_power(&[number]);
         self.seats[number].fs = backup;
     }
@@ -58,7 +58,7 @@ impl Trio {
 
     /// Restarts a node that has asked for that, as the program does.
     async fn grant_restart(&mut self, number: usize) {
-        let cause = timeout(Duration::from_mins(1), self.node(number).fuse().blown()).await.unwrap();
+        let cause = timeout(Duration::from_mins(1), self.node(number).fatal().triggered()).await.unwrap();
         assert!(cause.wants_restart, "{cause}");
         self.cut_power(&[number]);
         self.start(&[number]).await;

@@ -2,7 +2,7 @@
 
 use super::{Trio, eventually, new_port};
 use crate::fs::FileSystem;
-use crate::fs::simulated::Simulated;
+use crate::fs::simulated::SimulatedDisk;
 use crate::{REMOVED_FILE, StartError, View};
 
 impl Trio {
@@ -26,11 +26,11 @@ impl Trio {
     }
 
     /// Commits an entry to the root group, and spreads it.
-    async fn spread(&self) -> u64 {
+    async fn await_applied_everywhere(&self) -> u64 {
         let leader = self.running(self.root_leader().await);
         assert!(leader.root.lead().unwrap().propose(b"change", Vec::new()).await.await);
         let index = leader.node.core().lease.borrow().applied().unwrap();
-        leader.node.spread(index).await;
+        leader.node.await_applied_everywhere(index).await;
         index
     }
 }
@@ -44,13 +44,13 @@ async fn five_of_six_vote_and_a_change_reaches_all_that_hold_a_lease() {
     trio.await_views("five voters", |view| view.members().count() == 6 && view.voters().count() == 5).await;
     trio.await_leases().await;
 
-    let index = trio.spread().await;
+    let index = trio.await_applied_everywhere().await;
 
     for node in trio.all_running().map(|it| &it.node) {
         assert!(!node.has_lease() || node.core().lease.borrow().has_applied(index));
     }
     trio.cut_power(&[0, 1]);
-    trio.spread().await;
+    trio.await_applied_everywhere().await;
 }
 
 #[tokio::test]
@@ -84,12 +84,12 @@ async fn a_wiped_node_succeeds_its_old_self_which_is_turned_away_once_removed() 
     let has_succeeded = |view: &View| view.successor_of(old) == Some(new) && view.voters().all(|voter| voter != old);
     trio.await_views("the succession", has_succeeded).await;
 
-    assert!(trio.running(2).node.expel(old).await);
+    assert!(trio.running(2).node.remove_node(old).await);
 
     let ghost = trio.add(&[0]);
     trio.seats[ghost].fs = old_disk;
     let running = trio.try_start(ghost).await.unwrap();
-    assert_eq!(running.node.fuse().blown().await.to_string(), StartError::Removed.to_string());
+    assert_eq!(running.node.fatal().triggered().await.to_string(), StartError::Removed.to_string());
     assert!(!running.node.has_lease() && trio.seats[ghost].fs.list().unwrap().contains(&REMOVED_FILE.to_owned()));
     drop(running);
     assert!(matches!(trio.try_start(ghost).await, Err(StartError::Removed)));
@@ -112,11 +112,11 @@ async fn the_leader_can_be_removed_but_nobody_without_a_quorum() {
     let leader = trio.root_leader().await;
     let (asker, other) = ((leader + 1) % 3, (leader + 2) % 3);
 
-    assert!(trio.running(asker).node.expel(trio.id(leader)).await);
+    assert!(trio.running(asker).node.remove_node(trio.id(leader)).await);
 
-    eventually("it to hear", async || trio.running(leader).node.is_expelled()).await;
+    eventually("it to hear", async || trio.running(leader).node.is_removed()).await;
     trio.cut_power(&[leader]);
-    trio.spread().await;
+    trio.await_applied_everywhere().await;
     let (last, gone) = (trio.root_leader().await, trio.root_leader().await ^ asker ^ other);
     let id = trio.id(gone);
     trio.cut_power(&[gone]);
@@ -129,7 +129,7 @@ async fn founders_that_are_all_wiped_hear_from_the_members_that_they_do_not_list
     let mut trio = Trio::new().await;
     let extra = trio.join().await;
     trio.cut_power(&[0, 1, 2]);
-    trio.seats[..3].iter_mut().for_each(|seat| seat.fs = Simulated::default());
+    trio.seats[..3].iter_mut().for_each(|seat| seat.fs = SimulatedDisk::default());
 
     let starts = futures_util::future::join_all([0, 1, 2].map(|number| trio.try_start(number)));
 
@@ -142,7 +142,7 @@ async fn a_node_that_stops_hands_the_root_group_over_and_holds_up_no_change() {
     let mut trio = Trio::new().await;
     trio.write(1, 0).await;
     trio.await_links().await;
-    trio.spread().await;
+    trio.await_applied_everywhere().await;
     trio.await_leases().await;
     let leader = trio.root_leader().await;
     let stopping = trio.seats[leader].running.take().unwrap();

@@ -74,9 +74,9 @@ async fn what_waits_for_a_follower_is_bounded_for_all_groups_together() {
     for (id, group, _) in &groups {
         let first_leads = async || {
             for other in [1, 2].map(|number| trio.running(number).node.group(*id).unwrap()) {
-                other.hand_to(trio.id(0)).await;
+                other.transfer_leadership(trio.id(0)).await;
             }
-            group.seek_leader();
+            group.request_leader();
             group.lead().is_some()
         };
         eventually("the first node to lead", first_leads).await;
@@ -123,7 +123,7 @@ async fn a_follower_whose_disk_is_full_is_sent_no_bodies_until_it_has_room() {
 #[tokio::test]
 async fn bodies_for_notes_wait_only_behind_those_of_their_size_for_the_same_node() {
     let trio = Trio::new().await;
-    let permit = |to, bytes| trio.running(0).node.permit_for_note(trio.id(to), GROUP, bytes).now_or_never();
+    let permit = |to, bytes| trio.running(0).node.permit_for_message(trio.id(to), GROUP, bytes).now_or_never();
     let mut held: Vec<_> = std::iter::from_fn(|| permit(1, 16 * MIB)).collect();
     assert_eq!(held.len(), 2);
     assert!(permit(1, 100).is_some() && permit(0, 16 * MIB).is_some() && permit(2, 16 * MIB).is_some());

@@ -105,14 +105,14 @@ async fn a_follower_that_is_unloaded_and_loaded_again_acknowledges_nothing_that_
     let (follower, absent) = ((leader + 1) % 3, (leader + 2) % 3);
     let mut rest = None;
     eventually("a rest", async || {
-        rest = trio.running(follower).group.rest();
+        rest = trio.running(follower).group.idle_state();
         rest.is_some()
     })
     .await;
     trio.cut_power(&[absent]);
     trio.seats[follower].fs.set_stalled(true);
     let mut commit = trio.propose(leader, "synced").await;
-    eventually("the entry to arrive", async || trio.running(follower).group.rest().is_none()).await;
+    eventually("the entry to arrive", async || trio.running(follower).group.idle_state().is_none()).await;
 
     let running = trio.running(follower);
     let reload = async {

@@ -16,7 +16,7 @@ async fn found(trio: &Trio) {
     let founders: Vec<_> = trio.all_running().map(|it| it.node.id()).collect();
     for running in trio.all_running() {
         running.node.await_lease().await;
-        assert!(running.node.found_unloaded(IDLE, &founders, Vec::new()));
+        assert!(running.node.bootstrap_unloaded(IDLE, &founders, Vec::new()));
     }
 }
 
@@ -34,7 +34,7 @@ async fn stands_without_a_pre_vote(trio: &Trio) -> (Group, bool) {
     let (before, group) = (term(trio, 0), load(trio, 0).await);
     let elections = || trio.running(0).node.core().health.elections.load(Ordering::Relaxed);
     let first = elections();
-    group.seek_leader();
+    group.request_leader();
     eventually("a new term, or a second campaign", async || term(trio, 0) > before || elections() > first + 1).await;
     (group, term(trio, 0) > before)
 }

@@ -15,14 +15,14 @@ use crate::{Boot, NodeId, Origin, Timestamp, Version};
 
 /// The command in a log entry: the batches that reached the leader while the last entry was in flight.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry<Op, Step> {
+pub struct Entry<Op, LeaderOp> {
     /// The cluster's version, as its leader knew it. It is stored as the entry's format, so the codec fills it in.
     #[serde(skip)]
     pub version: Version,
     /// The leader's clock. It is the only time that a machine may go by.
     pub stamp: Timestamp,
     /// What the leader does of its own accord.
-    pub steps: Vec<Step>,
+    pub steps: Vec<LeaderOp>,
     /// In the order of their arrival.
     pub batches: Vec<Batch<Op>>,
 }

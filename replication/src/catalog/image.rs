@@ -5,7 +5,7 @@
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Serialize, Serializer};
 use warren_machine::catalog::{Catalog, Record};
-use warren_raft::{Image, Live};
+use warren_raft::{LiveBodies, MachineImage};
 
 use super::{Position, Replica};
 use crate::codec::{self, Unreadable};
@@ -22,9 +22,12 @@ impl Replica {
     }
 
     /// Its checkpoint.
-    pub(crate) fn image(&self) -> Image {
+    pub(crate) fn image(&self) -> MachineImage {
         let state = codec::encode(self.catalog.version(), &Items(self));
-        Image { state: state.expect("a catalog holds nothing of a later version than its own"), live: Live::default() }
+        MachineImage {
+            state: state.expect("a catalog holds nothing of a later version than its own"),
+            live: LiveBodies::default(),
+        }
     }
 
     pub(crate) fn from_checkpoint(state: &[u8]) -> Result<Self, Unreadable> {

@@ -42,7 +42,7 @@ impl Answer for Applied {}
 
 /// The catalog's leader does nothing of its own accord. Unlike `()`, this cannot be decoded without end from no bytes.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum Step {}
+pub(crate) enum LeaderOp {}
 
 /// The whole state of a replica. A clone shares the catalog's memory.
 #[derive(Clone, Default)]
@@ -62,7 +62,7 @@ impl Replica {
     /// Applies the commands in an entry that are not repeats.
     pub(crate) fn apply(&mut self, index: u64, entry: &Block) -> io::Result<Vec<Change>> {
         let Self { catalog, position } = self;
-        let entry: Entry<Command, Step> = codec::decode_entry(entry.command())?;
+        let entry: Entry<Command, LeaderOp> = codec::decode_entry(entry.command())?;
         let (mut changes, mut budget) = (Vec::new(), Budget::default());
         catalog.raise_version(entry.version, &mut changes);
         for batch in entry.batches {
@@ -95,6 +95,6 @@ mod tests {
     fn an_entry_that_announces_endless_steps_is_refused() {
         let (stamp, steps) = (0_u64, u64::MAX);
         let bytes = codec::encode(Version::V1, &(stamp, steps)).unwrap();
-        assert!(codec::decode_entry::<Command, Step>(&bytes).is_err());
+        assert!(codec::decode_entry::<Command, LeaderOp>(&bytes).is_err());
     }
 }

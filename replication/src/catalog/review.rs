@@ -31,7 +31,7 @@ pub(crate) async fn run(hub: Arc<Hub>, catalog: Group) {
         let began = Instant::now();
         if let Ok(Reply::Applied(Some(applied))) = hub.catalog().call(Command::ContinueReview(vhost.clone())).await {
             // The slowest node sets the pace, or it would fall behind and lose its lease.
-            hub.node.spread(applied.index).await;
+            hub.node.await_applied_everywhere(applied.index).await;
         }
         sleep(began.elapsed().min(REST_MAX)).await;
         last = vhost;
@@ -45,5 +45,5 @@ pub(crate) async fn await_end(hub: &Hub, vhosts: &[String]) {
     for vhost in vhosts {
         while replica.read().is_under_review(vhost) && changes.changed().await.is_ok() {}
     }
-    hub.node.spread(replica.index()).await;
+    hub.node.await_applied_everywhere(replica.index()).await;
 }

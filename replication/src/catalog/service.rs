@@ -14,11 +14,11 @@ use tokio::sync::watch;
 use warren_machine::catalog::{Catalog, Change, Command, Record};
 use warren_machine::queue::Held;
 use warren_machine::{DeliveryId, Origin, QueueId};
-use warren_raft::{Block, GroupId, Image, Machine, Member, View};
+use warren_raft::{Block, GroupId, Machine, MachineImage, Member, View};
 
 use super::edits::{Edits, Unstored};
 use super::store::Store;
-use super::{Applied, Position, Replica, SWEEP_BINDINGS, Step, image};
+use super::{Applied, LeaderOp, Position, Replica, SWEEP_BINDINGS, image};
 use crate::hub::Hub;
 use crate::note::Report;
 use crate::recovery::survivor;
@@ -160,7 +160,7 @@ impl CatalogService {
             }
             Change::Put(Record::Queue(queue)) => hub.queues.add(hub, queue),
             // A new cluster has its version from the first entry on, which is no news.
-            Change::Put(Record::Version(version)) if hub.node.founding_format().is_none() => {
+            Change::Put(Record::Version(version)) if hub.node.bootstrap_format().is_none() => {
                 tracing::info!("the cluster is at version {version}");
             }
             _ => {}
@@ -223,7 +223,7 @@ impl Machine for CatalogService {
         0
     }
 
-    fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
+    fn freeze(&self) -> Box<dyn FnOnce() -> MachineImage + Send> {
         let replica = self.replica();
         Box::new(move || replica.image())
     }
@@ -244,7 +244,7 @@ impl Machine for CatalogService {
 impl Service for CatalogService {
     type Op = Command;
     type Outcome = Applied;
-    type Step = Step;
+    type LeaderOp = LeaderOp;
 
     fn report(&self, origin: Origin) -> Report<Applied> {
         let progress = self.0.state.lock().position.sessions.progress(origin).cloned().unwrap_or_default();

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use warren_machine::Timestamp;
 use warren_machine::queue::{Op, Queue};
-use warren_raft::{Alarm, Group, GroupId, ReplicaSlot, Rest};
+use warren_raft::{Alarm, Group, GroupId, IdleReplica, LoadedReplicaGuard};
 
 use super::summary::Summary;
 use super::tenant::Tenant;
@@ -35,7 +35,11 @@ const NEW_MAX: Duration = Duration::from_secs(30);
 
 impl Tenant {
     /// Returns once the directory lists the replica as unloaded. From then on, notes go to the next tenant.
-    pub(super) async fn await_idleness(&self, group: &Group, slot: &mut ReplicaSlot) -> (Rest, Arc<Summary>) {
+    pub(super) async fn await_idleness(
+        &self,
+        group: &Group,
+        slot: &mut LoadedReplicaGuard,
+    ) -> (IdleReplica, Arc<Summary>) {
         if self.service.record().home.owner().is_some() {
             slot.set_in_use();
             return std::future::pending().await;
@@ -60,10 +64,10 @@ impl Tenant {
             } else {
                 QUIET_FOLLOWER
             };
-            let before = group.rest();
+            let before = group.idle_state();
             self.signs.noted.store(false, Ordering::Relaxed);
             sleep(pause).await;
-            if group.rest() != before || self.service.used_at() != used_at {
+            if group.idle_state() != before || self.service.used_at() != used_at {
                 if uses == USES_MANY {
                     sleep(self.stay_left(loaded_at).min(LOOK_PAUSE_MAX)).await;
                 }
@@ -83,7 +87,7 @@ impl Tenant {
                 self.stay(loaded_at, used_at, slot.set_idle()).await;
             }
             if self.service.used_at() == used_at
-                && group.rest().as_ref() == Some(&rest)
+                && group.idle_state().as_ref() == Some(&rest)
                 && let Some(summary) = self.summarize(group, &rest)
                 && self.hub.queues.list_as_unloaded(&self.service.record(), &self.signs, &summary)
             {
@@ -127,12 +131,12 @@ impl Tenant {
     fn is_needed(&self, group: &Group) -> bool {
         let now = Timestamp(self.hub.node.now());
         let has_work = |queue: &Queue| {
-            let figures = queue.figures();
+            let stats = queue.stats();
             // The agenda goes by the time of day, so it cannot keep a deadline until the log says that it was set back.
             let is_near = |deadline: Timestamp| {
                 queue.to_time_of_day(deadline).0 <= now.0 + 2 * HEAD_START_MS || queue.time_of_day() > now
             };
-            figures.consumers + figures.unacked.messages > 0
+            stats.consumers + stats.unacked.messages > 0
                 || !queue.outbox().is_empty()
                 || queue.is_sealed()
                 || queue.next_deadline().is_some_and(is_near)
@@ -140,7 +144,7 @@ impl Tenant {
         self.service.look(has_work) || !group.is_light()
     }
 
-    fn summarize(&self, group: &Group, rest: &Rest) -> Option<Arc<Summary>> {
+    fn summarize(&self, group: &Group, rest: &IdleReplica) -> Option<Arc<Summary>> {
         let epoch = group.settled().filter(|_| !self.is_needed(group))?;
         let (leader, behind) = (member(rest.leader), rest.behind.iter().copied().map(member).collect());
         Some(Arc::new(self.service.look(|queue| Summary::new(queue, epoch, leader, behind))))
@@ -151,7 +155,7 @@ impl Tenant {
         if let Some(leader) = group.leader().filter(|&leader| leader != self.hub.node.id()) {
             let nudge = ToHost::<Op>::Nudge.with(&self.hub.codec, Vec::new());
             self.hub.send(leader, GroupId(self.service.record().id.0), nudge);
-            group.doubt_leader();
+            group.recheck_leader();
         }
     }
 }

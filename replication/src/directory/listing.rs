@@ -85,7 +85,7 @@ impl Listing {
         if !self.has_replica() {
             match self.find_summary(hub) {
                 Some(summary) => {
-                    (summary.figures.totals.published > 0).then(|| hub.roster.stir_with(record.id, summary.figures));
+                    (summary.stats.totals.published > 0).then(|| hub.roster.stir_with(record.id, summary.stats));
                     self.set_unloaded(agenda, Arc::new(summary));
                 }
                 None => self.start_tenant(hub, None),
@@ -113,7 +113,7 @@ impl Listing {
         let founders: Vec<_> = founders.iter().copied().map(peer).collect();
         // One that expires needs a first entry to start its clock. If there is no room now, the agenda sees to that.
         let can_wait = summary.deadline().is_none() || !hub.node.loads().has_room();
-        (can_wait && hub.node.found_unloaded(group, &founders, summary.encode(&hub.codec))).then_some(summary)
+        (can_wait && hub.node.bootstrap_unloaded(group, &founders, summary.encode(&hub.codec))).then_some(summary)
     }
 
     pub(super) fn load(&mut self, hub: &Arc<Hub>, agenda: &mut Agenda, permit: Option<LoadPermit>) {
@@ -153,7 +153,7 @@ impl Listing {
     pub(super) fn evict(&mut self, hub: &Arc<Hub>, agenda: &mut Agenda) {
         if let (None, Some(summary)) = (self.host.take(), self.summary.take()) {
             agenda.remove(self.record.id, summary.deadline(), &summary.behind);
-            hub.roster.stir_with(self.record.id, summary.figures);
+            hub.roster.stir_with(self.record.id, summary.stats);
             self.delete_stored(hub);
         }
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use warren_machine::catalog::QueueRecord;
 use warren_machine::placement::Sites;
-use warren_machine::queue::{Figures, Queue};
+use warren_machine::queue::{Queue, QueueStats};
 use warren_machine::version::Since;
 use warren_machine::{NodeId, Timestamp, Version};
 
@@ -12,7 +12,7 @@ use crate::codec::Codec;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Summary {
-    pub(crate) figures: Figures,
+    pub(crate) stats: QueueStats,
     /// The time of day at which time alone calls for an entry.
     deadline: Option<Timestamp>,
     /// The revision of the settings that it has, and the epoch of the moves that it has made.
@@ -31,7 +31,7 @@ impl Summary {
     pub(super) fn new(queue: &Queue, epoch: u64, leader: NodeId, behind: Vec<NodeId>) -> Self {
         let deadline = queue.next_deadline().map(|stamp| queue.to_time_of_day(stamp));
         let as_of = if queue.version() >= Version::V2 { queue.time_of_day() } else { Timestamp::default() };
-        Self { figures: queue.figures(), deadline, revision: queue.revision(), epoch, leader, behind, as_of }
+        Self { stats: queue.stats(), deadline, revision: queue.revision(), epoch, leader, behind, as_of }
     }
 
     pub(super) fn deadline(&self) -> Option<Deadline> {
@@ -45,7 +45,7 @@ impl Summary {
     /// Whether the record asks for something that cannot wait for the next use. New settings can, unless they might
     /// drop messages or the queue itself.
     pub(super) fn is_outdated_by(&self, record: &QueueRecord) -> bool {
-        let is_empty = self.figures.ready.messages + self.figures.delayed.messages == 0;
+        let is_empty = self.stats.ready.messages + self.stats.delayed.messages == 0;
         let settings_matter = || !is_empty || record.wanted_settings().unused_ttl_ms.is_some();
         record.epoch() != self.epoch || (record.settings_revision > self.revision && settings_matter())
     }

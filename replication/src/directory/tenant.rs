@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::QueueRecord;
-use warren_raft::{Group, GroupId, LoadPermit, ReplicaSlot, Work};
+use warren_raft::{Group, GroupId, LoadKind, LoadPermit, LoadedReplicaGuard};
 
 use super::describe;
 use crate::host::{self, Notes};
@@ -46,7 +46,7 @@ pub(super) struct Tenant {
 
 impl Tenant {
     /// Runs until the inbox is dropped, or the replica is idle. `permit` is held meanwhile.
-    pub(super) async fn run(self, notes: Notes, mut slot: ReplicaSlot, permit: Option<LoadPermit>) {
+    pub(super) async fn run(self, notes: Notes, mut slot: LoadedReplicaGuard, permit: Option<LoadPermit>) {
         let (hub, id) = (&self.hub, self.record.borrow().id);
         let opened = self.signs.opened.clone().drop_guard();
         let group = Box::pin(self.open()).await;
@@ -89,11 +89,11 @@ impl Tenant {
         if hub.node.loads().is_over_limit() {
             sleep(OVER_LIMIT_PAUSE).await;
         }
-        let _permit = hub.node.loads().acquire(Work::Open).await;
+        let _permit = hub.node.loads().acquire(LoadKind::Open).await;
         match hub.node.open(id, &founders, machine).await {
             Ok(group) => group,
             Err(error) => {
-                hub.node.fuse().blow(format_args!("cannot open {:?}: {error}", describe(&record)));
+                hub.node.fatal().stop_node(format_args!("cannot open {:?}: {error}", describe(&record)));
                 std::future::pending().await
             }
         }

@@ -8,10 +8,10 @@ use tempfile::TempDir;
 use tokio::sync::mpsc;
 use warren_machine::Table;
 use warren_machine::catalog::{Command, DEFAULT_VHOST, Home, QueueDeclaration};
-use warren_machine::queue::Terms;
+use warren_machine::queue::EnqueueOptions;
 
 use crate::unreadable::tests::Unused;
-use crate::{Cluster, Event, Message, QueueHandle, Settings, Waits};
+use crate::{Cluster, Event, Message, QueueHandle, Settings, Timeouts};
 
 const QUEUES: usize = 480;
 /// It has room for 256 replicas.
@@ -27,7 +27,7 @@ async fn start(data: &TempDir) -> Cluster {
         peering: None,
         disk_free_bytes_min: 0,
         memory_bytes_max: Some(MEMORY_BYTES_MAX),
-        waits: Waits { heal_after: Duration::from_mins(10), unload_after: Duration::from_hours(1) },
+        waits: Timeouts { heal_after: Duration::from_mins(10), unload_after: Duration::from_hours(1) },
     };
     let cluster = Cluster::start(settings, Unused).await.unwrap();
     cluster.await_catalog().await.unwrap();
@@ -55,11 +55,11 @@ async fn a_wide_fan_out_stays_within_the_room_elects_each_leader_once_and_lets_a
     let data = TempDir::new().unwrap();
     let cluster = start(&data).await;
     let queues = declare(&cluster, QUEUES).await;
-    let elections_before = cluster.vitals().elections;
+    let elections_before = cluster.node_stats().elections;
 
     let (mailbox, mut events) = mpsc::unbounded_channel();
     let publish = move |queue: &QueueHandle, ticket| {
-        let message = Message { bytes: Bytes::from_static(b"x"), terms: Terms::default() };
+        let message = Message { bytes: Bytes::from_static(b"x"), terms: EnqueueOptions::default() };
         queue.publish(vec![message], queue.try_reserve(1).unwrap(), &mailbox, ticket);
     };
     for queue in &queues {
@@ -79,7 +79,7 @@ async fn a_wide_fan_out_stays_within_the_room_elects_each_leader_once_and_lets_a
         loaded_peak = loaded_peak.max(cluster.hub.roster.len());
     }
     assert!(loaded_peak <= LOADED_MAX, "{loaded_peak} were loaded");
-    assert_eq!(cluster.vitals().elections - elections_before, QUEUES as u64);
+    assert_eq!(cluster.node_stats().elections - elections_before, QUEUES as u64);
     let place = tickets.iter().position(|&ticket| ticket == 1).unwrap();
     assert!(place <= LOADED_MAX, "the other client waited for {place} queues");
     assert_eq!(queues[0].inspect().await.unwrap().ready, 1);

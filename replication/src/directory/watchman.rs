@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 use warren_machine::placement::Sites;
 use warren_machine::{QueueId, Timestamp};
-use warren_raft::Work;
+use warren_raft::LoadKind;
 
 use crate::hub::{Hub, TICK};
 use crate::service::member;
@@ -30,7 +30,7 @@ pub(super) async fn keep_appointments(hub: Arc<Hub>) {
         for _ in 0..LOADS_A_TICK_MAX {
             let next = hub.queues.state.read().agenda.next(horizon, &fit);
             let Some(id) = next else { break };
-            let Some(permit) = hub.node.loads().try_acquire(Work::Background) else { break };
+            let Some(permit) = hub.node.loads().try_acquire(LoadKind::Background) else { break };
             hub.queues.load(&hub, id, Some(permit));
         }
     }
@@ -46,9 +46,9 @@ pub(super) async fn follow_keepers(hub: Arc<Hub>) {
         while let Some(id) = after {
             let page;
             (page, after) = hub.queues.unloaded_after(id);
-            for (record, summary) in page.iter().filter(|(_, summary)| summary.figures.totals.published > 0) {
+            for (record, summary) in page.iter().filter(|(_, summary)| summary.stats.totals.published > 0) {
                 if (summary.keeper(record, &before) == here) != (summary.keeper(record, &now) == here) {
-                    hub.roster.stir_with(record.id, summary.figures);
+                    hub.roster.stir_with(record.id, summary.stats);
                 }
             }
             tokio::task::yield_now().await;

@@ -65,10 +65,10 @@ impl<S: Service> Route<S> {
     async fn run(mut self, wake: Arc<Notify>) {
         loop {
             if let Err(error) = self.catch_up().await {
-                return self.hub.node.fuse().blow(error);
+                return self.hub.node.fatal().stop_node(error);
             }
             if timeout(IDLE_AFTER, wake.notified()).await.is_err() {
-                self.bodies.rest();
+                self.bodies.release_read_ahead();
                 wake.notified().await;
             }
         }

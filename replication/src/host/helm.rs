@@ -13,17 +13,17 @@ use crate::service::Service;
 const ORDERS_AT_ONCE_MAX: usize = 1024;
 
 /// A step to propose, and who to tell once it is applied.
-pub(super) type Order<Step> = (Step, oneshot::Sender<()>);
+pub(super) type Order<LeaderOp> = (LeaderOp, oneshot::Sender<()>);
 
 /// The leader's end.
-pub(super) struct Errand<Step> {
-    orders: mpsc::UnboundedReceiver<Order<Step>>,
+pub(super) struct Errand<LeaderOp> {
+    orders: mpsc::UnboundedReceiver<Order<LeaderOp>>,
     applied: watch::Sender<()>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl<Step> Errand<Step> {
-    pub(super) fn start<S: Service<Step = Step>>(host: &Host<S>) -> Self {
+impl<LeaderOp> Errand<LeaderOp> {
+    pub(super) fn start<S: Service<LeaderOp = LeaderOp>>(host: &Host<S>) -> Self {
         let ((orders, received), (tell, applied)) = (mpsc::unbounded_channel(), watch::channel(()));
         let helm = Helm { hub: host.hub.clone(), group: host.group.clone(), orders, applied };
         let task = tokio::spawn(host.service.clone().run_errand(helm));
@@ -36,23 +36,23 @@ impl<Step> Errand<Step> {
     }
 
     /// Waits for steps to propose. `None` if the errand has ended. Cancel safe.
-    pub(super) async fn take_orders(&mut self, orders: &mut Vec<Order<Step>>) -> Option<()> {
+    pub(super) async fn take_orders(&mut self, orders: &mut Vec<Order<LeaderOp>>) -> Option<()> {
         (self.orders.recv_many(orders, ORDERS_AT_ONCE_MAX).await > 0).then_some(())
     }
 }
 
 /// The errand's end. An errand is dropped with its leadership, so none of its waits has to end by itself.
-pub(crate) struct Helm<Step> {
+pub(crate) struct Helm<LeaderOp> {
     pub(crate) hub: Arc<Hub>,
     group: Group,
     /// The errand bounds it, by waiting for each step or for another queue before it orders the next.
-    orders: mpsc::UnboundedSender<Order<Step>>,
+    orders: mpsc::UnboundedSender<Order<LeaderOp>>,
     applied: watch::Receiver<()>,
 }
 
-impl<Step> Helm<Step> {
+impl<LeaderOp> Helm<LeaderOp> {
     /// Proposes a step now. The future resolves once it is applied here.
-    pub(crate) fn propose(&self, step: Step) -> impl Future<Output = ()> + use<Step> {
+    pub(crate) fn propose(&self, step: LeaderOp) -> impl Future<Output = ()> + use<LeaderOp> {
         let (done, applied) = oneshot::channel();
         let _ = self.orders.send((step, done)); // Then the leadership is over.
         async {

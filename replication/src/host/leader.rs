@@ -46,8 +46,8 @@ pub(super) struct Leader<'a, S: Service> {
     /// For each entry in flight, who waits for its steps.
     awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
     clock: Clock,
-    errand: Option<Errand<S::Step>>,
-    orders: Vec<Order<S::Step>>,
+    errand: Option<Errand<S::LeaderOp>>,
+    orders: Vec<Order<S::LeaderOp>>,
     chores_begun: Vec<Chore>,
     /// When an amendment gets an entry of its own, if none has come by then.
     turn: Option<Instant>,
@@ -267,7 +267,12 @@ impl<'a, S: Service> Leader<'a, S> {
         self.append(Entry { version, stamp: now.stamp, steps, batches }, bodies, waiters).await;
     }
 
-    async fn append(&mut self, entry: Entry<S::Op, S::Step>, bodies: Vec<Bytes>, waiters: Vec<oneshot::Sender<()>>) {
+    async fn append(
+        &mut self,
+        entry: Entry<S::Op, S::LeaderOp>,
+        bodies: Vec<Bytes>,
+        waiters: Vec<oneshot::Sender<()>>,
+    ) {
         let command = codec::encode_entry(&entry).expect("nothing of a later version is used before the raise");
         self.awaiting.push_back(waiters);
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);

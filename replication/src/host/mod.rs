@@ -72,7 +72,7 @@ impl<S: Service> Host<S> {
                         Some(ToHost::Attach { .. }) | None => true,
                         // A session asks this only when the leader that it knows of has left it waiting.
                         Some(ToHost::WhoLeads) => {
-                            self.group.doubt_leader();
+                            self.group.recheck_leader();
                             true
                         }
                         // A session stays attached while its queue is unloaded.
@@ -98,7 +98,7 @@ impl<S: Service> Host<S> {
     fn point_to(&self, leader: Option<NodeId>, node: NodeId) {
         match leader {
             Some(leader) => self.redirect(node, leader),
-            None => self.group.seek_leader(),
+            None => self.group.request_leader(),
         }
     }
 

@@ -20,7 +20,7 @@ struct Stamped {
 impl Stamp {
     /// Waits only behind notes of about the same size, for the same node.
     pub(super) async fn acquire(hub: &Hub, to: NodeId, group: GroupId, bytes: u32) -> Self {
-        Self(hub.node.permit_for_note(peer(to), group, bytes as usize).await)
+        Self(hub.node.permit_for_message(peer(to), group, bytes as usize).await)
     }
 
     /// Makes the leave last for as long as the bodies do: until a link has sent them, or a session has copied them.

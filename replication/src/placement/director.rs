@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use warren_machine::NodeId;
 use warren_machine::catalog::{Command, Placing};
-use warren_machine::placement::{Health, Order, Standing};
+use warren_machine::placement::{Health, NodeMode, Order};
 use warren_raft::Group;
 
 use super::{describe, forlorn, groups, lookout};
@@ -33,7 +33,7 @@ pub(super) async fn run(hub: Arc<Hub>, catalog: Group) {
         let Ok(commands) = tokio::task::spawn_blocking(move || agenda(&planning)).await else { return };
         let (cost, has_work) = (began.elapsed(), !commands.is_empty());
         record(&hub, commands).await;
-        let has_work = expel(&hub).await || has_work;
+        let has_work = remove_node(&hub).await || has_work;
 
         let (times, least) = if has_work { REST_BUSY } else { REST_IDLE };
         let next = async {
@@ -50,7 +50,7 @@ pub(super) async fn run(hub: Arc<Hub>, catalog: Group) {
 }
 
 fn agenda(hub: &Hub) -> Vec<Command> {
-    let (sites, roster) = (lookout::sites(hub), hub.catalog_replica().read().roster().clone());
+    let (sites, roster) = (lookout::sites(hub), hub.catalog_replica().read().node_table().clone());
     let groups = groups(hub);
     let placings = roster.agenda(&sites, &groups).into_iter().map(Command::Place);
     let is_wiped = |node| sites.0.get(&node).is_some_and(|site| site.health == Health::Superseded);
@@ -71,12 +71,12 @@ async fn record(hub: &Hub, commands: Vec<Command>) {
 }
 
 /// Tells whether there was anyone to expel.
-async fn expel(hub: &Hub) -> bool {
+async fn remove_node(hub: &Hub) -> bool {
     let sites = lookout::sites(hub).0.into_iter();
-    let mut removed: Vec<_> = sites.filter(|(_, site)| site.standing == Standing::Removed).map(|it| it.0).collect();
+    let mut removed: Vec<_> = sites.filter(|(_, site)| site.standing == NodeMode::Removed).map(|it| it.0).collect();
     removed.sort_by_key(|&node| node == hub.origin.node);
     for &node in &removed {
-        hub.node.expel(peer(node)).await;
+        hub.node.remove_node(peer(node)).await;
     }
     !removed.is_empty()
 }
@@ -87,7 +87,7 @@ fn log(hub: &Hub, command: &Command) {
     let Command::Place(placing) = command else { return };
     match placing {
         Placing::WriteOff(node) => tracing::warn!("{} is taken for dead; spare nodes get its replicas", name(node)),
-        Placing::Stand(nodes, Standing::Leaving) => tracing::info!("rebuilding what {} had before", names(nodes)),
+        Placing::Stand(nodes, NodeMode::Leaving) => tracing::info!("rebuilding what {} had before", names(nodes)),
         Placing::Stand(nodes, _) => tracing::info!("nothing is left on {}, so it is removed", names(nodes)),
         Placing::Evened(_) => tracing::info!("replicas and leaders have been evened out"),
         Placing::Order(Order { queue, goal, withdraws, .. }) => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
-use warren_machine::catalog::Roster;
+use warren_machine::catalog::NodeTable;
 use warren_machine::placement::{Health, Presence, Site, Sites};
 use warren_raft::{Member, NodeId, View};
 
@@ -30,7 +30,7 @@ impl Lookout {
         self.latest.subscribe()
     }
 
-    pub(super) fn sites(&self, view: &View, roster: &Roster) -> Sites {
+    pub(super) fn sites(&self, view: &View, roster: &NodeTable) -> Sites {
         let mut presences = self.presences.lock();
         presences.retain(|&node, _| view.member(node).is_some());
         let site = |(node, seen): (NodeId, &Member)| {
@@ -43,7 +43,7 @@ impl Lookout {
                 Health::Steady if seen.unfit => Health::Fresh,
                 health => health,
             };
-            let (zone, standing) = (seen.zone.clone().unwrap_or_default(), roster.standing(member(node)));
+            let (zone, standing) = (seen.zone.clone().unwrap_or_default(), roster.node_mode(member(node)));
             (member(node), Site { zone, standing, health })
         };
         Sites(view.members().map(site).collect())
@@ -53,7 +53,7 @@ impl Lookout {
 /// How the nodes stand at this moment.
 pub(super) fn sites(hub: &Hub) -> Sites {
     let catalog = hub.catalog_replica().read();
-    hub.placement.lookout.sites(&hub.view.borrow(), catalog.roster())
+    hub.placement.lookout.sites(&hub.view.borrow(), catalog.node_table())
 }
 
 pub(super) async fn run(hub: Arc<Hub>) {

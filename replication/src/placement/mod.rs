@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use warren_machine::catalog::{Catalog, Home, QueueRecord, Ruling};
-use warren_machine::placement::{self, Group, Loads, Locator, Sites, Wish};
+use warren_machine::catalog::{Catalog, EffectivePolicy, Home, QueueRecord};
+use warren_machine::placement::{self, Group, Loads, Locator, PlacementOptions, Sites};
 use warren_machine::{NodeId, QueueId, Table};
 
 use self::lookout::Lookout;
@@ -103,29 +103,33 @@ impl Cluster {
     /// Where a replicated queue should live, with the `usual` locator unless it asks for another. The catalog must not
     /// be held.
     pub async fn place(&self, vhost: &str, name: &str, arguments: &Table, usual: Locator) -> Home {
-        let ruling = self.ruling_for_queue(vhost, name, arguments).await;
+        let effective_policy = self.effective_policy_for_queue(vhost, name, arguments).await;
         let catalog = self.hub.catalog_replica().read();
         let is_new = catalog.queue_named(vhost, name).is_err();
-        self.home(&catalog, Wish::new(|argument| ruling.effective(argument, arguments), usual), is_new)
+        self.home(
+            &catalog,
+            PlacementOptions::new(|argument| effective_policy.effective(argument, arguments), usual),
+            is_new,
+        )
     }
 
-    async fn ruling_for_queue(&self, vhost: &str, name: &str, arguments: &Table) -> Arc<Ruling> {
+    async fn effective_policy_for_queue(&self, vhost: &str, name: &str, arguments: &Table) -> Arc<EffectivePolicy> {
         let vhost = {
             let catalog = self.hub.catalog_replica().read();
             if let Ok(queue) = catalog.queue_named(vhost, name) {
-                return queue.ruling.clone();
+                return queue.effective_policy.clone();
             }
             let Ok(vhost) = catalog.vhost(vhost) else { return Arc::default() };
             vhost.clone()
         };
         if vhost.policy_cost().steps <= BRIEF_MATCHING_STEPS_MAX {
-            return vhost.ruling_for_queue(name, arguments).into();
+            return vhost.effective_policy_for_queue(name, arguments).into();
         }
         let (name, arguments) = (name.to_owned(), arguments.clone());
         let turn = self.hub.placement.matching.clone().lock_owned().await;
         let matching = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            vhost.ruling_for_queue(&name, &arguments)
+            vhost.effective_policy_for_queue(&name, &arguments)
         });
         // It fails only when the process is ending.
         matching.await.unwrap_or_default().into()
@@ -133,12 +137,12 @@ impl Cluster {
 
     /// The same for the hidden queue of a delayed exchange.
     pub fn place_hidden(&self) -> Home {
-        self.home(&self.hub.catalog_replica().read(), Wish::new(|_| None, Locator::ClientLocal), true)
+        self.home(&self.hub.catalog_replica().read(), PlacementOptions::new(|_| None, Locator::ClientLocal), true)
     }
 
-    fn home(&self, catalog: &Catalog, wish: Wish, is_new: bool) -> Home {
+    fn home(&self, catalog: &Catalog, wish: PlacementOptions, is_new: bool) -> Home {
         let Hub { placement: shared, view, origin, .. } = &*self.hub;
-        let sites = shared.lookout.sites(&view.borrow(), catalog.roster());
+        let sites = shared.lookout.sites(&view.borrow(), catalog.node_table());
         let (index, mut promised) = (self.hub.catalog_replica().index(), shared.promised.lock());
         if promised.0 != index {
             *promised = (index, catalog.loads().clone());

@@ -3,7 +3,7 @@
 use futures_util::future::try_join_all;
 use warren_machine::NodeId;
 use warren_machine::catalog::{Command, Placing};
-use warren_machine::placement::{Site, Standing};
+use warren_machine::placement::{NodeMode, Site};
 
 use super::status::words::some_of;
 use super::{describe, forlorn, groups, lookout};
@@ -26,16 +26,16 @@ pub enum OperatorError {
 
 impl Cluster {
     /// What the operator wants of this node, as far as it has heard.
-    pub fn standing(&self) -> Standing {
-        self.hub.catalog_replica().read().roster().standing(self.hub.origin.node)
+    pub fn node_mode(&self) -> NodeMode {
+        self.hub.catalog_replica().read().node_table().node_mode(self.hub.origin.node)
     }
 
     /// Has nodes lead nothing and take no new replicas, or takes that back. Either ends a removal that is under way.
     pub async fn drain(&self, nodes: &[String], drained: bool) -> Result<(), OperatorError> {
-        let (nodes, standing) = (self.find(nodes).await?, if drained { Standing::Drained } else { Standing::Active });
+        let (nodes, standing) = (self.find(nodes).await?, if drained { NodeMode::Drained } else { NodeMode::Active });
         self.record(Placing::Stand(nodes.clone(), standing)).await?;
         let catalog = self.hub.catalog_replica().read();
-        if nodes.iter().any(|&node| catalog.roster().standing(node) == Standing::Removed) {
+        if nodes.iter().any(|&node| catalog.node_table().node_mode(node) == NodeMode::Removed) {
             return Err(OperatorError::Refused("it is too late: the removal has been carried out".to_owned()));
         }
         Ok(())
@@ -62,7 +62,7 @@ impl Cluster {
             )));
         }
         try_join_all(forlorn.into_iter().map(|id| self.change(Command::ForgetQueue(id)))).await?;
-        self.record(Placing::Stand(nodes, Standing::Leaving)).await
+        self.record(Placing::Stand(nodes, NodeMode::Leaving)).await
     }
 
     /// Has the replicas and leaders of all queues that exist now evened out.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use warren_machine::catalog::QueueRecord;
-use warren_machine::queue::Figures;
+use warren_machine::queue::QueueStats;
 use warren_machine::{NodeId, QueueId};
-use warren_raft::{NodeCondition, Progress};
+use warren_raft::{MemberProgress, NodeCondition};
 
 use super::{lookout, survey};
 use crate::hub::Hub;
 use crate::service::{member, peer};
-use crate::{Cluster, Question};
+use crate::{Cluster, Rpc};
 
 /// Where a queue lives, and how each replica is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub struct ReplicaStatus {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Look(QueueId);
 
-impl Question for Look {
+impl Rpc for Look {
     const TOPIC: &'static str = "replica";
     type Answer = Option<Sight>;
 }
@@ -69,10 +69,10 @@ async fn look(hub: Arc<Hub>, id: QueueId) -> Option<Sight> {
         let members = replica.members();
         let deadline = Instant::now() + survey::CATCH_UP_LIMIT;
         let current = survey::current_replicas(&hub, &members, replica.group().as_ref(), deadline).await;
-        let row = |it: &Progress| (member(it.node), it.lag, current.contains(&member(it.node)));
+        let row = |it: &MemberProgress| (member(it.node), it.lag, current.contains(&member(it.node)));
         progress = Some(members.iter().map(row).collect());
     }
-    let Figures { ready, unacked, delayed, .. } = replica.figures();
+    let QueueStats { ready, unacked, delayed, .. } = replica.stats();
     Some(Sight { messages: ready.messages + unacked.messages + delayed.messages, progress })
 }
 

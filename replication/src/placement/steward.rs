@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use warren_machine::NodeId;
 use warren_machine::catalog::{Command, Placing, QueueRecord};
-use warren_raft::{Aim, Group};
+use warren_raft::{Group, TargetMembers};
 
 use super::catalog_group;
 use crate::hub::Hub;
@@ -24,7 +24,10 @@ pub(crate) async fn tend(hub: &Hub, replica: &Group, mut record: watch::Receiver
     loop {
         let Some(group) = record.borrow_and_update().group() else { return std::future::pending().await };
         if aimed.replace(group.epoch) != Some(group.epoch) {
-            replica.aim(Aim { epoch: group.epoch, nodes: group.destination().iter().copied().map(peer).collect() });
+            replica.set_target_members(TargetMembers {
+                epoch: group.epoch,
+                nodes: group.destination().iter().copied().map(peer).collect(),
+            });
         }
         let leads = replica.lead().is_some();
         let has_arrived = leads && group.under_way.is_some() && replica.settled() == Some(group.epoch);
@@ -63,7 +66,7 @@ pub(super) async fn tend_catalog(hub: Arc<Hub>, replica: Group) {
 
 /// Holds `turn` for as long as it takes.
 async fn hand_over<T>(replica: &Group, heir: NodeId, turn: T) {
-    let has_worked = replica.hand_to(peer(heir)).await;
+    let has_worked = replica.transfer_leadership(peer(heir)).await;
     sleep(HAND_OVER_PAUSE).await;
     drop(turn);
     if !has_worked {

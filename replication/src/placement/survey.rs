@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 use warren_machine::{NodeId, QueueId};
-use warren_raft::{Group, NodeCondition, Progress};
+use warren_raft::{Group, MemberProgress, NodeCondition};
 
-use crate::Question;
+use crate::Rpc;
 use crate::hub::Hub;
 use crate::service::member;
 
@@ -21,7 +21,7 @@ const CATCH_UP_PAUSE: Duration = Duration::from_millis(5);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Survey;
 
-impl Question for Survey {
+impl Rpc for Survey {
     const TOPIC: &'static str = "leads";
     type Answer = Vec<(QueueId, Lead)>;
 }
@@ -66,13 +66,13 @@ async fn survey(hub: Arc<Hub>, catalog: Group) -> Vec<(QueueId, Lead)> {
 /// a busy leader lacks some entries at any moment, but so does one that has just got stuck.
 pub(super) async fn current_replicas(
     hub: &Hub,
-    replicas: &[Progress],
+    replicas: &[MemberProgress],
     group: Option<&Group>,
     deadline: Instant,
 ) -> Vec<NodeId> {
     let leaders_last = replicas.iter().filter_map(|replica| replica.last_index).max();
-    let is_current = |it: &Progress| it.lag == Some(0) || (it.lag.is_some() && it.last_index >= leaders_last);
-    let is_awaited = |it: &Progress| it.voter && !is_current(it) && hub.view.borrow().is_fit(it.node);
+    let is_current = |it: &MemberProgress| it.lag == Some(0) || (it.lag.is_some() && it.last_index >= leaders_last);
+    let is_awaited = |it: &MemberProgress| it.voter && !is_current(it) && hub.view.borrow().is_fit(it.node);
     let mut replicas = replicas.to_vec();
     if let Some(group) = group {
         while replicas.iter().any(is_awaited) {

@@ -8,16 +8,16 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
-use warren_machine::queue::{Listed, Part, Place, Position, Queue, Refusal, Stored, cost};
+use warren_machine::queue::{Listed, Location, Part, Position, Queue, Refusal, Stored, cost};
 use warren_machine::{MessageId, QueueId};
 use warren_raft::{BodyReader, StorageError};
 
 use super::forwarder::budget::Account;
-use super::forwarder::hold_up::HoldUp;
+use super::forwarder::hold_up::HandoffDelay;
 use super::{QueueHandle, QueueService};
 use crate::hub::Hub;
 use crate::service::member;
-use crate::{PATIENCE, Question, QueueError};
+use crate::{QUORUM_TIMEOUT, QueueError, Rpc};
 
 /// A page ends early once its messages come to this much, however little of them is wanted.
 const READ_BYTES_MAX: u64 = 8 << 20;
@@ -45,7 +45,7 @@ pub struct Query {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Page {
     /// They may be fewer than were asked for, though more follow.
-    pub glimpses: Vec<Glimpse>,
+    pub glimpses: Vec<Preview>,
     /// Where the next page starts, if there is one.
     pub next: Option<Position>,
     /// How many messages the whole part has.
@@ -56,7 +56,7 @@ pub struct Page {
 
 /// One message of a [`Page`].
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Glimpse {
+pub struct Preview {
     /// Which it is, and where.
     pub listed: Listed,
     /// The start of its stored form, with at least as much as was wanted.
@@ -64,13 +64,13 @@ pub struct Glimpse {
     /// The name of the queue that it is on its way to, unless that has been deleted.
     pub target: Option<String>,
     /// What keeps it in the outbox, if anything does.
-    pub hold_up: Option<HoldUp>,
+    pub hold_up: Option<HandoffDelay>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Browse(QueueId, Query);
 
-impl Question for Browse {
+impl Rpc for Browse {
     const TOPIC: &str = "browse";
     const LIMIT: Duration = Duration::from_secs(10);
     /// Only the leader has one.
@@ -95,7 +95,7 @@ impl QueueHandle {
             }
             Err(Refusal::Gone.into())
         };
-        timeout(PATIENCE, ask_until_led).await.map_err(|_| self.0.unavailable())?
+        timeout(QUORUM_TIMEOUT, ask_until_led).await.map_err(|_| self.0.unavailable())?
     }
 }
 
@@ -109,14 +109,17 @@ async fn answer(hub: Arc<Hub>, Browse(id, query): Browse) -> Option<Page> {
     hub.queues.load(&hub, id, None)?.cancelled().await;
     let replica = hub.roster.loaded(id)?;
     if replica.group.lead().is_none() {
-        replica.group.seek_leader();
+        replica.group.request_leader();
         return None;
     }
     let mut page = replica.service.look(|queue| list(queue, &query));
     if let Some(body_bytes_max) = query.body_bytes_max {
         let weight = page.glimpses.iter().map(|it| cost(it.listed.message.stored.size.into())).sum();
         let _grant = Account::with(&hub.hand_offs).draw(weight).await;
-        read(replica.group.bodies(), &mut page.glimpses).await.map_err(|error| hub.node.fuse().blow(error)).ok()?;
+        read(replica.group.bodies(), &mut page.glimpses)
+            .await
+            .map_err(|error| hub.node.fatal().stop_node(error))
+            .ok()?;
         for glimpse in &mut page.glimpses {
             glimpse.explain(&hub, &replica.service);
             glimpse.bytes.truncate(wanted_bytes(glimpse.listed.message.stored, body_bytes_max));
@@ -133,15 +136,15 @@ fn list(queue: &Queue, query: &Query) -> Page {
     let (mut rest, mut glimpses, mut bytes) = (rest.peekable(), Vec::new(), 0);
     while let Some(listed) = rest.next_if(|_| glimpses.len() < query.count && bytes < READ_BYTES_MAX) {
         bytes += query.body_bytes_max.map_or(0, |_| cost(listed.message.stored.size.into()));
-        glimpses.push(Glimpse { listed, bytes: Bytes::new(), target: None, hold_up: None });
+        glimpses.push(Preview { listed, bytes: Bytes::new(), target: None, hold_up: None });
     }
     let (next, total) = (rest.peek().map(Listed::position), queue.load_of(query.part).messages);
     Page { glimpses, next, total, newest: queue.newest() }
 }
 
 /// Gives each its bytes, and leaves out those that have left the queue meanwhile.
-async fn read(mut reader: BodyReader, glimpses: &mut Vec<Glimpse>) -> Result<(), StorageError> {
-    let id = |glimpse: &Glimpse| glimpse.listed.message.stored.id.0;
+async fn read(mut reader: BodyReader, glimpses: &mut Vec<Preview>) -> Result<(), StorageError> {
+    let id = |glimpse: &Preview| glimpse.listed.message.stored.id.0;
     let mut ids: Vec<_> = glimpses.iter().map(id).collect();
     ids.sort_unstable();
     ids.dedup();
@@ -157,15 +160,15 @@ fn wanted_bytes(stored: Stored, body_bytes_max: usize) -> usize {
     stored.head_bytes().map_or(usize::MAX, |head| body_bytes_max.saturating_add(head.into()))
 }
 
-impl Glimpse {
+impl Preview {
     fn explain(&mut self, hub: &Arc<Hub>, source: &QueueService) {
         match self.listed.place {
-            Place::Waiting(item, None) => self.hold_up = HoldUp::of_unrouted(hub, source, item, &self.bytes),
-            Place::Waiting(_, Some(target)) => {
+            Location::Waiting(item, None) => self.hold_up = HandoffDelay::of_unrouted(hub, source, item, &self.bytes),
+            Location::Waiting(_, Some(target)) => {
                 let Some(record) = hub.catalog_replica().read().latest_queue(target).cloned() else { return };
-                (self.hold_up, self.target) = (HoldUp::of_lane(hub, source, &record), Some(record.name));
+                (self.hold_up, self.target) = (HandoffDelay::of_lane(hub, source, &record), Some(record.name));
             }
-            Place::Ready | Place::Unacked(..) | Place::Delayed(_) => {}
+            Location::Ready | Location::Unacked(..) | Location::Delayed(_) => {}
         }
     }
 }

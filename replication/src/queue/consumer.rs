@@ -38,7 +38,7 @@ impl Consumer {
 
     /// Reports that a delivery is going to the client, which earns more credit. Cheap: call it for each, in order, and
     /// only while the socket keeps up. Deliveries never reported do not count as returns when the consumer ends.
-    pub fn passed_on(&mut self, delivery: &Delivery) {
+    pub fn mark_sent(&mut self, delivery: &Delivery) {
         self.passed_on = delivery.id;
         self.unrefunded += cost(delivery.bytes.len() as u64);
         if self.unrefunded >= self.credit / REFUNDS {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
-use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription, Terms};
+use warren_machine::queue::{Counts, EnqueueOptions, Op, Outcome, Settlement, Subscription};
 use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 use warren_raft::{Reservation, Source};
 
@@ -23,7 +23,7 @@ pub struct Message {
     /// Comes back unchanged in each delivery.
     pub bytes: Bytes,
     /// What the publisher asked for.
-    pub terms: Terms,
+    pub terms: EnqueueOptions,
 }
 
 /// The result of a successful get.
@@ -90,8 +90,8 @@ impl QueueHandle {
     }
 
     /// Like [`Self::reserve`], for a request that must be answered. Only a wait for want of a quorum uses up its
-    /// [`Patience`](crate::Patience), so a fan-out may take long if it keeps moving.
-    pub async fn reserve_patiently(&self, bytes: usize) -> Option<Reservation> {
+    /// [`QuorumTimeout`](crate::QuorumTimeout), so a fan-out may take long if it keeps moving.
+    pub async fn reserve_with_timeout(&self, bytes: usize) -> Option<Reservation> {
         if bytes == 0 {
             Some(Reservation::empty(self.0.hub.node.admission()))
         } else if self.has_quorum() {
@@ -182,7 +182,7 @@ impl QueueHandle {
     }
 
     /// Undoes a get whose message no client has seen. That does not count as a return.
-    pub fn put_back(&self, fetched: &Fetched) {
+    pub fn undo_get(&self, fetched: &Fetched) {
         self.0.tell(Op::Cancel { consumer: fetched.getter, passed_on: DeliveryId(0), requeue: false });
     }
 

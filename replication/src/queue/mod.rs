@@ -12,7 +12,7 @@ use warren_machine::queue::{Counts, Op, Outcome, Refusal};
 
 pub use self::consumer::Consumer;
 pub(crate) use self::forwarder::budget::Budget;
-pub use self::forwarder::hold_up::HoldUp;
+pub use self::forwarder::hold_up::HandoffDelay;
 pub use self::handle::{Fetched, Message, QueueHandle};
 pub use self::owners::Conflict;
 pub(crate) use self::service::{QueueService, image};

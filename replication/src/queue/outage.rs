@@ -2,7 +2,7 @@
 //! wrong clock makes a message early, and no restore has a number used twice.
 
 use warren_machine::catalog::QueueRecord;
-use warren_machine::queue::{Op, Queue, Step};
+use warren_machine::queue::{LeaderOp, Op, Queue};
 use warren_machine::{Timestamp, Version};
 
 use crate::host::Reading;
@@ -22,20 +22,20 @@ pub(super) fn preamble(
     version: Version,
     now: Reading,
     is_applied: bool,
-) -> Preamble<Op, Step> {
+) -> Preamble<Op, LeaderOp> {
     let needs_marking = record.durable && record.home.owner().is_none() && queue.ends_with_lost_consumer();
     let outage = if queue.can_expire() || needs_marking { outage_end(hub, record, queue, now) } else { None };
     if version >= Version::V2 {
         let mut steps = Vec::new();
         steps.extend(skips(hub, record, queue));
         if needs_marking {
-            steps.push(Step::MarkDurable);
+            steps.push(LeaderOp::MarkDurable);
         }
         if let Some(ended_at) = outage {
-            steps.push(Step::Outage { ended_at });
+            steps.push(LeaderOp::Outage { ended_at });
         }
         if now.time_of_day < now.stamp {
-            steps.push(Step::TimeOfDay(now.time_of_day));
+            steps.push(LeaderOp::TimeOfDay(now.time_of_day));
         }
         return Preamble::Steps(steps);
     }
@@ -55,16 +55,16 @@ pub(super) fn preamble(
 }
 
 /// The steps that take the queue's numbers above all that a restore can have made it forget.
-fn skips(hub: &Hub, record: &QueueRecord, queue: &Queue) -> Vec<Step> {
+fn skips(hub: &Hub, record: &QueueRecord, queue: &Queue) -> Vec<LeaderOp> {
     let mut steps = Vec::new();
     let restore_floor = hub.node.last_restore() * NUMBERS_A_SECOND_MAX;
     if restore_floor > queue.delivery_floor() {
-        steps.push(Step::SkipDeliveries(restore_floor));
+        steps.push(LeaderOp::SkipDeliveries(restore_floor));
     }
     // A restore of all nodes can go unnoticed, and leave a target newer than its source. It does bring new boots.
     let hand_off_floor = restore_floor.max(hub.origin.boot.0 * NUMBERS_A_SECOND_MAX);
     if record.hands_off() && hand_off_floor > queue.outbox().last_number() {
-        steps.push(Step::SkipHandOffs(hand_off_floor));
+        steps.push(LeaderOp::SkipHandOffs(hand_off_floor));
     }
     steps
 }

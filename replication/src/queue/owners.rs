@@ -22,13 +22,13 @@ use super::QueueHandle;
 use crate::hub::{Hub, TICK};
 use crate::patience::patiently;
 use crate::service::{member, peer};
-use crate::{Cluster, Question, QueueError, Unanswered, Unavailable};
+use crate::{Cluster, QueueError, Rpc, RpcError, Unavailable};
 
 /// Asks a node which of its boots is running.
 #[derive(Serialize, Deserialize)]
 struct CurrentBoot;
 
-impl Question for CurrentBoot {
+impl Rpc for CurrentBoot {
     const TOPIC: &'static str = "current-boot";
     type Answer = Boot;
 }
@@ -37,7 +37,7 @@ impl Question for CurrentBoot {
 #[derive(Serialize, Deserialize)]
 struct Reaches(Origin);
 
-impl Question for Reaches {
+impl Rpc for Reaches {
     const TOPIC: &'static str = "reaches";
     /// Longer than the question that it leads to.
     const LIMIT: Duration = Duration::from_secs(3);
@@ -51,7 +51,7 @@ struct ConflictingConsumers {
     exclusive: bool,
 }
 
-impl Question for ConflictingConsumers {
+impl Rpc for ConflictingConsumers {
     const TOPIC: &'static str = "conflicting-consumers";
     type Answer = Vec<Origin>;
 }
@@ -95,10 +95,10 @@ async fn reaches(hub: &Arc<Hub>, origin: Origin) -> bool {
     match hub.ask(origin.node, &CurrentBoot).await {
         Ok(boot) => boot == origin.boot,
         // A node of an older release, or a busy one, has at least shown that it runs.
-        Err(Unanswered::NotUnderstood | Unanswered::Busy) => {
+        Err(RpcError::NotUnderstood | RpcError::Busy) => {
             hub.view.borrow().member(peer(origin.node)).is_some_and(|member| member.boot == origin.boot.0)
         }
-        Err(Unanswered::Down | Unanswered::Late | Unanswered::TooLarge) => false,
+        Err(RpcError::Down | RpcError::Late | RpcError::TooLarge) => false,
     }
 }
 
@@ -162,7 +162,7 @@ impl QueueHandle {
         let origins = match hub.ask(leader, &ConflictingConsumers { queue: self.id(), exclusive }).await {
             Ok(origins) => origins,
             // A leader of an older release cannot tell whose the consumers are.
-            Err(Unanswered::NotUnderstood) => return Some(Conflict::Stands),
+            Err(RpcError::NotUnderstood) => return Some(Conflict::Stands),
             // The leader may have failed too. Any operation makes the session find the next one.
             Err(_) => {
                 let is_gone = matches!(self.inspect().await, Err(QueueError::Refused(_)));

@@ -9,18 +9,18 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
-use warren_machine::placement::Standing;
+use warren_machine::placement::NodeMode;
 use warren_machine::queue::{
-    AHEAD_MS_TOLERATED, DeadLetters, Held, Item, Op, Outcome, Queue, Reason, Settlement, Step, cost,
+    AHEAD_MS_TOLERATED, DeadLetters, Held, Item, LeaderOp, Op, Outcome, Queue, Reason, Settlement, cost,
 };
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, MessageId, Origin, Timestamp, Version};
-use warren_raft::{Block, Image, Machine, View};
+use warren_raft::{Block, Machine, MachineImage, View};
 
 use super::forwarder::Forwarder;
 use super::forwarder::blockage::{self, Findings};
 use super::outage;
-use crate::Departure;
+use crate::HandoffSource;
 use crate::codec::{self, Codec};
 use crate::host::{Helm, Reading};
 use crate::hub::Hub;
@@ -58,10 +58,16 @@ impl QueueService {
         *self.used_at.lock() = None;
     }
 
-    pub(super) fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> Departure<'a> {
+    pub(super) fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> HandoffSource<'a> {
         let source = &*self.name;
         let exchange = if item.reason == Reason::Due { source } else { &address.exchange };
-        Departure { source, reason: item.reason, at: item.at, exchange, routing_key: address.routing_key.as_deref() }
+        HandoffSource {
+            source,
+            reason: item.reason,
+            at: item.at,
+            exchange,
+            routing_key: address.routing_key.as_deref(),
+        }
     }
 
     pub(super) fn findings(&self) -> MutexGuard<'_, Findings> {
@@ -82,8 +88,8 @@ impl QueueService {
     }
 }
 
-pub(crate) fn image(queue: &Queue) -> Image {
-    Image {
+pub(crate) fn image(queue: &Queue) -> MachineImage {
+    MachineImage {
         state: codec::encode(queue.version(), queue).expect("a queue holds nothing of a later version than its own"),
         live: queue.messages().map(|message| (message.id.0, message.size)).collect(),
     }
@@ -91,7 +97,7 @@ pub(crate) fn image(queue: &Queue) -> Image {
 
 impl Machine for QueueService {
     fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
-        let command: Entry<Op, Step> = codec::decode_entry(entry.command())?;
+        let command: Entry<Op, LeaderOp> = codec::decode_entry(entry.command())?;
         self.codec.raise(command.version);
         if !command.batches.is_empty() {
             *self.used_at.lock() = Some(Instant::now());
@@ -104,7 +110,7 @@ impl Machine for QueueService {
         self.queue.lock().live_bytes()
     }
 
-    fn freeze(&self) -> Box<dyn FnOnce() -> Image + Send> {
+    fn freeze(&self) -> Box<dyn FnOnce() -> MachineImage + Send> {
         let queue = self.queue.lock().clone();
         Box::new(move || image(&queue))
     }
@@ -122,7 +128,7 @@ impl Machine for QueueService {
 impl Service for QueueService {
     type Op = Op;
     type Outcome = Outcome;
-    type Step = Step;
+    type LeaderOp = LeaderOp;
 
     fn report(&self, origin: Origin) -> Report<Outcome> {
         let queue = self.queue.lock();
@@ -177,7 +183,7 @@ impl Service for QueueService {
                 hub.queues.open_session(hub, &self.record()).tell(Op::Evict { origin, next });
             }
             Chore::Forget(node) => {
-                let is_removed = hub.catalog_replica().read().roster().standing(node) == Standing::Removed;
+                let is_removed = hub.catalog_replica().read().node_table().node_mode(node) == NodeMode::Removed;
                 is_removed.then(|| hub.queues.open_session(hub, &self.record()).tell(Op::Forget(node)));
             }
             Chore::Delete => hub.catalog().tell(Command::DeleteQueue(self.record().id)),
@@ -212,21 +218,21 @@ impl Service for QueueService {
         self.look(Queue::next_delivery_time)
     }
 
-    fn preamble(&self, hub: &Hub, version: Version, now: Reading, is_applied: bool) -> Preamble<Op, Step> {
+    fn preamble(&self, hub: &Hub, version: Version, now: Reading, is_applied: bool) -> Preamble<Op, LeaderOp> {
         let record = self.record();
         let mut preamble = self.look(|queue| outage::preamble(hub, &record, queue, version, now, is_applied));
         if let Preamble::Steps(steps) = &mut preamble
             && version >= Version::V2
         {
-            steps.extend(blockage::find(hub, self).map(Step::Blocked));
+            steps.extend(blockage::find(hub, self).map(LeaderOp::Blocked));
         }
         preamble
     }
 
-    fn amendment(&self) -> Option<Step> {
+    fn amendment(&self) -> Option<LeaderOp> {
         let (record, known) = (self.record(), self.look(Queue::revision));
         let revision = record.settings_revision;
-        (revision > known).then(|| Step::Configure { revision, settings: Box::new(record.wanted_settings()) })
+        (revision > known).then(|| LeaderOp::Configure { revision, settings: Box::new(record.wanted_settings()) })
     }
 
     async fn changed(&mut self) {
@@ -239,7 +245,7 @@ impl Service for QueueService {
         self.record().hands_off() || self.look(|queue| !queue.outbox().is_empty() || queue.sources().next().is_some())
     }
 
-    fn run_errand(self, helm: Helm<Step>) -> impl Future<Output = ()> + Send + 'static {
+    fn run_errand(self, helm: Helm<LeaderOp>) -> impl Future<Output = ()> + Send + 'static {
         Forwarder { source: self, helm }.run()
     }
 }

@@ -13,7 +13,7 @@ use warren_machine::{NodeId, Version};
 use self::survivor::{Examine, Examined, Survivor};
 use crate::directory::describe;
 use crate::service::peer;
-use crate::{Cluster, OperatorError, Unanswered};
+use crate::{Cluster, OperatorError, RpcError};
 
 /// What a forced recovery keeps of a queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,7 +113,7 @@ impl Cluster {
             };
             match answer {
                 Ok(Examined::Survivor(survivor)) => replicas.survivors.push((node, survivor)),
-                Ok(Examined::Empty) | Err(Unanswered::Down) => replicas.lost.push(node),
+                Ok(Examined::Empty) | Err(RpcError::Down) => replicas.lost.push(node),
                 Ok(Examined::Unknown(why)) => return Err(refusal(&why)),
                 Err(unanswered) => return Err(refusal(&unanswered.to_string())),
             }

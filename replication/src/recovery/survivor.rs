@@ -15,7 +15,7 @@ use warren_raft::{GroupId, StorageError, StoredReplica};
 use crate::directory::describe;
 use crate::hub::Hub;
 use crate::queue::image;
-use crate::{Question, salvage};
+use crate::{Rpc, salvage};
 
 /// How often a recovered queue looks whether its copy is finished.
 const COPY_POLL_PAUSE: Duration = Duration::from_millis(20);
@@ -24,7 +24,7 @@ const COPY_POLL_PAUSE: Duration = Duration::from_millis(20);
 #[derive(Serialize, Deserialize)]
 pub(super) struct Examine(pub(super) QueueId);
 
-impl Question for Examine {
+impl Rpc for Examine {
     const TOPIC: &'static str = "examine-replica";
     const LIMIT: Duration = Duration::from_secs(15);
     type Answer = Examined;
@@ -106,7 +106,7 @@ async fn copy_and_remove(hub: Arc<Hub>, id: QueueId) {
     if let Some(recovered) = recovered_from(&hub, id)
         && let Err(error) = copy(&hub, id, &recovered).await
     {
-        return hub.node.fuse().blow(format_args!("cannot recover {:?}: {error}", describe(&recovered)));
+        return hub.node.fatal().stop_node(format_args!("cannot recover {:?}: {error}", describe(&recovered)));
     }
     hub.node.remove(GroupId(id.0)).await;
 }

@@ -4,7 +4,7 @@ use warren_machine::catalog::{
     Catalog, Command, DEFAULT_VHOST, Home, Moves, QueueDeclaration, QueueRecord, Record, Role, VhostUpdate,
 };
 use warren_machine::{Boot, NodeId, Origin, QueueId, Table, Version};
-use warren_raft::{GroupId, Image, Step, StorageError, Survey};
+use warren_raft::{GroupId, HistoryItem, MachineImage, SalvageReader, StorageError};
 
 use crate::catalog::{Position, Replica};
 
@@ -17,12 +17,12 @@ pub(super) struct SalvagedCatalog {
 }
 
 impl SalvagedCatalog {
-    pub(super) async fn read(survey: &mut Survey) -> Result<Self, StorageError> {
+    pub(super) async fn read(survey: &mut SalvageReader) -> Result<Self, StorageError> {
         let mut replica = Replica::default();
-        let replay = |step: Step<'_>| match step {
-            Step::State(state) => Replica::from_checkpoint(state).map(|restored| replica = restored).is_ok(),
-            Step::Entry(index, _) if index <= replica.position.index => true,
-            Step::Entry(index, block) => replica.apply(index, block).is_ok(),
+        let replay = |step: HistoryItem<'_>| match step {
+            HistoryItem::State(state) => Replica::from_checkpoint(state).map(|restored| replica = restored).is_ok(),
+            HistoryItem::Entry(index, _) if index <= replica.position.index => true,
+            HistoryItem::Entry(index, block) => replica.apply(index, block).is_ok(),
         };
         survey.follow(GroupId::ROOT, replay).await?;
         let Replica { mut catalog, position } = replica;
@@ -53,16 +53,17 @@ impl SalvagedCatalog {
     }
 
     /// The catalog of a cluster in which everything lives on `node`, and the index that it stands at.
-    pub(super) fn rehomed(&self, node: NodeId) -> (u64, Image) {
+    pub(super) fn rehomed(&self, node: NodeId) -> (u64, MachineImage) {
         let home = Home::Replicated(vec![node]);
-        let records = self.catalog.records().filter(|record| !matches!(record, Record::Roster(_))).map(|mut record| {
-            match &mut record {
-                Record::Queue(queue) => (queue.home, queue.moves) = (home.clone(), Moves::default()),
-                Record::Exchange(exchange) => exchange.delay = exchange.delay.as_ref().map(|_| home.clone()),
-                _ => {}
-            }
-            record
-        });
+        let records =
+            self.catalog.records().filter(|record| !matches!(record, Record::NodeTable(_))).map(|mut record| {
+                match &mut record {
+                    Record::Queue(queue) => (queue.home, queue.moves) = (home.clone(), Moves::default()),
+                    Record::Exchange(exchange) => exchange.delay = exchange.delay.as_ref().map(|_| home.clone()),
+                    _ => {}
+                }
+                record
+            });
         let position = Position { index: self.index + INDEX_MARGIN, ..Position::default() };
         (position.index, Replica { catalog: Catalog::from_records(records), position }.image())
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use warren_raft::{Disk, GroupId, Nursery, StorageError, Survey, Transplant};
+use warren_raft::{DirectoryReplacement, Disk, GroupId, SalvageReader, SalvageWriter, StorageError};
 
 use self::catalog::SalvagedCatalog;
 use crate::cluster::CATALOG_DIRECTORY;
@@ -51,20 +51,20 @@ pub async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> Result<Findi
     if let Some(new) = salvage_into.filter(|new| !is_empty(new)) {
         return Err(io::Error::other(format!("{} is not empty; salvage into a new directory", new.display())).into());
     }
-    let mut survey = Survey::open(Arc::new(Disk::lock(data_dir)?))?;
-    let nursery = salvage_into.map(|new| Nursery::create(Arc::new(Disk::lock(new)?))).transpose()?;
+    let mut survey = SalvageReader::open(Arc::new(Disk::lock(data_dir)?))?;
+    let nursery = salvage_into.map(|new| SalvageWriter::create(Arc::new(Disk::lock(new)?))).transpose()?;
     let catalog = SalvagedCatalog::read(&mut survey).await?;
     let (mut queues, stored) = (Vec::new(), survey.groups());
     for record in catalog.queues().filter(|record| stored.contains(&GroupId(record.id.0))) {
         let (queue, next_body, findings) = queue::read(&mut survey, record).await?;
         if let Some(nursery) = &nursery {
-            nursery.plant(GroupId(record.id.0), 1, image(&queue), next_body, &survey).await?;
+            nursery.add_group(GroupId(record.id.0), 1, image(&queue), next_body, &survey).await?;
         }
         queues.push(findings);
     }
     if let Some(nursery) = nursery {
         let (index, image) = catalog.rehomed(member(nursery.node()));
-        nursery.plant(GroupId::ROOT, index, image, 0, &survey).await?;
+        nursery.add_group(GroupId::ROOT, index, image, 0, &survey).await?;
         nursery.finish()?;
     }
     let elsewhere = catalog.queues().filter(|record| !stored.contains(&GroupId(record.id.0)));
@@ -76,7 +76,7 @@ pub async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> Result<Findi
 /// If that was begun before and cut short, it finishes it, and may have no findings.
 pub async fn recover(data_dir: &Path) -> Result<(Findings, PathBuf), StorageError> {
     expect_data(data_dir)?;
-    let transplant = Transplant::begin(data_dir)?;
+    let transplant = DirectoryReplacement::begin(data_dir)?;
     let findings = match transplant.draft()? {
         Some(draft) => check(data_dir, Some(&draft)).await,
         None => Ok(Findings::default()),

@@ -1,17 +1,17 @@
 //! What is left of a queue.
 
 use warren_machine::catalog::QueueRecord;
-use warren_machine::queue::{self, Op, Queue, Settings, Terms};
+use warren_machine::queue::{self, EnqueueOptions, Op, Queue, Settings};
 use warren_machine::session::Entry;
 use warren_machine::{MessageId, Version};
-use warren_raft::{GroupId, Step, StorageError, Survey, Trail};
+use warren_raft::{GroupId, HistoryExtent, HistoryItem, SalvageReader, StorageError};
 
 use super::QueueFindings;
 use crate::codec;
 
 /// The queue with only messages that can be read, and the first number that none of their bodies has.
 pub(crate) async fn read(
-    survey: &mut Survey,
+    survey: &mut SalvageReader,
     record: &QueueRecord,
 ) -> Result<(Queue, u64, QueueFindings), StorageError> {
     let (mut queue, trail) = replay(survey, record).await?;
@@ -30,11 +30,14 @@ pub(crate) async fn read(
 }
 
 /// The queue as its checkpoint and entries leave it, as far as those can be read. No body is looked at.
-pub(crate) async fn replay(survey: &mut Survey, record: &QueueRecord) -> Result<(Queue, Trail), StorageError> {
+pub(crate) async fn replay(
+    survey: &mut SalvageReader,
+    record: &QueueRecord,
+) -> Result<(Queue, HistoryExtent), StorageError> {
     let (group, mut queue) = (GroupId(record.id.0), Queue::new(record));
-    let replay = |step: Step<'_>| match step {
-        Step::State(state) => codec::decode(state).map(|(_, restored)| queue = restored).is_ok(),
-        Step::Entry(_, block) => {
+    let replay = |step: HistoryItem<'_>| match step {
+        HistoryItem::State(state) => codec::decode(state).map(|(_, restored)| queue = restored).is_ok(),
+        HistoryItem::Entry(_, block) => {
             let bodies = block.ids().map(MessageId).zip(block.sizes());
             codec::decode_entry(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
         }
@@ -46,14 +49,14 @@ pub(crate) async fn replay(survey: &mut Survey, record: &QueueRecord) -> Result<
 /// Adds bodies that no readable entry accounts for, as plain messages that no limit may refuse.
 fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
     // A source may be salvaged at an earlier point than this queue, and would then use its numbers again.
-    let forget = queue::Step::ForgetSources { sources: queue.sources().collect(), catalog_index: 0 };
-    let steps = vec![forget, queue::Step::TimeOfDay(queue.time_of_day())];
+    let forget = queue::LeaderOp::ForgetSources { sources: queue.sources().collect(), catalog_index: 0 };
+    let steps = vec![forget, queue::LeaderOp::TimeOfDay(queue.time_of_day())];
     let mut batches = Vec::new();
     // So may the catalog, whose next revisions of the settings would then look old.
     if !strays.is_empty() || queue.revision() > record.settings_revision {
         let wanted = record.wanted_settings();
         let lenient = Settings { dead_letters: wanted.dead_letters.clone(), ..Settings::default() };
-        let publish = Op::Publish(vec![Terms::default(); strays.len()]);
+        let publish = Op::Publish(vec![EnqueueOptions::default(); strays.len()]);
         let ops = vec![Op::Configure(Box::new(lenient)), publish, Op::Configure(Box::new(wanted))];
         batches.push(queue.own_batch(ops));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use warren_raft::{NodeId, View};
 
 use super::Destination;
-use crate::PATIENCE;
+use crate::QUORUM_TIMEOUT;
 use crate::hub::TICK;
 
 /// Attached and unanswered for this long, the session suspects a loss that nothing told it of. The wait doubles each
@@ -74,7 +74,7 @@ impl Course {
 
     /// Whether the queue has been out of reach for too long to keep consumers waiting.
     pub(super) fn is_stranded(&self) -> bool {
-        self.stranded >= PATIENCE
+        self.stranded >= QUORUM_TIMEOUT
     }
 
     /// Begins a new round: with the target if it is up, otherwise with the node that will be the first to campaign.

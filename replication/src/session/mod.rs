@@ -21,7 +21,7 @@ pub(crate) use self::outbox::{Answer, Payload, Receipt};
 use self::outbox::{Outbox, Waiter};
 pub(crate) use self::takers::Taker;
 use self::takers::Takers;
-pub use self::takers::{Delivery, Ending, Event, Mailbox};
+pub use self::takers::{ConsumerEnd, Delivery, Event, Mailbox};
 use self::wake::Wake;
 use crate::Unavailable;
 use crate::hub::Hub;
@@ -336,7 +336,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
                 self.ask_around(state);
             }
             if state.course.is_stranded() {
-                state.takers.end_all(Ending::CutOff);
+                state.takers.end_all(ConsumerEnd::CutOff);
             }
             if ticked && !state.is_busy() && std::mem::take(&mut state.is_listed) {
                 state.outbox.shrink();
@@ -383,7 +383,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         if state.gone {
             state.wake = Wake::Done;
             state.outbox.abandon();
-            state.takers.end_all(Ending::Deleted);
+            state.takers.end_all(ConsumerEnd::Deleted);
         }
         if state.is_busy() && !std::mem::replace(&mut state.is_listed, true) {
             self.hub.busy_sessions.lock().insert(QueueId(self.to.group.0));
@@ -404,7 +404,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let can_commit = view.has_fit_quorum(replicas.iter().copied()) && !state.course.is_suspended();
         drop(view);
         if self.can_commit.swap(can_commit, Ordering::Relaxed) && !can_commit {
-            state.outbox.note_stall();
+            state.outbox.mark_stalled();
         }
         let full = if state.outbox.bytes() >= WINDOW_BYTES { FULL } else { 0 };
         let short = if !state.gone && is_short { SHORT } else { 0 };
@@ -439,7 +439,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         waiter: Option<Waiter<Outcome>>,
     ) -> u64 {
         if !self.can_commit() {
-            payload.note_stall();
+            payload.mark_stalled();
         }
         self.wake_if_idle(state, payload.has_bodies());
         let number = state.outbox.push(op, payload, waiter);

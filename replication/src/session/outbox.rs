@@ -80,9 +80,9 @@ impl Payload {
     }
 
     /// Its group cannot commit for now.
-    pub(super) fn note_stall(&mut self) {
+    pub(super) fn mark_stalled(&mut self) {
         if let Some(reservation) = &mut self.reservation {
-            reservation.note_stall();
+            reservation.mark_stalled();
         }
     }
 }
@@ -121,8 +121,8 @@ impl<Op: Clone, Outcome: Clone + Answer> Outbox<Op, Outcome> {
     }
 
     /// The group cannot commit for now.
-    pub(super) fn note_stall(&mut self) {
-        self.pending.iter_mut().for_each(|pending| pending.payload.note_stall());
+    pub(super) fn mark_stalled(&mut self) {
+        self.pending.iter_mut().for_each(|pending| pending.payload.mark_stalled());
     }
 
     pub(super) fn shrink(&mut self) {

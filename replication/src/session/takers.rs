@@ -45,13 +45,13 @@ pub enum Event {
         /// Which one.
         consumer: ConsumerId,
         /// Why.
-        ending: Ending,
+        ending: ConsumerEnd,
     },
 }
 
 /// Why a consumer has ended without being asked to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum ConsumerEnd {
     /// Its queue is gone.
     Deleted,
     /// Its queue and this node have been out of touch for too long.
@@ -116,23 +116,23 @@ impl Takers {
     pub(super) fn evict_below(&mut self, number: u64) {
         if number > self.evicted_below {
             self.evicted_below = number;
-            self.end_below(number, Ending::CutOff);
+            self.end_below(number, ConsumerEnd::CutOff);
         }
     }
 
     pub(super) fn time_out(&mut self, consumers: BTreeMap<ConsumerId, u64>) {
         for (consumer, limit_ms) in consumers {
             if let Some((_, Taker::Consumer(mailbox))) = self.all.remove(&consumer) {
-                let _ = mailbox.send(Event::Ended { consumer, ending: Ending::TimedOut { limit_ms } });
+                let _ = mailbox.send(Event::Ended { consumer, ending: ConsumerEnd::TimedOut { limit_ms } });
             }
         }
     }
 
-    pub(super) fn end_all(&mut self, ending: Ending) {
+    pub(super) fn end_all(&mut self, ending: ConsumerEnd) {
         self.end_below(u64::MAX, ending);
     }
 
-    fn end_below(&mut self, number: u64, ending: Ending) {
+    fn end_below(&mut self, number: u64, ending: ConsumerEnd) {
         for (consumer, (_, taker)) in self.all.extract_if(.., |_, (begun_by, _)| *begun_by < number) {
             if let Taker::Consumer(mailbox) = taker {
                 let _ = mailbox.send(Event::Ended { consumer, ending });

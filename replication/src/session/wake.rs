@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use warren_machine::QueueId;
-use warren_raft::{GroupId, LoadPermit, Work};
+use warren_raft::{GroupId, LoadKind, LoadPermit};
 
 use super::{Answer, Session, State};
 use crate::service::Wire;
@@ -23,7 +23,7 @@ pub(super) enum Wake {
     Idle(Option<Instant>),
     /// The queue has no quorum, so loading it would be of no use.
     Postponed,
-    InLine(Work),
+    InLine(LoadKind),
     /// The session has begun to send, and is yet to be answered.
     Admitted {
         _permit: LoadPermit,
@@ -34,8 +34,8 @@ pub(super) enum Wake {
 }
 
 impl Wake {
-    fn admitted(work: Work, permit: LoadPermit) -> Self {
-        let grace_ticks = if work == Work::Wake { GRACE_TICKS } else { 0 };
+    fn admitted(work: LoadKind, permit: LoadPermit) -> Self {
+        let grace_ticks = if work == LoadKind::Wake { GRACE_TICKS } else { 0 };
         Self::Admitted { _permit: permit, ticks: 0, grace_ticks }
     }
 
@@ -88,9 +88,9 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             Wake::Idle(since) if state.takers.is_empty() && !self.is_probably_loaded(since) => {
                 // Bodies that were sent before there is a leader would have to be sent again.
                 state.course.detach();
-                self.ask_for_turn(state, Work::Wake);
+                self.ask_for_turn(state, LoadKind::Wake);
             }
-            Wake::Idle(_) if has_bodies => self.ask_for_turn(state, Work::Publish),
+            Wake::Idle(_) if has_bodies => self.ask_for_turn(state, LoadKind::Publish),
             Wake::Idle(_) => state.wake = Wake::Done,
             // This client must not wait for all that another has asked for first.
             Wake::InLine(work) if !self.hub.node.loads().is_caller_waiting(work) => self.get_in_line(work),
@@ -101,7 +101,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     /// Called when the nodes that are up may have changed.
     pub(super) fn review_wake(&self, state: &mut State<Op, Outcome>) {
         match state.wake {
-            Wake::Postponed => self.ask_for_turn(state, Work::Wake),
+            Wake::Postponed => self.ask_for_turn(state, LoadKind::Wake),
             Wake::InLine(work) if !self.has_quorum() => self.leave_line(state, work),
             Wake::Admitted { .. } if !self.has_quorum() => state.wake = Wake::Done,
             _ => {}
@@ -113,7 +113,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
             || self.hub.roster.loaded(QueueId(self.to.group.0)).is_some()
     }
 
-    fn ask_for_turn(&self, state: &mut State<Op, Outcome>, work: Work) {
+    fn ask_for_turn(&self, state: &mut State<Op, Outcome>, work: LoadKind) {
         if !self.has_quorum() {
             self.leave_line(state, work);
         } else if let Some(permit) = self.hub.node.loads().try_acquire(work) {
@@ -125,8 +125,8 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     /// A queue without a quorum would keep a permit from those that have one.
-    fn leave_line(&self, state: &mut State<Op, Outcome>, work: Work) {
-        if work == Work::Wake {
+    fn leave_line(&self, state: &mut State<Op, Outcome>, work: LoadKind) {
+        if work == LoadKind::Wake {
             state.wake = Wake::Postponed;
         } else {
             state.wake = Wake::Done;
@@ -134,7 +134,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         }
     }
 
-    fn get_in_line(&self, work: Work) {
+    fn get_in_line(&self, work: LoadKind) {
         let (hub, id) = (self.hub.clone(), QueueId(self.to.group.0));
         let permit = hub.node.loads().acquire(work);
         self.hub.node.spawn(async move {
@@ -145,7 +145,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         });
     }
 
-    fn admit(&self, work: Work, permit: LoadPermit) {
+    fn admit(&self, work: LoadKind, permit: LoadPermit) {
         self.with_state(|state| {
             if matches!(state.wake, Wake::InLine(wanted) if wanted == work) {
                 state.wake = Wake::admitted(work, permit);

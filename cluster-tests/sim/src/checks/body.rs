@@ -2,7 +2,7 @@
 
 use std::io::BufRead;
 
-use warren_raft::Rig;
+use warren_raft::TestNode;
 
 const MARK: &[u8] = b"\xF7message";
 
@@ -19,7 +19,7 @@ pub(crate) fn of(message: u64) -> Vec<u8> {
 
 /// Whether it is larger than a segment.
 pub(crate) fn is_large(message: u64) -> bool {
-    of(message).len() > Rig::SEGMENT_BYTES as usize
+    of(message).len() > TestNode::SEGMENT_BYTES as usize
 }
 
 /// It follows from the number too.

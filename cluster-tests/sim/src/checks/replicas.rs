@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use warren_raft::{FileSystem, GroupId, Rig};
+use warren_raft::{FileSystem, GroupId, TestNode};
 use warren_replication::Cluster;
 
 use crate::machine::Machine;
 
 /// The pool that an idle log keeps, what is never worth compacting, and the catalog.
-const IDLE_BYTES_MAX: usize = 12 * Rig::SEGMENT_BYTES as usize;
+const IDLE_BYTES_MAX: usize = 12 * TestNode::SEGMENT_BYTES as usize;
 
 /// The digest that each group was first seen to have at each index, and on which machine.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Replicas {
 }
 
 fn digests(machine: &Machine) -> Vec<(GroupId, u64, u32)> {
-    let mut digests = machine.with_rig(Rig::digests).unwrap_or_default();
+    let mut digests = machine.with_rig(TestNode::digests).unwrap_or_default();
     // The catalog starts from its store, and so may be ahead of what its group has applied.
     digests.retain(|&(group, ..)| group != GroupId::ROOT);
     let catalog = machine.cluster().map(Cluster::catalog_state);
@@ -80,7 +80,7 @@ pub(crate) fn disks_are_free(machines: &[Machine]) -> Result<(), String> {
     for machine in machines.iter().filter(|machine| !machine.is_removed()) {
         // A log that has diverged is left for the operator to delete.
         machine.disk.files.discard("diverged-").expect("the disk is sound");
-        let (groups, bytes) = (machine.with_rig(Rig::stored_groups), machine.disk.files.bytes_used());
+        let (groups, bytes) = (machine.with_rig(TestNode::stored_groups), machine.disk.files.bytes_used());
         if groups.as_deref() != Some(&[GroupId::ROOT]) || bytes > IDLE_BYTES_MAX {
             return Err(format!("promise 10: n{} still holds {bytes} bytes, of {groups:?}", machine.number));
         }

@@ -1,13 +1,13 @@
 //! Copies of a machine's data directory.
 
 use tracing::info;
-use warren_raft::Simulated;
+use warren_raft::SimulatedDisk;
 use warren_replication::MemoryStore;
 
 use super::Machine;
 
 pub(crate) struct Backup {
-    files: Simulated,
+    files: SimulatedDisk,
     store: MemoryStore,
 }
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rand::random_range;
 use rand::seq::IteratorRandom;
-use warren_raft::{File, FileSystem, Simulated};
+use warren_raft::{File, FileSystem, SimulatedDisk};
 
 use crate::checks::body;
 
 /// Clones are the same disk.
 #[derive(Clone, Default)]
 pub(crate) struct Disk {
-    pub(crate) files: Simulated,
+    pub(crate) files: SimulatedDisk,
     notes: Arc<Mutex<Notes>>,
 }
 
@@ -43,7 +43,7 @@ impl Disk {
     }
 
     pub(crate) fn wipe(&mut self) {
-        self.files = Simulated::default();
+        self.files = SimulatedDisk::default();
     }
 
     /// Flips bits in some of the log's files, or cuts them short.

@@ -16,7 +16,7 @@ use futures_util::FutureExt;
 use rand::random_range;
 use tokio::task::JoinHandle;
 use tracing::info;
-use warren_raft::{FileSystem, Peering, REMOVED_FILE, Rig, Settings};
+use warren_raft::{FileSystem, Peering, REMOVED_FILE, Settings, TestNode};
 use warren_replication::{Cluster, MemoryStore, StopCause};
 use warrenmq::broker::{Broker, Share};
 
@@ -104,7 +104,7 @@ impl Machine {
         self.process.as_ref()?.innards.broker.get().map(Broker::cluster)
     }
 
-    pub(crate) fn with_rig<T>(&self, look: impl FnOnce(&Rig) -> T) -> Option<T> {
+    pub(crate) fn with_rig<T>(&self, look: impl FnOnce(&TestNode) -> T) -> Option<T> {
         self.process.as_ref()?.innards.rig.lock().as_ref().map(look)
     }
 

@@ -9,9 +9,9 @@ use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use warren_raft::{Rig, Settings};
-use warren_replication::{Cluster, MemoryStore, Waits};
-use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, Postmaster};
+use warren_raft::{Settings, TestNode};
+use warren_replication::{Cluster, MemoryStore, Timeouts};
+use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, MessageRewriter};
 use warrenmq::frontend::amqp091;
 use warrenmq::net::{Peer, Stream};
 use warrenmq::observe::{Observer, Setup};
@@ -19,12 +19,12 @@ use warrenmq::observe::{Observer, Setup};
 use super::network::address;
 
 /// Short enough for a long outage to set off a repair, and for a queue to be unloaded between two uses.
-const WAITS: Waits = Waits { heal_after: Duration::from_secs(15), unload_after: Duration::ZERO };
+const WAITS: Timeouts = Timeouts { heal_after: Duration::from_secs(15), unload_after: Duration::ZERO };
 
 /// What the simulation can reach of a program. Each part appears as the start gets that far.
 #[derive(Default)]
 pub(crate) struct Innards {
-    pub(crate) rig: Mutex<Option<Rig>>,
+    pub(crate) rig: Mutex<Option<TestNode>>,
     pub(crate) broker: OnceLock<Broker>,
     pub(crate) shutdown: CancellationToken,
 }
@@ -42,17 +42,17 @@ impl Program {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let Self { machine, settings, store, mut clients, innards } = self;
         let name = settings.name.clone();
-        let (node, rig) = Rig::start(settings).await?;
+        let (node, rig) = TestNode::start(settings).await?;
         *innards.rig.lock() = Some(rig);
-        let cluster = Cluster::start_rigged(node, store, WAITS, Postmaster).await?;
+        let cluster = Cluster::start_on_test_node(node, store, WAITS, MessageRewriter).await?;
 
         let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
         let certificate_name = CertificateName::default();
         let logins = LoginRules { hashing: Hashing::Sha256, loopback_users: Vec::new(), certificate_name };
         let broker = Broker::new(cluster.clone(), Limits::default(), logins, Observer::start(&cluster, setup));
         innards.broker.get_or_init(|| broker.clone());
-        tokio::spawn(broker.observer().clone().keep_time());
-        tokio::spawn(broker.clone().keep_reviewing());
+        tokio::spawn(broker.observer().clone().sample_forever());
+        tokio::spawn(broker.clone().review_access_forever());
         tokio::spawn(furnish(broker.clone()));
 
         let serve = async {
@@ -63,7 +63,7 @@ impl Program {
                 let (stream, peer) = (Stream::Memory(stream), Peer::direct(client, address(machine)));
                 attending.spawn(amqp091::attend(stream, peer, broker.clone(), innards.shutdown.child_token()));
             }
-            let _ = tokio::time::timeout(amqp091::SHUTDOWN_PATIENCE, attending.join_all()).await;
+            let _ = tokio::time::timeout(amqp091::SHUTDOWN_TIMEOUT, attending.join_all()).await;
             cluster.stop().await;
         };
         tokio::select! {

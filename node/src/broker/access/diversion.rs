@@ -8,7 +8,7 @@ use warren_machine::Value;
 use warren_machine::catalog::{ALTERNATE_EXCHANGE, Catalog, Inclusion, Pattern, Policy, Resource, Right};
 
 use super::user::ADMINISTRATOR;
-use super::{Clearance, Denial, User};
+use super::{Authorizer, Denial, User};
 use crate::broker::wording::lossy;
 use crate::broker::{Broker, Error};
 
@@ -44,13 +44,13 @@ impl Broker {
 /// Checks the right to write to the exchanges that the policy names. Returns the user's read pattern and, if the policy
 /// sets an alternate exchange, the exchanges on which a topic permission keeps some keys from the user.
 fn check_exchanges(catalog: &Catalog, user: &User, policy: &Policy) -> Result<(Pattern, Vec<String>), Error> {
-    let clearance = Clearance::grant(catalog, user.clone(), &policy.vhost)?;
+    let clearance = Authorizer::grant(catalog, user.clone(), &policy.vhost)?;
     for key in EXCHANGE_KEYS {
         if let Some(exchange) = policy.definition.get(key).and_then(Value::as_str) {
             clearance.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
         }
     }
-    let vhost = clearance.standing(catalog)?;
+    let vhost = clearance.vhost_in(catalog)?;
     let permission = vhost.permission(user.name()).expect("the user has been let into the virtual host");
     let mut narrowed = Vec::new();
     if policy.definition.contains_key(ALTERNATE_EXCHANGE) {

@@ -14,9 +14,9 @@ mod user;
 
 pub use self::denial::Denial;
 pub use self::hashes::{Hashing, check_hash};
-pub use self::limits::Seat;
+pub use self::limits::LimitedResource;
 pub(super) use self::login::Logins;
 pub use self::login::{CertificateName, GUEST, LoginError, LoginRules};
-pub(super) use self::permissions::Clearance;
-pub use self::ticket::{TICKET_LIFE, TicketKey};
+pub(super) use self::permissions::Authorizer;
+pub use self::ticket::{TOKEN_LIFETIME, TokenKey};
 pub use self::user::User;

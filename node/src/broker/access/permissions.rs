@@ -16,7 +16,7 @@ use super::{Denial, User};
 use crate::broker::wording::lossy;
 use crate::broker::{Broker, Client, Envelope, Error, Subject};
 use crate::observe::name_as_key;
-use crate::observe::{Order, Scope};
+use crate::observe::{ConnectionCommand, Scope};
 
 /// What permissions call the exchange that has no name.
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -34,7 +34,7 @@ const MESSAGE_STEPS_MAX: u64 = 10_000_000;
 const REVIEW_REST: Duration = Duration::from_micros(50);
 
 /// One user's stay in one virtual host.
-pub(in crate::broker) struct Clearance {
+pub(in crate::broker) struct Authorizer {
     pub(in crate::broker) user: User,
     pub(in crate::broker) vhost: String,
     /// Tells the virtual host from a later one of its name.
@@ -53,7 +53,7 @@ struct Cleared {
     bytes: usize,
 }
 
-impl Clearance {
+impl Authorizer {
     pub(in crate::broker) fn grant(catalog: &Catalog, user: User, vhost: &str) -> Result<Self, Error> {
         let found = catalog.vhost(vhost).map_err(|refusal| Error::from_catalog(vhost, refusal))?;
         let permitted = user.record(catalog).is_some() && found.permission(user.name()).is_some();
@@ -70,7 +70,7 @@ impl Clearance {
     }
 
     /// The virtual host, unless it or the user has been deleted.
-    pub(in crate::broker) fn standing<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Error> {
+    pub(in crate::broker) fn vhost_in<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Error> {
         if !self.user.is_operator() && self.user.record(catalog).is_none() {
             return Err(Denial::UserDeleted(self.user.name().to_owned()).into());
         }
@@ -79,7 +79,7 @@ impl Clearance {
     }
 
     pub(in crate::broker) fn check(&self, catalog: &Catalog, right: Right, resource: &Resource) -> Result<(), Error> {
-        let permission = self.standing(catalog)?.permission(self.user.name());
+        let permission = self.vhost_in(catalog)?.permission(self.user.name());
         let (kind, name): (fn(_) -> _, &str) = match resource {
             Resource::Queue(name) => (Resource::Queue, name),
             Resource::Exchange(name) => (Resource::Exchange, if name.is_empty() { DEFAULT_EXCHANGE } else { name }),
@@ -96,7 +96,7 @@ impl Clearance {
         let Binding { source, destination, key, .. } = binding;
         self.check(catalog, Right::Write, destination)?;
         self.check(catalog, Right::Read, &Resource::Exchange(source.clone()))?;
-        let vhost = self.standing(catalog)?;
+        let vhost = self.vhost_in(catalog)?;
         match vhost.exchange(source).ok().and_then(|source| self.topic_permission(vhost, source)) {
             Some(permission) => self.check_topic(permission, Right::Read, key),
             None => Ok(()),
@@ -111,7 +111,7 @@ impl Clearance {
     ) -> Result<Option<TopicPermission>, Error> {
         self.check(catalog, Right::Read, resource)?;
         let Resource::Exchange(name) = resource else { return Ok(None) };
-        let vhost = self.standing(catalog)?;
+        let vhost = self.vhost_in(catalog)?;
         Ok(vhost.exchange(name).ok().and_then(|exchange| self.topic_permission(vhost, exchange)).cloned())
     }
 
@@ -122,7 +122,7 @@ impl Clearance {
         }
         if !cleared.exchanges.contains_key(exchange.as_bytes()) {
             self.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
-            if let Some(permission) = self.standing(catalog)?.permission(self.user.name()) {
+            if let Some(permission) = self.vhost_in(catalog)?.permission(self.user.name()) {
                 self.matching_steps.fetch_add(permission.write.cost().steps, Ordering::Relaxed);
             }
             cleared.exchanges.insert(name_as_key(exchange.as_bytes()), BTreeSet::new());
@@ -178,13 +178,13 @@ impl Clearance {
 
 impl Broker {
     /// Has this node's connections review themselves whenever users, permissions or virtual hosts have changed.
-    pub async fn keep_reviewing(self) {
+    pub async fn review_access_forever(self) {
         let (mut changes, mut reviewed) = (self.cluster.catalog_changes(), Revision::default());
         while changes.changed().await.is_ok() {
             let revision = self.cluster.last_known_catalog().revision();
             if mem::replace(&mut reviewed, revision) != revision {
                 // A run of changes, such as thousands of new users, then costs a few rounds and not one for each.
-                let connections = self.observer.order_here(&Scope::default(), &Order::Review);
+                let connections = self.observer.command_local(&Scope::default(), &ConnectionCommand::Review);
                 tokio::time::sleep(REVIEW_REST * connections.try_into().unwrap_or(u32::MAX)).await;
             }
         }
@@ -203,7 +203,7 @@ impl Client {
     pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, outlet: Option<&str>) -> Result<(), Error> {
         let Some(outlet) = outlet else { return Ok(()) };
         let (clearance, catalog) = (self.clearance(), self.broker().snapshot().await?);
-        let vhost = clearance.standing(&catalog)?;
+        let vhost = clearance.vhost_in(&catalog)?;
         let current = match source {
             Resource::Queue(name) => {
                 catalog.queue_named(vhost.name(), name).ok().and_then(|it| it.arguments.get("x-dead-letter-exchange"))
@@ -219,7 +219,7 @@ impl Client {
 
     /// Fails if its user or its virtual host has been deleted.
     pub fn review(&self) -> Result<(), Error> {
-        self.clearance().standing(&self.cluster().last_known_catalog()).map(drop)
+        self.clearance().vhost_in(&self.cluster().last_known_catalog()).map(drop)
     }
 
     /// Fails if it may no longer take messages from a queue.

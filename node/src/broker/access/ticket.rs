@@ -18,13 +18,13 @@ use crate::net::Peer;
 use crate::observe::millis;
 
 /// How long a ticket lasts.
-pub const TICKET_LIFE: Duration = Duration::from_hours(12);
+pub const TOKEN_LIFETIME: Duration = Duration::from_hours(12);
 
 /// Keeps these signatures apart from anything else that is made with the cluster secret.
 const PURPOSE: &str = "warren ticket 1";
 
 /// What tickets are signed with.
-pub struct TicketKey(Hmac<Sha256>);
+pub struct TokenKey(Hmac<Sha256>);
 
 #[derive(Serialize, Deserialize)]
 struct Ticket {
@@ -33,7 +33,7 @@ struct Ticket {
     signature: Vec<u8>,
 }
 
-impl TicketKey {
+impl TokenKey {
     /// A node that stands alone has no secret. It makes one up, so its tickets end with its process.
     pub fn new(cluster_secret: Option<&str>) -> Self {
         let random: [u8; 32] = rand::random();
@@ -50,26 +50,26 @@ impl Broker {
     /// A ticket for a user who has just given their password, as text that needs no escapes.
     ///
     /// It is signed over the record that the password was checked against, not over a later one.
-    pub fn issue_ticket(&self, key: &TicketKey, user: &User) -> Option<String> {
-        let id = LoginId { expires: Timestamp(self.cluster.now().0 + millis(TICKET_LIFE)), nonce: rand::random() };
+    pub fn issue_token(&self, key: &TokenKey, user: &User) -> Option<String> {
+        let id = LoginId { expires: Timestamp(self.cluster.now().0 + millis(TOKEN_LIFETIME)), nonce: rand::random() };
         let signature = key.over(user.record_at_login()?, id).finalize().into_bytes().to_vec();
         let ticket = Ticket { user: user.name().to_owned(), id, signature };
         Some(BASE64_URL_SAFE_NO_PAD.encode(postcard::to_stdvec(&ticket).expect("a ticket can be encoded")))
     }
 
     /// Logs in the user of a ticket, with the tags that they have now.
-    pub fn log_in_by_ticket(&self, key: &TicketKey, ticket: &str, peer: &Peer) -> Result<User, LoginError> {
+    pub fn log_in_by_token(&self, key: &TokenKey, ticket: &str, peer: &Peer) -> Result<User, LoginError> {
         let (record, _) = self.check_ticket(key, ticket).ok_or(LoginError::Refused)?;
         self.conclude(record.name.clone().as_bytes(), Ok(record), peer)
     }
 
     /// Ends a ticket on every node, if it is in force.
-    pub async fn revoke_ticket(&self, key: &TicketKey, ticket: &str) -> Result<(), Error> {
+    pub async fn revoke_token(&self, key: &TokenKey, ticket: &str) -> Result<(), Error> {
         let Some((record, login)) = self.check_ticket(key, ticket) else { return Ok(()) };
         self.administer(Command::LogOut { user: record.name, login }).await.map(drop)
     }
 
-    fn check_ticket(&self, key: &TicketKey, ticket: &str) -> Option<(UserRecord, LoginId)> {
+    fn check_ticket(&self, key: &TokenKey, ticket: &str) -> Option<(UserRecord, LoginId)> {
         let Ticket { user, id, signature } = postcard::from_bytes(&BASE64_URL_SAFE_NO_PAD.decode(ticket).ok()?).ok()?;
         let (now, catalog) = (self.cluster.now(), self.cluster.last_known_catalog());
         let record = catalog.user(&user)?;

@@ -4,11 +4,11 @@ mod policy;
 
 use std::fmt::Display;
 
-use warren_machine::catalog::{Catalog, Command, Done, Holder, Outcome, Refusal, Resource};
+use warren_machine::catalog::{Catalog, Command, Done, LimitScope, Outcome, Refusal, Resource};
 
 pub use self::policy::keys_without_a_feature;
 use super::{Broker, Error, check_hash};
-use crate::observe::aside;
+use crate::observe::run_blocking;
 
 /// The global parameter by which operators name the cluster.
 pub const CLUSTER_NAME: &str = "cluster_name";
@@ -59,7 +59,7 @@ impl Broker {
     /// A command that is refused here need not go through the log. One that is in effect here must: other nodes may lag.
     async fn submit(&self, command: Command) -> Result<Outcome, Error> {
         let catalog = self.snapshot().await?;
-        let (preview, command) = aside(move || (catalog.preview(&command), command)).await;
+        let (preview, command) = run_blocking(move || (catalog.preview(&command), command)).await;
         match preview {
             Some(refused @ Err(_)) => Ok(refused),
             _ => Ok(self.cluster.change(command).await?),
@@ -121,7 +121,7 @@ fn check_length(what: &str, bytes: usize) -> Result<(), Error> {
 fn vhost_of(command: &Command) -> &str {
     match command {
         Command::DeleteVhost(vhost)
-        | Command::SetLimit { holder: Holder::Vhost(vhost), .. }
+        | Command::SetLimit { holder: LimitScope::Vhost(vhost), .. }
         | Command::DeletePermission { vhost, .. }
         | Command::DeleteTopicPermissions { vhost, .. }
         | Command::DeletePolicy { vhost, .. }

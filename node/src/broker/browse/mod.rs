@@ -8,7 +8,7 @@ use warren_replication::{QueueError, QueueHandle};
 pub use self::sweep::{CHOSEN_MAX, Choice, Tally};
 use super::{Client, Envelope, Error, Subject};
 
-pub use warren_replication::{Glimpse, HoldUp, Page, Query};
+pub use warren_replication::{HandoffDelay, Page, Preview, Query};
 
 /// One declaration of a queue or of a delayed exchange, which a client may read.
 pub struct Browser {
@@ -68,14 +68,14 @@ impl Browser {
 }
 
 /// Whether the permission allows a binding with one of the message's routing keys, which would receive the message.
-fn could_bind_for(topics: &TopicPermission, glimpse: &Glimpse) -> bool {
+fn could_bind_for(topics: &TopicPermission, glimpse: &Preview) -> bool {
     let Ok(envelope) = Envelope::open(&glimpse.bytes) else { return false };
     envelope.routing_keys().iter().any(|key| topics.allows(Right::Read, key))
 }
 
 impl<'a> Envelope<'a> {
     /// Reads what a page has of a message, and tells the size of its whole body.
-    pub fn glimpsed(glimpse: &'a Glimpse) -> Result<(Self, usize), Error> {
+    pub fn glimpsed(glimpse: &'a Preview) -> Result<(Self, usize), Error> {
         let envelope = Self::open(&glimpse.bytes)?;
         Ok((envelope, glimpse.listed.message.stored.size as usize - envelope.head_bytes()))
     }

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use warren_machine::catalog::{Command, Refusal, Resource, Right};
-use warren_machine::queue::{Part, Place, Position};
+use warren_machine::queue::{Location, Part, Position};
 use warren_machine::{MessageId, QueueId, Timestamp};
 
-use super::{Browser, Glimpse, Query};
+use super::{Browser, Preview, Query};
 use crate::broker::{Envelope, Error, ErrorKind};
 
 /// How many messages one operation may name.
@@ -67,7 +67,7 @@ impl Pages {
         }
     }
 
-    async fn next(&mut self, browser: &Browser, tally: &mut Tally) -> Result<Option<Vec<Glimpse>>, Error> {
+    async fn next(&mut self, browser: &Browser, tally: &mut Tally) -> Result<Option<Vec<Preview>>, Error> {
         let Some(query) = self.query.take().filter(|_| self.left > 0) else { return Ok(None) };
         let count = usize::try_from(self.left).unwrap_or(usize::MAX).min(CHOSEN_MAX);
         let page = browser.page(Query { count, ..query.clone() }).await?;
@@ -204,14 +204,14 @@ impl Browser {
     }
 }
 
-fn id(glimpse: &Glimpse) -> MessageId {
+fn id(glimpse: &Preview) -> MessageId {
     glimpse.listed.message.stored.id
 }
 
 /// What a delayed message is cancelled by.
-fn wait(glimpse: &Glimpse) -> Option<(Timestamp, MessageId)> {
+fn wait(glimpse: &Preview) -> Option<(Timestamp, MessageId)> {
     match glimpse.listed.place {
-        Place::Delayed(due) => Some((due, id(glimpse))),
+        Location::Delayed(due) => Some((due, id(glimpse))),
         _ => None,
     }
 }

@@ -3,8 +3,8 @@
 use std::iter;
 
 use warren_machine::queue::Reason;
-use warren_proto::amqp::{Array, ArrayBuf, Properties, Revision, Table, TableBuf, Value};
-use warren_replication::Departure;
+use warren_proto::amqp091::{Array, ArrayBuf, Properties, Revision, Table, TableBuf, Value};
+use warren_replication::HandoffSource;
 
 use crate::broker::envelope::Past;
 use crate::broker::headers::{self, CC, Headers};
@@ -34,7 +34,7 @@ pub(super) fn cause(reason: Reason) -> Option<&'static str> {
 /// The message's properties, with one more death. A repeated one is counted in the table of its first time.
 pub(super) fn record<'a>(
     envelope: &Envelope<'a>,
-    departure: &Departure<'_>,
+    departure: &HandoffSource<'_>,
     cause: &str,
 ) -> Result<Revision<'a>, Error> {
     let properties = envelope.read_properties()?;
@@ -95,7 +95,7 @@ fn history<'a>(envelope: &Envelope<'a>) -> impl Iterator<Item = Table<'a>> + use
 fn describe(
     envelope: &Envelope<'_>,
     properties: &Properties<'_>,
-    departure: &Departure<'_>,
+    departure: &HandoffSource<'_>,
     cause: &str,
 ) -> Result<TableBuf, Error> {
     // The keys of `BCC` stay hidden, and those of `CC` no longer count once a queue has replaced the message's keys.

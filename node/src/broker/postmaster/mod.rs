@@ -8,8 +8,8 @@ use warren_machine::QueueId;
 use warren_machine::catalog::Vhost;
 use warren_machine::queue::Reason;
 use warren_machine::routing::Routes;
-use warren_proto::amqp::Value;
-use warren_replication::Departure;
+use warren_proto::amqp091::Value;
+use warren_replication::HandoffSource;
 
 use super::envelope::{Past, pack_keys};
 use super::headers::{self, DELAY, Headers};
@@ -18,10 +18,10 @@ use super::{Envelope, Error, Message};
 
 /// The broker's part in the hand-off of a message from one queue to others.
 #[derive(Clone, Copy, Debug)]
-pub struct Postmaster;
+pub struct MessageRewriter;
 
-impl warren_replication::Postmaster for Postmaster {
-    fn readdress(&self, stored: &[u8], departure: &Departure<'_>) -> Option<Message> {
+impl warren_replication::MessageRewriter for MessageRewriter {
+    fn readdress(&self, stored: &[u8], departure: &HandoffSource<'_>) -> Option<Message> {
         let envelope = Envelope::open(stored).ok()?;
         let mut message = match (deaths::cause(departure.reason), departure.reason) {
             (Some(cause), _) => dead_letter(envelope, departure, cause).ok()?,
@@ -38,7 +38,7 @@ impl warren_replication::Postmaster for Postmaster {
     fn route(
         &self,
         message: &Message,
-        departure: &Departure<'_>,
+        departure: &HandoffSource<'_>,
         vhost: &Vhost,
         routes: &mut Routes,
     ) -> Option<Vec<QueueId>> {
@@ -57,7 +57,7 @@ impl warren_replication::Postmaster for Postmaster {
 }
 
 /// It loses its expiration, or it would expire again wherever it goes.
-fn dead_letter(envelope: Envelope<'_>, departure: &Departure<'_>, cause: &str) -> Result<Message, Error> {
+fn dead_letter(envelope: Envelope<'_>, departure: &HandoffSource<'_>, cause: &str) -> Result<Message, Error> {
     let mut revision = deaths::record(&envelope, departure, cause)?;
     revision.remove_expiration();
     let properties = &revision.encode();

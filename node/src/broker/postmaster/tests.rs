@@ -1,8 +1,8 @@
 use warren_machine::catalog::{Catalog, Command, DEFAULT_VHOST, Home, QueueDeclaration};
 use warren_machine::routing::Routable;
 use warren_machine::{Boot, NodeId, Origin, Table, Timestamp};
-use warren_proto::amqp::{ArrayBuf, Properties, TableBuf};
-use warren_replication::Postmaster as _;
+use warren_proto::amqp091::{ArrayBuf, Properties, TableBuf};
+use warren_replication::MessageRewriter as _;
 
 use super::*;
 use crate::broker::wording::text;
@@ -19,8 +19,8 @@ fn published(headers: &[(&str, Value<'_>)]) -> Message {
 }
 
 fn leave(message: &Message, source: &str, reason: Reason, routing_key: Option<&[u8]>) -> Message {
-    let departure = Departure { source, reason, at: Timestamp(7000), exchange: "dlx", routing_key };
-    Postmaster.readdress(&message.bytes, &departure).unwrap()
+    let departure = HandoffSource { source, reason, at: Timestamp(7000), exchange: "dlx", routing_key };
+    MessageRewriter.readdress(&message.bytes, &departure).unwrap()
 }
 
 fn after(deaths: &[(&str, Reason)]) -> Message {
@@ -147,9 +147,9 @@ fn a_cut_cycle_is_told_from_a_missing_binding() {
     let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
     let cases = [(Reason::Rejected, b"q", Some(1)), (Reason::Expired, b"q", Some(0)), (Reason::Expired, b"r", None)];
     for (reason, key, expected) in cases {
-        let departure = Departure { source: "q", reason, at: Timestamp(0), exchange: "", routing_key: Some(key) };
-        let letter = Postmaster.readdress(&published(&[]).bytes, &departure).unwrap();
-        let targets = Postmaster.route(&letter, &departure, vhost, &mut Routes::default());
+        let departure = HandoffSource { source: "q", reason, at: Timestamp(0), exchange: "", routing_key: Some(key) };
+        let letter = MessageRewriter.readdress(&published(&[]).bytes, &departure).unwrap();
+        let targets = MessageRewriter.route(&letter, &departure, vhost, &mut Routes::default());
         assert_eq!(targets.map(|targets| targets.len()), expected, "{departure:?}");
     }
 }

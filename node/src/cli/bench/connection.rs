@@ -14,10 +14,10 @@ use bytes::{Buf, BytesMut};
 use itertools::Itertools;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::{poll_read_buf, poll_write_buf};
-use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
-use warren_proto::amqp::protocol::{AMQPClass, channel};
-use warren_proto::amqp::types::{AMQPValue, FieldTable};
-use warren_proto::amqp::{Frame, FrameWriter, MethodId, PROTOCOL_HEADER};
+use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
+use warren_proto::amqp091::protocol::{AMQPClass, channel};
+use warren_proto::amqp091::types::{AMQPValue, FieldTable};
+use warren_proto::amqp091::{Frame, FrameWriter, MethodId, PROTOCOL_HEADER};
 
 use super::incoming::{Incoming, garbled};
 use crate::cli::exit::Exit;

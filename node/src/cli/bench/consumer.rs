@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 use tokio::time::{MissedTickBehavior, interval};
-use warren_proto::amqp::protocol::{AMQPClass, basic};
-use warren_proto::amqp::types::ShortString;
+use warren_proto::amqp091::protocol::{AMQPClass, basic};
+use warren_proto::amqp091::types::ShortString;
 
 use super::connection::{CHANNEL, Connection};
 use super::incoming::Incoming;

@@ -1,7 +1,7 @@
 //! What a broker's frames mean to a run. Whatever would make its figures meaningless is an error.
 
-use warren_proto::amqp::protocol::{AMQPClass, basic, channel, connection};
-use warren_proto::amqp::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle, Verdict};
+use warren_proto::amqp091::protocol::{AMQPClass, basic, channel, connection};
+use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle, Verdict};
 
 use crate::cli::exit::Exit;
 use crate::cli::messages::refusal;
@@ -80,7 +80,7 @@ pub(super) fn garbled(what: impl std::fmt::Display) -> anyhow::Error {
 
 #[cfg(test)]
 mod tests {
-    use warren_proto::amqp::{Content, FrameWriter};
+    use warren_proto::amqp091::{Content, FrameWriter};
 
     use super::*;
 

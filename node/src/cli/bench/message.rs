@@ -5,8 +5,8 @@ use std::time::Duration;
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, WriteContext, gen_frame};
 use bytes::{Bytes, BytesMut};
 use rand::RngCore;
-use warren_proto::amqp::protocol::{AMQPClass, basic};
-use warren_proto::amqp::types::ShortString;
+use warren_proto::amqp091::protocol::{AMQPClass, basic};
+use warren_proto::amqp091::types::ShortString;
 
 use super::connection::CHANNEL;
 use crate::cli::messages::PERSISTENT;
@@ -118,7 +118,7 @@ impl Inspection {
 #[cfg(test)]
 mod tests {
     use itertools::Itertools;
-    use warren_proto::amqp::{Frame, FrameKind, Method};
+    use warren_proto::amqp091::{Frame, FrameKind, Method};
 
     use super::*;
 

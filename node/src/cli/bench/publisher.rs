@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::time::{MissedTickBehavior, interval};
-use warren_proto::amqp::protocol::{AMQPClass, confirm};
-use warren_proto::amqp::types::ShortString;
+use warren_proto::amqp091::protocol::{AMQPClass, confirm};
+use warren_proto::amqp091::types::ShortString;
 
 use super::connection::Connection;
 use super::incoming::Incoming;

@@ -3,8 +3,8 @@
 use anyhow::Context;
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
-use warren_proto::amqp::protocol::{AMQPClass, queue};
-use warren_proto::amqp::types::{AMQPValue, FieldTable, ShortString};
+use warren_proto::amqp091::protocol::{AMQPClass, queue};
+use warren_proto::amqp091::types::{AMQPValue, FieldTable, ShortString};
 
 use super::connection::Connection;
 use super::load::Load;

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
-use warren_proto::amqp::types::ShortString;
+use warren_proto::amqp091::types::ShortString;
 
 use super::consumer::Consumer;
 use super::load::Load;
@@ -63,7 +63,7 @@ pub(super) async fn measure(
     let _silence_on_return = silence.clone().drop_guard();
     if let Some(schedule) = load.schedule() {
         let run = run.clone();
-        thread::spawn(move || run.keep_time(schedule, &silence));
+        thread::spawn(move || run.sample_forever(schedule, &silence));
     }
 
     tokio::select! {
@@ -116,7 +116,7 @@ impl Run {
 
     /// Gives the cues. It takes a thread, because tokio's timers are up to a millisecond late, and that would be
     /// charged to the broker.
-    fn keep_time(&self, schedule: Schedule, silence: &CancellationToken) {
+    fn sample_forever(&self, schedule: Schedule, silence: &CancellationToken) {
         let mut next = 0;
         while !silence.is_cancelled() {
             thread::sleep(schedule.due(next).saturating_sub(self.now()));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use itertools::Itertools;
 use serde_json::{Value, json};
-use warren_machine::placement::Standing;
+use warren_machine::placement::NodeMode;
 use warren_replication::{ClusterStatus, MemberStatus, State};
 
 use self::progress::Watcher;
@@ -154,14 +154,14 @@ fn is_in_flux(status: &ClusterStatus, nodes: &[MemberStatus]) -> bool {
 
 /// A node that has been removed hears no more news, so its word on itself is the last.
 fn left_to_remove(status: &ClusterStatus, nodes: &[MemberStatus]) -> anyhow::Result<Option<usize>> {
-    if among(status, nodes).any(|node| node.standing == Standing::Removed) {
-        let stuck = among(status, nodes).filter(|node| node.standing != Standing::Removed && node.replicas > 0);
+    if among(status, nodes).any(|node| node.standing == NodeMode::Removed) {
+        let stuck = among(status, nodes).filter(|node| node.standing != NodeMode::Removed && node.replicas > 0);
         let stuck = stuck.cloned().collect_vec();
         let reason = format!("this node has been removed; ask another about {}", names(&stuck));
         ensure!(stuck.is_empty(), Exit::TempFail.because(reason));
         return Ok(None);
     }
-    if let Some(node) = among(status, nodes).find(|node| node.standing != Standing::Leaving) {
+    if let Some(node) = among(status, nodes).find(|node| node.standing != NodeMode::Leaving) {
         return Err(Exit::TempFail.because(format_args!("the removal of {} has been called off", node.name)));
     }
     Ok(among(status, nodes).map(|node| node.replicas).sum1())

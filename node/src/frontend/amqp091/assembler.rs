@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use warren_proto::amqp::protocol::AMQPClass;
-use warren_proto::amqp::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle};
+use warren_proto::amqp091::protocol::AMQPClass;
+use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle};
 
 use super::fault::{Failure, Fault};
 use crate::broker::{Draft, Limits, Message, User};

@@ -4,7 +4,7 @@ use std::task::Context;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use warren_proto::amqp::protocol::connection::{AMQPMethod, Blocked, Unblocked};
+use warren_proto::amqp091::protocol::connection::{AMQPMethod, Blocked, Unblocked};
 use warren_replication::Alarm;
 
 use crate::broker::{Client, Obstacle};

@@ -1,6 +1,6 @@
 //! Why a channel or a connection is closed, in RabbitMQ's codes and words.
 
-use warren_proto::amqp::{FrameError, FrameWriter, Malformed, MethodError, MethodId};
+use warren_proto::amqp091::{FrameError, FrameWriter, Malformed, MethodError, MethodId};
 
 use crate::broker::{self, ErrorKind, LoginError};
 

@@ -8,16 +8,16 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, warn};
-use warren_proto::amqp::protocol::AMQPClass;
-use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
-use warren_proto::amqp::types::{AMQPValue, FieldTable};
-use warren_proto::amqp::{self, Frame, FrameKind, FrameWriter, Method, MethodId};
+use warren_proto::amqp091::protocol::AMQPClass;
+use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
+use warren_proto::amqp091::types::{AMQPValue, FieldTable};
+use warren_proto::amqp091::{self, Frame, FrameKind, FrameWriter, Method, MethodId};
 
 use super::channel::table;
 use super::fault::{Failure, Fault};
 use super::sasl;
-use crate::broker::{Broker, Client, Seat, User};
-use crate::net::{Peer, Place, Stream};
+use crate::broker::{Broker, Client, LimitedResource, User};
+use crate::net::{ConnectionPermit, Peer, Stream};
 use crate::observe::{Profile, Registration};
 
 /// How long a client gets from connecting to naming its virtual host.
@@ -112,13 +112,13 @@ fn refused(failure: impl Into<Failure>) -> Rejection {
 pub(super) struct Handshake<'a> {
     stream: Stream,
     peer: Peer,
-    place: Option<&'a Place>,
+    place: Option<&'a ConnectionPermit>,
     input: BytesMut,
     out: FrameWriter,
 }
 
 impl<'a> Handshake<'a> {
-    pub(super) fn new(stream: Stream, peer: Peer, place: Option<&'a Place>) -> Self {
+    pub(super) fn new(stream: Stream, peer: Peer, place: Option<&'a ConnectionPermit>) -> Self {
         Self { stream, peer, place, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
     }
 
@@ -144,7 +144,7 @@ impl<'a> Handshake<'a> {
             (id, _) => return Err(refused(Fault::UnexpectedMethod("opening").at(id))),
         };
         // The operator must be able to look at a node that is full.
-        if let Some(Err(max)) = self.place.map(Place::take_seat)
+        if let Some(Err(max)) = self.place.map(ConnectionPermit::mark_logged_in)
             && !self.peer.is_operator()
         {
             return Err(refused(Fault::TooManyConnections(max).at(id)));
@@ -154,7 +154,8 @@ impl<'a> Handshake<'a> {
         // Only now is the catalog sure to be current, and the password may have changed. A repeat costs no hash.
         log_in(broker, &hello, &self.peer).await?;
         let profile = self.profile(&client, agreement, &hello);
-        let (registration, within_limits) = client.take_seat(Seat::Connection, || broker.observer().register(profile));
+        let (registration, within_limits) =
+            client.acquire_within_limits(LimitedResource::Connection, || broker.observer().register(profile));
         if let Some(within_limits) = within_limits {
             within_limits.await.map_err(refuse)?;
         }
@@ -182,7 +183,7 @@ impl<'a> Handshake<'a> {
     async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Agreement, connection::StartOk), Rejection> {
         let mut header = [0; 8];
         self.stream.read_exact(&mut header).await?;
-        if !amqp::is_supported_header(header) {
+        if !amqp091::is_supported_header(header) {
             return Err(Rejection::OtherProtocol(header));
         }
 
@@ -209,7 +210,7 @@ impl<'a> Handshake<'a> {
             Rejection::Dropped(failure) => debug!(reason = ?failure.text(), "dropping a client"),
             Rejection::OtherProtocol(header) => {
                 warn!(header = %header.escape_ascii(), "the client does not speak AMQP 0-9-1");
-                self.stream.write_all(&amqp::PROTOCOL_HEADER).await?;
+                self.stream.write_all(&amqp091::PROTOCOL_HEADER).await?;
                 self.stream.shutdown().await?;
                 // To close a socket with unread input is to reset it, which could overtake the answer.
                 tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use warren_machine::ConsumerId;
-use warren_proto::amqp::FrameWriter;
+use warren_proto::amqp091::FrameWriter;
 use warren_replication::Mailbox;
 
 use super::blockage::Blockage;

@@ -23,20 +23,20 @@ use tracing::{Instrument, warn_span};
 use self::handshake::Handshake;
 use self::socket::Socket;
 use crate::broker::Broker;
-use crate::net::{Crowd, Incoming, Listener, Peer, Place, Stream};
+use crate::net::{Acceptor, ConnectionPermit, Incoming, Listener, Peer, Stream};
 
 /// How long clients get to take their leave when the node stops.
-pub const SHUTDOWN_PATIENCE: Duration = Duration::from_millis(2500);
+pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// Serves clients until `shutdown`, then closes their connections. It returns within 3 s of that.
 pub async fn serve(listener: Listener, broker: Broker, shutdown: CancellationToken) {
-    let mut clients = Crowd::new(broker.capacity().connections.clone());
+    let mut clients = Acceptor::new(broker.capacity().connections.clone());
     let receive = |incoming, place| receive(incoming, place, broker.clone(), shutdown.child_token());
     shutdown.run_until_cancelled(clients.admit(listener, receive)).await;
-    clients.disperse(SHUTDOWN_PATIENCE).await;
+    clients.shut_down(SHUTDOWN_TIMEOUT).await;
 }
 
-async fn receive(incoming: Incoming, place: Place, broker: Broker, shutdown: CancellationToken) {
+async fn receive(incoming: Incoming, place: ConnectionPermit, broker: Broker, shutdown: CancellationToken) {
     if let Some(Some((stream, peer))) = shutdown.run_until_cancelled(incoming.establish()).await {
         let span = warn_span!("amqp", %peer);
         converse(Handshake::new(stream, peer, Some(&place)), broker, shutdown).instrument(span).await;

@@ -1,7 +1,7 @@
 //! The ways in which a client proves who it is.
 
 use tracing::warn;
-use warren_proto::amqp::{Table, Value};
+use warren_proto::amqp091::{Table, Value};
 
 use super::fault::Fault;
 use crate::broker::{Broker, LoginError, User};

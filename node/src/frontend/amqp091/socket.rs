@@ -91,7 +91,7 @@ impl Socket {
         let read = listening && self.read(cx);
         self.connection.receive(&mut self.input);
         let notified = self.take_events(cx);
-        let ticked = self.keep_time(cx);
+        let ticked = self.sample_forever(cx);
         self.connection.advance(cx);
         let wrote = self.write(cx);
         let shed = !wrote && self.connection.note_standstill();
@@ -160,7 +160,7 @@ impl Socket {
         some
     }
 
-    fn keep_time(&mut self, cx: &mut Context<'_>) -> bool {
+    fn sample_forever(&mut self, cx: &mut Context<'_>) -> bool {
         let due = self.timer.as_mut().poll(cx).is_ready();
         if due {
             self.connection.tick(self.period);
@@ -177,7 +177,7 @@ impl Socket {
 
     /// While nothing is read, no read can report that the socket is closed.
     fn check_for_departure(&mut self) {
-        if !self.is_listening() && self.stream.has_departed() {
+        if !self.is_listening() && self.stream.has_closed() {
             self.note_departure();
         }
     }

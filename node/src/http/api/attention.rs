@@ -7,7 +7,7 @@ use warren_machine::catalog::{self, QueueRecord};
 
 use super::stats::lacking;
 use crate::http::{Call, Reply, Role, Route};
-use crate::observe::{Concern, Trouble, aside};
+use crate::observe::{Concern, Trouble, run_blocking};
 
 const NAMED_MAX: usize = 5;
 
@@ -17,7 +17,7 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn show(call: Call) -> Reply {
     let concerns = call.broker().observer().concerns().await;
-    aside(move || lacking(&concerns.missing, call.one(summarize(&call, concerns.found)))).await
+    run_blocking(move || lacking(&concerns.missing, call.one(summarize(&call, concerns.found)))).await
 }
 
 fn summarize(call: &Call, mut concerns: Vec<Concern>) -> Value {

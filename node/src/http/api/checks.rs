@@ -10,7 +10,7 @@ use crate::http::health::{self, verdict};
 use crate::http::listing::Filter;
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::net::Certificates;
-use crate::observe::{NodeState, Sampling, aside};
+use crate::observe::{NodeState, Sampling, run_blocking};
 
 /// Other names that RabbitMQ knows Warren's protocols by.
 const ALIASES: [(&str, &[&str]); 4] = [
@@ -60,7 +60,7 @@ async fn alarms(call: Call) -> Reply {
 }
 
 async fn local_alarms(call: Call) -> Reply {
-    judge_alarms("There are alarms in effect on the node", &[call.broker().observer().node_here()])
+    judge_alarms("There are alarms in effect on the node", &[call.broker().observer().local_node()])
 }
 
 fn judge_alarms(reason: &str, nodes: &[NodeState]) -> Reply {
@@ -73,15 +73,15 @@ fn judge_alarms(reason: &str, nodes: &[NodeState]) -> Reply {
 
 /// The only limit on a node's connections is that on its open files.
 async fn room_for_connections(call: Call) -> Reply {
-    let NodeState { files_open, files_max, .. } = call.broker().observer().node_here();
+    let NodeState { files_open, files_max, .. } = call.broker().observer().local_node();
     let is_full = files_open.zip(files_max).is_some_and(|(open, max)| open as u64 >= max);
-    let is_full = is_full || call.broker().capacity().connections.are_taken();
+    let is_full = is_full || call.broker().capacity().connections.is_reached();
     verdict(is_full.then_some("node connection limit is reached"), json!({}))
 }
 
 async fn port(call: Call) -> Reply {
     let port: u16 = call.name("port").parse().map_err(|_| Failure::bad_request("Invalid port"))?;
-    let ports: Vec<_> = call.broker().observer().node_here().listeners.iter().map(|(_, at)| at.port()).collect();
+    let ports: Vec<_> = call.broker().observer().local_node().listeners.iter().map(|(_, at)| at.port()).collect();
     if ports.contains(&port) {
         verdict(None, json!({ "port": port }))
     } else {
@@ -90,7 +90,7 @@ async fn port(call: Call) -> Reply {
 }
 
 async fn protocols(call: Call) -> Reply {
-    let served: BTreeSet<_> = call.broker().observer().node_here().listeners.into_iter().map(|(it, _)| it).collect();
+    let served: BTreeSet<_> = call.broker().observer().local_node().listeners.into_iter().map(|(it, _)| it).collect();
     let asked = call.name("protocols").to_lowercase();
     let proper = |name| ALIASES.iter().find(|(_, aliases)| aliases.contains(&name)).map_or(name, |&(proper, _)| proper);
     let missing: Vec<_> = asked.split(',').map(proper).filter(|&name| !served.contains(name)).collect();
@@ -133,7 +133,7 @@ async fn have_leaders(call: Call) -> Reply {
     let ids = queues.iter().map(|&(id, ..)| id).collect();
     let states = call.broker().observer().queues(ids, Sampling::default()).await.found;
     queues.retain(|(id, ..)| states.get(id).is_none_or(|state| state.leader.is_none()));
-    let leaderless = aside(move || {
+    let leaderless = run_blocking(move || {
         let all = queues.iter().map(|(_, vhost, name)| json!({ "name": name, "virtual_host": vhost }));
         Filter::Pattern(pattern).apply(all.collect())
     });

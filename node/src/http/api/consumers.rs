@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use warren_machine::QueueId;
-use warren_replication::Gathered;
+use warren_replication::RpcAnswers;
 
 use super::channels;
 use super::connections::scope;
@@ -31,13 +31,13 @@ async fn list(call: Call) -> Reply {
 }
 
 /// The `consumer_details` of a queue.
-pub(super) async fn of_queue(call: &Call, queue: QueueId) -> Result<Gathered<Value>, Failure> {
+pub(super) async fn of_queue(call: &Call, queue: QueueId) -> Result<RpcAnswers<Value>, Failure> {
     let all = within(call.broker(), Scope { queue: Some(queue), ..scope(call, Role::Monitoring)? }).await;
     Ok(all.map(|consumers| consumers.iter().map(Listed::render).collect()))
 }
 
-pub(super) async fn within(broker: &Broker, scope: Scope) -> Gathered<Vec<Listed>> {
-    let Gathered { found: mut connections, missing } = broker.observer().consumers(scope).await;
+pub(super) async fn within(broker: &Broker, scope: Scope) -> RpcAnswers<Vec<Listed>> {
+    let RpcAnswers { found: mut connections, missing } = broker.observer().consumers(scope).await;
     connections.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let (mut listed, mut choosy) = (Vec::new(), BTreeSet::new());
     let catalog = broker.cluster().last_known_catalog().clone();
@@ -52,11 +52,11 @@ pub(super) async fn within(broker: &Broker, scope: Scope) -> Gathered<Vec<Listed
     if !choosy.is_empty() {
         let queues = broker.observer().queues(Vec::from_iter(choosy), Sampling::default()).await.found;
         for Listed { chosen, consumer, .. } in &mut listed {
-            let active = queues.get(&consumer.profile.queue).and_then(|queue| queue.figures.active_consumer);
+            let active = queues.get(&consumer.profile.queue).and_then(|queue| queue.stats.active_consumer);
             *chosen = active.map(|active| active == consumer.id);
         }
     }
-    Gathered { found: listed, missing }
+    RpcAnswers { found: listed, missing }
 }
 
 pub(super) struct Listed {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use warren_machine::catalog::{ExchangeRecord, Vhost};
-use warren_replication::Gathered;
+use warren_replication::RpcAnswers;
 
 use super::stats::{Stats, lacking, merged};
 use crate::http::listing::{Row, field};
@@ -26,7 +26,7 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn list(call: Call) -> Reply {
     let listing = call.listing()?;
-    let Gathered { found, missing } = Traffic::ask(&call, Stats::for_list(&call), None).await;
+    let RpcAnswers { found, missing } = Traffic::ask(&call, Stats::for_list(&call), None).await;
     let rows = call.gather(move |_, vhost| vhost.exchanges().map(|it| Exchange::new(vhost, it, &found)).collect());
     lacking(&missing, listing.select(rows.await?).await?.answer(|exchange| exchange.render()))
 }
@@ -40,7 +40,7 @@ async fn one(call: Call) -> Reply {
     let mut object = exchange.render();
     if let Some(id) = delay {
         let hidden = call.broker().observer().queues(vec![id], Sampling::default()).await.found;
-        object["messages_delayed"] = hidden.get(&id).map(|queue| queue.figures.delayed.messages).into();
+        object["messages_delayed"] = hidden.get(&id).map(|queue| queue.stats.delayed.messages).into();
     }
     lacking(&traffic.missing, call.one(object))
 }
@@ -66,7 +66,7 @@ struct Traffic {
 }
 
 impl Traffic {
-    async fn ask(call: &Call, stats: Stats, name: Option<&str>) -> Gathered<Arc<Self>> {
+    async fn ask(call: &Call, stats: Stats, name: Option<&str>) -> RpcAnswers<Arc<Self>> {
         let trends = call.broker().observer().exchanges(call.optional_name("vhost"), name, stats.sampling).await;
         trends.map(|trends| Arc::new(Self { stats, trends }))
     }
@@ -80,7 +80,9 @@ struct Exchange {
 
 impl Exchange {
     fn new(vhost: &Vhost, record: &ExchangeRecord, traffic: &Arc<Traffic>) -> Self {
-        let policy = vhost.ruling_of_exchange(&record.name).and_then(|ruling| ruling.policy.clone());
+        let policy = vhost
+            .effective_policy_of_exchange(&record.name)
+            .and_then(|effective_policy| effective_policy.policy.clone());
         Self { record: record.clone(), policy, traffic: traffic.clone() }
     }
 

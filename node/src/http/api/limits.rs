@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_machine::catalog::{Catalog, Holder, Limits};
+use warren_machine::catalog::{Catalog, LimitScope, Limits};
 
 use crate::http::{Call, Reply, Role, Route};
 use crate::json::{form, show};
@@ -55,6 +55,7 @@ async fn clear(call: Call) -> Reply {
     call.administer(form::limit(holder(&call), call.name("limit"), None)?).await
 }
 
-fn holder(call: &Call) -> Holder {
-    call.optional_name("user").map_or_else(|| Holder::Vhost(call.vhost().into()), |user| Holder::User(user.into()))
+fn holder(call: &Call) -> LimitScope {
+    call.optional_name("user")
+        .map_or_else(|| LimitScope::Vhost(call.vhost().into()), |user| LimitScope::User(user.into()))
 }

@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use warren_machine::catalog::{Permission, Right};
 
-use crate::broker::{TICKET_LIFE, User};
+use crate::broker::{TOKEN_LIFETIME, User};
 use crate::http::{Anyone, Call, Failure, Reply, Role, Route, guard, reply};
 
 pub(super) fn routes() -> Vec<Route> {
@@ -36,10 +36,10 @@ async fn log_in(call: Call<Anyone>) -> Reply {
     if !Role::Management.is_held_by(&user) {
         return Err(Role::Management.refusal());
     }
-    let ticket = call.broker().issue_ticket(&call.site().ticket_key, &user);
+    let ticket = call.broker().issue_token(&call.site().ticket_key, &user);
     let ticket = ticket.ok_or_else(|| Failure::bad_request("the private socket needs no login"))?;
     tracing::info!(user = user.name(), from = %call.peer(), "logged in to the console");
-    Ok(([(header::SET_COOKIE, call.cookie(&ticket, TICKET_LIFE))], Json(describe(&call, &user))).into_response())
+    Ok(([(header::SET_COOKIE, call.cookie(&ticket, TOKEN_LIFETIME))], Json(describe(&call, &user))).into_response())
 }
 
 /// The browser forgets its ticket even if there is no quorum to record that it has ended.
@@ -47,7 +47,7 @@ async fn log_out(call: Call<Anyone>) -> Reply {
     guard::refuse_other_sites(&call)?;
     let revoke = async {
         for ticket in call.tickets() {
-            call.broker().revoke_ticket(&call.site().ticket_key, ticket).await?;
+            call.broker().revoke_token(&call.site().ticket_key, ticket).await?;
         }
         reply::json(&Value::Null)
     };

@@ -1,7 +1,7 @@
 //! The members of the cluster, each by its own account. One that does not answer is listed as not running.
 
 use serde_json::{Value, json};
-use warren_replication::Gathered;
+use warren_replication::RpcAnswers;
 
 use super::stats::lacking;
 use crate::http::{Call, Failure, Reply, Role, Route};
@@ -22,12 +22,12 @@ async fn show(call: Call) -> Reply {
     call.one(node.ok_or_else(Failure::not_found)?)
 }
 
-async fn all(call: &Call) -> Gathered<Vec<Value>> {
-    let Gathered { found, missing } = call.broker().observer().nodes().await;
+async fn all(call: &Call) -> RpcAnswers<Vec<Value>> {
+    let RpcAnswers { found, missing } = call.broker().observer().nodes().await;
     let silent = missing.iter().map(|name| json!({ "name": name, "type": "disc", "running": false }));
     let mut nodes: Vec<_> = found.iter().map(render).chain(silent).collect();
     nodes.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
-    Gathered { found: nodes, missing }
+    RpcAnswers { found: nodes, missing }
 }
 
 fn render(node: &NodeState) -> Value {
@@ -50,12 +50,12 @@ fn render(node: &NodeState) -> Value {
         "disk_free_alarm": node.low_on_disk,
         "fd_used": node.files_open,
         "fd_total": node.files_max,
-        "sockets_used": node.census.connections,
+        "sockets_used": node.client_counts.connections,
         "sockets_total": node.files_max,
         "connection_created": node.opened.connections,
-        "connection_closed": node.opened.connections - node.census.connections,
+        "connection_closed": node.opened.connections - node.client_counts.connections,
         "channel_created": node.opened.channels,
-        "channel_closed": node.opened.channels - node.census.channels,
+        "channel_closed": node.opened.channels - node.client_counts.channels,
         "unreachable": node.unreachable,
         "enabled_plugins": rabbitmq::PLUGINS,
         "rates_mode": "basic",

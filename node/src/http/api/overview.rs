@@ -6,7 +6,7 @@ use warren_machine::routing::ExchangeKind;
 
 use super::stats::{DEPTHS, MESSAGES, Stats, lacking};
 use crate::http::{Call, Reply, Role, Route};
-use crate::observe::{Census, Holder, NodeState, Trends};
+use crate::observe::{ClientCounts, CountScope, NodeState, Trends};
 use crate::rabbitmq;
 
 pub(super) fn routes() -> Vec<Route> {
@@ -16,16 +16,17 @@ pub(super) fn routes() -> Vec<Route> {
 async fn show(call: Call) -> Reply {
     let (broker, stats, monitors) = (call.broker(), Stats::for_one(&call)?, call.has(Role::Monitoring));
     let observer = broker.observer();
-    let holder = if monitors { Holder::All } else { Holder::User(call.user().name().to_owned()) };
-    let (vhosts, census, nodes) =
-        tokio::join!(observer.vhosts(None, stats.sampling), observer.census(holder), observer.nodes());
-    let mut missing = [vhosts.missing, census.missing, nodes.missing].concat();
+    let holder = if monitors { CountScope::All } else { CountScope::User(call.user().name().to_owned()) };
+    let (vhosts, client_counts, nodes) =
+        tokio::join!(observer.vhosts(None, stats.sampling), observer.client_counts(holder), observer.nodes());
+    let mut missing = [vhosts.missing, client_counts.missing, nodes.missing].concat();
     missing.sort_unstable();
     missing.dedup();
 
     let mut sum = Trends::default();
     vhosts.found.into_iter().filter(|(vhost, _)| call.covers(vhost)).for_each(|(_, trends)| sum += trends);
-    let (Census { connections, channels, consumers }, (queues, exchanges)) = (census.found, count_declared(&call));
+    let (ClientCounts { connections, channels, consumers }, (queues, exchanges)) =
+        (client_counts.found, count_declared(&call));
     let kinds = ExchangeKind::ALL.map(ExchangeKind::name).into_iter().chain([DELAYED_TYPE]);
     let kinds = kinds.map(|name| json!({ "name": name, "description": name, "enabled": true }));
     let nodes = if monitors { nodes.found } else { Vec::new() };
@@ -75,9 +76,9 @@ fn churn(call: &Call, nodes: &[NodeState]) -> Value {
     let (created, deleted) = if nodes.is_empty() { (0, 0) } else { catalog.queues_created_and_deleted() };
     json!({
         "connection_created": sum(|node| node.opened.connections),
-        "connection_closed": sum(|node| node.opened.connections - node.census.connections),
+        "connection_closed": sum(|node| node.opened.connections - node.client_counts.connections),
         "channel_created": sum(|node| node.opened.channels),
-        "channel_closed": sum(|node| node.opened.channels - node.census.channels),
+        "channel_closed": sum(|node| node.opened.channels - node.client_counts.channels),
         "queue_declared": created,
         "queue_created": created,
         "queue_deleted": deleted,

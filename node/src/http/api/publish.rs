@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use warren_machine::catalog::{Catalog, Resource};
-use warren_machine::routing::Step;
+use warren_machine::routing::RoutingStep;
 use warren_machine::{Table, Value};
-use warren_proto::amqp::Properties;
+use warren_proto::amqp091::Properties;
 
 use crate::broker::{Client, Draft, Error, Message, Published, encode_properties, steps_of};
 use crate::http::body::{self, JSON_BYTES_MAX};
@@ -77,12 +77,12 @@ async fn preview(mut call: Call) -> Reply {
     reply::json(&json!({ "steps": call.find(follow).await?? }))
 }
 
-fn render_step(catalog: &Catalog, from: &str, step: Step<'_>) -> serde_json::Value {
+fn render_step(catalog: &Catalog, from: &str, step: RoutingStep<'_>) -> serde_json::Value {
     let (kind, to) = match step {
-        Step::Queue(id) => ("binding", catalog.queue_by_id(id).map(|queue| Resource::Queue(queue.name.clone()))),
-        Step::Exchange(name) => ("binding", Some(Resource::Exchange(name.to_owned()))),
-        Step::Alternate(name) => ("alternate", Some(Resource::Exchange(name.to_owned()))),
-        Step::Delay => ("delay", None),
+        RoutingStep::Queue(id) => ("binding", catalog.queue_by_id(id).map(|queue| Resource::Queue(queue.name.clone()))),
+        RoutingStep::Exchange(name) => ("binding", Some(Resource::Exchange(name.to_owned()))),
+        RoutingStep::Alternate(name) => ("alternate", Some(Resource::Exchange(name.to_owned()))),
+        RoutingStep::Delay => ("delay", None),
     };
     json!({ "from": from, "kind": kind, "to": to.as_ref().map(show::resource) })
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use warren_machine::NodeId;
 use warren_machine::catalog::QueueRecord;
-use warren_machine::queue::Figures;
+use warren_machine::queue::QueueStats;
 
 use super::stats::{DEPTHS, Fields, Stats};
 use crate::http::listing::field;
@@ -58,8 +58,8 @@ impl Stats {
         let place = place.into_iter().filter(|(name, _)| wanted(name));
         let mut fields: Map<_, _> = place.map(|(name, value)| (name.to_owned(), value())).collect();
 
-        let Some(QueueState { figures, trends, .. }) = state else { return fields };
-        let amounts = self.amounts(figures).into_iter().filter(|(name, _)| wanted(name));
+        let Some(QueueState { stats, trends, .. }) = state else { return fields };
+        let amounts = self.amounts(stats).into_iter().filter(|(name, _)| wanted(name));
         fields.extend(amounts.map(|(name, amount)| (name.to_owned(), json!(amount))));
         fields.extend(self.fields(DEPTHS.iter().filter(|(name, _)| wanted(name)), trends));
         if wanted("message_stats") {
@@ -69,10 +69,10 @@ impl Stats {
         fields
     }
 
-    fn amounts(&self, figures: &Figures) -> [(&'static str, Option<u64>); 10] {
-        let Figures { ready, unacked, delayed, waiting, .. } = figures;
+    fn amounts(&self, stats: &QueueStats) -> [(&'static str, Option<u64>); 10] {
+        let QueueStats { ready, unacked, delayed, waiting, .. } = stats;
         [
-            ("consumers", Some(figures.consumers)),
+            ("consumers", Some(stats.consumers)),
             // Every message is kept on disk, whatever its delivery mode.
             ("messages_persistent", Some(ready.messages + unacked.messages)),
             ("message_bytes", Some(ready.body_bytes + unacked.body_bytes)),
@@ -81,8 +81,8 @@ impl Stats {
             ("message_bytes_unacknowledged", Some(unacked.body_bytes)),
             ("message_bytes_delayed", Some(delayed.body_bytes)),
             ("message_bytes_dlx", Some(waiting.body_bytes)),
-            ("dead_letters_unroutable", Some(figures.unroutable)),
-            ("oldest_message_age_ms", figures.oldest.map(|oldest| self.now.0.saturating_sub(oldest.0))),
+            ("dead_letters_unroutable", Some(stats.unroutable)),
+            ("oldest_message_age_ms", stats.oldest.map(|oldest| self.now.0.saturating_sub(oldest.0))),
         ]
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use warren_machine::QueueId;
 use warren_machine::catalog::QueueRecord;
-use warren_replication::Gathered;
+use warren_replication::RpcAnswers;
 
 use super::consumers;
 use super::stats::{Stats, lacking, merged};
@@ -39,7 +39,7 @@ async fn list(call: Call) -> Reply {
         if listing.sorts_beyond_names() { Some(ask(records.iter().map(|it| it.id).collect()).await) } else { None };
     let rows = records.into_iter().map(|record| Listed { record, live: ranked.as_ref().map(|it| it.found.clone()) });
     let selection = listing.select(rows.collect()).await?;
-    let Gathered { found: live, missing } = match ranked {
+    let RpcAnswers { found: live, missing } = match ranked {
         Some(all) => all,
         None => ask(selection.rows.iter().map(|row| row.record.id).collect()).await,
     };
@@ -96,7 +96,7 @@ struct Live {
 }
 
 impl Live {
-    async fn ask(call: &Call, stats: Stats, ids: Vec<QueueId>) -> Gathered<Self> {
+    async fn ask(call: &Call, stats: Stats, ids: Vec<QueueId>) -> RpcAnswers<Self> {
         let queues = call.broker().observer().queues(ids, stats.sampling).await;
         queues.map(|queues| Self { stats, queues })
     }
@@ -111,9 +111,9 @@ fn declared(queue: &QueueRecord) -> Value {
     let mut object = show::queue(queue);
     object["type"] = queue.queue_type().name().into();
     object["exclusive"] = queue.home.owner().is_some().into();
-    object["policy"] = queue.ruling.policy.clone().into();
-    object["operator_policy"] = queue.ruling.operator_policy.clone().into();
-    object["effective_policy_definition"] = json::table_to_json(&queue.ruling.definition);
+    object["policy"] = queue.effective_policy.policy.clone().into();
+    object["operator_policy"] = queue.effective_policy.operator_policy.clone().into();
+    object["effective_policy_definition"] = json::table_to_json(&queue.effective_policy.definition);
     object
 }
 

@@ -1,7 +1,7 @@
 //! Virtual hosts.
 
 use warren_machine::catalog::{Command, Done, Permission, VhostUpdate};
-use warren_replication::Gathered;
+use warren_replication::RpcAnswers;
 
 use super::stats::{Stats, lacking, merged};
 use crate::http::{Call, Reply, Role, Route, reply};
@@ -23,7 +23,7 @@ pub(super) fn routes() -> Vec<Route> {
 
 async fn list(call: Call) -> Reply {
     let (stats, records) = (Stats::for_list(&call), call.gather(|_, vhost| vec![vhost.record().clone()]).await?);
-    let Gathered { found, missing } = call.broker().observer().vhosts(None, stats.sampling).await;
+    let RpcAnswers { found, missing } = call.broker().observer().vhosts(None, stats.sampling).await;
     let rows = records.iter().map(|record| merged(show::vhost(record), stats.vhost(found.get(&record.name))));
     lacking(&missing, call.list(rows.collect()).await)
 }
@@ -31,7 +31,7 @@ async fn list(call: Call) -> Reply {
 async fn one(call: Call) -> Reply {
     let (stats, name) = (Stats::for_one(&call)?, call.name("name"));
     let object = call.find(|catalog| Some(show::vhost(catalog.vhost(name).ok()?.record()))).await?;
-    let Gathered { found, missing } = call.broker().observer().vhosts(Some(name), stats.sampling).await;
+    let RpcAnswers { found, missing } = call.broker().observer().vhosts(Some(name), stats.sampling).await;
     lacking(&missing, call.one(merged(object, stats.vhost(found.get(name)))))
 }
 

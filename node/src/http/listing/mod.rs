@@ -23,7 +23,7 @@ pub(super) use self::columns::{Columns, field};
 pub(super) use self::filter::Filter;
 use self::order::Key;
 use super::{Failure, Reply, reply};
-use crate::observe::aside;
+use crate::observe::run_blocking;
 
 const PAGE_ROWS_DEFAULT: usize = 100;
 const PAGE_ROWS_MAX: usize = 500;
@@ -95,7 +95,7 @@ impl Listing {
 
     /// Chooses among `rows`. Those that sort alike keep their order.
     pub(super) async fn select<R: Row>(self, rows: Vec<R>) -> Result<Selection<R>, Failure> {
-        aside(|| self.choose(rows)).await
+        run_blocking(|| self.choose(rows)).await
     }
 
     fn choose<R: Row>(self, mut rows: Vec<R>) -> Result<Selection<R>, Failure> {

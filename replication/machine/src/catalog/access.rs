@@ -128,7 +128,7 @@ impl Limit {
 
 /// Whom a limit is on, by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Holder {
+pub enum LimitScope {
     /// A virtual host.
     Vhost(String),
     /// A user.

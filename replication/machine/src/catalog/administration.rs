@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::edit::Edit;
 use super::preview::Verdict;
 use super::{
-    Catalog, Change, Command, Cost, DEFAULT_VHOST, Done, Holder, Ledger, Limit, Logouts, Permission, Policy,
+    AccessHistory, Catalog, Change, Command, Cost, DEFAULT_VHOST, Done, Limit, LimitScope, Logouts, Permission, Policy,
     QueueRecord, Record, Refusal, RemovedBindings, Revision, UserRecord, UserUpdate, Vhost, VhostRecord, VhostUpdate,
 };
 use crate::Version;
@@ -126,9 +126,9 @@ impl Catalog {
         grants.take_while(move |(other, _)| other == user).map(|(_, vhost)| &*self.vhosts[vhost])
     }
 
-    fn plan_limit(&self, holder: &Holder, limit: Limit, value: Option<i64>) -> Result<Plan, Refusal> {
+    fn plan_limit(&self, holder: &LimitScope, limit: Limit, value: Option<i64>) -> Result<Plan, Refusal> {
         Ok(match holder {
-            Holder::Vhost(name) => {
+            LimitScope::Vhost(name) => {
                 let old = self.vhost(name)?.record();
                 Plan::put(
                     Record::Vhost,
@@ -136,7 +136,7 @@ impl Catalog {
                     VhostRecord { limits: old.limits.with(limit, value), ..old.clone() },
                 )
             }
-            Holder::User(name) => {
+            LimitScope::User(name) => {
                 let old = self.known_user(name)?;
                 Plan::put(Record::User, Some(old), UserRecord { limits: old.limits.with(limit, value), ..old.clone() })
             }
@@ -199,9 +199,9 @@ impl Edit<'_> {
             Record::GlobalParameter(_) | Record::Logouts(_) => {}
             _ => {
                 let had_user = self.catalog.has_had_a_user() || matches!(record, Record::User(_));
-                let new = Record::Ledger(Ledger { revision: self.catalog.next_revision(), had_user });
+                let new = Record::AccessHistory(AccessHistory { revision: self.catalog.next_revision(), had_user });
                 match self.catalog.ledger {
-                    Some(old) => self.replace(Record::Ledger(old), new),
+                    Some(old) => self.replace(Record::AccessHistory(old), new),
                     None => self.put(new),
                 }
             }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, ExchangeRecord, GlobalParameter, Holder, Home, Limit, LoginId, Owner, Permission, Placing, Policy,
+    Binding, ExchangeRecord, GlobalParameter, Home, Limit, LimitScope, LoginId, Owner, Permission, Placing, Policy,
     RecoveryOrder, Resource, Tier, TopicPermission, UserUpdate, VhostUpdate,
 };
 use crate::queue::Settings;
@@ -68,7 +68,7 @@ pub enum Command {
     /// Sets or clears a limit. What is already over it stays.
     SetLimit {
         /// On whom.
-        holder: Holder,
+        holder: LimitScope,
         /// On what.
         limit: Limit,
         /// `None` clears it.

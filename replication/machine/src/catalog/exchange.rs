@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use itertools::Either;
 
-use super::{ALTERNATE_EXCHANGE, Binding, ExchangeRecord, Resource, Ruling};
+use super::{ALTERNATE_EXCHANGE, Binding, EffectivePolicy, ExchangeRecord, Resource};
 use crate::Value;
 use crate::multiset::{Multimap, Multiset};
 use crate::routing::{ExchangeId, Router, Selector};
@@ -19,7 +19,7 @@ pub(crate) struct Exchange {
     pub(crate) router: Router,
     /// Its bindings, by destination.
     pub(super) outbound: Multimap<Arc<Resource>, Selector>,
-    pub(super) ruling: Arc<Ruling>,
+    pub(super) effective_policy: Arc<EffectivePolicy>,
     /// Where it sends what none of its bindings match. That exchange need not exist.
     pub(crate) alternate: Option<String>,
 }
@@ -32,17 +32,17 @@ impl Exchange {
             router: Router::new(&record),
             record: Arc::new(record),
             outbound: Multimap::new(),
-            ruling: Arc::default(),
+            effective_policy: Arc::default(),
             alternate: None,
         };
         exchange.set_ruling(Arc::default());
         exchange
     }
 
-    pub(super) fn set_ruling(&mut self, ruling: Arc<Ruling>) {
-        let alternate = ruling.effective(ALTERNATE_EXCHANGE, &self.record.arguments);
+    pub(super) fn set_ruling(&mut self, effective_policy: Arc<EffectivePolicy>) {
+        let alternate = effective_policy.effective(ALTERNATE_EXCHANGE, &self.record.arguments);
         self.alternate = alternate.and_then(Value::as_str).map(str::to_owned);
-        self.ruling = ruling;
+        self.effective_policy = effective_policy;
     }
 
     /// In order of destination, key and arguments.

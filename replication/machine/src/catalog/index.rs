@@ -25,11 +25,11 @@ impl Catalog {
                 self.queues.insert(queue.id, Arc::new(queue));
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(&binding),
-            Record::Roster(roster) => self.members.roster = Some(roster),
+            Record::NodeTable(roster) => self.members.roster = Some(roster),
             Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
             Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.insert((owner, id)),
             Record::Recovery(recovery) => _ = self.recoveries.insert(recovery.old, recovery),
-            Record::Ledger(ledger) => self.ledger = Some(ledger),
+            Record::AccessHistory(ledger) => self.ledger = Some(ledger),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Logouts(it) => _ = self.logouts.insert(it.user.clone(), it),
             Record::Permission(it) => {
@@ -41,8 +41,8 @@ impl Catalog {
                 self.vhost_mut(&it.vhost).add_topic_permission(it);
             }
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(policy),
-            Record::ExchangeRuling { vhost, exchange, ruling } => {
-                self.vhost_mut(&vhost).set_exchange_ruling(&exchange, ruling);
+            Record::ExchangeRuling { vhost, exchange, effective_policy } => {
+                self.vhost_mut(&vhost).set_exchange_ruling(&exchange, effective_policy);
             }
             Record::Review(review) => _ = self.reviews.insert(review.vhost.clone(), review),
             Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
@@ -68,11 +68,11 @@ impl Catalog {
                 self.queues.remove(&queue.id);
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
-            Record::Roster(_) => self.members.roster = None,
+            Record::NodeTable(_) => self.members.roster = None,
             Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
             Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.remove(&(*owner, *id)),
             Record::Recovery(recovery) => _ = self.recoveries.remove(&recovery.old),
-            Record::Ledger(_) => self.ledger = None,
+            Record::AccessHistory(_) => self.ledger = None,
             Record::User(user) => _ = self.users.remove(&user.name),
             Record::Logouts(it) => _ = self.logouts.remove(&it.user),
             Record::Permission(it) => {

@@ -43,7 +43,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub use access::{
-    Holder, Limit, Limits, PasswordHash, Permission, Revision, Right, TopicPermission, UserRecord, UserUpdate,
+    Limit, LimitScope, Limits, PasswordHash, Permission, Revision, Right, TopicPermission, UserRecord, UserUpdate,
     VhostRecord, VhostUpdate,
 };
 pub use command::{Command, Difference, Done, Outcome, QueueDeclaration, Refusal};
@@ -51,11 +51,11 @@ pub use edit::{STANDARD_EXCHANGES, TRACE_EXCHANGE};
 pub use exchange::{BindingRef, RemovedBindings};
 pub use inclusion::Inclusion;
 pub use logouts::{LoginId, Logouts};
-pub use members::{Moves, Placing, Roster};
+pub use members::{Moves, NodeTable, Placing};
 pub use pattern::{Cost, Pattern, PatternError};
-pub use policy::{ApplyTo, POLICY_KEYS, Policy, PolicyKey, Ruling, STREAM_KEYS, Tier};
+pub use policy::{ApplyTo, EffectivePolicy, POLICY_KEYS, Policy, PolicyKey, STREAM_KEYS, Tier};
 pub use record::{
-    ALTERNATE_EXCHANGE, Binding, Change, DELAYED_TYPE, ExchangeRecord, GlobalParameter, Home, Ledger, Owner,
+    ALTERNATE_EXCHANGE, AccessHistory, Binding, Change, DELAYED_TYPE, ExchangeRecord, GlobalParameter, Home, Owner,
     QUEUE_TYPE, QueueRecord, QueueType, Record, Resource, Role,
 };
 pub use recovery::{Recovery, RecoveryOrder};
@@ -87,7 +87,7 @@ pub struct Catalog {
     queues: OrdMap<QueueId, Arc<QueueRecord>>,
     exclusive: OrdSet<(Owner, QueueId)>,
     abandoned_queues: OrdSet<(Owner, QueueId)>,
-    ledger: Option<Ledger>,
+    ledger: Option<AccessHistory>,
     users: OrdMap<String, UserRecord>,
     /// Each user with each virtual host in which they have a permission or a topic permission.
     grants: OrdSet<(String, String)>,
@@ -173,8 +173,8 @@ impl Catalog {
             .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
             .chain(self.abandoned.iter().map(|(&node, &id)| Record::Abandoned(node, id)))
             .chain(self.abandoned_queues.iter().map(|&(owner, id)| Record::AbandonedQueue(owner, id)))
-            .chain(self.ledger.map(Record::Ledger))
-            .chain(self.members.roster.clone().map(Record::Roster))
+            .chain(self.ledger.map(Record::AccessHistory))
+            .chain(self.members.roster.clone().map(Record::NodeTable))
             .chain(self.recoveries.values().copied().map(Record::Recovery))
             .chain(self.users().cloned().map(Record::User))
             .chain(self.logouts.values().cloned().map(Record::Logouts))

@@ -1,6 +1,6 @@
 //! Policies: arguments that an operator gives to all queues or exchanges whose names match a pattern.
 //!
-//! Of each tier, the one matching policy with the highest priority applies. Those two are merged into a [`Ruling`], and
+//! Of each tier, the one matching policy with the highest priority applies. Those two are merged into a [`EffectivePolicy`], and
 //! the ruling is then weighed against what was declared, one key at a time.
 
 use serde::{Deserialize, Serialize};
@@ -98,7 +98,7 @@ impl Policy {
 
 /// What the policies say about one queue or exchange.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ruling {
+pub struct EffectivePolicy {
     /// The name of the policy that applies.
     pub policy: Option<String>,
     /// The name of the operator policy that applies.
@@ -107,7 +107,7 @@ pub struct Ruling {
     pub definition: Table,
 }
 
-impl Ruling {
+impl EffectivePolicy {
     pub(super) fn of(regular: Option<&Policy>, operator: Option<&Policy>) -> Self {
         let mut definition = regular.map(|policy| policy.definition.clone()).unwrap_or_default();
         for (key, value) in operator.into_iter().flat_map(|policy| &policy.definition) {

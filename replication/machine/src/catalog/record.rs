@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Logouts, Moves, Permission, Policy, QueueDeclaration, Recovery, RemovedBindings, Review, Revision, Roster, Ruling,
-    TopicPermission, UserRecord, VhostRecord,
+    EffectivePolicy, Logouts, Moves, NodeTable, Permission, Policy, QueueDeclaration, Recovery, RemovedBindings,
+    Review, Revision, TopicPermission, UserRecord, VhostRecord,
 };
 use crate::queue::Settings;
 use crate::routing::ExchangeKind;
@@ -38,7 +38,7 @@ pub enum Record {
     /// A binding.
     Binding(Arc<Binding>),
     /// What is remembered of earlier changes to access.
-    Ledger(Ledger),
+    AccessHistory(AccessHistory),
     /// A user.
     User(UserRecord),
     /// A user's permission in a virtual host.
@@ -50,7 +50,7 @@ pub enum Record {
     /// A parameter of the whole cluster.
     GlobalParameter(GlobalParameter),
     /// What is wanted of the nodes.
-    Roster(Roster),
+    NodeTable(NodeTable),
     /// The latest id that had been given to a queue when a node last lost its exclusive queues.
     Abandoned(NodeId, QueueId),
     /// The logins that a user has ended.
@@ -71,19 +71,22 @@ pub enum Record {
         /// Its name there.
         exchange: String,
         /// What they say.
-        ruling: Arc<Ruling>,
+        effective_policy: Arc<EffectivePolicy>,
     },
 }
 
 impl Record {
-    pub(super) fn of_exchange_ruling(exchange: &ExchangeRecord, ruling: &Arc<Ruling>) -> Option<Self> {
-        if **ruling == Ruling::default() {
+    pub(super) fn of_exchange_ruling(
+        exchange: &ExchangeRecord,
+        effective_policy: &Arc<EffectivePolicy>,
+    ) -> Option<Self> {
+        if **effective_policy == EffectivePolicy::default() {
             return None;
         }
         Some(Self::ExchangeRuling {
             vhost: exchange.vhost.clone(),
             exchange: exchange.name.clone(),
-            ruling: ruling.clone(),
+            effective_policy: effective_policy.clone(),
         })
     }
 
@@ -94,8 +97,8 @@ impl Record {
             | Self::Version(_)
             | Self::Node(_)
             | Self::Vhost(_)
-            | Self::Ledger(_)
-            | Self::Roster(_)
+            | Self::AccessHistory(_)
+            | Self::NodeTable(_)
             | Self::Abandoned(..)
             | Self::AbandonedQueue(..)
             | Self::Recovery(_)
@@ -110,7 +113,7 @@ impl Record {
 
 /// What is remembered of earlier changes to access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct AccessHistory {
     pub(super) revision: Revision,
     pub(super) had_user: bool,
 }
@@ -202,7 +205,7 @@ pub struct QueueRecord {
     /// It is deleted and has no name any more, and lasts only to hand off what had already died or fallen due.
     pub draining: bool,
     /// What the policies say about it.
-    pub ruling: Arc<Ruling>,
+    pub effective_policy: Arc<EffectivePolicy>,
     /// Counts the rulings that have asked for other settings than the one before. At 0, `settings` hold.
     pub settings_revision: u64,
     /// A policy or an operator has had it send messages on. It stays set: they may wait long after the cause has gone.
@@ -229,7 +232,7 @@ impl QueueRecord {
             home,
             role,
             draining: false,
-            ruling: Arc::default(),
+            effective_policy: Arc::default(),
             settings_revision: 0,
             expects_hand_offs: false,
             moves: Moves::default(),
@@ -254,7 +257,7 @@ impl QueueRecord {
 
     /// The value that counts for one of its arguments, given the policies.
     pub fn effective(&self, argument: &str) -> Option<&Value> {
-        self.ruling.effective(argument, &self.arguments)
+        self.effective_policy.effective(argument, &self.arguments)
     }
 }
 

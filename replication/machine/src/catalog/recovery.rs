@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::edit::Edit;
 use super::preview::Verdict;
 use super::{Catalog, Done, QueueRecord, Record};
-use crate::placement::Standing;
+use crate::placement::NodeMode;
 use crate::{NodeId, QueueId};
 
 /// Asks for a queue to start again on one node.
@@ -60,7 +60,7 @@ impl Catalog {
     pub(super) fn judge_recovery(&self, order: RecoveryOrder) -> Verdict {
         let Some(queue) = self.queue_by_id(order.queue) else { return Ok(Some(Done::Absent)) };
         let is_possible = queue.home.owner().is_none()
-            && self.roster().standing(order.node) != Standing::Removed
+            && self.node_table().node_mode(order.node) != NodeMode::Removed
             && (queue.is_held_by(order.node) || !order.has_survived);
         Ok(if is_possible { None } else { Some(Done::Absent) })
     }

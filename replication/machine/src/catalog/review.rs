@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::edit::Edit;
 use super::policy::{DEAD_LETTER_EXCHANGE, Kind};
-use super::{Catalog, Change, Policy, QueueRecord, Record, Ruling, Vhost};
+use super::{Catalog, Change, EffectivePolicy, Policy, QueueRecord, Record, Vhost};
 use crate::{QueueId, Version};
 
 /// What one entry may spend. A step takes a few tens of nanoseconds at worst, and mostly far less.
@@ -91,14 +91,19 @@ struct Pass<'a> {
     version: Version,
     budget: &'a mut Budget,
     /// The last ruling that was given. Neighbours mostly get the same, and share its memory.
-    last: Arc<Ruling>,
+    last: Arc<EffectivePolicy>,
 }
 
 struct BudgetSpent;
 
 impl Pass<'_> {
     /// The ruling that is due, if it is not the current one.
-    fn new_ruling(&mut self, kind: Kind, name: &str, current: &Ruling) -> Result<Option<Arc<Ruling>>, BudgetSpent> {
+    fn new_ruling(
+        &mut self,
+        kind: Kind,
+        name: &str,
+        current: &EffectivePolicy,
+    ) -> Result<Option<Arc<EffectivePolicy>>, BudgetSpent> {
         let steps_for_all = self.vhost.policy_cost().steps;
         let steps = self.changed.map_or(steps_for_all, |policy| policy.pattern.cost().steps);
         if !self.budget.spend(self.version, NAME_STEPS + steps) {
@@ -110,13 +115,13 @@ impl Pass<'_> {
             }
             self.budget.spend(self.version, steps_for_all);
         }
-        let ruling = self.vhost.ruling_for(kind, name);
-        if ruling == *current {
+        let effective_policy = self.vhost.ruling_for(kind, name);
+        if effective_policy == *current {
             return Ok(None);
         }
         self.budget.spend(self.version, RULING_STEPS);
-        if ruling != *self.last {
-            self.last = Arc::new(ruling);
+        if effective_policy != *self.last {
+            self.last = Arc::new(effective_policy);
         }
         Ok(Some(Arc::clone(&self.last)))
     }
@@ -147,8 +152,9 @@ impl Edit<'_> {
 
     /// Puts a queue that is being declared under its ruling, or leaves that to a review.
     pub(super) fn rule_on_new_queue(&mut self, queue: QueueRecord) -> QueueRecord {
-        if let Some(ruling) = self.ruling_for_new(&queue.vhost, Kind::Queue(queue.queue_type()), &queue.name) {
-            return queue.under(Arc::new(ruling));
+        if let Some(effective_policy) = self.ruling_for_new(&queue.vhost, Kind::Queue(queue.queue_type()), &queue.name)
+        {
+            return queue.under(Arc::new(effective_policy));
         }
         let mut review = self.review_of(&queue.vhost);
         review.queues_from.get_or_insert(queue.id);
@@ -158,8 +164,8 @@ impl Edit<'_> {
 
     /// The same for an exchange that has just been put.
     pub(super) fn rule_on_new_exchange(&mut self, vhost: &str, name: &str) {
-        if let Some(ruling) = self.ruling_for_new(vhost, Kind::Exchange, name) {
-            return self.set_exchange_ruling(vhost, name, Arc::new(ruling));
+        if let Some(effective_policy) = self.ruling_for_new(vhost, Kind::Exchange, name) {
+            return self.set_exchange_ruling(vhost, name, Arc::new(effective_policy));
         }
         let mut review = self.review_of(vhost);
         if review.exchanges_from.as_deref().is_none_or(|first| name < first) {
@@ -168,16 +174,17 @@ impl Edit<'_> {
         self.note_review(review);
     }
 
-    pub(super) fn set_exchange_ruling(&mut self, vhost: &str, name: &str, ruling: Arc<Ruling>) {
+    pub(super) fn set_exchange_ruling(&mut self, vhost: &str, name: &str, effective_policy: Arc<EffectivePolicy>) {
         if self.catalog.stores_exchange_rulings() {
             let exchange = &self.catalog.vhosts[vhost].exchanges[name];
-            self.changes.extend(Record::of_exchange_ruling(&exchange.record, &exchange.ruling).map(Change::Remove));
-            self.changes.extend(Record::of_exchange_ruling(&exchange.record, &ruling).map(Change::Put));
+            self.changes
+                .extend(Record::of_exchange_ruling(&exchange.record, &exchange.effective_policy).map(Change::Remove));
+            self.changes.extend(Record::of_exchange_ruling(&exchange.record, &effective_policy).map(Change::Put));
         }
-        self.catalog.vhost_mut(vhost).set_exchange_ruling(name, ruling);
+        self.catalog.vhost_mut(vhost).set_exchange_ruling(name, effective_policy);
     }
 
-    fn ruling_for_new(&mut self, vhost: &str, kind: Kind, name: &str) -> Option<Ruling> {
+    fn ruling_for_new(&mut self, vhost: &str, kind: Kind, name: &str) -> Option<EffectivePolicy> {
         let vhost = &self.catalog.vhosts[vhost];
         let steps = vhost.policy_cost().steps;
         (steps == 0 || self.budget.spend(self.catalog.version(), steps)).then(|| vhost.ruling_for(kind, name))
@@ -209,11 +216,11 @@ impl Edit<'_> {
         let mut exchanges = Vec::new();
         if let Some(first) = review.exchanges_from.take() {
             for (name, exchange) in vhost.exchanges.range(first..) {
-                let Ok(ruling) = pass.new_ruling(Kind::Exchange, name, &exchange.ruling) else {
+                let Ok(effective_policy) = pass.new_ruling(Kind::Exchange, name, &exchange.effective_policy) else {
                     review.exchanges_from = Some(name.clone());
                     break;
                 };
-                exchanges.extend(ruling.map(|ruling| (name.clone(), ruling)));
+                exchanges.extend(effective_policy.map(|effective_policy| (name.clone(), effective_policy)));
             }
         }
 
@@ -223,29 +230,32 @@ impl Edit<'_> {
                 if !queue.is_visible() {
                     continue;
                 }
-                let Ok(ruling) = pass.new_ruling(Kind::Queue(queue.queue_type()), &queue.name, &queue.ruling) else {
+                let Ok(effective_policy) =
+                    pass.new_ruling(Kind::Queue(queue.queue_type()), &queue.name, &queue.effective_policy)
+                else {
                     review.queues_from = Some(queue.id);
                     break;
                 };
-                queues.extend(ruling.map(|ruling| (QueueRecord::clone(queue), ruling)));
+                queues.extend(effective_policy.map(|effective_policy| (QueueRecord::clone(queue), effective_policy)));
             }
         }
 
-        for (name, ruling) in exchanges {
-            self.set_exchange_ruling(&review.vhost, &name, ruling);
+        for (name, effective_policy) in exchanges {
+            self.set_exchange_ruling(&review.vhost, &name, effective_policy);
         }
-        for (queue, ruling) in queues {
-            self.replace(Record::Queue(queue.clone()), Record::Queue(queue.under(ruling)));
+        for (queue, effective_policy) in queues {
+            self.replace(Record::Queue(queue.clone()), Record::Queue(queue.under(effective_policy)));
         }
     }
 }
 
 impl QueueRecord {
-    fn under(self, ruling: Arc<Ruling>) -> Self {
+    fn under(self, effective_policy: Arc<EffectivePolicy>) -> Self {
         Self {
-            settings_revision: self.settings_revision + u64::from(ruling.behaviour().ne(self.ruling.behaviour())),
-            expects_hand_offs: self.expects_hand_offs || ruling.definition.contains_key(DEAD_LETTER_EXCHANGE),
-            ruling,
+            settings_revision: self.settings_revision
+                + u64::from(effective_policy.behaviour().ne(self.effective_policy.behaviour())),
+            expects_hand_offs: self.expects_hand_offs || effective_policy.definition.contains_key(DEAD_LETTER_EXCHANGE),
+            effective_policy,
             ..self
         }
     }

@@ -33,7 +33,7 @@ impl QueueRecord {
     /// Its leader writes the result into the queue's log, so replicas need not agree on how arguments are read.
     pub fn wanted_settings(&self) -> Settings {
         // Each argument and each key of a policy was checked by itself, and no mixture of them is invalid.
-        of_queue(Arguments(&self.ruling.amend(&self.arguments))).unwrap_or_else(|_| (*self.settings).clone())
+        of_queue(Arguments(&self.effective_policy.amend(&self.arguments))).unwrap_or_else(|_| (*self.settings).clone())
     }
 
     /// Whether its redeliveries carry `x-delivery-count`. Those of RabbitMQ's classic queues do not, so only a queue

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::exchange::Exchange;
 use super::policy::Kind;
 use super::{
-    Cost, ExchangeRecord, Permission, Policy, QUEUE_TYPE, QueueDeclaration, QueueRecord, QueueType, Record, Refusal,
-    Resource, Role, Ruling, Tier, TopicPermission, VhostRecord,
+    Cost, EffectivePolicy, ExchangeRecord, Permission, Policy, QUEUE_TYPE, QueueDeclaration, QueueRecord, QueueType,
+    Record, Refusal, Resource, Role, Tier, TopicPermission, VhostRecord,
 };
 use crate::maps::{OrdMap, OrdSet};
 use crate::multiset::Multimap;
@@ -106,22 +106,22 @@ impl Vhost {
     }
 
     /// What the policies say about an exchange, if it exists.
-    pub fn ruling_of_exchange(&self, name: &str) -> Option<&Ruling> {
-        self.exchanges.get(name).map(|exchange| &*exchange.ruling)
+    pub fn effective_policy_of_exchange(&self, name: &str) -> Option<&EffectivePolicy> {
+        self.exchanges.get(name).map(|exchange| &*exchange.effective_policy)
     }
 
     /// What the policies would say about a queue that was declared so.
-    pub fn ruling_for_queue(&self, name: &str, arguments: &Table) -> Ruling {
+    pub fn effective_policy_for_queue(&self, name: &str, arguments: &Table) -> EffectivePolicy {
         self.ruling_for(Kind::Queue(QueueType::of(arguments)), name)
     }
 
-    pub(super) fn ruling_for(&self, kind: Kind, name: &str) -> Ruling {
+    pub(super) fn ruling_for(&self, kind: Kind, name: &str) -> EffectivePolicy {
         let [regular, operator] = self.policies.each_ref().map(|policies| {
             // Only the default exchange has no name, and no policy applies to it.
             let matching = policies.values().filter(|policy| !name.is_empty() && policy.applies_to(kind, name));
             matching.min_by_key(|policy| Reverse(policy.priority))
         });
-        Ruling::of(regular, operator)
+        EffectivePolicy::of(regular, operator)
     }
 
     /// What matching one name against all its policies can cost.
@@ -214,13 +214,15 @@ impl Vhost {
         self.unswept.remove(name);
     }
 
-    pub(super) fn set_exchange_ruling(&mut self, name: &str, ruling: Arc<Ruling>) {
-        self.exchanges.get_mut(name).map(Arc::make_mut).expect("the exchange exists").set_ruling(ruling);
+    pub(super) fn set_exchange_ruling(&mut self, name: &str, effective_policy: Arc<EffectivePolicy>) {
+        self.exchanges.get_mut(name).map(Arc::make_mut).expect("the exchange exists").set_ruling(effective_policy);
     }
 
     /// The records of the rulings of its exchanges, which are stored from version 2 on.
     pub(super) fn exchange_rulings(&self) -> impl Iterator<Item = Record> {
-        self.exchanges.values().filter_map(|exchange| Record::of_exchange_ruling(&exchange.record, &exchange.ruling))
+        self.exchanges
+            .values()
+            .filter_map(|exchange| Record::of_exchange_ruling(&exchange.record, &exchange.effective_policy))
     }
 
     /// At version 1 the rulings of exchanges are not stored, so they are worked out when the catalog is loaded.

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 
 use super::ledger::{Ledger, Line};
-use super::{Group, Order, Sites, Standing};
+use super::{Group, NodeMode, Order, Sites};
 use crate::QueueId;
 
 /// Up to `room` moves among the queues up to `last`: later ones count, but stay where their locators put them.
 /// Replicas are evened out first, so that no leader has to move twice.
-pub fn even_out(sites: &Sites, groups: &[Group], last: QueueId, room: usize) -> Vec<Order> {
+pub fn rebalance(sites: &Sites, groups: &[Group], last: QueueId, room: usize) -> Vec<Order> {
     let (mut ledger, seats) = Ledger::open(sites, groups);
     let mut pass = |shift: fn(&Ledger, &[Line]) -> Option<Vec<Line>>| -> Vec<Order> {
         let movable = groups.iter().zip(&seats).filter(|(group, _)| group.id <= last && group.under_way.is_none());
@@ -27,7 +27,7 @@ fn shift_replica(ledger: &Ledger, seats: &[Line]) -> Option<Vec<Line>> {
     let replicas = |line: Line| ledger.accounts[line].load.replicas;
     let may_give = |line: &Line| {
         let site = ledger.accounts[*line].site;
-        site.standing == Standing::Active && site.is_up()
+        site.standing == NodeMode::Active && site.is_up()
     };
     let shifts = seats.iter().copied().filter(may_give).filter_map(|out| {
         let before = ledger.crowding(out, seats, Some(out));
@@ -50,7 +50,7 @@ fn shift_leader(ledger: &Ledger, seats: &[Line]) -> Option<Vec<Line>> {
     let heirs = (1..seats.len()).filter(|&place| account(place).site.is_open());
     let heir = heirs.min_by_key(|&place| account(place).load.leaders)?;
     let is_fairer = account(heir).load.leaders + 2 <= account(0).load.leaders;
-    (is_fairer && account(0).site.standing == Standing::Active).then(|| {
+    (is_fairer && account(0).site.standing == NodeMode::Active).then(|| {
         let mut goal = seats.to_vec();
         goal.swap(0, heir);
         goal

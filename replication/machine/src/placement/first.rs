@@ -1,6 +1,6 @@
 //! Where a new queue goes. The cost depends on the number of nodes alone.
 
-use super::{Health, Loads, Locator, Site, Sites, Standing, Wish};
+use super::{Health, Loads, Locator, NodeMode, PlacementOptions, Site, Sites};
 use crate::NodeId;
 
 /// How well a node suits a new replica, from best to worst.
@@ -24,17 +24,17 @@ impl Fit {
 
 fn fit(site: &Site) -> Fit {
     match (site.standing, site.health) {
-        (Standing::Active, Health::Steady | Health::Fresh) => Fit::Open,
-        (Standing::Active, Health::Short) => Fit::Short,
-        (Standing::Active, Health::Silent | Health::Absent) => Fit::Down,
-        (Standing::Drained, _) if site.is_up() => Fit::Drained,
-        (Standing::Drained, Health::Silent | Health::Absent) => Fit::DrainedAndDown,
+        (NodeMode::Active, Health::Steady | Health::Fresh) => Fit::Open,
+        (NodeMode::Active, Health::Short) => Fit::Short,
+        (NodeMode::Active, Health::Silent | Health::Absent) => Fit::Down,
+        (NodeMode::Drained, _) if site.is_up() => Fit::Drained,
+        (NodeMode::Drained, Health::Silent | Health::Absent) => Fit::DrainedAndDown,
         _ => Fit::Lost,
     }
 }
 
 /// The nodes of a queue that is declared on the node `here`, with its leader first.
-pub fn place(sites: &Sites, loads: &Loads, here: NodeId, wish: Wish) -> Vec<NodeId> {
+pub fn place(sites: &Sites, loads: &Loads, here: NodeId, wish: PlacementOptions) -> Vec<NodeId> {
     let size = sites.attainable(wish.size);
     let mut candidates: Vec<_> = sites.0.iter().map(|(&node, site)| (node, fit(site), &site.zone)).collect();
     // Ties go to the nodes that follow this one, so that nodes which declare at the same moment choose differently.

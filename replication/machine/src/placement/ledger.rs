@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Group, Health, Load, Order, Site, Sites, Standing};
+use super::{Group, Health, Load, NodeMode, Order, Site, Sites};
 use crate::NodeId;
 
-static GONE: Site = Site { zone: String::new(), standing: Standing::Removed, health: Health::Superseded };
+static GONE: Site = Site { zone: String::new(), standing: NodeMode::Removed, health: Health::Superseded };
 
 /// A place in the ledger.
 pub(super) type Line = usize;

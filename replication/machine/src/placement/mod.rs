@@ -1,7 +1,7 @@
 //! Where replicas and leaders belong: the state of the cluster in, moves out.
 //!
 //! A group is a list of nodes, of which the first is its preferred leader. [`place`] makes that list for a new queue.
-//! [`repair`] and [`even_out`] change lists, and the queues' leaders then make their groups follow.
+//! [`repair`] and [`rebalance`] change lists, and the queues' leaders then make their groups follow.
 //!
 //! Invariants:
 //! - A move sets out to add at most one node and to remove at most one, and a group has one move at a time.
@@ -22,11 +22,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::evening::even_out;
+pub use self::evening::rebalance;
 pub use self::first::place;
 pub use self::presence::Presence;
 pub use self::repair::repair;
-pub use self::wish::{Locator, Wish};
+pub use self::wish::{Locator, PlacementOptions};
 use crate::{NodeId, QueueId};
 
 /// The cluster's members. A node that is not among them has gone for good.
@@ -39,7 +39,7 @@ pub struct Site {
     /// Nodes of one zone may fail together. Those without a label count as one zone.
     pub zone: String,
     /// What the operator wants of it.
-    pub standing: Standing,
+    pub standing: NodeMode,
     /// How it is.
     pub health: Health,
 }
@@ -47,7 +47,7 @@ pub struct Site {
 /// What the operator wants of a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum NodeMode {
     /// It takes its share.
     #[default]
     Active,
@@ -59,7 +59,7 @@ pub enum Standing {
     Removed,
 }
 
-impl Standing {
+impl NodeMode {
     /// Whether such a node may be the one that a group adds as it goes from `nodes` to `goal`.
     pub fn takes(self, goal: &[NodeId], nodes: &[NodeId]) -> bool {
         self == Self::Active || (self == Self::Drained && goal.len() > nodes.len())
@@ -94,17 +94,17 @@ impl Site {
 
     /// Whether it will remain a member, as far as anyone knows.
     pub fn stays(&self) -> bool {
-        self.standing <= Standing::Drained && self.health != Health::Superseded
+        self.standing <= NodeMode::Drained && self.health != Health::Superseded
     }
 
     /// Whether it may be given replicas and leaderships.
     pub fn is_open(&self) -> bool {
-        self.standing == Standing::Active && self.health <= Health::Fresh
+        self.standing == NodeMode::Active && self.health <= Health::Fresh
     }
 
     /// Whether it may be given a replica that no active node can ever take.
     pub fn is_last_resort(&self) -> bool {
-        self.standing == Standing::Drained && self.health <= Health::Fresh
+        self.standing == NodeMode::Drained && self.health <= Health::Fresh
     }
 }
 
@@ -127,7 +127,7 @@ impl Sites {
     /// Whether no node is in a state that will soon change, so that evening out would not have to be undone.
     pub fn are_calm(&self) -> bool {
         let is_in_between = |site: &Site| matches!(site.health, Health::Fresh | Health::Silent | Health::Absent);
-        !self.0.values().any(|site| site.standing == Standing::Active && is_in_between(site))
+        !self.0.values().any(|site| site.standing == NodeMode::Active && is_in_between(site))
     }
 }
 
@@ -220,7 +220,7 @@ impl Group {
 
     /// Which node should take over from `leader`, if any: the preferred one once it is steady, or else a relief.
     pub fn heir(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
-        let is_ready = |site: &Site| site.standing == Standing::Active && site.health == Health::Steady;
+        let is_ready = |site: &Site| site.standing == NodeMode::Active && site.health == Health::Steady;
         if self.under_way.is_none() && sites.0.get(&self.nodes[0]).is_some_and(is_ready) {
             return Some(self.nodes[0]).filter(|&preferred| preferred != leader);
         }
@@ -229,7 +229,7 @@ impl Group {
 
     /// A node to take over from `leader`, if that is to lead nothing.
     pub fn relief(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
-        if sites.0.get(&leader)?.standing == Standing::Active {
+        if sites.0.get(&leader)?.standing == NodeMode::Active {
             return None;
         }
         let is_willing =

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::ledger::{Ledger, Line};
-use super::{Group, Health, Move, Order, Site, Sites, Standing};
+use super::{Group, Health, Move, NodeMode, Order, Site, Sites};
 use crate::NodeId;
 
 /// Withdraws the moves that cannot end well, and begins up to `room` that grow a group, shrink it, or take it off a
@@ -79,7 +79,7 @@ fn remedy(ledger: &Ledger, seats: &[Line], wanted: usize) -> Option<Vec<Line>> {
 fn last_resort(ledger: &Ledger, seats: &[Line]) -> Option<Line> {
     let site = |line: &Line| ledger.accounts[*line].site;
     let free = ledger.stayers.iter().copied().filter(|line| !seats.contains(line) && site(line).health < Health::Dead);
-    free.clone().all(|line| site(&line).standing == Standing::Drained).then_some(())?;
+    free.clone().all(|line| site(&line).standing == NodeMode::Drained).then_some(())?;
     let ready = free.filter(|line| site(line).is_last_resort());
     ready.min_by_key(|&line| (ledger.crowding(line, seats, None), ledger.accounts[line].load.replicas))
 }

@@ -36,7 +36,7 @@ impl World {
     }
 
     fn declare(&mut self, here: u64, size: usize, locator: Locator) -> String {
-        let nodes = place(&self.sites, &self.loads, NodeId(here), Wish { size, locator });
+        let nodes = place(&self.sites, &self.loads, NodeId(here), PlacementOptions { size, locator });
         self.loads.add(&nodes);
         let (id, shown) = (QueueId(self.groups.len() as u64), show(&nodes));
         self.groups.push(Group { id, size, nodes, epoch: 0, under_way: None });
@@ -49,7 +49,7 @@ impl World {
 
     fn plan(&self, last: Option<QueueId>, room: usize) -> Vec<Order> {
         let repairs = repair(&self.sites, &self.groups, room);
-        last.filter(|_| repairs.is_empty()).map_or(repairs, |last| even_out(&self.sites, &self.groups, last, room))
+        last.filter(|_| repairs.is_empty()).map_or(repairs, |last| rebalance(&self.sites, &self.groups, last, room))
     }
 
     /// Returns the nodes that the group had.
@@ -106,8 +106,8 @@ fn arguments_set_the_size_and_the_locator() {
     ];
     for (argument, value, size, locator) in cases {
         assert_eq!(
-            Wish::new(|name| (name == argument).then_some(&value), Locator::ClientLocal),
-            Wish { size, locator },
+            PlacementOptions::new(|name| (name == argument).then_some(&value), Locator::ClientLocal),
+            PlacementOptions { size, locator },
             "{argument}"
         );
     }
@@ -133,9 +133,9 @@ fn a_new_queue_avoids_nodes_in_trouble_but_not_at_the_cost_of_its_safety() {
         world.declare(1, 3, Locator::ClientLocal)
     };
     assert_eq!(declare_after(|world| world.site(2).health = Health::Silent), "134");
-    assert_eq!(declare_after(|world| world.site(1).standing = Standing::Drained), "342");
+    assert_eq!(declare_after(|world| world.site(1).standing = NodeMode::Drained), "342");
     assert_eq!(declare_after(|world| world.site(2).health = Health::Dead), "431");
-    assert_eq!(declare_after(|world| world.site(3).standing = Standing::Drained), "413");
+    assert_eq!(declare_after(|world| world.site(3).standing = NodeMode::Drained), "413");
     assert_eq!(declare_after(|world| world.site(1).health = Health::Absent), "431");
 }
 
@@ -156,7 +156,7 @@ fn a_group_that_is_too_small_grows_onto_a_drained_node_only_if_no_other_will_do(
     let mut world = World::new("aa");
     world.declare_on_first(1);
     world.join("aa");
-    (world.site(3).standing, world.site(4).health) = (Standing::Drained, Health::Absent);
+    (world.site(3).standing, world.site(4).health) = (NodeMode::Drained, Health::Absent);
     assert_eq!(world.plan(None, 10), []);
     world.site(4).health = Health::Dead;
     let goal = world.plan(None, 10).remove(0).goal;
@@ -171,7 +171,7 @@ fn a_lost_replica_is_rebuilt_on_a_drained_node_if_there_is_no_other() {
         let mut world = World::new("aaa");
         world.declare_on_first(1);
         world.join("a");
-        (world.site(3).health, world.site(4).standing) = (health, Standing::Drained);
+        (world.site(3).health, world.site(4).standing) = (health, NodeMode::Drained);
         assert_eq!(world.settle(None, 10), 1);
         world.check(&expect!["124"]);
     }
@@ -203,9 +203,9 @@ fn a_group_without_a_quorum_is_left_alone() {
 fn a_leaving_node_waits_for_a_spare_that_is_down_but_not_for_one_that_does_not_exist() {
     let mut world = World::new("aaaa");
     world.declare_on_first(1);
-    (world.site(3).standing, world.site(4).health) = (Standing::Leaving, Health::Absent);
+    (world.site(3).standing, world.site(4).health) = (NodeMode::Leaving, Health::Absent);
     assert_eq!(world.plan(None, 10), []);
-    world.site(4).standing = Standing::Leaving;
+    world.site(4).standing = NodeMode::Leaving;
     world.settle(None, 10);
     world.check(&expect!["12"]);
 }
@@ -237,7 +237,7 @@ fn a_leadership_goes_home_once_home_is_steady_and_off_a_drained_node_at_once() {
     assert_eq!((heir(&world, 1), heir(&world, 2)), (None, Some(1)));
     world.site(1).health = Health::Fresh;
     assert_eq!((heir(&world, 1), heir(&world, 2)), (None, None));
-    *world.site(1) = Site { standing: Standing::Drained, ..Site::default() };
+    *world.site(1) = Site { standing: NodeMode::Drained, ..Site::default() };
     assert_eq!((heir(&world, 1), heir(&world, 2)), (Some(2), None));
 }
 
@@ -283,8 +283,8 @@ fn any_world() -> impl Strategy<Value = World> {
     })
 }
 
-fn any_trouble() -> impl Strategy<Value = Vec<(Standing, Health)>> {
-    use {Health::*, Standing::*};
+fn any_trouble() -> impl Strategy<Value = Vec<(NodeMode, Health)>> {
+    use {Health::*, NodeMode::*};
     let standing = prop_oneof![6 => Just(Active), 1 => Just(Drained), 1 => Just(Leaving)];
     let health = prop_oneof![Just(Steady), Just(Steady), prop::sample::select(vec![Short, Absent, Dead, Superseded])];
     prop::collection::vec((standing, health), 10)
@@ -320,7 +320,7 @@ proptest! {
     #[test]
     fn in_a_healthy_cluster_every_group_ends_whole_and_as_widely_spread_as_can_be(mut world in any_world(), leaver: bool) {
         if leaver && world.sites.0.len() > 1 {
-            world.site(1).standing = Standing::Leaving;
+            world.site(1).standing = NodeMode::Leaving;
         }
         world.settle(Some(ALL), 8);
         let zones = world.sites.0.values().filter(|site| site.stays()).map(|site| &site.zone).unique().count();

@@ -6,7 +6,7 @@ const REPLICAS_DEFAULT: usize = 3;
 
 /// How a queue wants to be placed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Wish {
+pub struct PlacementOptions {
     /// How many replicas, if there are that many nodes.
     pub size: usize,
     /// Who leads it at first.
@@ -22,7 +22,7 @@ pub enum Locator {
     Balanced,
 }
 
-impl Wish {
+impl PlacementOptions {
     /// `effective` gives the validated value of an argument, or of the policy key that stands in for it. Where
     /// neither names a locator, the `usual` one counts.
     pub fn new<'a>(effective: impl Fn(&str) -> Option<&'a Value>, usual: Locator) -> Self {

@@ -2,7 +2,7 @@
 
 use super::message::Deadline;
 use super::{
-    Kind, Message, Offer, Outcome, Overflow, Queue, Reason, Receipt, Refusal, Room, Settlement, Stored, Terms,
+    EnqueueOptions, Kind, Message, Offer, Outcome, Overflow, Queue, Reason, Receipt, Refusal, Room, Settlement, Stored,
 };
 use crate::{DeliveryId, MessageId, NodeId, QueueId, Version};
 
@@ -25,7 +25,7 @@ pub(super) enum Sender {
 }
 
 impl Queue {
-    pub(super) fn publish(&mut self, terms: &[Terms], bodies: impl Bodies) -> Option<Outcome> {
+    pub(super) fn publish(&mut self, terms: &[EnqueueOptions], bodies: impl Bodies) -> Option<Outcome> {
         let verdicts = terms.iter().zip(bodies).map(|(terms, body)| self.admit(Sender::Publisher, terms, body));
         let refused: Vec<_> = verdicts.enumerate().filter_map(|(place, taken)| (!taken).then_some(place)).collect();
         (!refused.is_empty()).then_some(Outcome::Overflowed(refused))
@@ -36,7 +36,7 @@ impl Queue {
         &mut self,
         node: NodeId,
         settlements: Vec<(DeliveryId, Settlement)>,
-        terms: &[Terms],
+        terms: &[EnqueueOptions],
         bodies: impl Bodies,
     ) -> Result<(), Refusal> {
         if settlements.iter().any(|&(delivery, settlement)| self.is_stale(node, delivery, settlement)) {
@@ -60,7 +60,7 @@ impl Queue {
         &self,
         node: NodeId,
         settlements: &[(DeliveryId, Settlement)],
-        terms: &[Terms],
+        terms: &[EnqueueOptions],
         bodies: &[(MessageId, u32)],
     ) -> bool {
         if terms.is_empty() {
@@ -106,13 +106,13 @@ impl Queue {
         self.sources_forgotten_at = self.sources_forgotten_at.max(catalog_index);
     }
 
-    fn stored(&self, terms: &Terms, (id, size): (MessageId, u32)) -> Stored {
+    fn stored(&self, terms: &EnqueueOptions, (id, size): (MessageId, u32)) -> Stored {
         let priority = terms.priority.unwrap_or(0).min(self.settings.priority_max);
         Stored { id, size, head_bytes: terms.head_bytes, priority }
     }
 
     /// Returns false if the message is refused. A repeat counts as taken.
-    fn admit(&mut self, sender: Sender, terms: &Terms, body: (MessageId, u32)) -> bool {
+    fn admit(&mut self, sender: Sender, terms: &EnqueueOptions, body: (MessageId, u32)) -> bool {
         let stored = self.stored(terms, body);
         self.newest = stored.id;
         let key = terms.key.zip(self.settings.deduplication);
@@ -148,7 +148,7 @@ impl Queue {
         self.totals.published += 1;
     }
 
-    fn enqueue(&mut self, stored: Stored, terms: &Terms) {
+    fn enqueue(&mut self, stored: Stored, terms: &EnqueueOptions) {
         let ttl = terms.ttl_ms.into_iter().chain(self.settings.message_ttl_ms).min();
         let due = terms.not_before.filter(|&due| due > self.time_of_day());
         let expires = ttl.map(|ttl| Deadline::after(due.unwrap_or(self.now), ttl));

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Blockage, DeadLetters, Settings, Terms};
+use super::{Blockage, DeadLetters, EnqueueOptions, Settings};
 use crate::version::{NewUnitVariant, NewVariant, Since};
 use crate::{QueueId, Timestamp};
 
@@ -20,7 +20,7 @@ pub struct Offer {
     /// Whether they are being moved. Then they wait for room, whatever the target does to others at its limit.
     pub moved: bool,
     /// The number of each, and its terms. Their bodies are the entry's next ones.
-    pub items: Vec<(u64, Terms)>,
+    pub items: Vec<(u64, EnqueueOptions)>,
 }
 
 /// A target's answer to an [`Offer`].
@@ -62,7 +62,7 @@ impl Room {
 
 /// What a queue's leader proposes of its own accord. None is numbered: each is harmless when it is repeated.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
+pub enum LeaderOp {
     /// Fixes the targets of unrouted items. One that has none is dropped and counted.
     Route {
         /// What the targets were found by. The items keep it, whatever the settings say by now or later.

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::message::Deadline;
-use super::{Kind, Op, Queue, Settings, Step};
+use super::{Kind, LeaderOp, Op, Queue, Settings};
 use crate::session::Entry;
 use crate::{Timestamp, Version};
 
@@ -40,12 +40,12 @@ pub(super) struct SinceSubscribe {
 }
 
 impl Queue {
-    /// Whether it deletes itself after a time without use, or may come to. It then needs [`Step::Outage`].
+    /// Whether it deletes itself after a time without use, or may come to. It then needs [`LeaderOp::Outage`].
     pub fn can_expire(&self) -> bool {
         self.settings.unused_ttl_ms.is_some() || self.kind == Kind::DurableAutoDelete
     }
 
-    /// Whether losing its last consumer deletes it at once, as it does until [`Step::MarkDurable`].
+    /// Whether losing its last consumer deletes it at once, as it does until [`LeaderOp::MarkDurable`].
     pub fn ends_with_lost_consumer(&self) -> bool {
         self.kind == Kind::AutoDelete
     }
@@ -55,17 +55,17 @@ impl Queue {
         self.disuse_deadline().is_some()
     }
 
-    /// Entries that start `x-expires` anew at `stamp`, for a log whose version has no [`Step::Outage`]. They hold only
+    /// Entries that start `x-expires` anew at `stamp`, for a log whose version has no [`LeaderOp::Outage`]. They hold only
     /// if they are the next to be applied.
     ///
     /// A change of the limit restarts it, so the first takes the limit away and puts it back. That resets the revision
     /// of the settings, which the second restores.
-    pub fn restart_expiry(&self, stamp: Timestamp) -> [Entry<Op, Step>; 2] {
+    pub fn restart_expiry(&self, stamp: Timestamp) -> [Entry<Op, LeaderOp>; 2] {
         let settings = Box::new(self.settings.clone());
         let unlimited = Box::new(Settings { unused_ttl_ms: None, ..self.settings.clone() });
-        let take_away = Step::Configure { revision: self.revision + 1, settings: unlimited };
+        let take_away = LeaderOp::Configure { revision: self.revision + 1, settings: unlimited };
         let put_back = self.own_batch(vec![Op::Configure(settings.clone())]);
-        let restore = Step::Configure { revision: self.revision, settings };
+        let restore = LeaderOp::Configure { revision: self.revision, settings };
         [
             Entry { version: Version::V1, stamp, steps: vec![take_away], batches: vec![put_back] },
             Entry { version: Version::V1, stamp, steps: vec![restore], batches: Vec::new() },

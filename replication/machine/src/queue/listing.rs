@@ -31,12 +31,12 @@ pub struct Listed {
     /// Which it is.
     pub message: Message,
     /// Where it is.
-    pub place: Place,
+    pub place: Location,
 }
 
 /// Where in its queue a message is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Place {
+pub enum Location {
     /// It waits for a consumer.
     Ready,
     /// It has been delivered to this node.
@@ -49,17 +49,17 @@ pub enum Place {
 
 impl Listed {
     fn ready(message: Message) -> Self {
-        Self { message, place: Place::Ready }
+        Self { message, place: Location::Ready }
     }
 
     /// Its point in the order of its part.
     pub fn position(&self) -> Position {
         let stored = self.message.stored;
         match self.place {
-            Place::Ready => Position((u8::MAX - stored.priority).into(), stored.id.0),
-            Place::Unacked(node, delivery) => Position(node.0, delivery.0),
-            Place::Delayed(due) => Position(due.0, stored.id.0),
-            Place::Waiting(item, target) => Position(target.unwrap_or_default().0, item.number),
+            Location::Ready => Position((u8::MAX - stored.priority).into(), stored.id.0),
+            Location::Unacked(node, delivery) => Position(node.0, delivery.0),
+            Location::Delayed(due) => Position(due.0, stored.id.0),
+            Location::Waiting(item, target) => Position(target.unwrap_or_default().0, item.number),
         }
     }
 }
@@ -76,15 +76,15 @@ impl Queue {
             }
             Part::Unacked => {
                 let held = self.holders.iter_from(NodeId(major), DeliveryId(minor));
-                Box::new(held.map(|(node, id, message)| Listed { message, place: Place::Unacked(node, id) }))
+                Box::new(held.map(|(node, id, message)| Listed { message, place: Location::Unacked(node, id) }))
             }
             Part::Delayed => {
                 let waits = self.delayed.iter_from(Deadline::at(Timestamp(major)), MessageId(minor));
-                Box::new(waits.map(|(due, message)| Listed { message, place: Place::Delayed(due.stamp()) }))
+                Box::new(waits.map(|(due, message)| Listed { message, place: Location::Delayed(due.stamp()) }))
             }
             Part::Waiting => Box::new(self.outbox.iter_from(QueueId(major), minor).map(|(target, item)| Listed {
                 message: Message::plain(item.stored),
-                place: Place::Waiting(item, target),
+                place: Location::Waiting(item, target),
             })),
         };
         listed.filter(move |it| it.message.stored.id <= newest)

@@ -18,7 +18,6 @@ mod consumers;
 mod delayed;
 mod delivery;
 mod fifo;
-mod figures;
 mod handoff;
 mod holders;
 mod lifetime;
@@ -38,6 +37,7 @@ mod salvage;
 mod settings;
 mod shelf;
 mod shelf_map;
+mod stats;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -55,17 +55,17 @@ use self::arrivals::Arrivals;
 use self::backlog::Backlog;
 use self::consumers::Consumers;
 use self::delayed::Delayed;
-pub use self::figures::{Figures, Totals};
-pub use self::handoff::{Offer, Receipt, Room, Step};
+pub use self::handoff::{LeaderOp, Offer, Receipt, Room};
 use self::holders::Holders;
 pub use self::holders::{Held, Holder};
 use self::lifetime::{ConsumerEnd, SinceSubscribe};
 pub use self::limits::Blockage;
-pub use self::listing::{Listed, Part, Place, Position};
+pub use self::listing::{Listed, Location, Part, Position};
 pub use self::load::Load;
 pub use self::message::{Message, Returns, Stored};
 pub use self::op::{
-    CREDIT_BYTES, Counts, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Terms, Timeout, cost,
+    CREDIT_BYTES, Counts, EnqueueOptions, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Timeout,
+    cost,
 };
 use self::order::LatestTaker;
 pub use self::outbox::{Item, Outbox};
@@ -74,6 +74,7 @@ use self::repeats::Repeats;
 use self::requeues::Requeues;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
 use self::shelf_map::ShelfMap;
+pub use self::stats::{QueueStats, Totals};
 use self::this_entry::ThisEntry;
 pub use self::time::AHEAD_MS_TOLERATED;
 use self::unstored::Unstored;
@@ -156,7 +157,7 @@ impl Queue {
     }
 
     /// Applies a committed entry. `bodies` are the id and size of each message that it brings.
-    pub fn apply(&mut self, entry: Entry<Op, Step>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
+    pub fn apply(&mut self, entry: Entry<Op, LeaderOp>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
         self.version = self.version.max(entry.version);
         self.ahead_ms = 0;
         self.this_entry.0 = ThisEntry::of(self);
@@ -187,20 +188,20 @@ impl Queue {
         }
     }
 
-    fn take_step(&mut self, step: Step) {
+    fn take_step(&mut self, step: LeaderOp) {
         match step {
-            Step::Route { address, fates } => self.outbox.route(address, fates),
-            Step::Handed { target, through } => self.outbox.handed(target, through),
-            Step::Recall { target, through } => self.recall(target, through),
-            Step::Configure { revision, settings } => self.revise(revision, *settings),
-            Step::Retire => self.seal(),
-            Step::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
-            Step::TimeOfDay(_)
-            | Step::Outage { .. }
-            | Step::MarkDurable
-            | Step::SkipDeliveries(_)
-            | Step::SkipHandOffs(_)
-            | Step::Blocked(_) => {}
+            LeaderOp::Route { address, fates } => self.outbox.route(address, fates),
+            LeaderOp::Handed { target, through } => self.outbox.handed(target, through),
+            LeaderOp::Recall { target, through } => self.recall(target, through),
+            LeaderOp::Configure { revision, settings } => self.revise(revision, *settings),
+            LeaderOp::Retire => self.seal(),
+            LeaderOp::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
+            LeaderOp::TimeOfDay(_)
+            | LeaderOp::Outage { .. }
+            | LeaderOp::MarkDurable
+            | LeaderOp::SkipDeliveries(_)
+            | LeaderOp::SkipHandOffs(_)
+            | LeaderOp::Blocked(_) => {}
         }
     }
 

@@ -23,14 +23,14 @@ pub fn cost(size: u64) -> u64 {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Op {
     /// Adds messages. Their bodies are the entry's next ones.
-    Publish(Vec<Terms>),
+    Publish(Vec<EnqueueOptions>),
     /// Ends deliveries. Those that are no longer held are passed over.
     Settle(Vec<DeliveryId>, Settlement),
     /// Settles and then publishes, or does neither if a message would be refused or a settlement is stale.
-    Commit(Vec<(DeliveryId, Settlement)>, Vec<Terms>),
+    Commit(Vec<(DeliveryId, Settlement)>, Vec<EnqueueOptions>),
     /// Hands over messages from the outbox of another queue.
     Offer(Offer),
-    /// Replaces the settings and forgets their revision, as a salvage must. A leader uses a [`Step`](super::Step).
+    /// Replaces the settings and forgets their revision, as a salvage must. A leader uses a [`LeaderOp`](super::LeaderOp).
     Configure(Box<Settings>),
     /// Starts a consumer, with [`CREDIT_BYTES`] of credit.
     Subscribe(ConsumerId, Subscription),
@@ -136,7 +136,7 @@ pub enum Outcome {
 
 /// What a publisher asked for one message. They travel in the log beside its size, so that no body is read to apply it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct EnqueueOptions {
     /// Higher goes first, on a queue that has priorities.
     pub priority: Option<u8>,
     /// How long the message may wait, on top of any limit that its queue sets.

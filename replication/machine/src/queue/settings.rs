@@ -15,7 +15,7 @@ pub struct Settings {
     pub dead_letters: Option<DeadLetters>,
     /// How many messages may be ready or delayed. Dead letters count while there is a [`Blockage`](super::Blockage).
     pub length_max: Option<u64>,
-    /// How large their bodies may be in all. See [`Terms::head_bytes`](super::Terms::head_bytes).
+    /// How large their bodies may be in all. See [`EnqueueOptions::head_bytes`](super::EnqueueOptions::head_bytes).
     pub bytes_max: Option<u64>,
     /// What happens at either limit.
     pub overflow: Overflow,

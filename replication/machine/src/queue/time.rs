@@ -4,7 +4,7 @@
 //! both. Whatever lasts for a while goes by the stamps. Times that clients give or see go by the time of day.
 
 use super::message::Deadline;
-use super::{Kind, Queue, Reason, Step};
+use super::{Kind, LeaderOp, Queue, Reason};
 use crate::{DeliveryId, NodeId, Timestamp};
 
 /// How much of each kind of housework one entry does, so that a million deadlines at once stall nobody.
@@ -69,15 +69,15 @@ impl Queue {
     }
 
     /// Time passes before the steps of an entry are taken, but some of them say how it counts.
-    pub(super) fn before_time_passes(&mut self, step: &Step, stamp: Timestamp) {
+    pub(super) fn before_time_passes(&mut self, step: &LeaderOp, stamp: Timestamp) {
         match *step {
-            Step::Configure { revision, ref settings } => self.reprieve(revision, settings),
-            Step::TimeOfDay(time_of_day) => self.ahead_ms = self.now.max(stamp).0.saturating_sub(time_of_day.0),
-            Step::Outage { ended_at } => self.discount_outage(ended_at.min(stamp)),
-            Step::MarkDurable => self.mark_durable(),
-            Step::SkipDeliveries(floor) => self.skip_deliveries(floor),
-            Step::SkipHandOffs(floor) => self.skip_hand_offs(floor),
-            Step::Blocked(blockage) => self.this_entry.0.blockage = Some(blockage),
+            LeaderOp::Configure { revision, ref settings } => self.reprieve(revision, settings),
+            LeaderOp::TimeOfDay(time_of_day) => self.ahead_ms = self.now.max(stamp).0.saturating_sub(time_of_day.0),
+            LeaderOp::Outage { ended_at } => self.discount_outage(ended_at.min(stamp)),
+            LeaderOp::MarkDurable => self.mark_durable(),
+            LeaderOp::SkipDeliveries(floor) => self.skip_deliveries(floor),
+            LeaderOp::SkipHandOffs(floor) => self.skip_hand_offs(floor),
+            LeaderOp::Blocked(blockage) => self.this_entry.0.blockage = Some(blockage),
             _ => {}
         }
     }

@@ -34,7 +34,7 @@ pub trait Routable {
 
 /// A step that a message takes out of an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step<'a> {
+pub enum RoutingStep<'a> {
     /// By a binding, into a queue.
     Queue(QueueId),
     /// By a binding, to another exchange.
@@ -75,13 +75,13 @@ impl Routes {
         exchange: &'a str,
         keys: &[impl AsRef<[u8]>],
         message: &impl Routable,
-        mut report: impl FnMut(&'a str, Step<'a>),
+        mut report: impl FnMut(&'a str, RoutingStep<'a>),
     ) -> &[QueueId] {
         self.queues.clear();
         if exchange.is_empty() {
             let names = keys.iter().filter_map(|key| str::from_utf8(key.as_ref()).ok());
             self.queues.extend(names.filter_map(|name| vhost.queue_id(name)));
-            self.queues.iter().for_each(|&id| report(exchange, Step::Queue(id)));
+            self.queues.iter().for_each(|&id| report(exchange, RoutingStep::Queue(id)));
         } else {
             self.follow_bindings(vhost, exchange, keys, message, report);
         }
@@ -96,14 +96,14 @@ impl Routes {
         first: &'a str,
         keys: &[impl AsRef<[u8]>],
         message: &impl Routable,
-        mut report: impl FnMut(&'a str, Step<'a>),
+        mut report: impl FnMut(&'a str, RoutingStep<'a>),
     ) {
         let headers = LazyCell::new(|| message.headers());
         let mut onward = Onward { first, seen: BTreeSet::new(), pending: Vec::new() };
         let mut next = Some(first);
         while let Some(name) = next {
             if let Some(hidden) = vhost.delay_of(name).filter(|_| message.is_delayed()) {
-                report(name, Step::Delay);
+                report(name, RoutingStep::Delay);
                 self.queues.push(hidden);
             } else if let Some(exchange) = vhost.find_exchange(name) {
                 let mut matched = false;
@@ -112,18 +112,18 @@ impl Routes {
                     match target {
                         Target::Queue(id) => {
                             let id = vhost.current_id(*id);
-                            report(name, Step::Queue(id));
+                            report(name, RoutingStep::Queue(id));
                             self.queues.push(id);
                         }
                         Target::Exchange(other) => {
-                            report(name, Step::Exchange(&other.name));
+                            report(name, RoutingStep::Exchange(&other.name));
                             onward.visit(&other.name);
                         }
                     }
                 });
                 // As in RabbitMQ, a matching binding is enough, even if it leads to no queue in the end.
                 if !matched && let Some(alternate) = &exchange.alternate {
-                    report(name, Step::Alternate(alternate));
+                    report(name, RoutingStep::Alternate(alternate));
                     onward.visit(alternate);
                 }
             }

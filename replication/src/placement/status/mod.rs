@@ -6,7 +6,7 @@ mod tests;
 pub(super) mod words;
 
 use serde::{Deserialize, Serialize};
-use warren_machine::placement::Standing;
+use warren_machine::placement::NodeMode;
 use warren_machine::{QueueId, Version};
 
 use self::reckoning::Picture;
@@ -70,7 +70,7 @@ pub struct MemberStatus {
     /// How it is.
     pub state: State,
     /// What the operator wants of it. Only a node that says so of itself is ever shown as removed.
-    pub standing: Standing,
+    pub standing: NodeMode,
     /// Whether it has a vote in the catalog.
     pub catalog_voter: bool,
     /// Of how many queues it has a replica.
@@ -114,11 +114,11 @@ impl Cluster {
         let reckon = move || {
             // In two statements, since the catalog must never be waited for while the view is held.
             let view = hub.view.borrow().clone();
-            let roster = hub.catalog_replica().read().roster().clone();
+            let roster = hub.catalog_replica().read().node_table().clone();
             let picture = Picture {
                 here: hub.origin.node,
                 version: hub.codec.version(),
-                is_expelled: hub.node.is_expelled(),
+                is_removed: hub.node.is_removed(),
                 members: view.members().map(|(node, it)| (member(node), it.clone())).collect(),
                 sites: lookout::sites(&hub),
                 conditions: survey::conditions(&hub),

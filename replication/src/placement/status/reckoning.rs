@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use warren_machine::catalog::Roster;
-use warren_machine::placement::{Group, Health, Loads, Site, Sites, Standing};
+use warren_machine::catalog::NodeTable;
+use warren_machine::placement::{Group, Health, Loads, NodeMode, Site, Sites};
 use warren_machine::{NodeId, QueueId, Version};
 use warren_raft::{Member, NodeCondition};
 
@@ -15,12 +15,12 @@ use crate::service::peer;
 pub(super) struct Picture {
     pub(super) here: NodeId,
     pub(super) version: Version,
-    pub(super) is_expelled: bool,
+    pub(super) is_removed: bool,
     pub(super) members: BTreeMap<NodeId, Member>,
     pub(super) sites: Sites,
     /// Of the nodes that are up.
     pub(super) conditions: BTreeMap<NodeId, NodeCondition>,
-    pub(super) roster: Roster,
+    pub(super) roster: NodeTable,
     pub(super) catalog: Group,
     pub(super) groups: Vec<Group>,
     pub(super) leads: BTreeMap<QueueId, Lead>,
@@ -73,7 +73,7 @@ impl Picture {
         let to_pass: usize = nodes.iter().map(|node| node.leaders_to_pass).sum();
         let moves_left = findings.unfinished + to_pass + if balancing { self.excess(&findings.loads) } else { 0 };
         let is_at_rest =
-            |node: &MemberStatus| node.standing <= Standing::Drained && matches!(node.state, State::Up | State::Dead);
+            |node: &MemberStatus| node.standing <= NodeMode::Drained && matches!(node.state, State::Up | State::Dead);
         let is_led = findings.unavailable.is_empty() && findings.leaderless.is_empty();
         let mut sentences = self.troubles();
         let has_no_trouble = sentences.is_empty() && findings.catalog_is_current;
@@ -179,7 +179,7 @@ impl Picture {
     fn member(&self, id: NodeId, member: &Member, findings: &Findings, describe: Describe) -> MemberStatus {
         let site = self.sites.0.get(&id).cloned().unwrap_or_default();
         let Duties { leaders, leaders_to_pass, needed_by } = findings.duties.get(&id).cloned().unwrap_or_default();
-        let is_out = id == self.here && self.is_expelled;
+        let is_out = id == self.here && self.is_removed;
         MemberStatus {
             name: member.name.clone(),
             id: peer(id).to_string(),
@@ -192,7 +192,7 @@ impl Picture {
                 Health::Dead => State::Dead,
                 Health::Superseded => State::Superseded,
             },
-            standing: if is_out { Standing::Removed } else { site.standing.min(Standing::Leaving) },
+            standing: if is_out { NodeMode::Removed } else { site.standing.min(NodeMode::Leaving) },
             catalog_voter: member.voter,
             replicas: findings.loads.of(id).replicas,
             leaders,

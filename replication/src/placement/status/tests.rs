@@ -21,11 +21,11 @@ fn sample() -> Picture {
     Picture {
         here: NodeId(1),
         version: warren_machine::Version::LATEST,
-        is_expelled: false,
+        is_removed: false,
         members: all().map(|node| (node, Member { name: format!("n{}", node.0), ..Member::default() })).collect(),
         sites: Sites(all().map(|node| (node, Site::default())).collect()),
         conditions: all().map(|node| (node, NodeCondition::default())).collect(),
-        roster: catalog.roster().clone(),
+        roster: catalog.node_table().clone(),
         leads: groups.iter().map(lead).collect(),
         catalog: groups[0].clone(),
         groups: groups[1..].to_vec(),
@@ -103,7 +103,7 @@ fn with_two_nodes_lost_it_tells_what_waits_and_what_is_at_risk() {
 #[test]
 fn it_is_not_settled_while_a_drained_node_leads() {
     check(
-        |picture| site(picture, 3).standing = Standing::Drained,
+        |picture| site(picture, 3).standing = NodeMode::Drained,
         &expect![[r"
             settled: false
             n3 is drained.

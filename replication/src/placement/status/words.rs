@@ -1,7 +1,7 @@
 //! The status in sentences.
 
 use warren_machine::QueueId;
-use warren_machine::placement::{Sites, Standing};
+use warren_machine::placement::{NodeMode, Sites};
 
 use super::reckoning::Findings;
 use super::{MemberStatus, State};
@@ -66,18 +66,18 @@ fn about(node: &MemberStatus, lacks_spares: bool) -> Option<String> {
     let replicas = count(node.replicas, "replica");
     let stuck = if lacks_spares && node.replicas > 0 { " No spare node is free for them." } else { "" };
     Some(match (node.state, node.standing) {
-        (_, Standing::Removed) => format!("{name} has been removed."),
+        (_, NodeMode::Removed) => format!("{name} has been removed."),
         (State::Superseded, _) => {
             format!("{name} came back empty; its old self, {id}, has {replicas} left to rebuild.{stuck}")
         }
-        (_, Standing::Leaving) => format!("{name} is leaving, and has {replicas} left to move.{stuck}"),
+        (_, NodeMode::Leaving) => format!("{name} is leaving, and has {replicas} left to move.{stuck}"),
         (State::Dead, _) if node.replicas == 0 => {
             format!("{name} is taken for dead and holds nothing. Start it or remove it.")
         }
         (State::Dead, _) => format!("{name} is taken for dead, and has {replicas} left to rebuild.{stuck}"),
         (State::Down, _) => format!("{name} is down."),
-        (State::Up, Standing::Drained) => format!("{name} is drained."),
-        (State::Up, Standing::Active) => return None,
+        (State::Up, NodeMode::Drained) => format!("{name} is drained."),
+        (State::Up, NodeMode::Active) => return None,
     })
 }
 

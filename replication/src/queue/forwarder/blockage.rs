@@ -10,7 +10,7 @@ use warren_machine::catalog::Role;
 use warren_machine::queue::{Blockage, Outbox, Queue};
 
 use super::Forwarder;
-use crate::PATIENCE;
+use crate::QUORUM_TIMEOUT;
 use crate::hub::Hub;
 use crate::queue::QueueService;
 
@@ -77,7 +77,7 @@ pub(super) async fn watch_targets(forwarder: &Forwarder) -> Infallible {
                 _ => Instant::now(),
             };
             fronts.insert(target, (number, since));
-            if since.elapsed() >= PATIENCE || lacks_quorum(forwarder, target) {
+            if since.elapsed() >= QUORUM_TIMEOUT || lacks_quorum(forwarder, target) {
                 silent_targets.push(target);
             }
         }

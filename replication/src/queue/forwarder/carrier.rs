@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use warren_machine::QueueId;
-use warren_machine::queue::{Item, Offer, Op, Outbox, Outcome, Receipt, Room, Step};
+use warren_machine::queue::{Item, LeaderOp, Offer, Op, Outbox, Outcome, Receipt, Room};
 use warren_raft::{Alarm, Reservation, StorageError};
 
 use super::budget::Account;
@@ -101,7 +101,7 @@ impl Lane {
         let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
         let next = forwarder.outbox(|outbox| self.next_item(outbox));
         if next.is_some_and(|item| item.number <= through) {
-            let recorded = forwarder.helm.propose(Step::Handed { target: self.target, through });
+            let recorded = forwarder.helm.propose(LeaderOp::Handed { target: self.target, through });
             // The next run sets out meanwhile, unless room is short or the log would fall ever further behind.
             if is_short || forwarder.outbox(|outbox| outbox.lane(self.target, 0).next()) != next {
                 recorded.await;
@@ -218,7 +218,7 @@ impl Lane {
     async fn recall(self, forwarder: &Forwarder) -> Self {
         let run = forwarder.outbox(|outbox| one_run(outbox.lane(self.target, self.taken)));
         let through = run.last().map_or(self.taken, |item| item.number);
-        forwarder.helm.propose(Step::Recall { target: self.target, through }).await;
+        forwarder.helm.propose(LeaderOp::Recall { target: self.target, through }).await;
         Self { pause: Duration::ZERO, ..self }
     }
 }

@@ -12,7 +12,7 @@ use crate::queue::QueueService;
 
 /// What keeps a message from the queues that it is meant for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum HoldUp {
+pub enum HandoffDelay {
     /// This dead-letter exchange does not exist.
     NoExchange(String),
     /// No binding of this one matches, and its queue keeps such letters.
@@ -25,7 +25,7 @@ pub enum HoldUp {
     TargetUnderAlarm,
 }
 
-impl HoldUp {
+impl HandoffDelay {
     pub(in crate::queue) fn of_unrouted(hub: &Hub, source: &QueueService, item: Item, bytes: &[u8]) -> Option<Self> {
         let address = source.look(|queue| queue.outbox().address().clone());
         let (departure, record) = (source.departure(item, &address), source.record());

@@ -13,7 +13,7 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use warren_machine::catalog::Command;
-use warren_machine::queue::{Item, Outbox, Step, cost};
+use warren_machine::queue::{Item, LeaderOp, Outbox, cost};
 use warren_raft::{BodyReader, StorageError};
 
 use super::QueueService;
@@ -24,7 +24,7 @@ const RUN_BYTES_MAX: u64 = 256 << 10;
 
 pub(super) struct Forwarder {
     pub(super) source: QueueService,
-    pub(super) helm: Helm<Step>,
+    pub(super) helm: Helm<LeaderOp>,
 }
 
 impl Forwarder {
@@ -37,7 +37,7 @@ impl Forwarder {
             never = self.wind_up() => Ok(never),
             never = self.forget_sources() => Ok(never),
         };
-        self.helm.hub.node.fuse().blow(error);
+        self.helm.hub.node.fatal().stop_node(error);
     }
 
     /// Once the queue is deleted, sees its outbox out and has the catalog forget it.
@@ -45,7 +45,7 @@ impl Forwarder {
         let mut entries = self.helm.entries();
         self.source.draining().cancelled().await;
         if !self.source.look(warren_machine::queue::Queue::is_sealed) {
-            self.helm.propose(Step::Retire).await;
+            self.helm.propose(LeaderOp::Retire).await;
         }
         while !self.outbox(Outbox::is_empty) {
             entries.applied().await;
@@ -69,7 +69,7 @@ impl Forwarder {
                 checked = replica.index();
             }
             if !sources.is_empty() {
-                self.helm.propose(Step::ForgetSources { sources, catalog_index: checked }).await;
+                self.helm.propose(LeaderOp::ForgetSources { sources, catalog_index: checked }).await;
             }
         }
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use warren_machine::QueueId;
-use warren_machine::queue::{DeadLetters, Item, Outbox, Step};
+use warren_machine::queue::{DeadLetters, Item, LeaderOp, Outbox};
 use warren_machine::routing::Routes;
 use warren_raft::{BodyReader, StorageError};
 
@@ -49,7 +49,7 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
         if sorter.take_turn(&mut changes).await? {
             continue;
         }
-        sorter.bodies.rest();
+        sorter.bodies.release_read_ahead();
         let any_waiting = forwarder.outbox(|outbox| outbox.unrouted(0).next().is_some());
         let mut news = changes.clone();
         tokio::select! {
@@ -104,7 +104,7 @@ impl Sorter<'_> {
         };
         let last_target = fates.last().and_then(|(_, targets)| targets.last().copied());
         if !fates.is_empty() {
-            forwarder.helm.propose(Step::Route { address, fates }).await;
+            forwarder.helm.propose(LeaderOp::Route { address, fates }).await;
         }
         if let (Some(_), Some(target)) = (cut_after, last_target) {
             let _ = timeout(WIDE_PAUSE_MAX, self.await_empty_lane(target)).await;

@@ -9,8 +9,8 @@ use std::task::Context;
 
 use futures_util::{FutureExt, TryFutureExt};
 use warren_machine::ConsumerId;
-use warren_proto::amqp::protocol::basic;
-use warren_replication::{Delivery, Ending};
+use warren_proto::amqp091::protocol::basic;
+use warren_replication::{ConsumerEnd, Delivery};
 
 use super::pauses::Pauses;
 use super::topology::table;
@@ -28,7 +28,7 @@ pub(super) struct Consumers {
     parked_bytes: usize,
     pauses: Pauses,
     /// Those that the cluster has ended, of which the client has not been told.
-    ended: VecDeque<(ConsumerId, Ending)>,
+    ended: VecDeque<(ConsumerId, ConsumerEnd)>,
     /// The prefetch that a new consumer gets. Here and below, 0 means no limit.
     prefetch_each: u16,
     /// The prefetch that all share.
@@ -122,7 +122,7 @@ impl Consumers {
             self.turns.push_back(id);
         }
         self.parked_bytes -= memory_bytes(&delivery);
-        subscriber.consumer.passed_on(&delivery);
+        subscriber.consumer.mark_sent(&delivery);
         self.unanswered += usize::from(subscriber.answers_deliveries());
         Some((subscriber, delivery))
     }
@@ -142,12 +142,12 @@ impl Consumers {
     }
 
     /// What was parked for it is no longer its own.
-    pub(super) fn note_ended(&mut self, id: ConsumerId, ending: Ending) {
+    pub(super) fn note_ended(&mut self, id: ConsumerId, ending: ConsumerEnd) {
         self.drop_turn(id);
         self.ended.push_back((id, ending));
     }
 
-    pub(super) fn next_ended(&mut self) -> Option<(ConsumerId, Ending)> {
+    pub(super) fn next_ended(&mut self) -> Option<(ConsumerId, ConsumerEnd)> {
         self.ended.pop_front()
     }
 
@@ -318,13 +318,15 @@ impl Channel {
 
     /// Tells the client that the cluster has ended a consumer. One that cannot be told would wait for ever on a queue
     /// that has messages, so it loses its channel or its connection.
-    pub(super) fn report_ended(&mut self, link: &mut Link, id: ConsumerId, ending: Ending) -> Result<(), Fault> {
+    pub(super) fn report_ended(&mut self, link: &mut Link, id: ConsumerId, ending: ConsumerEnd) -> Result<(), Fault> {
         let Some(Subscriber { tag, .. }) = self.session.consumers.remove(link, id) else { return Ok(()) };
         match ending {
             _ if link.agreement.habits.cancel_notify => link.out.cancel(self.number, &tag),
-            Ending::Deleted => {}
-            Ending::CutOff => return Err(Fault::ConsumerLost(tag)),
-            Ending::TimedOut { limit_ms } => return Err(Fault::ConsumerTimedOut { channel: self.number, limit_ms }),
+            ConsumerEnd::Deleted => {}
+            ConsumerEnd::CutOff => return Err(Fault::ConsumerLost(tag)),
+            ConsumerEnd::TimedOut { limit_ms } => {
+                return Err(Fault::ConsumerTimedOut { channel: self.number, limit_ms });
+            }
         }
         Ok(())
     }

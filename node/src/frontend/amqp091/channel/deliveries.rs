@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use warren_machine::queue::Settlement;
 use warren_machine::{ConsumerId, DeliveryId};
-use warren_proto::amqp::{Content, Settle, Verdict};
+use warren_proto::amqp091::{Content, Settle, Verdict};
 use warren_replication::{Delivery, Fetched, QueueHandle};
 
 use super::{Channel, Done, Fault, Link, Mode, Task, content, saturated};
@@ -65,7 +65,7 @@ impl Channel {
         if has_waited || link.ending || link.outlet.takes_surprise(link.out.pending_bytes(), bytes) {
             return self.hand_out(link, &queue, got, no_ack);
         }
-        queue.handle().put_back(got);
+        queue.handle().undo_get(got);
         self.session.postponed = Some(Postponed { queue, no_ack, bytes });
         Ok(())
     }

@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use warren_machine::ConsumerId;
 use warren_machine::queue::Counts;
-use warren_proto::amqp::protocol::{AMQPClass, access, basic, channel, confirm};
+use warren_proto::amqp091::protocol::{AMQPClass, access, basic, channel, confirm};
 use warren_replication::Fetched;
 
 use super::deliveries::fetch;

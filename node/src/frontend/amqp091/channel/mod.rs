@@ -25,11 +25,11 @@ use futures_util::{FutureExt, TryFutureExt};
 use tracing::debug;
 use warren_machine::catalog::Catalog;
 use warren_machine::queue::Settlement;
-use warren_proto::amqp::protocol::AMQPClass;
-use warren_proto::amqp::protocol::basic;
-use warren_proto::amqp::protocol::channel::{self, AMQPMethod};
-use warren_proto::amqp::{Content, Frame, FrameKind, MethodId};
-use warren_replication::{Event, Patience};
+use warren_proto::amqp091::protocol::AMQPClass;
+use warren_proto::amqp091::protocol::basic;
+use warren_proto::amqp091::protocol::channel::{self, AMQPMethod};
+use warren_proto::amqp091::{Content, Frame, FrameKind, MethodId};
+use warren_replication::{Event, QuorumTimeout};
 
 use self::confirms::Confirms;
 use self::consumers::Consumers;
@@ -43,7 +43,7 @@ use super::assembler::{Assembler, Command, Partial, Publish};
 use super::fault::{Failure, Fault, Scope};
 use super::link::Link;
 use super::outlet::Waiting;
-use crate::broker::{Client, Envelope, Lane, Seat};
+use crate::broker::{Client, Envelope, Lane, LimitedResource};
 use crate::observe::{Activity, ChannelStatus};
 
 /// The part of a method that waits for the cluster.
@@ -65,7 +65,7 @@ pub(super) struct Channel {
     backlog_bytes: usize,
     task: Option<(MethodId, Task)>,
     /// Of the method that the task belongs to.
-    patience: Patience,
+    patience: QuorumTimeout,
     lane: Lane,
     /// What it has done since it last reported.
     activity: Activity,
@@ -115,7 +115,7 @@ impl Channel {
             hold: None,
             backlog_bytes: 0,
             task: None,
-            patience: Patience::default(),
+            patience: QuorumTimeout::default(),
             lane: Lane::new(number),
             activity: Activity::default(),
             session: Session::default(),
@@ -282,7 +282,7 @@ impl Channel {
         let Some(command) = self.dequeue() else { return Ok(false) };
         self.lane.hand_over(&link.window);
         self.send_confirms(link);
-        self.patience = Patience::default();
+        self.patience = QuorumTimeout::default();
         self.task = self.begin(link, command)?;
         Ok(true)
     }
@@ -323,7 +323,8 @@ impl Channel {
     /// There is a task if the other nodes must be asked how many channels the user has.
     fn open(&mut self, link: &mut Link) -> Option<Task> {
         self.state = State::Open;
-        let ((), within_limits) = link.client.take_seat(Seat::Channel, || link.registration.open_channel(self.number));
+        let ((), within_limits) =
+            link.client.acquire_within_limits(LimitedResource::Channel, || link.registration.open_channel(self.number));
         let opened = AMQPMethod::OpenOk(channel::OpenOk {});
         let Some(within_limits) = within_limits else {
             self.send(link, opened);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use warren_machine::catalog::Catalog;
-use warren_proto::amqp::MethodId;
-use warren_replication::PATIENCE;
+use warren_proto::amqp091::MethodId;
+use warren_replication::QUORUM_TIMEOUT;
 
 use super::{Channel, Command, Failure, Fault, Link, Mode, Publish, content};
 use crate::broker::{Fate, Obstacle, Router, Routing};
@@ -37,7 +37,7 @@ impl Hold {
 
     /// Fails once a method has waited too long.
     pub(super) fn check(&self, link: &Link) -> Result<(), Failure> {
-        if self.method_waited > PATIENCE {
+        if self.method_waited > QUORUM_TIMEOUT {
             return Err(Fault::from(self.obstacle.to_error(&link.client)).at(MethodId::PUBLISH));
         }
         Ok(())

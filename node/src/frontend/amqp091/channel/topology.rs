@@ -2,8 +2,8 @@
 
 use warren_machine::catalog::Resource;
 use warren_machine::{Table, Value};
-use warren_proto::amqp::protocol::{AMQPClass, exchange, queue};
-use warren_proto::amqp::types::{AMQPValue, FieldTable, ShortString};
+use warren_proto::amqp091::protocol::{AMQPClass, exchange, queue};
+use warren_proto::amqp091::types::{AMQPValue, FieldTable, ShortString};
 
 use super::{Channel, Done, Fault, Task, saturated};
 use crate::broker::{BindingSpec, Client, ExchangeSpec, QueueSpec};

@@ -3,7 +3,7 @@
 use std::mem;
 
 use futures_util::{FutureExt, TryFutureExt};
-use warren_proto::amqp::protocol::{AMQPClass, tx};
+use warren_proto::amqp091::protocol::{AMQPClass, tx};
 
 use super::{Channel, Done, Fault, Held, Link, Mode, Task};
 use crate::broker::{Message, Transaction};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tracing::{debug, warn};
-use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
+use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
 
 use super::Connection;
 use crate::broker;

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tracing::warn;
-use warren_proto::amqp::protocol::AMQPClass;
-use warren_proto::amqp::protocol::connection::{self, AMQPMethod};
-use warren_proto::amqp::{Frame, FrameKind, Method};
+use warren_proto::amqp091::protocol::AMQPClass;
+use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
+use warren_proto::amqp091::{Frame, FrameKind, Method};
 use warren_replication::{Event, Mailbox};
 
 use self::closing::{Talk, Work};
@@ -24,7 +24,7 @@ use super::handshake::Agreement;
 use super::link::Link;
 use super::pulse::{Due, Pulse};
 use crate::broker::{Client, Lane, Share};
-use crate::observe::{Measure, Order, Registration, Tally};
+use crate::observe::{ConnectionCommand, Counters, Measure, Registration};
 
 const TICK_PERIOD_MAX: Duration = Duration::from_secs(5);
 const CLOSING_TICK_PERIOD: Duration = Duration::from_millis(250);
@@ -47,7 +47,7 @@ pub(super) struct Connection {
     /// How long `talk` has been as it is.
     waited: Duration,
     /// The bytes that have come and gone since the last report.
-    traffic: Tally,
+    traffic: Counters,
     reported_blocked: bool,
 }
 
@@ -65,7 +65,7 @@ impl Connection {
             work: Work::Serving,
             talk: Talk::Open,
             waited: Duration::ZERO,
-            traffic: Tally::default(),
+            traffic: Counters::default(),
             reported_blocked: false,
         };
         connection.send(AMQPMethod::OpenOk(connection::OpenOk {}));
@@ -202,9 +202,9 @@ impl Connection {
     }
 
     fn take_orders(&mut self, cx: &mut Context<'_>) {
-        match (self.link.registration.poll_order(cx), &self.talk) {
-            (Poll::Ready(Order::Close(reason)), Talk::Open) => self.fail(Fault::Forced(reason).into()),
-            (Poll::Ready(Order::Review), Talk::Open) => self.review(),
+        match (self.link.registration.poll_command(cx), &self.talk) {
+            (Poll::Ready(ConnectionCommand::Close(reason)), Talk::Open) => self.fail(Fault::Forced(reason).into()),
+            (Poll::Ready(ConnectionCommand::Review), Talk::Open) => self.review(),
             _ => {}
         }
     }
@@ -221,7 +221,7 @@ impl Connection {
 
     fn report(&mut self) {
         let blocked = !matches!(self.link.blockage, Blockage::Clear);
-        if mem::replace(&mut self.reported_blocked, blocked) != blocked || self.traffic != Tally::default() {
+        if mem::replace(&mut self.reported_blocked, blocked) != blocked || self.traffic != Counters::default() {
             self.link.registration.report(&mem::take(&mut self.traffic), blocked);
         }
     }

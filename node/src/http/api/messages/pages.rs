@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value, json};
-use warren_machine::queue::{Listed, Part, Place, Position, Reason};
+use warren_machine::queue::{Listed, Location, Part, Position, Reason};
 
 use super::browser;
-use crate::broker::{Envelope, Glimpse, HoldUp, Page, Query};
+use crate::broker::{Envelope, HandoffDelay, Page, Preview, Query};
 use crate::http::api::content::Format;
 use crate::http::{Call, Failure, Reply, reply};
 
@@ -50,7 +50,7 @@ fn read_cursor(state: &str, cursor: &str) -> Result<Position, Failure> {
     read().ok_or_else(|| Failure::bad_request(format!("cursor is not the next_cursor of a page of {state} messages")))
 }
 
-fn render(glimpse: &Glimpse, state: &str, format: &Format) -> Result<Map<String, Value>, Failure> {
+fn render(glimpse: &Preview, state: &str, format: &Format) -> Result<Map<String, Value>, Failure> {
     let ((envelope, body_bytes), Listed { message, place }) = (Envelope::glimpsed(glimpse)?, glimpse.listed);
     let mut item = format.render_part(&envelope, body_bytes)?;
     let mut set = |key: &str, value| item.insert(key.to_owned(), value);
@@ -61,9 +61,9 @@ fn render(glimpse: &Glimpse, state: &str, format: &Format) -> Result<Map<String,
     set("expires", json!(message.expires_at()));
     set("died_in", json!(envelope.died_in()));
     match place {
-        Place::Ready | Place::Unacked(..) => {}
-        Place::Delayed(due) => _ = set("due", json!(due)),
-        Place::Waiting(leaving, _) => {
+        Location::Ready | Location::Unacked(..) => {}
+        Location::Delayed(due) => _ = set("due", json!(due)),
+        Location::Waiting(leaving, _) => {
             let (why, exchange) = describe(glimpse.hold_up.as_ref());
             let (since, reason, target) = (leaving.at, reason(leaving.reason), &glimpse.target);
             set(
@@ -89,13 +89,13 @@ fn reason(reason: Reason) -> &'static str {
 }
 
 /// With the exchange that is at fault, if one is.
-fn describe(hold_up: Option<&HoldUp>) -> (&'static str, Option<&str>) {
+fn describe(hold_up: Option<&HandoffDelay>) -> (&'static str, Option<&str>) {
     match hold_up {
         None => ("in_transit", None),
-        Some(HoldUp::NoExchange(exchange)) => ("no_exchange", Some(exchange)),
-        Some(HoldUp::NoBinding(exchange)) => ("no_binding", Some(exchange)),
-        Some(HoldUp::TargetFull) => ("target_full", None),
-        Some(HoldUp::TargetWithoutQuorum) => ("target_without_quorum", None),
-        Some(HoldUp::TargetUnderAlarm) => ("target_under_alarm", None),
+        Some(HandoffDelay::NoExchange(exchange)) => ("no_exchange", Some(exchange)),
+        Some(HandoffDelay::NoBinding(exchange)) => ("no_binding", Some(exchange)),
+        Some(HandoffDelay::TargetFull) => ("target_full", None),
+        Some(HandoffDelay::TargetWithoutQuorum) => ("target_without_quorum", None),
+        Some(HandoffDelay::TargetUnderAlarm) => ("target_under_alarm", None),
     }
 }

@@ -30,7 +30,7 @@ const TRAFFIC: [(&str, &str, &[Measure]); 15] = [
 ];
 
 pub(super) fn write(page: &mut Page, broker: &Broker) {
-    let node = broker.observer().node_here();
+    let node = broker.observer().local_node();
     identity(page, broker, &node);
     resources(page, &node);
     clients(page, broker.observer(), &node);
@@ -61,15 +61,19 @@ fn resources(page: &mut Page, node: &NodeState) {
     page.add("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk alarm is raised", node.low_on_disk);
 }
 
-fn clients(page: &mut Page, observer: &Observer, NodeState { census, opened, .. }: &NodeState) {
-    page.add("rabbitmq_connections", "Open connections", census.connections);
+fn clients(page: &mut Page, observer: &Observer, NodeState { client_counts, opened, .. }: &NodeState) {
+    page.add("rabbitmq_connections", "Open connections", client_counts.connections);
     page.add("rabbitmq_connections_opened_total", "Connections opened", opened.connections);
-    page.add("rabbitmq_connections_closed_total", "Connections closed", opened.connections - census.connections);
-    page.add("warren_connections_blocked", "Connections whose publishes an alarm holds up", observer.blocked_here());
-    page.add("rabbitmq_channels", "Open channels", census.channels);
+    page.add("rabbitmq_connections_closed_total", "Connections closed", opened.connections - client_counts.connections);
+    page.add(
+        "warren_connections_blocked",
+        "Connections whose publishes an alarm holds up",
+        observer.local_blocked_count(),
+    );
+    page.add("rabbitmq_channels", "Open channels", client_counts.channels);
     page.add("rabbitmq_channels_opened_total", "Channels opened", opened.channels);
-    page.add("rabbitmq_channels_closed_total", "Channels closed", opened.channels - census.channels);
-    page.add("rabbitmq_consumers", "Consumers that are connected to this node", census.consumers);
+    page.add("rabbitmq_channels_closed_total", "Channels closed", opened.channels - client_counts.channels);
+    page.add("rabbitmq_consumers", "Consumers that are connected to this node", client_counts.consumers);
     let totals = observer.totals();
     for (name, help, measures) in TRAFFIC {
         page.add(&format!("rabbitmq_{name}_total"), help, measures.iter().map(|&it| totals[it]).sum::<u64>());
@@ -79,7 +83,7 @@ fn clients(page: &mut Page, observer: &Observer, NodeState { census, opened, .. 
 }
 
 fn cluster(page: &mut Page, broker: &Broker, node: &NodeState) {
-    let (nodes, vitals) = (broker.cluster().members().len(), broker.cluster().vitals());
+    let (nodes, stats) = (broker.cluster().members().len(), broker.cluster().node_stats());
     let is_current = broker.cluster().catalog().is_some();
     page.add("warren_nodes", "Members of the cluster", nodes);
     page.add(
@@ -92,6 +96,6 @@ fn cluster(page: &mut Page, broker: &Broker, node: &NodeState) {
         "1 while this node knows its catalog to be current, and so may route",
         is_current,
     );
-    page.add("warren_elections_total", "Times that a replica here has stood for election", vitals.elections);
-    page.add_collected(&vitals.syncs);
+    page.add("warren_elections_total", "Times that a replica here has stood for election", stats.elections);
+    page.add_collected(&stats.syncs);
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use warren_machine::NodeId;
 use warren_machine::catalog::{QueueRecord, Role};
-use warren_machine::queue::Figures;
+use warren_machine::queue::QueueStats;
 use warren_replication::Cluster;
 
 use super::{Number, Page, labelled};
@@ -18,7 +18,7 @@ pub(super) enum Detail {
 /// A queue that is led here.
 struct Led {
     record: Arc<QueueRecord>,
-    figures: Figures,
+    stats: QueueStats,
     oldest_seconds: u64,
     lag_entries: u64,
 }
@@ -28,19 +28,19 @@ type Metric = (&'static str, &'static str, fn(&Led) -> u64);
 /// Over many queues, these are added up.
 const AMOUNTS: [Metric; 9] = [
     ("rabbitmq_queue_messages", "Messages that are ready or unacked", |it| {
-        it.figures.ready.messages + it.figures.unacked.messages
+        it.stats.ready.messages + it.stats.unacked.messages
     }),
-    ("rabbitmq_queue_messages_ready", "Messages that wait for a consumer", |it| it.figures.ready.messages),
-    ("rabbitmq_queue_messages_unacked", "Messages that consumers hold", |it| it.figures.unacked.messages),
+    ("rabbitmq_queue_messages_ready", "Messages that wait for a consumer", |it| it.stats.ready.messages),
+    ("rabbitmq_queue_messages_unacked", "Messages that consumers hold", |it| it.stats.unacked.messages),
     ("rabbitmq_queue_messages_bytes", "Bodies of ready and unacked messages", |it| {
-        it.figures.ready.body_bytes + it.figures.unacked.body_bytes
+        it.stats.ready.body_bytes + it.stats.unacked.body_bytes
     }),
-    ("rabbitmq_queue_messages_ready_bytes", "Bodies of ready messages", |it| it.figures.ready.body_bytes),
-    ("rabbitmq_queue_messages_unacked_bytes", "Bodies of unacked messages", |it| it.figures.unacked.body_bytes),
-    ("rabbitmq_queue_consumers", "Consumers, on whatever node", |it| it.figures.consumers),
-    ("warren_queue_messages_delayed", "Messages that wait for their time", |it| it.figures.delayed.messages),
+    ("rabbitmq_queue_messages_ready_bytes", "Bodies of ready messages", |it| it.stats.ready.body_bytes),
+    ("rabbitmq_queue_messages_unacked_bytes", "Bodies of unacked messages", |it| it.stats.unacked.body_bytes),
+    ("rabbitmq_queue_consumers", "Consumers, on whatever node", |it| it.stats.consumers),
+    ("warren_queue_messages_delayed", "Messages that wait for their time", |it| it.stats.delayed.messages),
     ("warren_queue_dead_letters_waiting", "Messages that wait for another queue to take them", |it| {
-        it.figures.waiting.messages
+        it.stats.waiting.messages
     }),
 ];
 
@@ -52,21 +52,19 @@ const PEAKS: [Metric; 2] = [
 
 /// These go with a queue to its next leader, so their sum on one node would jump.
 const TOTALS: [Metric; 9] = [
-    ("rabbitmq_queue_messages_published_total", "Messages taken in", |it| it.figures.totals.published),
+    ("rabbitmq_queue_messages_published_total", "Messages taken in", |it| it.stats.totals.published),
     ("warren_queue_messages_delivered_total", "Deliveries and gets", |it| {
-        it.figures.totals.delivered + it.figures.totals.fetched
+        it.stats.totals.delivered + it.stats.totals.fetched
     }),
-    ("warren_queue_messages_redelivered_total", "Those flagged as redelivered", |it| it.figures.totals.redelivered),
-    ("warren_queue_messages_acked_total", "Those acknowledged, by or for a client", |it| it.figures.totals.acked),
-    ("warren_queue_messages_rejected_total", "Messages that died of a reject", |it| it.figures.totals.rejected),
-    ("warren_queue_messages_expired_total", "Messages that died of age", |it| it.figures.totals.expired),
-    ("warren_queue_messages_overflowed_total", "Messages that died of a length limit", |it| {
-        it.figures.totals.overflowed
-    }),
+    ("warren_queue_messages_redelivered_total", "Those flagged as redelivered", |it| it.stats.totals.redelivered),
+    ("warren_queue_messages_acked_total", "Those acknowledged, by or for a client", |it| it.stats.totals.acked),
+    ("warren_queue_messages_rejected_total", "Messages that died of a reject", |it| it.stats.totals.rejected),
+    ("warren_queue_messages_expired_total", "Messages that died of age", |it| it.stats.totals.expired),
+    ("warren_queue_messages_overflowed_total", "Messages that died of a length limit", |it| it.stats.totals.overflowed),
     ("warren_queue_messages_over_delivery_limit_total", "Messages that died of the delivery limit", |it| {
-        it.figures.totals.over_delivery_limit
+        it.stats.totals.over_delivery_limit
     }),
-    ("warren_queue_dead_letters_unroutable_total", "Dead letters that reached no queue", |it| it.figures.unroutable),
+    ("warren_queue_dead_letters_unroutable_total", "Dead letters that reached no queue", |it| it.stats.unroutable),
 ];
 
 pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
@@ -75,11 +73,11 @@ pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
     let (mut led, mut leaderless) = (Vec::new(), 0_usize);
     for replica in &replicas {
         if replica.leads() {
-            let figures = replica.figures();
-            let oldest_seconds = figures.oldest.map_or(0, |oldest| now.0.saturating_sub(oldest.0) / 1000);
+            let stats = replica.stats();
+            let oldest_seconds = stats.oldest.map_or(0, |oldest| now.0.saturating_sub(oldest.0) / 1000);
             let lags = replica.lags().filter(|(node, _)| is_up(node));
             let lag_entries = lags.map(|(_, lag)| lag).max().unwrap_or_default();
-            led.push(Led { record: replica.record(), figures, oldest_seconds, lag_entries });
+            led.push(Led { record: replica.record(), stats, oldest_seconds, lag_entries });
         } else if replica.leader().is_none() {
             leaderless += 1;
         }
@@ -115,7 +113,7 @@ fn each(page: &mut Page, led: &[Led]) {
     for (name, help, read) in AMOUNTS.into_iter().chain(PEAKS).chain(TOTALS) {
         page.add_series(name, help, &mut queues, visible(led, Role::Named).map(|it| read(it).to_f64()));
     }
-    let delayed = visible(led, Role::Delay).map(|it| it.figures.delayed.messages.to_f64());
+    let delayed = visible(led, Role::Delay).map(|it| it.stats.delayed.messages.to_f64());
     let help = "Messages that wait for their time in a delayed exchange";
     page.add_series("warren_exchange_messages_delayed", help, &mut labels(Role::Delay, "exchange"), delayed);
 }

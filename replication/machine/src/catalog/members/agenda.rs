@@ -1,13 +1,13 @@
 //! What the catalog's leader should do next about placement.
 
-use super::{Placing, Roster};
+use super::{NodeTable, Placing};
 use crate::NodeId;
-use crate::placement::{self, Group, Health, Site, Sites, Standing};
+use crate::placement::{self, Group, Health, NodeMode, Site, Sites};
 
 /// How many replicas are on the move at once in the whole cluster.
 const MOVES_MAX: usize = 32;
 
-impl Roster {
+impl NodeTable {
     /// The next changes. News of the nodes is recorded first, repairs come next, and evening out takes what is left.
     pub fn agenda(&self, sites: &Sites, groups: &[Group]) -> Vec<Placing> {
         let news = self.news(sites);
@@ -19,7 +19,7 @@ impl Roster {
         let mut orders = placement::repair(sites, groups, room);
         let evening = self.evening().filter(|_| orders.is_empty() && sites.are_calm());
         if let Some((_, last)) = evening {
-            orders = placement::even_out(sites, groups, last, room);
+            orders = placement::rebalance(sites, groups, last, room);
         }
         let is_quiet = orders.is_empty() && moving == 0;
         let evened = evening.filter(|_| is_quiet).map(|(number, _)| Placing::Evened(number));
@@ -31,11 +31,11 @@ impl Roster {
             return vec![Placing::Welcome(nodes(sites, |_, _| true))];
         }
         let new = nodes(sites, |node, site| self.is_due_a_share(node, site) && site.health == Health::Steady);
-        let superseded = nodes(sites, |_, site| site.health == Health::Superseded && site.standing < Standing::Leaving);
+        let superseded = nodes(sites, |_, site| site.health == Health::Superseded && site.standing < NodeMode::Leaving);
         let dead = nodes(sites, |node, site| site.health == Health::Dead && !self.has_written_off(node));
         (dead.into_iter().map(Placing::WriteOff))
             .chain((!new.is_empty()).then_some(Placing::Welcome(new)))
-            .chain((!superseded.is_empty()).then_some(Placing::Stand(superseded, Standing::Leaving)))
+            .chain((!superseded.is_empty()).then_some(Placing::Stand(superseded, NodeMode::Leaving)))
             .collect()
     }
 
@@ -48,11 +48,11 @@ impl Roster {
 /// Nodes that leave together go together, since whoever waits for that may be connected to any of them. But none waits
 /// for one that is stuck.
 fn removal(sites: &Sites, groups: &[Group], is_quiet: bool) -> Option<Placing> {
-    let leaving = nodes(sites, |_, site| site.standing == Standing::Leaving);
+    let leaving = nodes(sites, |_, site| site.standing == NodeMode::Leaving);
     let is_vacant = |node: &NodeId| !groups.iter().any(|it| it.nodes.contains(node) || it.destination().contains(node));
     let vacant: Vec<_> = leaving.iter().copied().filter(is_vacant).collect();
     let is_time = !vacant.is_empty() && (is_quiet || vacant == leaving) && sites.0.values().any(Site::stays);
-    is_time.then_some(Placing::Stand(vacant, Standing::Removed))
+    is_time.then_some(Placing::Stand(vacant, NodeMode::Removed))
 }
 
 fn nodes(sites: &Sites, test: impl Fn(NodeId, &Site) -> bool) -> Vec<NodeId> {

@@ -15,14 +15,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Home, QueueRecord, Record};
 use crate::maps::OrdSet;
-use crate::placement::{Group, Loads, Locator, Move, Order, Standing, Wish};
+use crate::placement::{Group, Loads, Locator, Move, NodeMode, Order, PlacementOptions};
 use crate::{NodeId, QueueId};
 
 /// A change to where things live. One that comes too late does nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Placing {
     /// Drains nodes, has them leave, or takes either back. Only one that is leaving and holds nothing can be removed.
-    Stand(Vec<NodeId>, Standing),
+    Stand(Vec<NodeId>, NodeMode),
     /// These nodes are new, or are back from the dead, so loads are evened out. A cluster's first nodes are not new.
     Welcome(Vec<NodeId>),
     /// This node is taken for dead.
@@ -44,9 +44,9 @@ pub enum Placing {
 
 /// What the catalog knows of the nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct NodeTable {
     /// Of those that are not active. The removed stay, so that they can be told from nodes not yet heard of.
-    standings: BTreeMap<NodeId, Standing>,
+    standings: BTreeMap<NodeId, NodeMode>,
     /// Those that have had their share, or are getting it.
     welcomed: BTreeSet<NodeId>,
     /// Those that were taken for dead, and have not been steady since.
@@ -56,9 +56,9 @@ pub struct Roster {
     evening_up_to: Option<QueueId>,
 }
 
-impl Roster {
+impl NodeTable {
     /// What the operator wants of a node.
-    pub fn standing(&self, node: NodeId) -> Standing {
+    pub fn node_mode(&self, node: NodeId) -> NodeMode {
         self.standings.get(&node).copied().unwrap_or_default()
     }
 
@@ -88,8 +88,10 @@ impl QueueRecord {
     /// Its group, unless it is exclusive.
     pub fn group(&self) -> Option<Group> {
         let Home::Replicated(nodes) = &self.home else { return None };
-        let (size, under_way) =
-            (Wish::new(|argument| self.effective(argument), Locator::ClientLocal).size, self.under_way().cloned());
+        let (size, under_way) = (
+            PlacementOptions::new(|argument| self.effective(argument), Locator::ClientLocal).size,
+            self.under_way().cloned(),
+        );
         Some(Group { id: self.id, size, nodes: nodes.clone(), epoch: self.moves.epoch, under_way })
     }
 
@@ -158,7 +160,7 @@ impl QueueRecord {
 /// The catalog's roster, and its index of where the queues are.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Members {
-    pub(super) roster: Option<Roster>,
+    pub(super) roster: Option<NodeTable>,
     loads: Loads,
     moving: OrdSet<QueueId>,
 }
@@ -180,7 +182,7 @@ impl Members {
     }
 }
 
-static NO_ROSTER: Roster = Roster {
+static NO_ROSTER: NodeTable = NodeTable {
     standings: BTreeMap::new(),
     welcomed: BTreeSet::new(),
     lost: BTreeSet::new(),
@@ -190,7 +192,7 @@ static NO_ROSTER: Roster = Roster {
 
 impl Catalog {
     /// What it knows of the nodes.
-    pub fn roster(&self) -> &Roster {
+    pub fn node_table(&self) -> &NodeTable {
         self.members.roster.as_ref().unwrap_or(&NO_ROSTER)
     }
 
@@ -225,8 +227,8 @@ impl Catalog {
                 (old, old.at(old.group()?.destination()))
             }
             _ => {
-                let new = Some(self.roster_after(placing)).filter(|new| new != self.roster())?;
-                return Some((self.members.roster.clone().map(Record::Roster), Record::Roster(new)));
+                let new = Some(self.roster_after(placing)).filter(|new| new != self.node_table())?;
+                return Some((self.members.roster.clone().map(Record::NodeTable), Record::NodeTable(new)));
             }
         };
         Some((Some(Record::Queue(old.clone())), Record::Queue(new)))
@@ -239,7 +241,9 @@ impl Catalog {
             (None, false, None) if goal.len() == queue.nodes().len() => {
                 return (goal != queue.nodes()).then(|| queue.at(goal));
             }
-            (None, false, _) if new.is_none_or(|new| self.roster().standing(new).takes(goal, queue.nodes())) => new,
+            (None, false, _) if new.is_none_or(|new| self.node_table().node_mode(new).takes(goal, queue.nodes())) => {
+                new
+            }
             (Some(under_way), true, None) if under_way.goal != *goal => under_way.newcomer,
             _ => return None,
         };
@@ -249,18 +253,19 @@ impl Catalog {
     /// A new queue's home, less the nodes that have been removed since it was chosen.
     pub(super) fn habitable(&self, home: Home) -> Home {
         let Home::Replicated(chosen) = &home else { return home };
-        let is_member = |node: &NodeId| self.roster().standing(*node) != Standing::Removed;
+        let is_member = |node: &NodeId| self.node_table().node_mode(*node) != NodeMode::Removed;
         let mut nodes: Vec<_> = chosen.iter().copied().filter(is_member).collect();
         if nodes.is_empty() {
-            nodes.extend(self.roster().welcomed.iter().copied().find(is_member));
+            nodes.extend(self.node_table().welcomed.iter().copied().find(is_member));
         }
         if nodes.is_empty() { home } else { Home::Replicated(nodes) }
     }
 
-    fn roster_after(&self, placing: &Placing) -> Roster {
-        let mut roster = self.roster().clone();
-        let even =
-            |roster: &mut Roster| (roster.evenings, roster.evening_up_to) = (roster.evenings + 1, self.last_queue_id);
+    fn roster_after(&self, placing: &Placing) -> NodeTable {
+        let mut roster = self.node_table().clone();
+        let even = |roster: &mut NodeTable| {
+            (roster.evenings, roster.evening_up_to) = (roster.evenings + 1, self.last_queue_id);
+        };
         match placing {
             Placing::Stand(nodes, standing) => nodes.iter().for_each(|&node| self.stand(&mut roster, node, *standing)),
             Placing::Welcome(nodes) => {
@@ -281,16 +286,16 @@ impl Catalog {
         roster
     }
 
-    fn stand(&self, roster: &mut Roster, node: NodeId, standing: Standing) {
-        let before = roster.standing(node);
+    fn stand(&self, roster: &mut NodeTable, node: NodeId, standing: NodeMode) {
+        let before = roster.node_mode(node);
         match (before, standing) {
-            (Standing::Removed, _) => return,
-            (_, Standing::Removed) if before != Standing::Leaving || !self.is_vacant(node) => return,
-            (_, Standing::Active) => roster.standings.remove(&node),
+            (NodeMode::Removed, _) => return,
+            (_, NodeMode::Removed) if before != NodeMode::Leaving || !self.is_vacant(node) => return,
+            (_, NodeMode::Active) => roster.standings.remove(&node),
             _ => roster.standings.insert(node, standing),
         };
         // If it stays after all, it is due its share again.
-        if standing == Standing::Leaving {
+        if standing == NodeMode::Leaving {
             roster.welcomed.remove(&node);
         }
     }

@@ -35,7 +35,7 @@ impl Catalog {
         self.given(placings.map(Command::Place));
         let rebuilt = Self::from_records(self.records());
         assert_eq!((self.loads(), &self.members.moving), (rebuilt.loads(), &rebuilt.members.moving));
-        assert_eq!(self.roster(), rebuilt.roster());
+        assert_eq!(self.node_table(), rebuilt.node_table());
         &self.queues[&QUEUE]
     }
 }
@@ -69,17 +69,17 @@ fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
     let (mut catalog, stand) = (sample(), |standing| Placing::Stand(ids([5]), standing));
     let mut standing_after = |placing| {
         catalog.place([placing]);
-        catalog.roster().standing(NodeId(5))
+        catalog.node_table().node_mode(NodeId(5))
     };
-    assert_eq!(standing_after(stand(Standing::Removed)), Standing::Active);
+    assert_eq!(standing_after(stand(NodeMode::Removed)), NodeMode::Active);
     standing_after(order(0, [2, 3, 5]));
-    standing_after(stand(Standing::Leaving));
-    assert_eq!(standing_after(stand(Standing::Removed)), Standing::Leaving);
+    standing_after(stand(NodeMode::Leaving));
+    assert_eq!(standing_after(stand(NodeMode::Removed)), NodeMode::Leaving);
     standing_after(withdraw(1, [2, 3, 4]));
     standing_after(moved(2));
     standing_after(order(2, [2, 3, 5]));
-    assert_eq!(standing_after(stand(Standing::Removed)), Standing::Removed);
-    assert_eq!(standing_after(stand(Standing::Active)), Standing::Removed);
+    assert_eq!(standing_after(stand(NodeMode::Removed)), NodeMode::Removed);
+    assert_eq!(standing_after(stand(NodeMode::Active)), NodeMode::Removed);
     assert_eq!(catalog.habitable(Home::Replicated(ids([5, 2]))), Home::Replicated(ids([2])));
 }
 
@@ -88,7 +88,7 @@ fn loads_are_evened_for_newcomers_and_the_risen_but_not_for_founders() {
     let mut catalog = sample();
     let mut evening_after = |placing| {
         catalog.place([placing]);
-        catalog.roster().evening()
+        catalog.node_table().evening()
     };
     assert_eq!(evening_after(Placing::Welcome(ids([1, 2, 3]))), None);
     assert_eq!(evening_after(Placing::Welcome(ids([4]))), Some((1, QUEUE)));
@@ -104,9 +104,9 @@ fn a_wiped_node_is_replaced_and_then_removed_and_its_successor_gets_a_share() {
     let mut catalog = sample();
     let mut sites = Sites((1..5).map(|node| (NodeId(node), Site::default())).collect());
     let run = |catalog: &mut Catalog, sites: &mut Sites| loop {
-        sites.0.iter_mut().for_each(|(&node, site)| site.standing = catalog.roster().standing(node));
+        sites.0.iter_mut().for_each(|(&node, site)| site.standing = catalog.node_table().node_mode(node));
         let groups: Vec<_> = catalog.queues().filter_map(QueueRecord::group).collect();
-        let mut placings = catalog.roster().agenda(sites, &groups);
+        let mut placings = catalog.node_table().agenda(sites, &groups);
         let moving = groups.iter().filter(|group| group.under_way.is_some());
         placings.extend(moving.map(|group| Placing::Moved { queue: group.id, epoch: group.epoch }));
         if placings.is_empty() {
@@ -119,6 +119,6 @@ fn a_wiped_node_is_replaced_and_then_removed_and_its_successor_gets_a_share() {
     sites.0.insert(NodeId(5), Site::default());
     run(&mut catalog, &mut sites);
 
-    assert_eq!((catalog.roster().standing(NodeId(2)), catalog.roster().evening()), (Standing::Removed, None));
+    assert_eq!((catalog.node_table().node_mode(NodeId(2)), catalog.node_table().evening()), (NodeMode::Removed, None));
     assert_eq!([1, 2, 3, 4, 5].map(|node| catalog.loads().of(NodeId(node)).replicas), [3, 0, 3, 3, 3]);
 }

@@ -85,7 +85,7 @@ fn the_revision_moves_with_access_and_with_nothing_else() {
         catalog.given([command]);
         catalog.revision() > before
     };
-    let limit = Command::SetLimit { holder: Holder::User("ann".into()), limit: Limit::Channels, value: Some(1) };
+    let limit = Command::SetLimit { holder: LimitScope::User("ann".into()), limit: Limit::Channels, value: Some(1) };
     for command in
         grants("ann").into_iter().chain([limit, Command::PutVhost(vhost("v")), Command::DeleteVhost("v".into())])
     {
@@ -109,7 +109,7 @@ fn a_change_to_a_user_keeps_what_it_leaves_out_and_no_debug_output_has_the_hash(
 fn a_full_vhost_refuses_only_new_queues() {
     let mut catalog = Catalog::sample();
     let limit =
-        |value| Command::SetLimit { holder: Holder::Vhost("/".into()), limit: Limit::Queues, value: Some(value) };
+        |value| Command::SetLimit { holder: LimitScope::Vhost("/".into()), limit: Limit::Queues, value: Some(value) };
     catalog.given([limit(3), Command::DeclareQueue(queue("q1"))]);
     assert_eq!(
         catalog.run(Command::DeclareQueue(queue("q4"))),

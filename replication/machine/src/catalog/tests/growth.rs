@@ -12,7 +12,7 @@ use crate::catalog::fixture::{
 };
 use crate::catalog::*;
 use crate::maps::visits;
-use crate::placement::{self, Site, Sites, Standing};
+use crate::placement::{self, NodeMode, Site, Sites};
 use crate::routing::{ExchangeKind, Routes};
 use crate::{NodeId, Table, Version};
 
@@ -98,7 +98,7 @@ fn a_command_costs_what_it_concerns_however_much_else_there_is() {
         Command::DeleteQueue(shared),
         Command::ExpectHandOffs(shared),
         Command::RecoverQueue(RecoveryOrder { queue: shared, node: NodeId(1), has_survived: true }),
-        Command::Place(Placing::Stand(vec![NodeId(1)], Standing::Drained)),
+        Command::Place(Placing::Stand(vec![NodeId(1)], NodeMode::Drained)),
         Command::DeclareExchange(exchange("new", ExchangeKind::Topic)),
         delete_exchange("-0", false),
         bind(binding("amq.topic", "q1", "new")),
@@ -109,7 +109,7 @@ fn a_command_costs_what_it_concerns_however_much_else_there_is() {
         Command::PutUser(user("new")),
         Command::DeleteUser("-0".into()),
         Command::PutPermission(Permission::full("-0", "small")),
-        Command::SetLimit { holder: Holder::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value: Some(1) },
+        Command::SetLimit { holder: LimitScope::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value: Some(1) },
         Command::PutPolicy(Policy { vhost: "small".into(), ..policy("p", ".*", &[]) }),
     ];
     for command in constant {
@@ -140,7 +140,7 @@ fn plan_for_a_new_node(catalog: &Catalog) {
     let sites = Sites([1, 2].map(|node| (NodeId(node), Site::default())).into());
     let groups: Vec<_> = catalog.queues().filter_map(QueueRecord::group).collect();
     assert!(!placement::repair(&sites, &groups, 32).is_empty());
-    assert!(!placement::even_out(&sites, &groups, QueueId(u64::MAX), 32).is_empty());
+    assert!(!placement::rebalance(&sites, &groups, QueueId(u64::MAX), 32).is_empty());
 }
 
 #[test]

@@ -63,7 +63,8 @@ fn a_delayed_exchange_counts_towards_the_limit_on_queues_from_version_2_on() {
     let delayed =
         |name| Command::DeclareExchange(ExchangeRecord { delay: delay.clone(), ..exchange(name, ExchangeKind::Topic) });
     let mut catalog = Catalog::sample();
-    let limit = Command::SetLimit { holder: Holder::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value: Some(4) };
+    let limit =
+        Command::SetLimit { holder: LimitScope::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value: Some(4) };
     catalog.given([limit, delayed("a")]);
     catalog.clone().given([delayed("b"), Command::DeclareQueue(queue("q4")), delayed("c")]);
 

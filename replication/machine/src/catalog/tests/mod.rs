@@ -221,7 +221,8 @@ fn any_command() -> impl Strategy<Value = Command> {
 fn any_administration() -> impl Strategy<Value = Command> {
     let (users, policies) = (|| select(&["ann", "bob"][..]), || select(&["p1", "p2"][..]));
     let definitions = select(vec![("max-length", Value::from(1)), (ALTERNATE_EXCHANGE, "x1".into())]);
-    let limit = |value| Command::SetLimit { holder: Holder::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value };
+    let limit =
+        |value| Command::SetLimit { holder: LimitScope::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value };
     prop_oneof![
         3 => any::<Option<bool>>().prop_map(|tracing| Command::PutVhost(VhostUpdate { tracing, ..vhost(DEFAULT_VHOST) })),
         1 => Just(Command::DeleteVhost(DEFAULT_VHOST.into())),
@@ -280,10 +281,10 @@ proptest! {
             prop_assert_eq!(&store, &catalog.records().map(|record| encode(&record)).collect());
             let Ok(vhost) = catalog.vhost(DEFAULT_VHOST) else { continue };
             for queue in catalog.queues_in(vhost) {
-                prop_assert_eq!(&*queue.ruling, &vhost.ruling_for_queue(&queue.name, &queue.arguments));
+                prop_assert_eq!(&*queue.effective_policy, &vhost.effective_policy_for_queue(&queue.name, &queue.arguments));
             }
             for exchange in EXCHANGES {
-                prop_assert_eq!(vhost.ruling_of_exchange(exchange), rebuilt.vhosts[DEFAULT_VHOST].ruling_of_exchange(exchange));
+                prop_assert_eq!(vhost.effective_policy_of_exchange(exchange), rebuilt.vhosts[DEFAULT_VHOST].effective_policy_of_exchange(exchange));
                 prop_assert_eq!(catalog.reached(exchange, KEYS, Table::new), rebuilt.reached(exchange, KEYS, Table::new));
             }
         }

@@ -30,7 +30,8 @@ fn the_one_matching_policy_of_the_highest_priority_applies() {
     ];
     for (command, expected) in script {
         catalog.given([command]);
-        let found = ["q1", "q2", "q3"].map(|name| record(&catalog, name).ruling.policy.as_deref().unwrap_or("-"));
+        let found =
+            ["q1", "q2", "q3"].map(|name| record(&catalog, name).effective_policy.policy.as_deref().unwrap_or("-"));
         assert_eq!(found.join(" "), expected);
     }
 }
@@ -50,8 +51,12 @@ fn a_policy_applies_to_the_kinds_that_it_names_and_never_to_the_default_exchange
         let mut catalog = Catalog::sample();
         let put = Command::PutPolicy(Policy { apply_to, ..policy("p", "", &[(key, 1.into())]) });
         catalog.given([put, declare("q4", &[(QUEUE_TYPE, "quorum".into())])]);
-        let of_exchange = |name| catalog.vhost(DEFAULT_VHOST).unwrap().ruling_of_exchange(name).unwrap();
-        let rulings = [&*record(&catalog, "q1").ruling, &record(&catalog, "q4").ruling, of_exchange("amq.direct")];
+        let of_exchange = |name| catalog.vhost(DEFAULT_VHOST).unwrap().effective_policy_of_exchange(name).unwrap();
+        let rulings = [
+            &*record(&catalog, "q1").effective_policy,
+            &record(&catalog, "q4").effective_policy,
+            of_exchange("amq.direct"),
+        ];
         assert_eq!(rulings.map(|it| it.policy.is_some()), expected, "{apply_to:?} with {key}");
         assert_eq!(of_exchange("").policy, None);
     }

@@ -32,7 +32,7 @@ fn latest() -> Catalog {
 fn ruled(catalog: &Catalog) -> usize {
     let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
     let exchanges = vhost.exchanges().filter(|it| vhost.alternate_of(&it.name).is_some());
-    exchanges.count() + catalog.queues().filter(|queue| queue.ruling.policy.is_some()).count()
+    exchanges.count() + catalog.queues().filter(|queue| queue.effective_policy.policy.is_some()).count()
 }
 
 /// Checks that no step rules on more names than an entry's budget allows, and that a restarted replica does the same.
@@ -83,7 +83,11 @@ fn a_change_during_a_review_reaches_the_names_that_it_has_passed() {
     catalog.given([Command::PutPolicy(Policy { priority: 1, ..policy("first", "0$", &[]) })]);
     finish_review(&mut catalog);
     let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
-    assert!(catalog.queues().all(|queue| *queue.ruling == vhost.ruling_for_queue(&queue.name, &Table::new())));
+    assert!(
+        catalog
+            .queues()
+            .all(|queue| *queue.effective_policy == vhost.effective_policy_for_queue(&queue.name, &Table::new()))
+    );
     assert_eq!([vhost.alternate_of("x-0"), vhost.alternate_of("x-1")], [None, Some("amq.fanout")]);
 }
 

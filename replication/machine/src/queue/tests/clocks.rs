@@ -73,7 +73,7 @@ fn the_times_that_clients_see_are_times_of_day() {
     for line in ["at 90000", "ahead 80000", "publish a b:ttl=0"] {
         stage.play(line);
     }
-    assert_eq!(stage.queue.figures().oldest, Some(Timestamp(10_000)));
+    assert_eq!(stage.queue.stats().oldest, Some(Timestamp(10_000)));
     assert_eq!(stage.queue.outbox().unrouted(0).next().unwrap().at, Timestamp(10_000));
 }
 

@@ -41,8 +41,8 @@ impl Bench {
     }
 
     /// Applies an entry, and asks all that a leader asks after each.
-    fn apply(&mut self, mut steps: Vec<Step>, ops: Vec<Op>) {
-        steps.extend(self.blockage.map(Step::Blocked));
+    fn apply(&mut self, mut steps: Vec<LeaderOp>, ops: Vec<Op>) {
+        steps.extend(self.blockage.map(LeaderOp::Blocked));
         let ids = self.next_body..self.next_body + ops.iter().map(Op::bodies).sum::<usize>() as u64;
         self.next_body = ids.end;
         let first = self.queue.sessions.next_of(ORIGIN.node).unwrap_or(0);
@@ -50,7 +50,7 @@ impl Bench {
         let (entry, queue) = (Entry { version: Version::LATEST, stamp: self.now, steps, batches }, &mut self.queue);
         let work = work_of(|| {
             queue.apply(entry, ids.map(|id| (MessageId(id), 10)));
-            black_box((queue.figures(), queue.counts(), queue.next_deadline(), queue.heeds_blockage()));
+            black_box((queue.stats(), queue.counts(), queue.next_deadline(), queue.heeds_blockage()));
             black_box((queue.progress(ORIGIN), queue.is_used_by(ORIGIN.node), queue.conflicting_consumers(true)));
             black_box(queue.held_after(ORIGIN, DeliveryId(0)).next());
         });
@@ -59,7 +59,7 @@ impl Bench {
     }
 
     /// Applies one entry, and all those that the queue then asks for.
-    fn run(&mut self, steps: Vec<Step>, ops: Vec<Op>) {
+    fn run(&mut self, steps: Vec<LeaderOp>, ops: Vec<Op>) {
         self.apply(steps, ops);
         while self.queue.next_deadline().is_some_and(|deadline| deadline <= self.now) {
             self.apply(Vec::new(), Vec::new());
@@ -70,7 +70,7 @@ impl Bench {
         self.run(Vec::new(), ops.into_iter().collect());
     }
 
-    fn publish(&mut self, count: u64, terms: impl Fn(u64) -> Terms) {
+    fn publish(&mut self, count: u64, terms: impl Fn(u64) -> EnqueueOptions) {
         self.perform([Op::Publish((0..count).map(terms).collect())]);
     }
 
@@ -88,7 +88,7 @@ impl Bench {
     fn revise(&mut self, change: impl FnOnce(&mut Settings)) {
         let mut settings = Box::new(self.queue.settings.clone());
         change(&mut settings);
-        self.run(vec![Step::Configure { revision: self.queue.revision + 1, settings }], Vec::new());
+        self.run(vec![LeaderOp::Configure { revision: self.queue.revision + 1, settings }], Vec::new());
     }
 
     fn evict(&mut self) {
@@ -103,16 +103,16 @@ impl Bench {
     }
 }
 
-fn plain(_: u64) -> Terms {
-    Terms::default()
+fn plain(_: u64) -> EnqueueOptions {
+    EnqueueOptions::default()
 }
 
 fn close(consumer: u64) -> Op {
     Op::Cancel { consumer: ConsumerId(consumer), passed_on: DeliveryId(u64::MAX), requeue: true }
 }
 
-fn keyed(n: u64, terms: Terms) -> Terms {
-    Terms { key: Some(Fingerprint::of(&n.to_le_bytes())), ..terms }
+fn keyed(n: u64, terms: EnqueueOptions) -> EnqueueOptions {
+    EnqueueOptions { key: Some(Fingerprint::of(&n.to_le_bytes())), ..terms }
 }
 
 /// So many each of consumers, sources, and of messages that are held, ready, delayed, unrouted and in a lane. Message
@@ -122,12 +122,12 @@ fn crowded(size: u64) -> Bench {
     let mut bench =
         Bench::new(Settings { deduplication, consumer_timeout_ms: Some(FAR), priority_max: 3, ..mourning() });
     bench.subscribe(size, 1);
-    bench.publish(size, |n| keyed(n, Terms::default()));
+    bench.publish(size, |n| keyed(n, EnqueueOptions::default()));
     bench.publish(size, |n| {
-        keyed(size + n, Terms { ttl_ms: Some(FAR), priority: Some(u8::from(n % 2 == 0)), ..plain(n) })
+        keyed(size + n, EnqueueOptions { ttl_ms: Some(FAR), priority: Some(u8::from(n % 2 == 0)), ..plain(n) })
     });
-    bench.publish(size, |n| Terms { not_before: Some(Timestamp(FAR)), ..plain(n) });
-    bench.publish(2 * size, |n| Terms { ttl_ms: Some(0), ..plain(n) });
+    bench.publish(size, |n| EnqueueOptions { not_before: Some(Timestamp(FAR)), ..plain(n) });
+    bench.publish(2 * size, |n| EnqueueOptions { ttl_ms: Some(0), ..plain(n) });
     bench.run(vec![route((1..=size).map(|number| (number, vec![TARGET, QueueId(3)])).collect())], Vec::new());
     bench.perform((0..size).map(|source| offer(source, 1)));
     bench
@@ -160,7 +160,7 @@ fn a_small_operation_takes_no_longer_on_a_crowded_queue() {
         &[
             ("nothing", |bench, _| bench.perform([])),
             ("inspect", |bench, _| bench.perform([Op::Inspect])),
-            ("publish", |bench, _| bench.publish(1, |_| keyed(FAR, Terms::default()))),
+            ("publish", |bench, _| bench.publish(1, |_| keyed(FAR, EnqueueOptions::default()))),
             ("offer", |bench, size| bench.perform([offer(size / 2, 2)])),
             ("ack", |bench, size| settle(bench, size, Settlement::Accept)),
             ("reject", |bench, size| settle(bench, size, Settlement::Reject)),
@@ -182,10 +182,10 @@ fn a_small_operation_takes_no_longer_on_a_crowded_queue() {
             ("revoke", |bench, size| bench.perform([Op::Revoke(vec![(Timestamp(FAR), MessageId(size * 5 / 2))])])),
             ("route", |bench, size| bench.run(vec![route(vec![(size * 3 / 2, vec![TARGET])])], Vec::new())),
             ("handed", |bench, size| {
-                bench.run(vec![Step::Handed { target: TARGET, through: 2 * size + 1 }], Vec::new());
+                bench.run(vec![LeaderOp::Handed { target: TARGET, through: 2 * size + 1 }], Vec::new());
             }),
             ("recall", |bench, size| {
-                bench.run(vec![Step::Recall { target: TARGET, through: 2 * size + 1 }], Vec::new());
+                bench.run(vec![LeaderOp::Recall { target: TARGET, through: 2 * size + 1 }], Vec::new());
             }),
             ("a policy", |bench, _| bench.revise(|settings| settings.message_ttl_ms = Some(5))),
             ("a refused commit", |bench, _| {
@@ -253,7 +253,7 @@ fn standbys_that_leave_together_do_not_pass_the_backlog_from_one_to_the_next() {
 #[test]
 fn gets_do_not_each_search_through_a_mass_expiry() {
     let mut bench = Bench::new(Settings::default());
-    bench.publish(10_000, |n| Terms { ttl_ms: Some(1), ..plain(n) });
+    bench.publish(10_000, |n| EnqueueOptions { ttl_ms: Some(1), ..plain(n) });
     bench.now = Timestamp(9);
     let [few, many] =
         [10, 100].map(|gets| bench.measure(|it| it.perform(vec![Op::Get(ConsumerId(1)); gets])).total_work);
@@ -266,8 +266,8 @@ fn the_longest_entry_of_a_large_job_does_not_grow_with_it() {
         let mut bench = Bench::new(Settings { consumer_timeout_ms: Some(FAR), ..mourning() });
         bench.subscribe(1, u32::try_from(size).unwrap());
         bench.publish(size, plain);
-        bench.publish(size, |n| Terms { ttl_ms: Some(FAR), ..plain(n) });
-        bench.publish(size, |n| Terms { ttl_ms: Some(0), ..plain(n) });
+        bench.publish(size, |n| EnqueueOptions { ttl_ms: Some(FAR), ..plain(n) });
+        bench.publish(size, |n| EnqueueOptions { ttl_ms: Some(0), ..plain(n) });
         bench
     };
     let jobs: [(&str, Job); 7] = [

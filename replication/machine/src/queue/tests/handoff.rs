@@ -2,7 +2,7 @@
 
 use super::stage::{Stage, mourning, route};
 use crate::QueueId;
-use crate::queue::{DeadLetters, Kind, Offer, Op, Overflow, Settings, Step, Terms};
+use crate::queue::{DeadLetters, EnqueueOptions, Kind, LeaderOp, Offer, Op, Overflow, Settings};
 
 const SOURCE: QueueId = QueueId(1);
 const LEFT: QueueId = QueueId(2);
@@ -25,7 +25,7 @@ fn lane(stage: &Stage, target: QueueId) -> Vec<u64> {
 }
 
 fn offer(stage: &mut Stage, catalog_index: u64, numbers: &[u64]) -> String {
-    let items = numbers.iter().map(|&number| (number, Terms::default())).collect();
+    let items = numbers.iter().map(|&number| (number, EnqueueOptions::default())).collect();
     stage.perform(Op::Offer(Offer { source: SOURCE, catalog_index, moved: false, items }), &vec!["m"; numbers.len()])
 }
 
@@ -34,15 +34,15 @@ fn a_message_stays_until_its_last_target_has_it_and_its_targets_are_fixed_once()
     let mut source = bereaved();
     source.lead(vec![route(vec![(1, vec![LEFT, RIGHT]), (3, vec![LEFT])]), route(vec![(3, vec![RIGHT])])]);
     assert_eq!((lane(&source, LEFT), lane(&source, RIGHT)), (vec![4, 5], vec![4]));
-    source.lead(vec![Step::Handed { target: LEFT, through: 5 }; 2]);
+    source.lead(vec![LeaderOp::Handed { target: LEFT, through: 5 }; 2]);
     assert_eq!(kept(&source), "ab");
-    source.lead(vec![Step::Handed { target: RIGHT, through: 4 }, route(vec![(2, vec![LEFT])])]);
+    source.lead(vec![LeaderOp::Handed { target: RIGHT, through: 4 }, route(vec![(2, vec![LEFT])])]);
     assert_eq!((kept(&source), lane(&source, LEFT)), ("b".to_owned(), vec![6]));
 }
 
 #[test]
 fn a_letter_keeps_the_address_that_it_was_routed_by_and_no_address_outlasts_its_letters() {
-    let route_by = |exchange: &str, number, target| Step::Route {
+    let route_by = |exchange: &str, number, target| LeaderOp::Route {
         address: DeadLetters { exchange: exchange.to_owned(), ..DeadLetters::default() },
         fates: vec![(number, vec![target])],
     };
@@ -52,7 +52,7 @@ fn a_letter_keeps_the_address_that_it_was_routed_by_and_no_address_outlasts_its_
     };
     let mut source = bereaved();
     source.lead(vec![route_by("first", 1, LEFT), route_by("second", 2, RIGHT)]);
-    source.lead(vec![Step::Handed { target: RIGHT, through: 5 }, route_by("third", 3, LEFT)]);
+    source.lead(vec![LeaderOp::Handed { target: RIGHT, through: 5 }, route_by("third", 3, LEFT)]);
     assert_eq!(addresses(&source), ["first", "third"]);
     assert!(!format!("{:?}", source.queue).contains("second"));
 }
@@ -69,7 +69,7 @@ fn what_reaches_no_queue_is_dropped_and_counted() {
 fn what_waited_for_a_deleted_target_alone_is_dropped_and_counted() {
     let mut source = bereaved();
     source.lead(vec![route(vec![(1, vec![LEFT]), (2, vec![LEFT, RIGHT])])]);
-    source.lead(vec![Step::Recall { target: LEFT, through: 5 }; 2]);
+    source.lead(vec![LeaderOp::Recall { target: LEFT, through: 5 }; 2]);
     assert_eq!((kept(&source).as_str(), source.queue.counts().unroutable), ("bc", 1));
 }
 
@@ -80,10 +80,10 @@ fn a_kept_letter_is_unrouted_again_once_its_targets_are_all_deleted_and_none_has
     let mut source = Stage::new(Kind::Lasting, Settings { dead_letters, ..Settings::default() });
     source.play("publish a:ttl=0 b:ttl=0 c:ttl=0");
     source.lead(vec![route(vec![(1, vec![LEFT, RIGHT, THIRD]), (2, vec![LEFT, RIGHT]), (3, vec![LEFT])])]);
-    source.lead(vec![Step::Handed { target: THIRD, through: 4 }]);
+    source.lead(vec![LeaderOp::Handed { target: THIRD, through: 4 }]);
     source.queue = postcard::from_bytes(&postcard::to_stdvec(&source.queue).unwrap()).unwrap();
-    assert_eq!(source.lead(vec![Step::Recall { target: LEFT, through: 6 }; 2]), "c Expired");
-    assert_eq!(source.lead(vec![Step::Recall { target: RIGHT, through: 6 }]), "b Expired");
+    assert_eq!(source.lead(vec![LeaderOp::Recall { target: LEFT, through: 6 }; 2]), "c Expired");
+    assert_eq!(source.lead(vec![LeaderOp::Recall { target: RIGHT, through: 6 }]), "b Expired");
     let counts = source.queue.counts();
     assert_eq!((kept(&source).as_str(), counts.leaving, counts.unroutable), ("bc", 2, 0));
 }
@@ -96,7 +96,7 @@ fn an_outbox_that_moves_outlasts_a_purge_and_the_end_of_its_queue() {
     }
     assert_eq!((kept(&source), source.play("inspect")), ("abc".to_owned(), "deleted".to_owned()));
     source.lead(vec![route((1..=3).map(|number| (number, vec![LEFT])).collect())]);
-    source.lead(vec![Step::Handed { target: LEFT, through: 6 }]);
+    source.lead(vec![LeaderOp::Handed { target: LEFT, through: 6 }]);
     assert!(source.queue.outbox().is_empty());
 }
 
@@ -132,7 +132,7 @@ fn a_target_that_dead_letters_what_it_refuses_has_taken_it() {
 fn a_late_offer_from_a_forgotten_source_is_not_taken_again() {
     let mut target = Stage::default();
     offer(&mut target, 10, &[1]);
-    target.lead(vec![Step::ForgetSources { sources: vec![SOURCE], catalog_index: 12 }]);
+    target.lead(vec![LeaderOp::ForgetSources { sources: vec![SOURCE], catalog_index: 12 }]);
     assert_eq!(offer(&mut target, 10, &[1]), "took through 0");
     assert_eq!((target.queue.sources().count(), target.queue.counts().ready), (0, 1));
 }

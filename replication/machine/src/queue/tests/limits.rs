@@ -3,7 +3,7 @@
 use expect_test::expect;
 
 use super::stage::{Stage, check, check_with, mourning};
-use crate::queue::{Deduplication, Kind, Op, Overflow, Retry, RetryAfter, Settings, Settlement, Terms};
+use crate::queue::{Deduplication, EnqueueOptions, Kind, Op, Overflow, Retry, RetryAfter, Settings, Settlement};
 use crate::{DeliveryId, MessageId, NodeId};
 
 fn two_at_most(overflow: Overflow) -> Settings {
@@ -140,11 +140,11 @@ fn a_commit_is_in_doubt_only_if_its_publishes_and_requeues_exceed_the_room() {
     ];
     for (how, sizes, expected) in cases {
         let bodies: Vec<_> = (1..).map(MessageId).zip(sizes.iter().copied()).collect();
-        let terms = vec![Terms::default(); sizes.len()];
+        let terms = vec![EnqueueOptions::default(); sizes.len()];
         let in_doubt = stage.queue.may_refuse(NodeId(1), &[(DeliveryId(1), how)], &terms, &bodies);
         assert_eq!(in_doubt, expected, "{how:?} {sizes:?}");
     }
-    let commit = Op::Commit(vec![(DeliveryId(1), Settlement::Requeue)], vec![Terms::default(); 2]);
+    let commit = Op::Commit(vec![(DeliveryId(1), Settlement::Requeue)], vec![EnqueueOptions::default(); 2]);
     assert_eq!(stage.perform(commit, &["x", "y"]), "full");
     assert_eq!(stage.play("inspect"), "0 ready for 0");
 }

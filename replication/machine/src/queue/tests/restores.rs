@@ -1,7 +1,7 @@
 //! A queue that has lost committed entries, among nodes that remember them.
 
 use super::stage::{Stage, mourning};
-use crate::queue::{Kind, Step};
+use crate::queue::{Kind, LeaderOp};
 
 const FLOOR: u64 = 1000;
 
@@ -16,7 +16,7 @@ fn restored(before: &[&str], lost: &[&str]) -> Stage {
         stage.play(line);
     }
     stage.queue = copy;
-    stage.lead(vec![Step::SkipDeliveries(FLOOR), Step::SkipHandOffs(FLOOR)]);
+    stage.lead(vec![LeaderOp::SkipDeliveries(FLOOR), LeaderOp::SkipHandOffs(FLOOR)]);
     stage
 }
 
@@ -25,7 +25,7 @@ fn an_ack_of_a_forgotten_delivery_settles_no_new_one() {
     let mut stage = restored(&["subscribe c1 0"], &["n2: publish a"]);
     assert_eq!(stage.play("n3: publish b"), "d1001 c1 b");
     stage.play("ack d1");
-    assert_eq!(stage.queue.figures().unacked.messages, 1);
+    assert_eq!(stage.queue.stats().unacked.messages, 1);
 }
 
 #[test]

@@ -71,8 +71,8 @@ impl<'a> Words<'a> {
         self.all().find_map(|word| word.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
     }
 
-    fn terms(self) -> Terms {
-        Terms {
+    fn terms(self) -> EnqueueOptions {
+        EnqueueOptions {
             priority: self.option("priority"),
             ttl_ms: self.option("ttl"),
             not_before: self.option("at").map(Timestamp),
@@ -110,7 +110,7 @@ impl Stage {
             "at" => return self.advance(Timestamp(numbers[0])),
             "outage" => {
                 self.now = Timestamp(numbers[0]);
-                return self.lead(vec![Step::Outage { ended_at: self.now }]);
+                return self.lead(vec![LeaderOp::Outage { ended_at: self.now }]);
             }
             "ahead" => {
                 self.ahead_ms = numbers[0];
@@ -125,8 +125,8 @@ impl Stage {
                 };
                 return self.lead(Vec::new());
             }
-            "durable" => return self.lead(vec![Step::MarkDurable]),
-            "retire" => return self.lead(vec![Step::Retire]),
+            "durable" => return self.lead(vec![LeaderOp::MarkDurable]),
+            "retire" => return self.lead(vec![LeaderOp::Retire]),
             "route" | "handed" | "recall" | "revise" => return self.lead(vec![self.parse_step(verb, Words(rest))]),
             "list" => return self.list(rest),
             "offer" => {
@@ -156,15 +156,15 @@ impl Stage {
         self.submit(1, number, op, bodies.iter().map(ToString::to_string).collect())
     }
 
-    pub(super) fn apply(&mut self, mut entry: Entry<Op, Step>, bodies: impl Iterator<Item = (MessageId, u32)>) {
+    pub(super) fn apply(&mut self, mut entry: Entry<Op, LeaderOp>, bodies: impl Iterator<Item = (MessageId, u32)>) {
         if self.ahead_ms > 0 {
-            entry.steps.push(Step::TimeOfDay(Timestamp(entry.stamp.0 - self.ahead_ms)));
+            entry.steps.push(LeaderOp::TimeOfDay(Timestamp(entry.stamp.0 - self.ahead_ms)));
         }
-        entry.steps.extend(self.blockage.map(Step::Blocked));
+        entry.steps.extend(self.blockage.map(LeaderOp::Blocked));
         self.queue.apply(entry, bodies);
     }
 
-    pub(super) fn lead(&mut self, steps: Vec<Step>) -> String {
+    pub(super) fn lead(&mut self, steps: Vec<LeaderOp>) -> String {
         self.apply(Entry { version: self.version, stamp: self.now, steps, batches: Vec::new() }, std::iter::empty());
         self.effects(None)
     }
@@ -234,15 +234,15 @@ impl Stage {
         }
     }
 
-    fn parse_step(&self, verb: &str, words: Words<'_>) -> Step {
+    fn parse_step(&self, verb: &str, words: Words<'_>) -> LeaderOp {
         let numbers = words.numbers();
         match verb {
             "route" => route(vec![(numbers[0], numbers[1..].iter().copied().map(QueueId).collect())]),
-            "handed" => Step::Handed { target: QueueId(numbers[0]), through: numbers[1] },
-            "recall" => Step::Recall { target: QueueId(numbers[0]), through: numbers[1] },
+            "handed" => LeaderOp::Handed { target: QueueId(numbers[0]), through: numbers[1] },
+            "recall" => LeaderOp::Recall { target: QueueId(numbers[0]), through: numbers[1] },
             _ => {
                 let settings = Settings { length_max: words.option("limit"), ..self.queue.settings.clone() };
-                Step::Configure { revision: numbers[0], settings: Box::new(settings) }
+                LeaderOp::Configure { revision: numbers[0], settings: Box::new(settings) }
             }
         }
     }
@@ -266,10 +266,10 @@ impl Stage {
             listed.extend(rest.by_ref().take(2).map(|Listed { message, place }| {
                 let name = format!("{}{}", self.name(message.stored.id), marks(message.returns));
                 match place {
-                    Place::Ready | Place::Waiting(_, None) => name,
-                    Place::Unacked(_, delivery) => format!("d{} {name}", delivery.0),
-                    Place::Delayed(due) => format!("{name} at {}", due.0),
-                    Place::Waiting(_, Some(target)) => format!("{name} for q{}", target.0),
+                    Location::Ready | Location::Waiting(_, None) => name,
+                    Location::Unacked(_, delivery) => format!("d{} {name}", delivery.0),
+                    Location::Delayed(due) => format!("{name} at {}", due.0),
+                    Location::Waiting(_, Some(target)) => format!("{name} for q{}", target.0),
                 }
             }));
             from = rest.next().map(|next| next.position());
@@ -347,6 +347,6 @@ pub(super) fn mourning() -> Settings {
 }
 
 /// Fixes targets by the address in [`mourning`].
-pub(super) fn route(fates: Vec<(u64, Vec<QueueId>)>) -> Step {
-    Step::Route { address: DeadLetters::default(), fates }
+pub(super) fn route(fates: Vec<(u64, Vec<QueueId>)>) -> LeaderOp {
+    LeaderOp::Route { address: DeadLetters::default(), fates }
 }

@@ -5,7 +5,7 @@ use expect_test::expect;
 use super::stage::{Stage, check, check_on, check_with, mourning};
 use crate::Timestamp;
 use crate::queue::time::STEPS_MAX;
-use crate::queue::{Kind, Queue, Retry, RetryAfter, Settings, Step};
+use crate::queue::{Kind, LeaderOp, Queue, Retry, RetryAfter, Settings};
 use crate::session::Entry;
 
 fn retry(after: RetryAfter, growth_permille: Option<u32>) -> Retry {
@@ -153,7 +153,7 @@ fn a_queue_does_not_expire_by_a_limit_that_was_changed_while_it_had_no_entry() {
         let mut queue = Queue::default();
         for (revision, stamp, unused_ttl_ms) in [(1, 0, Some(100)), (2, 5000, unused_ttl_ms)] {
             let settings = Box::new(Settings { unused_ttl_ms, ..Settings::default() });
-            let steps = vec![Step::Configure { revision, settings }];
+            let steps = vec![LeaderOp::Configure { revision, settings }];
             queue.apply(
                 Entry { version: crate::Version::LATEST, stamp: Timestamp(stamp), steps, batches: Vec::new() },
                 std::iter::empty(),

@@ -1,15 +1,15 @@
 //! The model's length limits.
 
-use super::{Model, Place, Sender};
+use super::{Location, Model, Sender};
 use crate::queue::{Blockage, Overflow, Reason};
 
 impl Model {
     fn waiting(&self) -> Vec<usize> {
-        self.find(|place| matches!(place, Place::Ready | Place::Delayed { .. }))
+        self.find(|place| matches!(place, Location::Ready | Location::Delayed { .. }))
     }
 
     fn leaving(&self) -> Vec<usize> {
-        self.find(|place| place == Place::Leaving)
+        self.find(|place| place == Location::Leaving)
     }
 
     /// With so many messages and bytes more.
@@ -56,7 +56,7 @@ impl Model {
             && self.exceeds_limits(&self.leaving(), 0, 0)
             && let Some(id) = self.outbox.drop_oldest_unrouted()
         {
-            self.notes[id].place = Place::Gone;
+            self.notes[id].place = Location::Gone;
             self.deaths.retain(|death| !death.starts_with(&format!("m{id} ")));
         }
     }
@@ -67,7 +67,7 @@ impl Model {
             purged.extend(self.outbox.drop_dead_letters());
         }
         for id in purged {
-            self.notes[id].place = Place::Gone;
+            self.notes[id].place = Location::Gone;
         }
     }
 

@@ -63,7 +63,7 @@ enum Move {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
+enum Location {
     Ready,
     Delayed { until: u64 },
     Held { delivery: u64, consumer: usize },
@@ -72,7 +72,7 @@ enum Place {
 }
 
 struct Note {
-    place: Place,
+    place: Location,
     priority: u8,
     size: u64,
     returns: u32,
@@ -113,12 +113,12 @@ struct Model {
 }
 
 impl Model {
-    fn find(&self, wanted: impl Fn(Place) -> bool) -> Vec<usize> {
+    fn find(&self, wanted: impl Fn(Location) -> bool) -> Vec<usize> {
         (0..self.notes.len()).filter(|&id| wanted(self.notes[id].place)).collect()
     }
 
     fn ready(&self) -> Vec<usize> {
-        let mut ready = self.find(|place| place == Place::Ready);
+        let mut ready = self.find(|place| place == Location::Ready);
         ready.sort_by_key(|&id| Reverse(self.notes[id].priority));
         ready
     }
@@ -126,7 +126,7 @@ impl Model {
     /// Each with its delivery, oldest first.
     fn held(&self, by: Option<usize>) -> Vec<(u64, usize)> {
         let held = |(id, note): (usize, &Note)| match note.place {
-            Place::Held { delivery, consumer } if by.is_none_or(|by| by == consumer) => Some((delivery, id)),
+            Location::Held { delivery, consumer } if by.is_none_or(|by| by == consumer) => Some((delivery, id)),
             _ => None,
         };
         let mut held: Vec<_> = self.notes.iter().enumerate().filter_map(held).collect();
@@ -137,7 +137,7 @@ impl Model {
     /// Each with its time, soonest first.
     fn delayed(&self) -> Vec<(u64, usize)> {
         let until = |(id, note): (usize, &Note)| match note.place {
-            Place::Delayed { until } => Some((until, id)),
+            Location::Delayed { until } => Some((until, id)),
             _ => None,
         };
         self.notes.iter().enumerate().filter_map(until).sorted().collect()
@@ -151,9 +151,9 @@ impl Model {
     }
 
     fn loads(&self) -> [Load; 4] {
-        let held = self.find(|place| matches!(place, Place::Held { .. }));
-        let delayed = self.find(|place| matches!(place, Place::Delayed { .. }));
-        [self.ready(), held, delayed, self.find(|place| place == Place::Leaving)]
+        let held = self.find(|place| matches!(place, Location::Held { .. }));
+        let delayed = self.find(|place| matches!(place, Location::Delayed { .. }));
+        [self.ready(), held, delayed, self.find(|place| place == Location::Leaving)]
             .map(|ids| Load { messages: ids.len() as u64, body_bytes: ids.iter().map(|&id| self.notes[id].size).sum() })
     }
 
@@ -187,13 +187,13 @@ impl Model {
     }
 
     fn kill(&mut self, id: usize, reason: Reason) {
-        self.notes[id].place = Place::Leaving;
+        self.notes[id].place = Location::Leaving;
         self.outbox.push(id, reason);
         self.deaths.push(format!("m{id} {reason:?}"));
     }
 
     fn make_ready(&mut self, id: usize) {
-        if self.has_expired(id) { self.kill(id, Reason::Expired) } else { self.notes[id].place = Place::Ready }
+        if self.has_expired(id) { self.kill(id, Reason::Expired) } else { self.notes[id].place = Location::Ready }
     }
 
     fn take_back(&mut self, id: usize, cause: RetryAfter) {
@@ -204,7 +204,7 @@ impl Model {
             self.kill(id, Reason::DeliveryLimit);
         } else if let Some(retry) = retry.filter(|_| !self.has_expired(id)) {
             let last = self.now + (retry.min_ms * u64::from(returns)).min(retry.max_ms);
-            self.notes[id].place = Place::Delayed { until: 1 + last.min(good_through.unwrap_or(last)) };
+            self.notes[id].place = Location::Delayed { until: 1 + last.min(good_through.unwrap_or(last)) };
         } else {
             self.make_ready(id);
         }
@@ -215,7 +215,7 @@ impl Model {
         let latest = self.notes.iter().rev().filter_map(|note| Some((note.key?, note.place)));
         let mut latest = latest.take(keys_max.map_or(usize::MAX, |max| max.try_into().unwrap()));
         latest.any(|((seen, at), place)| {
-            let present = keys_max.is_some() || !matches!(place, Place::Leaving | Place::Gone);
+            let present = keys_max.is_some() || !matches!(place, Location::Leaving | Location::Gone);
             seen == key && ttl_ms.map_or(present, |ttl| self.now <= at + ttl)
         })
     }
@@ -234,7 +234,7 @@ impl Model {
         let (priority, repeat) = (priority.min(self.settings.priority_max), key.is_some_and(|key| self.is_repeat(key)));
         let good_through = ttl.map(|ttl| due.unwrap_or(self.now) + ttl);
         self.notes.push(Note {
-            place: Place::Gone,
+            place: Location::Gone,
             priority,
             size,
             returns: 0,
@@ -258,9 +258,9 @@ impl Model {
         }
         self.notes[id].key = key.map(|key| (key, self.now));
         match due {
-            Some(until) => self.notes[id].place = Place::Delayed { until },
+            Some(until) => self.notes[id].place = Location::Delayed { until },
             None if ttl == Some(0) && !awaited => self.kill(id, Reason::Expired),
-            None => self.notes[id].place = Place::Ready,
+            None => self.notes[id].place = Location::Ready,
         }
         true
     }
@@ -269,7 +269,7 @@ impl Model {
         let (id, number) = (self.notes.len(), self.last_offer_taken + u64::from(!again));
         if again {
             self.notes.push(Note {
-                place: Place::Gone,
+                place: Location::Gone,
                 priority: 0,
                 size,
                 returns: 0,
@@ -288,8 +288,8 @@ impl Model {
     /// Returns whether anything was due.
     fn pass_time(&mut self) -> bool {
         let due = |(id, note): (usize, &Note)| match note.place {
-            Place::Ready => Some((note.good_through? + 1, false, id)),
-            Place::Delayed { until } => Some((until, true, id)),
+            Location::Ready => Some((note.good_through? + 1, false, id)),
+            Location::Delayed { until } => Some((until, true, id)),
             _ => None,
         };
         let next = self.notes.iter().enumerate().filter_map(due).min().filter(|&(at, ..)| at <= self.now);
@@ -325,7 +325,7 @@ impl Model {
             Move::Errand(ref errand) => self.run(errand)?,
             Move::Revoke { nth, off_by } => {
                 let (until, id) = *self.delayed().get(nth)?;
-                let found = (off_by == 0).then(|| self.notes[id].place = Place::Gone).map(|()| format!("m{id}"));
+                let found = (off_by == 0).then(|| self.notes[id].place = Location::Gone).map(|()| format!("m{id}"));
                 (format!("revoke m{id}:at={}", until + off_by), Some(format!("found [{}]", found.unwrap_or_default())))
             }
             Move::Revise { revision, limit } => {
@@ -342,7 +342,7 @@ impl Model {
             Move::Settle(verb, nth) => {
                 let (delivery, id) = *self.held(None).get(nth)?;
                 match verb {
-                    "ack" => self.notes[id].place = Place::Gone,
+                    "ack" => self.notes[id].place = Location::Gone,
                     "reject" => self.kill(id, Reason::Rejected),
                     "fail" => self.take_back(id, RetryAfter::Failure),
                     _ => self.take_back(id, RetryAfter::Requeue),

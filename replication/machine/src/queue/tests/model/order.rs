@@ -1,6 +1,6 @@
 //! The model's flags, and its consumers that end before all of their deliveries have reached the client.
 
-use super::{Model, Place};
+use super::{Location, Model};
 use crate::queue::RetryAfter;
 
 impl Model {
@@ -17,7 +17,7 @@ impl Model {
 
     pub(super) fn deliver(&mut self, id: usize, consumer: usize) {
         self.last_delivery += 1;
-        self.notes[id].place = Place::Held { delivery: self.last_delivery, consumer };
+        self.notes[id].place = Location::Held { delivery: self.last_delivery, consumer };
         if self.marks(id).is_empty() {
             self.unflagged.push((self.last_delivery, consumer));
         }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Model, Place};
+use super::{Location, Model};
 use crate::queue::Reason;
 
 #[derive(Clone, Debug)]
@@ -77,7 +77,7 @@ impl Model {
         let chosen: Vec<_> = back.iter().filter_map(|back| self.notes.len().checked_sub(back + 1)).collect();
         let found: Vec<_> = self.ready().into_iter().filter(|id| chosen.contains(id)).collect();
         for &id in &found {
-            self.notes[id].place = Place::Leaving;
+            self.notes[id].place = Location::Leaving;
             self.notes[id].key.take_if(|_| self.settings.keys_go_with_messages());
             self.outbox.post(id, Reason::Moved, vec![target]);
         }
@@ -89,7 +89,7 @@ impl Model {
         let at = self.outbox.letters.iter().positions(|letter| letter.targets.is_empty()).nth(nth)?;
         let Letter { id, number, reason, .. } = self.outbox.letters.remove(at);
         if targets.is_empty() {
-            self.notes[id].place = Place::Gone;
+            self.notes[id].place = Location::Gone;
             self.outbox.unroutable += 1;
             self.outbox.last_number += 1;
         } else {
@@ -108,7 +108,7 @@ impl Model {
         };
         let done: Vec<_> = self.outbox.letters.extract_if(.., is_done).collect();
         for letter in &done {
-            self.notes[letter.id].place = Place::Gone;
+            self.notes[letter.id].place = Location::Gone;
         }
         let (moved, dead): (Vec<_>, Vec<_>) =
             done.into_iter().filter(|it| !it.taken).partition(|it| it.reason.is_move());

@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::outbox::Errand;
-use super::{Model, Move, Place, Sender};
+use super::{Location, Model, Move, Sender};
 use crate::queue::tests::stage::Stage;
 use crate::queue::{Blockage, DeadLetters, Deduplication, Kind, Overflow, Retry, RetryAfter, Settings};
 
@@ -96,10 +96,10 @@ proptest! {
             prop_assert_eq!(effects, model.effects(outcome), "{}", line);
             let listings = ["ready", "unacked", "delayed", "waiting"].map(|part| stage.play(&format!("list {part}")));
             prop_assert_eq!(listings, model.listings(), "{}", line);
-            let figures = stage.queue.figures();
-            prop_assert_eq!([figures.ready, figures.unacked, figures.delayed, figures.waiting], model.loads());
-            prop_assert_eq!(figures.unroutable, model.outbox.unroutable);
-            let live = model.find(|place| place != Place::Gone);
+            let stats = stage.queue.stats();
+            prop_assert_eq!([stats.ready, stats.unacked, stats.delayed, stats.waiting], model.loads());
+            prop_assert_eq!(stats.unroutable, model.outbox.unroutable);
+            let live = model.find(|place| place != Location::Gone);
             prop_assert!(stage.queue.messages().map(|it| it.id.0).eq(live.iter().map(|&id| id as u64)));
             prop_assert_eq!(stage.queue.live_bytes(), live.iter().map(|&id| model.notes[id].size).sum::<u64>());
         }

@@ -12,9 +12,9 @@ use tokio::io::DuplexStream;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::{JoinHandle, yield_now};
 use tokio_util::sync::CancellationToken;
-use warren_raft::{Rig, Settings, Simulated};
-use warren_replication::{Cluster, MemoryStore, PATIENCE, Waits};
-use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, Postmaster};
+use warren_raft::{Settings, SimulatedDisk, TestNode};
+use warren_replication::{Cluster, MemoryStore, QUORUM_TIMEOUT, Timeouts};
+use warrenmq::broker::{Broker, CertificateName, GUEST, Hashing, Limits, LoginRules, MessageRewriter};
 use warrenmq::frontend::amqp091;
 use warrenmq::net::{Peer, Stream};
 use warrenmq::observe::{Observer, Setup};
@@ -39,7 +39,7 @@ pub(super) struct Node {
 /// What takes the steps of a node's tasks and of its log.
 pub(super) struct Machine {
     runtime: Runtime,
-    pub(super) rig: Rig,
+    pub(super) rig: TestNode,
 }
 
 impl Node {
@@ -47,7 +47,7 @@ impl Node {
         note_panics();
         let runtime = Builder::new_current_thread().enable_time().event_interval(10_000).build();
         let runtime = runtime.expect("a runtime without I/O needs nothing");
-        let (name, fs) = ("fuzzed".to_owned(), Arc::new(Simulated::default()));
+        let (name, fs) = ("fuzzed".to_owned(), Arc::new(SimulatedDisk::default()));
         let settings = Settings {
             name: name.clone(),
             zone: None,
@@ -56,18 +56,18 @@ impl Node {
             disk_free_bytes_min: 0,
             memory_bytes_max: None,
         };
-        let (node, rig) = runtime.block_on(Rig::start(settings)).expect("the node starts");
+        let (node, rig) = runtime.block_on(TestNode::start(settings)).expect("the node starts");
         let mut machine = Machine { runtime, rig };
         let broker = machine.run("the start", async {
-            let waits = Waits { heal_after: Duration::from_hours(1), unload_after: Duration::ZERO };
-            let cluster = Cluster::start_rigged(node, MemoryStore::default(), waits, Postmaster);
+            let waits = Timeouts { heal_after: Duration::from_hours(1), unload_after: Duration::ZERO };
+            let cluster = Cluster::start_on_test_node(node, MemoryStore::default(), waits, MessageRewriter);
             let cluster = cluster.await.expect("the cluster starts");
             let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
             let certificate_name = CertificateName::default();
             let logins = LoginRules { hashing: Hashing::Sha256, loopback_users: Vec::new(), certificate_name };
             let (limits, observer) = (Limits { body_bytes_max: BODY_BYTES_MAX }, Observer::start(&cluster, setup));
             let broker = Broker::new(cluster.clone(), limits, logins, observer);
-            tokio::spawn(broker.observer().clone().keep_time());
+            tokio::spawn(broker.observer().clone().sample_forever());
             cluster.await_catalog().await.expect("a node alone has a quorum");
             broker.create_first_user(GUEST, GUEST).await.expect("the first user is created");
             broker
@@ -94,10 +94,10 @@ impl Machine {
         self.rig.reclaim().and_then(|()| self.rig.write()).expect("the disk is sound")
     }
 
-    pub(super) fn wait_for(&mut self, what: &str, mut holds: impl FnMut(&Rig) -> bool) {
+    pub(super) fn wait_for(&mut self, what: &str, mut holds: impl FnMut(&TestNode) -> bool) {
         let (began, mut idle_turns) = (Instant::now(), 0);
         while !holds(&self.rig) {
-            assert!(began.elapsed() < 2 * PATIENCE, "waited in vain for {what}");
+            assert!(began.elapsed() < 2 * QUORUM_TIMEOUT, "waited in vain for {what}");
             idle_turns = if self.turn() { 0 } else { idle_turns + 1 };
             if idle_turns > IDLE_TURNS {
                 thread::sleep(IDLE_PAUSE);

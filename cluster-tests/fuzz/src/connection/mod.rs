@@ -12,16 +12,16 @@ mod script;
 use std::cell::Cell;
 
 use warren_machine::catalog::{Command, Permission, VhostUpdate};
-use warren_proto::amqp::MethodId;
+use warren_proto::amqp091::MethodId;
 use warren_raft::GroupId;
 use warrenmq::broker::GUEST;
-use warrenmq::observe::{Census, Holder};
+use warrenmq::observe::{ClientCounts, CountScope};
 
 use self::client::Client;
 use self::ledger::Ledger;
 use self::node::Node;
 use self::script::{Script, VHOST};
-use crate::dice::{Dice, Throw};
+use crate::dice::{Choices, Throw};
 use crate::speech::{self, Request, long, method, short};
 
 const STEPS_MAX: usize = 200;
@@ -34,7 +34,7 @@ thread_local! {
 }
 
 /// Plays one connection.
-pub fn check(dice: &mut Dice<'_>) {
+pub fn check(dice: &mut Choices<'_>) {
     let mut kept = NODE.take().unwrap_or_else(Node::start);
     let (node, ledger) = (&mut kept, &mut Ledger::default());
     let vhost = VhostUpdate { name: VHOST.to_owned(), tracing: Some(dice.one_in(8)), ..VhostUpdate::default() };
@@ -62,7 +62,7 @@ fn change(node: &mut Node, command: Command) {
 }
 
 fn set_the_scene(bystander: &mut Script<'_>) {
-    let plainly = &mut Dice::new(&[]);
+    let plainly = &mut Choices::new(&[]);
     bystander.greet(plainly, false);
     assert!(bystander.open(1));
     for (queue, exclusive) in [(ledger::QUEUE, 0), (BYSTANDERS_QUEUE, 0b100)] {
@@ -74,7 +74,7 @@ fn set_the_scene(bystander: &mut Script<'_>) {
     bystander.catch_up();
 }
 
-fn play(script: &mut Script<'_>, dice: &mut Dice<'_>) {
+fn play(script: &mut Script<'_>, dice: &mut Choices<'_>) {
     let (may_err, is_polite) = (dice.one_in(3), !dice.one_in(3));
     script.greet(dice, may_err);
     for Request { payload, reply } in speech::topology(dice) {
@@ -97,8 +97,9 @@ fn play(script: &mut Script<'_>, dice: &mut Dice<'_>) {
 
 fn assert_only_the_bystander_is_left(node: &mut Node) {
     let observer = node.broker.observer().clone();
-    let census = node.machine.run("a census", async move { observer.census(Holder::All).await.found });
-    assert_eq!(census, Census { connections: 1, channels: 1, consumers: 0 });
+    let client_counts =
+        node.machine.run("a census", async move { observer.client_counts(CountScope::All).await.found });
+    assert_eq!(client_counts, ClientCounts { connections: 1, channels: 1, consumers: 0 });
     let catalog = node.broker.cluster().last_known_catalog();
     let exclusive = catalog.queues().filter(|queue| queue.home.owner().is_some() && !queue.draining);
     assert_eq!(exclusive.map(|queue| &queue.name).collect::<Vec<_>>(), [BYSTANDERS_QUEUE]);
@@ -106,7 +107,7 @@ fn assert_only_the_bystander_is_left(node: &mut Node) {
 
 fn take_stock(bystander: &mut Script<'_>) {
     let publish = method(60, 40, &[&[0, 0, 0], &short(BYSTANDERS_QUEUE), &[0]]);
-    bystander.publish(&mut Dice::new(&[]), 1, [&publish, &[0, 0], &[ledger::FILLER]], None);
+    bystander.publish(&mut Choices::new(&[]), 1, [&publish, &[0, 0], &[ledger::FILLER]], None);
     assert!(fetch(bystander, BYSTANDERS_QUEUE), "the bystander gets its own message");
     while !bystander.ledger.void && fetch(bystander, ledger::QUEUE) {}
     for (_, deposit) in std::mem::take(&mut bystander.channel(1).delivered) {

@@ -11,7 +11,7 @@ pub const LATENCY_BUCKETS: [f64; 14] =
     [0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
 /// How a node stands.
-pub struct Vitals {
+pub struct NodeStats {
     /// On the disk of its log.
     pub disk_free_bytes: u64,
     /// Below this, the disk alarm is raised.
@@ -33,9 +33,9 @@ pub(crate) fn sync_histogram() -> Histogram {
 
 impl Node {
     /// How it stands.
-    pub fn vitals(&self) -> Vitals {
+    pub fn node_stats(&self) -> NodeStats {
         let (core, health) = (&self.core, &self.core.health);
-        Vitals {
+        NodeStats {
             disk_free_bytes: core.log.free_bytes(),
             disk_free_bytes_min: health.disk_free_bytes_min,
             low_on_disk: core.peers.look(|view| view.member(core.id).is_some_and(|me| me.alarm == Some(Alarm::Disk))),

@@ -8,19 +8,19 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use warren_machine::catalog::{Catalog, Command, VhostUpdate};
-use warren_machine::queue::{Op, Queue, Step};
+use warren_machine::queue::{LeaderOp, Op, Queue};
 use warren_machine::session::Entry;
 use warren_machine::{Boot, MessageId, NodeId, Origin, Version};
-use warren_replication::fuzz::{self as codec, Trial};
+use warren_replication::fuzz::{self as codec, FormatCheck};
 
-use crate::dice::{Dice, Throw};
+use crate::dice::{Choices, Throw};
 use crate::peak_bytes;
 
 /// How much memory each byte may cause to be reserved: every list around it may count on it for an item.
 const GROWTH_MAX: usize = 8192;
 
 /// Checks one message, or one run of entries.
-pub fn check(dice: &mut Dice<'_>) {
+pub fn check(dice: &mut Choices<'_>) {
     match dice.below(6) {
         0 | 1 => warren_raft::fuzz::check_message(dice),
         2 => dice.pick(&warren_replication::fuzz::formats()).1(dice),
@@ -30,7 +30,7 @@ pub fn check(dice: &mut Dice<'_>) {
     }
 }
 
-impl Trial for Dice<'_> {
+impl FormatCheck for Choices<'_> {
     fn format<T: Serialize + DeserializeOwned>(&mut self) {
         let Some(value) = self.value::<T>() else { return };
         let version = self.pick(&Version::ALL);
@@ -60,10 +60,10 @@ fn assert_reads_back<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
 }
 
 /// A replica that restores a checkpoint before each entry must keep up with one that never does.
-fn feed_queue(dice: &mut Dice<'_>) {
+fn feed_queue(dice: &mut Choices<'_>) {
     let (mut queue, mut next_body) = (Queue::default(), 0);
     while !dice.is_spent() {
-        let Some(mut entry) = dice.value::<Entry<Op, Step>>() else { continue };
+        let Some(mut entry) = dice.value::<Entry<Op, LeaderOp>>() else { continue };
         entry.version = dice.pick(&Version::ALL);
         if codec::encode(entry.version, &entry).is_err() {
             entry.version = Version::LATEST;
@@ -71,7 +71,7 @@ fn feed_queue(dice: &mut Dice<'_>) {
         // Left to chance, a queue would soon be sealed, and few operations would be their session's next.
         if !dice.one_in(16) {
             entry.stamp.0 = queue.now().0.saturating_add(entry.stamp.0 % 4);
-            entry.steps.retain(|step| *step != Step::Retire);
+            entry.steps.retain(|step| *step != LeaderOp::Retire);
             for batch in &mut entry.batches {
                 batch.ops.retain(|op| !matches!(op, Op::Seal { .. }));
                 batch.origin = Origin { node: NodeId(batch.origin.node.0 % 2), boot: Boot(0) };
@@ -94,7 +94,7 @@ fn feed_queue(dice: &mut Dice<'_>) {
 }
 
 /// The changes that it reports, which are what sled keeps, must add up to its checkpoint.
-fn feed_catalog(dice: &mut Dice<'_>) {
+fn feed_catalog(dice: &mut Choices<'_>) {
     let records = |catalog: &Catalog| catalog.records().map(|record| encode(&record)).collect::<BTreeSet<_>>();
     let (mut catalog, mut stored) = (Catalog::default(), BTreeSet::new());
     let mut first = Some(Command::PutVhost(VhostUpdate { name: "a".to_owned(), ..VhostUpdate::default() }));

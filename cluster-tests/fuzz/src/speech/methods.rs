@@ -1,11 +1,11 @@
 //! The methods that leave a channel's mode and its numbering of publishes as they are.
 
-use warren_proto::amqp::MethodId;
+use warren_proto::amqp091::MethodId;
 
 use self::Field::{Arguments, Flags, Name, Prefetch, Ticket};
 use super::tables::{BINDING, CONSUMER, EXCHANGE, QUEUE, Vocabulary, table};
 use super::{EXCHANGES, KEYS, QUEUES, method, name, short};
-use crate::dice::{Dice, Throw};
+use crate::dice::{Choices, Throw};
 
 /// A method, and the one that must answer it.
 pub(crate) struct Request {
@@ -76,18 +76,18 @@ const FORMS: &[Form] = &[
     (60, 110, Some(111), &[ON]),
 ];
 
-pub(crate) fn request(dice: &mut Dice<'_>) -> Request {
+pub(crate) fn request(dice: &mut Choices<'_>) -> Request {
     let form = dice.pick(FORMS);
     fill_in(dice, form)
 }
 
 /// What a client begins with, so that the rest has something to work on.
-pub(crate) fn topology(dice: &mut Dice<'_>) -> Vec<Request> {
+pub(crate) fn topology(dice: &mut Choices<'_>) -> Vec<Request> {
     let forms = [DECLARE, DECLARE, EXCHANGE_DECLARE, BIND, CONSUME, BIND];
     forms[..dice.below(forms.len() + 1)].iter().map(|&form| fill_in(dice, form)).collect()
 }
 
-fn fill_in(dice: &mut Dice<'_>, (class, id, mut reply, fields): Form) -> Request {
+fn fill_in(dice: &mut Choices<'_>, (class, id, mut reply, fields): Form) -> Request {
     let encode = |&field| match field {
         Ticket => vec![0, 0],
         Prefetch => vec![0, 0, 0, dice.one_in(32).into(), 0, dice.byte() % 4],

@@ -6,7 +6,7 @@ mod tables;
 
 pub(crate) use self::methods::{Request, request, topology};
 pub(crate) use self::tables::{HEADERS, fields, table};
-use crate::dice::{Dice, Throw};
+use crate::dice::{Choices, Throw};
 
 pub(crate) const METHOD: u8 = 1;
 pub(crate) const HEADER: u8 = 2;
@@ -38,7 +38,7 @@ pub(crate) fn long(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Nearly always one of the usual ones.
-fn name(dice: &mut Dice<'_>, usual: &[&str]) -> Vec<u8> {
+fn name(dice: &mut Choices<'_>, usual: &[&str]) -> Vec<u8> {
     match dice.byte() {
         ..250 => dice.pick(usual).into(),
         250..254 => dice.pick(&["\0", "a\n", "é", "amq.a"]).into(),
@@ -47,13 +47,13 @@ fn name(dice: &mut Dice<'_>, usual: &[&str]) -> Vec<u8> {
     }
 }
 
-pub(crate) fn publish(dice: &mut Dice<'_>) -> Vec<u8> {
+pub(crate) fn publish(dice: &mut Choices<'_>) -> Vec<u8> {
     let flags = if dice.one_in(128) { dice.byte() } else { dice.byte() & 1 };
     method(60, 40, &[&[0, 0], &short(name(dice, EXCHANGES)), &short(name(dice, KEYS)), &[flags]])
 }
 
 /// An ack, a reject or a nack, and whether it may take messages off their queue.
-pub(crate) fn settlement(dice: &mut Dice<'_>, tag: u64, multiple: bool) -> (Vec<u8>, bool) {
+pub(crate) fn settlement(dice: &mut Choices<'_>, tag: u64, multiple: bool) -> (Vec<u8>, bool) {
     let requeue = dice.one_in(2);
     let (id, flags, discards) = match dice.below(3) {
         0 => (80, multiple.into(), true),
@@ -67,7 +67,7 @@ pub(crate) fn content_header(body_bytes: usize, properties: &[u8]) -> Vec<u8> {
     [&[0, 60, 0, 0][..], &(body_bytes as u64).to_be_bytes(), properties].concat()
 }
 
-pub(crate) fn properties(dice: &mut Dice<'_>) -> Vec<u8> {
+pub(crate) fn properties(dice: &mut Choices<'_>) -> Vec<u8> {
     let (mut flags, mut fields) = (0_u16, Vec::new());
     for place in 0..14 {
         if dice.one_in(if place == 2 { 2 } else { 6 }) {
@@ -86,7 +86,7 @@ pub(crate) fn properties(dice: &mut Dice<'_>) -> Vec<u8> {
 }
 
 /// The payload of any frame, and its type.
-pub(crate) fn anything(dice: &mut Dice<'_>) -> (u8, Vec<u8>) {
+pub(crate) fn anything(dice: &mut Choices<'_>) -> (u8, Vec<u8>) {
     match dice.below(8) {
         0 => (METHOD, request(dice).payload),
         1 => (METHOD, publish(dice)),

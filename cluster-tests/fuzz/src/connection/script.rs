@@ -1,12 +1,12 @@
 //! What a client does, a step at a time.
 
-use warren_proto::amqp::{MethodId, PROTOCOL_HEADER};
+use warren_proto::amqp091::{MethodId, PROTOCOL_HEADER};
 
 use super::channel::{self, Channel, Mode};
 use super::client::{self, Client, FRAME_MAX};
 use super::ledger::{self, Deposit, Ledger, Standing};
 use super::node::{BODY_BYTES_MAX, Node};
-use crate::dice::{Dice, Throw};
+use crate::dice::{Choices, Throw};
 use crate::speech::{self, BODY, HEADER, HEARTBEAT, METHOD, Request, frame, long, method, short};
 
 pub(super) const VHOST: &str = "fuzzed";
@@ -29,7 +29,7 @@ impl Script<'_> {
     }
 
     /// The whole handshake. Only a client that `may_err` strays from it.
-    pub(super) fn greet(&mut self, dice: &mut Dice<'_>, may_err: bool) {
+    pub(super) fn greet(&mut self, dice: &mut Choices<'_>, may_err: bool) {
         let capabilities = ["consumer_cancel_notify", "authentication_failure_close"]
             .map(|name| [short(name), vec![b't', dice.one_in(2).into()]].concat());
         let text = |name: &str, text: &str| [short(name), b"S".into(), long(text.as_bytes())].concat();
@@ -58,7 +58,7 @@ impl Script<'_> {
         }
     }
 
-    pub(super) fn step(&mut self, dice: &mut Dice<'_>, may_err: bool) {
+    pub(super) fn step(&mut self, dice: &mut Choices<'_>, may_err: bool) {
         let number = dice.pick(&[1, 1, 1, 1, 2, 2, CHANNELS]);
         if may_err && dice.one_in(8) {
             self.err(dice, number);
@@ -89,7 +89,7 @@ impl Script<'_> {
     }
 
     /// Publishes to the queue of the ledger.
-    pub(super) fn deposit(&mut self, dice: &mut Dice<'_>, number: u16) {
+    pub(super) fn deposit(&mut self, dice: &mut Choices<'_>, number: u16) {
         let standing = if self.channel(number).mode == Mode::Tx { Standing::Barred } else { Standing::Possible };
         let (deposit, body) = self.ledger.deposit(dice.pick(&[0, 0, 50, BODY_FRAME_BYTES_MAX - 8, 9000]), standing);
         let publish = method(60, 40, &[&[0, 0, 0], &short(ledger::QUEUE), &[1]]);
@@ -101,7 +101,13 @@ impl Script<'_> {
     }
 
     /// `message` is the method, the properties and the body.
-    pub(super) fn publish(&mut self, dice: &mut Dice<'_>, number: u16, message: [&[u8]; 3], deposit: Option<Deposit>) {
+    pub(super) fn publish(
+        &mut self,
+        dice: &mut Choices<'_>,
+        number: u16,
+        message: [&[u8]; 3],
+        deposit: Option<Deposit>,
+    ) {
         let [publish, properties, body] = message;
         self.client.ask(number, publish, None);
         let channel = self.channel(number);
@@ -119,7 +125,7 @@ impl Script<'_> {
     }
 
     /// Something that a client may do on an open channel, though the node may refuse it.
-    fn act(&mut self, dice: &mut Dice<'_>, number: u16) {
+    fn act(&mut self, dice: &mut Choices<'_>, number: u16) {
         match dice.below(32) {
             0..8 => {
                 let Request { payload, reply } = speech::request(dice);
@@ -151,7 +157,7 @@ impl Script<'_> {
         }
     }
 
-    fn transact(&mut self, dice: &mut Dice<'_>, number: u16) {
+    fn transact(&mut self, dice: &mut Choices<'_>, number: u16) {
         let channel = self.client.channels.get_mut(&number).expect("the channel is open");
         let usual = if channel.mode == Mode::Tx { dice.pick(&[20, 20, 30]) } else { 10 };
         let id = if dice.one_in(16) { dice.pick(&[10, 20, 30]) } else { usual };
@@ -163,7 +169,7 @@ impl Script<'_> {
         self.client.ask(number, &method(90, id, &[]), Some(MethodId(90, id + 1)));
     }
 
-    fn settle(&mut self, dice: &mut Dice<'_>, number: u16) {
+    fn settle(&mut self, dice: &mut Choices<'_>, number: u16) {
         let channel = self.client.channels.get_mut(&number).expect("the channel is open");
         let tag = match channel.unanswered.len() {
             _ if dice.one_in(8) => dice.number(),
@@ -188,7 +194,7 @@ impl Script<'_> {
     }
 
     /// Any frame at all, on any channel, and maybe damaged.
-    fn err(&mut self, dice: &mut Dice<'_>, number: u16) {
+    fn err(&mut self, dice: &mut Choices<'_>, number: u16) {
         self.break_the_rules();
         let (kind, mut payload) = speech::anything(dice);
         if dice.one_in(3) {
@@ -206,7 +212,7 @@ impl Script<'_> {
     }
 
     /// Between two steps a client waits for its answers, or for nothing, or sends some of what it has to say.
-    fn pause(&mut self, dice: &mut Dice<'_>) {
+    fn pause(&mut self, dice: &mut Choices<'_>) {
         match dice.below(4) {
             0 | 1 => self.catch_up(),
             2 => {}

@@ -1,10 +1,10 @@
 //! Tables of arguments and headers.
 
-use warren_proto::amqp::NESTING_MAX;
+use warren_proto::amqp091::NESTING_MAX;
 
 use self::Usual::{Flag, Keys, Number, Text};
 use super::{EXCHANGES, KEYS, long, name, short};
-use crate::dice::{Dice, Throw};
+use crate::dice::{Choices, Throw};
 
 /// What a field holds, most of the time.
 #[derive(Clone, Copy)]
@@ -61,12 +61,12 @@ pub(crate) const HEADERS: Vocabulary = &[
     ("x-death", Keys),
 ];
 
-pub(crate) fn table(dice: &mut Dice<'_>, vocabulary: Vocabulary) -> Vec<u8> {
+pub(crate) fn table(dice: &mut Choices<'_>, vocabulary: Vocabulary) -> Vec<u8> {
     long(&fields(dice, vocabulary))
 }
 
 /// A table less its length. A name may come twice.
-pub(crate) fn fields(dice: &mut Dice<'_>, vocabulary: Vocabulary) -> Vec<u8> {
+pub(crate) fn fields(dice: &mut Choices<'_>, vocabulary: Vocabulary) -> Vec<u8> {
     let mut fields = Vec::new();
     for _ in 0..dice.pick(&[0, 0, 1, 1, 2, 3, 5]) {
         let (key, usual) = dice.pick(vocabulary);
@@ -87,7 +87,7 @@ fn sized(tag: u8, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Of any type.
-fn value(dice: &mut Dice<'_>, levels: usize) -> Vec<u8> {
+fn value(dice: &mut Choices<'_>, levels: usize) -> Vec<u8> {
     let tag = dice.pick(b"VtbBsUuIifDlLdTSxAF");
     let mut fixed = |width: usize| [&[tag], &dice.number().to_be_bytes()[8 - width..]].concat();
     match tag {

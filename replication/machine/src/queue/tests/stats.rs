@@ -3,14 +3,14 @@
 use expect_test::expect;
 
 use super::stage::{Stage, check, check_with, mourning};
-use crate::queue::{Figures, Kind, Load, Overflow, Settings, Totals};
+use crate::queue::{Kind, Load, Overflow, QueueStats, Settings, Totals};
 use crate::{ConsumerId, NodeId, Timestamp};
 
-fn play(stage: &mut Stage, steps: &[&str]) -> Figures {
+fn play(stage: &mut Stage, steps: &[&str]) -> QueueStats {
     for step in steps {
         stage.play(step);
     }
-    stage.queue.figures()
+    stage.queue.stats()
 }
 
 #[test]
@@ -18,7 +18,7 @@ fn every_fate_is_counted_once() {
     let settings = Settings { length_max: Some(6), delivery_limit: Some(1), ..Settings::default() };
     let mut stage = Stage::new(Kind::Lasting, settings);
     play(&mut stage, &["publish x:ttl=0 a b e f g:size=30,head=5 h w:at=9", "resend", "move h q2", "get c1", "ack d1"]);
-    let figures = play(&mut stage, &["ack d1", "subscribe c2 1", "requeue d2", "requeue d3", "reject d4"]);
+    let stats = play(&mut stage, &["ack d1", "subscribe c2 1", "requeue d2", "requeue d3", "reject d4"]);
     let totals = Totals {
         published: 8,
         delivered: 4,
@@ -33,8 +33,8 @@ fn every_fate_is_counted_once() {
     };
     let one_of = |body_bytes| Load { messages: 1, body_bytes };
     let (unacked, delayed, waiting, oldest) = (one_of(25), one_of(10), one_of(10), Some(Timestamp(0)));
-    let rest = Figures { stored_bytes: 50, consumers: 1, ..Figures::default() };
-    assert_eq!(figures, Figures { unacked, delayed, waiting, oldest, totals, ..rest });
+    let rest = QueueStats { stored_bytes: 50, consumers: 1, ..QueueStats::default() };
+    assert_eq!(stats, QueueStats { unacked, delayed, waiting, oldest, totals, ..rest });
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 
 use bytes::Buf;
-use warren_proto::amqp::{ContentHeader, Frame, FrameKind, MethodId};
+use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, MethodId};
 
 use super::ledger::{Deposit, Ledger, Standing};
 

@@ -1,6 +1,6 @@
 //! Bounds the connections of a listener, in such a way that those who never log in keep nobody out.
 //!
-//! A client that logs in takes one of the [`Seats`]. There is standing room for an eighth as many again. When all is
+//! A client that logs in takes one of the [`ConnectionLimit`]. There is standing room for an eighth as many again. When all is
 //! taken, a newcomer displaces whoever has stood for longest.
 
 use std::collections::BTreeMap;
@@ -26,32 +26,32 @@ const ARRIVALS_AT_ONCE_MAX: u64 = 4;
 
 /// A bound on the clients that have logged in. Clones are the same seats.
 #[derive(Clone)]
-pub struct Seats {
+pub struct ConnectionLimit {
     free: Arc<Semaphore>,
     count: usize,
 }
 
-impl Seats {
+impl ConnectionLimit {
     /// This many, all free.
     pub fn new(count: usize) -> Self {
         Self { free: Arc::new(Semaphore::new(count)), count }
     }
 
     /// Whether the next client will find none.
-    pub fn are_taken(&self) -> bool {
+    pub fn is_reached(&self) -> bool {
         self.free.available_permits() == 0
     }
 }
 
 /// The tasks of a listener's connections. Dropping it ends them.
-pub struct Crowd {
+pub struct Acceptor {
     tasks: JoinSet<()>,
     room: Arc<Room>,
     arrivals: u64,
 }
 
 struct Room {
-    seats: Seats,
+    seats: ConnectionLimit,
     /// In the order of their arrival.
     standing: Mutex<BTreeMap<u64, Stranger>>,
 }
@@ -61,21 +61,25 @@ struct Stranger {
     displaced: CancellationToken,
 }
 
-/// One connection's place in a [`Crowd`].
-pub struct Place {
+/// One connection's place in a [`Acceptor`].
+pub struct ConnectionPermit {
     room: Arc<Room>,
     arrival: u64,
     seat: OnceLock<OwnedSemaphorePermit>,
 }
 
-impl Crowd {
+impl Acceptor {
     /// Nobody, so far.
-    pub fn new(seats: Seats) -> Self {
+    pub fn new(seats: ConnectionLimit) -> Self {
         Self { tasks: JoinSet::new(), room: Arc::new(Room { seats, standing: Mutex::default() }), arrivals: 0 }
     }
 
     /// Gives each connection a task that runs `attend`, until this future is dropped. Those tasks go on.
-    pub async fn admit<F>(&mut self, mut listener: Listener, attend: impl Fn(Incoming, Place) -> F) -> Infallible
+    pub async fn admit<F>(
+        &mut self,
+        mut listener: Listener,
+        attend: impl Fn(Incoming, ConnectionPermit) -> F,
+    ) -> Infallible
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -93,7 +97,7 @@ impl Crowd {
             let displaced = CancellationToken::new();
             let stranger = Stranger { safe_until: Instant::now() + GRACE, displaced: displaced.clone() };
             self.room.standing.lock().insert(self.arrivals, stranger);
-            let place = Place { room: self.room.clone(), arrival: self.arrivals, seat: OnceLock::new() };
+            let place = ConnectionPermit { room: self.room.clone(), arrival: self.arrivals, seat: OnceLock::new() };
             let attending = Box::pin(attend(incoming, place));
             self.tasks.spawn(async move { _ = displaced.run_until_cancelled(attending).await });
             if self.arrivals.is_multiple_of(ARRIVALS_AT_ONCE_MAX) {
@@ -103,7 +107,7 @@ impl Crowd {
     }
 
     /// Waits for the connections to end, and drops those that take longer than `patience`.
-    pub async fn disperse(mut self, patience: Duration) {
+    pub async fn shut_down(mut self, patience: Duration) {
         if timeout(patience, async { while self.tasks.join_next().await.is_some() {} }).await.is_err() {
             debug!(clients = self.tasks.len(), "dropping clients that did not close in time");
             self.tasks.shutdown().await;
@@ -137,11 +141,11 @@ impl Room {
     }
 }
 
-impl Place {
+impl ConnectionPermit {
     /// Keeps the connection from being displaced, once its client has logged in. The error is how many seats there are.
-    pub fn take_seat(&self) -> Result<(), usize> {
+    pub fn mark_logged_in(&self) -> Result<(), usize> {
         if self.seat.get().is_none() {
-            let Seats { free, count } = &self.room.seats;
+            let ConnectionLimit { free, count } = &self.room.seats;
             let seat = free.clone().try_acquire_owned().or(Err(*count))?;
             self.seat.get_or_init(|| seat);
             self.room.standing.lock().remove(&self.arrival);
@@ -150,7 +154,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.room.standing.lock().remove(&self.arrival);
     }

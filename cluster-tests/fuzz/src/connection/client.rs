@@ -7,7 +7,7 @@ use bytes::{Buf, BytesMut};
 use futures_util::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::JoinHandle;
-use warren_proto::amqp::{Frame, FrameKind, MethodId, PROTOCOL_HEADER};
+use warren_proto::amqp091::{Frame, FrameKind, MethodId, PROTOCOL_HEADER};
 
 use super::channel::{self, Channel, WITH_CONTENT};
 use super::ledger::Ledger;

@@ -3,7 +3,7 @@
 use serde::de::value::{Error, UsizeDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 
-use super::{Dice, Throw};
+use super::{Choices, Throw};
 
 /// Few, so that commands often name the same things.
 const TEXTS: [&str; 12] =
@@ -21,7 +21,7 @@ macro_rules! integers {
 }
 
 #[allow(clippy::pedantic, reason = "an integer takes as many of a number's bits as it has room for")]
-impl<'de> Deserializer<'de> for &mut Dice<'_> {
+impl<'de> Deserializer<'de> for &mut Choices<'_> {
     type Error = Error;
 
     integers! {
@@ -88,7 +88,7 @@ impl<'de> Deserializer<'de> for &mut Dice<'_> {
 /// The items of a list or a map that are still to come, or the variants of an enum.
 struct Parts<'d, 'a> {
     count: usize,
-    dice: &'d mut Dice<'a>,
+    dice: &'d mut Choices<'a>,
 }
 
 impl<'de> SeqAccess<'de> for Parts<'_, '_> {

@@ -4,16 +4,16 @@ mod values;
 
 use rand::RngCore;
 use serde::de::DeserializeOwned;
-pub(crate) use warren_raft::fuzz::Dice as Throw;
+pub(crate) use warren_raft::fuzz::Choices as Throw;
 
 /// How long damage may make anything.
 const REPEATED_BYTES_MAX: usize = 64 << 10;
 
 /// Most throws take one byte of the input, so that to change a byte is to change one choice. Past the end, all throws
 /// are zero, which is always the plainest choice.
-pub struct Dice<'a>(&'a [u8]);
+pub struct Choices<'a>(&'a [u8]);
 
-impl<'a> Dice<'a> {
+impl<'a> Choices<'a> {
     /// Dice that fall as `input` says.
     pub fn new(input: &'a [u8]) -> Self {
         Self(input)
@@ -48,7 +48,7 @@ impl<'a> Dice<'a> {
     }
 }
 
-impl Throw for Dice<'_> {
+impl Throw for Choices<'_> {
     fn is_spent(&self) -> bool {
         self.0.is_empty()
     }
@@ -82,7 +82,7 @@ impl Throw for Dice<'_> {
 }
 
 /// A byte that is repeated to the full width falls evenly over any range.
-impl RngCore for Dice<'_> {
+impl RngCore for Choices<'_> {
     fn next_u32(&mut self) -> u32 {
         u32::from_le_bytes([self.byte(); 4])
     }

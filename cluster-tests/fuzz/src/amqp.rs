@@ -9,15 +9,15 @@ use amq_protocol::protocol::basic::AMQPMethod as Basic;
 use amq_protocol::protocol::{AMQPClass, parse_class};
 use amq_protocol::types::parsing::parse_value;
 use amq_protocol::types::{AMQPValue, ShortString};
-use warren_proto::amqp::{
+use warren_proto::amqp091::{
     ContentHeader, Frame, FrameError, FrameKind, Method, Properties, Publish, Settle, Table, Value, Verdict,
 };
 
-use crate::dice::{Dice, Throw};
+use crate::dice::{Choices, Throw};
 use crate::{peak_bytes, speech};
 
 /// Checks one frame, whole and damaged.
-pub fn check(dice: &mut Dice<'_>) {
+pub fn check(dice: &mut Choices<'_>) {
     let (kind, mut payload) = speech::anything(dice);
     if dice.one_in(2) {
         dice.damage(&mut payload);
@@ -154,7 +154,7 @@ impl Model {
     }
 }
 
-fn revise(dice: &mut Dice<'_>, properties: &Properties<'_>) {
+fn revise(dice: &mut Choices<'_>, properties: &Properties<'_>) {
     let (mut revision, mut model) = (properties.revise(), Model::of(properties));
     assert_eq!(revision.encode()[2..], properties.bytes[2..], "all after the flags is passed on byte for byte");
     let spare = speech::fields(dice, speech::HEADERS);

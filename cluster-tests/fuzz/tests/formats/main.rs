@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use warren_machine::Version;
 use warren_machine::version::{NOT_IN_FORMAT, in_format};
-use warren_replication::fuzz::{Trial, decode, encode};
+use warren_replication::fuzz::{FormatCheck, decode, encode};
 
 use self::sampler::Sampler;
 
@@ -30,7 +30,7 @@ struct Samples {
     enums: BTreeSet<&'static str>,
 }
 
-impl Trial for Samples {
+impl FormatCheck for Samples {
     fn format<T: Serialize + DeserializeOwned>(&mut self) {
         let mut due = VecDeque::from([("first variants".to_owned(), Vec::new())]);
         while let Some((label, forced)) = due.pop_front() {

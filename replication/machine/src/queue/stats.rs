@@ -7,7 +7,7 @@ use crate::{ConsumerId, NodeId, Timestamp};
 
 /// How a queue stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Figures {
+pub struct QueueStats {
     /// What waits for a consumer.
     pub ready: Load,
     /// What has been delivered and not settled.
@@ -71,9 +71,9 @@ impl Totals {
 
 impl Queue {
     /// How it stands.
-    pub fn figures(&self) -> Figures {
+    pub fn stats(&self) -> QueueStats {
         let oldest = self.ready.oldest().into_iter().chain(self.holders.longest_held()).min();
-        Figures {
+        QueueStats {
             ready: self.ready.load(),
             unacked: self.holders.load(),
             delayed: self.delayed.load(),

@@ -1,4 +1,4 @@
-//! Fuzz targets for all that Warren reads. Each is one function, which makes its choices by throwing [`Dice`] and
+//! Fuzz targets for all that Warren reads. Each is one function, which makes its choices by throwing [`Choices`] and
 //! panics if the product breaks a promise. libFuzzer loads the dice in `targets/`, and a seed does in the tests here.
 
 pub mod amqp;
@@ -8,19 +8,19 @@ pub mod log;
 pub mod peer;
 mod speech;
 
-pub use dice::Dice;
+pub use dice::Choices;
 
 /// Makes a program of a check. `cargo fuzz` builds a fuzzer; any other build replays the files that it is given.
 #[macro_export]
 macro_rules! target {
     ($check:path) => {
         #[cfg(fuzzing)]
-        libfuzzer_sys::fuzz_target!(|input: &[u8]| $check(&mut $crate::Dice::new(input)));
+        libfuzzer_sys::fuzz_target!(|input: &[u8]| $check(&mut $crate::Choices::new(input)));
 
         #[cfg(not(fuzzing))]
         fn main() -> std::io::Result<()> {
             for path in std::env::args_os().skip(1) {
-                $check(&mut $crate::Dice::new(&std::fs::read(path)?));
+                $check(&mut $crate::Choices::new(&std::fs::read(path)?));
             }
             Ok(())
         }
@@ -42,12 +42,12 @@ mod tests {
     use super::*;
 
     /// `FUZZ_SEEDS` tries more than are usual.
-    fn try_seeds(check: fn(&mut Dice<'_>), usual: u64) {
+    fn try_seeds(check: fn(&mut Choices<'_>), usual: u64) {
         for seed in 0..std::env::var("FUZZ_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap()) {
             let mut rng = StdRng::seed_from_u64(seed);
             let mut input = vec![0; rng.random_range(0..1500)];
             rng.fill(&mut input[..]);
-            assert!(std::panic::catch_unwind(|| check(&mut Dice::new(&input))).is_ok(), "seed {seed}");
+            assert!(std::panic::catch_unwind(|| check(&mut Choices::new(&input))).is_ok(), "seed {seed}");
         }
     }
 

@@ -14,11 +14,11 @@ use warren_machine::{ConsumerId, QueueId, Timestamp};
 
 use super::history::{History, OBJECT_SLOTS_MAX, VHOST_SLOTS_MAX};
 use super::registration::Line;
-use super::{Activity, ChannelStatus, ConsumerProfile, Measure, Tally};
+use super::{Activity, ChannelStatus, ConsumerProfile, Counters, Measure};
 
 /// How many of each there are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Census {
+pub struct ClientCounts {
     /// Connections.
     pub connections: usize,
     /// Open channels.
@@ -27,14 +27,14 @@ pub struct Census {
     pub consumers: usize,
 }
 
-impl Census {
+impl ClientCounts {
     const NONE: Self = Self { connections: 0, channels: 0, consumers: 0 };
     const CONNECTION: Self = Self { connections: 1, ..Self::NONE };
     const CHANNEL: Self = Self { channels: 1, ..Self::NONE };
     const CONSUMER: Self = Self { consumers: 1, ..Self::NONE };
 }
 
-impl AddAssign for Census {
+impl AddAssign for ClientCounts {
     fn add_assign(&mut self, other: Self) {
         self.connections += other.connections;
         self.channels += other.channels;
@@ -42,7 +42,7 @@ impl AddAssign for Census {
     }
 }
 
-impl SubAssign for Census {
+impl SubAssign for ClientCounts {
     fn sub_assign(&mut self, other: Self) {
         self.connections -= other.connections;
         self.channels -= other.channels;
@@ -52,7 +52,7 @@ impl SubAssign for Census {
 
 /// Whose connections a census covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Holder {
+pub enum CountScope {
     /// Everybody's.
     All,
     /// Those to a virtual host.
@@ -62,18 +62,18 @@ pub enum Holder {
 }
 
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct Registry {
     pub(super) slot: u32,
     pub(super) connections: BTreeMap<u64, Connection>,
     pub(super) vhosts: BTreeMap<String, Vhost>,
     /// The queues that are led here.
     pub(super) queues: HashMap<QueueId, Queue>,
     /// Since the node started.
-    pub(super) totals: Tally,
+    pub(super) totals: Counters,
     /// Since the node started.
-    pub(super) opened: Census,
+    pub(super) opened: ClientCounts,
     /// None of them is all zeros.
-    censuses: HashMap<Holder, Census>,
+    censuses: HashMap<CountScope, ClientCounts>,
 }
 
 pub(super) struct Connection {
@@ -103,8 +103,8 @@ pub(super) struct Queue {
     pub(super) history: History,
 }
 
-impl Books {
-    pub(super) fn census(&self, holder: &Holder) -> Census {
+impl Registry {
+    pub(super) fn client_counts(&self, holder: &CountScope) -> ClientCounts {
         self.censuses.get(holder).copied().unwrap_or_default()
     }
 
@@ -112,13 +112,13 @@ impl Books {
         let (blocked, history, channels, consumers) = Default::default();
         let connection = Connection { line: line.clone(), since, blocked, history, channels, consumers };
         self.connections.insert(line.id, connection);
-        self.enter(line, Census::CONNECTION);
+        self.enter(line, ClientCounts::CONNECTION);
     }
 
     pub(super) fn close_connection(&mut self, line: &Line) {
         self.empty_tray(line);
         if let Some(Connection { channels, consumers, .. }) = self.connections.remove(&line.id) {
-            self.strike(line, Census { connections: 1, channels: channels.len(), consumers: consumers.len() });
+            self.strike(line, ClientCounts { connections: 1, channels: channels.len(), consumers: consumers.len() });
         }
     }
 
@@ -127,26 +127,26 @@ impl Books {
         self.empty_tray(line);
         let Some(connection) = self.connections.get_mut(&line.id) else { return };
         if connection.channels.insert(number, Channel::default()).is_none() {
-            self.enter(line, Census::CHANNEL);
+            self.enter(line, ClientCounts::CHANNEL);
         }
     }
 
     pub(super) fn close_channel(&mut self, line: &Line, number: u16) {
         if self.connections.get_mut(&line.id).and_then(|connection| connection.channels.remove(&number)).is_some() {
-            self.strike(line, Census::CHANNEL);
+            self.strike(line, ClientCounts::CHANNEL);
         }
     }
 
     pub(super) fn add_consumer(&mut self, line: &Line, id: ConsumerId, consumer: ConsumerProfile) {
         let Some(connection) = self.connections.get_mut(&line.id) else { return };
         if connection.consumers.insert(id, consumer).is_none() {
-            self.enter(line, Census::CONSUMER);
+            self.enter(line, ClientCounts::CONSUMER);
         }
     }
 
     pub(super) fn remove_consumer(&mut self, line: &Line, id: ConsumerId) {
         if self.connections.get_mut(&line.id).and_then(|connection| connection.consumers.remove(&id)).is_some() {
-            self.strike(line, Census::CONSUMER);
+            self.strike(line, ClientCounts::CONSUMER);
         }
     }
 
@@ -176,12 +176,12 @@ impl Books {
         vhost.history.add(self.slot, &tally);
         for (name, (published, routed)) in exchanges {
             let exchange = vhost.exchanges.entry(String::from_utf8_lossy(&name).into_owned()).or_default();
-            exchange.add(self.slot, &Tally::of([(Measure::Published, published), (Measure::Routed, routed)]));
+            exchange.add(self.slot, &Counters::of([(Measure::Published, published), (Measure::Routed, routed)]));
         }
     }
 
     /// Notes how a queue stands that is led here. If it is new to the books, its history begins at `first`.
-    pub(super) fn follow_queue(&mut self, id: QueueId, vhost: &str, first: &Tally, now: &Tally) {
+    pub(super) fn follow_queue(&mut self, id: QueueId, vhost: &str, first: &Counters, now: &Counters) {
         let before = self.depths(id);
         let new = || Queue { vhost: vhost.to_owned(), history: History::starting_at(first) };
         self.queues.entry(id).or_insert_with(new).history.set_all(self.slot, now);
@@ -195,7 +195,7 @@ impl Books {
     pub(super) fn drop_queue(&mut self, id: QueueId) {
         let before = self.depths(id);
         if let Some(vhost) = self.queues.remove(&id).and_then(|queue| self.vhosts.get_mut(&queue.vhost)) {
-            shift(&mut vhost.history, self.slot, &before, &Tally::default());
+            shift(&mut vhost.history, self.slot, &before, &Counters::default());
         }
     }
 
@@ -222,35 +222,35 @@ impl Books {
         }
     }
 
-    fn depths(&self, id: QueueId) -> Tally {
-        let of = |queue: &Queue| Tally::of(Measure::DEPTHS.map(|depth| (depth, queue.history.value(depth))));
+    fn depths(&self, id: QueueId) -> Counters {
+        let of = |queue: &Queue| Counters::of(Measure::DEPTHS.map(|depth| (depth, queue.history.value(depth))));
         self.queues.get(&id).map(of).unwrap_or_default()
     }
 
-    fn enter(&mut self, line: &Line, more: Census) {
+    fn enter(&mut self, line: &Line, more: ClientCounts) {
         self.opened += more;
         for holder in holders(line) {
             *self.censuses.entry(holder).or_default() += more;
         }
     }
 
-    fn strike(&mut self, line: &Line, fewer: Census) {
+    fn strike(&mut self, line: &Line, fewer: ClientCounts) {
         for holder in holders(line) {
-            let census = self.censuses.get_mut(&holder).expect("only what was entered is struck");
-            *census -= fewer;
-            if *census == Census::NONE {
+            let client_counts = self.censuses.get_mut(&holder).expect("only what was entered is struck");
+            *client_counts -= fewer;
+            if *client_counts == ClientCounts::NONE {
                 self.censuses.remove(&holder);
             }
         }
     }
 }
 
-fn holders(line: &Line) -> [Holder; 3] {
-    [Holder::All, Holder::Vhost(line.profile.vhost.clone()), Holder::User(line.profile.user.clone())]
+fn holders(line: &Line) -> [CountScope; 3] {
+    [CountScope::All, CountScope::Vhost(line.profile.vhost.clone()), CountScope::User(line.profile.user.clone())]
 }
 
 /// Replaces one queue's share of the sums of depths.
-fn shift(sums: &mut History, slot: u32, before: &Tally, after: &Tally) {
+fn shift(sums: &mut History, slot: u32, before: &Counters, after: &Counters) {
     for depth in Measure::DEPTHS {
         sums.set(slot, depth, sums.value(depth) + after[depth] - before[depth]);
     }
@@ -263,7 +263,7 @@ mod tests {
     use super::*;
     use crate::observe::Profile;
 
-    fn connect(books: &mut Books, id: u64, user: &str, vhost: &str) -> Arc<Line> {
+    fn connect(registry: &mut Registry, id: u64, user: &str, vhost: &str) -> Arc<Line> {
         let address = "127.0.0.1:1".parse().unwrap();
         let profile = Profile {
             user: user.to_owned(),
@@ -279,41 +279,47 @@ mod tests {
             channel_max: 0,
         };
         let line = Arc::new(Line::new(id, id.to_string(), profile));
-        books.open_connection(&line, Timestamp(0));
+        registry.open_connection(&line, Timestamp(0));
         line
     }
 
     #[test]
     fn a_census_follows_its_connections_and_leaves_nothing_behind() {
-        let mut books = Books::default();
-        let (ann, bob) = (connect(&mut books, 1, "ann", "/"), connect(&mut books, 2, "bob", "/"));
+        let mut registry = Registry::default();
+        let (ann, bob) = (connect(&mut registry, 1, "ann", "/"), connect(&mut registry, 2, "bob", "/"));
         for (line, number) in [(&ann, 1), (&ann, 2), (&bob, 1)] {
-            books.open_channel(line, number);
+            registry.open_channel(line, number);
         }
-        books.close_channel(&ann, 2);
-        books.close_channel(&ann, 2);
-        assert_eq!(books.census(&Holder::Vhost("/".into())), Census { connections: 2, channels: 2, consumers: 0 });
-        assert_eq!(books.census(&Holder::User("ann".into())), Census { connections: 1, channels: 1, consumers: 0 });
+        registry.close_channel(&ann, 2);
+        registry.close_channel(&ann, 2);
+        assert_eq!(
+            registry.client_counts(&CountScope::Vhost("/".into())),
+            ClientCounts { connections: 2, channels: 2, consumers: 0 }
+        );
+        assert_eq!(
+            registry.client_counts(&CountScope::User("ann".into())),
+            ClientCounts { connections: 1, channels: 1, consumers: 0 }
+        );
         for line in [&ann, &bob, &bob] {
-            books.close_connection(line);
-            books.open_channel(line, 3);
+            registry.close_connection(line);
+            registry.open_channel(line, 3);
         }
-        assert!(books.censuses.is_empty());
-        assert_eq!(books.opened, Census { connections: 2, channels: 3, consumers: 0 });
+        assert!(registry.censuses.is_empty());
+        assert_eq!(registry.opened, ClientCounts { connections: 2, channels: 3, consumers: 0 });
     }
 
     #[test]
     fn a_virtual_hosts_depth_is_that_of_the_queues_led_here() {
-        let (mut books, ready) = (Books::default(), |messages| Tally::of([(Measure::Ready, messages)]));
-        let depth = |books: &Books| books.vhosts["/"].history.value(Measure::Ready);
-        books.follow_queue(QueueId(1), "/", &ready(0), &ready(3));
-        books.follow_queue(QueueId(2), "/", &ready(10), &ready(10));
-        assert_eq!(depth(&books), 13);
-        books.follow_queue(QueueId(1), "/", &ready(3), &ready(1));
-        books.drop_queue(QueueId(9));
-        assert_eq!(depth(&books), 11);
-        books.forget_deleted(&Catalog::from_records([]));
-        books.drop_queue(QueueId(2));
-        assert_eq!(depth(&books), 1);
+        let (mut registry, ready) = (Registry::default(), |messages| Counters::of([(Measure::Ready, messages)]));
+        let depth = |registry: &Registry| registry.vhosts["/"].history.value(Measure::Ready);
+        registry.follow_queue(QueueId(1), "/", &ready(0), &ready(3));
+        registry.follow_queue(QueueId(2), "/", &ready(10), &ready(10));
+        assert_eq!(depth(&registry), 13);
+        registry.follow_queue(QueueId(1), "/", &ready(3), &ready(1));
+        registry.drop_queue(QueueId(9));
+        assert_eq!(depth(&registry), 11);
+        registry.forget_deleted(&Catalog::from_records([]));
+        registry.drop_queue(QueueId(2));
+        assert_eq!(depth(&registry), 1);
     }
 }

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 /// Blows once, and remembers the first cause.
 #[derive(Clone, Default)]
-pub struct Fuse(watch::Sender<Option<StopCause>>);
+pub struct FatalSignal(watch::Sender<Option<StopCause>>);
 
 /// Why a running node must stop, such as a failed disk.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -17,9 +17,9 @@ pub struct StopCause {
     pub wants_restart: bool,
 }
 
-impl Fuse {
+impl FatalSignal {
     /// Stops the node, because going on could lose or corrupt data.
-    pub fn blow(&self, reason: impl Display) {
+    pub fn stop_node(&self, reason: impl Display) {
         self.stop(StopCause { reason: reason.to_string(), wants_restart: false });
     }
 
@@ -33,7 +33,7 @@ impl Fuse {
     }
 
     /// Waits until it has blown, and tells why.
-    pub async fn blown(&self) -> StopCause {
+    pub async fn triggered(&self) -> StopCause {
         let mut watch = self.0.subscribe();
         let cause = watch.wait_for(Option::is_some).await.expect("`self` keeps the channel open");
         cause.clone().expect("it was waited for")
