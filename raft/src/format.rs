@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::fs::twin::Format;
+use crate::fs::mirrored::Format;
 use crate::{FORMAT_VERSION, GroupId, Node};
 
 impl Node {
@@ -17,11 +17,11 @@ impl Node {
         assert!(version <= FORMAT_VERSION, "this release does not read format {version}");
         let format = Format(version);
         if self.core.identity.lock().format < format {
-            self.core.amend_identity(move |identity| identity.format = identity.format.max(format)).await?;
+            self.core.update_identity(move |identity| identity.format = identity.format.max(format)).await?;
         }
         self.core.log.raise_format(format);
         if let Some(root) = self.core.replica(GroupId::ROOT) {
-            drop(root.changing.lock().await);
+            drop(root.change_lock.lock().await);
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ const PERIOD: Duration = Duration::from_millis(100);
 const STALL_LIMIT: Duration = Duration::from_secs(2);
 /// In this many periods, so that a pause of the whole process is not blamed on its disk.
 const STALL_PERIODS_MIN: u64 = 5;
-const HAMPERED_PERIODS_MIN: u64 = 10;
+const DEGRADED_PERIODS_MIN: u64 = 10;
 
 pub(crate) struct Health {
     pub(crate) disk_free_bytes_min: u64,
@@ -30,7 +30,7 @@ pub(crate) struct Health {
     /// How many times a replica here has stood for election.
     pub(crate) elections: AtomicU64,
     /// Has a token for each replica here that has lost its data, until its group has taken in a new one.
-    pub(crate) missed_replicas: TaskTracker,
+    pub(crate) missing_voters: TaskTracker,
     /// Why publishers on this node should be held.
     pub(crate) alarm: watch::Sender<Option<Alarm>>,
 }
@@ -42,7 +42,7 @@ impl Health {
             low_on_memory: AtomicBool::new(false),
             is_stalled: AtomicBool::new(false),
             elections: AtomicU64::new(0),
-            missed_replicas: TaskTracker::new(),
+            missing_voters: TaskTracker::new(),
             alarm: watch::Sender::new(None),
         }
     }
@@ -82,7 +82,7 @@ impl NodeCondition {
 impl Node {
     /// What a member has last said of itself. `None` until it has, since its link was made.
     pub fn condition_of(&self, node: NodeId) -> Option<NodeCondition> {
-        if node == self.core.id { Some(self.core.condition()) } else { self.core.peers.condition_of(node) }
+        if node == self.core.id { Some(self.core.node_condition()) } else { self.core.peers.condition_of(node) }
     }
 
     /// Whether so many disks have stalled that no majority of the root group's voters can store anything.
@@ -94,13 +94,13 @@ impl Node {
 }
 
 impl Core {
-    pub(crate) fn condition(&self) -> NodeCondition {
+    pub(crate) fn node_condition(&self) -> NodeCondition {
         let has_lost_its_log = self.identity.lock().has_just_lost_its_log();
         let down = |view: &View| view.members().filter(|(_, member)| !member.up).map(|(node, _)| node).collect();
         NodeCondition {
-            recovering: has_lost_its_log || self.restores.is_verifying() || !self.health.missed_replicas.is_empty(),
+            recovering: has_lost_its_log || self.restores.is_verifying() || !self.health.missing_voters.is_empty(),
             stalled: self.health.is_stalled.load(Ordering::Relaxed),
-            unreached: self.peers.look(down),
+            unreached: self.peers.with_view(down),
         }
     }
 
@@ -134,7 +134,7 @@ impl Core {
     /// Whether a majority of these nodes has more room than this one, whose disk is low.
     fn can_be_spared(&self, nodes: &[NodeId]) -> bool {
         let is_at_reserve = self.disk_room().hand_offs == 0;
-        self.peers.look(|view| {
+        self.peers.with_view(|view| {
             // Once it has fallen behind, it is of no help to others that reach their reserves too.
             let is_behind = view.member(self.id).is_some_and(Member::is_out_of_disk);
             let has_more_room = |&&node: &&NodeId| {
@@ -147,8 +147,8 @@ impl Core {
     }
 }
 
-pub(crate) async fn keep_watch(core: Arc<Core>) {
-    let (health, mut low_on_disk, mut stalled_periods, mut hampered_periods) = (&core.health, false, 0_u64, 0_u64);
+pub(crate) async fn monitor(core: Arc<Core>) {
+    let (health, mut low_on_disk, mut stalled_periods, mut degraded_periods) = (&core.health, false, 0_u64, 0_u64);
     loop {
         let free_bytes = core.log.free_bytes();
         match (low_on_disk, health.is_low_on_disk(free_bytes, low_on_disk)) {
@@ -157,7 +157,7 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
             _ => {}
         }
         low_on_disk = health.is_low_on_disk(free_bytes, low_on_disk);
-        core.log.set_tight(low_on_disk);
+        core.log.set_low_on_disk(low_on_disk);
         stalled_periods = if core.log.stalled_for() >= STALL_LIMIT { stalled_periods + 1 } else { 0 };
         if stalled_periods == STALL_PERIODS_MIN {
             tracing::warn!("the disk has stalled; this node leads no queue until it answers");
@@ -168,17 +168,17 @@ pub(crate) async fn keep_watch(core: Arc<Core>) {
         let memory = health.is_low_on_memory().then_some(Alarm::Memory);
         let nodes = core.peers.members();
         core.admission.refresh(core.id, core.disk_room());
-        let steps_aside = low_on_disk && core.can_be_spared(&nodes);
+        let gives_up_leading = low_on_disk && core.can_be_spared(&nodes);
         // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
-        let isolated = !core.peers.look(View::has_majority);
-        let hampered = isolated || !health.missed_replicas.is_empty();
-        hampered_periods = if hampered { hampered_periods + 1 } else { 0 };
+        let isolated = !core.peers.with_view(View::has_majority);
+        let is_degraded = isolated || !health.missing_voters.is_empty();
+        degraded_periods = if is_degraded { degraded_periods + 1 } else { 0 };
         let is_verifying = core.restores.is_verifying();
         core.peers.update(core.id, |me| {
             me.alarm = low_on_disk.then_some(Alarm::Disk).or(memory);
-            me.unfit = steps_aside || is_verifying || is_stalled || hampered_periods >= HAMPERED_PERIODS_MIN;
+            me.unfit = gives_up_leading || is_verifying || is_stalled || degraded_periods >= DEGRADED_PERIODS_MIN;
         });
-        let alarm = memory.or(core.peers.look(|view| view.shortage(nodes.iter().copied())));
+        let alarm = memory.or(core.peers.with_view(|view| view.shortage(nodes.iter().copied())));
         health.alarm.send_if_modified(|shown| std::mem::replace(shown, alarm) != alarm);
         tokio::time::sleep(PERIOD).await;
     }

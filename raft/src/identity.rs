@@ -5,35 +5,35 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fs::twin::{self, Format};
+use crate::fs::mirrored::{self, Format};
 use crate::fs::{FileSystem, names};
 use crate::log::{Log, Sizes};
+use crate::membership::{Membership, NodeInfo};
 use crate::restore::History;
-use crate::roster::{Card, Roster};
-use crate::{GroupId, NodeId, REMOVED_FILE, StartError, StorageError, transplant};
+use crate::{GroupId, NodeId, REMOVED_FILE, StartError, StorageError, salvage};
 
 pub(crate) const NAME: &str = "identity";
 pub(crate) const DAMAGED_PREFIX: &str = "damaged-";
 const UNKNOWN: GroupId = GroupId(u64::MAX);
 
 /// A node's place in a cluster, as it is first given.
-pub(crate) struct Belonging {
+pub(crate) struct ClusterInfo {
     pub(crate) cluster: u64,
-    pub(crate) founders: Vec<NodeId>,
-    pub(crate) roster: Roster,
+    pub(crate) initial_members: Vec<NodeId>,
+    pub(crate) membership: Membership,
     /// The format that its members are bound to.
     pub(crate) format: Format,
 }
 
-impl Belonging {
-    pub(crate) fn founded_by(roster: Roster) -> Self {
-        let founders: Vec<_> = roster.cards.keys().copied().collect();
-        let format = roster.cards.values().map(|card| Format(card.protocol)).min().unwrap_or_default();
-        Self { cluster: founders.iter().fold(0, |mix, node| mix ^ node.0), founders, roster, format }
+impl ClusterInfo {
+    pub(crate) fn bootstrapped_by(membership: Membership) -> Self {
+        let initial_members: Vec<_> = membership.nodes.keys().copied().collect();
+        let format = membership.nodes.values().map(|info| Format(info.protocol)).min().unwrap_or_default();
+        Self { cluster: initial_members.iter().fold(0, |mix, node| mix ^ node.0), initial_members, membership, format }
     }
 
-    pub(crate) fn alone(node: NodeId, card: Card) -> Self {
-        Self::founded_by(Roster::founded_by([(node, card)]))
+    pub(crate) fn alone(node: NodeId, info: NodeInfo) -> Self {
+        Self::bootstrapped_by(Membership::bootstrapped_by([(node, info)]))
     }
 }
 
@@ -45,9 +45,9 @@ pub(crate) struct Identity {
     /// Set once, when the node founds or joins one.
     pub(crate) cluster: Option<u64>,
     /// That cluster's first members, in order.
-    pub(crate) founders: Vec<NodeId>,
+    pub(crate) initial_members: Vec<NodeId>,
     /// Its members, as last heard of.
-    pub(crate) roster: Roster,
+    pub(crate) membership: Membership,
     /// One had just been removed when this was stored, and may still have held its lease.
     pub(crate) has_shrunk: bool,
     /// Set once a log has been lost. This node may have had a replica of any group up to this one.
@@ -65,12 +65,12 @@ impl Identity {
         Self { node: NodeId(rand::random()), ..Self::default() }
     }
 
-    pub(crate) fn enter(&mut self, Belonging { cluster, founders, roster, format }: Belonging) {
+    pub(crate) fn enter(&mut self, ClusterInfo { cluster, initial_members, membership, format }: ClusterInfo) {
         self.format = format;
-        if roster.index == 0 {
+        if membership.index == 0 {
             self.bootstrap_format = Some(format);
         }
-        (self.cluster, self.founders, self.roster) = (Some(cluster), founders, roster);
+        (self.cluster, self.initial_members, self.membership) = (Some(cluster), initial_members, membership);
     }
 
     /// Opens a data directory, or sets up an empty one, and numbers this start.
@@ -86,7 +86,7 @@ impl Identity {
                 (identity, Log::create(fs.clone(), sizes)?)
             }
             Some(mut identity) => match Log::open(fs.clone(), sizes) {
-                Err(damage @ StorageError::Damaged(_)) if has_peers && identity.roster.cards.len() >= 3 => {
+                Err(damage @ StorageError::Damaged(_)) if has_peers && identity.membership.nodes.len() >= 3 => {
                     identity.forget(&**fs, &damage)?;
                     (identity, Log::create(fs.clone(), sizes)?)
                 }
@@ -123,26 +123,26 @@ impl Identity {
     }
 
     /// Learns that no group above `last` existed before this boot.
-    pub(crate) fn bound_the_loss(&mut self, last: GroupId) {
+    pub(crate) fn limit_forgotten_groups(&mut self, last: GroupId) {
         if self.has_just_lost_its_log() {
             self.forgotten_up_to = Some(last);
         }
     }
 
     fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
-        Ok(twin::read(fs, NAME)?.map(|(format, identity)| Self { format, ..identity }))
+        Ok(mirrored::read(fs, NAME)?.map(|(format, identity)| Self { format, ..identity }))
     }
 
     pub(crate) fn store(&self, fs: &dyn FileSystem) -> io::Result<()> {
-        twin::write(fs, NAME, self.format, self)
+        mirrored::write(fs, NAME, self.format, self)
     }
 }
 
 /// Fails if the directory has a mark that no node may start on.
-pub(crate) fn heed_marks(fs: &dyn FileSystem) -> Result<(), StartError> {
+pub(crate) fn check_marker_files(fs: &dyn FileSystem) -> Result<(), StartError> {
     let refusal = |name: String| match name.as_str() {
         REMOVED_FILE => Some(StartError::Removed),
-        transplant::FOLDER => Some(StartError::Recovering),
+        salvage::FOLDER => Some(StartError::Recovering),
         _ => None,
     };
     fs.list()?.into_iter().find_map(refusal).map_or(Ok(()), Err)

@@ -72,7 +72,7 @@ impl Lease {
     }
 
     /// `node` answered the ping that was sent at `sent`, and its log went up to `index`.
-    pub(crate) fn heard(&mut self, node: NodeId, sent: Moment, index: u64) {
+    pub(crate) fn on_pong(&mut self, node: NodeId, sent: Moment, index: u64) {
         let Some(Voter { pending, .. }) = self.voters.get_mut(&node) else { return };
         if pending.len() == PENDING_MAX {
             pending.pop_front();
@@ -117,19 +117,24 @@ pub(crate) struct Barrier {
     /// Until then, a lease may rest on earlier voters.
     earliest: Instant,
     /// Until then, a node that has been removed may have one.
-    departed_until: Option<Instant>,
+    removed_lease_until: Option<Instant>,
     /// For each node that has not reported the change: when the grants of each voter run out.
     lagging: BTreeMap<NodeId, Vec<Instant>>,
 }
 
 impl Barrier {
     /// `lease` must have applied the change.
-    pub(crate) fn new(lease: &Lease, nodes: &[NodeId], committed_by: Instant, departed_until: Option<Instant>) -> Self {
+    pub(crate) fn new(
+        lease: &Lease,
+        nodes: &[NodeId],
+        committed_by: Instant,
+        removed_lease_until: Option<Instant>,
+    ) -> Self {
         Self {
             voters: lease.voters.keys().copied().collect(),
             latest: committed_by + TERM_FOR_OTHERS,
             earliest: lease.voters_since + TERM_FOR_OTHERS,
-            departed_until,
+            removed_lease_until,
             lagging: nodes.iter().map(|&node| (node, Vec::new())).collect(),
         }
     }
@@ -146,7 +151,7 @@ impl Barrier {
     pub(crate) fn passed_at(&self) -> Option<Instant> {
         let lapse =
             |ends: &Vec<Instant>| ends.get(self.voters.len() / 2).map_or(self.latest, |&end| end.max(self.earliest));
-        self.lagging.values().map(lapse).chain(self.departed_until).max().map(|end| end.min(self.latest))
+        self.lagging.values().map(lapse).chain(self.removed_lease_until).max().map(|end| end.min(self.latest))
     }
 }
 
@@ -170,8 +175,8 @@ mod tests {
     fn a_pong_counts_from_its_ping_and_only_once_its_log_is_applied() {
         let (mut lease, start) = (lease_of(&NODES), Moment::now());
         lease.advance(4);
-        lease.heard(NODES[0], after(start, 500), 4);
-        lease.heard(NODES[1], start, 5);
+        lease.on_pong(NODES[0], after(start, 500), 4);
+        lease.on_pong(NODES[1], start, 5);
         assert!(!lease.holds(after(start, 600)));
         lease.advance(5);
         assert!(lease.holds(after(start, 1999)));
@@ -182,7 +187,7 @@ mod tests {
     fn a_sleep_that_only_the_wall_clock_saw_ends_the_lease() {
         let (mut lease, start) = (lease_of(&NODES[..1]), Moment::now());
         lease.advance(0);
-        lease.heard(NODES[0], start, 0);
+        lease.on_pong(NODES[0], start, 0);
         assert!(lease.holds(start));
         assert!(!lease.holds(Moment(start.0, start.1 + TERM)));
     }
@@ -206,13 +211,13 @@ mod tests {
         let (mut lease, start) = (lease_of(&NODES), Moment::now());
         lease.advance(4);
         for node in [NODES[0], NodeId(4), NodeId(5)] {
-            lease.heard(node, start, 4);
+            lease.on_pong(node, start, 4);
         }
         assert!(!lease.holds(start));
         lease.set_voters([NODES[0]].into(), 3);
-        lease.heard(NODES[0], start, 4);
+        lease.on_pong(NODES[0], start, 4);
         assert!(!lease.holds(start));
-        lease.heard(NODES[1], start, 4);
+        lease.on_pong(NODES[1], start, 4);
         assert!(lease.holds(start));
         lease.give_up();
         assert!(!lease.holds(start));
@@ -222,9 +227,9 @@ mod tests {
     fn a_change_waits_for_leases_that_learners_earlier_voters_or_removed_nodes_know_nothing_of() {
         let (lease, learner) = (lease_of(&NODES), NodeId(4));
         let ms = |ms| lease.voters_since + Duration::from_millis(ms);
-        let passed_at = |committed_by, reporters: &[NodeId], departed_until| {
+        let passed_at = |committed_by, reporters: &[NodeId], removed_lease_until| {
             let mut barrier =
-                Barrier::new(&lease, &[NODES[0], NODES[1], NODES[2], learner], committed_by, departed_until);
+                Barrier::new(&lease, &[NODES[0], NODES[1], NODES[2], learner], committed_by, removed_lease_until);
             for &node in reporters {
                 barrier.report(node, [(NODES[1], committed_by), (NODES[2], committed_by)]);
             }

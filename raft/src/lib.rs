@@ -17,25 +17,23 @@ mod identity;
 mod ids;
 mod lease;
 mod log;
+mod membership;
 mod node;
 mod peer;
 mod reseed;
 mod restore;
-mod rig;
 mod root;
-mod roster;
+mod salvage;
 mod shared;
 mod stats;
-mod survey;
+mod testing;
 #[cfg(test)]
 mod tests;
-mod transplant;
 
 pub use admission::links::LinkPermit;
 pub use admission::{Admission, LoadKind, LoadPermit, LoadedReplicaGuard, Loads, Reservation, Source, Target};
 pub use error::{StartError, StorageError};
 pub use fatal::{FatalSignal, StopCause};
-pub use fs::simulated::SimulatedDisk;
 pub use fs::{Disk, FORMAT_VERSION, File, FileSystem};
 pub use group::{
     BodyReader, Commit, Group, IdleReplica, LeaderWatch, Machine, MachineImage, MemberProgress, Proposer, TargetMembers,
@@ -43,11 +41,10 @@ pub use group::{
 pub use health::NodeCondition;
 pub use ids::{GroupId, NodeId, ReplicaId};
 pub use log::{Block, LiveBodies};
+pub use membership::REMOVED_FILE;
 pub use node::{GroupOwner, Node, Peering, Settings};
-pub use peer::{Alarm, Member, Network, Note, PROTOCOL, SECRET_CHARS_MIN, Socket, View};
+pub use peer::{Alarm, Member, Network, PROTOCOL, PeerMessage, PeerMessage as Note, SECRET_CHARS_MIN, Socket, View};
 pub use reseed::StoredReplica;
-pub use rig::TestNode;
-pub use roster::REMOVED_FILE;
+pub use salvage::{DirectoryReplacement, HistoryExtent, HistoryItem, SalvageReader, SalvageWriter};
 pub use stats::{LATENCY_BUCKETS, NodeStats};
-pub use survey::{HistoryExtent, HistoryItem, SalvageReader, SalvageWriter};
-pub use transplant::DirectoryReplacement;
+pub use testing::{SimulatedDisk, TestNode};

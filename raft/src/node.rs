@@ -11,22 +11,22 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use warren_proto::peer::{self as wire, request};
 
-use crate::fs::{FileSystem, once_there_is_room};
-use crate::group::{self, Group, Local, Seat};
+use crate::fs::{FileSystem, retry_while_disk_full};
+use crate::group::{self, Group, Local, ReplicaSlot};
 use crate::health::{self, Health};
-use crate::identity::{Belonging, Identity, damaged_logs, heed_marks};
+use crate::identity::{ClusterInfo, Identity, check_marker_files, damaged_logs};
 use crate::lease::Lease;
 use crate::log::{Sizes, Threads, disk_cost};
-use crate::peer::{self, Gateway, Network, Note, Peers, PulseThread, View};
+use crate::membership::{self, NodeInfo};
+use crate::peer::{self, Network, PeerMessage, Peers, PingThread, Transport, View};
 use crate::restore::{self, RestoreDetector};
-use crate::roster::{self, Card};
 use crate::shared::{Core, Tasks};
 use crate::{Admission, Alarm, FatalSignal, GroupId, Loads, Machine, NodeId, PROTOCOL, StartError, election};
 
 /// How many snapshots this node sends at once.
 const TRANSFERS_MAX: usize = 4;
 /// How long a stopping node tries to hand its groups over.
-const HAND_OVER_LIMIT: Duration = Duration::from_secs(5);
+const TRANSFER_LIMIT: Duration = Duration::from_secs(5);
 
 /// What a node needs to know to start.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ pub struct Peering {
 /// Whoever opens a node's groups. Neither method may block.
 pub trait GroupOwner: Send + Sync + 'static {
     /// Takes a note from another node.
-    fn receive(&self, from: NodeId, group: GroupId, note: Note);
+    fn receive(&self, from: NodeId, group: GroupId, message: PeerMessage);
 
     /// Has a group opened if it is unloaded. The token is set once that is done.
     fn load(&self, group: GroupId) -> Option<CancellationToken>;
@@ -70,9 +70,9 @@ pub trait GroupOwner: Send + Sync + 'static {
 /// A running node. Dropping it ends its tasks; [`Self::stop`] does so with care.
 pub struct Node {
     pub(crate) core: Arc<Core>,
-    gateway: Option<Arc<Gateway>>,
+    transport: Option<Arc<Transport>>,
     threads: Mutex<Option<Threads>>,
-    pulse: Arc<PulseThread>,
+    ping_thread: Arc<PingThread>,
     _cancel: DropGuard,
 }
 
@@ -84,59 +84,63 @@ impl Node {
     }
 
     pub(crate) async fn start_with(settings: Settings, sizes: Sizes) -> Result<Self, StartError> {
-        let pulse = if settings.peering.is_some() { PulseThread::start()? } else { PulseThread::none() };
-        let node = Self::assemble(settings, sizes, pulse).await?;
+        let ping_thread = if settings.peering.is_some() { PingThread::start()? } else { PingThread::none() };
+        let node = Self::assemble(settings, sizes, ping_thread).await?;
         *node.threads.lock() = Some(node.core.log.start(&node.core.fatal)?);
         Ok(node)
     }
 
     /// All of a start but the log's threads.
-    pub(crate) async fn assemble(settings: Settings, sizes: Sizes, pulse: PulseThread) -> Result<Self, StartError> {
-        let pulse = Arc::new(pulse);
+    pub(crate) async fn assemble(
+        settings: Settings,
+        sizes: Sizes,
+        ping_thread: PingThread,
+    ) -> Result<Self, StartError> {
+        let ping_thread = Arc::new(ping_thread);
         loop {
-            let node = Self::assemble_once(settings.clone(), sizes, pulse.clone()).await?;
+            let node = Self::assemble_once(settings.clone(), sizes, ping_thread.clone()).await?;
             // Each member that can tell of a restore gets to, before any group here answers another.
-            if let Some(gateway) = &node.gateway
+            if let Some(transport) = &node.transport
                 && !node.stored_groups().is_empty()
             {
-                gateway.hear_from_members(&node.core.peers).await;
+                transport.greet_members(&node.core.peers).await;
             }
             if !node.core.restores.is_halted() {
                 return Ok(node);
             }
-            once_there_is_room(|| async { Ok(restore::store_for_next_boot(&node.core).await?) }).await?;
+            retry_while_disk_full(|| async { Ok(restore::store_for_next_boot(&node.core).await?) }).await?;
         }
     }
 
-    async fn assemble_once(settings: Settings, sizes: Sizes, pulse: Arc<PulseThread>) -> Result<Self, StartError> {
+    async fn assemble_once(settings: Settings, sizes: Sizes, ping_thread: Arc<PingThread>) -> Result<Self, StartError> {
         let Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max } = settings;
         let keys = peering.as_ref().map(|peering| peer::Keys::derive(&peering.secret)).transpose()?;
-        heed_marks(&*fs)?;
+        check_marker_files(&*fs)?;
         let has_peers = peering.is_some();
         let boot = |fs| async move {
             tokio::task::spawn_blocking(move || Identity::boot(&fs, sizes, has_peers)).await.map_err(io::Error::from)?
         };
-        let (mut identity, history, log) = once_there_is_room(|| boot(fs.clone())).await?;
+        let (mut identity, history, log) = retry_while_disk_full(|| boot(fs.clone())).await?;
         let restores = RestoreDetector::new(identity.node, identity.boot, history, fs.clone(), log.clone());
         let (tasks, fatal) = (Tasks::default(), FatalSignal::default());
         let cancel = tasks.cancel.clone().drop_guard();
 
-        let card = Card { name, zone, boot: identity.boot, protocol: *PROTOCOL.end(), ..Card::default() };
-        identity.roster.introduce(identity.node, &card);
-        let gateway = peering.zip(keys).map(|(peering, keys)| {
-            Gateway::open(&identity, &card, peering, keys, &restores, &tasks, pulse.runtime().clone())
+        let info = NodeInfo { name, zone, boot: identity.boot, protocol: *PROTOCOL.end(), ..NodeInfo::default() };
+        identity.membership.introduce(identity.node, &info);
+        let transport = peering.zip(keys).map(|(peering, keys)| {
+            Transport::open(&identity, &info, peering, keys, &restores, &tasks, ping_thread.runtime().clone())
         });
-        match (identity.roster.cards.len(), &gateway) {
-            (0, None) => identity.enter(Belonging::alone(identity.node, card)),
-            (0, Some(gateway)) => identity.enter(gateway.enter().await?),
-            (1, Some(gateway)) => gateway.refuse_to_stand_apart().await?,
+        match (identity.membership.nodes.len(), &transport) {
+            (0, None) => identity.enter(ClusterInfo::alone(identity.node, info)),
+            (0, Some(transport)) => identity.enter(transport.join_or_bootstrap().await?),
+            (1, Some(transport)) => transport.refuse_other_cluster().await?,
             (nodes @ 2.., None) => return Err(StartError::NeedsPeers(nodes)),
             _ => {}
         }
-        once_there_is_room(|| async { Ok(log.with_reserve(|| identity.store(&*fs))?) }).await?;
+        retry_while_disk_full(|| async { Ok(log.with_reserve(|| identity.store(&*fs))?) }).await?;
         log.raise_format(identity.format);
-        if let Some(gateway) = &gateway {
-            gateway.declare(&identity);
+        if let Some(transport) = &transport {
+            transport.declare(&identity);
         }
 
         let peers = Peers::new(&identity, memory_bytes_max);
@@ -148,11 +152,11 @@ impl Node {
             lease: watch::Sender::new(Lease::new()),
             next_incarnation: AtomicU64::new(identity.boot << 32),
             amending: Mutex::default(),
-            seats: RwLock::default(),
+            slots: RwLock::default(),
             replicas: RwLock::default(),
             locals: Mutex::default(),
             owner: OnceLock::new(),
-            unsettled: election::Unsettled::default(),
+            election_checks: election::ElectionChecks::default(),
             resumable: election::Resumable::default(),
             loads: Loads::new(memory_bytes_max),
             leaving: CancellationToken::new(),
@@ -166,24 +170,24 @@ impl Node {
             fatal,
             tasks,
         });
-        Ok(Self { core, gateway, threads: Mutex::default(), pulse, _cancel: cancel })
+        Ok(Self { core, transport, threads: Mutex::default(), ping_thread, _cancel: cancel })
     }
 
     /// Links up with the peers, and starts elections and checkpoints. Open the stored groups first.
     pub fn serve(&self, owner: impl GroupOwner) {
         let core = &self.core;
         assert!(core.owner.set(Box::new(owner)).is_ok(), "a node is served once");
-        peer::start_timers(core, self.pulse.runtime());
-        core.tasks.spawn(roster::keep(core.clone()));
+        peer::start_timers(core, self.ping_thread.runtime());
+        core.tasks.spawn(membership::keep(core.clone()));
         core.tasks.spawn(restore::keep_stored(core.clone()));
-        core.tasks.spawn(health::keep_watch(core.clone()));
-        core.tasks.spawn(election::sweep(core.clone()));
-        core.tasks.spawn(election::greet_returning_peers(core.clone()));
-        core.tasks.spawn(election::yield_to_the_better_connected(core.clone()));
-        core.tasks.spawn(group::relay_health(core.clone()));
-        core.tasks.spawn(group::keep_house(core.clone()));
-        core.tasks.spawn(group::keep_scrubbing(core.clone()));
-        self.gateway.iter().for_each(|gateway| gateway.serve(core));
+        core.tasks.spawn(health::monitor(core.clone()));
+        core.tasks.spawn(election::run_scheduler(core.clone()));
+        core.tasks.spawn(election::catch_up_returning_peers(core.clone()));
+        core.tasks.spawn(election::prefer_better_connected(core.clone()));
+        core.tasks.spawn(group::forward_view_changes(core.clone()));
+        core.tasks.spawn(group::run_housekeeping(core.clone()));
+        core.tasks.spawn(group::run_scrub(core.clone()));
+        self.transport.iter().for_each(|transport| transport.serve(core));
     }
 
     #[cfg(test)]
@@ -214,7 +218,7 @@ impl Node {
 
     /// Waits while [`Self::now`] may be far behind. That is so for a ping or two after this machine has slept.
     pub async fn await_time(&self) {
-        while self.core.peers.doubts_the_time() {
+        while self.core.peers.is_clock_in_doubt() {
             sleep(peer::TICK / 10).await;
         }
     }
@@ -247,20 +251,20 @@ impl Node {
     /// Removes a node from the cluster for good, whatever groups it is in. False if that took too long for want of a
     /// quorum, in which case it may still happen.
     pub async fn remove_node(&self, node: NodeId) -> bool {
-        roster::remove_node(&self.core, node).await
+        membership::remove_node(&self.core, node).await
     }
 
     /// Whether this node has been removed from the cluster. Its fuse blows two seconds later.
     pub fn is_removed(&self) -> bool {
-        self.core.peers.expelled.is_cancelled()
+        self.core.peers.removed.is_cancelled()
     }
 
     /// Says that every group that was made before this boot, and still exists, has at most this id.
     /// A node that has lost its log needs to know, to tell the groups that it has forgotten from new ones.
     pub async fn groups_known_up_to(&self, last: GroupId) {
         let bound = async {
-            let amend = || self.core.amend_identity(move |identity| identity.bound_the_loss(last));
-            once_there_is_room(|| async { Ok(amend().await?) }).await?;
+            let amend = || self.core.update_identity(move |identity| identity.limit_forgotten_groups(last));
+            retry_while_disk_full(|| async { Ok(amend().await?) }).await?;
             // If this node has never given up a log, a folder that looks like one is the operator's.
             if self.core.identity.lock().forgotten_up_to.is_none() {
                 return Ok(Vec::new());
@@ -296,34 +300,38 @@ impl Node {
     }
 
     /// Sends a note to another node. It is lost if their link is down or breaks, which the [`View`] shows on both.
-    pub fn send(&self, to: NodeId, group: GroupId, note: Note) {
-        if let Some(link) = self.core.peers.link_for_notes(to) {
-            link.post(wire::Request { group: group.0, kind: Some(request::Kind::Note(note)), ..Default::default() });
+    pub fn send(&self, to: NodeId, group: GroupId, message: PeerMessage) {
+        if let Some(link) = self.core.peers.link_for_messages(to) {
+            link.post(wire::Request {
+                group: group.0,
+                kind: Some(request::Kind::Message(message)),
+                ..Default::default()
+            });
         }
     }
 
-    /// Starts this node's replica of a group. If the log does not have it yet, and this node is among `founders`, the
+    /// Starts this node's replica of a group. If the log does not have it yet, and this node is among `initial_members`, the
     /// group is new: they are its members, and the first will lead it first. If it is not among them, the replica is
     /// empty and waits for an [`TargetMembers`](crate::TargetMembers) that names it. A node that has once removed a group must never be
     /// given as its founder again.
-    pub async fn open(&self, id: GroupId, founders: &[NodeId], machine: Box<dyn Machine>) -> io::Result<Group> {
-        Seat::open(&self.core, id, founders, machine).await.map(Group::from)
+    pub async fn open(&self, id: GroupId, initial_members: &[NodeId], machine: Box<dyn Machine>) -> io::Result<Group> {
+        ReplicaSlot::open(&self.core, id, initial_members, machine).await.map(Group::from)
     }
 
     /// Starts this node's replica of the root group.
     pub async fn open_root(&self, machine: Box<dyn Machine>) -> io::Result<Group> {
-        let founders = self.core.identity.lock().founders.clone();
-        self.open(GroupId::ROOT, &founders, machine).await
+        let initial_members = self.core.identity.lock().initial_members.clone();
+        self.open(GroupId::ROOT, &initial_members, machine).await
     }
 
     /// This node's replica of a group, if it has been opened.
     pub fn group(&self, id: GroupId) -> Option<Group> {
-        self.core.seat(id).map(Group::from)
+        self.core.slot(id).map(Group::from)
     }
 
     /// The groups that this node leads, local ones aside.
     pub fn led(&self) -> Vec<GroupId> {
-        self.core.all_replicas().iter().filter(|it| it.is_in_charge()).map(|it| it.seat.group).collect()
+        self.core.all_replicas().iter().filter(|it| it.is_established_leader()).map(|it| it.slot.group).collect()
     }
 
     /// Starts a group that has no replicas, waits for no sync, and ends with this process.
@@ -349,21 +357,21 @@ impl Node {
     /// Gives up this node's lease, hands its groups to others, ends its tasks, and writes what is left of its log.
     pub async fn stop(&self) {
         let leave = async {
-            tokio::join!(self.core.bid_farewell(), election::hand_over(&self.core));
+            tokio::join!(self.core.release_lease(), election::transfer_all_leaderships(&self.core));
             // Its pongs say so only now, since the elections that they set off would race with the hand-overs.
             self.core.leaving.cancel();
             // By the next pong all know. One may have handed it a group before that.
             sleep(peer::TICK).await;
-            election::hand_over(&self.core).await;
+            election::transfer_all_leaderships(&self.core).await;
         };
-        if self.core.peers.look(|view| view.members().count() > 1) {
-            let _ = timeout(HAND_OVER_LIMIT, leave).await;
+        if self.core.peers.with_view(|view| view.members().count() > 1) {
+            let _ = timeout(TRANSFER_LIMIT, leave).await;
         }
         self.core.leaving.cancel();
         self.core.tasks.cancel.cancel();
         self.core.tasks.tracker.close();
         self.core.tasks.tracker.wait().await;
-        self.pulse.stop();
+        self.ping_thread.stop();
         let replicas = std::mem::take(&mut *self.core.replicas.write());
         for replica in replicas.values() {
             replica.close().await;
@@ -379,7 +387,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         // Each group refers to the core, which would otherwise never be freed.
-        self.core.seats.write().clear();
+        self.core.slots.write().clear();
         self.core.replicas.write().clear();
         self.core.locals.lock().clear();
     }

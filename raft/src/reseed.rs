@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::survey::{Planting, plant};
+use crate::salvage::{SeedGroup, write_seed_group};
 use crate::{GroupId, MachineImage, Node, ReplicaId, SalvageReader, StorageError};
 
 /// What the log holds of a replica, whether or not that runs.
@@ -55,7 +55,7 @@ impl Node {
         next_body: u64,
     ) -> Result<(), StorageError> {
         let log = &self.core.log;
-        let planting = Planting { node: self.id(), group: new, index: 1, image, next_body };
-        plant(log, planting, self.survey().reader(old), || log.flush()).await
+        let seed = SeedGroup { node: self.id(), group: new, index: 1, image, next_body };
+        write_seed_group(log, seed, self.survey().reader(old), || log.flush()).await
     }
 }

@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until};
 use warren_proto::peer::{Applied, Request, reply, request};
 
-use crate::group::Condition;
+use crate::group::ReplicaPhase;
 use crate::lease::{Barrier, Lease, Moment};
 use crate::log::record::Members;
 use crate::shared::Core;
@@ -19,13 +19,15 @@ const ASK_PAUSE: Duration = Duration::from_millis(20);
 impl Core {
     /// The last index in this node's log of the root group, unless that may lack what it once held.
     pub(crate) fn root_index(&self) -> Option<u64> {
-        self.seat(GroupId::ROOT).filter(|root| root.condition() == Condition::Whole)?;
+        self.slot(GroupId::ROOT).filter(|root| root.phase() == ReplicaPhase::Ready)?;
         self.log.inspect(GroupId::ROOT, |root| Some(root.last_entry()?.index)).flatten()
     }
 
     /// The root group is about to count as applied up to these members, which the entry at `index` lists.
     pub(crate) fn follow_root(&self, members: &Members, index: u64) {
-        self.peers.revise(|roster| roster.follow(index, members.all().map(|it| (it.node, members.votes(it)))));
+        self.peers.change_membership(|membership| {
+            membership.follow(index, members.all().map(|it| (it.node, members.votes(it))));
+        });
         // Nobody waits for a node that is no member, so it must hold no lease.
         let voters = members.voters().map(|voter| voter.node).filter(|_| members.on(self.id).is_some()).collect();
         self.lease.send_modify(|lease| lease.set_voters(voters, index));
@@ -38,10 +40,10 @@ impl Core {
     }
 
     /// Gives up the lease for good, and tells the others, so that no change waits for it to run out.
-    pub(crate) async fn bid_farewell(&self) {
+    pub(crate) async fn release_lease(&self) {
         self.lease.send_modify(Lease::give_up);
-        let kind = Some(request::Kind::Farewell(self.identity.lock().boot));
-        let tell = |node| Some(self.peers.link(node)?.ask(Request { kind: kind.clone(), ..Request::default() }));
+        let kind = Some(request::Kind::ReleaseLease(self.identity.lock().boot));
+        let tell = |node| Some(self.peers.link(node)?.call(Request { kind: kind.clone(), ..Request::default() }));
         join_all(self.peers.members().into_iter().filter_map(tell)).await;
     }
 
@@ -53,7 +55,7 @@ impl Core {
         loop {
             let request = Request { kind: Some(request::Kind::AwaitIndex(index)), ..Request::default() };
             if let Some(link) = self.peers.link(node)
-                && let Some(reply::Kind::Applied(applied)) = link.ask(request).await
+                && let Some(reply::Kind::Applied(applied)) = link.call(request).await
             {
                 return (node, applied);
             }
@@ -85,7 +87,7 @@ impl Node {
         // This node then knows all who were members at that entry. One that joins later has no lease without it.
         self.await_applied(index).await;
         let nodes = core.peers.members();
-        let mut barrier = Barrier::new(&core.lease.borrow(), &nodes, committed_by, core.peers.departed_until());
+        let mut barrier = Barrier::new(&core.lease.borrow(), &nodes, committed_by, core.peers.removed_lease_until());
         let mut reports: FuturesUnordered<_> = nodes.into_iter().map(|node| core.report_of(node, index)).collect();
         while let Some(deadline) = barrier.passed_at().filter(|&deadline| deadline > Instant::now()) {
             tokio::select! {

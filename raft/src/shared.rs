@@ -13,9 +13,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::election::{Resumable, Unsettled};
+use crate::election::{ElectionChecks, Resumable};
 use crate::fs::FileSystem;
-use crate::group::{Condition, Local, Replica, Seat};
+use crate::group::{Local, Replica, ReplicaPhase, ReplicaSlot};
 use crate::health::Health;
 use crate::identity::Identity;
 use crate::lease::Lease;
@@ -40,12 +40,12 @@ pub(crate) struct Core {
     pub(crate) fatal: FatalSignal,
     pub(crate) tasks: Tasks,
     pub(crate) lease: watch::Sender<Lease>,
-    pub(crate) seats: RwLock<BTreeMap<GroupId, Arc<Seat>>>,
+    pub(crate) slots: RwLock<BTreeMap<GroupId, Arc<ReplicaSlot>>>,
     /// The replicas that run. A seat has none while it is condemned.
     pub(crate) replicas: RwLock<BTreeMap<GroupId, Arc<Replica>>>,
     pub(crate) locals: Mutex<BTreeMap<GroupId, Arc<Local>>>,
     pub(crate) owner: OnceLock<Box<dyn GroupOwner>>,
-    pub(crate) unsettled: Unsettled,
+    pub(crate) election_checks: ElectionChecks,
     pub(crate) resumable: Resumable,
     pub(crate) loads: Loads,
     pub(crate) leaving: CancellationToken,
@@ -83,8 +83,8 @@ impl Core {
         self.replicas.read().get(&group).cloned()
     }
 
-    pub(crate) fn seat(&self, group: GroupId) -> Option<Arc<Seat>> {
-        self.seats.read().get(&group).cloned()
+    pub(crate) fn slot(&self, group: GroupId) -> Option<Arc<ReplicaSlot>> {
+        self.slots.read().get(&group).cloned()
     }
 
     pub(crate) fn owner(&self) -> &dyn GroupOwner {
@@ -116,7 +116,7 @@ impl Core {
     }
 
     /// Changes the identity, on disk first.
-    pub(crate) async fn amend_identity(
+    pub(crate) async fn update_identity(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Identity) + Send + 'static,
     ) -> io::Result<()> {
@@ -138,7 +138,7 @@ impl Core {
     pub(crate) async fn discard_when_covered(self: Arc<Self>, folders: Vec<String>) {
         loop {
             sleep(DISCARD_PAUSE).await;
-            if self.seats.read().values().all(|seat| seat.condition() >= Condition::Learning) {
+            if self.slots.read().values().all(|slot| slot.phase() >= ReplicaPhase::Learning) {
                 break;
             }
         }

@@ -38,7 +38,9 @@ impl Node {
         NodeStats {
             disk_free_bytes: core.log.free_bytes(),
             disk_free_bytes_min: health.disk_free_bytes_min,
-            low_on_disk: core.peers.look(|view| view.member(core.id).is_some_and(|me| me.alarm == Some(Alarm::Disk))),
+            low_on_disk: core
+                .peers
+                .with_view(|view| view.member(core.id).is_some_and(|me| me.alarm == Some(Alarm::Disk))),
             low_on_memory: health.is_low_on_memory(),
             elections: health.elections.load(Ordering::Relaxed),
             syncs: core.log.syncs().clone(),

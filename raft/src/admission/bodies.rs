@@ -68,8 +68,8 @@ impl Admission {
     }
 
     /// Takes in another node's report.
-    pub(crate) fn hear(&self, node: NodeId, room: DiskRoom, unstored_bytes: u64) {
-        self.disk.lock().hear(node, room, unstored_bytes);
+    pub(crate) fn on_report(&self, node: NodeId, room: DiskRoom, unstored_bytes: u64) {
+        self.disk.lock().on_report(node, room, unstored_bytes);
     }
 
     /// Takes in this node's own room, and who is up.
@@ -77,7 +77,7 @@ impl Admission {
         let view = self.view.borrow();
         let mut disk = self.disk.lock();
         disk.follow(&view);
-        disk.hear(me, room, 0);
+        disk.on_report(me, room, 0);
     }
 
     /// Whether a node's disk is above its reserve, as far as this one knows.
@@ -248,7 +248,7 @@ mod tests {
     #[test]
     fn a_copy_that_finds_no_disk_takes_no_memory() {
         let (admission, queue) = (admission(), Queue { can_commit: true });
-        admission.hear(NodeId(1), DiskRoom { publishes: 5 << 20, hand_offs: 5 << 20 }, 0);
+        admission.on_report(NodeId(1), DiskRoom { publishes: 5 << 20, hand_offs: 5 << 20 }, 0);
         assert!(admission.lacks_disk(Source::Publish, 3 * MIB, &queue));
         assert!(reserve_now(&admission, 3 * MIB, true).is_none());
         assert!(reserve_now(&admission, 2 * MIB, true).is_some());

@@ -58,7 +58,7 @@ struct Report {
 }
 
 impl DiskLedger {
-    pub(super) fn hear(&mut self, node: NodeId, room: DiskRoom, unstored: u64) {
+    pub(super) fn on_report(&mut self, node: NodeId, room: DiskRoom, unstored: u64) {
         let shown = self.reports.get(&node).map_or(self.released, |last| last.released_on_arrival);
         self.reports.insert(node, Report { room, unstored, shown, released_on_arrival: self.released });
         self.update_limit();
@@ -189,7 +189,7 @@ mod tests {
 
         fn report(&mut self) {
             for (node, free) in NODES.into_iter().zip(self.free) {
-                self.ledger.hear(node, disk_room(free, ALARM, 10), 0);
+                self.ledger.on_report(node, disk_room(free, ALARM, 10), 0);
             }
         }
 
@@ -202,9 +202,9 @@ mod tests {
         }
 
         fn check(&self, source: Source, cost: u64) -> Result<(), Shortage> {
-            let verdict = self.ledger.check(source, cost, &NODES, &self.view());
-            assert!(verdict.is_ok() || !self.ledger.fits_everywhere(cost));
-            verdict
+            let outcome = self.ledger.check(source, cost, &NODES, &self.view());
+            assert!(outcome.is_ok() || !self.ledger.fits_everywhere(cost));
+            outcome
         }
     }
 
@@ -227,7 +227,7 @@ mod tests {
     #[test]
     fn what_another_node_has_admitted_is_not_shared_out_again_unless_that_node_is_down() {
         let mut disks = Disks::with([600; 3]);
-        disks.ledger.hear(NODES[1], disk_room(600, ALARM, 10), 90);
+        disks.ledger.on_report(NODES[1], disk_room(600, ALARM, 10), 90);
         assert_eq!([70, 71].map(|cost| disks.check(Source::Publish, cost)), [Ok(()), Err(Shortage::Busy)]);
         disks.up[1] = false;
         disks.ledger.follow(&disks.view());

@@ -12,7 +12,7 @@ mod window;
 
 pub(crate) use self::budget::Budget;
 pub use self::budget::LinkPermit;
-pub(crate) use self::queue::{Part, SendQueue};
+pub(crate) use self::queue::{Chunk, SendQueue};
 pub(crate) use self::window::Window;
 
 /// The largest message of each class but the last, which has no limit.

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::standing::Standing;
-use super::{lease, resume, standing_of};
+use super::leader_state::LeaderState;
+use super::{leader_state_of, lease, resume};
 use crate::group::Replica;
 use crate::{GroupId, LoadKind, LoadPermit};
 
@@ -17,18 +17,18 @@ use crate::{GroupId, LoadKind, LoadPermit};
 const STAGGER_URGENT: Duration = Duration::from_millis(300);
 const STAGGER_IDLE: Duration = Duration::from_millis(1500);
 /// How long a real vote is left to finish. It grows with each one that fails, so that a slow disk can still elect.
-const VOTE_PATIENCE: Duration = Duration::from_millis(300);
-const VOTE_PATIENCE_MAX: Duration = Duration::from_secs(10);
+const VOTE_TIMEOUT: Duration = Duration::from_millis(300);
+const VOTE_TIMEOUT_MAX: Duration = Duration::from_secs(10);
 /// Pre-votes that have been refused are repeated at doubling intervals, since the others may not have missed the leader
 /// yet.
 const RETRY_MIN: Duration = Duration::from_millis(4);
 const RETRY_MAX: Duration = Duration::from_millis(512);
 /// Nothing is asked again while an answer is on its way, unless that takes this long.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// When this replica may stand.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Turn {
+pub(super) enum Urgency {
     #[default]
     Idle,
     Urgent,
@@ -38,35 +38,35 @@ pub(super) enum Turn {
 
 /// One replica's state between losing a leader and finding the next.
 #[derive(Default)]
-pub(crate) struct Election {
+pub(crate) struct ElectionState {
     state: Mutex<State>,
-    hurry: Notify,
+    urgency_raised: Notify,
     /// Set while the replica checks its belief in its leader.
     pub(super) is_checking: AtomicBool,
 }
 
 #[derive(Default)]
 struct State {
-    orphaned_at: Option<Instant>,
-    turn: Turn,
+    leaderless_since: Option<Instant>,
+    urgency: Urgency,
     campaigning: bool,
     votes_lost: u32,
 }
 
-impl Election {
+impl ElectionState {
     /// When this replica's turn comes, or `None` if it should not stand at all.
-    pub(super) fn turn_at(&self, standing: Standing) -> Option<Instant> {
+    pub(super) fn campaign_at(&self, leader_state: LeaderState) -> Option<Instant> {
         let mut state = self.state.lock();
-        let Standing::Orphaned { rank } = standing else {
+        let LeaderState::Leaderless { rank } = leader_state else {
             *state = State { campaigning: state.campaigning, ..State::default() };
             return None;
         };
-        let stagger = match state.turn {
-            Turn::Idle => STAGGER_IDLE,
-            Turn::Urgent => STAGGER_URGENT,
-            Turn::Now => Duration::ZERO,
+        let stagger = match state.urgency {
+            Urgency::Idle => STAGGER_IDLE,
+            Urgency::Urgent => STAGGER_URGENT,
+            Urgency::Now => Duration::ZERO,
         };
-        Some(*state.orphaned_at.get_or_insert_with(Instant::now) + stagger * rank)
+        Some(*state.leaderless_since.get_or_insert_with(Instant::now) + stagger * rank)
     }
 
     pub(super) fn is_campaigning(&self) -> bool {
@@ -75,25 +75,25 @@ impl Election {
 
     /// A vote that was cast at `voted_at` is left alone until then. Those further down the line wait longer.
     fn undisturbed_until(&self, voted_at: Instant, rank: u32) -> Instant {
-        let patience = VOTE_PATIENCE.saturating_mul(self.state.lock().votes_lost.max(1)).min(VOTE_PATIENCE_MAX);
-        voted_at + patience * (rank + 1)
+        let vote_timeout = VOTE_TIMEOUT.saturating_mul(self.state.lock().votes_lost.max(1)).min(VOTE_TIMEOUT_MAX);
+        voted_at + vote_timeout * (rank + 1)
     }
 }
 
 /// Campaigns in the background, unless that is going on already. Without a `permit`, it gets one when its turn
 /// has come.
-pub(super) fn start(replica: &Arc<Replica>, turn: Turn, permit: Option<LoadPermit>) {
+pub(super) fn start(replica: &Arc<Replica>, urgency: Urgency, permit: Option<LoadPermit>) {
     let mut state = replica.election.state.lock();
-    if turn > state.turn {
-        state.turn = turn;
-        replica.election.hurry.notify_waiters();
+    if urgency > state.urgency {
+        state.urgency = urgency;
+        replica.election.urgency_raised.notify_waiters();
     }
     if !std::mem::replace(&mut state.campaigning, true) {
         let replica = replica.clone();
-        replica.seat.core.clone().tasks.spawn(async move {
+        replica.slot.core.clone().tasks.spawn(async move {
             run(&replica, permit).await;
             replica.election.state.lock().campaigning = false;
-            replica.seat.mark_unsettled();
+            replica.slot.schedule_election_check();
         });
     }
 }
@@ -101,27 +101,31 @@ pub(super) fn start(replica: &Arc<Replica>, turn: Turn, permit: Option<LoadPermi
 /// Ends when there is a leader, or no hope of one, or after a second of trying. The sweep starts it again.
 async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
     let (election, mut status, mut view) =
-        (&replica.election, replica.seat.status.subscribe(), replica.seat.core.peers.view());
+        (&replica.election, replica.slot.status.subscribe(), replica.slot.core.peers.view());
     let (mut retry, mut retry_at, mut counted) = (RETRY_MIN, Instant::now(), None);
     let mut awaited = None;
     while retry <= RETRY_MAX {
-        let hurry = election.hurry.notified();
-        let standing = standing_of(replica);
-        let (turn_at, Standing::Orphaned { rank }) = (election.turn_at(standing)?, standing) else { return None };
+        let urgency_raised = election.urgency_raised.notified();
+        let leader_state = leader_state_of(replica);
+        let (campaign_at, LeaderState::Leaderless { rank }) = (election.campaign_at(leader_state)?, leader_state)
+        else {
+            return None;
+        };
         let latest = *status.borrow_and_update();
         let voting_since = latest.voted_at.filter(|_| latest.vote.is_some_and(|vote| !vote.committed));
-        let due = turn_at.max(retry_at).max(voting_since.map_or(turn_at, |at| election.undisturbed_until(at, rank)));
+        let due =
+            campaign_at.max(retry_at).max(voting_since.map_or(campaign_at, |at| election.undisturbed_until(at, rank)));
         if due > Instant::now() {
             tokio::select! {
                 () = sleep_until(due) => {}
-                () = hurry => {}
+                () = urgency_raised => {}
                 _ = status.changed() => {}
                 _ = view.changed() => {}
             }
             continue;
         }
-        if permit.is_none() && replica.seat.group != GroupId::ROOT {
-            permit = Some(replica.seat.core.loads.acquire(LoadKind::UrgentElection).await);
+        if permit.is_none() && replica.slot.group != GroupId::ROOT {
+            permit = Some(replica.slot.core.loads.acquire(LoadKind::UrgentElection).await);
             continue;
         }
         if voting_since.is_some() && awaited != voting_since {
@@ -134,15 +138,15 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
             election.state.lock().votes_lost += 1;
         }
         if retry == RETRY_MIN {
-            replica.seat.core.health.elections.fetch_add(1, Ordering::Relaxed);
+            replica.slot.core.health.elections.fetch_add(1, Ordering::Relaxed);
         }
         // A replica that nobody waits for may have been loaded by the first append of another leader.
-        let resumes = resume::take_right_to_resume(replica) && election.state.lock().turn == Turn::Urgent;
+        let resumes = resume::take_right_to_resume(replica) && election.state.lock().urgency == Urgency::Urgent;
         lease::release(replica).await;
-        replica.survive(replica.raft.trigger().elect(!resumes).await)?;
+        replica.stop_if_fatal(replica.raft.trigger().elect(!resumes).await)?;
         // A learner may be a voter by a change that this replica lacks. If this one used to lead, nothing else tells
         // that voter so, and it would refuse every candidate.
-        replica.canvass_learners();
+        replica.send_pre_vote_to_learners();
         retry_at = Instant::now() + retry;
         retry *= 2;
         let refused = async {
@@ -162,7 +166,7 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
 /// Waits until every voter that was asked has answered or failed, and openraft has dealt with that.
 async fn await_answers(replica: &Replica) {
     // On a busy node, openraft may not even have sent the requests yet.
-    replica.survive(replica.raft.with_raft_state(|_| ()).await);
-    let _ = timeout(ANSWER_PATIENCE, replica.seat.vote_requests.wait()).await;
-    replica.survive(replica.raft.with_raft_state(|_| ()).await);
+    replica.stop_if_fatal(replica.raft.with_raft_state(|_| ()).await);
+    let _ = timeout(ANSWER_TIMEOUT, replica.slot.vote_requests.wait()).await;
+    replica.stop_if_fatal(replica.raft.with_raft_state(|_| ()).await);
 }

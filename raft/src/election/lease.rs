@@ -19,11 +19,11 @@ pub(crate) const LEASE_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 /// Frees a follower to vote and to campaign, until its vote changes. It is told that its leader hands over to itself,
 /// which ends the lease and starts nothing.
 pub(super) async fn release(replica: &Replica) -> Option<()> {
-    let vote = Vote::from(replica.seat.core.log.inspect(replica.seat.group, |index| index.vote)??);
+    let vote = Vote::from(replica.slot.core.log.inspect(replica.slot.group, |index| index.vote)??);
     let leader = vote.leader_id.node_id;
     if vote.committed && leader != replica.id {
         let _ = replica
-            .survive(replica.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await)?;
+            .stop_if_fatal(replica.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await)?;
     }
     Some(())
 }

@@ -38,10 +38,10 @@ impl Resumable {
 
 /// Whether the replica may stand without a pre-vote. That is so only once.
 pub(super) fn take_right_to_resume(replica: &Replica) -> bool {
-    let (seat, core) = (&replica.seat, &replica.seat.core);
-    let vote = seat.status.borrow().vote;
+    let (slot, core) = (&replica.slot, &replica.slot.core);
+    let vote = slot.status.borrow().vote;
     let has_led_last = vote.is_some_and(|vote| vote.committed && vote.leader_id.node_id == replica.id);
     let voters = replica.voters();
-    let are_all_up = core.peers.look(|view| voters.iter().all(|voter| view.is_up(voter.node)));
-    core.resumable.remove(seat.group) && has_led_last && are_all_up
+    let are_all_up = core.peers.with_view(|view| voters.iter().all(|voter| view.is_up(voter.node)));
+    core.resumable.remove(slot.group) && has_led_last && are_all_up
 }

@@ -2,15 +2,14 @@
 
 mod descriptors;
 mod disk;
+mod full_disk;
+pub(crate) mod mirrored;
 pub(crate) mod names;
-mod room;
-pub(crate) mod simulated;
-pub(crate) mod twin;
 
 use std::io;
 
 pub use disk::Disk;
-pub(crate) use room::once_there_is_room;
+pub(crate) use full_disk::retry_while_disk_full;
 
 /// The latest version of what a data directory holds: files, frames, entries and checkpoints.
 pub const FORMAT_VERSION: u32 = 2;

@@ -17,7 +17,7 @@ pub(crate) fn segment_number(name: &str, writing: Option<u32>) -> Option<u32> {
     (segment < end && segment_name(segment) == name).then_some(segment)
 }
 
-/// Whether a file is a copy, or the draft of a copy, of the [`twin`](super::twin) value that is called `value`.
+/// Whether a file is a copy, or the draft of a copy, of the [`mirrored`](super::mirrored) value that is called `value`.
 pub(crate) fn is_copy_of(name: &str, value: &str) -> bool {
     name.strip_prefix(value).is_some_and(|suffix| [".a", ".b", ".a.tmp", ".b.tmp"].contains(&suffix))
 }

@@ -14,12 +14,12 @@ use crate::log::record::Checkpoint;
 /// A checkpoint must save this many times its own size, so that a huge backlog is not rewritten for every trifle.
 const PAYOFF: u64 = 8;
 /// What an entry costs beyond its bytes: a place in memory, and a step in the replay.
-const ENTRY_DEBT_BYTES: u64 = 1024;
+const ENTRY_COST_BYTES: u64 = 1024;
 /// A checkpoint is due as soon as it saves this much more than that...
-const PRESSING_BYTES: u64 = 1 << 20;
-/// ...or this much, once the last one is `LEISURE` old.
+const URGENT_BYTES: u64 = 1 << 20;
+/// ...or this much, once the last one is `CHECKPOINT_INTERVAL` old.
 const WORTHWHILE_BYTES: u64 = 64 << 10;
-const LEISURE: Duration = Duration::from_secs(2);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Applier(Mutex<State>);
 
@@ -31,7 +31,7 @@ struct State {
     /// The first number that this node has not given to a body of its own proposing.
     next_proposed: u64,
     /// Bytes that a checkpoint would spare a restart from replaying, plus those that it would free.
-    debt: u64,
+    saving_bytes: u64,
     checkpoint_bytes: u64,
     /// How many bytes of bodies that checkpoint kept.
     checkpoint_live_bytes: u64,
@@ -45,7 +45,7 @@ impl Applier {
             index: None,
             next_body: 0,
             next_proposed: 0,
-            debt: 0,
+            saving_bytes: 0,
             checkpoint_bytes: 0,
             checkpoint_live_bytes: 0,
             checkpoint_at: Instant::now(),
@@ -59,7 +59,7 @@ impl Applier {
         let offered = state.machine.live_bytes() + entry.sizes().map(u64::from).sum::<u64>();
         state.machine.apply(index, entry)?;
         let freed = offered.saturating_sub(state.machine.live_bytes());
-        state.debt += ENTRY_DEBT_BYTES + entry.whole_len() as u64 + freed;
+        state.saving_bytes += ENTRY_COST_BYTES + entry.whole_len() as u64 + freed;
         (state.index, state.next_body) = (Some(index), ids.end);
         Ok(())
     }
@@ -86,16 +86,17 @@ impl Applier {
     /// One that the disk has no room for is never due, since it would hold up the acks behind it.
     pub(super) fn checkpoint_is_due(&self, free_bytes: u64) -> bool {
         let state = self.0.lock();
-        if state.debt < WORTHWHILE_BYTES {
+        if state.saving_bytes < WORTHWHILE_BYTES {
             return false;
         }
         // A state shrinks with its backlog, so the last checkpoint of a drained queue says little about the next.
         let (live_then, live_now) = (u128::from(state.checkpoint_live_bytes), u128::from(state.machine.live_bytes()));
         let cost = (u128::from(state.checkpoint_bytes) * live_now.min(live_then)).checked_div(live_then);
         let cost = cost.and_then(|cost| u64::try_from(cost).ok()).unwrap_or(state.checkpoint_bytes);
-        let gain = state.debt.saturating_sub(PAYOFF * cost);
-        let pays = gain >= PRESSING_BYTES || (gain >= WORTHWHILE_BYTES && state.checkpoint_at.elapsed() >= LEISURE);
-        pays && cost <= free_bytes.max(PRESSING_BYTES)
+        let gain = state.saving_bytes.saturating_sub(PAYOFF * cost);
+        let pays =
+            gain >= URGENT_BYTES || (gain >= WORTHWHILE_BYTES && state.checkpoint_at.elapsed() >= CHECKPOINT_INTERVAL);
+        pays && cost <= free_bytes.max(URGENT_BYTES)
     }
 
     /// The size of the last checkpoint's state.
@@ -104,13 +105,13 @@ impl Applier {
     }
 
     pub(super) fn demand_checkpoint(&self) {
-        self.0.lock().debt = u64::MAX / 2;
+        self.0.lock().saving_bytes = u64::MAX / 2;
     }
 
     /// Copies the state now. The closure encodes it, and completes `position`, which says where in the log it stands.
     pub(super) fn freeze(&self, position: Checkpoint) -> impl FnOnce() -> (Checkpoint, Bytes) + Send + use<> {
         let mut state = self.0.lock();
-        (state.debt, state.checkpoint_at, state.checkpoint_live_bytes) =
+        (state.saving_bytes, state.checkpoint_at, state.checkpoint_live_bytes) =
             (0, Instant::now(), state.machine.live_bytes());
         let (encode, next_body) = (state.machine.freeze(), state.next_body);
         move || {
@@ -126,13 +127,13 @@ impl Applier {
 
     pub(super) fn reset(&self) {
         let mut state = self.0.lock();
-        (state.index, state.next_body, state.debt, state.checkpoint_bytes) = (None, 0, 0, 0);
+        (state.index, state.next_body, state.saving_bytes, state.checkpoint_bytes) = (None, 0, 0, 0);
         state.machine.reset();
     }
 
     pub(super) fn restore(&self, checkpoint: &Checkpoint, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.0.lock();
-        (state.next_body, state.debt, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);
+        (state.next_body, state.saving_bytes, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);
         state.machine.restore(bytes)?;
         (state.index, state.checkpoint_live_bytes) = (Some(checkpoint.last.index), state.machine.live_bytes());
         Ok(())

@@ -43,32 +43,32 @@ impl Replica {
     /// Whether the log here ends before a checkpoint's last entry, but with one of a later leader. That was never
     /// committed, yet openraft expects every snapshot to outrank the log that it replaces.
     pub(super) fn outranks(&self, checkpoint: LogId) -> bool {
-        let last = self.seat.core.log.inspect(self.seat.group, GroupIndex::last_entry).flatten().map(LogId::from);
+        let last = self.slot.core.log.inspect(self.slot.group, GroupIndex::last_entry).flatten().map(LogId::from);
         last.is_some_and(|last| last.index < checkpoint.index && last > checkpoint)
     }
 
     /// Compares this replica with entries that a leader has shown, and gives it up if the two have diverged.
     pub(super) fn compare_with_leader(&self, vote: Vote, theirs: impl Iterator<Item = LogId>) -> Ancestry {
-        let seat = &self.seat;
+        let slot = &self.slot;
         // A leader that has been replaced need not have what was committed after it.
         let last_committed = |stored: &GroupIndex| {
             let is_deposed = stored.vote.is_some_and(|ours| Vote::from(ours).leader_id > vote.leader_id);
             if is_deposed { None } else { stored.committed.into_iter().chain(stored.purged).map(LogId::from).max() }
         };
-        let Some(committed) = seat.core.log.inspect(seat.group, last_committed).flatten() else {
+        let Some(committed) = slot.core.log.inspect(slot.group, last_committed).flatten() else {
             return Ancestry::Shared;
         };
         let found = ancestry(theirs, committed);
         if found == Ancestry::Diverged {
-            if seat.group == GroupId::ROOT {
-                seat.core.restores.halt_as_diverged();
+            if slot.group == GroupId::ROOT {
+                slot.core.restores.halt_as_diverged();
             } else if self.is_open() {
                 tracing::error!(
                     "group {} has gone on from an older state than its replica here, as after a restore; this replica \
                      will be rebuilt from the others",
-                    seat.group
+                    slot.group
                 );
-                seat.condemn(true);
+                slot.mark_for_rebuild(true);
             }
         }
         found

@@ -10,40 +10,42 @@ use openraft::raft::{AppendEntriesRequest, AppendResult, TransferLeaderRequest, 
 use prost::Message;
 use warren_proto::peer::{self as wire, Reply, Request, reply, request};
 
-use super::transfer::read_checkpoint;
+use super::snapshot::read_checkpoint;
 use super::types::{self, Entry, LogId, SnapshotMeta, Types, Vote};
 use super::wire::Wire;
 use crate::fuzz::Choices;
-use crate::log::record::{self, Birth, Change, Checkpoint, EntryId, Members};
+use crate::log::record::{self, Change, Checkpoint, EntryId, InitialState, Members};
 use crate::log::{Log, Sizes};
-use crate::roster::Roster;
+use crate::membership::Membership;
 use crate::{Block, GroupId, ReplicaId, SimulatedDisk};
 
 /// Checks one message, whole and damaged.
-pub fn check_message(dice: &mut impl Choices) {
-    match dice.below(8) {
-        0..3 => any_request(dice).map(|kind| {
+pub fn check_message(choices: &mut impl Choices) {
+    match choices.below(8) {
+        0..3 => any_request(choices).map(|kind| {
             let request = Request { kind: Some(kind), ..Request::default() };
-            check(dice, &request, |request| Some(Request { kind: Some(reread_request(request.kind?)?), ..request }));
+            check(choices, &request, |request| Some(Request { kind: Some(reread_request(request.kind?)?), ..request }));
         }),
-        3 => any_reply(dice).map(|kind| {
+        3 => any_reply(choices).map(|kind| {
             let reread = |reply: Reply| Some(Reply { kind: Some(reread_reply(reply.kind?)?), ..reply });
-            check(dice, &Reply { id: 1, kind: Some(kind), watermark: None }, reread);
+            check(choices, &Reply { id: 1, kind: Some(kind), watermark: None }, reread);
         }),
-        4 => dice.value().map(|roster| check(dice, &hello(&roster), |theirs| Some(hello(&merged(&theirs))))),
-        5 => Block::parse(forged_block(dice)).map(|block| look_into(&block)),
-        _ => dice.value().map(|checkpoint| receive(dice, checkpoint)),
+        4 => choices
+            .value()
+            .map(|membership| check(choices, &hello(&membership), |theirs| Some(hello(&merged(&theirs))))),
+        5 => Block::parse(forged_block(choices)).map(|block| look_into(&block)),
+        _ => choices.value().map(|checkpoint| receive(choices, checkpoint)),
     };
 }
 
 fn check<M: Message + Default + Clone + PartialEq + Debug>(
-    dice: &mut impl Choices,
+    choices: &mut impl Choices,
     sent: &M,
     reread: fn(M) -> Option<M>,
 ) {
     let mut bytes = sent.encode_to_vec();
     assert_eq!(M::decode(&bytes[..]).ok().and_then(reread).as_ref(), Some(sent));
-    dice.damage(&mut bytes);
+    choices.damage(&mut bytes);
     if let Some(understood) = M::decode(&bytes[..]).ok().and_then(reread) {
         assert_eq!(reread(understood.clone()), Some(understood));
     }
@@ -62,8 +64,8 @@ fn reread_request(kind: request::Kind) -> Option<request::Kind> {
             assert_can_be_stored(stored.map(|(entry, data)| (Change::Append(entry), data)));
             Append(append.write())
         }
-        Vote(candidacy) => Vote(reread::<VoteRequest<Types>>(candidacy)?),
-        PreVote(candidacy) => PreVote(reread::<VoteRequest<Types>>(candidacy)?),
+        Vote(vote_request) => Vote(reread::<VoteRequest<Types>>(vote_request)?),
+        PreVote(vote_request) => PreVote(reread::<VoteRequest<Types>>(vote_request)?),
         Transfer(transfer) => Transfer(reread::<TransferLeaderRequest<Types>>(transfer)?),
         plain => plain,
     })
@@ -77,63 +79,72 @@ fn reread_reply(kind: reply::Kind) -> Option<reply::Kind> {
 fn assert_can_be_stored(changes: impl IntoIterator<Item = (Change, Bytes)>) {
     let (fs, sizes) = (Arc::new(SimulatedDisk::default()), Sizes { segment_bytes: 8 << 10, ..Sizes::default() });
     let log = Log::create(fs.clone(), sizes).expect("the disk is sound");
-    log.add(GroupId::ROOT, Change::Create(Birth::Empty(ReplicaId::default())), Bytes::new());
+    log.add(GroupId::ROOT, Change::Create(InitialState::Empty(ReplicaId::default())), Bytes::new());
     changes.into_iter().for_each(|(change, data)| log.add(GroupId::ROOT, change, data));
     log.write_all().and_then(|()| log.write_all()).expect("the disk is sound");
     Log::open(fs, sizes).expect("the log opens again");
 }
 
-fn any_request(dice: &mut impl Choices) -> Option<request::Kind> {
-    let (vote, last) = (any_vote(dice)?, any_id(dice));
-    Some(match dice.below(4) {
-        0 => request::Kind::Vote(wire::Candidacy { vote: Some(vote), last, sponsor: any_vote(dice) }),
+fn any_request(choices: &mut impl Choices) -> Option<request::Kind> {
+    let (vote, last) = (any_vote(choices)?, any_id(choices));
+    Some(match choices.below(4) {
+        0 => request::Kind::Vote(wire::VoteRequest { vote: Some(vote), last, transfer_from: any_vote(choices) }),
         1 => request::Kind::Transfer(wire::Transfer { from: Some(vote), to: vote.leader, last }),
         _ => {
-            let entries = (0..dice.below(4)).filter_map(|_| any_entry(dice)).collect();
-            request::Kind::Append(wire::Append { vote: Some(vote), previous: last, committed: any_id(dice), entries })
+            let entries = (0..choices.below(4)).filter_map(|_| any_entry(choices)).collect();
+            request::Kind::Append(wire::Append {
+                vote: Some(vote),
+                previous: last,
+                committed: any_id(choices),
+                entries,
+            })
         }
     })
 }
 
-fn any_reply(dice: &mut impl Choices) -> Option<reply::Kind> {
-    Some(match (dice.below(4), any_id(dice)) {
+fn any_reply(choices: &mut impl Choices) -> Option<reply::Kind> {
+    Some(match (choices.below(4), any_id(choices)) {
         (0, last) => reply::Kind::Appended(wire::Appended { last }),
-        (1, last) => reply::Kind::Ballot(wire::Ballot { vote: any_vote(dice), granted: dice.value()?, last }),
-        (2, missing @ Some(_)) => reply::Kind::Conflict(wire::Conflict { missing, hint: Vec::from_iter(any_id(dice)) }),
-        _ => reply::Kind::HigherVote(any_vote(dice)?),
+        (1, last) => {
+            reply::Kind::VoteReply(wire::VoteReply { vote: any_vote(choices), granted: choices.value()?, last })
+        }
+        (2, missing @ Some(_)) => {
+            reply::Kind::Conflict(wire::Conflict { missing, hint: Vec::from_iter(any_id(choices)) })
+        }
+        _ => reply::Kind::HigherVote(any_vote(choices)?),
     })
 }
 
-fn any_vote(dice: &mut impl Choices) -> Option<wire::Vote> {
-    dice.value::<record::Vote>().map(|vote| Vote::from(vote).write())
+fn any_vote(choices: &mut impl Choices) -> Option<wire::Vote> {
+    choices.value::<record::Vote>().map(|vote| Vote::from(vote).write())
 }
 
-fn any_id(dice: &mut impl Choices) -> Option<wire::EntryId> {
-    let (term, leader, index) = dice.value::<(_, _, u32)>().filter(|_| dice.below(4) > 0)?;
+fn any_id(choices: &mut impl Choices) -> Option<wire::EntryId> {
+    let (term, leader, index) = choices.value::<(_, _, u32)>().filter(|_| choices.below(4) > 0)?;
     Some(LogId::from(EntryId { term, leader, index: index.into() }).write())
 }
 
-fn any_entry(dice: &mut impl Choices) -> Option<wire::Entry> {
-    let payload = match dice.below(4) {
+fn any_entry(choices: &mut impl Choices) -> Option<wire::Entry> {
+    let payload = match choices.below(4) {
         0 => EntryPayload::Blank,
-        1 => EntryPayload::Membership(dice.value::<Members>()?.into()),
-        2 => EntryPayload::Normal(any_block(dice)),
-        _ => EntryPayload::Normal(Block::parse(forged_block(dice))?),
+        1 => EntryPayload::Membership(choices.value::<Members>()?.into()),
+        2 => EntryPayload::Normal(any_block(choices)),
+        _ => EntryPayload::Normal(Block::parse(forged_block(choices))?),
     };
-    Some(Entry { log_id: Wire::read(any_id(dice)?)?, payload }.write())
+    Some(Entry { log_id: Wire::read(any_id(choices)?)?, payload }.write())
 }
 
-fn any_block(dice: &mut impl Choices) -> Block {
-    let (first, command, bodies): (u32, Vec<u8>, Vec<Vec<u8>>) = dice.value().unwrap_or_default();
+fn any_block(choices: &mut impl Choices) -> Block {
+    let (first, command, bodies): (u32, Vec<u8>, Vec<Vec<u8>>) = choices.value().unwrap_or_default();
     Block::entry(first.into(), &command, bodies.into_iter().map(Into::into).collect())
 }
 
 /// A block whose head is damaged, and passes its checksum all the same.
-fn forged_block(dice: &mut impl Choices) -> Bytes {
-    let block = any_block(dice);
+fn forged_block(choices: &mut impl Choices) -> Bytes {
+    let block = any_block(choices);
     let (bytes, head_len) = (block.bytes(), block.head_len());
     let mut head = bytes[..head_len - size_of::<u32>()].to_vec();
-    dice.damage(&mut head);
+    choices.damage(&mut head);
     [&head[..], &crc32fast::hash(&head).to_le_bytes(), &bytes[head_len..]].concat().into()
 }
 
@@ -145,12 +156,12 @@ fn look_into(block: &Block) {
     assert_can_be_stored([(Change::Stage { index: 0, ids }, block.bytes())]);
 }
 
-fn receive(dice: &mut impl Choices, checkpoint: Checkpoint) {
+fn receive(choices: &mut impl Choices, checkpoint: Checkpoint) {
     let state = Bytes::from_static(b"state");
     let sent = Checkpoint { state_crc: crc32fast::hash(&state), ..checkpoint };
     let mut description = postcard::to_stdvec(&sent).expect("it encodes");
-    if dice.below(2) > 0 {
-        dice.damage(&mut description);
+    if choices.below(2) > 0 {
+        choices.damage(&mut description);
     }
     let Some((checkpoint, state)) = read_checkpoint(&[&description, &state[..]].concat().into()) else { return };
     assert_eq!(SnapshotMeta::from(&checkpoint).last_log_id, Some(checkpoint.last.into()));
@@ -160,15 +171,15 @@ fn receive(dice: &mut impl Choices, checkpoint: Checkpoint) {
     assert_can_be_stored([(Change::Install(Arc::new(checkpoint)), state)]);
 }
 
-fn hello(roster: &Roster) -> wire::Hello {
+fn hello(membership: &Membership) -> wire::Hello {
     let mut hello = wire::Hello::default();
-    roster.write(&mut hello);
+    membership.write(&mut hello);
     hello
 }
 
 /// To hear the same roster again changes nothing.
-fn merged(hello: &wire::Hello) -> Roster {
-    let mut ours = Roster::read(hello);
-    ours.merge(&Roster::read(hello));
+fn merged(hello: &wire::Hello) -> Membership {
+    let mut ours = Membership::read(hello);
+    ours.merge(&Membership::read(hello));
     ours
 }

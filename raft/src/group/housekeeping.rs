@@ -13,13 +13,13 @@ const PERIOD: Duration = Duration::from_millis(200);
 /// down, the log is purged: a snapshot sends only what is still live.
 const HELD_BYTES_MAX: u64 = 128 << 20;
 
-pub(crate) async fn keep_house(core: Arc<Core>) {
+pub(crate) async fn run_housekeeping(core: Arc<Core>) {
     loop {
         tokio::time::sleep(PERIOD).await;
         let mut budget = HELD_BYTES_MAX;
         for replica in core.all_replicas() {
             // A replica whose disk is behind takes no commands. It is not worth holding up the others for.
-            let _ = tokio::time::timeout(PERIOD, tidy(&replica, &mut budget)).await;
+            let _ = tokio::time::timeout(PERIOD, checkpoint_and_purge(&replica, &mut budget)).await;
         }
         let locals: Vec<_> = core.locals.lock().values().cloned().collect();
         for local in locals.iter().filter(|local| local.applier.checkpoint_is_due(u64::MAX)) {
@@ -28,32 +28,32 @@ pub(crate) async fn keep_house(core: Arc<Core>) {
     }
 }
 
-async fn tidy(replica: &Replica, budget: &mut u64) -> Option<()> {
-    let (log, trigger) = (&replica.seat.core.log, replica.raft.trigger());
+async fn checkpoint_and_purge(replica: &Replica, budget: &mut u64) -> Option<()> {
+    let (log, trigger) = (&replica.slot.core.log, replica.raft.trigger());
     let purgeable = |index: &GroupIndex| {
         let covered = index.checkpoint.as_ref()?.0.last.index;
         index.purged.is_none_or(|purged| purged.index < covered).then_some(covered)
     };
-    if let Some(covered) = log.inspect(replica.seat.group, purgeable)? {
+    if let Some(covered) = log.inspect(replica.slot.group, purgeable)? {
         let followers = replica.followers();
-        let is_up = |node| replica.seat.core.peers.look(|view| view.is_up(node));
+        let is_up = |node| replica.slot.core.peers.with_view(|view| view.is_up(node));
         let wanted = followers.iter().filter(|(follower, _)| is_up(follower.node));
         let mut keep_from = wanted.map(|(_, matched)| matched.map_or(0, |last| last + 1)).fold(covered + 1, u64::min);
         let sum = |index: &GroupIndex| index.entries_in(keep_from..covered + 1).map(|(_, at)| u64::from(at.len)).sum();
-        match budget.checked_sub(log.inspect(replica.seat.group, sum)?) {
+        match budget.checked_sub(log.inspect(replica.slot.group, sum)?) {
             Some(left) => *budget = left,
             None => keep_from = covered + 1,
         }
         if let Some(last) = keep_from.checked_sub(1) {
-            replica.survive(trigger.purge_log(last).await)?;
+            replica.stop_if_fatal(trigger.purge_log(last).await)?;
             replica.keeps_from.fetch_max(keep_from, Ordering::Relaxed);
             // A stream that waits to retry holds on to its entries until it wakes.
             let behind = followers.iter().filter(|(_, matched)| *matched < Some(last)).map(|&(follower, _)| follower);
             replica.resume(behind.collect()).await;
         }
     }
-    if replica.seat.applier.checkpoint_is_due(log.free_bytes()) {
-        replica.survive(trigger.snapshot().await)?;
+    if replica.slot.applier.checkpoint_is_due(log.free_bytes()) {
+        replica.stop_if_fatal(trigger.snapshot().await)?;
     }
     Some(())
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::Machine;
 use super::applier::Applier;
-use crate::log::record::{Birth, Change, Checkpoint};
+use crate::log::record::{Change, Checkpoint, InitialState};
 use crate::shared::Core;
 use crate::{Block, GroupId};
 
@@ -18,7 +18,7 @@ pub(crate) struct Local {
 
 impl Local {
     pub(crate) fn open(core: &Arc<Core>, group: GroupId, machine: Box<dyn Machine>) -> Arc<Self> {
-        core.log.add(group, Change::Create(Birth::Local), Bytes::new());
+        core.log.add(group, Change::Create(InitialState::Local), Bytes::new());
         let local = Arc::new(Self { core: core.clone(), group, applier: Applier::new(machine) });
         core.locals.lock().insert(group, local.clone());
         local
@@ -26,7 +26,7 @@ impl Local {
 
     pub(super) async fn commit(&self, block: &Block) -> bool {
         if !block.ids().is_empty() {
-            self.core.log.room().await;
+            self.core.log.wait_for_capacity().await;
             self.core.log.add(self.group, Change::Bodies(block.ids()), block.bytes());
         }
         let applied = self.applier.apply(0, block);

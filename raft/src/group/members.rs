@@ -63,9 +63,9 @@ impl Members {
         self.voters().filter(|&voter| counts(voter)).count() > self.voters().count() / 2
     }
 
-    pub(super) fn meet(&self, aim: &TargetMembers) -> bool {
+    pub(super) fn meet(&self, target: &TargetMembers) -> bool {
         let voters: BTreeSet<_> = self.voters().map(|voter| voter.node).collect();
-        self.epoch == aim.epoch && self.learners.is_empty() && voters == aim.nodes.iter().copied().collect()
+        self.epoch == target.epoch && self.learners.is_empty() && voters == target.nodes.iter().copied().collect()
     }
 
     pub(crate) fn without(&self, node: NodeId) -> Self {
@@ -89,16 +89,16 @@ impl Members {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Step {
+pub(super) enum MemberStep {
     Change(Members),
     /// Only the leader is left to go, or it has gone already.
-    HandOver,
+    TransferLeadership,
 }
 
 /// What a leader knows as it steers.
-pub(super) struct Helm<'a> {
+pub(super) struct MemberPlanner<'a> {
     pub(super) leader: ReplicaId,
-    pub(super) aim: &'a TargetMembers,
+    pub(super) target: &'a TargetMembers,
     /// The members that answer and have caught up, the leader included.
     pub(super) current: &'a BTreeSet<ReplicaId>,
     /// The members whose nodes are down. One that merely lags is not among them.
@@ -107,41 +107,43 @@ pub(super) struct Helm<'a> {
     pub(super) keeps_all: bool,
 }
 
-impl Helm<'_> {
+impl MemberPlanner<'_> {
     /// `None` if there is nothing to do for now. A node of the aim becomes a learner by asking, so that is no step.
-    pub(super) fn next_step(&self, members: &Members) -> Option<Step> {
-        let Self { leader, aim, current, down, keeps_all } = *self;
-        let is_aimed = |member: &ReplicaId| aim.nodes.contains(&member.node);
-        let change = |next: Members| next.have_quorum(|voter| current.contains(&voter)).then_some(Step::Change(next));
+    pub(super) fn next_step(&self, members: &Members) -> Option<MemberStep> {
+        let Self { leader, target, current, down, keeps_all } = *self;
+        let is_targeted = |member: &ReplicaId| target.nodes.contains(&member.node);
+        let change =
+            |next: Members| next.have_quorum(|voter| current.contains(&voter)).then_some(MemberStep::Change(next));
         let remove = |voter: ReplicaId| {
             change(if keeps_all { members.with_learner(voter) } else { members.without(voter.node) })
         };
-        if aim.epoch < members.epoch || aim.nodes.is_empty() {
+        if target.epoch < members.epoch || target.nodes.is_empty() {
             return None;
         }
         if !members.votes(leader) {
-            return Some(Step::HandOver);
+            return Some(MemberStep::TransferLeadership);
         }
-        if aim.epoch > members.epoch {
-            return change(Members { epoch: aim.epoch, ..members.clone() });
+        if target.epoch > members.epoch {
+            return change(Members { epoch: target.epoch, ..members.clone() });
         }
-        if let Some(stray) = members.learners.iter().find(|learner| !keeps_all && !is_aimed(learner)) {
+        if let Some(stray) = members.learners.iter().find(|learner| !keeps_all && !is_targeted(learner)) {
             return change(members.without(stray.node));
         }
-        if let Some(&ready) = members.learners.iter().find(|learner| is_aimed(learner) && current.contains(learner)) {
+        if let Some(&ready) = members.learners.iter().find(|learner| is_targeted(learner) && current.contains(learner))
+        {
             // Promoting into an odd number of voters raises the quorum. With one of three down, the group would need
             // the new voter as well as the other two. Removing the one that is down first needs only those two.
             let raises_quorum = members.voters().count() % 2 == 1;
-            return match members.voters().find(|voter| !is_aimed(voter) && down.contains(voter)) {
+            return match members.voters().find(|voter| !is_targeted(voter) && down.contains(voter)) {
                 Some(lost) if raises_quorum => remove(lost),
                 _ => change(members.with_voter(ready)),
             };
         }
-        if !aim.nodes.iter().all(|&node| members.on(node).is_some_and(|member| members.votes(member))) {
+        if !target.nodes.iter().all(|&node| members.on(node).is_some_and(|member| members.votes(member))) {
             return None;
         }
-        match members.voters().filter(|it| !is_aimed(it)).min_by_key(|it| (*it == leader, current.contains(it)))? {
-            surplus if surplus == leader => Some(Step::HandOver),
+        match members.voters().filter(|it| !is_targeted(it)).min_by_key(|it| (*it == leader, current.contains(it)))? {
+            surplus if surplus == leader => Some(MemberStep::TransferLeadership),
             surplus => remove(surplus),
         }
     }
@@ -161,15 +163,16 @@ mod tests {
         Members { voters: vec![replicas(voters)], learners: replicas(learners), epoch }
     }
 
-    fn step(from: &Members, aim: &str, current: &str, keeps_all: bool) -> Option<Step> {
-        let aim = TargetMembers { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
+    fn step(from: &Members, target: &str, current: &str, keeps_all: bool) -> Option<MemberStep> {
+        let target = TargetMembers { epoch: 1, nodes: replicas(target).iter().map(|replica| replica.node).collect() };
         let leader = NodeId(b'a'.into()).into();
-        Helm { leader, aim: &aim, current: &replicas(current), down: &BTreeSet::new(), keeps_all }.next_step(from)
+        MemberPlanner { leader, target: &target, current: &replicas(current), down: &BTreeSet::new(), keeps_all }
+            .next_step(from)
     }
 
     #[test]
     fn a_group_adds_before_it_removes_and_never_steps_out_of_its_quorum() {
-        let to = |text| Some(Step::Change(members(text, 1)));
+        let to = |text| Some(MemberStep::Change(members(text, 1)));
         let cases = [
             ("abc", "abd", "abc", None),
             ("abc+d", "abd", "abc", None),
@@ -181,25 +184,35 @@ mod tests {
             ("abcd", "abc", "abc", to("abc")),
             ("abcde", "bcd", "abcde", to("abcd")),
             ("abcde", "abc", "abd", to("abcd")),
-            ("abcd", "bcd", "abcd", Some(Step::HandOver)),
-            ("bcd+a", "bcd", "abcd", Some(Step::HandOver)),
+            ("abcd", "bcd", "abcd", Some(MemberStep::TransferLeadership)),
+            ("bcd+a", "bcd", "abcd", Some(MemberStep::TransferLeadership)),
             ("abc", "abc", "abc", None),
         ];
-        for (from, aim, current, expected) in cases {
-            assert_eq!(step(&members(from, 1), aim, current, false), expected, "{from} for {aim}, with {current}");
+        for (from, target, current, expected) in cases {
+            assert_eq!(
+                step(&members(from, 1), target, current, false),
+                expected,
+                "{from} for {target}, with {current}"
+            );
         }
         assert_eq!(step(&members("abcd+e", 1), "abd", "abde", true), to("abd+ce"));
     }
 
     /// The members after each step, while the nodes in `down` are down and all others have caught up.
-    fn healing(from: &str, aim: &str, down: &str, keeps_all: bool) -> Vec<Members> {
-        let aim = TargetMembers { epoch: 1, nodes: replicas(aim).iter().map(|replica| replica.node).collect() };
+    fn healing(from: &str, target: &str, down: &str, keeps_all: bool) -> Vec<Members> {
+        let target = TargetMembers { epoch: 1, nodes: replicas(target).iter().map(|replica| replica.node).collect() };
         let down = replicas(down);
         let current = &replicas("abcdefg") - &down;
-        let helm = Helm { leader: NodeId(b'a'.into()).into(), aim: &aim, current: &current, down: &down, keeps_all };
-        let next = |members: &Members| match helm.next_step(members)? {
-            Step::Change(next) => Some(next),
-            Step::HandOver => None,
+        let planner = MemberPlanner {
+            leader: NodeId(b'a'.into()).into(),
+            target: &target,
+            current: &current,
+            down: &down,
+            keeps_all,
+        };
+        let next = |members: &Members| match planner.next_step(members)? {
+            MemberStep::Change(next) => Some(next),
+            MemberStep::TransferLeadership => None,
         };
         std::iter::successors(Some(members(from, 1)), next).skip(1).collect()
     }
@@ -214,15 +227,15 @@ mod tests {
             ("abc", "abd", "c", false, &[]),
             ("abc+d", "abd", "cd", false, &[]),
         ];
-        for (from, aim, down, keeps_all, steps) in cases {
+        for (from, target, down, keeps_all, steps) in cases {
             let expected: Vec<_> = steps.iter().map(|text| members(text, 1)).collect();
-            assert_eq!(healing(from, aim, down, keeps_all), expected, "{from} for {aim}, without {down}");
+            assert_eq!(healing(from, target, down, keeps_all), expected, "{from} for {target}, without {down}");
         }
     }
 
     #[test]
     fn a_new_aim_is_recorded_first_and_an_old_one_undoes_nothing() {
-        assert_eq!(step(&members("abc", 0), "a", "abc", false), Some(Step::Change(members("abc", 1))));
+        assert_eq!(step(&members("abc", 0), "a", "abc", false), Some(MemberStep::Change(members("abc", 1))));
         assert_eq!(step(&members("abc", 2), "a", "abc", false), None);
     }
 }

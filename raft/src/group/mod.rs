@@ -7,21 +7,21 @@ mod divergence;
 pub(crate) mod fuzz;
 mod housekeeping;
 mod local;
+pub(crate) mod log_query;
 mod members;
 mod network;
 mod pipeline;
-pub(crate) mod poll;
 mod rebuild;
+mod reconfigure;
 mod replica;
-mod rest;
+mod replica_slot;
 mod runtime;
 pub(crate) mod scrub;
-mod seat;
+mod snapshot;
 mod state_machine;
-mod steward;
 mod store;
-mod transfer;
 pub(crate) mod types;
+mod unload;
 mod verify;
 mod wire;
 
@@ -35,25 +35,25 @@ use tokio::sync::watch;
 
 use self::applier::Applier;
 pub use self::bodies::BodyReader;
-pub(crate) use self::bodies::lend;
-pub(crate) use self::housekeeping::keep_house;
+pub(crate) use self::bodies::answer_fetch;
+pub(crate) use self::housekeeping::run_housekeeping;
 pub(crate) use self::local::Local;
 pub use self::members::{MemberProgress, TargetMembers};
-pub(crate) use self::rebuild::admit;
+pub(crate) use self::rebuild::answer_rejoin;
+pub(crate) use self::reconfigure::MemberChangeGuard;
 pub(crate) use self::replica::Replica;
-pub use self::rest::IdleReplica;
-pub(crate) use self::scrub::keep_scrubbing;
-pub(crate) use self::seat::{Condition, Seat, Status};
-pub(crate) use self::steward::Charge;
-pub(crate) use self::transfer::receive as receive_snapshot;
+pub(crate) use self::replica_slot::{LeaderStatus, ReplicaPhase, ReplicaSlot};
+pub(crate) use self::scrub::run_scrub;
+pub(crate) use self::snapshot::receive as receive_snapshot;
 use self::types::LeaderId;
+pub use self::unload::IdleReplica;
 use crate::log::Reader;
 use crate::log::record::Change;
 use crate::shared::Core;
 use crate::{Block, GroupId, LiveBodies, NodeId, ReplicaId, View, election};
 
 /// How many groups are woken at a time when the view changes.
-const RELAYS_MAX: usize = 64;
+const WAKE_BATCH_MAX: usize = 64;
 
 /// What a group replicates.
 pub trait Machine: Send + 'static {
@@ -80,23 +80,23 @@ pub struct MachineImage {
 
 /// This node's part in a group.
 #[derive(Clone)]
-pub struct Group(Engine);
+pub struct Group(GroupKind);
 
 #[derive(Clone)]
-enum Engine {
-    Replicated(Arc<Seat>),
+enum GroupKind {
+    Replicated(Arc<ReplicaSlot>),
     Local(Arc<Local>),
 }
 
-impl From<Arc<Seat>> for Group {
-    fn from(seat: Arc<Seat>) -> Self {
-        Self(Engine::Replicated(seat))
+impl From<Arc<ReplicaSlot>> for Group {
+    fn from(slot: Arc<ReplicaSlot>) -> Self {
+        Self(GroupKind::Replicated(slot))
     }
 }
 
 impl From<Arc<Local>> for Group {
     fn from(local: Arc<Local>) -> Self {
-        Self(Engine::Local(local))
+        Self(GroupKind::Local(local))
     }
 }
 
@@ -104,21 +104,21 @@ impl Group {
     /// The leader, if this node knows of one and can reach it.
     pub fn leader(&self) -> Option<NodeId> {
         match &self.0 {
-            Engine::Replicated(seat) => election::working_leader(&*seat.replica()?),
-            Engine::Local(local) => Some(local.core.id),
+            GroupKind::Replicated(slot) => election::working_leader(&*slot.replica()?),
+            GroupKind::Local(local) => Some(local.core.id),
         }
     }
 
     /// Says that somebody is waiting: if the group has no leader, it gets one ahead of the idle groups.
     pub fn request_leader(&self) {
-        if let Engine::Replicated(seat) = &self.0 {
-            seat.replica().inspect(election::request_leader);
+        if let GroupKind::Replicated(slot) = &self.0 {
+            slot.replica().inspect(election::request_leader);
         }
     }
 
     /// Says that somebody has waited in vain for [`Self::leader`]. The replica asks that node whether it still leads.
     pub fn recheck_leader(&self) {
-        if let Some(replica) = self.seat().and_then(|seat| seat.replica()) {
+        if let Some(replica) = self.slot().and_then(|slot| slot.replica()) {
             election::check_leader(&replica);
         }
     }
@@ -131,35 +131,37 @@ impl Group {
 
     fn leadership(&self) -> Option<LeaderId> {
         match &self.0 {
-            Engine::Replicated(seat) => seat.replica().and_then(|replica| seat.status.borrow().leadership(replica.id)),
-            Engine::Local(_) => Some(types::NOBODY),
+            GroupKind::Replicated(slot) => {
+                slot.replica().and_then(|replica| slot.status.borrow().leadership(replica.id))
+            }
+            GroupKind::Local(_) => Some(types::NOBODY),
         }
     }
 
-    fn seat(&self) -> Option<&Arc<Seat>> {
-        if let Engine::Replicated(seat) = &self.0 { Some(seat) } else { None }
+    fn slot(&self) -> Option<&Arc<ReplicaSlot>> {
+        if let GroupKind::Replicated(slot) = &self.0 { Some(slot) } else { None }
     }
 
     /// Says where the group should live. Tell every replica, old and new: whichever leads then takes it there, one
     /// change at a time. An aim whose epoch is not above the last is ignored.
-    pub fn set_target_members(&self, aim: TargetMembers) {
-        if let Some(seat) = self.seat() {
-            seat.set_aim(aim);
+    pub fn set_target_members(&self, target: TargetMembers) {
+        if let Some(slot) = self.slot() {
+            slot.set_target(target);
         }
     }
 
     /// The epoch of the aim, once changes that reach it have been committed. No other node is then a member.
     pub fn settled(&self) -> Option<u64> {
-        let seat = self.seat()?;
-        let aim = seat.aim();
-        seat.state.lock().members.meet(&aim).then_some(aim.epoch)
+        let slot = self.slot()?;
+        let target = slot.target();
+        slot.state.lock().members.meet(&target).then_some(target.epoch)
     }
 
     /// The members, as of the last entry applied here. Only the leader knows how far each has come.
     pub fn replicas(&self) -> Vec<MemberProgress> {
-        let Some(seat) = self.seat() else { return Vec::new() };
-        let (members, transfers) = (seat.state.lock().members.clone(), seat.transfers.lock().clone());
-        let leader = seat.replica().filter(|replica| replica.is_in_charge());
+        let Some(slot) = self.slot() else { return Vec::new() };
+        let (members, transfers) = (slot.state.lock().members.clone(), slot.transfers.lock().clone());
+        let leader = slot.replica().filter(|replica| replica.is_established_leader());
         let mut held = leader.as_ref().map(|leader| leader.followers()).unwrap_or_default();
         let last = leader.as_ref().and_then(|leader| leader.last_index());
         held.extend(leader.map(|leader| (leader.id, last)));
@@ -177,9 +179,10 @@ impl Group {
 
     /// Makes another voter the leader, if this node leads and that one is fit, keeps up and reaches as many nodes.
     /// Writes pause for about one round of votes. If the heir fails to take over, the group holds an election.
-    pub async fn transfer_leadership(&self, heir: NodeId) -> bool {
-        match self.seat().filter(|seat| !seat.core.peers.is_worse_connected(heir)).and_then(|seat| seat.replica()) {
-            Some(replica) => election::pass_on(&replica, &[heir]).await,
+    pub async fn transfer_leadership(&self, transferee: NodeId) -> bool {
+        match self.slot().filter(|slot| !slot.core.peers.is_worse_connected(transferee)).and_then(|slot| slot.replica())
+        {
+            Some(replica) => election::transfer_leadership(&replica, &[transferee]).await,
             None => false,
         }
     }
@@ -187,16 +190,16 @@ impl Group {
     /// Tells when [`Self::leader`], [`Self::lead`] or [`Self::settled`] may have changed.
     pub fn watch(&self) -> LeaderWatch {
         match &self.0 {
-            Engine::Replicated(seat) => LeaderWatch(Watched::Seat(seat.status.subscribe())),
-            Engine::Local(local) => LeaderWatch(Watched::View(local.core.peers.view())),
+            GroupKind::Replicated(slot) => LeaderWatch(Watched::ReplicaSlot(slot.status.subscribe())),
+            GroupKind::Local(local) => LeaderWatch(Watched::View(local.core.peers.view())),
         }
     }
 
     /// Reads the bodies of applied entries.
     pub fn bodies(&self) -> BodyReader {
         match &self.0 {
-            Engine::Replicated(seat) => BodyReader::new(Reader::new(seat.core.log.clone(), seat.group), Some(seat)),
-            Engine::Local(local) => BodyReader::new(Reader::new(local.core.log.clone(), local.group), None),
+            GroupKind::Replicated(slot) => BodyReader::new(Reader::new(slot.core.log.clone(), slot.group), Some(slot)),
+            GroupKind::Local(local) => BodyReader::new(Reader::new(local.core.log.clone(), local.group), None),
         }
     }
 }
@@ -205,8 +208,8 @@ impl Group {
 pub struct LeaderWatch(Watched);
 
 enum Watched {
-    /// It hears of the nodes' health through [`relay_health`].
-    Seat(watch::Receiver<Status>),
+    /// It hears of the nodes' health through [`forward_view_changes`].
+    ReplicaSlot(watch::Receiver<LeaderStatus>),
     View(watch::Receiver<View>),
 }
 
@@ -214,7 +217,7 @@ impl LeaderWatch {
     /// Waits for a change since the last call. Cancel safe.
     pub async fn changed(&mut self) {
         let changed = match &mut self.0 {
-            Watched::Seat(status) => status.changed().await,
+            Watched::ReplicaSlot(status) => status.changed().await,
             Watched::View(view) => view.changed().await,
         };
         if changed.is_err() {
@@ -224,14 +227,14 @@ impl LeaderWatch {
 }
 
 /// Tells the groups of changes to the view. Waking thousands at once would delay the pings, and so change it again.
-pub(crate) async fn relay_health(core: Arc<Core>) {
+pub(crate) async fn forward_view_changes(core: Arc<Core>) {
     let mut view = core.peers.view();
     view.mark_changed();
     while view.changed().await.is_ok() {
-        let seats: Vec<_> = core.seats.read().values().cloned().collect();
-        for batch in seats.chunks(RELAYS_MAX) {
-            for seat in batch {
-                seat.status.send_modify(|_| ());
+        let slots: Vec<_> = core.slots.read().values().cloned().collect();
+        for batch in slots.chunks(WAKE_BATCH_MAX) {
+            for slot in batch {
+                slot.status.send_modify(|_| ());
             }
             tokio::task::yield_now().await;
         }
@@ -257,11 +260,11 @@ impl Proposer {
     pub async fn propose(&mut self, command: &[u8], bodies: Vec<Bytes>) -> Commit {
         let block = |applier: &Applier| Block::entry(applier.number_bodies(bodies.len()), command, bodies);
         match &self.group.0 {
-            Engine::Replicated(seat) => match seat.replica() {
-                Some(replica) => replica.propose(self.leadership, block(&seat.applier)).await,
+            GroupKind::Replicated(slot) => match slot.replica() {
+                Some(replica) => replica.propose(self.leadership, block(&slot.applier)).await,
                 None => std::future::ready(false).boxed(),
             },
-            Engine::Local(local) => std::future::ready(local.commit(&block(&local.applier)).await).boxed(),
+            GroupKind::Local(local) => std::future::ready(local.commit(&block(&local.applier)).await).boxed(),
         }
     }
 }
@@ -269,9 +272,9 @@ impl Proposer {
 pub(crate) async fn remove(core: &Core, group: GroupId) {
     core.locals.lock().remove(&group);
     core.resumable.remove(group);
-    let seat = core.seats.write().remove(&group);
-    if let Some(seat) = seat {
-        seat.vacate().await;
+    let slot = core.slots.write().remove(&group);
+    if let Some(slot) = slot {
+        slot.shut_down().await;
     }
     if core.restores.is_unverified(group) {
         // A crash could bring the replica back, so it counts as verified only once it is gone from the disk.

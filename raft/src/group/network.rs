@@ -18,10 +18,10 @@ use openraft::raft::{
 use warren_proto::peer::{Request, reply, request};
 
 use super::pipeline::Pipeline;
-use super::state_machine::Handle;
+use super::state_machine::SnapshotHandle;
 use super::types::{Epoch, Snapshot, Types, Vote};
 use super::wire::Wire;
-use super::{Seat, transfer};
+use super::{ReplicaSlot, snapshot};
 use crate::peer::Answer;
 use crate::shared::Core;
 use crate::{Member, NodeId, ReplicaId};
@@ -36,45 +36,45 @@ const RETRY_WHILE_DOWN: Duration = Duration::from_hours(1);
 
 pub(super) type Outcome<T> = Result<T, RPCError<Types>>;
 
-pub(super) struct Network(pub(super) Arc<Seat>);
+pub(super) struct Network(pub(super) Arc<ReplicaSlot>);
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Route;
+    type Network = ReplicaClient;
 
-    async fn new_client(&mut self, target: ReplicaId, _: &Epoch) -> Route {
-        Route::to(&self.0, target)
+    async fn new_client(&mut self, target: ReplicaId, _: &Epoch) -> ReplicaClient {
+        ReplicaClient::to(&self.0, target)
     }
 
     /// openraft never brings a snapshot's retry forward, so the transfer itself waits for the link.
-    async fn new_snapshot_client(&mut self, target: ReplicaId, epoch: &Epoch) -> Route {
-        Route { retry_while_down: RETRY_MIN, ..self.new_client(target, epoch).await }
+    async fn new_snapshot_client(&mut self, target: ReplicaId, epoch: &Epoch) -> ReplicaClient {
+        ReplicaClient { retry_while_down: RETRY_MIN, ..self.new_client(target, epoch).await }
     }
 }
 
 /// The way to one other replica.
-pub(super) struct Route {
-    pub(super) seat: Arc<Seat>,
+pub(super) struct ReplicaClient {
+    pub(super) slot: Arc<ReplicaSlot>,
     pub(super) target: ReplicaId,
     /// The last append with bodies was not taken, so the next is not sent before the replica says that it has room.
     pub(super) was_refused: AtomicBool,
     retry_while_down: Duration,
 }
 
-impl Route {
-    pub(super) fn to(seat: &Arc<Seat>, target: ReplicaId) -> Self {
-        Self { seat: seat.clone(), target, was_refused: AtomicBool::new(false), retry_while_down: RETRY_WHILE_DOWN }
+impl ReplicaClient {
+    pub(super) fn to(slot: &Arc<ReplicaSlot>, target: ReplicaId) -> Self {
+        Self { slot: slot.clone(), target, was_refused: AtomicBool::new(false), retry_while_down: RETRY_WHILE_DOWN }
     }
 
     pub(super) fn request(&self, kind: request::Kind) -> Request {
-        Request { id: 0, group: self.seat.group.0, incarnation: self.target.incarnation, kind: Some(kind) }
+        Request { id: 0, group: self.slot.group.0, incarnation: self.target.incarnation, kind: Some(kind) }
     }
 
-    pub(super) fn ask(&self, kind: request::Kind) -> Option<Answer> {
-        Some(self.seat.core.peers.link(self.target.node)?.ask(self.request(kind)))
+    pub(super) fn call(&self, kind: request::Kind) -> Option<Answer> {
+        Some(self.slot.core.peers.link(self.target.node)?.call(self.request(kind)))
     }
 
-    async fn call(&self, kind: request::Kind) -> Option<reply::Kind> {
-        self.ask(kind)?.await
+    async fn exchange(&self, kind: request::Kind) -> Option<reply::Kind> {
+        self.call(kind)?.await
     }
 }
 
@@ -86,8 +86,8 @@ fn unanswered() -> Unreachable<Types> {
     Unreachable::from_string("the replica did not answer")
 }
 
-impl RaftNetworkV2<Types> for Route {
-    type SnapshotData = Handle;
+impl RaftNetworkV2<Types> for ReplicaClient {
+    type SnapshotData = SnapshotHandle;
 
     async fn append_entries(
         &mut self,
@@ -110,14 +110,14 @@ impl RaftNetworkV2<Types> for Route {
         std::future::ready(Ok(replies.boxed())).boxed()
     }
 
-    async fn vote(&mut self, candidacy: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
-        let _unanswered = self.seat.vote_requests.token();
-        read(self.call(request::Kind::Vote(candidacy.write())).await)
+    async fn vote(&mut self, vote_request: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
+        let _unanswered = self.slot.vote_requests.token();
+        read(self.exchange(request::Kind::Vote(vote_request.write())).await)
     }
 
-    async fn pre_vote(&mut self, candidacy: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
-        let _unanswered = self.seat.vote_requests.token();
-        read(self.call(request::Kind::PreVote(candidacy.write())).await)
+    async fn pre_vote(&mut self, vote_request: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
+        let _unanswered = self.slot.vote_requests.token();
+        read(self.exchange(request::Kind::PreVote(vote_request.write())).await)
     }
 
     async fn transfer_leader(
@@ -125,25 +125,28 @@ impl RaftNetworkV2<Types> for Route {
         transfer: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Outcome<TransferLeaderResponse<Types>> {
-        self.call(request::Kind::Transfer(transfer.write())).await.map(|_| Ok(())).ok_or_else(|| unanswered().into())
+        self.exchange(request::Kind::Transfer(transfer.write()))
+            .await
+            .map(|_| Ok(()))
+            .ok_or_else(|| unanswered().into())
     }
 
     /// Sends whichever checkpoint is current when the follower is ready for it, which is never older than the one asked for.
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        _: Snapshot<Handle>,
+        _: Snapshot<SnapshotHandle>,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            theirs = transfer::send(&self.seat, self.target, vote) => Ok(SnapshotResponse::new(theirs.ok_or_else(unanswered)?)),
+            theirs = snapshot::send(&self.slot, self.target, vote) => Ok(SnapshotResponse::new(theirs.ok_or_else(unanswered)?)),
         }
     }
 
     fn backoff(&self) -> Option<Backoff> {
-        let (core, node, while_down) = (self.seat.core.clone(), self.target.node, self.retry_while_down);
+        let (core, node, while_down) = (self.slot.core.clone(), self.target.node, self.retry_while_down);
         let delays = std::iter::successors(Some(RETRY_MIN), |delay| Some(RETRY_MAX.min(*delay * 2)));
         let adapt = move |delay| match core.peers.link(node) {
             None => while_down,
@@ -156,5 +159,5 @@ impl RaftNetworkV2<Types> for Route {
 
 /// Such a follower will probably turn entries away.
 pub(super) fn is_out_of_disk(core: &Core, node: NodeId) -> bool {
-    core.peers.look(|view| view.member(node).is_some_and(Member::is_out_of_disk))
+    core.peers.with_view(|view| view.member(node).is_some_and(Member::is_out_of_disk))
 }

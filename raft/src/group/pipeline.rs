@@ -15,15 +15,15 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::raft::{AppendEntriesRequest, AppendResult};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use warren_proto::peer::{Room, request};
+use warren_proto::peer::{SpaceCheck, request};
 
-use super::network::{Outcome, Route, is_out_of_disk, read};
+use super::network::{Outcome, ReplicaClient, is_out_of_disk, read};
 use super::store::Store;
 use super::types::{LogId, Types, Vote};
 use super::wire::Wire;
 use crate::GroupId;
 use crate::log::record::Content;
-use crate::log::{GroupIndex, Part};
+use crate::log::{BlockPart, GroupIndex};
 use crate::peer::{Answer, Link};
 
 /// Appends in flight to one follower.
@@ -39,7 +39,7 @@ const ENTRY_ID_BYTES: usize = 48;
 type Append = AppendEntriesRequest<Types>;
 
 pub(super) struct Pipeline<'a, S> {
-    route: &'a Route,
+    client: &'a ReplicaClient,
     input: Option<S>,
     /// An append that waits for room on the link, or for its entries to be read.
     preparing: Option<BoxFuture<'a, Sent>>,
@@ -61,10 +61,10 @@ struct Sent {
 }
 
 impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
-    pub(super) fn new(route: &'a Route, input: S) -> Self {
+    pub(super) fn new(client: &'a ReplicaClient, input: S) -> Self {
         let (preparing, in_flight, held, latest) = Default::default();
         let review_at = Instant::now() + REVIEW_PERIOD;
-        Self { route, input: Some(input), preparing, in_flight, held, latest, first: true, review_at }
+        Self { client, input: Some(input), preparing, in_flight, held, latest, first: true, review_at }
     }
 
     pub(super) async fn next(&mut self) -> Option<Outcome<AppendResult<Types>>> {
@@ -77,7 +77,7 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
                 biased;
                 reply = async { self.in_flight.front_mut()?.answer.as_mut()?.await }, if waiting => {
                     if self.in_flight.pop_front()?.has_bodies {
-                        self.route.was_refused.store(reply.is_none(), Ordering::Relaxed);
+                        self.client.was_refused.store(reply.is_none(), Ordering::Relaxed);
                     }
                     return Some(read(reply));
                 }
@@ -100,17 +100,17 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
 
     /// A follower that is out of disk gets one append at a time.
     fn has_room(&self) -> bool {
-        let Route { seat, target, .. } = self.route;
-        self.in_flight.is_empty() || (self.in_flight.len() < WINDOW && !is_out_of_disk(&seat.core, target.node))
+        let ReplicaClient { slot, target, .. } = self.client;
+        self.in_flight.is_empty() || (self.in_flight.len() < WINDOW && !is_out_of_disk(&slot.core, target.node))
     }
 
     fn offer(&mut self, append: Append) {
         // Every node routes by its own copy of the root group, so they must all hear of its commits at once.
-        let can_wait = append.entries.is_empty() && !self.first && self.route.seat.group != GroupId::ROOT;
+        let can_wait = append.entries.is_empty() && !self.first && self.client.slot.group != GroupId::ROOT;
         let held_until = self.held.take().map(|(_, until, _)| until);
         if can_wait {
             let until = held_until.unwrap_or_else(|| Instant::now() + COMMIT_HOLD);
-            self.held = Some((append, until, self.route.seat.claims.token()));
+            self.held = Some((append, until, self.client.slot.keep_loaded.token()));
         } else {
             self.send(append);
         }
@@ -121,11 +121,11 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
         // They are blank, and stand in for those in the log.
         let listed = std::mem::take(&mut append.entries);
         let (Some(first), Some(last)) = (listed.first(), listed.last()) else {
-            let answer = self.route.ask(request::Kind::Append(append.write()));
+            let answer = self.client.call(request::Kind::Append(append.write()));
             return self.in_flight.push_back(Sent { answer, has_bodies: false });
         };
         self.latest = Some((append.vote, first.log_id.index));
-        let sending = send_entries(self.route, append, first.log_id.index, last.log_id);
+        let sending = send_entries(self.client, append, first.log_id.index, last.log_id);
         self.preparing = Some(sending.map(Option::unwrap_or_default).boxed());
     }
 
@@ -133,9 +133,9 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
     /// storage until then. A slow link must hold up neither.
     fn review(&mut self) {
         self.review_at = Instant::now() + REVIEW_PERIOD;
-        let seat = &self.route.seat;
-        let replica = seat.replica();
-        let has_lost_vote = self.latest.is_some_and(|(vote, _)| seat.status.borrow().vote > Some(vote));
+        let slot = &self.client.slot;
+        let replica = slot.replica();
+        let has_lost_vote = self.latest.is_some_and(|(vote, _)| slot.status.borrow().vote > Some(vote));
         let Some(replica) = replica.filter(|_| !has_lost_vote) else {
             self.in_flight.clear();
             return self.fail();
@@ -156,43 +156,44 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
 }
 
 /// Gives nothing if the link is down, the follower has no room, or the log no longer has those entries.
-async fn send_entries(route: &Route, mut append: Append, first_index: u64, last: LogId) -> Option<Sent> {
-    let (seat, indexes) = (&route.seat, first_index..last.index + 1);
-    let link = seat.core.peers.link(route.target.node)?;
-    let (bytes, bytes_with_bodies) = seat.core.log.inspect(seat.group, |stored| measure(stored, indexes.clone()))?;
+async fn send_entries(client: &ReplicaClient, mut append: Append, first_index: u64, last: LogId) -> Option<Sent> {
+    let (slot, indexes) = (&client.slot, first_index..last.index + 1);
+    let link = slot.core.peers.link(client.target.node)?;
+    let (bytes, bytes_with_bodies) = slot.core.log.inspect(slot.group, |stored| measure(stored, indexes.clone()))?;
     let has_bodies = bytes_with_bodies > 0;
-    let room = Room { bytes: bytes_with_bodies, are_committed: Some(last) <= append.leader_commit };
-    if has_bodies && !has_room_for_bodies(route, &link, room).await {
+    let room = SpaceCheck { bytes: bytes_with_bodies, are_committed: Some(last) <= append.leader_commit };
+    if has_bodies && !has_room_for_bodies(client, &link, room).await {
         return None;
     }
-    let permit = link.acquire(seat.group, bytes).await?;
+    let permit = link.acquire(slot.group, bytes).await?;
     // The future of a read is large, and thousands of these may be waiting.
-    append.entries = Box::pin(Store::new(seat).read(indexes, Part::Whole, usize::MAX)).await.ok()?;
+    append.entries = Box::pin(Store::new(slot).read(indexes, BlockPart::Whole, usize::MAX)).await.ok()?;
     // The log may have been purged or truncated meanwhile. If it has the last entry, those before it are the same too.
     if append.entries.first()?.log_id.index != first_index || append.entries.last()?.log_id != last {
         return None;
     }
-    let answer = link.ask_with_permit(route.request(request::Kind::Append(append.write())), permit);
+    let answer = link.call_with_permit(client.request(request::Kind::Append(append.write())), permit);
     Some(Sent { answer: Some(answer), has_bodies })
 }
 
 /// The size of some entries, and of those among them that have bodies.
 fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, u64) {
     let (mut bytes, mut bytes_with_bodies) = (0, 0);
-    for (entry, place) in stored.entries_in(indexes) {
-        bytes += ENTRY_ID_BYTES + place.len as usize;
+    for (entry, location) in stored.entries_in(indexes) {
+        bytes += ENTRY_ID_BYTES + location.len as usize;
         if matches!(&entry.content, Content::Block { ids, .. } if !ids.is_empty()) {
-            bytes_with_bodies += u64::from(place.len);
+            bytes_with_bodies += u64::from(location.len);
         }
     }
     (bytes, bytes_with_bodies)
 }
 
 /// Asks the follower, if there is cause to doubt it. One of the first release cannot be asked.
-async fn has_room_for_bodies(route: &Route, link: &Link, room: Room) -> bool {
-    let is_in_doubt = route.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&route.seat.core, route.target.node);
+async fn has_room_for_bodies(client: &ReplicaClient, link: &Link, room: SpaceCheck) -> bool {
+    let is_in_doubt =
+        client.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&client.slot.core, client.target.node);
     if !is_in_doubt || !link.speaks_version_2() {
         return true;
     }
-    link.ask(route.request(request::Kind::Room(room))).await.is_some()
+    link.call(client.request(request::Kind::SpaceCheck(room))).await.is_some()
 }

@@ -14,13 +14,13 @@ use openraft::{Config, EntryPayload, SnapshotPolicy, StepDownPolicy};
 use warren_proto::peer::{Done, reply, request};
 
 use super::divergence::Ancestry;
-use super::network::{Network, Route};
+use super::network::{Network, ReplicaClient};
 use super::state_machine::StateMachine;
 use super::store::Store;
 use super::types::{Entry, LeaderId, Raft, Types, Vote};
 use super::wire::Wire;
-use super::{Commit, Condition, Seat, Status};
-use crate::election::{self, Election};
+use super::{Commit, LeaderStatus, ReplicaPhase, ReplicaSlot};
+use crate::election::{self, ElectionState};
 use crate::log::GroupIndex;
 use crate::{Block, NodeId, ReplicaId};
 
@@ -45,36 +45,36 @@ static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
 });
 
 pub(crate) struct Replica {
-    pub(crate) seat: Arc<Seat>,
+    pub(crate) slot: Arc<ReplicaSlot>,
     pub(crate) id: ReplicaId,
     pub(crate) raft: Raft,
-    pub(crate) election: Election,
+    pub(crate) election: ElectionState,
     /// Held while a snapshot comes in.
-    pub(super) receiving: tokio::sync::Mutex<()>,
+    pub(super) snapshot_lock: tokio::sync::Mutex<()>,
     /// Held while the members or the leader are changed.
-    pub(crate) changing: tokio::sync::Mutex<()>,
+    pub(crate) change_lock: tokio::sync::Mutex<()>,
     /// Entries before this index are purged as soon as no follower is being sent them.
     pub(super) keeps_from: AtomicU64,
 }
 
 impl Replica {
     /// Starts the replica that the log holds for this seat.
-    pub(super) async fn start(seat: &Arc<Seat>) -> io::Result<Arc<Self>> {
-        let (core, group, store) = (&seat.core, seat.group, Store::new(seat));
+    pub(super) async fn start(slot: &Arc<ReplicaSlot>) -> io::Result<Arc<Self>> {
+        let (core, group, store) = (&slot.core, slot.group, Store::new(slot));
         let (id, vote) = store.inspect(|stored| (stored.replica, stored.vote.map(Vote::from)))?;
         let id = id.expect("a local group has no seat");
         // No leadership outlives a restart.
         let resigned = vote.is_some_and(|vote| vote.leader_id.node_id == id);
-        seat.status.send_replace(Status { vote, resigned, ..Status::default() });
+        slot.status.send_replace(LeaderStatus { vote, resigned, ..LeaderStatus::default() });
         let state_machine = StateMachine::load(store.clone()).await?;
-        let raft = Raft::new(id, CONFIG.clone(), Network(seat.clone()), store, state_machine).await;
+        let raft = Raft::new(id, CONFIG.clone(), Network(slot.clone()), store, state_machine).await;
         let raft = raft.map_err(io::Error::other)?;
         // The metrics are placeholders until the instance has run once.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
-        let (election, receiving, changing, keeps_from) = Default::default();
-        let replica = Arc::new(Self { seat: seat.clone(), id, raft, election, receiving, changing, keeps_from });
+        let (election, snapshot_lock, change_lock, keeps_from) = Default::default();
+        let replica = Arc::new(Self { slot: slot.clone(), id, raft, election, snapshot_lock, change_lock, keeps_from });
         core.replicas.write().insert(group, replica.clone());
-        seat.mark_unsettled();
+        slot.schedule_election_check();
         Ok(replica)
     }
 
@@ -84,7 +84,7 @@ impl Replica {
 
     /// Whether it may answer other replicas.
     pub(crate) fn is_open(&self) -> bool {
-        self.seat.condition() > Condition::Restored && self.seat.replica().is_some_and(|open| open.id == self.id)
+        self.slot.phase() > ReplicaPhase::Restored && self.slot.replica().is_some_and(|open| open.id == self.id)
     }
 
     pub(crate) fn voters(&self) -> Vec<ReplicaId> {
@@ -103,33 +103,33 @@ impl Replica {
     pub(crate) async fn resume(&self, followers: Vec<ReplicaId>) {
         // To openraft, none means all.
         if !followers.is_empty() {
-            self.survive(self.raft.trigger().reset_backoff(followers).await);
+            self.stop_if_fatal(self.raft.trigger().reset_backoff(followers).await);
         }
     }
 
     /// Sends the learners a pre-vote, as openraft does only to voters, and does not wait for their answers.
-    pub(crate) fn canvass_learners(&self) {
-        let term = self.seat.status.borrow().vote.map(|vote| vote.leader_id.term).unwrap_or_default().next();
-        let last = self.seat.core.log.inspect(self.seat.group, GroupIndex::last_entry).flatten();
-        let candidacy = VoteRequest::<Types>::new(Vote::new(term, self.id), last.map(Into::into)).write();
-        for learner in self.seat.stored_members().learners.into_iter().filter(|&learner| learner != self.id) {
-            drop(Route::to(&self.seat, learner).ask(request::Kind::PreVote(candidacy)));
+    pub(crate) fn send_pre_vote_to_learners(&self) {
+        let term = self.slot.status.borrow().vote.map(|vote| vote.leader_id.term).unwrap_or_default().next();
+        let last = self.slot.core.log.inspect(self.slot.group, GroupIndex::last_entry).flatten();
+        let vote_request = VoteRequest::<Types>::new(Vote::new(term, self.id), last.map(Into::into)).write();
+        for learner in self.slot.stored_members().learners.into_iter().filter(|&learner| learner != self.id) {
+            drop(ReplicaClient::to(&self.slot, learner).call(request::Kind::PreVote(vote_request)));
         }
     }
 
     /// The index of the last entry here.
     pub(crate) fn last_index(&self) -> Option<u64> {
-        self.seat.core.log.inspect(self.seat.group, |stored| Some(stored.last_entry()?.index))?
+        self.slot.core.log.inspect(self.slot.group, |stored| Some(stored.last_entry()?.index))?
     }
 
     /// Whether it leads, and has applied all that earlier leaders committed.
-    pub(crate) fn is_in_charge(&self) -> bool {
-        self.seat.status.borrow().leadership(self.id).is_some()
+    pub(crate) fn is_established_leader(&self) -> bool {
+        self.slot.status.borrow().leadership(self.id).is_some()
     }
 
     pub(super) async fn propose(&self, leadership: LeaderId, block: Block) -> Commit {
         let (responder, outcome) = OneshotResponder::new_pair();
-        self.survive(self.raft.write(block).responder(responder).with_leader(leadership).await);
+        self.stop_if_fatal(self.raft.write(block).responder(responder).with_leader(leadership).await);
         outcome.map(|outcome| matches!(outcome, Ok(Ok(_)))).boxed()
     }
 
@@ -143,26 +143,29 @@ impl Replica {
                     return None;
                 }
                 // Hearing from the leader is proof against any rumour that it has stopped leading.
-                self.seat.status.send_if_modified(|status| {
+                self.slot.status.send_if_modified(|status| {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
                 });
                 if !append.entries.is_empty() && !self.has_room_for(&append) {
                     return None;
                 }
-                self.survive(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal)).map(Wire::write)
+                self.stop_if_fatal(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal))
+                    .map(Wire::write)
             }
-            request::Kind::Room(room)
-                if self.takes_bodies(room.bytes, room.are_committed) && !self.seat.core.condition().stalled =>
+            request::Kind::SpaceCheck(room)
+                if self.takes_bodies(room.bytes, room.are_committed) && !self.slot.core.node_condition().stalled =>
             {
                 Some(reply::Kind::Done(Done {}))
             }
-            request::Kind::PreVote(candidacy) => {
-                election::pre_vote(&self, Wire::read(candidacy)?).await.map(Wire::write)
+            request::Kind::PreVote(vote_request) => {
+                election::pre_vote(&self, Wire::read(vote_request)?).await.map(Wire::write)
             }
-            request::Kind::Vote(candidacy) => election::vote(&self, Wire::read(candidacy)?).await.map(Wire::write),
-            request::Kind::Transfer(transfer) if self.seat.may_campaign() => {
+            request::Kind::Vote(vote_request) => {
+                election::vote(&self, Wire::read(vote_request)?).await.map(Wire::write)
+            }
+            request::Kind::Transfer(transfer) if self.slot.may_campaign() => {
                 let outcome = self.raft.handle_transfer_leader(TransferLeaderRequest::read(transfer)?).await;
-                self.survive(outcome)?.ok().map(|()| reply::Kind::Done(Done {}))
+                self.stop_if_fatal(outcome)?.ok().map(|()| reply::Kind::Done(Done {}))
             }
             _ => None,
         }
@@ -178,11 +181,11 @@ impl Replica {
     }
 
     pub(super) fn takes_bodies(&self, bytes: u64, are_committed: bool) -> bool {
-        bytes == 0 || self.seat.core.takes_bodies(bytes, are_committed, || self.voter_nodes())
+        bytes == 0 || self.slot.core.takes_bodies(bytes, are_committed, || self.voter_nodes())
     }
 
     pub(super) fn room_for_bodies(&self) -> u64 {
-        self.seat.core.room_for_bodies(&self.voter_nodes())
+        self.slot.core.room_for_bodies(&self.voter_nodes())
     }
 
     fn voter_nodes(&self) -> Vec<NodeId> {
@@ -190,12 +193,12 @@ impl Replica {
     }
 
     /// Nothing restarts an instance that has failed, so the node must not carry on as if it had this replica.
-    pub(crate) fn survive<T>(&self, outcome: Result<T, Fatal<Types>>) -> Option<T> {
+    pub(crate) fn stop_if_fatal<T>(&self, outcome: Result<T, Fatal<Types>>) -> Option<T> {
         if let Err(fatal) = &outcome
             && !matches!(fatal, Fatal::Stopped)
             && self.is_open()
         {
-            self.seat.core.fatal.stop_node(format_args!("group {}: {fatal}", self.seat.group));
+            self.slot.core.fatal.stop_node(format_args!("group {}: {fatal}", self.slot.group));
         }
         outcome.ok()
     }

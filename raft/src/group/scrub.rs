@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Seat, bodies};
-use crate::log::{Found, GroupIndex, Part, Reader};
+use super::{ReplicaSlot, bodies};
+use crate::log::{BlockPart, BodyRead, GroupIndex, Reader};
 use crate::shared::Core;
 use crate::{GroupId, StorageError};
 
@@ -16,7 +16,7 @@ const GROUP_PAUSE: Duration = Duration::from_millis(20);
 const BYTES_PER_S: u32 = 4 << 20;
 const BATCH_BYTES: u32 = 1 << 20;
 
-pub(crate) async fn keep_scrubbing(core: Arc<Core>) {
+pub(crate) async fn run_scrub(core: Arc<Core>) {
     sleep(FIRST_PASS_AFTER).await;
     loop {
         for group in core.log.groups() {
@@ -24,8 +24,8 @@ pub(crate) async fn keep_scrubbing(core: Arc<Core>) {
             if is_unloaded && check(&core, group, None).await.is_err() {
                 core.load(group).await;
             }
-            if let Some(seat) = core.seat(group) {
-                scrub(&seat).await;
+            if let Some(slot) = core.slot(group) {
+                scrub(&slot).await;
             }
             sleep(GROUP_PAUSE).await;
         }
@@ -33,42 +33,42 @@ pub(crate) async fn keep_scrubbing(core: Arc<Core>) {
     }
 }
 
-pub(crate) async fn scrub(seat: &Arc<Seat>) {
-    let _stays_loaded = seat.claims.token();
-    match check(&seat.core, seat.group, Some(seat)).await {
+pub(crate) async fn scrub(slot: &Arc<ReplicaSlot>) {
+    let _stays_loaded = slot.keep_loaded.token();
+    match check(&slot.core, slot.group, Some(slot)).await {
         // With nobody to rebuild from, stopping would help no one. The data may never be needed again.
-        Err(error) if !seat.has_cover() => tracing::error!("{}", error.with_advice()),
-        Err(error) => drop(seat.fail(error)),
+        Err(error) if !slot.others_have_quorum() => tracing::error!("{}", error.with_advice()),
+        Err(error) => drop(slot.fail(error)),
         Ok(()) => {}
     }
 }
 
 /// Without a seat, it mends nothing.
-async fn check(core: &Core, group: GroupId, seat: Option<&Seat>) -> Result<(), StorageError> {
+async fn check(core: &Core, group: GroupId, slot: Option<&ReplicaSlot>) -> Result<(), StorageError> {
     let log = &core.log;
     if let Some(pinned) = log.pin(group) {
         pace(pinned.state().await?.len()).await;
     }
     let (mut next, end) = (0, log.inspect(group, GroupIndex::last_entry).flatten().map_or(0, |it| it.index + 1));
-    while let Some((last, _)) = log.entries(group, next..end, Part::Head, BATCH_BYTES as usize).await?.pop() {
+    while let Some((last, _)) = log.entries(group, next..end, BlockPart::Head, BATCH_BYTES as usize).await?.pop() {
         next = last.id.index + 1;
         pace(0).await;
     }
-    let end = seat.map_or(u64::MAX, |seat| seat.applier.next_body());
+    let end = slot.map_or(u64::MAX, |slot| slot.applier.next_body());
     let (mut reader, mut next) = (Reader::new(log.clone(), group), 0);
     while let Some(block) = log.inspect(group, |stored| stored.spans.blocks_from(next).next()).flatten()
         && block.ids.start < end
     {
         next = block.ids.end;
         let ids: Vec<_> = log.inspect(group, |stored| stored.kept_in(&block.ids).collect()).unwrap_or_default();
-        let Err(spoiled) =
-            reader.read_whole_blocks(&ids).await?.into_iter().map(Found::unspoiled).collect::<Result<Vec<_>, _>>()
+        let Err(damaged) =
+            reader.read_whole_blocks(&ids).await?.into_iter().map(BodyRead::undamaged).collect::<Result<Vec<_>, _>>()
         else {
-            pace(if ids.is_empty() { 0 } else { block.place.len as usize }).await;
+            pace(if ids.is_empty() { 0 } else { block.location.len as usize }).await;
             continue;
         };
-        if !bodies::mend(seat.ok_or_else(|| reader.describe(&spoiled))?, &spoiled).await? {
-            tracing::error!("{}; no replica that answers has it intact", reader.describe(&spoiled));
+        if !bodies::repair(slot.ok_or_else(|| reader.describe(&damaged))?, &damaged).await? {
+            tracing::error!("{}; no replica that answers has it intact", reader.describe(&damaged));
         }
     }
     Ok(())

@@ -16,7 +16,7 @@ use crate::log::Log;
 use crate::log::record::{Change, Checkpoint};
 
 /// What openraft passes around as a snapshot.
-pub(crate) enum Handle {
+pub(crate) enum SnapshotHandle {
     /// The checkpoint in this group's log. It is read only when it is sent.
     Stored(Log, GroupId),
     /// One that has arrived, and whose bodies are staged.
@@ -24,8 +24,8 @@ pub(crate) enum Handle {
 }
 
 impl Store {
-    fn handle(&self) -> Handle {
-        Handle::Stored(self.log().clone(), self.seat.group)
+    fn handle(&self) -> SnapshotHandle {
+        SnapshotHandle::Stored(self.log().clone(), self.slot.group)
     }
 }
 
@@ -39,37 +39,37 @@ impl StateMachine {
     /// Starts from the group's checkpoint, if it has one.
     pub(super) async fn load(store: Store) -> io::Result<Self> {
         let mut machine = Self { store, applied: None, membership: StoredMembership::default() };
-        let seat = machine.store.seat.clone();
-        if let Some(pinned) = seat.core.log.pin(seat.group) {
-            machine.restore(&pinned.checkpoint, &pinned.state().await.map_err(|error| seat.fail(error))?)?;
+        let slot = machine.store.slot.clone();
+        if let Some(pinned) = slot.core.log.pin(slot.group) {
+            machine.restore(&pinned.checkpoint, &pinned.state().await.map_err(|error| slot.fail(error))?)?;
         }
         Ok(machine)
     }
 
     fn restore(&mut self, checkpoint: &Checkpoint, state: &[u8]) -> io::Result<()> {
-        self.store.seat.applier.restore(checkpoint, state)?;
+        self.store.slot.applier.restore(checkpoint, state)?;
         self.adopt(SnapshotMeta::from(checkpoint).last_membership);
         self.advance(checkpoint.last.into());
         Ok(())
     }
 
     fn adopt(&mut self, membership: StoredMembership) {
-        self.store.seat.set_members(membership.membership().into(), *membership.log_id());
+        self.store.slot.set_members(membership.membership().into(), *membership.log_id());
         self.membership = membership;
     }
 
     fn advance(&mut self, applied: LogId) {
         if self.applied.replace(applied).is_none_or(|before| before.leader_id != applied.leader_id) {
-            self.store.seat.status.send_modify(|status| status.applied_from = Some(applied.leader_id));
+            self.store.slot.status.send_modify(|status| status.applied_from = Some(applied.leader_id));
         }
-        if self.store.seat.group == GroupId::ROOT {
-            self.store.seat.core.lease.send_modify(|lease| lease.advance(applied.index));
+        if self.store.slot.group == GroupId::ROOT {
+            self.store.slot.core.lease.send_modify(|lease| lease.advance(applied.index));
         }
     }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = Handle;
+    type SnapshotData = SnapshotHandle;
     type SnapshotBuilder = Builder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
@@ -86,10 +86,10 @@ impl RaftStateMachine<Types> for StateMachine {
                 EntryPayload::Membership(members) => self.adopt(StoredMembership::new(Some(entry.log_id), members)),
                 EntryPayload::Normal(block) => {
                     self.store
-                        .seat
+                        .slot
                         .applier
                         .apply(entry.log_id.index, &block)
-                        .map_err(|error| self.store.seat.fail(error))?;
+                        .map_err(|error| self.store.slot.fail(error))?;
                 }
             }
             self.advance(entry.log_id);
@@ -107,26 +107,26 @@ impl RaftStateMachine<Types> for StateMachine {
             members_since: self.membership.log_id().map(Into::into),
             ..Checkpoint::default()
         });
-        let encode = position.map(|position| Box::new(self.store.seat.applier.freeze(position)) as Encode);
+        let encode = position.map(|position| Box::new(self.store.slot.applier.freeze(position)) as Encode);
         Builder { store: self.store.clone(), encode: Mutex::new(encode) }
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMeta, handle: Handle) -> io::Result<()> {
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, handle: SnapshotHandle) -> io::Result<()> {
         let (checkpoint, state) = match handle {
-            Handle::Received(checkpoint, state) => (checkpoint, state),
-            Handle::Stored(log, group) => {
+            SnapshotHandle::Received(checkpoint, state) => (checkpoint, state),
+            SnapshotHandle::Stored(log, group) => {
                 let pinned = log.pin(group).ok_or(io::ErrorKind::NotFound)?;
                 (pinned.checkpoint.clone(), pinned.state().await?)
             }
         };
         self.store.add(Change::Install(checkpoint.clone()), state.clone());
         self.store.log().flush().await?;
-        self.restore(&checkpoint, &state).map_err(|error| self.store.seat.fail(error))?;
-        tracing::debug!(group = %self.store.seat.group, "installed a snapshot");
+        self.restore(&checkpoint, &state).map_err(|error| self.store.slot.fail(error))?;
+        tracing::debug!(group = %self.store.slot.group, "installed a snapshot");
         Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot<Handle>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot<SnapshotHandle>>> {
         let meta =
             self.store.inspect(|index| index.checkpoint.as_ref().map(|(checkpoint, _)| (&**checkpoint).into()))?;
         Ok(meta.map(|meta| Snapshot { meta, snapshot: self.store.handle() }))
@@ -142,21 +142,21 @@ pub(crate) struct Builder {
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {
-    type SnapshotData = Handle;
+    type SnapshotData = SnapshotHandle;
 
     /// The checkpoint follows its entries in the log, and any purge follows it, so it needs no sync of its own.
-    async fn build_snapshot(&mut self) -> io::Result<Snapshot<Handle>> {
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot<SnapshotHandle>> {
         let mut meta = SnapshotMeta::default();
         if let Some(encode) = self.encode.get_mut().take() {
             let (checkpoint, state) = tokio::task::spawn_blocking(encode).await?;
             meta = (&checkpoint).into();
-            self.store.seat.applier.checkpointed(&state);
+            self.store.slot.applier.checkpointed(&state);
             if self
                 .store
                 .inspect(|stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != checkpoint.last))?
             {
                 self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
-                tracing::debug!(group = %self.store.seat.group, "took a checkpoint");
+                tracing::debug!(group = %self.store.slot.group, "took a checkpoint");
             }
         }
         Ok(Snapshot { meta, snapshot: self.store.handle() })
@@ -168,9 +168,9 @@ mod tests {
     use openraft::testing::log::{StoreBuilder, Suite};
 
     use super::*;
-    use crate::group::Seat;
-    use crate::log::record::Birth;
-    use crate::tests::{Journal, lone_node};
+    use crate::group::ReplicaSlot;
+    use crate::log::record::InitialState;
+    use crate::tests::{TestMachine, lone_node};
     use crate::{Node, NodeId, ReplicaId};
 
     impl From<u64> for ReplicaId {
@@ -184,8 +184,8 @@ mod tests {
     impl StoreBuilder<Types, Store, StateMachine, Node> for Fresh {
         async fn build(&self) -> Result<(Node, Store, StateMachine), openraft::StorageError<Types>> {
             let node = lone_node().await;
-            let store = Store::new(&Seat::new(node.core(), GroupId(1), &[], Box::new(Journal::default())));
-            store.add(Change::Create(Birth::Empty(0.into())), Bytes::new());
+            let store = Store::new(&ReplicaSlot::new(node.core(), GroupId(1), &[], Box::new(TestMachine::default())));
+            store.add(Change::Create(InitialState::Empty(0.into())), Bytes::new());
             Ok((node, store.clone(), StateMachine::load(store).await.unwrap()))
         }
     }

@@ -13,39 +13,39 @@ use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::types::{self, Entry, LogId, Types, Vote};
-use super::{Seat, Status};
+use super::{LeaderStatus, ReplicaSlot};
 use crate::log::record::Change;
-use crate::log::{GroupIndex, Log, Part};
+use crate::log::{BlockPart, GroupIndex, Log};
 
 /// How much is read at a time, to send or to apply.
 const READ_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Store {
-    pub(super) seat: Arc<Seat>,
+    pub(super) slot: Arc<ReplicaSlot>,
     _in_use: TaskTrackerToken,
 }
 
 impl Store {
-    pub(super) fn new(seat: &Arc<Seat>) -> Self {
-        Self { seat: seat.clone(), _in_use: seat.adapters.token() }
+    pub(super) fn new(slot: &Arc<ReplicaSlot>) -> Self {
+        Self { slot: slot.clone(), _in_use: slot.adapters.token() }
     }
 
     pub(super) fn log(&self) -> &Log {
-        &self.seat.core.log
+        &self.slot.core.log
     }
 
     pub(super) fn add(&self, change: Change, data: Bytes) {
-        self.log().add(self.seat.group, change, data);
+        self.log().add(self.slot.group, change, data);
     }
 
     pub(super) fn inspect<T>(&self, look: impl FnOnce(&GroupIndex) -> T) -> io::Result<T> {
-        self.log().inspect(self.seat.group, look).ok_or_else(|| io::Error::other("the group has been removed"))
+        self.log().inspect(self.slot.group, look).ok_or_else(|| io::Error::other("the group has been removed"))
     }
 
-    pub(super) async fn read(&self, indexes: Range<u64>, part: Part, bytes_max: usize) -> io::Result<Vec<Entry>> {
-        let entries = self.log().entries(self.seat.group, indexes, part, bytes_max).await;
-        Ok(entries.map_err(|error| self.seat.fail(error))?.into_iter().map(types::from_record).collect())
+    pub(super) async fn read(&self, indexes: Range<u64>, part: BlockPart, bytes_max: usize) -> io::Result<Vec<Entry>> {
+        let entries = self.log().entries(self.slot.group, indexes, part, bytes_max).await;
+        Ok(entries.map_err(|error| self.slot.fail(error))?.into_iter().map(types::from_record).collect())
     }
 }
 
@@ -56,8 +56,8 @@ impl RaftLogReader<Types> for Store {
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let list = |index: &GroupIndex| {
             let (mut entries, mut bytes) = (Vec::new(), 0);
-            for (entry, place) in index.entries_in(start..end) {
-                bytes += place.len as usize;
+            for (entry, location) in index.entries_in(start..end) {
+                bytes += location.len as usize;
                 if bytes > READ_BYTES_MAX && !entries.is_empty() {
                     break;
                 }
@@ -65,14 +65,14 @@ impl RaftLogReader<Types> for Store {
             }
             entries
         };
-        Ok(self.log().inspect(self.seat.group, list).unwrap_or_default())
+        Ok(self.log().inspect(self.slot.group, list).unwrap_or_default())
     }
 
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        self.read(half_open(&range), Part::Head, usize::MAX).await
+        self.read(half_open(&range), BlockPart::Head, usize::MAX).await
     }
 
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
@@ -84,7 +84,7 @@ impl RaftLogReader<Types> for Store {
             if rest.is_empty() {
                 return io::Result::Ok(None);
             }
-            let batch = store.read(rest.clone(), Part::Head, READ_BYTES_MAX).await?;
+            let batch = store.read(rest.clone(), BlockPart::Head, READ_BYTES_MAX).await?;
             let rest = batch.last().map(|last| last.log_id.index + 1..rest.end);
             Ok(rest.map(|rest| (stream::iter(batch.into_iter().map(Ok)), rest)))
         });
@@ -121,11 +121,11 @@ impl RaftLogStorage<Types> for Store {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         self.add(Change::Vote((*vote).into()), Bytes::new());
-        self.seat.status.send_modify(|status| {
-            *status = Status { vote: Some(*vote), resigned: false, voted_at: Some(Instant::now()), ..*status };
+        self.slot.status.send_modify(|status| {
+            *status = LeaderStatus { vote: Some(*vote), resigned: false, voted_at: Some(Instant::now()), ..*status };
         });
         // Even a vote that has won may name a leader that has been missed since.
-        self.seat.mark_unsettled();
+        self.slot.schedule_election_check();
         self.log().flush().await
     }
 
@@ -142,9 +142,9 @@ impl RaftLogStorage<Types> for Store {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        self.log().room().await;
+        self.log().wait_for_capacity().await;
         let records = entries.into_iter().map(types::to_record).map(|(entry, data)| (Change::Append(entry), data));
-        self.log().add_all(self.seat.group, records, move || callback.io_completed(Ok(())));
+        self.log().add_all(self.slot.group, records, move || callback.io_completed(Ok(())));
         Ok(())
     }
 

@@ -29,10 +29,10 @@ pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<Term, ReplicaId>;
 pub(crate) type Vote = openraft::Vote<LeaderId>;
 pub(crate) type LogId = openraft::LogId<LeaderId>;
-pub(crate) type Membership = openraft::Membership<ReplicaId, Epoch>;
-pub(crate) type StoredMembership = openraft::StoredMembership<LeaderId, Membership>;
-pub(crate) type SnapshotMeta = openraft::SnapshotMeta<LeaderId, Membership>;
-pub(crate) type Snapshot<Data> = openraft::Snapshot<LeaderId, Membership, Data>;
+pub(crate) type RaftMembership = openraft::Membership<ReplicaId, Epoch>;
+pub(crate) type StoredMembership = openraft::StoredMembership<LeaderId, RaftMembership>;
+pub(crate) type SnapshotMeta = openraft::SnapshotMeta<LeaderId, RaftMembership>;
+pub(crate) type Snapshot<Data> = openraft::Snapshot<LeaderId, RaftMembership, Data>;
 pub(crate) type Entry = <Types as openraft::RaftTypeConfig>::Entry;
 
 /// A Raft term. Each new one is at least the time in milliseconds, so that replicas which have gone back in time never
@@ -88,8 +88,8 @@ impl From<EntryId> for LogId {
     }
 }
 
-impl From<&Membership> for Members {
-    fn from(membership: &Membership) -> Self {
+impl From<&RaftMembership> for Members {
+    fn from(membership: &RaftMembership) -> Self {
         Self {
             voters: membership.get_joint_config().clone(),
             learners: membership.non_write_voter_ids().collect(),
@@ -98,7 +98,7 @@ impl From<&Membership> for Members {
     }
 }
 
-impl From<Members> for Membership {
+impl From<Members> for RaftMembership {
     fn from(members: Members) -> Self {
         let all: BTreeMap<_, _> = members.all().map(|member| (member, members.epoch)).collect();
         Self::new(members.voters, all).expect("the voters are among all")

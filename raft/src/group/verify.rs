@@ -14,12 +14,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::Instant;
-use warren_proto::peer::Poll;
+use warren_proto::peer::LogQuery;
 
-use super::poll::{self, LogSummary};
+use super::log_query::{self, LogSummary};
 use super::types::{LogId, Vote};
-use super::{Condition, Replica, Seat, rebuild};
-use crate::log::record::{Birth, Change, Members};
+use super::{Replica, ReplicaPhase, ReplicaSlot, rebuild};
+use crate::log::record::{Change, InitialState, Members};
 use crate::{GroupId, NodeId, ReplicaId};
 
 /// How long a replica waits for all voters before it asks to be rebuilt, which copies every body.
@@ -30,7 +30,7 @@ const LINK_LIMIT: Duration = Duration::from_millis(500);
 
 /// What a restored replica has to come up to.
 #[derive(Debug, PartialEq)]
-struct Target {
+struct CatchUpGoal {
     vote: Option<Vote>,
     last: Option<LogId>,
     /// The name that the group has for this node, if the replica has to start afresh under it.
@@ -41,7 +41,7 @@ struct Target {
 }
 
 /// `None` until the answers, which include this node's own, are sure to cover all that it has lost.
-fn target(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]) -> Option<Target> {
+fn goal(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]) -> Option<CatchUpGoal> {
     // A learner's log may be the longest, but nobody could be elected to pass it on.
     let is_electable = |answer: &LogSummary| answer.replica.is_some_and(|replica| answer.members.votes(replica));
     let best = answers.values().max_by_key(|answer| (is_electable(answer), answer.last))?;
@@ -58,7 +58,7 @@ fn target(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]
     let leaders = answers.values().filter(|answer| answer.leads);
     // Within one leadership, a follower that answers later can be ahead of what the leader had when it answered.
     let is_outranked = |last: LogId| best.last.is_some_and(|best| best.leader_id > last.leader_id);
-    Some(Target {
+    Some(CatchUpGoal {
         vote: answers.values().filter_map(|answer| answer.vote).max_by_key(|vote| (vote.leader_id, vote.committed)),
         last: best.last,
         rename: best.members.on(me).filter(replaces_own),
@@ -67,114 +67,115 @@ fn target(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]
 }
 
 /// Takes one step towards a verified replica. `since` is when the first was taken.
-pub(super) async fn advance(seat: &Arc<Seat>, since: Instant) {
-    let is_silent = seat.condition() == Condition::Restored;
-    if is_silent && !is_its_turn(seat, since) {
+pub(super) async fn advance(slot: &Arc<ReplicaSlot>, since: Instant) {
+    let is_silent = slot.phase() == ReplicaPhase::Restored;
+    if is_silent && !is_its_turn(slot, since) {
         return;
     }
-    if !is_silent && finish_if_caught_up(seat).await {
+    if !is_silent && finish_if_caught_up(slot).await {
         return;
     }
     // The first round loads nothing elsewhere, since an idle group has usually not changed.
-    let Some(target) = find_target(seat, Poll { needs_leader: !is_silent }).await else {
+    let Some(goal) = find_goal(slot, LogQuery { needs_leader: !is_silent }).await else {
         if is_silent && since.elapsed() >= REBUILD_AFTER {
-            rebuild::rejoin_as(seat, seat.core.new_incarnation()).await;
+            rebuild::rejoin_as(slot, slot.core.new_incarnation()).await;
         }
         return;
     };
-    if is_silent && target.is_contested && yield_to_leader(seat).await {
+    if is_silent && goal.is_contested && yield_to_leader(slot).await {
         return;
     }
-    if is_silent || target.rename.is_some() {
-        resume(seat, target).await;
+    if is_silent || goal.rename.is_some() {
+        resume(slot, goal).await;
     } else {
         // The entry that it waits for may have been lost since, with a leader that had not synced it.
-        let mut state = seat.state.lock();
-        state.log_floor = state.log_floor.min(target.last);
+        let mut state = slot.state.lock();
+        state.log_floor = state.log_floor.min(goal.last);
     }
 }
 
 /// The root group goes first: if it has diverged, no other replica here can be trusted.
-fn is_its_turn(seat: &Seat, since: Instant) -> bool {
-    let core = &seat.core;
-    if seat.group == GroupId::ROOT {
-        since.elapsed() >= LINK_LIMIT || core.peers.look(|view| view.members().all(|(_, member)| member.up))
+fn is_its_turn(slot: &ReplicaSlot, since: Instant) -> bool {
+    let core = &slot.core;
+    if slot.group == GroupId::ROOT {
+        since.elapsed() >= LINK_LIMIT || core.peers.with_view(|view| view.members().all(|(_, member)| member.up))
     } else {
         !core.restores.is_unverified(GroupId::ROOT)
     }
 }
 
-async fn find_target(seat: &Seat, poll: Poll) -> Option<Target> {
-    let core = &seat.core;
+async fn find_goal(slot: &ReplicaSlot, query: LogQuery) -> Option<CatchUpGoal> {
+    let core = &slot.core;
     let cluster = core.peers.members();
-    let mut answers: BTreeMap<_, _> = poll::ask(seat, &cluster, poll).collect().await;
-    answers.insert(core.id, LogSummary::of(core, seat.group));
-    target(core.id, &answers, &cluster)
+    let mut answers: BTreeMap<_, _> = log_query::ask(slot, &cluster, query).collect().await;
+    answers.insert(core.id, LogSummary::of(core, slot.group));
+    goal(core.id, &answers, &cluster)
 }
 
 /// Gives this replica up if a leader proves that it has a majority without it, and tells whether one has.
-async fn yield_to_leader(seat: &Arc<Seat>) -> bool {
-    let core = &seat.core;
+async fn yield_to_leader(slot: &Arc<ReplicaSlot>) -> bool {
+    let core = &slot.core;
     let successor = core.new_incarnation();
-    if !rebuild::is_taken_in(seat, successor).await {
+    if !rebuild::request_rejoin(slot, successor).await {
         return false;
     }
-    if seat.group == GroupId::ROOT {
+    if slot.group == GroupId::ROOT {
         // A log that lists the new name has all that was committed before. Only a diverged one can outrank it.
-        let own_last = LogSummary::of(core, seat.group).last;
-        let answers: Vec<_> = poll::ask(seat, &core.peers.members(), Poll { needs_leader: false }).collect().await;
+        let own_last = LogSummary::of(core, slot.group).last;
+        let answers: Vec<_> =
+            log_query::ask(slot, &core.peers.members(), LogQuery { needs_leader: false }).collect().await;
         if answers.iter().any(|(_, answer)| answer.members.has(successor) && answer.last < own_last) {
             core.restores.halt_as_diverged();
             return true;
         }
     }
-    rebuild::start_empty(seat, successor).await;
+    rebuild::start_empty(slot, successor).await;
     true
 }
 
 /// Lets the replica follow a leader again.
-async fn resume(seat: &Arc<Seat>, Target { vote, last, rename, .. }: Target) {
-    let log = &seat.core.log;
-    let own_vote = LogSummary::of(&seat.core, seat.group).vote;
-    seat.state.lock().log_floor = last;
+async fn resume(slot: &Arc<ReplicaSlot>, CatchUpGoal { vote, last, rename, .. }: CatchUpGoal) {
+    let log = &slot.core.log;
+    let own_vote = LogSummary::of(&slot.core, slot.group).vote;
+    slot.state.lock().log_floor = last;
     if rename.is_some() || vote > own_vote {
-        seat.stop_replica().await;
-        seat.applier.reset();
+        slot.stop_replica().await;
+        slot.applier.reset();
         if let Some(name) = rename {
-            log.add(seat.group, Change::Create(Birth::Empty(name)), Bytes::new());
-            seat.state.lock().members = Members::default();
+            log.add(slot.group, Change::Create(InitialState::Empty(name)), Bytes::new());
+            slot.state.lock().members = Members::default();
         }
         if let Some(vote) = vote {
-            log.add(seat.group, Change::Vote(vote.into()), Bytes::new());
+            log.add(slot.group, Change::Vote(vote.into()), Bytes::new());
         }
         let restart = async {
             log.flush().await?;
-            Replica::start(seat).await
+            Replica::start(slot).await
         };
         if let Err(error) = restart.await {
-            if seat.condition() != Condition::Condemned {
-                seat.core.fatal.stop_node(error);
+            if slot.phase() != ReplicaPhase::NeedsRebuild {
+                slot.core.fatal.stop_node(error);
             }
             return;
         }
     }
-    seat.amend(|state| {
-        if state.condition != Condition::Condemned {
-            state.condition = Condition::Applying;
+    slot.update_state(|state| {
+        if state.phase != ReplicaPhase::NeedsRebuild {
+            state.phase = ReplicaPhase::Joining;
         }
     });
-    seat.mark_unsettled();
-    finish_if_caught_up(seat).await;
+    slot.schedule_election_check();
+    finish_if_caught_up(slot).await;
 }
 
-async fn finish_if_caught_up(seat: &Arc<Seat>) -> bool {
-    let floor = seat.state.lock().log_floor;
-    if LogSummary::of(&seat.core, seat.group).last < floor || seat.core.log.flush().await.is_err() {
+async fn finish_if_caught_up(slot: &Arc<ReplicaSlot>) -> bool {
+    let floor = slot.state.lock().log_floor;
+    if LogSummary::of(&slot.core, slot.group).last < floor || slot.core.log.flush().await.is_err() {
         return false;
     }
-    seat.core.restores.mark_verified(seat.group);
-    seat.amend(|state| state.log_floor = None);
-    seat.mark_unsettled();
+    slot.core.restores.mark_verified(slot.group);
+    slot.update_state(|state| state.log_floor = None);
+    slot.schedule_election_check();
     true
 }
 
@@ -202,8 +203,8 @@ mod tests {
         (replica.node, summary)
     }
 
-    fn decide(answers: &[(NodeId, LogSummary)]) -> Option<Target> {
-        target(ME, &answers.iter().cloned().collect(), &[1, 2, 3, 4, 5].map(NodeId))
+    fn decide(answers: &[(NodeId, LogSummary)]) -> Option<CatchUpGoal> {
+        goal(ME, &answers.iter().cloned().collect(), &[1, 2, 3, 4, 5].map(NodeId))
     }
 
     #[test]
@@ -214,7 +215,7 @@ mod tests {
         let best = &answers[2].1;
         assert_eq!(
             decide(&answers),
-            Some(Target { vote: best.vote, last: best.last, rename: None, is_contested: false })
+            Some(CatchUpGoal { vote: best.vote, last: best.last, rename: None, is_contested: false })
         );
     }
 

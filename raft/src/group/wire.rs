@@ -6,7 +6,7 @@ use openraft::raft::{
 };
 use warren_proto::peer::{self as wire, entry, reply};
 
-use super::types::{Entry, LogId, Membership, Types, Vote};
+use super::types::{Entry, LogId, RaftMembership, Types, Vote};
 use crate::log::record::{self, EntryId, Members};
 use crate::{Block, NodeId, ReplicaId};
 
@@ -71,11 +71,11 @@ impl Wire for LogId {
 
     fn read(form: Self::Form) -> Option<Self> {
         let id = EntryId { term: form.term, leader: Wire::read(form.leader?)?, index: form.index };
-        id.is_sound().then(|| id.into())
+        id.is_valid().then(|| id.into())
     }
 }
 
-impl Wire for Membership {
+impl Wire for RaftMembership {
     type Form = wire::Members;
 
     fn write(self) -> Self::Form {
@@ -162,16 +162,16 @@ impl Wire for AppendResult<Types> {
 }
 
 impl Wire for VoteRequest<Types> {
-    type Form = wire::Candidacy;
+    type Form = wire::VoteRequest;
 
     fn write(self) -> Self::Form {
-        let sponsor = self.leadership_transfer_from.write();
-        wire::Candidacy { vote: Some(self.vote.write()), last: self.last_log_id.write(), sponsor }
+        let transfer_from = self.leadership_transfer_from.write();
+        wire::VoteRequest { vote: Some(self.vote.write()), last: self.last_log_id.write(), transfer_from }
     }
 
     fn read(form: Self::Form) -> Option<Self> {
         let (vote, last_log_id) = (Wire::read(form.vote?)?, Wire::read(form.last)?);
-        Some(Self { vote, last_log_id, leadership_transfer_from: Wire::read(form.sponsor)? })
+        Some(Self { vote, last_log_id, leadership_transfer_from: Wire::read(form.transfer_from)? })
     }
 }
 
@@ -180,11 +180,11 @@ impl Wire for VoteResponse<Types> {
 
     fn write(self) -> Self::Form {
         let (vote, last) = (Some(self.vote.write()), self.last_log_id.write());
-        reply::Kind::Ballot(wire::Ballot { vote, granted: self.vote_granted, last })
+        reply::Kind::VoteReply(wire::VoteReply { vote, granted: self.vote_granted, last })
     }
 
     fn read(form: Self::Form) -> Option<Self> {
-        let reply::Kind::Ballot(form) = form else { return None };
+        let reply::Kind::VoteReply(form) = form else { return None };
         Some(Self { vote: Wire::read(form.vote?)?, vote_granted: form.granted, last_log_id: Wire::read(form.last)? })
     }
 }

@@ -14,8 +14,8 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::narrow;
-use super::soundness::fit_a_block;
+use super::to_u32;
+use super::validate::fit_a_block;
 
 /// How much of a head tells its length.
 pub(super) const FIXED_BYTES: usize = 16;
@@ -79,11 +79,11 @@ impl Block {
         let head_len = FIXED_BYTES + bodies.len() * ROW_BYTES + command.len() + 4;
         let mut bytes = Vec::with_capacity(head_len + bodies.iter().map(Body::len).sum::<usize>());
         bytes.put_u64_le(first);
-        bytes.put_u32_le(narrow(bodies.len()));
-        bytes.put_u32_le(narrow(command.len()));
+        bytes.put_u32_le(to_u32(bodies.len()));
+        bytes.put_u32_le(to_u32(command.len()));
         for body in bodies {
-            bytes.put_u32_le(narrow(body.id - first));
-            bytes.put_u32_le(narrow(body.len()));
+            bytes.put_u32_le(to_u32(body.id - first));
+            bytes.put_u32_le(to_u32(body.len()));
             bytes.put_u32_le(body.crc);
         }
         bytes.put_slice(command);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::record::{Checkpoint, Content, Entry, Place};
+use super::record::{Checkpoint, Content, Entry, Location};
 use super::segments::name;
 use super::{Block, Log};
 use crate::fs::File;
@@ -15,7 +15,7 @@ use crate::{GroupId, StorageError};
 
 /// How much of an entry's block to read.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum BlockPart {
     Head,
     Whole,
 }
@@ -24,16 +24,16 @@ pub(crate) enum Part {
 pub(crate) struct Pinned {
     log: Log,
     group: GroupId,
-    place: Place,
+    location: Location,
     pub(crate) checkpoint: Arc<Checkpoint>,
 }
 
 impl Pinned {
     pub(crate) async fn state(&self) -> Result<Bytes, StorageError> {
-        let state = self.log.fetch(&[self.place]).await?.and_then(|mut data| data.pop());
+        let state = self.log.fetch(&[self.location]).await?.and_then(|mut data| data.pop());
         let state = state.ok_or_else(|| io::Error::new(NotFound, "the group has been removed"))?;
         let intact = crc32fast::hash(&state) == self.checkpoint.state_crc;
-        intact.then_some(state).ok_or_else(|| damaged(self.group, "the checkpoint", self.place))
+        intact.then_some(state).ok_or_else(|| damage_error(self.group, "the checkpoint", self.location))
     }
 }
 
@@ -41,7 +41,7 @@ impl Drop for Pinned {
     fn drop(&mut self) {
         self.log.write(|state| {
             let group = state.index.group_mut(self.group);
-            state.releases += u64::from(group.is_some_and(|group| group.unpin(&self.checkpoint, self.place)));
+            state.garbage_events += u64::from(group.is_some_and(|group| group.unpin(&self.checkpoint, self.location)));
         });
     }
 }
@@ -52,37 +52,37 @@ impl Log {
         &self,
         group: GroupId,
         indexes: Range<u64>,
-        part: Part,
+        part: BlockPart,
         bytes_max: usize,
     ) -> Result<Vec<(Entry, Option<Block>)>, StorageError> {
         loop {
-            let (mut entries, mut places, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let (mut entries, mut locations, mut bytes) = (Vec::new(), Vec::new(), 0);
             self.inspect(group, |index| {
-                for (entry, place) in index.entries_in(indexes.clone()) {
+                for (entry, location) in index.entries_in(indexes.clone()) {
                     if let Content::Block { head_len, .. } = entry.content {
-                        let len = if part == Part::Head { head_len.min(place.len) } else { place.len };
+                        let len = if part == BlockPart::Head { head_len.min(location.len) } else { location.len };
                         bytes += len as usize;
                         if bytes > bytes_max && !entries.is_empty() {
                             break;
                         }
-                        places.push(Place { len, ..*place });
+                        locations.push(Location { len, ..*location });
                     }
                     entries.push(entry.clone());
                 }
             });
             // A body that has gone bad on this disk must not become the copy that others keep.
-            let cold = self.recent(&places).contains(&None);
+            let cold = self.recent(&locations).contains(&None);
             let sound = |block: &Block| !cold || block.bodies(|_| true).all(|body| body.intact().is_some());
-            let Some(data) = self.fetch(&places).await? else { continue };
-            let mut data = data.into_iter().zip(places);
+            let Some(data) = self.fetch(&locations).await? else { continue };
+            let mut data = data.into_iter().zip(locations);
             let with_block = |entry: Entry| {
                 let Content::Block { .. } = entry.content else { return Ok((entry, None)) };
-                let (bytes, place) = data.next().expect("each block was read");
+                let (bytes, location) = data.next().expect("each block was read");
                 let block =
-                    if part == Part::Head { Block::parse_head(bytes) } else { Block::parse(bytes).filter(sound) };
+                    if part == BlockPart::Head { Block::parse_head(bytes) } else { Block::parse(bytes).filter(sound) };
                 // A disk can put an intact block in the wrong place.
                 let block = block.filter(|block| Content::of(block) == entry.content);
-                Ok((entry, Some(block.ok_or_else(|| damaged(group, "an entry", place))?)))
+                Ok((entry, Some(block.ok_or_else(|| damage_error(group, "an entry", location))?)))
             };
             return entries.into_iter().map(with_block).collect();
         }
@@ -90,42 +90,45 @@ impl Log {
 
     /// The group's checkpoint, if it has one.
     pub(crate) fn pin(&self, group: GroupId) -> Option<Pinned> {
-        let (checkpoint, place) = self.0.state.lock().index.group_mut(group)?.pin()?;
-        Some(Pinned { log: self.clone(), group, place, checkpoint })
+        let (checkpoint, location) = self.0.state.lock().index.group_mut(group)?.pin()?;
+        Some(Pinned { log: self.clone(), group, location, checkpoint })
     }
 
     /// The data at each place, or `None` if some has moved since it was looked up.
-    pub(super) async fn fetch(&self, places: &[Place]) -> io::Result<Option<Vec<Bytes>>> {
-        if let Some(data) = self.recent(places).into_iter().collect() {
+    pub(super) async fn fetch(&self, locations: &[Location]) -> io::Result<Option<Vec<Bytes>>> {
+        if let Some(data) = self.recent(locations).into_iter().collect() {
             return Ok(Some(data));
         }
-        let (log, places) = (self.clone(), places.to_vec());
-        tokio::task::spawn_blocking(move || log.fetch_blocking(&places)).await?
+        let (log, locations) = (self.clone(), locations.to_vec());
+        tokio::task::spawn_blocking(move || log.fetch_blocking(&locations)).await?
     }
 
-    pub(super) fn recent(&self, places: &[Place]) -> Vec<Option<Bytes>> {
+    pub(super) fn recent(&self, locations: &[Location]) -> Vec<Option<Bytes>> {
         let state = self.0.state.lock();
-        places.iter().map(|&place| if place.len == 0 { Some(Bytes::new()) } else { state.tail.read(place) }).collect()
+        locations
+            .iter()
+            .map(|&location| if location.len == 0 { Some(Bytes::new()) } else { state.tail.read(location) })
+            .collect()
     }
 
-    pub(super) fn fetch_blocking(&self, places: &[Place]) -> io::Result<Option<Vec<Bytes>>> {
+    pub(super) fn fetch_blocking(&self, locations: &[Location]) -> io::Result<Option<Vec<Bytes>>> {
         let mut open: Option<(u32, Box<dyn File>)> = None;
-        let mut read = |place: &Place| {
+        let mut read = |location: &Location| {
             let file = match &mut open {
-                Some((segment, file)) if *segment == place.segment => file,
-                other => &other.insert((place.segment, self.0.fs.open(&name(place.segment))?)).1,
+                Some((segment, file)) if *segment == location.segment => file,
+                other => &other.insert((location.segment, self.0.fs.open(&name(location.segment))?)).1,
             };
-            file.read(place.offset.into(), place.len as usize).map(Bytes::from)
+            file.read(location.offset.into(), location.len as usize).map(Bytes::from)
         };
         // What is missing, or lies in a bad sector, fails its checksum like any other damage.
-        let mut read = |place| match read(place) {
+        let mut read = |location| match read(location) {
             Err(error) if matches!(error.kind(), NotFound | UnexpectedEof | InvalidData) => Ok(Bytes::new()),
             read => read,
         };
-        let (recent, mut cold_segments) = (self.recent(places), Vec::new());
-        let data = places.iter().zip(recent).map(|(place, recent)| {
-            cold_segments.extend(recent.is_none().then_some(place.segment));
-            recent.map_or_else(|| read(place), Ok)
+        let (recent, mut cold_segments) = (self.recent(locations), Vec::new());
+        let data = locations.iter().zip(recent).map(|(location, recent)| {
+            cold_segments.extend(recent.is_none().then_some(location.segment));
+            recent.map_or_else(|| read(location), Ok)
         });
         let data: io::Result<_> = data.collect();
         // A segment that was reused during the read gave somebody else's bytes, or an error.
@@ -134,7 +137,7 @@ impl Log {
     }
 }
 
-pub(crate) fn damaged(group: GroupId, what: &str, place: Place) -> StorageError {
-    let (file, offset) = (name(place.segment), place.offset);
+pub(crate) fn damage_error(group: GroupId, what: &str, location: Location) -> StorageError {
+    let (file, offset) = (name(location.segment), location.offset);
     StorageError::Damaged(format!("{what} of group {group} fails its checksum, at byte {offset} of {file}"))
 }

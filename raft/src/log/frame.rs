@@ -14,9 +14,9 @@
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::narrow;
-use super::record::{Place, Record};
-use super::soundness::NUMBER_MAX;
+use super::record::{Location, Record};
+use super::to_u32;
+use super::validate::NUMBER_MAX;
 
 pub(super) const HEADER_BYTES: u32 = 28;
 /// Frames never share a disk block, so a torn write cannot harm an earlier one.
@@ -40,8 +40,8 @@ impl Position {
         Self { offset: self.offset + frame_len, sequence: self.sequence + 1, ..self }
     }
 
-    pub(super) fn place(self, data_offset: u32, len: u32) -> Place {
-        Place { segment: self.segment, offset: self.offset + HEADER_BYTES + data_offset, len }
+    pub(super) fn location(self, data_offset: u32, len: u32) -> Location {
+        Location { segment: self.segment, offset: self.offset + HEADER_BYTES + data_offset, len }
     }
 }
 
@@ -51,7 +51,7 @@ pub(super) fn frame_len(contents: u32) -> u32 {
 
 pub(super) fn encode(salt: u64, position: Position, data: &[Bytes], directory: &[u8]) -> Bytes {
     let data_len = data.iter().map(Bytes::len).sum::<usize>();
-    let len = frame_len(narrow(data_len + directory.len())) as usize;
+    let len = frame_len(to_u32(data_len + directory.len())) as usize;
     let mut frame = Vec::with_capacity(len);
     frame.put_bytes(0, HEADER_BYTES as usize);
     for part in data {
@@ -59,8 +59,8 @@ pub(super) fn encode(salt: u64, position: Position, data: &[Bytes], directory: &
     }
     let mut header = Vec::with_capacity(HEADER_BYTES as usize);
     header.put_u64_le(position.sequence);
-    header.put_u32_le(narrow(data_len));
-    header.put_u32_le(narrow(directory.len()));
+    header.put_u32_le(to_u32(data_len));
+    header.put_u32_le(to_u32(directory.len()));
     header.put_u32_le(crc32fast::hash(&frame[HEADER_BYTES as usize..]));
     header.put_u32_le(crc32fast::hash(directory));
     header.put_u32_le(salted_crc(salt, position.segment, position.offset, &header));
@@ -109,22 +109,22 @@ impl Header {
         frame_len(self.data_len + self.directory_len)
     }
 
-    pub(super) fn vouches_for(&self, data: &[u8]) -> bool {
+    pub(super) fn matches_data(&self, data: &[u8]) -> bool {
         crc32fast::hash(data) == self.data_crc
     }
 
     /// The records of an intact directory, and where the data of each lies.
-    pub(super) fn records(&self, mut directory: &[u8]) -> Option<Vec<(Record, Place)>> {
+    pub(super) fn records(&self, mut directory: &[u8]) -> Option<Vec<(Record, Location)>> {
         if crc32fast::hash(directory) != self.directory_crc {
             return None;
         }
         let (mut records, mut data_offset) = (Vec::new(), 0);
         while !directory.is_empty() {
             let (record, rest) = postcard::take_from_bytes::<Record>(directory).ok()?;
-            (record.change.is_sound() && record.data_len <= self.data_len - data_offset).then_some(())?;
-            let place = self.position.place(data_offset, record.data_len);
+            (record.change.is_valid() && record.data_len <= self.data_len - data_offset).then_some(())?;
+            let location = self.position.location(data_offset, record.data_len);
             data_offset += record.data_len;
-            records.push((record, place));
+            records.push((record, location));
             directory = rest;
         }
         Some(records)

@@ -15,7 +15,7 @@ use super::model::{Model, Run, SIZES, reopen};
 use super::reclaim::Reclaimer;
 use super::record::Record;
 use super::segments::{self, name};
-use super::{Found, GroupIndex, Log, Part, Reader, narrow};
+use super::{BlockPart, BodyRead, GroupIndex, Log, Reader, to_u32};
 use crate::fs::FileSystem;
 use crate::fuzz::Choices;
 use crate::{SimulatedDisk, StorageError};
@@ -24,27 +24,27 @@ const STEPS_MAX: usize = 200;
 const BLOCK_BYTES: usize = ALIGNMENT as usize;
 
 /// Builds a log, damages it, and recovers it.
-pub async fn check_recovery(dice: &mut impl Choices) {
-    let (is_forged, is_at_rest) = (dice.below(2) == 1, dice.below(4) < 3);
-    let (steps, mut power) = (dice.below(STEPS_MAX), StdRng::seed_from_u64(dice.below(256) as u64));
+pub async fn check_recovery(choices: &mut impl Choices) {
+    let (is_forged, is_at_rest) = (choices.below(2) == 1, choices.below(4) < 3);
+    let (steps, mut power) = (choices.below(STEPS_MAX), StdRng::seed_from_u64(choices.below(256) as u64));
     // The work has dice of its own, so that a change to the damage leaves it as it is.
-    let (fs, mut run) = Run::on_a_new_disk(StdRng::seed_from_u64(dice.below(1 << 16) as u64));
+    let (fs, mut run) = Run::on_a_new_disk(StdRng::seed_from_u64(choices.below(1 << 16) as u64));
     run.play(steps).expect("the disk is sound");
     if is_at_rest {
         run.sync().and_then(|()| run.sync()).expect("the disk is sound");
     } else {
-        fs.fail_from_step(fs.steps() + dice.below(32) as u64);
+        fs.fail_from_step(fs.steps() + choices.below(32) as u64);
         drop(run.play(32));
     }
     let disk = Disk::new(fs.after_power_cut(&mut power));
-    let harms = dice.below(4) + usize::from(is_forged || is_at_rest);
+    let faults = choices.below(4) + usize::from(is_forged || is_at_rest);
     if is_forged {
-        (0..harms).for_each(|_| disk.forge(dice));
+        (0..faults).for_each(|_| disk.forge(choices));
         return tolerate_damage(use_whatever_is_there(disk.fs).await);
     }
-    (0..harms).for_each(|_| disk.spoil(dice));
+    (0..faults).for_each(|_| disk.corrupt(choices));
     // The loss of all the last frames looks like the end of the log.
-    let end_is_known = harms == 0 || (is_at_rest && disk.has_its_last_frame());
+    let end_is_known = faults == 0 || (is_at_rest && disk.has_its_last_frame());
     tolerate_damage(salvage(&disk.fs, &run.history).await);
     let steps_before = disk.fs.steps();
     let outcome = match Log::open(Arc::new(disk.fs.clone()), SIZES) {
@@ -61,7 +61,7 @@ pub async fn check_recovery(dice: &mut impl Choices) {
             Err(error)
         }
     };
-    if harms == 0 { outcome.expect("a power cut is no damage") } else { tolerate_damage(outcome) }
+    if faults == 0 { outcome.expect("a power cut is no damage") } else { tolerate_damage(outcome) }
 }
 
 fn tolerate_damage(outcome: Result<(), StorageError>) {
@@ -72,23 +72,23 @@ fn tolerate_damage(outcome: Result<(), StorageError>) {
 }
 
 /// Checks what was recovered, and that nothing which was dropped comes back once the log has grown again.
-async fn carry_on(fs: &SimulatedDisk, dice: StdRng, is_true: impl Fn(&Model) -> bool) -> Result<(), StorageError> {
+async fn carry_on(fs: &SimulatedDisk, rng: StdRng, is_true: impl Fn(&Model) -> bool) -> Result<(), StorageError> {
     let (log, found) = reopen(fs).await?;
     assert!(is_true(&found), "the log has lost or gained something in silence");
-    let mut run = Run::new(dice, log, found);
+    let mut run = Run::new(rng, log, found);
     run.play(12)?;
-    let (_, found) = reopen(&fs.after_power_cut(&mut run.dice)).await?;
+    let (_, found) = reopen(&fs.after_power_cut(&mut run.rng)).await?;
     assert!(run.may_leave(&found), "the log goes wrong after its recovery");
     Ok(())
 }
 
 /// Whatever a salvage takes for an intact body must have been that body at some time.
 async fn salvage(fs: &SimulatedDisk, history: &[Model]) -> Result<(), StorageError> {
-    let log = Log::survey(Arc::new(fs.clone()), &mut Vec::new())?;
+    let log = Log::open_for_salvage(Arc::new(fs.clone()), &mut Vec::new())?;
     for group in log.groups() {
         let ids = log.inspect(group, some_bodies).unwrap_or_default();
         for (id, found) in ids.iter().zip(Reader::new(log.clone(), group).read(&ids).await?) {
-            let Found::Intact(bytes) = found else { continue };
+            let BodyRead::Intact(bytes) = found else { continue };
             let mut versions = history.iter().filter_map(|model| model.get(&group)?.bodies.get(id)).peekable();
             assert!(versions.peek().is_none() || versions.any(|body| *body == bytes), "body {id} of group {group}");
         }
@@ -98,14 +98,14 @@ async fn salvage(fs: &SimulatedDisk, history: &[Model]) -> Result<(), StorageErr
 
 /// Reads, compacts and reopens a log, without asking what it holds.
 async fn use_whatever_is_there(fs: SimulatedDisk) -> Result<(), StorageError> {
-    drop(Log::survey(Arc::new(fs.clone()), &mut Vec::new()));
+    drop(Log::open_for_salvage(Arc::new(fs.clone()), &mut Vec::new()));
     let log = Log::open(Arc::new(fs.clone()), SIZES)?;
     let mut reclaimer = Reclaimer::new(log.clone());
     reclaimer.release()?;
     for segments in [Vec::new(), log.0.segments.sealed_before(u32::MAX)] {
         reclaimer.evacuate(&segments)?;
         for group in log.groups() {
-            for part in [Part::Head, Part::Whole] {
+            for part in [BlockPart::Head, BlockPart::Whole] {
                 tolerate_damage(log.entries(group, 0..u64::MAX, part, usize::MAX).await.map(drop));
             }
             let mut ids = log.inspect(group, some_bodies).unwrap_or_default();
@@ -139,7 +139,7 @@ impl Disk {
         for segment in segments::list(&fs, None).expect("the disk is sound") {
             let bytes = read(&fs, &name(segment));
             for start in (0..bytes.len()).step_by(BLOCK_BYTES) {
-                let header = Header::parse(salt, segment, narrow(start), &bytes[start..]);
+                let header = Header::parse(salt, segment, to_u32(start), &bytes[start..]);
                 frames.extend(header.and_then(|it| Some((it, bytes[start..].get(..it.frame_len() as usize)?.into()))));
             }
         }
@@ -155,60 +155,60 @@ impl Disk {
     }
 
     /// Harm that leaves the checksums as they were.
-    fn spoil(&self, dice: &mut impl Choices) {
+    fn corrupt(&self, choices: &mut impl Choices) {
         let names = self.fs.list().expect("the disk is sound");
         // Most bytes are padding or dead, so aim at the frames too.
-        let (file, at) = match self.frames.get(dice.below(self.frames.len())).filter(|_| dice.below(4) > 0) {
+        let (file, at) = match self.frames.get(choices.below(self.frames.len())).filter(|_| choices.below(4) > 0) {
             Some((header, _)) => {
                 let directory = (HEADER_BYTES + header.data_len) as usize;
                 let within =
                     [0..HEADER_BYTES as usize, 0..directory, directory..directory + header.directory_len as usize];
-                let within = &within[dice.below(3)];
+                let within = &within[choices.below(3)];
                 (
                     name(header.position.segment),
-                    header.position.offset as usize + within.start + dice.below(within.len()),
+                    header.position.offset as usize + within.start + choices.below(within.len()),
                 )
             }
-            None => (names.get(dice.below(names.len())).cloned().unwrap_or_default(), dice.below(1 << 16)),
+            None => (names.get(choices.below(names.len())).cloned().unwrap_or_default(), choices.below(1 << 16)),
         };
-        match dice.below(8) {
+        match choices.below(8) {
             _ if !names.contains(&file) => {}
             0 => self.fs.remove(&file).expect("the disk is sound"),
             how => self.fs.tamper(&file, |bytes| {
                 let at = at % bytes.len().max(1);
                 match how {
                     1 => bytes.truncate(at),
-                    2 | 3 => bytes.iter_mut().skip(at & !511).take(512 << dice.below(7)).for_each(|byte| *byte = 0),
-                    _ => bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 1 << dice.below(8)),
+                    2 | 3 => bytes.iter_mut().skip(at & !511).take(512 << choices.below(7)).for_each(|byte| *byte = 0),
+                    _ => bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 1 << choices.below(8)),
                 }
             }),
         }
     }
 
     /// Harm that no checksum shows.
-    fn forge(&self, dice: &mut impl Choices) {
-        let Some((header, frame)) = self.frames.get(dice.below(self.frames.len().min(16))) else { return };
+    fn forge(&self, choices: &mut impl Choices) {
+        let Some((header, frame)) = self.frames.get(choices.below(self.frames.len().min(16))) else { return };
         let (head, rest) = frame.split_at(HEADER_BYTES as usize);
         let (data, directory) = rest.split_at(header.data_len as usize);
         let (position, mut directory) = (header.position, directory[..header.directory_len as usize].to_vec());
         let sealed = |directory: &[u8]| frame::encode(self.salt, position, &[Bytes::copy_from_slice(data)], directory);
-        let forged = match dice.below(8) {
-            0..3 => return self.forge_manifest(dice),
+        let forged = match choices.below(8) {
+            0..3 => return self.forge_manifest(choices),
             3 => {
                 let mut head = head.to_vec();
-                dice.damage(&mut head);
+                choices.damage(&mut head);
                 head.resize(HEADER_BYTES as usize - size_of::<u32>(), 0xFF);
                 head.extend(frame::salted_crc(self.salt, position.segment, position.offset, &head).to_le_bytes());
                 head
             }
             4 => {
-                dice.damage(&mut directory);
+                choices.damage(&mut directory);
                 sealed(&directory).into()
             }
             // A write that has gone astray.
-            5 => self.frames[dice.below(self.frames.len())].1.clone(),
+            5 => self.frames[choices.below(self.frames.len())].1.clone(),
             _ => {
-                let Some((group, change)) = dice.value() else { return };
+                let Some((group, change)) = choices.value() else { return };
                 sealed(&postcard::to_extend(&Record { group, change, data_len: 0 }, directory).expect("it encodes"))
                     .into()
             }
@@ -217,10 +217,10 @@ impl Disk {
         file.write(position.offset.into(), &forged).expect("the disk is sound");
     }
 
-    fn forge_manifest(&self, dice: &mut impl Choices) {
+    fn forge_manifest(&self, choices: &mut impl Choices) {
         self.fs.tamper(&format!("{}.a", manifest::NAME), |bytes| {
             bytes.truncate(bytes.len().saturating_sub(size_of::<u32>()));
-            dice.damage(bytes);
+            choices.damage(bytes);
             bytes.extend(crc32fast::hash(bytes).to_le_bytes());
         });
     }
@@ -228,5 +228,5 @@ impl Disk {
 
 /// All of a file, or nothing if there is none.
 fn read(fs: &SimulatedDisk, name: &str) -> Vec<u8> {
-    fs.open(name).and_then(|file| file.read(0, narrow(file.size()?) as usize)).unwrap_or_default()
+    fs.open(name).and_then(|file| file.read(0, to_u32(file.size()?) as usize)).unwrap_or_default()
 }

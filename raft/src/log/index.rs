@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Members, Place, Vote};
-use super::spans::{Located, Spans};
+use super::record::{Change, Checkpoint, Content, Entry, EntryId, InitialState, Location, Members, Vote};
+use super::spans::{Spans, StoredBlock};
 use crate::{GroupId, ReplicaId};
 
 /// How many leaderships a group remembers from before its first entry.
@@ -28,30 +28,32 @@ pub(crate) struct GroupIndex {
     pub(crate) vote: Option<Vote>,
     pub(crate) committed: Option<EntryId>,
     pub(crate) purged: Option<EntryId>,
-    pub(crate) entries: VecDeque<(Entry, Place)>,
-    pub(crate) checkpoint: Option<(Arc<Checkpoint>, Place)>,
+    pub(crate) entries: VecDeque<(Entry, Location)>,
+    pub(crate) checkpoint: Option<(Arc<Checkpoint>, Location)>,
     pub(crate) spans: Spans,
     /// Bodies that have arrived for a snapshot, in rising order.
-    pub(crate) staged: Vec<Located>,
+    pub(crate) staged: Vec<StoredBlock>,
     /// The newest snapshot that any of them came with.
     staged_for: u64,
     /// There from when the replica is unloaded until it moves on.
     pub(crate) summary: Option<Box<[u8]>>,
     /// Checkpoints that are being sent, oldest first. Their states and bodies are kept even if a newer one has no use for them.
     #[serde(skip)]
-    pins: Vec<(Arc<Checkpoint>, Place)>,
+    pins: Vec<(Arc<Checkpoint>, Location)>,
     /// The first entry of each of the last leaderships that have been purged since this boot.
     #[serde(skip)]
     purged_leaderships: Box<[EntryId]>,
 }
 
 impl Index {
-    /// Takes in a record whose data lies at `place`. One for a group that has been dropped changes nothing.
-    pub(crate) fn apply(&mut self, group: GroupId, change: Change, place: Place) {
+    /// Takes in a record whose data lies at `location`. One for a group that has been dropped changes nothing.
+    pub(crate) fn apply(&mut self, group: GroupId, change: Change, location: Location) {
         match change {
-            Change::Create(birth) => drop(self.groups.insert(group, Arc::new(GroupIndex::born(birth)))),
+            Change::Create(initial_state) => {
+                drop(self.groups.insert(group, Arc::new(GroupIndex::from_initial_state(initial_state))));
+            }
             Change::Drop => drop(self.groups.remove(&group)),
-            change => drop(self.group_mut(group).map(|group| group.apply(change, place))),
+            change => drop(self.group_mut(group).map(|group| group.apply(change, location))),
         }
     }
 
@@ -66,54 +68,54 @@ impl Index {
 }
 
 impl GroupIndex {
-    fn born(birth: Birth) -> Self {
-        match birth {
-            Birth::Local => Self::default(),
-            Birth::Empty(replica) => Self { replica: Some(replica), ..Self::default() },
-            Birth::Founder { replica, leader, members } => {
+    fn from_initial_state(initial_state: InitialState) -> Self {
+        match initial_state {
+            InitialState::Local => Self::default(),
+            InitialState::Empty(replica) => Self { replica: Some(replica), ..Self::default() },
+            InitialState::InitialMember { replica, leader, members } => {
                 let id = EntryId { term: 0, leader, index: 0 };
                 Self {
                     replica: Some(replica),
                     vote: Some(Vote { term: 0, leader, won: true }),
-                    entries: [(Entry { id, content: Content::Members(Box::new(members)) }, Place::default())].into(),
+                    entries: [(Entry { id, content: Content::Members(Box::new(members)) }, Location::default())].into(),
                     ..Self::default()
                 }
             }
         }
     }
 
-    fn apply(&mut self, change: Change, place: Place) {
+    fn apply(&mut self, change: Change, location: Location) {
         if !matches!(change, Change::Bodies(_) | Change::MoveEntry(_) | Change::MoveCheckpoint) {
             self.summary = None;
         }
         match change {
             Change::Summary(summary) => self.summary = Some(summary),
             Change::Create(_) | Change::Drop => unreachable!("these concern the whole index"),
-            Change::Condemn(successor) => self.successor = Some(successor),
+            Change::MarkForRebuild(successor) => self.successor = Some(successor),
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Commit(committed) => self.committed = committed,
-            Change::Append(entry) => self.append(entry, place),
+            Change::Append(entry) => self.append(entry, location),
             Change::Truncate(from) => self.truncate(from),
             Change::Purge(last) => self.purge(last),
-            Change::Checkpoint(checkpoint) => self.adopt(checkpoint, place),
-            Change::Install(checkpoint) => self.install(checkpoint, place),
-            Change::Bodies(ids) => self.spans.insert(Located { ids, place }),
-            Change::Stage { index, ids } => self.stage(index, Located { ids, place }),
-            Change::MoveEntry(index) => self.move_entry(index, place),
-            Change::MoveStaged(first) => _ = self.staged_at(first).map(|at| self.staged[at].place = place),
-            Change::MoveCheckpoint => self.checkpoint.iter_mut().for_each(|(_, old)| *old = place),
+            Change::Checkpoint(checkpoint) => self.adopt(checkpoint, location),
+            Change::Install(checkpoint) => self.install(checkpoint, location),
+            Change::Bodies(ids) => self.spans.insert(StoredBlock { ids, location }),
+            Change::Stage { index, ids } => self.stage(index, StoredBlock { ids, location }),
+            Change::MoveEntry(index) => self.move_entry(index, location),
+            Change::MoveStaged(first) => _ = self.staged_at(first).map(|at| self.staged[at].location = location),
+            Change::MoveCheckpoint => self.checkpoint.iter_mut().for_each(|(_, old)| *old = location),
         }
     }
 
-    fn append(&mut self, entry: Entry, place: Place) {
+    fn append(&mut self, entry: Entry, location: Location) {
         // This does something only in a salvage, where the record that made room for it may be lost.
         self.truncate(entry.id.index);
         if let Content::Block { ids, .. } = &entry.content {
             // Later numbers can only be left over from entries that were never committed.
             self.spans.remove(&(ids.start..u64::MAX));
-            self.spans.insert(Located { ids: ids.clone(), place });
+            self.spans.insert(StoredBlock { ids: ids.clone(), location });
         }
-        self.entries.push_back((entry, place));
+        self.entries.push_back((entry, location));
     }
 
     fn truncate(&mut self, from: u64) {
@@ -135,7 +137,7 @@ impl GroupIndex {
         }
     }
 
-    fn adopt(&mut self, checkpoint: Arc<Checkpoint>, place: Place) {
+    fn adopt(&mut self, checkpoint: Arc<Checkpoint>, location: Location) {
         // A checkpoint is built in the background, and a snapshot can overtake it.
         if self.checkpoint.as_ref().is_some_and(|(current, _)| current.last.index > checkpoint.last.index) {
             return;
@@ -143,11 +145,11 @@ impl GroupIndex {
         if checkpoint.last.index >= self.staged_for {
             self.staged = Vec::new();
         }
-        self.checkpoint = Some((checkpoint, place));
+        self.checkpoint = Some((checkpoint, location));
         self.forget_dead_bodies();
     }
 
-    fn install(&mut self, checkpoint: Arc<Checkpoint>, place: Place) {
+    fn install(&mut self, checkpoint: Arc<Checkpoint>, location: Location) {
         let staged = std::mem::take(&mut self.staged);
         if self.staged_for <= checkpoint.last.index {
             for block in staged {
@@ -157,10 +159,10 @@ impl GroupIndex {
         self.purge(checkpoint.last);
         // The entries here need not have led up to this checkpoint.
         self.purged_leaderships = Box::default();
-        self.adopt(checkpoint, place);
+        self.adopt(checkpoint, location);
     }
 
-    fn stage(&mut self, index: u64, block: Located) {
+    fn stage(&mut self, index: u64, block: StoredBlock) {
         if index < self.staged_for {
             self.staged.clear();
         }
@@ -183,26 +185,26 @@ impl GroupIndex {
         self.staged.last().filter(|_| self.staged_for <= index).map_or(0, |block| block.ids.end)
     }
 
-    fn move_entry(&mut self, index: u64, place: Place) {
+    fn move_entry(&mut self, index: u64, location: Location) {
         let at = self.position(index);
         let Some((entry, old)) = self.entries.get_mut(at).filter(|(entry, _)| entry.id.index == index) else { return };
         if let Content::Block { ids, .. } = &entry.content
-            && self.spans.find(ids.start).is_some_and(|block| block.place == *old)
+            && self.spans.find(ids.start).is_some_and(|block| block.location == *old)
         {
-            self.spans.insert(Located { ids: ids.clone(), place });
+            self.spans.insert(StoredBlock { ids: ids.clone(), location });
         }
-        *old = place;
+        *old = location;
     }
 
     /// Keeps the current checkpoint's state and bodies until [`Self::unpin`].
-    pub(crate) fn pin(&mut self) -> Option<(Arc<Checkpoint>, Place)> {
+    pub(crate) fn pin(&mut self) -> Option<(Arc<Checkpoint>, Location)> {
         self.pins.extend(self.checkpoint.clone());
         self.checkpoint.clone()
     }
 
     /// Tells whether that can have made garbage, which the current checkpoint's pin never does.
-    pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>, place: Place) -> bool {
-        let is_it = |pin: &(Arc<Checkpoint>, Place)| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == place;
+    pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>, location: Location) -> bool {
+        let is_it = |pin: &(Arc<Checkpoint>, Location)| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == location;
         let Some(at) = self.pins.iter().position(is_it) else { return false };
         self.pins.remove(at);
         self.pins.shrink_to_fit();
@@ -255,7 +257,7 @@ impl GroupIndex {
         listed.or(self.checkpoint.as_ref().map(|(checkpoint, _)| &checkpoint.members)).cloned()
     }
 
-    pub(crate) fn entries_in(&self, indexes: Range<u64>) -> impl Iterator<Item = &(Entry, Place)> {
+    pub(crate) fn entries_in(&self, indexes: Range<u64>) -> impl Iterator<Item = &(Entry, Location)> {
         self.entries.range(self.position(indexes.start)..).take_while(move |(entry, _)| entry.id.index < indexes.end)
     }
 
@@ -265,16 +267,16 @@ impl GroupIndex {
 
     /// Everything that keeps a segment from being reused, as (segment, about how many live bytes).
     pub(crate) fn usage(&self) -> impl Iterator<Item = (u32, u64)> {
-        let whole = (self.entries.iter().map(|(_, place)| place))
-            .chain(self.checkpoint.iter().chain(&self.pins).map(|(_, place)| place))
-            .chain(self.staged.iter().map(|block| &block.place))
-            .filter(|place| place.len > 0)
-            .map(|place| (place.segment, u64::from(place.len)));
+        let whole = (self.entries.iter().map(|(_, location)| location))
+            .chain(self.checkpoint.iter().chain(&self.pins).map(|(_, location)| location))
+            .chain(self.staged.iter().map(|block| &block.location))
+            .filter(|location| location.len > 0)
+            .map(|location| (location.segment, u64::from(location.len)));
         let retention = self.retention();
         let bodies = self.spans.iter().map(move |span| {
             let older = retention.map_or(0, |checkpoint| checkpoint.live.bytes_in(&span.ids()));
             let newer = span.blocks_from(retention.map_or(0, |checkpoint| checkpoint.next_body));
-            (span.segment, older + newer.map(|block| u64::from(block.place.len)).sum::<u64>())
+            (span.segment, older + newer.map(|block| u64::from(block.location.len)).sum::<u64>())
         });
         whole.chain(bodies)
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::block::ROW_BYTES;
-use super::soundness::NUMBER_MAX;
+use super::validate::NUMBER_MAX;
 
 /// Runs are cut here, which bounds the error of [`LiveBodies::bytes_in`]. It is part of the data format.
 const RUN_BYTES_MAX: u32 = 64 * 1024;
@@ -34,7 +34,7 @@ impl FromIterator<(u64, u32)> for LiveBodies {
     fn from_iter<I: IntoIterator<Item = (u64, u32)>>(bodies: I) -> Self {
         let mut runs: Vec<Run> = Vec::new();
         for (id, size) in bodies {
-            let bytes = size + super::narrow(ROW_BYTES);
+            let bytes = size + super::to_u32(ROW_BYTES);
             match runs.last_mut() {
                 Some(run) if run.end() == id && run.bytes + bytes <= RUN_BYTES_MAX => {
                     run.count += 1;
@@ -53,7 +53,7 @@ impl FromIterator<(u64, u32)> for LiveBodies {
 
 impl LiveBodies {
     /// Whether it could have been collected.
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         let is_a_run = |&Run { first, count, bytes }: &Run| {
             let most = if bytes > RUN_BYTES_MAX { 1 } else { bytes as usize / ROW_BYTES };
             first <= NUMBER_MAX && (1..=most).contains(&(count as usize))

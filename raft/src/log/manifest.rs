@@ -9,7 +9,7 @@ use super::index::Index;
 use super::{Log, stopped};
 use crate::StorageError;
 use crate::fs::FileSystem;
-use crate::fs::twin::{self, Format};
+use crate::fs::mirrored::{self, Format};
 
 pub(crate) const NAME: &str = "manifest";
 
@@ -32,8 +32,8 @@ impl Manifest {
     }
 
     pub(super) fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
-        let Some((format, manifest)) = twin::read::<Self>(fs, NAME)? else { return Ok(None) };
-        if !manifest.is_sound() {
+        let Some((format, manifest)) = mirrored::read::<Self>(fs, NAME)? else { return Ok(None) };
+        if !manifest.is_valid() {
             return Err(StorageError::Damaged("the manifest makes no sense".into()));
         }
         Ok(Some(Self { format, ..manifest }))
@@ -45,8 +45,8 @@ impl Manifest {
 
     /// Every frame before `resume` must be durable.
     pub(super) fn write(&self, fs: &dyn FileSystem) -> io::Result<()> {
-        debug_assert!(self.index.is_sound(self.resume));
-        twin::write(fs, NAME, self.format, self)
+        debug_assert!(self.index.is_valid(self.resume));
+        mirrored::write(fs, NAME, self.format, self)
     }
 }
 

@@ -8,7 +8,6 @@
 //! - After a failed write or sync nothing more is reported durable, and the node must stop.
 
 mod block;
-mod crank;
 mod fetch;
 mod frame;
 #[cfg(feature = "fuzz")]
@@ -18,19 +17,20 @@ mod live;
 pub(crate) mod manifest;
 #[cfg(any(test, feature = "fuzz"))]
 mod model;
-mod pick;
+mod point_read;
 mod reader;
 mod reclaim;
 pub(crate) mod record;
 mod recovery;
 mod row_index;
 mod segments;
-mod soundness;
 mod space;
 mod spans;
+mod stepper;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod writer;
 
 use std::io;
@@ -46,15 +46,14 @@ use tokio::sync::{Notify, oneshot};
 
 pub use self::block::Block;
 pub(crate) use self::block::Body;
-pub(crate) use self::crank::Crank;
-pub(crate) use self::fetch::{Part, damaged};
+pub(crate) use self::fetch::{BlockPart, damage_error};
 use self::frame::Position;
 pub(crate) use self::index::GroupIndex;
 use self::index::Index;
 pub use self::live::LiveBodies;
 use self::manifest::Manifest;
 pub(crate) use self::manifest::NAME as MANIFEST;
-pub(crate) use self::reader::{Found, Reader};
+pub(crate) use self::reader::{BodyRead, Reader};
 use self::reclaim::Reclaimer;
 use self::record::{Change, Record};
 use self::segments::Segments;
@@ -62,12 +61,13 @@ use self::segments::Segments;
 pub(crate) use self::segments::name as segment_name;
 use self::space::Space;
 pub(crate) use self::space::disk_cost;
-pub(crate) use self::spans::Located;
+pub(crate) use self::spans::StoredBlock;
+pub(crate) use self::stepper::LogStepper;
 use self::tail::Tail;
-use self::writer::Pen;
+use self::writer::Writer;
 use crate::fs::FileSystem;
+use crate::fs::mirrored::Format;
 use crate::fs::names::is_copy_of;
-use crate::fs::twin::Format;
 use crate::{FatalSignal, GroupId, StorageError, stats};
 
 /// The log's bounds.
@@ -96,7 +96,7 @@ struct Shared {
     segments: Segments,
     row_indexes: Mutex<row_index::RowIndexCache>,
     /// Locked before `state`.
-    pen: Mutex<Pen>,
+    writer: Mutex<Writer>,
     state: Mutex<State>,
     wake_writer: Condvar,
     wake_reclaimer: Condvar,
@@ -114,9 +114,9 @@ struct State {
     /// What the next manifest carries.
     format: Format,
     /// Counts the records that can make garbage.
-    releases: u64,
+    garbage_events: u64,
     /// The last frame holds records. Damage to it would pass for a torn write, until another follows.
-    exposed: bool,
+    last_frame_has_records: bool,
     /// When the frame that is in flight was begun.
     writing_since: Option<Instant>,
     /// That frame has found no room on the disk.
@@ -124,7 +124,7 @@ struct State {
     /// Measured in the background, since asking a failing disk can hang.
     space: Space,
     /// While the disk is low: the segment that was being written when it became so.
-    tight_since: Option<u32>,
+    low_disk_since: Option<u32>,
     phase: Phase,
 }
 
@@ -140,16 +140,16 @@ enum Phase {
 impl State {
     /// Whether there is nothing to write.
     fn is_idle(&self) -> bool {
-        self.tail.is_empty() && !self.exposed && !self.is_out_of_room
+        self.tail.is_empty() && !self.last_frame_has_records && !self.is_out_of_room
     }
 
     fn add(&mut self, group: GroupId, change: Change, data: Bytes) {
-        debug_assert!(change.is_sound(), "{change:?}");
+        debug_assert!(change.is_valid(), "{change:?}");
         let only_adds = matches!(change, Change::Append(_) | Change::Commit(_) | Change::Vote(_) | Change::Summary(_));
-        self.releases += u64::from(!only_adds);
-        let record = Record { group, change, data_len: narrow(data.len()) };
-        let place = self.tail.push(&record, data);
-        self.index.apply(group, record.change, place);
+        self.garbage_events += u64::from(!only_adds);
+        let record = Record { group, change, data_len: to_u32(data.len()) };
+        let location = self.tail.push(&record, data);
+        self.index.apply(group, record.change, location);
     }
 }
 
@@ -165,7 +165,7 @@ impl Log {
     pub(crate) fn open(fs: Arc<dyn FileSystem>, sizes: Sizes) -> Result<Self, StorageError> {
         let mut manifest = Manifest::expect(&*fs)?;
         if let Some(last_frame) = recovery::replay(&*fs, &mut manifest)? {
-            recovery::secure(&*fs, &last_frame)?;
+            recovery::rewrite_and_sync(&*fs, &last_frame)?;
         }
         manifest.index.groups.retain(|_, group| group.replica.is_some());
         Self::resume(fs, sizes, manifest)
@@ -180,7 +180,7 @@ impl Log {
     }
 
     /// Reads the log as far as it can be read, and lists what could not. It must not be written to.
-    pub(crate) fn survey(fs: Arc<dyn FileSystem>, faults: &mut Vec<String>) -> Result<Self, StorageError> {
+    pub(crate) fn open_for_salvage(fs: Arc<dyn FileSystem>, faults: &mut Vec<String>) -> Result<Self, StorageError> {
         let mut manifest = Manifest::expect(&*fs)?;
         recovery::replay_with(&*fs, &mut manifest, |fault| {
             faults.push(fault);
@@ -188,7 +188,7 @@ impl Log {
         })?;
         manifest.index.groups.retain(|_, group| group.replica.is_some());
         let segments = Segments::open(fs.clone(), manifest.segment_bytes, manifest.resume.segment)?;
-        segments.presume(manifest.index.segments());
+        segments.assume_present(manifest.index.segments());
         Self::assemble(fs, Sizes::default(), segments, manifest)
     }
 
@@ -199,7 +199,7 @@ impl Log {
         segments.check_file_system()?;
         segments.with_reserve(|| manifest.write(&*fs))?;
         // The reclaimer may not get to it before the disk fills, and without a reserve the node could not restart.
-        segments.stock(segments::SPARES_WITH_RESERVE)?;
+        segments.add_spares(segments::SPARES_WITH_RESERVE)?;
         Self::assemble(fs, sizes, segments, manifest)
     }
 
@@ -215,15 +215,15 @@ impl Log {
             tail: Tail::new(Sizes { segment_bytes, ..sizes }, resume),
             manifest_at: resume,
             format,
-            releases: 1,
-            exposed: false,
+            garbage_events: 1,
+            last_frame_has_records: false,
             writing_since: None,
             is_out_of_room: false,
             space: segments.space()?,
-            tight_since: None,
+            low_disk_since: None,
             phase: Phase::Running,
         });
-        let (pen, wake_writer, wake_reclaimer, room) = Default::default();
+        let (writer, wake_writer, wake_reclaimer, room) = Default::default();
         let syncs = stats::sync_histogram();
         // Recovery leaves out one number after the last frame that it finds.
         let last_synced_frame = AtomicU64::new(resume.sequence.saturating_sub(2));
@@ -233,7 +233,7 @@ impl Log {
             segment_bytes,
             segments,
             row_indexes: Mutex::default(),
-            pen,
+            writer,
             state,
             wake_writer,
             wake_reclaimer,
@@ -264,7 +264,7 @@ impl Log {
             let run = move || job(log).unwrap_or_else(|error| fatal.stop_node(format_args!("the log failed: {error}")));
             thread::Builder::new().name(name.to_owned()).spawn(run)
         };
-        let writer = spawn("log-writer", |log| log.keep_writing())?;
+        let writer = spawn("log-writer", |log| log.run_writer())?;
         let reclaimer = spawn("log-reclaimer", |log| Reclaimer::new(log).run())?;
         Ok(Threads { log: self.clone(), handles: vec![(Phase::Closing, reclaimer), (Phase::Draining, writer)] })
     }
@@ -311,15 +311,15 @@ impl Log {
     }
 
     /// Whether the writer is so far behind that nothing more should be taken on.
-    pub(crate) fn is_swamped(&self) -> bool {
+    pub(crate) fn is_backlogged(&self) -> bool {
         !self.0.state.lock().tail.has_room()
     }
 
     /// Waits until the writer keeps up. Whoever adds bulk data does so first.
-    pub(crate) async fn room(&self) {
+    pub(crate) async fn wait_for_capacity(&self) {
         loop {
             let progress = self.0.room.notified();
-            if !self.is_swamped() {
+            if !self.is_backlogged() {
                 return;
             }
             progress.await;
@@ -337,11 +337,11 @@ impl Log {
     }
 
     /// Says whether the disk is low, which makes compaction worth more effort.
-    pub(crate) fn set_tight(&self, tight: bool) {
+    pub(crate) fn set_low_on_disk(&self, is_low: bool) {
         let mut state = self.0.state.lock();
-        if tight != state.tight_since.is_some() {
-            state.tight_since = tight.then_some(state.tail.segment());
-            state.releases += 1;
+        if is_low != state.low_disk_since.is_some() {
+            state.low_disk_since = is_low.then_some(state.tail.segment());
+            state.garbage_events += 1;
         }
     }
 
@@ -377,6 +377,6 @@ fn stopped() -> io::Error {
 }
 
 /// Lengths and offsets are stored in 32 bits. Limits on messages and frames keep them far below that.
-fn narrow(number: impl TryInto<u32>) -> u32 {
+fn to_u32(number: impl TryInto<u32>) -> u32 {
     number.try_into().ok().expect("a length fits in 32 bits")
 }

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use rand::Rng;
 
 use super::reclaim::Reclaimer;
-use super::record::{Birth, Change, Checkpoint, Content, Entry, EntryId, Vote};
-use super::{Block, Found, Log, Part, Reader, Sizes};
-use crate::fs::simulated::SimulatedDisk;
+use super::record::{Change, Checkpoint, Content, Entry, EntryId, InitialState, Vote};
+use super::{Block, BlockPart, BodyRead, Log, Reader, Sizes};
+use crate::testing::SimulatedDisk;
 use crate::{GroupId, ReplicaId, StorageError};
 
 pub(super) const SIZES: Sizes =
@@ -43,7 +43,7 @@ impl Stored {
 }
 
 pub(super) struct Run<D> {
-    pub(super) dice: D,
+    pub(super) rng: D,
     pub(super) log: Log,
     reclaimer: Reclaimer,
     /// The model after each record.
@@ -53,13 +53,13 @@ pub(super) struct Run<D> {
 }
 
 impl<D: Rng> Run<D> {
-    pub(super) fn new(dice: D, log: Log, model: Model) -> Self {
-        Self { dice, reclaimer: Reclaimer::new(log.clone()), log, history: vec![model], durable: 0 }
+    pub(super) fn new(rng: D, log: Log, model: Model) -> Self {
+        Self { rng, reclaimer: Reclaimer::new(log.clone()), log, history: vec![model], durable: 0 }
     }
 
-    pub(super) fn on_a_new_disk(dice: D) -> (SimulatedDisk, Self) {
+    pub(super) fn on_a_new_disk(rng: D) -> (SimulatedDisk, Self) {
         let fs = SimulatedDisk::default();
-        (fs.clone(), Self::new(dice, Log::create(Arc::new(fs), SIZES).expect("the disk is sound"), Model::new()))
+        (fs.clone(), Self::new(rng, Log::create(Arc::new(fs), SIZES).expect("the disk is sound"), Model::new()))
     }
 
     pub(super) fn model(&self) -> Model {
@@ -73,7 +73,7 @@ impl<D: Rng> Run<D> {
 
     pub(super) fn play(&mut self, steps: usize) -> Result<(), StorageError> {
         for _ in 0..steps {
-            match self.dice.random_range(0..10) {
+            match self.rng.random_range(0..10) {
                 0 => self.reclaim()?,
                 1..=3 => self.sync()?,
                 _ => self.change(),
@@ -91,16 +91,16 @@ impl<D: Rng> Run<D> {
     pub(super) fn reclaim(&mut self) -> Result<(), StorageError> {
         let victims = self.reclaimer.release()?;
         self.reclaimer.evacuate(&victims)?;
-        self.log.0.segments.stock(2)?;
-        Ok(self.log.0.segments.shed(self.dice.random_range(1..6))?)
+        self.log.0.segments.add_spares(2)?;
+        Ok(self.log.0.segments.trim_spares(self.rng.random_range(1..6))?)
     }
 
     pub(super) fn change(&mut self) {
-        let (mut model, group) = (self.model(), GroupId(self.dice.random_range(0..3)));
-        let (change, data) = match (model.get_mut(&group), self.dice.random_range(0..60)) {
+        let (mut model, group) = (self.model(), GroupId(self.rng.random_range(0..3)));
+        let (change, data) = match (model.get_mut(&group), self.rng.random_range(0..60)) {
             (None, _) => {
                 model.insert(group, Stored::default());
-                (Change::Create(Birth::Empty(ReplicaId::default())), Bytes::new())
+                (Change::Create(InitialState::Empty(ReplicaId::default())), Bytes::new())
             }
             (Some(_), 0) => {
                 model.remove(&group);
@@ -128,14 +128,14 @@ impl<D: Rng> Run<D> {
     }
 
     fn bytes(&mut self) -> Bytes {
-        let len = if self.dice.random_ratio(1, 150) { 40_000 } else { self.dice.random_range(0..900) };
-        let stamp: [u8; 8] = self.dice.random();
+        let len = if self.rng.random_ratio(1, 150) { 40_000 } else { self.rng.random_range(0..900) };
+        let stamp: [u8; 8] = self.rng.random();
         stamp.into_iter().cycle().take(len).collect()
     }
 
     fn append(&mut self, stored: &mut Stored) -> (Change, Bytes) {
         let (index, first) = stored.next();
-        let bodies: Vec<_> = (0..self.dice.random_range(0..6)).map(|_| self.bytes()).collect();
+        let bodies: Vec<_> = (0..self.rng.random_range(0..6)).map(|_| self.bytes()).collect();
         let block = Block::entry(first, b"command", bodies.clone());
         stored.bodies.extend((first..).zip(bodies.clone()));
         stored.entries.insert(index, (first, bodies));
@@ -148,7 +148,7 @@ impl<D: Rng> Run<D> {
     fn describe(&mut self, stored: &mut Stored, index: u64, next_body: u64) -> (Arc<Checkpoint>, Bytes) {
         let state = self.bytes();
         stored.checkpoint = Some((index, next_body, state.clone()));
-        let live = stored.bodies.range(..next_body).map(|(&id, body)| (id, super::narrow(body.len()))).collect();
+        let live = stored.bodies.range(..next_body).map(|(&id, body)| (id, super::to_u32(body.len()))).collect();
         let (last, state_crc) = (EntryId { index, ..EntryId::default() }, crc32fast::hash(&state));
         (Arc::new(Checkpoint { last, next_body, live, state_crc, ..Checkpoint::default() }), state)
     }
@@ -156,7 +156,7 @@ impl<D: Rng> Run<D> {
     fn checkpoint(&mut self, stored: &mut Stored) -> (Change, Bytes) {
         let (next_index, next_body) = stored.next();
         let survived_before = stored.checkpoint.as_ref().map_or(0, |&(_, next_body, _)| next_body);
-        stored.bodies.retain(|&id, _| self.dice.random_bool(if id < survived_before { 0.9 } else { 0.2 }));
+        stored.bodies.retain(|&id, _| self.rng.random_bool(if id < survived_before { 0.9 } else { 0.2 }));
         let (checkpoint, state) = self.describe(stored, next_index - 1, next_body);
         (Change::Checkpoint(checkpoint), state)
     }
@@ -178,7 +178,7 @@ impl<D: Rng> Run<D> {
             stored.bodies.insert(id, body);
         }
         // Staged blocks must follow a compaction too. If the power is off, the next step will say so.
-        let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.place.segment));
+        let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.location.segment));
         drop(self.reclaimer.evacuate(staged.flatten().as_slice()));
         let (checkpoint, state) = self.describe(stored, index, next_body);
         (Change::Install(checkpoint), state)
@@ -191,7 +191,7 @@ pub(super) async fn contents(log: &Log) -> Result<Model, StorageError> {
     for group in log.groups() {
         let term = log.inspect(group, |stored| stored.vote.map_or(0, |vote| vote.term)).unwrap_or_default();
         let mut stored = Stored { term, ..Stored::default() };
-        for (entry, block) in log.entries(group, 0..u64::MAX, Part::Whole, usize::MAX).await? {
+        for (entry, block) in log.entries(group, 0..u64::MAX, BlockPart::Whole, usize::MAX).await? {
             let block = block.expect("every entry here has a block");
             let bodies = block.bodies(|_| true).map(super::block::Body::intact).collect::<Option<_>>();
             let bodies = bodies.ok_or_else(|| StorageError::Damaged("a body in an entry".to_owned()))?;
@@ -205,8 +205,8 @@ pub(super) async fn contents(log: &Log) -> Result<Model, StorageError> {
         }
         ids.extend(newer..stored.next().1);
         let mut reader = Reader::new(log.clone(), group);
-        let bodies: Result<Vec<_>, _> = reader.read(&ids).await?.into_iter().map(Found::unspoiled).collect();
-        let bodies = bodies.map_err(|spoiled| reader.describe(&spoiled))?;
+        let bodies: Result<Vec<_>, _> = reader.read(&ids).await?.into_iter().map(BodyRead::undamaged).collect();
+        let bodies = bodies.map_err(|damaged| reader.describe(&damaged))?;
         stored.bodies = ids.into_iter().zip(bodies).filter_map(|(id, body)| Some((id, body?))).collect();
         model.insert(group, stored);
     }

@@ -1,6 +1,6 @@
 //! Reads one group's bodies by number, reading ahead in that group alone.
 //!
-//! It reads ahead only as far as it has earned by being asked for bodies in a row. All others are [picked](super::pick)
+//! It reads ahead only as far as it has earned by being asked for bodies in a row. All others are [picked](super::point_read)
 //! out of their blocks. So in whatever order bodies are asked for, what is read stays in proportion to them.
 
 use std::collections::VecDeque;
@@ -9,9 +9,9 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 
 use super::block::ROW_BYTES;
-use super::pick::Wanted;
+use super::point_read::Wanted;
 use super::record::Change;
-use super::{Block, Body, GroupIndex, Located, Log, damaged};
+use super::{Block, Body, GroupIndex, Log, StoredBlock, damage_error};
 use crate::{GroupId, StorageError};
 
 /// How far a reader that has to go to the disk reads ahead.
@@ -23,20 +23,20 @@ const AHEAD_FACTOR: u64 = 2;
 const STEP_MAX: u64 = 3;
 
 #[derive(Clone)]
-pub(crate) enum Found {
+pub(crate) enum BodyRead {
     /// It may share a buffer with other bodies in the same read, and with nothing else.
     Intact(Bytes),
     Gone,
     /// It, or the head of this block, fails its checksum.
-    Spoiled(Located),
+    Damaged(StoredBlock),
 }
 
-impl Found {
-    pub(crate) fn unspoiled(self) -> Result<Option<Bytes>, Located> {
+impl BodyRead {
+    pub(crate) fn undamaged(self) -> Result<Option<Bytes>, StoredBlock> {
         match self {
             Self::Intact(bytes) => Ok(Some(bytes)),
             Self::Gone => Ok(None),
-            Self::Spoiled(block) => Err(block),
+            Self::Damaged(block) => Err(block),
         }
     }
 }
@@ -45,18 +45,18 @@ pub(crate) struct Reader {
     log: Log,
     group: GroupId,
     /// Blocks read and not yet passed; `None` if the head is damaged.
-    ahead: VecDeque<(Located, Option<Block>)>,
+    ahead: VecDeque<(StoredBlock, Option<Block>)>,
     last_read: Option<u64>,
     /// The size of the bodies that it has been asked for in a row, up to `last_read`.
-    in_a_row_bytes: u64,
+    sequential_bytes: u64,
 }
 
 impl Reader {
     pub(crate) fn new(log: Log, group: GroupId) -> Self {
-        Self { log, group, ahead: VecDeque::new(), last_read: None, in_a_row_bytes: 0 }
+        Self { log, group, ahead: VecDeque::new(), last_read: None, sequential_bytes: 0 }
     }
 
-    pub(crate) async fn read(&mut self, ids: &[u64]) -> io::Result<Vec<Found>> {
+    pub(crate) async fn read(&mut self, ids: &[u64]) -> io::Result<Vec<BodyRead>> {
         if ids.is_sorted_by(|a, b| a < b) {
             return self.read_rising(ids).await;
         }
@@ -67,30 +67,30 @@ impl Reader {
         Ok(ids.iter().map(|id| found[rising.partition_point(|other| other < id)].clone()).collect())
     }
 
-    async fn read_rising(&mut self, ids: &[u64]) -> io::Result<Vec<Found>> {
-        let row_start = self.start_of_last_row(ids);
-        if row_start.is_some() {
-            self.in_a_row_bytes = 0;
+    async fn read_rising(&mut self, ids: &[u64]) -> io::Result<Vec<BodyRead>> {
+        let run_start = self.start_of_last_run(ids);
+        if run_start.is_some() {
+            self.sequential_bytes = 0;
         }
-        let mut picked = self.log.pick(self.to_pick(ids)).await?;
+        let mut point_bodies = self.log.point_read(self.point_reads_for(ids)).await?;
         let mut all = Vec::with_capacity(ids.len());
         while let Some(id) = ids.get(all.len()) {
-            match picked.remove(id) {
-                Some(bytes) => all.push(Found::Intact(bytes)),
+            match point_bodies.remove(id) {
+                Some(bytes) => all.push(BodyRead::Intact(bytes)),
                 None => self.read_from_one_block(ids, &mut all).await?,
             }
         }
         self.last_read = ids.last().copied().or(self.last_read);
-        for found in &all[row_start.unwrap_or(0)..] {
-            if let Found::Intact(bytes) = found {
-                self.in_a_row_bytes += (bytes.len() + ROW_BYTES) as u64;
+        for found in &all[run_start.unwrap_or(0)..] {
+            if let BodyRead::Intact(bytes) = found {
+                self.sequential_bytes += (bytes.len() + ROW_BYTES) as u64;
             }
         }
         Ok(all)
     }
 
     /// Like [`Self::read`], for numbers that rise. It reads their blocks whole, and so finds a damaged head too.
-    pub(crate) async fn read_whole_blocks(&mut self, ids: &[u64]) -> io::Result<Vec<Found>> {
+    pub(crate) async fn read_whole_blocks(&mut self, ids: &[u64]) -> io::Result<Vec<BodyRead>> {
         let mut all = Vec::with_capacity(ids.len());
         while all.len() < ids.len() {
             self.read_from_one_block(ids, &mut all).await?;
@@ -99,35 +99,35 @@ impl Reader {
     }
 
     /// Adds to `all` the first of `ids` that it lacks, and those after that which are in the same block.
-    async fn read_from_one_block(&mut self, ids: &[u64], all: &mut Vec<Found>) -> io::Result<()> {
+    async fn read_from_one_block(&mut self, ids: &[u64], all: &mut Vec<BodyRead>) -> io::Result<()> {
         let rest = &ids[all.len()..];
         let Some((located, block)) = self.seek(rest[0]).await? else {
-            all.push(Found::Gone);
+            all.push(BodyRead::Gone);
             return Ok(());
         };
         let ids = &rest[..rest.partition_point(|&id| id < located.ids.end)];
         match block {
             Some(block) => unpack(&located, &block, ids, all),
-            None => all.extend(ids.iter().map(|_| Found::Spoiled(located.clone()))),
+            None => all.extend(ids.iter().map(|_| BodyRead::Damaged(located.clone()))),
         }
         Ok(())
     }
 
     /// The place of the last of `ids` that is not in a row with the number before it, if there is one.
-    fn start_of_last_row(&self, ids: &[u64]) -> Option<usize> {
+    fn start_of_last_run(&self, ids: &[u64]) -> Option<usize> {
         (0..ids.len()).rfind(|&at| {
             let before = if at == 0 { self.last_read } else { Some(ids[at - 1]) };
             !before.is_some_and(|before| before < ids[at] && ids[at] - before <= STEP_MAX)
         })
     }
 
-    fn earned_bytes(&self) -> u64 {
-        self.in_a_row_bytes.saturating_mul(AHEAD_FACTOR)
+    fn read_ahead_bytes(&self) -> u64 {
+        self.sequential_bytes.saturating_mul(AHEAD_FACTOR)
     }
 
     /// Those of `ids` whose blocks are not in memory, and that it has not earned to read whole.
-    fn to_pick(&self, mut ids: &[u64]) -> Vec<Wanted> {
-        let (mut wanted, mut earned_bytes) = (Vec::new(), self.earned_bytes());
+    fn point_reads_for(&self, mut ids: &[u64]) -> Vec<Wanted> {
+        let (mut wanted, mut read_ahead_bytes) = (Vec::new(), self.read_ahead_bytes());
         while let Some(&first) = ids.first() {
             let Some(block) = self.log.inspect(self.group, |index| index.spans.find(first)).flatten() else {
                 ids = &ids[1..];
@@ -135,11 +135,11 @@ impl Reader {
             };
             let (in_block, later) = ids.split_at(ids.partition_point(|&id| id < block.ids.end));
             ids = later;
-            if self.position_ahead(&block).is_some() || self.log.recent(&[block.place]) != [None] {
+            if self.position_ahead(&block).is_some() || self.log.recent(&[block.location]) != [None] {
                 continue;
             }
-            match earned_bytes.checked_sub(block.place.len.into()) {
-                Some(left) => earned_bytes = left,
+            match read_ahead_bytes.checked_sub(block.location.len.into()) {
+                Some(left) => read_ahead_bytes = left,
                 None => wanted.push(Wanted { block, ids: in_block.to_vec() }),
             }
         }
@@ -147,9 +147,9 @@ impl Reader {
     }
 
     /// Matching by place, not by number, passes over a block that was read ahead and then replaced.
-    fn position_ahead(&self, block: &Located) -> Option<usize> {
+    fn position_ahead(&self, block: &StoredBlock) -> Option<usize> {
         let at = self.ahead.partition_point(|(ahead, _)| ahead.ids.start < block.ids.start);
-        self.ahead.get(at).filter(|(ahead, _)| ahead.place == block.place).map(|_| at)
+        self.ahead.get(at).filter(|(ahead, _)| ahead.location == block.location).map(|_| at)
     }
 
     /// Lets go of what was read ahead.
@@ -157,11 +157,11 @@ impl Reader {
         self.ahead = VecDeque::new();
     }
 
-    pub(crate) fn describe(&self, spoiled: &Located) -> StorageError {
-        damaged(self.group, "a body", spoiled.place)
+    pub(crate) fn describe(&self, damaged: &StoredBlock) -> StorageError {
+        damage_error(self.group, "a body", damaged.location)
     }
 
-    async fn seek(&mut self, id: u64) -> io::Result<Option<(Located, Option<Block>)>> {
+    async fn seek(&mut self, id: u64) -> io::Result<Option<(StoredBlock, Option<Block>)>> {
         loop {
             let Some(located) = self.log.inspect(self.group, |index| index.spans.find(id)).flatten() else {
                 return Ok(None);
@@ -170,13 +170,14 @@ impl Reader {
                 self.ahead.drain(..at);
                 return Ok(Some((located, self.ahead[0].1.clone())));
             }
-            if let Some(bytes) = self.log.recent(&[located.place]).pop().flatten() {
+            if let Some(bytes) = self.log.recent(&[located.location]).pop().flatten() {
                 return Ok(Some((located.clone(), located.parse(bytes))));
             }
-            let bytes_max = self.earned_bytes().min(AHEAD_BYTES_MAX);
-            let blocks = self.log.inspect(self.group, |index| within_reach(index, id, bytes_max)).unwrap_or_default();
-            let places: Vec<_> = blocks.iter().map(|block| block.place).collect();
-            if let Some(data) = self.log.fetch(&places).await? {
+            let bytes_max = self.read_ahead_bytes().min(AHEAD_BYTES_MAX);
+            let blocks =
+                self.log.inspect(self.group, |index| blocks_to_read_ahead(index, id, bytes_max)).unwrap_or_default();
+            let locations: Vec<_> = blocks.iter().map(|block| block.location).collect();
+            if let Some(data) = self.log.fetch(&locations).await? {
                 self.ahead =
                     blocks.iter().zip(data).map(|(block, bytes)| (block.clone(), block.parse(bytes))).collect();
             }
@@ -185,42 +186,42 @@ impl Reader {
 }
 
 /// The block of `id`, and those after it until they come to `bytes_max`.
-fn within_reach(index: &GroupIndex, id: u64, bytes_max: u64) -> Vec<Located> {
+fn blocks_to_read_ahead(index: &GroupIndex, id: u64, bytes_max: u64) -> Vec<StoredBlock> {
     let mut bytes = 0;
-    let near = |block: &Located| {
+    let near = |block: &StoredBlock| {
         let before = bytes;
-        bytes += u64::from(block.place.len);
+        bytes += u64::from(block.location.len);
         before <= bytes_max
     };
     index.spans.blocks_from(id).take(AHEAD_BLOCKS_MAX).take_while(near).collect()
 }
 
 /// Copies bodies out of their block, so that whoever keeps them does not keep the block.
-fn unpack(located: &Located, block: &Block, ids: &[u64], all: &mut Vec<Found>) {
+fn unpack(located: &StoredBlock, block: &Block, ids: &[u64], all: &mut Vec<BodyRead>) {
     let bodies: Vec<_> = block.bodies(|id| ids.binary_search(&id).is_ok()).collect();
     let mut buffer = BytesMut::with_capacity(bodies.iter().map(Body::len).sum());
     let mut bodies = bodies.into_iter().peekable();
     all.extend(ids.iter().map(|&id| match bodies.next_if(|body| body.id == id).map(Body::intact) {
-        None => Found::Gone,
-        Some(None) => Found::Spoiled(located.clone()),
+        None => BodyRead::Gone,
+        Some(None) => BodyRead::Damaged(located.clone()),
         Some(Some(bytes)) => {
             buffer.extend_from_slice(&bytes);
-            Found::Intact(buffer.split().freeze())
+            BodyRead::Intact(buffer.split().freeze())
         }
     }));
 }
 
 impl Log {
     /// Puts a mended block in place of a spoiled one, unless that has moved or gone meanwhile.
-    pub(crate) fn replace(&self, group: GroupId, spoiled: &Located, mended: &Block) {
+    pub(crate) fn replace(&self, group: GroupId, damaged: &StoredBlock, repaired: &Block) {
         self.write(|state| {
             if state
                 .index
                 .groups
                 .get(&group)
-                .is_some_and(|now| now.spans.find(spoiled.ids.start).as_ref() == Some(spoiled))
+                .is_some_and(|now| now.spans.find(damaged.ids.start).as_ref() == Some(damaged))
             {
-                state.add(group, Change::Bodies(spoiled.ids.clone()), mended.bytes());
+                state.add(group, Change::Bodies(damaged.ids.clone()), repaired.bytes());
             }
         });
     }

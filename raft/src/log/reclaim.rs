@@ -11,8 +11,8 @@ use bytes::Bytes;
 
 use super::frame::Position;
 use super::index::Index;
-use super::record::{Change, Place};
-use super::spans::{Located, Span};
+use super::record::{Change, Location};
+use super::spans::{Span, StoredBlock};
 use super::{Block, Body, GroupIndex, Log, Phase, stopped};
 use crate::GroupId;
 use crate::fs::is_full;
@@ -60,7 +60,7 @@ impl Reclaimer {
     pub(super) fn round(&mut self) -> io::Result<()> {
         self.log.measure_space()?;
         let retries = self.tried.extract_if(.., |_, at| at.elapsed() > RETRY_AFTER).count();
-        let progress = self.log.write(|state| (state.tail.segment(), state.releases));
+        let progress = self.log.write(|state| (state.tail.segment(), state.garbage_events));
         let round = if self.seen != progress || retries > 0 {
             (self.seen, self.last_work) = (progress, Instant::now());
             self.release().and_then(|victims| {
@@ -69,11 +69,11 @@ impl Reclaimer {
                 self.evacuate(&victims)
             })
         } else if self.last_work.elapsed() > IDLE_AFTER {
-            self.release_read_ahead()
+            self.tidy_idle_log()
         } else {
             Ok(())
         };
-        match round.and_then(|()| self.log.0.segments.stock(SPARES_IDLE)) {
+        match round.and_then(|()| self.log.0.segments.add_spares(SPARES_IDLE)) {
             Err(error) if is_full(&error) => self.seen = None,
             outcome => outcome?,
         }
@@ -82,14 +82,14 @@ impl Reclaimer {
 
     /// Damage that wipes out all the last frames looks like the end of the log, unless a manifest knows better. So a log
     /// that has come to rest gets one.
-    fn release_read_ahead(&mut self) -> io::Result<()> {
+    fn tidy_idle_log(&mut self) -> io::Result<()> {
         let (end, manifest_at) = self.log.write(|state| (state.tail.end(), state.manifest_at)).ok_or_else(stopped)?;
         if end != self.end.0 {
             self.end = (end, Instant::now());
         } else if end != manifest_at && self.end.1.elapsed() > IDLE_AFTER {
             self.log.write_manifest()?;
         }
-        self.log.0.segments.shed(SPARES_IDLE)
+        self.log.0.segments.trim_spares(SPARES_IDLE)
     }
 
     /// Returns false once the log is closing.
@@ -115,7 +115,7 @@ impl Reclaimer {
         self.tried.retain(|segment, _| live.contains_key(segment));
         let untried = needed.into_iter().filter(|segment| !self.tried.contains_key(segment));
         let sealed = untried.map(|segment| (segment, live[&segment])).collect();
-        Ok(victims(sealed, shared.segment_bytes.into(), shared.state.lock().tight_since))
+        Ok(victims(sealed, shared.segment_bytes.into(), shared.state.lock().low_disk_since))
     }
 
     /// Copies all that is needed from these segments to the end of the log.
@@ -124,23 +124,23 @@ impl Reclaimer {
             return Ok(());
         }
         self.tried.extend(segments.iter().map(|&segment| (segment, Instant::now())));
-        let doomed = |place: &Place| place.len > 0 && segments.contains(&place.segment);
+        let is_in_victim = |location: &Location| location.len > 0 && segments.contains(&location.segment);
         let index = self.log.write(|state| state.index.clone()).ok_or_else(stopped)?;
         let mut copier = Copier { reclaimer: self, unpaced_bytes: 0 };
         for (&id, group) in &index.groups {
-            for (entry, place) in group.entries.iter().filter(|(_, place)| doomed(place)) {
+            for (entry, location) in group.entries.iter().filter(|(_, location)| is_in_victim(location)) {
                 let index = entry.id.index;
-                let unmoved = |now: &GroupIndex| now.entries_in(index..index + 1).any(|(_, at)| at == place);
-                copier.copy(id, *place, Change::MoveEntry(index), unmoved)?;
+                let unmoved = |now: &GroupIndex| now.entries_in(index..index + 1).any(|(_, at)| at == location);
+                copier.copy(id, *location, Change::MoveEntry(index), unmoved)?;
             }
-            if let Some((_, place)) = group.checkpoint.as_ref().filter(|(_, place)| doomed(place)) {
-                let unmoved = |now: &GroupIndex| now.checkpoint.as_ref().is_some_and(|(_, at)| at == place);
-                copier.copy(id, *place, Change::MoveCheckpoint, unmoved)?;
+            if let Some((_, location)) = group.checkpoint.as_ref().filter(|(_, location)| is_in_victim(location)) {
+                let unmoved = |now: &GroupIndex| now.checkpoint.as_ref().is_some_and(|(_, at)| at == location);
+                copier.copy(id, *location, Change::MoveCheckpoint, unmoved)?;
             }
-            for Located { ids, place } in group.staged.iter().filter(|block| doomed(&block.place)) {
+            for StoredBlock { ids, location } in group.staged.iter().filter(|block| is_in_victim(&block.location)) {
                 let unmoved =
-                    |now: &GroupIndex| now.staged_at(ids.start).is_some_and(|at| now.staged[at].place == *place);
-                copier.copy(id, *place, Change::MoveStaged(ids.start), unmoved)?;
+                    |now: &GroupIndex| now.staged_at(ids.start).is_some_and(|at| now.staged[at].location == *location);
+                copier.copy(id, *location, Change::MoveStaged(ids.start), unmoved)?;
             }
             if group.spans.iter().any(|span| segments.contains(&span.segment)) {
                 copier.copy_spans(id, segments)?;
@@ -159,19 +159,19 @@ impl Copier<'_> {
     fn copy(
         &mut self,
         group: GroupId,
-        place: Place,
+        location: Location,
         change: Change,
         unmoved: impl Fn(&GroupIndex) -> bool,
     ) -> io::Result<()> {
-        match self.reclaimer.log.fetch_blocking(&[place])?.and_then(|mut data| data.pop()) {
-            Some(data) if data.len() == place.len as usize => self.add_if(group, change, data, unmoved),
+        match self.reclaimer.log.fetch_blocking(&[location])?.and_then(|mut data| data.pop()) {
+            Some(data) if data.len() == location.len as usize => self.add_if(group, change, data, unmoved),
             _ => Ok(()),
         }
     }
 
     fn copy_spans(&mut self, id: GroupId, segments: &[u32]) -> io::Result<()> {
         let current = self.reclaimer.log.write(|state| {
-            state.releases += 1;
+            state.garbage_events += 1;
             state.index.group_mut(id)?.forget_dead_bodies();
             state.index.groups.get(&id).cloned()
         });
@@ -185,12 +185,12 @@ impl Copier<'_> {
     }
 
     /// Packs the survivors of neighbouring blocks into one.
-    fn copy_bodies(&mut self, id: GroupId, group: &GroupIndex, blocks: &[Located]) -> io::Result<()> {
+    fn copy_bodies(&mut self, id: GroupId, group: &GroupIndex, blocks: &[StoredBlock]) -> io::Result<()> {
         let needed: Vec<_> = blocks.iter().filter(|block| group.keeps_any(&block.ids)).collect();
         let ids = blocks[0].ids.start..blocks[blocks.len() - 1].ids.end;
         let mut bodies = Vec::new();
-        for located @ Located { ids, place } in needed {
-            let bytes = self.reclaimer.log.fetch_blocking(&[*place])?.and_then(|mut data| data.pop());
+        for located @ StoredBlock { ids, location } in needed {
+            let bytes = self.reclaimer.log.fetch_blocking(&[*location])?.and_then(|mut data| data.pop());
             // A damaged block stays where it is, until a read or the scrub has it mended.
             let Some(block) = bytes.and_then(|bytes| located.parse(bytes)) else { return Ok(()) };
             let survivors = block.bodies(|body| ids.contains(&body) && group.keeps_any(&(body..body + 1)));
@@ -209,7 +209,7 @@ impl Copier<'_> {
         unmoved: impl Fn(&GroupIndex) -> bool,
     ) -> io::Result<()> {
         let log = &self.reclaimer.log;
-        self.unpaced_bytes += super::narrow(data.len());
+        self.unpaced_bytes += super::to_u32(data.len());
         log.write(|state| {
             if state.index.groups.get(&group).is_some_and(|now| unmoved(now)) {
                 state.add(group, change, data);
@@ -226,7 +226,7 @@ impl Copier<'_> {
 }
 
 /// Cuts a span into runs of blocks with about `COPY_BYTES_MAX` of survivors each.
-fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<Located>> {
+fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<StoredBlock>> {
     let (mut batches, mut bytes) = (Vec::new(), u64::MAX);
     for block in span.blocks_from(0) {
         if bytes >= COPY_BYTES_MAX.into() {
@@ -235,7 +235,7 @@ fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<Located>> {
         }
         bytes += match group.retention() {
             Some(checkpoint) if block.ids.end <= checkpoint.next_body => checkpoint.live.bytes_in(&block.ids),
-            _ => block.place.len.into(),
+            _ => block.location.len.into(),
         };
         batches.last_mut().expect("one was pushed").push(block);
     }
@@ -252,14 +252,14 @@ fn live_bytes(index: &Index) -> BTreeMap<u32, u64> {
 
 /// The emptiest segments, until the rest are within bounds or enough has been taken on for one round. On a tight disk,
 /// each older segment that is a quarter dead is worth one copy too.
-fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, tight_since: Option<u32>) -> Vec<u32> {
+fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, low_disk_since: Option<u32>) -> Vec<u32> {
     sealed.sort_by_key(|&(_, live)| live);
     let allowed = 2 * sealed.iter().map(|&(_, live)| live.min(segment_bytes)).sum::<u64>() / segment_bytes;
     let excess = (sealed.len() as u64).saturating_sub(allowed + SLACK_SEGMENTS);
     let (mut victims, mut copied) = (Vec::new(), 0);
     for (rank, (segment, live)) in (0..).zip(sealed) {
         let affordable = copied + live <= segment_bytes / 4 * 3;
-        if affordable && ((rank < excess && live <= segment_bytes / 2) || Some(segment) < tight_since) {
+        if affordable && ((rank < excess && live <= segment_bytes / 2) || Some(segment) < low_disk_since) {
             victims.push(segment);
             copied += live;
         }

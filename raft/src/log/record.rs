@@ -21,7 +21,7 @@ pub(crate) struct Record {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Change {
     /// Starts the group afresh, in place of any earlier incarnation.
-    Create(Birth),
+    Create(InitialState),
     Drop,
     Vote(Vote),
     Commit(Option<EntryId>),
@@ -47,7 +47,7 @@ pub(crate) enum Change {
     /// The data is a copy of the checkpoint's state.
     MoveCheckpoint,
     /// The replica is damaged and must never run again. This one will take its place.
-    Condemn(ReplicaId),
+    MarkForRebuild(ReplicaId),
     /// The data is a copy of the staged block that starts with this number.
     MoveStaged(u64),
     /// What the machine's owner wants to know of a replica without loading it. It holds until the replica moves on.
@@ -55,22 +55,26 @@ pub(crate) enum Change {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Birth {
+pub(crate) enum InitialState {
     /// One of a new group's first members. All start alike: entry 0 lists them, as if `leader` had written it.
-    Founder { replica: ReplicaId, leader: ReplicaId, members: Members },
+    InitialMember { replica: ReplicaId, leader: ReplicaId, members: Members },
     /// A replica that knows nothing yet.
     Empty(ReplicaId),
     /// A group with no replicas, which ends with this process.
     Local,
 }
 
-impl Birth {
+impl InitialState {
     /// That of the replica on `node`, if it is among the founders. The first of them will lead first.
-    pub(crate) fn among(founders: &[NodeId], node: NodeId, voters_max: usize) -> Option<Self> {
-        let mut all = founders.iter().copied().map(ReplicaId::from);
+    pub(crate) fn among(initial_members: &[NodeId], node: NodeId, voters_max: usize) -> Option<Self> {
+        let mut all = initial_members.iter().copied().map(ReplicaId::from);
         let voters = vec![all.by_ref().take(voters_max).collect()];
         let members = Members { voters, learners: all.collect(), epoch: 0 };
-        founders.contains(&node).then(|| Self::Founder { replica: node.into(), leader: founders[0].into(), members })
+        initial_members.contains(&node).then(|| Self::InitialMember {
+            replica: node.into(),
+            leader: initial_members[0].into(),
+            members,
+        })
     }
 }
 
@@ -105,7 +109,7 @@ pub(crate) enum Content {
 
 impl Content {
     pub(crate) fn of(block: &Block) -> Self {
-        Self::Block { ids: block.ids(), head_len: super::narrow(block.head_len()) }
+        Self::Block { ids: block.ids(), head_len: super::to_u32(block.head_len()) }
     }
 }
 
@@ -139,7 +143,7 @@ impl Checkpoint {
 
 /// Where a record's data lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub(crate) segment: u32,
     pub(crate) offset: u32,
     pub(crate) len: u32,

@@ -9,7 +9,7 @@ use std::io;
 
 use super::frame::{ALIGNMENT, HEADER_BYTES, Header, Position};
 use super::manifest::Manifest;
-use super::record::{Birth, Change, Place, Record};
+use super::record::{Change, InitialState, Location, Record};
 use super::segments::{self, name};
 use crate::fs::{File, FileSystem};
 use crate::{ReplicaId, StorageError};
@@ -53,7 +53,7 @@ pub(super) fn replay_with(
 
 /// Writes a frame over itself and syncs it. After a failed sync, Linux serves data from its cache that it will never
 /// write, so a sync alone would prove nothing.
-pub(super) fn secure(fs: &dyn FileSystem, header: &Header) -> Result<(), StorageError> {
+pub(super) fn rewrite_and_sync(fs: &dyn FileSystem, header: &Header) -> Result<(), StorageError> {
     let (file, offset) = (fs.open(&name(header.position.segment))?, header.position.offset.into());
     file.write(offset, &file.read(offset, (HEADER_BYTES + header.data_len + header.directory_len) as usize)?)?;
     Ok(file.sync()?)
@@ -85,11 +85,15 @@ impl<'a> Scan<'a> {
             next = self.header_from(end)?;
             // Damage to the data of an earlier frame is found, and pinned down, by the checksums in that data.
             let Some(records) = self.records(&header, next.is_none())? else { break };
-            for (record, place) in records {
+            for (record, location) in records {
                 if after_a_gap && !manifest.index.groups.contains_key(&record.group) {
-                    manifest.index.apply(record.group, Change::Create(Birth::Empty(ReplicaId::default())), place);
+                    manifest.index.apply(
+                        record.group,
+                        Change::Create(InitialState::Empty(ReplicaId::default())),
+                        location,
+                    );
                 }
-                manifest.index.apply(record.group, record.change, place);
+                manifest.index.apply(record.group, record.change, location);
             }
             (manifest.resume, last) = (end, Some(header));
         }
@@ -105,7 +109,7 @@ impl<'a> Scan<'a> {
         }
         match &self.open {
             Some((open, file, size)) if *open == segment && offset < *size => {
-                match file.read(offset, super::narrow(len.min(size - offset)) as usize) {
+                match file.read(offset, super::to_u32(len.min(size - offset)) as usize) {
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         self.bad_sectors
                             .insert(format!("{} has a bad sector at or after byte {offset}", name(segment)));
@@ -130,9 +134,9 @@ impl<'a> Scan<'a> {
         Ok(None)
     }
 
-    fn records(&mut self, header: &Header, is_last: bool) -> Result<Option<Vec<(Record, Place)>>, StorageError> {
-        let Place { segment, offset, len } = header.position.place(0, header.data_len);
-        if is_last && !header.vouches_for(&self.read(segment, offset.into(), len.into())?) {
+    fn records(&mut self, header: &Header, is_last: bool) -> Result<Option<Vec<(Record, Location)>>, StorageError> {
+        let Location { segment, offset, len } = header.position.location(0, header.data_len);
+        if is_last && !header.matches_data(&self.read(segment, offset.into(), len.into())?) {
             return Ok(None);
         }
         Ok(header.records(&self.read(segment, (offset + len).into(), header.directory_len.into())?))
@@ -144,9 +148,9 @@ impl<'a> Scan<'a> {
             let from = if segment == end.segment { end.offset.into() } else { 0 };
             // Had the writer gone past the next segment, it would have begun each of the others at its start.
             let to = if segment <= end.segment + 1 { self.segment_bytes } else { HEADER_BYTES.into() };
-            for start in (from..to).step_by(super::narrow(SEARCH_BYTES) as usize) {
+            for start in (from..to).step_by(super::to_u32(SEARCH_BYTES) as usize) {
                 let bytes = self.read(segment, start, SEARCH_BYTES.min(to - start))?;
-                let offsets = (super::narrow(start)..).step_by(ALIGNMENT as usize);
+                let offsets = (super::to_u32(start)..).step_by(ALIGNMENT as usize);
                 let mut headers = (offsets.zip(bytes.chunks(ALIGNMENT as usize)))
                     .filter_map(|(offset, block)| Header::parse(self.salt, segment, offset, block));
                 if let Some(header) = headers.find(|header| header.position.sequence > end.sequence) {

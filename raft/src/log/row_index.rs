@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Block;
 use super::block::{FIXED_BYTES, ROW_BYTES, parse_rows};
-use super::record::Place;
+use super::record::Location;
 
 const GROUP_ROWS: usize = 16;
 const GROUP_BYTES: usize = GROUP_ROWS * ROW_BYTES;
@@ -113,11 +113,11 @@ pub(super) struct RowIndexCache {
 }
 
 impl RowIndexCache {
-    pub(super) fn get(&self, block: Place) -> Option<Arc<RowIndex>> {
+    pub(super) fn get(&self, block: Location) -> Option<Arc<RowIndex>> {
         self.by_hash.get(&hash(block)).cloned()
     }
 
-    pub(super) fn insert(&mut self, block: Place, index: Arc<RowIndex>) {
+    pub(super) fn insert(&mut self, block: Location, index: Arc<RowIndex>) {
         let key = hash(block);
         while self.bytes + index.memory_bytes() > CACHE_BYTES_MAX
             && let Some((&next, _)) = self.by_hash.range(key..).chain(&self.by_hash).next()
@@ -137,7 +137,7 @@ impl RowIndexCache {
 }
 
 /// The factor is odd, so no two places share a hash.
-fn hash(block: Place) -> u64 {
+fn hash(block: Location) -> u64 {
     (u64::from(block.segment) << 32 | u64::from(block.offset)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
@@ -153,10 +153,10 @@ mod tests {
         let blocks = u32::try_from(CACHE_BYTES_MAX / index.memory_bytes() * 5 / 4).unwrap();
         let (mut cache, mut hits) = (RowIndexCache::default(), 0);
         for block in (0..blocks).chain(0..blocks) {
-            let place = Place { segment: block / 100, offset: block % 100 * 200_000, len: 200_000 };
-            match cache.get(place) {
+            let location = Location { segment: block / 100, offset: block % 100 * 200_000, len: 200_000 };
+            match cache.get(location) {
                 Some(_) => hits += 1,
-                None => cache.insert(place, index.clone()),
+                None => cache.insert(location, index.clone()),
             }
             assert!(cache.bytes <= CACHE_BYTES_MAX);
         }

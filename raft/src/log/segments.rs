@@ -40,11 +40,11 @@ struct State {
 
 impl State {
     fn spares(&self) -> u32 {
-        self.vacancy().saturating_sub(self.writing + 1)
+        self.next_free_number().saturating_sub(self.writing + 1)
     }
 
     /// The number that the next spare gets.
-    fn vacancy(&self) -> u32 {
+    fn next_free_number(&self) -> u32 {
         (self.writing..u32::MAX).find(|segment| !self.files.contains(segment)).expect("segment numbers last")
     }
 }
@@ -77,7 +77,7 @@ impl Segments {
     }
 
     /// Makes spares until there are `spares_min`, as far as that leaves room on the disk.
-    pub(super) fn stock(&self, spares_min: u32) -> io::Result<()> {
+    pub(super) fn add_spares(&self, spares_min: u32) -> io::Result<()> {
         while self.state.lock().spares() < spares_min && self.fs.free_bytes()? >= 2 * self.segment_bytes {
             self.add_spare(&mut self.state.lock())?;
         }
@@ -85,7 +85,7 @@ impl Segments {
     }
 
     fn add_spare(&self, state: &mut State) -> io::Result<()> {
-        let (file, spare) = (self.fs.create(DRAFT)?, state.vacancy());
+        let (file, spare) = (self.fs.create(DRAFT)?, state.next_free_number());
         if let Err(error) = file.allocate(self.segment_bytes) {
             self.fs.remove(DRAFT)?;
             return Err(error);
@@ -102,7 +102,7 @@ impl Segments {
         loop {
             let spares = self.state.lock().spares();
             match write() {
-                Err(error) if is_full(&error) && spares >= SPARES_WITH_RESERVE => self.shed(spares - 1)?,
+                Err(error) if is_full(&error) && spares >= SPARES_WITH_RESERVE => self.trim_spares(spares - 1)?,
                 outcome => return outcome,
             }
         }
@@ -123,7 +123,7 @@ impl Segments {
     }
 
     /// Takes these to exist even if their files do not, so that reading them finds damage.
-    pub(super) fn presume(&self, segments: impl Iterator<Item = u32>) {
+    pub(super) fn assume_present(&self, segments: impl Iterator<Item = u32>) {
         self.state.lock().files.extend(segments);
     }
 
@@ -137,7 +137,7 @@ impl Segments {
         let usual_size = self.fs.open(&name(segment))?.size()? == self.segment_bytes;
         let mut state = self.state.lock();
         state.files.remove(&segment);
-        let spare = state.vacancy();
+        let spare = state.next_free_number();
         if usual_size && spare <= state.writing + spares_max {
             self.fs.rename(&name(segment), &name(spare))?;
             self.fs.sync()?;
@@ -150,7 +150,7 @@ impl Segments {
     }
 
     /// Deletes the spares beyond `spares_max`, which is at least one.
-    pub(super) fn shed(&self, spares_max: u32) -> io::Result<()> {
+    pub(super) fn trim_spares(&self, spares_max: u32) -> io::Result<()> {
         let mut state = self.state.lock();
         while let Some(&last) = state.files.last().filter(|&&last| last > state.writing + spares_max) {
             self.fs.remove(&name(last))?;

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::record::Place;
-use super::soundness::fit_a_block;
-use super::{Block, narrow};
+use super::record::Location;
+use super::validate::fit_a_block;
+use super::{Block, to_u32};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Spans(Vec<Span>);
@@ -35,12 +35,12 @@ struct Extent {
 
 /// A block, and the numbers that it answers for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Located {
+pub(crate) struct StoredBlock {
     pub(crate) ids: Range<u64>,
-    pub(crate) place: Place,
+    pub(crate) location: Location,
 }
 
-impl Located {
+impl StoredBlock {
     /// Takes the block that was read from its place, unless that is damaged, or is another block altogether.
     pub(super) fn parse(&self, bytes: Bytes) -> Option<Block> {
         Block::parse(bytes).filter(|block| block.ids().start == self.ids.start)
@@ -49,7 +49,7 @@ impl Located {
 
 impl Spans {
     /// Whether the invariants hold.
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         let is_a_span = |span: &Span| {
             let rises = || (0..span.blocks.len()).all(|at| span.start_of(at) < span.start_of(at + 1));
             fit_a_block(&(span.base..span.end)) && !span.blocks.is_empty() && rises()
@@ -58,15 +58,15 @@ impl Spans {
     }
 
     /// Makes a block answer for its numbers, in place of the blocks that start among them.
-    pub(crate) fn insert(&mut self, Located { ids, place }: Located) {
+    pub(crate) fn insert(&mut self, StoredBlock { ids, location }: StoredBlock) {
         if ids.is_empty() {
             return;
         }
         self.remove(&ids);
         let at = self.0.partition_point(|span| span.end <= ids.start);
-        let extent = |base| Extent { after_base: narrow(ids.start - base), offset: place.offset, len: place.len };
+        let extent = |base| Extent { after_base: to_u32(ids.start - base), offset: location.offset, len: location.len };
         match self.0[..at].last_mut() {
-            Some(span) if span.segment == place.segment && u32::try_from(ids.end - span.base).is_ok() => {
+            Some(span) if span.segment == location.segment && u32::try_from(ids.end - span.base).is_ok() => {
                 Arc::make_mut(&mut span.blocks).push(extent(span.base));
                 span.end = ids.end;
             }
@@ -75,7 +75,7 @@ impl Spans {
                     blocks.shrink_to_fit();
                 }
                 let blocks = Arc::new(vec![extent(ids.start)]);
-                self.0.insert(at, Span { segment: place.segment, base: ids.start, end: ids.end, blocks });
+                self.0.insert(at, Span { segment: location.segment, base: ids.start, end: ids.end, blocks });
             }
         }
     }
@@ -96,12 +96,12 @@ impl Spans {
     }
 
     /// The block that answers for `id`.
-    pub(crate) fn find(&self, id: u64) -> Option<Located> {
+    pub(crate) fn find(&self, id: u64) -> Option<StoredBlock> {
         self.blocks_from(id).next().filter(|block| block.ids.contains(&id))
     }
 
     /// The blocks that answer for `id` and later numbers.
-    pub(crate) fn blocks_from(&self, id: u64) -> impl Iterator<Item = Located> {
+    pub(crate) fn blocks_from(&self, id: u64) -> impl Iterator<Item = StoredBlock> {
         let from = self.0.partition_point(|span| span.end <= id);
         self.0[from..].iter().flat_map(move |span| span.blocks_from(id))
     }
@@ -116,12 +116,12 @@ impl Span {
         self.start_of(0)..self.end
     }
 
-    pub(crate) fn blocks_from(&self, id: u64) -> impl Iterator<Item = Located> {
+    pub(crate) fn blocks_from(&self, id: u64) -> impl Iterator<Item = StoredBlock> {
         let from = if id < self.end { self.starting_before(id + 1).saturating_sub(1) } else { self.blocks.len() };
         (from..self.blocks.len()).map(|at| {
             let Extent { offset, len, .. } = self.blocks[at];
-            let place = Place { segment: self.segment, offset, len };
-            Located { ids: self.start_of(at)..self.start_of(at + 1), place }
+            let location = Location { segment: self.segment, offset, len };
+            StoredBlock { ids: self.start_of(at)..self.start_of(at + 1), location }
         })
     }
 
@@ -147,9 +147,9 @@ mod tests {
     fn spans(blocks: &[(Range<u64>, u32)]) -> Vec<(Range<u64>, u32)> {
         let mut spans = Spans::default();
         for (ids, segment) in blocks.iter().cloned() {
-            spans.insert(Located { ids, place: Place { segment, offset: 0, len: 1 } });
+            spans.insert(StoredBlock { ids, location: Location { segment, offset: 0, len: 1 } });
         }
-        spans.blocks_from(0).map(|block| (block.ids, block.place.segment)).collect()
+        spans.blocks_from(0).map(|block| (block.ids, block.location.segment)).collect()
     }
 
     #[test]

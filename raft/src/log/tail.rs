@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use super::frame::{Position, frame_len};
-use super::record::{Place, Record};
-use super::{Sizes, narrow};
+use super::record::{Location, Record};
+use super::{Sizes, to_u32};
 
 /// Past this a frame is closed, so that a burst does not hold up what came first.
 const FRAME_BYTES_MAX: u32 = 8 << 20;
@@ -19,7 +19,7 @@ const LAZY_BYTES_MAX: usize = 1 << 20;
 pub(crate) type OnDurable = Box<dyn FnOnce() + Send>;
 
 /// A frame that is not yet written.
-pub(super) struct Draft {
+pub(super) struct PendingFrame {
     pub(super) position: Position,
     pub(super) data: Vec<Bytes>,
     pub(super) directory: Vec<u8>,
@@ -27,13 +27,13 @@ pub(super) struct Draft {
     data_len: u32,
 }
 
-impl Draft {
+impl PendingFrame {
     fn new(position: Position) -> Self {
         Self { position, data: Vec::new(), directory: Vec::new(), waiters: Vec::new(), data_len: 0 }
     }
 
     fn contents_len(&self) -> u32 {
-        self.data_len + narrow(self.directory.len())
+        self.data_len + to_u32(self.directory.len())
     }
 
     pub(super) fn frame_len(&self) -> u32 {
@@ -47,10 +47,10 @@ impl Draft {
 
 pub(super) struct Tail {
     sizes: Sizes,
-    closed: VecDeque<Draft>,
-    open: Draft,
+    closed: VecDeque<PendingFrame>,
+    open: PendingFrame,
     /// The data of records that are not yet synced, in log order.
-    unsynced: VecDeque<(Place, Bytes)>,
+    unsynced: VecDeque<(Location, Bytes)>,
     unsynced_bytes: usize,
     /// Whole frames, in log order. Holding these, not slices of them, keeps the count of bytes honest.
     cache: VecDeque<(Position, Bytes)>,
@@ -60,7 +60,7 @@ pub(super) struct Tail {
 impl Tail {
     pub(super) fn new(sizes: Sizes, end: Position) -> Self {
         let (closed, unsynced, cache) = Default::default();
-        let open = Draft::new(Self::with_room(sizes, end));
+        let open = PendingFrame::new(Self::with_room(sizes, end));
         Self { sizes, closed, open, unsynced, unsynced_bytes: 0, cache, cache_bytes: 0 }
     }
 
@@ -68,9 +68,9 @@ impl Tail {
         if position.offset < sizes.segment_bytes { position } else { position.in_next_segment() }
     }
 
-    pub(super) fn push(&mut self, record: &Record, data: Bytes) -> Place {
+    pub(super) fn push(&mut self, record: &Record, data: Bytes) -> Location {
         let listing = postcard::to_stdvec(record).expect("records always encode");
-        let needed = record.data_len + narrow(listing.len());
+        let needed = record.data_len + to_u32(listing.len());
         if !self.open.is_empty() && (self.open.contents_len() + needed > FRAME_BYTES_MAX || !self.fits(needed)) {
             self.close();
         }
@@ -78,15 +78,15 @@ impl Tail {
         if !self.fits(needed) && self.open.position.offset > 0 {
             self.open.position = self.open.position.in_next_segment();
         }
-        let place = self.open.position.place(self.open.data_len, record.data_len);
+        let location = self.open.position.location(self.open.data_len, record.data_len);
         self.open.directory.extend(listing);
         if !data.is_empty() {
             self.open.data_len += record.data_len;
             self.unsynced_bytes += data.len();
-            self.unsynced.push_back((place, data.clone()));
+            self.unsynced.push_back((location, data.clone()));
             self.open.data.push(data);
         }
-        place
+        location
     }
 
     fn fits(&self, more: u32) -> bool {
@@ -101,7 +101,7 @@ impl Tail {
     /// Ends the open frame, even an empty one, and tells where the next will start.
     pub(super) fn close(&mut self) -> Position {
         let next = Self::with_room(self.sizes, self.open.position.after(self.open.frame_len()));
-        self.closed.push_back(std::mem::replace(&mut self.open, Draft::new(next)));
+        self.closed.push_back(std::mem::replace(&mut self.open, PendingFrame::new(next)));
         next
     }
 
@@ -128,18 +128,18 @@ impl Tail {
     }
 
     /// The next frame to write, which may be empty.
-    pub(super) fn take(&mut self) -> Draft {
+    pub(super) fn take(&mut self) -> PendingFrame {
         if self.closed.is_empty() {
             self.close();
         }
         self.closed.pop_front().expect("a frame was just closed")
     }
 
-    pub(super) fn forsake_waiters(&mut self) {
+    pub(super) fn drop_waiters(&mut self) {
         self.closed.iter_mut().chain([&mut self.open]).for_each(|draft| draft.waiters.clear());
     }
 
-    pub(super) fn synced(&mut self, draft: &Draft, frame: Bytes) {
+    pub(super) fn synced(&mut self, draft: &PendingFrame, frame: Bytes) {
         self.unsynced.drain(..draft.data.len());
         self.unsynced_bytes -= draft.data_len as usize;
         if !draft.data.is_empty() {
@@ -153,15 +153,17 @@ impl Tail {
         }
     }
 
-    /// The bytes at `place`, which is a record's data or the start of it, if they are in memory.
-    pub(super) fn read(&self, place: Place) -> Option<Bytes> {
-        let start = (place.segment, place.offset);
-        if let Ok(at) = self.unsynced.binary_search_by_key(&start, |(place, _)| (place.segment, place.offset)) {
-            return Some(self.unsynced[at].1.slice(..place.len as usize));
+    /// The bytes at `location`, which is a record's data or the start of it, if they are in memory.
+    pub(super) fn read(&self, location: Location) -> Option<Bytes> {
+        let start = (location.segment, location.offset);
+        if let Ok(at) = self.unsynced.binary_search_by_key(&start, |(location, _)| (location.segment, location.offset))
+        {
+            return Some(self.unsynced[at].1.slice(..location.len as usize));
         }
         let after = self.cache.partition_point(|(frame, _)| (frame.segment, frame.offset) <= start);
-        let (position, frame) = self.cache.get(after.checked_sub(1)?).filter(|(at, _)| at.segment == place.segment)?;
-        let from = (place.offset - position.offset) as usize;
-        frame.get(from..from + place.len as usize).map(|bytes| frame.slice_ref(bytes))
+        let (position, frame) =
+            self.cache.get(after.checked_sub(1)?).filter(|(at, _)| at.segment == location.segment)?;
+        let from = (location.offset - position.offset) as usize;
+        frame.get(from..from + location.len as usize).map(|bytes| frame.slice_ref(bytes))
     }
 }

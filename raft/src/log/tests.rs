@@ -8,10 +8,10 @@ use rand::{Rng, SeedableRng};
 
 use super::fetch::Pinned;
 use super::model::{Model, Run, SIZES, contents, reopen};
-use super::record::{Birth, Change};
-use super::{Block, Found, Log, Reader};
+use super::record::{Change, InitialState};
+use super::{Block, BodyRead, Log, Reader};
 use crate::fs::FileSystem;
-use crate::fs::simulated::SimulatedDisk;
+use crate::testing::SimulatedDisk;
 use crate::{GroupId, StorageError};
 
 impl Run<StdRng> {
@@ -48,19 +48,19 @@ async fn a_power_cut_at_any_step_leaves_a_prefix_with_all_that_was_synced() {
                 assert!(step > 200, "the run is too short to mean much");
                 break;
             }
-            let mut dice = StdRng::seed_from_u64(seed << 32 | step);
+            let mut rng = StdRng::seed_from_u64(seed << 32 | step);
             // The first recovery is cut short too.
-            let fs = fs.after_power_cut(&mut dice);
-            fs.fail_from_step(dice.random_range(0..14));
+            let fs = fs.after_power_cut(&mut rng);
+            fs.fail_from_step(rng.random_range(0..14));
             drop(Log::open(Arc::new(fs.clone()), SIZES));
-            let fs = fs.after_power_cut(&mut dice);
+            let fs = fs.after_power_cut(&mut rng);
             let (log, found) = reopen(&fs).await.unwrap_or_else(|error| panic!("seed {seed}, step {step}: {error}"));
             assert!(run.may_leave(&found), "seed {seed}, step {step}");
 
             // What was left of a torn write must not come back later.
             let mut run = Run::new(StdRng::seed_from_u64(step), log, found);
             run.play(12).unwrap();
-            let (_, found) = reopen(&fs.after_power_cut(&mut dice)).await.unwrap();
+            let (_, found) = reopen(&fs.after_power_cut(&mut rng)).await.unwrap();
             assert!(run.may_leave(&found), "seed {seed}, step {step}, after the restart");
         }
     }
@@ -98,17 +98,17 @@ fn at_rest(seed: u64) -> (SimulatedDisk, Model) {
 async fn damage_to_any_file_is_harmless_or_reported() {
     let (mut reported, mut harmless) = (0, 0);
     for seed in 0..4 {
-        let ((intact, model), mut dice) = (at_rest(seed), StdRng::seed_from_u64(seed));
+        let ((intact, model), mut rng) = (at_rest(seed), StdRng::seed_from_u64(seed));
         for name in intact.list().unwrap() {
             for trial in 0..24 {
-                let fs = intact.after_power_cut(&mut dice);
+                let fs = intact.after_power_cut(&mut rng);
                 let size = usize::try_from(fs.open(&name).unwrap().size().unwrap()).unwrap();
                 match trial {
                     0 => fs.remove(&name).unwrap(),
-                    1 => fs.tamper(&name, |bytes| bytes.truncate(dice.random_range(0..size))),
+                    1 => fs.tamper(&name, |bytes| bytes.truncate(rng.random_range(0..size))),
                     // Most bytes are padding or dead, so aim at the starts of frames too.
-                    2..12 => fs.flip_bit(&name, (dice.random_range(0..size) & !4095) * 8 + dice.random_range(0..400)),
-                    _ => fs.flip_bit(&name, dice.random_range(0..size * 8)),
+                    2..12 => fs.flip_bit(&name, (rng.random_range(0..size) & !4095) * 8 + rng.random_range(0..400)),
+                    _ => fs.flip_bit(&name, rng.random_range(0..size * 8)),
                 }
                 match reopen(&fs).await {
                     Ok((_, found)) if found == model => harmless += 1,
@@ -140,7 +140,7 @@ fn a_spare_that_was_cut_short_stalls_the_log_on_a_full_disk_and_does_not_end_it(
     let log = Log::create(Arc::new(fs.clone()), SIZES).unwrap();
     fs.tamper(&super::segment_name(2), Vec::clear);
     fs.set_capacity(Some(fs.bytes_used()));
-    log.add(GroupId(1), Change::Create(Birth::Local), Bytes::new());
+    log.add(GroupId(1), Change::Create(InitialState::Local), Bytes::new());
     for first in 0..3 {
         let block = Block::entry(first, &[], vec![vec![0; SIZES.segment_bytes as usize / 2].into()]);
         log.add(GroupId(1), Change::Bodies(block.ids()), block.bytes());
@@ -156,7 +156,7 @@ fn a_log_whose_disk_fills_before_it_has_ever_reclaimed_opens_again() {
     run.change();
     run.sync().unwrap();
     fs.set_capacity(Some(fs.bytes_used()));
-    let fs = fs.after_power_cut(&mut run.dice);
+    let fs = fs.after_power_cut(&mut run.rng);
     let log = Log::open(Arc::new(fs), SIZES).unwrap();
     assert!(log.groups().iter().eq(run.model().keys()));
 }
@@ -167,7 +167,7 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
     for id in 0..20 {
         for group in (0..100).map(GroupId) {
             if id == 0 {
-                run.log.add(group, Change::Create(Birth::Local), Bytes::new());
+                run.log.add(group, Change::Create(InitialState::Local), Bytes::new());
             }
             let block = Block::entry(id, &[], vec![vec![7; 1000].into()]);
             run.log.add(group, Change::Bodies(block.ids()), block.bytes());
@@ -176,7 +176,7 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
     }
     let (before, mut reader) = (fs.bytes_read(), Reader::new(run.log.clone(), GroupId(3)));
     for id in 0..20 {
-        assert!(matches!(reader.read(&[id]).await.unwrap()[..], [Found::Intact(_)]));
+        assert!(matches!(reader.read(&[id]).await.unwrap()[..], [BodyRead::Intact(_)]));
     }
     assert!((20_000..21_000).contains(&(fs.bytes_read() - before)));
 }
@@ -184,7 +184,7 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
 /// A backlog of 300-byte bodies that is on the disk alone, each of which starts with its number.
 fn cold_backlog(bodies: u64, block_bodies: usize) -> (SimulatedDisk, Log) {
     let (fs, run) = Run::fresh(0);
-    run.log.add(GroupId(0), Change::Create(Birth::Local), Bytes::new());
+    run.log.add(GroupId(0), Change::Create(InitialState::Local), Bytes::new());
     for ids in (0..bodies).collect::<Vec<_>>().chunks(block_bodies) {
         let body = |id: &u64| [&id.to_le_bytes()[..], &[7; 292]].concat().into();
         let block = Block::entry(ids[0], &[], ids.iter().map(body).collect());
@@ -218,7 +218,7 @@ async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for
                 for ids in ids.chunks(at_once) {
                     for (id, found) in ids.iter().zip(reader.read(ids).await.unwrap()) {
                         assert!(
-                            matches!(found, Found::Intact(body) if body.len() == 300 && body.starts_with(&id.to_le_bytes()))
+                            matches!(found, BodyRead::Intact(body) if body.len() == 300 && body.starts_with(&id.to_le_bytes()))
                         );
                     }
                 }
@@ -235,11 +235,11 @@ fn only_the_unpinning_of_a_replaced_checkpoint_starts_a_search_for_garbage() {
     let ((_, run), group) = (Run::fresh(0), GroupId(0));
     let checkpoint = || run.log.add(group, Change::Checkpoint(Arc::default()), Bytes::from_static(b"state"));
     let starts_a_search = |pinned: Pinned| {
-        let before = run.log.0.state.lock().releases;
+        let before = run.log.0.state.lock().garbage_events;
         drop(pinned);
-        run.log.0.state.lock().releases > before
+        run.log.0.state.lock().garbage_events > before
     };
-    run.log.add(group, Change::Create(Birth::Local), Bytes::new());
+    run.log.add(group, Change::Create(InitialState::Local), Bytes::new());
     checkpoint();
     assert!(!starts_a_search(run.log.pin(group).unwrap()));
     let replaced = run.log.pin(group).unwrap();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use prometheus::Histogram;
 
 use super::frame::{self, Position};
-use super::tail::Draft;
+use super::tail::PendingFrame;
 use super::{Log, Phase, State, stopped};
 use crate::fs::{File, is_full};
 
@@ -16,19 +16,19 @@ pub(super) const LINGER: Duration = Duration::from_millis(100);
 
 /// Whoever holds this is the log's only writer.
 #[derive(Default)]
-pub(super) struct Pen {
+pub(super) struct Writer {
     segment: Option<(u32, Box<dyn File>)>,
     /// The sequence number of the last frame that was synced.
     synced: u64,
     /// A frame that is begun and not yet written, as when the disk has no room for it.
-    pub(super) draft: Option<Draft>,
+    pub(super) draft: Option<PendingFrame>,
 }
 
 impl Log {
     /// The writer's thread.
-    pub(super) fn keep_writing(&self) -> io::Result<()> {
+    pub(super) fn run_writer(&self) -> io::Result<()> {
         while self.wait_for_work() {
-            let written = self.write_next(&mut self.0.pen.lock());
+            let written = self.write_next(&mut self.0.writer.lock());
             written.or_else(|error| if self.stalls_on(&error) { Ok(()) } else { Err(error) })?;
         }
         self.close()
@@ -52,9 +52,9 @@ impl Log {
 
     /// Writes on this thread until every frame before `end` is durable.
     pub(super) fn write_up_to(&self, end: Position) -> io::Result<()> {
-        let (mut pen, mut outcome) = (self.0.pen.lock(), Ok(()));
-        while outcome.is_ok() && pen.synced + 1 < end.sequence {
-            outcome = self.write_next(&mut pen);
+        let (mut writer, mut outcome) = (self.0.writer.lock(), Ok(()));
+        while outcome.is_ok() && writer.synced + 1 < end.sequence {
+            outcome = self.write_next(&mut writer);
         }
         self.0.wake_writer.notify_one();
         outcome
@@ -71,14 +71,14 @@ impl Log {
     }
 
     /// A full disk stalls the log, and does not end it: nothing has been written, so it is safe to try again.
-    pub(super) fn write_next(&self, pen: &mut Pen) -> io::Result<()> {
-        let draft = pen.draft.take().map_or_else(|| self.begin_frame(), Ok)?;
-        let room = self.make_room(pen, &draft);
+    pub(super) fn write_next(&self, writer: &mut Writer) -> io::Result<()> {
+        let draft = writer.draft.take().map_or_else(|| self.begin_frame(), Ok)?;
+        let room = self.make_room(writer, &draft);
         if room.as_ref().is_err_and(is_full) {
-            (pen.draft, self.0.state.lock().is_out_of_room) = (Some(draft), true);
+            (writer.draft, self.0.state.lock().is_out_of_room) = (Some(draft), true);
             return room;
         }
-        room.and_then(|()| self.write_frame(pen, draft)).inspect_err(|_| self.end())
+        room.and_then(|()| self.write_frame(writer, draft)).inspect_err(|_| self.end())
     }
 
     /// Whether the log only waits for room after this error.
@@ -86,16 +86,16 @@ impl Log {
         is_full(error) && self.0.state.lock().phase < Phase::Ended
     }
 
-    pub(super) fn begin_frame(&self) -> io::Result<Draft> {
+    pub(super) fn begin_frame(&self) -> io::Result<PendingFrame> {
         let mut state = Some(self.0.state.lock()).filter(|state| state.phase < Phase::Ended).ok_or_else(stopped)?;
         state.writing_since = Some(Instant::now());
         Ok(state.tail.take())
     }
 
     /// Has the pen hold a file that can take the frame.
-    fn make_room(&self, pen: &mut Pen, draft: &Draft) -> io::Result<()> {
+    fn make_room(&self, writer: &mut Writer, draft: &PendingFrame) -> io::Result<()> {
         let (segments, segment) = (&self.0.segments, draft.position.segment);
-        let file = match &mut pen.segment {
+        let file = match &mut writer.segment {
             Some((current, file)) if *current == segment => file,
             other => &other.insert((segment, self.grow(|| self.enter_whole(segment))?)).1,
         };
@@ -119,17 +119,18 @@ impl Log {
         self.measure_space().and(outcome)
     }
 
-    fn write_frame(&self, pen: &mut Pen, draft: Draft) -> io::Result<()> {
-        let (position, (_, file)) = (draft.position, pen.segment.as_ref().expect("room has been made"));
+    fn write_frame(&self, writer: &mut Writer, draft: PendingFrame) -> io::Result<()> {
+        let (position, (_, file)) = (draft.position, writer.segment.as_ref().expect("room has been made"));
         let frame = frame::encode(self.0.salt, position, &draft.data, &draft.directory);
         self.0
             .syncs
             .observe_closure_duration(|| file.write(position.offset.into(), &frame).and_then(|()| file.sync()))?;
-        pen.synced = position.sequence;
+        writer.synced = position.sequence;
         self.0.last_synced_frame.store(position.sequence, Ordering::Release);
         let mut state = self.0.state.lock();
         state.tail.synced(&draft, frame);
-        (state.exposed, state.writing_since, state.is_out_of_room) = (!draft.directory.is_empty(), None, false);
+        (state.last_frame_has_records, state.writing_since, state.is_out_of_room) =
+            (!draft.directory.is_empty(), None, false);
         drop(state);
         self.0.room.notify_waiters();
         draft.waiters.into_iter().for_each(|on_durable| on_durable());
@@ -140,6 +141,6 @@ impl Log {
     fn end(&self) {
         let mut state = self.0.state.lock();
         state.phase = Phase::Ended;
-        state.tail.forsake_waiters();
+        state.tail.drop_waiters();
     }
 }

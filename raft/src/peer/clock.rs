@@ -31,7 +31,7 @@ impl Clock {
     }
 
     /// Takes in this node's own wall clock.
-    pub(super) fn look(&mut self, wall_ms: u64, now: Instant) {
+    pub(super) fn observe_own(&mut self, wall_ms: u64, now: Instant) {
         let wall = Duration::from_millis(wall_ms);
         let by = wall.saturating_sub(self.reading(self.me, now).unwrap_or(wall));
         if by >= LEAP_MIN {
@@ -102,7 +102,7 @@ mod tests {
     /// That of node 1, which has just heard that nodes 2 and 3 agree with it.
     fn clock_at_5000(start: Instant) -> Clock {
         let mut clock = Clock::new(NodeId(1));
-        clock.look(5000, start);
+        clock.observe_own(5000, start);
         clock.learn(NodeId(2), &[(2, 5000), (3, 5000)].into(), PING, start);
         clock
     }
@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn a_node_that_restarts_beside_a_slow_clock_learns_the_clock_of_the_one_that_is_down() {
         let (mut clock, start) = (Clock::new(NodeId(1)), Instant::now());
-        clock.look(5000, start);
+        clock.observe_own(5000, start);
         clock.learn(NodeId(2), &[(1, 7), (2, 0), (3, 5001)].into(), PING, start);
         assert_eq!(clock.read(start), 5000);
     }
@@ -140,7 +140,7 @@ mod tests {
         for peers_time in [65_010, 5010] {
             let start = Instant::now();
             let mut clock = clock_at_5000(start);
-            clock.look(65_000, start);
+            clock.observe_own(65_000, start);
             clock.learn(NodeId(2), &[(2, 5000)].into(), PING, start);
             assert!(clock.is_in_doubt());
             clock.learn(NodeId(2), &[(2, peers_time)].into(), PING, start + PING);

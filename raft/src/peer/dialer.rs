@@ -12,10 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use warren_proto::peer::peer_client::PeerClient;
 
-use super::gateway::{CONNECT_LIMIT, NoGreeting, signed};
-use super::pulse::{PINGS_MAX, take_pulse};
+use super::ping::{PINGS_MAX, run_pings};
 use super::tls::Purpose;
-use super::{Contact, Gateway, Greeting, Link};
+use super::transport::{CONNECT_LIMIT, HelloError, with_caller_id};
+use super::{Link, PeerHello, RemoteNode, Transport};
 use crate::NodeId;
 use crate::admission::links::Budget;
 use crate::shared::Core;
@@ -26,27 +26,27 @@ const REDIAL_MAX: Duration = Duration::from_millis(500);
 const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Gives each member a dialer, for as long as it is one.
-pub(super) async fn dial_all(gateway: Arc<Gateway>, core: Arc<Core>) {
-    let mut rosters = core.peers.rosters();
+pub(super) async fn dial_all(transport: Arc<Transport>, core: Arc<Core>) {
+    let mut memberships = core.peers.memberships();
     loop {
-        for (node, contact) in core.peers.all_contacts() {
-            if !std::mem::replace(&mut contact.state.lock().has_dialer, true) {
+        for (node, remote) in core.peers.all_remotes() {
+            if !std::mem::replace(&mut remote.state.lock().has_dialer, true) {
                 let (gone, dialer) = (
-                    contact.gone.clone(),
-                    Dialer { gateway: gateway.clone(), core: core.clone(), node, contact: contact.clone() },
+                    remote.gone.clone(),
+                    Dialer { transport: transport.clone(), core: core.clone(), node, remote: remote.clone() },
                 );
                 core.tasks.spawn(async move { _ = gone.run_until_cancelled(dialer.keep_linked()).await });
             }
         }
-        let _ = rosters.changed().await; // The core holds the sender.
+        let _ = memberships.changed().await; // The core holds the sender.
     }
 }
 
 struct Dialer {
-    gateway: Arc<Gateway>,
+    transport: Arc<Transport>,
     core: Arc<Core>,
     node: NodeId,
-    contact: Arc<Contact>,
+    remote: Arc<RemoteNode>,
 }
 
 impl Dialer {
@@ -58,67 +58,68 @@ impl Dialer {
                 None => pause = REDIAL_MAX.min(pause * 2),
             }
             sleep(REDIAL_MIN).await;
-            let _ = timeout(pause.saturating_sub(REDIAL_MIN), self.contact.news.notified()).await;
+            let _ = timeout(pause.saturating_sub(REDIAL_MIN), self.remote.news.notified()).await;
         }
     }
 
     /// Greets the member where it last answered, and failing that wherever else it may be.
-    async fn find(&self) -> Option<(PeerClient<Channel>, Greeting)> {
-        let Self { gateway, core, node, contact } = self;
-        let last_address = core.peers.look(|view| view.member(*node)?.address);
+    async fn find(&self) -> Option<(PeerClient<Channel>, PeerHello)> {
+        let Self { transport, core, node, remote } = self;
+        let last_address = core.peers.with_view(|view| view.member(*node)?.address);
         let greet = async |address| {
-            let is_it = |theirs: &Greeting| theirs.node == *node && theirs.cluster == Some(core.cluster);
-            let answer = gateway.try_greet(address, Purpose::Pulse).await;
+            let is_it = |theirs: &PeerHello| theirs.node == *node && theirs.cluster == Some(core.cluster);
+            let answer = transport.try_greet(address, Purpose::Ping).await;
             if Some(address) == last_address {
-                contact.state.lock().exit_signs.refused = matches!(answer, Err(NoGreeting::Refused));
+                remote.state.lock().exit_evidence.refused = matches!(answer, Err(HelloError::Refused));
             }
             answer.ok().filter(|(_, theirs)| is_it(theirs))
         };
         let mut tried = Vec::from_iter(last_address);
-        let mut greetings: FuturesUnordered<_> = tried.iter().copied().map(greet).collect();
-        if let Ok(Some(Some(found))) = timeout(HEAD_START, greetings.next()).await {
+        let mut hellos: FuturesUnordered<_> = tried.iter().copied().map(greet).collect();
+        if let Ok(Some(Some(found))) = timeout(HEAD_START, hellos.next()).await {
             return Some(found);
         }
         loop {
-            let known = contact.state.lock().addresses.clone();
+            let known = remote.state.lock().addresses.clone();
             let untried: Vec<_> = known.into_iter().filter(|address| !tried.contains(address)).collect();
-            greetings.extend(untried.iter().copied().map(greet));
+            hellos.extend(untried.iter().copied().map(greet));
             tried.extend(untried);
             tokio::select! {
-                answer = greetings.next() => if let Some(found) = answer? {
+                answer = hellos.next() => if let Some(found) = answer? {
                     return Some(found);
                 },
-                () = contact.news.notified() => {}
+                () = remote.news.notified() => {}
             }
         }
     }
 
     /// Returns `Some` if there was a link, once it has ended.
     async fn attempt(&self, was_lost: bool) -> Option<()> {
-        let Self { gateway, core, node, contact } = self;
+        let Self { transport, core, node, remote } = self;
         let (mut client, theirs) = self.find().await?;
-        let (badge, (pings, ping_stream)) = (gateway.badge(), mpsc::channel(PINGS_MAX));
+        let (caller_id, (pings, ping_stream)) = (transport.caller_id(), mpsc::channel(PINGS_MAX));
         let appends = Budget::new(core.peers.memory_bytes_max);
-        let (link, requests) = Link::new(gateway.client(theirs.address), badge, theirs.card.protocol, appends);
-        contact.state.lock().dialled = Arc::downgrade(&link);
-        let mut bulk_client = gateway.client(theirs.address);
-        let pulse = client.pulse(signed(badge, ReceiverStream::new(ping_stream)));
-        let opening = async { tokio::try_join!(pulse, bulk_client.link(signed(badge, requests))) };
-        let (echoes, replies) = timeout(CONNECT_LIMIT, opening).await.ok()?.ok()?;
-        core.peers.linked(contact, &theirs, link.clone());
-        let name = theirs.card.name;
+        let (link, requests) = Link::new(transport.client(theirs.address), caller_id, theirs.info.protocol, appends);
+        remote.state.lock().dialled = Arc::downgrade(&link);
+        let mut bulk_client = transport.client(theirs.address);
+        let ping_call = client.pulse(with_caller_id(caller_id, ReceiverStream::new(ping_stream)));
+        let opening = async { tokio::try_join!(ping_call, bulk_client.link(with_caller_id(caller_id, requests))) };
+        let (answers, replies) = timeout(CONNECT_LIMIT, opening).await.ok()?.ok()?;
+        core.peers.linked(remote, &theirs, link.clone());
+        let name = theirs.info.name;
         if was_lost {
-            gateway.forget_complaints();
+            transport.reset_warnings();
             tracing::info!("node {name:?} is back");
         }
-        let pinging = take_pulse(core.clone(), *node, contact.clone(), link.clone(), pings, echoes.into_inner());
-        let pinging = AbortOnDropHandle::new(gateway.pulse_runtime.spawn(pinging));
-        link.take_replies(replies.into_inner(), |shown| core.restores.note(*node, shown)).await;
+        let pinging = run_pings(core.clone(), *node, remote.clone(), link.clone(), pings, answers.into_inner());
+        let pinging = AbortOnDropHandle::new(transport.ping_runtime.spawn(pinging));
+        link.take_replies(replies.into_inner(), |shown| core.restores.record_watermark(*node, shown)).await;
         link.close();
         // Once that task has ended, no pong can count the peer as up again.
         let cause = pinging.await.unwrap_or("this node is stopping");
-        let left = core.leaving.is_cancelled() || core.peers.look(|view| view.member(*node).is_none_or(|it| it.unfit));
-        core.peers.unlinked(contact, *node);
+        let left =
+            core.leaving.is_cancelled() || core.peers.with_view(|view| view.member(*node).is_none_or(|it| it.unfit));
+        core.peers.unlinked(remote, *node);
         if left {
             tracing::info!("node {name:?} has left");
         } else {

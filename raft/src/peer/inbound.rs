@@ -16,10 +16,10 @@ use tokio::time::timeout;
 use tonic::Streaming;
 use warren_proto::peer::{Done, Reply, Request, reply, request};
 
-use super::pieces::Assembler;
+use super::fragments::Assembler;
 use crate::admission::links::WAITING_BYTES_MAX;
 use crate::shared::Core;
-use crate::{GroupId, NodeId, group, roster};
+use crate::{GroupId, NodeId, group, membership};
 
 const REPLY_LIMIT: Duration = Duration::from_secs(10);
 
@@ -77,12 +77,14 @@ impl Inbound {
             tracing::error!("a request from node {:?} is of a kind that this release does not know", self.name());
         }
         let answering = match request.kind {
-            Some(request::Kind::Note(note)) => {
-                self.core.owner().receive(self.from, group, note);
+            Some(request::Kind::Message(message)) => {
+                self.core.owner().receive(self.from, group, message);
                 return None;
             }
             Some(request::Kind::Receipt(_)) => return Some((id, None)),
-            Some(request::Kind::Append(_) | request::Kind::Room(_)) if self.must_wait(group) => self.defer(request),
+            Some(request::Kind::Append(_) | request::Kind::SpaceCheck(_)) if self.must_wait(group) => {
+                self.defer(request)
+            }
             _ => answer(self.core.clone(), self.from, request).boxed(),
         };
         let mut answering = timeout(REPLY_LIMIT, answering).map(move |kind| (id, kind.ok().flatten())).boxed();
@@ -96,32 +98,32 @@ impl Inbound {
 
     fn must_wait(&self, group: GroupId) -> bool {
         self.core.replica(group).is_none()
-            || self.core.log.is_swamped()
+            || self.core.log.is_backlogged()
             || self.waiting.lock().groups.contains_key(&group)
     }
 
     /// Answers an append once its replica is loaded and the log keeps up. To refuse it would have it sent again.
     fn defer(&self, request: Request) -> Answering {
         let (core, from, group) = (self.core.clone(), self.from, GroupId(request.group));
-        let place = Place::take(&self.waiting, group, request.encoded_len());
+        let entry = WaitingAppend::take(&self.waiting, group, request.encoded_len());
         let loading = core.load(group);
         let answer_in_turn = async move {
-            let mut place = place?;
-            place.await_turn().await;
+            let mut entry = entry?;
+            entry.await_turn().await;
             loading.await;
-            core.log.room().await;
+            core.log.wait_for_capacity().await;
             let mut answering = answer_loaded(core, from, request).boxed();
             if let Some(kind) = unconstrained(&mut answering).now_or_never() {
                 return kind;
             }
-            drop(place);
+            drop(entry);
             answering.await
         };
         answer_in_turn.boxed()
     }
 
     fn name(&self) -> String {
-        self.core.peers.look(|view| Some(view.member(self.from)?.name.clone())).unwrap_or_default()
+        self.core.peers.with_view(|view| Some(view.member(self.from)?.name.clone())).unwrap_or_default()
     }
 }
 
@@ -134,7 +136,7 @@ struct WaitingAppends {
 }
 
 /// The place of one append behind the earlier ones of its group. Dropping it lets the next go.
-struct Place {
+struct WaitingAppend {
     waiting: Arc<Mutex<WaitingAppends>>,
     group: GroupId,
     bytes: usize,
@@ -142,7 +144,7 @@ struct Place {
     _done: oneshot::Sender<()>,
 }
 
-impl Place {
+impl WaitingAppend {
     /// Gives nothing if too much waits already.
     fn take(waiting: &Arc<Mutex<WaitingAppends>>, group: GroupId, bytes: usize) -> Option<Self> {
         let mut appends = waiting.lock();
@@ -163,7 +165,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for WaitingAppend {
     fn drop(&mut self) {
         let mut appends = self.waiting.lock();
         appends.bytes -= self.bytes;
@@ -175,7 +177,7 @@ impl Drop for Place {
 }
 
 async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
-    if !core.restores.is_halted() && !matches!(request.kind, Some(request::Kind::Poll(_))) {
+    if !core.restores.is_halted() && !matches!(request.kind, Some(request::Kind::LogQuery(_))) {
         core.load(GroupId(request.group)).await;
     }
     answer_loaded(core, from, request).await
@@ -187,15 +189,19 @@ async fn answer_loaded(core: Arc<Core>, from: NodeId, request: Request) -> Optio
         return None;
     }
     match request.kind? {
-        request::Kind::Poll(poll) => Some(reply::Kind::LogSummary(group::poll::answer(&core, id, from, poll).await)),
-        request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
-        request::Kind::Fetch(fetch) => group::lend(&*core.seat(id)?, fetch).await.map(reply::Kind::Fetched),
-        request::Kind::Rejoin(rejoin) => {
-            group::admit(&core.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
+        request::Kind::LogQuery(query) => {
+            Some(reply::Kind::LogSummary(group::log_query::answer(&core, id, from, query).await))
         }
-        request::Kind::Expel(node) => roster::strike(&core, NodeId(node)).await.map(|()| reply::Kind::Done(Done {})),
-        request::Kind::Farewell(boot) => {
-            core.peers.contact(from)?.release(boot);
+        request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
+        request::Kind::Fetch(fetch) => group::answer_fetch(&*core.slot(id)?, fetch).await.map(reply::Kind::Fetched),
+        request::Kind::Rejoin(rejoin) => {
+            group::answer_rejoin(&core.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
+        }
+        request::Kind::RemoveNode(node) => {
+            membership::remove_as_leader(&core, NodeId(node)).await.map(|()| reply::Kind::Done(Done {}))
+        }
+        request::Kind::ReleaseLease(boot) => {
+            core.peers.remote(from)?.release(boot);
             Some(reply::Kind::Done(Done {}))
         }
         kind => {

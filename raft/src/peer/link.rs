@@ -12,11 +12,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 use warren_proto::peer::peer_client::PeerClient;
-use warren_proto::peer::{Badge, Reply, Request, SnapshotPart, SnapshotReply, Watermark, reply};
+use warren_proto::peer::{CallerId, Reply, Request, SnapshotPart, SnapshotReply, Watermark, reply};
 
-use super::gateway::signed;
-use super::outbox::{self, Asker, Outbox};
-use super::transit::{Waiter, Waiters};
+use super::in_transit::{Waiter, Waiters};
+use super::outbox::{self, Outbox, PendingReply};
+use super::transport::with_caller_id;
 use crate::GroupId;
 use crate::admission::links::{Budget, LinkPermit};
 
@@ -28,7 +28,7 @@ pub(crate) struct Link {
     pub(super) replicating: Waiters,
     closed: CancellationToken,
     bulk: PeerClient<Channel>,
-    badge: Badge,
+    caller_id: CallerId,
     speaks_version_2: bool,
 }
 
@@ -48,7 +48,7 @@ impl Link {
     /// `protocol` is the newest version that the peer speaks.
     pub(super) fn new(
         bulk: PeerClient<Channel>,
-        badge: Badge,
+        caller_id: CallerId,
         protocol: u32,
         appends: Budget,
     ) -> (Arc<Self>, impl Stream<Item = Request>) {
@@ -56,7 +56,7 @@ impl Link {
         let outbox = Arc::new(Mutex::new(Outbox::new(speaks_version_2)));
         let requests = outbox::requests(outbox.clone());
         let (replicating, closed) = Default::default();
-        (Arc::new(Self { outbox, appends, replicating, closed, bulk, badge, speaks_version_2 }), requests)
+        (Arc::new(Self { outbox, appends, replicating, closed, bulk, caller_id, speaks_version_2 }), requests)
     }
 
     pub(crate) fn speaks_version_2(&self) -> bool {
@@ -69,8 +69,8 @@ impl Link {
     }
 
     /// Queues a request now, so that those of one group leave in the order of the calls.
-    pub(crate) fn ask(&self, request: Request) -> Answer {
-        self.ask_with(request, None)
+    pub(crate) fn call(&self, request: Request) -> Answer {
+        self.call_with(request, None)
     }
 
     /// Waits for room for an append. Gives nothing if the link breaks.
@@ -82,24 +82,24 @@ impl Link {
         self.closed.run_until_cancelled(self.appends.acquire(bytes)).await
     }
 
-    /// Like [`Self::ask`], for an append. If the answer is dropped before its turn has come, it is not sent.
-    pub(crate) fn ask_with_permit(&self, request: Request, permit: LinkPermit) -> Answer {
-        self.ask_with(request, Some(permit))
+    /// Like [`Self::call`], for an append. If the answer is dropped before its turn has come, it is not sent.
+    pub(crate) fn call_with_permit(&self, request: Request, permit: LinkPermit) -> Answer {
+        self.call_with(request, Some(permit))
     }
 
-    fn ask_with(&self, request: Request, permit: Option<LinkPermit>) -> Answer {
+    fn call_with(&self, request: Request, permit: Option<LinkPermit>) -> Answer {
         let (reply_to, answer) = oneshot::channel();
-        self.outbox.lock().ask(request, Asker { reply_to, permit });
+        self.outbox.lock().call(request, PendingReply { reply_to, permit });
         Answer(answer)
     }
 
     /// Asks for a reply that may be large, and would hold up all others on the link.
-    pub(crate) async fn ask_for_bulk(&self, request: Request) -> Option<reply::Kind> {
+    pub(crate) async fn call_bulk(&self, request: Request) -> Option<reply::Kind> {
         if !self.speaks_version_2 {
-            return self.ask(request).await;
+            return self.call(request).await;
         }
         let mut client = self.bulk.clone();
-        let call = Box::pin(client.bulk(signed(self.badge, request)));
+        let call = Box::pin(client.bulk(with_caller_id(self.caller_id, request)));
         self.closed.run_until_cancelled(call).await?.ok()?.into_inner().kind
     }
 
@@ -108,7 +108,7 @@ impl Link {
         &self,
         parts: impl Stream<Item = SnapshotPart> + Send + 'static,
     ) -> Result<Streaming<SnapshotReply>, Status> {
-        Ok(self.bulk.clone().snapshot(signed(self.badge, parts)).await?.into_inner())
+        Ok(self.bulk.clone().snapshot(with_caller_id(self.caller_id, parts)).await?.into_inner())
     }
 
     /// Counts the group as being replicated over this link, until the result is dropped.
@@ -127,13 +127,17 @@ impl Link {
 
     /// Hands out replies until the stream ends or the link is closed. Each one's watermark is noted before anybody can
     /// count on the reply.
-    pub(super) async fn take_replies(&self, mut replies: Streaming<Reply>, note: impl Fn(Option<Watermark>)) {
+    pub(super) async fn take_replies(
+        &self,
+        mut replies: Streaming<Reply>,
+        record_watermark: impl Fn(Option<Watermark>),
+    ) {
         let take_all = async {
             while let Ok(Some(Reply { id, kind, watermark })) = replies.message().await {
-                note(watermark);
-                let asker = self.outbox.lock().answered(id);
-                if let Some(asker) = asker {
-                    let _ = asker.reply_to.send(kind); // It may have stopped waiting.
+                record_watermark(watermark);
+                let pending = self.outbox.lock().answered(id);
+                if let Some(pending) = pending {
+                    let _ = pending.reply_to.send(kind); // It may have stopped waiting.
                 }
             }
         };

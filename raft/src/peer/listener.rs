@@ -13,10 +13,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Server;
 use warren_proto::peer::peer_server::PeerServer;
 
-use super::gateway::{CONNECT_LIMIT, KEEP_ALIVE, MESSAGE_BYTES_MAX, WINDOW_BYTES};
 use super::service::Service;
 use super::tls::Purpose;
-use super::{Gateway, Socket, TICK};
+use super::transport::{CONNECT_LIMIT, KEEP_ALIVE, MESSAGE_BYTES_MAX, WINDOW_BYTES};
+use super::{Socket, TICK, Transport};
 use crate::shared::Tasks;
 
 /// Connections that have not yet shown the secret.
@@ -25,48 +25,48 @@ const HTTP2_FRAME_BYTES: u32 = 1 << 20;
 
 type Connection = TlsStream<Box<dyn Socket>>;
 
-pub(super) fn start(gateway: &Arc<Gateway>, tasks: &Tasks) {
-    let (for_pulse, pulses) = mpsc::channel(HANDSHAKES_MAX);
+pub(super) fn start(transport: &Arc<Transport>, tasks: &Tasks) {
+    let (for_pings, ping_connections) = mpsc::channel(HANDSHAKES_MAX);
     let keep_others = move |connection: Connection| {
         if Purpose::of(&connection) == Purpose::Other {
             return ready(Some(connection));
         }
-        let _ = for_pulse.try_send(connection); // If not, the caller dials again.
+        let _ = for_pings.try_send(connection); // If not, the caller dials again.
         ready(None)
     };
-    let others = connections(gateway.clone()).filter_map(keep_others).boxed();
-    tasks.spawn(serve(gateway.clone(), others, tasks.clone()));
+    let others = connections(transport.clone()).filter_map(keep_others).boxed();
+    tasks.spawn(serve(transport.clone(), others, tasks.clone()));
 
     let take_over = |mut connection: Connection| {
         let moved = connection.get_mut().0.move_to_current_runtime();
         ready(moved.ok().map(|()| connection))
     };
-    let pulses = ReceiverStream::new(pulses).filter_map(take_over).boxed();
-    tasks.spawn_on(serve(gateway.clone(), pulses, tasks.clone()), &gateway.pulse_runtime);
+    let ping_connections = ReceiverStream::new(ping_connections).filter_map(take_over).boxed();
+    tasks.spawn_on(serve(transport.clone(), ping_connections, tasks.clone()), &transport.ping_runtime);
 }
 
 /// Those whose callers have shown the secret.
-fn connections(gateway: Arc<Gateway>) -> BoxStream<'static, Connection> {
-    let keys = gateway.keys.clone();
+fn connections(transport: Arc<Transport>) -> BoxStream<'static, Connection> {
+    let keys = transport.keys.clone();
     let shake_hands = move |socket| {
         let keys = keys.clone();
         async move { timeout(CONNECT_LIMIT, keys.accept(socket)).await.ok()?.ok() }
     };
-    stream::repeat(gateway).then(accept).map(shake_hands).buffer_unordered(HANDSHAKES_MAX).filter_map(ready).boxed()
+    stream::repeat(transport).then(accept).map(shake_hands).buffer_unordered(HANDSHAKES_MAX).filter_map(ready).boxed()
 }
 
-async fn accept(gateway: Arc<Gateway>) -> Box<dyn Socket> {
+async fn accept(transport: Arc<Transport>) -> Box<dyn Socket> {
     loop {
-        match gateway.network.answer().await {
+        match transport.network.answer().await {
             Ok(socket) => return socket,
-            Err(error) => gateway.complain(&format!("cannot accept a peer: {error}")),
+            Err(error) => transport.warn_once(&format!("cannot accept a peer: {error}")),
         }
         sleep(TICK).await;
     }
 }
 
-async fn serve(gateway: Arc<Gateway>, connections: BoxStream<'static, Connection>, tasks: Tasks) {
-    let service = PeerServer::new(Service(gateway)).max_decoding_message_size(MESSAGE_BYTES_MAX);
+async fn serve(transport: Arc<Transport>, connections: BoxStream<'static, Connection>, tasks: Tasks) {
+    let service = PeerServer::new(Service(transport)).max_decoding_message_size(MESSAGE_BYTES_MAX);
     let server = Server::builder()
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)

@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use warren_proto::peer::{Done, Request, reply, request};
 
-use super::pieces::Splitter;
+use super::fragments::Splitter;
 use crate::GroupId;
-use crate::admission::links::{LinkPermit, Part, SendQueue, UNANSWERED_MAX, Window};
+use crate::admission::links::{Chunk, LinkPermit, SendQueue, UNANSWERED_MAX, Window};
 
 /// The id of every request for a receipt. They are answered in order.
 const RECEIPT_ID: u64 = u64::MAX;
@@ -23,7 +23,7 @@ pub(super) struct Outbox {
     window: Window,
     /// For each receipt that is awaited, the group whose request came just before it.
     awaited: VecDeque<GroupId>,
-    askers: HashMap<u64, Asker>,
+    pending_replies: HashMap<u64, PendingReply>,
     last_id: u64,
     /// Whether the peer takes a request in pieces.
     can_split: bool,
@@ -32,7 +32,7 @@ pub(super) struct Outbox {
     sender: Option<Waker>,
 }
 
-pub(super) struct Asker {
+pub(super) struct PendingReply {
     pub(super) reply_to: oneshot::Sender<Option<reply::Kind>>,
     pub(super) permit: Option<LinkPermit>,
 }
@@ -43,7 +43,7 @@ impl Outbox {
             queue: SendQueue::default(),
             window: Window::new(Instant::now()),
             awaited: VecDeque::new(),
-            askers: HashMap::new(),
+            pending_replies: HashMap::new(),
             last_id: 0,
             can_split,
             is_closed: false,
@@ -64,18 +64,18 @@ impl Outbox {
     }
 
     /// Drops the asker if the request cannot be sent.
-    pub(super) fn ask(&mut self, request: Request, asker: Asker) {
-        if !self.is_closed && self.askers.len() < UNANSWERED_MAX {
+    pub(super) fn call(&mut self, request: Request, pending: PendingReply) {
+        if !self.is_closed && self.pending_replies.len() < UNANSWERED_MAX {
             self.last_id += 1;
-            self.askers.insert(self.last_id, asker);
+            self.pending_replies.insert(self.last_id, pending);
             self.post(Request { id: self.last_id, ..request });
         }
     }
 
     /// A reply has come. Returns who has asked for it.
-    pub(super) fn answered(&mut self, id: u64) -> Option<Asker> {
+    pub(super) fn answered(&mut self, id: u64) -> Option<PendingReply> {
         if id != RECEIPT_ID {
-            return self.askers.remove(&id);
+            return self.pending_replies.remove(&id);
         }
         self.awaited.pop_front();
         self.window.received(Instant::now());
@@ -103,36 +103,37 @@ impl Outbox {
     }
 
     /// The next part to send, and whether to ask for a receipt after it.
-    fn poll_part(&mut self, context: &Context<'_>) -> Poll<Option<(Part<Request>, bool)>> {
+    fn poll_chunk(&mut self, context: &Context<'_>) -> Poll<Option<(Chunk<Request>, bool)>> {
         if self.is_closed {
             return Poll::Ready(None);
         }
-        let Some(next) = self.next_part() else {
+        let Some(next) = self.next_chunk() else {
             self.sender = Some(context.waker().clone());
             return Poll::Pending;
         };
         Poll::Ready(Some(next))
     }
 
-    fn next_part(&mut self) -> Option<(Part<Request>, bool)> {
+    fn next_chunk(&mut self) -> Option<(Chunk<Request>, bool)> {
         if self.queue.is_empty() {
             return None;
         }
         let now = Instant::now();
         let room = self.window.room(now)?;
         let withdraw = |request: &Request| {
-            let is_unwanted = |asker: &Asker| asker.permit.is_some() && asker.reply_to.is_closed();
-            self.askers.get(&request.id).is_some_and(is_unwanted) && self.askers.remove(&request.id).is_some()
+            let is_unwanted = |pending: &PendingReply| pending.permit.is_some() && pending.reply_to.is_closed();
+            self.pending_replies.get(&request.id).is_some_and(is_unwanted)
+                && self.pending_replies.remove(&request.id).is_some()
         };
-        let part = self.queue.pop(if self.can_split { room } else { usize::MAX }, withdraw)?;
-        if part.bytes >= room {
+        let chunk = self.queue.pop(if self.can_split { room } else { usize::MAX }, withdraw)?;
+        if chunk.bytes >= room {
             self.window.held_back(now);
         }
-        let wants_receipt = self.window.sent(part.bytes, now);
+        let wants_receipt = self.window.sent(chunk.bytes, now);
         if wants_receipt {
-            self.awaited.push_back(part.group);
+            self.awaited.push_back(chunk.group);
         }
-        Some((part, wants_receipt))
+        Some((chunk, wants_receipt))
     }
 }
 
@@ -151,9 +152,9 @@ pub(super) fn requests(outbox: Arc<Mutex<Outbox>>) -> impl Stream<Item = Request
             let kind = Some(request::Kind::Receipt(Done {}));
             return Poll::Ready(Some(Request { id: RECEIPT_ID, kind, ..Request::default() }));
         }
-        let next = ready!(outbox.lock().poll_part(context));
-        let Some((part, is_receipt_due)) = next else { return Poll::Ready(None) };
+        let next = ready!(outbox.lock().poll_chunk(context));
+        let Some((chunk, is_receipt_due)) = next else { return Poll::Ready(None) };
         wants_receipt = is_receipt_due;
-        Poll::Ready(Some(splitter.request_for(part)))
+        Poll::Ready(Some(splitter.request_for(chunk)))
     })
 }

@@ -13,12 +13,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::Connected;
 use tonic::{Response, Status, Streaming};
 use warren_proto::peer::peer_server::Peer;
-use warren_proto::peer::{Admission, Badge, Hello, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply};
+use warren_proto::peer::{CallerId, Hello, JoinReply, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply};
 
-use super::gateway::BADGE_HEADER;
-use super::{Contact, Gateway, Socket, greeting, inbound, pulse};
+use super::transport::CALLER_ID_HEADER;
+use super::{RemoteNode, Socket, Transport, hello, inbound, ping};
 use crate::shared::Core;
-use crate::{NodeId, group, roster};
+use crate::{NodeId, group, membership};
 
 /// Replies that wait for the connection. Past this, requests wait too.
 const REPLIES_MAX: usize = 1024;
@@ -26,14 +26,14 @@ const REPLIES_MAX: usize = 1024;
 type Call<T> = tonic::Request<Streaming<T>>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(super) struct Service(pub(super) Arc<Gateway>);
+pub(super) struct Service(pub(super) Arc<Transport>);
 
 /// A member that has made a call.
 struct Caller {
     core: Arc<Core>,
     node: NodeId,
     boot: u64,
-    contact: Arc<Contact>,
+    remote: Arc<RemoteNode>,
 }
 
 impl Service {
@@ -44,17 +44,20 @@ impl Service {
 
     fn admit<T>(&self, call: &tonic::Request<T>) -> Result<Caller, Status> {
         let core = self.core()?;
-        let badge = call.metadata().get_bin(BADGE_HEADER).and_then(|value| Badge::decode(value.to_bytes().ok()?).ok());
-        let caller = badge.filter(|badge| badge.cluster == core.cluster).and_then(|Badge { node, boot, .. }| {
-            Some(Caller { contact: core.peers.contact(NodeId(node))?, node: NodeId(node), boot, core })
-        });
+        let caller_id =
+            call.metadata().get_bin(CALLER_ID_HEADER).and_then(|value| CallerId::decode(value.to_bytes().ok()?).ok());
+        let caller = caller_id.filter(|caller_id| caller_id.cluster == core.cluster).and_then(
+            |CallerId { node, boot, .. }| {
+                Some(Caller { remote: core.peers.remote(NodeId(node))?, node: NodeId(node), boot, core })
+            },
+        );
         caller.ok_or_else(|| Status::permission_denied("not a member of this cluster"))
     }
 }
 
 fn address_of(call: &tonic::Request<Hello>) -> Result<SocketAddr, Status> {
     let connection = call.extensions().get::<<TlsStream<Box<dyn Socket>> as Connected>::ConnectInfo>();
-    let address = connection.and_then(|tls| *tls.get_ref()).and_then(|from| greeting::address_of(call.get_ref(), from));
+    let address = connection.and_then(|tls| *tls.get_ref()).and_then(|from| hello::address_of(call.get_ref(), from));
     address.ok_or_else(|| Status::invalid_argument("the caller has no address"))
 }
 
@@ -66,34 +69,35 @@ impl Peer for Service {
 
     async fn greet(&self, call: tonic::Request<Hello>) -> Result<Response<Hello>, Status> {
         let address = address_of(&call)?;
-        self.0.hear(call.into_inner(), address);
+        self.0.on_hello(call.into_inner(), address);
         Ok(Response::new(self.0.hello()))
     }
 
-    async fn join(&self, call: tonic::Request<Hello>) -> Result<Response<Admission>, Status> {
-        let theirs = self.0.read_hello(call.get_ref(), address_of(&call)?).map_err(Status::failed_precondition)?;
+    async fn join(&self, call: tonic::Request<Hello>) -> Result<Response<JoinReply>, Status> {
+        let theirs = self.0.parse_hello(call.get_ref(), address_of(&call)?).map_err(Status::failed_precondition)?;
         let core = self.core().ok().filter(|core| theirs.cluster == Some(core.cluster));
         let core = core.ok_or_else(|| Status::unavailable("not serving that cluster"))?;
-        let namesake = roster::admit(&core, theirs.node, &theirs.card).await.err().map(|namesake| namesake.up);
-        let welcome = core.peers.contact(theirs.node).map(|_| self.0.hello());
-        Ok(Response::new(Admission { welcome, namesake }))
+        let name_conflict =
+            membership::admit(&core, theirs.node, &theirs.info).await.err().map(|name_conflict| name_conflict.up);
+        let accepted = core.peers.remote(theirs.node).map(|_| self.0.hello());
+        Ok(Response::new(JoinReply { accepted, name_conflict }))
     }
 
     async fn pulse(&self, call: Call<Ping>) -> Result<Response<Self::PulseStream>, Status> {
-        let Caller { core, boot, contact, .. } = self.admit(&call)?;
-        let ended = future::select(core.tasks.ended().boxed(), contact.gone.clone().cancelled_owned().boxed());
-        let stream_token = contact.state.lock().exit_signs.open_ping_stream();
+        let Caller { core, boot, remote, .. } = self.admit(&call)?;
+        let ended = future::select(core.tasks.ended().boxed(), remote.gone.clone().cancelled_owned().boxed());
+        let stream_token = remote.state.lock().exit_evidence.open_ping_stream();
         let answer = move |ping: Result<Ping, Status>| {
             let _kept_until_the_stream_ends = &stream_token;
-            pulse::answer(&core, &contact, boot, ping?)
+            ping::answer(&core, &remote, boot, ping?)
         };
         Ok(Response::new(call.into_inner().map(answer).take_until(ended).boxed()))
     }
 
     async fn link(&self, call: Call<Request>) -> Result<Response<Self::LinkStream>, Status> {
-        let Caller { core, node, contact, .. } = self.admit(&call)?;
+        let Caller { core, node, remote, .. } = self.admit(&call)?;
         let (replies, answers) = mpsc::channel(REPLIES_MAX);
-        let replaced = core.peers.dialled_by(&contact, node);
+        let replaced = core.peers.dialled_by(&remote, node);
         let serving = inbound::serve_link(core.clone(), node, call.into_inner(), replies);
         core.tasks.spawn(replaced.run_until_cancelled_owned(serving).map(drop));
         Ok(Response::new(ReceiverStream::new(answers).map(Ok).boxed()))

@@ -32,18 +32,18 @@ const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 
 /// How much ciphertext may wait for the socket. More than the default saves system calls on bulk data.
 const WRITE_BUFFER_BYTES: usize = 512 << 10;
 /// The ALPN protocol that marks a connection for pings. A release that does not know it ignores it.
-const PULSE_PROTOCOL: &[u8] = b"warren-pulse";
+const PING_PROTOCOL: &[u8] = b"warren-pulse";
 
 /// What a connection is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
-    Pulse,
+    Ping,
     Other,
 }
 
 impl Purpose {
     pub(super) fn of(connection: &server::TlsStream<Box<dyn Socket>>) -> Self {
-        if connection.get_ref().1.alpn_protocol() == Some(PULSE_PROTOCOL) { Self::Pulse } else { Self::Other }
+        if connection.get_ref().1.alpn_protocol() == Some(PING_PROTOCOL) { Self::Ping } else { Self::Other }
     }
 }
 
@@ -51,7 +51,7 @@ impl Purpose {
 pub(crate) struct Keys {
     acceptor: TlsAcceptor,
     connector: TlsConnector,
-    pulse_connector: TlsConnector,
+    ping_connector: TlsConnector,
 }
 
 impl Keys {
@@ -78,13 +78,13 @@ impl Keys {
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(ours)));
-        let mut pulse_client = client.clone();
-        pulse_client.alpn_protocols.push(PULSE_PROTOCOL.to_vec());
-        server.alpn_protocols.push(PULSE_PROTOCOL.to_vec());
+        let mut ping_client = client.clone();
+        ping_client.alpn_protocols.push(PING_PROTOCOL.to_vec());
+        server.alpn_protocols.push(PING_PROTOCOL.to_vec());
         Ok(Self {
             acceptor: Arc::new(server).into(),
             connector: Arc::new(client).into(),
-            pulse_connector: Arc::new(pulse_client).into(),
+            ping_connector: Arc::new(ping_client).into(),
         })
     }
 
@@ -101,7 +101,7 @@ impl Keys {
     ) -> io::Result<client::TlsStream<Box<dyn Socket>>> {
         let socket = network.dial(address).await?;
         let name = ServerName::IpAddress(address.ip().into());
-        let connector = if purpose == Purpose::Pulse { &self.pulse_connector } else { &self.connector };
+        let connector = if purpose == Purpose::Ping { &self.ping_connector } else { &self.connector };
         let connecting = connector.connect_with(name, socket, |tls| tls.set_buffer_limit(Some(WRITE_BUFFER_BYTES)));
         connecting.await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(Error::InvalidCertificate(_)) => io::ErrorKind::PermissionDenied.into(),

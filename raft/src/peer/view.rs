@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use super::PROTOCOL;
-use crate::roster::{Card, Roster};
+use crate::membership::{Membership, NodeInfo};
 use crate::{GroupId, NodeId};
 
 /// The cluster's members, this node included, as this node sees them.
@@ -75,13 +75,13 @@ impl View {
     }
 
     /// Returns whether anything changed.
-    pub(super) fn follow(&mut self, roster: &Roster) -> bool {
-        let member = |(node, card): (&NodeId, &Card)| {
-            let Card { name, zone, boot, protocol, joined, voter, address } = card.clone();
+    pub(super) fn follow(&mut self, membership: &Membership) -> bool {
+        let member = |(node, info): (&NodeId, &NodeInfo)| {
+            let NodeInfo { name, zone, boot, protocol, joined, voter, address } = info.clone();
             let known = self.members.get(node).cloned().unwrap_or_default();
             (*node, Member { name, zone, boot, protocol, joined, voter, address, ..known })
         };
-        let members = roster.cards.iter().map(member).collect();
+        let members = membership.nodes.iter().map(member).collect();
         std::mem::replace(&mut self.members, members) != self.members
     }
 
@@ -130,7 +130,7 @@ impl View {
     }
 
     /// How many members answer.
-    pub(super) fn reach(&self) -> u64 {
+    pub(super) fn reachable_count(&self) -> u64 {
         self.members.values().map(|member| u64::from(member.up)).sum()
     }
 

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use warren_proto::peer::{self as wire, Hello};
 
 pub(crate) use self::history::{History, Watermark};
-use crate::fs::{FileSystem, twin};
+use crate::fs::{FileSystem, mirrored};
 use crate::log::{GroupIndex, Log};
 use crate::shared::Core;
 use crate::{GroupId, Node, NodeId, StorageError};
@@ -34,7 +34,7 @@ const STORE_PERIOD: Duration = Duration::from_secs(5);
 impl History {
     /// A directory that has none has nothing to be held against it. One whose history is damaged may have been restored.
     pub(crate) fn read(fs: &dyn FileSystem) -> Result<Self, StorageError> {
-        match twin::read(fs, NAME).map(|found| found.map(|(_, history)| history)) {
+        match mirrored::read(fs, NAME).map(|found| found.map(|(_, history)| history)) {
             Err(StorageError::Damaged(damage)) => {
                 tracing::warn!("{damage}; every replica will be compared with the others");
                 let mut history = Self::default();
@@ -72,7 +72,7 @@ impl History {
 
     pub(crate) fn store(&self, fs: &dyn FileSystem) -> io::Result<()> {
         // Only the identity and the manifest tell the format of the directory.
-        twin::write(fs, NAME, twin::Format::default(), self)
+        mirrored::write(fs, NAME, mirrored::Format::default(), self)
     }
 }
 
@@ -117,7 +117,7 @@ impl RestoreDetector {
     }
 
     /// Takes in the watermark that came with a pong or a reply.
-    pub(crate) fn note(&self, peer: NodeId, shown: Option<wire::Watermark>) {
+    pub(crate) fn record_watermark(&self, peer: NodeId, shown: Option<wire::Watermark>) {
         let Some(wire::Watermark { boot, frame }) = shown else { return };
         let mut history = self.history.lock();
         let highest = history.peers.entry(peer).or_default();
@@ -141,14 +141,14 @@ impl RestoreDetector {
             let seen = Watermark { boot, frame };
             if node == self.node.0 {
                 seen_of_this_node.push(seen);
-            } else if hello.roster.iter().any(|card| card.node == node) {
+            } else if hello.membership.iter().any(|info| info.node == node) {
                 let mut reported = self.reported.lock();
                 let highest = reported.entry(NodeId(node)).or_default();
                 *highest = seen.max(*highest);
             }
         }
         let current = Watermark { boot: self.boot, frame: self.log.last_synced_frame() };
-        let listed_boot = hello.roster.iter().find(|card| card.node == self.node.0).map_or(0, |card| card.boot);
+        let listed_boot = hello.membership.iter().find(|info| info.node == self.node.0).map_or(0, |info| info.boot);
         let is_included = {
             let mut history = self.history.lock();
             history.last_restore = history.last_restore.max(hello.last_restore);
@@ -156,7 +156,7 @@ impl RestoreDetector {
             seen_of_this_node.iter().all(|&seen| history.includes(seen, current))
         };
         if !is_included || listed_boot > self.boot {
-            let name = hello.card.as_ref().map_or("", |card| &card.name);
+            let name = hello.info.as_ref().map_or("", |info| &info.name);
             let lost_boot = seen_of_this_node.iter().map(|seen| seen.boot).fold(listed_boot, u64::max);
             self.halt_as_restored(&format!("node {name:?} knows of a later state of it"), lost_boot);
         }
@@ -271,8 +271,8 @@ pub(crate) async fn keep_stored(core: Arc<Core>) {
 
 /// Stores what a halted node has learnt: that it was restored, and who the members are now.
 pub(crate) async fn store_for_next_boot(core: &Arc<Core>) -> io::Result<()> {
-    let roster = core.peers.rosters().borrow().clone();
-    core.amend_identity(move |identity| identity.roster = roster).await?;
+    let membership = core.peers.memberships().borrow().clone();
+    core.update_identity(move |identity| identity.membership = membership).await?;
     core.restores.store().await
 }
 

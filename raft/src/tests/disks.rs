@@ -8,14 +8,14 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tokio::time::timeout;
 
-use super::{DISK_FREE_MIN, GROUP, Journal, SIZES, Trio, eventually, lone_node_on};
+use super::{DISK_FREE_MIN, GROUP, SIZES, TestCluster, TestMachine, eventually, lone_node_on};
 use crate::fs::FileSystem;
-use crate::fs::simulated::SimulatedDisk;
+use crate::testing::SimulatedDisk;
 use crate::{Alarm, GroupId, Node};
 
-impl Trio {
+impl TestCluster {
     pub(super) fn leave_free(&self, number: usize, bytes: u64) {
-        let fs = &self.seats[number].fs;
+        let fs = &self.slots[number].fs;
         fs.set_capacity(Some(fs.bytes_used() + usize::try_from(bytes).unwrap()));
     }
 
@@ -31,64 +31,64 @@ impl Trio {
 
 #[tokio::test]
 async fn a_leader_whose_disk_stalls_is_replaced_and_then_blocks_nobody() {
-    let mut trio = Trio::new().await;
-    trio.write(1, 0).await;
-    let old = trio.leader().await;
-    trio.seats[old].fs.set_stalled(true);
-    trio.write(1, 0).await;
-    trio.await_other_leader(old).await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(1, 0).await;
+    let old = cluster.leader().await;
+    cluster.slots[old].fs.set_stalled(true);
+    cluster.write(1, 0).await;
+    cluster.await_other_leader(old).await;
     // Its own view of who leads is stuck behind its disk.
-    trio.without(old, async |trio| trio.write(30, 100_000).await).await;
-    trio.seats[old].fs.set_stalled(false);
-    trio.expect_whole(old).await;
+    cluster.without(old, async |cluster| cluster.write(30, 100_000).await).await;
+    cluster.slots[old].fs.set_stalled(false);
+    cluster.expect_whole(old).await;
 }
 
 #[tokio::test]
 async fn one_full_node_gives_up_leading_holds_no_publisher_and_catches_up_when_it_has_room() {
-    let mut trio = Trio::new().await;
-    trio.write(1, 0).await;
-    let full = trio.leader().await;
-    trio.leave_free(full, 0);
-    trio.await_other_leader(full).await;
-    eventually("it to follow", async || trio.running(full).group.lead().is_none()).await;
-    trio.write(50, 100_000).await;
-    assert!((0..3).all(|number| trio.running(number).node.alarm().borrow().is_none()));
-    trio.seats[full].fs.set_capacity(None);
-    trio.expect_whole(full).await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(1, 0).await;
+    let full = cluster.leader().await;
+    cluster.leave_free(full, 0);
+    cluster.await_other_leader(full).await;
+    eventually("it to follow", async || cluster.running(full).group.lead().is_none()).await;
+    cluster.write(50, 100_000).await;
+    assert!((0..3).all(|number| cluster.running(number).node.alarm().borrow().is_none()));
+    cluster.slots[full].fs.set_capacity(None);
+    cluster.expect_whole(full).await;
 }
 
 #[tokio::test]
 async fn a_node_at_its_reserve_steps_aside_for_others_that_are_low_but_have_room() {
-    let mut trio = Trio::new().await;
-    trio.write(1, 0).await;
-    let smallest = trio.leader().await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(1, 0).await;
+    let smallest = cluster.leader().await;
     for number in 0..3 {
-        trio.leave_free(number, if number == smallest { 0 } else { DISK_FREE_MIN / 2 });
+        cluster.leave_free(number, if number == smallest { 0 } else { DISK_FREE_MIN / 2 });
     }
-    trio.await_other_leader(smallest).await;
-    eventually("it to follow", async || trio.running(smallest).group.lead().is_none()).await;
-    trio.write(8, 100_000).await;
-    let log = &trio.running(smallest).node.core().log;
+    cluster.await_other_leader(smallest).await;
+    eventually("it to follow", async || cluster.running(smallest).group.lead().is_none()).await;
+    cluster.write(8, 100_000).await;
+    let log = &cluster.running(smallest).node.core().log;
     assert!(log.free_bytes() >= 2 * u64::from(SIZES.segment_bytes));
 }
 
 #[tokio::test]
 async fn the_alarm_is_raised_while_most_nodes_are_low_and_they_restart_on_full_disks() {
-    let mut trio = Trio::new().await;
-    trio.write(3, 0).await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(3, 0).await;
     for number in 0..3 {
-        let fs = &trio.seats[number].fs;
+        let fs = &cluster.slots[number].fs;
         eventually("spares", async || fs.list().unwrap().contains(&crate::log::segment_name(4))).await;
-        trio.leave_free(number, 0);
+        cluster.leave_free(number, 0);
     }
-    trio.await_alarm(0, Some(Alarm::Disk)).await;
-    trio.cut_power(&[0, 1, 2]);
-    trio.start(&[0, 1, 2]).await;
-    trio.write(3, 0).await;
-    trio.await_alarm(0, Some(Alarm::Disk)).await;
-    trio.leave_free(1, 2 * DISK_FREE_MIN);
-    trio.leave_free(2, 2 * DISK_FREE_MIN);
-    trio.await_alarm(0, None).await;
+    cluster.await_alarm(0, Some(Alarm::Disk)).await;
+    cluster.cut_power(&[0, 1, 2]);
+    cluster.start(&[0, 1, 2]).await;
+    cluster.write(3, 0).await;
+    cluster.await_alarm(0, Some(Alarm::Disk)).await;
+    cluster.leave_free(1, 2 * DISK_FREE_MIN);
+    cluster.leave_free(2, 2 * DISK_FREE_MIN);
+    cluster.await_alarm(0, None).await;
 }
 
 #[tokio::test]
@@ -106,14 +106,14 @@ async fn a_failed_write_under_hundreds_of_groups_commits_nothing_and_stops_the_n
     let open_all = async |node: &Node| {
         let mut groups = Vec::new();
         for id in (1..=200).map(GroupId) {
-            let journal = Journal::default();
-            groups.push((node.open(id, &[node.id()], Box::new(journal.clone())).await.unwrap(), journal));
+            let machine = TestMachine::default();
+            groups.push((node.open(id, &[node.id()], Box::new(machine.clone())).await.unwrap(), machine));
         }
         node.serve(super::Inbox::default());
         eventually("leaders", async || groups.iter().all(|(group, _)| group.lead().is_some())).await;
         groups
     };
-    let propose_to_all = async |groups: &[(crate::Group, Journal)], command: &[u8]| {
+    let propose_to_all = async |groups: &[(crate::Group, TestMachine)], command: &[u8]| {
         let mut commits = Vec::new();
         for (group, _) in groups {
             commits.push(group.lead().unwrap().propose(command, vec!["body".into()]).await);
@@ -136,76 +136,78 @@ async fn a_failed_write_under_hundreds_of_groups_commits_nothing_and_stops_the_n
     let node = lone_node_on(&fs.after_power_cut(&mut StdRng::seed_from_u64(1))).await;
     let groups = open_all(&node).await;
     assert!(!join_all(propose_to_all(&groups, b"keep").await).await.contains(&false));
-    assert!(groups.iter().all(|(_, journal)| journal.kept.lock().len() == 2));
+    assert!(groups.iter().all(|(_, machine)| machine.kept.lock().len() == 2));
 }
 
 #[tokio::test]
 async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
     for sender_dies in [false, true] {
-        let mut trio = Trio::new().await;
-        let leader = trio.leader().await;
+        let mut cluster = TestCluster::new().await;
+        let leader = cluster.leader().await;
         let away = (leader + 1) % 3;
-        trio.cut_power(&[away]);
-        let proposer = trio.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+        cluster.cut_power(&[away]);
+        let proposer = cluster.slots[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
         for number in 0..120 {
-            trio.kept.push(vec![number; 100_000].into());
-            assert!(proposer.propose(b"keep", trio.kept[usize::from(number)..].to_vec()).await.await);
+            cluster.kept.push(vec![number; 100_000].into());
+            assert!(proposer.propose(b"keep", cluster.kept[usize::from(number)..].to_vec()).await.await);
         }
-        trio.checkpoint().await;
-        trio.start(&[away]).await;
-        let staged = |trio: &Trio| trio.running(away).node.core().log.inspect(GROUP, |it| it.staged.clone()).unwrap();
+        cluster.checkpoint().await;
+        cluster.start(&[away]).await;
+        let staged = |cluster: &TestCluster| {
+            cluster.running(away).node.core().log.inspect(GROUP, |it| it.staged.clone()).unwrap()
+        };
         let first = loop {
-            match staged(&trio).first() {
+            match staged(&cluster).first() {
                 Some(first) => break first.clone(),
                 None => tokio::task::yield_now().await,
             }
         };
         // Hold the transfer here, with its first block on the disk.
-        trio.running(away).node.flush().await.unwrap();
-        trio.seats[away].fs.set_stalled(true);
+        cluster.running(away).node.flush().await.unwrap();
+        cluster.slots[away].fs.set_stalled(true);
         let dead = if sender_dies { leader } else { away };
-        trio.seats[dead].fs.fail_from_step(0);
-        trio.seats[away].fs.set_stalled(false);
-        trio.cut_power(&[dead]);
-        trio.start(&[dead]).await;
-        trio.expect_whole(away).await;
-        let now = trio.running(away).node.core().log.inspect(GROUP, |it| it.spans.find(first.ids.start)).unwrap();
-        assert_eq!(now.unwrap().place, first.place, "the first block was not sent again");
+        cluster.slots[dead].fs.fail_from_step(0);
+        cluster.slots[away].fs.set_stalled(false);
+        cluster.cut_power(&[dead]);
+        cluster.start(&[dead]).await;
+        cluster.expect_whole(away).await;
+        let now = cluster.running(away).node.core().log.inspect(GROUP, |it| it.spans.find(first.ids.start)).unwrap();
+        assert_eq!(now.unwrap().location, first.location, "the first block was not sent again");
     }
 }
 
 #[tokio::test]
 async fn a_node_that_is_low_on_disk_leads_if_only_it_has_all_the_entries() {
-    let mut trio = Trio::new().await;
-    let low = trio.leader().await;
+    let mut cluster = TestCluster::new().await;
+    let low = cluster.leader().await;
     let (behind, lost) = ((low + 1) % 3, (low + 2) % 3);
-    trio.cut_power(&[behind]);
-    trio.write(3, 0).await;
-    trio.leave_free(low, 0);
-    trio.cut_power(&[low, lost]);
-    trio.start(&[low, behind]).await;
-    trio.expect_whole(behind).await;
+    cluster.cut_power(&[behind]);
+    cluster.write(3, 0).await;
+    cluster.leave_free(low, 0);
+    cluster.cut_power(&[low, lost]);
+    cluster.start(&[low, behind]).await;
+    cluster.expect_whole(behind).await;
 }
 
 #[tokio::test]
 async fn a_local_group_keeps_its_bodies_on_disk_and_gives_the_rest_back() {
-    let mut trio = Trio::new().await;
-    let (id, journal) = (GroupId(8), Journal::default());
-    let group = trio.running(0).node.open_local(id, Box::new(journal.clone()));
+    let mut cluster = TestCluster::new().await;
+    let (id, machine) = (GroupId(8), TestMachine::default());
+    let group = cluster.running(0).node.open_local(id, Box::new(machine.clone()));
     let mut proposer = group.lead().unwrap();
     for number in 0..100 {
         let command: &[u8] = if number % 10 == 0 { b"keep" } else { b"waste" };
         assert!(proposer.propose(command, vec![vec![number; 50_000].into()]).await.await);
     }
-    trio.running(0).node.flush().await.unwrap();
-    let (fs, bound) = (&trio.seats[0].fs, 2 * 500_000 + 7 * SIZES.segment_bytes as usize);
+    cluster.running(0).node.flush().await.unwrap();
+    let (fs, bound) = (&cluster.slots[0].fs, 2 * 500_000 + 7 * SIZES.segment_bytes as usize);
     eventually("the disk to come back", async || fs.bytes_used() <= bound).await;
     let before = fs.bytes_read();
     let kept = group.bodies().read(&(0..100).step_by(10).collect::<Vec<_>>()).await.unwrap();
     assert!(kept.iter().flatten().map(|body| body[0]).eq((0..100).step_by(10)));
     assert!(fs.bytes_read() - before >= 400_000, "they came from the disk");
 
-    trio.cut_power(&[0]);
-    trio.start(&[0]).await;
-    assert!(!trio.running(0).node.stored_groups().contains(&id));
+    cluster.cut_power(&[0]);
+    cluster.start(&[0]).await;
+    assert!(!cluster.running(0).node.stored_groups().contains(&id));
 }

@@ -4,27 +4,27 @@ use std::thread;
 
 use futures_util::FutureExt;
 
-use super::{Trio, eventually};
+use super::{TestCluster, eventually};
 use crate::lease::TERM;
 use crate::peer::TICK;
 
 #[tokio::test]
 async fn a_busy_node_keeps_its_links_and_its_lease() {
-    let trio = Trio::new().await;
-    trio.await_links().await;
-    eventually("leases", async || trio.all_running().all(|it| it.node.has_lease())).await;
-    let link = trio.running(0).node.core().peers.link(trio.id(1)).unwrap();
+    let cluster = TestCluster::new().await;
+    cluster.await_links().await;
+    eventually("leases", async || cluster.all_running().all(|it| it.node.has_lease())).await;
+    let link = cluster.running(0).node.core().peers.link(cluster.id(1)).unwrap();
     thread::sleep(TERM + TERM / 4);
-    assert!(trio.all_running().all(|it| it.node.has_lease()));
+    assert!(cluster.all_running().all(|it| it.node.has_lease()));
     assert!(link.closed().now_or_never().is_none());
 }
 
 #[tokio::test]
 async fn a_node_that_hangs_loses_its_links_and_is_back_when_it_runs_again() {
-    let trio = Trio::new().await;
-    trio.await_links().await;
-    let link = trio.running(0).node.core().peers.link(trio.id(1)).unwrap();
-    let watchdog = &trio.running(1).node.core().peers.watchdog;
+    let cluster = TestCluster::new().await;
+    cluster.await_links().await;
+    let link = cluster.running(0).node.core().peers.link(cluster.id(1)).unwrap();
+    let watchdog = &cluster.running(1).node.core().peers.watchdog;
     while !watchdog.has_expired() {
         watchdog.tick();
     }
@@ -35,7 +35,7 @@ async fn a_node_that_hangs_loses_its_links_and_is_back_when_it_runs_again() {
     });
     assert!(is_closed);
     let is_linked = async || {
-        let link = trio.running(0).node.core().peers.link(trio.id(1));
+        let link = cluster.running(0).node.core().peers.link(cluster.id(1));
         link.is_some_and(|link| link.closed().now_or_never().is_none())
     };
     eventually("a new link", is_linked).await;

@@ -1,20 +1,20 @@
 //! Whole nodes in one process, on simulated disks and real loopback links.
 
-mod cable;
 mod catch_up;
 mod damage;
 mod disks;
 mod failover;
+mod idle;
 mod links;
 mod liveness;
+mod membership;
 mod moves;
-mod rest;
+mod network;
 mod restores;
-mod roster;
+mod resume;
 mod slow_links;
 mod stale_leaders;
 mod syncs;
-mod waking;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -30,11 +30,11 @@ use rand::rngs::StdRng;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use self::cable::{Cable, Cuts, Traffic};
-use crate::fs::simulated::SimulatedDisk;
+use self::network::{Cuts, TestNetwork, Traffic};
 use crate::log::Sizes;
+use crate::testing::SimulatedDisk;
 use crate::{
-    Block, Commit, Group, GroupId, Machine, MachineImage, Node, Note, Peering, Proposer, Settings, StartError,
+    Block, Commit, Group, GroupId, Machine, MachineImage, Node, PeerMessage, Peering, Proposer, Settings, StartError,
 };
 
 const SIZES: Sizes = Sizes { segment_bytes: 256 << 10, cache_bytes_max: 64 << 10, unsynced_bytes_max: 1 << 20 };
@@ -43,14 +43,14 @@ const GROUP: GroupId = GroupId(7);
 
 /// Keeps the bodies that come with the command `keep`, and no others.
 #[derive(Clone, Default)]
-pub(crate) struct Journal {
+pub(crate) struct TestMachine {
     kept: Arc<Mutex<BTreeMap<u64, u32>>>,
     /// A checkpoint is not encoded while a test holds this.
     encoder: Arc<tokio::sync::Mutex<()>>,
     was_frozen: Arc<AtomicBool>,
 }
 
-impl Machine for Journal {
+impl Machine for TestMachine {
     fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
         self.kept.lock().extend(entry.ids().zip(entry.sizes()).filter(|_| entry.command() == b"keep"));
         Ok(())
@@ -96,7 +96,7 @@ async fn lone_node_on(fs: &SimulatedDisk) -> Node {
 }
 
 /// A place for a node. It keeps its port while the node is down.
-struct Seat {
+struct TestSlot {
     name: String,
     /// The seats whose addresses it lists.
     peers: Vec<usize>,
@@ -109,15 +109,15 @@ struct Running {
     node: Node,
     root: Group,
     group: Group,
-    journal: Journal,
+    machine: TestMachine,
     proposer: Option<Proposer>,
-    notes: Arc<Mutex<Vec<Note>>>,
+    messages: Arc<Mutex<Vec<PeerMessage>>>,
 }
 
 /// Three founders, and any that join them.
-struct Trio {
-    seats: Vec<Seat>,
-    dice: StdRng,
+struct TestCluster {
+    slots: Vec<TestSlot>,
+    rng: StdRng,
     kept: Vec<Bytes>,
     cuts: watch::Sender<Cuts>,
     traffic: Arc<Mutex<Traffic>>,
@@ -138,26 +138,26 @@ fn new_port() -> std::net::TcpListener {
     port
 }
 
-impl Trio {
+impl TestCluster {
     async fn new() -> Self {
         Self::of(3).await
     }
 
-    async fn of(founders: usize) -> Self {
-        let (seats, kept, cuts, traffic) = Default::default();
-        let mut trio = Self { seats, dice: StdRng::seed_from_u64(1), kept, cuts, traffic };
-        let founders: Vec<_> = (0..founders).collect();
-        for _ in &founders {
-            trio.add(&founders);
+    async fn of(initial_members: usize) -> Self {
+        let (slots, kept, cuts, traffic) = Default::default();
+        let mut cluster = Self { slots, rng: StdRng::seed_from_u64(1), kept, cuts, traffic };
+        let initial_members: Vec<_> = (0..initial_members).collect();
+        for _ in &initial_members {
+            cluster.add(&initial_members);
         }
-        trio.start(&founders).await;
-        trio
+        cluster.start(&initial_members).await;
+        cluster
     }
 
     fn add(&mut self, peers: &[usize]) -> usize {
-        let (name, peers) = (format!("n{}", self.seats.len()), peers.to_vec());
-        self.seats.push(Seat { name, peers, fs: SimulatedDisk::default(), port: new_port(), running: None });
-        self.seats.len() - 1
+        let (name, peers) = (format!("n{}", self.slots.len()), peers.to_vec());
+        self.slots.push(TestSlot { name, peers, fs: SimulatedDisk::default(), port: new_port(), running: None });
+        self.slots.len() - 1
     }
 
     /// Adds a node that knows only the first founder, and waits until it is linked with all that run.
@@ -172,36 +172,36 @@ impl Trio {
         let started = join_all(numbers.iter().map(|&number| self.try_start(number)));
         let started = tokio::time::timeout(Duration::from_mins(1), started).await.expect("the nodes start");
         for (&number, running) in numbers.iter().zip(started) {
-            self.seats[number].running = Some(running.unwrap());
+            self.slots[number].running = Some(running.unwrap());
         }
     }
 
     async fn try_start(&self, number: usize) -> Result<Running, StartError> {
-        let seat = &self.seats[number];
-        let peers = seat.peers.iter().map(|&peer| self.seats[peer].port.local_addr().unwrap().to_string()).collect();
-        let listener = TcpListener::from_std(seat.port.try_clone().unwrap()).unwrap();
-        let network = Arc::new(Cable { listener, cuts: self.cuts.subscribe(), traffic: self.traffic.clone() });
+        let slot = &self.slots[number];
+        let peers = slot.peers.iter().map(|&peer| self.slots[peer].port.local_addr().unwrap().to_string()).collect();
+        let listener = TcpListener::from_std(slot.port.try_clone().unwrap()).unwrap();
+        let network = Arc::new(TestNetwork { listener, cuts: self.cuts.subscribe(), traffic: self.traffic.clone() });
         let settings = Settings {
-            name: seat.name.clone(),
+            name: slot.name.clone(),
             zone: None,
-            fs: Arc::new(seat.fs.clone()),
+            fs: Arc::new(slot.fs.clone()),
             peering: Some(Peering { network, peers, expect: None, secret: "s".repeat(24) }),
             disk_free_bytes_min: DISK_FREE_MIN,
             memory_bytes_max: None,
         };
-        let (node, journal) = (Node::start_with(settings, SIZES).await?, Journal::default());
-        let founders = node.core().identity.lock().founders.clone();
-        let root = node.open_root(Box::new(Journal::default())).await?;
-        let group = node.open(GROUP, &founders, Box::new(journal.clone())).await?;
-        let notes = Arc::<Mutex<Vec<_>>>::default();
-        node.serve(Inbox(notes.clone()));
+        let (node, machine) = (Node::start_with(settings, SIZES).await?, TestMachine::default());
+        let initial_members = node.core().identity.lock().initial_members.clone();
+        let root = node.open_root(Box::new(TestMachine::default())).await?;
+        let group = node.open(GROUP, &initial_members, Box::new(machine.clone())).await?;
+        let messages = Arc::<Mutex<Vec<_>>>::default();
+        node.serve(Inbox(messages.clone()));
         node.expect_replicas([GROUP].into_iter());
         node.groups_known_up_to(GROUP).await;
-        Ok(Running { node, root, group, journal, proposer: None, notes })
+        Ok(Running { node, root, group, machine, proposer: None, messages })
     }
 
     fn all_running(&self) -> impl Iterator<Item = &Running> {
-        self.seats.iter().filter_map(|seat| seat.running.as_ref())
+        self.slots.iter().filter_map(|slot| slot.running.as_ref())
     }
 
     async fn await_links(&self) {
@@ -211,37 +211,37 @@ impl Trio {
 
     fn cut_power(&mut self, numbers: &[usize]) {
         for &number in numbers {
-            self.seats[number].fs.fail_from_step(0);
+            self.slots[number].fs.fail_from_step(0);
         }
         for &number in numbers {
-            let seat = &mut self.seats[number];
-            (seat.fs, seat.running) = (seat.fs.after_power_cut(&mut self.dice), None);
+            let slot = &mut self.slots[number];
+            (slot.fs, slot.running) = (slot.fs.after_power_cut(&mut self.rng), None);
         }
     }
 
     fn running(&self, number: usize) -> &Running {
-        self.seats[number].running.as_ref().unwrap()
+        self.slots[number].running.as_ref().unwrap()
     }
 
     /// Leaves a node that runs out of some steps, because it may believe that it leads.
     async fn without<T>(&mut self, number: usize, steps: impl AsyncFnOnce(&mut Self) -> T) -> T {
-        let ignored = self.seats[number].running.take();
+        let ignored = self.slots[number].running.take();
         let outcome = steps(self).await;
-        self.seats[number].running = ignored;
+        self.slots[number].running = ignored;
         outcome
     }
 
     async fn leader(&mut self) -> usize {
         let mut leader = None;
-        let leads = |seat: &mut Seat| {
-            seat.running.as_mut().is_some_and(|it| {
+        let leads = |slot: &mut TestSlot| {
+            slot.running.as_mut().is_some_and(|it| {
                 it.group.request_leader();
                 it.proposer = it.proposer.take().filter(Proposer::is_current).or_else(|| it.group.lead());
                 it.proposer.is_some()
             })
         };
         eventually("a leader", async || {
-            leader = self.seats.iter_mut().position(leads);
+            leader = self.slots.iter_mut().position(leads);
             leader.is_some()
         })
         .await;
@@ -250,7 +250,7 @@ impl Trio {
 
     /// Waits until every running founder has a checkpoint of all so far, and has purged and synced its log.
     async fn checkpoint(&self) {
-        for number in (0..3).filter(|&number| self.seats[number].running.is_some()) {
+        for number in (0..3).filter(|&number| self.slots[number].running.is_some()) {
             self.expect_whole(number).await;
             let core = self.running(number).node.core();
             let purged = async || {
@@ -266,7 +266,7 @@ impl Trio {
 
     /// Has a node that was found to lead propose a body to keep.
     async fn propose(&mut self, leader: usize, body: impl Into<Bytes>) -> Commit {
-        let proposer = self.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+        let proposer = self.slots[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
         proposer.propose(b"keep", vec![body.into()]).await
     }
 
@@ -274,7 +274,7 @@ impl Trio {
     async fn write(&mut self, rounds: usize, waste: usize) {
         for _ in 0..rounds {
             let (leader, body) = (self.leader().await, Bytes::from(format!("body {}", self.kept.len()).repeat(50)));
-            let proposer = self.seats[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
+            let proposer = self.slots[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
             drop(proposer.propose(b"waste", vec![vec![0; waste].into()]).await);
             assert!(proposer.propose(b"keep", vec![body.clone()]).await.await);
             self.kept.push(body);
@@ -282,20 +282,20 @@ impl Trio {
     }
 
     async fn expect_whole(&self, number: usize) {
-        let Running { journal, group, .. } = self.running(number);
-        eventually("catching up", async || journal.kept.lock().len() == self.kept.len()).await;
-        let ids: Vec<_> = journal.kept.lock().keys().copied().collect();
+        let Running { machine, group, .. } = self.running(number);
+        eventually("catching up", async || machine.kept.lock().len() == self.kept.len()).await;
+        let ids: Vec<_> = machine.kept.lock().keys().copied().collect();
         assert!(group.bodies().read(&ids).await.unwrap().iter().flatten().eq(&self.kept));
     }
 }
 
 /// Keeps the notes that it is given. No group is ever unloaded.
 #[derive(Default)]
-struct Inbox(Arc<Mutex<Vec<Note>>>);
+struct Inbox(Arc<Mutex<Vec<PeerMessage>>>);
 
 impl crate::GroupOwner for Inbox {
-    fn receive(&self, _: crate::NodeId, _: GroupId, note: Note) {
-        self.0.lock().push(note);
+    fn receive(&self, _: crate::NodeId, _: GroupId, message: PeerMessage) {
+        self.0.lock().push(message);
     }
 
     fn load(&self, _: GroupId) -> Option<tokio_util::sync::CancellationToken> {

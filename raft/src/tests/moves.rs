@@ -3,11 +3,11 @@
 use bytes::Bytes;
 use openraft::EntryPayload;
 
-use super::{GROUP, Journal, Trio, eventually};
-use crate::group::Charge;
+use super::{GROUP, TestCluster, TestMachine, eventually};
+use crate::group::MemberChangeGuard;
 use crate::{NodeId, ReplicaId, TargetMembers};
 
-impl Trio {
+impl TestCluster {
     pub(super) fn id(&self, number: usize) -> NodeId {
         self.running(number).node.id()
     }
@@ -35,25 +35,25 @@ impl Trio {
     }
 
     /// Commits a body to keep while the lead may change hands, which leaves a write in doubt until the next.
-    pub(super) async fn write_through_hand_overs(&mut self) {
+    pub(super) async fn write_despite_leader_changes(&mut self) {
         let body = Bytes::from(format!("body {}", self.kept.len()).repeat(50));
         loop {
             let leader = self.leader().await;
-            let running = self.seats[leader].running.as_mut().unwrap();
+            let running = self.slots[leader].running.as_mut().unwrap();
             if !running.proposer.as_mut().unwrap().propose(b"waste", Vec::new()).await.await {
                 continue;
             }
-            if running.journal.kept.lock().len() > self.kept.len() || self.propose(leader, body.clone()).await.await {
+            if running.machine.kept.lock().len() > self.kept.len() || self.propose(leader, body.clone()).await.await {
                 return self.kept.push(body);
             }
         }
     }
 
     pub(super) async fn lead_from(&mut self, number: usize) {
-        let heir = self.id(number);
+        let transferee = self.id(number);
         eventually("a hand-over", async || {
             let leader = self.leader().await;
-            self.running(leader).group.transfer_leadership(heir).await;
+            self.running(leader).group.transfer_leadership(transferee).await;
             leader == number
         })
         .await;
@@ -62,154 +62,157 @@ impl Trio {
 
 #[tokio::test]
 async fn a_group_moves_off_its_leader_by_snapshot_shrinks_to_one_and_grows_again() {
-    let mut trio = Trio::new().await;
-    trio.write(20, 0).await;
-    trio.checkpoint().await;
-    let (spare, leader) = (trio.join().await, trio.leader().await);
+    let mut cluster = TestCluster::new().await;
+    cluster.write(20, 0).await;
+    cluster.checkpoint().await;
+    let (spare, leader) = (cluster.join().await, cluster.leader().await);
 
-    trio.settle(1, &[(leader + 1) % 3, (leader + 2) % 3, spare]).await;
-    assert_ne!(trio.leader().await, leader);
-    trio.write(5, 0).await;
-    trio.settle(2, &[spare]).await;
-    trio.write(5, 0).await;
-    trio.settle(3, &[0, 1, 2]).await;
+    cluster.settle(1, &[(leader + 1) % 3, (leader + 2) % 3, spare]).await;
+    assert_ne!(cluster.leader().await, leader);
+    cluster.write(5, 0).await;
+    cluster.settle(2, &[spare]).await;
+    cluster.write(5, 0).await;
+    cluster.settle(3, &[0, 1, 2]).await;
 
-    trio.cut_power(&[spare]);
-    trio.write(5, 0).await;
-    let leader = trio.leader().await;
+    cluster.cut_power(&[spare]);
+    cluster.write(5, 0).await;
+    let leader = cluster.leader().await;
     let is_level = |it: &crate::MemberProgress| it.voter && it.lag == Some(0);
-    eventually("no lag", async || trio.running(leader).group.replicas().iter().filter(|it| is_level(it)).count() == 3)
-        .await;
+    eventually("no lag", async || {
+        cluster.running(leader).group.replicas().iter().filter(|it| is_level(it)).count() == 3
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_node_that_returns_to_a_group_has_a_new_name_whether_or_not_it_kept_its_replica() {
-    let mut trio = Trio::new().await;
-    trio.write(5, 0).await;
-    let before = [1, 2].map(|number| trio.replica_id(number));
-    trio.settle(1, &[0]).await;
-    let running = trio.seats[2].running.as_mut().unwrap();
+    let mut cluster = TestCluster::new().await;
+    cluster.write(5, 0).await;
+    let before = [1, 2].map(|number| cluster.replica_id(number));
+    cluster.settle(1, &[0]).await;
+    let running = cluster.slots[2].running.as_mut().unwrap();
     running.node.remove(GROUP).await;
-    running.journal = Journal::default();
-    running.group = running.node.open(GROUP, &[], Box::new(running.journal.clone())).await.unwrap();
-    trio.write(5, 0).await;
+    running.machine = TestMachine::default();
+    running.group = running.node.open(GROUP, &[], Box::new(running.machine.clone())).await.unwrap();
+    cluster.write(5, 0).await;
 
-    trio.settle(2, &[0, 1, 2]).await;
+    cluster.settle(2, &[0, 1, 2]).await;
 
-    assert!(trio.replica_id(1) > before[0] && trio.replica_id(2) > before[1]);
-    trio.cut_power(&[0]);
-    trio.write(1, 0).await;
+    assert!(cluster.replica_id(1) > before[0] && cluster.replica_id(2) > before[1]);
+    cluster.cut_power(&[0]);
+    cluster.write(1, 0).await;
 }
 
 #[tokio::test]
 async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
-    let mut trio = Trio::new().await;
-    trio.write(5, 0).await;
-    let spare = trio.join().await;
-    let target = [trio.id(0), trio.id(1), trio.id(spare)];
-    trio.lead_from(2).await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(5, 0).await;
+    let spare = cluster.join().await;
+    let target = [cluster.id(0), cluster.id(1), cluster.id(spare)];
+    cluster.lead_from(2).await;
     // The spare can ask to be taken in, but can store nothing.
-    trio.seats[spare].fs.fail_from_step(0);
-    trio.set_target_members(1, &target);
-    eventually("a learner", async || trio.running(0).group.replicas().iter().any(|it| !it.voter)).await;
-    trio.cut_power(&[2, spare]);
-    trio.write(5, 0).await;
-    assert_eq!(trio.running(0).group.replicas().iter().filter(|it| it.voter).count(), 3);
+    cluster.slots[spare].fs.fail_from_step(0);
+    cluster.set_target_members(1, &target);
+    eventually("a learner", async || cluster.running(0).group.replicas().iter().any(|it| !it.voter)).await;
+    cluster.cut_power(&[2, spare]);
+    cluster.write(5, 0).await;
+    assert_eq!(cluster.running(0).group.replicas().iter().filter(|it| it.voter).count(), 3);
 
-    trio.start(&[2]).await;
-    trio.settle(2, &[0, 1, 2]).await;
+    cluster.start(&[2]).await;
+    cluster.settle(2, &[0, 1, 2]).await;
 
-    trio.start(&[spare]).await;
-    trio.lead_from(2).await;
-    trio.set_target_members(3, &target);
-    eventually("a start", async || trio.running(0).group.replicas().iter().any(|it| it.node == target[2])).await;
-    trio.cut_power(&[2]);
-    trio.settle(3, &[0, 1, spare]).await;
+    cluster.start(&[spare]).await;
+    cluster.lead_from(2).await;
+    cluster.set_target_members(3, &target);
+    eventually("a start", async || cluster.running(0).group.replicas().iter().any(|it| it.node == target[2])).await;
+    cluster.cut_power(&[2]);
+    cluster.settle(3, &[0, 1, spare]).await;
 }
 
 #[tokio::test]
 async fn members_that_leave_and_return_while_their_leader_is_cut_off_lose_nothing() {
-    let mut trio = Trio::new().await;
-    trio.join().await;
+    let mut cluster = TestCluster::new().await;
+    cluster.join().await;
     for (epoch, goal) in (1..).zip([[0, 1, 3], [1, 2, 3], [0, 2, 3], [0, 1, 2]]) {
-        trio.write(2, 0).await;
-        let leader = trio.leader().await;
-        trio.set_target_members(epoch, &goal.map(|number| trio.id(number)));
-        let has_grown = || trio.running(leader).group.replicas().len() > 3;
-        let has_ended = || trio.running(goal[0]).group.settled() == Some(epoch);
+        cluster.write(2, 0).await;
+        let leader = cluster.leader().await;
+        cluster.set_target_members(epoch, &goal.map(|number| cluster.id(number)));
+        let has_grown = || cluster.running(leader).group.replicas().len() > 3;
+        let has_ended = || cluster.running(goal[0]).group.settled() == Some(epoch);
         eventually("the move to begin", async || has_grown() || has_ended()).await;
-        trio.isolate(leader);
-        trio.without(leader, Trio::write_through_hand_overs).await;
-        trio.heal();
-        trio.settle(epoch, &goal).await;
+        cluster.isolate(leader);
+        cluster.without(leader, TestCluster::write_despite_leader_changes).await;
+        cluster.heal();
+        cluster.settle(epoch, &goal).await;
         // As a node does once the move is reported.
-        let left = trio.seats[6 - goal.iter().sum::<usize>()].running.as_mut().unwrap();
+        let left = cluster.slots[6 - goal.iter().sum::<usize>()].running.as_mut().unwrap();
         left.node.remove(GROUP).await;
-        left.journal = Journal::default();
-        left.group = left.node.open(GROUP, &[], Box::new(left.journal.clone())).await.unwrap();
+        left.machine = TestMachine::default();
+        left.group = left.node.open(GROUP, &[], Box::new(left.machine.clone())).await.unwrap();
     }
 }
 
 /// It has the longest log, and the others are no majority of the old voters without it.
 #[tokio::test]
 async fn a_voter_that_alone_has_heard_of_its_demotion_keeps_its_group_going() {
-    let mut trio = Trio::new().await;
-    let demoted = trio.join().await;
-    trio.settle(1, &[0, 1, 2, demoted]).await;
-    trio.lead_from(0).await;
-    trio.write(1, 0).await;
-    let (leader, id) = (trio.running(0).node.core().replica(GROUP).unwrap(), trio.replica_id(demoted));
-    let next = Charge::take(&leader).await.unwrap().members.with_learner(id);
-    trio.cut_power(&[1, 2]);
-    let voters = || trio.running(demoted).node.core().replica(GROUP).unwrap().voters();
+    let mut cluster = TestCluster::new().await;
+    let demoted = cluster.join().await;
+    cluster.settle(1, &[0, 1, 2, demoted]).await;
+    cluster.lead_from(0).await;
+    cluster.write(1, 0).await;
+    let (leader, id) = (cluster.running(0).node.core().replica(GROUP).unwrap(), cluster.replica_id(demoted));
+    let next = MemberChangeGuard::take(&leader).await.unwrap().members.with_learner(id);
+    cluster.cut_power(&[1, 2]);
+    let voters = || cluster.running(demoted).node.core().replica(GROUP).unwrap().voters();
     tokio::select! {
         _ = leader.raft.append_membership(next.into(), EntryPayload::Blank, []) => panic!("the change was answered"),
         () = eventually("the demotion to arrive", async || !voters().contains(&id)) => {}
     }
-    trio.cut_power(&[0]);
-    trio.start(&[1, 2]).await;
-    trio.write_through_hand_overs().await;
-    trio.expect_whole(demoted).await;
+    cluster.cut_power(&[0]);
+    cluster.start(&[1, 2]).await;
+    cluster.write_despite_leader_changes().await;
+    cluster.expect_whole(demoted).await;
 }
 
 #[tokio::test]
 async fn a_leader_that_has_missed_an_aim_does_not_undo_it() {
-    let mut trio = Trio::new().await;
-    let spare = trio.join().await;
-    trio.settle(1, &[0, 1, spare]).await;
-    trio.cut_power(&[0]);
-    trio.start(&[0]).await;
-    trio.lead_from(0).await;
+    let mut cluster = TestCluster::new().await;
+    let spare = cluster.join().await;
+    cluster.settle(1, &[0, 1, spare]).await;
+    cluster.cut_power(&[0]);
+    cluster.start(&[0]).await;
+    cluster.lead_from(0).await;
 
     // It goes by the founders, and so does the one that has left, which asks to be taken back.
-    trio.running(2).node.remove(GROUP).await;
-    let founders = [0, 1, 2].map(|number| trio.id(number));
-    let returned = trio.running(2).node.open(GROUP, &[], Box::new(Journal::default())).await.unwrap();
-    let rejoin = warren_proto::peer::Rejoin { incarnation: trio.replica_id(2).incarnation, blank: true };
-    let leader = trio.running(0).node.core().replica(GROUP).unwrap();
-    assert_eq!(crate::group::admit(&leader, founders[2], rejoin).await, None);
+    cluster.running(2).node.remove(GROUP).await;
+    let initial_members = [0, 1, 2].map(|number| cluster.id(number));
+    let returned = cluster.running(2).node.open(GROUP, &[], Box::new(TestMachine::default())).await.unwrap();
+    let rejoin = warren_proto::peer::Rejoin { incarnation: cluster.replica_id(2).incarnation, blank: true };
+    let leader = cluster.running(0).node.core().replica(GROUP).unwrap();
+    assert_eq!(crate::group::answer_rejoin(&leader, initial_members[2], rejoin).await, None);
 
-    trio.write(5, 0).await;
+    cluster.write(5, 0).await;
     assert!(returned.replicas().is_empty());
-    trio.settle(1, &[0, 1, spare]).await;
+    cluster.settle(1, &[0, 1, spare]).await;
 }
 
 #[tokio::test]
 async fn a_leadership_goes_to_the_named_node_and_the_group_recovers_if_that_never_takes_it() {
-    let mut trio = Trio::new().await;
-    for heir in [0, 1, 2] {
-        trio.lead_from(heir).await;
-        trio.write(1, 0).await;
-        assert!(trio.running(heir).node.led().contains(&GROUP));
+    let mut cluster = TestCluster::new().await;
+    for transferee in [0, 1, 2] {
+        cluster.lead_from(transferee).await;
+        cluster.write(1, 0).await;
+        assert!(cluster.running(transferee).node.led().contains(&GROUP));
     }
-    trio.expect_whole(0).await;
-    let heir = trio.running(0).node.core().replica(GROUP).unwrap();
-    let leader = trio.running(2).node.core().replica(GROUP).unwrap();
-    eventually("the heir to be level", async || leader.followers().contains(&(heir.id, leader.last_index()))).await;
-    heir.close().await;
+    cluster.expect_whole(0).await;
+    let transferee = cluster.running(0).node.core().replica(GROUP).unwrap();
+    let leader = cluster.running(2).node.core().replica(GROUP).unwrap();
+    eventually("the heir to be level", async || leader.followers().contains(&(transferee.id, leader.last_index())))
+        .await;
+    transferee.close().await;
 
-    assert!(!trio.running(2).group.transfer_leadership(trio.id(0)).await);
+    assert!(!cluster.running(2).group.transfer_leadership(cluster.id(0)).await);
 
-    trio.seats[2].running.as_mut().unwrap().proposer = None;
-    trio.write(1, 0).await;
+    cluster.slots[2].running.as_mut().unwrap().proposer = None;
+    cluster.write(1, 0).await;
 }

@@ -5,24 +5,24 @@ use std::time::Duration;
 use tokio::time::timeout;
 use warren_proto::peer::Request;
 
-use super::{GROUP, Trio, eventually};
+use super::{GROUP, TestCluster, eventually};
 use crate::fs::FileSystem;
-use crate::fs::simulated::SimulatedDisk;
 use crate::log::GroupIndex;
+use crate::testing::SimulatedDisk;
 use crate::{GroupId, Node};
 
 /// Long enough for an election that should never be won to show itself.
 const SILENCE: Duration = Duration::from_secs(2);
 
-impl Trio {
+impl TestCluster {
     /// A snapshot of a disk whose node runs.
     fn back_up(&mut self, number: usize) -> SimulatedDisk {
-        self.seats[number].fs.after_power_cut(&mut self.dice)
+        self.slots[number].fs.after_power_cut(&mut self.rng)
     }
 
     fn restore(&mut self, number: usize, backup: SimulatedDisk) {
         self.cut_power(&[number]);
-        self.seats[number].fs = backup;
+        self.slots[number].fs = backup;
     }
 
     fn node(&self, number: usize) -> &Node {
@@ -33,7 +33,7 @@ impl Trio {
     async fn exchange_watermarks(&self) {
         for core in self.all_running().map(|running| running.node.core()) {
             for link in core.peers.members().into_iter().filter_map(|node| core.peers.link(node)) {
-                link.ask(Request::default()).await;
+                link.call(Request::default()).await;
             }
             core.restores.store().await.unwrap();
         }
@@ -46,7 +46,7 @@ impl Trio {
     /// Grants all restarts, until something has happened and no node has anything left to verify.
     async fn await_recovery(&mut self, has_happened: impl Fn(&Self) -> bool) {
         eventually("a recovery", async || {
-            for number in 0..self.seats.len() {
+            for number in 0..self.slots.len() {
                 if self.node(number).core().restores.is_halted() {
                     self.grant_restart(number).await;
                 }
@@ -67,152 +67,153 @@ impl Trio {
 
 #[tokio::test]
 async fn a_restored_node_helps_elect_nobody_who_lacks_what_it_once_acknowledged() {
-    let mut trio = Trio::new().await;
-    trio.write(3, 0).await;
-    trio.await_links().await;
-    let leader = trio.leader().await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(3, 0).await;
+    cluster.await_links().await;
+    let leader = cluster.leader().await;
     let (restored, behind) = ((leader + 1) % 3, (leader + 2) % 3);
-    let backup = trio.back_up(restored);
-    let boot = trio.node(restored).boot();
-    trio.node(restored).flush().await.unwrap();
-    trio.exchange_watermarks().await;
-    trio.cut_power(&[behind]);
-    trio.write(3, 0).await;
-    trio.cut_power(&[leader]);
-    trio.restore(restored, backup);
+    let backup = cluster.back_up(restored);
+    let boot = cluster.node(restored).boot();
+    cluster.node(restored).flush().await.unwrap();
+    cluster.exchange_watermarks().await;
+    cluster.cut_power(&[behind]);
+    cluster.write(3, 0).await;
+    cluster.cut_power(&[leader]);
+    cluster.restore(restored, backup);
 
-    trio.start(&[behind]).await;
-    trio.start(&[restored]).await;
-    assert!(trio.node(restored).is_unverified(GROUP) && trio.node(restored).boot() > boot);
-    trio.await_links().await;
-    assert!(timeout(SILENCE, trio.leader()).await.is_err());
+    cluster.start(&[behind]).await;
+    cluster.start(&[restored]).await;
+    assert!(cluster.node(restored).is_unverified(GROUP) && cluster.node(restored).boot() > boot);
+    cluster.await_links().await;
+    assert!(timeout(SILENCE, cluster.leader()).await.is_err());
 
-    trio.start(&[leader]).await;
-    trio.await_verified(restored).await;
-    trio.cut_power(&[leader]);
-    trio.write(1, 0).await;
-    trio.expect_whole(restored).await;
-    trio.expect_whole(behind).await;
+    cluster.start(&[leader]).await;
+    cluster.await_verified(restored).await;
+    cluster.cut_power(&[leader]);
+    cluster.write(1, 0).await;
+    cluster.expect_whole(restored).await;
+    cluster.expect_whole(behind).await;
 }
 
 #[tokio::test]
 async fn a_follower_that_lost_its_last_write_catches_up_without_a_rebuild_or_an_election() {
-    let mut trio = Trio::new().await;
-    trio.write(3, 0).await;
-    let leader = trio.leader().await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(3, 0).await;
+    let leader = cluster.leader().await;
     let (follower, other) = ((leader + 1) % 3, (leader + 2) % 3);
-    trio.expect_whole(other).await;
-    trio.node(follower).flush().await.unwrap();
-    let backup = trio.back_up(follower);
-    trio.isolate(other);
-    trio.without(other, async |trio| trio.write(1, 0).await).await;
-    trio.heal();
-    trio.restore(follower, backup);
-    trio.start(&[follower]).await;
-    assert!(trio.node(follower).is_unverified(GROUP));
-    trio.await_verified(follower).await;
-    trio.expect_whole(follower).await;
-    assert_eq!(trio.replica_id(follower).incarnation, 0);
-    assert!(trio.running(leader).proposer.as_ref().unwrap().is_current());
+    cluster.expect_whole(other).await;
+    cluster.node(follower).flush().await.unwrap();
+    let backup = cluster.back_up(follower);
+    cluster.isolate(other);
+    cluster.without(other, async |cluster| cluster.write(1, 0).await).await;
+    cluster.heal();
+    cluster.restore(follower, backup);
+    cluster.start(&[follower]).await;
+    assert!(cluster.node(follower).is_unverified(GROUP));
+    cluster.await_verified(follower).await;
+    cluster.expect_whole(follower).await;
+    assert_eq!(cluster.replica_id(follower).incarnation, 0);
+    assert!(cluster.running(leader).proposer.as_ref().unwrap().is_current());
 }
 
 #[tokio::test]
 async fn an_ordinary_power_cut_is_no_restore() {
-    let mut trio = Trio::new().await;
+    let mut cluster = TestCluster::new().await;
     for number in [0, 1, 2, 0] {
-        trio.write(3, 100).await;
-        trio.await_links().await;
-        trio.exchange_watermarks().await;
-        trio.cut_power(&[number]);
-        trio.start(&[number]).await;
-        assert!(!trio.node(number).core().restores.has_seen_a_restore());
+        cluster.write(3, 100).await;
+        cluster.await_links().await;
+        cluster.exchange_watermarks().await;
+        cluster.cut_power(&[number]);
+        cluster.start(&[number]).await;
+        assert!(!cluster.node(number).core().restores.has_seen_a_restore());
     }
 }
 
 #[tokio::test]
 async fn a_node_that_hears_of_its_restore_only_once_it_runs_asks_to_be_restarted() {
-    let mut trio = Trio::new().await;
-    trio.write(1, 0).await;
-    let backup = trio.back_up(2);
-    trio.write(3, 0).await;
-    trio.expect_whole(2).await;
-    trio.await_links().await;
-    trio.exchange_watermarks().await;
-    trio.restore(2, backup);
-    trio.isolate(2);
-    trio.start(&[2]).await;
-    assert!(!trio.node(2).is_unverified(GROUP));
-    trio.heal();
-    trio.grant_restart(2).await;
-    trio.await_verified(2).await;
-    trio.expect_whole(2).await;
+    let mut cluster = TestCluster::new().await;
+    cluster.write(1, 0).await;
+    let backup = cluster.back_up(2);
+    cluster.write(3, 0).await;
+    cluster.expect_whole(2).await;
+    cluster.await_links().await;
+    cluster.exchange_watermarks().await;
+    cluster.restore(2, backup);
+    cluster.isolate(2);
+    cluster.start(&[2]).await;
+    assert!(!cluster.node(2).is_unverified(GROUP));
+    cluster.heal();
+    cluster.grant_restart(2).await;
+    cluster.await_verified(2).await;
+    cluster.expect_whole(2).await;
 }
 
 #[tokio::test]
 async fn copies_of_different_ages_carry_on_from_the_newest() {
-    let mut trio = Trio::new().await;
+    let mut cluster = TestCluster::new().await;
     let mut backups = Vec::new();
     for number in 0..3 {
-        trio.write(2, 0).await;
-        trio.expect_whole(number).await;
-        trio.await_links().await;
-        trio.exchange_watermarks().await;
-        trio.node(number).flush().await.unwrap();
-        backups.push(trio.back_up(number));
+        cluster.write(2, 0).await;
+        cluster.expect_whole(number).await;
+        cluster.await_links().await;
+        cluster.exchange_watermarks().await;
+        cluster.node(number).flush().await.unwrap();
+        backups.push(cluster.back_up(number));
     }
-    trio.write(2, 0).await;
-    trio.kept.truncate(6);
+    cluster.write(2, 0).await;
+    cluster.kept.truncate(6);
     for (number, backup) in backups.into_iter().enumerate() {
-        trio.restore(number, backup);
+        cluster.restore(number, backup);
     }
-    trio.start(&[2]).await;
-    trio.start(&[0, 1]).await;
-    trio.write(1, 0).await;
+    cluster.start(&[2]).await;
+    cluster.start(&[0, 1]).await;
+    cluster.write(1, 0).await;
     for number in 0..3 {
-        trio.await_verified(number).await;
-        trio.expect_whole(number).await;
+        cluster.await_verified(number).await;
+        cluster.expect_whole(number).await;
     }
 }
 
 /// Two nodes go back to the same moment and serve, while the third, which has more, is down.
-async fn fork() -> Trio {
-    let mut trio = Trio::new().await;
-    trio.write(2, 0).await;
-    trio.checkpoint().await;
-    trio.cut_power(&[0, 1, 2]);
-    let backups = [0, 1].map(|number| trio.back_up(number));
-    trio.start(&[0, 1, 2]).await;
-    trio.write(5, 0).await;
-    trio.expect_whole(2).await;
-    let mut proposer = trio.running(trio.root_leader().await).root.lead().unwrap();
+async fn fork() -> TestCluster {
+    let mut cluster = TestCluster::new().await;
+    cluster.write(2, 0).await;
+    cluster.checkpoint().await;
+    cluster.cut_power(&[0, 1, 2]);
+    let backups = [0, 1].map(|number| cluster.back_up(number));
+    cluster.start(&[0, 1, 2]).await;
+    cluster.write(5, 0).await;
+    cluster.expect_whole(2).await;
+    let mut proposer = cluster.running(cluster.root_leader().await).root.lead().unwrap();
     assert!(proposer.propose(b"keep", vec!["lost".into()]).await.await);
     drop(proposer);
     let is_committed = |stored: &GroupIndex| stored.entries.len() > 2 && stored.committed == stored.last_entry();
-    eventually("a commit", async || trio.node(2).core().log.inspect(GroupId::ROOT, is_committed).unwrap()).await;
-    trio.node(2).flush().await.unwrap();
-    trio.cut_power(&[2]);
-    trio.kept.truncate(2);
+    eventually("a commit", async || cluster.node(2).core().log.inspect(GroupId::ROOT, is_committed).unwrap()).await;
+    cluster.node(2).flush().await.unwrap();
+    cluster.cut_power(&[2]);
+    cluster.kept.truncate(2);
     for (number, backup) in backups.into_iter().enumerate() {
-        trio.restore(number, backup);
+        cluster.restore(number, backup);
     }
-    trio.start(&[0, 1]).await;
-    trio.write(3, 1).await;
-    trio
+    cluster.start(&[0, 1]).await;
+    cluster.write(3, 1).await;
+    cluster
 }
 
 #[tokio::test]
 async fn what_a_restored_majority_has_committed_outranks_a_newer_copy_that_comes_late() {
     for is_purged in [false, true] {
-        let mut trio = fork().await;
+        let mut cluster = fork().await;
         if is_purged {
-            trio.checkpoint().await;
+            cluster.checkpoint().await;
         }
-        trio.start(&[2]).await;
-        let is_rebuilt = |trio: &Trio| trio.seats[2].fs.list().unwrap().iter().any(|it| it.starts_with("diverged-"));
-        trio.await_recovery(is_rebuilt).await;
-        trio.write(1, 0).await;
+        cluster.start(&[2]).await;
+        let is_rebuilt =
+            |cluster: &TestCluster| cluster.slots[2].fs.list().unwrap().iter().any(|it| it.starts_with("diverged-"));
+        cluster.await_recovery(is_rebuilt).await;
+        cluster.write(1, 0).await;
         for number in 0..3 {
-            trio.expect_whole(number).await;
+            cluster.expect_whole(number).await;
         }
     }
 }
@@ -221,45 +222,45 @@ async fn what_a_restored_majority_has_committed_outranks_a_newer_copy_that_comes
 #[tokio::test]
 async fn a_copy_from_before_the_cluster_grew_overrules_nobody() {
     for is_cut_off in [false, true] {
-        let mut trio = Trio::of(1).await;
-        trio.write(1, 0).await;
-        let backup = trio.back_up(0);
-        let all = [0, trio.join().await, trio.join().await];
-        trio.await_move(1, &all.map(|number| trio.id(number)), &all).await;
-        eventually("three voters", async || trio.node(1).view().borrow().voters().count() == 3).await;
-        trio.write(2, 0).await;
-        trio.exchange_watermarks().await;
-        trio.restore(0, backup);
-        trio.write(2, 0).await;
-        trio.root_leader().await;
+        let mut cluster = TestCluster::of(1).await;
+        cluster.write(1, 0).await;
+        let backup = cluster.back_up(0);
+        let all = [0, cluster.join().await, cluster.join().await];
+        cluster.await_move(1, &all.map(|number| cluster.id(number)), &all).await;
+        eventually("three voters", async || cluster.node(1).view().borrow().voters().count() == 3).await;
+        cluster.write(2, 0).await;
+        cluster.exchange_watermarks().await;
+        cluster.restore(0, backup);
+        cluster.write(2, 0).await;
+        cluster.root_leader().await;
         if is_cut_off {
-            trio.isolate(0);
-            trio.start(&[0]).await;
-            eventually("a lead of its own", async || trio.running(0).root.lead().is_some()).await;
-            trio.heal();
+            cluster.isolate(0);
+            cluster.start(&[0]).await;
+            eventually("a lead of its own", async || cluster.running(0).root.lead().is_some()).await;
+            cluster.heal();
         } else {
-            trio.start(&[0]).await;
-            assert!(trio.node(0).is_unverified(GROUP));
+            cluster.start(&[0]).await;
+            assert!(cluster.node(0).is_unverified(GROUP));
         }
-        trio.await_recovery(|trio| trio.node(0).core().restores.has_seen_a_restore()).await;
+        cluster.await_recovery(|cluster| cluster.node(0).core().restores.has_seen_a_restore()).await;
         for number in all {
-            trio.expect_whole(number).await;
+            cluster.expect_whole(number).await;
         }
     }
 }
 
 #[tokio::test]
 async fn a_node_that_was_down_tells_of_a_restore_that_it_has_only_heard_of() {
-    let mut trio = Trio::new().await;
-    trio.write(1, 0).await;
-    trio.cut_power(&[1]);
-    let backup = trio.back_up(0);
-    trio.write(3, 0).await;
-    trio.exchange_watermarks().await;
-    trio.restore(0, backup);
-    trio.start(&[1]).await;
-    trio.cut(0, 2);
-    trio.cut(2, 0);
-    trio.start(&[0]).await;
-    assert!(trio.node(0).is_unverified(GROUP));
+    let mut cluster = TestCluster::new().await;
+    cluster.write(1, 0).await;
+    cluster.cut_power(&[1]);
+    let backup = cluster.back_up(0);
+    cluster.write(3, 0).await;
+    cluster.exchange_watermarks().await;
+    cluster.restore(0, backup);
+    cluster.start(&[1]).await;
+    cluster.cut(0, 2);
+    cluster.cut(2, 0);
+    cluster.start(&[0]).await;
+    assert!(cluster.node(0).is_unverified(GROUP));
 }

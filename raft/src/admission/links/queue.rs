@@ -36,7 +36,7 @@ struct Class {
 
 /// What to send next: a message, or some of one.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Part<T> {
+pub(crate) struct Chunk<T> {
     pub(crate) group: GroupId,
     pub(crate) class: SizeClass,
     /// `None` if this continues the last message of its class.
@@ -71,7 +71,7 @@ impl<T> SendQueue<T> {
     }
 
     /// The next part, of at most `bytes_max`. A message that has not been begun is left out if `withdraw` says so.
-    pub(crate) fn pop(&mut self, bytes_max: usize, mut withdraw: impl FnMut(&T) -> bool) -> Option<Part<T>> {
+    pub(crate) fn pop(&mut self, bytes_max: usize, mut withdraw: impl FnMut(&T) -> bool) -> Option<Chunk<T>> {
         loop {
             let waiting = self.classes.iter_mut().filter(|class| !class.turns.is_empty());
             let class = waiting.min_by_key(|class| class.sent_bytes)?;
@@ -86,11 +86,11 @@ impl<T> SendQueue<T> {
             self.level = class.sent_bytes;
             class.sent_bytes += bytes as u64;
             let is_last = next.unsent_bytes == 0;
-            let part = Part { group, class: next.class, message: next.message.take(), bytes, is_last };
+            let chunk = Chunk { group, class: next.class, message: next.message.take(), bytes, is_last };
             if is_last {
                 self.end_turn(group);
             }
-            return Some(part);
+            return Some(chunk);
         }
     }
 
@@ -120,15 +120,15 @@ mod tests {
 
     use super::*;
 
-    const PIECE: usize = 16 << 10;
+    const FRAGMENT: usize = 16 << 10;
 
     /// How many bytes go before the last of a group's next message has.
     fn bytes_until_sent(queue: &mut SendQueue<()>, group: u64) -> usize {
         let mut bytes = 0;
         loop {
-            let part = queue.pop(PIECE, |()| false).unwrap();
-            bytes += part.bytes;
-            if part.group == GroupId(group) && part.is_last {
+            let chunk = queue.pop(FRAGMENT, |()| false).unwrap();
+            bytes += chunk.bytes;
+            if chunk.group == GroupId(group) && chunk.is_last {
                 return bytes;
             }
         }
@@ -161,32 +161,32 @@ mod tests {
     fn only_a_message_that_has_not_been_begun_can_be_withdrawn() {
         let mut queue = SendQueue::default();
         for name in ["begun", "withdrawn", "kept"] {
-            queue.push(GroupId(1), name, 2 * PIECE);
+            queue.push(GroupId(1), name, 2 * FRAGMENT);
         }
-        queue.pop(PIECE, |_| false);
-        let rest: Vec<_> = std::iter::from_fn(|| queue.pop(PIECE, |&name| name != "kept")).collect();
-        assert_eq!(rest.iter().map(|part| part.message).collect::<Vec<_>>(), [None, Some("kept"), None]);
+        queue.pop(FRAGMENT, |_| false);
+        let rest: Vec<_> = std::iter::from_fn(|| queue.pop(FRAGMENT, |&name| name != "kept")).collect();
+        assert_eq!(rest.iter().map(|chunk| chunk.message).collect::<Vec<_>>(), [None, Some("kept"), None]);
     }
 
     #[test]
     fn each_group_keeps_its_order_and_each_class_has_one_message_begun() {
-        let (mut dice, mut queue) = (StdRng::seed_from_u64(1), SendQueue::default());
+        let (mut rng, mut queue) = (StdRng::seed_from_u64(1), SendQueue::default());
         let (mut expected, mut begun) = (<[VecDeque<_>; 8]>::default(), [None; SizeClass::COUNT]);
         for number in 0..20_000 {
-            if number < 10_000 && dice.random_bool(0.1) {
-                let (group, bytes) = (dice.random_range(0..8), 1 << dice.random_range(0..23));
+            if number < 10_000 && rng.random_bool(0.1) {
+                let (group, bytes) = (rng.random_range(0..8), 1 << rng.random_range(0..23));
                 queue.push(GroupId(group as u64), (group, number, bytes), bytes);
                 expected[group].push_back(number);
             }
-            let Some(part) = queue.pop(dice.random_range(1..200_000), |_| false) else { continue };
-            let slot = &mut begun[part.class.index()];
-            assert_ne!(slot.is_some(), part.message.is_some());
-            let (group, number, missing) = slot.take().or(part.message).unwrap();
-            assert_eq!(part.is_last, missing == part.bytes);
-            if part.is_last {
+            let Some(chunk) = queue.pop(rng.random_range(1..200_000), |_| false) else { continue };
+            let slot = &mut begun[chunk.class.index()];
+            assert_ne!(slot.is_some(), chunk.message.is_some());
+            let (group, number, missing) = slot.take().or(chunk.message).unwrap();
+            assert_eq!(chunk.is_last, missing == chunk.bytes);
+            if chunk.is_last {
                 assert_eq!(expected[group].pop_front(), Some(number));
             } else {
-                *slot = Some((group, number, missing - part.bytes));
+                *slot = Some((group, number, missing - chunk.bytes));
             }
         }
         assert!(queue.is_empty() && expected.iter().all(VecDeque::is_empty));

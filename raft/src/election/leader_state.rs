@@ -1,0 +1,33 @@
+//! Whether a group needs an election, and whose turn it is.
+
+use crate::group::LeaderStatus;
+use crate::{GroupId, NodeId, ReplicaId, View};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum LeaderState {
+    Led(NodeId),
+    /// It has no leader, and this node is at this place in the line.
+    Leaderless {
+        rank: u32,
+    },
+    /// It has no leader, and this node could not win.
+    CannotWin,
+}
+
+pub(super) fn leader_state(
+    group: GroupId,
+    status: &LeaderStatus,
+    me: ReplicaId,
+    voters: &[ReplicaId],
+    view: &View,
+) -> LeaderState {
+    let nodes: Vec<_> = voters.iter().map(|voter| voter.node).collect();
+    if let Some(leader) = status.leader().filter(|&leader| leader == me || view.may_lead(leader.node, &nodes)) {
+        return LeaderState::Led(leader.node);
+    }
+    let line = view.succession(group, &nodes, status.vote.map(|vote| vote.leader_id.node_id.node));
+    match (0..).zip(line).find(|&(_, node)| node == me.node) {
+        Some((rank, _)) if voters.contains(&me) && view.has_quorum(nodes) => LeaderState::Leaderless { rank },
+        _ => LeaderState::CannotWin,
+    }
+}

@@ -1,0 +1,102 @@
+//! Passing a leadership on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use openraft::errors::RaftError;
+use openraft::raft::VoteRequest;
+use openraft::rt::WatchReceiver;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::leads;
+use crate::group::types::{Term, Vote};
+use crate::group::{LeaderStatus, Replica};
+use crate::shared::Core;
+use crate::{NodeId, ReplicaId};
+
+const TRANSFERS_MAX: usize = 64;
+/// How long an heir has to catch up, while writes go on.
+const CATCH_UP_LIMIT: Duration = Duration::from_millis(500);
+/// How long it then has to take over, while they wait.
+const TAKE_OVER_LIMIT: Duration = Duration::from_secs(1);
+const CONNECTIVITY_PAUSE: Duration = Duration::from_millis(500);
+
+/// Passes on every group that this node leads.
+pub(crate) async fn transfer_all_leaderships(core: &Core) {
+    transfer_all_to(core, &core.peers.members()).await;
+}
+
+/// While some links are cut, moves each group to a replica that more nodes can reach, if it has one.
+pub(crate) async fn prefer_better_connected(core: Arc<Core>) {
+    loop {
+        sleep(CONNECTIVITY_PAUSE).await;
+        let nodes = core.peers.better_connected();
+        if !nodes.is_empty() {
+            transfer_all_to(&core, &nodes).await;
+        }
+    }
+}
+
+async fn transfer_all_to(core: &Core, nodes: &[NodeId]) {
+    let led: Vec<_> = core.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
+    let pass = async |replica: Arc<Replica>| _ = transfer_leadership(&replica, nodes).await;
+    futures_util::stream::iter(led).for_each_concurrent(TRANSFERS_MAX, pass).await;
+}
+
+/// Passes a group to the most current voter on one of these nodes. Returns whether that leads now.
+pub(crate) async fn transfer_leadership(replica: &Arc<Replica>, nodes: &[NodeId]) -> bool {
+    let Some(transferee) = choose_transferee(replica, nodes) else { return false };
+    // A leader that has begun refuses writes until its vote changes, so no caller may cut this short.
+    let (leader, (done, outcome)) = (replica.clone(), oneshot::channel());
+    replica.slot.core.tasks.spawn(async move { _ = done.send(transfer(&leader, transferee).await.is_some()) });
+    outcome.await.unwrap_or(false)
+}
+
+fn choose_transferee(replica: &Replica, nodes: &[NodeId]) -> Option<ReplicaId> {
+    let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
+    let line = replica.slot.core.peers.with_view(|view| view.succession(replica.slot.group, &voters, None));
+    let (followers, willing) = (replica.followers(), line.into_iter().rev().filter(|node| nodes.contains(node)));
+    let transferees = willing.filter_map(|node| followers.iter().find(|(follower, _)| follower.node == node));
+    transferees.max_by_key(|(_, matched)| matched).map(|&(transferee, _)| transferee)
+}
+
+async fn transfer(replica: &Replica, transferee: ReplicaId) -> Option<()> {
+    let (core, mut status) = (&replica.slot.core, replica.slot.status.subscribe());
+    let ready = async {
+        let (alone, last, mut metrics) =
+            (replica.change_lock.lock().await, replica.last_index(), replica.raft.data_metrics());
+        while !replica.followers().iter().any(|&(follower, matched)| follower == transferee && matched >= last) {
+            metrics.changed().await.ok()?;
+        }
+        Some(alone)
+    };
+    let _alone = timeout(CATCH_UP_LIMIT, ready).await.ok()??;
+    let vote = status.borrow().vote.filter(|_| replica.voters().contains(&transferee))?;
+    leads(replica).then_some(())?;
+    replica.stop_if_fatal(replica.raft.trigger().transfer_leader(transferee).await)?;
+
+    let (mut view, is_over) = (core.peers.view(), |it: &LeaderStatus| it.vote != Some(vote) && it.leader().is_some());
+    let over = async {
+        tokio::select! {
+            _ = status.wait_for(is_over) => {}
+            _ = view.wait_for(|view| !view.is_up(transferee.node)) => {}
+        }
+    };
+    let _ = timeout(TAKE_OVER_LIMIT, over).await;
+    let now = *replica.slot.status.borrow();
+    if now.vote == Some(vote) {
+        step_down(replica, vote, transferee).await;
+    }
+    now.leader().filter(|&leader| leader == transferee).map(drop)
+}
+
+/// Casts the vote that the heir never asked for. That ends the leadership, and an ordinary election follows.
+pub(super) async fn step_down(replica: &Replica, ours: Vote, transferee: ReplicaId) {
+    let last = replica.slot.core.log.inspect(replica.slot.group, |stored| stored.last_entry().map(Into::into));
+    let Some(last) = last else { return };
+    let mut vote_request = VoteRequest::new(Vote::new(Term(ours.leader_id.term.0 + 1), transferee), last);
+    vote_request.leadership_transfer_from = Some(ours);
+    replica.stop_if_fatal(replica.raft.vote(vote_request).await.map_err(RaftError::unwrap_fatal));
+}

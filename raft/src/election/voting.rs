@@ -1,0 +1,52 @@
+//! Answers candidates. With no timers to go by, the failure detector decides whether the old leader still counts.
+
+use std::sync::Arc;
+
+use openraft::errors::RaftError;
+use openraft::raft::{VoteRequest, VoteResponse};
+
+use super::{campaign, check_leader, lease, working_leader};
+use crate::group::Replica;
+use crate::group::types::Types;
+
+/// A real vote follows a pre-vote that a majority granted, so it is not questioned again.
+pub(crate) async fn vote(replica: &Replica, vote_request: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
+    if !replica.slot.may_vote_for(vote_request.last_log_id) {
+        return None;
+    }
+    lease::release(replica).await;
+    replica.stop_if_fatal(replica.raft.vote(vote_request).await.map_err(RaftError::unwrap_fatal))
+}
+
+/// Refuses while the leader works, so that a node that alone cannot hear it disturbs nobody.
+pub(crate) async fn pre_vote(replica: &Arc<Replica>, vote_request: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
+    let candidate = vote_request.vote.leader_id;
+    // A leader that asks for a new term has stopped leading. It may have restarted faster than we could miss it.
+    replica.slot.status.send_if_modified(|status| {
+        let newer = status.vote.is_some_and(|vote| vote.leader_id.term < candidate.term);
+        let resigns = newer && status.leader() == Some(candidate.node_id);
+        status.resigned |= resigns;
+        resigns
+    });
+    if let Some(leader) = working_leader(replica) {
+        // A reminder breaks off the candidate's pre-vote, so a leader that should be replaced would never be.
+        let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
+        if leader == replica.id.node && replica.slot.core.peers.with_view(|view| view.may_lead(leader, &voters)) {
+            super::send_heartbeat(replica, vec![candidate.node_id]).await;
+        }
+        check_leader(replica);
+        return None;
+    }
+    replica.slot.schedule_election_check();
+    if !replica.slot.may_vote_for(vote_request.last_log_id) {
+        return None;
+    }
+    lease::release(replica).await;
+    let their_last = vote_request.last_log_id;
+    let vote_reply =
+        replica.stop_if_fatal(replica.raft.pre_vote(vote_request).await.map_err(RaftError::unwrap_fatal))?;
+    if vote_reply.last_log_id > their_last {
+        campaign::start(replica, campaign::Urgency::Now, None);
+    }
+    Some(vote_reply)
+}

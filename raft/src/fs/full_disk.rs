@@ -1,0 +1,27 @@
+//! A full disk stalls a start, as it stalls a running log, and ends neither.
+
+use std::time::Duration;
+
+use super::is_full;
+use crate::StorageError;
+
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+/// Repeats a write for as long as the disk has no room for it.
+pub(crate) async fn retry_while_disk_full<T, F>(write: impl Fn() -> F) -> Result<T, StorageError>
+where
+    F: Future<Output = Result<T, StorageError>>,
+{
+    let mut has_warned = false;
+    loop {
+        match write().await {
+            Err(StorageError::Io(error)) if is_full(&error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("waiting for room on the disk to start: {error}");
+                }
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}

@@ -1,0 +1,105 @@
+//! Asking other nodes what their logs hold of a group. An answer needs no loaded replica and no quorum.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{Stream, StreamExt};
+use tokio::time::timeout;
+use warren_proto::peer::{self as wire, Request, reply, request};
+
+use super::ReplicaSlot;
+use super::types::{LogId, RaftMembership, Vote};
+use super::wire::Wire;
+use crate::log::GroupIndex;
+use crate::log::record::Members;
+use crate::shared::Core;
+use crate::{GroupId, NodeId, ReplicaId, election};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+
+/// What one node's log holds of a group.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct LogSummary {
+    /// `None` if the node has no replica, or one that is damaged.
+    pub(crate) replica: Option<ReplicaId>,
+    pub(crate) vote: Option<Vote>,
+    pub(crate) last: Option<LogId>,
+    /// The latest in its log, committed or not.
+    pub(crate) members: Members,
+    /// Whether the replica runs, and believes that it leads.
+    pub(crate) leads: bool,
+}
+
+impl LogSummary {
+    pub(super) fn of(core: &Core, group: GroupId) -> Self {
+        let leads = core.replica(group).is_some_and(|replica| replica.is_open() && election::leads(&replica));
+        let summarize = |stored: &GroupIndex| {
+            if stored.successor.is_some() {
+                return Self::default();
+            }
+            Self {
+                replica: stored.replica,
+                vote: stored.vote.map(Into::into),
+                last: stored.last_entry().map(Into::into),
+                members: stored.members_before(u64::MAX).unwrap_or_default(),
+                leads,
+            }
+        };
+        core.log.inspect(group, summarize).unwrap_or_default()
+    }
+}
+
+impl Wire for LogSummary {
+    type Form = wire::LogSummary;
+
+    fn write(self) -> Self::Form {
+        wire::LogSummary {
+            replica: self.replica.write(),
+            vote: self.vote.write(),
+            last: self.last.write(),
+            members: Some(RaftMembership::from(self.members).write()),
+            leads: self.leads,
+        }
+    }
+
+    fn read(form: Self::Form) -> Option<Self> {
+        Some(Self {
+            replica: Wire::read(form.replica)?,
+            vote: Wire::read(form.vote)?,
+            last: Wire::read(form.last)?,
+            members: Members::from(&RaftMembership::read(form.members?)?),
+            leads: form.leads,
+        })
+    }
+}
+
+/// Yields the answers as they come. A node that is down, or of a release that cannot answer, is left out.
+pub(crate) fn ask(
+    slot: &ReplicaSlot,
+    nodes: &[NodeId],
+    query: wire::LogQuery,
+) -> impl Stream<Item = (NodeId, LogSummary)> + use<> {
+    let ask_one = |&node: &NodeId| {
+        let request = Request { group: slot.group.0, kind: Some(request::Kind::LogQuery(query)), ..Request::default() };
+        let answer = slot.core.peers.link(node)?.call(request);
+        Some(async move {
+            match timeout(ANSWER_LIMIT, answer).await {
+                Ok(Some(reply::Kind::LogSummary(summary))) => Some((node, LogSummary::read(summary)?)),
+                _ => None,
+            }
+        })
+    };
+    let answers: FuturesUnordered<_> = nodes.iter().filter_map(ask_one).collect();
+    answers.filter_map(std::future::ready)
+}
+
+pub(crate) async fn answer(core: &Arc<Core>, group: GroupId, from: NodeId, query: wire::LogQuery) -> wire::LogSummary {
+    if query.needs_leader {
+        core.load(group).await;
+        if let Some(replica) = core.replica(group).filter(|replica| replica.is_open()) {
+            election::answer_leader_query(&replica, from).await;
+        }
+    }
+    LogSummary::of(core, group).write()
+}

@@ -1,0 +1,124 @@
+//! Unloading a replica that has nothing to do.
+//!
+//! To Raft that is a restart, so it cannot harm the data. It is each node's own affair, and any request from another
+//! replica has it loaded again. Meanwhile the log keeps a summary for the caller, until a record makes that stale.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use openraft::rt::WatchReceiver;
+
+use super::{Group, ReplicaPhase, ReplicaSlot};
+use crate::log::GroupIndex;
+use crate::log::record::{Change, Checkpoint, EntryId, InitialState};
+use crate::{GroupId, Node, NodeId, ReplicaId, election};
+
+/// A larger state outweighs what its replica costs, and would take long to write and read back.
+const LIGHT_BYTES_MAX: u64 = 256 << 10;
+
+/// A replica that has applied all that it holds, in a group that is led and where it should be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IdleReplica {
+    /// Who leads.
+    pub leader: NodeId,
+    /// The members that are down or unfit. Nobody brings them up to date unless the group is loaded when they return.
+    pub behind: Vec<NodeId>,
+    last: EntryId,
+}
+
+impl Group {
+    /// Whether its state is small enough for unloading to pay.
+    pub fn is_light(&self) -> bool {
+        self.slot().is_some_and(|slot| slot.applier.checkpoint_bytes() <= LIGHT_BYTES_MAX)
+    }
+
+    /// `None` while this replica has anything to finish. A leader has until all that can follow it have caught up.
+    pub fn idle_state(&self) -> Option<IdleReplica> {
+        let slot = self.slot().filter(|slot| slot.is_quiescent())?;
+        let (core, replica) = (&slot.core, slot.replica()?);
+        let (leader, last) = (election::working_leader(&replica)?, core.log.inspect(slot.group, all_committed)??);
+        let is_applied = replica.raft.data_metrics().borrow_watched().last_applied == Some(last.into());
+        let is_changing = replica.snapshot_lock.try_lock().is_err() || replica.change_lock.try_lock().is_err();
+        let is_unfit = |node: &NodeId| !core.peers.with_view(|view| view.is_fit(*node));
+        let behind: Vec<_> = slot.other_nodes().into_iter().filter(is_unfit).collect();
+        let is_served =
+            |&(it, matched): &(ReplicaId, Option<u64>)| matched == Some(last.index) || behind.contains(&it.node);
+        let has_led =
+            leader != core.id || (replica.is_established_leader() && replica.followers().iter().all(is_served));
+        (is_applied && has_led && !is_changing).then_some(IdleReplica { leader, behind, last })
+    }
+
+    /// Stops the replica, so that it can be opened again.
+    pub async fn stop(&self) {
+        let Some(slot) = self.slot() else { return };
+        slot.core.slots.write().remove(&slot.group);
+        slot.shut_down().await;
+        // openraft takes the log that it starts on as synced, and would acknowledge entries that are not. If this
+        // fails, the log has ended, and the node stops.
+        let _ = slot.core.log.flush().await;
+    }
+
+    /// Stops the replica, and leaves `summary` in the log. If it has moved on since `idle`, it is stopped all the same,
+    /// this returns false, and the caller must open it again.
+    pub async fn unload(self, idle: &IdleReplica, summary: Vec<u8>) -> bool {
+        let Some(slot) = self.slot() else { return false };
+        let (log, group) = (&slot.core.log, slot.group);
+        self.stop().await;
+        if slot.phase() != ReplicaPhase::Ready || log.inspect(group, all_committed) != Some(Some(idle.last)) {
+            return false;
+        }
+        // A member that is behind is served by a few entries sooner than by a copy of every body.
+        if idle.behind.is_empty() {
+            compact(slot, idle.last);
+            if idle.leader == slot.core.id {
+                slot.core.resumable.insert(group);
+            }
+        }
+        if log.inspect(group, |stored| stored.summary.as_deref() != Some(&summary)) == Some(true) {
+            log.add(group, Change::Summary(summary.into()), Bytes::new());
+        }
+        true
+    }
+}
+
+fn all_committed(stored: &GroupIndex) -> Option<EntryId> {
+    stored.last_entry().filter(|&last| stored.committed == Some(last) && !stored.awaits_snapshot())
+}
+
+/// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk. Its
+/// state is light, so encoding it is quicker than handing it to another thread.
+fn compact(slot: &ReplicaSlot, last: EntryId) -> Option<()> {
+    let (log, group) = (&slot.core.log, slot.group);
+    if log.inspect(group, |stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != last))? {
+        let position = {
+            let state = slot.state.lock();
+            let (members, members_since) = (state.members.clone(), state.members_since.map(Into::into));
+            Checkpoint { last, members, members_since, ..Checkpoint::default() }
+        };
+        let (checkpoint, state) = slot.applier.freeze(position)();
+        log.add(group, Change::Checkpoint(Arc::new(checkpoint)), state);
+    }
+    log.inspect(group, |stored| stored.purged != Some(last))?.then(|| log.add(group, Change::Purge(last), Bytes::new()))
+}
+
+impl Node {
+    /// What was left when the replica was unloaded, if nothing has changed since.
+    pub fn summary(&self, id: GroupId) -> Option<Box<[u8]>> {
+        self.core.log.inspect(id, |stored| stored.summary.clone())?
+    }
+
+    /// Founds a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
+    pub fn bootstrap_unloaded(&self, id: GroupId, initial_members: &[NodeId], summary: Vec<u8>) -> bool {
+        let core = &self.core;
+        let is_new = core.log.inspect(id, |_| ()).is_none() && !core.identity.lock().may_have_forgotten(id);
+        let initial_state = is_new.then(|| InitialState::among(initial_members, core.id, usize::MAX)).flatten();
+        let Some(initial_state) = initial_state else { return false };
+        core.log.add(id, Change::Create(initial_state), Bytes::new());
+        core.log.add(id, Change::Summary(summary.into()), Bytes::new());
+        // A node that is catching up with the root group may hear of a group long after the others have started it.
+        if initial_members[0] == core.id && self.has_lease() {
+            core.resumable.insert(id);
+        }
+        true
+    }
+}

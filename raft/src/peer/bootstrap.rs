@@ -1,0 +1,160 @@
+//! Whether an empty node joins a cluster, founds one with others, or waits.
+//!
+//! It joins whenever it knows of a member. Otherwise it proposes the list of ids that it hears at the listed addresses,
+//! and founds once all of them propose that same list. It never founds while any is silent. Ids are never reused, so no
+//! node can be in two clusters.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+
+use super::hello::PeerHello;
+use crate::NodeId;
+use crate::membership::Membership;
+
+/// One item of `--peers`, and what each address that it stands for has answered.
+pub(super) struct PeerAnswers {
+    pub(super) peer: String,
+    pub(super) answers: Vec<(SocketAddr, Option<PeerHello>)>,
+}
+
+impl PeerAnswers {
+    pub(super) fn hellos(&self) -> impl Iterator<Item = &PeerHello> {
+        self.answers.iter().filter_map(|(_, hello)| hello.as_ref())
+    }
+
+    /// A name may have addresses of both families, while its nodes listen on those of one.
+    fn has_answered(&self) -> bool {
+        [true, false].into_iter().any(|v4| {
+            let mut family = self.answers.iter().filter(|(address, _)| address.is_ipv4() == v4).peekable();
+            family.peek().is_some() && family.all(|(_, hello)| hello.is_some())
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum BootstrapStep<'a> {
+    /// For this reason.
+    Wait(String),
+    /// Ask to be let into the cluster of these nodes, unless they say that this one is in.
+    Join(Vec<&'a PeerHello>),
+    /// Tell the others this list, and ask again.
+    Propose(Vec<NodeId>),
+    /// Store these members for good.
+    Bootstrap(Membership),
+}
+
+/// Decides from this node's own greeting, the listed peers, and the addresses at which members have been met before.
+pub(super) fn next_step<'a>(
+    ours: &PeerHello,
+    listed: &'a [PeerAnswers],
+    met: &'a [PeerAnswers],
+    expect: Option<usize>,
+) -> BootstrapStep<'a> {
+    for all_answers in [listed, met] {
+        let members: Vec<_> =
+            all_answers.iter().flat_map(PeerAnswers::hellos).filter(|it| it.cluster.is_some()).collect();
+        let Some(first) = members.first() else { continue };
+        let Some(other) = members.iter().find(|other| other.cluster != first.cluster) else {
+            return BootstrapStep::Join(members);
+        };
+        let (one, other) = (&first.info.name, &other.info.name);
+        return BootstrapStep::Wait(format!(
+            "{one:?} and {other:?} are in different clusters, so this node joins neither"
+        ));
+    }
+    let silent: BTreeSet<_> = listed.iter().chain(met).filter(|it| !it.has_answered()).map(|it| &*it.peer).collect();
+    if !silent.is_empty() {
+        let silent = Vec::from_iter(silent).join(", ");
+        return BootstrapStep::Wait(format!("waiting for {silent}, to join a cluster or found one"));
+    }
+    let everyone: BTreeMap<_, _> =
+        listed.iter().flat_map(PeerAnswers::hellos).chain([ours]).map(|it| (it.node, it)).collect();
+    if let Some(reason) = reason_to_expect_more(listed, everyone.len(), expect) {
+        return BootstrapStep::Wait(reason);
+    }
+    let initial_members: Vec<_> = everyone.keys().copied().collect();
+    if everyone.values().all(|it| it.initial_members == initial_members) {
+        BootstrapStep::Bootstrap(Membership::bootstrapped_by(everyone.values().map(|it| (it.node, it.info.clone()))))
+    } else {
+        BootstrapStep::Propose(initial_members)
+    }
+}
+
+/// A name that stands for several nodes, or for this one alone so far, does not say how many are still to come.
+fn reason_to_expect_more(listed: &[PeerAnswers], present: usize, expect: Option<usize>) -> Option<String> {
+    if let Some(expected) = expect {
+        return (present < expected)
+            .then(|| format!("waiting for {expected} nodes to found the cluster; {present} answer"));
+    }
+    let is_open_ended = |answers: &&PeerAnswers| {
+        let nodes: BTreeSet<_> = answers.hellos().map(|it| it.node).collect();
+        nodes.len() > 1 || (present == 1 && answers.peer.parse::<SocketAddr>().is_err())
+    };
+    let advice = "to found a new cluster, say with --expect how many nodes it starts with";
+    match listed.iter().find(is_open_ended) {
+        Some(answers) => Some(format!("waiting for a member at {}; {advice}", answers.peer)),
+        None => listed.is_empty().then(|| format!("waiting for a member to call, as there are no --peers; {advice}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::membership::NodeInfo;
+
+    /// `2` is an empty node, `2:123` proposes these founders, and `2@7` is a member of cluster 7.
+    fn hello(text: &str) -> PeerHello {
+        let ids = |digits: &str| digits.bytes().map(|digit| NodeId((digit - b'0').into())).collect::<Vec<_>>();
+        PeerHello {
+            node: ids(&text[..1])[0],
+            info: NodeInfo { name: format!("n{}", &text[..1]), ..NodeInfo::default() },
+            address: ([127, 0, 0, 1], 1).into(),
+            cluster: text.split_once('@').map(|(_, cluster)| cluster.parse().unwrap()),
+            initial_members: text.split_once(':').map_or(Vec::new(), |(_, initial_members)| ids(initial_members)),
+            membership: Membership::default(),
+            format: crate::fs::mirrored::Format::default(),
+        }
+    }
+
+    /// Each word is a name, with commas between the answers at its addresses. `-` is silence.
+    fn all_answers(text: &str) -> Vec<PeerAnswers> {
+        let answer = |text| (([127, 0, 0, 1], 1).into(), (text != "-").then(|| hello(text)));
+        let answers =
+            |word| PeerAnswers { peer: "p:1".to_owned(), answers: str::split(word, ',').map(answer).collect() };
+        text.split_whitespace().map(answers).collect()
+    }
+
+    #[test]
+    fn a_cluster_is_founded_only_by_all_its_founders_together_and_never_beside_a_member() {
+        let cases = [
+            ("1:123", "2:123 -", "", None, "waiting for p:1"),
+            ("1:123", "2:123 3", "", None, "propose 3"),
+            ("1:123", "2:123 4:124", "", None, "propose 3"),
+            ("1:123", "2:123 3:123", "", None, "found 3"),
+            ("4:1234", "1:123 2:123 3:123", "", None, "propose 4"),
+            ("1:123", "2@7 -", "", None, "join 7"),
+            ("1:123", "2@7 3@8", "", None, r#""n2" and "n3" are in different clusters"#),
+            ("1:12", "2:12", "5@7", None, "join 7"),
+            ("1:12", "2:12", "-", None, "waiting for p:1"),
+            ("1", "2@8", "5@7", None, "join 8"),
+            ("1:1", "", "", None, "waiting for a member to call"),
+            ("1:1", "", "", Some(1), "found 1"),
+            ("1:1", "1:1", "", None, "waiting for a member at p:1"),
+            ("1:123", "1:123,2:123,3:123", "", None, "waiting for a member at p:1"),
+            ("1:123", "1:123,2:123,3:123", "", Some(3), "found 3"),
+            ("1:12", "1:12,2:12", "", Some(3), "waiting for 3 nodes"),
+            ("1:123", "1:123,2:123,3:123,-", "", Some(3), "waiting for p:1"),
+            ("1:123", "1:123,2:123,3:123,4", "", Some(3), "propose 4"),
+            ("1", "1,2,3,4@7", "", Some(3), "join 7"),
+        ];
+        for (ours, listed, met, expect, expected) in cases {
+            let outcome = match next_step(&hello(ours), &all_answers(listed), &all_answers(met), expect) {
+                BootstrapStep::Wait(reason) => reason,
+                BootstrapStep::Join(members) => format!("join {}", members[0].cluster.unwrap()),
+                BootstrapStep::Propose(initial_members) => format!("propose {}", initial_members.len()),
+                BootstrapStep::Bootstrap(membership) => format!("found {}", membership.nodes.len()),
+            };
+            assert!(outcome.starts_with(expected), "{ours} with {listed:?} and {met:?}: {outcome}");
+        }
+    }
+}

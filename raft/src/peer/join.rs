@@ -1,0 +1,128 @@
+//! How a node with an empty data directory gets a cluster.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use warren_proto::peer::JoinReply;
+
+use super::Transport;
+use super::bootstrap::{self, BootstrapStep};
+use super::hello::PeerHello;
+use super::transport::CONNECT_LIMIT;
+use crate::StartError;
+use crate::identity::ClusterInfo;
+
+const POLL: Duration = Duration::from_millis(20);
+/// The members of a cluster keep calling the address of one that they miss. A node that has been wiped hears from them
+/// in this time, even if it lists none of them.
+pub(super) const LISTEN_FIRST: Duration = Duration::from_millis(700);
+/// Nodes start at about the same time. A longer wait is worth a line in the log.
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
+/// A member that has answered for this long is no former self of this node that the others have yet to miss.
+const NAME_CONFLICT_LIMIT: Duration = Duration::from_secs(3);
+
+enum JoinOutcome {
+    Accepted(Box<PeerHello>),
+    NameConflict { answers: bool },
+    NoAnswer,
+}
+
+impl Transport {
+    /// Waits until this node has founded a cluster with others, or has been let into one.
+    pub(crate) async fn join_or_bootstrap(&self) -> Result<ClusterInfo, StartError> {
+        let (began, mut contested_since) = (Instant::now(), None);
+        loop {
+            let met: Vec<_> = self.met.lock().iter().map(ToString::to_string).collect();
+            let (listed, met) = tokio::join!(self.greet_all(&self.peers), self.greet_all(&met));
+            let ours = self.own_hello();
+            let reason = match bootstrap::next_step(&ours, &listed, &met, self.expect) {
+                // A member may have called since this round began.
+                BootstrapStep::Bootstrap(_) | BootstrapStep::Propose(_) if self.met.lock().len() > met.len() => None,
+                BootstrapStep::Bootstrap(_) | BootstrapStep::Propose(_) if began.elapsed() < LISTEN_FIRST => {
+                    sleep_until(began + LISTEN_FIRST).await;
+                    continue;
+                }
+                BootstrapStep::Bootstrap(membership) => return Ok(ClusterInfo::bootstrapped_by(membership)),
+                BootstrapStep::Propose(initial_members) => {
+                    self.propose(&initial_members);
+                    None
+                }
+                BootstrapStep::Wait(reason) => Some(reason),
+                BootstrapStep::Join(members) => {
+                    self.propose(&[]);
+                    let (name, outcome) = (&ours.info.name, self.ask_to_join(&members).await);
+                    let is_contested = matches!(outcome, JoinOutcome::NameConflict { answers: true });
+                    contested_since = is_contested.then(|| contested_since.unwrap_or_else(Instant::now));
+                    if contested_since.is_some_and(|since| since.elapsed() >= NAME_CONFLICT_LIMIT) {
+                        return Err(StartError::NameTaken(name.clone()));
+                    }
+                    match outcome {
+                        JoinOutcome::Accepted(member) => return Ok(cluster_info_from(*member, &ours)),
+                        JoinOutcome::NameConflict { .. } => {
+                            Some(format!("waiting to see whether the member {name:?} is gone"))
+                        }
+                        JoinOutcome::NoAnswer => Some(format!(
+                            "waiting to join the cluster of {:?}, which needs a majority",
+                            members[0].info.name
+                        )),
+                    }
+                }
+            };
+            let is_quiet = began.elapsed() < QUIET_PERIOD;
+            reason.filter(|_| !is_quiet).inspect(|reason| self.warn_once(reason));
+            sleep(if is_quiet { POLL } else { POLL * 10 }).await;
+        }
+    }
+
+    /// Asks every member that might lead.
+    async fn ask_to_join(&self, members: &[&PeerHello]) -> JoinOutcome {
+        let me = self.own_hello().node;
+        if let Some(&member) = members.iter().find(|member| member.membership.nodes.contains_key(&me)) {
+            return JoinOutcome::Accepted(Box::new(member.clone()));
+        }
+        let voters = members.iter().flat_map(|member| member.membership.nodes.values()).filter(|info| info.voter);
+        let addresses: BTreeSet<_> =
+            voters.filter_map(|info| info.address).chain(members.iter().map(|it| it.address)).collect();
+        let mut hello = self.hello();
+        hello.cluster = members[0].cluster;
+        let ask = async |address| {
+            let reply = timeout(CONNECT_LIMIT, self.client(address).join(hello.clone())).await.ok()?.ok()?;
+            let JoinReply { accepted, name_conflict } = reply.into_inner();
+            let member = accepted.and_then(|member| self.parse_hello(&member, address).ok());
+            member
+                .map(Box::new)
+                .map(JoinOutcome::Accepted)
+                .or(name_conflict.map(|answers| JoinOutcome::NameConflict { answers }))
+        };
+        let outcomes: FuturesUnordered<_> = addresses.into_iter().map(ask).collect();
+        outcomes.filter_map(std::future::ready).next().await.unwrap_or(JoinOutcome::NoAnswer)
+    }
+
+    /// A node that has data and no fellows cannot join a cluster. Starting beside one would pass for having done so.
+    pub(crate) async fn refuse_other_cluster(&self) -> Result<(), StartError> {
+        let (listed, ours) = (self.greet_all(&self.peers).await, self.own_hello().cluster);
+        let mut hellos = listed.iter().flat_map(bootstrap::PeerAnswers::hellos);
+        let stranger = hellos.find(|it| it.cluster.is_some() && it.cluster != ours);
+        stranger.map_or(Ok(()), |stranger| Err(StartError::StandsAlone(stranger.info.name.clone())))
+    }
+
+    /// Greets every address that these peers stand for.
+    async fn greet_all(&self, peers: &[String]) -> Vec<bootstrap::PeerAnswers> {
+        let greet = async |address| (address, self.greet(address).await.map(|(_, hello)| hello));
+        let list = async |peer: &String| {
+            let answers = join_all(self.resolve(peer).await.into_iter().map(greet)).await;
+            bootstrap::PeerAnswers { peer: peer.clone(), answers }
+        };
+        join_all(peers.iter().map(list)).await
+    }
+}
+
+fn cluster_info_from(member: PeerHello, ours: &PeerHello) -> ClusterInfo {
+    let PeerHello { cluster, initial_members, mut membership, format, .. } = member;
+    membership.introduce(ours.node, &ours.info);
+    ClusterInfo { cluster: cluster.unwrap_or_default(), initial_members, membership, format }
+}

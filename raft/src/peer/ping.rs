@@ -1,0 +1,170 @@
+//! Pings and pongs: the failure detector, and what renews the lease.
+//!
+//! They have a connection, a runtime and a thread of their own, so no amount of other work delays them. Nothing that
+//! runs there may block, or take long.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::thread;
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tonic::{Status, Streaming};
+use warren_proto::peer::{Ping, Pong};
+
+use super::in_transit::InTransit;
+use super::{Alarm, Link, RemoteNode, View, ticks};
+use crate::lease::Moment;
+use crate::shared::Core;
+use crate::{NodeCondition, NodeId};
+
+/// A peer that has not answered for this many ticks is down.
+const SILENT_TICKS_MAX: u32 = 6;
+/// Pings that may be unanswered. A peer that is this far behind is as good as silent.
+pub(super) const PINGS_MAX: usize = 32;
+const CLOSED: &str = "its connection closed";
+
+/// The owner of the runtime for pings. Dropping it ends all tasks there.
+pub(crate) struct PingThread {
+    runtime: Handle,
+    stop: CancellationToken,
+}
+
+impl PingThread {
+    pub(crate) fn start() -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let ping_thread = Self { runtime: runtime.handle().clone(), stop: CancellationToken::new() };
+        let stopped = ping_thread.stop.clone().cancelled_owned();
+        thread::Builder::new().name("pulse".to_owned()).spawn(move || runtime.block_on(stopped))?;
+        Ok(ping_thread)
+    }
+
+    /// Uses the current runtime and starts no thread: for a simulation, and for a node that has no peers.
+    pub(crate) fn none() -> Self {
+        Self { runtime: Handle::current(), stop: CancellationToken::new() }
+    }
+
+    pub(crate) fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
+    }
+}
+
+impl Drop for PingThread {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Pings until the peer stops answering or the link is closed. Then it closes the link, and tells why.
+pub(super) async fn run_pings(
+    core: Arc<Core>,
+    node: NodeId,
+    remote: Arc<RemoteNode>,
+    link: Arc<Link>,
+    pings: mpsc::Sender<Ping>,
+    mut answers: Streaming<Pong>,
+) -> &'static str {
+    let (mut ticks, mut silent_ticks, mut unanswered) = (ticks(), 0, VecDeque::<Moment>::new());
+    let cause = loop {
+        tokio::select! {
+            biased;
+            () = link.closed() => break CLOSED,
+            pong = answers.message() => match (pong, unanswered.pop_front()) {
+                (Ok(Some(pong)), Some(sent)) => {
+                    silent_ticks = 0;
+                    on_pong(&core, node, &remote, pong, sent);
+                }
+                (Err(status), _) if status.code() == tonic::Code::Aborted => break "it hangs",
+                _ => break CLOSED,
+            },
+            _ = ticks.tick() => {
+                unanswered.push_back(Moment::now());
+                let ping = Ping { root_applied: core.lease.borrow().applied() };
+                if silent_ticks == SILENT_TICKS_MAX || unanswered.len() > PINGS_MAX || pings.try_send(ping).is_err() {
+                    break "it does not answer";
+                }
+                silent_ticks += 1;
+            }
+        }
+    };
+    link.close();
+    cause
+}
+
+/// Takes in the pong to the ping that was sent at `sent`.
+fn on_pong(core: &Core, node: NodeId, remote: &RemoteNode, pong: Pong, sent: Moment) {
+    let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
+    core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
+    compare_connectivity(core, node, remote, &pong);
+    core.restores.record_watermark(node, pong.watermark);
+    if let Some(room) = pong.disk_room {
+        core.admission.on_report(node, room, pong.unstored_bytes);
+    }
+    let unreached = pong.unreached.iter().copied().map(NodeId).collect();
+    let mut state = remote.state.lock();
+    state.reported_in_transit = InTransit::read(&pong);
+    state.exit_evidence.reported = pong.closed_ports.into_iter().map(NodeId).collect();
+    state.condition = Some(NodeCondition { recovering: pong.recovering, stalled: pong.stalled, unreached });
+    drop(state);
+    core.peers.learn_clocks(node, pong.clocks, sent.age(Moment::now()));
+    if let Some(index) = pong.root_index {
+        core.lease.send_modify(|lease| lease.on_pong(node, sent, index));
+    }
+}
+
+/// A peer that cannot dial back counts as down. The link stays, and tells when it can again.
+fn compare_connectivity(core: &Core, node: NodeId, remote: &RemoteNode, pong: &Pong) {
+    let comparison = pong.reachable_count.cmp(&core.peers.with_view(View::reachable_count));
+    let mut state = remote.state.lock();
+    state.connectivity.on_pong(!pong.unlinked, comparison);
+    let is_mutual = state.connectivity.is_mutual();
+    drop(state);
+    core.peers.update(node, |member| {
+        match (member.up, is_mutual) {
+            (true, false) => {
+                tracing::warn!("node {:?} is down: it answers, but cannot connect to this one", member.name);
+            }
+            (false, true) => tracing::info!("node {:?} is back", member.name),
+            _ => {}
+        }
+        (member.up, member.absent) = (is_mutual, member.absent && !is_mutual);
+    });
+}
+
+/// Answers a ping from the peer with this contact, which is in this boot. An error ends its link.
+pub(super) fn answer(core: &Core, remote: &RemoteNode, boot: u64, ping: Ping) -> Result<Pong, Status> {
+    if core.peers.watchdog.has_expired() {
+        return Err(Status::aborted("this node hangs"));
+    }
+    let (unfit, alarm) =
+        core.peers.with_view(|view| view.member(core.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
+    let state = remote.state.lock();
+    let unlinked = state.outbound.is_none();
+    let (in_transit, all_in_transit) = state.in_transit.write();
+    drop(state);
+    let condition = core.node_condition();
+    Ok(Pong {
+        root_index: remote.grant(boot, ping.root_applied, || core.root_index()),
+        unfit: unfit || core.leaving.is_cancelled() || core.restores.is_verifying(),
+        low_on_disk: alarm == Some(Alarm::Disk),
+        low_on_memory: alarm == Some(Alarm::Memory),
+        clocks: core.peers.clocks(),
+        unlinked,
+        reachable_count: core.peers.with_view(View::reachable_count),
+        closed_ports: core.peers.closed_ports(),
+        watermark: Some(core.restores.watermark()),
+        recovering: condition.recovering,
+        stalled: condition.stalled,
+        unreached: condition.unreached.iter().map(|node| node.0).collect(),
+        in_transit,
+        all_in_transit,
+        disk_room: Some(core.disk_room()),
+        unstored_bytes: core.admission.unstored_bytes(),
+    })
+}

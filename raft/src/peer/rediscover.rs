@@ -1,0 +1,41 @@
+//! Looks for members that are down, in case they have moved.
+//!
+//! A node that has moved calls the others, and so tells them where it is. That leaves the case where they have moved
+//! too: then it asks at its listed peers, and the members that it finds there tell it of the rest.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rand::seq::IteratorRandom;
+
+use super::Transport;
+use crate::shared::Core;
+
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(transport: Arc<Transport>, core: Arc<Core>) {
+    let (mut view, mut pause) = (core.peers.view(), PAUSE_MIN);
+    loop {
+        let others = |view: &crate::View| {
+            view.members().filter(|&(node, it)| node != core.id && it.up).filter_map(|(_, it)| it.address).collect()
+        };
+        let linked: BTreeSet<_> = core.peers.with_view(others);
+        let informant = linked.iter().copied().choose(&mut rand::rng());
+        let greet = async |address| drop(transport.greet(address).await);
+        let search = async |peer: &String| {
+            join_all(transport.resolve(peer).await.into_iter().filter(|address| !linked.contains(address)).map(greet))
+                .await
+        };
+        tokio::join!(join_all(transport.peers.iter().map(search)), join_all(informant.map(greet)));
+
+        if view.borrow_and_update().members().all(|(_, member)| member.up) {
+            let _ = view.wait_for(|view| view.members().any(|(_, member)| !member.up)).await.map(drop);
+            pause = PAUSE_MIN;
+        }
+        tokio::time::sleep(pause).await;
+        pause = PAUSE_MAX.min(pause * 2);
+    }
+}

@@ -1,0 +1,66 @@
+//! A node with no threads of its own, for a simulation to drive and to look into.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::log::{GroupIndex, LogStepper, Sizes};
+use crate::peer::PingThread;
+use crate::shared::Core;
+use crate::{GroupId, Node, Settings, StartError};
+
+/// Small enough for a few hundred messages to fill segments, and to be read back from them.
+const SIZES: Sizes =
+    Sizes { segment_bytes: TestNode::SEGMENT_BYTES, cache_bytes_max: 16 << 10, unsynced_bytes_max: 256 << 10 };
+
+/// The handle on such a node's log. Nothing reaches the disk but through it.
+pub struct TestNode {
+    core: Arc<Core>,
+    stepper: LogStepper,
+}
+
+impl TestNode {
+    /// The size of each file of the log.
+    pub const SEGMENT_BYTES: u32 = 64 << 10;
+
+    /// Like [`Node::start`].
+    pub async fn start(settings: Settings) -> Result<(Node, Self), StartError> {
+        let node = Node::assemble(settings, SIZES, PingThread::none()).await?;
+        let test_node = Self { core: node.core.clone(), stepper: LogStepper::new(node.core.log.clone()) };
+        Ok((node, test_node))
+    }
+
+    /// Writes and syncs the frame that is in flight, and begins the next if one is due. Tells whether it has.
+    pub fn write(&mut self) -> io::Result<bool> {
+        self.stepper.write()
+    }
+
+    /// Gives disk back, if it is time to.
+    pub fn reclaim(&mut self) -> io::Result<()> {
+        self.stepper.reclaim()
+    }
+
+    /// Writes what is left of the log, after [`Node::stop`].
+    pub fn close(self) -> io::Result<()> {
+        self.stepper.close()
+    }
+
+    /// The groups that the log holds data of.
+    pub fn stored_groups(&self) -> Vec<GroupId> {
+        self.core.log.groups()
+    }
+
+    /// For each replica that has applied anything: the index that it has come to, and the CRC-32 of its machine's state.
+    /// One that is unloaded goes by its checkpoint.
+    pub fn digests(&self) -> Vec<(GroupId, u64, u32)> {
+        let of_unloaded = |stored: &GroupIndex| {
+            let (checkpoint, _) = stored.checkpoint.as_ref().filter(|_| stored.summary.is_some())?;
+            stored.entries.is_empty().then_some((checkpoint.last.index, checkpoint.state_crc))
+        };
+        let digest = |group| match self.core.slot(group) {
+            Some(slot) => slot.applier.state().map(|(index, state)| (index, crc32fast::hash(&state))),
+            None => self.core.log.inspect(group, of_unloaded)?,
+        };
+        let groups = self.stored_groups().into_iter();
+        groups.filter_map(|group| digest(group).map(|(index, digest)| (group, index, digest))).collect()
+    }
+}
