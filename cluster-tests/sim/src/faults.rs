@@ -14,11 +14,11 @@ use tracing::info;
 use crate::machine::network::Cut;
 use crate::machine::{DISK_FREE_BYTES_MIN, Machine, Pause, system};
 use crate::scenarios::Scenario;
-use crate::world::World;
+use crate::simulation::Simulation;
 
 const MACHINES_MAX: usize = 6;
 /// Ample for a node to stop in good order.
-const STOP_LIMIT: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -29,17 +29,17 @@ enum Fault {
     PowerCut,
     PowerCutInWrite,
     /// On most machines or all, at the same moment.
-    Blackout,
+    PowerCutMany,
     Pause(Pause),
     Isolate,
     /// Any two sides.
-    Split,
+    Partition,
     /// From one other machine only, so that the rest see both.
-    Bridge,
-    Deaf,
-    Mute,
-    CannotCall,
-    CannotBeCalled,
+    CutOneLink,
+    DropIncoming,
+    DropOutgoing,
+    CannotDial,
+    CannotAccept,
     Flap,
     Reset,
     Lag,
@@ -60,8 +60,8 @@ enum Fault {
     RestoreAll,
     LoseLastWrites,
     ReloadUnderLoad,
-    MoveLeadersUnseen,
-    StopWhatIsSafe,
+    MoveLeadersWhileAway,
+    KillSafeToStop,
 }
 
 /// With how often each is chosen.
@@ -71,16 +71,16 @@ const FAULTS: [(Fault, u32); 36] = [
     (Fault::Stop, 2),
     (Fault::PowerCut, 3),
     (Fault::PowerCutInWrite, 3),
-    (Fault::Blackout, 3),
+    (Fault::PowerCutMany, 3),
     (Fault::Pause(Pause::Process), 3),
     (Fault::Pause(Pause::Machine), 1),
     (Fault::Isolate, 3),
-    (Fault::Split, 1),
-    (Fault::Bridge, 2),
-    (Fault::Deaf, 1),
-    (Fault::Mute, 1),
-    (Fault::CannotCall, 1),
-    (Fault::CannotBeCalled, 1),
+    (Fault::Partition, 1),
+    (Fault::CutOneLink, 2),
+    (Fault::DropIncoming, 1),
+    (Fault::DropOutgoing, 1),
+    (Fault::CannotDial, 1),
+    (Fault::CannotAccept, 1),
     (Fault::Flap, 2),
     (Fault::Reset, 3),
     (Fault::Lag, 2),
@@ -100,193 +100,197 @@ const FAULTS: [(Fault, u32); 36] = [
     (Fault::RestoreAll, 2),
     (Fault::LoseLastWrites, 2),
     (Fault::ReloadUnderLoad, 2),
-    (Fault::MoveLeadersUnseen, 1),
-    (Fault::StopWhatIsSafe, 2),
+    (Fault::MoveLeadersWhileAway, 1),
+    (Fault::KillSafeToStop, 2),
 ];
 
-pub(crate) struct Nemesis {
+pub(crate) struct FaultInjector {
     /// Its own, so that a seed keeps its faults when the product changes.
-    dice: StdRng,
+    rng: StdRng,
     /// A few kinds are this run's favourites, so that rare ones meet.
     faults: [(Fault, u32); FAULTS.len()],
     /// It harms one machine at a time and never the first, whose clients must then notice nothing.
-    is_gentle: bool,
+    spares_n0: bool,
     /// The one machine that has lost data.
-    bereft: Option<usize>,
+    data_lost_on: Option<usize>,
     /// The one machine whose wall clock has been set.
-    mistimed: Option<usize>,
+    clock_stepped_on: Option<usize>,
     leaving: Vec<usize>,
     pub(crate) count: usize,
 }
 
-impl Nemesis {
-    pub(crate) fn new(world: &World, mut dice: StdRng) -> Self {
-        let is_gentle = dice.random_bool(0.25);
-        if is_gentle {
+impl FaultInjector {
+    pub(crate) fn new(sim: &Simulation, mut rng: StdRng) -> Self {
+        let spares_n0 = rng.random_bool(0.25);
+        if spares_n0 {
             info!("n0 will be spared");
-            world.clients.ledger.lock().spare(0);
+            sim.clients.history.lock().spare(0);
         }
-        let faults = FAULTS.map(|(fault, weight)| (fault, if dice.random_bool(0.2) { 8 * weight } else { weight }));
-        Self { dice, faults, is_gentle, bereft: None, mistimed: None, leaving: Vec::new(), count: 0 }
+        let faults = FAULTS.map(|(fault, weight)| (fault, if rng.random_bool(0.2) { 8 * weight } else { weight }));
+        Self { rng, faults, spares_n0, data_lost_on: None, clock_stepped_on: None, leaving: Vec::new(), count: 0 }
     }
 
     /// Alternates faults with calm for a while, and leaves all mended.
-    pub(crate) fn rage(&mut self, world: &mut World) {
-        let end = system::now() + self.millis(4000..9000) * if world.clients.rhythm.has_breaks() { 2 } else { 1 };
-        world.run_for(self.millis(0..600));
+    pub(crate) fn inject_faults(&mut self, sim: &mut Simulation) {
+        let end =
+            system::now() + self.millis(4000..9000) * if sim.clients.idle_schedule.has_idle_periods() { 2 } else { 1 };
+        sim.run_for(self.millis(0..600));
         while system::now() < end {
-            let mut victim = self.victim(world);
+            let mut victim = self.victim(sim);
             // Other clients' doing, in memory and on the network, is part of the workload, and goes by its dice.
             if rand::random_bool(0.2) {
-                world.machines[victim].crowd();
+                sim.machines[victim].exhaust_delivery_memory();
             }
             if rand::random_bool(0.3) {
                 let bytes_per_s = 16_000 << rand::random_range(0..7);
                 info!("the links of n{victim} carry {bytes_per_s} bytes a second");
-                world.network.set_capacity(victim, bytes_per_s);
+                sim.network.set_capacity(victim, bytes_per_s);
             }
-            for _ in 0..self.dice.random_range(1..=4) {
-                victim = if self.is_gentle { victim } else { self.victim(world) };
-                self.strike(world, victim);
+            for _ in 0..self.rng.random_range(1..=4) {
+                victim = if self.spares_n0 { victim } else { self.victim(sim) };
+                self.inject_one(sim, victim);
                 // Some come in the midst of the remedy for the last.
-                let gap = if self.dice.random_bool(0.4) { 0..40 } else { 0..900 };
-                world.run_for(self.millis(gap));
+                let gap = if self.rng.random_bool(0.4) { 0..40 } else { 0..900 };
+                sim.run_for(self.millis(gap));
             }
             // Some outlast a lease, some a node's absence, and some a client's patience.
             let lengths = [(0..700, 24), (700..3000, 12), (10_000..12_000, 3), (21_000..23_000, 1)];
-            let (length, _) = lengths.choose_weighted(&mut self.dice, |it| it.1).expect("the weights are valid");
-            world.run_for(self.millis(length.clone()));
+            let (length, _) = lengths.choose_weighted(&mut self.rng, |it| it.1).expect("the weights are valid");
+            sim.run_for(self.millis(length.clone()));
             info!("all is mended");
-            world.mend();
-            world.run_for(if self.is_gentle { self.millis(2000..3000) } else { self.millis(0..1000) });
+            sim.end_faults();
+            sim.run_for(if self.spares_n0 { self.millis(2000..3000) } else { self.millis(0..1000) });
         }
     }
 
     fn millis(&mut self, range: Range<u64>) -> Duration {
-        Duration::from_millis(self.dice.random_range(range))
+        Duration::from_millis(self.rng.random_range(range))
     }
 
-    fn victim(&mut self, world: &World) -> usize {
-        let any = self.dice.random_range(usize::from(self.is_gentle)..world.machines.len());
+    fn victim(&mut self, sim: &Simulation) -> usize {
+        let any = self.rng.random_range(usize::from(self.spares_n0)..sim.machines.len());
         // While one machine makes up for its loss, harm to another would take the quorum.
-        self.bereft.filter(|_| self.is_gentle).unwrap_or(any)
+        self.data_lost_on.filter(|_| self.spares_n0).unwrap_or(any)
     }
 
-    fn is_fair(&self, fault: Fault, world: &World, victim: usize) -> bool {
-        let is_whole = self.bereft.is_none() && self.leaving.is_empty();
+    fn is_allowed(&self, fault: Fault, sim: &Simulation, victim: usize) -> bool {
+        let has_all_data = self.data_lost_on.is_none() && self.leaving.is_empty();
         match fault {
-            Fault::Blackout | Fault::Split | Fault::StopWhatIsSafe => !self.is_gentle,
-            Fault::Restore | Fault::LoseLastWrites => is_whole,
-            Fault::RestoreMinority => is_whole && !self.is_gentle && world.machines.len() >= 5,
+            Fault::PowerCutMany | Fault::Partition | Fault::KillSafeToStop => !self.spares_n0,
+            Fault::Restore | Fault::LoseLastWrites => has_all_data,
+            Fault::RestoreMinority => has_all_data && !self.spares_n0 && sim.machines.len() >= 5,
             // Terms go by the clock, and tell what came after a restore only if that has not been set back since.
-            Fault::RestoreAll => is_whole && !self.is_gentle && self.mistimed.is_none(),
-            Fault::MoveLeadersUnseen => is_whole && !self.is_gentle && world.machines.len() == 3,
-            Fault::StepClock => self.mistimed.is_none_or(|machine| machine == victim),
-            Fault::Damage | Fault::Wipe => self.bereft.is_none() && !self.leaving.contains(&victim),
-            Fault::Join => world.machines.len() < MACHINES_MAX,
-            Fault::Remove => world.machines.len() - self.leaving.len() > 3 && !self.leaving.contains(&victim),
+            Fault::RestoreAll => has_all_data && !self.spares_n0 && self.clock_stepped_on.is_none(),
+            Fault::MoveLeadersWhileAway => has_all_data && !self.spares_n0 && sim.machines.len() == 3,
+            Fault::StepClock => self.clock_stepped_on.is_none_or(|machine| machine == victim),
+            Fault::Damage | Fault::Wipe => self.data_lost_on.is_none() && !self.leaving.contains(&victim),
+            Fault::Join => sim.machines.len() < MACHINES_MAX,
+            Fault::Remove => sim.machines.len() - self.leaving.len() > 3 && !self.leaving.contains(&victim),
             Fault::Drain => !self.leaving.contains(&victim),
             _ => true,
         }
     }
 
-    fn strike(&mut self, world: &mut World, victim: usize) {
-        let fair: Vec<_> =
-            self.faults.iter().copied().filter(|&(fault, _)| self.is_fair(fault, world, victim)).collect();
-        let fault = fair.choose_weighted(&mut self.dice, |it| it.1).expect("some are always fair").0;
+    fn inject_one(&mut self, sim: &mut Simulation, victim: usize) {
+        let allowed: Vec<_> =
+            self.faults.iter().copied().filter(|&(fault, _)| self.is_allowed(fault, sim, victim)).collect();
+        let fault = allowed.choose_weighted(&mut self.rng, |it| it.1).expect("some are always fair").0;
         info!("FAULT {fault:?}, n{victim}");
         self.count += 1;
-        let (count, network) = (world.machines.len(), world.network.clone());
+        let (count, network) = (sim.machines.len(), sim.network.clone());
         let others = (0..count).filter(move |&other| other != victim);
         let isolation = others.clone().flat_map(|other| both_ways(victim, other));
-        let machine = &mut world.machines[victim];
+        let machine = &mut sim.machines[victim];
         match fault {
             Fault::Kill => machine.kill(),
             Fault::Restart => {
                 machine.kill();
                 machine.start();
             }
-            Fault::Stop => stop(world, victim),
+            Fault::Stop => stop(sim, victim),
             Fault::PowerCut => machine.cut_power(),
-            Fault::PowerCutInWrite => machine.doom(),
-            Fault::Blackout => {
-                let survivor = self.dice.random_bool(0.5).then_some(victim);
-                world.machines.iter_mut().filter(|it| Some(it.number) != survivor).for_each(Machine::cut_power);
+            Fault::PowerCutInWrite => machine.cut_power_in_a_write(),
+            Fault::PowerCutMany => {
+                let survivor = self.rng.random_bool(0.5).then_some(victim);
+                sim.machines.iter_mut().filter(|it| Some(it.number) != survivor).for_each(Machine::cut_power);
             }
             Fault::Pause(pause) => machine.set_pause(Some(pause)),
             Fault::Isolate => network.cut(isolation),
-            Fault::Split => {
-                let (left, right): (Vec<_>, Vec<_>) = (0..count).partition(|_| self.dice.random());
+            Fault::Partition => {
+                let (left, right): (Vec<_>, Vec<_>) = (0..count).partition(|_| self.rng.random());
                 network.cut(left.iter().flat_map(|&one| right.iter().flat_map(move |&other| both_ways(one, other))));
             }
-            Fault::Bridge => network.cut(both_ways(victim, others.choose(&mut self.dice).expect("there are others"))),
-            Fault::Deaf => network.cut(others.map(|other| Cut::Bytes(other, victim))),
-            Fault::Mute => network.cut(others.map(|other| Cut::Bytes(victim, other))),
-            Fault::CannotCall => network.cut(others.map(|other| Cut::Calls(victim, other))),
-            Fault::CannotBeCalled => network.cut(others.map(|other| Cut::Calls(other, victim))),
-            Fault::Flap => (0..self.dice.random_range(2..6)).for_each(|_| {
+            Fault::CutOneLink => {
+                network.cut(both_ways(victim, others.choose(&mut self.rng).expect("there are others")))
+            }
+            Fault::DropIncoming => network.cut(others.map(|other| Cut::Bytes(other, victim))),
+            Fault::DropOutgoing => network.cut(others.map(|other| Cut::Bytes(victim, other))),
+            Fault::CannotDial => network.cut(others.map(|other| Cut::Dialed(victim, other))),
+            Fault::CannotAccept => network.cut(others.map(|other| Cut::Dialed(other, victim))),
+            Fault::Flap => (0..self.rng.random_range(2..6)).for_each(|_| {
                 network.cut(isolation.clone());
-                world.run_for(self.millis(300..1000));
-                network.mend();
-                world.run_for(self.millis(10..500));
+                sim.run_for(self.millis(300..1000));
+                network.end_faults();
+                sim.run_for(self.millis(10..500));
             }),
             Fault::Reset => network.reset_some(victim),
             Fault::Lag => network.set_lag(victim, self.millis(20..800)),
             Fault::SlowDisk => machine.sync_max = self.millis(50..3000),
             Fault::StalledDisk => machine.stalled_until = Duration::MAX,
-            Fault::LowDisk => machine.disk.set_free_bytes(Some(self.dice.random_range(0..DISK_FREE_BYTES_MIN))),
+            Fault::LowDisk => machine.disk.set_free_bytes(Some(self.rng.random_range(0..DISK_FREE_BYTES_MIN))),
             Fault::FullDisk => machine.disk.set_free_bytes(Some(0)),
             Fault::StepClock => {
-                self.mistimed = Some(victim);
+                self.clock_stepped_on = Some(victim);
                 machine.wall = machine.wall.saturating_sub(Duration::from_hours(1)) + self.millis(0..7_200_000);
             }
             Fault::Damage => {
                 // Damage to the last write before a crash passes for a torn write, and no promise covers that.
-                self.bereft = Some(victim);
-                machine.mend();
-                stop(world, victim);
-                world.machines.get(victim).filter(|it| !it.is_running()).inspect(|it| it.disk.damage());
+                self.data_lost_on = Some(victim);
+                machine.end_faults();
+                stop(sim, victim);
+                sim.machines.get(victim).filter(|it| !it.is_running()).inspect(|it| it.disk.damage());
             }
             Fault::Wipe => {
-                self.bereft = Some(victim);
+                self.data_lost_on = Some(victim);
                 machine.wipe();
             }
-            Fault::Join => world.add_machine(),
+            Fault::Join => sim.add_machine(),
             Fault::Remove | Fault::Drain | Fault::Rebalance => {
                 self.leaving.extend((fault == Fault::Remove).then_some(victim));
-                world.machines[self.dice.random_range(0..count)].operate(|cluster| operate(cluster, fault, victim));
+                sim.machines[self.rng.random_range(0..count)]
+                    .spawn_in_node(|cluster| operator_request(cluster, fault, victim));
             }
             Fault::Restore
             | Fault::RestoreMinority
             | Fault::RestoreAll
             | Fault::LoseLastWrites
             | Fault::ReloadUnderLoad
-            | Fault::MoveLeadersUnseen
-            | Fault::StopWhatIsSafe => self.play(fault, world, victim),
+            | Fault::MoveLeadersWhileAway
+            | Fault::KillSafeToStop => self.run_scenario(fault, sim, victim),
         }
     }
 
-    fn play(&mut self, fault: Fault, world: &mut World, victim: usize) {
+    fn run_scenario(&mut self, fault: Fault, sim: &mut Simulation, victim: usize) {
         if matches!(fault, Fault::Restore | Fault::RestoreMinority | Fault::RestoreAll | Fault::LoseLastWrites) {
-            self.bereft = Some(victim);
+            self.data_lost_on = Some(victim);
         }
-        let neighbour = (victim + 1) % world.machines.len();
-        let mut scenario = Scenario { world, dice: &mut self.dice };
+        let neighbour = (victim + 1) % sim.machines.len();
+        let mut scenario = Scenario { sim, rng: &mut self.rng };
         match fault {
             Fault::Restore => scenario.restore_some(&[victim]),
             Fault::RestoreMinority => scenario.restore_some(&[victim, neighbour]),
             Fault::RestoreAll => scenario.restore_all(),
             Fault::LoseLastWrites => scenario.lose_last_writes(victim),
-            Fault::ReloadUnderLoad => scenario.reload_under_load(victim, self.is_gentle),
-            Fault::MoveLeadersUnseen => scenario.move_leaders_unseen(victim),
-            Fault::StopWhatIsSafe => scenario.stop_what_is_safe(victim),
+            Fault::ReloadUnderLoad => scenario.reload_under_load(victim, self.spares_n0),
+            Fault::MoveLeadersWhileAway => scenario.move_leaders_while_away(victim),
+            Fault::KillSafeToStop => scenario.kill_safe_to_stop(victim),
             _ => unreachable!("{fault:?} takes one step"),
         }
     }
 }
 
 /// An operator's request may be refused, or be lost with the node that took it.
-async fn operate(cluster: warren_replication::Cluster, fault: Fault, victim: usize) {
+async fn operator_request(cluster: warren_replication::Cluster, fault: Fault, victim: usize) {
     let nodes = [format!("n{victim}")];
     let outcome = match fault {
         Fault::Remove => cluster.remove(&nodes).await,
@@ -296,14 +300,14 @@ async fn operate(cluster: warren_replication::Cluster, fault: Fault, victim: usi
     info!("the operator hears {outcome:?}");
 }
 
-pub(crate) fn stop(world: &mut World, victim: usize) {
-    let end = system::now() + STOP_LIMIT;
-    world.machines[victim].ask_to_stop();
-    while world.machines[victim].is_running() && system::now() < end {
-        world.run_for(Duration::from_millis(10));
+pub(crate) fn stop(sim: &mut Simulation, victim: usize) {
+    let end = system::now() + STOP_TIMEOUT;
+    sim.machines[victim].ask_to_stop();
+    while sim.machines[victim].is_running() && system::now() < end {
+        sim.run_for(Duration::from_millis(10));
     }
-    if world.machines[victim].is_running() {
-        world.machines[victim].kill();
+    if sim.machines[victim].is_running() {
+        sim.machines[victim].kill();
     }
 }
 

@@ -6,12 +6,12 @@
 mod checks;
 mod clients;
 mod faults;
-mod flood;
-mod journal;
+mod full_disks;
+mod logging;
 mod machine;
+mod run;
 mod scenarios;
-mod story;
-mod world;
+mod simulation;
 
 use std::ops::RangeInclusive;
 use std::process::{Command, ExitCode};
@@ -42,9 +42,9 @@ fn range(text: &str) -> anyhow::Result<RangeInclusive<u64>> {
 fn main() -> anyhow::Result<ExitCode> {
     match Arguments::parse().seeds.as_slice() {
         [only] if only.start() == only.end() => {
-            machine::system::take_over(*only.start());
-            journal::start();
-            story::tell(*only.start());
+            machine::system::seed_randomness(*only.start());
+            logging::start();
+            run::run_seed(*only.start());
             Ok(ExitCode::SUCCESS)
         }
         ranges => run_all(ranges.iter().cloned().flatten()),
@@ -58,8 +58,8 @@ fn run_all(seeds: impl Iterator<Item = u64> + Send) -> anyhow::Result<ExitCode> 
     let work = || {
         while let Some(seed) = next() {
             let run = Command::new(&program).arg(seed.to_string()).output().context("cannot start a run")?;
-            let story = String::from_utf8_lossy(&run.stdout);
-            println!("seed {seed:<6} {}", story.lines().last().unwrap_or_default());
+            let output = String::from_utf8_lossy(&run.stdout);
+            println!("seed {seed:<6} {}", output.lines().last().unwrap_or_default());
             failed.lock().extend((!run.status.success()).then_some(seed));
         }
         anyhow::Ok(())

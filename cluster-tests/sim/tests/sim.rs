@@ -22,8 +22,8 @@ fn the_fixed_seeds_keep_every_promise() {
 #[test]
 #[ignore = "takes a minute; `make sim` runs it"]
 fn a_seed_replays_exactly() {
-    let tell = || String::from_utf8(simulation().arg("5").output().unwrap().stdout).unwrap();
-    let [one, another] = [thread::spawn(tell), thread::spawn(tell)].map(|run| run.join().unwrap());
+    let run = || String::from_utf8(simulation().arg("5").output().unwrap().stdout).unwrap();
+    let [one, another] = [thread::spawn(run), thread::spawn(run)].map(|run| run.join().unwrap());
     assert!(one.contains("FAULT") && one.contains("passed"), "{one}");
     assert_eq!(one.lines().collect::<Vec<_>>(), another.lines().collect::<Vec<_>>());
 }

@@ -41,7 +41,7 @@ impl Replicas {
 }
 
 fn digests(machine: &Machine) -> Vec<(GroupId, u64, u32)> {
-    let mut digests = machine.with_rig(TestNode::digests).unwrap_or_default();
+    let mut digests = machine.with_test_node(TestNode::digests).unwrap_or_default();
     // The catalog starts from its store, and so may be ahead of what its group has applied.
     digests.retain(|&(group, ..)| group != GroupId::ROOT);
     let catalog = machine.cluster().map(Cluster::catalog_state);
@@ -58,8 +58,9 @@ pub(crate) fn all_are_replicated(machines: &[Machine]) -> Result<(), String> {
             groups.entry(group).or_default().push((machine.number, index, digest));
         }
     }
-    let is_whole = |replicas: &[(_, _, u32)]| replicas.len() >= 3 && replicas.iter().all(|it| it.2 == replicas[0].2);
-    groups.iter().find(|(_, replicas)| !is_whole(replicas)).map_or(Ok(()), |(group, replicas)| {
+    let is_replicated =
+        |replicas: &[(_, _, u32)]| replicas.len() >= 3 && replicas.iter().all(|it| it.2 == replicas[0].2);
+    groups.iter().find(|(_, replicas)| !is_replicated(replicas)).map_or(Ok(()), |(group, replicas)| {
         Err(format!("promise 2: group {group} has only these (machine, index, digest): {replicas:?}"))
     })
 }
@@ -80,7 +81,7 @@ pub(crate) fn disks_are_free(machines: &[Machine]) -> Result<(), String> {
     for machine in machines.iter().filter(|machine| !machine.is_removed()) {
         // A log that has diverged is left for the operator to delete.
         machine.disk.files.discard("diverged-").expect("the disk is sound");
-        let (groups, bytes) = (machine.with_rig(TestNode::stored_groups), machine.disk.files.bytes_used());
+        let (groups, bytes) = (machine.with_test_node(TestNode::stored_groups), machine.disk.files.bytes_used());
         if groups.as_deref() != Some(&[GroupId::ROOT]) || bytes > IDLE_BYTES_MAX {
             return Err(format!("promise 10: n{} still holds {bytes} bytes, of {groups:?}", machine.number));
         }

@@ -11,35 +11,35 @@ use super::connection::{Broken, Connection, Event, method};
 
 const EXCHANGE: &str = "amq.direct";
 
-pub(super) async fn churn(clients: Clients) {
-    while !clients.closing_time.is_cancelled() {
+pub(super) async fn run(clients: Clients) {
+    while !clients.stopping.is_cancelled() {
         // What failed may still take effect, so a name is used again only after a round that went well.
-        let name = clients.brief_name();
-        while !clients.closing_time.is_cancelled() && round(&clients, &name).await.is_ok() {}
+        let name = clients.new_queue_name();
+        while !clients.stopping.is_cancelled() && round(&clients, &name).await.is_ok() {}
     }
 }
 
 async fn round(clients: &Clients, name: &str) -> Result<(), Broken> {
     let (mut owner, mut user) = (Connection::open(clients).await, Connection::open(clients).await);
-    user.ask(method!(Confirm::confirm::Select)).await?;
-    clients.closing_time.run_until_cancelled(sleep(Duration::from_millis(random_range(0..1500)))).await;
-    owner.ask(method!(Queue::queue::Declare { queue: name })).await?;
-    owner.ask(method!(Queue::queue::Bind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
+    user.call_in_time(method!(Confirm::confirm::Select)).await?;
+    clients.stopping.run_until_cancelled(sleep(Duration::from_millis(random_range(0..1500)))).await;
+    owner.call_in_time(method!(Queue::queue::Declare { queue: name })).await?;
+    owner.call_in_time(method!(Queue::queue::Bind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
 
     let count = random_range(1..4);
     for _ in 0..count {
         publish(&mut user, name).await?;
     }
     let found = user.call(method!(Queue::queue::Declare { queue: name, passive: true })).await;
-    assert!(!user.has_a_return(), "promise 5: n{} does not route to {name} after bind-ok", user.caller.machine);
+    assert!(!user.has_a_return(), "promise 5: n{} does not route to {name} after bind-ok", user.id.machine);
     let AMQPClass::Queue(queue::AMQPMethod::DeclareOk(found)) = found? else { panic!("that is no declare-ok") };
     assert!(found.message_count == count, "promise 6: {name} has {} of {count} messages", found.message_count);
     assert!(!is_returned(&mut user, count).await?, "promise 5: a publish to {name} is returned after bind-ok");
 
-    owner.ask(method!(Queue::queue::Unbind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
+    owner.call_in_time(method!(Queue::queue::Unbind { queue: name, exchange: EXCHANGE, routing_key: name })).await?;
     publish(&mut user, name).await?;
     assert!(is_returned(&mut user, count + 1).await?, "promise 5: a publish to {name} is routed after unbind-ok");
-    owner.ask(method!(Queue::queue::Delete { queue: name })).await.map(drop)
+    owner.call_in_time(method!(Queue::queue::Delete { queue: name })).await.map(drop)
 }
 
 async fn publish(user: &mut Connection, name: &str) -> Result<(), Broken> {
@@ -52,7 +52,7 @@ async fn is_returned(user: &mut Connection, tag: u32) -> Result<bool, Broken> {
     let mut is_returned = false;
     loop {
         match user.event().await? {
-            Event::Confirm { tags, is_taken: true } if *tags.end() == u64::from(tag) => return Ok(is_returned),
+            Event::Confirm { tags, is_ack: true } if *tags.end() == u64::from(tag) => return Ok(is_returned),
             event => is_returned |= matches!(event, Event::Return),
         }
     }

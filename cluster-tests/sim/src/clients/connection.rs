@@ -11,13 +11,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::{sleep, timeout};
 
 use super::Clients;
-use crate::checks::Caller;
+use crate::checks::ConnectionId;
 use crate::machine::system::now;
 
 const CHANNEL: u16 = 1;
-const GREETING_LIMIT: Duration = Duration::from_secs(1);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The promised twenty seconds, and a little for a slow clock.
-const SILENCE_LIMIT: Duration = Duration::from_secs(21);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(21);
 
 /// Makes a method from its class, its name and the fields that are not the default.
 macro_rules! method {
@@ -36,7 +36,7 @@ pub(super) struct Broken;
 
 /// What the broker sends unasked.
 pub(super) enum Event {
-    Confirm { tags: RangeInclusive<u64>, is_taken: bool },
+    Confirm { tags: RangeInclusive<u64>, is_ack: bool },
     Return,
     Delivery(Delivery),
 }
@@ -55,7 +55,7 @@ enum Incoming {
 }
 
 pub(super) struct Connection {
-    pub(super) caller: Caller,
+    pub(super) id: ConnectionId,
     clients: Clients,
     stream: DuplexStream,
     input: BytesMut,
@@ -69,10 +69,10 @@ impl Connection {
     /// Tries nodes until one lets it in.
     pub(super) async fn open(clients: &Clients) -> Self {
         loop {
-            if let Some((caller, stream)) = clients.doors.knock() {
+            if let Some((id, stream)) = clients.client_network.connect() {
                 let (input, partial, events) = Default::default();
-                let mut connection = Self { caller, clients: clients.clone(), stream, input, partial, events };
-                if let Ok(Ok(())) = timeout(GREETING_LIMIT, connection.greet()).await {
+                let mut connection = Self { id, clients: clients.clone(), stream, input, partial, events };
+                if let Ok(Ok(())) = timeout(HANDSHAKE_TIMEOUT, connection.handshake()).await {
                     return connection;
                 }
             }
@@ -80,7 +80,7 @@ impl Connection {
         }
     }
 
-    async fn greet(&mut self) -> Result<(), Broken> {
+    async fn handshake(&mut self) -> Result<(), Broken> {
         self.write(b"AMQP\0\0\x09\x01").await?;
         self.reply().await?;
         let capabilities = super::table([("consumer_cancel_notify", true.into())]);
@@ -98,7 +98,7 @@ impl Connection {
 
     pub(super) async fn send(&mut self, method: AMQPClass) -> Result<(), Broken> {
         let channel = if matches!(method, AMQPClass::Connection(_)) { 0 } else { CHANNEL };
-        self.clients.doors.note(self.caller, method.clone());
+        self.clients.client_network.record_sent(self.id, method.clone());
         self.write(&encode(&AMQPFrame::Method(channel, method))).await
     }
 
@@ -127,16 +127,17 @@ impl Connection {
     }
 
     /// A call that must be answered in time, one way or the other.
-    pub(super) async fn ask(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
+    pub(super) async fn call_in_time(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
         let (what, began) = (method.clone(), now());
-        let saturated_for = self.clients.doors.watch_links();
+        let saturated_for = self.clients.client_network.watch_links();
         self.send(method).await?;
-        if let Ok(reply) = timeout(SILENCE_LIMIT, self.reply()).await {
+        if let Ok(reply) = timeout(REPLY_TIMEOUT, self.reply()).await {
             return reply;
         }
-        let machine = self.caller.machine;
+        let machine = self.id.machine;
         // Time limits stand still for a call that spends most of its time behind bytes on a slow link.
-        let is_excused = self.clients.doors.was_paused_since(machine, began) || saturated_for() > SILENCE_LIMIT / 2;
+        let is_excused =
+            self.clients.client_network.was_paused_since(machine, began) || saturated_for() > REPLY_TIMEOUT / 2;
         assert!(is_excused, "promise 9: n{machine} does not answer {what:?}");
         self.reply().await
     }
@@ -173,8 +174,8 @@ impl Connection {
 
     async fn receive(&mut self) -> Result<Incoming, Broken> {
         use basic::AMQPMethod::{Ack, Cancel, Deliver, GetOk, Nack, Return};
-        let confirm = |tag, multiple, is_taken| {
-            Ok(Incoming::Event(Event::Confirm { tags: if multiple { 0..=tag } else { tag..=tag }, is_taken }))
+        let confirm = |tag, multiple, is_ack| {
+            Ok(Incoming::Event(Event::Confirm { tags: if multiple { 0..=tag } else { tag..=tag }, is_ack }))
         };
         loop {
             match (self.frame().await?, &mut self.partial) {
@@ -229,15 +230,15 @@ impl Connection {
     }
 
     fn fail(&self, how: &str) -> Broken {
-        tracing::debug!("connection {} to n{} ends: {how}", self.caller.number, self.caller.machine);
-        self.clients.ledger.lock().disturbed(self.caller, how);
+        tracing::debug!("connection {} to n{} ends: {how}", self.id.number, self.id.machine);
+        self.clients.history.lock().closed_by_broker(self.id, how);
         Broken
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.clients.doors.forget(self.caller);
+        self.clients.client_network.forget(self.id);
     }
 }
 

@@ -1,11 +1,11 @@
 //! The workload: clients that speak AMQP to whichever nodes they find, and tell the ledger all that happens to them.
 
 mod churn;
+mod client_network;
 mod connection;
 mod consumer;
-mod doors;
+mod idle_schedule;
 mod publisher;
-mod rhythm;
 mod temporary;
 mod topology;
 
@@ -20,30 +20,30 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::client_network::ClientNetwork;
 use self::connection::{Connection, method};
-pub(crate) use self::doors::Doors;
-use self::rhythm::Rhythm;
-use self::topology::{DELAYING, EXPIRING, SPILLING, Topology};
+use self::idle_schedule::IdleSchedule;
+use self::topology::{DELAYING, EXPIRING, Topology, WIDE_SOURCE};
 pub(crate) use self::topology::{Order, Route};
-use crate::checks::Ledger;
+use crate::checks::History;
 
 /// What all clients share.
 #[derive(Clone, Default)]
 pub(crate) struct Clients {
-    pub(crate) doors: Doors,
-    pub(crate) ledger: Arc<Mutex<Ledger>>,
+    pub(crate) client_network: ClientNetwork,
+    pub(crate) history: Arc<Mutex<History>>,
     /// From then on they finish what they have begun, and begin nothing.
-    pub(crate) closing_time: CancellationToken,
-    pub(crate) rhythm: Arc<Rhythm>,
+    pub(crate) stopping: CancellationToken,
+    pub(crate) idle_schedule: Arc<IdleSchedule>,
     topology: Arc<Topology>,
     /// The names of the queues that may have been left behind.
-    brief_queues: Arc<Mutex<Vec<String>>>,
+    short_lived_queues: Arc<Mutex<Vec<String>>>,
 }
 
 impl Clients {
     pub(crate) async fn declare(self) {
         for declaration in self.topology.declarations() {
-            self.insist(declaration).await;
+            self.call_until_ok(declaration).await;
         }
     }
 
@@ -54,12 +54,12 @@ impl Clients {
             all.spawn(publisher::with_confirms(self.clone()));
         }
         random_bool(0.3).then(|| all.spawn(publisher::in_transactions(self.clone())));
-        random_bool(0.4).then(|| all.spawn(churn::churn(self.clone())));
-        random_bool(0.3).then(|| all.spawn(temporary::come_and_go(self.clone())));
+        random_bool(0.4).then(|| all.spawn(churn::run(self.clone())));
+        random_bool(0.3).then(|| all.spawn(temporary::run(self.clone())));
         for queue in self.topology.consumed() {
             // A queue without consumers keeps a backlog for snapshots to carry, and shows any duplicate at the end.
             for _ in 0..random_range(0..=2) {
-                all.spawn(consumer::come_and_go(self.clone(), queue));
+                all.spawn(consumer::run(self.clone(), queue));
             }
         }
         all.join_all().await;
@@ -71,45 +71,51 @@ impl Clients {
     }
 
     /// Sends large messages to the wide fan-out, and waits for their confirms.
-    pub(crate) async fn flood(self) {
-        let _ = publisher::flood(&self).await; // Its node may be restarted.
+    pub(crate) async fn publish_large(self) {
+        let _ = publisher::publish_large(&self).await; // Its node may be restarted.
     }
 
     /// Consumes until nothing is owed and nothing more comes.
     pub(crate) async fn drain(self) {
         let all_due = Instant::now() + publisher::DELAY_MAX * self.topology.delays().into();
         loop {
-            let is_quiet = join_all(self.topology.consumed().into_iter().map(|queue| consumer::sweep(&self, queue)))
-                .await
-                .into_iter()
-                .all(|it| it);
-            if is_quiet && Instant::now() >= all_due && self.ledger.lock().is_settled().is_ok() {
+            let all_were_empty = join_all(
+                self.topology.consumed().into_iter().map(|queue| consumer::is_empty_after_consuming(&self, queue)),
+            )
+            .await
+            .into_iter()
+            .all(|it| it);
+            if all_were_empty && Instant::now() >= all_due && self.history.lock().check_all_consumed().is_ok() {
                 return;
-            } else if is_quiet {
+            } else if all_were_empty {
                 sleep_until(all_due).await;
             }
         }
     }
 
     pub(crate) async fn delete(self) {
-        let brief = self.brief_queues.lock().clone();
-        for queue in
-            self.topology.consumed().into_iter().chain([EXPIRING, SPILLING]).chain(brief.iter().map(String::as_str))
+        let short_lived = self.short_lived_queues.lock().clone();
+        for queue in self
+            .topology
+            .consumed()
+            .into_iter()
+            .chain([EXPIRING, WIDE_SOURCE])
+            .chain(short_lived.iter().map(String::as_str))
         {
-            self.insist(method!(Queue::queue::Delete { queue: queue })).await;
+            self.call_until_ok(method!(Queue::queue::Delete { queue: queue })).await;
         }
-        self.insist(method!(Exchange::exchange::Delete { exchange: DELAYING })).await;
+        self.call_until_ok(method!(Exchange::exchange::Delete { exchange: DELAYING })).await;
     }
 
-    fn brief_name(&self) -> String {
-        let mut names = self.brief_queues.lock();
+    fn new_queue_name(&self) -> String {
+        let mut names = self.short_lived_queues.lock();
         let name = format!("brief-{}", names.len());
         names.push(name.clone());
         name
     }
 
-    async fn insist(&self, method: AMQPClass) {
-        while Connection::open(self).await.ask(method.clone()).await.is_err() {}
+    async fn call_until_ok(&self, method: AMQPClass) {
+        while Connection::open(self).await.call_in_time(method.clone()).await.is_err() {}
     }
 }
 

@@ -9,13 +9,13 @@ use rand::{random_bool, random_range};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::connection::{Broken, Connection, Event, method};
-use super::topology::{DELAYING, NARROW, Route, UNIQUE, WIDE_ROUTES};
+use super::topology::{DEDUPLICATING, DELAYING, LIMITED, Route, WIDE_ROUTES};
 use super::{Clients, table};
 use crate::checks::body;
 
 const UNCONFIRMED_MAX: usize = 40;
 /// Their copies come to more than a small disk has free.
-const FLOOD_MESSAGES: usize = 14;
+const LARGE_MESSAGES: usize = 14;
 pub(super) const DELAY_MAX: Duration = Duration::from_secs(2);
 
 /// By their tags.
@@ -23,114 +23,117 @@ type Unconfirmed = BTreeMap<u64, (u64, &'static Route)>;
 
 pub(super) async fn with_confirms(clients: Clients) {
     let mut unconfirmed = Unconfirmed::new();
-    while !clients.closing_time.is_cancelled() || !unconfirmed.is_empty() {
+    while !clients.stopping.is_cancelled() || !unconfirmed.is_empty() {
         let _ = confirm_some(&clients, &mut unconfirmed).await;
-        unconfirmed.retain(|_, (_, route)| route.key == UNIQUE);
+        unconfirmed.retain(|_, (_, route)| route.key == DEDUPLICATING);
     }
 }
 
 /// One connection's worth. Unless it breaks, every publish gets exactly one confirm.
 async fn confirm_some(clients: &Clients, unconfirmed: &mut Unconfirmed) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
-    connection.ask(method!(Confirm::confirm::Select)).await?;
+    connection.call_in_time(method!(Confirm::confirm::Select)).await?;
     *unconfirmed = (1..).zip(unconfirmed.values().copied()).collect();
     for &(number, route) in unconfirmed.values() {
         send(&mut connection, number, route, Duration::ZERO).await?;
     }
     let (mut tag, last_tag, mut next_at) = (unconfirmed.len() as u64, random_range(20..200), Instant::now());
     loop {
-        let is_over = tag >= last_tag || clients.closing_time.is_cancelled();
+        let is_over = tag >= last_tag || clients.stopping.is_cancelled();
         let event = match (is_over, unconfirmed.len()) {
             (true, 0) => return Ok(()),
             (true, _) | (_, UNCONFIRMED_MAX..) => Ok(connection.event().await),
             _ => timeout_at(next_at, connection.event()).await,
         };
         match event.ok().transpose()? {
-            Some(Event::Confirm { tags, is_taken }) => {
+            Some(Event::Confirm { tags, is_ack }) => {
                 assert!(unconfirmed.contains_key(tags.end()), "tag {} is confirmed twice", tags.end());
                 for (_, (number, route)) in unconfirmed.extract_if(tags, |_, _| true) {
-                    assert!(is_taken || route.key == NARROW, "promise 8: message {number} is nacked with no limit");
-                    let mut ledger = clients.ledger.lock();
-                    if is_taken { ledger.confirmed(number) } else { ledger.voided(number) }
+                    assert!(is_ack || route.key == LIMITED, "promise 8: message {number} is nacked with no limit");
+                    let mut history = clients.history.lock();
+                    if is_ack { history.confirmed(number) } else { history.refused(number) }
                 }
             }
             Some(_) => panic!("promise 8: a message that has a binding is returned"),
             None => {
                 let route = clients.topology.any_route();
                 for _ in 0..random_range(1..=4) {
-                    let (number, delay) = enter(clients, &connection, route);
+                    let (number, delay) = new_message(clients, &connection, route);
                     tag += 1;
                     unconfirmed.insert(tag, (number, route));
                     send(&mut connection, number, route, delay).await?;
                 }
-                next_at = clients.rhythm.resume(Instant::now() + Duration::from_millis(random_range(0..500)));
+                next_at = clients
+                    .idle_schedule
+                    .next_active_time(Instant::now() + Duration::from_millis(random_range(0..500)));
             }
         }
     }
 }
 
 pub(super) async fn in_transactions(clients: Clients) {
-    while !clients.closing_time.is_cancelled() {
+    while !clients.stopping.is_cancelled() {
         let _ = commit_some(&clients).await;
     }
 }
 
 async fn commit_some(clients: &Clients) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
-    connection.ask(method!(Tx::tx::Select)).await?;
+    connection.call_in_time(method!(Tx::tx::Select)).await?;
     for _ in 0..random_range(1..5) {
         let (mut numbers, routes) = (Vec::new(), std::iter::repeat_with(|| clients.topology.any_route()));
-        for route in routes.take(random_range(1..4)).filter(|route| route.key != NARROW) {
-            let (number, delay) = enter(clients, &connection, route);
+        for route in routes.take(random_range(1..4)).filter(|route| route.key != LIMITED) {
+            let (number, delay) = new_message(clients, &connection, route);
             numbers.push(number);
             send(&mut connection, number, route, delay).await?;
         }
         if random_bool(0.3) {
             for number in numbers {
-                clients.ledger.lock().voided(number);
+                clients.history.lock().refused(number);
             }
             connection.call(method!(Tx::tx::Rollback)).await?;
         } else {
             connection.call(method!(Tx::tx::Commit)).await?;
             for number in numbers {
-                clients.ledger.lock().confirmed(number);
+                clients.history.lock().confirmed(number);
             }
         }
-        let next_at = clients.rhythm.resume(Instant::now() + Duration::from_millis(random_range(0..1000)));
-        clients.closing_time.run_until_cancelled(sleep_until(next_at)).await;
+        let next_at =
+            clients.idle_schedule.next_active_time(Instant::now() + Duration::from_millis(random_range(0..1000)));
+        clients.stopping.run_until_cancelled(sleep_until(next_at)).await;
     }
     Ok(())
 }
 
-pub(super) async fn flood(clients: &Clients) -> Result<(), Broken> {
+pub(super) async fn publish_large(clients: &Clients) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
-    connection.ask(method!(Confirm::confirm::Select)).await?;
+    connection.call_in_time(method!(Confirm::confirm::Select)).await?;
     let route = &WIDE_ROUTES[random_range(0..WIDE_ROUTES.len())];
     let mut unconfirmed = BTreeMap::new();
-    while unconfirmed.len() < FLOOD_MESSAGES {
-        let (number, delay) = enter(clients, &connection, route);
+    while unconfirmed.len() < LARGE_MESSAGES {
+        let (number, delay) = new_message(clients, &connection, route);
         if body::is_large(number) {
             unconfirmed.insert(unconfirmed.len() as u64 + 1, number);
             send(&mut connection, number, route, delay).await?;
         } else {
-            clients.ledger.lock().voided(number);
+            clients.history.lock().refused(number);
         }
     }
     while !unconfirmed.is_empty() {
-        let Event::Confirm { tags, is_taken: true } = connection.event().await? else {
+        let Event::Confirm { tags, is_ack: true } = connection.event().await? else {
             panic!("promise 8: a message is nacked or returned for want of disk");
         };
         for (_, number) in unconfirmed.extract_if(tags, |_, _| true) {
-            clients.ledger.lock().confirmed(number);
+            clients.history.lock().confirmed(number);
         }
     }
     Ok(())
 }
 
 /// Enters a new message in the ledger, and chooses its delay.
-fn enter(clients: &Clients, connection: &Connection, route: &'static Route) -> (u64, Duration) {
+fn new_message(clients: &Clients, connection: &Connection, route: &'static Route) -> (u64, Duration) {
     let delay = if route.exchange == DELAYING { random_range(DELAY_MAX / 20..DELAY_MAX) } else { Duration::ZERO };
-    (clients.ledger.lock().publish(connection.caller, route, delay), delay)
+    (clients.history.lock().publish(connection.id, route, delay), delay)
 }
 
 /// Every message has every header. Each means something on one route only.

@@ -11,35 +11,35 @@ use tokio::time::sleep;
 use super::Clients;
 use super::connection::{Broken, Connection, method};
 
-const CALL_PAUSE: Duration = Duration::from_secs(1);
+const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) async fn come_and_go(clients: Clients) {
-    while !clients.closing_time.is_cancelled() {
+pub(super) async fn run(clients: Clients) {
+    while !clients.stopping.is_cancelled() {
         let _ = listen(&clients).await;
     }
 }
 
 async fn listen(clients: &Clients) -> Result<(), Broken> {
     let (mut owner, exclusive) = (Connection::open(clients).await, random_bool(0.6));
-    let name = if exclusive { String::new() } else { clients.brief_name() };
+    let name = if exclusive { String::new() } else { clients.new_queue_name() };
     let declare = method!(Queue::queue::Declare { queue: name, exclusive: exclusive, auto_delete: !exclusive });
-    let AMQPClass::Queue(queue::AMQPMethod::DeclareOk(declared)) = owner.ask(declare).await? else {
+    let AMQPClass::Queue(queue::AMQPMethod::DeclareOk(declared)) = owner.call_in_time(declare).await? else {
         panic!("that is no declare-ok")
     };
     let name = declared.queue.as_str();
-    owner.ask(method!(Basic::basic::Consume { queue: name, no_ack: true })).await?;
-    clients.closing_time.run_until_cancelled(sleep(Duration::from_millis(random_range(0..15_000)))).await;
+    owner.call_in_time(method!(Basic::basic::Consume { queue: name, no_ack: true })).await?;
+    clients.stopping.run_until_cancelled(sleep(Duration::from_millis(random_range(0..15_000)))).await;
     tokio::select! {
         event = owner.event() => event.map(drop),
-        never = keep_calling(clients, name) => match never {},
+        never = keep_publishing(clients, name) => match never {},
     }
 }
 
-async fn keep_calling(clients: &Clients, name: &str) -> Infallible {
+async fn keep_publishing(clients: &Clients, name: &str) -> Infallible {
     loop {
-        let mut caller = Connection::open(clients).await;
+        let mut publisher = Connection::open(clients).await;
         let publish = method!(Basic::basic::Publish { routing_key: name });
-        let _ = caller.publish(publish, basic::AMQPProperties::default(), b"hello".to_vec()).await;
-        sleep(CALL_PAUSE).await;
+        let _ = publisher.publish(publish, basic::AMQPProperties::default(), b"hello".to_vec()).await;
+        sleep(PUBLISH_INTERVAL).await;
     }
 }

@@ -24,7 +24,7 @@ pub(crate) struct Route {
 impl Route {
     /// Whether its messages pass from one Raft group to another.
     pub(crate) fn hands_off(&self) -> bool {
-        self.is_chain || self.exchange == DELAYING || self.key == SPILLING
+        self.is_chain || self.exchange == DELAYING || self.key == WIDE_SOURCE
     }
 }
 
@@ -35,7 +35,7 @@ pub(crate) enum Order {
     /// Each channel's come as they were published.
     Published,
     /// Higher priorities come first.
-    Ranked,
+    ByPriority,
 }
 
 const fn direct(queue: &'static [&'static str; 1], order: Order) -> Route {
@@ -48,15 +48,15 @@ pub(super) const DELAYING: &str = "delaying";
 const DUE: &str = "due";
 pub(super) const EXPIRING: &str = "expiring";
 /// It de-duplicates, so its publishers send again what was not confirmed.
-pub(super) const UNIQUE: &str = "unique";
+pub(super) const DEDUPLICATING: &str = "unique";
 /// It nacks what it has no room for.
-pub(super) const NARROW: &str = "narrow";
+pub(super) const LIMITED: &str = "narrow";
 
 static ROUTES: [Route; 7] = [
     direct(&["plain"], Order::Published),
-    direct(&["ranked"], Order::Ranked),
-    direct(&[UNIQUE], Order::Any),
-    direct(&[NARROW], Order::Published),
+    direct(&["ranked"], Order::ByPriority),
+    direct(&[DEDUPLICATING], Order::Any),
+    direct(&[LIMITED], Order::Published),
     Route { exchange: "amq.fanout", key: "", queues: &["plain", "twin"], is_chain: false, order: Order::Published },
     Route { exchange: "", key: REJECTING, queues: &[REJECTING, "dead"], is_chain: true, order: Order::Any },
     Route { exchange: DELAYING, key: "", queues: &[DUE], is_chain: false, order: Order::Any },
@@ -65,12 +65,12 @@ static ROUTES: [Route; 7] = [
 const WIDE: &str = "wide";
 const WIDE_QUEUES: [&str; 8] = ["wide-0", "wide-1", "wide-2", "wide-3", "wide-4", "wide-5", "wide-6", "wide-7"];
 /// Its messages expire at once, and go on to all the wide queues.
-pub(super) const SPILLING: &str = "spilling";
+pub(super) const WIDE_SOURCE: &str = "spilling";
 
 /// Only some runs have these, since they are slow.
 pub(super) static WIDE_ROUTES: [Route; 2] = [
     Route { exchange: WIDE, key: "", queues: &WIDE_QUEUES, is_chain: false, order: Order::Published },
-    Route { exchange: "", key: SPILLING, queues: &WIDE_QUEUES, is_chain: false, order: Order::Any },
+    Route { exchange: "", key: WIDE_SOURCE, queues: &WIDE_QUEUES, is_chain: false, order: Order::Any },
 ];
 
 /// The routes that one run uses. With only a few, each is busy enough for faults to strike it in mid-stream.
@@ -107,8 +107,8 @@ impl Topology {
     }
 
     pub(super) fn declarations(&self) -> Vec<AMQPClass> {
-        let spilling = self.is_wide().then_some(SPILLING);
-        spilling.into_iter().chain(self.consumed()).flat_map(declarations).collect()
+        let wide_source = self.is_wide().then_some(WIDE_SOURCE);
+        wide_source.into_iter().chain(self.consumed()).flat_map(declarations).collect()
     }
 }
 
@@ -124,10 +124,10 @@ fn declarations(name: &str) -> Vec<AMQPClass> {
     match name {
         "plain" | "twin" => vec![plain, bind("amq.fanout")],
         "ranked" => vec![queue(name, table([("x-max-priority", 3.into())]))],
-        UNIQUE => {
+        DEDUPLICATING => {
             vec![queue(name, table([("x-message-deduplication", true.into()), ("x-cache-ttl", 3_600_000.into())]))]
         }
-        NARROW => vec![queue(name, table([("x-max-length", 3.into()), ("x-overflow", text("reject-publish"))]))],
+        LIMITED => vec![queue(name, table([("x-max-length", 3.into()), ("x-overflow", text("reject-publish"))]))],
         REJECTING => vec![
             queue(name, table(dead_letters(EXPIRING))),
             queue(EXPIRING, table(dead_letters("dead").into_iter().chain([("x-message-ttl", 300.into())]))),
@@ -141,7 +141,7 @@ fn declarations(name: &str) -> Vec<AMQPClass> {
                 bind(DELAYING),
             ]
         }
-        SPILLING => vec![
+        WIDE_SOURCE => vec![
             method!(Exchange::exchange::Declare { exchange: WIDE, kind: "fanout" }),
             queue(name, table([("x-dead-letter-exchange", text(WIDE)), ("x-message-ttl", 0.into())])),
         ],

@@ -15,11 +15,11 @@ use crate::checks::body;
 #[derive(Clone, Default)]
 pub(crate) struct Disk {
     pub(crate) files: SimulatedDisk,
-    notes: Arc<Mutex<Notes>>,
+    messages: Arc<Mutex<StoredMessages>>,
 }
 
 #[derive(Default)]
-struct Notes {
+struct StoredMessages {
     /// The messages that have been written to each file since its last sync.
     written: BTreeMap<String, Vec<u64>>,
     synced: BTreeSet<u64>,
@@ -28,7 +28,7 @@ struct Notes {
 impl Disk {
     /// Whether this message was ever synced here, whatever has become of the disk since.
     pub(crate) fn has_synced(&self, message: u64) -> bool {
-        self.notes.lock().synced.contains(&message)
+        self.messages.lock().synced.contains(&message)
     }
 
     /// As when something else takes up the disk, or gives it back.
@@ -49,8 +49,8 @@ impl Disk {
     /// Flips bits in some of the log's files, or cuts them short.
     pub(crate) fn damage(&self) {
         let names = self.files.list().expect("it is in memory");
-        let of_the_log = names.iter().filter(|name| name.starts_with('0') || *name == "manifest.a");
-        for name in of_the_log.choose_multiple(&mut rand::rng(), random_range(1..4)) {
+        let log_files = names.iter().filter(|name| name.starts_with('0') || *name == "manifest.a");
+        for name in log_files.choose_multiple(&mut rand::rng(), random_range(1..4)) {
             self.files.tamper(name, |bytes| match random_range(0..30) {
                 _ if bytes.is_empty() => {}
                 0..3 => bytes.truncate(random_range(0..bytes.len())),
@@ -63,7 +63,7 @@ impl Disk {
     }
 
     fn watch(&self, name: &str, file: Box<dyn File>) -> Box<dyn File> {
-        Box::new(Watched { file, name: name.to_owned(), notes: self.notes.clone() })
+        Box::new(WatchedFile { file, name: name.to_owned(), messages: self.messages.clone() })
     }
 }
 
@@ -105,13 +105,13 @@ impl FileSystem for Disk {
     }
 }
 
-struct Watched {
+struct WatchedFile {
     file: Box<dyn File>,
     name: String,
-    notes: Arc<Mutex<Notes>>,
+    messages: Arc<Mutex<StoredMessages>>,
 }
 
-impl File for Watched {
+impl File for WatchedFile {
     fn size(&self) -> io::Result<u64> {
         self.file.size()
     }
@@ -126,13 +126,13 @@ impl File for Watched {
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write(offset, bytes)?;
-        self.notes.lock().written.entry(self.name.clone()).or_default().extend(body::find_all(bytes));
+        self.messages.lock().written.entry(self.name.clone()).or_default().extend(body::find_all(bytes));
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
         self.file.sync()?;
-        let Notes { written, synced, .. } = &mut *self.notes.lock();
+        let StoredMessages { written, synced, .. } = &mut *self.messages.lock();
         synced.extend(written.remove(&self.name).unwrap_or_default());
         Ok(())
     }

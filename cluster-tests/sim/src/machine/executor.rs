@@ -12,13 +12,13 @@ use tokio::task::{JoinHandle, yield_now};
 
 pub(crate) struct Executor {
     runtime: Runtime,
-    baton: Arc<Baton>,
+    gate: Arc<WorkerGate>,
 }
 
 #[derive(Default)]
-struct Baton {
+struct WorkerGate {
     worker: Mutex<Worker>,
-    passed: Condvar,
+    changed: Condvar,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -29,17 +29,17 @@ enum Worker {
     Working,
 }
 
-impl Baton {
+impl WorkerGate {
     fn set(&self, worker: Worker) {
         *self.worker.lock() = worker;
-        self.passed.notify_all();
+        self.changed.notify_all();
     }
 
     fn wait_for(&self, wanted: Worker) {
-        self.passed.wait_while(&mut self.worker.lock(), |worker| *worker != wanted);
+        self.changed.wait_while(&mut self.worker.lock(), |worker| *worker != wanted);
     }
 
-    fn lend(&self) {
+    fn run_worker(&self) {
         if *self.worker.lock() == Worker::Waiting {
             self.set(Worker::Working);
             self.wait_for(Worker::Absent);
@@ -49,8 +49,8 @@ impl Baton {
 
 impl Executor {
     pub(crate) fn new() -> Self {
-        let baton = Arc::new(Baton::default());
-        let (on_spawn, on_start, on_stop) = (baton.clone(), baton.clone(), baton.clone());
+        let gate = Arc::new(WorkerGate::default());
+        let (on_spawn, on_start, on_stop) = (gate.clone(), gate.clone(), gate.clone());
         let runtime = Builder::new_current_thread()
             .enable_time()
             // Tasks that keep waking each other must not stop the clock.
@@ -65,7 +65,7 @@ impl Executor {
             .on_thread_start(move || on_start.wait_for(Worker::Working))
             .on_thread_stop(move || on_stop.set(Worker::Absent))
             .build();
-        Self { runtime: runtime.expect("a runtime without I/O needs nothing of the system"), baton }
+        Self { runtime: runtime.expect("a runtime without I/O needs nothing of the system"), gate }
     }
 
     pub(crate) fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
@@ -79,12 +79,12 @@ impl Executor {
 
     /// Runs what has been given to `spawn_blocking`.
     pub(crate) fn run_blocking(&self) {
-        self.baton.lend();
+        self.gate.run_worker();
     }
 
     /// Drops all tasks where they stand.
     pub(crate) fn end(self) {
         self.runtime.shutdown_background();
-        self.baton.lend();
+        self.gate.run_worker();
     }
 }

@@ -24,9 +24,9 @@ pub(crate) use self::backup::Backup;
 use self::disk::Disk;
 use self::executor::Executor;
 use self::network::Network;
-use self::program::{Innards, Program};
-use crate::clients::Doors;
-use crate::journal;
+use self::program::{NodeHandles, Program};
+use crate::clients::ClientNetwork;
+use crate::logging;
 
 /// What the wall clocks show when a run begins, give or take.
 pub(crate) const EPOCH: Duration = Duration::from_hours(500_000);
@@ -35,9 +35,9 @@ const USUAL_SYNC_MAX: Duration = Duration::from_millis(6);
 
 pub(crate) struct Machine {
     pub(crate) number: usize,
-    founders: usize,
+    initial_members: usize,
     network: Network,
-    doors: Doors,
+    client_network: ClientNetwork,
     pub(crate) disk: Disk,
     store: MemoryStore,
     monotonic: Duration,
@@ -54,14 +54,14 @@ pub(crate) struct Machine {
 struct Process {
     executor: Executor,
     main: JoinHandle<anyhow::Result<()>>,
-    innards: Arc<Innards>,
+    handles: Arc<NodeHandles>,
     /// When the frame that is in flight will have been synced.
     synced_at: Duration,
     pause: Option<Pause>,
     /// The power goes at this step of the disk.
-    last_step: Option<u64>,
+    power_cut_step: Option<u64>,
     /// What imagined clients hold of its memory for deliveries.
-    crowd: Vec<Share>,
+    held_memory: Vec<Share>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,13 +73,13 @@ pub(crate) enum Pause {
 }
 
 impl Machine {
-    pub(crate) fn new(number: usize, founders: usize, network: Network, doors: Doors) -> Self {
+    pub(crate) fn new(number: usize, initial_members: usize, network: Network, client_network: ClientNetwork) -> Self {
         let disk = Disk::default();
         Self {
             number,
-            founders,
+            initial_members,
             network,
-            doors,
+            client_network,
             disk,
             store: MemoryStore::default(),
             monotonic: Duration::ZERO,
@@ -101,34 +101,34 @@ impl Machine {
     }
 
     pub(crate) fn cluster(&self) -> Option<&Cluster> {
-        self.process.as_ref()?.innards.broker.get().map(Broker::cluster)
+        self.process.as_ref()?.handles.broker.get().map(Broker::cluster)
     }
 
-    pub(crate) fn with_rig<T>(&self, look: impl FnOnce(&TestNode) -> T) -> Option<T> {
-        self.process.as_ref()?.innards.rig.lock().as_ref().map(look)
+    pub(crate) fn with_test_node<T>(&self, look: impl FnOnce(&TestNode) -> T) -> Option<T> {
+        self.process.as_ref()?.handles.test_node.lock().as_ref().map(look)
     }
 
     /// Runs a task within the node, if that has started.
-    pub(crate) fn operate<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Cluster) -> F) {
+    pub(crate) fn spawn_in_node<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Cluster) -> F) {
         if let Some((process, cluster)) = self.process.as_ref().zip(self.cluster()) {
             process.executor.spawn(task(cluster.clone()));
         }
     }
 
     /// Ends every fault of this machine, and starts its node if that is not running.
-    pub(crate) fn mend(&mut self) {
-        self.mend_passing_faults();
+    pub(crate) fn end_faults(&mut self) {
+        self.end_transient_faults();
         self.stalled_until = Duration::ZERO;
-        self.process.iter_mut().for_each(|process| process.crowd.clear());
+        self.process.iter_mut().for_each(|process| process.held_memory.clear());
         self.set_pause(None);
         self.start();
     }
 
     /// Ends the faults that may strike or let up at any moment.
-    pub(crate) fn mend_passing_faults(&mut self) {
+    pub(crate) fn end_transient_faults(&mut self) {
         self.sync_max = USUAL_SYNC_MAX;
         self.disk.set_free_bytes(None);
-        if self.is_doomed() {
+        if self.has_power_cut_pending() {
             self.cut_power();
         }
     }
@@ -141,11 +141,11 @@ impl Machine {
     }
 
     fn boot(&mut self) {
-        self.enter();
+        self.make_current();
         info!("starts");
         let peering = Peering {
-            network: Arc::new(self.network.plug_in(self.number)),
-            peers: (0..self.founders).map(network::host_and_port).collect(),
+            network: Arc::new(self.network.attach(self.number)),
+            peers: (0..self.initial_members).map(network::host_and_port).collect(),
             expect: None,
             secret: "the secret of a simulated cluster".to_owned(),
         };
@@ -157,48 +157,49 @@ impl Machine {
             disk_free_bytes_min: DISK_FREE_BYTES_MIN as u64,
             memory_bytes_max: None,
         };
-        let (executor, innards, clients) = (Executor::new(), Arc::<Innards>::default(), self.doors.open(self.number));
+        let (executor, handles, clients) =
+            (Executor::new(), Arc::<NodeHandles>::default(), self.client_network.listen(self.number));
         let program =
-            Program { machine: self.number, settings, store: self.store.clone(), clients, innards: innards.clone() };
+            Program { machine: self.number, settings, store: self.store.clone(), clients, handles: handles.clone() };
         let main = executor.spawn(program.run());
         self.process = Some(Process {
             executor,
             main,
-            innards,
+            handles,
             synced_at: Duration::ZERO,
             pause: None,
-            last_step: None,
-            crowd: Vec::new(),
+            power_cut_step: None,
+            held_memory: Vec::new(),
         });
-        journal::set_speaker(None);
+        logging::set_current_machine(None);
     }
 
     pub(crate) fn set_pause(&mut self, pause: Option<Pause>) {
         if let Some(process) = self.process.as_mut().filter(|process| process.pause != pause) {
             process.pause = pause;
-            self.doors.set_paused(self.number, pause.is_some());
+            self.client_network.set_paused(self.number, pause.is_some());
         }
     }
 
     /// As if one client held all the memory for deliveries, and another were first in line for more.
-    pub(crate) fn crowd(&mut self) {
+    pub(crate) fn exhaust_delivery_memory(&mut self) {
         info!("n{} is short of memory for deliveries", self.number);
-        let Some(Process { innards, crowd, .. }) = &mut self.process else { return };
-        for mut share in innards.broker.get().into_iter().flat_map(|it| [(); 2].map(|()| it.capacity().outlet.share()))
+        let Some(Process { handles, held_memory, .. }) = &mut self.process else { return };
+        for mut share in handles.broker.get().into_iter().flat_map(|it| [(); 2].map(|()| it.capacity().outlet.share()))
         {
             share.hold(1 << 30, &Context::from_waker(Waker::noop()));
-            crowd.push(share);
+            held_memory.push(share);
         }
     }
 
     /// As by `SIGTERM`.
     pub(crate) fn ask_to_stop(&self) {
-        self.process.iter().for_each(|process| process.innards.shutdown.cancel());
+        self.process.iter().for_each(|process| process.handles.shutdown.cancel());
     }
 
     /// As by `SIGKILL`: what was written stays.
     pub(crate) fn kill(&mut self) {
-        if self.is_doomed() { self.cut_power() } else { self.end_process(true) }
+        if self.has_power_cut_pending() { self.cut_power() } else { self.end_process(true) }
     }
 
     pub(crate) fn cut_power(&mut self) {
@@ -207,15 +208,15 @@ impl Machine {
     }
 
     /// Cuts the power in the midst of one of the next writes.
-    pub(crate) fn doom(&mut self) {
+    pub(crate) fn cut_power_in_a_write(&mut self) {
         if let Some(process) = &mut self.process {
             let step = self.disk.files.steps() + random_range(1..12);
-            self.disk.files.fail_from_step(*process.last_step.insert(step));
+            self.disk.files.fail_from_step(*process.power_cut_step.insert(step));
         }
     }
 
-    fn is_doomed(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.last_step.is_some())
+    fn has_power_cut_pending(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.power_cut_step.is_some())
     }
 
     pub(crate) fn wipe(&mut self) {
@@ -225,17 +226,17 @@ impl Machine {
     }
 
     fn end_process(&mut self, has_power: bool) {
-        self.enter();
-        self.network.unplug(self.number, has_power);
-        self.doors.close(self.number);
+        self.make_current();
+        self.network.detach(self.number, has_power);
+        self.client_network.close(self.number);
         self.process.take().into_iter().for_each(|process| process.executor.end());
-        journal::set_speaker(None);
+        logging::set_current_machine(None);
     }
 
     /// Has the code that runs next read this machine's clocks.
-    fn enter(&self) {
-        system::show(self.monotonic, self.wall);
-        journal::set_speaker(Some(self.number));
+    fn make_current(&self) {
+        system::set_clocks(self.monotonic, self.wall);
+        logging::set_current_machine(Some(self.number));
     }
 
     /// Lets this much true time pass, and the node do all that it can in it.
@@ -243,15 +244,15 @@ impl Machine {
         let (tick, pause) = (tick.mul_f64(self.speed), self.process.as_ref().and_then(|process| process.pause));
         self.wall += tick;
         self.monotonic += if pause == Some(Pause::Machine) { Duration::ZERO } else { tick };
-        self.enter();
+        self.make_current();
         let Some(process) = self.process.as_mut().filter(|_| pause.is_none()) else { return };
         process.executor.run_tasks();
-        let turned = if system::now() < self.stalled_until { Ok(()) } else { process.use_disk(self.sync_max) };
-        if process.last_step.is_some_and(|step| self.disk.files.steps() >= step) {
+        let disk_result = if system::now() < self.stalled_until { Ok(()) } else { process.use_disk(self.sync_max) };
+        if process.power_cut_step.is_some_and(|step| self.disk.files.steps() >= step) {
             info!("the power goes in the midst of a write");
             return self.cut_power();
         }
-        turned.expect("the log fails on a sound disk");
+        disk_result.expect("the log fails on a sound disk");
         if process.main.is_finished() {
             self.exit();
         }
@@ -259,9 +260,13 @@ impl Machine {
 
     fn exit(&mut self) {
         let process = self.process.as_mut().expect("it was running");
-        let (rig, is_doomed) = (process.innards.rig.lock().take(), process.last_step.is_some());
+        let (test_node, has_power_cut_pending) =
+            (process.handles.test_node.lock().take(), process.power_cut_step.is_some());
         match (&mut process.main).now_or_never().expect("it has finished").expect("nobody aborts it") {
-            Ok(()) => assert!(rig.is_some_and(|rig| rig.close().is_ok()) || is_doomed, "the log fails as it closes"),
+            Ok(()) => assert!(
+                test_node.is_some_and(|test_node| test_node.close().is_ok()) || has_power_cut_pending,
+                "the log fails as it closes"
+            ),
             Err(error) if error.downcast_ref::<StopCause>().is_some_and(|cause| cause.wants_restart) => {
                 info!("restarts itself: {error}");
                 self.kill();
@@ -277,11 +282,11 @@ impl Machine {
 impl Process {
     fn use_disk(&mut self, sync_max: Duration) -> io::Result<()> {
         self.executor.run_blocking();
-        let mut rig = self.innards.rig.lock();
-        let Some(rig) = rig.as_mut() else { return Ok(()) };
-        if system::now() >= self.synced_at && rig.write()? {
+        let mut test_node = self.handles.test_node.lock();
+        let Some(test_node) = test_node.as_mut() else { return Ok(()) };
+        if system::now() >= self.synced_at && test_node.write()? {
             self.synced_at = system::now() + random_range(Duration::ZERO..=sync_max);
         }
-        rig.reclaim()
+        test_node.reclaim()
     }
 }

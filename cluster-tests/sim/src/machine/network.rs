@@ -21,7 +21,7 @@ use super::system;
 
 const PORT: u16 = 25672;
 /// How soon a call that got no answer is repeated.
-const REDIAL: Duration = Duration::from_secs(1);
+const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An obstacle from one machine to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,7 @@ pub(crate) enum Cut {
     /// Nothing arrives in that direction, on any connection.
     Bytes(usize, usize),
     /// Nothing moves on the connections that the first has dialled, as behind a firewall.
-    Calls(usize, usize),
+    Dialed(usize, usize),
 }
 
 #[derive(Clone, Default)]
@@ -40,28 +40,28 @@ struct State {
     /// A connection is two pipes, whose numbers differ in the last bit. The even one leads from the caller.
     pipes: BTreeMap<u64, Pipe>,
     next_pipe: u64,
-    listeners: BTreeMap<usize, mpsc::UnboundedSender<End>>,
-    weather: Weather,
+    listeners: BTreeMap<usize, mpsc::UnboundedSender<SimSocket>>,
+    faults: LinkFaults,
     bytes_carried: usize,
     carried_at: Duration,
 }
 
 #[derive(Default)]
-struct Weather {
+struct LinkFaults {
     cuts: BTreeSet<Cut>,
     /// Machines without power, which do not even refuse a call.
-    dark: BTreeSet<usize>,
+    powered_off: BTreeSet<usize>,
     /// The longest delay of what a machine sends.
     lags: BTreeMap<usize, Duration>,
     /// The bytes a second that each link of a machine carries, in each direction.
     capacities: BTreeMap<usize, u32>,
 }
 
-impl Weather {
-    fn lets_through(&self, from: usize, to: usize, is_from_caller: bool) -> bool {
-        let calls = if is_from_caller { Cut::Calls(from, to) } else { Cut::Calls(to, from) };
-        let is_cut = self.cuts.contains(&Cut::Bytes(from, to)) || self.cuts.contains(&calls);
-        !is_cut && !self.dark.contains(&from) && !self.dark.contains(&to)
+impl LinkFaults {
+    fn lets_through(&self, from: usize, to: usize, is_from_dialer: bool) -> bool {
+        let dialed = if is_from_dialer { Cut::Dialed(from, to) } else { Cut::Dialed(to, from) };
+        let is_cut = self.cuts.contains(&Cut::Bytes(from, to)) || self.cuts.contains(&dialed);
+        !is_cut && !self.powered_off.contains(&from) && !self.powered_off.contains(&to)
     }
 
     /// How much can go from one machine to another in this time. `None` is any amount.
@@ -80,7 +80,7 @@ struct Pipe {
     from: usize,
     to: usize,
     /// What is on its way, and when it is due. `None` is the end.
-    flight: VecDeque<(Duration, Option<Bytes>)>,
+    in_flight: VecDeque<(Duration, Option<Bytes>)>,
     arrived: BytesMut,
     has_ended: bool,
     reader: Option<Waker>,
@@ -88,14 +88,14 @@ struct Pipe {
 
 impl Pipe {
     fn has_due(&self, now: Duration) -> bool {
-        self.flight.front().is_some_and(|(due, _)| *due <= now)
+        self.in_flight.front().is_some_and(|(due, _)| *due <= now)
     }
 
     /// Lets arrive what is due, up to `bytes_max`. Returns how many bytes have.
     fn deliver(&mut self, now: Duration, bytes_max: usize) -> usize {
         let mut delivered = 0;
         while delivered < bytes_max
-            && let Some((due, segment)) = self.flight.pop_front_if(|(due, _)| *due <= now)
+            && let Some((due, segment)) = self.in_flight.pop_front_if(|(due, _)| *due <= now)
         {
             match segment {
                 Some(mut bytes) if !self.has_ended => {
@@ -103,7 +103,7 @@ impl Pipe {
                     delivered += fitting.len();
                     self.arrived.extend_from_slice(&fitting);
                     if !bytes.is_empty() {
-                        self.flight.push_front((due, Some(bytes)));
+                        self.in_flight.push_front((due, Some(bytes)));
                     }
                 }
                 _ => self.has_ended = true,
@@ -117,18 +117,18 @@ impl Pipe {
 impl Network {
     /// Lets arrive what is due. The connections on a link share its capacity equally, as under TCP. Returns the
     /// links that had more to carry.
-    pub(crate) fn carry(&self) -> Vec<(usize, usize)> {
-        let (State { pipes, weather, bytes_carried, carried_at, .. }, now) = (&mut *self.0.lock(), system::now());
+    pub(crate) fn deliver_due(&self) -> Vec<(usize, usize)> {
+        let (State { pipes, faults, bytes_carried, carried_at, .. }, now) = (&mut *self.0.lock(), system::now());
         let elapsed = now.saturating_sub(std::mem::replace(carried_at, now));
         let mut links = BTreeMap::<_, Vec<_>>::new();
         for (number, pipe) in pipes {
-            if pipe.has_due(now) && weather.lets_through(pipe.from, pipe.to, number % 2 == 0) {
+            if pipe.has_due(now) && faults.lets_through(pipe.from, pipe.to, number % 2 == 0) {
                 links.entry((pipe.from, pipe.to)).or_default().push(pipe);
             }
         }
         let mut saturated = Vec::new();
         for ((from, to), mut pipes) in links {
-            let share = weather.capacity(from, to, elapsed).map_or(usize::MAX, |bytes| bytes.div_ceil(pipes.len()));
+            let share = faults.capacity(from, to, elapsed).map_or(usize::MAX, |bytes| bytes.div_ceil(pipes.len()));
             for pipe in &mut pipes {
                 *bytes_carried += pipe.deliver(now, share);
             }
@@ -144,28 +144,28 @@ impl Network {
     }
 
     pub(crate) fn cut(&self, cuts: impl IntoIterator<Item = Cut>) {
-        self.0.lock().weather.cuts.extend(cuts);
+        self.0.lock().faults.cuts.extend(cuts);
     }
 
     pub(crate) fn set_lag(&self, from: usize, lag_max: Duration) {
-        self.0.lock().weather.lags.insert(from, lag_max);
+        self.0.lock().faults.lags.insert(from, lag_max);
     }
 
     pub(crate) fn set_capacity(&self, machine: usize, bytes_per_s: u32) {
-        self.0.lock().weather.capacities.insert(machine, bytes_per_s);
+        self.0.lock().faults.capacities.insert(machine, bytes_per_s);
     }
 
     /// Ends all cuts, lags and limits on capacity.
-    pub(crate) fn mend(&self) {
-        self.0.lock().weather.cuts.clear();
-        self.mend_lags();
+    pub(crate) fn end_faults(&self) {
+        self.0.lock().faults.cuts.clear();
+        self.end_slow_links();
     }
 
     /// Ends the limits on capacity too.
-    pub(crate) fn mend_lags(&self) {
-        let weather = &mut self.0.lock().weather;
-        weather.lags.clear();
-        weather.capacities.clear();
+    pub(crate) fn end_slow_links(&self) {
+        let faults = &mut self.0.lock().faults;
+        faults.lags.clear();
+        faults.capacities.clear();
     }
 
     /// Breaks about half of a machine's connections, and loses what was on its way in them.
@@ -174,36 +174,36 @@ impl Network {
         for (number, pipe) in self.0.lock().pipes.iter_mut().filter(|(_, it)| it.from == machine || it.to == machine) {
             is_hit = if number % 2 == 0 { rand::random() } else { is_hit };
             if is_hit {
-                pipe.flight = [(Duration::ZERO, None)].into();
+                pipe.in_flight = [(Duration::ZERO, None)].into();
             }
         }
     }
 
     /// Ends a process's connections. Without power, the others learn of that only when it is back.
-    pub(crate) fn unplug(&self, machine: usize, has_power: bool) {
+    pub(crate) fn detach(&self, machine: usize, has_power: bool) {
         let mut state = self.0.lock();
         let listener = state.listeners.remove(&machine);
-        state.weather.dark.extend((!has_power).then_some(machine));
+        state.faults.powered_off.extend((!has_power).then_some(machine));
         state.pipes.retain(|_, pipe| pipe.to != machine);
         for pipe in state.pipes.values_mut().filter(|pipe| pipe.from == machine) {
-            pipe.flight.retain(|_| has_power);
-            pipe.flight.push_back((Duration::ZERO, None));
+            pipe.in_flight.retain(|_| has_power);
+            pipe.in_flight.push_back((Duration::ZERO, None));
         }
         drop((state, listener)); // In this order: it may hold calls, which lock the state as they end.
     }
 
-    pub(crate) fn plug_in(&self, machine: usize) -> Plug {
-        let (listener, calls) = mpsc::unbounded_channel();
+    pub(crate) fn attach(&self, machine: usize) -> MachineNetwork {
+        let (listener, incoming) = mpsc::unbounded_channel();
         let mut state = self.0.lock();
         state.listeners.insert(machine, listener);
-        state.weather.dark.remove(&machine);
-        Plug { network: self.clone(), machine, calls: calls.into() }
+        state.faults.powered_off.remove(&machine);
+        MachineNetwork { network: self.clone(), machine, incoming: incoming.into() }
     }
 
     /// Gives nothing while the call or its answer cannot get through.
-    fn connect(&self, from: usize, to: usize) -> Option<io::Result<End>> {
+    fn connect(&self, from: usize, to: usize) -> Option<io::Result<SimSocket>> {
         let mut state = self.0.lock();
-        if !state.weather.lets_through(from, to, true) || !state.weather.lets_through(to, from, false) {
+        if !state.faults.lets_through(from, to, true) || !state.faults.lets_through(to, from, false) {
             return None;
         }
         let Some(listener) = state.listeners.get(&to).cloned() else {
@@ -214,8 +214,8 @@ impl Network {
         state.pipes.insert(out, Pipe { from, to, ..Pipe::default() });
         state.pipes.insert(out + 1, Pipe { from: to, to: from, ..Pipe::default() });
         drop(state);
-        let _ = listener.send(End { network: self.clone(), out: out + 1, remote: from }); // If not, it is closed.
-        Some(Ok(End { network: self.clone(), out, remote: to }))
+        let _ = listener.send(SimSocket { network: self.clone(), out: out + 1, remote: from }); // If not, it is closed.
+        Some(Ok(SimSocket { network: self.clone(), out, remote: to }))
     }
 }
 
@@ -230,30 +230,32 @@ pub(crate) fn address(machine: usize) -> SocketAddr {
 }
 
 /// The network as one process sees it.
-pub(crate) struct Plug {
+pub(crate) struct MachineNetwork {
     network: Network,
     machine: usize,
-    calls: tokio::sync::Mutex<mpsc::UnboundedReceiver<End>>,
+    incoming: tokio::sync::Mutex<mpsc::UnboundedReceiver<SimSocket>>,
 }
 
-impl warren_raft::Network for Plug {
+impl warren_raft::Network for MachineNetwork {
     fn address(&self) -> io::Result<SocketAddr> {
         Ok(address(self.machine))
     }
 
     fn answer(&self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
-        Box::pin(async { Ok(Box::new(self.calls.lock().await.recv().await.ok_or(io::ErrorKind::NetworkDown)?) as _) })
+        Box::pin(async {
+            Ok(Box::new(self.incoming.lock().await.recv().await.ok_or(io::ErrorKind::NetworkDown)?) as _)
+        })
     }
 
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
         Box::pin(async move {
             let IpAddr::V4(ip) = address.ip() else { return Err(io::ErrorKind::NetworkUnreachable.into()) };
-            let lag = self.network.0.lock().weather.lag(self.machine);
+            let lag = self.network.0.lock().faults.lag(self.machine);
             sleep(lag).await;
             loop {
                 match self.network.connect(self.machine, ip.octets()[3].into()) {
-                    Some(end) => return Ok(Box::new(end?) as _),
-                    None => sleep(REDIAL).await,
+                    Some(socket) => return Ok(Box::new(socket?) as _),
+                    None => sleep(REDIAL_INTERVAL).await,
                 }
             }
         })
@@ -266,28 +268,28 @@ impl warren_raft::Network for Plug {
 }
 
 /// One end of a connection. Writes never wait: HTTP/2's windows bound what is on its way.
-struct End {
+struct SimSocket {
     network: Network,
     out: u64,
     remote: usize,
 }
 
-impl End {
+impl SimSocket {
     fn send(&self, segment: Option<Bytes>) {
-        let State { pipes, weather, .. } = &mut *self.network.0.lock();
+        let State { pipes, faults, .. } = &mut *self.network.0.lock();
         if let Some(pipe) = pipes.get_mut(&self.out) {
-            pipe.flight.push_back((system::now() + weather.lag(pipe.from), segment));
+            pipe.in_flight.push_back((system::now() + faults.lag(pipe.from), segment));
         }
     }
 }
 
-impl Socket for End {
+impl Socket for SimSocket {
     fn remote(&self) -> Option<SocketAddr> {
         Some(address(self.remote))
     }
 }
 
-impl AsyncRead for End {
+impl AsyncRead for SimSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let mut state = self.network.0.lock();
         let pipe = state.pipes.get_mut(&(self.out ^ 1)).ok_or(io::ErrorKind::ConnectionReset)?;
@@ -300,7 +302,7 @@ impl AsyncRead for End {
     }
 }
 
-impl AsyncWrite for End {
+impl AsyncWrite for SimSocket {
     fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.send(Some(Bytes::copy_from_slice(bytes)));
         Poll::Ready(Ok(bytes.len()))
@@ -316,7 +318,7 @@ impl AsyncWrite for End {
     }
 }
 
-impl Drop for End {
+impl Drop for SimSocket {
     fn drop(&mut self) {
         self.send(None);
         self.network.0.lock().pipes.remove(&(self.out ^ 1));

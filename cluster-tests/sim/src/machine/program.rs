@@ -19,12 +19,12 @@ use warrenmq::observe::{Observer, Setup};
 use super::network::address;
 
 /// Short enough for a long outage to set off a repair, and for a queue to be unloaded between two uses.
-const WAITS: Timeouts = Timeouts { heal_after: Duration::from_secs(15), unload_after: Duration::ZERO };
+const TIMEOUTS: Timeouts = Timeouts { heal_after: Duration::from_secs(15), unload_after: Duration::ZERO };
 
 /// What the simulation can reach of a program. Each part appears as the start gets that far.
 #[derive(Default)]
-pub(crate) struct Innards {
-    pub(crate) rig: Mutex<Option<TestNode>>,
+pub(crate) struct NodeHandles {
+    pub(crate) test_node: Mutex<Option<TestNode>>,
     pub(crate) broker: OnceLock<Broker>,
     pub(crate) shutdown: CancellationToken,
 }
@@ -34,36 +34,36 @@ pub(super) struct Program {
     pub(super) settings: Settings,
     pub(super) store: MemoryStore,
     pub(super) clients: mpsc::UnboundedReceiver<DuplexStream>,
-    pub(super) innards: Arc<Innards>,
+    pub(super) handles: Arc<NodeHandles>,
 }
 
 impl Program {
     /// Runs until it is asked to stop, or fails.
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let Self { machine, settings, store, mut clients, innards } = self;
+        let Self { machine, settings, store, mut clients, handles } = self;
         let name = settings.name.clone();
-        let (node, rig) = TestNode::start(settings).await?;
-        *innards.rig.lock() = Some(rig);
-        let cluster = Cluster::start_on_test_node(node, store, WAITS, MessageRewriter).await?;
+        let (node, test_node) = TestNode::start(settings).await?;
+        *handles.test_node.lock() = Some(test_node);
+        let cluster = Cluster::start_on_test_node(node, store, TIMEOUTS, MessageRewriter).await?;
 
         let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
         let certificate_name = CertificateName::default();
         let logins = LoginRules { hashing: Hashing::Sha256, loopback_users: Vec::new(), certificate_name };
         let broker = Broker::new(cluster.clone(), Limits::default(), logins, Observer::start(&cluster, setup));
-        innards.broker.get_or_init(|| broker.clone());
+        handles.broker.get_or_init(|| broker.clone());
         tokio::spawn(broker.observer().clone().sample_forever());
         tokio::spawn(broker.clone().review_access_forever());
-        tokio::spawn(furnish(broker.clone()));
+        tokio::spawn(create_guest(broker.clone()));
 
         let serve = async {
-            innards.shutdown.run_until_cancelled(await_first_user(&cluster)).await;
-            let (mut attending, mut client) = (JoinSet::new(), address(u8::MAX.into()));
-            while let Some(Some(stream)) = innards.shutdown.run_until_cancelled(clients.recv()).await {
+            handles.shutdown.run_until_cancelled(await_first_user(&cluster)).await;
+            let (mut connections, mut client) = (JoinSet::new(), address(u8::MAX.into()));
+            while let Some(Some(stream)) = handles.shutdown.run_until_cancelled(clients.recv()).await {
                 client.set_port(client.port() + 1);
                 let (stream, peer) = (Stream::Memory(stream), Peer::direct(client, address(machine)));
-                attending.spawn(amqp091::attend(stream, peer, broker.clone(), innards.shutdown.child_token()));
+                connections.spawn(amqp091::attend(stream, peer, broker.clone(), handles.shutdown.child_token()));
             }
-            let _ = tokio::time::timeout(amqp091::SHUTDOWN_TIMEOUT, attending.join_all()).await;
+            let _ = tokio::time::timeout(amqp091::SHUTDOWN_TIMEOUT, connections.join_all()).await;
             cluster.stop().await;
         };
         tokio::select! {
@@ -73,7 +73,7 @@ impl Program {
     }
 }
 
-async fn furnish(broker: Broker) {
+async fn create_guest(broker: Broker) {
     while broker.cluster().await_catalog().await.is_err() {}
     broker.create_first_user(GUEST, GUEST).await.expect("the first user is created");
 }

@@ -21,7 +21,7 @@ static WALL: AtomicU64 = AtomicU64::new(0);
 static ENTROPY: Mutex<Option<SmallRng>> = Mutex::new(None);
 
 /// Must come before anything that is random.
-pub(crate) fn take_over(seed: u64) {
+pub(crate) fn seed_randomness(seed: u64) {
     *ENTROPY.lock() = Some(SmallRng::seed_from_u64(seed));
 }
 
@@ -35,7 +35,7 @@ pub(crate) fn advance(by: Duration) {
 }
 
 /// Sets what the code that runs next will read.
-pub(crate) fn show(monotonic: Duration, wall: Duration) {
+pub(crate) fn set_clocks(monotonic: Duration, wall: Duration) {
     MONOTONIC.store(nanos(monotonic), SeqCst);
     WALL.store(nanos(wall), SeqCst);
 }

@@ -10,35 +10,35 @@ use rand::seq::IteratorRandom;
 use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 
-use crate::checks::Caller;
+use crate::checks::ConnectionId;
 use crate::machine::system::now;
 
 const SOCKET_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Default)]
-pub(crate) struct Doors(Arc<Mutex<State>>);
+pub(crate) struct ClientNetwork(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    open: BTreeMap<usize, mpsc::UnboundedSender<DuplexStream>>,
+    listeners: BTreeMap<usize, mpsc::UnboundedSender<DuplexStream>>,
     /// When each machine's last pause ended, which for one that lasts is never.
     paused_until: BTreeMap<usize, Duration>,
     /// For how long each link between two machines has been at its capacity.
     saturated_for: BTreeMap<(usize, usize), Duration>,
     /// The open connections, and what each has last sent.
-    callers: BTreeMap<Caller, AMQPClass>,
-    last_caller: u64,
+    last_sent: BTreeMap<ConnectionId, AMQPClass>,
+    last_number: u64,
 }
 
-impl Doors {
-    pub(crate) fn open(&self, machine: usize) -> mpsc::UnboundedReceiver<DuplexStream> {
-        let (door, clients) = mpsc::unbounded_channel();
-        self.0.lock().open.insert(machine, door);
+impl ClientNetwork {
+    pub(crate) fn listen(&self, machine: usize) -> mpsc::UnboundedReceiver<DuplexStream> {
+        let (listener, clients) = mpsc::unbounded_channel();
+        self.0.lock().listeners.insert(machine, listener);
         clients
     }
 
     pub(crate) fn close(&self, machine: usize) {
-        self.0.lock().open.remove(&machine);
+        self.0.lock().listeners.remove(&machine);
         self.set_paused(machine, false);
     }
 
@@ -50,41 +50,41 @@ impl Doors {
         self.0.lock().paused_until.get(&machine).is_some_and(|&until| until >= since)
     }
 
-    pub(crate) fn note_saturated(&self, link: (usize, usize), time: Duration) {
+    pub(crate) fn record_saturated(&self, link: (usize, usize), time: Duration) {
         *self.0.lock().saturated_for.entry(link).or_default() += time;
     }
 
     /// The closure tells the longest that one link has been at its capacity since this call.
     pub(super) fn watch_links(&self) -> impl Fn() -> Duration + use<> {
-        let (doors, before) = (self.clone(), self.0.lock().saturated_for.clone());
+        let (client_network, before) = (self.clone(), self.0.lock().saturated_for.clone());
         move || {
             let since =
                 |(link, time): (_, &Duration)| time.saturating_sub(before.get(link).copied().unwrap_or_default());
-            doors.0.lock().saturated_for.iter().map(since).max().unwrap_or_default()
+            client_network.0.lock().saturated_for.iter().map(since).max().unwrap_or_default()
         }
     }
 
     /// Connects to any node that runs.
-    pub(super) fn knock(&self) -> Option<(Caller, DuplexStream)> {
+    pub(super) fn connect(&self) -> Option<(ConnectionId, DuplexStream)> {
         let (mut state, (ours, theirs)) = (self.0.lock(), tokio::io::duplex(SOCKET_BUFFER_BYTES));
-        state.last_caller += 1;
-        let (&machine, door) = state.open.iter().choose(&mut rand::rng())?;
-        door.send(theirs).ok()?;
-        Some((Caller { number: state.last_caller, machine, since: now() }, ours))
+        state.last_number += 1;
+        let (&machine, listener) = state.listeners.iter().choose(&mut rand::rng())?;
+        listener.send(theirs).ok()?;
+        Some((ConnectionId { number: state.last_number, machine, opened_at: now() }, ours))
     }
 
-    pub(super) fn note(&self, caller: Caller, sent: AMQPClass) {
-        self.0.lock().callers.insert(caller, sent);
+    pub(super) fn record_sent(&self, id: ConnectionId, sent: AMQPClass) {
+        self.0.lock().last_sent.insert(id, sent);
     }
 
-    pub(super) fn forget(&self, caller: Caller) {
-        self.0.lock().callers.remove(&caller);
+    pub(super) fn forget(&self, id: ConnectionId) {
+        self.0.lock().last_sent.remove(&id);
     }
 
     pub(crate) fn describe_waits(&self) -> String {
         let describe =
-            |(caller, sent): (&Caller, _)| format!("on n{} since {:?}, {sent:?}", caller.machine, caller.since);
-        let waits: Vec<_> = self.0.lock().callers.iter().map(describe).collect();
+            |(id, sent): (&ConnectionId, _)| format!("on n{} since {:?}, {sent:?}", id.machine, id.opened_at);
+        let waits: Vec<_> = self.0.lock().last_sent.iter().map(describe).collect();
         format!("promise 9: clients still wait: {}", waits.join("; "))
     }
 }

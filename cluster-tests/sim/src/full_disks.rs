@@ -8,27 +8,27 @@ use tracing::info;
 use warren_raft::TestNode;
 
 use crate::machine::{DISK_FREE_BYTES_MIN, system};
-use crate::story::finish;
-use crate::world::World;
+use crate::run::await_task;
+use crate::simulation::Simulation;
 
 /// Ample to fill the disks, at the pace of hand-offs under an alarm.
 const FILLING_TIME: Duration = Duration::from_secs(3);
 /// With less, a log cannot move on to its next segment.
 const FREE_BYTES_MIN: u64 = 2 * TestNode::SEGMENT_BYTES as u64;
 
-pub(crate) fn fill_and_drain(world: &mut World) {
+pub(crate) fn fill_and_drain(sim: &mut Simulation) {
     info!("the disks are small from now on");
-    for machine in &world.machines {
+    for machine in &sim.machines {
         machine.disk.set_free_bytes(Some(DISK_FREE_BYTES_MIN + random_range(1 << 20..2 << 20)));
     }
     // Time for every node to hear of that.
-    world.run_for(Duration::from_millis(500));
-    let clients = world.clients.clone();
-    let flooding = world.spawn(clients.clone().flood());
+    sim.run_for(Duration::from_millis(500));
+    let clients = sim.clients.clone();
+    let publishing = sim.spawn(clients.clone().publish_large());
     let end = system::now() + FILLING_TIME;
     while system::now() < end {
-        world.run_for(Duration::from_millis(20));
-        for machine in &world.machines {
+        sim.run_for(Duration::from_millis(20));
+        for machine in &sim.machines {
             let is_full =
                 machine.cluster().is_some_and(|cluster| cluster.node_stats().disk_free_bytes < FREE_BYTES_MIN);
             assert!(!is_full, "promise 10: n{} has filled its disk", machine.number);
@@ -36,19 +36,20 @@ pub(crate) fn fill_and_drain(world: &mut World) {
     }
     if random_bool(0.5) {
         // Never the first, which a run may spare.
-        let victim = random_range(1..world.machines.len());
+        let victim = random_range(1..sim.machines.len());
         info!("n{victim} restarts");
-        world.machines[victim].kill();
-        world.machines[victim].start();
+        sim.machines[victim].kill();
+        sim.machines[victim].start();
     }
     let drainer = clients.clone();
-    let draining = world.spawn(async move {
-        while !flooding.is_finished() {
+    let draining = sim.spawn(async move {
+        while !publishing.is_finished() {
             drainer.clone().drain().await;
         }
         drainer.drain().await;
     });
-    let complaint = || clients.ledger.lock().is_settled().err().unwrap_or_else(|| clients.doors.describe_waits());
-    finish(world, &draining, complaint);
+    let failure =
+        || clients.history.lock().check_all_consumed().err().unwrap_or_else(|| clients.client_network.describe_waits());
+    await_task(sim, &draining, failure);
     info!("the full disks are drained");
 }

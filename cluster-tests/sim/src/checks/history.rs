@@ -16,23 +16,23 @@ const CLOCK_SLACK: Duration = Duration::from_millis(300);
 
 /// One connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Caller {
+pub(crate) struct ConnectionId {
     pub(crate) number: u64,
     pub(crate) machine: usize,
-    pub(crate) since: Duration,
+    pub(crate) opened_at: Duration,
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct History {
     /// By their numbers, which rise in the order of publishing.
     messages: Vec<Message>,
-    copies: BTreeMap<(u64, &'static str), Copy>,
+    copies: BTreeMap<(u64, &'static str), QueuedCopy>,
     /// The last unflagged message that a consumer has had from a publisher.
-    latest: BTreeMap<(Caller, Caller), u64>,
+    latest: BTreeMap<(ConnectionId, ConnectionId), u64>,
     /// Each unflagged message of a publisher that was the latest so far to come out of a queue, and when it came.
-    furthest: BTreeMap<(&'static str, Caller), Vec<(Duration, u64)>>,
+    furthest: BTreeMap<(&'static str, ConnectionId), Vec<(Duration, u64)>>,
     /// Each queue's consumers, and until when they may hold anything.
-    consumers: BTreeMap<&'static str, BTreeMap<Caller, Duration>>,
+    consumers: BTreeMap<&'static str, BTreeMap<ConnectionId, Duration>>,
     disks: Vec<Disk>,
     spared: Option<usize>,
     deliveries: usize,
@@ -40,36 +40,36 @@ pub(crate) struct Ledger {
 
 struct Message {
     route: &'static Route,
-    publisher: Caller,
+    publisher: ConnectionId,
     published_at: Duration,
     delay: Duration,
-    fate: Fate,
+    outcome: PublishOutcome,
     /// A restore may have undone only the source's side of its hand-off.
     may_be_doubled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum PublishOutcome {
     Unknown,
     ConfirmedAt(Duration),
     /// Rolled back, or nacked.
-    Void,
+    Refused,
 }
 
 /// A message in one queue, from its first delivery on.
 #[derive(Default)]
-struct Copy {
+struct QueuedCopy {
     was_delivered_as_new: bool,
     /// A consumer has acked or rejected it, though that may have been lost.
     is_answered: bool,
     /// Since when that is known to be committed.
     gone_since: Option<Duration>,
     /// A client of the spared node, and since when.
-    holder: Option<(Caller, Duration)>,
+    holder: Option<(ConnectionId, Duration)>,
 }
 
-impl Ledger {
-    pub(crate) fn add_witness(&mut self, disk: Disk) {
+impl History {
+    pub(crate) fn add_disk(&mut self, disk: Disk) {
         self.disks.push(disk);
     }
 
@@ -84,30 +84,31 @@ impl Ledger {
 
     /// All disks have been restored, the oldest to this moment. Whatever has happened since may be undone, and that
     /// includes one side of a hand-off between two queues.
-    pub(crate) fn go_back_to(&mut self, oldest: Duration) {
+    pub(crate) fn restored_to(&mut self, oldest: Duration) {
         for (number, message) in (0..).zip(&mut self.messages) {
             message.may_be_doubled = message.route.hands_off();
-            let is_kept = matches!(message.fate, Fate::ConfirmedAt(at) if at < oldest) && !message.route.hands_off();
-            if !is_kept && message.fate != Fate::Void {
-                message.fate = Fate::Unknown;
+            let is_kept =
+                matches!(message.outcome, PublishOutcome::ConfirmedAt(at) if at < oldest) && !message.route.hands_off();
+            if !is_kept && message.outcome != PublishOutcome::Refused {
+                message.outcome = PublishOutcome::Unknown;
                 self.copies.retain(|&(other, _), _| other != number);
             }
         }
         for copy in self.copies.values_mut() {
-            *copy = Copy { is_answered: copy.is_answered, ..Copy::default() };
+            *copy = QueuedCopy { is_answered: copy.is_answered, ..QueuedCopy::default() };
         }
         self.latest.clear();
         self.furthest.clear();
     }
 
     /// Numbers a message that is about to be published.
-    pub(crate) fn publish(&mut self, publisher: Caller, route: &'static Route, delay: Duration) -> u64 {
+    pub(crate) fn publish(&mut self, publisher: ConnectionId, route: &'static Route, delay: Duration) -> u64 {
         self.messages.push(Message {
             route,
             publisher,
             published_at: now(),
             delay,
-            fate: Fate::Unknown,
+            outcome: PublishOutcome::Unknown,
             may_be_doubled: false,
         });
         self.messages.len() as u64 - 1
@@ -121,41 +122,41 @@ impl Ledger {
     pub(crate) fn confirmed(&mut self, number: u64) {
         let disks = self.disks.iter().filter(|disk| disk.has_synced(number)).count();
         assert!(disks >= 2, "promise 1: message {number} is confirmed, and synced on {disks} disks");
-        self.message(number).fate = Fate::ConfirmedAt(now());
+        self.message(number).outcome = PublishOutcome::ConfirmedAt(now());
     }
 
     /// The message has been rolled back or nacked, so it is in no queue.
-    pub(crate) fn voided(&mut self, number: u64) {
+    pub(crate) fn refused(&mut self, number: u64) {
         let is_unseen =
             self.message(number).route.queues.iter().all(|&queue| !self.copies.contains_key(&(number, queue)));
         assert!(is_unseen, "promise 3: message {number} is refused after it was delivered");
-        self.message(number).fate = Fate::Void;
+        self.message(number).outcome = PublishOutcome::Refused;
     }
 
-    pub(crate) fn subscribe(&mut self, caller: Caller, queue: &'static str) {
-        self.consumers.entry(queue).or_default().insert(caller, Duration::MAX);
+    pub(crate) fn subscribe(&mut self, id: ConnectionId, queue: &'static str) {
+        self.consumers.entry(queue).or_default().insert(id, Duration::MAX);
     }
 
     /// Returns the message's number.
-    pub(crate) fn delivered(&mut self, to: Caller, queue: &'static str, body: &[u8], redelivered: bool) -> u64 {
+    pub(crate) fn delivered(&mut self, to: ConnectionId, queue: &'static str, body: &[u8], redelivered: bool) -> u64 {
         let number = body::find_all(body).first().copied().filter(|&number| body == body::of(number));
         let number = number.unwrap_or_else(|| panic!("{queue} has delivered a body that nobody published"));
         let what = format!("message {number} in {queue}, on n{},", to.machine);
-        let &mut Message { route, publisher, published_at, delay, fate, may_be_doubled } = self.message(number);
+        let &mut Message { route, publisher, published_at, delay, outcome, may_be_doubled } = self.message(number);
         assert!(route.queues.contains(&queue), "{what} was not routed there");
-        assert!(fate != Fate::Void, "{what} was rolled back or nacked");
+        assert!(outcome != PublishOutcome::Refused, "{what} was rolled back or nacked");
         assert!(now() + CLOCK_SLACK >= published_at + delay, "{what} comes before its delay of {delay:?} is over");
 
         let copy = self.copies.entry((number, queue)).or_default();
         if may_be_doubled {
-            *copy = Copy { is_answered: copy.is_answered, ..Copy::default() };
+            *copy = QueuedCopy { is_answered: copy.is_answered, ..QueuedCopy::default() };
         }
         assert!(
-            copy.gone_since.is_none_or(|since| to.since < since),
+            copy.gone_since.is_none_or(|since| to.opened_at < since),
             "promise 6: {what} is back after ack and close-ok"
         );
-        let is_stolen = copy.holder.is_some_and(|(holder, since)| holder == to || since < to.since);
-        assert!(!is_stolen, "promise 3: {what} is still held by a client of the spared node");
+        let is_held_elsewhere = copy.holder.is_some_and(|(holder, since)| holder == to || since < to.opened_at);
+        assert!(!is_held_elsewhere, "promise 3: {what} is still held by a client of the spared node");
         if self.spared == Some(to.machine) {
             copy.holder = Some((to, now()));
         }
@@ -163,13 +164,14 @@ impl Ledger {
             let was_new = std::mem::replace(&mut copy.was_delivered_as_new, true);
             assert!(!was_new, "promises 3, 4 and 7: {what} is stored twice, or redelivered without the flag");
             if route.order == Order::Published {
-                let latest = self.note_unflagged(to, queue, publisher, number);
+                let latest = self.record_unflagged(to, queue, publisher, number);
                 assert!(
                     latest < Some(number),
                     "promises 3, 4 and 6: {what} comes after {latest:?} of the same channel"
                 );
             }
-            let passed_over = (route.order == Order::Ranked).then(|| self.outranking(to, queue, number)).flatten();
+            let passed_over =
+                (route.order == Order::ByPriority).then(|| self.higher_priority_waiting(to, queue, number)).flatten();
             assert!(passed_over.is_none(), "{what} comes before {passed_over:?}, whose priority is higher");
         }
         self.deliveries += 1;
@@ -178,9 +180,15 @@ impl Ledger {
 
     /// Returns the latest unflagged message of that publisher that the consumer's client may have had before: on this
     /// connection, or on any other before this one was opened.
-    fn note_unflagged(&mut self, to: Caller, queue: &'static str, publisher: Caller, number: u64) -> Option<u64> {
+    fn record_unflagged(
+        &mut self,
+        to: ConnectionId,
+        queue: &'static str,
+        publisher: ConnectionId,
+        number: u64,
+    ) -> Option<u64> {
         let furthest = self.furthest.entry((queue, publisher)).or_default();
-        let before_connecting = furthest.iter().rev().find(|(at, _)| *at < to.since).map(|&(_, number)| number);
+        let before_connecting = furthest.iter().rev().find(|(at, _)| *at < to.opened_at).map(|&(_, number)| number);
         if furthest.last().is_none_or(|&(_, last)| last < number) {
             furthest.push((now(), number));
         }
@@ -188,53 +196,53 @@ impl Ledger {
     }
 
     /// Whether a consumer has had the queue to itself. Otherwise another may hold a message that it has not seen.
-    fn is_alone(&self, consumer: Caller, queue: &str, since: Duration) -> bool {
+    fn is_alone(&self, consumer: ConnectionId, queue: &str, since: Duration) -> bool {
         self.consumers[queue].iter().all(|(&other, &until)| other == consumer || until < since)
     }
 
     /// A message of a higher priority that was waiting when the consumer came, and still is.
-    fn outranking(&self, consumer: Caller, queue: &'static str, number: u64) -> Option<u64> {
+    fn higher_priority_waiting(&self, consumer: ConnectionId, queue: &'static str, number: u64) -> Option<u64> {
         let waits = |(other, message): &(u64, &Message)| {
             message.route.queues == [queue]
-                && matches!(message.fate, Fate::ConfirmedAt(at) if at < consumer.since)
+                && matches!(message.outcome, PublishOutcome::ConfirmedAt(at) if at < consumer.opened_at)
                 && body::priority_of(*other) > body::priority_of(number)
                 && !self.copies.contains_key(&(*other, queue))
         };
-        let mut messages = (0..).zip(&self.messages).filter(|_| self.is_alone(consumer, queue, consumer.since));
+        let mut messages = (0..).zip(&self.messages).filter(|_| self.is_alone(consumer, queue, consumer.opened_at));
         messages.find(waits).map(|(other, _)| other)
     }
 
     /// A consumer is about to answer a delivery, with `is_final` unless it requeues it.
-    pub(crate) fn answer(&mut self, by: Caller, queue: &'static str, number: u64, is_final: bool) {
+    pub(crate) fn answer(&mut self, by: ConnectionId, queue: &'static str, number: u64, is_final: bool) {
         let copy = self.copies.get_mut(&(number, queue)).expect("it was delivered");
         copy.is_answered |= is_final;
         copy.holder.take_if(|(holder, _)| *holder == by);
     }
 
     /// A consumer is about to leave, and gives up what it holds.
-    pub(crate) fn leave(&mut self, caller: Caller) {
-        self.copies.values_mut().for_each(|copy| _ = copy.holder.take_if(|(holder, _)| *holder == caller));
+    pub(crate) fn leave(&mut self, id: ConnectionId) {
+        self.copies.values_mut().for_each(|copy| _ = copy.holder.take_if(|(holder, _)| *holder == id));
     }
 
     /// A consumer has had `close-ok`, after its final answers to these.
-    pub(crate) fn closed(&mut self, caller: Caller, queue: &'static str, answered: &[u64]) {
-        self.consumers.entry(queue).or_default().insert(caller, now());
+    pub(crate) fn closed(&mut self, id: ConnectionId, queue: &'static str, answered: &[u64]) {
+        self.consumers.entry(queue).or_default().insert(id, now());
         for &number in answered {
             self.copies.entry((number, queue)).or_default().gone_since.get_or_insert_with(now);
         }
     }
 
     /// The broker has closed a connection or a channel, or cancelled a consumer.
-    pub(crate) fn disturbed(&self, caller: Caller, how: &str) {
-        assert!(self.spared != Some(caller.machine), "promise 3: a client of the spared node has met this: {how}");
+    pub(crate) fn closed_by_broker(&self, id: ConnectionId, how: &str) {
+        assert!(self.spared != Some(id.machine), "promise 3: a client of the spared node has met this: {how}");
     }
 
     /// Whether every message that was confirmed, or seen in a queue, has been consumed from all of its queues.
-    pub(crate) fn is_settled(&self) -> Result<(), String> {
+    pub(crate) fn check_all_consumed(&self) -> Result<(), String> {
         let mut missing = Vec::new();
-        for (number, Message { route, fate, .. }) in (0..).zip(&self.messages) {
+        for (number, Message { route, outcome, .. }) in (0..).zip(&self.messages) {
             // What has come part of the way along a chain must come all of it.
-            let mut is_owed = matches!(fate, Fate::ConfirmedAt(_));
+            let mut is_owed = matches!(outcome, PublishOutcome::ConfirmedAt(_));
             for &queue in route.queues {
                 let copy = self.copies.get(&(number, queue));
                 if copy.map_or(is_owed, |copy| !copy.is_answered) {
@@ -251,8 +259,9 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn tally(&self) -> String {
-        let confirms = self.messages.iter().filter(|message| matches!(message.fate, Fate::ConfirmedAt(_))).count();
+    pub(crate) fn summary(&self) -> String {
+        let confirms =
+            self.messages.iter().filter(|message| matches!(message.outcome, PublishOutcome::ConfirmedAt(_))).count();
         format!("{confirms} of {} messages confirmed, {} deliveries", self.messages.len(), self.deliveries)
     }
 }

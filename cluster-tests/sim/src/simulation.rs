@@ -8,7 +8,7 @@ use warren_replication::Cluster;
 
 use crate::checks::Replicas;
 use crate::clients::Clients;
-use crate::journal;
+use crate::logging;
 use crate::machine::executor::Executor;
 use crate::machine::network::Network;
 use crate::machine::{EPOCH, Machine, system};
@@ -18,30 +18,31 @@ const TICK: Duration = Duration::from_millis(2);
 /// How often the replicas' states are compared.
 const COMPARISON_PERIOD: Duration = Duration::from_millis(250);
 
-pub(crate) struct World {
+pub(crate) struct Simulation {
     pub(crate) machines: Vec<Machine>,
     pub(crate) network: Network,
     pub(crate) clients: Clients,
     pub(crate) replicas: Replicas,
-    founders: usize,
+    initial_members: usize,
     /// Runs the clients, whose clocks are true and who never fail.
     executor: Executor,
     compared_at: Duration,
 }
 
-impl World {
-    pub(crate) fn new(founders: usize) -> Self {
+impl Simulation {
+    pub(crate) fn new(initial_members: usize) -> Self {
         let (machines, network, clients, replicas, compared_at) = Default::default();
-        let mut world = Self { machines, network, clients, replicas, founders, executor: Executor::new(), compared_at };
-        (0..founders).for_each(|_| world.add_machine());
-        world
+        let mut sim =
+            Self { machines, network, clients, replicas, initial_members, executor: Executor::new(), compared_at };
+        (0..initial_members).for_each(|_| sim.add_machine());
+        sim
     }
 
     pub(crate) fn add_machine(&mut self) {
-        let (number, doors) = (self.machines.len(), self.clients.doors.clone());
-        let mut machine = Machine::new(number, self.founders, self.network.clone(), doors);
-        self.clients.ledger.lock().add_witness(machine.disk.clone());
-        machine.mend();
+        let (number, client_network) = (self.machines.len(), self.clients.client_network.clone());
+        let mut machine = Machine::new(number, self.initial_members, self.network.clone(), client_network);
+        self.clients.history.lock().add_disk(machine.disk.clone());
+        machine.end_faults();
         self.machines.push(machine);
     }
 
@@ -50,13 +51,13 @@ impl World {
     }
 
     /// Ends every fault, and starts every node.
-    pub(crate) fn mend(&mut self) {
-        self.network.mend();
-        self.machines.iter_mut().for_each(Machine::mend);
+    pub(crate) fn end_faults(&mut self) {
+        self.network.end_faults();
+        self.machines.iter_mut().for_each(Machine::end_faults);
     }
 
     /// Runs a task within each of these nodes, once that has started, until the first one ends or the time is up.
-    pub(crate) fn ask<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+    pub(crate) fn first_answer<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &mut self,
         machines: &[usize],
         limit: Duration,
@@ -67,7 +68,7 @@ impl World {
         let end = system::now() + limit;
         while answers.is_empty() && system::now() < end {
             for machine in unasked.extract_if(.., |&mut machine| self.machines[machine].cluster().is_some()) {
-                self.machines[machine].operate(|cluster| send_outcome(task(cluster), answer.clone()));
+                self.machines[machine].spawn_in_node(|cluster| send_outcome(task(cluster), answer.clone()));
             }
             self.step();
         }
@@ -76,12 +77,12 @@ impl World {
 
     fn step(&mut self) {
         system::advance(TICK);
-        for link in self.network.carry() {
-            self.clients.doors.note_saturated(link, TICK);
+        for link in self.network.deliver_due() {
+            self.clients.client_network.record_saturated(link, TICK);
         }
         self.machines.iter_mut().for_each(|machine| machine.step(TICK));
-        journal::set_speaker(None);
-        system::show(system::now(), EPOCH + system::now());
+        logging::set_current_machine(None);
+        system::set_clocks(system::now(), EPOCH + system::now());
         self.executor.run_tasks();
         if system::now() >= self.compared_at + COMPARISON_PERIOD {
             self.compared_at = system::now();
