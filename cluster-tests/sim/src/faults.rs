@@ -1,7 +1,7 @@
-//! Decides what goes wrong, and when.
+//! Chooses and injects the faults. Those that take several steps are in `scenarios.rs`.
 //!
-//! Data is destroyed once in a run at most: on a minority of the disks, or by a restore of all. All else is fair, and
-//! ends.
+//! A run destroys data at most once: on a minority of the disks, or by restoring all of them. Every other fault may
+//! happen at any time, and is ended later.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -17,24 +17,24 @@ use crate::scenarios::Scenario;
 use crate::simulation::Simulation;
 
 const MACHINES_MAX: usize = 6;
-/// Ample for a node to stop in good order.
+/// Long enough for a node to shut down cleanly.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     Kill,
-    /// In the midst of whatever other faults there are.
+    /// Kills the node and starts it again, while other faults last.
     Restart,
     Stop,
     PowerCut,
     PowerCutInWrite,
-    /// On most machines or all, at the same moment.
+    /// Cuts the power of all machines, or of all but one, at the same moment.
     PowerCutMany,
     Pause(Pause),
     Isolate,
-    /// Any two sides.
+    /// Splits the machines into two random sides.
     Partition,
-    /// From one other machine only, so that the rest see both.
+    /// Cuts the machine off from one other, while the rest reach both.
     CutOneLink,
     DropIncoming,
     DropOutgoing,
@@ -55,7 +55,7 @@ enum Fault {
     Drain,
     Rebalance,
     Restore,
-    /// Two of five or more.
+    /// Restores two machines of five or more.
     RestoreMinority,
     RestoreAll,
     LoseLastWrites,
@@ -64,7 +64,7 @@ enum Fault {
     KillSafeToStop,
 }
 
-/// With how often each is chosen.
+/// Each fault, with its weight in the random choice.
 const FAULTS: [(Fault, u32); 36] = [
     (Fault::Kill, 4),
     (Fault::Restart, 3),
@@ -105,16 +105,17 @@ const FAULTS: [(Fault, u32); 36] = [
 ];
 
 pub(crate) struct FaultInjector {
-    /// Its own, so that a seed keeps its faults when the product changes.
+    /// Not shared with the nodes and clients, so that a seed keeps its faults when the product changes.
     rng: StdRng,
-    /// A few kinds are this run's favourites, so that rare ones meet.
+    /// [`FAULTS`] with higher weights for a few, so that in some runs rare faults coincide.
     faults: [(Fault, u32); FAULTS.len()],
-    /// It harms one machine at a time and never the first, whose clients must then notice nothing.
+    /// Faults hit one machine at a time and never n0, whose clients must then notice nothing.
     spares_n0: bool,
     /// The one machine that has lost data.
     data_lost_on: Option<usize>,
     /// The one machine whose wall clock has been set.
     clock_stepped_on: Option<usize>,
+    /// The machines whose removal has been requested.
     leaving: Vec<usize>,
     pub(crate) count: usize,
 }
@@ -130,14 +131,14 @@ impl FaultInjector {
         Self { rng, faults, spares_n0, data_lost_on: None, clock_stepped_on: None, leaving: Vec::new(), count: 0 }
     }
 
-    /// Alternates faults with calm for a while, and leaves all mended.
+    /// Alternates faults with fault-free time for several seconds. No fault is left when this returns.
     pub(crate) fn inject_faults(&mut self, sim: &mut Simulation) {
         let end =
             system::now() + self.millis(4000..9000) * if sim.clients.idle_schedule.has_idle_periods() { 2 } else { 1 };
         sim.run_for(self.millis(0..600));
         while system::now() < end {
             let mut victim = self.victim(sim);
-            // Other clients' doing, in memory and on the network, is part of the workload, and goes by its dice.
+            // These two model the load of other clients, so they draw from the workload's generator.
             if rand::random_bool(0.2) {
                 sim.machines[victim].exhaust_delivery_memory();
             }
@@ -149,15 +150,15 @@ impl FaultInjector {
             for _ in 0..self.rng.random_range(1..=4) {
                 victim = if self.spares_n0 { victim } else { self.victim(sim) };
                 self.inject_one(sim, victim);
-                // Some come in the midst of the remedy for the last.
+                // After a short gap, the next fault hits while the cluster is still reacting to this one.
                 let gap = if self.rng.random_bool(0.4) { 0..40 } else { 0..900 };
                 sim.run_for(self.millis(gap));
             }
-            // Some outlast a lease, some a node's absence, and some a client's patience.
+            // Some faults outlast a lease, some the time until a node counts as down, and some the quorum timeout.
             let lengths = [(0..700, 24), (700..3000, 12), (10_000..12_000, 3), (21_000..23_000, 1)];
             let (length, _) = lengths.choose_weighted(&mut self.rng, |it| it.1).expect("the weights are valid");
             sim.run_for(self.millis(length.clone()));
-            info!("all is mended");
+            info!("all faults end");
             sim.end_faults();
             sim.run_for(if self.spares_n0 { self.millis(2000..3000) } else { self.millis(0..1000) });
         }
@@ -169,7 +170,7 @@ impl FaultInjector {
 
     fn victim(&mut self, sim: &Simulation) -> usize {
         let any = self.rng.random_range(usize::from(self.spares_n0)..sim.machines.len());
-        // While one machine makes up for its loss, harm to another would take the quorum.
+        // While one machine recovers its lost data, a fault on another would take n0's quorum.
         self.data_lost_on.filter(|_| self.spares_n0).unwrap_or(any)
     }
 
@@ -179,7 +180,7 @@ impl FaultInjector {
             Fault::PowerCutMany | Fault::Partition | Fault::KillSafeToStop => !self.spares_n0,
             Fault::Restore | Fault::LoseLastWrites => has_all_data,
             Fault::RestoreMinority => has_all_data && !self.spares_n0 && sim.machines.len() >= 5,
-            // Terms go by the clock, and tell what came after a restore only if that has not been set back since.
+            // Terms follow the wall clock, and tell what came after a restore only if no clock has been set back.
             Fault::RestoreAll => has_all_data && !self.spares_n0 && self.clock_stepped_on.is_none(),
             Fault::MoveLeadersWhileAway => has_all_data && !self.spares_n0 && sim.machines.len() == 3,
             Fault::StepClock => self.clock_stepped_on.is_none_or(|machine| machine == victim),
@@ -194,10 +195,11 @@ impl FaultInjector {
     fn inject_one(&mut self, sim: &mut Simulation, victim: usize) {
         let allowed: Vec<_> =
             self.faults.iter().copied().filter(|&(fault, _)| self.is_allowed(fault, sim, victim)).collect();
-        let fault = allowed.choose_weighted(&mut self.rng, |it| it.1).expect("some are always fair").0;
+        let fault = allowed.choose_weighted(&mut self.rng, |it| it.1).expect("some faults are always allowed").0;
         info!("FAULT {fault:?}, n{victim}");
         self.count += 1;
-        let (count, network) = (sim.machines.len(), sim.network.clone());
+        let count = sim.machines.len();
+        let network = sim.network.clone();
         let others = (0..count).filter(move |&other| other != victim);
         let isolation = others.clone().flat_map(|other| both_ways(victim, other));
         let machine = &mut sim.machines[victim];
@@ -227,12 +229,14 @@ impl FaultInjector {
             Fault::DropOutgoing => network.cut(others.map(|other| Cut::Bytes(victim, other))),
             Fault::CannotDial => network.cut(others.map(|other| Cut::Dialed(victim, other))),
             Fault::CannotAccept => network.cut(others.map(|other| Cut::Dialed(other, victim))),
-            Fault::Flap => (0..self.rng.random_range(2..6)).for_each(|_| {
-                network.cut(isolation.clone());
-                sim.run_for(self.millis(300..1000));
-                network.end_faults();
-                sim.run_for(self.millis(10..500));
-            }),
+            Fault::Flap => {
+                for _ in 0..self.rng.random_range(2..6) {
+                    network.cut(isolation.clone());
+                    sim.run_for(self.millis(300..1000));
+                    network.end_faults();
+                    sim.run_for(self.millis(10..500));
+                }
+            }
             Fault::Reset => network.reset_some(victim),
             Fault::Lag => network.set_lag(victim, self.millis(20..800)),
             Fault::SlowDisk => machine.sync_max = self.millis(50..3000),
@@ -244,11 +248,14 @@ impl FaultInjector {
                 machine.wall = machine.wall.saturating_sub(Duration::from_hours(1)) + self.millis(0..7_200_000);
             }
             Fault::Damage => {
-                // Damage to the last write before a crash passes for a torn write, and no promise covers that.
+                // Stop cleanly first: damage to the last write before a crash looks like a torn write, and no promise
+                // covers that.
                 self.data_lost_on = Some(victim);
                 machine.end_faults();
                 stop(sim, victim);
-                sim.machines.get(victim).filter(|it| !it.is_running()).inspect(|it| it.disk.damage());
+                if !sim.machines[victim].is_running() {
+                    sim.machines[victim].disk.damage();
+                }
             }
             Fault::Wipe => {
                 self.data_lost_on = Some(victim);
@@ -256,7 +263,9 @@ impl FaultInjector {
             }
             Fault::Join => sim.add_machine(),
             Fault::Remove | Fault::Drain | Fault::Rebalance => {
-                self.leaving.extend((fault == Fault::Remove).then_some(victim));
+                if fault == Fault::Remove {
+                    self.leaving.push(victim);
+                }
                 sim.machines[self.rng.random_range(0..count)]
                     .spawn_in_node(|cluster| operator_request(cluster, fault, victim));
             }
@@ -289,7 +298,7 @@ impl FaultInjector {
     }
 }
 
-/// An operator's request may be refused, or be lost with the node that took it.
+/// Asks to remove, drain or rebalance. The request may be refused, or be lost with the node that took it.
 async fn operator_request(cluster: warren_replication::Cluster, fault: Fault, victim: usize) {
     let nodes = [format!("n{victim}")];
     let outcome = match fault {
@@ -297,9 +306,10 @@ async fn operator_request(cluster: warren_replication::Cluster, fault: Fault, vi
         Fault::Drain => cluster.drain(&nodes, true).await,
         _ => cluster.rebalance().await,
     };
-    info!("the operator hears {outcome:?}");
+    info!("the operator's request ends with {outcome:?}");
 }
 
+/// Asks a node to shut down, and kills it if that takes longer than [`STOP_TIMEOUT`].
 pub(crate) fn stop(sim: &mut Simulation, victim: usize) {
     let end = system::now() + STOP_TIMEOUT;
     sim.machines[victim].ask_to_stop();

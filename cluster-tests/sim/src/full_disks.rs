@@ -1,5 +1,5 @@
-//! Warren's own writes fill the disks, with a fan-out that is larger than all of them. Consumers must still be able to
-//! drain the queues, and then the rest of the fan-out must follow.
+//! A stage in which Warren's own writes fill the disks, by a fan-out that is larger than their free space. Consumers
+//! must still be able to drain the queues, and the rest of the fan-out must then be delivered.
 
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ use crate::machine::{DISK_FREE_BYTES_MIN, system};
 use crate::run::await_task;
 use crate::simulation::Simulation;
 
-/// Ample to fill the disks, at the pace of hand-offs under an alarm.
+/// Long enough to fill the disks, at the rate of hand-offs under a disk alarm.
 const FILLING_TIME: Duration = Duration::from_secs(3);
-/// With less, a log cannot move on to its next segment.
+/// With less free space, a log cannot start its next segment.
 const FREE_BYTES_MIN: u64 = 2 * TestNode::SEGMENT_BYTES as u64;
 
 pub(crate) fn fill_and_drain(sim: &mut Simulation) {
@@ -21,7 +21,7 @@ pub(crate) fn fill_and_drain(sim: &mut Simulation) {
     for machine in &sim.machines {
         machine.disk.set_free_bytes(Some(DISK_FREE_BYTES_MIN + random_range(1 << 20..2 << 20)));
     }
-    // Time for every node to hear of that.
+    // Let every node learn of the others' free space.
     sim.run_for(Duration::from_millis(500));
     let clients = sim.clients.clone();
     let publishing = sim.spawn(clients.clone().publish_large());
@@ -35,7 +35,7 @@ pub(crate) fn fill_and_drain(sim: &mut Simulation) {
         }
     }
     if random_bool(0.5) {
-        // Never the first, which a run may spare.
+        // Never n0, which this run may spare.
         let victim = random_range(1..sim.machines.len());
         info!("n{victim} restarts");
         sim.machines[victim].kill();

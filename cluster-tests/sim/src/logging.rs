@@ -1,4 +1,4 @@
-//! What a run prints: the faults, and what the nodes log, each with the true time. A panic anywhere ends the run.
+//! Prints the faults and the nodes' logs, each line with the true time and its machine. A panic anywhere ends the run.
 
 use std::fmt;
 use std::{env, panic, process};
@@ -10,20 +10,20 @@ use tracing_subscriber::prelude::*;
 
 use crate::machine::system;
 
-/// The machine that is running, if any.
+/// The machine whose code is running, if any.
 static CURRENT_MACHINE: parking_lot::Mutex<Option<usize>> = parking_lot::Mutex::new(None);
 
 pub(crate) fn start() {
     let usual = Targets::new().with_target("warren", Level::INFO);
     let targets = env::var("SIM_LOG").map_or(usual, |targets| targets.parse().expect("SIM_LOG lists targets"));
-    let line_prefix: fn(&mut Writer<'_>) -> fmt::Result = |out| write!(out, "{}", line_prefix());
-    let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).with_timer(line_prefix);
+    let timer: fn(&mut Writer<'_>) -> fmt::Result = |out| write!(out, "{}", line_prefix());
+    let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).with_timer(timer);
     tracing_subscriber::registry().with(targets).with(lines).init();
 
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
-        println!("{} FAILED: {}", self::line_prefix(), panic.payload_as_str().unwrap_or_default().replace('\n', " "));
+        println!("{} FAILED: {}", line_prefix(), panic.payload_as_str().unwrap_or_default().replace('\n', " "));
         process::exit(1);
     }));
 }

@@ -2,6 +2,10 @@
 //!
 //! A seed fixes everything, so a run that fails can be replayed. Each run takes a process, because tokio and the
 //! standard library keep random state in statics.
+//!
+//! Start with `run`, which lists the stages of one run. It drives a `simulation`, which steps each `machine` and the
+//! `clients`. `faults`, `scenarios` and `full_disks` make things go wrong, `checks` holds the promises, and `logging`
+//! prints what happens.
 
 mod checks;
 mod clients;
@@ -27,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Simulates a Warren cluster under faults, and checks its promises
 #[derive(Parser)]
 struct Arguments {
-    /// One seed, whose whole story is printed; or several, and ranges such as 1-20, which get a line each
+    /// One seed, whose whole log is printed; or several, and ranges such as 1-20, which get a line each
     #[arg(required = true, value_parser = range)]
     seeds: Vec<RangeInclusive<u64>>,
 }
@@ -53,14 +57,18 @@ fn main() -> anyhow::Result<ExitCode> {
 
 /// Runs a process for each seed, as many at a time as there are cores.
 fn run_all(seeds: impl Iterator<Item = u64> + Send) -> anyhow::Result<ExitCode> {
-    let (program, seeds, failed) = (env::current_exe()?, Mutex::new(seeds), Mutex::new(Vec::new()));
+    let program = env::current_exe()?;
+    let seeds = Mutex::new(seeds);
+    let failed = Mutex::new(Vec::new());
     let next = || seeds.lock().next();
     let work = || {
         while let Some(seed) = next() {
             let run = Command::new(&program).arg(seed.to_string()).output().context("cannot start a run")?;
             let output = String::from_utf8_lossy(&run.stdout);
             println!("seed {seed:<6} {}", output.lines().last().unwrap_or_default());
-            failed.lock().extend((!run.status.success()).then_some(seed));
+            if !run.status.success() {
+                failed.lock().push(seed);
+            }
         }
         anyhow::Ok(())
     };

@@ -1,4 +1,4 @@
-//! One run, from the founding of its cluster to the deletion of its queues.
+//! The stages of one run: bootstrap, workload with faults, drain, deletion, and the checks between them.
 
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use crate::machine::{Machine, system};
 use crate::simulation::Simulation;
 use crate::{checks, full_disks};
 
-/// For each stage that follows the faults. The slowest honest remedy is a time-out of twenty seconds.
+/// The time allowed for each stage after the faults. The slowest correct recovery is a timeout of twenty seconds.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(45);
 /// Many times what a run's messages come to. More than this means that something is resent in a loop.
 const BYTES_CARRIED_MAX: usize = 40 << 20;
-/// The same for a run with a wide fan-out, whose flood alone comes to 25 MiB.
+/// The same for a run with a wide fan-out, whose large messages alone come to 25 MiB.
 const WIDE_BYTES_CARRIED_MAX: usize = 160 << 20;
 
 pub(crate) fn run_seed(seed: u64) {
@@ -49,16 +49,17 @@ pub(crate) fn run_seed(seed: u64) {
     info!("the queues are deleted");
     await_check(&mut sim, checks::disks_are_free);
 
-    let (summary, compared, carried) =
-        (clients.history.lock().summary(), sim.replicas.agreements, sim.network.bytes_carried());
+    let summary = clients.history.lock().summary();
+    let compared = sim.replicas.agreements;
+    let carried = sim.network.bytes_carried();
     let carried_max = if clients.is_wide() { WIDE_BYTES_CARRIED_MAX } else { BYTES_CARRIED_MAX };
     assert!(carried < carried_max, "promise 10: the nodes have sent each other {carried} bytes");
     info!("passed: {} faults, {summary}, {compared} states compared, {carried} bytes between nodes", injector.count);
-    // Nodes and clients are still running, and nothing is gained by winding them down.
+    // Nodes and clients are still running, and the process is about to end, so skip their shutdown.
     std::mem::forget(sim);
 }
 
-/// Runs without faults until `check` has no complaint, and fails with its last if that takes too long.
+/// Runs without faults until `check` passes. Fails with its last error after [`RECOVERY_TIMEOUT`].
 fn await_check(sim: &mut Simulation, check: impl Fn(&[Machine]) -> Result<(), String>) {
     let end = system::now() + RECOVERY_TIMEOUT;
     while let Err(failure) = check(&sim.machines) {
@@ -67,6 +68,7 @@ fn await_check(sim: &mut Simulation, check: impl Fn(&[Machine]) -> Result<(), St
     }
 }
 
+/// Runs without faults until a task has ended. Fails with the text from `failure` after [`RECOVERY_TIMEOUT`].
 pub(crate) fn await_task(sim: &mut Simulation, task: &JoinHandle<()>, failure: impl Fn() -> String) {
     await_check(sim, |_| if task.is_finished() { Ok(()) } else { Err(failure()) });
 }

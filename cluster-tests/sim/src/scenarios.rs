@@ -1,5 +1,5 @@
-//! Faults that take several steps, and a cluster that is otherwise sound as they begin. Each leaves its last step
-//! unmended, so that other faults strike while the cluster makes up for it.
+//! Faults that take several steps. Most first wait for a healthy cluster. Each returns before the cluster has recovered
+//! from its last step, so that other faults can hit during the recovery.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -16,11 +16,11 @@ use crate::machine::network::Cut;
 use crate::machine::{Backup, system};
 use crate::simulation::Simulation;
 
-/// A scenario is called off if the cluster takes longer than this to be ready for it.
+/// A scenario is skipped if the cluster takes longer than this to be ready for it.
 const READY_TIMEOUT: Duration = Duration::from_secs(8);
-/// Time for all nodes to link up, and to hear how far each other's disks have come.
+/// Time for all nodes to connect, and to learn how far each other's disks have been written.
 const WATERMARK_TIME: Duration = Duration::from_millis(300);
-/// Time for the others to miss a node, to store what they know of it, and to replace it as a leader.
+/// Time for the others to notice that a node is down, to store what they know of it, and to elect new leaders.
 const FAILOVER_TIME: Duration = Duration::from_millis(2500);
 
 pub(crate) struct Scenario<'a> {
@@ -33,12 +33,12 @@ impl Scenario<'_> {
         self.sim.run_for(Duration::from_millis(self.rng.random_range(millis)));
     }
 
-    /// Runs until a node's status is as wanted, and tells whether it became so.
+    /// Runs until the status of node `asked` is as wanted. Returns false if it times out.
     fn await_status(&mut self, asked: usize, is_wanted: impl Fn(&ClusterStatus) -> bool) -> bool {
         let end = system::now() + READY_TIMEOUT;
         while !availability::status(self.sim, asked).is_some_and(|status| is_wanted(&status)) {
             if system::now() >= end {
-                info!("the scenario is called off");
+                info!("the scenario is skipped");
                 return false;
             }
             self.sim.run_for(Duration::from_millis(100));
@@ -46,7 +46,7 @@ impl Scenario<'_> {
         true
     }
 
-    /// Mends all, and waits until every node runs and every replica is current.
+    /// Ends all faults, and waits until every node runs and every replica is current. Returns false if it times out.
     fn await_healthy(&mut self, asked: usize) -> bool {
         self.sim.end_faults();
         let machines = self.sim.machines.len();
@@ -60,7 +60,7 @@ impl Scenario<'_> {
         has_become_healthy
     }
 
-    /// Of a running node, or of one that is stopped for it.
+    /// Backs up a machine, half of the time after stopping its node.
     fn back_up(&mut self, machine: usize) -> Backup {
         if self.rng.random_bool(0.5) {
             stop(self.sim, machine);
@@ -97,7 +97,7 @@ impl Scenario<'_> {
         }
     }
 
-    /// A disk loses what it synced in its last moments, as a power cut catches it out in a lie.
+    /// A disk that only claimed to sync loses its last writes in a power cut.
     pub(crate) fn lose_last_writes(&mut self, victim: usize) {
         if !self.await_healthy(victim) {
             return;
@@ -110,7 +110,7 @@ impl Scenario<'_> {
         self.sim.run_for(WATERMARK_TIME);
     }
 
-    /// Restores every machine from a copy of its own age, and starts them in any order and at any pace.
+    /// Restores every machine, each from a copy of a different age, and starts them in random order with random gaps.
     pub(crate) fn restore_all(&mut self) {
         if !self.await_healthy(0) {
             return;
@@ -127,7 +127,7 @@ impl Scenario<'_> {
         for (&machine, backup) in machines.iter().zip(backups) {
             self.sim.machines[machine].restore(backup);
         }
-        // The clients first read what the nodes had sent them.
+        // Let the clients read what the nodes had already sent them.
         self.wait(1000..1500);
         self.sim.clients.history.lock().restored_to(oldest);
         self.sim.replicas.allow_divergence();
@@ -137,7 +137,7 @@ impl Scenario<'_> {
             let gap = if self.rng.random_bool(0.5) { 0..50 } else { 0..3000 };
             self.wait(gap);
         }
-        // Nothing else may strike while a late node with a diverged log has yet to find that out.
+        // No other fault may hit until each node with a diverged log has found that out.
         self.await_healthy(0);
     }
 
@@ -146,9 +146,8 @@ impl Scenario<'_> {
         let machines = self.sim.machines.len();
         if !spares_n0 {
             let absent = (victim + self.rng.random_range(1..machines)) % machines;
-            self.sim
-                .network
-                .cut((0..machines).flat_map(|other| [Cut::Bytes(absent, other), Cut::Bytes(other, absent)]));
+            let cuts = (0..machines).flat_map(|other| [Cut::Bytes(absent, other), Cut::Bytes(other, absent)]);
+            self.sim.network.cut(cuts);
         }
         self.sim.machines[victim].sync_max = Duration::from_millis(self.rng.random_range(50..1000));
         for _ in 0..self.rng.random_range(1..6) {
@@ -157,10 +156,11 @@ impl Scenario<'_> {
         }
     }
 
-    /// While one of three nodes is away, queues that it knows another to lead move to a new node. It returns when the
-    /// third has just been killed, and is needed for their majority.
+    /// While one of three nodes is away, queues move to a new node, so what the absent node knows of their leaders is
+    /// stale. It returns just after another node is killed, and the queues need it for their majority.
     pub(crate) fn move_leaders_while_away(&mut self, away: usize) {
-        let (survivor, victim) = ((away + 1) % 3, (away + 2) % 3);
+        let survivor = (away + 1) % 3;
+        let victim = (away + 2) % 3;
         if !self.await_healthy(survivor) {
             return;
         }
@@ -173,6 +173,7 @@ impl Scenario<'_> {
             let has_its_share = status.nodes.iter().any(|it| it.name == "n3" && it.catalog_voter && it.replicas > 0);
             has_its_share && status.queues.moving == 0
         };
+        // A move may take up to twice the usual timeout.
         if self.await_status(survivor, has_moved) || self.await_status(survivor, has_moved) {
             self.sim.machines[victim].kill();
             self.sim.machines[away].start();
@@ -183,13 +184,13 @@ impl Scenario<'_> {
         }
     }
 
-    /// Takes the status at its word, amid whatever faults there are that do not change by themselves.
+    /// Kills a node that the status calls safe to stop. Faults whose effect does not vary over time go on meanwhile.
     pub(crate) fn kill_safe_to_stop(&mut self, asked: usize) {
         self.sim.network.end_slow_links();
         for machine in &mut self.sim.machines {
             machine.end_transient_faults();
         }
-        // A cut takes seconds to be noticed, and a stalled disk takes a write too.
+        // A cut takes seconds to be noticed, and a stalled disk is noticed only after a write.
         if availability::all_queues_serve(self.sim) {
             self.wait(3500..4000);
             availability::kill_a_node_that_is_safe_to_stop(self.sim, asked, &[asked], Duration::ZERO);

@@ -1,4 +1,4 @@
-//! Everything that exists in a run, and the loop that moves it on.
+//! The machines, network and clients of a run, and the loop that advances them.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::machine::executor::Executor;
 use crate::machine::network::Network;
 use crate::machine::{EPOCH, Machine, system};
 
-/// Time moves in these steps. Within one, code takes no time.
+/// Time advances in these steps. Within a step, code takes no time.
 const TICK: Duration = Duration::from_millis(2);
 /// How often the replicas' states are compared.
 const COMPARISON_PERIOD: Duration = Duration::from_millis(250);
@@ -24,22 +24,31 @@ pub(crate) struct Simulation {
     pub(crate) clients: Clients,
     pub(crate) replicas: Replicas,
     initial_members: usize,
-    /// Runs the clients, whose clocks are true and who never fail.
+    /// Runs the clients, which read the true time and never crash.
     executor: Executor,
     compared_at: Duration,
 }
 
 impl Simulation {
     pub(crate) fn new(initial_members: usize) -> Self {
-        let (machines, network, clients, replicas, compared_at) = Default::default();
-        let mut sim =
-            Self { machines, network, clients, replicas, initial_members, executor: Executor::new(), compared_at };
-        (0..initial_members).for_each(|_| sim.add_machine());
+        let mut sim = Self {
+            machines: Vec::new(),
+            network: Network::default(),
+            clients: Clients::default(),
+            replicas: Replicas::default(),
+            initial_members,
+            executor: Executor::new(),
+            compared_at: Duration::ZERO,
+        };
+        for _ in 0..initial_members {
+            sim.add_machine();
+        }
         sim
     }
 
     pub(crate) fn add_machine(&mut self) {
-        let (number, client_network) = (self.machines.len(), self.clients.client_network.clone());
+        let number = self.machines.len();
+        let client_network = self.clients.client_network.clone();
         let mut machine = Machine::new(number, self.initial_members, self.network.clone(), client_network);
         self.clients.history.lock().add_disk(machine.disk.clone());
         machine.end_faults();
@@ -56,7 +65,8 @@ impl Simulation {
         self.machines.iter_mut().for_each(Machine::end_faults);
     }
 
-    /// Runs a task within each of these nodes, once that has started, until the first one ends or the time is up.
+    /// Spawns a task on each of these nodes, once that node has started. Returns the first result, or `None` after
+    /// `limit`.
     pub(crate) fn first_answer<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &mut self,
         machines: &[usize],
@@ -80,7 +90,9 @@ impl Simulation {
         for link in self.network.deliver_due() {
             self.clients.client_network.record_saturated(link, TICK);
         }
-        self.machines.iter_mut().for_each(|machine| machine.step(TICK));
+        for machine in &mut self.machines {
+            machine.step(TICK);
+        }
         logging::set_current_machine(None);
         system::set_clocks(system::now(), EPOCH + system::now());
         self.executor.run_tasks();
@@ -98,7 +110,7 @@ impl Simulation {
     }
 }
 
-/// Gives up once nobody waits for the outcome.
+/// Runs `task` and sends its result, but drops the task once the receiver is gone.
 async fn send_outcome<T>(task: impl Future<Output = T>, answer: mpsc::Sender<T>) {
     tokio::select! {
         outcome = task => drop(answer.try_send(outcome)),

@@ -5,7 +5,7 @@
 use std::process::Command;
 use std::thread;
 
-/// A few for breadth, and each that has ever failed.
+/// A few seeds for breadth, and every seed that has ever failed.
 const SEEDS: &str = "1-4 12 22 23 28 171 507 685 1369 1854 4514 10233 30052 30145 30235 30943 30986 31335 31976 32438 32462 32738 33891 34148 100813 122791 123103 123834";
 
 fn simulation() -> Command {
@@ -18,7 +18,7 @@ fn the_fixed_seeds_keep_every_promise() {
     assert!(simulation().args(SEEDS.split(' ')).status().unwrap().success());
 }
 
-/// A story has the time of each event, and ends with the count of all bytes that the nodes have sent each other.
+/// A run's log has the time of each event, and ends with the count of all bytes that the nodes have sent each other.
 #[test]
 #[ignore = "takes a minute; `make sim` runs it"]
 fn a_seed_replays_exactly() {

@@ -1,4 +1,4 @@
-//! Checks that queues serve while faults last, and that the status tells the truth about that.
+//! Checks that queues keep serving during faults, and that the status is right about which nodes are safe to stop.
 
 use std::time::Duration;
 
@@ -9,17 +9,17 @@ use warren_replication::{Cluster, ClusterStatus};
 use crate::machine::system;
 use crate::simulation::Simulation;
 
-/// Ample for a lost node to be missed, and for a few elections.
+/// Long enough to detect a lost node and to hold a few elections.
 const AVAILABLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node gives the others two seconds to answer.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// `None` if the machine's node does not run, or does not answer.
+/// The cluster's status as one node reports it, or `None` if that node does not run or does not answer.
 pub(crate) fn status(sim: &mut Simulation, machine: usize) -> Option<ClusterStatus> {
     sim.first_answer(&[machine], STATUS_TIMEOUT, |cluster| async move { cluster.status().await })
 }
 
-/// Whether some node gets an entry committed in every shared queue.
+/// Whether some node gets an entry committed in every replicated queue.
 pub(crate) fn all_queues_serve(sim: &mut Simulation) -> bool {
     let machines: Vec<_> = (0..sim.machines.len()).collect();
     sim.first_answer(&machines, AVAILABLE_TIMEOUT, use_every_queue).is_some()
@@ -32,7 +32,8 @@ async fn use_every_queue(cluster: Cluster) {
     join_all(replicated.map(|record| cluster.queue(record).inspect())).await;
 }
 
-/// Asks a node until it calls one that is not spared safe to stop, kills that one, and expects every queue to go on.
+/// Polls the status of node `asked` until it calls a node outside `spared` safe to stop. Then kills that node, and
+/// checks that every queue still serves.
 pub(crate) fn kill_a_node_that_is_safe_to_stop(
     sim: &mut Simulation,
     asked: usize,
@@ -50,7 +51,8 @@ pub(crate) fn kill_a_node_that_is_safe_to_stop(
         if let Some(victim) = (0..sim.machines.len()).filter(|machine| !spared.contains(machine)).find(is_safe) {
             info!("n{asked} calls n{victim} safe to stop, so it is killed");
             sim.machines[victim].kill();
-            return assert!(all_queues_serve(sim), "status: n{asked} called n{victim} safe to stop, but it was needed");
+            assert!(all_queues_serve(sim), "status: n{asked} called n{victim} safe to stop, but it was needed");
+            return;
         }
         if system::now() >= end {
             return;

@@ -1,4 +1,5 @@
-//! A message's body, which names it wherever it turns up: in a delivery, or among the bytes on a disk.
+//! Message bodies. Each holds its message's number, so it can be recognised in a delivery and among the bytes on a
+//! disk.
 
 use std::io::BufRead;
 
@@ -6,7 +7,8 @@ use warren_raft::TestNode;
 
 const MARK: &[u8] = b"\xF7message";
 
-/// The mark, the number, and a filling that follows from the number. A few are larger than a segment.
+/// The body of a message: the mark, the number, and padding that is derived from the number. A few bodies are larger
+/// than a log segment.
 pub(crate) fn of(message: u64) -> Vec<u8> {
     let [_, size, filling, rarity, ..] = scramble(message);
     let len = match rarity {
@@ -17,12 +19,12 @@ pub(crate) fn of(message: u64) -> Vec<u8> {
     [MARK, &message.to_be_bytes(), &vec![filling % 128; len]].concat()
 }
 
-/// Whether it is larger than a segment.
+/// Whether the message's body is larger than a log segment.
 pub(crate) fn is_large(message: u64) -> bool {
     of(message).len() > TestNode::SEGMENT_BYTES as usize
 }
 
-/// It follows from the number too.
+/// The message's priority, which is derived from its number.
 pub(crate) fn priority_of(message: u64) -> u8 {
     scramble(message)[4] % 4
 }
@@ -31,7 +33,7 @@ fn scramble(message: u64) -> [u8; 8] {
     message.wrapping_mul(0x9E37_79B9_7F4A_7C15).to_be_bytes()
 }
 
-/// The messages whose bodies begin within these bytes.
+/// The numbers of the messages whose bodies begin within `bytes`.
 pub(crate) fn find_all(mut bytes: &[u8]) -> Vec<u64> {
     let mut found = Vec::new();
     while bytes.skip_until(MARK[0]).is_ok_and(|skipped| skipped > 0) {

@@ -1,7 +1,7 @@
-//! All that clients have done and seen, checked as it happens.
+//! Records what clients do and see, and checks the promises as each event is recorded.
 //!
-//! A delivery can sit in a paused node while its message goes to others. So what must not be delivered any more is held
-//! only against connections that were opened later.
+//! A delivery can wait in a paused node while its message goes to other consumers. So a message that must not be
+//! delivered any more counts as a violation only on connections that were opened later.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::machine::system::now;
 /// How far the nodes' clocks can drift apart in a run.
 const CLOCK_SLACK: Duration = Duration::from_millis(300);
 
-/// One connection.
+/// Identifies one client connection, with the machine that it goes to and the time at which it was opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConnectionId {
     pub(crate) number: u64,
@@ -22,18 +22,21 @@ pub(crate) struct ConnectionId {
     pub(crate) opened_at: Duration,
 }
 
+/// Every published message, and what has happened to it in each of its queues.
 #[derive(Default)]
 pub(crate) struct History {
-    /// By their numbers, which rise in the order of publishing.
+    /// Indexed by message number. Numbers rise in the order of publishing.
     messages: Vec<Message>,
+    /// By message number and queue.
     copies: BTreeMap<(u64, &'static str), QueuedCopy>,
-    /// The last unflagged message that a consumer has had from a publisher.
+    /// By consumer and publisher: the last message that the consumer got without the `redelivered` flag.
     latest: BTreeMap<(ConnectionId, ConnectionId), u64>,
-    /// Each unflagged message of a publisher that was the latest so far to come out of a queue, and when it came.
+    /// By queue and publisher: each unflagged delivery that had the highest number so far, with its time.
     furthest: BTreeMap<(&'static str, ConnectionId), Vec<(Duration, u64)>>,
-    /// Each queue's consumers, and until when they may hold anything.
+    /// Each queue's consumers, and the time until which each may hold deliveries.
     consumers: BTreeMap<&'static str, BTreeMap<ConnectionId, Duration>>,
     disks: Vec<Disk>,
+    /// The machine that no fault touches, if this run has one.
     spared: Option<usize>,
     deliveries: usize,
 }
@@ -44,7 +47,7 @@ struct Message {
     published_at: Duration,
     delay: Duration,
     outcome: PublishOutcome,
-    /// A restore may have undone only the source's side of its hand-off.
+    /// A restore may have undone only the source queue's side of the message's hand-off.
     may_be_doubled: bool,
 }
 
@@ -60,11 +63,11 @@ enum PublishOutcome {
 #[derive(Default)]
 struct QueuedCopy {
     was_delivered_as_new: bool,
-    /// A consumer has acked or rejected it, though that may have been lost.
+    /// A consumer has acked or rejected the message, though that answer may have been lost.
     is_answered: bool,
-    /// Since when that is known to be committed.
+    /// Since when the answer is known to be committed.
     gone_since: Option<Duration>,
-    /// A client of the spared node, and since when.
+    /// The client of the spared node that holds the message, and since when.
     holder: Option<(ConnectionId, Duration)>,
 }
 
@@ -73,7 +76,7 @@ impl History {
         self.disks.push(disk);
     }
 
-    /// No fault will touch this machine, or take its quorum.
+    /// Records that no fault will touch this machine or take its quorum, so its clients must notice nothing.
     pub(crate) fn spare(&mut self, machine: usize) {
         self.spared = Some(machine);
     }
@@ -82,8 +85,8 @@ impl History {
         self.spared.is_some()
     }
 
-    /// All disks have been restored, the oldest to this moment. Whatever has happened since may be undone, and that
-    /// includes one side of a hand-off between two queues.
+    /// Records that all disks were restored, the oldest from a copy made at `oldest`. Anything since then may be
+    /// undone, including one side of a hand-off between two queues.
     pub(crate) fn restored_to(&mut self, oldest: Duration) {
         for (number, message) in (0..).zip(&mut self.messages) {
             message.may_be_doubled = message.route.hands_off();
@@ -101,7 +104,7 @@ impl History {
         self.furthest.clear();
     }
 
-    /// Numbers a message that is about to be published.
+    /// Records a message that is about to be published, and returns its number.
     pub(crate) fn publish(&mut self, publisher: ConnectionId, route: &'static Route, delay: Duration) -> u64 {
         self.messages.push(Message {
             route,
@@ -125,7 +128,7 @@ impl History {
         self.message(number).outcome = PublishOutcome::ConfirmedAt(now());
     }
 
-    /// The message has been rolled back or nacked, so it is in no queue.
+    /// Records that the message was rolled back or nacked, so it must be in no queue.
     pub(crate) fn refused(&mut self, number: u64) {
         let is_unseen =
             self.message(number).route.queues.iter().all(|&queue| !self.copies.contains_key(&(number, queue)));
@@ -137,7 +140,7 @@ impl History {
         self.consumers.entry(queue).or_default().insert(id, Duration::MAX);
     }
 
-    /// Returns the message's number.
+    /// Checks and records a delivery. Returns the message's number.
     pub(crate) fn delivered(&mut self, to: ConnectionId, queue: &'static str, body: &[u8], redelivered: bool) -> u64 {
         let number = body::find_all(body).first().copied().filter(|&number| body == body::of(number));
         let number = number.unwrap_or_else(|| panic!("{queue} has delivered a body that nobody published"));
@@ -170,16 +173,18 @@ impl History {
                     "promises 3, 4 and 6: {what} comes after {latest:?} of the same channel"
                 );
             }
-            let passed_over =
-                (route.order == Order::ByPriority).then(|| self.higher_priority_waiting(to, queue, number)).flatten();
-            assert!(passed_over.is_none(), "{what} comes before {passed_over:?}, whose priority is higher");
+            if route.order == Order::ByPriority
+                && let Some(passed_over) = self.higher_priority_waiting(to, queue, number)
+            {
+                panic!("{what} comes before message {passed_over}, whose priority is higher");
+            }
         }
         self.deliveries += 1;
         number
     }
 
-    /// Returns the latest unflagged message of that publisher that the consumer's client may have had before: on this
-    /// connection, or on any other before this one was opened.
+    /// Records an unflagged delivery. Returns the publisher's latest unflagged message that the consumer may have had
+    /// before: on this connection, or on any other before this one was opened.
     fn record_unflagged(
         &mut self,
         to: ConnectionId,
@@ -195,36 +200,41 @@ impl History {
         self.latest.insert((to, publisher), number).max(before_connecting)
     }
 
-    /// Whether a consumer has had the queue to itself. Otherwise another may hold a message that it has not seen.
+    /// Whether the consumer has been the queue's only one since `since`. If not, another may hold messages that this
+    /// consumer has not seen.
     fn is_alone(&self, consumer: ConnectionId, queue: &str, since: Duration) -> bool {
         self.consumers[queue].iter().all(|(&other, &until)| other == consumer || until < since)
     }
 
-    /// A message of a higher priority that was waiting when the consumer came, and still is.
+    /// Finds a message of higher priority than `number` that was waiting when the consumer connected, and still waits.
     fn higher_priority_waiting(&self, consumer: ConnectionId, queue: &'static str, number: u64) -> Option<u64> {
+        if !self.is_alone(consumer, queue, consumer.opened_at) {
+            return None;
+        }
         let waits = |(other, message): &(u64, &Message)| {
             message.route.queues == [queue]
                 && matches!(message.outcome, PublishOutcome::ConfirmedAt(at) if at < consumer.opened_at)
                 && body::priority_of(*other) > body::priority_of(number)
                 && !self.copies.contains_key(&(*other, queue))
         };
-        let mut messages = (0..).zip(&self.messages).filter(|_| self.is_alone(consumer, queue, consumer.opened_at));
-        messages.find(waits).map(|(other, _)| other)
+        (0..).zip(&self.messages).find(waits).map(|(other, _)| other)
     }
 
-    /// A consumer is about to answer a delivery, with `is_final` unless it requeues it.
+    /// Records that a consumer is about to answer a delivery. `is_final` is false for a requeue.
     pub(crate) fn answer(&mut self, by: ConnectionId, queue: &'static str, number: u64, is_final: bool) {
         let copy = self.copies.get_mut(&(number, queue)).expect("it was delivered");
         copy.is_answered |= is_final;
         copy.holder.take_if(|(holder, _)| *holder == by);
     }
 
-    /// A consumer is about to leave, and gives up what it holds.
+    /// Records that a consumer is about to disconnect, which releases the messages that it holds.
     pub(crate) fn leave(&mut self, id: ConnectionId) {
-        self.copies.values_mut().for_each(|copy| _ = copy.holder.take_if(|(holder, _)| *holder == id));
+        for copy in self.copies.values_mut() {
+            copy.holder.take_if(|(holder, _)| *holder == id);
+        }
     }
 
-    /// A consumer has had `close-ok`, after its final answers to these.
+    /// Records that a consumer got `close-ok`, which proves that its final answers to `answered` are committed.
     pub(crate) fn closed(&mut self, id: ConnectionId, queue: &'static str, answered: &[u64]) {
         self.consumers.entry(queue).or_default().insert(id, now());
         for &number in answered {
@@ -232,16 +242,16 @@ impl History {
         }
     }
 
-    /// The broker has closed a connection or a channel, or cancelled a consumer.
+    /// Fails the run if the broker has closed the connection or channel, or cancelled the consumer, of a spared client.
     pub(crate) fn closed_by_broker(&self, id: ConnectionId, how: &str) {
         assert!(self.spared != Some(id.machine), "promise 3: a client of the spared node has met this: {how}");
     }
 
-    /// Whether every message that was confirmed, or seen in a queue, has been consumed from all of its queues.
+    /// Checks that every message that was confirmed, or seen in a queue, has been consumed from all of its queues.
     pub(crate) fn check_all_consumed(&self) -> Result<(), String> {
         let mut missing = Vec::new();
         for (number, Message { route, outcome, .. }) in (0..).zip(&self.messages) {
-            // What has come part of the way along a chain must come all of it.
+            // A message that reached one queue of a chain must reach all later ones.
             let mut is_owed = matches!(outcome, PublishOutcome::ConfirmedAt(_));
             for &queue in route.queues {
                 let copy = self.copies.get(&(number, queue));
@@ -251,12 +261,11 @@ impl History {
                 is_owed |= route.is_chain && copy.is_some();
             }
         }
-        match (missing.len(), &missing[..missing.len().min(5)]) {
-            (0, _) => Ok(()),
-            (count, first) => {
-                Err(format!("promises 1, 7 and 8: {count} messages are lost or stuck, such as {first:?}"))
-            }
+        if missing.is_empty() {
+            return Ok(());
         }
+        let first = &missing[..missing.len().min(5)];
+        Err(format!("promises 1, 7 and 8: {} messages are lost or stuck, such as {first:?}", missing.len()))
     }
 
     pub(crate) fn summary(&self) -> String {

@@ -14,14 +14,14 @@ const IDLE_BYTES_MAX: usize = 12 * TestNode::SEGMENT_BYTES as usize;
 #[derive(Default)]
 pub(crate) struct Replicas {
     digests: BTreeMap<(GroupId, u64), (u32, usize)>,
-    /// How many times another machine has had the same.
+    /// How often a second machine has had the same digest.
     pub(crate) agreements: usize,
     may_diverge: bool,
 }
 
 impl Replicas {
-    /// All disks have gone back in time, so an index may come again with another state. In the end the replicas must
-    /// agree all the same.
+    /// Stops comparing digests by index, because after a restore of all disks an index may recur with another state.
+    /// [`all_are_replicated`] still requires the replicas to agree at the end.
     pub(crate) fn allow_divergence(&mut self) {
         self.may_diverge = true;
     }
@@ -42,30 +42,34 @@ impl Replicas {
 
 fn digests(machine: &Machine) -> Vec<(GroupId, u64, u32)> {
     let mut digests = machine.with_test_node(TestNode::digests).unwrap_or_default();
-    // The catalog starts from its store, and so may be ahead of what its group has applied.
+    // The catalog is loaded from its own store, so it may be ahead of what its Raft group has applied.
     digests.retain(|&(group, ..)| group != GroupId::ROOT);
     let catalog = machine.cluster().map(Cluster::catalog_state);
     digests.extend(catalog.map(|(index, state)| (GroupId::ROOT, index, crc32fast::hash(&state))));
     digests
 }
 
-/// Whether every member runs, and every group has three replicas or more, all in the same state.
+/// Checks that every member runs, and that every group has three or more replicas, all in the same state.
 pub(crate) fn all_are_replicated(machines: &[Machine]) -> Result<(), String> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for machine in machines.iter().filter(|machine| !machine.is_removed()) {
-        machine.cluster().ok_or_else(|| format!("n{} has not started", machine.number))?;
+        if machine.cluster().is_none() {
+            return Err(format!("n{} has not started", machine.number));
+        }
         for (group, index, digest) in digests(machine) {
             groups.entry(group).or_default().push((machine.number, index, digest));
         }
     }
-    let is_replicated =
-        |replicas: &[(_, _, u32)]| replicas.len() >= 3 && replicas.iter().all(|it| it.2 == replicas[0].2);
-    groups.iter().find(|(_, replicas)| !is_replicated(replicas)).map_or(Ok(()), |(group, replicas)| {
-        Err(format!("promise 2: group {group} has only these (machine, index, digest): {replicas:?}"))
-    })
+    for (group, replicas) in groups {
+        let all_agree = replicas.iter().all(|&(_, _, digest)| digest == replicas[0].2);
+        if replicas.len() < 3 || !all_agree {
+            return Err(format!("promise 2: group {group} has only these (machine, index, digest): {replicas:?}"));
+        }
+    }
+    Ok(())
 }
 
-/// Whether every shared queue has been unloaded everywhere, with the same state on all its replicas.
+/// Checks that every replicated queue is unloaded on every node, with the same state on all its replicas.
 pub(crate) fn all_are_unloaded(machines: &[Machine]) -> Result<(), String> {
     for machine in machines.iter().filter(|machine| !machine.is_removed()) {
         let replicas = machine.cluster().map(Cluster::replicas).unwrap_or_default();
@@ -76,12 +80,13 @@ pub(crate) fn all_are_unloaded(machines: &[Machine]) -> Result<(), String> {
     all_are_replicated(machines)
 }
 
-/// Whether the disks have been given back, once all queues are deleted.
+/// Checks that the disk space has been freed, once all queues are deleted.
 pub(crate) fn disks_are_free(machines: &[Machine]) -> Result<(), String> {
     for machine in machines.iter().filter(|machine| !machine.is_removed()) {
         // A log that has diverged is left for the operator to delete.
-        machine.disk.files.discard("diverged-").expect("the disk is sound");
-        let (groups, bytes) = (machine.with_test_node(TestNode::stored_groups), machine.disk.files.bytes_used());
+        machine.disk.files.discard("diverged-").expect("the disk has no fault");
+        let groups = machine.with_test_node(TestNode::stored_groups);
+        let bytes = machine.disk.files.bytes_used();
         if groups.as_deref() != Some(&[GroupId::ROOT]) || bytes > IDLE_BYTES_MAX {
             return Err(format!("promise 10: n{} still holds {bytes} bytes, of {groups:?}", machine.number));
         }

@@ -1,4 +1,4 @@
-//! Clients that make queues and bindings on one node, use them at once on another, and delete them.
+//! Clients that declare queues and bindings on one node, use them at once on another, and delete them.
 
 use std::time::Duration;
 
@@ -13,14 +13,15 @@ const EXCHANGE: &str = "amq.direct";
 
 pub(super) async fn run(clients: Clients) {
     while !clients.stopping.is_cancelled() {
-        // What failed may still take effect, so a name is used again only after a round that went well.
+        // An operation that failed may still take effect, so a name is used again only after a round without errors.
         let name = clients.new_queue_name();
         while !clients.stopping.is_cancelled() && round(&clients, &name).await.is_ok() {}
     }
 }
 
 async fn round(clients: &Clients, name: &str) -> Result<(), Broken> {
-    let (mut owner, mut user) = (Connection::open(clients).await, Connection::open(clients).await);
+    let mut owner = Connection::open(clients).await;
+    let mut user = Connection::open(clients).await;
     user.call_in_time(method!(Confirm::confirm::Select)).await?;
     clients.stopping.run_until_cancelled(sleep(Duration::from_millis(random_range(0..1500)))).await;
     owner.call_in_time(method!(Queue::queue::Declare { queue: name })).await?;
@@ -47,7 +48,7 @@ async fn publish(user: &mut Connection, name: &str) -> Result<(), Broken> {
     user.publish(publish, basic::AMQPProperties::default(), b"brief".to_vec()).await
 }
 
-/// Whether any message comes back before this tag is confirmed.
+/// Whether any message is returned before `tag` is confirmed.
 async fn is_returned(user: &mut Connection, tag: u32) -> Result<bool, Broken> {
     let mut is_returned = false;
     loop {

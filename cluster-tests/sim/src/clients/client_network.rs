@@ -1,4 +1,7 @@
-//! Where clients connect to the nodes. No fault of the network touches these connections.
+//! In-memory connections from clients to nodes. Network faults do not touch them.
+//!
+//! This file also tracks what may excuse a late reply (paused machines and saturated links), and what each client last
+//! sent, for the report of a run that hangs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +24,7 @@ pub(crate) struct ClientNetwork(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     listeners: BTreeMap<usize, mpsc::UnboundedSender<DuplexStream>>,
-    /// When each machine's last pause ended, which for one that lasts is never.
+    /// When each machine's last pause ended, or `Duration::MAX` while it is paused.
     paused_until: BTreeMap<usize, Duration>,
     /// For how long each link between two machines has been at its capacity.
     saturated_for: BTreeMap<(usize, usize), Duration>,
@@ -54,9 +57,10 @@ impl ClientNetwork {
         *self.0.lock().saturated_for.entry(link).or_default() += time;
     }
 
-    /// The closure tells the longest that one link has been at its capacity since this call.
+    /// Returns a closure that gives the longest time for which any one link has been saturated since this call.
     pub(super) fn watch_links(&self) -> impl Fn() -> Duration + use<> {
-        let (client_network, before) = (self.clone(), self.0.lock().saturated_for.clone());
+        let client_network = self.clone();
+        let before = self.0.lock().saturated_for.clone();
         move || {
             let since =
                 |(link, time): (_, &Duration)| time.saturating_sub(before.get(link).copied().unwrap_or_default());
@@ -64,9 +68,10 @@ impl ClientNetwork {
         }
     }
 
-    /// Connects to any node that runs.
+    /// Connects to a random node among those that run.
     pub(super) fn connect(&self) -> Option<(ConnectionId, DuplexStream)> {
-        let (mut state, (ours, theirs)) = (self.0.lock(), tokio::io::duplex(SOCKET_BUFFER_BYTES));
+        let mut state = self.0.lock();
+        let (ours, theirs) = tokio::io::duplex(SOCKET_BUFFER_BYTES);
         state.last_number += 1;
         let (&machine, listener) = state.listeners.iter().choose(&mut rand::rng())?;
         listener.send(theirs).ok()?;

@@ -1,4 +1,4 @@
-//! An AMQP client with one channel. It has no threads, unlike the real ones, and none of Warren's own framing.
+//! An AMQP client with one channel. Unlike real clients it starts no threads, and it uses none of Warren's framing.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -16,10 +16,10 @@ use crate::machine::system::now;
 
 const CHANNEL: u16 = 1;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
-/// The promised twenty seconds, and a little for a slow clock.
+/// The promised twenty seconds, and a margin for a slow clock.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(21);
 
-/// Makes a method from its class, its name and the fields that are not the default.
+/// Builds a method from its class, its name and the fields that differ from the default.
 macro_rules! method {
     ($class:ident::$module:ident::$name:ident $({ $($field:ident: $value:expr),* })?) => {{
         use amq_protocol::protocol::{AMQPClass, $module};
@@ -31,10 +31,10 @@ macro_rules! method {
 }
 pub(super) use method;
 
-/// The connection is of no more use. The ledger has been told.
+/// The connection has ended. The history has already recorded that.
 pub(super) struct Broken;
 
-/// What the broker sends unasked.
+/// What the broker sends other than replies.
 pub(super) enum Event {
     Confirm { tags: RangeInclusive<u64>, is_ack: bool },
     Return,
@@ -59,19 +59,25 @@ pub(super) struct Connection {
     clients: Clients,
     stream: DuplexStream,
     input: BytesMut,
-    /// A method whose content has yet to come, how long that is once its header has, and what has come of it.
+    /// The message being received: its method, its body size once the header has come, and the body so far.
     partial: Option<(basic::AMQPMethod, Option<u64>, Vec<u8>)>,
-    /// Those that came while a reply was awaited.
+    /// Events that arrived while a reply was awaited.
     events: VecDeque<Event>,
 }
 
 impl Connection {
-    /// Tries nodes until one lets it in.
+    /// Tries random nodes until a handshake succeeds.
     pub(super) async fn open(clients: &Clients) -> Self {
         loop {
             if let Some((id, stream)) = clients.client_network.connect() {
-                let (input, partial, events) = Default::default();
-                let mut connection = Self { id, clients: clients.clone(), stream, input, partial, events };
+                let mut connection = Self {
+                    id,
+                    clients: clients.clone(),
+                    stream,
+                    input: BytesMut::new(),
+                    partial: None,
+                    events: VecDeque::new(),
+                };
                 if let Ok(Ok(())) = timeout(HANDSHAKE_TIMEOUT, connection.handshake()).await {
                     return connection;
                 }
@@ -110,32 +116,36 @@ impl Connection {
     ) -> Result<(), Broken> {
         let header = AMQPContentHeader { class_id: 60, body_size: body.len() as u64, properties };
         self.send(publish).await?;
-        self.write(&[AMQPFrame::Header(CHANNEL, header), AMQPFrame::Body(CHANNEL, body)].map(|it| encode(&it)).concat())
-            .await
+        let mut frames = encode(&AMQPFrame::Header(CHANNEL, header));
+        frames.extend(encode(&AMQPFrame::Body(CHANNEL, body)));
+        self.write(&frames).await
     }
 
-    /// Waits for the reply for as long as it takes, as a method behind a publish or an ack may have to.
+    /// Sends a method and waits for its reply with no timeout, since a method behind a publish or an ack may wait for
+    /// any time.
     pub(super) async fn call(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
         self.send(method).await?;
         self.reply().await
     }
 
-    /// A get waits behind the answers to earlier ones.
+    /// Sends `basic.get`. It has no timeout, since it waits behind the acks of earlier gets.
     pub(super) async fn get(&mut self, queue: &str) -> Result<Option<Delivery>, Broken> {
         self.call(method!(Basic::basic::Get { queue: queue })).await?;
         Ok(if let Some(Event::Delivery(delivery)) = self.events.pop_back() { Some(delivery) } else { None })
     }
 
-    /// A call that must be answered in time, one way or the other.
+    /// Like [`Self::call`], but fails the run if neither a reply nor an error comes within [`REPLY_TIMEOUT`].
     pub(super) async fn call_in_time(&mut self, method: AMQPClass) -> Result<AMQPClass, Broken> {
-        let (what, began) = (method.clone(), now());
+        let what = method.clone();
+        let began = now();
         let saturated_for = self.clients.client_network.watch_links();
         self.send(method).await?;
         if let Ok(reply) = timeout(REPLY_TIMEOUT, self.reply()).await {
             return reply;
         }
         let machine = self.id.machine;
-        // Time limits stand still for a call that spends most of its time behind bytes on a slow link.
+        // The broker's timeouts do not run while its node is paused, or while a request waits behind bytes on a slow
+        // link.
         let is_excused =
             self.clients.client_network.was_paused_since(machine, began) || saturated_for() > REPLY_TIMEOUT / 2;
         assert!(is_excused, "promise 9: n{machine} does not answer {what:?}");
@@ -155,12 +165,12 @@ impl Connection {
         }
     }
 
-    /// Whether a message has come back while a reply was awaited.
+    /// Whether a message was returned while a reply was awaited.
     pub(super) fn has_a_return(&self) -> bool {
         self.events.iter().any(|event| matches!(event, Event::Return))
     }
 
-    /// It loses nothing if it is cancelled.
+    /// Waits for the next event. Cancel safe.
     pub(super) async fn event(&mut self) -> Result<Event, Broken> {
         match self.events.pop_front() {
             Some(event) => Ok(event),
@@ -216,7 +226,7 @@ impl Connection {
                     self.input.advance(self.input.len() - rest.len());
                     return Ok(frame);
                 }
-                Err(error) => assert!(error.is_incomplete(), "the broker has sent nonsense: {error}"),
+                Err(error) => assert!(error.is_incomplete(), "the broker has sent a malformed frame: {error}"),
             }
             self.input.reserve(4096);
             if !matches!(self.stream.read_buf(&mut self.input).await, Ok(1..)) {

@@ -1,4 +1,4 @@
-//! Clients that consume.
+//! Clients that consume: erratic ones while faults last, and ones that settle everything to drain the queues.
 
 use std::time::Duration;
 
@@ -11,11 +11,12 @@ use super::topology::REJECTING;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Behaviour {
-    /// It requeues some deliveries and sits on others, may poll with gets, and may leave without a word.
+    /// Requeues some deliveries and never answers others, may poll with gets, and may disconnect without closing.
     Erratic,
     SettlesAll,
 }
 
+/// Connects, consumes for a while and disconnects, over and over.
 pub(super) async fn run(clients: Clients, queue: &'static str) {
     while !clients.stopping.is_cancelled() {
         let duration = Duration::from_millis(if random_bool(0.2) { 15_000 } else { random_range(500..6000) });
@@ -24,12 +25,12 @@ pub(super) async fn run(clients: Clients, queue: &'static str) {
     }
 }
 
-/// Tells whether the queue had nothing to deliver.
+/// Consumes for a moment. True if the queue had nothing to deliver.
 pub(super) async fn is_empty_after_consuming(clients: &Clients, queue: &'static str) -> bool {
     matches!(consume(clients, queue, Behaviour::SettlesAll, Duration::from_millis(600)).await, Ok(0))
 }
 
-/// One connection's worth. Returns how many deliveries it has settled.
+/// Consumes on one connection for `duration`. Returns how many deliveries were settled.
 async fn consume(
     clients: &Clients,
     queue: &'static str,
@@ -37,7 +38,9 @@ async fn consume(
     duration: Duration,
 ) -> Result<usize, Broken> {
     let mut connection = Connection::open(clients).await;
-    let (id, is_erratic, mut settled) = (connection.id, behaviour == Behaviour::Erratic, Vec::new());
+    let id = connection.id;
+    let is_erratic = behaviour == Behaviour::Erratic;
+    let mut settled = Vec::new();
     connection
         .call_in_time(method!(Basic::basic::Qos {
             prefetch_count: if is_erratic { random_range(1..20_u16) } else { 100 }
@@ -69,7 +72,9 @@ async fn consume(
             _ => (method!(Basic::basic::Ack { delivery_tag: tag }), true),
         };
         clients.history.lock().answer(id, queue, number, is_final);
-        settled.extend(is_final.then_some(number));
+        if is_final {
+            settled.push(number);
+        }
         connection.send(answer).await?;
     }
     clients.history.lock().leave(id);

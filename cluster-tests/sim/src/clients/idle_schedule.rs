@@ -1,4 +1,4 @@
-//! In some runs, publishers and consumers take breaks together, so that faults strike queues that are unloaded.
+//! In some runs, publishers and consumers go idle together, so that faults also hit queues that are unloaded.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use tokio::time::Instant;
 const ACTIVE_TIME: Duration = Duration::from_millis(1200);
 
 pub(crate) struct IdleSchedule {
-    /// A shift and a break. Breaks end before, while and after their queues are unloaded.
+    /// [`ACTIVE_TIME`] plus one idle period. The length varies, so that clients resume before, while and after their
+    /// queues are unloaded.
     period: Option<Duration>,
     began: OnceLock<Instant>,
 }
@@ -26,22 +27,26 @@ impl IdleSchedule {
         self.period.is_some()
     }
 
-    /// The first moment from `at` on that is not in a break.
+    /// The first moment from `at` on that is not in an idle period.
     pub(super) fn next_active_time(&self, at: Instant) -> Instant {
-        let rest = self
-            .phase(at)
-            .filter(|&(phase, _)| phase >= ACTIVE_TIME)
-            .map(|(phase, period)| period.saturating_sub(phase));
-        at + rest.unwrap_or_default()
+        match self.phase(at) {
+            Some((phase, period)) if phase >= ACTIVE_TIME => at + period.saturating_sub(phase),
+            _ => at,
+        }
     }
 
-    /// How much of `stay` comes before the next break.
-    pub(super) fn cap_to_active_time(&self, stay: Duration) -> Duration {
-        self.phase(Instant::now()).map_or(stay, |(phase, _)| stay.min(ACTIVE_TIME.saturating_sub(phase)))
+    /// How much of `duration` comes before the next idle period.
+    pub(super) fn cap_to_active_time(&self, duration: Duration) -> Duration {
+        match self.phase(Instant::now()) {
+            Some((phase, _)) => duration.min(ACTIVE_TIME.saturating_sub(phase)),
+            None => duration,
+        }
     }
 
+    /// How far into its period `at` is, and the period's length. `None` if this run has no idle periods.
     fn phase(&self, at: Instant) -> Option<(Duration, Duration)> {
-        let (period, since) = (self.period?, at - *self.began.get_or_init(Instant::now));
+        let period = self.period?;
+        let since = at - *self.began.get_or_init(Instant::now);
         Some((Duration::from_nanos_u128(since.as_nanos() % period.as_nanos()), period))
     }
 }

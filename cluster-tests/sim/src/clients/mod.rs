@@ -1,4 +1,8 @@
-//! The workload: clients that speak AMQP to whichever nodes they find, and tell the ledger all that happens to them.
+//! The workload: AMQP clients that connect to random nodes, and record all that happens to them in the [`History`].
+//!
+//! [`Clients`] has a method for each stage of a run. `publisher` and `consumer` use the long-lived queues of
+//! `topology`, while `churn` and `temporary` make their own. All of them talk through a `connection` over the
+//! `client_network`, and `idle_schedule` says when publishers and consumers pause.
 
 mod churn;
 mod client_network;
@@ -32,11 +36,11 @@ use crate::checks::History;
 pub(crate) struct Clients {
     pub(crate) client_network: ClientNetwork,
     pub(crate) history: Arc<Mutex<History>>,
-    /// From then on they finish what they have begun, and begin nothing.
+    /// Once cancelled, clients finish what they have begun, and begin nothing new.
     pub(crate) stopping: CancellationToken,
     pub(crate) idle_schedule: Arc<IdleSchedule>,
     topology: Arc<Topology>,
-    /// The names of the queues that may have been left behind.
+    /// The names of short-lived queues, which may have been left behind.
     short_lived_queues: Arc<Mutex<Vec<String>>>,
 }
 
@@ -47,15 +51,21 @@ impl Clients {
         }
     }
 
-    /// Runs until closing time, and until all that is under way then has been answered.
+    /// Runs the workload until `stopping` is cancelled and all that was under way has been answered.
     pub(crate) async fn work(self) {
         let mut all = JoinSet::new();
         for _ in 0..random_range(1..=2) {
             all.spawn(publisher::with_confirms(self.clone()));
         }
-        random_bool(0.3).then(|| all.spawn(publisher::in_transactions(self.clone())));
-        random_bool(0.4).then(|| all.spawn(churn::run(self.clone())));
-        random_bool(0.3).then(|| all.spawn(temporary::run(self.clone())));
+        if random_bool(0.3) {
+            all.spawn(publisher::in_transactions(self.clone()));
+        }
+        if random_bool(0.4) {
+            all.spawn(churn::run(self.clone()));
+        }
+        if random_bool(0.3) {
+            all.spawn(temporary::run(self.clone()));
+        }
         for queue in self.topology.consumed() {
             // A queue without consumers keeps a backlog for snapshots to carry, and shows any duplicate at the end.
             for _ in 0..random_range(0..=2) {
@@ -72,36 +82,29 @@ impl Clients {
 
     /// Sends large messages to the wide fan-out, and waits for their confirms.
     pub(crate) async fn publish_large(self) {
-        let _ = publisher::publish_large(&self).await; // Its node may be restarted.
+        let _ = publisher::publish_large(&self).await; // The publisher's node may be restarted.
     }
 
-    /// Consumes until nothing is owed and nothing more comes.
+    /// Consumes until every confirmed message has been consumed and nothing more comes.
     pub(crate) async fn drain(self) {
         let all_due = Instant::now() + publisher::DELAY_MAX * self.topology.delays().into();
         loop {
-            let all_were_empty = join_all(
-                self.topology.consumed().into_iter().map(|queue| consumer::is_empty_after_consuming(&self, queue)),
-            )
-            .await
-            .into_iter()
-            .all(|it| it);
-            if all_were_empty && Instant::now() >= all_due && self.history.lock().check_all_consumed().is_ok() {
-                return;
-            } else if all_were_empty {
-                sleep_until(all_due).await;
+            let consumers =
+                self.topology.consumed().into_iter().map(|queue| consumer::is_empty_after_consuming(&self, queue));
+            if join_all(consumers).await.contains(&false) {
+                continue;
             }
+            if Instant::now() >= all_due && self.history.lock().check_all_consumed().is_ok() {
+                return;
+            }
+            sleep_until(all_due).await;
         }
     }
 
     pub(crate) async fn delete(self) {
         let short_lived = self.short_lived_queues.lock().clone();
-        for queue in self
-            .topology
-            .consumed()
-            .into_iter()
-            .chain([EXPIRING, WIDE_SOURCE])
-            .chain(short_lived.iter().map(String::as_str))
-        {
+        let long_lived = self.topology.consumed().into_iter().chain([EXPIRING, WIDE_SOURCE]);
+        for queue in long_lived.chain(short_lived.iter().map(String::as_str)) {
             self.call_until_ok(method!(Queue::queue::Delete { queue: queue })).await;
         }
         self.call_until_ok(method!(Exchange::exchange::Delete { exchange: DELAYING })).await;

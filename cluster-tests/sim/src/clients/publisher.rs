@@ -14,22 +14,24 @@ use super::{Clients, table};
 use crate::checks::body;
 
 const UNCONFIRMED_MAX: usize = 40;
-/// Their copies come to more than a small disk has free.
+/// Enough that the copies of these messages exceed the free space of a small disk.
 const LARGE_MESSAGES: usize = 14;
 pub(super) const DELAY_MAX: Duration = Duration::from_secs(2);
 
-/// By their tags.
+/// Each message's number and route, by its confirm tag.
 type Unconfirmed = BTreeMap<u64, (u64, &'static Route)>;
 
 pub(super) async fn with_confirms(clients: Clients) {
     let mut unconfirmed = Unconfirmed::new();
     while !clients.stopping.is_cancelled() || !unconfirmed.is_empty() {
         let _ = confirm_some(&clients, &mut unconfirmed).await;
+        // Only a de-duplicating queue may be sent a message twice.
         unconfirmed.retain(|_, (_, route)| route.key == DEDUPLICATING);
     }
 }
 
-/// One connection's worth. Unless it breaks, every publish gets exactly one confirm.
+/// Publishes on one connection, beginning with `unconfirmed`. Unless the connection breaks, every publish must get
+/// exactly one confirm.
 async fn confirm_some(clients: &Clients, unconfirmed: &mut Unconfirmed) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
     connection.call_in_time(method!(Confirm::confirm::Select)).await?;
@@ -37,7 +39,9 @@ async fn confirm_some(clients: &Clients, unconfirmed: &mut Unconfirmed) -> Resul
     for &(number, route) in unconfirmed.values() {
         send(&mut connection, number, route, Duration::ZERO).await?;
     }
-    let (mut tag, last_tag, mut next_at) = (unconfirmed.len() as u64, random_range(20..200), Instant::now());
+    let mut tag = unconfirmed.len() as u64;
+    let last_tag = random_range(20..200);
+    let mut next_at = Instant::now();
     loop {
         let is_over = tag >= last_tag || clients.stopping.is_cancelled();
         let event = match (is_over, unconfirmed.len()) {
@@ -81,7 +85,8 @@ async fn commit_some(clients: &Clients) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
     connection.call_in_time(method!(Tx::tx::Select)).await?;
     for _ in 0..random_range(1..5) {
-        let (mut numbers, routes) = (Vec::new(), std::iter::repeat_with(|| clients.topology.any_route()));
+        let mut numbers = Vec::new();
+        let routes = std::iter::repeat_with(|| clients.topology.any_route());
         for route in routes.take(random_range(1..4)).filter(|route| route.key != LIMITED) {
             let (number, delay) = new_message(clients, &connection, route);
             numbers.push(number);
@@ -105,6 +110,7 @@ async fn commit_some(clients: &Clients) -> Result<(), Broken> {
     Ok(())
 }
 
+/// Publishes [`LARGE_MESSAGES`] to a wide fan-out, and waits for their confirms.
 pub(super) async fn publish_large(clients: &Clients) -> Result<(), Broken> {
     let mut connection = Connection::open(clients).await;
     connection.call_in_time(method!(Confirm::confirm::Select)).await?;
@@ -121,7 +127,7 @@ pub(super) async fn publish_large(clients: &Clients) -> Result<(), Broken> {
     }
     while !unconfirmed.is_empty() {
         let Event::Confirm { tags, is_ack: true } = connection.event().await? else {
-            panic!("promise 8: a message is nacked or returned for want of disk");
+            panic!("promise 8: a message is nacked or returned because a disk is full");
         };
         for (_, number) in unconfirmed.extract_if(tags, |_, _| true) {
             clients.history.lock().confirmed(number);
@@ -130,13 +136,13 @@ pub(super) async fn publish_large(clients: &Clients) -> Result<(), Broken> {
     Ok(())
 }
 
-/// Enters a new message in the ledger, and chooses its delay.
+/// Chooses a new message's delay, and records the message in the history. Returns its number and the delay.
 fn new_message(clients: &Clients, connection: &Connection, route: &'static Route) -> (u64, Duration) {
     let delay = if route.exchange == DELAYING { random_range(DELAY_MAX / 20..DELAY_MAX) } else { Duration::ZERO };
     (clients.history.lock().publish(connection.id, route, delay), delay)
 }
 
-/// Every message has every header. Each means something on one route only.
+/// Publishes a message with every header and property. Each of those has an effect on one route only.
 async fn send(connection: &mut Connection, number: u64, route: &Route, delay: Duration) -> Result<(), Broken> {
     let text = |text: String| AMQPValue::LongString(text.into());
     let headers =

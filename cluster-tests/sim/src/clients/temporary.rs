@@ -1,5 +1,7 @@
-//! Clients that listen on an exclusive or auto-delete queue. Whatever happens to it, they must hear something: a
-//! message, or that they will get none. An exclusive one is never deleted here, so it shows if it outlasts its owner.
+//! Clients that consume from an exclusive or auto-delete queue. Whatever happens to the queue, its consumer must get a
+//! message or be told that the consumer has ended.
+//!
+//! Exclusive queues are never deleted here, so one that outlasts its connection fails the final check of the disks.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -20,7 +22,8 @@ pub(super) async fn run(clients: Clients) {
 }
 
 async fn listen(clients: &Clients) -> Result<(), Broken> {
-    let (mut owner, exclusive) = (Connection::open(clients).await, random_bool(0.6));
+    let mut owner = Connection::open(clients).await;
+    let exclusive = random_bool(0.6);
     let name = if exclusive { String::new() } else { clients.new_queue_name() };
     let declare = method!(Queue::queue::Declare { queue: name, exclusive: exclusive, auto_delete: !exclusive });
     let AMQPClass::Queue(queue::AMQPMethod::DeclareOk(declared)) = owner.call_in_time(declare).await? else {

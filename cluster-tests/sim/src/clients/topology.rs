@@ -1,4 +1,4 @@
-//! The queues and exchanges that last for a whole run, and the ways that messages take through them.
+//! The queues and exchanges that last for a whole run, and the routes that messages take through them.
 
 use std::collections::BTreeSet;
 
@@ -10,13 +10,13 @@ use rand::{random_bool, random_range};
 use super::connection::method;
 use super::table;
 
-/// One way for a message to go.
+/// Where a message is published, and where it must arrive.
 pub(crate) struct Route {
     pub(super) exchange: &'static str,
     pub(super) key: &'static str,
-    /// Where consumers must find it.
+    /// The queues in which consumers must find the message.
     pub(crate) queues: &'static [&'static str],
-    /// It passes through them one after the other.
+    /// The message passes through `queues` one after the other, by dead-lettering.
     pub(crate) is_chain: bool,
     pub(crate) order: Order,
 }
@@ -32,7 +32,7 @@ impl Route {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Order {
     Any,
-    /// Each channel's come as they were published.
+    /// Each channel's messages come in the order of their publishing.
     Published,
     /// Higher priorities come first.
     ByPriority,
@@ -42,14 +42,14 @@ const fn direct(queue: &'static [&'static str; 1], order: Order) -> Route {
     Route { exchange: "", key: queue[0], queues: queue, is_chain: false, order }
 }
 
-/// Its consumers reject everything. That goes on to `expiring`, and from there to `dead`.
+/// A queue whose consumers reject everything. Its dead letters go to [`EXPIRING`], and from there to `dead`.
 pub(super) const REJECTING: &str = "rejecting";
 pub(super) const DELAYING: &str = "delaying";
 const DUE: &str = "due";
 pub(super) const EXPIRING: &str = "expiring";
-/// It de-duplicates, so its publishers send again what was not confirmed.
+/// A queue that de-duplicates, so its publishers resend what was not confirmed.
 pub(super) const DEDUPLICATING: &str = "unique";
-/// It nacks what it has no room for.
+/// A queue with a length limit, which nacks what it has no room for.
 pub(super) const LIMITED: &str = "narrow";
 
 static ROUTES: [Route; 7] = [
@@ -64,16 +64,16 @@ static ROUTES: [Route; 7] = [
 
 const WIDE: &str = "wide";
 const WIDE_QUEUES: [&str; 8] = ["wide-0", "wide-1", "wide-2", "wide-3", "wide-4", "wide-5", "wide-6", "wide-7"];
-/// Its messages expire at once, and go on to all the wide queues.
+/// A queue whose messages expire at once, and are dead-lettered to all the wide queues.
 pub(super) const WIDE_SOURCE: &str = "spilling";
 
-/// Only some runs have these, since they are slow.
+/// Fan-outs to many queues. Only some runs have them, since they are slow.
 pub(super) static WIDE_ROUTES: [Route; 2] = [
     Route { exchange: WIDE, key: "", queues: &WIDE_QUEUES, is_chain: false, order: Order::Published },
     Route { exchange: "", key: WIDE_SOURCE, queues: &WIDE_QUEUES, is_chain: false, order: Order::Any },
 ];
 
-/// The routes that one run uses. With only a few, each is busy enough for faults to strike it in mid-stream.
+/// The routes that one run uses. They are few, so that each is busy enough for faults to hit messages in flight.
 pub(super) struct Topology {
     routes: Vec<&'static Route>,
 }
@@ -112,7 +112,7 @@ impl Topology {
     }
 }
 
-/// Of a queue and what leads to it.
+/// The methods that declare a queue, and the exchanges, bindings and queues that belong to its route.
 fn declarations(name: &str) -> Vec<AMQPClass> {
     let text = |text: &str| AMQPValue::LongString(text.into());
     let queue = |name: &str, arguments: FieldTable| {

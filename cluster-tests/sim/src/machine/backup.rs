@@ -12,13 +12,13 @@ pub(crate) struct Backup {
 }
 
 impl Machine {
-    /// As a snapshot of a running disk would: with all that is synced, and any part of the rest.
+    /// Copies the disk as a snapshot of a running machine would: all that is synced, and a random part of the rest.
     pub(crate) fn back_up(&self) -> Backup {
         info!("n{} is backed up", self.number);
         Backup { files: self.disk.files.after_power_cut(&mut rand::rng()), store: self.store.copy() }
     }
 
-    /// Leaves the machine switched off.
+    /// Replaces the disk with a backup, and leaves the machine switched off.
     pub(crate) fn restore(&mut self, backup: Backup) {
         info!("n{} is restored", self.number);
         self.cut_power();

@@ -1,4 +1,4 @@
-//! A machine's data directory. It bears witness to which messages have been synced on it.
+//! A machine's data directory. It records which messages have been synced on it, so that each confirm can be checked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -26,17 +26,17 @@ struct StoredMessages {
 }
 
 impl Disk {
-    /// Whether this message was ever synced here, whatever has become of the disk since.
+    /// Whether this message was ever synced here, even if the disk has since been wiped or restored.
     pub(crate) fn has_synced(&self, message: u64) -> bool {
         self.messages.lock().synced.contains(&message)
     }
 
-    /// As when something else takes up the disk, or gives it back.
+    /// Limits the free space, as if another program had taken the rest. `None` lifts the limit.
     pub(crate) fn set_free_bytes(&self, free_bytes: Option<usize>) {
         self.files.set_capacity(free_bytes.map(|free_bytes| self.files.bytes_used() + free_bytes));
     }
 
-    /// Loses any part of what was not synced.
+    /// Loses a random part of what was not synced.
     pub(crate) fn lose_power(&mut self) {
         self.files.fail_from_step(0);
         self.files = self.files.after_power_cut(&mut rand::rng());
@@ -48,16 +48,18 @@ impl Disk {
 
     /// Flips bits in some of the log's files, or cuts them short.
     pub(crate) fn damage(&self) {
-        let names = self.files.list().expect("it is in memory");
+        let names = self.files.list().expect("the disk is in memory");
         let log_files = names.iter().filter(|name| name.starts_with('0') || *name == "manifest.a");
         for name in log_files.choose_multiple(&mut rand::rng(), random_range(1..4)) {
             self.files.tamper(name, |bytes| match random_range(0..30) {
                 _ if bytes.is_empty() => {}
                 0..3 => bytes.truncate(random_range(0..bytes.len())),
-                flips => (0..flips).for_each(|_| {
-                    let at = random_range(0..bytes.len());
-                    bytes[at] ^= 1 << random_range(0..8);
-                }),
+                flips => {
+                    for _ in 0..flips {
+                        let at = random_range(0..bytes.len());
+                        bytes[at] ^= 1 << random_range(0..8);
+                    }
+                }
             });
         }
     }

@@ -1,7 +1,7 @@
 //! A tokio runtime that runs only when it is told to.
 //!
-//! Its one thread for `spawn_blocking` waits at its start until it is let go, works off what is queued while the
-//! simulation waits, and ends. So no two threads ever run at once.
+//! The runtime has one thread for `spawn_blocking`. That thread waits at its start until [`Executor::run_blocking`]
+//! releases it, runs what is queued while the simulation waits, and ends. So no two threads ever run at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +15,7 @@ pub(crate) struct Executor {
     gate: Arc<WorkerGate>,
 }
 
+/// Makes the simulation's thread and the blocking thread take turns.
 #[derive(Default)]
 struct WorkerGate {
     worker: Mutex<Worker>,
@@ -39,6 +40,7 @@ impl WorkerGate {
         self.changed.wait_while(&mut self.worker.lock(), |worker| *worker != wanted);
     }
 
+    /// If a blocking thread is waiting, releases it and waits until it has ended.
     fn run_worker(&self) {
         if *self.worker.lock() == Worker::Waiting {
             self.set(Worker::Working);
@@ -50,14 +52,16 @@ impl WorkerGate {
 impl Executor {
     pub(crate) fn new() -> Self {
         let gate = Arc::new(WorkerGate::default());
-        let (on_spawn, on_start, on_stop) = (gate.clone(), gate.clone(), gate.clone());
+        let on_spawn = gate.clone();
+        let on_start = gate.clone();
+        let on_stop = gate.clone();
         let runtime = Builder::new_current_thread()
             .enable_time()
             // Tasks that keep waking each other must not stop the clock.
             .event_interval(10_000)
             .max_blocking_threads(1)
             .thread_keep_alive(Duration::ZERO)
-            // The only hook that is called by the thread that spawns.
+            // This is the only hook that runs on the spawning thread, before the new thread exists.
             .thread_name_fn(move || {
                 on_spawn.set(Worker::Waiting);
                 "blocking".to_owned()
@@ -82,7 +86,7 @@ impl Executor {
         self.gate.run_worker();
     }
 
-    /// Drops all tasks where they stand.
+    /// Drops all tasks without running them further.
     pub(crate) fn end(self) {
         self.runtime.shutdown_background();
         self.gate.run_worker();

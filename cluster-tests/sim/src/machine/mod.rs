@@ -1,4 +1,8 @@
 //! A simulated computer: its clocks, its disk, and the node that runs on it.
+//!
+//! A [`Machine`] runs the `program` on an `executor` of its own, with a `disk` and a place on the `network`. Before any
+//! of its code runs, it puts its clocks into `system`, from which all code reads the time. `backup` copies and restores
+//! its disk.
 
 mod backup;
 pub(crate) mod disk;
@@ -28,13 +32,14 @@ use self::program::{NodeHandles, Program};
 use crate::clients::ClientNetwork;
 use crate::logging;
 
-/// What the wall clocks show when a run begins, give or take.
+/// Roughly what the wall clocks show when a run begins.
 pub(crate) const EPOCH: Duration = Duration::from_hours(500_000);
 pub(crate) const DISK_FREE_BYTES_MIN: usize = 4 << 20;
 const USUAL_SYNC_MAX: Duration = Duration::from_millis(6);
 
 pub(crate) struct Machine {
     pub(crate) number: usize,
+    /// How many machines bootstrap the cluster. Every node lists those as its peers.
     initial_members: usize,
     network: Network,
     client_network: ClientNetwork,
@@ -42,11 +47,11 @@ pub(crate) struct Machine {
     store: MemoryStore,
     monotonic: Duration,
     pub(crate) wall: Duration,
-    /// Of both clocks.
+    /// The rate of both clocks, relative to true time.
     speed: f64,
     /// The longest that a write and its sync take.
     pub(crate) sync_max: Duration,
-    /// Nothing that needs the disk gets anywhere before this.
+    /// All disk work waits until this true time.
     pub(crate) stalled_until: Duration,
     process: Option<Process>,
 }
@@ -55,12 +60,12 @@ struct Process {
     executor: Executor,
     main: JoinHandle<anyhow::Result<()>>,
     handles: Arc<NodeHandles>,
-    /// When the frame that is in flight will have been synced.
+    /// When the log's write that is in flight will have been synced.
     synced_at: Duration,
     pause: Option<Pause>,
-    /// The power goes at this step of the disk.
+    /// The power is cut when the disk reaches this step.
     power_cut_step: Option<u64>,
-    /// What imagined clients hold of its memory for deliveries.
+    /// Delivery memory that is held as if by other clients.
     held_memory: Vec<Share>,
 }
 
@@ -95,7 +100,7 @@ impl Machine {
         self.process.is_some()
     }
 
-    /// Whether its node knows that it is no longer a member.
+    /// Whether the node knows that it has been removed from the cluster.
     pub(crate) fn is_removed(&self) -> bool {
         self.disk.files.open(REMOVED_FILE).is_ok()
     }
@@ -104,11 +109,11 @@ impl Machine {
         self.process.as_ref()?.handles.broker.get().map(Broker::cluster)
     }
 
-    pub(crate) fn with_test_node<T>(&self, look: impl FnOnce(&TestNode) -> T) -> Option<T> {
-        self.process.as_ref()?.handles.test_node.lock().as_ref().map(look)
+    pub(crate) fn with_test_node<T>(&self, inspect: impl FnOnce(&TestNode) -> T) -> Option<T> {
+        self.process.as_ref()?.handles.test_node.lock().as_ref().map(inspect)
     }
 
-    /// Runs a task within the node, if that has started.
+    /// Spawns a task on the node's runtime. Does nothing if the node has not started.
     pub(crate) fn spawn_in_node<F: Future<Output = ()> + Send + 'static>(&self, task: impl FnOnce(Cluster) -> F) {
         if let Some((process, cluster)) = self.process.as_ref().zip(self.cluster()) {
             process.executor.spawn(task(cluster.clone()));
@@ -119,12 +124,14 @@ impl Machine {
     pub(crate) fn end_faults(&mut self) {
         self.end_transient_faults();
         self.stalled_until = Duration::ZERO;
-        self.process.iter_mut().for_each(|process| process.held_memory.clear());
+        if let Some(process) = &mut self.process {
+            process.held_memory.clear();
+        }
         self.set_pause(None);
         self.start();
     }
 
-    /// Ends the faults that may strike or let up at any moment.
+    /// Ends the faults whose effect may begin or end at any moment: a slow or full disk, and a pending power cut.
     pub(crate) fn end_transient_faults(&mut self) {
         self.sync_max = USUAL_SYNC_MAX;
         self.disk.set_free_bytes(None);
@@ -133,7 +140,7 @@ impl Machine {
         }
     }
 
-    /// Starts its node if that is not running, whatever else is wrong.
+    /// Starts the node unless it runs or has been removed. Other faults go on.
     pub(crate) fn start(&mut self) {
         if !self.is_running() && !self.is_removed() {
             self.boot();
@@ -157,8 +164,9 @@ impl Machine {
             disk_free_bytes_min: DISK_FREE_BYTES_MIN as u64,
             memory_bytes_max: None,
         };
-        let (executor, handles, clients) =
-            (Executor::new(), Arc::<NodeHandles>::default(), self.client_network.listen(self.number));
+        let executor = Executor::new();
+        let handles = Arc::<NodeHandles>::default();
+        let clients = self.client_network.listen(self.number);
         let program =
             Program { machine: self.number, settings, store: self.store.clone(), clients, handles: handles.clone() };
         let main = executor.spawn(program.run());
@@ -181,23 +189,25 @@ impl Machine {
         }
     }
 
-    /// As if one client held all the memory for deliveries, and another were first in line for more.
+    /// Acts as if one client held all the memory for deliveries, and another were first in line for more.
     pub(crate) fn exhaust_delivery_memory(&mut self) {
         info!("n{} is short of memory for deliveries", self.number);
         let Some(Process { handles, held_memory, .. }) = &mut self.process else { return };
-        for mut share in handles.broker.get().into_iter().flat_map(|it| [(); 2].map(|()| it.capacity().outlet.share()))
-        {
+        let Some(broker) = handles.broker.get() else { return };
+        for mut share in [broker.capacity().outlet.share(), broker.capacity().outlet.share()] {
             share.hold(1 << 30, &Context::from_waker(Waker::noop()));
             held_memory.push(share);
         }
     }
 
-    /// As by `SIGTERM`.
+    /// Asks the node to shut down, as `SIGTERM` does.
     pub(crate) fn ask_to_stop(&self) {
-        self.process.iter().for_each(|process| process.handles.shutdown.cancel());
+        if let Some(process) = &self.process {
+            process.handles.shutdown.cancel();
+        }
     }
 
-    /// As by `SIGKILL`: what was written stays.
+    /// Ends the node as `SIGKILL` does: what was written stays, synced or not.
     pub(crate) fn kill(&mut self) {
         if self.has_power_cut_pending() { self.cut_power() } else { self.end_process(true) }
     }
@@ -207,11 +217,12 @@ impl Machine {
         self.end_process(false);
     }
 
-    /// Cuts the power in the midst of one of the next writes.
+    /// Arranges for the power to be cut in the middle of one of the next writes.
     pub(crate) fn cut_power_in_a_write(&mut self) {
         if let Some(process) = &mut self.process {
             let step = self.disk.files.steps() + random_range(1..12);
-            self.disk.files.fail_from_step(*process.power_cut_step.insert(step));
+            process.power_cut_step = Some(step);
+            self.disk.files.fail_from_step(step);
         }
     }
 
@@ -229,19 +240,22 @@ impl Machine {
         self.make_current();
         self.network.detach(self.number, has_power);
         self.client_network.close(self.number);
-        self.process.take().into_iter().for_each(|process| process.executor.end());
+        if let Some(process) = self.process.take() {
+            process.executor.end();
+        }
         logging::set_current_machine(None);
     }
 
-    /// Has the code that runs next read this machine's clocks.
+    /// Makes the code that runs next read this machine's clocks, and log under its name.
     fn make_current(&self) {
         system::set_clocks(self.monotonic, self.wall);
         logging::set_current_machine(Some(self.number));
     }
 
-    /// Lets this much true time pass, and the node do all that it can in it.
+    /// Advances the clocks by one tick of true time, and runs the node until it has nothing to do.
     pub(crate) fn step(&mut self, tick: Duration) {
-        let (tick, pause) = (tick.mul_f64(self.speed), self.process.as_ref().and_then(|process| process.pause));
+        let tick = tick.mul_f64(self.speed);
+        let pause = self.process.as_ref().and_then(|process| process.pause);
         self.wall += tick;
         self.monotonic += if pause == Some(Pause::Machine) { Duration::ZERO } else { tick };
         self.make_current();
@@ -249,19 +263,20 @@ impl Machine {
         process.executor.run_tasks();
         let disk_result = if system::now() < self.stalled_until { Ok(()) } else { process.use_disk(self.sync_max) };
         if process.power_cut_step.is_some_and(|step| self.disk.files.steps() >= step) {
-            info!("the power goes in the midst of a write");
+            info!("the power is cut in the middle of a write");
             return self.cut_power();
         }
-        disk_result.expect("the log fails on a sound disk");
+        disk_result.expect("the log fails on a disk that has no fault");
         if process.main.is_finished() {
             self.exit();
         }
     }
 
+    /// Handles a program that has ended, which is allowed only on request, to restart, or after the node's removal.
     fn exit(&mut self) {
         let process = self.process.as_mut().expect("it was running");
-        let (test_node, has_power_cut_pending) =
-            (process.handles.test_node.lock().take(), process.power_cut_step.is_some());
+        let test_node = process.handles.test_node.lock().take();
+        let has_power_cut_pending = process.power_cut_step.is_some();
         match (&mut process.main).now_or_never().expect("it has finished").expect("nobody aborts it") {
             Ok(()) => assert!(
                 test_node.is_some_and(|test_node| test_node.close().is_ok()) || has_power_cut_pending,

@@ -1,4 +1,4 @@
-//! Connections between machines, as TCP shows them: bytes arrive in order, late, or never, but none is skipped.
+//! Connections between machines. As with TCP, bytes arrive in order, late or never, but none is skipped.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -20,10 +20,10 @@ use warren_raft::Socket;
 use super::system;
 
 const PORT: u16 = 25672;
-/// How soon a call that got no answer is repeated.
+/// How soon a dial that got no answer is repeated.
 const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// An obstacle from one machine to another.
+/// A fault that blocks traffic from the first machine to the second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cut {
     /// Nothing arrives in that direction, on any connection.
@@ -37,7 +37,7 @@ pub(crate) struct Network(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// A connection is two pipes, whose numbers differ in the last bit. The even one leads from the caller.
+    /// A connection is two pipes, whose numbers differ in the last bit. The even one leads from the dialer.
     pipes: BTreeMap<u64, Pipe>,
     next_pipe: u64,
     listeners: BTreeMap<usize, mpsc::UnboundedSender<SimSocket>>,
@@ -49,7 +49,7 @@ struct State {
 #[derive(Default)]
 struct LinkFaults {
     cuts: BTreeSet<Cut>,
-    /// Machines without power, which do not even refuse a call.
+    /// Machines without power, which do not even refuse a connection.
     powered_off: BTreeSet<usize>,
     /// The longest delay of what a machine sends.
     lags: BTreeMap<usize, Duration>,
@@ -64,7 +64,7 @@ impl LinkFaults {
         !is_cut && !self.powered_off.contains(&from) && !self.powered_off.contains(&to)
     }
 
-    /// How much can go from one machine to another in this time. `None` is any amount.
+    /// How many bytes can go from one machine to another in `time`. `None` is unlimited.
     fn capacity(&self, from: usize, to: usize, time: Duration) -> Option<usize> {
         let bytes_per_s = [from, to].iter().filter_map(|machine| self.capacities.get(machine)).min()?;
         usize::try_from((time * *bytes_per_s).as_secs()).ok()
@@ -79,7 +79,7 @@ impl LinkFaults {
 struct Pipe {
     from: usize,
     to: usize,
-    /// What is on its way, and when it is due. `None` is the end.
+    /// The segments on their way, each with its arrival time. `None` marks the end of the stream.
     in_flight: VecDeque<(Duration, Option<Bytes>)>,
     arrived: BytesMut,
     has_ended: bool,
@@ -91,7 +91,7 @@ impl Pipe {
         self.in_flight.front().is_some_and(|(due, _)| *due <= now)
     }
 
-    /// Lets arrive what is due, up to `bytes_max`. Returns how many bytes have.
+    /// Delivers what is due, up to `bytes_max`. Returns how many bytes were delivered.
     fn deliver(&mut self, now: Duration, bytes_max: usize) -> usize {
         let mut delivered = 0;
         while delivered < bytes_max
@@ -108,17 +108,20 @@ impl Pipe {
                 }
                 _ => self.has_ended = true,
             }
-            self.reader.take().into_iter().for_each(Waker::wake);
+            if let Some(reader) = self.reader.take() {
+                reader.wake();
+            }
         }
         delivered
     }
 }
 
 impl Network {
-    /// Lets arrive what is due. The connections on a link share its capacity equally, as under TCP. Returns the
-    /// links that had more to carry.
+    /// Delivers what is due on all links. The connections on a link share its capacity equally, as under TCP. Returns
+    /// the links that are saturated.
     pub(crate) fn deliver_due(&self) -> Vec<(usize, usize)> {
-        let (State { pipes, faults, bytes_carried, carried_at, .. }, now) = (&mut *self.0.lock(), system::now());
+        let State { pipes, faults, bytes_carried, carried_at, .. } = &mut *self.0.lock();
+        let now = system::now();
         let elapsed = now.saturating_sub(std::mem::replace(carried_at, now));
         let mut links = BTreeMap::<_, Vec<_>>::new();
         for (number, pipe) in pipes {
@@ -161,7 +164,7 @@ impl Network {
         self.end_slow_links();
     }
 
-    /// Ends the limits on capacity too.
+    /// Ends all lags and limits on capacity.
     pub(crate) fn end_slow_links(&self) {
         let faults = &mut self.0.lock().faults;
         faults.lags.clear();
@@ -172,24 +175,31 @@ impl Network {
     pub(crate) fn reset_some(&self, machine: usize) {
         let mut is_hit = false;
         for (number, pipe) in self.0.lock().pipes.iter_mut().filter(|(_, it)| it.from == machine || it.to == machine) {
-            is_hit = if number % 2 == 0 { rand::random() } else { is_hit };
+            // Both pipes of a connection share one draw.
+            if number % 2 == 0 {
+                is_hit = rand::random();
+            }
             if is_hit {
                 pipe.in_flight = [(Duration::ZERO, None)].into();
             }
         }
     }
 
-    /// Ends a process's connections. Without power, the others learn of that only when it is back.
+    /// Ends a machine's connections. If it has lost power, the others learn of that only when it is back.
     pub(crate) fn detach(&self, machine: usize, has_power: bool) {
         let mut state = self.0.lock();
         let listener = state.listeners.remove(&machine);
-        state.faults.powered_off.extend((!has_power).then_some(machine));
+        if !has_power {
+            state.faults.powered_off.insert(machine);
+        }
         state.pipes.retain(|_, pipe| pipe.to != machine);
         for pipe in state.pipes.values_mut().filter(|pipe| pipe.from == machine) {
             pipe.in_flight.retain(|_| has_power);
             pipe.in_flight.push_back((Duration::ZERO, None));
         }
-        drop((state, listener)); // In this order: it may hold calls, which lock the state as they end.
+        // Unlock first: the listener may hold sockets, which lock the state when they are dropped.
+        drop(state);
+        drop(listener);
     }
 
     pub(crate) fn attach(&self, machine: usize) -> MachineNetwork {
@@ -200,7 +210,7 @@ impl Network {
         MachineNetwork { network: self.clone(), machine, incoming: incoming.into() }
     }
 
-    /// Gives nothing while the call or its answer cannot get through.
+    /// Opens a connection. Returns `None` while either direction is blocked.
     fn connect(&self, from: usize, to: usize) -> Option<io::Result<SimSocket>> {
         let mut state = self.0.lock();
         if !state.faults.lets_through(from, to, true) || !state.faults.lets_through(to, from, false) {
@@ -214,7 +224,8 @@ impl Network {
         state.pipes.insert(out, Pipe { from, to, ..Pipe::default() });
         state.pipes.insert(out + 1, Pipe { from: to, to: from, ..Pipe::default() });
         drop(state);
-        let _ = listener.send(SimSocket { network: self.clone(), out: out + 1, remote: from }); // If not, it is closed.
+        // If the listener has gone, this drops its socket, which closes the connection.
+        let _ = listener.send(SimSocket { network: self.clone(), out: out + 1, remote: from });
         Some(Ok(SimSocket { network: self.clone(), out, remote: to }))
     }
 }
@@ -224,7 +235,7 @@ pub(crate) fn host_and_port(machine: usize) -> String {
     format!("n{machine}:{PORT}")
 }
 
-/// From a range that is kept for examples. No real socket is ever opened.
+/// A machine's address, from the range that is reserved for documentation. No real socket is ever opened.
 pub(crate) fn address(machine: usize) -> SocketAddr {
     ([192, 0, 2, u8::try_from(machine).expect("machines are few")], PORT).into()
 }
@@ -270,6 +281,7 @@ impl warren_raft::Network for MachineNetwork {
 /// One end of a connection. Writes never wait: HTTP/2's windows bound what is on its way.
 struct SimSocket {
     network: Network,
+    /// The number of the pipe that this end writes to. It reads from pipe `out ^ 1`.
     out: u64,
     remote: usize,
 }

@@ -1,4 +1,4 @@
-//! What runs on a machine: `warren serve`, less its settings, its sockets and its HTTP API.
+//! What runs on a machine: `warren serve` without its configuration, its sockets and its HTTP API.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -21,7 +21,7 @@ use super::network::address;
 /// Short enough for a long outage to set off a repair, and for a queue to be unloaded between two uses.
 const TIMEOUTS: Timeouts = Timeouts { heal_after: Duration::from_secs(15), unload_after: Duration::ZERO };
 
-/// What the simulation can reach of a program. Each part appears as the start gets that far.
+/// The parts of a running program that the simulation uses. Each is set when the start-up gets that far.
 #[derive(Default)]
 pub(crate) struct NodeHandles {
     pub(crate) test_node: Mutex<Option<TestNode>>,
@@ -57,10 +57,12 @@ impl Program {
 
         let serve = async {
             handles.shutdown.run_until_cancelled(await_first_user(&cluster)).await;
-            let (mut connections, mut client) = (JoinSet::new(), address(u8::MAX.into()));
+            let mut connections = JoinSet::new();
+            let mut client = address(u8::MAX.into());
             while let Some(Some(stream)) = handles.shutdown.run_until_cancelled(clients.recv()).await {
                 client.set_port(client.port() + 1);
-                let (stream, peer) = (Stream::Memory(stream), Peer::direct(client, address(machine)));
+                let stream = Stream::Memory(stream);
+                let peer = Peer::direct(client, address(machine));
                 connections.spawn(amqp091::attend(stream, peer, broker.clone(), handles.shutdown.child_token()));
             }
             let _ = tokio::time::timeout(amqp091::SHUTDOWN_TIMEOUT, connections.join_all()).await;

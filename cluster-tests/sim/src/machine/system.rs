@@ -1,7 +1,7 @@
 //! Clocks and randomness, replaced where all code gets them: in the C library.
 //!
 //! So `Instant`, `SystemTime`, tokio's timers, `rand`, the order of `select!` and that of hash maps all follow the
-//! simulation, in Warren and in its dependencies alike, and none of them needs a seam.
+//! simulation, in Warren and in its dependencies alike, and none of them needs a hook.
 
 #![expect(unsafe_code, reason = "C's functions take pointers, and are replaced by their names")]
 
@@ -20,7 +20,7 @@ static MONOTONIC: AtomicU64 = AtomicU64::new(0);
 static WALL: AtomicU64 = AtomicU64::new(0);
 static ENTROPY: Mutex<Option<SmallRng>> = Mutex::new(None);
 
-/// Must come before anything that is random.
+/// Must be called before anything draws a random number.
 pub(crate) fn seed_randomness(seed: u64) {
     *ENTROPY.lock() = Some(SmallRng::seed_from_u64(seed));
 }
@@ -34,7 +34,7 @@ pub(crate) fn advance(by: Duration) {
     NOW.fetch_add(nanos(by), SeqCst);
 }
 
-/// Sets what the code that runs next will read.
+/// Sets the clocks that the code which runs next will read.
 pub(crate) fn set_clocks(monotonic: Duration, wall: Duration) {
     MONOTONIC.store(nanos(monotonic), SeqCst);
     WALL.store(nanos(wall), SeqCst);
@@ -48,7 +48,7 @@ fn nanos(time: Duration) -> u64 {
 unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, out: *mut libc::timespec) -> c_int {
     let time = Duration::from_nanos(if clock == libc::CLOCK_REALTIME { &WALL } else { &MONOTONIC }.load(SeqCst));
     let time = libc::timespec { tv_sec: time.as_secs().cast_signed(), tv_nsec: time.subsec_nanos().into() };
-    // SAFETY: the caller gives room for one, as it must for C's.
+    // SAFETY: `out` points to one `timespec`, as the C function requires of its caller.
     unsafe { out.write(time) };
     0
 }
@@ -58,7 +58,7 @@ unsafe extern "C" fn getrandom(out: *mut u8, len: usize, _flags: c_uint) -> isiz
     let mut entropy = ENTROPY.lock();
     let entropy = entropy.get_or_insert_with(|| SmallRng::seed_from_u64(0));
     for at in 0..len {
-        // SAFETY: the caller gives room for `len` bytes, as it must for C's.
+        // SAFETY: `out` points to `len` bytes, as the C function requires of its caller.
         unsafe { out.add(at).write(entropy.next_u32().to_le_bytes()[0]) };
     }
     len.cast_signed()
