@@ -13,24 +13,24 @@ use warren_proto::amqp091::{
     ContentHeader, Frame, FrameError, FrameKind, Method, Properties, Publish, Settle, Table, Value, Verdict,
 };
 
-use crate::dice::{Choices, Throw};
-use crate::{peak_bytes, speech};
+use crate::choices::{Choices, Choose};
+use crate::{generate, peak_bytes};
 
 /// Checks one frame, whole and damaged.
-pub fn check(dice: &mut Choices<'_>) {
-    let (kind, mut payload) = speech::anything(dice);
-    if dice.one_in(2) {
-        dice.damage(&mut payload);
+pub fn check(choices: &mut Choices<'_>) {
+    let (kind, mut payload) = generate::any_frame(choices);
+    if choices.one_in(2) {
+        choices.damage(&mut payload);
     }
-    let mut stream = speech::frame(kind, dice.byte().into(), &payload);
-    if dice.one_in(4) {
-        dice.damage(&mut stream);
+    let mut stream = generate::frame(kind, choices.byte().into(), &payload);
+    if choices.one_in(4) {
+        choices.damage(&mut stream);
     }
-    let frame_max = dice.pick(&[128 << 10, 16]);
+    let frame_max = choices.pick(&[128 << 10, 16]);
     match split(&stream, frame_max) {
         Some(Frame { kind: FrameKind::Method, payload, .. }) => method(payload),
         Some(Frame { kind: FrameKind::Header, payload, .. }) => {
-            content_header(payload).inspect(|properties| revise(dice, properties));
+            content_header(payload).inspect(|properties| revise(choices, properties));
         }
         _ => {}
     }
@@ -38,8 +38,8 @@ pub fn check(dice: &mut Choices<'_>) {
 
 fn split(stream: &[u8], frame_max: u32) -> Option<Frame<'_>> {
     let mut rest = stream;
-    let (ours, taken) = peak_bytes(|| Frame::split_off(&mut rest, frame_max));
-    assert_eq!(taken, 0, "a frame is borrowed");
+    let (ours, allocated) = peak_bytes(|| Frame::split_off(&mut rest, frame_max));
+    assert_eq!(allocated, 0, "a frame is borrowed");
     let theirs = parse_raw_frame(AMQPFrameType::Body)(stream.get(1..)?);
     match (ours, theirs) {
         (Ok(Some(frame)), Ok((their_rest, raw))) => {
@@ -58,10 +58,10 @@ fn split(stream: &[u8], frame_max: u32) -> Option<Frame<'_>> {
 }
 
 fn method(payload: &[u8]) {
-    let (ours, taken) = peak_bytes(|| Method::parse(payload));
+    let (ours, allocated) = peak_bytes(|| Method::parse(payload));
     let ours = ours.ok().map(|(_, method)| method);
     let allowed = if let Some(Method::Publish(_) | Method::Settle(_)) = ours { 0 } else { Method::GROWTH_MAX };
-    assert!(taken <= allowed * payload.len(), "{taken} bytes of memory for a method of {}", payload.len());
+    assert!(allocated <= allowed * payload.len(), "{allocated} bytes of memory for a method of {}", payload.len());
 
     let theirs = parse_class(payload).ok().filter(|(rest, _)| rest.is_empty()).map(|(_, method)| method);
     let settle = |tag, multiple, verdict| Method::Settle(Settle { tag, multiple, verdict });
@@ -90,14 +90,13 @@ fn method(payload: &[u8]) {
 }
 
 fn content_header(payload: &[u8]) -> Option<Properties<'_>> {
-    let (ours, taken) = peak_bytes(|| ContentHeader::parse(payload));
-    assert_eq!(taken, 0, "properties are borrowed");
+    let (ours, allocated) = peak_bytes(|| ContentHeader::parse(payload));
+    assert_eq!(allocated, 0, "properties are borrowed");
     let theirs = parse_content_header(payload).ok().filter(|(rest, header)| rest.is_empty() && header.class_id == 60);
     let Some((_, theirs)) = theirs else {
         let ours = ours.ok()?.properties;
-        let is_legible =
-            |(_, value)| if let Value::Text(text) = value { is_text(text) } else { has_legible_names(value) };
-        assert!(!ours.revise().all().all(is_legible), "the library refuses {ours:?}");
+        let is_utf8 = |(_, value)| if let Value::Text(text) = value { is_text(text) } else { has_utf8_names(value) };
+        assert!(!ours.revise().all().all(is_utf8), "the library refuses {ours:?}");
         return Some(ours);
     };
     let ContentHeader { body_bytes, properties: ours } = ours.expect("the library reads it");
@@ -126,10 +125,10 @@ fn rewritten(value: Value<'_>) -> AMQPValue {
     }
 }
 
-fn has_legible_names(value: Value<'_>) -> bool {
+fn has_utf8_names(value: Value<'_>) -> bool {
     match value {
-        Value::Array(array) => array.values().all(has_legible_names),
-        Value::Table(table) => table.fields().all(|(name, value)| is_text(name) && has_legible_names(value)),
+        Value::Array(array) => array.values().all(has_utf8_names),
+        Value::Table(table) => table.fields().all(|(name, value)| is_text(name) && has_utf8_names(value)),
         _ => true,
     }
 }
@@ -154,13 +153,13 @@ impl Model {
     }
 }
 
-fn revise(dice: &mut Choices<'_>, properties: &Properties<'_>) {
+fn revise(choices: &mut Choices<'_>, properties: &Properties<'_>) {
     let (mut revision, mut model) = (properties.revise(), Model::of(properties));
     assert_eq!(revision.encode()[2..], properties.bytes[2..], "all after the flags is passed on byte for byte");
-    let spare = speech::fields(dice, speech::HEADERS);
-    for (_, value) in Table::parse(&spare).into_iter().flat_map(Table::fields) {
-        let (header, _) = dice.pick(speech::HEADERS);
-        match dice.below(5) {
+    let new_values = generate::fields(choices, generate::HEADERS);
+    for (_, value) in Table::parse(&new_values).into_iter().flat_map(Table::fields) {
+        let (header, _) = choices.pick(generate::HEADERS);
+        match choices.below(5) {
             0 => {
                 revision.set_header(header, value);
                 model.remove_header(header);
@@ -185,7 +184,7 @@ fn revise(dice: &mut Choices<'_>, properties: &Properties<'_>) {
             }
         }
     }
-    let revised = speech::content_header(0, &revision.encode());
+    let revised = generate::content_header(0, &revision.encode());
     assert_eq!(Model::of(&content_header(&revised).expect("a revision is well formed")), model);
 }
 

@@ -2,13 +2,13 @@
 //! panics if the product breaks a promise. libFuzzer loads the dice in `targets/`, and a seed does in the tests here.
 
 pub mod amqp;
+mod choices;
 pub mod connection;
-mod dice;
+mod generate;
 pub mod log;
 pub mod peer;
-mod speech;
 
-pub use dice::Choices;
+pub use choices::Choices;
 
 /// Makes a program of a check. `cargo fuzz` builds a fuzzer; any other build replays the files that it is given.
 #[macro_export]
@@ -42,8 +42,8 @@ mod tests {
     use super::*;
 
     /// `FUZZ_SEEDS` tries more than are usual.
-    fn try_seeds(check: fn(&mut Choices<'_>), usual: u64) {
-        for seed in 0..std::env::var("FUZZ_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap()) {
+    fn try_seeds(check: fn(&mut Choices<'_>), default_count: u64) {
+        for seed in 0..std::env::var("FUZZ_SEEDS").map_or(default_count, |seeds| seeds.parse().unwrap()) {
             let mut rng = StdRng::seed_from_u64(seed);
             let mut input = vec![0; rng.random_range(0..1500)];
             rng.fill(&mut input[..]);
@@ -62,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_log_is_reported_or_yields_a_true_prefix() {
+    fn a_damaged_log_is_reported_or_yields_a_prefix_of_what_was_written() {
         try_seeds(log::check, 300);
     }
 

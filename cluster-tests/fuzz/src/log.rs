@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::dice::Choices;
+use crate::choices::Choices;
 use crate::peak_bytes;
 
 /// Several times what the largest of these logs takes, with the copies of its disk and its model.
@@ -14,7 +14,7 @@ static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().build().expect("a runtime without I/O needs nothing"));
 
 /// Builds a log, damages it, and recovers it.
-pub fn check(dice: &mut Choices<'_>) {
-    let ((), taken) = peak_bytes(|| RUNTIME.block_on(warren_raft::fuzz::check_recovery(dice)));
-    assert!(taken <= MEMORY_BYTES_MAX, "{taken} bytes of memory");
+pub fn check(choices: &mut Choices<'_>) {
+    let ((), allocated) = peak_bytes(|| RUNTIME.block_on(warren_raft::fuzz::check_recovery(choices)));
+    assert!(allocated <= MEMORY_BYTES_MAX, "{allocated} bytes of memory");
 }

@@ -13,20 +13,20 @@ use warren_machine::session::Entry;
 use warren_machine::{Boot, MessageId, NodeId, Origin, Version};
 use warren_replication::fuzz::{self as codec, FormatCheck};
 
-use crate::dice::{Choices, Throw};
+use crate::choices::{Choices, Choose};
 use crate::peak_bytes;
 
 /// How much memory each byte may cause to be reserved: every list around it may count on it for an item.
 const GROWTH_MAX: usize = 8192;
 
 /// Checks one message, or one run of entries.
-pub fn check(dice: &mut Choices<'_>) {
-    match dice.below(6) {
-        0 | 1 => warren_raft::fuzz::check_message(dice),
-        2 => dice.pick(&warren_replication::fuzz::formats()).1(dice),
-        3 => dice.pick(&warrenmq::observe::fuzz::formats()).1(dice),
-        4 => feed_queue(dice),
-        _ => feed_catalog(dice),
+pub fn check(choices: &mut Choices<'_>) {
+    match choices.below(6) {
+        0 | 1 => warren_raft::fuzz::check_message(choices),
+        2 => choices.pick(&warren_replication::fuzz::formats()).1(choices),
+        3 => choices.pick(&warrenmq::observe::fuzz::formats()).1(choices),
+        4 => check_queue_entries(choices),
+        _ => check_catalog_commands(choices),
     }
 }
 
@@ -38,8 +38,8 @@ impl FormatCheck for Choices<'_> {
         assert_reads_back::<T>(&bytes);
         assert_eq!(encode(&decode::<T>(&bytes)), encode(&value), "format {version} has dropped some of it");
         self.damage(&mut bytes);
-        let (read, taken) = peak_bytes(|| codec::decode::<T>(&bytes));
-        assert!(taken <= GROWTH_MAX * bytes.len(), "{taken} bytes of memory for {}", bytes.len());
+        let (read, allocated) = peak_bytes(|| codec::decode::<T>(&bytes));
+        assert!(allocated <= GROWTH_MAX * bytes.len(), "{allocated} bytes of memory for {}", bytes.len());
         if let Ok((_, read)) = read {
             assert_reads_back::<T>(&encode(&read));
         }
@@ -60,16 +60,16 @@ fn assert_reads_back<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
 }
 
 /// A replica that restores a checkpoint before each entry must keep up with one that never does.
-fn feed_queue(dice: &mut Choices<'_>) {
+fn check_queue_entries(choices: &mut Choices<'_>) {
     let (mut queue, mut next_body) = (Queue::default(), 0);
-    while !dice.is_spent() {
-        let Some(mut entry) = dice.value::<Entry<Op, LeaderOp>>() else { continue };
-        entry.version = dice.pick(&Version::ALL);
+    while !choices.is_spent() {
+        let Some(mut entry) = choices.value::<Entry<Op, LeaderOp>>() else { continue };
+        entry.version = choices.pick(&Version::ALL);
         if codec::encode(entry.version, &entry).is_err() {
             entry.version = Version::LATEST;
         }
         // Left to chance, a queue would soon be sealed, and few operations would be their session's next.
-        if !dice.one_in(16) {
+        if !choices.one_in(16) {
             entry.stamp.0 = queue.now().0.saturating_add(entry.stamp.0 % 4);
             entry.steps.retain(|step| *step != LeaderOp::Retire);
             for batch in &mut entry.batches {
@@ -79,7 +79,7 @@ fn feed_queue(dice: &mut Choices<'_>) {
             }
         }
         let bodies: Vec<_> =
-            (next_body..next_body + 8).map(|id| (MessageId(id), u32::from(dice.byte()) << 12)).collect();
+            (next_body..next_body + 8).map(|id| (MessageId(id), u32::from(choices.byte()) << 12)).collect();
         next_body += 8;
 
         let checkpoint = codec::encode(queue.version(), &queue).expect("a queue holds nothing of a later version");
@@ -94,14 +94,14 @@ fn feed_queue(dice: &mut Choices<'_>) {
 }
 
 /// The changes that it reports, which are what sled keeps, must add up to its checkpoint.
-fn feed_catalog(dice: &mut Choices<'_>) {
+fn check_catalog_commands(choices: &mut Choices<'_>) {
     let records = |catalog: &Catalog| catalog.records().map(|record| encode(&record)).collect::<BTreeSet<_>>();
     let (mut catalog, mut stored) = (Catalog::default(), BTreeSet::new());
     let mut first = Some(Command::PutVhost(VhostUpdate { name: "a".to_owned(), ..VhostUpdate::default() }));
-    while !dice.is_spent() {
-        let Some(command) = first.take().or_else(|| dice.value()) else { continue };
+    while !choices.is_spent() {
+        let Some(command) = first.take().or_else(|| choices.value()) else { continue };
         let mut changes = Vec::new();
-        if dice.one_in(32) || codec::encode(catalog.version(), &command).is_err() {
+        if choices.one_in(32) || codec::encode(catalog.version(), &command).is_err() {
             catalog.raise_version(Version::LATEST, &mut changes);
         }
         let changes_before = changes.len();

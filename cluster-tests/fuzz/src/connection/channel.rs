@@ -6,7 +6,7 @@ use std::mem::take;
 use bytes::Buf;
 use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, MethodId};
 
-use super::ledger::{Deposit, Ledger, Standing};
+use super::model::{QueueModel, Status, Tracked};
 
 pub(super) const OPEN_OK: MethodId = MethodId(20, 11);
 pub(super) const CLOSE: MethodId = MethodId(20, 40);
@@ -34,24 +34,24 @@ pub(super) enum Mode {
 #[derive(Default)]
 pub(super) struct Channel {
     /// Its client has broken the protocol, and so has lost count of its publishes.
-    pub(super) unruly: bool,
+    pub(super) broke_protocol: bool,
     pub(super) mode: Mode,
     /// The frames of a message that are still to be sent.
-    pub(super) pieces: VecDeque<Vec<u8>>,
+    pub(super) unsent_frames: VecDeque<Vec<u8>>,
     published: u64,
-    unconfirmed: BTreeMap<u64, Option<Deposit>>,
+    unconfirmed: BTreeMap<u64, Option<Tracked>>,
     /// Those that a commit would make safe, in a transaction, and otherwise those that a close would.
-    pending: Vec<Deposit>,
-    commits: VecDeque<Vec<Deposit>>,
-    arriving: Option<Arriving>,
+    pending: Vec<Tracked>,
+    commits: VecDeque<Vec<Tracked>>,
+    partial: Option<PartialMessage>,
     pub(super) last_tag: u64,
     pub(super) unanswered: Vec<u64>,
-    pub(super) delivered: Vec<(u64, Deposit)>,
+    pub(super) delivered: Vec<(u64, Tracked)>,
     /// An ack or a discard is on its way that may cover deliveries which have yet to arrive.
-    pub(super) is_settling_blindly: bool,
+    pub(super) is_settling_ahead: bool,
 }
 
-struct Arriving {
+struct PartialMessage {
     /// Its tag and its flag, unless it is a return.
     delivery: Option<(u64, bool)>,
     size: Option<u64>,
@@ -63,11 +63,11 @@ impl Channel {
         self.unconfirmed.is_empty()
     }
 
-    pub(super) fn publish(&mut self, deposit: Option<Deposit>) {
-        self.pending.extend(deposit);
+    pub(super) fn publish(&mut self, tracked: Option<Tracked>) {
+        self.pending.extend(tracked);
         if self.mode == Mode::Confirm {
             self.published += 1;
-            self.unconfirmed.insert(self.published, deposit);
+            self.unconfirmed.insert(self.published, tracked);
         }
     }
 
@@ -78,9 +78,9 @@ impl Channel {
         }
     }
 
-    pub(super) fn commit(&mut self, ledger: &mut Ledger) {
+    pub(super) fn commit(&mut self, model: &mut QueueModel) {
         if self.mode == Mode::Tx {
-            ledger.rate(self.pending.iter().copied(), Standing::Possible);
+            model.set_status(self.pending.iter().copied(), Status::MayBeQueued);
             self.commits.push_back(take(&mut self.pending));
         }
     }
@@ -92,33 +92,34 @@ impl Channel {
     }
 
     /// The node has agreed to close it, or its connection.
-    pub(super) fn closed_in_good_order(self, ledger: &mut Ledger) {
+    pub(super) fn closed_cleanly(self, model: &mut QueueModel) {
         if self.mode != Mode::Tx {
-            ledger.rate(self.pending, Standing::Owed);
+            model.set_status(self.pending, Status::MustBeQueued);
         }
     }
 
     /// Tells which reply the method is, unless it came unasked.
-    pub(super) fn hear(&mut self, id: MethodId, mut fields: &[u8], ledger: &mut Ledger) -> Option<MethodId> {
-        assert!(self.arriving.is_none(), "{id:?} comes in the midst of a message");
+    pub(super) fn receive(&mut self, id: MethodId, mut fields: &[u8], model: &mut QueueModel) -> Option<MethodId> {
+        assert!(self.partial.is_none(), "{id:?} comes in the midst of a message");
         match id {
-            ACK | NACK if !self.unruly => {
+            ACK | NACK if !self.broke_protocol => {
                 let (number, multiple) = (fields.get_u64(), fields.get_u8() & 1 != 0);
                 assert!(self.unconfirmed.contains_key(&number), "publish {number} awaits no confirm");
                 let confirmed = self.unconfirmed.extract_if(if multiple { 0 } else { number }..=number, |_, _| true);
-                let deposits: Vec<_> = confirmed.filter_map(|(_, deposit)| deposit).collect();
-                assert!(id == ACK || deposits.is_empty(), "a queue without a limit refuses a message");
-                ledger.rate(deposits, Standing::Owed);
+                let messages: Vec<_> = confirmed.filter_map(|(_, tracked)| tracked).collect();
+                assert!(id == ACK || messages.is_empty(), "a queue without a limit refuses a message");
+                model.set_status(messages, Status::MustBeQueued);
             }
-            RETURN => self.arriving = Some(Arriving { delivery: None, size: None, body: Vec::new() }),
+            RETURN => self.partial = Some(PartialMessage { delivery: None, size: None, body: Vec::new() }),
             DELIVER | GET_OK => {
                 fields.advance(if id == DELIVER { 1 + usize::from(fields[0]) } else { 0 });
                 let (tag, redelivered) = (fields.get_u64(), fields.get_u8() & 1 != 0);
                 self.last_tag += 1;
                 assert_eq!(tag, self.last_tag, "delivery tags count from 1");
-                self.arriving = Some(Arriving { delivery: Some((tag, redelivered)), size: None, body: Vec::new() });
+                self.partial =
+                    Some(PartialMessage { delivery: Some((tag, redelivered)), size: None, body: Vec::new() });
             }
-            COMMIT_OK => ledger.rate(self.commits.pop_front().into_iter().flatten(), Standing::Owed),
+            COMMIT_OK => model.set_status(self.commits.pop_front().into_iter().flatten(), Status::MustBeQueued),
             _ => {}
         }
         match id {
@@ -128,22 +129,22 @@ impl Channel {
         }
     }
 
-    pub(super) fn hear_content(&mut self, frame: Frame<'_>, ledger: &mut Ledger) {
-        let arriving = self.arriving.as_mut().expect("content follows its method");
-        match (frame.kind, arriving.size) {
+    pub(super) fn receive_content(&mut self, frame: Frame<'_>, model: &mut QueueModel) {
+        let partial = self.partial.as_mut().expect("content follows its method");
+        match (frame.kind, partial.size) {
             (FrameKind::Header, None) => {
-                arriving.size = Some(ContentHeader::parse(frame.payload).expect("a header is well formed").body_bytes);
+                partial.size = Some(ContentHeader::parse(frame.payload).expect("a header is well formed").body_bytes);
             }
-            (FrameKind::Body, Some(_)) => arriving.body.extend(frame.payload),
+            (FrameKind::Body, Some(_)) => partial.body.extend(frame.payload),
             _ => panic!("{frame:?} is out of turn"),
         }
-        let whole = self.arriving.take_if(|it| it.size <= Some(it.body.len() as u64));
-        let Some(Arriving { delivery, size, body }) = whole else { return };
+        let whole = self.partial.take_if(|it| it.size <= Some(it.body.len() as u64));
+        let Some(PartialMessage { delivery, size, body }) = whole else { return };
         assert_eq!(size, Some(body.len() as u64), "a body is as long as its header says");
-        let deposit = ledger.recognize(&body, delivery.is_some_and(|(_, redelivered)| redelivered));
-        let Some((tag, _)) = delivery else { return assert!(deposit.is_none(), "a routable message is returned") };
+        let tracked = model.recognize(&body, delivery.is_some_and(|(_, redelivered)| redelivered));
+        let Some((tag, _)) = delivery else { return assert!(tracked.is_none(), "a routable message is returned") };
         self.unanswered.push(tag);
-        self.delivered.extend(deposit.map(|deposit| (tag, deposit)));
-        deposit.filter(|_| self.is_settling_blindly).inspect(|&deposit| ledger.release(deposit));
+        self.delivered.extend(tracked.map(|tracked| (tag, tracked)));
+        tracked.filter(|_| self.is_settling_ahead).inspect(|&tracked| model.allow_removal(tracked));
     }
 }

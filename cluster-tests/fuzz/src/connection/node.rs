@@ -22,7 +22,7 @@ use warrenmq::observe::{Observer, Setup};
 pub(super) const BODY_BYTES_MAX: usize = 20_000;
 
 /// A node that has had nothing to write for this many turns is waiting for a timer or a thread.
-const IDLE_TURNS: u32 = 4;
+const IDLE_STEPS: u32 = 4;
 const IDLE_PAUSE: Duration = Duration::from_micros(200);
 
 thread_local! {
@@ -31,20 +31,20 @@ thread_local! {
 }
 
 pub(super) struct Node {
-    pub(super) machine: Machine,
+    pub(super) executor: Executor,
     pub(super) broker: Broker,
-    calls: u128,
+    accepted: u128,
 }
 
 /// What takes the steps of a node's tasks and of its log.
-pub(super) struct Machine {
+pub(super) struct Executor {
     runtime: Runtime,
-    pub(super) rig: TestNode,
+    pub(super) test_node: TestNode,
 }
 
 impl Node {
     pub(super) fn start() -> Self {
-        note_panics();
+        install_panic_hook();
         let runtime = Builder::new_current_thread().enable_time().event_interval(10_000).build();
         let runtime = runtime.expect("a runtime without I/O needs nothing");
         let (name, fs) = ("fuzzed".to_owned(), Arc::new(SimulatedDisk::default()));
@@ -56,11 +56,11 @@ impl Node {
             disk_free_bytes_min: 0,
             memory_bytes_max: None,
         };
-        let (node, rig) = runtime.block_on(TestNode::start(settings)).expect("the node starts");
-        let mut machine = Machine { runtime, rig };
-        let broker = machine.run("the start", async {
-            let waits = Timeouts { heal_after: Duration::from_hours(1), unload_after: Duration::ZERO };
-            let cluster = Cluster::start_on_test_node(node, MemoryStore::default(), waits, MessageRewriter);
+        let (node, test_node) = runtime.block_on(TestNode::start(settings)).expect("the node starts");
+        let mut executor = Executor { runtime, test_node };
+        let broker = executor.run("the start", async {
+            let timeouts = Timeouts { heal_after: Duration::from_hours(1), unload_after: Duration::ZERO };
+            let cluster = Cluster::start_on_test_node(node, MemoryStore::default(), timeouts, MessageRewriter);
             let cluster = cluster.await.expect("the cluster starts");
             let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
             let certificate_name = CertificateName::default();
@@ -72,34 +72,34 @@ impl Node {
             broker.create_first_user(GUEST, GUEST).await.expect("the first user is created");
             broker
         });
-        Self { machine, broker, calls: 0 }
+        Self { executor, broker, accepted: 0 }
     }
 
     /// The client's end of a stream in memory, and the task that serves it. Each is labelled with a network of its
     /// own, from the range for documentation, so that one's failed login delays no other.
     pub(super) fn accept(&mut self, buffer_bytes: usize) -> (DuplexStream, JoinHandle<()>) {
-        self.calls += 1;
+        self.accepted += 1;
         let label = |network: u128| SocketAddr::from((Ipv6Addr::from_bits(0x2001_0db8 << 96 | network << 64), 1));
-        let ((ours, theirs), peer) = (tokio::io::duplex(buffer_bytes), Peer::direct(label(self.calls), label(0)));
+        let ((ours, theirs), peer) = (tokio::io::duplex(buffer_bytes), Peer::direct(label(self.accepted), label(0)));
         let attend = amqp091::attend(Stream::Memory(theirs), peer, self.broker.clone(), CancellationToken::new());
-        (ours, self.machine.runtime.spawn(attend))
+        (ours, self.executor.runtime.spawn(attend))
     }
 }
 
-impl Machine {
+impl Executor {
     /// Runs the tasks until all wait, and takes a step of the log. Tells whether that has more to write.
-    pub(super) fn turn(&mut self) -> bool {
+    pub(super) fn step(&mut self) -> bool {
         self.runtime.block_on(yield_now());
         assert!(!HAS_PANICKED.take(), "a task of the node has panicked");
-        self.rig.reclaim().and_then(|()| self.rig.write()).expect("the disk is sound")
+        self.test_node.reclaim().and_then(|()| self.test_node.write()).expect("the disk is sound")
     }
 
     pub(super) fn wait_for(&mut self, what: &str, mut holds: impl FnMut(&TestNode) -> bool) {
-        let (began, mut idle_turns) = (Instant::now(), 0);
-        while !holds(&self.rig) {
+        let (began, mut idle_steps) = (Instant::now(), 0);
+        while !holds(&self.test_node) {
             assert!(began.elapsed() < 2 * QUORUM_TIMEOUT, "waited in vain for {what}");
-            idle_turns = if self.turn() { 0 } else { idle_turns + 1 };
-            if idle_turns > IDLE_TURNS {
+            idle_steps = if self.step() { 0 } else { idle_steps + 1 };
+            if idle_steps > IDLE_STEPS {
                 thread::sleep(IDLE_PAUSE);
             }
         }
@@ -112,7 +112,7 @@ impl Machine {
     }
 }
 
-fn note_panics() {
+fn install_panic_hook() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = panic::take_hook();

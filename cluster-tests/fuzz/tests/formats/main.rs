@@ -32,9 +32,9 @@ struct Samples {
 
 impl FormatCheck for Samples {
     fn format<T: Serialize + DeserializeOwned>(&mut self) {
-        let mut due = VecDeque::from([("first variants".to_owned(), Vec::new())]);
-        while let Some((label, forced)) = due.pop_front() {
-            let mut sampler = Sampler::taking(forced.clone());
+        let mut pending = VecDeque::from([("first variants".to_owned(), Vec::new())]);
+        while let Some((label, forced)) = pending.pop_front() {
+            let mut sampler = Sampler::with_variants(forced.clone());
             let value = match in_format(Version::V1, || T::deserialize(&mut sampler)) {
                 Ok(value) => value,
                 Err(error) if error.to_string() == NOT_IN_FORMAT => continue,
@@ -45,15 +45,15 @@ impl FormatCheck for Samples {
             assert_eq!(encode(version, &read).as_ref(), Ok(&bytes), "{}, {label}", self.kind);
             assert!(!sampler.starts_with_any_byte, "{} could start like a version prefix", self.kind);
 
-            for (place, choice) in sampler.met.iter().enumerate() {
-                if !self.enums.insert(choice.type_name) {
+            for (position, info) in sampler.enums.iter().enumerate() {
+                if !self.enums.insert(info.type_name) {
                     continue;
                 }
-                for (index, variant) in choice.variants.iter().enumerate() {
+                for (index, variant) in info.variants.iter().enumerate() {
                     let mut path = forced.clone();
-                    path.resize(place, 0);
+                    path.resize(position, 0);
                     path.push(index);
-                    due.push_back((format!("{}::{variant}", choice.name), path));
+                    pending.push_back((format!("{}::{variant}", info.name), path));
                 }
             }
             self.structs.append(&mut sampler.structs);
@@ -75,9 +75,9 @@ fn every_type_is_written_and_read_in_format_1_as_the_first_release_did() {
     let mut samples = Samples::default();
     let formats =
         [warren_raft::fuzz::formats(), warren_replication::fuzz::formats(), warrenmq::observe::fuzz::formats()];
-    for (kind, trial) in formats.concat() {
+    for (kind, check) in formats.concat() {
         samples.kind = kind;
-        trial(&mut samples);
+        check(&mut samples);
     }
     let found: BTreeSet<&str> = samples.structs.iter().chain(&samples.lines).map(String::as_str).collect();
     let pinned: BTreeSet<&str> = PINNED.lines().collect();

@@ -9,7 +9,7 @@ type Names = &'static [&'static str];
 
 /// An enum that a sample has met.
 #[derive(Clone, Copy)]
-pub(crate) struct Choice {
+pub(crate) struct EnumInfo {
     /// With its path and its parameters, so that it tells the enum from all others.
     pub(crate) type_name: &'static str,
     pub(crate) name: &'static str,
@@ -22,7 +22,7 @@ pub(crate) struct Sampler {
     /// The variants to take in the first enums that are met. In all later ones it is the first.
     forced: Vec<usize>,
     /// The enums that have been met, in order.
-    pub(crate) met: Vec<Choice>,
+    pub(crate) enums: Vec<EnumInfo>,
     /// Each struct with the fields that take up bytes, in order.
     pub(crate) structs: BTreeSet<String>,
     /// Whether the value starts with a byte that is written as it is, and so could be any.
@@ -32,7 +32,7 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    pub(crate) fn taking(forced: Vec<usize>) -> Self {
+    pub(crate) fn with_variants(forced: Vec<usize>) -> Self {
         Self { forced, ..Self::default() }
     }
 
@@ -141,8 +141,8 @@ impl<'de> Deserializer<'de> for &mut Sampler {
             return Err(Error::custom(NO_VARIANTS));
         }
         self.next_part();
-        let index = self.forced.get(self.met.len()).copied().unwrap_or(0);
-        self.met.push(Choice { type_name: std::any::type_name::<V::Value>(), name, variants });
+        let index = self.forced.get(self.enums.len()).copied().unwrap_or(0);
+        self.enums.push(EnumInfo { type_name: std::any::type_name::<V::Value>(), name, variants });
         visitor.visit_enum(Variant { sampler: self, index, name: format!("{name}::{}", variants[index]) })
     }
 

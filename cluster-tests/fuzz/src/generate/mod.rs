@@ -6,7 +6,7 @@ mod tables;
 
 pub(crate) use self::methods::{Request, request, topology};
 pub(crate) use self::tables::{HEADERS, fields, table};
-use crate::dice::{Choices, Throw};
+use crate::choices::{Choices, Choose};
 
 pub(crate) const METHOD: u8 = 1;
 pub(crate) const HEADER: u8 = 2;
@@ -38,24 +38,24 @@ pub(crate) fn long(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Nearly always one of the usual ones.
-fn name(dice: &mut Choices<'_>, usual: &[&str]) -> Vec<u8> {
-    match dice.byte() {
-        ..250 => dice.pick(usual).into(),
-        250..254 => dice.pick(&["\0", "a\n", "é", "amq.a"]).into(),
+fn name(choices: &mut Choices<'_>, usual: &[&str]) -> Vec<u8> {
+    match choices.byte() {
+        ..250 => choices.pick(usual).into(),
+        250..254 => choices.pick(&["\0", "a\n", "é", "amq.a"]).into(),
         254 => vec![b'n'; u8::MAX.into()],
-        255 => dice.bytes(ODD_NAME_BYTES_MAX).into(),
+        255 => choices.bytes(ODD_NAME_BYTES_MAX).into(),
     }
 }
 
-pub(crate) fn publish(dice: &mut Choices<'_>) -> Vec<u8> {
-    let flags = if dice.one_in(128) { dice.byte() } else { dice.byte() & 1 };
-    method(60, 40, &[&[0, 0], &short(name(dice, EXCHANGES)), &short(name(dice, KEYS)), &[flags]])
+pub(crate) fn publish(choices: &mut Choices<'_>) -> Vec<u8> {
+    let flags = if choices.one_in(128) { choices.byte() } else { choices.byte() & 1 };
+    method(60, 40, &[&[0, 0], &short(name(choices, EXCHANGES)), &short(name(choices, KEYS)), &[flags]])
 }
 
 /// An ack, a reject or a nack, and whether it may take messages off their queue.
-pub(crate) fn settlement(dice: &mut Choices<'_>, tag: u64, multiple: bool) -> (Vec<u8>, bool) {
-    let requeue = dice.one_in(2);
-    let (id, flags, discards) = match dice.below(3) {
+pub(crate) fn settlement(choices: &mut Choices<'_>, tag: u64, multiple: bool) -> (Vec<u8>, bool) {
+    let requeue = choices.one_in(2);
+    let (id, flags, discards) = match choices.below(3) {
         0 => (80, multiple.into(), true),
         1 if !multiple => (90, requeue.into(), !requeue),
         _ => (120, u8::from(multiple) | u8::from(requeue) << 1, !requeue),
@@ -67,18 +67,18 @@ pub(crate) fn content_header(body_bytes: usize, properties: &[u8]) -> Vec<u8> {
     [&[0, 60, 0, 0][..], &(body_bytes as u64).to_be_bytes(), properties].concat()
 }
 
-pub(crate) fn properties(dice: &mut Choices<'_>) -> Vec<u8> {
+pub(crate) fn properties(choices: &mut Choices<'_>) -> Vec<u8> {
     let (mut flags, mut fields) = (0_u16, Vec::new());
-    for place in 0..14 {
-        if dice.one_in(if place == 2 { 2 } else { 6 }) {
-            flags |= 0x8000 >> place;
-            fields.extend(match place {
-                2 => table(dice, HEADERS),
-                3 | 4 => vec![dice.byte()],
-                6 => short(name(dice, &["b", "b", "b", REPLY_TO])),
-                7 => short(name(dice, &["0", "1", "60000"])),
-                9 => dice.number().to_be_bytes().into(),
-                _ => short(name(dice, &["guest"])),
+    for property in 0..14 {
+        if choices.one_in(if property == 2 { 2 } else { 6 }) {
+            flags |= 0x8000 >> property;
+            fields.extend(match property {
+                2 => table(choices, HEADERS),
+                3 | 4 => vec![choices.byte()],
+                6 => short(name(choices, &["b", "b", "b", REPLY_TO])),
+                7 => short(name(choices, &["0", "1", "60000"])),
+                9 => choices.number().to_be_bytes().into(),
+                _ => short(name(choices, &["guest"])),
             });
         }
     }
@@ -86,22 +86,22 @@ pub(crate) fn properties(dice: &mut Choices<'_>) -> Vec<u8> {
 }
 
 /// The payload of any frame, and its type.
-pub(crate) fn anything(dice: &mut Choices<'_>) -> (u8, Vec<u8>) {
-    match dice.below(8) {
-        0 => (METHOD, request(dice).payload),
-        1 => (METHOD, publish(dice)),
+pub(crate) fn any_frame(choices: &mut Choices<'_>) -> (u8, Vec<u8>) {
+    match choices.below(8) {
+        0 => (METHOD, request(choices).payload),
+        1 => (METHOD, publish(choices)),
         2 => {
-            let (tag, multiple) = (dice.number(), dice.one_in(2));
-            (METHOD, settlement(dice, tag, multiple).0)
+            let (tag, multiple) = (choices.number(), choices.one_in(2));
+            (METHOD, settlement(choices, tag, multiple).0)
         }
         3 => {
             let (class, id) =
-                (dice.pick(&[10, 20, 40, 50, 60, 85, 90]), dice.pick(&[10, 11, 20, 30, 31, 40, 41, 50, 51]));
-            (METHOD, method(class, id, &[&vec![0; dice.pick(&[0, 1, 7, 8])]]))
+                (choices.pick(&[10, 20, 40, 50, 60, 85, 90]), choices.pick(&[10, 11, 20, 30, 31, 40, 41, 50, 51]));
+            (METHOD, method(class, id, &[&vec![0; choices.pick(&[0, 1, 7, 8])]]))
         }
-        4 => (HEADER, content_header(dice.below(4), &properties(dice))),
-        5 => (BODY, dice.bytes(4).into()),
+        4 => (HEADER, content_header(choices.below(4), &properties(choices))),
+        5 => (BODY, choices.bytes(4).into()),
         6 => (HEARTBEAT, Vec::new()),
-        _ => (dice.pick(&[METHOD, HEADER]), dice.bytes(255).into()),
+        _ => (choices.pick(&[METHOD, HEADER]), choices.bytes(255).into()),
     }
 }

@@ -4,7 +4,7 @@ mod values;
 
 use rand::RngCore;
 use serde::de::DeserializeOwned;
-pub(crate) use warren_raft::fuzz::Choices as Throw;
+pub(crate) use warren_raft::fuzz::Choices as Choose;
 
 /// How long damage may make anything.
 const REPEATED_BYTES_MAX: usize = 64 << 10;
@@ -23,12 +23,12 @@ impl<'a> Choices<'a> {
         self.0.split_off_first().copied().unwrap_or_default()
     }
 
-    pub(crate) fn one_in(&mut self, throws: u8) -> bool {
-        self.byte() % throws == throws - 1
+    pub(crate) fn one_in(&mut self, odds: u8) -> bool {
+        self.byte() % odds == odds - 1
     }
 
-    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.below(choices.len())]
+    pub(crate) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.below(options.len())]
     }
 
     /// Mostly small, so that two throws often meet, and otherwise at the edge of some width.
@@ -48,7 +48,7 @@ impl<'a> Choices<'a> {
     }
 }
 
-impl Throw for Choices<'_> {
+impl Choose for Choices<'_> {
     fn is_spent(&self) -> bool {
         self.0.is_empty()
     }

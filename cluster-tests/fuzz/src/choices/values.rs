@@ -3,7 +3,7 @@
 use serde::de::value::{Error, UsizeDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 
-use super::{Choices, Throw};
+use super::{Choices, Choose};
 
 /// Few, so that commands often name the same things.
 const TEXTS: [&str; 12] =
@@ -57,15 +57,15 @@ impl<'de> Deserializer<'de> for &mut Choices<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
-        visitor.visit_seq(Parts { count: self.below(ITEMS_MAX + 1), dice: self })
+        visitor.visit_seq(Parts { count: self.below(ITEMS_MAX + 1), choices: self })
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
-        visitor.visit_map(Parts { count: self.below(ITEMS_MAX), dice: self })
+        visitor.visit_map(Parts { count: self.below(ITEMS_MAX), choices: self })
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, count: usize, visitor: V) -> Outcome<'de, V> {
-        visitor.visit_seq(Parts { count, dice: self })
+        visitor.visit_seq(Parts { count, choices: self })
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, count: usize, visitor: V) -> Outcome<'de, V> {
@@ -77,7 +77,7 @@ impl<'de> Deserializer<'de> for &mut Choices<'_> {
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, variants: &[&str], visitor: V) -> Outcome<'de, V> {
-        visitor.visit_enum(Parts { count: variants.len(), dice: self })
+        visitor.visit_enum(Parts { count: variants.len(), choices: self })
     }
 
     fn is_human_readable(&self) -> bool {
@@ -88,7 +88,7 @@ impl<'de> Deserializer<'de> for &mut Choices<'_> {
 /// The items of a list or a map that are still to come, or the variants of an enum.
 struct Parts<'d, 'a> {
     count: usize,
-    dice: &'d mut Choices<'a>,
+    choices: &'d mut Choices<'a>,
 }
 
 impl<'de> SeqAccess<'de> for Parts<'_, '_> {
@@ -97,7 +97,7 @@ impl<'de> SeqAccess<'de> for Parts<'_, '_> {
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
         let Some(count) = self.count.checked_sub(1) else { return Ok(None) };
         self.count = count;
-        seed.deserialize(&mut *self.dice).map(Some)
+        seed.deserialize(&mut *self.choices).map(Some)
     }
 }
 
@@ -109,7 +109,7 @@ impl<'de> MapAccess<'de> for Parts<'_, '_> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(&mut *self.dice)
+        seed.deserialize(&mut *self.choices)
     }
 }
 
@@ -118,7 +118,7 @@ impl<'de> EnumAccess<'de> for Parts<'_, '_> {
     type Variant = Self;
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Error> {
-        Ok((seed.deserialize(UsizeDeserializer::new(self.dice.below(self.count)))?, self))
+        Ok((seed.deserialize(UsizeDeserializer::new(self.choices.below(self.count)))?, self))
     }
 }
 
@@ -130,14 +130,14 @@ impl<'de> VariantAccess<'de> for Parts<'_, '_> {
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self.dice)
+        seed.deserialize(self.choices)
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, count: usize, visitor: V) -> Outcome<'de, V> {
-        self.dice.deserialize_tuple(count, visitor)
+        self.choices.deserialize_tuple(count, visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(self, fields: &[&str], visitor: V) -> Outcome<'de, V> {
-        self.dice.deserialize_tuple(fields.len(), visitor)
+        self.choices.deserialize_tuple(fields.len(), visitor)
     }
 }
