@@ -1,5 +1,5 @@
-//! The codec, on any bytes: it reads what `amq-protocol` reads, within its bounds of memory, and a revision of a
-//! message's properties changes what it is told to and nothing else.
+//! Fuzzes the AMQP codec. On any bytes it must read what the `amq-protocol` library reads, within its memory bounds. A
+//! revision of a message's properties must change only what it is told to change.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use warren_proto::amqp091::{
 use crate::choices::{Choices, Choose};
 use crate::{generate, peak_bytes};
 
-/// Checks one frame, whole and damaged.
+/// Checks one frame, which may be damaged.
 pub fn check(choices: &mut Choices<'_>) {
     let (kind, mut payload) = generate::any_frame(choices);
     if choices.one_in(2) {
@@ -30,12 +30,15 @@ pub fn check(choices: &mut Choices<'_>) {
     match split(&stream, frame_max) {
         Some(Frame { kind: FrameKind::Method, payload, .. }) => method(payload),
         Some(Frame { kind: FrameKind::Header, payload, .. }) => {
-            content_header(payload).inspect(|properties| revise(choices, properties));
+            if let Some(properties) = content_header(payload) {
+                revise(choices, &properties);
+            }
         }
         _ => {}
     }
 }
 
+/// Splits a frame off `stream` with both parsers, and compares the results.
 fn split(stream: &[u8], frame_max: u32) -> Option<Frame<'_>> {
     let mut rest = stream;
     let (ours, allocated) = peak_bytes(|| Frame::split_off(&mut rest, frame_max));
@@ -57,6 +60,7 @@ fn split(stream: &[u8], frame_max: u32) -> Option<Frame<'_>> {
     None
 }
 
+/// Parses a method with both parsers, and compares the results.
 fn method(payload: &[u8]) {
     let (ours, allocated) = peak_bytes(|| Method::parse(payload));
     let ours = ours.ok().map(|(_, method)| method);
@@ -65,9 +69,9 @@ fn method(payload: &[u8]) {
 
     let theirs = parse_class(payload).ok().filter(|(rest, _)| rest.is_empty()).map(|(_, method)| method);
     let settle = |tag, multiple, verdict| Method::Settle(Settle { tag, multiple, verdict });
-    let unless = |requeue, verdict| if requeue { verdict } else { Verdict::Discard };
+    let requeue_or_discard = |requeue, verdict| if requeue { verdict } else { Verdict::Discard };
     let expected = match (&theirs, &ours) {
-        // The library drops a prefetch size, and refuses a name that is not text.
+        // The library drops a prefetch size, and refuses a name that is not UTF-8.
         (_, Some(Method::QosInBytes(size))) => return assert_eq!(size.to_be_bytes(), payload[4..8]),
         (None, Some(Method::Publish(it))) => return assert!(!is_text(it.exchange) || !is_text(it.routing_key)),
         (None, _) => return assert_eq!(ours, None),
@@ -79,16 +83,18 @@ fn method(payload: &[u8]) {
         }),
         (Some(AMQPClass::Basic(Basic::Ack(it))), _) => settle(it.delivery_tag, it.multiple, Verdict::Ack),
         (Some(AMQPClass::Basic(Basic::Reject(it))), _) => {
-            settle(it.delivery_tag, false, unless(it.requeue, Verdict::Fail))
+            settle(it.delivery_tag, false, requeue_or_discard(it.requeue, Verdict::Fail))
         }
         (Some(AMQPClass::Basic(Basic::Nack(it))), _) => {
-            settle(it.delivery_tag, it.multiple, unless(it.requeue, Verdict::Requeue))
+            settle(it.delivery_tag, it.multiple, requeue_or_discard(it.requeue, Verdict::Requeue))
         }
         (Some(_), _) => return assert!(matches!(ours, Some(Method::Other(_))), "{theirs:?} is read as {ours:?}"),
     };
     assert_eq!(ours, Some(expected));
 }
 
+/// Parses a content header with both parsers, and compares the results. Warren may accept more only where a name is not
+/// UTF-8.
 fn content_header(payload: &[u8]) -> Option<Properties<'_>> {
     let (ours, allocated) = peak_bytes(|| ContentHeader::parse(payload));
     assert_eq!(allocated, 0, "properties are borrowed");
@@ -100,20 +106,21 @@ fn content_header(payload: &[u8]) -> Option<Properties<'_>> {
         return Some(ours);
     };
     let ContentHeader { body_bytes, properties: ours } = ours.expect("the library reads it");
-    let (size, theirs) = (theirs.body_size, theirs.properties);
+    let size = theirs.body_size;
+    let theirs = theirs.properties;
     assert_eq!((body_bytes, ours.priority, ours.timestamp), (size, *theirs.priority(), *theirs.timestamp()));
     assert_eq!(
         [ours.correlation_id, ours.reply_to, ours.expiration, ours.message_id, ours.user_id],
         [theirs.correlation_id(), theirs.reply_to(), theirs.expiration(), theirs.message_id(), theirs.user_id()]
             .map(|text| text.as_ref().map(bytes))
     );
-    // As text, a NaN equals itself.
+    // Compare as text, because a NaN does not equal itself.
     let ours_rewritten = ours.headers.map(|headers| rewritten(Value::Table(headers)));
     assert_eq!(format!("{ours_rewritten:?}"), format!("{:?}", theirs.headers().clone().map(AMQPValue::FieldTable)));
     Some(ours)
 }
 
-/// What the library makes of each value that Warren has read and written again.
+/// The value as the library reads it, after Warren has read it and written it again.
 fn rewritten(value: Value<'_>) -> AMQPValue {
     match value {
         Value::Array(array) => AMQPValue::FieldArray(array.values().map(rewritten).collect::<Vec<_>>().into()),
@@ -149,12 +156,16 @@ impl Model {
     }
 
     fn remove_header(&mut self, name: &str) {
-        self.headers.iter_mut().for_each(|headers| headers.retain(|(other, _)| other != name.as_bytes()));
+        if let Some(headers) = &mut self.headers {
+            headers.retain(|(other, _)| other != name.as_bytes());
+        }
     }
 }
 
+/// Makes the same random changes to the properties and to their [`Model`], and compares the results.
 fn revise(choices: &mut Choices<'_>, properties: &Properties<'_>) {
-    let (mut revision, mut model) = (properties.revise(), Model::of(properties));
+    let mut revision = properties.revise();
+    let mut model = Model::of(properties);
     assert_eq!(revision.encode()[2..], properties.bytes[2..], "all after the flags is passed on byte for byte");
     let new_values = generate::fields(choices, generate::HEADERS);
     for (_, value) in Table::parse(&new_values).into_iter().flat_map(Table::fields) {

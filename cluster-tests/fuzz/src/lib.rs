@@ -1,5 +1,9 @@
-//! Fuzz targets for all that Warren reads. Each is one function, which makes its choices by throwing [`Choices`] and
-//! panics if the product breaks a promise. libFuzzer loads the dice in `targets/`, and a seed does in the tests here.
+//! Fuzz targets for all that Warren reads: [`amqp`] frames, a whole [`connection`], its [`log`], and what a [`peer`]
+//! sends.
+//!
+//! Each target is one `check` function, which takes its decisions from [`Choices`] and panics if the product breaks a
+//! promise. libFuzzer supplies the input in `targets/`, and a seed does in the tests here. `generate` makes the AMQP
+//! frames for the first two.
 
 pub mod amqp;
 mod choices;
@@ -7,10 +11,11 @@ pub mod connection;
 mod generate;
 pub mod log;
 pub mod peer;
+pub mod serde_access;
 
 pub use choices::Choices;
 
-/// Makes a program of a check. `cargo fuzz` builds a fuzzer; any other build replays the files that it is given.
+/// Turns a check into a program. `cargo fuzz` builds a fuzzer; any other build replays the files that it is given.
 #[macro_export]
 macro_rules! target {
     ($check:path) => {
@@ -27,7 +32,7 @@ macro_rules! target {
     };
 }
 
-/// Does some work, and tells the most memory that this thread had taken for it at any time.
+/// Runs `work`. Returns its result, and the most memory that this thread had allocated for it at any time.
 fn peak_bytes<T>(work: impl FnOnce() -> T) -> (T, usize) {
     let mut outcome = None;
     let peak = allocation_counter::measure(|| outcome = Some(work())).bytes_max;
@@ -41,7 +46,7 @@ mod tests {
 
     use super::*;
 
-    /// `FUZZ_SEEDS` tries more than are usual.
+    /// Runs a check on random inputs. `FUZZ_SEEDS` overrides how many.
     fn try_seeds(check: fn(&mut Choices<'_>), default_count: u64) {
         for seed in 0..std::env::var("FUZZ_SEEDS").map_or(default_count, |seeds| seeds.parse().unwrap()) {
             let mut rng = StdRng::seed_from_u64(seed);

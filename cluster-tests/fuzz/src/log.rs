@@ -1,4 +1,4 @@
-//! The log's recovery. The check is `raft`'s own, since it needs the log's insides.
+//! Fuzzes the log's recovery. The check itself is in the `raft` crate, since it needs the log's private parts.
 
 use std::sync::LazyLock;
 

@@ -1,7 +1,7 @@
-//! What another node sends: Raft's messages, notes, entries and checkpoints.
+//! Fuzzes what another node sends: Raft's messages, peer messages, entries and checkpoints.
 //!
-//! A peer has proved that it knows the secret, and is trusted to tell the truth. Its bytes must still be refused or
-//! understood, whatever they are, and an entry that is understood must leave its machine whole.
+//! A peer has proved that it knows the secret, and is trusted not to lie. Any bytes from it must still be refused or
+//! decoded, and an entry that decodes must leave its state machine consistent.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use warren_replication::fuzz::{self as codec, FormatCheck};
 use crate::choices::{Choices, Choose};
 use crate::peak_bytes;
 
-/// How much memory each byte may cause to be reserved: every list around it may count on it for an item.
+/// How much memory one byte of input may cause to be reserved: each enclosing list may reserve an item for it.
 const GROWTH_MAX: usize = 8192;
 
 /// Checks one message, or one run of entries.
@@ -59,16 +59,18 @@ fn assert_reads_back<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
     assert_eq!(codec::encode(version, &read).as_deref(), Ok(bytes), "{}", std::any::type_name::<T>());
 }
 
-/// A replica that restores a checkpoint before each entry must keep up with one that never does.
+/// A replica that restores a checkpoint before each entry must stay equal to one that never does.
 fn check_queue_entries(choices: &mut Choices<'_>) {
-    let (mut queue, mut next_body) = (Queue::default(), 0);
+    let mut queue = Queue::default();
+    let mut next_body = 0;
     while !choices.is_spent() {
         let Some(mut entry) = choices.value::<Entry<Op, LeaderOp>>() else { continue };
         entry.version = choices.pick(&Version::ALL);
         if codec::encode(entry.version, &entry).is_err() {
             entry.version = Version::LATEST;
         }
-        // Left to chance, a queue would soon be sealed, and few operations would be their session's next.
+        // With purely random entries, the queue would soon be sealed, and few operations would be next in their
+        // session.
         if !choices.one_in(16) {
             entry.stamp.0 = queue.now().0.saturating_add(entry.stamp.0 % 4);
             entry.steps.retain(|step| *step != LeaderOp::Retire);
@@ -93,10 +95,11 @@ fn check_queue_entries(choices: &mut Choices<'_>) {
     }
 }
 
-/// The changes that it reports, which are what sled keeps, must add up to its checkpoint.
+/// The changes that the catalog reports, which are what its store keeps, must add up to its checkpoint.
 fn check_catalog_commands(choices: &mut Choices<'_>) {
     let records = |catalog: &Catalog| catalog.records().map(|record| encode(&record)).collect::<BTreeSet<_>>();
-    let (mut catalog, mut stored) = (Catalog::default(), BTreeSet::new());
+    let mut catalog = Catalog::default();
+    let mut stored = BTreeSet::new();
     let mut first = Some(Command::PutVhost(VhostUpdate { name: "a".to_owned(), ..VhostUpdate::default() }));
     while !choices.is_spent() {
         let Some(command) = first.take().or_else(|| choices.value()) else { continue };

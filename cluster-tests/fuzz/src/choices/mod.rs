@@ -1,4 +1,4 @@
-//! Turns a fuzzer's input into choices.
+//! Turns a fuzzer's input into choices: numbers and damage here, and values of any serde type in `values`.
 
 mod values;
 
@@ -6,15 +6,15 @@ use rand::RngCore;
 use serde::de::DeserializeOwned;
 pub(crate) use warren_raft::fuzz::Choices as Choose;
 
-/// How long damage may make anything.
+/// The most bytes that one repetition of a damaged span may come to.
 const REPEATED_BYTES_MAX: usize = 64 << 10;
 
-/// Most throws take one byte of the input, so that to change a byte is to change one choice. Past the end, all throws
-/// are zero, which is always the plainest choice.
+/// Most choices take one byte of the input, so changing a byte changes one choice. Past the end of the input every byte
+/// is zero, which is always the simplest choice.
 pub struct Choices<'a>(&'a [u8]);
 
 impl<'a> Choices<'a> {
-    /// Dice that fall as `input` says.
+    /// The choices that `input` encodes.
     pub fn new(input: &'a [u8]) -> Self {
         Self(input)
     }
@@ -31,7 +31,7 @@ impl<'a> Choices<'a> {
         options[self.below(options.len())]
     }
 
-    /// Mostly small, so that two throws often meet, and otherwise at the edge of some width.
+    /// Mostly a small number, so that two choices are often equal. Otherwise one near the limit of some integer width.
     pub(crate) fn number(&mut self) -> u64 {
         match self.byte() {
             small @ ..208 => u64::from(small % 4),
@@ -41,7 +41,7 @@ impl<'a> Choices<'a> {
         }
     }
 
-    /// Some of the input as it is.
+    /// Up to `len_max` bytes of the input, unchanged.
     pub(crate) fn bytes(&mut self, len_max: usize) -> &'a [u8] {
         let len = self.below(len_max + 1).min(self.0.len());
         self.0.split_off(..len).unwrap_or_default()
@@ -81,7 +81,7 @@ impl Choose for Choices<'_> {
     }
 }
 
-/// A byte that is repeated to the full width falls evenly over any range.
+/// Each number is one byte repeated to the full width, which spreads evenly over any range.
 impl RngCore for Choices<'_> {
     fn next_u32(&mut self) -> u32 {
         u32::from_le_bytes([self.byte(); 4])

@@ -1,4 +1,4 @@
-//! One opening of a channel as its client sees it: what the node owes it, and what the node may say on it.
+//! The client's state of one open channel: the confirms that it awaits, and the checks on what the node sends on it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
@@ -20,7 +20,7 @@ const GET_EMPTY: MethodId = MethodId(60, 72);
 const ACK: MethodId = MethodId(60, 80);
 const NACK: MethodId = MethodId(60, 120);
 
-/// The methods that repeat a publisher's routing key, which need not be text.
+/// The methods that repeat a publisher's routing key, which need not be UTF-8.
 pub(super) const WITH_CONTENT: [MethodId; 3] = [RETURN, DELIVER, GET_OK];
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -33,26 +33,27 @@ pub(super) enum Mode {
 
 #[derive(Default)]
 pub(super) struct Channel {
-    /// Its client has broken the protocol, and so has lost count of its publishes.
+    /// The client has broken the protocol, so its count of publishes may differ from the node's.
     pub(super) broke_protocol: bool,
     pub(super) mode: Mode,
     /// The frames of a message that are still to be sent.
     pub(super) unsent_frames: VecDeque<Vec<u8>>,
     published: u64,
     unconfirmed: BTreeMap<u64, Option<Tracked>>,
-    /// Those that a commit would make safe, in a transaction, and otherwise those that a close would.
+    /// Publishes that the next commit makes durable or, outside a transaction, that a clean close does.
     pending: Vec<Tracked>,
+    /// The publishes of each commit that awaits its `commit-ok`.
     commits: VecDeque<Vec<Tracked>>,
     partial: Option<PartialMessage>,
     pub(super) last_tag: u64,
     pub(super) unanswered: Vec<u64>,
     pub(super) delivered: Vec<(u64, Tracked)>,
-    /// An ack or a discard is on its way that may cover deliveries which have yet to arrive.
+    /// An ack or a discard is in flight that may cover deliveries which have not arrived yet.
     pub(super) is_settling_ahead: bool,
 }
 
 struct PartialMessage {
-    /// Its tag and its flag, unless it is a return.
+    /// The delivery tag and the `redelivered` flag. `None` for a returned message.
     delivery: Option<(u64, bool)>,
     size: Option<u64>,
     body: Vec<u8>,
@@ -71,10 +72,11 @@ impl Channel {
         }
     }
 
-    /// The node closes a channel that already has another mode.
+    /// Enters a mode. Does nothing if the channel already has one, because the node refuses to change it.
     pub(super) fn select(&mut self, mode: Mode) {
         if self.mode == Mode::Plain {
-            (self.mode, self.pending) = (mode, Vec::new());
+            self.mode = mode;
+            self.pending.clear();
         }
     }
 
@@ -91,19 +93,20 @@ impl Channel {
         }
     }
 
-    /// The node has agreed to close it, or its connection.
+    /// Records that the node has answered the close of this channel or of its connection.
     pub(super) fn closed_cleanly(self, model: &mut QueueModel) {
         if self.mode != Mode::Tx {
             model.set_status(self.pending, Status::MustBeQueued);
         }
     }
 
-    /// Tells which reply the method is, unless it came unasked.
+    /// Checks a method from the node. Returns the awaited reply that it stands for, or `None` if it is not a reply.
     pub(super) fn receive(&mut self, id: MethodId, mut fields: &[u8], model: &mut QueueModel) -> Option<MethodId> {
-        assert!(self.partial.is_none(), "{id:?} comes in the midst of a message");
+        assert!(self.partial.is_none(), "{id:?} comes in the middle of a message");
         match id {
             ACK | NACK if !self.broke_protocol => {
-                let (number, multiple) = (fields.get_u64(), fields.get_u8() & 1 != 0);
+                let number = fields.get_u64();
+                let multiple = fields.get_u8() & 1 != 0;
                 assert!(self.unconfirmed.contains_key(&number), "publish {number} awaits no confirm");
                 let confirmed = self.unconfirmed.extract_if(if multiple { 0 } else { number }..=number, |_, _| true);
                 let messages: Vec<_> = confirmed.filter_map(|(_, tracked)| tracked).collect();
@@ -113,7 +116,8 @@ impl Channel {
             RETURN => self.partial = Some(PartialMessage { delivery: None, size: None, body: Vec::new() }),
             DELIVER | GET_OK => {
                 fields.advance(if id == DELIVER { 1 + usize::from(fields[0]) } else { 0 });
-                let (tag, redelivered) = (fields.get_u64(), fields.get_u8() & 1 != 0);
+                let tag = fields.get_u64();
+                let redelivered = fields.get_u8() & 1 != 0;
                 self.last_tag += 1;
                 assert_eq!(tag, self.last_tag, "delivery tags count from 1");
                 self.partial =
@@ -136,15 +140,22 @@ impl Channel {
                 partial.size = Some(ContentHeader::parse(frame.payload).expect("a header is well formed").body_bytes);
             }
             (FrameKind::Body, Some(_)) => partial.body.extend(frame.payload),
-            _ => panic!("{frame:?} is out of turn"),
+            _ => panic!("{frame:?} is out of order"),
         }
         let whole = self.partial.take_if(|it| it.size <= Some(it.body.len() as u64));
         let Some(PartialMessage { delivery, size, body }) = whole else { return };
         assert_eq!(size, Some(body.len() as u64), "a body is as long as its header says");
         let tracked = model.recognize(&body, delivery.is_some_and(|(_, redelivered)| redelivered));
-        let Some((tag, _)) = delivery else { return assert!(tracked.is_none(), "a routable message is returned") };
+        let Some((tag, _)) = delivery else {
+            assert!(tracked.is_none(), "a routable message is returned");
+            return;
+        };
         self.unanswered.push(tag);
-        self.delivered.extend(tracked.map(|tracked| (tag, tracked)));
-        tracked.filter(|_| self.is_settling_ahead).inspect(|&tracked| model.allow_removal(tracked));
+        if let Some(tracked) = tracked {
+            self.delivered.push((tag, tracked));
+            if self.is_settling_ahead {
+                model.allow_removal(tracked);
+            }
+        }
     }
 }

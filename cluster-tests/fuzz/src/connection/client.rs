@@ -1,4 +1,4 @@
-//! A client's end of a connection, which checks every frame that it is sent.
+//! The client's end of a connection. It checks every frame that it receives.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -17,7 +17,7 @@ use crate::generate::{METHOD, frame, method};
 const CLOSE: MethodId = MethodId(10, 50);
 pub(super) const CLOSE_OK: MethodId = MethodId(10, 51);
 
-/// The codes that blame a client for what it sent when, and the one with which the node blames itself.
+/// The reply codes for a frame that is out of order or on the wrong channel.
 const PROTOCOL_ERRORS: [u16; 3] = [503, 504, 505];
 const INTERNAL_ERROR: u16 = 541;
 
@@ -28,21 +28,29 @@ pub(super) struct Client {
     server_task: JoinHandle<()>,
     unsent: BytesMut,
     input: BytesMut,
-    /// Those that the node has opened, and not closed since.
+    /// The channels that the node has opened, and not closed since.
     pub(super) channels: BTreeMap<u16, Channel>,
-    /// The replies that each channel is owed, in order.
+    /// The replies that each channel awaits, in order.
     awaited: BTreeMap<u16, VecDeque<MethodId>>,
-    /// It has broken the protocol, and cannot tell what it is owed.
+    /// The client has broken the protocol, so it cannot know which replies will come.
     pub(super) broke_protocol: bool,
-    /// The node has closed the connection, or agreed to.
+    /// The node has closed the connection, or answered the client's close.
     pub(super) is_closed: bool,
 }
 
 impl Client {
     pub(super) fn connect(node: &mut Node, buffer_bytes: usize) -> Self {
         let (stream, server_task) = node.accept(buffer_bytes);
-        let (unsent, input, channels, awaited, broke_protocol, is_closed) = Default::default();
-        Self { stream, server_task, unsent, input, channels, awaited, broke_protocol, is_closed }
+        Self {
+            stream,
+            server_task,
+            unsent: BytesMut::new(),
+            input: BytesMut::new(),
+            channels: BTreeMap::new(),
+            awaited: BTreeMap::new(),
+            broke_protocol: false,
+            is_closed: false,
+        }
     }
 
     pub(super) fn send(&mut self, bytes: &[u8]) {
@@ -53,11 +61,13 @@ impl Client {
         self.awaited.entry(channel).or_default().extend(reply);
     }
 
-    /// Sends the rest of the message that a channel is in the midst of.
+    /// Sends the remaining frames of a message that is partly sent on this channel.
     pub(super) fn finish_message(&mut self, channel: u16) {
-        let unsent_frames =
-            self.channels.get_mut(&channel).into_iter().flat_map(|channel| channel.unsent_frames.drain(..));
-        unsent_frames.for_each(|piece| self.unsent.extend_from_slice(&piece));
+        if let Some(channel) = self.channels.get_mut(&channel) {
+            for frame in channel.unsent_frames.drain(..) {
+                self.unsent.extend_from_slice(&frame);
+            }
+        }
     }
 
     /// Sends a method, without waiting for its reply.
@@ -67,7 +77,7 @@ impl Client {
         self.expect(channel, reply);
     }
 
-    /// Waits for every reply and every confirm. An unruly client waits until the node has nothing to do.
+    /// Waits for every reply and confirm. A client that has broken the protocol waits until nothing more moves.
     pub(super) fn await_replies(&mut self, node: &mut Node, model: &mut QueueModel) {
         let mut quiet_steps = 0;
         node.executor.wait_for("replies and confirms", |_| {
@@ -78,7 +88,7 @@ impl Client {
         });
     }
 
-    /// Writes at most so much, and reads all that has come. Tells whether anything has moved.
+    /// Writes at most `bytes_max`, and reads all that has arrived. Returns whether any byte has moved.
     pub(super) fn exchange(&mut self, bytes_max: usize, model: &mut QueueModel) -> bool {
         let written = self.stream.write(&self.unsent[..bytes_max.min(self.unsent.len())]).now_or_never();
         let written = written.and_then(Result::ok).unwrap_or_default();
@@ -95,20 +105,20 @@ impl Client {
         input.advance(input.len() - rest.len());
         self.input = input;
         if read == Some(0) {
-            assert!(self.is_closed || self.broke_protocol, "the node hangs up without a word");
+            assert!(self.is_closed || self.broke_protocol, "the node disconnects without `connection.close`");
             self.is_closed = true;
         }
         written > 0 || read > Some(0)
     }
 
-    /// Closes its end of the stream, and waits until the node is done with it.
+    /// Drops the stream, and waits until the node's task for it has ended.
     pub(super) fn disconnect(self, node: &mut Node) {
         drop(self.stream);
         node.executor.wait_for("the end of a connection", |_| self.server_task.is_finished());
     }
 
     fn receive(&mut self, frame: Frame<'_>, model: &mut QueueModel) {
-        // Properties cannot be split, so they alone may outgrow a frame.
+        // Properties cannot be split, so only a header frame may exceed the agreed size.
         let fits = frame.payload.len() + 8 <= FRAME_MAX as usize || frame.kind == FrameKind::Header;
         assert!(fits || self.broke_protocol, "a frame has {} bytes", frame.payload.len());
         match frame.kind {
@@ -149,7 +159,9 @@ impl Client {
                 Some(id)
             }
             channel::CLOSE_OK => {
-                self.channels.remove(&number).into_iter().for_each(|it| it.closed_cleanly(model));
+                if let Some(channel) = self.channels.remove(&number) {
+                    channel.closed_cleanly(model);
+                }
                 Some(id)
             }
             _ => {

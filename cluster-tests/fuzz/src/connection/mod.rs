@@ -1,7 +1,11 @@
-//! A connection from its handshake on, to a real broker. Its client does what the dice say, while a bystander waits.
+//! Fuzzes a whole connection to a real broker, while a second, well-behaved client (the bystander) stays connected.
 //!
-//! Whatever the client does, the node sends well-formed frames in their turn, serves the bystander, and keeps nothing of
-//! the client. If that keeps to the protocol, it also gets every reply and confirm, and the `model` balances.
+//! Whatever the fuzzed client does, the node must send well-formed frames in order, serve the bystander, and keep
+//! nothing of the client afterwards. A client that follows the protocol must also get every reply and confirm, and lose
+//! no message.
+//!
+//! `script` chooses what the client does. `client` and `channel` send that to the `node`, check what comes back, and
+//! keep the `model` of one queue up to date.
 
 mod channel;
 mod client;
@@ -29,14 +33,15 @@ const LARGE_BUFFER_BYTES: usize = 1 << 20;
 const BYSTANDERS_QUEUE: &str = "the queue of the bystander";
 
 thread_local! {
-    /// A node lasts for many checks, each in a new virtual host.
+    /// One node serves many checks, each in a new virtual host.
     static NODE: Cell<Option<Node>> = const { Cell::new(None) };
 }
 
-/// Plays one connection.
+/// Runs and checks one connection.
 pub fn check(choices: &mut Choices<'_>) {
-    let mut kept = NODE.take().unwrap_or_else(Node::start);
-    let (node, model) = (&mut kept, &mut QueueModel::default());
+    let mut owned_node = NODE.take().unwrap_or_else(Node::start);
+    let node = &mut owned_node;
+    let model = &mut QueueModel::default();
     let vhost = VhostUpdate { name: VHOST.to_owned(), tracing: Some(choices.one_in(8)), ..VhostUpdate::default() };
     let permission = Permission::full(GUEST, VHOST);
     change(node, Command::Batch(vec![Command::PutVhost(vhost), Command::PutPermission(permission)]));
@@ -52,7 +57,7 @@ pub fn check(choices: &mut Choices<'_>) {
     bystander.disconnect(node);
     change(node, Command::DeleteVhost(VHOST.to_owned()));
     node.executor.wait_for("the deletion of all queues", |test_node| test_node.stored_groups() == [GroupId::ROOT]);
-    NODE.set(Some(kept));
+    NODE.set(Some(owned_node));
 }
 
 fn change(node: &mut Node, command: Command) {
@@ -70,12 +75,15 @@ fn set_up_bystander(bystander: &mut Script<'_>) {
         bystander.client.send_method(1, &declare, Some(MethodId(50, 11)));
     }
     bystander.select_confirms(1);
-    (0..3).for_each(|_| bystander.publish_tracked(defaults, 1));
+    for _ in 0..3 {
+        bystander.publish_tracked(defaults, 1);
+    }
     bystander.await_replies();
 }
 
 fn run_client(script: &mut Script<'_>, choices: &mut Choices<'_>) {
-    let (may_break_protocol, closes_cleanly) = (choices.one_in(3), !choices.one_in(3));
+    let may_break_protocol = choices.one_in(3);
+    let closes_cleanly = !choices.one_in(3);
     script.handshake(choices, may_break_protocol);
     for Request { payload, reply } in generate::topology(choices) {
         if script.open(1) {
@@ -98,7 +106,7 @@ fn run_client(script: &mut Script<'_>, choices: &mut Choices<'_>) {
 fn assert_only_the_bystander_is_left(node: &mut Node) {
     let observer = node.broker.observer().clone();
     let client_counts =
-        node.executor.run("a census", async move { observer.client_counts(CountScope::All).await.found });
+        node.executor.run("the client counts", async move { observer.client_counts(CountScope::All).await.found });
     assert_eq!(client_counts, ClientCounts { connections: 1, channels: 1, consumers: 0 });
     let catalog = node.broker.cluster().last_known_catalog();
     let exclusive = catalog.queues().filter(|queue| queue.home.owner().is_some() && !queue.draining);
@@ -117,7 +125,7 @@ fn check_queue_contents(bystander: &mut Script<'_>) {
     bystander.close();
 }
 
-/// Tells whether the queue had a message.
+/// Gets one message. Returns whether the queue had one.
 fn fetch(bystander: &mut Script<'_>, queue: &str) -> bool {
     let before = bystander.channel(1).unanswered.len();
     bystander.get(1, queue);

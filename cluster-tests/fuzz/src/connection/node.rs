@@ -1,4 +1,4 @@
-//! A node that stands alone, in memory. It runs on the caller's thread, and only while the caller waits for it.
+//! A single node in memory. It runs on the caller's thread, and only while the caller waits for it.
 
 use std::cell::Cell;
 use std::net::{Ipv6Addr, SocketAddr};
@@ -21,12 +21,12 @@ use warrenmq::observe::{Observer, Setup};
 
 pub(super) const BODY_BYTES_MAX: usize = 20_000;
 
-/// A node that has had nothing to write for this many turns is waiting for a timer or a thread.
+/// A node that has had nothing to write for this many steps is waiting for a timer or a thread.
 const IDLE_STEPS: u32 = 4;
 const IDLE_PAUSE: Duration = Duration::from_micros(200);
 
 thread_local! {
-    /// The runtime would keep a task's panic to itself.
+    /// Set by the panic hook, because the runtime would hide a task's panic.
     static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Node {
     accepted: u128,
 }
 
-/// What takes the steps of a node's tasks and of its log.
+/// Runs the node's tasks and its log, one step at a time.
 pub(super) struct Executor {
     runtime: Runtime,
     pub(super) test_node: TestNode,
@@ -47,7 +47,8 @@ impl Node {
         install_panic_hook();
         let runtime = Builder::new_current_thread().enable_time().event_interval(10_000).build();
         let runtime = runtime.expect("a runtime without I/O needs nothing");
-        let (name, fs) = ("fuzzed".to_owned(), Arc::new(SimulatedDisk::default()));
+        let name = "fuzzed".to_owned();
+        let fs = Arc::new(SimulatedDisk::default());
         let settings = Settings {
             name: name.clone(),
             zone: None,
@@ -65,7 +66,8 @@ impl Node {
             let setup = Setup { name, listeners: Vec::new(), data_dir: PathBuf::new(), memory_bytes_max: None };
             let certificate_name = CertificateName::default();
             let logins = LoginRules { hashing: Hashing::Sha256, loopback_users: Vec::new(), certificate_name };
-            let (limits, observer) = (Limits { body_bytes_max: BODY_BYTES_MAX }, Observer::start(&cluster, setup));
+            let limits = Limits { body_bytes_max: BODY_BYTES_MAX };
+            let observer = Observer::start(&cluster, setup);
             let broker = Broker::new(cluster.clone(), limits, logins, observer);
             tokio::spawn(broker.observer().clone().sample_forever());
             cluster.await_catalog().await.expect("a node alone has a quorum");
@@ -75,29 +77,31 @@ impl Node {
         Self { executor, broker, accepted: 0 }
     }
 
-    /// The client's end of a stream in memory, and the task that serves it. Each is labelled with a network of its
-    /// own, from the range for documentation, so that one's failed login delays no other.
+    /// Returns the client's end of an in-memory stream, and the task that serves it. Each stream is labelled with a
+    /// different network from the documentation range, so that one's failed login delays no other.
     pub(super) fn accept(&mut self, buffer_bytes: usize) -> (DuplexStream, JoinHandle<()>) {
         self.accepted += 1;
         let label = |network: u128| SocketAddr::from((Ipv6Addr::from_bits(0x2001_0db8 << 96 | network << 64), 1));
-        let ((ours, theirs), peer) = (tokio::io::duplex(buffer_bytes), Peer::direct(label(self.accepted), label(0)));
+        let (ours, theirs) = tokio::io::duplex(buffer_bytes);
+        let peer = Peer::direct(label(self.accepted), label(0));
         let attend = amqp091::attend(Stream::Memory(theirs), peer, self.broker.clone(), CancellationToken::new());
         (ours, self.executor.runtime.spawn(attend))
     }
 }
 
 impl Executor {
-    /// Runs the tasks until all wait, and takes a step of the log. Tells whether that has more to write.
+    /// Runs the tasks until all wait, and takes one step of the log. Returns whether the log has more to write.
     pub(super) fn step(&mut self) -> bool {
         self.runtime.block_on(yield_now());
         assert!(!HAS_PANICKED.take(), "a task of the node has panicked");
-        self.test_node.reclaim().and_then(|()| self.test_node.write()).expect("the disk is sound")
+        self.test_node.reclaim().and_then(|()| self.test_node.write()).expect("the disk has no fault")
     }
 
     pub(super) fn wait_for(&mut self, what: &str, mut holds: impl FnMut(&TestNode) -> bool) {
-        let (began, mut idle_steps) = (Instant::now(), 0);
+        let began = Instant::now();
+        let mut idle_steps = 0;
         while !holds(&self.test_node) {
-            assert!(began.elapsed() < 2 * QUORUM_TIMEOUT, "waited in vain for {what}");
+            assert!(began.elapsed() < 2 * QUORUM_TIMEOUT, "timed out waiting for {what}");
             idle_steps = if self.step() { 0 } else { idle_steps + 1 };
             if idle_steps > IDLE_STEPS {
                 thread::sleep(IDLE_PAUSE);

@@ -1,4 +1,4 @@
-//! What a client does, a step at a time.
+//! What a client does, one step at a time.
 
 use warren_proto::amqp091::{MethodId, PROTOCOL_HEADER};
 
@@ -13,10 +13,10 @@ pub(super) const VHOST: &str = "fuzzed";
 
 const CHANNELS: u16 = 3;
 const BODY_FRAME_BYTES_MAX: usize = FRAME_MAX as usize - 8;
-/// The fields of a close that blames nobody.
+/// The fields of a normal close: code 200, and no text.
 const NO_REASON: &[u8] = &[0, 200, 0, 0, 0, 0, 0];
 
-/// A client at work.
+/// A client, with the node and the model that its steps need.
 pub(super) struct Script<'a> {
     pub(super) client: &'a mut Client,
     pub(super) node: &'a mut Node,
@@ -28,7 +28,7 @@ impl Script<'_> {
         self.client.await_replies(self.node, self.model);
     }
 
-    /// The whole handshake. Only a client that `may_break_protocol` strays from it.
+    /// Sends the whole handshake. With `may_break_protocol`, some of its frames may be damaged.
     pub(super) fn handshake(&mut self, choices: &mut Choices<'_>, may_break_protocol: bool) {
         let capabilities = ["consumer_cancel_notify", "authentication_failure_close"]
             .map(|name| [short(name), vec![b't', choices.one_in(2).into()]].concat());
@@ -69,7 +69,7 @@ impl Script<'_> {
         self.pause(choices);
     }
 
-    /// Tells whether the channel is open now.
+    /// Opens a channel unless it is open. Returns whether it is open now.
     pub(super) fn open(&mut self, number: u16) -> bool {
         if !self.client.channels.contains_key(&number) && !self.client.is_closed {
             self.client.send_method(number, &method(20, 10, &[&[0]]), Some(channel::OPEN_OK));
@@ -79,7 +79,9 @@ impl Script<'_> {
     }
 
     pub(super) fn close(&mut self) {
-        (1..=CHANNELS).for_each(|number| self.client.finish_message(number));
+        for number in 1..=CHANNELS {
+            self.client.finish_message(number);
+        }
         self.client.send_method(0, &method(10, 50, &[NO_REASON]), Some(client::CLOSE_OK));
         self.await_replies();
     }
@@ -89,7 +91,7 @@ impl Script<'_> {
         self.channel(number).select(Mode::Confirm);
     }
 
-    /// Publishes to the queue of the ledger.
+    /// Publishes to the modelled queue.
     pub(super) fn publish_tracked(&mut self, choices: &mut Choices<'_>, number: u16) {
         let status = if self.channel(number).mode == Mode::Tx { Status::Uncommitted } else { Status::MayBeQueued };
         let (tracked, body) = self.model.add(choices.pick(&[0, 0, 50, BODY_FRAME_BYTES_MAX - 8, 9000]), status);
@@ -125,7 +127,7 @@ impl Script<'_> {
         self.client.channels.get_mut(&number).expect("the channel is open")
     }
 
-    /// Something that a client may do on an open channel, though the node may refuse it.
+    /// Does something that the protocol allows on an open channel, though the node may refuse it.
     fn send_valid_method(&mut self, choices: &mut Choices<'_>, number: u16) {
         match choices.below(32) {
             0..8 => {
@@ -134,7 +136,8 @@ impl Script<'_> {
             }
             8..14 => {
                 let size = if choices.one_in(32) { BODY_BYTES_MAX + 1 } else { choices.pick(&[1, 0, 3, 100, 5000]) };
-                let (publish, properties) = (generate::publish(choices), generate::properties(choices));
+                let publish = generate::publish(choices);
+                let properties = generate::properties(choices);
                 self.publish(choices, number, [&publish, &properties, &vec![model::FILLER; size]], None);
             }
             14..18 => self.publish_tracked(choices, number),
@@ -181,20 +184,23 @@ impl Script<'_> {
         let covers = |other: u64| other == tag || (multiple && (other < tag || tag == 0));
         channel.unanswered.retain(|&other| !covers(other));
         let (settlement, discards) = generate::settlement(choices, tag, multiple);
-        let may_be_removed = channel.delivered.iter().filter(|&&(other, _)| discards && covers(other));
-        may_be_removed.for_each(|&(_, tracked)| self.model.allow_removal(tracked));
+        for &(other, tracked) in &channel.delivered {
+            if discards && covers(other) {
+                self.model.allow_removal(tracked);
+            }
+        }
         let is_ahead = discards && (tag == 0 || tag > channel.last_tag);
         channel.is_settling_ahead = is_ahead;
         self.client.send_method(number, &settlement, None);
         if is_ahead {
-            // What is delivered after the reply to this is out of its reach.
+            // Make a round trip: the settlement cannot cover what is delivered after the reply to this `channel.flow`.
             self.client.send_method(number, &method(20, 20, &[&[1]]), Some(MethodId(20, 21)));
             self.await_replies();
             self.client.channels.entry(number).and_modify(|channel| channel.is_settling_ahead = false);
         }
     }
 
-    /// Any frame at all, on any channel, and maybe damaged.
+    /// Sends any frame at all, on any channel, and perhaps damaged.
     fn send_any_frame(&mut self, choices: &mut Choices<'_>, number: u16) {
         self.break_protocol();
         let (kind, mut payload) = generate::any_frame(choices);
@@ -209,10 +215,11 @@ impl Script<'_> {
     }
 
     fn break_protocol(&mut self) {
-        (self.client.broke_protocol, self.model.is_disabled) = (true, true);
+        self.client.broke_protocol = true;
+        self.model.is_disabled = true;
     }
 
-    /// Between two steps a client waits for its answers, or for nothing, or sends some of what it has to say.
+    /// Between two steps, a client waits for its replies, or goes straight on, or writes part of what it has buffered.
     fn pause(&mut self, choices: &mut Choices<'_>) {
         match choices.below(4) {
             0 | 1 => self.await_replies(),

@@ -1,4 +1,4 @@
-//! The methods that leave a channel's mode and its numbering of publishes as they are.
+//! Generates the methods that change neither a channel's mode nor its numbering of publishes.
 
 use warren_proto::amqp091::MethodId;
 
@@ -18,7 +18,7 @@ enum Field {
     Reserved,
     Prefetch,
     Name(&'static [&'static str]),
-    /// Nearly always, the bits of `set` and any of `free`.
+    /// Nearly always the bits of `set` and any of `free`. If the `nowait` bit is on, no reply comes.
     Flags {
         set: u8,
         free: u8,
@@ -36,7 +36,7 @@ const fn flags(free: u8, nowait: u8) -> Field {
 
 const ON: Field = Flags { set: 1, free: 0, nowait: 0 };
 
-/// Its class, its number, that of its reply, and its fields.
+/// A method's class id, its method id, the method id of its reply, and its fields.
 type Template = (u16, u16, Option<u16>, &'static [Field]);
 
 const DECLARE: Template = (50, 10, Some(11), &[Reserved, Name(QUEUES), flags(0b1_1110, 0b1_0000), Arguments(QUEUE)]);
@@ -49,7 +49,7 @@ const EXCHANGE_DECLARE: Template =
 const EXCHANGE_BINDING: &[Field] =
     &[Reserved, Name(EXCHANGES), Name(EXCHANGES), Name(KEYS), flags(1, 1), Arguments(BINDING)];
 
-/// Those that build something up come more than once.
+/// Methods that create something are listed more than once, so that they are chosen more often.
 const TEMPLATES: &[Template] = &[
     DECLARE,
     DECLARE,
@@ -81,7 +81,7 @@ pub(crate) fn request(choices: &mut Choices<'_>) -> Request {
     fill_in(choices, template)
 }
 
-/// What a client begins with, so that the rest has something to work on.
+/// A client's first requests, which declare something for the later ones to work on.
 pub(crate) fn topology(choices: &mut Choices<'_>) -> Vec<Request> {
     let templates = [DECLARE, DECLARE, EXCHANGE_DECLARE, BIND, CONSUME, BIND];
     templates[..choices.below(templates.len() + 1)].iter().map(|&template| fill_in(choices, template)).collect()

@@ -1,5 +1,8 @@
-//! What a client might say, encoded without Warren's codec. It is well formed, apart from nesting that is now and then
-//! too deep and names that are not text. Names are few, so that methods meet each other's queues and exchanges.
+//! Generates what a client might send, encoded without Warren's codec: frames and publishes here, other requests in
+//! `methods`, and their arguments in `tables`.
+//!
+//! All of it is well formed, except that nesting is sometimes too deep and a name is sometimes not UTF-8. The names are
+//! few, so that methods often use each other's queues and exchanges.
 
 mod methods;
 mod tables;
@@ -18,7 +21,7 @@ const QUEUES: &[&str] = &["a", "a", "a", "b", "b", "", REPLY_TO];
 const EXCHANGES: &[&str] = &["", "", "x", "x", "y", "amq.fanout", "amq.topic", "amq.headers"];
 const KEYS: &[&str] = &["a", "a", "b", "", "a.b", "#", "*.b", "1"];
 
-/// No name of more bytes than this is ever made up, other than one of the greatest length.
+/// No random name is longer than this, except for one of the maximum length.
 pub(crate) const ODD_NAME_BYTES_MAX: usize = 8;
 
 pub(crate) fn frame(kind: u8, channel: u16, payload: &[u8]) -> Vec<u8> {
@@ -37,7 +40,7 @@ pub(crate) fn long(bytes: &[u8]) -> Vec<u8> {
     [&u32::try_from(bytes.len()).expect("nothing here is that long").to_be_bytes(), bytes].concat()
 }
 
-/// Nearly always one of the usual ones.
+/// Nearly always one of `usual`, and otherwise an odd name.
 fn name(choices: &mut Choices<'_>, usual: &[&str]) -> Vec<u8> {
     match choices.byte() {
         ..250 => choices.pick(usual).into(),
@@ -68,7 +71,8 @@ pub(crate) fn content_header(body_bytes: usize, properties: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn properties(choices: &mut Choices<'_>) -> Vec<u8> {
-    let (mut flags, mut fields) = (0_u16, Vec::new());
+    let mut flags = 0_u16;
+    let mut fields = Vec::new();
     for property in 0..14 {
         if choices.one_in(if property == 2 { 2 } else { 6 }) {
             flags |= 0x8000 >> property;
@@ -85,18 +89,19 @@ pub(crate) fn properties(choices: &mut Choices<'_>) -> Vec<u8> {
     [&flags.to_be_bytes()[..], &fields].concat()
 }
 
-/// The payload of any frame, and its type.
+/// The type and the payload of any frame.
 pub(crate) fn any_frame(choices: &mut Choices<'_>) -> (u8, Vec<u8>) {
     match choices.below(8) {
         0 => (METHOD, request(choices).payload),
         1 => (METHOD, publish(choices)),
         2 => {
-            let (tag, multiple) = (choices.number(), choices.one_in(2));
+            let tag = choices.number();
+            let multiple = choices.one_in(2);
             (METHOD, settlement(choices, tag, multiple).0)
         }
         3 => {
-            let (class, id) =
-                (choices.pick(&[10, 20, 40, 50, 60, 85, 90]), choices.pick(&[10, 11, 20, 30, 31, 40, 41, 50, 51]));
+            let class = choices.pick(&[10, 20, 40, 50, 60, 85, 90]);
+            let id = choices.pick(&[10, 11, 20, 30, 31, 40, 41, 50, 51]);
             (METHOD, method(class, id, &[&vec![0; choices.pick(&[0, 1, 7, 8])]]))
         }
         4 => (HEADER, content_header(choices.below(4), &properties(choices))),

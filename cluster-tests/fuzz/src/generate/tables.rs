@@ -1,4 +1,4 @@
-//! Tables of arguments and headers.
+//! Generates tables of arguments and headers.
 
 use warren_proto::amqp091::NESTING_MAX;
 
@@ -65,7 +65,7 @@ pub(crate) fn table(choices: &mut Choices<'_>, known_keys: KnownKeys) -> Vec<u8>
     long(&fields(choices, known_keys))
 }
 
-/// A table less its length. A name may come twice.
+/// The fields of a table, without its length prefix. A name may occur twice.
 pub(crate) fn fields(choices: &mut Choices<'_>, known_keys: KnownKeys) -> Vec<u8> {
     let mut fields = Vec::new();
     for _ in 0..choices.pick(&[0, 0, 1, 1, 2, 3, 5]) {
@@ -86,7 +86,7 @@ fn sized(tag: u8, bytes: &[u8]) -> Vec<u8> {
     [vec![tag], long(bytes)].concat()
 }
 
-/// Of any type.
+/// A value of any type, nested at most `levels` deep, or now and then about as deep as the codec allows.
 fn value(choices: &mut Choices<'_>, levels: usize) -> Vec<u8> {
     let tag = choices.pick(b"VtbBsUuIifDlLdTSxAF");
     let mut fixed = |width: usize| [&[tag], &choices.number().to_be_bytes()[8 - width..]].concat();

@@ -1,8 +1,8 @@
 //! Pins the bytes of format 1, which release 0.1.0 stores and sends: a sample of every variant of every type.
 //!
 //! `format-1.txt` was written by that release's code. Its bytes must never change, so `make bless` leaves it alone.
-//! A field or a variant that format 1 has gained lacks its mark from `warren_machine::version`.
-//! After a rename, change the name in it by hand.
+//! If this test finds a field or a variant that format 1 has gained, give it its mark from `warren_machine::version`.
+//! After a rename, change the name in that file by hand.
 
 mod sampler;
 
@@ -19,11 +19,11 @@ use self::sampler::Sampler;
 
 const PINNED: &str = include_str!("format-1.txt");
 
-/// What the types of this build come to in format 1.
+/// The samples of this build's types, encoded in format 1.
 #[derive(Default)]
 struct Samples {
     kind: &'static str,
-    /// A line for each sample: its kind, the variant that it is there for, and its bytes.
+    /// A line for each sample: its kind, the variant that it covers, and its bytes.
     lines: Vec<String>,
     structs: BTreeSet<String>,
     /// The enums whose variants have been sampled.

@@ -1,16 +1,15 @@
-//! A serde format that makes up one value of any type, and notes which fields and variants the type has.
+//! A serde format that makes up one value of any type, and records which fields and variants the type has.
 
 use std::collections::BTreeSet;
 
-use serde::de::value::{Error, UsizeDeserializer};
-use serde::de::{DeserializeSeed, Deserializer, EnumAccess, Error as _, MapAccess, SeqAccess, VariantAccess, Visitor};
+use serde::de::value::Error;
+use serde::de::{DeserializeSeed, Deserializer, Error as _, SeqAccess, Visitor};
+use warren_fuzz::serde_access::{Items, NO_VARIANTS, Names, ValueSource, Variant, Visited};
 
-type Names = &'static [&'static str];
-
-/// An enum that a sample has met.
+/// An enum that occurs in a sample.
 #[derive(Clone, Copy)]
 pub(crate) struct EnumInfo {
-    /// With its path and its parameters, so that it tells the enum from all others.
+    /// Includes the path and the type parameters, so no two enums share it.
     pub(crate) type_name: &'static str,
     pub(crate) name: &'static str,
     pub(crate) variants: Names,
@@ -19,13 +18,13 @@ pub(crate) struct EnumInfo {
 /// Every option is `Some`, every collection has one item, and no two numbers are alike.
 #[derive(Default)]
 pub(crate) struct Sampler {
-    /// The variants to take in the first enums that are met. In all later ones it is the first.
+    /// The variant to take in each of the first enums. All later enums take their first variant.
     forced: Vec<usize>,
-    /// The enums that have been met, in order.
+    /// The enums that have occurred, in order.
     pub(crate) enums: Vec<EnumInfo>,
     /// Each struct with the fields that take up bytes, in order.
     pub(crate) structs: BTreeSet<String>,
-    /// Whether the value starts with a byte that is written as it is, and so could be any.
+    /// Whether the value starts with a byte that is stored unencoded, and so could look like a version prefix.
     pub(crate) starts_with_any_byte: bool,
     /// Counts the parts of the value that take up bytes.
     parts: usize,
@@ -46,7 +45,7 @@ impl Sampler {
         self.next_part()
     }
 
-    fn visit_fields<'de, V: Visitor<'de>>(&mut self, name: &str, fields: Names, visitor: V) -> Outcome<'de, V> {
+    fn visit_fields<'de, V: Visitor<'de>>(&mut self, name: &str, fields: Names, visitor: V) -> Visited<'de, V> {
         let mut parts = Fields { sampler: self, left: fields, stored: Vec::new() };
         let value = visitor.visit_seq(&mut parts)?;
         let line = format!("{name} {{ {} }}", parts.stored.join(", "));
@@ -55,12 +54,10 @@ impl Sampler {
     }
 }
 
-type Outcome<'de, V> = Result<<V as Visitor<'de>>::Value, Error>;
-
 /// Each number is near the top of its type, so that its bytes show the type's width.
 macro_rules! integers {
     ($($deserialize:ident $visit:ident $type:ty,)*) => {$(
-        fn $deserialize<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+        fn $deserialize<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
             visitor.$visit(<$type>::MAX / 2 + <$type>::from(self.next_part()))
         }
     )*};
@@ -77,73 +74,73 @@ impl<'de> Deserializer<'de> for &mut Sampler {
 
     serde::forward_to_deserialize_any! { i8 char str string bytes byte_buf identifier ignored_any }
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         visitor.visit_string(format!("s{}", self.next_part()))
     }
 
-    fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         visitor.visit_u8(self.next_raw_part())
     }
 
-    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         visitor.visit_f32(self.next_raw_part().into())
     }
 
-    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         visitor.visit_f64(self.next_raw_part().into())
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         visitor.visit_bool(self.next_part().is_multiple_of(2))
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         self.next_part();
         visitor.visit_some(self)
     }
 
-    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         visitor.visit_unit()
     }
 
-    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Visited<'de, V> {
         visitor.visit_unit()
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Visited<'de, V> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         self.next_part();
-        visitor.visit_seq(Items { sampler: self, left: 1 })
+        visitor.visit_seq(Items { left: 1, source: self })
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Visited<'de, V> {
         self.next_part();
-        visitor.visit_map(Items { sampler: self, left: 1 })
+        visitor.visit_map(Items { left: 1, source: self })
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, count: usize, visitor: V) -> Outcome<'de, V> {
-        visitor.visit_seq(Items { sampler: self, left: count })
+    fn deserialize_tuple<V: Visitor<'de>>(self, count: usize, visitor: V) -> Visited<'de, V> {
+        visitor.visit_seq(Items { left: count, source: self })
     }
 
-    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, count: usize, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, count: usize, visitor: V) -> Visited<'de, V> {
         self.deserialize_tuple(count, visitor)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, name: &str, fields: Names, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_struct<V: Visitor<'de>>(self, name: &str, fields: Names, visitor: V) -> Visited<'de, V> {
         self.visit_fields(name, fields, visitor)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, variants: Names, visitor: V) -> Outcome<'de, V> {
+    fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, variants: Names, visitor: V) -> Visited<'de, V> {
         if variants.is_empty() {
             return Err(Error::custom(NO_VARIANTS));
         }
         self.next_part();
         let index = self.forced.get(self.enums.len()).copied().unwrap_or(0);
         self.enums.push(EnumInfo { type_name: std::any::type_name::<V::Value>(), name, variants });
-        visitor.visit_enum(Variant { sampler: self, index, name: format!("{name}::{}", variants[index]) })
+        visitor.visit_enum(Variant { enum_name: name, variants, index, source: self })
     }
 
     fn is_human_readable(&self) -> bool {
@@ -151,43 +148,27 @@ impl<'de> Deserializer<'de> for &mut Sampler {
     }
 }
 
-const NO_VARIANTS: &str = "the enum has no variants";
+impl ValueSource for Sampler {
+    fn make<'de, T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, Error> {
+        seed.deserialize(self)
+    }
 
-/// What is left of a list, a map or a tuple.
-struct Items<'a> {
-    sampler: &'a mut Sampler,
-    left: usize,
-}
-
-impl<'de> SeqAccess<'de> for Items<'_> {
-    type Error = Error;
-
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
-        self.left = left;
-        match seed.deserialize(&mut *self.sampler) {
-            Err(error) if error.to_string() == NO_VARIANTS => Ok(None),
-            item => item.map(Some),
-        }
+    fn make_struct_variant<'de, V: Visitor<'de>>(
+        &mut self,
+        enum_name: &str,
+        variant_name: &str,
+        fields: Names,
+        visitor: V,
+    ) -> Visited<'de, V> {
+        self.visit_fields(&format!("{enum_name}::{variant_name}"), fields, visitor)
     }
 }
 
-impl<'de> MapAccess<'de> for Items<'_> {
-    type Error = Error;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        self.next_element_seed(seed)
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(&mut *self.sampler)
-    }
-}
-
-/// What is left of a struct.
+/// The remaining fields of a struct.
 struct Fields<'a> {
     sampler: &'a mut Sampler,
     left: Names,
+    /// The fields so far that take up bytes.
     stored: Vec<&'static str>,
 }
 
@@ -202,40 +183,5 @@ impl<'de> SeqAccess<'de> for Fields<'_> {
             self.stored.push(field);
         }
         Ok(Some(value))
-    }
-}
-
-struct Variant<'a> {
-    sampler: &'a mut Sampler,
-    index: usize,
-    name: String,
-}
-
-impl<'de> EnumAccess<'de> for Variant<'_> {
-    type Error = Error;
-    type Variant = Self;
-
-    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Error> {
-        Ok((seed.deserialize(UsizeDeserializer::new(self.index))?, self))
-    }
-}
-
-impl<'de> VariantAccess<'de> for Variant<'_> {
-    type Error = Error;
-
-    fn unit_variant(self) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self.sampler)
-    }
-
-    fn tuple_variant<V: Visitor<'de>>(self, count: usize, visitor: V) -> Outcome<'de, V> {
-        self.sampler.deserialize_tuple(count, visitor)
-    }
-
-    fn struct_variant<V: Visitor<'de>>(self, fields: Names, visitor: V) -> Outcome<'de, V> {
-        self.sampler.visit_fields(&self.name, fields, visitor)
     }
 }
