@@ -223,7 +223,7 @@ impl FaultInjector {
                 network.cut(left.iter().flat_map(|&one| right.iter().flat_map(move |&other| both_ways(one, other))));
             }
             Fault::CutOneLink => {
-                network.cut(both_ways(victim, others.choose(&mut self.rng).expect("there are others")))
+                network.cut(both_ways(victim, others.choose(&mut self.rng).expect("there are others")));
             }
             Fault::DropIncoming => network.cut(others.map(|other| Cut::Bytes(other, victim))),
             Fault::DropOutgoing => network.cut(others.map(|other| Cut::Bytes(victim, other))),
