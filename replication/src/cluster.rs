@@ -13,13 +13,13 @@ use warren_machine::catalog::{Catalog, Command, Outcome, QueueRecord};
 use warren_machine::{NodeId, Origin, Timestamp};
 use warren_raft::{Alarm, Disk, GroupId, Member, Node, NodeStats, Peering, StartError, StopCause};
 
-use crate::catalog::{Applied, CatalogService, Replica, Sled, Store, review};
-use crate::hub::Hub;
-use crate::patience::patiently;
-use crate::service::member;
+use crate::catalog::{Applied, CatalogMachine, Replica, Sled, Store, review};
+use crate::context::NodeContext;
+use crate::group_machine::to_machine_id;
+use crate::quorum_timeout::with_quorum_timeout;
 use crate::session::{Destination, Reply, Session};
 use crate::{
-    Mailbox, MessageRewriter, QueueHandle, ReplyAddress, ReplyInbox, Unavailable, directory, host, placement, upgrade,
+    Mailbox, MessageRewriter, QueueHandle, ReplyAddress, ReplyInbox, Unavailable, leader, placement, replicas, upgrade,
 };
 
 pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
@@ -63,8 +63,8 @@ pub struct NodeStatus {
 /// This node's way into the cluster.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) hub: Arc<Hub>,
-    catalog: CatalogService,
+    pub(crate) hub: Arc<NodeContext>,
+    catalog: CatalogMachine,
     name: Arc<str>,
     /// Set once this node's copy of the catalog knows of this boot.
     arrived: CancellationToken,
@@ -79,7 +79,7 @@ impl Cluster {
         let fs = Arc::new(Disk::lock(&data_dir)?);
         let settings = warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max };
         let node = Node::start(settings).await?;
-        let stored = Sled::open(data_dir.join(CATALOG_DIRECTORY), member(node.id())).await;
+        let stored = Sled::open(data_dir.join(CATALOG_DIRECTORY), to_machine_id(node.id())).await;
         Self::start_on(node, stored, waits, postmaster).await
     }
 
@@ -89,21 +89,21 @@ impl Cluster {
         waits: Timeouts,
         postmaster: impl MessageRewriter,
     ) -> Result<Self, StartError> {
-        let hub = Hub::new(node, Box::new(postmaster), waits);
+        let hub = NodeContext::new(node, Box::new(postmaster), waits);
         let nodes: Vec<_> = hub.view.borrow().voters().collect();
         let name = format!("warren-{:08x}", hub.node.cluster() >> 32).into();
 
-        let catalog = CatalogService::load(hub.clone(), stored).await;
+        let catalog = CatalogMachine::load(hub.clone(), stored).await;
         let group = hub.node.open_root(Box::new(catalog.clone())).await?;
         let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes);
-        let (inbox, received) = host::inbox();
+        let (inbox, received) = leader::inbox();
         hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());
         upgrade::start(&hub, group.clone());
-        hub.node.spawn(host::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));
+        hub.node.spawn(leader::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));
         catalog.go_live().await;
         hub.node.spawn(review::run(hub.clone(), group.clone()));
         placement::start(&hub, &group);
-        directory::start(&hub);
+        replicas::start(&hub);
 
         let cluster = Self { hub, catalog, name, arrived: CancellationToken::new() };
         cluster.hub.node.spawn(cluster.clone().arrive());
@@ -159,7 +159,7 @@ impl Cluster {
 
     /// The same by id, with all that this node knows of each.
     pub fn members(&self) -> BTreeMap<NodeId, Member> {
-        self.hub.view.borrow().members().map(|(node, it)| (member(node), it.clone())).collect()
+        self.hub.view.borrow().members().map(|(node, it)| (to_machine_id(node), it.clone())).collect()
     }
 
     /// How this node stands.
@@ -222,7 +222,7 @@ impl Cluster {
             self.arrived.cancelled().await;
             self.hub.node.await_lease().await;
         };
-        patiently(current).await.map_err(|_| self.hub.catalog().unavailable())
+        with_quorum_timeout(current).await.map_err(|_| self.hub.catalog().unavailable())
     }
 
     /// Ticks after this node has applied changes to the catalog.
@@ -238,9 +238,13 @@ impl Cluster {
             let Reply::Applied(Some(Applied { index, outcome, reviews })) = call.await? else {
                 unreachable!("the catalog lasts, and answers every command");
             };
-            patiently(hub.node.await_applied_everywhere(index)).await.map_err(|_| hub.catalog().unavailable())?;
+            with_quorum_timeout(hub.node.await_applied_everywhere(index))
+                .await
+                .map_err(|_| hub.catalog().unavailable())?;
             if !reviews.is_empty() {
-                patiently(review::await_end(&hub, &reviews)).await.map_err(|_| hub.catalog().unavailable())?;
+                with_quorum_timeout(review::await_end(&hub, &reviews))
+                    .await
+                    .map_err(|_| hub.catalog().unavailable())?;
             }
             Ok(outcome)
         }

@@ -6,31 +6,31 @@ use warren_machine::session::Entry;
 pub use warren_raft::fuzz::{Format, FormatCheck};
 
 pub use crate::codec::{Unreadable, Unwritable, decode, encode};
-use crate::directory::Summary;
-use crate::note::{ToHost, ToSession};
-use crate::placement::{queue_status, survey};
+use crate::placement::{leader_reports, queue_status};
+use crate::protocol::{ToLeader, ToSession};
 use crate::queue::browse;
-use crate::{Rpc, catalog, inquiry, replies};
+use crate::replicas::Summary;
+use crate::{Rpc, catalog, replies, rpc};
 
 /// Each kind of note, entry and checkpoint.
 pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
     vec![
-        ("note to a queue", T::format::<ToHost<Op>>),
+        ("note to a queue", T::format::<ToLeader<Op>>),
         ("note from a queue", T::format::<ToSession<Outcome>>),
         ("queue entry", T::format::<Entry<Op, LeaderOp>>),
         ("queue checkpoint", T::format::<Queue>),
         ("queue summary", T::format::<Summary>),
-        ("note to the catalog", T::format::<ToHost<Command>>),
+        ("note to the catalog", T::format::<ToLeader<Command>>),
         ("note from the catalog", T::format::<ToSession<catalog::Applied>>),
         ("catalog entry", T::format::<Entry<Command, catalog::LeaderOp>>),
         ("catalog item", T::format::<catalog::Item>),
         ("catalog checkpoint", T::format::<Vec<catalog::Item>>),
-        ("direct reply", T::format::<replies::Word>),
-        ("inquiry", T::format::<inquiry::Word>),
+        ("direct reply", T::format::<replies::ReplyMessage>),
+        ("inquiry", T::format::<rpc::RpcMessage>),
         question::<T, replies::IsOpen>(),
         question::<T, browse::Browse>(),
         question::<T, queue_status::Look>(),
-        question::<T, survey::Survey>(),
+        question::<T, leader_reports::Survey>(),
     ]
 }
 

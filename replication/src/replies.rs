@@ -12,8 +12,8 @@ use warren_machine::queue::cost;
 use warren_machine::{ConsumerId, DeliveryId};
 use warren_raft::{GroupId, NodeId, Note};
 
-use crate::hub::Hub;
-use crate::service::member;
+use crate::context::NodeContext;
+use crate::group_machine::to_machine_id;
 use crate::{Delivery, Event, Mailbox, Rpc};
 
 /// What the notes of this module travel under. No queue ever has this id.
@@ -50,13 +50,13 @@ impl std::fmt::Display for ReplyAddress {
 /// Takes replies until it is dropped. They come as [`Event::Deliveries`] under its id, in the order in which each node
 /// sent them. There is nothing to settle, and their delivery ids mean nothing.
 pub struct ReplyInbox {
-    hub: Arc<Hub>,
+    hub: Arc<NodeContext>,
     id: ConsumerId,
     secret: u128,
 }
 
 impl ReplyInbox {
-    pub(crate) fn open(hub: &Arc<Hub>, mailbox: &Mailbox) -> Self {
+    pub(crate) fn open(hub: &Arc<NodeContext>, mailbox: &Mailbox) -> Self {
         let (id, secret) = (hub.new_consumer(), rand::random());
         hub.replies.0.lock().boxes.insert(secret, Recipient { id, mailbox: mailbox.clone(), waiting_bytes: 0 });
         Self { hub: hub.clone(), id, secret }
@@ -120,7 +120,7 @@ struct Flow {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Word {
+pub(crate) enum ReplyMessage {
     /// The note's body is the reply. `receipt` is to be sent back.
     Reply {
         secret: u128,
@@ -139,13 +139,13 @@ impl Rpc for IsOpen {
     type Answer = bool;
 }
 
-pub(crate) fn serve(hub: &Arc<Hub>) {
+pub(crate) fn serve(hub: &Arc<NodeContext>) {
     let asked = hub.clone();
     hub.answer(move |IsOpen(secret)| std::future::ready(asked.replies.has_box(secret)));
 }
 
-impl Word {
-    fn send(&self, hub: &Arc<Hub>, to: NodeId, bodies: Vec<Bytes>) {
+impl ReplyMessage {
+    fn send(&self, hub: &Arc<NodeContext>, to: NodeId, bodies: Vec<Bytes>) {
         let head = hub.codec.encode(self).expect("every format has these words");
         hub.send(to, GROUP, Note { head: head.into(), bodies });
     }
@@ -156,7 +156,7 @@ impl Replies {
         Self(Mutex::new(State { budget_bytes, ..State::default() }))
     }
 
-    pub(crate) fn send(&self, hub: &Arc<Hub>, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
+    pub(crate) fn send(&self, hub: &Arc<NodeContext>, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
         let Some(links) = hub.view.borrow().member(node).filter(|it| it.up).map(|it| it.links) else { return };
         let mut state = self.0.lock();
         let flow = state.flows.entry(node).or_default();
@@ -170,14 +170,14 @@ impl Replies {
         let receipt = (flow.sent - flow.asked >= RECEIPT_BYTES).then_some(flow.sent);
         flow.asked = receipt.unwrap_or(flow.asked);
         drop(state);
-        Word::Reply { secret, receipt }.send(hub, node, vec![bytes]);
+        ReplyMessage::Reply { secret, receipt }.send(hub, node, vec![bytes]);
     }
 
-    pub(crate) async fn is_open(&self, hub: &Arc<Hub>, ReplyAddress { node, secret }: ReplyAddress) -> bool {
+    pub(crate) async fn is_open(&self, hub: &Arc<NodeContext>, ReplyAddress { node, secret }: ReplyAddress) -> bool {
         if node == hub.node.id() {
             self.has_box(secret)
         } else {
-            hub.ask(member(node), &IsOpen(secret)).await == Ok(true)
+            hub.ask(to_machine_id(node), &IsOpen(secret)).await == Ok(true)
         }
     }
 
@@ -185,7 +185,7 @@ impl Replies {
         self.0.lock().boxes.contains_key(&secret)
     }
 
-    pub(crate) fn receive(&self, hub: &Arc<Hub>, from: NodeId, note: &Note) {
+    pub(crate) fn receive(&self, hub: &Arc<NodeContext>, from: NodeId, note: &Note) {
         let word = match hub.codec.decode(&note.head) {
             Ok(word) => word,
             Err(error) => return hub.report_unreadable(from, "direct reply", &error),
@@ -196,15 +196,15 @@ impl Replies {
 }
 
 impl State {
-    fn hear(&mut self, from: NodeId, word: &Word, bodies: &[Bytes]) -> Option<Word> {
+    fn hear(&mut self, from: NodeId, word: &ReplyMessage, bodies: &[Bytes]) -> Option<ReplyMessage> {
         match *word {
-            Word::Reply { secret, receipt } => {
+            ReplyMessage::Reply { secret, receipt } => {
                 if let Some(bytes) = bodies.first() {
                     self.take(secret, bytes);
                 }
-                receipt.map(Word::Received)
+                receipt.map(ReplyMessage::Received)
             }
-            Word::Received(total) => {
+            ReplyMessage::Received(total) => {
                 let flow = self.flows.get_mut(&from)?;
                 flow.received = total.clamp(flow.received, flow.sent);
                 None

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use warren_raft::{NodeId, View};
 
 use crate::codec::Unreadable;
-use crate::hub::Hub;
+use crate::context::NodeContext;
 
 /// The boot of each member at which each kind of message from it was last reported.
 #[derive(Default)]
@@ -23,7 +23,7 @@ impl Reported {
     }
 }
 
-impl Hub {
+impl NodeContext {
     /// `kind` is what the message is, or the topic of an inquiry. The view must not be borrowed.
     pub(crate) fn report_unreadable(&self, from: NodeId, kind: &'static str, error: &Unreadable) {
         let sender = self.unreadable.note(&self.view.borrow(), from, kind);
@@ -45,7 +45,7 @@ pub(crate) mod tests {
     use warren_machine::routing::Routes;
     use warren_raft::{GroupId, Note};
 
-    use crate::note::{TO_HOST, TO_SESSION};
+    use crate::protocol::{TO_LEADER, TO_SESSION};
     use crate::{Cluster, HandoffSource, Message, MessageRewriter, Rpc, RpcError, Settings, Timeouts};
 
     /// No message leaves a queue in these tests.
@@ -82,7 +82,7 @@ pub(crate) mod tests {
 
     #[tokio::test]
     async fn a_session_that_is_not_understood_fails_its_callers_and_sends_no_more() {
-        for (direction, kind) in [(TO_HOST, "note to a leader"), (TO_SESSION, "note from a leader")] {
+        for (direction, kind) in [(TO_LEADER, "note to a leader"), (TO_SESSION, "note from a leader")] {
             let data = TempDir::new().unwrap();
             let cluster = start(&data).await;
             let hub = &cluster.hub;

@@ -20,8 +20,8 @@ use warren_machine::Version;
 use warren_machine::catalog::Command;
 use warren_raft::{Group, View};
 
-use crate::hub::Hub;
-use crate::service::member;
+use crate::context::NodeContext;
+use crate::group_machine::to_machine_id;
 use crate::session::Reply;
 use crate::{Cluster, Rpc};
 
@@ -99,7 +99,7 @@ fn condition_for(version: Version, view: &View) -> String {
 }
 
 /// Starts this node's part. Call it before anything is submitted to the catalog.
-pub(crate) fn start(hub: &Arc<Hub>, catalog: Group) {
+pub(crate) fn start(hub: &Arc<NodeContext>, catalog: Group) {
     // Founders that all support a version are bound to it from the start, so their first entry has it.
     if let Some(version) = hub.node.bootstrap_format().and_then(Version::from_number) {
         hub.codec.raise(version);
@@ -118,7 +118,7 @@ pub(crate) fn start(hub: &Arc<Hub>, catalog: Group) {
     hub.node.spawn(run(hub.clone(), catalog));
 }
 
-async fn run(hub: Arc<Hub>, catalog: Group) {
+async fn run(hub: Arc<NodeContext>, catalog: Group) {
     loop {
         // A node whose directory is an older copy has missed the raise, and learns of it from the catalog.
         let committed = hub.catalog_replica().read().version();
@@ -132,7 +132,7 @@ async fn run(hub: Arc<Hub>, catalog: Group) {
     }
 }
 
-async fn bind(hub: &Hub, version: Version) -> bool {
+async fn bind(hub: &NodeContext, version: Version) -> bool {
     let bound = hub.node.raise_format(version.number()).await;
     if let Err(error) = &bound {
         tracing::warn!("cannot store that the data directory has format {version}: {error}");
@@ -141,7 +141,7 @@ async fn bind(hub: &Hub, version: Version) -> bool {
 }
 
 /// Raises the version as far as all members support, if that can be done now.
-pub(crate) async fn try_to_raise(hub: &Arc<Hub>) {
+pub(crate) async fn try_to_raise(hub: &Arc<NodeContext>) {
     let supported = hub.view.borrow().protocol();
     let version = Version::from_number(supported).unwrap_or(Version::LATEST);
     if version <= hub.catalog_replica().read().version() {
@@ -155,7 +155,7 @@ pub(crate) async fn try_to_raise(hub: &Arc<Hub>) {
 }
 
 /// Tells whether every member, and every node that will ever join, is now bound to the version.
-async fn bind_all(hub: &Arc<Hub>, version: Version) -> bool {
+async fn bind_all(hub: &Arc<NodeContext>, version: Version) -> bool {
     let supporting = who_agrees(hub, &Supports(version.number())).await;
     if !are_all_members(hub, &supporting) {
         return false;
@@ -164,17 +164,17 @@ async fn bind_all(hub: &Arc<Hub>, version: Version) -> bool {
     commit_empty_command(hub).await && are_all_members(hub, &bound)
 }
 
-async fn who_agrees(hub: &Arc<Hub>, question: &impl Rpc<Answer = bool>) -> BTreeSet<warren_machine::NodeId> {
+async fn who_agrees(hub: &Arc<NodeContext>, question: &impl Rpc<Answer = bool>) -> BTreeSet<warren_machine::NodeId> {
     let answers = hub.ask_all(question).await.found;
     answers.into_iter().filter(|&(_, agrees)| agrees).map(|(node, _)| node).collect()
 }
 
-fn are_all_members(hub: &Hub, nodes: &BTreeSet<warren_machine::NodeId>) -> bool {
-    hub.view.borrow().members().all(|(node, _)| nodes.contains(&member(node)))
+fn are_all_members(hub: &NodeContext, nodes: &BTreeSet<warren_machine::NodeId>) -> bool {
+    hub.view.borrow().members().all(|(node, _)| nodes.contains(&to_machine_id(node)))
 }
 
 /// Tells whether this node has applied it, and so all that was committed before.
-async fn commit_empty_command(hub: &Hub) -> bool {
+async fn commit_empty_command(hub: &NodeContext) -> bool {
     let Ok(Reply::Applied(Some(applied))) = hub.catalog().call(Command::Batch(Vec::new())).await else {
         return false;
     };

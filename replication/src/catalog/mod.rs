@@ -3,9 +3,9 @@
 mod buckets;
 mod edits;
 mod image;
+mod machine;
 mod memory;
 pub(crate) mod review;
-mod service;
 mod store;
 
 use std::io;
@@ -17,8 +17,8 @@ use warren_machine::version::Since;
 use warren_raft::Block;
 
 pub(crate) use self::image::Item;
+pub(crate) use self::machine::CatalogMachine;
 pub use self::memory::MemoryStore;
-pub(crate) use self::service::CatalogService;
 pub(crate) use self::store::{Sled, Store};
 use crate::codec;
 use crate::session::{Answer, Session};

@@ -7,14 +7,14 @@ use tokio::time::{Instant, sleep};
 use warren_machine::catalog::Command;
 use warren_raft::Group;
 
-use crate::hub::Hub;
+use crate::context::NodeContext;
 use crate::session::Reply;
 
 /// After each step the leader rests for as long as the step took, but no longer than this.
 const REST_MAX: Duration = Duration::from_millis(200);
 
 /// While this node leads the catalog, it has the virtual hosts that are under review take turns.
-pub(crate) async fn run(hub: Arc<Hub>, catalog: Group) {
+pub(crate) async fn run(hub: Arc<NodeContext>, catalog: Group) {
     let (mut leader, mut changes) = (catalog.watch(), hub.catalog_replica().changes());
     let mut last = String::new();
     loop {
@@ -39,7 +39,7 @@ pub(crate) async fn run(hub: Arc<Hub>, catalog: Group) {
 }
 
 /// Resolves once these virtual hosts have each been without a review, and every node knows that.
-pub(crate) async fn await_end(hub: &Hub, vhosts: &[String]) {
+pub(crate) async fn await_end(hub: &NodeContext, vhosts: &[String]) {
     let replica = hub.catalog_replica();
     let mut changes = replica.changes();
     for vhost in vhosts {

@@ -4,13 +4,13 @@
 //! planner and records its orders. Beside each replica, a `steward` aims the group at what its record says. None of them
 //! keeps anything that matters, so any node can be killed in the middle of a move.
 
-mod director;
-mod lookout;
+mod coordinator;
+pub(crate) mod leader_reports;
+mod node_health;
 mod operator;
 pub(crate) mod queue_status;
+pub(crate) mod reconciler;
 mod status;
-pub(crate) mod steward;
-pub(crate) mod survey;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,13 +21,13 @@ use warren_machine::catalog::{Catalog, EffectivePolicy, Home, QueueRecord};
 use warren_machine::placement::{self, Group, Loads, Locator, PlacementOptions, Sites};
 use warren_machine::{NodeId, QueueId, Table};
 
-use self::lookout::Lookout;
+use self::node_health::NodeHealth;
 pub use self::operator::OperatorError;
 pub use self::queue_status::{QueueStatus, ReplicaStatus};
 pub use self::status::{ClusterStatus, MemberStatus, QueueCounts, State};
 use crate::Cluster;
-use crate::hub::Hub;
-use crate::service::member;
+use crate::context::NodeContext;
+use crate::group_machine::to_machine_id;
 
 /// How many leaderships a node passes on at once.
 const HAND_OVERS_MAX: usize = 4;
@@ -36,7 +36,7 @@ const BRIEF_MATCHING_STEPS_MAX: u64 = 10_000;
 
 /// What the parts of placement on one node share.
 pub(crate) struct Placement {
-    lookout: Lookout,
+    lookout: NodeHealth,
     hand_overs: Semaphore,
     /// Held while costly policies are matched, so that no crowd of declares takes more than one core.
     matching: Arc<tokio::sync::Mutex<()>>,
@@ -47,7 +47,7 @@ pub(crate) struct Placement {
 
 impl Placement {
     pub(crate) fn new(heal_after: Duration) -> Self {
-        let (lookout, hand_overs) = (Lookout::new(heal_after), Semaphore::new(HAND_OVERS_MAX));
+        let (lookout, hand_overs) = (NodeHealth::new(heal_after), Semaphore::new(HAND_OVERS_MAX));
         Self { lookout, hand_overs, matching: Arc::default(), promised: Mutex::default() }
     }
 
@@ -62,22 +62,22 @@ impl Placement {
 }
 
 /// Starts this node's part, once it serves its replica of the catalog.
-pub(crate) fn start(hub: &Arc<Hub>, catalog: &warren_raft::Group) {
-    survey::answer(hub, catalog.clone());
+pub(crate) fn start(hub: &Arc<NodeContext>, catalog: &warren_raft::Group) {
+    leader_reports::answer(hub, catalog.clone());
     queue_status::answer(hub);
-    hub.node.spawn(lookout::run(hub.clone()));
-    hub.node.spawn(director::run(hub.clone(), catalog.clone()));
-    hub.node.spawn(steward::tend_catalog(hub.clone(), catalog.clone()));
+    hub.node.spawn(node_health::run(hub.clone()));
+    hub.node.spawn(coordinator::run(hub.clone(), catalog.clone()));
+    hub.node.spawn(reconciler::tend_catalog(hub.clone(), catalog.clone()));
 }
 
 /// The group of every replicated queue.
-fn groups(hub: &Hub) -> Vec<Group> {
+fn groups(hub: &NodeContext) -> Vec<Group> {
     hub.catalog_replica().snapshot().queues().filter_map(QueueRecord::group).collect()
 }
 
 /// The deleted queues that can never hand off what they still hold, because too many of their replicas are lost.
 /// Nobody can delete them again, and they would keep the lost nodes in the cluster for ever.
-fn forlorn(hub: &Hub, groups: &[Group], is_lost: impl Fn(NodeId) -> bool) -> Vec<QueueId> {
+fn forlorn(hub: &NodeContext, groups: &[Group], is_lost: impl Fn(NodeId) -> bool) -> Vec<QueueId> {
     let is_lost = |group: &&Group| 2 * group.nodes.iter().filter(|&&node| is_lost(node)).count() >= group.nodes.len();
     let is_deleted = |&id: &QueueId| hub.catalog_replica().read().queue_by_id(id).is_none();
     groups.iter().filter(is_lost).map(|group| group.id).filter(is_deleted).collect()
@@ -85,18 +85,18 @@ fn forlorn(hub: &Hub, groups: &[Group], is_lost: impl Fn(NodeId) -> bool) -> Vec
 
 /// The catalog as a group, whose size and leader are not the planner's concern.
 fn catalog_group(view: &warren_raft::View) -> Group {
-    let nodes: Vec<_> = view.voters().map(member).collect();
+    let nodes: Vec<_> = view.voters().map(to_machine_id).collect();
     Group { id: QueueId::default(), size: nodes.len(), nodes, epoch: 0, under_way: None }
 }
 
 /// How texts refer to a group.
-fn describe(hub: &Hub, id: QueueId) -> String {
+fn describe(hub: &NodeContext, id: QueueId) -> String {
     if id == QueueId::default() {
         return "the catalog".to_owned();
     }
     let catalog = hub.catalog_replica().read();
     let queue = catalog.queues_after(QueueId(id.0 - 1)).next().filter(|queue| queue.id == id);
-    queue.map_or_else(|| "a queue that has been deleted".to_owned(), crate::directory::describe)
+    queue.map_or_else(|| "a queue that has been deleted".to_owned(), crate::replicas::describe)
 }
 
 impl Cluster {
@@ -141,7 +141,7 @@ impl Cluster {
     }
 
     fn home(&self, catalog: &Catalog, wish: PlacementOptions, is_new: bool) -> Home {
-        let Hub { placement: shared, view, origin, .. } = &*self.hub;
+        let NodeContext { placement: shared, view, origin, .. } = &*self.hub;
         let sites = shared.lookout.sites(&view.borrow(), catalog.node_table());
         let (index, mut promised) = (self.hub.catalog_replica().index(), shared.promised.lock());
         if promised.0 != index {

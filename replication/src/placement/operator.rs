@@ -5,9 +5,9 @@ use warren_machine::NodeId;
 use warren_machine::catalog::{Command, Placing};
 use warren_machine::placement::{NodeMode, Site};
 
-use super::status::words::some_of;
-use super::{describe, forlorn, groups, lookout};
-use crate::service::member;
+use super::status::text::some_of;
+use super::{describe, forlorn, groups, node_health};
+use crate::group_machine::to_machine_id;
 use crate::{Cluster, Unavailable};
 
 /// Why an operator's request was not carried out.
@@ -44,7 +44,7 @@ impl Cluster {
     /// Has everything moved off these nodes, and then removes them.
     pub async fn remove(&self, nodes: &[String]) -> Result<(), OperatorError> {
         let nodes = self.find(nodes).await?;
-        let sites = lookout::sites(&self.hub);
+        let sites = node_health::sites(&self.hub);
         if !sites.0.iter().any(|(node, site)| site.stays() && site.is_up() && !nodes.contains(node)) {
             return Err(OperatorError::Refused("no running node would be left".to_owned()));
         }
@@ -80,7 +80,7 @@ impl Cluster {
         let view = self.hub.view.borrow();
         let find = |node: &String| {
             let found = view.members().filter(|(id, it)| it.name == *node || id.to_string() == *node);
-            let latest = found.max_by_key(|(_, it)| it.joined).map(|(id, _)| member(id));
+            let latest = found.max_by_key(|(_, it)| it.joined).map(|(id, _)| to_machine_id(id));
             latest.ok_or_else(|| OperatorError::NoNode(node.clone()))
         };
         nodes.iter().map(find).collect()

@@ -9,9 +9,9 @@ use warren_machine::queue::QueueStats;
 use warren_machine::{NodeId, QueueId};
 use warren_raft::{MemberProgress, NodeCondition};
 
-use super::{lookout, survey};
-use crate::hub::Hub;
-use crate::service::{member, peer};
+use super::{leader_reports, node_health};
+use crate::context::NodeContext;
+use crate::group_machine::{to_machine_id, to_raft_id};
 use crate::{Cluster, Rpc};
 
 /// Where a queue lives, and how each replica is.
@@ -57,19 +57,19 @@ pub(crate) struct Sight {
     progress: Option<Vec<(NodeId, Option<u64>, bool)>>,
 }
 
-pub(super) fn answer(hub: &Arc<Hub>) {
+pub(super) fn answer(hub: &Arc<NodeContext>) {
     let answering = hub.clone();
     hub.answer(move |Look(id)| look(answering.clone(), id));
 }
 
-async fn look(hub: Arc<Hub>, id: QueueId) -> Option<Sight> {
+async fn look(hub: Arc<NodeContext>, id: QueueId) -> Option<Sight> {
     let replica = hub.replica(id)?;
     let mut progress = None;
     if replica.leads() {
         let members = replica.members();
-        let deadline = Instant::now() + survey::CATCH_UP_LIMIT;
-        let current = survey::current_replicas(&hub, &members, replica.group().as_ref(), deadline).await;
-        let row = |it: &MemberProgress| (member(it.node), it.lag, current.contains(&member(it.node)));
+        let deadline = Instant::now() + leader_reports::CATCH_UP_LIMIT;
+        let current = leader_reports::current_replicas(&hub, &members, replica.group().as_ref(), deadline).await;
+        let row = |it: &MemberProgress| (to_machine_id(it.node), it.lag, current.contains(&to_machine_id(it.node)));
         progress = Some(members.iter().map(row).collect());
     }
     let QueueStats { ready, unacked, delayed, .. } = replica.stats();
@@ -82,8 +82,8 @@ impl Cluster {
         let sights = self.hub.ask_all(&Look(record.id)).await.found;
         let sight = |node| sights.iter().find(|(from, _)| *from == node)?.1.as_ref();
         let lead = sights.iter().find_map(|(node, sight)| Some((*node, sight.as_ref()?.progress.as_ref()?)));
-        let (sites, group) = (lookout::sites(&self.hub), record.group());
-        let conditions = survey::conditions(&self.hub);
+        let (sites, group) = (node_health::sites(&self.hub), record.group());
+        let conditions = leader_reports::conditions(&self.hub);
         let view = self.hub.view.borrow();
 
         let replica = |node: NodeId| {
@@ -97,9 +97,9 @@ impl Cluster {
             };
             let stays = group.as_ref().is_none_or(|group| group.destination().contains(&node));
             let change = if stays { (record.newcomer() == Some(node)).then_some("joining") } else { Some("leaving") };
-            let seen = view.member(peer(node));
+            let seen = view.member(to_raft_id(node));
             ReplicaStatus {
-                node: seen.map_or_else(|| peer(node).to_string(), |it| it.name.clone()),
+                node: seen.map_or_else(|| to_raft_id(node).to_string(), |it| it.name.clone()),
                 zone: seen.and_then(|it| it.zone.clone()),
                 state: state.to_owned(),
                 change: change.map(str::to_owned),

@@ -13,10 +13,10 @@ use warren_machine::{MessageId, QueueId};
 use warren_raft::{BodyReader, StorageError};
 
 use super::forwarder::budget::Account;
-use super::forwarder::hold_up::HandoffDelay;
-use super::{QueueHandle, QueueService};
-use crate::hub::Hub;
-use crate::service::member;
+use super::forwarder::delay::HandoffDelay;
+use super::{QueueHandle, QueueMachine};
+use crate::context::NodeContext;
+use crate::group_machine::to_machine_id;
 use crate::{QUORUM_TIMEOUT, QueueError, Rpc};
 
 /// A page ends early once its messages come to this much, however little of them is wanted.
@@ -85,7 +85,7 @@ impl QueueHandle {
             while hub.catalog_replica().read().queue_by_id(self.id()).is_some() {
                 let replicas = self.0.to.replicas();
                 let mut answers: FuturesUnordered<_> =
-                    replicas.iter().map(|&it| hub.ask(member(it), &question)).collect();
+                    replicas.iter().map(|&it| hub.ask(to_machine_id(it), &question)).collect();
                 while let Some(answer) = answers.next().await {
                     if let Ok(Some(page)) = answer {
                         return Ok(page);
@@ -100,12 +100,12 @@ impl QueueHandle {
 }
 
 /// Has this node answer for the queues that it leads.
-pub(crate) fn serve(hub: &Arc<Hub>) {
+pub(crate) fn serve(hub: &Arc<NodeContext>) {
     let answerer = hub.clone();
     hub.answer(move |question| answer(answerer.clone(), question));
 }
 
-async fn answer(hub: Arc<Hub>, Browse(id, query): Browse) -> Option<Page> {
+async fn answer(hub: Arc<NodeContext>, Browse(id, query): Browse) -> Option<Page> {
     hub.queues.load(&hub, id, None)?.cancelled().await;
     let replica = hub.roster.loaded(id)?;
     if replica.group.lead().is_none() {
@@ -161,7 +161,7 @@ fn wanted_bytes(stored: Stored, body_bytes_max: usize) -> usize {
 }
 
 impl Preview {
-    fn explain(&mut self, hub: &Arc<Hub>, source: &QueueService) {
+    fn explain(&mut self, hub: &Arc<NodeContext>, source: &QueueMachine) {
         match self.listed.place {
             Location::Waiting(item, None) => self.hold_up = HandoffDelay::of_unrouted(hub, source, item, &self.bytes),
             Location::Waiting(_, Some(target)) => {

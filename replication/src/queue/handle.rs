@@ -10,8 +10,8 @@ use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
 use warren_raft::{Reservation, Source};
 
 use super::{Consumer, QueueSession, answer, outcome};
-use crate::patience::patiently;
-use crate::session::{Payload, Receipt, Taker};
+use crate::quorum_timeout::with_quorum_timeout;
+use crate::session::{DeliveryTarget, Payload, Receipt};
 use crate::{Delivery, Mailbox, QueueError, StaleFlag, Unavailable};
 
 /// One ack can cover millions of deliveries, and an operation is never split between entries.
@@ -97,7 +97,7 @@ impl QueueHandle {
         } else if self.has_quorum() {
             self.0.hub.await_turn(self.reserve(bytes)).await
         } else {
-            patiently(self.reserve(bytes)).await.ok()
+            with_quorum_timeout(self.reserve(bytes)).await.ok()
         }
     }
 
@@ -150,7 +150,7 @@ impl QueueHandle {
         let session = self.0.clone();
         let reply = async move {
             session.await_turn().await;
-            let reply = session.patiently(reply).await?;
+            let reply = session.with_quorum_timeout(reply).await?;
             session.fail_if_recovered(reply)
         };
         answer(reply).map_ok(drop)
@@ -162,18 +162,19 @@ impl QueueHandle {
         subscription: Subscription,
         mailbox: &Mailbox,
     ) -> (Consumer, impl Future<Output = Result<(), QueueError>> + Send + use<>) {
-        let (consumer, reply) = self.take(move |id| Op::Subscribe(id, subscription), Taker::Consumer(mailbox.clone()));
+        let (consumer, reply) =
+            self.take(move |id| Op::Subscribe(id, subscription), DeliveryTarget::Consumer(mailbox.clone()));
         (consumer, reply.map_ok(drop))
     }
 
     /// Takes the next message. If the future is dropped or fails, the message goes back, which does not count as a return.
     pub fn get(&self) -> impl Future<Output = Result<Option<Fetched>, QueueError>> + Send + use<> {
         let (getter, delivery) = oneshot::channel();
-        let (session, (consumer, reply)) = (self.0.clone(), self.take(Op::Get, Taker::Get(getter)));
+        let (session, (consumer, reply)) = (self.0.clone(), self.take(Op::Get, DeliveryTarget::Get(getter)));
         async move {
             let mut fetched = None;
             if let Some(left) = reply.await? {
-                let delivery = session.patiently(delivery).await?.map_err(|_| session.unavailable())?;
+                let delivery = session.with_quorum_timeout(delivery).await?.map_err(|_| session.unavailable())?;
                 fetched = Some(Fetched { delivery, remaining: left.ready, getter: consumer.id() });
             }
             consumer.finish();
@@ -189,7 +190,7 @@ impl QueueHandle {
     fn take<F: FnOnce(ConsumerId) -> Op>(
         &self,
         op: F,
-        taker: Taker,
+        taker: DeliveryTarget,
     ) -> (Consumer, impl Future<Output = Result<Option<Counts>, QueueError>> + Send + use<F>) {
         let id = self.0.hub.new_consumer();
         let (submitted, call) = self.0.begin(op(id), Some((id, taker)));

@@ -4,18 +4,18 @@ pub(crate) mod browse;
 mod consumer;
 mod forwarder;
 mod handle;
+mod machine;
 mod outage;
 pub(crate) mod owners;
-mod service;
 
 use warren_machine::queue::{Counts, Op, Outcome, Refusal};
 
 pub use self::consumer::Consumer;
 pub(crate) use self::forwarder::budget::Budget;
-pub use self::forwarder::hold_up::HandoffDelay;
+pub use self::forwarder::delay::HandoffDelay;
 pub use self::handle::{Fetched, Message, QueueHandle};
+pub(crate) use self::machine::{QueueMachine, image};
 pub use self::owners::Conflict;
-pub(crate) use self::service::{QueueService, image};
 use crate::session::{Answer, Reply, Session};
 use crate::{QueueError, Unavailable};
 

@@ -5,9 +5,9 @@ use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::{LeaderOp, Op, Queue};
 use warren_machine::{Timestamp, Version};
 
-use crate::host::Reading;
-use crate::hub::Hub;
-use crate::service::{Preamble, peer};
+use crate::context::NodeContext;
+use crate::group_machine::{Prerequisites, to_raft_id};
+use crate::leader::Reading;
 
 /// How long after an outage an empty, durable auto-delete queue waits for the cluster version to be raised.
 const VERSION_WAIT_MS_MAX: u64 = 30_000;
@@ -16,13 +16,13 @@ const NUMBERS_A_SECOND_MAX: u64 = 1 << 24;
 
 /// `is_applied` says that no entry is in flight, so that `queue` is the state that the next one meets.
 pub(super) fn preamble(
-    hub: &Hub,
+    hub: &NodeContext,
     record: &QueueRecord,
     queue: &Queue,
     version: Version,
     now: Reading,
     is_applied: bool,
-) -> Preamble<Op, LeaderOp> {
+) -> Prerequisites<Op, LeaderOp> {
     let needs_marking = record.durable && record.home.owner().is_none() && queue.ends_with_lost_consumer();
     let outage = if queue.can_expire() || needs_marking { outage_end(hub, record, queue, now) } else { None };
     if version >= Version::V2 {
@@ -37,25 +37,25 @@ pub(super) fn preamble(
         if now.time_of_day < now.stamp {
             steps.push(LeaderOp::TimeOfDay(now.time_of_day));
         }
-        return Preamble::Steps(steps);
+        return Prerequisites::Steps(steps);
     }
 
     // Version 1 has none of those steps, and the first start after an upgrade may well end an outage.
-    let Some(ended_at) = outage else { return Preamble::Steps(Vec::new()) };
+    let Some(ended_at) = outage else { return Prerequisites::Steps(Vec::new()) };
     let is_worth_waiting = queue.live_bytes() > 0 || now.stamp.0 - ended_at.0 < VERSION_WAIT_MS_MAX;
     if needs_marking && is_worth_waiting && is_saved_by_upgrade(hub, queue) {
-        Preamble::Wait
+        Prerequisites::Wait
     } else if !queue.is_expiring() {
-        Preamble::Steps(Vec::new())
+        Prerequisites::Steps(Vec::new())
     } else if is_applied {
-        Preamble::Entries(queue.restart_expiry(now.stamp).into())
+        Prerequisites::Entries(queue.restart_expiry(now.stamp).into())
     } else {
-        Preamble::Wait
+        Prerequisites::Wait
     }
 }
 
 /// The steps that take the queue's numbers above all that a restore can have made it forget.
-fn skips(hub: &Hub, record: &QueueRecord, queue: &Queue) -> Vec<LeaderOp> {
+fn skips(hub: &NodeContext, record: &QueueRecord, queue: &Queue) -> Vec<LeaderOp> {
     let mut steps = Vec::new();
     let restore_floor = hub.node.last_restore() * NUMBERS_A_SECOND_MAX;
     if restore_floor > queue.delivery_floor() {
@@ -70,17 +70,17 @@ fn skips(hub: &Hub, record: &QueueRecord, queue: &Queue) -> Vec<LeaderOp> {
 }
 
 /// The stamp since which the queue is known to have had a majority, if its last entry is older than that.
-fn outage_end(hub: &Hub, record: &QueueRecord, queue: &Queue, now: Reading) -> Option<Timestamp> {
+fn outage_end(hub: &NodeContext, record: &QueueRecord, queue: &Queue, now: Reading) -> Option<Timestamp> {
     let idle_ms = now.stamp.0.saturating_sub(queue.now().0);
     let unbroken_ms = hub.queues.majorities.read().unbroken_ms(record.nodes(), now.time_of_day, idle_ms);
     if unbroken_ms < idle_ms { Some(Timestamp(now.stamp.0 - unbroken_ms)) } else { None }
 }
 
 /// Whether all of the queue's consumers are about to be evicted, and no node that is up holds the version back.
-fn is_saved_by_upgrade(hub: &Hub, queue: &Queue) -> bool {
+fn is_saved_by_upgrade(hub: &NodeContext, queue: &Queue) -> bool {
     let view = hub.view.borrow();
     let has_live_user = queue.sessions().iter().any(|(origin, _)| {
-        let is_running = view.member(peer(origin.node)).is_some_and(|it| it.up && it.boot == origin.boot.0);
+        let is_running = view.member(to_raft_id(origin.node)).is_some_and(|it| it.up && it.boot == origin.boot.0);
         is_running && queue.is_used_by(origin.node)
     });
     let has_old_node = view.members().any(|(_, it)| it.up && it.protocol == 1);

@@ -19,9 +19,9 @@ use warren_machine::{Boot, NodeId, Origin, QueueId};
 use warren_raft::{Group, GroupId};
 
 use super::QueueHandle;
-use crate::hub::{Hub, TICK};
-use crate::patience::patiently;
-use crate::service::{member, peer};
+use crate::context::{NodeContext, TICK};
+use crate::group_machine::{to_machine_id, to_raft_id};
+use crate::quorum_timeout::with_quorum_timeout;
 use crate::{Cluster, QueueError, Rpc, RpcError, Unavailable};
 
 /// Asks a node which of its boots is running.
@@ -66,7 +66,7 @@ pub enum Conflict {
 }
 
 /// Has this node answer the questions of this module.
-pub(crate) fn serve(hub: &Arc<Hub>) {
+pub(crate) fn serve(hub: &Arc<NodeContext>) {
     let boot = hub.origin.boot;
     hub.answer(move |CurrentBoot| ready(boot));
 
@@ -91,19 +91,19 @@ pub(crate) fn serve(hub: &Arc<Hub>) {
 }
 
 /// Whether this boot of a node answers now.
-async fn reaches(hub: &Arc<Hub>, origin: Origin) -> bool {
+async fn reaches(hub: &Arc<NodeContext>, origin: Origin) -> bool {
     match hub.ask(origin.node, &CurrentBoot).await {
         Ok(boot) => boot == origin.boot,
         // A node of an older release, or a busy one, has at least shown that it runs.
         Err(RpcError::NotUnderstood | RpcError::Busy) => {
-            hub.view.borrow().member(peer(origin.node)).is_some_and(|member| member.boot == origin.boot.0)
+            hub.view.borrow().member(to_raft_id(origin.node)).is_some_and(|member| member.boot == origin.boot.0)
         }
         Err(RpcError::Down | RpcError::Late | RpcError::TooLarge) => false,
     }
 }
 
 /// Whether this boot of a node answers this node, or the `leader` that would give it up.
-async fn is_alive(hub: &Arc<Hub>, origin: Origin, leader: Option<NodeId>) -> bool {
+async fn is_alive(hub: &Arc<NodeContext>, origin: Origin, leader: Option<NodeId>) -> bool {
     if reaches(hub, origin).await {
         return true;
     }
@@ -119,7 +119,7 @@ impl Cluster {
         let hub = &self.hub;
         let answered = async {
             loop {
-                let leader = hub.node.group(GroupId::ROOT).as_ref().and_then(Group::leader).map(member);
+                let leader = hub.node.group(GroupId::ROOT).as_ref().and_then(Group::leader).map(to_machine_id);
                 if is_alive(hub, owner, leader).await {
                     return;
                 }
@@ -136,8 +136,8 @@ impl Cluster {
                 () = deleted => {}
             }
         };
-        let unavailable = |_| Unavailable::new("an exclusive queue", &[peer(owner.node)], &hub.view.borrow());
-        patiently(decided).await.map_err(unavailable)
+        let unavailable = |_| Unavailable::new("an exclusive queue", &[to_raft_id(owner.node)], &hub.view.borrow());
+        with_quorum_timeout(decided).await.map_err(unavailable)
     }
 }
 
@@ -152,13 +152,13 @@ impl QueueHandle {
                 sleep(TICK).await;
             }
         };
-        patiently(decided).await.map_err(|_| self.0.unavailable())
+        with_quorum_timeout(decided).await.map_err(|_| self.0.unavailable())
     }
 
     /// `None` while that is undecided.
     async fn check_conflict(&self, exclusive: bool) -> Option<Conflict> {
         let hub = &self.0.hub;
-        let leader = member(self.0.leader());
+        let leader = to_machine_id(self.0.leader());
         let origins = match hub.ask(leader, &ConflictingConsumers { queue: self.id(), exclusive }).await {
             Ok(origins) => origins,
             // A leader of an older release cannot tell whose the consumers are.

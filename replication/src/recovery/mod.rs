@@ -3,16 +3,16 @@
 //! The node that an operator asks finds the best surviving replica, and has the catalog give the queue a new id on that
 //! replica's node. The `survivor` then copies its old replica into the new group, and the planner adds the other replicas.
 
-pub(crate) mod survivor;
+pub(crate) mod source;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use warren_machine::catalog::{Command, Done, QueueRecord, RecoveryOrder};
 use warren_machine::{NodeId, Version};
 
-use self::survivor::{Examine, Examined, Survivor};
-use crate::directory::describe;
-use crate::service::peer;
+use self::source::{Examine, Examined, Survivor};
+use crate::group_machine::to_raft_id;
+use crate::replicas::describe;
 use crate::{Cluster, OperatorError, RpcError};
 
 /// What a forced recovery keeps of a queue.
@@ -123,8 +123,8 @@ impl Cluster {
 
     fn name_of(&self, node: NodeId) -> String {
         let view = self.hub.view.borrow();
-        let found = view.member(peer(node));
-        found.map_or_else(|| peer(node).to_string(), |it| it.name.clone())
+        let found = view.member(to_raft_id(node));
+        found.map_or_else(|| to_raft_id(node).to_string(), |it| it.name.clone())
     }
 }
 
@@ -149,7 +149,7 @@ mod tests {
     use super::*;
 
     fn replica(node: u64) -> ReplicaId {
-        peer(NodeId(node)).into()
+        to_raft_id(NodeId(node)).into()
     }
 
     fn survivor(node: u64, voters: &[u64], term: u64, index: u64) -> (NodeId, Survivor) {

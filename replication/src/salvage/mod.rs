@@ -14,8 +14,8 @@ use warren_raft::{DirectoryReplacement, Disk, GroupId, SalvageReader, SalvageWri
 
 use self::catalog::SalvagedCatalog;
 use crate::cluster::CATALOG_DIRECTORY;
+use crate::group_machine::to_machine_id;
 use crate::queue::image;
-use crate::service::member;
 
 /// What a data directory was found to hold.
 #[derive(Debug, Default)]
@@ -63,7 +63,7 @@ pub async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> Result<Findi
         queues.push(findings);
     }
     if let Some(nursery) = nursery {
-        let (index, image) = catalog.rehomed(member(nursery.node()));
+        let (index, image) = catalog.rehomed(to_machine_id(nursery.node()));
         nursery.add_group(GroupId::ROOT, index, image, 0, &survey).await?;
         nursery.finish()?;
     }

@@ -2,9 +2,9 @@
 //!
 //! A session has no task. Callers, arriving notes and the node's tick each take its lock, and send what is due.
 
-mod course;
-mod outbox;
-mod takers;
+mod consumers;
+mod leader_tracker;
+mod pending;
 mod wake;
 
 use std::sync::Arc;
@@ -15,19 +15,19 @@ use tokio::sync::{Notify, oneshot};
 use warren_machine::{ConsumerId, QueueId};
 use warren_raft::{Alarm, GroupId, NodeId, Note, Target};
 
-use self::course::Course;
-pub use self::outbox::StaleFlag;
-pub(crate) use self::outbox::{Answer, Payload, Receipt};
-use self::outbox::{Outbox, Waiter};
-pub(crate) use self::takers::Taker;
-use self::takers::Takers;
-pub use self::takers::{ConsumerEnd, Delivery, Event, Mailbox};
+use self::consumers::Consumers;
+pub(crate) use self::consumers::DeliveryTarget;
+pub use self::consumers::{ConsumerEnd, Delivery, Event, Mailbox};
+use self::leader_tracker::LeaderTracker;
+pub use self::pending::StaleFlag;
+pub(crate) use self::pending::{Answer, Payload, Receipt};
+use self::pending::{PendingOps, Waiter};
 use self::wake::Wake;
 use crate::Unavailable;
-use crate::hub::Hub;
-use crate::note::{self, Round, ToHost, ToSession};
-use crate::patience::patiently_while;
-use crate::service::Wire;
+use crate::context::NodeContext;
+use crate::group_machine::Wire;
+use crate::protocol::{self, Round, ToLeader, ToSession};
+use crate::quorum_timeout::with_quorum_timeout_while;
 
 /// Past this many unanswered bytes, publishers are held back.
 const WINDOW_BYTES: usize = 4 << 20;
@@ -69,7 +69,7 @@ pub(crate) enum Reply<Outcome> {
 }
 
 pub(crate) struct Session<Op, Outcome> {
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) hub: Arc<NodeContext>,
     pub(crate) to: Destination,
     state: Mutex<State<Op, Outcome>>,
     /// `FULL`, `SHORT`, `SUSPENDED` and `IN_LINE`, where publishers can read them without the lock.
@@ -91,9 +91,9 @@ impl<Op, Outcome> Target for Session<Op, Outcome> {
 }
 
 struct State<Op, Outcome> {
-    course: Course,
-    outbox: Outbox<Op, Outcome>,
-    takers: Takers,
+    course: LeaderTracker,
+    outbox: PendingOps<Op, Outcome>,
+    takers: Consumers,
     wake: Wake,
     gone: bool,
     /// It is gone because its queue has been recovered under a new id.
@@ -109,9 +109,9 @@ impl<Op: Clone, Outcome: Clone + Answer> State<Op, Outcome> {
 }
 
 impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
-    pub(crate) fn new(hub: Arc<Hub>, to: Destination) -> Arc<Self> {
-        let course = Course::new(to.replicas()[0]);
-        let (outbox, takers) = (Outbox::new(), Takers::default());
+    pub(crate) fn new(hub: Arc<NodeContext>, to: Destination) -> Arc<Self> {
+        let course = LeaderTracker::new(to.replicas()[0]);
+        let (outbox, takers) = (PendingOps::new(), Consumers::default());
         let wake = Wake::Idle(None);
         let state =
             Mutex::new(State { course, outbox, takers, wake, gone: false, is_recovered: false, is_listed: false });
@@ -151,7 +151,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     pub(crate) fn begin(
         self: &Arc<Self>,
         op: Op,
-        taker: Option<(ConsumerId, Taker)>,
+        taker: Option<(ConsumerId, DeliveryTarget)>,
     ) -> (bool, impl Future<Output = Result<Reply<Outcome>, Unavailable>> + use<Op, Outcome>) {
         let (caller, outcome) = oneshot::channel();
         let accepted = self.with_state(|state| {
@@ -201,7 +201,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let mut state = self.state.lock();
         state.outbox.after_all(caller);
         if state.outbox.len() > 0 && state.wake.may_send() {
-            self.hub.send(state.course.target, self.to.group, ToHost::<Op>::Nudge.with(&self.hub.codec, Vec::new()));
+            self.hub.send(state.course.target, self.to.group, ToLeader::<Op>::Nudge.with(&self.hub.codec, Vec::new()));
         }
         self.clone().wait(Some(outcome))
     }
@@ -214,15 +214,15 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.await_turn().await;
         let answered = tokio::select! {
             biased;
-            answered = self.patiently(outcome) => answered?,
+            answered = self.with_quorum_timeout(outcome) => answered?,
             () = self.until(|obstacles| obstacles & SUSPENDED != 0) => return Err(self.unavailable()),
         };
         self.fail_if_recovered(answered.map_or(Reply::Gone, Reply::Applied))
     }
 
     /// Waits for something from the group, until that is out of reach.
-    pub(crate) async fn patiently<F: Future>(&self, answer: F) -> Result<F::Output, Unavailable> {
-        patiently_while(answer, || self.is_in_transit()).await.map_err(|_| self.unavailable())
+    pub(crate) async fn with_quorum_timeout<F: Future>(&self, answer: F) -> Result<F::Output, Unavailable> {
+        with_quorum_timeout_while(answer, || self.is_in_transit()).await.map_err(|_| self.unavailable())
     }
 
     /// Whether an answer can be late only because bytes of the group are still on their way between nodes.
@@ -293,7 +293,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     }
 
     pub(crate) fn receive(&self, from: NodeId, note: Note) {
-        let Some(head) = note::read::<ToSession<Outcome>>(&self.hub, from, &note) else {
+        let Some(head) = protocol::read::<ToSession<Outcome>>(&self.hub, from, &note) else {
             // The operations stay pending, so none is skipped or confirmed.
             return self.with_state(|state| state.course.suspend(from));
         };
@@ -419,7 +419,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
 
     fn send_attach(&self, state: &State<Op, Outcome>) {
         let (round, received, after_a_break) = (self.round(state), state.takers.received, state.course.after_a_break);
-        let attach = ToHost::<Op>::Attach { round, received, after_a_break };
+        let attach = ToLeader::<Op>::Attach { round, received, after_a_break };
         self.hub.send(state.course.target, self.to.group, attach.with(&self.hub.codec, Vec::new()));
     }
 
@@ -427,7 +427,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
     fn ask_around(&self, state: &State<Op, Outcome>) {
         self.send_attach(state);
         for &node in self.to.replicas().iter().filter(|&&node| node != state.course.target) {
-            self.hub.send(node, self.to.group, ToHost::<Op>::WhoLeads.with(&self.hub.codec, Vec::new()));
+            self.hub.send(node, self.to.group, ToLeader::<Op>::WhoLeads.with(&self.hub.codec, Vec::new()));
         }
     }
 
@@ -454,7 +454,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         self.hub.send(
             state.course.target,
             self.to.group,
-            ToHost::Submit { round: self.round(state), batch }.with(&self.hub.codec, bodies),
+            ToLeader::Submit { round: self.round(state), batch }.with(&self.hub.codec, bodies),
         );
     }
 

@@ -9,7 +9,7 @@ use warren_machine::QueueId;
 use warren_raft::{GroupId, LoadKind, LoadPermit};
 
 use super::{Answer, Session, State};
-use crate::service::Wire;
+use crate::group_machine::Wire;
 
 /// A queue that has answered this recently is taken to be loaded still.
 const LOADED_FOR: Duration = Duration::from_secs(1);

@@ -1,18 +1,18 @@
 //! How the cluster is, in figures and in words.
 
-mod reckoning;
+mod assess;
 #[cfg(test)]
 mod tests;
-pub(super) mod words;
+pub(super) mod text;
 
 use serde::{Deserialize, Serialize};
 use warren_machine::placement::NodeMode;
 use warren_machine::{QueueId, Version};
 
-use self::reckoning::Picture;
-use super::{catalog_group, describe, groups, lookout, survey};
+use self::assess::Picture;
+use super::{catalog_group, describe, groups, leader_reports, node_health};
 use crate::Cluster;
-use crate::service::member;
+use crate::group_machine::to_machine_id;
 
 /// The cluster as one node sees it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ fn first_version() -> u32 {
 impl Cluster {
     /// Asks all nodes how their groups are. It needs no quorum.
     pub async fn status(&self) -> ClusterStatus {
-        let (hub, leads) = (self.hub.clone(), survey::leads(&self.hub).await);
+        let (hub, leads) = (self.hub.clone(), leader_reports::leads(&self.hub).await);
         let reckon = move || {
             // In two statements, since the catalog must never be waited for while the view is held.
             let view = hub.view.borrow().clone();
@@ -119,9 +119,9 @@ impl Cluster {
                 here: hub.origin.node,
                 version: hub.codec.version(),
                 is_removed: hub.node.is_removed(),
-                members: view.members().map(|(node, it)| (member(node), it.clone())).collect(),
-                sites: lookout::sites(&hub),
-                conditions: survey::conditions(&hub),
+                members: view.members().map(|(node, it)| (to_machine_id(node), it.clone())).collect(),
+                sites: node_health::sites(&hub),
+                conditions: leader_reports::conditions(&hub),
                 catalog: catalog_group(&view),
                 groups: groups(&hub),
                 roster,

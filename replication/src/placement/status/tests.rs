@@ -7,8 +7,8 @@ use warren_machine::placement::{Group, Health, Site, Sites};
 use warren_raft::{Member, NodeCondition};
 
 use super::*;
-use crate::placement::survey::Lead;
-use crate::service::peer;
+use crate::group_machine::to_raft_id;
+use crate::placement::leader_reports::Lead;
 
 /// Five nodes that all vote in the catalog, and two queues, on 1, 2 and 3 and on 3, 4 and 5.
 fn sample() -> Picture {
@@ -152,7 +152,7 @@ fn a_replica_that_is_behind_is_needed_if_it_makes_the_majority() {
 #[test]
 fn a_node_is_needed_if_the_others_cannot_reach_each_other() {
     check(
-        |picture| condition(picture, 2).unreached = vec![peer(NodeId(3))],
+        |picture| condition(picture, 2).unreached = vec![to_raft_id(NodeId(3))],
         &expect![[r"
             settled: false
             n2 cannot reach n3.

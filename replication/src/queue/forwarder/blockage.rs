@@ -11,8 +11,8 @@ use warren_machine::queue::{Blockage, Outbox, Queue};
 
 use super::Forwarder;
 use crate::QUORUM_TIMEOUT;
-use crate::hub::Hub;
-use crate::queue::QueueService;
+use crate::context::NodeContext;
+use crate::queue::QueueMachine;
 
 /// How often the lanes are looked at, while there are any.
 const CHECK_PAUSE: Duration = Duration::from_millis(200);
@@ -41,7 +41,7 @@ impl Findings {
 }
 
 /// What to say in the next entry.
-pub(in crate::queue) fn find(hub: &Hub, source: &QueueService) -> Option<Blockage> {
+pub(in crate::queue) fn find(hub: &NodeContext, source: &QueueMachine) -> Option<Blockage> {
     if !source.look(Queue::heeds_blockage) {
         return None;
     }

@@ -1,13 +1,13 @@
 //! Empties a queue's outbox, on its leader. It keeps nothing that matters: the next leader starts afresh from the log.
 //!
-//! The [`sorter`] routes each item and has the log fix its targets. The [`carrier`] then offers it to each of them.
+//! The [`router`] routes each item and has the log fix its targets. The [`sender`] then offers it to each of them.
 //! Neither reads a message without leave from the [`budget`].
 
 pub(super) mod blockage;
 pub(super) mod budget;
-mod carrier;
-pub(super) mod hold_up;
-mod sorter;
+pub(super) mod delay;
+mod router;
+mod sender;
 
 use std::convert::Infallible;
 
@@ -16,23 +16,23 @@ use warren_machine::catalog::Command;
 use warren_machine::queue::{Item, LeaderOp, Outbox, cost};
 use warren_raft::{BodyReader, StorageError};
 
-use super::QueueService;
-use crate::host::Helm;
+use super::QueueMachine;
+use crate::leader::LeaderHandle;
 
 /// Items move in runs of up to this many bytes. One message may overshoot.
 const RUN_BYTES_MAX: u64 = 256 << 10;
 
 pub(super) struct Forwarder {
-    pub(super) source: QueueService,
-    pub(super) helm: Helm<LeaderOp>,
+    pub(super) source: QueueMachine,
+    pub(super) helm: LeaderHandle<LeaderOp>,
 }
 
 impl Forwarder {
     pub(super) async fn run(self) {
         *self.source.findings() = blockage::Findings::default();
         let Err(error) = tokio::select! {
-            failed = sorter::run(&self) => failed,
-            failed = carrier::run(&self) => failed,
+            failed = router::run(&self) => failed,
+            failed = sender::run(&self) => failed,
             never = blockage::watch_targets(&self) => Ok(never),
             never = self.wind_up() => Ok(never),
             never = self.forget_sources() => Ok(never),

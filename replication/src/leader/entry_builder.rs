@@ -1,0 +1,164 @@
+//! What sessions have submitted and no entry holds yet, and when that is worth an entry.
+//!
+//! A round of Raft costs about as much as fifty messages, whatever it carries. So a second entry is sent after one that
+//! is in flight only if it is large, and settlements that nobody waits for ride with whatever comes next.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use warren_machine::session::Batch;
+use warren_machine::{Boot, NodeId, Origin};
+
+/// An entry is closed once it has this much.
+const ENTRY_BYTES_MAX: usize = 512 << 10;
+/// So much is worth an entry while another is in flight.
+const OVERLAP_BYTES_MIN: usize = 16 << 10;
+/// How long settlements wait for company.
+const HOLD: Duration = Duration::from_millis(50);
+
+pub(super) struct EntryBuilder<Op> {
+    submitted: VecDeque<Submitted<Op>>,
+    bytes: usize,
+    /// When it calls for an entry at the latest. `None` while it is empty.
+    due_at: Option<Instant>,
+    /// Each node's session, and its first operation that is neither here nor in an entry.
+    expected: BTreeMap<NodeId, (Boot, u64)>,
+}
+
+pub(super) struct Submitted<Op> {
+    pub(super) batch: Batch<Op>,
+    pub(super) bodies: Vec<Bytes>,
+    pub(super) bytes: usize,
+}
+
+impl<Op> Default for EntryBuilder<Op> {
+    fn default() -> Self {
+        Self { submitted: VecDeque::new(), bytes: 0, due_at: None, expected: BTreeMap::new() }
+    }
+}
+
+impl<Op> EntryBuilder<Op> {
+    /// A session has attached, and the machine expects its operation `next`. It will resend all from there on.
+    pub(super) fn attach(&mut self, origin: Origin, next: u64) {
+        match self.expected.get_mut(&origin.node) {
+            Some((boot, expected)) if *boot == origin.boot => *expected = next.max(*expected),
+            _ => {
+                self.forget(origin.node);
+                self.expected.insert(origin.node, (origin.boot, next));
+            }
+        }
+    }
+
+    /// Takes a batch if it is its session's next. The machine would pass over any other, but only after its bodies had
+    /// been stored and replicated.
+    pub(super) fn push(&mut self, submitted: Submitted<Op>, can_wait: bool, now: Instant) {
+        let batch = &submitted.batch;
+        let Some((_, expected)) = self.expected.get_mut(&batch.origin.node) else { return };
+        let end = batch.first.saturating_add(batch.ops.len() as u64);
+        if !(batch.first..end).contains(&batch.seen.max(*expected)) {
+            return;
+        }
+        *expected = end;
+        self.bytes += submitted.bytes;
+        self.submitted.push_back(submitted);
+        self.due_at.get_or_insert(now + HOLD);
+        if !can_wait {
+            self.hurry(now);
+        }
+    }
+
+    /// Somebody waits for what is here.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        self.due_at = self.due_at.map(|due_at| due_at.min(now));
+    }
+
+    pub(super) fn due_at(&self) -> Option<Instant> {
+        self.due_at
+    }
+
+    /// Whether it is worth an entry while another is in flight.
+    pub(super) fn is_large(&self) -> bool {
+        self.bytes >= OVERLAP_BYTES_MIN
+    }
+
+    fn forget(&mut self, node: NodeId) {
+        self.submitted.retain(|submitted| submitted.batch.origin.node != node);
+        self.bytes = self.submitted.iter().map(|submitted| submitted.bytes).sum();
+        self.due_at.take_if(|_| self.submitted.is_empty());
+    }
+
+    /// The batches and bodies of the next entry.
+    pub(super) fn take(&mut self) -> (Vec<Batch<Op>>, Vec<Bytes>) {
+        let (mut batches, mut bodies, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while bytes < ENTRY_BYTES_MAX
+            && let Some(submitted) = self.submitted.pop_front()
+        {
+            batches.push(submitted.batch);
+            bodies.extend(submitted.bodies);
+            bytes += submitted.bytes;
+        }
+        self.bytes -= bytes;
+        self.due_at.take_if(|_| self.submitted.is_empty());
+        (batches, bodies)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn origin(node: u64) -> Origin {
+        Origin { node: NodeId(node), boot: Boot(1) }
+    }
+
+    fn backlog() -> EntryBuilder<()> {
+        let mut backlog = EntryBuilder::default();
+        (1..=3).for_each(|node| backlog.attach(origin(node), 0));
+        backlog
+    }
+
+    fn from(node: u64, first: u64, bytes: usize) -> Submitted<()> {
+        let batch = Batch { origin: origin(node), first, seen: 0, ops: vec![()] };
+        Submitted { batch, bodies: Vec::new(), bytes }
+    }
+
+    #[test]
+    fn settlements_wait_for_company_but_no_longer_for_having_each_other() {
+        let (mut backlog, start) = (backlog(), Instant::now());
+        let later = start + HOLD / 2;
+        backlog.push(from(1, 0, 10), true, start);
+        backlog.push(from(1, 1, 10), true, later);
+        assert_eq!(backlog.due_at(), Some(start + HOLD));
+        backlog.push(from(2, 0, 10), false, later);
+        assert_eq!((backlog.due_at(), backlog.is_large()), (Some(later), false));
+        assert_eq!((backlog.take().0.len(), backlog.due_at()), (3, None));
+    }
+
+    #[test]
+    fn what_one_entry_has_no_room_for_stays_due_unless_its_node_restarts() {
+        let (mut backlog, now) = (backlog(), Instant::now());
+        for node in [1, 2, 3] {
+            backlog.push(from(node, 0, ENTRY_BYTES_MAX), false, now);
+        }
+        backlog.attach(Origin { boot: Boot(2), ..origin(2) }, 0);
+        assert_eq!((backlog.take().0.len(), backlog.due_at(), backlog.is_large()), (1, Some(now), true));
+        backlog.attach(Origin { boot: Boot(2), ..origin(3) }, 0);
+        assert_eq!((backlog.due_at(), backlog.is_large()), (None, false));
+    }
+
+    #[test]
+    fn neither_a_resend_nor_what_follows_a_gap_gets_into_an_entry() {
+        let (mut backlog, now) = (backlog(), Instant::now());
+        let mut send = |numbers: &[u64]| {
+            backlog.attach(origin(1), 0);
+            for &number in numbers {
+                backlog.push(from(1, number, 10), false, now);
+            }
+            backlog.take().0.iter().map(|batch| batch.first).collect::<Vec<_>>()
+        };
+        assert_eq!(send(&[0, 1, 3]), [0, 1]);
+        assert_eq!(send(&[0, 1, 2, 3]), [2, 3]);
+    }
+}

@@ -1,0 +1,224 @@
+//! Offers routed items to their targets. Each target has one run on its way at a time, and waits for no other.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use warren_machine::QueueId;
+use warren_machine::queue::{Item, LeaderOp, Offer, Op, Outbox, Outcome, Receipt, Room};
+use warren_raft::{Alarm, Reservation, StorageError};
+
+use super::budget::Account;
+use super::{Forwarder, one_run, weight};
+use crate::queue::QueueSession;
+use crate::session::{Payload, Reply};
+
+/// A target that takes nothing is asked again after a pause that doubles between these bounds.
+const PAUSE_MIN: Duration = Duration::from_millis(10);
+const PAUSE_MAX: Duration = Duration::from_secs(1);
+
+/// What this leader has learned of one target.
+#[derive(Clone, Copy)]
+struct TargetState {
+    target: QueueId,
+    /// It may be ahead of the log.
+    taken: u64,
+    room: Room,
+    pause: Duration,
+}
+
+/// A target as this node's catalog has it.
+enum Whereabouts {
+    Reachable {
+        session: Arc<QueueSession>,
+        catalog_index: u64,
+    },
+    Deleted,
+    /// The catalog here has yet to hear of it, or has already forgotten the source.
+    Unknown,
+}
+
+pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageError> {
+    let account = Account::with(&forwarder.helm.hub.hand_offs);
+    let (mut entries, mut trips) = (forwarder.helm.entries(), FuturesUnordered::new());
+    // `None` while the lane is out on a trip.
+    let mut lanes = BTreeMap::<QueueId, Option<TargetState>>::new();
+    // Every item that joins a lane takes a new number, so the lanes are searched only when the last number has changed.
+    let mut searched = None;
+    loop {
+        forwarder.outbox(|outbox| {
+            if searched.replace(outbox.last_number()) == Some(outbox.last_number()) {
+                return;
+            }
+            lanes.retain(|&target, lane| lane.is_none() || outbox.lane(target, 0).next().is_some());
+            for target in outbox.targets() {
+                let lane = lanes.entry(target).or_insert(Some(TargetState::to(target)));
+                let loaded = lane.take_if(|lane| lane.next_item(outbox).is_some());
+                trips.extend(loaded.map(|lane| lane.travel(forwarder, &account)));
+            }
+        });
+        tokio::select! {
+            () = entries.applied() => {}
+            Some(lane) = trips.next() => {
+                let lane: TargetState = lane?;
+                lane.note_room(forwarder);
+                if forwarder.outbox(|outbox| lane.next_item(outbox)).is_some() {
+                    trips.push(lane.travel(forwarder, &account));
+                } else {
+                    lanes.insert(lane.target, Some(lane));
+                }
+            }
+        }
+    }
+}
+
+impl TargetState {
+    fn to(target: QueueId) -> Self {
+        Self { target, taken: 0, room: Room::ENDLESS, pause: Duration::ZERO }
+    }
+
+    /// The first that its target has yet to take.
+    fn next_item(self, outbox: &Outbox) -> Option<Item> {
+        outbox.lane(self.target, self.taken).next()
+    }
+
+    /// Offers one run, and has the log let go of what was taken.
+    async fn travel(self, forwarder: &Forwarder, account: &Account<'_>) -> Result<Self, StorageError> {
+        if !self.pause.is_zero() {
+            tokio::time::sleep(self.pause).await;
+        }
+        let (receipt, is_short) = match self.locate(forwarder) {
+            Whereabouts::Reachable { session, catalog_index } => {
+                (self.offer(forwarder, account, &session, catalog_index).await?, session.shortage().is_some())
+            }
+            Whereabouts::Deleted => return Ok(self.recall(forwarder).await),
+            Whereabouts::Unknown => (None, false),
+        };
+        let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
+        let next = forwarder.outbox(|outbox| self.next_item(outbox));
+        if next.is_some_and(|item| item.number <= through) {
+            let recorded = forwarder.helm.propose(LeaderOp::Handed { target: self.target, through });
+            // The next run sets out meanwhile, unless room is short or the log would fall ever further behind.
+            if is_short || forwarder.outbox(|outbox| outbox.lane(self.target, 0).next()) != next {
+                recorded.await;
+            }
+            return Ok(Self { taken: through, room, pause: Duration::ZERO, ..self });
+        }
+        let fits = |room: Room| next.is_some_and(|item| room.less(item.stored.body_bytes()).is_some());
+        let has_opened = fits(room) && !fits(self.room);
+        // Queues that wait for each other find that out by their rising chains.
+        let pause = if has_opened || room.chain > self.room.chain {
+            Duration::ZERO
+        } else {
+            (self.pause * 2).clamp(PAUSE_MIN, PAUSE_MAX)
+        };
+        Ok(Self { room, pause, ..self })
+    }
+
+    /// Lets the machine and an operator know why the lane stands still.
+    fn note_room(self, forwarder: &Forwarder) {
+        let next = forwarder.outbox(|outbox| self.next_item(outbox));
+        if next.is_some_and(|item| self.room.less(item.stored.body_bytes()).is_none()) {
+            forwarder.source.findings().full_targets.insert(self.target, self.room.chain);
+        } else {
+            forwarder.source.findings().full_targets.remove(&self.target);
+        }
+    }
+
+    fn locate(self, forwarder: &Forwarder) -> Whereabouts {
+        let (hub, source) = (&forwarder.helm.hub, forwarder.source.record().id);
+        let catalog = hub.catalog_replica().read();
+        match catalog.latest_queue(self.target) {
+            Some(record) if !catalog.was_deleted(source) => Whereabouts::Reachable {
+                session: hub.queues.open_session(hub, record),
+                catalog_index: hub.catalog_replica().index(),
+            },
+            None if catalog.has_issued(self.target) => Whereabouts::Deleted,
+            _ => Whereabouts::Unknown,
+        }
+    }
+
+    async fn offer(
+        self,
+        forwarder: &Forwarder,
+        account: &Account<'_>,
+        session: &QueueSession,
+        catalog_index: u64,
+    ) -> Result<Option<Receipt>, StorageError> {
+        session.window().await;
+        let Some((run, reservation)) = self.pack(forwarder, account, session).await? else { return Ok(None) };
+        let next = forwarder.outbox(|outbox| self.next_item(outbox));
+        let first = run.iter().map(|&(item, _)| item).next().or(next);
+        let moved = first.is_some_and(|item| item.reason.is_move());
+        let letters = run.into_iter().map_while(|(item, bytes)| {
+            let address = forwarder.outbox(|outbox| outbox.address_of(item).clone());
+            let message =
+                forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.source.departure(item, &address))?;
+            Some(((item.number, message.terms), message.bytes))
+        });
+        let (items, bodies) = letters.unzip();
+        let offer = Offer { source: forwarder.source.record().id, catalog_index, moved, items };
+        Ok(match session.send(Op::Offer(offer), Payload::new(bodies, reservation)).await {
+            Reply::Applied(Some(Outcome::Receipt(receipt))) => Some(receipt),
+            // It is sealed or gone. Until the catalog says so too, what is recalled would only be routed to it again.
+            Reply::Applied(_) | Reply::Gone => None,
+        })
+    }
+
+    /// Reads what the target last had room for. One that is full or has no quorum is only asked, with an empty run.
+    /// `None` if the run is not admitted for now.
+    async fn pack(
+        self,
+        forwarder: &Forwarder,
+        account: &Account<'_>,
+        session: &QueueSession,
+    ) -> Result<Option<(Vec<(Item, Bytes)>, Reservation)>, StorageError> {
+        let aliases = self.aliases(forwarder);
+        let planned = forwarder.outbox(|outbox| {
+            let fronts = aliases.iter().filter_map(|&alias| outbox.lane(alias, 0).next());
+            self.run_that_fits(outbox, fronts.map(|item| item.number).min().unwrap_or(u64::MAX))
+        });
+        let Some(last) = planned.last().filter(|_| session.has_quorum()) else {
+            return Ok(Some((Vec::new(), Reservation::empty(session.hub.node.admission()))));
+        };
+        if session.shortage() == Some(Alarm::Memory) {
+            account.pace(weight(&planned)).await;
+        }
+        let Some(reservation) = account.reserve(weight(&planned), session).await else { return Ok(None) };
+        let run = forwarder.load(&mut forwarder.helm.bodies(), |it| self.run_that_fits(it, last.number)).await?;
+        Ok(Some((run, reservation)))
+    }
+
+    /// The other ids of a target that has been recovered. Each may have a lane, but the target passes over every number
+    /// below the last that it took. So no run may reach beyond the front of another of these lanes.
+    fn aliases(self, forwarder: &Forwarder) -> Vec<QueueId> {
+        let catalog = forwarder.helm.hub.catalog_replica().read();
+        let latest = catalog.latest_id(self.target);
+        let earlier = catalog.recoveries_into(latest).map(|recovery| recovery.old);
+        earlier.chain([latest]).filter(|&id| id != self.target).collect()
+    }
+
+    /// A target has other room for moved messages than for the rest, so no run has both kinds.
+    fn run_that_fits(self, outbox: &Outbox, through: u64) -> Vec<Item> {
+        let mut lane = outbox.lane(self.target, self.taken).peekable();
+        let moved = lane.peek().is_some_and(|item| item.reason.is_move());
+        let waiting = lane.take_while(|item| item.number <= through && item.reason.is_move() == moved);
+        let fitting = waiting.scan(self.room, |room, item| {
+            *room = room.less(item.stored.body_bytes())?;
+            Some(item)
+        });
+        one_run(fitting)
+    }
+
+    /// Has the log take back one run of what was meant for a queue that is gone.
+    async fn recall(self, forwarder: &Forwarder) -> Self {
+        let run = forwarder.outbox(|outbox| one_run(outbox.lane(self.target, self.taken)));
+        let through = run.last().map_or(self.taken, |item| item.number);
+        forwarder.helm.propose(LeaderOp::Recall { target: self.target, through }).await;
+        Self { pause: Duration::ZERO, ..self }
+    }
+}
