@@ -16,7 +16,7 @@ const MESSAGES: u32 = 1_000_000;
 const DUE_PER_SECOND: u32 = 5000;
 const MEASURED_SECONDS: u32 = 20;
 /// All messages must be published within this time, since the first deadline comes after it.
-const LEAD: Duration = Duration::from_secs(50);
+const LEAD_TIME: Duration = Duration::from_secs(50);
 /// A delay starts when the broker takes the message, so the time that it queues behind these counts as lateness.
 const UNCONFIRMED_MAX: usize = 200;
 
@@ -34,25 +34,25 @@ async fn main() {
 
 /// The same traffic with and without a million messages pending shows what those take, apart from caches and buffers.
 async fn delay() {
-    let without = fall_due(0, LEAD / 5).await;
-    let with = fall_due(MESSAGES, LEAD).await;
+    let without = fall_due(0, LEAD_TIME / 5).await;
+    let with = fall_due(MESSAGES, LEAD_TIME).await;
     let each = [0, 1, 2].map(|node| with[node].saturating_sub(without[node]) / u64::from(MESSAGES));
     println!("  bytes for each pending message: {each:?}");
 }
 
 /// Messages fall due, while others that were published among them stay `pending`. Tells what memory each node then takes.
-async fn fall_due(pending: u32, lead: Duration) -> [u64; 3] {
+async fn fall_due(pending: u32, lead_time: Duration) -> [u64; 3] {
     let mut cluster = Cluster::start().await;
     let client = cluster[0].client().await;
     client.declare_delayed_exchange("later").await;
     cluster.declare_on(1, "due").await;
     client.bind("due", "later", "").await;
 
-    let (start, measured) = (Instant::now() + lead, DUE_PER_SECOND * MEASURED_SECONDS);
+    let (start, measured) = (Instant::now() + lead_time, DUE_PER_SECOND * MEASURED_SECONDS);
     let due = |number: u32| start + Duration::from_secs(number.into()) / DUE_PER_SECOND;
     let mut numbers: Vec<_> = (0..pending + measured).collect();
     numbers.shuffle(&mut StdRng::seed_from_u64(1));
-    flood(&client, ("later", ""), numbers, |number| with_delay(ms_until(due(number))), start).await;
+    publish_all(&client, ("later", ""), numbers, |number| with_delay(ms_until(due(number))), start).await;
 
     let consumer = cluster[2].client().await;
     let (mut inbox, mut lateness) = (consumer.consume("due", 0).await, Vec::new());
@@ -77,10 +77,10 @@ async fn expiry() {
     cluster.declare_on(1, "dead").await;
     client.bind("dead", "amq.fanout", "").await;
 
-    let end = Instant::now() + LEAD;
-    let calm = end - Duration::from_secs(2);
-    flood(&client, ("", "doomed"), 0..MESSAGES, |_| with_ttl(ms_until(end)), calm).await;
-    sleep_until(calm).await;
+    let end = Instant::now() + LEAD_TIME;
+    let published_by = end - Duration::from_secs(2);
+    publish_all(&client, ("", "doomed"), 0..MESSAGES, |_| with_ttl(ms_until(end)), published_by).await;
+    sleep_until(published_by).await;
     let before = confirm_times(&client, sleep_until(end)).await;
     let watcher = cluster[1].client().await;
     let moved = eventually("all to move", async || watcher.depth("dead").await == MESSAGES);
@@ -90,7 +90,7 @@ async fn expiry() {
     println!("  confirms on a third queue during: {}", summary(during));
 }
 
-async fn flood(
+async fn publish_all(
     client: &Client,
     to: (&str, &str),
     numbers: impl IntoIterator<Item = u32>,

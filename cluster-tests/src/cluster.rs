@@ -11,7 +11,7 @@ use crate::{Node, Ports, eventually};
 pub struct Cluster {
     /// `n1`, `n2` and so on.
     pub nodes: Vec<Node>,
-    founders: u16,
+    initial_members: u16,
     data: TempDir,
     /// It has room for more nodes, and for more listeners.
     pub ports: Ports,
@@ -24,8 +24,8 @@ impl Cluster {
     }
 
     /// This many nodes, which all serve.
-    pub async fn of(founders: u16) -> Self {
-        let mut cluster = Self::prepare_of(founders).await;
+    pub async fn of(initial_members: u16) -> Self {
+        let mut cluster = Self::prepare_of(initial_members).await;
         cluster.start_all().await;
         cluster
     }
@@ -36,10 +36,10 @@ impl Cluster {
     }
 
     /// This many nodes, which have never been started.
-    pub async fn prepare_of(founders: u16) -> Self {
+    pub async fn prepare_of(initial_members: u16) -> Self {
         let (ports, data) = (Ports::claim().await, TempDir::new().expect("a directory for the data"));
-        let mut cluster = Self { nodes: Vec::new(), founders, data, ports };
-        for _ in 0..founders {
+        let mut cluster = Self { nodes: Vec::new(), initial_members, data, ports };
+        for _ in 0..initial_members {
             cluster.add();
         }
         cluster
@@ -47,7 +47,7 @@ impl Cluster {
 
     /// Adds a node that lists the founders as its peers, and gives its index. It is not started.
     pub fn add(&mut self) -> usize {
-        self.add_with_peers(&(0..self.founders).map(|index| self.ports.peer(index)).collect::<Vec<_>>())
+        self.add_with_peers(&(0..self.initial_members).map(|index| self.ports.peer(index)).collect::<Vec<_>>())
     }
 
     /// Adds a node that lists these ports as its peers, and gives its index. It is not started.
@@ -87,7 +87,7 @@ impl Cluster {
     }
 
     /// Drains the two other nodes, and waits until this one leads a queue.
-    pub async fn give_the_lead_to(&self, leader: usize, queue: &str) {
+    pub async fn transfer_leadership_to(&self, leader: usize, queue: &str) {
         let (api, others) = (self[leader].api(), Self::others(leader).map(|other| &self[other].name));
         api.post("cluster/drain", json!({ "nodes": others })).await;
         eventually(&format!("{} to lead {queue}", self[leader].name), async || {

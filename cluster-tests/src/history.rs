@@ -135,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn only_clients_of_a_harmed_node_may_notice_a_fault() {
+    fn only_clients_of_a_faulty_node_may_notice_the_fault() {
         let cases = [
             (history(&[0, 1, 2], "0 1 2"), Ok(())),
             (history(&[0, 1], "0 1"), Err(Unconfirmed(2))),

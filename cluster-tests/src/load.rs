@@ -34,8 +34,8 @@ type Answer = lapin::Result<Confirmation>;
 pub struct Load {
     queue: String,
     history: Recorder,
-    publisher: Role,
-    consumer: Role,
+    publisher: ClientTask,
+    consumer: ClientTask,
 }
 
 impl Load {
@@ -45,10 +45,10 @@ impl Load {
         let (publisher, consumer) = (publish_on.client().await, consume_on.client().await);
         let load = Self {
             queue: queue.to_owned(),
-            publisher: Role::spawn(&history, |stop| {
+            publisher: ClientTask::spawn(&history, |stop| {
                 publish(publisher, queue.to_owned(), history.clone(), stop, BURST_MESSAGES)
             }),
-            consumer: Role::spawn(&history, |stop| consume(consumer, queue.to_owned(), history.clone(), stop)),
+            consumer: ClientTask::spawn(&history, |stop| consume(consumer, queue.to_owned(), history.clone(), stop)),
             history,
         };
         load.progress().await;
@@ -62,18 +62,23 @@ impl Load {
     }
 
     /// Like [`Self::roaming`], at a fifth of the pace, for a test with many of them.
-    pub async fn strolling(queue: &str, urls: &[String]) -> Self {
+    pub async fn roaming_at_low_rate(queue: &str, urls: &[String]) -> Self {
         Self::roaming_in_bursts_of(1, queue, urls).await
     }
 
     async fn roaming_in_bursts_of(burst: u64, queue: &str, urls: &[String]) -> Self {
         let publish = move |client, queue, history, stop| publish(client, queue, history, stop, burst);
         let history = Recorder::default();
-        let tour = |skipped| Tour { urls: urls.to_vec(), skipped, queue: queue.to_owned(), history: history.clone() };
+        let reconnector = |first_url| Reconnector {
+            urls: urls.to_vec(),
+            first_url,
+            queue: queue.to_owned(),
+            history: history.clone(),
+        };
         let load = Self {
             queue: queue.to_owned(),
-            publisher: Role::spawn(&history, |stop| tour(0).run(publish, stop)),
-            consumer: Role::spawn(&history, |stop| tour(1).run(consume, stop)),
+            publisher: ClientTask::spawn(&history, |stop| reconnector(0).run(publish, stop)),
+            consumer: ClientTask::spawn(&history, |stop| reconnector(1).run(consume, stop)),
             history,
         };
         load.progress().await;
@@ -124,12 +129,12 @@ impl Load {
 }
 
 /// A client's task.
-struct Role {
+struct ClientTask {
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
 }
 
-impl Role {
+impl ClientTask {
     fn spawn<F>(history: &Recorder, run: impl FnOnce(CancellationToken) -> F) -> Self
     where
         F: Future<Output = Result<(), String>> + Send + 'static,
@@ -151,28 +156,28 @@ impl Role {
 }
 
 /// A client's way from node to node.
-struct Tour {
+struct Reconnector {
     urls: Vec<String>,
-    skipped: usize,
+    first_url: usize,
     queue: String,
     history: Recorder,
 }
 
-impl Tour {
+impl Reconnector {
     async fn run<F>(
         self,
-        role: impl Fn(Client, String, Recorder, CancellationToken) -> F,
+        run_client: impl Fn(Client, String, Recorder, CancellationToken) -> F,
         stop: CancellationToken,
     ) -> Result<(), String>
     where
         F: Future<Output = Result<(), String>>,
     {
-        for url in self.urls.iter().cycle().skip(self.skipped) {
+        for url in self.urls.iter().cycle().skip(self.first_url) {
             if stop.is_cancelled() {
                 break;
             }
             if let Ok(Ok(client)) = timeout(CONNECT_WAIT_MAX, Client::try_connect(url)).await {
-                match role(client, self.queue.clone(), self.history.clone(), stop.clone()).await {
+                match run_client(client, self.queue.clone(), self.history.clone(), stop.clone()).await {
                     Ok(()) => break,
                     Err(_) => self.history.send_modify(|history| history.lost_connections += 1),
                 }

@@ -128,15 +128,15 @@ impl Node {
     }
 
     /// A new connection to it, which breaks without a word when the handle is dropped.
-    pub async fn client_on_a_wire(&self) -> (Client, AbortOnDropHandle<()>) {
-        let relay = TcpListener::bind(address(0)).await.expect("a port for the relay");
-        let port = relay.local_addr().expect("it is bound").port();
-        let mut far = TcpStream::connect(address(self.amqp_port)).await.expect("the node listens");
-        let wire = AbortOnDropHandle::new(tokio::spawn(async move {
-            let (mut near, _) = relay.accept().await.expect("the client connects");
-            let _ = copy_bidirectional(&mut near, &mut far).await; // The client hears of any error.
+    pub async fn client_through_relay(&self) -> (Client, AbortOnDropHandle<()>) {
+        let listener = TcpListener::bind(address(0)).await.expect("a port for the relay");
+        let port = listener.local_addr().expect("it is bound").port();
+        let mut to_node = TcpStream::connect(address(self.amqp_port)).await.expect("the node listens");
+        let relay = AbortOnDropHandle::new(tokio::spawn(async move {
+            let (mut to_client, _) = listener.accept().await.expect("the client connects");
+            let _ = copy_bidirectional(&mut to_client, &mut to_node).await; // The client hears of any error.
         }));
-        (Client::connect(&url(port)).await, wire)
+        (Client::connect(&url(port)).await, relay)
     }
 
     /// Its management API, as `guest`.

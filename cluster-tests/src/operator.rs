@@ -13,27 +13,27 @@ use crate::{Node, Process, eventually, in_time, warren};
 const STATUS_PAUSE: Duration = Duration::from_millis(75);
 
 impl Node {
-    /// Starts a `warren` command that talks to this node. `words` are split at spaces.
-    pub fn begin(&self, words: &str) -> Process {
-        Process::spawn(words, warren().args(words.split(' ')).arg("--data-dir").arg(&self.data_dir))
+    /// Starts a `warren` command that talks to this node. `arguments` are split at spaces.
+    pub fn spawn_command(&self, arguments: &str) -> Process {
+        Process::spawn(arguments, warren().args(arguments.split(' ')).arg("--data-dir").arg(&self.data_dir))
     }
 
     /// Runs such a command, and tells how it ended and what it wrote.
-    pub async fn try_run(&self, words: &str) -> (ExitStatus, String) {
-        let mut process = self.begin(words);
+    pub async fn try_run(&self, arguments: &str) -> (ExitStatus, String) {
+        let mut process = self.spawn_command(arguments);
         (process.ended().await, process.output())
     }
 
     /// Runs such a command, which must succeed, and tells what it wrote.
-    pub async fn run(&self, words: &str) -> String {
-        let (status, output) = self.try_run(words).await;
-        assert!(status.success(), "`warren {words}` ended with {status}: {output}");
+    pub async fn run(&self, arguments: &str) -> String {
+        let (status, output) = self.try_run(arguments).await;
+        assert!(status.success(), "`warren {arguments}` ended with {status}: {output}");
         output
     }
 
     /// Waits until the cluster's status meets a condition, and gives that status.
     pub async fn await_status(&self, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
-        let (api, mut status) = (self.api(), Shown(Value::Null));
+        let (api, mut status) = (self.api(), PrintOnPanic(Value::Null));
         eventually(what, async || {
             status.0 = api.get("cluster").await;
             let is_met = condition(&status.0);
@@ -62,7 +62,7 @@ impl Node {
     }
 
     /// Waits until it has links to just so many nodes, counting itself.
-    pub async fn await_reach(&self, nodes: u64) {
+    pub async fn await_reachable_nodes(&self, nodes: u64) {
         let what = format!("{} to reach {nodes} nodes", self.name);
         eventually(&what, async || self.metric("warren_nodes_reachable").await == nodes).await;
     }
@@ -76,9 +76,9 @@ impl Node {
 }
 
 /// The last status, which is printed if the test fails while it waits.
-struct Shown(Value);
+struct PrintOnPanic(Value);
 
-impl Drop for Shown {
+impl Drop for PrintOnPanic {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("the last status: {}", self.0);

@@ -16,7 +16,7 @@ const NODES_MAX: u16 = 8;
 const BLOCK_PORTS: u16 = 1 + 3 * NODES_MAX;
 const BLOCKS_MAX: u16 = 8;
 /// Long enough for every other test to go first.
-const TURN_WAIT_MAX: Duration = Duration::from_mins(30);
+const CLAIM_WAIT_MAX: Duration = Duration::from_mins(30);
 
 /// A block of ports. There is one block for each core, which also limits how many clusters run at once.
 pub struct Ports {
@@ -29,7 +29,7 @@ impl Ports {
     /// Waits for a block that is free.
     pub async fn claim() -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        let turn = async {
+        let claim = async {
             loop {
                 match (0..BLOCKS_MAX).take(cores).find_map(Self::try_claim) {
                     Some(ports) => return ports,
@@ -37,7 +37,7 @@ impl Ports {
                 }
             }
         };
-        timeout(TURN_WAIT_MAX, turn).await.unwrap_or_else(|_| panic!("the ports from {FIRST_PORT} on stay taken"))
+        timeout(CLAIM_WAIT_MAX, claim).await.unwrap_or_else(|_| panic!("the ports from {FIRST_PORT} on stay taken"))
     }
 
     fn try_claim(block: u16) -> Option<Self> {

@@ -25,7 +25,7 @@ pub(super) fn draw(rows: &[Row]) -> String {
     chart.legend();
     for (unit, heading) in SECTIONS {
         chart.heading(heading);
-        rows.iter().filter(|row| row.figure.unit == unit).for_each(|row| chart.row(row));
+        rows.iter().filter(|row| row.metric.unit == unit).for_each(|row| chart.row(row));
     }
     let Chart { shapes, top: height } = chart;
     format!(
@@ -60,10 +60,10 @@ impl Chart {
     }
 
     fn row(&mut self, row: &Row) {
-        self.text(0.0, 20, "", row.figure.label);
+        self.text(0.0, 20, "", row.metric.label);
         for (down, value, colour) in [(0, row.warren, BLUE), (BAR_HEIGHT + 3, row.rabbitmq, GREY)] {
             let length = (BAR_LENGTH_MAX * value / row.warren.max(row.rabbitmq)).max(1.0);
-            self.bar((BARS_LEFT, down), length, colour, &row.figure.unit.show(value));
+            self.bar((BARS_LEFT, down), length, colour, &row.metric.unit.show(value));
         }
         let colour = if row.advantage() >= 1.0 { BLUE } else { GREY };
         let style = format!("text-anchor='end' font-size='18' font-weight='bold' fill='{colour}'");

@@ -7,10 +7,10 @@ pub(super) struct Load {
     /// How many nodes `warren bench` is told of. The queues are on all three in any case.
     pub(super) nodes: u16,
     pub(super) flags: &'static str,
-    pub(super) figures: &'static [Figure],
+    pub(super) metrics: &'static [Metric],
 }
 
-pub(super) struct Figure {
+pub(super) struct Metric {
     pub(super) label: &'static str,
     /// Where a report has it.
     pub(super) pointer: &'static str,
@@ -28,45 +28,45 @@ pub(super) static LOADS: [Load; 7] = [
         name: "one-queue",
         nodes: 1,
         flags: "--prefetch 5000",
-        figures: &[rate("One queue, clients on its leader")],
+        metrics: &[rate("One queue, clients on its leader")],
     },
     Load {
         name: "any-node",
         nodes: NODES,
         flags: "--prefetch 5000",
-        figures: &[rate("One queue, clients on other nodes")],
+        metrics: &[rate("One queue, clients on other nodes")],
     },
     Load {
         name: "many-queues",
         nodes: NODES,
         flags: "--queues 100 --publishers 100 --consumers 100 --confirms 200",
-        figures: &[rate("100 queues")],
+        metrics: &[rate("100 queues")],
     },
-    Load { name: "small", nodes: 1, flags: "--size 16 --prefetch 5000", figures: &[rate("16-byte messages")] },
-    Load { name: "large", nodes: 1, flags: "--size 65536 --confirms 500", figures: &[rate("64 KB messages")] },
+    Load { name: "small", nodes: 1, flags: "--size 16 --prefetch 5000", metrics: &[rate("16-byte messages")] },
+    Load { name: "large", nodes: 1, flags: "--size 65536 --confirms 500", metrics: &[rate("64 KB messages")] },
     Load {
         name: "confirm-one",
         nodes: 1,
         flags: "--confirms 1",
-        figures: &[time("Confirm, one at a time, median", "/confirmed/p50_ms")],
+        metrics: &[time("Confirm, one at a time, median", "/confirmed/p50_ms")],
     },
     Load {
         name: "steady",
         nodes: 1,
         flags: "--rate 5000",
-        figures: &[
+        metrics: &[
             time("Delivery at 5,000/s, median", "/delivered/p50_ms"),
             time("Delivery at 5,000/s, p99", "/delivered/p99_ms"),
         ],
     },
 ];
 
-const fn rate(label: &'static str) -> Figure {
-    Figure { label, pointer: "/delivered/per_second", unit: Unit::PerSecond }
+const fn rate(label: &'static str) -> Metric {
+    Metric { label, pointer: "/delivered/per_second", unit: Unit::PerSecond }
 }
 
-const fn time(label: &'static str, pointer: &'static str) -> Figure {
-    Figure { label, pointer, unit: Unit::Milliseconds }
+const fn time(label: &'static str, pointer: &'static str) -> Metric {
+    Metric { label, pointer, unit: Unit::Milliseconds }
 }
 
 impl Unit {

@@ -14,7 +14,7 @@ use clap::builder::PossibleValuesParser;
 use serde_json::Value;
 use warren_cluster_tests::{Cluster, Ports, address, warren};
 
-use self::loads::{Figure, LOADS, Load};
+use self::loads::{LOADS, Load, Metric};
 use self::rabbitmq::RabbitMq;
 
 const NODES: u16 = 3;
@@ -59,7 +59,7 @@ impl Options {
 
 /// One figure, of both brokers.
 struct Row {
-    figure: &'static Figure,
+    metric: &'static Metric,
     warren: f64,
     rabbitmq: f64,
 }
@@ -67,7 +67,7 @@ struct Row {
 impl Row {
     /// How many times better Warren does.
     fn advantage(&self) -> f64 {
-        self.figure.unit.advantage(self.warren, self.rabbitmq)
+        self.metric.unit.advantage(self.warren, self.rabbitmq)
     }
 }
 
@@ -82,7 +82,7 @@ async fn main() -> ExitCode {
         rows = compare(&options) => rows,
     };
     println!("| Load | Warren | {} | Warren's advantage |\n| --- | --- | --- | --- |", rabbitmq::NAME);
-    for row @ Row { figure: Figure { label, unit, .. }, warren, rabbitmq } in &rows {
+    for row @ Row { metric: Metric { label, unit, .. }, warren, rabbitmq } in &rows {
         println!("| {label} | {} | {} | {:.1}× |", unit.show(*warren), unit.show(*rabbitmq), row.advantage());
     }
     fs::write(&options.chart, chart::draw(&rows)).expect("the chart can be written");
@@ -96,8 +96,8 @@ async fn compare(options: &Options) -> Vec<Row> {
     drop(cluster);
     let cluster = RabbitMq::start(&options.rabbitmq).await;
     let of_rabbitmq = measure(rabbitmq::NAME, &cluster.ports, options).await;
-    let figures = options.loads().flat_map(|load| load.figures).zip(of_warren).zip(of_rabbitmq);
-    figures.map(|((figure, warren), rabbitmq)| Row { figure, warren, rabbitmq }).collect()
+    let metrics = options.loads().flat_map(|load| load.metrics).zip(of_warren).zip(of_rabbitmq);
+    metrics.map(|((metric, warren), rabbitmq)| Row { metric, warren, rabbitmq }).collect()
 }
 
 /// The figures of all loads, in order.
@@ -111,7 +111,7 @@ async fn measure(broker: &str, ports: &Ports, options: &Options) -> Vec<f64> {
             eprintln!("{report}");
             reports.push(report);
         }
-        for Figure { pointer, .. } in load.figures {
+        for Metric { pointer, .. } in load.metrics {
             let read =
                 |report: &Value| report.pointer(pointer).and_then(Value::as_f64).expect("something was measured");
             medians.push(median(reports.iter().map(read).collect()));

@@ -39,7 +39,7 @@ async fn log_in(node: &Node, user: &str, vhost: &str) -> Result<Client, (u16, St
 }
 
 /// A node that stands alone, and has not been started.
-async fn lone_node() -> Cluster {
+async fn single_node() -> Cluster {
     let mut cluster = Cluster::prepare_of(0).await;
     cluster.add_alone();
     cluster
@@ -56,8 +56,8 @@ fn denied(what: &str) -> (u16, String) {
 }
 
 #[tokio::test]
-async fn each_operation_takes_its_own_permission() {
-    let mut cluster = lone_node().await;
+async fn each_operation_needs_its_own_permission() {
+    let mut cluster = single_node().await;
     cluster.start_all().await;
     let (api, app) = (cluster[0].api(), async || log_in(&cluster[0], "app", "%2F").await.unwrap());
     cluster[0].client().await.declare("theirs").await;
@@ -100,15 +100,15 @@ async fn each_operation_takes_its_own_permission() {
 }
 
 #[tokio::test]
-async fn a_change_on_one_node_reaches_the_clients_of_another_at_once() {
+async fn a_change_of_permissions_on_one_node_applies_at_once_to_the_clients_of_another() {
     let cluster = Cluster::of(2).await;
-    let (api, there) = (cluster[0].api(), &cluster[1]);
+    let (api, other_node) = (cluster[0].api(), &cluster[1]);
     api.put("vhosts/shop", json!({})).await;
     add_user(&api, "app", "%2F", EVERYTHING).await;
-    assert_eq!(log_in(there, "app", "shop").await.err().unwrap().0, 530);
+    assert_eq!(log_in(other_node, "app", "shop").await.err().unwrap().0, 530);
     permit(&api, "app", "shop", EVERYTHING).await;
-    let connect = async |vhost| log_in(there, "app", vhost).await.unwrap();
-    let (publisher, consumer, idle, tenant) =
+    let connect = async |vhost| log_in(other_node, "app", vhost).await.unwrap();
+    let (publisher, consumer, idle, in_shop) =
         tokio::join!(connect("%2F"), connect("%2F"), connect("%2F"), connect("shop"));
     publisher.declare("orders").await;
     publisher.send("orders", 0..1).await;
@@ -123,16 +123,16 @@ async fn a_change_on_one_node_reaches_the_clients_of_another_at_once() {
     permit(&api, "app", "%2F", [".*", "", ""]).await;
     assert_eq!(signed().await, Err(denied("write access to exchange 'amq.default'")));
     assert_eq!(refusal(&stopped.await), denied("read access to queue 'orders'"));
-    let guest = there.client().await;
+    let guest = other_node.client().await;
     eventually("the delivery to be requeued", async || guest.depth("orders").await == 1).await;
 
-    let ended = tenant.failure();
+    let ended = in_shop.failure();
     api.delete("vhosts/shop").await;
     assert_eq!(refusal(&ended.await), (320, "CONNECTION_FORCED - vhost 'shop' is deleted".to_owned()));
     let ended = idle.failure();
     api.delete("users/app").await;
     assert_eq!(refusal(&ended.await), (320, "CONNECTION_FORCED - user 'app' is deleted".to_owned()));
-    assert_eq!(log_in(there, "app", "%2F").await.err().unwrap().0, 403);
+    assert_eq!(log_in(other_node, "app", "%2F").await.err().unwrap().0, 403);
     guest.declare("untouched").await;
 }
 
@@ -143,8 +143,8 @@ async fn limits_count_the_clients_of_every_node() {
     add_user(&api, "app", "%2F", EVERYTHING).await;
     api.put("vhost-limits/%2F/max-connections", json!({ "value": 3 })).await;
 
-    let crowd = join_all((0..8).map(|_| log_in(&cluster[0], "app", "%2F"))).await;
-    let mut admitted: Vec<_> = crowd.into_iter().flatten().collect();
+    let logins = join_all((0..8).map(|_| log_in(&cluster[0], "app", "%2F"))).await;
+    let mut admitted: Vec<_> = logins.into_iter().flatten().collect();
     assert_eq!(admitted.len(), 3);
     let (code, reason) = log_in(&cluster[1], "guest", "%2F").await.err().unwrap();
     assert!(code == 530 && reason.ends_with("user 'guest': connection limit (3) is reached"), "{reason}");
@@ -162,7 +162,7 @@ async fn limits_count_the_clients_of_every_node() {
 }
 
 #[tokio::test]
-async fn a_node_without_a_quorum_lets_in_those_whom_it_knows() {
+async fn a_node_without_a_quorum_lets_in_the_users_that_it_knows() {
     let mut cluster = Cluster::of(2).await;
     cluster[1].kill().await;
     cluster[0].await_health(503).await;
@@ -242,7 +242,7 @@ async fn the_data_directory_is_private_and_its_socket_needs_no_password() {
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
         fs::read_dir(path).into_iter().flatten().for_each(|item| assert_private(&item.unwrap().path()));
     }
-    let mut cluster = lone_node().await;
+    let mut cluster = single_node().await;
     let node = &mut cluster[0];
     fs::create_dir(&node.data_dir).unwrap();
     fs::set_permissions(&node.data_dir, Permissions::from_mode(0o755)).unwrap();

@@ -39,12 +39,12 @@ impl Mount {
 
     /// Takes the last byte, as another program might.
     fn fill(&self) {
-        let mut ballast = File::options().create(true).append(true).open(self.0.join("ballast")).unwrap();
-        let full = io::copy(&mut io::repeat(1).take(1 << 30), &mut ballast).unwrap_err();
+        let mut filler = File::options().create(true).append(true).open(self.0.join("ballast")).unwrap();
+        let full = io::copy(&mut io::repeat(1).take(1 << 30), &mut filler).unwrap_err();
         assert_eq!(full.kind(), io::ErrorKind::StorageFull);
     }
 
-    fn relieve(&self) {
+    fn remove_filler(&self) {
         fs::remove_file(self.0.join("ballast")).unwrap();
     }
 }
@@ -168,7 +168,7 @@ async fn a_node_restarts_on_a_disk_that_something_else_has_filled_and_serves_con
     }
     consumer.close().await.unwrap();
 
-    disk.relieve();
+    disk.remove_filler();
     confirmed.await;
     assert_eq!(node.client().await.drain(QUEUE).await, [50]);
 }
@@ -205,7 +205,7 @@ async fn one_full_node_blocks_nobody_and_catches_up_when_it_has_room() {
 
     // More than its spare segments hold.
     cluster[2].client().await.with_body_bytes(1 << 20).send(QUEUE, 0..140).await;
-    disk.relieve();
+    disk.remove_filler();
     assert_eq!(cluster.drain_the_last_nodes_copy(QUEUE, 140).await, all(0..141));
 }
 

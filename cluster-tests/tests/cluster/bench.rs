@@ -14,7 +14,7 @@ fn urls(cluster: &Cluster) -> String {
     cluster.nodes.iter().map(url).collect::<Vec<_>>().join(",")
 }
 
-fn begin(urls: &str, flags: &str) -> Process {
+fn spawn_bench(urls: &str, flags: &str) -> Process {
     let fixed = ["bench", urls, "--warmup", "0", "--formatter", "json"];
     Process::spawn("bench", warren().args(fixed).args(flags.split(' ')))
 }
@@ -41,7 +41,8 @@ async fn a_run_accounts_for_every_message_and_leaves_only_the_users_queues() {
     cluster[1].client().await.send("mine", 0..3).await;
 
     for shape in ["--publishers 3 --consumers 2 --queues 4", "--consumers 3 --prefetch 1 --confirms 0"] {
-        let report = report(begin(&urls(&cluster), &format!("{shape} --size 16 --rate 200 --duration 0.5")), 0).await;
+        let report =
+            report(spawn_bench(&urls(&cluster), &format!("{shape} --size 16 --rate 200 --duration 0.5")), 0).await;
         let counts = ["published", "unsent", "lost", "duplicated", "damaged"].map(|name| report[name].as_u64());
         assert_eq!(counts, [100, 0, 0, 0, 0].map(Some), "{report}");
         assert_eq!(report["confirmed"].is_null(), shape.ends_with("--confirms 0"));
@@ -51,7 +52,7 @@ async fn a_run_accounts_for_every_message_and_leaves_only_the_users_queues() {
     }
 
     // The first node leads the queue, and has no client.
-    let mut bench = begin(&urls(&cluster), "--rate 100 --duration 600");
+    let mut bench = spawn_bench(&urls(&cluster), "--rate 100 --duration 600");
     bench.await_output("delivered/s").await;
     cluster[0].kill().await;
     bench.signal(Signal::INT);
@@ -67,7 +68,7 @@ async fn loss_refusal_and_a_rate_that_is_not_kept_are_reported() {
     let cluster = Cluster::of(1).await;
     let (node, url) = (&cluster[0], url(&cluster[0]));
 
-    let behind = report(begin(&url, "--rate 1000000 --duration 0.1 --confirms 1"), 0).await;
+    let behind = report(spawn_bench(&url, "--rate 1000000 --duration 0.1 --confirms 1"), 0).await;
     let [published, unsent] = ["published", "unsent"].map(|name| behind[name].as_u64().unwrap());
     assert!(unsent > 0 && published + unsent == 100_000, "{behind}");
 
@@ -77,14 +78,14 @@ async fn loss_refusal_and_a_rate_that_is_not_kept_are_reported() {
         node.api().put("policies/%2F/short", policy).await;
     };
     limit("drop-head").await;
-    let lossy = report(begin(&url, burst), 70).await;
+    let lossy = report(spawn_bench(&url, burst), 70).await;
     assert!(lossy["published"] == 100 && lossy["lost"].as_u64() > Some(0), "{lossy}");
     limit("reject-publish").await;
-    fails(begin(&url, burst), 75, "has refused a message").await;
+    fails(spawn_bench(&url, burst), 75, "has refused a message").await;
 
-    fails(begin(&url.replace("//", "//guest:wrong@"), burst), 77, "cannot log in").await;
-    fails(begin(&format!("{url}/nowhere"), burst), 77, "nowhere").await;
-    fails(begin(&format!("amqp://{}", address(cluster.ports.amqp(1))), burst), 69, "cannot reach").await;
+    fails(spawn_bench(&url.replace("//", "//guest:wrong@"), burst), 77, "cannot log in").await;
+    fails(spawn_bench(&format!("{url}/nowhere"), burst), 77, "nowhere").await;
+    fails(spawn_bench(&format!("amqp://{}", address(cluster.ports.amqp(1))), burst), 69, "cannot reach").await;
     assert_eq!(queues(node).await, "");
 }
 
@@ -102,8 +103,9 @@ async fn bodies_of_many_frames_pass_over_tls_to_a_node_that_is_trusted() {
     cluster[0].command.args(["--tls-cert", &certificate, "--tls-key", &key, "--amqps", &secure]);
     cluster.start_all().await;
 
-    let bench =
-        |ca| begin(&format!("amqps://{secure}"), &format!("--size 300000 --rate 10 --duration 0.3 --ca-file {ca}"));
+    let bench = |ca| {
+        spawn_bench(&format!("amqps://{secure}"), &format!("--size 300000 --rate 10 --duration 0.3 --ca-file {ca}"))
+    };
     let report = report(bench(certificate), 0).await;
     assert!(report["published"].as_u64() > Some(0) && report["damaged"] == 0, "{report}");
     fails(bench(other), 69, "TLS has failed").await;

@@ -128,8 +128,8 @@ async fn a_waiting_dead_letter_says_why_it_waits() {
     client.declare_exchange("dlx", "fanout", &[]).await;
     await_waiting(&api, "q", "no_binding").await;
     let alone = ("x-quorum-initial-group-size", 1.into());
-    let narrow = [("x-max-length", 1.into()), ("x-overflow", text("reject-publish")), alone];
-    cluster[2].client().await.declare_with("dead", &narrow).await;
+    let limit_of_one = [("x-max-length", 1.into()), ("x-overflow", text("reject-publish")), alone];
+    cluster[2].client().await.declare_with("dead", &limit_of_one).await;
     client.bind("dead", "dlx", "").await;
     assert_eq!(await_waiting(&api, "q", "target_full").await["target"], "dead");
     cluster[2].kill().await;

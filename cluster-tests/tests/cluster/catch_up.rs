@@ -76,7 +76,7 @@ async fn a_node_that_leads_from_a_snapshot_knows_every_session_key_and_unacknowl
     .await;
     cluster[2].start().await;
     cluster[2].process().await_output(&format!("{SNAPSHOT_LINE} group=1")).await;
-    cluster.give_the_lead_to(2, QUEUE).await;
+    cluster.transfer_leadership_to(2, QUEUE).await;
 
     client.send_with(("", QUEUE), 0, keyed).await;
     client.send(QUEUE, 4..5).await;

@@ -4,9 +4,9 @@ use lapin::options::QueueDeclareOptions;
 use warren_cluster_tests::{Client, Cluster, Inbox, Node, Received, eventually, in_time, refusal};
 
 use crate::all;
-use crate::temporary::{expect_routed, kinds, listen};
+use crate::temporary_queues::{expect_routed, kinds, listen};
 
-const SHARED: &str = "shared";
+const QUEUE: &str = "shared";
 
 fn seen(deliveries: &[Received]) -> Vec<(u64, bool)> {
     deliveries.iter().map(|received| (received.number, received.redelivered)).collect()
@@ -15,38 +15,38 @@ fn seen(deliveries: &[Received]) -> Vec<(u64, bool)> {
 #[tokio::test]
 async fn unacknowledged_deliveries_stay_with_their_consumer_through_the_leaders_death() {
     let mut cluster = Cluster::start().await;
-    cluster.declare_on(0, SHARED).await;
+    cluster.declare_on(0, QUEUE).await;
     let holder = cluster[1].client().await;
-    holder.send(SHARED, 0..10).await;
-    let mut inbox = holder.consume(SHARED, 3).await;
+    holder.send(QUEUE, 0..10).await;
+    let mut inbox = holder.consume(QUEUE, 3).await;
     let held = inbox.take(3).await;
 
     cluster[0].kill().await;
 
-    assert_eq!(cluster[2].client().await.drain(SHARED).await, all(3..10));
+    assert_eq!(cluster[2].client().await.drain(QUEUE).await, all(3..10));
     for received in held {
         received.ack().await.unwrap();
     }
-    holder.send(SHARED, 10..11).await;
+    holder.send(QUEUE, 10..11).await;
     assert_eq!(seen(&inbox.take(1).await), [(10, false)]);
     holder.close().await.unwrap();
-    assert_eq!(cluster[2].client().await.drain(SHARED).await, [10]);
+    assert_eq!(cluster[2].client().await.drain(QUEUE).await, [10]);
 }
 
 /// A full window earns no further delivery, so none would show that it has been lost.
 #[tokio::test]
-async fn a_window_that_is_sent_into_a_broken_link_arrives_once_and_unflagged_with_or_without_an_election() {
+async fn deliveries_lost_on_a_broken_link_arrive_once_and_unflagged_with_or_without_an_election() {
     const WINDOW: u16 = 10;
     let mut cluster = Cluster::start().await;
-    cluster.declare_on(0, SHARED).await;
+    cluster.declare_on(0, QUEUE).await;
     let (holder, publisher) = (cluster[1].client().await, cluster[2].client().await);
-    let mut inbox = holder.consume(SHARED, WINDOW).await;
+    let mut inbox = holder.consume(QUEUE, WINDOW).await;
     let mut numbers = 0..0;
     for leader_dies in [false, false, true] {
         numbers = numbers.end..numbers.end + u64::from(WINDOW);
         cluster[1].freeze();
-        cluster[0].await_reach(2).await;
-        publisher.send(SHARED, numbers.clone()).await;
+        cluster[0].await_reachable_nodes(2).await;
+        publisher.send(QUEUE, numbers.clone()).await;
         if leader_dies {
             cluster[0].kill().await;
         }
@@ -57,30 +57,30 @@ async fn a_window_that_is_sent_into_a_broken_link_arrives_once_and_unflagged_wit
         for received in window {
             received.ack().await.unwrap();
         }
-        assert_eq!(holder.depth(SHARED).await, 0);
+        assert_eq!(holder.depth(QUEUE).await, 0);
     }
     holder.close().await.unwrap();
-    assert_eq!(publisher.drain(SHARED).await, all(0..0));
+    assert_eq!(publisher.drain(QUEUE).await, all(0..0));
 }
 
 /// An ack names a delivery and not a message, so it would take another one on a replica that had drifted.
 #[tokio::test]
-async fn what_closed_consumers_give_back_is_in_the_same_order_in_every_process() {
+async fn what_closed_consumers_held_is_requeued_in_the_same_order_on_every_replica() {
     let mut cluster = Cluster::start().await;
-    cluster.declare_on(0, SHARED).await;
+    cluster.declare_on(0, QUEUE).await;
     let mut holders = Vec::new();
     for node in &cluster.nodes {
         let holder = node.client().await;
-        let inbox = holder.consume(SHARED, 100).await;
+        let inbox = holder.consume(QUEUE, 100).await;
         holders.push((holder, inbox));
     }
-    let heir = cluster[1].client().await;
-    heir.send(SHARED, 0..300).await;
+    let successor = cluster[1].client().await;
+    successor.send(QUEUE, 0..300).await;
     for (holder, mut inbox) in holders {
         inbox.take(100).await;
         holder.close().await.unwrap();
     }
-    let mut inbox = heir.consume(SHARED, 0).await;
+    let mut inbox = successor.consume(QUEUE, 0).await;
     let requeued = inbox.take(300).await;
     assert!(seen(&requeued).into_iter().eq((0..300).map(|number| (number, true))));
 
@@ -88,16 +88,16 @@ async fn what_closed_consumers_give_back_is_in_the_same_order_in_every_process()
     for received in requeued.iter().step_by(2) {
         received.ack().await.unwrap();
     }
-    heir.close().await.unwrap();
-    assert!(cluster[2].client().await.drain(SHARED).await.into_iter().eq((1..300).step_by(2)));
+    successor.close().await.unwrap();
+    assert!(cluster[2].client().await.drain(QUEUE).await.into_iter().eq((1..300).step_by(2)));
 }
 
 /// Clients of the second node: one holds three deliveries of a shared queue, and two consume temporary queues.
-async fn doomed_consumers(cluster: &Cluster) -> (Vec<(Client, Inbox)>, Vec<Received>) {
-    cluster.declare_on(0, SHARED).await;
+async fn consumers_on_second_node(cluster: &Cluster) -> (Vec<(Client, Inbox)>, Vec<Received>) {
+    cluster.declare_on(0, QUEUE).await;
     let holder = cluster[1].client().await;
-    holder.send(SHARED, 0..3).await;
-    let mut inbox = holder.consume(SHARED, 3).await;
+    holder.send(QUEUE, 0..3).await;
+    let mut inbox = holder.consume(QUEUE, 3).await;
     let held = inbox.take(3).await;
     assert_eq!(seen(&held), [(0, false), (1, false), (2, false)]);
     let mut consumers = vec![(holder, inbox)];
@@ -116,15 +116,15 @@ async fn listeners(node: &Node) -> Vec<(Client, Inbox)> {
 }
 
 /// Clients of the third node, who take the place of the doomed ones.
-struct Heirs {
+struct Successors {
     holder: Client,
     listeners: Vec<(Client, Inbox)>,
 }
 
-impl Heirs {
-    async fn await_their_turn(cluster: &Cluster) -> Self {
+impl Successors {
+    async fn await_takeover(cluster: &Cluster) -> Self {
         let holder = cluster[2].client().await;
-        assert_eq!(seen(&holder.consume(SHARED, 3).await.take(3).await), [(0, true), (1, true), (2, true)]);
+        assert_eq!(seen(&holder.consume(QUEUE, 3).await.take(3).await), [(0, true), (1, true), (2, true)]);
         for (queue, _) in kinds() {
             eventually("a temporary queue to end", async || {
                 let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
@@ -143,36 +143,36 @@ impl Heirs {
         }
         self.holder.close().await.unwrap();
         let client = cluster[1].client().await;
-        client.send(SHARED, 3..6).await;
-        assert_eq!(client.drain(SHARED).await, all(0..6));
+        client.send(QUEUE, 3..6).await;
+        assert_eq!(client.drain(QUEUE).await, all(0..6));
     }
 }
 
 #[tokio::test]
-async fn a_dead_nodes_consumers_and_temporary_queues_end_and_its_return_spares_their_namesakes() {
+async fn a_dead_nodes_consumers_and_temporary_queues_end_and_its_return_spares_new_queues_of_those_names() {
     let mut cluster = Cluster::start().await;
-    let _doomed = doomed_consumers(&cluster).await;
+    let _old_consumers = consumers_on_second_node(&cluster).await;
     cluster[1].kill().await;
-    let heirs = Heirs::await_their_turn(&cluster).await;
+    let successors = Successors::await_takeover(&cluster).await;
     cluster[1].start().await;
-    heirs.expect_undisturbed(&cluster).await;
+    successors.expect_undisturbed(&cluster).await;
 }
 
 #[tokio::test]
 async fn a_restarted_nodes_consumers_and_temporary_queues_end() {
     let mut cluster = Cluster::start().await;
-    let _doomed = doomed_consumers(&cluster).await;
+    let _old_consumers = consumers_on_second_node(&cluster).await;
     cluster[1].kill().await;
     cluster[1].start().await;
-    Heirs::await_their_turn(&cluster).await.expect_undisturbed(&cluster).await;
+    Successors::await_takeover(&cluster).await.expect_undisturbed(&cluster).await;
 }
 
 #[tokio::test]
 async fn a_frozen_nodes_consumers_are_told_of_their_end_and_their_late_acks_and_clean_ups_are_harmless() {
     let mut cluster = Cluster::start().await;
-    let (consumers, held) = doomed_consumers(&cluster).await;
+    let (consumers, held) = consumers_on_second_node(&cluster).await;
     cluster[1].freeze();
-    let heirs = Heirs::await_their_turn(&cluster).await;
+    let successors = Successors::await_takeover(&cluster).await;
     for received in held {
         received.ack().await.unwrap();
     }
@@ -183,5 +183,5 @@ async fn a_frozen_nodes_consumers_are_told_of_their_end_and_their_late_acks_and_
         assert!(next.is_none(), "{next:?}");
         let _ = client.close().await; // It may have been disconnected.
     }
-    heirs.expect_undisturbed(&cluster).await;
+    successors.expect_undisturbed(&cluster).await;
 }

@@ -84,7 +84,7 @@ async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> (bool, String) {
 }
 
 /// A node that has been stopped, with messages 0 to 19, each in a frame of its own.
-async fn lone_node(ports: &Ports, data_dir: &Path) -> Node {
+async fn stopped_single_node(ports: &Ports, data_dir: &Path) -> Node {
     let mut node = Node::new(0, ports, data_dir);
     node.start().await;
     let client = node.client().await;
@@ -106,13 +106,13 @@ async fn drain_salvaged(ports: &Ports, data_dir: &Path) -> Vec<u64> {
 #[tokio::test]
 async fn check_names_a_bad_body_and_salvages_all_the_others() {
     let (ports, old, new) = (Ports::claim().await, TempDir::new().unwrap(), TempDir::new().unwrap());
-    lone_node(&ports, old.path()).await;
-    let sound = "queue \"orders\" in vhost \"/\": 20 intact\nNo damage was found.\n";
-    assert_eq!(check(old.path(), None).await, (true, sound.to_owned()));
+    stopped_single_node(&ports, old.path()).await;
+    let intact = "queue \"orders\" in vhost \"/\": 20 intact\nNo damage was found.\n";
+    assert_eq!(check(old.path(), None).await, (true, intact.to_owned()));
 
     overwrite(old.path(), find(old.path(), 7) + 9, b"?");
-    let (sound, report) = check(old.path(), None).await;
-    assert!(!sound && report.contains(FIRST_SEGMENT) && report.contains("19 intact, 1 lost"), "{report}");
+    let (intact, report) = check(old.path(), None).await;
+    assert!(!intact && report.contains(FIRST_SEGMENT) && report.contains("19 intact, 1 lost"), "{report}");
     assert!(check(old.path(), Some(new.path())).await.0);
     assert!(check(new.path(), None).await.0);
     assert_eq!(drain_salvaged(&ports, new.path()).await, [all(0..7), all(8..20)].concat());
@@ -121,13 +121,13 @@ async fn check_names_a_bad_body_and_salvages_all_the_others() {
 #[tokio::test]
 async fn a_lone_node_with_a_lost_frame_refuses_to_start_and_what_follows_the_frame_is_salvaged() {
     let (ports, old, new) = (Ports::claim().await, TempDir::new().unwrap(), TempDir::new().unwrap());
-    let mut node = lone_node(&ports, old.path()).await;
+    let mut node = stopped_single_node(&ports, old.path()).await;
     let frame = find(old.path(), 7) / 4096 * 4096;
     overwrite(old.path(), frame, &[0; 4096]);
 
     assert!(!node.spawn().ended().await.success());
-    let complaint = node.process().output();
-    assert!(complaint.contains(FIRST_SEGMENT) && complaint.contains("warren check"), "{complaint}");
+    let error_output = node.process().output();
+    assert!(error_output.contains(FIRST_SEGMENT) && error_output.contains("warren check"), "{error_output}");
     assert!(check(old.path(), Some(new.path())).await.1.contains("7 intact, 12 intact but perhaps consumed"));
     assert_eq!(drain_salvaged(&ports, new.path()).await, [all(0..7), all(8..20)].concat());
 }

@@ -91,12 +91,12 @@ async fn a_file_with_one_bad_item_is_refused_whole_and_what_is_left_out_is_named
         ("/policies/0/vhost", json!("none"), "policies[0]", "vhost none not found"),
         ("/users/2/hashing_algorithm", json!("rot13"), "users[2]", "algorithm"),
     ];
-    for (place, value, item, cause) in cases {
+    for (pointer, value, item, cause) in cases {
         let mut file = shop();
-        *file.pointer_mut(place).unwrap() = value;
+        *file.pointer_mut(pointer).unwrap() = value;
         let (status, answer) = api.call(Method::POST, "definitions", Some(file)).await;
         let reason = answer["reason"].as_str().unwrap_or_default();
-        assert!(status == 400 && reason.starts_with(item) && reason.contains(cause), "{place}: {status} {answer}");
+        assert!(status == 400 && reason.starts_with(item) && reason.contains(cause), "{pointer}: {status} {answer}");
         assert_eq!(api.get("definitions").await, before);
     }
 

@@ -15,7 +15,7 @@ use crate::all;
 const WAIT_MS_MAX: u64 = 400;
 const BATCH: usize = 20;
 /// A stream publishes no further batch while this many messages are under way.
-const UNDER_WAY_MAX: usize = 60;
+const IN_FLIGHT_MAX: usize = 60;
 
 fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {
     [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))]
@@ -26,7 +26,7 @@ fn room_for(messages: i32) -> [(&'static str, AMQPValue); 2] {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Way {
+enum Trigger {
     Expiry,
     Rejection,
     Delay,
@@ -34,35 +34,35 @@ enum Way {
 
 /// Messages that keep moving from a source to a target. Its clients are on a node that comes to no harm.
 struct Stream {
-    way: Way,
+    trigger: Trigger,
     source: String,
     target: String,
     client: Client,
     /// When each message that is under way may arrive at the earliest.
-    under_way: RefCell<BTreeMap<u64, Instant>>,
+    in_flight: RefCell<BTreeMap<u64, Instant>>,
     arrived: Cell<usize>,
     ending: Cell<bool>,
 }
 
 impl Stream {
-    async fn declare(way: Way, [source_leader, target_leader, clients]: [&Node; 3], round: usize) -> Self {
-        let [source, target] = ["from", "to"].map(|end| format!("{round}-{way:?}-{end}-{}", source_leader.name));
+    async fn declare(trigger: Trigger, [source_leader, target_leader, clients]: [&Node; 3], round: usize) -> Self {
+        let [source, target] = ["from", "to"].map(|end| format!("{round}-{trigger:?}-{end}-{}", source_leader.name));
         target_leader.client().await.declare(&target).await;
         let declarer = source_leader.client().await;
-        if way == Way::Delay {
+        if trigger == Trigger::Delay {
             declarer.declare_delayed_exchange(&source).await;
             declarer.bind(&target, &source, "").await;
         } else {
             declarer.declare_with(&source, &dead_letters_to(&target)).await;
         }
-        let (under_way, arrived, ending) = Default::default();
-        Self { way, source, target, client: clients.client().await, under_way, arrived, ending }
+        let (in_flight, arrived, ending) = Default::default();
+        Self { trigger, source, target, client: clients.client().await, in_flight, arrived, ending }
     }
 
     async fn run(&self) {
         tokio::select! {
             () = self.publish() => {}
-            () = self.reject(), if self.way == Way::Rejection => {}
+            () = self.reject(), if self.trigger == Trigger::Rejection => {}
             () = self.receive() => {}
         }
     }
@@ -71,23 +71,23 @@ impl Stream {
     async fn publish(&self) {
         let mut number = 0;
         while !self.ending.get() {
-            eventually("messages to arrive", async || self.under_way.borrow().len() < UNDER_WAY_MAX).await;
+            eventually("messages to arrive", async || self.in_flight.borrow().len() < IN_FLIGHT_MAX).await;
             join_all((number..number + BATCH as u64).map(|number| self.send(number))).await;
             number += BATCH as u64;
         }
         for last in [Some(number), None] {
-            eventually("every message to arrive", async || self.under_way.borrow().is_empty()).await;
+            eventually("every message to arrive", async || self.in_flight.borrow().is_empty()).await;
             join_all(last.map(|number| self.send(number))).await;
         }
     }
 
     async fn send(&self, number: u64) {
-        let wait_ms = if self.way == Way::Rejection { 0 } else { 1 + number * 37 % WAIT_MS_MAX };
-        self.under_way.borrow_mut().insert(number, Instant::now() + Duration::from_millis(wait_ms));
-        match self.way {
-            Way::Expiry => self.client.send_with(("", &self.source), number, with_ttl(wait_ms)).await,
-            Way::Delay => self.client.send_with((&self.source, ""), number, with_delay(wait_ms)).await,
-            Way::Rejection => self.client.send(&self.source, number..number + 1).await,
+        let wait_ms = if self.trigger == Trigger::Rejection { 0 } else { 1 + number * 37 % WAIT_MS_MAX };
+        self.in_flight.borrow_mut().insert(number, Instant::now() + Duration::from_millis(wait_ms));
+        match self.trigger {
+            Trigger::Expiry => self.client.send_with(("", &self.source), number, with_ttl(wait_ms)).await,
+            Trigger::Delay => self.client.send_with((&self.source, ""), number, with_delay(wait_ms)).await,
+            Trigger::Rejection => self.client.send(&self.source, number..number + 1).await,
         }
     }
 
@@ -102,7 +102,7 @@ impl Stream {
         let mut inbox = self.client.consume(&self.target, 100).await;
         loop {
             let received = inbox.take(1).await.remove(0);
-            let (number, due) = (received.number, self.under_way.borrow_mut().remove(&received.number));
+            let (number, due) = (received.number, self.in_flight.borrow_mut().remove(&received.number));
             let due = due.unwrap_or_else(|| panic!("message {number} has come to {} twice", self.target));
             assert!(Instant::now() >= due, "message {number} has come to {} early", self.target);
             self.arrived.set(self.arrived.get() + 1);
@@ -113,25 +113,25 @@ impl Stream {
 
 /// Waits until each stream has moved more than it can have had under way.
 async fn progress(streams: &[Stream]) {
-    let goals: Vec<_> = streams.iter().map(|stream| stream.arrived.get() + UNDER_WAY_MAX + 2 * BATCH).collect();
+    let goals: Vec<_> = streams.iter().map(|stream| stream.arrived.get() + IN_FLIGHT_MAX + 2 * BATCH).collect();
     eventually("progress", async || streams.iter().zip(&goals).all(|(it, &goal)| it.arrived.get() >= goal)).await;
 }
 
 /// The victim leads the sources of some streams, and the targets of the others.
-async fn survive(harm: impl AsyncFn(&mut Node), heal: impl AsyncFn(&mut Node)) {
+async fn run_streams_through(fault: impl AsyncFn(&mut Node), end_fault: impl AsyncFn(&mut Node)) {
     let mut cluster = Cluster::start().await;
     for (victim, partner) in [(0, 1), (1, 0)] {
         let mut streams = Vec::new();
-        for way in [Way::Expiry, Way::Rejection, Way::Delay] {
+        for trigger in [Trigger::Expiry, Trigger::Rejection, Trigger::Delay] {
             for ends in [[victim, partner, 2], [partner, victim, 2]] {
-                streams.push(Stream::declare(way, ends.map(|node| &cluster[node]), victim).await);
+                streams.push(Stream::declare(trigger, ends.map(|node| &cluster[node]), victim).await);
             }
         }
         tokio::join!(join_all(streams.iter().map(Stream::run)), async {
             progress(&streams).await;
-            harm(&mut cluster[victim]).await;
+            fault(&mut cluster[victim]).await;
             progress(&streams).await;
-            heal(&mut cluster[victim]).await;
+            end_fault(&mut cluster[victim]).await;
             progress(&streams).await;
             for stream in &streams {
                 stream.ending.set(true);
@@ -142,20 +142,20 @@ async fn survive(harm: impl AsyncFn(&mut Node), heal: impl AsyncFn(&mut Node)) {
 
 #[tokio::test]
 async fn killing_the_leader_of_either_end_moves_each_message_once_and_never_early() {
-    survive(async |node| node.kill().await, async |node| node.start().await).await;
+    run_streams_through(async |node| node.kill().await, async |node| node.start().await).await;
 }
 
 #[tokio::test]
 async fn freezing_the_leader_of_either_end_moves_each_message_once_and_never_early() {
-    survive(async |node| node.freeze(), async |node| node.thaw()).await;
+    run_streams_through(async |node| node.freeze(), async |node| node.thaw()).await;
 }
 
 #[tokio::test]
 async fn changing_the_members_and_leaders_of_both_ends_moves_each_message_once_and_never_early() {
     let cluster = Cluster::start().await;
     let (api, mut streams) = (cluster[2].api(), Vec::new());
-    for (way, ends) in [(Way::Expiry, [0, 1, 2]), (Way::Rejection, [1, 0, 2])] {
-        streams.push(Stream::declare(way, ends.map(|node| &cluster[node]), 0).await);
+    for (trigger, ends) in [(Trigger::Expiry, [0, 1, 2]), (Trigger::Rejection, [1, 0, 2])] {
+        streams.push(Stream::declare(trigger, ends.map(|node| &cluster[node]), 0).await);
     }
     tokio::join!(join_all(streams.iter().map(Stream::run)), async {
         progress(&streams).await;
@@ -238,7 +238,7 @@ async fn a_dead_letter_waits_for_its_exchange_and_if_asked_for_its_binding_witho
 }
 
 #[tokio::test]
-async fn a_letter_that_goes_round_unattended_or_has_no_route_leaves_the_outbox_and_a_rejected_one_returns() {
+async fn a_dead_letter_that_cycles_by_expiry_or_has_no_route_is_dropped_and_a_rejected_one_may_cycle() {
     let cluster = Cluster::of(1).await;
     let (client, api) = (cluster[0].client().await, cluster[0].api());
     let passing = [("ping", "pong"), ("pong", "ping"), ("self", "self"), ("astray", "nowhere")];

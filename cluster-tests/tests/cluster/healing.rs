@@ -10,9 +10,9 @@ use warren_cluster_tests::{Cluster, Load, Node, Process, eventually, warren};
 use crate::all;
 
 /// Long enough for a confirm that should never come to show itself.
-const SILENCE: Duration = Duration::from_secs(2);
+const NO_CONFIRM_WAIT: Duration = Duration::from_secs(2);
 
-async fn impatient_cluster(nodes: u16) -> Cluster {
+async fn quickly_healing_cluster(nodes: u16) -> Cluster {
     let mut cluster = Cluster::prepare_of(nodes).await;
     for node in &mut cluster.nodes {
         node.command.args(["--heal-after-seconds", "2"]);
@@ -33,13 +33,13 @@ fn index_of(name: &str) -> usize {
 }
 
 /// The indexes of the nodes with a replica of a queue, leader first, and then those of the others.
-pub(crate) async fn parts(cluster: &Cluster, queue: &str) -> Vec<usize> {
+pub(crate) async fn replicas_then_others(cluster: &Cluster, queue: &str) -> Vec<usize> {
     let holders: Vec<_> = cluster[0].replicas_of(queue).await.iter().map(|name| index_of(name)).collect();
     holders.iter().copied().chain((0..cluster.nodes.len()).filter(|node| !holders.contains(node))).collect()
 }
 
 #[tokio::test]
-async fn a_wiped_node_replaces_its_old_self_and_gets_every_message() {
+async fn a_wiped_node_replaces_its_old_identity_and_gets_every_message() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(2, "busy").await;
     cluster.declare_on(0, "kept").await;
@@ -59,11 +59,13 @@ async fn a_wiped_node_replaces_its_old_self_and_gets_every_message() {
 async fn a_wiped_node_does_not_stand_in_for_the_only_other_replica_that_is_up_to_date() {
     let mut cluster = Cluster::of(5).await;
     cluster.declare_on(0, "orders").await;
-    let [keeper, wiped, stale, bystander, _] = parts(&cluster, "orders").await[..] else { unreachable!() };
+    let [current, wiped, stale, bystander, _] = replicas_then_others(&cluster, "orders").await[..] else {
+        unreachable!()
+    };
     let client = cluster[bystander].client().await;
     cluster[stale].kill().await;
     client.send("orders", 0..100).await;
-    cluster[keeper].kill().await;
+    cluster[current].kill().await;
     cluster[stale].start().await;
     cluster[wiped].wipe().await;
     cluster[wiped].start().await;
@@ -73,20 +75,20 @@ async fn a_wiped_node_does_not_stand_in_for_the_only_other_replica_that_is_up_to
     let status = cluster[bystander].await_status("the old self to be noticed", has_noticed).await;
     assert!(status["queues"]["unavailable"] == 1 && status["queues"]["moving"] == 0, "{status}");
     let mut confirm = pin!(client.begin_sending("orders", 100..101).await);
-    assert!(timeout(SILENCE, &mut confirm).await.is_err(), "an empty replica and a stale one made a majority");
+    assert!(timeout(NO_CONFIRM_WAIT, &mut confirm).await.is_err(), "an empty replica and a stale one made a majority");
 
-    cluster[keeper].start().await;
+    cluster[current].start().await;
     confirm.await;
     cluster[bystander].await_settled(5).await;
-    cluster[keeper].kill().await;
+    cluster[current].kill().await;
     assert_eq!(cluster[wiped].client().await.drain("orders").await, all(0..101));
 }
 
 #[tokio::test]
 async fn a_dead_nodes_replicas_are_rebuilt_on_a_spare_and_it_cleans_up_when_it_returns() {
-    let mut cluster = impatient_cluster(4).await;
+    let mut cluster = quickly_healing_cluster(4).await;
     cluster.declare_on(0, "orders").await;
-    let [dead, second, third, spare] = parts(&cluster, "orders").await[..] else { unreachable!() };
+    let [dead, second, third, spare] = replicas_then_others(&cluster, "orders").await[..] else { unreachable!() };
     cluster[spare].client().await.send("orders", 0..500).await;
 
     cluster[dead].kill().await;
@@ -111,11 +113,13 @@ async fn a_dead_nodes_replicas_are_rebuilt_on_a_spare_and_it_cleans_up_when_it_r
 
 #[tokio::test]
 async fn with_two_of_five_lost_groups_of_five_carry_on_and_a_group_of_three_waits() {
-    let mut cluster = impatient_cluster(5).await;
+    let mut cluster = quickly_healing_cluster(5).await;
     let client = cluster[0].client().await;
     client.declare("three").await;
     client.declare_with("five", &[("x-quorum-initial-group-size", 5.into())]).await;
-    let [first, second, survivor, publisher, consumer] = parts(&cluster, "three").await[..] else { unreachable!() };
+    let [first, second, survivor, publisher, consumer] = replicas_then_others(&cluster, "three").await[..] else {
+        unreachable!()
+    };
     let client = cluster[publisher].client().await;
     client.send("three", 0..100).await;
     let load = Load::start("five", &cluster[publisher], &cluster[consumer]).await;
@@ -126,7 +130,7 @@ async fn with_two_of_five_lost_groups_of_five_carry_on_and_a_group_of_three_wait
     let status = cluster[survivor].await_status("the grace period to end", are_dead).await;
     assert_eq!(status["queues"]["unavailable"], 1, "{status}");
     let mut confirm = pin!(client.begin_sending("three", 100..101).await);
-    assert!(timeout(SILENCE, &mut confirm).await.is_err(), "one replica of three confirmed a message");
+    assert!(timeout(NO_CONFIRM_WAIT, &mut confirm).await.is_err(), "one replica of three confirmed a message");
     load.progress().await;
     let (exit, refusal) = cluster[survivor].try_run("cluster remove n1").await;
     assert!(exit.code() == Some(65) && refusal.contains("would lose queue 'three'"), "{refusal}");
@@ -138,7 +142,7 @@ async fn with_two_of_five_lost_groups_of_five_carry_on_and_a_group_of_three_wait
 }
 
 #[tokio::test]
-async fn a_founder_that_hears_of_a_queue_only_after_it_has_moved_joins_the_same_group() {
+async fn an_initial_replica_that_hears_of_a_queue_only_after_it_has_moved_joins_the_same_group() {
     let mut cluster = Cluster::start().await;
     cluster[2].kill().await;
     cluster[0].await_status("n3 to be missed", |status| status["nodes"][2]["state"] == "down").await;

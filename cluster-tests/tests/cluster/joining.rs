@@ -36,31 +36,34 @@ async fn a_node_that_ran_alone_grows_into_three_which_can_do_without_it() {
 }
 
 #[tokio::test]
-async fn two_wiped_founders_found_nothing_and_join_the_cluster_that_one_node_recovers() {
+async fn two_wiped_nodes_bootstrap_no_new_cluster_and_join_the_one_that_the_third_recovers() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(2, "orders").await;
     cluster[2].client().await.send("orders", 0..100).await;
     assert!(cluster[2].terminate().await.success());
-    for founder in [0, 1] {
-        cluster[founder].wipe().await;
-        cluster[founder].spawn();
+    for member in [0, 1] {
+        cluster[member].wipe().await;
+        cluster[member].spawn();
     }
-    for founder in [0, 1] {
-        cluster[founder].process().await_output("to join a cluster or found one").await;
+    for member in [0, 1] {
+        cluster[member].process().await_output("to join a cluster or found one").await;
     }
     cluster[2].spawn();
-    for founder in [0, 1] {
-        cluster[founder].process().await_output("which needs a majority").await;
-        assert_eq!(cluster[founder].health().await, Some(503));
+    for member in [0, 1] {
+        cluster[member].process().await_output("which needs a majority").await;
+        assert_eq!(cluster[member].health().await, Some(503));
     }
 
-    let (status, said) = recover(&cluster[2], &["--accept-data-loss"]).await;
-    assert!(!status.success() && said.contains("in use"), "{said}");
+    let (status, output) = recover(&cluster[2], &["--accept-data-loss"]).await;
+    assert!(!status.success() && output.contains("in use"), "{output}");
     cluster[2].kill().await;
-    let (status, said) = recover(&cluster[2], &[]).await;
-    assert!(!status.success() && said.contains("100 intact") && said.contains("nothing has been changed"), "{said}");
-    let (status, said) = recover(&cluster[2], &["--accept-data-loss"]).await;
-    assert!(status.success(), "{said}");
+    let (status, output) = recover(&cluster[2], &[]).await;
+    assert!(
+        !status.success() && output.contains("100 intact") && output.contains("nothing has been changed"),
+        "{output}"
+    );
+    let (status, output) = recover(&cluster[2], &["--accept-data-loss"]).await;
+    assert!(status.success(), "{output}");
 
     cluster[2].spawn();
     cluster.await_healthy().await;
@@ -112,16 +115,17 @@ async fn a_node_joins_by_one_address_and_all_find_each_other_after_trading_addre
 #[tokio::test]
 async fn a_node_with_data_of_its_own_or_the_name_of_a_running_member_is_told_why_it_cannot_join() {
     let mut cluster = Cluster::prepare_of(1).await;
-    let (loner, twin) = (cluster.add_alone(), cluster.add());
-    for node in [0, loner] {
+    let (standalone, same_name) = (cluster.add_alone(), cluster.add());
+    for node in [0, standalone] {
         cluster[node].start().await;
     }
-    cluster[loner].kill().await;
+    cluster[standalone].kill().await;
     let ports = [0, 1].map(|index| cluster.ports.peer(index));
-    cluster[loner].set_peering(ports[1], &ports[..1]);
-    cluster[twin].rename("n1");
+    cluster[standalone].set_peering(ports[1], &ports[..1]);
+    cluster[same_name].rename("n1");
 
-    for (node, expected) in [(loner, r#""n1" belongs to another cluster"#), (twin, r#"a member named "n1""#)] {
+    for (node, expected) in [(standalone, r#""n1" belongs to another cluster"#), (same_name, r#"a member named "n1""#)]
+    {
         let process = cluster[node].spawn();
         assert_eq!(process.ended().await.code(), Some(1));
         assert!(process.output().contains(expected), "{}", process.output());
@@ -131,15 +135,15 @@ async fn a_node_with_data_of_its_own_or_the_name_of_a_running_member_is_told_why
 #[tokio::test]
 async fn a_rolling_restart_disturbs_no_client_of_another_node() {
     let mut cluster = Cluster::start().await;
-    for leaver in 0..3 {
-        let (queue, [publisher, consumer]) = (format!("led-by-{leaver}"), Cluster::others(leaver));
-        cluster.declare_on(leaver, &queue).await;
+    for restarted in 0..3 {
+        let (queue, [publisher, consumer]) = (format!("led-by-{restarted}"), Cluster::others(restarted));
+        cluster.declare_on(restarted, &queue).await;
         let load = Load::start(&queue, &cluster[publisher], &cluster[consumer]).await;
         load.progress().await;
 
-        assert!(cluster[leaver].terminate().await.success());
+        assert!(cluster[restarted].terminate().await.success());
         load.progress().await;
-        cluster[leaver].start().await;
+        cluster[restarted].start().await;
         load.progress().await;
 
         assert_eq!(load.finish(&cluster[consumer]).await.check_undisturbed(), Ok(()));

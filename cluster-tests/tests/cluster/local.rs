@@ -34,7 +34,7 @@ fn amqp_ports_are_free(ports: &Ports) -> bool {
 }
 
 #[tokio::test]
-async fn it_survives_a_kill_stops_on_ctrl_c_and_keeps_its_data() {
+async fn a_local_cluster_survives_a_kill_stops_on_ctrl_c_and_keeps_its_data() {
     let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
     let mut local = spawn(&ports, &data);
     let [first, second, third] = nodes(&local).await;
@@ -58,7 +58,7 @@ async fn it_survives_a_kill_stops_on_ctrl_c_and_keeps_its_data() {
 }
 
 #[tokio::test]
-async fn its_nodes_stop_even_if_it_is_killed() {
+async fn the_nodes_stop_even_if_warren_local_is_killed() {
     let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
     let mut local = spawn(&ports, &data);
     nodes(&local).await;
@@ -72,13 +72,13 @@ async fn its_nodes_stop_even_if_it_is_killed() {
 }
 
 #[tokio::test]
-async fn it_names_a_taken_port_and_leaves_no_node_behind() {
+async fn warren_local_names_a_taken_port_and_leaves_no_node_behind() {
     let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let squatter = TcpListener::bind(("127.0.0.1", ports.amqp(1))).unwrap();
+    let port_holder = TcpListener::bind(("127.0.0.1", ports.amqp(1))).unwrap();
     let mut local = spawn(&ports, &data);
 
     assert_eq!(local.ended().await.code(), Some(1));
     assert!(local.output().contains(&format!("cannot listen for AMQP on 127.0.0.1:{}", ports.amqp(1))));
-    drop(squatter);
+    drop(port_holder);
     eventually("the ports to be free", async || amqp_ports_are_free(&ports)).await;
 }

@@ -20,7 +20,7 @@ async fn capacity(client: &Client, queue: &str) -> u32 {
 }
 
 #[tokio::test]
-async fn the_first_publish_after_a_change_meets_it_on_any_node() {
+async fn a_changed_policy_applies_to_the_next_publish_on_any_node() {
     let cluster = Cluster::start().await;
     let clients = [cluster[0].client().await, cluster[1].client().await, cluster[2].client().await];
     for round in 0..9 {
@@ -49,21 +49,21 @@ async fn a_policy_that_takes_several_entries_to_apply_is_in_force_everywhere_onc
         let exchanges: Value = (0..NAMES).map(exchange).collect();
         node.api().post("definitions", json!({ "queues": queues, "exchanges": exchanges })).await;
     };
-    let ruled = async |node: &Node| {
-        let mut ruled = 0;
+    let with_policy = async |node: &Node| {
+        let mut with_policy = 0;
         for list in ["exchanges", "queues"] {
             let items = node.api().get(list).await;
-            ruled += items.as_array().unwrap().iter().filter(|item| item["policy"] == "p").count();
+            with_policy += items.as_array().unwrap().iter().filter(|item| item["policy"] == "p").count();
         }
-        ruled
+        with_policy
     };
     import(&cluster[0], "before").await;
     set_policy(&cluster[1], COSTLY, json!({ "queue-mode": "lazy" })).await;
-    assert_eq!(ruled(&cluster[2]).await, 2 * NAMES);
+    assert_eq!(with_policy(&cluster[2]).await, 2 * NAMES);
     import(&cluster[2], "after").await;
-    assert_eq!(ruled(&cluster[0]).await, 4 * NAMES);
+    assert_eq!(with_policy(&cluster[0]).await, 4 * NAMES);
     cluster[0].api().delete(POLICY).await;
-    assert_eq!(ruled(&cluster[1]).await, 0);
+    assert_eq!(with_policy(&cluster[1]).await, 0);
 }
 
 #[tokio::test]
@@ -85,7 +85,7 @@ async fn publishes_that_take_turns_at_a_costly_topic_permission_arrive_in_order(
 }
 
 #[tokio::test]
-async fn a_policy_outlives_leaders_and_one_that_was_away_does_not_bring_back_the_old() {
+async fn a_policy_survives_failovers_and_a_returning_leader_does_not_bring_back_the_old_one() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(0, "q").await;
     set_policy(&cluster[0], "^q", json!({ "max-length": 1 })).await;
@@ -150,9 +150,9 @@ async fn a_dead_letter_names_the_exchange_and_key_that_routed_it_though_the_poli
 
     for expected in [("", "dead"), ("amq.direct", "old"), ("amq.topic", "new")] {
         eventually("the next letter", async || client.depth("dead").await == 1).await;
-        let letter =
+        let dead_letter =
             client.channel().basic_get("dead".into(), BasicGetOptions { no_ack: true }).await.unwrap().unwrap();
-        assert_eq!((letter.exchange.as_str(), letter.routing_key.as_str()), expected);
+        assert_eq!((dead_letter.exchange.as_str(), dead_letter.routing_key.as_str()), expected);
     }
 }
 

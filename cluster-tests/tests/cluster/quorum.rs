@@ -9,7 +9,7 @@ use warren_cluster_tests::{Cluster, in_time, refusal};
 use warren_replication::QUORUM_TIMEOUT;
 
 use crate::all;
-use crate::temporary::{kinds, listen};
+use crate::temporary_queues::{kinds, listen};
 
 #[tokio::test]
 async fn a_minority_confirms_nothing_until_it_is_a_majority_again() {

@@ -73,7 +73,7 @@ const REFUSED: [u16; 7] = [405, 405, 405, 403, 403, 406, 403];
 const GRANTED: [u16; 7] = [200, 404, 200, 200, 200, 200, 200];
 
 #[tokio::test]
-async fn what_a_crashed_node_had_to_itself_is_granted_without_the_wait_for_a_silent_one() {
+async fn what_a_crashed_nodes_client_held_exclusively_is_granted_without_waiting_for_a_timeout() {
     let mut cluster = Cluster::start().await;
     let _owner = Owner::start(&cluster).await;
     let clients = successors(&cluster).await;
@@ -101,7 +101,7 @@ async fn requests_that_meet_a_silent_owner_are_refused_when_it_answers_again() {
     let clients = successors(&cluster).await;
     cluster[0].freeze();
     let thaw = async {
-        cluster[1].await_reach(2).await;
+        cluster[1].await_reachable_nodes(2).await;
         cluster[0].thaw();
     };
     let (answers, ()) = tokio::join!(ask_for_everything(&clients), thaw);
@@ -109,7 +109,7 @@ async fn requests_that_meet_a_silent_owner_are_refused_when_it_answers_again() {
 }
 
 #[tokio::test]
-async fn a_live_owner_is_a_prompt_refusal_while_another_node_is_silent() {
+async fn requests_that_meet_a_live_owner_are_refused_promptly_while_another_node_is_silent() {
     let mut cluster = Cluster::start().await;
     let _owner = Owner::start(&cluster).await;
     let clients = successors(&cluster).await;
@@ -133,7 +133,7 @@ async fn a_crashed_nodes_single_active_consumer_is_promptly_replaced_and_its_del
     // It is silent at first, so its port is found closed only after its link has been dropped.
     cluster[0].freeze();
     let frozen_at = Instant::now();
-    cluster[1].await_reach(2).await;
+    cluster[1].await_reachable_nodes(2).await;
     cluster[0].kill().await;
 
     let requeued = standby_inbox.take(2).await;

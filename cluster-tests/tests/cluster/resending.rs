@@ -11,30 +11,30 @@ const QUEUE: &str = "orders";
 
 /// The queue has one replica, so its leader stays the same.
 #[tokio::test]
-async fn what_a_broken_link_swallows_in_mid_stream_is_sent_again_with_no_election() {
+async fn what_is_lost_on_a_broken_link_is_sent_again_without_an_election() {
     let mut cluster = Cluster::start().await;
     cluster[0].client().await.declare_with(QUEUE, &[("x-quorum-initial-group-size", 1.into())]).await;
     let load = Load::start(QUEUE, &cluster[1], &cluster[2]).await;
-    let latecomer = cluster[1].client().await;
-    latecomer.declare_with("quiet", &[("x-quorum-initial-group-size", 1.into())]).await;
-    let caller = cluster[2].client().await;
-    caller.send("quiet", 0..1).await;
+    let declarer = cluster[1].client().await;
+    declarer.declare_with("quiet", &[("x-quorum-initial-group-size", 1.into())]).await;
+    let publisher = cluster[2].client().await;
+    publisher.send("quiet", 0..1).await;
 
     for (frozen, numbers) in [(0, 1..2), (1, 2..3)] {
         cluster[frozen].freeze();
-        cluster[2].await_reach(2).await;
+        cluster[2].await_reachable_nodes(2).await;
         // Nothing follows these that could show a gap.
-        let confirmed = caller.begin_sending("quiet", numbers).await;
+        let confirmed = publisher.begin_sending("quiet", numbers).await;
         cluster[frozen].thaw();
         confirmed.await;
         load.progress().await;
     }
     assert_eq!(load.finish(&cluster[0]).await.check_undisturbed(), Ok(()));
-    assert_eq!(caller.drain("quiet").await, all(0..3));
+    assert_eq!(publisher.drain("quiet").await, all(0..3));
 }
 
 #[tokio::test]
-async fn a_nodes_first_publish_to_a_queue_is_confirmed_though_the_leader_dies_on_it() {
+async fn a_nodes_first_publish_to_a_queue_is_confirmed_though_the_leader_dies_meanwhile() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(0, QUEUE).await;
     let client = cluster[1].client().await;
@@ -64,7 +64,7 @@ async fn a_publish_whose_leader_dies_between_commit_and_reply_is_stored_and_conf
         cluster[1].freeze();
         // The leader has the publish, and cannot commit it before it has dropped the link for the reply.
         cluster[0].thaw();
-        cluster[0].await_reach(1).await;
+        cluster[0].await_reachable_nodes(1).await;
         cluster[2].thaw();
         if observer.depth(&queue).await == 2 {
             break (queue, confirmed);

@@ -37,7 +37,7 @@ async fn cluster_with_a_restored_node() -> Cluster {
     cluster[2].client().await.send(QUEUE, 100..200).await;
     cluster[0].await_settled(3).await;
     restore(&mut cluster[2], copy).await;
-    cluster[0].await_reach(2).await;
+    cluster[0].await_reachable_nodes(2).await;
     cluster
 }
 
@@ -46,7 +46,7 @@ fn is_safe_to_stop(status: &Value, node: usize) -> bool {
 }
 
 #[tokio::test]
-async fn what_a_restored_node_confirms_is_in_the_queue_and_no_node_is_safe_to_stop_before_it_is_whole() {
+async fn what_a_restored_node_confirms_is_in_the_queue_and_no_node_is_safe_to_stop_before_it_has_caught_up() {
     let mut cluster = cluster_with_a_restored_node().await;
     cluster[2].spawn();
     cluster[0].await_status("n2 to be safe to stop", |status| is_safe_to_stop(status, 1)).await;

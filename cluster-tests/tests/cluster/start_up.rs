@@ -11,7 +11,7 @@ use warren_cluster_tests::{Cluster, Node, Ports, Process, in_time, refusal, warr
 use crate::all;
 
 /// The one line with which a process gives up.
-async fn complaint(process: &mut Process) -> String {
+async fn error_output(process: &mut Process) -> String {
     assert_eq!(process.ended().await.code(), Some(1));
     let output = process.output();
     assert_eq!(output.lines().count(), 1, "{output}");
@@ -34,11 +34,11 @@ async fn a_node_alone_keeps_confirmed_messages_through_a_kill() {
 }
 
 #[tokio::test]
-async fn founders_start_in_any_order_and_wait_for_each_other() {
+async fn initial_members_start_in_any_order_and_wait_for_each_other() {
     let mut cluster = Cluster::prepare().await;
-    for founder in [2, 0] {
-        cluster[founder].spawn();
-        cluster[founder].await_health(503).await;
+    for member in [2, 0] {
+        cluster[member].spawn();
+        cluster[member].await_health(503).await;
     }
     sleep(Duration::from_secs(2)).await;
     assert_eq!([cluster[2].health().await, cluster[0].health().await], [Some(503); 2], "two of three founded");
@@ -77,7 +77,7 @@ async fn a_taken_port_is_named_in_one_line() {
         let own = format!("127.0.0.1:{}", ports.peer(index));
         node.command.args(["--cluster", &own, "--peers", &own]).env("WARREN_CLUSTER_SECRET", "x".repeat(24));
 
-        let line = complaint(node.spawn()).await;
+        let line = error_output(node.spawn()).await;
         assert!(line.contains(&format!("127.0.0.1:{port}")) && line.contains("in use"), "{line}");
     }
 }
@@ -88,7 +88,7 @@ async fn a_data_directory_in_use_is_named_in_one_line() {
     let [mut first, mut second] = [0, 1].map(|index| Node::new(index, &ports, data.path()));
     first.start().await;
 
-    let line = complaint(second.spawn()).await;
+    let line = error_output(second.spawn()).await;
     assert!(line.contains(data.path().to_str().unwrap()) && line.contains("in use"), "{line}");
     assert_eq!(first.health().await, Some(200));
 }
@@ -97,7 +97,7 @@ async fn a_data_directory_in_use_is_named_in_one_line() {
 async fn a_short_secret_is_refused_in_one_line() {
     let mut cluster = Cluster::prepare().await;
     cluster[0].command.env("WARREN_CLUSTER_SECRET", "hunter2");
-    let line = complaint(cluster[0].spawn()).await;
+    let line = error_output(cluster[0].spawn()).await;
     assert!(line.contains("secret") && line.contains("24") && !line.contains("hunter2"), "{line}");
 }
 

@@ -46,25 +46,25 @@ fn params(name: &str) -> CertificateParams {
 }
 
 /// A lone node with ports for TLS, which has not been started.
-struct Secure {
+struct TlsNode {
     node: Node,
     files: TempDir,
     ports: Ports,
 }
 
-impl Secure {
+impl TlsNode {
     async fn prepare(authority: &Authority) -> Self {
         let (ports, files) = (Ports::claim().await, TempDir::new().unwrap());
-        let mut secure = Self { node: Node::new(0, &ports, &files.path().join("data")), files, ports };
-        let [certificate, key] = secure.install(&authority.issue("node"));
-        secure.node.command.arg("--tls-cert").arg(certificate).arg("--tls-key").arg(key);
-        secure.node.command.args([
+        let mut tls_node = Self { node: Node::new(0, &ports, &files.path().join("data")), files, ports };
+        let [certificate, key] = tls_node.install(&authority.issue("node"));
+        tls_node.node.command.arg("--tls-cert").arg(certificate).arg("--tls-key").arg(key);
+        tls_node.node.command.args([
             "--amqps",
-            &address(secure.ports.amqp(1)),
+            &address(tls_node.ports.amqp(1)),
             "--https",
-            &address(secure.ports.http(1)),
+            &address(tls_node.ports.http(1)),
         ]);
-        secure
+        tls_node
     }
 
     fn write(&self, name: &str, text: &str) -> PathBuf {
@@ -98,15 +98,15 @@ async fn connect(url: String, trusted: &Authority, identity: Option<Pair>) -> la
 /// Passes connections on to a port, and keeps all that goes either way.
 struct Relay {
     port: u16,
-    heard: Arc<Mutex<Vec<u8>>>,
+    recorded: Arc<Mutex<Vec<u8>>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Relay {
     /// It sends `preface` ahead of each client's bytes.
     async fn start(to: u16, preface: &'static [u8]) -> Self {
-        let (listener, heard) = (TcpListener::bind(address(0)).await.unwrap(), Arc::<Mutex<_>>::default());
-        let (port, record) = (listener.local_addr().unwrap().port(), heard.clone());
+        let (listener, recorded) = (TcpListener::bind(address(0)).await.unwrap(), Arc::<Mutex<_>>::default());
+        let (port, record) = (listener.local_addr().unwrap().port(), recorded.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((mut client, _)) = listener.accept().await {
@@ -116,21 +116,21 @@ impl Relay {
                     server.write_all(preface).await?;
                     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
                     tokio::select! {
-                        ended = pass_on(from_client, to_server, &record) => ended,
-                        ended = pass_on(from_server, to_client, &record) => ended,
+                        ended = forward(from_client, to_server, &record) => ended,
+                        ended = forward(from_server, to_client, &record) => ended,
                     }
                 });
             }
         });
-        Self { port, heard, _task: AbortOnDropHandle::new(task) }
+        Self { port, recorded, _task: AbortOnDropHandle::new(task) }
     }
 
-    fn has_heard(&self, bytes: &[u8]) -> bool {
-        self.heard.lock().unwrap().windows(bytes.len()).any(|window| window == bytes)
+    fn has_carried(&self, bytes: &[u8]) -> bool {
+        self.recorded.lock().unwrap().windows(bytes.len()).any(|window| window == bytes)
     }
 }
 
-async fn pass_on(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, record: &Mutex<Vec<u8>>) -> std::io::Result<()> {
+async fn forward(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, record: &Mutex<Vec<u8>>) -> std::io::Result<()> {
     let mut bytes = Vec::with_capacity(64 << 10);
     while from.read_buf(&mut bytes).await? > 0 {
         to.write_all(&bytes).await?;
@@ -142,82 +142,82 @@ async fn pass_on(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, record: &Mutex<V
 #[tokio::test]
 async fn amqp_and_http_work_over_tls() {
     let authority = Authority::new("ours");
-    let mut secure = Secure::prepare(&authority).await;
-    secure.node.start().await;
+    let mut tls_node = TlsNode::prepare(&authority).await;
+    tls_node.node.start().await;
 
     // Each body is more than a socket holds, so its end has to wait in TLS's buffer.
-    let client = secure.client(&authority).await.unwrap().with_body_bytes(8 << 20);
+    let client = tls_node.client(&authority).await.unwrap().with_body_bytes(8 << 20);
     client.declare("orders").await;
     client.send("orders", 0..2).await;
     assert_eq!(client.drain("orders").await, all(0..2));
 
     let root = reqwest::Certificate::from_pem(authority.0.pem().as_bytes()).unwrap();
     let https = reqwest::Client::builder().no_proxy().tls_certs_only([root]).build().unwrap();
-    let request = https.get(format!("https://{}/api/whoami", address(secure.ports.http(1))));
+    let request = https.get(format!("https://{}/api/whoami", address(tls_node.ports.http(1))));
     let answer: Value = request.basic_auth("guest", Some("guest")).send().await.unwrap().json().await.unwrap();
     assert_eq!(answer["name"], "guest");
-    let login = https.post(format!("https://{}/api/login", address(secure.ports.http(1))));
+    let login = https.post(format!("https://{}/api/login", address(tls_node.ports.http(1))));
     let login = login.basic_auth("guest", Some("guest")).send().await.unwrap();
     assert!(login.headers()["set-cookie"].to_str().unwrap().ends_with("; Secure"));
 
-    assert!(Client::try_connect(&url(secure.ports.amqp(1), "guest", "%2F")).await.is_err(), "plain AMQP got in");
-    secure.node.process().await_output("refusing a connection").await;
+    assert!(Client::try_connect(&url(tls_node.ports.amqp(1), "guest", "%2F")).await.is_err(), "plain AMQP got in");
+    tls_node.node.process().await_output("refusing a connection").await;
 }
 
 #[tokio::test]
 async fn a_certificate_logs_its_user_in_if_the_right_authority_signed_it() {
     let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
-    let mut secure = Secure::prepare(&ours).await;
-    let authorities = secure.write("ca.pem", &ours.0.pem());
-    secure.node.command.arg("--tls-client-ca").arg(authorities);
-    secure.node.start().await;
+    let mut tls_node = TlsNode::prepare(&ours).await;
+    let authorities = tls_node.write("ca.pem", &ours.0.pem());
+    tls_node.node.command.arg("--tls-client-ca").arg(authorities);
+    tls_node.node.start().await;
     for user in ["CN=orders,O=Example", "orders"] {
-        add_user(&secure.node.api(), user, "%2F", EVERYTHING).await;
+        add_user(&tls_node.node.api(), user, "%2F", EVERYTHING).await;
     }
-    let signs_as = async |secure: &Secure, user: &str| {
-        let client = secure.external(&ours, Some(ours.issue("orders"))).await.unwrap();
+    let signs_as = async |tls_node: &TlsNode, user: &str| {
+        let client = tls_node.external(&ours, Some(ours.issue("orders"))).await.unwrap();
         client.declare("signed").await;
         client.send_with(("", "signed"), 0, BasicProperties::default().with_user_id(user.into())).await;
     };
 
-    signs_as(&secure, "CN=orders,O=Example").await;
-    assert_eq!(refusal(&secure.external(&ours, Some(ours.issue("nobody"))).await.err().unwrap()).0, 403);
-    assert!(secure.external(&ours, Some(theirs.issue("orders"))).await.is_err(), "a forged certificate got in");
-    assert!(secure.client(&ours).await.is_err(), "a client without a certificate got in");
+    signs_as(&tls_node, "CN=orders,O=Example").await;
+    assert_eq!(refusal(&tls_node.external(&ours, Some(ours.issue("nobody"))).await.err().unwrap()).0, 403);
+    assert!(tls_node.external(&ours, Some(theirs.issue("orders"))).await.is_err(), "a forged certificate got in");
+    assert!(tls_node.client(&ours).await.is_err(), "a client without a certificate got in");
 
-    secure.node.kill().await;
-    secure.node.command.args(["--tls-login", "common-name", "--tls-client-cert", "optional"]);
-    secure.node.start().await;
-    signs_as(&secure, "orders").await;
-    secure.client(&ours).await.unwrap();
-    assert!(secure.external(&ours, None).await.is_err(), "EXTERNAL let in a client without a certificate");
+    tls_node.node.kill().await;
+    tls_node.node.command.args(["--tls-login", "common-name", "--tls-client-cert", "optional"]);
+    tls_node.node.start().await;
+    signs_as(&tls_node, "orders").await;
+    tls_node.client(&ours).await.unwrap();
+    assert!(tls_node.external(&ours, None).await.is_err(), "EXTERNAL let in a client without a certificate");
 }
 
 #[tokio::test]
-async fn new_certificates_are_taken_up_and_bad_ones_are_not() {
+async fn new_certificates_are_reloaded_and_bad_ones_are_not() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
-    let mut secure = Secure::prepare(&old).await;
-    secure.node.start().await;
-    let early = secure.client(&old).await.unwrap();
+    let mut tls_node = TlsNode::prepare(&old).await;
+    tls_node.node.start().await;
+    let early = tls_node.client(&old).await.unwrap();
 
     let pair = new.issue("node");
-    secure.write("cert.pem", &pair.0);
-    secure.node.process().await_output("keeping the old TLS certificates").await;
-    secure.client(&old).await.unwrap();
+    tls_node.write("cert.pem", &pair.0);
+    tls_node.node.process().await_output("keeping the old TLS certificates").await;
+    tls_node.client(&old).await.unwrap();
 
-    secure.write("key.pem", &pair.1);
-    eventually("the new certificate", async || secure.client(&new).await.is_ok()).await;
-    assert!(secure.client(&old).await.is_err());
+    tls_node.write("key.pem", &pair.1);
+    eventually("the new certificate", async || tls_node.client(&new).await.is_ok()).await;
+    assert!(tls_node.client(&old).await.is_err());
     early.declare("still-connected").await;
 }
 
 #[tokio::test]
 async fn a_local_proxy_does_not_make_its_clients_local() {
     let authority = Authority::new("ours");
-    let mut secure = Secure::prepare(&authority).await;
-    secure.node.command.args(["--proxy-from", "127.0.0.0/8"]);
-    secure.node.start().await;
-    let (amqp, http, amqps) = (secure.node.amqp_port, secure.node.http_port, secure.ports.amqp(1));
+    let mut tls_node = TlsNode::prepare(&authority).await;
+    tls_node.node.command.args(["--proxy-from", "127.0.0.0/8"]);
+    tls_node.node.start().await;
+    let (amqp, http, amqps) = (tls_node.node.amqp_port, tls_node.node.http_port, tls_node.ports.amqp(1));
 
     let cases: [(&[u8], _); 4] = [
         (b"PROXY TCP4 127.0.0.9 127.0.0.1 4000 5672\r\n", true),
@@ -238,7 +238,7 @@ async fn a_local_proxy_does_not_make_its_clients_local() {
         let refused = ([Some(403); 2], 401, Some(json!("User can only log in via localhost")));
         assert_eq!(found, if is_local { ([None; 2], 200, None) } else { refused }, "{}", header.escape_ascii());
     }
-    let log = secure.node.process().output();
+    let log = tls_node.node.process().output();
     assert!(log.contains("192.0.2.7:4000") && log.contains("192.0.2.8:4000"), "{log}");
 }
 
@@ -266,9 +266,12 @@ async fn neither_a_body_nor_the_secret_can_be_read_between_nodes() {
     other.declare("confidential too").await;
     other.send_with(("", "confidential too"), u64::from_be_bytes(word), BasicProperties::default()).await;
 
-    assert!(plain.has_heard(&word));
-    assert!(links.iter().map(|link| link.heard.lock().unwrap().len()).sum::<usize>() > BODY_BYTES, "it went elsewhere");
+    assert!(plain.has_carried(&word));
+    assert!(
+        links.iter().map(|link| link.recorded.lock().unwrap().len()).sum::<usize>() > BODY_BYTES,
+        "it went elsewhere"
+    );
     for text in [&word, b"confidential".as_slice(), SECRET.as_bytes()] {
-        assert!(!links.iter().any(|link| link.has_heard(text)), "{} is readable", text.escape_ascii());
+        assert!(!links.iter().any(|link| link.has_carried(text)), "{} is readable", text.escape_ascii());
     }
 }

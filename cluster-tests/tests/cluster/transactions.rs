@@ -80,7 +80,7 @@ async fn a_commit_returns_a_mandatory_message_whose_queue_ends_while_the_commit_
     cluster[0].freeze();
 
     let kill = async {
-        cluster[1].await_reach(2).await;
+        cluster[1].await_reachable_nodes(2).await;
         cluster[0].kill().await;
     };
     let (returned, ()) = tokio::join!(commit(&channel), kill);

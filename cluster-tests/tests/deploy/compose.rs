@@ -53,8 +53,8 @@ impl Project {
     async fn settled(&self, count: usize) -> Vec<Value> {
         let mut members = Vec::new();
         eventually(&format!("{count} nodes to settle"), async || {
-            let asking = self.command("docker compose exec n1 warren cluster status --formatter json").output();
-            let status: Value = serde_json::from_slice(&asking.await.unwrap().stdout).unwrap_or_default();
+            let request = self.command("docker compose exec n1 warren cluster status --formatter json").output();
+            let status: Value = serde_json::from_slice(&request.await.unwrap().stdout).unwrap_or_default();
             members = status["nodes"].as_array().cloned().unwrap_or_default();
             members.len() == count && status["settled"] == true
         })
@@ -100,10 +100,10 @@ async fn nothing_confirmed_is_lost_to_a_kill_a_cut_scaling_or_down_and_up() {
     }
     let mut loads = Vec::new();
     for first in 0..urls.len() {
-        let (queue, mut tour) = (format!("busy-{first}"), urls.clone());
-        tour.rotate_left(first);
-        Client::connect(&tour[0]).await.declare(&queue).await;
-        loads.push(Load::roaming(&queue, &tour).await);
+        let (queue, mut rotated) = (format!("busy-{first}"), urls.clone());
+        rotated.rotate_left(first);
+        Client::connect(&rotated[0]).await.declare(&queue).await;
+        loads.push(Load::roaming(&queue, &rotated).await);
     }
 
     project.run("docker compose kill n1").await;

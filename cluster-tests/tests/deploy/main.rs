@@ -22,7 +22,7 @@ async fn run(command: &mut Command) -> String {
     let command = command.as_std();
     let output = ended.unwrap_or_else(|_| panic!("{command:?} hangs"));
     let output = output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    let [printed, complaints] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success(), "{command:?} ended with {}:\n{printed}{complaints}", output.status);
+    let [printed, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?} ended with {}:\n{printed}{errors}", output.status);
     printed.trim().to_owned()
 }

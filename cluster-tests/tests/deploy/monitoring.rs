@@ -16,7 +16,7 @@ fn metrics_in(text: &str) -> BTreeSet<&str> {
 }
 
 #[tokio::test]
-async fn promtool_accepts_the_metrics_and_nothing_shipped_names_another() {
+async fn promtool_accepts_the_metrics_and_the_shipped_files_name_no_others() {
     let cluster = Cluster::start().await;
     let client = cluster[0].client().await;
     client.declare("a \"queue\" \\ 注文").await;
@@ -25,8 +25,8 @@ async fn promtool_accepts_the_metrics_and_nothing_shipped_names_another() {
     let (folder, mut served) = (TempDir::new().unwrap(), String::new());
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for path in ["metrics", "metrics/per-object"] {
-        let asking = http.get(format!("http://{}/{path}", address(cluster[0].http_port)));
-        let answer = asking.basic_auth("guest", Some("guest")).send().await.unwrap().error_for_status().unwrap();
+        let request = http.get(format!("http://{}/{path}", address(cluster[0].http_port)));
+        let answer = request.basic_auth("guest", Some("guest")).send().await.unwrap().error_for_status().unwrap();
         let text = answer.text().await.unwrap();
         fs::write(folder.path().join("scrape"), &text).unwrap();
         run(Command::new("sh").args(["-c", "promtool check metrics <scrape"]).current_dir(&folder)).await;

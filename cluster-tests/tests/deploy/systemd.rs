@@ -9,12 +9,12 @@ use warren_cluster_tests::warren;
 use crate::shipped;
 
 #[tokio::test]
-async fn systemd_has_no_complaint_about_the_unit() {
+async fn systemd_accepts_the_unit_without_warnings() {
     let (folder, unit) = (TempDir::new().unwrap(), fs::read_to_string(shipped("warren.service")).unwrap());
     let path = folder.path().join("warren.service");
     fs::write(&path, unit.replace("/usr/bin/warren", warren().get_program().to_str().unwrap())).unwrap();
     let output = Command::new("systemd-analyze").arg("verify").arg(&path).output().await.unwrap();
     // It only warns of a key that it does not know, and may have things to say about the machine's own units.
-    let complaints = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && !complaints.contains("warren.service"), "{complaints}");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !errors.contains("warren.service"), "{errors}");
 }

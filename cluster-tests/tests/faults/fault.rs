@@ -29,7 +29,7 @@ const KINDS: [Kind; 7] =
     [Kind::Isolation, Kind::Split, Kind::Bridge, Kind::OneWay, Kind::Firewall, Kind::Kill, Kind::Pause];
 
 /// The first rounds, which are all of a short run. Between them, the two sizes meet every kind.
-pub(crate) fn opening(nodes: usize) -> &'static [Kind] {
+pub(crate) fn first_rounds(nodes: usize) -> &'static [Kind] {
     match nodes {
         3 => &[Kind::Isolation, Kind::OneWay, Kind::Firewall, Kind::Pause],
         _ => &[Kind::Split, Kind::Bridge, Kind::Kill],
@@ -42,25 +42,25 @@ pub(crate) struct Plan {
     pub(crate) fault: Fault,
     /// The fault lasts until the cluster has given up on whoever is missing.
     pub(crate) is_long: bool,
-    pub(crate) flurry: Vec<(Fault, Duration)>,
+    pub(crate) quick_faults: Vec<(Fault, Duration)>,
 }
 
 impl Plan {
     /// After the opening, every kind comes once before any comes again, and about half are long.
     pub(crate) fn draw(seed: u64, nodes: usize, number: usize) -> Self {
-        let dice = |stream: usize| StdRng::seed_from_u64(seed.rotate_left(32) ^ (stream * 8 + nodes) as u64);
-        let (mut deck, mut shuffler, dice) = (KINDS, dice(2 * (number / KINDS.len())), &mut dice(2 * number + 1));
-        deck.shuffle(&mut shuffler);
-        let (kind, is_long, blows) = match opening(nodes).get(number) {
+        let rng = |stream: usize| StdRng::seed_from_u64(seed.rotate_left(32) ^ (stream * 8 + nodes) as u64);
+        let (mut kinds, mut shuffler, rng) = (KINDS, rng(2 * (number / KINDS.len())), &mut rng(2 * number + 1));
+        kinds.shuffle(&mut shuffler);
+        let (kind, is_long, quick_count) = match first_rounds(nodes).get(number) {
             Some(&kind) => (kind, kind == Kind::Isolation, 1),
-            None => (deck[number % KINDS.len()], dice.random(), dice.random_range(0..=6)),
+            None => (kinds[number % KINDS.len()], rng.random(), rng.random_range(0..=6)),
         };
-        let fault = Fault::draw(kind, nodes, dice);
-        let blow = |_| {
-            let kind = *KINDS.choose(dice).expect("there are kinds");
-            (Fault::draw(kind, nodes, dice), Duration::from_millis(dice.random_range(50..1500)))
+        let fault = Fault::draw(kind, nodes, rng);
+        let draw_quick_fault = |_| {
+            let kind = *KINDS.choose(rng).expect("there are kinds");
+            (Fault::draw(kind, nodes, rng), Duration::from_millis(rng.random_range(50..1500)))
         };
-        Self { number, fault, is_long, flurry: (0..blows).map(blow).collect() }
+        Self { number, fault, is_long, quick_faults: (0..quick_count).map(draw_quick_fault).collect() }
     }
 
     pub(crate) fn kills(&self, node: usize) -> bool {
@@ -73,14 +73,14 @@ impl Plan {
     }
 
     fn faults(&self) -> impl Iterator<Item = &Fault> {
-        iter::once(&self.fault).chain(self.flurry.iter().map(|(fault, _)| fault))
+        iter::once(&self.fault).chain(self.quick_faults.iter().map(|(fault, _)| fault))
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.fault, if self.is_long { ", for long" } else { "" })?;
-        self.flurry.iter().try_for_each(|(fault, lasting)| write!(f, "; {fault} for {lasting:?}"))
+        self.quick_faults.iter().try_for_each(|(fault, duration)| write!(f, "; {fault} for {duration:?}"))
     }
 }
 
@@ -94,17 +94,17 @@ pub(crate) struct Fault {
 }
 
 impl Fault {
-    fn draw(kind: Kind, nodes: usize, dice: &mut StdRng) -> Self {
+    fn draw(kind: Kind, nodes: usize, rng: &mut StdRng) -> Self {
         let mut order: Vec<_> = (0..nodes).collect();
-        order.shuffle(dice);
+        order.shuffle(rng);
         let (near, far) = match kind {
             Kind::Isolation => (1, nodes - 1),
             Kind::Split => (nodes / 2, nodes - nodes / 2),
             Kind::Bridge => (nodes / 2, nodes / 2),
             Kind::OneWay | Kind::Firewall => {
-                *[(1, 1), (1, nodes - 1), (nodes - 1, 1)].choose(dice).expect("there are shapes")
+                *[(1, 1), (1, nodes - 1), (nodes - 1, 1)].choose(rng).expect("there are shapes")
             }
-            Kind::Kill | Kind::Pause => (dice.random_range(1..=nodes / 2 + 1), 0),
+            Kind::Kill | Kind::Pause => (rng.random_range(1..=nodes / 2 + 1), 0),
         };
         Self { kind, nodes, near: order[..near].to_vec(), far: order[near..near + far].to_vec() }
     }
@@ -113,7 +113,7 @@ impl Fault {
         let pairs = self.near.iter().flat_map(|&from| self.far.iter().map(move |&to| (from, to)));
         let rules = |(from, to)| match self.kind {
             Kind::OneWay => vec![Rule::Packets { from, to }],
-            Kind::Firewall => vec![Rule::Calls { from, to }],
+            Kind::Firewall => vec![Rule::Connections { from, to }],
             _ => vec![Rule::Packets { from, to }, Rule::Packets { from: to, to: from }],
         };
         pairs.flat_map(rules).collect()
@@ -146,8 +146,8 @@ impl Fault {
 
     /// Whether there is no way from `node` to a majority of `replicas`, so that any confirm would be false.
     pub(crate) fn must_hold(&self, node: usize, replicas: &[usize]) -> bool {
-        let is_a_way = |&leader: &usize| self.links(node, leader) && self.has_quorum(leader, replicas);
-        self.kind != Kind::Firewall && self.runs(node) && !replicas.iter().any(is_a_way)
+        let is_reachable_leader = |&leader: &usize| self.links(node, leader) && self.has_quorum(leader, replicas);
+        self.kind != Kind::Firewall && self.runs(node) && !replicas.iter().any(is_reachable_leader)
     }
 
     fn has_quorum(&self, node: usize, group: &[usize]) -> bool {

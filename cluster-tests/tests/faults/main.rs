@@ -3,14 +3,14 @@
 //! The program runs itself again in namespaces of its own, for users, processes and the network. They have no names
 //! and no way out, so nothing on the machine is touched, and the kernel removes all of it however the program ends.
 
+mod chart;
+mod clients;
+mod cluster;
 mod exclusive;
 mod fault;
 mod network;
-mod picture;
 mod round;
-mod site;
 mod timeline;
-mod witness;
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -21,8 +21,8 @@ use std::{env, process};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::fault::{Plan, opening};
-use crate::site::Site;
+use crate::cluster::Cluster;
+use crate::fault::{Plan, first_rounds};
 use crate::timeline::Timeline;
 
 const INSIDE: &str = "FAULTS_INSIDE_NAMESPACES";
@@ -39,11 +39,11 @@ fn main() -> ExitCode {
     assert_eq!(process::id(), 1, "{INSIDE} is for this program to set");
 
     tokio::runtime::Runtime::new().expect("a runtime").block_on(async {
-        let arrival = async |kind| signal(kind).expect("signals can be caught").recv().await;
+        let await_signal = async |kind| signal(kind).expect("signals can be caught").recv().await;
         tokio::select! {
             () = Box::pin(run()) => ExitCode::SUCCESS,
-            _ = arrival(SignalKind::interrupt()) => ExitCode::FAILURE,
-            _ = arrival(SignalKind::terminate()) => ExitCode::FAILURE,
+            _ = await_signal(SignalKind::interrupt()) => ExitCode::FAILURE,
+            _ = await_signal(SignalKind::terminate()) => ExitCode::FAILURE,
         }
     })
 }
@@ -59,16 +59,16 @@ async fn run() {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().expect("it is inside the target directory");
     let timeline = Timeline::new(seed, target.join("faults.svg"));
     for nodes in sizes {
-        let (mut site, began) = (Site::start(nodes).await, Instant::now());
-        let rounds_min = opening(nodes).len().max(first + 1);
+        let (mut cluster, began) = (Cluster::start(nodes).await, Instant::now());
+        let rounds_min = first_rounds(nodes).len().max(first + 1);
         for number in (first..).take_while(|&number| number < rounds_min || began.elapsed() < share) {
             let plan = Plan::draw(seed, nodes, number);
             println!("SEED={seed} NODES={nodes} ROUND={number}: {plan}");
-            round::play(&mut site, &plan, &timeline).await;
+            round::run(&mut cluster, &plan, &timeline).await;
         }
         if nodes == 3 {
             println!("An exclusive queue behind a cut link");
-            exclusive::holds_publishers_only_until_it_is_given_up(&mut site).await;
+            exclusive::holds_publishers_only_until_it_is_given_up(&mut cluster).await;
         }
     }
     println!("Every promise was kept.");

@@ -12,7 +12,7 @@ pub(crate) enum Rule {
     /// Every packet from one node to another.
     Packets { from: usize, to: usize },
     /// The connections that one node opens to another, as a firewall would. Those that the other opens still work.
-    Calls { from: usize, to: usize },
+    Connections { from: usize, to: usize },
 }
 
 pub(crate) struct Network {
@@ -23,13 +23,16 @@ pub(crate) struct Network {
 impl Network {
     pub(crate) fn new(nodes: usize) -> Self {
         let switch = "link set lo up\nlink add name switch type bridge\naddress add 192.0.2.254/24 dev switch\n";
-        feed(Command::new("ip").args(["-batch", "-"]), &format!("{switch}link set switch up\n"));
-        let network = Self { holders: (0..nodes).map(|_| hold_a_namespace()).collect() };
+        run_with_input(Command::new("ip").args(["-batch", "-"]), &format!("{switch}link set switch up\n"));
+        let network = Self { holders: (0..nodes).map(|_| spawn_namespace_holder()).collect() };
         for (node, holder) in network.holders.iter().enumerate() {
             let cable = format!("link add name port{node} type veth peer name eth0 netns {}\n", holder.id());
-            feed(Command::new("ip").args(["-batch", "-"]), &format!("{cable}link set port{node} master switch up\n"));
+            run_with_input(
+                Command::new("ip").args(["-batch", "-"]),
+                &format!("{cable}link set port{node} master switch up\n"),
+            );
             let host = format!("link set lo up\naddress add {}/24 dev eth0\nlink set eth0 up\n", address(node));
-            feed(network.enter(node).args(["ip", "-batch", "-"]), &host);
+            run_with_input(network.enter(node).args(["ip", "-batch", "-"]), &host);
         }
         network
     }
@@ -58,20 +61,20 @@ pub(crate) fn address(node: usize) -> Ipv4Addr {
 }
 
 /// Replaces all rules in one step.
-pub(crate) fn enforce(rules: &[Rule]) {
+pub(crate) fn set_rules(rules: &[Rule]) {
     let between = |from, to| format!("ip saddr {} ip daddr {}", address(from), address(to));
     let write = |rule: &Rule| match *rule {
         Rule::Packets { from, to } => format!("{} drop\n", between(from, to)),
-        Rule::Calls { from, to } => format!("{} tcp dport {PEER_PORT} drop\n", between(from, to)),
+        Rule::Connections { from, to } => format!("{} tcp dport {PEER_PORT} drop\n", between(from, to)),
     };
     let rules: String = rules.iter().map(write).collect();
     let chain = format!("chain forward {{\ntype filter hook forward priority 0\n{rules}}}");
     let script = format!("add table bridge faults\ndelete table bridge faults\ntable bridge faults {{\n{chain}\n}}\n");
-    feed(Command::new("nft").args(["--file", "-"]), &script);
+    run_with_input(Command::new("nft").args(["--file", "-"]), &script);
 }
 
 /// Starts a process that speaks once it is in a new namespace, and lives until its input is closed.
-fn hold_a_namespace() -> Child {
+fn spawn_namespace_holder() -> Child {
     let mut command = Command::new("unshare");
     command.args(["--net", "sh", "-c", "echo; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut holder = command.spawn().expect("unshare runs");
@@ -79,7 +82,7 @@ fn hold_a_namespace() -> Child {
     holder
 }
 
-fn feed(command: &mut Command, script: &str) {
+fn run_with_input(command: &mut Command, script: &str) {
     let spawned = command.stdin(Stdio::piped()).spawn();
     let mut child = spawned.unwrap_or_else(|error| panic!("{command:?} needs iproute2 and nftables: {error}"));
     child.stdin.as_mut().expect("it is piped").write_all(script.as_bytes()).expect("it reads its script");

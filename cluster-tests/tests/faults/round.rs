@@ -8,58 +8,58 @@ use lapin::BasicProperties;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use warren_cluster_tests::{Client, Load, eventually};
 
+use crate::clients::{HeldPublish, IdleConsumer};
+use crate::cluster::{self, Cluster, Queue};
 use crate::fault::{Fault, Plan};
-use crate::site::{self, Queue, Site};
 use crate::timeline::Timeline;
-use crate::witness::{Held, Listener};
 
 /// For the picture to show the load before the fault.
-const CALM: Duration = Duration::from_millis(600);
+const BEFORE_FAULT: Duration = Duration::from_millis(600);
 /// Longer than it takes to miss a node, and for a lease to run out.
 const SHORT: Duration = Duration::from_millis(2500);
 /// Longer than it takes to give up on a node.
 const LONG: Duration = Duration::from_secs(14);
 const DESCRIBE_AFTER: Duration = Duration::from_secs(20);
 
-pub(crate) async fn play(site: &mut Site, plan: &Plan, timeline: &Timeline) {
-    let nodes = site.nodes();
-    let mut scene = Scene::set(nodes, plan.number).await;
+pub(crate) async fn run(cluster: &mut Cluster, plan: &Plan, timeline: &Timeline) {
+    let nodes = cluster.nodes();
+    let mut round = Round::set_up(nodes, plan.number).await;
     // Over the rounds, each client takes every place beside its leader. A publisher starts at step 0, a consumer at 1.
-    let place = |leader, step| (leader + plan.number + step) % nodes;
-    let loads = join_all(scene.busy.iter().enumerate().map(async |(leader, queue)| {
-        let urls: Vec<_> = (0..nodes).map(|step| site::url(place(leader, step))).collect();
-        Load::strolling(&queue.name, &urls).await
+    let node_at = |leader, step| (leader + plan.number + step) % nodes;
+    let loads = join_all(round.busy.iter().enumerate().map(async |(leader, queue)| {
+        let urls: Vec<_> = (0..nodes).map(|step| cluster::url(node_at(leader, step))).collect();
+        Load::roaming_at_low_rate(&queue.name, &urls).await
     }))
     .await;
 
-    let harm = async {
-        sleep(CALM).await;
-        let held = scene.suffer(site, plan, timeline).await;
-        for (fault, lasting) in &plan.flurry {
-            site.inflict(fault).await;
+    let faults = async {
+        sleep(BEFORE_FAULT).await;
+        let held = round.check_during_fault(cluster, plan, timeline).await;
+        for (fault, duration) in &plan.quick_faults {
+            cluster.inject(fault).await;
             let _span = timeline.span(fault);
-            sleep(*lasting).await;
-            site.lift(fault);
+            sleep(*duration).await;
+            cluster.end(fault);
         }
-        site.await_health().await;
-        join_all(loads.iter().zip(&scene.busy).map(|(load, queue)| expect_progress(load, queue))).await;
+        cluster.await_health().await;
+        join_all(loads.iter().zip(&round.busy).map(|(load, queue)| expect_progress(load, queue))).await;
         held
     };
-    for held in timeline.watch(plan, &loads, Box::pin(harm)).await {
+    for held in timeline.watch(plan, &loads, Box::pin(faults)).await {
         let was_killed = plan.kills(held.node);
         held.expect_answer(was_killed).await;
     }
 
-    join_all(loads.into_iter().zip(&scene.busy).enumerate().map(async |(leader, (load, queue))| {
-        let history = load.finish_through(site::client(leader).await).await;
-        let verdict = if history.lost_connections == 0 { history.check_undisturbed() } else { history.check_roaming() };
-        assert_eq!(verdict, Ok(()), "in {}", queue.name);
-        let had_cause = plan.kills(place(leader, 0)) || !plan.spares(place(leader, 1), &queue.replicas);
+    join_all(loads.into_iter().zip(&round.busy).enumerate().map(async |(leader, (load, queue))| {
+        let history = load.finish_through(cluster::client(leader).await).await;
+        let outcome = if history.lost_connections == 0 { history.check_undisturbed() } else { history.check_roaming() };
+        assert_eq!(outcome, Ok(()), "in {}", queue.name);
+        let had_cause = plan.kills(node_at(leader, 0)) || !plan.spares(node_at(leader, 1), &queue.replicas);
         assert!(had_cause || history.lost_connections == 0, "a client of {} was sent away without cause", queue.name);
     }))
     .await;
-    scene.clear().await;
-    site.await_health().await;
+    round.tear_down().await;
+    cluster.await_health().await;
 }
 
 /// One that is slow to make any is described, since the nodes' logs do not tell of single queues.
@@ -67,13 +67,13 @@ async fn expect_progress(load: &Load, queue: &Queue) {
     let mut progress = pin!(load.progress());
     while timeout(DESCRIBE_AFTER, &mut progress).await.is_err() {
         let columns = "leader,messages_ready,messages_unacknowledged,consumer_details.channel_details.node";
-        let shown = site::api(queue.replicas[0]).get(&format!("queues/%2F/{}?columns={columns}", queue.name)).await;
+        let shown = cluster::api(queue.replicas[0]).get(&format!("queues/%2F/{}?columns={columns}", queue.name)).await;
         println!("{} has had {} confirms and {} deliveries: {shown}", queue.name, load.confirmed(), load.delivered());
     }
 }
 
 /// Each list has an item for each node. The node is the first leader of its queues.
-struct Scene {
+struct Round {
     clients: Vec<Client>,
     /// Under load.
     busy: Vec<Queue>,
@@ -81,49 +81,54 @@ struct Scene {
     idle: Vec<Queue>,
     /// Each has a listener on the next node.
     quiet: Vec<Queue>,
-    listeners: Vec<Listener>,
-    owners: Vec<Listener>,
+    consumers: Vec<IdleConsumer>,
+    owners: Vec<IdleConsumer>,
 }
 
-impl Scene {
-    async fn set(nodes: usize, round: usize) -> Self {
-        let clients = join_all((0..nodes).map(site::client)).await;
+impl Round {
+    async fn set_up(nodes: usize, round: usize) -> Self {
+        let clients = join_all((0..nodes).map(cluster::client)).await;
         let name = |role, node| format!("{role}-{round}-n{}", node + 1);
         let declare = |role| join_all((0..nodes).map(|node| Queue::declare(name(role, node), node, &clients[node])));
         let (busy, idle, quiet) = (declare("busy").await, declare("idle").await, declare("quiet").await);
-        let listeners = join_all((0..nodes).map(|node| Listener::to(&quiet[node], (node + 1) % nodes))).await;
-        let owners = join_all((0..nodes).map(|node| Listener::to_exclusive(name("exclusive", node), node))).await;
-        Self { clients, busy, idle, quiet, listeners, owners }
+        let consumers = join_all((0..nodes).map(|node| IdleConsumer::to(&quiet[node], (node + 1) % nodes))).await;
+        let owners = join_all((0..nodes).map(|node| IdleConsumer::to_exclusive(name("exclusive", node), node))).await;
+        Self { clients, busy, idle, quiet, consumers, owners }
     }
 
     /// Inflicts the fault, sees who is served while it lasts, and lifts it.
-    async fn suffer(&mut self, site: &mut Site, plan: &Plan, timeline: &Timeline) -> Vec<Held> {
+    async fn check_during_fault(
+        &mut self,
+        cluster: &mut Cluster,
+        plan: &Plan,
+        timeline: &Timeline,
+    ) -> Vec<HeldPublish> {
         let Plan { fault, is_long, .. } = plan;
         let routed = self.idle.iter().max_by_key(|queue| self.served(queue, fault).len()).expect("there are queues");
         // Their clients connect now, since a node without a majority lets nobody in.
-        let (mut stranded, mut outsiders) = (Vec::new(), Vec::new());
-        for node in 0..site.nodes() {
+        let (mut without_quorum, mut outsiders) = (Vec::new(), Vec::new());
+        for node in 0..cluster.nodes() {
             if let Some(queue) = self.idle.iter().find(|queue| fault.must_hold(node, &queue.replicas)) {
-                stranded.push((node, queue, site::client(node).await));
+                without_quorum.push((node, queue, cluster::client(node).await));
             }
             if !fault.kills(node) && !fault.must_serve(node, &routed.replicas) {
-                outsiders.push((node, site::client(node).await));
+                outsiders.push((node, cluster::client(node).await));
             }
         }
-        site.inflict(fault).await;
+        cluster.inject(fault).await;
         let _span = timeline.span(fault);
         let end = Instant::now() + if *is_long { LONG } else { SHORT };
         let mut held = Vec::new();
-        for (node, queue, client) in stranded {
-            held.push(Held::publish(("", &queue.name), node, client).await);
+        for (node, queue, client) in without_quorum {
+            held.push(HeldPublish::publish(("", &queue.name), node, client).await);
         }
 
         self.expect_service(fault).await;
         let late = self.expect_current_routing(fault, routed, outsiders).await;
         sleep_until(end).await;
-        self.expect_word(fault, *is_long).await;
-        held.iter_mut().for_each(Held::expect_no_answer);
-        site.lift(fault);
+        self.expect_consumers_hear(fault, *is_long).await;
+        held.iter_mut().for_each(HeldPublish::expect_no_answer);
+        cluster.end(fault);
         held.extend(late);
         held
     }
@@ -146,7 +151,12 @@ impl Scene {
 
     /// Each node that must be served makes a binding, and the next publishes by it at once. So do the `outsiders`, whose
     /// nodes may not have heard of it, and must not answer before they have.
-    async fn expect_current_routing(&self, fault: &Fault, queue: &Queue, outsiders: Vec<(usize, Client)>) -> Vec<Held> {
+    async fn expect_current_routing(
+        &self,
+        fault: &Fault,
+        queue: &Queue,
+        outsiders: Vec<(usize, Client)>,
+    ) -> Vec<HeldPublish> {
         let served = self.served(queue, fault);
         let keys = join_all(served.iter().zip(served.iter().cycle().skip(1)).map(async |(&node, &next)| {
             let key = format!("{}-by-n{}", queue.name, node + 1);
@@ -156,38 +166,38 @@ impl Scene {
         }))
         .await;
         let publishes = outsiders.into_iter().zip(keys.iter().cycle());
-        join_all(publishes.map(|((node, client), key)| Held::publish(("amq.direct", key), node, client))).await
+        join_all(publishes.map(|((node, client), key)| HeldPublish::publish(("amq.direct", key), node, client))).await
     }
 
     /// A consumer that must be served is. Any other, given time, is served or is told that it is not.
-    async fn expect_word(&mut self, fault: &Fault, is_long: bool) {
+    async fn expect_consumers_hear(&mut self, fault: &Fault, is_long: bool) {
         for (index, queue) in self.quiet.iter().enumerate() {
-            let (served, node) = (self.served(queue, fault), self.listeners[index].node);
-            let (listener, sender) = (&mut self.listeners[index], served.first().map(|&node| &self.clients[node]));
+            let (served, node) = (self.served(queue, fault), self.consumers[index].node);
+            let (consumer, sender) = (&mut self.consumers[index], served.first().map(|&node| &self.clients[node]));
             match sender {
                 Some(sender) if served.contains(&node) => {
-                    assert!(listener.hears_from(sender).await, "the consumer of {} was dismissed", queue.name);
+                    assert!(consumer.hears_from(sender).await, "the consumer of {} was dismissed", queue.name);
                 }
-                Some(sender) if is_long && fault.runs(node) => _ = listener.hears_from(sender).await,
-                None if is_long && fault.must_hold(node, &queue.replicas) => listener.await_dismissal().await,
+                Some(sender) if is_long && fault.runs(node) => _ = consumer.hears_from(sender).await,
+                None if is_long && fault.must_hold(node, &queue.replicas) => consumer.await_cancel().await,
                 _ => {}
             }
         }
     }
 
     /// With the faults over, every queue has a leader, delivers, and can be deleted.
-    async fn clear(self) {
+    async fn tear_down(self) {
         let nodes = self.clients.len();
         for client in self.clients {
             let _ = client.close().await; // Its node may have been killed.
         }
-        let clients = join_all((0..nodes).map(site::client)).await;
-        for mut listener in self.listeners.into_iter().chain(self.owners) {
-            listener.hears_from(&clients[(listener.node + 1) % nodes]).await;
-            listener.leave().await;
+        let clients = join_all((0..nodes).map(cluster::client)).await;
+        for mut consumer in self.consumers.into_iter().chain(self.owners) {
+            consumer.hears_from(&clients[(consumer.node + 1) % nodes]).await;
+            consumer.leave().await;
         }
         join_all(clients.into_iter().enumerate().map(async |(node, client)| {
-            let api = site::api(node);
+            let api = cluster::api(node);
             for Queue { name, .. } in [&self.busy[node], &self.idle[node], &self.quiet[node]] {
                 let path = format!("queues/%2F/{name}");
                 eventually(&format!("a leader of {name}"), async || api.get(&path).await["leader"].is_string()).await;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 use warren_cluster_tests::Load;
 
+use crate::chart::{self, Band, Panel, Sample};
 use crate::fault::{Fault, Plan};
-use crate::picture::{self, Band, Panel, Sample};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -77,7 +77,7 @@ impl Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        match fs::write(&self.path, picture::draw(self.seed, self.panels.get_mut())) {
+        match fs::write(&self.path, chart::draw(self.seed, self.panels.get_mut())) {
             Ok(()) => println!("The timeline is in {}.", self.path.display()),
             Err(error) => eprintln!("{} cannot be written: {error}", self.path.display()),
         }

@@ -8,45 +8,46 @@ use reqwest::Method;
 use serde_json::json;
 use warren_cluster_tests::{Cluster, Load, Node, eventually};
 
-use crate::gauge::Gauge;
-use crate::wire::{Wire, message};
-use crate::{MIB, all, allow_open_files, assert_undisturbed, bystanders, lone_node};
+use crate::raw_client::{RawClient, message};
+use crate::usage::UsageMonitor;
+use crate::{MIB, all, allow_open_files, assert_undisturbed, bystanders, standalone_node};
 
 /// What a node reckons with for each connection.
 const CONNECTION_BYTES: u64 = 32 << 10;
 
 #[tokio::test]
-async fn ten_thousand_connections_take_little_and_leave_nothing_behind() {
+async fn ten_thousand_connections_take_little_memory_and_leave_nothing_behind() {
     allow_open_files();
-    let cluster = lone_node(|_| ()).await;
+    let cluster = standalone_node(|_| ()).await;
     let node = &cluster[0];
-    let gauge = Gauge::of(node).await;
+    let usage = UsageMonitor::of(node).await;
     node.client().await.declare("orders").await;
 
-    let mut crowd: Vec<_> = stream::iter(0..10_000).map(|_| Wire::open(node)).buffer_unordered(100).collect().await;
+    let mut clients: Vec<_> =
+        stream::iter(0..10_000).map(|_| RawClient::open(node)).buffer_unordered(100).collect().await;
     assert_undisturbed(bystanders(node).await, node).await;
-    for (wire, number) in crowd.iter_mut().step_by(100).zip(0..) {
-        wire.select_confirms().await;
-        wire.write(&message("orders", number, 64)).await;
-        wire.await_confirm().await;
+    for (raw, number) in clients.iter_mut().step_by(100).zip(0..) {
+        raw.select_confirms().await;
+        raw.write(&message("orders", number, 64)).await;
+        raw.await_confirm().await;
     }
-    gauge.assert_never_grew_by(10_000 * CONNECTION_BYTES);
+    usage.assert_never_grew_by(10_000 * CONNECTION_BYTES);
 
-    drop(crowd);
+    drop(clients);
     assert_eq!(node.client().await.drain("orders").await, all(0..100));
-    gauge.await_release().await;
+    usage.await_release().await;
 }
 
 #[tokio::test]
 async fn all_clients_of_a_dead_node_get_into_another_at_once() {
     const CLIENTS: u64 = 1000;
-    async fn arrive(node: &Node, number: u64) -> Wire {
-        let mut wire = Wire::try_open(node, "app", 60).await.unwrap();
-        wire.select_confirms().await;
-        wire.write(&message("orders", number, 64)).await;
-        wire.await_confirm().await;
-        wire.consume("news").await;
-        wire
+    async fn connect_and_work(node: &Node, number: u64) -> RawClient {
+        let mut raw = RawClient::try_open(node, "app", 60).await.unwrap();
+        raw.select_confirms().await;
+        raw.write(&message("orders", number, 64)).await;
+        raw.await_confirm().await;
+        raw.consume("news").await;
+        raw
     }
     allow_open_files();
     let mut cluster = Cluster::start().await;
@@ -56,27 +57,28 @@ async fn all_clients_of_a_dead_node_get_into_another_at_once() {
     for queue in ["orders", "news", "bystanders"] {
         cluster.declare_on(0, queue).await;
     }
-    let (bystanders, gauge) = (Load::start("bystanders", &cluster[1], &cluster[2]).await, Gauge::of(&cluster[1]).await);
-    let stranded = join_all((0..CLIENTS).map(|number| arrive(&cluster[0], number))).await;
+    let (bystanders, usage) =
+        (Load::start("bystanders", &cluster[1], &cluster[2]).await, UsageMonitor::of(&cluster[1]).await);
+    let on_dead_node = join_all((0..CLIENTS).map(|number| connect_and_work(&cluster[0], number))).await;
 
     cluster[0].kill().await;
-    drop(stranded);
-    let storm = join_all((CLIENTS..2 * CLIENTS).map(|number| arrive(&cluster[1], number))).await;
+    drop(on_dead_node);
+    let reconnected = join_all((CLIENTS..2 * CLIENTS).map(|number| connect_and_work(&cluster[1], number))).await;
     // Beside the connections, there are two hashes of 19 MiB.
-    gauge.assert_never_grew_by(CLIENTS * CONNECTION_BYTES + 64 * MIB);
+    usage.assert_never_grew_by(CLIENTS * CONNECTION_BYTES + 64 * MIB);
 
-    drop(storm);
+    drop(reconnected);
     let mut stored = cluster[2].client().await.drain("orders").await;
     stored.sort_unstable();
     assert_eq!(stored, all(0..2 * CLIENTS));
     assert_undisturbed(bystanders, &cluster[2]).await;
-    gauge.await_release().await;
+    usage.await_release().await;
 }
 
 #[tokio::test]
-async fn a_node_refuses_clients_before_it_runs_out_of_files_and_strangers_keep_nobody_out() {
+async fn a_node_refuses_clients_before_it_runs_out_of_files_and_sockets_without_a_login_keep_nobody_out() {
     allow_open_files();
-    let cluster = lone_node(|node| {
+    let cluster = standalone_node(|node| {
         let mut limited = Command::new("prlimit");
         limited.arg("--nofile=300").arg(node.command.get_program()).args(node.command.get_args());
         limited.env_clear().envs(node.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -86,14 +88,14 @@ async fn a_node_refuses_clients_before_it_runs_out_of_files_and_strangers_keep_n
     let node = &cluster[0];
     let first = node.client().await.with_body_bytes(1 << 20);
     first.declare("orders").await;
-    let mut others = join_all((1..200).map(|_| Wire::open(node))).await;
-    assert_eq!(Wire::try_open(node, "guest", 0).await.err(), Some(530));
+    let mut others = join_all((1..200).map(|_| RawClient::open(node))).await;
+    assert_eq!(RawClient::try_open(node, "guest", 0).await.err(), Some(530));
     assert_eq!(node.api().call(Method::GET, "health/checks/below-node-connection-limit", None).await.0, 503);
 
     // With these there would be no file left for the log's next segments.
-    let _strangers = join_all((0..120).map(|_| Wire::dial(node.amqp_port))).await;
+    let _without_login = join_all((0..120).map(|_| RawClient::dial(node.amqp_port))).await;
     first.send("orders", 0..70).await;
     others.pop();
-    eventually("the free seat to be given out", async || Wire::try_open(node, "guest", 0).await.is_ok()).await;
+    eventually("the free seat to be given out", async || RawClient::try_open(node, "guest", 0).await.is_ok()).await;
     assert_eq!(first.depth("orders").await, 70);
 }

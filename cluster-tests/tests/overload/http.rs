@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::time::sleep;
 use warren_cluster_tests::in_time;
 
-use crate::wire::Wire;
-use crate::{allow_open_files, lone_node};
+use crate::raw_client::RawClient;
+use crate::{allow_open_files, standalone_node};
 
 /// The head of a request from `guest` or `slow`, with a body of this length.
 pub(crate) fn head(line: &str, user: &str, body_bytes: usize) -> String {
@@ -20,10 +20,10 @@ pub(crate) fn head(line: &str, user: &str, body_bytes: usize) -> String {
     )
 }
 
-/// Keeps connections from ever timing out, by saying `words` on each now and then.
-async fn keep_alive(wires: &mut [Wire], words: &[u8]) -> ! {
+/// Keeps connections from ever timing out, by saying `text` on each now and then.
+async fn keep_alive(raw_clients: &mut [RawClient], text: &[u8]) -> ! {
     loop {
-        join_all(wires.iter_mut().map(|wire| wire.offer(words))).await;
+        join_all(raw_clients.iter_mut().map(|raw| raw.try_write(text))).await;
         sleep(Duration::from_secs(2)).await;
     }
 }
@@ -31,18 +31,18 @@ async fn keep_alive(wires: &mut [Wire], words: &[u8]) -> ! {
 #[tokio::test]
 async fn anonymous_clients_keep_out_neither_the_health_check_nor_a_user() {
     allow_open_files();
-    let cluster = lone_node(|_| ()).await;
+    let cluster = standalone_node(|_| ()).await;
     let node = &cluster[0];
-    let mut user = Wire::dial(node.http_port).await;
+    let mut user = RawClient::dial(node.http_port).await;
     user.write(head("GET /api/whoami", "guest", 0).as_bytes()).await;
-    user.await_words("200 OK").await;
+    user.await_text("200 OK").await;
 
-    let mut anonymous = join_all((0..700).map(|_| Wire::dial(node.http_port))).await;
+    let mut anonymous = join_all((0..700).map(|_| RawClient::dial(node.http_port))).await;
     let served = async {
         assert_eq!(in_time("the health check", node.health()).await, Some(200));
         assert_eq!(node.api().get("whoami").await["name"], "guest");
         user.write(head("GET /api/nothing", "guest", 0).as_bytes()).await;
-        user.await_words("404 Not Found").await;
+        user.await_text("404 Not Found").await;
     };
     tokio::select! {
         () = served => {}
@@ -52,7 +52,7 @@ async fn anonymous_clients_keep_out_neither_the_health_check_nor_a_user() {
 
 #[tokio::test]
 async fn one_users_slow_uploads_hold_up_no_other_users() {
-    let cluster = lone_node(|_| ()).await;
+    let cluster = standalone_node(|_| ()).await;
     let (node, api) = (&cluster[0], cluster[0].api());
     api.put("users/slow", json!({ "password": "slow", "tags": "management" })).await;
     api.put("permissions/%2F/slow", json!({ "configure": ".*", "write": ".*", "read": ".*" })).await;
@@ -60,20 +60,20 @@ async fn one_users_slow_uploads_hold_up_no_other_users() {
 
     // Together they announce more than all requests may take.
     let beginning = head("POST /api/exchanges/%2F/amq.direct/publish", "slow", 32 << 20) + &" ".repeat(100 << 10);
-    let mut uploads = join_all([(); 10].map(|()| Wire::dial(node.http_port))).await;
-    for wire in &mut uploads {
-        wire.write(beginning.as_bytes()).await;
+    let mut uploads = join_all([(); 10].map(|()| RawClient::dial(node.http_port))).await;
+    for raw in &mut uploads {
+        raw.write(beginning.as_bytes()).await;
     }
     let publish = |bytes| json!({ "properties": {}, "routing_key": "", "payload": "x".repeat(bytes), "payload_encoding": "string" });
     api.as_user("slow", "slow").post("exchanges/%2F/amq.direct/publish", publish(10)).await;
     api.post("exchanges/%2F/amq.direct/publish", publish(1 << 20)).await;
-    let answers = uploads.iter_mut().map(|wire| wire.await_words("HTTP/1.1").boxed());
+    let answers = uploads.iter_mut().map(|raw| raw.await_text("HTTP/1.1").boxed());
     assert!(select_all(answers).now_or_never().is_none(), "it had to wait until an upload was given up");
 }
 
 #[tokio::test]
 async fn a_pattern_that_would_hold_up_the_catalog_is_refused() {
-    let cluster = lone_node(|_| ()).await;
+    let cluster = standalone_node(|_| ()).await;
     let api = cluster[0].api();
     let put_policy = async |pattern: &str| {
         let policy = json!({ "pattern": pattern, "definition": { "max-length": 1 } });

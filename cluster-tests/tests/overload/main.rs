@@ -4,12 +4,12 @@
 #![cfg(test)]
 
 mod connections;
-mod gauge;
 mod http;
 mod publishers;
+mod raw_client;
 mod readers;
-mod silence;
-mod wire;
+mod silent_clients;
+mod usage;
 
 use std::ops::Range;
 
@@ -34,7 +34,7 @@ fn allow_open_files() {
 }
 
 /// A node that stands alone, and has been started after `adjust`.
-async fn lone_node(adjust: impl FnOnce(&mut Node)) -> Cluster {
+async fn standalone_node(adjust: impl FnOnce(&mut Node)) -> Cluster {
     let mut cluster = Cluster::prepare_of(0).await;
     let node = cluster.add_alone();
     adjust(&mut cluster[node]);
@@ -43,7 +43,7 @@ async fn lone_node(adjust: impl FnOnce(&mut Node)) -> Cluster {
 }
 
 async fn small_node() -> Cluster {
-    lone_node(|node| _ = node.command.envs([SMALL_MEMORY])).await
+    standalone_node(|node| _ = node.command.envs([SMALL_MEMORY])).await
 }
 
 /// A publisher and a consumer that behave, on a queue of their own.

@@ -5,16 +5,16 @@ use futures_util::future::{join_all, select_all};
 use lapin::BasicProperties;
 use warren_cluster_tests::{Load, eventually, text, with_ttl};
 
-use crate::gauge::Gauge;
-use crate::wire::{Wire, message};
-use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, lone_node, small_node};
+use crate::raw_client::{RawClient, message};
+use crate::usage::UsageMonitor;
+use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, small_node, standalone_node};
 
 #[tokio::test]
 async fn the_largest_messages_from_many_publishers_at_once_take_turns() {
     const PUBLISHERS: u32 = 24;
     let cluster = small_node().await;
     let node = &cluster[0];
-    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
     let client = node.client().await;
     let queues = ["first", "second", "third"];
     for queue in queues {
@@ -23,25 +23,25 @@ async fn the_largest_messages_from_many_publishers_at_once_take_turns() {
 
     let messages = queues.map(|queue| message(queue, 7, LARGEST_BODY_BYTES));
     let publish = async |frames: &Vec<u8>| {
-        let mut wire = Wire::open(node).await;
-        wire.select_confirms().await;
-        wire.write(frames).await;
-        wire.await_confirm().await;
+        let mut raw = RawClient::open(node).await;
+        raw.select_confirms().await;
+        raw.write(frames).await;
+        raw.await_confirm().await;
     };
     let large = join_all(messages.iter().cycle().take(PUBLISHERS as usize).map(publish));
     tokio::join!(large, client.send("first", 0..100), bystanders.progress());
-    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+    usage.assert_never_grew_by(SMALL_MEMORY_BYTES);
 
     assert_eq!(join_all(queues.map(|queue| client.depth(queue))).await.iter().sum::<u32>(), PUBLISHERS + 100);
     assert_undisturbed(bystanders, node).await;
-    gauge.await_release().await;
+    usage.await_release().await;
 }
 
 #[tokio::test]
 async fn the_largest_message_fans_out_a_few_copies_at_a_time_from_a_channel_a_transaction_and_a_queue() {
     let cluster = small_node().await;
     let node = &cluster[0];
-    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
     let client = node.client().await.with_body_bytes(LARGEST_BODY_BYTES);
     let queues: Vec<_> = (0..20).map(|number| format!("copy-{number}")).collect();
     for queue in &queues {
@@ -61,7 +61,7 @@ async fn the_largest_message_fans_out_a_few_copies_at_a_time_from_a_channel_a_tr
     for queue in &queues {
         eventually("all three copies", async || client.depth(queue).await == 3).await;
     }
-    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+    usage.assert_never_grew_by(SMALL_MEMORY_BYTES);
     assert_undisturbed(bystanders, node).await;
 }
 
@@ -69,39 +69,39 @@ async fn the_largest_message_fans_out_a_few_copies_at_a_time_from_a_channel_a_tr
 async fn messages_that_stop_in_the_middle_hold_up_no_small_one_and_a_large_one_only_for_a_while() {
     let cluster = small_node().await;
     let node = &cluster[0];
-    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
     let frames = message("orders", 7, LARGEST_BODY_BYTES);
     let all_but_the_end = &frames[..frames.len() - 100];
     let client = node.client().await.with_body_bytes(LARGEST_BODY_BYTES);
     client.declare("orders").await;
 
     // Two spend the budget, and the third is first in line.
-    let mut stalled = join_all([(); 3].map(|()| Wire::open(node))).await;
-    for wire in &mut stalled {
-        wire.write(all_but_the_end).await;
+    let mut stalled = join_all([(); 3].map(|()| RawClient::open(node))).await;
+    for raw in &mut stalled {
+        raw.write(all_but_the_end).await;
     }
-    let mut kept_waiting = join_all([(); 30].map(|()| Wire::open(node))).await;
-    join_all(kept_waiting.iter_mut().map(|wire| wire.offer(all_but_the_end))).await;
+    let mut kept_waiting = join_all([(); 30].map(|()| RawClient::open(node))).await;
+    join_all(kept_waiting.iter_mut().map(|raw| raw.try_write(all_but_the_end))).await;
     bystanders.progress().await;
-    gauge.assert_never_grew_by(128 * MIB);
+    usage.assert_never_grew_by(128 * MIB);
     drop(kept_waiting);
 
     client.send("orders", 0..1).await;
     // They stalled at about the same time, and only as many are closed as it takes to make room.
-    let (code, ..) = select_all(stalled.iter_mut().map(|wire| Box::pin(wire.closed_with()))).await;
+    let (code, ..) = select_all(stalled.iter_mut().map(|raw| Box::pin(raw.closed_with()))).await;
     assert_eq!(code, 506);
     drop(stalled);
     assert_eq!(client.depth("orders").await, 1);
     assert_undisturbed(bystanders, node).await;
-    gauge.await_release().await;
+    usage.await_release().await;
 }
 
 #[tokio::test]
 async fn a_publisher_that_an_alarm_has_blocked_may_stop_in_the_middle_of_a_message() {
-    let cluster = lone_node(|node| _ = node.command.env("WARREN_MEMORY_BYTES_MAX", "1")).await;
+    let cluster = standalone_node(|node| _ = node.command.env("WARREN_MEMORY_BYTES_MAX", "1")).await;
     let node = &cluster[0];
     let beginning = &message("orders", 7, LARGEST_BODY_BYTES)[..200 << 10];
-    let mut blocked = Wire::open(node).await;
+    let mut blocked = RawClient::open(node).await;
     let is_blocked = async || node.api().get("connections").await[0]["state"] == "blocked";
     eventually("the alarm to hold a publish", async || {
         blocked.write(&message("orders", 1, 64)).await;
@@ -111,7 +111,7 @@ async fn a_publisher_that_an_alarm_has_blocked_may_stop_in_the_middle_of_a_messa
     blocked.write(beginning).await;
 
     // This one stalls later, and without that excuse.
-    let mut other = Wire::open(node).await;
+    let mut other = RawClient::open(node).await;
     other.write(beginning).await;
     assert_eq!(other.closed_with().await, 506);
     assert_eq!(blocked.closed_with().now_or_never(), None);
@@ -125,26 +125,26 @@ async fn publishers_that_never_read_their_confirms_and_returns_are_held_up_alone
     let client = node.client().await;
     client.declare("shared").await;
     client.declare("orders").await;
-    let (bystanders, gauge) = (Load::start("shared", node, node).await, Gauge::of(node).await);
+    let (bystanders, usage) = (Load::start("shared", node, node).await, UsageMonitor::of(node).await);
 
     let (stored, returned) = (message("orders", 1, 64).repeat(100), message("nowhere", 2, 1 << 20));
     let publish = async |_| {
-        let mut wire = Wire::open(node).await;
-        wire.select_confirms().await;
-        wire.write(&stored).await;
+        let mut raw = RawClient::open(node).await;
+        raw.select_confirms().await;
+        raw.write(&stored).await;
         for _ in 0..64 {
-            if !wire.offer(&returned).await {
-                return wire;
+            if !raw.try_write(&returned).await {
+                return raw;
             }
         }
         panic!("the node has read 64 MiB from a client that takes none of it back");
     };
-    let deaf = join_all((0..PUBLISHERS).map(publish)).await;
+    let not_reading = join_all((0..PUBLISHERS).map(publish)).await;
     bystanders.progress().await;
-    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+    usage.assert_never_grew_by(SMALL_MEMORY_BYTES);
 
     eventually("their messages to be stored", async || client.depth("orders").await == PUBLISHERS * 100).await;
-    drop(deaf);
+    drop(not_reading);
     assert_undisturbed(bystanders, node).await;
-    gauge.await_release().await;
+    usage.await_release().await;
 }

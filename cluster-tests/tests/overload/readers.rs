@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use warren_cluster_tests::{Cluster, eventually};
 
-use crate::gauge::Gauge;
-use crate::wire::{Delivered, Wire};
+use crate::raw_client::{Delivered, RawClient};
+use crate::usage::UsageMonitor;
 use crate::{
     LARGEST_BODY_BYTES, MIB, SMALL_MEMORY, SMALL_MEMORY_BYTES, all, assert_undisturbed, bystanders, small_node,
 };
@@ -22,10 +22,10 @@ async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
     let client = cluster[0].client().await.with_body_bytes(BODY_BYTES);
 
     // Their credit covers the whole backlog several times.
-    let mut deaf = join_all([(); 2].map(|()| Wire::open(&cluster[1]))).await;
-    for wire in &mut deaf {
+    let mut not_reading = join_all([(); 2].map(|()| RawClient::open(&cluster[1]))).await;
+    for raw in &mut not_reading {
         for _ in 0..20 {
-            wire.consume("orders").await;
+            raw.consume("orders").await;
         }
     }
     let consumers = async || cluster[1].api().get("consumers").await.as_array().unwrap().len();
@@ -48,7 +48,7 @@ async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
     assert!(unflagged.is_sorted(), "{unflagged:?}");
     reader.close().await.unwrap();
 
-    drop(deaf);
+    drop(not_reading);
     let unacknowledged = async || u64::from(client.depth("orders").await) + (numbers.len() as u64) < MESSAGES;
     eventually("the rest to be requeued", async || !unacknowledged().await).await;
     numbers.extend(cluster[2].client().await.drain("orders").await);
@@ -63,13 +63,13 @@ async fn consumers_that_were_paused_for_not_reading_miss_nothing_when_they_read_
     let node = &cluster[0];
     let client = node.client().await.with_body_bytes(BODY_BYTES);
     let queues: Vec<_> = (0..10).map(|number| format!("orders-{number}")).collect();
-    let mut deaf = Vec::new();
+    let mut not_reading = Vec::new();
     for queue in &queues {
         client.declare(queue).await;
-        let mut wire = Wire::open(node).await;
-        wire.consume(queue).await;
+        let mut raw = RawClient::open(node).await;
+        raw.consume(queue).await;
         client.send(queue, 0..MESSAGES).await;
-        deaf.push(wire);
+        not_reading.push(raw);
     }
     // With its credit and its socket, a consumer takes all but the last 2 MiB at least, unless it has been paused.
     let some_went_back = async || {
@@ -78,12 +78,12 @@ async fn consumers_that_were_paused_for_not_reading_miss_nothing_when_they_read_
     };
     eventually("deliveries to go back", some_went_back).await;
 
-    let read_all = async |mut wire: Wire| {
+    let read_all = async |mut raw: RawClient| {
         for number in 0..MESSAGES {
-            assert_eq!(wire.receive().await, Delivered { number, redelivered: false });
+            assert_eq!(raw.receive().await, Delivered { number, redelivered: false });
         }
     };
-    join_all(deaf.into_iter().map(read_all)).await;
+    join_all(not_reading.into_iter().map(read_all)).await;
 }
 
 #[tokio::test]
@@ -95,21 +95,21 @@ async fn the_largest_messages_wait_in_their_queue_for_clients_that_do_not_read_t
     for number in 0..CLIENTS {
         client.send("orders", number..number + 1).await;
     }
-    let (bystanders, gauge) = (bystanders(&cluster[0]).await, Gauge::of(&cluster[0]).await);
+    let (bystanders, usage) = (bystanders(&cluster[0]).await, UsageMonitor::of(&cluster[0]).await);
 
-    let mut deaf = join_all((0..CLIENTS).map(|_| Wire::open(&cluster[0]))).await;
-    for pair in deaf.chunks_mut(2) {
+    let mut not_reading = join_all((0..CLIENTS).map(|_| RawClient::open(&cluster[0]))).await;
+    for pair in not_reading.chunks_mut(2) {
         pair[0].consume("orders").await;
         pair[1].get("orders").await;
     }
     bystanders.progress().await;
     cluster[0].process().await_output("dropping a client that does not read").await;
-    gauge.assert_never_grew_by(SMALL_MEMORY_BYTES);
+    usage.assert_never_grew_by(SMALL_MEMORY_BYTES);
 
-    drop(deaf);
+    drop(not_reading);
     eventually("all to be requeued", async || u64::from(client.depth("orders").await) == CLIENTS).await;
     assert_undisturbed(bystanders, &cluster[0]).await;
-    gauge.await_release().await;
+    usage.await_release().await;
 }
 
 #[tokio::test]
@@ -120,13 +120,13 @@ async fn gets_of_more_than_a_node_can_hold_are_all_answered() {
     // Any return that counted would drop its message.
     client.declare_with("orders", &[("x-delivery-limit", 0.into())]).await;
     client.send("orders", 0..CLIENTS).await;
-    let mut getters = join_all((0..CLIENTS).map(|_| Wire::open(&cluster[0]))).await;
-    for wire in &mut getters {
-        wire.get("orders").await;
+    let mut getters = join_all((0..CLIENTS).map(|_| RawClient::open(&cluster[0]))).await;
+    for raw in &mut getters {
+        raw.get("orders").await;
     }
     let mut numbers = Vec::new();
     // One that went back for want of room is flagged if a later one was fetched meanwhile, which cannot be so of the last.
-    for Delivered { number, redelivered } in join_all(getters.iter_mut().map(Wire::receive)).await {
+    for Delivered { number, redelivered } in join_all(getters.iter_mut().map(RawClient::receive)).await {
         assert!(!redelivered || number < CLIENTS - 1);
         numbers.push(number);
     }

@@ -10,7 +10,7 @@ use lapin::types::FieldTable;
 use reqwest::Method;
 use warren_cluster_tests::{Client, Cluster, Node, eventually, in_time};
 
-use crate::pace::Pace;
+use crate::ticker::Ticker;
 use crate::traffic::{accept, declare, expect_empty};
 
 const PAGES: [&str; 8] = [
@@ -24,24 +24,24 @@ const PAGES: [&str; 8] = [
     "/api/channels",
 ];
 /// What the name of every passing queue, exchange and binding begins with.
-const PASSING: &str = "passing";
+const SHORT_LIVED: &str = "passing";
 
 /// A connection gets one message through an exclusive queue, from a publisher that stays. Every other one then breaks.
-pub(crate) async fn connections(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn connections(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = cluster[0].client().await;
-    while let Some(beat) = pace.beat().await {
-        let (client, wire) = in_turn(&cluster.nodes, beat).client_on_a_wire().await;
-        let name = format!("{PASSING}.exclusive.{beat}");
+    while let Some(tick) = ticker.tick().await {
+        let (client, relay) = in_turn(&cluster.nodes, tick).client_through_relay().await;
+        let name = format!("{SHORT_LIVED}.exclusive.{tick}");
         client.try_declare(&name, QueueDeclareOptions::exclusive()).await.expect("an exclusive queue");
         client.bind(&name, "amq.topic", &name).await;
         let mut inbox = client.consume(&name, 1).await;
-        publisher.send_with(("amq.topic", &name), beat, BasicProperties::default()).await;
-        accept(&mut inbox, [beat]).await;
-        if beat % 2 == 0 {
+        publisher.send_with(("amq.topic", &name), tick, BasicProperties::default()).await;
+        accept(&mut inbox, [tick]).await;
+        if tick % 2 == 0 {
             client.close().await.expect("a clean close");
         } else {
             let failure = client.failure();
-            drop(wire);
+            drop(relay);
             failure.await;
         }
     }
@@ -49,19 +49,19 @@ pub(crate) async fn connections(cluster: &Cluster, mut pace: Pace) {
 }
 
 /// On connections that stay, a channel's consumer takes one message. Every other one is cancelled before the close.
-pub(crate) async fn channels(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn channels(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 1, "visited", &[]).await;
     let clients = join_all(cluster.nodes.iter().map(Node::client)).await;
-    while let Some(beat) = pace.beat().await {
-        publisher.send("visited", beat..beat + 1).await;
+    while let Some(tick) = ticker.tick().await {
+        publisher.send("visited", tick..tick + 1).await;
         let visit = async {
-            let channel = in_turn(&clients, beat).connection().create_channel().await?;
+            let channel = in_turn(&clients, tick).connection().create_channel().await?;
             let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
             let mut consumer = channel.basic_consume("visited".into(), "".into(), options, arguments).await?;
             let delivery = consumer.next().await.expect("the consumer goes on")?;
-            assert!(delivery.data.starts_with(&beat.to_be_bytes()) && !delivery.redelivered, "{delivery:?} for {beat}");
+            assert!(delivery.data.starts_with(&tick.to_be_bytes()) && !delivery.redelivered, "{delivery:?} for {tick}");
             delivery.ack(BasicAckOptions::default()).await?;
-            if beat % 2 == 0 {
+            if tick % 2 == 0 {
                 channel.basic_cancel(consumer.tag(), BasicCancelOptions::default()).await?;
             }
             channel.close(200, "done".into()).await
@@ -73,20 +73,20 @@ pub(crate) async fn channels(cluster: &Cluster, mut pace: Pace) {
 }
 
 /// On channels that stay, a durable queue and an exchange are made, used, and deleted with a message still in the queue.
-pub(crate) async fn topology(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn topology(cluster: &Cluster, mut ticker: Ticker) {
     let clients = join_all(cluster.nodes.iter().map(Node::client)).await;
-    while let Some(beat) = pace.beat().await {
-        let [maker, publisher, consumer] = [0, 1, 2].map(|step| in_turn(&clients, beat + step));
-        let name = format!("{PASSING}.durable.{beat}");
+    while let Some(tick) = ticker.tick().await {
+        let [maker, publisher, consumer] = [0, 1, 2].map(|step| in_turn(&clients, tick + step));
+        let name = format!("{SHORT_LIVED}.durable.{tick}");
         maker.declare(&name).await;
-        let kind = in_turn(&["direct", "topic", "fanout", "headers"], beat);
+        let kind = in_turn(&["direct", "topic", "fanout", "headers"], tick);
         maker.declare_exchange(&name, kind, &[]).await;
         maker.bind(&name, &name, &name).await;
         let mut inbox = consumer.consume(&name, 1).await;
-        publisher.send_with((&name, &name), beat, BasicProperties::default()).await;
-        accept(&mut inbox, [beat]).await;
+        publisher.send_with((&name, &name), tick, BasicProperties::default()).await;
+        accept(&mut inbox, [tick]).await;
 
-        publisher.send(&name, beat..beat + 2).await;
+        publisher.send(&name, tick..tick + 2).await;
         let held = inbox.take(1).await;
         let deleted = maker.channel().exchange_delete(name.as_str().into(), ExchangeDeleteOptions::default());
         in_time("exchange.delete-ok", deleted).await.expect("the exchange is deleted");
@@ -98,9 +98,9 @@ pub(crate) async fn topology(cluster: &Cluster, mut pace: Pace) {
 }
 
 /// Each request has a connection of its own.
-pub(crate) async fn scrapes(cluster: &Cluster, mut pace: Pace) {
-    while let Some(beat) = pace.beat().await {
-        let (api, path) = (in_turn(&cluster.nodes, beat).api(), in_turn(&PAGES, beat));
+pub(crate) async fn scrapes(cluster: &Cluster, mut ticker: Ticker) {
+    while let Some(tick) = ticker.tick().await {
+        let (api, path) = (in_turn(&cluster.nodes, tick).api(), in_turn(&PAGES, tick));
         let request = api.anonymous(Method::GET, path).basic_auth("guest", Some("guest"));
         let scrape = async { request.send().await?.error_for_status()?.bytes().await };
         in_time(path, scrape).await.expect("a path");
@@ -115,13 +115,13 @@ pub(crate) async fn expect_nothing_left(cluster: &Cluster) {
             .await;
     }
     for list in ["queues", "exchanges", "bindings"] {
-        let is_clear = async || !api.get(list).await.to_string().contains(PASSING);
+        let is_clear = async || !api.get(list).await.to_string().contains(SHORT_LIVED);
         eventually(&format!("all passing {list} to go"), is_clear).await;
     }
 }
 
-fn in_turn<T>(items: &[T], beat: u64) -> &T {
-    &items[usize::try_from(beat).expect("a bounded run") % items.len()]
+fn in_turn<T>(items: &[T], tick: u64) -> &T {
+    &items[usize::try_from(tick).expect("a bounded run") % items.len()]
 }
 
 async fn close(clients: Vec<Client>) {

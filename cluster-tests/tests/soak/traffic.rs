@@ -9,56 +9,56 @@ use lapin::options::{BasicGetOptions, BasicNackOptions, BasicPublishOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use warren_cluster_tests::{Client, Cluster, Inbox, Received, in_time, text, with_delay, with_ttl};
 
-use crate::pace::Pace;
+use crate::ticker::Ticker;
 
 const PREFETCH: u16 = 100;
 const LARGE_BYTES: usize = 512 << 10;
 const HELD_NUMBER: u64 = 1 << 60;
 
 /// One message is held unacknowledged all the while, at the front of the busiest queue. It must not pin the log.
-pub(crate) async fn small_messages(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn small_messages(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 0, "small", &[]).await;
     publisher.send("small", HELD_NUMBER..HELD_NUMBER + 1).await;
     let holder = cluster[0].client().await;
     assert_eq!(get(&holder, "small", BasicGetOptions { no_ack: false }).await, HELD_NUMBER);
 
-    let mut taker = Taker::start(cluster, 2, "small").await;
-    while let Some(numbers) = pace.batch(50).await {
+    let mut consumer = Consumer::start(cluster, 2, "small").await;
+    while let Some(numbers) = ticker.batch(50).await {
         publisher.send("small", numbers.clone()).await;
-        taker.accept(numbers).await;
+        consumer.accept(numbers).await;
     }
     holder.close().await.expect("a clean close");
-    ack(expect(&mut taker.inbox, [HELD_NUMBER], true).await).await;
-    taker.finish(publisher).await;
+    ack(expect(&mut consumer.inbox, [HELD_NUMBER], true).await).await;
+    consumer.finish(publisher).await;
 }
 
-pub(crate) async fn large_messages(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn large_messages(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 1, "large", &[]).await.with_body_bytes(LARGE_BYTES);
-    let mut taker = Taker::start(cluster, 0, "large").await;
-    while let Some(numbers) = pace.batch(1).await {
+    let mut consumer = Consumer::start(cluster, 0, "large").await;
+    while let Some(numbers) = ticker.batch(1).await {
         publisher.send("large", numbers.clone()).await;
-        taker.accept(numbers).await;
+        consumer.accept(numbers).await;
     }
-    taker.finish(publisher).await;
+    consumer.finish(publisher).await;
 }
 
-pub(crate) async fn requeues(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn requeues(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 2, "requeued", &[("x-delivery-limit", 5.into())]).await;
-    let mut taker = Taker::start(cluster, 1, "requeued").await;
-    while let Some(numbers) = pace.batch(10).await {
+    let mut consumer = Consumer::start(cluster, 1, "requeued").await;
+    while let Some(numbers) = ticker.batch(10).await {
         publisher.send("requeued", numbers.clone()).await;
-        expect(&mut taker.inbox, numbers.clone(), false).await;
+        expect(&mut consumer.inbox, numbers.clone(), false).await;
         let all = BasicNackOptions { multiple: true, requeue: true };
-        taker.client.channel().basic_nack(0, all).await.expect("the consumer goes on");
-        ack(expect(&mut taker.inbox, numbers, true).await).await;
+        consumer.client.channel().basic_nack(0, all).await.expect("the consumer goes on");
+        ack(expect(&mut consumer.inbox, numbers, true).await).await;
     }
-    taker.finish(publisher).await;
+    consumer.finish(publisher).await;
 }
 
-pub(crate) async fn priorities(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn priorities(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 0, "ranked", &[("x-max-priority", 9.into())]).await;
     let getter = cluster[2].client().await;
-    while let Some(numbers) = pace.batch(3).await {
+    while let Some(numbers) = ticker.batch(3).await {
         let ranked =
             numbers.clone().zip(0..).map(|(number, rank)| (number, BasicProperties::default().with_priority(rank)));
         send_all(&publisher, ("", "ranked"), ranked).await;
@@ -71,57 +71,57 @@ pub(crate) async fn priorities(cluster: &Cluster, mut pace: Pace) {
 }
 
 /// Each message expires in one queue, is rejected from a second, and is accepted from a third.
-pub(crate) async fn dead_letters(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn dead_letters(cluster: &Cluster, mut ticker: Ticker) {
     let dies_into = |queue| [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))];
     let publisher = declare(cluster, 0, "expiring", &dies_into("expired")).await;
     declare(cluster, 1, "expired", &dies_into("rejected")).await.close().await.expect("a clean close");
     let other = declare(cluster, 2, "rejected", &[]).await;
-    let (mut refuser, mut taker) =
-        (Taker::start(cluster, 2, "expired").await, Taker::start(cluster, 0, "rejected").await);
-    while let Some(numbers) = pace.batch(10).await {
+    let (mut rejecter, mut consumer) =
+        (Consumer::start(cluster, 2, "expired").await, Consumer::start(cluster, 0, "rejected").await);
+    while let Some(numbers) = ticker.batch(10).await {
         send_all(&publisher, ("", "expiring"), numbers.clone().map(|number| (number, with_ttl(50)))).await;
-        for received in expect(&mut refuser.inbox, numbers.clone(), false).await {
+        for received in expect(&mut rejecter.inbox, numbers.clone(), false).await {
             received.reject().await.expect("the consumer goes on");
         }
-        taker.accept(numbers).await;
+        consumer.accept(numbers).await;
     }
-    refuser.finish(publisher).await;
-    taker.finish(other).await;
+    rejecter.finish(publisher).await;
+    consumer.finish(other).await;
 }
 
-pub(crate) async fn delays(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn delays(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 2, "due", &[]).await;
-    let mut taker = Taker::start(cluster, 1, "due").await;
-    taker.client.declare_delayed_exchange("later").await;
+    let mut consumer = Consumer::start(cluster, 1, "due").await;
+    consumer.client.declare_delayed_exchange("later").await;
     publisher.bind("due", "later", "").await;
-    while let Some(numbers) = pace.batch(10).await {
+    while let Some(numbers) = ticker.batch(10).await {
         send_all(&publisher, ("later", ""), numbers.clone().map(|number| (number, with_delay(100)))).await;
-        taker.accept(numbers).await;
+        consumer.accept(numbers).await;
     }
-    taker.finish(publisher).await;
+    consumer.finish(publisher).await;
 }
 
 /// Each message is published twice, under a key of its own.
-pub(crate) async fn repeats(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn deduplication(cluster: &Cluster, mut ticker: Ticker) {
     let arguments = [("x-message-deduplication", true.into()), ("x-cache-size", 200.into())];
     let publisher = declare(cluster, 1, "unique", &arguments).await;
-    let mut taker = Taker::start(cluster, 2, "unique").await;
+    let mut consumer = Consumer::start(cluster, 2, "unique").await;
     let keyed = |number: u64| {
         let mut headers = FieldTable::default();
         headers.insert("x-deduplication-header".into(), text(&number.to_string()));
         (number, BasicProperties::default().with_headers(headers))
     };
-    while let Some(numbers) = pace.batch(10).await {
+    while let Some(numbers) = ticker.batch(10).await {
         send_all(&publisher, ("", "unique"), numbers.clone().chain(numbers.clone()).map(keyed)).await;
-        taker.accept(numbers).await;
+        consumer.accept(numbers).await;
     }
-    taker.finish(publisher).await;
+    consumer.finish(publisher).await;
 }
 
 /// Each batch is published and rolled back, and then published and committed.
-pub(crate) async fn transactions(cluster: &Cluster, mut pace: Pace) {
+pub(crate) async fn transactions(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 2, "committed", &[]).await;
-    let mut taker = Taker::start(cluster, 0, "committed").await;
+    let mut consumer = Consumer::start(cluster, 0, "committed").await;
     let channel = publisher.connection().create_channel().await.expect("a channel");
     channel.tx_select().await.expect("tx.select-ok");
     let publish = async |numbers| {
@@ -131,7 +131,7 @@ pub(crate) async fn transactions(cluster: &Cluster, mut pace: Pace) {
         }
         lapin::Result::Ok(())
     };
-    while let Some(numbers) = pace.batch(10).await {
+    while let Some(numbers) = ticker.batch(10).await {
         let both = async {
             publish(numbers.clone()).await?;
             channel.tx_rollback().await?;
@@ -139,19 +139,19 @@ pub(crate) async fn transactions(cluster: &Cluster, mut pace: Pace) {
             channel.tx_commit().await
         };
         in_time("two transactions", both).await.expect("tx.commit-ok");
-        taker.accept(numbers).await;
+        consumer.accept(numbers).await;
     }
-    taker.finish(publisher).await;
+    consumer.finish(publisher).await;
 }
 
 /// A consumer with a connection of its own.
-struct Taker {
+struct Consumer {
     client: Client,
     queue: &'static str,
     inbox: Inbox,
 }
 
-impl Taker {
+impl Consumer {
     async fn start(cluster: &Cluster, node: usize, queue: &'static str) -> Self {
         let client = cluster[node].client().await;
         Self { inbox: client.consume(queue, PREFETCH).await, client, queue }
@@ -170,9 +170,9 @@ impl Taker {
 
 /// Makes `leader` the first leader of a new queue, and gives a client of the next node.
 pub(crate) async fn declare(cluster: &Cluster, leader: usize, queue: &str, arguments: &[(&str, AMQPValue)]) -> Client {
-    let founder = cluster[leader].client().await;
-    founder.declare_with(queue, arguments).await;
-    founder.close().await.expect("a clean close");
+    let declarer = cluster[leader].client().await;
+    declarer.declare_with(queue, arguments).await;
+    declarer.close().await.expect("a clean close");
     cluster[Cluster::others(leader)[0]].client().await
 }
 

@@ -108,7 +108,7 @@ async fn a_rolling_upgrade_loses_nothing_and_can_be_undone_until_its_last_node()
     for node in 0..3 {
         let queue = format!("roaming-{node}");
         cluster.declare_on(node, &queue).await;
-        roaming.push(Load::strolling(&queue, &urls).await);
+        roaming.push(Load::roaming_at_low_rate(&queue, &urls).await);
     }
 
     restart_under_load(&mut cluster, 0, Build::New, &roaming).await;

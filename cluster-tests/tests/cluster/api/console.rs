@@ -4,7 +4,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 use warren_cluster_tests::{Api, Cluster, eventually, in_time};
 
-use super::{column, lone_node, send, user_with_tag};
+use super::{column, send, single_node, user_with_tag};
 
 /// The whole of `Set-Cookie`.
 async fn set_cookie(login: RequestBuilder) -> String {
@@ -28,7 +28,7 @@ async fn lets_in(api: &Api, cookie: &str) -> bool {
 }
 
 #[tokio::test]
-async fn a_login_holds_on_every_node_until_it_or_its_password_or_its_user_ends() {
+async fn a_login_holds_on_every_node_until_a_logout_a_new_password_or_its_users_deletion() {
     let cluster = Cluster::start().await;
     let (api, elsewhere) = (cluster[0].api(), cluster[1].api());
     let user = user_with_tag(&api, "management", "%2F").await;
@@ -59,7 +59,7 @@ async fn a_node_without_a_quorum_lets_an_operator_log_in() {
 
 #[tokio::test]
 async fn a_cookie_serves_only_the_console() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     let plain = set_cookie(api.request(Method::POST, "login")).await;
     assert!(plain.ends_with("; HttpOnly; SameSite=Strict"), "{plain}");
     let proxied =
@@ -76,22 +76,22 @@ async fn a_cookie_serves_only_the_console() {
         (with_cookie(&api, Method::GET, "whoami", &cookie[..cookie.len() - 4]), 401),
         (with_cookie(&api, Method::GET, "whoami", &format!("{}AAAAAAAA", &cookie[..cookie.len() - 8])), 401),
     ];
-    for (place, (request, status)) in refused.into_iter().enumerate() {
-        assert_eq!(request.send().await.unwrap().status(), status, "request {place}");
+    for (index, (request, status)) in refused.into_iter().enumerate() {
+        assert_eq!(request.send().await.unwrap().status(), status, "request {index}");
     }
 }
 
 #[tokio::test]
 async fn the_page_needs_no_login_and_may_load_only_its_own_files() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     let page = api.anonymous(Method::GET, "/").send().await.unwrap().error_for_status().unwrap();
     assert!(page.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none';"));
     assert_eq!(api.anonymous(Method::GET, "/ui/..%2Flib.rs").send().await.unwrap().status(), 404);
 }
 
 #[tokio::test]
-async fn the_map_has_every_way_and_a_preview_those_that_a_message_would_take() {
-    let (_cluster, api) = lone_node().await;
+async fn the_routing_map_has_every_route_and_a_preview_only_those_that_a_message_would_take() {
+    let (_cluster, api) = single_node().await;
     api.put("exchanges/%2F/shop", json!({ "type": "topic", "arguments": { "alternate-exchange": "amq.fanout" } }))
         .await;
     api.put("queues/%2F/paid", json!({ "arguments": { "x-dead-letter-exchange": "absent" } })).await;
@@ -123,8 +123,8 @@ async fn next_event(trace: &mut Response) -> Option<Value> {
 }
 
 #[tokio::test]
-async fn a_trace_has_only_true_copies_shares_them_with_nobody_and_ends_with_its_login() {
-    let (_cluster, api) = lone_node().await;
+async fn a_live_trace_shows_no_forged_event_feeds_no_other_queue_and_ends_with_its_login() {
+    let (_cluster, api) = single_node().await;
     api.put("queues/%2F/q", json!({})).await;
     api.put("queues/%2F/bystander", json!({})).await;
     api.post("bindings/%2F/e/amq.rabbitmq.trace/q/bystander", json!({ "routing_key": "publish.#" })).await;
@@ -146,8 +146,8 @@ async fn a_trace_has_only_true_copies_shares_them_with_nobody_and_ends_with_its_
 }
 
 #[tokio::test]
-async fn attention_goes_to_the_troubled_queues_that_a_user_may_see() {
-    let (cluster, api) = lone_node().await;
+async fn the_attention_list_has_only_the_troubled_queues_that_a_user_may_see() {
+    let (cluster, api) = single_node().await;
     api.put("queues/%2F/stuck", json!({ "arguments": { "x-message-ttl": 0, "x-dead-letter-exchange": "absent" } }))
         .await;
     api.put("queues/%2F/unread", json!({})).await;

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use warren_cluster_tests::{Cluster, address, in_time};
 
-use super::{FULL_ACCESS, column, lone_node, user_with_tag};
+use super::{FULL_ACCESS, column, single_node, user_with_tag};
 
 const GUEST: &str = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n";
 
@@ -26,7 +26,7 @@ async fn status_of(port: u16, request: &str) -> u16 {
 
 #[tokio::test]
 async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     api.put("queues/%2F/q", json!({})).await;
     let before = api.get("definitions").await;
     let (long, nested) = ("x".repeat(256), |depth| "[".repeat(depth) + &"]".repeat(depth));
@@ -71,7 +71,7 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
 
 #[tokio::test]
 async fn the_deepest_arguments_that_a_client_can_declare_are_imported_again() {
-    let (cluster, api) = lone_node().await;
+    let (cluster, api) = single_node().await;
     let deepest = (1..64).fold(AMQPValue::Void, |inner, _| AMQPValue::FieldArray(vec![inner].into()));
     cluster[0].client().await.declare_with("q", &[("a", deepest)]).await;
     api.post("definitions", api.get("definitions").await).await;
@@ -79,7 +79,7 @@ async fn the_deepest_arguments_that_a_client_can_declare_are_imported_again() {
 
 #[tokio::test]
 async fn only_a_loopback_user_is_refused_under_the_name_of_another_site() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     let other = user_with_tag(&api, "management", "%2F").await;
     for (user, expected) in [(api, 401), (other, 200)] {
         let response = user.request(Method::GET, "whoami").header("host", "page.example").send().await.unwrap();
@@ -88,8 +88,8 @@ async fn only_a_loopback_user_is_refused_under_the_name_of_another_site() {
 }
 
 #[tokio::test]
-async fn a_body_is_judged_by_its_login_and_its_length_before_it_is_read() {
-    let (cluster, api) = lone_node().await;
+async fn a_requests_login_and_length_are_checked_before_its_body_is_read() {
+    let (cluster, api) = single_node().await;
     let port = cluster[0].http_port;
     let head = |login, length| format!("PUT /api/vhosts/v HTTP/1.1\r\nHost: localhost\r\n{login}{length}\r\n\r\n");
     assert_eq!(status_of(port, &head("", "Content-Length: 100")).await, 401);
@@ -115,7 +115,7 @@ async fn a_node_that_is_starting_says_so() {
 
 #[tokio::test]
 async fn awkward_names_work_everywhere() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     for name in ["a/b c", "\"<i>'\\", "100%25 +?#&=~", "очередь 队列 🐇", "{vhost}"] {
         let it = escaped(name);
         api.put(&format!("vhosts/{it}"), json!({})).await;

@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use warren_cluster_tests::{Api, address, eventually, in_time};
 
-use super::{column, lone_node, send};
+use super::{column, send, single_node};
 use crate::all;
 
 const PUBLISH: &str = "exchanges/%2F/amq.default/publish";
@@ -17,7 +17,7 @@ async fn get(api: &Api, queue: &str, count: u64, ackmode: &str) -> Value {
 
 #[tokio::test]
 async fn a_message_comes_back_as_it_was_published() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     api.put("queues/%2F/q", json!({})).await;
     let headers = json!({ "list": [1, -2.5, "é", { "flag": true }], "none": null });
     let properties = json!({ "delivery_mode": 2, "timestamp": 5, "type": "t", "user_id": "guest", "headers": headers });
@@ -42,7 +42,7 @@ async fn a_message_comes_back_as_it_was_published() {
 
 #[tokio::test]
 async fn each_ackmode_settles_as_it_says() {
-    let (cluster, api) = lone_node().await;
+    let (cluster, api) = single_node().await;
     let arguments = json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead" });
     api.put("queues/%2F/q", json!({ "arguments": arguments })).await;
     api.put("queues/%2F/dead", json!({})).await;
@@ -66,8 +66,8 @@ async fn each_ackmode_settles_as_it_says() {
 }
 
 #[tokio::test]
-async fn a_publish_tells_what_became_of_it() {
-    let (_cluster, api) = lone_node().await;
+async fn a_publish_reports_whether_it_was_routed_or_refused() {
+    let (_cluster, api) = single_node().await;
     api.put("queues/%2F/q", json!({ "arguments": { "x-max-length": 1, "x-overflow": "reject-publish" } })).await;
     send(&api, "q", "fits").await;
     let status =
@@ -81,7 +81,7 @@ async fn a_publish_tells_what_became_of_it() {
 async fn a_get_whose_client_leaves_loses_nothing() {
     // Far more than the sockets between the two can hold.
     const COUNT: u64 = 24;
-    let (cluster, _) = lone_node().await;
+    let (cluster, _) = single_node().await;
     let client = cluster[0].client().await.with_body_bytes(256 << 10);
     client.declare("q").await;
     client.send("q", 0..COUNT).await;

@@ -1,12 +1,12 @@
 //! The management API.
 
-mod checks;
 mod console;
+mod health_checks;
 mod input;
 mod messages;
 mod objects;
 mod revoking;
-mod walk;
+mod route_permissions;
 
 use serde_json::{Value, json};
 use warren_cluster_tests::{Api, Cluster};
@@ -14,7 +14,7 @@ use warren_cluster_tests::{Api, Cluster};
 const FULL_ACCESS: &str = r#"{"configure": ".*", "write": ".*", "read": ".*"}"#;
 
 /// One node, and its API as `guest`.
-async fn lone_node() -> (Cluster, Api) {
+async fn single_node() -> (Cluster, Api) {
     let cluster = Cluster::of(1).await;
     let api = cluster[0].api();
     (cluster, api)

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use warren_cluster_tests::Api;
 
-use super::{column, lone_node, send, user_with_tag};
+use super::{column, send, single_node, user_with_tag};
 
 /// Each line has a status, a method, a path and perhaps a body.
 async fn check(api: &Api, script: &str) {
@@ -17,7 +17,7 @@ async fn check(api: &Api, script: &str) {
 
 #[tokio::test]
 async fn topology_is_created_once_and_deleted_once() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     let script = r#"
         201 PUT queues/%2F/q {"durable": true}
         204 PUT queues/%2F/q {"durable": "true", "arguments": []}
@@ -50,7 +50,7 @@ async fn topology_is_created_once_and_deleted_once() {
 
 #[tokio::test]
 async fn what_an_operator_sets_is_created_once_and_deleted_once() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     let script = r#"
         201 PUT vhosts/v
         204 PUT vhosts/v {"description": "billing"}
@@ -92,8 +92,8 @@ async fn what_an_operator_sets_is_created_once_and_deleted_once() {
 }
 
 #[tokio::test]
-async fn permissions_bind_a_user_as_they_do_over_amqp() {
-    let (_cluster, api) = lone_node().await;
+async fn permissions_apply_over_http_as_they_do_over_amqp() {
+    let (_cluster, api) = single_node().await;
     api.put("queues/%2F/q", json!({})).await;
     let user = user_with_tag(&api, "policymaker", "%2F").await;
     api.put("permissions/%2F/policymaker", json!({ "configure": "", "write": "", "read": "" })).await;
@@ -112,8 +112,8 @@ async fn permissions_bind_a_user_as_they_do_over_amqp() {
 }
 
 #[tokio::test]
-async fn queues_sort_by_their_counts_of_this_moment() {
-    let (_cluster, api) = lone_node().await;
+async fn queues_sort_by_their_current_counts() {
+    let (_cluster, api) = single_node().await;
     for (queue, depth) in [("a", 2), ("b", 0), ("c", 3), ("d", 1)] {
         api.put(&format!("queues/%2F/{queue}"), json!({})).await;
         for _ in 0..depth {

@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use warren_cluster_tests::{address, eventually, in_time};
 
-use super::{lone_node, user_with_tag};
+use super::{single_node, user_with_tag};
 
 /// What `administrator:secret` is in base64.
 const LOGIN: &str = "Host: h\r\nAuthorization: Basic YWRtaW5pc3RyYXRvcjpzZWNyZXQ=";
@@ -18,8 +18,8 @@ async fn expect(socket: &mut TcpStream, start: &str) {
 }
 
 #[tokio::test]
-async fn a_deleted_administrator_cannot_come_back_by_a_slow_body() {
-    let (cluster, api) = lone_node().await;
+async fn a_request_whose_body_arrives_after_its_user_was_deleted_is_refused() {
+    let (cluster, api) = single_node().await;
     user_with_tag(&api, "administrator", "%2F").await;
     let body = json!({ "password": "secret", "tags": "administrator" }).to_string();
     let head = format!("PUT /api/users/administrator HTTP/1.1\r\n{LOGIN}\r\nContent-Length: {}", body.len());
@@ -34,10 +34,10 @@ async fn a_deleted_administrator_cannot_come_back_by_a_slow_body() {
 }
 
 #[tokio::test]
-async fn a_get_ends_with_its_permission_and_gives_all_back() {
+async fn a_get_that_loses_its_permission_ends_and_requeues_its_messages() {
     // Far more than the sockets between the two can hold.
     const COUNT: u32 = 48;
-    let (cluster, api) = lone_node().await;
+    let (cluster, api) = single_node().await;
     user_with_tag(&api, "administrator", "%2F").await;
     let client = cluster[0].client().await.with_body_bytes(256 << 10);
     client.declare("q").await;
@@ -57,8 +57,8 @@ async fn a_get_ends_with_its_permission_and_gives_all_back() {
 }
 
 #[tokio::test]
-async fn only_the_outlet_that_a_queue_has_may_be_named_again_without_the_right_to_it() {
-    let (_cluster, api) = lone_node().await;
+async fn a_redeclare_may_name_only_the_existing_dead_letter_exchange_without_permission_for_it() {
+    let (_cluster, api) = single_node().await;
     let user = user_with_tag(&api, "management", "%2F").await;
     let to = |exchange| json!({ "arguments": { "x-dead-letter-exchange": exchange } });
     user.put("queues/%2F/q", to("own")).await;

@@ -23,7 +23,7 @@ async fn refusal(api: &Api, path: &str, body: Option<Value>) -> (u16, String) {
 }
 
 #[tokio::test]
-async fn a_replay_sends_each_letter_to_where_it_died_and_leaves_those_that_cannot_go() {
+async fn a_replay_sends_each_dead_letter_back_to_its_queue_and_leaves_those_that_cannot_go() {
     let cluster = Cluster::of(1).await;
     let (client, api) = (cluster[0].client().await, cluster[0].api());
     client.declare("dead").await;
@@ -38,16 +38,22 @@ async fn a_replay_sends_each_letter_to_where_it_died_and_leaves_those_that_canno
     api.put("permissions/%2F/limited", json!({ "configure": "", "write": "^(a|b|deleted)$", "read": "^dead$" })).await;
     let limited = api.as_user("limited", "limited");
 
-    let letter = page(&limited, "dead", "").await["items"][1].take();
-    assert_eq!([&letter["died_in"], &letter["properties"]["headers"]["x-death"][0]["reason"]], ["a", "expired"]);
-    let chosen = act(&limited, "dead", "replay", json!({ "ids": [letter["id"], letter["id"], 9999] })).await;
+    let dead_letter = page(&limited, "dead", "").await["items"][1].take();
+    assert_eq!(
+        [&dead_letter["died_in"], &dead_letter["properties"]["headers"]["x-death"][0]["reason"]],
+        ["a", "expired"]
+    );
+    let chosen = act(&limited, "dead", "replay", json!({ "ids": [dead_letter["id"], dead_letter["id"], 9999] })).await;
     assert_eq!([&chosen["replayed"], &chosen["not_found"]], [1, 1]);
     let rest = json!({ "replayed": 4, "not_found": 0, "never_died": 1, "queue_missing": 1, "not_permitted": 1 });
     assert_eq!(act(&limited, "dead", "replay", json!({ "all": true })).await, rest);
     await_total(&api, "dead", "waiting", 0).await;
     let [a, b, dead] = [page(&api, "a", "").await, page(&api, "b", "").await, page(&api, "dead", "").await];
     assert_eq!([numbers(&a), numbers(&b), numbers(&dead)], [vec![1, 2, 7], vec![3, 4], vec![0, 5, 6]]);
-    assert_eq!([&a["items"][0]["properties"], &a["items"][0]["routing_key"]], [&letter["properties"], &json!("a")]);
+    assert_eq!(
+        [&a["items"][0]["properties"], &a["items"][0]["routing_key"]],
+        [&dead_letter["properties"], &json!("a")]
+    );
 
     let everything_to = |queue| Some(json!({ "destination": queue, "all": true }));
     for (path, body) in
@@ -58,7 +64,7 @@ async fn a_replay_sends_each_letter_to_where_it_died_and_leaves_those_that_canno
 }
 
 #[tokio::test]
-async fn a_full_or_deleted_end_of_a_move_loses_nothing_and_a_bad_request_changes_nothing() {
+async fn a_move_loses_nothing_if_a_queue_is_full_or_deleted_and_a_bad_request_changes_nothing() {
     let cluster = Cluster::of(1).await;
     let (client, api) = (cluster[0].client().await, cluster[0].api());
     client.declare("q").await;
@@ -99,51 +105,51 @@ async fn a_full_or_deleted_end_of_a_move_loses_nothing_and_a_bad_request_changes
 }
 
 #[tokio::test]
-async fn a_replay_of_many_pages_ends_though_its_letters_die_again_at_once() {
-    const LETTERS: u64 = 4200;
+async fn a_replay_of_many_pages_ends_though_its_messages_are_dead_lettered_again_at_once() {
+    const DEAD_LETTERS: u64 = 4200;
     let cluster = Cluster::of(1).await;
     let (client, api) = (cluster[0].client().await, cluster[0].api());
     let [exchange, key] = dead_letters_to("dead");
     client.declare("dead").await;
     client.declare("parked").await;
     client.declare_with("q", &[exchange, key, ("x-message-ttl", 0.into())]).await;
-    send(&client, ("", "q"), 0..LETTERS, BasicProperties::default()).await;
-    await_total(&api, "dead", "ready", LETTERS).await;
-    assert_eq!(act(&api, "dead", "replay", json!({ "all": true })).await["replayed"], LETTERS);
-    await_total(&api, "dead", "ready", LETTERS).await;
+    send(&client, ("", "q"), 0..DEAD_LETTERS, BasicProperties::default()).await;
+    await_total(&api, "dead", "ready", DEAD_LETTERS).await;
+    assert_eq!(act(&api, "dead", "replay", json!({ "all": true })).await["replayed"], DEAD_LETTERS);
+    await_total(&api, "dead", "ready", DEAD_LETTERS).await;
     assert_eq!(
-        act(&api, "dead", "move", json!({ "destination": "parked", "count": LETTERS - 2 })).await["moved"],
-        LETTERS - 2
+        act(&api, "dead", "move", json!({ "destination": "parked", "count": DEAD_LETTERS - 2 })).await["moved"],
+        DEAD_LETTERS - 2
     );
     let last = page(&api, "dead", "").await;
-    assert_eq!(numbers(&last), all(LETTERS - 2..LETTERS));
+    assert_eq!(numbers(&last), all(DEAD_LETTERS - 2..DEAD_LETTERS));
     assert_eq!(last["items"][1]["properties"]["headers"]["x-death"][0]["count"], 2);
 }
 
 const MOVED: u64 = 600;
 
 /// Messages that are about to go to a target with room for few, so that most wait for its consumer.
-struct Journey {
+struct PreparedMove {
     source: String,
     target: String,
     action: &'static str,
 }
 
-impl Journey {
+impl PreparedMove {
     async fn prepare(action: &'static str, [source_leader, target_leader]: [&Node; 2], round: usize) -> Self {
         let [source, target] = ["from", "to"].map(|end| format!("{action}-{end}-{round}"));
         let client = source_leader.client().await;
         client.declare(&source).await;
         let [exchange, key] = dead_letters_to(&source);
         target_leader.client().await.declare_with(&target, &[exchange, key, ("x-max-length", 100.into())]).await;
-        let (first_stop, properties) =
+        let (first_queue, properties) =
             if action == "move" { (&source, with_ttl(HOUR_MS)) } else { (&target, with_ttl(0)) };
-        send(&client, ("", first_stop), 0..MOVED, properties).await;
+        send(&client, ("", first_queue), 0..MOVED, properties).await;
         await_total(&source_leader.api(), &source, "ready", MOVED).await;
         Self { source, target, action }
     }
 
-    async fn order_half(&self, api: &Api) {
+    async fn request_half(&self, api: &Api) {
         let (body, done) = match self.action {
             "move" => (json!({ "destination": self.target, "count": MOVED / 2 }), "moved"),
             _ => (json!({ "count": MOVED / 2 }), "replayed"),
@@ -172,20 +178,20 @@ async fn killing_the_leader_of_either_end_in_the_middle_of_a_move_or_a_replay_lo
     let mut cluster = Cluster::start().await;
     let api = cluster[2].api();
     for victim in [0, 1] {
-        let journeys = [
-            Journey::prepare("move", [&cluster[0], &cluster[1]], victim).await,
-            Journey::prepare("replay", [&cluster[1], &cluster[0]], victim).await,
+        let moves = [
+            PreparedMove::prepare("move", [&cluster[0], &cluster[1]], victim).await,
+            PreparedMove::prepare("replay", [&cluster[1], &cluster[0]], victim).await,
         ];
         let client = cluster[2].client().await;
-        for journey in &journeys {
-            journey.order_half(&api).await;
-            eventually("the first arrival", async || client.try_get(&journey.target).await.unwrap()).await;
+        for prepared in &moves {
+            prepared.request_half(&api).await;
+            eventually("the first arrival", async || client.try_get(&prepared.target).await.unwrap()).await;
         }
-        let receive = async |journey: &Journey, client| journey.receive(client, &api, 1..MOVED).await;
+        let receive = async |prepared: &PreparedMove, client| prepared.receive(client, &api, 1..MOVED).await;
         let clients = [cluster[2].client().await, cluster[2].client().await];
         tokio::join!(
-            join_all(journeys.iter().map(|journey| journey.order_half(&api))),
-            join_all(journeys.iter().zip(clients).map(|(journey, client)| receive(journey, client))),
+            join_all(moves.iter().map(|prepared| prepared.request_half(&api))),
+            join_all(moves.iter().zip(clients).map(|(prepared, client)| receive(prepared, client))),
             cluster[victim].kill(),
         );
         cluster[victim].start().await;

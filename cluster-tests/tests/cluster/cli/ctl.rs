@@ -11,7 +11,7 @@ use super::Shell;
 #[tokio::test]
 async fn a_set_up_script_works_as_typed_and_its_user_logs_in_on_another_node() {
     let mut cluster = Cluster::start().await;
-    let shell = Shell::beside(&cluster[0]);
+    let shell = Shell::on_machine_of(&cluster[0]);
     shell.run("rabbitmqctl add_user admin admin").await;
     shell.run("rabbitmqctl set_user_tags admin administrator").await;
     shell.run("rabbitmqctl add_vhost admin").await;
@@ -36,7 +36,7 @@ async fn a_set_up_script_works_as_typed_and_its_user_logs_in_on_another_node() {
     assert!(cluster[0].process().ended().await.success());
     shell.fails("rabbitmqctl stop", 69, "no node is running").await;
     shell.run("rabbitmqctl stop --idempotent").await;
-    let status = Shell::beside(&cluster[1]).run("rabbitmqctl cluster_status --formatter json").await;
+    let status = Shell::on_machine_of(&cluster[1]).run("rabbitmqctl cluster_status --formatter json").await;
     let status: Value = serde_json::from_str(&status).unwrap();
     assert_eq!((&status["disk_nodes"], &status["running_nodes"]), (&json!(["n1", "n2", "n3"]), &json!(["n2", "n3"])));
 }
@@ -44,7 +44,7 @@ async fn a_set_up_script_works_as_typed_and_its_user_logs_in_on_another_node() {
 #[tokio::test]
 async fn what_is_set_is_listed_as_rabbitmqctl_lists_it_and_can_be_cleared() {
     let cluster = Cluster::of(1).await;
-    let shell = Shell::beside(&cluster[0]);
+    let shell = Shell::on_machine_of(&cluster[0]);
     shell.run("rabbitmqctl add_vhost v --description d && rabbitmqctl add_user u ''").await;
     let cases = [
         (r"set_permissions u '^a\.' b ''", "list_permissions", "u\t^a\\.\tb\t\n", "clear_permissions u"),
@@ -99,8 +99,8 @@ async fn what_is_set_is_listed_as_rabbitmqctl_lists_it_and_can_be_cleared() {
 #[tokio::test]
 async fn a_password_may_come_on_standard_input_and_outlasts_a_change_of_tags() {
     let cluster = Cluster::of(1).await;
-    let shell = Shell::beside(&cluster[0]);
-    assert_eq!(shell.feed("rabbitmqctl add_user u", "\u{feff} pass word\r\n".as_bytes()).await.code, 0);
+    let shell = Shell::on_machine_of(&cluster[0]);
+    assert_eq!(shell.run_with_input("rabbitmqctl add_user u", "\u{feff} pass word\r\n".as_bytes()).await.code, 0);
     shell.run("rabbitmqctl set_user_tags u monitoring && rabbitmqctl authenticate_user u ' pass word'").await;
     shell.run("echo -new | rabbitmqctl change_password u && rabbitmqctl authenticate_user u -- -new").await;
     assert!(shell.run("rabbitmqctl list_users").await.contains("u\t[monitoring]\n"));
@@ -113,9 +113,9 @@ async fn a_password_may_come_on_standard_input_and_outlasts_a_change_of_tags() {
 }
 
 #[tokio::test]
-async fn awkward_names_reach_the_node_whole_and_the_terminal_as_text() {
+async fn awkward_names_reach_the_node_unchanged_and_the_terminal_escaped() {
     let cluster = Cluster::of(1).await;
-    let (shell, client) = (Shell::beside(&cluster[0]), cluster[0].client().await);
+    let (shell, client) = (Shell::on_machine_of(&cluster[0]), cluster[0].client().await);
     for (name, shown) in [("a/b c%2F?#\"\\注文", "a/b c%2F?#\"\\注文"), ("\u{1b}[2J\tx", r"\u001b[2J\tx"), ("-p", "-p")]
     {
         client.declare(name).await;
@@ -137,7 +137,7 @@ async fn awkward_names_reach_the_node_whole_and_the_terminal_as_text() {
 #[tokio::test]
 async fn a_failure_has_its_cause_and_its_code_and_changes_nothing() {
     let cluster = Cluster::of(1).await;
-    let shell = Shell::beside(&cluster[0]);
+    let shell = Shell::on_machine_of(&cluster[0]);
     let before = shell.run("rabbitmqctl export_definitions -").await;
     for (line, code, reason) in [
         ("rabbitmqctl add_user guest other", 70, "already exists"),
@@ -165,7 +165,7 @@ async fn a_failure_has_its_cause_and_its_code_and_changes_nothing() {
 #[tokio::test]
 async fn definitions_go_out_to_a_private_file_and_come_back() {
     let cluster = Cluster::of(1).await;
-    let shell = Shell::beside(&cluster[0]);
+    let shell = Shell::on_machine_of(&cluster[0]);
     let client = cluster[0].client().await;
     client.declare("q").await;
     client.bind("q", "amq.topic", "a.#").await;
@@ -176,7 +176,7 @@ async fn definitions_go_out_to_a_private_file_and_come_back() {
     assert_eq!(bindings, "\texchange\tq\tqueue\tq\t[]\namq.topic\texchange\tq\tqueue\ta.#\t[]\n");
 
     let shovel = json!({ "parameters": [{ "component": "shovel", "vhost": "/", "name": "s", "value": {} }] });
-    let outcome = shell.feed("rabbitmqctl -q import_definitions", shovel.to_string().as_bytes()).await;
+    let outcome = shell.run_with_input("rabbitmqctl -q import_definitions", shovel.to_string().as_bytes()).await;
     assert!(
         outcome.code == 0 && outcome.error.starts_with("Skipped") && outcome.error.contains("shovel"),
         "{outcome:?}"

@@ -9,14 +9,14 @@ use super::Shell;
 #[tokio::test]
 async fn bodies_pass_unchanged_and_a_count_leaves_the_rest_untouched() {
     let cluster = Cluster::of(1).await;
-    let shell = Shell::beside(&cluster[0]);
+    let shell = Shell::on_machine_of(&cluster[0]);
     cluster.declare_on(0, "q").await;
     // No login is involved.
     shell.run("warren ctl delete_user guest").await;
     let binary = b"\xff\0\x1b\r\n";
-    assert_eq!(shell.feed("warren publish q", binary).await.out, b"Published 1 message\n");
+    assert_eq!(shell.run_with_input("warren publish q", binary).await.out, b"Published 1 message\n");
     shell.run("warren publish q 注文 -H colour=red=ish --content-type text/plain --priority 3").await;
-    assert_eq!(shell.feed("warren consume q -c 1", b"").await.out, [&binary[..], b"\n"].concat());
+    assert_eq!(shell.run_with_input("warren consume q -c 1", b"").await.out, [&binary[..], b"\n"].concat());
     let message: Value = serde_json::from_str(&shell.run("warren consume q -c 1 --formatter json").await).unwrap();
     let properties =
         json!({ "headers": { "colour": "red=ish" }, "content_type": "text/plain", "priority": 3, "delivery_mode": 2 });
@@ -24,7 +24,8 @@ async fn bodies_pass_unchanged_and_a_count_leaves_the_rest_untouched() {
     assert_eq!(message["redelivered"], false);
 
     let lines = (0..600).map(|number| number.to_string()).collect::<Vec<_>>();
-    let outcome = shell.feed("warren publish q --lines", format!("\u{feff}{}", lines.join("\r\n")).as_bytes()).await;
+    let outcome =
+        shell.run_with_input("warren publish q --lines", format!("\u{feff}{}", lines.join("\r\n")).as_bytes()).await;
     assert_eq!(outcome.out, b"Published 600 messages\n");
     assert_eq!(shell.run("warren consume q -c 3").await, "0\n1\n2\n");
     let mut rest = Process::spawn("consume", &mut shell.command("exec warren consume q"));
@@ -35,9 +36,9 @@ async fn bodies_pass_unchanged_and_a_count_leaves_the_rest_untouched() {
 }
 
 #[tokio::test]
-async fn nothing_is_lost_in_silence() {
+async fn publish_and_consume_lose_no_message_without_an_error() {
     let cluster = Cluster::of(1).await;
-    let shell = Shell::beside(&cluster[0]);
+    let shell = Shell::on_machine_of(&cluster[0]);
     cluster.declare_on(0, "q").await;
     shell.fails("warren publish nowhere x", 65, "no queue 'nowhere'").await;
     shell.fails("warren publish -e amq.topic key x", 65, "routes the key 'key' to no queue").await;
@@ -57,7 +58,7 @@ async fn nothing_is_lost_in_silence() {
 #[tokio::test]
 async fn a_trace_takes_no_message_and_leaves_tracing_as_it_found_it() {
     let cluster = Cluster::of(1).await;
-    let shell = Shell::beside(&cluster[0]);
+    let shell = Shell::on_machine_of(&cluster[0]);
     cluster.declare_on(0, "q").await;
     for (verb, signal, after) in [("trace_off", Signal::HUP, "false\n"), ("trace_on", Signal::INT, "true\n")] {
         shell.run(&format!("warren ctl {verb}")).await;

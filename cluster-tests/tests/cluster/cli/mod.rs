@@ -1,8 +1,8 @@
 //! The commands that talk to a running node, as an operator's shell runs them.
 
+mod connecting;
 mod ctl;
 mod messages;
-mod reach;
 
 use std::env;
 use std::os::unix::fs::symlink;
@@ -36,7 +36,7 @@ impl Shell {
     }
 
     /// On a node's own machine.
-    fn beside(node: &Node) -> Self {
+    fn on_machine_of(node: &Node) -> Self {
         Self { variable: Some(("WARREN_DATA_DIR", node.data_dir.to_str().unwrap().to_owned())), ..Self::new() }
     }
 
@@ -51,7 +51,7 @@ impl Shell {
         command
     }
 
-    async fn feed(&self, line: &str, input: &[u8]) -> Outcome {
+    async fn run_with_input(&self, line: &str, input: &[u8]) -> Outcome {
         let mut command = tokio::process::Command::from(self.command(line));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().unwrap();
@@ -63,13 +63,13 @@ impl Shell {
 
     /// What a line prints, which must succeed.
     async fn run(&self, line: &str) -> String {
-        let Outcome { code, out, error } = self.feed(line, b"").await;
+        let Outcome { code, out, error } = self.run_with_input(line, b"").await;
         assert_eq!(code, 0, "{line}: {error}");
         String::from_utf8(out).unwrap()
     }
 
     async fn fails(&self, line: &str, code: i32, reason: &str) {
-        let outcome = self.feed(line, b"").await;
+        let outcome = self.run_with_input(line, b"").await;
         assert!(outcome.code == code && outcome.error.contains(reason), "{line}: {} {}", outcome.code, outcome.error);
     }
 }

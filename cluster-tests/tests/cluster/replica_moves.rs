@@ -16,14 +16,14 @@ fn column(status: &Value, field: &str) -> Vec<u64> {
 
 /// Declares `q0`, `q1` and so on, and puts the messages `0..messages` into each.
 async fn fill(node: &Node, queues: usize, messages: u64) {
-    let lanes = stream::iter(0..8).for_each_concurrent(None, async |lane| {
+    let clients = stream::iter(0..8).for_each_concurrent(None, async |first| {
         let client = node.client().await;
-        for queue in (lane..queues).step_by(8).map(|number| format!("q{number}")) {
+        for queue in (first..queues).step_by(8).map(|number| format!("q{number}")) {
             client.declare(&queue).await;
             client.send(&queue, 0..messages).await;
         }
     });
-    lanes.await;
+    clients.await;
 }
 
 async fn assert_filled(node: &Node, queues: usize, messages: u32) {
@@ -117,13 +117,13 @@ async fn a_drained_node_leads_nothing_and_the_status_tells_when_another_may_be_s
 
     assert!(cluster[0].terminate().await.success());
     cluster[1].await_status("n1 to be missed", |status| status["queues"]["under_replicated"] == 6).await;
-    let words = cluster[1].run("cluster status").await;
+    let output = cluster[1].run("cluster status").await;
     let expected =
         ["n1 is down.", "Under-replicated: queue 'q", "and 3 more.", "Do not stop n2: without it, the catalog"];
-    assert!(expected.iter().all(|part| words.contains(part)), "{words}");
+    assert!(expected.iter().all(|part| output.contains(part)), "{output}");
     assert!(cluster[1].run("queue status busy").await.contains("under-replicated: 2 of 3"));
-    let (code, verdict) = cluster[1].api().call(Method::GET, CRITICAL, None).await;
-    assert_eq!((code, verdict["queues"].as_array().unwrap().len()), (503, 6));
+    let (code, answer) = cluster[1].api().call(Method::GET, CRITICAL, None).await;
+    assert_eq!((code, answer["queues"].as_array().unwrap().len()), (503, 6));
 
     cluster[0].spawn();
     cluster[1].run("cluster undrain n1").await;
@@ -136,12 +136,12 @@ async fn a_drained_node_leads_nothing_and_the_status_tells_when_another_may_be_s
 }
 
 /// Five nodes, with more queues than can move at once, all led by the first. The last has the clients, and is spared.
-struct Site {
+struct LoadedCluster {
     cluster: Cluster,
     load: Load,
 }
 
-impl Site {
+impl LoadedCluster {
     const QUEUES: usize = 40;
 
     async fn start() -> Self {
@@ -153,25 +153,25 @@ impl Site {
     }
 
     /// Has the moves begun by a request, and kills a node as soon as they show in one of the nodes' figures.
-    async fn kill_midway(&mut self, victim: usize, figure: &str, (method, path, body): (Method, &str, Value)) {
+    async fn kill_midway(&mut self, victim: usize, field: &str, (method, path, body): (Method, &str, Value)) {
         let api = self.cluster[4].api();
-        let before = column(&api.get("cluster").await, figure);
+        let before = column(&api.get("cluster").await, field);
         let begin = async { assert!(api.call(method, path, Some(body)).await.0 < 300) };
-        let has_begun = |status: &Value| status["queues"]["moving"] != 0 || column(status, figure) != before;
+        let has_begun = |status: &Value| status["queues"]["moving"] != 0 || column(status, field) != before;
         tokio::join!(begin, self.cluster[4].await_status("the moves to begin", has_begun));
         self.cluster[victim].kill().await;
         self.load.progress().await;
     }
 
     /// Waits for all replicas, but not for the leaders to go home.
-    async fn await_whole(&self, replicas: u64) {
-        let is_whole = |status: &Value| {
+    async fn await_replicated(&self, replicas: u64) {
+        let is_replicated = |status: &Value| {
             let queues = &status["queues"];
             let total: u64 = column(status, "replicas").iter().sum();
             let is_led = queues["total"] == column(status, "leaders").iter().sum::<u64>();
             is_led && queues["total"] == total / replicas && queues["under_replicated"] == 0 && queues["moving"] == 0
         };
-        self.cluster[4].await_status("every replica", is_whole).await;
+        self.cluster[4].await_status("every replica", is_replicated).await;
     }
 
     async fn finish(self, queues: usize) {
@@ -181,43 +181,43 @@ impl Site {
     }
 }
 
-fn about(node: &str, path: &'static str) -> (Method, &'static str, Value) {
+fn request_about(node: &str, path: &'static str) -> (Method, &'static str, Value) {
     (Method::POST, path, json!({ "nodes": [node] }))
 }
 
 #[tokio::test]
 async fn kills_while_groups_grow_and_shrink_lose_nothing() {
-    let mut site = Site::start().await;
+    let mut loaded = LoadedCluster::start().await;
     // First the leader of every queue, then nodes that are gaining or losing replicas.
     for (size, victim) in [(5, 0), (3, 0), (5, 1), (3, 2)] {
         let policy = json!({ "pattern": ".", "apply-to": "queues", "definition": { "target-group-size": size } });
-        site.kill_midway(victim, "replicas", (Method::PUT, "policies/%2F/size", policy)).await;
-        site.cluster[victim].start().await;
-        site.await_whole(size).await;
+        loaded.kill_midway(victim, "replicas", (Method::PUT, "policies/%2F/size", policy)).await;
+        loaded.cluster[victim].start().await;
+        loaded.await_replicated(size).await;
     }
-    site.finish(Site::QUEUES).await;
+    loaded.finish(LoadedCluster::QUEUES).await;
 }
 
 #[tokio::test]
 async fn kills_and_deletes_while_leaders_and_replicas_are_replaced_lose_nothing() {
-    let mut site = Site::start().await;
-    site.kill_midway(0, "leaders", about("n1", "cluster/drain")).await;
-    site.cluster[4].run("cluster undrain n1").await;
-    site.cluster[0].start().await;
-    site.await_whole(3).await;
+    let mut loaded = LoadedCluster::start().await;
+    loaded.kill_midway(0, "leaders", request_about("n1", "cluster/drain")).await;
+    loaded.cluster[4].run("cluster undrain n1").await;
+    loaded.cluster[0].start().await;
+    loaded.await_replicated(3).await;
 
     // A node that is gaining replicas stays down until its moves have been withdrawn.
-    site.kill_midway(1, "replicas", about("n1", "cluster/remove")).await;
-    let client = site.cluster[4].client().await;
+    loaded.kill_midway(1, "replicas", request_about("n1", "cluster/remove")).await;
+    let client = loaded.cluster[4].client().await;
     for queue in (20..30).map(|number| format!("q{number}")) {
         client.delete(&queue).await;
     }
-    site.cluster[4].await_status("n1 to be gone", |status| column(status, "replicas").len() == 4).await;
-    site.cluster[1].start().await;
-    site.await_whole(3).await;
+    loaded.cluster[4].await_status("n1 to be gone", |status| column(status, "replicas").len() == 4).await;
+    loaded.cluster[1].start().await;
+    loaded.await_replicated(3).await;
 
     // The node that is losing them dies, and never returns.
-    site.kill_midway(2, "replicas", about("n3", "cluster/remove")).await;
-    assert_eq!(column(&site.cluster[4].await_settled(3).await, "replicas"), [31; 3]);
-    site.finish(20).await;
+    loaded.kill_midway(2, "replicas", request_about("n3", "cluster/remove")).await;
+    assert_eq!(column(&loaded.cluster[4].await_settled(3).await, "replicas"), [31; 3]);
+    loaded.finish(20).await;
 }

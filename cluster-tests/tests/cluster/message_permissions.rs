@@ -13,7 +13,7 @@ async fn add_alice(admin: &Api, tag: &str, names: &str) -> Api {
     admin.as_user("alice", "secret")
 }
 
-async fn narrow_topics(admin: &Api, exchange: &str) {
+async fn restrict_topics(admin: &Api, exchange: &str) {
     let own_keys = json!({ "exchange": exchange, "write": r"^alice\.", "read": r"^alice\." });
     admin.put("topic-permissions/%2F/alice", own_keys).await;
 }
@@ -33,7 +33,7 @@ async fn a_topic_permission_hides_delayed_messages_from_listing_and_cancelling()
         client.send_with(("later", key), number, with_delay(number * HOUR_MS)).await;
     }
     let alice = add_alice(&admin, "management", ".*").await;
-    narrow_topics(&admin, "later").await;
+    restrict_topics(&admin, "later").await;
     assert_eq!(delayed_keys(&alice).await, ["alice.1", "alice.2", "alice.3", "alice.4"]);
 
     let everything = admin.get("exchanges/%2F/later/messages").await;
@@ -51,7 +51,7 @@ async fn a_policy_redirects_only_what_its_author_may_read_now_or_later() {
     let cluster = Cluster::of(1).await;
     let admin = cluster[0].api();
     let alice = add_alice(&admin, "policymaker", r"^alice\.").await;
-    narrow_topics(&admin, "alice.topics").await;
+    restrict_topics(&admin, "alice.topics").await;
 
     // No queue exists yet, so only the patterns can tell.
     let cases = [
@@ -80,10 +80,10 @@ async fn a_policy_redirects_only_what_its_author_may_read_now_or_later() {
         admin.put(&path, policy).await;
     }
 
-    let theft =
+    let redirect =
         json!({ "vhost": "/", "name": "p", "pattern": "", "definition": { "dead-letter-exchange": "alice.x" } });
-    assert_eq!(alice.call(Method::PUT, "operator-policies/%2F/p", Some(theft.clone())).await.0, 401);
+    assert_eq!(alice.call(Method::PUT, "operator-policies/%2F/p", Some(redirect.clone())).await.0, 401);
     for path in ["definitions", "definitions/%2F"] {
-        assert_eq!(alice.call(Method::POST, path, Some(json!({ "policies": [theft] }))).await.0, 401);
+        assert_eq!(alice.call(Method::POST, path, Some(json!({ "policies": [redirect] }))).await.0, 401);
     }
 }

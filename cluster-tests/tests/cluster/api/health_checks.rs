@@ -49,7 +49,7 @@ async fn a_dead_node_makes_answers_partial_and_a_lost_majority_fails_the_checks(
 }
 
 #[tokio::test]
-async fn a_certificate_fails_the_check_that_looks_past_its_end() {
+async fn the_certificate_check_fails_if_the_certificate_expires_within_the_given_time() {
     let (mut cluster, directory) = (Cluster::prepare_of(1).await, TempDir::new().unwrap());
     // It lasts until the year 4096.
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();

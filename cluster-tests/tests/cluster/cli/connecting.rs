@@ -8,7 +8,7 @@ use warren_cluster_tests::{Cluster, Node, Ports, address};
 use super::Shell;
 
 #[tokio::test]
-async fn a_node_is_found_where_serve_keeps_its_data_and_checks_follow_its_life() {
+async fn a_node_is_found_by_its_data_directory_and_health_checks_follow_its_state() {
     let (ports, shell) = (Ports::claim().await, Shell::new());
     let mut node = Node::new(0, &ports, &shell.path().join("warren-data"));
     fs::create_dir(&node.data_dir).unwrap();
@@ -50,7 +50,7 @@ async fn a_url_takes_a_login_and_a_certificate_and_no_proxy_for_loopback() {
     cluster.declare_on(0, "q").await;
     let set_up =
         "warren ctl add_user u p@ss && warren ctl set_user_tags u monitoring && warren ctl set_permissions u . . .";
-    Shell::beside(&cluster[0]).run(set_up).await;
+    Shell::on_machine_of(&cluster[0]).run(set_up).await;
     fs::write(shell.path().join("password"), "p@ss\r\n").unwrap();
 
     let http = address(cluster[0].http_port);
@@ -69,12 +69,13 @@ async fn a_url_takes_a_login_and_a_certificate_and_no_proxy_for_loopback() {
         assert_eq!(run("ctl -s list_queues").await, "q\t1\n");
         assert_eq!(run("consume q --count 1").await, "hello\n");
     }
-    let stranger = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    fs::write(shell.path().join("other.pem"), stranger.cert.pem()).unwrap();
+    let other_identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    fs::write(shell.path().join("other.pem"), other_identity.cert.pem()).unwrap();
     shell.fails(&format!("warren ctl list_queues {secure} --ca-file other.pem"), 69, "certificate").await;
     shell.fails(&format!("warren ctl list_users {secure} --ca-file ca.pem"), 77, "user 'u' was refused").await;
     shell.fails(&format!("warren ctl list_users --url http://{http} --username u"), 64, "WARREN_PASSWORD").await;
-    let outcome = shell.feed(&format!("warren ctl status --url http://u:hunter2@{}", address(unused)), b"").await;
+    let outcome =
+        shell.run_with_input(&format!("warren ctl status --url http://u:hunter2@{}", address(unused)), b"").await;
     assert!(outcome.code == 69 && !outcome.error.contains("hunter2"), "{outcome:?}");
 }
 

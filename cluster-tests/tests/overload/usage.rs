@@ -8,18 +8,18 @@ use warren_cluster_tests::{Node, eventually};
 use crate::MIB;
 
 /// What comes and goes by itself: segments of the log, and the test's own clients.
-const STRAY_FILES_MAX: usize = 32;
+const EXTRA_FILES_MAX: usize = 32;
 /// What the allocator and the log may keep.
-const STRAY_BYTES_MAX: u64 = 64 * MIB;
+const EXTRA_BYTES_MAX: u64 = 64 * MIB;
 
 /// Measures from the moment that it was made.
-pub(crate) struct Gauge {
+pub(crate) struct UsageMonitor {
     process: PathBuf,
     resident_bytes: u64,
     files: usize,
 }
 
-impl Gauge {
+impl UsageMonitor {
     pub(crate) async fn of(node: &Node) -> Self {
         let status = node.api().get(&format!("nodes/{}", node.name)).await;
         let process = PathBuf::from("/proc").join(status["os_pid"].as_str().unwrap());
@@ -34,8 +34,8 @@ impl Gauge {
     }
 
     pub(crate) async fn await_release(&self) {
-        eventually("the sockets to be closed", async || self.files() <= self.files + STRAY_FILES_MAX).await;
-        let bytes_max = self.resident_bytes + STRAY_BYTES_MAX;
+        eventually("the sockets to be closed", async || self.files() <= self.files + EXTRA_FILES_MAX).await;
+        let bytes_max = self.resident_bytes + EXTRA_BYTES_MAX;
         eventually("the memory to be given back", async || self.bytes("VmRSS:") <= bytes_max).await;
     }
 

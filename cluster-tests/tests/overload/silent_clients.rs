@@ -8,23 +8,23 @@ use tempfile::TempDir;
 use warren_cluster_tests::{Cluster, address};
 use warren_proto::amqp091::PROTOCOL_HEADER;
 
-use crate::gauge::Gauge;
 use crate::http::head;
-use crate::wire::{Delivered, Wire, message};
-use crate::{assert_undisturbed, bystanders, lone_node};
+use crate::raw_client::{Delivered, RawClient, message};
+use crate::usage::UsageMonitor;
+use crate::{assert_undisturbed, bystanders, standalone_node};
 
 /// Many clients say this much and no more. Returns the last words to one, once all have been dropped.
-async fn fall_silent_after(port: u16, words: &[u8]) -> String {
+async fn fall_silent_after(port: u16, text: &[u8]) -> String {
     let client = async |_| {
-        let mut wire = Wire::dial(port).await;
-        wire.write(words).await;
-        wire.last_words().await
+        let mut raw = RawClient::dial(port).await;
+        raw.write(text).await;
+        raw.read_until_closed().await
     };
     join_all((0..50).map(client)).await.remove(0)
 }
 
 #[tokio::test]
-async fn a_client_that_falls_silent_before_it_is_in_is_dropped() {
+async fn a_client_that_falls_silent_before_its_login_is_dropped() {
     let (mut cluster, files) = (Cluster::prepare_of(0).await, TempDir::new().unwrap());
     let [plain, behind_proxy] = [cluster.add_alone(), cluster.add_alone()];
     let (amqps, https) = (cluster.ports.amqp(2), cluster.ports.http(2));
@@ -37,7 +37,7 @@ async fn a_client_that_falls_silent_before_it_is_in_is_dropped() {
     cluster[behind_proxy].command.args(["--proxy-from", "127.0.0.1"]);
     cluster.start_all().await;
     let (node, proxied) = (&cluster[plain], &cluster[behind_proxy]);
-    let (bystanders, gauge) = (bystanders(node).await, Gauge::of(node).await);
+    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
 
     let (half_a_frame, half_a_hello) =
         ([&PROTOCOL_HEADER[..], b"\x01\0\0\0\0\x10\0half"].concat(), b"\x16\x03\x01\x02\0\x01");
@@ -54,32 +54,32 @@ async fn a_client_that_falls_silent_before_it_is_in_is_dropped() {
         (proxied.amqp_port, b"PROXY TCP4 192.0", ""),
         (proxied.http_port, b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c", ""),
     ];
-    let answers = join_all(cases.map(|(port, words, _)| fall_silent_after(port, words))).await;
-    for ((_, words, expected), answer) in cases.into_iter().zip(answers) {
+    let answers = join_all(cases.map(|(port, text, _)| fall_silent_after(port, text))).await;
+    for ((_, text, expected), answer) in cases.into_iter().zip(answers) {
         let fits = answer.starts_with(expected) && answer.is_empty() == expected.is_empty();
-        assert!(fits, "{} was answered with {answer:?}", words.escape_ascii());
+        assert!(fits, "{} was answered with {answer:?}", text.escape_ascii());
     }
     assert_undisturbed(bystanders, node).await;
-    gauge.await_release().await;
+    usage.await_release().await;
 }
 
 #[tokio::test]
-async fn a_client_that_is_in_may_be_silent_only_if_it_has_turned_heartbeats_off() {
-    let cluster = lone_node(|_| ()).await;
+async fn a_logged_in_client_may_be_silent_only_if_it_has_turned_heartbeats_off() {
+    let cluster = standalone_node(|_| ()).await;
     let node = &cluster[0];
     let client = node.client().await;
     client.declare("orders").await;
     client.send("orders", 0..1).await;
-    let (mut without, frames) = (Wire::open(node).await, message("orders", 1, 64));
+    let (mut without, frames) = (RawClient::open(node).await, message("orders", 1, 64));
     let (first_half, second_half) = frames.split_at(frames.len() - 30);
     without.write(first_half).await;
 
-    let mut holder = Wire::try_open(node, "guest", 2).await.unwrap();
+    let mut holder = RawClient::try_open(node, "guest", 2).await.unwrap();
     holder.consume("orders").await;
     assert_eq!(holder.receive().await, Delivered { number: 0, redelivered: false });
-    let mut in_mid_frame = Wire::try_open(node, "guest", 2).await.unwrap();
+    let mut in_mid_frame = RawClient::try_open(node, "guest", 2).await.unwrap();
     in_mid_frame.write(first_half).await;
-    tokio::join!(holder.last_words(), in_mid_frame.last_words());
+    tokio::join!(holder.read_until_closed(), in_mid_frame.read_until_closed());
 
     without.write(second_half).await;
     without.consume("orders").await;

@@ -26,7 +26,7 @@ async fn await_stored(node: &mut Node, queues: usize) {
 }
 
 #[tokio::test]
-async fn a_replica_that_missed_its_queues_deletion_brings_nothing_into_the_namesake_and_is_removed() {
+async fn a_replica_that_missed_its_queues_deletion_adds_nothing_to_a_new_queue_of_that_name_and_is_removed() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(2, QUEUE).await;
     let client = cluster[0].client().await;
@@ -41,7 +41,7 @@ async fn a_replica_that_missed_its_queues_deletion_brings_nothing_into_the_names
     client.send(QUEUE, 100..110).await;
 
     cluster[2].start().await;
-    cluster.give_the_lead_to(2, QUEUE).await;
+    cluster.transfer_leadership_to(2, QUEUE).await;
     assert_eq!(client.drain(QUEUE).await, all(100..110));
     await_stored(&mut cluster[2], 1).await;
 }
@@ -63,7 +63,7 @@ async fn a_replica_that_missed_its_queues_declaration_leads_it_by_the_same_argum
     limit(4).await;
 
     cluster[2].start().await;
-    cluster.give_the_lead_to(2, QUEUE).await;
+    cluster.transfer_leadership_to(2, QUEUE).await;
     assert_eq!(client.depth(QUEUE).await, 2);
     client.send(QUEUE, 4..7).await;
     eventually("the dead letters", async || client.depth("dead").await >= 3).await;
@@ -74,7 +74,7 @@ async fn a_replica_that_missed_its_queues_declaration_leads_it_by_the_same_argum
 
 /// What a client was last told of a queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
+enum LastKnown {
     InDoubt,
     HoldsAMessage,
     Deleted,
@@ -83,7 +83,7 @@ enum Fate {
 /// Clients that declare queues, publish to them and delete most, on whichever node lets them in.
 #[derive(Default)]
 struct Churn {
-    fates: RefCell<BTreeMap<String, Fate>>,
+    queues: RefCell<BTreeMap<String, LastKnown>>,
     is_ending: Cell<bool>,
 }
 
@@ -91,34 +91,34 @@ impl Churn {
     const CLIENTS: usize = 6;
 
     async fn run(&self, urls: &[String]) {
-        let tour = async |first| {
+        let run_client = async |first| {
             for url in urls.iter().cycle().skip(first).take_while(|_| !self.is_ending.get()) {
                 let Ok(client) = Client::try_connect(url).await else { continue };
-                while !self.is_ending.get() && in_time("a queue's life", self.live(&client)).await.is_ok() {}
+                while !self.is_ending.get() && in_time("a queue's life", self.use_one_queue(&client)).await.is_ok() {}
             }
         };
-        join_all((0..Self::CLIENTS).map(tour)).await;
+        join_all((0..Self::CLIENTS).map(run_client)).await;
     }
 
-    async fn live(&self, client: &Client) -> lapin::Result<()> {
-        let number = self.fates.borrow().len();
+    async fn use_one_queue(&self, client: &Client) -> lapin::Result<()> {
+        let number = self.queues.borrow().len();
         let queue = format!("q{number}");
-        let note = |fate| self.fates.borrow_mut().insert(queue.clone(), fate);
-        note(Fate::InDoubt);
+        let record = |last_known| self.queues.borrow_mut().insert(queue.clone(), last_known);
+        record(LastKnown::InDoubt);
         client.try_declare(&queue, QueueDeclareOptions::durable()).await?;
         assert!(client.publish("", &queue, 0).await?.await?.is_ack());
         if number.is_multiple_of(8) {
-            note(Fate::HoldsAMessage);
+            record(LastKnown::HoldsAMessage);
         } else {
             client.channel().queue_delete(queue.as_str().into(), QueueDeleteOptions::default()).await?;
-            note(Fate::Deleted);
+            record(LastKnown::Deleted);
         }
         Ok(())
     }
 
     async fn progress(&self) {
-        let goal = self.fates.borrow().len() + 3 * Self::CLIENTS;
-        eventually("more queues", async || self.fates.borrow().len() >= goal).await;
+        let goal = self.queues.borrow().len() + 3 * Self::CLIENTS;
+        eventually("more queues", async || self.queues.borrow().len() >= goal).await;
     }
 }
 
@@ -141,12 +141,15 @@ async fn queues_that_come_and_go_while_each_node_restarts_are_either_whole_or_go
     });
 
     let listed = cluster[0].api().get("queues?columns=name").await;
-    for (queue, fate) in churn.fates.take() {
+    for (queue, last_known) in churn.queues.take() {
         let exists = listed.as_array().unwrap().iter().any(|it| it["name"] == queue);
-        assert!(fate == Fate::InDoubt || exists == (fate == Fate::HoldsAMessage), "{queue} is not {fate:?}");
+        assert!(
+            last_known == LastKnown::InDoubt || exists == (last_known == LastKnown::HoldsAMessage),
+            "{queue} is not {last_known:?}"
+        );
         if exists {
             let found = cluster[0].client().await.drain(&queue).await;
-            assert!(found == [0] || (fate == Fate::InDoubt && found.is_empty()), "{queue} has {found:?}");
+            assert!(found == [0] || (last_known == LastKnown::InDoubt && found.is_empty()), "{queue} has {found:?}");
             cluster[1].client().await.delete(&queue).await;
         }
     }
@@ -164,7 +167,7 @@ async fn cluster_with_deleted_queues_on_a_dead_node() -> Cluster {
     client.send(QUEUE, 0..3).await;
     cluster[2].kill().await;
     for node in &cluster.nodes[..2] {
-        node.await_reach(2).await;
+        node.await_reachable_nodes(2).await;
     }
     let client = cluster[0].client().await;
     for queue in [QUEUE, "mourning"] {

@@ -12,21 +12,21 @@ use warren_cluster_tests::{Node, eventually};
 const SAMPLES: u32 = 360;
 const CATALOG: &str = "catalog";
 
-pub(crate) struct Gauge {
+pub(crate) struct Resource {
     pub(crate) name: &'static str,
     /// How much it may rise from the second quarter of a run to the last.
     pub(crate) tolerance: u64,
     read: fn(&Probe) -> u64,
 }
 
-static GAUGES: [Gauge; 5] = [
-    Gauge { name: "memory, KiB", tolerance: 4 << 10, read: |probe| probe.status("RssAnon:") },
-    Gauge { name: "descriptors", tolerance: 3, read: |probe| entries(&probe.process.join("fd")).count() as u64 },
-    Gauge { name: "threads", tolerance: 3, read: |probe| probe.status("Threads:") },
+static RESOURCES: [Resource; 5] = [
+    Resource { name: "memory, KiB", tolerance: 4 << 10, read: |probe| probe.status("RssAnon:") },
+    Resource { name: "descriptors", tolerance: 3, read: |probe| entries(&probe.process.join("fd")).count() as u64 },
+    Resource { name: "threads", tolerance: 3, read: |probe| probe.status("Threads:") },
     // The log grows and shrinks by whole segments, so it is allowed one, and the catalog is measured apart.
-    Gauge { name: "log, MiB", tolerance: 33, read: |probe| allocated_bytes(&probe.data_dir) >> 20 },
+    Resource { name: "log, MiB", tolerance: 33, read: |probe| allocated_bytes(&probe.data_dir) >> 20 },
     // sled fills 2.5 MiB before it reuses any, which at one write a second outlasts the warm-up.
-    Gauge {
+    Resource {
         name: "catalog, KiB",
         tolerance: 2 << 10,
         read: |probe| allocated_bytes(&probe.data_dir.join(CATALOG)) >> 10,
@@ -36,7 +36,7 @@ static GAUGES: [Gauge; 5] = [
 /// The samples of one gauge on one node.
 pub(crate) struct Series {
     pub(crate) node: String,
-    pub(crate) gauge: &'static Gauge,
+    pub(crate) resource: &'static Resource,
     pub(crate) samples: Vec<u64>,
 }
 
@@ -62,13 +62,13 @@ impl Probe {
 
 /// Reads every gauge on every node, at even steps through `length`.
 pub(crate) async fn record(probes: &[Probe], length: Duration) -> Vec<Series> {
-    let pairs = || GAUGES.iter().flat_map(|gauge| probes.iter().map(move |probe| (gauge, probe)));
-    let empty = |(gauge, probe): (_, &Probe)| Series { node: probe.node.clone(), gauge, samples: Vec::new() };
+    let pairs = || RESOURCES.iter().flat_map(|resource| probes.iter().map(move |probe| (resource, probe)));
+    let empty = |(resource, probe): (_, &Probe)| Series { node: probe.node.clone(), resource, samples: Vec::new() };
     let (mut all, began) = (pairs().map(empty).collect::<Vec<_>>(), Instant::now());
     for step in 1..=SAMPLES {
         sleep_until(began + length * step / SAMPLES).await;
-        for (series, (gauge, probe)) in all.iter_mut().zip(pairs()) {
-            series.samples.push((gauge.read)(probe));
+        for (series, (resource, probe)) in all.iter_mut().zip(pairs()) {
+            series.samples.push((resource.read)(probe));
         }
     }
     all

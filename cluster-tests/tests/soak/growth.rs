@@ -3,17 +3,17 @@
 //! The first quarter of a run is warm-up. The median of the last quarter is held against that of the second, which is
 //! half a run earlier. Medians pass over the saw teeth of checkpoints and of a busy moment, and follow any steady rise.
 
-use crate::gauge::Series;
+use crate::resources::Series;
 
 /// How many medians of each series are printed.
 const COLUMNS: usize = 12;
 
 /// Prints a line for each series, and names those that have risen by more than their tolerance.
-pub(crate) fn judge(all: &[Series]) -> Vec<String> {
+pub(crate) fn report(all: &[Series]) -> Vec<String> {
     println!("The median of each twelfth of the run, and the rise from the second quarter to the last:");
     let mut growing = Vec::new();
-    for Series { node, gauge, samples } in all {
-        let (name, tolerance, quarters) = (gauge.name, gauge.tolerance, medians(samples, 4));
+    for Series { node, resource, samples } in all {
+        let (name, tolerance, quarters) = (resource.name, resource.tolerance, medians(samples, 4));
         let rise = quarters[3].cast_signed() - quarters[1].cast_signed();
         let shown: Vec<_> = medians(samples, COLUMNS).iter().map(|median| format!("{median:>6}")).collect();
         println!("{node} {name:<12} {}  {rise:>+6}, of {tolerance} allowed", shown.join(" "));

@@ -19,7 +19,7 @@ async fn stalled_owner(cluster: &mut Cluster) -> Client {
     owner.try_declare(QUEUE, QueueDeclareOptions::exclusive()).await.unwrap();
     cluster[0].client().await.send(QUEUE, 0..1).await;
     cluster[1].freeze();
-    cluster[0].await_reach(2).await;
+    cluster[0].await_reachable_nodes(2).await;
     owner
 }
 

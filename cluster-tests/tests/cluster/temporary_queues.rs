@@ -37,16 +37,17 @@ pub(crate) async fn expect_routed(cluster: &Cluster, queue: &str, inbox: &mut In
 async fn the_clean_up_after_a_lost_connection_never_takes_the_queue_of_its_successor() {
     let cluster = Cluster::start().await;
     for kind @ (queue, _) in kinds() {
-        let (mut old, mut wire) = cluster[0].client_on_a_wire().await;
+        let (mut old, mut relay) = cluster[0].client_through_relay().await;
         let mut _inbox = listen(&old, kind).await.unwrap();
         for node in cluster.nodes.iter().cycle().skip(1).take(9) {
-            let mut next = Some(node.client_on_a_wire().await);
-            drop(wire);
+            let mut next = Some(node.client_through_relay().await);
+            drop(relay);
             let mut served = None;
             eventually("the name to be free", async || {
-                let (client, wire) = if let Some(ready) = next.take() { ready } else { node.client_on_a_wire().await };
+                let (client, relay) =
+                    if let Some(ready) = next.take() { ready } else { node.client_through_relay().await };
                 match listen(&client, kind).await {
-                    Ok(inbox) => served = Some((client, wire, inbox)),
+                    Ok(inbox) => served = Some((client, relay, inbox)),
                     // The old queue is still locked, or has gone since it was found. Either way the client is told.
                     Err(error) => assert!([404, 405].contains(&refusal(&error).0), "{error}"),
                 }
@@ -54,7 +55,7 @@ async fn the_clean_up_after_a_lost_connection_never_takes_the_queue_of_its_succe
             })
             .await;
             let mut inbox;
-            (old, wire, inbox) = served.unwrap();
+            (old, relay, inbox) = served.unwrap();
             // Until then, the old consumer may share an auto-delete queue with the new one.
             let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
             let count = async || old.channel().queue_declare(queue.into(), passive, FieldTable::default()).await;

@@ -11,7 +11,7 @@ use warren_cluster_tests::{Cluster, Node, Ports, Process, warren};
 use crate::alarms::Mount;
 use crate::all;
 
-const STRAYS: [&str; 9] = [
+const FOREIGN_FILES: [&str; 9] = [
     "20270102.log",
     "2027010213.log",
     "7.log",
@@ -24,13 +24,13 @@ const STRAYS: [&str; 9] = [
 ];
 
 #[tokio::test]
-async fn stray_files_stop_no_start_and_are_left_alone_even_by_a_recovery() {
+async fn foreign_files_stop_no_start_and_are_left_alone_even_by_a_recovery() {
     let mut cluster = Cluster::prepare_of(1).await;
     let data_dir = cluster[0].data_dir.clone();
-    for stray in STRAYS {
-        let path = data_dir.join(stray);
+    for name in FOREIGN_FILES {
+        let path = data_dir.join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, stray).unwrap();
+        fs::write(path, name).unwrap();
     }
     cluster[0].start().await;
     cluster.declare_on(0, "orders").await;
@@ -43,8 +43,8 @@ async fn stray_files_stop_no_start_and_are_left_alone_even_by_a_recovery() {
     assert!(recovery.ended().await.success(), "{}", recovery.output());
     cluster[0].start().await;
     assert_eq!(cluster[0].client().await.drain("orders").await, all(0..10));
-    for stray in STRAYS {
-        assert_eq!(fs::read_to_string(data_dir.join(stray)).ok().as_deref(), Some(stray));
+    for name in FOREIGN_FILES {
+        assert_eq!(fs::read_to_string(data_dir.join(name)).ok().as_deref(), Some(name));
     }
 }
 
@@ -66,13 +66,13 @@ async fn a_node_without_file_descriptors_waits_for_them_and_loses_nothing() {
 
     // More than a segment holds, so the writer has to open the next one.
     let publishing = client.send("orders", 0..40);
-    let relieving = async {
+    let allowing = async {
         let next_segment = cluster[0].data_dir.join("0000000002.log");
         let warning = format!("waiting for a file descriptor to open {}", next_segment.display());
         cluster[0].process().await_output(&warning).await;
         allow_descriptors(&mut cluster[0], true);
     };
-    tokio::join!(publishing, relieving);
+    tokio::join!(publishing, allowing);
 
     cluster[0].kill().await;
     cluster[0].start().await;
@@ -128,16 +128,16 @@ async fn the_memory_alarm_is_raised_while_a_node_has_no_file_descriptors() {
 async fn a_file_system_without_fallocate_is_refused_for_new_and_for_copied_data() {
     let ports = Ports::claim().await;
     let usual = TempDir::new().unwrap();
-    let unfit = TempDir::new().unwrap();
-    let Some(_mount) = Mount::new(unfit.path(), "ramfs", "mode=700") else { return };
+    let unsupported = TempDir::new().unwrap();
+    let Some(_mount) = Mount::new(unsupported.path(), "ramfs", "mode=700") else { return };
     let mut original = Node::new(0, &ports, usual.path());
     original.start().await;
     assert!(original.terminate().await.success());
-    let copied = Command::new("cp").arg("-r").arg(usual.path()).arg(unfit.path().join("copied")).status();
+    let copied = Command::new("cp").arg("-r").arg(usual.path()).arg(unsupported.path().join("copied")).status();
     assert!(copied.unwrap().success());
 
     for folder in ["new", "copied"] {
-        let mut node = Node::new(0, &ports, &unfit.path().join(folder));
+        let mut node = Node::new(0, &ports, &unsupported.path().join(folder));
         assert_eq!(node.spawn().ended().await.code(), Some(1));
         node.process().await_output("does not support fallocate").await;
     }

@@ -5,10 +5,10 @@ use lapin::options::QueueDeclareOptions;
 use lapin::{BasicProperties, Confirmation, PublisherConfirm};
 use warren_cluster_tests::{Client, Inbox, in_time};
 
-use crate::site::{self, Queue};
+use crate::cluster::{self, Queue};
 
 /// An idle consumer. It sends nothing, so only the broker can tell it that something is amiss.
-pub(crate) struct Listener {
+pub(crate) struct IdleConsumer {
     pub(crate) node: usize,
     queue: String,
     inbox: Option<Inbox>,
@@ -16,13 +16,13 @@ pub(crate) struct Listener {
     last_sent: u64,
 }
 
-impl Listener {
+impl IdleConsumer {
     pub(crate) async fn to(queue: &Queue, node: usize) -> Self {
-        Self::start(queue.name.clone(), node, site::client(node).await).await
+        Self::start(queue.name.clone(), node, cluster::client(node).await).await
     }
 
     pub(crate) async fn to_exclusive(queue: String, node: usize) -> Self {
-        let client = site::client(node).await;
+        let client = cluster::client(node).await;
         client.try_declare(&queue, QueueDeclareOptions::exclusive()).await.expect("an exclusive queue");
         Self::start(queue, node, client).await
     }
@@ -40,7 +40,7 @@ impl Listener {
         self.hears(Some(self.last_sent)).await
     }
 
-    pub(crate) async fn await_dismissal(&mut self) {
+    pub(crate) async fn await_cancel(&mut self) {
         self.hears(None).await;
     }
 
@@ -62,14 +62,14 @@ impl Listener {
 }
 
 /// A publish on a node that may have to hold it until the fault is over.
-pub(crate) struct Held {
+pub(crate) struct HeldPublish {
     pub(crate) node: usize,
     what: String,
     confirm: PublisherConfirm,
     client: Client,
 }
 
-impl Held {
+impl HeldPublish {
     pub(crate) async fn publish(to: (&str, &str), node: usize, client: Client) -> Self {
         let confirm = client.publish_with(to, 0, BasicProperties::default()).await;
         let what = format!("an answer from n{} to a publish to {to:?}", node + 1);

@@ -12,23 +12,23 @@ use crate::fault::{Fault, Kind};
 use crate::network::{self, Network, PEER_PORT, address};
 
 /// Dropping it ends the nodes, then deletes their data, then takes the network apart.
-pub(crate) struct Site {
-    hosts: Vec<Host>,
+pub(crate) struct Cluster {
+    processes: Vec<NodeProcess>,
     _data: TempDir,
     _network: Network,
 }
 
-struct Host {
+struct NodeProcess {
     name: String,
     command: Command,
     process: Process,
 }
 
-impl Site {
+impl Cluster {
     pub(crate) async fn start(nodes: usize) -> Self {
         let (network, data) = (Network::new(nodes), TempDir::new().expect("a directory for the data"));
         let peers: Vec<_> = (0..nodes).map(|node| format!("{}:{PEER_PORT}", address(node))).collect();
-        let host = |node: usize| {
+        let node_process = |node: usize| {
             let (name, ip, mut command) = (format!("n{}", node + 1), address(node), network.enter(node));
             command
                 .arg(warren().get_program())
@@ -40,39 +40,39 @@ impl Site {
                 .env_clear()
                 .envs(env::var_os("PATH").map(|path| ("PATH", path)))
                 .env("WARREN_CLUSTER_SECRET", "shared-by-the-nodes-of-one-test");
-            Host { process: Process::spawn(&name, &mut command), name, command }
+            NodeProcess { process: Process::spawn(&name, &mut command), name, command }
         };
-        let mut site = Self { hosts: (0..nodes).map(host).collect(), _data: data, _network: network };
-        site.await_health().await;
-        site
+        let mut cluster = Self { processes: (0..nodes).map(node_process).collect(), _data: data, _network: network };
+        cluster.await_health().await;
+        cluster
     }
 
     pub(crate) fn nodes(&self) -> usize {
-        self.hosts.len()
+        self.processes.len()
     }
 
-    pub(crate) async fn inflict(&mut self, fault: &Fault) {
-        network::enforce(&fault.rules());
+    pub(crate) async fn inject(&mut self, fault: &Fault) {
+        network::set_rules(&fault.rules());
         for &node in fault.stopped() {
-            let host = &mut self.hosts[node];
+            let node_process = &mut self.processes[node];
             if fault.kind == Kind::Kill {
-                host.expect_sound();
-                host.process.signal(Signal::KILL);
-                host.process.ended().await;
+                node_process.expect_running();
+                node_process.process.signal(Signal::KILL);
+                node_process.process.ended().await;
             } else {
-                host.process.signal(Signal::STOP);
+                node_process.process.signal(Signal::STOP);
             }
         }
     }
 
-    pub(crate) fn lift(&mut self, fault: &Fault) {
-        network::enforce(&[]);
+    pub(crate) fn end(&mut self, fault: &Fault) {
+        network::set_rules(&[]);
         for &node in fault.stopped() {
-            let host = &mut self.hosts[node];
+            let node_process = &mut self.processes[node];
             if fault.kind == Kind::Kill {
-                host.process = Process::spawn(&host.name, &mut host.command);
+                node_process.process = Process::spawn(&node_process.name, &mut node_process.command);
             } else {
-                host.process.signal(Signal::CONT);
+                node_process.process.signal(Signal::CONT);
             }
         }
     }
@@ -80,10 +80,10 @@ impl Site {
     /// Waits until every node serves, and sees every other.
     pub(crate) async fn await_health(&mut self) {
         let nodes = self.nodes();
-        for (node, host) in self.hosts.iter_mut().enumerate() {
+        for (node, node_process) in self.processes.iter_mut().enumerate() {
             let api = api(node);
-            eventually(&format!("{} to serve, and to see all others", host.name), async || {
-                host.expect_sound();
+            eventually(&format!("{} to serve, and to see all others", node_process.name), async || {
+                node_process.expect_running();
                 let health = api.anonymous(Method::GET, "/health").send().await;
                 health.is_ok_and(|health| health.status().is_success()) && count_running(&api).await == nodes
             })
@@ -92,8 +92,8 @@ impl Site {
     }
 }
 
-impl Host {
-    fn expect_sound(&mut self) {
+impl NodeProcess {
+    fn expect_running(&mut self) {
         assert!(self.process.is_running(), "{} has ended by itself", self.name);
         assert!(!self.process.output().contains("panicked"), "{} has panicked", self.name);
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use warren_cluster_tests::{Cluster, Node, eventually, in_time, text, with_delay, with_ttl};
 
 use crate::all;
-use crate::healing::parts;
+use crate::healing::replicas_then_others;
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -30,7 +30,9 @@ async fn await_messages(node: &Node, queue: &str, replica: &str, messages: u64) 
 async fn a_queue_goes_on_from_its_survivor_and_its_lost_replicas_never_return() {
     let mut cluster = Cluster::of(5).await;
     cluster.declare_on(0, "orders").await;
-    let [first, second, survivor, bystander, _] = parts(&cluster, "orders").await[..] else { unreachable!() };
+    let [first, second, survivor, bystander, _] = replicas_then_others(&cluster, "orders").await[..] else {
+        unreachable!()
+    };
     let client = cluster[bystander].client().await;
     client.bind("orders", "amq.fanout", "").await;
     client.send("orders", 0..100).await;
@@ -78,8 +80,8 @@ async fn a_queue_without_a_survivor_starts_empty_and_gets_the_dead_letters_that_
     let mut cluster = Cluster::start().await;
     cluster[2].client().await.declare_with("dead", &[("x-quorum-initial-group-size", 1.into())]).await;
     let client = cluster[0].client().await;
-    let outlet = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("dead"))];
-    client.declare_with("orders", &outlet).await;
+    let arguments = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("dead"))];
+    client.declare_with("orders", &arguments).await;
     client.send("dead", 0..5).await;
     cluster[2].kill().await;
     for number in 5..10 {

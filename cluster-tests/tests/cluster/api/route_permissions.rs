@@ -6,11 +6,11 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use warren_cluster_tests::Api;
 
-use super::{column, lone_node, user_with_tag};
+use super::{column, single_node, user_with_tag};
 
 const TAGS: [&str; 5] = ["other", "management", "policymaker", "monitoring", "administrator"];
 const STOP: &str = "/api/node/stop";
-const SHUT_OUT: &str = "User not authorised to access virtual host";
+const VHOST_REFUSED: &str = "User not authorised to access virtual host";
 
 struct Rule {
     method: Method,
@@ -18,15 +18,20 @@ struct Rule {
     /// The tag that it takes, or `nobody`.
     needs: &'static str,
     /// The tag that lets a user into a virtual host in which they have no permissions.
-    elsewhere: &'static str,
+    needs_for_any_vhost: &'static str,
 }
 
 fn rules() -> Vec<Rule> {
     let lines = include_str!("routes.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let rules = lines.flat_map(|line| {
         let words: Vec<_> = line.split_whitespace().collect();
-        let (needs, path, elsewhere) = (words[0], words[2], words.get(3).copied().unwrap_or("administrator"));
-        words[1].split(',').map(move |method| Rule { method: method.parse().unwrap(), path, needs, elsewhere })
+        let (needs, path, needs_for_any_vhost) = (words[0], words[2], words.get(3).copied().unwrap_or("administrator"));
+        words[1].split(',').map(move |method| Rule {
+            method: method.parse().unwrap(),
+            path,
+            needs,
+            needs_for_any_vhost,
+        })
     });
     rules.collect()
 }
@@ -49,14 +54,14 @@ fn request(api: &Api, rule: &Rule, user: &str, vhost: &str) -> RequestBuilder {
     if rule.method == Method::GET { request } else { request.body("[") }
 }
 
-async fn ask(request: RequestBuilder) -> (u16, Value) {
+async fn status_and_reason(request: RequestBuilder) -> (u16, Value) {
     let response = request.send().await.unwrap();
     (response.status().as_u16(), response.json::<Value>().await.unwrap_or_default().get("reason").cloned().into())
 }
 
 #[tokio::test]
-async fn every_route_lets_in_those_whom_it_should_and_nobody_else() {
-    let (mut cluster, api) = lone_node().await;
+async fn every_route_admits_the_tags_that_it_should_and_no_others() {
+    let (mut cluster, api) = single_node().await;
     let rules = rules();
     let known: BTreeSet<_> = rules.iter().map(|rule| format!("{} {}", rule.method, rule.path)).collect();
     let line = |route: &Value| format!("{} {}", route["method"].as_str().unwrap(), route["path"].as_str().unwrap());
@@ -72,19 +77,24 @@ async fn every_route_lets_in_those_whom_it_should_and_nobody_else() {
     for rule in &rules {
         let what = format!("{} {}", rule.method, rule.path);
         let by = |tag, vhost| request(&api, rule, tag, vhost).basic_auth(tag, Some("secret"));
-        let (status, _) = ask(request(&api, rule, "guest", "ours")).await;
+        let (status, _) = status_and_reason(request(&api, rule, "guest", "ours")).await;
         assert_eq!(status, if rule.needs == "nobody" { 200 } else { 401 }, "{what} with no login");
         if rule.method != Method::GET {
-            let (status, _) = ask(by("administrator", "ours").header("origin", "http://elsewhere.test")).await;
+            let (status, _) =
+                status_and_reason(by("administrator", "ours").header("origin", "http://elsewhere.test")).await;
             assert_eq!(status, 403, "{what} from another site");
         }
         for tag in TAGS.into_iter().filter(|&tag| (tag, rule.path) != ("administrator", STOP)) {
-            let (status, reason) = ask(by(tag, "ours")).await;
+            let (status, reason) = status_and_reason(by(tag, "ours")).await;
             assert_eq!(status != 401, suffices(tag, rule.needs), "{what} as {tag} gave {status}: {reason}");
             assert!(status < 500 || rule.path.contains("/health/"), "{what} as {tag} gave {status}: {reason}");
             if status != 401 && rule.path.contains("{vhost}") {
-                let (_, reason) = ask(by(tag, "theirs")).await;
-                assert_eq!(reason != SHUT_OUT, suffices(tag, rule.elsewhere), "{what} as {tag}, elsewhere: {reason}");
+                let (_, reason) = status_and_reason(by(tag, "theirs")).await;
+                assert_eq!(
+                    reason != VHOST_REFUSED,
+                    suffices(tag, rule.needs_for_any_vhost),
+                    "{what} as {tag}, elsewhere: {reason}"
+                );
             }
         }
     }
@@ -95,7 +105,7 @@ async fn every_route_lets_in_those_whom_it_should_and_nobody_else() {
 
 #[tokio::test]
 async fn lists_hold_only_the_virtual_hosts_that_a_user_may_see() {
-    let (_cluster, api) = lone_node().await;
+    let (_cluster, api) = single_node().await;
     for vhost in ["ours", "theirs"] {
         api.put(&format!("vhosts/{vhost}"), json!({})).await;
         api.put(&format!("queues/{vhost}/q"), json!({})).await;

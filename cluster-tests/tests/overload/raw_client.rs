@@ -18,7 +18,7 @@ const SOCKET_BUFFER_BYTES: u32 = 128 << 10;
 /// A write that gets nowhere for this long is taken to be held up. A test must pass even if that is wrong.
 const HELD_UP_AFTER: Duration = Duration::from_secs(2);
 
-pub(crate) struct Wire(BufReader<TcpStream>);
+pub(crate) struct RawClient(BufReader<TcpStream>);
 
 /// A message whose body is its number, over and over.
 #[derive(Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub(crate) struct Delivered {
     pub(crate) redelivered: bool,
 }
 
-impl Wire {
+impl RawClient {
     /// A socket on which nothing has been said.
     pub(crate) async fn dial(port: u16) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
@@ -46,24 +46,24 @@ impl Wire {
     /// The user's password is their name. The error is the code with which the node has refused.
     pub(crate) async fn try_open(node: &Node, user: &str, heartbeat: u16) -> Result<Self, u16> {
         use connection::AMQPMethod::{Close, Open, StartOk, TuneOk};
-        let mut wire = Self::dial(node.amqp_port).await;
-        wire.write(&PROTOCOL_HEADER).await;
-        wire.next_method().await;
+        let mut raw = Self::dial(node.amqp_port).await;
+        raw.write(&PROTOCOL_HEADER).await;
+        raw.next_method().await;
         let hello = connection::StartOk {
             client_properties: FieldTable::default(),
             mechanism: "PLAIN".into(),
             response: format!("\0{user}\0{user}").into(),
             locale: "en_US".into(),
         };
-        wire.call(0, AMQPClass::Connection(StartOk(hello))).await;
+        raw.call(0, AMQPClass::Connection(StartOk(hello))).await;
         let tuning = connection::TuneOk { channel_max: CHANNEL, frame_max: FRAME_MAX, heartbeat };
-        wire.send(0, AMQPClass::Connection(TuneOk(tuning))).await;
+        raw.send(0, AMQPClass::Connection(TuneOk(tuning))).await;
         let open = Open(connection::Open { virtual_host: "/".into() });
-        if let AMQPClass::Connection(Close(close)) = wire.call(0, AMQPClass::Connection(open)).await {
+        if let AMQPClass::Connection(Close(close)) = raw.call(0, AMQPClass::Connection(open)).await {
             return Err(close.reply_code);
         }
-        wire.call(CHANNEL, AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await;
-        Ok(wire)
+        raw.call(CHANNEL, AMQPClass::Channel(channel::AMQPMethod::Open(channel::Open {}))).await;
+        Ok(raw)
     }
 
     pub(crate) async fn select_confirms(&mut self) {
@@ -88,7 +88,7 @@ impl Wire {
     }
 
     /// Writes until all is written or the node has stopped reading, and tells which.
-    pub(crate) async fn offer(&mut self, bytes: &[u8]) -> bool {
+    pub(crate) async fn try_write(&mut self, bytes: &[u8]) -> bool {
         for piece in bytes.chunks(SOCKET_BUFFER_BYTES as usize) {
             if !matches!(timeout(HELD_UP_AFTER, self.0.write_all(piece)).await, Ok(Ok(()))) {
                 return false;
@@ -127,18 +127,18 @@ impl Wire {
     }
 
     /// Reads up to the end of this text.
-    pub(crate) async fn await_words(&mut self, words: &str) {
-        let mut heard = Vec::new();
-        while !heard.ends_with(words.as_bytes()) {
-            heard.push(in_time(words, self.0.read_u8()).await.unwrap());
+    pub(crate) async fn await_text(&mut self, text: &str) {
+        let mut received = Vec::new();
+        while !received.ends_with(text.as_bytes()) {
+            received.push(in_time(text, self.0.read_u8()).await.unwrap());
         }
     }
 
     /// Waits until the node has closed the socket, and returns what it said before that.
-    pub(crate) async fn last_words(mut self) -> String {
-        let mut words = Vec::new();
-        let _ = in_time("the node to close a socket", self.0.read_to_end(&mut words)).await; // A reset is an end too.
-        String::from_utf8_lossy(&words).into_owned()
+    pub(crate) async fn read_until_closed(mut self) -> String {
+        let mut text = Vec::new();
+        let _ = in_time("the node to close a socket", self.0.read_to_end(&mut text)).await; // A reset is an end too.
+        String::from_utf8_lossy(&text).into_owned()
     }
 
     async fn call(&mut self, channel: u16, method: AMQPClass) -> AMQPClass {

@@ -16,7 +16,7 @@ fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {
     [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))]
 }
 
-async fn is_taken(client: &Client, queue: &str) -> bool {
+async fn is_acked(client: &Client, queue: &str) -> bool {
     client.publish("", queue, 0).await.unwrap().await.unwrap().is_ack()
 }
 
@@ -26,7 +26,7 @@ async fn waiting(node: &Node, queue: &str) -> usize {
 }
 
 #[tokio::test]
-async fn drop_head_keeps_the_latest_letters_for_a_missing_exchange_and_loses_none_of_a_burst_once_that_exists() {
+async fn drop_head_keeps_the_latest_dead_letters_for_a_missing_exchange_and_loses_none_once_it_exists() {
     let cluster = Cluster::of(1).await;
     let client = cluster[0].client().await;
     client.declare("dead").await;
@@ -52,10 +52,10 @@ async fn a_queue_refuses_until_it_is_purged_whatever_its_dead_letters_wait_for()
     cluster[2].kill().await;
 
     for queue in ["to-full", "to-down", "unbound"] {
-        eventually("a refusal", async || !is_taken(&client, queue).await).await;
+        eventually("a refusal", async || !is_acked(&client, queue).await).await;
         client.channel().queue_purge(queue.into(), QueuePurgeOptions::default()).await.unwrap();
         assert_eq!(waiting(&cluster[1], queue).await, 0, "{queue}");
-        assert!(is_taken(&client, queue).await, "{queue}");
+        assert!(is_acked(&client, queue).await, "{queue}");
     }
 }
 

@@ -171,9 +171,9 @@ async fn names_in_metrics_stay_text_and_need_a_login() {
     ];
     assert!(lines.iter().all(|&line| page.lines().any(|found| found == line)), "{page}");
 
-    for stranger in [api.as_user("nobody", ""), add_user(&api, "ann", "management").await] {
-        assert_eq!(scrape(&stranger, "metrics/per-object").await.0, 401);
-        let (status, page) = scrape(&stranger, "metrics").await;
+    for unauthorised in [api.as_user("nobody", ""), add_user(&api, "ann", "management").await] {
+        assert_eq!(scrape(&unauthorised, "metrics/per-object").await.0, 401);
+        let (status, page) = scrape(&unauthorised, "metrics").await;
         assert!(
             status == 200 && page.contains("\nwarren_queue_messages_delayed 1\n") && !page.contains("hidden"),
             "{page}"
@@ -182,7 +182,7 @@ async fn names_in_metrics_stay_text_and_need_a_login() {
 }
 
 #[tokio::test]
-async fn those_who_may_not_monitor_see_and_close_only_their_own() {
+async fn users_who_may_not_monitor_see_and_close_only_their_own_connections() {
     let cluster = Cluster::of(1).await;
     let admin = cluster[0].api();
     let (ann, bob) = (add_user(&admin, "ann", "management").await, add_user(&admin, "bob", "monitoring").await);
@@ -200,7 +200,7 @@ async fn those_who_may_not_monitor_see_and_close_only_their_own() {
     assert_eq!(ann.get("overview").await["object_totals"]["connections"], 1);
 
     let names = column(&bob, "connections?sort=user", "name").await;
-    let [own, other] = [0, 1].map(|place| names[place].as_str().unwrap());
+    let [own, other] = [0, 1].map(|index| names[index].as_str().unwrap());
     assert_eq!(ann.get(&format!("channels/{own} (1)")).await["consumer_details"][0]["queue"]["name"], "jobs");
     let refused = [
         (&ann, Method::GET, format!("connections/{other}"), 404),
