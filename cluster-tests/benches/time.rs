@@ -40,7 +40,7 @@ async fn delay() {
     println!("  bytes for each pending message: {each:?}");
 }
 
-/// Messages fall due, while others that were published among them stay `pending`. Tells what memory each node then takes.
+/// Measures how late messages fall due, while `pending` others stay delayed. Returns each node's memory at the end.
 async fn fall_due(pending: u32, lead_time: Duration) -> [u64; 3] {
     let mut cluster = Cluster::start().await;
     let client = cluster[0].client().await;
@@ -48,16 +48,18 @@ async fn fall_due(pending: u32, lead_time: Duration) -> [u64; 3] {
     cluster.declare_on(1, "due").await;
     client.bind("due", "later", "").await;
 
-    let (start, measured) = (Instant::now() + lead_time, DUE_PER_SECOND * MEASURED_SECONDS);
+    let start = Instant::now() + lead_time;
+    let measured = DUE_PER_SECOND * MEASURED_SECONDS;
     let due = |number: u32| start + Duration::from_secs(number.into()) / DUE_PER_SECOND;
     let mut numbers: Vec<_> = (0..pending + measured).collect();
     numbers.shuffle(&mut StdRng::seed_from_u64(1));
     publish_all(&client, ("later", ""), numbers, |number| with_delay(ms_until(due(number))), start).await;
 
     let consumer = cluster[2].client().await;
-    let (mut inbox, mut lateness) = (consumer.consume("due", 0).await, Vec::new());
+    let mut inbox = consumer.consume("due", 0).await;
+    let mut lateness = Vec::new();
     for _ in 0..measured {
-        let received = inbox.take(1).await.remove(0);
+        let received = inbox.take_one().await;
         let due = due(received.number.try_into().expect("a number that was sent"));
         lateness.push(Instant::now().checked_duration_since(due).expect("no message is early"));
     }
@@ -99,10 +101,10 @@ async fn publish_all(
 ) {
     let send = async |number: u32| client.send_with(to, number.into(), properties(number)).await;
     stream::iter(numbers).for_each_concurrent(UNCONFIRMED_MAX, send).await;
-    assert!(Instant::now() < by, "this machine needs a LEAD that is {:?} longer", by.elapsed());
+    assert!(Instant::now() < by, "this machine needs a LEAD_TIME that is {:?} longer", by.elapsed());
 }
 
-/// Publishes one message at a time until `end`, and tells how long each waited for its confirm.
+/// Publishes one message at a time until `end`. Returns how long each waited for its confirm.
 async fn confirm_times(client: &Client, end: impl Future<Output = ()>) -> Vec<Duration> {
     let mut times = Vec::new();
     let ping = async {

@@ -1,7 +1,7 @@
 //! The management API of one node, as one user.
 
 use reqwest::{Method, RequestBuilder};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::in_time;
 
@@ -41,7 +41,8 @@ impl Api {
     pub async fn call(&self, method: Method, path: &str, body: Option<Value>) -> (u16, Value) {
         let request = body.iter().fold(self.request(method, path), RequestBuilder::json);
         let response = in_time(path, request.send()).await.expect("the node answers");
-        let (status, text) = (response.status().as_u16(), response.text().await.expect("the whole answer"));
+        let status = response.status().as_u16();
+        let text = response.text().await.expect("the whole answer");
         let body = if text.is_empty() { Ok(Value::Null) } else { serde_json::from_str(&text) };
         (status, body.unwrap_or_else(|_| panic!("{path} answered {status} with {text:?}, which is not JSON")))
     }
@@ -64,6 +65,12 @@ impl Api {
     /// A `DELETE` that must succeed.
     pub async fn delete(&self, path: &str) -> Value {
         self.succeed(Method::DELETE, path, None).await
+    }
+
+    /// Gives a user all three permissions on everything in a virtual host.
+    pub async fn permit_all(&self, vhost: &str, user: &str) {
+        let patterns = json!({ "configure": ".*", "write": ".*", "read": ".*" });
+        self.put(&format!("permissions/{vhost}/{user}"), patterns).await;
     }
 
     async fn succeed(&self, method: Method, path: &str, body: Option<Value>) -> Value {

@@ -1,4 +1,4 @@
-//! A lapin connection that deals in numbered messages.
+//! A lapin connection whose messages are numbered, and helpers for their arguments and properties.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use lapin::{
 
 use crate::in_time;
 
-/// Stands behind everything else in a queue, to show that there is nothing else.
+/// The number of a message that is published last, so that its delivery shows that the queue holds nothing else.
 pub(crate) const END_MARKER: u64 = u64::MAX;
 
 /// One connection with one channel, in confirm mode. Methods that return no `Result` fail the test on an error.
@@ -54,7 +54,7 @@ impl Client {
         &self.channel
     }
 
-    /// Its connection, for more channels.
+    /// The connection, for opening more channels.
     pub fn connection(&self) -> &Connection {
         &self.connection
     }
@@ -69,7 +69,7 @@ impl Client {
         expect("queue.declare-ok", self.try_declare(queue, QueueDeclareOptions::durable())).await;
     }
 
-    /// Declares a queue of any sort, and tells how many messages are ready in it.
+    /// Declares a queue with any options. Returns how many messages are ready in it.
     pub async fn try_declare(&self, queue: &str, options: QueueDeclareOptions) -> lapin::Result<u32> {
         let declared = self.channel.queue_declare(queue.into(), options, FieldTable::default());
         Ok(in_time("an answer to queue.declare", declared).await?.message_count())
@@ -83,7 +83,8 @@ impl Client {
 
     /// Declares an exchange.
     pub async fn declare_exchange(&self, exchange: &str, kind: &str, arguments: &[(&str, AMQPValue)]) {
-        let (kind, options) = (ExchangeKind::Custom(kind.to_owned()), ExchangeDeclareOptions::default());
+        let kind = ExchangeKind::Custom(kind.to_owned());
+        let options = ExchangeDeclareOptions::default();
         expect("exchange.declare-ok", self.channel.exchange_declare(exchange.into(), kind, options, table(arguments)))
             .await;
     }
@@ -106,7 +107,8 @@ impl Client {
 
     /// Binds a queue to an exchange.
     pub async fn bind(&self, queue: &str, exchange: &str, key: &str) {
-        let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+        let options = QueueBindOptions::default();
+        let arguments = FieldTable::default();
         let bound = self.channel.queue_bind(queue.into(), exchange.into(), key.into(), options, arguments);
         expect("queue.bind-ok", bound).await;
     }
@@ -152,7 +154,7 @@ impl Client {
         self.begin_sending(queue, numbers).await.await;
     }
 
-    /// Takes the next message of a queue for good, and tells whether there was one.
+    /// Gets the next message of a queue with `no-ack`. Returns whether there was one.
     pub async fn try_get(&self, queue: &str) -> lapin::Result<bool> {
         let fetched = self.channel.basic_get(queue.into(), BasicGetOptions { no_ack: true });
         Ok(in_time("an answer to basic.get", fetched).await?.is_some())
@@ -166,11 +168,12 @@ impl Client {
     /// Like [`Self::consume`], on a connection that may break or be refused.
     pub async fn try_consume(&self, queue: &str, prefetch: u16) -> lapin::Result<Inbox> {
         self.channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        let options = BasicConsumeOptions::default();
+        let arguments = FieldTable::default();
         self.channel.basic_consume(queue.into(), "".into(), options, arguments).await.map(Inbox)
     }
 
-    /// Consumes all that is ready in a queue, closes, and tells the numbers in the order of their delivery.
+    /// Consumes all that is ready in a queue, and closes. Returns the numbers in the order of their delivery.
     pub async fn drain(self, queue: &str) -> Vec<u64> {
         let mut inbox = self.consume(queue, 100).await;
         self.mark_end(queue).await;
@@ -196,7 +199,7 @@ impl Client {
         async { in_time("the connection to fail", Box::pin(errors).next()).await.expect("an error before the end") }
     }
 
-    /// Closes in good order, so that all its acks are committed. This fails if the channel has had an error.
+    /// Closes cleanly, so that all acks are committed. Fails if the channel has had an error.
     pub async fn close(self) -> lapin::Result<()> {
         in_time("channel.close-ok", self.channel.close(200, "done".into())).await?;
         in_time("connection.close-ok", self.connection.close(200, "done".into())).await
@@ -213,22 +216,28 @@ impl Inbox {
         let (words, rest) = delivery.data.as_chunks();
         let intact = !words.is_empty() && rest.is_empty() && words.iter().all(|word| *word == words[0]);
         assert!(intact, "a body of {} bytes is corrupt", delivery.data.len());
-        let (number, redelivered) = (u64::from_be_bytes(words[0]), delivery.redelivered);
+        let number = u64::from_be_bytes(words[0]);
+        let redelivered = delivery.redelivered;
         Some(Received { number, redelivered, acker: delivery.acker })
+    }
+
+    /// The next delivery, unacknowledged. Fails the test if none comes.
+    pub async fn take_one(&mut self) -> Received {
+        in_time("a delivery", self.next()).await.expect("the consumer goes on")
     }
 
     /// The next `count` deliveries, unacknowledged.
     pub async fn take(&mut self, count: usize) -> Vec<Received> {
         let mut taken = Vec::new();
         while taken.len() < count {
-            taken.push(in_time("a delivery", self.next()).await.expect("the consumer goes on"));
+            taken.push(self.take_one().await);
         }
         taken
     }
 
     /// Acknowledges the next delivery, and returns it unless it is the end marker.
     pub(crate) async fn next_before_end(&mut self) -> Option<Received> {
-        let received = self.take(1).await.remove(0);
+        let received = self.take_one().await;
         received.ack().await.expect("the consumer goes on");
         (received.number != END_MARKER).then_some(received)
     }
@@ -237,23 +246,33 @@ impl Inbox {
 /// A delivery with an intact body.
 #[derive(Debug)]
 pub struct Received {
-    /// As it was published.
+    /// The number that the message was published with.
     pub number: u64,
-    /// Whether it is flagged as perhaps seen before.
+    /// Whether the delivery is flagged as perhaps seen before.
     pub redelivered: bool,
     acker: Acker,
 }
 
 impl Received {
-    /// Acknowledges it.
+    /// Acknowledges the delivery.
     pub async fn ack(&self) -> lapin::Result<()> {
         self.acker.ack(BasicAckOptions::default()).await.map(drop)
     }
 
-    /// Refuses it for good.
+    /// Rejects the delivery without requeueing it.
     pub async fn reject(&self) -> lapin::Result<()> {
         self.acker.reject(BasicRejectOptions { requeue: false }).await.map(drop)
     }
+}
+
+/// The numbers of a range, to compare with what a queue has delivered.
+pub fn all(numbers: Range<u64>) -> Vec<u64> {
+    numbers.collect()
+}
+
+/// The arguments of a queue whose dead letters go straight to `queue`.
+pub fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {
+    [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))]
 }
 
 /// The value of an argument or a header.
@@ -268,10 +287,16 @@ pub fn with_ttl(ms: u64) -> BasicProperties {
 
 /// The properties of a message that a delayed exchange keeps.
 pub fn with_delay(ms: u64) -> BasicProperties {
-    BasicProperties::default().with_headers(table(&[("x-delay", ms.cast_signed().into())]))
+    with_header("x-delay", ms.cast_signed().into())
 }
 
-fn table(fields: &[(&str, AMQPValue)]) -> FieldTable {
+/// The properties of a message with one header.
+pub fn with_header(name: &str, value: AMQPValue) -> BasicProperties {
+    BasicProperties::default().with_headers(table(&[(name, value)]))
+}
+
+/// A table of arguments or headers.
+pub fn table(fields: &[(&str, AMQPValue)]) -> FieldTable {
     let mut table = FieldTable::default();
     for (name, value) in fields {
         table.insert((*name).into(), value.clone());

@@ -1,4 +1,4 @@
-//! Nodes that know of each other.
+//! The nodes of one test, with their ports and their data.
 
 use std::ops::{Index, IndexMut};
 
@@ -11,9 +11,10 @@ use crate::{Node, Ports, eventually};
 pub struct Cluster {
     /// `n1`, `n2` and so on.
     pub nodes: Vec<Node>,
+    /// How many nodes bootstrap the cluster. Every node that [`Self::add`] makes lists those as its peers.
     initial_members: u16,
     data: TempDir,
-    /// It has room for more nodes, and for more listeners.
+    /// The test's block of ports, which has room for more nodes and more listeners.
     pub ports: Ports,
 }
 
@@ -30,6 +31,23 @@ impl Cluster {
         cluster
     }
 
+    /// This many nodes, which all serve. Each is started with these further arguments.
+    pub async fn with_args(initial_members: u16, args: &[&str]) -> Self {
+        let mut cluster = Self::prepare_of(initial_members).await;
+        for node in &mut cluster.nodes {
+            node.command.args(args);
+        }
+        cluster.start_all().await;
+        cluster
+    }
+
+    /// One node that has no peers and no cluster port, and has never been started.
+    pub async fn prepare_standalone() -> Self {
+        let mut cluster = Self::prepare_of(0).await;
+        cluster.add_alone();
+        cluster
+    }
+
     /// Three nodes that have never been started.
     pub async fn prepare() -> Self {
         Self::prepare_of(3).await
@@ -37,7 +55,8 @@ impl Cluster {
 
     /// This many nodes, which have never been started.
     pub async fn prepare_of(initial_members: u16) -> Self {
-        let (ports, data) = (Ports::claim().await, TempDir::new().expect("a directory for the data"));
+        let ports = Ports::claim().await;
+        let data = TempDir::new().expect("a directory for the data");
         let mut cluster = Self { nodes: Vec::new(), initial_members, data, ports };
         for _ in 0..initial_members {
             cluster.add();
@@ -45,12 +64,12 @@ impl Cluster {
         cluster
     }
 
-    /// Adds a node that lists the founders as its peers, and gives its index. It is not started.
+    /// Adds a node that lists the initial members as its peers, and returns its index. It is not started.
     pub fn add(&mut self) -> usize {
         self.add_with_peers(&(0..self.initial_members).map(|index| self.ports.peer(index)).collect::<Vec<_>>())
     }
 
-    /// Adds a node that lists these ports as its peers, and gives its index. It is not started.
+    /// Adds a node that lists these ports as its peers, and returns its index. It is not started.
     pub fn add_with_peers(&mut self, peers: &[u16]) -> usize {
         let index = self.add_alone();
         let own = self.ports.peer(u16::try_from(index).expect("a few nodes"));
@@ -58,7 +77,7 @@ impl Cluster {
         index
     }
 
-    /// Adds a node that stands alone, and gives its index. It is not started.
+    /// Adds a standalone node, and returns its index. It is not started.
     pub fn add_alone(&mut self) -> usize {
         let index = self.nodes.len();
         let data_dir = self.data.path().join(index.to_string());
@@ -72,6 +91,20 @@ impl Cluster {
             node.spawn();
         }
         self.await_healthy().await;
+    }
+
+    /// Kills the nodes with SIGKILL, one after the other.
+    pub async fn kill_all(&mut self) {
+        for node in &mut self.nodes {
+            node.kill().await;
+        }
+    }
+
+    /// Stops the nodes with SIGTERM, one after the other. Each must exit with success.
+    pub async fn terminate_all(&mut self) {
+        for node in &mut self.nodes {
+            assert!(node.terminate().await.success(), "{} has not stopped cleanly", node.name);
+        }
     }
 
     /// Waits until every node serves.
@@ -88,7 +121,8 @@ impl Cluster {
 
     /// Drains the two other nodes, and waits until this one leads a queue.
     pub async fn transfer_leadership_to(&self, leader: usize, queue: &str) {
-        let (api, others) = (self[leader].api(), Self::others(leader).map(|other| &self[other].name));
+        let api = self[leader].api();
+        let others = Self::others(leader).map(|other| &self[other].name);
         api.post("cluster/drain", json!({ "nodes": others })).await;
         eventually(&format!("{} to lead {queue}", self[leader].name), async || {
             let status = api.get(&format!("cluster/queues/%2F/{queue}")).await;
@@ -98,8 +132,9 @@ impl Cluster {
         .await;
     }
 
-    /// Publishes `last`, which only the first and the last node get, and kills the first. That leaves the last node as
-    /// the only one that can lead, so what is drained is its copy.
+    /// Drains a queue from the third node's replica, to show what that replica holds.
+    ///
+    /// It publishes `last` while the second node is down, and then kills the first. Only the third can then be elected.
     pub async fn drain_the_last_nodes_copy(&mut self, queue: &str, last: u64) -> Vec<u64> {
         self[1].kill().await;
         self[0].client().await.send(queue, last..last + 1).await;

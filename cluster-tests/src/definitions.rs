@@ -18,7 +18,7 @@ pub fn definitions(vhost: &str) -> Value {
     })
 }
 
-/// Checks that the [`definitions`] of this name have been imported, and are whole.
+/// Checks that the [`definitions`] of this name have been imported, and that none is missing.
 pub async fn expect_definitions(node: &Node, vhost: &str) {
     let own = node.api().as_user(vhost, "secret");
     assert_eq!(own.get("whoami").await["tags"], json!(["policymaker"]));

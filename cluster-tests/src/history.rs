@@ -1,9 +1,9 @@
-//! What the clients of one queue saw, and whether Warren may let them see that.
+//! What the clients of one queue saw, and the checks of that against Warren's promises.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// The story of a queue with one publisher, who numbers its messages from 0, and one consumer at a time.
+/// The record of a queue with one publisher, which numbers its messages from 0, and one consumer at a time.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     /// How many messages the publisher began to write.
@@ -14,7 +14,7 @@ pub struct History {
     pub(crate) delivered: Vec<(u64, bool)>,
     /// The errors that clients met.
     pub(crate) errors: Vec<String>,
-    /// How often a roaming client had to move on.
+    /// How often a roaming client had to reconnect.
     pub lost_connections: u64,
     /// The longest wait between two deliveries on one connection. It says little unless the nodes are optimized.
     pub longest_pause: Duration,
@@ -33,16 +33,16 @@ pub enum Violation {
     OutOfOrder(u64),
     /// Confirmed more than once.
     ConfirmedTwice(u64),
-    /// Never confirmed, though its publisher's node was unharmed.
+    /// Never confirmed, though its publisher's node had no fault.
     Unconfirmed(u64),
-    /// Delivered again, though its consumer's node was unharmed.
+    /// Delivered again, though its consumer's node had no fault.
     Duplicate(u64),
-    /// A client of an unharmed node met this error.
+    /// A client of a node without faults got this error.
     Disturbed(String),
 }
 
 impl History {
-    /// Checks what is promised even across connections, between which there is no order.
+    /// Checks what is promised to clients that reconnect. There is no order between their connections.
     pub fn check_roaming(&self) -> Result<(), Violation> {
         if let Some(number) = first_repeat(self.confirmed.iter().copied()) {
             return Err(Violation::ConfirmedTwice(number));
@@ -59,13 +59,13 @@ impl History {
         self.undelivered().first().map_or(Ok(()), |&number| Err(Violation::Lost(number)))
     }
 
-    /// Checks what is promised to every client, whatever befalls its node.
+    /// Checks what is promised on one connection, whatever happens to its node.
     pub fn check(&self) -> Result<(), Violation> {
         self.check_roaming()?;
         check_order(self.delivered.iter().filter(|(_, redelivered)| !redelivered).map(|&(number, _)| number))
     }
 
-    /// Checks what is promised to the clients of unharmed nodes: no error, and each message once and in order.
+    /// Checks what is promised to the clients of nodes without faults: no error, and each message once and in order.
     pub fn check_undisturbed(&self) -> Result<(), Violation> {
         if let Some(error) = self.errors.first() {
             return Err(Violation::Disturbed(error.clone()));

@@ -1,7 +1,10 @@
 //! A harness that drives real Warren processes with a real client, on loopback.
 //!
-//! A test makes a [`Cluster`], talks to it through [`Client`]s or puts it under [`Load`], does harm to a [`Node`], and
-//! has the [`History`] judged. Whatever goes wrong is a panic, which prints the nodes' logs. Nothing here asserts speed.
+//! A test makes a [`Cluster`], talks to it through [`Client`]s and the [`Api`] or puts it under [`Load`], kills or
+//! freezes a [`Node`], and checks the [`History`] of that load. Each node runs as a [`Process`] on the test's own
+//! [`Ports`], and every wait goes through [`in_time`] or [`eventually`].
+//!
+//! Whatever goes wrong is a panic, which prints the nodes' logs. Nothing here asserts speed.
 
 mod api;
 mod client;
@@ -16,7 +19,9 @@ mod process;
 mod wait;
 
 pub use api::Api;
-pub use client::{Client, Inbox, Received, refusal, text, with_delay, with_ttl};
+pub use client::{
+    Client, Inbox, Received, all, dead_letters_to, refusal, table, text, with_delay, with_header, with_ttl,
+};
 pub use cluster::Cluster;
 pub use definitions::{definitions, expect_definitions};
 pub use history::{History, Violation};

@@ -16,10 +16,10 @@ use crate::{Client, History, Node, in_time};
 const MESSAGES_MAX: u64 = 200_000;
 const UNCONFIRMED_MAX: usize = 100;
 const PREFETCH: u16 = 50;
-/// The pace keeps messages in flight at all times, and leaves the cores of a small machine to the nodes.
+/// This rate keeps messages in flight at all times, and leaves the cores of a small machine to the nodes.
 const BURST_MESSAGES: u64 = 5;
 const BURST_INTERVAL: Duration = Duration::from_millis(10);
-/// On a busy machine the consumer is the slower, and a backlog that only grew would put progress out of its reach.
+/// Above this backlog the publisher slows down. On a busy machine the consumer would otherwise never catch up.
 const BACKLOG_MESSAGES: usize = 200;
 const BURST_INTERVAL_WITH_BACKLOG: Duration = Duration::from_millis(250);
 /// How many further messages count as progress.
@@ -42,7 +42,8 @@ impl Load {
     /// Starts the stream through a queue that exists, and waits until it flows. Neither client reconnects.
     pub async fn start(queue: &str, publish_on: &Node, consume_on: &Node) -> Self {
         let history = Recorder::default();
-        let (publisher, consumer) = (publish_on.client().await, consume_on.client().await);
+        let publisher = publish_on.client().await;
+        let consumer = consume_on.client().await;
         let load = Self {
             queue: queue.to_owned(),
             publisher: ClientTask::spawn(&history, |stop| {
@@ -61,7 +62,7 @@ impl Load {
         Self::roaming_in_bursts_of(BURST_MESSAGES, queue, urls).await
     }
 
-    /// Like [`Self::roaming`], at a fifth of the pace, for a test with many of them.
+    /// Like [`Self::roaming`], at a fifth of the rate, for a test with many loads.
     pub async fn roaming_at_low_rate(queue: &str, urls: &[String]) -> Self {
         Self::roaming_in_bursts_of(1, queue, urls).await
     }
@@ -118,7 +119,7 @@ impl Load {
         self.publisher.stop().await;
         let mut watched = self.history.subscribe();
         let caught_up = watched.wait_for(|history| !history.errors.is_empty() || history.undelivered().is_empty());
-        // If something never comes, the checks will say what.
+        // If a message never comes, the history's checks will name it.
         let _ = timeout(DEADLINE, caught_up).await.map(drop);
         self.consumer.stop().await;
 
@@ -128,7 +129,7 @@ impl Load {
     }
 }
 
-/// A client's task.
+/// The task of a publisher or a consumer. Its error, if any, goes into the history.
 struct ClientTask {
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
@@ -139,7 +140,8 @@ impl ClientTask {
     where
         F: Future<Output = Result<(), String>> + Send + 'static,
     {
-        let (stop, history) = (CancellationToken::new(), history.clone());
+        let stop = CancellationToken::new();
+        let history = history.clone();
         let running = run(stop.clone());
         let task = tokio::spawn(async move {
             if let Err(error) = running.await {
@@ -155,7 +157,7 @@ impl ClientTask {
     }
 }
 
-/// A client's way from node to node.
+/// Runs a client on one node after the other, going on to the next whenever the connection is lost.
 struct Reconnector {
     urls: Vec<String>,
     first_url: usize,
@@ -188,7 +190,7 @@ impl Reconnector {
     }
 }
 
-/// lapin closes the channel on a confirm for a single message that it is not waiting for, which is then an error here.
+/// Publishes until `stop`. A second confirm for a message makes lapin close the channel, so it shows as an error.
 async fn publish(
     client: Client,
     queue: String,
@@ -226,7 +228,7 @@ async fn publish(
     client.close().await.map_err(|error| format!("closing the publisher: {error}"))
 }
 
-/// The answer to the oldest publish, if it has come. It is waited for only if no more may be unconfirmed.
+/// The answer to the oldest publish, if it has come. Waits for it only when [`UNCONFIRMED_MAX`] is reached.
 async fn next_answer(unconfirmed: &mut VecDeque<(u64, PublisherConfirm)>) -> Option<(u64, Answer)> {
     let is_full = unconfirmed.len() == UNCONFIRMED_MAX;
     let (_, confirm) = unconfirmed.front_mut()?;
@@ -261,7 +263,7 @@ async fn consume(client: Client, queue: String, history: Recorder, stop: Cancell
 
 async fn collect_rest(client: Client, queue: &str, history: &mut History) {
     let mut inbox = client.consume(queue, PREFETCH).await;
-    // What a dead node's consumer held comes back only once the node is given up on, so the end cannot be marked yet.
+    // What a dead node's consumer held is requeued only once that node is given up on, so wait before marking the end.
     let mut missing = history.undelivered();
     while !missing.is_empty()
         && let Ok(Some(received)) = timeout(DEADLINE, inbox.next()).await

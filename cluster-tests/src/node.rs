@@ -18,7 +18,7 @@ const SECRET: &str = "shared-by-the-nodes-of-one-test";
 pub struct Node {
     /// `n1`, `n2` and so on.
     pub name: String,
-    /// How it is started. A test may add to it.
+    /// The command that starts the node. A test may add to it.
     pub command: Command,
     /// Where it keeps its data.
     pub data_dir: PathBuf,
@@ -30,10 +30,11 @@ pub struct Node {
 }
 
 impl Node {
-    /// A node that stands alone and has not been started. `index` picks its name and its ports.
+    /// A standalone node that has not been started. `index` picks its name and its ports.
     pub fn new(index: u16, ports: &Ports, data_dir: &Path) -> Self {
         let name = format!("n{}", index + 1);
-        let (amqp_port, http_port) = (ports.amqp(index), ports.http(index));
+        let amqp_port = ports.amqp(index);
+        let http_port = ports.http(index);
         let mut command = warren();
         command
             .args(["serve", "--supervised"])
@@ -107,7 +108,7 @@ impl Node {
         self.process().ended().await
     }
 
-    /// Stops it in its tracks, with its sockets open.
+    /// Stops it with SIGSTOP, which leaves its sockets open.
     pub fn freeze(&mut self) {
         self.process().signal(Signal::STOP);
     }
@@ -127,7 +128,7 @@ impl Node {
         Client::connect(&self.url()).await
     }
 
-    /// A new connection to it, which breaks without a word when the handle is dropped.
+    /// A new connection to it through a TCP relay. Dropping the handle breaks the connection without an AMQP close.
     pub async fn client_through_relay(&self) -> (Client, AbortOnDropHandle<()>) {
         let listener = TcpListener::bind(address(0)).await.expect("a port for the relay");
         let port = listener.local_addr().expect("it is bound").port();

@@ -12,7 +12,7 @@ use crate::wait::POLL_INTERVAL;
 /// Below the ports that systems give to outgoing connections, so none can take a dead node's port.
 const FIRST_PORT: u16 = 27_100;
 const NODES_MAX: u16 = 8;
-/// A claim, and three listeners for each node.
+/// One port for the lock, and three for each node.
 const BLOCK_PORTS: u16 = 1 + 3 * NODES_MAX;
 const BLOCKS_MAX: u16 = 8;
 /// Long enough for every other test to go first.
@@ -44,7 +44,10 @@ impl Ports {
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok();
         let first = FIRST_PORT + block * BLOCK_PORTS;
         let claim = bind(first)?;
-        (first + 1..first + BLOCK_PORTS).all(|port| bind(port).is_some()).then_some(Self { first, _claim: claim })
+        if (first + 1..first + BLOCK_PORTS).any(|port| bind(port).is_none()) {
+            return None;
+        }
+        Some(Self { first, _claim: claim })
     }
 
     /// The AMQP port of a node, counting from 0. Those of successive nodes are adjacent, as are the others.

@@ -45,7 +45,7 @@ impl Process {
         eventually(&format!("{} to write {text:?}", self.label), async || self.output().contains(text)).await;
     }
 
-    /// How much memory it takes now, as `ps` tells it.
+    /// How much memory the process takes now, according to `ps`.
     pub fn resident_bytes(&self) -> u64 {
         let listing =
             Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output().expect("ps runs");

@@ -9,7 +9,7 @@ pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Awaits `future`, and fails the test if it hangs.
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
-    timeout(DEADLINE, future).await.unwrap_or_else(|_| panic!("waited {DEADLINE:?} in vain for {what}"))
+    timeout(DEADLINE, future).await.unwrap_or_else(|_| panic!("timed out after {DEADLINE:?} waiting for {what}"))
 }
 
 /// Waits until `condition` holds, and fails the test if it never does.

@@ -1,7 +1,7 @@
-//! The figures as pairs of bars. Each pair has a scale of its own, which starts at zero.
+//! Draws the results as pairs of bars. Each pair has a scale of its own, which starts at zero.
 //!
-//! A picture cannot know the theme of its page, so it has no background, and each colour has a contrast of at least 4
-//! against both white and near-black. All its text is this program's own.
+//! An image cannot know the theme of its page, so the chart has no background, and each colour has a contrast of at
+//! least 4 against both white and near-black. No text comes from outside this program, so none is escaped.
 
 use std::fmt::Write;
 
@@ -25,7 +25,9 @@ pub(super) fn draw(rows: &[Row]) -> String {
     chart.legend();
     for (unit, heading) in SECTIONS {
         chart.heading(heading);
-        rows.iter().filter(|row| row.metric.unit == unit).for_each(|row| chart.row(row));
+        for row in rows.iter().filter(|row| row.metric.unit == unit) {
+            chart.row(row);
+        }
     }
     let Chart { shapes, top: height } = chart;
     format!(
@@ -85,6 +87,6 @@ impl Chart {
     }
 
     fn add(&mut self, shape: std::fmt::Arguments<'_>) {
-        let _ = writeln!(self.shapes, "{shape}"); // A string takes anything.
+        let _ = writeln!(self.shapes, "{shape}"); // Writing to a string cannot fail.
     }
 }

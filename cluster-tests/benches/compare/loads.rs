@@ -1,4 +1,4 @@
-//! What is measured.
+//! The loads, and the metrics that are taken from each.
 
 use super::NODES;
 
@@ -12,7 +12,7 @@ pub(super) struct Load {
 
 pub(super) struct Metric {
     pub(super) label: &'static str,
-    /// Where a report has it.
+    /// The JSON pointer to this value in a report of `warren bench`.
     pub(super) pointer: &'static str,
     pub(super) unit: Unit,
 }

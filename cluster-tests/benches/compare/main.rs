@@ -1,5 +1,8 @@
-//! Puts three Warren nodes and then three RabbitMQ nodes under the same loads of `warren bench`, on loopback. It prints
-//! the figures as a table, and draws them. `make bench` runs it.
+//! Puts three Warren nodes and then three RabbitMQ nodes under the same loads of `warren bench`, on loopback. `make
+//! bench` runs it.
+//!
+//! `loads` says what is measured, and `rabbitmq` starts the other broker. The results are printed as a table, and
+//! `chart` draws them.
 
 mod chart;
 mod loads;
@@ -34,7 +37,7 @@ struct Options {
     #[arg(long, default_value_t = 3.0)]
     warmup: f64,
 
-    /// Each figure is the median of this many runs
+    /// Each result is the median of this many runs
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
 
@@ -46,7 +49,7 @@ struct Options {
     #[arg(long, value_name = "FILE", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/performance.svg"))]
     chart: PathBuf,
 
-    /// Cargo passes it
+    /// Cargo passes this flag to every benchmark
     #[arg(long = "bench", hide = true)]
     _bench: bool,
 }
@@ -57,7 +60,7 @@ impl Options {
     }
 }
 
-/// One figure, of both brokers.
+/// One metric, for both brokers.
 struct Row {
     metric: &'static Metric,
     warren: f64,
@@ -100,7 +103,7 @@ async fn compare(options: &Options) -> Vec<Row> {
     metrics.map(|((metric, warren), rabbitmq)| Row { metric, warren, rabbitmq }).collect()
 }
 
-/// The figures of all loads, in order.
+/// The median of each metric of each load, in order.
 async fn measure(broker: &str, ports: &Ports, options: &Options) -> Vec<f64> {
     let mut medians = Vec::new();
     for load in options.loads() {

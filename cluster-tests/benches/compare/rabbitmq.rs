@@ -12,7 +12,7 @@ use warren_cluster_tests::{Ports, Process, address};
 
 use super::NODES;
 
-/// As it introduces itself.
+/// The name that the broker reports to clients.
 pub(super) const NAME: &str = "RabbitMQ 4.2.5";
 const PACKAGE: &str = "rabbitmq-server=4.2.5";
 const SERVER: &str = "bin/rabbitmq-server";
@@ -43,7 +43,8 @@ pub(super) fn install(prefix: &Path) {
 impl RabbitMq {
     pub(super) async fn start(prefix: &Path) -> Self {
         let prefix = prefix.canonicalize().expect("it is installed");
-        let (ports, home) = (Ports::claim().await, TempDir::new().expect("a directory for the data"));
+        let ports = Ports::claim().await;
+        let home = TempDir::new().expect("a directory for the data");
         let cookie = home.path().join(".erlang.cookie");
         fs::write(&cookie, format!("{:x}", rand::random::<u128>())).expect("the cookie can be written");
         fs::set_permissions(&cookie, Permissions::from_mode(0o400)).expect("the cookie is ours");
@@ -69,7 +70,7 @@ impl RabbitMq {
     }
 }
 
-/// It takes nothing from the environment, so that another installation's settings do not reach it.
+/// The command that runs one node. It inherits no environment, so another installation's settings cannot affect it.
 fn server(node: u16, prefix: &Path, home: &Path, ports: &Ports) -> Command {
     let directory = home.join(node.to_string());
     fs::create_dir(&directory).expect("a directory for the node");
@@ -82,7 +83,7 @@ fn server(node: u16, prefix: &Path, home: &Path, ports: &Ports) -> Command {
         .env("HOME", home)
         .env("LANG", "C.UTF-8")
         .env("ERL_EPMD_PORT", port_mapper(ports).to_string())
-        // With this the script becomes the node, so that to kill the one is to kill the other.
+        // This makes the script `exec` the node, so killing the child kills the node.
         .env("RABBITMQ_ALLOW_INPUT", "true")
         .env("RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS", ERLANG_FLAGS)
         .env("RABBITMQ_NODENAME", name(node))
@@ -110,7 +111,7 @@ fn name(node: u16) -> String {
     format!("n{}@localhost", node + 1)
 }
 
-/// The port of a fourth node, which there is not.
+/// The port for `epmd`. It is the peer port of a fourth node, which does not exist.
 fn port_mapper(ports: &Ports) -> u16 {
     ports.peer(NODES)
 }

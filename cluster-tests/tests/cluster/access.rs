@@ -1,4 +1,4 @@
-//! Who gets in, what they may do, and what others can learn of it.
+//! Logins, permissions and limits, and that secrets stay private.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -7,18 +7,18 @@ use std::path::Path;
 use futures_util::future::join_all;
 use lapin::BasicProperties;
 use lapin::options::QueueDeclareOptions;
-use lapin::types::{AMQPValue, FieldArray, FieldTable};
+use lapin::types::{AMQPValue, FieldArray};
 use reqwest::Method;
 use reqwest::header::AUTHORIZATION;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use warren_cluster_tests::{Api, Client, Cluster, Node, address, eventually, in_time, refusal, text};
+use warren_cluster_tests::{Api, Client, Cluster, Node, address, eventually, in_time, refusal, text, with_header};
 
 /// Patterns for configure, write and read.
 pub(crate) const EVERYTHING: [&str; 3] = [".*"; 3];
 
-/// Their password is their name.
+/// Adds a user whose password is their name.
 pub(crate) async fn add_user(api: &Api, user: &str, vhost: &str, patterns: [&str; 3]) {
     api.put(&format!("users/{user}"), json!({ "password": user, "tags": "management" })).await;
     permit(api, user, vhost, patterns).await;
@@ -38,14 +38,7 @@ async fn log_in(node: &Node, user: &str, vhost: &str) -> Result<Client, (u16, St
     in_time("a login", Client::try_connect(&url)).await.map_err(|error| refusal(&error))
 }
 
-/// A node that stands alone, and has not been started.
-async fn single_node() -> Cluster {
-    let mut cluster = Cluster::prepare_of(0).await;
-    cluster.add_alone();
-    cluster
-}
-
-/// What a publish is refused with, if it is.
+/// Publishes, and returns the reply code and text if the broker refuses.
 async fn publish(client: &Client, to: (&str, &str), properties: BasicProperties) -> Result<(), (u16, String)> {
     let confirmed = async { client.publish_with(to, 0, properties).await?.await };
     in_time("a confirm", confirmed).await.map(drop).map_err(|error| refusal(&error))
@@ -57,9 +50,10 @@ fn denied(what: &str) -> (u16, String) {
 
 #[tokio::test]
 async fn each_operation_needs_its_own_permission() {
-    let mut cluster = single_node().await;
+    let mut cluster = Cluster::prepare_standalone().await;
     cluster.start_all().await;
-    let (api, app) = (cluster[0].api(), async || log_in(&cluster[0], "app", "%2F").await.unwrap());
+    let api = cluster[0].api();
+    let app = async || log_in(&cluster[0], "app", "%2F").await.unwrap();
     cluster[0].client().await.declare("theirs").await;
     add_user(&api, "app", "%2F", ["^mine", r"^(mine|amq\.topic)", "^mine"]).await;
     api.put("topic-permissions/%2F/app", json!({ "exchange": "amq.topic", "write": "^{username}$", "read": "" })).await;
@@ -68,9 +62,8 @@ async fn each_operation_needs_its_own_permission() {
     client.declare("mine").await;
     assert_eq!(client.depth("theirs").await, 0);
     assert_eq!(publish(&client, ("amq.topic", "app"), BasicProperties::default()).await, Ok(()));
-    let mut headers = FieldTable::default();
-    headers.insert("BCC".into(), AMQPValue::FieldArray(FieldArray::from(vec![text("other")])));
-    let hidden = publish(&client, ("amq.topic", "app"), BasicProperties::default().with_headers(headers)).await;
+    let bcc = with_header("BCC", AMQPValue::FieldArray(FieldArray::from(vec![text("other")])));
+    let hidden = publish(&client, ("amq.topic", "app"), bcc).await;
     assert_eq!(hidden, Err(denied("write access to topic 'other' in exchange 'amq.topic'")));
 
     let direct = publish(&app().await, ("", "mine"), BasicProperties::default()).await;
@@ -102,7 +95,8 @@ async fn each_operation_needs_its_own_permission() {
 #[tokio::test]
 async fn a_change_of_permissions_on_one_node_applies_at_once_to_the_clients_of_another() {
     let cluster = Cluster::of(2).await;
-    let (api, other_node) = (cluster[0].api(), &cluster[1]);
+    let api = cluster[0].api();
+    let other_node = &cluster[1];
     api.put("vhosts/shop", json!({})).await;
     add_user(&api, "app", "%2F", EVERYTHING).await;
     assert_eq!(log_in(other_node, "app", "shop").await.err().unwrap().0, 530);
@@ -182,7 +176,8 @@ async fn a_node_that_missed_a_change_of_password_lets_the_old_one_change_nothing
     cluster[0].kill().await;
     cluster[2].spawn().await_output("ready").await;
 
-    let (stale, url) = (cluster[2].api().as_user("app", "app"), url(cluster[2].amqp_port, "app", "%2F"));
+    let stale = cluster[2].api().as_user("app", "app");
+    let url = url(cluster[2].amqp_port, "app", "%2F");
     assert_eq!(stale.get("whoami").await["name"], "app");
     let ((status, _), login, ()) = tokio::join!(
         stale.call(Method::PUT, "vhosts/theirs", Some(json!({}))),
@@ -240,9 +235,11 @@ async fn the_default_user_replaces_guest_once_and_no_secret_is_logged() {
 async fn the_data_directory_is_private_and_its_socket_needs_no_password() {
     fn assert_private(path: &Path) {
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
-        fs::read_dir(path).into_iter().flatten().for_each(|item| assert_private(&item.unwrap().path()));
+        for item in fs::read_dir(path).into_iter().flatten() {
+            assert_private(&item.unwrap().path());
+        }
     }
-    let mut cluster = single_node().await;
+    let mut cluster = Cluster::prepare_standalone().await;
     let node = &mut cluster[0];
     fs::create_dir(&node.data_dir).unwrap();
     fs::set_permissions(&node.data_dir, Permissions::from_mode(0o755)).unwrap();
@@ -252,7 +249,8 @@ async fn the_data_directory_is_private_and_its_socket_needs_no_password() {
     node.start().await;
 
     let path = node.data_dir.join("warren.sock");
-    let (mut socket, mut answer) = (UnixStream::connect(&path).await.unwrap(), String::new());
+    let mut socket = UnixStream::connect(&path).await.unwrap();
+    let mut answer = String::new();
     socket.write_all(b"GET /api/users HTTP/1.0\r\n\r\n").await.unwrap();
     socket.read_to_string(&mut answer).await.unwrap();
     assert!(answer.starts_with("HTTP/1.0 200") && answer.contains("guest"), "{answer}");

@@ -10,9 +10,7 @@ use futures_util::future::join_all;
 use lapin::BasicProperties;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
-use warren_cluster_tests::{Client, Cluster, Node, Ports, eventually, text, with_delay, with_ttl};
-
-use crate::all;
+use warren_cluster_tests::{Client, Cluster, Node, Ports, all, eventually, text, with_delay, with_ttl};
 
 const QUEUE: &str = "orders";
 const DISK_FREE_MIN: (&str, &str) = ("WARREN_DISK_FREE_BYTES_MIN", "134217728");
@@ -21,11 +19,12 @@ const DISK_FREE_MIN: (&str, &str) = ("WARREN_DISK_FREE_BYTES_MIN", "134217728");
 pub(crate) struct Mount(PathBuf);
 
 impl Mount {
-    /// One of 320 MiB.
+    /// A file system of 320 MiB.
     fn small(at: &Path) -> Option<Self> {
         Self::new(at, "tmpfs", "size=320m")
     }
 
+    /// Returns `None` without the right to mount, and the test is then skipped.
     pub(crate) fn new(at: &Path, kind: &str, options: &str) -> Option<Self> {
         fs::create_dir_all(at).unwrap();
         let mount = Command::new("mount").args(["-t", kind, "-o", options, kind]).arg(at).output();
@@ -37,7 +36,7 @@ impl Mount {
         Some(Self(at.to_owned()))
     }
 
-    /// Takes the last byte, as another program might.
+    /// Takes all free space, as another program might.
     fn fill(&self) {
         let mut filler = File::options().create(true).append(true).open(self.0.join("ballast")).unwrap();
         let full = io::copy(&mut io::repeat(1).take(1 << 30), &mut filler).unwrap_err();
@@ -55,17 +54,38 @@ impl Drop for Mount {
     }
 }
 
+/// A running standalone node whose data is on a [`Mount::small`]. The fields are dropped in this order.
+struct SmallDiskNode {
+    node: Node,
+    disk: Mount,
+    _data: TempDir,
+    _ports: Ports,
+}
+
+impl SmallDiskNode {
+    async fn start() -> Option<Self> {
+        let ports = Ports::claim().await;
+        let data = TempDir::new().unwrap();
+        let disk = Mount::small(data.path())?;
+        let mut node = Node::new(0, &ports, data.path());
+        node.command.envs([DISK_FREE_MIN]);
+        node.start().await;
+        Some(Self { node, disk, _data: data, _ports: ports })
+    }
+}
+
+async fn await_spare_segments(node: &Node) {
+    eventually("the spare segments", async || node.data_dir.join("0000000004.log").exists()).await;
+}
+
 #[tokio::test]
 async fn a_backlog_that_fills_the_disk_holds_publishers_until_consumers_have_freed_it() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(_disk) = Mount::small(data.path()) else { return };
-    let mut node = Node::new(0, &ports, data.path());
-    node.command.envs([DISK_FREE_MIN]);
-    node.start().await;
+    let Some(small) = SmallDiskNode::start().await else { return };
+    let node = &small.node;
     let publisher = node.client().await.with_body_bytes(1 << 20);
     publisher.declare(QUEUE).await;
 
-    // More than the whole disk holds, so it can end only if the space is given back.
+    // This is more than the whole disk holds, so it can finish only if space is freed.
     let publishing = async {
         for number in 0..340 {
             publisher.send(QUEUE, number..number + 1).await;
@@ -76,7 +96,7 @@ async fn a_backlog_that_fills_the_disk_holds_publishers_until_consumers_have_fre
         let consumer = node.client().await;
         let mut inbox = consumer.consume(QUEUE, 10).await;
         for number in 0..340 {
-            let received = inbox.take(1).await.remove(0);
+            let received = inbox.take_one().await;
             assert_eq!(received.number, number);
             received.ack().await.unwrap();
         }
@@ -97,17 +117,14 @@ async fn wide_fan_out(client: &Client) -> Vec<String> {
 
 /// Takes the one message that each queue gets, in whatever order they get it.
 async fn take_every_copy(consumer: &Client, queues: &[String]) {
-    let take = async |queue: &String| consumer.consume(queue, 1).await.take(1).await[0].ack().await.unwrap();
+    let take = async |queue: &String| consumer.consume(queue, 1).await.take_one().await.ack().await.unwrap();
     join_all(queues.iter().map(take)).await;
 }
 
 #[tokio::test]
 async fn one_message_whose_copies_exceed_the_disk_goes_out_as_consumers_make_room() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(_disk) = Mount::small(data.path()) else { return };
-    let mut node = Node::new(0, &ports, data.path());
-    node.command.envs([DISK_FREE_MIN]);
-    node.start().await;
+    let Some(small) = SmallDiskNode::start().await else { return };
+    let node = &small.node;
     let publisher = node.client().await.with_body_bytes(4 << 20);
     let queues = wide_fan_out(&publisher).await;
 
@@ -121,11 +138,8 @@ async fn one_message_whose_copies_exceed_the_disk_goes_out_as_consumers_make_roo
 
 #[tokio::test]
 async fn dead_letters_that_fan_out_stop_at_the_reserve_and_go_on_as_consumers_make_room() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(_disk) = Mount::small(data.path()) else { return };
-    let mut node = Node::new(0, &ports, data.path());
-    node.command.envs([DISK_FREE_MIN]);
-    node.start().await;
+    let Some(small) = SmallDiskNode::start().await else { return };
+    let node = &small.node;
     let client = node.client().await.with_body_bytes(4 << 20);
     let queues = wide_fan_out(&client).await;
     client.declare_with(QUEUE, &[("x-dead-letter-exchange", text("amq.fanout"))]).await;
@@ -145,21 +159,19 @@ async fn dead_letters_that_fan_out_stop_at_the_reserve_and_go_on_as_consumers_ma
 
 #[tokio::test]
 async fn a_node_restarts_on_a_disk_that_something_else_has_filled_and_serves_consumers() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(disk) = Mount::small(data.path()) else { return };
-    let mut node = Node::new(0, &ports, data.path());
-    node.command.envs([DISK_FREE_MIN]);
-    node.start().await;
+    let Some(mut small) = SmallDiskNode::start().await else { return };
+    let SmallDiskNode { node, disk, .. } = &mut small;
     let client = node.client().await;
     client.declare(QUEUE).await;
     client.send(QUEUE, 0..50).await;
-    eventually("the spare segments", async || data.path().join("0000000004.log").exists()).await;
+    await_spare_segments(node).await;
     node.kill().await;
     disk.fill();
 
     node.start().await;
     node.process().await_output("the disk alarm is raised").await;
-    let (publisher, consumer) = (node.client().await, node.client().await);
+    let publisher = node.client().await;
+    let consumer = node.client().await;
     let confirmed = publisher.begin_sending(QUEUE, 50..51).await;
     eventually("connection.blocked", async || publisher.is_blocked()).await;
     for (received, number) in consumer.consume(QUEUE, 50).await.take(50).await.iter().zip(0..) {
@@ -175,16 +187,13 @@ async fn a_node_restarts_on_a_disk_that_something_else_has_filled_and_serves_con
 
 #[tokio::test]
 async fn delayed_messages_still_reach_their_consumers_during_a_disk_alarm() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
-    let Some(disk) = Mount::small(data.path()) else { return };
-    let mut node = Node::new(0, &ports, data.path());
-    node.command.envs([DISK_FREE_MIN]);
-    node.start().await;
+    let Some(mut small) = SmallDiskNode::start().await else { return };
+    let SmallDiskNode { node, disk, .. } = &mut small;
     let client = node.client().await;
     client.declare(QUEUE).await;
     client.declare_delayed_exchange("later").await;
     client.bind(QUEUE, "later", "").await;
-    eventually("the spare segments", async || data.path().join("0000000004.log").exists()).await;
+    await_spare_segments(node).await;
     for number in 0..10 {
         client.send_with(("later", ""), number, with_delay(5000)).await;
     }

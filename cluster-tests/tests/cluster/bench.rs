@@ -20,13 +20,15 @@ fn spawn_bench(urls: &str, flags: &str) -> Process {
 }
 
 async fn report(mut bench: Process, code: i32) -> Value {
-    let (status, output) = (bench.ended().await, bench.output());
+    let status = bench.ended().await;
+    let output = bench.output();
     assert_eq!(status.code(), Some(code), "{output}");
     serde_json::from_str(output.lines().find(|line| line.starts_with('{')).unwrap()).unwrap()
 }
 
 async fn fails(mut bench: Process, code: i32, reason: &str) {
-    let (status, output) = (bench.ended().await, bench.output());
+    let status = bench.ended().await;
+    let output = bench.output();
     assert!(status.code() == Some(code) && output.contains(reason), "{status}: {output}");
 }
 
@@ -66,7 +68,8 @@ async fn a_run_accounts_for_every_message_and_leaves_only_the_users_queues() {
 #[tokio::test]
 async fn loss_refusal_and_a_rate_that_is_not_kept_are_reported() {
     let cluster = Cluster::of(1).await;
-    let (node, url) = (&cluster[0], url(&cluster[0]));
+    let node = &cluster[0];
+    let url = url(&cluster[0]);
 
     let behind = report(spawn_bench(&url, "--rate 1000000 --duration 0.1 --confirms 1"), 0).await;
     let [published, unsent] = ["published", "unsent"].map(|name| behind[name].as_u64().unwrap());
@@ -91,7 +94,8 @@ async fn loss_refusal_and_a_rate_that_is_not_kept_are_reported() {
 
 #[tokio::test]
 async fn bodies_of_many_frames_pass_over_tls_to_a_node_that_is_trusted() {
-    let (mut cluster, files) = (Cluster::prepare_of(1).await, tempfile::tempdir().unwrap());
+    let mut cluster = Cluster::prepare_of(1).await;
+    let files = tempfile::tempdir().unwrap();
     let [ours, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
     let pems = [("cert", ours.cert.pem()), ("key", ours.signing_key.serialize_pem()), ("other", other.cert.pem())];
     let [certificate, key, other] = pems.map(|(name, pem)| {

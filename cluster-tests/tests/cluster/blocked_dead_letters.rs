@@ -1,19 +1,13 @@
-//! Dead letters that cannot leave count towards their queue's length limit, and go with a purge.
+//! Dead letters that cannot leave count towards their queue's length limit, and a purge removes them.
 
 use lapin::options::QueuePurgeOptions;
 use lapin::types::AMQPValue;
-use warren_cluster_tests::{Client, Cluster, Node, eventually, text};
-
-use crate::all;
+use warren_cluster_tests::{Client, Cluster, Node, all, dead_letters_to, eventually, text};
 
 const LIMIT: i32 = 3;
 
 async fn declare_limited(client: &Client, queue: &str, more: &[(&str, AMQPValue)]) {
     client.declare_with(queue, &[&[("x-max-length", LIMIT.into())], more].concat()).await;
-}
-
-fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {
-    [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))]
 }
 
 async fn is_acked(client: &Client, queue: &str) -> bool {
@@ -42,7 +36,8 @@ async fn drop_head_keeps_the_latest_dead_letters_for_a_missing_exchange_and_lose
 #[tokio::test]
 async fn a_queue_refuses_until_it_is_purged_whatever_its_dead_letters_wait_for() {
     let mut cluster = Cluster::start().await;
-    let (client, alone) = (cluster[0].client().await, ("x-quorum-initial-group-size", 1.into()));
+    let client = cluster[0].client().await;
+    let alone = ("x-quorum-initial-group-size", 1.into());
     client.declare_with("full", &[("x-max-length", 0.into()), ("x-overflow", text("reject-publish"))]).await;
     cluster[2].client().await.declare_with("down", &[alone]).await;
     declare_limited(&client, "to-full", &dead_letters_to("full")).await;
@@ -62,7 +57,9 @@ async fn a_queue_refuses_until_it_is_purged_whatever_its_dead_letters_wait_for()
 #[tokio::test]
 async fn queues_that_are_full_of_dead_letters_for_each_other_do_not_wait_for_ever() {
     let cluster = Cluster::of(1).await;
-    let (client, mut inboxes, mut held) = (cluster[0].client().await, Vec::new(), Vec::new());
+    let client = cluster[0].client().await;
+    let mut inboxes = Vec::new();
+    let mut held = Vec::new();
     for (queue, other) in [("left", "right"), ("right", "left")] {
         let [exchange, key] = dead_letters_to(other);
         declare_limited(&client, queue, &[exchange, key, ("x-overflow", text("reject-publish"))]).await;
@@ -76,7 +73,7 @@ async fn queues_that_are_full_of_dead_letters_for_each_other_do_not_wait_for_eve
     }
     let receive_all = async |mut inbox: warren_cluster_tests::Inbox| {
         for _ in 0..13 {
-            inbox.take(1).await[0].ack().await.unwrap();
+            inbox.take_one().await.ack().await.unwrap();
         }
     };
     futures_util::future::join_all(inboxes.into_iter().map(receive_all)).await;

@@ -6,11 +6,8 @@ use std::ops::Range;
 
 use lapin::BasicProperties;
 use lapin::options::QueueDeclareOptions;
-use lapin::types::FieldTable;
 use serde_json::{Value, json};
-use warren_cluster_tests::{Api, Client, Cluster, eventually, text, with_delay, with_ttl};
-
-use crate::all;
+use warren_cluster_tests::{Api, Client, Cluster, all, eventually, text, with_delay, with_header, with_ttl};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -57,7 +54,8 @@ async fn act(api: &Api, queue: &str, action: &str, body: Value) -> Value {
 #[tokio::test]
 async fn pages_follow_the_order_of_delivery_while_messages_come_and_go_and_flag_none() {
     let cluster = Cluster::of(1).await;
-    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let client = cluster[0].client().await;
+    let api = cluster[0].api();
     client.declare_with("q", &[("x-max-priority", 3.into())]).await;
     send(&client, ("", "q"), 3..9, BasicProperties::default()).await;
     send(&client, ("", "q"), 0..3, BasicProperties::default().with_priority(2)).await;
@@ -90,7 +88,8 @@ async fn pages_follow_the_order_of_delivery_while_messages_come_and_go_and_flag_
 #[tokio::test]
 async fn delayed_messages_are_listed_by_their_time_and_a_cancelled_one_never_comes() {
     let cluster = Cluster::of(1).await;
-    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let client = cluster[0].client().await;
+    let api = cluster[0].api();
     client.declare_delayed_exchange("later").await;
     client.declare("q").await;
     client.bind("q", "later", "").await;
@@ -104,9 +103,7 @@ async fn delayed_messages_are_listed_by_their_time_and_a_cancelled_one_never_com
     assert_eq!(numbers(&api.get("exchanges/%2F/later/messages").await), [0, 3]);
 
     let due = items(&listed)[0]["due"].as_i64().unwrap();
-    let mut headers = FieldTable::default();
-    headers.insert("x-opt-delivery-time".into(), due.into());
-    send(&client, ("", "q"), 4..7, BasicProperties::default().with_headers(headers)).await;
+    send(&client, ("", "q"), 4..7, with_header("x-opt-delivery-time", due.into())).await;
     client.send("q", 7..8).await;
     assert_eq!(act(&api, "q", "cancel", json!({ "count": 2 })).await["cancelled"], 2);
     let left = page(&api, "q", "state=delayed").await;
@@ -118,7 +115,8 @@ async fn delayed_messages_are_listed_by_their_time_and_a_cancelled_one_never_com
 #[tokio::test]
 async fn a_waiting_dead_letter_says_why_it_waits() {
     let mut cluster = Cluster::start().await;
-    let (client, api) = (cluster[0].client().await, cluster[1].api());
+    let client = cluster[0].client().await;
+    let api = cluster[1].api();
     let strategy = ("x-dead-letter-strategy", text("at-least-once"));
     client.declare_with("q", &[("x-dead-letter-exchange", text("dlx")), strategy]).await;
     send(&client, ("", "q"), 0..2, with_ttl(0)).await;
@@ -139,7 +137,8 @@ async fn a_waiting_dead_letter_says_why_it_waits() {
 #[tokio::test]
 async fn a_policy_reaches_idle_and_exclusive_queues_and_outlasts_their_leader() {
     let mut cluster = Cluster::start().await;
-    let (client, api) = (cluster[1].client().await, cluster[2].api());
+    let client = cluster[1].client().await;
+    let api = cluster[2].api();
     cluster.declare_on(0, "q-shared").await;
     client.try_declare("q-private", QueueDeclareOptions::exclusive()).await.unwrap();
     client.declare("dead").await;

@@ -1,13 +1,9 @@
-//! A node comes back, and has to learn what it missed.
+//! A node comes back, and catches up by log or by snapshot.
 
 use std::time::Duration;
 
-use lapin::BasicProperties;
-use lapin::types::FieldTable;
 use tokio::time::sleep;
-use warren_cluster_tests::{Cluster, eventually, text};
-
-use crate::all;
+use warren_cluster_tests::{Cluster, all, eventually, text, with_header};
 
 const QUEUE: &str = "orders";
 const SNAPSHOT_LINE: &str = "installed a snapshot";
@@ -59,15 +55,14 @@ async fn a_node_that_leads_from_a_snapshot_knows_every_session_key_and_unacknowl
     let arguments = [("x-message-deduplication", true.into()), ("x-cache-size", 10.into())];
     cluster[0].client().await.declare_with(QUEUE, &arguments).await;
     cluster[2].kill().await;
-    let (client, mut headers) = (cluster[1].client().await, FieldTable::default());
-    headers.insert("x-deduplication-header".into(), text("key"));
-    let keyed = BasicProperties::default().with_headers(headers);
+    let client = cluster[1].client().await;
+    let keyed = with_header("x-deduplication-header", text("key"));
     client.send_with(("", QUEUE), 0, keyed.clone()).await;
     client.send(QUEUE, 1..4).await;
     let mut inbox = client.consume(QUEUE, 2).await;
     let held = inbox.take(2).await;
 
-    // The log up to one checkpoint is purged before the next is taken. Repeats add to it, and not to the queue.
+    // The log up to one checkpoint is purged before the next is taken. Duplicates grow the log, but not the queue.
     let padder = cluster[0].client().await.with_body_bytes(1 << 20);
     eventually("two checkpoints", async || {
         padder.send_with(("", QUEUE), 0, keyed.clone()).await;
@@ -81,7 +76,7 @@ async fn a_node_that_leads_from_a_snapshot_knows_every_session_key_and_unacknowl
     client.send_with(("", QUEUE), 0, keyed).await;
     client.send(QUEUE, 4..5).await;
     held[1].ack().await.unwrap();
-    let next = inbox.take(1).await.remove(0);
+    let next = inbox.take_one().await;
     assert_eq!((next.number, next.redelivered), (2, false));
     client.close().await.unwrap();
     assert_eq!(padder.drain(QUEUE).await, [0, 2, 3, 4]);

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{env, fs};
 
 use lapin::BasicProperties;
-use lapin::types::FieldTable;
 use tempfile::NamedTempFile;
-use warren_cluster_tests::{Cluster, Node, text, with_delay, with_ttl};
+use warren_cluster_tests::{Cluster, Node, dead_letters_to, with_delay, with_header, with_ttl};
 
 use crate::unloading::await_unloaded;
 
@@ -21,8 +20,9 @@ fn faketime() -> Option<PathBuf> {
     if !library.exists() {
         // Straight to the stream, which the test harness does not capture.
         writeln!(io::stderr(), "skipped: this test needs libfaketime").unwrap();
+        return None;
     }
-    library.exists().then_some(library)
+    Some(library)
 }
 
 /// From its next start on, a node's wall clock is off by what the file says.
@@ -33,15 +33,14 @@ fn fake_clock(node: &mut Node, library: &Path, offset: &NamedTempFile) {
 
 fn due_in(wait: Duration) -> BasicProperties {
     let due = (SystemTime::now() + wait).duration_since(UNIX_EPOCH).unwrap();
-    let mut headers = FieldTable::default();
-    headers.insert("x-opt-delivery-time".into(), i64::try_from(due.as_millis() + 1).unwrap().into());
-    BasicProperties::default().with_headers(headers)
+    with_header("x-opt-delivery-time", i64::try_from(due.as_millis() + 1).unwrap().into())
 }
 
 #[tokio::test]
 async fn a_step_of_the_leaders_clock_either_way_neither_releases_messages_early_nor_stops_time() {
     let Some(library) = faketime() else { return };
-    let (mut cluster, offset) = (Cluster::prepare().await, NamedTempFile::new().unwrap());
+    let mut cluster = Cluster::prepare().await;
+    let offset = NamedTempFile::new().unwrap();
     fs::write(&offset, "+0").unwrap();
     fake_clock(&mut cluster[0], &library, &offset);
     cluster.start_all().await;
@@ -56,13 +55,13 @@ async fn a_step_of_the_leaders_clock_either_way_neither_releases_messages_early_
         let sent = Instant::now();
         client.send_with(("later", ""), number, with_delay(DELAY.as_millis().try_into().unwrap())).await;
         fs::write(&offset, step).unwrap();
-        // Anything that the leader stamps now shows what it takes the time to be.
+        // This publish makes the leader stamp an entry with what it now takes the time to be.
         client.send_with(("later", ""), 99, with_delay(3_600_000)).await;
-        assert_eq!(inbox.take(1).await[0].number, number);
+        assert_eq!(inbox.take_one().await.number, number);
         assert!(sent.elapsed() >= DELAY, "released after {:?}", sent.elapsed());
     }
 
-    // The year of its last log line shows that the step was real.
+    // The year in each node's last log line shows that the clock was really stepped.
     let mut years = Vec::new();
     for node in [0, 1] {
         cluster[node].terminate().await;
@@ -77,7 +76,8 @@ async fn clocks_that_were_once_ahead_make_no_wait_early_or_endless_and_keep_no_q
     const WAIT: Duration = Duration::from_secs(20);
     const WAIT_MS: u64 = 20_000;
     let Some(library) = faketime() else { return };
-    let (mut cluster, offset) = (Cluster::prepare().await, NamedTempFile::new().unwrap());
+    let mut cluster = Cluster::prepare().await;
+    let offset = NamedTempFile::new().unwrap();
     fs::write(&offset, "+1d").unwrap();
     for node in &mut cluster.nodes {
         fake_clock(node, &library, &offset);
@@ -85,7 +85,7 @@ async fn clocks_that_were_once_ahead_make_no_wait_early_or_endless_and_keep_no_q
     }
     cluster.start_all().await;
     let client = cluster[0].client().await;
-    let dead_letters = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(QUEUE))];
+    let dead_letters = dead_letters_to(QUEUE);
     client.declare(QUEUE).await;
     client.declare_with("brief", &dead_letters).await;
     client.declare_with("untouched", &dead_letters).await;
@@ -112,7 +112,7 @@ async fn clocks_that_were_once_ahead_make_no_wait_early_or_endless_and_keep_no_q
     let mut inbox = client.consume(QUEUE, 10).await;
     let mut numbers = Vec::new();
     for _ in 0..sent.len() {
-        let number = usize::try_from(inbox.take(1).await[0].number).unwrap();
+        let number = usize::try_from(inbox.take_one().await.number).unwrap();
         assert!(sent.get(number).is_some_and(|sent| sent.elapsed() >= WAIT), "message {number} is early");
         numbers.push(number);
     }

@@ -1,9 +1,8 @@
 //! What becomes of consumers, and of what they hold, when a node fails.
 
 use lapin::options::QueueDeclareOptions;
-use warren_cluster_tests::{Client, Cluster, Inbox, Node, Received, eventually, in_time, refusal};
+use warren_cluster_tests::{Client, Cluster, Inbox, Node, Received, all, eventually, in_time, refusal};
 
-use crate::all;
 use crate::temporary_queues::{expect_routed, kinds, listen};
 
 const QUEUE: &str = "shared";
@@ -33,13 +32,14 @@ async fn unacknowledged_deliveries_stay_with_their_consumer_through_the_leaders_
     assert_eq!(cluster[2].client().await.drain(QUEUE).await, [10]);
 }
 
-/// A full window earns no further delivery, so none would show that it has been lost.
+/// The consumer's prefetch is used up, so no later delivery would reveal that these were lost.
 #[tokio::test]
 async fn deliveries_lost_on_a_broken_link_arrive_once_and_unflagged_with_or_without_an_election() {
     const WINDOW: u16 = 10;
     let mut cluster = Cluster::start().await;
     cluster.declare_on(0, QUEUE).await;
-    let (holder, publisher) = (cluster[1].client().await, cluster[2].client().await);
+    let holder = cluster[1].client().await;
+    let publisher = cluster[2].client().await;
     let mut inbox = holder.consume(QUEUE, WINDOW).await;
     let mut numbers = 0..0;
     for leader_dies in [false, false, true] {
@@ -63,7 +63,7 @@ async fn deliveries_lost_on_a_broken_link_arrive_once_and_unflagged_with_or_with
     assert_eq!(publisher.drain(QUEUE).await, all(0..0));
 }
 
-/// An ack names a delivery and not a message, so it would take another one on a replica that had drifted.
+/// An ack names a delivery and not a message, so on a replica with another order it would remove the wrong message.
 #[tokio::test]
 async fn what_closed_consumers_held_is_requeued_in_the_same_order_on_every_replica() {
     let mut cluster = Cluster::start().await;
@@ -92,7 +92,7 @@ async fn what_closed_consumers_held_is_requeued_in_the_same_order_on_every_repli
     assert!(cluster[2].client().await.drain(QUEUE).await.into_iter().eq((1..300).step_by(2)));
 }
 
-/// Clients of the second node: one holds three deliveries of a shared queue, and two consume temporary queues.
+/// Clients of the second node: one holds three deliveries of a replicated queue, and two consume temporary queues.
 async fn consumers_on_second_node(cluster: &Cluster) -> (Vec<(Client, Inbox)>, Vec<Received>) {
     cluster.declare_on(0, QUEUE).await;
     let holder = cluster[1].client().await;
@@ -115,7 +115,7 @@ async fn listeners(node: &Node) -> Vec<(Client, Inbox)> {
     listeners
 }
 
-/// Clients of the third node, who take the place of the doomed ones.
+/// Clients of the third node, which take over from those of the second.
 struct Successors {
     holder: Client,
     listeners: Vec<(Client, Inbox)>,
@@ -136,7 +136,7 @@ impl Successors {
         Self { holder, listeners: listeners(&cluster[2]).await }
     }
 
-    /// The second node is back, and has taken neither their queues nor what they hold.
+    /// Checks that the second node, now back, has neither deleted their queues nor settled what they hold.
     async fn expect_undisturbed(mut self, cluster: &Cluster) {
         for ((queue, _), (_, inbox)) in kinds().into_iter().zip(&mut self.listeners) {
             expect_routed(cluster, queue, inbox).await;

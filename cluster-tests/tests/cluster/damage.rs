@@ -1,13 +1,11 @@
-//! Files that go bad while their node is down.
+//! Files that are damaged while their node is down.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use tempfile::TempDir;
-use warren_cluster_tests::{Cluster, Node, Ports, Process, eventually, warren};
-
-use crate::all;
+use warren_cluster_tests::{Cluster, Node, Ports, Process, all, eventually, warren};
 
 const QUEUE: &str = "orders";
 const BODY_BYTES: usize = 16 << 10;
@@ -15,7 +13,8 @@ const FIRST_SEGMENT: &str = "0000000001.log";
 
 /// Where the body of message `number` starts in the first segment.
 fn find(data_dir: &Path, number: u64) -> u64 {
-    let (needle, mut start) = (number.to_be_bytes().repeat(8), vec![0; 8 << 20]);
+    let needle = number.to_be_bytes().repeat(8);
+    let mut start = vec![0; 8 << 20];
     File::open(data_dir.join(FIRST_SEGMENT)).unwrap().read_exact_at(&mut start, 0).unwrap();
     start.windows(needle.len()).position(|window| window == needle).expect("the body is there") as u64
 }
@@ -105,7 +104,9 @@ async fn drain_salvaged(ports: &Ports, data_dir: &Path) -> Vec<u64> {
 
 #[tokio::test]
 async fn check_names_a_bad_body_and_salvages_all_the_others() {
-    let (ports, old, new) = (Ports::claim().await, TempDir::new().unwrap(), TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let old = TempDir::new().unwrap();
+    let new = TempDir::new().unwrap();
     stopped_single_node(&ports, old.path()).await;
     let intact = "queue \"orders\" in vhost \"/\": 20 intact\nNo damage was found.\n";
     assert_eq!(check(old.path(), None).await, (true, intact.to_owned()));
@@ -120,7 +121,9 @@ async fn check_names_a_bad_body_and_salvages_all_the_others() {
 
 #[tokio::test]
 async fn a_lone_node_with_a_lost_frame_refuses_to_start_and_what_follows_the_frame_is_salvaged() {
-    let (ports, old, new) = (Ports::claim().await, TempDir::new().unwrap(), TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let old = TempDir::new().unwrap();
+    let new = TempDir::new().unwrap();
     let mut node = stopped_single_node(&ports, old.path()).await;
     let frame = find(old.path(), 7) / 4096 * 4096;
     overwrite(old.path(), frame, &[0; 4096]);

@@ -113,7 +113,8 @@ async fn a_file_with_one_bad_item_is_refused_whole_and_what_is_left_out_is_named
 
 #[tokio::test]
 async fn a_node_starts_with_a_file_from_windows_and_with_no_guest_but_not_with_a_bad_file() {
-    let (mut cluster, file) = (Cluster::prepare_of(1).await, NamedTempFile::new().unwrap());
+    let mut cluster = Cluster::prepare_of(1).await;
+    let file = NamedTempFile::new().unwrap();
     let node = &mut cluster[0];
     node.command.arg("--definitions").arg(file.path());
     std::fs::write(&file, json!({ "queues": [{ "name": "q", "vhost": "none" }] }).to_string()).unwrap();

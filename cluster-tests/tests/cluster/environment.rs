@@ -1,4 +1,4 @@
-//! A node copes with what it finds on its machine: other people's files, no file descriptors, an unfit file system.
+//! A node copes with its machine: foreign files, no free file descriptors, and an unsupported file system.
 
 use std::convert::Infallible;
 use std::fs;
@@ -6,10 +6,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use tempfile::TempDir;
-use warren_cluster_tests::{Cluster, Node, Ports, Process, warren};
+use warren_cluster_tests::{Cluster, Node, Ports, Process, all, warren};
 
 use crate::alarms::Mount;
-use crate::all;
 
 const FOREIGN_FILES: [&str; 9] = [
     "20270102.log",
@@ -83,9 +82,8 @@ async fn a_node_without_file_descriptors_waits_for_them_and_loses_nothing() {
 
 #[tokio::test]
 async fn sigterm_ends_a_node_that_cannot_finish_its_log_and_loses_nothing() {
-    let mut cluster = Cluster::prepare_of(0).await;
-    let alone = cluster.add_alone();
-    let node = &mut cluster[alone];
+    let mut cluster = Cluster::prepare_standalone().await;
+    let node = &mut cluster[0];
     node.start().await;
     let client = node.client().await;
     client.declare("orders").await;
@@ -110,10 +108,12 @@ async fn the_memory_alarm_is_raised_while_a_node_has_no_file_descriptors() {
 
     // An open transaction holds more than the limit, and needs no file.
     let publishing = async {
-        let (channel, body) = (client.connection().create_channel().await.unwrap(), vec![1; 1 << 20]);
+        let channel = client.connection().create_channel().await.unwrap();
+        let body = vec![1; 1 << 20];
         channel.tx_select().await.unwrap();
         for _ in 0..44 {
-            let (options, properties) = Default::default();
+            let options = lapin::options::BasicPublishOptions::default();
+            let properties = lapin::BasicProperties::default();
             channel.basic_publish("".into(), "orders".into(), options, &body, properties).await.unwrap();
         }
         std::future::pending::<Infallible>().await

@@ -1,19 +1,18 @@
-//! Queues that delete themselves do not do so because the cluster was down.
+//! Queues that expire or auto-delete do not do so merely because the cluster was down.
 
 use std::time::Duration;
 
 use lapin::options::QueueDeclareOptions;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use warren_cluster_tests::{Client, Cluster, Inbox, Node, eventually};
+use warren_cluster_tests::{Client, Cluster, Inbox, Node, all, eventually};
 
-use crate::all;
 use crate::unloading::{self, await_unloaded};
 
 const EXPIRES: Duration = Duration::from_secs(8);
 const EXPIRES_MS: i32 = 8000;
 
-/// Asking the API is no use of a queue.
+/// Counts through the API, which does not count as a use of any queue.
 async fn queue_count(node: &Node) -> usize {
     node.api().get("queues").await.as_array().unwrap().len()
 }
@@ -43,9 +42,7 @@ async fn unloaded_queues_do_not_expire_while_all_nodes_are_down() {
     let mut cluster = unloading::start().await;
     fill_expiring_queues(&cluster[0]).await;
     await_unloaded(&cluster.nodes).await;
-    for node in &mut cluster.nodes {
-        node.kill().await;
-    }
+    cluster.kill_all().await;
     sleep(EXPIRES).await;
     cluster.start_all().await;
     expect_kept_and_then_expired(&cluster[1]).await;
@@ -64,14 +61,13 @@ async fn queues_do_not_expire_while_their_leader_has_no_majority() {
 
 #[tokio::test]
 async fn queues_do_not_expire_while_a_lone_node_is_frozen() {
-    let mut cluster = Cluster::prepare_of(0).await;
-    let lone = cluster.add_alone();
+    let mut cluster = Cluster::prepare_standalone().await;
     cluster.start_all().await;
-    fill_expiring_queues(&cluster[lone]).await;
-    cluster[lone].freeze();
+    fill_expiring_queues(&cluster[0]).await;
+    cluster[0].freeze();
     sleep(EXPIRES).await;
-    cluster[lone].thaw();
-    expect_kept_and_then_expired(&cluster[lone]).await;
+    cluster[0].thaw();
+    expect_kept_and_then_expired(&cluster[0]).await;
 }
 
 #[tokio::test]

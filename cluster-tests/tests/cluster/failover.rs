@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use warren_cluster_tests::{Cluster, Load, Node, refusal};
+use warren_cluster_tests::{Cluster, Load, Node, all, refusal};
 
-use crate::all;
-
-/// Streams for each part that a node about to be harmed can play: leader or follower, with the clients or without.
+/// A load for each role that the victim can have: leader or follower, with the clients or without.
 struct Traffic {
     bystanders: Vec<Load>,
     victims: Vec<Load>,
@@ -16,7 +14,8 @@ struct Traffic {
 impl Traffic {
     async fn around(victim: usize, cluster: &Cluster) -> Self {
         let [first, second] = Cluster::others(victim);
-        let (mut bystanders, mut victims) = (Vec::new(), Vec::new());
+        let mut bystanders = Vec::new();
+        let mut victims = Vec::new();
         for leader in [victim, first] {
             for (loads, publisher, consumer) in [(&mut bystanders, first, second), (&mut victims, victim, victim)] {
                 let queue = format!("harm-{victim}-leader-{leader}-publisher-{publisher}");
@@ -89,11 +88,9 @@ async fn killing_all_nodes_at_once_loses_nothing_confirmed() {
     cluster[1].client().await.send("backlog", 0..500).await;
     let load = Load::start("flowing", &cluster[1], &cluster[2]).await;
 
-    // Frozen first, so that none of them sees another die.
+    // Freeze all first, so that no node sees another die.
     cluster.nodes.iter_mut().for_each(Node::freeze);
-    for node in &mut cluster.nodes {
-        node.kill().await;
-    }
+    cluster.kill_all().await;
     cluster.start_all().await;
 
     assert_eq!(load.finish(&cluster[0]).await.check(), Ok(()));
@@ -110,9 +107,7 @@ async fn stopping_all_nodes_keeps_bindings_and_messages_and_forgets_what_was_ack
     assert_eq!(client.drain("orders").await, all(0..50));
     cluster[1].client().await.send("orders", 50..100).await;
 
-    for node in &mut cluster.nodes {
-        assert!(node.terminate().await.success());
-    }
+    cluster.terminate_all().await;
     cluster.start_all().await;
 
     let client = cluster[2].client().await;
@@ -130,7 +125,7 @@ async fn publishes_pending_on_a_node_frozen_for_15_seconds_are_stored_and_confir
         client.send(queue, 0..100).await;
     }
 
-    // With its peers frozen for a moment, the node sends these on and cannot hear back before it freezes itself.
+    // With its peers frozen for a moment, the node forwards these and gets no answer before it is frozen itself.
     let mut pending = Vec::new();
     cluster.nodes[1..].iter_mut().for_each(Node::freeze);
     for queue in queues {

@@ -1,4 +1,4 @@
-//! Data that a release has stored opens, whole, in every later one.
+//! Data that a release has stored opens completely in every later one.
 //!
 //! `fixtures/format-N` is a data directory written in format N. Once N is released, its fixture never changes. To make
 //! the fixture of a format that is about to be released, add its number to `FORMATS` and run this test with `WRITE_FIXTURE=1`.
@@ -7,25 +7,17 @@ use std::path::Path;
 use std::{env, fs};
 
 use lapin::options::{BasicGetOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::types::AMQPValue;
 use lapin::{BasicProperties, ExchangeKind};
 use tempfile::TempDir;
-use warren_cluster_tests::{Client, Cluster, Node, Ports, definitions, eventually, expect_definitions, warren};
+use warren_cluster_tests::{
+    Client, Cluster, Node, Ports, all, definitions, eventually, expect_definitions, table, text, warren, with_header,
+};
 use warren_raft::FORMAT_VERSION;
-
-use crate::all;
 
 const FORMATS: [u32; 1] = [1];
 const SEGMENT_BYTES: u64 = 32 << 20;
 const CENTURY_MS: i64 = 100 * 365 * 24 * 3600 * 1000;
-
-fn table(fields: &[(&str, AMQPValue)]) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (name, value) in fields {
-        table.insert((*name).into(), value.clone());
-    }
-    table
-}
 
 async fn publish(client: &Client, exchange: &str, key: &str, body: &str, properties: BasicProperties) {
     let options = BasicPublishOptions::default();
@@ -39,8 +31,7 @@ async fn get(client: &Client, queue: &str) -> Option<String> {
 }
 
 fn keyed(priority: u8, key: &str) -> BasicProperties {
-    let headers = table(&[("x-deduplication-header", AMQPValue::LongString(key.into()))]);
-    BasicProperties::default().with_priority(priority).with_headers(headers)
+    with_header("x-deduplication-header", text(key)).with_priority(priority)
 }
 
 /// Writes enough entries to make a checkpoint worth while, in the catalog (group 0) and in both queues.
@@ -72,14 +63,15 @@ async fn fill(node: &mut Node) {
         ("x-dead-letter-exchange", AMQPValue::LongString("amq.topic".into())),
     ]);
     client.channel().queue_declare("features".into(), QueueDeclareOptions::durable(), features).await.unwrap();
-    let (kind, direct) = (ExchangeKind::Custom("x-delayed-message".into()), AMQPValue::LongString("direct".into()));
+    let kind = ExchangeKind::Custom("x-delayed-message".into());
+    let direct = AMQPValue::LongString("direct".into());
     let arguments = table(&[("x-delayed-type", direct)]);
     client
         .channel()
         .exchange_declare("later".into(), kind, ExchangeDeclareOptions::default(), arguments)
         .await
         .unwrap();
-    let delayed = BasicProperties::default().with_headers(table(&[("x-delay", CENTURY_MS.into())]));
+    let delayed = with_header("x-delay", CENTURY_MS.into());
     publish(&client, "later", "", "in a century", delayed).await;
     publish(&client, "", "features", "low", keyed(1, "a")).await;
     publish(&client, "", "features", "high", keyed(8, "b")).await;
@@ -131,7 +123,8 @@ async fn verify(node: &mut Node) {
 fn copy(from: &Path, to: &Path, into_fixture: bool) {
     fs::create_dir_all(to).unwrap();
     for item in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let (source, target) = (item.path(), to.join(item.file_name()));
+        let source = item.path();
+        let target = to.join(item.file_name());
         if source.is_dir() {
             copy(&source, &target, into_fixture);
             continue;

@@ -8,23 +8,18 @@ use futures_util::future::join_all;
 use lapin::types::AMQPValue;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use warren_cluster_tests::{Client, Cluster, Node, eventually, text, with_delay, with_ttl};
-
-use crate::all;
+use warren_cluster_tests::{Client, Cluster, Node, all, dead_letters_to, eventually, text, with_delay, with_ttl};
 
 const WAIT_MS_MAX: u64 = 400;
 const BATCH: usize = 20;
-/// A stream publishes no further batch while this many messages are under way.
+/// A stream publishes no further batch while this many messages are in flight.
 const IN_FLIGHT_MAX: usize = 60;
-
-fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {
-    [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))]
-}
 
 fn room_for(messages: i32) -> [(&'static str, AMQPValue); 2] {
     [("x-max-length", messages.into()), ("x-overflow", text("reject-publish"))]
 }
 
+/// What makes a message leave its source.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Trigger {
     Expiry,
@@ -32,13 +27,13 @@ enum Trigger {
     Delay,
 }
 
-/// Messages that keep moving from a source to a target. Its clients are on a node that comes to no harm.
+/// Messages that keep moving from a source to a target. The clients are on a node that gets no fault.
 struct Stream {
     trigger: Trigger,
     source: String,
     target: String,
     client: Client,
-    /// When each message that is under way may arrive at the earliest.
+    /// The earliest time at which each message in flight may arrive.
     in_flight: RefCell<BTreeMap<u64, Instant>>,
     arrived: Cell<usize>,
     ending: Cell<bool>,
@@ -55,8 +50,15 @@ impl Stream {
         } else {
             declarer.declare_with(&source, &dead_letters_to(&target)).await;
         }
-        let (in_flight, arrived, ending) = Default::default();
-        Self { trigger, source, target, client: clients.client().await, in_flight, arrived, ending }
+        Self {
+            trigger,
+            source,
+            target,
+            client: clients.client().await,
+            in_flight: RefCell::default(),
+            arrived: Cell::new(0),
+            ending: Cell::new(false),
+        }
     }
 
     async fn run(&self) {
@@ -67,7 +69,7 @@ impl Stream {
         }
     }
 
-    /// The last message sets out once all others have arrived, so a repeat of any would come before it.
+    /// The last message is sent once all others have arrived, so a duplicate of any would come before it.
     async fn publish(&self) {
         let mut number = 0;
         while !self.ending.get() {
@@ -75,10 +77,13 @@ impl Stream {
             join_all((number..number + BATCH as u64).map(|number| self.send(number))).await;
             number += BATCH as u64;
         }
-        for last in [Some(number), None] {
-            eventually("every message to arrive", async || self.in_flight.borrow().is_empty()).await;
-            join_all(last.map(|number| self.send(number))).await;
-        }
+        self.await_all_arrived().await;
+        self.send(number).await;
+        self.await_all_arrived().await;
+    }
+
+    async fn await_all_arrived(&self) {
+        eventually("every message to arrive", async || self.in_flight.borrow().is_empty()).await;
     }
 
     async fn send(&self, number: u64) {
@@ -94,15 +99,16 @@ impl Stream {
     async fn reject(&self) {
         let mut inbox = self.client.consume(&self.source, 100).await;
         loop {
-            inbox.take(1).await[0].reject().await.unwrap();
+            inbox.take_one().await.reject().await.unwrap();
         }
     }
 
     async fn receive(&self) {
         let mut inbox = self.client.consume(&self.target, 100).await;
         loop {
-            let received = inbox.take(1).await.remove(0);
-            let (number, due) = (received.number, self.in_flight.borrow_mut().remove(&received.number));
+            let received = inbox.take_one().await;
+            let number = received.number;
+            let due = self.in_flight.borrow_mut().remove(&received.number);
             let due = due.unwrap_or_else(|| panic!("message {number} has come to {} twice", self.target));
             assert!(Instant::now() >= due, "message {number} has come to {} early", self.target);
             self.arrived.set(self.arrived.get() + 1);
@@ -111,13 +117,13 @@ impl Stream {
     }
 }
 
-/// Waits until each stream has moved more than it can have had under way.
+/// Waits until each stream has moved more messages than it can have had in flight.
 async fn progress(streams: &[Stream]) {
     let goals: Vec<_> = streams.iter().map(|stream| stream.arrived.get() + IN_FLIGHT_MAX + 2 * BATCH).collect();
     eventually("progress", async || streams.iter().zip(&goals).all(|(it, &goal)| it.arrived.get() >= goal)).await;
 }
 
-/// The victim leads the sources of some streams, and the targets of the others.
+/// Runs streams through a fault on a node that leads the sources of some, and the targets of the others.
 async fn run_streams_through(fault: impl AsyncFn(&mut Node), end_fault: impl AsyncFn(&mut Node)) {
     let mut cluster = Cluster::start().await;
     for (victim, partner) in [(0, 1), (1, 0)] {
@@ -153,7 +159,8 @@ async fn freezing_the_leader_of_either_end_moves_each_message_once_and_never_ear
 #[tokio::test]
 async fn changing_the_members_and_leaders_of_both_ends_moves_each_message_once_and_never_early() {
     let cluster = Cluster::start().await;
-    let (api, mut streams) = (cluster[2].api(), Vec::new());
+    let api = cluster[2].api();
+    let mut streams = Vec::new();
     for (trigger, ends) in [(Trigger::Expiry, [0, 1, 2]), (Trigger::Rejection, [1, 0, 2])] {
         streams.push(Stream::declare(trigger, ends.map(|node| &cluster[node]), 0).await);
     }
@@ -185,9 +192,10 @@ async fn changing_the_members_and_leaders_of_both_ends_moves_each_message_once_a
 }
 
 async fn receive(client: &Client, queue: &str, count: usize) -> Vec<u64> {
-    let (mut inbox, mut numbers) = (client.consume(queue, 1).await, Vec::new());
+    let mut inbox = client.consume(queue, 1).await;
+    let mut numbers = Vec::new();
     for _ in 0..count {
-        let received = inbox.take(1).await.remove(0);
+        let received = inbox.take_one().await;
         received.ack().await.unwrap();
         numbers.push(received.number);
     }
@@ -240,7 +248,8 @@ async fn a_dead_letter_waits_for_its_exchange_and_if_asked_for_its_binding_witho
 #[tokio::test]
 async fn a_dead_letter_that_cycles_by_expiry_or_has_no_route_is_dropped_and_a_rejected_one_may_cycle() {
     let cluster = Cluster::of(1).await;
-    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let client = cluster[0].client().await;
+    let api = cluster[0].api();
     let passing = [("ping", "pong"), ("pong", "ping"), ("self", "self"), ("astray", "nowhere")];
     for (queue, next) in passing {
         client.declare_with(queue, &[&dead_letters_to(next)[..], &[("x-message-ttl", 0.into())]].concat()).await;
@@ -258,7 +267,7 @@ async fn a_dead_letter_that_cycles_by_expiry_or_has_no_route_is_dropped_and_a_re
     client.send("retry", 7..8).await;
     let mut inbox = client.consume("retry", 1).await;
     for _ in 0..3 {
-        let received = inbox.take(1).await.remove(0);
+        let received = inbox.take_one().await;
         assert_eq!(received.number, 7);
         received.reject().await.unwrap();
     }
@@ -278,9 +287,7 @@ async fn deadlines_and_outboxes_outlast_the_loss_of_every_node() {
     let began = Instant::now();
     client.send_with(("", "source"), 5, with_ttl(3000)).await;
     client.send_with(("later", ""), 6, with_delay(3000)).await;
-    for node in &mut cluster.nodes {
-        node.kill().await;
-    }
+    cluster.kill_all().await;
     cluster.start_all().await;
     let mut numbers = receive(&cluster[2].client().await, "target", 7).await;
     numbers.sort_unstable();

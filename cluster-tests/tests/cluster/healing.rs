@@ -1,24 +1,17 @@
-//! Nodes are lost, with their disks or for good, and the cluster makes up for it.
+//! Nodes lose their disks or are gone for good, and the cluster rebuilds their replicas.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::timeout;
-use warren_cluster_tests::{Cluster, Load, Node, Process, eventually, warren};
+use warren_cluster_tests::{Cluster, Load, Node, Process, all, eventually, warren};
 
-use crate::all;
-
-/// Long enough for a confirm that should never come to show itself.
+/// Long enough for a false confirm to arrive.
 const NO_CONFIRM_WAIT: Duration = Duration::from_secs(2);
 
 async fn quickly_healing_cluster(nodes: u16) -> Cluster {
-    let mut cluster = Cluster::prepare_of(nodes).await;
-    for node in &mut cluster.nodes {
-        node.command.args(["--heal-after-seconds", "2"]);
-    }
-    cluster.start_all().await;
-    cluster
+    Cluster::with_args(nodes, &["--heal-after-seconds", "2"]).await
 }
 
 /// Whether a node that is stopped has a replica of a queue on its disk.
@@ -72,7 +65,7 @@ async fn a_wiped_node_does_not_stand_in_for_the_only_other_replica_that_is_up_to
 
     let is_superseded = |node: &Value| node["state"] == "superseded" && node["standing"] == "leaving";
     let has_noticed = |status: &Value| status["nodes"].as_array().unwrap().iter().any(is_superseded);
-    let status = cluster[bystander].await_status("the old self to be noticed", has_noticed).await;
+    let status = cluster[bystander].await_status("the old identity to be noticed", has_noticed).await;
     assert!(status["queues"]["unavailable"] == 1 && status["queues"]["moving"] == 0, "{status}");
     let mut confirm = pin!(client.begin_sending("orders", 100..101).await);
     assert!(timeout(NO_CONFIRM_WAIT, &mut confirm).await.is_err(), "an empty replica and a stale one made a majority");
@@ -102,7 +95,7 @@ async fn a_dead_nodes_replicas_are_rebuilt_on_a_spare_and_it_cleans_up_when_it_r
     })
     .await;
 
-    // The spare alone gets the last message, so it is its copy that is read.
+    // Only the spare gets the last message, so the drain reads the spare's replica.
     cluster[dead].start().await;
     cluster[third].kill().await;
     cluster[spare].client().await.send("orders", 500..501).await;

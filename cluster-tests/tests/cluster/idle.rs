@@ -1,4 +1,4 @@
-//! A cluster that has nothing to do, though not all is as it was asked for.
+//! An idle cluster writes nothing, even if it has a policy that it cannot fulfil.
 
 use std::time::Duration;
 
@@ -27,12 +27,14 @@ async fn a_policy_that_cannot_take_effect_writes_nothing_and_nor_does_a_held_or_
     eventually("the oldest to die", async || client.depth("orders").await == 3).await;
 
     let syncs = async || join_all(cluster.nodes.iter().map(|it| it.metric("warren_log_sync_seconds_count"))).await;
-    let (mut before, mut since) = (syncs().await, Instant::now());
+    let mut before = syncs().await;
+    let mut since = Instant::now();
     eventually("the writes to end", async || {
         sleep(QUIET / 20).await;
         let now = syncs().await;
         if now != before {
-            (before, since) = (now, Instant::now());
+            before = now;
+            since = Instant::now();
         }
         since.elapsed() >= QUIET
     })

@@ -1,10 +1,8 @@
-//! Nodes that join a cluster, move, belong to another, or are all that is left of one.
+//! Nodes that join a cluster, change address, belong to another cluster, or are the last survivor of one.
 
 use std::process::ExitStatus;
 
-use warren_cluster_tests::{Cluster, Load, Node, Process, warren};
-
-use crate::all;
+use warren_cluster_tests::{Cluster, Load, Node, Process, all, warren};
 
 async fn recover(node: &Node, flags: &[&str]) -> (ExitStatus, String) {
     let mut process = Process::spawn("recover", warren().arg("recover").arg(&node.data_dir).args(flags));
@@ -30,7 +28,7 @@ async fn a_node_that_ran_alone_grows_into_three_which_can_do_without_it() {
     cluster[first].wipe().await;
 
     cluster[1].client().await.send("orders", 100..110).await;
-    // With no peers to ask, it would be alone again if the others did not call it.
+    // The wiped node lists no peers, so it would be standalone again if the others did not connect to it.
     cluster[first].start().await;
     assert_eq!(cluster[first].client().await.drain("orders").await, all(0..110));
 }
@@ -77,9 +75,7 @@ async fn the_old_members_of_a_recovered_node_are_refused_by_name() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(0, "orders").await;
     cluster[0].client().await.send("orders", 0..10).await;
-    for node in &mut cluster.nodes {
-        assert!(node.terminate().await.success());
-    }
+    cluster.terminate_all().await;
     assert!(recover(&cluster[0], &["--accept-data-loss"]).await.0.success());
     cluster[0].start().await;
 
@@ -98,9 +94,7 @@ async fn a_node_joins_by_one_address_and_all_find_each_other_after_trading_addre
     let joiner = cluster.add_with_peers(&[cluster.ports.peer(2)]);
     cluster[joiner].start().await;
     cluster[joiner].client().await.send("orders", 0..10).await;
-    for node in &mut cluster.nodes {
-        node.kill().await;
-    }
+    cluster.kill_all().await;
 
     let ports = [5, 0, 6, 1].map(|index| cluster.ports.peer(index));
     for (node, port) in cluster.nodes.iter_mut().zip(ports) {
@@ -115,7 +109,8 @@ async fn a_node_joins_by_one_address_and_all_find_each_other_after_trading_addre
 #[tokio::test]
 async fn a_node_with_data_of_its_own_or_the_name_of_a_running_member_is_told_why_it_cannot_join() {
     let mut cluster = Cluster::prepare_of(1).await;
-    let (standalone, same_name) = (cluster.add_alone(), cluster.add());
+    let standalone = cluster.add_alone();
+    let same_name = cluster.add();
     for node in [0, standalone] {
         cluster[node].start().await;
     }
@@ -136,7 +131,8 @@ async fn a_node_with_data_of_its_own_or_the_name_of_a_running_member_is_told_why
 async fn a_rolling_restart_disturbs_no_client_of_another_node() {
     let mut cluster = Cluster::start().await;
     for restarted in 0..3 {
-        let (queue, [publisher, consumer]) = (format!("led-by-{restarted}"), Cluster::others(restarted));
+        let queue = format!("led-by-{restarted}");
+        let [publisher, consumer] = Cluster::others(restarted);
         cluster.declare_on(restarted, &queue).await;
         let load = Load::start(&queue, &cluster[publisher], &cluster[consumer]).await;
         load.progress().await;

@@ -3,9 +3,8 @@
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicGetOptions, BasicNackOptions, BasicPublishOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel};
-use warren_cluster_tests::{Client, Cluster, Node, eventually, in_time, refusal};
+use warren_cluster_tests::{Client, Cluster, Node, all, eventually, in_time, refusal};
 
-use crate::all;
 use crate::transactions::transaction;
 
 const QUEUE: &str = "jobs";
@@ -18,7 +17,7 @@ struct Holders {
     /// It closes its connection without closing its channel first.
     leaver: Client,
     committer: (Client, Channel),
-    /// It gives its message back, which is what has happened anyway.
+    /// It requeues its message, which the queue has already done anyway.
     requeuer: Client,
     _inbox: lapin::Consumer,
 }
@@ -43,7 +42,8 @@ impl Holders {
         for channel in [getter.channel(), leaver.channel(), requeuer.channel(), &in_transaction] {
             get(channel).await;
         }
-        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        let options = BasicConsumeOptions::default();
+        let arguments = FieldTable::default();
         let mut inbox = consumer.channel().basic_consume(QUEUE.into(), "".into(), options, arguments).await.unwrap();
         in_time("a delivery", futures_util::StreamExt::next(&mut inbox)).await.unwrap().unwrap();
         Self { consumer, getter, leaver, committer: (committer, in_transaction), requeuer, _inbox: inbox }
@@ -54,7 +54,8 @@ impl Holders {
         for channel in [self.consumer.channel(), self.getter.channel(), self.leaver.channel(), in_transaction] {
             ack(channel).await;
         }
-        let (options, output) = (BasicPublishOptions::default(), HOLDERS.to_be_bytes());
+        let options = BasicPublishOptions::default();
+        let output = HOLDERS.to_be_bytes();
         let published =
             in_transaction.basic_publish("".into(), QUEUE.into(), options, &output, BasicProperties::default());
         published.await.unwrap();

@@ -4,9 +4,7 @@ use std::net::TcpListener;
 
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use tempfile::TempDir;
-use warren_cluster_tests::{Client, Ports, Process, eventually, warren};
-
-use crate::all;
+use warren_cluster_tests::{Client, Ports, Process, all, eventually, warren};
 
 fn spawn(ports: &Ports, data: &TempDir) -> Process {
     let mut command = warren();
@@ -19,7 +17,7 @@ fn spawn(ports: &Ports, data: &TempDir) -> Process {
     Process::spawn("warren local", &mut command)
 }
 
-/// The URL and the pid that it prints for each node.
+/// The URL and the pid that `warren local` prints for each node.
 async fn nodes(local: &Process) -> [(String, Pid); 3] {
     local.await_output("Ctrl-C").await;
     let node = |line: &str| {
@@ -35,7 +33,8 @@ fn amqp_ports_are_free(ports: &Ports) -> bool {
 
 #[tokio::test]
 async fn a_local_cluster_survives_a_kill_stops_on_ctrl_c_and_keeps_its_data() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
     let mut local = spawn(&ports, &data);
     let [first, second, third] = nodes(&local).await;
     Client::connect(&first.0).await.declare("orders").await;
@@ -59,7 +58,8 @@ async fn a_local_cluster_survives_a_kill_stops_on_ctrl_c_and_keeps_its_data() {
 
 #[tokio::test]
 async fn the_nodes_stop_even_if_warren_local_is_killed() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
     let mut local = spawn(&ports, &data);
     nodes(&local).await;
     assert!(!amqp_ports_are_free(&ports));
@@ -73,7 +73,8 @@ async fn the_nodes_stop_even_if_warren_local_is_killed() {
 
 #[tokio::test]
 async fn warren_local_names_a_taken_port_and_leaves_no_node_behind() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
     let port_holder = TcpListener::bind(("127.0.0.1", ports.amqp(1))).unwrap();
     let mut local = spawn(&ports, &data);
 

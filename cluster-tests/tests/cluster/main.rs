@@ -1,4 +1,6 @@
-//! Warren's promises, held against real processes. They share one test program so that it is linked once.
+//! Checks Warren's promises against real processes. All tests share one program, so that it is linked once.
+//!
+//! Each file has one topic, which its first line names, and builds on the harness in `cluster-tests/src`.
 #![cfg(test)]
 
 mod access;
@@ -40,9 +42,3 @@ mod tls;
 mod topology;
 mod transactions;
 mod unloading;
-
-use std::ops::Range;
-
-fn all(numbers: Range<u64>) -> Vec<u64> {
-    numbers.collect()
-}

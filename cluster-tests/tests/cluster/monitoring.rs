@@ -6,7 +6,9 @@ use lapin::types::AMQPValue;
 use lapin::{BasicProperties, Connection, ConnectionProperties};
 use reqwest::Method;
 use serde_json::{Value, json};
-use warren_cluster_tests::{Api, Client, Cluster, Node, address, eventually, refusal, text, with_delay};
+use warren_cluster_tests::{
+    Api, Client, Cluster, Node, address, dead_letters_to, eventually, refusal, text, with_delay,
+};
 
 const TRACE: &str = "amq.rabbitmq.trace";
 
@@ -49,7 +51,7 @@ async fn metric(nodes: &[Node], series: &str) -> u64 {
 
 async fn add_user(api: &Api, name: &str, tag: &str) -> Api {
     api.put(&format!("users/{name}"), json!({ "password": "secret", "tags": tag })).await;
-    api.put(&format!("permissions/%2F/{name}"), json!({ "configure": ".*", "write": ".*", "read": ".*" })).await;
+    api.permit_all("%2F", name).await;
     api.as_user(name, "secret")
 }
 
@@ -62,10 +64,12 @@ async fn connect(node: &Node, user: &str) -> Client {
 #[tokio::test]
 async fn every_node_shows_the_whole_cluster_as_it_is_now() {
     let cluster = Cluster::start().await;
-    let (publisher, consumer) = (cluster[1].client().await, cluster[2].client().await);
+    let publisher = cluster[1].client().await;
+    let consumer = cluster[2].client().await;
     publisher.declare("orders").await;
     publisher.send("orders", 0..10).await;
-    let (options, properties) = (BasicPublishOptions::default(), BasicProperties::default());
+    let options = BasicPublishOptions::default();
+    let properties = BasicProperties::default();
     let unroutable = publisher.channel().basic_publish("amq.direct".into(), "none".into(), options, b"", properties);
     unroutable.await.unwrap().await.unwrap();
     let mut inbox = consumer.consume("orders", 3).await;
@@ -113,7 +117,8 @@ async fn every_node_shows_the_whole_cluster_as_it_is_now() {
     .await;
 
     let name = column(&api, "connections?sort=node", "name").await[1].as_str().unwrap().to_owned();
-    let (failure, close) = (consumer.failure(), api.request(Method::DELETE, &format!("connections/{name}")));
+    let failure = consumer.failure();
+    let close = api.request(Method::DELETE, &format!("connections/{name}"));
     assert_eq!(close.header("x-reason", "maintenance").send().await.unwrap().status(), 204);
     assert_eq!(refusal(&failure.await), (320, "CONNECTION_FORCED - maintenance".to_owned()));
     eventually("its consumer to go", async || api.get("consumers").await == json!([])).await;
@@ -124,7 +129,8 @@ async fn every_node_shows_the_whole_cluster_as_it_is_now() {
 #[tokio::test]
 async fn a_frozen_or_dead_node_makes_an_answer_partial() {
     let mut cluster = Cluster::start().await;
-    let (api, clients) = (cluster[0].api(), [cluster[0].client().await, cluster[2].client().await]);
+    let api = cluster[0].api();
+    let clients = [cluster[0].client().await, cluster[2].client().await];
     clients[1].declare("orders").await;
     clients[0].send("orders", 0..5).await;
 
@@ -157,7 +163,9 @@ async fn a_frozen_or_dead_node_makes_an_answer_partial() {
 #[tokio::test]
 async fn names_in_metrics_stay_text_and_need_a_login() {
     let cluster = Cluster::of(1).await;
-    let (api, client, name) = (cluster[0].api(), cluster[0].client().await, "hidden\"} 7 # \\n 注文");
+    let api = cluster[0].api();
+    let client = cluster[0].client().await;
+    let name = "hidden\"} 7 # \\n 注文";
     client.declare(name).await;
     client.send(name, 0..2).await;
     client.declare_delayed_exchange("hidden-too").await;
@@ -185,7 +193,8 @@ async fn names_in_metrics_stay_text_and_need_a_login() {
 async fn users_who_may_not_monitor_see_and_close_only_their_own_connections() {
     let cluster = Cluster::of(1).await;
     let admin = cluster[0].api();
-    let (ann, bob) = (add_user(&admin, "ann", "management").await, add_user(&admin, "bob", "monitoring").await);
+    let ann = add_user(&admin, "ann", "management").await;
+    let bob = add_user(&admin, "bob", "monitoring").await;
     let clients = [connect(&cluster[0], "ann").await, connect(&cluster[0], "bob").await];
     clients[0].declare_with("jobs", &[("x-single-active-consumer", AMQPValue::Boolean(true))]).await;
     let _inboxes = [clients[0].consume("jobs", 1).await, clients[1].consume("jobs", 1).await];
@@ -219,13 +228,14 @@ async fn users_who_may_not_monitor_see_and_close_only_their_own_connections() {
 #[tokio::test]
 async fn tracing_copies_each_publish_and_delivery_once() {
     let cluster = Cluster::of(1).await;
-    let (api, client) = (cluster[0].api(), cluster[0].client().await);
+    let api = cluster[0].api();
+    let client = cluster[0].client().await;
     let get = async |queue: &str| -> Option<Delivery> {
         Some(client.channel().basic_get(queue.into(), BasicGetOptions { no_ack: true }).await.unwrap()?.delivery)
     };
     client.declare("orders").await;
     client.declare("dead").await;
-    let dead_lettering = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("dead"))];
+    let dead_lettering = dead_letters_to("dead");
     client.declare_with("trace", &dead_lettering).await;
     client.bind("trace", TRACE, "#").await;
     client.send("orders", 0..1).await;
@@ -246,7 +256,7 @@ async fn tracing_copies_each_publish_and_delivery_once() {
         assert_eq!(get("trace").await.unwrap().routing_key.as_str(), key);
     }
 
-    // A copy is not traced in its turn, even after it has died.
+    // A trace message is never traced itself, even after it has been dead-lettered.
     api.post("queues/%2F/trace/get", json!({ "count": 1, "ackmode": "reject_requeue_false" })).await;
     eventually("the copy to die", async || get("dead").await.is_some()).await;
     api.put("vhosts/%2F", json!({ "tracing": false })).await;

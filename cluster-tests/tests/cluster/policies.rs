@@ -2,9 +2,7 @@
 
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
 use serde_json::{Value, json};
-use warren_cluster_tests::{Client, Cluster, Node, address, eventually, in_time, text};
-
-use crate::all;
+use warren_cluster_tests::{Client, Cluster, Node, address, all, eventually, in_time, text};
 
 const POLICY: &str = "policies/%2F/p";
 
@@ -24,7 +22,8 @@ async fn a_changed_policy_applies_to_the_next_publish_on_any_node() {
     let cluster = Cluster::start().await;
     let clients = [cluster[0].client().await, cluster[1].client().await, cluster[2].client().await];
     for round in 0..9 {
-        let (limit, publisher) = (1 + round % 5, &clients[round / 3]);
+        let limit = 1 + round % 5;
+        let publisher = &clients[round / 3];
         set_policy(&cluster[round % 3], "^q", json!({ "max-length": limit })).await;
         let new = format!("q{round}");
         clients[(round + 1) % 3].declare(&new).await;
@@ -39,7 +38,7 @@ async fn a_changed_policy_applies_to_the_next_publish_on_any_node() {
 #[tokio::test]
 async fn a_policy_that_takes_several_entries_to_apply_is_in_force_everywhere_once_it_is_answered() {
     const NAMES: usize = 50;
-    // At worst it takes so long that one entry matches it against fewer than twenty names.
+    // This pattern can be so slow that one entry matches it against fewer than twenty names.
     const COSTLY: &str = "^(?:q|x|z(?:.?){400}b)";
     let cluster = Cluster::start().await;
     let import = async |node: &Node, prefix: &str| {
@@ -69,7 +68,8 @@ async fn a_policy_that_takes_several_entries_to_apply_is_in_force_everywhere_onc
 #[tokio::test]
 async fn publishes_that_take_turns_at_a_costly_topic_permission_arrive_in_order() {
     let cluster = Cluster::start().await;
-    let (api, client) = (cluster[0].api(), cluster[0].client().await);
+    let api = cluster[0].api();
+    let client = cluster[0].client().await;
     client.declare("q").await;
     api.post("bindings/%2F/e/amq.topic/q/q", json!({ "routing_key": "#" })).await;
     let permission = json!({ "exchange": "amq.topic", "write": "^(?:k|z(?:.?){400}b)", "read": ".*" });
@@ -164,7 +164,7 @@ async fn an_exclusive_queue_that_a_policy_expires_leaves_its_connection_open() {
     set_policy(&cluster[0], "^mine$", json!({ "expires": 1 })).await;
     eventually("the queue to expire", async || cluster[0].api().get("queues").await == json!([])).await;
 
-    // A connection looks after its exclusive queues twice in a heartbeat, so this queue outlasts a look.
+    // A connection checks its exclusive queues twice in each heartbeat interval, so this queue outlasts one check.
     client.declare_with("clock", &[("x-expires", 1500.into())]).await;
     eventually("the clock to expire", async || cluster[0].api().get("queues").await == json!([])).await;
     client.close().await.unwrap();

@@ -7,14 +7,12 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use lapin::options::{QueueDeclareOptions, QueueDeleteOptions};
 use serde_json::{Value, json};
-use warren_cluster_tests::{Client, Cluster, Node, eventually, in_time, text};
+use warren_cluster_tests::{Client, Cluster, Node, all, eventually, in_time, text};
 use warren_raft::{Disk, SalvageReader};
-
-use crate::all;
 
 const QUEUE: &str = "orders";
 
-/// Restarts a node until its disk has just so many replicas of queues, deleted ones included.
+/// Restarts a node until its disk has exactly this many replicas of queues, deleted ones included.
 async fn await_stored(node: &mut Node, queues: usize) {
     eventually("old replicas to be deleted", async || {
         assert!(node.terminate().await.success());
@@ -30,7 +28,7 @@ async fn a_replica_that_missed_its_queues_deletion_adds_nothing_to_a_new_queue_o
     let mut cluster = Cluster::start().await;
     cluster.declare_on(2, QUEUE).await;
     let client = cluster[0].client().await;
-    // Its log is longer than the namesake's will be.
+    // One entry for each message makes this log longer than that of the new queue will be.
     for number in 0..30 {
         client.send(QUEUE, number..number + 1).await;
     }
@@ -49,7 +47,8 @@ async fn a_replica_that_missed_its_queues_deletion_adds_nothing_to_a_new_queue_o
 #[tokio::test]
 async fn a_replica_that_missed_its_queues_declaration_leads_it_by_the_same_arguments_and_policy() {
     let mut cluster = Cluster::start().await;
-    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let client = cluster[0].client().await;
+    let api = cluster[0].api();
     let limit = async |length: u32| {
         api.put("policies/%2F/p", json!({ "pattern": QUEUE, "definition": { "max-length": length } })).await;
     };
@@ -124,7 +123,8 @@ impl Churn {
 
 #[tokio::test]
 async fn queues_that_come_and_go_while_each_node_restarts_are_either_whole_or_gone() {
-    let (mut cluster, churn) = (Cluster::start().await, Churn::default());
+    let mut cluster = Cluster::start().await;
+    let churn = Churn::default();
     let urls: Vec<_> = cluster.nodes.iter().map(Node::url).collect();
     tokio::join!(churn.run(&urls), async {
         for (number, node) in cluster.nodes.iter_mut().enumerate() {
@@ -161,16 +161,17 @@ async fn queues_that_come_and_go_while_each_node_restarts_are_either_whole_or_go
 /// Deletes two queues that live on the last node alone while that is down. One has dead letters to hand off.
 async fn cluster_with_deleted_queues_on_a_dead_node() -> Cluster {
     let mut cluster = Cluster::start().await;
-    let (client, alone) = (cluster[2].client().await, ("x-quorum-initial-group-size", 1.into()));
+    let client = cluster[2].client().await;
+    let alone = ("x-quorum-initial-group-size", 1.into());
     client.declare_with(QUEUE, std::slice::from_ref(&alone)).await;
-    client.declare_with("mourning", &[alone, ("x-dead-letter-exchange", text("amq.fanout"))]).await;
+    client.declare_with("with-dead-letters", &[alone, ("x-dead-letter-exchange", text("amq.fanout"))]).await;
     client.send(QUEUE, 0..3).await;
     cluster[2].kill().await;
     for node in &cluster.nodes[..2] {
         node.await_reachable_nodes(2).await;
     }
     let client = cluster[0].client().await;
-    for queue in [QUEUE, "mourning"] {
+    for queue in [QUEUE, "with-dead-letters"] {
         client.delete(queue).await;
     }
     cluster

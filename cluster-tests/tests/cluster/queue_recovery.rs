@@ -2,28 +2,18 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use warren_cluster_tests::{Cluster, Node, eventually, in_time, text, with_delay, with_ttl};
+use warren_cluster_tests::{Cluster, Node, all, dead_letters_to, eventually, in_time, with_delay, with_ttl};
 
-use crate::all;
 use crate::healing::replicas_then_others;
 
 const HOUR_MS: u64 = 3_600_000;
 
-/// Waits until `queue` is seen to have no majority, and gives the report of what a recovery would do.
+/// Waits until `queue` is seen to have no majority, and returns the report of what a recovery would do.
 async fn await_recoverable(node: &Node, queue: &str) -> Value {
     let api = node.api();
     let path = format!("cluster/{queue}/recover");
     eventually("the queue to be recoverable", async || api.call(Method::POST, &path, None).await.0 == 200).await;
     api.post(&path, json!({})).await
-}
-
-async fn await_messages(node: &Node, queue: &str, replica: &str, messages: u64) {
-    let api = node.api();
-    eventually(&format!("{replica} to hold {messages} messages"), async || {
-        let status = api.get(&format!("cluster/queues/%2F/{queue}")).await;
-        status["replicas"].as_array().unwrap().iter().any(|it| it["node"] == replica && it["messages"] == messages)
-    })
-    .await;
 }
 
 #[tokio::test]
@@ -39,7 +29,7 @@ async fn a_queue_goes_on_from_its_survivor_and_its_lost_replicas_never_return() 
     let consumer = cluster[bystander].client().await;
     let mut inbox = consumer.consume("orders", 10).await;
     let held = inbox.take(10).await;
-    await_messages(&cluster[bystander], "orders", &cluster[survivor].name, 100).await;
+    cluster[bystander].await_replica_messages("orders", &cluster[survivor].name, 100).await;
     let (exit, refusal) = cluster[bystander].try_run("cluster recover-queue orders --accept-data-loss").await;
     assert!(exit.code() == Some(65) && refusal.contains("has a majority"), "{refusal}");
 
@@ -60,7 +50,7 @@ async fn a_queue_goes_on_from_its_survivor_and_its_lost_replicas_never_return() 
     cluster[bystander].run("cluster recover-queue orders --accept-data-loss").await;
     assert!(in_time("the answer to a waiting publish", waiting).await.unwrap().is_nack());
     assert!(inbox.next().await.is_none(), "the consumer was not cancelled");
-    // It is stale, and must settle nothing in the new queue.
+    // This ack is stale, and must settle nothing in the new queue.
     held[0].ack().await.unwrap();
     assert!(consumer.close().await.is_err(), "close-ok has followed an ack that did not count");
     client.send_with(("amq.fanout", ""), 111, lapin::BasicProperties::default()).await;
@@ -80,7 +70,7 @@ async fn a_queue_without_a_survivor_starts_empty_and_gets_the_dead_letters_that_
     let mut cluster = Cluster::start().await;
     cluster[2].client().await.declare_with("dead", &[("x-quorum-initial-group-size", 1.into())]).await;
     let client = cluster[0].client().await;
-    let arguments = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("dead"))];
+    let arguments = dead_letters_to("dead");
     client.declare_with("orders", &arguments).await;
     client.send("dead", 0..5).await;
     cluster[2].kill().await;

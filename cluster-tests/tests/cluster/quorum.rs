@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 
 use lapin::options::QueueDeclareOptions;
 use tokio::time::timeout;
-use warren_cluster_tests::{Cluster, in_time, refusal};
+use warren_cluster_tests::{Cluster, all, in_time, refusal};
 use warren_replication::QUORUM_TIMEOUT;
 
-use crate::all;
 use crate::temporary_queues::{kinds, listen};
 
 #[tokio::test]
@@ -40,9 +39,11 @@ async fn a_minority_confirms_nothing_until_it_is_a_majority_again() {
 async fn without_a_quorum_consumers_are_cancelled_and_a_synchronous_method_fails_naming_the_missing_nodes() {
     let mut cluster = Cluster::start().await;
     cluster.declare_on(0, "orders").await;
-    let (getter, declarer) = (cluster[0].client().await, cluster[0].client().await);
+    let getter = cluster[0].client().await;
+    let declarer = cluster[0].client().await;
     getter.send("orders", 0..1).await;
-    let (listener, [_, auto_delete]) = (cluster[0].client().await, kinds());
+    let listener = cluster[0].client().await;
+    let [_, auto_delete] = kinds();
     let mut inbox = listen(&listener, auto_delete).await.unwrap();
     cluster[1].kill().await;
     cluster[2].kill().await;

@@ -1,4 +1,4 @@
-//! A client whose node has failed reconnects to another at once, and asks for what it had to itself.
+//! A client whose node has failed reconnects to another at once, and asks for its exclusive queues and consumers again.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Consumer, ExchangeKind};
 use warren_cluster_tests::{Client, Cluster, in_time, refusal};
 
-/// How long a silent node keeps what its clients had, less what it may take to notice the silence.
+/// How long a silent node keeps its clients' exclusive rights, less the time that it may take to notice the silence.
 const SILENCE_MIN: Duration = Duration::from_secs(9);
 
 async fn consume_alone(client: &Client, queue: &str) -> lapin::Result<Consumer> {
@@ -45,12 +45,15 @@ impl Owner {
     }
 }
 
-/// Clients of the second node, one for each request, since a refusal closes a channel.
-async fn successors(cluster: &Cluster) -> Vec<Client> {
-    join_all((0..7).map(|_| cluster[1].client())).await
+/// A cluster with an [`Owner`], and clients of the second node: one for each request, since a refusal closes a channel.
+async fn cluster_with_owner() -> (Cluster, Owner, Vec<Client>) {
+    let cluster = Cluster::start().await;
+    let owner = Owner::start(&cluster).await;
+    let clients = join_all((0..7).map(|_| cluster[1].client())).await;
+    (cluster, owner, clients)
 }
 
-/// Asks for all that the [`Owner`] has, at the same time. Gives the reply code of each request, or 200.
+/// Asks for all that the [`Owner`] has, at the same time. Returns the reply code of each request, or 200.
 async fn ask_for_everything(clients: &[Client]) -> [u16; 7] {
     let if_unused = QueueDeleteOptions { if_unused: true, ..QueueDeleteOptions::default() };
     let answers = tokio::join!(
@@ -74,9 +77,7 @@ const GRANTED: [u16; 7] = [200, 404, 200, 200, 200, 200, 200];
 
 #[tokio::test]
 async fn what_a_crashed_nodes_client_held_exclusively_is_granted_without_waiting_for_a_timeout() {
-    let mut cluster = Cluster::start().await;
-    let _owner = Owner::start(&cluster).await;
-    let clients = successors(&cluster).await;
+    let (mut cluster, _owner, clients) = cluster_with_owner().await;
     cluster[0].kill().await;
     let killed_at = Instant::now();
     assert_eq!(ask_for_everything(&clients).await, GRANTED);
@@ -85,9 +86,7 @@ async fn what_a_crashed_nodes_client_held_exclusively_is_granted_without_waiting
 
 #[tokio::test]
 async fn requests_that_meet_a_silent_owner_wait_until_it_is_given_up() {
-    let mut cluster = Cluster::start().await;
-    let _owner = Owner::start(&cluster).await;
-    let clients = successors(&cluster).await;
+    let (mut cluster, _owner, clients) = cluster_with_owner().await;
     cluster[0].freeze();
     let frozen_at = Instant::now();
     assert_eq!(ask_for_everything(&clients).await, GRANTED);
@@ -96,9 +95,7 @@ async fn requests_that_meet_a_silent_owner_wait_until_it_is_given_up() {
 
 #[tokio::test]
 async fn requests_that_meet_a_silent_owner_are_refused_when_it_answers_again() {
-    let mut cluster = Cluster::start().await;
-    let _owner = Owner::start(&cluster).await;
-    let clients = successors(&cluster).await;
+    let (mut cluster, _owner, clients) = cluster_with_owner().await;
     cluster[0].freeze();
     let thaw = async {
         cluster[1].await_reachable_nodes(2).await;
@@ -110,9 +107,7 @@ async fn requests_that_meet_a_silent_owner_are_refused_when_it_answers_again() {
 
 #[tokio::test]
 async fn requests_that_meet_a_live_owner_are_refused_promptly_while_another_node_is_silent() {
-    let mut cluster = Cluster::start().await;
-    let _owner = Owner::start(&cluster).await;
-    let clients = successors(&cluster).await;
+    let (mut cluster, _owner, clients) = cluster_with_owner().await;
     cluster[2].freeze();
     let frozen_at = Instant::now();
     assert_eq!(ask_for_everything(&clients).await, REFUSED);
@@ -130,7 +125,7 @@ async fn a_crashed_nodes_single_active_consumer_is_promptly_replaced_and_its_del
     standby.send("jobs", 0..2).await;
     active_inbox.take(2).await;
 
-    // It is silent at first, so its port is found closed only after its link has been dropped.
+    // The node is silent at first, so the others find its port closed only after they have dropped its link.
     cluster[0].freeze();
     let frozen_at = Instant::now();
     cluster[1].await_reachable_nodes(2).await;

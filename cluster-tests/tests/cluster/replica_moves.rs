@@ -4,9 +4,7 @@ use futures_util::{StreamExt, stream};
 use lapin::options::QueueDeclareOptions;
 use reqwest::Method;
 use serde_json::{Value, json};
-use warren_cluster_tests::{Cluster, Load, Node, eventually, text, with_delay};
-
-use crate::all;
+use warren_cluster_tests::{Cluster, Load, Node, all, eventually, text, with_delay};
 
 const CRITICAL: &str = "health/checks/node-is-quorum-critical";
 
@@ -76,7 +74,8 @@ async fn new_queues_follow_their_locators_and_spread_over_zones() {
 #[tokio::test]
 async fn a_node_removes_itself_while_clients_of_nodes_without_a_replica_carry_on() {
     let mut cluster = Cluster::of(4).await;
-    let (client, bystander) = (cluster[0].client().await, cluster[1].client().await);
+    let client = cluster[0].client().await;
+    let bystander = cluster[1].client().await;
     client.declare_with("single", &[("x-quorum-initial-group-size", 1.into())]).await;
     client.declare("due").await;
     client.declare_delayed_exchange("later").await;
@@ -92,7 +91,7 @@ async fn a_node_removes_itself_while_clients_of_nodes_without_a_replica_carry_on
     assert_eq!(cluster[0].spawn().ended().await.code(), Some(78));
     load.progress().await;
     assert_eq!(load.finish(&cluster[3]).await.check_undisturbed(), Ok(()));
-    assert_eq!(bystander.consume("due", 1).await.take(1).await[0].number, 7);
+    assert_eq!(bystander.consume("due", 1).await.take_one().await.number, 7);
     assert_eq!(column(&cluster[1].await_settled(3).await, "replicas").iter().sum::<u64>(), 1 + 3 + 3);
     let api = cluster[1].api();
     eventually("the exclusive queue to go", async || api.call(Method::GET, "queues/%2F/private", None).await.0 == 404)
@@ -135,7 +134,7 @@ async fn a_drained_node_leads_nothing_and_the_status_tells_when_another_may_be_s
     assert_eq!(load.finish(&cluster[0]).await.check_undisturbed(), Ok(()));
 }
 
-/// Five nodes, with more queues than can move at once, all led by the first. The last has the clients, and is spared.
+/// Five nodes with more queues than can move at once, all led by the first. The last has the clients, and no faults.
 struct LoadedCluster {
     cluster: Cluster,
     load: Load,
@@ -152,7 +151,7 @@ impl LoadedCluster {
         Self { load: Load::start("busy", &cluster[4], &cluster[4]).await, cluster }
     }
 
-    /// Has the moves begun by a request, and kills a node as soon as they show in one of the nodes' figures.
+    /// Starts moves with a request, and kills a node as soon as they show in this field of the nodes' status.
     async fn kill_midway(&mut self, victim: usize, field: &str, (method, path, body): (Method, &str, Value)) {
         let api = self.cluster[4].api();
         let before = column(&api.get("cluster").await, field);
@@ -163,7 +162,7 @@ impl LoadedCluster {
         self.load.progress().await;
     }
 
-    /// Waits for all replicas, but not for the leaders to go home.
+    /// Waits for all replicas, but not for leadership to return to the preferred leaders.
     async fn await_replicated(&self, replicas: u64) {
         let is_replicated = |status: &Value| {
             let queues = &status["queues"];
@@ -216,7 +215,7 @@ async fn kills_and_deletes_while_leaders_and_replicas_are_replaced_lose_nothing(
     loaded.cluster[1].start().await;
     loaded.await_replicated(3).await;
 
-    // The node that is losing them dies, and never returns.
+    // The node that is losing replicas dies, and never returns.
     loaded.kill_midway(2, "replicas", request_about("n3", "cluster/remove")).await;
     assert_eq!(column(&loaded.cluster[4].await_settled(3).await, "replicas"), [31; 3]);
     loaded.finish(20).await;

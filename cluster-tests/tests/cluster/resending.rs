@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use warren_cluster_tests::{Cluster, Load, eventually};
-
-use crate::all;
+use warren_cluster_tests::{Cluster, Load, all, eventually};
 
 const QUEUE: &str = "orders";
 
@@ -23,7 +21,7 @@ async fn what_is_lost_on_a_broken_link_is_sent_again_without_an_election() {
     for (frozen, numbers) in [(0, 1..2), (1, 2..3)] {
         cluster[frozen].freeze();
         cluster[2].await_reachable_nodes(2).await;
-        // Nothing follows these that could show a gap.
+        // No later publish follows that could reveal a gap.
         let confirmed = publisher.begin_sending("quiet", numbers).await;
         cluster[frozen].thaw();
         confirmed.await;
@@ -50,9 +48,10 @@ async fn a_nodes_first_publish_to_a_queue_is_confirmed_though_the_leader_dies_me
 #[tokio::test]
 async fn a_publish_whose_leader_dies_between_commit_and_reply_is_stored_and_confirmed_once() {
     let mut cluster = Cluster::start().await;
-    let (publisher, observer) = (cluster[1].client().await, cluster[0].client().await);
+    let publisher = cluster[1].client().await;
+    let observer = cluster[0].client().await;
     let mut attempts = (0..10).map(|attempt| format!("{QUEUE}-{attempt}"));
-    // Nothing shows when the publish has left its node, so the set-up is repeated if that was frozen too soon.
+    // Nothing shows when the publish has left its node, so the set-up is repeated if that node was frozen too soon.
     let (queue, confirmed) = loop {
         let queue = attempts.next().expect("a publish that is committed and not confirmed");
         observer.declare(&queue).await;

@@ -5,9 +5,7 @@ use std::process::Command;
 
 use futures_util::future::join_all;
 use serde_json::Value;
-use warren_cluster_tests::{Cluster, Node};
-
-use crate::all;
+use warren_cluster_tests::{Cluster, Node, all};
 
 const QUEUE: &str = "orders";
 const RESTORED: &str = "has gone back in time";
@@ -154,7 +152,7 @@ async fn a_newer_copy_that_comes_after_the_others_have_served_is_set_aside_with_
     join_all(cluster.nodes.iter_mut().map(Node::kill)).await;
     let copies = [0, 1].map(|node| back_up(&cluster[node]));
     cluster.start_all().await;
-    // It gets the same id as the queue that is declared after the restore.
+    // This queue gets the same id as the one that is declared after the restore.
     cluster.declare_on(2, "forgotten").await;
     cluster[2].client().await.send("forgotten", 90..99).await;
     cluster[2].await_settled(3).await;

@@ -1,13 +1,11 @@
-//! An exclusive queue whose node is silent for a while, and those who send to it meanwhile.
+//! Publishes and dead letters for an exclusive queue whose node is silent for a while.
 
 use std::pin::pin;
 
 use futures_util::FutureExt;
 use lapin::Confirmation;
 use lapin::options::QueueDeclareOptions;
-use warren_cluster_tests::{Client, Cluster, eventually, in_time, text};
-
-use crate::all;
+use warren_cluster_tests::{Client, Cluster, all, eventually, in_time, text};
 
 const QUEUE: &str = "inbox";
 /// A few of these fill what a node keeps in flight for one queue.

@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use tokio::time::sleep;
-use warren_cluster_tests::{Cluster, Node, Ports, Process, in_time, refusal, warren};
+use warren_cluster_tests::{Cluster, Node, Ports, Process, all, in_time, refusal, warren};
 
-use crate::all;
-
-/// The one line with which a process gives up.
+/// The one line with which a process fails.
 async fn error_output(process: &mut Process) -> String {
     assert_eq!(process.ended().await.code(), Some(1));
     let output = process.output();
@@ -20,7 +18,8 @@ async fn error_output(process: &mut Process) -> String {
 
 #[tokio::test]
 async fn a_node_alone_keeps_confirmed_messages_through_a_kill() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
     let mut node = Node::new(0, &ports, data.path());
     node.start().await;
     let client = node.client().await;
@@ -41,7 +40,8 @@ async fn initial_members_start_in_any_order_and_wait_for_each_other() {
         cluster[member].await_health(503).await;
     }
     sleep(Duration::from_secs(2)).await;
-    assert_eq!([cluster[2].health().await, cluster[0].health().await], [Some(503); 2], "two of three founded");
+    let health = [cluster[2].health().await, cluster[0].health().await];
+    assert_eq!(health, [Some(503); 2], "two of three nodes have bootstrapped a cluster");
     assert!(cluster[2].terminate().await.success());
 
     cluster[1].spawn();
@@ -69,7 +69,8 @@ async fn a_healthy_cluster_logs_nothing_per_message() {
 
 #[tokio::test]
 async fn a_taken_port_is_named_in_one_line() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
     let taken = [ports.amqp(0), ports.http(1), ports.peer(2)];
     for (index, port) in (0..).zip(taken) {
         let _squatter = TcpListener::bind(("127.0.0.1", port)).unwrap();
@@ -84,7 +85,8 @@ async fn a_taken_port_is_named_in_one_line() {
 
 #[tokio::test]
 async fn a_data_directory_in_use_is_named_in_one_line() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
     let [mut first, mut second] = [0, 1].map(|index| Node::new(index, &ports, data.path()));
     first.start().await;
 
@@ -111,7 +113,7 @@ async fn a_node_with_the_wrong_secret_says_so_once_and_is_kept_out() {
 
     cluster.declare_on(0, "orders").await;
     cluster[1].client().await.send("orders", 0..10).await;
-    // Time for it to try again, and to repeat itself if it would.
+    // Time for the node to try again, and to repeat its log line if it would.
     sleep(Duration::from_secs(3)).await;
 
     assert_eq!(cluster[2].health().await, Some(503));
@@ -129,7 +131,8 @@ async fn help_does_not_show_the_secret() {
 
 #[tokio::test]
 async fn a_flag_overrides_a_variable_which_overrides_the_file() {
-    let (ports, data) = (Ports::claim().await, TempDir::new().unwrap());
+    let ports = Ports::claim().await;
+    let data = TempDir::new().unwrap();
     let file = data.path().join("warren.toml");
     fs::write(&file, "body-bytes-max = 1024\nlog-level = 'error'\n").unwrap();
     let mut node = Node::new(0, &ports, &data.path().join("node"));

@@ -7,7 +7,7 @@ use warren_cluster_tests::{Client, Cluster, Inbox, eventually, in_time, refusal}
 
 pub(crate) const EXCHANGE: &str = "amq.direct";
 
-/// The name and the options of each kind.
+/// The name and the options of each kind of temporary queue.
 pub(crate) fn kinds() -> [(&'static str, QueueDeclareOptions); 2] {
     let auto_delete = QueueDeclareOptions { auto_delete: true, ..QueueDeclareOptions::default() };
     [("exclusive", QueueDeclareOptions::exclusive()), ("auto-delete", auto_delete)]
@@ -16,7 +16,8 @@ pub(crate) fn kinds() -> [(&'static str, QueueDeclareOptions); 2] {
 /// Declares a queue, binds it by its name, and consumes from it.
 pub(crate) async fn listen(client: &Client, (queue, options): (&str, QueueDeclareOptions)) -> lapin::Result<Inbox> {
     client.try_declare(queue, options).await?;
-    let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+    let options = QueueBindOptions::default();
+    let arguments = FieldTable::default();
     client.channel().queue_bind(queue.into(), EXCHANGE.into(), queue.into(), options, arguments).await?;
     client.try_consume(queue, 0).await
 }
@@ -27,7 +28,7 @@ pub(crate) async fn expect_routed(cluster: &Cluster, queue: &str, inbox: &mut In
         let publisher = node.client().await;
         let confirm = publisher.publish(EXCHANGE, queue, number).await.unwrap();
         assert_eq!(in_time("a confirm", confirm).await.unwrap(), Confirmation::Ack(None), "{queue}");
-        let received = inbox.take(1).await.remove(0);
+        let received = inbox.take_one().await;
         assert_eq!(received.number, number);
         received.ack().await.unwrap();
     }
@@ -56,7 +57,7 @@ async fn the_clean_up_after_a_lost_connection_never_takes_the_queue_of_its_succe
             .await;
             let mut inbox;
             (old, relay, inbox) = served.unwrap();
-            // Until then, the old consumer may share an auto-delete queue with the new one.
+            // Until the old consumer is cleaned up, it may share an auto-delete queue with the new one.
             let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
             let count = async || old.channel().queue_declare(queue.into(), passive, FieldTable::default()).await;
             eventually("the old consumer to go", async || count().await.unwrap().consumer_count() == 1).await;

@@ -14,10 +14,9 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
-use warren_cluster_tests::{Client, Cluster, Node, Ports, address, eventually, in_time, refusal};
+use warren_cluster_tests::{Client, Cluster, Node, Ports, address, all, eventually, in_time, refusal};
 
 use crate::access::{EVERYTHING, add_user, url};
-use crate::all;
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -45,7 +44,7 @@ fn params(name: &str) -> CertificateParams {
     params
 }
 
-/// A lone node with ports for TLS, which has not been started.
+/// A standalone node with ports for TLS, which has not been started.
 struct TlsNode {
     node: Node,
     files: TempDir,
@@ -54,7 +53,8 @@ struct TlsNode {
 
 impl TlsNode {
     async fn prepare(authority: &Authority) -> Self {
-        let (ports, files) = (Ports::claim().await, TempDir::new().unwrap());
+        let ports = Ports::claim().await;
+        let files = TempDir::new().unwrap();
         let mut tls_node = Self { node: Node::new(0, &ports, &files.path().join("data")), files, ports };
         let [certificate, key] = tls_node.install(&authority.issue("node"));
         tls_node.node.command.arg("--tls-cert").arg(certificate).arg("--tls-key").arg(key);
@@ -95,7 +95,7 @@ async fn connect(url: String, trusted: &Authority, identity: Option<Pair>) -> la
     Client::over(in_time("a TLS connection", builder.connect()).await?).await
 }
 
-/// Passes connections on to a port, and keeps all that goes either way.
+/// Forwards connections to a port, and records all bytes in both directions.
 struct Relay {
     port: u16,
     recorded: Arc<Mutex<Vec<u8>>>,
@@ -103,10 +103,12 @@ struct Relay {
 }
 
 impl Relay {
-    /// It sends `preface` ahead of each client's bytes.
+    /// Starts a relay that sends `preface` ahead of each client's bytes.
     async fn start(to: u16, preface: &'static [u8]) -> Self {
-        let (listener, recorded) = (TcpListener::bind(address(0)).await.unwrap(), Arc::<Mutex<_>>::default());
-        let (port, record) = (listener.local_addr().unwrap().port(), recorded.clone());
+        let listener = TcpListener::bind(address(0)).await.unwrap();
+        let recorded = Arc::<Mutex<_>>::default();
+        let port = listener.local_addr().unwrap().port();
+        let record = recorded.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((mut client, _)) = listener.accept().await {
@@ -114,7 +116,8 @@ impl Relay {
                 connections.spawn(async move {
                     let mut server = TcpStream::connect(address(to)).await?;
                     server.write_all(preface).await?;
-                    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+                    let (from_client, to_client) = client.split();
+                    let (from_server, to_server) = server.split();
                     tokio::select! {
                         ended = forward(from_client, to_server, &record) => ended,
                         ended = forward(from_server, to_client, &record) => ended,
@@ -166,7 +169,8 @@ async fn amqp_and_http_work_over_tls() {
 
 #[tokio::test]
 async fn a_certificate_logs_its_user_in_if_the_right_authority_signed_it() {
-    let (ours, theirs) = (Authority::new("ours"), Authority::new("theirs"));
+    let ours = Authority::new("ours");
+    let theirs = Authority::new("theirs");
     let mut tls_node = TlsNode::prepare(&ours).await;
     let authorities = tls_node.write("ca.pem", &ours.0.pem());
     tls_node.node.command.arg("--tls-client-ca").arg(authorities);
@@ -195,7 +199,8 @@ async fn a_certificate_logs_its_user_in_if_the_right_authority_signed_it() {
 
 #[tokio::test]
 async fn new_certificates_are_reloaded_and_bad_ones_are_not() {
-    let (old, new) = (Authority::new("old"), Authority::new("new"));
+    let old = Authority::new("old");
+    let new = Authority::new("new");
     let mut tls_node = TlsNode::prepare(&old).await;
     tls_node.node.start().await;
     let early = tls_node.client(&old).await.unwrap();
@@ -217,7 +222,9 @@ async fn a_local_proxy_does_not_make_its_clients_local() {
     let mut tls_node = TlsNode::prepare(&authority).await;
     tls_node.node.command.args(["--proxy-from", "127.0.0.0/8"]);
     tls_node.node.start().await;
-    let (amqp, http, amqps) = (tls_node.node.amqp_port, tls_node.node.http_port, tls_node.ports.amqp(1));
+    let amqp = tls_node.node.amqp_port;
+    let http = tls_node.node.http_port;
+    let amqps = tls_node.ports.amqp(1);
 
     let cases: [(&[u8], _); 4] = [
         (b"PROXY TCP4 127.0.0.9 127.0.0.1 4000 5672\r\n", true),
@@ -255,13 +262,14 @@ async fn neither_a_body_nor_the_secret_can_be_read_between_nodes() {
     cluster.start_all().await;
 
     // The same kind of relay does read the body on a plain connection.
-    let (word, plain) = (*b"readable", Relay::start(cluster[0].amqp_port, b"").await);
+    let word = *b"readable";
+    let plain = Relay::start(cluster[0].amqp_port, b"").await;
     let client = Client::connect(&url(plain.port, "guest", "%2F")).await.with_body_bytes(BODY_BYTES);
     client.declare("confidential").await;
     client.send_with(("", "confidential"), u64::from_be_bytes(word), BasicProperties::default()).await;
     assert_eq!(cluster[1].client().await.drain("confidential").await, [u64::from_be_bytes(word)]);
 
-    // The node that founds the cluster first may find the other's own address before its relay, so both send a body.
+    // The node that bootstraps first may find the other's own address before its relay, so both send a body.
     let other = cluster[1].client().await.with_body_bytes(BODY_BYTES);
     other.declare("confidential too").await;
     other.send_with(("", "confidential too"), u64::from_be_bytes(word), BasicProperties::default()).await;

@@ -1,9 +1,7 @@
 //! A binding that one node has acknowledged is in force on all.
 
 use lapin::Confirmation;
-use warren_cluster_tests::{Cluster, in_time};
-
-use crate::all;
+use warren_cluster_tests::{Cluster, all, in_time};
 
 #[tokio::test]
 async fn after_bind_ok_on_one_node_every_node_routes_by_the_binding() {
@@ -12,7 +10,8 @@ async fn after_bind_ok_on_one_node_every_node_routes_by_the_binding() {
     clients[0].declare("orders").await;
 
     for number in 0..90 {
-        let (binder, publisher) = (&clients[number % 3], &clients[number / 3 % 3]);
+        let binder = &clients[number % 3];
+        let publisher = &clients[number / 3 % 3];
         let key = number.to_string();
         binder.bind("orders", "amq.direct", &key).await;
         let confirm = publisher.publish("amq.direct", &key, number as u64).await.unwrap();

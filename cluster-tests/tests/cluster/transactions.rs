@@ -2,9 +2,7 @@
 
 use lapin::options::{BasicPublishOptions, BasicQosOptions, QueueDeclareOptions};
 use lapin::{BasicProperties, Channel};
-use warren_cluster_tests::{Client, Cluster, in_time};
-
-use crate::all;
+use warren_cluster_tests::{Client, Cluster, all, in_time};
 
 /// A channel in transaction mode.
 pub(crate) async fn transaction(client: &Client) -> Channel {
@@ -21,21 +19,27 @@ async fn publish(channel: &Channel, exchange: &str, key: &str, number: u64) {
     channel.basic_qos(0, BasicQosOptions::default()).await.unwrap();
 }
 
-/// Commits, and tells the numbers of the messages that were returned.
+/// Commits, and returns the numbers of the messages that came back.
 async fn commit(channel: &Channel) -> Vec<u64> {
     in_time("tx.commit-ok", channel.tx_commit()).await.unwrap();
     let returned = channel.wait_for_confirms().await.unwrap();
     returned.iter().map(|it| u64::from_be_bytes(it.delivery.data[..].try_into().unwrap())).collect()
 }
 
-#[tokio::test]
-async fn a_commit_returns_the_mandatory_messages_that_have_lost_all_of_their_queues() {
-    let cluster = Cluster::start().await;
+/// Declares queues on the first node, and binds each to `amq.fanout`. Returns the client that did so.
+async fn declare_bound(cluster: &Cluster, queues: [&str; 2]) -> Client {
     let admin = cluster[0].client().await;
-    for queue in ["deleted", "kept"] {
+    for queue in queues {
         admin.declare(queue).await;
         admin.bind(queue, "amq.fanout", "").await;
     }
+    admin
+}
+
+#[tokio::test]
+async fn a_commit_returns_the_mandatory_messages_that_have_lost_all_of_their_queues() {
+    let cluster = Cluster::start().await;
+    let admin = declare_bound(&cluster, ["deleted", "kept"]).await;
     let client = cluster[1].client().await;
     let channel = transaction(&client).await;
     publish(&channel, "", "deleted", 0).await;
@@ -50,11 +54,7 @@ async fn a_commit_returns_the_mandatory_messages_that_have_lost_all_of_their_que
 #[tokio::test]
 async fn a_commit_reaches_a_queue_that_was_deleted_and_declared_again_in_order_and_once() {
     let cluster = Cluster::start().await;
-    let admin = cluster[0].client().await;
-    for queue in ["renewed", "kept"] {
-        admin.declare(queue).await;
-        admin.bind(queue, "amq.fanout", "").await;
-    }
+    let admin = declare_bound(&cluster, ["renewed", "kept"]).await;
     let client = cluster[1].client().await;
     let channel = transaction(&client).await;
     publish(&channel, "", "renewed", 0).await;

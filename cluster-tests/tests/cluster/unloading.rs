@@ -1,18 +1,14 @@
-//! Queues that nobody uses leave memory, and nobody can tell.
+//! Idle queues are unloaded from memory, and clients cannot tell.
 
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use warren_cluster_tests::{Cluster, Node, eventually, text, with_delay, with_ttl};
+use warren_cluster_tests::{Cluster, Node, all, dead_letters_to, eventually, with_delay, with_ttl};
 
-use crate::all;
-
+/// Three nodes that unload a queue as soon as it is idle.
 pub(crate) async fn start() -> Cluster {
-    let mut cluster = Cluster::prepare().await;
-    cluster.nodes.iter_mut().for_each(|node| _ = node.command.args(["--unload-after-seconds", "0"]));
-    cluster.start_all().await;
-    cluster
+    Cluster::with_args(3, &["--unload-after-seconds", "0"]).await
 }
 
 pub(crate) async fn await_unloaded(nodes: &[Node]) {
@@ -21,7 +17,7 @@ pub(crate) async fn await_unloaded(nodes: &[Node]) {
     }
 }
 
-/// As the API shows it, which loads nothing.
+/// Waits for a depth as the API shows it, which loads no queue.
 async fn await_depth(node: &Node, queue: &str, depth: u64) {
     let shown = async || node.api().get(&format!("queues/%2F/{queue}")).await["messages"] == depth;
     eventually(&format!("{queue} to hold {depth}"), shown).await;
@@ -68,15 +64,10 @@ async fn a_node_that_was_away_is_brought_up_to_date_though_nobody_uses_the_queue
     cluster[0].client().await.send("orders", 0..10).await;
     await_unloaded(&cluster.nodes[..2]).await;
 
-    // The leader of the time is gone, so the follower has to remember.
+    // The node that led during the publishes is gone, so its follower must know that the third replica is behind.
     cluster[0].kill().await;
     cluster[2].start().await;
-    eventually("the third copy", async || {
-        let status = cluster[2].api().get("cluster/queues/%2F/orders").await;
-        let replicas = status["replicas"].as_array().unwrap();
-        replicas.iter().any(|replica| replica["node"] == cluster[2].name && replica["messages"] == 10)
-    })
-    .await;
+    cluster[2].await_replica_messages("orders", &cluster[2].name, 10).await;
 }
 
 #[tokio::test]
@@ -85,7 +76,7 @@ async fn deadlines_are_kept_while_unloaded() {
     let cluster = start().await;
     let client = cluster[0].client().await;
     client.declare("done").await;
-    let dead_letters = [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text("done"))];
+    let dead_letters = dead_letters_to("done");
     client.declare_with("brief", &dead_letters).await;
     client.declare_with("unused", &[("x-expires", i64::try_from(WAIT_MS).unwrap().into())]).await;
     client.declare_delayed_exchange("later").await;
@@ -103,7 +94,8 @@ async fn deadlines_are_kept_while_unloaded() {
 #[tokio::test]
 async fn policies_browsing_and_deletion_reach_an_unloaded_queue() {
     let cluster = start().await;
-    let (client, api) = (cluster[0].client().await, cluster[1].api());
+    let client = cluster[0].client().await;
+    let api = cluster[1].api();
     for queue in ["full", "empty"] {
         client.declare(queue).await;
     }

@@ -100,7 +100,8 @@ async fn nothing_confirmed_is_lost_to_a_kill_a_cut_scaling_or_down_and_up() {
     }
     let mut loads = Vec::new();
     for first in 0..urls.len() {
-        let (queue, mut rotated) = (format!("busy-{first}"), urls.clone());
+        let queue = format!("busy-{first}");
+        let mut rotated = urls.clone();
         rotated.rotate_left(first);
         Client::connect(&rotated[0]).await.declare(&queue).await;
         loads.push(Load::roaming(&queue, &rotated).await);

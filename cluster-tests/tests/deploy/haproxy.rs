@@ -17,7 +17,8 @@ const FRONT: u16 = 3;
 
 /// The shipped file, with nothing changed but addresses.
 fn configuration(cluster: &Cluster) -> NamedTempFile {
-    let (ports, mut text) = (&cluster.ports, fs::read_to_string(shipped("haproxy.cfg")).unwrap());
+    let ports = &cluster.ports;
+    let mut text = fs::read_to_string(shipped("haproxy.cfg")).unwrap();
     let mut replace = |old: &str, new: String| {
         assert!(text.contains(old), "{old}");
         text = text.replace(old, &new);
@@ -26,7 +27,9 @@ fn configuration(cluster: &Cluster) -> NamedTempFile {
     replace("bind :15672", format!("bind {}", address(ports.http(FRONT))));
     replace("mode tcp", format!("mode tcp\n    source {PROXY}"));
     for node in 0..3 {
-        let (host, amqp, http) = (format!("192.0.2.{}", node + 1), ports.amqp(node), ports.http(node));
+        let host = format!("192.0.2.{}", node + 1);
+        let amqp = ports.amqp(node);
+        let http = ports.http(node);
         replace(&format!("{host}:5672 port 15672"), format!("{} port {http}", address(amqp)));
         replace(&format!("{host}:15672"), address(http));
     }
@@ -37,14 +40,10 @@ fn configuration(cluster: &Cluster) -> NamedTempFile {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_loses_nothing_and_disturbs_no_client_of_another_node() {
-    let mut cluster = Cluster::prepare().await;
-    for node in &mut cluster.nodes {
-        node.command.args(["--proxy-from", PROXY]);
-    }
-    cluster.start_all().await;
+    let mut cluster = Cluster::with_args(3, &["--proxy-from", PROXY]).await;
     let api = cluster[0].api();
     api.put("users/app", json!({ "password": "app", "tags": "monitoring" })).await;
-    api.put("permissions/%2F/app", json!({ "configure": ".*", "write": ".*", "read": ".*" })).await;
+    api.permit_all("%2F", "app").await;
 
     let file = configuration(&cluster);
     let _proxy = Process::spawn("haproxy", Command::new("haproxy").arg("-db").arg("-f").arg(file.path()));

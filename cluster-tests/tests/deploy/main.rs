@@ -1,4 +1,4 @@
-//! The files in `deploy/`, tried with the programs that they are written for.
+//! Tests the files in `deploy/` with the programs that they are written for. Each module covers one of those programs.
 #![cfg(test)]
 
 mod compose;
@@ -15,7 +15,7 @@ fn shipped(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy").join(file)
 }
 
-/// What a command prints. It must succeed, and within minutes.
+/// Runs a command, which must succeed within five minutes. Returns what it prints.
 async fn run(command: &mut Command) -> String {
     let running = command.stdin(Stdio::null()).kill_on_drop(true).output();
     let ended = tokio::time::timeout(std::time::Duration::from_mins(5), running).await;

@@ -22,7 +22,8 @@ async fn promtool_accepts_the_metrics_and_the_shipped_files_name_no_others() {
     client.declare("a \"queue\" \\ 注文").await;
     client.send("a \"queue\" \\ 注文", 0..10).await;
 
-    let (folder, mut served) = (TempDir::new().unwrap(), String::new());
+    let folder = TempDir::new().unwrap();
+    let mut served = String::new();
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for path in ["metrics", "metrics/per-object"] {
         let request = http.get(format!("http://{}/{path}", address(cluster[0].http_port)));

@@ -1,4 +1,4 @@
-//! The timeline as an SVG: a panel for each round, all on the same scales, set in rows like words on a page.
+//! Draws the timeline as an SVG: a panel for each round, all on the same scales, wrapped into rows.
 
 use std::time::Duration;
 
@@ -40,17 +40,23 @@ pub(crate) struct Sample {
 
 pub(crate) fn draw(seed: u64, panels: &[Panel]) -> String {
     let top = top_rate(panels);
-    let (mut left, mut down, mut width, mut drawn) = (0.0, 2.0 * MARGIN, ROW_WIDTH, Vec::new());
+    let mut left = 0.0;
+    let mut down = 2.0 * MARGIN;
+    let mut width = ROW_WIDTH;
+    let mut drawn = Vec::new();
     for panel in panels {
         let room = x(panel.seconds()).max(PANEL_WIDTH_MIN);
         if left > 0.0 && left + room > ROW_WIDTH {
-            (left, down) = (0.0, down + ROW_HEIGHT);
+            left = 0.0;
+            down += ROW_HEIGHT;
         }
         drawn.push(format!(r#"<g transform="translate({:.0} {down})">{}</g>"#, MARGIN + left, panel.draw(top)));
         width = width.max(room);
         left += room + MARGIN;
     }
-    let (width, height, legend) = (width + 2.0 * MARGIN, down + PLOT_HEIGHT + MARGIN, draw_legend(seed));
+    let width = width + 2.0 * MARGIN;
+    let height = down + PLOT_HEIGHT + MARGIN;
+    let legend = draw_legend(seed);
     format!(
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height}">
 <style>{STYLE}</style><rect width="100%" height="100%" fill="white"/>{legend}
@@ -60,7 +66,7 @@ pub(crate) fn draw(seed: u64, panels: &[Panel]) -> String {
     )
 }
 
-/// The bursts that make up for a pause are cut off, or they would flatten all the rest.
+/// The top of the y axis. It cuts off the bursts that follow a pause, which would flatten all the rest.
 fn top_rate(panels: &[Panel]) -> f64 {
     let mut rates: Vec<_> = panels.iter().flat_map(|panel| &panel.samples).flat_map(|sample| sample.rates).collect();
     rates.sort_by(f64::total_cmp);
@@ -88,7 +94,8 @@ impl Panel {
     }
 
     fn draw(&self, top: f64) -> String {
-        let ([when, what], width) = (&self.caption, x(self.seconds()));
+        let [when, what] = &self.caption;
+        let width = x(self.seconds());
         let bands: String = self.bands.iter().map(Band::draw).collect();
         let curves = [0, 1].map(|series| self.draw_curve(series, top)).concat();
         let tick = |second: f64| {
@@ -121,7 +128,9 @@ impl Band {
             Kind::Pause => "pause",
             _ => "cut",
         };
-        let (left, width, label) = (x(self.from), x(self.to - self.from), &self.label);
+        let left = x(self.from);
+        let width = x(self.to - self.from);
+        let label = &self.label;
         format!(
             r#"<rect class="{class}" x="{left:.1}" width="{width:.1}" height="{PLOT_HEIGHT}" stroke="white">
 <title>{label}</title></rect>"#

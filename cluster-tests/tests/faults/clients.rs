@@ -1,4 +1,4 @@
-//! Clients that stay on one node through a fault, and are never left in silence.
+//! Clients that stay on one node through a fault, and must get an answer in the end.
 
 use futures_util::FutureExt;
 use lapin::options::QueueDeclareOptions;
@@ -7,7 +7,7 @@ use warren_cluster_tests::{Client, Inbox, in_time};
 
 use crate::cluster::{self, Queue};
 
-/// An idle consumer. It sends nothing, so only the broker can tell it that something is amiss.
+/// A consumer that sends nothing, so only the broker can tell it that something is wrong.
 pub(crate) struct IdleConsumer {
     pub(crate) node: usize,
     queue: String,
@@ -31,7 +31,8 @@ impl IdleConsumer {
         Self { node, inbox: Some(client.consume(&queue, 10).await), queue, client, last_sent: 0 }
     }
 
-    /// Sends it a message. False if it is cancelled or disconnected instead; if it hears nothing, the test fails.
+    /// Sends the consumer a message. False if it is cancelled or disconnected instead. If it gets nothing, the test
+    /// fails.
     pub(crate) async fn hears_from(&mut self, sender: &Client) -> bool {
         self.last_sent += 1;
         // An exclusive queue may be gone, so the message may come back.
@@ -45,7 +46,7 @@ impl IdleConsumer {
     }
 
     async fn hears(&mut self, number: Option<u64>) -> bool {
-        let what = format!("any word to the consumer of {} on n{}", self.queue, self.node + 1);
+        let what = format!("a delivery or a cancel for the consumer of {} on n{}", self.queue, self.node + 1);
         while let Some(inbox) = &mut self.inbox {
             match in_time(&what, inbox.next()).await {
                 Some(received) if Some(received.number) == number => return true,
@@ -81,7 +82,7 @@ impl HeldPublish {
         assert!(answer.is_none(), "without a majority, there was {}: {answer:?}", self.what);
     }
 
-    /// It is routed and confirmed once the fault is over, unless its node has been killed since.
+    /// Checks that the publish is routed and confirmed after the fault, unless its node was killed.
     pub(crate) async fn expect_answer(self, was_killed: bool) {
         let answer = in_time(&self.what, self.confirm).await;
         assert!(was_killed || matches!(answer, Ok(Confirmation::Ack(None))), "{}: {answer:?}", self.what);

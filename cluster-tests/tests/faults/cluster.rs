@@ -1,4 +1,4 @@
-//! A cluster on its own network, and the means to harm it.
+//! A cluster on its own network, into which faults can be injected.
 
 use std::env;
 use std::process::Command;
@@ -26,10 +26,13 @@ struct NodeProcess {
 
 impl Cluster {
     pub(crate) async fn start(nodes: usize) -> Self {
-        let (network, data) = (Network::new(nodes), TempDir::new().expect("a directory for the data"));
+        let network = Network::new(nodes);
+        let data = TempDir::new().expect("a directory for the data");
         let peers: Vec<_> = (0..nodes).map(|node| format!("{}:{PEER_PORT}", address(node))).collect();
         let node_process = |node: usize| {
-            let (name, ip, mut command) = (format!("n{}", node + 1), address(node), network.enter(node));
+            let name = format!("n{}", node + 1);
+            let ip = address(node);
+            let mut command = network.enter(node);
             command
                 .arg(warren().get_program())
                 .args(["serve", "--supervised", "--name", &name, "--loopback-users", "nobody"])
@@ -123,7 +126,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// The node that it is declared on is its first leader.
+    /// Declares a queue through a client of `node`, which makes that node its first leader.
     pub(crate) async fn declare(name: String, node: usize, client: &Client) -> Self {
         client.declare(&name).await;
         let shown = api(node).get(&format!("queues/%2F/{name}")).await;

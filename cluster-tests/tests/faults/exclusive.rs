@@ -10,7 +10,8 @@ use crate::network::{self, Rule};
 const QUEUE: &str = "inbox";
 
 pub(crate) async fn holds_publishers_only_until_it_is_given_up(cluster: &mut Cluster) {
-    let (owner, publisher) = (client(2).await, client(0).await);
+    let owner = client(2).await;
+    let publisher = client(0).await;
     owner.try_declare(QUEUE, QueueDeclareOptions::exclusive()).await.expect("the queue is declared");
     publisher.send(QUEUE, 0..1).await;
     let failure = owner.failure();

@@ -1,4 +1,4 @@
-//! What a round does to the cluster, and who must be served in spite of it. All of it follows from the seed.
+//! The faults of a round, and which clients must be served in spite of them. All of it follows from the seed.
 
 use std::time::Duration;
 use std::{fmt, iter};
@@ -28,7 +28,7 @@ pub(crate) enum Kind {
 const KINDS: [Kind; 7] =
     [Kind::Isolation, Kind::Split, Kind::Bridge, Kind::OneWay, Kind::Firewall, Kind::Kill, Kind::Pause];
 
-/// The first rounds, which are all of a short run. Between them, the two sizes meet every kind.
+/// The faults of the first rounds, which are all that a short run has. Together, the two sizes cover every kind.
 pub(crate) fn first_rounds(nodes: usize) -> &'static [Kind] {
     match nodes {
         3 => &[Kind::Isolation, Kind::OneWay, Kind::Firewall, Kind::Pause],
@@ -36,7 +36,7 @@ pub(crate) fn first_rounds(nodes: usize) -> &'static [Kind] {
     }
 }
 
-/// A fault, a look at the cluster while it lasts, and then quick faults that leave no time to recover.
+/// One round: a main fault, during which the cluster is checked, and then quick faults with no time to recover.
 pub(crate) struct Plan {
     pub(crate) number: usize,
     pub(crate) fault: Fault,
@@ -46,10 +46,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// After the opening, every kind comes once before any comes again, and about half are long.
+    /// After the first rounds, every kind comes once before any comes again, and about half are long.
     pub(crate) fn draw(seed: u64, nodes: usize, number: usize) -> Self {
-        let rng = |stream: usize| StdRng::seed_from_u64(seed.rotate_left(32) ^ (stream * 8 + nodes) as u64);
-        let (mut kinds, mut shuffler, rng) = (KINDS, rng(2 * (number / KINDS.len())), &mut rng(2 * number + 1));
+        let stream = |index: usize| StdRng::seed_from_u64(seed.rotate_left(32) ^ (index * 8 + nodes) as u64);
+        let mut kinds = KINDS;
+        let mut shuffler = stream(2 * (number / KINDS.len()));
+        let rng = &mut stream(2 * number + 1);
         kinds.shuffle(&mut shuffler);
         let (kind, is_long, quick_count) = match first_rounds(nodes).get(number) {
             Some(&kind) => (kind, kind == Kind::Isolation, 1),
@@ -87,7 +89,7 @@ impl fmt::Display for Plan {
 pub(crate) struct Fault {
     pub(crate) kind: Kind,
     nodes: usize,
-    /// The nodes that are harmed.
+    /// The nodes that are killed, paused or cut off.
     near: Vec<usize>,
     /// The nodes that those are cut off from.
     far: Vec<usize>,
@@ -144,7 +146,7 @@ impl Fault {
         })
     }
 
-    /// Whether there is no way from `node` to a majority of `replicas`, so that any confirm would be false.
+    /// Whether there is no path from `node` to a majority of `replicas`, so that any confirm would be false.
     pub(crate) fn must_hold(&self, node: usize, replicas: &[usize]) -> bool {
         let is_reachable_leader = |&leader: &usize| self.links(node, leader) && self.has_quorum(leader, replicas);
         self.kind != Kind::Firewall && self.runs(node) && !replicas.iter().any(is_reachable_leader)
@@ -171,13 +173,14 @@ impl fmt::Display for Fault {
             let is_the_rest = nodes.len() == self.nodes - 1 && !self.far.is_empty();
             if is_the_rest { "all".to_owned() } else { named.collect::<Vec<_>>().join(",") }
         };
-        let (near, far) = (names(&self.near), names(&self.far));
+        let near = names(&self.near);
+        let far = names(&self.far);
         match self.kind {
             Kind::Isolation => write!(f, "isolate {near}"),
             Kind::Split => write!(f, "split {near} from {far}"),
             Kind::Bridge => write!(f, "bridge {near} and {far}"),
             Kind::OneWay => write!(f, "drop packets from {near} to {far}"),
-            Kind::Firewall => write!(f, "drop calls from {near} to {far}"),
+            Kind::Firewall => write!(f, "drop connections from {near} to {far}"),
             Kind::Kill => write!(f, "kill {near}"),
             Kind::Pause => write!(f, "pause {near}"),
         }

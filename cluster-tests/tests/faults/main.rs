@@ -1,7 +1,10 @@
 //! Real nodes under real clients, on a network that is cut in seeded ways while they are killed and paused.
 //!
-//! The program runs itself again in namespaces of its own, for users, processes and the network. They have no names
-//! and no way out, so nothing on the machine is touched, and the kernel removes all of it however the program ends.
+//! The program runs itself again in namespaces of its own, for users, processes and the network. Those have no names
+//! and no route out, so nothing on the machine is touched, and the kernel removes them however the program ends.
+//!
+//! For each `round`, `fault` draws a plan, which is carried out on the `cluster` and its `network` while `clients`
+//! check the promises. `timeline` records the throughput, and `chart` draws it. `exclusive` is one further fixed case.
 
 mod chart;
 mod clients;
@@ -48,9 +51,10 @@ fn main() -> ExitCode {
     })
 }
 
-/// Each size of cluster plays its opening, and then goes on until its share of the time is up.
+/// Each size of cluster runs its first rounds, and then more until its share of the time is up.
 async fn run() {
-    let (seed, first) = (setting("SEED").unwrap_or(1), setting("ROUND").unwrap_or(0));
+    let seed = setting("SEED").unwrap_or(1);
+    let first = setting("ROUND").unwrap_or(0);
     let sizes = setting("NODES").map_or(vec![3, 5], |nodes| vec![nodes]);
     assert!(sizes.iter().all(|nodes| [3, 5].contains(nodes)), "NODES is 3 or 5");
     let time = Duration::from_mins(setting("MINUTES").unwrap_or(0));
@@ -59,7 +63,8 @@ async fn run() {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().expect("it is inside the target directory");
     let timeline = Timeline::new(seed, target.join("faults.svg"));
     for nodes in sizes {
-        let (mut cluster, began) = (Cluster::start(nodes).await, Instant::now());
+        let mut cluster = Cluster::start(nodes).await;
+        let began = Instant::now();
         let rounds_min = first_rounds(nodes).len().max(first + 1);
         for number in (first..).take_while(|&number| number < rounds_min || began.elapsed() < share) {
             let plan = Plan::draw(seed, nodes, number);

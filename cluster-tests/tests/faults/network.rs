@@ -47,7 +47,7 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
-        // Deleted by hand, since the kernel takes its time over an abandoned namespace and the names are used again.
+        // Delete the links now: the kernel is slow to clean up a namespace, and the next cluster uses the same names.
         for (node, holder) in self.holders.iter_mut().enumerate() {
             let _ = Command::new("ip").args(["link", "delete", &format!("port{node}")]).output();
             let _ = holder.wait(); // This closes its input.
@@ -73,7 +73,7 @@ pub(crate) fn set_rules(rules: &[Rule]) {
     run_with_input(Command::new("nft").args(["--file", "-"]), &script);
 }
 
-/// Starts a process that speaks once it is in a new namespace, and lives until its input is closed.
+/// Starts a process that prints a line once it is in a new namespace, and lives until its input is closed.
 fn spawn_namespace_holder() -> Child {
     let mut command = Command::new("unshare");
     command.args(["--net", "sh", "-c", "echo; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());

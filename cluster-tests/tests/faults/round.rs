@@ -1,4 +1,4 @@
-//! One round: fresh queues and clients, a fault with a look at every side of it, a flurry, and the verdict.
+//! One round: new queues and clients, the main fault with checks on every node, the quick faults, and the final checks.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -13,9 +13,9 @@ use crate::cluster::{self, Cluster, Queue};
 use crate::fault::{Fault, Plan};
 use crate::timeline::Timeline;
 
-/// For the picture to show the load before the fault.
+/// Time for the chart to show the load before the fault.
 const BEFORE_FAULT: Duration = Duration::from_millis(600);
-/// Longer than it takes to miss a node, and for a lease to run out.
+/// Longer than it takes to notice a missing node, and for a lease to run out.
 const SHORT: Duration = Duration::from_millis(2500);
 /// Longer than it takes to give up on a node.
 const LONG: Duration = Duration::from_secs(14);
@@ -24,7 +24,7 @@ const DESCRIBE_AFTER: Duration = Duration::from_secs(20);
 pub(crate) async fn run(cluster: &mut Cluster, plan: &Plan, timeline: &Timeline) {
     let nodes = cluster.nodes();
     let mut round = Round::set_up(nodes, plan.number).await;
-    // Over the rounds, each client takes every place beside its leader. A publisher starts at step 0, a consumer at 1.
+    // Over the rounds, each client is at every distance from its leader. A publisher starts at step 0, a consumer at 1.
     let node_at = |leader, step| (leader + plan.number + step) % nodes;
     let loads = join_all(round.busy.iter().enumerate().map(async |(leader, queue)| {
         let urls: Vec<_> = (0..nodes).map(|step| cluster::url(node_at(leader, step))).collect();
@@ -55,14 +55,18 @@ pub(crate) async fn run(cluster: &mut Cluster, plan: &Plan, timeline: &Timeline)
         let outcome = if history.lost_connections == 0 { history.check_undisturbed() } else { history.check_roaming() };
         assert_eq!(outcome, Ok(()), "in {}", queue.name);
         let had_cause = plan.kills(node_at(leader, 0)) || !plan.spares(node_at(leader, 1), &queue.replicas);
-        assert!(had_cause || history.lost_connections == 0, "a client of {} was sent away without cause", queue.name);
+        assert!(
+            had_cause || history.lost_connections == 0,
+            "a client of {} was disconnected without cause",
+            queue.name
+        );
     }))
     .await;
     round.tear_down().await;
     cluster.await_health().await;
 }
 
-/// One that is slow to make any is described, since the nodes' logs do not tell of single queues.
+/// Waits for a load's progress. If that is slow, prints the queue's state, which the nodes' logs do not show.
 async fn expect_progress(load: &Load, queue: &Queue) {
     let mut progress = pin!(load.progress());
     while timeout(DESCRIBE_AFTER, &mut progress).await.is_err() {
@@ -72,16 +76,17 @@ async fn expect_progress(load: &Load, queue: &Queue) {
     }
 }
 
-/// Each list has an item for each node. The node is the first leader of its queues.
+/// The queues and clients of a round. Each list has an item for each node, which is the first leader of its queues.
 struct Round {
     clients: Vec<Client>,
     /// Under load.
     busy: Vec<Queue>,
-    /// Used only once the fault has struck, so nobody has asked for a new leader by then.
+    /// Used only once the fault has begun, so nobody has asked for a new leader by then.
     idle: Vec<Queue>,
-    /// Each has a listener on the next node.
+    /// Each has one of `consumers`, on the next node.
     quiet: Vec<Queue>,
     consumers: Vec<IdleConsumer>,
+    /// Each consumes from an exclusive queue of its own.
     owners: Vec<IdleConsumer>,
 }
 
@@ -90,13 +95,15 @@ impl Round {
         let clients = join_all((0..nodes).map(cluster::client)).await;
         let name = |role, node| format!("{role}-{round}-n{}", node + 1);
         let declare = |role| join_all((0..nodes).map(|node| Queue::declare(name(role, node), node, &clients[node])));
-        let (busy, idle, quiet) = (declare("busy").await, declare("idle").await, declare("quiet").await);
+        let busy = declare("busy").await;
+        let idle = declare("idle").await;
+        let quiet = declare("quiet").await;
         let consumers = join_all((0..nodes).map(|node| IdleConsumer::to(&quiet[node], (node + 1) % nodes))).await;
         let owners = join_all((0..nodes).map(|node| IdleConsumer::to_exclusive(name("exclusive", node), node))).await;
         Self { clients, busy, idle, quiet, consumers, owners }
     }
 
-    /// Inflicts the fault, sees who is served while it lasts, and lifts it.
+    /// Injects the main fault, checks who is served while it lasts, and ends it. Returns the publishes that still wait.
     async fn check_during_fault(
         &mut self,
         cluster: &mut Cluster,
@@ -105,8 +112,9 @@ impl Round {
     ) -> Vec<HeldPublish> {
         let Plan { fault, is_long, .. } = plan;
         let routed = self.idle.iter().max_by_key(|queue| self.served(queue, fault).len()).expect("there are queues");
-        // Their clients connect now, since a node without a majority lets nobody in.
-        let (mut without_quorum, mut outsiders) = (Vec::new(), Vec::new());
+        // These clients connect now, since a node without a majority accepts no logins.
+        let mut without_quorum = Vec::new();
+        let mut outsiders = Vec::new();
         for node in 0..cluster.nodes() {
             if let Some(queue) = self.idle.iter().find(|queue| fault.must_hold(node, &queue.replicas)) {
                 without_quorum.push((node, queue, cluster::client(node).await));
@@ -169,14 +177,16 @@ impl Round {
         join_all(publishes.map(|((node, client), key)| HeldPublish::publish(("amq.direct", key), node, client))).await
     }
 
-    /// A consumer that must be served is. Any other, given time, is served or is told that it is not.
+    /// Checks that each consumer that must be served is. In a long fault, every other must be served or be cancelled.
     async fn expect_consumers_hear(&mut self, fault: &Fault, is_long: bool) {
         for (index, queue) in self.quiet.iter().enumerate() {
-            let (served, node) = (self.served(queue, fault), self.consumers[index].node);
-            let (consumer, sender) = (&mut self.consumers[index], served.first().map(|&node| &self.clients[node]));
+            let served = self.served(queue, fault);
+            let node = self.consumers[index].node;
+            let consumer = &mut self.consumers[index];
+            let sender = served.first().map(|&node| &self.clients[node]);
             match sender {
                 Some(sender) if served.contains(&node) => {
-                    assert!(consumer.hears_from(sender).await, "the consumer of {} was dismissed", queue.name);
+                    assert!(consumer.hears_from(sender).await, "the consumer of {} was cancelled", queue.name);
                 }
                 Some(sender) if is_long && fault.runs(node) => _ = consumer.hears_from(sender).await,
                 None if is_long && fault.must_hold(node, &queue.replicas) => consumer.await_cancel().await,

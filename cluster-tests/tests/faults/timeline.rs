@@ -14,7 +14,7 @@ use crate::fault::{Fault, Plan};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Its picture is written when it is dropped, so a run that fails leaves one too.
+/// The chart is written when this is dropped, so a run that fails leaves one too.
 pub(crate) struct Timeline {
     seed: u64,
     path: PathBuf,
@@ -41,14 +41,16 @@ impl Timeline {
 
     /// Begins a round, and records the throughput of its `loads` for as long as `work` takes.
     pub(crate) async fn watch<T>(&self, plan: &Plan, loads: &[Load], work: impl Future<Output = T>) -> T {
-        let (began, nodes) = (self.began.elapsed(), loads.len());
+        let began = self.began.elapsed();
+        let nodes = loads.len();
         let clock = format!("{}:{:02}", began.as_secs() / 60, began.as_secs() % 60);
         let caption = [format!("{clock}, {nodes} nodes, round {}", plan.number), plan.fault.to_string()];
         self.panels.borrow_mut().push(Panel { caption, began, bands: Vec::new(), samples: Vec::new() });
 
         let sum = |count: fn(&Load) -> usize| u32::try_from(loads.iter().map(count).sum::<usize>()).map(f64::from);
         let read = || (self.now(), [Load::confirmed, Load::delivered].map(|count| sum(count).expect("a bounded load")));
-        let (mut work, mut last) = (pin!(work), read());
+        let mut work = pin!(work);
+        let mut last = read();
         loop {
             tokio::select! {
                 outcome = &mut work => return outcome,

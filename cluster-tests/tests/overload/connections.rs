@@ -6,13 +6,13 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
 use serde_json::json;
-use warren_cluster_tests::{Cluster, Load, Node, eventually};
+use warren_cluster_tests::{Cluster, Load, Node, all, eventually};
 
 use crate::raw_client::{RawClient, message};
 use crate::usage::UsageMonitor;
-use crate::{MIB, all, allow_open_files, assert_undisturbed, bystanders, standalone_node};
+use crate::{MIB, allow_open_files, assert_undisturbed, bystanders, standalone_node};
 
-/// What a node reckons with for each connection.
+/// The memory that a node budgets for each connection.
 const CONNECTION_BYTES: u64 = 32 << 10;
 
 #[tokio::test]
@@ -53,12 +53,12 @@ async fn all_clients_of_a_dead_node_get_into_another_at_once() {
     let mut cluster = Cluster::start().await;
     // This password has a slow hash, unlike that of `guest`.
     cluster[1].api().put("users/app", json!({ "password": "app", "tags": "" })).await;
-    cluster[1].api().put("permissions/%2F/app", json!({ "configure": ".*", "write": ".*", "read": ".*" })).await;
+    cluster[1].api().permit_all("%2F", "app").await;
     for queue in ["orders", "news", "bystanders"] {
         cluster.declare_on(0, queue).await;
     }
-    let (bystanders, usage) =
-        (Load::start("bystanders", &cluster[1], &cluster[2]).await, UsageMonitor::of(&cluster[1]).await);
+    let bystanders = Load::start("bystanders", &cluster[1], &cluster[2]).await;
+    let usage = UsageMonitor::of(&cluster[1]).await;
     let on_dead_node = join_all((0..CLIENTS).map(|number| connect_and_work(&cluster[0], number))).await;
 
     cluster[0].kill().await;
@@ -96,6 +96,7 @@ async fn a_node_refuses_clients_before_it_runs_out_of_files_and_sockets_without_
     let _without_login = join_all((0..120).map(|_| RawClient::dial(node.amqp_port))).await;
     first.send("orders", 0..70).await;
     others.pop();
-    eventually("the free seat to be given out", async || RawClient::try_open(node, "guest", 0).await.is_ok()).await;
+    eventually("the free connection to be given out", async || RawClient::try_open(node, "guest", 0).await.is_ok())
+        .await;
     assert_eq!(first.depth("orders").await, 70);
 }

@@ -20,7 +20,7 @@ pub(crate) fn head(line: &str, user: &str, body_bytes: usize) -> String {
     )
 }
 
-/// Keeps connections from ever timing out, by saying `text` on each now and then.
+/// Keeps connections from timing out, by writing `text` on each now and then.
 async fn keep_alive(raw_clients: &mut [RawClient], text: &[u8]) -> ! {
     loop {
         join_all(raw_clients.iter_mut().map(|raw| raw.try_write(text))).await;
@@ -53,9 +53,10 @@ async fn anonymous_clients_keep_out_neither_the_health_check_nor_a_user() {
 #[tokio::test]
 async fn one_users_slow_uploads_hold_up_no_other_users() {
     let cluster = standalone_node(|_| ()).await;
-    let (node, api) = (&cluster[0], cluster[0].api());
+    let node = &cluster[0];
+    let api = cluster[0].api();
     api.put("users/slow", json!({ "password": "slow", "tags": "management" })).await;
-    api.put("permissions/%2F/slow", json!({ "configure": ".*", "write": ".*", "read": ".*" })).await;
+    api.permit_all("%2F", "slow").await;
     api.as_user("slow", "slow").get("whoami").await;
 
     // Together they announce more than all requests may take.

@@ -1,6 +1,7 @@
 //! Too many clients, and clients that misbehave. Memory stays bounded, and the others are served.
 //!
-//! These are a program of their own, so that their load disturbs no other test. They read Linux's `/proc`.
+//! These are a program of their own, so that their load disturbs no other test. The tests misbehave through
+//! `raw_client`, measure the node with `usage`, and check that well-behaved [`bystanders`] notice nothing.
 #![cfg(test)]
 
 mod connections;
@@ -10,8 +11,6 @@ mod raw_client;
 mod readers;
 mod silent_clients;
 mod usage;
-
-use std::ops::Range;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use warren_cluster_tests::{Cluster, Load, Node};
@@ -23,21 +22,16 @@ const LARGEST_BODY_BYTES: usize = 16 << 20;
 const SMALL_MEMORY: (&str, &str) = ("WARREN_MEMORY_BYTES_MAX", "268435456");
 const SMALL_MEMORY_BYTES: u64 = 256 * MIB;
 
-fn all(numbers: Range<u64>) -> Vec<u64> {
-    numbers.collect()
-}
-
 fn allow_open_files() {
     let limit = getrlimit(Resource::Nofile);
     assert!(limit.maximum.is_none_or(|max| max >= 16_000), "this test needs `ulimit -Hn` to be 16000 or more");
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
 }
 
-/// A node that stands alone, and has been started after `adjust`.
+/// A standalone node, started after `adjust` has changed it.
 async fn standalone_node(adjust: impl FnOnce(&mut Node)) -> Cluster {
-    let mut cluster = Cluster::prepare_of(0).await;
-    let node = cluster.add_alone();
-    adjust(&mut cluster[node]);
+    let mut cluster = Cluster::prepare_standalone().await;
+    adjust(&mut cluster[0]);
     cluster.start_all().await;
     cluster
 }
@@ -52,7 +46,7 @@ async fn bystanders(node: &Node) -> Load {
     Load::start("bystanders", node, node).await
 }
 
-/// They have had no error, and no message is lost, repeated or out of order.
+/// Checks that the bystanders have had no error, and that no message is lost, repeated or out of order.
 async fn assert_undisturbed(bystanders: Load, node: &Node) {
     bystanders.progress().await;
     assert_eq!(bystanders.finish(node).await.check_undisturbed(), Ok(()));

@@ -14,7 +14,8 @@ async fn the_largest_messages_from_many_publishers_at_once_take_turns() {
     const PUBLISHERS: u32 = 24;
     let cluster = small_node().await;
     let node = &cluster[0];
-    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
+    let bystanders = bystanders(node).await;
+    let usage = UsageMonitor::of(node).await;
     let client = node.client().await;
     let queues = ["first", "second", "third"];
     for queue in queues {
@@ -41,7 +42,8 @@ async fn the_largest_messages_from_many_publishers_at_once_take_turns() {
 async fn the_largest_message_fans_out_a_few_copies_at_a_time_from_a_channel_a_transaction_and_a_queue() {
     let cluster = small_node().await;
     let node = &cluster[0];
-    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
+    let bystanders = bystanders(node).await;
+    let usage = UsageMonitor::of(node).await;
     let client = node.client().await.with_body_bytes(LARGEST_BODY_BYTES);
     let queues: Vec<_> = (0..20).map(|number| format!("copy-{number}")).collect();
     for queue in &queues {
@@ -53,7 +55,8 @@ async fn the_largest_message_fans_out_a_few_copies_at_a_time_from_a_channel_a_tr
     client.send_with(("amq.fanout", ""), 0, BasicProperties::default()).await;
     let in_transaction = client.connection().create_channel().await.unwrap();
     in_transaction.tx_select().await.unwrap();
-    let (options, properties) = Default::default();
+    let options = lapin::options::BasicPublishOptions::default();
+    let properties = BasicProperties::default();
     let body = vec![0; LARGEST_BODY_BYTES];
     in_transaction.basic_publish("amq.fanout".into(), "".into(), options, &body, properties).await.unwrap();
     in_transaction.tx_commit().await.unwrap();
@@ -69,7 +72,8 @@ async fn the_largest_message_fans_out_a_few_copies_at_a_time_from_a_channel_a_tr
 async fn messages_that_stop_in_the_middle_hold_up_no_small_one_and_a_large_one_only_for_a_while() {
     let cluster = small_node().await;
     let node = &cluster[0];
-    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
+    let bystanders = bystanders(node).await;
+    let usage = UsageMonitor::of(node).await;
     let frames = message("orders", 7, LARGEST_BODY_BYTES);
     let all_but_the_end = &frames[..frames.len() - 100];
     let client = node.client().await.with_body_bytes(LARGEST_BODY_BYTES);
@@ -110,7 +114,7 @@ async fn a_publisher_that_an_alarm_has_blocked_may_stop_in_the_middle_of_a_messa
     .await;
     blocked.write(beginning).await;
 
-    // This one stalls later, and without that excuse.
+    // This client stalls later, and no alarm has blocked it.
     let mut other = RawClient::open(node).await;
     other.write(beginning).await;
     assert_eq!(other.closed_with().await, 506);
@@ -125,9 +129,11 @@ async fn publishers_that_never_read_their_confirms_and_returns_are_held_up_alone
     let client = node.client().await;
     client.declare("shared").await;
     client.declare("orders").await;
-    let (bystanders, usage) = (Load::start("shared", node, node).await, UsageMonitor::of(node).await);
+    let bystanders = Load::start("shared", node, node).await;
+    let usage = UsageMonitor::of(node).await;
 
-    let (stored, returned) = (message("orders", 1, 64).repeat(100), message("nowhere", 2, 1 << 20));
+    let stored = message("orders", 1, 64).repeat(100);
+    let returned = message("nowhere", 2, 1 << 20);
     let publish = async |_| {
         let mut raw = RawClient::open(node).await;
         raw.select_confirms().await;

@@ -13,9 +13,9 @@ use warren_proto::amqp091::{FrameKind, FrameWriter, Method, PROTOCOL_HEADER};
 
 const FRAME_MAX: u32 = 128 << 10;
 const CHANNEL: u16 = 1;
-/// Left to itself, the kernel would take megabytes off the node's hands for each client.
+/// With its default buffers, the kernel would hold megabytes for each client that the node should have to hold.
 const SOCKET_BUFFER_BYTES: u32 = 128 << 10;
-/// A write that gets nowhere for this long is taken to be held up. A test must pass even if that is wrong.
+/// A write that makes no progress for this long counts as held up. A test must pass even if that guess is wrong.
 const HELD_UP_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct RawClient(BufReader<TcpStream>);
@@ -28,7 +28,7 @@ pub(crate) struct Delivered {
 }
 
 impl RawClient {
-    /// A socket on which nothing has been said.
+    /// A socket on which nothing has been sent.
     pub(crate) async fn dial(port: u16) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES).unwrap();
@@ -87,7 +87,7 @@ impl RawClient {
         in_time("the node to read", self.0.write_all(bytes)).await.unwrap();
     }
 
-    /// Writes until all is written or the node has stopped reading, and tells which.
+    /// Writes until all is written, which returns true, or until the node has stopped reading.
     pub(crate) async fn try_write(&mut self, bytes: &[u8]) -> bool {
         for piece in bytes.chunks(SOCKET_BUFFER_BYTES as usize) {
             if !matches!(timeout(HELD_UP_AFTER, self.0.write_all(piece)).await, Ok(Ok(()))) {
@@ -110,7 +110,8 @@ impl RawClient {
             other => panic!("instead of a message: {other:?}"),
         };
         let (_, header) = self.next_frame().await;
-        let (size, mut body) = (u64::from_be_bytes(header[4..12].try_into().unwrap()), Vec::new());
+        let size = u64::from_be_bytes(header[4..12].try_into().unwrap());
+        let mut body = Vec::new();
         while (body.len() as u64) < size {
             body.append(&mut self.next_frame().await.1);
         }
@@ -134,7 +135,7 @@ impl RawClient {
         }
     }
 
-    /// Waits until the node has closed the socket, and returns what it said before that.
+    /// Waits until the node has closed the socket, and returns what it sent before that.
     pub(crate) async fn read_until_closed(mut self) -> String {
         let mut text = Vec::new();
         let _ = in_time("the node to close a socket", self.0.read_to_end(&mut text)).await; // A reset is an end too.
@@ -159,7 +160,7 @@ impl RawClient {
         }
     }
 
-    /// Its kind and its payload. Heartbeats are passed over.
+    /// The kind and the payload of the next frame that is not a heartbeat.
     async fn next_frame(&mut self) -> (u8, Vec<u8>) {
         loop {
             let mut head = [0; 7];

@@ -1,13 +1,11 @@
 //! Clients that ask for messages and do not read them.
 
 use futures_util::future::join_all;
-use warren_cluster_tests::{Cluster, eventually};
+use warren_cluster_tests::{Cluster, all, eventually};
 
 use crate::raw_client::{Delivered, RawClient};
 use crate::usage::UsageMonitor;
-use crate::{
-    LARGEST_BODY_BYTES, MIB, SMALL_MEMORY, SMALL_MEMORY_BYTES, all, assert_undisturbed, bystanders, small_node,
-};
+use crate::{LARGEST_BODY_BYTES, MIB, SMALL_MEMORY, SMALL_MEMORY_BYTES, assert_undisturbed, bystanders, small_node};
 
 const BODY_BYTES: usize = 32 << 10;
 const MESSAGES_PER_MIB: u64 = MIB / BODY_BYTES as u64;
@@ -38,7 +36,7 @@ async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
     let mut numbers = Vec::new();
     let mut unflagged = Vec::new();
     for _ in 0..32 * MESSAGES_PER_MIB {
-        let received = inbox.take(1).await.remove(0);
+        let received = inbox.take_one().await;
         if !received.redelivered {
             unflagged.push(received.number);
         }
@@ -95,7 +93,8 @@ async fn the_largest_messages_wait_in_their_queue_for_clients_that_do_not_read_t
     for number in 0..CLIENTS {
         client.send("orders", number..number + 1).await;
     }
-    let (bystanders, usage) = (bystanders(&cluster[0]).await, UsageMonitor::of(&cluster[0]).await);
+    let bystanders = bystanders(&cluster[0]).await;
+    let usage = UsageMonitor::of(&cluster[0]).await;
 
     let mut not_reading = join_all((0..CLIENTS).map(|_| RawClient::open(&cluster[0]))).await;
     for pair in not_reading.chunks_mut(2) {
@@ -125,7 +124,8 @@ async fn gets_of_more_than_a_node_can_hold_are_all_answered() {
         raw.get("orders").await;
     }
     let mut numbers = Vec::new();
-    // One that went back for want of room is flagged if a later one was fetched meanwhile, which cannot be so of the last.
+    // A message that was requeued for lack of memory is flagged if a later one was fetched meanwhile, so the last never
+    // is.
     for Delivered { number, redelivered } in join_all(getters.iter_mut().map(RawClient::receive)).await {
         assert!(!redelivered || number < CLIENTS - 1);
         numbers.push(number);

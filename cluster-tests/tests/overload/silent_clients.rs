@@ -1,4 +1,4 @@
-//! Sockets whose other end falls silent, at each stage. They share one node, so that their time limits run together.
+//! Clients that fall silent at each stage of a connection. They share one node, so that their timeouts run together.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ use crate::raw_client::{Delivered, RawClient, message};
 use crate::usage::UsageMonitor;
 use crate::{assert_undisturbed, bystanders, standalone_node};
 
-/// Many clients say this much and no more. Returns the last words to one, once all have been dropped.
+/// Many clients send `text` and no more. Once the node has dropped them all, returns what it sent to one.
 async fn fall_silent_after(port: u16, text: &[u8]) -> String {
     let client = async |_| {
         let mut raw = RawClient::dial(port).await;
@@ -25,9 +25,11 @@ async fn fall_silent_after(port: u16, text: &[u8]) -> String {
 
 #[tokio::test]
 async fn a_client_that_falls_silent_before_its_login_is_dropped() {
-    let (mut cluster, files) = (Cluster::prepare_of(0).await, TempDir::new().unwrap());
+    let mut cluster = Cluster::prepare_of(0).await;
+    let files = TempDir::new().unwrap();
     let [plain, behind_proxy] = [cluster.add_alone(), cluster.add_alone()];
-    let (amqps, https) = (cluster.ports.amqp(2), cluster.ports.http(2));
+    let amqps = cluster.ports.amqp(2);
+    let https = cluster.ports.http(2);
     let CertifiedKey { cert, signing_key } = generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     for (name, pem) in [("tls-cert", cert.pem()), ("tls-key", signing_key.serialize_pem())] {
         fs::write(files.path().join(name), pem).unwrap();
@@ -36,11 +38,13 @@ async fn a_client_that_falls_silent_before_its_login_is_dropped() {
     cluster[plain].command.args(["--amqps", &address(amqps), "--https", &address(https)]);
     cluster[behind_proxy].command.args(["--proxy-from", "127.0.0.1"]);
     cluster.start_all().await;
-    let (node, proxied) = (&cluster[plain], &cluster[behind_proxy]);
-    let (bystanders, usage) = (bystanders(node).await, UsageMonitor::of(node).await);
+    let node = &cluster[plain];
+    let proxied = &cluster[behind_proxy];
+    let bystanders = bystanders(node).await;
+    let usage = UsageMonitor::of(node).await;
 
-    let (half_a_frame, half_a_hello) =
-        ([&PROTOCOL_HEADER[..], b"\x01\0\0\0\0\x10\0half"].concat(), b"\x16\x03\x01\x02\0\x01");
+    let half_a_frame = [&PROTOCOL_HEADER[..], b"\x01\0\0\0\0\x10\0half"].concat();
+    let half_a_hello = b"\x16\x03\x01\x02\0\x01";
     let half_a_body = head("PUT /api/users/new", "guest", 100) + "{";
     let cases: [(u16, &[u8], &str); 10] = [
         (node.http_port, half_a_body.as_bytes(), "HTTP/1.1 408 "),
@@ -70,7 +74,8 @@ async fn a_logged_in_client_may_be_silent_only_if_it_has_turned_heartbeats_off()
     let client = node.client().await;
     client.declare("orders").await;
     client.send("orders", 0..1).await;
-    let (mut without, frames) = (RawClient::open(node).await, message("orders", 1, 64));
+    let mut without = RawClient::open(node).await;
+    let frames = message("orders", 1, 64);
     let (first_half, second_half) = frames.split_at(frames.len() - 30);
     without.write(first_half).await;
 

@@ -1,4 +1,4 @@
-//! What a node's process takes, as the kernel tells it.
+//! The memory and the files that a node's process uses, read from `/proc`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,12 +7,12 @@ use warren_cluster_tests::{Node, eventually};
 
 use crate::MIB;
 
-/// What comes and goes by itself: segments of the log, and the test's own clients.
+/// Files that come and go anyway: segments of the log, and the test's own clients.
 const EXTRA_FILES_MAX: usize = 32;
 /// What the allocator and the log may keep.
 const EXTRA_BYTES_MAX: u64 = 64 * MIB;
 
-/// Measures from the moment that it was made.
+/// Compares a node's usage with what it was when this was made.
 pub(crate) struct UsageMonitor {
     process: PathBuf,
     resident_bytes: u64,

@@ -1,4 +1,5 @@
-//! Things that come and go, on each node in turn. No name is used twice, so whatever is kept by name adds up.
+//! Connections, channels, queues and requests that come and go, on each node in turn. No name is used twice, so a leak
+//! of anything that is kept by name adds up.
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
@@ -23,10 +24,10 @@ const PAGES: [&str; 8] = [
     "/api/connections",
     "/api/channels",
 ];
-/// What the name of every passing queue, exchange and binding begins with.
+/// The prefix of the name of every short-lived queue, exchange and binding.
 const SHORT_LIVED: &str = "passing";
 
-/// A connection gets one message through an exclusive queue, from a publisher that stays. Every other one then breaks.
+/// Each connection gets one message through an exclusive queue. Half of them then close cleanly, and half break.
 pub(crate) async fn connections(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = cluster[0].client().await;
     while let Some(tick) = ticker.tick().await {
@@ -48,7 +49,7 @@ pub(crate) async fn connections(cluster: &Cluster, mut ticker: Ticker) {
     publisher.close().await.expect("a clean close");
 }
 
-/// On connections that stay, a channel's consumer takes one message. Every other one is cancelled before the close.
+/// On long-lived connections, each new channel consumes one message. Half of them cancel before they close.
 pub(crate) async fn channels(cluster: &Cluster, mut ticker: Ticker) {
     let publisher = declare(cluster, 1, "visited", &[]).await;
     let clients = join_all(cluster.nodes.iter().map(Node::client)).await;
@@ -56,7 +57,8 @@ pub(crate) async fn channels(cluster: &Cluster, mut ticker: Ticker) {
         publisher.send("visited", tick..tick + 1).await;
         let visit = async {
             let channel = in_turn(&clients, tick).connection().create_channel().await?;
-            let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+            let options = BasicConsumeOptions::default();
+            let arguments = FieldTable::default();
             let mut consumer = channel.basic_consume("visited".into(), "".into(), options, arguments).await?;
             let delivery = consumer.next().await.expect("the consumer goes on")?;
             assert!(delivery.data.starts_with(&tick.to_be_bytes()) && !delivery.redelivered, "{delivery:?} for {tick}");
@@ -72,7 +74,7 @@ pub(crate) async fn channels(cluster: &Cluster, mut ticker: Ticker) {
     expect_empty(publisher, "visited").await;
 }
 
-/// On channels that stay, a durable queue and an exchange are made, used, and deleted with a message still in the queue.
+/// On long-lived channels, a durable queue and an exchange are declared, used, and deleted with a message still queued.
 pub(crate) async fn topology(cluster: &Cluster, mut ticker: Ticker) {
     let clients = join_all(cluster.nodes.iter().map(Node::client)).await;
     while let Some(tick) = ticker.tick().await {
@@ -100,14 +102,15 @@ pub(crate) async fn topology(cluster: &Cluster, mut ticker: Ticker) {
 /// Each request has a connection of its own.
 pub(crate) async fn scrapes(cluster: &Cluster, mut ticker: Ticker) {
     while let Some(tick) = ticker.tick().await {
-        let (api, path) = (in_turn(&cluster.nodes, tick).api(), in_turn(&PAGES, tick));
+        let api = in_turn(&cluster.nodes, tick).api();
+        let path = in_turn(&PAGES, tick);
         let request = api.anonymous(Method::GET, path).basic_auth("guest", Some("guest"));
         let scrape = async { request.send().await?.error_for_status()?.bytes().await };
         in_time(path, scrape).await.expect("a path");
     }
 }
 
-/// Once all clients have gone, so has all that they made in passing.
+/// Checks that once all clients have gone, so has everything short-lived that they made.
 pub(crate) async fn expect_nothing_left(cluster: &Cluster) {
     let api = cluster[0].api();
     for list in ["connections", "channels", "consumers"] {

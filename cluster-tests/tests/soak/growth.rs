@@ -1,7 +1,7 @@
 //! Whether a series has stopped growing.
 //!
-//! The first quarter of a run is warm-up. The median of the last quarter is held against that of the second, which is
-//! half a run earlier. Medians pass over the saw teeth of checkpoints and of a busy moment, and follow any steady rise.
+//! The first quarter of a run is warm-up. The median of the last quarter is compared with that of the second, which is
+//! half a run earlier. Medians ignore the spikes of checkpoints and busy moments, and follow any steady rise.
 
 use crate::resources::Series;
 
@@ -13,7 +13,9 @@ pub(crate) fn report(all: &[Series]) -> Vec<String> {
     println!("The median of each twelfth of the run, and the rise from the second quarter to the last:");
     let mut growing = Vec::new();
     for Series { node, resource, samples } in all {
-        let (name, tolerance, quarters) = (resource.name, resource.tolerance, medians(samples, 4));
+        let name = resource.name;
+        let tolerance = resource.tolerance;
+        let quarters = medians(samples, 4);
         let rise = quarters[3].cast_signed() - quarters[1].cast_signed();
         let shown: Vec<_> = medians(samples, COLUMNS).iter().map(|median| format!("{median:>6}")).collect();
         println!("{node} {name:<12} {}  {rise:>+6}, of {tolerance} allowed", shown.join(" "));

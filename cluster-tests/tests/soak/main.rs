@@ -1,4 +1,7 @@
-//! Three nodes under a steady mix of all that clients do. What the nodes take of their machine must stop growing.
+//! Three nodes under a steady mix of all that clients do. The resources that the nodes use must stop growing.
+//!
+//! `traffic` and `churn` hold the workloads, each driven by a `ticker`. Meanwhile `resources` takes samples, which
+//! `growth` checks at the end.
 
 mod churn;
 mod growth;

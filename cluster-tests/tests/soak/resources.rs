@@ -1,4 +1,4 @@
-//! What a node takes of its machine, as the kernel tells it.
+//! Samples the memory, files, threads and disk that each node uses.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,13 +8,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use warren_cluster_tests::{Node, eventually};
 
-/// However long the run is.
+/// How many samples are taken, however long the run is.
 const SAMPLES: u32 = 360;
 const CATALOG: &str = "catalog";
 
 pub(crate) struct Resource {
     pub(crate) name: &'static str,
-    /// How much it may rise from the second quarter of a run to the last.
+    /// How much the usage may rise from the second quarter of a run to the last.
     pub(crate) tolerance: u64,
     read: fn(&Probe) -> u64,
 }
@@ -33,7 +33,7 @@ static RESOURCES: [Resource; 5] = [
     },
 ];
 
-/// The samples of one gauge on one node.
+/// The samples of one resource on one node.
 pub(crate) struct Series {
     pub(crate) node: String,
     pub(crate) resource: &'static Resource,
@@ -60,11 +60,12 @@ impl Probe {
     }
 }
 
-/// Reads every gauge on every node, at even steps through `length`.
+/// Samples every resource on every node, at even steps through `length`.
 pub(crate) async fn record(probes: &[Probe], length: Duration) -> Vec<Series> {
     let pairs = || RESOURCES.iter().flat_map(|resource| probes.iter().map(move |probe| (resource, probe)));
     let empty = |(resource, probe): (_, &Probe)| Series { node: probe.node.clone(), resource, samples: Vec::new() };
-    let (mut all, began) = (pairs().map(empty).collect::<Vec<_>>(), Instant::now());
+    let mut all = pairs().map(empty).collect::<Vec<_>>();
+    let began = Instant::now();
     for step in 1..=SAMPLES {
         sleep_until(began + length * step / SAMPLES).await;
         for (series, (resource, probe)) in all.iter_mut().zip(pairs()) {
@@ -74,7 +75,7 @@ pub(crate) async fn record(probes: &[Probe], length: Duration) -> Vec<Series> {
     all
 }
 
-/// Of the files that are directly in a directory. One that goes meanwhile counts for nothing.
+/// The disk space of the files that are directly in a directory. A file that is deleted meanwhile is skipped.
 fn allocated_bytes(directory: &Path) -> u64 {
     entries(directory).filter_map(|entry| entry.metadata().ok()).map(|file| file.blocks() * 512).sum()
 }

@@ -1,13 +1,15 @@
 //! Messages, on connections and queues that last for the whole run.
 //!
-//! Each beat publishes a batch and takes exactly that, so a message that is lost, repeated, altered or out of turn
+//! Each tick publishes a batch and consumes exactly that, so a message that is lost, repeated, altered or out of order
 //! fails the run at once. At the end every queue must be empty.
 
 use futures_util::future::join_all;
 use lapin::BasicProperties;
 use lapin::options::{BasicGetOptions, BasicNackOptions, BasicPublishOptions};
-use lapin::types::{AMQPValue, FieldTable};
-use warren_cluster_tests::{Client, Cluster, Inbox, Received, in_time, text, with_delay, with_ttl};
+use lapin::types::AMQPValue;
+use warren_cluster_tests::{
+    Client, Cluster, Inbox, Received, dead_letters_to, in_time, text, with_delay, with_header, with_ttl,
+};
 
 use crate::ticker::Ticker;
 
@@ -72,12 +74,11 @@ pub(crate) async fn priorities(cluster: &Cluster, mut ticker: Ticker) {
 
 /// Each message expires in one queue, is rejected from a second, and is accepted from a third.
 pub(crate) async fn dead_letters(cluster: &Cluster, mut ticker: Ticker) {
-    let dies_into = |queue| [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))];
-    let publisher = declare(cluster, 0, "expiring", &dies_into("expired")).await;
-    declare(cluster, 1, "expired", &dies_into("rejected")).await.close().await.expect("a clean close");
+    let publisher = declare(cluster, 0, "expiring", &dead_letters_to("expired")).await;
+    declare(cluster, 1, "expired", &dead_letters_to("rejected")).await.close().await.expect("a clean close");
     let other = declare(cluster, 2, "rejected", &[]).await;
-    let (mut rejecter, mut consumer) =
-        (Consumer::start(cluster, 2, "expired").await, Consumer::start(cluster, 0, "rejected").await);
+    let mut rejecter = Consumer::start(cluster, 2, "expired").await;
+    let mut consumer = Consumer::start(cluster, 0, "rejected").await;
     while let Some(numbers) = ticker.batch(10).await {
         send_all(&publisher, ("", "expiring"), numbers.clone().map(|number| (number, with_ttl(50)))).await;
         for received in expect(&mut rejecter.inbox, numbers.clone(), false).await {
@@ -106,11 +107,7 @@ pub(crate) async fn deduplication(cluster: &Cluster, mut ticker: Ticker) {
     let arguments = [("x-message-deduplication", true.into()), ("x-cache-size", 200.into())];
     let publisher = declare(cluster, 1, "unique", &arguments).await;
     let mut consumer = Consumer::start(cluster, 2, "unique").await;
-    let keyed = |number: u64| {
-        let mut headers = FieldTable::default();
-        headers.insert("x-deduplication-header".into(), text(&number.to_string()));
-        (number, BasicProperties::default().with_headers(headers))
-    };
+    let keyed = |number: u64| (number, with_header("x-deduplication-header", text(&number.to_string())));
     while let Some(numbers) = ticker.batch(10).await {
         send_all(&publisher, ("", "unique"), numbers.clone().chain(numbers.clone()).map(keyed)).await;
         consumer.accept(numbers).await;
@@ -126,7 +123,8 @@ pub(crate) async fn transactions(cluster: &Cluster, mut ticker: Ticker) {
     channel.tx_select().await.expect("tx.select-ok");
     let publish = async |numbers| {
         for number in numbers {
-            let (body, options) = (u64::to_be_bytes(number), BasicPublishOptions::default());
+            let body = u64::to_be_bytes(number);
+            let options = BasicPublishOptions::default();
             channel.basic_publish("".into(), "committed".into(), options, &body, BasicProperties::default()).await?;
         }
         lapin::Result::Ok(())
@@ -168,7 +166,7 @@ impl Consumer {
     }
 }
 
-/// Makes `leader` the first leader of a new queue, and gives a client of the next node.
+/// Makes `leader` the first leader of a new queue, and returns a client of the next node.
 pub(crate) async fn declare(cluster: &Cluster, leader: usize, queue: &str, arguments: &[(&str, AMQPValue)]) -> Client {
     let declarer = cluster[leader].client().await;
     declarer.declare_with(queue, arguments).await;

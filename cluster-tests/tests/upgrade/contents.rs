@@ -1,14 +1,15 @@
-//! Some of everything that a cluster stores.
+//! One of everything that a cluster stores, to be checked after an upgrade.
 
 use lapin::BasicProperties;
-use lapin::types::{AMQPValue, FieldTable};
-use warren_cluster_tests::{Client, Node, definitions, eventually, expect_definitions, text, with_delay, with_ttl};
+use warren_cluster_tests::{
+    Client, Node, dead_letters_to, definitions, eventually, expect_definitions, text, with_delay, with_header, with_ttl,
+};
 
 const DAY_MS: u64 = 24 * 3600 * 1000;
 /// Short enough to pass while a test runs.
 const SOON_MS: u64 = 3000;
 
-/// One set of definitions, queues and messages. All their names start with its own.
+/// One set of definitions, queues and messages, whose names all start with this prefix.
 pub(crate) struct Contents(&'static str);
 
 impl Contents {
@@ -33,13 +34,11 @@ impl Contents {
     }
 
     async fn declare(&self, client: &Client) {
-        let dead_letters_to =
-            |queue| [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(&self.name(queue)))];
         for queue in ["rejected", "expired", "due", "bound"] {
             client.declare(&self.name(queue)).await;
         }
-        client.declare_with(&self.name("work"), &dead_letters_to("rejected")).await;
-        client.declare_with(&self.name("expiring"), &dead_letters_to("expired")).await;
+        client.declare_with(&self.name("work"), &dead_letters_to(&self.name("rejected"))).await;
+        client.declare_with(&self.name("expiring"), &dead_letters_to(&self.name("expired"))).await;
         client.declare_with(&self.name("priorities"), &[("x-max-priority", 9.into())]).await;
         client.declare_with(&self.name("unique"), &[("x-message-deduplication", true.into())]).await;
         client.declare_with(&self.name("short"), &[("x-max-length", 3.into())]).await;
@@ -99,7 +98,5 @@ impl Contents {
 }
 
 fn with_key(key: &str) -> BasicProperties {
-    let mut headers = FieldTable::default();
-    headers.insert("x-deduplication-header".into(), AMQPValue::LongString(key.into()));
-    BasicProperties::default().with_headers(headers)
+    with_header("x-deduplication-header", text(key))
 }

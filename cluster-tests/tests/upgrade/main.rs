@@ -1,5 +1,7 @@
 //! Upgrades from the last release to this build. `make upgrade-test` builds that release and names it in
 //! `RELEASED_WARREN`.
+//!
+//! The tests here store `contents` with one build and check them with the other. `outages` covers queues that expire.
 #![cfg(test)]
 
 mod contents;
@@ -50,7 +52,7 @@ async fn restart(node: &mut Node, build: Build) {
     node.start().await;
 }
 
-/// Waits until a node has unloaded all but so many replicas, and so has written the others' checkpoints and summaries.
+/// Waits until a node has at most `in_use` replicas loaded, and so has written the others' checkpoints and summaries.
 async fn await_unloading(node: &Node, in_use: u64) {
     let what = format!("{} to unload its idle queues", node.name);
     eventually(&what, async || node.metric("warren_replicas_loaded").await <= in_use).await;

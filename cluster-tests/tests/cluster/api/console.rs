@@ -1,4 +1,4 @@
-//! What the web console needs of the API: logins by cookie, routing previews, live traces and a list of troubles.
+//! What the web console needs of the API: logins by cookie, routing previews, live traces and the attention list.
 
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
@@ -6,13 +6,13 @@ use warren_cluster_tests::{Api, Cluster, eventually, in_time};
 
 use super::{column, send, single_node, user_with_tag};
 
-/// The whole of `Set-Cookie`.
+/// Sends a request, and returns its whole `Set-Cookie` header.
 async fn set_cookie(login: RequestBuilder) -> String {
     let response = login.send().await.unwrap().error_for_status().unwrap();
     response.headers()["set-cookie"].to_str().unwrap().to_owned()
 }
 
-/// What a browser would send back.
+/// Logs in, and returns the cookie as a browser would send it back.
 async fn log_in(api: &Api) -> String {
     set_cookie(api.request(Method::POST, "login")).await.split(';').next().unwrap().to_owned()
 }
@@ -30,9 +30,11 @@ async fn lets_in(api: &Api, cookie: &str) -> bool {
 #[tokio::test]
 async fn a_login_holds_on_every_node_until_a_logout_a_new_password_or_its_users_deletion() {
     let cluster = Cluster::start().await;
-    let (api, elsewhere) = (cluster[0].api(), cluster[1].api());
+    let api = cluster[0].api();
+    let elsewhere = cluster[1].api();
     let user = user_with_tag(&api, "management", "%2F").await;
-    let (first, second) = (log_in(&user).await, log_in(&user).await);
+    let first = log_in(&user).await;
+    let second = log_in(&user).await;
     assert!(lets_in(&elsewhere, &first).await);
 
     let cleared = set_cookie(with_cookie(&cluster[2].api(), Method::DELETE, "login", &first)).await;
@@ -42,7 +44,8 @@ async fn a_login_holds_on_every_node_until_a_logout_a_new_password_or_its_users_
     api.put("users/management", json!({ "password": "another" })).await;
     assert!(!lets_in(&elsewhere, &second).await);
 
-    let (third, record) = (log_in(&api.as_user("management", "another")).await, api.get("users/management").await);
+    let third = log_in(&api.as_user("management", "another")).await;
+    let record = api.get("users/management").await;
     api.delete("users/management").await;
     api.put("users/management", record).await;
     assert!(!lets_in(&elsewhere, &third).await, "it passed to a new user of the same name and password");
@@ -113,7 +116,7 @@ async fn the_routing_map_has_every_route_and_a_preview_only_those_that_a_message
     assert_eq!(column(&api.get("queues").await, "messages"), json!([0, 0]));
 }
 
-/// The next event of a trace, unless that ends first.
+/// The next event of a trace, or `None` if the trace ends first.
 async fn next_event(trace: &mut Response) -> Option<Value> {
     let mut text = Vec::new();
     while text.trim_ascii().is_empty() || !text.ends_with(b"\n") {

@@ -1,4 +1,4 @@
-//! Health checks fail when they should, and a node that lacks others still tells what it knows.
+//! Health checks fail when they should, and a node that cannot reach the others still answers with what it knows.
 
 use std::fs;
 
@@ -50,8 +50,9 @@ async fn a_dead_node_makes_answers_partial_and_a_lost_majority_fails_the_checks(
 
 #[tokio::test]
 async fn the_certificate_check_fails_if_the_certificate_expires_within_the_given_time() {
-    let (mut cluster, directory) = (Cluster::prepare_of(1).await, TempDir::new().unwrap());
-    // It lasts until the year 4096.
+    let mut cluster = Cluster::prepare_of(1).await;
+    let directory = TempDir::new().unwrap();
+    // The certificate lasts until the year 4096.
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     for (variable, text) in [("WARREN_TLS_CERT", made.cert.pem()), ("WARREN_TLS_KEY", made.signing_key.serialize_pem())]
     {

@@ -15,7 +15,7 @@ fn escaped(name: &str) -> String {
     name.bytes().map(|byte| format!("%{byte:02X}")).collect::<Vec<_>>().concat()
 }
 
-/// Sends bytes as they are, and gives the status.
+/// Sends a raw request, and returns the status.
 async fn status_of(port: u16, request: &str) -> u16 {
     let mut socket = TcpStream::connect(address(port)).await.unwrap();
     socket.write_all(request.as_bytes()).await.unwrap();
@@ -29,9 +29,11 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
     let (_cluster, api) = single_node().await;
     api.put("queues/%2F/q", json!({})).await;
     let before = api.get("definitions").await;
-    let (long, nested) = ("x".repeat(256), |depth| "[".repeat(depth) + &"]".repeat(depth));
+    let long = "x".repeat(256);
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     let publish = |more: &str| format!(r#"{{"routing_key": "q", "payload": "!", {more}}}"#);
-    let (publishing, get) = ("POST exchanges/%2F/amq.default/publish", "POST queues/%2F/q/get");
+    let publishing = "POST exchanges/%2F/amq.default/publish";
+    let get = "POST queues/%2F/q/get";
     let cases: [(&str, &str, &str); 25] = [
         ("PUT queues/%2F/new", "{", "not_json"),
         ("PUT queues/%2F/new", "[]", "must be a JSON object"),
@@ -62,7 +64,8 @@ async fn bad_input_is_refused_with_its_cause_and_changes_nothing() {
     for (call, body, cause) in cases {
         let (method, path) = call.split_once(' ').unwrap();
         let response = api.request(method.parse().unwrap(), path).body(body.to_owned()).send().await.unwrap();
-        let (status, answer) = (response.status(), response.json::<Value>().await.unwrap());
+        let status = response.status();
+        let answer = response.json::<Value>().await.unwrap();
         assert!(status == 400 && answer["reason"].as_str().unwrap().contains(cause), "{call}: {status} {answer}");
     }
     assert_eq!(api.get("definitions").await, before);

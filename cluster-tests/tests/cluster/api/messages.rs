@@ -4,10 +4,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
-use warren_cluster_tests::{Api, address, eventually, in_time};
+use warren_cluster_tests::{Api, address, all, eventually, in_time};
 
 use super::{column, send, single_node};
-use crate::all;
 
 const PUBLISH: &str = "exchanges/%2F/amq.default/publish";
 

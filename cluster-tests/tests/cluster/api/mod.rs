@@ -1,4 +1,4 @@
-//! The management API.
+//! The management API. Each file tests one aspect of it, with the helpers here.
 
 mod console;
 mod health_checks;
@@ -23,7 +23,7 @@ async fn single_node() -> (Cluster, Api) {
 /// Creates a user who is named after their tag, and has every right in `vhost`.
 async fn user_with_tag(api: &Api, tag: &str, vhost: &str) -> Api {
     api.put(&format!("users/{tag}"), json!({ "password": "secret", "tags": [tag] })).await;
-    api.put(&format!("permissions/{vhost}/{tag}"), FULL_ACCESS.parse().unwrap()).await;
+    api.permit_all(vhost, tag).await;
     api.as_user(tag, "secret")
 }
 

@@ -5,7 +5,7 @@ use warren_cluster_tests::Api;
 
 use super::{column, send, single_node, user_with_tag};
 
-/// Each line has a status, a method, a path and perhaps a body.
+/// Runs a script of requests. Each line has the expected status, a method, a path and perhaps a body.
 async fn check(api: &Api, script: &str) {
     for line in script.lines().map(str::trim).filter(|line| !line.is_empty()) {
         let words: Vec<_> = line.splitn(4, ' ').collect();

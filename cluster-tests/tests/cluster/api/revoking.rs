@@ -1,4 +1,4 @@
-//! Users who lose a right, even while a request of theirs is under way.
+//! Users who lose a permission, even while a request of theirs is under way.
 
 use reqwest::Method;
 use serde_json::json;

@@ -15,7 +15,7 @@ const VHOST_REFUSED: &str = "User not authorised to access virtual host";
 struct Rule {
     method: Method,
     path: &'static str,
-    /// The tag that it takes, or `nobody`.
+    /// The tag that the route needs, or `nobody`.
     needs: &'static str,
     /// The tag that lets a user into a virtual host in which they have no permissions.
     needs_for_any_vhost: &'static str,
@@ -25,7 +25,9 @@ fn rules() -> Vec<Rule> {
     let lines = include_str!("routes.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let rules = lines.flat_map(|line| {
         let words: Vec<_> = line.split_whitespace().collect();
-        let (needs, path, needs_for_any_vhost) = (words[0], words[2], words.get(3).copied().unwrap_or("administrator"));
+        let needs = words[0];
+        let path = words[2];
+        let needs_for_any_vhost = words.get(3).copied().unwrap_or("administrator");
         words[1].split(',').map(move |method| Rule {
             method: method.parse().unwrap(),
             path,
@@ -40,8 +42,8 @@ fn suffices(tag: &str, needs: &str) -> bool {
     needs == "nobody" || tag == needs || tag == "administrator" || (needs == "management" && tag != "other")
 }
 
-/// Asks for things that do not exist, with a body that is not JSON, so that nothing changes. Connections are
-/// asked for by the user's own name, since those of others take more.
+/// Builds a request that changes nothing: it names things that do not exist, and its body is not JSON. Connections are
+/// asked for by the user's own name, since those of others need a higher tag.
 fn request(api: &Api, rule: &Rule, user: &str, vhost: &str) -> RequestBuilder {
     let fill = |segment| match segment {
         "{vhost}" => vhost,

@@ -1,21 +1,15 @@
-//! Moves and replays lose no message and double none, whatever happens to either end.
+//! Moves and replays lose no message and duplicate none, whatever happens to the source or the target.
 
 use std::ops::Range;
 
 use futures_util::future::join_all;
 use lapin::BasicProperties;
 use lapin::options::QueueDeclareOptions;
-use lapin::types::AMQPValue;
 use reqwest::Method;
 use serde_json::{Value, json};
-use warren_cluster_tests::{Api, Client, Cluster, Node, eventually, text, with_ttl};
+use warren_cluster_tests::{Api, Client, Cluster, Node, all, dead_letters_to, eventually, with_ttl};
 
 use super::{HOUR_MS, act, await_total, await_waiting, numbers, page, send};
-use crate::all;
-
-fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {
-    [("x-dead-letter-exchange", text("")), ("x-dead-letter-routing-key", text(queue))]
-}
 
 async fn refusal(api: &Api, path: &str, body: Option<Value>) -> (u16, String) {
     let (status, answer) = api.call(if body.is_some() { Method::POST } else { Method::GET }, path, body).await;
@@ -25,7 +19,8 @@ async fn refusal(api: &Api, path: &str, body: Option<Value>) -> (u16, String) {
 #[tokio::test]
 async fn a_replay_sends_each_dead_letter_back_to_its_queue_and_leaves_those_that_cannot_go() {
     let cluster = Cluster::of(1).await;
-    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let client = cluster[0].client().await;
+    let api = cluster[0].api();
     client.declare("dead").await;
     send(&client, ("", "dead"), 0..1, BasicProperties::default()).await;
     for (queue, numbers) in [("a", 1..3), ("b", 3..5), ("deleted", 5..6), ("secret", 6..7), ("a", 7..8)] {
@@ -66,7 +61,8 @@ async fn a_replay_sends_each_dead_letter_back_to_its_queue_and_leaves_those_that
 #[tokio::test]
 async fn a_move_loses_nothing_if_a_queue_is_full_or_deleted_and_a_bad_request_changes_nothing() {
     let cluster = Cluster::of(1).await;
-    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let client = cluster[0].client().await;
+    let api = cluster[0].api();
     client.declare("q").await;
     client.try_declare("private", QueueDeclareOptions::exclusive()).await.unwrap();
     send(&client, ("", "q"), 0..6, BasicProperties::default()).await;
@@ -108,7 +104,8 @@ async fn a_move_loses_nothing_if_a_queue_is_full_or_deleted_and_a_bad_request_ch
 async fn a_replay_of_many_pages_ends_though_its_messages_are_dead_lettered_again_at_once() {
     const DEAD_LETTERS: u64 = 4200;
     let cluster = Cluster::of(1).await;
-    let (client, api) = (cluster[0].client().await, cluster[0].api());
+    let client = cluster[0].client().await;
+    let api = cluster[0].api();
     let [exchange, key] = dead_letters_to("dead");
     client.declare("dead").await;
     client.declare("parked").await;
@@ -157,11 +154,11 @@ impl PreparedMove {
         assert_eq!(act(api, &self.source, self.action, body).await[done], MOVED / 2);
     }
 
-    /// Nothing may be left at either end.
+    /// Consumes `rest` from the target, and checks that both queues are then empty.
     async fn receive(&self, client: Client, api: &Api, rest: Range<u64>) {
         let mut inbox = client.consume(&self.target, 200).await;
         for number in rest {
-            let received = inbox.take(1).await.remove(0);
+            let received = inbox.take_one().await;
             assert_eq!(received.number, number, "in {}", self.target);
             received.ack().await.unwrap();
         }

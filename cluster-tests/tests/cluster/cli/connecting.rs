@@ -1,4 +1,4 @@
-//! How commands find their node, and what health checks make of it.
+//! How commands find and connect to their node, and what health checks report of it.
 
 use std::fs;
 use std::process::Stdio;
@@ -9,7 +9,8 @@ use super::Shell;
 
 #[tokio::test]
 async fn a_node_is_found_by_its_data_directory_and_health_checks_follow_its_state() {
-    let (ports, shell) = (Ports::claim().await, Shell::new());
+    let ports = Ports::claim().await;
+    let shell = Shell::new();
     let mut node = Node::new(0, &ports, &shell.path().join("warren-data"));
     fs::create_dir(&node.data_dir).unwrap();
     shell.fails("warren health", 69, "no node is running in warren-data").await;
@@ -38,12 +39,15 @@ async fn a_node_is_found_by_its_data_directory_and_health_checks_follow_its_stat
 
 #[tokio::test]
 async fn a_url_takes_a_login_and_a_certificate_and_no_proxy_for_loopback() {
-    let (mut cluster, shell) = (Cluster::prepare_of(1).await, Shell::new());
+    let mut cluster = Cluster::prepare_of(1).await;
+    let shell = Shell::new();
     let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     let [certificate, key] = ["ca.pem", "key.pem"].map(|name| shell.path().join(name));
     fs::write(&certificate, identity.cert.pem()).unwrap();
     fs::write(&key, identity.signing_key.serialize_pem()).unwrap();
-    let (amqps, https, unused) = (cluster.ports.amqp(1), cluster.ports.http(1), cluster.ports.http(2));
+    let amqps = cluster.ports.amqp(1);
+    let https = cluster.ports.http(1);
+    let unused = cluster.ports.http(2);
     cluster[0].command.args(["--amqps", &address(amqps), "--https", &address(https)]);
     cluster[0].command.arg("--tls-cert").arg(certificate).arg("--tls-key").arg(key);
     cluster.start_all().await;

@@ -115,7 +115,8 @@ async fn a_password_may_come_on_standard_input_and_outlasts_a_change_of_tags() {
 #[tokio::test]
 async fn awkward_names_reach_the_node_unchanged_and_the_terminal_escaped() {
     let cluster = Cluster::of(1).await;
-    let (shell, client) = (Shell::on_machine_of(&cluster[0]), cluster[0].client().await);
+    let shell = Shell::on_machine_of(&cluster[0]);
+    let client = cluster[0].client().await;
     for (name, shown) in [("a/b c%2F?#\"\\注文", "a/b c%2F?#\"\\注文"), ("\u{1b}[2J\tx", r"\u001b[2J\tx"), ("-p", "-p")]
     {
         client.declare(name).await;

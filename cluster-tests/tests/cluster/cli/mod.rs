@@ -1,4 +1,4 @@
-//! The commands that talk to a running node, as an operator's shell runs them.
+//! The commands that talk to a running node, as an operator's shell runs them. Every test here uses a [`Shell`].
 
 mod connecting;
 mod ctl;
@@ -35,7 +35,7 @@ impl Shell {
         Self { directory, variable: None }
     }
 
-    /// On a node's own machine.
+    /// A shell that finds the node by its data directory.
     fn on_machine_of(node: &Node) -> Self {
         Self { variable: Some(("WARREN_DATA_DIR", node.data_dir.to_str().unwrap().to_owned())), ..Self::new() }
     }
@@ -61,7 +61,7 @@ impl Shell {
         Outcome { code: output.status.code().unwrap(), out: output.stdout, error }
     }
 
-    /// What a line prints, which must succeed.
+    /// Runs a line that must succeed, and returns what it prints.
     async fn run(&self, line: &str) -> String {
         let Outcome { code, out, error } = self.run_with_input(line, b"").await;
         assert_eq!(code, 0, "{line}: {error}");
