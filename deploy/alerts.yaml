@@ -15,7 +15,7 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} is out of touch with a majority, and holds its publishers"
+          summary: "{{ $labels.instance }} cannot reach a majority, and holds its publishers"
 
       - alert: WarrenPeerUnreachable
         expr: warren_nodes - warren_nodes_reachable > 0

@@ -22,7 +22,7 @@ import java.util.concurrent.TimeUnit;
 
 /** What people build with RabbitMQ's Java client. One node declares, another publishes, and the third consumes. */
 public final class Interop {
-    private static final long PATIENCE_MS = 20_000;
+    private static final long TIMEOUT_MS = 20_000;
     private static final BasicProperties PERSISTENT = new BasicProperties.Builder().deliveryMode(2).build();
 
     private final Channel admin;
@@ -100,7 +100,7 @@ public final class Interop {
         for (int sent = 1; sent <= 200; sent++) {
             producer.basicPublish("", queue, PERSISTENT, new byte[100]);
             if (sent % size == 0) {
-                producer.waitForConfirmsOrDie(PATIENCE_MS);
+                producer.waitForConfirmsOrDie(TIMEOUT_MS);
             }
         }
         expect(200L, consumer.messageCount(queue));
@@ -121,7 +121,7 @@ public final class Interop {
             outstanding.add(producer.getNextPublishSeqNo());
             producer.basicPublish("", queue, PERSISTENT, new byte[100]);
         }
-        expect(true, confirmed.await(PATIENCE_MS, TimeUnit.MILLISECONDS));
+        expect(true, confirmed.await(TIMEOUT_MS, TimeUnit.MILLISECONDS));
         expect(2000L, consumer.messageCount(queue));
     }
 
@@ -129,7 +129,7 @@ public final class Interop {
         String queue = queue("full", Map.of("x-max-length", 1, "x-overflow", "reject-publish"));
         publish("", queue, PERSISTENT, "fits");
         producer.basicPublish("", queue, PERSISTENT, new byte[1]);
-        expect(false, producer.waitForConfirms(PATIENCE_MS));
+        expect(false, producer.waitForConfirms(TIMEOUT_MS));
         expect(List.of("fits"), drain(queue));
     }
 
@@ -278,7 +278,7 @@ public final class Interop {
         for (String body : bodies) {
             producer.basicPublish(exchange, key, true, properties, bytes(body));
         }
-        producer.waitForConfirmsOrDie(PATIENCE_MS);
+        producer.waitForConfirmsOrDie(TIMEOUT_MS);
     }
 
     /** Runs steps on a channel of their own, which the broker must close with 406. */
@@ -313,7 +313,7 @@ public final class Interop {
     }
 
     private static <T> T next(BlockingQueue<T> inbox) throws InterruptedException {
-        return Objects.requireNonNull(inbox.poll(PATIENCE_MS, TimeUnit.MILLISECONDS), "nothing arrived in time");
+        return Objects.requireNonNull(inbox.poll(TIMEOUT_MS, TimeUnit.MILLISECONDS), "nothing arrived in time");
     }
 
     private static byte[] bytes(String text) {

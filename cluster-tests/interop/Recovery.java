@@ -15,10 +15,10 @@ import java.util.concurrent.TimeUnit;
 
 /** RabbitMQ's Java client, with its default automatic recovery, carries on when its node is killed. */
 public final class Recovery {
-    private static final long PATIENCE_MS = 30_000;
+    private static final long TIMEOUT_MS = 30_000;
     private static final String EXCHANGE = "amq.direct";
     private static final String EXCLUSIVE_QUEUE = "java.inbox";
-    private static final String SHARED_QUEUE = "java.jobs";
+    private static final String REPLICATED_QUEUE = "java.jobs";
 
     private Recovery() {
     }
@@ -44,19 +44,19 @@ public final class Recovery {
     private static void listenThroughKill(Connection listener, Channel publisher, int node) throws Exception {
         Channel channel = listener.createChannel();
         channel.queueDeclare(EXCLUSIVE_QUEUE, false, true, true, null);
-        channel.queueDeclare(SHARED_QUEUE, true, false, false, null);
+        channel.queueDeclare(REPLICATED_QUEUE, true, false, false, null);
         BlockingQueue<String> inbox = subscribeAlone(channel, EXCLUSIVE_QUEUE);
-        BlockingQueue<String> jobs = subscribeAlone(channel, SHARED_QUEUE);
+        BlockingQueue<String> jobs = subscribeAlone(channel, REPLICATED_QUEUE);
         publisher.confirmSelect();
         publish(publisher, EXCLUSIVE_QUEUE, "before");
-        publish(publisher, SHARED_QUEUE, "unacknowledged");
+        publish(publisher, REPLICATED_QUEUE, "unacknowledged");
         expect("exclusive queue", "before", inbox);
         expect("exclusive consumer", "unacknowledged", jobs);
 
         CountDownLatch recovered = watchRecovery(listener);
         long pid = Long.parseLong(System.getenv("NODE_PIDS").split(" ")[node]);
         ProcessHandle.of(pid).orElseThrow().destroyForcibly();
-        if (!recovered.await(PATIENCE_MS, TimeUnit.MILLISECONDS)) {
+        if (!recovered.await(TIMEOUT_MS, TimeUnit.MILLISECONDS)) {
             throw new AssertionError("the connection has not recovered");
         }
 
@@ -92,11 +92,11 @@ public final class Recovery {
 
     private static void publish(Channel publisher, String key, String body) throws Exception {
         publisher.basicPublish(EXCHANGE, key, null, body.getBytes(StandardCharsets.UTF_8));
-        publisher.waitForConfirmsOrDie(PATIENCE_MS);
+        publisher.waitForConfirmsOrDie(TIMEOUT_MS);
     }
 
     private static void expect(String name, String expected, BlockingQueue<String> bodies) throws Exception {
-        String found = bodies.poll(PATIENCE_MS, TimeUnit.MILLISECONDS);
+        String found = bodies.poll(TIMEOUT_MS, TimeUnit.MILLISECONDS);
         if (!expected.equals(found)) {
             throw new AssertionError(name + ": expected " + expected + ", found " + found);
         }

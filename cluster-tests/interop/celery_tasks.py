@@ -11,7 +11,7 @@ import time
 
 from celery import Celery
 
-PATIENCE_S = 30
+TIMEOUT_S = 30
 PONG = [{"interop@warren": {"ok": "pong"}}]
 
 app = Celery("celery_tasks", backend="rpc://")
@@ -41,29 +41,29 @@ def expect(name, expected, found):
 
 
 def call_tasks():
-    expect("task and result", 5, add.delay(2, 3).get(PATIENCE_S))
-    expect("retry", 2, flaky.delay().get(PATIENCE_S))
+    expect("task and result", 5, add.delay(2, 3).get(TIMEOUT_S))
+    expect("retry", 2, flaky.delay().get(TIMEOUT_S))
 
     began = time.time()
-    expect("countdown", True, clock.apply_async(countdown=1).get(PATIENCE_S) >= began + 1)
+    expect("countdown", True, clock.apply_async(countdown=1).get(TIMEOUT_S) >= began + 1)
 
     # A worker holds a task unacknowledged until it is due, and raises its prefetch to make up for each.
     for _ in range(20):
         clock.apply_async(countdown=3600)
-    expect("tasks pass those that are not due", 2, add.delay(1, 1).get(PATIENCE_S))
+    expect("tasks pass those that are not due", 2, add.delay(1, 1).get(TIMEOUT_S))
 
-    expect("remote control", PONG, app.control.ping(timeout=PATIENCE_S, limit=1))
+    expect("remote control", PONG, app.control.ping(timeout=TIMEOUT_S, limit=1))
 
 
 def kill_the_workers_node(worker):
     # The worker holds this task unacknowledged, so it must come back from the queue.
     held = add.apply_async((3, 4), countdown=3)
-    add.delay(0, 0).get(PATIENCE_S)
+    add.delay(0, 0).get(TIMEOUT_S)
     os.kill(int(os.environ["NODE_PIDS"].split()[0]), signal.SIGKILL)
 
-    expect("a task after kill -9", 9, add.delay(4, 5).get(PATIENCE_S))
-    expect("a task from before kill -9", 7, held.get(PATIENCE_S))
-    expect("remote control after kill -9", PONG, app.control.ping(timeout=PATIENCE_S, limit=1))
+    expect("a task after kill -9", 9, add.delay(4, 5).get(TIMEOUT_S))
+    expect("a task from before kill -9", 7, held.get(TIMEOUT_S))
+    expect("remote control after kill -9", PONG, app.control.ping(timeout=TIMEOUT_S, limit=1))
     expect("the worker still runs", None, worker.poll())
 
 

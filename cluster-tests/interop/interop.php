@@ -11,7 +11,7 @@ use PhpAmqpLib\Wire\AMQPTable;
 
 require 'PhpAmqpLib/autoload.php';
 
-const PATIENCE_S = 20;
+const TIMEOUT_S = 20;
 
 function expect(string $name, mixed $expected, mixed $found): void
 {
@@ -42,7 +42,7 @@ foreach (['a', 'b', 'c'] as $body) {
     $producer->batch_basic_publish(new AMQPMessage($body, ['delivery_mode' => 2]), '', 'php.recent');
 }
 $producer->publish_batch();
-$producer->wait_for_pending_acks(PATIENCE_S);
+$producer->wait_for_pending_acks(TIMEOUT_S);
 expect('confirms', 3, $confirmed);
 
 $spilled = null;
@@ -51,7 +51,7 @@ $consumer->basic_consume('php.spilled', callback: function (AMQPMessage $message
     $spilled = [$message->getBody(), $message->get('application_headers')->getNativeData()['x-death'][0]['reason']];
 });
 while ($spilled === null) {
-    $consumer->wait(timeout: PATIENCE_S);
+    $consumer->wait(timeout: TIMEOUT_S);
 }
 expect('length limit', ['a', 'maxlen'], $spilled);
 

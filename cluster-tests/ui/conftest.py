@@ -13,7 +13,7 @@ import pytest
 from nodes import start_cluster
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 60_000
+TIMEOUT_MS = 60_000
 
 
 class Console:
@@ -22,18 +22,18 @@ class Console:
     def __init__(self, page, url):
         self.page, self.url = page, url
         self.dialog = page.get_by_role("dialog")
-        self.errors, self.excuses = [], []
+        self.errors, self.expected_errors = [], []
         page.on("console", lambda entry: entry.type == "error" and self.errors.append(f"{entry.text} {entry.location}"))
         page.on("pageerror", lambda error: self.errors.append(error.stack))
         page.on("dialog", lambda dialog: (self.errors.append(f"a script ran: {dialog.message}"), dialog.dismiss()))
 
-    def excuse(self, pattern):
+    def expect_error(self, pattern):
         """The browser itself logs each request that is refused or unanswered, so a test names those that it causes."""
-        self.excuses.append(f"^Failed to load resource: .*{pattern}")
+        self.expected_errors.append(f"^Failed to load resource: .*{pattern}")
 
     def check_errors(self):
         errors, self.errors = self.errors, []
-        assert [error for error in errors if not any(re.search(excuse, error) for excuse in self.excuses)] == []
+        assert [error for error in errors if not any(re.search(it, error) for it in self.expected_errors)] == []
 
     def log_in(self, name="guest", password="guest"):
         self.page.get_by_label("User name").fill(name)
@@ -42,7 +42,7 @@ class Console:
         expect(self.button("Log out")).to_be_visible()
 
     def open(self, path):
-        """Returns when the page that was there has given way to the new one."""
+        """Opens a page, and returns once it has replaced the previous one."""
         self.page.evaluate("history.replaceState(null, '', '#'); document.querySelector('#page').replaceChildren()")
         self.page.goto(f"{self.url}/#/{path}")
         expect(self.page.locator("#page > *").first).to_be_visible()
@@ -75,7 +75,7 @@ class Console:
         self.dialog.locator("[type=submit]").click()
 
     def act(self, button, fields=None):
-        """Opens a dialog by a button or by its name, and sees it through."""
+        """Opens a dialog by a button or by its name, fills it in, and submits it."""
         (self.button(button) if isinstance(button, str) else button).click()
         self.submit(fields)
         expect(self.dialog).to_have_count(0)
@@ -91,7 +91,7 @@ def nodes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def browser():
-    expect.set_options(timeout=PATIENCE_MS)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright:
         program = os.environ.get("CHROMIUM", "/usr/bin/chromium")
         with playwright.chromium.launch(executable_path=program, args=["--disable-gpu"]) as browser:
@@ -106,7 +106,7 @@ def api(nodes):
 @contextmanager
 def visit(browser, url):
     with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_MS)
+        context.set_default_timeout(TIMEOUT_MS)
         if files := os.environ.get("UI_FILES"):
             context.route("**/ui/**", lambda route: route.fulfill(path=Path(files, route.request.url.split("/ui/")[1])))
         console = Console(context.new_page(), url)

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 def test_a_login_holds_on_every_node_until_the_logout(visitor, nodes):
     page = visitor.page
-    visitor.excuse("401.*api/")
+    visitor.expect_error("401.*api/")
     page.get_by_label("User name").fill("guest")
     page.get_by_label("Password").fill("wrong")
     page.keyboard.press("Enter")
@@ -37,7 +37,7 @@ def test_a_user_with_narrow_rights_sees_less(visitor, api):
     console.row("ann").get_by_role("link", name="Permissions").click()
     console.act("Set a permission", {"Virtual host": ["team"], "Configure": "", "Write": "", "Read": "^reports$"})
 
-    console.excuse("401.*api/")
+    console.expect_error("401.*api/")
     console.button("Log out").click()
     console.log_in("ann", "sécret")
     expect(page.get_by_text("This page is not open to you")).to_be_visible()

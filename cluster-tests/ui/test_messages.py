@@ -13,14 +13,14 @@ def publish(api, exchange, key, payload, **more):
     assert api("POST", f"exchanges/%2F/{exchange}/publish", {"routing_key": key, "payload": payload, **more})["routed"]
 
 
-def test_declare_bind_publish_browse_purge_and_delete(console, api):
+def test_a_queue_can_be_declared_bound_filled_browsed_purged_and_deleted(console, api):
     page = console.page
     console.open("exchanges")
     console.act("Declare an exchange", {"Name": "shop", "Type": ["topic"]})
 
     console.link("Queues").click()
     console.button("Declare a queue").click()
-    console.excuse("400.*queues/%2F/paid")
+    console.expect_error("400.*queues/%2F/paid")
     console.submit({"Name": "paid", "Add to arguments": ["x-max-length"], "Max length": "-1"})
     expect(console.dialog.get_by_label("Max length")).to_have_accessible_error_message(re.compile("x-max-length"))
     console.submit({"Max length": "10"})
@@ -59,12 +59,12 @@ def test_declare_bind_publish_browse_purge_and_delete(console, api):
     assert api("GET", "queues/%2F/paid")["messages"] == 2, "a stray Enter purged the queue"
     console.act("Purge")
     expect(page.get_by_text("No ready messages")).to_be_visible()
-    console.excuse("404.*queues/%2F/paid")
+    console.expect_error("404.*queues/%2F/paid")
     console.act("Delete")
     assert "paid" not in [queue["name"] for queue in api("GET", "queues")]
 
 
-def test_replay_one_dead_letter_and_move_the_rest(console, api):
+def test_one_dead_letter_can_be_replayed_and_the_rest_moved(console, api):
     api("PUT", "queues/%2F/dead")
     api("PUT", "queues/%2F/jobs", {"arguments": {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}})
     api("PUT", "queues/%2F/parked")
@@ -91,7 +91,7 @@ def test_replay_one_dead_letter_and_move_the_rest(console, api):
         expect(console.page.locator("summary")).to_contain_text(payload)
 
 
-def test_cancel_a_delayed_message(console, api):
+def test_a_delayed_message_can_be_cancelled(console, api):
     api("PUT", "exchanges/%2F/later", {"type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}})
     console.open("exchanges/%2F/later?tab=messages")
     console.act("Publish", {"Body": "unwanted", "Add to headers": ["x-delay"], "Delay": "3600000"})

@@ -54,7 +54,7 @@ def test_a_client_shows_on_every_list_and_can_be_closed(console, nodes):
     expect(console.region("Consumers")).to_contain_text("inbox")
     console.page.locator(".heading a").last.click()
     expect(console.region("Client properties")).to_contain_text("Pika")
-    console.excuse("404.*connections/")
+    console.expect_error("404.*connections/")
     console.act("Close", {"Reason": "tidying up"})
     with pytest.raises(pika.exceptions.ConnectionClosedByBroker, match="tidying up"):
         channel.start_consuming()
@@ -84,7 +84,7 @@ def test_a_policy_and_a_limit_come_back_from_exported_definitions(console, api):
     assert api("GET", "vhost-limits/%2F")[0]["value"] == {"max-queues": 900}
 
 
-def test_drain_undrain_and_rebalance(console):
+def test_a_node_can_be_drained_and_undrained_and_the_cluster_rebalanced(console):
     console.open("cluster")
     node = console.row("n2")
     console.act(node.get_by_role("button", name="Drain"))
@@ -94,23 +94,23 @@ def test_drain_undrain_and_rebalance(console):
     console.act("Rebalance")
 
 
-def test_a_node_dies_and_returns(console, api, nodes):
+def test_the_console_shows_that_a_node_is_down_and_that_it_is_back(console, api, nodes):
     page, attention = console.page, console.region("Needs attention")
     api("PUT", "queues/%2F/replicated")
     console.open("overview")
-    witness = page.context.new_page()
-    witness.goto(nodes[2].url)
-    expect(witness.get_by_text("on n3")).to_be_visible()
+    page_on_n3 = page.context.new_page()
+    page_on_n3.goto(nodes[2].url)
+    expect(page_on_n3.get_by_text("on n3")).to_be_visible()
 
     nodes[2].kill()
     expect(attention).to_contain_text(re.compile("n3 is down.*under-replicated"))
     expect(page.locator("#banner")).to_contain_text("n3 is out of reach")
-    expect(witness.locator("#banner")).to_contain_text("n3 is not answering")
+    expect(page_on_n3.locator("#banner")).to_contain_text("n3 is not answering")
 
     nodes[2].spawn()
     nodes[2].await_ready()
     expect(console.row("n3")).to_contain_text("running")
     expect(attention).not_to_contain_text("under-replicated")
-    expect(witness.locator("#banner")).not_to_contain_text("not answering")
-    expect(witness.get_by_text("on n3")).to_be_visible()
-    witness.close()
+    expect(page_on_n3.locator("#banner")).not_to_contain_text("not answering")
+    expect(page_on_n3.get_by_text("on n3")).to_be_visible()
+    page_on_n3.close()

@@ -14,7 +14,7 @@ tests:
     promql_expr_test:
       - { expr: 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: [] }
 
-  - name: a node that is cut off, with letters that cannot leave
+  - name: a node that is cut off, with dead letters that cannot leave
     interval: 1m
     input_series:
       - { series: 'warren_nodes{job="warren",instance="n1"}', values: 3x30 }
