@@ -18,7 +18,7 @@ impl Traffic {
         let mut victims = Vec::new();
         for leader in [victim, first] {
             for (loads, publisher, consumer) in [(&mut bystanders, first, second), (&mut victims, victim, victim)] {
-                let queue = format!("harm-{victim}-leader-{leader}-publisher-{publisher}");
+                let queue = format!("victim-{victim}-leader-{leader}-publisher-{publisher}");
                 cluster.declare_on(leader, &queue).await;
                 loads.push(Load::start(&queue, &cluster[publisher], &cluster[consumer]).await);
             }

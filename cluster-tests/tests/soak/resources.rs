@@ -54,7 +54,7 @@ impl Probe {
     }
 
     fn status(&self, label: &str) -> u64 {
-        let status = fs::read_to_string(self.process.join("status")).expect("Linux tells of each process");
+        let status = fs::read_to_string(self.process.join("status")).expect("every process has a status in /proc");
         let number = status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok());
         number.unwrap_or_else(|| panic!("{} has ended", self.node))
     }
