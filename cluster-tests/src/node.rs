@@ -131,7 +131,7 @@ impl Node {
     /// A new connection to it through a TCP relay. Dropping the handle breaks the connection without an AMQP close.
     pub async fn client_through_relay(&self) -> (Client, AbortOnDropHandle<()>) {
         let listener = TcpListener::bind(address(0)).await.expect("a port for the relay");
-        let port = listener.local_addr().expect("it is bound").port();
+        let port = listener.local_addr().expect("the listener is bound").port();
         let mut to_node = TcpStream::connect(address(self.amqp_port)).await.expect("the node listens");
         let relay = AbortOnDropHandle::new(tokio::spawn(async move {
             let (mut to_client, _) = listener.accept().await.expect("the client connects");
@@ -140,7 +140,7 @@ impl Node {
         (Client::connect(&url(port)).await, relay)
     }
 
-    /// Its management API, as `guest`.
+    /// The node's management API, as `guest`.
     pub fn api(&self) -> Api {
         Api::new(&address(self.http_port), "guest", "guest")
     }

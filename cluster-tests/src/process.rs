@@ -52,7 +52,7 @@ impl Process {
         String::from_utf8_lossy(&listing.stdout).trim().parse::<u64>().expect("a size in KiB") << 10
     }
 
-    /// Its process id.
+    /// The process id.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
@@ -81,7 +81,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.child.kill(); // It may have ended already.
+        let _ = self.child.kill(); // The child may have ended already.
         let status = self.child.wait();
         if thread::panicking() {
             let output = self.output();

@@ -42,7 +42,7 @@ pub(super) fn install(prefix: &Path) {
 
 impl RabbitMq {
     pub(super) async fn start(prefix: &Path) -> Self {
-        let prefix = prefix.canonicalize().expect("it is installed");
+        let prefix = prefix.canonicalize().expect("RabbitMQ is installed");
         let ports = Ports::claim().await;
         let home = TempDir::new().expect("a directory for the data");
         let cookie = home.path().join(".erlang.cookie");

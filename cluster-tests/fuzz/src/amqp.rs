@@ -72,9 +72,18 @@ fn method(payload: &[u8]) {
     let requeue_or_discard = |requeue, verdict| if requeue { verdict } else { Verdict::Discard };
     let expected = match (&theirs, &ours) {
         // The library drops a prefetch size, and refuses a name that is not UTF-8.
-        (_, Some(Method::QosInBytes(size))) => return assert_eq!(size.to_be_bytes(), payload[4..8]),
-        (None, Some(Method::Publish(it))) => return assert!(!is_text(it.exchange) || !is_text(it.routing_key)),
-        (None, _) => return assert_eq!(ours, None),
+        (_, Some(Method::QosInBytes(size))) => {
+            assert_eq!(size.to_be_bytes(), payload[4..8]);
+            return;
+        }
+        (None, Some(Method::Publish(it))) => {
+            assert!(!is_text(it.exchange) || !is_text(it.routing_key));
+            return;
+        }
+        (None, _) => {
+            assert_eq!(ours, None);
+            return;
+        }
         (Some(AMQPClass::Basic(Basic::Publish(it))), _) => Method::Publish(Publish {
             exchange: bytes(&it.exchange),
             routing_key: bytes(&it.routing_key),
@@ -88,7 +97,10 @@ fn method(payload: &[u8]) {
         (Some(AMQPClass::Basic(Basic::Nack(it))), _) => {
             settle(it.delivery_tag, it.multiple, requeue_or_discard(it.requeue, Verdict::Requeue))
         }
-        (Some(_), _) => return assert!(matches!(ours, Some(Method::Other(_))), "{theirs:?} is read as {ours:?}"),
+        (Some(_), _) => {
+            assert!(matches!(ours, Some(Method::Other(_))), "{theirs:?} is read as {ours:?}");
+            return;
+        }
     };
     assert_eq!(ours, Some(expected));
 }

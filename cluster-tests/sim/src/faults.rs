@@ -12,7 +12,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use tracing::info;
 
 use crate::machine::network::Cut;
-use crate::machine::{DISK_FREE_BYTES_MIN, Machine, Pause, system};
+use crate::machine::{DISK_FREE_BYTES_MIN, Pause, system};
 use crate::scenarios::Scenario;
 use crate::simulation::Simulation;
 
@@ -138,7 +138,7 @@ impl FaultInjector {
         sim.run_for(self.millis(0..600));
         while system::now() < end {
             let mut victim = self.victim(sim);
-            // These two model the load of other clients, so they draw from the workload's generator.
+            // The next two faults model the load of other clients, so they draw from the workload's generator.
             if rand::random_bool(0.2) {
                 sim.machines[victim].exhaust_delivery_memory();
             }
@@ -213,8 +213,12 @@ impl FaultInjector {
             Fault::PowerCut => machine.cut_power(),
             Fault::PowerCutInWrite => machine.cut_power_in_a_write(),
             Fault::PowerCutMany => {
-                let survivor = self.rng.random_bool(0.5).then_some(victim);
-                sim.machines.iter_mut().filter(|it| Some(it.number) != survivor).for_each(Machine::cut_power);
+                let victim_survives = self.rng.random_bool(0.5);
+                for machine in &mut sim.machines {
+                    if !victim_survives || machine.number != victim {
+                        machine.cut_power();
+                    }
+                }
             }
             Fault::Pause(pause) => machine.set_pause(Some(pause)),
             Fault::Isolate => network.cut(isolation),

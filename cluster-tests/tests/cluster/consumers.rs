@@ -181,7 +181,7 @@ async fn a_frozen_nodes_consumers_are_told_of_their_end_and_their_late_acks_and_
     for (client, mut inbox) in consumers {
         let next = in_time("the consumer to be cancelled or disconnected", inbox.next()).await;
         assert!(next.is_none(), "{next:?}");
-        let _ = client.close().await; // It may have been disconnected.
+        let _ = client.close().await; // The client may have been disconnected.
     }
     successors.expect_undisturbed(&cluster).await;
 }

@@ -134,7 +134,7 @@ async fn publishes_pending_on_a_node_frozen_for_15_seconds_are_stored_and_confir
     sleep(Duration::from_millis(200)).await;
     cluster[0].freeze();
     cluster.nodes[1..].iter_mut().for_each(Node::thaw);
-    // These wait in its socket.
+    // These publishes wait in the frozen node's socket.
     for queue in queues {
         pending.push(client.begin_sending(queue, 200..300).await);
     }

@@ -1,7 +1,8 @@
 //! Data that a release has stored opens completely in every later one.
 //!
 //! `fixtures/format-N` is a data directory written in format N. Once N is released, its fixture never changes. To make
-//! the fixture of a format that is about to be released, add its number to `FORMATS` and run this test with `WRITE_FIXTURE=1`.
+//! the fixture of a format that is about to be released, add its number to `FORMATS` and run this test with
+//! `WRITE_FIXTURE=1`.
 
 use std::path::Path;
 use std::{env, fs};

@@ -14,10 +14,10 @@ const HOLDERS: u64 = 5;
 struct Holders {
     consumer: Client,
     getter: Client,
-    /// It closes its connection without closing its channel first.
+    /// Closes its connection without closing its channel first.
     leaver: Client,
     committer: (Client, Channel),
-    /// It requeues its message, which the queue has already done anyway.
+    /// Requeues its message, which the queue has already done anyway.
     requeuer: Client,
     _inbox: lapin::Consumer,
 }

@@ -62,7 +62,7 @@ async fn the_clean_up_after_a_lost_connection_never_takes_the_queue_of_its_succe
             let count = async || old.channel().queue_declare(queue.into(), passive, FieldTable::default()).await;
             eventually("the old consumer to go", async || count().await.unwrap().consumer_count() == 1).await;
             expect_routed(&cluster, queue, &mut inbox).await;
-            // This commits the acks.
+            // A synchronous method waits until the earlier acks are committed.
             old.depth(queue).await;
             _inbox = inbox;
         }

@@ -58,7 +58,7 @@ impl IdleConsumer {
     }
 
     pub(crate) async fn leave(self) {
-        let _ = self.client.close().await; // It may have been disconnected.
+        let _ = self.client.close().await; // The client may have been disconnected.
     }
 }
 

@@ -82,7 +82,10 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.fault, if self.is_long { ", for long" } else { "" })?;
-        self.quick_faults.iter().try_for_each(|(fault, duration)| write!(f, "; {fault} for {duration:?}"))
+        for (fault, duration) in &self.quick_faults {
+            write!(f, "; {fault} for {duration:?}")?;
+        }
+        Ok(())
     }
 }
 

@@ -60,7 +60,7 @@ async fn run() {
     let time = Duration::from_mins(setting("MINUTES").unwrap_or(0));
     let share = time / u32::try_from(sizes.len()).expect("a few sizes");
 
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().expect("it is inside the target directory");
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().expect("the folder is inside the target directory");
     let timeline = Timeline::new(seed, target.join("faults.svg"));
     for nodes in sizes {
         let mut cluster = Cluster::start(nodes).await;

@@ -50,7 +50,7 @@ impl Drop for Network {
         // Delete the links now: the kernel is slow to clean up a namespace, and the next cluster uses the same names.
         for (node, holder) in self.holders.iter_mut().enumerate() {
             let _ = Command::new("ip").args(["link", "delete", &format!("port{node}")]).output();
-            let _ = holder.wait(); // This closes its input.
+            let _ = holder.wait(); // Waiting closes the holder's input, which ends it.
         }
         let _ = Command::new("ip").args(["link", "delete", "switch"]).output();
     }
@@ -78,13 +78,13 @@ fn spawn_namespace_holder() -> Child {
     let mut command = Command::new("unshare");
     command.args(["--net", "sh", "-c", "echo; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut holder = command.spawn().expect("unshare runs");
-    holder.stdout.as_mut().expect("it is piped").read_exact(&mut [0]).expect("a network namespace can be made");
+    holder.stdout.as_mut().expect("stdout is piped").read_exact(&mut [0]).expect("a network namespace can be made");
     holder
 }
 
 fn run_with_input(command: &mut Command, script: &str) {
     let spawned = command.stdin(Stdio::piped()).spawn();
     let mut child = spawned.unwrap_or_else(|error| panic!("{command:?} needs iproute2 and nftables: {error}"));
-    child.stdin.as_mut().expect("it is piped").write_all(script.as_bytes()).expect("it reads its script");
+    child.stdin.as_mut().expect("stdin is piped").write_all(script.as_bytes()).expect("the script is read");
     assert!(child.wait().expect("a child can be waited for").success(), "{command:?} has refused:\n{script}");
 }

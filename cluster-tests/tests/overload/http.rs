@@ -90,7 +90,7 @@ async fn a_pattern_that_would_hold_up_the_catalog_is_refused() {
     let permission = json!({ "configure": "", "write": slow("[a-z]"), "read": "" });
     assert_slow(api.call(Method::PUT, "permissions/%2F/guest", Some(permission)).await);
 
-    // This one is slow only for names that do not exist yet.
+    // This pattern is slow only for names that do not exist yet.
     assert_slow(put_policy(&format!("^eu-{}", &slow("q")[1..])).await);
     assert_eq!(put_policy(r"^(?!amq\.)[\w.-]{1,255}$").await.0, 201);
 }

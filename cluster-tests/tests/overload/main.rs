@@ -1,6 +1,6 @@
 //! Too many clients, and clients that misbehave. Memory stays bounded, and the others are served.
 //!
-//! These are a program of their own, so that their load disturbs no other test. The tests misbehave through
+//! The tests are a program of their own, so that their load disturbs no other test. They misbehave through
 //! `raw_client`, measure the node with `usage`, and check that well-behaved [`bystanders`] notice nothing.
 #![cfg(test)]
 

@@ -91,7 +91,7 @@ async fn messages_that_stop_in_the_middle_hold_up_no_small_one_and_a_large_one_o
     drop(kept_waiting);
 
     client.send("orders", 0..1).await;
-    // They stalled at about the same time, and only as many are closed as it takes to make room.
+    // The clients stalled at about the same time, and only as many are closed as it takes to make room.
     let (code, ..) = select_all(stalled.iter_mut().map(|raw| Box::pin(raw.closed_with()))).await;
     assert_eq!(code, 506);
     drop(stalled);

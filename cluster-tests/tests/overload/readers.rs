@@ -19,7 +19,7 @@ async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
     cluster.declare_on(0, "orders").await;
     let client = cluster[0].client().await.with_body_bytes(BODY_BYTES);
 
-    // Their credit covers the whole backlog several times.
+    // These consumers' credit covers the whole backlog several times.
     let mut not_reading = join_all([(); 2].map(|()| RawClient::open(&cluster[1]))).await;
     for raw in &mut not_reading {
         for _ in 0..20 {
@@ -30,7 +30,7 @@ async fn what_consumers_do_not_read_goes_to_one_that_does_on_another_node() {
     eventually("the consumers", async || consumers().await == 40).await;
     client.send("orders", 0..MESSAGES).await;
 
-    // They may keep what the node has budget for, and what their sockets hold.
+    // The consumers that do not read may keep what the node has budget for, and what their sockets hold.
     let reader = cluster[2].client().await;
     let mut inbox = reader.consume("orders", 100).await;
     let mut numbers = Vec::new();

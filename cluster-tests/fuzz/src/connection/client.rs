@@ -144,7 +144,8 @@ impl Client {
                     code != INTERNAL_ERROR && (self.broke_protocol || !PROTOCOL_ERRORS.contains(&code)),
                     "{method_read:?}"
                 );
-                return self.answer_close(number);
+                self.answer_close(number);
+                return;
             }
             CLOSE_OK => {
                 self.is_closed = true;
@@ -178,7 +179,8 @@ impl Client {
     fn answer_close(&mut self, number: u16) {
         if number == 0 {
             self.is_closed = true;
-            return self.send(&frame(METHOD, 0, &method(10, 51, &[])));
+            self.send(&frame(METHOD, 0, &method(10, 51, &[])));
+            return;
         }
         assert!(self.channels.remove(&number).is_some(), "channel {number} is closed twice");
         // If two closes cross, each side answers the other's.

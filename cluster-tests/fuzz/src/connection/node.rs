@@ -112,7 +112,7 @@ impl Executor {
     pub(super) fn run<T: Send + 'static>(&mut self, what: &str, task: impl Future<Output = T> + Send + 'static) -> T {
         let task = self.runtime.spawn(task);
         self.wait_for(what, |_| task.is_finished());
-        task.now_or_never().expect("it has finished").expect("nobody aborts it")
+        task.now_or_never().expect("the task has finished").expect("the task is never aborted")
     }
 }
 

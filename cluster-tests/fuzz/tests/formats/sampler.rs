@@ -37,7 +37,7 @@ impl Sampler {
 
     fn next_part(&mut self) -> u8 {
         self.parts += 1;
-        u8::try_from(self.parts % 100 + 1).expect("it is at most 100")
+        u8::try_from(self.parts % 100 + 1).expect("the number is at most 100")
     }
 
     fn next_raw_part(&mut self) -> u8 {

@@ -222,7 +222,7 @@ impl History {
 
     /// Records that a consumer is about to answer a delivery. `is_final` is false for a requeue.
     pub(crate) fn answer(&mut self, by: ConnectionId, queue: &'static str, number: u64, is_final: bool) {
-        let copy = self.copies.get_mut(&(number, queue)).expect("it was delivered");
+        let copy = self.copies.get_mut(&(number, queue)).expect("the message was delivered");
         copy.is_answered |= is_final;
         copy.holder.take_if(|(holder, _)| *holder == by);
     }

@@ -107,8 +107,14 @@ impl Topology {
     }
 
     pub(super) fn declarations(&self) -> Vec<AMQPClass> {
-        let wide_source = self.is_wide().then_some(WIDE_SOURCE);
-        wide_source.into_iter().chain(self.consumed()).flat_map(declarations).collect()
+        let mut methods = Vec::new();
+        if self.is_wide() {
+            methods.extend(declarations(WIDE_SOURCE));
+        }
+        for queue in self.consumed() {
+            methods.extend(declarations(queue));
+        }
+        methods
     }
 }
 

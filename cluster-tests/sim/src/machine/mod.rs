@@ -71,9 +71,9 @@ struct Process {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Pause {
-    /// As by `SIGSTOP`.
+    /// The process is stopped, as by `SIGSTOP`, while its clocks run on.
     Process,
-    /// As when a virtual machine is suspended: its monotonic clock stands still too.
+    /// The virtual machine is suspended, so its monotonic clock stands still too.
     Machine,
 }
 
@@ -264,7 +264,8 @@ impl Machine {
         let disk_result = if system::now() < self.stalled_until { Ok(()) } else { process.use_disk(self.sync_max) };
         if process.power_cut_step.is_some_and(|step| self.disk.files.steps() >= step) {
             info!("the power is cut in the middle of a write");
-            return self.cut_power();
+            self.cut_power();
+            return;
         }
         disk_result.expect("the log fails on a disk that has no fault");
         if process.main.is_finished() {
@@ -274,10 +275,10 @@ impl Machine {
 
     /// Handles a program that has ended, which is allowed only on request, to restart, or after the node's removal.
     fn exit(&mut self) {
-        let process = self.process.as_mut().expect("it was running");
+        let process = self.process.as_mut().expect("the node was running");
         let test_node = process.handles.test_node.lock().take();
         let has_power_cut_pending = process.power_cut_step.is_some();
-        match (&mut process.main).now_or_never().expect("it has finished").expect("nobody aborts it") {
+        match (&mut process.main).now_or_never().expect("the task has finished").expect("the task is never aborted") {
             Ok(()) => assert!(
                 test_node.is_some_and(|test_node| test_node.close().is_ok()) || has_power_cut_pending,
                 "the log fails as it closes"
@@ -285,7 +286,8 @@ impl Machine {
             Err(error) if error.downcast_ref::<StopCause>().is_some_and(|cause| cause.wants_restart) => {
                 info!("restarts itself: {error}");
                 self.kill();
-                return self.start();
+                self.start();
+                return;
             }
             Err(error) => assert!(self.is_removed(), "the node has stopped by itself: {error}"),
         }

@@ -41,7 +41,7 @@ pub(crate) fn set_clocks(monotonic: Duration, wall: Duration) {
 }
 
 fn nanos(time: Duration) -> u64 {
-    time.as_nanos().try_into().expect("it is before the year 2554")
+    time.as_nanos().try_into().expect("the time is before the year 2554")
 }
 
 #[unsafe(no_mangle)]

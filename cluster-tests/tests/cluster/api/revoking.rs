@@ -52,7 +52,7 @@ async fn a_get_that_loses_its_permission_ends_and_requeues_its_messages() {
     expect(&mut socket, "HTTP/1.1 200").await;
 
     api.delete("permissions/%2F/administrator").await;
-    let _ = in_time("the answer to break off", socket.read_to_end(&mut Vec::new())).await; // It may be reset.
+    let _ = in_time("the answer to break off", socket.read_to_end(&mut Vec::new())).await; // A reset is fine.
     eventually("the messages to return", async || client.depth("q").await == COUNT).await;
 }
 

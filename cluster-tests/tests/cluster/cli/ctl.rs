@@ -129,7 +129,7 @@ async fn awkward_names_reach_the_node_unchanged_and_the_terminal_escaped() {
         assert_eq!(purged, format!("Purging queue '{shown}' in vhost '/' ...\n"));
         shell.run(&format!("rabbitmqctl delete_queue --if-empty -- '{name}'")).await;
     }
-    // As a path, this would have deleted the queue called `contents`.
+    // In a URL path, the name `.` would turn this purge into a delete of the queue called `contents`.
     client.declare("contents").await;
     shell.fails("rabbitmqctl purge_queue .", 64, "cannot be used").await;
     assert_eq!(shell.run("rabbitmqctl -s list_queues name").await, "contents\n");
