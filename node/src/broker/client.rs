@@ -10,7 +10,7 @@ use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
 use warren_replication::Cluster;
 
 use super::access::Authorizer;
-use super::allowance::{Allowance, Total};
+use super::connection::tx_limit::{Total, TxLimit};
 use super::{Broker, Error, Subject, User};
 
 /// A client that has logged in. Clones are the same client. Whoever made it must call [`Self::leave`].
@@ -93,9 +93,9 @@ impl Client {
     }
 
     /// For one transaction, if all of the client's may take `bytes_max`.
-    pub(super) fn allowance(&self, bytes_max: usize) -> Allowance {
+    pub(super) fn allowance(&self, bytes_max: usize) -> TxLimit {
         let node = self.broker().capacity();
-        Allowance::new(
+        TxLimit::new(
             Total { bytes: self.0.uncommitted_bytes.clone(), bytes_max },
             Total { bytes: node.uncommitted_bytes.clone(), bytes_max: node.budget_bytes.max(bytes_max) },
         )

@@ -4,7 +4,7 @@ use warren_machine::catalog::{self, Difference, Resource};
 use warren_machine::{Value, queue};
 use warren_replication::{QueueError, Unavailable, UpgradePending};
 
-use super::wording::{Subject, difference, lossy, text, type_name};
+use super::error_text::{Subject, difference, lossy, text, type_name};
 use super::{Denial, Problem};
 
 /// A refusal, or a failure to reach the cluster. Its text is meant for the client.

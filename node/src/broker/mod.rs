@@ -1,34 +1,22 @@
 //! What a client can do, whatever protocol it speaks: log in, declare, bind, publish, consume and delete.
 //!
-//! A front end turns a login into a [`Client`], and keeps a [`Lane`] for each stream of operations whose order matters.
+//! A front end turns a login into a [`Client`], and keeps a [`QueueBatcher`] for each stream of operations whose order matters.
 //! Nothing here knows of reply codes, channels or delivery tags.
 
 mod access;
 mod admin;
-mod allowance;
-mod arguments;
 mod browse;
 mod budget;
 mod capacity;
 mod client;
-mod consumer;
-mod envelope;
-mod errands;
+mod connection;
 mod error;
-mod exchanges;
-mod headers;
-mod lane;
+mod error_text;
 mod message;
-mod obstacle;
-mod postmaster;
-mod properties;
-mod queues;
 mod replies;
 mod routing;
-mod tap;
+mod topology;
 mod trace;
-mod transaction;
-mod wording;
 
 use std::future;
 use std::sync::Arc;
@@ -45,28 +33,28 @@ pub use access::{
     check_hash,
 };
 pub use admin::{CLUSTER_NAME, check_command, keys_without_a_feature};
-pub use arguments::Problem;
 pub use browse::{Browser, CHOSEN_MAX, Choice, HandoffDelay, Page, Preview, Query, Tally};
 pub use budget::{Budget, FREE_BYTES, Share};
 pub use capacity::Capacity;
 pub use client::Client;
-pub use consumer::{Consumer, ConsumerSpec, Pending, Subscribed};
-pub use envelope::Envelope;
-pub use errands::{Loan, Published};
+pub use connection::backpressure::Obstacle;
+pub use connection::batcher::{PublishOutcome, QueueBatcher, Window};
+pub use connection::oneshot::{GetBatch, Published};
+pub use connection::subscription::{Consumer, ConsumerSpec, Pending, Subscribed};
+pub use connection::tap::Tap;
+pub use connection::transaction::Transaction;
 pub use error::{Error, ErrorKind};
-pub use exchanges::{BindingSpec, ExchangeSpec};
-pub use lane::{Fate, Lane, Window};
-pub use message::{Draft, Message};
-pub use obstacle::Obstacle;
-pub use postmaster::MessageRewriter;
-pub use properties::encode_properties;
-pub use queues::{Queue, QueueSpec};
+pub use error_text::Subject;
+pub use message::draft::{Draft, Message};
+pub use message::envelope::Envelope;
+pub use message::properties::encode_properties;
+pub use message::rewrite::MessageRewriter;
 pub use replies::DIRECT_REPLY_TO;
 pub use routing::{Router, Routing, steps_of};
-pub use tap::Tap;
+pub use topology::arguments::Problem;
+pub use topology::exchanges::{BindingSpec, ExchangeSpec};
+pub use topology::queues::{Queue, QueueSpec};
 pub use trace::Via;
-pub use transaction::Transaction;
-pub use wording::Subject;
 
 /// What a node's operator may bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,8 +7,9 @@ use warren_machine::routing::{Routable, Routes, RoutingStep};
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::{QueueHandle, ReplyAddress};
 
-use super::wording::lossy;
-use super::{Client, Envelope, Error, Message, Obstacle, headers, replies};
+use super::error_text::lossy;
+use super::message::headers;
+use super::{Client, Envelope, Error, Message, Obstacle, replies};
 
 /// The properties that a consistent-hash exchange can be told to hash.
 pub(super) const HASHABLE_PROPERTIES: [&str; 3] = ["correlation_id", "message_id", "timestamp"];
@@ -50,7 +51,7 @@ impl Targets<'_> {
 
 impl Router<'_> {
     pub(super) fn route<'r>(self, routes: &'r mut Routes, message: &Message) -> Result<Targets<'r>, Error> {
-        let letter = Letter::open(message)?;
+        let letter = RoutableMessage::open(message)?;
         let Envelope { exchange, .. } = letter.envelope;
         let Ok(exchange) = str::from_utf8(exchange) else {
             return Err(Error::NotFound(self.client.subject(Resource::Exchange(lossy(exchange)))));
@@ -92,19 +93,19 @@ pub fn steps_of<'a>(
     exchange: &'a str,
     message: &Message,
 ) -> Result<BTreeSet<(&'a str, RoutingStep<'a>)>, Error> {
-    let (letter, mut steps) = (Letter::open(message)?, BTreeSet::new());
+    let (letter, mut steps) = (RoutableMessage::open(message)?, BTreeSet::new());
     let note = |from, step| _ = steps.insert((from, step));
     Routes::default().follow(vhost, exchange, &letter.envelope.routing_keys(), &letter, note);
     Ok(steps)
 }
 
 /// A message as exchanges see it.
-pub(super) struct Letter<'a> {
+pub(super) struct RoutableMessage<'a> {
     pub(super) envelope: Envelope<'a>,
     delayed: bool,
 }
 
-impl<'a> Letter<'a> {
+impl<'a> RoutableMessage<'a> {
     pub(super) fn open(message: &'a Message) -> Result<Self, Error> {
         Ok(Self { envelope: Envelope::open(&message.bytes)?, delayed: message.terms.delay_ms.is_some() })
     }
@@ -114,7 +115,7 @@ impl<'a> Letter<'a> {
     }
 }
 
-impl Routable for Letter<'_> {
+impl Routable for RoutableMessage<'_> {
     fn is_delayed(&self) -> bool {
         self.delayed
     }

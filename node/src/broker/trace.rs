@@ -9,10 +9,10 @@ use warren_machine::{QueueId, Table, Value};
 use warren_proto::amqp091;
 use warren_replication::Delivery;
 
-use super::envelope::Past;
-use super::lane::copy_bytes;
-use super::routing::Letter;
-use super::tap::{is_a_tap, is_tapped};
+use super::connection::batcher::copy_bytes;
+use super::connection::tap::{is_a_tap, is_tapped};
+use super::message::envelope::Past;
+use super::routing::RoutableMessage;
 use super::{Client, Envelope, Error, Message, Router, encode_properties};
 
 const EXCHANGE: &str = "amq.rabbitmq.trace";
@@ -105,7 +105,9 @@ impl Router<'_> {
         let is_entitled = |&&id: &&QueueId| {
             vhost.record().tracing || self.catalog.queue_by_id(id).is_some_and(|queue| is_a_tap(&queue.name))
         };
-        for &id in Letter::open(&copy)?.route(&mut Routes::default(), vhost, EXCHANGE).iter().filter(is_entitled) {
+        for &id in
+            RoutableMessage::open(&copy)?.route(&mut Routes::default(), vhost, EXCHANGE).iter().filter(is_entitled)
+        {
             let queue = self.open(id);
             if queue.has_room()
                 && broker.alarm().is_none()

@@ -9,7 +9,7 @@ use warren_machine::catalog::{ALTERNATE_EXCHANGE, Catalog, Inclusion, Pattern, P
 
 use super::user::ADMINISTRATOR;
 use super::{Authorizer, Denial, User};
-use crate::broker::wording::lossy;
+use crate::broker::error_text::lossy;
 use crate::broker::{Broker, Error};
 
 /// The keys that name an exchange for messages to go to.

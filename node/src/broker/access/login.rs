@@ -8,7 +8,7 @@ use warren_machine::catalog::{Command, Done, PasswordHash, UserRecord, UserUpdat
 use super::gate::{Busy, Gate};
 use super::hashes::{self, Hashing};
 use super::user::{ADMINISTRATOR, User};
-use crate::broker::wording::lossy;
+use crate::broker::error_text::lossy;
 use crate::broker::{Broker, Error};
 use crate::net::Peer;
 

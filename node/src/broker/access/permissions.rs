@@ -13,7 +13,7 @@ use warren_machine::catalog::{
 use warren_machine::routing::ExchangeKind;
 
 use super::{Denial, User};
-use crate::broker::wording::lossy;
+use crate::broker::error_text::lossy;
 use crate::broker::{Broker, Client, Envelope, Error, Subject};
 use crate::observe::name_as_key;
 use crate::observe::{ConnectionCommand, Scope};

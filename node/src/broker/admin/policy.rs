@@ -6,7 +6,7 @@ use warren_machine::queue::Settings;
 use warren_machine::{Table, Value};
 
 use crate::broker::Error;
-use crate::broker::wording::text;
+use crate::broker::error_text::text;
 
 /// Every queue is replicated and keeps its messages on disk, so these have nothing left to ask for.
 const NEEDLESS_KEYS: [&str; 8] = [

@@ -46,17 +46,17 @@ const CAPABILITIES: [&str; 9] = [
 
 /// What a client and the server have agreed on.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Agreement {
+pub(super) struct Tuning {
     pub(super) channel_max: u16,
     pub(super) frame_max: u32,
     /// Zero if there are none.
     pub(super) heartbeat: Duration,
-    pub(super) habits: Habits,
+    pub(super) capabilities: Capabilities,
 }
 
 /// What a client has said about itself.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Habits {
+pub(super) struct Capabilities {
     /// It understands a `basic.cancel` from the server.
     pub(super) cancel_notify: bool,
     /// It understands `connection.blocked`.
@@ -66,7 +66,7 @@ pub(super) struct Habits {
     pub(super) retroactive_qos: bool,
 }
 
-impl Habits {
+impl Capabilities {
     fn of(hello: &connection::StartOk) -> Self {
         let product = hello.client_properties.inner().get("product").and_then(AMQPValue::as_long_string);
         Self {
@@ -83,7 +83,7 @@ pub(super) struct Greeted {
     /// What it sent ahead.
     pub(super) input: BytesMut,
     pub(super) client: Client,
-    pub(super) agreement: Agreement,
+    pub(super) tuning: Tuning,
     pub(super) registration: Registration,
 }
 
@@ -124,8 +124,8 @@ impl<'a> Handshake<'a> {
 
     pub(super) async fn run(mut self, broker: &Broker) -> Option<Greeted> {
         match self.admit(broker).await {
-            Ok((client, agreement, registration)) => {
-                Some(Greeted { stream: self.stream, input: self.input, client, agreement, registration })
+            Ok((client, tuning, registration)) => {
+                Some(Greeted { stream: self.stream, input: self.input, client, tuning, registration })
             }
             Err(rejection) => {
                 // However this ends, all that is left to do is to drop the socket.
@@ -135,9 +135,9 @@ impl<'a> Handshake<'a> {
         }
     }
 
-    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Agreement, Registration), Rejection> {
+    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Tuning, Registration), Rejection> {
         let deadline = Instant::now() + PATIENCE;
-        let (user, agreement, hello) =
+        let (user, tuning, hello) =
             timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
         let (id, vhost) = match timeout_at(deadline, self.receive()).await.or(Err(Rejection::Stalled))?? {
             (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
@@ -153,7 +153,7 @@ impl<'a> Handshake<'a> {
         let client = broker.connect(user, vhost.as_str()).await.map_err(refuse)?;
         // Only now is the catalog sure to be current, and the password may have changed. A repeat costs no hash.
         log_in(broker, &hello, &self.peer).await?;
-        let profile = self.profile(&client, agreement, &hello);
+        let profile = self.profile(&client, tuning, &hello);
         let (registration, within_limits) =
             client.acquire_within_limits(LimitedResource::Connection, || broker.observer().register(profile));
         if let Some(within_limits) = within_limits {
@@ -161,10 +161,10 @@ impl<'a> Handshake<'a> {
         }
         // An order to review that was given a moment ago has missed it.
         client.review().map_err(refuse)?;
-        Ok((client, agreement, registration))
+        Ok((client, tuning, registration))
     }
 
-    fn profile(&self, client: &Client, agreement: Agreement, hello: &connection::StartOk) -> Profile {
+    fn profile(&self, client: &Client, tuning: Tuning, hello: &connection::StartOk) -> Profile {
         Profile {
             user: client.user().name().to_owned(),
             vhost: client.vhost().to_owned(),
@@ -174,13 +174,13 @@ impl<'a> Handshake<'a> {
             tls: self.peer.tls.clone().map(Into::into),
             mechanism: hello.mechanism.to_string(),
             client_properties: table(&hello.client_properties),
-            heartbeat: agreement.heartbeat,
-            frame_max: agreement.frame_max,
-            channel_max: agreement.channel_max,
+            heartbeat: tuning.heartbeat,
+            frame_max: tuning.frame_max,
+            channel_max: tuning.channel_max,
         }
     }
 
-    async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Agreement, connection::StartOk), Rejection> {
+    async fn negotiate(&mut self, broker: &Broker) -> Result<(User, Tuning, connection::StartOk), Rejection> {
         let mut header = [0; 8];
         self.stream.read_exact(&mut header).await?;
         if !amqp091::is_supported_header(header) {
@@ -197,7 +197,7 @@ impl<'a> Handshake<'a> {
         self.send(AMQPMethod::Tune(PROPOSAL)).await?;
         match self.receive().await? {
             (id, AMQPMethod::TuneOk(tuning)) => {
-                Ok((user, agree(&tuning, Habits::of(&hello)).map_err(|fault| refused(fault.at(id)))?, hello))
+                Ok((user, agree(&tuning, Capabilities::of(&hello)).map_err(|fault| refused(fault.at(id)))?, hello))
             }
             (id, _) => Err(refused(Fault::UnexpectedMethod("tuning").at(id))),
         }
@@ -307,7 +307,7 @@ fn has_capability(hello: &connection::StartOk, name: &str) -> bool {
 }
 
 /// A client may lower the limits that were proposed, but neither raise nor lift them. The heartbeat is its own choice.
-fn agree(tuning: &connection::TuneOk, habits: Habits) -> Result<Agreement, Fault> {
+fn agree(tuning: &connection::TuneOk, capabilities: Capabilities) -> Result<Tuning, Fault> {
     let &connection::TuneOk { channel_max, frame_max, heartbeat } = tuning;
     let limits = [
         ("channel_max", channel_max.into(), 1, PROPOSAL.channel_max.into()),
@@ -315,7 +315,7 @@ fn agree(tuning: &connection::TuneOk, habits: Habits) -> Result<Agreement, Fault
     ];
     match limits.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value)) {
         Some((field, value, min, max)) => Err(Fault::Tuning { field, value, min, max }),
-        None => Ok(Agreement { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()), habits }),
+        None => Ok(Tuning { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()), capabilities }),
     }
 }
 
@@ -336,7 +336,7 @@ mod tests {
         ];
         for (channel_max, frame_max, expected) in cases {
             let tuning = connection::TuneOk { channel_max, frame_max, heartbeat: 600 };
-            assert_eq!(agree(&tuning, Habits::default()).is_ok(), expected, "{tuning:?}");
+            assert_eq!(agree(&tuning, Capabilities::default()).is_ok(), expected, "{tuning:?}");
         }
     }
 }

@@ -4,14 +4,14 @@
 //! `connection`, which makes the decisions together with its `channel`s and touches neither a socket nor a clock.
 
 mod assembler;
-mod blockage;
+mod blocked;
 mod channel;
 mod connection;
+mod context;
 mod fault;
 mod handshake;
-mod link;
-mod outlet;
-mod pulse;
+mod heartbeat;
+mod output_limit;
 mod sasl;
 mod socket;
 

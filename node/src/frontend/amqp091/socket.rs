@@ -49,9 +49,9 @@ enum Peer {
 }
 
 impl Socket {
-    pub(super) fn new(Greeted { stream, mut input, client, agreement, registration }: Greeted) -> Self {
+    pub(super) fn new(Greeted { stream, mut input, client, tuning, registration }: Greeted) -> Self {
         let (sender, mailbox) = mpsc::unbounded_channel();
-        let mut connection = Connection::open(client, agreement, registration, sender);
+        let mut connection = Connection::open(client, tuning, registration, sender);
         connection.receive(&mut input);
         let period = connection.tick_period();
         let (peer, events, timer) = (Peer::Present, Vec::new(), Box::pin(sleep(period)));

@@ -11,7 +11,7 @@ use warren_machine::queue::Settlement;
 use warren_replication::Fetched;
 
 use super::content::Format;
-use crate::broker::{Envelope, Loan};
+use crate::broker::{Envelope, GetBatch};
 use crate::http::body::Count;
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 
@@ -59,7 +59,7 @@ async fn get(mut call: Call) -> Reply {
 }
 
 struct Answer {
-    loan: Loan,
+    loan: GetBatch,
     /// How many more messages it may take.
     wanted: usize,
     format: Format,

@@ -5,14 +5,14 @@ use std::collections::btree_map::Entry;
 
 use bytes::Bytes;
 
-use crate::broker::Fate;
+use crate::broker::PublishOutcome;
 
 #[derive(Debug, Default)]
 pub(super) struct Confirms {
     published: u64,
     pending: BTreeMap<u64, Pending>,
     /// Not yet announced.
-    decided: Vec<(u64, Fate)>,
+    decided: Vec<(u64, PublishOutcome)>,
     /// Mandatory messages whose queues were all deleted before they took them. They go back ahead of their confirms.
     returns: Vec<Bytes>,
 }
@@ -22,7 +22,7 @@ struct Pending {
     /// How many of its queues have yet to answer.
     copies: usize,
     /// Of the copies that have been answered. It starts as that of a message that no queue has.
-    fate: Fate,
+    fate: PublishOutcome,
     /// The message, if it is mandatory and may yet have to be returned.
     returnable: Option<Bytes>,
 }
@@ -41,26 +41,26 @@ impl Confirms {
     pub(super) fn published(&mut self, copies: usize, returnable: Option<Bytes>) {
         self.published += 1;
         if copies == 0 {
-            self.decided.push((self.published, Fate::Safe));
+            self.decided.push((self.published, PublishOutcome::Safe));
         } else {
-            self.pending.insert(self.published, Pending { copies, fate: Fate::QueueGone, returnable });
+            self.pending.insert(self.published, Pending { copies, fate: PublishOutcome::QueueGone, returnable });
         }
     }
 
     /// Notes what has become of one copy of a publish.
-    pub(super) fn answered(&mut self, number: u64, fate: Fate) {
+    pub(super) fn answered(&mut self, number: u64, fate: PublishOutcome) {
         let Entry::Occupied(mut entry) = self.pending.entry(number) else { unreachable!("each copy is answered once") };
         let pending = entry.get_mut();
         pending.copies -= 1;
         pending.fate = pending.fate.and(fate);
-        if pending.fate != Fate::QueueGone {
+        if pending.fate != PublishOutcome::QueueGone {
             pending.returnable = None;
         }
         if pending.copies == 0 {
             let Pending { fate, returnable, .. } = entry.remove();
             self.returns.extend(returnable);
             // Like an unroutable message, one without a queue is acknowledged.
-            self.decided.push((number, if fate == Fate::Refused { fate } else { Fate::Safe }));
+            self.decided.push((number, if fate == PublishOutcome::Refused { fate } else { PublishOutcome::Safe }));
         }
     }
 
@@ -75,21 +75,22 @@ impl Confirms {
     /// No call covers a number that an earlier one has announced out of turn: some clients would let it overrule that.
     ///
     /// Returns how many publishes it has called safe.
-    pub(super) fn announce(&mut self, mut send: impl FnMut(u64, Fate, bool)) -> u64 {
+    pub(super) fn announce(&mut self, mut send: impl FnMut(u64, PublishOutcome, bool)) -> u64 {
         self.decided.sort_unstable_by_key(|&(number, _)| number);
         let oldest_pending = self.pending.first_key_value().map_or(u64::MAX, |(&number, _)| number);
-        let joins = |a: &(u64, Fate), b: &(u64, Fate)| a.0 + 1 == b.0 && a.1 == b.1 && b.0 < oldest_pending;
+        let joins =
+            |a: &(u64, PublishOutcome), b: &(u64, PublishOutcome)| a.0 + 1 == b.0 && a.1 == b.1 && b.0 < oldest_pending;
         for run in self.decided.chunk_by(joins) {
             let (last, fate) = run[run.len() - 1];
             send(last, fate, run.len() > 1);
         }
-        self.decided.drain(..).filter(|&(_, fate)| fate == Fate::Safe).count() as u64
+        self.decided.drain(..).filter(|&(_, fate)| fate == PublishOutcome::Safe).count() as u64
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Fate::{QueueGone, Refused, Safe};
+    use super::PublishOutcome::{QueueGone, Refused, Safe};
     use super::*;
 
     fn after_publishing(copies: &[usize]) -> Confirms {

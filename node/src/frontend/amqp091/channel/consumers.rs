@@ -14,7 +14,7 @@ use warren_replication::{ConsumerEnd, Delivery};
 
 use super::pauses::Pauses;
 use super::topology::table;
-use super::{Channel, Done, Fault, Held, Link, Task, Waiting};
+use super::{Channel, ChannelContext, Done, Fault, Held, Task, Waiting};
 use crate::broker::{self, Consumer, ConsumerSpec, Message, Pending, Queue, Subscribed, unique_name};
 use crate::observe::ConsumerProfile;
 
@@ -91,10 +91,11 @@ impl Consumers {
     }
 
     /// Ends the pauses of those whose next delivery could be sent.
-    pub(super) fn resume(&mut self, link: &Link, cx: &mut Context<'_>) {
+    pub(super) fn resume(&mut self, context: &ChannelContext, cx: &mut Context<'_>) {
         let full = self.is_shared_full();
         self.pauses.advance(cx, |id, next_bytes| {
-            let subscriber = self.by_id.get_mut(&id).filter(|it| it.may_go(full) && link.takes_delivery(next_bytes))?;
+            let subscriber =
+                self.by_id.get_mut(&id).filter(|it| it.may_go(full) && context.takes_delivery(next_bytes))?;
             subscriber.consumer.resume()
         });
     }
@@ -112,9 +113,9 @@ impl Consumers {
     }
 
     /// Takes the parked delivery whose turn it is, among those that may go. It counts as passed on.
-    pub(super) fn next_delivery(&mut self, link: &Link) -> Option<(&Subscriber, Delivery)> {
+    pub(super) fn next_delivery(&mut self, context: &ChannelContext) -> Option<(&Subscriber, Delivery)> {
         let full = self.is_shared_full();
-        let may_go = |it: &Subscriber| it.may_go(full) && link.takes_delivery(it.parked[0].bytes.len());
+        let may_go = |it: &Subscriber| it.may_go(full) && context.takes_delivery(it.parked[0].bytes.len());
         let id = self.turns.remove(self.turns.iter().position(|id| may_go(&self.by_id[id]))?)?;
         let subscriber = self.by_id.get_mut(&id).expect("only a subscribed consumer has a turn");
         let delivery = subscriber.parked.pop_front().expect("only a consumer with deliveries has a turn");
@@ -156,9 +157,9 @@ impl Consumers {
         held.consumer.is_some_and(|id| self.by_id.contains_key(&id))
     }
 
-    pub(super) fn close_all(self, link: &mut Link) -> Vec<Pending> {
+    pub(super) fn close_all(self, context: &mut ChannelContext) -> Vec<Pending> {
         let close = |(id, subscriber): (_, Subscriber)| {
-            link.forget_consumer(id);
+            context.forget_consumer(id);
             subscriber.consumer.close()
         };
         self.by_id.into_iter().map(close).collect()
@@ -217,8 +218,8 @@ impl Consumers {
         }
     }
 
-    fn remove(&mut self, link: &mut Link, id: ConsumerId) -> Option<Subscriber> {
-        link.forget_consumer(id);
+    fn remove(&mut self, context: &mut ChannelContext, id: ConsumerId) -> Option<Subscriber> {
+        context.forget_consumer(id);
         self.drop_turn(id);
         self.pauses.forget(id);
         let mut subscriber = self.by_id.remove(&id)?;
@@ -238,7 +239,12 @@ fn queue_prefetch(own: Option<u16>, shared: u16) -> u32 {
 }
 
 impl Channel {
-    pub(super) fn subscribe(&mut self, link: &mut Link, queue: Queue, request: basic::Consume) -> Result<Task, Fault> {
+    pub(super) fn subscribe(
+        &mut self,
+        context: &mut ChannelContext,
+        queue: Queue,
+        request: basic::Consume,
+    ) -> Result<Task, Fault> {
         let consumers = &self.session.consumers;
         let basic::Consume { no_ack, exclusive, nowait, .. } = request;
         let (tag, prefetch) = (consumers.free_tag(&request)?, (!no_ack).then_some(consumers.prefetch_each));
@@ -249,11 +255,11 @@ impl Channel {
             arguments: table(&request.arguments),
         };
         let (channel, id) = (self.number, queue.handle().id());
-        let (consumer, taken) = link.client.subscribe(queue.clone(), &spec, link.window.mailbox())?;
+        let (consumer, taken) = context.client.subscribe(queue.clone(), &spec, context.window.mailbox())?;
         let profile =
             ConsumerProfile { channel, tag: tag.clone(), queue: id, prefetch, exclusive, arguments: spec.arguments };
-        link.registration.add_consumer(consumer.id(), profile);
-        let consumer = self.enrol(link, tag, consumer, prefetch);
+        context.registration.add_consumer(consumer.id(), profile);
+        let consumer = self.enrol(context, tag, consumer, prefetch);
         let done = move |subscribed| match subscribed {
             Subscribed::Yes => Done::Subscribed { consumer, nowait },
             Subscribed::TryAgain => Done::ConflictOver { refused: consumer, queue, request },
@@ -264,49 +270,59 @@ impl Channel {
     /// Replaces a consumer that was refused because of others, which have ended since.
     pub(super) fn subscribe_again(
         &mut self,
-        link: &mut Link,
+        context: &mut ChannelContext,
         refused: ConsumerId,
         queue: Queue,
         request: basic::Consume,
     ) -> Result<Task, Fault> {
-        self.session.consumers.remove(link, refused);
-        self.subscribe(link, queue, request)
+        self.session.consumers.remove(context, refused);
+        self.subscribe(context, queue, request)
     }
 
-    pub(super) fn await_replies(&mut self, link: &mut Link, request: &basic::Consume) -> Result<(), Fault> {
+    pub(super) fn await_replies(
+        &mut self,
+        context: &mut ChannelContext,
+        request: &basic::Consume,
+    ) -> Result<(), Fault> {
         let tag = self.session.consumers.free_tag(request)?;
         if self.session.consumers.reply_consumer().is_some() {
             return Err(Fault::SecondReplyConsumer);
         } else if !request.no_ack {
             return Err(Fault::ReplyConsumerAcknowledges);
         }
-        let consumer = link.client.await_replies(link.window.mailbox());
-        let id = self.enrol(link, tag, consumer, None);
-        self.announce(link, id, request.nowait);
+        let consumer = context.client.await_replies(context.window.mailbox());
+        let id = self.enrol(context, tag, consumer, None);
+        self.announce(context, id, request.nowait);
         Ok(())
     }
 
-    fn enrol(&mut self, link: &mut Link, tag: String, consumer: Consumer, prefetch: Option<u16>) -> ConsumerId {
+    fn enrol(
+        &mut self,
+        context: &mut ChannelContext,
+        tag: String,
+        consumer: Consumer,
+        prefetch: Option<u16>,
+    ) -> ConsumerId {
         let id = consumer.id();
-        link.consumers.insert(id, self.number);
+        context.consumers.insert(id, self.number);
         self.session.consumers.by_tag.insert(tag.clone(), id);
         let subscriber = Subscriber { tag, consumer, prefetch, announced: false, parked: VecDeque::new() };
         self.session.consumers.by_id.insert(id, subscriber);
         id
     }
 
-    pub(super) fn announce(&mut self, link: &mut Link, id: ConsumerId, nowait: bool) {
+    pub(super) fn announce(&mut self, context: &mut ChannelContext, id: ConsumerId, nowait: bool) {
         let subscriber = self.session.consumers.by_id.get_mut(&id).expect("nothing removes a consumer during a task");
         subscriber.announced = true;
         if !nowait {
-            link.out.consume_ok(self.number, &subscriber.tag);
+            context.out.consume_ok(self.number, &subscriber.tag);
         }
     }
 
     /// An unknown tag is no error: the server may have cancelled the consumer a moment ago.
-    pub(super) fn cancel(&mut self, link: &mut Link, request: basic::Cancel) -> Task {
+    pub(super) fn cancel(&mut self, context: &mut ChannelContext, request: basic::Cancel) -> Task {
         let consumers = &mut self.session.consumers;
-        let subscriber = consumers.find(request.consumer_tag.as_str()).and_then(|id| consumers.remove(link, id));
+        let subscriber = consumers.find(request.consumer_tag.as_str()).and_then(|id| consumers.remove(context, id));
         let cancelled = subscriber.map(|subscriber| subscriber.consumer.cancel());
         Box::pin(async move {
             if let Some(cancelled) = cancelled {
@@ -318,10 +334,15 @@ impl Channel {
 
     /// Tells the client that the cluster has ended a consumer. One that cannot be told would wait for ever on a queue
     /// that has messages, so it loses its channel or its connection.
-    pub(super) fn report_ended(&mut self, link: &mut Link, id: ConsumerId, ending: ConsumerEnd) -> Result<(), Fault> {
-        let Some(Subscriber { tag, .. }) = self.session.consumers.remove(link, id) else { return Ok(()) };
+    pub(super) fn report_ended(
+        &mut self,
+        context: &mut ChannelContext,
+        id: ConsumerId,
+        ending: ConsumerEnd,
+    ) -> Result<(), Fault> {
+        let Some(Subscriber { tag, .. }) = self.session.consumers.remove(context, id) else { return Ok(()) };
         match ending {
-            _ if link.agreement.habits.cancel_notify => link.out.cancel(self.number, &tag),
+            _ if context.tuning.capabilities.cancel_notify => context.out.cancel(self.number, &tag),
             ConsumerEnd::Deleted => {}
             ConsumerEnd::CutOff => return Err(Fault::ConsumerLost(tag)),
             ConsumerEnd::TimedOut { limit_ms } => {

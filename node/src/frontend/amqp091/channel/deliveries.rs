@@ -6,7 +6,7 @@ use warren_machine::{ConsumerId, DeliveryId};
 use warren_proto::amqp091::{Content, Settle, Verdict};
 use warren_replication::{Delivery, Fetched, QueueHandle};
 
-use super::{Channel, Done, Fault, Link, Mode, Task, content, saturated};
+use super::{Channel, ChannelContext, Done, Fault, Mode, Task, content, saturated};
 use crate::broker::{Envelope, Queue};
 use crate::observe::Measure;
 
@@ -27,24 +27,24 @@ pub(super) struct Postponed {
 
 impl Channel {
     /// Sends parked deliveries, one for each consumer in turn, for as long as there is room.
-    pub(super) fn deliver(&mut self, link: &mut Link) -> Result<(), Fault> {
-        let traced = self.session.consumers.have_parked_deliveries() && link.traces_deliveries();
-        while link.takes_delivery(0)
-            && let Some((subscriber, delivery)) = self.session.consumers.next_delivery(link)
+    pub(super) fn deliver(&mut self, context: &mut ChannelContext) -> Result<(), Fault> {
+        let traced = self.session.consumers.have_parked_deliveries() && context.traces_deliveries();
+        while context.takes_delivery(0)
+            && let Some((subscriber, delivery)) = self.session.consumers.next_delivery(context)
         {
             let (queue, consumer) = (subscriber.consumer.queue(), Some(subscriber.consumer.id()));
             let answered = queue.filter(|_| subscriber.answers_deliveries());
             let held = answered.map(|queue| Held { queue: queue.handle().clone(), delivery: delivery.id, consumer });
             let tag = self.session.unacked.tag(held);
-            link.reserve_output(delivery.bytes.len());
+            context.reserve_output(delivery.bytes.len());
             present(queue, &delivery, |content| {
-                link.out.deliver(self.number, &subscriber.tag, tag, delivery.returns.is_flagged(), content);
+                context.out.deliver(self.number, &subscriber.tag, tag, delivery.returns.is_flagged(), content);
             })?;
             if let (Some(queue), None) = (queue, answered) {
-                self.lane.settle(&link.window, queue.handle(), delivery.id, Settlement::Accept);
+                self.batcher.settle(&context.window, queue.handle(), delivery.id, Settlement::Accept);
             }
             if let (Some(queue), true) = (queue, traced) {
-                link.trace_delivery(self.number, queue.handle(), &delivery);
+                context.trace_delivery(self.number, queue.handle(), &delivery);
             }
             let measure = if answered.is_some() { Measure::Delivered } else { Measure::DeliveredNoAck };
             self.count_delivery(measure, &delivery);
@@ -55,15 +55,15 @@ impl Channel {
     /// Sends what `basic.get` has fetched, or else puts it back and postpones the get.
     pub(super) fn answer_get(
         &mut self,
-        link: &mut Link,
+        context: &mut ChannelContext,
         queue: Queue,
         got: &Fetched,
         no_ack: bool,
     ) -> Result<(), Fault> {
         let bytes = got.delivery.bytes.len();
-        let has_waited = self.session.postponed.take().is_some() && link.takes_delivery(bytes);
-        if has_waited || link.ending || link.outlet.takes_surprise(link.out.pending_bytes(), bytes) {
-            return self.hand_out(link, &queue, got, no_ack);
+        let has_waited = self.session.postponed.take().is_some() && context.takes_delivery(bytes);
+        if has_waited || context.ending || context.outlet.takes_surprise(context.out.pending_bytes(), bytes) {
+            return self.hand_out(context, &queue, got, no_ack);
         }
         queue.handle().undo_get(got);
         self.session.postponed = Some(Postponed { queue, no_ack, bytes });
@@ -71,32 +71,42 @@ impl Channel {
     }
 
     /// Tries a postponed get again, once there is room for its message.
-    pub(super) fn retry_get(&self, link: &Link) -> Option<Task> {
+    pub(super) fn retry_get(&self, context: &ChannelContext) -> Option<Task> {
         let Postponed { queue, no_ack, bytes } = self.session.postponed.as_ref()?;
-        (link.ending || link.takes_delivery(*bytes)).then(|| fetch(queue.clone(), *no_ack).boxed())
+        (context.ending || context.takes_delivery(*bytes)).then(|| fetch(queue.clone(), *no_ack).boxed())
     }
 
-    fn hand_out(&mut self, link: &mut Link, queue: &Queue, got: &Fetched, no_ack: bool) -> Result<(), Fault> {
+    fn hand_out(
+        &mut self,
+        context: &mut ChannelContext,
+        queue: &Queue,
+        got: &Fetched,
+        no_ack: bool,
+    ) -> Result<(), Fault> {
         let Fetched { delivery, remaining, .. } = got;
-        link.reserve_output(delivery.bytes.len());
+        context.reserve_output(delivery.bytes.len());
         // A message that cannot reach the client stays held, and goes back when the channel closes.
         let held = Held { queue: queue.handle().clone(), delivery: delivery.id, consumer: None };
         let tag = self.session.unacked.tag(Some(held));
         present(Some(queue), delivery, |content| {
-            link.out.get_ok(self.number, tag, delivery.returns.is_flagged(), saturated(*remaining), content);
+            context.out.get_ok(self.number, tag, delivery.returns.is_flagged(), saturated(*remaining), content);
         })?;
         self.count_delivery(if no_ack { Measure::FetchedNoAck } else { Measure::Fetched }, delivery);
-        if link.traces_deliveries() {
-            link.trace_delivery(self.number, queue.handle(), delivery);
+        if context.traces_deliveries() {
+            context.trace_delivery(self.number, queue.handle(), delivery);
         }
-        if no_ack && !link.muted {
+        if no_ack && !context.muted {
             self.session.unacked.forget(tag);
-            self.lane.settle(&link.window, queue.handle(), delivery.id, Settlement::Accept);
+            self.batcher.settle(&context.window, queue.handle(), delivery.id, Settlement::Accept);
         }
         Ok(())
     }
 
-    pub(super) fn settle(&mut self, link: &Link, Settle { tag, multiple, verdict }: Settle) -> Result<(), Fault> {
+    pub(super) fn settle(
+        &mut self,
+        context: &ChannelContext,
+        Settle { tag, multiple, verdict }: Settle,
+    ) -> Result<(), Fault> {
         let settlement = match verdict {
             Verdict::Ack => Settlement::Accept,
             Verdict::Requeue => Settlement::Requeue,
@@ -110,17 +120,17 @@ impl Channel {
                 open.answered.push((tag, held));
             } else {
                 self.session.consumers.note_answered(&held);
-                self.lane.settle(&link.window, &held.queue, held.delivery, settlement);
+                self.batcher.settle(&context.window, &held.queue, held.delivery, settlement);
             }
         }
         Ok(())
     }
 
     /// Gives back every delivery that has had no answer. This does not wait for a commit.
-    pub(super) fn requeue_all(&mut self, link: &Link) {
+    pub(super) fn requeue_all(&mut self, context: &ChannelContext) {
         for held in self.session.unacked.take_all() {
             self.session.consumers.note_answered(&held);
-            self.lane.settle(&link.window, &held.queue, held.delivery, Settlement::Requeue);
+            self.batcher.settle(&context.window, &held.queue, held.delivery, Settlement::Requeue);
         }
     }
 }

@@ -7,7 +7,7 @@ use warren_proto::amqp091::protocol::{AMQPClass, access, basic, channel, confirm
 use warren_replication::Fetched;
 
 use super::deliveries::fetch;
-use super::{Channel, Confirms, Fault, Link, Mode, Task, saturated, topology};
+use super::{Channel, ChannelContext, Confirms, Fault, Mode, Task, saturated, topology};
 use crate::broker::{DIRECT_REPLY_TO, Message, Queue};
 use crate::observe::Measure;
 
@@ -57,12 +57,16 @@ impl Done {
 
 impl Channel {
     /// Returns a task, unless the method is done.
-    pub(super) fn begin_method(&mut self, link: &mut Link, method: AMQPClass) -> Result<Option<Task>, Fault> {
+    pub(super) fn begin_method(
+        &mut self,
+        context: &mut ChannelContext,
+        method: AMQPClass,
+    ) -> Result<Option<Task>, Fault> {
         let done = match method {
-            AMQPClass::Basic(method) => return self.begin_basic(link, method),
-            AMQPClass::Exchange(method) => return Ok(Some(topology::begin_exchange(link.client.clone(), method))),
-            AMQPClass::Queue(method) => return self.begin_queue(link.client.clone(), method).map(Some),
-            AMQPClass::Channel(channel::AMQPMethod::Close(_)) => return Ok(Some(self.close(link, Done::Closed))),
+            AMQPClass::Basic(method) => return self.begin_basic(context, method),
+            AMQPClass::Exchange(method) => return Ok(Some(topology::begin_exchange(context.client.clone(), method))),
+            AMQPClass::Queue(method) => return self.begin_queue(context.client.clone(), method).map(Some),
+            AMQPClass::Channel(channel::AMQPMethod::Close(_)) => return Ok(Some(self.close(context, Done::Closed))),
             AMQPClass::Channel(channel::AMQPMethod::Open(_)) => return Err(Fault::ChannelAlreadyOpen),
             AMQPClass::Channel(channel::AMQPMethod::Flow(channel::Flow { active })) => {
                 require(active, "active=false")?;
@@ -80,18 +84,18 @@ impl Channel {
             AMQPClass::Access(access::AMQPMethod::Request(_)) => {
                 Done::Reply(AMQPClass::Access(access::AMQPMethod::RequestOk(access::RequestOk {})))
             }
-            AMQPClass::Tx(method) => return self.begin_tx(link, &method),
+            AMQPClass::Tx(method) => return self.begin_tx(context, &method),
             _ => return Err(Fault::NotForServers),
         };
-        self.finish(link, done)
+        self.finish(context, done)
     }
 
-    fn begin_basic(&mut self, link: &mut Link, method: basic::AMQPMethod) -> Result<Option<Task>, Fault> {
+    fn begin_basic(&mut self, context: &mut ChannelContext, method: basic::AMQPMethod) -> Result<Option<Task>, Fault> {
         use basic::AMQPMethod as Basic;
-        let client = link.client.clone();
+        let client = context.client.clone();
         let reply = match method {
             Basic::Consume(request) if request.queue.as_str() == DIRECT_REPLY_TO => {
-                return self.await_replies(link, &request).map(|()| None);
+                return self.await_replies(context, &request).map(|()| None);
             }
             Basic::Consume(request) => {
                 let name = self.queue_name(request.queue.as_str())?;
@@ -101,58 +105,69 @@ impl Channel {
                 let name = self.queue_name(queue.as_str())?;
                 return Ok(Some(async move { fetch(client.queue(&name).await?, no_ack).await }.boxed()));
             }
-            Basic::Cancel(request) => return Ok(Some(self.cancel(link, request))),
+            Basic::Cancel(request) => return Ok(Some(self.cancel(context, request))),
             // Some clients answer the server's cancel, although it asks for no answer.
             Basic::CancelOk(_) => return Ok(None),
             Basic::Qos(basic::Qos { prefetch_count, global }) => {
-                self.session.consumers.set_prefetch(prefetch_count, global, link.agreement.habits.retroactive_qos);
+                self.session.consumers.set_prefetch(
+                    prefetch_count,
+                    global,
+                    context.tuning.capabilities.retroactive_qos,
+                );
                 Basic::QosOk(basic::QosOk {})
             }
-            Basic::RecoverAsync(basic::RecoverAsync { requeue }) => return self.recover(link, requeue).map(|()| None),
+            Basic::RecoverAsync(basic::RecoverAsync { requeue }) => {
+                return self.recover(context, requeue).map(|()| None);
+            }
             Basic::Recover(basic::Recover { requeue }) => {
-                self.recover(link, requeue)?;
+                self.recover(context, requeue)?;
                 Basic::RecoverOk(basic::RecoverOk {})
             }
             _ => return Err(Fault::NotForServers),
         };
-        self.finish(link, Done::Reply(AMQPClass::Basic(reply)))
+        self.finish(context, Done::Reply(AMQPClass::Basic(reply)))
     }
 
-    fn recover(&mut self, link: &Link, requeue: bool) -> Result<(), Fault> {
+    fn recover(&mut self, context: &ChannelContext, requeue: bool) -> Result<(), Fault> {
         require(requeue, "requeue=false")?;
-        self.requeue_all(link);
+        self.requeue_all(context);
         Ok(())
     }
 
     /// Returns another task, unless the method is done.
-    pub(super) fn finish(&mut self, link: &mut Link, done: Done) -> Result<Option<Task>, Fault> {
+    pub(super) fn finish(&mut self, context: &mut ChannelContext, done: Done) -> Result<Option<Task>, Fault> {
         match done {
             Done::Nothing => {}
-            Done::Reply(reply) => link.out.method(self.number, &reply),
+            Done::Reply(reply) => context.out.method(self.number, &reply),
             Done::QueueDeclared { name, counts, nowait } => {
                 if !nowait {
-                    link.out.queue_declare_ok(self.number, &name, saturated(counts.ready), saturated(counts.consumers));
+                    context.out.queue_declare_ok(
+                        self.number,
+                        &name,
+                        saturated(counts.ready),
+                        saturated(counts.consumers),
+                    );
                 }
                 self.session.last_declared_queue = Some(name);
             }
-            Done::QueueFound(queue, request) => return self.subscribe(link, queue, request).map(Some),
+            Done::QueueFound(queue, request) => return self.subscribe(context, queue, request).map(Some),
             Done::ConflictOver { refused, queue, request } => {
-                return self.subscribe_again(link, refused, queue, request).map(Some);
+                return self.subscribe_again(context, refused, queue, request).map(Some);
             }
-            Done::Subscribed { consumer, nowait } => self.announce(link, consumer, nowait),
-            Done::Cancelled(tag) => link.out.cancel_ok(self.number, &tag),
-            Done::Fetched { queue, message, no_ack } => self.answer_get(link, queue, &message, no_ack)?,
+            Done::Subscribed { consumer, nowait } => self.announce(context, consumer, nowait),
+            Done::Cancelled(tag) => context.out.cancel_ok(self.number, &tag),
+            Done::Fetched { queue, message, no_ack } => self.answer_get(context, queue, &message, no_ack)?,
             Done::FetchedNothing => {
                 self.session.postponed = None;
                 self.activity.tally[Measure::FetchedNothing] += 1;
-                link.out.method(self.number, &AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
+                context.out.method(self.number, &AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
             }
-            Done::Committed { returns } => self.committed(link, &returns)?,
+            Done::Committed { returns } => self.committed(context, &returns)?,
             Done::Closed => {
-                self.send(link, channel::AMQPMethod::CloseOk(channel::CloseOk {}));
-                self.forget_session(link);
+                self.send(context, channel::AMQPMethod::CloseOk(channel::CloseOk {}));
+                self.forget_session(context);
             }
-            Done::Ended => self.forget_session(link),
+            Done::Ended => self.forget_session(context),
         }
         Ok(None)
     }

@@ -40,10 +40,10 @@ pub(super) use self::topology::table;
 use self::tx::Tx;
 use self::unacked::Unacked;
 use super::assembler::{Assembler, Command, Partial, Publish};
+use super::context::ChannelContext;
 use super::fault::{Failure, Fault, Scope};
-use super::link::Link;
-use super::outlet::Waiting;
-use crate::broker::{Client, Envelope, Lane, LimitedResource};
+use super::output_limit::Waiting;
+use crate::broker::{Client, Envelope, LimitedResource, QueueBatcher};
 use crate::observe::{Activity, ChannelStatus};
 
 /// The part of a method that waits for the cluster.
@@ -66,7 +66,7 @@ pub(super) struct Channel {
     task: Option<(MethodId, Task)>,
     /// Of the method that the task belongs to.
     patience: QuorumTimeout,
-    lane: Lane,
+    batcher: QueueBatcher,
     /// What it has done since it last reported.
     activity: Activity,
     session: Session,
@@ -116,14 +116,14 @@ impl Channel {
             backlog_bytes: 0,
             task: None,
             patience: QuorumTimeout::default(),
-            lane: Lane::new(number),
+            batcher: QueueBatcher::new(number),
             activity: Activity::default(),
             session: Session::default(),
         }
     }
 
     pub(super) fn backlog_bytes(&self) -> usize {
-        self.backlog_bytes + self.lane.remainder_bytes()
+        self.backlog_bytes + self.batcher.remainder_bytes()
     }
 
     pub(super) fn partial(&self) -> Partial {
@@ -147,7 +147,7 @@ impl Channel {
 
     /// Whether nothing would be lost by dropping it.
     pub(super) fn is_spent(&self) -> bool {
-        self.is_closed() && self.lane.is_idle()
+        self.is_closed() && self.batcher.is_idle()
     }
 
     /// Puts it on its connection's list, unless it is there.
@@ -190,13 +190,13 @@ impl Channel {
         }
     }
 
-    pub(super) fn notify(&mut self, link: &mut Link, event: Event) {
+    pub(super) fn notify(&mut self, context: &mut ChannelContext, event: Event) {
         match event {
             Event::Confirmed { ticket, refused, queue_gone } => {
-                if let Some(waited) = self.lane.time_since(ticket) {
-                    link.client.broker().observer().confirm_latency().observe(waited.as_secs_f64());
+                if let Some(waited) = self.batcher.time_since(ticket) {
+                    context.client.broker().observer().confirm_latency().observe(waited.as_secs_f64());
                 }
-                let fates = self.lane.confirmed(&mut link.window, ticket, refused, queue_gone);
+                let fates = self.batcher.confirmed(&mut context.window, ticket, refused, queue_gone);
                 if let Mode::Confirm(confirms) = &mut self.session.mode {
                     fates.for_each(|(number, fate)| confirms.answered(number, fate));
                 }
@@ -206,12 +206,12 @@ impl Channel {
         }
     }
 
-    pub(super) fn tick(&mut self, link: &Link, elapsed: Duration, catalog: Option<&Catalog>) {
+    pub(super) fn tick(&mut self, context: &ChannelContext, elapsed: Duration, catalog: Option<&Catalog>) {
         if let Some(catalog) = catalog {
-            self.lane.forget_deleted_queues(catalog);
+            self.batcher.forget_deleted_queues(catalog);
         }
         match &mut self.hold {
-            Some(hold) if !self.backlog.is_empty() => hold.keep_method_waiting(link, elapsed),
+            Some(hold) if !self.backlog.is_empty() => hold.keep_method_waiting(context, elapsed),
             Some(_) => {}
             None => {
                 self.backlog.shrink_to_fit();
@@ -221,39 +221,39 @@ impl Channel {
     }
 
     /// Does all that can be done now. An error is one that ends the connection.
-    pub(super) fn advance(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<(), Failure> {
+    pub(super) fn advance(&mut self, context: &mut ChannelContext, cx: &mut Context<'_>) -> Result<(), Failure> {
         loop {
-            let stepped = match self.step(link, cx) {
+            let stepped = match self.step(context, cx) {
                 Ok(true) => continue,
-                Ok(false) => self.deliver(link).map_err(Failure::from),
+                Ok(false) => self.deliver(context).map_err(Failure::from),
                 Err(failure) => Err(failure),
             };
-            self.session.consumers.resume(link, cx);
-            self.lane.hand_over(&link.window);
-            self.send_confirms(link);
-            self.report(link);
+            self.session.consumers.resume(context, cx);
+            self.batcher.submit(&context.window);
+            self.send_confirms(context);
+            self.report(context);
             let Err(failure) = stepped else { return Ok(()) };
-            self.abort(link);
+            self.abort(context);
             if failure.scope() == Scope::Connection {
                 (self.state, self.backlog, self.backlog_bytes) = (State::Closed, VecDeque::new(), 0);
                 return Err(failure);
             }
             debug!(channel = self.number, reason = ?failure.text(), "closing a channel");
-            failure.write(&mut link.out, self.number);
+            failure.write(&mut context.out, self.number);
             self.state = State::Failed;
         }
     }
 
     /// Returns whether there may be another step to take.
-    fn step(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<bool, Failure> {
+    fn step(&mut self, context: &mut ChannelContext, cx: &mut Context<'_>) -> Result<bool, Failure> {
         if let Some(fault) = self.session.revoked.take() {
             return Err(fault.into());
         }
         if let Some((id, task)) = &mut self.task {
             let (id, Poll::Ready(done)) = (*id, self.patience.charge(|| task.poll_unpin(cx))) else { return Ok(false) };
             self.task = None;
-            self.send_confirms(link);
-            let next = done.and_then(|done| self.finish(link, done)).map_err(|fault| fault.at(id))?;
+            self.send_confirms(context);
+            let next = done.and_then(|done| self.finish(context, done)).map_err(|fault| fault.at(id))?;
             self.task = next.map(|task| (id, task));
             if self.session.postponed.is_some() {
                 // The connection must first ask for room.
@@ -263,38 +263,38 @@ impl Channel {
             return Ok(true);
         }
         if self.session.postponed.is_some() {
-            self.task = self.retry_get(link).map(|task| (MethodId(basic::CLASS_ID, basic::Get::METHOD_ID), task));
+            self.task = self.retry_get(context).map(|task| (MethodId(basic::CLASS_ID, basic::Get::METHOD_ID), task));
             return Ok(self.task.is_some());
         }
         if let Some((consumer, ending)) = self.session.consumers.next_ended() {
-            self.report_ended(link, consumer, ending)?;
+            self.report_ended(context, consumer, ending)?;
             return Ok(true);
         }
         if self.state == State::Open {
-            self.relay(link, cx)?;
+            self.relay(context, cx)?;
         }
         if let Some(hold) = &self.hold {
-            return hold.check(link).map(|()| false);
+            return hold.check(context).map(|()| false);
         }
-        if !link.takes_replies() {
+        if !context.takes_replies() {
             return Ok(false);
         }
         let Some(command) = self.dequeue() else { return Ok(false) };
-        self.lane.hand_over(&link.window);
-        self.send_confirms(link);
+        self.batcher.submit(&context.window);
+        self.send_confirms(context);
         self.patience = QuorumTimeout::default();
-        self.task = self.begin(link, command)?;
+        self.task = self.begin(context, command)?;
         Ok(true)
     }
 
-    fn begin(&mut self, link: &mut Link, command: Command) -> Result<Option<(MethodId, Task)>, Failure> {
+    fn begin(&mut self, context: &mut ChannelContext, command: Command) -> Result<Option<(MethodId, Task)>, Failure> {
         match (self.state, command) {
             (State::Open, Command::Method(id, method, _)) => {
-                let task = self.begin_method(link, *method).map_err(|fault| fault.at(id))?;
+                let task = self.begin_method(context, *method).map_err(|fault| fault.at(id))?;
                 return Ok(task.map(|task| (id, task)));
             }
             (State::Open, Command::Refuse(failure)) => return Err(*failure),
-            (State::Open, Command::End) => return Ok(Some((MethodId::NONE, self.close(link, Done::Ended)))),
+            (State::Open, Command::End) => return Ok(Some((MethodId::NONE, self.close(context, Done::Ended)))),
             (State::Open, Command::Publish(_) | Command::Settle(..)) => unreachable!("the relay takes these"),
 
             (State::Closed | State::Failed, Command::End) => self.state = State::Closed,
@@ -302,7 +302,7 @@ impl Channel {
             (State::Closed, Command::Method(id, method, _))
                 if let AMQPClass::Channel(AMQPMethod::Open(_)) = *method =>
             {
-                return Ok(self.open(link).map(|task| (id, task)));
+                return Ok(self.open(context).map(|task| (id, task)));
             }
             (State::Closed, Command::Method(id, ..) | Command::Settle(id, _)) => {
                 return Err(Fault::ChannelNotOpen.at(id));
@@ -312,7 +312,9 @@ impl Channel {
             (State::Failed, Command::Method(_, method, _)) => match *method {
                 AMQPClass::Channel(AMQPMethod::CloseOk(_)) => self.state = State::Closed,
                 // The two closes have crossed, and each side answers the other's.
-                AMQPClass::Channel(AMQPMethod::Close(_)) => self.send(link, AMQPMethod::CloseOk(channel::CloseOk {})),
+                AMQPClass::Channel(AMQPMethod::Close(_)) => {
+                    self.send(context, AMQPMethod::CloseOk(channel::CloseOk {}));
+                }
                 _ => {}
             },
             (State::Failed, _) => {}
@@ -321,13 +323,14 @@ impl Channel {
     }
 
     /// There is a task if the other nodes must be asked how many channels the user has.
-    fn open(&mut self, link: &mut Link) -> Option<Task> {
+    fn open(&mut self, context: &mut ChannelContext) -> Option<Task> {
         self.state = State::Open;
-        let ((), within_limits) =
-            link.client.acquire_within_limits(LimitedResource::Channel, || link.registration.open_channel(self.number));
+        let ((), within_limits) = context
+            .client
+            .acquire_within_limits(LimitedResource::Channel, || context.registration.open_channel(self.number));
         let opened = AMQPMethod::OpenOk(channel::OpenOk {});
         let Some(within_limits) = within_limits else {
-            self.send(link, opened);
+            self.send(context, opened);
             return None;
         };
         Some(within_limits.map_ok(|()| Done::Reply(AMQPClass::Channel(opened))).err_into().boxed())
@@ -335,31 +338,31 @@ impl Channel {
 
     /// Gives back all that the channel holds, at once. The task yields `done` when that, and all else that the channel
     /// has done, is committed.
-    fn close(&mut self, link: &mut Link, done: Done) -> Task {
-        self.lane.hand_over(&link.window);
-        self.roll_back(link);
+    fn close(&mut self, context: &mut ChannelContext, done: Done) -> Task {
+        self.batcher.submit(&context.window);
+        self.roll_back(context);
         let (consumers, mut unacked) = (mem::take(&mut self.session.consumers), mem::take(&mut self.session.unacked));
         // A consumer that closes gives back its own. It goes first, so as not to be handed the rest.
         let strays: Vec<_> = unacked.take_all().filter(|held| !consumers.answers_for(held)).collect();
-        let closed = try_join_all(consumers.close_all(link));
+        let closed = try_join_all(consumers.close_all(context));
         for held in strays {
-            self.lane.settle(&link.window, &held.queue, held.delivery, Settlement::Fail);
+            self.batcher.settle(&context.window, &held.queue, held.delivery, Settlement::Fail);
         }
-        try_join(closed, self.lane.flush(&link.window)).map_ok(|_| done).err_into().boxed()
+        try_join(closed, self.batcher.flush(&context.window)).map_ok(|_| done).err_into().boxed()
     }
 
     /// Closes without waiting for the queues.
-    fn abort(&mut self, link: &mut Link) {
+    fn abort(&mut self, context: &mut ChannelContext) {
         self.backlog_bytes -= self.held.drain(..).map(|publish| publish.memory_bytes()).sum::<usize>();
         (self.hold, self.task) = (None, None);
-        drop(self.close(link, Done::Ended));
-        self.forget_session(link);
+        drop(self.close(context, Done::Ended));
+        self.forget_session(context);
     }
 
-    fn forget_session(&mut self, link: &Link) {
-        self.report(link);
-        link.registration.close_channel(self.number);
-        self.lane.forget_receipts();
+    fn forget_session(&mut self, context: &ChannelContext) {
+        self.report(context);
+        context.registration.close_channel(self.number);
+        self.batcher.forget_receipts();
         (self.state, self.session) = (State::Closed, Session::default());
     }
 
@@ -372,8 +375,8 @@ impl Channel {
         self.backlog.pop_front().inspect(|command| self.backlog_bytes -= command.memory_bytes())
     }
 
-    fn send(&self, link: &mut Link, method: AMQPMethod) {
-        link.out.method(self.number, &AMQPClass::Channel(method));
+    fn send(&self, context: &mut ChannelContext, method: AMQPMethod) {
+        context.out.method(self.number, &AMQPClass::Channel(method));
     }
 }
 

@@ -9,8 +9,8 @@ use warren_machine::catalog::Catalog;
 use warren_proto::amqp091::MethodId;
 use warren_replication::QUORUM_TIMEOUT;
 
-use super::{Channel, Command, Failure, Fault, Link, Mode, Publish, content};
-use crate::broker::{Fate, Obstacle, Router, Routing};
+use super::{Channel, ChannelContext, Command, Failure, Fault, Mode, Publish, content};
+use crate::broker::{Obstacle, PublishOutcome, Router, Routing};
 use crate::observe::Measure;
 
 /// The catalog that a batch is routed by, or why none of it can go.
@@ -29,16 +29,16 @@ pub(super) struct Hold {
 impl Hold {
     /// Notes that a method has waited behind the publishes. An alarm may last, as in RabbitMQ, and to give up would
     /// drop them, so it is waited out for as long as the client is there. So is a slow link.
-    pub(super) fn keep_method_waiting(&mut self, link: &Link, elapsed: Duration) {
-        if (link.muted || self.obstacle.alarm().is_none()) && !self.obstacle.is_easing(&link.client) {
+    pub(super) fn keep_method_waiting(&mut self, context: &ChannelContext, elapsed: Duration) {
+        if (context.muted || self.obstacle.alarm().is_none()) && !self.obstacle.is_easing(&context.client) {
             self.method_waited += elapsed;
         }
     }
 
     /// Fails once a method has waited too long.
-    pub(super) fn check(&self, link: &Link) -> Result<(), Failure> {
+    pub(super) fn check(&self, context: &ChannelContext) -> Result<(), Failure> {
         if self.method_waited > QUORUM_TIMEOUT {
-            return Err(Fault::from(self.obstacle.to_error(&link.client)).at(MethodId::PUBLISH));
+            return Err(Fault::from(self.obstacle.to_error(&context.client)).at(MethodId::PUBLISH));
         }
         Ok(())
     }
@@ -47,15 +47,15 @@ impl Hold {
 impl Channel {
     /// Takes publishes and settlements off the backlog, up to the next other command. Afterwards there is a hold if,
     /// and only if, publishes or copies of one are held.
-    pub(super) fn relay(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<(), Failure> {
+    pub(super) fn relay(&mut self, context: &mut ChannelContext, cx: &mut Context<'_>) -> Result<(), Failure> {
         if !self.holds_publishes() && !self.backlog.front().is_some_and(is_relayed) {
             return Ok(());
         }
-        let client = link.client.clone();
-        let obstacle = self.relay_by(link, client.admit_publishes().as_deref(), cx)?;
+        let client = context.client.clone();
+        let obstacle = self.relay_by(context, client.admit_publishes().as_deref(), cx)?;
         let method_waited = self.hold.take().map_or(Duration::ZERO, |hold| hold.method_waited);
         if let Some(obstacle) = obstacle {
-            link.blockage.meet(&obstacle);
+            context.blockage.meet(&obstacle);
             let lifted = obstacle.clone().lifted(client).boxed();
             if self.hold.insert(Hold { obstacle, method_waited, lifted }).lifted.poll_unpin(cx).is_ready() {
                 cx.waker().wake_by_ref();
@@ -65,26 +65,26 @@ impl Channel {
     }
 
     pub(super) fn holds_publishes(&self) -> bool {
-        !self.held.is_empty() || self.lane.copies_left() > 0
+        !self.held.is_empty() || self.batcher.copies_left() > 0
     }
 
     fn relay_by(
         &mut self,
-        link: &mut Link,
+        context: &mut ChannelContext,
         catalog: Admission<'_>,
         cx: &mut Context<'_>,
     ) -> Result<Option<Obstacle>, Failure> {
-        link.traces_publishes = catalog.is_ok_and(|catalog| link.client.is_traced(catalog));
-        let copies_left = self.lane.copies_left();
-        let mut obstacle = self.lane.resume(&mut link.window, cx);
-        if self.lane.copies_left() < copies_left {
+        context.traces_publishes = catalog.is_ok_and(|catalog| context.client.is_traced(catalog));
+        let copies_left = self.batcher.copies_left();
+        let mut obstacle = self.batcher.resume(&mut context.window, cx);
+        if self.batcher.copies_left() < copies_left {
             self.hold = None;
         }
         while obstacle.is_none()
             && let Some(publish) = self.held.pop_front()
         {
             self.backlog_bytes -= publish.memory_bytes();
-            obstacle = self.publish_or_hold(link, catalog, publish, cx)?;
+            obstacle = self.publish_or_hold(context, catalog, publish, cx)?;
         }
         while self.backlog.front().is_some_and(is_relayed) {
             match self.dequeue() {
@@ -92,9 +92,9 @@ impl Channel {
                     self.backlog_bytes += publish.memory_bytes();
                     self.held.push_back(publish);
                 }
-                Some(Command::Publish(publish)) => obstacle = self.publish_or_hold(link, catalog, publish, cx)?,
+                Some(Command::Publish(publish)) => obstacle = self.publish_or_hold(context, catalog, publish, cx)?,
                 Some(Command::Settle(id, settle)) => {
-                    if let Err(fault) = self.settle(link, settle) {
+                    if let Err(fault) = self.settle(context, settle) {
                         // The error waits its turn, or it would take the held publishes with it.
                         let refusal = Command::refuse(fault.at(id));
                         self.backlog_bytes += refusal.memory_bytes();
@@ -111,14 +111,14 @@ impl Channel {
     /// would wait for.
     fn publish_or_hold(
         &mut self,
-        link: &mut Link,
+        context: &mut ChannelContext,
         catalog: Admission<'_>,
         publish: Publish,
         cx: &mut Context<'_>,
     ) -> Result<Option<Obstacle>, Failure> {
         let obstacle = match catalog {
-            Ok(_) if link.client.end_matching_turn() => Some(Obstacle::Matching),
-            Ok(catalog) => self.publish(link, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
+            Ok(_) if context.client.end_matching_turn() => Some(Obstacle::Matching),
+            Ok(catalog) => self.publish(context, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
             Err(obstacle) => Some(obstacle.clone()),
         };
         if obstacle.is_some() {
@@ -127,10 +127,15 @@ impl Channel {
             return Ok(obstacle);
         }
         self.hold = None;
-        Ok(self.lane.resume(&mut link.window, cx))
+        Ok(self.batcher.resume(&mut context.window, cx))
     }
 
-    fn publish(&mut self, link: &mut Link, catalog: &Catalog, publish: &Publish) -> Result<Option<Obstacle>, Fault> {
+    fn publish(
+        &mut self,
+        context: &mut ChannelContext,
+        catalog: &Catalog,
+        publish: &Publish,
+    ) -> Result<Option<Obstacle>, Fault> {
         let request;
         let message = if publish.wants_direct_reply {
             request = self.session.consumers.address_request(&publish.message)?;
@@ -138,11 +143,11 @@ impl Channel {
         } else {
             &publish.message
         };
-        let (router, mode) = (Router { client: &link.client, catalog }, &mut self.session.mode);
+        let (router, mode) = (Router { client: &context.client, catalog }, &mut self.session.mode);
         let routing = match mode {
-            Mode::Plain => self.lane.publish(router, &mut link.window, message, None),
+            Mode::Plain => self.batcher.publish(router, &mut context.window, message, None),
             Mode::Confirm(confirms) => {
-                self.lane.publish(router, &mut link.window, message, Some(confirms.next_number()))
+                self.batcher.publish(router, &mut context.window, message, Some(confirms.next_number()))
             }
             Mode::Tx(open) => open.work.publish(router, message, publish.mandatory),
         };
@@ -152,8 +157,8 @@ impl Channel {
             Routing::Held(obstacle) => return Ok(Some(obstacle)),
         };
         self.activity.published(content(&message.bytes)?.exchange, copies);
-        if link.traces_publishes {
-            link.client.trace_publish(catalog, link.via(self.number), message);
+        if context.traces_publishes {
+            context.client.trace_publish(catalog, context.via(self.number), message);
         }
         if let Mode::Confirm(confirms) = mode {
             confirms.published(copies, publish.mandatory.then(|| message.bytes.clone()));
@@ -165,27 +170,27 @@ impl Channel {
             // A transaction returns its messages at the commit.
             open.published += 1;
         } else if is_unroutable && publish.mandatory {
-            self.send_return(link, &message.bytes)?;
+            self.send_return(context, &message.bytes)?;
         }
         Ok(None)
     }
 
     /// Gives a mandatory message that is in no queue back to its publisher.
-    pub(super) fn send_return(&mut self, link: &mut Link, message: &[u8]) -> Result<(), Fault> {
+    pub(super) fn send_return(&mut self, context: &mut ChannelContext, message: &[u8]) -> Result<(), Fault> {
         self.activity.tally[Measure::Returned] += 1;
-        link.out.return_unroutable(self.number, &content(message)?);
+        context.out.return_unroutable(self.number, &content(message)?);
         Ok(())
     }
 
-    pub(super) fn send_confirms(&mut self, link: &mut Link) {
+    pub(super) fn send_confirms(&mut self, context: &mut ChannelContext) {
         let Mode::Confirm(confirms) = &mut self.session.mode else { return };
         for message in confirms.take_returns() {
-            self.send_return(link, &message).expect("the message was read when it was routed");
+            self.send_return(context, &message).expect("the message was read when it was routed");
         }
         let Mode::Confirm(confirms) = &mut self.session.mode else { return };
         self.activity.tally[Measure::Confirmed] += confirms.announce(|number, fate, multiple| match fate {
-            Fate::Safe | Fate::QueueGone => link.out.ack(self.number, number, multiple),
-            Fate::Refused => link.out.nack(self.number, number, multiple),
+            PublishOutcome::Safe | PublishOutcome::QueueGone => context.out.ack(self.number, number, multiple),
+            PublishOutcome::Refused => context.out.nack(self.number, number, multiple),
         });
     }
 }

@@ -2,13 +2,13 @@
 
 use warren_replication::{Delivery, QueueHandle};
 
-use super::{Channel, Link, Mode};
+use super::{Channel, ChannelContext, Mode};
 use crate::broker::Via;
 use crate::observe::{ChannelStatus, Measure};
 
 impl Channel {
     /// Reports, if there is any news.
-    pub(super) fn report(&mut self, link: &Link) {
+    pub(super) fn report(&mut self, context: &ChannelContext) {
         let (prefetch_each, prefetch_shared) = self.session.consumers.prefetch();
         let unacked = self.session.unacked.len();
         let held = self.hold.is_some();
@@ -25,7 +25,7 @@ impl Channel {
         };
         if status != self.session.reported || !self.activity.is_empty() {
             self.session.reported = status;
-            link.registration.report_channel(self.number, &mut self.activity, status);
+            context.registration.report_channel(self.number, &mut self.activity, status);
         }
     }
 
@@ -36,7 +36,7 @@ impl Channel {
     }
 }
 
-impl Link {
+impl ChannelContext {
     /// Looks up whether deliveries are to be traced. The catalog must not be held.
     pub(super) fn traces_deliveries(&self) -> bool {
         self.client.is_traced(&self.client.broker().cluster().last_known_catalog())

@@ -5,7 +5,7 @@ use std::mem;
 use futures_util::{FutureExt, TryFutureExt};
 use warren_proto::amqp091::protocol::{AMQPClass, tx};
 
-use super::{Channel, Done, Fault, Held, Link, Mode, Task};
+use super::{Channel, ChannelContext, Done, Fault, Held, Mode, Task};
 use crate::broker::{Message, Transaction};
 
 pub(super) struct Tx {
@@ -17,55 +17,59 @@ pub(super) struct Tx {
 }
 
 impl Tx {
-    fn new(link: &Link) -> Self {
-        Self { work: Transaction::new(&link.client), published: 0, answered: Vec::new() }
+    fn new(context: &ChannelContext) -> Self {
+        Self { work: Transaction::new(&context.client), published: 0, answered: Vec::new() }
     }
 }
 
 impl Channel {
     /// Returns a task, unless the method is done.
-    pub(super) fn begin_tx(&mut self, link: &mut Link, method: &tx::AMQPMethod) -> Result<Option<Task>, Fault> {
+    pub(super) fn begin_tx(
+        &mut self,
+        context: &mut ChannelContext,
+        method: &tx::AMQPMethod,
+    ) -> Result<Option<Task>, Fault> {
         use tx::AMQPMethod::{Commit, Rollback, RollbackOk, Select, SelectOk};
         let reply = match (method, &mut self.session.mode) {
             (Select(_), Mode::Confirm(_)) => return Err(Fault::SwitchedMode { from: "confirm", to: "tx" }),
             (Select(_), Mode::Tx(_)) => SelectOk(tx::SelectOk {}),
             (Select(_), mode @ Mode::Plain) => {
-                *mode = Mode::Tx(Box::new(Tx::new(link)));
+                *mode = Mode::Tx(Box::new(Tx::new(context)));
                 SelectOk(tx::SelectOk {})
             }
             (Commit(_), Mode::Tx(open)) => {
                 open.published = 0;
-                let work = mem::replace(&mut open.work, Transaction::new(&link.client));
+                let work = mem::replace(&mut open.work, Transaction::new(&context.client));
                 return Ok(Some(work.commit().map_ok(|returns| Done::Committed { returns }).err_into().boxed()));
             }
             (Rollback(_), Mode::Tx(_)) => {
-                self.roll_back(link);
+                self.roll_back(context);
                 RollbackOk(tx::RollbackOk {})
             }
             (Commit(_) | Rollback(_), _) => return Err(Fault::NotTransactional),
             _ => return Err(Fault::NotForServers),
         };
-        link.out.method(self.number, &AMQPClass::Tx(reply));
+        context.out.method(self.number, &AMQPClass::Tx(reply));
         Ok(None)
     }
 
-    pub(super) fn committed(&mut self, link: &mut Link, returns: &[Message]) -> Result<(), Fault> {
+    pub(super) fn committed(&mut self, context: &mut ChannelContext, returns: &[Message]) -> Result<(), Fault> {
         for message in returns {
-            self.send_return(link, &message.bytes)?;
+            self.send_return(context, &message.bytes)?;
         }
         if let Mode::Tx(open) = &mut self.session.mode {
             for (_, held) in mem::take(&mut open.answered) {
                 self.session.consumers.note_answered(&held);
             }
         }
-        link.out.method(self.number, &AMQPClass::Tx(tx::AMQPMethod::CommitOk(tx::CommitOk {})));
+        context.out.method(self.number, &AMQPClass::Tx(tx::AMQPMethod::CommitOk(tx::CommitOk {})));
         Ok(())
     }
 
     /// Drops the publishes of a transaction, if there is one. Its deliveries await an answer again, under their tags.
-    pub(super) fn roll_back(&mut self, link: &Link) {
+    pub(super) fn roll_back(&mut self, context: &ChannelContext) {
         if let Mode::Tx(open) = &mut self.session.mode {
-            self.session.unacked.restore(mem::replace(&mut **open, Tx::new(link)).answered);
+            self.session.unacked.restore(mem::replace(&mut **open, Tx::new(context)).answered);
         }
     }
 }

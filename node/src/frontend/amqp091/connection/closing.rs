@@ -1,7 +1,7 @@
 //! The end of a connection.
 //!
 //! However a connection ends, its channels first carry out what they have received and give back what they hold, and
-//! then its exclusive queues go. That is its [`Work`]. What is left to say to the client is its [`Talk`].
+//! then its exclusive queues go. That is its [`Work`]. What is left to say to the client is its [`CloseState`].
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub(super) enum Work {
     Done,
 }
 
-pub(super) enum Talk {
+pub(super) enum CloseState {
     Open,
     /// The client has closed, and is answered when the work is done.
     OwesCloseOk,
@@ -39,38 +39,39 @@ pub(super) enum Talk {
 
 impl Connection {
     pub(crate) fn is_finished(&self) -> bool {
-        matches!((&self.work, &self.talk), (Work::Done, Talk::Over)) && self.link.out.pending_bytes() == 0
+        matches!((&self.work, &self.close_state), (Work::Done, CloseState::Over))
+            && self.context.out.pending_bytes() == 0
     }
 
     /// Notes that nothing reaches the client any more.
     pub(crate) fn mute(&mut self) {
-        self.link.muted = true;
+        self.context.muted = true;
         self.output().clear();
     }
 
     /// Notes that nothing comes from the client any more either.
     pub(crate) fn hang_up(&mut self) {
         self.mute();
-        self.end(Talk::Over);
+        self.end(CloseState::Over);
     }
 
     /// Closes the connection from this side.
     pub(crate) fn fail(&mut self, failure: Failure) {
-        match (&failure.fault, &self.talk) {
+        match (&failure.fault, &self.close_state) {
             // A client that is leaving anyway gets its answer, if there is time.
-            (Fault::Shutdown, Talk::OwesCloseOk) => return,
+            (Fault::Shutdown, CloseState::OwesCloseOk) => return,
             (Fault::Shutdown, _) => debug!("closing a connection to shut down"),
             _ => warn!(reason = ?failure.text(), "closing a connection"),
         }
-        if matches!(self.talk, Talk::Open | Talk::OwesCloseOk) {
-            self.end(Talk::OwesClose(failure));
+        if matches!(self.close_state, CloseState::Open | CloseState::OwesCloseOk) {
+            self.end(CloseState::OwesClose(failure));
         }
     }
 
-    pub(super) fn end(&mut self, talk: Talk) {
-        (self.talk, self.waited) = (talk, Duration::ZERO);
+    pub(super) fn end(&mut self, close_state: CloseState) {
+        (self.close_state, self.waited) = (close_state, Duration::ZERO);
         if matches!(self.work, Work::Serving) {
-            (self.work, self.link.ending) = (Work::Draining, true);
+            (self.work, self.context.ending) = (Work::Draining, true);
             self.partial = Partial::default();
             for channel in self.channels.values_mut() {
                 channel.end();
@@ -81,31 +82,31 @@ impl Connection {
 
     pub(super) fn wind_down(&mut self, cx: &mut Context<'_>) {
         if matches!(self.work, Work::Draining) && self.active.is_empty() {
-            self.work = Work::Leaving(self.link.client.clone().leave().boxed());
+            self.work = Work::Leaving(self.context.client.clone().leave().boxed());
         }
         if let Work::Leaving(leaving) = &mut self.work
             && let Poll::Ready(left) = leaving.poll_unpin(cx)
         {
             self.work = Work::Done;
             // A client that is told that it has left must find its place free if it comes back at once.
-            self.link.registration.end();
+            self.context.registration.end();
             if let Err(error) = left {
                 self.fail(Fault::from(error).into());
             }
         }
         let done = matches!(self.work, Work::Done);
-        let next = match &self.talk {
-            Talk::OwesCloseOk if done => {
+        let next = match &self.close_state {
+            CloseState::OwesCloseOk if done => {
                 self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
-                Talk::Over
+                CloseState::Over
             }
-            Talk::OwesClose(failure) if done || self.waited >= close_delay(failure) => {
-                failure.write(&mut self.link.out, 0);
-                Talk::AwaitsCloseOk
+            CloseState::OwesClose(failure) if done || self.waited >= close_delay(failure) => {
+                failure.write(&mut self.context.out, 0);
+                CloseState::AwaitsCloseOk
             }
             _ => return,
         };
-        self.link.muted = true;
+        self.context.muted = true;
         self.end(next);
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::{Connection, Talk};
+use super::{CloseState, Connection};
 use crate::broker::FREE_BYTES;
-use crate::frontend::amqp091::blockage::Blockage;
+use crate::frontend::amqp091::blocked::BlockedState;
 use crate::frontend::amqp091::fault::Fault;
-use crate::frontend::amqp091::outlet::Waiting;
+use crate::frontend::amqp091::output_limit::Waiting;
 
 /// The socket is not read while this much has been received and not carried out.
 const BACKLOG_BYTES_MAX: usize = 4 << 20;
@@ -21,7 +21,7 @@ const PARTIAL_LARGEST_MAX: usize = 4;
 impl Connection {
     /// Whether it waits for memory that other connections hold.
     pub(crate) fn awaits_memory(&self) -> bool {
-        matches!(self.talk, Talk::Open) && self.intake.is_stopped()
+        matches!(self.close_state, CloseState::Open) && self.intake.is_stopped()
     }
 
     /// Whether it should read only a little at a time, for want of memory.
@@ -31,7 +31,7 @@ impl Connection {
 
     /// Notes that nothing can be sent now. Returns whether it has had to give deliveries back for that.
     pub(crate) fn note_standstill(&mut self) -> bool {
-        self.link.outlet.is_overfull() && self.shed_deliveries()
+        self.context.outlet.is_overfull() && self.shed_deliveries()
     }
 
     /// Whether it takes no input, through no fault of the client.
@@ -41,23 +41,23 @@ impl Connection {
 
     pub(super) fn account_for_input(&mut self, cx: &Context<'_>) {
         let partial_bytes = self.partial.final_bytes.min(self.partial_bytes_max());
-        let taken_bytes = self.backlog_bytes + self.link.window.bytes() + self.link.outlet.overdraft_bytes();
+        let taken_bytes = self.backlog_bytes + self.context.window.bytes() + self.context.outlet.overdraft_bytes();
         self.intake.hold_in_turn(partial_bytes + taken_bytes, cx);
     }
 
     pub(super) fn account_for_output(&mut self, cx: &Context<'_>) {
         let waiting = self.active.iter().map(|number| self.channels[number].waiting());
-        self.link.outlet.account_for(self.link.out.buffer(), waiting.fold(Waiting::default(), Waiting::plus), cx);
+        self.context.outlet.account_for(self.context.out.buffer(), waiting.fold(Waiting::default(), Waiting::plus), cx);
     }
 
     /// Frees memory that the node is short of: by giving deliveries back, or else by dropping a client that has stalled.
     pub(super) fn give_way(&mut self, elapsed: Duration) {
-        let has_shed = self.link.outlet.is_in_the_way() && self.shed_deliveries();
+        let has_shed = self.context.outlet.is_in_the_way() && self.shed_deliveries();
         let is_mid_message = self.partial.final_bytes >= FREE_BYTES && self.wants_input();
         // Some clients stop writing wherever they are when they are told that they are blocked.
-        if self.intake.has_stalled(elapsed, is_mid_message && matches!(self.link.blockage, Blockage::Clear)) {
+        if self.intake.has_stalled(elapsed, is_mid_message && matches!(self.context.blockage, BlockedState::Clear)) {
             self.fail(Fault::StalledContent.into());
-        } else if self.link.outlet.has_stalled(self.link.out.pending_bytes(), elapsed) && !has_shed {
+        } else if self.context.outlet.has_stalled(self.context.out.pending_bytes(), elapsed) && !has_shed {
             warn!("dropping a client that does not read, as this node needs its memory");
             self.hang_up();
         }
@@ -73,7 +73,7 @@ impl Connection {
     }
 
     pub(super) fn partial_bytes_max(&self) -> usize {
-        let largest = self.link.client.broker().limits().body_bytes_max;
+        let largest = self.context.client.broker().limits().body_bytes_max;
         largest.saturating_mul(PARTIAL_LARGEST_MAX).saturating_add(PARTIAL_BYTES_MAX)
     }
 }

@@ -15,15 +15,15 @@ use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp091::{Frame, FrameKind, Method};
 use warren_replication::{Event, Mailbox};
 
-use self::closing::{Talk, Work};
+use self::closing::{CloseState, Work};
 use super::assembler::Partial;
-use super::blockage::Blockage;
+use super::blocked::BlockedState;
 use super::channel::Channel;
+use super::context::ChannelContext;
 use super::fault::{Failure, Fault};
-use super::handshake::Agreement;
-use super::link::Link;
-use super::pulse::{Due, Pulse};
-use crate::broker::{Client, Lane, Share};
+use super::handshake::Tuning;
+use super::heartbeat::{Due, HeartbeatTimer};
+use crate::broker::{Client, QueueBatcher, Share};
 use crate::observe::{ConnectionCommand, Counters, Measure, Registration};
 
 const TICK_PERIOD_MAX: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ const CLOSING_TICK_PERIOD: Duration = Duration::from_millis(250);
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Connection {
-    link: Link,
+    context: ChannelContext,
     channels: BTreeMap<u16, Channel>,
     /// The channels that have something to do, or to wait for. They take turns at being first.
     active: VecDeque<u16>,
@@ -41,10 +41,10 @@ pub(super) struct Connection {
     partial: Partial,
     /// Of the node's budget, for the backlog, for partial messages as if they were whole, and for the window.
     intake: Share,
-    pulse: Pulse,
+    pulse: HeartbeatTimer,
     work: Work,
-    talk: Talk,
-    /// How long `talk` has been as it is.
+    close_state: CloseState,
+    /// How long `close_state` has been as it is.
     waited: Duration,
     /// The bytes that have come and gone since the last report.
     traffic: Counters,
@@ -53,17 +53,17 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Starts by sending `connection.open-ok`.
-    pub(super) fn open(client: Client, agreement: Agreement, registration: Registration, mailbox: Mailbox) -> Self {
+    pub(super) fn open(client: Client, tuning: Tuning, registration: Registration, mailbox: Mailbox) -> Self {
         let mut connection = Self {
             intake: client.broker().capacity().intake.share(),
-            link: Link::new(client, agreement, registration, mailbox),
+            context: ChannelContext::new(client, tuning, registration, mailbox),
             channels: BTreeMap::new(),
             active: VecDeque::new(),
             backlog_bytes: 0,
             partial: Partial::default(),
-            pulse: Pulse::new(agreement.heartbeat),
+            pulse: HeartbeatTimer::new(tuning.heartbeat),
             work: Work::Serving,
-            talk: Talk::Open,
+            close_state: CloseState::Open,
             waited: Duration::ZERO,
             traffic: Counters::default(),
             reported_blocked: false,
@@ -73,25 +73,25 @@ impl Connection {
     }
 
     pub(super) fn wants_input(&self) -> bool {
-        match self.talk {
-            Talk::Open => !self.is_backed_up() && self.link.takes_replies(),
+        match self.close_state {
+            CloseState::Open => !self.is_backed_up() && self.context.takes_replies(),
             // A crossing close stays unread until ours is out.
-            Talk::OwesClose(_) => false,
-            Talk::OwesCloseOk | Talk::AwaitsCloseOk | Talk::Over => true,
+            CloseState::OwesClose(_) => false,
+            CloseState::OwesCloseOk | CloseState::AwaitsCloseOk | CloseState::Over => true,
         }
     }
 
     /// The bytes to send. Whoever sends them takes them off the front.
     pub(super) fn output(&mut self) -> &mut BytesMut {
-        self.link.out.buffer()
+        self.context.out.buffer()
     }
 
     /// How long to wait before the next [`Self::tick`].
     pub(super) fn tick_period(&self) -> Duration {
-        match self.talk {
-            Talk::Open => self.pulse.period().map_or(TICK_PERIOD_MAX, |period| period.min(TICK_PERIOD_MAX)),
+        match self.close_state {
+            CloseState::Open => self.pulse.period().map_or(TICK_PERIOD_MAX, |period| period.min(TICK_PERIOD_MAX)),
             // It only waits for its queues, and each tick looks at all of its channels.
-            Talk::Over if self.link.out.pending_bytes() == 0 => TICK_PERIOD_MAX,
+            CloseState::Over if self.context.out.pending_bytes() == 0 => TICK_PERIOD_MAX,
             _ => CLOSING_TICK_PERIOD,
         }
     }
@@ -99,8 +99,8 @@ impl Connection {
     /// Takes all whole frames off `input`.
     pub(super) fn receive(&mut self, input: &mut BytesMut) {
         let mut rest = &input[..];
-        while !matches!(self.talk, Talk::OwesClose(_)) {
-            let handled = match Frame::split_off(&mut rest, self.link.agreement.frame_max) {
+        while !matches!(self.close_state, CloseState::OwesClose(_)) {
+            let handled = match Frame::split_off(&mut rest, self.context.tuning.frame_max) {
                 Ok(None) => break,
                 Ok(Some(frame)) => self.handle(frame),
                 Err(error) => {
@@ -108,7 +108,7 @@ impl Connection {
                     Err(error.into())
                 }
             };
-            if let (Err(failure), Talk::Open) = (handled, &self.talk) {
+            if let (Err(failure), CloseState::Open) = (handled, &self.close_state) {
                 self.fail(failure);
             }
         }
@@ -119,13 +119,13 @@ impl Connection {
 
     pub(super) fn notify(&mut self, event: Event) {
         let number = match &event {
-            Event::Confirmed { ticket, .. } => Some(Lane::number_of(*ticket)),
+            Event::Confirmed { ticket, .. } => Some(QueueBatcher::number_of(*ticket)),
             Event::Deliveries { consumer, .. } | Event::Ended { consumer, .. } => {
-                self.link.consumers.get(consumer).copied()
+                self.context.consumers.get(consumer).copied()
             }
         };
         if let Some(channel) = number.and_then(|number| self.channels.get_mut(&number)) {
-            channel.notify(&mut self.link, event);
+            channel.notify(&mut self.context, event);
             channel.activate(&mut self.active);
         }
     }
@@ -134,14 +134,14 @@ impl Connection {
     pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
         self.take_orders(cx);
         self.account_for_output(cx);
-        let (unsent, was_stopped) = (self.link.out.pending_bytes(), self.link.outlet.is_stopped());
+        let (unsent, was_stopped) = (self.context.out.pending_bytes(), self.context.outlet.is_stopped());
         let failure = self.advance_channels(cx);
-        while let Some(news) = self.link.blockage.news(&self.link.client, cx) {
-            if self.link.agreement.habits.blocked_notify {
+        while let Some(news) = self.context.blockage.news(&self.context.client, cx) {
+            if self.context.tuning.capabilities.blocked_notify {
                 self.send(news);
             }
         }
-        if self.link.muted {
+        if self.context.muted {
             self.output().truncate(unsent);
         }
         if let Some(failure) = failure {
@@ -150,7 +150,7 @@ impl Connection {
         }
         self.account_for_output(cx);
         self.account_for_input(cx);
-        if was_stopped && !self.link.outlet.is_stopped() {
+        if was_stopped && !self.context.outlet.is_stopped() {
             cx.waker().wake_by_ref();
         }
         self.report();
@@ -161,23 +161,25 @@ impl Connection {
     pub(super) fn tick(&mut self, elapsed: Duration) {
         self.waited += elapsed;
         self.tick_channels(elapsed);
-        if matches!(self.talk, Talk::Open) {
+        if matches!(self.close_state, CloseState::Open) {
             self.give_way(elapsed);
         }
-        if !matches!(self.talk, Talk::Open) || self.is_backed_up() {
+        if !matches!(self.close_state, CloseState::Open) || self.is_backed_up() {
             self.pulse.reset();
         }
-        match (self.pulse.tick(elapsed), &self.talk) {
-            (_, Talk::AwaitsCloseOk | Talk::Over) if self.waited > FAREWELL_PATIENCE => self.hang_up(),
+        match (self.pulse.tick(elapsed), &self.close_state) {
+            (_, CloseState::AwaitsCloseOk | CloseState::Over) if self.waited > FAREWELL_PATIENCE => self.hang_up(),
             (Due::Timeout, _) => {
-                warn!(heartbeat = ?self.link.agreement.heartbeat, "dropping a client that missed its heartbeats");
+                warn!(heartbeat = ?self.context.tuning.heartbeat, "dropping a client that missed its heartbeats");
                 self.hang_up();
             }
-            (Due::Heartbeat, _) if !self.link.muted && self.link.out.pending_bytes() == 0 => self.link.out.heartbeat(),
+            (Due::Heartbeat, _) if !self.context.muted && self.context.out.pending_bytes() == 0 => {
+                self.context.out.heartbeat();
+            }
             _ => {}
         }
-        if let Err(error) = self.link.client.check_exclusive_queues()
-            && matches!(self.talk, Talk::Open)
+        if let Err(error) = self.context.client.check_exclusive_queues()
+            && matches!(self.close_state, CloseState::Open)
         {
             self.fail(Fault::from(error).into());
         }
@@ -192,26 +194,28 @@ impl Connection {
     /// Notes that the client has taken some output, which is its only sign of life while it is not listened to.
     pub(super) fn wrote(&mut self, bytes: usize) {
         self.traffic[Measure::BytesOut] += bytes as u64;
-        self.link.outlet.note_sent(bytes);
+        self.context.outlet.note_sent(bytes);
         if !self.wants_input() {
             self.pulse.reset();
         }
-        if self.link.muted {
+        if self.context.muted {
             self.waited = Duration::ZERO;
         }
     }
 
     fn take_orders(&mut self, cx: &mut Context<'_>) {
-        match (self.link.registration.poll_command(cx), &self.talk) {
-            (Poll::Ready(ConnectionCommand::Close(reason)), Talk::Open) => self.fail(Fault::Forced(reason).into()),
-            (Poll::Ready(ConnectionCommand::Review), Talk::Open) => self.review(),
+        match (self.context.registration.poll_command(cx), &self.close_state) {
+            (Poll::Ready(ConnectionCommand::Close(reason)), CloseState::Open) => {
+                self.fail(Fault::Forced(reason).into());
+            }
+            (Poll::Ready(ConnectionCommand::Review), CloseState::Open) => self.review(),
             _ => {}
         }
     }
 
     /// Ends whatever the client has lost the right to.
     fn review(&mut self) {
-        if let Err(error) = self.link.client.review() {
+        if let Err(error) = self.context.client.review() {
             return self.fail(Fault::from(error).into());
         }
         for channel in self.channels.values_mut() {
@@ -220,9 +224,9 @@ impl Connection {
     }
 
     fn report(&mut self) {
-        let blocked = !matches!(self.link.blockage, Blockage::Clear);
+        let blocked = !matches!(self.context.blockage, BlockedState::Clear);
         if mem::replace(&mut self.reported_blocked, blocked) != blocked || self.traffic != Counters::default() {
-            self.link.registration.report(&mem::take(&mut self.traffic), blocked);
+            self.context.registration.report(&mem::take(&mut self.traffic), blocked);
         }
     }
 
@@ -233,7 +237,7 @@ impl Connection {
             (kind @ FrameKind::Heartbeat, channel) | (kind, channel @ 0) => {
                 Err(Fault::WrongChannel { kind: kind as u8, channel }.into())
             }
-            _ if matches!(self.talk, Talk::Open) => self.pass_to_channel(frame),
+            _ if matches!(self.close_state, CloseState::Open) => self.pass_to_channel(frame),
             _ => Ok(()),
         }
     }
@@ -242,15 +246,15 @@ impl Connection {
         let (id, method) = Method::parse(payload)?;
         let unexpected = Err(Fault::UnexpectedMethod("running").at(id));
         let Method::Other(AMQPClass::Connection(method)) = method else { return unexpected };
-        match (method, &self.talk) {
-            (AMQPMethod::Close(_), Talk::Open) => self.end(Talk::OwesCloseOk),
-            (AMQPMethod::Close(_), Talk::AwaitsCloseOk) => {
+        match (method, &self.close_state) {
+            (AMQPMethod::Close(_), CloseState::Open) => self.end(CloseState::OwesCloseOk),
+            (AMQPMethod::Close(_), CloseState::AwaitsCloseOk) => {
                 self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
-                self.end(Talk::Over);
+                self.end(CloseState::Over);
             }
-            (AMQPMethod::CloseOk(_), Talk::AwaitsCloseOk) => self.end(Talk::Over),
+            (AMQPMethod::CloseOk(_), CloseState::AwaitsCloseOk) => self.end(CloseState::Over),
             // A password does not expire, so there is nothing to renew.
-            (AMQPMethod::UpdateSecret(_), Talk::Open) => {
+            (AMQPMethod::UpdateSecret(_), CloseState::Open) => {
                 self.send(AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {}));
             }
             _ => return unexpected,
@@ -259,7 +263,7 @@ impl Connection {
     }
 
     fn pass_to_channel(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
-        let channel_max = self.link.agreement.channel_max;
+        let channel_max = self.context.tuning.channel_max;
         if self.channels.len() >= channel_max.into()
             && !self.channels.contains_key(&frame.channel)
             && self.channels.values().filter(|channel| !channel.is_closed()).count() >= channel_max.into()
@@ -268,7 +272,7 @@ impl Connection {
         }
         let channel = self.channels.entry(frame.channel).or_insert_with(|| Channel::new(frame.channel));
         let before = channel.partial();
-        let received = channel.receive(&self.link.client, frame);
+        let received = channel.receive(&self.context.client, frame);
         self.partial.replace(before, channel.partial());
         channel.activate(&mut self.active);
 
@@ -282,7 +286,7 @@ impl Connection {
         self.backlog_bytes = 0;
         self.active.retain(|number| {
             let channel = self.channels.get_mut(number).expect("an active channel is kept");
-            let advanced = channel.advance(&mut self.link, cx);
+            let advanced = channel.advance(&mut self.context, cx);
             failure = failure.take().or(advanced.err());
             self.backlog_bytes += channel.backlog_bytes();
             let active = channel.stay_active();
@@ -296,13 +300,13 @@ impl Connection {
     }
 
     fn tick_channels(&mut self, elapsed: Duration) {
-        let catalog = self.link.client.broker().cluster().catalog();
+        let catalog = self.context.client.broker().cluster().catalog();
         for channel in self.channels.values_mut() {
-            channel.tick(&self.link, elapsed, catalog.as_deref());
+            channel.tick(&self.context, elapsed, catalog.as_deref());
         }
     }
 
     fn send(&mut self, method: AMQPMethod) {
-        self.link.out.method(0, &AMQPClass::Connection(method));
+        self.context.out.method(0, &AMQPClass::Connection(method));
     }
 }

@@ -9,9 +9,9 @@ use warren_machine::catalog::{Binding, Command, Home, Resource, Right, TRACE_EXC
 use warren_machine::queue::Settlement;
 use warren_replication::{Delivery, Event};
 
-use super::envelope::Past;
-use super::queues::declaration;
-use super::{Client, Consumer, ConsumerSpec, Envelope, Error, Queue, QueueSpec, unique_name};
+use crate::broker::message::envelope::Past;
+use crate::broker::topology::queues::declaration;
+use crate::broker::{Client, Consumer, ConsumerSpec, Envelope, Error, Queue, QueueSpec, unique_name};
 
 const NAME_PREFIX: &str = "amq.tap-";
 /// A reader who falls further behind than either of these loses the oldest copies.
@@ -77,10 +77,10 @@ fn is_genuine(copy: &Delivery) -> bool {
 }
 
 /// Whether a queue of this name belongs to a tap.
-pub(super) fn is_a_tap(queue: &str) -> bool {
+pub(in crate::broker) fn is_a_tap(queue: &str) -> bool {
     queue.starts_with(NAME_PREFIX)
 }
 
-pub(super) fn is_tapped(vhost: &Vhost) -> bool {
+pub(in crate::broker) fn is_tapped(vhost: &Vhost) -> bool {
     vhost.is_bound_to_queue_with_prefix(TRACE_EXCHANGE, NAME_PREFIX)
 }

@@ -6,20 +6,20 @@ use warren_machine::ConsumerId;
 use warren_proto::amqp091::FrameWriter;
 use warren_replication::Mailbox;
 
-use super::blockage::Blockage;
-use super::handshake::Agreement;
-use super::outlet::Outlet;
+use super::blocked::BlockedState;
+use super::handshake::Tuning;
+use super::output_limit::OutputLimit;
 use crate::broker::{Client, FREE_BYTES, Window};
 use crate::observe::Registration;
 
-pub(super) struct Link {
+pub(super) struct ChannelContext {
     pub(super) client: Client,
-    pub(super) agreement: Agreement,
+    pub(super) tuning: Tuning,
     pub(super) registration: Registration,
     pub(super) window: Window,
-    pub(super) blockage: Blockage,
+    pub(super) blockage: BlockedState,
     pub(super) out: FrameWriter,
-    pub(super) outlet: Outlet,
+    pub(super) outlet: OutputLimit,
     /// The channel of each consumer.
     pub(super) consumers: HashMap<ConsumerId, u16>,
     /// Whether the connection is closing, or closed.
@@ -30,24 +30,12 @@ pub(super) struct Link {
     pub(super) traces_publishes: bool,
 }
 
-impl Link {
-    pub(super) fn new(client: Client, agreement: Agreement, registration: Registration, mailbox: Mailbox) -> Self {
-        let (window, out) = (Window::new(mailbox), FrameWriter::new(agreement.frame_max));
-        let outlet = Outlet::new(client.broker());
+impl ChannelContext {
+    pub(super) fn new(client: Client, tuning: Tuning, registration: Registration, mailbox: Mailbox) -> Self {
+        let (window, out) = (Window::new(mailbox), FrameWriter::new(tuning.frame_max));
+        let outlet = OutputLimit::new(client.broker());
         let (blockage, consumers, ending, muted, traces_publishes) = Default::default();
-        Self {
-            client,
-            agreement,
-            registration,
-            window,
-            blockage,
-            out,
-            outlet,
-            consumers,
-            ending,
-            muted,
-            traces_publishes,
-        }
+        Self { client, tuning, registration, window, blockage, out, outlet, consumers, ending, muted, traces_publishes }
     }
 
     pub(super) fn forget_consumer(&mut self, id: ConsumerId) {

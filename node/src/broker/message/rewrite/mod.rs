@@ -11,10 +11,10 @@ use warren_machine::routing::Routes;
 use warren_proto::amqp091::Value;
 use warren_replication::HandoffSource;
 
-use super::envelope::{Past, pack_keys};
-use super::headers::{self, DELAY, Headers};
-use super::routing::Letter;
-use super::{Envelope, Error, Message};
+use crate::broker::message::envelope::{Past, pack_keys};
+use crate::broker::message::headers::{self, DELAY, Headers};
+use crate::broker::routing::RoutableMessage;
+use crate::broker::{Envelope, Error, Message};
 
 /// The broker's part in the hand-off of a message from one queue to others.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +42,7 @@ impl warren_replication::MessageRewriter for MessageRewriter {
         vhost: &Vhost,
         routes: &mut Routes,
     ) -> Option<Vec<QueueId>> {
-        let letter = Letter::open(message).ok()?;
+        let letter = RoutableMessage::open(message).ok()?;
         let mut targets = letter.route(routes, vhost, departure.exchange).to_vec();
         if targets.is_empty() {
             return None;

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use warren_machine::queue::EnqueueOptions;
 use warren_proto::amqp091::{Properties, Value};
 
-use super::envelope::{Past, pack_keys};
-use super::headers::{BCC, CC, Headers, keys};
-use super::replies::DIRECT_REPLY_TO;
-use super::wording::lossy;
-use super::{Envelope, Error, Limits, User};
+use crate::broker::error_text::lossy;
+use crate::broker::message::envelope::{Past, pack_keys};
+use crate::broker::message::headers::{BCC, CC, Headers, keys};
+use crate::broker::replies::DIRECT_REPLY_TO;
+use crate::broker::{Envelope, Error, Limits, User};
 
 pub use warren_replication::Message;
 
@@ -82,7 +82,7 @@ impl Draft {
         self.bytes.capacity()
     }
 
-    /// Whether it must pass through [`Consumer::address_request`](super::Consumer::address_request).
+    /// Whether it must pass through [`Consumer::address_request`](crate::broker::Consumer::address_request).
     pub fn wants_direct_reply(&self) -> bool {
         self.wants_direct_reply
     }
@@ -102,7 +102,7 @@ impl Envelope<'_> {
     }
 
     /// A new message, on the terms that its properties ask for.
-    pub(super) fn to_message(self) -> Result<Message, Error> {
+    pub(in crate::broker) fn to_message(self) -> Result<Message, Error> {
         let properties = self.read_properties()?;
         let terms = Headers::of(&properties).terms(&properties, self.head_bytes())?;
         Ok(Message { bytes: self.seal(0).into(), terms })

@@ -4,34 +4,34 @@ use std::ops::RangeInclusive;
 
 use warren_machine::Table;
 pub use warren_machine::arguments::Problem;
-pub(super) use warren_machine::arguments::TTL_MS_MAX;
+pub(in crate::broker) use warren_machine::arguments::TTL_MS_MAX;
 use warren_machine::arguments::{self, Invalid};
 
-use super::{Error, Subject};
+use crate::broker::{Error, Subject};
 
 /// The arguments of one request. Each method returns `None` for one that is absent.
 #[derive(Clone, Copy)]
-pub(super) struct Arguments<'a> {
-    pub(super) table: &'a Table,
-    pub(super) subject: &'a Subject,
+pub(in crate::broker) struct Arguments<'a> {
+    pub(in crate::broker) table: &'a Table,
+    pub(in crate::broker) subject: &'a Subject,
 }
 
 type Read<T> = Result<Option<T>, Error>;
 
 impl<'a> Arguments<'a> {
-    pub(super) fn integer(self, name: &'static str) -> Read<i64> {
+    pub(in crate::broker) fn integer(self, name: &'static str) -> Read<i64> {
         arguments::Arguments(self.table).integer(name).map_err(|invalid| self.refusal(invalid))
     }
 
-    pub(super) fn amount(self, name: &'static str, range: RangeInclusive<i64>) -> Read<u64> {
+    pub(in crate::broker) fn amount(self, name: &'static str, range: RangeInclusive<i64>) -> Read<u64> {
         arguments::Arguments(self.table).amount(name, range).map_err(|invalid| self.refusal(invalid))
     }
 
-    pub(super) fn short_text(self, name: &'static str) -> Read<&'a [u8]> {
+    pub(in crate::broker) fn short_text(self, name: &'static str) -> Read<&'a [u8]> {
         arguments::Arguments(self.table).short_text(name).map_err(|invalid| self.refusal(invalid))
     }
 
-    pub(super) fn refuse_streams(self, names: &[&'static str]) -> Result<(), Error> {
+    pub(in crate::broker) fn refuse_streams(self, names: &[&'static str]) -> Result<(), Error> {
         arguments::Arguments(self.table).refuse_streams(names).map_err(|invalid| self.refusal(invalid))
     }
 
@@ -41,7 +41,7 @@ impl<'a> Arguments<'a> {
 }
 
 impl Error {
-    pub(super) fn from_arguments(subject: Subject, Invalid { name, problem }: Invalid) -> Self {
+    pub(in crate::broker) fn from_arguments(subject: Subject, Invalid { name, problem }: Invalid) -> Self {
         match problem {
             Problem::NotAName(found) => Self::InvalidExchangeName { subject, name, found },
             problem => Self::InvalidArgument { subject, name, problem },

@@ -5,7 +5,7 @@ use warren_proto::amqp091::{ArrayBuf, Properties, TableBuf};
 use warren_replication::MessageRewriter as _;
 
 use super::*;
-use crate::broker::wording::text;
+use crate::broker::error_text::text;
 use crate::broker::{Draft, Limits, User};
 
 /// A message for the exchange `x` and the key `k`, that expires after 5 ms.
@@ -38,7 +38,7 @@ fn header(message: &Message, name: &str) -> String {
             other => text(other),
         }
     }
-    show(&Letter::open(message).unwrap().headers()[name])
+    show(&RoutableMessage::open(message).unwrap().headers()[name])
 }
 
 #[test]

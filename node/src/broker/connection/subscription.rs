@@ -9,8 +9,8 @@ use warren_machine::queue::{Refusal, Subscription, Timeout};
 use warren_machine::{ConsumerId, DeliveryId, Table};
 use warren_replication::{Conflict, Delivery, Mailbox, QueueError, ReplyInbox};
 
-use super::arguments::Arguments;
-use super::{Client, Error, Message, Queue, replies};
+use crate::broker::topology::arguments::Arguments;
+use crate::broker::{Client, Error, Message, Queue, replies};
 
 /// How long a delivery may take to follow the news that its queue has made it.
 const DELIVERY_LAG: Duration = Duration::from_millis(250);

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Counts time in ticks that the connection has lived through. A node that was frozen sees one tick, not the whole
 /// pause, and so does not blame its clients for it.
 #[derive(Debug)]
-pub(super) struct Pulse {
+pub(super) struct HeartbeatTimer {
     /// As agreed. Zero turns heartbeats off.
     interval: Duration,
     since_heard: Duration,
@@ -21,7 +21,7 @@ pub(super) enum Due {
     Timeout,
 }
 
-impl Pulse {
+impl HeartbeatTimer {
     pub(super) fn new(interval: Duration) -> Self {
         Self { interval, since_heard: Duration::ZERO, since_beat: Duration::ZERO }
     }
@@ -60,14 +60,14 @@ mod tests {
 
     #[test]
     fn beats_go_out_twice_an_interval_and_two_silent_intervals_end_it() {
-        let mut pulse = Pulse::new(4 * SECOND);
+        let mut pulse = HeartbeatTimer::new(4 * SECOND);
         let due: Vec<_> = (0..9).map(|_| pulse.tick(SECOND)).collect();
         assert_eq!(due, [[Nothing, Heartbeat].repeat(4), vec![Timeout]].concat());
     }
 
     #[test]
     fn a_sign_of_life_starts_the_count_again() {
-        let mut pulse = Pulse::new(SECOND);
+        let mut pulse = HeartbeatTimer::new(SECOND);
         for _ in 0..3 {
             assert_eq!(pulse.tick(2 * SECOND), Heartbeat);
             pulse.reset();
@@ -76,6 +76,6 @@ mod tests {
 
     #[test]
     fn without_heartbeats_silence_is_no_fault() {
-        assert_eq!(Pulse::new(Duration::ZERO).tick(3600 * SECOND), Nothing);
+        assert_eq!(HeartbeatTimer::new(Duration::ZERO).tick(3600 * SECOND), Nothing);
     }
 }

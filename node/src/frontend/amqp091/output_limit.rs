@@ -41,7 +41,7 @@ impl Waiting {
     }
 }
 
-pub(super) struct Outlet {
+pub(super) struct OutputLimit {
     share: Share,
     body_bytes_max: usize,
     /// The most that the output buffer has held, if that is not free. It stays as large while it drains.
@@ -49,7 +49,7 @@ pub(super) struct Outlet {
     parked_bytes: usize,
 }
 
-impl Outlet {
+impl OutputLimit {
     pub(super) fn new(broker: &Broker) -> Self {
         let (share, body_bytes_max) = (broker.capacity().outlet.share(), broker.limits().body_bytes_max);
         Self { share, body_bytes_max, buffer_bytes: 0, parked_bytes: 0 }

@@ -5,29 +5,29 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Error, FREE_BYTES};
+use crate::broker::{Error, FREE_BYTES};
 
 /// What some transactions hold, and what they may.
 #[derive(Clone)]
-pub(super) struct Total {
-    pub(super) bytes: Arc<AtomicUsize>,
-    pub(super) bytes_max: usize,
+pub(in crate::broker) struct Total {
+    pub(in crate::broker) bytes: Arc<AtomicUsize>,
+    pub(in crate::broker) bytes_max: usize,
 }
 
 /// One transaction's share of the totals. Dropping it gives the share back.
-pub(super) struct Allowance {
+pub(in crate::broker) struct TxLimit {
     of_client: Total,
     of_node: Total,
     own_bytes: usize,
 }
 
-impl Allowance {
-    pub(super) fn new(of_client: Total, of_node: Total) -> Self {
+impl TxLimit {
+    pub(in crate::broker) fn new(of_client: Total, of_node: Total) -> Self {
         Self { of_client, of_node, own_bytes: 0 }
     }
 
     /// After an error the transaction must be dropped. A client that holds little is not refused because of others.
-    pub(super) fn take(&mut self, bytes: usize) -> Result<(), Error> {
+    pub(in crate::broker) fn take(&mut self, bytes: usize) -> Result<(), Error> {
         self.own_bytes += bytes;
         let [of_client, of_node] =
             [&self.of_client, &self.of_node].map(|total| total.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes);
@@ -41,7 +41,7 @@ impl Allowance {
     }
 }
 
-impl Drop for Allowance {
+impl Drop for TxLimit {
     fn drop(&mut self) {
         for total in [&self.of_client, &self.of_node] {
             total.bytes.fetch_sub(self.own_bytes, Ordering::Relaxed);
@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn a_clients_transactions_share_one_bound_and_free_their_part_when_they_end() {
         let (client, node) = (total(10), total(100));
-        let begin = || Allowance::new(client.clone(), node.clone());
+        let begin = || TxLimit::new(client.clone(), node.clone());
         let mut first = begin();
         assert!(first.take(6).is_ok());
         assert!(matches!(begin().take(5), Err(Error::TransactionTooLarge { max: 10 })));
@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn a_node_that_is_full_of_transactions_takes_only_small_ones() {
         let node = total(2 * MIB);
-        let begin = || Allowance::new(total(2 * MIB), node.clone());
+        let begin = || TxLimit::new(total(2 * MIB), node.clone());
         let mut first = begin();
         assert!(first.take(2 * MIB).is_ok());
         assert!(matches!(begin().take(MIB), Err(Error::TooMuchUncommitted { .. })));

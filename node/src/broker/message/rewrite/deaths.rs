@@ -6,8 +6,8 @@ use warren_machine::queue::Reason;
 use warren_proto::amqp091::{Array, ArrayBuf, Properties, Revision, Table, TableBuf, Value};
 use warren_replication::HandoffSource;
 
-use crate::broker::envelope::Past;
-use crate::broker::headers::{self, CC, Headers};
+use crate::broker::message::envelope::Past;
+use crate::broker::message::headers::{self, CC, Headers};
 use crate::broker::{Envelope, Error};
 
 const DEATHS: &str = "x-death";

@@ -6,28 +6,28 @@ use warren_machine::queue::{EnqueueOptions, Fingerprint};
 use warren_machine::{Table, Timestamp, Value};
 use warren_proto::amqp091::{self, Properties, Value as Field};
 
-use super::Error;
-use super::arguments::{Problem, TTL_MS_MAX};
-use super::wording::{lossy, type_name};
+use crate::broker::Error;
+use crate::broker::error_text::{lossy, type_name};
+use crate::broker::topology::arguments::{Problem, TTL_MS_MAX};
 
-pub(super) const CC: &str = "CC";
-pub(super) const BCC: &str = "BCC";
-pub(super) const DELAY: &str = "x-delay";
+pub(in crate::broker) const CC: &str = "CC";
+pub(in crate::broker) const BCC: &str = "BCC";
+pub(in crate::broker) const DELAY: &str = "x-delay";
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
 const DEDUPLICATION: &str = "x-deduplication-header";
 
 /// Found in one walk over the names, which decodes and allocates nothing.
 #[derive(Default)]
-pub(super) struct Headers<'a> {
-    pub(super) cc: Option<Field<'a>>,
-    pub(super) bcc: Option<Field<'a>>,
-    pub(super) delay: Option<Field<'a>>,
+pub(in crate::broker) struct Headers<'a> {
+    pub(in crate::broker) cc: Option<Field<'a>>,
+    pub(in crate::broker) bcc: Option<Field<'a>>,
+    pub(in crate::broker) delay: Option<Field<'a>>,
     delivery_time: Option<Field<'a>>,
     deduplication: Option<Field<'a>>,
 }
 
 impl<'a> Headers<'a> {
-    pub(super) fn of(properties: &Properties<'a>) -> Self {
+    pub(in crate::broker) fn of(properties: &Properties<'a>) -> Self {
         let mut found = Self::default();
         for (name, field) in properties.headers.into_iter().flat_map(amqp091::Table::fields) {
             let slot = match name {
@@ -43,7 +43,11 @@ impl<'a> Headers<'a> {
         found
     }
 
-    pub(super) fn terms(&self, properties: &Properties<'_>, head_bytes: usize) -> Result<EnqueueOptions, Error> {
+    pub(in crate::broker) fn terms(
+        &self,
+        properties: &Properties<'_>,
+        head_bytes: usize,
+    ) -> Result<EnqueueOptions, Error> {
         Ok(EnqueueOptions {
             priority: properties.priority,
             ttl_ms: properties.expiration.map(ttl_ms).transpose()?,
@@ -56,7 +60,7 @@ impl<'a> Headers<'a> {
 }
 
 /// The routing keys that a header lists.
-pub(super) fn keys<'a>(
+pub(in crate::broker) fn keys<'a>(
     header: &'static str,
     field: Option<Field<'a>>,
 ) -> Result<impl Iterator<Item = &'a [u8]>, Error> {
@@ -70,7 +74,7 @@ pub(super) fn keys<'a>(
 
 /// An integer, the whole part of a float, or text that spells an integer.
 #[expect(clippy::cast_possible_truncation, reason = "the cast drops the fraction and saturates, as is wanted")]
-pub(super) fn number(field: Field<'_>) -> Option<i64> {
+pub(in crate::broker) fn number(field: Field<'_>) -> Option<i64> {
     match field {
         Field::F32(number) => Some(number as i64),
         Field::F64(number) => Some(number as i64),
@@ -106,7 +110,7 @@ fn fingerprint(field: Field<'_>) -> Option<Fingerprint> {
     (field != Field::Void).then(|| Fingerprint::of(&field.as_integer().map_or(field, Field::I64).encode()))
 }
 
-pub(super) fn table(fields: amqp091::Table<'_>) -> Table {
+pub(in crate::broker) fn table(fields: amqp091::Table<'_>) -> Table {
     let mut table = Table::new();
     for (name, field) in fields.fields() {
         table.entry(lossy(name)).or_insert_with(|| value(field));
@@ -114,7 +118,7 @@ pub(super) fn table(fields: amqp091::Table<'_>) -> Table {
     table
 }
 
-pub(super) fn value(field: Field<'_>) -> Value {
+pub(in crate::broker) fn value(field: Field<'_>) -> Value {
     match field {
         Field::Bool(flag) => flag.into(),
         Field::I8(number) => Value::Int(number.into()),

@@ -11,7 +11,9 @@ use warren_machine::DeliveryId;
 use warren_machine::queue::Settlement;
 use warren_replication::{Event, Fetched, QUORUM_TIMEOUT};
 
-use super::{Client, Envelope, Error, Fate, Lane, Message, Queue, Router, Routing, Via, Window};
+use crate::broker::{
+    Client, Envelope, Error, Message, PublishOutcome, Queue, QueueBatcher, Router, Routing, Via, Window,
+};
 use crate::observe::{Activity, Measure};
 
 /// What has become of one message.
@@ -27,25 +29,25 @@ pub enum Published {
 
 /// One message that has been routed.
 struct Publishing {
-    lane: Lane,
+    batcher: QueueBatcher,
     window: Window,
     events: mpsc::UnboundedReceiver<Event>,
     /// Of the copies that have been confirmed so far.
-    fate: Option<Fate>,
+    fate: Option<PublishOutcome>,
 }
 
 impl Publishing {
     /// Fails once no copy has moved for too long.
     async fn hand_over_all(&mut self, client: &Client) -> Result<(), Error> {
-        while self.lane.copies_left() > 0 {
-            let (copies_left, mut obstacle) = (self.lane.copies_left(), None);
+        while self.batcher.copies_left() > 0 {
+            let (copies_left, mut obstacle) = (self.batcher.copies_left(), None);
             let progress = poll_fn(|cx| {
                 while let Poll::Ready(Some(event)) = self.events.poll_recv(cx) {
                     self.note(event);
                 }
-                obstacle = self.lane.resume(&mut self.window, cx);
-                self.lane.hand_over(&self.window);
-                if self.lane.copies_left() < copies_left { Poll::Ready(()) } else { Poll::Pending }
+                obstacle = self.batcher.resume(&mut self.window, cx);
+                self.batcher.submit(&self.window);
+                if self.batcher.copies_left() < copies_left { Poll::Ready(()) } else { Poll::Pending }
             });
             if let (None, Some(obstacle)) = (client.cluster().await_turn(progress).await, obstacle) {
                 return Err(obstacle.to_error(client));
@@ -55,22 +57,22 @@ impl Publishing {
     }
 
     async fn outcome(mut self) -> Published {
-        while !self.lane.is_idle()
+        while !self.batcher.is_idle()
             && let Some(event) = self.events.recv().await
         {
             self.note(event);
         }
         match self.fate {
-            None | Some(Fate::Safe) => Published::Routed,
-            Some(Fate::QueueGone) => Published::Unroutable,
-            Some(Fate::Refused) => Published::Refused,
+            None | Some(PublishOutcome::Safe) => Published::Routed,
+            Some(PublishOutcome::QueueGone) => Published::Unroutable,
+            Some(PublishOutcome::Refused) => Published::Refused,
         }
     }
 
     fn note(&mut self, event: Event) {
         if let Event::Confirmed { ticket, refused, queue_gone } = event {
-            let fates = self.lane.confirmed(&mut self.window, ticket, refused, queue_gone).map(|(_, fate)| fate);
-            self.fate = fates.chain(self.fate).reduce(Fate::and);
+            let fates = self.batcher.confirmed(&mut self.window, ticket, refused, queue_gone).map(|(_, fate)| fate);
+            self.fate = fates.chain(self.fate).reduce(PublishOutcome::and);
         }
     }
 }
@@ -79,13 +81,13 @@ impl Client {
     /// Publishes one message, and waits for its confirm.
     pub async fn publish(&self, message: &Message) -> Result<Published, Error> {
         let (mailbox, events) = mpsc::unbounded_channel();
-        let (mut lane, mut window) = (Lane::new(0), Window::new(mailbox));
+        let (mut batcher, mut window) = (QueueBatcher::new(0), Window::new(mailbox));
         let mut deadline = Instant::now() + QUORUM_TIMEOUT;
         loop {
             let routing = match self.admit_publishes() {
                 Ok(catalog) => {
                     let routing =
-                        lane.publish(Router { client: self, catalog: &catalog }, &mut window, message, Some(0))?;
+                        batcher.publish(Router { client: self, catalog: &catalog }, &mut window, message, Some(0))?;
                     if self.is_traced(&catalog) && !matches!(routing, Routing::Held(_)) {
                         self.trace_publish(&catalog, Via::ERRAND, message);
                     }
@@ -106,10 +108,10 @@ impl Client {
                 }
             }
         }
-        let mut publishing = Publishing { lane, window, events, fate: None };
+        let mut publishing = Publishing { batcher, window, events, fate: None };
         publishing.hand_over_all(self).await?;
         // Confirms wait for ever. The flush does not, and it can tell who is missing.
-        let committed = publishing.lane.flush(&publishing.window);
+        let committed = publishing.batcher.flush(&publishing.window);
         tokio::select! {
             outcome = publishing.outcome() => Ok(outcome),
             Err(error) = committed => Err(error),
@@ -117,8 +119,8 @@ impl Client {
     }
 
     /// Begins a loan of messages from a queue. It is empty so far.
-    pub async fn borrow_from(&self, queue: &str) -> Result<Loan, Error> {
-        Ok(Loan { client: self.clone(), queue: self.queue(queue).await?, deliveries: Vec::new() })
+    pub async fn borrow_from(&self, queue: &str) -> Result<GetBatch, Error> {
+        Ok(GetBatch { client: self.clone(), queue: self.queue(queue).await?, deliveries: Vec::new() })
     }
 
     fn count_errand(&self, measure: Measure, count: usize) {
@@ -138,13 +140,13 @@ impl Client {
 }
 
 /// Messages taken from a queue, which are settled together. If it is dropped instead, they all go back.
-pub struct Loan {
+pub struct GetBatch {
     client: Client,
     queue: Queue,
     deliveries: Vec<DeliveryId>,
 }
 
-impl Loan {
+impl GetBatch {
     /// Where the messages are from.
     pub fn queue(&self) -> &Queue {
         &self.queue
@@ -181,7 +183,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for GetBatch {
     fn drop(&mut self) {
         self.give_up(Settlement::Requeue);
     }

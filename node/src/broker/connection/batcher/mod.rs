@@ -4,7 +4,7 @@
 //! - A lane's operations reach each queue in the order in which they were made.
 //! - A message is routed once. Its copies then go out as the window and the node's admission control let them, and no
 //!   later message goes before its last copy.
-//! - Every byte that a lane adds to its [`Window`] leaves it again through [`Lane::confirmed`].
+//! - Every byte that a lane adds to its [`Window`] leaves it again through [`QueueBatcher::confirmed`].
 
 mod stages;
 
@@ -21,8 +21,8 @@ use warren_machine::routing::Routes;
 use warren_replication::{Mailbox, QueueHandle, Reservation};
 
 use self::stages::Stages;
-pub(super) use self::stages::copy_bytes;
-use super::{Error, Message, Obstacle, Router, Routing};
+pub(in crate::broker) use self::stages::copy_bytes;
+use crate::broker::{Error, Message, Obstacle, Router, Routing};
 
 /// How much one client may have handed to queues that they have not confirmed. Every copy counts.
 const WINDOW_BYTES_MAX: usize = 16 << 20;
@@ -37,7 +37,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// Whoever reads `mailbox` passes its confirms on to [`Lane::confirmed`].
+    /// Whoever reads `mailbox` passes its confirms on to [`QueueBatcher::confirmed`].
     pub fn new(mailbox: Mailbox) -> Self {
         Self { mailbox, bytes: 0 }
     }
@@ -59,7 +59,7 @@ impl Window {
 
 /// What has become of one copy of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum PublishOutcome {
     /// Its queue has taken it.
     Safe,
     /// Its queue was deleted before it had taken the message, as far as this node knows.
@@ -68,7 +68,7 @@ pub enum Fate {
     Refused,
 }
 
-impl Fate {
+impl PublishOutcome {
     /// The fate of a message with these two copies. One refusal refuses it, and otherwise one safe copy is enough.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
@@ -80,8 +80,8 @@ impl Fate {
     }
 }
 
-/// One ordered stream of publishes and settlements. Nothing is sure to move until [`Self::hand_over`].
-pub struct Lane {
+/// One ordered stream of publishes and settlements. Nothing is sure to move until [`Self::submit`].
+pub struct QueueBatcher {
     routes: Routes,
     stages: Stages,
     remainder: Option<Box<Remainder>>,
@@ -97,7 +97,7 @@ struct Remainder {
     reserving: Option<BoxFuture<'static, Reservation>>,
 }
 
-impl Lane {
+impl QueueBatcher {
     /// No two lanes of a client may have one number, and a lane must be kept until it [`Self::is_idle`].
     pub fn new(number: u16) -> Self {
         let stages = Stages::new(u64::from(number) << TICKET_COUNT_BITS);
@@ -109,7 +109,7 @@ impl Lane {
         (ticket >> TICKET_COUNT_BITS) as u16
     }
 
-    /// Routes a message. [`Self::confirmed`] returns its `receipt` once for each copy. From one [`Self::hand_over`] to
+    /// Routes a message. [`Self::confirmed`] returns its `receipt` once for each copy. From one [`Self::submit`] to
     /// the next, either all messages have a receipt or none has.
     ///
     /// Some copies may have to wait. Call [`Self::resume`] until none does, before the next message.
@@ -187,8 +187,8 @@ impl Lane {
     }
 
     /// Hands all that was gathered to the queues. Whatever this node asks of them afterwards comes after it.
-    pub fn hand_over(&mut self, window: &Window) {
-        self.stages.hand_over(window);
+    pub fn submit(&mut self, window: &Window) {
+        self.stages.submit(window);
     }
 
     /// How long the publishes under a ticket have waited for their queue.
@@ -203,11 +203,11 @@ impl Lane {
         ticket: u64,
         refused: Vec<usize>,
         queue_gone: bool,
-    ) -> impl Iterator<Item = (u64, Fate)> + use<> {
+    ) -> impl Iterator<Item = (u64, PublishOutcome)> + use<> {
         let stub = self.stages.tickets.stubs.remove(&ticket).unwrap_or_default();
         window.bytes -= stub.window_bytes;
-        let usual = if queue_gone { Fate::QueueGone } else { Fate::Safe };
-        let fate = move |place| if refused.binary_search(&place).is_ok() { Fate::Refused } else { usual };
+        let usual = if queue_gone { PublishOutcome::QueueGone } else { PublishOutcome::Safe };
+        let fate = move |place| if refused.binary_search(&place).is_ok() { PublishOutcome::Refused } else { usual };
         stub.receipts.into_iter().zip((0..).map(fate))
     }
 

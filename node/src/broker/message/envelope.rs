@@ -13,14 +13,14 @@ use std::iter;
 
 use warren_proto::amqp091::Properties;
 
-use super::Error;
+use crate::broker::Error;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 /// What has happened to a message since it was published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub(super) enum Past {
+pub(in crate::broker) enum Past {
     /// It has not died. If it has an `x-death` header, that is its publisher's and means nothing to the broker.
     Published = 1,
     /// It has been dead-lettered, and its `x-death` header is the broker's record of that.
@@ -41,12 +41,12 @@ pub struct Envelope<'a> {
     /// As published.
     pub body: &'a [u8],
     /// As [`pack_keys`] leaves them.
-    pub(super) other_keys: &'a [u8],
-    pub(super) past: Past,
+    pub(in crate::broker) other_keys: &'a [u8],
+    pub(in crate::broker) past: Past,
 }
 
 impl<'a> Envelope<'a> {
-    /// Reads the bytes of a [`Message`](super::Message) or of a delivery.
+    /// Reads the bytes of a [`Message`](crate::broker::Message) or of a delivery.
     pub fn open(mut bytes: &'a [u8]) -> Result<Self, Error> {
         let mut read = || {
             let first = *bytes.split_off_first()?;
@@ -59,7 +59,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// The stored form, with room for this much more of its body.
-    pub(super) fn seal(&self, spare_bytes: usize) -> Vec<u8> {
+    pub(in crate::broker) fn seal(&self, spare_bytes: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.head_bytes() + self.body.len() + spare_bytes);
         bytes.push(self.past as u8);
         put_field(&mut bytes, self.exchange);
@@ -72,13 +72,13 @@ impl<'a> Envelope<'a> {
     }
 
     /// How much of the stored form comes before the body.
-    pub(super) fn head_bytes(&self) -> usize {
+    pub(in crate::broker) fn head_bytes(&self) -> usize {
         let fields = [self.exchange, self.routing_key, self.other_keys, self.properties];
         1 + fields.iter().map(|field| LENGTH_BYTES + field.len()).sum::<usize>()
     }
 
     /// Every key that it is routed by. This allocates only if there are several.
-    pub(super) fn routing_keys(&self) -> Cow<'_, [&'a [u8]]> {
+    pub(in crate::broker) fn routing_keys(&self) -> Cow<'_, [&'a [u8]]> {
         let mut others = self.other_keys;
         if others.is_empty() {
             return Cow::Borrowed(std::slice::from_ref(&self.routing_key));
@@ -86,12 +86,12 @@ impl<'a> Envelope<'a> {
         iter::once(self.routing_key).chain(iter::from_fn(|| take_field(&mut others))).collect()
     }
 
-    pub(super) fn read_properties(&self) -> Result<Properties<'a>, Error> {
+    pub(in crate::broker) fn read_properties(&self) -> Result<Properties<'a>, Error> {
         Properties::parse(self.properties).or(Err(Error::UnreadableMessage))
     }
 }
 
-pub(super) fn pack_keys<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+pub(in crate::broker) fn pack_keys<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut bytes = Vec::new();
     keys.for_each(|key| put_field(&mut bytes, key));
     bytes

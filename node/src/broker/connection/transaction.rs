@@ -18,9 +18,9 @@ use warren_machine::routing::Routes;
 use warren_machine::{DeliveryId, QueueId};
 use warren_replication::{QueueError, QueueHandle, ReplyAddress};
 
-use super::allowance::Allowance;
-use super::lane::copy_bytes;
-use super::{Client, Error, Message, Obstacle, Router, Routing};
+use crate::broker::connection::batcher::copy_bytes;
+use crate::broker::connection::tx_limit::TxLimit;
+use crate::broker::{Client, Error, Message, Obstacle, Router, Routing};
 
 /// The uncommitted messages of one client may take this much, plus the largest body.
 const UNCOMMITTED_BYTES_MAX: usize = 32 << 20;
@@ -33,7 +33,7 @@ pub struct Transaction {
     publishes: Vec<Publish>,
     parts: BTreeMap<QueueId, Part>,
     replies: Vec<(ReplyAddress, Bytes)>,
-    allowance: Allowance,
+    allowance: TxLimit,
 }
 
 struct Publish {

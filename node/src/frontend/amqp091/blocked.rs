@@ -10,7 +10,7 @@ use warren_replication::Alarm;
 use crate::broker::{Client, Obstacle};
 
 #[derive(Default)]
-pub(super) enum Blockage {
+pub(super) enum BlockedState {
     #[default]
     Clear,
     /// A publish is held, and the client has not been told.
@@ -19,7 +19,7 @@ pub(super) enum Blockage {
     Announced(BoxFuture<'static, ()>),
 }
 
-impl Blockage {
+impl BlockedState {
     /// Notes that a publish is held. The client hears only of what lasts.
     pub(super) fn meet(&mut self, obstacle: &Obstacle) {
         if let (Self::Clear, Some(alarm)) = (&self, obstacle.alarm()) {

@@ -3,7 +3,8 @@
 use warren_machine::{Table, Value};
 use warren_proto::amqp091::{ArrayBuf, NESTING_MAX, Properties, TableBuf, Value as Field};
 
-use super::{Envelope, Error, headers};
+use crate::broker::message::headers;
+use crate::broker::{Envelope, Error};
 
 /// They must fit the one frame in which a consumer gets them.
 const PROPERTIES_BYTES_MAX: usize = 127 << 10;
@@ -70,7 +71,7 @@ fn with_field<T>(value: &Value, levels: usize, take: &mut dyn FnMut(Field<'_>) -
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::broker::envelope::Past;
+    use crate::broker::message::envelope::Past;
 
     fn table<const N: usize>(fields: [(&str, Value); N]) -> Table {
         fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()

@@ -6,7 +6,7 @@ use warren_machine::queue::{Counts, Refusal, Settings};
 use warren_machine::{QueueId, Table, Value};
 use warren_replication::{Conflict, Fetched, QueueError, QueueHandle};
 
-use super::{Broker, Client, Error, Subject, replies, unique_name};
+use crate::broker::{Broker, Client, Error, Subject, replies, unique_name};
 
 /// A queue that a client asks for.
 #[derive(Clone, Debug)]
@@ -26,9 +26,9 @@ pub struct QueueSpec {
 /// One declaration of a queue that a client may use.
 #[derive(Clone)]
 pub struct Queue {
-    pub(super) handle: QueueHandle,
-    pub(super) subject: Subject,
-    pub(super) auto_delete: bool,
+    pub(in crate::broker) handle: QueueHandle,
+    pub(in crate::broker) subject: Subject,
+    pub(in crate::broker) auto_delete: bool,
     shows_delivery_count: bool,
 }
 
@@ -80,7 +80,7 @@ impl Queue {
         Ok(counts)
     }
 
-    pub(super) fn explain(&self, error: QueueError) -> Error {
+    pub(in crate::broker) fn explain(&self, error: QueueError) -> Error {
         Error::from_queue(self.subject.clone(), error)
     }
 }
@@ -93,7 +93,7 @@ impl Broker {
     }
 }
 
-pub(super) fn declaration(vhost: &str, spec: QueueSpec, home: Home) -> Result<QueueDeclaration, Error> {
+pub(in crate::broker) fn declaration(vhost: &str, spec: QueueSpec, home: Home) -> Result<QueueDeclaration, Error> {
     let (vhost, QueueSpec { name, durable, auto_delete, arguments, .. }) = (vhost.to_owned(), spec);
     let settings = Settings::declared(&arguments).map(Box::new).map_err(|invalid| {
         Error::from_arguments(Subject { vhost: vhost.clone(), resource: Resource::Queue(name.clone()) }, invalid)
@@ -186,7 +186,7 @@ impl Client {
         Ok(ready)
     }
 
-    pub(super) async fn remove(&self, id: QueueId) -> Result<(), Error> {
+    pub(in crate::broker) async fn remove(&self, id: QueueId) -> Result<(), Error> {
         self.change(Command::DeleteQueue(id)).await.map(drop)
     }
 

@@ -6,7 +6,7 @@ use parking_lot::RwLockReadGuard;
 use warren_machine::catalog::Catalog;
 use warren_replication::{Alarm, QueueHandle};
 
-use super::{Client, Error, Subject};
+use crate::broker::{Client, Error, Subject};
 
 /// Why a publish has to wait.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub enum Obstacle {
 
 impl Obstacle {
     /// Why this many bytes are not admitted to a queue.
-    pub(super) fn to_admission(queue: &QueueHandle, bytes: usize) -> Self {
+    pub(in crate::broker) fn to_admission(queue: &QueueHandle, bytes: usize) -> Self {
         if queue.lacks_disk(bytes) { Self::Disk(queue.clone(), bytes) } else { Self::Turn }
     }
 

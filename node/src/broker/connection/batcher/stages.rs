@@ -126,18 +126,18 @@ impl Stages {
         if stage.run.is_none() {
             self.loaded.push(id);
         }
-        stage.hand_over(&mut self.tickets, window);
+        stage.submit(&mut self.tickets, window);
         stage.run = Some(run);
     }
 
-    pub(super) fn hand_over(&mut self, window: &Window) {
+    pub(super) fn submit(&mut self, window: &Window) {
         for id in self.loaded.drain(..) {
-            self.by_queue.get_mut(&id).expect("a loaded stage is kept").hand_over(&mut self.tickets, window);
+            self.by_queue.get_mut(&id).expect("a loaded stage is kept").submit(&mut self.tickets, window);
         }
     }
 
     pub(super) fn flush(&mut self, window: &Window) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        self.hand_over(window);
+        self.submit(window);
         let flushes = try_join_all(mem::take(&mut self.by_queue).into_values().map(Stage::flush));
         async { flushes.await.map(drop) }
     }
@@ -177,7 +177,7 @@ impl Stage {
         }
     }
 
-    fn hand_over(&mut self, tickets: &mut Tickets, window: &Window) {
+    fn submit(&mut self, tickets: &mut Tickets, window: &Window) {
         match self.run.take() {
             Some(Run::Publish(Publishes { messages, reservation, stub })) => {
                 tickets.next += 1;

@@ -6,10 +6,10 @@ use warren_machine::catalog::{
 use warren_machine::routing::{ExchangeKind, HASH_HEADER, HASH_PROPERTY};
 use warren_machine::{Table, Value};
 
-use super::arguments::Arguments;
-use super::routing::HASHABLE_PROPERTIES;
-use super::wording::lossy;
-use super::{Broker, Client, Error, Subject};
+use crate::broker::error_text::lossy;
+use crate::broker::routing::HASHABLE_PROPERTIES;
+use crate::broker::topology::arguments::Arguments;
+use crate::broker::{Broker, Client, Error, Subject};
 
 /// Types that RabbitMQ or its common plugins have, and Warren lacks.
 const UNSUPPORTED_TYPES: [&str; 5] =
