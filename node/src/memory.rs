@@ -20,7 +20,7 @@ const STATUS_BYTES_MAX: usize = 16 << 10;
 
 /// Where the alarm is raised unless the operator says otherwise.
 pub(crate) fn default_limit() -> Option<u64> {
-    Some(allowed(Path::new("/"))? / 100 * DEFAULT_PERCENT)
+    Some(available(Path::new("/"))? / 100 * DEFAULT_PERCENT)
 }
 
 /// What the alarm goes by. The file stays open, because a crowd of clients can use up memory and descriptors together.
@@ -31,10 +31,10 @@ pub(crate) fn used() -> Option<u64> {
     }
     let mut status = vec![0; STATUS_BYTES_MAX];
     let length = STATUS.get()?.read_at(&mut status, 0).ok()?;
-    kilobytes(&String::from_utf8_lossy(&status[..length]), "RssAnon:")
+    parse_kilobytes(&String::from_utf8_lossy(&status[..length]), "RssAnon:")
 }
 
-pub(crate) async fn keep_watch(cluster: Cluster, bytes_max: Option<u64>) {
+pub(crate) async fn run_alarm(cluster: Cluster, bytes_max: Option<u64>) {
     let Some(bytes_max) = bytes_max else {
         return tracing::warn!("there is no memory alarm, as this system does not say how much memory there is");
     };
@@ -64,7 +64,7 @@ pub(crate) async fn keep_watch(cluster: Cluster, bytes_max: Option<u64>) {
 }
 
 /// The least of the machine's memory and the limits of this process's cgroup and its ancestors, in version 1 or 2.
-fn allowed(root: &Path) -> Option<u64> {
+fn available(root: &Path) -> Option<u64> {
     let memberships = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
     let groups = memberships.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
         [_, "", group] => Some(("sys/fs/cgroup", group, "memory.max")),
@@ -76,11 +76,11 @@ fn allowed(root: &Path) -> Option<u64> {
     });
     let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
     let machine = fs::read_to_string(root.join("proc/meminfo")).unwrap_or_default();
-    limits.chain(kilobytes(&machine, "MemTotal:")).min()
+    limits.chain(parse_kilobytes(&machine, "MemTotal:")).min()
 }
 
 /// Reads a line such as `MemTotal:  1024 kB`, as bytes.
-fn kilobytes(text: &str, label: &str) -> Option<u64> {
+fn parse_kilobytes(text: &str, label: &str) -> Option<u64> {
     let number = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
     number.parse::<u64>().ok()?.checked_mul(1024)
 }
@@ -89,28 +89,28 @@ fn kilobytes(text: &str, label: &str) -> Option<u64> {
 mod tests {
     use super::*;
 
-    fn allowed_with(files: &[(&str, &str)]) -> Option<u64> {
+    fn available_with(files: &[(&str, &str)]) -> Option<u64> {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in [("proc/meminfo", "MemTotal:    8000 kB\nMemFree: 1 kB\n")].iter().chain(files) {
             fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
             fs::write(root.path().join(path), text).unwrap();
         }
-        allowed(root.path())
+        available(root.path())
     }
 
     #[test]
     fn the_tightest_limit_counts() {
-        assert_eq!(allowed_with(&[]), Some(8000 * 1024));
+        assert_eq!(available_with(&[]), Some(8000 * 1024));
         let unit = [
             ("proc/self/cgroup", "0::/system.slice/warren.service\n"),
             ("sys/fs/cgroup/system.slice/warren.service/memory.max", "max\n"),
             ("sys/fs/cgroup/system.slice/memory.max", "5000\n"),
         ];
-        assert_eq!(allowed_with(&unit), Some(5000));
+        assert_eq!(available_with(&unit), Some(5000));
         let container = [
             ("proc/self/cgroup", "3:cpu:/x\n4:memory:/docker/1\n"),
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n"),
         ];
-        assert_eq!(allowed_with(&container), Some(700));
+        assert_eq!(available_with(&container), Some(700));
     }
 }

@@ -27,7 +27,7 @@ pub(super) fn parse(mut arguments: Vec<OsString>) -> anyhow::Result<Option<Comma
     };
     let has_any = |words: &[&str]| arguments.iter().any(|argument| words.iter().any(|word| argument == word));
     let verb = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string).unwrap_or_default();
-    if let Some(advice) = ctl::foreign::advice(&verb) {
+    if let Some(advice) = ctl::unsupported::advice(&verb) {
         Err(Exit::Usage.because(format_args!("Warren has no {verb}: {advice}")))
     } else if has_any(&VERBS_WITH_PASSWORDS)
         && !has_any(&["help", "--help", "-h"])

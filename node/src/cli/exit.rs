@@ -7,7 +7,7 @@ use std::process::ExitCode;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Exit {
     /// Nobody reads the output any more, as after `| head`. That is no failure, and there is nothing to report.
-    Unheard = 0,
+    BrokenPipe = 0,
     /// For want of a better code.
     Failure = 1,
     /// The command line is wrong.

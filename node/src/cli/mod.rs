@@ -16,8 +16,6 @@ mod messages;
 mod output;
 mod plugins;
 mod pool;
-mod privacy;
-mod process;
 mod recover;
 mod secret;
 mod serve;
@@ -29,6 +27,7 @@ use anyhow::Context;
 use clap::Parser;
 
 use self::exit::Exit;
+use crate::process;
 
 /// A clustered, replicated message broker for AMQP 0-9-1 clients
 #[derive(Debug, Parser)]
@@ -76,8 +75,8 @@ pub fn run() -> ExitCode {
     let result = arguments::parse(env::args_os().collect()).and_then(|command| command.map_or(Ok(()), execute));
     let Err(error) = result else { return ExitCode::SUCCESS };
     let exit = Exit::of(&error);
-    if exit != Exit::Unheard {
-        format!("warren: {error:#}").lines().for_each(output::remark);
+    if exit != Exit::BrokenPipe {
+        format!("warren: {error:#}").lines().for_each(output::print_stderr);
     }
     exit.into()
 }

@@ -53,7 +53,7 @@ impl Output {
     }
 
     /// Says what is being done, unless only results are wanted.
-    pub(super) fn note(&self, text: impl Display) -> anyhow::Result<()> {
+    pub(super) fn info(&self, text: impl Display) -> anyhow::Result<()> {
         if self.is_quiet() || matches!(self.formatter, Formatter::Json | Formatter::Csv) {
             return Ok(());
         }
@@ -132,13 +132,13 @@ pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
 pub(super) fn write(bytes: &[u8]) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| {
-        let exit = if error.kind() == io::ErrorKind::BrokenPipe { Exit::Unheard } else { Exit::Output };
+        let exit = if error.kind() == io::ErrorKind::BrokenPipe { Exit::BrokenPipe } else { Exit::Output };
         exit.because(format_args!("cannot write the output: {error}"))
     })
 }
 
 /// Tells the user something on standard error, which keeps it out of the results.
-pub(super) fn remark(text: impl Display) {
+pub(super) fn print_stderr(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string())); // There is nowhere else to say it.
 }
 

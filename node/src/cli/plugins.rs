@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde_json::json;
 use warren_machine::catalog::Pattern;
 
-use super::ctl::foreign::ErlangFlags;
+use super::ctl::unsupported::ErlangFlags;
 use super::exit::Exit;
 use super::output::{self, Output};
 use crate::rabbitmq::PLUGINS;
@@ -63,30 +63,30 @@ pub(super) fn run(Arguments { verb, output, .. }: Arguments) -> anyhow::Result<(
     match verb {
         Verb::List { pattern, minimal, .. } => list(&pattern, minimal, &output),
         Verb::Enable { plugins, .. } => {
-            let (built_in, lacking) = sort(&plugins);
+            let (built_in, missing) = partition(&plugins);
             built_in
                 .iter()
-                .try_for_each(|name| output.note(format_args!("{name} is built in, and always enabled.")))?;
+                .try_for_each(|name| output.info(format_args!("{name} is built in, and always enabled.")))?;
             ensure!(
-                lacking.is_empty(),
-                Exit::Software.because(format_args!("Warren does not have {}", lacking.join(", ")))
+                missing.is_empty(),
+                Exit::Software.because(format_args!("Warren does not have {}", missing.join(", ")))
             );
             Ok(())
         }
         Verb::Disable { plugins } => {
-            let (built_in, _) = sort(&plugins);
+            let (built_in, _) = partition(&plugins);
             let names = built_in.join(", ");
             ensure!(
                 built_in.is_empty(),
                 Exit::Software.because(format_args!("cannot disable what is built in: {names}"))
             );
-            output.note("Plugin configuration unchanged.")
+            output.info("Plugin configuration unchanged.")
         }
     }
 }
 
 /// Those that are built in, and the others.
-fn sort(plugins: &[String]) -> (Vec<&str>, Vec<&str>) {
+fn partition(plugins: &[String]) -> (Vec<&str>, Vec<&str>) {
     plugins.iter().map(String::as_str).partition(|name| PLUGINS.contains(name))
 }
 
@@ -98,12 +98,12 @@ fn list(pattern: &str, minimal: bool, output: &Output) -> anyhow::Result<()> {
         let plugin = |name| json!({ "name": name, "version": VERSION, "enabled": "enabled", "running": true });
         return output::json(&json!({ "plugins": names.map(plugin).collect_vec() }));
     }
-    output.note(format_args!("Listing plugins with pattern \"{pattern}\" ..."))?;
+    output.info(format_args!("Listing plugins with pattern \"{pattern}\" ..."))?;
     if minimal {
         return names.try_for_each(output::line);
     }
     [" Configured: E = built in", " | Status: * = always running", " |/"]
         .into_iter()
-        .try_for_each(|line| output.note(line))?;
+        .try_for_each(|line| output.info(line))?;
     names.try_for_each(|name| output::line(format_args!("[E*] {name:33} {VERSION}")))
 }

@@ -10,7 +10,7 @@ use anyhow::Context;
 use warren_replication::REMOVED_FILE;
 
 /// One folder of a pool. It is this process's until it is dropped.
-pub(super) struct Share {
+pub(super) struct ClaimedFolder {
     pub(super) name: String,
     _lock: File,
 }
@@ -19,21 +19,21 @@ pub(super) struct Share {
 ///
 /// That is the one that `link` led to before, even if its node has been removed: a restart must not undo a removal.
 /// Failing that it is the first that holds a member, or else a new one. Names are never used again.
-pub(super) fn claim(pool: &Path, stem: &str, link: &Path) -> anyhow::Result<Share> {
+pub(super) fn claim(pool: &Path, stem: &str, link: &Path) -> anyhow::Result<ClaimedFolder> {
     let pool = Pool::open(pool).with_context(|| format!("cannot open the data pool {}", pool.display()))?;
     let former = match fs::read_link(link) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         read => Some(read.with_context(|| format!("with a data pool, {} must be a link, or absent", link.display()))?),
     };
     let former_name = former.as_deref().and_then(|folder| folder.file_name()?.to_str());
-    let share =
+    let claimed =
         pool.choose(stem, former_name).with_context(|| format!("cannot take a folder in {}", pool.0.display()))?;
     let relink = || {
         former.map(|_| fs::remove_file(link)).transpose()?;
-        symlink(pool.0.join(&share.name), link)
+        symlink(pool.0.join(&claimed.name), link)
     };
     relink().with_context(|| format!("cannot make the link {}", link.display()))?;
-    Ok(share)
+    Ok(claimed)
 }
 
 struct Pool(PathBuf);
@@ -44,16 +44,16 @@ impl Pool {
         path.canonicalize().map(Self)
     }
 
-    fn choose(&self, stem: &str, former: Option<&str>) -> io::Result<Share> {
-        if let Some(share) = former.map(|name| self.take(name)).transpose()?.flatten() {
-            return Ok(share);
+    fn choose(&self, stem: &str, former: Option<&str>) -> io::Result<ClaimedFolder> {
+        if let Some(claimed) = former.map(|name| self.take(name)).transpose()?.flatten() {
+            return Ok(claimed);
         }
         let numbers = self.numbers(stem)?;
         let unused = numbers.last().map_or(1, |last| last + 1)..;
         for number in numbers.into_iter().chain(unused) {
             match self.take(&format!("{stem}-{number}"))? {
-                Some(share) if self.0.join(&share.name).join(REMOVED_FILE).exists() => {}
-                Some(share) => return Ok(share),
+                Some(claimed) if self.0.join(&claimed.name).join(REMOVED_FILE).exists() => {}
+                Some(claimed) => return Ok(claimed),
                 None => {}
             }
         }
@@ -72,10 +72,12 @@ impl Pool {
     }
 
     /// The lock is a file of its own, because the node locks the folder itself later, and must find that free.
-    fn take(&self, name: &str) -> io::Result<Option<Share>> {
+    fn take(&self, name: &str) -> io::Result<Option<ClaimedFolder>> {
         let lock = File::create(self.0.join(format!("{name}.lock")))?;
         match lock.try_lock() {
-            Ok(()) => make_private(&self.0.join(name)).map(|()| Some(Share { name: name.to_owned(), _lock: lock })),
+            Ok(()) => {
+                make_private(&self.0.join(name)).map(|()| Some(ClaimedFolder { name: name.to_owned(), _lock: lock }))
+            }
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -93,20 +95,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_has_one_taker_and_a_removed_one_only_its_last() {
+    fn a_folder_has_one_owner_and_a_removed_nodes_folder_gets_no_new_one() {
         let root = TempDir::new().unwrap();
         let start = |container: &str| claim(&root.path().join("pool"), "x", &root.path().join(container)).unwrap();
 
-        let shares = ["a", "b", "c"].map(start);
-        assert_eq!(shares.each_ref().map(|share| &share.name), ["x-1", "x-2", "x-3"]);
+        let folders = ["a", "b", "c"].map(start);
+        assert_eq!(folders.each_ref().map(|claimed| &claimed.name), ["x-1", "x-2", "x-3"]);
         fs::write(root.path().join("a").join(REMOVED_FILE), "").unwrap();
-        drop(shares);
+        drop(folders);
 
         assert_eq!(start("c").name, "x-3", "a restart keeps its folder");
         assert_eq!(start("a").name, "x-1", "also after a removal");
-        let shares = ["d", "e", "f"].map(start);
+        let folders = ["d", "e", "f"].map(start);
         assert_eq!(
-            shares.each_ref().map(|share| &share.name),
+            folders.each_ref().map(|claimed| &claimed.name),
             ["x-2", "x-3", "x-4"],
             "new containers take members first"
         );

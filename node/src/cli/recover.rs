@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use warren_replication::Findings;
 
 use super::exit::Exit;
-use super::{check, output, privacy};
+use super::{check, output};
+use crate::file_modes;
 
 const CONSEQUENCES: &str = "\
 Recovery makes this node a new cluster of one, which the old members can never rejoin. It is only for a cluster
@@ -31,7 +32,7 @@ pub(super) async fn run(Arguments { data_dir, accept_data_loss }: Arguments) -> 
         report(&warren_replication::check(&data_dir, None).await?)?;
         return Err(Exit::Usage.because("nothing has been changed; to recover, add --accept-data-loss"));
     }
-    privacy::create_private_files();
+    file_modes::create_private_files();
     let (findings, old) = warren_replication::recover(&data_dir).await?;
     report(&findings)?;
     output::line("Recovered. Start this node with its old flags, and the others with empty data directories.")?;

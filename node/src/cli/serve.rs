@@ -17,15 +17,16 @@ use tokio_util::task::AbortOnDropHandle;
 use warren_replication::{Cluster, Peering, REMOVED_FILE, Settings, StopCause};
 
 use super::exit::Exit;
-use super::process::{self, StopRequests};
-use super::{logging, pool, privacy};
+use super::{logging, pool};
 use crate::broker::{Broker, GUEST, Limits, TokenKey};
 use crate::config::{Config, Options};
+use crate::file_modes;
 use crate::frontend::amqp091;
-use crate::http::{self, Phase, Site};
+use crate::http::{self, Phase, ProcessContext};
 use crate::memory;
 use crate::net::{self, AMQP_SOCKET, Certificates, HTTP_SOCKET, Listener, SocketPath};
 use crate::observe::{Observer, Setup};
+use crate::process::{self, StopRequests};
 
 /// How long clients are kept waiting for a current catalog. After that they are let in, to be told what is wrong.
 const CATALOG_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -50,10 +51,10 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut config = Config::load(arguments.options, arguments.config.as_deref())?;
-    privacy::create_private_files();
-    let share = config.data_pool.as_ref().map(|it| pool::claim(it, &config.name, &config.data_dir)).transpose()?;
-    if let Some(share) = &share {
-        config.name.clone_from(&share.name);
+    file_modes::create_private_files();
+    let claimed = config.data_pool.as_ref().map(|it| pool::claim(it, &config.name, &config.data_dir)).transpose()?;
+    if let Some(claimed) = &claimed {
+        config.name.clone_from(&claimed.name);
     }
     // The path is taken now, since an upgrade may replace the file while the node runs.
     let program = std::env::current_exe();
@@ -87,10 +88,11 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
     let http = listener(config, "HTTP", (config.http, config.https), certificates.as_ref())?;
     let setup = setup(config);
     let settings = cluster_settings(config, setup.memory_bytes_max)?;
-    let (phase, observed) = watch::channel(Phase::Starting);
+    let (phase, phase_receiver) = watch::channel(Phase::Starting);
     let asked_to_stop = CancellationToken::new();
-    let ticket_key = TokenKey::new(config.peering.as_ref().map(|peering| peering.secret.expose()));
-    let api = http::Server::new(observed, Site { certificates, stop: asked_to_stop.clone(), ticket_key });
+    let token_key = TokenKey::new(config.peering.as_ref().map(|peering| peering.secret.expose()));
+    let api =
+        http::Server::new(phase_receiver, ProcessContext { certificates, stop: asked_to_stop.clone(), token_key });
     let _http = spawn(api.clone().serve(http));
 
     let cluster = tokio::select! {
@@ -98,28 +100,28 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
         () = stop.any() => return Ok(()),
     };
     // The data directory is now locked. The operator's HTTP has a listener to itself, which no crowd can fill.
-    privacy::close_to_others(&config.data_dir);
+    file_modes::close_to_others(&config.data_dir);
     let mut private = Listener::default();
     listen_privately(config, &mut private, HTTP_SOCKET)?;
     listen_privately(config, &mut amqp, AMQP_SOCKET)?;
     let private = spawn(api.serve(private));
 
-    let _memory = spawn(memory::keep_watch(cluster.clone(), setup.memory_bytes_max));
+    let _memory = spawn(memory::run_alarm(cluster.clone(), setup.memory_bytes_max));
     let limits = Limits { body_bytes_max: config.body_bytes_max };
     let broker = Broker::new(cluster.clone(), limits, config.logins.clone(), Observer::start(&cluster, setup));
-    let _clock = spawn(broker.observer().clone().sample_forever());
-    let _reviews = spawn(broker.clone().review_access_forever());
-    let furnished = CancellationToken::new();
-    let furnishing = async {
-        furnish(&broker, config).await?;
-        furnished.cancel();
+    let _sampling = spawn(broker.observer().clone().sample_forever());
+    let _access_checks = spawn(broker.clone().review_access_forever());
+    let settings_applied = CancellationToken::new();
+    let applying_settings = async {
+        apply_startup_settings(&broker, config).await?;
+        settings_applied.cancel();
         future::pending::<anyhow::Result<Infallible>>().await
     };
     let node = async {
         let ready = async {
             // Without a quorum there is no catalog to wait for, and that is no reason to stay out of reach.
             if let Ok(Ok(())) = timeout(CATALOG_WAIT_MAX, cluster.await_catalog()).await {
-                furnished.cancelled().await;
+                settings_applied.cancelled().await;
             }
         };
         if shutdown.run_until_cancelled(ready).await.is_some() {
@@ -146,13 +148,13 @@ async fn serve(config: &Config, supervised: bool) -> anyhow::Result<()> {
             if cause.wants_restart && shutdown.is_cancelled() { Ok(()) } else { Err(cause.into()) }
         }
         () = requests => bail!("stopped at once by a second signal"),
-        Err(error) = furnishing => Err(error),
+        Err(error) = applying_settings => Err(error),
         () = node => Ok(()),
     }
 }
 
 /// Puts into the catalog what the settings ask for. It waits for a quorum, however long that takes.
-async fn furnish(broker: &Broker, config: &Config) -> anyhow::Result<()> {
+async fn apply_startup_settings(broker: &Broker, config: &Config) -> anyhow::Result<()> {
     while broker.cluster().await_catalog().await.is_err() {}
     if let Some(user) = &config.default_user {
         broker.create_first_user(&user.name, user.password.expose()).await.context("cannot create default-user")?;
@@ -212,7 +214,7 @@ fn listener(
     (plain, secure): (SocketAddr, Option<SocketAddr>),
     certificates: Option<&Certificates>,
 ) -> anyhow::Result<Listener> {
-    let mut listener = Listener::behind(&config.proxies);
+    let mut listener = Listener::with_proxies(&config.proxies);
     listener.add_port(listen(protocol, plain)?, None);
     if let Some((secure, certificates)) = secure.zip(certificates) {
         listener.add_port(listen(&format!("{protocol}S"), secure)?, Some(certificates.clone()));

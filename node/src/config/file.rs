@@ -14,7 +14,7 @@ use crate::text::read_text;
 const SECRET_KEYS: [&str; 2] = ["cluster-secret", "default-pass"];
 
 /// How alike, from 0 to 1, a known key must be to an unknown one to be suggested for it.
-const LIKENESS_MIN: f64 = 0.8;
+const SIMILARITY_MIN: f64 = 0.8;
 
 impl Options {
     pub(super) fn from_file(path: &Path) -> anyhow::Result<Self> {
@@ -47,7 +47,7 @@ fn advice(key: &str, known: &[&str]) -> String {
     let key = key.trim_start_matches("warren-").trim_start_matches('-');
     let rated = known.iter().map(|candidate| (strsim::jaro_winkler(key, candidate), candidate));
     match rated.max_by(|one, other| one.0.total_cmp(&other.0)) {
-        Some((likeness, nearest)) if likeness >= LIKENESS_MIN => format!("did you mean {nearest:?}?"),
+        Some((similarity, nearest)) if similarity >= SIMILARITY_MIN => format!("did you mean {nearest:?}?"),
         _ => "the keys are the flags that `warren serve --help` lists".to_owned(),
     }
 }

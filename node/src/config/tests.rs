@@ -15,14 +15,14 @@ fn example() -> String {
 }
 
 #[test]
-fn with_no_settings_a_node_stands_alone_on_loopback() {
+fn with_no_settings_a_node_is_a_single_node_on_loopback() {
     let config = from_file("").unwrap();
     assert_eq!([config.amqp, config.http].map(|address| address.to_string()), ["127.0.0.1:5672", "127.0.0.1:15672"]);
     assert_eq!((config.peering, config.body_bytes_max), (None, 16 * 1024 * 1024));
 }
 
 #[test]
-fn the_example_stands_alone_until_it_is_filled_in() {
+fn the_example_has_no_peers_until_it_is_filled_in() {
     assert_eq!(from_file(EXAMPLE).unwrap().peering, None);
     assert_eq!(from_file(&example()).unwrap().peering.unwrap().peers.len(), 3);
 }
@@ -34,7 +34,7 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
-fn a_file_in_utf16_is_refused_by_name() {
+fn the_error_for_a_utf16_file_names_the_encoding() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "\u{feff}name = 'a'".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
     assert!(data_dir_in(file.path()).unwrap_err().to_string().contains("UTF-16"));

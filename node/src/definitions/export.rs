@@ -82,11 +82,11 @@ type List = for<'a> fn(&'a Catalog, &'a Vhost) -> Box<dyn Iterator<Item = Json> 
 const CONTENTS: [(&str, List); 5] = [
     ("parameters", |_, vhost| Box::new(show::parameters(vhost).into_iter())),
     ("policies", |_, vhost| Box::new(vhost.policies(Tier::Regular).map(show::policy))),
-    ("queues", |catalog, vhost| Box::new(catalog.queues_in(vhost).filter(|it| is_shared(it)).map(show::queue))),
+    ("queues", |catalog, vhost| Box::new(catalog.queues_in(vhost).filter(|it| is_replicated(it)).map(show::queue))),
     ("exchanges", |_, vhost| Box::new(vhost.exchanges().filter(|it| !is_built_in(&it.name)).map(show::exchange))),
     ("bindings", |catalog, vhost| {
-        let lasting = vhost.bindings().filter(|it| lasts(catalog, vhost, it.destination()));
-        Box::new(lasting.map(|it| show::binding(&it.to_binding())))
+        let exported = vhost.bindings().filter(|it| outlives_connections(catalog, vhost, it.destination()));
+        Box::new(exported.map(|it| show::binding(&it.to_binding())))
     }),
 ];
 
@@ -94,14 +94,14 @@ fn is_built_in(exchange: &str) -> bool {
     exchange.is_empty() || exchange.starts_with(RESERVED_PREFIX)
 }
 
-fn is_shared(queue: &QueueRecord) -> bool {
+fn is_replicated(queue: &QueueRecord) -> bool {
     queue.home.owner().is_none()
 }
 
 /// Whether a destination outlives the connection that made it.
-fn lasts(catalog: &Catalog, vhost: &Vhost, destination: &Resource) -> bool {
+fn outlives_connections(catalog: &Catalog, vhost: &Vhost, destination: &Resource) -> bool {
     match destination {
-        Resource::Queue(name) => catalog.queue_named(vhost.name(), name).is_ok_and(is_shared),
+        Resource::Queue(name) => catalog.queue_named(vhost.name(), name).is_ok_and(is_replicated),
         Resource::Exchange(_) => true,
     }
 }

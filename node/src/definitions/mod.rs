@@ -18,7 +18,7 @@ use warren_machine::catalog::{Catalog, Command, Limit, LimitScope, Refusal};
 use warren_machine::placement::Locator;
 
 pub(crate) use self::export::export;
-use self::plan::{Plan, Step};
+use self::plan::{ImportStep, Plan};
 use crate::broker::{self, Broker, Error, ErrorKind};
 use crate::observe::run_blocking;
 
@@ -72,7 +72,7 @@ async fn import_with(
     let Plan { steps, mut skipped } = planning.await.expect("planning does not panic")?;
     let mut batch = Vec::with_capacity(steps.len());
     for (item, step) in steps {
-        let command = resolve(broker, step).await.map_err(|error| blame(&item, error))?;
+        let command = resolve(broker, step).await.map_err(|error| name_item(&item, error))?;
         batch.push((item, command));
         tokio::task::consume_budget().await;
     }
@@ -82,21 +82,24 @@ async fn import_with(
             let conflicts = batch.extract_if(.., |(_, command)| conflicts(&catalog, command));
             skipped.extend(conflicts.map(|(item, _)| Skipped { item, reason: "it exists, and differs".to_owned() }));
         }
-        let lifted: Vec<_> = batch.iter().filter_map(|(item, it)| Some((item.clone(), lift(&catalog, it)?))).collect();
+        let lifted: Vec<_> =
+            batch.iter().filter_map(|(item, it)| Some((item.clone(), lift_queue_limit(&catalog, it)?))).collect();
         let (items, commands): (Vec<_>, _) = lifted.into_iter().chain(batch).unzip();
         (items, commands, skipped)
     };
     let (items, commands, skipped) = run_blocking(prepare).await;
-    broker.administer_all(commands).await?.map_err(|(index, error)| blame(&items[index], error))?;
+    broker.administer_all(commands).await?.map_err(|(index, error)| name_item(&items[index], error))?;
     Ok(skipped)
 }
 
-async fn resolve(broker: &Broker, step: Step) -> Result<Command, Error> {
+async fn resolve(broker: &Broker, step: ImportStep) -> Result<Command, Error> {
     let command = match step {
-        Step::Ready(command) => command,
-        Step::User(name, form) => form.command(broker, &name).await?,
-        Step::Exchange(vhost, spec) => Command::DeclareExchange(broker.exchange_record(&vhost, spec)?),
-        Step::Queue(vhost, spec) => Command::DeclareQueue(broker.shared_queue(&vhost, spec, Locator::Balanced).await?),
+        ImportStep::Ready(command) => command,
+        ImportStep::User(name, form) => form.command(broker, &name).await?,
+        ImportStep::Exchange(vhost, spec) => Command::DeclareExchange(broker.exchange_record(&vhost, spec)?),
+        ImportStep::Queue(vhost, spec) => {
+            Command::DeclareQueue(broker.shared_queue(&vhost, spec, Locator::Balanced).await?)
+        }
     };
     broker::check_command(&command).map(|()| command)
 }
@@ -106,7 +109,7 @@ fn conflicts(catalog: &Catalog, command: &Command) -> bool {
 }
 
 /// A limit on queues that the file replaces must not refuse the file's queues, so it is lifted first.
-fn lift(catalog: &Catalog, command: &Command) -> Option<Command> {
+fn lift_queue_limit(catalog: &Catalog, command: &Command) -> Option<Command> {
     let Command::SetLimit { holder: holder @ LimitScope::Vhost(_), limit: Limit::Queues, .. } = command else {
         return None;
     };
@@ -115,7 +118,7 @@ fn lift(catalog: &Catalog, command: &Command) -> Option<Command> {
 }
 
 /// Names the item that an error is the fault of, unless it is the cluster's.
-fn blame(item: &str, error: Error) -> Error {
+fn name_item(item: &str, error: Error) -> Error {
     if error.kind() == ErrorKind::Failed {
         return error;
     }

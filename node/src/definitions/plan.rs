@@ -10,7 +10,7 @@ use warren_machine::catalog::{
 use warren_machine::routing::ExchangeKind;
 use warren_machine::{Table, Value};
 
-use super::{FILE_BYTES_MAX, Skipped, blame};
+use super::{FILE_BYTES_MAX, Skipped, name_item};
 use crate::broker::{BindingSpec, Error, ExchangeSpec, QueueSpec, keys_without_a_feature};
 use crate::json::form;
 
@@ -22,12 +22,12 @@ const MISSING_EXCHANGES: [&str; 2] = ["amq.rabbitmq.log", "amq.rabbitmq.event"];
 
 pub(super) struct Plan {
     /// Each with the item that it comes from, as an error names it.
-    pub(super) steps: Vec<(String, Step)>,
+    pub(super) steps: Vec<(String, ImportStep)>,
     pub(super) skipped: Vec<Skipped>,
 }
 
 /// A command, or what it takes a running broker to make one of.
-pub(super) enum Step {
+pub(super) enum ImportStep {
     Ready(Command),
     /// By name.
     User(String, form::User),
@@ -77,14 +77,14 @@ impl Plan {
                 let item = Item::new(section, index, fields);
                 form::expect_object(fields)
                     .and_then(|()| read(&mut planner, &item))
-                    .map_err(|it| blame(&item.label, it))?;
+                    .map_err(|it| name_item(&item.label, it))?;
             }
         }
         for (section, _) in sections.iter().filter(|(_, it)| items_of(it).is_some_and(|items| !items.is_empty())) {
             planner.skip(section, "definitions have no such section");
         }
         // A virtual host may have more queues than a limit that was set later allows.
-        planner.plan.steps.sort_by_key(|(_, step)| matches!(step, Step::Ready(Command::SetLimit { .. })));
+        planner.plan.steps.sort_by_key(|(_, step)| matches!(step, ImportStep::Ready(Command::SetLimit { .. })));
         Ok(planner.plan)
     }
 }
@@ -160,7 +160,7 @@ impl Planner<'_> {
 
     fn user(&mut self, item: &Item<'_>) -> Result<(), Error> {
         let name = item.text("name")?;
-        self.plan.steps.push((item.label.clone(), Step::User(name.to_owned(), form::read(item.fields)?)));
+        self.plan.steps.push((item.label.clone(), ImportStep::User(name.to_owned(), form::read(item.fields)?)));
         if let Some(limits) = item.fields.get("limits") {
             self.add(item, form::limits(&LimitScope::User(name.to_owned()), limits.clone())?);
         }
@@ -225,7 +225,7 @@ impl Planner<'_> {
             self.skip(&item.label, "its name is reserved, and Warren has no such exchange");
             self.left_out.insert((vhost, Resource::Exchange(spec.name)));
         } else {
-            self.plan.steps.push((item.label.clone(), Step::Exchange(vhost, spec)));
+            self.plan.steps.push((item.label.clone(), ImportStep::Exchange(vhost, spec)));
         }
         Ok(())
     }
@@ -234,13 +234,13 @@ impl Planner<'_> {
         let (vhost, mut spec) =
             (self.vhost_of(item)?, form::read::<form::Queue>(item.fields)?.spec(item.text("name")?));
         spec.durable |= item.is_durable_by_default();
-        settle_type(&mut spec.arguments, item.fields["type"].as_str());
+        normalize_queue_type(&mut spec.arguments, item.fields["type"].as_str());
         match spec.arguments.get(QUEUE_TYPE).and_then(Value::as_str) {
             Some(kind @ ("stream" | "rabbit_mqtt_qos0_queue")) => {
                 self.skip(&item.label, &Error::Unsupported(format!("queue type '{kind}'")).to_string());
                 self.left_out.insert((vhost, Resource::Queue(spec.name)));
             }
-            _ => self.plan.steps.push((item.label.clone(), Step::Queue(vhost, spec))),
+            _ => self.plan.steps.push((item.label.clone(), ImportStep::Queue(vhost, spec))),
         }
         Ok(())
     }
@@ -277,7 +277,7 @@ impl Planner<'_> {
     fn add(&mut self, item: &Item<'_>, command: Command) {
         match command {
             Command::Batch(commands) => commands.into_iter().for_each(|command| self.add(item, command)),
-            command => self.plan.steps.push((item.label.clone(), Step::Ready(command))),
+            command => self.plan.steps.push((item.label.clone(), ImportStep::Ready(command))),
         }
     }
 
@@ -287,7 +287,7 @@ impl Planner<'_> {
 }
 
 /// Some versions of RabbitMQ give a queue's type beside its arguments, and some write `undefined` for none.
-fn settle_type(arguments: &mut Table, beside: Option<&str>) {
+fn normalize_queue_type(arguments: &mut Table, beside: Option<&str>) {
     if arguments.get(QUEUE_TYPE).is_none_or(|given| given.as_str() == Some("undefined")) {
         arguments.remove(QUEUE_TYPE);
         let beside = beside.map(|kind| match kind {

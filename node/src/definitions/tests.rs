@@ -4,15 +4,15 @@ use expect_test::expect;
 use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
-use super::plan::{Plan, Step};
+use super::plan::{ImportStep, Plan};
 
 /// One line for each step and each skipped item, or the error.
 fn read(file: &[u8], into: Option<&str>) -> String {
-    let describe = |(item, step): &(String, Step)| match step {
-        Step::Ready(command) => format!("{item}: {command:?}"),
-        Step::User(name, _) => format!("{item}: {name}"),
-        Step::Exchange(vhost, spec) => format!("{item}: {vhost} {spec:?}"),
-        Step::Queue(vhost, spec) => format!("{item}: {vhost} {spec:?}"),
+    let describe = |(item, step): &(String, ImportStep)| match step {
+        ImportStep::Ready(command) => format!("{item}: {command:?}"),
+        ImportStep::User(name, _) => format!("{item}: {name}"),
+        ImportStep::Exchange(vhost, spec) => format!("{item}: {vhost} {spec:?}"),
+        ImportStep::Queue(vhost, spec) => format!("{item}: {vhost} {spec:?}"),
     };
     match Plan::of(file, into) {
         Ok(Plan { steps, skipped }) => {
@@ -36,7 +36,7 @@ fn spacing_line_ends_and_a_byte_order_mark_make_no_difference() {
 }
 
 #[test]
-fn utf_16_is_refused_by_name() {
+fn the_error_for_utf_16_names_the_encoding() {
     for text in ["\u{feff}{}", "{}"] {
         for encode in [u16::to_le_bytes, u16::to_be_bytes] {
             let file: Vec<_> = text.encode_utf16().flat_map(encode).collect();

@@ -33,16 +33,16 @@ const SILENCE_MAX: Duration = Duration::from_secs(10);
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The memory for the bodies of all requests that are being answered.
-pub(super) struct Budget {
+pub(super) struct BodyBudget {
     all: Arc<Semaphore>,
     /// What is left for each user who holds or awaits some.
     by_user: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
-/// One request's part of its user's allowance, and of the whole [`Budget`].
-pub(super) type Share = [OwnedSemaphorePermit; 2];
+/// One request's part of its user's allowance, and of the whole [`BodyBudget`].
+pub(super) type BodyPermit = [OwnedSemaphorePermit; 2];
 
-impl Budget {
+impl BodyBudget {
     pub(super) fn new() -> Self {
         Self { all: Arc::new(Semaphore::new(BUDGET_BYTES as usize)), by_user: Mutex::default() }
     }
@@ -53,40 +53,41 @@ impl Budget {
         user: &str,
         body: Body,
         bytes_max: usize,
-    ) -> Result<(Bytes, Option<Share>), Failure> {
+    ) -> Result<(Bytes, Option<BodyPermit>), Failure> {
         let expected = body.size_hint().upper().unwrap_or(bytes_max as u64);
         if expected > bytes_max as u64 {
             return Err(too_large(bytes_max));
         }
-        let (mut chunks, mut whole, mut share) = (body.into_data_stream(), Vec::new(), None);
+        let (mut chunks, mut whole, mut permit) = (body.into_data_stream(), Vec::new(), None);
         let mut deadline = Instant::now() + READ_WAIT_MAX;
         while let Some(chunk) = next_chunk(&mut chunks, deadline).await? {
             if whole.len() + chunk.len() > bytes_max {
                 return Err(too_large(bytes_max));
             }
-            if whole.len() + chunk.len() > FREE_BYTES && share.is_none() {
-                let room = timeout(READ_WAIT_MAX, self.share(user, expected)).await.ok().flatten();
-                share = Some(room.ok_or_else(|| Failure::unavailable("too many large requests are being answered"))?);
+            if whole.len() + chunk.len() > FREE_BYTES && permit.is_none() {
+                let acquired = timeout(READ_WAIT_MAX, self.acquire(user, expected)).await.ok().flatten();
+                permit =
+                    Some(acquired.ok_or_else(|| Failure::unavailable("too many large requests are being answered"))?);
                 deadline = Instant::now() + READ_WAIT_MAX;
             }
             whole.extend_from_slice(&chunk);
         }
-        Ok((whole.into(), share))
+        Ok((whole.into(), permit))
     }
 
-    async fn share(&self, user: &str, bytes: u64) -> Option<Share> {
+    async fn acquire(&self, user: &str, bytes: u64) -> Option<BodyPermit> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(USER_BYTES_MAX);
-        let own = self.allowance_of(user).acquire_many_owned(bytes).await.ok()?;
+        let own = self.budget_of(user).acquire_many_owned(bytes).await.ok()?;
         Some([own, self.all.clone().acquire_many_owned(bytes).await.ok()?])
     }
 
-    fn allowance_of(&self, user: &str) -> Arc<Semaphore> {
+    fn budget_of(&self, user: &str) -> Arc<Semaphore> {
         let mut by_user = self.by_user.lock();
-        by_user.retain(|_, allowance| allowance.strong_count() > 0);
-        let allowance = by_user.get(user).and_then(Weak::upgrade);
-        let allowance = allowance.unwrap_or_else(|| Arc::new(Semaphore::new(USER_BYTES_MAX as usize)));
-        by_user.insert(user.to_owned(), Arc::downgrade(&allowance));
-        allowance
+        by_user.retain(|_, budget| budget.strong_count() > 0);
+        let budget = by_user.get(user).and_then(Weak::upgrade);
+        let budget = budget.unwrap_or_else(|| Arc::new(Semaphore::new(USER_BYTES_MAX as usize)));
+        by_user.insert(user.to_owned(), Arc::downgrade(&budget));
+        budget
     }
 }
 

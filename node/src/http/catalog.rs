@@ -2,7 +2,7 @@
 
 use warren_machine::catalog::{Catalog, Command, Done, Vhost};
 
-use super::guard::Reach;
+use super::auth::VisibleVhosts;
 use super::{Call, Failure, Reply, health, reply};
 use crate::observe::run_blocking;
 
@@ -10,7 +10,7 @@ impl Call {
     /// A clone of the catalog once it is current. On a node that is cut off from the majority that may be never, and
     /// those who only look are better served by the catalog as it was.
     async fn snapshot(&self) -> Result<Catalog, Failure> {
-        if self.method().is_safe() && health::cut_off_from(self.broker()).is_some() {
+        if self.method().is_safe() && health::unreachable_majority(self.broker()).is_some() {
             return Ok(self.broker().cluster().last_known_catalog().clone());
         }
         Ok(self.broker().snapshot().await?)
@@ -40,16 +40,16 @@ impl Call {
         self.find(|catalog| find(catalog.vhost(self.vhost()).ok()?)).await
     }
 
-    /// Collects from each virtual host that the call [covers](Self::covers), in order of name.
-    pub(super) async fn gather<T: Send + 'static>(
+    /// Collects from each virtual host that the call [covers](Self::includes_vhost), in order of name.
+    pub(super) async fn collect_from_vhosts<T: Send + 'static>(
         &self,
         of: impl Fn(&Catalog, &Vhost) -> Vec<T> + Send + 'static,
     ) -> Result<Vec<T>, Failure> {
-        let reach = self.reach().clone();
+        let visible_vhosts = self.visible_vhosts().clone();
         self.scan(move |catalog| {
-            let vhosts: Vec<_> = match &reach {
-                Reach::All => catalog.vhosts().collect(),
-                Reach::Only(names) => names.iter().filter_map(|name| catalog.vhost(name).ok()).collect(),
+            let vhosts: Vec<_> = match &visible_vhosts {
+                VisibleVhosts::All => catalog.vhosts().collect(),
+                VisibleVhosts::Only(names) => names.iter().filter_map(|name| catalog.vhost(name).ok()).collect(),
             };
             vhosts.into_iter().flat_map(|vhost| of(catalog, vhost)).collect()
         })

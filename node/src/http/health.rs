@@ -9,22 +9,22 @@ use axum::response::IntoResponse;
 use serde_json::{Value, json};
 use warren_machine::placement::NodeMode;
 
-use super::{Phase, Reply, Shared};
+use super::{Phase, Reply, ServerState};
 use crate::broker::Broker;
 
 pub(super) const PATH: &str = "/health";
 
-pub(super) async fn check(State(shared): State<Arc<Shared>>) -> Reply {
-    let trouble = match &*shared.phase.borrow() {
-        Phase::Serving(broker) => trouble(broker),
+pub(super) async fn check(State(state): State<Arc<ServerState>>) -> Reply {
+    let unhealthy_reason = match &*state.phase.borrow() {
+        Phase::Serving(broker) => unhealthy_reason(broker),
         Phase::Starting => Some("starting"),
         Phase::Stopping => Some("stopping"),
     };
-    verdict(trouble, json!({}))
+    check_result(unhealthy_reason, json!({}))
 }
 
 /// Why a node that has started should get no clients, if it should not.
-pub(super) fn trouble(broker: &Broker) -> Option<&'static str> {
+pub(super) fn unhealthy_reason(broker: &Broker) -> Option<&'static str> {
     let cluster = broker.cluster();
     match cluster.node_mode() {
         NodeMode::Active if cluster.catalog().is_none() => Some("out of touch with a majority of the nodes"),
@@ -36,7 +36,7 @@ pub(super) fn trouble(broker: &Broker) -> Option<&'static str> {
 }
 
 /// The nodes that this one cannot reach, if they are so many that it has no current catalog.
-pub(super) fn cut_off_from(broker: &Broker) -> Option<Vec<String>> {
+pub(super) fn unreachable_majority(broker: &Broker) -> Option<Vec<String>> {
     if broker.cluster().catalog().is_some() {
         return None;
     }
@@ -46,8 +46,8 @@ pub(super) fn cut_off_from(broker: &Broker) -> Option<Vec<String>> {
 
 /// The answer of any health check: its status and its reason, beside the fields of `details`.
 #[expect(clippy::unnecessary_wraps, reason = "it is the last line of a handler")]
-pub(super) fn verdict(trouble: Option<&str>, mut details: Value) -> Reply {
-    let Some(reason) = trouble else {
+pub(super) fn check_result(unhealthy_reason: Option<&str>, mut details: Value) -> Reply {
+    let Some(reason) = unhealthy_reason else {
         details["status"] = "ok".into();
         return Ok(Json(details).into_response());
     };

@@ -3,17 +3,17 @@
 //! A request passes [`route`], which knows who may make it, and reaches its handler in [`api`] as a [`Call`].
 
 mod api;
+mod auth;
 mod body;
-mod call;
 mod catalog;
 mod console;
 mod cookie;
-mod failure;
-mod guard;
+mod error;
 mod health;
 mod impatient;
 mod listing;
 mod reply;
+mod request;
 mod route;
 
 use std::sync::Arc;
@@ -30,11 +30,11 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use self::call::{Anyone, Call};
-use self::failure::Failure;
-use self::guard::Role;
+use self::auth::Role;
+use self::error::Failure;
 use self::impatient::Impatient;
 use self::reply::Reply;
+use self::request::{Anonymous, Call};
 use self::route::Route;
 use crate::broker::{Broker, TokenKey};
 use crate::net::{self, Acceptor, Certificates, ConnectionLimit, ConnectionPermit, Listener, Peer};
@@ -46,7 +46,7 @@ const BUFFER_BYTES_MAX: usize = 64 << 10;
 /// How long a connection may take to come out with its next request.
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(10);
 /// How long a client may leave an answer unread.
-const STALL_MAX: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a client gets to close its end.
 const LINGER_MAX: Duration = Duration::from_secs(10);
 
@@ -61,13 +61,13 @@ pub(crate) enum Phase {
 }
 
 /// What the API knows of the process that it runs in.
-pub(crate) struct Site {
+pub(crate) struct ProcessContext {
     /// Unless the node has no port for TLS.
     pub(crate) certificates: Option<Certificates>,
     /// Cancelled when an administrator asks the node to stop.
     pub(crate) stop: CancellationToken,
     /// For the console's logins.
-    pub(crate) ticket_key: TokenKey,
+    pub(crate) token_key: TokenKey,
 }
 
 /// Answers requests. Clones are the same server.
@@ -75,36 +75,42 @@ pub(crate) struct Site {
 pub(crate) struct Server(Router);
 
 /// What all requests share.
-struct Shared {
+struct ServerState {
     phase: watch::Receiver<Phase>,
-    site: Site,
-    bodies: body::Budget,
+    process: ProcessContext,
+    bodies: body::BodyBudget,
 }
 
 impl Server {
-    pub(crate) fn new(phase: watch::Receiver<Phase>, site: Site) -> Self {
-        Self(route::router(api::routes()).with_state(Arc::new(Shared { phase, site, bodies: body::Budget::new() })))
+    pub(crate) fn new(phase: watch::Receiver<Phase>, process: ProcessContext) -> Self {
+        Self(route::router(api::routes()).with_state(Arc::new(ServerState {
+            phase,
+            process,
+            bodies: body::BodyBudget::new(),
+        })))
     }
 
     /// Serves until the future is dropped, which closes its connections too.
     pub(crate) async fn serve(self, listener: Listener) {
-        let seats = ConnectionLimit::new(CONNECTIONS_MAX.min(net::files_max() / FILES_PER_CONNECTION));
-        Acceptor::new(seats).admit(listener, |incoming, place| self.clone().answer(incoming, place.into())).await;
+        let limit = ConnectionLimit::new(CONNECTIONS_MAX.min(net::files_max() / FILES_PER_CONNECTION));
+        Acceptor::new(limit)
+            .admit(listener, |incoming, permit| self.clone().serve_connection(incoming, permit.into()))
+            .await;
     }
 
     /// Serves one connection to its end.
-    async fn answer(self, incoming: net::Incoming, place: Arc<ConnectionPermit>) {
+    async fn serve_connection(self, incoming: net::Incoming, permit: Arc<ConnectionPermit>) {
         let Some((socket, peer)) = incoming.establish().await else { return };
         let (address, peer) = (peer.address, Arc::new(peer));
         let service = service_fn(|mut request: hyper::Request<Incoming>| {
             request.extensions_mut().insert(peer.clone());
-            request.extensions_mut().insert(place.clone());
+            request.extensions_mut().insert(permit.clone());
             route::normalize(request.uri_mut());
             self.0.clone().oneshot(request)
         });
         let mut protocol = http1::Builder::new();
         protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
-        let mut socket = Impatient::new(socket, STALL_MAX);
+        let mut socket = Impatient::new(socket, WRITE_TIMEOUT);
         match protocol.serve_connection(TokioIo::new(&mut socket), service).await {
             // A client may still be sending a body that was refused. To close now would reset it before it reads why.
             Ok(()) => _ = timeout(LINGER_MAX, io::copy(&mut socket, &mut io::sink())).await,

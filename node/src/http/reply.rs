@@ -36,7 +36,7 @@ pub(super) fn put(created: bool) -> Reply {
 }
 
 /// Names in a header the nodes whose part an answer lacks. Even "not found" may be untrue without them.
-pub(super) fn lacking(missing: &[String], reply: Reply) -> Reply {
+pub(super) fn with_missing_nodes(missing: &[String], reply: Reply) -> Reply {
     let mut response = reply.into_response();
     if !missing.is_empty() {
         let names = missing.iter().map(|name| utf8_percent_encode(name, NOT_IN_A_LIST)).join(", ");
@@ -51,7 +51,7 @@ mod tests {
 
     #[test]
     fn any_name_of_a_node_fits_the_header() {
-        let reply = lacking(&["n1".into(), "é,\n".into()], Err(Failure::not_found())).ok().unwrap();
+        let reply = with_missing_nodes(&["n1".into(), "é,\n".into()], Err(Failure::not_found())).ok().unwrap();
         assert_eq!(reply.status(), 404);
         assert_eq!(reply.headers()[MISSING_NODES], "n1, %C3%A9%2C%0A");
     }

@@ -11,21 +11,21 @@ use axum::routing::{self, MethodFilter};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::call::DEFAULT_EXCHANGE;
-use super::guard::{Pass, Rule};
-use super::{Anyone, Call, Failure, Reply, Role, Shared, console, guard, health, reply};
+use super::auth::{AccessRule, Authorized};
+use super::request::DEFAULT_EXCHANGE;
+use super::{Anonymous, Call, Failure, Reply, Role, ServerState, auth, console, health, reply};
 
 /// An `async fn` that answers a call.
 pub(super) trait Handler<Caller>: Fn(Call<Caller>) -> Self::Future + Copy + Send + Sync + 'static {
     type Future: Future<Output = Reply> + Send + 'static;
 }
 
-impl<Caller, F, Answer> Handler<Caller> for F
+impl<Caller, F, Fut> Handler<Caller> for F
 where
-    F: Fn(Call<Caller>) -> Answer + Copy + Send + Sync + 'static,
-    Answer: Future<Output = Reply> + Send + 'static,
+    F: Fn(Call<Caller>) -> Fut + Copy + Send + Sync + 'static,
+    Fut: Future<Output = Reply> + Send + 'static,
 {
-    type Future = Answer;
+    type Future = Fut;
 }
 
 /// A method and a path, who may use them, and what answers.
@@ -39,81 +39,81 @@ pub(super) struct Route {
     /// `None` if it needs no login.
     pub(super) role: Option<Role>,
     /// Who needs no permissions in a virtual host to use it there.
-    everywhere: Role,
-    answer: Arc<Respond>,
+    all_vhosts_role: Role,
+    respond: Arc<Respond>,
 }
 
-/// Takes the call, and the route's `everywhere`.
-type Respond = dyn Fn(Call<Anyone>, Role) -> BoxFuture<'static, Reply> + Send + Sync;
+/// Takes the call, and the route's `all_vhosts_role`.
+type Respond = dyn Fn(Call<Anonymous>, Role) -> BoxFuture<'static, Reply> + Send + Sync;
 
 impl Route {
-    pub(super) fn get(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
-        Self::guarded(Method::GET, path, role, handler)
+    pub(super) fn get(path: &'static str, role: Role, handler: impl Handler<Authorized>) -> Self {
+        Self::with_auth(Method::GET, path, role, handler)
     }
 
-    pub(super) fn put(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
-        Self::guarded(Method::PUT, path, role, handler)
+    pub(super) fn put(path: &'static str, role: Role, handler: impl Handler<Authorized>) -> Self {
+        Self::with_auth(Method::PUT, path, role, handler)
     }
 
-    pub(super) fn post(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
-        Self::guarded(Method::POST, path, role, handler)
+    pub(super) fn post(path: &'static str, role: Role, handler: impl Handler<Authorized>) -> Self {
+        Self::with_auth(Method::POST, path, role, handler)
     }
 
-    pub(super) fn delete(path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
-        Self::guarded(Method::DELETE, path, role, handler)
+    pub(super) fn delete(path: &'static str, role: Role, handler: impl Handler<Authorized>) -> Self {
+        Self::with_auth(Method::DELETE, path, role, handler)
     }
 
     /// A `GET` that needs no login.
-    pub(super) fn public(path: &'static str, handler: impl Handler<Anyone>) -> Self {
-        Self::unguarded(Method::GET, path, None, handler)
+    pub(super) fn public(path: &'static str, handler: impl Handler<Anonymous>) -> Self {
+        Self::without_auth(Method::GET, path, None, handler)
     }
 
     /// A route whose handler sees to it that the caller has `role`.
-    pub(super) fn unguarded(
+    pub(super) fn without_auth(
         method: Method,
         path: &'static str,
         role: Option<Role>,
-        handler: impl Handler<Anyone>,
+        handler: impl Handler<Anonymous>,
     ) -> Self {
-        let answer = Arc::new(move |call, _| handler(call).boxed());
-        Self { method, path, role, everywhere: Role::Administrator, answer }
+        let respond = Arc::new(move |request, _| handler(request).boxed());
+        Self { method, path, role, all_vhosts_role: Role::Administrator, respond }
     }
 
     /// Lets users with the `monitoring` tag into every virtual host.
     pub(super) fn open_to_monitors(self) -> Self {
-        Self { everywhere: Role::Monitoring, ..self }
+        Self { all_vhosts_role: Role::Monitoring, ..self }
     }
 
-    fn guarded(method: Method, path: &'static str, role: Role, handler: impl Handler<Pass>) -> Self {
-        let answer = move |call: Call<Anyone>, everywhere| {
+    fn with_auth(method: Method, path: &'static str, role: Role, handler: impl Handler<Authorized>) -> Self {
+        let respond = move |request: Call<Anonymous>, all_vhosts_role| {
             async move {
-                let pass = guard::admit(&call, Rule { role, everywhere }).await?;
-                let missing = health::cut_off_from(call.broker()).unwrap_or_default();
-                reply::lacking(&missing, handler(call.with(pass)).await)
+                let authorized = auth::authorize(&request, AccessRule { role, all_vhosts_role }).await?;
+                let missing = health::unreachable_majority(request.broker()).unwrap_or_default();
+                reply::with_missing_nodes(&missing, handler(request.into_authorized(authorized)).await)
             }
             .boxed()
         };
-        Self { method, path, role: Some(role), everywhere: Role::Administrator, answer: Arc::new(answer) }
+        Self { method, path, role: Some(role), all_vhosts_role: Role::Administrator, respond: Arc::new(respond) }
     }
 }
 
-pub(super) fn router(routes: Vec<Route>) -> Router<Arc<Shared>> {
+pub(super) fn router(routes: Vec<Route>) -> Router<Arc<ServerState>> {
     let mut all = console::router().route(health::PATH, routing::get(health::check));
-    for Route { method, path, everywhere, answer, .. } in routes {
+    for Route { method, path, all_vhosts_role, respond, .. } in routes {
         let method = MethodFilter::try_from(method).expect("a common method");
-        let handler = move |State(shared), request: Request| async move {
-            answer(Call::open(shared, request).await?, everywhere).await
+        let handler = move |State(state), request: Request| async move {
+            respond(Call::open(state, request).await?, all_vhosts_role).await
         };
         all = all.route(path, routing::on(method, handler));
     }
     let wrong_method = Failure::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed");
     all.fallback(|| async { Failure::not_found() })
         .method_not_allowed_fallback(|| async { wrong_method })
-        .layer(map_response(keep_private))
+        .layer(map_response(add_no_store_headers))
 }
 
 /// Answers hold users' text and change by the moment: a browser must neither keep one nor take it for a page.
-async fn keep_private(mut response: Response) -> Response {
+async fn add_no_store_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

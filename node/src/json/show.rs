@@ -66,13 +66,13 @@ pub fn topic_permission(permission: &TopicPermission) -> Json {
 
 /// A policy of either tier.
 pub fn policy(policy: &Policy) -> Json {
-    let mut shown = terms(policy);
+    let mut shown = policy_fields(policy);
     shown["vhost"] = policy.vhost.as_str().into();
     shown["name"] = policy.name.as_str().into();
     shown
 }
 
-fn terms(policy: &Policy) -> Json {
+fn policy_fields(policy: &Policy) -> Json {
     json!({
         "pattern": policy.pattern.as_str(),
         "apply-to": policy.apply_to.name(),
@@ -84,7 +84,7 @@ fn terms(policy: &Policy) -> Json {
 /// A virtual host's runtime parameters, which are its limits and its operator policies in another form.
 pub fn parameters(vhost: &Vhost) -> Vec<Json> {
     let set = Some(&vhost.record().limits).filter(|it| !it.is_empty()).map(|it| (VHOST_LIMITS, LIMITS, limits(it)));
-    let policies = vhost.policies(Tier::Operator).map(|it| (OPERATOR_POLICY, it.name.as_str(), terms(it)));
+    let policies = vhost.policies(Tier::Operator).map(|it| (OPERATOR_POLICY, it.name.as_str(), policy_fields(it)));
     let parameter = |(component, name, value)| json!({ "vhost": vhost.name(), "component": component, "name": name, "value": value });
     set.into_iter().chain(policies).map(parameter).collect()
 }

@@ -40,26 +40,26 @@ impl Certificate {
         let (_, certificate) = X509Certificate::from_der(der).ok()?;
         let common_name = certificate.subject().iter_common_name().exactly_one().ok();
         Some(Self {
-            subject: spell(certificate.subject()),
-            issuer: spell(certificate.issuer()),
+            subject: format_name(certificate.subject()),
+            issuer: format_name(certificate.issuer()),
             common_name: common_name.and_then(|name| name.as_str().ok()).map(str::to_owned),
-            not_before: moment(certificate.validity().not_before),
-            not_after: moment(certificate.validity().not_after),
+            not_before: to_timestamp(certificate.validity().not_before),
+            not_after: to_timestamp(certificate.validity().not_after),
         })
     }
 }
 
 /// The last day of the year 9999, which stands for "never", is a little out of a timestamp's range.
-fn moment(time: ASN1Time) -> Timestamp {
+fn to_timestamp(time: ASN1Time) -> Timestamp {
     Timestamp::from_second(time.timestamp().min(Timestamp::MAX.as_second())).unwrap_or(Timestamp::MIN)
 }
 
-fn spell(name: &X509Name<'_>) -> String {
-    let parts: Vec<_> = name.iter().map(|part| part.iter().map(spell_attribute).join("+")).collect();
+fn format_name(name: &X509Name<'_>) -> String {
+    let parts: Vec<_> = name.iter().map(|part| part.iter().map(format_attribute).join("+")).collect();
     parts.iter().rev().join(",")
 }
 
-fn spell_attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
+fn format_attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
     let id = attribute.attr_type().to_id_string();
     let label = ATTRIBUTES.iter().find(|(known, _)| *known == id).map_or(id.as_str(), |(_, label)| label);
     match attribute.as_str() {
@@ -88,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_is_spelt_from_its_last_part_to_its_first_and_escaped() {
+    fn a_name_is_written_from_its_last_part_to_its_first_and_escaped() {
         let mut params = CertificateParams::default();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationName, "Bücher, Inc.");

@@ -40,7 +40,7 @@ const BACKLOG_CONNECTIONS_MAX: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 
 /// How long a client gets for its PROXY header and its TLS handshake.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A client without heartbeats whose machine has vanished is found out after two minutes, and its deliveries requeued.
 const KEEPALIVE: TcpKeepalive =
@@ -68,29 +68,29 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 /// The sockets on which one protocol is served.
 #[derive(Default)]
 pub struct Listener {
-    doors: Vec<Door>,
+    sockets: Vec<ListenSocket>,
     proxies: Arc<[Network]>,
 }
 
-enum Door {
+enum ListenSocket {
     Port(TcpListener, Option<Certificates>),
     Private(PrivateSocket),
 }
 
 impl Listener {
     /// It has no sockets yet. Connections from `proxies` may begin with a PROXY header.
-    pub fn behind(proxies: &[Network]) -> Self {
-        Self { doors: Vec::new(), proxies: proxies.into() }
+    pub fn with_proxies(proxies: &[Network]) -> Self {
+        Self { sockets: Vec::new(), proxies: proxies.into() }
     }
 
     /// Listens on a port too: for TLS, if there are certificates.
     pub fn add_port(&mut self, port: TcpListener, certificates: Option<Certificates>) {
-        self.doors.push(Door::Port(port, certificates));
+        self.sockets.push(ListenSocket::Port(port, certificates));
     }
 
     /// Listens on a socket in the data directory too. The caller must hold the directory's lock.
     pub fn add_private(&mut self, path: SocketPath) -> io::Result<()> {
-        self.doors.push(Door::Private(PrivateSocket::bind(path)?));
+        self.sockets.push(ListenSocket::Private(PrivateSocket::bind(path)?));
         Ok(())
     }
 
@@ -110,23 +110,23 @@ impl Listener {
 
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Incoming>> {
         // The doors take turns at being first, so that a crowd at one holds up no other.
-        let turn = self.doors.len().min(1);
-        self.doors.rotate_left(turn);
-        let mut polls = self.doors.iter().map(|door| match door {
-            Door::Port(port, certificates) => port.poll_accept(cx).map_ok(|(socket, address)| {
+        let step = self.sockets.len().min(1);
+        self.sockets.rotate_left(step);
+        let mut polls = self.sockets.iter().map(|socket| match socket {
+            ListenSocket::Port(port, certificates) => port.poll_accept(cx).map_ok(|(socket, address)| {
                 let from_proxy = self.proxies.iter().any(|proxy| proxy.contains(address.ip()));
-                Arrival::Tcp { socket, address, from_proxy, tls: certificates.as_ref().map(Certificates::acceptor) }
+                Accepted::Tcp { socket, address, from_proxy, tls: certificates.as_ref().map(Certificates::acceptor) }
             }),
-            Door::Private(socket) => socket.poll_accept(cx).map_ok(Arrival::Private),
+            ListenSocket::Private(socket) => socket.poll_accept(cx).map_ok(Accepted::Private),
         });
         polls.find(Poll::is_ready).unwrap_or(Poll::Pending).map_ok(Incoming)
     }
 }
 
 /// A connection that has been accepted, and has yet to say anything.
-pub struct Incoming(Arrival);
+pub struct Incoming(Accepted);
 
-enum Arrival {
+enum Accepted {
     Tcp { socket: TcpStream, address: SocketAddr, from_proxy: bool, tls: Option<TlsAcceptor> },
     Private(UnixStream),
 }
@@ -135,11 +135,11 @@ impl Incoming {
     /// Sees the PROXY header and the TLS handshake through, where they apply. A failure is logged.
     pub async fn establish(self) -> Option<(Stream, Peer)> {
         let (socket, address, from_proxy, tls) = match self.0 {
-            Arrival::Tcp { socket, address, from_proxy, tls } => (socket, address, from_proxy, tls),
-            Arrival::Private(socket) => return Some((Stream::Private(socket), Peer::operator())),
+            Accepted::Tcp { socket, address, from_proxy, tls } => (socket, address, from_proxy, tls),
+            Accepted::Private(socket) => return Some((Stream::Private(socket), Peer::operator())),
         };
         // Boxed, or every connection's task would have room for a TLS session for as long as it lives.
-        match timeout(PATIENCE, Box::pin(greet(socket, address, from_proxy, tls))).await {
+        match timeout(HANDSHAKE_TIMEOUT, Box::pin(handshake(socket, address, from_proxy, tls))).await {
             Ok(Ok(established)) => return Some(established),
             Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                 warn!(peer = %address, %error, "refusing a connection");
@@ -152,7 +152,7 @@ impl Incoming {
     }
 }
 
-async fn greet(
+async fn handshake(
     mut socket: TcpStream,
     address: SocketAddr,
     from_proxy: bool,
@@ -162,7 +162,7 @@ async fn greet(
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
     let mut peer = Peer::direct(address, socket.local_addr()?);
     if from_proxy {
-        peer = peer.relaying(proxy::take_header(&mut socket).await?);
+        peer = peer.proxied_client(proxy::take_header(&mut socket).await?);
     }
     let Some(tls) = tls else { return Ok((Stream::Plain(socket), peer)) };
     let stream = tls.accept(socket).await?;

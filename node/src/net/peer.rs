@@ -17,11 +17,11 @@ pub struct Peer {
     pub local: SocketAddr,
     /// Unless the connection is plain.
     pub tls: Option<Tls>,
-    place: Place,
+    locality: Locality,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
+enum Locality {
     PrivateSocket,
     ThisMachine,
     Anywhere,
@@ -43,8 +43,8 @@ impl Peer {
     pub fn direct(address: SocketAddr, local: SocketAddr) -> Self {
         // A socket that listens on `::` reports IPv4 addresses in a form of its own.
         let [address, local] = [address, local].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
-        let place = if address.ip().is_loopback() { Place::ThisMachine } else { Place::Anywhere };
-        Self { address, local, tls: None, place }
+        let locality = if address.ip().is_loopback() { Locality::ThisMachine } else { Locality::Anywhere };
+        Self { address, local, tls: None, locality }
     }
 
     pub(super) fn operator() -> Self {
@@ -52,12 +52,12 @@ impl Peer {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(1);
         let [address, local] =
             [NEXT_PORT.fetch_add(1, Ordering::Relaxed), 0].map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
-        Self { address, local, tls: None, place: Place::PrivateSocket }
+        Self { address, local, tls: None, locality: Locality::PrivateSocket }
     }
 
     /// The client behind this proxy. One that the proxy does not name could be anywhere, and another machine's
     /// loopback is not this one's.
-    pub(super) fn relaying(self, named: Option<Self>) -> Self {
+    pub(super) fn proxied_client(self, named: Option<Self>) -> Self {
         match named {
             Some(client) if self.is_loopback() => client,
             named => named.unwrap_or(self).without_local_trust(),
@@ -66,7 +66,7 @@ impl Peer {
 
     /// The same connection, when it cannot be taken to speak for this machine.
     pub(crate) fn without_local_trust(self) -> Self {
-        Self { place: Place::Anywhere, ..self }
+        Self { locality: Locality::Anywhere, ..self }
     }
 
     /// The certificate that it has shown, which has been verified.
@@ -76,12 +76,12 @@ impl Peer {
 
     /// Whether it came by a private socket, which only someone with the run of the data directory can open.
     pub fn is_operator(&self) -> bool {
-        self.place == Place::PrivateSocket
+        self.locality == Locality::PrivateSocket
     }
 
     /// Whether it is known to be on this machine.
     pub fn is_loopback(&self) -> bool {
-        self.place != Place::Anywhere
+        self.locality != Locality::Anywhere
     }
 }
 
@@ -117,7 +117,7 @@ mod tests {
             ("192.0.2.1", Some("127.0.0.1"), false),
         ];
         for (proxy, client, expected) in cases {
-            assert_eq!(at(proxy).relaying(client.map(at)).is_loopback(), expected, "{client:?} through {proxy}");
+            assert_eq!(at(proxy).proxied_client(client.map(at)).is_loopback(), expected, "{client:?} through {proxy}");
         }
     }
 }

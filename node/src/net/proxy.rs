@@ -52,7 +52,7 @@ impl TryFrom<String> for Network {
 }
 
 /// What the first bytes of a connection turn out to be.
-enum Opening {
+enum Preamble {
     Undecided,
     NoHeader,
     Text { bytes: usize },
@@ -69,30 +69,30 @@ pub(super) async fn take_header(socket: &mut TcpStream) -> io::Result<Option<Pee
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         match recognise(&start[..peeked]) {
-            Opening::Undecided => sleep(PEEK_PAUSE).await,
-            Opening::NoHeader => return Ok(None),
-            Opening::Text { bytes } => return parse_text(&take(socket, bytes).await?),
-            Opening::Binary { bytes } => return parse_binary(&take(socket, bytes).await?),
+            Preamble::Undecided => sleep(PEEK_PAUSE).await,
+            Preamble::NoHeader => return Ok(None),
+            Preamble::Text { bytes } => return parse_text(&take(socket, bytes).await?),
+            Preamble::Binary { bytes } => return parse_binary(&take(socket, bytes).await?),
         }
     }
 }
 
-fn recognise(start: &[u8]) -> Opening {
+fn recognise(start: &[u8]) -> Preamble {
     let may_be = |prefix: &[u8]| prefix.iter().zip(start).all(|(expected, found)| expected == found);
     if may_be(TEXT_PREFIX) {
         match start.iter().position(|&byte| byte == b'\n') {
-            None if start.len() < TEXT_BYTES_MAX => Opening::Undecided,
-            end => Opening::Text { bytes: end.map_or(start.len(), |end| end + 1) },
+            None if start.len() < TEXT_BYTES_MAX => Preamble::Undecided,
+            end => Preamble::Text { bytes: end.map_or(start.len(), |end| end + 1) },
         }
     } else if may_be(v2::PROTOCOL_PREFIX) {
         match start.first_chunk::<BINARY_HEAD_BYTES>() {
             Some(&[.., high, low]) => {
-                Opening::Binary { bytes: BINARY_HEAD_BYTES + usize::from(u16::from_be_bytes([high, low])) }
+                Preamble::Binary { bytes: BINARY_HEAD_BYTES + usize::from(u16::from_be_bytes([high, low])) }
             }
-            None => Opening::Undecided,
+            None => Preamble::Undecided,
         }
     } else {
-        Opening::NoHeader
+        Preamble::NoHeader
     }
 }
 
@@ -141,10 +141,10 @@ mod tests {
     use crate::net::{Listener, bind};
 
     /// Who the client is taken for, and what is left for the protocol to read. It sends a byte at a time.
-    async fn arrive(proxies: &str, sent: &[u8]) -> Option<(IpAddr, bool, String)> {
+    async fn connect(proxies: &str, sent: &[u8]) -> Option<(IpAddr, bool, String)> {
         let port = bind(([127, 0, 0, 1], 0).into()).unwrap();
         let mut client = TcpStream::connect(port.local_addr().unwrap()).await.unwrap();
-        let mut listener = Listener::behind(&[proxies.parse().unwrap()]);
+        let mut listener = Listener::with_proxies(&[proxies.parse().unwrap()]);
         listener.add_port(port, None);
         let write = async move {
             for byte in sent {
@@ -173,22 +173,22 @@ mod tests {
             (Vec::new(), "127.0.0.1"),
         ];
         for (header, client) in cases {
-            let arrived = arrive("127.0.0.0/8", &[&header[..], b"PUT /"].concat()).await;
-            assert_eq!(arrived, Some((client.parse().unwrap(), false, "PUT /".into())), "{}", header.escape_ascii());
+            let accepted = connect("127.0.0.0/8", &[&header[..], b"PUT /"].concat()).await;
+            assert_eq!(accepted, Some((client.parse().unwrap(), false, "PUT /".into())), "{}", header.escape_ascii());
         }
     }
 
     #[tokio::test]
     async fn a_header_means_nothing_from_any_other_address() {
         let header = "PROXY TCP4 192.0.2.1 192.0.2.2 1 2\r\n";
-        assert_eq!(arrive("10.0.0.1", header.as_bytes()).await, Some(([127, 0, 0, 1].into(), true, header.into())));
+        assert_eq!(connect("10.0.0.1", header.as_bytes()).await, Some(([127, 0, 0, 1].into(), true, header.into())));
     }
 
     #[tokio::test]
     async fn a_malformed_header_is_refused() {
         let endless = format!("PROXY {}", "x".repeat(200));
         for header in [b"PROXY TCP4 here there 1 2\r\n", endless.as_bytes(), b"\r\n\r\n\0\r\nQUIT\n\x31\x11\0\0"] {
-            assert_eq!(arrive("127.0.0.1", header).await, None, "{}", header.escape_ascii());
+            assert_eq!(connect("127.0.0.1", header).await, None, "{}", header.escape_ascii());
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
 /// How long the last records of a TLS connection wait for a client that does not read.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// An established connection. What is written to it may wait in a buffer until it is flushed.
 #[expect(missing_docs, reason = "each variant's name says what it is")]
@@ -50,7 +50,7 @@ impl Stream {
     /// Ends it in good order. Without TLS's farewell, a client takes the end for an attack or a fault.
     pub async fn close(self) {
         if let Self::Tls(mut stream) = self {
-            let _ = timeout(CLOSE_PATIENCE, stream.shutdown()).await; // The client may be gone.
+            let _ = timeout(CLOSE_TIMEOUT, stream.shutdown()).await; // The client may be gone.
         }
     }
 }

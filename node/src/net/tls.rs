@@ -38,7 +38,7 @@ pub struct TlsFiles {
 
 /// What the files held at one moment.
 #[derive(PartialEq)]
-struct Texts {
+struct PemTexts {
     certificate: String,
     key: String,
     client_authorities: String,
@@ -59,7 +59,7 @@ impl Certificates {
     pub fn load(files: TlsFiles) -> anyhow::Result<(Self, impl Future<Output = ()> + Send)> {
         let texts = files.read()?;
         let certificates = Self(Arc::new(Mutex::new(files.load(&texts)?)));
-        Ok((certificates.clone(), certificates.follow(files, texts)))
+        Ok((certificates.clone(), certificates.reload_forever(files, texts)))
     }
 
     /// The file that the node's certificate came from, and when the first certificate in it expires.
@@ -72,7 +72,7 @@ impl Certificates {
         self.0.lock().acceptor.clone()
     }
 
-    async fn follow(self, files: TlsFiles, first: Texts) {
+    async fn reload_forever(self, files: TlsFiles, first: PemTexts) {
         let (files, mut seen) = (Arc::new(files), Some(first));
         loop {
             sleep(RELOAD_PERIOD).await;
@@ -94,15 +94,15 @@ impl Certificates {
 }
 
 impl TlsFiles {
-    fn read(&self) -> anyhow::Result<Texts> {
-        Ok(Texts {
+    fn read(&self) -> anyhow::Result<PemTexts> {
+        Ok(PemTexts {
             certificate: read_text(&self.certificate)?,
             key: read_text(&self.key)?,
             client_authorities: self.client_authorities.as_deref().map(read_text).transpose()?.unwrap_or_default(),
         })
     }
 
-    fn load(&self, texts: &Texts) -> anyhow::Result<Loaded> {
+    fn load(&self, texts: &PemTexts) -> anyhow::Result<Loaded> {
         let provider = Arc::new(aws_lc_rs::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
         let builder = match &self.client_authorities {
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn files_from_windows_load_and_unfit_ones_are_named() {
+    fn files_from_windows_load_and_an_error_names_the_invalid_file() {
         let directory = tempfile::tempdir().unwrap();
         let load = |certificate_text: &str, key_text: &str| {
             let [certificate, key] = ["cert.pem", "key.pem"].map(|name| directory.path().join(name));
@@ -172,8 +172,8 @@ mod tests {
             (load(&key, &key), "cert.pem holds no certificate"),
             (load(&certificate[..100], &key), "cert.pem is cut short"),
         ];
-        for (complaint, expected) in cases {
-            assert!(complaint.as_ref().is_some_and(|text| text.contains(expected)), "{complaint:?}");
+        for (error, expected) in cases {
+            assert!(error.as_ref().is_some_and(|text| text.contains(expected)), "{error:?}");
         }
     }
 }

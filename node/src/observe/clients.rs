@@ -15,7 +15,7 @@ use super::{
 
 /// Which connections are meant: those that match all that is given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Scope {
+pub struct ClientFilter {
     /// Their virtual host.
     pub vhost: Option<String>,
     /// Their user.
@@ -28,13 +28,13 @@ pub struct Scope {
     pub queue: Option<QueueId>,
 }
 
-impl Scope {
+impl ClientFilter {
     fn connections<'a>(&self, registry: &'a Registry) -> impl Iterator<Item = &'a Connection> {
         let fits = |wanted: &Option<String>, found: &str| wanted.as_deref().is_none_or(|wanted| wanted == found);
-        registry.connections.values().filter(move |Connection { line, .. }| {
-            fits(&self.vhost, &line.profile.vhost)
-                && fits(&self.user, &line.profile.user)
-                && fits(&self.connection, &line.name)
+        registry.connections.values().filter(move |Connection { entry, .. }| {
+            fits(&self.vhost, &entry.profile.vhost)
+                && fits(&self.user, &entry.profile.user)
+                && fits(&self.connection, &entry.name)
         })
     }
 
@@ -89,55 +89,55 @@ pub struct ConsumerState {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Subject {
+enum ListKind {
     Connections,
     Channels,
     Consumers,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct List(Subject, Scope, Sampling);
+pub(super) struct ListClients(ListKind, ClientFilter, Sampling);
 
-impl Rpc for List {
+impl Rpc for ListClients {
     const TOPIC: &'static str = "clients";
     type Answer = Vec<ConnectionState>;
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Count(CountScope);
+pub(super) struct CountClients(CountScope);
 
-impl Rpc for Count {
+impl Rpc for CountClients {
     const TOPIC: &'static str = "census";
     type Answer = ClientCounts;
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Close(Scope, String);
+pub(super) struct CloseConnections(ClientFilter, String);
 
-impl Rpc for Close {
+impl Rpc for CloseConnections {
     const TOPIC: &'static str = "close";
     type Answer = usize;
 }
 
 impl Observer {
-    /// The connections in `scope`.
-    pub async fn connections(&self, scope: Scope, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
-        self.list(List(Subject::Connections, scope, sampling)).await
+    /// The connections in `filter`.
+    pub async fn connections(&self, filter: ClientFilter, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
+        self.list(ListClients(ListKind::Connections, filter, sampling)).await
     }
 
-    /// The connections that have channels in `scope`, with those.
-    pub async fn channels(&self, scope: Scope, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
-        self.list(List(Subject::Channels, scope, sampling)).await
+    /// The connections that have channels in `filter`, with those.
+    pub async fn channels(&self, filter: ClientFilter, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
+        self.list(ListClients(ListKind::Channels, filter, sampling)).await
     }
 
-    /// The connections that have consumers in `scope`, with those.
-    pub async fn consumers(&self, scope: Scope) -> RpcAnswers<Vec<ConnectionState>> {
-        self.list(List(Subject::Consumers, scope, Sampling::default())).await
+    /// The connections that have consumers in `filter`, with those.
+    pub async fn consumers(&self, filter: ClientFilter) -> RpcAnswers<Vec<ConnectionState>> {
+        self.list(ListClients(ListKind::Consumers, filter, Sampling::default())).await
     }
 
     /// Counts on all nodes, without visiting any connection.
-    pub async fn client_counts(&self, holder: CountScope) -> RpcAnswers<ClientCounts> {
-        self.0.cluster.ask_all(&Count(holder)).await.map(|answers| {
+    pub async fn client_counts(&self, scope: CountScope) -> RpcAnswers<ClientCounts> {
+        self.0.cluster.ask_all(&CountClients(scope)).await.map(|answers| {
             let mut sum = ClientCounts::default();
             for (_, client_counts) in answers {
                 sum += client_counts;
@@ -147,57 +147,59 @@ impl Observer {
     }
 
     /// Counts on the other nodes that answer.
-    pub async fn remote_client_counts(&self, holder: CountScope) -> ClientCounts {
+    pub async fn remote_client_counts(&self, scope: CountScope) -> ClientCounts {
         let (here, mut sum) = (self.0.cluster.origin().node, ClientCounts::default());
-        let answers = self.0.cluster.ask_all(&Count(holder)).await.found;
+        let answers = self.0.cluster.ask_all(&CountClients(scope)).await.found;
         answers.into_iter().filter(|&(node, _)| node != here).for_each(|(_, client_counts)| sum += client_counts);
         sum
     }
 
     /// Counts on this node.
-    pub fn local_client_counts(&self, holder: &CountScope) -> ClientCounts {
-        self.registry().client_counts(holder)
+    pub fn local_client_counts(&self, scope: &CountScope) -> ClientCounts {
+        self.registry().client_counts(scope)
     }
 
     /// How many connections to this node an alarm holds up.
     pub fn local_blocked_count(&self) -> usize {
-        self.current_books().connections.values().filter(|connection| connection.blocked).count()
+        self.updated_registry().connections.values().filter(|connection| connection.blocked).count()
     }
 
-    /// Tells the connections in `scope` to close, on all nodes. Returns how many there were.
-    pub async fn close(&self, scope: Scope, reason: String) -> RpcAnswers<usize> {
-        let closed = self.0.cluster.ask_all(&Close(scope, reason)).await;
+    /// Tells the connections in `filter` to close, on all nodes. Returns how many there were.
+    pub async fn close(&self, filter: ClientFilter, reason: String) -> RpcAnswers<usize> {
+        let closed = self.0.cluster.ask_all(&CloseConnections(filter, reason)).await;
         closed.map(|answers| answers.into_iter().map(|(_, closed)| closed).sum())
     }
 
-    /// Gives an order to the connections to this node that are in `scope`. Returns how many there were.
-    pub fn command_local(&self, scope: &Scope, order: &ConnectionCommand) -> usize {
-        let lines: Vec<_> = scope.connections(&self.registry()).map(|connection| connection.line.clone()).collect();
-        for line in &lines {
-            line.give(order.clone());
+    /// Gives an order to the connections to this node that are in `filter`. Returns how many there were.
+    pub fn command_local(&self, filter: &ClientFilter, command: &ConnectionCommand) -> usize {
+        let entries: Vec<_> = filter.connections(&self.registry()).map(|connection| connection.entry.clone()).collect();
+        for entry in &entries {
+            entry.send_command(command.clone());
         }
-        lines.len()
+        entries.len()
     }
 
-    pub(super) fn answer_about_clients(&self) {
-        self.answer(Self::list_here);
-        self.answer(|observer, Close(scope, reason)| observer.command_local(&scope, &ConnectionCommand::Close(reason)));
+    pub(super) fn serve_client_rpcs(&self) {
+        self.answer(Self::list_local);
+        self.answer(|observer, CloseConnections(filter, reason)| {
+            observer.command_local(&filter, &ConnectionCommand::Close(reason))
+        });
         let observer = self.clone();
-        self.0.cluster.answer(move |Count(holder)| future::ready(observer.local_client_counts(&holder)));
+        self.0.cluster.answer(move |CountClients(scope)| future::ready(observer.local_client_counts(&scope)));
     }
 
-    async fn list(&self, question: List) -> RpcAnswers<Vec<ConnectionState>> {
-        self.0.cluster.ask_all(&question).await.map(|answers| answers.into_iter().flat_map(|(_, list)| list).collect())
+    async fn list(&self, request: ListClients) -> RpcAnswers<Vec<ConnectionState>> {
+        self.0.cluster.ask_all(&request).await.map(|answers| answers.into_iter().flat_map(|(_, list)| list).collect())
     }
 
-    fn list_here(&self, List(subject, scope, sampling): List) -> Vec<ConnectionState> {
+    fn list_local(&self, ListClients(kind, filter, sampling): ListClients) -> Vec<ConnectionState> {
         let node = self.0.cluster.origin().node;
-        let registry = self.current_books();
+        let registry = self.updated_registry();
         let now = self.now(&registry);
         let channels = |connection: &Connection| {
             let mut consumer_counts = BTreeMap::new();
             connection.consumers.values().for_each(|it| *consumer_counts.entry(it.channel).or_default() += 1);
-            let channels = connection.channels.iter().filter(|&(&number, _)| scope.has_channel(number));
+            let channels = connection.channels.iter().filter(|&(&number, _)| filter.has_channel(number));
             let channels = channels.map(|(&number, channel)| ChannelState {
                 number,
                 status: channel.status,
@@ -208,27 +210,25 @@ impl Observer {
         };
         let consumers = |connection: &Connection| {
             let fits =
-                |it: &ConsumerProfile| scope.has_channel(it.channel) && scope.queue.is_none_or(|id| id == it.queue);
+                |it: &ConsumerProfile| filter.has_channel(it.channel) && filter.queue.is_none_or(|id| id == it.queue);
             let consumers = connection.consumers.iter().filter(|(_, consumer)| fits(consumer));
             consumers.map(|(&id, profile)| ConsumerState { id: (node, id), profile: profile.clone() }).collect()
         };
         let describe = |connection: &Connection| {
-            let channels = if subject == Subject::Channels { channels(connection) } else { Vec::new() };
-            let consumers = if subject == Subject::Consumers { consumers(connection) } else { Vec::new() };
-            (subject == Subject::Connections || !channels.is_empty() || !consumers.is_empty()).then(|| {
-                ConnectionState {
-                    name: connection.line.name.clone(),
-                    node: self.node_name().to_owned(),
-                    profile: connection.line.profile.clone(),
-                    since: connection.since,
-                    blocked: connection.blocked,
-                    trends: connection.history.read(now, &sampling),
-                    channel_count: connection.channels.len(),
-                    channels,
-                    consumers,
-                }
+            let channels = if kind == ListKind::Channels { channels(connection) } else { Vec::new() };
+            let consumers = if kind == ListKind::Consumers { consumers(connection) } else { Vec::new() };
+            (kind == ListKind::Connections || !channels.is_empty() || !consumers.is_empty()).then(|| ConnectionState {
+                name: connection.entry.name.clone(),
+                node: self.node_name().to_owned(),
+                profile: connection.entry.profile.clone(),
+                since: connection.since,
+                blocked: connection.blocked,
+                trends: connection.history.read(now, &sampling),
+                channel_count: connection.channels.len(),
+                channels,
+                consumers,
             })
         };
-        scope.connections(&registry).filter_map(describe).collect()
+        filter.connections(&registry).filter_map(describe).collect()
     }
 }

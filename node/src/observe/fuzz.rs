@@ -2,18 +2,18 @@
 
 use warren_replication::fuzz::{Format, FormatCheck, question};
 
-use super::{clients, concerns, nodes, queues, traffic};
+use super::{clients, nodes, problems, queues, traffic};
 
 /// Each question, with its answer.
 pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
     vec![
-        question::<T, clients::List>(),
-        question::<T, clients::Count>(),
-        question::<T, clients::Close>(),
-        question::<T, concerns::Concerns>(),
-        question::<T, nodes::HowAreYou>(),
-        question::<T, queues::Survey>(),
-        question::<T, traffic::Vhosts>(),
-        question::<T, traffic::Exchanges>(),
+        question::<T, clients::ListClients>(),
+        question::<T, clients::CountClients>(),
+        question::<T, clients::CloseConnections>(),
+        question::<T, problems::ListProblems>(),
+        question::<T, nodes::GetNodeState>(),
+        question::<T, queues::GetQueueStates>(),
+        question::<T, traffic::GetVhostTrends>(),
+        question::<T, traffic::GetExchangeTrends>(),
     ]
 }

@@ -90,9 +90,9 @@ pub struct Counters([u64; Measure::ALL.len()]);
 impl Counters {
     /// Zero for all the others.
     pub fn of(numbers: impl IntoIterator<Item = (Measure, u64)>) -> Self {
-        let mut tally = Self::default();
-        numbers.into_iter().for_each(|(measure, number)| tally[measure] += number);
-        tally
+        let mut counters = Self::default();
+        numbers.into_iter().for_each(|(measure, number)| counters[measure] += number);
+        counters
     }
 
     fn iter(&self) -> impl Iterator<Item = (Measure, u64)> {
@@ -191,9 +191,9 @@ impl Series {
 
 impl History {
     /// As if it had always stood so.
-    pub(super) fn starting_at(levels: &Counters) -> Self {
-        let levels = levels.iter().filter(|&(_, value)| value > 0);
-        Self(levels.map(|(measure, value)| Series { measure, value, changes: VecDeque::new() }).collect())
+    pub(super) fn starting_at(values: &Counters) -> Self {
+        let values = values.iter().filter(|&(_, value)| value > 0);
+        Self(values.map(|(measure, value)| Series { measure, value, changes: VecDeque::new() }).collect())
     }
 
     pub(super) fn value(&self, measure: Measure) -> u64 {
@@ -213,12 +213,12 @@ impl History {
         }
     }
 
-    pub(super) fn set_all(&mut self, slot: u32, levels: &Counters) {
-        levels.iter().for_each(|(measure, value)| self.set(slot, measure, value));
+    pub(super) fn set_all(&mut self, slot: u32, values: &Counters) {
+        values.iter().for_each(|(measure, value)| self.set(slot, measure, value));
     }
 
-    pub(super) fn add(&mut self, slot: u32, tally: &Counters) {
-        for (measure, more) in tally.iter().filter(|&(_, more)| more > 0) {
+    pub(super) fn add(&mut self, slot: u32, counters: &Counters) {
+        for (measure, more) in counters.iter().filter(|&(_, more)| more > 0) {
             self.set(slot, measure, self.value(measure) + more);
         }
     }
@@ -299,8 +299,8 @@ mod tests {
     }
 
     #[test]
-    fn every_measure_has_its_place_in_a_tally() {
-        assert!(Measure::ALL.into_iter().enumerate().all(|(place, measure)| measure as usize == place));
+    fn every_measure_has_its_own_counter() {
+        assert!(Measure::ALL.into_iter().enumerate().all(|(index, measure)| measure as usize == index));
     }
 
     #[test]
@@ -325,7 +325,7 @@ mod tests {
     }
 
     #[test]
-    fn what_does_not_change_is_not_written_down() {
+    fn a_value_that_does_not_change_stores_no_samples() {
         let mut history = History::default();
         (1..100).for_each(|slot| history.set_all(slot, &Counters::of([(Ready, 3)])));
         assert_eq!(history.0.iter().map(|series| series.changes.len()).collect::<Vec<_>>(), [1]);

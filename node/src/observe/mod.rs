@@ -1,14 +1,15 @@
 //! What is going on right now: connections, channels and consumers, the state of queues and nodes, and rates.
 //!
-//! Each node keeps `registry` of its own clients and of the queues that it leads. Nothing is sent anywhere until somebody
+//! Each node keeps `registry` of its own clients and of the queues that it leads. Nothing is sent anywhere until
+//! somebody
 //! asks. Then every node brings its books up to date and answers for its part, and the asking node adds the parts up.
 
 mod clients;
-mod concerns;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod history;
 mod nodes;
+mod problems;
 mod profile;
 mod queues;
 mod registration;
@@ -26,15 +27,15 @@ use prometheus::{Histogram, HistogramOpts, IntCounter};
 use tokio::time::{Instant, sleep};
 use warren_replication::{Cluster, LATENCY_BUCKETS, Rpc};
 
-pub use self::clients::{ChannelState, ConnectionState, ConsumerState, Scope};
-pub use self::concerns::{Concern, Trouble};
+pub use self::clients::{ChannelState, ClientFilter, ConnectionState, ConsumerState};
 use self::history::Moment;
 pub use self::history::{Counters, Measure, SLOT, Sampling, Span, Trend, Trends};
 pub use self::nodes::{NodeState, Setup};
+pub use self::problems::{ProblemKind, QueueProblem};
 pub(crate) use self::profile::name_as_key;
 pub use self::profile::{Activity, ChannelStatus, ConsumerProfile, Profile, Tls};
 pub use self::queues::QueueState;
-use self::registration::Line;
+use self::registration::ConnectionEntry;
 pub use self::registration::{ConnectionCommand, Registration};
 use self::registry::Registry;
 pub use self::registry::{ClientCounts, CountScope};
@@ -54,37 +55,38 @@ struct Shared {
     /// When the slot before the present one began. It is locked after the books.
     rates_since: Mutex<Instant>,
     /// The connections that have something in their trays.
-    filled: Mutex<BTreeMap<u64, Arc<Line>>>,
-    last_line: AtomicU64,
+    with_reports: Mutex<BTreeMap<u64, Arc<ConnectionEntry>>>,
+    next_connection_id: AtomicU64,
     scraping: Arc<tokio::sync::Mutex<()>>,
     confirm_latency: Histogram,
     traces_dropped: IntCounter,
 }
 
 impl Observer {
-    /// Starts answering other nodes. There must be only one for each node, and somebody must run [`Self::sample_forever`].
+    /// Starts answering other nodes. There must be only one for each node, and somebody must run
+    /// [`Self::sample_forever`].
     pub fn start(cluster: &Cluster, setup: Setup) -> Self {
         let latency = "Time from handing a batch of publishes to a queue until the queue confirms it";
         let latency = HistogramOpts::new("warren_confirm_latency_seconds", latency).buckets(LATENCY_BUCKETS.to_vec());
         let dropped = "Traced copies of messages that were dropped because their queue was busy or they were too large";
-        let (registry, filled, last_line, scraping) = Default::default();
+        let (registry, with_reports, next_connection_id, scraping) = Default::default();
         let observer = Self(Arc::new(Shared {
             cluster: cluster.clone(),
             setup,
             started: Instant::now(),
             registry,
             rates_since: Mutex::new(Instant::now()),
-            filled,
-            last_line,
+            with_reports,
+            next_connection_id,
             scraping,
             confirm_latency: Histogram::with_opts(latency).expect("a valid histogram"),
             traces_dropped: IntCounter::new("warren_trace_messages_dropped_total", dropped).expect("a valid counter"),
         }));
-        observer.answer_about_clients();
-        observer.answer_about_queues();
-        observer.answer_about_traffic();
-        observer.answer_about_concerns();
-        observer.answer_about_node();
+        observer.serve_client_rpcs();
+        observer.serve_queue_rpc();
+        observer.serve_traffic_rpcs();
+        observer.serve_problem_rpc();
+        observer.serve_node_rpc();
         observer
     }
 
@@ -95,7 +97,7 @@ impl Observer {
             let into_slot = Duration::from_millis(self.0.cluster.now().0 % millis(SLOT));
             // Waking a moment early must not make a slot of next to no length.
             sleep(SLOT.saturating_sub(into_slot) + if into_slot > SLOT / 2 { SLOT } else { Duration::ZERO }).await;
-            let mut registry = self.current_books();
+            let mut registry = self.updated_registry();
             registry.slot += 1;
             *self.0.rates_since.lock() = mem::replace(&mut slot_began, Instant::now());
             if registry.slot.is_multiple_of(SWEEP_SLOTS) {
@@ -114,16 +116,16 @@ impl Observer {
 
     /// Lists a connection.
     pub fn register(&self, profile: Profile) -> Registration {
-        let id = self.0.last_line.fetch_add(1, Ordering::Relaxed);
+        let id = self.0.next_connection_id.fetch_add(1, Ordering::Relaxed);
         let name = match profile.peer.port() {
             // A private socket has no addresses to tell its connections apart.
             0 => format!("private socket {id} -> {}", self.node_name()),
             _ => format!("{} -> {}", profile.peer, profile.local),
         };
-        let line = Arc::new(Line::new(id, name, profile));
+        let entry = Arc::new(ConnectionEntry::new(id, name, profile));
         let now = self.0.cluster.now();
-        self.registry().open_connection(&line, now);
-        Registration { observer: self.clone(), line }
+        self.registry().open_connection(&entry, now);
+        Registration { observer: self.clone(), entry }
     }
 
     /// Counts what was done in a virtual host without a connection, as over HTTP.
@@ -133,13 +135,13 @@ impl Observer {
 
     /// All that this node's clients have done since it started.
     pub fn totals(&self) -> Counters {
-        self.current_books().totals
+        self.updated_registry().totals
     }
 
     /// Runs a scrape off the threads that serve clients, after any other, so that no crowd takes more than one core.
     pub async fn scrape<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let turn = self.0.scraping.clone().lock_owned().await;
-        run_blocking(move || (work(), turn).0).await
+        let guard = self.0.scraping.clone().lock_owned().await;
+        run_blocking(move || (work(), guard).0).await
     }
 
     /// How long queues take to confirm what this node's clients publish.
@@ -157,13 +159,13 @@ impl Observer {
     }
 
     /// The books, with all that has happened so far in them. Its cost goes by what has changed.
-    fn current_books(&self) -> MutexGuard<'_, Registry> {
+    fn updated_registry(&self) -> MutexGuard<'_, Registry> {
         let mut registry = self.registry();
-        let filled = mem::take(&mut *self.0.filled.lock());
-        for line in filled.values() {
-            registry.empty_tray(line);
+        let with_reports = mem::take(&mut *self.0.with_reports.lock());
+        for entry in with_reports.values() {
+            registry.apply_report(entry);
         }
-        queues::catch_up(&mut registry, &self.0.cluster);
+        queues::record_changed_queues(&mut registry, &self.0.cluster);
         registry
     }
 
@@ -174,9 +176,9 @@ impl Observer {
     /// Has this node answer a question on a thread where a long list holds up no client.
     fn answer<Q: Rpc>(&self, answer: fn(&Self, Q) -> Q::Answer) {
         let observer = self.clone();
-        self.0.cluster.answer(move |question| {
+        self.0.cluster.answer(move |request| {
             let observer = observer.clone();
-            run_blocking(move || answer(&observer, question))
+            run_blocking(move || answer(&observer, request))
         });
     }
 }

@@ -70,9 +70,9 @@ pub struct NodeState {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct HowAreYou;
+pub(super) struct GetNodeState;
 
-impl Rpc for HowAreYou {
+impl Rpc for GetNodeState {
     const TOPIC: &'static str = "node";
     type Answer = NodeState;
 }
@@ -80,7 +80,7 @@ impl Rpc for HowAreYou {
 impl Observer {
     /// How all nodes stand.
     pub async fn nodes(&self) -> RpcAnswers<Vec<NodeState>> {
-        self.0.cluster.ask_all(&HowAreYou).await.map(|answers| answers.into_iter().map(|(_, node)| node).collect())
+        self.0.cluster.ask_all(&GetNodeState).await.map(|answers| answers.into_iter().map(|(_, node)| node).collect())
     }
 
     /// What this node is called.
@@ -97,7 +97,7 @@ impl Observer {
     pub fn local_node(&self) -> NodeState {
         let (Setup { name, listeners, data_dir, memory_bytes_max }, stats) =
             (&self.0.setup, self.0.cluster.node_stats());
-        let standing = self.0.cluster.last_known_catalog().node_table().node_mode(self.0.cluster.origin().node);
+        let mode = self.0.cluster.last_known_catalog().node_table().node_mode(self.0.cluster.origin().node);
         let registry = self.registry();
         let (client_counts, opened) = (registry.client_counts(&CountScope::All), registry.opened);
         drop(registry);
@@ -117,14 +117,14 @@ impl Observer {
             low_on_disk: stats.low_on_disk,
             files_open: fs::read_dir("/proc/self/fd").ok().map(Iterator::count),
             files_max: getrlimit(Resource::Nofile).current,
-            drained: standing != NodeMode::Active,
+            drained: mode != NodeMode::Active,
             client_counts,
             opened,
             unreachable: self.0.cluster.members().into_values().filter(|it| !it.up).map(|it| it.name).collect(),
         }
     }
 
-    pub(super) fn answer_about_node(&self) {
-        self.answer(|observer, HowAreYou| observer.local_node());
+    pub(super) fn serve_node_rpc(&self) {
+        self.answer(|observer, GetNodeState| observer.local_node());
     }
 }

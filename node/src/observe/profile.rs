@@ -127,7 +127,7 @@ impl Activity {
     }
 
     /// Takes over all that `other` has counted.
-    pub(super) fn absorb(&mut self, other: &mut Self) {
+    pub(super) fn take_from(&mut self, other: &mut Self) {
         self.tally += &mem::take(&mut other.tally);
         while let Some((exchange, (published, routed))) = other.exchanges.pop_first() {
             let sums = self.exchanges.entry(exchange).or_default();

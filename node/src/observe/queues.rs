@@ -15,7 +15,7 @@ use super::registry::Registry;
 use super::{Counters, Measure, Observer, Sampling, Trends};
 
 /// The pauses before queues that nobody has answered for are asked about again.
-const SECOND_LOOKS: [Duration; 4] =
+const RETRY_PAUSES: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(10), Duration::from_millis(40), Duration::from_millis(200)];
 
 /// How a queue stands.
@@ -38,14 +38,14 @@ impl QueueState {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Survey {
+pub(super) struct GetQueueStates {
     queues: Vec<QueueId>,
     sampling: Sampling,
     /// Whether followers answer too. Otherwise only those do that have no leader.
-    everybody: bool,
+    include_followers: bool,
 }
 
-impl Rpc for Survey {
+impl Rpc for GetQueueStates {
     const TOPIC: &'static str = "queues";
     type Answer = Vec<(QueueId, QueueState)>;
 }
@@ -54,20 +54,20 @@ impl Observer {
     /// How some queues stand. One is left out if no replica of it answers.
     pub async fn queues(&self, queues: Vec<QueueId>, sampling: Sampling) -> RpcAnswers<HashMap<QueueId, QueueState>> {
         let (cluster, mut states) = (&self.0.cluster, HashMap::with_capacity(queues.len()));
-        let mut survey = Survey { queues, sampling, everybody: false };
-        let RpcAnswers { found, missing } = cluster.ask_all(&survey).await;
+        let mut request = GetQueueStates { queues, sampling, include_followers: false };
+        let RpcAnswers { found, missing } = cluster.ask_all(&request).await;
         let (mut nodes, answers): (Vec<_>, Vec<_>) = found.into_iter().unzip();
         keep_latest(&mut states, answers);
 
         // A queue has nobody to speak for it while its lead changes hands, or before its replicas have started.
-        survey.everybody = true;
-        for pause in SECOND_LOOKS {
-            survey.queues.retain(|&id| !states.contains_key(&id) && lives_on_any(cluster, id, &nodes));
-            if survey.queues.is_empty() {
+        request.include_followers = true;
+        for pause in RETRY_PAUSES {
+            request.queues.retain(|&id| !states.contains_key(&id) && lives_on_any(cluster, id, &nodes));
+            if request.queues.is_empty() {
                 break;
             }
             sleep(pause).await;
-            let ask = async |node| Some((node, cluster.ask(node, &survey).await.ok()?));
+            let ask = async |node| Some((node, cluster.ask(node, &request).await.ok()?));
             let answers: Vec<_>;
             (nodes, answers) = join_all(nodes.into_iter().map(ask)).await.into_iter().flatten().unzip();
             keep_latest(&mut states, answers);
@@ -75,20 +75,23 @@ impl Observer {
         RpcAnswers { found: states, missing }
     }
 
-    pub(super) fn answer_about_queues(&self) {
-        self.answer(Self::survey_here);
+    pub(super) fn serve_queue_rpc(&self) {
+        self.answer(Self::local_queue_states);
     }
 
-    fn survey_here(&self, Survey { queues, sampling, everybody }: Survey) -> Vec<(QueueId, QueueState)> {
-        let (cluster, now) = (&self.0.cluster, self.now(&self.current_books()));
+    fn local_queue_states(
+        &self,
+        GetQueueStates { queues, sampling, include_followers }: GetQueueStates,
+    ) -> Vec<(QueueId, QueueState)> {
+        let (cluster, now) = (&self.0.cluster, self.now(&self.updated_registry()));
         let here = cluster.origin().node;
         let describe = |id| {
             let replica = cluster.replica(id)?;
             let leader = replica.leads().then_some(here);
-            (leader.is_some() || everybody || replica.leader().is_none()).then(|| {
+            (leader.is_some() || include_followers || replica.leader().is_none()).then(|| {
                 let stats = replica.stats();
                 let kept = self.registry().queues.get(&id).map(|queue| queue.history.read(now, &sampling));
-                let trends = kept.unwrap_or_else(|| History::starting_at(&levels(&stats)).read(now, &sampling));
+                let trends = kept.unwrap_or_else(|| History::starting_at(&to_counters(&stats)).read(now, &sampling));
                 (id, QueueState { leader, stats, trends })
             })
         };
@@ -110,16 +113,23 @@ fn lives_on_any(cluster: &Cluster, id: QueueId, nodes: &[NodeId]) -> bool {
 }
 
 /// Books the queues that have changed.
-pub(super) fn catch_up(registry: &mut Registry, cluster: &Cluster) {
+pub(super) fn record_changed_queues(registry: &mut Registry, cluster: &Cluster) {
     for (id, first) in cluster.take_changed() {
         match cluster.replica(id).filter(QueueReplica::leads) {
-            Some(led) => registry.follow_queue(id, &led.record().vhost, &levels(&first), &levels(&led.stats())),
-            None => registry.drop_queue(id),
+            Some(replica) => {
+                registry.update_queue(
+                    id,
+                    &replica.record().vhost,
+                    &to_counters(&first),
+                    &to_counters(&replica.stats()),
+                );
+            }
+            None => registry.remove_queue(id),
         }
     }
 }
 
-fn levels(stats: &QueueStats) -> Counters {
+fn to_counters(stats: &QueueStats) -> Counters {
     let QueueStats { ready, unacked, delayed, waiting, totals, .. } = stats;
     Counters::of([
         (Measure::Ready, ready.messages),

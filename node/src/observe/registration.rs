@@ -23,12 +23,12 @@ pub enum ConnectionCommand {
 }
 
 /// What a connection and the observer share.
-pub(super) struct Line {
+pub(super) struct ConnectionEntry {
     pub(super) id: u64,
     pub(super) name: String,
     pub(super) profile: Arc<Profile>,
-    tray: Mutex<Option<Report>>,
-    order: Mutex<Option<ConnectionCommand>>,
+    pending_report: Mutex<Option<Report>>,
+    command: Mutex<Option<ConnectionCommand>>,
     waker: AtomicWaker,
 }
 
@@ -40,21 +40,21 @@ pub(super) struct Report {
     pub(super) channels: BTreeMap<u16, Box<(Activity, ChannelStatus)>>,
 }
 
-impl Line {
+impl ConnectionEntry {
     pub(super) fn new(id: u64, name: String, profile: Profile) -> Self {
-        let (tray, order, waker) = Default::default();
-        Self { id, name, profile: profile.into(), tray, order, waker }
+        let (pending_report, command, waker) = Default::default();
+        Self { id, name, profile: profile.into(), pending_report, command, waker }
     }
 
     pub(super) fn take_report(&self) -> Option<Report> {
-        self.tray.lock().take()
+        self.pending_report.lock().take()
     }
 
     /// Only one order waits at a time, and nothing replaces one to close.
-    pub(super) fn give(&self, order: ConnectionCommand) {
-        let mut waiting = self.order.lock();
+    pub(super) fn send_command(&self, command: ConnectionCommand) {
+        let mut waiting = self.command.lock();
         if !matches!(*waiting, Some(ConnectionCommand::Close(_))) {
-            *waiting = Some(order);
+            *waiting = Some(command);
         }
         drop(waiting);
         self.waker.wake();
@@ -64,24 +64,24 @@ impl Line {
 /// Keeps a connection on its node's books, until it is ended or dropped.
 pub struct Registration {
     pub(super) observer: Observer,
-    pub(super) line: Arc<Line>,
+    pub(super) entry: Arc<ConnectionEntry>,
 }
 
 impl Registration {
     /// What operators know the connection by.
     pub fn name(&self) -> &str {
-        &self.line.name
+        &self.entry.name
     }
 
     /// The next order. If there is none, `cx` is woken when there is.
     pub fn poll_command(&self, cx: &mut Context<'_>) -> Poll<ConnectionCommand> {
-        self.line.waker.register(cx.waker());
-        self.line.order.lock().take().map_or(Poll::Pending, Poll::Ready)
+        self.entry.waker.register(cx.waker());
+        self.entry.command.lock().take().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Reports bytes that have come and gone, and whether an alarm blocks the client.
     pub fn report(&self, bytes: &Counters, blocked: bool) {
-        self.add_to_tray(|report| {
+        self.update_report(|report| {
             report.bytes += bytes;
             report.blocked = Some(blocked);
         });
@@ -89,51 +89,51 @@ impl Registration {
 
     /// Reports on a channel, and leaves `activity` empty. Call it once for each batch.
     pub fn report_channel(&self, number: u16, activity: &mut Activity, status: ChannelStatus) {
-        self.add_to_tray(|report| {
+        self.update_report(|report| {
             let (earlier, shown) = &mut **report.channels.entry(number).or_default();
-            earlier.absorb(activity);
+            earlier.take_from(activity);
             *shown = status;
         });
     }
 
     /// Lists a channel.
     pub fn open_channel(&self, number: u16) {
-        self.observer.registry().open_channel(&self.line, number);
+        self.observer.registry().open_channel(&self.entry, number);
     }
 
     /// Takes a channel off the list, if it is there.
     pub fn close_channel(&self, number: u16) {
-        self.observer.registry().close_channel(&self.line, number);
+        self.observer.registry().close_channel(&self.entry, number);
     }
 
     /// Lists a consumer.
     pub fn add_consumer(&self, id: ConsumerId, consumer: ConsumerProfile) {
-        self.observer.registry().add_consumer(&self.line, id, consumer);
+        self.observer.registry().add_consumer(&self.entry, id, consumer);
     }
 
     /// Takes a consumer off the list, if it is there.
     pub fn remove_consumer(&self, id: ConsumerId) {
-        self.observer.registry().remove_consumer(&self.line, id);
+        self.observer.registry().remove_consumer(&self.entry, id);
     }
 
     /// Takes the connection off the list. Bytes that it reports afterwards still count for its virtual host.
     pub fn end(&self) {
-        self.observer.registry().close_connection(&self.line);
+        self.observer.registry().close_connection(&self.entry);
     }
 
-    fn add_to_tray(&self, add: impl FnOnce(&mut Report)) {
-        let mut tray = self.line.tray.lock();
-        let was_empty = tray.is_none();
-        add(tray.get_or_insert_default());
+    fn update_report(&self, add: impl FnOnce(&mut Report)) {
+        let mut pending_report = self.entry.pending_report.lock();
+        let was_empty = pending_report.is_none();
+        add(pending_report.get_or_insert_default());
         if was_empty {
-            self.observer.0.filled.lock().insert(self.line.id, self.line.clone());
+            self.observer.0.with_reports.lock().insert(self.entry.id, self.entry.clone());
         }
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.observer.0.filled.lock().remove(&self.line.id);
+        self.observer.0.with_reports.lock().remove(&self.entry.id);
         self.end();
     }
 }

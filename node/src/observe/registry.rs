@@ -13,7 +13,7 @@ use warren_machine::catalog::Catalog;
 use warren_machine::{ConsumerId, QueueId, Timestamp};
 
 use super::history::{History, OBJECT_SLOTS_MAX, VHOST_SLOTS_MAX};
-use super::registration::Line;
+use super::registration::ConnectionEntry;
 use super::{Activity, ChannelStatus, ConsumerProfile, Counters, Measure};
 
 /// How many of each there are.
@@ -73,11 +73,11 @@ pub(super) struct Registry {
     /// Since the node started.
     pub(super) opened: ClientCounts,
     /// None of them is all zeros.
-    censuses: HashMap<CountScope, ClientCounts>,
+    counts: HashMap<CountScope, ClientCounts>,
 }
 
 pub(super) struct Connection {
-    pub(super) line: Arc<Line>,
+    pub(super) entry: Arc<ConnectionEntry>,
     pub(super) since: Timestamp,
     pub(super) blocked: bool,
     pub(super) history: History,
@@ -104,57 +104,60 @@ pub(super) struct Queue {
 }
 
 impl Registry {
-    pub(super) fn client_counts(&self, holder: &CountScope) -> ClientCounts {
-        self.censuses.get(holder).copied().unwrap_or_default()
+    pub(super) fn client_counts(&self, scope: &CountScope) -> ClientCounts {
+        self.counts.get(scope).copied().unwrap_or_default()
     }
 
-    pub(super) fn open_connection(&mut self, line: &Arc<Line>, since: Timestamp) {
+    pub(super) fn open_connection(&mut self, entry: &Arc<ConnectionEntry>, since: Timestamp) {
         let (blocked, history, channels, consumers) = Default::default();
-        let connection = Connection { line: line.clone(), since, blocked, history, channels, consumers };
-        self.connections.insert(line.id, connection);
-        self.enter(line, ClientCounts::CONNECTION);
+        let connection = Connection { entry: entry.clone(), since, blocked, history, channels, consumers };
+        self.connections.insert(entry.id, connection);
+        self.count_opened(entry, ClientCounts::CONNECTION);
     }
 
-    pub(super) fn close_connection(&mut self, line: &Line) {
-        self.empty_tray(line);
-        if let Some(Connection { channels, consumers, .. }) = self.connections.remove(&line.id) {
-            self.strike(line, ClientCounts { connections: 1, channels: channels.len(), consumers: consumers.len() });
+    pub(super) fn close_connection(&mut self, entry: &ConnectionEntry) {
+        self.apply_report(entry);
+        if let Some(Connection { channels, consumers, .. }) = self.connections.remove(&entry.id) {
+            self.count_closed(
+                entry,
+                ClientCounts { connections: 1, channels: channels.len(), consumers: consumers.len() },
+            );
         }
     }
 
-    pub(super) fn open_channel(&mut self, line: &Line, number: u16) {
+    pub(super) fn open_channel(&mut self, entry: &ConnectionEntry, number: u16) {
         // What is in the tray belongs to an earlier channel of this number.
-        self.empty_tray(line);
-        let Some(connection) = self.connections.get_mut(&line.id) else { return };
+        self.apply_report(entry);
+        let Some(connection) = self.connections.get_mut(&entry.id) else { return };
         if connection.channels.insert(number, Channel::default()).is_none() {
-            self.enter(line, ClientCounts::CHANNEL);
+            self.count_opened(entry, ClientCounts::CHANNEL);
         }
     }
 
-    pub(super) fn close_channel(&mut self, line: &Line, number: u16) {
-        if self.connections.get_mut(&line.id).and_then(|connection| connection.channels.remove(&number)).is_some() {
-            self.strike(line, ClientCounts::CHANNEL);
+    pub(super) fn close_channel(&mut self, entry: &ConnectionEntry, number: u16) {
+        if self.connections.get_mut(&entry.id).and_then(|connection| connection.channels.remove(&number)).is_some() {
+            self.count_closed(entry, ClientCounts::CHANNEL);
         }
     }
 
-    pub(super) fn add_consumer(&mut self, line: &Line, id: ConsumerId, consumer: ConsumerProfile) {
-        let Some(connection) = self.connections.get_mut(&line.id) else { return };
+    pub(super) fn add_consumer(&mut self, entry: &ConnectionEntry, id: ConsumerId, consumer: ConsumerProfile) {
+        let Some(connection) = self.connections.get_mut(&entry.id) else { return };
         if connection.consumers.insert(id, consumer).is_none() {
-            self.enter(line, ClientCounts::CONSUMER);
+            self.count_opened(entry, ClientCounts::CONSUMER);
         }
     }
 
-    pub(super) fn remove_consumer(&mut self, line: &Line, id: ConsumerId) {
-        if self.connections.get_mut(&line.id).and_then(|connection| connection.consumers.remove(&id)).is_some() {
-            self.strike(line, ClientCounts::CONSUMER);
+    pub(super) fn remove_consumer(&mut self, entry: &ConnectionEntry, id: ConsumerId) {
+        if self.connections.get_mut(&entry.id).and_then(|connection| connection.consumers.remove(&id)).is_some() {
+            self.count_closed(entry, ClientCounts::CONSUMER);
         }
     }
 
     /// Books what a connection has reported. It counts for the virtual host even if its channel is gone.
-    pub(super) fn empty_tray(&mut self, line: &Line) {
-        let Some(report) = line.take_report() else { return };
+    pub(super) fn apply_report(&mut self, entry: &ConnectionEntry) {
+        let Some(report) = entry.take_report() else { return };
         let mut all = Activity { tally: report.bytes, ..Activity::default() };
-        let mut connection = self.connections.get_mut(&line.id);
+        let mut connection = self.connections.get_mut(&entry.id);
         if let Some(connection) = &mut connection {
             connection.history.add(self.slot, &report.bytes);
             connection.blocked = report.blocked.unwrap_or(connection.blocked);
@@ -165,9 +168,9 @@ impl Registry {
                 channel.history.add(self.slot, &activity.tally);
                 channel.status = status;
             }
-            all.absorb(&mut activity);
+            all.take_from(&mut activity);
         }
-        self.add_activity(&line.profile.vhost, all);
+        self.add_activity(&entry.profile.vhost, all);
     }
 
     pub(super) fn add_activity(&mut self, vhost: &str, Activity { tally, exchanges }: Activity) {
@@ -181,21 +184,21 @@ impl Registry {
     }
 
     /// Notes how a queue stands that is led here. If it is new to the books, its history begins at `first`.
-    pub(super) fn follow_queue(&mut self, id: QueueId, vhost: &str, first: &Counters, now: &Counters) {
+    pub(super) fn update_queue(&mut self, id: QueueId, vhost: &str, first: &Counters, now: &Counters) {
         let before = self.depths(id);
         let new = || Queue { vhost: vhost.to_owned(), history: History::starting_at(first) };
         self.queues.entry(id).or_insert_with(new).history.set_all(self.slot, now);
         if before != self.depths(id) {
             let sums = &mut self.vhosts.entry(vhost.to_owned()).or_default().history;
-            shift(sums, self.slot, &before, now);
+            replace_in_sums(sums, self.slot, &before, now);
         }
     }
 
     /// Notes that a queue is not led here.
-    pub(super) fn drop_queue(&mut self, id: QueueId) {
+    pub(super) fn remove_queue(&mut self, id: QueueId) {
         let before = self.depths(id);
         if let Some(vhost) = self.queues.remove(&id).and_then(|queue| self.vhosts.get_mut(&queue.vhost)) {
-            shift(&mut vhost.history, self.slot, &before, &Counters::default());
+            replace_in_sums(&mut vhost.history, self.slot, &before, &Counters::default());
         }
     }
 
@@ -227,30 +230,30 @@ impl Registry {
         self.queues.get(&id).map(of).unwrap_or_default()
     }
 
-    fn enter(&mut self, line: &Line, more: ClientCounts) {
+    fn count_opened(&mut self, entry: &ConnectionEntry, more: ClientCounts) {
         self.opened += more;
-        for holder in holders(line) {
-            *self.censuses.entry(holder).or_default() += more;
+        for scope in scopes_of(entry) {
+            *self.counts.entry(scope).or_default() += more;
         }
     }
 
-    fn strike(&mut self, line: &Line, fewer: ClientCounts) {
-        for holder in holders(line) {
-            let client_counts = self.censuses.get_mut(&holder).expect("only what was entered is struck");
+    fn count_closed(&mut self, entry: &ConnectionEntry, fewer: ClientCounts) {
+        for scope in scopes_of(entry) {
+            let client_counts = self.counts.get_mut(&scope).expect("only what was entered is struck");
             *client_counts -= fewer;
             if *client_counts == ClientCounts::NONE {
-                self.censuses.remove(&holder);
+                self.counts.remove(&scope);
             }
         }
     }
 }
 
-fn holders(line: &Line) -> [CountScope; 3] {
-    [CountScope::All, CountScope::Vhost(line.profile.vhost.clone()), CountScope::User(line.profile.user.clone())]
+fn scopes_of(entry: &ConnectionEntry) -> [CountScope; 3] {
+    [CountScope::All, CountScope::Vhost(entry.profile.vhost.clone()), CountScope::User(entry.profile.user.clone())]
 }
 
 /// Replaces one queue's share of the sums of depths.
-fn shift(sums: &mut History, slot: u32, before: &Counters, after: &Counters) {
+fn replace_in_sums(sums: &mut History, slot: u32, before: &Counters, after: &Counters) {
     for depth in Measure::DEPTHS {
         sums.set(slot, depth, sums.value(depth) + after[depth] - before[depth]);
     }
@@ -263,7 +266,7 @@ mod tests {
     use super::*;
     use crate::observe::Profile;
 
-    fn connect(registry: &mut Registry, id: u64, user: &str, vhost: &str) -> Arc<Line> {
+    fn connect(registry: &mut Registry, id: u64, user: &str, vhost: &str) -> Arc<ConnectionEntry> {
         let address = "127.0.0.1:1".parse().unwrap();
         let profile = Profile {
             user: user.to_owned(),
@@ -278,17 +281,17 @@ mod tests {
             frame_max: 0,
             channel_max: 0,
         };
-        let line = Arc::new(Line::new(id, id.to_string(), profile));
-        registry.open_connection(&line, Timestamp(0));
-        line
+        let entry = Arc::new(ConnectionEntry::new(id, id.to_string(), profile));
+        registry.open_connection(&entry, Timestamp(0));
+        entry
     }
 
     #[test]
-    fn a_census_follows_its_connections_and_leaves_nothing_behind() {
+    fn counts_follow_the_connections_and_leave_nothing_behind() {
         let mut registry = Registry::default();
         let (ann, bob) = (connect(&mut registry, 1, "ann", "/"), connect(&mut registry, 2, "bob", "/"));
-        for (line, number) in [(&ann, 1), (&ann, 2), (&bob, 1)] {
-            registry.open_channel(line, number);
+        for (entry, number) in [(&ann, 1), (&ann, 2), (&bob, 1)] {
+            registry.open_channel(entry, number);
         }
         registry.close_channel(&ann, 2);
         registry.close_channel(&ann, 2);
@@ -300,11 +303,11 @@ mod tests {
             registry.client_counts(&CountScope::User("ann".into())),
             ClientCounts { connections: 1, channels: 1, consumers: 0 }
         );
-        for line in [&ann, &bob, &bob] {
-            registry.close_connection(line);
-            registry.open_channel(line, 3);
+        for entry in [&ann, &bob, &bob] {
+            registry.close_connection(entry);
+            registry.open_channel(entry, 3);
         }
-        assert!(registry.censuses.is_empty());
+        assert!(registry.counts.is_empty());
         assert_eq!(registry.opened, ClientCounts { connections: 2, channels: 3, consumers: 0 });
     }
 
@@ -312,14 +315,14 @@ mod tests {
     fn a_virtual_hosts_depth_is_that_of_the_queues_led_here() {
         let (mut registry, ready) = (Registry::default(), |messages| Counters::of([(Measure::Ready, messages)]));
         let depth = |registry: &Registry| registry.vhosts["/"].history.value(Measure::Ready);
-        registry.follow_queue(QueueId(1), "/", &ready(0), &ready(3));
-        registry.follow_queue(QueueId(2), "/", &ready(10), &ready(10));
+        registry.update_queue(QueueId(1), "/", &ready(0), &ready(3));
+        registry.update_queue(QueueId(2), "/", &ready(10), &ready(10));
         assert_eq!(depth(&registry), 13);
-        registry.follow_queue(QueueId(1), "/", &ready(3), &ready(1));
-        registry.drop_queue(QueueId(9));
+        registry.update_queue(QueueId(1), "/", &ready(3), &ready(1));
+        registry.remove_queue(QueueId(9));
         assert_eq!(depth(&registry), 11);
         registry.forget_deleted(&Catalog::from_records([]));
-        registry.drop_queue(QueueId(2));
+        registry.remove_queue(QueueId(2));
         assert_eq!(depth(&registry), 1);
     }
 }

@@ -9,21 +9,21 @@ use warren_replication::{Rpc, RpcAnswers};
 use super::{Observer, Sampling, Trends};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Vhosts(Option<String>, Sampling);
+pub(super) struct GetVhostTrends(Option<String>, Sampling);
 
-impl Rpc for Vhosts {
+impl Rpc for GetVhostTrends {
     const TOPIC: &'static str = "vhosts";
     type Answer = Vec<(String, Trends)>;
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Exchanges {
+pub(super) struct GetExchangeTrends {
     vhost: Option<String>,
     name: Option<String>,
     sampling: Sampling,
 }
 
-impl Rpc for Exchanges {
+impl Rpc for GetExchangeTrends {
     const TOPIC: &'static str = "exchanges";
     type Answer = Vec<((String, String), Trends)>;
 }
@@ -31,7 +31,7 @@ impl Rpc for Exchanges {
 impl Observer {
     /// The traffic and the depths of one virtual host or of all. One that has had neither is left out.
     pub async fn vhosts(&self, name: Option<&str>, sampling: Sampling) -> RpcAnswers<BTreeMap<String, Trends>> {
-        self.0.cluster.ask_all(&Vhosts(name.map(str::to_owned), sampling)).await.map(add_up)
+        self.0.cluster.ask_all(&GetVhostTrends(name.map(str::to_owned), sampling)).await.map(add_up)
     }
 
     /// The traffic of exchanges, by virtual host and name. One that nobody has published to is left out.
@@ -41,20 +41,20 @@ impl Observer {
         name: Option<&str>,
         sampling: Sampling,
     ) -> RpcAnswers<BTreeMap<(String, String), Trends>> {
-        let question = Exchanges { vhost: vhost.map(str::to_owned), name: name.map(str::to_owned), sampling };
-        self.0.cluster.ask_all(&question).await.map(add_up)
+        let request = GetExchangeTrends { vhost: vhost.map(str::to_owned), name: name.map(str::to_owned), sampling };
+        self.0.cluster.ask_all(&request).await.map(add_up)
     }
 
-    pub(super) fn answer_about_traffic(&self) {
-        self.answer(|observer, Vhosts(name, sampling)| {
-            let registry = observer.current_books();
+    pub(super) fn serve_traffic_rpcs(&self) {
+        self.answer(|observer, GetVhostTrends(name, sampling)| {
+            let registry = observer.updated_registry();
             let now = observer.now(&registry);
             named(&registry.vhosts, name.as_ref())
                 .map(|(name, it)| (name.clone(), it.history.read(now, &sampling)))
                 .collect()
         });
-        self.answer(|observer, Exchanges { vhost, name, sampling }| {
-            let registry = observer.current_books();
+        self.answer(|observer, GetExchangeTrends { vhost, name, sampling }| {
+            let registry = observer.updated_registry();
             let (now, mut trends) = (observer.now(&registry), Vec::new());
             for (vhost, kept) in named(&registry.vhosts, vhost.as_ref()) {
                 for (name, history) in named(&kept.exchanges, name.as_ref()) {

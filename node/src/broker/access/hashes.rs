@@ -136,8 +136,8 @@ mod tests {
             ),
         ];
         for hash in hashes {
-            let verdicts = ["sécret", "secret", ""].map(|password| matches(&hash, password.as_bytes()));
-            assert_eq!(verdicts, [true, false, false], "{hash:?}");
+            let results = ["sécret", "secret", ""].map(|password| matches(&hash, password.as_bytes()));
+            assert_eq!(results, [true, false, false], "{hash:?}");
         }
     }
 

@@ -20,8 +20,8 @@ pub enum LimitedResource {
 }
 
 /// A limit that is set, and what to say if it is exceeded.
-struct Bound {
-    holder: CountScope,
+struct ActiveLimit {
+    scope: CountScope,
     max: u64,
     denial: Denial,
 }
@@ -36,50 +36,56 @@ impl LimitedResource {
 }
 
 impl Client {
-    /// Takes a seat by `enter`, which lists it with the observer. If a limit applies, the seat must be given up unless
+    /// Takes a seat by `register`, which lists it with the observer. If a limit applies, the seat must be given up
+    /// unless
     /// the future succeeds.
-    pub fn acquire_within_limits<T>(&self, seat: LimitedResource, enter: impl FnOnce() -> T) -> (T, Option<Pending>) {
-        let (bounds, observer) = (self.bounds(seat), self.broker().observer());
-        if bounds.is_empty() {
-            return (enter(), None);
+    pub fn acquire_within_limits<T>(
+        &self,
+        resource: LimitedResource,
+        register: impl FnOnce() -> T,
+    ) -> (T, Option<Pending>) {
+        let (active_limits, observer) = (self.active_limits(resource), self.broker().observer());
+        if active_limits.is_empty() {
+            return (register(), None);
         }
         // Each counts only those of this node that came before it, or a crowd would all turn each other away.
-        let turn = self.broker().logins.turnstile.lock();
-        let entered = enter();
-        let here: Vec<_> = bounds.iter().map(|bound| seat.count(observer.local_client_counts(&bound.holder))).collect();
-        drop(turn);
+        let guard = self.broker().logins.limit_check.lock();
+        let registered = register();
+        let local: Vec<_> =
+            active_limits.iter().map(|limit| resource.count(observer.local_client_counts(&limit.scope))).collect();
+        drop(guard);
 
         let observer = observer.clone();
-        let verdict = async move {
-            for (Bound { holder, max, denial }, here) in bounds.into_iter().zip(here) {
-                if here > max || here + seat.count(observer.remote_client_counts(holder).await) > max {
+        let check = async move {
+            for (ActiveLimit { scope, max, denial }, local) in active_limits.into_iter().zip(local) {
+                if local > max || local + resource.count(observer.remote_client_counts(scope).await) > max {
                     return Err(denial.into());
                 }
             }
             Ok(())
         };
-        (entered, Some(verdict.boxed()))
+        (registered, Some(check.boxed()))
     }
 
     /// None applies to the operator, who must be able to look at a virtual host that is full.
-    fn bounds(&self, seat: LimitedResource) -> Vec<Bound> {
+    fn active_limits(&self, resource: LimitedResource) -> Vec<ActiveLimit> {
         let catalog = self.cluster().last_known_catalog();
         let (Some(record), Ok(found)) = (self.user().record(&catalog), catalog.vhost(self.vhost())) else {
             return Vec::new();
         };
         let (user, vhost) = (|| record.name.clone(), || self.vhost().to_owned());
-        let of_user = |max, denial| Bound { holder: CountScope::User(user()), max, denial };
-        let mut bounds = Vec::new();
-        if let (LimitedResource::Connection, Some(max)) = (seat, found.record().limits.get(Limit::Connections)) {
+        let of_user = |max, denial| ActiveLimit { scope: CountScope::User(user()), max, denial };
+        let mut active_limits = Vec::new();
+        if let (LimitedResource::Connection, Some(max)) = (resource, found.record().limits.get(Limit::Connections)) {
             let denial = Denial::VhostConnections { vhost: vhost(), user: user(), max };
-            bounds.push(Bound { holder: CountScope::Vhost(vhost()), max, denial });
+            active_limits.push(ActiveLimit { scope: CountScope::Vhost(vhost()), max, denial });
         }
-        if let (LimitedResource::Connection, Some(max)) = (seat, record.limits.get(Limit::Connections)) {
-            bounds.push(of_user(max, Denial::UserConnections { user: user(), max }));
+        if let (LimitedResource::Connection, Some(max)) = (resource, record.limits.get(Limit::Connections)) {
+            active_limits.push(of_user(max, Denial::UserConnections { user: user(), max }));
         }
-        if let (LimitedResource::Channel, Some(max)) = (seat, record.limits.get(Limit::Channels)) {
-            bounds.push(of_user(max, Denial::UserChannels { user: user(), max }));
+        if let (LimitedResource::Channel, Some(max)) = (resource, record.limits.get(Limit::Channels)) {
+            active_limits.push(of_user(max, Denial::UserChannels { user: user(), max }));
         }
-        bounds
+        active_limits
     }
 }

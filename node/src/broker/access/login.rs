@@ -5,8 +5,8 @@ use serde::Deserialize;
 use tracing::{info, warn};
 use warren_machine::catalog::{Command, Done, PasswordHash, UserRecord, UserUpdate};
 
-use super::gate::{Busy, Gate};
 use super::hashes::{self, Hashing};
+use super::password_check::{Busy, PasswordChecker};
 use super::user::{ADMINISTRATOR, User};
 use crate::broker::error_text::lossy;
 use crate::broker::{Broker, Error};
@@ -57,14 +57,14 @@ pub enum LoginError {
 /// What a node keeps for logins.
 pub(in crate::broker) struct Logins {
     rules: LoginRules,
-    gate: Gate,
+    passwords: PasswordChecker,
     /// Held from entering a newcomer in the books to counting it, where there is a limit.
-    pub(super) turnstile: Mutex<()>,
+    pub(super) limit_check: Mutex<()>,
 }
 
 impl Logins {
     pub(in crate::broker) fn new(rules: LoginRules) -> Self {
-        Self { rules, gate: Gate::new(), turnstile: Mutex::default() }
+        Self { rules, passwords: PasswordChecker::new(), limit_check: Mutex::default() }
     }
 }
 
@@ -78,11 +78,11 @@ impl Broker {
         }
         let (record, refusal) = self.find_user(name);
         let stored = record.as_ref().and_then(|record| record.password.as_ref());
-        let proved = match self.logins.gate.check(peer.address.ip(), name, password, stored).await {
+        let authenticated = match self.logins.passwords.check(peer.address.ip(), name, password, stored).await {
             Ok(right) => record.filter(|_| right).ok_or(refusal),
             Err(Busy) => Err(LoginError::Busy),
         };
-        self.conclude(name, proved, peer)
+        self.finish_login(name, authenticated, peer)
     }
 
     /// Logs in the user whom the peer's certificate names.
@@ -91,21 +91,23 @@ impl Broker {
             CertificateName::DistinguishedName => Some(&certificate.subject),
             CertificateName::CommonName => certificate.common_name.as_ref(),
         });
-        let Some(name) = name.map(String::as_bytes) else { return self.conclude(b"", Err(LoginError::Refused), peer) };
+        let Some(name) = name.map(String::as_bytes) else {
+            return self.finish_login(b"", Err(LoginError::Refused), peer);
+        };
         let (record, refusal) = self.find_user(name);
-        self.conclude(name, record.ok_or(refusal), peer)
+        self.finish_login(name, record.ok_or(refusal), peer)
     }
 
     /// A password as it is to be stored.
     pub async fn hash_password(&self, password: &str) -> PasswordHash {
         let (hashing, password) = (self.logins.rules.hashing, password.to_owned());
-        self.logins.gate.run(move || hashing.hash(password.as_bytes())).await
+        self.logins.passwords.run(move || hashing.hash(password.as_bytes())).await
     }
 
     /// Whether a hash is of this password. This is for administrators' requests: it is neither slowed nor remembered.
     pub async fn password_matches(&self, stored: &PasswordHash, password: &str) -> bool {
         let (stored, password) = (stored.clone(), password.to_owned());
-        self.logins.gate.run(move || hashes::matches(&stored, password.as_bytes())).await
+        self.logins.passwords.run(move || hashes::matches(&stored, password.as_bytes())).await
     }
 
     /// Gives the cluster an administrator with every right in `/`, unless it has ever had a user. It waits for a
@@ -135,19 +137,19 @@ impl Broker {
 
     /// The user of this name, and what to say if the login does not fit.
     fn find_user(&self, name: &[u8]) -> (Option<UserRecord>, LoginError) {
-        let is_sure = self.cluster.catalog().is_some_and(|catalog| catalog.has_had_a_user());
-        let refusal = if is_sure { LoginError::Refused } else { LoginError::Unavailable };
+        let is_current = self.cluster.catalog().is_some_and(|catalog| catalog.has_had_a_user());
+        let refusal = if is_current { LoginError::Refused } else { LoginError::Unavailable };
         let catalog = self.cluster.last_known_catalog();
         (str::from_utf8(name).ok().and_then(|name| catalog.user(name)).cloned(), refusal)
     }
 
-    pub(super) fn conclude(
+    pub(super) fn finish_login(
         &self,
         name: &[u8],
-        proved: Result<UserRecord, LoginError>,
+        authenticated: Result<UserRecord, LoginError>,
         peer: &Peer,
     ) -> Result<User, LoginError> {
-        let error = match proved {
+        let error = match authenticated {
             Ok(record) if peer.is_loopback() || !self.logins.rules.loopback_users.contains(&record.name) => {
                 return Ok(User::of(record, self.cluster.clone()));
             }

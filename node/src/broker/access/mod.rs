@@ -1,15 +1,15 @@
 //! Who may log in, and what they may do. Every front end and the HTTP API are held to the same rules here.
 
 mod denial;
-mod diversion;
-mod gate;
 mod hashes;
 mod limits;
 mod login;
+mod password_check;
 mod permissions;
+mod policy_check;
 mod recent;
 mod throttle;
-mod ticket;
+mod token;
 mod user;
 
 pub use self::denial::Denial;
@@ -18,5 +18,5 @@ pub use self::limits::LimitedResource;
 pub(super) use self::login::Logins;
 pub use self::login::{CertificateName, GUEST, LoginError, LoginRules};
 pub(super) use self::permissions::Authorizer;
-pub use self::ticket::{TOKEN_LIFETIME, TokenKey};
+pub use self::token::{TOKEN_LIFETIME, TokenKey};
 pub use self::user::User;

@@ -16,22 +16,22 @@ use super::{Denial, User};
 use crate::broker::error_text::lossy;
 use crate::broker::{Broker, Client, Envelope, Error, Subject};
 use crate::observe::name_as_key;
-use crate::observe::{ConnectionCommand, Scope};
+use crate::observe::{ClientFilter, ConnectionCommand};
 
 /// What permissions call the exchange that has no name.
 const DEFAULT_EXCHANGE: &str = "amq.default";
 
 /// How much a client remembers of where it may publish. Each name counts for its length and for its place in a tree.
-const CLEARED_BYTES_MAX: usize = 64 << 10;
-const CLEARED_NAME_OVERHEAD_BYTES: usize = 48;
+const CACHE_BYTES_MAX: usize = 64 << 10;
+const CACHE_ENTRY_OVERHEAD_BYTES: usize = 48;
 
 /// How many steps of matching a client's publishes may cost before it lets go of the catalog.
-const TURN_STEPS_MAX: u64 = 1_000_000;
+const STEPS_BEFORE_YIELD: u64 = 1_000_000;
 /// What the keys of one message may cost to match.
 const MESSAGE_STEPS_MAX: u64 = 10_000_000;
 
 /// After connections have been told to review themselves, there is this much rest for each of them.
-const REVIEW_REST: Duration = Duration::from_micros(50);
+const RECHECK_PAUSE: Duration = Duration::from_micros(50);
 
 /// One user's stay in one virtual host.
 pub(in crate::broker) struct Authorizer {
@@ -39,14 +39,14 @@ pub(in crate::broker) struct Authorizer {
     pub(in crate::broker) vhost: String,
     /// Tells the virtual host from a later one of its name.
     vhost_since: Revision,
-    cleared: Mutex<Cleared>,
+    cache: Mutex<PublishCache>,
     /// What its publishes have cost in this turn.
     matching_steps: AtomicU64,
 }
 
 /// Where the user has been found to have the right to publish, so that a publish costs no pattern.
 #[derive(Default)]
-struct Cleared {
+struct PublishCache {
     revision: Revision,
     /// Each exchange, with the keys that a topic permission has allowed on it.
     exchanges: BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>,
@@ -64,7 +64,7 @@ impl Authorizer {
             user,
             vhost: vhost.to_owned(),
             vhost_since: found.record().since,
-            cleared: Mutex::default(),
+            cache: Mutex::default(),
             matching_steps: AtomicU64::new(0),
         })
     }
@@ -116,17 +116,17 @@ impl Authorizer {
     }
 
     pub(in crate::broker) fn check_publish(&self, catalog: &Catalog, exchange: &str) -> Result<(), Error> {
-        let mut cleared = self.cleared.lock();
-        if cleared.revision != catalog.revision() || cleared.bytes > CLEARED_BYTES_MAX {
-            *cleared = Cleared { revision: catalog.revision(), ..Cleared::default() };
+        let mut cache = self.cache.lock();
+        if cache.revision != catalog.revision() || cache.bytes > CACHE_BYTES_MAX {
+            *cache = PublishCache { revision: catalog.revision(), ..PublishCache::default() };
         }
-        if !cleared.exchanges.contains_key(exchange.as_bytes()) {
+        if !cache.exchanges.contains_key(exchange.as_bytes()) {
             self.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
             if let Some(permission) = self.vhost_in(catalog)?.permission(self.user.name()) {
                 self.matching_steps.fetch_add(permission.write.cost().steps, Ordering::Relaxed);
             }
-            cleared.exchanges.insert(name_as_key(exchange.as_bytes()), BTreeSet::new());
-            cleared.bytes += exchange.len() + CLEARED_NAME_OVERHEAD_BYTES;
+            cache.exchanges.insert(name_as_key(exchange.as_bytes()), BTreeSet::new());
+            cache.bytes += exchange.len() + CACHE_ENTRY_OVERHEAD_BYTES;
         }
         Ok(())
     }
@@ -139,7 +139,7 @@ impl Authorizer {
         envelope: &Envelope<'_>,
     ) -> Result<(), Error> {
         let Some(permission) = self.topic_permission(vhost, exchange) else { return Ok(()) };
-        let Cleared { exchanges, bytes, .. } = &mut *self.cleared.lock();
+        let PublishCache { exchanges, bytes, .. } = &mut *self.cache.lock();
         let keys = exchanges.get_mut(exchange.name.as_bytes()).expect("the exchange is cleared first");
         let (routing_keys, steps) = (envelope.routing_keys(), permission.write.cost().steps);
         let keys_max = MESSAGE_STEPS_MAX / steps;
@@ -152,7 +152,7 @@ impl Authorizer {
                 self.matching_steps.fetch_add(steps, Ordering::Relaxed);
                 self.check_topic(permission, Right::Write, key)?;
                 keys.insert(key.to_vec());
-                *bytes += key.len() + CLEARED_NAME_OVERHEAD_BYTES;
+                *bytes += key.len() + CACHE_ENTRY_OVERHEAD_BYTES;
             }
         }
         Ok(())
@@ -179,13 +179,13 @@ impl Authorizer {
 impl Broker {
     /// Has this node's connections review themselves whenever users, permissions or virtual hosts have changed.
     pub async fn review_access_forever(self) {
-        let (mut changes, mut reviewed) = (self.cluster.catalog_changes(), Revision::default());
+        let (mut changes, mut checked) = (self.cluster.catalog_changes(), Revision::default());
         while changes.changed().await.is_ok() {
             let revision = self.cluster.last_known_catalog().revision();
-            if mem::replace(&mut reviewed, revision) != revision {
+            if mem::replace(&mut checked, revision) != revision {
                 // A run of changes, such as thousands of new users, then costs a few rounds and not one for each.
-                let connections = self.observer.command_local(&Scope::default(), &ConnectionCommand::Review);
-                tokio::time::sleep(REVIEW_REST * connections.try_into().unwrap_or(u32::MAX)).await;
+                let connections = self.observer.command_local(&ClientFilter::default(), &ConnectionCommand::Review);
+                tokio::time::sleep(RECHECK_PAUSE * connections.try_into().unwrap_or(u32::MAX)).await;
             }
         }
     }
@@ -197,24 +197,24 @@ impl Client {
         self.clearance().check(&self.broker().snapshot().await?, right, resource)
     }
 
-    /// A queue or an exchange that is to pass messages on to `outlet` is a binding by another name. As in RabbitMQ,
+    /// A queue or an exchange that is to pass messages on to `target` is a binding by another name. As in RabbitMQ,
     /// one that exists may be declared again without these rights, but only with the outlet that it has: it may be gone
     /// by the time that the declaration is carried out.
-    pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, outlet: Option<&str>) -> Result<(), Error> {
-        let Some(outlet) = outlet else { return Ok(()) };
-        let (clearance, catalog) = (self.clearance(), self.broker().snapshot().await?);
-        let vhost = clearance.vhost_in(&catalog)?;
+    pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, target: Option<&str>) -> Result<(), Error> {
+        let Some(target) = target else { return Ok(()) };
+        let (authorizer, catalog) = (self.clearance(), self.broker().snapshot().await?);
+        let vhost = authorizer.vhost_in(&catalog)?;
         let current = match source {
             Resource::Queue(name) => {
                 catalog.queue_named(vhost.name(), name).ok().and_then(|it| it.arguments.get("x-dead-letter-exchange"))
             }
             Resource::Exchange(name) => vhost.exchange(name).ok().and_then(|it| it.arguments.get(ALTERNATE_EXCHANGE)),
         };
-        if current.and_then(Value::as_str) == Some(outlet) {
+        if current.and_then(Value::as_str) == Some(target) {
             return Ok(());
         }
-        clearance.check(&catalog, Right::Read, source)?;
-        clearance.check(&catalog, Right::Write, &Resource::Exchange(outlet.to_owned()))
+        authorizer.check(&catalog, Right::Read, source)?;
+        authorizer.check(&catalog, Right::Write, &Resource::Exchange(target.to_owned()))
     }
 
     /// Fails if its user or its virtual host has been deleted.
@@ -232,7 +232,7 @@ impl Client {
     /// If so, the count begins anew.
     pub fn end_matching_turn(&self) -> bool {
         let steps = &self.clearance().matching_steps;
-        let is_over = steps.load(Ordering::Relaxed) > TURN_STEPS_MAX;
+        let is_over = steps.load(Ordering::Relaxed) > STEPS_BEFORE_YIELD;
         if is_over {
             steps.store(0, Ordering::Relaxed);
         }

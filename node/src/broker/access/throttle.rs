@@ -14,7 +14,7 @@ const FREE_FAILURES: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(125);
 const DELAY_MAX: Duration = Duration::from_secs(2);
 /// Failures are forgotten when there has been none for this long.
-const MEMORY: Duration = Duration::from_mins(1);
+const FORGET_AFTER: Duration = Duration::from_mins(1);
 
 /// What an attempt to log in has to put up with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub(super) struct Penalty {
     /// It comes before the check, or a guesser would take silence for an answer and not wait.
     pub(super) delay: Duration,
     /// Whether its source has been failing, under whatever names.
-    pub(super) suspect: bool,
+    pub(super) source_is_failing: bool,
 }
 
 #[derive(Default)]
@@ -42,10 +42,10 @@ impl Throttle {
         let [of_source, of_name] = self.keys(from, name).map(|key| self.count(key, now));
         let doublings = of_name.checked_sub(FREE_FAILURES);
         let delay = doublings.map_or(Duration::ZERO, |doublings| FIRST_DELAY * 2_u32.saturating_pow(doublings));
-        Penalty { delay: delay.min(DELAY_MAX), suspect: of_source >= FREE_FAILURES }
+        Penalty { delay: delay.min(DELAY_MAX), source_is_failing: of_source >= FREE_FAILURES }
     }
 
-    pub(super) fn note_failure(&mut self, from: IpAddr, name: &[u8], now: Instant) {
+    pub(super) fn record_failure(&mut self, from: IpAddr, name: &[u8], now: Instant) {
         for key in self.keys(from, name) {
             let count = self.count(key, now).saturating_add(1);
             self.failures.insert(key, Failures { count, last: now });
@@ -53,7 +53,10 @@ impl Throttle {
     }
 
     fn count(&mut self, key: u64, now: Instant) -> u32 {
-        self.failures.get(key).filter(|failures| now < failures.last + MEMORY).map_or(0, |failures| failures.count)
+        self.failures
+            .get(key)
+            .filter(|failures| now < failures.last + FORGET_AFTER)
+            .map_or(0, |failures| failures.count)
     }
 
     fn keys(&self, from: IpAddr, name: &[u8]) -> [u64; 2] {
@@ -74,22 +77,22 @@ mod tests {
     fn the_delay_doubles_up_to_a_bound_and_is_forgotten() {
         let (mut throttle, from, now) = (Throttle::default(), [192, 0, 2, 1].into(), Instant::now());
         let delays = [(); 100].map(|()| {
-            throttle.note_failure(from, b"admin", now);
+            throttle.record_failure(from, b"admin", now);
             throttle.penalty(from, b"admin", now).delay.as_millis()
         });
         assert_eq!((&delays[..10], delays[99]), (&[0, 0, 0, 0, 125, 250, 500, 1000, 2000, 2000][..], 2000));
-        assert_eq!(throttle.penalty(from, b"admin", now + MEMORY), Penalty::default());
+        assert_eq!(throttle.penalty(from, b"admin", now + FORGET_AFTER), Penalty::default());
     }
 
     #[test]
     fn guesses_delay_only_their_own_source_and_name() {
         let (mut throttle, now) = (Throttle::default(), Instant::now());
         for host in 0..100 {
-            throttle.note_failure(format!("2001:db8::{host}").parse().unwrap(), b"admin", now);
+            throttle.record_failure(format!("2001:db8::{host}").parse().unwrap(), b"admin", now);
         }
         let mut penalty = |from: &str, name| throttle.penalty(from.parse().unwrap(), name, now);
-        assert_eq!(penalty("2001:db8::ffff", b"admin"), Penalty { delay: DELAY_MAX, suspect: true });
-        assert_eq!(penalty("2001:db8::ffff", b"other"), Penalty { delay: Duration::ZERO, suspect: true });
+        assert_eq!(penalty("2001:db8::ffff", b"admin"), Penalty { delay: DELAY_MAX, source_is_failing: true });
+        assert_eq!(penalty("2001:db8::ffff", b"other"), Penalty { delay: Duration::ZERO, source_is_failing: true });
         assert_eq!(penalty("2001:db8:0:1::1", b"admin"), Penalty::default());
     }
 }

@@ -56,7 +56,8 @@ impl Broker {
         }))
     }
 
-    /// A command that is refused here need not go through the log. One that is in effect here must: other nodes may lag.
+    /// A command that is refused here need not go through the log. One that is in effect here must: other nodes may
+    /// lag.
     async fn submit(&self, command: Command) -> Result<Outcome, Error> {
         let catalog = self.snapshot().await?;
         let (preview, command) = run_blocking(move || (catalog.preview(&command), command)).await;

@@ -9,7 +9,7 @@ use crate::broker::Error;
 use crate::broker::error_text::text;
 
 /// Every queue is replicated and keeps its messages on disk, so these have nothing left to ask for.
-const NEEDLESS_KEYS: [&str; 8] = [
+const IGNORED_KEYS: [&str; 8] = [
     "ha-mode",
     "ha-params",
     "ha-sync-mode",
@@ -39,7 +39,7 @@ const OPERATOR_KEYS: [&str; 8] = [
 const DEFINITION_BYTES_MAX: usize = 4 << 10;
 
 /// How alike a mistyped key must be to a real one for that to be suggested.
-const LIKENESS_MIN: f64 = 0.85;
+const SIMILARITY_MIN: f64 = 0.85;
 
 pub(super) fn check(policy: &Policy) -> Result<(), Error> {
     if policy.definition.is_empty() {
@@ -72,13 +72,13 @@ pub(super) fn refuse_missing_features(policy: &Policy) -> Result<(), Error> {
 
 fn keys_of(tier: Tier) -> impl Iterator<Item = &'static str> {
     let all = POLICY_KEYS.iter().map(|key| key.name).chain(PLUGIN_KEYS).chain(STREAM_KEYS);
-    all.filter(move |key| tier == Tier::Regular || OPERATOR_KEYS.contains(key)).chain(NEEDLESS_KEYS)
+    all.filter(move |key| tier == Tier::Regular || OPERATOR_KEYS.contains(key)).chain(IGNORED_KEYS)
 }
 
 fn unrecognised(key: &str, tier: Tier) -> Error {
-    let likeness = |known: &&str| strsim::jaro_winkler(key.strip_prefix("x-").unwrap_or(key), known);
-    let nearest = keys_of(tier).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let advice = match nearest.filter(|known| likeness(known) >= LIKENESS_MIN) {
+    let similarity = |known: &&str| strsim::jaro_winkler(key.strip_prefix("x-").unwrap_or(key), known);
+    let nearest = keys_of(tier).max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    let advice = match nearest.filter(|known| similarity(known) >= SIMILARITY_MIN) {
         _ if keys_of(Tier::Regular).any(|known| known == key) => "; an operator policy cannot have it".to_owned(),
         Some(known) => format!("; did you mean '{known}'?"),
         None => String::new(),

@@ -21,7 +21,7 @@ impl Audit {
     }
 
     /// Numbers for up to `wanted` messages, each of which must then be published.
-    pub(super) fn admit(&mut self, wanted: u64) -> Range<u64> {
+    pub(super) fn next_numbers(&mut self, wanted: u64) -> Range<u64> {
         let first = self.published;
         self.published += wanted.min(self.backlog_max as u64 - self.undelivered());
         self.undelivered.extend(first..self.published);
@@ -51,7 +51,7 @@ mod tests {
     #[test]
     fn a_duplicate_does_not_make_up_for_a_loss() {
         let mut audit = Audit::new(10);
-        assert_eq!(audit.admit(4), 0..4);
+        assert_eq!(audit.next_numbers(4), 0..4);
         assert_eq!([3, 0, 3, 1, 4].map(|number| audit.deliver(number)), [true, true, false, true, false]);
         assert_eq!((audit.undelivered(), audit.duplicated, audit.damaged), (1, 1, 1));
     }
@@ -59,8 +59,8 @@ mod tests {
     #[test]
     fn a_full_backlog_holds_publishers_until_something_is_delivered() {
         let mut audit = Audit::new(3);
-        assert_eq!([audit.admit(2), audit.admit(2), audit.admit(2)], [0..2, 2..3, 3..3]);
+        assert_eq!([audit.next_numbers(2), audit.next_numbers(2), audit.next_numbers(2)], [0..2, 2..3, 3..3]);
         audit.deliver(1);
-        assert_eq!(audit.admit(2), 3..4);
+        assert_eq!(audit.next_numbers(2), 3..4);
     }
 }

@@ -19,7 +19,7 @@ use warren_proto::amqp091::protocol::{AMQPClass, channel};
 use warren_proto::amqp091::types::{AMQPValue, FieldTable};
 use warren_proto::amqp091::{Frame, FrameWriter, MethodId, PROTOCOL_HEADER};
 
-use super::incoming::{Incoming, garbled};
+use super::incoming::{Incoming, protocol_error};
 use crate::cli::exit::Exit;
 use crate::cli::messages::REPLY_SUCCESS;
 
@@ -41,7 +41,7 @@ pub(super) struct Connection {
     /// The product and the version that it claims to be.
     pub(super) broker: String,
     pub(super) frame_max: u32,
-    /// What is written here goes out in [`Self::exchange`].
+    /// What is written here goes out in [`Self::transfer`].
     pub(super) output: FrameWriter,
     input: BytesMut,
     stream: Box<dyn Stream>,
@@ -64,18 +64,18 @@ impl Connection {
     async fn log_in(&mut self, uri: &AMQPUri) -> anyhow::Result<()> {
         self.output.buffer().extend_from_slice(&PROTOCOL_HEADER);
         let AMQPClass::Connection(AMQPMethod::Start(start)) = self.answer().await? else {
-            return Err(garbled("no connection.start"));
+            return Err(protocol_error("no connection.start"));
         };
         let claim = |name| start.server_properties.inner().get(name)?.as_long_string();
         self.broker = ["product", "version"].into_iter().filter_map(claim).join(" ");
 
         self.output.method(0, &AMQPClass::Connection(AMQPMethod::StartOk(hello(&uri.authority.userinfo))));
         let AMQPClass::Connection(AMQPMethod::Tune(offer)) = self.answer().await? else {
-            return Err(garbled("no connection.tune"));
+            return Err(protocol_error("no connection.tune"));
         };
         // An offer of 0 sets no limit.
         self.frame_max = if offer.frame_max == 0 { FRAME_MAX } else { offer.frame_max.min(FRAME_MAX) };
-        ensure!(self.frame_max >= FRAME_MIN, garbled("too small a frame_max"));
+        ensure!(self.frame_max >= FRAME_MIN, protocol_error("too small a frame_max"));
         let tuning = connection::TuneOk { channel_max: CHANNEL, frame_max: self.frame_max, heartbeat: 0 };
         self.output.method(0, &AMQPClass::Connection(AMQPMethod::TuneOk(tuning)));
 
@@ -113,7 +113,7 @@ impl Connection {
                 })?;
                 match answer.take() {
                     Some(answer) => return Ok(answer),
-                    None => self.exchange().await?,
+                    None => self.transfer().await?,
                 }
             }
         })
@@ -123,7 +123,7 @@ impl Connection {
     /// Hands over the frames that have been read.
     pub(super) fn receive(&mut self, mut take: impl FnMut(Incoming<'_>) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let mut rest = &self.input[..];
-        while let Some(frame) = Frame::split_off(&mut rest, FRAME_MAX).map_err(garbled)? {
+        while let Some(frame) = Frame::split_off(&mut rest, FRAME_MAX).map_err(protocol_error)? {
             take(Incoming::decode(frame)?)?;
         }
         self.input.advance(self.input.len() - rest.len());
@@ -131,9 +131,9 @@ impl Connection {
     }
 
     /// Writes and reads at once, until something has been read or written. To cancel it loses nothing.
-    pub(super) async fn exchange(&mut self) -> anyhow::Result<()> {
+    pub(super) async fn transfer(&mut self) -> anyhow::Result<()> {
         self.input.reserve(READ_BYTES);
-        let exchanged = poll_fn(|cx| {
+        let transferred = poll_fn(|cx| {
             let written = self.poll_write(cx);
             // A broker's last words say more than the failure of a write would.
             match poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input)? {
@@ -142,7 +142,7 @@ impl Connection {
                 Poll::Pending => written,
             }
         });
-        exchanged.await.map_err(|error| Exit::Unavailable.because(format_args!("the connection is lost: {error}")))
+        transferred.await.map_err(|error| Exit::Unavailable.because(format_args!("the connection is lost: {error}")))
     }
 
     fn poll_write(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {

@@ -11,9 +11,9 @@ use warren_proto::amqp091::types::ShortString;
 
 use super::connection::{CHANNEL, Connection};
 use super::incoming::Incoming;
-use super::load::{Load, share};
-use super::message::Inspection;
-use super::run::Run;
+use super::load::{Load, queues_of_client};
+use super::message::BodyCheck;
+use super::run::RunState;
 
 /// It acknowledges when it holds a tenth of its prefetch, and this often whatever it holds.
 const ACK_PERIOD: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ pub(super) struct Consumer {
     connection: Connection,
     body: Bytes,
     /// The tag of the latest delivery, and what has come of its body.
-    arriving: (u64, Option<Inspection>),
+    arriving: (u64, Option<BodyCheck>),
     /// The tag of the latest delivery that is complete.
     received: u64,
     unacked: usize,
@@ -42,7 +42,7 @@ impl Consumer {
         let consume = |queue: &ShortString| {
             basic::AMQPMethod::Consume(basic::Consume { queue: queue.clone(), ..basic::Consume::default() })
         };
-        for method in [qos].into_iter().chain(share(queues, index, load.consumers).map(consume)) {
+        for method in [qos].into_iter().chain(queues_of_client(queues, index, load.consumers).map(consume)) {
             let called = connection.call(&AMQPClass::Basic(method)).await;
             called.with_context(|| format!("cannot consume on {}", connection.node))?;
         }
@@ -50,7 +50,7 @@ impl Consumer {
         Ok(Self { connection, body: body.clone(), arriving: (0, None), received: 0, unacked: 0, ack_at })
     }
 
-    pub(super) async fn run(mut self, run: &Run) -> anyhow::Result<()> {
+    pub(super) async fn run(mut self, run: &RunState) -> anyhow::Result<()> {
         let outcome = match run.finished.run_until_cancelled(self.work(run)).await {
             Some(Err(error)) => Err(error),
             None => {
@@ -61,7 +61,7 @@ impl Consumer {
         outcome.with_context(|| format!("a consumer on {} has failed", self.connection.node))
     }
 
-    async fn work(&mut self, run: &Run) -> anyhow::Result<Infallible> {
+    async fn work(&mut self, run: &RunState) -> anyhow::Result<Infallible> {
         let mut ticks = interval(ACK_PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -70,24 +70,24 @@ impl Consumer {
                 self.acknowledge();
             }
             tokio::select! {
-                exchanged = self.connection.exchange() => exchanged?,
+                transferred = self.connection.transfer() => transferred?,
                 _ = ticks.tick() => self.acknowledge(),
             }
         }
     }
 
-    fn take_deliveries(&mut self, run: &Run) -> anyhow::Result<()> {
+    fn take_deliveries(&mut self, run: &RunState) -> anyhow::Result<()> {
         let now = run.now();
-        let (mut tally, (tag, inspection)) = (run.tally.lock(), &mut self.arriving);
+        let (mut results, (tag, check)) = (run.results.lock(), &mut self.arriving);
         self.connection.receive(|incoming| {
-            match (incoming, inspection.as_mut()) {
+            match (incoming, check.as_mut()) {
                 (Incoming::Deliver { tag: next }, _) => *tag = next,
-                (Incoming::Header { body_bytes }, _) => *inspection = Some(Inspection::new(body_bytes)),
-                (Incoming::Body(piece), Some(inspection)) => inspection.inspect(piece, &self.body),
+                (Incoming::Header { body_bytes }, _) => *check = Some(BodyCheck::new(body_bytes)),
+                (Incoming::Body(piece), Some(check)) => check.add_piece(piece, &self.body),
                 _ => {}
             }
-            if let Some(complete) = inspection.take_if(|inspection| inspection.is_complete()) {
-                tally.delivered(complete.finish(&self.body), now);
+            if let Some(complete) = check.take_if(|check| check.is_complete()) {
+                results.delivered(complete.finish(&self.body), now);
                 (self.received, self.unacked) = (*tag, self.unacked + 1);
             }
             Ok(())

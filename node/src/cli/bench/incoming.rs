@@ -20,7 +20,7 @@ pub(super) enum Incoming<'a> {
     },
     Body(&'a [u8]),
     /// Why the broker takes no messages, or `None` when it does again.
-    Blockage(Option<String>),
+    Blocked(Option<String>),
     Heartbeat,
     Answer(Box<AMQPClass>),
 }
@@ -30,10 +30,10 @@ impl<'a> Incoming<'a> {
         match kind {
             FrameKind::Method => match delivery_tag(payload) {
                 Some(tag) => Ok(Self::Deliver { tag }),
-                None => Self::of_method(Method::parse(payload).map_err(garbled)?.1),
+                None => Self::of_method(Method::parse(payload).map_err(protocol_error)?.1),
             },
             FrameKind::Header => {
-                Ok(Self::Header { body_bytes: ContentHeader::parse(payload).map_err(garbled)?.body_bytes })
+                Ok(Self::Header { body_bytes: ContentHeader::parse(payload).map_err(protocol_error)?.body_bytes })
             }
             FrameKind::Body => Ok(Self::Body(payload)),
             FrameKind::Heartbeat => Ok(Self::Heartbeat),
@@ -45,7 +45,7 @@ impl<'a> Incoming<'a> {
             Method::Settle(Settle { tag, multiple, verdict: Verdict::Ack }) => Ok(Self::Confirm { tag, multiple }),
             Method::Settle(_) => Err(Exit::TempFail.because("a queue has refused a message; a policy may limit it")),
             Method::Other(method) => Self::of_rare_method(method),
-            Method::Publish(_) | Method::QosInBytes(_) => Err(garbled("a method that only clients send")),
+            Method::Publish(_) | Method::QosInBytes(_) => Err(protocol_error("a method that only clients send")),
         }
     }
 
@@ -57,8 +57,8 @@ impl<'a> Incoming<'a> {
             AMQPClass::Basic(basic::AMQPMethod::Cancel(_)) => {
                 Err(Exit::Unavailable.because("the broker has cancelled a consumer; its queue may be gone"))
             }
-            AMQPClass::Connection(Blocked(blocked)) => Ok(Self::Blockage(Some(blocked.reason.into()))),
-            AMQPClass::Connection(Unblocked(_)) => Ok(Self::Blockage(None)),
+            AMQPClass::Connection(Blocked(blocked)) => Ok(Self::Blocked(Some(blocked.reason.into()))),
+            AMQPClass::Connection(Unblocked(_)) => Ok(Self::Blocked(None)),
             answer => Ok(Self::Answer(Box::new(answer))),
         }
     }
@@ -74,7 +74,7 @@ fn delivery_tag(payload: &[u8]) -> Option<u64> {
 }
 
 /// The error for bytes that are not what a broker should send.
-pub(super) fn garbled(what: impl std::fmt::Display) -> anyhow::Error {
+pub(super) fn protocol_error(what: impl std::fmt::Display) -> anyhow::Error {
     Exit::Unavailable.because(format_args!("the answer is not AMQP 0-9-1 ({what}); check the port and the scheme"))
 }
 

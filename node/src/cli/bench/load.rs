@@ -93,7 +93,7 @@ impl Load {
 }
 
 /// The queues of one of some `clients`. Every client has a queue, and every queue a client.
-pub(super) fn share<Queue>(queues: &[Queue], client: usize, clients: usize) -> impl Iterator<Item = &Queue> {
+pub(super) fn queues_of_client<Queue>(queues: &[Queue], client: usize, clients: usize) -> impl Iterator<Item = &Queue> {
     queues[client % queues.len()..].iter().step_by(clients)
 }
 
@@ -121,7 +121,10 @@ mod tests {
             [("a", 3, "a a a"), ("abc", 1, "abc"), ("abc", 3, "a b c"), ("abcde", 2, "ace bd"), ("ab", 3, "a b a")];
         for (queues, clients, expected) in cases {
             let queues = queues.chars().collect_vec();
-            assert_eq!((0..clients).map(|client| share(&queues, client, clients).join("")).join(" "), expected);
+            assert_eq!(
+                (0..clients).map(|client| queues_of_client(&queues, client, clients).join("")).join(" "),
+                expected
+            );
         }
     }
 }

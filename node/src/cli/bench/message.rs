@@ -45,7 +45,7 @@ pub(super) fn random_body(size: usize) -> Bytes {
 pub(super) struct Template {
     /// A `basic.publish` for each of its queues, which take turns.
     methods: Vec<Vec<u8>>,
-    turn: usize,
+    index: usize,
     content: Vec<u8>,
     stamp_at: usize,
 }
@@ -62,17 +62,17 @@ impl Template {
         let stamp_at = header.len() + FRAME_HEAD_BYTES;
         let pieces = body.chunks(frame_max as usize - FRAME_HEAD_BYTES - 1);
         let content = pieces.fold(header, |content, piece| append(content, &AMQPFrame::Body(CHANNEL, piece.to_vec())));
-        Self { methods: queues.map(method).collect(), turn: 0, content, stamp_at }
+        Self { methods: queues.map(method).collect(), index: 0, content, stamp_at }
     }
 
     /// What the next message takes on the wire.
     pub(super) fn bytes(&self) -> usize {
-        self.methods[self.turn].len() + self.content.len()
+        self.methods[self.index].len() + self.content.len()
     }
 
     pub(super) fn write(&mut self, stamp: Stamp, out: &mut BytesMut) {
-        out.extend_from_slice(&self.methods[self.turn]);
-        self.turn = (self.turn + 1) % self.methods.len();
+        out.extend_from_slice(&self.methods[self.index]);
+        self.index = (self.index + 1) % self.methods.len();
         let stamp_at = out.len() + self.stamp_at;
         out.extend_from_slice(&self.content);
         out[stamp_at..][..STAMP_BYTES].copy_from_slice(&stamp.encode());
@@ -84,20 +84,20 @@ fn append(out: Vec<u8>, frame: &AMQPFrame) -> Vec<u8> {
 }
 
 /// Checks a delivered body piece by piece, and keeps only its stamp.
-pub(super) struct Inspection {
+pub(super) struct BodyCheck {
     size: u64,
     seen: usize,
     stamp: [u8; STAMP_BYTES],
     is_intact: bool,
 }
 
-impl Inspection {
+impl BodyCheck {
     /// Of a body that is said to have `size` bytes.
     pub(super) fn new(size: u64) -> Self {
         Self { size, seen: 0, stamp: [0; STAMP_BYTES], is_intact: true }
     }
 
-    pub(super) fn inspect(&mut self, piece: &[u8], expected: &[u8]) {
+    pub(super) fn add_piece(&mut self, piece: &[u8], expected: &[u8]) {
         let stamp_left = &mut self.stamp[self.seen.min(STAMP_BYTES)..];
         let (of_stamp, rest) = piece.split_at(stamp_left.len().min(piece.len()));
         stamp_left[..of_stamp.len()].copy_from_slice(of_stamp);
@@ -125,14 +125,14 @@ mod tests {
     const STAMP: Stamp = Stamp { number: 1 << 40, due: Duration::new(86_400, 7) };
     const FRAME_MAX: u32 = 4096;
 
-    fn inspected(body: &[u8], piece_bytes: usize, expected: &[u8]) -> Option<Stamp> {
-        let mut inspection = Inspection::new(body.len() as u64);
+    fn checked(body: &[u8], piece_bytes: usize, expected: &[u8]) -> Option<Stamp> {
+        let mut check = BodyCheck::new(body.len() as u64);
         for piece in body.chunks(piece_bytes) {
-            assert!(!inspection.is_complete());
-            inspection.inspect(piece, expected);
+            assert!(!check.is_complete());
+            check.add_piece(piece, expected);
         }
-        assert!(inspection.is_complete());
-        inspection.finish(expected)
+        assert!(check.is_complete());
+        check.finish(expected)
     }
 
     #[test]
@@ -151,7 +151,7 @@ mod tests {
             }
             assert_eq!((keys, bodies.len()), (b"aba".to_vec(), 3 * size));
             for (sent, piece_bytes) in bodies.chunks(size).cartesian_product([1, 5, 4096]) {
-                assert_eq!(inspected(sent, piece_bytes, &body), Some(STAMP));
+                assert_eq!(checked(sent, piece_bytes, &body), Some(STAMP));
             }
         }
     }
@@ -162,7 +162,7 @@ mod tests {
         let mut changed = body.to_vec();
         changed[STAMP_BYTES] ^= 1;
         for damaged in [&changed[..], &body[..99], &body[..3], &[], &[&body[..], b"x"].concat()] {
-            assert_eq!(inspected(damaged, 7, &body), None);
+            assert_eq!(checked(damaged, 7, &body), None);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! It has a small client of its own, which allocates nothing for a message and moves whole batches. A general client
 //! takes more CPU than a node does, and would measure itself.
 //!
-//! [`run`](mod@run) leads the [`publisher`]s and [`consumer`]s, which enter all that they do in one [`tally`].
+//! [`run`](mod@run) leads the [`publisher`]s and [`consumer`]s, which enter all that they do in one [`results`].
 
 mod audit;
 mod connection;
@@ -16,9 +16,9 @@ mod nodes;
 mod publisher;
 mod queues;
 mod report;
+mod results;
 mod run;
 mod schedule;
-mod tally;
 mod window;
 
 use std::path::PathBuf;
@@ -29,7 +29,7 @@ use self::nodes::Nodes;
 use self::queues::Queues;
 use super::client::seconds;
 use super::output::{self, Output};
-use super::process::{self, StopRequests};
+use crate::process::{self, StopRequests};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Arguments {
@@ -62,14 +62,14 @@ pub(super) async fn run(Arguments { urls, ca_file, timeout, load, output }: Argu
         queues.declare(&load, &nodes, &mut stop).await?;
         let report = run::measure(&load, &nodes, queues.names(), &mut stop, output.is_quiet()).await?;
         let printed = report.print(&output);
-        report.verdict().and(printed)
+        report.check_audit().and(printed)
     };
     let measured = measuring.await;
     if let Err(error) = queues.delete(&nodes, &mut stop).await {
         if measured.is_ok() {
             return Err(error);
         }
-        output::remark(format_args!("warren: {error:#}"));
+        output::print_stderr(format_args!("warren: {error:#}"));
     }
     measured
 }

@@ -36,8 +36,8 @@ impl Nodes {
     }
 
     /// Logs in on a node. They take turns, so any number names one.
-    pub(super) async fn connect(&self, turn: usize) -> anyhow::Result<Connection> {
-        let uri = &self.uris[turn % self.count()];
+    pub(super) async fn connect(&self, index: usize) -> anyhow::Result<Connection> {
+        let uri = &self.uris[index % self.count()];
         let (host, port) = (&uri.authority.host, uri.authority.port);
         let node = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let dialling = async { self.dial(uri).await.map_err(|error| Exit::Unavailable.because(error)) };
@@ -58,9 +58,9 @@ impl Nodes {
 
 /// An error does not quote the URL, which may hold a password.
 fn parse(url: &str) -> anyhow::Result<AMQPUri> {
-    let unfit =
+    let invalid =
         |why| Exit::Usage.because(format_args!("a URL must be like amqp://user:password@host:5672/vhost: {why}"));
-    let mut uri: AMQPUri = url.parse().map_err(unfit)?;
+    let mut uri: AMQPUri = url.parse().map_err(invalid)?;
     let is_plain = uri.query.auth_mechanism.unwrap_or_default() == SASLMechanism::Plain;
     ensure!(is_plain, Exit::Usage.because("the only auth_mechanism of this command is plain"));
     // By the letter, a URL that ends in a slash names a virtual host that no broker has.
@@ -89,7 +89,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_unfit_url_is_refused_without_its_password() {
+    fn an_invalid_url_is_refused_without_its_password() {
         for url in
             ["http://u:hunter2@h", "u:hunter2@h", "amqp://u:hunter2@h:x", "amqp://u:hunter2@h?auth_mechanism=external"]
         {

@@ -11,18 +11,18 @@ use warren_proto::amqp091::types::ShortString;
 
 use super::connection::Connection;
 use super::incoming::Incoming;
-use super::load::{Load, share};
+use super::load::{Load, queues_of_client};
 use super::message::{Stamp, Template};
-use super::run::Run;
+use super::results::RunResults;
+use super::run::RunState;
 use super::schedule::Schedule;
-use super::tally::Tally;
 use super::window::Window;
 
 /// No message is added while this much waits for the socket.
 const BATCH_BYTES: usize = 256 << 10;
 
 /// How soon a publisher that nothing else wakes notices the end of the run, or room in the backlog.
-const GLANCE_PERIOD: Duration = Duration::from_millis(100);
+const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) struct Publisher {
     connection: Connection,
@@ -31,7 +31,7 @@ pub(super) struct Publisher {
     window: Option<Window>,
     schedule: Option<Schedule>,
     next_slot: u64,
-    is_retired: bool,
+    is_finished: bool,
 }
 
 impl Publisher {
@@ -46,16 +46,16 @@ impl Publisher {
             let select = AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select::default()));
             connection.call(&select).await.with_context(|| format!("cannot ask {} for confirms", connection.node))?;
         }
-        let template = Template::new(share(queues, index, load.publishers), body, connection.frame_max);
+        let template = Template::new(queues_of_client(queues, index, load.publishers), body, connection.frame_max);
         let (window, schedule) = (load.has_confirms().then(|| Window::new(load.confirms)), load.schedule());
-        Ok(Self { connection, index, template, window, schedule, next_slot: index as u64, is_retired: false })
+        Ok(Self { connection, index, template, window, schedule, next_slot: index as u64, is_finished: false })
     }
 
     pub(super) fn broker(&self) -> &str {
         &self.connection.broker
     }
 
-    pub(super) async fn run(mut self, run: &Run) -> anyhow::Result<()> {
+    pub(super) async fn run(mut self, run: &RunState) -> anyhow::Result<()> {
         let outcome = match run.finished.run_until_cancelled(self.work(run)).await {
             Some(Err(error)) => Err(error),
             None => self.connection.close().await,
@@ -63,39 +63,39 @@ impl Publisher {
         outcome.with_context(|| format!("a publisher on {} has failed", self.connection.node))
     }
 
-    async fn work(&mut self, run: &Run) -> anyhow::Result<Infallible> {
-        let mut glances = interval(GLANCE_PERIOD);
-        glances.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    async fn work(&mut self, run: &RunState) -> anyhow::Result<Infallible> {
+        let mut ticks = interval(POLL_PERIOD);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            self.pass(run)?;
+            self.process_batch(run)?;
             tokio::select! {
-                exchanged = self.connection.exchange() => exchanged?,
-                () = run.cue(self.index) => {}
-                _ = glances.tick() => {}
+                transferred = self.connection.transfer() => transferred?,
+                () = run.wait_until_due(self.index) => {}
+                _ = ticks.tick() => {}
             }
         }
     }
 
     /// One batch: the confirms that have been read, and the messages that there is now room for.
-    fn pass(&mut self, run: &Run) -> anyhow::Result<()> {
+    fn process_batch(&mut self, run: &RunState) -> anyhow::Result<()> {
         let now = run.now();
-        let mut tally = run.tally.lock();
-        self.take_confirms(&mut tally, now)?;
-        let numbers = self.admit(&mut tally, now);
-        drop(tally);
+        let mut results = run.results.lock();
+        self.take_confirms(&mut results, now)?;
+        let numbers = self.next_numbers(&mut results, now);
+        drop(results);
         for number in numbers {
             self.publish(number, now);
         }
         Ok(())
     }
 
-    fn take_confirms(&mut self, tally: &mut Tally, now: Duration) -> anyhow::Result<()> {
+    fn take_confirms(&mut self, results: &mut RunResults, now: Duration) -> anyhow::Result<()> {
         self.connection.receive(|incoming| {
             match (incoming, &mut self.window) {
                 (Incoming::Confirm { tag, multiple }, Some(window)) => {
-                    window.confirm(tag, multiple, |due| tally.confirmed(due, now))?;
+                    window.confirm(tag, multiple, |due| results.confirmed(due, now))?;
                 }
-                (Incoming::Blockage(reason), _) => tally.blockage = reason,
+                (Incoming::Blocked(reason), _) => results.blocked = reason,
                 _ => {}
             }
             Ok(())
@@ -103,23 +103,23 @@ impl Publisher {
     }
 
     /// The numbers of the messages to publish now. The first call after the end gives the last ones.
-    fn admit(&mut self, tally: &mut Tally, now: Duration) -> Range<u64> {
-        if self.is_retired {
+    fn next_numbers(&mut self, results: &mut RunResults, now: Duration) -> Range<u64> {
+        if self.is_finished {
             return 0..0;
         }
-        let end = tally.span.end;
-        let owed = match self.schedule {
-            Some(schedule) => schedule.owed(self.next_slot, now.min(end)),
+        let end = results.span.end;
+        let count_due = match self.schedule {
+            Some(schedule) => schedule.count_due(self.next_slot, now.min(end)),
             None if now < end => u64::MAX,
             None => 0,
         };
-        let numbers = tally.audit.admit(owed.min(self.room() as u64));
+        let numbers = results.audit.next_numbers(count_due.min(self.room() as u64));
         if now >= end {
-            self.is_retired = true;
-            let arrears = |schedule: Schedule| {
-                schedule.arrears(self.next_slot + (numbers.end - numbers.start) * schedule.publishers, end)
+            self.is_finished = true;
+            let overdue = |schedule: Schedule| {
+                schedule.overdue(self.next_slot + (numbers.end - numbers.start) * schedule.publishers, end)
             };
-            tally.retire(self.schedule.into_iter().flat_map(arrears));
+            results.finish_publisher(self.schedule.into_iter().flat_map(overdue));
         }
         numbers
     }

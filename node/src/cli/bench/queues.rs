@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::load::Load;
 use super::nodes::Nodes;
 use super::run::{interrupted, unless_stopped};
-use crate::cli::process::StopRequests;
+use crate::process::StopRequests;
 
 /// If the run is killed, the broker deletes them after this long without a consumer.
 const EXPIRY_MS: i32 = 60 * 60 * 1000;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::load::Load;
 use super::meter::Reading;
-use super::tally::Tally;
+use super::results::RunResults;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, Output};
 
@@ -33,16 +33,16 @@ pub(super) struct Report {
 
 impl Report {
     /// `cpu` is what this process has taken for the run.
-    pub(super) fn new(broker: String, load: &Load, tally: &Tally, cpu: Duration) -> Self {
-        let (span, audit) = (tally.span.end.saturating_sub(tally.span.start), &tally.audit);
+    pub(super) fn new(broker: String, load: &Load, results: &RunResults, cpu: Duration) -> Self {
+        let (span, audit) = (results.span.end.saturating_sub(results.span.start), &results.audit);
         Self {
             broker,
             load: load.clone(),
             measured_seconds: span.as_secs_f64(),
-            confirmed: tally.confirms.as_ref().map(|confirms| confirms.read(span)),
-            delivered: tally.deliveries.read(span),
+            confirmed: results.confirms.as_ref().map(|confirms| confirms.read(span)),
+            delivered: results.deliveries.read(span),
             published: audit.published,
-            unsent: tally.unsent,
+            unsent: results.unsent,
             lost: audit.undelivered(),
             duplicated: audit.duplicated,
             damaged: audit.damaged,
@@ -55,7 +55,7 @@ impl Report {
             return output::json(self);
         }
         let Self { broker, measured_seconds, published, unsent, .. } = self;
-        output.note(format_args!("{broker}, measured for {measured_seconds:.1} s"))?;
+        output.info(format_args!("{broker}, measured for {measured_seconds:.1} s"))?;
         let row = |(name, reading): (&str, Option<&Reading>)| {
             let mut row = json!(reading?);
             row["messages"] = name.into();
@@ -63,14 +63,14 @@ impl Report {
         };
         let readings = [("confirmed", self.confirmed.as_ref()), ("delivered", Some(&self.delivered))];
         output.table(&COLUMNS, &readings.into_iter().filter_map(row).collect::<Vec<_>>())?;
-        output.note(format_args!("{published} published: {}", self.findings()))?;
+        output.info(format_args!("{published} published: {}", self.findings()))?;
         if *unsent > 0 {
-            output::remark(format_args!("The rate was not kept: {unsent} messages were due and never sent."));
+            output::print_stderr(format_args!("The rate was not kept: {unsent} messages were due and never sent."));
         }
         Ok(())
     }
 
-    pub(super) fn verdict(&self) -> anyhow::Result<()> {
+    pub(super) fn check_audit(&self) -> anyhow::Result<()> {
         let is_clean = self.lost == 0 && self.duplicated == 0 && self.damaged == 0;
         ensure!(is_clean, Exit::Software.because(format_args!("the audit has failed: {}", self.findings())));
         Ok(())
@@ -82,21 +82,21 @@ impl Report {
 }
 
 /// A line about the time since the last one.
-pub(super) fn progress(tally: &mut Tally, since: Range<Duration>) -> String {
+pub(super) fn progress(results: &mut RunResults, since: Range<Duration>) -> String {
     let (now, span) = (since.end, since.end.saturating_sub(since.start));
-    let confirms = tally.confirms.as_mut().map(|confirms| confirms.take_recent(span).per_second);
+    let confirms = results.confirms.as_mut().map(|confirms| confirms.take_recent(span).per_second);
     let confirmed = confirms.map(|rate| format!("{rate:>7} confirmed/s  ")).unwrap_or_default();
-    let Reading { per_second, p50_ms, p99_ms, .. } = tally.deliveries.take_recent(span);
+    let Reading { per_second, p50_ms, p99_ms, .. } = results.deliveries.take_recent(span);
     let [p50, p99] = [p50_ms, p99_ms].map(|ms| ms.map_or_else(|| "-".to_owned(), |ms| format!("{ms:.2}")));
-    let note = match &tally.blockage {
+    let note = match &results.blocked {
         Some(reason) => format!("  blocked: {reason}"),
-        None if since.start < tally.span.start => "  warming up".to_owned(),
-        None if since.start >= tally.span.end => "  draining".to_owned(),
+        None if since.start < results.span.start => "  warming up".to_owned(),
+        None if since.start >= results.span.end => "  draining".to_owned(),
         None => String::new(),
     };
     format!(
         "{:>4} s  {confirmed}{per_second:>7} delivered/s  p50 {p50:>7} ms  p99 {p99:>7} ms  {:>7} under way{note}",
         now.as_secs(),
-        tally.audit.undelivered()
+        results.audit.undelivered()
     )
 }

@@ -21,24 +21,24 @@ use super::message::random_body;
 use super::nodes::Nodes;
 use super::publisher::Publisher;
 use super::report::{self, Report};
+use super::results::RunResults;
 use super::schedule::Schedule;
-use super::tally::Tally;
 use crate::cli::exit::Exit;
 use crate::cli::output;
-use crate::cli::process::StopRequests;
+use crate::process::StopRequests;
 
 const LOGINS_AT_ONCE_MAX: usize = 16;
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 const DRAIN_POLL_PAUSE: Duration = Duration::from_millis(20);
 
 /// What the clients share. Each takes the lock once for a batch.
-pub(super) struct Run {
+pub(super) struct RunState {
     began: Instant,
-    pub(super) tally: Mutex<Tally>,
+    pub(super) results: Mutex<RunResults>,
     /// The clients close once this is cancelled, and end before that only by failing.
     pub(super) finished: CancellationToken,
     /// One for each publisher.
-    cues: Vec<Notify>,
+    wakers: Vec<Notify>,
 }
 
 pub(super) async fn measure(
@@ -50,7 +50,7 @@ pub(super) async fn measure(
 ) -> anyhow::Result<Report> {
     let (publishers, consumers) = unless_stopped(stop, open_clients(load, nodes, queues)).await?;
     let broker = publishers[0].broker().to_owned();
-    let (run, mut tasks, cpu_before) = (Arc::new(Run::new(load)), JoinSet::new(), cpu_time());
+    let (run, mut tasks, cpu_before) = (Arc::new(RunState::new(load)), JoinSet::new(), cpu_time());
     for consumer in consumers {
         let run = run.clone();
         tasks.spawn(async move { consumer.run(&run).await });
@@ -59,15 +59,15 @@ pub(super) async fn measure(
         let run = run.clone();
         tasks.spawn(async move { publisher.run(&run).await });
     }
-    let silence = CancellationToken::new();
-    let _silence_on_return = silence.clone().drop_guard();
+    let stop_waking = CancellationToken::new();
+    let _stop_waking_on_return = stop_waking.clone().drop_guard();
     if let Some(schedule) = load.schedule() {
         let run = run.clone();
-        thread::spawn(move || run.sample_forever(schedule, &silence));
+        thread::spawn(move || run.wake_publishers(schedule, &stop_waking));
     }
 
     tokio::select! {
-        led = run.lead(load, nodes.timeout, stop) => led?,
+        ended = run.run_to_end(load, nodes.timeout, stop) => ended?,
         Some(failed) = tasks.join_next() => failed??,
         never = run.show_progress(), if !is_quiet => match never {},
     }
@@ -80,7 +80,7 @@ pub(super) async fn measure(
         Ok(())
     };
     unless_stopped(stop, closing).await?;
-    Ok(Report::new(broker, load, &run.tally.lock(), cpu))
+    Ok(Report::new(broker, load, &run.results.lock(), cpu))
 }
 
 /// With three nodes, a queue's leader, its publisher and its consumer are each on another one.
@@ -99,10 +99,10 @@ async fn open_each<T>(count: usize, open: impl AsyncFn(usize) -> anyhow::Result<
     stream::iter(0..count).map(|index| open(index)).buffered(LOGINS_AT_ONCE_MAX).try_collect().await
 }
 
-impl Run {
+impl RunState {
     fn new(load: &Load) -> Self {
-        let (tally, cues) = (Tally::new(load).into(), (0..load.publishers).map(|_| Notify::new()).collect());
-        Self { began: Instant::now(), tally, finished: CancellationToken::new(), cues }
+        let (results, wakers) = (RunResults::new(load).into(), (0..load.publishers).map(|_| Notify::new()).collect());
+        Self { began: Instant::now(), results, finished: CancellationToken::new(), wakers }
     }
 
     pub(super) fn now(&self) -> Duration {
@@ -110,42 +110,42 @@ impl Run {
     }
 
     /// Waits until a message of this publisher has fallen due.
-    pub(super) async fn cue(&self, publisher: usize) {
-        self.cues[publisher].notified().await;
+    pub(super) async fn wait_until_due(&self, publisher: usize) {
+        self.wakers[publisher].notified().await;
     }
 
     /// Gives the cues. It takes a thread, because tokio's timers are up to a millisecond late, and that would be
     /// charged to the broker.
-    fn sample_forever(&self, schedule: Schedule, silence: &CancellationToken) {
+    fn wake_publishers(&self, schedule: Schedule, stop_waking: &CancellationToken) {
         let mut next = 0;
-        while !silence.is_cancelled() {
+        while !stop_waking.is_cancelled() {
             thread::sleep(schedule.due(next).saturating_sub(self.now()));
             let slots = schedule.slots_before(self.now());
-            for slot in (next..slots).take(self.cues.len()) {
-                self.cues[schedule.publisher_of(slot)].notify_one();
+            for slot in (next..slots).take(self.wakers.len()) {
+                self.wakers[schedule.publisher_of(slot)].notify_one();
             }
             next = slots;
         }
     }
 
     /// The first request to stop ends the publishing early. The next gives up the audit.
-    async fn lead(&self, load: &Load, timeout: Duration, stop: &mut StopRequests) -> anyhow::Result<()> {
-        let end = self.began + self.tally.lock().span.end;
+    async fn run_to_end(&self, load: &Load, timeout: Duration, stop: &mut StopRequests) -> anyhow::Result<()> {
+        let end = self.began + self.results.lock().span.end;
         tokio::select! {
             () = sleep_until(end.into()) => {}
-            () = stop.signal() => self.tally.lock().cut_short(self.now()),
+            () = stop.signal() => self.results.lock().cut_short(self.now()),
         }
         unless_stopped(stop, self.drain(timeout, load.lost_after)).await
     }
 
     async fn drain(&self, timeout: Duration, lost_after: Duration) -> anyhow::Result<()> {
-        self.count_down(Duration::MAX, |tally| tally.publishing as u64).await;
-        let unconfirmed = self.count_down(timeout, Tally::unconfirmed).await;
+        self.wait_for_zero(Duration::MAX, |results| results.publishing as u64).await;
+        let unconfirmed = self.wait_for_zero(timeout, RunResults::unconfirmed).await;
         let missing = match unconfirmed {
-            0 => self.count_down(lost_after, |tally| tally.audit.undelivered()).await,
+            0 => self.wait_for_zero(lost_after, |results| results.audit.undelivered()).await,
             _ => unconfirmed,
         };
-        if let Some(reason) = self.tally.lock().blockage.as_ref().filter(|_| missing > 0) {
+        if let Some(reason) = self.results.lock().blocked.as_ref().filter(|_| missing > 0) {
             return Err(Exit::TempFail.because(format_args!("the broker has blocked the publishers: {reason}")));
         }
         let reason = format!("{unconfirmed} messages are unconfirmed, and no confirm has come for {timeout:?}");
@@ -154,11 +154,11 @@ impl Run {
     }
 
     /// Waits until a count is 0 or has stood still for too long, and gives it.
-    async fn count_down(&self, patience: Duration, count: impl Fn(&Tally) -> u64) -> u64 {
-        let (mut left, mut changed) = (count(&self.tally.lock()), Instant::now());
-        while left > 0 && changed.elapsed() < patience {
+    async fn wait_for_zero(&self, stall_max: Duration, count: impl Fn(&RunResults) -> u64) -> u64 {
+        let (mut left, mut changed) = (count(&self.results.lock()), Instant::now());
+        while left > 0 && changed.elapsed() < stall_max {
             sleep(DRAIN_POLL_PAUSE).await;
-            let latest = count(&self.tally.lock());
+            let latest = count(&self.results.lock());
             if latest != left {
                 (left, changed) = (latest, Instant::now());
             }
@@ -171,8 +171,8 @@ impl Run {
         loop {
             sleep(PROGRESS_PERIOD).await;
             let now = self.now();
-            let line = report::progress(&mut self.tally.lock(), last..now);
-            output::remark(line);
+            let line = report::progress(&mut self.results.lock(), last..now);
+            output::print_stderr(line);
             last = now;
         }
     }

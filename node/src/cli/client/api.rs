@@ -83,7 +83,7 @@ impl Api {
 
     /// Succeeds if the node answers at all.
     pub(in crate::cli) async fn ping(&self) -> anyhow::Result<()> {
-        self.exchange(self.client.get(self.url("health"))).await.map(drop)
+        self.execute(self.client.get(self.url("health"))).await.map(drop)
     }
 
     /// A request to add a query, headers or a body to.
@@ -97,7 +97,7 @@ impl Api {
 
     /// The answer to a request that must succeed. An empty one reads as `null`.
     pub(in crate::cli) async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
-        let (status, body) = self.exchange(request).await?;
+        let (status, body) = self.execute(request).await?;
         self.read(status, &body)
     }
 
@@ -105,7 +105,7 @@ impl Api {
         &self,
         request: RequestBuilder,
     ) -> anyhow::Result<Option<T>> {
-        let (status, body) = self.exchange(request).await?;
+        let (status, body) = self.execute(request).await?;
         (status != StatusCode::NOT_FOUND).then(|| self.read(status, &body)).transpose()
     }
 
@@ -120,7 +120,7 @@ impl Api {
         url
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> anyhow::Result<(StatusCode, Bytes)> {
+    async fn execute(&self, request: RequestBuilder) -> anyhow::Result<(StatusCode, Bytes)> {
         let answer = async {
             let response = request.send().await?;
             Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))

@@ -1,8 +1,8 @@
 //! What the commands that talk to a running node share: finding it, logging in, and calling its management API.
 
 mod api;
+mod locate;
 mod login;
-mod place;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -96,7 +96,7 @@ impl Target {
         let name = overview["node"].as_str().unwrap_or_default();
         let local = matches!(api.address(), Address::Local { .. });
         ensure!(
-            place::is_called(name, wanted, local.then(host_name).as_deref()),
+            locate::name_matches(name, wanted, local.then(host_name).as_deref()),
             Exit::Unavailable.because(format_args!(
                 "the node at {} is '{name}', not '{wanted}'; --url or --data-dir reaches another",
                 api.address()
@@ -132,8 +132,8 @@ impl Target {
         let config = self.config.clone().or_else(|| variable("WARREN_CONFIG").map(PathBuf::from));
         let data_dir = match (data_dir, config) {
             (Some(data_dir), _) => data_dir,
-            (None, Some(config)) => place::configured(&config)?,
-            (None, None) => place::usual(self.node.as_deref())?,
+            (None, Some(config)) => locate::configured(&config)?,
+            (None, None) => locate::usual(self.node.as_deref())?,
         };
         Ok(Address::Local { data_dir })
     }

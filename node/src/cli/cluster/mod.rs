@@ -84,31 +84,32 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
             return show(&status, &output);
         }
         Command::Drain(Request { nodes, no_wait }) => {
-            let nodes = order(&api, "drain", nodes).await?;
+            let nodes = request_for_nodes(&api, "drain", nodes).await?;
             watcher.until(|status| Ok(left_to_drain(status, &nodes).filter(|_| !no_wait))).await?;
             let deadline = Instant::now() + if no_wait { Duration::ZERO } else { SETTLING_MAX };
-            let may_clear = |status: &ClusterStatus| Instant::now() < deadline && is_in_flux(status, &nodes);
+            let may_clear = |status: &ClusterStatus| Instant::now() < deadline && is_settling(status, &nodes);
             let status = watcher.until(|status| Ok(may_clear(status).then_some(0))).await?;
-            among(&status, &nodes).try_for_each(|node| output.note(drained(node)))?;
+            current_status_of(&status, &nodes).try_for_each(|node| output.info(describe_drained(node)))?;
             status
         }
         Command::RecoverQueue(arguments) => return recover_queue::run(arguments, &api, &output).await,
         Command::Undrain(nodes) => {
-            let nodes = order(&api, "undrain", nodes).await?;
-            output.note(format_args!("Back at work: {}.", names(&nodes)))?;
+            let nodes = request_for_nodes(&api, "undrain", nodes).await?;
+            output.info(format_args!("Back at work: {}.", names(&nodes)))?;
             watcher.until(|_| Ok(None)).await?
         }
         Command::Remove(Request { nodes, no_wait }) => {
-            let nodes = order(&api, "remove", nodes).await?;
+            let nodes = request_for_nodes(&api, "remove", nodes).await?;
             let status = watcher.until(|status| Ok(left_to_remove(status, &nodes)?.filter(|_| !no_wait))).await?;
-            output.note(format_args!("{}: {}.", if no_wait { "Leaving" } else { "Removed" }, names(&nodes)))?;
+            output.info(format_args!("{}: {}.", if no_wait { "Leaving" } else { "Removed" }, names(&nodes)))?;
             status
         }
         Command::Rebalance { no_wait } => {
             api.post::<Value>(&["rebalance", "queues"], &json!({})).await?;
             let is_done = |status: &ClusterStatus| {
-                let is_led = status.queues.leaderless == 0 && status.nodes.iter().all(|it| it.leaders_to_pass == 0);
-                no_wait || (is_led && !status.balancing)
+                let has_leaders =
+                    status.queues.leaderless == 0 && status.nodes.iter().all(|it| it.leaders_to_pass == 0);
+                no_wait || (has_leaders && !status.balancing)
             };
             let status = watcher.until(|status| Ok((!is_done(status)).then_some(status.moves_left))).await?;
             return show(&status, &output);
@@ -118,7 +119,7 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
 }
 
 /// Sends a request about nodes, by their ids, since a name can pass to another node meanwhile.
-async fn order(api: &Api, verb: &str, Nodes { nodes }: Nodes) -> anyhow::Result<Vec<MemberStatus>> {
+async fn request_for_nodes(api: &Api, verb: &str, Nodes { nodes }: Nodes) -> anyhow::Result<Vec<MemberStatus>> {
     let status: ClusterStatus = api.get(&["cluster"]).await?;
     let find = |wanted: &String| {
         let is_it =
@@ -138,44 +139,48 @@ fn names(nodes: &[MemberStatus]) -> String {
 }
 
 /// These nodes as they are now.
-fn among<'a>(status: &'a ClusterStatus, nodes: &'a [MemberStatus]) -> impl Iterator<Item = &'a MemberStatus> {
+fn current_status_of<'a>(
+    status: &'a ClusterStatus,
+    nodes: &'a [MemberStatus],
+) -> impl Iterator<Item = &'a MemberStatus> {
     status.nodes.iter().filter(|now| nodes.iter().any(|node| node.id == now.id))
 }
 
 fn left_to_drain(status: &ClusterStatus, nodes: &[MemberStatus]) -> Option<usize> {
-    Some(among(status, nodes).map(|node| node.leaders_to_pass).sum()).filter(|&left| left > 0)
+    Some(current_status_of(status, nodes).map(|node| node.leaders_to_pass).sum()).filter(|&left| left > 0)
 }
 
 /// Whether one of the nodes is needed, but perhaps only because of the hand-overs themselves.
-fn is_in_flux(status: &ClusterStatus, nodes: &[MemberStatus]) -> bool {
+fn is_settling(status: &ClusterStatus, nodes: &[MemberStatus]) -> bool {
     status.nodes.iter().all(|node| node.state == State::Up)
-        && among(status, nodes).any(|node| !node.safe_to_stop && node.leaders == 0)
+        && current_status_of(status, nodes).any(|node| !node.safe_to_stop && node.leaders == 0)
 }
 
 /// A node that has been removed hears no more news, so its word on itself is the last.
 fn left_to_remove(status: &ClusterStatus, nodes: &[MemberStatus]) -> anyhow::Result<Option<usize>> {
-    if among(status, nodes).any(|node| node.standing == NodeMode::Removed) {
-        let stuck = among(status, nodes).filter(|node| node.standing != NodeMode::Removed && node.replicas > 0);
+    if current_status_of(status, nodes).any(|node| node.standing == NodeMode::Removed) {
+        let stuck =
+            current_status_of(status, nodes).filter(|node| node.standing != NodeMode::Removed && node.replicas > 0);
         let stuck = stuck.cloned().collect_vec();
         let reason = format!("this node has been removed; ask another about {}", names(&stuck));
         ensure!(stuck.is_empty(), Exit::TempFail.because(reason));
         return Ok(None);
     }
-    if let Some(node) = among(status, nodes).find(|node| node.standing != NodeMode::Leaving) {
+    if let Some(node) = current_status_of(status, nodes).find(|node| node.standing != NodeMode::Leaving) {
         return Err(Exit::TempFail.because(format_args!("the removal of {} has been called off", node.name)));
     }
-    Ok(among(status, nodes).map(|node| node.replicas).sum1())
+    Ok(current_status_of(status, nodes).map(|node| node.replicas).sum1())
 }
 
-fn drained(node: &MemberStatus) -> String {
+fn describe_drained(node: &MemberStatus) -> String {
     let leads = match node.leaders {
         0 => "leads nothing".to_owned(),
         leaders => format!("still leads {leaders} of its queues"),
     };
-    format!("{} is drained and {leads}. {}", node.name, safety(node))
+    format!("{} is drained and {leads}. {}", node.name, describe_safety(node))
 }
 
-fn safety(node: &MemberStatus) -> String {
+fn describe_safety(node: &MemberStatus) -> String {
     match &node.reason {
         None => "It is safe to stop.".to_owned(),
         Some(reason) => format!("Do not stop {}: {reason}.", node.name),
@@ -191,11 +196,11 @@ fn show(status: &ClusterStatus, output: &Output) -> anyhow::Result<()> {
     let has_zones = status.nodes.iter().any(|node| node.zone.is_some());
     let columns = columns.into_iter().filter(|&column| has_zones || column != "zone").collect_vec();
     output.table(&columns, &status.nodes.iter().map(|node| json!(node)).collect_vec())?;
-    output.note("")?;
-    output.note(format!("The cluster is at version {}.", status.version))?;
+    output.info("")?;
+    output.info(format!("The cluster is at version {}.", status.version))?;
     if status.settled {
-        output.note("Every queue has all the replicas that it can have, and nothing is moving.")?;
+        output.info("Every queue has all the replicas that it can have, and nothing is moving.")?;
     }
-    let warnings = status.nodes.iter().filter(|node| !node.safe_to_stop).map(safety);
-    status.notes.iter().cloned().chain(warnings).try_for_each(|note| output.note(note))
+    let warnings = status.nodes.iter().filter(|node| !node.safe_to_stop).map(describe_safety);
+    status.notes.iter().cloned().chain(warnings).try_for_each(|note| output.info(note))
 }

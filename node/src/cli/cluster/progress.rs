@@ -43,7 +43,7 @@ impl<'a> Watcher<'a> {
             let bar = bar.get_or_insert_with(|| self.bar());
             draw(bar, left as u64, &status);
             if stall.is_new((left, status.copied_bytes)) {
-                bar.suspend(|| output::remark(format_args!("Still waiting. {notes}")));
+                bar.suspend(|| output::print_stderr(format_args!("Still waiting. {notes}")));
             }
             sleep(POLL_PAUSE).await;
         }
@@ -71,14 +71,14 @@ fn draw(bar: &ProgressBar, left: u64, status: &ClusterStatus) {
 /// How long the figures have stood still.
 #[derive(Default)]
 struct Stall {
-    figures: Option<(usize, u64)>,
+    progress: Option<(usize, u64)>,
     /// Taken once the stall has been reported.
     since: Option<Instant>,
 }
 
 impl Stall {
-    fn is_new(&mut self, figures: (usize, u64)) -> bool {
-        if self.figures.replace(figures) != Some(figures) {
+    fn is_new(&mut self, progress: (usize, u64)) -> bool {
+        if self.progress.replace(progress) != Some(progress) {
             self.since = Some(Instant::now());
         }
         self.since.take_if(|since| since.elapsed() >= STALL).is_some()

@@ -44,8 +44,8 @@ pub(in crate::cli) async fn run(Arguments { command, target, output }: Arguments
     let rows = status.replicas.iter().map(|replica| json!(replica)).collect_vec();
     output.table(&["node", "state", "messages", "lag", "change", "zone"], &rows)?;
     let current = status.replicas.iter().filter(|it| matches!(it.state.as_str(), "leader" | "follower")).count();
-    output.note("")?;
-    output.note(match status.available {
+    output.info("")?;
+    output.info(match status.available {
         false => "It is unavailable until most of its replicas are running. If they are lost for good, see \
                   `warren cluster recover-queue`."
             .to_owned(),

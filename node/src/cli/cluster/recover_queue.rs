@@ -39,7 +39,7 @@ pub(super) async fn run(arguments: Arguments, api: &Api, output: &Output) -> any
     if !report.recovered {
         return Err(Exit::Usage.because("nothing has been changed; to recover, add --accept-data-loss"));
     }
-    output.note("Recovered. It has one replica until the others are rebuilt: see `warren cluster status --wait`.")
+    output.info("Recovered. It has one replica until the others are rebuilt: see `warren cluster status --wait`.")
 }
 
 fn show(report: &RecoveryReport) -> anyhow::Result<()> {

@@ -67,21 +67,21 @@ impl Verb {
         match self {
             Self::ListConnections { columns } => {
                 let columns = CONNECTIONS.choose(&columns)?;
-                output.note("Listing connections ...")?;
+                output.info("Listing connections ...")?;
                 ctl.show(&ctl.fetch(&["connections"], &columns, &[]).await?, &columns)
             }
             Self::ListChannels { columns } => {
                 let columns = CHANNELS.choose(&columns)?;
-                output.note("Listing channels ...")?;
+                output.info("Listing channels ...")?;
                 ctl.show(&ctl.fetch(&["channels"], &columns, &[]).await?, &columns)
             }
             Self::ListConsumers { columns } => {
                 let columns = CONSUMERS.choose(&columns)?;
-                output.note(format_args!("Listing consumers in vhost {vhost} ..."))?;
+                output.info(format_args!("Listing consumers in vhost {vhost} ..."))?;
                 ctl.list(&["consumers", ctl.vhost().await?], &columns).await
             }
             Self::CloseConnection { connection, explanation } => {
-                output.note(format_args!("Closing connection {connection}, reason: {explanation}..."))?;
+                output.info(format_args!("Closing connection {connection}, reason: {explanation}..."))?;
                 let found = close(ctl, &["connections", &connection], &explanation).await?;
                 ensure!(found, Exit::Data.because(format_args!("there is no connection '{connection}'")));
                 Ok(())
@@ -100,10 +100,10 @@ impl Verb {
                     closed += usize::from(close(ctl, &["connections", name], &explanation).await?);
                     tokio::time::sleep(Duration::from_millis(per_connection_delay.into())).await;
                 }
-                output.note(format_args!("Closed {closed} connections"))
+                output.info(format_args!("Closed {closed} connections"))
             }
             Self::CloseAllUserConnections { user, explanation } => {
-                output.note(format_args!("Closing connections of user {user}, reason: {explanation}..."))?;
+                output.info(format_args!("Closing connections of user {user}, reason: {explanation}..."))?;
                 close(ctl, &["connections", "username", &user], &explanation).await.map(drop)
             }
         }

@@ -58,7 +58,7 @@ async fn export(ctl: &Ctl, file: &Path) -> anyhow::Result<()> {
     if file == "-" {
         return output::write(text.as_bytes());
     }
-    ctl.output.note(format_args!("Exporting definitions in JSON to a file at \"{}\" ...", file.display()))?;
+    ctl.output.info(format_args!("Exporting definitions in JSON to a file at \"{}\" ...", file.display()))?;
     save(file, &text).map_err(|error| Exit::Output.because(format_args!("cannot write {}: {error}", file.display())))
 }
 
@@ -89,14 +89,14 @@ async fn import(ctl: &Ctl, file: &Path) -> anyhow::Result<()> {
     let size = read.map_err(|error| Exit::NoInput.because(format_args!("cannot read {source}: {error}")))?;
     ensure!((size as u64) < FILE_BYTES_MAX, Exit::Data.because(format_args!("{source} is larger than 256 MiB")));
     ensure!(size > 0, Exit::Data.because(format_args!("{source} is empty")));
-    ctl.output.note(format_args!("Importing definitions in JSON from {source} ..."))?;
+    ctl.output.info(format_args!("Importing definitions in JSON from {source} ..."))?;
     let request = ctl.api.request(Method::POST, &["definitions"])?.header(CONTENT_TYPE, "application/json");
     let answer: Value = ctl.api.send(request.timeout(ctl.target.timeout_or(IMPORT_WAIT_MAX)).body(bytes)).await?;
     if ctl.output.is_json() {
         return output::json(&answer);
     }
     for skipped in answer["skipped"].as_array().into_iter().flatten() {
-        output::remark(format_args!("Skipped {}: {}", cell(&skipped["item"]), cell(&skipped["reason"])));
+        output::print_stderr(format_args!("Skipped {}: {}", cell(&skipped["item"]), cell(&skipped["reason"])));
     }
-    ctl.output.note("The definitions have been imported.")
+    ctl.output.info("The definitions have been imported.")
 }

@@ -1,15 +1,16 @@
-//! `warren ctl`: `rabbitmqctl`'s verbs, with its order of arguments and the shape of its output, over the management API.
+//! `warren ctl`: `rabbitmqctl`'s verbs, with its order of arguments and the shape of its output, over the management
+//! API.
 
 mod clients;
 mod columns;
 mod definitions;
-pub(super) mod foreign;
 mod node;
 mod parameters;
 mod permissions;
 mod policies;
 mod status;
 mod topology;
+pub(super) mod unsupported;
 mod users;
 mod vhosts;
 
@@ -35,7 +36,7 @@ pub(super) struct Arguments {
     output: Output,
 
     #[command(flatten)]
-    erlang: foreign::ErlangFlags,
+    erlang: unsupported::ErlangFlags,
 }
 
 #[derive(Debug, clap::Subcommand)]

@@ -61,22 +61,22 @@ impl Verb {
         let check =
             async |path: &[&str]| target.connect().await?.get::<Value>(&[&["health", "checks"], path].concat()).await;
         match self {
-            Self::AwaitStartup { .. } => persist(target, async || serving(target).await.map(drop)).await,
-            Self::AwaitOnlineNodes { count } => persist(target, async || enough_nodes(target, count).await).await,
+            Self::AwaitStartup { .. } => retry(target, async || serving(target).await.map(drop)).await,
+            Self::AwaitOnlineNodes { count } => retry(target, async || enough_nodes(target, count).await).await,
             Self::Stop { idempotent, .. } => stop(target, output, idempotent).await,
-            Self::Ping => target.connect().await?.ping().await.and_then(|()| output.note("Ping succeeded")),
+            Self::Ping => target.connect().await?.ping().await.and_then(|()| output.info("Ping succeeded")),
             Self::CheckRunning => {
-                serving(target).await.and_then(|_| output.note("The node is fully booted and running"))
+                serving(target).await.and_then(|_| output.info("The node is fully booted and running"))
             }
-            Self::CheckAlarms => check(&["alarms"]).await.and_then(|_| output.note("No node has an alarm")),
-            Self::CheckLocalAlarms => check(&["local-alarms"]).await.and_then(|_| output.note("The node has no alarm")),
+            Self::CheckAlarms => check(&["alarms"]).await.and_then(|_| output.info("No node has an alarm")),
+            Self::CheckLocalAlarms => check(&["local-alarms"]).await.and_then(|_| output.info("The node has no alarm")),
             Self::CheckPortListener { port } => {
                 check(&["port-listener", &port.to_string()]).await?;
-                output.note(format_args!("The node listens on port {port}"))
+                output.info(format_args!("The node listens on port {port}"))
             }
             Self::CheckPortConnectivity => {
                 check_ports(&serving(target).await?, target.timeout()).await?;
-                output.note("The node's ports take connections")
+                output.info("The node's ports take connections")
             }
         }
     }
@@ -96,7 +96,7 @@ async fn enough_nodes(target: &Target, count: usize) -> anyhow::Result<()> {
 }
 
 /// Tries for as long as the failure is one that may pass.
-async fn persist(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+async fn retry(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let limit = target.timeout_or(WAIT_MAX);
     let mut last = "the node is taking longer".to_owned();
     let attempts = async {
@@ -116,10 +116,10 @@ async fn persist(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>)
 
 async fn stop(target: &Target, output: &Output, idempotent: bool) -> anyhow::Result<()> {
     if idempotent && is_stopped(target).await {
-        return output.note("The node is not running.");
+        return output.info("The node is not running.");
     }
     let api = target.connect().await?;
-    output.note(format_args!("Stopping the node at {} ...", api.address()))?;
+    output.info(format_args!("Stopping the node at {} ...", api.address()))?;
     api.send::<Value>(api.request(Method::POST, &["node", "stop"])?).await?;
     let gone = async || {
         if let Address::Local { data_dir } = api.address() {
@@ -130,7 +130,7 @@ async fn stop(target: &Target, output: &Output, idempotent: bool) -> anyhow::Res
         ensure!(is_stopped(target).await, Exit::Unavailable.because("the node is still running"));
         Ok(())
     };
-    persist(target, gone).await
+    retry(target, gone).await
 }
 
 async fn is_stopped(target: &Target) -> bool {

@@ -40,51 +40,51 @@ impl Verb {
         match self {
             // The value is not repeated: a shovel's holds a password.
             Self::SetParameter { component, name, value } => {
-                output.note(format_args!(
+                output.info(format_args!(
                     "Setting runtime parameter \"{name}\" for component \"{component}\" in vhost \"{vhost}\" ..."
                 ))?;
                 let parameter = json!({ "value": json_argument(&value)? });
                 api.put(&["parameters", &component, ctl.vhost().await?, &name], &parameter).await
             }
             Self::ClearParameter { component, name } => {
-                output.note(format_args!(
+                output.info(format_args!(
                     "Clearing runtime parameter \"{name}\" for component \"{component}\" on vhost \"{vhost}\" ..."
                 ))?;
                 ctl.clear(&["parameters", &component, ctl.vhost().await?, &name], "parameter").await
             }
             Self::ListParameters => {
-                output.note(format_args!("Listing runtime parameters for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Listing runtime parameters for vhost \"{vhost}\" ..."))?;
                 let vhost = ctl.vhost().await?;
                 let mut parameters: Vec<Value> = api.get(&["parameters"]).await?;
                 parameters.retain(|parameter| parameter["vhost"] == vhost);
                 ctl.show(&parameters, &PARAMETERS.usual())
             }
             Self::SetGlobalParameter { name, value } => {
-                output.note(format_args!("Setting global runtime parameter \"{name}\" ..."))?;
+                output.info(format_args!("Setting global runtime parameter \"{name}\" ..."))?;
                 api.put(&["global-parameters", &name], &json!({ "value": json_argument(&value)? })).await
             }
             Self::ClearGlobalParameter { name } => {
-                output.note(format_args!("Clearing global runtime parameter \"{name}\" ..."))?;
+                output.info(format_args!("Clearing global runtime parameter \"{name}\" ..."))?;
                 ctl.clear(&["global-parameters", &name], "global parameter").await
             }
             Self::ListGlobalParameters => {
-                output.note("Listing global runtime parameters ...")?;
+                output.info("Listing global runtime parameters ...")?;
                 ctl.list(&["global-parameters"], &GLOBAL_PARAMETERS.usual()).await
             }
             Self::SetClusterName { name } => {
-                output.note(format_args!("Setting cluster name to {name} ..."))?;
+                output.info(format_args!("Setting cluster name to {name} ..."))?;
                 api.put(&["cluster-name"], &json!({ "name": name })).await
             }
             Self::ListFeatureFlags { columns } => {
                 let columns = FEATURE_FLAGS.choose(&columns)?;
-                output.note("Listing feature flags ...")?;
+                output.info("Listing feature flags ...")?;
                 ctl.list(&["feature-flags"], &columns).await
             }
             Self::EnableFeatureFlag { name } => {
                 let flags: Vec<Value> = api.get(&["feature-flags"]).await?;
                 let known = name == "all" || flags.iter().any(|flag| flag["name"] == name);
                 ensure!(known, Exit::Data.because(format_args!("Warren has no feature flag '{name}'")));
-                output.note("Warren's feature flags are always enabled.")
+                output.info("Warren's feature flags are always enabled.")
             }
         }
     }

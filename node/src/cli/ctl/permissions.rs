@@ -47,35 +47,35 @@ impl Verb {
         match self {
             Self::SetPermissions(grant) => {
                 output
-                    .note(format_args!("Setting permissions for user \"{}\" in vhost \"{vhost}\" ...", grant.user))?;
+                    .info(format_args!("Setting permissions for user \"{}\" in vhost \"{vhost}\" ...", grant.user))?;
                 ctl.user(&grant.user).await?;
-                grant.give(ctl, ctl.vhost().await?).await
+                grant.put(ctl, ctl.vhost().await?).await
             }
             Self::SetPermissionsGlobally(grant) => {
                 output
-                    .note(format_args!("Setting permissions for user \"{}\" in all virtual hosts ...", grant.user))?;
+                    .info(format_args!("Setting permissions for user \"{}\" in all virtual hosts ...", grant.user))?;
                 ctl.user(&grant.user).await?;
                 for vhost in api.get::<Vec<Value>>(&["vhosts"]).await? {
-                    grant.give(ctl, vhost["name"].as_str().unwrap_or_default()).await?;
+                    grant.put(ctl, vhost["name"].as_str().unwrap_or_default()).await?;
                 }
                 Ok(())
             }
             Self::ClearPermissions { user } => {
-                output.note(format_args!("Clearing permissions for user \"{user}\" in vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Clearing permissions for user \"{user}\" in vhost \"{vhost}\" ..."))?;
                 ctl.user(&user).await?;
                 api.delete_if_found(&["permissions", ctl.vhost().await?, &user]).await.map(drop)
             }
             Self::ListPermissions => {
-                output.note(format_args!("Listing permissions for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Listing permissions for vhost \"{vhost}\" ..."))?;
                 ctl.list(&["vhosts", ctl.vhost().await?, "permissions"], &IN_VHOST.usual()).await
             }
             Self::ListUserPermissions { user } => {
-                output.note(format_args!("Listing permissions for user \"{user}\" ..."))?;
+                output.info(format_args!("Listing permissions for user \"{user}\" ..."))?;
                 ctl.user(&user).await?;
                 ctl.list(&["users", &user, "permissions"], &OF_USER.usual()).await
             }
             Self::SetTopicPermissions { user, exchange, write, read } => {
-                output.note(format_args!(
+                output.info(format_args!(
                     "Setting topic permissions on \"{exchange}\" for user \"{user}\" in vhost \"{vhost}\" ..."
                 ))?;
                 ctl.user(&user).await?;
@@ -83,18 +83,18 @@ impl Verb {
                 api.put(&["topic-permissions", ctl.vhost().await?, &user], &permission).await
             }
             Self::ClearTopicPermissions { user, exchange } => {
-                output.note(format_args!("Clearing topic permissions for user \"{user}\" in vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Clearing topic permissions for user \"{user}\" in vhost \"{vhost}\" ..."))?;
                 ctl.user(&user).await?;
                 let mut path = vec!["topic-permissions", ctl.vhost().await?, &user];
                 path.extend(exchange.as_deref());
                 api.delete_if_found(&path).await.map(drop)
             }
             Self::ListTopicPermissions => {
-                output.note(format_args!("Listing topic permissions for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Listing topic permissions for vhost \"{vhost}\" ..."))?;
                 ctl.list(&["vhosts", ctl.vhost().await?, "topic-permissions"], &TOPICS_IN_VHOST.usual()).await
             }
             Self::ListUserTopicPermissions { user } => {
-                output.note(format_args!("Listing topic permissions for user \"{user}\" ..."))?;
+                output.info(format_args!("Listing topic permissions for user \"{user}\" ..."))?;
                 ctl.user(&user).await?;
                 ctl.list(&["users", &user, "topic-permissions"], &TOPICS_OF_USER.usual()).await
             }
@@ -103,7 +103,7 @@ impl Verb {
 }
 
 impl Grant {
-    async fn give(&self, ctl: &Ctl, vhost: &str) -> anyhow::Result<()> {
+    async fn put(&self, ctl: &Ctl, vhost: &str) -> anyhow::Result<()> {
         let patterns = json!({ "configure": self.configure, "write": self.write, "read": self.read });
         ctl.api.put(&["permissions", vhost, &self.user], &patterns).await
     }

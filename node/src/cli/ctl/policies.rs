@@ -51,7 +51,7 @@ impl Verb {
         match self {
             Self::SetPolicy(policy) | Self::SetOperatorPolicy(policy) => {
                 let Policy { name, pattern, definition, priority, apply_to } = policy;
-                output.note(format_args!(
+                output.info(format_args!(
                     "Setting {one} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" \
                      with priority \"{priority}\" for vhost \"{vhost}\" ..."
                 ))?;
@@ -64,11 +64,11 @@ impl Verb {
                 ctl.api.put(&[path, ctl.vhost().await?, &name], &policy).await
             }
             Self::ClearPolicy { name } | Self::ClearOperatorPolicy { name } => {
-                output.note(format_args!("Clearing {one} \"{name}\" on vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Clearing {one} \"{name}\" on vhost \"{vhost}\" ..."))?;
                 ctl.clear(&[path, ctl.vhost().await?, &name], one).await
             }
             Self::ListPolicies | Self::ListOperatorPolicies => {
-                output.note(format_args!("Listing {many} for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Listing {many} for vhost \"{vhost}\" ..."))?;
                 ctl.list(&[path, ctl.vhost().await?], &POLICIES.usual()).await
             }
         }

@@ -30,7 +30,7 @@ impl Verb {
         if ctl.output.is_json() {
             return output::json(&document);
         }
-        ctl.output.note(format_args!("{title} of node {} ...", cell(&overview["node"])))?;
+        ctl.output.info(format_args!("{title} of node {} ...", cell(&overview["node"])))?;
         let parts = sections.into_iter().flat_map(|(heading, lines)| {
             let lines = if lines.is_empty() { vec!["(none)".to_owned()] } else { lines };
             [String::new(), heading.to_owned(), String::new()].into_iter().chain(lines)

@@ -74,12 +74,12 @@ impl Verb {
             Self::ListQueues { columns, filter } => list_queues(ctl, &columns, &filter).await,
             Self::ListExchanges { columns } => {
                 let columns = EXCHANGES.choose(&columns)?;
-                output.note(format_args!("Listing exchanges for vhost {vhost} ..."))?;
+                output.info(format_args!("Listing exchanges for vhost {vhost} ..."))?;
                 ctl.list(&["exchanges", ctl.vhost().await?], &columns).await
             }
             Self::ListBindings { columns } => {
                 let columns = BINDINGS.choose(&columns)?;
-                output.note(format_args!("Listing bindings for vhost {vhost}..."))?;
+                output.info(format_args!("Listing bindings for vhost {vhost}..."))?;
                 let mut bindings: Vec<Value> = api.get(&["bindings", ctl.vhost().await?]).await?;
                 for binding in bindings.iter_mut().filter_map(Value::as_object_mut) {
                     binding.insert("source_kind".into(), "exchange".into());
@@ -87,16 +87,16 @@ impl Verb {
                 ctl.show(&bindings, &columns)
             }
             Self::PurgeQueue { queue } => {
-                output.note(format_args!("Purging queue '{queue}' in vhost '{vhost}' ..."))?;
+                output.info(format_args!("Purging queue '{queue}' in vhost '{vhost}' ..."))?;
                 let found = api.delete_if_found(&["queues", ctl.vhost().await?, &queue, "contents"]).await?;
                 found.then_some(()).ok_or_else(|| no_queue(vhost, &queue))
             }
             Self::DeleteQueue { queue, if_empty, if_unused, .. } => {
-                output.note(format_args!("Deleting queue '{queue}' on vhost '{vhost}' ..."))?;
+                output.info(format_args!("Deleting queue '{queue}' on vhost '{vhost}' ..."))?;
                 let request = api.request(Method::DELETE, &["queues", ctl.vhost().await?, &queue])?;
                 let request = request.query(&[("if-empty", if_empty), ("if-unused", if_unused)]);
                 api.send_if_found::<Value>(request).await?.ok_or_else(|| no_queue(vhost, &queue))?;
-                output.note("Queue was successfully deleted")
+                output.info("Queue was successfully deleted")
             }
         }
     }
@@ -105,8 +105,8 @@ impl Verb {
 async fn list_queues(ctl: &Ctl, columns: &[String], filter: &Filter) -> anyhow::Result<()> {
     let columns = QUEUES.choose(columns)?;
     // Scripts skip as many lines as `rabbitmqctl` prints.
-    ctl.output.note(format_args!("Timeout: {:.1} seconds ...", ctl.target.timeout().as_secs_f64()))?;
-    ctl.output.note(format_args!("Listing queues for vhost {} ...", ctl.vhost))?;
+    ctl.output.info(format_args!("Timeout: {:.1} seconds ...", ctl.target.timeout().as_secs_f64()))?;
+    ctl.output.info(format_args!("Listing queues for vhost {} ...", ctl.vhost))?;
     let filtered = filter.online || filter.offline || filter.local;
     let also: &[_] = if filtered { &["state", "node"] } else { &[] };
     let mut queues = ctl.fetch(&["queues", ctl.vhost().await?], &columns, also).await?;

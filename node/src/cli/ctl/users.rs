@@ -70,37 +70,37 @@ impl Verb {
         match self {
             Self::AddUser { user, password, pre_hashed } => add(ctl, &user, &or_read(password)?, pre_hashed).await,
             Self::DeleteUser { user } => {
-                output.note(format_args!("Deleting user \"{user}\" ..."))?;
+                output.info(format_args!("Deleting user \"{user}\" ..."))?;
                 api.delete_if_found(&["users", &user]).await.map(drop)
             }
             Self::ChangePassword { user, password } => {
                 let password = or_read(password)?;
-                output.note(format_args!("Changing password for user \"{user}\" ..."))?;
+                output.info(format_args!("Changing password for user \"{user}\" ..."))?;
                 set_password(ctl, &user, &password).await
             }
             Self::ClearPassword { user } => {
-                output.note(format_args!("Clearing password for user \"{user}\" ..."))?;
+                output.info(format_args!("Clearing password for user \"{user}\" ..."))?;
                 set_password(ctl, &user, "").await
             }
             Self::AuthenticateUser { user, password } => authenticate(ctl, &user, &or_read(password)?).await,
             Self::SetUserTags { user, tags } => {
-                output.note(format_args!("Setting tags for user \"{user}\" to [{}] ...", tags.join(", ")))?;
+                output.info(format_args!("Setting tags for user \"{user}\" to [{}] ...", tags.join(", ")))?;
                 // Without its hash, the user would lose its password.
                 let mut record = ctl.user(&user).await?;
                 record["tags"] = tags.join(",").into();
                 api.put(&["users", &user], &record).await
             }
             Self::ListUsers => {
-                output.note("Listing users ...")?;
+                output.info("Listing users ...")?;
                 ctl.list(&["users"], &USERS.usual()).await
             }
             Self::SetUserLimits { user, definition } => {
-                output.note(format_args!("Setting user limits to \"{definition}\" for user \"{user}\" ..."))?;
+                output.info(format_args!("Setting user limits to \"{definition}\" for user \"{user}\" ..."))?;
                 ctl.user(&user).await?;
                 set_limits(ctl, &user, &definition).await
             }
             Self::ClearUserLimits { user, limit } => {
-                output.note(format_args!("Clearing \"{limit}\" limit for user \"{user}\" ..."))?;
+                output.info(format_args!("Clearing \"{limit}\" limit for user \"{user}\" ..."))?;
                 ctl.user(&user).await?;
                 for name in LIMIT_NAMES.into_iter().filter(|&name| limit == name || limit == "all") {
                     api.delete_if_found(&["user-limits", &user, name]).await?;
@@ -108,11 +108,11 @@ impl Verb {
                 Ok(())
             }
             Self::ListUserLimits { global: true, .. } => {
-                output.note("Listing limits for all users ...")?;
+                output.info("Listing limits for all users ...")?;
                 ctl.list(&["user-limits"], &LIMITS.usual()).await
             }
             Self::ListUserLimits { user, global: false } => {
-                output.note(format_args!("Listing limits for user \"{user}\" ..."))?;
+                output.info(format_args!("Listing limits for user \"{user}\" ..."))?;
                 ctl.user(&user).await?;
                 super::vhosts::show_limits(&api.get::<Value>(&["user-limits", &user]).await?)
             }
@@ -121,13 +121,13 @@ impl Verb {
 }
 
 async fn add(ctl: &Ctl, user: &str, password: &str, pre_hashed: bool) -> anyhow::Result<()> {
-    ctl.output.note(format_args!("Adding user \"{user}\" ..."))?;
+    ctl.output.info(format_args!("Adding user \"{user}\" ..."))?;
     let existing: Option<Value> = ctl.api.find(&["users", user]).await?;
     ensure!(existing.is_none(), Exit::Software.because(format_args!("user \"{user}\" already exists")));
     let mut record = credentials(password, pre_hashed);
     record["tags"] = "".into();
     ctl.api.put(&["users", user], &record).await?;
-    ctl.output.note("Done. The user can enter no virtual host until set_permissions allows it.")
+    ctl.output.info("Done. The user can enter no virtual host until set_permissions allows it.")
 }
 
 /// By itself, the `PUT` would create a user of a mistyped name. It keeps the tags.
@@ -145,11 +145,11 @@ fn credentials(password: &str, pre_hashed: bool) -> Value {
 }
 
 async fn authenticate(ctl: &Ctl, user: &str, password: &str) -> anyhow::Result<()> {
-    ctl.output.note(format_args!("Authenticating user \"{user}\" ..."))?;
+    ctl.output.info(format_args!("Authenticating user \"{user}\" ..."))?;
     let answer: Value = ctl.api.post(&["users", user, "authenticate"], &json!({ "password": password })).await?;
     let authenticated = answer["authenticated"] == true;
     ensure!(authenticated, Exit::Data.because(format_args!("failed to authenticate user \"{user}\"")));
-    ctl.output.note("Success")
+    ctl.output.info("Success")
 }
 
 /// The API sets one limit at a time, so all are checked before the first is set.
@@ -173,7 +173,7 @@ async fn set_limits(ctl: &Ctl, user: &str, definition: &str) -> anyhow::Result<(
 /// SHA-256 is what a definitions file and `--pre-hashed-password` take a hash to be, unless they are told otherwise.
 pub(super) fn hash_password(password: Option<String>, output: &Output) -> anyhow::Result<()> {
     let hash = BASE64_STANDARD.encode(Hashing::Sha256.hash(or_read(password)?.as_bytes()).hash);
-    output.note("Hashing the password ...")?;
+    output.info("Hashing the password ...")?;
     if output.is_json() { output::json(&json!({ "ok": hash })) } else { output::line(hash) }
 }
 

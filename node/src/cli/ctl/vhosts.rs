@@ -79,57 +79,57 @@ impl Verb {
         let Ctl { api, output, vhost, .. } = ctl;
         match self {
             Self::AddVhost { name, metadata } => {
-                output.note(format_args!("Adding vhost \"{name}\" ..."))?;
+                output.info(format_args!("Adding vhost \"{name}\" ..."))?;
                 api.put(&["vhosts", &name], &json!(metadata)).await
             }
             Self::DeleteVhost { name } => {
-                output.note(format_args!("Deleting vhost \"{name}\" ..."))?;
+                output.info(format_args!("Deleting vhost \"{name}\" ..."))?;
                 ctl.clear(&["vhosts", &name], "virtual host").await
             }
             Self::UpdateVhostMetadata { name, metadata } => {
-                output.note(format_args!("Updating metadata of vhost \"{name}\" ..."))?;
+                output.info(format_args!("Updating metadata of vhost \"{name}\" ..."))?;
                 update(ctl, &name, json!(metadata)).await
             }
             Self::SetVhostTags { name, tags } => {
-                output.note(format_args!("Setting tags for virtual host \"{name}\" to [{}] ...", tags.join(", ")))?;
+                output.info(format_args!("Setting tags for virtual host \"{name}\" to [{}] ...", tags.join(", ")))?;
                 update(ctl, &name, json!({ "tags": tags.join(",") })).await
             }
             Self::EnableVhostDeletionProtection { name } => {
-                output.note(format_args!("Protecting virtual host \"{name}\" from deletion ..."))?;
+                output.info(format_args!("Protecting virtual host \"{name}\" from deletion ..."))?;
                 update(ctl, &name, json!({ "protected_from_deletion": true })).await
             }
             Self::DisableVhostDeletionProtection { name } => {
-                output.note(format_args!("Allowing virtual host \"{name}\" to be deleted ..."))?;
+                output.info(format_args!("Allowing virtual host \"{name}\" to be deleted ..."))?;
                 update(ctl, &name, json!({ "protected_from_deletion": false })).await
             }
             Self::ListVhosts { columns } => {
                 let columns = VHOSTS.choose(&columns)?;
-                output.note("Listing vhosts ...")?;
+                output.info("Listing vhosts ...")?;
                 ctl.list(&["vhosts"], &columns).await
             }
             Self::SetVhostLimits { definition } => {
-                output.note(format_args!("Setting vhost limits to \"{definition}\" for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Setting vhost limits to \"{definition}\" for vhost \"{vhost}\" ..."))?;
                 let limits = json!({ "value": super::object_argument(&definition)? });
                 api.put(&["parameters", "vhost-limits", ctl.vhost().await?, "limits"], &limits).await
             }
             Self::ClearVhostLimits => {
-                output.note(format_args!("Clearing vhost \"{vhost}\" limits ..."))?;
+                output.info(format_args!("Clearing vhost \"{vhost}\" limits ..."))?;
                 api.delete_if_found(&["parameters", "vhost-limits", ctl.vhost().await?, "limits"]).await.map(drop)
             }
             Self::ListVhostLimits { global: true } => {
-                output.note("Listing limits for all vhosts ...")?;
+                output.info("Listing limits for all vhosts ...")?;
                 ctl.list(&["vhost-limits"], &LIMITS.usual()).await
             }
             Self::ListVhostLimits { global: false } => {
-                output.note(format_args!("Listing limits for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Listing limits for vhost \"{vhost}\" ..."))?;
                 show_limits(&api.get::<Value>(&["vhost-limits", ctl.vhost().await?]).await?)
             }
             Self::TraceOn => {
-                output.note(format_args!("Starting tracing for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Starting tracing for vhost \"{vhost}\" ..."))?;
                 update(ctl, vhost, json!({ "tracing": true })).await
             }
             Self::TraceOff => {
-                output.note(format_args!("Stopping tracing for vhost \"{vhost}\" ..."))?;
+                output.info(format_args!("Stopping tracing for vhost \"{vhost}\" ..."))?;
                 update(ctl, vhost, json!({ "tracing": false })).await
             }
         }

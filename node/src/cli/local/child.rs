@@ -14,9 +14,9 @@ pub(super) struct Child {
     pub(super) pid: u32,
     process: process::Child,
     /// The node stops when this closes, so it cannot outlive even a parent that is killed.
-    lifeline: Option<ChildStdin>,
+    stdin: Option<ChildStdin>,
     /// Passes the node's log on, and ends with it.
-    relay: TaskTracker,
+    log_task: TaskTracker,
 }
 
 impl Child {
@@ -24,11 +24,11 @@ impl Child {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // In a process group of its own, the node hears of Ctrl-C once, from its parent.
         let mut process = command.process_group(0).spawn().with_context(|| format!("cannot start {name}"))?;
-        let relay = TaskTracker::new();
-        relay.spawn(relay_log(name.clone(), process.stderr.take().expect("it was piped")));
-        relay.close();
+        let log_task = TaskTracker::new();
+        log_task.spawn(forward_log(name.clone(), process.stderr.take().expect("it was piped")));
+        log_task.close();
         let pid = process.id().expect("it has not been waited for");
-        Ok(Self { name, pid, lifeline: process.stdin.take(), process, relay })
+        Ok(Self { name, pid, stdin: process.stdin.take(), process, log_task })
     }
 
     /// Waits until the node accepts clients.
@@ -42,13 +42,13 @@ impl Child {
 
     /// Waits until the node has ended and its last words have been passed on.
     pub(super) async fn ended(&mut self) -> io::Result<ExitStatus> {
-        self.relay.wait().await;
+        self.log_task.wait().await;
         self.process.wait().await
     }
 
     /// Asks the node to stop, and waits until it has.
     pub(super) async fn stop(&mut self) -> io::Result<ExitStatus> {
-        self.lifeline = None;
+        self.stdin = None;
         self.ended().await
     }
 
@@ -58,7 +58,7 @@ impl Child {
     }
 }
 
-async fn relay_log(name: String, log: ChildStderr) {
+async fn forward_log(name: String, log: ChildStderr) {
     let mut lines = BufReader::new(log).split(b'\n');
     while let Ok(Some(line)) = lines.next_segment().await {
         // The pipe must be drained even if nobody reads on, or the node would block on it.

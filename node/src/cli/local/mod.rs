@@ -15,9 +15,9 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use self::child::Child;
-use super::process::StopRequests;
 use super::secret;
 use crate::config::{AMQP_PORT, CLUSTER_PORT, HTTP_PORT, SECRET_VARIABLE};
+use crate::process::StopRequests;
 
 const NODES: u16 = 3;
 
@@ -56,7 +56,7 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut nodes = (0..NODES).map(|index| arguments.start(index, &secret)).collect::<anyhow::Result<Vec<_>>>()?;
 
     let result = tokio::select! {
-        result = watch_over(&mut nodes, &arguments) => result,
+        result = supervise(&mut nodes, &arguments) => result,
         () = stop.signal() => Ok(()),
     };
     tokio::select! {
@@ -68,10 +68,10 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 /// Reports the nodes' start and then each one's end. It returns only if there is no cluster to be had.
-async fn watch_over(nodes: &mut Vec<Child>, arguments: &Arguments) -> anyhow::Result<()> {
+async fn supervise(nodes: &mut Vec<Child>, arguments: &Arguments) -> anyhow::Result<()> {
     try_join_all(nodes.iter_mut().map(Child::ready)).await?;
     let table: String = (0..).zip(&*nodes).map(|(index, node)| arguments.describe(index, node)).collect();
-    say(&format!(
+    print(&format!(
         "A cluster of three nodes is running, with its data in {}\n\n{table}\n\
          Kill any one of them and the others carry on. Ctrl-C stops them all.",
         arguments.data_dir.display()
@@ -79,7 +79,7 @@ async fn watch_over(nodes: &mut Vec<Child>, arguments: &Arguments) -> anyhow::Re
     while !nodes.is_empty() {
         let (status, index, _) = select_all(nodes.iter_mut().map(|node| Box::pin(node.ended()))).await;
         let node = nodes.remove(index);
-        say(&format!("{} has ended ({}); {} of {NODES} nodes still run.", node.name, status?, nodes.len()));
+        print(&format!("{} has ended ({}); {} of {NODES} nodes still run.", node.name, status?, nodes.len()));
     }
     bail!("every node has ended")
 }
@@ -113,6 +113,6 @@ fn address(first_port: u16, index: u16) -> String {
     SocketAddr::from((Ipv4Addr::LOCALHOST, first_port + index)).to_string()
 }
 
-fn say(text: &str) {
+fn print(text: &str) {
     let _ = writeln!(io::stdout(), "{text}"); // The cluster is of use even if nobody reads about it.
 }

@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal};
 use lapin::message::Delivery;
 use lapin::types::ShortString;
 
-use super::{link, name, reader};
+use super::{amqp, name, reader};
 use crate::cli::output::printable;
-use crate::cli::process::StopRequests;
+use crate::process::StopRequests;
 
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct Arguments {
@@ -18,19 +18,19 @@ pub(in crate::cli) struct Arguments {
     reader: reader::Reader,
 
     #[command(flatten)]
-    link: link::Endpoint,
+    amqp: amqp::Endpoint,
 }
 
-pub(in crate::cli) async fn run(Arguments { queue, reader, link }: Arguments) -> anyhow::Result<()> {
-    let link = link.open("warren consume").await?;
+pub(in crate::cli) async fn run(Arguments { queue, reader, amqp }: Arguments) -> anyhow::Result<()> {
+    let amqp = amqp.open("warren consume").await?;
     let on_terminal = io::stdout().is_terminal();
     let body = |Delivery { data, .. }: &Delivery| {
         Ok(if on_terminal { printable(&String::from_utf8_lossy(data)).into_bytes() } else { data.clone() })
     };
     let mut stop = StopRequests::listen()?;
     let printed = tokio::select! {
-        printed = reader.print(&link, queue, body) => printed,
+        printed = reader.print(&amqp, queue, body) => printed,
         () = stop.signal() => Ok(()),
     };
-    printed.and(link.close().await)
+    printed.and(amqp.close().await)
 }

@@ -1,7 +1,7 @@
 //! `warren publish`, `consume` and `trace`: a quick look at messages. They are ordinary AMQP clients.
 
+mod amqp;
 pub(super) mod consume;
-mod link;
 pub(super) mod publish;
 mod reader;
 pub(super) mod trace;

@@ -10,7 +10,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Confirmation};
 use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::{PERSISTENT, link, name};
+use super::{PERSISTENT, amqp, name};
 use crate::cli::exit::Exit;
 use crate::cli::output;
 
@@ -60,21 +60,21 @@ pub(in crate::cli) struct Arguments {
     quiet: bool,
 
     #[command(flatten)]
-    link: link::Endpoint,
+    amqp: amqp::Endpoint,
 }
 
 pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { exchange, routing_key, .. } = &arguments;
-    let link = arguments.link.open("warren publish").await?;
-    link.call(link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
+    let amqp = arguments.amqp.open("warren publish").await?;
+    amqp.call(amqp.channel.confirm_select(ConfirmSelectOptions::default())).await?;
     let options = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
     let send = async |body: Vec<u8>| {
         let properties = arguments.properties();
-        link.call(link.channel.basic_publish(exchange.clone(), routing_key.clone(), options, &body, properties)).await
+        amqp.call(amqp.channel.basic_publish(exchange.clone(), routing_key.clone(), options, &body, properties)).await
     };
     let mut confirmed = 0_u64;
     let publishing = async {
-        let confirms = arguments.bodies().and_then(&send).map_ok(|confirm| link.call(confirm));
+        let confirms = arguments.bodies().and_then(&send).map_ok(|confirm| amqp.call(confirm));
         let mut confirms = pin!(confirms.try_buffered(UNCONFIRMED_MAX));
         while let Some(confirmation) = confirms.try_next().await? {
             match confirmation {
@@ -89,7 +89,7 @@ pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         Err(error) if arguments.lines => Err(error.context(format!("stopped with {confirmed} lines confirmed"))),
         result => result,
     }?;
-    let _ = link.close().await; // The confirms have settled it. To fail now would invite a duplicate.
+    let _ = amqp.close().await; // The confirms have settled it. To fail now would invite a duplicate.
     if !arguments.quiet {
         output::line(format_args!("Published {confirmed} message{}", if confirmed == 1 { "" } else { "s" }))?;
     }
@@ -134,7 +134,7 @@ impl Arguments {
     }
 
     fn unroutable(&self) -> anyhow::Error {
-        let Self { exchange, routing_key, link: link::Endpoint { vhost, .. }, .. } = self;
+        let Self { exchange, routing_key, amqp: amqp::Endpoint { vhost, .. }, .. } = self;
         Exit::Data.because(if exchange.is_empty() {
             format!("no queue '{routing_key}' in vhost '{vhost}'")
         } else {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::link::{self, Link};
+use super::amqp::{self, AmqpClient};
 use crate::broker::Envelope;
 use crate::cli::client::seconds;
 use crate::cli::exit::Exit;
@@ -48,28 +48,28 @@ impl Reader {
     /// `plain` gives a message's line, unless JSON was asked for.
     pub(super) async fn print(
         &self,
-        link: &Link,
+        amqp: &AmqpClient,
         queue: ShortString,
         plain: impl Fn(&Delivery) -> anyhow::Result<Vec<u8>>,
     ) -> anyhow::Result<()> {
         // With a count, no message beyond it is touched: one that came back would count as delivered once more.
         let prefetch = if self.count.is_some() { 1 } else { PREFETCH };
-        let channel = &link.channel;
-        link.call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
+        let channel = &amqp.channel;
+        amqp.call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
         let consuming = channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), FieldTable::default());
-        let consumer = link.call(consuming).await?;
+        let consumer = amqp.call(consuming).await?;
         let (tag, mut batches) = (consumer.tag(), consumer.ready_chunks(prefetch.into()));
         let mut left = self.count.map_or(usize::MAX, NonZeroUsize::get);
         while left > 0 {
             let next = tokio::select! {
                 biased;
                 next = batches.next() => next,
-                () = self.idleness() => break,
+                () = self.idle_timeout() => break,
             };
             let cancelled = || Exit::Unavailable.because("the node has cancelled the consumer; the queue may be gone");
             let (mut bytes, mut last) = (Vec::new(), 0);
             for delivery in next.ok_or_else(cancelled)? {
-                let delivery = delivery.map_err(|error| link::explain(&error))?;
+                let delivery = delivery.map_err(|error| amqp::explain(&error))?;
                 bytes.extend(match self.formatter {
                     Formatter::Plain => plain(&delivery)?,
                     Formatter::Json => printable(&to_json(&delivery)?.to_string()).into_bytes(),
@@ -80,14 +80,14 @@ impl Reader {
             // A full pipe must not keep Ctrl-C waiting.
             spawn_blocking(move || output::write(&bytes)).await??;
             if left == 0 {
-                link.call(channel.basic_cancel(tag.clone(), BasicCancelOptions::default())).await?;
+                amqp.call(channel.basic_cancel(tag.clone(), BasicCancelOptions::default())).await?;
             }
-            link.call(channel.basic_ack(last, BasicAckOptions { multiple: true })).await?;
+            amqp.call(channel.basic_ack(last, BasicAckOptions { multiple: true })).await?;
         }
         Ok(())
     }
 
-    async fn idleness(&self) {
+    async fn idle_timeout(&self) {
         match self.idle {
             Some(idle) => sleep(idle).await,
             None => future::pending().await,

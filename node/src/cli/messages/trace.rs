@@ -9,10 +9,10 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::link::{self, Link};
+use super::amqp::{self, AmqpClient};
 use super::{name, reader};
 use crate::cli::output::{self, cell, printable};
-use crate::cli::process::StopRequests;
+use crate::process::StopRequests;
 
 const EXCHANGE: &str = "amq.rabbitmq.trace";
 /// A reader that falls further behind than this loses the oldest copies, and so cannot fill the node's disk.
@@ -28,16 +28,16 @@ pub(in crate::cli) struct Arguments {
     reader: reader::Reader,
 
     #[command(flatten)]
-    link: link::Endpoint,
+    amqp: amqp::Endpoint,
 }
 
 pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let link = arguments.link.open("warren trace").await?;
-    let queue = subscribe(&link, arguments.patterns).await?;
-    let vhost = arguments.link.vhost.as_str();
-    let was_on = link.api.get::<Value>(&["vhosts", vhost]).await?["tracing"] == true;
+    let amqp = arguments.amqp.open("warren trace").await?;
+    let queue = subscribe(&amqp, arguments.patterns).await?;
+    let vhost = arguments.amqp.vhost.as_str();
+    let was_on = amqp.api.get::<Value>(&["vhosts", vhost]).await?["tracing"] == true;
     let switch = async |on: bool| {
-        if was_on { Ok(()) } else { link.api.put(&["vhosts", vhost], &json!({ "tracing": on })).await }
+        if was_on { Ok(()) } else { amqp.api.put(&["vhosts", vhost], &json!({ "tracing": on })).await }
     };
 
     let mut stop = StopRequests::listen()?;
@@ -45,9 +45,9 @@ pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     // A request that has failed may have taken effect, so from here on every way out passes the switch.
     let printed = async {
         switch(true).await?;
-        output::remark(format_args!("Tracing vhost '{vhost}'. Ctrl-C stops."));
+        output::print_stderr(format_args!("Tracing vhost '{vhost}'. Ctrl-C stops."));
         tokio::select! {
-            printed = arguments.reader.print(&link, queue, describe) => printed,
+            printed = arguments.reader.print(&amqp, queue, describe) => printed,
             () = stop.signal() => Ok(()),
             _ = terminal_closed.recv() => Ok(()),
         }
@@ -55,20 +55,20 @@ pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let printed = printed.await;
     let switched_off = async {
         // The `PUT` would bring back a virtual host that has been deleted meanwhile.
-        if link.api.find::<Value>(&["vhosts", vhost]).await?.is_some() { switch(false).await } else { Ok(()) }
+        if amqp.api.find::<Value>(&["vhosts", vhost]).await?.is_some() { switch(false).await } else { Ok(()) }
     };
     switched_off.await.context("tracing may still be on; `warren ctl trace_off` turns it off")?;
-    printed.and(link.close().await)
+    printed.and(amqp.close().await)
 }
 
-async fn subscribe(link: &Link, patterns: Vec<ShortString>) -> anyhow::Result<ShortString> {
+async fn subscribe(amqp: &AmqpClient, patterns: Vec<ShortString>) -> anyhow::Result<ShortString> {
     let options = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
     let mut limit = FieldTable::default();
     limit.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(BACKLOG_BYTES_MAX));
-    let queue = link.call(link.channel.queue_declare("".into(), options, limit)).await?.name().clone();
+    let queue = amqp.call(amqp.channel.queue_declare("".into(), options, limit)).await?.name().clone();
     for pattern in patterns {
         let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
-        link.call(link.channel.queue_bind(queue.clone(), EXCHANGE.into(), pattern, options, arguments)).await?;
+        amqp.call(amqp.channel.queue_bind(queue.clone(), EXCHANGE.into(), pattern, options, arguments)).await?;
     }
     Ok(queue)
 }

@@ -43,13 +43,13 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 /// One row of a list. It shares its memory with the catalog.
-enum Listed {
+enum BindingRow {
     Stored(BindingRef),
     /// The default exchange's binding to this queue.
     Implied(Arc<QueueRecord>),
 }
 
-impl Listed {
+impl BindingRow {
     fn to_binding(&self) -> Binding {
         match self {
             Self::Stored(binding) => binding.to_binding(),
@@ -64,92 +64,92 @@ impl Listed {
     }
 }
 
-async fn all(call: Call) -> Reply {
+async fn all(request: Call) -> Reply {
     let of = |catalog: &Catalog, vhost: &Vhost| {
-        implied(catalog, vhost).chain(vhost.bindings().map(Listed::Stored)).collect()
+        implied(catalog, vhost).chain(vhost.bindings().map(BindingRow::Stored)).collect()
     };
-    list(&call, call.gather(of).await?).await
+    list(&request, request.collect_from_vhosts(of).await?).await
 }
 
-async fn from(call: Call) -> Reply {
-    let source = call.exchange("source").to_owned();
+async fn from(request: Call) -> Reply {
+    let source = request.exchange("source").to_owned();
     let of = move |catalog: &Catalog, vhost: &Vhost| match source.as_str() {
         "" => implied(catalog, vhost).collect(),
-        source => vhost.bindings_from(source).map(Listed::Stored).collect(),
+        source => vhost.bindings_from(source).map(BindingRow::Stored).collect(),
     };
-    list(&call, call.gather(of).await?).await
+    list(&request, request.collect_from_vhosts(of).await?).await
 }
 
 /// The bindings to the path's destination, from its source if it has one.
-async fn to(call: Call) -> Reply {
-    let destination = destination(&call);
-    let source = call.optional_name("source").map(|_| call.exchange("source").to_owned());
+async fn to(request: Call) -> Reply {
+    let destination = destination(&request);
+    let source = request.optional_param("source").map(|_| request.exchange("source").to_owned());
     let of = move |catalog: &Catalog, vhost: &Vhost| {
         let implied = implied_to(catalog, vhost, &destination).into_iter();
         match source.as_deref() {
-            None => implied.chain(vhost.bindings_to(&destination).map(Listed::Stored)).collect(),
+            None => implied.chain(vhost.bindings_to(&destination).map(BindingRow::Stored)).collect(),
             Some("") => implied.collect(),
-            Some(source) => vhost.bindings_between(source, &destination).map(Listed::Stored).collect(),
+            Some(source) => vhost.bindings_between(source, &destination).map(BindingRow::Stored).collect(),
         }
     };
-    list(&call, call.gather(of).await?).await
+    list(&request, request.collect_from_vhosts(of).await?).await
 }
 
-async fn one(call: Call) -> Reply {
-    call.one(render(&find(&call).await?))
+async fn one(request: Call) -> Reply {
+    request.reply_object(render(&find(&request).await?))
 }
 
-async fn bind(mut call: Call) -> Reply {
-    let form: form::Binding = call.json().await?;
-    let spec = form.spec(call.exchange("source"), destination(&call));
+async fn bind(mut request: Call) -> Reply {
+    let form: form::Binding = request.json().await?;
+    let spec = form.spec(request.exchange("source"), destination(&request));
     body::check_short("routing_key", &spec.key)?;
     let (Resource::Queue(name) | Resource::Exchange(name)) = &spec.destination;
     let key = properties_key(spec.key.as_bytes(), &spec.arguments);
     let location = [name, &key].map(|part| percent_encode(part.as_bytes(), ESCAPED).to_string().replace("%7E", "~"));
-    call.client().await?.bind(spec).await?;
+    request.client().await?.bind(spec).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, location.join("/"))]).into_response())
 }
 
-async fn unbind(call: Call) -> Reply {
-    let Binding { source, destination, key, arguments, .. } = find(&call).await?;
+async fn unbind(request: Call) -> Reply {
+    let Binding { source, destination, key, arguments, .. } = find(&request).await?;
     let key = String::from_utf8_lossy(&key).into_owned();
-    call.client().await?.unbind(BindingSpec { source, destination, key, arguments }).await?;
+    request.client().await?.unbind(BindingSpec { source, destination, key, arguments }).await?;
     reply::done()
 }
 
-fn destination(call: &Call) -> Resource {
-    match call.optional_name("queue") {
+fn destination(request: &Call) -> Resource {
+    match request.optional_param("queue") {
         Some(queue) => Resource::Queue(queue.to_owned()),
-        None => Resource::Exchange(call.exchange("exchange").to_owned()),
+        None => Resource::Exchange(request.exchange("exchange").to_owned()),
     }
 }
 
-async fn find(call: &Call) -> Result<Binding, Failure> {
-    let (source, destination) = (call.exchange("source").to_owned(), destination(call));
-    let name = call.name("key").to_owned();
+async fn find(request: &Call) -> Result<Binding, Failure> {
+    let (source, destination) = (request.exchange("source").to_owned(), destination(request));
+    let name = request.name("key").to_owned();
     let of = move |catalog: &Catalog, vhost: &Vhost| {
         let implied = implied_to(catalog, vhost, &destination).filter(|_| source.is_empty());
         let stored = vhost.bindings_with_key(&source, &destination, &parse_name(&name).0);
-        let candidates = implied.into_iter().chain(stored.into_iter().map(Listed::Stored));
+        let candidates = implied.into_iter().chain(stored.into_iter().map(BindingRow::Stored));
         Vec::from_iter(candidates.map(|it| it.to_binding()).find(|it| is_named(&it.key, &it.arguments, &name)))
     };
-    call.gather(of).await?.pop().ok_or_else(Failure::not_found)
+    request.collect_from_vhosts(of).await?.pop().ok_or_else(Failure::not_found)
 }
 
-fn implied<'a>(catalog: &'a Catalog, vhost: &'a Vhost) -> impl Iterator<Item = Listed> {
-    catalog.shared_queues_in(vhost).cloned().map(Listed::Implied)
+fn implied<'a>(catalog: &'a Catalog, vhost: &'a Vhost) -> impl Iterator<Item = BindingRow> {
+    catalog.shared_queues_in(vhost).cloned().map(BindingRow::Implied)
 }
 
-fn implied_to(catalog: &Catalog, vhost: &Vhost, destination: &Resource) -> Option<Listed> {
+fn implied_to(catalog: &Catalog, vhost: &Vhost, destination: &Resource) -> Option<BindingRow> {
     let Resource::Queue(name) = destination else { return None };
-    Some(Listed::Implied(Arc::new(catalog.queue_named(vhost.name(), name).ok()?.clone())))
+    Some(BindingRow::Implied(Arc::new(catalog.queue_named(vhost.name(), name).ok()?.clone())))
 }
 
-async fn list(call: &Call, bindings: Vec<Listed>) -> Reply {
-    call.listing()?.select(bindings).await?.answer(|binding| render(&binding.to_binding()))
+async fn list(request: &Call, bindings: Vec<BindingRow>) -> Reply {
+    request.listing()?.select(bindings).await?.into_reply(|binding| render(&binding.to_binding()))
 }
 
-impl Row for Listed {
+impl Row for BindingRow {
     fn name(&self) -> &str {
         match self {
             Self::Stored(binding) => {

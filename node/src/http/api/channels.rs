@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::connections::scope;
+use super::connections::client_filter;
 use super::consumers;
-use super::stats::{MESSAGES, Stats, lacking};
+use super::stats::{MESSAGES, StatsRenderer, with_missing_nodes};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route};
-use crate::observe::{ChannelState, ConnectionState, Sampling, Scope};
+use crate::observe::{ChannelState, ClientFilter, ConnectionState, Sampling};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -21,36 +21,40 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(call: Call) -> Reply {
-    let (listing, stats, scope) = (call.listing()?, Arc::new(Stats::for_list(&call)), scope(&call, Role::Monitoring)?);
-    let observer = call.broker().observer();
-    let mut all = observer.channels(scope.clone(), Sampling::default()).await;
-    if all.found.is_empty() && scope.connection.is_some() {
-        let connection = observer.connections(scope, Sampling::default()).await;
+async fn list(request: Call) -> Reply {
+    let (listing, stats, filter) =
+        (request.listing()?, Arc::new(StatsRenderer::for_list(&request)), client_filter(&request, Role::Monitoring)?);
+    let observer = request.broker().observer();
+    let mut all = observer.channels(filter.clone(), Sampling::default()).await;
+    if all.found.is_empty() && filter.connection.is_some() {
+        let connection = observer.connections(filter, Sampling::default()).await;
         if connection.found.is_empty() {
-            return lacking(&connection.missing, Err(Failure::not_found()));
+            return with_missing_nodes(&connection.missing, Err(Failure::not_found()));
         }
     }
     all.found.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    let rows = all.found.into_iter().flat_map(|connection| Listed::all(connection, stats.clone())).collect();
-    lacking(&all.missing, listing.select(rows).await?.answer(|channel| channel.render()))
+    let rows = all.found.into_iter().flat_map(|connection| ChannelRow::all(connection, stats.clone())).collect();
+    with_missing_nodes(&all.missing, listing.select(rows).await?.into_reply(|channel| channel.render()))
 }
 
-async fn show(call: Call) -> Reply {
-    let (connection, number) = split(call.name("channel")).ok_or_else(Failure::not_found)?;
-    let scope =
-        Scope { connection: Some(connection.to_owned()), channel: Some(number), ..scope(&call, Role::Monitoring)? };
-    let stats = Arc::new(Stats::for_one(&call)?);
+async fn show(request: Call) -> Reply {
+    let (connection, number) = split(request.name("channel")).ok_or_else(Failure::not_found)?;
+    let filter = ClientFilter {
+        connection: Some(connection.to_owned()),
+        channel: Some(number),
+        ..client_filter(&request, Role::Monitoring)?
+    };
+    let stats = Arc::new(StatsRenderer::for_one(&request)?);
     let (all, consumers) = tokio::join!(
-        call.broker().observer().channels(scope.clone(), stats.sampling),
-        consumers::within(call.broker(), scope),
+        request.broker().observer().channels(filter.clone(), stats.sampling),
+        consumers::matching(request.broker(), filter),
     );
-    let Some(channel) = all.found.into_iter().flat_map(|it| Listed::all(it, stats.clone())).next() else {
-        return lacking(&all.missing, Err(Failure::not_found()));
+    let Some(channel) = all.found.into_iter().flat_map(|it| ChannelRow::all(it, stats.clone())).next() else {
+        return with_missing_nodes(&all.missing, Err(Failure::not_found()));
     };
     let mut shown = channel.render();
-    shown["consumer_details"] = consumers.found.iter().map(consumers::Listed::render).collect();
-    lacking(&all.missing, call.one(shown))
+    shown["consumer_details"] = consumers.found.iter().map(consumers::ConsumerRow::render).collect();
+    with_missing_nodes(&all.missing, request.reply_object(shown))
 }
 
 /// What operators know a channel by.
@@ -64,15 +68,15 @@ fn split(name: &str) -> Option<(&str, u16)> {
     Some((connection, number.parse().ok()?))
 }
 
-struct Listed {
+struct ChannelRow {
     name: String,
     channel: ChannelState,
     connection: Arc<ConnectionState>,
-    stats: Arc<Stats>,
+    stats: Arc<StatsRenderer>,
 }
 
-impl Listed {
-    fn all(mut connection: ConnectionState, stats: Arc<Stats>) -> impl Iterator<Item = Self> {
+impl ChannelRow {
+    fn all(mut connection: ConnectionState, stats: Arc<StatsRenderer>) -> impl Iterator<Item = Self> {
         let (channels, connection) = (mem::take(&mut connection.channels), Arc::new(connection));
         channels.into_iter().map(move |channel| Self {
             name: name(&connection, channel.number),
@@ -111,7 +115,7 @@ impl Listed {
     }
 }
 
-impl Row for Listed {
+impl Row for ChannelRow {
     fn name(&self) -> &str {
         &self.name
     }

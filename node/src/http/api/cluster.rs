@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 use warren_replication::OperatorError;
 
-use crate::http::health::verdict;
+use crate::http::health::check_result;
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 
 /// How many queues a failed health check names.
@@ -17,8 +17,8 @@ pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::get("/api/cluster", Role::Monitoring, status),
         Route::get("/api/cluster/queues/{vhost}/{queue}", Role::Monitoring, queue_status).open_to_monitors(),
-        Route::post("/api/cluster/drain", Role::Administrator, |call| drain(call, true)),
-        Route::post("/api/cluster/undrain", Role::Administrator, |call| drain(call, false)),
+        Route::post("/api/cluster/drain", Role::Administrator, |request| drain(request, true)),
+        Route::post("/api/cluster/undrain", Role::Administrator, |request| drain(request, false)),
         Route::post("/api/cluster/remove", Role::Administrator, remove),
         Route::post("/api/rebalance/queues", Role::Administrator, rebalance),
         Route::get("/api/health/checks/node-is-quorum-critical", Role::Management, quorum_critical).open_to_monitors(),
@@ -32,8 +32,8 @@ struct Nodes {
     nodes: Vec<String>,
 }
 
-async fn nodes(call: &mut Call) -> Result<Vec<String>, Failure> {
-    let Nodes { nodes } = call.json().await?;
+async fn nodes(request: &mut Call) -> Result<Vec<String>, Failure> {
+    let Nodes { nodes } = request.json().await?;
     let is_in_range = (1..=NODES_MAX).contains(&nodes.len());
     is_in_range.then_some(nodes).ok_or_else(|| Failure::bad_request(format!("name from 1 to {NODES_MAX} nodes")))
 }
@@ -48,52 +48,53 @@ impl From<OperatorError> for Failure {
     }
 }
 
-async fn status(call: Call) -> Reply {
-    reply::json(&call.broker().cluster().status().await)
+async fn status(request: Call) -> Reply {
+    reply::json(&request.broker().cluster().status().await)
 }
 
 /// It matters most when there is no quorum, so it goes by the catalog as last known.
-async fn queue_status(call: Call) -> Reply {
-    let cluster = call.broker().cluster();
-    let record = cluster.last_known_catalog().queue_named(call.vhost(), call.name("queue")).cloned();
+async fn queue_status(request: Call) -> Reply {
+    let cluster = request.broker().cluster();
+    let record = cluster.last_known_catalog().queue_named(request.vhost(), request.name("queue")).cloned();
     reply::json(&cluster.queue_status(&record.map_err(|_| Failure::not_found())?).await)
 }
 
-async fn drain(mut call: Call, drained: bool) -> Reply {
-    let nodes = nodes(&mut call).await?;
-    call.broker().cluster().drain(&nodes, drained).await?;
-    tracing::info!(user = call.user().name(), ?nodes, "{}", if drained { "drained" } else { "undrained" });
+async fn drain(mut request: Call, drained: bool) -> Reply {
+    let nodes = nodes(&mut request).await?;
+    request.broker().cluster().drain(&nodes, drained).await?;
+    tracing::info!(user = request.user().name(), ?nodes, "{}", if drained { "drained" } else { "undrained" });
     reply::done()
 }
 
-async fn remove(mut call: Call) -> Reply {
-    let nodes = nodes(&mut call).await?;
-    call.broker().cluster().remove(&nodes).await?;
-    tracing::info!(user = call.user().name(), ?nodes, "leaving the cluster");
+async fn remove(mut request: Call) -> Reply {
+    let nodes = nodes(&mut request).await?;
+    request.broker().cluster().remove(&nodes).await?;
+    tracing::info!(user = request.user().name(), ?nodes, "leaving the cluster");
     reply::done()
 }
 
-async fn rebalance(call: Call) -> Reply {
-    call.broker().cluster().rebalance().await?;
+async fn rebalance(request: Call) -> Reply {
+    request.broker().cluster().rebalance().await?;
     reply::done()
 }
 
 /// In RabbitMQ's form. The reason names no queue, since the caller may not be allowed to see them all.
-async fn quorum_critical(call: Call) -> Reply {
-    let cluster = call.broker().cluster();
+async fn quorum_critical(request: Call) -> Reply {
+    let cluster = request.broker().cluster();
     let nodes = cluster.status().await.nodes;
     if nodes.len() == 1 {
-        return verdict(None, json!({ "reason": "single node cluster" }));
+        return check_result(None, json!({ "reason": "single node cluster" }));
     }
     let Some(node) = nodes.iter().find(|node| node.answering && !node.safe_to_stop) else {
-        return verdict(None, json!({}));
+        return check_result(None, json!({}));
     };
     let catalog = cluster.last_known_catalog();
-    let queues = node.needed_by.iter().filter_map(|&id| catalog.queue_by_id(id)).filter(|it| call.covers(&it.vhost));
+    let queues =
+        node.needed_by.iter().filter_map(|&id| catalog.queue_by_id(id)).filter(|it| request.includes_vhost(&it.vhost));
     let queues = queues.take(CRITICAL_QUEUES_MAX).map(|queue| {
         let readable_name = format!("queue '{}' in vhost '{}'", queue.name, queue.vhost);
         json!({ "name": queue.name, "readable_name": readable_name, "virtual_host": queue.vhost, "type": "quorum" })
     });
     let reason = "without this node, queues or the catalog would have no majority that is up to date";
-    verdict(Some(reason), json!({ "queues": queues.collect::<Vec<_>>() }))
+    check_result(Some(reason), json!({ "queues": queues.collect::<Vec<_>>() }))
 }

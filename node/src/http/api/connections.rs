@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::stats::{BYTES, Stats, lacking, merged};
+use super::stats::{BYTES, StatsRenderer, merged, with_missing_nodes};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 use crate::json::table_to_json;
-use crate::observe::{ConnectionState, Sampling, Scope};
+use crate::observe::{ClientFilter, ConnectionState, Sampling};
 
 const DEFAULT_REASON: &str = "Closed via management plugin";
 
@@ -24,42 +24,53 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 /// The connections that the path names. Unless the caller has the role `others`, they are only the caller's own.
-pub(super) fn scope(call: &Call, others: Role) -> Result<Scope, Failure> {
-    let named = |placeholder| call.optional_name(placeholder).map(str::to_owned);
+pub(super) fn client_filter(request: &Call, others: Role) -> Result<ClientFilter, Failure> {
+    let named = |placeholder| request.optional_param(placeholder).map(str::to_owned);
     let user = match named("user") {
-        user if call.has(others) => user,
-        Some(user) if user != call.user().name() => {
+        user if request.has(others) => user,
+        Some(user) if user != request.user().name() => {
             return Err(Failure::not_authorised("User not authorised to access object"));
         }
-        _ => Some(call.user().name().to_owned()),
+        _ => Some(request.user().name().to_owned()),
     };
-    Ok(Scope { vhost: named("vhost"), user, connection: named("connection"), ..Scope::default() })
+    Ok(ClientFilter { vhost: named("vhost"), user, connection: named("connection"), ..ClientFilter::default() })
 }
 
-async fn list(call: Call) -> Reply {
-    let (listing, stats) = (call.listing()?, Arc::new(Stats::for_list(&call)));
-    let all = call.broker().observer().connections(scope(&call, Role::Monitoring)?, Sampling::default()).await;
-    let mut rows: Vec<_> = all.found.into_iter().map(|connection| Listed(connection, stats.clone())).collect();
+async fn list(request: Call) -> Reply {
+    let (listing, stats) = (request.listing()?, Arc::new(StatsRenderer::for_list(&request)));
+    let all =
+        request.broker().observer().connections(client_filter(&request, Role::Monitoring)?, Sampling::default()).await;
+    let mut rows: Vec<_> = all.found.into_iter().map(|connection| ConnectionRow(connection, stats.clone())).collect();
     rows.sort_unstable_by(|a, b| a.name().cmp(b.name()));
-    lacking(&all.missing, listing.select(rows).await?.answer(|Listed(it, stats)| render(&it, &stats)))
+    with_missing_nodes(
+        &all.missing,
+        listing.select(rows).await?.into_reply(|ConnectionRow(it, stats)| render(&it, &stats)),
+    )
 }
 
-async fn show(call: Call) -> Reply {
-    let stats = Stats::for_one(&call)?;
-    let all = call.broker().observer().connections(scope(&call, Role::Monitoring)?, stats.sampling).await;
-    lacking(&all.missing, all.found.first().ok_or_else(Failure::not_found).and_then(|it| call.one(render(it, &stats))))
+async fn show(request: Call) -> Reply {
+    let stats = StatsRenderer::for_one(&request)?;
+    let all = request.broker().observer().connections(client_filter(&request, Role::Monitoring)?, stats.sampling).await;
+    with_missing_nodes(
+        &all.missing,
+        all.found.first().ok_or_else(Failure::not_found).and_then(|it| request.reply_object(render(it, &stats))),
+    )
 }
 
-async fn close(call: Call) -> Reply {
-    let (scope, reason) = (scope(&call, Role::Administrator)?, call.header("x-reason").unwrap_or(DEFAULT_REASON));
-    let names_one = scope.connection.is_some();
-    let closed = call.broker().observer().close(scope, reason.to_owned()).await;
-    lacking(&closed.missing, if names_one && closed.found == 0 { Err(Failure::not_found()) } else { reply::done() })
+async fn close(request: Call) -> Reply {
+    let (filter, reason) =
+        (client_filter(&request, Role::Administrator)?, request.header("x-reason").unwrap_or(DEFAULT_REASON));
+    let names_one = filter.connection.is_some();
+    let closed = request.broker().observer().close(filter, reason.to_owned()).await;
+    with_missing_nodes(
+        &closed.missing,
+        if names_one && closed.found == 0 { Err(Failure::not_found()) } else { reply::done() },
+    )
 }
 
-struct Listed(ConnectionState, Arc<Stats>);
+struct ConnectionRow(ConnectionState, Arc<StatsRenderer>);
 
-impl Row for Listed {
+impl Row for ConnectionRow {
     fn name(&self) -> &str {
         &self.0.name
     }
@@ -69,7 +80,7 @@ impl Row for Listed {
     }
 }
 
-fn render(connection: &ConnectionState, stats: &Stats) -> Value {
+fn render(connection: &ConnectionState, stats: &StatsRenderer) -> Value {
     let (profile, tls) = (&connection.profile, connection.profile.tls.as_ref());
     let mut shown = json!({
         "name": connection.name,

@@ -9,13 +9,13 @@ use warren_machine::QueueId;
 use warren_replication::RpcAnswers;
 
 use super::channels;
-use super::connections::scope;
-use super::stats::lacking;
+use super::connections::client_filter;
+use super::stats::with_missing_nodes;
 use crate::broker::Broker;
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::json::table_to_json;
-use crate::observe::{ConnectionState, ConsumerState, Sampling, Scope};
+use crate::observe::{ClientFilter, ConnectionState, ConsumerState, Sampling};
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -24,50 +24,57 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(call: Call) -> Reply {
-    let listing = call.listing()?;
-    let all = within(call.broker(), scope(&call, Role::Monitoring)?).await;
-    lacking(&all.missing, listing.select(all.found).await?.answer(|consumer| consumer.render()))
+async fn list(request: Call) -> Reply {
+    let listing = request.listing()?;
+    let all = matching(request.broker(), client_filter(&request, Role::Monitoring)?).await;
+    with_missing_nodes(&all.missing, listing.select(all.found).await?.into_reply(|consumer| consumer.render()))
 }
 
 /// The `consumer_details` of a queue.
-pub(super) async fn of_queue(call: &Call, queue: QueueId) -> Result<RpcAnswers<Value>, Failure> {
-    let all = within(call.broker(), Scope { queue: Some(queue), ..scope(call, Role::Monitoring)? }).await;
-    Ok(all.map(|consumers| consumers.iter().map(Listed::render).collect()))
+pub(super) async fn of_queue(request: &Call, queue: QueueId) -> Result<RpcAnswers<Value>, Failure> {
+    let all =
+        matching(request.broker(), ClientFilter { queue: Some(queue), ..client_filter(request, Role::Monitoring)? })
+            .await;
+    Ok(all.map(|consumers| consumers.iter().map(ConsumerRow::render).collect()))
 }
 
-pub(super) async fn within(broker: &Broker, scope: Scope) -> RpcAnswers<Vec<Listed>> {
-    let RpcAnswers { found: mut connections, missing } = broker.observer().consumers(scope).await;
+pub(super) async fn matching(broker: &Broker, filter: ClientFilter) -> RpcAnswers<Vec<ConsumerRow>> {
+    let RpcAnswers { found: mut connections, missing } = broker.observer().consumers(filter).await;
     connections.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    let (mut listed, mut choosy) = (Vec::new(), BTreeSet::new());
+    let (mut rows, mut single_active) = (Vec::new(), BTreeSet::new());
     let catalog = broker.cluster().last_known_catalog().clone();
     for mut connection in connections {
         let (consumers, connection) = (mem::take(&mut connection.consumers), Arc::new(connection));
         for consumer in consumers {
             let Some(queue) = catalog.queue_by_id(consumer.profile.queue) else { continue };
-            choosy.extend(queue.settings.single_active_consumer.then_some(queue.id));
-            listed.push(Listed { queue: queue.name.clone(), chosen: None, consumer, connection: connection.clone() });
+            single_active.extend(queue.settings.single_active_consumer.then_some(queue.id));
+            rows.push(ConsumerRow {
+                queue: queue.name.clone(),
+                is_active: None,
+                consumer,
+                connection: connection.clone(),
+            });
         }
     }
-    if !choosy.is_empty() {
-        let queues = broker.observer().queues(Vec::from_iter(choosy), Sampling::default()).await.found;
-        for Listed { chosen, consumer, .. } in &mut listed {
+    if !single_active.is_empty() {
+        let queues = broker.observer().queues(Vec::from_iter(single_active), Sampling::default()).await.found;
+        for ConsumerRow { is_active, consumer, .. } in &mut rows {
             let active = queues.get(&consumer.profile.queue).and_then(|queue| queue.stats.active_consumer);
-            *chosen = active.map(|active| active == consumer.id);
+            *is_active = active.map(|active| active == consumer.id);
         }
     }
-    RpcAnswers { found: listed, missing }
+    RpcAnswers { found: rows, missing }
 }
 
-pub(super) struct Listed {
+pub(super) struct ConsumerRow {
     queue: String,
     /// Whether it is the one, if its queue has a single active consumer.
-    chosen: Option<bool>,
+    is_active: Option<bool>,
     consumer: ConsumerState,
     connection: Arc<ConnectionState>,
 }
 
-impl Listed {
+impl ConsumerRow {
     pub(super) fn render(&self) -> Value {
         let (consumer, connection) = (&self.consumer.profile, &*self.connection);
         json!({
@@ -77,8 +84,8 @@ impl Listed {
             "prefetch_count": consumer.prefetch.unwrap_or_default(),
             "exclusive": consumer.exclusive,
             "arguments": table_to_json(&consumer.arguments),
-            "active": self.chosen != Some(false),
-            "activity_status": self.chosen.map_or("up", |chosen| if chosen { "single_active" } else { "waiting" }),
+            "active": self.is_active != Some(false),
+            "activity_status": self.is_active.map_or("up", |is_active| if is_active { "single_active" } else { "waiting" }),
             "channel_details": {
                 "name": channels::name(connection, consumer.channel),
                 "number": consumer.channel,
@@ -92,7 +99,7 @@ impl Listed {
     }
 }
 
-impl Row for Listed {
+impl Row for ConsumerRow {
     fn name(&self) -> &str {
         &self.consumer.profile.tag
     }

@@ -16,18 +16,18 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn export(call: Call) -> Reply {
-    let file = definitions::export(call.broker(), call.optional_name("vhost")).await?;
+async fn export(request: Call) -> Reply {
+    let file = definitions::export(request.broker(), request.optional_param("vhost")).await?;
     Ok(([(header::CONTENT_TYPE, "application/json")], file).into_response())
 }
 
 /// RabbitMQ's answer has no body. This one has, if there is something to say.
-async fn import(mut call: Call) -> Reply {
-    if call.header("content-type").is_some_and(|it| it.starts_with("multipart/")) {
+async fn import(mut request: Call) -> Reply {
+    if request.header("content-type").is_some_and(|it| it.starts_with("multipart/")) {
         return Err(Failure::bad_request("send the file as the body of the request, and not as a field of a form"));
     }
-    let file = call.bytes(FILE_BYTES_MAX).await?;
-    let skipped = definitions::import(call.broker(), file, call.optional_name("vhost")).await?;
-    tracing::info!(user = call.user().name(), skipped = skipped.len(), "imported definitions");
+    let file = request.bytes(FILE_BYTES_MAX).await?;
+    let skipped = definitions::import(request.broker(), file, request.optional_param("vhost")).await?;
+    tracing::info!(user = request.user().name(), skipped = skipped.len(), "imported definitions");
     if skipped.is_empty() { reply::done() } else { reply::json(&json!({ "skipped": skipped })) }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use warren_machine::catalog::{ExchangeRecord, Vhost};
 use warren_replication::RpcAnswers;
 
-use super::stats::{Stats, lacking, merged};
+use super::stats::{StatsRenderer, merged, with_missing_nodes};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Reply, Role, Route, reply};
 use crate::json::{form, show};
@@ -24,61 +24,64 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(call: Call) -> Reply {
-    let listing = call.listing()?;
-    let RpcAnswers { found, missing } = Traffic::ask(&call, Stats::for_list(&call), None).await;
-    let rows = call.gather(move |_, vhost| vhost.exchanges().map(|it| Exchange::new(vhost, it, &found)).collect());
-    lacking(&missing, listing.select(rows.await?).await?.answer(|exchange| exchange.render()))
+async fn list(request: Call) -> Reply {
+    let listing = request.listing()?;
+    let RpcAnswers { found, missing } = Traffic::ask(&request, StatsRenderer::for_list(&request), None).await;
+    let rows = request
+        .collect_from_vhosts(move |_, vhost| vhost.exchanges().map(|it| ExchangeRow::new(vhost, it, &found)).collect());
+    with_missing_nodes(&missing, listing.select(rows.await?).await?.into_reply(|exchange| exchange.render()))
 }
 
-async fn one(call: Call) -> Reply {
-    let name = call.exchange("exchange");
-    let traffic = Traffic::ask(&call, Stats::for_one(&call)?, Some(name)).await;
-    let find =
-        |vhost: &Vhost| Some((Exchange::new(vhost, vhost.exchange(name).ok()?, &traffic.found), vhost.delay_of(name)));
-    let (exchange, delay) = call.find_in_vhost(find).await?;
+async fn one(request: Call) -> Reply {
+    let name = request.exchange("exchange");
+    let traffic = Traffic::ask(&request, StatsRenderer::for_one(&request)?, Some(name)).await;
+    let find = |vhost: &Vhost| {
+        Some((ExchangeRow::new(vhost, vhost.exchange(name).ok()?, &traffic.found), vhost.delay_of(name)))
+    };
+    let (exchange, delay) = request.find_in_vhost(find).await?;
     let mut object = exchange.render();
     if let Some(id) = delay {
-        let hidden = call.broker().observer().queues(vec![id], Sampling::default()).await.found;
+        let hidden = request.broker().observer().queues(vec![id], Sampling::default()).await.found;
         object["messages_delayed"] = hidden.get(&id).map(|queue| queue.stats.delayed.messages).into();
     }
-    lacking(&traffic.missing, call.one(object))
+    with_missing_nodes(&traffic.missing, request.reply_object(object))
 }
 
-async fn declare(mut call: Call) -> Reply {
-    call.new_name("exchange")?;
-    let spec = call.json::<form::Exchange>().await?.spec(call.exchange("exchange"));
-    let is_new = call.find_in_vhost(|vhost| Some(vhost.exchange(&spec.name).is_err())).await?;
-    call.client().await?.declare_exchange(spec).await?;
+async fn declare(mut request: Call) -> Reply {
+    request.param_for_new_name("exchange")?;
+    let spec = request.json::<form::Exchange>().await?.spec(request.exchange("exchange"));
+    let is_new = request.find_in_vhost(|vhost| Some(vhost.exchange(&spec.name).is_err())).await?;
+    request.client().await?.declare_exchange(spec).await?;
     reply::put(is_new)
 }
 
-async fn delete(call: Call) -> Reply {
-    let name = call.find_in_vhost(|vhost| Some(vhost.exchange(call.exchange("exchange")).ok()?.name.clone())).await?;
-    call.client().await?.delete_exchange(name, call.flag("if-unused")).await?;
+async fn delete(request: Call) -> Reply {
+    let name =
+        request.find_in_vhost(|vhost| Some(vhost.exchange(request.exchange("exchange")).ok()?.name.clone())).await?;
+    request.client().await?.delete_exchange(name, request.flag("if-unused")).await?;
     reply::done()
 }
 
 /// What has been published to exchanges, by virtual host and name.
 struct Traffic {
-    stats: Stats,
+    stats: StatsRenderer,
     trends: BTreeMap<(String, String), Trends>,
 }
 
 impl Traffic {
-    async fn ask(call: &Call, stats: Stats, name: Option<&str>) -> RpcAnswers<Arc<Self>> {
-        let trends = call.broker().observer().exchanges(call.optional_name("vhost"), name, stats.sampling).await;
+    async fn ask(request: &Call, stats: StatsRenderer, name: Option<&str>) -> RpcAnswers<Arc<Self>> {
+        let trends = request.broker().observer().exchanges(request.optional_param("vhost"), name, stats.sampling).await;
         trends.map(|trends| Arc::new(Self { stats, trends }))
     }
 }
 
-struct Exchange {
+struct ExchangeRow {
     record: ExchangeRecord,
     policy: Option<String>,
     traffic: Arc<Traffic>,
 }
 
-impl Exchange {
+impl ExchangeRow {
     fn new(vhost: &Vhost, record: &ExchangeRecord, traffic: &Arc<Traffic>) -> Self {
         let policy = vhost
             .effective_policy_of_exchange(&record.name)
@@ -96,7 +99,7 @@ impl Exchange {
     }
 }
 
-impl Row for Exchange {
+impl Row for ExchangeRow {
     fn name(&self) -> &str {
         &self.record.name
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::http::{Anyone, Call, Failure, Reply, Role, Route, health, reply};
+use crate::http::{Anonymous, Call, Failure, Reply, Role, Route, health, reply};
 use crate::rabbitmq;
 
 /// Those of RabbitMQ's feature flags that stand for something that Warren has. None can be turned off.
@@ -27,15 +27,15 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn version(_: Call<Anyone>) -> Reply {
+async fn version(_: Call<Anonymous>) -> Reply {
     reply::json(&rabbitmq::VERSION)
 }
 
-async fn ways_to_log_in(_: Call<Anyone>) -> Reply {
+async fn ways_to_log_in(_: Call<Anonymous>) -> Reply {
     reply::json(&json!({ "oauth_enabled": false }))
 }
 
-async fn flags(call: Call) -> Reply {
+async fn flags(request: Call) -> Reply {
     let render = |(name, description)| {
         json!({
             "name": name,
@@ -46,23 +46,23 @@ async fn flags(call: Call) -> Reply {
             "provided_by": "warren",
         })
     };
-    call.list(FLAGS.map(render).into()).await
+    request.reply_list(FLAGS.map(render).into()).await
 }
 
-async fn enable(call: Call) -> Reply {
-    match call.name("name") {
+async fn enable(request: Call) -> Reply {
+    match request.name("name") {
         name if FLAGS.iter().any(|&(flag, _)| flag == name) => reply::done(),
         name => Err(Failure::bad_request(format!("Warren has no feature flag '{name}'"))),
     }
 }
 
-async fn all_routes(call: Call) -> Reply {
+async fn all_routes(request: Call) -> Reply {
     let row =
         |method: &str, path, role: Option<Role>| json!({ "method": method, "path": path, "tag": role.map(Role::tag) });
     let routes = super::routes().into_iter().map(|route| row(route.method.as_str(), route.path, route.role));
-    call.list(routes.chain([row("GET", health::PATH, None)]).collect()).await
+    request.reply_list(routes.chain([row("GET", health::PATH, None)]).collect()).await
 }
 
-async fn none(call: Call) -> Reply {
-    call.list(Vec::<Value>::new()).await
+async fn none(request: Call) -> Reply {
+    request.reply_list(Vec::<Value>::new()).await
 }

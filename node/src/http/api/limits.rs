@@ -20,42 +20,44 @@ pub(super) fn routes() -> Vec<Route> {
     routes
 }
 
-async fn of_vhosts(call: Call) -> Reply {
-    let found = call.gather(|_, vhost| render("vhost", vhost.name(), &vhost.record().limits).into_iter().collect());
-    call.list(found.await?).await
+async fn of_vhosts(request: Call) -> Reply {
+    let found = request
+        .collect_from_vhosts(|_, vhost| render("vhost", vhost.name(), &vhost.record().limits).into_iter().collect());
+    request.reply_list(found.await?).await
 }
 
 /// Those who cannot see other users' connections do not learn their names here.
-async fn of_users(call: Call) -> Reply {
-    let is_visible = |name: &str| call.has(Role::Monitoring) || name == call.user().name();
+async fn of_users(request: Call) -> Reply {
+    let is_visible = |name: &str| request.has(Role::Monitoring) || name == request.user().name();
     let find = |catalog: &Catalog| {
-        let users = match call.optional_name("user") {
+        let users = match request.optional_param("user") {
             Some(name) => vec![catalog.user(name).filter(|_| is_visible(name))?],
             None => catalog.users().filter(|user| is_visible(&user.name)).collect(),
         };
         Some(users.into_iter().filter_map(|user| render("user", &user.name, &user.limits)).collect())
     };
-    call.list(call.find(find).await?).await
+    request.reply_list(request.find(find).await?).await
 }
 
 fn render(kind: &str, name: &str, limits: &Limits) -> Option<Value> {
     (!limits.is_empty()).then(|| json!({ kind: name, "value": show::limits(limits) }))
 }
 
-async fn set(mut call: Call) -> Reply {
+async fn set(mut request: Call) -> Reply {
     #[derive(Deserialize)]
-    struct Request {
+    struct RequestBody {
         value: i64,
     }
-    let Request { value } = call.json().await?;
-    call.administer(form::limit(holder(&call), call.name("limit"), Some(value))?).await
+    let RequestBody { value } = request.json().await?;
+    request.administer(form::limit(limit_scope(&request), request.name("limit"), Some(value))?).await
 }
 
-async fn clear(call: Call) -> Reply {
-    call.administer(form::limit(holder(&call), call.name("limit"), None)?).await
+async fn clear(request: Call) -> Reply {
+    request.administer(form::limit(limit_scope(&request), request.name("limit"), None)?).await
 }
 
-fn holder(call: &Call) -> LimitScope {
-    call.optional_name("user")
-        .map_or_else(|| LimitScope::Vhost(call.vhost().into()), |user| LimitScope::User(user.into()))
+fn limit_scope(request: &Call) -> LimitScope {
+    request
+        .optional_param("user")
+        .map_or_else(|| LimitScope::Vhost(request.vhost().into()), |user| LimitScope::User(user.into()))
 }

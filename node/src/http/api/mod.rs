@@ -1,9 +1,7 @@
 //! The routes. Each module lists its own.
 
-mod attention;
 mod bindings;
 mod channels;
-mod checks;
 mod cluster;
 mod connections;
 mod consumers;
@@ -12,9 +10,9 @@ mod definitions;
 mod exchanges;
 mod features;
 mod get;
+mod health_checks;
 mod limits;
 mod login;
-mod map;
 mod messages;
 mod metrics;
 mod nodes;
@@ -24,9 +22,11 @@ mod permissions;
 mod policies;
 mod process;
 mod publish;
+mod queue_problems;
 mod queue_stats;
 mod queues;
 mod recovery;
+mod routing_map;
 mod stats;
 mod trace;
 mod users;
@@ -36,10 +36,10 @@ use super::Route;
 
 pub(super) fn routes() -> Vec<Route> {
     let modules = [
-        attention::routes(),
+        queue_problems::routes(),
         bindings::routes(),
         channels::routes(),
-        checks::routes(),
+        health_checks::routes(),
         cluster::routes(),
         recovery::routes(),
         connections::routes(),
@@ -53,7 +53,7 @@ pub(super) fn routes() -> Vec<Route> {
         get::routes(),
         limits::routes(),
         login::routes(),
-        map::routes(),
+        routing_map::routes(),
         messages::routes(),
         parameters::routes(),
         permissions::routes(),

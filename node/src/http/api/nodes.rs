@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use warren_replication::RpcAnswers;
 
-use super::stats::lacking;
+use super::stats::with_missing_nodes;
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::observe::{NodeState, millis};
 use crate::rabbitmq;
@@ -12,18 +12,18 @@ pub(super) fn routes() -> Vec<Route> {
     vec![Route::get("/api/nodes", Role::Monitoring, list), Route::get("/api/nodes/{node}", Role::Monitoring, show)]
 }
 
-async fn list(call: Call) -> Reply {
-    let nodes = all(&call).await;
-    lacking(&nodes.missing, call.list(nodes.found).await)
+async fn list(request: Call) -> Reply {
+    let nodes = all(&request).await;
+    with_missing_nodes(&nodes.missing, request.reply_list(nodes.found).await)
 }
 
-async fn show(call: Call) -> Reply {
-    let node = all(&call).await.found.into_iter().find(|node| node["name"] == call.name("node"));
-    call.one(node.ok_or_else(Failure::not_found)?)
+async fn show(request: Call) -> Reply {
+    let node = all(&request).await.found.into_iter().find(|node| node["name"] == request.name("node"));
+    request.reply_object(node.ok_or_else(Failure::not_found)?)
 }
 
-async fn all(call: &Call) -> RpcAnswers<Vec<Value>> {
-    let RpcAnswers { found, missing } = call.broker().observer().nodes().await;
+async fn all(request: &Call) -> RpcAnswers<Vec<Value>> {
+    let RpcAnswers { found, missing } = request.broker().observer().nodes().await;
     let silent = missing.iter().map(|name| json!({ "name": name, "type": "disc", "running": false }));
     let mut nodes: Vec<_> = found.iter().map(render).chain(silent).collect();
     nodes.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));

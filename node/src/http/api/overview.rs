@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use warren_machine::catalog::DELAYED_TYPE;
 use warren_machine::routing::ExchangeKind;
 
-use super::stats::{DEPTHS, MESSAGES, Stats, lacking};
+use super::stats::{DEPTHS, MESSAGES, StatsRenderer, with_missing_nodes};
 use crate::http::{Call, Reply, Role, Route};
 use crate::observe::{ClientCounts, CountScope, NodeState, Trends};
 use crate::rabbitmq;
@@ -13,20 +13,21 @@ pub(super) fn routes() -> Vec<Route> {
     vec![Route::get("/api/overview", Role::Management, show).open_to_monitors()]
 }
 
-async fn show(call: Call) -> Reply {
-    let (broker, stats, monitors) = (call.broker(), Stats::for_one(&call)?, call.has(Role::Monitoring));
+async fn show(request: Call) -> Reply {
+    let (broker, stats, monitors) =
+        (request.broker(), StatsRenderer::for_one(&request)?, request.has(Role::Monitoring));
     let observer = broker.observer();
-    let holder = if monitors { CountScope::All } else { CountScope::User(call.user().name().to_owned()) };
+    let scope = if monitors { CountScope::All } else { CountScope::User(request.user().name().to_owned()) };
     let (vhosts, client_counts, nodes) =
-        tokio::join!(observer.vhosts(None, stats.sampling), observer.client_counts(holder), observer.nodes());
+        tokio::join!(observer.vhosts(None, stats.sampling), observer.client_counts(scope), observer.nodes());
     let mut missing = [vhosts.missing, client_counts.missing, nodes.missing].concat();
     missing.sort_unstable();
     missing.dedup();
 
     let mut sum = Trends::default();
-    vhosts.found.into_iter().filter(|(vhost, _)| call.covers(vhost)).for_each(|(_, trends)| sum += trends);
+    vhosts.found.into_iter().filter(|(vhost, _)| request.includes_vhost(vhost)).for_each(|(_, trends)| sum += trends);
     let (ClientCounts { connections, channels, consumers }, (queues, exchanges)) =
-        (client_counts.found, count_declared(&call));
+        (client_counts.found, count_declared(&request));
     let kinds = ExchangeKind::ALL.map(ExchangeKind::name).into_iter().chain([DELAYED_TYPE]);
     let kinds = kinds.map(|name| json!({ "name": name, "description": name, "enabled": true }));
     let nodes = if monitors { nodes.found } else { Vec::new() };
@@ -51,7 +52,7 @@ async fn show(call: Call) -> Reply {
             "queues": queues,
             "exchanges": exchanges,
         },
-        "churn_rates": churn(&call, &nodes),
+        "churn_rates": churn(&request, &nodes),
         "listeners": nodes.iter().flat_map(listeners).collect::<Value>(),
         // There is no such thing here, but clients with fixed types need the field.
         "erlang_version": "",
@@ -59,20 +60,20 @@ async fn show(call: Call) -> Reply {
         "statistics_db_event_queue": 0,
         "contexts": [],
     });
-    lacking(&missing, call.one(overview))
+    with_missing_nodes(&missing, request.reply_object(overview))
 }
 
 /// How many queues and exchanges the caller can see.
-fn count_declared(call: &Call) -> (usize, usize) {
-    let catalog = call.broker().cluster().last_known_catalog().clone();
-    let seen = catalog.vhosts().filter(|vhost| call.covers(vhost.name()));
+fn count_declared(request: &Call) -> (usize, usize) {
+    let catalog = request.broker().cluster().last_known_catalog().clone();
+    let seen = catalog.vhosts().filter(|vhost| request.includes_vhost(vhost.name()));
     seen.fold((0, 0), |sum, vhost| (sum.0 + vhost.queue_count(), sum.1 + vhost.exchange_count()))
 }
 
 /// All zeros for a caller who is shown no nodes.
-fn churn(call: &Call, nodes: &[NodeState]) -> Value {
+fn churn(request: &Call, nodes: &[NodeState]) -> Value {
     let sum = |count: fn(&NodeState) -> usize| nodes.iter().map(count).sum::<usize>();
-    let catalog = call.broker().cluster().last_known_catalog();
+    let catalog = request.broker().cluster().last_known_catalog();
     let (created, deleted) = if nodes.is_empty() { (0, 0) } else { catalog.queues_created_and_deleted() };
     json!({
         "connection_created": sum(|node| node.opened.connections),

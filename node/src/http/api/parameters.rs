@@ -28,77 +28,80 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(call: Call) -> Reply {
-    call.list(named(&call).await?).await
+async fn list(request: Call) -> Reply {
+    request.reply_list(named(&request).await?).await
 }
 
-async fn one(call: Call) -> Reply {
-    call.one(named(&call).await?.pop().ok_or_else(Failure::not_found)?)
+async fn one(request: Call) -> Reply {
+    request.reply_object(named(&request).await?.pop().ok_or_else(Failure::not_found)?)
 }
 
-async fn put(mut call: Call) -> Reply {
-    let form: form::Parameter = call.json().await?;
-    let command = form.command(call.name("component"), call.vhost(), call.name("name"))?;
-    let is_new = named(&call).await?.is_empty();
-    call.administer(command).await?;
+async fn put(mut request: Call) -> Reply {
+    let form: form::Parameter = request.json().await?;
+    let command = form.command(request.name("component"), request.vhost(), request.name("name"))?;
+    let is_new = named(&request).await?.is_empty();
+    request.administer(command).await?;
     reply::put(is_new)
 }
 
-async fn delete(call: Call) -> Reply {
-    if named(&call).await?.is_empty() {
+async fn delete(request: Call) -> Reply {
+    if named(&request).await?.is_empty() {
         return Err(Failure::not_found());
     }
-    call.administer(form::Parameter::removal(call.name("component"), call.vhost(), call.name("name"))?).await
+    request
+        .administer(form::Parameter::removal(request.name("component"), request.vhost(), request.name("name"))?)
+        .await
 }
 
 /// The runtime parameters that have whatever names the path gives.
-async fn named(call: &Call) -> Result<Vec<Value>, Failure> {
-    let mut parameters = call.gather(|_, vhost| show::parameters(vhost)).await?;
+async fn named(request: &Call) -> Result<Vec<Value>, Failure> {
+    let mut parameters = request.collect_from_vhosts(|_, vhost| show::parameters(vhost)).await?;
     for field in ["component", "name"] {
-        parameters.retain(|parameter| call.optional_name(field).is_none_or(|name| parameter[field] == name));
+        parameters.retain(|parameter| request.optional_param(field).is_none_or(|name| parameter[field] == name));
     }
     Ok(parameters)
 }
 
-async fn list_global(call: Call) -> Reply {
+async fn list_global(request: Call) -> Reply {
     let read = |catalog: &Catalog| catalog.global_parameters().map(show::global_parameter).collect();
-    call.list(call.scan(read).await?).await
+    request.reply_list(request.scan(read).await?).await
 }
 
-async fn one_global(call: Call) -> Reply {
-    let name = call.name("name");
-    let found = call.find(|catalog| catalog.global_parameters().find(|it| it.name == name).map(show::global_parameter));
-    call.one(found.await?)
+async fn one_global(request: Call) -> Reply {
+    let name = request.name("name");
+    let found =
+        request.find(|catalog| catalog.global_parameters().find(|it| it.name == name).map(show::global_parameter));
+    request.reply_object(found.await?)
 }
 
-async fn put_global(mut call: Call) -> Reply {
-    let form: form::Parameter = call.json().await?;
-    call.administer(form.global(changeable(&call)?)?).await
+async fn put_global(mut request: Call) -> Reply {
+    let form: form::Parameter = request.json().await?;
+    request.administer(form.global(changeable(&request)?)?).await
 }
 
-async fn delete_global(call: Call) -> Reply {
-    call.administer(Command::DeleteGlobalParameter(changeable(&call)?.to_owned())).await
+async fn delete_global(request: Call) -> Reply {
+    request.administer(Command::DeleteGlobalParameter(changeable(&request)?.to_owned())).await
 }
 
 /// The path's global parameter, unless it is a policymaker's way round the rule for the cluster's name.
-fn changeable(call: &Call) -> Result<&str, Failure> {
-    match call.name("name") {
-        CLUSTER_NAME if !call.has(Role::Administrator) => Err(Role::Administrator.refusal()),
+fn changeable(request: &Call) -> Result<&str, Failure> {
+    match request.name("name") {
+        CLUSTER_NAME if !request.has(Role::Administrator) => Err(Role::Administrator.refusal()),
         name => Ok(name),
     }
 }
 
-async fn cluster_name(call: Call) -> Reply {
-    call.one(json!({ "name": call.broker().cluster_name() }))
+async fn cluster_name(request: Call) -> Reply {
+    request.reply_object(json!({ "name": request.broker().cluster_name() }))
 }
 
-async fn rename_cluster(mut call: Call) -> Reply {
+async fn rename_cluster(mut request: Call) -> Reply {
     #[derive(Deserialize)]
-    struct Request {
+    struct RequestBody {
         name: String,
     }
-    let Request { name } = call.json().await?;
+    let RequestBody { name } = request.json().await?;
     let parameter = GlobalParameter { name: CLUSTER_NAME.to_owned(), value: name.as_str().into() };
-    call.administer(Command::PutGlobalParameter(parameter)).await?;
+    request.administer(Command::PutGlobalParameter(parameter)).await?;
     reply::done()
 }

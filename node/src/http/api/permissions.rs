@@ -28,51 +28,56 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(call: Call) -> Reply {
-    let user = existing_user(&call).await?.map(str::to_owned);
-    let found = call.gather(move |_, vhost| match &user {
+async fn list(request: Call) -> Reply {
+    let user = existing_user(&request).await?.map(str::to_owned);
+    let found = request.collect_from_vhosts(move |_, vhost| match &user {
         Some(user) => vhost.permission(user).into_iter().map(show::permission).collect(),
         None => vhost.permissions().map(show::permission).collect(),
     });
-    call.list(found.await?).await
+    request.reply_list(found.await?).await
 }
 
-async fn one(call: Call) -> Reply {
-    call.one(call.find_in_vhost(|vhost| vhost.permission(call.name("user")).map(show::permission)).await?)
+async fn one(request: Call) -> Reply {
+    request.reply_object(
+        request.find_in_vhost(|vhost| vhost.permission(request.name("user")).map(show::permission)).await?,
+    )
 }
 
-async fn put(mut call: Call) -> Reply {
-    let form: form::Permission = call.json().await?;
-    call.administer(form.command(call.vhost(), call.name("user"))?).await
+async fn put(mut request: Call) -> Reply {
+    let form: form::Permission = request.json().await?;
+    request.administer(form.command(request.vhost(), request.name("user"))?).await
 }
 
-async fn delete(call: Call) -> Reply {
-    call.administer(Command::DeletePermission { user: call.name("user").into(), vhost: call.vhost().into() }).await
+async fn delete(request: Call) -> Reply {
+    request
+        .administer(Command::DeletePermission { user: request.name("user").into(), vhost: request.vhost().into() })
+        .await
 }
 
-async fn list_topics(call: Call) -> Reply {
-    call.list(topics(&call).await?).await
+async fn list_topics(request: Call) -> Reply {
+    request.reply_list(topics(&request).await?).await
 }
 
-async fn some_topics(call: Call) -> Reply {
-    let mut found = topics(&call).await?;
-    found.retain(|permission| call.optional_name("exchange").is_none_or(|name| permission["exchange"] == name));
-    if found.is_empty() { Err(Failure::not_found()) } else { call.list(found).await }
+async fn some_topics(request: Call) -> Reply {
+    let mut found = topics(&request).await?;
+    found.retain(|permission| request.optional_param("exchange").is_none_or(|name| permission["exchange"] == name));
+    if found.is_empty() { Err(Failure::not_found()) } else { request.reply_list(found).await }
 }
 
-async fn put_topic(mut call: Call) -> Reply {
-    let form: form::TopicPermission = call.json().await?;
-    call.administer(form.command(call.vhost(), call.name("user"))?).await
+async fn put_topic(mut request: Call) -> Reply {
+    let form: form::TopicPermission = request.json().await?;
+    request.administer(form.command(request.vhost(), request.name("user"))?).await
 }
 
-async fn delete_topics(call: Call) -> Reply {
-    let (user, vhost, exchange) = (call.name("user").into(), call.vhost().into(), call.optional_name("exchange"));
-    call.administer(Command::DeleteTopicPermissions { user, vhost, exchange: exchange.map(Into::into) }).await
+async fn delete_topics(request: Call) -> Reply {
+    let (user, vhost, exchange) =
+        (request.name("user").into(), request.vhost().into(), request.optional_param("exchange"));
+    request.administer(Command::DeleteTopicPermissions { user, vhost, exchange: exchange.map(Into::into) }).await
 }
 
-async fn topics(call: &Call) -> Result<Vec<Value>, Failure> {
-    let user = existing_user(call).await?.map(str::to_owned);
-    let found = call.gather(move |_, vhost| match &user {
+async fn topics(request: &Call) -> Result<Vec<Value>, Failure> {
+    let user = existing_user(request).await?.map(str::to_owned);
+    let found = request.collect_from_vhosts(move |_, vhost| match &user {
         Some(user) => vhost.topic_permissions_of(user).map(show::topic_permission).collect(),
         None => vhost.topic_permissions().map(show::topic_permission).collect(),
     });
@@ -80,7 +85,7 @@ async fn topics(call: &Call) -> Result<Vec<Value>, Failure> {
 }
 
 /// The path's user, if it names one.
-async fn existing_user(call: &Call) -> Result<Option<&str>, Failure> {
-    let user = call.optional_name("user");
-    call.find(|catalog| user.is_none_or(|name| catalog.user(name).is_some()).then_some(user)).await
+async fn existing_user(request: &Call) -> Result<Option<&str>, Failure> {
+    let user = request.optional_param("user");
+    request.find(|catalog| user.is_none_or(|name| catalog.user(name).is_some()).then_some(user)).await
 }

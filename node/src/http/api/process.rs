@@ -7,8 +7,8 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 /// The node stops as it does on a signal. This answer leaves first, since the listener is the last thing to close.
-async fn stop(call: Call) -> Reply {
-    tracing::info!(user = call.user().name(), "asked to stop");
-    call.site().stop.cancel();
+async fn stop(request: Call) -> Reply {
+    tracing::info!(user = request.user().name(), "asked to stop");
+    request.process().stop.cancel();
     reply::done()
 }

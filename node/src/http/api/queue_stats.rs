@@ -5,7 +5,7 @@ use warren_machine::NodeId;
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::QueueStats;
 
-use super::stats::{DEPTHS, Fields, Stats};
+use super::stats::{DEPTHS, Fields, StatsRenderer};
 use crate::http::listing::field;
 use crate::observe::Measure::{Acked, Delivered, Fetched, Published, Redelivered};
 use crate::observe::QueueState;
@@ -20,7 +20,7 @@ const MESSAGES: &Fields = &[
     ("ack", &[Acked]),
 ];
 
-impl Stats {
+impl StatsRenderer {
     /// A queue none of whose replicas has answered has no counts, since zeros would pass for an empty queue.
     pub(super) fn queue(&self, record: &QueueRecord, state: Option<&QueueState>) -> Map<String, Value> {
         self.queue_fields(record, state, |_| true)
@@ -48,15 +48,15 @@ impl Stats {
             up if 2 * up <= nodes.len() => "minority",
             _ => "running",
         };
-        let place: [(_, &dyn Fn() -> Value); 5] = [
+        let placement: [(_, &dyn Fn() -> Value); 5] = [
             ("state", &|| condition.into()),
             ("leader", &|| leader.as_ref().and_then(name).into()),
             ("node", &|| leader.as_ref().or(nodes.first()).and_then(name).into()),
             ("members", &|| nodes.iter().filter_map(name).collect()),
             ("online", &|| online().filter_map(name).collect()),
         ];
-        let place = place.into_iter().filter(|(name, _)| wanted(name));
-        let mut fields: Map<_, _> = place.map(|(name, value)| (name.to_owned(), value())).collect();
+        let placement = placement.into_iter().filter(|(name, _)| wanted(name));
+        let mut fields: Map<_, _> = placement.map(|(name, value)| (name.to_owned(), value())).collect();
 
         let Some(QueueState { stats, trends, .. }) = state else { return fields };
         let amounts = self.amounts(stats).into_iter().filter(|(name, _)| wanted(name));

@@ -10,7 +10,7 @@ use warren_machine::catalog::QueueRecord;
 use warren_replication::RpcAnswers;
 
 use super::consumers;
-use super::stats::{Stats, lacking, merged};
+use super::stats::{StatsRenderer, merged, with_missing_nodes};
 use crate::http::listing::{Row, field};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 use crate::json::{self, form, show};
@@ -31,73 +31,77 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 /// The queues' leaders are asked about all of them only if the order depends on it, and otherwise about the page.
-async fn list(call: Call) -> Reply {
-    let listing = call.listing()?;
-    let records = call.gather(|catalog, vhost| catalog.shared_queues_in(vhost).cloned().collect()).await?;
-    let ask = async |ids| Live::ask(&call, Stats::for_list(&call), ids).await.map(Arc::new);
-    let ranked =
+async fn list(request: Call) -> Reply {
+    let listing = request.listing()?;
+    let records =
+        request.collect_from_vhosts(|catalog, vhost| catalog.shared_queues_in(vhost).cloned().collect()).await?;
+    let ask = async |ids| QueueStates::ask(&request, StatsRenderer::for_list(&request), ids).await.map(Arc::new);
+    let for_sorting =
         if listing.sorts_beyond_names() { Some(ask(records.iter().map(|it| it.id).collect()).await) } else { None };
-    let rows = records.into_iter().map(|record| Listed { record, live: ranked.as_ref().map(|it| it.found.clone()) });
+    let rows =
+        records.into_iter().map(|record| QueueRow { record, live: for_sorting.as_ref().map(|it| it.found.clone()) });
     let selection = listing.select(rows.collect()).await?;
-    let RpcAnswers { found: live, missing } = match ranked {
+    let RpcAnswers { found: live, missing } = match for_sorting {
         Some(all) => all,
         None => ask(selection.rows.iter().map(|row| row.record.id).collect()).await,
     };
-    lacking(&missing, selection.answer(move |row| live.render(&row.record)))
+    with_missing_nodes(&missing, selection.into_reply(move |row| live.render(&row.record)))
 }
 
-async fn one(call: Call) -> Reply {
-    let record = find(&call).await?;
-    let (live, consumers) =
-        tokio::join!(Live::ask(&call, Stats::for_one(&call)?, vec![record.id]), consumers::of_queue(&call, record.id));
+async fn one(request: Call) -> Reply {
+    let record = find(&request).await?;
+    let (live, consumers) = tokio::join!(
+        QueueStates::ask(&request, StatsRenderer::for_one(&request)?, vec![record.id]),
+        consumers::of_queue(&request, record.id)
+    );
     let mut object = live.found.render(&record);
     object["consumer_details"] = consumers?.found;
-    lacking(&live.missing, call.one(object))
+    with_missing_nodes(&live.missing, request.reply_object(object))
 }
 
-async fn declare(mut call: Call) -> Reply {
-    let spec = call.json::<form::Queue>().await?.spec(call.new_name("queue")?);
-    let is_new = call.find_in_vhost(|vhost| Some(vhost.queue_id(&spec.name).is_none())).await?;
-    call.client().await?.declare_queue(spec).await?;
+async fn declare(mut request: Call) -> Reply {
+    let spec = request.json::<form::Queue>().await?.spec(request.param_for_new_name("queue")?);
+    let is_new = request.find_in_vhost(|vhost| Some(vhost.queue_id(&spec.name).is_none())).await?;
+    request.client().await?.declare_queue(spec).await?;
     reply::put(is_new)
 }
 
-async fn delete(call: Call) -> Reply {
-    let name = find(&call).await?.name;
-    call.client().await?.delete_queue(&name, call.flag("if-empty"), call.flag("if-unused")).await?;
+async fn delete(request: Call) -> Reply {
+    let name = find(&request).await?.name;
+    request.client().await?.delete_queue(&name, request.flag("if-empty"), request.flag("if-unused")).await?;
     reply::done()
 }
 
-async fn purge(call: Call) -> Reply {
-    let name = find(&call).await?.name;
-    call.client().await?.queue(&name).await?.purge().await?;
+async fn purge(request: Call) -> Reply {
+    let name = find(&request).await?.name;
+    request.client().await?.queue(&name).await?.purge().await?;
     reply::done()
 }
 
 /// RabbitMQ has refused every action since it gave up mirroring, and so does this.
-async fn act(mut call: Call) -> Reply {
+async fn act(mut request: Call) -> Reply {
     #[derive(Deserialize)]
-    struct Request {
+    struct RequestBody {
         action: String,
     }
-    find(&call).await?;
-    let Request { action } = call.json().await?;
+    find(&request).await?;
+    let RequestBody { action } = request.json().await?;
     Err(Failure::bad_request(format!("unknown action '{action}': replicas keep in step by themselves")))
 }
 
-async fn find(call: &Call) -> Result<QueueRecord, Failure> {
-    call.find(|catalog| catalog.queue_named(call.vhost(), call.name("queue")).ok().cloned()).await
+async fn find(request: &Call) -> Result<QueueRecord, Failure> {
+    request.find(|catalog| catalog.queue_named(request.vhost(), request.name("queue")).ok().cloned()).await
 }
 
 /// How some queues stand at this moment.
-struct Live {
-    stats: Stats,
+struct QueueStates {
+    stats: StatsRenderer,
     queues: HashMap<QueueId, QueueState>,
 }
 
-impl Live {
-    async fn ask(call: &Call, stats: Stats, ids: Vec<QueueId>) -> RpcAnswers<Self> {
-        let queues = call.broker().observer().queues(ids, stats.sampling).await;
+impl QueueStates {
+    async fn ask(request: &Call, stats: StatsRenderer, ids: Vec<QueueId>) -> RpcAnswers<Self> {
+        let queues = request.broker().observer().queues(ids, stats.sampling).await;
         queues.map(|queues| Self { stats, queues })
     }
 
@@ -117,25 +121,25 @@ fn declared(queue: &QueueRecord) -> Value {
     object
 }
 
-struct Listed {
+struct QueueRow {
     record: Arc<QueueRecord>,
     /// Unless the order does not depend on it.
-    live: Option<Arc<Live>>,
+    live: Option<Arc<QueueStates>>,
 }
 
-impl Row for Listed {
+impl Row for QueueRow {
     fn name(&self) -> &str {
         &self.record.name
     }
 
     fn field(&self, path: &str) -> Value {
         let Self { record, live } = self;
-        let figure =
+        let live_field =
             || live.as_ref().and_then(|live| live.stats.queue_field(record, live.queues.get(&record.id), path));
         match path {
             "name" => record.name.as_str().into(),
             "vhost" => record.vhost.as_str().into(),
-            _ => figure().unwrap_or_else(|| field(&declared(record), path)),
+            _ => live_field().unwrap_or_else(|| field(&declared(record), path)),
         }
     }
 }

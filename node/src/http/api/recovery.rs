@@ -15,19 +15,19 @@ pub(super) fn routes() -> Vec<Route> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Request {
+struct RequestBody {
     /// Without it, the answer only says what a recovery would do.
     #[serde(default)]
     accept_data_loss: bool,
 }
 
-async fn recover(mut call: Call) -> Reply {
-    let Request { accept_data_loss } = call.json().await?;
-    let record = call.read(|catalog| find(&call, catalog)).await??;
-    let report = call.broker().cluster().recover_queue(&record, accept_data_loss).await?;
+async fn recover(mut request: Call) -> Reply {
+    let RequestBody { accept_data_loss } = request.json().await?;
+    let record = request.read(|catalog| find(&request, catalog)).await??;
+    let report = request.broker().cluster().recover_queue(&record, accept_data_loss).await?;
     if report.recovered {
         tracing::warn!(
-            user = call.user().name(),
+            user = request.user().name(),
             vhost = record.vhost,
             name = record.name,
             survivor = report.survivor,
@@ -37,11 +37,11 @@ async fn recover(mut call: Call) -> Reply {
     reply::json(&report)
 }
 
-fn find(call: &Call, catalog: &Catalog) -> Result<QueueRecord, Failure> {
-    let vhost = catalog.vhost(call.vhost()).map_err(|_| Failure::not_found())?;
-    let (kind, name, id) = match call.optional_name("queue") {
+fn find(request: &Call, catalog: &Catalog) -> Result<QueueRecord, Failure> {
+    let vhost = catalog.vhost(request.vhost()).map_err(|_| Failure::not_found())?;
+    let (kind, name, id) = match request.optional_param("queue") {
         Some(name) => ("queue", name, vhost.queue_id(name)),
-        None => ("delayed exchange", call.name("exchange"), vhost.delay_of(call.name("exchange"))),
+        None => ("delayed exchange", request.name("exchange"), vhost.delay_of(request.name("exchange"))),
     };
     id.and_then(|id| catalog.queue_by_id(id)).cloned().ok_or_else(|| {
         Failure::new(StatusCode::NOT_FOUND, "not_found", format!("no {kind} '{name}' in vhost '{}'", vhost.name()))

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use warren_machine::{NodeId, Timestamp};
 use warren_replication::Member;
 
-pub(super) use crate::http::reply::lacking;
+pub(super) use crate::http::reply::with_missing_nodes;
 use crate::http::{Call, Failure};
 use crate::observe::Measure::{
     self, Acked, BytesIn, BytesOut, Confirmed, Delayed, Delivered, DeliveredNoAck, Dropped, Fetched, FetchedNoAck,
@@ -43,31 +43,31 @@ pub(super) const MESSAGES: &Fields = &[
 const EXCHANGE_MESSAGES: &Fields = &[("publish_in", &[Published]), ("publish_out", &[Routed])];
 
 /// What the numbers of one answer are rendered by.
-pub(super) struct Stats {
+pub(super) struct StatsRenderer {
     pub(super) sampling: Sampling,
     pub(super) now: Timestamp,
     pub(super) members: BTreeMap<NodeId, Member>,
 }
 
-impl Stats {
+impl StatsRenderer {
     /// For a list, which has rates and no samples: those would be hundreds for each row.
-    pub(super) fn for_list(call: &Call) -> Self {
-        let cluster = call.broker().cluster();
+    pub(super) fn for_list(request: &Call) -> Self {
+        let cluster = request.broker().cluster();
         Self { sampling: Sampling::default(), now: cluster.now(), members: cluster.members() }
     }
 
     /// For one object, with the samples that the query asks for.
-    pub(super) fn for_one(call: &Call) -> Result<Self, Failure> {
+    pub(super) fn for_one(request: &Call) -> Result<Self, Failure> {
         let seconds = |key: String| {
             let invalid = |_| Failure::bad_request(format!("{key} must be a number of seconds"));
-            call.query(&key).map(str::parse).transpose().map_err(invalid)
+            request.query(&key).map(str::parse).transpose().map_err(invalid)
         };
         let span = |name| {
             let given = seconds(format!("{name}_age"))?.zip(seconds(format!("{name}_incr"))?);
             Ok::<_, Failure>(given.map(|(age, step)| Span::new(age, step)).unwrap_or_default())
         };
         let sampling = Sampling { depths: span("lengths")?, messages: span("msg_rates")?, bytes: span("data_rates")? };
-        Ok(Self { sampling, ..Self::for_list(call) })
+        Ok(Self { sampling, ..Self::for_list(request) })
     }
 
     /// The live fields of a virtual host.
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn details_have_samples_at_whole_slots_and_newest_first() {
-        let stats = Stats { sampling: Sampling::default(), now: Timestamp(101_234), members: BTreeMap::new() };
+        let stats = StatsRenderer { sampling: Sampling::default(), now: Timestamp(101_234), members: BTreeMap::new() };
         let trend = Trend { value: 50, rate: 1.26, samples: vec![40, 20] };
         assert_eq!(stats.details(&trend, Span::default()), json!({ "rate": 1.3 }));
         let samples =

@@ -26,62 +26,65 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-async fn caller(call: Call) -> Reply {
-    call.one(json!({ "name": call.user().name(), "tags": call.user().tags(), "is_internal_user": true }))
+async fn caller(request: Call) -> Reply {
+    request
+        .reply_object(json!({ "name": request.user().name(), "tags": request.user().tags(), "is_internal_user": true }))
 }
 
-async fn list(call: Call) -> Reply {
-    call.list(call.scan(|catalog| catalog.users().map(show::user).collect()).await?).await
+async fn list(request: Call) -> Reply {
+    request.reply_list(request.scan(|catalog| catalog.users().map(show::user).collect()).await?).await
 }
 
-async fn without_permissions(call: Call) -> Reply {
+async fn without_permissions(request: Call) -> Reply {
     let read = |catalog: &Catalog| {
         let admitted: HashSet<_> = catalog.vhosts().flat_map(Vhost::permissions).map(|it| &it.user).collect();
         catalog.users().filter(|user| !admitted.contains(&user.name)).map(show::user).collect()
     };
-    call.list(call.scan(read).await?).await
+    request.reply_list(request.scan(read).await?).await
 }
 
-async fn one(call: Call) -> Reply {
-    call.one(call.find(|catalog| catalog.user(call.name("user")).map(show::user)).await?)
+async fn one(request: Call) -> Reply {
+    request.reply_object(request.find(|catalog| catalog.user(request.name("user")).map(show::user)).await?)
 }
 
-async fn put(mut call: Call) -> Reply {
-    let form: form::User = call.json().await?;
-    call.administer(form.command(call.broker(), call.name("user")).await?).await
+async fn put(mut request: Call) -> Reply {
+    let form: form::User = request.json().await?;
+    request.administer(form.command(request.broker(), request.name("user")).await?).await
 }
 
-async fn delete(call: Call) -> Reply {
-    call.administer(Command::DeleteUser(call.name("user").to_owned())).await
+async fn delete(request: Call) -> Reply {
+    request.administer(Command::DeleteUser(request.name("user").to_owned())).await
 }
 
-async fn delete_many(mut call: Call) -> Reply {
+async fn delete_many(mut request: Call) -> Reply {
     #[derive(Deserialize)]
-    struct Request {
+    struct RequestBody {
         users: Vec<String>,
     }
-    let Request { mut users } = call.json().await?;
-    call.read(|catalog| users.retain(|name| catalog.user(name).is_some())).await?;
-    call.administer(Command::Batch(users.into_iter().map(Command::DeleteUser).collect())).await
+    let RequestBody { mut users } = request.json().await?;
+    request.read(|catalog| users.retain(|name| catalog.user(name).is_some())).await?;
+    request.administer(Command::Batch(users.into_iter().map(Command::DeleteUser).collect())).await
 }
 
 /// Tells whether a password is a user's, whatever their tags and wherever they may log in from.
-async fn authenticate(mut call: Call) -> Reply {
+async fn authenticate(mut request: Call) -> Reply {
     #[derive(Deserialize)]
-    struct Request {
+    struct RequestBody {
         /// Any JSON, since an error about its type would quote it.
         password: Value,
     }
-    let Request { password } = call.json().await?;
+    let RequestBody { password } = request.json().await?;
     let password = password.as_str().ok_or_else(|| Failure::bad_request("password: expected a string"))?;
-    let authenticated = match call.read(|catalog| catalog.user(call.name("user"))?.password.clone()).await? {
-        Some(hash) => call.broker().password_matches(&hash, password).await,
+    let authenticated = match request.read(|catalog| catalog.user(request.name("user"))?.password.clone()).await? {
+        Some(hash) => request.broker().password_matches(&hash, password).await,
         None => false,
     };
     reply::json(&json!({ "authenticated": authenticated }))
 }
 
 /// RabbitMQ's answer names no algorithm, so those who use it count on SHA-256.
-async fn hash_password(call: Call) -> Reply {
-    reply::json(&json!({ "ok": BASE64_STANDARD.encode(Hashing::Sha256.hash(call.name("password").as_bytes()).hash) }))
+async fn hash_password(request: Call) -> Reply {
+    reply::json(
+        &json!({ "ok": BASE64_STANDARD.encode(Hashing::Sha256.hash(request.name("password").as_bytes()).hash) }),
+    )
 }

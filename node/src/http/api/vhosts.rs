@@ -3,7 +3,7 @@
 use warren_machine::catalog::{Command, Done, Permission, VhostUpdate};
 use warren_replication::RpcAnswers;
 
-use super::stats::{Stats, lacking, merged};
+use super::stats::{StatsRenderer, merged, with_missing_nodes};
 use crate::http::{Call, Reply, Role, Route, reply};
 use crate::json::{form, show};
 
@@ -16,40 +16,45 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get(ONE, Role::Administrator, one),
         Route::put(ONE, Role::Administrator, put),
         Route::delete(ONE, Role::Administrator, delete),
-        Route::post(PROTECTION, Role::Administrator, |call| protect(call, true)),
-        Route::delete(PROTECTION, Role::Administrator, |call| protect(call, false)),
+        Route::post(PROTECTION, Role::Administrator, |request| protect(request, true)),
+        Route::delete(PROTECTION, Role::Administrator, |request| protect(request, false)),
     ]
 }
 
-async fn list(call: Call) -> Reply {
-    let (stats, records) = (Stats::for_list(&call), call.gather(|_, vhost| vec![vhost.record().clone()]).await?);
-    let RpcAnswers { found, missing } = call.broker().observer().vhosts(None, stats.sampling).await;
+async fn list(request: Call) -> Reply {
+    let (stats, records) = (
+        StatsRenderer::for_list(&request),
+        request.collect_from_vhosts(|_, vhost| vec![vhost.record().clone()]).await?,
+    );
+    let RpcAnswers { found, missing } = request.broker().observer().vhosts(None, stats.sampling).await;
     let rows = records.iter().map(|record| merged(show::vhost(record), stats.vhost(found.get(&record.name))));
-    lacking(&missing, call.list(rows.collect()).await)
+    with_missing_nodes(&missing, request.reply_list(rows.collect()).await)
 }
 
-async fn one(call: Call) -> Reply {
-    let (stats, name) = (Stats::for_one(&call)?, call.name("name"));
-    let object = call.find(|catalog| Some(show::vhost(catalog.vhost(name).ok()?.record()))).await?;
-    let RpcAnswers { found, missing } = call.broker().observer().vhosts(Some(name), stats.sampling).await;
-    lacking(&missing, call.one(merged(object, stats.vhost(found.get(name)))))
+async fn one(request: Call) -> Reply {
+    let (stats, name) = (StatsRenderer::for_one(&request)?, request.name("name"));
+    let object = request.find(|catalog| Some(show::vhost(catalog.vhost(name).ok()?.record()))).await?;
+    let RpcAnswers { found, missing } = request.broker().observer().vhosts(Some(name), stats.sampling).await;
+    with_missing_nodes(&missing, request.reply_object(merged(object, stats.vhost(found.get(name)))))
 }
 
 /// As in RabbitMQ, whoever creates a virtual host over the network gets every right in it.
-async fn put(mut call: Call) -> Reply {
-    let command = call.json::<form::Vhost>().await?.command(call.name("name"))?;
-    let is_new = call.broker().administer(command).await? == Done::Created;
-    if is_new && !call.user().is_operator() {
-        call.administer(Command::PutPermission(Permission::full(call.user().name(), call.name("name")))).await?;
+async fn put(mut request: Call) -> Reply {
+    let command = request.json::<form::Vhost>().await?.command(request.name("name"))?;
+    let is_new = request.broker().administer(command).await? == Done::Created;
+    if is_new && !request.user().is_operator() {
+        request
+            .administer(Command::PutPermission(Permission::full(request.user().name(), request.name("name"))))
+            .await?;
     }
     reply::put(is_new)
 }
 
-async fn delete(call: Call) -> Reply {
-    call.administer(Command::DeleteVhost(call.name("name").to_owned())).await
+async fn delete(request: Call) -> Reply {
+    request.administer(Command::DeleteVhost(request.name("name").to_owned())).await
 }
 
-async fn protect(call: Call, protected: bool) -> Reply {
-    let update = VhostUpdate { name: call.vhost().to_owned(), protected: Some(protected), ..VhostUpdate::default() };
-    call.administer(Command::PutVhost(update)).await
+async fn protect(request: Call, protected: bool) -> Reply {
+    let update = VhostUpdate { name: request.vhost().to_owned(), protected: Some(protected), ..VhostUpdate::default() };
+    request.administer(Command::PutVhost(update)).await
 }

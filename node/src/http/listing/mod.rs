@@ -95,10 +95,10 @@ impl Listing {
 
     /// Chooses among `rows`. Those that sort alike keep their order.
     pub(super) async fn select<R: Row>(self, rows: Vec<R>) -> Result<Selection<R>, Failure> {
-        run_blocking(|| self.choose(rows)).await
+        run_blocking(|| self.select_now(rows)).await
     }
 
-    fn choose<R: Row>(self, mut rows: Vec<R>) -> Result<Selection<R>, Failure> {
+    fn select_now<R: Row>(self, mut rows: Vec<R>) -> Result<Selection<R>, Failure> {
         let total_count = rows.len();
         if let Some(filter) = &self.filter {
             rows = filter.apply(rows)?;
@@ -139,7 +139,7 @@ impl Page {
 }
 
 impl<R: Row> Selection<R> {
-    pub(super) fn answer(self, mut render: impl FnMut(R) -> Value + Send + 'static) -> Reply {
+    pub(super) fn into_reply(self, mut render: impl FnMut(R) -> Value + Send + 'static) -> Reply {
         let Self { rows, page, total_count, filtered_count, columns } = self;
         let item_count = rows.len();
         let items = rows.into_iter().map(move |row| columns.pick(render(row)));
@@ -161,7 +161,7 @@ impl<R: Row> Selection<R> {
 
 /// A JSON array that is written as it is read.
 fn array(items: impl Iterator<Item = Value> + Send + 'static) -> Body {
-    let items = items.enumerate().map(|(place, item)| format!("{}{item}", if place == 0 { "" } else { "," }));
+    let items = items.enumerate().map(|(index, item)| format!("{}{item}", if index == 0 { "" } else { "," }));
     let pieces = iter::once("[".to_owned()).chain(items).chain(iter::once("]".to_owned()));
     Body::from_stream(stream::iter(pieces).chunks(CHUNK_ROWS).then(|pieces| async move {
         task::yield_now().await;

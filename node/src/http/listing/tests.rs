@@ -12,7 +12,7 @@ fn listing(query: &str) -> Result<Listing, Failure> {
 }
 
 async fn ask(query: &str, rows: Vec<Value>) -> Value {
-    let reply = async { listing(query)?.select(rows).await?.answer(|row| row) }.await;
+    let reply = async { listing(query)?.select(rows).await?.into_reply(|row| row) }.await;
     serde_json::from_slice(&to_bytes(reply.into_response().into_body(), usize::MAX).await.unwrap()).unwrap()
 }
 
@@ -84,6 +84,6 @@ async fn only_the_page_is_rendered() {
     let rendered = Arc::new(AtomicUsize::new(0));
     let selection = listing("page=7&sort=name").unwrap().select(vec![json!({}); 10_000]).await.unwrap();
     let counter = rendered.clone();
-    selection.answer(move |_| counter.fetch_add(1, Ordering::Relaxed).into()).unwrap();
+    selection.into_reply(move |_| counter.fetch_add(1, Ordering::Relaxed).into()).unwrap();
     assert_eq!(rendered.load(Ordering::Relaxed), PAGE_ROWS_DEFAULT);
 }

@@ -30,7 +30,7 @@ struct Replay {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Cancel {
-    messages: Option<Vec<Wait>>,
+    messages: Option<Vec<DelayedMessage>>,
     count: Option<u64>,
     #[serde(default)]
     all: bool,
@@ -38,22 +38,22 @@ struct Cancel {
 
 /// An item of a listing will do.
 #[derive(Deserialize)]
-struct Wait {
+struct DelayedMessage {
     id: MessageId,
     due: Timestamp,
 }
 
-pub(super) async fn move_to(mut call: Call) -> Reply {
-    let Move { destination, ids, count, all } = call.json().await?;
+pub(super) async fn move_to(mut request: Call) -> Reply {
+    let Move { destination, ids, count, all } = request.json().await?;
     let (choice, mut tally) = (choice("ids", ids, count, all)?, Tally::default());
-    let outcome = browser(&call).await?.move_to(&destination, choice, &mut tally).await;
-    conclude(outcome, tally, &json!({ "moved": tally.done, "not_found": tally.not_found }))
+    let outcome = browser(&request).await?.move_to(&destination, choice, &mut tally).await;
+    to_reply(outcome, tally, &json!({ "moved": tally.done, "not_found": tally.not_found }))
 }
 
-pub(super) async fn replay(mut call: Call) -> Reply {
-    let Replay { ids, count, all } = call.json().await?;
+pub(super) async fn replay(mut request: Call) -> Reply {
+    let Replay { ids, count, all } = request.json().await?;
     let (choice, mut tally) = (choice("ids", ids, count, all)?, Tally::default());
-    let outcome = browser(&call).await?.replay(choice, &mut tally).await;
+    let outcome = browser(&request).await?.replay(choice, &mut tally).await;
     let Tally { done, not_found, never_died, queue_missing, not_permitted } = tally;
     let answer = json!({
         "replayed": done,
@@ -62,15 +62,15 @@ pub(super) async fn replay(mut call: Call) -> Reply {
         "queue_missing": queue_missing,
         "not_permitted": not_permitted,
     });
-    conclude(outcome, tally, &answer)
+    to_reply(outcome, tally, &answer)
 }
 
-pub(super) async fn cancel(mut call: Call) -> Reply {
-    let Cancel { messages, count, all } = call.json().await?;
-    let waits = messages.map(|waits| waits.into_iter().map(|Wait { id, due }| (due, id)).collect());
-    let (choice, mut tally) = (choice("messages", waits, count, all)?, Tally::default());
-    let outcome = browser(&call).await?.cancel(choice, &mut tally).await;
-    conclude(outcome, tally, &json!({ "cancelled": tally.done, "not_found": tally.not_found }))
+pub(super) async fn cancel(mut request: Call) -> Reply {
+    let Cancel { messages, count, all } = request.json().await?;
+    let delayed = messages.map(|delayed| delayed.into_iter().map(|DelayedMessage { id, due }| (due, id)).collect());
+    let (choice, mut tally) = (choice("messages", delayed, count, all)?, Tally::default());
+    let outcome = browser(&request).await?.cancel(choice, &mut tally).await;
+    to_reply(outcome, tally, &json!({ "cancelled": tally.done, "not_found": tally.not_found }))
 }
 
 fn choice<Key: Ord>(
@@ -91,7 +91,7 @@ fn choice<Key: Ord>(
 }
 
 /// A failure must not pass for a request that has changed nothing.
-fn conclude(outcome: Result<(), Error>, Tally { done, .. }: Tally, answer: &Value) -> Reply {
+fn to_reply(outcome: Result<(), Error>, Tally { done, .. }: Tally, answer: &Value) -> Reply {
     match outcome {
         Ok(()) => reply::json(answer),
         Err(error) if error.kind() == ErrorKind::Failed => {

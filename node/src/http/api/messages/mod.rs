@@ -20,10 +20,10 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 /// Whatever the path names.
-async fn browser(call: &Call) -> Result<Browser, Failure> {
-    let resource = match call.optional_name("queue") {
+async fn browser(request: &Call) -> Result<Browser, Failure> {
+    let resource = match request.optional_param("queue") {
         Some(queue) => Resource::Queue(queue.to_owned()),
-        None => Resource::Exchange(call.exchange("exchange").to_owned()),
+        None => Resource::Exchange(request.exchange("exchange").to_owned()),
     };
-    Ok(call.client().await?.browser(resource).await?)
+    Ok(request.client().await?.browser(resource).await?)
 }

@@ -18,28 +18,28 @@ const TRUNCATE_BYTES: RangeInclusive<usize> = 0..=16 << 20;
 const STATES: [(&str, Part); 4] =
     [("ready", Part::Ready), ("unacked", Part::Unacked), ("delayed", Part::Delayed), ("waiting", Part::Waiting)];
 
-pub(super) async fn browse(call: Call) -> Reply {
-    let usual_state = if call.optional_name("queue").is_some() { "ready" } else { "delayed" };
-    let state = call.query("state").unwrap_or(usual_state);
+pub(super) async fn browse(request: Call) -> Reply {
+    let usual_state = if request.optional_param("queue").is_some() { "ready" } else { "delayed" };
+    let state = request.query("state").unwrap_or(usual_state);
     let Some((_, part)) = STATES.into_iter().find(|&(name, _)| name == state) else {
         return Err(Failure::bad_request("state must be ready, unacked, delayed or waiting"));
     };
-    let from = call.query("cursor").filter(|it| !it.is_empty()).map(|it| read_cursor(state, it)).transpose()?;
-    let count = number(&call, "count", COUNTS)?.unwrap_or(COUNT_DEFAULT);
-    let truncate = number(&call, "truncate", TRUNCATE_BYTES)?.unwrap_or(TRUNCATE_BYTES_DEFAULT);
-    let format = Format::new(call.query("encoding"), Some(truncate))?;
+    let from = request.query("cursor").filter(|it| !it.is_empty()).map(|it| read_cursor(state, it)).transpose()?;
+    let count = number(&request, "count", COUNTS)?.unwrap_or(COUNT_DEFAULT);
+    let truncate = number(&request, "truncate", TRUNCATE_BYTES)?.unwrap_or(TRUNCATE_BYTES_DEFAULT);
+    let format = Format::new(request.query("encoding"), Some(truncate))?;
 
     let query =
         Query { part, from: from.unwrap_or_default(), count, body_bytes_max: Some(truncate), ..Query::default() };
-    let Page { glimpses, next, total, .. } = browser(&call).await?.page(query).await?;
+    let Page { glimpses, next, total, .. } = browser(&request).await?.page(query).await?;
     let items: Vec<_> = glimpses.iter().map(|it| render(it, state, &format)).collect::<Result<_, _>>()?;
     let next_cursor = next.map(|Position(major, minor)| format!("{state}-{major:x}-{minor:x}"));
     reply::json(&json!({ "items": items, "next_cursor": next_cursor, "total_count": total }))
 }
 
-fn number(call: &Call, key: &str, range: RangeInclusive<usize>) -> Result<Option<usize>, Failure> {
+fn number(request: &Call, key: &str, range: RangeInclusive<usize>) -> Result<Option<usize>, Failure> {
     let refusal = || Failure::bad_request(format!("{key} must be a number from {} to {}", range.start(), range.end()));
-    call.query(key).map(|text| text.parse().ok().filter(|it| range.contains(it)).ok_or_else(refusal)).transpose()
+    request.query(key).map(|text| text.parse().ok().filter(|it| range.contains(it)).ok_or_else(refusal)).transpose()
 }
 
 fn read_cursor(state: &str, cursor: &str) -> Result<Position, Failure> {

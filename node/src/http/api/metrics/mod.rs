@@ -14,28 +14,28 @@ use prometheus::{TEXT_FORMAT, TextEncoder};
 
 use self::queues::Detail;
 use crate::broker::Broker;
-use crate::http::{Anyone, Call, Reply, Role, Route};
+use crate::http::{Anonymous, Call, Reply, Role, Route};
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![Route::public("/metrics", in_sum), Route::get("/metrics/per-object", Role::Monitoring, per_object)]
+    vec![Route::public("/metrics", aggregated), Route::get("/metrics/per-object", Role::Monitoring, per_object)]
 }
 
 /// It needs no login, so it names nothing that a user has made.
-async fn in_sum(call: Call<Anyone>) -> Reply {
-    scrape(call.broker(), Detail::Sums).await
+async fn aggregated(request: Call<Anonymous>) -> Reply {
+    scrape(request.broker(), Detail::Sums).await
 }
 
-async fn per_object(call: Call) -> Reply {
-    scrape(call.broker(), Detail::EachQueue).await
+async fn per_object(request: Call) -> Reply {
+    scrape(request.broker(), Detail::EachQueue).await
 }
 
 async fn scrape(broker: &Broker, detail: Detail) -> Reply {
     let scraped = broker.clone();
     let write = move || {
-        let mut page = Page::default();
-        node::write(&mut page, &scraped);
-        queues::write(&mut page, scraped.cluster(), detail);
-        page.0
+        let mut out = MetricsText::default();
+        node::write(&mut out, &scraped);
+        queues::write(&mut out, scraped.cluster(), detail);
+        out.0
     };
     let text = broker.observer().scrape(write).await;
     Ok(([(header::CONTENT_TYPE, format!("{TEXT_FORMAT}; charset=utf-8"))], text).into_response())
@@ -43,9 +43,9 @@ async fn scrape(broker: &Broker, detail: Detail) -> Reply {
 
 /// The text of a scrape. Each family is encoded as it is added, so only one is in memory at a time.
 #[derive(Default)]
-struct Page(String);
+struct MetricsText(String);
 
-impl Page {
+impl MetricsText {
     /// Adds a metric with no labels.
     fn add(&mut self, name: &str, help: &str, value: impl Number) {
         self.add_series(name, help, &mut vec![Metric::default()], [value.to_f64()]);
@@ -123,11 +123,11 @@ mod tests {
 
     #[test]
     fn names_stay_text_and_series_can_be_used_again() {
-        let mut page = Page::default();
+        let mut out = MetricsText::default();
         let mut series = vec![labelled([("queue", "a\"} 1\nb\\ é")])];
-        page.add_series("depth", "Depth", &mut series, [2.0]);
-        page.add_series("taken_total", "Taken", &mut series, [3.0]);
-        page.add_series("none", "Left out", &mut Vec::new(), []);
+        out.add_series("depth", "Depth", &mut series, [2.0]);
+        out.add_series("taken_total", "Taken", &mut series, [3.0]);
+        out.add_series("none", "Left out", &mut Vec::new(), []);
         expect![[r#"
             # HELP depth Depth
             # TYPE depth gauge
@@ -136,6 +136,6 @@ mod tests {
             # TYPE taken_total counter
             taken_total{queue="a\"} 1\nb\\ é"} 3
         "#]]
-        .assert_eq(&page.0);
+        .assert_eq(&out.0);
     }
 }

@@ -1,6 +1,6 @@
 //! The metrics of the node itself, and of its clients.
 
-use super::{Page, labelled};
+use super::{MetricsText, labelled};
 use crate::broker::Broker;
 use crate::observe::Measure::{
     self, Acked, BytesIn, BytesOut, Confirmed, Delivered, DeliveredNoAck, Dropped, Fetched, FetchedNoAck,
@@ -29,23 +29,23 @@ const TRAFFIC: [(&str, &str, &[Measure]); 15] = [
     ("global_messages_acknowledged", "Deliveries and gets that clients have acknowledged", &[Acked]),
 ];
 
-pub(super) fn write(page: &mut Page, broker: &Broker) {
+pub(super) fn write(out: &mut MetricsText, broker: &Broker) {
     let node = broker.observer().local_node();
-    identity(page, broker, &node);
-    resources(page, &node);
-    clients(page, broker.observer(), &node);
-    cluster(page, broker, &node);
+    identity(out, broker, &node);
+    resources(out, &node);
+    clients(out, broker.observer(), &node);
+    cluster(out, broker, &node);
 }
 
-fn identity(page: &mut Page, broker: &Broker, node: &NodeState) {
+fn identity(out: &mut MetricsText, broker: &Broker, node: &NodeState) {
     let names = labelled([("rabbitmq_node", &node.name), ("rabbitmq_cluster", &broker.cluster_name())]);
-    page.add_series("rabbitmq_identity_info", "The names of this node and of its cluster", &mut vec![names], [1.0]);
+    out.add_series("rabbitmq_identity_info", "The names of this node and of its cluster", &mut vec![names], [1.0]);
     let versions = labelled([("product_version", &node.version), ("rabbitmq_version", rabbitmq::VERSION)]);
-    page.add_series("rabbitmq_build_info", "Warren's version, and that of its API", &mut vec![versions], [1.0]);
-    page.add("warren_uptime_seconds", "Time since this node started", node.uptime.as_secs());
+    out.add_series("rabbitmq_build_info", "Warren's version, and that of its API", &mut vec![versions], [1.0]);
+    out.add("warren_uptime_seconds", "Time since this node started", node.uptime.as_secs());
 }
 
-fn resources(page: &mut Page, node: &NodeState) {
+fn resources(out: &mut MetricsText, node: &NodeState) {
     let amounts = [
         ("rabbitmq_process_resident_memory_bytes", "Memory in use, less mapped files", node.memory_bytes),
         ("rabbitmq_resident_memory_limit_bytes", "Where the memory alarm is raised", node.memory_bytes_max),
@@ -55,47 +55,47 @@ fn resources(page: &mut Page, node: &NodeState) {
         ("rabbitmq_process_max_fds", "The limit on open files and sockets", node.files_max),
     ];
     for (name, help, amount) in amounts {
-        amount.inspect(|&amount| page.add(name, help, amount));
+        amount.inspect(|&amount| out.add(name, help, amount));
     }
-    page.add("rabbitmq_alarms_memory_used_watermark", "1 while the memory alarm is raised", node.low_on_memory);
-    page.add("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk alarm is raised", node.low_on_disk);
+    out.add("rabbitmq_alarms_memory_used_watermark", "1 while the memory alarm is raised", node.low_on_memory);
+    out.add("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk alarm is raised", node.low_on_disk);
 }
 
-fn clients(page: &mut Page, observer: &Observer, NodeState { client_counts, opened, .. }: &NodeState) {
-    page.add("rabbitmq_connections", "Open connections", client_counts.connections);
-    page.add("rabbitmq_connections_opened_total", "Connections opened", opened.connections);
-    page.add("rabbitmq_connections_closed_total", "Connections closed", opened.connections - client_counts.connections);
-    page.add(
+fn clients(out: &mut MetricsText, observer: &Observer, NodeState { client_counts, opened, .. }: &NodeState) {
+    out.add("rabbitmq_connections", "Open connections", client_counts.connections);
+    out.add("rabbitmq_connections_opened_total", "Connections opened", opened.connections);
+    out.add("rabbitmq_connections_closed_total", "Connections closed", opened.connections - client_counts.connections);
+    out.add(
         "warren_connections_blocked",
         "Connections whose publishes an alarm holds up",
         observer.local_blocked_count(),
     );
-    page.add("rabbitmq_channels", "Open channels", client_counts.channels);
-    page.add("rabbitmq_channels_opened_total", "Channels opened", opened.channels);
-    page.add("rabbitmq_channels_closed_total", "Channels closed", opened.channels - client_counts.channels);
-    page.add("rabbitmq_consumers", "Consumers that are connected to this node", client_counts.consumers);
+    out.add("rabbitmq_channels", "Open channels", client_counts.channels);
+    out.add("rabbitmq_channels_opened_total", "Channels opened", opened.channels);
+    out.add("rabbitmq_channels_closed_total", "Channels closed", opened.channels - client_counts.channels);
+    out.add("rabbitmq_consumers", "Consumers that are connected to this node", client_counts.consumers);
     let totals = observer.totals();
     for (name, help, measures) in TRAFFIC {
-        page.add(&format!("rabbitmq_{name}_total"), help, measures.iter().map(|&it| totals[it]).sum::<u64>());
+        out.add(&format!("rabbitmq_{name}_total"), help, measures.iter().map(|&it| totals[it]).sum::<u64>());
     }
-    page.add_collected(observer.confirm_latency());
-    page.add_collected(observer.traces_dropped());
+    out.add_collected(observer.confirm_latency());
+    out.add_collected(observer.traces_dropped());
 }
 
-fn cluster(page: &mut Page, broker: &Broker, node: &NodeState) {
+fn cluster(out: &mut MetricsText, broker: &Broker, node: &NodeState) {
     let (nodes, stats) = (broker.cluster().members().len(), broker.cluster().node_stats());
     let is_current = broker.cluster().catalog().is_some();
-    page.add("warren_nodes", "Members of the cluster", nodes);
-    page.add(
+    out.add("warren_nodes", "Members of the cluster", nodes);
+    out.add(
         "warren_nodes_reachable",
         "Those that answer this one, and itself",
         nodes.saturating_sub(node.unreachable.len()),
     );
-    page.add(
+    out.add(
         "warren_catalog_current",
         "1 while this node knows its catalog to be current, and so may route",
         is_current,
     );
-    page.add("warren_elections_total", "Times that a replica here has stood for election", stats.elections);
-    page.add_collected(&stats.syncs);
+    out.add("warren_elections_total", "Times that a replica here has stood for election", stats.elections);
+    out.add_collected(&stats.syncs);
 }

@@ -7,7 +7,7 @@ use warren_machine::catalog::{QueueRecord, Role};
 use warren_machine::queue::QueueStats;
 use warren_replication::Cluster;
 
-use super::{Number, Page, labelled};
+use super::{MetricsText, Number, labelled};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Detail {
@@ -16,14 +16,14 @@ pub(super) enum Detail {
 }
 
 /// A queue that is led here.
-struct Led {
+struct QueueSample {
     record: Arc<QueueRecord>,
     stats: QueueStats,
     oldest_seconds: u64,
     lag_entries: u64,
 }
 
-type Metric = (&'static str, &'static str, fn(&Led) -> u64);
+type Metric = (&'static str, &'static str, fn(&QueueSample) -> u64);
 
 /// Over many queues, these are added up.
 const AMOUNTS: [Metric; 9] = [
@@ -67,57 +67,57 @@ const TOTALS: [Metric; 9] = [
     ("warren_queue_dead_letters_unroutable_total", "Dead letters that reached no queue", |it| it.stats.unroutable),
 ];
 
-pub(super) fn write(page: &mut Page, cluster: &Cluster, detail: Detail) {
+pub(super) fn write(out: &mut MetricsText, cluster: &Cluster, detail: Detail) {
     let (replicas, now, members) = (cluster.replicas(), cluster.now(), cluster.members());
     let is_up = |node: &NodeId| members.get(node).is_some_and(|member| member.up);
-    let (mut led, mut leaderless) = (Vec::new(), 0_usize);
+    let (mut samples, mut leaderless) = (Vec::new(), 0_usize);
     for replica in &replicas {
         if replica.leads() {
             let stats = replica.stats();
             let oldest_seconds = stats.oldest.map_or(0, |oldest| now.0.saturating_sub(oldest.0) / 1000);
             let lags = replica.lags().filter(|(node, _)| is_up(node));
             let lag_entries = lags.map(|(_, lag)| lag).max().unwrap_or_default();
-            led.push(Led { record: replica.record(), stats, oldest_seconds, lag_entries });
+            samples.push(QueueSample { record: replica.record(), stats, oldest_seconds, lag_entries });
         } else if replica.leader().is_none() {
             leaderless += 1;
         }
     }
-    let lacks_a_replica = |queue: &&Led| !queue.record.nodes().iter().all(is_up);
-    page.add("rabbitmq_queues", "Queues that this node leads", visible(&led, Role::Named).count());
-    let under_replicated = led.iter().filter(lacks_a_replica).count();
-    page.add("warren_queues_under_replicated", "Those with a replica on a node that is down", under_replicated);
-    page.add("warren_replicas", "Replicas of queues on this node", replicas.len());
-    page.add("warren_replicas_loaded", "Those that are in memory", replicas.iter().filter(|it| it.is_loaded()).count());
-    page.add("warren_replicas_leaderless", "Those that know of no leader within reach", leaderless);
+    let lacks_a_replica = |queue: &&QueueSample| !queue.record.nodes().iter().all(is_up);
+    out.add("rabbitmq_queues", "Queues that this node leads", visible(&samples, Role::Named).count());
+    let under_replicated = samples.iter().filter(lacks_a_replica).count();
+    out.add("warren_queues_under_replicated", "Those with a replica on a node that is down", under_replicated);
+    out.add("warren_replicas", "Replicas of queues on this node", replicas.len());
+    out.add("warren_replicas_loaded", "Those that are in memory", replicas.iter().filter(|it| it.is_loaded()).count());
+    out.add("warren_replicas_leaderless", "Those that know of no leader within reach", leaderless);
     match detail {
-        Detail::Sums => sums(page, &led),
-        Detail::EachQueue => each(page, &led),
+        Detail::Sums => sums(out, &samples),
+        Detail::EachQueue => each(out, &samples),
     }
 }
 
 /// They include what waits in delayed exchanges, and in deleted queues.
-fn sums(page: &mut Page, led: &[Led]) {
+fn sums(out: &mut MetricsText, samples: &[QueueSample]) {
     for (name, help, read) in AMOUNTS {
-        page.add(name, help, led.iter().map(read).sum::<u64>());
+        out.add(name, help, samples.iter().map(read).sum::<u64>());
     }
     for (name, help, read) in PEAKS {
-        page.add(name, help, led.iter().map(read).max().unwrap_or_default());
+        out.add(name, help, samples.iter().map(read).max().unwrap_or_default());
     }
 }
 
-fn each(page: &mut Page, led: &[Led]) {
+fn each(out: &mut MetricsText, samples: &[QueueSample]) {
     let labels = |role, kind| -> Vec<_> {
-        visible(led, role).map(|it| labelled([("vhost", &it.record.vhost), (kind, &it.record.name)])).collect()
+        visible(samples, role).map(|it| labelled([("vhost", &it.record.vhost), (kind, &it.record.name)])).collect()
     };
     let mut queues = labels(Role::Named, "queue");
     for (name, help, read) in AMOUNTS.into_iter().chain(PEAKS).chain(TOTALS) {
-        page.add_series(name, help, &mut queues, visible(led, Role::Named).map(|it| read(it).to_f64()));
+        out.add_series(name, help, &mut queues, visible(samples, Role::Named).map(|it| read(it).to_f64()));
     }
-    let delayed = visible(led, Role::Delay).map(|it| it.stats.delayed.messages.to_f64());
+    let delayed = visible(samples, Role::Delay).map(|it| it.stats.delayed.messages.to_f64());
     let help = "Messages that wait for their time in a delayed exchange";
-    page.add_series("warren_exchange_messages_delayed", help, &mut labels(Role::Delay, "exchange"), delayed);
+    out.add_series("warren_exchange_messages_delayed", help, &mut labels(Role::Delay, "exchange"), delayed);
 }
 
-fn visible(led: &[Led], role: Role) -> impl Iterator<Item = &Led> {
-    led.iter().filter(move |it| it.record.role == role && !it.record.draining)
+fn visible(samples: &[QueueSample], role: Role) -> impl Iterator<Item = &QueueSample> {
+    samples.iter().filter(move |it| it.record.role == role && !it.record.draining)
 }

@@ -12,12 +12,12 @@ const OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
 /// From here on, whatever the process creates is its user's alone, be it by Warren or by a library.
-pub(super) fn create_private_files() {
+pub(crate) fn create_private_files() {
     umask(Mode::RWXG | Mode::RWXO);
 }
 
 /// For a directory that was there before. Someone else's, such as a mounted volume, may not be ours to change.
-pub(super) fn close_to_others(directory: &Path) {
+pub(crate) fn close_to_others(directory: &Path) {
     let closed = fs::metadata(directory).and_then(|found| match found.permissions().mode() {
         mode if mode & OTHERS == 0 || mode & STICKY != 0 => Ok(()),
         mode => fs::set_permissions(directory, Permissions::from_mode(mode & !OTHERS)),

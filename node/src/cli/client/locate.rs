@@ -52,7 +52,7 @@ fn is_running(data_dir: &Path) -> bool {
 
 /// Whether `wanted` means the node called `name`. RabbitMQ's `rabbit@host` means the node of that name, or the one on
 /// this machine if that is what `host` means. `here` is this machine's name, if the node is on it.
-pub(super) fn is_called(name: &str, wanted: &str, here: Option<&str>) -> bool {
+pub(super) fn name_matches(name: &str, wanted: &str, here: Option<&str>) -> bool {
     let short = |host: &'_ str| host.split('.').next().map(str::to_ascii_lowercase);
     let (node, host) = wanted.split_once('@').unwrap_or((wanted, "localhost"));
     let is_here = here.is_some_and(|here| host == "localhost" || short(host) == short(here));
@@ -97,7 +97,7 @@ mod tests {
             ("mq2", Some("box"), false),
         ];
         for (wanted, here, expected) in cases {
-            assert_eq!(is_called("mq1", wanted, here), expected, "{wanted} on {here:?}");
+            assert_eq!(name_matches("mq1", wanted, here), expected, "{wanted} on {here:?}");
         }
     }
 }

@@ -25,43 +25,43 @@ type Fingerprint = [u8; 32];
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Busy;
 
-pub(super) struct Gate {
+pub(super) struct PasswordChecker {
     salt: [u8; 32],
-    hashers: Arc<Semaphore>,
+    hash_permits: Arc<Semaphore>,
     /// Sources that keep failing wait here first, so that all of them together take one place in the queue for hashers.
-    suspects: Semaphore,
+    failing_source_permit: Semaphore,
     /// Equal attempts share a cell, and so a hash. The stored hash is part of the key, so a verdict never goes stale.
-    verdicts: Mutex<Recent<Fingerprint, Arc<OnceCell<bool>>>>,
+    results: Mutex<Recent<Fingerprint, Arc<OnceCell<bool>>>>,
     /// Attempts that have succeeded, with their address. They are not delayed for the failures of a neighbour.
-    regulars: Mutex<Recent<Fingerprint, ()>>,
+    recent_successes: Mutex<Recent<Fingerprint, ()>>,
     throttle: Mutex<Throttle>,
 }
 
 /// Counts as a failure unless it is found right. A quick hash lets the right password in at once, so a guesser learns
 /// enough without waiting to be refused.
-struct Guess<'a> {
+struct Attempt<'a> {
     throttle: &'a Mutex<Throttle>,
     from: IpAddr,
     name: &'a [u8],
     right: bool,
 }
 
-impl Drop for Guess<'_> {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if !self.right {
-            self.throttle.lock().note_failure(self.from, self.name, Instant::now());
+            self.throttle.lock().record_failure(self.from, self.name, Instant::now());
         }
     }
 }
 
-impl Gate {
+impl PasswordChecker {
     pub(super) fn new() -> Self {
         Self {
             salt: rand::random(),
-            hashers: Arc::new(Semaphore::new(HASHES_AT_ONCE_MAX)),
-            suspects: Semaphore::new(1),
-            verdicts: Mutex::default(),
-            regulars: Mutex::default(),
+            hash_permits: Arc::new(Semaphore::new(HASHES_AT_ONCE_MAX)),
+            failing_source_permit: Semaphore::new(1),
+            results: Mutex::default(),
+            recent_successes: Mutex::default(),
             throttle: Mutex::default(),
         }
     }
@@ -78,32 +78,32 @@ impl Gate {
         let stored = stored.filter(|_| !password.is_empty());
         let (algorithm, hash) = stored.map(|it| (it.algorithm.as_bytes(), it.hash.as_slice())).unwrap_or_default();
         let attempt = self.fingerprint(&[name, password, algorithm, hash]);
-        let regular = self.fingerprint(&[&attempt, from.to_string().as_bytes()]);
-        if self.regulars.lock().get(regular).is_some() {
+        let success_key = self.fingerprint(&[&attempt, from.to_string().as_bytes()]);
+        if self.recent_successes.lock().get(success_key).is_some() {
             return Ok(true);
         }
         let penalty = self.throttle.lock().penalty(from, name, Instant::now());
         if !penalty.delay.is_zero() {
             sleep(penalty.delay).await;
         }
-        let mut guess = Guess { throttle: &self.throttle, from, name, right: false };
+        let mut guess = Attempt { throttle: &self.throttle, from, name, right: false };
         guess.right = stored.is_some_and(|stored| !hashes::is_slow(stored) && hashes::matches(stored, password)) || {
-            let verdict = self.verdict(attempt);
-            let slowly = verdict.get_or_init(|| self.check_slowly(password, stored, penalty.suspect));
+            let result = self.result(attempt);
+            let slowly = result.get_or_init(|| self.check_slowly(password, stored, penalty.source_is_failing));
             *timeout(WAIT_MAX, slowly).await.or(Err(Busy))?
         };
         if guess.right {
-            self.regulars.lock().insert(regular, ());
+            self.recent_successes.lock().insert(success_key, ());
         }
         Ok(guess.right)
     }
 
     /// Waits for a free hasher, however long that takes.
     pub(super) async fn run<T: Send + 'static>(&self, hash: impl FnOnce() -> T + Send + 'static) -> T {
-        let turn = self.hashers.clone().acquire_owned().await;
+        let permit = self.hash_permits.clone().acquire_owned().await;
         let work = move || {
             // The thread keeps the turn, since it goes on even if nobody waits for it any more.
-            let (done, _turn) = (hash(), turn);
+            let (done, _permit) = (hash(), permit);
             // Or the allocator would keep Argon2id's megabytes for as long as this thread lives.
             mimalloc::collect(true);
             done
@@ -114,8 +114,8 @@ impl Gate {
         }
     }
 
-    async fn check_slowly(&self, password: &[u8], stored: Option<&PasswordHash>, suspect: bool) -> bool {
-        let _turn = if suspect { Some(self.suspects.acquire().await) } else { None };
+    async fn check_slowly(&self, password: &[u8], stored: Option<&PasswordHash>, source_is_failing: bool) -> bool {
+        let _permit = if source_is_failing { Some(self.failing_source_permit.acquire().await) } else { None };
         let (password, stored) = (password.to_vec(), stored.filter(|stored| hashes::is_slow(stored)).cloned());
         self.run(move || {
             let Some(stored) = stored else {
@@ -127,11 +127,11 @@ impl Gate {
         .await
     }
 
-    fn verdict(&self, attempt: Fingerprint) -> Arc<OnceCell<bool>> {
-        let mut verdicts = self.verdicts.lock();
-        let verdict = verdicts.get(attempt).cloned().unwrap_or_default();
-        verdicts.insert(attempt, verdict.clone());
-        verdict
+    fn result(&self, attempt: Fingerprint) -> Arc<OnceCell<bool>> {
+        let mut results = self.results.lock();
+        let result = results.get(attempt).cloned().unwrap_or_default();
+        results.insert(attempt, result.clone());
+        result
     }
 
     fn fingerprint(&self, parts: &[&[u8]]) -> Fingerprint {
@@ -153,47 +153,48 @@ mod tests {
     const THERE: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
 
     #[tokio::test]
-    async fn a_storm_of_equal_logins_takes_one_turn_at_hashing() {
-        let (gate, stored) = (Gate::new(), Hashing::Argon2id.hash(b"right"));
-        let all = gate.hashers.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
-        let mut storm = join_all((0..20).map(|_| gate.check(HERE, b"me", b"right", Some(&stored)))).boxed();
-        assert!((&mut storm).now_or_never().is_none());
+    async fn equal_logins_share_one_hash() {
+        let (checker, stored) = (PasswordChecker::new(), Hashing::Argon2id.hash(b"right"));
+        let all = checker.hash_permits.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
+        let mut logins = join_all((0..20).map(|_| checker.check(HERE, b"me", b"right", Some(&stored)))).boxed();
+        assert!((&mut logins).now_or_never().is_none());
 
         // This is next in line after the storm's first, and leaves no hasher for a second.
-        let mut hog = gate.hashers.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).boxed();
-        assert!((&mut hog).now_or_never().is_none());
+        let mut next_waiter = checker.hash_permits.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).boxed();
+        assert!((&mut next_waiter).now_or_never().is_none());
         drop(all);
-        assert!(storm.await.into_iter().all(|verdict| verdict == Ok(true)));
-        assert_eq!(gate.check(THERE, b"me", b"right", Some(&stored)).now_or_never(), Some(Ok(true)));
+        assert!(logins.await.into_iter().all(|result| result == Ok(true)));
+        assert_eq!(checker.check(THERE, b"me", b"right", Some(&stored)).now_or_never(), Some(Ok(true)));
     }
 
     #[tokio::test]
-    async fn a_remembered_password_ends_with_its_hash() {
-        let (gate, old, new) = (Gate::new(), Hashing::Argon2id.hash(b"old"), Hashing::Argon2id.hash(b"new"));
+    async fn a_cached_result_is_not_used_after_the_password_changes() {
+        let (checker, old, new) =
+            (PasswordChecker::new(), Hashing::Argon2id.hash(b"old"), Hashing::Argon2id.hash(b"new"));
         for (stored, expected) in [(Some(&old), true), (Some(&new), false), (None, false)] {
-            assert_eq!(gate.check(HERE, b"me", b"old", stored).await, Ok(expected));
+            assert_eq!(checker.check(HERE, b"me", b"old", stored).await, Ok(expected));
         }
     }
 
     #[tokio::test]
     async fn an_empty_password_lets_nobody_in() {
-        assert_eq!(Gate::new().check(HERE, b"me", b"", Some(&Hashing::Sha256.hash(b""))).await, Ok(false));
+        assert_eq!(PasswordChecker::new().check(HERE, b"me", b"", Some(&Hashing::Sha256.hash(b""))).await, Ok(false));
     }
 
     #[tokio::test]
     async fn a_guess_counts_even_if_its_answer_is_not_awaited() {
-        let (gate, stored) = (Gate::new(), Hashing::Sha256.hash(b"right"));
-        let _all = gate.hashers.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
+        let (checker, stored) = (PasswordChecker::new(), Hashing::Sha256.hash(b"right"));
+        let _all = checker.hash_permits.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
         for _ in 0..5 {
-            assert_eq!(gate.check(HERE, b"me", b"wrong", Some(&stored)).now_or_never(), None);
+            assert_eq!(checker.check(HERE, b"me", b"wrong", Some(&stored)).now_or_never(), None);
         }
-        assert_eq!(gate.check(HERE, b"me", b"right", Some(&stored)).now_or_never(), None, "it was not delayed");
+        assert_eq!(checker.check(HERE, b"me", b"right", Some(&stored)).now_or_never(), None, "it was not delayed");
     }
 
     #[tokio::test]
     async fn guessing_is_delayed_and_locks_nobody_out() {
-        let (gate, stored) = (Gate::new(), Hashing::Sha256.hash(b"right"));
-        let check = |from, password| gate.check(from, b"me", password, Some(&stored));
+        let (checker, stored) = (PasswordChecker::new(), Hashing::Sha256.hash(b"right"));
+        let check = |from, password| checker.check(from, b"me", password, Some(&stored));
         for _ in 0..5 {
             assert_eq!(check(HERE, b"wrong").await, Ok(false));
         }

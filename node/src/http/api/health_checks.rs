@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use warren_machine::catalog::Pattern;
 
-use crate::http::health::{self, verdict};
+use crate::http::health::{self, check_result};
 use crate::http::listing::Filter;
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::net::Certificates;
@@ -40,7 +40,7 @@ pub(super) fn routes() -> Vec<Route> {
     let mut routes = vec![
         Route::get("/api/health/checks/alarms", Role::Management, alarms),
         Route::get("/api/health/checks/local-alarms", Role::Management, local_alarms),
-        Route::get("/api/health/checks/below-node-connection-limit", Role::Management, room_for_connections),
+        Route::get("/api/health/checks/below-node-connection-limit", Role::Management, below_connection_limit),
         Route::get("/api/health/checks/port-listener/{port}", Role::Management, port),
         Route::get("/api/health/checks/protocol-listener/{protocols}", Role::Management, protocols),
         Route::get("/api/health/checks/certificate-expiration/{within}/{unit}", Role::Management, certificate),
@@ -51,59 +51,61 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 /// A node that has a current catalog serves every virtual host, and one that has none serves nothing.
-async fn is_serving(call: Call) -> Reply {
-    verdict(health::trouble(call.broker()), json!({}))
+async fn is_serving(request: Call) -> Reply {
+    check_result(health::unhealthy_reason(request.broker()), json!({}))
 }
 
-async fn alarms(call: Call) -> Reply {
-    judge_alarms("There are alarms in effect in the cluster", &call.broker().observer().nodes().await.found)
+async fn alarms(request: Call) -> Reply {
+    check_alarms("There are alarms in effect in the cluster", &request.broker().observer().nodes().await.found)
 }
 
-async fn local_alarms(call: Call) -> Reply {
-    judge_alarms("There are alarms in effect on the node", &[call.broker().observer().local_node()])
+async fn local_alarms(request: Call) -> Reply {
+    check_alarms("There are alarms in effect on the node", &[request.broker().observer().local_node()])
 }
 
-fn judge_alarms(reason: &str, nodes: &[NodeState]) -> Reply {
+fn check_alarms(reason: &str, nodes: &[NodeState]) -> Reply {
     let of_node = |node: &NodeState| {
         let resources = [node.low_on_memory.then_some("memory"), node.low_on_disk.then_some("disk")];
         resources.map(|resource| Some(json!({ "node": node.name, "resource": resource? })))
     };
-    unless_empty(reason, "alarms", nodes.iter().flat_map(of_node).flatten().collect())
+    fail_if_any(reason, "alarms", nodes.iter().flat_map(of_node).flatten().collect())
 }
 
 /// The only limit on a node's connections is that on its open files.
-async fn room_for_connections(call: Call) -> Reply {
-    let NodeState { files_open, files_max, .. } = call.broker().observer().local_node();
+async fn below_connection_limit(request: Call) -> Reply {
+    let NodeState { files_open, files_max, .. } = request.broker().observer().local_node();
     let is_full = files_open.zip(files_max).is_some_and(|(open, max)| open as u64 >= max);
-    let is_full = is_full || call.broker().capacity().connections.is_reached();
-    verdict(is_full.then_some("node connection limit is reached"), json!({}))
+    let is_full = is_full || request.broker().capacity().connections.is_reached();
+    check_result(is_full.then_some("node connection limit is reached"), json!({}))
 }
 
-async fn port(call: Call) -> Reply {
-    let port: u16 = call.name("port").parse().map_err(|_| Failure::bad_request("Invalid port"))?;
-    let ports: Vec<_> = call.broker().observer().local_node().listeners.iter().map(|(_, at)| at.port()).collect();
+async fn port(request: Call) -> Reply {
+    let port: u16 = request.name("port").parse().map_err(|_| Failure::bad_request("Invalid port"))?;
+    let ports: Vec<_> = request.broker().observer().local_node().listeners.iter().map(|(_, at)| at.port()).collect();
     if ports.contains(&port) {
-        verdict(None, json!({ "port": port }))
+        check_result(None, json!({ "port": port }))
     } else {
-        verdict(Some("No active listener"), json!({ "missing": port, "ports": ports }))
+        check_result(Some("No active listener"), json!({ "missing": port, "ports": ports }))
     }
 }
 
-async fn protocols(call: Call) -> Reply {
-    let served: BTreeSet<_> = call.broker().observer().local_node().listeners.into_iter().map(|(it, _)| it).collect();
-    let asked = call.name("protocols").to_lowercase();
-    let proper = |name| ALIASES.iter().find(|(_, aliases)| aliases.contains(&name)).map_or(name, |&(proper, _)| proper);
-    let missing: Vec<_> = asked.split(',').map(proper).filter(|&name| !served.contains(name)).collect();
+async fn protocols(request: Call) -> Reply {
+    let served: BTreeSet<_> =
+        request.broker().observer().local_node().listeners.into_iter().map(|(it, _)| it).collect();
+    let asked = request.name("protocols").to_lowercase();
+    let canonical =
+        |name| ALIASES.iter().find(|(_, aliases)| aliases.contains(&name)).map_or(name, |&(canonical, _)| canonical);
+    let missing: Vec<_> = asked.split(',').map(canonical).filter(|&name| !served.contains(name)).collect();
     if missing.is_empty() {
-        verdict(None, json!({ "protocols": served }))
+        check_result(None, json!({ "protocols": served }))
     } else {
-        verdict(Some("No active listener"), json!({ "missing": missing, "protocols": served }))
+        check_result(Some("No active listener"), json!({ "missing": missing, "protocols": served }))
     }
 }
 
-async fn certificate(call: Call) -> Reply {
-    let count: u32 = call.name("within").parse().map_err(|_| Failure::bad_request("Invalid expiration value."))?;
-    let days = match call.name("unit") {
+async fn certificate(request: Call) -> Reply {
+    let count: u32 = request.name("within").parse().map_err(|_| Failure::bad_request("Invalid expiration value."))?;
+    let days = match request.name("unit") {
         "days" => 1,
         "weeks" => 7,
         "months" => 30,
@@ -113,38 +115,38 @@ async fn certificate(call: Call) -> Reply {
         }
     };
     let within = SignedDuration::from_hours(24 * days * i64::from(count));
-    let validity = call.site().certificates.iter().map(Certificates::validity);
+    let validity = request.process().certificates.iter().map(Certificates::validity);
     let expiring = validity.filter(|(_, end)| end.duration_since(Timestamp::now()) <= within).map(|(file, end)| {
-        let node = call.broker().observer().node_name();
+        let node = request.broker().observer().node_name();
         json!({ "node": node, "certfile": file.to_string_lossy(), "certfile_expires_on": [end.to_string()] })
     });
-    unless_empty("Certificates expiring", "expired", expiring.collect())
+    fail_if_any("Certificates expiring", "expired", expiring.collect())
 }
 
-async fn have_leaders(call: Call) -> Reply {
-    let pattern = call.optional_name("pattern").map_or_else(|| Ok(Pattern::anything()), Pattern::new);
+async fn have_leaders(request: Call) -> Reply {
+    let pattern = request.optional_param("pattern").map_or_else(|| Ok(Pattern::anything()), Pattern::new);
     let pattern = pattern.map_err(|error| Failure::bad_request(format!("invalid pattern: {error}")))?;
-    let mut queues = call
-        .gather(|catalog, vhost| {
-            let shared = catalog.queues_in(vhost).filter(|queue| queue.home.owner().is_none());
-            shared.map(|queue| (queue.id, queue.vhost.clone(), queue.name.clone())).collect()
+    let mut queues = request
+        .collect_from_vhosts(|catalog, vhost| {
+            let replicated = catalog.queues_in(vhost).filter(|queue| queue.home.owner().is_none());
+            replicated.map(|queue| (queue.id, queue.vhost.clone(), queue.name.clone())).collect()
         })
         .await?;
     let ids = queues.iter().map(|&(id, ..)| id).collect();
-    let states = call.broker().observer().queues(ids, Sampling::default()).await.found;
-    queues.retain(|(id, ..)| states.get(id).is_none_or(|state| state.leader.is_none()));
+    let states = request.broker().observer().queues(ids, Sampling::default()).await.found;
+    queues.retain(|(id, ..)| states.get(id).is_none_or(|queue_state| queue_state.leader.is_none()));
     let leaderless = run_blocking(move || {
         let all = queues.iter().map(|(_, vhost, name)| json!({ "name": name, "virtual_host": vhost }));
         Filter::Pattern(pattern).apply(all.collect())
     });
-    unless_empty("Detected quorum queues without an elected leader", "queues", leaderless.await?)
+    fail_if_any("Detected quorum queues without an elected leader", "queues", leaderless.await?)
 }
 
-/// Fails if there are `culprits`, and lists them under `field`.
-fn unless_empty(reason: &str, field: &str, culprits: Vec<Value>) -> Reply {
-    if culprits.is_empty() {
-        verdict(None, json!({}))
+/// Fails if there are `found`, and lists them under `field`.
+fn fail_if_any(reason: &str, field: &str, found: Vec<Value>) -> Reply {
+    if found.is_empty() {
+        check_result(None, json!({}))
     } else {
-        verdict(Some(reason), json!({ field: Value::from(culprits) }))
+        check_result(Some(reason), json!({ field: Value::from(found) }))
     }
 }

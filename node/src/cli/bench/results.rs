@@ -9,7 +9,7 @@ use super::message::Stamp;
 use super::meter::Meter;
 
 #[derive(Debug)]
-pub(super) struct Tally {
+pub(super) struct RunResults {
     /// What is measured: from the end of the warm-up to the end of publishing.
     pub(super) span: Range<Duration>,
     pub(super) audit: Audit,
@@ -18,12 +18,12 @@ pub(super) struct Tally {
     /// Messages that were due, and that their publishers had no room for before the end.
     pub(super) unsent: u64,
     /// Why the broker takes no messages, if it has said so.
-    pub(super) blockage: Option<String>,
+    pub(super) blocked: Option<String>,
     /// How many publishers have yet to retire.
     pub(super) publishing: usize,
 }
 
-impl Tally {
+impl RunResults {
     pub(super) fn new(load: &Load) -> Self {
         Self {
             span: load.warmup..load.warmup + load.duration,
@@ -31,7 +31,7 @@ impl Tally {
             confirms: load.has_confirms().then(Meter::new),
             deliveries: Meter::new(),
             unsent: 0,
-            blockage: None,
+            blocked: None,
             publishing: load.publishers,
         }
     }
@@ -50,10 +50,10 @@ impl Tally {
         }
     }
 
-    /// A publisher will send no more, though it still owes these `arrears`.
-    pub(super) fn retire(&mut self, arrears: impl Iterator<Item = (Duration, u64)>) {
+    /// A publisher will send no more, though it still owes these `overdue`.
+    pub(super) fn finish_publisher(&mut self, overdue: impl Iterator<Item = (Duration, u64)>) {
         self.publishing -= 1;
-        for (due, count) in arrears {
+        for (due, count) in overdue {
             self.unsent += count;
             for meter in self.confirms.iter_mut().chain([&mut self.deliveries]) {
                 meter.record_unsent(due, count, &self.span);

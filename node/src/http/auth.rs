@@ -38,11 +38,11 @@ impl Role {
     }
 
     pub(super) fn is_held_by(self, user: &User) -> bool {
-        let givers: &[Self] = match self {
+        let including: &[Self] = match self {
             Self::Management => &[Self::Management, Self::Policymaker, Self::Monitoring, Self::Administrator],
             _ => &[self, Self::Administrator],
         };
-        givers.iter().any(|giver| user.has_tag(giver.tag()))
+        including.iter().any(|role| user.has_tag(role.tag()))
     }
 
     pub(super) fn refusal(self) -> Failure {
@@ -57,60 +57,66 @@ impl Role {
 
 /// The virtual hosts that a call is about.
 #[derive(Clone)]
-pub(super) enum Reach {
+pub(super) enum VisibleVhosts {
     All,
     Only(BTreeSet<String>),
 }
 
 /// Who may use a route.
 #[derive(Clone, Copy)]
-pub(super) struct Rule {
+pub(super) struct AccessRule {
     /// What they must have.
     pub(super) role: Role,
     /// Without this too, they must have permissions in the path's virtual host.
-    pub(super) everywhere: Role,
+    pub(super) all_vhosts_role: Role,
 }
 
 /// A call's user, and the grounds on which they were let through.
-pub(super) struct Pass {
+pub(super) struct Authorized {
     pub(super) user: User,
-    pub(super) reach: Reach,
-    pub(super) rule: Rule,
+    pub(super) visible_vhosts: VisibleVhosts,
+    pub(super) rule: AccessRule,
 }
 
 /// Judges a call by the users and permissions as they are now.
-pub(super) async fn admit<Caller: Sync>(call: &Call<Caller>, rule: Rule) -> Result<Pass, Failure> {
-    let Rule { role, everywhere } = rule;
-    refuse_other_sites(call)?;
-    let is_unsure = call.broker().cluster().catalog().is_none();
-    let mut user = log_in(call).await?;
-    if is_unsure && !call.method().is_safe() && !user.is_operator() {
+pub(super) async fn authorize<Caller: Sync>(request: &Call<Caller>, rule: AccessRule) -> Result<Authorized, Failure> {
+    let AccessRule { role, all_vhosts_role } = rule;
+    refuse_other_sites(request)?;
+    let is_stale = request.broker().cluster().catalog().is_none();
+    let mut user = log_in(request).await?;
+    if is_stale && !request.method().is_safe() && !user.is_operator() {
         // The user may have been deleted meanwhile, and a change would take effect when the quorum is back.
-        call.broker().read(|_| ()).await?;
-        user = log_in(call).await?;
+        request.broker().read(|_| ()).await?;
+        user = log_in(request).await?;
     }
-    if let Some(lacking) = [Role::Management, role].into_iter().find(|role| !role.is_held_by(&user)) {
-        return Err(lacking.refusal());
+    if let Some(missing) = [Role::Management, role].into_iter().find(|role| !role.is_held_by(&user)) {
+        return Err(missing.refusal());
     }
-    let catalog = call.broker().cluster().last_known_catalog();
-    let reach = reach(&catalog, &user, everywhere.is_held_by(&user), call.optional_name("vhost"))?;
-    Ok(Pass { user, reach, rule })
+    let catalog = request.broker().cluster().last_known_catalog();
+    let visible_vhosts =
+        visible_vhosts(&catalog, &user, all_vhosts_role.is_held_by(&user), request.optional_param("vhost"))?;
+    Ok(Authorized { user, visible_vhosts, rule })
 }
 
-fn reach(catalog: &Catalog, user: &User, goes_everywhere: bool, named: Option<&str>) -> Result<Reach, Failure> {
-    let may_enter = |vhost: &&Vhost| goes_everywhere || vhost.permission(user.name()).is_some();
+fn visible_vhosts(
+    catalog: &Catalog,
+    user: &User,
+    sees_all_vhosts: bool,
+    named: Option<&str>,
+) -> Result<VisibleVhosts, Failure> {
+    let may_enter = |vhost: &&Vhost| sees_all_vhosts || vhost.permission(user.name()).is_some();
     let name = |vhost: &Vhost| vhost.name().to_owned();
     match named.map(|name| catalog.vhost(name)) {
-        None if goes_everywhere => Ok(Reach::All),
-        None => Ok(Reach::Only(catalog.vhosts_of(user.name()).filter(may_enter).map(name).collect())),
-        Some(Ok(vhost)) if may_enter(&vhost) => Ok(Reach::Only([name(vhost)].into())),
+        None if sees_all_vhosts => Ok(VisibleVhosts::All),
+        None => Ok(VisibleVhosts::Only(catalog.vhosts_of(user.name()).filter(may_enter).map(name).collect())),
+        Some(Ok(vhost)) if may_enter(&vhost) => Ok(VisibleVhosts::Only([name(vhost)].into())),
         Some(Ok(_)) => Err(Failure::not_authorised("User not authorised to access virtual host")),
         Some(Err(_)) => Err(Failure::not_found()),
     }
 }
 
-pub(super) fn refuse_other_sites<Caller>(call: &Call<Caller>) -> Result<(), Failure> {
-    if !call.method().is_safe() && is_from_another_site(call.headers()) {
+pub(super) fn refuse_other_sites<Caller>(request: &Call<Caller>) -> Result<(), Failure> {
+    if !request.method().is_safe() && is_from_another_site(request.headers()) {
         let reason = "a page of another site may not change anything";
         return Err(Failure::new(StatusCode::FORBIDDEN, "cross_site_request", reason));
     }
@@ -118,30 +124,30 @@ pub(super) fn refuse_other_sites<Caller>(call: &Call<Caller>) -> Result<(), Fail
 }
 
 /// A browser may add a password that it remembers to the console's requests, which would outlast a logout.
-async fn log_in<Caller: Sync>(call: &Call<Caller>) -> Result<User, Failure> {
-    if call.is_from_console() { log_in_by_cookie(call) } else { log_in_by_password(call).await }
+async fn log_in<Caller: Sync>(request: &Call<Caller>) -> Result<User, Failure> {
+    if request.is_from_console() { log_in_by_cookie(request) } else { log_in_by_password(request).await }
 }
 
-pub(super) async fn log_in_by_password<Caller: Sync>(call: &Call<Caller>) -> Result<User, Failure> {
-    if call.peer().is_operator() {
+pub(super) async fn log_in_by_password<Caller: Sync>(request: &Call<Caller>) -> Result<User, Failure> {
+    if request.peer().is_operator() {
         return Ok(User::operator());
     }
-    let (name, password) = credentials(call.headers()).ok_or_else(Failure::no_login)?;
-    call.broker().log_in(&name, &password, &peer(call)).await.map_err(explain)
+    let (name, password) = credentials(request.headers()).ok_or_else(Failure::no_login)?;
+    request.broker().log_in(&name, &password, &peer(request)).await.map_err(to_api_error)
 }
 
-pub(super) fn log_in_by_cookie<Caller>(call: &Call<Caller>) -> Result<User, Failure> {
-    let log_in = |ticket| call.broker().log_in_by_token(&call.site().ticket_key, ticket, &peer(call)).ok();
-    call.tickets().into_iter().find_map(log_in).ok_or_else(Failure::wrong_login)
+pub(super) fn log_in_by_cookie<Caller>(request: &Call<Caller>) -> Result<User, Failure> {
+    let log_in = |token| request.broker().log_in_by_token(&request.process().token_key, token, &peer(request)).ok();
+    request.tokens().into_iter().find_map(log_in).ok_or_else(Failure::wrong_login)
 }
 
 /// The other end, as far as it can be trusted to be where it seems.
-fn peer<Caller>(call: &Call<Caller>) -> Cow<'_, Peer> {
-    let is_misled = call.peer().is_loopback() && names_another_host(call.headers());
-    if is_misled { Cow::Owned(call.peer().clone().without_local_trust()) } else { Cow::Borrowed(call.peer()) }
+fn peer<Caller>(request: &Call<Caller>) -> Cow<'_, Peer> {
+    let is_rebound = request.peer().is_loopback() && names_another_host(request.headers());
+    if is_rebound { Cow::Owned(request.peer().clone().without_local_trust()) } else { Cow::Borrowed(request.peer()) }
 }
 
-fn explain(error: LoginError) -> Failure {
+fn to_api_error(error: LoginError) -> Failure {
     match error {
         LoginError::Refused => Failure::wrong_login(),
         LoginError::NotLoopback => Failure::not_authorised("User can only log in via localhost"),

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use warren_machine::catalog::{Catalog, RESERVED_PREFIX, Resource, Vhost};
 
-use crate::http::call::DEFAULT_EXCHANGE;
+use crate::http::request::DEFAULT_EXCHANGE;
 use crate::http::{Call, Reply, Role, Route, reply};
 use crate::json::{show, table_to_json};
 
@@ -18,11 +18,11 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 /// With `?from=EXCHANGE`, only what lies downstream of that exchange.
-async fn show(call: Call) -> Reply {
-    let from = call.query("from").map(|name| if name == DEFAULT_EXCHANGE { "" } else { name });
+async fn show(request: Call) -> Reply {
+    let from = request.query("from").map(|name| if name == DEFAULT_EXCHANGE { "" } else { name });
     let draw = |catalog: &Catalog| {
-        let vhost = catalog.vhost(call.vhost()).ok()?;
-        let mut map = Map::new(catalog, vhost);
+        let vhost = catalog.vhost(request.vhost()).ok()?;
+        let mut map = RoutingMap::new(catalog, vhost);
         if let Some(name) = from {
             map.explore([Resource::Exchange(vhost.exchange(name).ok()?.name.clone())]);
         } else {
@@ -31,7 +31,7 @@ async fn show(call: Call) -> Reply {
         }
         Some(map.render())
     };
-    reply::json(&call.find(draw).await?)
+    reply::json(&request.find(draw).await?)
 }
 
 /// All but the standard ones that nothing is bound to.
@@ -41,7 +41,7 @@ fn exchanges_in_use(vhost: &Vhost) -> impl Iterator<Item = Resource> {
     used.map(|it| Resource::Exchange(it.name.clone()))
 }
 
-struct Map<'a> {
+struct RoutingMap<'a> {
     catalog: &'a Catalog,
     vhost: &'a Vhost,
     /// Each with its place in the answer, by which edges name it.
@@ -51,7 +51,7 @@ struct Map<'a> {
     is_truncated: bool,
 }
 
-impl<'a> Map<'a> {
+impl<'a> RoutingMap<'a> {
     fn new(catalog: &'a Catalog, vhost: &'a Vhost) -> Self {
         let (nodes, unexplored, edges) = Default::default();
         Self { catalog, vhost, nodes, unexplored, edges, is_truncated: false }
@@ -61,11 +61,11 @@ impl<'a> Map<'a> {
     fn explore(&mut self, starts: impl IntoIterator<Item = Resource>) {
         let add_all = || {
             for start in starts {
-                self.place(&start)?;
+                self.node_index(&start)?;
                 while let Some(node) = self.unexplored.pop_front() {
                     match &node {
-                        Resource::Exchange(name) => self.leave_exchange(&node, name)?,
-                        Resource::Queue(name) => self.leave_queue(&node, name)?,
+                        Resource::Exchange(name) => self.add_edges_of_exchange(&node, name)?,
+                        Resource::Queue(name) => self.add_edges_of_queue(&node, name)?,
                     }
                 }
             }
@@ -74,15 +74,15 @@ impl<'a> Map<'a> {
         self.is_truncated |= add_all().is_none();
     }
 
-    fn leave_exchange(&mut self, exchange: &Resource, name: &str) -> Option<()> {
+    fn add_edges_of_exchange(&mut self, exchange: &Resource, name: &str) -> Option<()> {
         let vhost = self.vhost;
         if let Some(alternate) = vhost.alternate_of(name) {
-            self.link(exchange, &Resource::Exchange(alternate.to_owned()), json!({ "kind": "alternate" }))?;
+            self.add_edge(exchange, &Resource::Exchange(alternate.to_owned()), json!({ "kind": "alternate" }))?;
         }
         vhost.bindings_from(name).try_for_each(|it| {
             let it = it.to_binding();
             let (key, arguments) = (String::from_utf8_lossy(&it.key), table_to_json(&it.arguments));
-            self.link(
+            self.add_edge(
                 exchange,
                 &it.destination,
                 json!({ "kind": "binding", "routing_key": key, "arguments": arguments }),
@@ -91,32 +91,34 @@ impl<'a> Map<'a> {
     }
 
     /// Of the bindings that the default exchange implies, only those that dead letters take are drawn.
-    fn leave_queue(&mut self, queue: &Resource, name: &str) -> Option<()> {
+    fn add_edges_of_queue(&mut self, queue: &Resource, name: &str) -> Option<()> {
         let record = self.catalog.queue_named(self.vhost.name(), name).ok()?;
         let text = |argument| record.effective(argument).and_then(warren_machine::Value::as_str);
         let (Some(exchange), key) = (text("x-dead-letter-exchange"), text("x-dead-letter-routing-key")) else {
             return Some(());
         };
-        let outlet = Resource::Exchange(exchange.to_owned());
-        self.link(queue, &outlet, json!({ "kind": "dead_letter", "routing_key": key }))?;
+        let target = Resource::Exchange(exchange.to_owned());
+        self.add_edge(queue, &target, json!({ "kind": "dead_letter", "routing_key": key }))?;
         match key.filter(|key| exchange.is_empty() && self.vhost.queue_id(key).is_some()) {
-            Some(key) => {
-                self.link(&outlet, &Resource::Queue(key.to_owned()), json!({ "kind": "binding", "routing_key": key }))
-            }
+            Some(key) => self.add_edge(
+                &target,
+                &Resource::Queue(key.to_owned()),
+                json!({ "kind": "binding", "routing_key": key }),
+            ),
             None => Some(()),
         }
     }
 
     /// Gives nothing if there is no room.
-    fn link(&mut self, from: &Resource, to: &Resource, mut edge: Value) -> Option<()> {
+    fn add_edge(&mut self, from: &Resource, to: &Resource, mut edge: Value) -> Option<()> {
         (self.edges.len() < EDGES_MAX).then_some(())?;
-        (edge["from"], edge["to"]) = (self.place(from)?.into(), self.place(to)?.into());
+        (edge["from"], edge["to"]) = (self.node_index(from)?.into(), self.node_index(to)?.into());
         self.edges.push(edge);
         Some(())
     }
 
     /// Gives nothing if the node is new and there is no room.
-    fn place(&mut self, node: &Resource) -> Option<usize> {
+    fn node_index(&mut self, node: &Resource) -> Option<usize> {
         if !self.nodes.contains_key(node) && self.nodes.len() < NODES_MAX {
             self.nodes.insert(node.clone(), self.nodes.len());
             self.unexplored.push_back(node.clone());
@@ -134,7 +136,7 @@ impl<'a> Map<'a> {
             }
             object
         };
-        let nodes: Value = self.nodes.iter().sorted_by_key(|&(_, place)| place).map(render).collect();
+        let nodes: Value = self.nodes.iter().sorted_by_key(|&(_, node_index)| node_index).map(render).collect();
         json!({ "nodes": nodes, "edges": self.edges, "truncated": self.is_truncated })
     }
 }

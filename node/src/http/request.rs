@@ -13,51 +13,51 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::body::Share;
-use super::guard::{self, Pass, Reach};
+use super::auth::{self, Authorized, VisibleVhosts};
+use super::body::BodyPermit;
 use super::listing::{Columns, Listing};
-use super::{ConnectionPermit, Failure, Peer, Phase, Reply, Role, Shared, Site, body, reply};
+use super::{ConnectionPermit, Failure, Peer, Phase, ProcessContext, Reply, Role, ServerState, body, reply};
 use crate::broker::{Broker, Client, User};
 
 /// What paths call the exchange whose name is empty.
 pub(super) const DEFAULT_EXCHANGE: &str = "amq.default";
 
 /// A caller who has not logged in.
-pub(super) struct Anyone;
+pub(super) struct Anonymous;
 
 /// A request to a node that is serving. Its body has not been read yet.
-pub(super) struct Call<Caller = Pass> {
+pub(super) struct Call<Caller = Authorized> {
     caller: Caller,
     broker: Broker,
-    shared: Arc<Shared>,
+    state: Arc<ServerState>,
     head: Parts,
-    names: HashMap<String, String>,
+    params: HashMap<String, String>,
     query: HashMap<String, String>,
     /// A body is not `Sync`, and handlers hold a `&Call` while they wait.
     body: Mutex<Body>,
     /// What is made of a body lasts as long as the call, and so does its share of memory.
-    share: Option<Share>,
+    body_permit: Option<BodyPermit>,
 }
 
-impl Call<Anyone> {
-    pub(super) async fn open(shared: Arc<Shared>, request: Request) -> Result<Self, Failure> {
-        let broker = match &*shared.phase.borrow() {
+impl Call<Anonymous> {
+    pub(super) async fn open(state: Arc<ServerState>, request: Request) -> Result<Self, Failure> {
+        let broker = match &*state.phase.borrow() {
             Phase::Serving(broker) => broker.clone(),
             Phase::Starting => return Err(Failure::unavailable("the node is starting")),
             Phase::Stopping => return Err(Failure::unavailable("the node is stopping")),
         };
         let (mut head, body) = request.into_parts();
-        let names = Path::from_request_parts(&mut head, &()).await;
-        let Path(names) = names.map_err(|_| Failure::bad_request("a name in the path is not UTF-8"))?;
+        let params = Path::from_request_parts(&mut head, &()).await;
+        let Path(params) = params.map_err(|_| Failure::bad_request("a name in the path is not UTF-8"))?;
         let Query(query) = Query::try_from_uri(&head.uri).map_err(|error| Failure::bad_request(error.body_text()))?;
-        Ok(Self { caller: Anyone, broker, shared, head, names, query, body: body.into(), share: None })
+        Ok(Self { caller: Anonymous, broker, state, head, params, query, body: body.into(), body_permit: None })
     }
 
-    pub(super) fn with(self, pass: Pass) -> Call {
+    pub(super) fn into_authorized(self, authorized: Authorized) -> Call {
         // Without a seat the call is still answered, unless a newcomer needs its place first.
-        let _ = self.head.extensions.get::<Arc<ConnectionPermit>>().map(|place| place.mark_logged_in());
-        let Self { broker, shared, head, names, query, body, share, .. } = self;
-        Call { caller: pass, broker, shared, head, names, query, body, share }
+        let _ = self.head.extensions.get::<Arc<ConnectionPermit>>().map(|permit| permit.mark_logged_in());
+        let Self { broker, state, head, params, query, body, body_permit, .. } = self;
+        Call { caller: authorized, broker, state, head, params, query, body, body_permit }
     }
 }
 
@@ -66,8 +66,8 @@ impl<Caller> Call<Caller> {
         &self.broker
     }
 
-    pub(super) fn site(&self) -> &Site {
-        &self.shared.site
+    pub(super) fn process(&self) -> &ProcessContext {
+        &self.state.process
     }
 
     pub(super) fn peer(&self) -> &Peer {
@@ -89,12 +89,12 @@ impl<Caller> Call<Caller> {
 
     /// What the path has in the place of `{placeholder}`, decoded.
     pub(super) fn name(&self, placeholder: &str) -> &str {
-        self.optional_name(placeholder).expect("the route's path has this placeholder")
+        self.optional_param(placeholder).expect("the route's path has this placeholder")
     }
 
     /// The same, for a handler of several paths.
-    pub(super) fn optional_name(&self, placeholder: &str) -> Option<&str> {
-        self.names.get(placeholder).map(String::as_str)
+    pub(super) fn optional_param(&self, placeholder: &str) -> Option<&str> {
+        self.params.get(placeholder).map(String::as_str)
     }
 
     /// The same, for an exchange.
@@ -103,7 +103,7 @@ impl<Caller> Call<Caller> {
     }
 
     /// The same, for a queue or an exchange that is to be created: AMQP clients must be able to name it.
-    pub(super) fn new_name(&self, placeholder: &str) -> Result<&str, Failure> {
+    pub(super) fn param_for_new_name(&self, placeholder: &str) -> Result<&str, Failure> {
         let name = self.name(placeholder);
         body::check_short("the name", name)?;
         if name.contains(['\r', '\n']) {
@@ -131,12 +131,12 @@ impl<Caller> Call<Caller> {
     }
 
     /// Answers with a list that is cheap to render whole.
-    pub(super) async fn list(&self, rows: Vec<Value>) -> Reply {
-        self.listing()?.select(rows).await?.answer(|row| row)
+    pub(super) async fn reply_list(&self, rows: Vec<Value>) -> Reply {
+        self.listing()?.select(rows).await?.into_reply(|row| row)
     }
 
     /// Answers with one object, or with those of its columns that the query asks for.
-    pub(super) fn one(&self, object: Value) -> Reply {
+    pub(super) fn reply_object(&self, object: Value) -> Reply {
         reply::json(&Columns::new(self.query("columns"))?.pick(object))
     }
 }
@@ -151,15 +151,15 @@ impl Call {
     }
 
     /// Whether an answer should include what is in `vhost`: the path names no other, and the user may see it.
-    pub(super) fn covers(&self, vhost: &str) -> bool {
-        match &self.caller.reach {
-            Reach::All => true,
-            Reach::Only(vhosts) => vhosts.contains(vhost),
+    pub(super) fn includes_vhost(&self, vhost: &str) -> bool {
+        match &self.caller.visible_vhosts {
+            VisibleVhosts::All => true,
+            VisibleVhosts::Only(vhosts) => vhosts.contains(vhost),
         }
     }
 
-    pub(super) fn reach(&self) -> &Reach {
-        &self.caller.reach
+    pub(super) fn visible_vhosts(&self) -> &VisibleVhosts {
+        &self.caller.visible_vhosts
     }
 
     /// The user as a client of the path's virtual host, with the permissions that they have over AMQP.
@@ -175,15 +175,15 @@ impl Call {
     /// Reads the body. Its sender decides how long that takes, and must still be allowed the call at the end of it.
     pub(super) async fn bytes(&mut self, bytes_max: usize) -> Result<Bytes, Failure> {
         let body = mem::take(self.body.get_mut());
-        let (bytes, share) = self.shared.bodies.read(self.user().name(), body, bytes_max).await?;
-        self.share = share;
+        let (bytes, body_permit) = self.state.bodies.read(self.user().name(), body, bytes_max).await?;
+        self.body_permit = body_permit;
         self.review().await?;
         Ok(bytes)
     }
 
     /// Fails if the caller would no longer be allowed the call.
     pub(super) async fn review(&mut self) -> Result<(), Failure> {
-        self.caller = guard::admit(self, self.caller.rule).await?;
+        self.caller = auth::authorize(self, self.caller.rule).await?;
         Ok(())
     }
 }

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use serde_json::{Value, json};
 use warren_machine::catalog::{self, QueueRecord};
 
-use super::stats::lacking;
+use super::stats::with_missing_nodes;
 use crate::http::{Call, Reply, Role, Route};
-use crate::observe::{Concern, Trouble, run_blocking};
+use crate::observe::{ProblemKind, QueueProblem, run_blocking};
 
 const NAMED_MAX: usize = 5;
 
@@ -15,34 +15,37 @@ pub(super) fn routes() -> Vec<Route> {
     vec![Route::get("/api/attention", Role::Management, show).open_to_monitors()]
 }
 
-async fn show(call: Call) -> Reply {
-    let concerns = call.broker().observer().concerns().await;
-    run_blocking(move || lacking(&concerns.missing, call.one(summarize(&call, concerns.found)))).await
+async fn show(request: Call) -> Reply {
+    let problems = request.broker().observer().problems().await;
+    run_blocking(move || {
+        with_missing_nodes(&problems.missing, request.reply_object(summarize(&request, problems.found)))
+    })
+    .await
 }
 
-fn summarize(call: &Call, mut concerns: Vec<Concern>) -> Value {
-    concerns.sort_unstable_by_key(|it| (Reverse(it.messages), it.queue));
-    let members = call.broker().cluster().members();
-    let catalog = call.broker().cluster().last_known_catalog().clone();
-    let is_visible = |queue: &&QueueRecord| !queue.draining && call.covers(&queue.vhost);
+fn summarize(request: &Call, mut problems: Vec<QueueProblem>) -> Value {
+    problems.sort_unstable_by_key(|it| (Reverse(it.messages), it.queue));
+    let members = request.broker().cluster().members();
+    let catalog = request.broker().cluster().last_known_catalog().clone();
+    let is_visible = |queue: &&QueueRecord| !queue.draining && request.includes_vhost(&queue.vhost);
 
-    let troubled = |trouble| {
-        let concerns = concerns.iter().filter(|it| it.trouble == trouble);
-        group(concerns.filter_map(|it| Some((catalog.queue_by_id(it.queue).filter(is_visible)?, Some(it.messages)))))
+    let with_problem = |kind| {
+        let problems = problems.iter().filter(|it| it.kind == kind);
+        group(problems.filter_map(|it| Some((catalog.queue_by_id(it.queue).filter(is_visible)?, Some(it.messages)))))
     };
     let short_of_replicas = |has_majority| {
-        let is_so = |queue: &&QueueRecord| {
+        let is_affected = |queue: &&QueueRecord| {
             let nodes = queue.nodes();
             let up = nodes.iter().filter(|node| members.get(node).is_some_and(|it| it.up)).count();
             up < nodes.len() && (2 * up > nodes.len()) == has_majority
         };
-        group(catalog.queues().filter(is_so).filter(is_visible).map(|queue| (queue, None)))
+        group(catalog.queues().filter(is_affected).filter(is_visible).map(|queue| (queue, None)))
     };
     json!({
         "unavailable": short_of_replicas(false),
         "under_replicated": short_of_replicas(true),
-        "waiting": troubled(Trouble::Stuck),
-        "growing": troubled(Trouble::Growing),
+        "waiting": with_problem(ProblemKind::Stuck),
+        "growing": with_problem(ProblemKind::Growing),
     })
 }
 

@@ -14,7 +14,7 @@ const STUCK_SLOTS: usize = 2;
 
 /// What is wrong with a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Trouble {
+pub enum ProblemKind {
     /// It has no consumer, and more messages are ready than a minute ago.
     Growing,
     /// Its dead letters, or its due or moved messages, have been waiting for their targets.
@@ -23,56 +23,56 @@ pub enum Trouble {
 
 /// A queue in trouble.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Concern {
+pub struct QueueProblem {
     /// Which.
     pub queue: QueueId,
     /// Why.
-    pub trouble: Trouble,
+    pub kind: ProblemKind,
     /// How many messages that is about.
     pub messages: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Concerns;
+pub(super) struct ListProblems;
 
-impl Rpc for Concerns {
+impl Rpc for ListProblems {
     const TOPIC: &'static str = "concerns";
-    type Answer = Vec<Concern>;
+    type Answer = Vec<QueueProblem>;
 }
 
 impl Observer {
     /// The troubles of all queues that have a leader.
-    pub async fn concerns(&self) -> RpcAnswers<Vec<Concern>> {
-        let answers = self.0.cluster.ask_all(&Concerns).await;
-        answers.map(|answers| answers.into_iter().flat_map(|(_, concerns)| concerns).collect())
+    pub async fn problems(&self) -> RpcAnswers<Vec<QueueProblem>> {
+        let answers = self.0.cluster.ask_all(&ListProblems).await;
+        answers.map(|answers| answers.into_iter().flat_map(|(_, problems)| problems).collect())
     }
 
-    pub(super) fn answer_about_concerns(&self) {
-        self.answer(|observer, Concerns| observer.concerns_here());
+    pub(super) fn serve_problem_rpc(&self) {
+        self.answer(|observer, ListProblems| observer.local_problems());
     }
 
-    fn concerns_here(&self) -> Vec<Concern> {
-        let registry = self.current_books();
+    fn local_problems(&self) -> Vec<QueueProblem> {
+        let registry = self.updated_registry();
         let holds_any = |it: &Queue| it.history.value(Measure::Ready) + it.history.value(Measure::Waiting) > 0;
-        let suspects: Vec<_> = registry.queues.iter().filter(|(_, it)| holds_any(it)).map(|(&id, _)| id).collect();
+        let candidates: Vec<_> = registry.queues.iter().filter(|(_, it)| holds_any(it)).map(|(&id, _)| id).collect();
         let (now, sampling) =
             (self.now(&registry), Sampling { depths: Span::new(GROWTH_SECONDS, 0), ..Sampling::default() });
         drop(registry);
 
-        let mut concerns = Vec::new();
-        for queue in suspects {
+        let mut problems = Vec::new();
+        for queue in candidates {
             let Some(trends) = self.registry().queues.get(&queue).map(|it| it.history.read(now, &sampling)) else {
                 continue;
             };
             let (ready, waiting) = (trends.sum(&[Measure::Ready]), trends.sum(&[Measure::Waiting]));
             if has_grown(&ready) && self.0.cluster.replica(queue).is_some_and(|it| it.stats().consumers == 0) {
-                concerns.push(Concern { queue, trouble: Trouble::Growing, messages: ready.value });
+                problems.push(QueueProblem { queue, kind: ProblemKind::Growing, messages: ready.value });
             }
             if is_stuck(&waiting) {
-                concerns.push(Concern { queue, trouble: Trouble::Stuck, messages: waiting.value });
+                problems.push(QueueProblem { queue, kind: ProblemKind::Stuck, messages: waiting.value });
             }
         }
-        concerns
+        problems
     }
 }
 

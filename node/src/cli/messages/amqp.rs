@@ -40,7 +40,7 @@ pub(super) struct Endpoint {
 }
 
 /// One connection with one channel.
-pub(super) struct Link {
+pub(super) struct AmqpClient {
     pub(super) api: Api,
     pub(super) channel: Channel,
     connection: Connection,
@@ -49,7 +49,7 @@ pub(super) struct Link {
 
 impl Endpoint {
     /// `purpose` is what operators see as the connection's name.
-    pub(super) async fn open(&self, purpose: &str) -> anyhow::Result<Link> {
+    pub(super) async fn open(&self, purpose: &str) -> anyhow::Result<AmqpClient> {
         let (api, timeout) = (self.target.connect().await?, self.target.timeout());
         let properties = ConnectionProperties::default().with_connection_name(purpose.into());
         let mut uri = AMQPUri { vhost: self.vhost.to_string(), ..AMQPUri::default() };
@@ -57,7 +57,7 @@ impl Endpoint {
             address @ Address::Local { data_dir } => {
                 let socket = SocketPath::of(data_dir, AMQP_SOCKET).and_then(|path| UnixStream::connect(&path));
                 let socket = socket.map_err(|error| address.unreachable(&error))?;
-                let dial = async move |_, _| Ok(AsyncTcpStream::Plain(Compat::new(disguise(&socket)?)));
+                let dial = async move |_, _| Ok(AsyncTcpStream::Plain(Compat::new(as_tcp_stream(&socket)?)));
                 within(timeout, Connection::connector(uri, default_runtime()?, dial, properties)).await?
             }
             Address::Remote { url, login: Login { user, password } } => {
@@ -75,7 +75,7 @@ impl Endpoint {
             }
         };
         let channel = within(timeout, connection.create_channel()).await?;
-        Ok(Link { api, channel, connection, timeout })
+        Ok(AmqpClient { api, channel, connection, timeout })
     }
 
     async fn port(&self, api: &Api, url: &Url) -> anyhow::Result<u16> {
@@ -93,7 +93,7 @@ impl Endpoint {
     }
 }
 
-impl Link {
+impl AmqpClient {
     /// Waits for the node's answer, for as long as the user allows.
     pub(super) async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> anyhow::Result<T> {
         within(self.timeout, call).await
@@ -119,7 +119,7 @@ pub(super) fn explain(error: &lapin::Error) -> anyhow::Error {
 }
 
 /// lapin takes only the type of a TCP stream, but does nothing with it that a Unix socket cannot do.
-fn disguise(socket: &UnixStream) -> io::Result<TcpStream> {
+fn as_tcp_stream(socket: &UnixStream) -> io::Result<TcpStream> {
     socket.set_nonblocking(true)?;
     TcpStream::from_std(net::TcpStream::from(OwnedFd::from(socket.try_clone()?)))
 }

@@ -20,7 +20,7 @@ const LAST_LINE_LIMIT: Duration = Duration::from_millis(200);
 
 /// A panic is a broken invariant. The other nodes cover for one that is dead, but not for one that has lost a task and
 /// still answers their pings.
-pub(super) fn abort_on_panic() {
+pub(crate) fn abort_on_panic() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         print(info);
@@ -31,7 +31,7 @@ pub(super) fn abort_on_panic() {
 }
 
 /// Every client takes a file descriptor, and the usual soft limit is only 1024.
-pub(super) fn raise_open_files_limit() {
+pub(crate) fn raise_open_files_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!(%error, ?limit, "cannot raise the limit on open files");
@@ -40,14 +40,15 @@ pub(super) fn raise_open_files_limit() {
 
 /// Runs `program` afresh in this process, with the same arguments, so that no service manager has to. It returns only
 /// if that fails. To the data directory it is the same as a kill.
-pub(super) fn restart(program: &Path) -> io::Error {
+pub(crate) fn restart(program: &Path) -> io::Error {
     let mut arguments = env::args_os();
     process::Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec()
 }
 
-/// Ends the process [`STOP_LIMIT`] after a signal or after `stopping`, whatever hangs. To the data directory that is the
+/// Ends the process [`STOP_LIMIT`] after a signal or after `stopping`, whatever hangs. To the data directory that is
+/// the
 /// same as a kill. It has a thread and a runtime of its own, which end with the process.
-pub(super) fn limit_time_to_stop(stopping: CancellationToken) -> anyhow::Result<()> {
+pub(crate) fn limit_time_to_stop(stopping: CancellationToken) -> anyhow::Result<()> {
     let runtime = runtime::Builder::new_current_thread().enable_io().build().context("cannot start a runtime")?;
     let mut requests = {
         let _within = runtime.enter();
@@ -65,7 +66,7 @@ pub(super) fn limit_time_to_stop(stopping: CancellationToken) -> anyhow::Result<
 }
 
 /// The ways in which the process is asked to stop.
-pub(super) struct StopRequests {
+pub(crate) struct StopRequests {
     terminate: Signal,
     interrupt: Signal,
     input_closed: CancellationToken,
@@ -73,7 +74,7 @@ pub(super) struct StopRequests {
 
 impl StopRequests {
     /// From here on SIGTERM and SIGINT no longer end the process by themselves.
-    pub(super) fn listen() -> anyhow::Result<Self> {
+    pub(crate) fn listen() -> anyhow::Result<Self> {
         Ok(Self {
             terminate: signal(SignalKind::terminate()).context("cannot handle SIGTERM")?,
             interrupt: signal(SignalKind::interrupt()).context("cannot handle SIGINT")?,
@@ -82,7 +83,7 @@ impl StopRequests {
     }
 
     /// Takes the end of standard input as a request too. A parent's end of a pipe closes however the parent dies.
-    pub(super) fn include_end_of_input(&self) {
+    pub(crate) fn include_end_of_input(&self) {
         let closed = self.input_closed.clone();
         // The read cannot be cancelled, so this thread ends with the process.
         thread::spawn(move || {
@@ -92,13 +93,13 @@ impl StopRequests {
     }
 
     /// Waits for a request of any kind.
-    pub(super) async fn any(&mut self) {
+    pub(crate) async fn any(&mut self) {
         let input_closed = self.input_closed.clone();
         input_closed.run_until_cancelled(self.signal()).await;
     }
 
     /// Waits for a signal that has not been reported yet.
-    pub(super) async fn signal(&mut self) {
+    pub(crate) async fn signal(&mut self) {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}

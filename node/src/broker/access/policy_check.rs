@@ -22,16 +22,16 @@ const ANY_TOPIC: &[u8] = b"#";
 impl Broker {
     /// Fails if the policy could redirect messages that the user may not read, or to an exchange that they may not
     /// write to. An administrator can grant themselves any permission, and is not checked.
-    pub async fn permit_policy(&self, user: &User, policy: &Policy) -> Result<(), Error> {
+    pub async fn authorize_policy(&self, user: &User, policy: &Policy) -> Result<(), Error> {
         let mut keys = EXCHANGE_KEYS.into_iter().chain([ROUTING_KEY]);
         let Some(key) = keys.find(|&key| policy.definition.contains_key(key)) else { return Ok(()) };
         if user.is_operator() || user.has_tag(ADMINISTRATOR) {
             return Ok(());
         }
-        let (readable, narrowed) = check_exchanges(&self.snapshot().await?, user, policy)?;
+        let (readable, restricted) = check_exchanges(&self.snapshot().await?, user, policy)?;
 
         let pattern = policy.pattern.clone();
-        let Ok(problem) = spawn_blocking(move || find_unreadable(&pattern, &readable, &narrowed)).await else {
+        let Ok(problem) = spawn_blocking(move || find_unreadable(&pattern, &readable, &restricted)).await else {
             return std::future::pending().await; // The process is ending.
         };
         match problem {
@@ -44,29 +44,29 @@ impl Broker {
 /// Checks the right to write to the exchanges that the policy names. Returns the user's read pattern and, if the policy
 /// sets an alternate exchange, the exchanges on which a topic permission keeps some keys from the user.
 fn check_exchanges(catalog: &Catalog, user: &User, policy: &Policy) -> Result<(Pattern, Vec<String>), Error> {
-    let clearance = Authorizer::grant(catalog, user.clone(), &policy.vhost)?;
+    let authorizer = Authorizer::grant(catalog, user.clone(), &policy.vhost)?;
     for key in EXCHANGE_KEYS {
         if let Some(exchange) = policy.definition.get(key).and_then(Value::as_str) {
-            clearance.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
+            authorizer.check(catalog, Right::Write, &Resource::Exchange(exchange.to_owned()))?;
         }
     }
-    let vhost = clearance.vhost_in(catalog)?;
+    let vhost = authorizer.vhost_in(catalog)?;
     let permission = vhost.permission(user.name()).expect("the user has been let into the virtual host");
-    let mut narrowed = Vec::new();
+    let mut restricted = Vec::new();
     if policy.definition.contains_key(ALTERNATE_EXCHANGE) {
-        let narrowing = vhost.topic_permissions_of(user.name()).filter(|it| !it.allows(Right::Read, ANY_TOPIC));
-        narrowed.extend(narrowing.map(|it| it.exchange.clone()));
+        let restrictions = vhost.topic_permissions_of(user.name()).filter(|it| !it.allows(Right::Read, ANY_TOPIC));
+        restricted.extend(restrictions.map(|it| it.exchange.clone()));
     }
-    Ok((permission.read.clone(), narrowed))
+    Ok((permission.read.clone(), restricted))
 }
 
 /// Says why not everything that `pattern` can match is readable, if that is so.
-fn find_unreadable(pattern: &Pattern, readable: &Pattern, narrowed: &[String]) -> Option<String> {
+fn find_unreadable(pattern: &Pattern, readable: &Pattern, restricted: &[String]) -> Option<String> {
     // As a permission, the empty pattern matches nothing.
     if readable.as_str().is_empty() {
         return Some("the user may read nothing".to_owned());
     }
-    if let Some(exchange) = narrowed.iter().find(|exchange| pattern.matches(exchange)) {
+    if let Some(exchange) = restricted.iter().find(|exchange| pattern.matches(exchange)) {
         return Some(format!("the pattern matches exchange '{exchange}', where the user may not read every topic"));
     }
     match readable.includes(pattern) {
