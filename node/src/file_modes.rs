@@ -1,4 +1,4 @@
-//! Keeps a node's data from the other users of its machine. It holds messages and the hashes of passwords.
+//! Keeps a node's data, which holds messages and password hashes, from the other users of its machine.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -11,12 +11,13 @@ const OTHERS: u32 = 0o077;
 /// Marks a directory that is meant to be shared, such as `/tmp`.
 const STICKY: u32 = 0o1000;
 
-/// From here on, whatever the process creates is its user's alone, be it by Warren or by a library.
+/// Sets the umask, so that every file that Warren or a library creates from now on is private to this user.
 pub(crate) fn create_private_files() {
     umask(Mode::RWXG | Mode::RWXO);
 }
 
-/// For a directory that was there before. Someone else's, such as a mounted volume, may not be ours to change.
+/// Makes an existing directory private. Failure is only logged, because the directory may belong to someone else, as a
+/// mounted volume can.
 pub(crate) fn close_to_others(directory: &Path) {
     let closed = fs::metadata(directory).and_then(|found| match found.permissions().mode() {
         mode if mode & OTHERS == 0 || mode & STICKY != 0 => Ok(()),

@@ -1,6 +1,6 @@
-//! The memory alarm: raised while the process uses more than its share of what it may.
+//! The memory alarm, which is raised while the process uses more than a set share of the memory available to it.
 //!
-//! Only anonymous memory counts. The kernel takes the page cache back by itself.
+//! Only anonymous memory counts, because the kernel reclaims the page cache by itself.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -11,19 +11,22 @@ use std::time::Duration;
 use warren_replication::Cluster;
 
 const PERIOD: Duration = Duration::from_millis(250);
-/// The rest is for what is already on its way, for checkpoints, and for the page cache.
+/// The default limit, as a share of available memory. The rest is for messages in flight, checkpoints and the page
+/// cache.
 const DEFAULT_PERCENT: u64 = 60;
 /// A raised alarm clears below this share of the limit, so that it does not flap.
 const CLEAR_PERCENT: u64 = 90;
-/// The process's status has about 1.5 KiB, and more if its user is in many groups.
+/// `/proc/self/status` has about 1.5 KiB, and more if the process's user is in many groups.
 const STATUS_BYTES_MAX: usize = 16 << 10;
 
-/// Where the alarm is raised unless the operator says otherwise.
+/// The limit that applies unless the operator sets one. `None` if the system does not report its memory.
 pub(crate) fn default_limit() -> Option<u64> {
     Some(available(Path::new("/"))? / 100 * DEFAULT_PERCENT)
 }
 
-/// What the alarm goes by. The file stays open, because a crowd of clients can use up memory and descriptors together.
+/// The process's anonymous memory, in bytes.
+///
+/// The file stays open, because a flood of clients can use up memory and file descriptors at the same time.
 pub(crate) fn used() -> Option<u64> {
     static STATUS: OnceLock<File> = OnceLock::new();
     if STATUS.get().is_none() {
@@ -34,6 +37,8 @@ pub(crate) fn used() -> Option<u64> {
     parse_kilobytes(&String::from_utf8_lossy(&status[..length]), "RssAnon:")
 }
 
+/// Measures memory use four times a second, and raises or clears the cluster's alarm. It never returns if there is a
+/// limit.
 pub(crate) async fn run_alarm(cluster: Cluster, bytes_max: Option<u64>) {
     let Some(bytes_max) = bytes_max else {
         return tracing::warn!("there is no memory alarm, as this system does not say how much memory there is");
@@ -51,19 +56,22 @@ pub(crate) async fn run_alarm(cluster: Cluster, bytes_max: Option<u64>) {
         };
         has_warned = false;
         let limit = if low { bytes_max / 100 * CLEAR_PERCENT } else { bytes_max };
-        match (std::mem::replace(&mut low, used > limit), low) {
-            (false, true) => tracing::warn!("the memory alarm is raised: {} MiB are in use", used >> 20),
-            (true, false) => tracing::info!("the memory alarm has cleared"),
-            _ => {}
+        let was_low = low;
+        low = used > limit;
+        if low && !was_low {
+            tracing::warn!("the memory alarm is raised: {} MiB are in use", used >> 20);
+        } else if was_low && !low {
+            tracing::info!("the memory alarm has cleared");
         }
         cluster.set_low_on_memory(low);
-        // The allocator gives freed memory back only as it is used, and a node that holds its publishers may be idle.
+        // The allocator returns freed memory only while it is being called, and a node that blocks its publishers may
+        // be idle.
         mimalloc::collect(low);
         tokio::time::sleep(PERIOD).await;
     }
 }
 
-/// The least of the machine's memory and the limits of this process's cgroup and its ancestors, in version 1 or 2.
+/// The smallest of the machine's memory and the limits of this process's cgroup and its ancestors (cgroup v1 or v2).
 fn available(root: &Path) -> Option<u64> {
     let memberships = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
     let groups = memberships.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {

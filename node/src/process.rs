@@ -14,12 +14,12 @@ use tokio_util::sync::CancellationToken;
 /// The thread that runs sled. Its owner catches its panics, because the store can be rebuilt from the log.
 const CATALOG_STORE_THREAD: &str = "catalog-store";
 
-/// From the request to stop. It is less than the ten seconds after which Docker kills a container.
+/// How long a node may take to stop. This is less than the ten seconds after which Docker kills a container.
 const STOP_LIMIT: Duration = Duration::from_secs(9);
 const LAST_LINE_LIMIT: Duration = Duration::from_millis(200);
 
-/// A panic is a broken invariant. The other nodes cover for one that is dead, but not for one that has lost a task and
-/// still answers their pings.
+/// Makes a panic abort the process, since a panic is a broken invariant. The other nodes take over from a dead node,
+/// but not from one that has lost a task and still answers their pings.
 pub(crate) fn abort_on_panic() {
     let print = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
@@ -38,16 +38,15 @@ pub(crate) fn raise_open_files_limit() {
     }
 }
 
-/// Runs `program` afresh in this process, with the same arguments, so that no service manager has to. It returns only
-/// if that fails. To the data directory it is the same as a kill.
+/// Replaces this process by `program`, with the same arguments, so that a restart needs no service manager. Returns
+/// only on failure. For the data directory this is the same as a kill.
 pub(crate) fn restart(program: &Path) -> io::Error {
     let mut arguments = env::args_os();
     process::Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec()
 }
 
-/// Ends the process [`STOP_LIMIT`] after a signal or after `stopping`, whatever hangs. To the data directory that is
-/// the
-/// same as a kill. It has a thread and a runtime of its own, which end with the process.
+/// Exits the process [`STOP_LIMIT`] after a signal or after `stopping`, even if something hangs. For the data directory
+/// that is the same as a kill. The timer has its own thread and runtime, which end with the process.
 pub(crate) fn limit_time_to_stop(stopping: CancellationToken) -> anyhow::Result<()> {
     let runtime = runtime::Builder::new_current_thread().enable_io().build().context("cannot start a runtime")?;
     let mut requests = {
@@ -57,7 +56,7 @@ pub(crate) fn limit_time_to_stop(stopping: CancellationToken) -> anyhow::Result<
     thread::spawn(move || {
         runtime.block_on(stopping.run_until_cancelled(requests.signal()));
         thread::sleep(STOP_LIMIT);
-        // What hangs may be the writing of log lines.
+        // Logging gets its own thread, because writing the log may be what hangs.
         thread::spawn(|| tracing::error!("stopped at once, after {STOP_LIMIT:?}; that loses no confirmed message"));
         thread::sleep(LAST_LINE_LIMIT);
         process::exit(1);
@@ -82,7 +81,8 @@ impl StopRequests {
         })
     }
 
-    /// Takes the end of standard input as a request too. A parent's end of a pipe closes however the parent dies.
+    /// Also treats the end of standard input as a request to stop. A parent's end of a pipe closes however the parent
+    /// dies.
     pub(crate) fn include_end_of_input(&self) {
         let closed = self.input_closed.clone();
         // The read cannot be cancelled, so this thread ends with the process.

@@ -1,9 +1,9 @@
-//! What Warren tells tools that take it for RabbitMQ.
+//! What Warren reports to tools that expect RabbitMQ.
 
-/// The release whose API and definitions these are. Tools choose their requests by it.
+/// The RabbitMQ release whose API and definitions format Warren has. Tools choose their requests by this version.
 pub(crate) const VERSION: &str = "4.2.0";
 
-/// The plugins whose work is built in.
+/// The RabbitMQ plugins whose features are built in.
 pub(crate) const PLUGINS: [&str; 7] = [
     "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",

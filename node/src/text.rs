@@ -1,4 +1,4 @@
-//! Reading the files that people write.
+//! Reads text files that people edit: settings, secrets and certificates.
 
 use std::path::Path;
 use std::{fs, io};

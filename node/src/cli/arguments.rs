@@ -1,4 +1,4 @@
-//! Reading the command line, under whichever name the program was started.
+//! Parses the command line, under whichever name the program was started.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -9,13 +9,13 @@ use clap::error::{ContextKind, ErrorKind};
 use super::exit::Exit;
 use super::{Command, ctl, output};
 
-/// The names that the program answers to through a link, and the commands that they stand for.
+/// The names under which the program can be started through a symlink, and the commands that they mean.
 const LINKS: [(&str, &str); 3] =
     [("rabbitmqctl", "ctl"), ("rabbitmq-diagnostics", "ctl"), ("rabbitmq-plugins", "plugins")];
 
 const VERBS_WITH_PASSWORDS: [&str; 4] = ["add_user", "change_password", "authenticate_user", "hash_password"];
 
-/// The command, unless the line only asks for help or the version, which this prints.
+/// The command to run. `None` if the line only asks for help or the version, which this function prints.
 pub(super) fn parse(mut arguments: Vec<OsString>) -> anyhow::Result<Option<Command>> {
     let program = arguments.first().and_then(|path| Path::new(path).file_name());
     if let Some((_, command)) = LINKS.into_iter().find(|(link, _)| program == Some(OsStr::new(link))) {
@@ -33,7 +33,7 @@ pub(super) fn parse(mut arguments: Vec<OsString>) -> anyhow::Result<Option<Comma
         && !has_any(&["help", "--help", "-h"])
         && error.kind() != ErrorKind::MissingRequiredArgument
     {
-        // The parser would quote the argument, or take `-hunter2` for a call for help.
+        // The parser's error would quote the password, or it would take `-hunter2` for `-h`.
         Err(Exit::Usage.because(
             "an argument is not understood; a password goes in quotes, after `--` if it starts with a dash, \
              or on standard input",

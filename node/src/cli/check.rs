@@ -13,7 +13,7 @@ pub(super) struct Arguments {
     #[arg(value_name = "DIR")]
     data_dir: PathBuf,
 
-    /// Copy what is intact into this new directory, for a node that stands alone
+    /// Copy what is intact into this new directory, for use by a single node
     #[arg(long, value_name = "NEW_DIR")]
     salvage: Option<PathBuf>,
 }
@@ -43,11 +43,15 @@ pub(super) fn report(Findings { faults, queues, .. }: &Findings) -> anyhow::Resu
 }
 
 fn describe(queue: &QueueFindings) -> String {
-    let parts = [
-        Some(format!("{} intact", queue.intact)),
-        (queue.uncertain > 0).then(|| format!("{} intact but perhaps consumed", queue.uncertain)),
-        (queue.lost > 0).then(|| format!("{} lost", queue.lost)),
-        (!queue.whole).then(|| "part of its history is lost".to_owned()),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let mut parts = vec![format!("{} intact", queue.intact)];
+    if queue.uncertain > 0 {
+        parts.push(format!("{} intact but perhaps consumed", queue.uncertain));
+    }
+    if queue.lost > 0 {
+        parts.push(format!("{} lost", queue.lost));
+    }
+    if !queue.whole {
+        parts.push("part of its history is lost".to_owned());
+    }
+    parts.join(", ")
 }

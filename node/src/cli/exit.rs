@@ -6,9 +6,9 @@ use std::process::ExitCode;
 /// Why a command has failed, as far as a script can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Exit {
-    /// Nobody reads the output any more, as after `| head`. That is no failure, and there is nothing to report.
+    /// Nobody reads the output any more, as after `| head`. This counts as success, and nothing is reported.
     BrokenPipe = 0,
-    /// For want of a better code.
+    /// A failure that no other code fits.
     Failure = 1,
     /// The command line is wrong.
     Usage = 64,
@@ -20,11 +20,11 @@ pub(super) enum Exit {
     NoUser = 67,
     /// The node cannot be reached, or cannot serve.
     Unavailable = 69,
-    /// The node has failed to do it.
+    /// The node has failed to carry out the request.
     Software = 70,
     /// The output cannot be written.
     Output = 74,
-    /// The time has run out. What was asked for may have been done all the same.
+    /// A timeout. The request may have taken effect all the same.
     TempFail = 75,
     /// The login was refused, or does not allow this.
     NoPermission = 77,

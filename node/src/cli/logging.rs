@@ -1,4 +1,4 @@
-//! Where logs go, and which.
+//! Sets up logging: the format, and the level for each library.
 //!
 //! Events quote names that users have chosen. Control characters are escaped here, for all events, so that no name can
 //! forge a line or send a command to a terminal.
@@ -66,8 +66,8 @@ impl<W: Write> Write for EscapedJson<W> {
     }
 }
 
-/// Libraries log a step or two more coarsely than Warren, which they would drown. openraft reports every failed call to
-/// a dead peer as an error, for each group, where Warren says once that the peer is down.
+/// Libraries log a level or two less than Warren, whose lines they would otherwise drown. openraft reports every failed
+/// call to a dead peer as an error, for each group, whereas Warren says once that the peer is down.
 fn filter(level: LogLevel) -> Targets {
     let (warren, libraries, openraft) = match level {
         LogLevel::Error => (LevelFilter::ERROR, LevelFilter::ERROR, LevelFilter::OFF),

@@ -1,4 +1,8 @@
-//! The command line: one file for each command, and what they share of the process.
+//! The command line.
+//!
+//! [`run`] parses the `arguments` into a [`Command`], and each command has a file or a folder of its own. They share
+//! `client` to reach a running node, `output` to print, and `exit` to choose an exit code. `serve` runs a node, with
+//! help from `logging` and `pool`.
 
 mod arguments;
 mod bench;
@@ -39,7 +43,7 @@ enum Command {
     Local(local::Arguments),
     /// Verify a stopped node's data, and salvage what is intact
     Check(check::Arguments),
-    /// Go on from one stopped node's data, when most of its cluster is lost for good
+    /// Make a new cluster from one stopped node's data, when most of its cluster is permanently lost
     Recover(recover::Arguments),
     /// Make a secret for a cluster
     Secret(secret::Arguments),
@@ -48,7 +52,7 @@ enum Command {
     Ctl(Box<ctl::Arguments>),
     /// Show the cluster, and drain, remove or rebalance its nodes
     Cluster(Box<cluster::Arguments>),
-    /// Show where a queue lives
+    /// Show a queue's replicas and its leader
     Queue(Box<cluster::queue::Arguments>),
     /// Publish a message, and wait until it is confirmed
     Publish(Box<messages::publish::Arguments>),

@@ -1,4 +1,4 @@
-//! What commands print. Names are chosen by users, so nothing reaches a terminal that it would take for a command.
+//! What commands print. Users choose the names in it, so control characters are escaped before they reach a terminal.
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal, Write};
@@ -128,7 +128,7 @@ pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
     write((json_line(&serde_json::to_value(value)?) + "\n").as_bytes())
 }
 
-/// Prints bytes as they are. When it returns, they have left the process.
+/// Prints bytes unchanged, and flushes them.
 pub(super) fn write(bytes: &[u8]) -> anyhow::Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| {
@@ -137,7 +137,7 @@ pub(super) fn write(bytes: &[u8]) -> anyhow::Result<()> {
     })
 }
 
-/// Tells the user something on standard error, which keeps it out of the results.
+/// Prints a line on standard error, which keeps it out of the results.
 pub(super) fn print_stderr(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string())); // There is nowhere else to say it.
 }
@@ -148,9 +148,9 @@ pub(super) fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\t' | '\n' | '\r' => shown.extend(character.escape_default()),
-            // The ranges reverse the direction of writing, and could make one name look like another.
+            // These ranges reverse the direction of writing, and could make one name look like another.
             _ if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => {
-                let _ = write!(shown, "\\u{:04x}", u32::from(character)); // A string takes anything.
+                let _ = write!(shown, "\\u{:04x}", u32::from(character)); // Writing to a string cannot fail.
             }
             _ => shown.push(character),
         }

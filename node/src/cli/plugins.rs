@@ -1,4 +1,4 @@
-//! `rabbitmq-plugins`, for set-up scripts. Warren has no plugins, but does by itself what some of RabbitMQ's do.
+//! `rabbitmq-plugins`, for set-up scripts. Warren has no plugins, but has the features of some of RabbitMQ's built in.
 
 use anyhow::ensure;
 use itertools::Itertools;
@@ -41,7 +41,7 @@ enum Verb {
         /// Only the names
         #[arg(short, long)]
         minimal: bool,
-        /// All of them are enabled, and there is no more to say of them.
+        /// Ignored: all listed plugins are enabled, and there are no details to show.
         #[arg(short, long, short_aliases = ['E', 'v'], aliases = ["implicitly-enabled", "verbose"], hide = true)]
         enabled: bool,
     },
@@ -85,7 +85,7 @@ pub(super) fn run(Arguments { verb, output, .. }: Arguments) -> anyhow::Result<(
     }
 }
 
-/// Those that are built in, and the others.
+/// Splits plugin names into those that are built in, and the others.
 fn partition(plugins: &[String]) -> (Vec<&str>, Vec<&str>) {
     plugins.iter().map(String::as_str).partition(|name| PLUGINS.contains(name))
 }

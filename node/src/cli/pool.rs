@@ -1,5 +1,5 @@
-//! `--data-pool`: nodes that are started alike, as the containers of one service are, share out the folders of one
-//! directory. Each folder is a node's data directory, and gives it its name.
+//! `--data-pool`: nodes that are started with the same settings, such as the containers of one service, each take one
+//! subdirectory of a shared volume. That folder becomes the node's data directory, and gives the node its name.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use warren_replication::REMOVED_FILE;
 
-/// One folder of a pool. It is this process's until it is dropped.
+/// One folder of a pool, locked by this process until the value is dropped.
 pub(super) struct ClaimedFolder {
     pub(super) name: String,
     _lock: File,
 }
 
-/// Takes a folder named `STEM-NUMBER`, and makes `link` lead to it.
+/// Locks a folder named `STEM-NUMBER`, and makes the symlink `link` point to it.
 ///
-/// That is the one that `link` led to before, even if its node has been removed: a restart must not undo a removal.
-/// Failing that it is the first that holds a member, or else a new one. Names are never used again.
+/// The first choice is the folder that `link` pointed to before, even if its node has been removed: a restart must not
+/// undo a removal. Next comes the first free folder that holds a member, and last a new one. Names are never reused.
 pub(super) fn claim(pool: &Path, stem: &str, link: &Path) -> anyhow::Result<ClaimedFolder> {
     let pool = Pool::open(pool).with_context(|| format!("cannot open the data pool {}", pool.display()))?;
     let former = match fs::read_link(link) {
@@ -29,7 +29,9 @@ pub(super) fn claim(pool: &Path, stem: &str, link: &Path) -> anyhow::Result<Clai
     let claimed =
         pool.choose(stem, former_name).with_context(|| format!("cannot take a folder in {}", pool.0.display()))?;
     let relink = || {
-        former.map(|_| fs::remove_file(link)).transpose()?;
+        if former.is_some() {
+            fs::remove_file(link)?;
+        }
         symlink(pool.0.join(&claimed.name), link)
     };
     relink().with_context(|| format!("cannot make the link {}", link.display()))?;
@@ -57,7 +59,7 @@ impl Pool {
                 None => {}
             }
         }
-        unreachable!("numbers last")
+        unreachable!("the range of numbers has no end")
     }
 
     fn numbers(&self, stem: &str) -> io::Result<Vec<u64>> {
@@ -71,7 +73,8 @@ impl Pool {
         Ok(numbers)
     }
 
-    /// The lock is a file of its own, because the node locks the folder itself later, and must find that free.
+    /// Locks the folder `name`, unless another process has it. The lock is a separate file, because the node later
+    /// locks the folder itself.
     fn take(&self, name: &str) -> io::Result<Option<ClaimedFolder>> {
         let lock = File::create(self.0.join(format!("{name}.lock")))?;
         match lock.try_lock() {

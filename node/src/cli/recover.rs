@@ -1,4 +1,4 @@
-//! `warren recover`: goes on from one node's data, when most of its cluster is lost for good.
+//! `warren recover`: makes a new cluster from one node's data, when most of its cluster is permanently lost.
 
 use std::path::PathBuf;
 
@@ -21,7 +21,7 @@ pub(super) struct Arguments {
     #[arg(value_name = "DIR")]
     data_dir: PathBuf,
 
-    /// Do it; without this flag it only says what would be kept, and what may be lost
+    /// Recover; without this flag the command only says what would be kept, and what may be lost
     #[arg(long)]
     accept_data_loss: bool,
 }

@@ -14,7 +14,7 @@ const CHARACTERS: usize = 43; // 256 bits
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Arguments {
-    /// Put a new secret in each of these that does not exist, rather than print one
+    /// Put a new secret in each of these files that does not exist, rather than print one
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -37,7 +37,8 @@ pub(super) fn run(Arguments { files, show }: Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Only this user can read the file. It appears whole, and of two processes that create it at once, one wins.
+/// Creates a file with a new secret, which only this user can read. The file appears complete or not at all, and if two
+/// processes create it at once, one wins.
 pub(super) fn create_if_missing(path: &Path) -> anyhow::Result<()> {
     if path.exists() {
         return Ok(());

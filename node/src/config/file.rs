@@ -13,7 +13,7 @@ use crate::text::read_text;
 /// The keys that have no flag.
 const SECRET_KEYS: [&str; 2] = ["cluster-secret", "default-pass"];
 
-/// How alike, from 0 to 1, a known key must be to an unknown one to be suggested for it.
+/// How similar, from 0 to 1, a known key must be to an unknown one to be suggested in the error.
 const SIMILARITY_MIN: f64 = 0.8;
 
 impl Options {
@@ -21,7 +21,7 @@ impl Options {
         Self::from_toml(&read_text(path)?).with_context(|| path.display().to_string())
     }
 
-    /// An error gives the number of the line but does not quote it, as it may hold a secret.
+    /// An error gives the line's number but does not quote the line, which may hold a secret.
     pub(super) fn from_toml(text: &str) -> anyhow::Result<Self> {
         let line = |offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let explain = |error: toml::de::Error| {

@@ -1,4 +1,8 @@
 //! A node's configuration. A flag overrides a variable, which overrides the file, which overrides the default.
+//!
+//! `options` defines each setting once, for all three sources, and `file` reads the TOML file. [`Config::load`] merges
+//! the sources, checks the result and fills in the defaults. `security` does that for TLS and logins, and `secret`
+//! keeps secrets out of logs.
 
 mod file;
 mod options;
@@ -34,7 +38,7 @@ const PASSWORD_VARIABLE: &str = "WARREN_DEFAULT_PASS";
 const BODY_BYTES_MAX_DEFAULT: usize = 16 << 20;
 const BODY_BYTES_MAX_CEILING: usize = 512 << 20;
 const DISK_FREE_BYTES_MIN_DEFAULT: u64 = 256 << 20;
-/// Less would leave no room for the messages that are on their way when the alarm is raised, and for compaction.
+/// A lower limit would leave no room for compaction, or for the messages in flight when the alarm is raised.
 const DISK_FREE_BYTES_MIN_FLOOR: u64 = 128 << 20;
 const HEAL_AFTER_SECONDS_DEFAULT: u64 = 600;
 const UNLOAD_AFTER_SECONDS_DEFAULT: u32 = 60;
@@ -50,18 +54,18 @@ pub(crate) struct Config {
     pub(crate) http: SocketAddr,
     pub(crate) amqps: Option<SocketAddr>,
     pub(crate) https: Option<SocketAddr>,
-    /// Present if either of those is.
+    /// Present if `amqps` or `https` is.
     pub(crate) tls: Option<TlsFiles>,
     pub(crate) proxies: Vec<Network>,
     pub(crate) logins: LoginRules,
     pub(crate) default_user: Option<DefaultUser>,
     pub(crate) definitions: Option<PathBuf>,
-    /// Without it the node stands alone.
+    /// `None` for a single node.
     pub(crate) peering: Option<Peering>,
     pub(crate) body_bytes_max: usize,
     pub(crate) disk_free_bytes_min: u64,
     pub(crate) waits: Timeouts,
-    /// Without it, a share of what the system allows.
+    /// `None` for the default, which is a share of the available memory.
     pub(crate) memory_bytes_max: Option<u64>,
     pub(crate) log_level: LogLevel,
     pub(crate) log_format: LogFormat,
@@ -77,7 +81,7 @@ pub(crate) struct Peering {
 }
 
 impl Config {
-    /// Completes what flags and variables have `given`, from the file and the defaults.
+    /// Completes the settings that flags and variables have `given`, from the file and the defaults.
     pub(crate) fn load(mut given: Options, file: Option<&Path>) -> anyhow::Result<Self> {
         given.cluster_secret = Secret::from_variable(SECRET_VARIABLE)?;
         given.default_pass = Secret::from_variable(PASSWORD_VARIABLE)?;
@@ -88,7 +92,9 @@ impl Config {
     }
 
     fn resolve(options: Options) -> anyhow::Result<Self> {
-        let (tls, logins, default_user) = (options.tls_files()?, options.login_rules(), options.first_user()?);
+        let tls = options.tls_files()?;
+        let logins = options.login_rules();
+        let default_user = options.first_user()?;
         let name = options.name.unwrap_or_else(host_name);
         ensure!(!name.is_empty(), "name must not be empty");
         let body_bytes_max = options.body_bytes_max.unwrap_or(BODY_BYTES_MAX_DEFAULT);
@@ -102,10 +108,8 @@ impl Config {
             "disk-free-bytes-min must be at least {DISK_FREE_BYTES_MIN_FLOOR} (128 MiB), not {disk_free_bytes_min}"
         );
         let peers = checked_peers(&options.peers.unwrap_or_default())?;
-        let (expect, has_secret) = (
-            options.expect.map(NonZero::get),
-            options.cluster_secret.is_some() || options.cluster_secret_file.is_some(),
-        );
+        let expect = options.expect.map(NonZero::get);
+        let has_secret = options.cluster_secret.is_some() || options.cluster_secret_file.is_some();
         let can_be_joined = has_secret && options.cluster.is_some();
         let peering = if peers.is_empty() && expect.is_none() && !can_be_joined {
             None

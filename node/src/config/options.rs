@@ -10,11 +10,12 @@ use super::secret::Secret;
 use crate::broker::{CertificateName, Hashing};
 use crate::net::Network;
 
-/// What one source has to say. Defaults come last, in [`super::Config`], or they would override the file.
+/// The settings from one source. Defaults are applied last, in [`super::Config`], because otherwise they would override
+/// the file.
 #[derive(Debug, Default, clap::Args, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) struct Options {
-    /// What logs and error texts call this node [default: the host name]
+    /// This node's name in logs, errors and the API [default: the host name]
     #[arg(long, env = "WARREN_NAME")]
     pub(super) name: Option<String>,
 
@@ -26,7 +27,8 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_DATA_DIR", value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
 
-    /// For nodes that are started alike: take a free folder here, add its number to the name, and link --data-dir to it
+    /// A shared volume in which each node takes a free subdirectory; its number is added to the name, and --data-dir
+    /// becomes a link to it
     #[arg(long, env = "WARREN_DATA_POOL", value_name = "DIR")]
     pub(super) data_pool: Option<PathBuf>,
 
@@ -42,11 +44,11 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_CLUSTER", value_name = "IP:PORT")]
     pub(super) cluster: Option<SocketAddr>,
 
-    /// Any member of the cluster, or all its founders, with commas between them; a name may stand for several
+    /// Any member of the cluster, or all its initial nodes, with commas between them; a DNS name may resolve to several
     #[arg(long, env = "WARREN_PEERS", value_name = "HOST:PORT", value_delimiter = ',')]
     pub(super) peers: Option<Vec<String>>,
 
-    /// Found a new cluster once this many empty nodes answer, if no member does
+    /// The initial cluster size: bootstrap a new cluster once this many empty nodes answer and no member does
     #[arg(long, env = "WARREN_EXPECT", value_name = "NODES")]
     pub(super) expect: Option<NonZero<usize>>,
 
@@ -85,7 +87,7 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_TLS_CLIENT_CA", value_name = "FILE")]
     pub(super) tls_client_ca: Option<PathBuf>,
 
-    /// Whether a client that is asked for a certificate must show one [default: required]
+    /// Whether a client that is asked for a certificate must present one [default: required]
     #[arg(long, env = "WARREN_TLS_CLIENT_CERT", value_name = "RULE")]
     pub(super) tls_client_cert: Option<ClientCertificate>,
 
@@ -93,7 +95,7 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_TLS_LOGIN", value_name = "NAME")]
     pub(super) tls_login: Option<CertificateName>,
 
-    /// Take the PROXY protocol from these addresses or blocks, with commas between them
+    /// Accept the PROXY protocol from these addresses or blocks, with commas between them
     #[arg(long, env = "WARREN_PROXY_FROM", value_name = "IP[/BITS]", value_delimiter = ',')]
     pub(super) proxy_from: Option<Vec<Network>>,
 
@@ -104,7 +106,7 @@ pub(crate) struct Options {
     #[arg(skip)]
     pub(super) default_pass: Option<Secret>,
 
-    /// A file that holds that user's password
+    /// A file that holds the password of --default-user
     #[arg(long, env = "WARREN_DEFAULT_PASS_FILE", value_name = "FILE")]
     pub(super) default_pass_file: Option<PathBuf>,
 
@@ -128,7 +130,7 @@ pub(crate) struct Options {
     #[arg(long, env = "WARREN_DISK_FREE_BYTES_MIN", value_name = "BYTES")]
     pub(super) disk_free_bytes_min: Option<u64>,
 
-    /// Raise the memory alarm above this much [default: 60% of the cgroup's limit, or of the machine]
+    /// Raise the memory alarm above this much memory [default: 60% of the cgroup's limit, or of the machine]
     #[arg(long, env = "WARREN_MEMORY_BYTES_MAX", value_name = "BYTES")]
     pub(super) memory_bytes_max: Option<u64>,
 
@@ -160,7 +162,7 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-/// Whether a TLS client that shows no certificate is turned away.
+/// Whether a TLS client that presents no certificate is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum ClientCertificate {

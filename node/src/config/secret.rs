@@ -19,7 +19,7 @@ impl Secret {
         Ok(Self(read_text(path)?.trim_end_matches(['\r', '\n']).to_owned()))
     }
 
-    /// An empty variable is as good as none, since that is how a compose file passes on one that is not set.
+    /// An empty variable counts as unset, because that is how a compose file passes on one that is not set.
     pub(super) fn from_variable(name: &str) -> anyhow::Result<Option<Self>> {
         match env::var(name) {
             Ok(text) => Ok((!text.is_empty()).then_some(Self(text))),
@@ -28,7 +28,7 @@ impl Secret {
         }
     }
 
-    /// The setting `key`, which is given either itself or by a file.
+    /// The secret setting `key`, which is given either directly or as the path of a file.
     pub(super) fn either(key: &str, given: Option<Self>, file: Option<PathBuf>) -> anyhow::Result<Option<Self>> {
         match (given, file) {
             (Some(_), Some(_)) => bail!("{key} and {key}-file are both set; keep one"),

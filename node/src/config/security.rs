@@ -1,4 +1,4 @@
-//! The settings that say who gets in, and how.
+//! The settings for TLS, logins and the first user.
 
 use anyhow::{Context, bail, ensure};
 
@@ -7,7 +7,7 @@ use super::{Options, Secret};
 use crate::broker::{GUEST, LoginRules};
 use crate::net::TlsFiles;
 
-/// Who takes the place of `guest` on a new cluster.
+/// The first user of a new cluster, in place of `guest`.
 #[derive(Debug, PartialEq)]
 pub(crate) struct DefaultUser {
     pub(crate) name: String,
@@ -15,7 +15,7 @@ pub(crate) struct DefaultUser {
 }
 
 impl Options {
-    /// A setting that would do nothing is refused, or an operator would count on protection that is not there.
+    /// Refuses a TLS setting that would have no effect, so that no operator counts on protection that is not there.
     pub(super) fn tls_files(&self) -> anyhow::Result<Option<TlsFiles>> {
         ensure!(
             self.tls_client_ca.is_some() || (self.tls_client_cert.is_none() && self.tls_login.is_none()),

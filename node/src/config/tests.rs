@@ -8,7 +8,7 @@ fn from_file(text: &str) -> anyhow::Result<Config> {
     Config::resolve(Options::from_toml(text)?)
 }
 
-/// The example, with what it leaves for the reader who wants a cluster.
+/// The example file, with its cluster settings uncommented and filled in.
 fn example() -> String {
     let filled = EXAMPLE.replace("# cluster-secret = \"", "cluster-secret = \"as long as a secret has to be");
     filled.replace("# cluster = ", "cluster = ").replace("# peers = ", "peers = ")
@@ -54,7 +54,8 @@ fn a_secret_in_a_file_loses_its_line_end_and_overrides_one_in_the_configuration(
 #[test]
 fn a_node_with_no_peers_can_be_joined_only_with_a_secret_and_a_port_for_it() {
     let has_peering = |text: &str| from_file(text).unwrap().peering.is_some();
-    let (port, secret) = ("cluster = '127.0.0.1:25672'\n", "cluster-secret = 'as long as a secret has to be'\n");
+    let port = "cluster = '127.0.0.1:25672'\n";
+    let secret = "cluster-secret = 'as long as a secret has to be'\n";
     assert_eq!([port, secret, &[port, secret].concat()].map(has_peering), [false, false, true]);
 }
 

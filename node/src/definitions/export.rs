@@ -1,4 +1,4 @@
-//! From the catalog to a file.
+//! Writes the catalog as a definitions file.
 
 use std::collections::BTreeMap;
 
@@ -12,12 +12,15 @@ use crate::json::show;
 use crate::observe::run_blocking;
 use crate::rabbitmq;
 
-/// The text of each field. Items become text one at a time, since they take ten times as much memory before that.
+/// The JSON text of each top-level field. Items are serialized one at a time, because a parsed item takes ten times the
+/// memory of its text.
 type File = BTreeMap<String, Box<RawValue>>;
 
 /// The definitions of the whole cluster, or of one virtual host.
 pub(crate) async fn export(broker: &Broker, vhost: Option<&str>) -> Result<Vec<u8>, Error> {
-    let (catalog, vhost, cluster) = (broker.snapshot().await?, vhost.map(str::to_owned), broker.cluster_name());
+    let catalog = broker.snapshot().await?;
+    let vhost = vhost.map(str::to_owned);
+    let cluster = broker.cluster_name();
     let write = move || {
         let file = match vhost {
             Some(name) => of_vhost(&catalog, catalog.vhost(&name).map_err(|_| Error::NoVhost(name))?),
@@ -78,7 +81,7 @@ fn heading(format: &str) -> Json {
 
 type List = for<'a> fn(&'a Catalog, &'a Vhost) -> Box<dyn Iterator<Item = Json> + 'a>;
 
-/// The sections that both kinds of file have.
+/// The sections that both a cluster's file and a single virtual host's file have.
 const CONTENTS: [(&str, List); 5] = [
     ("parameters", |_, vhost| Box::new(show::parameters(vhost).into_iter())),
     ("policies", |_, vhost| Box::new(vhost.policies(Tier::Regular).map(show::policy))),
@@ -98,7 +101,7 @@ fn is_replicated(queue: &QueueRecord) -> bool {
     queue.home.owner().is_none()
 }
 
-/// Whether a destination outlives the connection that made it.
+/// Whether a binding's destination outlives the connection that declared it.
 fn outlives_connections(catalog: &Catalog, vhost: &Vhost, destination: &Resource) -> bool {
     match destination {
         Resource::Queue(name) => catalog.queue_named(vhost.name(), name).is_ok_and(is_replicated),

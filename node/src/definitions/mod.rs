@@ -1,4 +1,4 @@
-//! Definitions files: all that the catalog holds but messages, in RabbitMQ's format.
+//! Definitions files: everything in the catalog, in RabbitMQ's format. They hold no messages.
 //!
 //! A file is first read into a [`plan`], which needs no cluster. The plan then becomes one batch of commands, which the
 //! catalog carries out whole or not at all.

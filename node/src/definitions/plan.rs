@@ -1,4 +1,4 @@
-//! From a file to the steps that import it, in an order in which each finds what it refers to.
+//! Parses a definitions file into the steps that import it, ordered so that each step finds what it refers to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,27 +17,28 @@ use crate::json::form;
 /// What RabbitMQ keeps about itself among the global parameters.
 const PRIVATE_PARAMETERS: [&str; 2] = ["internal_cluster_id", "imported_definition_hash"];
 
-/// Exchanges that RabbitMQ makes by itself, so that a file has only their bindings.
+/// Exchanges that RabbitMQ creates by itself and Warren lacks. A file has only their bindings.
 const MISSING_EXCHANGES: [&str; 2] = ["amq.rabbitmq.log", "amq.rabbitmq.event"];
 
+/// What a file asks for, before anything has been checked against the cluster.
 pub(super) struct Plan {
-    /// Each with the item that it comes from, as an error names it.
+    /// Each step, with the label by which an error names its item.
     pub(super) steps: Vec<(String, ImportStep)>,
     pub(super) skipped: Vec<Skipped>,
 }
 
-/// A command, or what it takes a running broker to make one of.
+/// A catalog command, or a form that needs a running broker to become one.
 pub(super) enum ImportStep {
     Ready(Command),
-    /// By name.
+    /// A user, with the user name.
     User(String, form::User),
-    /// By virtual host.
+    /// An exchange, with its virtual host.
     Exchange(String, ExchangeSpec),
-    /// By virtual host.
+    /// A queue, with its virtual host.
     Queue(String, QueueSpec),
 }
 
-/// Whether a section can be imported into one virtual host.
+/// Whether a section concerns the whole cluster, or can be imported into one virtual host.
 #[derive(PartialEq)]
 enum Scope {
     Cluster,
@@ -130,7 +131,7 @@ impl<'a> Item<'a> {
         self.fields[field].as_str().ok_or_else(|| Error::Unacceptable(format!("'{field}' is missing, or no string")))
     }
 
-    /// What a file lists is meant to last, unless it says otherwise.
+    /// Whether the item leaves out `durable`. In a file, unlike in a request, that means durable.
     fn is_durable_by_default(&self) -> bool {
         self.fields.get("durable").is_none()
     }
@@ -139,19 +140,22 @@ impl<'a> Item<'a> {
 struct Planner<'a> {
     plan: Plan,
     into: Option<&'a str>,
-    /// The queues and exchanges that were skipped, by virtual host. Their bindings go with them.
+    /// The queues and exchanges that were skipped, with their virtual hosts. Their bindings are skipped too.
     left_out: BTreeSet<(String, Resource)>,
 }
 
 impl Planner<'_> {
     fn vhost(&mut self, item: &Item<'_>) -> Result<(), Error> {
-        let (name, mut fields) = (item.text("name")?, item.fields.clone());
-        let places = ["/default_queue_type", "/metadata/default_queue_type"];
-        if places
-            .map(|at| fields.pointer_mut(at).filter(|it| **it == "stream").map(Json::take))
-            .iter()
-            .any(Option::is_some)
-        {
+        let name = item.text("name")?;
+        let mut fields = item.fields.clone();
+        let mut defaults_to_streams = false;
+        for pointer in ["/default_queue_type", "/metadata/default_queue_type"] {
+            if let Some(queue_type) = fields.pointer_mut(pointer).filter(|queue_type| **queue_type == "stream") {
+                *queue_type = Json::Null;
+                defaults_to_streams = true;
+            }
+        }
+        if defaults_to_streams {
             self.skip(&item.label, "its default queue type is left out: Warren has no streams");
         }
         self.add(item, form::read::<form::Vhost>(&fields)?.command(name)?);
@@ -195,7 +199,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// A policy is kept whole even if none of its keys has an effect, since it still hides those of a lower priority.
+    /// A policy is imported even if none of its keys has an effect, because it still overrides policies of a lower
+    /// priority.
     fn policy(&mut self, item: &Item<'_>) -> Result<(), Error> {
         let form: form::Policy = form::read(item.fields)?;
         let command = form.command(&self.vhost_of(item)?, Tier::Regular, item.text("name")?)?;
@@ -209,18 +214,18 @@ impl Planner<'_> {
     }
 
     fn exchange(&mut self, item: &Item<'_>) -> Result<(), Error> {
-        let (vhost, mut spec) =
-            (self.vhost_of(item)?, form::read::<form::Exchange>(item.fields)?.spec(item.text("name")?));
+        let vhost = self.vhost_of(item)?;
+        let mut spec = form::read::<form::Exchange>(item.fields)?.spec(item.text("name")?);
         spec.durable |= item.is_durable_by_default();
         let delayed =
             spec.arguments.get("x-delayed-type").and_then(Value::as_str).filter(|_| spec.kind == DELAYED_TYPE);
         let kind = delayed.unwrap_or(&spec.kind);
-        // The types of plugins start so. Any other that is unknown is a mistake.
+        // A type that starts with `x-` belongs to a plugin, and is skipped. Any other unknown type is an error.
         if kind.starts_with("x-") && kind != DELAYED_TYPE && ExchangeKind::from_name(kind).is_none() {
             self.skip(&item.label, &Error::Unsupported(format!("exchange type '{kind}'")).to_string());
             self.left_out.insert((vhost, Resource::Exchange(spec.name)));
         } else if STANDARD_EXCHANGES.iter().any(|&(name, _)| name == spec.name) {
-            // Every virtual host has it.
+            // Every virtual host already has the standard exchanges.
         } else if spec.name.starts_with(RESERVED_PREFIX) {
             self.skip(&item.label, "its name is reserved, and Warren has no such exchange");
             self.left_out.insert((vhost, Resource::Exchange(spec.name)));
@@ -231,8 +236,8 @@ impl Planner<'_> {
     }
 
     fn queue(&mut self, item: &Item<'_>) -> Result<(), Error> {
-        let (vhost, mut spec) =
-            (self.vhost_of(item)?, form::read::<form::Queue>(item.fields)?.spec(item.text("name")?));
+        let vhost = self.vhost_of(item)?;
+        let mut spec = form::read::<form::Queue>(item.fields)?.spec(item.text("name")?);
         spec.durable |= item.is_durable_by_default();
         normalize_queue_type(&mut spec.arguments, item.fields["type"].as_str());
         match spec.arguments.get(QUEUE_TYPE).and_then(Value::as_str) {
@@ -246,7 +251,8 @@ impl Planner<'_> {
     }
 
     fn binding(&mut self, item: &Item<'_>) -> Result<(), Error> {
-        let (vhost, name) = (self.vhost_of(item)?, item.text("destination")?.to_owned());
+        let vhost = self.vhost_of(item)?;
+        let name = item.text("destination")?.to_owned();
         let destination = match item.text("destination_type")? {
             "queue" => Resource::Queue(name),
             "exchange" => Resource::Exchange(name),
@@ -286,7 +292,8 @@ impl Planner<'_> {
     }
 }
 
-/// Some versions of RabbitMQ give a queue's type beside its arguments, and some write `undefined` for none.
+/// Puts a queue's type into its arguments. Some versions of RabbitMQ give it `beside` them, and some write `undefined`
+/// for none.
 fn normalize_queue_type(arguments: &mut Table, beside: Option<&str>) {
     if arguments.get(QUEUE_TYPE).is_none_or(|given| given.as_str() == Some("undefined")) {
         arguments.remove(QUEUE_TYPE);

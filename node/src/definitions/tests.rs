@@ -1,4 +1,4 @@
-//! What a file is read as. The cluster tests import files for real.
+//! Tests of how a file is parsed. The cluster tests import files into running nodes.
 
 use expect_test::expect;
 use itertools::Itertools;

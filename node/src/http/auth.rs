@@ -1,4 +1,5 @@
-//! Who may make a call: logins, tags, virtual hosts, and the site that a browser acts for.
+//! Authenticates and authorizes a request: its login, the user's tags and virtual hosts, and the site that a browser
+//! acts for.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -27,7 +28,7 @@ pub(super) enum Role {
 }
 
 impl Role {
-    /// The tag that gives it.
+    /// The user tag that gives this role.
     pub(super) fn tag(self) -> &'static str {
         match self {
             Self::Management => "management",
@@ -55,7 +56,7 @@ impl Role {
     }
 }
 
-/// The virtual hosts that a call is about.
+/// The virtual hosts that a request's answer may include.
 #[derive(Clone)]
 pub(super) enum VisibleVhosts {
     All,
@@ -65,27 +66,28 @@ pub(super) enum VisibleVhosts {
 /// Who may use a route.
 #[derive(Clone, Copy)]
 pub(super) struct AccessRule {
-    /// What they must have.
+    /// The role that the caller must have.
     pub(super) role: Role,
-    /// Without this too, they must have permissions in the path's virtual host.
+    /// A caller without this role also needs permissions in the path's virtual host.
     pub(super) all_vhosts_role: Role,
 }
 
-/// A call's user, and the grounds on which they were let through.
+/// The result of [`authorize`]: the user, what they may see, and the rule that they have met.
 pub(super) struct Authorized {
     pub(super) user: User,
     pub(super) visible_vhosts: VisibleVhosts,
     pub(super) rule: AccessRule,
 }
 
-/// Judges a call by the users and permissions as they are now.
+/// Logs the caller in and checks `rule`, against the current users and permissions.
 pub(super) async fn authorize<Caller: Sync>(request: &Call<Caller>, rule: AccessRule) -> Result<Authorized, Failure> {
     let AccessRule { role, all_vhosts_role } = rule;
     refuse_other_sites(request)?;
     let is_stale = request.broker().cluster().catalog().is_none();
     let mut user = log_in(request).await?;
     if is_stale && !request.method().is_safe() && !user.is_operator() {
-        // The user may have been deleted meanwhile, and a change would take effect when the quorum is back.
+        // The stale catalog may still have a deleted user, whose change would take effect once the quorum is back. So
+        // wait for a current catalog, and log in again.
         request.broker().read(|_| ()).await?;
         user = log_in(request).await?;
     }
@@ -115,6 +117,7 @@ fn visible_vhosts(
     }
 }
 
+/// Refuses a changing request that a page of another site has made a browser send (CSRF).
 pub(super) fn refuse_other_sites<Caller>(request: &Call<Caller>) -> Result<(), Failure> {
     if !request.method().is_safe() && is_from_another_site(request.headers()) {
         let reason = "a page of another site may not change anything";
@@ -123,7 +126,8 @@ pub(super) fn refuse_other_sites<Caller>(request: &Call<Caller>) -> Result<(), F
     Ok(())
 }
 
-/// A browser may add a password that it remembers to the console's requests, which would outlast a logout.
+/// The console logs in by cookie only. A browser may add a remembered password to its requests, which would outlast a
+/// logout.
 async fn log_in<Caller: Sync>(request: &Call<Caller>) -> Result<User, Failure> {
     if request.is_from_console() { log_in_by_cookie(request) } else { log_in_by_password(request).await }
 }
@@ -141,7 +145,7 @@ pub(super) fn log_in_by_cookie<Caller>(request: &Call<Caller>) -> Result<User, F
     request.tokens().into_iter().find_map(log_in).ok_or_else(Failure::wrong_login)
 }
 
-/// The other end, as far as it can be trusted to be where it seems.
+/// The client's end of the connection. It does not count as local if the request may come from DNS rebinding.
 fn peer<Caller>(request: &Call<Caller>) -> Cow<'_, Peer> {
     let is_rebound = request.peer().is_loopback() && names_another_host(request.headers());
     if is_rebound { Cow::Owned(request.peer().clone().without_local_trust()) } else { Cow::Borrowed(request.peer()) }
@@ -163,8 +167,8 @@ fn credentials(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     parts.next().zip(parts.next())
 }
 
-/// Any site can have its name resolve to loopback, and its page then reaches this node as its own origin, through a
-/// browser on this machine. Only the name in `Host` gives it away.
+/// Detects DNS rebinding. Any site can make its name resolve to loopback, and its page then reaches this node through a
+/// browser on this machine. Only the name in `Host` reveals that.
 fn names_another_host(headers: &HeaderMap) -> bool {
     let Some(host) = headers.get(header::HOST) else { return false };
     let Ok(authority) = Authority::try_from(host.as_bytes()) else { return true };
@@ -174,8 +178,8 @@ fn names_another_host(headers: &HeaderMap) -> bool {
     !(name.parse::<IpAddr>().is_ok() || is("localhost") || is_this_machine(host_name()))
 }
 
-/// A browser adds a login that it remembers to any page's requests, but it also says whose page that is, in headers
-/// that no page can set. Other clients send neither of them.
+/// A browser adds a remembered login to any page's requests, but it also names that page's site, in headers that no
+/// page can set. Other clients send neither header.
 fn is_from_another_site(headers: &HeaderMap) -> bool {
     if let Some(site) = headers.get("sec-fetch-site") {
         return site != "same-origin" && site != "none";

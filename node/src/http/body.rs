@@ -1,4 +1,4 @@
-//! The bodies of requests, within bounds.
+//! Reads request bodies, with bounds on their size, their time and the memory of all together.
 
 use std::collections::HashMap;
 use std::num::ParseIntError;
@@ -17,13 +17,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Failure;
 
-/// For all but messages and definitions.
+/// The largest body of any request but a publish or an import of definitions.
 pub(super) const JSON_BYTES_MAX: usize = 1 << 20;
 
 const BUDGET_BYTES: u32 = 256 << 20;
-/// So that one user's slow uploads hold up no other's.
+/// One user's part of the budget, so that one user's slow uploads cannot block everybody else's.
 const USER_BYTES_MAX: u32 = BUDGET_BYTES / 4;
-/// A body that is no larger needs no room in the budget: the number of connections bounds those.
+/// A body up to this size takes nothing from the budget. The limit on connections bounds these.
 const FREE_BYTES: usize = 64 << 10;
 
 const READ_WAIT_MAX: Duration = Duration::from_mins(1);
@@ -35,11 +35,11 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The memory for the bodies of all requests that are being answered.
 pub(super) struct BodyBudget {
     all: Arc<Semaphore>,
-    /// What is left for each user who holds or awaits some.
+    /// The remaining budget of each user who holds or awaits a permit.
     by_user: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
-/// One request's part of its user's allowance, and of the whole [`BodyBudget`].
+/// One request's permits: from its user's budget, and from the whole [`BodyBudget`].
 pub(super) type BodyPermit = [OwnedSemaphorePermit; 2];
 
 impl BodyBudget {
@@ -47,7 +47,8 @@ impl BodyBudget {
         Self { all: Arc::new(Semaphore::new(BUDGET_BYTES as usize)), by_user: Mutex::default() }
     }
 
-    /// Reads a body. A large one waits for room once it has begun, and if it declares no length, for the largest.
+    /// Reads a body. Once more than [`FREE_BYTES`] have arrived, this waits for a permit for the declared length, or
+    /// for `bytes_max` if no length is declared.
     pub(super) async fn read(
         &self,
         user: &str,
@@ -58,7 +59,9 @@ impl BodyBudget {
         if expected > bytes_max as u64 {
             return Err(too_large(bytes_max));
         }
-        let (mut chunks, mut whole, mut permit) = (body.into_data_stream(), Vec::new(), None);
+        let mut chunks = body.into_data_stream();
+        let mut whole = Vec::new();
+        let mut permit = None;
         let mut deadline = Instant::now() + READ_WAIT_MAX;
         while let Some(chunk) = next_chunk(&mut chunks, deadline).await? {
             if whole.len() + chunk.len() > bytes_max {
@@ -93,7 +96,8 @@ impl BodyBudget {
 
 async fn next_chunk(chunks: &mut BodyDataStream, deadline: Instant) -> Result<Option<Bytes>, Failure> {
     let too_slow = |_| {
-        let (silence, all) = (SILENCE_MAX.as_secs(), READ_WAIT_MAX.as_secs());
+        let silence = SILENCE_MAX.as_secs();
+        let all = READ_WAIT_MAX.as_secs();
         let reason = format!("the body must arrive within {all} seconds, and never pause for {silence}");
         Failure::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", reason)
     };
@@ -109,7 +113,7 @@ fn too_large(bytes_max: usize) -> Failure {
     )
 }
 
-/// Reads a JSON object, whatever the request calls its type: `curl -d` says that it is a form.
+/// Parses a JSON object, whatever the request's content type: `curl -d` calls everything a form.
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let text = match body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body).trim_ascii() {
         [] => b"{}",

@@ -1,4 +1,4 @@
-//! Reading and changing the catalog on behalf of a call.
+//! Reads and changes the catalog on behalf of a request.
 
 use warren_machine::catalog::{Catalog, Command, Done, Vhost};
 
@@ -7,8 +7,8 @@ use super::{Call, Failure, Reply, health, reply};
 use crate::observe::run_blocking;
 
 impl Call {
-    /// A clone of the catalog once it is current. On a node that is cut off from the majority that may be never, and
-    /// those who only look are better served by the catalog as it was.
+    /// A clone of the catalog, once it is current. A node that is cut off from the majority may never have a current
+    /// catalog, so it serves read-only requests from the last known one.
     async fn snapshot(&self) -> Result<Catalog, Failure> {
         if self.method().is_safe() && health::unreachable_majority(self.broker()).is_some() {
             return Ok(self.broker().cluster().last_known_catalog().clone());
@@ -16,12 +16,12 @@ impl Call {
         Ok(self.broker().snapshot().await?)
     }
 
-    /// Reads a little of the catalog.
+    /// Reads the catalog on the current thread. `read` must be brief.
     pub(super) async fn read<T>(&self, read: impl FnOnce(&Catalog) -> T) -> Result<T, Failure> {
         Ok(read(&self.snapshot().await?))
     }
 
-    /// Reads any amount of it, off the threads that serve clients.
+    /// Reads the catalog on a blocking thread, so `scan` may take long.
     pub(super) async fn scan<T: Send + 'static>(
         &self,
         scan: impl FnOnce(&Catalog) -> T + Send + 'static,
@@ -30,17 +30,17 @@ impl Call {
         Ok(run_blocking(move || scan(&catalog)).await)
     }
 
-    /// Looks for one thing. Nothing is a 404.
+    /// Looks for one object in the catalog. If `find` gives `None`, the answer is a 404.
     pub(super) async fn find<T>(&self, find: impl FnOnce(&Catalog) -> Option<T>) -> Result<T, Failure> {
         self.read(find).await?.ok_or_else(Failure::not_found)
     }
 
-    /// The same, in the path's virtual host.
+    /// Like [`Self::find`], within the path's virtual host.
     pub(super) async fn find_in_vhost<T>(&self, find: impl FnOnce(&Vhost) -> Option<T>) -> Result<T, Failure> {
         self.find(|catalog| find(catalog.vhost(self.vhost()).ok()?)).await
     }
 
-    /// Collects from each virtual host that the call [covers](Self::includes_vhost), in order of name.
+    /// Collects from each virtual host that the request [includes](Self::includes_vhost), in order of name.
     pub(super) async fn collect_from_vhosts<T: Send + 'static>(
         &self,
         of: impl Fn(&Catalog, &Vhost) -> Vec<T> + Send + 'static,
@@ -56,7 +56,7 @@ impl Call {
         .await
     }
 
-    /// Carries out an operator's command, and answers with what came of it.
+    /// Applies an operator's command, and answers 201, 204 or 404 according to its outcome.
     pub(super) async fn administer(&self, command: Command) -> Reply {
         match self.broker().administer(command).await? {
             Done::Absent => Err(Failure::not_found()),

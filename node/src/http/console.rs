@@ -11,7 +11,8 @@ use super::{Failure, Reply};
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/ui");
 
-/// Only the console's own files may run or load, no text can become markup, and no other page may frame it.
+/// The content security policy: only the console's own files may run or load, no text can become markup, and no other
+/// page may frame the console.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";

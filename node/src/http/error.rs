@@ -1,4 +1,4 @@
-//! Answers that say no, in RabbitMQ's form.
+//! Error responses, in RabbitMQ's form.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -7,14 +7,14 @@ use serde_json::json;
 
 use crate::broker::{Error, ErrorKind};
 
-/// A status, and a body of `error`, which is for programs, and `reason`, which is for people.
+/// An HTTP status, and a JSON body with `error` for programs and `reason` for people.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
 pub(super) struct Failure {
     status: StatusCode,
     error: &'static str,
     reason: String,
-    /// Whether the caller is asked to log in, for which a browser opens a dialog.
+    /// Whether the response has `WWW-Authenticate`, for which a browser opens a password dialog.
     challenges: bool,
 }
 
@@ -40,7 +40,7 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
     }
 
-    /// Adds to the reason.
+    /// Appends a remark to the reason.
     pub(super) fn noting(self, remark: &str) -> Self {
         Self { reason: format!("{}; {remark}", self.reason), ..self }
     }

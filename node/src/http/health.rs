@@ -23,7 +23,7 @@ pub(super) async fn check(State(state): State<Arc<ServerState>>) -> Reply {
     check_result(unhealthy_reason, json!({}))
 }
 
-/// Why a node that has started should get no clients, if it should not.
+/// Why a started node should get no clients. `None` if it is healthy.
 pub(super) fn unhealthy_reason(broker: &Broker) -> Option<&'static str> {
     let cluster = broker.cluster();
     match cluster.node_mode() {
@@ -35,22 +35,26 @@ pub(super) fn unhealthy_reason(broker: &Broker) -> Option<&'static str> {
     }
 }
 
-/// The nodes that this one cannot reach, if they are so many that it has no current catalog.
+/// The names of the unreachable nodes, if they are so many that this node has no current catalog.
 pub(super) fn unreachable_majority(broker: &Broker) -> Option<Vec<String>> {
     if broker.cluster().catalog().is_some() {
         return None;
     }
     let (up, down): (Vec<_>, Vec<_>) = broker.cluster().members().into_values().partition(|member| member.up);
-    (down.len() >= up.len()).then(|| down.into_iter().map(|member| member.name).collect())
+    if down.len() < up.len() {
+        return None;
+    }
+    Some(down.into_iter().map(|member| member.name).collect())
 }
 
-/// The answer of any health check: its status and its reason, beside the fields of `details`.
+/// The answer of any health check: `details`, with `status` added, and `reason` if the check has failed.
 #[expect(clippy::unnecessary_wraps, reason = "it is the last line of a handler")]
 pub(super) fn check_result(unhealthy_reason: Option<&str>, mut details: Value) -> Reply {
     let Some(reason) = unhealthy_reason else {
         details["status"] = "ok".into();
         return Ok(Json(details).into_response());
     };
-    (details["status"], details["reason"]) = ("failed".into(), reason.into());
+    details["status"] = "failed".into();
+    details["reason"] = reason.into();
     Ok((StatusCode::SERVICE_UNAVAILABLE, Json(details)).into_response())
 }

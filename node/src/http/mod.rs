@@ -1,6 +1,9 @@
 //! The HTTP listener: the management API, with RabbitMQ's paths and answers, and the health check.
 //!
-//! A request passes [`route`], which knows who may make it, and reaches its handler in [`api`] as a [`Call`].
+//! [`Server`] reads the requests of each connection. [`route`] finds a request's handler in [`api`], and has [`auth`]
+//! check the caller by password or by the console's [`cookie`]. The handler gets a [`Call`], through which it reads the
+//! [`body`] and the [`catalog`]. It answers with [`reply`], [`listing`] or an [`error`]. [`health`] and the
+//! [`console`]'s files need no login.
 
 mod api;
 mod auth;
@@ -39,38 +42,39 @@ use self::route::Route;
 use crate::broker::{Broker, TokenKey};
 use crate::net::{self, Acceptor, Certificates, ConnectionLimit, ConnectionPermit, Listener, Peer};
 
-/// Of users who have logged in. With few file descriptors there are fewer, to leave enough for clients and the log.
+/// The limit on connections that have logged in. With few file descriptors it is lower, to leave enough for AMQP
+/// clients and the log.
 const CONNECTIONS_MAX: usize = 512;
 const FILES_PER_CONNECTION: usize = 8;
 const BUFFER_BYTES_MAX: usize = 64 << 10;
-/// How long a connection may take to come out with its next request.
+/// How long a connection may take to send the headers of its next request.
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(10);
 /// How long a client may leave an answer unread.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a client gets to close its end.
 const LINGER_MAX: Duration = Duration::from_secs(10);
 
-/// How far a node is in its life.
+/// Whether a node is starting, serving or stopping.
 pub(crate) enum Phase {
-    /// It is reading its log, or waiting for the other founders.
+    /// The node is reading its log, or waiting for the other initial nodes.
     Starting,
-    /// It accepts clients.
+    /// The node accepts clients.
     Serving(Broker),
-    /// It is closing its clients and handing its leaderships over.
+    /// The node is closing its clients' connections and transferring its leaderships.
     Stopping,
 }
 
 /// What the API knows of the process that it runs in.
 pub(crate) struct ProcessContext {
-    /// Unless the node has no port for TLS.
+    /// `None` if the node has no TLS port.
     pub(crate) certificates: Option<Certificates>,
     /// Cancelled when an administrator asks the node to stop.
     pub(crate) stop: CancellationToken,
-    /// For the console's logins.
+    /// Signs the console's login tokens.
     pub(crate) token_key: TokenKey,
 }
 
-/// Answers requests. Clones are the same server.
+/// The HTTP server. Clones share the same routes and state.
 #[derive(Clone)]
 pub(crate) struct Server(Router);
 
@@ -101,7 +105,8 @@ impl Server {
     /// Serves one connection to its end.
     async fn serve_connection(self, incoming: net::Incoming, permit: Arc<ConnectionPermit>) {
         let Some((socket, peer)) = incoming.establish().await else { return };
-        let (address, peer) = (peer.address, Arc::new(peer));
+        let address = peer.address;
+        let peer = Arc::new(peer);
         let service = service_fn(|mut request: hyper::Request<Incoming>| {
             request.extensions_mut().insert(peer.clone());
             request.extensions_mut().insert(permit.clone());
@@ -112,7 +117,8 @@ impl Server {
         protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
         let mut socket = Impatient::new(socket, WRITE_TIMEOUT);
         match protocol.serve_connection(TokioIo::new(&mut socket), service).await {
-            // A client may still be sending a body that was refused. To close now would reset it before it reads why.
+            // The client may still be sending a body that was refused. Closing now would reset the connection before
+            // the client has read the error.
             Ok(()) => _ = timeout(LINGER_MAX, io::copy(&mut socket, &mut io::sink())).await,
             Err(error) => tracing::debug!(peer = %address, %error, "an HTTP connection broke"),
         }

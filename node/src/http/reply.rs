@@ -1,4 +1,4 @@
-//! Answers that say yes.
+//! Successful responses.
 #![expect(clippy::unnecessary_wraps, reason = "each is the last line of a handler")]
 
 use axum::Json;
@@ -21,7 +21,7 @@ pub(super) fn json(body: &impl Serialize) -> Reply {
     Ok(Json(body).into_response())
 }
 
-/// JSON that is written as it is read.
+/// A JSON body that is produced as the client reads it.
 pub(super) fn json_stream(body: Body) -> Reply {
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
@@ -30,12 +30,13 @@ pub(super) fn done() -> Reply {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-/// A `PUT` tells whether what it names is new.
+/// The answer to a `PUT`: 201 if the object is new, and otherwise 204.
 pub(super) fn put(created: bool) -> Reply {
     if created { Ok(StatusCode::CREATED.into_response()) } else { done() }
 }
 
-/// Names in a header the nodes whose part an answer lacks. Even "not found" may be untrue without them.
+/// Adds a header that names the nodes which did not answer. An error gets it too, since even "not found" may be wrong
+/// without them.
 pub(super) fn with_missing_nodes(missing: &[String], reply: Reply) -> Reply {
     let mut response = reply.into_response();
     if !missing.is_empty() {

@@ -1,4 +1,4 @@
-//! One request, as its handler sees it.
+//! One HTTP request, as its handler sees it: the caller, the path's parameters, the query and the body.
 
 use std::collections::HashMap;
 use std::mem;
@@ -31,15 +31,17 @@ pub(super) struct Call<Caller = Authorized> {
     broker: Broker,
     state: Arc<ServerState>,
     head: Parts,
+    /// The values of the path's placeholders.
     params: HashMap<String, String>,
     query: HashMap<String, String>,
-    /// A body is not `Sync`, and handlers hold a `&Call` while they wait.
+    /// The mutex makes the request `Sync`, which a body is not. Handlers hold a reference to the request across awaits.
     body: Mutex<Body>,
-    /// What is made of a body lasts as long as the call, and so does its share of memory.
+    /// Held until the request ends, because what is parsed from the body lives that long.
     body_permit: Option<BodyPermit>,
 }
 
 impl Call<Anonymous> {
+    /// Fails if the node is not serving, or the path or the query is malformed.
     pub(super) async fn open(state: Arc<ServerState>, request: Request) -> Result<Self, Failure> {
         let broker = match &*state.phase.borrow() {
             Phase::Serving(broker) => broker.clone(),
@@ -54,8 +56,10 @@ impl Call<Anonymous> {
     }
 
     pub(super) fn into_authorized(self, authorized: Authorized) -> Call {
-        // Without a seat the call is still answered, unless a newcomer needs its place first.
-        let _ = self.head.extensions.get::<Arc<ConnectionPermit>>().map(|permit| permit.mark_logged_in());
+        if let Some(permit) = self.head.extensions.get::<Arc<ConnectionPermit>>() {
+            // At the connection limit the request is still answered, but a new connection may evict this one.
+            let _ = permit.mark_logged_in();
+        }
         let Self { broker, state, head, params, query, body, body_permit, .. } = self;
         Call { caller: authorized, broker, state, head, params, query, body, body_permit }
     }
@@ -87,22 +91,24 @@ impl<Caller> Call<Caller> {
         str::from_utf8(self.head.headers.get(name)?.as_bytes()).ok()
     }
 
-    /// What the path has in the place of `{placeholder}`, decoded.
+    /// The decoded value of `{placeholder}` in the path.
     pub(super) fn name(&self, placeholder: &str) -> &str {
         self.optional_param(placeholder).expect("the route's path has this placeholder")
     }
 
-    /// The same, for a handler of several paths.
+    /// The value of a placeholder that only some of a handler's paths have.
     pub(super) fn optional_param(&self, placeholder: &str) -> Option<&str> {
         self.params.get(placeholder).map(String::as_str)
     }
 
-    /// The same, for an exchange.
+    /// The value of a placeholder that names an exchange. `amq.default` becomes the empty name.
     pub(super) fn exchange(&self, placeholder: &str) -> &str {
-        Some(self.name(placeholder)).filter(|&name| name != DEFAULT_EXCHANGE).unwrap_or_default()
+        let name = self.name(placeholder);
+        if name == DEFAULT_EXCHANGE { "" } else { name }
     }
 
-    /// The same, for a queue or an exchange that is to be created: AMQP clients must be able to name it.
+    /// The value of a placeholder that names a queue or an exchange to create. Fails if AMQP clients could not use the
+    /// name.
     pub(super) fn param_for_new_name(&self, placeholder: &str) -> Result<&str, Failure> {
         let name = self.name(placeholder);
         body::check_short("the name", name)?;
@@ -125,7 +131,7 @@ impl<Caller> Call<Caller> {
         self.query(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
-    /// How the query wants a list filtered, sorted and cut.
+    /// How the query wants a list filtered, sorted and paged.
     pub(super) fn listing(&self) -> Result<Listing, Failure> {
         Listing::new(&self.query)
     }
@@ -150,7 +156,7 @@ impl Call {
         role.is_held_by(self.user())
     }
 
-    /// Whether an answer should include what is in `vhost`: the path names no other, and the user may see it.
+    /// Whether the answer should include `vhost`: the path names no other virtual host, and the user may see this one.
     pub(super) fn includes_vhost(&self, vhost: &str) -> bool {
         match &self.caller.visible_vhosts {
             VisibleVhosts::All => true,
@@ -172,7 +178,8 @@ impl Call {
         body::parse(&self.bytes(body::JSON_BYTES_MAX).await?)
     }
 
-    /// Reads the body. Its sender decides how long that takes, and must still be allowed the call at the end of it.
+    /// Reads the body, and then authorizes the request again: the client decides how long reading takes, and may have
+    /// lost its rights meanwhile.
     pub(super) async fn bytes(&mut self, bytes_max: usize) -> Result<Bytes, Failure> {
         let body = mem::take(self.body.get_mut());
         let (bytes, body_permit) = self.state.bodies.read(self.user().name(), body, bytes_max).await?;
@@ -181,7 +188,7 @@ impl Call {
         Ok(bytes)
     }
 
-    /// Fails if the caller would no longer be allowed the call.
+    /// Fails if the caller is no longer allowed to make this request.
     pub(super) async fn review(&mut self) -> Result<(), Failure> {
         self.caller = auth::authorize(self, self.caller.rule).await?;
         Ok(())

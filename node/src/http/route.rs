@@ -1,4 +1,4 @@
-//! What a path leads to, and who may follow it.
+//! Routes: which handler answers a method and a path, and who may call it.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use super::auth::{AccessRule, Authorized};
 use super::request::DEFAULT_EXCHANGE;
 use super::{Anonymous, Call, Failure, Reply, Role, ServerState, auth, console, health, reply};
 
-/// An `async fn` that answers a call.
+/// An `async fn` that answers a request.
 pub(super) trait Handler<Caller>: Fn(Call<Caller>) -> Self::Future + Copy + Send + Sync + 'static {
     type Future: Future<Output = Reply> + Send + 'static;
 }
@@ -28,22 +28,22 @@ where
     type Future = Fut;
 }
 
-/// A method and a path, who may use them, and what answers.
+/// A method and a path, with its handler and the role that a caller needs.
 ///
-/// A path with `{vhost}` in it is for administrators and for users with permissions in that virtual host, and is not
-/// found if there is no such host.
+/// A path that contains `{vhost}` is open to administrators and to users with permissions in that virtual host. If the
+/// virtual host does not exist, the answer is a 404.
 #[derive(Clone)]
 pub(super) struct Route {
     pub(super) method: Method,
     pub(super) path: &'static str,
-    /// `None` if it needs no login.
+    /// `None` if the route needs no login.
     pub(super) role: Option<Role>,
-    /// Who needs no permissions in a virtual host to use it there.
+    /// A caller with this role needs no permissions in the path's virtual host.
     all_vhosts_role: Role,
     respond: Arc<Respond>,
 }
 
-/// Takes the call, and the route's `all_vhosts_role`.
+/// A handler with its authorization. It takes the request, and the route's `all_vhosts_role`.
 type Respond = dyn Fn(Call<Anonymous>, Role) -> BoxFuture<'static, Reply> + Send + Sync;
 
 impl Route {
@@ -68,7 +68,7 @@ impl Route {
         Self::without_auth(Method::GET, path, None, handler)
     }
 
-    /// A route whose handler sees to it that the caller has `role`.
+    /// A route whose handler checks the caller itself. `role` is only shown in the list of routes.
     pub(super) fn without_auth(
         method: Method,
         path: &'static str,
@@ -112,7 +112,7 @@ pub(super) fn router(routes: Vec<Route>) -> Router<Arc<ServerState>> {
         .layer(map_response(add_no_store_headers))
 }
 
-/// Answers hold users' text and change by the moment: a browser must neither keep one nor take it for a page.
+/// Responses hold users' text and change constantly, so a browser must neither cache one nor sniff it as a page.
 async fn add_no_store_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
@@ -120,7 +120,7 @@ async fn add_no_store_headers(mut response: Response) -> Response {
     response
 }
 
-/// Takes a path as RabbitMQ does: one slash at its end means nothing, and the default exchange's name may be empty.
+/// Normalizes a path as RabbitMQ does: one trailing slash is ignored, and the default exchange's name may be empty.
 pub(super) fn normalize(uri: &mut Uri) {
     let path = uri.path();
     let mut segments: Vec<_> = path.strip_suffix('/').unwrap_or(path).split('/').collect();
@@ -131,7 +131,7 @@ pub(super) fn normalize(uri: &mut Uri) {
         _ => {}
     }
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    // Only the root fails, since nothing is left of it.
+    // Parsing fails only for `/`, which has become empty and can stay as it is.
     if let Ok(normal) = (segments.join("/") + &query).parse() {
         *uri = normal;
     }

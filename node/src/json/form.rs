@@ -1,6 +1,7 @@
-//! What is sent to create or change something. A path, or the rest of an item in a file, supplies the names.
+//! The JSON bodies that create or change an object. The object's names come from the request's path, or from other
+//! fields of an item in a definitions file.
 //!
-//! Fields that a form does not know are passed over, so that what [`show`](super::show) gave can be sent back.
+//! Unknown fields are ignored, so that the output of [`show`](super::show) can be sent back.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -19,7 +20,7 @@ use crate::broker::{BindingSpec, Broker, Error, ExchangeSpec, QueueSpec};
 pub const OPERATOR_POLICY: &str = "operator_policy";
 /// The component of the runtime parameter that holds a virtual host's limits.
 pub const VHOST_LIMITS: &str = "vhost-limits";
-/// The name of that parameter.
+/// The name of the parameter in [`VHOST_LIMITS`].
 pub(super) const LIMITS: &str = "limits";
 pub(super) const SHA_256: &str = "rabbit_password_hashing_sha256";
 
@@ -29,12 +30,12 @@ pub fn read<T: DeserializeOwned>(json: &Json) -> Result<T, Error> {
     serde_path_to_error::deserialize(json).map_err(|error| Error::Unacceptable(error.to_string()))
 }
 
-/// Refuses any other JSON. A list would otherwise pass for a form's fields in their order.
+/// Refuses any JSON but an object. serde would otherwise take a list as a form's fields in order.
 pub fn expect_object(json: &Json) -> Result<(), Error> {
     if json.is_object() { Ok(()) } else { Err(Error::Unacceptable("expected an object".to_owned())) }
 }
 
-/// A user. With neither a password nor a hash, no password lets them in.
+/// A user. With neither a password nor a hash, the user cannot log in by password.
 #[derive(Deserialize)]
 pub struct User {
     password: Option<Secret>,
@@ -44,7 +45,8 @@ pub struct User {
 }
 
 impl User {
-    /// A password that is already the user's keeps its hash, so that sending a form twice changes nothing.
+    /// The command for the user of this name. An unchanged password keeps its hash, so that sending a form twice
+    /// changes nothing.
     pub async fn command(self, broker: &Broker, name: &str) -> Result<Command, Error> {
         let given = |secret: Option<Secret>| secret.map(|it| it.0).filter(|text| !text.is_empty());
         let password = match (given(self.password), given(self.password_hash)) {
@@ -73,7 +75,7 @@ fn decode_hash(base64: &str, algorithm: Option<String>) -> Result<PasswordHash, 
     Ok(PasswordHash { algorithm: algorithm.unwrap_or_else(|| unnamed.to_owned()), hash })
 }
 
-/// A virtual host. What it leaves out stays as it is.
+/// A virtual host. Fields that are left out keep their values.
 #[derive(Default, Deserialize)]
 pub struct Vhost {
     description: Option<String>,
@@ -82,7 +84,7 @@ pub struct Vhost {
     default_queue_type: Option<String>,
     tracing: Option<Flag>,
     protected_from_deletion: Option<Flag>,
-    /// Where definitions files have the same fields.
+    /// Definitions files nest the same fields here.
     metadata: Option<Box<Self>>,
 }
 
@@ -107,7 +109,7 @@ impl Vhost {
     }
 }
 
-/// Sets the limit of this name, or with `None` clears it.
+/// The command that sets the limit of this name, or with `None` clears it.
 pub fn limit(holder: LimitScope, name: &str, value: Option<i64>) -> Result<Command, Error> {
     let known = limits_of(&holder);
     match known.into_iter().find(|limit| limit.name() == name) {
@@ -116,7 +118,7 @@ pub fn limit(holder: LimitScope, name: &str, value: Option<i64>) -> Result<Comma
     }
 }
 
-/// Replaces all limits by those in an object.
+/// The command that replaces all limits by those in a JSON object.
 pub fn limits(holder: &LimitScope, given: Json) -> Result<Command, Error> {
     let Arguments(given) = given.try_into().map_err(|why| Error::invalid(format_args!("limits: {why}")))?;
     let left_out = limits_of(holder).map(Limit::name).into_iter().filter(|&name| !given.contains_key(name));
@@ -256,7 +258,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// What a client would ask for.
+    /// The declaration of the queue of this name.
     pub fn spec(self, name: &str) -> QueueSpec {
         let Self { durable: Flag(durable), auto_delete: Flag(auto_delete), arguments: Arguments(arguments) } = self;
         QueueSpec { name: name.to_owned(), durable, exclusive: false, auto_delete, arguments }
@@ -276,7 +278,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// What a client would ask for.
+    /// The declaration of the exchange of this name.
     pub fn spec(self, name: &str) -> ExchangeSpec {
         ExchangeSpec {
             name: name.to_owned(),
@@ -298,7 +300,7 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// What a client would ask for.
+    /// The binding between these two ends.
     pub fn spec(self, source: &str, destination: Resource) -> BindingSpec {
         let key = self.routing_key.unwrap_or_default();
         BindingSpec { source: source.to_owned(), destination, key, arguments: self.arguments.0 }

@@ -7,7 +7,7 @@ use warren_proto::amqp091::NESTING_MAX;
 
 use super::from_json;
 
-/// Any value. It may nest as deep as over AMQP and no deeper, so that whatever is exported can be imported.
+/// Any JSON value that nests no deeper than AMQP allows, so that whatever is exported can be imported again.
 pub(super) struct Nested(pub(super) Value);
 
 impl TryFrom<Json> for Nested {

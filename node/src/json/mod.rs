@@ -1,7 +1,7 @@
 //! The JSON that RabbitMQ's management API and its definitions files have in common.
 //!
-//! A [`form`] is what is sent to create something, and [`show`] gives what exists. Both routes and files use them, so
-//! what one accepts or gives the other does too.
+//! [`form`] reads what is sent to create an object, using the types in `lenient` for fields that tools write in several
+//! ways. [`show`] writes what exists. Routes and definitions files share both, so they accept and give the same JSON.
 
 pub mod form;
 mod lenient;
@@ -24,7 +24,7 @@ pub fn to_json(value: &Value) -> Json {
         Value::Timestamp(seconds) => (*seconds).into(),
         Value::Text(bytes) | Value::Binary(bytes) => match str::from_utf8(bytes) {
             Ok(text) => text.into(),
-            // RabbitMQ's words. A message that is taken over HTTP must not lose these bytes.
+            // This is RabbitMQ's wording. A message that is fetched over HTTP must not lose these bytes.
             Err(_) => format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)).into(),
         },
         Value::Array(values) => values.iter().map(to_json).collect(),
@@ -37,7 +37,7 @@ pub fn table_to_json(table: &Table) -> Json {
     table.iter().map(|(name, value)| (name.as_str(), to_json(value))).collect()
 }
 
-/// JSON as a value. Its parser has bounded the nesting.
+/// Converts JSON to a value. The JSON parser has already bounded the nesting.
 pub fn from_json(json: Json) -> Value {
     match json {
         Json::Null => Value::Void,

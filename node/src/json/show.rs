@@ -1,4 +1,4 @@
-//! Records as RabbitMQ gives them. Each is an object, to which a route may add what it knows besides.
+//! Catalog records as JSON objects, in RabbitMQ's form. A route may add live fields to them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};

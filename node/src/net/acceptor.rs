@@ -1,8 +1,7 @@
-//! Bounds the connections of a listener, in such a way that those who never log in keep nobody out.
+//! Accepts a listener's connections and limits their number, so that clients which never log in cannot keep others out.
 //!
-//! A client that logs in takes one of the [`ConnectionLimit`]. There is standing room for an eighth as many again. When
-//! all is
-//! taken, a newcomer displaces whoever has stood for longest.
+//! Each client that logs in takes one slot of the [`ConnectionLimit`]. An eighth as many connections again may be open
+//! without having logged in. Beyond that, a new connection evicts the one that has gone longest without logging in.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -18,14 +17,14 @@ use tracing::{debug, error};
 
 use super::{Incoming, Listener};
 
-/// How long a newcomer is safe from the next. Meanwhile those wait to be accepted.
+/// How long a new connection cannot be evicted. Meanwhile further connections wait to be accepted.
 const EVICTION_GRACE: Duration = Duration::from_millis(500);
 
-/// After this many arrivals, other tasks get their turn. A storm then waits in the kernel, where no time limit runs.
-/// Otherwise its handshakes would all advance in step, all be late, and hold up the answers to other nodes' pings.
+/// The acceptor yields after this many connections, so that a connection storm waits in the kernel, where no timeout
+/// runs. Otherwise all handshakes would advance in step, all time out, and delay the answers to other nodes' pings.
 const ACCEPTS_BEFORE_YIELD: u64 = 4;
 
-/// A bound on the clients that have logged in. Clones are the same seats.
+/// A limit on the clients that have logged in. Clones share the same slots.
 #[derive(Clone)]
 pub struct ConnectionLimit {
     free: Arc<Semaphore>,
@@ -33,27 +32,29 @@ pub struct ConnectionLimit {
 }
 
 impl ConnectionLimit {
-    /// This many, all free.
+    /// A limit of `max` clients, with every slot free.
     pub fn new(max: usize) -> Self {
         Self { free: Arc::new(Semaphore::new(max)), max }
     }
 
-    /// Whether the next client will find none.
+    /// Whether the next client to log in will be refused.
     pub fn is_reached(&self) -> bool {
         self.free.available_permits() == 0
     }
 }
 
-/// The tasks of a listener's connections. Dropping it ends them.
+/// Owns the tasks of a listener's connections. Dropping it aborts them.
 pub struct Acceptor {
     tasks: JoinSet<()>,
     state: Arc<AcceptorState>,
+    /// How many connections have been accepted, which is also the id of the latest.
     accepted: u64,
 }
 
+/// What the acceptor shares with the permits of its connections.
 struct AcceptorState {
     limit: ConnectionLimit,
-    /// In the order of their arrival.
+    /// The connections that have not logged in, by id, and so oldest first.
     pending_logins: Mutex<BTreeMap<u64, PendingLogin>>,
 }
 
@@ -62,7 +63,7 @@ struct PendingLogin {
     evicted: CancellationToken,
 }
 
-/// One connection's place in a [`Acceptor`].
+/// One connection's claim on its [`Acceptor`]. The connection can be evicted until [`Self::mark_logged_in`] succeeds.
 pub struct ConnectionPermit {
     state: Arc<AcceptorState>,
     id: u64,
@@ -70,7 +71,7 @@ pub struct ConnectionPermit {
 }
 
 impl Acceptor {
-    /// Nobody, so far.
+    /// An acceptor with no connections.
     pub fn new(limit: ConnectionLimit) -> Self {
         Self {
             tasks: JoinSet::new(),
@@ -79,7 +80,8 @@ impl Acceptor {
         }
     }
 
-    /// Gives each connection a task that runs `serve`, until this future is dropped. Those tasks go on.
+    /// Accepts connections until this future is dropped, and runs `serve` for each in a task of its own. Those tasks
+    /// outlive the future.
     pub async fn admit<F>(
         &mut self,
         mut listener: Listener,
@@ -111,7 +113,7 @@ impl Acceptor {
         }
     }
 
-    /// Waits for the connections to end, and drops those that take longer than `time_limit`.
+    /// Waits for the connections to end, and aborts those that take longer than `time_limit`.
     pub async fn shut_down(mut self, time_limit: Duration) {
         if timeout(time_limit, async { while self.tasks.join_next().await.is_some() {} }).await.is_err() {
             debug!(clients = self.tasks.len(), "dropping clients that did not close in time");
@@ -119,6 +121,7 @@ impl Acceptor {
         }
     }
 
+    /// Waits until there is room for one more connection, evicting those that have not logged in.
     async fn enforce_limit(&mut self) {
         let limit = self.state.limit.max;
         while self.tasks.len() > limit + limit / 8 {
@@ -131,13 +134,13 @@ impl Acceptor {
 }
 
 impl AcceptorState {
-    /// Displaces whoever has stood for longest, if they have had their time. Returns when to look again.
+    /// Evicts the oldest connection that has not logged in, if its grace period is over. Returns when to try again.
     fn evict_oldest(&self) -> Instant {
         let now = Instant::now();
         match self.pending_logins.lock().first_entry() {
             Some(first) if first.get().protected_until > now => return first.get().protected_until,
             Some(first) => {
-                debug!("dropping a client that has not logged in, to make room");
+                debug!("dropping the oldest client that has not logged in, to accept a new one");
                 first.remove().evicted.cancel();
             }
             None => {}
@@ -147,7 +150,8 @@ impl AcceptorState {
 }
 
 impl ConnectionPermit {
-    /// Keeps the connection from being displaced, once its client has logged in. The error is how many seats there are.
+    /// Takes a slot of the limit for a client that has logged in, which protects it from eviction. If no slot is free,
+    /// the error is the limit.
     pub fn mark_logged_in(&self) -> Result<(), usize> {
         if self.logged_in.get().is_none() {
             let ConnectionLimit { free, max } = &self.state.limit;

@@ -1,4 +1,4 @@
-//! The names in a certificate, spelt as RabbitMQ spells them, since users may be called after them.
+//! The names in a certificate, formatted as RabbitMQ formats them, because they can be user names.
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -20,18 +20,18 @@ const ATTRIBUTES: [(&str, &str); 13] = [
     ("1.2.840.113549.1.9.1", "EMAILADDRESS"),
 ];
 
-/// Whom a certificate is for, and who says so.
+/// The names and the validity period of an X.509 certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
-    /// As in RFC 4514: `CN=orders,O=Example`.
+    /// The subject, in the form of RFC 4514: `CN=orders,O=Example`.
     pub subject: String,
-    /// Likewise.
+    /// The issuer, in the same form.
     pub issuer: String,
-    /// The subject's, if it has exactly one.
+    /// The subject's common name, if it has exactly one.
     pub common_name: Option<String>,
-    /// When it becomes valid.
+    /// When the certificate becomes valid.
     pub not_before: Timestamp,
-    /// When it expires.
+    /// When the certificate expires.
     pub not_after: Timestamp,
 }
 
@@ -49,7 +49,7 @@ impl Certificate {
     }
 }
 
-/// The last day of the year 9999, which stands for "never", is a little out of a timestamp's range.
+/// Clamps the time, because the last day of the year 9999, which means "never", is just outside a timestamp's range.
 fn to_timestamp(time: ASN1Time) -> Timestamp {
     Timestamp::from_second(time.timestamp().min(Timestamp::MAX.as_second())).unwrap_or(Timestamp::MIN)
 }
@@ -68,7 +68,7 @@ fn format_attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
     }
 }
 
-/// Without this, one attribute could pass for two.
+/// Escapes separators, so that one attribute cannot pass for two.
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for (at, character) in text.char_indices() {

@@ -1,6 +1,9 @@
 //! How clients reach a node, whatever protocol they speak: plain TCP, TLS, a proxy, or a private socket.
 //!
-//! A [`Listener`] only accepts. All that a client could drag out happens in [`Incoming::establish`], in its own task.
+//! A [`Listener`] accepts on all sockets of one protocol, and an [`Acceptor`] limits the connections and gives each a
+//! task. Every step that a client could drag out runs in that task, in [`Incoming::establish`]: reading the PROXY
+//! header (`proxy`) and the TLS handshake (`tls`, `certificate`). The result is a [`Stream`] of bytes, and a [`Peer`]
+//! that describes the client's end. `private` has the Unix sockets in the data directory.
 
 mod acceptor;
 mod certificate;
@@ -33,7 +36,7 @@ pub use self::proxy::Network;
 pub use self::stream::Stream;
 pub use self::tls::{Certificates, TlsFiles};
 
-/// Connections that may wait to be accepted. All clients of a dead node come at once.
+/// How many connections may wait to be accepted. When a node dies, all of its clients arrive at once.
 const BACKLOG_CONNECTIONS_MAX: u32 = 4096;
 
 /// How long to wait after a failed accept, which is most often a lack of file descriptors.
@@ -42,7 +45,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(500);
 /// How long a client gets for its PROXY header and its TLS handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A client without heartbeats whose machine has vanished is found out after two minutes, and its deliveries requeued.
+/// With TCP keepalive, a vanished client that has no heartbeats is detected after two minutes, and its deliveries are
+/// requeued.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_mins(1)).with_interval(Duration::from_secs(10)).with_retries(6);
 
@@ -51,12 +55,12 @@ pub fn files_max() -> usize {
     getrlimit(Resource::Nofile).current.and_then(|max| u32::try_from(max).ok()).unwrap_or(u32::MAX) as usize
 }
 
-/// What this machine calls itself.
+/// This machine's host name.
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Takes a port.
+/// Binds a TCP port and listens on it.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // A restarted node must not wait for its old connections to time out.
@@ -78,23 +82,23 @@ enum ListenSocket {
 }
 
 impl Listener {
-    /// It has no sockets yet. Connections from `proxies` may begin with a PROXY header.
+    /// A listener with no sockets yet. Connections from `proxies` may begin with a PROXY header.
     pub fn with_proxies(proxies: &[Network]) -> Self {
         Self { sockets: Vec::new(), proxies: proxies.into() }
     }
 
-    /// Listens on a port too: for TLS, if there are certificates.
+    /// Adds a TCP port, which uses TLS if `certificates` is given.
     pub fn add_port(&mut self, port: TcpListener, certificates: Option<Certificates>) {
         self.sockets.push(ListenSocket::Port(port, certificates));
     }
 
-    /// Listens on a socket in the data directory too. The caller must hold the directory's lock.
+    /// Adds a Unix socket in the data directory. The caller must hold the directory's lock.
     pub fn add_private(&mut self, path: SocketPath) -> io::Result<()> {
         self.sockets.push(ListenSocket::Private(PrivateSocket::bind(path)?));
         Ok(())
     }
 
-    /// The next connection. It waits out errors, and loses nothing if it is cancelled.
+    /// The next connection. Errors are logged and retried. This is cancel safe.
     pub async fn accept(&mut self) -> Incoming {
         loop {
             match poll_fn(|cx| self.poll_accept(cx)).await {
@@ -109,7 +113,7 @@ impl Listener {
     }
 
     fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Incoming>> {
-        // The doors take turns at being first, so that a crowd at one holds up no other.
+        // A different socket is polled first each time, so that a busy one cannot starve the others.
         let step = self.sockets.len().min(1);
         self.sockets.rotate_left(step);
         let mut polls = self.sockets.iter().map(|socket| match socket {
@@ -123,7 +127,7 @@ impl Listener {
     }
 }
 
-/// A connection that has been accepted, and has yet to say anything.
+/// A connection that has been accepted, and from which nothing has been read.
 pub struct Incoming(Accepted);
 
 enum Accepted {
@@ -132,20 +136,21 @@ enum Accepted {
 }
 
 impl Incoming {
-    /// Sees the PROXY header and the TLS handshake through, where they apply. A failure is logged.
+    /// Reads the PROXY header and completes the TLS handshake, where they apply. Logs a failure, and returns `None`.
     pub async fn establish(self) -> Option<(Stream, Peer)> {
         let (socket, address, from_proxy, tls) = match self.0 {
             Accepted::Tcp { socket, address, from_proxy, tls } => (socket, address, from_proxy, tls),
             Accepted::Private(socket) => return Some((Stream::Private(socket), Peer::operator())),
         };
-        // Boxed, or every connection's task would have room for a TLS session for as long as it lives.
+        // The future is boxed. Otherwise every connection's task would reserve memory for a TLS session for its whole
+        // life.
         match timeout(HANDSHAKE_TIMEOUT, Box::pin(handshake(socket, address, from_proxy, tls))).await {
             Ok(Ok(established)) => return Some(established),
             Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                 warn!(peer = %address, %error, "refusing a connection");
             }
-            // A load balancer's check ends like this.
-            Ok(Err(error)) => debug!(peer = %address, %error, "the client left at once"),
+            // A load balancer's health check ends like this.
+            Ok(Err(error)) => debug!(peer = %address, %error, "the client closed the connection before its handshake"),
             Err(_) => debug!(peer = %address, "dropping a client that stalled"),
         }
         None

@@ -1,4 +1,4 @@
-//! What a connection tells of who is at its other end.
+//! What is known about the client's end of a connection.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,13 +13,14 @@ use super::Certificate;
 pub struct Peer {
     /// The client's address, even if it came through a proxy. On a private socket, both ends are at `0.0.0.0`.
     pub address: SocketAddr,
-    /// The address that it dialled.
+    /// The address that the client connected to.
     pub local: SocketAddr,
-    /// Unless the connection is plain.
+    /// `None` if the connection is not encrypted.
     pub tls: Option<Tls>,
     locality: Locality,
 }
 
+/// Where a client is known to be. This decides whether it needs a password, and whether loopback users may log in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Locality {
     PrivateSocket,
@@ -27,14 +28,14 @@ enum Locality {
     Anywhere,
 }
 
-/// What a TLS handshake has settled.
+/// What a TLS handshake has negotiated.
 #[derive(Clone, Debug)]
 pub struct Tls {
     /// `tlsv1.2` or `tlsv1.3`.
     pub protocol: &'static str,
-    /// The suite's name.
+    /// The name of the cipher suite.
     pub cipher: String,
-    /// The client's, if it showed one. It has been verified.
+    /// The client's verified certificate, if it presented one.
     pub certificate: Option<Certificate>,
 }
 
@@ -48,15 +49,15 @@ impl Peer {
     }
 
     pub(super) fn operator() -> Self {
-        // Connections are named after their addresses, and must be told apart.
+        // The port is only a serial number, which tells the clients of a private socket apart.
         static NEXT_PORT: AtomicU16 = AtomicU16::new(1);
         let [address, local] =
             [NEXT_PORT.fetch_add(1, Ordering::Relaxed), 0].map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
         Self { address, local, tls: None, locality: Locality::PrivateSocket }
     }
 
-    /// The client behind this proxy. One that the proxy does not name could be anywhere, and another machine's
-    /// loopback is not this one's.
+    /// The client that this proxy has `named`. It counts as local only if both it and the proxy are on loopback: an
+    /// unnamed client could be anywhere, and another machine's loopback is not this machine's.
     pub(super) fn proxied_client(self, named: Option<Self>) -> Self {
         match named {
             Some(client) if self.is_loopback() => client,
@@ -64,22 +65,22 @@ impl Peer {
         }
     }
 
-    /// The same connection, when it cannot be taken to speak for this machine.
+    /// The same client, no longer trusted to be on this machine.
     pub(crate) fn without_local_trust(self) -> Self {
         Self { locality: Locality::Anywhere, ..self }
     }
 
-    /// The certificate that it has shown, which has been verified.
+    /// The client's verified certificate, if it presented one.
     pub fn certificate(&self) -> Option<&Certificate> {
         self.tls.as_ref()?.certificate.as_ref()
     }
 
-    /// Whether it came by a private socket, which only someone with the run of the data directory can open.
+    /// Whether the client came through a private socket, which only someone with access to the data directory can open.
     pub fn is_operator(&self) -> bool {
         self.locality == Locality::PrivateSocket
     }
 
-    /// Whether it is known to be on this machine.
+    /// Whether the client is known to be on this machine.
     pub fn is_loopback(&self) -> bool {
         self.locality != Locality::Anywhere
     }

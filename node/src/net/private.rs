@@ -11,21 +11,22 @@ use std::task::{Context, Poll};
 
 use tokio::net::{UnixListener, UnixStream};
 
-/// Serves the HTTP API.
+/// The file name of the socket for the HTTP API.
 pub const HTTP_SOCKET: &str = "warren.sock";
-/// Serves AMQP.
+/// The file name of the socket for AMQP.
 pub const AMQP_SOCKET: &str = "amqp.sock";
 
-/// A path to a socket that fits a socket's address, which has room for about a hundred bytes.
+/// A path to a Unix socket that is short enough for a socket address, which holds about a hundred bytes.
 #[derive(Debug)]
 pub struct SocketPath {
     path: PathBuf,
-    /// What the path leads through, if the direct one is too long.
+    /// If the direct path is too long, `path` leads through this open directory, under `/proc/self/fd`.
     _directory: Option<File>,
 }
 
 impl SocketPath {
-    /// The path holds in this process, for as long as the value lives: lend it to a call, never give it.
+    /// The path of the socket `name`. It is valid only in this process and while the value lives, so pass it by
+    /// reference.
     pub fn of(data_dir: &Path, name: &str) -> io::Result<Self> {
         let path = data_dir.join(name);
         if SocketAddr::from_pathname(&path).is_ok() {
@@ -43,7 +44,7 @@ impl AsRef<Path> for SocketPath {
     }
 }
 
-/// Its file goes when it is dropped.
+/// A listening Unix socket, whose file is removed when it is dropped.
 pub(super) struct PrivateSocket {
     listener: UnixListener,
     path: SocketPath,
@@ -52,7 +53,7 @@ pub(super) struct PrivateSocket {
 impl PrivateSocket {
     /// The caller holds the directory's lock, so a socket that is there already was left by a node that was killed.
     pub(super) fn bind(path: SocketPath) -> io::Result<Self> {
-        let _ = fs::remove_file(&path); // If it is still in the way, binding says so.
+        let _ = fs::remove_file(&path); // If the file is still there, binding reports it.
         let socket = Self { listener: UnixListener::bind(&path)?, path };
         fs::set_permissions(&socket.path, Permissions::from_mode(0o600))?;
         Ok(socket)

@@ -1,4 +1,4 @@
-//! The PROXY protocol, versions 1 and 2: a load balancer names its client ahead of that client's first byte.
+//! The PROXY protocol, versions 1 and 2: a load balancer sends its client's address before that client's first byte.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -19,7 +19,8 @@ const TEXT_BYTES_MAX: usize = 107;
 /// The part of a binary header that ends with the length of the rest.
 const BINARY_HEAD_BYTES: usize = 16;
 
-/// A socket that has been peeked at stays readable, so the rest of a header in pieces cannot be waited for.
+/// How long to pause before peeking again at an incomplete header. A socket stays readable after a peek, so waiting for
+/// readiness would spin.
 const PEEK_PAUSE: Duration = Duration::from_millis(10);
 
 /// An address, or a block of them such as `10.0.0.0/8`.
@@ -59,8 +60,8 @@ enum Preamble {
     Binary { bytes: usize },
 }
 
-/// Takes a header off the socket, if one comes, and nothing else. Returns the client that it names: a proxy's own
-/// health check names none.
+/// Reads a PROXY header if there is one, and no byte more. Returns the client that it names. A proxy's own health check
+/// names none.
 pub(super) async fn take_header(socket: &mut TcpStream) -> io::Result<Option<Peer>> {
     let mut start = [0; TEXT_BYTES_MAX];
     loop {
@@ -140,7 +141,8 @@ mod tests {
     use super::*;
     use crate::net::{Listener, bind};
 
-    /// Who the client is taken for, and what is left for the protocol to read. It sends a byte at a time.
+    /// Sends `sent` a byte at a time. Returns the client's address, whether it is local, and the bytes left for the
+    /// protocol.
     async fn connect(proxies: &str, sent: &[u8]) -> Option<(IpAddr, bool, String)> {
         let port = bind(([127, 0, 0, 1], 0).into()).unwrap();
         let mut client = TcpStream::connect(port.local_addr().unwrap()).await.unwrap();

@@ -1,4 +1,4 @@
-//! One type for the bytes of any connection.
+//! One stream type for every kind of connection.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,7 +14,7 @@ use tokio_rustls::server::TlsStream;
 /// How long the last records of a TLS connection wait for a client that does not read.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// An established connection. What is written to it may wait in a buffer until it is flushed.
+/// An established connection. Written bytes may wait in a buffer until the stream is flushed.
 #[expect(missing_docs, reason = "each variant's name says what it is")]
 pub enum Stream {
     Plain(TcpStream),
@@ -23,7 +23,7 @@ pub enum Stream {
     Memory(DuplexStream),
 }
 
-/// Makes one call on whichever stream it is.
+/// Calls a method on whichever stream the enum holds.
 macro_rules! forward {
     ($stream:ident.$method:ident($($argument:expr),*)) => {
         match $stream.get_mut() {
@@ -47,7 +47,7 @@ impl Stream {
         matches!(readiness, Some(Ok(readiness)) if readiness.is_read_closed())
     }
 
-    /// Ends it in good order. Without TLS's farewell, a client takes the end for an attack or a fault.
+    /// Closes the connection cleanly. Without TLS's `close_notify`, a client takes the end for an attack or a fault.
     pub async fn close(self) {
         if let Self::Tls(mut stream) = self {
             let _ = timeout(CLOSE_TIMEOUT, stream.shutdown()).await; // The client may be gone.
@@ -58,7 +58,8 @@ impl Stream {
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let Self::Tls(stream) = &mut *self else { return forward!(self.poll_read(cx, buffer)) };
-        // TLS yields a record at a time, and a read is a batch. An end or an error is reported again by the next call.
+        // TLS yields one record for each read, but callers treat a read as a batch, so this reads all that is ready.
+        // The next call reports an end of stream or an error again.
         let mut filled = buffer.filled().len();
         ready!(Pin::new(&mut *stream).poll_read(cx, buffer))?;
         while buffer.filled().len() > filled && buffer.remaining() > 0 {

@@ -1,4 +1,5 @@
-//! The node's certificate, and the authorities that it trusts to name clients. Both follow their files.
+//! The node's TLS certificate, and the authorities that may sign clients' certificates. Both are reloaded when their
+//! files change.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,17 +21,18 @@ use tracing::{info, warn};
 use super::Certificate;
 use crate::text::read_text;
 
-/// How often the files are read. Their times would not do: a mounted secret changes by a link that is swapped.
+/// How often the files are read. Modification times are not enough, because a mounted secret changes by a swapped
+/// symlink.
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
 
-/// Where TLS finds what it needs, all in PEM.
+/// The paths of the PEM files for TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TlsFiles {
     /// The node's certificate, then any intermediate ones.
     pub certificate: PathBuf,
-    /// Its key.
+    /// The certificate's private key.
     pub key: PathBuf,
-    /// Who may sign clients' certificates. Without it, clients are not asked for one.
+    /// The authorities that may sign clients' certificates. Without this file, clients are not asked for one.
     pub client_authorities: Option<PathBuf>,
     /// Whether a client that is asked for a certificate may decline.
     pub client_certificate_optional: bool,
@@ -44,7 +46,7 @@ struct PemTexts {
     client_authorities: String,
 }
 
-/// The latest contents of the files that were fit for use. Clones are the same.
+/// The latest valid contents of the TLS files. Clones share them.
 #[derive(Clone)]
 pub struct Certificates(Arc<Mutex<Loaded>>);
 
@@ -55,7 +57,7 @@ struct Loaded {
 }
 
 impl Certificates {
-    /// Reads the files. The future never ends, and reads them again and again. Connections keep what they began with.
+    /// Reads the files. Also returns a future that reloads them and never ends. A reload affects only new connections.
     pub fn load(files: TlsFiles) -> anyhow::Result<(Self, impl Future<Output = ()> + Send)> {
         let texts = files.read()?;
         let certificates = Self(Arc::new(Mutex::new(files.load(&texts)?)));
@@ -73,7 +75,8 @@ impl Certificates {
     }
 
     async fn reload_forever(self, files: TlsFiles, first: PemTexts) {
-        let (files, mut seen) = (Arc::new(files), Some(first));
+        let files = Arc::new(files);
+        let mut seen = Some(first);
         loop {
             sleep(RELOAD_PERIOD).await;
             let reader = files.clone();
@@ -162,7 +165,8 @@ mod tests {
             Certificates::load(files).err().map(|error| error.to_string())
         };
         let [ours, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
-        let (certificate, key) = (ours.cert.pem(), ours.signing_key.serialize_pem());
+        let certificate = ours.cert.pem();
+        let key = ours.signing_key.serialize_pem();
 
         let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
         assert_eq!(load(&windows(&certificate), &windows(&key)), None);

@@ -1,4 +1,4 @@
-//! Questions about the connections, channels and consumers of the whole cluster.
+//! The RPCs that list, count and close the connections, channels and consumers of the whole cluster.
 
 use std::collections::BTreeMap;
 use std::future;
@@ -13,18 +13,18 @@ use super::{
     ChannelStatus, ClientCounts, ConnectionCommand, ConsumerProfile, CountScope, Observer, Profile, Sampling, Trends,
 };
 
-/// Which connections are meant: those that match all that is given.
+/// Selects connections, and their channels and consumers. Every field that is set must match.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClientFilter {
-    /// Their virtual host.
+    /// The connection's virtual host.
     pub vhost: Option<String>,
-    /// Their user.
+    /// The connection's user.
     pub user: Option<String>,
-    /// The name of one.
+    /// The connection's name.
     pub connection: Option<String>,
-    /// Of their channels and consumers, only this channel's.
+    /// Of the channels and consumers, only those of the channel with this number.
     pub channel: Option<u16>,
-    /// Of their consumers, only this queue's.
+    /// Only the consumers of this queue.
     pub queue: Option<QueueId>,
 }
 
@@ -43,20 +43,20 @@ impl ClientFilter {
     }
 }
 
-/// A connection, with as much of its channels and consumers as was asked for.
+/// A connection, with its channels or its consumers if those were asked for.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConnectionState {
-    /// What operators know it by.
+    /// Its name in the API and in logs.
     pub name: String,
     /// The name of its node.
     pub node: String,
-    /// What it began with.
+    /// The facts that never change.
     pub profile: Arc<Profile>,
-    /// When it began.
+    /// When it was opened.
     pub since: Timestamp,
-    /// Whether an alarm holds up its publishes.
+    /// Whether an alarm blocks its publishes.
     pub blocked: bool,
-    /// Of its bytes.
+    /// Its bytes in and out.
     pub trends: Trends,
     /// How many channels it has.
     pub channel_count: usize,
@@ -69,22 +69,22 @@ pub struct ConnectionState {
 /// An open channel.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ChannelState {
-    /// Within its connection.
+    /// Its number within its connection.
     pub number: u16,
-    /// How it stands.
+    /// Its modes and counts.
     pub status: ChannelStatus,
     /// How many consumers it has.
     pub consumer_count: usize,
-    /// Of its messages.
+    /// Its counts of messages.
     pub trends: Trends,
 }
 
 /// A consumer of a queue.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ConsumerState {
-    /// How its queue names it.
+    /// The id by which its queue knows it.
     pub id: (NodeId, ConsumerId),
-    /// What it began with.
+    /// The facts that never change.
     pub profile: ConsumerProfile,
 }
 
@@ -120,22 +120,22 @@ impl Rpc for CloseConnections {
 }
 
 impl Observer {
-    /// The connections in `filter`.
+    /// The connections that match `filter`.
     pub async fn connections(&self, filter: ClientFilter, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
         self.list(ListClients(ListKind::Connections, filter, sampling)).await
     }
 
-    /// The connections that have channels in `filter`, with those.
+    /// The channels that match `filter`, grouped by connection.
     pub async fn channels(&self, filter: ClientFilter, sampling: Sampling) -> RpcAnswers<Vec<ConnectionState>> {
         self.list(ListClients(ListKind::Channels, filter, sampling)).await
     }
 
-    /// The connections that have consumers in `filter`, with those.
+    /// The consumers that match `filter`, grouped by connection.
     pub async fn consumers(&self, filter: ClientFilter) -> RpcAnswers<Vec<ConnectionState>> {
         self.list(ListClients(ListKind::Consumers, filter, Sampling::default())).await
     }
 
-    /// Counts on all nodes, without visiting any connection.
+    /// The counts of all nodes, added up. No node visits any connection for this.
     pub async fn client_counts(&self, scope: CountScope) -> RpcAnswers<ClientCounts> {
         self.0.cluster.ask_all(&CountClients(scope)).await.map(|answers| {
             let mut sum = ClientCounts::default();
@@ -146,31 +146,35 @@ impl Observer {
         })
     }
 
-    /// Counts on the other nodes that answer.
+    /// The counts of the other nodes that answer, added up.
     pub async fn remote_client_counts(&self, scope: CountScope) -> ClientCounts {
-        let (here, mut sum) = (self.0.cluster.origin().node, ClientCounts::default());
-        let answers = self.0.cluster.ask_all(&CountClients(scope)).await.found;
-        answers.into_iter().filter(|&(node, _)| node != here).for_each(|(_, client_counts)| sum += client_counts);
+        let here = self.0.cluster.origin().node;
+        let mut sum = ClientCounts::default();
+        for (node, client_counts) in self.0.cluster.ask_all(&CountClients(scope)).await.found {
+            if node != here {
+                sum += client_counts;
+            }
+        }
         sum
     }
 
-    /// Counts on this node.
+    /// The counts of this node.
     pub fn local_client_counts(&self, scope: &CountScope) -> ClientCounts {
         self.registry().client_counts(scope)
     }
 
-    /// How many connections to this node an alarm holds up.
+    /// How many of this node's connections an alarm blocks.
     pub fn local_blocked_count(&self) -> usize {
         self.updated_registry().connections.values().filter(|connection| connection.blocked).count()
     }
 
-    /// Tells the connections in `filter` to close, on all nodes. Returns how many there were.
+    /// Tells the connections that match `filter` to close, on all nodes. Returns how many there were.
     pub async fn close(&self, filter: ClientFilter, reason: String) -> RpcAnswers<usize> {
         let closed = self.0.cluster.ask_all(&CloseConnections(filter, reason)).await;
         closed.map(|answers| answers.into_iter().map(|(_, closed)| closed).sum())
     }
 
-    /// Gives an order to the connections to this node that are in `filter`. Returns how many there were.
+    /// Sends a command to this node's connections that match `filter`. Returns how many there were.
     pub fn command_local(&self, filter: &ClientFilter, command: &ConnectionCommand) -> usize {
         let entries: Vec<_> = filter.connections(&self.registry()).map(|connection| connection.entry.clone()).collect();
         for entry in &entries {

@@ -1,10 +1,10 @@
-//! What a fuzzer needs of this module: the questions that nodes ask each other.
+//! The formats of this module's RPCs, for the fuzzers and the test that pins wire bytes.
 
 use warren_replication::fuzz::{Format, FormatCheck, question};
 
 use super::{clients, nodes, problems, queues, traffic};
 
-/// Each question, with its answer.
+/// Each RPC, with its answer.
 pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
     vec![
         question::<T, clients::ListClients>(),

@@ -1,7 +1,7 @@
-//! Numbers that change, and what they were a little while ago.
+//! Counters and gauges with their recent history, from which rates and charts are computed.
 //!
-//! Time is cut into slots of five seconds. A number is written down only in a slot in which it changes, so an idle
-//! object costs no work and next to no memory.
+//! Time is cut into slots of five seconds. A value is stored only for a slot in which it changes, so an idle object
+//! costs no work and almost no memory.
 
 use std::collections::VecDeque;
 use std::ops::{AddAssign, Index, IndexMut};
@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// How far apart two samples are at the least.
+/// The length of a slot, which is the smallest distance between two samples.
 pub const SLOT: Duration = Duration::from_secs(SLOT_SECONDS as u64);
 const SLOT_SECONDS: u32 = 5;
 
 /// How many slots back the history of a queue, an exchange, a connection or a channel goes.
 pub(super) const OBJECT_SLOTS_MAX: u32 = 600 / SLOT_SECONDS;
-/// The same for a virtual host, and so for the cluster.
+/// How many slots back the history of a virtual host goes, and so that of the cluster.
 pub(super) const VHOST_SLOTS_MAX: u32 = 3600 / SLOT_SECONDS;
 
 /// Something that is counted.
@@ -23,37 +23,37 @@ pub(super) const VHOST_SLOTS_MAX: u32 = 3600 / SLOT_SECONDS;
 pub enum Measure {
     /// Messages that came in.
     Published,
-    /// Copies of them that went to queues.
+    /// Copies of published messages that went to queues.
     Routed,
-    /// Publishes whose fate their publisher was told.
+    /// Publishes that were confirmed to their publisher, by an ack or a nack.
     Confirmed,
-    /// Publishes that reached no queue, and went back.
+    /// Publishes that reached no queue, and were returned.
     Returned,
     /// Publishes that reached no queue, and were dropped.
     Dropped,
-    /// Deliveries to consumers that answer them.
+    /// Deliveries to consumers that acknowledge.
     Delivered,
-    /// Deliveries to consumers that do not.
+    /// Deliveries to consumers in no-ack mode.
     DeliveredNoAck,
-    /// Gets that are to be answered.
+    /// Gets that need an acknowledgement.
     Fetched,
-    /// Gets that are not.
+    /// Gets in no-ack mode.
     FetchedNoAck,
     /// Gets that found nothing.
     FetchedNothing,
     /// Deliveries and gets whose message may have been seen before.
     Redelivered,
-    /// Deliveries and gets that were accepted.
+    /// Deliveries and gets that were acknowledged.
     Acked,
     /// Bytes from clients.
     BytesIn,
     /// Bytes to clients.
     BytesOut,
-    /// Messages that wait for a consumer. This and the rest go down as well as up.
+    /// Messages that wait for a consumer. This measure and those after it are gauges, which also go down.
     Ready,
     /// Messages that consumers hold.
     Unacked,
-    /// Messages that wait for their time.
+    /// Delayed messages that are not due yet.
     Delayed,
     /// Messages that wait for another queue to take them.
     Waiting,
@@ -88,7 +88,7 @@ impl Measure {
 pub struct Counters([u64; Measure::ALL.len()]);
 
 impl Counters {
-    /// Zero for all the others.
+    /// Counters with these values, and zero for every other measure.
     pub fn of(numbers: impl IntoIterator<Item = (Measure, u64)>) -> Self {
         let mut counters = Self::default();
         numbers.into_iter().for_each(|(measure, number)| counters[measure] += number);
@@ -120,19 +120,19 @@ impl AddAssign<&Self> for Counters {
     }
 }
 
-/// Which earlier values a reader wants, beside the present ones and their rates.
+/// Which past samples a reader wants, in addition to the current values and rates.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sampling {
-    /// Of the depths of queues.
+    /// The samples of queue depths.
     pub depths: Span,
-    /// Of the counts of messages.
+    /// The samples of message counts.
     pub messages: Span,
-    /// Of the counts of bytes.
+    /// The samples of byte counts.
     pub bytes: Span,
 }
 
 impl Sampling {
-    /// The one that applies to a measure.
+    /// The span that applies to a measure.
     pub fn span(&self, measure: Measure) -> Span {
         match measure {
             Measure::BytesIn | Measure::BytesOut => self.bytes,
@@ -162,15 +162,15 @@ impl Span {
     }
 }
 
-/// A point in a node's time.
+/// The current time, as histories measure it.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Moment {
     pub(super) slot: u32,
-    /// Since the start of the slot before.
+    /// The time since the previous slot began. Rates are computed over this period.
     pub(super) elapsed: Duration,
 }
 
-/// The measures of one object that have ever been other than zero.
+/// One object's series: one for each measure that has ever been other than zero.
 #[derive(Debug, Default)]
 pub(super) struct History(Vec<Series>);
 
@@ -178,7 +178,7 @@ pub(super) struct History(Vec<Series>);
 struct Series {
     measure: Measure,
     value: u64,
-    /// Each slot in which it changed, with the value that it began that slot with.
+    /// Each slot in which the value changed, with the value at the start of that slot.
     changes: VecDeque<(u32, u64)>,
 }
 
@@ -190,7 +190,7 @@ impl Series {
 }
 
 impl History {
-    /// As if it had always stood so.
+    /// A history in which these values have always held, so that they show no rate.
     pub(super) fn starting_at(values: &Counters) -> Self {
         let values = values.iter().filter(|&(_, value)| value > 0);
         Self(values.map(|(measure, value)| Series { measure, value, changes: VecDeque::new() }).collect())
@@ -223,7 +223,7 @@ impl History {
         }
     }
 
-    /// From then on, earlier samples repeat the oldest one that is kept.
+    /// Drops the changes before `slot`. Earlier samples then repeat the oldest value that is kept.
     pub(super) fn forget_before(&mut self, slot: u32) {
         for Series { changes, .. } in &mut self.0 {
             changes.drain(..changes.partition_point(|&(changed_in, _)| changed_in < slot));
@@ -231,7 +231,7 @@ impl History {
         }
     }
 
-    /// A rate covers the slot before and as much as has passed of this one, so it shows a change at once.
+    /// A rate covers the previous slot and the elapsed part of the current one, so it shows a change at once.
     #[expect(clippy::cast_precision_loss, reason = "no count comes near 2^52")]
     pub(super) fn read(&self, now: Moment, sampling: &Sampling) -> Trends {
         let read = |series: &Series| {
@@ -244,14 +244,14 @@ impl History {
     }
 }
 
-/// How a number stands, and has stood.
+/// A measure's current value, its rate and its past samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trend {
-    /// Now.
+    /// The current value.
     pub value: u64,
-    /// Its change per second, over the last five to ten.
+    /// The change per second, over the last five to ten seconds.
     pub rate: f64,
-    /// By [`Span::ages`]. Those that are missing are zero.
+    /// The values at the times of [`Span::ages`]. Missing samples count as zero.
     pub samples: Vec<u64>,
 }
 

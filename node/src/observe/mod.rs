@@ -1,8 +1,10 @@
 //! What is going on right now: connections, channels and consumers, the state of queues and nodes, and rates.
 //!
-//! Each node keeps `registry` of its own clients and of the queues that it leads. Nothing is sent anywhere until
-//! somebody
-//! asks. Then every node brings its books up to date and answers for its part, and the asking node adds the parts up.
+//! Each node keeps a `registry` of its own clients and of the queues that it leads, with their counters in a `history`.
+//! A front end reports to it through a [`Registration`], using the types in `profile`.
+//!
+//! Nothing is sent between nodes until somebody asks the [`Observer`]. It then sends an RPC to every node and adds up
+//! the answers. `clients`, `queues`, `traffic`, `nodes` and `problems` each hold both sides of their RPCs.
 
 mod clients;
 #[cfg(feature = "fuzz")]
@@ -40,10 +42,10 @@ pub use self::registration::{ConnectionCommand, Registration};
 use self::registry::Registry;
 pub use self::registry::{ClientCounts, CountScope};
 
-/// Old samples are let go once in this many slots.
+/// Old samples are dropped once in this many slots.
 const SWEEP_SLOTS: u32 = 12;
 
-/// Watches one node, and asks the others. Clones are the same observer.
+/// Keeps this node's registry, and queries those of the other nodes. Clones share the same state.
 #[derive(Clone)]
 pub struct Observer(Arc<Shared>);
 
@@ -52,33 +54,32 @@ struct Shared {
     setup: Setup,
     started: Instant,
     registry: Mutex<Registry>,
-    /// When the slot before the present one began. It is locked after the books.
+    /// When the previous slot began. Lock `registry` first.
     rates_since: Mutex<Instant>,
-    /// The connections that have something in their trays.
+    /// The connections that have a pending report, by id.
     with_reports: Mutex<BTreeMap<u64, Arc<ConnectionEntry>>>,
     next_connection_id: AtomicU64,
+    /// Held during a scrape of the metrics.
     scraping: Arc<tokio::sync::Mutex<()>>,
     confirm_latency: Histogram,
     traces_dropped: IntCounter,
 }
 
 impl Observer {
-    /// Starts answering other nodes. There must be only one for each node, and somebody must run
-    /// [`Self::sample_forever`].
+    /// Starts serving other nodes' RPCs. Create one for each node, and run [`Self::sample_forever`] on it.
     pub fn start(cluster: &Cluster, setup: Setup) -> Self {
         let latency = "Time from handing a batch of publishes to a queue until the queue confirms it";
         let latency = HistogramOpts::new("warren_confirm_latency_seconds", latency).buckets(LATENCY_BUCKETS.to_vec());
         let dropped = "Traced copies of messages that were dropped because their queue was busy or they were too large";
-        let (registry, with_reports, next_connection_id, scraping) = Default::default();
         let observer = Self(Arc::new(Shared {
             cluster: cluster.clone(),
             setup,
             started: Instant::now(),
-            registry,
+            registry: Mutex::default(),
             rates_since: Mutex::new(Instant::now()),
-            with_reports,
-            next_connection_id,
-            scraping,
+            with_reports: Mutex::default(),
+            next_connection_id: AtomicU64::new(0),
+            scraping: Arc::default(),
             confirm_latency: Histogram::with_opts(latency).expect("a valid histogram"),
             traces_dropped: IntCounter::new("warren_trace_messages_dropped_total", dropped).expect("a valid counter"),
         }));
@@ -90,12 +91,12 @@ impl Observer {
         observer
     }
 
-    /// Ends each slot, at the same moment as the other nodes. It never returns.
+    /// Starts a new slot every five seconds, at the same moment as the other nodes. It never returns.
     pub async fn sample_forever(self) {
         let mut slot_began = Instant::now();
         loop {
             let into_slot = Duration::from_millis(self.0.cluster.now().0 % millis(SLOT));
-            // Waking a moment early must not make a slot of next to no length.
+            // Waking slightly early must not produce a slot of almost no length.
             sleep(SLOT.saturating_sub(into_slot) + if into_slot > SLOT / 2 { SLOT } else { Duration::ZERO }).await;
             let mut registry = self.updated_registry();
             registry.slot += 1;
@@ -104,7 +105,7 @@ impl Observer {
                 registry.forget_old_samples();
             }
             drop(registry);
-            // If the books are busy, the next slot will do.
+            // If the registry is busy, this cleanup can wait for the next slot.
             let catalog = self.0.cluster.catalog().map(|catalog| catalog.clone());
             if let Some(catalog) = catalog
                 && let Some(mut registry) = self.0.registry.try_lock()
@@ -114,7 +115,7 @@ impl Observer {
         }
     }
 
-    /// Lists a connection.
+    /// Adds a connection to the registry, until the returned value is dropped.
     pub fn register(&self, profile: Profile) -> Registration {
         let id = self.0.next_connection_id.fetch_add(1, Ordering::Relaxed);
         let name = match profile.peer.port() {
@@ -133,15 +134,20 @@ impl Observer {
         self.registry().add_activity(vhost, activity);
     }
 
-    /// All that this node's clients have done since it started.
+    /// The counters of all this node's clients, since the node started.
     pub fn totals(&self) -> Counters {
         self.updated_registry().totals
     }
 
-    /// Runs a scrape off the threads that serve clients, after any other, so that no crowd takes more than one core.
+    /// Runs a scrape of the metrics on a blocking thread. Scrapes run one at a time, so that together they take at most
+    /// one core.
     pub async fn scrape<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let guard = self.0.scraping.clone().lock_owned().await;
-        run_blocking(move || (work(), guard).0).await
+        run_blocking(move || {
+            let _guard = guard;
+            work()
+        })
+        .await
     }
 
     /// How long queues take to confirm what this node's clients publish.
@@ -158,7 +164,7 @@ impl Observer {
         self.0.registry.lock()
     }
 
-    /// The books, with all that has happened so far in them. Its cost goes by what has changed.
+    /// Locks the registry, after applying all pending reports and queue changes. The cost grows with what has changed.
     fn updated_registry(&self) -> MutexGuard<'_, Registry> {
         let mut registry = self.registry();
         let with_reports = mem::take(&mut *self.0.with_reports.lock());
@@ -173,7 +179,7 @@ impl Observer {
         Moment { slot: registry.slot, elapsed: self.0.rates_since.lock().elapsed().max(SLOT) }
     }
 
-    /// Has this node answer a question on a thread where a long list holds up no client.
+    /// Serves an RPC on a blocking thread, so that building a long list delays no client.
     fn answer<Q: Rpc>(&self, answer: fn(&Self, Q) -> Q::Answer) {
         let observer = self.clone();
         self.0.cluster.answer(move |request| {

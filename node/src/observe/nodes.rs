@@ -1,4 +1,4 @@
-//! Questions about the nodes themselves.
+//! The RPC that asks a node about itself: memory, disk, listeners and client counts.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -13,57 +13,57 @@ use warren_replication::{Rpc, RpcAnswers};
 use super::{ClientCounts, CountScope, Observer};
 use crate::memory;
 
-/// What a node was started with.
+/// The settings that a node reports about itself.
 #[derive(Clone, Debug)]
 pub struct Setup {
-    /// What it is called.
+    /// The node's name.
     pub name: String,
     /// Each protocol, by RabbitMQ's name for it, and where it is served.
     pub listeners: Vec<(&'static str, SocketAddr)>,
-    /// Where its data is.
+    /// The node's data directory.
     pub data_dir: PathBuf,
     /// Above this the memory alarm is raised. `None` if there is no such alarm.
     pub memory_bytes_max: Option<u64>,
 }
 
-/// How a node stands. What its system does not tell is `None`.
+/// A node's current state. A value that its operating system does not report is `None`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NodeState {
-    /// What it is called.
+    /// The node's name.
     pub name: String,
     /// The release that it runs.
     pub version: String,
-    /// On its own machine.
+    /// The id of its process, on its own machine.
     pub process_id: u32,
-    /// Since it started.
+    /// The time since it started.
     pub uptime: Duration,
     /// How many threads it can run at once.
     pub processors: Option<usize>,
-    /// As in its [`Setup`].
+    /// Each protocol, and the address where it is served.
     pub listeners: Vec<(String, SocketAddr)>,
-    /// As in its [`Setup`].
+    /// The path of its data directory.
     pub data_dir: String,
-    /// What the memory alarm goes by.
+    /// The memory in use, as the memory alarm measures it.
     pub memory_bytes: Option<u64>,
-    /// As in its [`Setup`].
+    /// Above this the memory alarm is raised.
     pub memory_bytes_max: Option<u64>,
     /// Whether the memory alarm is raised.
     pub low_on_memory: bool,
-    /// On the disk of its data directory.
+    /// The free space on the disk of its data directory.
     pub disk_free_bytes: u64,
     /// Below this the disk alarm is raised.
     pub disk_free_bytes_min: u64,
     /// Whether the disk alarm is raised.
     pub low_on_disk: bool,
-    /// Files and sockets.
+    /// How many files and sockets it has open.
     pub files_open: Option<usize>,
-    /// How many it may have open.
+    /// How many files and sockets it may have open.
     pub files_max: Option<u64>,
-    /// Whether an operator has drained it, or is having it leave.
+    /// Whether an operator has drained it, or is removing it.
     pub drained: bool,
-    /// Its clients.
+    /// Its open connections, channels and consumers.
     pub client_counts: ClientCounts,
-    /// All the clients that it has had since it started.
+    /// All that have been opened since it started.
     pub opened: ClientCounts,
     /// The names of the members that it cannot reach.
     pub unreachable: Vec<String>,
@@ -78,28 +78,29 @@ impl Rpc for GetNodeState {
 }
 
 impl Observer {
-    /// How all nodes stand.
+    /// The state of every node that answers.
     pub async fn nodes(&self) -> RpcAnswers<Vec<NodeState>> {
         self.0.cluster.ask_all(&GetNodeState).await.map(|answers| answers.into_iter().map(|(_, node)| node).collect())
     }
 
-    /// What this node is called.
+    /// This node's name.
     pub fn node_name(&self) -> &str {
         &self.0.setup.name
     }
 
-    /// Where this node raises its memory alarm.
+    /// The memory use above which this node raises its alarm.
     pub fn memory_bytes_max(&self) -> Option<u64> {
         self.0.setup.memory_bytes_max
     }
 
-    /// How this node stands. It reads a few of the kernel's files.
+    /// This node's state. This reads a few files under `/proc`.
     pub fn local_node(&self) -> NodeState {
-        let (Setup { name, listeners, data_dir, memory_bytes_max }, stats) =
-            (&self.0.setup, self.0.cluster.node_stats());
+        let Setup { name, listeners, data_dir, memory_bytes_max } = &self.0.setup;
+        let stats = self.0.cluster.node_stats();
         let mode = self.0.cluster.last_known_catalog().node_table().node_mode(self.0.cluster.origin().node);
         let registry = self.registry();
-        let (client_counts, opened) = (registry.client_counts(&CountScope::All), registry.opened);
+        let client_counts = registry.client_counts(&CountScope::All);
+        let opened = registry.opened;
         drop(registry);
         NodeState {
             name: name.clone(),

@@ -1,4 +1,5 @@
-//! Queues that somebody should look at. Each node picks them from those that it leads, so the rest cross no link.
+//! Finds the queues that an operator should look at. Each node checks the queues that it leads, and sends only those
+//! that have a problem.
 
 use serde::{Deserialize, Serialize};
 use warren_machine::QueueId;
@@ -9,26 +10,26 @@ use super::{Measure, Observer, Sampling, Span, Trend};
 
 /// A backlog is compared with what it was this long ago.
 const GROWTH_SECONDS: u32 = 60;
-/// Messages that were waiting at the start of this many slots in a row are not merely on their way.
+/// Messages count as stuck, and not merely in flight, if some were waiting at the start of this many slots in a row.
 const STUCK_SLOTS: usize = 2;
 
 /// What is wrong with a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProblemKind {
-    /// It has no consumer, and more messages are ready than a minute ago.
+    /// The queue has no consumer, and more messages are ready than a minute ago.
     Growing,
-    /// Its dead letters, or its due or moved messages, have been waiting for their targets.
+    /// Dead letters, or due or moved messages, have been waiting for their target queues.
     Stuck,
 }
 
-/// A queue in trouble.
+/// One problem of one queue.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct QueueProblem {
-    /// Which.
+    /// The queue.
     pub queue: QueueId,
-    /// Why.
+    /// What is wrong with it.
     pub kind: ProblemKind,
-    /// How many messages that is about.
+    /// How many messages are affected.
     pub messages: u64,
 }
 
@@ -41,7 +42,7 @@ impl Rpc for ListProblems {
 }
 
 impl Observer {
-    /// The troubles of all queues that have a leader.
+    /// The problems of all queues that have a leader.
     pub async fn problems(&self) -> RpcAnswers<Vec<QueueProblem>> {
         let answers = self.0.cluster.ask_all(&ListProblems).await;
         answers.map(|answers| answers.into_iter().flat_map(|(_, problems)| problems).collect())
@@ -55,8 +56,8 @@ impl Observer {
         let registry = self.updated_registry();
         let holds_any = |it: &Queue| it.history.value(Measure::Ready) + it.history.value(Measure::Waiting) > 0;
         let candidates: Vec<_> = registry.queues.iter().filter(|(_, it)| holds_any(it)).map(|(&id, _)| id).collect();
-        let (now, sampling) =
-            (self.now(&registry), Sampling { depths: Span::new(GROWTH_SECONDS, 0), ..Sampling::default() });
+        let now = self.now(&registry);
+        let sampling = Sampling { depths: Span::new(GROWTH_SECONDS, 0), ..Sampling::default() };
         drop(registry);
 
         let mut problems = Vec::new();
@@ -64,7 +65,8 @@ impl Observer {
             let Some(trends) = self.registry().queues.get(&queue).map(|it| it.history.read(now, &sampling)) else {
                 continue;
             };
-            let (ready, waiting) = (trends.sum(&[Measure::Ready]), trends.sum(&[Measure::Waiting]));
+            let ready = trends.sum(&[Measure::Ready]);
+            let waiting = trends.sum(&[Measure::Waiting]);
             if has_grown(&ready) && self.0.cluster.replica(queue).is_some_and(|it| it.stats().consumers == 0) {
                 problems.push(QueueProblem { queue, kind: ProblemKind::Growing, messages: ready.value });
             }

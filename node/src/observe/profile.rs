@@ -1,4 +1,4 @@
-//! What front ends tell of their connections, channels and consumers.
+//! What front ends report about their connections, channels and consumers.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -11,30 +11,30 @@ use warren_machine::{QueueId, Table};
 use super::{Counters, Measure};
 use crate::net;
 
-/// What stays the same for as long as a connection lasts.
+/// The facts about a connection that never change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
     /// Who logged in.
     pub user: String,
-    /// Where.
+    /// The virtual host.
     pub vhost: String,
-    /// With its version, such as `AMQP 0-9-1`.
+    /// The protocol with its version, such as `AMQP 0-9-1`.
     pub protocol: String,
     /// The client's end.
     pub peer: SocketAddr,
-    /// The end that it connected to.
+    /// The address that the client connected to.
     pub local: SocketAddr,
-    /// `None` if it is not encrypted.
+    /// `None` if the connection is not encrypted.
     pub tls: Option<Tls>,
-    /// How it logged in.
+    /// The SASL mechanism of the login.
     pub mechanism: String,
-    /// What it said about itself.
+    /// What the client said about itself.
     pub client_properties: Table,
-    /// Zero if there are none.
+    /// The heartbeat interval, or zero if heartbeats are off.
     pub heartbeat: Duration,
     /// The largest frame, in bytes.
     pub frame_max: u32,
-    /// How many channels it may have.
+    /// How many channels the connection may have.
     pub channel_max: u16,
 }
 
@@ -45,11 +45,11 @@ pub struct Tls {
     pub protocol: String,
     /// The cipher suite.
     pub cipher: String,
-    /// Of the client's certificate, if it showed one.
+    /// The subject of the client's certificate, if it presented one.
     pub subject: Option<String>,
-    /// Likewise.
+    /// That certificate's issuer.
     pub issuer: Option<String>,
-    /// Likewise: from when until when.
+    /// That certificate's validity period.
     pub validity: Option<String>,
 }
 
@@ -61,7 +61,7 @@ impl From<net::Tls> for Tls {
     }
 }
 
-/// How a channel stands.
+/// A channel's current modes and counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChannelStatus {
     /// Whether its publishes are confirmed.
@@ -74,50 +74,55 @@ pub struct ChannelStatus {
     pub prefetch_each: u16,
     /// The prefetch that its consumers share.
     pub prefetch_shared: u16,
-    /// Deliveries that await the client's answer.
+    /// Deliveries that the client has not settled.
     pub unacked: usize,
-    /// Publishes that await their queues' answer.
+    /// Publishes that their queues have not confirmed.
     pub unconfirmed: usize,
     /// Publishes in its open transaction.
     pub uncommitted: usize,
-    /// Answers in its open transaction.
+    /// Acks and rejects in its open transaction.
     pub acks_uncommitted: usize,
 }
 
-/// What a consumer was started with.
+/// The facts about a consumer that never change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsumerProfile {
     /// The number of its channel.
     pub channel: u16,
-    /// What its client calls it.
+    /// The consumer tag.
     pub tag: String,
-    /// What it consumes from.
+    /// The queue that it consumes from.
     pub queue: QueueId,
-    /// `None` if its deliveries need no answer.
+    /// The prefetch, or `None` in no-ack mode.
     pub prefetch: Option<u16>,
     /// Whether it must be the queue's only consumer.
     pub exclusive: bool,
-    /// All of them, known or not.
+    /// All of the consumer's arguments, including unknown ones.
     pub arguments: Table,
 }
 
-/// What a client has done since it last reported. It is the client's own, so counting takes no lock.
+/// What a client has done since its last report. The client's task owns this value, so counting takes no lock.
 #[derive(Debug, Default)]
 pub struct Activity {
-    /// In all.
+    /// The counts over all exchanges and queues.
     pub tally: Counters,
     /// The publishes to each exchange, and the copies that came of them.
     pub(super) exchanges: BTreeMap<Vec<u8>, (u64, u64)>,
 }
 
 impl Activity {
-    /// Counts a message that was published to `exchange`, and went to so many queues.
+    /// Counts a message that was published to `exchange` and routed to `copies` queues.
     pub fn published(&mut self, exchange: &[u8], copies: usize) {
         self.tally[Measure::Published] += 1;
         self.tally[Measure::Routed] += copies as u64;
         match self.exchanges.get_mut(exchange) {
-            Some((published, routed)) => (*published, *routed) = (*published + 1, *routed + copies as u64),
-            None => _ = self.exchanges.insert(name_as_key(exchange), (1, copies as u64)),
+            Some((published, routed)) => {
+                *published += 1;
+                *routed += copies as u64;
+            }
+            None => {
+                self.exchanges.insert(name_as_key(exchange), (1, copies as u64));
+            }
         }
     }
 
@@ -126,7 +131,7 @@ impl Activity {
         self.tally == Counters::default()
     }
 
-    /// Takes over all that `other` has counted.
+    /// Adds the counts of `other` to these, and leaves `other` empty.
     pub(super) fn take_from(&mut self, other: &mut Self) {
         self.tally += &mem::take(&mut other.tally);
         while let Some((exchange, (published, routed))) = other.exchanges.pop_first() {
@@ -138,8 +143,8 @@ impl Activity {
 
 /// A copy of an exchange's name, for a map that every publish looks into.
 ///
-/// The default exchange's name is empty, and an empty vector points at no memory. With AVX-512, glibc's `memcmp` takes
-/// many times longer over such a pointer, so this one always has memory.
+/// The default exchange's name is empty, and an empty vector has a dangling pointer. With AVX-512, glibc's `memcmp` is
+/// many times slower on such a pointer, so this copy always allocates.
 pub(crate) fn name_as_key(name: &[u8]) -> Vec<u8> {
     let mut key = Vec::with_capacity(name.len().max(1));
     key.extend_from_slice(name);

@@ -1,4 +1,4 @@
-//! Questions about queues, which their leaders answer from what they have applied.
+//! The RPC for the stats of queues, which each queue's leader answers from its applied state.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -14,23 +14,23 @@ use super::history::History;
 use super::registry::Registry;
 use super::{Counters, Measure, Observer, Sampling, Trends};
 
-/// The pauses before queues that nobody has answered for are asked about again.
+/// The pauses before asking again about queues for which no node has answered.
 const RETRY_PAUSES: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(10), Duration::from_millis(40), Duration::from_millis(200)];
 
-/// How a queue stands.
+/// A queue's leader and stats.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct QueueState {
-    /// While there is none, the figures are those of a replica, which may be a little behind.
+    /// `None` if the queue has no leader. The stats then come from a follower, and may be a little behind.
     pub leader: Option<NodeId>,
-    /// What it holds, and has held.
+    /// What the queue holds, and its totals.
     pub stats: QueueStats,
-    /// They begin anew with each leader.
+    /// The rates and samples, which start afresh with each leader.
     pub trends: Trends,
 }
 
 impl QueueState {
-    /// Of two accounts of a queue, the one with the greater rank is the later.
+    /// Of two answers about one queue, the one with the greater rank is the more recent.
     fn rank(&self) -> (bool, u64) {
         let totals = self.stats.totals;
         (self.leader.is_some(), totals.published + totals.delivered + totals.fetched + totals.acked)
@@ -41,7 +41,7 @@ impl QueueState {
 pub(super) struct GetQueueStates {
     queues: Vec<QueueId>,
     sampling: Sampling,
-    /// Whether followers answer too. Otherwise only those do that have no leader.
+    /// Whether all followers answer too. Otherwise a follower answers only if it knows of no leader.
     include_followers: bool,
 }
 
@@ -51,15 +51,16 @@ impl Rpc for GetQueueStates {
 }
 
 impl Observer {
-    /// How some queues stand. One is left out if no replica of it answers.
+    /// The states of these queues. A queue is left out if none of its replicas answers.
     pub async fn queues(&self, queues: Vec<QueueId>, sampling: Sampling) -> RpcAnswers<HashMap<QueueId, QueueState>> {
-        let (cluster, mut states) = (&self.0.cluster, HashMap::with_capacity(queues.len()));
+        let cluster = &self.0.cluster;
+        let mut states = HashMap::with_capacity(queues.len());
         let mut request = GetQueueStates { queues, sampling, include_followers: false };
         let RpcAnswers { found, missing } = cluster.ask_all(&request).await;
         let (mut nodes, answers): (Vec<_>, Vec<_>) = found.into_iter().unzip();
         keep_latest(&mut states, answers);
 
-        // A queue has nobody to speak for it while its lead changes hands, or before its replicas have started.
+        // No node answers for a queue while its leadership is being transferred, or before its replicas have started.
         request.include_followers = true;
         for pause in RETRY_PAUSES {
             request.queues.retain(|&id| !states.contains_key(&id) && lives_on_any(cluster, id, &nodes));
@@ -83,17 +84,19 @@ impl Observer {
         &self,
         GetQueueStates { queues, sampling, include_followers }: GetQueueStates,
     ) -> Vec<(QueueId, QueueState)> {
-        let (cluster, now) = (&self.0.cluster, self.now(&self.updated_registry()));
+        let cluster = &self.0.cluster;
+        let now = self.now(&self.updated_registry());
         let here = cluster.origin().node;
         let describe = |id| {
             let replica = cluster.replica(id)?;
             let leader = replica.leads().then_some(here);
-            (leader.is_some() || include_followers || replica.leader().is_none()).then(|| {
-                let stats = replica.stats();
-                let kept = self.registry().queues.get(&id).map(|queue| queue.history.read(now, &sampling));
-                let trends = kept.unwrap_or_else(|| History::starting_at(&to_counters(&stats)).read(now, &sampling));
-                (id, QueueState { leader, stats, trends })
-            })
+            if leader.is_none() && !include_followers && replica.leader().is_some() {
+                return None;
+            }
+            let stats = replica.stats();
+            let recorded = self.registry().queues.get(&id).map(|queue| queue.history.read(now, &sampling));
+            let trends = recorded.unwrap_or_else(|| History::starting_at(&to_counters(&stats)).read(now, &sampling));
+            Some((id, QueueState { leader, stats, trends }))
         };
         queues.into_iter().filter_map(describe).collect()
     }
@@ -112,7 +115,7 @@ fn lives_on_any(cluster: &Cluster, id: QueueId, nodes: &[NodeId]) -> bool {
     catalog.queue_by_id(id).is_some_and(|queue| queue.nodes().iter().any(|node| nodes.contains(node)))
 }
 
-/// Books the queues that have changed.
+/// Records in the registry the queues whose stats or leader have changed.
 pub(super) fn record_changed_queues(registry: &mut Registry, cluster: &Cluster) {
     for (id, first) in cluster.take_changed() {
         match cluster.replica(id).filter(QueueReplica::leads) {

@@ -1,7 +1,7 @@
-//! A connection's line to its node's observer: reports go one way, and orders the other.
+//! A connection's handle on its node's observer: the connection sends reports, and receives commands.
 //!
-//! A report is left in the connection's own tray, whose lock nobody else wants until the observer is asked something or
-//! its slot ends. So clients never wait for each other to be counted.
+//! A report is left in the connection's own [`ConnectionEntry`], under a lock that nobody else takes until the observer
+//! is queried or a slot ends. So clients never wait for each other to be counted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::{Activity, ChannelStatus, ConsumerProfile, Counters, Observer, Profil
 /// What a connection is told to do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConnectionCommand {
-    /// Look at whether it may go on as it does.
+    /// Check that the user still exists, and still has the permissions that its consumers need.
     Review,
     /// Close, and give the client this reason.
     Close(String),
@@ -32,7 +32,7 @@ pub(super) struct ConnectionEntry {
     waker: AtomicWaker,
 }
 
-/// What has happened on a connection since its tray was emptied.
+/// What has happened on a connection since its last report was applied to the registry.
 #[derive(Default)]
 pub(super) struct Report {
     pub(super) bytes: Counters,
@@ -42,15 +42,21 @@ pub(super) struct Report {
 
 impl ConnectionEntry {
     pub(super) fn new(id: u64, name: String, profile: Profile) -> Self {
-        let (pending_report, command, waker) = Default::default();
-        Self { id, name, profile: profile.into(), pending_report, command, waker }
+        Self {
+            id,
+            name,
+            profile: profile.into(),
+            pending_report: Mutex::default(),
+            command: Mutex::default(),
+            waker: AtomicWaker::new(),
+        }
     }
 
     pub(super) fn take_report(&self) -> Option<Report> {
         self.pending_report.lock().take()
     }
 
-    /// Only one order waits at a time, and nothing replaces one to close.
+    /// Only one command waits at a time. A new one replaces it, unless it is a command to close.
     pub(super) fn send_command(&self, command: ConnectionCommand) {
         let mut waiting = self.command.lock();
         if !matches!(*waiting, Some(ConnectionCommand::Close(_))) {
@@ -61,25 +67,25 @@ impl ConnectionEntry {
     }
 }
 
-/// Keeps a connection on its node's books, until it is ended or dropped.
+/// Keeps a connection in its node's registry, until it is ended or dropped.
 pub struct Registration {
     pub(super) observer: Observer,
     pub(super) entry: Arc<ConnectionEntry>,
 }
 
 impl Registration {
-    /// What operators know the connection by.
+    /// The connection's name in the API and in logs.
     pub fn name(&self) -> &str {
         &self.entry.name
     }
 
-    /// The next order. If there is none, `cx` is woken when there is.
+    /// The next command. If there is none, `cx` is woken when one arrives.
     pub fn poll_command(&self, cx: &mut Context<'_>) -> Poll<ConnectionCommand> {
         self.entry.waker.register(cx.waker());
         self.entry.command.lock().take().map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Reports bytes that have come and gone, and whether an alarm blocks the client.
+    /// Reports the bytes read and written since the last report, and whether an alarm blocks the client.
     pub fn report(&self, bytes: &Counters, blocked: bool) {
         self.update_report(|report| {
             report.bytes += bytes;
@@ -87,7 +93,7 @@ impl Registration {
         });
     }
 
-    /// Reports on a channel, and leaves `activity` empty. Call it once for each batch.
+    /// Reports a channel's activity and status, and leaves `activity` empty. Call this once for each batch.
     pub fn report_channel(&self, number: u16, activity: &mut Activity, status: ChannelStatus) {
         self.update_report(|report| {
             let (earlier, shown) = &mut **report.channels.entry(number).or_default();
@@ -96,27 +102,27 @@ impl Registration {
         });
     }
 
-    /// Lists a channel.
+    /// Adds a channel to the registry.
     pub fn open_channel(&self, number: u16) {
         self.observer.registry().open_channel(&self.entry, number);
     }
 
-    /// Takes a channel off the list, if it is there.
+    /// Removes a channel from the registry, if it is there.
     pub fn close_channel(&self, number: u16) {
         self.observer.registry().close_channel(&self.entry, number);
     }
 
-    /// Lists a consumer.
+    /// Adds a consumer to the registry.
     pub fn add_consumer(&self, id: ConsumerId, consumer: ConsumerProfile) {
         self.observer.registry().add_consumer(&self.entry, id, consumer);
     }
 
-    /// Takes a consumer off the list, if it is there.
+    /// Removes a consumer from the registry, if it is there.
     pub fn remove_consumer(&self, id: ConsumerId) {
         self.observer.registry().remove_consumer(&self.entry, id);
     }
 
-    /// Takes the connection off the list. Bytes that it reports afterwards still count for its virtual host.
+    /// Removes the connection from the registry. Bytes that it reports afterwards still count for its virtual host.
     pub fn end(&self) {
         self.observer.registry().close_connection(&self.entry);
     }

@@ -1,8 +1,8 @@
-//! One node's books: who is connected, and the history of all that is counted here.
+//! One node's registry: who is connected, and the history of everything that is counted on this node.
 //!
 //! Invariants:
-//! - Each census equals a count of the connections, channels and consumers that it covers.
-//! - A virtual host's depths are the sums of those of its queues that are led here.
+//! - Each entry of `counts` equals the number of connections, channels and consumers in its scope.
+//! - A virtual host's depths are the sums of the depths of its queues that this node leads.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{AddAssign, SubAssign};
@@ -16,7 +16,7 @@ use super::history::{History, OBJECT_SLOTS_MAX, VHOST_SLOTS_MAX};
 use super::registration::ConnectionEntry;
 use super::{Activity, ChannelStatus, ConsumerProfile, Counters, Measure};
 
-/// How many of each there are.
+/// A number of connections, channels and consumers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClientCounts {
     /// Connections.
@@ -50,29 +50,31 @@ impl SubAssign for ClientCounts {
     }
 }
 
-/// Whose connections a census covers.
+/// Whose connections are counted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum CountScope {
-    /// Everybody's.
+    /// All connections.
     All,
-    /// Those to a virtual host.
+    /// The connections to a virtual host.
     Vhost(String),
-    /// Those of a user.
+    /// The connections of a user.
     User(String),
 }
 
 #[derive(Default)]
 pub(super) struct Registry {
+    /// The number of the current slot of time.
     pub(super) slot: u32,
+    /// By the id of their entry.
     pub(super) connections: BTreeMap<u64, Connection>,
     pub(super) vhosts: BTreeMap<String, Vhost>,
-    /// The queues that are led here.
+    /// The queues that this node leads.
     pub(super) queues: HashMap<QueueId, Queue>,
-    /// Since the node started.
+    /// The counters of all clients since the node started.
     pub(super) totals: Counters,
-    /// Since the node started.
+    /// How many connections, channels and consumers have been opened since the node started.
     pub(super) opened: ClientCounts,
-    /// None of them is all zeros.
+    /// What is open now. A scope with nothing open has no entry.
     counts: HashMap<CountScope, ClientCounts>,
 }
 
@@ -94,7 +96,7 @@ pub(super) struct Channel {
 #[derive(Default)]
 pub(super) struct Vhost {
     pub(super) history: History,
-    /// Those that have been published to.
+    /// The exchanges that have been published to.
     pub(super) exchanges: BTreeMap<String, History>,
 }
 
@@ -126,7 +128,7 @@ impl Registry {
     }
 
     pub(super) fn open_channel(&mut self, entry: &ConnectionEntry, number: u16) {
-        // What is in the tray belongs to an earlier channel of this number.
+        // A pending report on this number belongs to an earlier channel, and must not count for the new one.
         self.apply_report(entry);
         let Some(connection) = self.connections.get_mut(&entry.id) else { return };
         if connection.channels.insert(number, Channel::default()).is_none() {
@@ -153,7 +155,8 @@ impl Registry {
         }
     }
 
-    /// Books what a connection has reported. It counts for the virtual host even if its channel is gone.
+    /// Applies a connection's pending report, if it has one. The counts go to the virtual host even if their channel
+    /// has closed.
     pub(super) fn apply_report(&mut self, entry: &ConnectionEntry) {
         let Some(report) = entry.take_report() else { return };
         let mut all = Activity { tally: report.bytes, ..Activity::default() };
@@ -183,7 +186,8 @@ impl Registry {
         }
     }
 
-    /// Notes how a queue stands that is led here. If it is new to the books, its history begins at `first`.
+    /// Records the current counters of a queue that this node leads. If the queue is new to the registry, its history
+    /// starts at `first`.
     pub(super) fn update_queue(&mut self, id: QueueId, vhost: &str, first: &Counters, now: &Counters) {
         let before = self.depths(id);
         let new = || Queue { vhost: vhost.to_owned(), history: History::starting_at(first) };
@@ -194,7 +198,7 @@ impl Registry {
         }
     }
 
-    /// Notes that a queue is not led here.
+    /// Forgets a queue that this node no longer leads.
     pub(super) fn remove_queue(&mut self, id: QueueId) {
         let before = self.depths(id);
         if let Some(vhost) = self.queues.remove(&id).and_then(|queue| self.vhosts.get_mut(&queue.vhost)) {
@@ -202,7 +206,7 @@ impl Registry {
         }
     }
 
-    /// Lets go of deleted virtual hosts and exchanges.
+    /// Drops the histories of deleted virtual hosts and exchanges.
     pub(super) fn forget_deleted(&mut self, catalog: &Catalog) {
         self.vhosts.retain(|name, Vhost { history, exchanges }| {
             let vhost = catalog.vhost(name);
@@ -211,7 +215,7 @@ impl Registry {
         });
     }
 
-    /// Lets go of samples that are too old. It visits every object.
+    /// Drops samples that are too old. This visits every object.
     pub(super) fn forget_old_samples(&mut self) {
         let forget = |history: &mut History| history.forget_before(self.slot.saturating_sub(OBJECT_SLOTS_MAX));
         self.queues.values_mut().for_each(|queue| forget(&mut queue.history));
@@ -239,7 +243,7 @@ impl Registry {
 
     fn count_closed(&mut self, entry: &ConnectionEntry, fewer: ClientCounts) {
         for scope in scopes_of(entry) {
-            let client_counts = self.counts.get_mut(&scope).expect("only what was entered is struck");
+            let client_counts = self.counts.get_mut(&scope).expect("only what was opened is closed");
             *client_counts -= fewer;
             if *client_counts == ClientCounts::NONE {
                 self.counts.remove(&scope);
@@ -252,7 +256,7 @@ fn scopes_of(entry: &ConnectionEntry) -> [CountScope; 3] {
     [CountScope::All, CountScope::Vhost(entry.profile.vhost.clone()), CountScope::User(entry.profile.user.clone())]
 }
 
-/// Replaces one queue's share of the sums of depths.
+/// Replaces one queue's part in its virtual host's sums of depths.
 fn replace_in_sums(sums: &mut History, slot: u32, before: &Counters, after: &Counters) {
     for depth in Measure::DEPTHS {
         sums.set(slot, depth, sums.value(depth) + after[depth] - before[depth]);
@@ -289,7 +293,8 @@ mod tests {
     #[test]
     fn counts_follow_the_connections_and_leave_nothing_behind() {
         let mut registry = Registry::default();
-        let (ann, bob) = (connect(&mut registry, 1, "ann", "/"), connect(&mut registry, 2, "bob", "/"));
+        let ann = connect(&mut registry, 1, "ann", "/");
+        let bob = connect(&mut registry, 2, "bob", "/");
         for (entry, number) in [(&ann, 1), (&ann, 2), (&bob, 1)] {
             registry.open_channel(entry, number);
         }
@@ -313,7 +318,8 @@ mod tests {
 
     #[test]
     fn a_virtual_hosts_depth_is_that_of_the_queues_led_here() {
-        let (mut registry, ready) = (Registry::default(), |messages| Counters::of([(Measure::Ready, messages)]));
+        let mut registry = Registry::default();
+        let ready = |messages| Counters::of([(Measure::Ready, messages)]);
         let depth = |registry: &Registry| registry.vhosts["/"].history.value(Measure::Ready);
         registry.update_queue(QueueId(1), "/", &ready(0), &ready(3));
         registry.update_queue(QueueId(2), "/", &ready(10), &ready(10));

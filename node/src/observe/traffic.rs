@@ -1,4 +1,4 @@
-//! Questions about virtual hosts and exchanges, whose counts are sums over all nodes.
+//! The RPCs for the traffic of virtual hosts and exchanges, whose counts are sums over all nodes.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +55,8 @@ impl Observer {
         });
         self.answer(|observer, GetExchangeTrends { vhost, name, sampling }| {
             let registry = observer.updated_registry();
-            let (now, mut trends) = (observer.now(&registry), Vec::new());
+            let now = observer.now(&registry);
+            let mut trends = Vec::new();
             for (vhost, kept) in named(&registry.vhosts, vhost.as_ref()) {
                 for (name, history) in named(&kept.exchanges, name.as_ref()) {
                     trends.push(((vhost.clone(), name.clone()), history.read(now, &sampling)));

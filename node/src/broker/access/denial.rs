@@ -1,10 +1,10 @@
-//! What a user is told who may not do something. The words are RabbitMQ's.
+//! The errors for an operation that a user may not do. The texts are RabbitMQ's, because clients match on them.
 
 use warren_machine::catalog::Right;
 
 use crate::broker::{ErrorKind, Subject};
 
-/// A lack of permission, a limit that is reached, or the end of a user or a virtual host.
+/// A missing permission, a limit that is reached, or a user or virtual host that has been deleted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's text says what it means")]
 pub enum Denial {

@@ -1,4 +1,4 @@
-//! The forms in which passwords are stored: Argon2id's, and RabbitMQ's three.
+//! The formats in which passwords are stored: Argon2id, and RabbitMQ's three salted digests.
 
 use argon2::{Algorithm, Argon2, Params, PasswordHasher, PasswordVerifier, Version};
 use md5::Md5;
@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 use warren_machine::catalog::PasswordHash;
 
-/// Its hash is a PHC string, such as `$argon2id$v=19$m=19456,t=2,p=1$salt$hash`.
+/// A hash of this algorithm is a PHC string, such as `$argon2id$v=19$m=19456,t=2,p=1$salt$hash`.
 const ARGON2ID: &str = "warren_password_hashing_argon2id";
 const SHA256: &str = "rabbit_password_hashing_sha256";
 const SHA512: &str = "rabbit_password_hashing_sha512";
@@ -16,7 +16,7 @@ const MD5: &str = "rabbit_password_hashing_md5";
 /// RabbitMQ's hashes are a salt of this length, then the digest of that salt and the password.
 const SALT_BYTES: usize = 4;
 
-/// Anybody can make a node check a password, so an imported hash must not ask for too much.
+/// Anybody can make a node check a password, so the cost that an imported hash may demand is limited.
 const ARGON2_KIBIBYTES_MAX: u32 = 64 << 10;
 const ARGON2_PASSES_MAX: u32 = 10;
 const ARGON2_LANES_MAX: u32 = 16;
@@ -33,7 +33,8 @@ pub enum Hashing {
 }
 
 impl Hashing {
-    /// With a new salt. Argon2id keeps the thread for tens of milliseconds, and takes 19 MiB meanwhile.
+    /// Hashes a password with a new salt. Argon2id blocks the thread for tens of milliseconds, and uses 19 MiB
+    /// meanwhile.
     pub fn hash(self, password: &[u8]) -> PasswordHash {
         let (algorithm, hash) = match self {
             Self::Argon2id => {
@@ -46,12 +47,12 @@ impl Hashing {
     }
 }
 
-/// Fails with the reason unless passwords can be checked against it, at a bearable cost.
+/// Fails, with the reason, if a stored hash is malformed or would cost too much to check passwords against.
 pub fn check_hash(stored: &PasswordHash) -> Result<(), String> {
     Scheme::of(stored).map(drop)
 }
 
-/// Whether checking a password against it is too slow for a thread that serves clients.
+/// Whether checking a password against `stored` is too slow for a thread that serves clients.
 pub(super) fn is_slow(stored: &PasswordHash) -> bool {
     stored.algorithm == ARGON2ID
 }
@@ -81,7 +82,8 @@ impl Scheme {
     }
 
     fn salted<D: Digest>(PasswordHash { algorithm, hash }: &PasswordHash) -> Result<Self, String> {
-        let (found, expected) = (hash.len(), SALT_BYTES + <D as Digest>::output_size());
+        let found = hash.len();
+        let expected = SALT_BYTES + <D as Digest>::output_size();
         if found != expected {
             return Err(format!("password_hash has {found} bytes, but one of {algorithm} has {expected}"));
         }

@@ -1,7 +1,7 @@
 //! Limits on connections and channels, which hold across the cluster.
 //!
-//! A newcomer is entered in its node's books before the other nodes are asked for theirs. So of two that race for the
-//! last place, at least one sees the other.
+//! A new connection or channel is added to its node's registry before the other nodes are asked for their counts. So if
+//! two race for the last free slot, at least one sees the other.
 
 use futures_util::FutureExt;
 use warren_machine::catalog::Limit;
@@ -10,16 +10,16 @@ use super::Denial;
 use crate::broker::{Client, Pending};
 use crate::observe::{ClientCounts, CountScope};
 
-/// What a client is about to take.
+/// What a client is about to open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LimitedResource {
-    /// It counts for its virtual host and its user.
+    /// Counts toward the limits of its virtual host and its user.
     Connection,
-    /// It counts for its user.
+    /// Counts toward the limit of its user.
     Channel,
 }
 
-/// A limit that is set, and what to say if it is exceeded.
+/// A limit that is set, and the error for exceeding it.
 struct ActiveLimit {
     scope: CountScope,
     max: u64,
@@ -36,19 +36,21 @@ impl LimitedResource {
 }
 
 impl Client {
-    /// Takes a seat by `register`, which lists it with the observer. If a limit applies, the seat must be given up
-    /// unless
-    /// the future succeeds.
+    /// Calls `register`, which must add the new connection or channel to the observer's registry.
+    ///
+    /// If a limit applies, also returns the check against it. The caller must close the resource if that check fails.
     pub fn acquire_within_limits<T>(
         &self,
         resource: LimitedResource,
         register: impl FnOnce() -> T,
     ) -> (T, Option<Pending>) {
-        let (active_limits, observer) = (self.active_limits(resource), self.broker().observer());
+        let active_limits = self.active_limits(resource);
+        let observer = self.broker().observer();
         if active_limits.is_empty() {
             return (register(), None);
         }
-        // Each counts only those of this node that came before it, or a crowd would all turn each other away.
+        // Registering and counting under one lock makes each client count only those that came before it. Otherwise
+        // clients that arrive together would all be refused.
         let guard = self.broker().logins.limit_check.lock();
         let registered = register();
         let local: Vec<_> =
@@ -67,13 +69,15 @@ impl Client {
         (registered, Some(check.boxed()))
     }
 
-    /// None applies to the operator, who must be able to look at a virtual host that is full.
+    /// The limits that apply to this client. None applies to the operator, who must be able to inspect a full virtual
+    /// host.
     fn active_limits(&self, resource: LimitedResource) -> Vec<ActiveLimit> {
         let catalog = self.cluster().last_known_catalog();
         let (Some(record), Ok(found)) = (self.user().record(&catalog), catalog.vhost(self.vhost())) else {
             return Vec::new();
         };
-        let (user, vhost) = (|| record.name.clone(), || self.vhost().to_owned());
+        let user = || record.name.clone();
+        let vhost = || self.vhost().to_owned();
         let of_user = |max, denial| ActiveLimit { scope: CountScope::User(user()), max, denial };
         let mut active_limits = Vec::new();
         if let (LimitedResource::Connection, Some(max)) = (resource, found.record().limits.get(Limit::Connections)) {

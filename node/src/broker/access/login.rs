@@ -1,4 +1,4 @@
-//! From a password or a certificate to a [`User`].
+//! Logs in a [`User`] by password or by certificate, and creates a new cluster's first user.
 
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -12,20 +12,20 @@ use crate::broker::error_text::lossy;
 use crate::broker::{Broker, Error};
 use crate::net::Peer;
 
-/// The name and the password of a new cluster's user, unless it is told otherwise.
+/// The name and the password of a new cluster's first user, unless the settings give others.
 pub const GUEST: &str = "guest";
 
-/// How much of a name that was refused is logged.
+/// How many bytes of a refused user name are logged.
 const LOGGED_NAME_BYTES_MAX: usize = 255;
 
-/// What a node's operator may decide about logins.
+/// A node's settings for logins.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoginRules {
-    /// For new passwords.
+    /// How new passwords are stored.
     pub hashing: Hashing,
     /// Who may log in only from this machine.
     pub loopback_users: Vec<String>,
-    /// For logins by certificate.
+    /// Which name in a client's certificate is taken as the user name.
     pub certificate_name: CertificateName,
 }
 
@@ -40,7 +40,7 @@ pub enum CertificateName {
     CommonName,
 }
 
-/// Why a login fails. Each text is fit for the client.
+/// Why a login failed. Each text may be shown to the client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's text says what it means")]
 pub enum LoginError {
@@ -54,11 +54,11 @@ pub enum LoginError {
     Unavailable,
 }
 
-/// What a node keeps for logins.
+/// A node's state for logins: its settings, and the password checker.
 pub(in crate::broker) struct Logins {
     rules: LoginRules,
     passwords: PasswordChecker,
-    /// Held from entering a newcomer in the books to counting it, where there is a limit.
+    /// Held while a connection or channel is registered and counted, if a limit applies to it.
     pub(super) limit_check: Mutex<()>,
 }
 
@@ -69,9 +69,9 @@ impl Logins {
 }
 
 impl Broker {
-    /// Checks a name and a password, and logs a failure. To repeat a login is cheap.
+    /// Checks a name and a password, and logs a failure. Repeating a login is cheap, because results are cached.
     ///
-    /// A node without a quorum goes by the users that it last knew, so that it can be asked what is wrong with it.
+    /// A node without a quorum uses its last known catalog, so that an operator can log in to see what is wrong.
     pub async fn log_in(&self, name: &[u8], password: &[u8], peer: &Peer) -> Result<User, LoginError> {
         if peer.is_operator() {
             return Ok(User::operator());
@@ -98,20 +98,23 @@ impl Broker {
         self.finish_login(name, record.ok_or(refusal), peer)
     }
 
-    /// A password as it is to be stored.
+    /// Hashes a new password with the configured algorithm.
     pub async fn hash_password(&self, password: &str) -> PasswordHash {
-        let (hashing, password) = (self.logins.rules.hashing, password.to_owned());
+        let hashing = self.logins.rules.hashing;
+        let password = password.to_owned();
         self.logins.passwords.run(move || hashing.hash(password.as_bytes())).await
     }
 
-    /// Whether a hash is of this password. This is for administrators' requests: it is neither slowed nor remembered.
+    /// Whether `password` matches `stored`. This serves administrators' requests, so it is neither throttled nor
+    /// cached.
     pub async fn password_matches(&self, stored: &PasswordHash, password: &str) -> bool {
-        let (stored, password) = (stored.clone(), password.to_owned());
+        let stored = stored.clone();
+        let password = password.to_owned();
         self.logins.passwords.run(move || hashes::matches(&stored, password.as_bytes())).await
     }
 
-    /// Gives the cluster an administrator with every right in `/`, unless it has ever had a user. It waits for a
-    /// quorum, however long that takes.
+    /// Creates an administrator with every right in `/`, unless the cluster has ever had a user. Waits for a quorum,
+    /// with no time limit.
     pub async fn create_first_user(&self, name: &str, password: &str) -> Result<(), Error> {
         if self.cluster.last_known_catalog().has_had_a_user() {
             if name != GUEST && self.cluster.last_known_catalog().user(name).is_none() {
@@ -119,7 +122,7 @@ impl Broker {
             }
             return Ok(());
         }
-        // A slow hash would cost every new node time and memory, and protect nothing.
+        // The default password is public, so a slow hash of it would cost time and memory and protect nothing.
         let hash =
             if password == GUEST { Hashing::Sha256.hash(GUEST.as_bytes()) } else { self.hash_password(password).await };
         let tags = Some(vec![ADMINISTRATOR.to_owned()]);
@@ -135,7 +138,8 @@ impl Broker {
         Ok(())
     }
 
-    /// The user of this name, and what to say if the login does not fit.
+    /// The user of this name, and the error to give if the login fails. A node whose catalog may be stale reports
+    /// itself unavailable, since it may not know a new user or password.
     fn find_user(&self, name: &[u8]) -> (Option<UserRecord>, LoginError) {
         let is_current = self.cluster.catalog().is_some_and(|catalog| catalog.has_had_a_user());
         let refusal = if is_current { LoginError::Refused } else { LoginError::Unavailable };
@@ -143,6 +147,7 @@ impl Broker {
         (str::from_utf8(name).ok().and_then(|name| catalog.user(name)).cloned(), refusal)
     }
 
+    /// The last step of every login: applies the loopback rule, and logs a refusal.
     pub(super) fn finish_login(
         &self,
         name: &[u8],

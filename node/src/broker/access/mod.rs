@@ -1,4 +1,12 @@
-//! Who may log in, and what they may do. Every front end and the HTTP API are held to the same rules here.
+//! Who may log in, and what each user may do. Every front end and the HTTP API use these same checks.
+//!
+//! `login` turns a password or a certificate into a [`User`], and `token` does the same for the console's signed
+//! tokens. Passwords go through `password_check`, which bounds the cost of the algorithms in `hashes` and uses
+//! `throttle` to delay sources that keep failing.
+//!
+//! Once a user connects to a virtual host, an `Authorizer` from `permissions` checks each operation, and `limits`
+//! checks each new connection and channel. `policy_check` keeps a policy within its author's permissions. A failed
+//! check is a [`Denial`].
 
 mod denial;
 mod hashes;

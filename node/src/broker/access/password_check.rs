@@ -1,4 +1,6 @@
-//! Checks passwords at a bounded cost: a few slow hashes at a time, off the threads that serve clients, and none twice.
+//! Checks passwords at a bounded cost.
+//!
+//! Only a few slow hashes run at a time, on threads that serve no clients, and equal attempts share one hash.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,27 +20,33 @@ use super::throttle::Throttle;
 const HASHES_AT_ONCE_MAX: usize = 2;
 const WAIT_MAX: Duration = Duration::from_secs(5);
 
-/// Stands for an attempt, and is of no use outside this process.
+/// A salted digest that identifies a login attempt. It reveals nothing about the password outside this process.
 type Fingerprint = [u8; 32];
 
 /// A password could not be checked in time.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Busy;
 
+/// Checks this node's passwords, and remembers recent results and failures.
 pub(super) struct PasswordChecker {
     salt: [u8; 32],
+    /// One permit for each slow hash that may run.
     hash_permits: Arc<Semaphore>,
-    /// Sources that keep failing wait here first, so that all of them together take one place in the queue for hashers.
+    /// Sources that keep failing wait for this permit first, so that together they take one place in the queue for
+    /// `hash_permits`.
     failing_source_permit: Semaphore,
-    /// Equal attempts share a cell, and so a hash. The stored hash is part of the key, so a verdict never goes stale.
+    /// Equal attempts share a cell, and so one hash. The stored hash is part of the key, so a result never goes stale.
     results: Mutex<Recent<Fingerprint, Arc<OnceCell<bool>>>>,
-    /// Attempts that have succeeded, with their address. They are not delayed for the failures of a neighbour.
+    /// Attempts that have succeeded, by attempt and address. These are not delayed when another client at the same
+    /// address fails.
     recent_successes: Mutex<Recent<Fingerprint, ()>>,
     throttle: Mutex<Throttle>,
 }
 
-/// Counts as a failure unless it is found right. A quick hash lets the right password in at once, so a guesser learns
-/// enough without waiting to be refused.
+/// Records a failure when dropped, unless the password was found right.
+///
+/// A client that hangs up early must still be counted: with a fast hash the right password is accepted at once, so a
+/// guesser learns enough without waiting for the refusal.
 struct Attempt<'a> {
     throttle: &'a Mutex<Throttle>,
     from: IpAddr,
@@ -66,7 +74,8 @@ impl PasswordChecker {
         }
     }
 
-    /// Whether a login is right. Without a `stored` hash it is wrong, in the same way and after the same time.
+    /// Whether the password matches `stored`. Without a stored hash the answer is no, and takes as long as for a wrong
+    /// password, so that it does not reveal which users exist.
     pub(super) async fn check(
         &self,
         from: IpAddr,
@@ -74,7 +83,7 @@ impl PasswordChecker {
         password: &[u8],
         stored: Option<&PasswordHash>,
     ) -> Result<bool, Busy> {
-        // As in RabbitMQ, where users who log in by certificate are often given an empty password.
+        // An empty password never matches, as in RabbitMQ, where users who log in by certificate are often given one.
         let stored = stored.filter(|_| !password.is_empty());
         let (algorithm, hash) = stored.map(|it| (it.algorithm.as_bytes(), it.hash.as_slice())).unwrap_or_default();
         let attempt = self.fingerprint(&[name, password, algorithm, hash]);
@@ -86,25 +95,27 @@ impl PasswordChecker {
         if !penalty.delay.is_zero() {
             sleep(penalty.delay).await;
         }
-        let mut guess = Attempt { throttle: &self.throttle, from, name, right: false };
-        guess.right = stored.is_some_and(|stored| !hashes::is_slow(stored) && hashes::matches(stored, password)) || {
-            let result = self.result(attempt);
-            let slowly = result.get_or_init(|| self.check_slowly(password, stored, penalty.source_is_failing));
-            *timeout(WAIT_MAX, slowly).await.or(Err(Busy))?
-        };
-        if guess.right {
+        let mut outcome = Attempt { throttle: &self.throttle, from, name, right: false };
+        outcome.right = stored.is_some_and(|stored| !hashes::is_slow(stored) && hashes::matches(stored, password));
+        if !outcome.right {
+            let result = self.shared_result(attempt);
+            let checking = result.get_or_init(|| self.check_slowly(password, stored, penalty.source_is_failing));
+            outcome.right = *timeout(WAIT_MAX, checking).await.or(Err(Busy))?;
+        }
+        if outcome.right {
             self.recent_successes.lock().insert(success_key, ());
         }
-        Ok(guess.right)
+        Ok(outcome.right)
     }
 
-    /// Waits for a free hasher, however long that takes.
+    /// Runs `hash` on a blocking thread, once a permit is free. The wait has no time limit.
     pub(super) async fn run<T: Send + 'static>(&self, hash: impl FnOnce() -> T + Send + 'static) -> T {
         let permit = self.hash_permits.clone().acquire_owned().await;
         let work = move || {
-            // The thread keeps the turn, since it goes on even if nobody waits for it any more.
-            let (done, _permit) = (hash(), permit);
-            // Or the allocator would keep Argon2id's megabytes for as long as this thread lives.
+            // The thread holds the permit, because the hash runs on even if its caller has stopped waiting.
+            let _permit = permit;
+            let done = hash();
+            // Otherwise the allocator would keep Argon2id's megabytes for as long as this thread lives.
             mimalloc::collect(true);
             done
         };
@@ -114,9 +125,11 @@ impl PasswordChecker {
         }
     }
 
+    /// Takes the time of one slow hash, even if there is no slow hash to compare with.
     async fn check_slowly(&self, password: &[u8], stored: Option<&PasswordHash>, source_is_failing: bool) -> bool {
         let _permit = if source_is_failing { Some(self.failing_source_permit.acquire().await) } else { None };
-        let (password, stored) = (password.to_vec(), stored.filter(|stored| hashes::is_slow(stored)).cloned());
+        let password = password.to_vec();
+        let stored = stored.filter(|stored| hashes::is_slow(stored)).cloned();
         self.run(move || {
             let Some(stored) = stored else {
                 std::hint::black_box(Hashing::Argon2id.hash(&password));
@@ -127,7 +140,8 @@ impl PasswordChecker {
         .await
     }
 
-    fn result(&self, attempt: Fingerprint) -> Arc<OnceCell<bool>> {
+    /// The cell in which all equal attempts find their result.
+    fn shared_result(&self, attempt: Fingerprint) -> Arc<OnceCell<bool>> {
         let mut results = self.results.lock();
         let result = results.get(attempt).cloned().unwrap_or_default();
         results.insert(attempt, result.clone());
@@ -154,12 +168,13 @@ mod tests {
 
     #[tokio::test]
     async fn equal_logins_share_one_hash() {
-        let (checker, stored) = (PasswordChecker::new(), Hashing::Argon2id.hash(b"right"));
+        let checker = PasswordChecker::new();
+        let stored = Hashing::Argon2id.hash(b"right");
         let all = checker.hash_permits.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
         let mut logins = join_all((0..20).map(|_| checker.check(HERE, b"me", b"right", Some(&stored)))).boxed();
         assert!((&mut logins).now_or_never().is_none());
 
-        // This is next in line after the storm's first, and leaves no hasher for a second.
+        // This waiter is queued after the first login, and leaves no permit for a second hash.
         let mut next_waiter = checker.hash_permits.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).boxed();
         assert!((&mut next_waiter).now_or_never().is_none());
         drop(all);
@@ -169,8 +184,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_cached_result_is_not_used_after_the_password_changes() {
-        let (checker, old, new) =
-            (PasswordChecker::new(), Hashing::Argon2id.hash(b"old"), Hashing::Argon2id.hash(b"new"));
+        let checker = PasswordChecker::new();
+        let old = Hashing::Argon2id.hash(b"old");
+        let new = Hashing::Argon2id.hash(b"new");
         for (stored, expected) in [(Some(&old), true), (Some(&new), false), (None, false)] {
             assert_eq!(checker.check(HERE, b"me", b"old", stored).await, Ok(expected));
         }
@@ -183,7 +199,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_guess_counts_even_if_its_answer_is_not_awaited() {
-        let (checker, stored) = (PasswordChecker::new(), Hashing::Sha256.hash(b"right"));
+        let checker = PasswordChecker::new();
+        let stored = Hashing::Sha256.hash(b"right");
         let _all = checker.hash_permits.acquire_many(HASHES_AT_ONCE_MAX.try_into().unwrap()).await.unwrap();
         for _ in 0..5 {
             assert_eq!(checker.check(HERE, b"me", b"wrong", Some(&stored)).now_or_never(), None);
@@ -193,7 +210,8 @@ mod tests {
 
     #[tokio::test]
     async fn guessing_is_delayed_and_locks_nobody_out() {
-        let (checker, stored) = (PasswordChecker::new(), Hashing::Sha256.hash(b"right"));
+        let checker = PasswordChecker::new();
+        let stored = Hashing::Sha256.hash(b"right");
         let check = |from, password| checker.check(from, b"me", password, Some(&stored));
         for _ in 0..5 {
             assert_eq!(check(HERE, b"wrong").await, Ok(false));

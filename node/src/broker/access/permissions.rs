@@ -1,4 +1,4 @@
-//! What a user may do in a virtual host. Every check goes by the catalog as it is now.
+//! What a user may do in a virtual host. Every check uses the current catalog, so a change applies to open connections.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -21,30 +21,31 @@ use crate::observe::{ClientFilter, ConnectionCommand};
 /// What permissions call the exchange that has no name.
 const DEFAULT_EXCHANGE: &str = "amq.default";
 
-/// How much a client remembers of where it may publish. Each name counts for its length and for its place in a tree.
+/// The bound on one client's [`PublishCache`]. Each name counts with its length plus the overhead of a tree entry.
 const CACHE_BYTES_MAX: usize = 64 << 10;
 const CACHE_ENTRY_OVERHEAD_BYTES: usize = 48;
 
-/// How many steps of matching a client's publishes may cost before it lets go of the catalog.
+/// How many steps of pattern matching a client's publishes may take before it releases the catalog's lock.
 const STEPS_BEFORE_YIELD: u64 = 1_000_000;
-/// What the keys of one message may cost to match.
+/// How many steps of pattern matching the routing keys of one message may take.
 const MESSAGE_STEPS_MAX: u64 = 10_000_000;
 
-/// After connections have been told to review themselves, there is this much rest for each of them.
+/// The pause for each connection after all have been told to recheck their access.
 const RECHECK_PAUSE: Duration = Duration::from_micros(50);
 
-/// One user's stay in one virtual host.
+/// Checks the operations of one user in one virtual host, for the life of a connection.
 pub(in crate::broker) struct Authorizer {
     pub(in crate::broker) user: User,
     pub(in crate::broker) vhost: String,
-    /// Tells the virtual host from a later one of its name.
+    /// When the virtual host was created. This tells it from a later one of the same name.
     vhost_since: Revision,
     cache: Mutex<PublishCache>,
-    /// What its publishes have cost in this turn.
+    /// The steps of pattern matching that publishes have taken since the client last yielded.
     matching_steps: AtomicU64,
 }
 
-/// Where the user has been found to have the right to publish, so that a publish costs no pattern.
+/// The exchanges and routing keys that the user is known to be allowed to publish to, so that most publishes match no
+/// pattern. It is emptied when permissions change, or when it outgrows its bound.
 #[derive(Default)]
 struct PublishCache {
     revision: Revision,
@@ -54,6 +55,7 @@ struct PublishCache {
 }
 
 impl Authorizer {
+    /// Fails if the virtual host does not exist, or the user has no permissions in it.
     pub(in crate::broker) fn grant(catalog: &Catalog, user: User, vhost: &str) -> Result<Self, Error> {
         let found = catalog.vhost(vhost).map_err(|refusal| Error::from_catalog(vhost, refusal))?;
         let permitted = user.record(catalog).is_some() && found.permission(user.name()).is_some();
@@ -78,6 +80,7 @@ impl Authorizer {
         vhost.ok_or_else(|| Denial::VhostDeleted(self.vhost.clone()).into())
     }
 
+    /// Fails unless the user has `right` on the queue or exchange, which need not exist.
     pub(in crate::broker) fn check(&self, catalog: &Catalog, right: Right, resource: &Resource) -> Result<(), Error> {
         let permission = self.vhost_in(catalog)?.permission(self.user.name());
         let (kind, name): (fn(_) -> _, &str) = match resource {
@@ -91,7 +94,7 @@ impl Authorizer {
         Err(Denial::Resource { right, subject, user: self.user.name().to_owned() }.into())
     }
 
-    /// A binding moves messages from its source into its destination.
+    /// A binding moves messages, so it needs the right to read its source and to write to its destination.
     pub(in crate::broker) fn check_binding(&self, catalog: &Catalog, binding: &Binding) -> Result<(), Error> {
         let Binding { source, destination, key, .. } = binding;
         self.check(catalog, Right::Write, destination)?;
@@ -103,7 +106,7 @@ impl Authorizer {
         }
     }
 
-    /// Checks the right to read a queue or an exchange. Returns the topic permission that narrows it, if one does.
+    /// Checks the right to read a queue or an exchange. Returns the topic permission that restricts that right, if any.
     pub(in crate::broker) fn check_reading(
         &self,
         catalog: &Catalog,
@@ -115,6 +118,7 @@ impl Authorizer {
         Ok(vhost.exchange(name).ok().and_then(|exchange| self.topic_permission(vhost, exchange)).cloned())
     }
 
+    /// Checks the right to write to an exchange, and caches a success.
     pub(in crate::broker) fn check_publish(&self, catalog: &Catalog, exchange: &str) -> Result<(), Error> {
         let mut cache = self.cache.lock();
         if cache.revision != catalog.revision() || cache.bytes > CACHE_BYTES_MAX {
@@ -131,7 +135,8 @@ impl Authorizer {
         Ok(())
     }
 
-    /// Follows [`Self::check_publish`], under the same catalog. The keys in `CC` and `BCC` count too.
+    /// Checks a message's routing keys, including those in `CC` and `BCC`, against the user's topic permission. Call
+    /// [`Self::check_publish`] first, with the same catalog.
     pub(in crate::broker) fn check_routing_keys(
         &self,
         vhost: &Vhost,
@@ -140,8 +145,9 @@ impl Authorizer {
     ) -> Result<(), Error> {
         let Some(permission) = self.topic_permission(vhost, exchange) else { return Ok(()) };
         let PublishCache { exchanges, bytes, .. } = &mut *self.cache.lock();
-        let keys = exchanges.get_mut(exchange.name.as_bytes()).expect("the exchange is cleared first");
-        let (routing_keys, steps) = (envelope.routing_keys(), permission.write.cost().steps);
+        let keys = exchanges.get_mut(exchange.name.as_bytes()).expect("check_publish has cached the exchange");
+        let routing_keys = envelope.routing_keys();
+        let steps = permission.write.cost().steps;
         let keys_max = MESSAGE_STEPS_MAX / steps;
         if routing_keys.len() as u64 > keys_max {
             let reason = format!("the user's topic permission takes too long for more than {keys_max} routing keys");
@@ -159,8 +165,10 @@ impl Authorizer {
     }
 
     fn topic_permission<'a>(&self, vhost: &'a Vhost, exchange: &ExchangeRecord) -> Option<&'a TopicPermission> {
-        let applies = exchange.kind == ExchangeKind::Topic && !self.user.is_operator();
-        applies.then(|| vhost.topic_permission(self.user.name(), &exchange.name))?
+        if exchange.kind != ExchangeKind::Topic || self.user.is_operator() {
+            return None;
+        }
+        vhost.topic_permission(self.user.name(), &exchange.name)
     }
 
     fn check_topic(&self, permission: &TopicPermission, right: Right, key: &[u8]) -> Result<(), Error> {
@@ -177,13 +185,15 @@ impl Authorizer {
 }
 
 impl Broker {
-    /// Has this node's connections review themselves whenever users, permissions or virtual hosts have changed.
+    /// Tells this node's connections to recheck their access whenever users, permissions or virtual hosts change.
     pub async fn review_access_forever(self) {
-        let (mut changes, mut checked) = (self.cluster.catalog_changes(), Revision::default());
+        let mut changes = self.cluster.catalog_changes();
+        let mut checked = Revision::default();
         while changes.changed().await.is_ok() {
             let revision = self.cluster.last_known_catalog().revision();
             if mem::replace(&mut checked, revision) != revision {
-                // A run of changes, such as thousands of new users, then costs a few rounds and not one for each.
+                // With the pause, a series of changes, such as thousands of new users, costs a few rounds and not one
+                // each.
                 let connections = self.observer.command_local(&ClientFilter::default(), &ConnectionCommand::Review);
                 tokio::time::sleep(RECHECK_PAUSE * connections.try_into().unwrap_or(u32::MAX)).await;
             }
@@ -197,12 +207,15 @@ impl Client {
         self.clearance().check(&self.broker().snapshot().await?, right, resource)
     }
 
-    /// A queue or an exchange that is to pass messages on to `target` is a binding by another name. As in RabbitMQ,
-    /// one that exists may be declared again without these rights, but only with the outlet that it has: it may be gone
-    /// by the time that the declaration is carried out.
+    /// Checks the rights to declare a queue or an exchange that passes messages on to the exchange `target`, as a
+    /// dead-letter or alternate exchange. These are the rights that a binding needs.
+    ///
+    /// As in RabbitMQ, an existing `source` may be declared again without them. It must then name the target that it
+    /// already has, because it may have been deleted by the time the declaration is applied.
     pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, target: Option<&str>) -> Result<(), Error> {
         let Some(target) = target else { return Ok(()) };
-        let (authorizer, catalog) = (self.clearance(), self.broker().snapshot().await?);
+        let authorizer = self.clearance();
+        let catalog = self.broker().snapshot().await?;
         let vhost = authorizer.vhost_in(&catalog)?;
         let current = match source {
             Resource::Queue(name) => {
@@ -217,19 +230,19 @@ impl Client {
         authorizer.check(&catalog, Right::Write, &Resource::Exchange(target.to_owned()))
     }
 
-    /// Fails if its user or its virtual host has been deleted.
+    /// Fails if the client's user or virtual host has been deleted.
     pub fn review(&self) -> Result<(), Error> {
         self.clearance().vhost_in(&self.cluster().last_known_catalog()).map(drop)
     }
 
-    /// Fails if it may no longer take messages from a queue.
+    /// Fails if the client may no longer take messages from this queue.
     pub(in crate::broker) fn review_reading(&self, queue: &Subject) -> Result<(), Error> {
         let catalog = self.cluster().last_known_catalog().clone();
         self.clearance().check(&catalog, Right::Read, &queue.resource)
     }
 
-    /// Whether its publishes have had so much matching done under the catalog's lock that others should have a turn.
-    /// If so, the count begins anew.
+    /// Whether the client's publishes have matched patterns for so long under the catalog's lock that it should yield
+    /// to other tasks. If so, the count starts again from zero.
     pub fn end_matching_turn(&self) -> bool {
         let steps = &self.clearance().matching_steps;
         let is_over = steps.load(Ordering::Relaxed) > STEPS_BEFORE_YIELD;

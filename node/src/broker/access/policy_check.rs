@@ -12,7 +12,7 @@ use super::{Authorizer, Denial, User};
 use crate::broker::error_text::lossy;
 use crate::broker::{Broker, Error};
 
-/// The keys that name an exchange for messages to go to.
+/// The policy keys whose value is an exchange that messages are sent to.
 const EXCHANGE_KEYS: [&str; 2] = ["dead-letter-exchange", ALTERNATE_EXCHANGE];
 /// This key alone redirects the dead letters of a queue that was declared with an exchange for them.
 const ROUTING_KEY: &str = "dead-letter-routing-key";
@@ -20,8 +20,8 @@ const ROUTING_KEY: &str = "dead-letter-routing-key";
 const ANY_TOPIC: &[u8] = b"#";
 
 impl Broker {
-    /// Fails if the policy could redirect messages that the user may not read, or to an exchange that they may not
-    /// write to. An administrator can grant themselves any permission, and is not checked.
+    /// Fails if the policy could redirect messages that the user may not read, or redirect them to an exchange that the
+    /// user may not write to. Administrators are not checked, since they can grant themselves any permission.
     pub async fn authorize_policy(&self, user: &User, policy: &Policy) -> Result<(), Error> {
         let mut keys = EXCHANGE_KEYS.into_iter().chain([ROUTING_KEY]);
         let Some(key) = keys.find(|&key| policy.definition.contains_key(key)) else { return Ok(()) };
@@ -41,8 +41,10 @@ impl Broker {
     }
 }
 
-/// Checks the right to write to the exchanges that the policy names. Returns the user's read pattern and, if the policy
-/// sets an alternate exchange, the exchanges on which a topic permission keeps some keys from the user.
+/// Checks the right to write to the exchanges that the policy names.
+///
+/// Returns the user's read pattern. If the policy sets an alternate exchange, also returns the exchanges on which a
+/// topic permission hides some routing keys from the user.
 fn check_exchanges(catalog: &Catalog, user: &User, policy: &Policy) -> Result<(Pattern, Vec<String>), Error> {
     let authorizer = Authorizer::grant(catalog, user.clone(), &policy.vhost)?;
     for key in EXCHANGE_KEYS {
@@ -60,7 +62,7 @@ fn check_exchanges(catalog: &Catalog, user: &User, policy: &Policy) -> Result<(P
     Ok((permission.read.clone(), restricted))
 }
 
-/// Says why not everything that `pattern` can match is readable, if that is so.
+/// Explains why `pattern` can match a name that the user may not read. `None` if every match is readable.
 fn find_unreadable(pattern: &Pattern, readable: &Pattern, restricted: &[String]) -> Option<String> {
     // As a permission, the empty pattern matches nothing.
     if readable.as_str().is_empty() {

@@ -1,7 +1,7 @@
-//! Slows down those who guess at passwords.
+//! Slows down password guessing.
 //!
-//! It counts failures by where they come from, and only ever delays. So no guessing locks a user out, and guessing
-//! from elsewhere does not touch them at all.
+//! Failures are counted by source address, and only ever cause a delay. So guessing never locks a user out, and does
+//! not affect logins from other addresses.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
@@ -9,26 +9,26 @@ use std::time::{Duration, Instant};
 
 use super::recent::Recent;
 
-/// Anybody may mistype this often.
+/// This many failures cause no delay.
 const FREE_FAILURES: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(125);
 const DELAY_MAX: Duration = Duration::from_secs(2);
 /// Failures are forgotten when there has been none for this long.
 const FORGET_AFTER: Duration = Duration::from_mins(1);
 
-/// What an attempt to log in has to put up with.
+/// How a login attempt is slowed down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Penalty {
-    /// It comes before the check, or a guesser would take silence for an answer and not wait.
+    /// The wait before the check. After the check it would be useless: a guesser would take silence for a refusal.
     pub(super) delay: Duration,
-    /// Whether its source has been failing, under whatever names.
+    /// Whether the address has been failing repeatedly, under any user names.
     pub(super) source_is_failing: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Throttle {
     keys: RandomState,
-    /// By source, and by source and name.
+    /// Keyed by a hash of the source address, and also by a hash of the address and the user name.
     failures: Recent<u64, Failures>,
 }
 
@@ -60,7 +60,7 @@ impl Throttle {
     }
 
     fn keys(&self, from: IpAddr, name: &[u8]) -> [u64; 2] {
-        // One machine has a whole block of IPv6 addresses to choose from.
+        // One machine can choose among a whole /64 block of IPv6 addresses, so the block counts as one source.
         let source = match from {
             IpAddr::V4(_) => from,
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -75,7 +75,9 @@ mod tests {
 
     #[test]
     fn the_delay_doubles_up_to_a_bound_and_is_forgotten() {
-        let (mut throttle, from, now) = (Throttle::default(), [192, 0, 2, 1].into(), Instant::now());
+        let mut throttle = Throttle::default();
+        let from = [192, 0, 2, 1].into();
+        let now = Instant::now();
         let delays = [(); 100].map(|()| {
             throttle.record_failure(from, b"admin", now);
             throttle.penalty(from, b"admin", now).delay.as_millis()
@@ -86,7 +88,8 @@ mod tests {
 
     #[test]
     fn guesses_delay_only_their_own_source_and_name() {
-        let (mut throttle, now) = (Throttle::default(), Instant::now());
+        let mut throttle = Throttle::default();
+        let now = Instant::now();
         for host in 0..100 {
             throttle.record_failure(format!("2001:db8::{host}").parse().unwrap(), b"admin", now);
         }

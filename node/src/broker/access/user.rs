@@ -1,4 +1,4 @@
-//! Someone who has proved who they are.
+//! A user who has logged in.
 
 use std::sync::Arc;
 
@@ -11,16 +11,16 @@ const IMPERSONATOR: &str = "impersonator";
 /// What listings and logs call the operator.
 const OPERATOR: &str = "(local operator)";
 
-/// One login. Clones are the same.
+/// One login of a user. Clones share it.
 #[derive(Clone)]
 pub struct User(Arc<Login>);
 
 struct Login {
-    /// As it was at the login. Its `since` tells them from a later user of their name.
+    /// The user's record at the time of the login. Its `since` tells this user from a later one of the same name.
     record: UserRecord,
-    /// The operator's record is made up.
+    /// The operator has no record in the catalog, so `record` is a placeholder.
     is_operator: bool,
-    /// Where their record is kept.
+    /// Where to look up the user's current record. `None` for the operator.
     cluster: Option<Cluster>,
 }
 
@@ -29,7 +29,7 @@ impl User {
         Self(Arc::new(Login { record, is_operator: false, cluster: Some(cluster) }))
     }
 
-    /// Whoever comes by a private socket. They may do everything, in every virtual host.
+    /// The user of a private socket in the data directory, who may do everything in every virtual host.
     pub fn operator() -> Self {
         let record =
             UserRecord { name: OPERATOR.to_owned(), tags: vec![ADMINISTRATOR.to_owned()], ..UserRecord::default() };
@@ -42,12 +42,12 @@ impl User {
         Self(Arc::new(Login { record, is_operator: false, cluster: None }))
     }
 
-    /// What they logged in as.
+    /// The user name.
     pub fn name(&self) -> &str {
         &self.0.record.name
     }
 
-    /// As they were at the login.
+    /// The user's tags at the time of the login.
     pub fn tags(&self) -> &[String] {
         &self.0.record.tags
     }
@@ -62,8 +62,8 @@ impl User {
         self.0.is_operator
     }
 
-    /// Whether a message of theirs may say that it is from `claimed`, by their tags as they are now. It may take the
-    /// catalog: do not hold that.
+    /// Whether the user may publish a message whose `user_id` is `claimed`, going by the user's current tags. This may
+    /// lock the catalog, so the caller must not hold it.
     pub(in crate::broker) fn may_sign_as(&self, claimed: &[u8]) -> bool {
         let impersonates = |cluster: &Cluster| {
             let catalog = cluster.last_known_catalog();
@@ -72,13 +72,13 @@ impl User {
         claimed == self.name().as_bytes() || self.is_operator() || self.0.cluster.as_ref().is_some_and(impersonates)
     }
 
-    /// Their record, unless it has been deleted or they are the operator.
+    /// The user's current record. `None` if the user has been deleted, or is the operator.
     pub(super) fn record<'a>(&self, catalog: &'a Catalog) -> Option<&'a UserRecord> {
         catalog.user(self.name()).filter(|record| !self.is_operator() && record.since == self.0.record.since)
     }
 
-    /// The record that they logged in against, unless they are the operator.
+    /// The record that the login was checked against. `None` for the operator.
     pub(super) fn record_at_login(&self) -> Option<&UserRecord> {
-        (!self.is_operator()).then_some(&self.0.record)
+        if self.is_operator() { None } else { Some(&self.0.record) }
     }
 }

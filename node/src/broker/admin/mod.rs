@@ -1,4 +1,7 @@
-//! What an operator can do. Whether they may is for the caller to check.
+//! Reads the catalog and changes it on behalf of operators. The caller checks that the user is allowed to.
+//!
+//! [`check_command`] refuses a command that is invalid whatever the catalog holds, using `policy` for the keys of
+//! policies. [`Broker::administer`] then submits the command to the catalog's leader.
 
 mod policy;
 
@@ -13,7 +16,7 @@ use crate::observe::run_blocking;
 /// The global parameter by which operators name the cluster.
 pub const CLUSTER_NAME: &str = "cluster_name";
 
-/// What AMQP can carry.
+/// The longest name that AMQP can carry.
 const NAME_BYTES_MAX: usize = 255;
 
 impl Broker {
@@ -27,13 +30,13 @@ impl Broker {
         }
     }
 
-    /// A clone of the catalog, once it is known to be current. It is for whatever may take long, such as matching a
-    /// pattern or going through a list, since no change waits for it.
+    /// A clone of the catalog, once it is known to be current. No change waits for a clone, so use this for slow work
+    /// such as matching a pattern or going through a list.
     pub async fn snapshot(&self) -> Result<Catalog, Error> {
         self.read(Catalog::clone).await
     }
 
-    /// Checks a command and carries it out. When this returns, every node goes by it.
+    /// Checks a command and applies it. When this returns, the change is in effect on every node.
     pub async fn administer(&self, command: Command) -> Result<Done, Error> {
         check_command(&command)?;
         if let Command::PutPolicy(policy) = &command {
@@ -43,9 +46,9 @@ impl Broker {
         self.submit(command).await?.map_err(|refusal| Error::from_catalog(&vhost, refusal))
     }
 
-    /// Carries out all of these commands or none. They must have passed [`check_command`].
+    /// Applies all of these commands or none, as one catalog entry. They must have passed [`check_command`].
     ///
-    /// The inner error is a refusal, with the place of the command that met it.
+    /// The inner error is a refusal, with the index of the command that was refused.
     pub async fn administer_all(&self, commands: Vec<Command>) -> Result<Result<(), (usize, Error)>, Error> {
         let vhosts: Vec<_> = commands.iter().map(|command| vhost_of(command).to_owned()).collect();
         Ok(self.submit(Command::Batch(commands)).await?.map(drop).map_err(|refusal| {
@@ -56,8 +59,8 @@ impl Broker {
         }))
     }
 
-    /// A command that is refused here need not go through the log. One that is in effect here must: other nodes may
-    /// lag.
+    /// A command that the local catalog refuses skips the log. One that is already in effect locally still goes through
+    /// the log, because other nodes may not have applied it yet.
     async fn submit(&self, command: Command) -> Result<Outcome, Error> {
         let catalog = self.snapshot().await?;
         let (preview, command) = run_blocking(move || (catalog.preview(&command), command)).await;
@@ -67,14 +70,14 @@ impl Broker {
         }
     }
 
-    /// The name that operators have given the cluster, or else the one that it gave itself.
+    /// The name that operators have given the cluster, or else the name generated at its bootstrap.
     pub fn cluster_name(&self) -> String {
         let given = self.cluster.catalog().and_then(|it| Some(it.global_parameter(CLUSTER_NAME)?.as_str()?.to_owned()));
         given.unwrap_or_else(|| self.cluster.name().to_owned())
     }
 }
 
-/// Refuses a command that makes no sense whatever the catalog holds.
+/// Refuses a command that is invalid whatever the catalog holds.
 pub fn check_command(command: &Command) -> Result<(), Error> {
     match command {
         Command::PutVhost(vhost) => check_name("the name of a virtual host", &vhost.name),
@@ -118,7 +121,7 @@ fn check_length(what: &str, bytes: usize) -> Result<(), Error> {
     Ok(())
 }
 
-/// The virtual host that the names in a refusal of this command belong to.
+/// The virtual host to name in the error if this command is refused.
 fn vhost_of(command: &Command) -> &str {
     match command {
         Command::DeleteVhost(vhost)
@@ -139,7 +142,7 @@ fn vhost_of(command: &Command) -> &str {
 }
 
 impl Error {
-    /// How RabbitMQ refuses a policy or a parameter.
+    /// An error in the words that RabbitMQ uses for an invalid policy or parameter.
     pub(crate) fn invalid(reason: impl Display) -> Self {
         Self::Unacceptable(format!("Validation failed\n\n{reason}\n"))
     }

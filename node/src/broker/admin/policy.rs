@@ -1,4 +1,4 @@
-//! Which definitions a policy may have.
+//! Validates the keys and values of a policy's definition.
 
 use warren_machine::arguments::{Arguments, Invalid};
 use warren_machine::catalog::{ALTERNATE_EXCHANGE, POLICY_KEYS, Policy, STREAM_KEYS, Tier};
@@ -8,7 +8,7 @@ use warren_machine::{Table, Value};
 use crate::broker::Error;
 use crate::broker::error_text::text;
 
-/// Every queue is replicated and keeps its messages on disk, so these have nothing left to ask for.
+/// Accepted and ignored: every queue is already replicated, and keeps its messages on disk.
 const IGNORED_KEYS: [&str; 8] = [
     "ha-mode",
     "ha-params",
@@ -20,10 +20,10 @@ const IGNORED_KEYS: [&str; 8] = [
     "max-in-memory-length",
 ];
 
-/// Those of RabbitMQ's federation and sharding plugins.
+/// The keys of RabbitMQ's federation and sharding plugins.
 const PLUGIN_KEYS: [&str; 4] = ["federation-upstream", "federation-upstream-set", "shards-per-node", "routing-key"];
 
-/// An operator policy bounds what queues use, and has no say in where messages go.
+/// The keys of an operator policy, which limits what queues use but cannot redirect messages.
 const OPERATOR_KEYS: [&str; 8] = [
     "delivery-limit",
     "expires",
@@ -35,10 +35,10 @@ const OPERATOR_KEYS: [&str; 8] = [
     "target-group-size",
 ];
 
-/// Each queue's record has a copy of the definition that applies to it.
+/// A definition is bounded because each queue's record has a copy of the one that applies to it.
 const DEFINITION_BYTES_MAX: usize = 4 << 10;
 
-/// How alike a mistyped key must be to a real one for that to be suggested.
+/// How similar, from 0 to 1, a known key must be to an unknown one to be suggested in the error.
 const SIMILARITY_MIN: f64 = 0.85;
 
 pub(super) fn check(policy: &Policy) -> Result<(), Error> {
@@ -64,7 +64,8 @@ pub fn keys_without_a_feature(policy: &Policy) -> impl Iterator<Item = &'static 
     PLUGIN_KEYS.into_iter().chain(STREAM_KEYS).filter(|&key| policy.definition.contains_key(key))
 }
 
-/// Whoever sets one of these expects messages to flow. A policy for streams is harmless: it finds nothing to apply to.
+/// Refuses the keys of plugins, because whoever sets one expects messages to flow. Keys for streams are harmless, as
+/// such a policy matches nothing.
 pub(super) fn refuse_missing_features(policy: &Policy) -> Result<(), Error> {
     let missing = PLUGIN_KEYS.into_iter().find(|&key| policy.definition.contains_key(key));
     missing.map_or(Ok(()), |key| Err(Error::Unsupported(format!("policy key '{key}'"))))
@@ -86,7 +87,7 @@ fn unrecognised(key: &str, tier: Tier) -> Error {
     Error::invalid(format_args!("['{key}'] are not recognised policy settings{advice}"))
 }
 
-/// A value is valid if it would be as an argument.
+/// A policy's value is valid if it would be valid as the corresponding queue or exchange argument.
 fn check_value(key: &str, value: &Value) -> Result<(), Invalid> {
     let Some(known) = POLICY_KEYS.iter().find(|known| known.name == key) else { return Ok(()) };
     // The exchange for a dead-letter routing key may come from the queue's own arguments.
@@ -118,7 +119,9 @@ mod tests {
             (Tier::Operator, "dead-letter-exchange", "x".into(), Some("an operator policy cannot have it")),
         ];
         for (tier, key, value, expected) in cases {
-            let (vhost, name, pattern) = ("/".to_owned(), "p".to_owned(), Pattern::anything());
+            let vhost = "/".to_owned();
+            let name = "p".to_owned();
+            let pattern = Pattern::anything();
             let definition = Table::from([(key.to_owned(), value)]);
             let policy = Policy { vhost, tier, name, pattern, apply_to: ApplyTo::All, priority: 0, definition };
             match (check(&policy), expected) {

@@ -1,6 +1,6 @@
 //! Numbers the messages of a run, and finds those that arrive twice or never.
 //!
-//! Only the undelivered ones take memory, and no number is given out while too many are.
+//! Only undelivered messages take memory, and no number is given out while too many are undelivered.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,7 +11,7 @@ pub(super) struct Audit {
     undelivered: BTreeSet<u64>,
     pub(super) published: u64,
     pub(super) duplicated: u64,
-    /// Deliveries that are not, byte for byte, of the form that was published.
+    /// Deliveries whose bytes differ from what was published.
     pub(super) damaged: u64,
 }
 

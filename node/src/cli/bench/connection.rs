@@ -1,4 +1,4 @@
-//! A client's connection, with one channel. It has no heartbeats, as it is never idle for long.
+//! An AMQP connection with one channel. It has no heartbeats, as it is never idle for long.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -36,12 +36,12 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub(super) struct Connection {
-    /// Its host and port.
+    /// The node's host and port.
     pub(super) node: String,
-    /// The product and the version that it claims to be.
+    /// The product and version that the broker reports.
     pub(super) broker: String,
     pub(super) frame_max: u32,
-    /// What is written here goes out in [`Self::transfer`].
+    /// Frames that are written here are sent by [`Self::transfer`].
     pub(super) output: FrameWriter,
     input: BytesMut,
     stream: Box<dyn Stream>,
@@ -55,7 +55,8 @@ impl Connection {
         uri: &AMQPUri,
         timeout: Duration,
     ) -> anyhow::Result<Self> {
-        let (input, output) = (BytesMut::new(), FrameWriter::new(FRAME_MAX));
+        let input = BytesMut::new();
+        let output = FrameWriter::new(FRAME_MAX);
         let mut connection = Self { node, broker: String::new(), frame_max: FRAME_MAX, output, input, stream, timeout };
         connection.log_in(uri).await.with_context(|| format!("cannot log in on {}", connection.node))?;
         Ok(connection)
@@ -91,7 +92,7 @@ impl Connection {
         self.answer().await.map(drop)
     }
 
-    /// When it has returned, the broker has read all that was sent.
+    /// Closes the channel and the connection. When this returns, the broker has read all that was sent.
     pub(super) async fn close(&mut self) -> anyhow::Result<()> {
         for channel in [CHANNEL, 0] {
             self.output.close(channel, REPLY_SUCCESS, "done", MethodId::NONE);
@@ -100,7 +101,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits for an answer, and passes over whatever else comes.
+    /// Waits for the answer to a synchronous method, and ignores other frames.
     async fn answer(&mut self) -> anyhow::Result<AMQPClass> {
         within(self.timeout, async {
             let mut answer = None;
@@ -120,7 +121,7 @@ impl Connection {
         .await
     }
 
-    /// Hands over the frames that have been read.
+    /// Passes each complete frame that has been read to `take`.
     pub(super) fn receive(&mut self, mut take: impl FnMut(Incoming<'_>) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let mut rest = &self.input[..];
         while let Some(frame) = Frame::split_off(&mut rest, FRAME_MAX).map_err(protocol_error)? {
@@ -130,12 +131,12 @@ impl Connection {
         Ok(())
     }
 
-    /// Writes and reads at once, until something has been read or written. To cancel it loses nothing.
+    /// Writes and reads at the same time, until either has made progress. This is cancel safe.
     pub(super) async fn transfer(&mut self) -> anyhow::Result<()> {
         self.input.reserve(READ_BYTES);
         let transferred = poll_fn(|cx| {
             let written = self.poll_write(cx);
-            // A broker's last words say more than the failure of a write would.
+            // Reading goes first, because a broker's `connection.close` explains more than a failed write.
             match poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.input)? {
                 Poll::Ready(0) => Poll::Ready(Err(io::Error::other("the other side has closed it"))),
                 Poll::Ready(_) => Poll::Ready(Ok(())),
@@ -149,7 +150,7 @@ impl Connection {
         if self.output.pending_bytes() > 0 {
             return poll_write_buf(Pin::new(&mut self.stream), cx, self.output.buffer()).map_ok(drop);
         }
-        // TLS keeps what the socket had no room for.
+        // TLS buffers what the socket had no room for.
         ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
         Poll::Pending
     }

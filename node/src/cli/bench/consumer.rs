@@ -15,14 +15,14 @@ use super::load::{Load, queues_of_client};
 use super::message::BodyCheck;
 use super::run::RunState;
 
-/// It acknowledges when it holds a tenth of its prefetch, and this often whatever it holds.
+/// A consumer acknowledges when it holds a tenth of its prefetch, and at least this often.
 const ACK_PERIOD: Duration = Duration::from_secs(1);
 const ACKS_PER_PREFETCH: u16 = 10;
 
 pub(super) struct Consumer {
     connection: Connection,
     body: Bytes,
-    /// The tag of the latest delivery, and what has come of its body.
+    /// The tag of the latest delivery, and the check of its body while that is arriving.
     arriving: (u64, Option<BodyCheck>),
     /// The tag of the latest delivery that is complete.
     received: u64,
@@ -78,7 +78,8 @@ impl Consumer {
 
     fn take_deliveries(&mut self, run: &RunState) -> anyhow::Result<()> {
         let now = run.now();
-        let (mut results, (tag, check)) = (run.results.lock(), &mut self.arriving);
+        let mut results = run.results.lock();
+        let (tag, check) = &mut self.arriving;
         self.connection.receive(|incoming| {
             match (incoming, check.as_mut()) {
                 (Incoming::Deliver { tag: next }, _) => *tag = next,
@@ -88,7 +89,8 @@ impl Consumer {
             }
             if let Some(complete) = check.take_if(|check| check.is_complete()) {
                 results.delivered(complete.finish(&self.body), now);
-                (self.received, self.unacked) = (*tag, self.unacked + 1);
+                self.received = *tag;
+                self.unacked += 1;
             }
             Ok(())
         })

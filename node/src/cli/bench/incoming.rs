@@ -1,4 +1,4 @@
-//! What a broker's frames mean to a run. Whatever would make its figures meaningless is an error.
+//! Decodes a broker's frames. Anything that would make the measurements meaningless is an error.
 
 use warren_proto::amqp091::protocol::{AMQPClass, basic, channel, connection};
 use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle, Verdict};
@@ -19,7 +19,7 @@ pub(super) enum Incoming<'a> {
         body_bytes: u64,
     },
     Body(&'a [u8]),
-    /// Why the broker takes no messages, or `None` when it does again.
+    /// Why the broker has blocked publishing, or `None` when it has unblocked it.
     Blocked(Option<String>),
     Heartbeat,
     Answer(Box<AMQPClass>),
@@ -64,7 +64,7 @@ impl<'a> Incoming<'a> {
     }
 }
 
-/// The tag, if this is a `basic.deliver`. To decode all of one would allocate.
+/// The delivery tag, if the payload is a `basic.deliver`. Decoding the whole method would allocate.
 fn delivery_tag(payload: &[u8]) -> Option<u64> {
     const DELIVER: MethodId = MethodId(basic::CLASS_ID, basic::Deliver::METHOD_ID);
     let (&[c0, c1, m0, m1, consumer_bytes], rest) = payload.split_first_chunk()?;

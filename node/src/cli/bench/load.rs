@@ -1,4 +1,4 @@
-//! What the user asks for, and how it is shared out among the clients.
+//! The load that the user asks for, and how the queues are divided among the clients.
 
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ pub(super) struct Load {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = within(1, QUEUES_MAX))]
     pub(super) queues: usize,
 
-    /// Their x-queue-type
+    /// The x-queue-type of those queues
     #[arg(long, value_name = "TYPE", default_value = "quorum", value_parser = ["quorum", "classic"])]
     pub(super) queue_type: String,
 
@@ -92,7 +92,7 @@ impl Load {
     }
 }
 
-/// The queues of one of some `clients`. Every client has a queue, and every queue a client.
+/// The queues of client number `client`, out of `clients`. Every client gets a queue, and every queue a client.
 pub(super) fn queues_of_client<Queue>(queues: &[Queue], client: usize, clients: usize) -> impl Iterator<Item = &Queue> {
     queues[client % queues.len()..].iter().step_by(clients)
 }

@@ -1,4 +1,4 @@
-//! The messages of a run. A body is a stamp, and then random bytes that all of them share.
+//! The messages of a run. A body is a [`Stamp`], followed by random bytes that all messages share.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use super::connection::CHANNEL;
 use crate::cli::messages::PERSISTENT;
 
 pub(super) const STAMP_BYTES: usize = 16;
-/// What a frame has before its payload. It has one more byte after it.
+/// The bytes of a frame before its payload. One more byte follows the payload.
 const FRAME_HEAD_BYTES: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stamp {
     pub(super) number: u64,
-    /// When it should have been published, counted from the start of the run.
+    /// When the message should have been published, counted from the start of the run.
     pub(super) due: Duration,
 }
 
@@ -43,7 +43,7 @@ pub(super) fn random_body(size: usize) -> Bytes {
 
 /// One publisher's frames, encoded once, so that a publish is a copy.
 pub(super) struct Template {
-    /// A `basic.publish` for each of its queues, which take turns.
+    /// A `basic.publish` frame for each of the publisher's queues, which are used in rotation.
     methods: Vec<Vec<u8>>,
     index: usize,
     content: Vec<u8>,
@@ -65,7 +65,7 @@ impl Template {
         Self { methods: queues.map(method).collect(), index: 0, content, stamp_at }
     }
 
-    /// What the next message takes on the wire.
+    /// The size of the next message on the wire.
     pub(super) fn bytes(&self) -> usize {
         self.methods[self.index].len() + self.content.len()
     }
@@ -92,7 +92,7 @@ pub(super) struct BodyCheck {
 }
 
 impl BodyCheck {
-    /// Of a body that is said to have `size` bytes.
+    /// Starts checking a body whose header announced `size` bytes.
     pub(super) fn new(size: u64) -> Self {
         Self { size, seen: 0, stamp: [0; STAMP_BYTES], is_intact: true }
     }
@@ -109,7 +109,7 @@ impl BodyCheck {
         self.seen as u64 >= self.size
     }
 
-    /// Its stamp, unless it is damaged.
+    /// The body's stamp, or `None` if the body is damaged.
     pub(super) fn finish(self, expected: &[u8]) -> Option<Stamp> {
         (self.is_intact && self.seen == expected.len()).then(|| Stamp::decode(self.stamp))
     }
@@ -138,10 +138,13 @@ mod tests {
     #[test]
     fn queues_take_turns_and_a_stamp_survives_any_framing() {
         for size in [STAMP_BYTES, 4088, 4089, 10_000] {
-            let (body, mut out) = (random_body(size), BytesMut::new());
+            let body = random_body(size);
+            let mut out = BytesMut::new();
             let mut template = Template::new(["a".into(), "b".into()].iter(), &body, FRAME_MAX);
             (0..3).for_each(|_| template.write(STAMP, &mut out));
-            let (mut input, mut keys, mut bodies) = (&out[..], Vec::new(), Vec::new());
+            let mut input = &out[..];
+            let mut keys = Vec::new();
+            let mut bodies = Vec::new();
             while let Some(Frame { kind, payload, .. }) = Frame::split_off(&mut input, FRAME_MAX - 8).unwrap() {
                 match (kind, Method::parse(payload)) {
                     (FrameKind::Method, Ok((_, Method::Publish(publish)))) => keys.extend(publish.routing_key),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-/// Longer ones count as this.
+/// Longer latencies are recorded as this.
 const LATENCY_MAX: Duration = Duration::from_hours(24);
 const SIGNIFICANT_DIGITS: u8 = 3;
 
@@ -56,7 +56,7 @@ impl Meter {
         self.latencies.read(self.measured, span)
     }
 
-    /// Of all events since the last call, which was `span` ago.
+    /// A reading of the events since the last call, which was `span` ago.
     pub(super) fn take_recent(&mut self, span: Duration) -> Reading {
         let reading = self.recent.read(self.recent.0.len(), span);
         self.recent.0.reset();
@@ -64,7 +64,7 @@ impl Meter {
     }
 }
 
-/// In microseconds.
+/// A histogram of latencies, in microseconds.
 #[derive(Debug)]
 struct Latencies(Histogram<u64>);
 
@@ -108,7 +108,8 @@ mod tests {
 
     #[test]
     fn the_rate_is_of_what_happened_in_the_span_and_the_latencies_of_what_was_due_in_it() {
-        let (mut meter, span) = (Meter::new(), 1000 * MS..2000 * MS);
+        let mut meter = Meter::new();
+        let span = 1000 * MS..2000 * MS;
         for (due, now) in [(0, 10), (100, 1010), (200, 1020), (1500, 1520), (1990, 2490)] {
             meter.record(due * MS, now * MS, &span);
         }
@@ -121,7 +122,8 @@ mod tests {
 
     #[test]
     fn a_stall_at_the_end_is_not_hidden_by_the_messages_that_it_held_back() {
-        let (mut meter, span) = (Meter::new(), Duration::ZERO..1000 * MS);
+        let mut meter = Meter::new();
+        let span = Duration::ZERO..1000 * MS;
         (0..700).for_each(|due| meter.record(due * MS, due * MS + MS, &span));
         (700..1000).for_each(|due| meter.record_unsent(due * MS, 1, &span));
         assert_eq!(rounded(&meter.read(1000 * MS)), [Some(0.0), Some(200.0), Some(300.0)]);

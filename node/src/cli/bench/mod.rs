@@ -1,9 +1,12 @@
 //! `warren bench`: puts any AMQP 0-9-1 broker under load, times it, and accounts for every message.
 //!
-//! It has a small client of its own, which allocates nothing for a message and moves whole batches. A general client
-//! takes more CPU than a node does, and would measure itself.
+//! It has a small AMQP client of its own (`connection`, `incoming`), which allocates nothing for a message and handles
+//! whole batches. A general client uses more CPU than a node does, and would measure itself.
 //!
-//! [`run`](mod@run) leads the [`publisher`]s and [`consumer`]s, which enter all that they do in one [`results`].
+//! The user describes a `load`. `queues` declares the queues on the `nodes`, and `run` starts each `publisher` and
+//! `consumer`. A publisher sends a `message` when its `schedule` and its `window` of confirms allow. All clients record
+//! into one `results`, whose `audit` finds lost and duplicate messages and whose `meter`s time them. `report` prints
+//! the outcome.
 
 mod audit;
 mod connection;
@@ -42,7 +45,7 @@ pub(super) struct Arguments {
     #[arg(long, env = "WARREN_CA_FILE", value_name = "FILE")]
     ca_file: Option<PathBuf>,
 
-    /// How long to wait for an answer, or for the next of the last confirms
+    /// How long to wait for an answer, and at the end for each further confirm
     #[arg(short, long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     timeout: Duration,
 
@@ -57,7 +60,8 @@ pub(super) async fn run(Arguments { urls, ca_file, timeout, load, output }: Argu
     load.check()?;
     let nodes = Nodes::new(&urls, ca_file.as_deref(), timeout)?;
     process::raise_open_files_limit();
-    let (mut stop, mut queues) = (StopRequests::listen()?, Queues::new());
+    let mut stop = StopRequests::listen()?;
+    let mut queues = Queues::new();
     let measuring = async {
         queues.declare(&load, &nodes, &mut stop).await?;
         let report = run::measure(&load, &nodes, queues.names(), &mut stop, output.is_quiet()).await?;

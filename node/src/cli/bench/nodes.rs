@@ -1,4 +1,4 @@
-//! The nodes that the user has named, and the way to each.
+//! The nodes that the user has named, and how to connect to each.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::text::read_text;
 
 pub(super) struct Nodes {
     uris: Vec<AMQPUri>,
-    /// If any of them needs it.
+    /// `None` if no URL asks for TLS.
     tls: Option<TlsConnector>,
     pub(super) timeout: Duration,
 }
@@ -35,10 +35,11 @@ impl Nodes {
         self.uris.len()
     }
 
-    /// Logs in on a node. They take turns, so any number names one.
+    /// Connects to a node and logs in. `index` wraps around, so clients are spread over the nodes.
     pub(super) async fn connect(&self, index: usize) -> anyhow::Result<Connection> {
         let uri = &self.uris[index % self.count()];
-        let (host, port) = (&uri.authority.host, uri.authority.port);
+        let host = &uri.authority.host;
+        let port = uri.authority.port;
         let node = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let dialling = async { self.dial(uri).await.map_err(|error| Exit::Unavailable.because(error)) };
         let stream = within(self.timeout, dialling).await.with_context(|| format!("cannot reach {node}"))?;
@@ -63,7 +64,7 @@ fn parse(url: &str) -> anyhow::Result<AMQPUri> {
     let mut uri: AMQPUri = url.parse().map_err(invalid)?;
     let is_plain = uri.query.auth_mechanism.unwrap_or_default() == SASLMechanism::Plain;
     ensure!(is_plain, Exit::Usage.because("the only auth_mechanism of this command is plain"));
-    // By the letter, a URL that ends in a slash names a virtual host that no broker has.
+    // By the specification, a URL that ends in a slash names the empty virtual host, which no broker has.
     if uri.vhost.is_empty() {
         uri.vhost.push('/');
     }

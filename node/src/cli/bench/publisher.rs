@@ -18,7 +18,7 @@ use super::run::RunState;
 use super::schedule::Schedule;
 use super::window::Window;
 
-/// No message is added while this much waits for the socket.
+/// No message is added while this many bytes wait for the socket.
 const BATCH_BYTES: usize = 256 << 10;
 
 /// How soon a publisher that nothing else wakes notices the end of the run, or room in the backlog.
@@ -47,7 +47,8 @@ impl Publisher {
             connection.call(&select).await.with_context(|| format!("cannot ask {} for confirms", connection.node))?;
         }
         let template = Template::new(queues_of_client(queues, index, load.publishers), body, connection.frame_max);
-        let (window, schedule) = (load.has_confirms().then(|| Window::new(load.confirms)), load.schedule());
+        let window = load.has_confirms().then(|| Window::new(load.confirms));
+        let schedule = load.schedule();
         Ok(Self { connection, index, template, window, schedule, next_slot: index as u64, is_finished: false })
     }
 
@@ -102,7 +103,7 @@ impl Publisher {
         })
     }
 
-    /// The numbers of the messages to publish now. The first call after the end gives the last ones.
+    /// The numbers of the messages to publish now. The first call after the end of the run gives the last ones.
     fn next_numbers(&mut self, results: &mut RunResults, now: Duration) -> Range<u64> {
         if self.is_finished {
             return 0..0;
@@ -124,13 +125,14 @@ impl Publisher {
         numbers
     }
 
+    /// How many more messages fit both the output buffer and the window of confirms.
     fn room(&self) -> usize {
         let in_batch =
             BATCH_BYTES.saturating_sub(self.connection.output.pending_bytes()).div_ceil(self.template.bytes());
         self.window.as_ref().map_or(in_batch, |window| window.room().min(in_batch))
     }
 
-    /// A message that has had to wait for room keeps the time that it was due, so the wait counts against the broker.
+    /// A message that had to wait keeps the time at which it was due, so the wait counts toward the broker's latency.
     fn publish(&mut self, number: u64, now: Duration) {
         let mut due = now;
         if let Some(schedule) = self.schedule {

@@ -1,4 +1,4 @@
-//! The queues of a run. It makes up their names, so none is anyone else's, and it deletes only those that it declared.
+//! The queues of a run. Their names are random, and only queues that this run has declared are deleted.
 
 use anyhow::Context;
 use futures_util::FutureExt;
@@ -12,7 +12,7 @@ use super::nodes::Nodes;
 use super::run::{interrupted, unless_stopped};
 use crate::process::StopRequests;
 
-/// If the run is killed, the broker deletes them after this long without a consumer.
+/// If the run is killed, the broker deletes its queues after this long without a consumer.
 const EXPIRY_MS: i32 = 60 * 60 * 1000;
 
 pub(super) struct Queues {
@@ -29,8 +29,8 @@ impl Queues {
         &self.declared
     }
 
-    /// Declares them on the nodes in turn, which spreads their leaders. A request to stop does not cut a declare short,
-    /// or it could take effect after the deletion.
+    /// Declares the queues on the nodes in rotation, which spreads their leaders. A request to stop does not interrupt
+    /// a declare, because that could then take effect after the deletion.
     pub(super) async fn declare(&mut self, load: &Load, nodes: &Nodes, stop: &mut StopRequests) -> anyhow::Result<()> {
         let connecting = try_join_all((0..nodes.count()).map(|node| nodes.connect(node)));
         let mut connections = unless_stopped(stop, connecting).await?;
@@ -44,14 +44,17 @@ impl Queues {
                     Err(error) => failure = Some(error),
                 }
             }
-            if let Some(error) = failure.or_else(|| stop.signal().now_or_never().map(|()| interrupted())) {
+            if let Some(error) = failure {
                 return Err(error);
+            }
+            if stop.signal().now_or_never().is_some() {
+                return Err(interrupted());
             }
         }
         unless_stopped(stop, try_join_all(connections.iter_mut().map(Connection::close))).await.map(drop)
     }
 
-    /// Deletes them through the first node that will.
+    /// Deletes the queues through the first node that works.
     pub(super) async fn delete(mut self, nodes: &Nodes, stop: &mut StopRequests) -> anyhow::Result<()> {
         let deleting = async {
             let mut outcome = Ok(());
@@ -73,7 +76,7 @@ impl Queues {
             connection.call(&AMQPClass::Queue(queue::AMQPMethod::Delete(delete))).await?;
             self.declared.pop();
         }
-        let _ = connection.close().await; // They are gone, however this ends.
+        let _ = connection.close().await; // The queues are deleted, even if closing fails.
         Ok(())
     }
 }

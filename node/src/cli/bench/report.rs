@@ -15,7 +15,7 @@ use crate::cli::output::{self, Output};
 
 const COLUMNS: [&str; 7] = ["messages", "per_second", "p50_ms", "p90_ms", "p99_ms", "p999_ms", "max_ms"];
 
-/// `docs/reference/commands.md` describes its fields.
+/// The final report. `docs/reference/commands.md` describes its fields.
 #[derive(Debug, Serialize)]
 pub(super) struct Report {
     broker: String,
@@ -32,9 +32,10 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// `cpu` is what this process has taken for the run.
+    /// `cpu` is the CPU time that this process has used for the run.
     pub(super) fn new(broker: String, load: &Load, results: &RunResults, cpu: Duration) -> Self {
-        let (span, audit) = (results.span.end.saturating_sub(results.span.start), &results.audit);
+        let span = results.span.end.saturating_sub(results.span.start);
+        let audit = &results.audit;
         Self {
             broker,
             load: load.clone(),
@@ -81,9 +82,10 @@ impl Report {
     }
 }
 
-/// A line about the time since the last one.
+/// A line of progress for the period `since`.
 pub(super) fn progress(results: &mut RunResults, since: Range<Duration>) -> String {
-    let (now, span) = (since.end, since.end.saturating_sub(since.start));
+    let now = since.end;
+    let span = since.end.saturating_sub(since.start);
     let confirms = results.confirms.as_mut().map(|confirms| confirms.take_recent(span).per_second);
     let confirmed = confirms.map(|rate| format!("{rate:>7} confirmed/s  ")).unwrap_or_default();
     let Reading { per_second, p50_ms, p99_ms, .. } = results.deliveries.take_recent(span);
@@ -95,7 +97,7 @@ pub(super) fn progress(results: &mut RunResults, since: Range<Duration>) -> Stri
         None => String::new(),
     };
     format!(
-        "{:>4} s  {confirmed}{per_second:>7} delivered/s  p50 {p50:>7} ms  p99 {p99:>7} ms  {:>7} under way{note}",
+        "{:>4} s  {confirmed}{per_second:>7} delivered/s  p50 {p50:>7} ms  p99 {p99:>7} ms  {:>7} in flight{note}",
         now.as_secs(),
         results.audit.undelivered()
     )

@@ -1,4 +1,4 @@
-//! All that is known of a run. Times are counted from its start.
+//! Everything that is measured in a run. Times are counted from its start.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -17,9 +17,9 @@ pub(super) struct RunResults {
     pub(super) deliveries: Meter,
     /// Messages that were due, and that their publishers had no room for before the end.
     pub(super) unsent: u64,
-    /// Why the broker takes no messages, if it has said so.
+    /// Why the broker has blocked publishing, if it has.
     pub(super) blocked: Option<String>,
-    /// How many publishers have yet to retire.
+    /// How many publishers have not finished.
     pub(super) publishing: usize,
 }
 
@@ -42,15 +42,18 @@ impl RunResults {
         }
     }
 
-    /// A damaged message has no stamp that could be trusted.
+    /// Records a delivery. `stamp` is `None` for a damaged message.
     pub(super) fn delivered(&mut self, stamp: Option<Stamp>, now: Duration) {
-        let Some(Stamp { number, due }) = stamp else { return self.audit.damaged += 1 };
+        let Some(Stamp { number, due }) = stamp else {
+            self.audit.damaged += 1;
+            return;
+        };
         if self.audit.deliver(number) {
             self.deliveries.record(due, now, &self.span);
         }
     }
 
-    /// A publisher will send no more, though it still owes these `overdue`.
+    /// Records that a publisher will send no more, and that its `overdue` messages were never sent.
     pub(super) fn finish_publisher(&mut self, overdue: impl Iterator<Item = (Duration, u64)>) {
         self.publishing -= 1;
         for (due, count) in overdue {

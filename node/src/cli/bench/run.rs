@@ -1,4 +1,4 @@
-//! Leads the clients through a run: connect, warm up, measure, wait for what is still under way, and close.
+//! Takes the clients through a run: connect, warm up, measure, wait for the messages in flight, and close.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -50,7 +50,9 @@ pub(super) async fn measure(
 ) -> anyhow::Result<Report> {
     let (publishers, consumers) = unless_stopped(stop, open_clients(load, nodes, queues)).await?;
     let broker = publishers[0].broker().to_owned();
-    let (run, mut tasks, cpu_before) = (Arc::new(RunState::new(load)), JoinSet::new(), cpu_time());
+    let run = Arc::new(RunState::new(load));
+    let mut tasks = JoinSet::new();
+    let cpu_before = cpu_time();
     for consumer in consumers {
         let run = run.clone();
         tasks.spawn(async move { consumer.run(&run).await });
@@ -83,7 +85,7 @@ pub(super) async fn measure(
     Ok(Report::new(broker, load, &run.results.lock(), cpu))
 }
 
-/// With three nodes, a queue's leader, its publisher and its consumer are each on another one.
+/// With three nodes, a queue's leader, its publisher and its consumer are each on a different node.
 async fn open_clients(
     load: &Load,
     nodes: &Nodes,
@@ -101,7 +103,8 @@ async fn open_each<T>(count: usize, open: impl AsyncFn(usize) -> anyhow::Result<
 
 impl RunState {
     fn new(load: &Load) -> Self {
-        let (results, wakers) = (RunResults::new(load).into(), (0..load.publishers).map(|_| Notify::new()).collect());
+        let results = RunResults::new(load).into();
+        let wakers = (0..load.publishers).map(|_| Notify::new()).collect();
         Self { began: Instant::now(), results, finished: CancellationToken::new(), wakers }
     }
 
@@ -155,7 +158,8 @@ impl RunState {
 
     /// Waits until a count is 0 or has stood still for too long, and gives it.
     async fn wait_for_zero(&self, stall_max: Duration, count: impl Fn(&RunResults) -> u64) -> u64 {
-        let (mut left, mut changed) = (count(&self.results.lock()), Instant::now());
+        let mut left = count(&self.results.lock());
+        let mut changed = Instant::now();
         while left > 0 && changed.elapsed() < stall_max {
             sleep(DRAIN_POLL_PAUSE).await;
             let latest = count(&self.results.lock());

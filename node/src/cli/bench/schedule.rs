@@ -1,7 +1,7 @@
 //! When each message of a fixed rate is due. It depends on nothing that the broker does.
 //!
-//! Messages take *slots*, counted from 0, which go to the publishers in turn. They fall due on whole milliseconds from
-//! the start, so that however high the rate is, a thousand wake-ups a second are enough to be on time.
+//! Each message has a *slot*, counted from 0, and slots go to the publishers in rotation. They fall due on whole
+//! milliseconds from the start, so a thousand wake-ups a second are enough at any rate.
 
 use std::time::Duration;
 
@@ -27,12 +27,12 @@ impl Schedule {
         (millis * self.rate).div_ceil(1000)
     }
 
-    /// How many slots are due before `time` to the publisher whose `next` one this is.
+    /// How many slots are due before `time` for the publisher whose next slot is `next`.
     pub(super) fn count_due(self, next: u64, time: Duration) -> u64 {
         self.slots_before(time).saturating_sub(next).div_ceil(self.publishers)
     }
 
-    /// Those slots, as each time at which some are due, and how many.
+    /// The slots that [`Self::count_due`] counts, grouped as pairs of a due time and a number of slots.
     pub(super) fn overdue(self, mut next: u64, time: Duration) -> impl Iterator<Item = (Duration, u64)> {
         std::iter::from_fn(move || {
             let due = self.due(next);

@@ -11,7 +11,7 @@ use crate::cli::exit::Exit;
 pub(super) struct Window {
     size: usize,
     last_tag: u64,
-    /// When each was due, by its tag.
+    /// When each message was due, by its delivery tag.
     unconfirmed: BTreeMap<u64, Duration>,
 }
 
@@ -29,7 +29,7 @@ impl Window {
         self.unconfirmed.insert(self.last_tag, due);
     }
 
-    /// Tells when each message that a `basic.ack` confirms was due.
+    /// Applies a `basic.ack`, and calls `confirmed` with the due time of each message that it covers.
     pub(super) fn confirm(
         &mut self,
         tag: u64,

@@ -18,11 +18,12 @@ use crate::net::{HTTP_SOCKET, SocketPath};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-/// One node's API, with the login if it takes one. Errors say what to do, and carry their [`Exit`].
+/// A client of one node's API, with the login if one is needed. Its errors say what to do, and carry their [`Exit`]
+/// code.
 pub(in crate::cli) struct Api {
     client: Client,
     address: Address,
-    /// The path that `client` dials is valid while this lives.
+    /// The socket path that `client` connects to is valid only while this value lives.
     _socket: Option<SocketPath>,
 }
 
@@ -95,7 +96,7 @@ impl Api {
         })
     }
 
-    /// The answer to a request that must succeed. An empty one reads as `null`.
+    /// Sends a request that must succeed, and parses the answer. An empty body reads as `null`.
     pub(in crate::cli) async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
         let (status, body) = self.execute(request).await?;
         self.read(status, &body)
@@ -106,7 +107,10 @@ impl Api {
         request: RequestBuilder,
     ) -> anyhow::Result<Option<T>> {
         let (status, body) = self.execute(request).await?;
-        (status != StatusCode::NOT_FOUND).then(|| self.read(status, &body)).transpose()
+        if status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        self.read(status, &body).map(Some)
     }
 
     fn url(&self, path: &str) -> Url {
@@ -114,7 +118,7 @@ impl Api {
             Address::Local { .. } => Url::parse("http://localhost").expect("it is a URL"),
             Address::Remote { url, .. } => url.clone(),
         };
-        // A proxy may serve the node under a prefix. People paste the API's own address too.
+        // A proxy may serve the node under a prefix. A URL that already ends in `/api` is accepted too.
         let prefix = url.path().trim_end_matches('/').trim_end_matches("/api").to_owned();
         url.set_path(&format!("{prefix}/{path}"));
         url
@@ -137,7 +141,7 @@ impl Api {
     fn read<T: DeserializeOwned>(&self, status: StatusCode, body: &[u8]) -> anyhow::Result<T> {
         if status.is_success() {
             return serde_json::from_slice(if body.is_empty() { b"null" } else { body }).map_err(|error| {
-                Exit::Software.because(format_args!("cannot make sense of the answer from {}: {error}", self.address))
+                Exit::Software.because(format_args!("cannot parse the answer from {}: {error}", self.address))
             });
         }
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
@@ -156,7 +160,7 @@ impl Api {
 }
 
 impl Address {
-    /// The error for a node that could not be talked to.
+    /// The error for a node that could not be reached.
     pub(in crate::cli) fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> anyhow::Error {
         use io::ErrorKind::{ConnectionRefused, NotFound, PermissionDenied};
         match (self, cause.downcast_ref().map(io::Error::kind)) {
@@ -171,7 +175,7 @@ impl Address {
 }
 
 fn encode(path: &[&str]) -> anyhow::Result<String> {
-    // However they are encoded, these would lead to another path, and a command would act on something else.
+    // However they are encoded, these names would lead to another path, and a command would act on the wrong object.
     if let Some(name) = path.iter().find(|name| matches!(**name, "" | "." | "..")) {
         return Err(Exit::Usage.because(format_args!("the name '{name}' cannot be used in the management API")));
     }

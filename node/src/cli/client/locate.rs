@@ -1,4 +1,4 @@
-//! Where on this machine a node is.
+//! Finds the data directory of a node on this machine.
 
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -35,7 +35,8 @@ pub(super) fn usual(node: Option<&str>) -> anyhow::Result<PathBuf> {
     }
 }
 
-/// A node that has stopped is still found, so that a command for it never falls through to the installed one.
+/// The data directory of a node that was started in `directory`, preferring one that is running. A stopped node is
+/// still found, so that a command for it never falls through to the installed node.
 fn started_in(directory: &Path, node: Option<&str>) -> Option<PathBuf> {
     let local = |name| directory.join(LOCAL_CLUSTER_DIR).join(name);
     let named = LOCAL_NODES.into_iter().find(|&name| Some(name) == node).map(local);
@@ -50,8 +51,8 @@ fn is_running(data_dir: &Path) -> bool {
     SocketPath::of(data_dir, HTTP_SOCKET).and_then(|socket| UnixStream::connect(&socket)).is_ok()
 }
 
-/// Whether `wanted` means the node called `name`. RabbitMQ's `rabbit@host` means the node of that name, or the one on
-/// this machine if that is what `host` means. `here` is this machine's name, if the node is on it.
+/// Whether `wanted` means the node called `name`. RabbitMQ's `rabbit@host` means the node called `host`, or the local
+/// node if `host` is this machine. `here` is this machine's host name, if the node is local.
 pub(super) fn name_matches(name: &str, wanted: &str, here: Option<&str>) -> bool {
     let short = |host: &'_ str| host.split('.').next().map(str::to_ascii_lowercase);
     let (node, host) = wanted.split_once('@').unwrap_or((wanted, "localhost"));

@@ -1,4 +1,4 @@
-//! Passwords. They need never be on a command line, which every user of a machine can read.
+//! Finds the password for a command. It never has to be on the command line, which every user of a machine can read.
 
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::text::read_text;
 
 const PASSWORD_BYTES_MAX: u64 = 64 << 10;
 
-/// It is not `Debug`, so that it cannot be printed by mistake.
+/// A user name and a password. The type is not `Debug`, so that it cannot be printed by mistake.
 #[derive(Clone)]
 pub(in crate::cli) struct Login {
     pub(in crate::cli) user: String,
@@ -22,7 +22,7 @@ pub(in crate::cli) struct Login {
 }
 
 impl Login {
-    /// Takes what `url` says of the login out of it, and finds the rest.
+    /// Removes any user name and password from `url`, and finds what is missing in flags, variables or a prompt.
     pub(super) fn find(url: &mut Url, user: Option<&str>, password_file: Option<&Path>) -> anyhow::Result<Self> {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let user = if url.username().is_empty() { user.unwrap_or("guest").to_owned() } else { decode(url.username()) };
@@ -41,7 +41,7 @@ impl Login {
     }
 }
 
-/// A password that was left out of a command: typed unseen, or the first line of standard input.
+/// Reads a password that was left out of a command: from a hidden prompt, or from the first line of standard input.
 pub(in crate::cli) fn read_password() -> anyhow::Result<String> {
     let password = if io::stdin().is_terminal() {
         ask("Password: ")?
@@ -61,7 +61,7 @@ fn ask(prompt: &str) -> anyhow::Result<String> {
     terminal.write_str(prompt).and_then(|()| terminal.read_secure_line()).context("cannot ask for a password")
 }
 
-/// Without what an editor or `echo` puts around it.
+/// The first line, without a byte order mark or a line end.
 fn first_line(text: &str) -> String {
     text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default().to_owned()
 }

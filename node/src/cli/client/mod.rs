@@ -1,4 +1,7 @@
-//! What the commands that talk to a running node share: finding it, logging in, and calling its management API.
+//! What the commands that talk to a running node share.
+//!
+//! A [`Target`] holds the flags that choose a node. It finds a local node's data directory with `locate`, or a remote
+//! node's password with `login`, and returns an [`Api`] client.
 
 mod api;
 mod locate;
@@ -18,10 +21,11 @@ use super::exit::Exit;
 use crate::net::host_name;
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_mins(1);
-/// As good as forever, and safe to add to an instant.
+/// Stands for no timeout, but can be added to an instant without overflow.
 const TIMEOUT_MAX: Duration = Duration::from_hours(365 * 24);
 
-/// Which node a command is for. The variables that choose it are read by hand, so that any flag overrides them all.
+/// Which node a command is for. The variables that choose the node are read in `address` and not by the parser, so that
+/// any flag overrides them all.
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Which node")]
 pub(super) struct Target {
@@ -33,7 +37,7 @@ pub(super) struct Target {
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Act only on a node of this name; it picks among those of `warren local`
+    /// Act only on a node of this name; also picks one of the nodes of `warren local`
     #[arg(id = "target-node", short = 'n', long = "node", global = true, value_name = "NAME")]
     node: Option<String>,
 
@@ -45,7 +49,7 @@ pub(super) struct Target {
     #[arg(long, global = true, env = "WARREN_USERNAME", value_name = "NAME")]
     username: Option<String>,
 
-    /// A file with that user's password, if the environment does not have it
+    /// A file with the password of --username, in place of `WARREN_PASSWORD`
     #[arg(long, global = true, env = "WARREN_PASSWORD_FILE", value_name = "FILE")]
     password_file: Option<PathBuf>,
 
@@ -61,9 +65,9 @@ pub(super) struct Target {
 /// Where a node is.
 #[derive(Clone)]
 pub(super) enum Address {
-    /// On this machine. Whoever may open the sockets in its data directory is its operator.
+    /// A node on this machine, reached through the sockets in its data directory without a login.
     Local { data_dir: PathBuf },
-    /// `url` holds no login, so it may be shown.
+    /// A node at a URL. `url` holds no login, so it may be shown.
     Remote { url: Url, login: Login },
 }
 
@@ -77,7 +81,7 @@ impl fmt::Display for Address {
 }
 
 impl Target {
-    /// The node's API. Unless the node's name has to be checked, nothing has been sent yet.
+    /// A client of the node's API. This sends no request, unless `--node` asks for the node's name to be checked.
     pub(super) async fn connect(&self) -> anyhow::Result<Api> {
         let api = self.open()?;
         self.check_name(&api).await?;
@@ -89,7 +93,7 @@ impl Target {
         Api::new(self.address()?, self.ca_pem()?.as_deref(), self.timeout())
     }
 
-    /// A script that names another node must not stop this one.
+    /// Fails if `--node` names another node, so that a script meant for that node cannot act on this one.
     async fn check_name(&self, api: &Api) -> anyhow::Result<()> {
         let Some(wanted) = &self.node else { return Ok(()) };
         let overview: Value = api.get(&["overview"]).await?;

@@ -1,4 +1,7 @@
-//! `warren cluster` and `warren queue`: where replicas and leaders are, and moving them.
+//! `warren cluster` and `warren queue`: show where replicas and leaders are, and move them.
+//!
+//! A change is one API request, after which `progress` polls the cluster's status until the change is complete. `queue`
+//! and `recover_queue` are the commands about a single queue.
 
 mod progress;
 pub(super) mod queue;
@@ -17,7 +20,7 @@ use super::client::{Api, Target};
 use super::exit::Exit;
 use super::output::{self, Output};
 
-/// Stands for the node that is asked, which in a container may not know its own name.
+/// Means the node that the command talks to. A script in a container may not know that node's name.
 const THIS_NODE: &str = ".";
 /// How long new leaders get to hear from their followers before a drained node is called unsafe to stop.
 const SETTLING_MAX: Duration = Duration::from_secs(10);
@@ -36,31 +39,31 @@ pub(super) struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Show the nodes, what is amiss, and which nodes are safe to stop
+    /// Show the nodes, any problems, and which nodes are safe to stop
     Status {
         /// First wait until every queue has all its replicas and nothing is left to move
         #[arg(long)]
         wait: bool,
     },
-    /// Have nodes lead nothing, take no new replicas, and fail their health checks
+    /// Move all leaders off nodes; they then take no new replicas, and fail their health checks
     Drain(Request),
-    /// Put drained nodes back to work, or call off their removal
+    /// Put drained nodes back in service, or cancel their removal
     Undrain(Nodes),
-    /// Move everything off nodes, and then take them out of the cluster for good
+    /// Move all replicas off nodes, and then remove them from the cluster permanently
     Remove(Request),
-    /// Even out the replicas and leaders of all queues
+    /// Spread the replicas and leaders of all queues evenly over the nodes
     Rebalance {
-        /// Return once the cluster has taken the request
+        /// Return once the cluster has accepted the request
         #[arg(long)]
         no_wait: bool,
     },
-    /// Go on from what is left of a queue that has lost most of its replicas for good
+    /// Recover a queue that has permanently lost most of its replicas, from the best one left
     RecoverQueue(recover_queue::Arguments),
 }
 
 #[derive(Debug, clap::Args)]
 struct Nodes {
-    /// Names or ids, or `.` for the node that is asked
+    /// Names or ids, or `.` for the node that this command talks to
     #[arg(required = true, value_name = "NODE")]
     nodes: Vec<String>,
 }
@@ -70,7 +73,7 @@ struct Request {
     #[command(flatten)]
     nodes: Nodes,
 
-    /// Return once the cluster has taken the request
+    /// Return once the cluster has accepted the request
     #[arg(long)]
     no_wait: bool,
 }
@@ -95,7 +98,7 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
         Command::RecoverQueue(arguments) => return recover_queue::run(arguments, &api, &output).await,
         Command::Undrain(nodes) => {
             let nodes = request_for_nodes(&api, "undrain", nodes).await?;
-            output.info(format_args!("Back at work: {}.", names(&nodes)))?;
+            output.info(format_args!("Back in service: {}.", names(&nodes)))?;
             watcher.until(|_| Ok(None)).await?
         }
         Command::Remove(Request { nodes, no_wait }) => {
@@ -118,7 +121,8 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
     if output.is_json() { output::json(&status) } else { Ok(()) }
 }
 
-/// Sends a request about nodes, by their ids, since a name can pass to another node meanwhile.
+/// Sends the request `verb` about some nodes, and returns them. It uses their ids, because a name can pass to another
+/// node meanwhile.
 async fn request_for_nodes(api: &Api, verb: &str, Nodes { nodes }: Nodes) -> anyhow::Result<Vec<MemberStatus>> {
     let status: ClusterStatus = api.get(&["cluster"]).await?;
     let find = |wanted: &String| {
@@ -138,7 +142,7 @@ fn names(nodes: &[MemberStatus]) -> String {
     nodes.iter().map(|node| &node.name).unique().join(", ")
 }
 
-/// These nodes as they are now.
+/// The entries of `status` for these nodes.
 fn current_status_of<'a>(
     status: &'a ClusterStatus,
     nodes: &'a [MemberStatus],
@@ -147,16 +151,18 @@ fn current_status_of<'a>(
 }
 
 fn left_to_drain(status: &ClusterStatus, nodes: &[MemberStatus]) -> Option<usize> {
-    Some(current_status_of(status, nodes).map(|node| node.leaders_to_pass).sum()).filter(|&left| left > 0)
+    let left: usize = current_status_of(status, nodes).map(|node| node.leaders_to_pass).sum();
+    if left > 0 { Some(left) } else { None }
 }
 
-/// Whether one of the nodes is needed, but perhaps only because of the hand-overs themselves.
+/// Whether one of the nodes is unsafe to stop, but perhaps only because its leaderships have just been transferred.
 fn is_settling(status: &ClusterStatus, nodes: &[MemberStatus]) -> bool {
     status.nodes.iter().all(|node| node.state == State::Up)
         && current_status_of(status, nodes).any(|node| !node.safe_to_stop && node.leaders == 0)
 }
 
-/// A node that has been removed hears no more news, so its word on itself is the last.
+/// How many replicas are left on the nodes, or `None` once they are removed. A removed node gets no more updates, so if
+/// the answering node is one of them, its answer is final.
 fn left_to_remove(status: &ClusterStatus, nodes: &[MemberStatus]) -> anyhow::Result<Option<usize>> {
     if current_status_of(status, nodes).any(|node| node.standing == NodeMode::Removed) {
         let stuck =
@@ -167,7 +173,7 @@ fn left_to_remove(status: &ClusterStatus, nodes: &[MemberStatus]) -> anyhow::Res
         return Ok(None);
     }
     if let Some(node) = current_status_of(status, nodes).find(|node| node.standing != NodeMode::Leaving) {
-        return Err(Exit::TempFail.because(format_args!("the removal of {} has been called off", node.name)));
+        return Err(Exit::TempFail.because(format_args!("the removal of {} has been cancelled", node.name)));
     }
     Ok(current_status_of(status, nodes).map(|node| node.replicas).sum1())
 }

@@ -12,12 +12,12 @@ use crate::cli::exit::Exit;
 use crate::cli::output::{self, Output};
 
 const POLL_PAUSE: Duration = Duration::from_millis(200);
-/// After this long without progress, the user is told what the cluster has to say.
+/// After this long without progress, the cluster's notes are printed.
 const STALL: Duration = Duration::from_secs(15);
 
 pub(super) struct Watcher<'a> {
     api: &'a Api,
-    /// Moving data takes as long as it takes, so only `--timeout` sets one.
+    /// The time limit. Moving data can take any time, so there is none unless `--timeout` is given.
     limit: Duration,
     is_quiet: bool,
 }
@@ -27,17 +27,19 @@ impl<'a> Watcher<'a> {
         Self { api, limit: target.timeout_or(Duration::MAX), is_quiet: output.is_json() }
     }
 
-    /// Asks for the status until `left` finds nothing more to wait for in it.
+    /// Polls the cluster's status until `left` returns `None`. Otherwise `left` says how much work remains.
     pub(super) async fn until(
         &self,
         left: impl Fn(&ClusterStatus) -> anyhow::Result<Option<usize>>,
     ) -> anyhow::Result<ClusterStatus> {
-        let (began, mut bar, mut stall) = (Instant::now(), None, Stall::default());
+        let began = Instant::now();
+        let mut bar = None;
+        let mut stall = Stall::default();
         loop {
             let status: ClusterStatus = self.api.get(&["cluster"]).await?;
             let Some(left) = left(&status)? else { return Ok(status) };
             let notes = status.notes.join(" ");
-            let reason = format!("the time is up, and the cluster carries on. {notes}");
+            let reason = format!("timed out waiting; the change continues in the cluster. {notes}");
             ensure!(began.elapsed() < self.limit, Exit::TempFail.because(reason.trim_end()));
 
             let bar = bar.get_or_insert_with(|| self.bar());
@@ -57,7 +59,7 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// The bar is as long as the most work that there has been.
+/// The bar's length is the most work that has been left at any time.
 fn draw(bar: &ProgressBar, left: u64, status: &ClusterStatus) {
     let length = left.max(bar.length().unwrap_or_default());
     bar.set_length(length);
@@ -68,15 +70,16 @@ fn draw(bar: &ProgressBar, left: u64, status: &ClusterStatus) {
     });
 }
 
-/// How long the figures have stood still.
+/// Tracks how long there has been no progress.
 #[derive(Default)]
 struct Stall {
     progress: Option<(usize, u64)>,
-    /// Taken once the stall has been reported.
+    /// When progress was last made. `None` once the stall has been reported.
     since: Option<Instant>,
 }
 
 impl Stall {
+    /// True once for each stall, when `progress` has not changed for [`STALL`].
     fn is_new(&mut self, progress: (usize, u64)) -> bool {
         if self.progress.replace(progress) != Some(progress) {
             self.since = Some(Instant::now());

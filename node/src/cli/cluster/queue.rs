@@ -23,12 +23,12 @@ pub(in crate::cli) struct Arguments {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
-    /// Show a queue's replicas: which one leads, and how far the others have come
+    /// Show a queue's replicas: which one leads, and how far the others lag
     Status {
         /// The queue's name
         queue: String,
 
-        /// Its virtual host
+        /// The queue's virtual host
         #[arg(short = 'p', long, default_value = DEFAULT_VHOST)]
         vhost: String,
     },

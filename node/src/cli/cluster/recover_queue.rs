@@ -1,4 +1,4 @@
-//! `warren cluster recover-queue`: goes on from what is left of a queue that has lost its majority for good.
+//! `warren cluster recover-queue`: recovers a queue that has permanently lost its majority.
 
 use serde_json::json;
 use warren_machine::catalog::DEFAULT_VHOST;
@@ -13,7 +13,7 @@ pub(super) struct Arguments {
     /// The queue's name
     name: String,
 
-    /// Its virtual host
+    /// The queue's virtual host
     #[arg(short = 'p', long, default_value = DEFAULT_VHOST)]
     vhost: String,
 
@@ -21,7 +21,7 @@ pub(super) struct Arguments {
     #[arg(long)]
     delayed_exchange: bool,
 
-    /// Do it; without this flag it only says what would be kept, and what may be lost
+    /// Recover; without this flag the command only says what would be kept, and what may be lost
     #[arg(long)]
     accept_data_loss: bool,
 }
@@ -43,7 +43,7 @@ pub(super) async fn run(arguments: Arguments, api: &Api, output: &Output) -> any
 }
 
 fn show(report: &RecoveryReport) -> anyhow::Result<()> {
-    output::line(format_args!("Replicas that are out of reach or empty: {}.", report.lost_replicas.join(", ")))?;
+    output::line(format_args!("Replicas that are unreachable or empty: {}.", report.lost_replicas.join(", ")))?;
     if let Some(node) = &report.survivor {
         output::line(format_args!("The best replica left is on {node}, and holds {} messages.", report.messages))?;
     }

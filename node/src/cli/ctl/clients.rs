@@ -40,20 +40,20 @@ pub(super) enum Verb {
     ListConsumers { columns: Vec<String> },
     /// Close a connection, and tell its client why
     CloseConnection {
-        /// Its name, which is also its pid column
+        /// The connection's name, which is also its pid column
         connection: String,
         explanation: String,
     },
     /// Close this node's connections to a virtual host
     CloseAllConnections {
         explanation: String,
-        /// Those to every virtual host
+        /// Close the connections to every virtual host
         #[arg(long)]
         global: bool,
-        /// No more than this many; 0 means all
+        /// Close no more than this many; 0 means all
         #[arg(long, default_value_t = 0)]
         limit: usize,
-        /// Wait this long after each
+        /// Wait this long after each connection
         #[arg(long = "per-connection-delay", value_name = "MILLISECONDS", default_value_t = 0)]
         per_connection_delay: u32,
     },
@@ -110,7 +110,7 @@ impl Verb {
     }
 }
 
-/// Tells whether there was anything to close.
+/// Closes the connections at `path`. Returns whether there were any.
 async fn close(ctl: &Ctl, path: &[&str], explanation: &str) -> anyhow::Result<bool> {
     let reason = HeaderValue::from_bytes(printable(explanation).as_bytes())?;
     let request = ctl.api.request(Method::DELETE, path)?.header("x-reason", reason);

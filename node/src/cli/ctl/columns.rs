@@ -9,8 +9,9 @@ use crate::cli::exit::Exit;
 
 /// One kind of list. Each column is a name, or `name=field` or `name=field/inner` if the API has it elsewhere.
 pub(super) struct Listing {
-    /// What is shown unless columns are asked for.
+    /// The columns that are shown by default.
     pub(super) usual: &'static str,
+    /// The columns that can also be asked for.
     pub(super) others: &'static str,
 }
 
@@ -32,7 +33,7 @@ impl Listing {
         Columns(parse(self.usual).collect())
     }
 
-    /// Names may come with commas between them.
+    /// The columns that were `asked` for, or the default ones. Names may be separated by commas or spaces.
     pub(super) fn choose(&self, asked: &[String]) -> anyhow::Result<Columns> {
         let known = || parse(self.usual).chain(parse(self.others));
         let names = asked.iter().flat_map(|names| names.split([',', ' '])).filter(|name| !name.is_empty());
@@ -88,7 +89,7 @@ impl Column {
     }
 }
 
-/// A table of arguments as scripts are used to seeing it.
+/// Formats a value as an Erlang term, which is how scripts expect a table of arguments.
 fn erlang_term(value: &Value) -> String {
     match value {
         Value::Object(fields) => {

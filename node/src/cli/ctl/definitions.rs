@@ -15,9 +15,9 @@ use super::Ctl;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, cell, printable};
 
-/// Above what a node takes. It only keeps a wrong file from filling the memory.
+/// More than a node accepts. This bound only keeps a wrong file from filling the memory.
 const FILE_BYTES_MAX: u64 = 256 << 20;
-/// Each queue in the file is a group to be started.
+/// The default timeout of an import, which is long because a file can hold very many queues.
 const IMPORT_WAIT_MAX: Duration = Duration::from_hours(1);
 
 #[derive(Debug, clap::Subcommand)]
@@ -62,7 +62,7 @@ async fn export(ctl: &Ctl, file: &Path) -> anyhow::Result<()> {
     save(file, &text).map_err(|error| Exit::Output.because(format_args!("cannot write {}: {error}", file.display())))
 }
 
-/// The text holds the hashes of passwords. An older export is replaced only by a whole one.
+/// Writes a private file, because the text holds password hashes. An older export is replaced only by a complete one.
 fn save(file: &Path, text: &str) -> io::Result<()> {
     if fs::metadata(file).is_ok_and(|metadata| !metadata.is_file()) {
         return fs::write(file, text);
@@ -77,7 +77,7 @@ fn save(file: &Path, text: &str) -> io::Result<()> {
     saved
 }
 
-/// The bytes go as they are, so that the node's errors count the file's own lines.
+/// Sends the file's bytes unchanged, so that the line numbers in the node's errors are the file's own.
 async fn import(ctl: &Ctl, file: &Path) -> anyhow::Result<()> {
     let mut bytes = Vec::new();
     let (source, read) = if file == "-" {

@@ -1,5 +1,8 @@
 //! `warren ctl`: `rabbitmqctl`'s verbs, with its order of arguments and the shape of its output, over the management
 //! API.
+//!
+//! Each file defines a group of verbs and runs them with a [`Ctl`]. `columns` picks and formats the columns of lists,
+//! and `unsupported` says what to use in place of the verbs that Warren lacks.
 
 mod clients;
 mod columns;
@@ -71,7 +74,7 @@ enum Verb {
     Version,
 }
 
-/// What a verb works with.
+/// The API client and the options that every verb uses.
 struct Ctl {
     api: Api,
     output: Output,
@@ -116,7 +119,7 @@ impl Ctl {
         found.map(drop).ok_or_else(|| Exit::Data.because(format_args!("virtual host '{name}' does not exist")))
     }
 
-    /// Deletes what must exist.
+    /// Deletes the object at `path`, and fails if it does not exist.
     async fn clear(&self, path: &[&str], what: &str) -> anyhow::Result<()> {
         let found = self.api.delete_if_found(path).await?;
         let name = path.last().copied().unwrap_or_default();
@@ -125,7 +128,8 @@ impl Ctl {
     }
 }
 
-/// An argument that is JSON. It is read here, not by the parser, which would quote a value that may hold a password.
+/// Parses an argument that is JSON. The argument parser is not used for this, because its error would quote a value
+/// that may hold a password.
 fn json_argument(text: &str) -> anyhow::Result<Value> {
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
         Exit::Data.because(format_args!("the value is not JSON ({error}); in a shell, put it in single quotes"))

@@ -32,12 +32,12 @@ pub(super) enum Verb {
     },
     /// Wait until this many nodes are running
     AwaitOnlineNodes { count: usize },
-    /// Stop the node in good order, and wait until it is gone
+    /// Stop the node cleanly, and wait until it has exited
     #[command(visible_alias = "shutdown")]
     Stop {
         #[arg(hide = true)]
         pid_file: Option<String>,
-        /// Succeed if it is not running
+        /// Succeed if the node is not running
         #[arg(long)]
         idempotent: bool,
     },
@@ -48,7 +48,7 @@ pub(super) enum Verb {
     CheckRunning,
     /// Succeed if no node has a memory or disk alarm
     CheckAlarms,
-    /// Succeed if this node has none
+    /// Succeed if this node has no memory or disk alarm
     CheckLocalAlarms,
     /// Succeed if the node has a listener on this port
     CheckPortListener { port: u16 },
@@ -95,7 +95,7 @@ async fn enough_nodes(target: &Target, count: usize) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Tries for as long as the failure is one that may pass.
+/// Repeats `attempt` while it fails with a temporary error, until the timeout.
 async fn retry(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let limit = target.timeout_or(WAIT_MAX);
     let mut last = "the node is taking longer".to_owned();
@@ -123,7 +123,8 @@ async fn stop(target: &Target, output: &Output, idempotent: bool) -> anyhow::Res
     api.send::<Value>(api.request(Method::POST, &["node", "stop"])?).await?;
     let gone = async || {
         if let Address::Local { data_dir } = api.address() {
-            // The lock on its directory is the last thing that a node gives up, and the first that the next one needs.
+            // The lock on the data directory is the last thing that a node releases, and the first that the next one
+            // needs.
             let directory = File::open(data_dir)?;
             return Ok(spawn_blocking(move || directory.lock_shared()).await??);
         }
@@ -139,7 +140,7 @@ async fn is_stopped(target: &Target) -> bool {
         Ok(api) => api,
         Err(error) => return unavailable(error),
     };
-    // A node that is starting has its lock before it has its socket.
+    // A starting node locks its data directory before it opens its socket.
     let is_locked = |data_dir| File::open(data_dir).is_ok_and(|directory| directory.try_lock_shared().is_err());
     api.ping().await.is_err_and(unavailable)
         && !matches!(api.address(), Address::Local { data_dir } if is_locked(data_dir))

@@ -30,7 +30,7 @@ pub(super) enum Verb {
     SetClusterName { name: String },
     /// List feature flags, which are always enabled
     ListFeatureFlags { columns: Vec<String> },
-    /// Succeed if the flag is one of them, or "all"
+    /// Succeed if Warren has this feature flag, or the name is "all"
     EnableFeatureFlag { name: String },
 }
 

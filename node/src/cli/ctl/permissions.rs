@@ -13,11 +13,11 @@ const TOPICS_OF_USER: Listing = Listing::of("vhost exchange write read");
 #[derive(Debug, clap::Subcommand)]
 #[command(rename_all = "snake_case")]
 pub(super) enum Verb {
-    /// Let a user into a virtual host, with patterns for the names that it may configure, write and read
+    /// Give a user access to a virtual host, with patterns for the names that they may configure, write and read
     SetPermissions(Grant),
     /// Set a user's permissions in every virtual host that exists now
     SetPermissionsGlobally(Grant),
-    /// Shut a user out of a virtual host
+    /// Remove a user's access to a virtual host
     ClearPermissions { user: String },
     /// List the permissions in a virtual host
     ListPermissions,
@@ -25,7 +25,7 @@ pub(super) enum Verb {
     ListUserPermissions { user: String },
     /// Restrict the routing keys that a user may write and read on a topic exchange
     SetTopicPermissions { user: String, exchange: String, write: String, read: String },
-    /// Lift those restrictions on one exchange, or on all
+    /// Remove a user's topic permissions on one exchange, or on all
     ClearTopicPermissions { user: String, exchange: Option<String> },
     /// List the topic permissions in a virtual host
     ListTopicPermissions,

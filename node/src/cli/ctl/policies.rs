@@ -31,7 +31,7 @@ pub(super) struct Policy {
     pattern: String,
     /// A JSON object, as in '{"max-length": 1000}'
     definition: String,
-    /// Of the policies that match, the one with the highest applies
+    /// Of the policies that match, the one with the highest priority applies
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     priority: i64,
     /// all, exchanges, queues, or one type of queue

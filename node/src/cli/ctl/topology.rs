@@ -7,7 +7,7 @@ use super::Ctl;
 use super::columns::Listing;
 use crate::cli::exit::Exit;
 
-/// It takes all of RabbitMQ's columns, so that no script fails. Those that mean nothing here are empty.
+/// All of RabbitMQ's columns are accepted, so that no script fails. Those that do not apply to Warren are empty.
 const QUEUES: Listing = Listing {
     usual: "name messages",
     others: "durable auto_delete exclusive arguments type state policy operator_policy effective_policy_definition \
@@ -56,13 +56,13 @@ pub(super) enum Verb {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Filter {
-    /// Those that are running
+    /// List the queues that are running
     #[arg(long)]
     online: bool,
-    /// Those that are not
+    /// List the queues that are not running
     #[arg(long)]
     offline: bool,
-    /// Those that this node leads
+    /// List the queues that this node leads
     #[arg(long)]
     local: bool,
 }
@@ -89,7 +89,7 @@ impl Verb {
             Self::PurgeQueue { queue } => {
                 output.info(format_args!("Purging queue '{queue}' in vhost '{vhost}' ..."))?;
                 let found = api.delete_if_found(&["queues", ctl.vhost().await?, &queue, "contents"]).await?;
-                found.then_some(()).ok_or_else(|| no_queue(vhost, &queue))
+                if found { Ok(()) } else { Err(no_queue(vhost, &queue)) }
             }
             Self::DeleteQueue { queue, if_empty, if_unused, .. } => {
                 output.info(format_args!("Deleting queue '{queue}' on vhost '{vhost}' ..."))?;

@@ -1,6 +1,6 @@
-//! What `rabbitmqctl` has and Warren has no use for.
+//! The flags and verbs of `rabbitmqctl` that do not apply to Warren.
 
-/// Scripts pass these to reach an Erlang node. They are taken, and mean nothing.
+/// Scripts pass these flags to reach an Erlang node. They are accepted and ignored.
 #[derive(Debug, clap::Args)]
 pub(in crate::cli) struct ErlangFlags {
     #[arg(short, long, global = true, hide = true)]
@@ -40,7 +40,7 @@ pub(in crate::cli) fn advice(verb: &str) -> Option<&'static str> {
         "encode" | "decode" | "encrypt_conf_value" | "decrypt_conf_value" | "list_ciphers" | "list_hashes" => {
             "keep secrets in variables, or in a file that only the node's user can read"
         }
-        "eval" | "eval_file" | "exec" | "force_gc" => "it does not run on Erlang; the management API is the way in",
+        "eval" | "eval_file" | "exec" | "force_gc" => "it does not run on Erlang; use the management API",
         "autocomplete" => "use `warren completions`",
         _ => return None,
     })

@@ -85,7 +85,7 @@ impl Verb {
             Self::AuthenticateUser { user, password } => authenticate(ctl, &user, &or_read(password)?).await,
             Self::SetUserTags { user, tags } => {
                 output.info(format_args!("Setting tags for user \"{user}\" to [{}] ...", tags.join(", ")))?;
-                // Without its hash, the user would lose its password.
+                // The record is sent back whole, because a `PUT` without the hash would clear the password.
                 let mut record = ctl.user(&user).await?;
                 record["tags"] = tags.join(",").into();
                 api.put(&["users", &user], &record).await
@@ -127,10 +127,11 @@ async fn add(ctl: &Ctl, user: &str, password: &str, pre_hashed: bool) -> anyhow:
     let mut record = credentials(password, pre_hashed);
     record["tags"] = "".into();
     ctl.api.put(&["users", user], &record).await?;
-    ctl.output.info("Done. The user can enter no virtual host until set_permissions allows it.")
+    ctl.output.info("Done. The user has no access to any virtual host until set_permissions gives it.")
 }
 
-/// By itself, the `PUT` would create a user of a mistyped name. It keeps the tags.
+/// Checks first that the user exists, because the `PUT` would create a user from a mistyped name. The `PUT` keeps the
+/// tags.
 async fn set_password(ctl: &Ctl, user: &str, password: &str) -> anyhow::Result<()> {
     ctl.user(user).await?;
     ctl.api.put(&["users", user], &credentials(password, false)).await

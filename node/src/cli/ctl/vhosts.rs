@@ -136,13 +136,14 @@ impl Verb {
     }
 }
 
-/// What `change` leaves out stays as it is. By itself, the `PUT` would create a virtual host of a mistyped name.
+/// Changes the fields in `change`, and keeps the rest. Checks first that the virtual host exists, because the `PUT`
+/// would create one from a mistyped name.
 async fn update(ctl: &Ctl, name: &str, change: Value) -> anyhow::Result<()> {
     ctl.require_vhost(name).await?;
     ctl.api.put(&["vhosts", name], &change).await
 }
 
-/// The limits of one virtual host or user are one object in every format.
+/// Prints the limits of one virtual host or user as one JSON object, whatever the output format.
 pub(super) fn show_limits(listed: &Value) -> anyhow::Result<()> {
     output::json(listed.pointer("/0/value").unwrap_or(&json!({})))
 }

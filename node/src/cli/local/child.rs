@@ -8,21 +8,21 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{self, ChildStderr, ChildStdin, Command};
 use tokio_util::task::TaskTracker;
 
-/// A `warren serve --supervised`.
+/// A child process that runs `warren serve --supervised`.
 pub(super) struct Child {
     pub(super) name: String,
     pub(super) pid: u32,
     process: process::Child,
-    /// The node stops when this closes, so it cannot outlive even a parent that is killed.
+    /// The node stops when its standard input closes, so it cannot outlive even a parent that is killed.
     stdin: Option<ChildStdin>,
-    /// Passes the node's log on, and ends with it.
+    /// The task that forwards the node's log. It ends when the log does.
     log_task: TaskTracker,
 }
 
 impl Child {
     pub(super) fn spawn(name: String, mut command: Command) -> anyhow::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // In a process group of its own, the node hears of Ctrl-C once, from its parent.
+        // In a process group of its own, the node does not get the terminal's Ctrl-C. Only its parent stops it.
         let mut process = command.process_group(0).spawn().with_context(|| format!("cannot start {name}"))?;
         let log_task = TaskTracker::new();
         log_task.spawn(forward_log(name.clone(), process.stderr.take().expect("it was piped")));
@@ -40,7 +40,7 @@ impl Child {
         Ok(())
     }
 
-    /// Waits until the node has ended and its last words have been passed on.
+    /// Waits until the node has exited and all of its log has been forwarded.
     pub(super) async fn ended(&mut self) -> io::Result<ExitStatus> {
         self.log_task.wait().await;
         self.process.wait().await

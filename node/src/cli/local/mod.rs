@@ -1,4 +1,6 @@
 //! `warren local`: three real nodes on this machine, to try Warren and to develop against.
+//!
+//! Each node is a `child` process. This file starts them, reports on them and stops them.
 
 mod child;
 
@@ -21,7 +23,7 @@ use crate::process::StopRequests;
 
 const NODES: u16 = 3;
 
-/// How long the nodes get to stop in good order. Killing them after that loses nothing that was confirmed.
+/// How long the nodes get to stop cleanly. Killing them after that loses nothing that was confirmed.
 const STOP_WAIT_MAX: Duration = Duration::from_secs(15);
 
 #[derive(Debug, clap::Args)]
@@ -49,7 +51,8 @@ fn first_port() -> impl clap::builder::TypedValueParser<Value = u16> {
 
 pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut stop = StopRequests::listen()?;
-    let (data_dir, secret) = (&arguments.data_dir, arguments.data_dir.join("secret"));
+    let data_dir = &arguments.data_dir;
+    let secret = arguments.data_dir.join("secret");
     let created = DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
     created.with_context(|| format!("cannot create {}", data_dir.display()))?;
     secret::create_if_missing(&secret)?;
@@ -67,7 +70,8 @@ pub(super) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     result
 }
 
-/// Reports the nodes' start and then each one's end. It returns only if there is no cluster to be had.
+/// Reports when the nodes are ready, and then each node's exit. Returns only if a node cannot start, or all have
+/// exited.
 async fn supervise(nodes: &mut Vec<Child>, arguments: &Arguments) -> anyhow::Result<()> {
     try_join_all(nodes.iter_mut().map(Child::ready)).await?;
     let table: String = (0..).zip(&*nodes).map(|(index, node)| arguments.describe(index, node)).collect();
@@ -104,7 +108,8 @@ impl Arguments {
     }
 
     fn describe(&self, index: u16, node: &Child) -> String {
-        let (amqp, http) = (address(self.amqp_port, index), address(self.http_port, index));
+        let amqp = address(self.amqp_port, index);
+        let http = address(self.http_port, index);
         format!("  {}  amqp://guest:guest@{amqp}  http://{http}  pid {}\n", node.name, node.pid)
     }
 }
@@ -114,5 +119,5 @@ fn address(first_port: u16, index: u16) -> String {
 }
 
 fn print(text: &str) {
-    let _ = writeln!(io::stdout(), "{text}"); // The cluster is of use even if nobody reads about it.
+    let _ = writeln!(io::stdout(), "{text}"); // The cluster keeps running even if the output is closed.
 }

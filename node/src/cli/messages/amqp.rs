@@ -34,7 +34,7 @@ pub(super) struct Endpoint {
     #[command(flatten)]
     target: Target,
 
-    /// The AMQP port on the host of --url, with TLS if that has it [default: the node is asked]
+    /// The AMQP port on the host of --url, with TLS if --url has it [default: ask the node]
     #[arg(long, value_name = "PORT")]
     amqp_port: Option<u16>,
 }
@@ -50,7 +50,8 @@ pub(super) struct AmqpClient {
 impl Endpoint {
     /// `purpose` is what operators see as the connection's name.
     pub(super) async fn open(&self, purpose: &str) -> anyhow::Result<AmqpClient> {
-        let (api, timeout) = (self.target.connect().await?, self.target.timeout());
+        let api = self.target.connect().await?;
+        let timeout = self.target.timeout();
         let properties = ConnectionProperties::default().with_connection_name(purpose.into());
         let mut uri = AMQPUri { vhost: self.vhost.to_string(), ..AMQPUri::default() };
         let connection = match api.address() {
@@ -69,7 +70,8 @@ impl Endpoint {
                     port: self.port(&api, url).await?,
                 };
                 let cert_chain = self.target.ca_pem()?.or_else(|| secure.then(system_certificates));
-                let (tls, port) = (OwnedTLSConfig { identity: None, cert_chain }, uri.authority.port);
+                let tls = OwnedTLSConfig { identity: None, cert_chain };
+                let port = uri.authority.port;
                 let connecting = Connection::connect_uri_with_config(uri, properties, tls, default_runtime()?);
                 within(timeout, connecting).await.with_context(|| format!("cannot log in on AMQP port {port}"))?
             }
@@ -94,12 +96,12 @@ impl Endpoint {
 }
 
 impl AmqpClient {
-    /// Waits for the node's answer, for as long as the user allows.
+    /// Waits for the node's answer to `call`, until the user's timeout.
     pub(super) async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> anyhow::Result<T> {
         within(self.timeout, call).await
     }
 
-    /// When it has returned, the node has committed the acks that were sent.
+    /// Closes the channel and the connection. When this returns, the node has committed the acks that were sent.
     pub(super) async fn close(self) -> anyhow::Result<()> {
         self.call(self.channel.close(REPLY_SUCCESS, "done".into())).await?;
         self.call(self.connection.close(REPLY_SUCCESS, "done".into())).await
@@ -118,13 +120,13 @@ pub(super) fn explain(error: &lapin::Error) -> anyhow::Error {
     }
 }
 
-/// lapin takes only the type of a TCP stream, but does nothing with it that a Unix socket cannot do.
+/// lapin accepts only a TCP stream, but does nothing with it that a Unix socket cannot do.
 fn as_tcp_stream(socket: &UnixStream) -> io::Result<TcpStream> {
     socket.set_nonblocking(true)?;
     TcpStream::from_std(net::TcpStream::from(OwnedFd::from(socket.try_clone()?)))
 }
 
-/// As PEM, which is how lapin takes them.
+/// The system's root certificates as PEM, which is how lapin takes them.
 fn system_certificates() -> String {
     let pem = |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----", BASE64_STANDARD.encode(der));
     rustls_native_certs::load_native_certs().certs.iter().map(pem).join("\n")

@@ -1,4 +1,7 @@
-//! `warren publish`, `consume` and `trace`: a quick look at messages. They are ordinary AMQP clients.
+//! `warren publish`, `consume` and `trace`: a quick look at messages.
+//!
+//! All three are ordinary AMQP clients, which connect through `amqp`. `consume` and `trace` print their messages
+//! through `reader`.
 
 mod amqp;
 pub(super) mod consume;

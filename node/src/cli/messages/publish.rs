@@ -14,7 +14,7 @@ use super::{PERSISTENT, amqp, name};
 use crate::cli::exit::Exit;
 use crate::cli::output;
 
-/// The most that any node takes.
+/// The largest body that any node can be set to accept.
 const BODY_BYTES_MAX: u64 = 512 << 20;
 const UNCONFIRMED_MAX: usize = 256;
 
@@ -47,7 +47,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long)]
     priority: Option<u8>,
 
-    /// Let it expire after this long
+    /// The message's time to live
     #[arg(long, value_name = "MILLISECONDS")]
     ttl: Option<u32>,
 
@@ -89,7 +89,7 @@ pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
         Err(error) if arguments.lines => Err(error.context(format!("stopped with {confirmed} lines confirmed"))),
         result => result,
     }?;
-    let _ = amqp.close().await; // The confirms have settled it. To fail now would invite a duplicate.
+    let _ = amqp.close().await; // All messages are confirmed. Failing now would invite a duplicate.
     if !arguments.quiet {
         output::line(format_args!("Published {confirmed} message{}", if confirmed == 1 { "" } else { "s" }))?;
     }
@@ -128,9 +128,16 @@ impl Arguments {
         if !headers.inner().is_empty() {
             properties = properties.with_headers(headers);
         }
-        properties = self.content_type.clone().into_iter().fold(properties, BasicProperties::with_content_type);
-        properties = self.priority.into_iter().fold(properties, BasicProperties::with_priority);
-        self.ttl.map(|ttl| ttl.to_string().into()).into_iter().fold(properties, BasicProperties::with_expiration)
+        if let Some(content_type) = &self.content_type {
+            properties = properties.with_content_type(content_type.clone());
+        }
+        if let Some(priority) = self.priority {
+            properties = properties.with_priority(priority);
+        }
+        if let Some(ttl) = self.ttl {
+            properties = properties.with_expiration(ttl.to_string().into());
+        }
+        properties
     }
 
     fn unroutable(&self) -> anyhow::Error {
@@ -154,7 +161,7 @@ fn checked(read: io::Result<usize>) -> anyhow::Result<usize> {
     Ok(size)
 }
 
-/// A line without its end, and without the mark that a file from Windows may start with.
+/// A line without its line end, and without the byte order mark that a file from Windows may start with.
 fn trim(line: &[u8], is_first: bool) -> &[u8] {
     let line = line.strip_prefix("\u{feff}".as_bytes()).filter(|_| is_first).unwrap_or(line);
     line.strip_suffix(b"\r\n").or_else(|| line.strip_suffix(b"\n")).unwrap_or(line)

@@ -45,20 +45,21 @@ enum Formatter {
 }
 
 impl Reader {
-    /// `plain` gives a message's line, unless JSON was asked for.
+    /// Consumes from `queue` and prints each message. `plain` formats a message's line, unless JSON was asked for.
     pub(super) async fn print(
         &self,
         amqp: &AmqpClient,
         queue: ShortString,
         plain: impl Fn(&Delivery) -> anyhow::Result<Vec<u8>>,
     ) -> anyhow::Result<()> {
-        // With a count, no message beyond it is touched: one that came back would count as delivered once more.
+        // With a count, no further message may be delivered: it would be requeued with a higher delivery count.
         let prefetch = if self.count.is_some() { 1 } else { PREFETCH };
         let channel = &amqp.channel;
         amqp.call(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
         let consuming = channel.basic_consume(queue, "".into(), BasicConsumeOptions::default(), FieldTable::default());
         let consumer = amqp.call(consuming).await?;
-        let (tag, mut batches) = (consumer.tag(), consumer.ready_chunks(prefetch.into()));
+        let tag = consumer.tag();
+        let mut batches = consumer.ready_chunks(prefetch.into());
         let mut left = self.count.map_or(usize::MAX, NonZeroUsize::get);
         while left > 0 {
             let next = tokio::select! {
@@ -67,7 +68,8 @@ impl Reader {
                 () = self.idle_timeout() => break,
             };
             let cancelled = || Exit::Unavailable.because("the node has cancelled the consumer; the queue may be gone");
-            let (mut bytes, mut last) = (Vec::new(), 0);
+            let mut bytes = Vec::new();
+            let mut last = 0;
             for delivery in next.ok_or_else(cancelled)? {
                 let delivery = delivery.map_err(|error| amqp::explain(&error))?;
                 bytes.extend(match self.formatter {
@@ -75,7 +77,8 @@ impl Reader {
                     Formatter::Json => printable(&to_json(&delivery)?.to_string()).into_bytes(),
                 });
                 bytes.push(b'\n');
-                (last, left) = (delivery.delivery_tag, left - 1);
+                last = delivery.delivery_tag;
+                left -= 1;
             }
             // A full pipe must not keep Ctrl-C waiting.
             spawn_blocking(move || output::write(&bytes)).await??;
@@ -95,7 +98,7 @@ impl Reader {
     }
 }
 
-/// As the management API shows a message.
+/// A message in the JSON form that the management API uses.
 fn to_json(delivery: &Delivery) -> anyhow::Result<Value> {
     let (payload, encoding) = match str::from_utf8(&delivery.data) {
         Ok(text) => (text.to_owned(), "string"),

@@ -42,7 +42,7 @@ pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
 
     let mut stop = StopRequests::listen()?;
     let mut terminal_closed = signal(SignalKind::hangup()).context("cannot handle SIGHUP")?;
-    // A request that has failed may have taken effect, so from here on every way out passes the switch.
+    // A failed request may still have turned tracing on, so from here on every path must turn it off again.
     let printed = async {
         switch(true).await?;
         output::print_stderr(format_args!("Tracing vhost '{vhost}'. Ctrl-C stops."));
@@ -54,7 +54,7 @@ pub(in crate::cli) async fn run(arguments: Arguments) -> anyhow::Result<()> {
     };
     let printed = printed.await;
     let switched_off = async {
-        // The `PUT` would bring back a virtual host that has been deleted meanwhile.
+        // The `PUT` would recreate a virtual host that has been deleted meanwhile.
         if amqp.api.find::<Value>(&["vhosts", vhost]).await?.is_some() { switch(false).await } else { Ok(()) }
     };
     switched_off.await.context("tracing may still be on; `warren ctl trace_off` turns it off")?;
@@ -67,13 +67,14 @@ async fn subscribe(amqp: &AmqpClient, patterns: Vec<ShortString>) -> anyhow::Res
     limit.insert("x-max-length-bytes".into(), AMQPValue::LongLongInt(BACKLOG_BYTES_MAX));
     let queue = amqp.call(amqp.channel.queue_declare("".into(), options, limit)).await?.name().clone();
     for pattern in patterns {
-        let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
+        let options = QueueBindOptions::default();
+        let arguments = FieldTable::default();
         amqp.call(amqp.channel.queue_bind(queue.clone(), EXCHANGE.into(), pattern, options, arguments)).await?;
     }
     Ok(queue)
 }
 
-/// When it was seen, the event, the user, the routing keys and the body.
+/// One line for a traced message: the time, the event, the user, the routing keys and the body.
 fn describe(copy: &Delivery) -> anyhow::Result<Vec<u8>> {
     let headers = &reader::properties(copy)?["headers"];
     let cells = [

@@ -42,7 +42,7 @@ pub(super) fn routes() -> Vec<Route> {
     lists.into_iter().chain(pairs).collect()
 }
 
-/// One row of a list. It shares its memory with the catalog.
+/// One row of a list of bindings. It shares its memory with the catalog.
 enum BindingRow {
     Stored(BindingRef),
     /// The default exchange's binding to this queue.
@@ -125,7 +125,8 @@ fn destination(request: &Call) -> Resource {
 }
 
 async fn find(request: &Call) -> Result<Binding, Failure> {
-    let (source, destination) = (request.exchange("source").to_owned(), destination(request));
+    let source = request.exchange("source").to_owned();
+    let destination = destination(request);
     let name = request.name("key").to_owned();
     let of = move |catalog: &Catalog, vhost: &Vhost| {
         let implied = implied_to(catalog, vhost, &destination).filter(|_| source.is_empty());
@@ -171,8 +172,8 @@ fn render(binding: &Binding) -> Value {
     object
 }
 
-/// What tells a binding from the others between its two ends: its key as a form encodes it, then `~` and a digest of
-/// its arguments, if it has any.
+/// RabbitMQ's id for a binding among those with the same two ends: its form-encoded routing key, then `~` and a digest
+/// of its arguments, if it has any.
 fn properties_key(key: &[u8], arguments: &Table) -> String {
     let escaped = percent_encode(key, ESCAPED).to_string().replace("%20", "+");
     if arguments.is_empty() && !key.is_empty() { escaped } else { format!("{escaped}~{}", digest(arguments)) }
@@ -183,8 +184,8 @@ fn is_named(key: &[u8], arguments: &Table, properties_key: &str) -> bool {
     claimed_key == key && claimed_digest == digest(arguments)
 }
 
-/// The key and the digest in a properties key. People write keys such as `order.*` without the escapes, and RabbitMQ
-/// takes them.
+/// Splits a properties key into the routing key and the digest. Unescaped keys such as `order.*` are accepted, as in
+/// RabbitMQ.
 fn parse_name(properties_key: &str) -> (Vec<u8>, &str) {
     let (escaped, digest) = properties_key.split_once('~').unwrap_or((properties_key, ""));
     (percent_decode_str(&escaped.replace('+', " ")).collect(), digest)

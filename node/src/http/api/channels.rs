@@ -22,8 +22,9 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn list(request: Call) -> Reply {
-    let (listing, stats, filter) =
-        (request.listing()?, Arc::new(StatsRenderer::for_list(&request)), client_filter(&request, Role::Monitoring)?);
+    let listing = request.listing()?;
+    let stats = Arc::new(StatsRenderer::for_list(&request));
+    let filter = client_filter(&request, Role::Monitoring)?;
     let observer = request.broker().observer();
     let mut all = observer.channels(filter.clone(), Sampling::default()).await;
     if all.found.is_empty() && filter.connection.is_some() {
@@ -77,7 +78,8 @@ struct ChannelRow {
 
 impl ChannelRow {
     fn all(mut connection: ConnectionState, stats: Arc<StatsRenderer>) -> impl Iterator<Item = Self> {
-        let (channels, connection) = (mem::take(&mut connection.channels), Arc::new(connection));
+        let channels = mem::take(&mut connection.channels);
+        let connection = Arc::new(connection);
         channels.into_iter().map(move |channel| Self {
             name: name(&connection, channel.number),
             channel,
@@ -88,7 +90,8 @@ impl ChannelRow {
 
     fn render(&self) -> Value {
         let Self { name, channel, connection, stats } = self;
-        let (status, profile) = (channel.status, &connection.profile);
+        let status = channel.status;
+        let profile = &connection.profile;
         json!({
             "name": name,
             "number": channel.number,

@@ -25,7 +25,7 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-/// Names or ids.
+/// The body of a request about nodes, each given by its name or id.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Nodes {
@@ -34,8 +34,10 @@ struct Nodes {
 
 async fn nodes(request: &mut Call) -> Result<Vec<String>, Failure> {
     let Nodes { nodes } = request.json().await?;
-    let is_in_range = (1..=NODES_MAX).contains(&nodes.len());
-    is_in_range.then_some(nodes).ok_or_else(|| Failure::bad_request(format!("name from 1 to {NODES_MAX} nodes")))
+    if !(1..=NODES_MAX).contains(&nodes.len()) {
+        return Err(Failure::bad_request(format!("name from 1 to {NODES_MAX} nodes")));
+    }
+    Ok(nodes)
 }
 
 impl From<OperatorError> for Failure {
@@ -52,7 +54,7 @@ async fn status(request: Call) -> Reply {
     reply::json(&request.broker().cluster().status().await)
 }
 
-/// It matters most when there is no quorum, so it goes by the catalog as last known.
+/// Uses the last known catalog, because a queue's status matters most when there is no quorum.
 async fn queue_status(request: Call) -> Reply {
     let cluster = request.broker().cluster();
     let record = cluster.last_known_catalog().queue_named(request.vhost(), request.name("queue")).cloned();
@@ -78,7 +80,7 @@ async fn rebalance(request: Call) -> Reply {
     reply::done()
 }
 
-/// In RabbitMQ's form. The reason names no queue, since the caller may not be allowed to see them all.
+/// Answers in RabbitMQ's form. The reason names no queue, because the caller may not be allowed to see them all.
 async fn quorum_critical(request: Call) -> Reply {
     let cluster = request.broker().cluster();
     let nodes = cluster.status().await.nodes;

@@ -23,7 +23,7 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-/// The connections that the path names. Unless the caller has the role `others`, they are only the caller's own.
+/// The filter for the connections that the path names. A caller without the role `others` gets only their own.
 pub(super) fn client_filter(request: &Call, others: Role) -> Result<ClientFilter, Failure> {
     let named = |placeholder| request.optional_param(placeholder).map(str::to_owned);
     let user = match named("user") {
@@ -37,7 +37,8 @@ pub(super) fn client_filter(request: &Call, others: Role) -> Result<ClientFilter
 }
 
 async fn list(request: Call) -> Reply {
-    let (listing, stats) = (request.listing()?, Arc::new(StatsRenderer::for_list(&request)));
+    let listing = request.listing()?;
+    let stats = Arc::new(StatsRenderer::for_list(&request));
     let all =
         request.broker().observer().connections(client_filter(&request, Role::Monitoring)?, Sampling::default()).await;
     let mut rows: Vec<_> = all.found.into_iter().map(|connection| ConnectionRow(connection, stats.clone())).collect();
@@ -58,8 +59,8 @@ async fn show(request: Call) -> Reply {
 }
 
 async fn close(request: Call) -> Reply {
-    let (filter, reason) =
-        (client_filter(&request, Role::Administrator)?, request.header("x-reason").unwrap_or(DEFAULT_REASON));
+    let filter = client_filter(&request, Role::Administrator)?;
+    let reason = request.header("x-reason").unwrap_or(DEFAULT_REASON);
     let names_one = filter.connection.is_some();
     let closed = request.broker().observer().close(filter, reason.to_owned()).await;
     with_missing_nodes(
@@ -81,7 +82,8 @@ impl Row for ConnectionRow {
 }
 
 fn render(connection: &ConnectionState, stats: &StatsRenderer) -> Value {
-    let (profile, tls) = (&connection.profile, connection.profile.tls.as_ref());
+    let profile = &connection.profile;
+    let tls = connection.profile.tls.as_ref();
     let mut shown = json!({
         "name": connection.name,
         "node": connection.node,

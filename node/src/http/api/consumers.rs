@@ -38,16 +38,21 @@ pub(super) async fn of_queue(request: &Call, queue: QueueId) -> Result<RpcAnswer
     Ok(all.map(|consumers| consumers.iter().map(ConsumerRow::render).collect()))
 }
 
+/// The consumers that match `filter`, ordered by connection.
 pub(super) async fn matching(broker: &Broker, filter: ClientFilter) -> RpcAnswers<Vec<ConsumerRow>> {
     let RpcAnswers { found: mut connections, missing } = broker.observer().consumers(filter).await;
     connections.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    let (mut rows, mut single_active) = (Vec::new(), BTreeSet::new());
+    let mut rows = Vec::new();
+    let mut single_active = BTreeSet::new();
     let catalog = broker.cluster().last_known_catalog().clone();
     for mut connection in connections {
-        let (consumers, connection) = (mem::take(&mut connection.consumers), Arc::new(connection));
+        let consumers = mem::take(&mut connection.consumers);
+        let connection = Arc::new(connection);
         for consumer in consumers {
             let Some(queue) = catalog.queue_by_id(consumer.profile.queue) else { continue };
-            single_active.extend(queue.settings.single_active_consumer.then_some(queue.id));
+            if queue.settings.single_active_consumer {
+                single_active.insert(queue.id);
+            }
             rows.push(ConsumerRow {
                 queue: queue.name.clone(),
                 is_active: None,
@@ -68,7 +73,7 @@ pub(super) async fn matching(broker: &Broker, filter: ClientFilter) -> RpcAnswer
 
 pub(super) struct ConsumerRow {
     queue: String,
-    /// Whether it is the one, if its queue has a single active consumer.
+    /// Whether this consumer is the active one. `None` unless its queue has a single active consumer.
     is_active: Option<bool>,
     consumer: ConsumerState,
     connection: Arc<ConnectionState>,
@@ -76,7 +81,8 @@ pub(super) struct ConsumerRow {
 
 impl ConsumerRow {
     pub(super) fn render(&self) -> Value {
-        let (consumer, connection) = (&self.consumer.profile, &*self.connection);
+        let consumer = &self.consumer.profile;
+        let connection = &*self.connection;
         json!({
             "consumer_tag": consumer.tag,
             "queue": { "name": self.queue, "vhost": connection.profile.vhost },

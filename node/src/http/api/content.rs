@@ -10,7 +10,7 @@ use crate::json;
 /// How a caller wants bodies shown.
 #[derive(Clone, Copy)]
 pub(super) struct Format {
-    /// Otherwise a body is shown as text if it is UTF-8.
+    /// If false, a body that is UTF-8 is shown as text.
     always_base64: bool,
     body_bytes_max: usize,
 }
@@ -29,7 +29,7 @@ impl Format {
         self.render_part(message, message.body.len())
     }
 
-    /// For a message that has only the start of its body, of which the whole has `body_bytes`.
+    /// Renders a message that holds only the start of its body. The whole body has `body_bytes`.
     pub(super) fn render_part(self, message: &Envelope<'_>, body_bytes: usize) -> Result<Map<String, Value>, Failure> {
         let shown = message.body.get(..self.body_bytes_max).unwrap_or(message.body);
         let (payload, encoding) = match as_text(shown, shown.len() < body_bytes) {
@@ -48,7 +48,7 @@ impl Format {
     }
 }
 
-/// Text that was cut within a character is still text, and ends before that character.
+/// The bytes as UTF-8. A body that was cut inside a character is still text, and ends before that character.
 fn as_text(bytes: &[u8], is_cut: bool) -> Option<&str> {
     match str::from_utf8(bytes) {
         Err(error) if is_cut && error.error_len().is_none() => str::from_utf8(&bytes[..error.valid_up_to()]).ok(),

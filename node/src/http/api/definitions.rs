@@ -21,7 +21,7 @@ async fn export(request: Call) -> Reply {
     Ok(([(header::CONTENT_TYPE, "application/json")], file).into_response())
 }
 
-/// RabbitMQ's answer has no body. This one has, if there is something to say.
+/// RabbitMQ's answer has no body. Warren's lists the skipped items, if there are any.
 async fn import(mut request: Call) -> Reply {
     if request.header("content-type").is_some_and(|it| it.starts_with("multipart/")) {
         return Err(Failure::bad_request("send the file as the body of the request, and not as a field of a form"));

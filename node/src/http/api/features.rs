@@ -1,11 +1,11 @@
-//! What tools ask in order to learn what a server can do.
+//! The routes by which tools find out what a server supports.
 
 use serde_json::{Value, json};
 
 use crate::http::{Anonymous, Call, Failure, Reply, Role, Route, health, reply};
 use crate::rabbitmq;
 
-/// Those of RabbitMQ's feature flags that stand for something that Warren has. None can be turned off.
+/// The RabbitMQ feature flags whose features Warren has. None can be turned off.
 const FLAGS: [(&str, &str); 5] = [
     ("detailed_queues_endpoint", "Queues can be listed at /api/queues/detailed"),
     ("implicit_default_bindings", "The default exchange reaches every queue"),

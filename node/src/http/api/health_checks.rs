@@ -142,7 +142,7 @@ async fn have_leaders(request: Call) -> Reply {
     fail_if_any("Detected quorum queues without an elected leader", "queues", leaderless.await?)
 }
 
-/// Fails if there are `found`, and lists them under `field`.
+/// Fails the check if `found` is not empty, and lists its items under `field`.
 fn fail_if_any(reason: &str, field: &str, found: Vec<Value>) -> Reply {
     if found.is_empty() {
         check_result(None, json!({}))

@@ -26,7 +26,7 @@ async fn of_vhosts(request: Call) -> Reply {
     request.reply_list(found.await?).await
 }
 
-/// Those who cannot see other users' connections do not learn their names here.
+/// A caller who may not monitor sees only their own limits, and so does not learn other users' names.
 async fn of_users(request: Call) -> Reply {
     let is_visible = |name: &str| request.has(Role::Monitoring) || name == request.user().name();
     let find = |catalog: &Catalog| {
@@ -40,7 +40,10 @@ async fn of_users(request: Call) -> Reply {
 }
 
 fn render(kind: &str, name: &str, limits: &Limits) -> Option<Value> {
-    (!limits.is_empty()).then(|| json!({ kind: name, "value": show::limits(limits) }))
+    if limits.is_empty() {
+        return None;
+    }
+    Some(json!({ kind: name, "value": show::limits(limits) }))
 }
 
 async fn set(mut request: Call) -> Reply {

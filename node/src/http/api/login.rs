@@ -1,6 +1,7 @@
 //! Logging a browser in and out, and telling it what its user may do.
 //!
-//! These routes guard themselves: an operator must be able to log in to a node that has no quorum.
+//! The login routes check the caller themselves, because an operator must be able to log in to a node that has no
+//! quorum.
 
 use std::time::Duration;
 
@@ -23,13 +24,13 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-/// Not to be logged in is no failure here: every visit starts so.
+/// The logged-in user, or null. Not being logged in is no error here, since every visit starts that way.
 async fn current(request: Call<Anonymous>) -> Reply {
     let user = auth::log_in_by_cookie(&request).ok().filter(|_| request.is_from_console());
     reply::json(&user.filter(|user| Role::Management.is_held_by(user)).map(|user| describe_user(&request, &user)))
 }
 
-/// It takes the password, so that no ticket can be traded for a longer one.
+/// Requires the password, so that a token cannot be traded for one that lasts longer.
 async fn log_in(request: Call<Anonymous>) -> Reply {
     auth::refuse_other_sites(&request)?;
     let user = auth::log_in_by_password(&request).await?;
@@ -43,7 +44,7 @@ async fn log_in(request: Call<Anonymous>) -> Reply {
         .into_response())
 }
 
-/// The browser forgets its ticket even if there is no quorum to record that it has ended.
+/// Clears the cookie even if there is no quorum to record that its token is revoked.
 async fn log_out(request: Call<Anonymous>) -> Reply {
     auth::refuse_other_sites(&request)?;
     let revoke = async {
@@ -55,9 +56,10 @@ async fn log_out(request: Call<Anonymous>) -> Reply {
     Ok(([(header::SET_COOKIE, request.cookie("", Duration::ZERO))], revoke.await).into_response())
 }
 
-/// With the virtual hosts in which they have permissions, and whether they may declare anything there.
+/// The user, with the virtual hosts in which they have permissions and whether they may declare anything there.
 fn describe_user(request: &Call<Anonymous>, user: &User) -> Value {
-    let (broker, cluster_name) = (request.broker(), request.broker().cluster_name());
+    let broker = request.broker();
+    let cluster_name = request.broker().cluster_name();
     let catalog = broker.cluster().last_known_catalog();
     let render = |it: &Permission| json!({ "name": it.vhost, "configure": !it.configure.as_str().is_empty() });
     let vhosts: Value =

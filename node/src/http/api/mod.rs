@@ -1,4 +1,8 @@
-//! The routes. Each module lists its own.
+//! The routes of the management API.
+//!
+//! Most files cover one kind of object, and list their routes in a `routes` function, which is collected here. Three
+//! files have no routes: `stats` and `queue_stats` render live numbers as RabbitMQ's fields, and `content` renders a
+//! message.
 
 mod bindings;
 mod channels;

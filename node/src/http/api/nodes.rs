@@ -1,4 +1,4 @@
-//! The members of the cluster, each by its own account. One that does not answer is listed as not running.
+//! The members of the cluster, as each reports itself. A node that does not answer is listed as not running.
 
 use serde_json::{Value, json};
 use warren_replication::RpcAnswers;
@@ -59,7 +59,7 @@ fn render(node: &NodeState) -> Value {
         "unreachable": node.unreachable,
         "enabled_plugins": rabbitmq::PLUGINS,
         "rates_mode": "basic",
-        // There is no such thing here, but clients with fixed types need the field.
+        // Warren has nothing like these, but clients with fixed types need the fields.
         "partitions": [],
         "run_queue": 0,
         "proc_used": 0,

@@ -14,8 +14,9 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn show(request: Call) -> Reply {
-    let (broker, stats, monitors) =
-        (request.broker(), StatsRenderer::for_one(&request)?, request.has(Role::Monitoring));
+    let broker = request.broker();
+    let stats = StatsRenderer::for_one(&request)?;
+    let monitors = request.has(Role::Monitoring);
     let observer = broker.observer();
     let scope = if monitors { CountScope::All } else { CountScope::User(request.user().name().to_owned()) };
     let (vhosts, client_counts, nodes) =
@@ -26,8 +27,8 @@ async fn show(request: Call) -> Reply {
 
     let mut sum = Trends::default();
     vhosts.found.into_iter().filter(|(vhost, _)| request.includes_vhost(vhost)).for_each(|(_, trends)| sum += trends);
-    let (ClientCounts { connections, channels, consumers }, (queues, exchanges)) =
-        (client_counts.found, count_declared(&request));
+    let ClientCounts { connections, channels, consumers } = client_counts.found;
+    let (queues, exchanges) = count_declared(&request);
     let kinds = ExchangeKind::ALL.map(ExchangeKind::name).into_iter().chain([DELAYED_TYPE]);
     let kinds = kinds.map(|name| json!({ "name": name, "description": name, "enabled": true }));
     let nodes = if monitors { nodes.found } else { Vec::new() };
@@ -54,7 +55,7 @@ async fn show(request: Call) -> Reply {
         },
         "churn_rates": churn(&request, &nodes),
         "listeners": nodes.iter().flat_map(listeners).collect::<Value>(),
-        // There is no such thing here, but clients with fixed types need the field.
+        // Warren has nothing like these, but clients with fixed types need the fields.
         "erlang_version": "",
         "erlang_full_version": "",
         "statistics_db_event_queue": 0,
@@ -70,7 +71,7 @@ fn count_declared(request: &Call) -> (usize, usize) {
     seen.fold((0, 0), |sum, vhost| (sum.0 + vhost.queue_count(), sum.1 + vhost.exchange_count()))
 }
 
-/// All zeros for a caller who is shown no nodes.
+/// How many connections, channels and queues have come and gone. All zeros for a caller who may not see the nodes.
 fn churn(request: &Call, nodes: &[NodeState]) -> Value {
     let sum = |count: fn(&NodeState) -> usize| nodes.iter().map(count).sum::<usize>();
     let catalog = request.broker().cluster().last_known_catalog();

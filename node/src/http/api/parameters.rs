@@ -16,7 +16,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get("/api/parameters/{component}", Role::Policymaker, list),
         Route::get("/api/parameters/{component}/{vhost}", Role::Policymaker, list),
         Route::get(ONE, Role::Policymaker, one),
-        // The only components are limits and operator policies, which are there to bind policymakers.
+        // The only components are limits and operator policies, which exist to restrict policymakers.
         Route::put(ONE, Role::Administrator, put),
         Route::delete(ONE, Role::Administrator, delete),
         Route::get("/api/global-parameters", Role::Policymaker, list_global),
@@ -53,7 +53,7 @@ async fn delete(request: Call) -> Reply {
         .await
 }
 
-/// The runtime parameters that have whatever names the path gives.
+/// The runtime parameters that match the component, virtual host and name in the path, as far as it gives them.
 async fn named(request: &Call) -> Result<Vec<Value>, Failure> {
     let mut parameters = request.collect_from_vhosts(|_, vhost| show::parameters(vhost)).await?;
     for field in ["component", "name"] {
@@ -83,7 +83,7 @@ async fn delete_global(request: Call) -> Reply {
     request.administer(Command::DeleteGlobalParameter(changeable(&request)?.to_owned())).await
 }
 
-/// The path's global parameter, unless it is a policymaker's way round the rule for the cluster's name.
+/// The name of the path's global parameter. Only administrators may change the cluster's name, by this route too.
 fn changeable(request: &Call) -> Result<&str, Failure> {
     match request.name("name") {
         CLUSTER_NAME if !request.has(Role::Administrator) => Err(Role::Administrator.refusal()),

@@ -70,8 +70,9 @@ async fn put_topic(mut request: Call) -> Reply {
 }
 
 async fn delete_topics(request: Call) -> Reply {
-    let (user, vhost, exchange) =
-        (request.name("user").into(), request.vhost().into(), request.optional_param("exchange"));
+    let user = request.name("user").into();
+    let vhost = request.vhost().into();
+    let exchange = request.optional_param("exchange");
     request.administer(Command::DeleteTopicPermissions { user, vhost, exchange: exchange.map(Into::into) }).await
 }
 
@@ -84,8 +85,8 @@ async fn topics(request: &Call) -> Result<Vec<Value>, Failure> {
     found.await
 }
 
-/// The path's user, if it names one.
+/// The user that the path names, if it names one. An unknown user is a 404.
 async fn existing_user(request: &Call) -> Result<Option<&str>, Failure> {
     let user = request.optional_param("user");
-    request.find(|catalog| user.is_none_or(|name| catalog.user(name).is_some()).then_some(user)).await
+    if let Some(name) = user { request.find(|catalog| catalog.user(name).map(|_| user)).await } else { Ok(None) }
 }

@@ -1,4 +1,4 @@
-//! The process that answers.
+//! The route that stops this node.
 
 use crate::http::{Call, Reply, Role, Route, reply};
 
@@ -6,7 +6,7 @@ pub(super) fn routes() -> Vec<Route> {
     vec![Route::post("/api/node/stop", Role::Administrator, stop)]
 }
 
-/// The node stops as it does on a signal. This answer leaves first, since the listener is the last thing to close.
+/// Stops the node as a signal does. The answer is still sent, because the HTTP listener is the last thing to close.
 async fn stop(request: Call) -> Reply {
     tracing::info!(user = request.user().name(), "asked to stop");
     request.process().stop.cancel();

@@ -1,4 +1,4 @@
-//! The queues that need attention: for each kind of trouble, how many have it, and the worst few.
+//! `/api/attention`: for each kind of problem, how many queues have it, and the worst few of them.
 
 use std::cmp::Reverse;
 
@@ -49,7 +49,7 @@ fn summarize(request: &Call, mut problems: Vec<QueueProblem>) -> Value {
     })
 }
 
-/// Takes each queue with the number of messages concerned, where that is known.
+/// Counts `queues`, and names the first few. Each comes with the number of messages affected, if that is known.
 fn group<'a>(mut queues: impl Iterator<Item = (&'a QueueRecord, Option<u64>)>) -> Value {
     let render = |(queue, messages): (&QueueRecord, _)| {
         let kind = if queue.role == catalog::Role::Delay { "exchange" } else { "queue" };

@@ -10,7 +10,7 @@ use crate::http::listing::field;
 use crate::observe::Measure::{Acked, Delivered, Fetched, Published, Redelivered};
 use crate::observe::QueueState;
 
-/// A queue does not know which of its consumers acknowledge by themselves, so there is no `*_no_ack`.
+/// A queue does not know which of its consumers are in no-ack mode, so there are no `*_no_ack` fields.
 const MESSAGES: &Fields = &[
     ("publish", &[Published]),
     ("deliver", &[Delivered]),
@@ -21,12 +21,13 @@ const MESSAGES: &Fields = &[
 ];
 
 impl StatsRenderer {
-    /// A queue none of whose replicas has answered has no counts, since zeros would pass for an empty queue.
+    /// A queue's live fields. If no replica has answered, the counts are left out, because zeros would suggest an empty
+    /// queue.
     pub(super) fn queue(&self, record: &QueueRecord, state: Option<&QueueState>) -> Map<String, Value> {
         self.queue_fields(record, state, |_| true)
     }
 
-    /// What [`Self::queue`] has at a path, for a fraction of the work.
+    /// The one field of [`Self::queue`] at `path`, without rendering the others. Sorting uses this.
     pub(super) fn queue_field(&self, record: &QueueRecord, state: Option<&QueueState>, path: &str) -> Option<Value> {
         let names = || path.split('.').map(|key| key.strip_suffix("_details").unwrap_or(key));
         let fields = self.queue_fields(record, state, |name| names().any(|wanted| wanted == name));

@@ -30,7 +30,7 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-/// The queues' leaders are asked about all of them only if the order depends on it, and otherwise about the page.
+/// Asks for the stats of all queues only if the sort order depends on them, and otherwise only for those on the page.
 async fn list(request: Call) -> Reply {
     let listing = request.listing()?;
     let records =
@@ -78,7 +78,7 @@ async fn purge(request: Call) -> Reply {
     reply::done()
 }
 
-/// RabbitMQ has refused every action since it gave up mirroring, and so does this.
+/// Refuses every action, as RabbitMQ has done since it dropped mirrored queues.
 async fn act(mut request: Call) -> Reply {
     #[derive(Deserialize)]
     struct RequestBody {
@@ -86,14 +86,14 @@ async fn act(mut request: Call) -> Reply {
     }
     find(&request).await?;
     let RequestBody { action } = request.json().await?;
-    Err(Failure::bad_request(format!("unknown action '{action}': replicas keep in step by themselves")))
+    Err(Failure::bad_request(format!("unknown action '{action}': replicas synchronise automatically")))
 }
 
 async fn find(request: &Call) -> Result<QueueRecord, Failure> {
     request.find(|catalog| catalog.queue_named(request.vhost(), request.name("queue")).ok().cloned()).await
 }
 
-/// How some queues stand at this moment.
+/// The current states of some queues, and what renders them.
 struct QueueStates {
     stats: StatsRenderer,
     queues: HashMap<QueueId, QueueState>,
@@ -123,7 +123,7 @@ fn declared(queue: &QueueRecord) -> Value {
 
 struct QueueRow {
     record: Arc<QueueRecord>,
-    /// Unless the order does not depend on it.
+    /// `None` if the sort order does not depend on live fields.
     live: Option<Arc<QueueStates>>,
 }
 

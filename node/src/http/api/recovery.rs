@@ -16,7 +16,7 @@ pub(super) fn routes() -> Vec<Route> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RequestBody {
-    /// Without it, the answer only says what a recovery would do.
+    /// If false, the answer only says what a recovery would do.
     #[serde(default)]
     accept_data_loss: bool,
 }

@@ -1,4 +1,4 @@
-//! The ways that messages can take in a virtual host, as a graph that is small enough to draw.
+//! `/api/routing`: the paths that messages can take in a virtual host, as a graph that is small enough to draw.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -34,17 +34,20 @@ async fn show(request: Call) -> Reply {
     reply::json(&request.find(draw).await?)
 }
 
-/// All but the standard ones that nothing is bound to.
+/// Every exchange except the standard ones that have no bindings.
 fn exchanges_in_use(vhost: &Vhost) -> impl Iterator<Item = Resource> {
     let is_standard = |name: &str| name.is_empty() || name.starts_with(RESERVED_PREFIX);
     let used = vhost.exchanges().filter(move |it| !is_standard(&it.name) || vhost.has_bindings_from(&it.name));
     used.map(|it| Resource::Exchange(it.name.clone()))
 }
 
+/// The map has reached [`NODES_MAX`] or [`EDGES_MAX`].
+struct MapFull;
+
 struct RoutingMap<'a> {
     catalog: &'a Catalog,
     vhost: &'a Vhost,
-    /// Each with its place in the answer, by which edges name it.
+    /// Each queue and exchange, with its index in the answer. Edges refer to nodes by that index.
     nodes: BTreeMap<Resource, usize>,
     unexplored: VecDeque<Resource>,
     edges: Vec<Value>,
@@ -53,77 +56,84 @@ struct RoutingMap<'a> {
 
 impl<'a> RoutingMap<'a> {
     fn new(catalog: &'a Catalog, vhost: &'a Vhost) -> Self {
-        let (nodes, unexplored, edges) = Default::default();
-        Self { catalog, vhost, nodes, unexplored, edges, is_truncated: false }
+        Self {
+            catalog,
+            vhost,
+            nodes: BTreeMap::new(),
+            unexplored: VecDeque::new(),
+            edges: Vec::new(),
+            is_truncated: false,
+        }
     }
 
-    /// Adds these and all that they lead to, until the map is full.
+    /// Adds `starts` and everything that they lead to, until the map is full.
     fn explore(&mut self, starts: impl IntoIterator<Item = Resource>) {
-        let add_all = || {
-            for start in starts {
-                self.node_index(&start)?;
-                while let Some(node) = self.unexplored.pop_front() {
-                    match &node {
-                        Resource::Exchange(name) => self.add_edges_of_exchange(&node, name)?,
-                        Resource::Queue(name) => self.add_edges_of_queue(&node, name)?,
-                    }
-                }
-            }
-            Some(())
-        };
-        self.is_truncated |= add_all().is_none();
+        if starts.into_iter().try_for_each(|start| self.explore_from(&start)).is_err() {
+            self.is_truncated = true;
+        }
     }
 
-    fn add_edges_of_exchange(&mut self, exchange: &Resource, name: &str) -> Option<()> {
+    fn explore_from(&mut self, start: &Resource) -> Result<(), MapFull> {
+        self.node_index(start)?;
+        while let Some(node) = self.unexplored.pop_front() {
+            match &node {
+                Resource::Exchange(name) => self.add_edges_of_exchange(&node, name)?,
+                Resource::Queue(name) => self.add_edges_of_queue(&node, name)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add_edges_of_exchange(&mut self, exchange: &Resource, name: &str) -> Result<(), MapFull> {
         let vhost = self.vhost;
         if let Some(alternate) = vhost.alternate_of(name) {
             self.add_edge(exchange, &Resource::Exchange(alternate.to_owned()), json!({ "kind": "alternate" }))?;
         }
-        vhost.bindings_from(name).try_for_each(|it| {
-            let it = it.to_binding();
-            let (key, arguments) = (String::from_utf8_lossy(&it.key), table_to_json(&it.arguments));
-            self.add_edge(
-                exchange,
-                &it.destination,
-                json!({ "kind": "binding", "routing_key": key, "arguments": arguments }),
-            )
-        })
+        for binding in vhost.bindings_from(name) {
+            let binding = binding.to_binding();
+            let key = String::from_utf8_lossy(&binding.key);
+            let edge = json!({ "kind": "binding", "routing_key": key, "arguments": table_to_json(&binding.arguments) });
+            self.add_edge(exchange, &binding.destination, edge)?;
+        }
+        Ok(())
     }
 
-    /// Of the bindings that the default exchange implies, only those that dead letters take are drawn.
-    fn add_edges_of_queue(&mut self, queue: &Resource, name: &str) -> Option<()> {
-        let record = self.catalog.queue_named(self.vhost.name(), name).ok()?;
+    /// Adds a queue's dead-letter route. The default exchange's implied bindings are drawn only where dead letters take
+    /// them.
+    fn add_edges_of_queue(&mut self, queue: &Resource, name: &str) -> Result<(), MapFull> {
+        let Ok(record) = self.catalog.queue_named(self.vhost.name(), name) else { return Ok(()) };
         let text = |argument| record.effective(argument).and_then(warren_machine::Value::as_str);
-        let (Some(exchange), key) = (text("x-dead-letter-exchange"), text("x-dead-letter-routing-key")) else {
-            return Some(());
-        };
+        let Some(exchange) = text("x-dead-letter-exchange") else { return Ok(()) };
+        let key = text("x-dead-letter-routing-key");
         let target = Resource::Exchange(exchange.to_owned());
         self.add_edge(queue, &target, json!({ "kind": "dead_letter", "routing_key": key }))?;
-        match key.filter(|key| exchange.is_empty() && self.vhost.queue_id(key).is_some()) {
-            Some(key) => self.add_edge(
-                &target,
-                &Resource::Queue(key.to_owned()),
-                json!({ "kind": "binding", "routing_key": key }),
-            ),
-            None => Some(()),
+        if let Some(key) = key
+            && exchange.is_empty()
+            && self.vhost.queue_id(key).is_some()
+        {
+            let edge = json!({ "kind": "binding", "routing_key": key });
+            self.add_edge(&target, &Resource::Queue(key.to_owned()), edge)?;
         }
+        Ok(())
     }
 
-    /// Gives nothing if there is no room.
-    fn add_edge(&mut self, from: &Resource, to: &Resource, mut edge: Value) -> Option<()> {
-        (self.edges.len() < EDGES_MAX).then_some(())?;
-        (edge["from"], edge["to"]) = (self.node_index(from)?.into(), self.node_index(to)?.into());
+    fn add_edge(&mut self, from: &Resource, to: &Resource, mut edge: Value) -> Result<(), MapFull> {
+        if self.edges.len() >= EDGES_MAX {
+            return Err(MapFull);
+        }
+        edge["from"] = self.node_index(from)?.into();
+        edge["to"] = self.node_index(to)?.into();
         self.edges.push(edge);
-        Some(())
+        Ok(())
     }
 
-    /// Gives nothing if the node is new and there is no room.
-    fn node_index(&mut self, node: &Resource) -> Option<usize> {
+    /// The index of a node, which is added to the map if it is new.
+    fn node_index(&mut self, node: &Resource) -> Result<usize, MapFull> {
         if !self.nodes.contains_key(node) && self.nodes.len() < NODES_MAX {
             self.nodes.insert(node.clone(), self.nodes.len());
             self.unexplored.push_back(node.clone());
         }
-        self.nodes.get(node).copied()
+        self.nodes.get(node).copied().ok_or(MapFull)
     }
 
     /// An exchange that is named but does not exist has no `type`.

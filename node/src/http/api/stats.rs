@@ -14,7 +14,7 @@ use crate::observe::Measure::{
 };
 use crate::observe::{SLOT, Sampling, Span, Trend, Trends, millis};
 
-/// Fields, each with the measures whose sum it is.
+/// The names of JSON fields, each with the measures that add up to its value.
 pub(super) type Fields = [(&'static str, &'static [Measure])];
 
 pub(super) const DEPTHS: &Fields = &[
@@ -42,7 +42,7 @@ pub(super) const MESSAGES: &Fields = &[
 ];
 const EXCHANGE_MESSAGES: &Fields = &[("publish_in", &[Published]), ("publish_out", &[Routed])];
 
-/// What the numbers of one answer are rendered by.
+/// Renders the live numbers of one answer.
 pub(super) struct StatsRenderer {
     pub(super) sampling: Sampling,
     pub(super) now: Timestamp,

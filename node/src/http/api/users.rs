@@ -70,7 +70,7 @@ async fn delete_many(mut request: Call) -> Reply {
 async fn authenticate(mut request: Call) -> Reply {
     #[derive(Deserialize)]
     struct RequestBody {
-        /// Any JSON, since an error about its type would quote it.
+        /// Read as any JSON, because serde's error about a wrong type would quote the password.
         password: Value,
     }
     let RequestBody { password } = request.json().await?;
@@ -82,7 +82,7 @@ async fn authenticate(mut request: Call) -> Reply {
     reply::json(&json!({ "authenticated": authenticated }))
 }
 
-/// RabbitMQ's answer names no algorithm, so those who use it count on SHA-256.
+/// RabbitMQ's answer names no algorithm, so its users expect SHA-256.
 async fn hash_password(request: Call) -> Reply {
     reply::json(
         &json!({ "ok": BASE64_STANDARD.encode(Hashing::Sha256.hash(request.name("password").as_bytes()).hash) }),

@@ -8,7 +8,7 @@ use crate::http::{Call, Reply, Role, Route, reply};
 use crate::json::{form, show};
 
 pub(super) fn routes() -> Vec<Route> {
-    // Not `{vhost}`, which has to exist.
+    // The placeholder is not `{vhost}`, because a route with that requires the virtual host to exist.
     const ONE: &str = "/api/vhosts/{name}";
     const PROTECTION: &str = "/api/vhosts/{vhost}/deletion/protection";
     vec![
@@ -22,17 +22,16 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn list(request: Call) -> Reply {
-    let (stats, records) = (
-        StatsRenderer::for_list(&request),
-        request.collect_from_vhosts(|_, vhost| vec![vhost.record().clone()]).await?,
-    );
+    let stats = StatsRenderer::for_list(&request);
+    let records = request.collect_from_vhosts(|_, vhost| vec![vhost.record().clone()]).await?;
     let RpcAnswers { found, missing } = request.broker().observer().vhosts(None, stats.sampling).await;
     let rows = records.iter().map(|record| merged(show::vhost(record), stats.vhost(found.get(&record.name))));
     with_missing_nodes(&missing, request.reply_list(rows.collect()).await)
 }
 
 async fn one(request: Call) -> Reply {
-    let (stats, name) = (StatsRenderer::for_one(&request)?, request.name("name"));
+    let stats = StatsRenderer::for_one(&request)?;
+    let name = request.name("name");
     let object = request.find(|catalog| Some(show::vhost(catalog.vhost(name).ok()?.record()))).await?;
     let RpcAnswers { found, missing } = request.broker().observer().vhosts(Some(name), stats.sampling).await;
     with_missing_nodes(&missing, request.reply_object(merged(object, stats.vhost(found.get(name)))))

@@ -9,12 +9,13 @@ use super::Row;
 use crate::http::Failure;
 
 const NAME_BYTES_MAX: usize = 1024;
-/// A pattern's cost is bounded for one name, but a list may have any number of them.
+/// The time limit for filtering one list. A pattern's cost is bounded for one name, but a list may have any number of
+/// names.
 const MATCHING_MAX: Duration = Duration::from_secs(5);
 
-/// One that comes from a query does not mind the case.
+/// A test of rows' names. A filter from a query ignores case.
 pub(in crate::http) enum Filter {
-    /// In lower case.
+    /// A substring, in lower case.
     Text(String),
     Pattern(Pattern),
 }
@@ -33,16 +34,24 @@ impl Filter {
 
     pub(in crate::http) fn apply<R: Row>(&self, rows: Vec<R>) -> Result<Vec<R>, Failure> {
         let deadline = Instant::now() + MATCHING_MAX;
-        let keeps = |name: &str| match self {
-            Self::Text(text) => Some(lower(name).contains(text)),
-            Self::Pattern(pattern) => pattern.try_match(name).filter(|_| Instant::now() < deadline),
-        };
-        let judge = |row: R| keeps(row.name()).map(|kept| kept.then_some(row)).ok_or("it takes too long").transpose();
-        rows.into_iter().filter_map(judge).collect::<Result<_, _>>().map_err(unusable)
+        let mut kept = Vec::new();
+        for row in rows {
+            let matches = match self {
+                Self::Text(text) => lower(row.name()).contains(text),
+                Self::Pattern(pattern) => match pattern.try_match(row.name()) {
+                    Some(matches) if Instant::now() < deadline => matches,
+                    _ => return Err(unusable("it takes too long")),
+                },
+            };
+            if matches {
+                kept.push(row);
+            }
+        }
+        Ok(kept)
     }
 }
 
-/// By character, so that a part of a name comes out as it does within the whole.
+/// Lowers each character by itself, so that a substring comes out the same as it does within the whole name.
 fn lower(text: &str) -> String {
     text.chars().flat_map(char::to_lowercase).collect()
 }

@@ -1,7 +1,8 @@
 //! Lists as a query asks for them: filtered, sorted, cut into pages, and down to some columns.
 //!
-//! Rows are chosen before they are rendered, so a page costs little more than its own rows. A whole list is rendered
-//! only as fast as the client reads it.
+//! A [`Listing`] selects rows with `filter` and `order`, and the resulting [`Selection`] renders them and keeps their
+//! `columns`. Rows are selected before they are rendered, so a page costs little more than its own rows. A whole list
+//! is rendered only as fast as the client reads it.
 
 mod columns;
 mod filter;
@@ -28,14 +29,14 @@ use crate::observe::run_blocking;
 const PAGE_ROWS_DEFAULT: usize = 100;
 const PAGE_ROWS_MAX: usize = 500;
 const SORT_FIELDS_MAX: usize = 8;
-/// How much of a whole list is rendered before other tasks get their turn.
+/// How many rows of a whole list are rendered before the task yields.
 const CHUNK_ROWS: usize = 64;
 
-/// What a list is filtered and sorted by.
+/// One item of a list, as filtering and sorting see it.
 pub(super) trait Row: Send + 'static {
     fn name(&self) -> &str;
 
-    /// What its JSON has at a path such as `message_stats.publish`, or null.
+    /// The value that the row's JSON has at a path such as `message_stats.publish`, or null.
     fn field(&self, path: &str) -> Value;
 }
 
@@ -60,7 +61,7 @@ pub(super) struct Listing {
 
 #[derive(Clone, Copy)]
 struct Page {
-    /// The first is 1.
+    /// Pages are numbered from 1.
     number: usize,
     rows_max: usize,
 }
@@ -93,7 +94,7 @@ impl Listing {
         self.sort.iter().any(|field| field != "name" && field != "vhost")
     }
 
-    /// Chooses among `rows`. Those that sort alike keep their order.
+    /// Filters, sorts and pages `rows`, on a blocking thread. Rows that sort alike keep their order.
     pub(super) async fn select<R: Row>(self, rows: Vec<R>) -> Result<Selection<R>, Failure> {
         run_blocking(|| self.select_now(rows)).await
     }
@@ -159,7 +160,7 @@ impl<R: Row> Selection<R> {
     }
 }
 
-/// A JSON array that is written as it is read.
+/// A JSON array that is rendered as the client reads it.
 fn array(items: impl Iterator<Item = Value> + Send + 'static) -> Body {
     let items = items.enumerate().map(|(index, item)| format!("{}{item}", if index == 0 { "" } else { "," }));
     let pieces = iter::once("[".to_owned()).chain(items).chain(iter::once("]".to_owned()));

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-/// What is missing comes first, then numbers, then text. Anything else sorts as its JSON does.
+/// A sort key. Missing values come first, then numbers, then text. Any other value sorts as its JSON text.
 pub(super) enum Key {
     Missing,
     Number(f64),

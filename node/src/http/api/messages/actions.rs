@@ -1,4 +1,4 @@
-//! Moving, replaying and cancelling. A request must say which messages it means: none stands for all by default.
+//! Moves, replays and cancels messages. A request must say which messages it means: there is no default of all.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ struct Cancel {
     all: bool,
 }
 
-/// An item of a listing will do.
+/// Identifies a delayed message. Other fields are ignored, so an item of a listing can be sent back as it is.
 #[derive(Deserialize)]
 struct DelayedMessage {
     id: MessageId,
@@ -45,14 +45,16 @@ struct DelayedMessage {
 
 pub(super) async fn move_to(mut request: Call) -> Reply {
     let Move { destination, ids, count, all } = request.json().await?;
-    let (choice, mut tally) = (choice("ids", ids, count, all)?, Tally::default());
+    let choice = choice("ids", ids, count, all)?;
+    let mut tally = Tally::default();
     let outcome = browser(&request).await?.move_to(&destination, choice, &mut tally).await;
     to_reply(outcome, tally, &json!({ "moved": tally.done, "not_found": tally.not_found }))
 }
 
 pub(super) async fn replay(mut request: Call) -> Reply {
     let Replay { ids, count, all } = request.json().await?;
-    let (choice, mut tally) = (choice("ids", ids, count, all)?, Tally::default());
+    let choice = choice("ids", ids, count, all)?;
+    let mut tally = Tally::default();
     let outcome = browser(&request).await?.replay(choice, &mut tally).await;
     let Tally { done, not_found, never_died, queue_missing, not_permitted } = tally;
     let answer = json!({
@@ -68,7 +70,8 @@ pub(super) async fn replay(mut request: Call) -> Reply {
 pub(super) async fn cancel(mut request: Call) -> Reply {
     let Cancel { messages, count, all } = request.json().await?;
     let delayed = messages.map(|delayed| delayed.into_iter().map(|DelayedMessage { id, due }| (due, id)).collect());
-    let (choice, mut tally) = (choice("messages", delayed, count, all)?, Tally::default());
+    let choice = choice("messages", delayed, count, all)?;
+    let mut tally = Tally::default();
     let outcome = browser(&request).await?.cancel(choice, &mut tally).await;
     to_reply(outcome, tally, &json!({ "cancelled": tally.done, "not_found": tally.not_found }))
 }
@@ -90,15 +93,17 @@ fn choice<Key: Ord>(
     }
 }
 
-/// A failure must not pass for a request that has changed nothing.
+/// An error says how many messages were handled before it, so that the caller does not assume that nothing changed.
 fn to_reply(outcome: Result<(), Error>, Tally { done, .. }: Tally, answer: &Value) -> Reply {
     match outcome {
         Ok(()) => reply::json(answer),
         Err(error) if error.kind() == ErrorKind::Failed => {
-            let remark = format!("{done} messages were done before that, and up to {CHOSEN_MAX} more may yet be");
+            let remark = format!("{done} messages were handled before that, and up to {CHOSEN_MAX} more may yet be");
             Err(Failure::from(error).noting(&remark))
         }
-        Err(error) if done > 0 => Err(Failure::from(error).noting(&format!("{done} messages were done before that"))),
+        Err(error) if done > 0 => {
+            Err(Failure::from(error).noting(&format!("{done} messages were handled before that")))
+        }
         Err(error) => Err(error.into()),
     }
 }

@@ -1,4 +1,4 @@
-//! The messages in a queue or a delayed exchange: looking at them, and moving, replaying or cancelling them.
+//! The messages in a queue or a delayed exchange. `pages` lists them, and `actions` moves, replays or cancels them.
 
 mod actions;
 mod pages;
@@ -19,7 +19,7 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
-/// Whatever the path names.
+/// A browser for the queue or the delayed exchange that the path names.
 async fn browser(request: &Call) -> Result<Browser, Failure> {
     let resource = match request.optional_param("queue") {
         Some(queue) => Resource::Queue(queue.to_owned()),

@@ -51,7 +51,8 @@ fn read_cursor(state: &str, cursor: &str) -> Result<Position, Failure> {
 }
 
 fn render(glimpse: &Preview, state: &str, format: &Format) -> Result<Map<String, Value>, Failure> {
-    let ((envelope, body_bytes), Listed { message, place }) = (Envelope::glimpsed(glimpse)?, glimpse.listed);
+    let (envelope, body_bytes) = Envelope::glimpsed(glimpse)?;
+    let Listed { message, place } = glimpse.listed;
     let mut item = format.render_part(&envelope, body_bytes)?;
     let mut set = |key: &str, value| item.insert(key.to_owned(), value);
     set("id", json!(message.stored.id));
@@ -65,7 +66,9 @@ fn render(glimpse: &Preview, state: &str, format: &Format) -> Result<Map<String,
         Location::Delayed(due) => _ = set("due", json!(due)),
         Location::Waiting(leaving, _) => {
             let (why, exchange) = describe(glimpse.hold_up.as_ref());
-            let (since, reason, target) = (leaving.at, reason(leaving.reason), &glimpse.target);
+            let since = leaving.at;
+            let reason = reason(leaving.reason);
+            let target = &glimpse.target;
             set(
                 "waiting",
                 json!({ "since": since, "reason": reason, "why": why, "exchange": exchange, "target": target }),
@@ -75,7 +78,7 @@ fn render(glimpse: &Preview, state: &str, format: &Format) -> Result<Map<String,
     Ok(item)
 }
 
-/// A death has the name that `x-death` will give it.
+/// A dead letter's reason has the name that `x-death` will give it.
 fn reason(reason: Reason) -> &'static str {
     match reason {
         Reason::Rejected => "rejected",
@@ -88,7 +91,7 @@ fn reason(reason: Reason) -> &'static str {
     }
 }
 
-/// With the exchange that is at fault, if one is.
+/// Why a hand-off is waiting, with the exchange that is at fault, if one is.
 fn describe(hold_up: Option<&HandoffDelay>) -> (&'static str, Option<&str>) {
     match hold_up {
         None => ("in_transit", None),

@@ -1,7 +1,9 @@
 //! One node's metrics, in Prometheus's text format and under RabbitMQ's names where they mean the same.
 //!
-//! A client counts on the node that it is connected to and a queue on its leader, so a sum over nodes is the cluster's.
-//! A scrape asks no other node anything.
+//! A client is counted on the node that it is connected to and a queue on its leader, so the sum over all nodes is the
+//! cluster's value. A scrape sends no RPC.
+//!
+//! `node` and `queues` each write their metrics into one [`MetricsText`].
 
 mod node;
 mod queues;
@@ -20,7 +22,7 @@ pub(super) fn routes() -> Vec<Route> {
     vec![Route::public("/metrics", aggregated), Route::get("/metrics/per-object", Role::Monitoring, per_object)]
 }
 
-/// It needs no login, so it names nothing that a user has made.
+/// This route needs no login, so it shows no names that users have chosen.
 async fn aggregated(request: Call<Anonymous>) -> Reply {
     scrape(request.broker(), Detail::Sums).await
 }
@@ -51,12 +53,13 @@ impl MetricsText {
         self.add_series(name, help, &mut vec![Metric::default()], [value.to_f64()]);
     }
 
-    /// Adds a value for each of `series`, which hold the labels and can be used again. As Prometheus has it, a
-    /// counter is what ends in `_total`.
+    /// Adds one value for each of `series`, which hold the labels and can be reused. By Prometheus's convention, a name
+    /// that ends in `_total` is a counter.
     fn add_series(&mut self, name: &str, help: &str, series: &mut Vec<Metric>, values: impl IntoIterator<Item = f64>) {
         let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
         for (metric, value) in series.iter_mut().zip(values) {
-            let (mut counter, mut gauge) = (Counter::default(), Gauge::default());
+            let mut counter = Counter::default();
+            let mut gauge = Gauge::default();
             counter.set_value(value);
             gauge.set_value(value);
             if kind == MetricType::COUNTER { metric.set_counter(counter) } else { metric.set_gauge(gauge) }
@@ -91,7 +94,7 @@ fn labelled<const N: usize>(labels: [(&str, &str); N]) -> Metric {
     Metric::from_label(labels.map(pair).into())
 }
 
-/// What a sample can be made of.
+/// A value that can be a sample.
 trait Number {
     fn to_f64(self) -> f64;
 }

@@ -9,13 +9,13 @@ use crate::observe::Measure::{
 use crate::observe::{NodeState, Observer};
 use crate::rabbitmq;
 
-/// Each is `rabbitmq_`, this, and `_total`.
+/// The name, help text and measures of each traffic counter. The full name is `rabbitmq_NAME_total`.
 #[rustfmt::skip]
 const TRAFFIC: [(&str, &str, &[Measure]); 15] = [
     ("connection_incoming_bytes", "Bytes from clients", &[BytesIn]),
     ("connection_outgoing_bytes", "Bytes to clients", &[BytesOut]),
     ("global_messages_received", "Messages that clients have published", &[Published]),
-    ("global_messages_routed", "Copies of them that went to queues", &[Routed]),
+    ("global_messages_routed", "Copies of published messages that went to queues", &[Routed]),
     ("global_messages_confirmed", "Publishes that were confirmed to their publishers", &[Confirmed]),
     ("global_messages_unroutable_dropped", "Publishes that reached no queue and were dropped", &[Dropped]),
     ("global_messages_unroutable_returned", "Publishes that reached no queue and were returned", &[Returned]),
@@ -48,14 +48,20 @@ fn identity(out: &mut MetricsText, broker: &Broker, node: &NodeState) {
 fn resources(out: &mut MetricsText, node: &NodeState) {
     let amounts = [
         ("rabbitmq_process_resident_memory_bytes", "Memory in use, less mapped files", node.memory_bytes),
-        ("rabbitmq_resident_memory_limit_bytes", "Where the memory alarm is raised", node.memory_bytes_max),
+        ("rabbitmq_resident_memory_limit_bytes", "Memory use that raises the memory alarm", node.memory_bytes_max),
         ("rabbitmq_disk_space_available_bytes", "Free space for the data directory", Some(node.disk_free_bytes)),
-        ("rabbitmq_disk_space_available_limit_bytes", "Where the disk alarm is raised", Some(node.disk_free_bytes_min)),
+        (
+            "rabbitmq_disk_space_available_limit_bytes",
+            "Free space that raises the alarm",
+            Some(node.disk_free_bytes_min),
+        ),
         ("rabbitmq_process_open_fds", "Open files and sockets", node.files_open.map(|files| files as u64)),
         ("rabbitmq_process_max_fds", "The limit on open files and sockets", node.files_max),
     ];
     for (name, help, amount) in amounts {
-        amount.inspect(|&amount| out.add(name, help, amount));
+        if let Some(amount) = amount {
+            out.add(name, help, amount);
+        }
     }
     out.add("rabbitmq_alarms_memory_used_watermark", "1 while the memory alarm is raised", node.low_on_memory);
     out.add("rabbitmq_alarms_free_disk_space_watermark", "1 while the disk alarm is raised", node.low_on_disk);
@@ -67,7 +73,7 @@ fn clients(out: &mut MetricsText, observer: &Observer, NodeState { client_counts
     out.add("rabbitmq_connections_closed_total", "Connections closed", opened.connections - client_counts.connections);
     out.add(
         "warren_connections_blocked",
-        "Connections whose publishes an alarm holds up",
+        "Connections that an alarm blocks from publishing",
         observer.local_blocked_count(),
     );
     out.add("rabbitmq_channels", "Open channels", client_counts.channels);
@@ -83,19 +89,20 @@ fn clients(out: &mut MetricsText, observer: &Observer, NodeState { client_counts
 }
 
 fn cluster(out: &mut MetricsText, broker: &Broker, node: &NodeState) {
-    let (nodes, stats) = (broker.cluster().members().len(), broker.cluster().node_stats());
+    let nodes = broker.cluster().members().len();
+    let stats = broker.cluster().node_stats();
     let is_current = broker.cluster().catalog().is_some();
     out.add("warren_nodes", "Members of the cluster", nodes);
     out.add(
         "warren_nodes_reachable",
-        "Those that answer this one, and itself",
+        "Members that this node can reach, including itself",
         nodes.saturating_sub(node.unreachable.len()),
     );
     out.add(
         "warren_catalog_current",
-        "1 while this node knows its catalog to be current, and so may route",
+        "1 while this node's catalog is known to be current, which routing requires",
         is_current,
     );
-    out.add("warren_elections_total", "Times that a replica here has stood for election", stats.elections);
+    out.add("warren_elections_total", "Elections started by replicas on this node", stats.elections);
     out.add_collected(&stats.syncs);
 }

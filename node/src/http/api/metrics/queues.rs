@@ -15,7 +15,7 @@ pub(super) enum Detail {
     EachQueue,
 }
 
-/// A queue that is led here.
+/// The stats of one queue that this node leads, at the time of a scrape.
 struct QueueSample {
     record: Arc<QueueRecord>,
     stats: QueueStats,
@@ -25,52 +25,58 @@ struct QueueSample {
 
 type Metric = (&'static str, &'static str, fn(&QueueSample) -> u64);
 
-/// Over many queues, these are added up.
+/// Metrics whose value over many queues is their sum.
 const AMOUNTS: [Metric; 9] = [
     ("rabbitmq_queue_messages", "Messages that are ready or unacked", |it| {
         it.stats.ready.messages + it.stats.unacked.messages
     }),
     ("rabbitmq_queue_messages_ready", "Messages that wait for a consumer", |it| it.stats.ready.messages),
     ("rabbitmq_queue_messages_unacked", "Messages that consumers hold", |it| it.stats.unacked.messages),
-    ("rabbitmq_queue_messages_bytes", "Bodies of ready and unacked messages", |it| {
+    ("rabbitmq_queue_messages_bytes", "Body bytes of ready and unacked messages", |it| {
         it.stats.ready.body_bytes + it.stats.unacked.body_bytes
     }),
-    ("rabbitmq_queue_messages_ready_bytes", "Bodies of ready messages", |it| it.stats.ready.body_bytes),
-    ("rabbitmq_queue_messages_unacked_bytes", "Bodies of unacked messages", |it| it.stats.unacked.body_bytes),
-    ("rabbitmq_queue_consumers", "Consumers, on whatever node", |it| it.stats.consumers),
-    ("warren_queue_messages_delayed", "Messages that wait for their time", |it| it.stats.delayed.messages),
+    ("rabbitmq_queue_messages_ready_bytes", "Body bytes of ready messages", |it| it.stats.ready.body_bytes),
+    ("rabbitmq_queue_messages_unacked_bytes", "Body bytes of unacked messages", |it| it.stats.unacked.body_bytes),
+    ("rabbitmq_queue_consumers", "Consumers, on all nodes", |it| it.stats.consumers),
+    ("warren_queue_messages_delayed", "Delayed messages that are not due yet", |it| it.stats.delayed.messages),
     ("warren_queue_dead_letters_waiting", "Messages that wait for another queue to take them", |it| {
         it.stats.waiting.messages
     }),
 ];
 
-/// Over many queues, the greatest counts.
+/// Metrics whose value over many queues is their maximum.
 const PEAKS: [Metric; 2] = [
-    ("warren_queue_replica_lag_entries", "Entries that the slowest replica within reach lacks", |it| it.lag_entries),
+    ("warren_queue_replica_lag_entries", "Entries that the slowest reachable replica lacks", |it| it.lag_entries),
     ("warren_queue_oldest_message_age_seconds", "Age of the oldest ready or unacked message", |it| it.oldest_seconds),
 ];
 
-/// These go with a queue to its next leader, so their sum on one node would jump.
+/// Counters that are shown only for each queue. They move with a queue to its next leader, so their sum on one node
+/// would jump.
 const TOTALS: [Metric; 9] = [
-    ("rabbitmq_queue_messages_published_total", "Messages taken in", |it| it.stats.totals.published),
+    ("rabbitmq_queue_messages_published_total", "Messages enqueued", |it| it.stats.totals.published),
     ("warren_queue_messages_delivered_total", "Deliveries and gets", |it| {
         it.stats.totals.delivered + it.stats.totals.fetched
     }),
-    ("warren_queue_messages_redelivered_total", "Those flagged as redelivered", |it| it.stats.totals.redelivered),
-    ("warren_queue_messages_acked_total", "Those acknowledged, by or for a client", |it| it.stats.totals.acked),
-    ("warren_queue_messages_rejected_total", "Messages that died of a reject", |it| it.stats.totals.rejected),
-    ("warren_queue_messages_expired_total", "Messages that died of age", |it| it.stats.totals.expired),
-    ("warren_queue_messages_overflowed_total", "Messages that died of a length limit", |it| it.stats.totals.overflowed),
-    ("warren_queue_messages_over_delivery_limit_total", "Messages that died of the delivery limit", |it| {
+    ("warren_queue_messages_redelivered_total", "Deliveries and gets flagged as redelivered", |it| {
+        it.stats.totals.redelivered
+    }),
+    ("warren_queue_messages_acked_total", "Messages acknowledged, also automatically", |it| it.stats.totals.acked),
+    ("warren_queue_messages_rejected_total", "Messages rejected without requeue", |it| it.stats.totals.rejected),
+    ("warren_queue_messages_expired_total", "Messages whose TTL expired", |it| it.stats.totals.expired),
+    ("warren_queue_messages_overflowed_total", "Messages removed by a length limit", |it| it.stats.totals.overflowed),
+    ("warren_queue_messages_over_delivery_limit_total", "Messages removed by the delivery limit", |it| {
         it.stats.totals.over_delivery_limit
     }),
     ("warren_queue_dead_letters_unroutable_total", "Dead letters that reached no queue", |it| it.stats.unroutable),
 ];
 
 pub(super) fn write(out: &mut MetricsText, cluster: &Cluster, detail: Detail) {
-    let (replicas, now, members) = (cluster.replicas(), cluster.now(), cluster.members());
+    let replicas = cluster.replicas();
+    let now = cluster.now();
+    let members = cluster.members();
     let is_up = |node: &NodeId| members.get(node).is_some_and(|member| member.up);
-    let (mut samples, mut leaderless) = (Vec::new(), 0_usize);
+    let mut samples = Vec::new();
+    let mut leaderless = 0_usize;
     for replica in &replicas {
         if replica.leads() {
             let stats = replica.stats();
@@ -85,17 +91,22 @@ pub(super) fn write(out: &mut MetricsText, cluster: &Cluster, detail: Detail) {
     let lacks_a_replica = |queue: &&QueueSample| !queue.record.nodes().iter().all(is_up);
     out.add("rabbitmq_queues", "Queues that this node leads", visible(&samples, Role::Named).count());
     let under_replicated = samples.iter().filter(lacks_a_replica).count();
-    out.add("warren_queues_under_replicated", "Those with a replica on a node that is down", under_replicated);
+    out.add(
+        "warren_queues_under_replicated",
+        "Queues that this node leads with a replica on a node that is down",
+        under_replicated,
+    );
     out.add("warren_replicas", "Replicas of queues on this node", replicas.len());
-    out.add("warren_replicas_loaded", "Those that are in memory", replicas.iter().filter(|it| it.is_loaded()).count());
-    out.add("warren_replicas_leaderless", "Those that know of no leader within reach", leaderless);
+    let loaded = replicas.iter().filter(|replica| replica.is_loaded()).count();
+    out.add("warren_replicas_loaded", "Replicas on this node that are loaded in memory", loaded);
+    out.add("warren_replicas_leaderless", "Replicas on this node that know of no reachable leader", leaderless);
     match detail {
         Detail::Sums => sums(out, &samples),
         Detail::EachQueue => each(out, &samples),
     }
 }
 
-/// They include what waits in delayed exchanges, and in deleted queues.
+/// The sums include the messages in delayed exchanges, and those that deleted queues have yet to hand off.
 fn sums(out: &mut MetricsText, samples: &[QueueSample]) {
     for (name, help, read) in AMOUNTS {
         out.add(name, help, samples.iter().map(read).sum::<u64>());
@@ -114,7 +125,7 @@ fn each(out: &mut MetricsText, samples: &[QueueSample]) {
         out.add_series(name, help, &mut queues, visible(samples, Role::Named).map(|it| read(it).to_f64()));
     }
     let delayed = visible(samples, Role::Delay).map(|it| it.stats.delayed.messages.to_f64());
-    let help = "Messages that wait for their time in a delayed exchange";
+    let help = "Messages in a delayed exchange that are not due yet";
     out.add_series("warren_exchange_messages_delayed", help, &mut labels(Role::Delay, "exchange"), delayed);
 }
 
