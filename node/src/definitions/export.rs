@@ -7,9 +7,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value as Json, json};
 use warren_machine::catalog::{Catalog, QueueRecord, RESERVED_PREFIX, Resource, Tier, Vhost};
 
+use crate::blocking::run_blocking;
 use crate::broker::{Broker, Error};
 use crate::json::show;
-use crate::observe::run_blocking;
 use crate::rabbitmq;
 
 /// The JSON text of each top-level field. Items are serialized one at a time, because a parsed item takes ten times the

@@ -19,8 +19,8 @@ use warren_machine::placement::Locator;
 
 pub(crate) use self::export::export;
 use self::plan::{ImportStep, Plan};
+use crate::blocking::run_blocking;
 use crate::broker::{self, Broker, Error, ErrorKind};
-use crate::observe::run_blocking;
 
 /// Room for about 100,000 queues with their bindings, however the file is spaced.
 pub(crate) const FILE_BYTES_MAX: usize = 64 << 20;

@@ -4,7 +4,7 @@ use warren_machine::catalog::{Catalog, Command, Done, Vhost};
 
 use super::auth::VisibleVhosts;
 use super::{Call, Failure, Reply, health, reply};
-use crate::observe::run_blocking;
+use crate::blocking::run_blocking;
 
 impl Call {
     /// A clone of the catalog, once it is current. A node that is cut off from the majority may never have a current

@@ -19,10 +19,10 @@ mod registry;
 mod traffic;
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-use std::{future, mem, panic};
 
 use parking_lot::{Mutex, MutexGuard};
 use prometheus::{Histogram, HistogramOpts, IntCounter};
@@ -41,6 +41,7 @@ use self::registration::ConnectionEntry;
 pub use self::registration::{ConnectionCommand, Registration};
 use self::registry::Registry;
 pub use self::registry::{ClientCounts, CountScope};
+use crate::blocking::run_blocking;
 
 /// Old samples are dropped once in this many slots.
 const SWEEP_SLOTS: u32 = 12;
@@ -186,15 +187,6 @@ impl Observer {
             let observer = observer.clone();
             run_blocking(move || answer(&observer, request))
         });
-    }
-}
-
-/// Runs `work` off the threads that serve clients.
-pub(crate) async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(done) => done,
-        Err(Ok(cause)) => panic::resume_unwind(cause),
-        Err(Err(_)) => future::pending().await, // The process is ending.
     }
 }
 

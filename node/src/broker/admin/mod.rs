@@ -11,7 +11,7 @@ use warren_machine::catalog::{Catalog, Command, Done, LimitScope, Outcome, Refus
 
 pub use self::policy::keys_without_a_feature;
 use super::{Broker, Error, check_hash};
-use crate::observe::run_blocking;
+use crate::blocking::run_blocking;
 
 /// The global parameter by which operators name the cluster.
 pub const CLUSTER_NAME: &str = "cluster_name";

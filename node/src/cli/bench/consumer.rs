@@ -13,7 +13,7 @@ use super::connection::{CHANNEL, Connection};
 use super::incoming::Incoming;
 use super::load::{Load, queues_of_client};
 use super::message::BodyCheck;
-use super::run::RunState;
+use super::state::RunState;
 
 /// A consumer acknowledges when it holds a tenth of its prefetch, and at least this often.
 const ACK_PERIOD: Duration = Duration::from_secs(1);

@@ -4,14 +4,15 @@
 //! whole batches. A general client uses more CPU than a node does, and would measure itself.
 //!
 //! The user describes a `load`. `queues` declares the queues on the `nodes`, and `run` starts each `publisher` and
-//! `consumer`. A publisher sends a `message` when its `schedule` and its `window` of confirms allow. All clients record
-//! into one `results`, whose `audit` finds lost and duplicate messages and whose `meter`s time them. `report` prints
-//! the outcome.
+//! `consumer`. A publisher sends a `message` when its `schedule` and its `window` of confirms allow. The clients share
+//! one `state` and record into its `results`, whose `audit` finds lost and duplicate messages and whose `meter`s time
+//! them. `report` prints the outcome.
 
 mod audit;
 mod connection;
 mod consumer;
 mod incoming;
+mod interrupt;
 mod load;
 mod message;
 mod meter;
@@ -22,6 +23,7 @@ mod report;
 mod results;
 mod run;
 mod schedule;
+mod state;
 mod window;
 
 use std::path::PathBuf;

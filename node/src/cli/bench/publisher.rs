@@ -14,8 +14,8 @@ use super::incoming::Incoming;
 use super::load::{Load, queues_of_client};
 use super::message::{Stamp, Template};
 use super::results::RunResults;
-use super::run::RunState;
 use super::schedule::Schedule;
+use super::state::RunState;
 use super::window::Window;
 
 /// No message is added while this many bytes wait for the socket.

@@ -7,9 +7,9 @@ use warren_proto::amqp091::protocol::{AMQPClass, queue};
 use warren_proto::amqp091::types::{AMQPValue, FieldTable, ShortString};
 
 use super::connection::Connection;
+use super::interrupt::{interrupted, unless_stopped};
 use super::load::Load;
 use super::nodes::Nodes;
-use super::run::{interrupted, unless_stopped};
 use crate::process::StopRequests;
 
 /// If the run is killed, the broker deletes its queues after this long without a consumer.

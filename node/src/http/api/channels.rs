@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::connections::client_filter;
+use super::connections::{channel_name, client_filter};
 use super::consumers;
 use super::stats::{MESSAGES, StatsRenderer, with_missing_nodes};
 use crate::http::listing::{Row, field};
@@ -58,12 +58,7 @@ async fn show(request: Call) -> Reply {
     with_missing_nodes(&all.missing, request.reply_object(shown))
 }
 
-/// What operators know a channel by.
-pub(super) fn name(connection: &ConnectionState, number: u16) -> String {
-    format!("{} ({number})", connection.name)
-}
-
-/// Undoes [`name`].
+/// Splits a [`channel_name`] into the connection's name and the channel's number.
 fn split(name: &str) -> Option<(&str, u16)> {
     let (connection, number) = name.strip_suffix(')')?.rsplit_once(" (")?;
     Some((connection, number.parse().ok()?))
@@ -81,7 +76,7 @@ impl ChannelRow {
         let channels = mem::take(&mut connection.channels);
         let connection = Arc::new(connection);
         channels.into_iter().map(move |channel| Self {
-            name: name(&connection, channel.number),
+            name: channel_name(&connection, channel.number),
             channel,
             connection: connection.clone(),
             stats: stats.clone(),

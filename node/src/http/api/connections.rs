@@ -36,6 +36,11 @@ pub(super) fn client_filter(request: &Call, others: Role) -> Result<ClientFilter
     Ok(ClientFilter { vhost: named("vhost"), user, connection: named("connection"), ..ClientFilter::default() })
 }
 
+/// A channel's name in the API: its connection's name, and its number.
+pub(super) fn channel_name(connection: &ConnectionState, number: u16) -> String {
+    format!("{} ({number})", connection.name)
+}
+
 async fn list(request: Call) -> Reply {
     let listing = request.listing()?;
     let stats = Arc::new(StatsRenderer::for_list(&request));

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 use warren_machine::QueueId;
 use warren_replication::RpcAnswers;
 
-use super::channels;
-use super::connections::client_filter;
+use super::connections::{channel_name, client_filter};
 use super::stats::with_missing_nodes;
 use crate::broker::Broker;
 use crate::http::listing::{Row, field};
@@ -93,7 +92,7 @@ impl ConsumerRow {
             "active": self.is_active != Some(false),
             "activity_status": self.is_active.map_or("up", |is_active| if is_active { "single_active" } else { "waiting" }),
             "channel_details": {
-                "name": channels::name(connection, consumer.channel),
+                "name": channel_name(connection, consumer.channel),
                 "number": consumer.channel,
                 "connection_name": connection.name,
                 "node": connection.node,

@@ -6,11 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use warren_machine::catalog::Pattern;
 
+use crate::blocking::run_blocking;
 use crate::http::health::{self, check_result};
 use crate::http::listing::Filter;
 use crate::http::{Call, Failure, Reply, Role, Route};
 use crate::net::Certificates;
-use crate::observe::{NodeState, Sampling, run_blocking};
+use crate::observe::{NodeState, Sampling};
 
 /// Other names that RabbitMQ knows Warren's protocols by.
 const ALIASES: [(&str, &[&str]); 4] = [

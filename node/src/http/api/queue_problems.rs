@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use warren_machine::catalog::{self, QueueRecord};
 
 use super::stats::with_missing_nodes;
+use crate::blocking::run_blocking;
 use crate::http::{Call, Reply, Role, Route};
-use crate::observe::{ProblemKind, QueueProblem, run_blocking};
+use crate::observe::{ProblemKind, QueueProblem};
 
 const NAMED_MAX: usize = 5;
 

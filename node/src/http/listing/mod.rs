@@ -24,7 +24,7 @@ pub(super) use self::columns::{Columns, field};
 pub(super) use self::filter::Filter;
 use self::order::Key;
 use super::{Failure, Reply, reply};
-use crate::observe::run_blocking;
+use crate::blocking::run_blocking;
 
 const PAGE_ROWS_DEFAULT: usize = 100;
 const PAGE_ROWS_MAX: usize = 500;
