@@ -13,12 +13,12 @@ mod console;
 mod cookie;
 mod error;
 mod health;
-mod impatient;
 mod listing;
 mod reply;
 mod request;
 mod route;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,15 +27,15 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io;
+use tokio::io::{self, AsyncWrite};
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use self::auth::Role;
 use self::error::Failure;
-use self::impatient::Impatient;
 use self::reply::Reply;
 use self::request::{Anonymous, Call};
 use self::route::Route;
@@ -115,12 +115,33 @@ impl Server {
         });
         let mut protocol = http1::Builder::new();
         protocol.timer(TokioTimer::new()).header_read_timeout(REQUEST_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
-        let mut socket = Impatient::new(socket, WRITE_TIMEOUT);
-        match protocol.serve_connection(TokioIo::new(&mut socket), service).await {
+        let mut socket = pin!(with_write_timeout(socket, WRITE_TIMEOUT));
+        match protocol.serve_connection(TokioIo::new(socket.as_mut()), service).await {
             // The client may still be sending a body that was refused. Closing now would reset the connection before
             // the client has read the error.
             Ok(()) => _ = timeout(LINGER_MAX, io::copy(&mut socket, &mut io::sink())).await,
             Err(error) => tracing::debug!(peer = %address, %error, "an HTTP connection broke"),
         }
+    }
+}
+
+/// Makes a write fail if the client reads nothing for `limit`. That frees what the answer holds: a list, or messages.
+fn with_write_timeout<S: AsyncWrite>(socket: S, limit: Duration) -> TimeoutWriter<S> {
+    let mut socket = TimeoutWriter::new(socket);
+    socket.set_timeout(Some(limit));
+    socket
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_that_nobody_reads_fails() {
+        let (ours, _theirs) = duplex(1);
+        let mut socket = pin!(with_write_timeout(ours, Duration::from_millis(1)));
+        assert_eq!(socket.write_all(b"two").await.unwrap_err().kind(), io::ErrorKind::TimedOut);
     }
 }

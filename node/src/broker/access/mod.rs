@@ -15,7 +15,6 @@ mod login;
 mod password_check;
 mod permissions;
 mod policy_check;
-mod recent;
 mod throttle;
 mod token;
 mod user;

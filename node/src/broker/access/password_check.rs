@@ -3,9 +3,11 @@
 //! Only a few slow hashes run at a time, on threads that serve no clients, and equal attempts share one hash.
 
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::sync::{OnceCell, Semaphore};
@@ -14,11 +16,12 @@ use tokio::time::{sleep, timeout};
 use warren_machine::catalog::PasswordHash;
 
 use super::hashes::{self, Hashing};
-use super::recent::Recent;
 use super::throttle::Throttle;
 
 const HASHES_AT_ONCE_MAX: usize = 2;
 const WAIT_MAX: Duration = Duration::from_secs(5);
+/// How many attempts each of the caches remembers.
+const CACHE_ENTRIES_MAX: NonZeroUsize = NonZeroUsize::new(8192).expect("it is not zero");
 
 /// A salted digest that identifies a login attempt. It reveals nothing about the password outside this process.
 type Fingerprint = [u8; 32];
@@ -36,10 +39,10 @@ pub(super) struct PasswordChecker {
     /// `hash_permits`.
     failing_source_permit: Semaphore,
     /// Equal attempts share a cell, and so one hash. The stored hash is part of the key, so a result never goes stale.
-    results: Mutex<Recent<Fingerprint, Arc<OnceCell<bool>>>>,
+    results: Mutex<LruCache<Fingerprint, Arc<OnceCell<bool>>>>,
     /// Attempts that have succeeded, by attempt and address. These are not delayed when another client at the same
     /// address fails.
-    recent_successes: Mutex<Recent<Fingerprint, ()>>,
+    recent_successes: Mutex<LruCache<Fingerprint, ()>>,
     throttle: Mutex<Throttle>,
 }
 
@@ -68,8 +71,8 @@ impl PasswordChecker {
             salt: rand::random(),
             hash_permits: Arc::new(Semaphore::new(HASHES_AT_ONCE_MAX)),
             failing_source_permit: Semaphore::new(1),
-            results: Mutex::default(),
-            recent_successes: Mutex::default(),
+            results: Mutex::new(LruCache::sparse(CACHE_ENTRIES_MAX)),
+            recent_successes: Mutex::new(LruCache::sparse(CACHE_ENTRIES_MAX)),
             throttle: Mutex::default(),
         }
     }
@@ -88,7 +91,7 @@ impl PasswordChecker {
         let (algorithm, hash) = stored.map(|it| (it.algorithm.as_bytes(), it.hash.as_slice())).unwrap_or_default();
         let attempt = self.fingerprint(&[name, password, algorithm, hash]);
         let success_key = self.fingerprint(&[&attempt, from.to_string().as_bytes()]);
-        if self.recent_successes.lock().get(success_key).is_some() {
+        if self.recent_successes.lock().get(&success_key).is_some() {
             return Ok(true);
         }
         let penalty = self.throttle.lock().penalty(from, name, Instant::now());
@@ -103,7 +106,7 @@ impl PasswordChecker {
             outcome.right = *timeout(WAIT_MAX, checking).await.or(Err(Busy))?;
         }
         if outcome.right {
-            self.recent_successes.lock().insert(success_key, ());
+            self.recent_successes.lock().put(success_key, ());
         }
         Ok(outcome.right)
     }
@@ -142,10 +145,7 @@ impl PasswordChecker {
 
     /// The cell in which all equal attempts find their result.
     fn shared_result(&self, attempt: Fingerprint) -> Arc<OnceCell<bool>> {
-        let mut results = self.results.lock();
-        let result = results.get(attempt).cloned().unwrap_or_default();
-        results.insert(attempt, result.clone());
-        result
+        self.results.lock().get_or_insert(attempt, Arc::default).clone()
     }
 
     fn fingerprint(&self, parts: &[&[u8]]) -> Fingerprint {

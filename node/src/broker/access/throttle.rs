@@ -5,9 +5,10 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use super::recent::Recent;
+use lru::LruCache;
 
 /// This many failures cause no delay.
 const FREE_FAILURES: u32 = 5;
@@ -15,6 +16,8 @@ const FIRST_DELAY: Duration = Duration::from_millis(125);
 const DELAY_MAX: Duration = Duration::from_secs(2);
 /// Failures are forgotten when there has been none for this long.
 const FORGET_AFTER: Duration = Duration::from_mins(1);
+/// How many counts of failures are kept. Beyond that, the least recently used is dropped.
+const COUNTS_MAX: NonZeroUsize = NonZeroUsize::new(8192).expect("it is not zero");
 
 /// How a login attempt is slowed down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,11 +28,16 @@ pub(super) struct Penalty {
     pub(super) source_is_failing: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Throttle {
     keys: RandomState,
     /// Keyed by a hash of the source address, and also by a hash of the address and the user name.
-    failures: Recent<u64, Failures>,
+    failures: LruCache<u64, Failures>,
+}
+
+impl Default for Throttle {
+    fn default() -> Self {
+        Self { keys: RandomState::new(), failures: LruCache::sparse(COUNTS_MAX) }
+    }
 }
 
 struct Failures {
@@ -48,13 +56,13 @@ impl Throttle {
     pub(super) fn record_failure(&mut self, from: IpAddr, name: &[u8], now: Instant) {
         for key in self.keys(from, name) {
             let count = self.count(key, now).saturating_add(1);
-            self.failures.insert(key, Failures { count, last: now });
+            self.failures.put(key, Failures { count, last: now });
         }
     }
 
     fn count(&mut self, key: u64, now: Instant) -> u32 {
         self.failures
-            .get(key)
+            .get(&key)
             .filter(|failures| now < failures.last + FORGET_AFTER)
             .map_or(0, |failures| failures.count)
     }
@@ -97,5 +105,18 @@ mod tests {
         assert_eq!(penalty("2001:db8::ffff", b"admin"), Penalty { delay: DELAY_MAX, source_is_failing: true });
         assert_eq!(penalty("2001:db8::ffff", b"other"), Penalty { delay: Duration::ZERO, source_is_failing: true });
         assert_eq!(penalty("2001:db8:0:1::1", b"admin"), Penalty::default());
+    }
+
+    #[test]
+    fn the_counts_stay_bounded_and_keep_a_source_that_goes_on_guessing() {
+        let mut throttle = Throttle::default();
+        let now = Instant::now();
+        let guesser = [192, 0, 2, 1].into();
+        for name in 0..2 * COUNTS_MAX.get() {
+            throttle.record_failure([192, 0, 2, 2].into(), &name.to_le_bytes(), now);
+            throttle.record_failure(guesser, b"admin", now);
+        }
+        assert_eq!(throttle.failures.len(), COUNTS_MAX.get());
+        assert_eq!(throttle.penalty(guesser, b"admin", now).delay, DELAY_MAX);
     }
 }
