@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use warren_machine::{ConsumerId, NodeId, QueueId, Timestamp};
 use warren_replication::{Rpc, RpcAnswers};
 
-use super::registry::{Connection, Registry};
+use super::history::Moment;
+use super::registration::ConnectionEntry;
+use super::registry::{Channel, Connection, Registry};
 use super::{
     ChannelStatus, ClientCounts, ConnectionCommand, ConsumerProfile, CountScope, Observer, Profile, Sampling, Trends,
 };
@@ -29,17 +31,22 @@ pub struct ClientFilter {
 }
 
 impl ClientFilter {
-    fn connections<'a>(&self, registry: &'a Registry) -> impl Iterator<Item = &'a Connection> {
-        let fits = |wanted: &Option<String>, found: &str| wanted.as_deref().is_none_or(|wanted| wanted == found);
-        registry.connections.values().filter(move |Connection { entry, .. }| {
-            fits(&self.vhost, &entry.profile.vhost)
-                && fits(&self.user, &entry.profile.user)
-                && fits(&self.connection, &entry.name)
-        })
+    /// The connections that have to be examined. If the filter names a connection or a queue, an index gives them.
+    pub(super) fn candidates<'a>(&self, registry: &'a Registry) -> Vec<&'a Connection> {
+        match (&self.connection, self.queue) {
+            (Some(name), _) => registry.connections_named(name).collect(),
+            (None, Some(queue)) => registry.connections_consuming(queue).collect(),
+            (None, None) => registry.connections.values().collect(),
+        }
     }
 
-    fn has_channel(&self, number: u16) -> bool {
-        self.channel.is_none_or(|wanted| wanted == number)
+    /// The entries of the connections that match.
+    fn select(&self, registry: &Registry) -> Vec<Arc<ConnectionEntry>> {
+        let fits = |wanted: &Option<String>, found: &str| wanted.as_deref().is_none_or(|wanted| wanted == found);
+        let entries = self.candidates(registry).into_iter().map(|connection| &connection.entry);
+        let matching =
+            entries.filter(|entry| fits(&self.vhost, &entry.profile.vhost) && fits(&self.user, &entry.profile.user));
+        matching.cloned().collect()
     }
 }
 
@@ -89,18 +96,91 @@ pub struct ConsumerState {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum ListKind {
+pub(super) enum ListKind {
     Connections,
     Channels,
     Consumers,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct ListClients(ListKind, ClientFilter, Sampling);
+pub(super) struct ListClients(pub(super) ListKind, pub(super) ClientFilter, pub(super) Sampling);
 
 impl Rpc for ListClients {
     const TOPIC: &'static str = "clients";
     type Answer = Vec<ConnectionState>;
+}
+
+impl ListClients {
+    /// Answers from the registry of the node with this id and name. Only the pending reports of the selected
+    /// connections are applied, so a lookup costs nothing for the other connections.
+    pub(super) fn answer(
+        &self,
+        registry: &mut Registry,
+        node: NodeId,
+        node_name: &str,
+        now: Moment,
+    ) -> Vec<ConnectionState> {
+        let Self(kind, filter, sampling) = self;
+        let mut states = Vec::new();
+        for entry in filter.select(registry) {
+            registry.apply_report(&entry);
+            let connection = &registry.connections[&entry.id];
+            let mut channels = Vec::new();
+            let mut consumers = Vec::new();
+            match kind {
+                ListKind::Connections => {}
+                ListKind::Channels => channels = self.channels_of(connection, now),
+                ListKind::Consumers => consumers = self.consumers_of(connection, registry, node),
+            }
+            if *kind != ListKind::Connections && channels.is_empty() && consumers.is_empty() {
+                continue;
+            }
+            states.push(ConnectionState {
+                name: entry.name.clone(),
+                node: node_name.to_owned(),
+                profile: entry.profile.clone(),
+                since: connection.since,
+                blocked: connection.blocked,
+                trends: connection.history.read(now, sampling),
+                channel_count: connection.channels.len(),
+                channels,
+                consumers,
+            });
+        }
+        states
+    }
+
+    fn channels_of(&self, connection: &Connection, now: Moment) -> Vec<ChannelState> {
+        let Self(_, filter, sampling) = self;
+        let mut consumer_counts = BTreeMap::new();
+        for consumer in connection.consumers.values() {
+            *consumer_counts.entry(consumer.channel).or_default() += 1;
+        }
+        let numbers = filter.channel.map_or(0..=u16::MAX, |number| number..=number);
+        let describe = |(&number, channel): (&u16, &Channel)| ChannelState {
+            number,
+            status: channel.status,
+            consumer_count: consumer_counts.get(&number).copied().unwrap_or_default(),
+            trends: channel.history.read(now, sampling),
+        };
+        connection.channels.range(numbers).map(describe).collect()
+    }
+
+    fn consumers_of(&self, connection: &Connection, registry: &Registry, node: NodeId) -> Vec<ConsumerState> {
+        let Self(_, filter, _) = self;
+        let ids: Vec<_> = match filter.queue {
+            Some(queue) => registry.consumers_of(queue, connection.entry.id).collect(),
+            None => connection.consumers.keys().copied().collect(),
+        };
+        let mut states = Vec::new();
+        for id in ids {
+            let profile = &connection.consumers[&id];
+            if filter.channel.is_none_or(|number| number == profile.channel) {
+                states.push(ConsumerState { id: (node, id), profile: profile.clone() });
+            }
+        }
+        states
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -176,7 +256,7 @@ impl Observer {
 
     /// Sends a command to this node's connections that match `filter`. Returns how many there were.
     pub fn command_local(&self, filter: &ClientFilter, command: &ConnectionCommand) -> usize {
-        let entries: Vec<_> = filter.connections(&self.registry()).map(|connection| connection.entry.clone()).collect();
+        let entries = filter.select(&self.registry());
         for entry in &entries {
             entry.send_command(command.clone());
         }
@@ -184,7 +264,11 @@ impl Observer {
     }
 
     pub(super) fn serve_client_rpcs(&self) {
-        self.answer(Self::list_local);
+        self.answer(|observer, request: ListClients| {
+            let mut registry = observer.registry();
+            let now = observer.now(&registry);
+            request.answer(&mut registry, observer.0.cluster.origin().node, observer.node_name(), now)
+        });
         self.answer(|observer, CloseConnections(filter, reason)| {
             observer.command_local(&filter, &ConnectionCommand::Close(reason))
         });
@@ -194,45 +278,5 @@ impl Observer {
 
     async fn list(&self, request: ListClients) -> RpcAnswers<Vec<ConnectionState>> {
         self.0.cluster.ask_all(&request).await.map(|answers| answers.into_iter().flat_map(|(_, list)| list).collect())
-    }
-
-    fn list_local(&self, ListClients(kind, filter, sampling): ListClients) -> Vec<ConnectionState> {
-        let node = self.0.cluster.origin().node;
-        let registry = self.updated_registry();
-        let now = self.now(&registry);
-        let channels = |connection: &Connection| {
-            let mut consumer_counts = BTreeMap::new();
-            connection.consumers.values().for_each(|it| *consumer_counts.entry(it.channel).or_default() += 1);
-            let channels = connection.channels.iter().filter(|&(&number, _)| filter.has_channel(number));
-            let channels = channels.map(|(&number, channel)| ChannelState {
-                number,
-                status: channel.status,
-                consumer_count: consumer_counts.get(&number).copied().unwrap_or_default(),
-                trends: channel.history.read(now, &sampling),
-            });
-            channels.collect()
-        };
-        let consumers = |connection: &Connection| {
-            let fits =
-                |it: &ConsumerProfile| filter.has_channel(it.channel) && filter.queue.is_none_or(|id| id == it.queue);
-            let consumers = connection.consumers.iter().filter(|(_, consumer)| fits(consumer));
-            consumers.map(|(&id, profile)| ConsumerState { id: (node, id), profile: profile.clone() }).collect()
-        };
-        let describe = |connection: &Connection| {
-            let channels = if kind == ListKind::Channels { channels(connection) } else { Vec::new() };
-            let consumers = if kind == ListKind::Consumers { consumers(connection) } else { Vec::new() };
-            (kind == ListKind::Connections || !channels.is_empty() || !consumers.is_empty()).then(|| ConnectionState {
-                name: connection.entry.name.clone(),
-                node: self.node_name().to_owned(),
-                profile: connection.entry.profile.clone(),
-                since: connection.since,
-                blocked: connection.blocked,
-                trends: connection.history.read(now, &sampling),
-                channel_count: connection.channels.len(),
-                channels,
-                consumers,
-            })
-        };
-        filter.connections(&registry).filter_map(describe).collect()
     }
 }

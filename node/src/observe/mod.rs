@@ -16,6 +16,8 @@ mod profile;
 mod queues;
 mod registration;
 mod registry;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 use std::collections::BTreeMap;

@@ -2,12 +2,14 @@
 //!
 //! Invariants:
 //! - Each entry of `counts` equals the number of connections, channels and consumers in its scope.
+//! - `by_name` has exactly the connections that are registered, and `by_queue` exactly their consumers.
 //! - A virtual host's depths are the sums of the depths of its queues that this node leads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use warren_machine::catalog::Catalog;
 use warren_machine::{ConsumerId, QueueId, Timestamp};
@@ -67,6 +69,10 @@ pub(super) struct Registry {
     pub(super) slot: u32,
     /// By the id of their entry.
     pub(super) connections: BTreeMap<u64, Connection>,
+    /// Each connection's name with its id. Names can repeat, since a proxy may report any addresses.
+    by_name: BTreeSet<(String, u64)>,
+    /// Each consumer's queue, with the id of its connection and its own id.
+    by_queue: BTreeSet<(QueueId, u64, ConsumerId)>,
     pub(super) vhosts: BTreeMap<String, Vhost>,
     /// The queues that this node leads.
     pub(super) queues: HashMap<QueueId, Queue>,
@@ -110,21 +116,46 @@ impl Registry {
         self.counts.get(scope).copied().unwrap_or_default()
     }
 
+    /// The connections of this name: nearly always one, or none.
+    pub(super) fn connections_named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Connection> + use<'a> {
+        let named = self.by_name.range((name.to_owned(), 0)..=(name.to_owned(), u64::MAX));
+        named.map(|(_, id)| &self.connections[id])
+    }
+
+    /// The connections that have a consumer of `queue`.
+    pub(super) fn connections_consuming(&self, queue: QueueId) -> impl Iterator<Item = &Connection> {
+        let consumers = self.by_queue.range((queue, 0, ConsumerId(0))..=(queue, u64::MAX, ConsumerId(u64::MAX)));
+        consumers.map(|(_, connection, _)| connection).dedup().map(|id| &self.connections[id])
+    }
+
+    /// The consumers of `queue` on one connection.
+    pub(super) fn consumers_of(&self, queue: QueueId, connection: u64) -> impl Iterator<Item = ConsumerId> {
+        let ids = (queue, connection, ConsumerId(0))..=(queue, connection, ConsumerId(u64::MAX));
+        self.by_queue.range(ids).map(|&(_, _, id)| id)
+    }
+
     pub(super) fn open_connection(&mut self, entry: &Arc<ConnectionEntry>, since: Timestamp) {
-        let (blocked, history, channels, consumers) = Default::default();
-        let connection = Connection { entry: entry.clone(), since, blocked, history, channels, consumers };
+        let connection = Connection {
+            entry: entry.clone(),
+            since,
+            blocked: false,
+            history: History::default(),
+            channels: BTreeMap::new(),
+            consumers: BTreeMap::new(),
+        };
         self.connections.insert(entry.id, connection);
+        self.by_name.insert((entry.name.clone(), entry.id));
         self.count_opened(entry, ClientCounts::CONNECTION);
     }
 
     pub(super) fn close_connection(&mut self, entry: &ConnectionEntry) {
         self.apply_report(entry);
-        if let Some(Connection { channels, consumers, .. }) = self.connections.remove(&entry.id) {
-            self.count_closed(
-                entry,
-                ClientCounts { connections: 1, channels: channels.len(), consumers: consumers.len() },
-            );
+        let Some(Connection { channels, consumers, .. }) = self.connections.remove(&entry.id) else { return };
+        self.by_name.remove(&(entry.name.clone(), entry.id));
+        for (&id, consumer) in &consumers {
+            self.by_queue.remove(&(consumer.queue, entry.id, id));
         }
+        self.count_closed(entry, ClientCounts { connections: 1, channels: channels.len(), consumers: consumers.len() });
     }
 
     pub(super) fn open_channel(&mut self, entry: &ConnectionEntry, number: u16) {
@@ -144,13 +175,20 @@ impl Registry {
 
     pub(super) fn add_consumer(&mut self, entry: &ConnectionEntry, id: ConsumerId, consumer: ConsumerProfile) {
         let Some(connection) = self.connections.get_mut(&entry.id) else { return };
-        if connection.consumers.insert(id, consumer).is_none() {
-            self.count_opened(entry, ClientCounts::CONSUMER);
+        let queue = consumer.queue;
+        match connection.consumers.insert(id, consumer) {
+            Some(replaced) => {
+                self.by_queue.remove(&(replaced.queue, entry.id, id));
+            }
+            None => self.count_opened(entry, ClientCounts::CONSUMER),
         }
+        self.by_queue.insert((queue, entry.id, id));
     }
 
     pub(super) fn remove_consumer(&mut self, entry: &ConnectionEntry, id: ConsumerId) {
-        if self.connections.get_mut(&entry.id).and_then(|connection| connection.consumers.remove(&id)).is_some() {
+        let Some(connection) = self.connections.get_mut(&entry.id) else { return };
+        if let Some(consumer) = connection.consumers.remove(&id) {
+            self.by_queue.remove(&(consumer.queue, entry.id, id));
             self.count_closed(entry, ClientCounts::CONSUMER);
         }
     }
@@ -265,30 +303,8 @@ fn replace_in_sums(sums: &mut History, slot: u32, before: &Counters, after: &Cou
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::observe::Profile;
-
-    fn connect(registry: &mut Registry, id: u64, user: &str, vhost: &str) -> Arc<ConnectionEntry> {
-        let address = "127.0.0.1:1".parse().unwrap();
-        let profile = Profile {
-            user: user.to_owned(),
-            vhost: vhost.to_owned(),
-            protocol: String::new(),
-            peer: address,
-            local: address,
-            tls: None,
-            mechanism: String::new(),
-            client_properties: BTreeMap::new(),
-            heartbeat: Duration::ZERO,
-            frame_max: 0,
-            channel_max: 0,
-        };
-        let entry = Arc::new(ConnectionEntry::new(id, id.to_string(), profile));
-        registry.open_connection(&entry, Timestamp(0));
-        entry
-    }
+    use crate::observe::tests::connect;
 
     #[test]
     fn counts_follow_the_connections_and_leave_nothing_behind() {
@@ -312,7 +328,7 @@ mod tests {
             registry.close_connection(entry);
             registry.open_channel(entry, 3);
         }
-        assert!(registry.counts.is_empty());
+        assert!(registry.counts.is_empty() && registry.by_name.is_empty());
         assert_eq!(registry.opened, ClientCounts { connections: 2, channels: 3, consumers: 0 });
     }
 
