@@ -49,7 +49,7 @@ impl Peer {
     }
 
     pub(super) fn operator() -> Self {
-        // The port is only a serial number, which tells the clients of a private socket apart.
+        // The port is only a serial number. The local port is 0, by which the observer recognises a private socket.
         static NEXT_PORT: AtomicU16 = AtomicU16::new(1);
         let [address, local] =
             [NEXT_PORT.fetch_add(1, Ordering::Relaxed), 0].map(|port| (Ipv4Addr::UNSPECIFIED, port).into());

@@ -121,11 +121,7 @@ impl Observer {
     /// Adds a connection to the registry, until the returned value is dropped.
     pub fn register(&self, profile: Profile) -> Registration {
         let id = self.0.next_connection_id.fetch_add(1, Ordering::Relaxed);
-        let name = match profile.peer.port() {
-            // A private socket has no addresses to tell its connections apart.
-            0 => format!("private socket {id} -> {}", self.node_name()),
-            _ => format!("{} -> {}", profile.peer, profile.local),
-        };
+        let name = profile.connection_name(id, self.node_name());
         let entry = Arc::new(ConnectionEntry::new(id, name, profile));
         let now = self.0.cluster.now();
         self.registry().open_connection(&entry, now);

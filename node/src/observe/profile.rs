@@ -38,6 +38,18 @@ pub struct Profile {
     pub channel_max: u16,
 }
 
+impl Profile {
+    /// The connection's name in the API, where it must be unique across the cluster. `id` is unique on the node.
+    pub(super) fn connection_name(&self, id: u64, node_name: &str) -> String {
+        if self.local.port() == 0 {
+            // The addresses of a private socket are placeholders, which repeat on every node.
+            format!("private socket {id} -> {node_name}")
+        } else {
+            format!("{} -> {}", self.peer, self.local)
+        }
+    }
+}
+
 /// How a connection is encrypted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tls {
@@ -149,4 +161,23 @@ pub(crate) fn name_as_key(name: &[u8]) -> Vec<u8> {
     let mut key = Vec::with_capacity(name.len().max(1));
     key.extend_from_slice(name);
     key
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observe::tests::profile;
+
+    #[test]
+    fn the_first_private_connections_of_two_nodes_have_different_names() {
+        let ends = |peer: &str, local: &str| Profile {
+            peer: peer.parse().unwrap(),
+            local: local.parse().unwrap(),
+            ..profile("ann", "/")
+        };
+        let private = ends("0.0.0.0:1", "0.0.0.0:0");
+        assert_eq!(private.connection_name(0, "n1"), "private socket 0 -> n1");
+        assert_eq!(private.connection_name(0, "n2"), "private socket 0 -> n2");
+        assert_eq!(ends("192.0.2.1:9", "192.0.2.2:5672").connection_name(0, "n1"), "192.0.2.1:9 -> 192.0.2.2:5672");
+    }
 }
