@@ -1,8 +1,10 @@
 //! Definitions files: everything in the catalog, in RabbitMQ's format. They hold no messages.
 //!
-//! A file is first read into a [`plan`], which needs no cluster. The plan then becomes one batch of commands, which the
-//! catalog carries out whole or not at all.
+//! [`export`](mod@export) writes a file. To import one, [`plan`] parses it into steps, which needs no cluster. This
+//! file turns each step into a catalog command. [`batches`] then tries all of the commands on a copy of the catalog, so
+//! that a file with an error changes nothing, and applies them in batches of bounded size.
 
+mod batches;
 mod export;
 mod plan;
 #[cfg(test)]
@@ -13,10 +15,10 @@ use std::path::Path;
 use anyhow::Context;
 use bytes::Bytes;
 use serde::Serialize;
-use tokio::task::spawn_blocking;
 use warren_machine::catalog::{Catalog, Command, Limit, LimitScope, Refusal};
 use warren_machine::placement::Locator;
 
+use self::batches::{Batches, LabelledCommand};
 pub(crate) use self::export::export;
 use self::plan::{ImportStep, Plan};
 use crate::blocking::run_blocking;
@@ -25,14 +27,27 @@ use crate::broker::{self, Broker, Error, ErrorKind};
 /// Room for about 100,000 queues with their bindings, however the file is spaced.
 pub(crate) const FILE_BYTES_MAX: usize = 64 << 20;
 
-/// A part of a file that was left out.
+/// A part of a file that was not imported.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Skipped {
     item: String,
     reason: String,
 }
 
-/// What becomes of a queue or an exchange that exists already, and differs from the file's.
+/// Why an import has failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ImportError {
+    /// No part of the file is in effect without the rest. If the cluster was unavailable, all of it may be.
+    #[error(transparent)]
+    Failed(#[from] Error),
+    /// A large import has stopped between two of its batches, or does not know the outcome of one.
+    #[error(
+        "the import was cut short after {applied} of its {total} changes: {cause}; import the file again to finish it"
+    )]
+    CutShort { applied: usize, total: usize, cause: Box<Error> },
+}
+
+/// What to do about a queue or an exchange that already exists, and differs from the file's.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum OnConflict {
     Refuse,
@@ -40,18 +55,24 @@ enum OnConflict {
 }
 
 /// Imports a file, into the virtual hosts that it names or all of it `into` one.
-pub(crate) async fn import(broker: &Broker, file: Bytes, into: Option<&str>) -> Result<Vec<Skipped>, Error> {
+pub(crate) async fn import(broker: &Broker, file: Bytes, into: Option<&str>) -> Result<Vec<Skipped>, ImportError> {
     import_with(broker, file, into.map(str::to_owned), OnConflict::Refuse).await
 }
 
-/// Imports a file as a node starts, once the cluster can be reached.
+/// Imports a file as a node starts, and retries until the cluster has taken all of it.
 ///
-/// What clients have since declared differently stays as it is: that must not keep a node from starting again.
+/// A queue or an exchange that clients have since declared differently is skipped, because that must not keep a node
+/// from starting again.
 pub(crate) async fn load(broker: &Broker, path: &Path) -> anyhow::Result<()> {
     let file = Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?);
     let skipped = loop {
         match import_with(broker, file.clone(), None, OnConflict::Skip).await {
-            Err(Error::Unavailable(why)) => tracing::warn!("the definitions are not imported yet: {why}"),
+            Err(ImportError::Failed(Error::Unavailable(cause))) => {
+                tracing::warn!("the definitions are not imported yet: {cause}");
+            }
+            Err(ImportError::CutShort { cause, .. }) => {
+                tracing::warn!("the definitions are not fully imported yet: {cause}");
+            }
             outcome => break outcome.with_context(|| format!("cannot import {}", path.display()))?,
         }
     };
@@ -67,32 +88,31 @@ async fn import_with(
     file: Bytes,
     into: Option<String>,
     on_conflict: OnConflict,
-) -> Result<Vec<Skipped>, Error> {
-    let planning = spawn_blocking(move || Plan::of(&file, into.as_deref()));
-    let Plan { steps, mut skipped } = planning.await.expect("planning does not panic")?;
-    let mut batch = Vec::with_capacity(steps.len());
+) -> Result<Vec<Skipped>, ImportError> {
+    let Plan { steps, mut skipped } = run_blocking(move || Plan::of(&file, into.as_deref())).await?;
+    let mut commands = Vec::with_capacity(steps.len());
     for (item, step) in steps {
-        let command = resolve(broker, step).await.map_err(|error| name_item(&item, error))?;
-        batch.push((item, command));
+        let command = to_command(broker, step).await.map_err(|error| name_item(&item, error))?;
+        commands.push(LabelledCommand { item, command });
         tokio::task::consume_budget().await;
     }
     let catalog = broker.snapshot().await?;
     let prepare = move || {
         if on_conflict == OnConflict::Skip {
-            let conflicts = batch.extract_if(.., |(_, command)| conflicts(&catalog, command));
-            skipped.extend(conflicts.map(|(item, _)| Skipped { item, reason: "it exists, and differs".to_owned() }));
+            for LabelledCommand { item, .. } in commands.extract_if(.., |it| conflicts(&catalog, &it.command)) {
+                skipped.push(Skipped { item, reason: "it exists, and differs".to_owned() });
+            }
         }
-        let lifted: Vec<_> =
-            batch.iter().filter_map(|(item, it)| Some((item.clone(), lift_queue_limit(&catalog, it)?))).collect();
-        let (items, commands): (Vec<_>, _) = lifted.into_iter().chain(batch).unzip();
-        (items, commands, skipped)
+        let mut all: Vec<_> = commands.iter().filter_map(|it| lift_queue_limit(&catalog, it)).collect();
+        all.append(&mut commands);
+        Batches::check(catalog, all).map(|batches| (batches, skipped))
     };
-    let (items, commands, skipped) = run_blocking(prepare).await;
-    broker.administer_all(commands).await?.map_err(|(index, error)| name_item(&items[index], error))?;
+    let (batches, skipped) = run_blocking(prepare).await?;
+    batches.apply(|commands| broker.administer_all(commands)).await?;
     Ok(skipped)
 }
 
-async fn resolve(broker: &Broker, step: ImportStep) -> Result<Command, Error> {
+async fn to_command(broker: &Broker, step: ImportStep) -> Result<Command, Error> {
     let command = match step {
         ImportStep::Ready(command) => command,
         ImportStep::User(name, form) => form.command(broker, &name).await?,
@@ -108,16 +128,21 @@ fn conflicts(catalog: &Catalog, command: &Command) -> bool {
     matches!(catalog.preview(command), Some(Err(Refusal::Inequivalent(_) | Refusal::Locked { .. })))
 }
 
-/// A limit on queues that the file replaces must not refuse the file's queues, so it is lifted first.
-fn lift_queue_limit(catalog: &Catalog, command: &Command) -> Option<Command> {
-    let Command::SetLimit { holder: holder @ LimitScope::Vhost(_), limit: Limit::Queues, .. } = command else {
+/// If `labelled` changes a virtual host's limit on queues, the command that clears that limit. It goes first, so that
+/// the old limit does not refuse the file's queues.
+fn lift_queue_limit(catalog: &Catalog, labelled: &LabelledCommand) -> Option<LabelledCommand> {
+    let Command::SetLimit { holder: holder @ LimitScope::Vhost(_), limit: Limit::Queues, .. } = &labelled.command
+    else {
         return None;
     };
-    let changes = catalog.preview(command).is_none();
-    changes.then(|| Command::SetLimit { holder: holder.clone(), limit: Limit::Queues, value: None })
+    if catalog.preview(&labelled.command).is_some() {
+        return None;
+    }
+    let command = Command::SetLimit { holder: holder.clone(), limit: Limit::Queues, value: None };
+    Some(LabelledCommand { item: labelled.item.clone(), command })
 }
 
-/// Names the item that an error is the fault of, unless it is the cluster's.
+/// Puts an item's label before an error that it has caused. A failure of the cluster is returned unchanged.
 fn name_item(item: &str, error: Error) -> Error {
     if error.kind() == ErrorKind::Failed {
         return error;

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 use warren_machine::catalog::{
-    Binding, Command, DELAYED_TYPE, LimitScope, Owner, QUEUE_TYPE, RESERVED_PREFIX, Resource, STANDARD_EXCHANGES, Tier,
+    Binding, Command, DELAYED_TYPE, Limit, LimitScope, Owner, QUEUE_TYPE, RESERVED_PREFIX, Resource,
+    STANDARD_EXCHANGES, Tier,
 };
 use warren_machine::routing::ExchangeKind;
 use warren_machine::{Table, Value};
@@ -47,11 +48,13 @@ enum Scope {
 
 type Reader = fn(&mut Planner<'_>, &Item<'_>) -> Result<(), Error>;
 
+/// The sections, in the order of their import. A large import takes effect in parts, so restrictions come before what
+/// they restrict: topic permissions before permissions, and policies before queues.
 const SECTIONS: [(&str, Scope, Reader); 10] = [
     ("vhosts", Scope::Cluster, |planner, item| planner.vhost(item)),
     ("users", Scope::Cluster, |planner, item| planner.user(item)),
-    ("permissions", Scope::Cluster, |planner, item| planner.permission(item)),
     ("topic_permissions", Scope::Cluster, |planner, item| planner.topic_permission(item)),
+    ("permissions", Scope::Cluster, |planner, item| planner.permission(item)),
     ("global_parameters", Scope::Cluster, |planner, item| planner.global_parameter(item)),
     ("parameters", Scope::Vhost, |planner, item| planner.parameter(item)),
     ("policies", Scope::Vhost, |planner, item| planner.policy(item)),
@@ -84,8 +87,10 @@ impl Plan {
         for (section, _) in sections.iter().filter(|(_, it)| items_of(it).is_some_and(|items| !items.is_empty())) {
             planner.skip(section, "definitions have no such section");
         }
-        // A virtual host may have more queues than a limit that was set later allows.
-        planner.plan.steps.sort_by_key(|(_, step)| matches!(step, ImportStep::Ready(Command::SetLimit { .. })));
+        // Limits on queues go last, because an exported virtual host may have more queues than its limit allows.
+        let is_queue_limit =
+            |step: &ImportStep| matches!(step, ImportStep::Ready(Command::SetLimit { limit: Limit::Queues, .. }));
+        planner.plan.steps.sort_by_key(|(_, step)| is_queue_limit(step));
         Ok(planner.plan)
     }
 }

@@ -87,6 +87,20 @@ fn what_warren_has_no_feature_for_is_named_and_takes_its_bindings_along() {
 }
 
 #[test]
+fn a_user_is_restricted_before_being_let_in_and_a_limit_on_queues_comes_last() {
+    let file = json!({
+        "users": [{ "name": "ann", "limits": { "max-channels": 1 } }],
+        "permissions": [{ "user": "ann", "vhost": "/", "configure": "", "write": ".*", "read": "" }],
+        "topic_permissions": [{ "user": "ann", "vhost": "/", "exchange": "amq.topic", "write": "^a", "read": "" }],
+        "parameters": [{ "vhost": "/", "component": "vhost-limits", "name": "limits", "value": { "max-queues": 0 } }],
+        "queues": [{ "name": "q", "vhost": "/" }],
+    });
+    let steps = read(file.to_string().as_bytes(), None);
+    let sections = steps.lines().filter_map(|line| line.split('[').next()).dedup().join(" ");
+    assert_eq!(sections, "users topic_permissions permissions parameters queues parameters");
+}
+
+#[test]
 fn a_refusal_names_the_item_and_the_cause_but_no_secret() {
     let deep = (0..64).fold(json!({}), |inner, _| json!({ "a": inner }));
     let files = [

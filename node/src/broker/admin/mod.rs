@@ -7,7 +7,7 @@ mod policy;
 
 use std::fmt::Display;
 
-use warren_machine::catalog::{Catalog, Command, Done, LimitScope, Outcome, Refusal, Resource};
+use warren_machine::catalog::{Budget, Catalog, Command, Done, LimitScope, Outcome, Refusal, Resource};
 
 pub use self::policy::keys_without_a_feature;
 use super::{Broker, Error, check_hash};
@@ -57,6 +57,23 @@ impl Broker {
             };
             (index, Error::from_catalog(&vhosts[index], *refusal))
         }))
+    }
+
+    /// Applies `commands` to a copy of the catalog. Returns the first refusal, with the index of its command.
+    pub(crate) fn find_refusal<'a>(
+        mut catalog: Catalog,
+        commands: impl Iterator<Item = &'a Command>,
+    ) -> Option<(usize, Error)> {
+        // One budget for all commands bounds the matching of policies, on which no refusal depends.
+        let mut budget = Budget::default();
+        let mut changes = Vec::new();
+        for (index, command) in commands.enumerate() {
+            if let Err(refusal) = catalog.apply_within(&mut budget, command.clone(), &mut changes) {
+                return Some((index, Error::from_catalog(vhost_of(command), refusal)));
+            }
+            changes.clear();
+        }
+        None
     }
 
     /// A command that the local catalog refuses skips the log. One that is already in effect locally still goes through

@@ -30,7 +30,7 @@ pub(super) enum Verb {
         #[arg(long, value_parser = ["json"], ignore_case = true)]
         format: Option<String>,
     },
-    /// Add all definitions in a file, or none
+    /// Add the definitions in a file; a file with an error changes nothing
     ImportDefinitions {
         /// Standard input if it is left out
         #[arg(default_value = "-", hide_default_value = true)]

@@ -1,10 +1,11 @@
 //! Export and import of definitions files.
 
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use serde_json::json;
 
-use crate::definitions::{self, FILE_BYTES_MAX};
+use crate::broker::ErrorKind;
+use crate::definitions::{self, FILE_BYTES_MAX, ImportError};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 
 pub(super) fn routes() -> Vec<Route> {
@@ -14,6 +15,19 @@ pub(super) fn routes() -> Vec<Route> {
         Route::get("/api/definitions/{vhost}", Role::Administrator, export),
         Route::post("/api/definitions/{vhost}", Role::Administrator, import),
     ]
+}
+
+impl From<ImportError> for Failure {
+    /// An import that was cut short never gets a 400, which promises that nothing has changed.
+    fn from(error: ImportError) -> Self {
+        match error {
+            ImportError::Failed(error) => error.into(),
+            ImportError::CutShort { ref cause, .. } if cause.kind() == ErrorKind::Failed => {
+                Self::unavailable(error.to_string())
+            }
+            ImportError::CutShort { .. } => Self::new(StatusCode::CONFLICT, "conflict", error.to_string()),
+        }
+    }
 }
 
 async fn export(request: Call) -> Reply {
