@@ -74,12 +74,12 @@ def test_one_dead_letter_can_be_replayed_and_the_rest_moved(console, api):
 
     def browse(queue, count):
         console.open(f"queues/%2F/{queue}?tab=messages")
-        expect(console.page.locator(".figures dd").first).to_have_text(str(count))
+        expect(console.page.locator(".stats dd").first).to_have_text(str(count))
         console.button("Refresh").click()
         expect(console.page.locator("summary")).to_have_count(count)
 
     console.open("queues/%2F/dead")
-    expect(console.page.locator(".figures dd").first).to_have_text("2")
+    expect(console.page.locator(".stats dd").first).to_have_text("2")
     console.link("Messages").click()
     console.page.get_by_text("second").click()
     expect(console.row("jobs")).to_contain_text("A consumer rejected it")

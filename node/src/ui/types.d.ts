@@ -57,11 +57,11 @@ interface Overview {
   queue_totals: Depths;
   object_totals: Record<'connections' | 'channels' | 'consumers' | 'queues' | 'exchanges', number>;
 }
-interface Troubled {
+interface AffectedQueues {
   count: number;
   items: (Named & Resource & { messages: number | null })[];
 }
-type Attention = Record<'unavailable' | 'under_replicated' | 'waiting' | 'growing', Troubled>;
+type Attention = Record<'unavailable' | 'under_replicated' | 'waiting' | 'growing', AffectedQueues>;
 
 /** A node that is not running has only the first two. */
 interface BrokerNode {

@@ -5,15 +5,15 @@ import { go, here, href } from '../lib/location.js';
 import { configurableVhosts } from '../lib/session.js';
 import { entries } from './entries.js';
 import { beside, checkbox, choice, required } from './fields.js';
-import { ask } from './form.js';
+import { openDialog } from './form.js';
 import { EXCHANGE_ARGUMENTS, QUEUE_ARGUMENTS, ROUTING_TYPES } from './known.js';
 
 /** The fields that both forms have. */
-function naming() {
-  const name = required('Name', { blame: /\bname\b|configure access|inequivalent|exclusive/ });
+function nameFields() {
+  const name = required('Name', { errorPattern: /\bname\b|configure access|inequivalent|exclusive/ });
   const vhost = choice('Virtual host', configurableVhosts(), {
     value: here().query.get('vhost') ?? '',
-    blame: /limit in vhost/,
+    errorPattern: /limit in vhost/,
   });
   return { field: beside(name, vhost), named: () => ({ vhost: vhost.value(), name: name.value() }) };
 }
@@ -34,12 +34,12 @@ async function declare(kind, named, body) {
  * @param {import('./form.js').Field} field
  * @param {import('./form.js').Field} table
  */
-function after(field, table) {
-  return { ...field, claim: (/** @type {string} */ reason) => table.claim(reason) || field.claim(reason) };
+function argumentsFirst(field, table) {
+  return { ...field, claimError: (/** @type {string} */ reason) => table.claimError(reason) || field.claimError(reason) };
 }
 
 export function declareQueue() {
-  const { field, named } = naming();
+  const { field, named } = nameFields();
   const durable = checkbox(
     'Durable',
     'Clients must declare it the same way. It is replicated and stored either way.',
@@ -47,9 +47,9 @@ export function declareQueue() {
   );
   const autoDelete = checkbox('Auto-delete', 'It goes with its last consumer.');
   const table = entries('Arguments', QUEUE_ARGUMENTS);
-  ask('Declare a queue', '', {
+  openDialog('Declare a queue', '', {
     verb: 'Declare',
-    fields: [after(field, table), durable, autoDelete, table],
+    fields: [argumentsFirst(field, table), durable, autoDelete, table],
     run: () =>
       declare('queue', named(), {
         durable: durable.value(),
@@ -60,7 +60,7 @@ export function declareQueue() {
 }
 
 export function declareExchange() {
-  const { field, named } = naming();
+  const { field, named } = nameFields();
   const type = choice('Type', ROUTING_TYPES, {
     help: 'Direct matches the whole routing key, topic a pattern, fanout everything, and headers the headers.',
   });
@@ -69,9 +69,9 @@ export function declareExchange() {
   const autoDelete = checkbox('Auto-delete', 'It goes with its last binding.');
   const internal = checkbox('Internal', 'Only other exchanges may send to it.');
   const table = entries('Arguments', EXCHANGE_ARGUMENTS);
-  ask('Declare an exchange', '', {
+  openDialog('Declare an exchange', '', {
     verb: 'Declare',
-    fields: [after(field, table), type, delayed, durable, autoDelete, internal, table],
+    fields: [argumentsFirst(field, table), type, delayed, durable, autoDelete, internal, table],
     run: () =>
       declare('exchange', named(), {
         type: delayed.value() ? 'x-delayed-message' : type.value(),

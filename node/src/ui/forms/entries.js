@@ -3,7 +3,7 @@
 import { h } from '../lib/dom.js';
 import { asText, parse } from '../lib/json.js';
 import { iconButton } from '../parts/blocks.js';
-import { complaintFor } from './fields.js';
+import { errorTextFor } from './fields.js';
 
 /** @typedef {import('./known.js').Known} Known */
 
@@ -12,7 +12,7 @@ import { complaintFor } from './fields.js';
  * @property {HTMLElement} element
  * @property {() => string} name
  * @property {() => unknown} value
- * @property {(reason: string) => boolean} complain
+ * @property {(reason: string) => boolean} showError
  */
 
 const OTHER = 'Other…';
@@ -66,9 +66,9 @@ export function entries(label, offered, initial = {}) {
   return {
     element: h('fieldset', { class: 'field' }, h('legend', {}, label), rows, menu),
     value: () => Object.fromEntries([...all].map((entry) => [entry.name(), read(entry)])),
-    claim(reason) {
+    claimError(reason) {
       const words = reason.split(/[^\w.-]+/);
-      return [...all].find((entry) => words.includes(entry.name()))?.complain(reason) ?? false;
+      return [...all].find((entry) => words.includes(entry.name()))?.showError(reason) ?? false;
     },
   };
 }
@@ -100,13 +100,13 @@ function knownEntry({ name, title, type, help }, value) {
   if (value !== undefined) {
     control.value = asText(value);
   }
-  const complaint = complaintFor(control);
+  const errorText = errorTextFor(control);
   const element = h(
     'div',
     { class: 'entry' },
     h('code', {}, name),
     control,
-    complaint.element,
+    errorText.element,
     h('p', { class: 'help' }, help),
   );
   const isJson = type === 'boolean' || isNumber;
@@ -114,7 +114,7 @@ function knownEntry({ name, title, type, help }, value) {
     element,
     name: () => name,
     value: () => (isJson ? parse(control.value) : control.value),
-    complain: complaint.show,
+    showError: errorText.show,
   };
 }
 
@@ -132,11 +132,11 @@ function otherEntry(name, value = '') {
     h('option', {}, 'Text'),
     h('option', { selected: typeof value !== 'string' }, 'JSON'),
   );
-  const complaint = complaintFor(input);
+  const errorText = errorTextFor(input);
   return {
-    element: h('div', { class: 'entry' }, key, h('div', { class: 'typed' }, input, type), complaint.element),
+    element: h('div', { class: 'entry' }, key, h('div', { class: 'typed' }, input, type), errorText.element),
     name: () => key.value,
     value: () => (type.value === 'JSON' ? parse(input.value) : input.value),
-    complain: complaint.show,
+    showError: errorText.show,
   };
 }

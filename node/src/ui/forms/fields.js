@@ -8,7 +8,7 @@ import { fill, h } from '../lib/dom.js';
  * @typedef {object} Field
  * @property {HTMLElement} element
  * @property {() => Value} value
- * @property {(reason: string) => boolean} claim Shows a complaint, if it is about this field.
+ * @property {(reason: string) => boolean} claimError Shows a complaint, if it is about this field.
  */
 
 /**
@@ -16,7 +16,7 @@ import { fill, h } from '../lib/dom.js';
  * @property {string} [help]
  * @property {string} [value]
  * @property {string} [blank] What the empty choice is called.
- * @property {RegExp} [blame] Matches the complaints that are about it.
+ * @property {RegExp} [errorPattern] Matches the complaints that are about it.
  * @property {import('../lib/dom.js').Attributes} [attributes]
  */
 
@@ -33,8 +33,8 @@ export function newId() {
  * The place for a control's complaint.
  * @param {Control} control
  */
-export function complaintFor(control) {
-  const element = h('p', { class: 'complaint', id: newId(), role: 'alert' });
+export function errorTextFor(control) {
+  const element = h('p', { class: 'form-error', id: newId(), role: 'alert' });
   control.setAttribute('aria-errormessage', element.id);
   /** @param {string} reason */
   function show(reason) {
@@ -52,8 +52,8 @@ export function complaintFor(control) {
  * @param {Options} options
  * @returns {Field<string> & { control: Control }}
  */
-function labelled(label, control, { help, value, blame }) {
-  const [complaint, helpId] = [complaintFor(control), newId()];
+function labelled(label, control, { help, value, errorPattern }) {
+  const [errorText, helpId] = [errorTextFor(control), newId()];
   control.id = newId();
   control.setAttribute('aria-describedby', helpId);
   if (value !== undefined) {
@@ -64,14 +64,14 @@ function labelled(label, control, { help, value, blame }) {
     { class: 'field' },
     h('label', { for: control.id }, label),
     control,
-    complaint.element,
+    errorText.element,
     h('p', { class: 'help', id: helpId }, help),
   );
   return {
     element,
     control,
     value: () => control.value,
-    claim: (reason) => !!blame?.test(reason) && complaint.show(reason),
+    claimError: (reason) => !!errorPattern?.test(reason) && errorText.show(reason),
   };
 }
 
@@ -129,7 +129,7 @@ export function checkbox(label, help, checked = false) {
     h('label', { for: input.id }, label),
     h('p', { class: 'help' }, help),
   );
-  return { element, value: () => input.checked, claim: () => false };
+  return { element, value: () => input.checked, claimError: () => false };
 }
 
 /**
@@ -170,5 +170,5 @@ export function beside(...fields) {
     { class: 'beside' },
     fields.map((field) => field.element),
   );
-  return { element, value: () => {}, claim: (reason) => fields.some((field) => field.claim(reason)) };
+  return { element, value: () => {}, claimError: (reason) => fields.some((field) => field.claimError(reason)) };
 }

@@ -22,18 +22,18 @@ import { toast } from '../parts/toast.js';
  * @param {...Child} buttons Beside its own.
  */
 export function form({ verb, run, fields = [], destroys }, ...buttons) {
-  const complaint = h('p', { class: 'complaint', role: 'alert' });
+  const errorText = h('p', { class: 'form-error', role: 'alert' });
   const submit = h('button', { type: 'submit', class: destroys ? 'primary danger' : 'primary' }, verb);
   const element = h(
     'form',
     {},
     fields.map((field) => field.element),
-    complaint,
+    errorText,
     h('footer', {}, buttons, submit),
   );
   element.onsubmit = async (event) => {
     event.preventDefault();
-    element.querySelectorAll('.complaint').forEach((it) => it.replaceChildren());
+    element.querySelectorAll('.form-error').forEach((it) => it.replaceChildren());
     element.querySelectorAll('[aria-invalid]').forEach((it) => it.removeAttribute('aria-invalid'));
     submit.disabled = true;
     try {
@@ -45,8 +45,8 @@ export function form({ verb, run, fields = [], destroys }, ...buttons) {
       const reason = reasonOf(error);
       if (!element.isConnected) {
         toast(reason, 'bad');
-      } else if (!fields.some((field) => field.claim(reason))) {
-        complaint.textContent = reason;
+      } else if (!fields.some((field) => field.claimError(reason))) {
+        errorText.textContent = reason;
       }
     } finally {
       submit.disabled = false;
@@ -61,7 +61,7 @@ export function form({ verb, run, fields = [], destroys }, ...buttons) {
  * @param {Child} explanation
  * @param {Action} action
  */
-export function ask(title, explanation, action) {
+export function openDialog(title, explanation, action) {
   const dialog = h('dialog', { 'aria-label': title });
   dialog.onclose = () => dialog.remove();
   async function run() {
@@ -88,5 +88,5 @@ export function ask(title, explanation, action) {
  * @param {Action['run']} run
  */
 export function confirm(title, consequence, verb, run) {
-  ask(title, consequence, { verb, run, destroys: true });
+  openDialog(title, consequence, { verb, run, destroys: true });
 }

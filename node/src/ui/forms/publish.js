@@ -4,7 +4,7 @@ import { pathOf, send } from '../lib/api.js';
 import { exchangeName } from '../lib/format.js';
 import { entries } from './entries.js';
 import { checkbox, lines, text } from './fields.js';
-import { ask } from './form.js';
+import { openDialog } from './form.js';
 import { HEADERS, PROPERTIES } from './known.js';
 
 /**
@@ -12,8 +12,8 @@ import { HEADERS, PROPERTIES } from './known.js';
  * @param {string} [queue] The one queue that it is for, by way of the default exchange.
  */
 export function publish(exchange, queue) {
-  const key = text('Routing key', { value: queue, blame: /routing_key|access to topic|No binding/ });
-  const body = lines('Body', { blame: /payload|message size/ });
+  const key = text('Routing key', { value: queue, errorPattern: /routing_key|access to topic|No binding/ });
+  const body = lines('Body', { errorPattern: /payload|message size/ });
   const isBase64 = checkbox('Base64', 'The body above is base64, and stands for binary data.');
   const headers = entries('Headers', HEADERS);
   const properties = entries('Properties', PROPERTIES);
@@ -33,5 +33,5 @@ export function publish(exchange, queue) {
   }
 
   const fields = [...(queue ? [] : [key]), body, isBase64, headers, properties];
-  ask(`Publish to ${queue ?? exchangeName(exchange.name)}`, '', { verb: 'Publish', fields, run });
+  openDialog(`Publish to ${queue ?? exchangeName(exchange.name)}`, '', { verb: 'Publish', fields, run });
 }

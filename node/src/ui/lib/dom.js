@@ -9,7 +9,7 @@
  * @param {...Child} children
  */
 export function h(name, attributes = {}, ...children) {
-  return furnish(document.createElement(name), attributes, children);
+  return populate(document.createElement(name), attributes, children);
 }
 
 /**
@@ -18,7 +18,7 @@ export function h(name, attributes = {}, ...children) {
  * @param {...Child} children
  */
 export function svg(name, attributes = {}, ...children) {
-  return furnish(document.createElementNS('http://www.w3.org/2000/svg', name), attributes, children);
+  return populate(document.createElementNS('http://www.w3.org/2000/svg', name), attributes, children);
 }
 
 /**
@@ -27,7 +27,7 @@ export function svg(name, attributes = {}, ...children) {
  * @param {Attributes} attributes
  * @param {Child[]} children
  */
-function furnish(element, attributes, children) {
+function populate(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === 'function') {
       Object.assign(element, { [name]: value });

@@ -1,6 +1,6 @@
 // Numbers and times in words. What is not known is a dash, never a zero.
 
-/** @typedef {number | null | undefined} Figure */
+/** @typedef {number | null | undefined} MaybeNumber */
 
 const UNKNOWN = '–';
 const WHOLE = new Intl.NumberFormat('en');
@@ -25,30 +25,30 @@ const SPANS = [
   ['ms', 1],
 ];
 
-/** @param {(figure: number) => string} format */
+/** @param {(value: number) => string} format */
 function orUnknown(format) {
-  return (/** @type {Figure} */ figure) => (figure === null || figure === undefined ? UNKNOWN : format(Number(figure)));
+  return (/** @type {MaybeNumber} */ value) => (value === null || value === undefined ? UNKNOWN : format(Number(value)));
 }
 
 /** @param {[string, number][]} units */
 function inUnits(units) {
-  return orUnknown((figure) => {
-    const [name, size] = units.find((unit) => figure >= unit[1]) ?? units[units.length - 1];
-    return `${round(figure / size)} ${name}`;
+  return orUnknown((value) => {
+    const [name, size] = units.find((unit) => value >= unit[1]) ?? units[units.length - 1];
+    return `${round(value / size)} ${name}`;
   });
 }
 
-/** @param {number} figure */
-function round(figure) {
-  return TENTHS.format(figure < 10 ? figure : Math.round(figure));
+/** @param {number} value */
+function round(value) {
+  return TENTHS.format(value < 10 ? value : Math.round(value));
 }
 
 export const count = orUnknown(WHOLE.format);
 export const brief = orUnknown(BRIEF.format);
 export const bytes = inUnits(SIZES);
 export const duration = inUnits(SPANS);
-export const perSecond = orUnknown((figure) => `${round(Math.max(0, figure))}/s`);
-export const bytesPerSecond = orUnknown((figure) => `${bytes(figure)}/s`);
+export const perSecond = orUnknown((value) => `${round(Math.max(0, value))}/s`);
+export const bytesPerSecond = orUnknown((value) => `${bytes(value)}/s`);
 export const clock = orUnknown((ms) => new Date(ms).toLocaleTimeString('en-GB'));
 export const moment = orUnknown((ms) =>
   new Date(ms).toLocaleString('en-GB', { dateStyle: 'medium', timeStyle: 'medium' }),

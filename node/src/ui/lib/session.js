@@ -6,7 +6,7 @@ import { get, headerText, path, request, send } from './api.js';
 let current;
 let changed = () => {};
 /** Counts logins and logouts, so that an answer which one of them has overtaken is not believed. */
-let turn = 0;
+let generation = 0;
 let isLoggingOut = false;
 
 /** @param {() => void} listener Called at each login and logout, and when the user's tags change. */
@@ -23,7 +23,7 @@ export function session() {
 }
 
 /** @param {Session | null} next */
-function adopt(next) {
+function setSession(next) {
   const isSame = current !== undefined && current?.name === next?.name && `${current?.tags}` === `${next?.tags}`;
   current = next;
   if (!isSame) {
@@ -36,10 +36,10 @@ function adopt(next) {
  * @param {AbortSignal} [signal]
  */
 export async function checkSession(signal) {
-  const asked = turn;
+  const asked = generation;
   const answer = await send('GET', 'login', undefined, signal);
-  if (asked === turn && !isLoggingOut) {
-    adopt(answer);
+  if (asked === generation && !isLoggingOut) {
+    setSession(answer);
   }
 }
 
@@ -50,18 +50,18 @@ export async function checkSession(signal) {
 export async function logIn(name, password) {
   const headers = { authorization: `Basic ${btoa(headerText(`${name}:${password}`))}` };
   const answer = await (await request('POST', 'login', { headers })).json();
-  turn += 1;
-  adopt(answer);
+  generation += 1;
+  setSession(answer);
 }
 
 export async function logOut() {
   isLoggingOut = true;
   try {
     await send('DELETE', 'login');
-    adopt(null);
+    setSession(null);
   } finally {
     isLoggingOut = false;
-    turn += 1;
+    generation += 1;
   }
 }
 

@@ -125,7 +125,7 @@ function drawNode(vhost, { kind, name, type }, spot, isLit) {
  * @param {number} [slot] Without one, its labels are only in its tooltip.
  */
 function drawLine({ kind, labels }, path, isLit, slot) {
-  const { curve, end, direction } = path.length === 1 ? loop(position(path[0])) : course(path.map(position));
+  const { curve, end, direction } = path.length === 1 ? loop(position(path[0])) : curveThrough(path.map(position));
   const more = labels.length > 1 ? ` +${labels.length - 1}` : '';
   const label =
     slot !== undefined &&
@@ -145,7 +145,7 @@ function drawLine({ kind, labels }, path, isLit, slot) {
 }
 
 /** @param {{ x: number, y: number }[]} points One that runs backwards keeps a little below those that run forwards. */
-function course(points) {
+function curveThrough(points) {
   const direction = Math.sign(points[1].x - points[0].x);
   const [entry, exit, drop] = direction > 0 ? [0, WIDTH, 0] : [WIDTH, 0, 11];
   const legs = points.slice(1).map((to, place) => {

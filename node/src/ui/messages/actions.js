@@ -3,7 +3,7 @@
 import { path, send } from '../lib/api.js';
 import { count, plural } from '../lib/format.js';
 import { required, suggesting } from '../forms/fields.js';
-import { ask, confirm } from '../forms/form.js';
+import { confirm, openDialog } from '../forms/form.js';
 
 /**
  * @typedef {object} Selection
@@ -43,7 +43,7 @@ function report(verb, answer) {
 
 /** @param {Selection} selection */
 export function replay(selection) {
-  ask(
+  openDialog(
     `Replay ${describe(selection)}?`,
     'Each dead letter goes back to the queue that it died in, and keeps its history.',
     {
@@ -55,7 +55,7 @@ export function replay(selection) {
 
 /** @param {Selection} selection */
 export function move(selection) {
-  const field = required('To the queue', { blame: /no queue|write access|destination|itself/ });
+  const field = required('To the queue', { errorPattern: /no queue|write access|destination|itself/ });
   const destination = suggesting(field, () => path`queues/${selection.vhost}`);
   async function run() {
     return report(
@@ -64,7 +64,7 @@ export function move(selection) {
     );
   }
   const explanation = 'They keep their order and their properties, and each arrives exactly once.';
-  ask(`Move ${describe(selection)}`, explanation, { verb: 'Move', fields: [destination], run });
+  openDialog(`Move ${describe(selection)}`, explanation, { verb: 'Move', fields: [destination], run });
 }
 
 /** @param {Selection} selection */

@@ -39,18 +39,18 @@ export function messageBrowser(kind, named, query, mayChange) {
   const [actions, content] = [row(), h('div')];
 
   async function load() {
-    const turn = ++latest;
+    const generation = ++latest;
     const asked = { state: state.toLowerCase(), cursor: cursors[cursors.length - 1], count: String(PAGE_MESSAGES) };
     chosen.clear();
     fill(actions);
-    const shown = await get(path, asked).then((page) => turn === latest && render(page, asked), failure);
-    if (turn === latest) {
+    const shown = await get(path, asked).then((page) => generation === latest && render(page, asked), failure);
+    if (generation === latest) {
       fill(content, shown);
     }
   }
 
   /** @param {string[]} next */
-  function turnTo(next) {
+  function goToPage(next) {
     cursors = next;
     load();
   }
@@ -106,9 +106,9 @@ export function messageBrowser(kind, named, query, mayChange) {
         h('span', {}, plural(total, 'message')),
         (next !== null || cursors.length > 1) &&
           row(
-            h('button', { disabled: cursors.length === 1, onclick: () => turnTo(cursors.slice(0, -1)) }, 'Previous'),
+            h('button', { disabled: cursors.length === 1, onclick: () => goToPage(cursors.slice(0, -1)) }, 'Previous'),
             `Page ${cursors.length}`,
-            h('button', { disabled: next === null, onclick: () => turnTo([...cursors, next ?? '']) }, 'Next'),
+            h('button', { disabled: next === null, onclick: () => goToPage([...cursors, next ?? '']) }, 'Next'),
           ),
       ),
     ];
@@ -117,7 +117,7 @@ export function messageBrowser(kind, named, query, mayChange) {
   const stateChoice = segments(states, state, (label) => {
     state = label;
     remember({ state: label.toLowerCase() });
-    turnTo(['']);
+    goToPage(['']);
   });
   const element = h(
     'section',

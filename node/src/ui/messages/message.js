@@ -15,7 +15,7 @@ const DEATHS = {
 };
 
 /** @type {Record<string, (waiting: NonNullable<Message['waiting']>) => string>} */
-const HOLD_UPS = {
+const WAIT_REASONS = {
   no_exchange: ({ exchange }) => `The exchange ${exchange} does not exist. Declare it.`,
   no_binding: ({ exchange }) => `No binding of ${exchangeName(exchange ?? '')} matches. Bind a queue.`,
   target_full: ({ target }) => `${target} is at its limit. Consume from it, or raise the limit.`,
@@ -72,7 +72,7 @@ export function messageLine(vhost, message, action) {
       deaths.length > 0 && badge(`${deaths[0].reason} in ${deaths[0].queue}`, DEATHS[deaths[0].reason], 'warn'),
       returns > 0 && badge(`requeued ${plural(returns, 'time')}`),
       due !== undefined && badge(`due ${fromNow(due)}`, moment(due), 'info'),
-      waiting && badge(waiting.why.replaceAll('_', ' '), HOLD_UPS[waiting.why](waiting), 'warn'),
+      waiting && badge(waiting.why.replaceAll('_', ' '), WAIT_REASONS[waiting.why](waiting), 'warn'),
     ),
     muted(bytes(message.payload_bytes)),
   ];
@@ -88,7 +88,7 @@ export function messageLine(vhost, message, action) {
   ];
   return disclosure(summary, () => [
     waiting &&
-      notice('warn', `Waiting since ${moment(waiting.since)} (${waiting.reason}).`, HOLD_UPS[waiting.why](waiting)),
+      notice('warn', `Waiting since ${moment(waiting.since)} (${waiting.reason}).`, WAIT_REASONS[waiting.why](waiting)),
     contentView(message, about, deaths.length > 0 ? told : [], action),
     deaths.length > 0 && h('div', {}, h('h3', {}, 'History, from the latest death'), history(vhost, deaths)),
   ]);

@@ -4,7 +4,7 @@ import { get, path } from '../lib/api.js';
 import { count } from '../lib/format.js';
 import { badge, card, columns, facts, heading, link } from '../parts/blocks.js';
 import { messageRateChart, rangeChoice } from '../parts/chart.js';
-import { clientColumns, clientState, closeButton, whose } from '../parts/clients.js';
+import { clientColumns, clientState, closeButton, visibleScope } from '../parts/clients.js';
 import { pagedList } from '../parts/list.js';
 import { live } from '../parts/live.js';
 import { amount, rateColumn } from '../parts/table.js';
@@ -53,7 +53,7 @@ export function channelList(list, query) {
 
 /** @param {Visit} visit */
 export function channelsPage({ query }) {
-  return [heading('Channels', whose()), channelList('channels', query)];
+  return [heading('Channels', visibleScope()), channelList('channels', query)];
 }
 
 /** @param {Visit} visit */

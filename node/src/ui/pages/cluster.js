@@ -4,8 +4,8 @@ import { get, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { count } from '../lib/format.js';
 import { hasTag } from '../lib/session.js';
-import { ask } from '../forms/form.js';
-import { badge, button, card, figures, heading, meter, muted, notice, status } from '../parts/blocks.js';
+import { openDialog } from '../forms/form.js';
+import { badge, button, card, heading, meter, muted, notice, statTiles, status } from '../parts/blocks.js';
 import { live } from '../parts/live.js';
 import { table } from '../parts/table.js';
 
@@ -30,7 +30,7 @@ function render({ settled, notes, queues, nodes, moves_left: moves }) {
         notice('good', 'The cluster is settled.', 'Every queue has all its replicas, and nothing is left to move.'),
       notes.map((note) => notice(settled ? 'info' : 'warn', '', note)),
     ),
-    figures([
+    statTiles([
       ['Nodes up', `${nodes.filter((node) => node.state === 'up').length} of ${nodes.length}`],
       ['Replicated queues', count(queues.total)],
       ['Under-replicated', count(queues.under_replicated)],
@@ -63,7 +63,7 @@ function placement(nodes, queues) {
       { title: 'Replicas', tip: 'Of how many queues it has a copy', cell: (node) => share(node.replicas) },
       { title: 'Leaders', tip: 'How many queues it leads', cell: (node) => share(node.leaders) },
       { title: 'Safe to stop', cell: (node) => (node.safe_to_stop ? 'Yes' : status('warn', 'No', node.reason)) },
-      { title: '', kind: 'actions', cell: (node) => hasTag('administrator') && standingButton(node) },
+      { title: '', kind: 'actions', cell: (node) => hasTag('administrator') && nodeModeButton(node) },
     ],
     nodes,
   );
@@ -78,7 +78,7 @@ function state({ state: health, standing }) {
 }
 
 /** @param {Member} node */
-function standingButton({ id, name, standing }) {
+function nodeModeButton({ id, name, standing }) {
   const [verb, effect] =
     standing === 'active'
       ? [
@@ -90,7 +90,7 @@ function standingButton({ id, name, standing }) {
     await send('POST', `cluster/${verb.toLowerCase()}`, { nodes: [id] });
     return `${verb}ed ${name}.`;
   }
-  return button(verb, () => ask(`${verb} ${name}?`, effect, { verb, run }), 'quiet');
+  return button(verb, () => openDialog(`${verb} ${name}?`, effect, { verb, run }), 'quiet');
 }
 
 function rebalance() {
@@ -99,5 +99,5 @@ function rebalance() {
     return 'Rebalancing has begun.';
   }
   const effect = 'Replicas and leaders are evened out over the nodes, a few queues at a time. Clients notice nothing.';
-  ask('Rebalance the cluster?', effect, { verb: 'Rebalance', run });
+  openDialog('Rebalance the cluster?', effect, { verb: 'Rebalance', run });
 }

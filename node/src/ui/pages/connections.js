@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { bytes, bytesPerSecond, duration, fromNow, moment } from '../lib/format.js';
 import { badge, card, columns, facts, fields, heading, link } from '../parts/blocks.js';
 import { rangeChoice, rateChart } from '../parts/chart.js';
-import { clientColumns, clientState, closeButton, whose } from '../parts/clients.js';
+import { clientColumns, clientState, closeButton, visibleScope } from '../parts/clients.js';
 import { pagedList } from '../parts/list.js';
 import { live } from '../parts/live.js';
 import { amount } from '../parts/table.js';
@@ -45,7 +45,7 @@ const COLUMNS = [
 export function connectionsPage({ query }) {
   const advice = 'Clients show here while they are connected, to any node.';
   return [
-    heading('Connections', whose()),
+    heading('Connections', visibleScope()),
     pagedList({
       noun: 'connection',
       path: 'connections',

@@ -4,7 +4,7 @@ import { path } from '../lib/api.js';
 import { count } from '../lib/format.js';
 import { hasTag } from '../lib/session.js';
 import { badge, card, code, empty, heading, link, linkTo, muted, status } from '../parts/blocks.js';
-import { closeButton, whose } from '../parts/clients.js';
+import { closeButton, visibleScope } from '../parts/clients.js';
 import { pagedList } from '../parts/list.js';
 import { table } from '../parts/table.js';
 
@@ -47,7 +47,7 @@ const COLUMNS = [
 export function consumersPage({ query }) {
   const advice = 'Clients show here while they are subscribed to a queue.';
   return [
-    heading('Consumers', whose()),
+    heading('Consumers', visibleScope()),
     pagedList({ noun: 'consumer', path: 'consumers', search: 'Search by tag', columns: COLUMNS, advice, query }),
   ];
 }

@@ -5,7 +5,7 @@ import { download, fill, h } from '../lib/dom.js';
 import { plural } from '../lib/format.js';
 import { namesAt } from '../lib/session.js';
 import { choice, required } from '../forms/fields.js';
-import { ask, form } from '../forms/form.js';
+import { form, openDialog } from '../forms/form.js';
 import { card, columns, heading } from '../parts/blocks.js';
 import { table } from '../parts/table.js';
 
@@ -82,7 +82,7 @@ function importForm(vhosts, report) {
     const [file] = /** @type {HTMLInputElement} */ (picker.control).files ?? [];
     const consequence =
       'Users, permissions and policies in the file replace those of the same names. Nothing is deleted.';
-    ask(`Import ${file.name}?`, consequence, { verb: 'Import', run: () => upload(file) });
+    openDialog(`Import ${file.name}?`, consequence, { verb: 'Import', run: () => upload(file) });
   }
   return form({ verb: 'Import', fields: [into, picker], run });
 }

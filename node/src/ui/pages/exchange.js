@@ -9,7 +9,7 @@ import { confirm } from '../forms/form.js';
 import { publish } from '../forms/publish.js';
 import { messageBrowser } from '../messages/browser.js';
 import { bindingsInto, bindingsOutOf } from '../parts/bindings.js';
-import { button, card, columns, figures, heading, link, tabs } from '../parts/blocks.js';
+import { button, card, columns, heading, link, statTiles, tabs } from '../parts/blocks.js';
 import { rangeChoice, rateChart } from '../parts/chart.js';
 import { featureList } from '../parts/features.js';
 import { live } from '../parts/live.js';
@@ -54,7 +54,7 @@ function totals(exchange) {
   const { message_stats: stats, messages_delayed: delayed } = exchange;
   /** @type {[string, Child][]} */
   const pending = delayed === undefined ? [] : [['Delayed', count(delayed)]];
-  return figures([
+  return statTiles([
     ['Type', typeOf(exchange)],
     ['In', perSecond(stats?.publish_in_details?.rate ?? 0)],
     ['Out', perSecond(stats?.publish_out_details?.rate ?? 0)],

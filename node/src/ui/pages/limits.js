@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { count } from '../lib/format.js';
 import { hasTag, namesAt } from '../lib/session.js';
 import { beside, choice, required } from '../forms/fields.js';
-import { ask } from '../forms/form.js';
+import { openDialog } from '../forms/form.js';
 import { deleteButton } from '../parts/admin.js';
 import { button, card, code, empty, heading } from '../parts/blocks.js';
 import { live } from '../parts/live.js';
@@ -70,12 +70,12 @@ function edit(kind, holders, given) {
   const value = required('Value', {
     value: given && String(given.value),
     help: '0 allows none, and -1 any number.',
-    blame: /value/,
+    errorPattern: /value/,
     attributes: { type: 'number', min: -1 },
   });
   async function run() {
     await send('PUT', path`${kind.key}-limits/${holder.value()}/${limit.value()}`, { value: Number(value.value()) });
     return 'Saved the limit.';
   }
-  ask(`Limit a ${kind.title.toLowerCase()}`, '', { verb: 'Save', fields: [beside(holder, limit), value], run });
+  openDialog(`Limit a ${kind.title.toLowerCase()}`, '', { verb: 'Save', fields: [beside(holder, limit), value], run });
 }

@@ -7,21 +7,21 @@ import { required } from '../forms/fields.js';
 import { form } from '../forms/form.js';
 
 /** The API's words are RabbitMQ's, and are meant for programs. */
-const PLAINLY = new Map([
+const ERROR_TEXTS = new Map([
   ['Not_Authorized', 'The user name or the password is wrong.'],
   ['Not management user', 'This user has no tag that opens the console, such as “management”.'],
   ['User can only log in via localhost', 'This user may log in only from the machine that the node runs on.'],
 ]);
 
 export function loginPage() {
-  const name = required('User name', { blame: /^This user/, attributes: { autocomplete: 'username' } });
+  const name = required('User name', { errorPattern: /^This user/, attributes: { autocomplete: 'username' } });
   const password = required('Password', {
-    blame: /is wrong/,
+    errorPattern: /is wrong/,
     attributes: { type: 'password', autocomplete: 'current-password' },
   });
   const run = () =>
     logIn(name.value(), password.value()).catch((error) => {
-      throw error instanceof ApiError ? new Error(PLAINLY.get(error.message) ?? error.message) : error;
+      throw error instanceof ApiError ? new Error(ERROR_TEXTS.get(error.message) ?? error.message) : error;
     });
   return h(
     'main',

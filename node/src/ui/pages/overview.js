@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { bytes, count, duration, perSecond, plural } from '../lib/format.js';
 import { hasTag, session } from '../lib/session.js';
 import { attention } from '../parts/attention.js';
-import { card, columns, figures, heading, link, meter, muted, status } from '../parts/blocks.js';
+import { card, columns, heading, link, meter, muted, statTiles, status } from '../parts/blocks.js';
 import { depthChart, messageRateChart, rangeChoice } from '../parts/chart.js';
 import { live } from '../parts/live.js';
 import { table } from '../parts/table.js';
@@ -17,8 +17,8 @@ export function overviewPage() {
     Promise.all([get('overview', range.query()), get('attention'), hasTag('monitoring') ? get('nodes') : []]);
   return [
     heading('Overview', `The whole cluster, as ${session().node} sees it`, range.element),
-    live(load, ([overview, troubles, nodes]) => [
-      attention(overview, troubles, nodes),
+    live(load, ([overview, problems, nodes]) => [
+      attention(overview, problems, nodes),
       totals(overview),
       columns(messageRateChart(overview.message_stats), depthChart(overview.queue_totals)),
       nodes.length > 0 && card('Nodes', nodeTable(nodes), muted(`Warren ${overview.product_version}`)),
@@ -28,7 +28,7 @@ export function overviewPage() {
 
 /** @param {Overview} overview */
 function totals({ object_totals: objects, queue_totals: depths, message_stats: stats }) {
-  return figures([
+  return statTiles([
     ['Published', perSecond(stats.publish_details?.rate), `${perSecond(stats.deliver_get_details?.rate)} delivered`],
     [
       'Ready',

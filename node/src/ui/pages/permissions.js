@@ -3,7 +3,7 @@
 import { path, send } from '../lib/api.js';
 import { namesAt } from '../lib/session.js';
 import { beside, choice, required, text } from '../forms/fields.js';
-import { ask } from '../forms/form.js';
+import { openDialog } from '../forms/form.js';
 import { deleteButton } from '../parts/admin.js';
 import { button, card, code, heading, link, muted } from '../parts/blocks.js';
 import { pagedList } from '../parts/list.js';
@@ -111,7 +111,7 @@ function edit(kind, users, vhosts, given) {
   const patterns = new Map(
     kind.rights.map(([right, title, help]) => [
       right,
-      text(title, { help, value: given[right] ?? '.*', blame: new RegExp(`^${right} should`) }),
+      text(title, { help, value: given[right] ?? '.*', errorPattern: new RegExp(`^${right} should`) }),
     ]),
   );
   async function run() {
@@ -124,5 +124,5 @@ function edit(kind, users, vhosts, given) {
     return `Saved the ${kind.noun}.`;
   }
   const fields = [beside(user, vhost), ...(kind === TOPIC ? [exchange] : []), ...patterns.values()];
-  ask(`Set a ${kind.noun}`, kind.explanation, { verb: 'Save', fields, run });
+  openDialog(`Set a ${kind.noun}`, kind.explanation, { verb: 'Save', fields, run });
 }

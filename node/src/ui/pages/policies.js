@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { hasTag, visibleVhosts } from '../lib/session.js';
 import { entries } from '../forms/entries.js';
 import { beside, choice, required, text } from '../forms/fields.js';
-import { ask } from '../forms/form.js';
+import { openDialog } from '../forms/form.js';
 import { OPERATOR_POLICY_KEYS, POLICY_KEYS } from '../forms/known.js';
 import { deleteButton, refuseTaken } from '../parts/admin.js';
 import { button, card, code, heading, pairs } from '../parts/blocks.js';
@@ -87,21 +87,21 @@ function columnsOf(tier) {
 function edit(tier, vhosts, policy) {
   const name = required('Name', {
     value: policy?.name,
-    blame: /name is taken|name of a policy/,
+    errorPattern: /name is taken|name of a policy/,
     attributes: { readonly: !!policy },
   });
   const vhost = choice('Virtual host', vhosts);
   const pattern = text('Pattern', {
     value: policy?.pattern,
     help: 'A regular expression over names, such as ^orders\\. An empty one matches every name.',
-    blame: /^pattern/,
+    errorPattern: /^pattern/,
   });
   const targets = new Set([...tier.targets, policy?.['apply-to'] ?? tier.targets[0]]);
-  const target = choice('Applies to', [...targets], { value: policy?.['apply-to'], blame: /apply-to/ });
+  const target = choice('Applies to', [...targets], { value: policy?.['apply-to'], errorPattern: /apply-to/ });
   const priority = required('Priority', {
     value: String(policy?.priority ?? 0),
     help: 'Only the highest match applies.',
-    blame: /^priority/,
+    errorPattern: /^priority/,
     attributes: { type: 'number' },
   });
   const definition = entries('Definition', tier.keys, policy?.definition);
@@ -120,5 +120,5 @@ function edit(tier, vhosts, policy) {
   }
   const warning = 'It takes effect at once. A lower length limit can drop messages that are already there.';
   const fields = [beside(name, vhost), pattern, beside(target, priority), definition];
-  ask(policy ? `Edit ${policy.name}` : tier.adding, warning, { verb: 'Save', fields, run });
+  openDialog(policy ? `Edit ${policy.name}` : tier.adding, warning, { verb: 'Save', fields, run });
 }

@@ -8,7 +8,7 @@ import { confirm } from '../forms/form.js';
 import { publish } from '../forms/publish.js';
 import { messageBrowser } from '../messages/browser.js';
 import { bindingsInto } from '../parts/bindings.js';
-import { button, card, columns, figures, heading, link, muted, notice, status, tabs } from '../parts/blocks.js';
+import { button, card, columns, heading, link, muted, notice, statTiles, status, tabs } from '../parts/blocks.js';
 import { depthChart, messageRateChart, rangeChoice } from '../parts/chart.js';
 import { featureList } from '../parts/features.js';
 import { live } from '../parts/live.js';
@@ -52,7 +52,7 @@ export async function queuePage({ names: [vhost, name], query }) {
     ),
     live(
       () => get(path),
-      (queue) => [troubles(queue), totals(queue)],
+      (queue) => [problems(queue), totals(queue)],
     ),
     views,
   ];
@@ -60,7 +60,7 @@ export async function queuePage({ names: [vhost, name], query }) {
 
 /** @param {Queue} queue */
 function totals(queue) {
-  return figures([
+  return statTiles([
     ['Ready', count(queue.messages_ready)],
     ['Unacked', count(queue.messages_unacknowledged)],
     ['Delayed', count(queue.messages_delayed)],
@@ -71,7 +71,7 @@ function totals(queue) {
 }
 
 /** @param {Queue} queue */
-function troubles(queue) {
+function problems(queue) {
   const { state, messages_dlx: waiting = 0, dead_letters_unroutable: dropped = 0 } = queue;
   const why = link(pathOf('queue', queue), 'See why', { tab: 'messages', state: 'waiting' });
   return [

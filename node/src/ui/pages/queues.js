@@ -22,11 +22,11 @@ export async function queuesPage({ query }) {
     { title: 'Name', kind: 'name', sort: 'name', cell: name },
     ...vhostColumns(vhosts),
     { title: 'Features', cell: featureBadges },
-    figure('Ready', 'messages_ready', 'Messages that wait for a consumer'),
-    figure('Unacked', 'messages_unacknowledged', 'Messages that consumers hold'),
-    figure('Delayed', 'messages_delayed', 'Messages that wait for their time, or for a retry'),
-    figure('Oldest', 'oldest_message_age_ms', 'The age of the oldest message that is ready or unacked', duration),
-    figure('Consumers', 'consumers'),
+    numberColumn('Ready', 'messages_ready', 'Messages that wait for a consumer'),
+    numberColumn('Unacked', 'messages_unacknowledged', 'Messages that consumers hold'),
+    numberColumn('Delayed', 'messages_delayed', 'Messages that wait for their time, or for a retry'),
+    numberColumn('Oldest', 'oldest_message_age_ms', 'The age of the oldest message that is ready or unacked', duration),
+    numberColumn('Consumers', 'consumers'),
     rateColumn('In', 'publish_details'),
     rateColumn('Out', 'deliver_get_details'),
   ];
@@ -55,6 +55,6 @@ export async function queuesPage({ query }) {
  * @param {typeof duration} [format]
  * @returns {import('../parts/table.js').Column<Queue>}
  */
-function figure(title, field, tip, format) {
+function numberColumn(title, field, tip, format) {
   return { title, tip, kind: 'number', sort: field, cell: (queue) => amount(queue[field], format) };
 }

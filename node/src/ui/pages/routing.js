@@ -55,7 +55,7 @@ export async function routingPage({ query }) {
       probe().catch(reasonOf),
     ]);
   const picture = live(load, ([map, way]) => [
-    typeof way === 'string' ? notice('bad', 'This cannot be tried.', way) : way && verdict(vhost, way.steps),
+    typeof way === 'string' ? notice('bad', 'This cannot be tried.', way) : way && routeSummary(vhost, way.steps),
     map.truncated &&
       notice('info', 'This is only part of the map.', 'Choose an exchange, and show only what it leads to.'),
     h(
@@ -89,7 +89,7 @@ export async function routingPage({ query }) {
  * @param {string} vhost
  * @param {Step[]} steps
  */
-function verdict(vhost, steps) {
+function routeSummary(vhost, steps) {
   const queues = [...new Set(steps.flatMap(({ to }) => (to?.kind === 'queue' ? [to.name] : [])))];
   const delays = steps.filter((step) => step.kind === 'delay').map((step) => exchangeName(step.from));
   const links = commas(queues.slice(0, NAMED_MAX).map((name) => linkTo('queue', { vhost, name })));

@@ -37,7 +37,7 @@ export function tracePage({ query, signal: left }) {
   let [seen, matched] = [0, 0];
 
   /** @param {Child} condition */
-  function tell(condition) {
+  function showStatus(condition) {
     toggle.textContent = running ? 'Stop' : 'Start';
     placeholder.hidden = lines.hasChildNodes();
     fill(
@@ -53,13 +53,13 @@ export function tracePage({ query, signal: left }) {
     [seen, matched] = [seen + batch.length, matched + matching.length];
     matching.slice(-SHOWN_MAX).forEach((event) => lines.prepend(h('li', {}, eventLine(event))));
     [...lines.children].slice(SHOWN_MAX).forEach((line) => line.remove());
-    tell(status('good', 'Tracing'));
+    showStatus(status('good', 'Tracing'));
   }
 
   function stop() {
     running?.abort();
     running = undefined;
-    tell(status('plain', 'Stopped'));
+    showStatus(status('plain', 'Stopped'));
   }
 
   async function start() {
@@ -68,12 +68,12 @@ export function tracePage({ query, signal: left }) {
     const { signal } = running;
     [seen, matched] = [0, 0];
     fill(lines);
-    tell(status('plain', 'Starting…'));
+    showStatus(status('plain', 'Starting…'));
     const pattern = `${events.value() === 'all' ? '*' : events.value()}.${source.value() || '#'}`;
     const ending = await follow(vhost.value(), pattern, signal, show).then(() => 'The node ended the trace.', reasonOf);
     if (!signal.aborted) {
       stop();
-      tell(status('bad', ending));
+      showStatus(status('bad', ending));
     }
   }
 

@@ -4,7 +4,7 @@ import { get, path, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { session } from '../lib/session.js';
 import { checkbox, required, text } from '../forms/fields.js';
-import { ask } from '../forms/form.js';
+import { openDialog } from '../forms/form.js';
 import { deleteButton, refuseTaken } from '../parts/admin.js';
 import { badge, button, heading, link, muted } from '../parts/blocks.js';
 import { pagedList } from '../parts/list.js';
@@ -63,7 +63,7 @@ export function usersPage({ query }) {
 
 /** @param {User} [user] */
 function edit(user) {
-  const name = required('Name', { value: user?.name, blame: /\bname\b/ });
+  const name = required('Name', { value: user?.name, errorPattern: /\bname\b/ });
   const password = text('Password', {
     help: user
       ? 'Leave it empty to keep it. A new one ends their logins to this console.'
@@ -96,5 +96,5 @@ function edit(user) {
     return `Saved the user ${user?.name ?? name.value()}.`;
   }
   const fields = [...(user ? [] : [name]), password, ...boxes.values(), others];
-  ask(user ? `Edit ${user.name}` : 'Add a user', '', { verb: 'Save', fields, run });
+  openDialog(user ? `Edit ${user.name}` : 'Add a user', '', { verb: 'Save', fields, run });
 }

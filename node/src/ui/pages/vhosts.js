@@ -4,7 +4,7 @@ import { path, send } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { checkSession } from '../lib/session.js';
 import { checkbox, choice, required, text } from '../forms/fields.js';
-import { ask } from '../forms/form.js';
+import { openDialog } from '../forms/form.js';
 import { deleteButton, refuseTaken } from '../parts/admin.js';
 import { badge, button, heading, link } from '../parts/blocks.js';
 import { pagedList } from '../parts/list.js';
@@ -59,7 +59,7 @@ export function vhostsPage({ query }) {
 
 /** @param {Vhost} [vhost] */
 function edit(vhost) {
-  const name = required('Name', { blame: /\bname\b/, help: 'You get every permission in it.' });
+  const name = required('Name', { errorPattern: /\bname\b/, help: 'You get every permission in it.' });
   const description = text('Description', { value: vhost?.description });
   const type = choice('Default queue type', ['classic', 'quorum'], {
     value: vhost?.default_queue_type,
@@ -85,5 +85,5 @@ function edit(vhost) {
     return `Saved the virtual host ${vhost?.name ?? name.value()}.`;
   }
   const fields = [...(vhost ? [] : [name]), description, type, isProtected, tracing];
-  ask(vhost ? `Edit ${vhost.name}` : 'Add a virtual host', '', { verb: 'Save', fields, run });
+  openDialog(vhost ? `Edit ${vhost.name}` : 'Add a virtual host', '', { verb: 'Save', fields, run });
 }

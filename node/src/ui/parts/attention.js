@@ -6,34 +6,34 @@ import { commas, link, linkTo, notice } from './blocks.js';
 
 /**
  * @param {Overview} overview
- * @param {Attention} troubles
+ * @param {Attention} problems
  * @param {BrokerNode[]} nodes
  */
-export function attention(overview, troubles, nodes) {
+export function attention(overview, problems, nodes) {
   /** @type {Child[]} */
   const findings = [
     ...nodes.map((node) => aboutNode(node, nodes)),
     aboutQueues(
-      troubles.unavailable,
+      problems.unavailable,
       'bad',
       ['is unavailable', 'are unavailable'],
       'Most of the replicas are down, so publishers wait. Start those nodes.',
     ),
     aboutQueues(
-      troubles.under_replicated,
+      problems.under_replicated,
       'warn',
       ['is under-replicated', 'are under-replicated'],
       'The other replicas carry on.',
     ),
     aboutQueues(
-      troubles.waiting,
+      problems.waiting,
       'warn',
       ['has dead letters waiting', 'have dead letters waiting'],
       'The target is missing, full or out of reach.',
       { tab: 'messages', state: 'waiting' },
     ),
     aboutDropped(overview.message_stats),
-    aboutQueues(troubles.growing, 'warn', ['is growing with no consumer', 'are growing with no consumer'], ''),
+    aboutQueues(problems.growing, 'warn', ['is growing with no consumer', 'are growing with no consumer'], ''),
   ];
   const notices = findings.filter(Boolean);
   return h(
@@ -66,7 +66,7 @@ function aboutNode(node, all) {
 }
 
 /**
- * @param {Troubled} troubled
+ * @param {AffectedQueues} affected
  * @param {Tone} tone
  * @param {[one: string, many: string]} predicate
  * @param {string} advice

@@ -6,20 +6,20 @@ import { clock, listed } from '../lib/format.js';
 import { checkSession, isLoggedIn, session } from '../lib/session.js';
 
 const PAUSE_MS = 2000;
-const PATIENCE_MS = 6000;
+const TIMEOUT_MS = 6000;
 
-let lastHeard = Date.now();
+let lastAnswer = Date.now();
 
 export async function watchNode() {
-  const patience = new AbortController();
-  const timer = setTimeout(() => patience.abort(), PATIENCE_MS);
-  patch(byId('banner'), await checkSession(patience.signal).then(heard, silent));
+  const controller = new AbortController();
+  const timer = setTimeout(() => controller.abort(), TIMEOUT_MS);
+  patch(byId('banner'), await checkSession(controller.signal).then(onAnswer, onNoAnswer));
   clearTimeout(timer);
   setTimeout(watchNode, PAUSE_MS);
 }
 
-function heard() {
-  lastHeard = Date.now();
+function onAnswer() {
+  lastAnswer = Date.now();
   const missing = isLoggedIn() ? missingNodes() : [];
   const [verb, their] = missing.length === 1 ? ['is', 'its'] : ['are', 'their'];
   return (
@@ -34,7 +34,7 @@ function heard() {
 }
 
 /** @param {unknown} error */
-function silent(error) {
+function onNoAnswer(error) {
   const node = isLoggedIn() ? session().node : 'The node';
   return h(
     'p',
@@ -46,7 +46,7 @@ function silent(error) {
       error instanceof ApiError && error.status > 0 && ` (${error.message})`,
       '.',
     ),
-    isLoggedIn() && ` What you see is from ${clock(lastHeard)}, and any other node has this console too.`,
+    isLoggedIn() && ` What you see is from ${clock(lastAnswer)}, and any other node has this console too.`,
     ' Trying again…',
   );
 }

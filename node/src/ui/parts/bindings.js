@@ -3,7 +3,7 @@
 import { path, pathOf, send } from '../lib/api.js';
 import { entries } from '../forms/entries.js';
 import { beside, choice, required, suggesting, text } from '../forms/fields.js';
-import { ask, confirm } from '../forms/form.js';
+import { confirm, openDialog } from '../forms/form.js';
 import { BINDING_ARGUMENTS } from '../forms/known.js';
 import { button, card, code, linkTo, muted, pairs } from './blocks.js';
 import { pagedList } from './list.js';
@@ -79,7 +79,7 @@ function pathBetween({ vhost, source, destination, destination_type: kind }) {
  */
 function bindFrom(kind, { vhost, name }) {
   const source = suggesting(
-    required('From the exchange', { blame: /no exchange|read access/ }),
+    required('From the exchange', { errorPattern: /no exchange|read access/ }),
     () => path`exchanges/${vhost}`,
   );
   bind(`Bind ${name}`, source, () => ({ vhost, source: source.value(), destination: name, destination_type: kind }));
@@ -88,8 +88,8 @@ function bindFrom(kind, { vhost, name }) {
 /** @param {Named} exchange */
 function bindTo({ vhost, name }) {
   const kind = choice('Kind', ['queue', 'exchange']);
-  const blame = /no queue|no exchange|write access|exclusive/;
-  const destination = suggesting(required('To', { blame }), () => path`${kind.value()}s/${vhost}`);
+  const errorPattern = /no queue|no exchange|write access|exclusive/;
+  const destination = suggesting(required('To', { errorPattern }), () => path`${kind.value()}s/${vhost}`);
   bind(`Bind to ${name}`, beside(destination, kind), () => ({
     vhost,
     source: name,
@@ -106,13 +106,13 @@ function bindTo({ vhost, name }) {
 function bind(title, otherEnd, ends) {
   const help =
     'On a topic exchange, * stands for one word and # for any number. On a consistent-hash one, it is a weight.';
-  const key = text('Routing key', { help, blame: /routing_key|binding key/ });
+  const key = text('Routing key', { help, errorPattern: /routing_key|binding key/ });
   const table = entries('Arguments', BINDING_ARGUMENTS);
   async function run() {
     await send('POST', pathBetween(ends()), { routing_key: key.value(), arguments: table.value() });
     return 'Bound.';
   }
-  ask(title, '', { verb: 'Bind', fields: [otherEnd, key, table], run });
+  openDialog(title, '', { verb: 'Bind', fields: [otherEnd, key, table], run });
 }
 
 /** @param {Binding} binding */

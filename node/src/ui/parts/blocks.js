@@ -131,13 +131,13 @@ export function failure(error) {
   return notice('bad', 'This cannot be shown.', reasonOf(error));
 }
 
-/** @param {[label: string, figure: Child, remark?: Child][]} all */
-export function figures(all) {
+/** @param {[label: string, value: Child, remark?: Child][]} all */
+export function statTiles(all) {
   return h(
     'dl',
-    { class: 'figures' },
-    all.map(([label, figure, remark]) =>
-      h('div', {}, h('dt', {}, label), h('dd', {}, figure), h('dd', { class: 'remark' }, remark)),
+    { class: 'stats' },
+    all.map(([label, value, remark]) =>
+      h('div', {}, h('dt', {}, label), h('dd', {}, value), h('dd', { class: 'remark' }, remark)),
     ),
   );
 }

@@ -4,10 +4,10 @@ import { headerText, path, request } from '../lib/api.js';
 import { go, here, href } from '../lib/location.js';
 import { hasTag, session } from '../lib/session.js';
 import { text } from '../forms/fields.js';
-import { ask } from '../forms/form.js';
+import { openDialog } from '../forms/form.js';
 import { button, status } from './blocks.js';
 
-export function whose() {
+export function visibleScope() {
   return hasTag('monitoring') ? 'Of all users, on all nodes' : 'Your own, on all nodes';
 }
 
@@ -49,5 +49,5 @@ function close(connection) {
     return 'Closed the connection.';
   }
   const consequence = `All channels and consumers of ${connection} end, and the messages that they hold are requeued.`;
-  ask('Close this connection?', consequence, { verb: 'Close', fields: [reason], destroys: true, run });
+  openDialog('Close this connection?', consequence, { verb: 'Close', fields: [reason], destroys: true, run });
 }

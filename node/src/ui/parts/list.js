@@ -116,12 +116,12 @@ function vhostChoice(vhosts, chosen, choose) {
 /**
  * @param {Page<unknown>} page
  * @param {[one: string, many: string]} nouns
- * @param {(number: number) => void} turn
+ * @param {(number: number) => void} goToPage
  */
-function pager({ page, page_count: pages, filtered_count: matching, total_count: total }, nouns, turn) {
+function pager({ page, page_count: pages, filtered_count: matching, total_count: total }, nouns, goToPage) {
   /** @type {(label: string, to: number) => Child} */
   const step = (label, to) =>
-    h('button', { disabled: to < 1 || to > pages || to === page, onclick: () => turn(to) }, label);
+    h('button', { disabled: to < 1 || to > pages || to === page, onclick: () => goToPage(to) }, label);
   const position = `Page ${count(page)} of ${count(pages)}`;
   return h(
     'footer',

@@ -21,9 +21,9 @@ export function live(load, render) {
 
   async function update() {
     clearTimeout(timer);
-    const [turn, began] = [++latest, performance.now()];
+    const [generation, began] = [++latest, performance.now()];
     const content = await load().then(render, (error) => (keepsContent(error) ? undefined : failure(error)));
-    if (turn !== latest) {
+    if (generation !== latest) {
       return;
     }
     if (content !== undefined) {

@@ -51,11 +51,11 @@ function header({ title, sort, kind, tip }, order) {
 
 /**
  * A zero is faint, so that the eye finds the rest.
- * @param {number | null | undefined} figure
- * @param {(figure: number | null | undefined) => string} [format]
+ * @param {number | null | undefined} value
+ * @param {(value: number | null | undefined) => string} [format]
  */
-export function amount(figure, format = count) {
-  return figure ? format(figure) : muted(format(figure));
+export function amount(value, format = count) {
+  return value ? format(value) : muted(format(value));
 }
 
 /**
