@@ -255,7 +255,7 @@ interface Vhost extends Depths {
   protected_from_deletion: boolean;
   tracing: boolean;
 }
-/** One on a topic has an `exchange` in place of `configure`. */
+/** A topic permission has an `exchange` in place of `configure`. */
 interface Permission {
   user: string;
   vhost: string;

@@ -30,12 +30,13 @@ async function declare(kind, named, body) {
 }
 
 /**
- * The arguments get the first look at a complaint, since one about them may name the queue too.
+ * Offers an error to the arguments before `field`, since an error about an argument may name the queue too.
  * @param {import('./form.js').Field} field
  * @param {import('./form.js').Field} table
  */
 function argumentsFirst(field, table) {
-  return { ...field, claimError: (/** @type {string} */ reason) => table.claimError(reason) || field.claimError(reason) };
+  const claimError = (/** @type {string} */ reason) => table.claimError(reason) || field.claimError(reason);
+  return { ...field, claimError };
 }
 
 export function declareQueue() {

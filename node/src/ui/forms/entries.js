@@ -90,7 +90,7 @@ function read(entry) {
 function knownEntry({ name, title, type, help }, value) {
   const choices = type === 'boolean' ? ['true', 'false'] : type;
   const isNumber = type === 'number';
-  // What a policy has already stays on offer, even if it is none of the usual choices.
+  // A policy's current value stays among the choices, even if it is not one of the usual ones.
   const given = value === undefined ? [] : [asText(value)];
   const options = Array.isArray(choices) && [...new Set([...choices, ...given])].map((it) => h('option', {}, it));
   const control = options

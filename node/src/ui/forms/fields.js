@@ -1,4 +1,4 @@
-// The fields of forms. Each knows which of the server's complaints are about it.
+// The fields of forms. Each recognises the server's errors that are about it.
 
 import { get } from '../lib/api.js';
 import { fill, h } from '../lib/dom.js';
@@ -8,7 +8,7 @@ import { fill, h } from '../lib/dom.js';
  * @typedef {object} Field
  * @property {HTMLElement} element
  * @property {() => Value} value
- * @property {(reason: string) => boolean} claimError Shows a complaint, if it is about this field.
+ * @property {(reason: string) => boolean} claimError Shows an error and returns true, if it is about this field.
  */
 
 /**
@@ -16,7 +16,7 @@ import { fill, h } from '../lib/dom.js';
  * @property {string} [help]
  * @property {string} [value]
  * @property {string} [blank] What the empty choice is called.
- * @property {RegExp} [errorPattern] Matches the complaints that are about it.
+ * @property {RegExp} [errorPattern] Matches the server's errors that are about this field.
  * @property {import('../lib/dom.js').Attributes} [attributes]
  */
 
@@ -30,7 +30,7 @@ export function newId() {
 }
 
 /**
- * The place for a control's complaint.
+ * The element that shows an error beside a control.
  * @param {Control} control
  */
 export function errorTextFor(control) {
@@ -141,7 +141,7 @@ export function suggesting(field, list) {
   const options = h('datalist', { id: newId() });
   async function suggest() {
     const name = field.value();
-    /** @type {Page<Named> | null} The field works without them. */
+    /** @type {Page<Named> | null} A failure is ignored, as the field works without suggestions. */
     const page = await get(list(), { page: '1', page_size: String(SUGGESTIONS), columns: 'name', name }).catch(
       () => null,
     );

@@ -11,7 +11,7 @@ import { toast } from '../parts/toast.js';
 /**
  * @typedef {object} Action
  * @property {string} verb What its button says.
- * @property {() => Promise<string | void>} run Gives the words that tell of its success.
+ * @property {() => Promise<string | void>} run Does the action, and returns the text that reports its success.
  * @property {Field[]} [fields]
  * @property {boolean} [destroys]
  */
@@ -19,7 +19,7 @@ import { toast } from '../parts/toast.js';
 /**
  * A failure is shown beside the field that it is about, or else above the buttons.
  * @param {Action} action
- * @param {...Child} buttons Beside its own.
+ * @param {...Child} buttons Shown beside the submit button.
  */
 export function form({ verb, run, fields = [], destroys }, ...buttons) {
   const errorText = h('p', { class: 'form-error', role: 'alert' });
@@ -56,7 +56,7 @@ export function form({ verb, run, fields = [], destroys }, ...buttons) {
 }
 
 /**
- * Asks before an action, and brings the page up to date after it.
+ * Opens a dialog with the form of an action, and refreshes the page after the action.
  * @param {string} title
  * @param {Child} explanation
  * @param {Action} action

@@ -2,7 +2,7 @@
 
 import { parse, stringify } from './json.js';
 
-/** How long a node counts as missing after an answer has lacked it. It is longer than the pause between refreshes. */
+/** How long a node counts as missing after an answer has named it so. Longer than the pause between refreshes. */
 const MISSING_MS = 7000;
 
 /** @type {Map<string, number>} */
@@ -41,7 +41,7 @@ export function pathOf(kind, { vhost, name }) {
 }
 
 /**
- * A header carries bytes, so this has a character for each byte of the text's UTF-8.
+ * Encodes text for a header, which carries bytes: one character for each byte of its UTF-8.
  * @param {string} text
  */
 export function headerText(text) {
@@ -99,7 +99,7 @@ export function get(target, query) {
   return send('GET', query ? `${target}?${new URLSearchParams(query)}` : target);
 }
 
-/** The nodes whose share recent answers have lacked. */
+/** The nodes that recent answers have reported as missing. */
 export function missingNodes() {
   return [...lastMissed]
     .filter(([, at]) => Date.now() - at < MISSING_MS)

@@ -27,7 +27,8 @@ const SPANS = [
 
 /** @param {(value: number) => string} format */
 function orUnknown(format) {
-  return (/** @type {MaybeNumber} */ value) => (value === null || value === undefined ? UNKNOWN : format(Number(value)));
+  return (/** @type {MaybeNumber} */ value) =>
+    value === null || value === undefined ? UNKNOWN : format(Number(value));
 }
 
 /** @param {[string, number][]} units */

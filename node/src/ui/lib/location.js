@@ -33,7 +33,7 @@ export function href(path, query) {
 }
 
 /**
- * Leaves the page at once, so that it asks no more about what may just have been deleted.
+ * Leaves the page at once, so that it stops polling an object that may just have been deleted.
  * @param {string} address
  */
 export function go(address) {
@@ -42,7 +42,7 @@ export function go(address) {
 }
 
 /**
- * Notes in the address how the page is set. An empty value is left out.
+ * Stores the page's settings in the address. An empty value is left out.
  * @param {Record<string, string>} changes
  */
 export function remember(changes) {

@@ -5,7 +5,7 @@ import { get, headerText, path, request, send } from './api.js';
 /** @type {Session | null | undefined} */
 let current;
 let changed = () => {};
-/** Counts logins and logouts, so that an answer which one of them has overtaken is not believed. */
+/** Counts logins and logouts, so that an answer from before the latest one is ignored. */
 let generation = 0;
 let isLoggingOut = false;
 
@@ -75,14 +75,14 @@ export function ownVhosts() {
   return session().vhosts.map((vhost) => vhost.name);
 }
 
-/** Those in which they may declare something. */
+/** The virtual hosts in which the user may declare something. */
 export function configurableVhosts() {
   return session()
     .vhosts.filter((vhost) => vhost.configure)
     .map((vhost) => vhost.name);
 }
 
-/** Those whose contents they can list. */
+/** The virtual hosts whose contents the user can list. */
 export async function visibleVhosts() {
   if (!hasTag('administrator')) {
     return ownVhosts();

@@ -1,4 +1,4 @@
-// Draws a routing map, and lights up the way of one message.
+// Draws a routing map, and highlights the path of one message.
 
 import { pathOf } from '../lib/api.js';
 import { h, svg } from '../lib/dom.js';
@@ -51,7 +51,7 @@ export function drawMap(vhost, { nodes, edges }, way) {
 }
 
 /**
- * Where lines meet there is room for two labels, one above and one below. Lines that are lit get them first.
+ * Where lines meet there is room for two labels, one above and one below. Highlighted lines get them first.
  * @param {Line[]} lines
  * @param {Spot[][]} paths
  * @param {Set<Line>} lit
@@ -144,7 +144,7 @@ function drawLine({ kind, labels }, path, isLit, slot) {
   );
 }
 
-/** @param {{ x: number, y: number }[]} points One that runs backwards keeps a little below those that run forwards. */
+/** @param {{ x: number, y: number }[]} points A backward line is drawn a little below the forward ones. */
 function curveThrough(points) {
   const direction = Math.sign(points[1].x - points[0].x);
   const [entry, exit, drop] = direction > 0 ? [0, WIDTH, 0] : [WIDTH, 0, 11];

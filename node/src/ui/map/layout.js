@@ -29,7 +29,7 @@ export function layOut(size, edges) {
   });
 
   let rows = 0;
-  /** @param {Spot} spot It goes midway between those that it is the first to lead to. */
+  /** @param {Spot} spot Its row is midway between the spots that it is the first to lead to. */
   function place(spot) {
     const own = [];
     for (const next of spot.next) {

@@ -9,7 +9,7 @@ import { confirm, openDialog } from '../forms/form.js';
  * @typedef {object} Selection
  * @property {string} vhost
  * @property {string} path Of the list that they are in.
- * @property {Message[]} chosen With none, it is all of them.
+ * @property {Message[]} chosen If this is empty, the action applies to all messages.
  */
 
 /** @type {Record<string, string>} */

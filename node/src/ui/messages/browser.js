@@ -1,4 +1,4 @@
-// Pages through the messages of a queue or a delayed exchange, and consumes none. It holds still unless it is asked.
+// Pages through the messages of a queue or a delayed exchange, and consumes none. It refreshes only on request.
 
 import { get, pathOf, reasonOf } from '../lib/api.js';
 import { download, fill, h } from '../lib/dom.js';
@@ -31,7 +31,7 @@ export function messageBrowser(kind, named, query, mayChange) {
   const path = `${pathOf(kind, named)}/messages`;
   const states = kind === 'queue' ? Object.keys(STATES) : ['Delayed', 'Waiting'];
   let state = states.find((it) => it.toLowerCase() === query.get('state')) ?? states[0];
-  /** Those of the pages so far. The last is this page's. */
+  /** The cursors of the pages so far. The last is the current page's. */
   let cursors = [''];
   let latest = 0;
   /** @type {Set<Message>} */

@@ -95,7 +95,7 @@ export function messageLine(vhost, message, action) {
 }
 
 /**
- * Anybody can write an `x-death` header. Only that of a message which has died is the broker's.
+ * Anybody can write an `x-death` header. It is the broker's only if the message has been dead-lettered.
  * @param {Message} message
  * @returns {Death[]}
  */

@@ -51,7 +51,7 @@ function exportForm(vhosts) {
  * @param {Element} report
  */
 function importForm(vhosts, report) {
-  const into = scope('Import into', vhosts, 'Either all of the file takes effect, or none of it.');
+  const into = scope('Import into', vhosts, 'A file with an error changes nothing.');
   const picker = required('File', { attributes: { type: 'file', accept: '.json,application/json' } });
 
   /** @param {File} file */

@@ -6,7 +6,7 @@ import { logIn } from '../lib/session.js';
 import { required } from '../forms/fields.js';
 import { form } from '../forms/form.js';
 
-/** The API's words are RabbitMQ's, and are meant for programs. */
+/** Readable texts for the API's errors, which are RabbitMQ's and meant for programs. */
 const ERROR_TEXTS = new Map([
   ['Not_Authorized', 'The user name or the password is wrong.'],
   ['Not management user', 'This user has no tag that opens the console, such as “management”.'],

@@ -19,7 +19,7 @@ export function deleteButton(what, consequence, target) {
 }
 
 /**
- * The API would replace what has the name already, and somebody who adds does not mean that.
+ * Fails if the name is taken. The API would replace the existing object, which adding must not do.
  * @param {string} list
  * @param {string} name
  */

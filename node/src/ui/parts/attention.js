@@ -1,4 +1,4 @@
-// What needs attention, in plain words, the gravest first.
+// The problems of nodes and queues, the most serious first.
 
 import { h } from '../lib/dom.js';
 import { count, duration, listed, plural } from '../lib/format.js';

@@ -1,4 +1,4 @@
-// Keeps in touch with the node, and says so when it or another stops answering.
+// Polls the node, and shows a banner when it or another node stops answering.
 
 import { ApiError, missingNodes } from '../lib/api.js';
 import { byId, h, patch } from '../lib/dom.js';
@@ -28,7 +28,7 @@ function onAnswer() {
       'p',
       { class: 'warn' },
       h('strong', {}, `${listed(missing)} ${verb} out of reach.`),
-      ` The figures here lack ${their} share.`,
+      ` The numbers here leave out ${their} clients and queues.`,
     )
   );
 }

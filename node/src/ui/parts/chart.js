@@ -1,4 +1,4 @@
-// Charts of how numbers have moved. They stretch to their room, so nothing is measured.
+// Charts of numbers over time. They scale to their container, so no layout is measured.
 
 import { h, svg } from '../lib/dom.js';
 import { brief, clock, count, perSecond } from '../lib/format.js';
@@ -47,7 +47,7 @@ function samplesOf(details) {
 export function depthChart(depths) {
   /** @type {(label: string, now: number | undefined, details: Details | undefined) => Series} */
   const series = (label, now, details) => {
-    // The last sample may be seconds old, and the line should end at the figure in the legend.
+    // The last sample may be seconds old, and the line should end at the value in the legend.
     const points = samplesOf(details).map((point, place, all) =>
       place === all.length - 1 ? { ...point, value: now ?? 0 } : point,
     );

@@ -27,7 +27,7 @@ export function clientColumns() {
 }
 
 /**
- * Nothing, unless the connection is the user's to close.
+ * A button that closes a connection, or nothing if the user may not close it.
  * @param {string} label
  * @param {string} connection
  * @param {string} user Whose it is.

@@ -56,7 +56,7 @@ function featuresOf(it) {
 }
 
 /**
- * Which of the two counts differs from setting to setting, so where both are given, both are told.
+ * Whether the argument or the policy wins differs by setting, so where both are given, both are shown.
  * @param {unknown} declared
  * @param {unknown} ruled
  * @param {(value: string) => string} explain

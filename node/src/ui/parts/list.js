@@ -1,4 +1,4 @@
-// A list of any length. The node searches, sorts and cuts it, so the browser only ever has one page.
+// A list of any length. The node searches, sorts and pages it, so the browser only ever has one page.
 
 import { ApiError, get } from '../lib/api.js';
 import { h } from '../lib/dom.js';

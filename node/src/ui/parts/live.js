@@ -5,7 +5,7 @@ import { h, patch } from '../lib/dom.js';
 import { failure } from './blocks.js';
 
 const PAUSE_MS = 3000;
-/** A slow answer earns a pause of this many times its length, so that an open page cannot keep a node busy. */
+/** After a slow answer, the pause is this many times its duration, so that an open page cannot keep a node busy. */
 const PAUSE_FACTOR = 4;
 
 /**
@@ -49,7 +49,7 @@ export function live(load, render) {
     }
   }
 
-  /** @param {unknown} error The banner explains a silent node, and the last figures are worth more than none. */
+  /** @param {unknown} error If the node does not answer, the banner says so and the last content stays. */
   function keepsContent(error) {
     return error instanceof ApiError && error.status === 0 && element.hasChildNodes();
   }

@@ -70,7 +70,7 @@ export function rateColumn(title, field) {
 }
 
 /**
- * None, where there is only one virtual host to see.
+ * The column of virtual hosts, or no column if the user can see only one.
  * @param {string[]} vhosts
  * @returns {Column<Named>[]}
  */
