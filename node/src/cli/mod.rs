@@ -1,6 +1,6 @@
 //! The command line.
 //!
-//! [`run`] parses the `arguments` into a [`Command`], and each command has a file or a folder of its own. They share
+//! [`run`] parses the `arguments` into a `Command`, and each command has a file or a folder of its own. They share
 //! `client` to reach a running node, `output` to print, and `exit` to choose an exit code. `serve` runs a node, with
 //! help from `logging` and `pool`.
 

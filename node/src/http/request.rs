@@ -75,7 +75,7 @@ impl<Caller> Call<Caller> {
     }
 
     pub(super) fn peer(&self) -> &Peer {
-        self.head.extensions.get::<Arc<Peer>>().expect("the server notes it on every request")
+        self.head.extensions.get::<Arc<Peer>>().expect("the server adds the peer to every request")
     }
 
     pub(super) fn method(&self) -> &Method {

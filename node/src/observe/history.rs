@@ -91,7 +91,9 @@ impl Counters {
     /// Counters with these values, and zero for every other measure.
     pub fn of(numbers: impl IntoIterator<Item = (Measure, u64)>) -> Self {
         let mut counters = Self::default();
-        numbers.into_iter().for_each(|(measure, number)| counters[measure] += number);
+        for (measure, number) in numbers {
+            counters[measure] += number;
+        }
         counters
     }
 
@@ -272,7 +274,11 @@ impl Trends {
     /// The sum of some measures.
     pub fn sum(&self, measures: &[Measure]) -> Trend {
         let mut sum = Trend::default();
-        self.0.iter().filter(|(measure, _)| measures.contains(measure)).for_each(|(_, trend)| sum += trend);
+        for (measure, trend) in &self.0 {
+            if measures.contains(measure) {
+                sum += trend;
+            }
+        }
         sum
     }
 }

@@ -82,6 +82,11 @@ impl ConsumerRow {
     pub(super) fn render(&self) -> Value {
         let consumer = &self.consumer.profile;
         let connection = &*self.connection;
+        let activity_status = match self.is_active {
+            None => "up",
+            Some(true) => "single_active",
+            Some(false) => "waiting",
+        };
         json!({
             "consumer_tag": consumer.tag,
             "queue": { "name": self.queue, "vhost": connection.profile.vhost },
@@ -90,7 +95,7 @@ impl ConsumerRow {
             "exclusive": consumer.exclusive,
             "arguments": table_to_json(&consumer.arguments),
             "active": self.is_active != Some(false),
-            "activity_status": self.is_active.map_or("up", |is_active| if is_active { "single_active" } else { "waiting" }),
+            "activity_status": activity_status,
             "channel_details": {
                 "name": channel_name(connection, consumer.channel),
                 "number": consumer.channel,

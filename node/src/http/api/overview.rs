@@ -26,7 +26,11 @@ async fn show(request: Call) -> Reply {
     missing.dedup();
 
     let mut sum = Trends::default();
-    vhosts.found.into_iter().filter(|(vhost, _)| request.includes_vhost(vhost)).for_each(|(_, trends)| sum += trends);
+    for (vhost, trends) in vhosts.found {
+        if request.includes_vhost(&vhost) {
+            sum += trends;
+        }
+    }
     let ClientCounts { connections, channels, consumers } = client_counts.found;
     let (queues, exchanges) = count_declared(&request);
     let kinds = ExchangeKind::ALL.map(ExchangeKind::name).into_iter().chain([DELAYED_TYPE]);
