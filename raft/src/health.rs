@@ -4,7 +4,7 @@
 //! taking their bodies. Publishers are held only when too few nodes have room. Acks always go on, since they free it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -12,9 +12,11 @@ use tokio_util::task::TaskTracker;
 use warren_proto::peer::DiskRoom;
 
 use crate::admission::disk_room;
-use crate::log::disk_cost;
-use crate::shared::Core;
-use crate::{Alarm, Member, Node, NodeId, View};
+use crate::identity::IdentityStore;
+use crate::log::{Log, disk_cost};
+use crate::peer::Peers;
+use crate::restore::RestoreDetector;
+use crate::{Admission, Alarm, Member, NodeCondition, NodeId, View};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A node whose sync has taken this long gives up its groups.
@@ -23,28 +25,47 @@ const STALL_LIMIT: Duration = Duration::from_secs(2);
 const STALL_PERIODS_MIN: u64 = 5;
 const DEGRADED_PERIODS_MIN: u64 = 10;
 
+/// This node's own health. [`Self::monitor`] keeps it current.
 pub(crate) struct Health {
+    id: NodeId,
+    log: Log,
+    peers: Arc<Peers>,
+    identity: Arc<IdentityStore>,
+    restores: Arc<RestoreDetector>,
+    admission: Arc<Admission>,
+    /// Below this much free space, the disk alarm is raised.
     pub(crate) disk_free_bytes_min: u64,
     low_on_memory: AtomicBool,
     is_stalled: AtomicBool,
-    /// How many times a replica here has stood for election.
-    pub(crate) elections: AtomicU64,
-    /// Has a token for each replica here that has lost its data, until its group has taken in a new one.
+    /// Has a token for each replica here that has lost its data, until its group has accepted a new replica.
     pub(crate) missing_voters: TaskTracker,
     /// Why publishers on this node should be held.
     pub(crate) alarm: watch::Sender<Option<Alarm>>,
 }
 
 impl Health {
-    pub(crate) fn new(disk_free_bytes_min: u64) -> Self {
-        Self {
+    pub(crate) fn new(
+        log: Log,
+        peers: Arc<Peers>,
+        identity: Arc<IdentityStore>,
+        restores: Arc<RestoreDetector>,
+        admission: Arc<Admission>,
+        disk_free_bytes_min: u64,
+    ) -> Arc<Self> {
+        let id = identity.lock().node;
+        Arc::new(Self {
+            id,
+            log,
+            peers,
+            identity,
+            restores,
+            admission,
             disk_free_bytes_min,
             low_on_memory: AtomicBool::new(false),
             is_stalled: AtomicBool::new(false),
-            elections: AtomicU64::new(0),
             missing_voters: TaskTracker::new(),
             alarm: watch::Sender::new(None),
-        }
+        })
     }
 
     pub(crate) fn set_low_on_memory(&self, low: bool) {
@@ -59,60 +80,26 @@ impl Health {
     fn is_low_on_disk(&self, free_bytes: u64, was_low: bool) -> bool {
         free_bytes < self.disk_free_bytes_min.saturating_add(if was_low { self.disk_free_bytes_min / 8 } else { 0 })
     }
-}
 
-/// What a node says of itself that no group's leader can see.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeCondition {
-    /// Some replica there has lost data and cannot vote, though its leader may count on it.
-    pub recovering: bool,
-    /// Its disk has taken no write for seconds, because it hangs or is full.
-    pub stalled: bool,
-    /// The members that it cannot reach.
-    pub unreached: Vec<NodeId>,
-}
-
-impl NodeCondition {
-    /// Whether a replica there that holds every entry can be counted on to vote and to take more.
-    pub fn is_reliable(&self) -> bool {
-        !self.recovering && !self.stalled
-    }
-}
-
-impl Node {
-    /// What a member has last said of itself. `None` until it has, since its link was made.
-    pub fn condition_of(&self, node: NodeId) -> Option<NodeCondition> {
-        if node == self.core.id { Some(self.core.node_condition()) } else { self.core.peers.condition_of(node) }
-    }
-
-    /// Whether so many disks have stalled that no majority of the root group's voters can store anything.
-    pub fn is_stalled(&self) -> bool {
-        let view = self.view().borrow().clone();
-        let can_store = |&node: &NodeId| view.is_up(node) && self.condition_of(node).is_none_or(|it| !it.stalled);
-        view.has_majority() && view.voters().filter(can_store).count() <= view.voters().count() / 2
-    }
-}
-
-impl Core {
-    pub(crate) fn node_condition(&self) -> NodeCondition {
+    pub(crate) fn condition(&self) -> NodeCondition {
         let has_lost_its_log = self.identity.lock().has_just_lost_its_log();
         let down = |view: &View| view.members().filter(|(_, member)| !member.up).map(|(node, _)| node).collect();
         NodeCondition {
-            recovering: has_lost_its_log || self.restores.is_verifying() || !self.health.missing_voters.is_empty(),
-            stalled: self.health.is_stalled.load(Ordering::Relaxed),
+            recovering: has_lost_its_log || self.restores.is_verifying() || !self.missing_voters.is_empty(),
+            stalled: self.is_stalled.load(Ordering::Relaxed),
             unreached: self.peers.with_view(down),
         }
     }
 
     pub(crate) fn disk_room(&self) -> DiskRoom {
-        disk_room(self.log.free_bytes(), self.health.disk_free_bytes_min, self.log.segment_bytes())
+        disk_room(self.log.free_bytes(), self.disk_free_bytes_min, self.log.segment_bytes())
     }
 
     /// Whether this node takes this many bytes of bodies from a leader. `voters` is called only if the disk is low.
     pub(crate) fn takes_bodies(&self, bytes: u64, are_committed: bool, voters: impl FnOnce() -> Vec<NodeId>) -> bool {
         let (segment_bytes, usable_bytes) = (self.log.segment_bytes(), self.log.usable_bytes());
         let cost = disk_cost(bytes, segment_bytes);
-        if cost.saturating_add(self.health.disk_free_bytes_min) <= usable_bytes {
+        if cost.saturating_add(self.disk_free_bytes_min) <= usable_bytes {
             return true;
         }
         // A replica that only catches up must not take the segment that its log needs to give space back.
@@ -125,7 +112,7 @@ impl Core {
     pub(crate) fn room_for_bodies(&self, voters: &[NodeId]) -> u64 {
         let usable_bytes = self.log.usable_bytes();
         if self.can_be_spared(voters) {
-            usable_bytes.min(self.log.free_bytes().saturating_sub(self.health.disk_free_bytes_min / 2))
+            usable_bytes.min(self.log.free_bytes().saturating_sub(self.disk_free_bytes_min / 2))
         } else {
             usable_bytes
         }
@@ -145,41 +132,45 @@ impl Core {
             nodes.iter().filter(has_more_room).count() > nodes.len() / 2
         })
     }
-}
 
-pub(crate) async fn monitor(core: Arc<Core>) {
-    let (health, mut low_on_disk, mut stalled_periods, mut degraded_periods) = (&core.health, false, 0_u64, 0_u64);
-    loop {
-        let free_bytes = core.log.free_bytes();
-        match (low_on_disk, health.is_low_on_disk(free_bytes, low_on_disk)) {
-            (false, true) => tracing::warn!("the disk alarm is raised: {} MiB are free", free_bytes >> 20),
-            (true, false) => tracing::info!("the disk alarm has cleared"),
-            _ => {}
-        }
-        low_on_disk = health.is_low_on_disk(free_bytes, low_on_disk);
-        core.log.set_low_on_disk(low_on_disk);
-        stalled_periods = if core.log.stalled_for() >= STALL_LIMIT { stalled_periods + 1 } else { 0 };
-        if stalled_periods == STALL_PERIODS_MIN {
-            tracing::warn!("the disk has stalled; this node leads no queue until it answers");
-        }
-        let is_stalled = stalled_periods >= STALL_PERIODS_MIN;
-        health.is_stalled.store(is_stalled, Ordering::Relaxed);
+    /// Ten times a second, raises or clears the alarms, and decides whether this node is fit to lead.
+    pub(crate) async fn monitor(self: Arc<Self>) {
+        let mut low_on_disk = false;
+        let mut stalled_periods = 0_u64;
+        let mut degraded_periods = 0_u64;
+        loop {
+            let free_bytes = self.log.free_bytes();
+            let was_low = low_on_disk;
+            low_on_disk = self.is_low_on_disk(free_bytes, was_low);
+            match (was_low, low_on_disk) {
+                (false, true) => tracing::warn!("the disk alarm is raised: {} MiB are free", free_bytes >> 20),
+                (true, false) => tracing::info!("the disk alarm has cleared"),
+                _ => {}
+            }
+            self.log.set_low_on_disk(low_on_disk);
+            stalled_periods = if self.log.stalled_for() >= STALL_LIMIT { stalled_periods + 1 } else { 0 };
+            if stalled_periods == STALL_PERIODS_MIN {
+                tracing::warn!("the disk has stalled; this node leads no queue until it answers");
+            }
+            let is_stalled = stalled_periods >= STALL_PERIODS_MIN;
+            self.is_stalled.store(is_stalled, Ordering::Relaxed);
 
-        let memory = health.is_low_on_memory().then_some(Alarm::Memory);
-        let nodes = core.peers.members();
-        core.admission.refresh(core.id, core.disk_room());
-        let gives_up_leading = low_on_disk && core.can_be_spared(&nodes);
-        // Others may still reach a node that cannot reach them, and count on one whose replicas cannot vote.
-        let isolated = !core.peers.with_view(View::has_majority);
-        let is_degraded = isolated || !health.missing_voters.is_empty();
-        degraded_periods = if is_degraded { degraded_periods + 1 } else { 0 };
-        let is_verifying = core.restores.is_verifying();
-        core.peers.update(core.id, |me| {
-            me.alarm = low_on_disk.then_some(Alarm::Disk).or(memory);
-            me.unfit = gives_up_leading || is_verifying || is_stalled || degraded_periods >= DEGRADED_PERIODS_MIN;
-        });
-        let alarm = memory.or(core.peers.with_view(|view| view.shortage(nodes.iter().copied())));
-        health.alarm.send_if_modified(|shown| std::mem::replace(shown, alarm) != alarm);
-        tokio::time::sleep(PERIOD).await;
+            let memory = self.is_low_on_memory().then_some(Alarm::Memory);
+            let nodes = self.peers.members();
+            self.admission.refresh(self.id, self.disk_room());
+            let gives_up_leading = low_on_disk && self.can_be_spared(&nodes);
+            // Other nodes may still reach a node that cannot reach them, and count on replicas that cannot vote.
+            let is_isolated = !self.peers.with_view(View::has_majority);
+            let is_degraded = is_isolated || !self.missing_voters.is_empty();
+            degraded_periods = if is_degraded { degraded_periods + 1 } else { 0 };
+            let is_verifying = self.restores.is_verifying();
+            self.peers.update(self.id, |me| {
+                me.alarm = if low_on_disk { Some(Alarm::Disk) } else { memory };
+                me.unfit = gives_up_leading || is_verifying || is_stalled || degraded_periods >= DEGRADED_PERIODS_MIN;
+            });
+            let alarm = memory.or(self.peers.with_view(|view| view.shortage(nodes.iter().copied())));
+            self.alarm.send_if_modified(|shown| std::mem::replace(shown, alarm) != alarm);
+            tokio::time::sleep(PERIOD).await;
+        }
     }
 }

@@ -2,15 +2,17 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::fs::mirrored::{self, Format};
 use crate::fs::{FileSystem, names};
 use crate::log::{Log, Sizes};
-use crate::membership::{Membership, NodeInfo};
 use crate::restore::History;
-use crate::{GroupId, NodeId, REMOVED_FILE, StartError, StorageError, salvage};
+use crate::view::{Membership, NodeInfo};
+use crate::{GroupId, NodeId, REMOVED_FILE, ReplicaId, StartError, StorageError};
 
 pub(crate) const NAME: &str = "identity";
 pub(crate) const DAMAGED_PREFIX: &str = "damaged-";
@@ -142,7 +144,7 @@ impl Identity {
 pub(crate) fn check_marker_files(fs: &dyn FileSystem) -> Result<(), StartError> {
     let refusal = |name: String| match name.as_str() {
         REMOVED_FILE => Some(StartError::Removed),
-        salvage::FOLDER => Some(StartError::Recovering),
+        names::RECOVERY_FOLDER => Some(StartError::Recovering),
         _ => None,
     };
     fs.list()?.into_iter().find_map(refusal).map_or(Ok(()), Err)
@@ -151,4 +153,64 @@ pub(crate) fn check_marker_files(fs: &dyn FileSystem) -> Result<(), StartError> 
 /// The folders that hold logs that were given up.
 pub(crate) fn damaged_logs(fs: &dyn FileSystem) -> io::Result<Vec<String>> {
     Ok(fs.list()?.into_iter().filter(|name| names::is_numbered(name, DAMAGED_PREFIX)).collect())
+}
+
+/// A running node's [`Identity`], and the means to change it.
+pub(crate) struct IdentityStore {
+    node: NodeId,
+    current: Mutex<Identity>,
+    /// Held while the files are written, so that `current` need not be.
+    write_lock: Mutex<()>,
+    /// Its upper half is the boot number.
+    next_incarnation: AtomicU64,
+    fs: Arc<dyn FileSystem>,
+    log: Log,
+}
+
+impl IdentityStore {
+    /// `identity` must be what the files hold.
+    pub(crate) fn new(identity: Identity, fs: Arc<dyn FileSystem>, log: Log) -> Arc<Self> {
+        Arc::new(Self {
+            node: identity.node,
+            next_incarnation: AtomicU64::new(identity.boot << 32),
+            current: Mutex::new(identity),
+            write_lock: Mutex::default(),
+            fs,
+            log,
+        })
+    }
+
+    /// For reading. Every change goes through [`Self::update`].
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Identity> {
+        self.current.lock()
+    }
+
+    /// Changes the identity on disk, and then in memory.
+    pub(crate) async fn update(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Identity) + Send + 'static,
+    ) -> io::Result<()> {
+        let store = self.clone();
+        let write = move || {
+            let _writing = store.write_lock.lock();
+            let mut identity = store.lock().clone();
+            change(&mut identity);
+            if identity != *store.lock() {
+                store.log.with_reserve(|| identity.store(&*store.fs))?;
+                *store.lock() = identity;
+            }
+            Ok(())
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+
+    /// A replica id above all that this node has had in any group, even in groups that it has forgotten.
+    pub(crate) fn new_incarnation(&self) -> ReplicaId {
+        ReplicaId { node: self.node, incarnation: self.next_incarnation.fetch_add(1, Ordering::Relaxed) }
+    }
+
+    /// Whether [`Self::new_incarnation`] has given out `replica` since the node started.
+    pub(crate) fn is_of_this_boot(&self, replica: ReplicaId) -> bool {
+        replica.incarnation >> 32 == self.lock().boot
+    }
 }

@@ -1,16 +1,14 @@
 //! One replica's attempts to be elected.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::leader_state::LeaderState;
-use super::{leader_state_of, lease, resume};
-use crate::group::Replica;
+use super::{lease, resume};
+use crate::group::leadership::{LeaderState, leader_state_of};
+use crate::group::{CampaignState, ElectionState, Replica, Urgency};
 use crate::{GroupId, LoadKind, LoadPermit};
 
 /// How long each node gives the one before it in the line, when clients wait and when none do.
@@ -26,39 +24,12 @@ const RETRY_MAX: Duration = Duration::from_millis(512);
 /// Nothing is asked again while an answer is on its way, unless that takes this long.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// When this replica may stand.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Urgency {
-    #[default]
-    Idle,
-    Urgent,
-    /// It has turned down a candidate with a shorter log, so waiting for that one is useless.
-    Now,
-}
-
-/// One replica's state between losing a leader and finding the next.
-#[derive(Default)]
-pub(crate) struct ElectionState {
-    state: Mutex<State>,
-    urgency_raised: Notify,
-    /// Set while the replica checks its belief in its leader.
-    pub(super) is_checking: AtomicBool,
-}
-
-#[derive(Default)]
-struct State {
-    leaderless_since: Option<Instant>,
-    urgency: Urgency,
-    campaigning: bool,
-    votes_lost: u32,
-}
-
 impl ElectionState {
     /// When this replica's turn comes, or `None` if it should not stand at all.
     pub(super) fn campaign_at(&self, leader_state: LeaderState) -> Option<Instant> {
         let mut state = self.state.lock();
         let LeaderState::Leaderless { rank } = leader_state else {
-            *state = State { campaigning: state.campaigning, ..State::default() };
+            *state = CampaignState { campaigning: state.campaigning, ..CampaignState::default() };
             return None;
         };
         let stagger = match state.urgency {
@@ -90,7 +61,7 @@ pub(super) fn start(replica: &Arc<Replica>, urgency: Urgency, permit: Option<Loa
     }
     if !std::mem::replace(&mut state.campaigning, true) {
         let replica = replica.clone();
-        replica.slot.core.clone().tasks.spawn(async move {
+        replica.slot.context.clone().tasks.spawn(async move {
             run(&replica, permit).await;
             replica.election.state.lock().campaigning = false;
             replica.slot.schedule_election_check();
@@ -101,7 +72,7 @@ pub(super) fn start(replica: &Arc<Replica>, urgency: Urgency, permit: Option<Loa
 /// Ends when there is a leader, or no hope of one, or after a second of trying. The sweep starts it again.
 async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
     let (election, mut status, mut view) =
-        (&replica.election, replica.slot.status.subscribe(), replica.slot.core.peers.view());
+        (&replica.election, replica.slot.status.subscribe(), replica.slot.context.peers.view());
     let (mut retry, mut retry_at, mut counted) = (RETRY_MIN, Instant::now(), None);
     let mut awaited = None;
     while retry <= RETRY_MAX {
@@ -125,7 +96,7 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
             continue;
         }
         if permit.is_none() && replica.slot.group != GroupId::ROOT {
-            permit = Some(replica.slot.core.loads.acquire(LoadKind::UrgentElection).await);
+            permit = Some(replica.slot.context.loads.acquire(LoadKind::UrgentElection).await);
             continue;
         }
         if voting_since.is_some() && awaited != voting_since {
@@ -138,7 +109,7 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
             election.state.lock().votes_lost += 1;
         }
         if retry == RETRY_MIN {
-            replica.slot.core.health.elections.fetch_add(1, Ordering::Relaxed);
+            replica.slot.context.elections.fetch_add(1, Ordering::Relaxed);
         }
         // A replica that nobody waits for may have been loaded by the first append of another leader.
         let resumes = resume::take_right_to_resume(replica) && election.state.lock().urgency == Urgency::Urgent;

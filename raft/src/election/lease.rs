@@ -13,13 +13,10 @@ use openraft::raft::TransferLeaderRequest;
 use crate::group::Replica;
 use crate::group::types::Vote;
 
-/// Ten years.
-pub(crate) const LEASE_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
-
 /// Frees a follower to vote and to campaign, until its vote changes. It is told that its leader hands over to itself,
 /// which ends the lease and starts nothing.
 pub(super) async fn release(replica: &Replica) -> Option<()> {
-    let vote = Vote::from(replica.slot.core.log.inspect(replica.slot.group, |index| index.vote)??);
+    let vote = Vote::from(replica.slot.context.log.inspect(replica.slot.group, |index| index.vote)??);
     let leader = vote.leader_id.node_id;
     if vote.committed && leader != replica.id {
         let _ = replica

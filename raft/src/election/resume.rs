@@ -10,38 +10,14 @@
 //! No leader may go on in its old term instead. After a restore it would write different entries under the ids of
 //! those that it has forgotten, and nobody could tell them apart.
 
-use std::collections::BTreeSet;
-
-use parking_lot::Mutex;
-
-use crate::GroupId;
 use crate::group::Replica;
-
-/// The groups that this node has unloaded as their leader, or founded as their first, since the view last changed.
-#[derive(Default)]
-pub(crate) struct Resumable(Mutex<BTreeSet<GroupId>>);
-
-impl Resumable {
-    pub(crate) fn insert(&self, group: GroupId) {
-        self.0.lock().insert(group);
-    }
-
-    /// Returns whether it was there.
-    pub(crate) fn remove(&self, group: GroupId) -> bool {
-        self.0.lock().remove(&group)
-    }
-
-    pub(super) fn clear(&self) {
-        self.0.lock().clear();
-    }
-}
 
 /// Whether the replica may stand without a pre-vote. That is so only once.
 pub(super) fn take_right_to_resume(replica: &Replica) -> bool {
-    let (slot, core) = (&replica.slot, &replica.slot.core);
+    let (slot, context) = (&replica.slot, &replica.slot.context);
     let vote = slot.status.borrow().vote;
     let has_led_last = vote.is_some_and(|vote| vote.committed && vote.leader_id.node_id == replica.id);
     let voters = replica.voters();
-    let are_all_up = core.peers.with_view(|view| voters.iter().all(|voter| view.is_up(voter.node)));
-    core.resumable.remove(slot.group) && has_led_last && are_all_up
+    let are_all_up = context.peers.with_view(|view| voters.iter().all(|voter| view.is_up(voter.node)));
+    context.resumable.remove(slot.group) && has_led_last && are_all_up
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::campaign::{self, Urgency};
-use super::leader_state_of;
-use crate::shared::Core;
+use super::campaign;
+use crate::group::leadership::leader_state_of;
+use crate::group::{GroupContext, Urgency};
 use crate::{GroupId, LoadKind, View};
 
 /// Between two looks at the groups that have no leader.
@@ -18,32 +17,14 @@ const RECHECK_PAUSE: Duration = Duration::from_millis(100);
 /// Whoever has had a replica loaded gets this long to say that it is waiting, which makes the election urgent.
 const HEAD_START: Duration = Duration::from_millis(10);
 
-/// The groups that may have lost their leader since the sweep last looked. Only a change of the view concerns all.
-#[derive(Default)]
-pub(crate) struct ElectionChecks {
-    groups: Mutex<BTreeSet<GroupId>>,
-    news: Notify,
-}
-
-impl ElectionChecks {
-    pub(crate) fn mark(&self, group: GroupId) {
-        self.groups.lock().insert(group);
-        self.news.notify_one();
-    }
-
-    fn take(&self) -> BTreeSet<GroupId> {
-        std::mem::take(&mut self.groups.lock())
-    }
-}
-
-pub(crate) async fn run_scheduler(core: Arc<Core>) {
-    let mut view = core.peers.view();
+pub(crate) async fn run_scheduler(context: Arc<GroupContext>) {
+    let mut view = context.peers.view();
     view.mark_changed();
     let mut leaderless = BTreeSet::new();
     loop {
         let news = async {
             if leaderless.is_empty() {
-                core.election_checks.news.notified().await;
+                context.election_checks.marked().await;
             } else {
                 sleep(RECHECK_PAUSE).await;
             }
@@ -53,21 +34,25 @@ pub(crate) async fn run_scheduler(core: Arc<Core>) {
             _ = view.changed() => true,
             () = news => false,
         };
-        leaderless.extend(core.election_checks.take());
+        leaderless.extend(context.election_checks.take());
         if has_view_changed {
-            core.resumable.clear();
-            leaderless.extend(core.replicas.read().keys());
+            context.resumable.take();
+            leaderless.extend(context.replicas.read().keys());
         } else {
             sleep(HEAD_START).await;
         }
-        leaderless = start_campaigns(&core, leaderless, view.clone()).await;
+        leaderless = start_campaigns(&context, leaderless, view.clone()).await;
     }
 }
 
 /// Returns the groups that have no leader. It breaks off when the view changes, so that the root group never waits.
-async fn start_campaigns(core: &Core, groups: BTreeSet<GroupId>, mut view: watch::Receiver<View>) -> BTreeSet<GroupId> {
+async fn start_campaigns(
+    context: &GroupContext,
+    groups: BTreeSet<GroupId>,
+    mut view: watch::Receiver<View>,
+) -> BTreeSet<GroupId> {
     let mut leaderless = BTreeSet::new();
-    for replica in groups.into_iter().filter_map(|group| core.replica(group)) {
+    for replica in groups.into_iter().filter_map(|group| context.replica(group)) {
         let Some(campaign_at) = replica.election.campaign_at(leader_state_of(&replica)) else { continue };
         leaderless.insert(replica.slot.group);
         if replica.slot.group == GroupId::ROOT {
@@ -75,7 +60,7 @@ async fn start_campaigns(core: &Core, groups: BTreeSet<GroupId>, mut view: watch
         } else if campaign_at <= Instant::now() && !replica.election.is_campaigning() {
             tokio::select! {
                 biased;
-                permit = core.loads.acquire(LoadKind::IdleElection) => campaign::start(&replica, Urgency::Idle, Some(permit)),
+                permit = context.loads.acquire(LoadKind::IdleElection) => campaign::start(&replica, Urgency::Idle, Some(permit)),
                 _ = view.changed() => break,
             }
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use openraft::errors::RaftError;
 use openraft::raft::{VoteRequest, VoteResponse};
 
-use super::{campaign, check_leader, lease, working_leader};
-use crate::group::Replica;
+use super::{campaign, lease};
+use crate::group::leadership::{check_leader, send_heartbeat, working_leader};
 use crate::group::types::Types;
+use crate::group::{Replica, Urgency};
 
 /// A real vote follows a pre-vote that a majority granted, so it is not questioned again.
 pub(crate) async fn vote(replica: &Replica, vote_request: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
@@ -31,8 +32,8 @@ pub(crate) async fn pre_vote(replica: &Arc<Replica>, vote_request: VoteRequest<T
     if let Some(leader) = working_leader(replica) {
         // A reminder breaks off the candidate's pre-vote, so a leader that should be replaced would never be.
         let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
-        if leader == replica.id.node && replica.slot.core.peers.with_view(|view| view.may_lead(leader, &voters)) {
-            super::send_heartbeat(replica, vec![candidate.node_id]).await;
+        if leader == replica.id.node && replica.slot.context.peers.with_view(|view| view.may_lead(leader, &voters)) {
+            send_heartbeat(replica, vec![candidate.node_id]).await;
         }
         check_leader(replica);
         return None;
@@ -46,7 +47,7 @@ pub(crate) async fn pre_vote(replica: &Arc<Replica>, vote_request: VoteRequest<T
     let vote_reply =
         replica.stop_if_fatal(replica.raft.pre_vote(vote_request).await.map_err(RaftError::unwrap_fatal))?;
     if vote_reply.last_log_id > their_last {
-        campaign::start(replica, campaign::Urgency::Now, None);
+        campaign::start(replica, Urgency::Now, None);
     }
     Some(vote_reply)
 }

@@ -2,6 +2,7 @@
 
 mod descriptors;
 mod disk;
+mod error;
 mod full_disk;
 pub(crate) mod mirrored;
 pub(crate) mod names;
@@ -9,6 +10,7 @@ pub(crate) mod names;
 use std::io;
 
 pub use disk::Disk;
+pub use error::StorageError;
 pub(crate) use full_disk::retry_while_disk_full;
 
 /// The latest version of what a data directory holds: files, frames, entries and checkpoints.

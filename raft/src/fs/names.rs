@@ -1,5 +1,12 @@
 //! Tells the node's own files from whatever else an operator keeps in the data directory, which is never touched.
 
+/// The name of the log's manifest, which is stored as two copies.
+pub(crate) const MANIFEST: &str = "manifest";
+/// No node starts on a data directory that has a file by this name.
+pub const REMOVED_FILE: &str = "removed";
+/// The folder in which `warren recover` works. No node starts while it exists.
+pub(crate) const RECOVERY_FOLDER: &str = "recovering";
+
 /// No log grows by this many segments between two manifests: they would hold 32 TiB.
 const SEGMENTS_AHEAD_MAX: u32 = 1 << 20;
 /// From here on a number has no leading zero, as with a file that is named after a date and an hour, or a Unix time.
@@ -24,7 +31,7 @@ pub(crate) fn is_copy_of(name: &str, value: &str) -> bool {
 
 /// Whether a file is a manifest or a segment.
 pub(crate) fn is_log_file(name: &str) -> bool {
-    is_copy_of(name, crate::log::MANIFEST) || segment_number(name, None).is_some()
+    is_copy_of(name, MANIFEST) || segment_number(name, None).is_some()
 }
 
 /// Whether a name is `prefix` and then a number.

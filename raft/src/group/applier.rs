@@ -65,6 +65,7 @@ impl Applier {
     }
 
     /// The index that the machine has come to, and its state as a checkpoint would hold it.
+    #[cfg(any(test, feature = "sim"))]
     pub(crate) fn state(&self) -> Option<(u64, Vec<u8>)> {
         let state = self.0.lock();
         Some((state.index?, state.machine.freeze()().state))

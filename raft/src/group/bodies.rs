@@ -64,7 +64,7 @@ impl BodyReader {
 
 /// Writes a spoiled block afresh from what is intact here and elsewhere. Returns false if that is not enough.
 pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<bool, StorageError> {
-    let (log, group) = (&slot.core.log, slot.group);
+    let (log, group) = (&slot.context.log, slot.group);
     let kept = |stored: &crate::log::GroupIndex| stored.kept_in(&damaged.ids).collect::<Vec<_>>();
     let ids = log.inspect(group, kept).unwrap_or_default();
     let (mut intact, mut wanted) = (BTreeMap::new(), BTreeSet::new());
@@ -75,7 +75,7 @@ pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<
             BodyRead::Gone => {}
         }
     }
-    let links = slot.other_nodes().into_iter().filter_map(|node| slot.core.peers.link(node));
+    let links = slot.other_nodes().into_iter().filter_map(|node| slot.context.peers.link(node));
     for link in links.collect::<Vec<_>>() {
         let kind = Some(request::Kind::Fetch(Fetch { ids: wanted.iter().copied().collect() }));
         let answer = link.call_bulk(Request { group: group.0, kind, ..Request::default() }).await;
@@ -105,10 +105,10 @@ pub(crate) async fn answer_fetch(slot: &ReplicaSlot, Fetch { mut ids }: Fetch) -
     ids.retain(|&id| id < applied);
     slot.replica()?;
     let (mut bodies, mut gone) = (Vec::new(), Vec::new());
-    for (&id, found) in ids.iter().zip(Reader::new(slot.core.log.clone(), slot.group).read(&ids).await.ok()?) {
+    for (&id, found) in ids.iter().zip(Reader::new(slot.context.log.clone(), slot.group).read(&ids).await.ok()?) {
         match found {
             BodyRead::Intact(bytes) => bodies.push(Body::new(id, bytes)),
-            BodyRead::Gone if !slot.core.log.inspect(slot.group, |stored| stored.keeps_any(&(id..id + 1)))? => {
+            BodyRead::Gone if !slot.context.log.inspect(slot.group, |stored| stored.keeps_any(&(id..id + 1)))? => {
                 gone.push(id);
             }
             BodyRead::Gone | BodyRead::Damaged(_) => {}

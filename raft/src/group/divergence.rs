@@ -43,7 +43,7 @@ impl Replica {
     /// Whether the log here ends before a checkpoint's last entry, but with one of a later leader. That was never
     /// committed, yet openraft expects every snapshot to outrank the log that it replaces.
     pub(super) fn outranks(&self, checkpoint: LogId) -> bool {
-        let last = self.slot.core.log.inspect(self.slot.group, GroupIndex::last_entry).flatten().map(LogId::from);
+        let last = self.slot.context.log.inspect(self.slot.group, GroupIndex::last_entry).flatten().map(LogId::from);
         last.is_some_and(|last| last.index < checkpoint.index && last > checkpoint)
     }
 
@@ -55,13 +55,13 @@ impl Replica {
             let is_deposed = stored.vote.is_some_and(|ours| Vote::from(ours).leader_id > vote.leader_id);
             if is_deposed { None } else { stored.committed.into_iter().chain(stored.purged).map(LogId::from).max() }
         };
-        let Some(committed) = slot.core.log.inspect(slot.group, last_committed).flatten() else {
+        let Some(committed) = slot.context.log.inspect(slot.group, last_committed).flatten() else {
             return Ancestry::Shared;
         };
         let found = ancestry(theirs, committed);
         if found == Ancestry::Diverged {
             if slot.group == GroupId::ROOT {
-                slot.core.restores.halt_as_diverged();
+                slot.context.restores.halt_as_diverged();
             } else if self.is_open() {
                 tracing::error!(
                     "group {} has gone on from an older state than its replica here, as after a restore; this replica \

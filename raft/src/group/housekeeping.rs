@@ -4,24 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::GroupContext;
 use super::Replica;
 use crate::log::GroupIndex;
-use crate::shared::Core;
 
 const PERIOD: Duration = Duration::from_millis(200);
 /// How much log all groups together keep for followers that are up but behind. Beyond it, and for followers that are
 /// down, the log is purged: a snapshot sends only what is still live.
 const HELD_BYTES_MAX: u64 = 128 << 20;
 
-pub(crate) async fn run_housekeeping(core: Arc<Core>) {
+pub(crate) async fn run_housekeeping(context: Arc<GroupContext>) {
     loop {
         tokio::time::sleep(PERIOD).await;
         let mut budget = HELD_BYTES_MAX;
-        for replica in core.all_replicas() {
+        for replica in context.all_replicas() {
             // A replica whose disk is behind takes no commands. It is not worth holding up the others for.
             let _ = tokio::time::timeout(PERIOD, checkpoint_and_purge(&replica, &mut budget)).await;
         }
-        let locals: Vec<_> = core.locals.lock().values().cloned().collect();
+        let locals: Vec<_> = context.locals.lock().values().cloned().collect();
         for local in locals.iter().filter(|local| local.applier.checkpoint_is_due(u64::MAX)) {
             local.checkpoint().await;
         }
@@ -29,14 +29,14 @@ pub(crate) async fn run_housekeeping(core: Arc<Core>) {
 }
 
 async fn checkpoint_and_purge(replica: &Replica, budget: &mut u64) -> Option<()> {
-    let (log, trigger) = (&replica.slot.core.log, replica.raft.trigger());
+    let (log, trigger) = (&replica.slot.context.log, replica.raft.trigger());
     let purgeable = |index: &GroupIndex| {
         let covered = index.checkpoint.as_ref()?.0.last.index;
         index.purged.is_none_or(|purged| purged.index < covered).then_some(covered)
     };
     if let Some(covered) = log.inspect(replica.slot.group, purgeable)? {
         let followers = replica.followers();
-        let is_up = |node| replica.slot.core.peers.with_view(|view| view.is_up(node));
+        let is_up = |node| replica.slot.context.peers.with_view(|view| view.is_up(node));
         let wanted = followers.iter().filter(|(follower, _)| is_up(follower.node));
         let mut keep_from = wanted.map(|(_, matched)| matched.map_or(0, |last| last + 1)).fold(covered + 1, u64::min);
         let sum = |index: &GroupIndex| index.entries_in(keep_from..covered + 1).map(|(_, at)| u64::from(at.len)).sum();

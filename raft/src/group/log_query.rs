@@ -8,13 +8,14 @@ use futures_util::{Stream, StreamExt};
 use tokio::time::timeout;
 use warren_proto::peer::{self as wire, Request, reply, request};
 
+use super::GroupContext;
 use super::ReplicaSlot;
+use super::leadership;
 use super::types::{LogId, RaftMembership, Vote};
 use super::wire::Wire;
 use crate::log::GroupIndex;
 use crate::log::record::Members;
-use crate::shared::Core;
-use crate::{GroupId, NodeId, ReplicaId, election};
+use crate::{GroupId, NodeId, ReplicaId};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
@@ -32,8 +33,8 @@ pub(crate) struct LogSummary {
 }
 
 impl LogSummary {
-    pub(super) fn of(core: &Core, group: GroupId) -> Self {
-        let leads = core.replica(group).is_some_and(|replica| replica.is_open() && election::leads(&replica));
+    pub(super) fn of(context: &GroupContext, group: GroupId) -> Self {
+        let leads = context.replica(group).is_some_and(|replica| replica.is_open() && leadership::leads(&replica));
         let summarize = |stored: &GroupIndex| {
             if stored.successor.is_some() {
                 return Self::default();
@@ -46,7 +47,7 @@ impl LogSummary {
                 leads,
             }
         };
-        core.log.inspect(group, summarize).unwrap_or_default()
+        context.log.inspect(group, summarize).unwrap_or_default()
     }
 }
 
@@ -82,7 +83,7 @@ pub(crate) fn ask(
 ) -> impl Stream<Item = (NodeId, LogSummary)> + use<> {
     let ask_one = |&node: &NodeId| {
         let request = Request { group: slot.group.0, kind: Some(request::Kind::LogQuery(query)), ..Request::default() };
-        let answer = slot.core.peers.link(node)?.call(request);
+        let answer = slot.context.peers.link(node)?.call(request);
         Some(async move {
             match timeout(ANSWER_LIMIT, answer).await {
                 Ok(Some(reply::Kind::LogSummary(summary))) => Some((node, LogSummary::read(summary)?)),
@@ -94,12 +95,17 @@ pub(crate) fn ask(
     answers.filter_map(std::future::ready)
 }
 
-pub(crate) async fn answer(core: &Arc<Core>, group: GroupId, from: NodeId, query: wire::LogQuery) -> wire::LogSummary {
+pub(crate) async fn answer(
+    context: &Arc<GroupContext>,
+    group: GroupId,
+    from: NodeId,
+    query: wire::LogQuery,
+) -> wire::LogSummary {
     if query.needs_leader {
-        core.load(group).await;
-        if let Some(replica) = core.replica(group).filter(|replica| replica.is_open()) {
-            election::answer_leader_query(&replica, from).await;
+        context.load(group).await;
+        if let Some(replica) = context.replica(group).filter(|replica| replica.is_open()) {
+            leadership::answer_leader_query(&replica, from).await;
         }
     }
-    LogSummary::of(core, group).write()
+    LogSummary::of(context, group).write()
 }

@@ -2,10 +2,12 @@
 
 mod applier;
 mod bodies;
+mod context;
 mod divergence;
-#[cfg(feature = "fuzz")]
-pub(crate) mod fuzz;
+mod election_state;
+mod group_set;
 mod housekeeping;
+pub(crate) mod leadership;
 mod local;
 pub(crate) mod log_query;
 mod members;
@@ -15,15 +17,16 @@ mod rebuild;
 mod reconfigure;
 mod replica;
 mod replica_slot;
+mod root;
 mod runtime;
 pub(crate) mod scrub;
-mod snapshot;
+pub(crate) mod snapshot;
 mod state_machine;
 mod store;
 pub(crate) mod types;
 mod unload;
 mod verify;
-mod wire;
+pub(crate) mod wire;
 
 use std::io;
 use std::sync::Arc;
@@ -36,6 +39,10 @@ use tokio::sync::watch;
 use self::applier::Applier;
 pub use self::bodies::BodyReader;
 pub(crate) use self::bodies::answer_fetch;
+pub(crate) use self::context::GroupContext;
+pub use self::context::GroupOwner;
+pub(crate) use self::election_state::{CampaignState, ElectionChecks, ElectionState, Urgency};
+pub(crate) use self::group_set::GroupSet;
 pub(crate) use self::housekeeping::run_housekeeping;
 pub(crate) use self::local::Local;
 pub use self::members::{MemberProgress, TargetMembers};
@@ -44,13 +51,12 @@ pub(crate) use self::reconfigure::MemberChangeGuard;
 pub(crate) use self::replica::Replica;
 pub(crate) use self::replica_slot::{LeaderStatus, ReplicaPhase, ReplicaSlot};
 pub(crate) use self::scrub::run_scrub;
-pub(crate) use self::snapshot::receive as receive_snapshot;
 use self::types::LeaderId;
 pub use self::unload::IdleReplica;
 use crate::log::Reader;
 use crate::log::record::Change;
-use crate::shared::Core;
-use crate::{Block, GroupId, LiveBodies, NodeId, ReplicaId, View, election};
+
+use crate::{Block, GroupId, LiveBodies, NodeId, ReplicaId, View};
 
 /// How many groups are woken at a time when the view changes.
 const WAKE_BATCH_MAX: usize = 64;
@@ -104,22 +110,15 @@ impl Group {
     /// The leader, if this node knows of one and can reach it.
     pub fn leader(&self) -> Option<NodeId> {
         match &self.0 {
-            GroupKind::Replicated(slot) => election::working_leader(&*slot.replica()?),
-            GroupKind::Local(local) => Some(local.core.id),
-        }
-    }
-
-    /// Says that somebody is waiting: if the group has no leader, it gets one ahead of the idle groups.
-    pub fn request_leader(&self) {
-        if let GroupKind::Replicated(slot) = &self.0 {
-            slot.replica().inspect(election::request_leader);
+            GroupKind::Replicated(slot) => leadership::working_leader(&*slot.replica()?),
+            GroupKind::Local(local) => Some(local.context.id),
         }
     }
 
     /// Says that somebody has waited in vain for [`Self::leader`]. The replica asks that node whether it still leads.
     pub fn recheck_leader(&self) {
-        if let Some(replica) = self.slot().and_then(|slot| slot.replica()) {
-            election::check_leader(&replica);
+        if let Some(replica) = self.replica() {
+            leadership::check_leader(&replica);
         }
     }
 
@@ -136,6 +135,11 @@ impl Group {
             }
             GroupKind::Local(_) => Some(types::NOBODY),
         }
+    }
+
+    /// `None` for a local group, and while the replica is stopped.
+    pub(crate) fn replica(&self) -> Option<Arc<Replica>> {
+        self.slot()?.replica()
     }
 
     fn slot(&self) -> Option<&Arc<ReplicaSlot>> {
@@ -180,9 +184,12 @@ impl Group {
     /// Makes another voter the leader, if this node leads and that one is fit, keeps up and reaches as many nodes.
     /// Writes pause for about one round of votes. If the heir fails to take over, the group holds an election.
     pub async fn transfer_leadership(&self, transferee: NodeId) -> bool {
-        match self.slot().filter(|slot| !slot.core.peers.is_worse_connected(transferee)).and_then(|slot| slot.replica())
+        match self
+            .slot()
+            .filter(|slot| !slot.context.peers.is_worse_connected(transferee))
+            .and_then(|slot| slot.replica())
         {
-            Some(replica) => election::transfer_leadership(&replica, &[transferee]).await,
+            Some(replica) => leadership::transfer_leadership(&replica, &[transferee]).await,
             None => false,
         }
     }
@@ -191,15 +198,17 @@ impl Group {
     pub fn watch(&self) -> LeaderWatch {
         match &self.0 {
             GroupKind::Replicated(slot) => LeaderWatch(Watched::ReplicaSlot(slot.status.subscribe())),
-            GroupKind::Local(local) => LeaderWatch(Watched::View(local.core.peers.view())),
+            GroupKind::Local(local) => LeaderWatch(Watched::View(local.context.peers.view())),
         }
     }
 
     /// Reads the bodies of applied entries.
     pub fn bodies(&self) -> BodyReader {
         match &self.0 {
-            GroupKind::Replicated(slot) => BodyReader::new(Reader::new(slot.core.log.clone(), slot.group), Some(slot)),
-            GroupKind::Local(local) => BodyReader::new(Reader::new(local.core.log.clone(), local.group), None),
+            GroupKind::Replicated(slot) => {
+                BodyReader::new(Reader::new(slot.context.log.clone(), slot.group), Some(slot))
+            }
+            GroupKind::Local(local) => BodyReader::new(Reader::new(local.context.log.clone(), local.group), None),
         }
     }
 }
@@ -227,11 +236,11 @@ impl LeaderWatch {
 }
 
 /// Tells the groups of changes to the view. Waking thousands at once would delay the pings, and so change it again.
-pub(crate) async fn forward_view_changes(core: Arc<Core>) {
-    let mut view = core.peers.view();
+pub(crate) async fn forward_view_changes(context: Arc<GroupContext>) {
+    let mut view = context.peers.view();
     view.mark_changed();
     while view.changed().await.is_ok() {
-        let slots: Vec<_> = core.slots.read().values().cloned().collect();
+        let slots: Vec<_> = context.slots.read().values().cloned().collect();
         for batch in slots.chunks(WAKE_BATCH_MAX) {
             for slot in batch {
                 slot.status.send_modify(|_| ());
@@ -269,18 +278,18 @@ impl Proposer {
     }
 }
 
-pub(crate) async fn remove(core: &Core, group: GroupId) {
-    core.locals.lock().remove(&group);
-    core.resumable.remove(group);
-    let slot = core.slots.write().remove(&group);
+pub(crate) async fn remove(context: &GroupContext, group: GroupId) {
+    context.locals.lock().remove(&group);
+    context.resumable.remove(group);
+    let slot = context.slots.write().remove(&group);
     if let Some(slot) = slot {
         slot.shut_down().await;
     }
-    if core.restores.is_unverified(group) {
+    if context.restores.is_unverified(group) {
         // A crash could bring the replica back, so it counts as verified only once it is gone from the disk.
-        let restores = core.restores.clone();
-        core.log.add_all(group, [(Change::Drop, Bytes::new())], move || restores.mark_verified(group));
+        let restores = context.restores.clone();
+        context.log.add_all(group, [(Change::Drop, Bytes::new())], move || restores.mark_verified(group));
     } else {
-        core.log.add(group, Change::Drop, Bytes::new());
+        context.log.add(group, Change::Drop, Bytes::new());
     }
 }

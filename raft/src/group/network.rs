@@ -17,13 +17,13 @@ use openraft::raft::{
 };
 use warren_proto::peer::{Request, reply, request};
 
+use super::GroupContext;
 use super::pipeline::Pipeline;
 use super::state_machine::SnapshotHandle;
 use super::types::{Epoch, Snapshot, Types, Vote};
 use super::wire::Wire;
 use super::{ReplicaSlot, snapshot};
 use crate::peer::Answer;
-use crate::shared::Core;
 use crate::{Member, NodeId, ReplicaId};
 
 const RETRY_MIN: Duration = Duration::from_millis(2);
@@ -70,7 +70,7 @@ impl ReplicaClient {
     }
 
     pub(super) fn call(&self, kind: request::Kind) -> Option<Answer> {
-        Some(self.slot.core.peers.link(self.target.node)?.call(self.request(kind)))
+        Some(self.slot.context.peers.link(self.target.node)?.call(self.request(kind)))
     }
 
     async fn exchange(&self, kind: request::Kind) -> Option<reply::Kind> {
@@ -146,11 +146,11 @@ impl RaftNetworkV2<Types> for ReplicaClient {
     }
 
     fn backoff(&self) -> Option<Backoff> {
-        let (core, node, while_down) = (self.slot.core.clone(), self.target.node, self.retry_while_down);
+        let (context, node, while_down) = (self.slot.context.clone(), self.target.node, self.retry_while_down);
         let delays = std::iter::successors(Some(RETRY_MIN), |delay| Some(RETRY_MAX.min(*delay * 2)));
-        let adapt = move |delay| match core.peers.link(node) {
+        let adapt = move |delay| match context.peers.link(node) {
             None => while_down,
-            Some(_) if is_out_of_disk(&core, node) => RETRY_WHILE_FULL_MAX.min(delay * RETRY_WHILE_FULL_FACTOR),
+            Some(_) if is_out_of_disk(&context, node) => RETRY_WHILE_FULL_MAX.min(delay * RETRY_WHILE_FULL_FACTOR),
             Some(_) => delay,
         };
         Some(Backoff::new(delays.map(adapt)))
@@ -158,6 +158,6 @@ impl RaftNetworkV2<Types> for ReplicaClient {
 }
 
 /// Such a follower will probably turn entries away.
-pub(super) fn is_out_of_disk(core: &Core, node: NodeId) -> bool {
-    core.peers.with_view(|view| view.member(node).is_some_and(Member::is_out_of_disk))
+pub(super) fn is_out_of_disk(context: &GroupContext, node: NodeId) -> bool {
+    context.peers.with_view(|view| view.member(node).is_some_and(Member::is_out_of_disk))
 }

@@ -101,7 +101,7 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
     /// A follower that is out of disk gets one append at a time.
     fn has_room(&self) -> bool {
         let ReplicaClient { slot, target, .. } = self.client;
-        self.in_flight.is_empty() || (self.in_flight.len() < WINDOW && !is_out_of_disk(&slot.core, target.node))
+        self.in_flight.is_empty() || (self.in_flight.len() < WINDOW && !is_out_of_disk(&slot.context, target.node))
     }
 
     fn offer(&mut self, append: Append) {
@@ -158,8 +158,8 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
 /// Gives nothing if the link is down, the follower has no room, or the log no longer has those entries.
 async fn send_entries(client: &ReplicaClient, mut append: Append, first_index: u64, last: LogId) -> Option<Sent> {
     let (slot, indexes) = (&client.slot, first_index..last.index + 1);
-    let link = slot.core.peers.link(client.target.node)?;
-    let (bytes, bytes_with_bodies) = slot.core.log.inspect(slot.group, |stored| measure(stored, indexes.clone()))?;
+    let link = slot.context.peers.link(client.target.node)?;
+    let (bytes, bytes_with_bodies) = slot.context.log.inspect(slot.group, |stored| measure(stored, indexes.clone()))?;
     let has_bodies = bytes_with_bodies > 0;
     let room = SpaceCheck { bytes: bytes_with_bodies, are_committed: Some(last) <= append.leader_commit };
     if has_bodies && !has_room_for_bodies(client, &link, room).await {
@@ -191,7 +191,7 @@ fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, u64) {
 /// Asks the follower, if there is cause to doubt it. One of the first release cannot be asked.
 async fn has_room_for_bodies(client: &ReplicaClient, link: &Link, room: SpaceCheck) -> bool {
     let is_in_doubt =
-        client.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&client.slot.core, client.target.node);
+        client.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&client.slot.context, client.target.node);
     if !is_in_doubt || !link.speaks_version_2() {
         return true;
     }

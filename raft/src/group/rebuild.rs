@@ -13,21 +13,24 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 use warren_proto::peer::{Rejoin, Rejoined, Request, reply, request};
 
+use super::leadership;
 use super::replica_slot::{LeaderStatus, ReplicaPhase, ReplicaSlot};
 use super::{MemberChangeGuard, Replica};
 use crate::log::record::{Change, InitialState, Members};
-use crate::{NodeId, ReplicaId, election};
+use crate::{NodeId, ReplicaId};
 
 const ASK_LIMIT: Duration = Duration::from_secs(5);
 
 /// Puts an empty replica in place of a condemned one, once the group has taken it in.
 pub(super) async fn replace(slot: &Arc<ReplicaSlot>) -> Option<()> {
-    let log = &slot.core.log;
+    let log = &slot.context.log;
     slot.stop_replica().await;
     // A name that was chosen before the disk went back in time may have been used since.
-    let is_stale = |name: &ReplicaId| slot.core.restores.is_unverified(slot.group) && !slot.core.is_of_this_boot(*name);
+    let is_stale = |name: &ReplicaId| {
+        slot.context.restores.is_unverified(slot.group) && !slot.context.identity.is_of_this_boot(*name)
+    };
     let chosen = log.inspect(slot.group, |stored| stored.successor)?.filter(|name| !is_stale(name));
-    let successor = chosen.unwrap_or_else(|| slot.core.new_incarnation());
+    let successor = chosen.unwrap_or_else(|| slot.context.identity.new_incarnation());
     if chosen.is_none() {
         log.add(slot.group, Change::MarkForRebuild(successor), Bytes::new());
         log.flush().await.ok()?;
@@ -44,10 +47,10 @@ pub(super) async fn rejoin_as(slot: &Arc<ReplicaSlot>, successor: ReplicaId) -> 
 pub(super) async fn start_empty(slot: &Arc<ReplicaSlot>, successor: ReplicaId) -> bool {
     slot.stop_replica().await;
     slot.applier.reset();
-    slot.core.log.add(slot.group, Change::Create(InitialState::Empty(successor)), Bytes::new());
+    slot.context.log.add(slot.group, Change::Create(InitialState::Empty(successor)), Bytes::new());
     slot.state.lock().members = Members::default();
     if let Err(error) = Replica::start(slot).await {
-        slot.core.fatal.stop_node(error);
+        slot.context.fatal.stop_node(error);
         return false;
     }
     let mut state = slot.state.lock();
@@ -68,7 +71,7 @@ pub(super) async fn ensure_membership(replica: &Replica) -> Option<()> {
     let (slot, me) = (&replica.slot, replica.id);
     let target = slot.target();
     let is_targeted = target.nodes.contains(&me.node);
-    let is_verified = !slot.core.restores.is_unverified(slot.group);
+    let is_verified = !slot.context.restores.is_unverified(slot.group);
     {
         let mut state = slot.state.lock();
         let is_in = state.members.has(me);
@@ -83,7 +86,7 @@ pub(super) async fn ensure_membership(replica: &Replica) -> Option<()> {
             return None;
         }
     }
-    let blank = slot.core.log.inspect(slot.group, |stored| stored.vote.is_none() && stored.staged.is_empty())?;
+    let blank = slot.context.log.inspect(slot.group, |stored| stored.vote.is_none() && stored.staged.is_empty())?;
     if ask_all(slot, Rejoin { incarnation: me.incarnation, blank }).await?.member {
         let mut state = slot.state.lock();
         if state.phase == ReplicaPhase::Joining {
@@ -100,9 +103,9 @@ pub(super) async fn ensure_membership(replica: &Replica) -> Option<()> {
 async fn ask_all(slot: &ReplicaSlot, rejoin: Rejoin) -> Option<Rejoined> {
     let ask = |node| {
         let request = Request { group: slot.group.0, kind: Some(request::Kind::Rejoin(rejoin)), ..Request::default() };
-        Some(timeout(ASK_LIMIT, slot.core.peers.link(node)?.call(request)))
+        Some(timeout(ASK_LIMIT, slot.context.peers.link(node)?.call(request)))
     };
-    let mut answers: FuturesUnordered<_> = slot.core.peers.members().into_iter().filter_map(ask).collect();
+    let mut answers: FuturesUnordered<_> = slot.context.peers.members().into_iter().filter_map(ask).collect();
     loop {
         if let Ok(Some(reply::Kind::Rejoined(rejoined))) = answers.next().await? {
             return Some(rejoined);
@@ -126,7 +129,7 @@ pub(crate) async fn answer_rejoin(
         replica.slot.schedule_election_check();
     }
     if !replica.is_established_leader() {
-        election::check_leader(replica);
+        leadership::check_leader(replica);
     }
     let (guard, target) = (MemberChangeGuard::take(replica).await?, replica.slot.target());
     match guard.members.on(node) {

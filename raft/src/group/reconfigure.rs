@@ -9,11 +9,12 @@ use openraft::{ChangeMembers, EntryPayload};
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout};
 
+use super::leadership;
 use super::members::{MemberPlanner, MemberStep};
 use super::types::LogId;
 use super::{Replica, ReplicaPhase, ReplicaSlot, rebuild, verify};
+use crate::GroupId;
 use crate::log::record::Members;
-use crate::{GroupId, election};
 
 const PAUSE_MIN: Duration = Duration::from_millis(10);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -27,7 +28,7 @@ pub(super) async fn run(slot: Arc<ReplicaSlot>) {
         let began = Instant::now();
         while !slot.finish_reconfiguring(&mut lifecycle_lock) {
             if slot.is_missing_voter() {
-                missed.get_or_insert_with(|| slot.core.health.missing_voters.token());
+                missed.get_or_insert_with(|| slot.context.health.missing_voters.token());
             }
             if slot.phase() == ReplicaPhase::NeedsRebuild {
                 if rebuild::replace(&slot).await.is_some() {
@@ -35,7 +36,7 @@ pub(super) async fn run(slot: Arc<ReplicaSlot>) {
                 }
                 status.mark_unchanged();
             } else {
-                if slot.core.restores.is_unverified(slot.group) {
+                if slot.context.restores.is_unverified(slot.group) {
                     verify::advance(&slot, began).await;
                 }
                 if let Some(replica) = slot.replica().filter(|replica| replica.is_open()) {
@@ -57,17 +58,17 @@ async fn step_towards_target(replica: &Arc<Replica>, mark: &mut Option<u64>) -> 
     let guard = MemberChangeGuard::take(replica).await?;
     *mark = replica.last_index();
     let followers = replica.followers().into_iter().filter(|&(_, matched)| matched >= earlier.or(*mark));
-    let current = followers.map(|(id, _)| id).filter(|id| slot.core.peers.with_view(|view| view.is_up(id.node)));
+    let current = followers.map(|(id, _)| id).filter(|id| slot.context.peers.with_view(|view| view.is_up(id.node)));
     let (target, current) = (slot.target(), current.chain([replica.id]).collect());
     let down =
-        slot.core.peers.with_view(|view| guard.members.all().filter(|member| !view.is_up(member.node)).collect());
+        slot.context.peers.with_view(|view| guard.members.all().filter(|member| !view.is_up(member.node)).collect());
     let keeps_all = slot.group == GroupId::ROOT;
     let planner = MemberPlanner { leader: replica.id, target: &target, current: &current, down: &down, keeps_all };
     match planner.next_step(&guard.members)? {
         MemberStep::Change(next) => guard.commit(next).await,
         MemberStep::TransferLeadership => {
             drop(guard);
-            election::transfer_leadership(replica, &target.nodes).await.then_some(())
+            leadership::transfer_leadership(replica, &target.nodes).await.then_some(())
         }
     }
 }
@@ -93,7 +94,7 @@ impl<'a> MemberChangeGuard<'a> {
     /// Commits and applies one change, unless too few of the voters before or after it answer, or another change has
     /// come between. A change of the epoch must change nothing else.
     pub(crate) async fn commit(&self, next: Members) -> Option<()> {
-        let (raft, peers) = (&self.replica.raft, &self.replica.slot.core.peers);
+        let (raft, peers) = (&self.replica.raft, &self.replica.slot.context.peers);
         let can_commit =
             |members: &Members| peers.with_view(|view| members.have_quorum(|voter| view.is_up(voter.node)));
         (can_commit(&self.members) && can_commit(&next)).then_some(())?;

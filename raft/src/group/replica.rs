@@ -1,7 +1,7 @@
 //! This node's replica of a group: one openraft instance with all its timers off.
 
 use std::io;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, LazyLock};
 
 use futures_util::FutureExt;
@@ -19,10 +19,13 @@ use super::state_machine::StateMachine;
 use super::store::Store;
 use super::types::{Entry, LeaderId, Raft, Types, Vote};
 use super::wire::Wire;
-use super::{Commit, LeaderStatus, ReplicaPhase, ReplicaSlot};
-use crate::election::{self, ElectionState};
+use super::{Commit, ElectionState, LeaderStatus, ReplicaPhase, ReplicaSlot};
+
 use crate::log::GroupIndex;
 use crate::{Block, NodeId, ReplicaId};
+
+/// Ten years, so that openraft's leader lease never lapses by itself. `election/lease.rs` explains why.
+const LEASE_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
     let config = Config {
@@ -33,7 +36,7 @@ static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
         enable_leader_restore: Some(false),
         removed_leader_step_down: StepDownPolicy::Never,
         election_timeout_min: 1000,
-        election_timeout_max: election::LEASE_MS,
+        election_timeout_max: LEASE_MS,
         // A follower that has lost entries is sent them again. `verify` keeps it from voting until it has them.
         allow_log_reversion: Some(true),
         // `housekeeping` decides when to checkpoint and purge.
@@ -49,6 +52,8 @@ pub(crate) struct Replica {
     pub(crate) id: ReplicaId,
     pub(crate) raft: Raft,
     pub(crate) election: ElectionState,
+    /// Set while the replica checks whether its leader still leads.
+    pub(super) is_checking_leader: AtomicBool,
     /// Held while a snapshot comes in.
     pub(super) snapshot_lock: tokio::sync::Mutex<()>,
     /// Held while the members or the leader are changed.
@@ -60,7 +65,7 @@ pub(crate) struct Replica {
 impl Replica {
     /// Starts the replica that the log holds for this seat.
     pub(super) async fn start(slot: &Arc<ReplicaSlot>) -> io::Result<Arc<Self>> {
-        let (core, group, store) = (&slot.core, slot.group, Store::new(slot));
+        let (context, group, store) = (&slot.context, slot.group, Store::new(slot));
         let (id, vote) = store.inspect(|stored| (stored.replica, stored.vote.map(Vote::from)))?;
         let id = id.expect("a local group has no seat");
         // No leadership outlives a restart.
@@ -71,9 +76,18 @@ impl Replica {
         let raft = raft.map_err(io::Error::other)?;
         // The metrics are placeholders until the instance has run once.
         raft.with_raft_state(|_| ()).await.map_err(io::Error::other)?;
-        let (election, snapshot_lock, change_lock, keeps_from) = Default::default();
-        let replica = Arc::new(Self { slot: slot.clone(), id, raft, election, snapshot_lock, change_lock, keeps_from });
-        core.replicas.write().insert(group, replica.clone());
+
+        let replica = Arc::new(Self {
+            slot: slot.clone(),
+            id,
+            raft,
+            election: ElectionState::default(),
+            is_checking_leader: AtomicBool::new(false),
+            snapshot_lock: tokio::sync::Mutex::default(),
+            change_lock: tokio::sync::Mutex::default(),
+            keeps_from: AtomicU64::new(0),
+        });
+        context.replicas.write().insert(group, replica.clone());
         slot.schedule_election_check();
         Ok(replica)
     }
@@ -110,7 +124,7 @@ impl Replica {
     /// Sends the learners a pre-vote, as openraft does only to voters, and does not wait for their answers.
     pub(crate) fn send_pre_vote_to_learners(&self) {
         let term = self.slot.status.borrow().vote.map(|vote| vote.leader_id.term).unwrap_or_default().next();
-        let last = self.slot.core.log.inspect(self.slot.group, GroupIndex::last_entry).flatten();
+        let last = self.slot.context.log.inspect(self.slot.group, GroupIndex::last_entry).flatten();
         let vote_request = VoteRequest::<Types>::new(Vote::new(term, self.id), last.map(Into::into)).write();
         for learner in self.slot.stored_members().learners.into_iter().filter(|&learner| learner != self.id) {
             drop(ReplicaClient::to(&self.slot, learner).call(request::Kind::PreVote(vote_request)));
@@ -119,7 +133,7 @@ impl Replica {
 
     /// The index of the last entry here.
     pub(crate) fn last_index(&self) -> Option<u64> {
-        self.slot.core.log.inspect(self.slot.group, |stored| Some(stored.last_entry()?.index))?
+        self.slot.context.log.inspect(self.slot.group, |stored| Some(stored.last_entry()?.index))?
     }
 
     /// Whether it leads, and has applied all that earlier leaders committed.
@@ -153,15 +167,10 @@ impl Replica {
                     .map(Wire::write)
             }
             request::Kind::SpaceCheck(room)
-                if self.takes_bodies(room.bytes, room.are_committed) && !self.slot.core.node_condition().stalled =>
+                if self.takes_bodies(room.bytes, room.are_committed)
+                    && !self.slot.context.health.condition().stalled =>
             {
                 Some(reply::Kind::Done(Done {}))
-            }
-            request::Kind::PreVote(vote_request) => {
-                election::pre_vote(&self, Wire::read(vote_request)?).await.map(Wire::write)
-            }
-            request::Kind::Vote(vote_request) => {
-                election::vote(&self, Wire::read(vote_request)?).await.map(Wire::write)
             }
             request::Kind::Transfer(transfer) if self.slot.may_campaign() => {
                 let outcome = self.raft.handle_transfer_leader(TransferLeaderRequest::read(transfer)?).await;
@@ -181,11 +190,11 @@ impl Replica {
     }
 
     pub(super) fn takes_bodies(&self, bytes: u64, are_committed: bool) -> bool {
-        bytes == 0 || self.slot.core.takes_bodies(bytes, are_committed, || self.voter_nodes())
+        bytes == 0 || self.slot.context.health.takes_bodies(bytes, are_committed, || self.voter_nodes())
     }
 
     pub(super) fn room_for_bodies(&self) -> u64 {
-        self.slot.core.room_for_bodies(&self.voter_nodes())
+        self.slot.context.health.room_for_bodies(&self.voter_nodes())
     }
 
     fn voter_nodes(&self) -> Vec<NodeId> {
@@ -198,7 +207,7 @@ impl Replica {
             && !matches!(fatal, Fatal::Stopped)
             && self.is_open()
         {
-            self.slot.core.fatal.stop_node(format_args!("group {}: {fatal}", self.slot.group));
+            self.slot.context.fatal.stop_node(format_args!("group {}: {fatal}", self.slot.group));
         }
         outcome.ok()
     }

@@ -11,16 +11,16 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::GroupContext;
 use super::applier::Applier;
 use super::types::{LeaderId, LogId, Vote};
 use super::{Machine, Replica, TargetMembers, reconfigure};
 use crate::log::record::{Change, InitialState, Members};
-use crate::membership::{VOTERS_MAX, choose_voters};
-use crate::shared::Core;
+use crate::view::{VOTERS_MAX, choose_voters};
 use crate::{GroupId, NodeId, ReplicaId, StorageError};
 
 pub(crate) struct ReplicaSlot {
-    pub(crate) core: Arc<Core>,
+    pub(crate) context: Arc<GroupContext>,
     pub(crate) group: GroupId,
     pub(crate) status: watch::Sender<LeaderStatus>,
     pub(crate) applier: Applier,
@@ -90,23 +90,23 @@ impl LeaderStatus {
 
 impl ReplicaSlot {
     pub(super) fn new(
-        core: &Arc<Core>,
+        context: &Arc<GroupContext>,
         group: GroupId,
         initial_members: &[NodeId],
         machine: Box<dyn Machine>,
     ) -> Arc<Self> {
         let (status, transfers, adapters, keep_loaded, lifecycle_lock, removed) = Default::default();
         let (damaged, members, members_since, is_reconfiguring) = Default::default();
-        let phase = if core.restores.is_unverified(group) { ReplicaPhase::Restored } else { ReplicaPhase::Joining };
+        let phase = if context.restores.is_unverified(group) { ReplicaPhase::Restored } else { ReplicaPhase::Joining };
         let target = TargetMembers { epoch: 0, nodes: initial_members.to_vec() };
         let state =
             Mutex::new(State { phase, damaged, log_floor: None, target, members, members_since, is_reconfiguring });
-        let (core, applier) = (core.clone(), Applier::new(machine));
+        let (context, applier) = (context.clone(), Applier::new(machine));
         // Only a tracker that is closed can be waited for. It still hands out tokens.
         let vote_requests = TaskTracker::new();
         vote_requests.close();
         Arc::new(Self {
-            core,
+            context,
             group,
             status,
             applier,
@@ -121,23 +121,23 @@ impl ReplicaSlot {
     }
 
     pub(crate) async fn open(
-        core: &Arc<Core>,
+        context: &Arc<GroupContext>,
         group: GroupId,
         initial_members: &[NodeId],
         machine: Box<dyn Machine>,
     ) -> io::Result<Arc<Self>> {
-        let slot = Self::new(core, group, initial_members, machine);
+        let slot = Self::new(context, group, initial_members, machine);
         let lifecycle_lock = slot.lifecycle_lock.lock().await;
-        core.slots.write().insert(group, slot.clone());
-        match core.log.inspect(group, |stored| stored.successor) {
+        context.slots.write().insert(group, slot.clone());
+        match context.log.inspect(group, |stored| stored.successor) {
             Some(None) => {}
             Some(Some(_)) => slot.mark_for_rebuild(true),
-            None => core.log.add(group, Change::Create(slot.initial_state(initial_members)), Bytes::new()),
+            None => context.log.add(group, Change::Create(slot.initial_state(initial_members)), Bytes::new()),
         }
         if slot.phase() != ReplicaPhase::NeedsRebuild {
             // Entry 0 is the same wherever it is, so a new group need not wait to apply it.
             slot.state.lock().members =
-                core.log.inspect(group, |it| it.members_before(1)).flatten().unwrap_or_default();
+                context.log.inspect(group, |it| it.members_before(1)).flatten().unwrap_or_default();
             match Replica::start(&slot).await {
                 Ok(replica) => slot.update_state(|state| {
                     if state.phase == ReplicaPhase::Joining && state.members.has(replica.id) {
@@ -154,13 +154,13 @@ impl ReplicaSlot {
     }
 
     fn initial_state(&self, initial_members: &[NodeId]) -> InitialState {
-        let (first, is_root) = (ReplicaId::from(self.core.id), self.group == GroupId::ROOT);
-        if self.core.identity.lock().may_have_forgotten(self.group) {
+        let (first, is_root) = (ReplicaId::from(self.context.id), self.group == GroupId::ROOT);
+        if self.context.identity.lock().may_have_forgotten(self.group) {
             self.state.lock().damaged = true;
-            return InitialState::Empty(self.core.new_incarnation());
+            return InitialState::Empty(self.context.identity.new_incarnation());
         }
         // A node is in the root group only once, and has been admitted under this name.
-        let empty = || InitialState::Empty(if is_root { first } else { self.core.new_incarnation() });
+        let empty = || InitialState::Empty(if is_root { first } else { self.context.identity.new_incarnation() });
         InitialState::among(initial_members, first.node, if is_root { VOTERS_MAX } else { usize::MAX })
             .unwrap_or_else(empty)
     }
@@ -172,7 +172,7 @@ impl ReplicaSlot {
         // An opener calls again when it is done.
         if !state.is_reconfiguring && !self.is_settled(&state) && self.lifecycle_lock.try_lock().is_ok() {
             state.is_reconfiguring = true;
-            self.core.tasks.spawn(reconfigure::run(self.clone()));
+            self.context.tasks.spawn(reconfigure::run(self.clone()));
         }
         drop(state);
         self.status.send_modify(|_| ());
@@ -211,13 +211,13 @@ impl ReplicaSlot {
             return self.state.lock().target.clone();
         }
         let leader = self.status.borrow().leader().map(|leader| leader.node);
-        TargetMembers { epoch: 0, nodes: self.core.peers.with_view(|view| choose_voters(view, leader)) }
+        TargetMembers { epoch: 0, nodes: self.context.peers.with_view(|view| choose_voters(view, leader)) }
     }
 
     /// These members have been applied.
     pub(super) fn set_members(self: &Arc<Self>, members: Members, since: Option<LogId>) {
         if self.group == GroupId::ROOT {
-            self.core.follow_root(&members, since.map_or(0, |since| since.index));
+            self.context.follow_root(&members, since.map_or(0, |since| since.index));
         }
         self.update_state(|state| (state.members, state.members_since) = (members, since));
         self.schedule_election_check();
@@ -225,7 +225,7 @@ impl ReplicaSlot {
 
     /// Says that the group may have lost its leader, or that this replica may now stand.
     pub(crate) fn schedule_election_check(&self) {
-        self.core.election_checks.mark(self.group);
+        self.context.election_checks.mark(self.group);
     }
 
     pub(crate) fn applied_voters(&self) -> Vec<ReplicaId> {
@@ -234,16 +234,16 @@ impl ReplicaSlot {
 
     /// The latest members in the log, whether or not a replica runs.
     pub(super) fn stored_members(&self) -> Members {
-        self.core.log.inspect(self.group, |stored| stored.members_before(u64::MAX)).flatten().unwrap_or_default()
+        self.context.log.inspect(self.group, |stored| stored.members_before(u64::MAX)).flatten().unwrap_or_default()
     }
 
     /// The other nodes that have a replica.
     pub(super) fn other_nodes(&self) -> Vec<NodeId> {
-        self.stored_members().all().map(|member| member.node).filter(|&node| node != self.core.id).collect()
+        self.stored_members().all().map(|member| member.node).filter(|&node| node != self.context.id).collect()
     }
 
     pub(crate) fn replica(&self) -> Option<Arc<Replica>> {
-        self.core.replica(self.group)
+        self.context.replica(self.group)
     }
 
     pub(crate) fn phase(&self) -> ReplicaPhase {
@@ -270,14 +270,14 @@ impl ReplicaSlot {
     /// Whether the other replicas are a majority by themselves.
     pub(super) fn others_have_quorum(&self) -> bool {
         let members = self.stored_members();
-        members.voters().count() >= 3 || members.voters().all(|voter| voter.node != self.core.id)
+        members.voters().count() >= 3 || members.voters().all(|voter| voter.node != self.context.id)
     }
 
     /// Deals with a failed read. Damage stops the replica at once and has it rebuilt; all else stops the node.
     pub(super) fn fail(self: &Arc<Self>, error: impl Into<StorageError>) -> io::Error {
         let error = error.into();
         if !matches!(error, StorageError::Damaged(_)) || !self.others_have_quorum() {
-            self.core.fatal.stop_node(error.with_advice());
+            self.context.fatal.stop_node(error.with_advice());
         } else if self.phase() != ReplicaPhase::NeedsRebuild {
             tracing::error!("{error}; this replica is stopped, and will be rebuilt from the others");
             self.mark_for_rebuild(true);
@@ -298,7 +298,7 @@ impl ReplicaSlot {
 
     /// Once this returns, nothing of the old replica can touch the log or the machine.
     pub(super) async fn stop_replica(&self) {
-        let replica = self.core.replicas.write().remove(&self.group);
+        let replica = self.context.replicas.write().remove(&self.group);
         if let Some(replica) = replica {
             replica.close().await;
             drop(replica.snapshot_lock.lock().await);

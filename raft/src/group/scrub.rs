@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::GroupContext;
 use super::{ReplicaSlot, bodies};
 use crate::log::{BlockPart, BodyRead, GroupIndex, Reader};
-use crate::shared::Core;
 use crate::{GroupId, StorageError};
 
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(20);
@@ -16,15 +16,15 @@ const GROUP_PAUSE: Duration = Duration::from_millis(20);
 const BYTES_PER_S: u32 = 4 << 20;
 const BATCH_BYTES: u32 = 1 << 20;
 
-pub(crate) async fn run_scrub(core: Arc<Core>) {
+pub(crate) async fn run_scrub(context: Arc<GroupContext>) {
     sleep(FIRST_PASS_AFTER).await;
     loop {
-        for group in core.log.groups() {
-            let is_unloaded = core.log.inspect(group, |stored| stored.summary.is_some()) == Some(true);
-            if is_unloaded && check(&core, group, None).await.is_err() {
-                core.load(group).await;
+        for group in context.log.groups() {
+            let is_unloaded = context.log.inspect(group, |stored| stored.summary.is_some()) == Some(true);
+            if is_unloaded && check(&context, group, None).await.is_err() {
+                context.load(group).await;
             }
-            if let Some(slot) = core.slot(group) {
+            if let Some(slot) = context.slot(group) {
                 scrub(&slot).await;
             }
             sleep(GROUP_PAUSE).await;
@@ -35,7 +35,7 @@ pub(crate) async fn run_scrub(core: Arc<Core>) {
 
 pub(crate) async fn scrub(slot: &Arc<ReplicaSlot>) {
     let _stays_loaded = slot.keep_loaded.token();
-    match check(&slot.core, slot.group, Some(slot)).await {
+    match check(&slot.context, slot.group, Some(slot)).await {
         // With nobody to rebuild from, stopping would help no one. The data may never be needed again.
         Err(error) if !slot.others_have_quorum() => tracing::error!("{}", error.with_advice()),
         Err(error) => drop(slot.fail(error)),
@@ -44,8 +44,8 @@ pub(crate) async fn scrub(slot: &Arc<ReplicaSlot>) {
 }
 
 /// Without a seat, it mends nothing.
-async fn check(core: &Core, group: GroupId, slot: Option<&ReplicaSlot>) -> Result<(), StorageError> {
-    let log = &core.log;
+async fn check(context: &GroupContext, group: GroupId, slot: Option<&ReplicaSlot>) -> Result<(), StorageError> {
+    let log = &context.log;
     if let Some(pinned) = log.pin(group) {
         pace(pinned.state().await?.len()).await;
     }

@@ -15,6 +15,7 @@ use warren_proto::peer::snapshot_part::Kind as PartKind;
 use warren_proto::peer::snapshot_reply::Kind as Reply;
 use warren_proto::peer::{Offer, SnapshotPart, SnapshotReply, Want};
 
+use super::GroupContext;
 use super::divergence::Ancestry;
 use super::state_machine::SnapshotHandle;
 use super::types::{LogId, Snapshot, Vote};
@@ -23,7 +24,6 @@ use super::{BodyReader, ReplicaSlot};
 use crate::admission::links::Window;
 use crate::log::Reader;
 use crate::log::record::{Change, Checkpoint};
-use crate::shared::Core;
 use crate::{Block, GroupId, NodeId, ReplicaId};
 
 const PART_BYTES: usize = 512 << 10;
@@ -36,16 +36,16 @@ const PROGRESS_LIMIT: Duration = Duration::from_secs(30);
 
 /// Returns the receiver's vote, or `None` if the transfer broke.
 pub(super) async fn send(slot: &Arc<ReplicaSlot>, target: ReplicaId, vote: Vote) -> Option<Vote> {
-    let (core, group) = (&slot.core, slot.group);
-    core.peers.view().wait_for(|view| view.is_up(target.node)).await.ok()?;
-    let _turn = core.transfers.acquire().await.ok()?;
-    let (link, pinned) = (core.peers.link(target.node)?, core.log.pin(group)?);
+    let (context, group) = (&slot.context, slot.group);
+    context.peers.view().wait_for(|view| view.is_up(target.node)).await.ok()?;
+    let _turn = context.snapshot_permits.acquire().await.ok()?;
+    let (link, pinned) = (context.peers.link(target.node)?, context.log.pin(group)?);
     let checkpoint = &*pinned.checkpoint;
 
     let transfer = async {
         let (parts, outgoing) = mpsc::channel(PARTS_QUEUED_MAX);
         let (incarnation, index) = (target.incarnation, checkpoint.last.index);
-        let leaderships = core.log.inspect(group, |stored| stored.leaderships_before(u64::MAX))?;
+        let leaderships = context.log.inspect(group, |stored| stored.leaderships_before(u64::MAX))?;
         let leaderships = leaderships.into_iter().map(|first| LogId::from(first).write()).collect();
         let offer = Offer { group: group.0, incarnation, vote: Some(vote.write()), index, leaderships };
         parts.try_send(SnapshotPart { kind: Some(PartKind::Offer(offer)) }).ok()?;
@@ -61,7 +61,7 @@ pub(super) async fn send(slot: &Arc<ReplicaSlot>, target: ReplicaId, vote: Vote)
         let _in_transit = link.replicating(group);
         let progress =
             ProgressReport { slot, target: target.node, total_bytes: checkpoint.live.bytes_in(&(0..u64::MAX)) };
-        let mut reader = BodyReader::new(Reader::new(core.log.clone(), group), Some(slot));
+        let mut reader = BodyReader::new(Reader::new(context.log.clone(), group), Some(slot));
         for ids in checkpoint.live.batches(from, PART_BYTES as u64) {
             progress.set(checkpoint.live.bytes_in(&(0..ids[0])));
             let Some(block) = reader.repack(&ids).await.map_err(|error| slot.fail(error)).ok()? else {
@@ -181,7 +181,7 @@ impl Sender {
 }
 
 pub(crate) async fn receive(
-    core: Arc<Core>,
+    context: Arc<GroupContext>,
     mut parts: Streaming<SnapshotPart>,
     replies: mpsc::Sender<SnapshotReply>,
 ) -> Option<()> {
@@ -189,19 +189,20 @@ pub(crate) async fn receive(
     let mut next = async || Some(timeout(PROGRESS_LIMIT, parts.message()).await.ok()?.ok()?.and_then(|part| part.kind));
     let PartKind::Offer(offer) = next().await?? else { return None };
     let (group, index, vote) = (GroupId(offer.group), offer.index, Vote::read(offer.vote?)?);
-    core.load(group).await;
-    let replica = core.replica(group).filter(|replica| replica.id.incarnation == offer.incarnation)?;
-    if let Some(ours) = core.log.inspect(group, |stored| stored.vote)?.map(Vote::from).filter(|ours| *ours > vote) {
+    context.load(group).await;
+    let replica = context.replica(group).filter(|replica| replica.id.incarnation == offer.incarnation)?;
+    if let Some(ours) = context.log.inspect(group, |stored| stored.vote)?.map(Vote::from).filter(|ours| *ours > vote) {
         return reply(Reply::Done(ours.write())).await;
     }
-    let _alone = replica.snapshot_lock.try_lock().ok().filter(|_| replica.is_open() && !core.restores.is_halted())?;
+    let _alone =
+        replica.snapshot_lock.try_lock().ok().filter(|_| replica.is_open() && !context.restores.is_halted())?;
     let shares_bodies = match replica.compare_with_leader(vote, offer.leaderships.into_iter().filter_map(LogId::read)) {
         Ancestry::Shared => true,
         // After a restore, a body here may have the number of another that the leader has.
-        Ancestry::Unknown => !core.restores.has_seen_a_restore(),
+        Ancestry::Unknown => !context.restores.has_seen_a_restore(),
         Ancestry::Diverged => return None,
     };
-    let staged = core.log.inspect(group, |stored| stored.staged_up_to(index))?;
+    let staged = context.log.inspect(group, |stored| stored.staged_up_to(index))?;
     // Staged blocks will displace whole blocks of our own, so they must run on without a gap, whatever we have applied.
     let bodies_from = if staged > 0 || !shares_bodies { staged } else { replica.slot.applier.next_body() };
     reply(Reply::Want(Want { bodies_from, room: replica.room_for_bodies() })).await?;
@@ -217,10 +218,10 @@ pub(crate) async fn receive(
                     bytes = std::mem::take(&mut fragments).freeze();
                 }
                 let ids = Block::parse(bytes.clone())?.ids();
-                core.log.wait_for_capacity().await;
+                context.log.wait_for_capacity().await;
                 // Other transfers may have taken the room since this one began.
                 replica.takes_bodies(bytes.len() as u64, true).then_some(())?;
-                core.log.add(group, Change::Stage { index, ids }, bytes);
+                context.log.add(group, Change::Stage { index, ids }, bytes);
             }
             PartKind::Checkpoint(fragment) => encoded.extend_from_slice(&fragment),
             PartKind::Offer(_) => return None,
@@ -240,7 +241,7 @@ pub(crate) async fn receive(
 }
 
 /// A checkpoint's description and its state, if they are whole.
-pub(super) fn read_checkpoint(encoded: &Bytes) -> Option<(Checkpoint, Bytes)> {
+pub(crate) fn read_checkpoint(encoded: &Bytes) -> Option<(Checkpoint, Bytes)> {
     let (checkpoint, state) = postcard::take_from_bytes::<Checkpoint>(encoded).ok()?;
     let is_whole = crc32fast::hash(state) == checkpoint.state_crc && checkpoint.is_valid();
     is_whole.then(|| (checkpoint, encoded.slice_ref(state)))

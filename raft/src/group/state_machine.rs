@@ -40,7 +40,7 @@ impl StateMachine {
     pub(super) async fn load(store: Store) -> io::Result<Self> {
         let mut machine = Self { store, applied: None, membership: StoredMembership::default() };
         let slot = machine.store.slot.clone();
-        if let Some(pinned) = slot.core.log.pin(slot.group) {
+        if let Some(pinned) = slot.context.log.pin(slot.group) {
             machine.restore(&pinned.checkpoint, &pinned.state().await.map_err(|error| slot.fail(error))?)?;
         }
         Ok(machine)
@@ -63,7 +63,7 @@ impl StateMachine {
             self.store.slot.status.send_modify(|status| status.applied_from = Some(applied.leader_id));
         }
         if self.store.slot.group == GroupId::ROOT {
-            self.store.slot.core.lease.send_modify(|lease| lease.advance(applied.index));
+            self.store.slot.context.lease.send_modify(|lease| lease.advance(applied.index));
         }
     }
 }
@@ -184,7 +184,8 @@ mod tests {
     impl StoreBuilder<Types, Store, StateMachine, Node> for Fresh {
         async fn build(&self) -> Result<(Node, Store, StateMachine), openraft::StorageError<Types>> {
             let node = lone_node().await;
-            let store = Store::new(&ReplicaSlot::new(node.core(), GroupId(1), &[], Box::new(TestMachine::default())));
+            let store =
+                Store::new(&ReplicaSlot::new(node.context(), GroupId(1), &[], Box::new(TestMachine::default())));
             store.add(Change::Create(InitialState::Empty(0.into())), Bytes::new());
             Ok((node, store.clone(), StateMachine::load(store).await.unwrap()))
         }

@@ -32,7 +32,7 @@ impl Store {
     }
 
     pub(super) fn log(&self) -> &Log {
-        &self.slot.core.log
+        &self.slot.context.log
     }
 
     pub(super) fn add(&self, change: Change, data: Bytes) {

@@ -114,7 +114,7 @@ impl From<&record::Checkpoint> for SnapshotMeta {
 }
 
 /// An entry as the log lists it, and its data.
-pub(super) fn to_record(entry: Entry) -> (record::Entry, bytes::Bytes) {
+pub(crate) fn to_record(entry: Entry) -> (record::Entry, bytes::Bytes) {
     let (content, data) = match entry.payload {
         EntryPayload::Blank => (Content::Blank, None),
         EntryPayload::Membership(membership) => (Content::Members(Box::new((&membership).into())), None),

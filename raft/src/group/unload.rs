@@ -8,10 +8,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use openraft::rt::WatchReceiver;
 
+use super::leadership;
 use super::{Group, ReplicaPhase, ReplicaSlot};
 use crate::log::GroupIndex;
-use crate::log::record::{Change, Checkpoint, EntryId, InitialState};
-use crate::{GroupId, Node, NodeId, ReplicaId, election};
+use crate::log::record::{Change, Checkpoint, EntryId};
+use crate::{NodeId, ReplicaId};
 
 /// A larger state outweighs what its replica costs, and would take long to write and read back.
 const LIGHT_BYTES_MAX: u64 = 256 << 10;
@@ -35,34 +36,34 @@ impl Group {
     /// `None` while this replica has anything to finish. A leader has until all that can follow it have caught up.
     pub fn idle_state(&self) -> Option<IdleReplica> {
         let slot = self.slot().filter(|slot| slot.is_quiescent())?;
-        let (core, replica) = (&slot.core, slot.replica()?);
-        let (leader, last) = (election::working_leader(&replica)?, core.log.inspect(slot.group, all_committed)??);
+        let (context, replica) = (&slot.context, slot.replica()?);
+        let (leader, last) = (leadership::working_leader(&replica)?, context.log.inspect(slot.group, all_committed)??);
         let is_applied = replica.raft.data_metrics().borrow_watched().last_applied == Some(last.into());
         let is_changing = replica.snapshot_lock.try_lock().is_err() || replica.change_lock.try_lock().is_err();
-        let is_unfit = |node: &NodeId| !core.peers.with_view(|view| view.is_fit(*node));
+        let is_unfit = |node: &NodeId| !context.peers.with_view(|view| view.is_fit(*node));
         let behind: Vec<_> = slot.other_nodes().into_iter().filter(is_unfit).collect();
         let is_served =
             |&(it, matched): &(ReplicaId, Option<u64>)| matched == Some(last.index) || behind.contains(&it.node);
         let has_led =
-            leader != core.id || (replica.is_established_leader() && replica.followers().iter().all(is_served));
+            leader != context.id || (replica.is_established_leader() && replica.followers().iter().all(is_served));
         (is_applied && has_led && !is_changing).then_some(IdleReplica { leader, behind, last })
     }
 
     /// Stops the replica, so that it can be opened again.
     pub async fn stop(&self) {
         let Some(slot) = self.slot() else { return };
-        slot.core.slots.write().remove(&slot.group);
+        slot.context.slots.write().remove(&slot.group);
         slot.shut_down().await;
         // openraft takes the log that it starts on as synced, and would acknowledge entries that are not. If this
         // fails, the log has ended, and the node stops.
-        let _ = slot.core.log.flush().await;
+        let _ = slot.context.log.flush().await;
     }
 
     /// Stops the replica, and leaves `summary` in the log. If it has moved on since `idle`, it is stopped all the same,
     /// this returns false, and the caller must open it again.
     pub async fn unload(self, idle: &IdleReplica, summary: Vec<u8>) -> bool {
         let Some(slot) = self.slot() else { return false };
-        let (log, group) = (&slot.core.log, slot.group);
+        let (log, group) = (&slot.context.log, slot.group);
         self.stop().await;
         if slot.phase() != ReplicaPhase::Ready || log.inspect(group, all_committed) != Some(Some(idle.last)) {
             return false;
@@ -70,8 +71,8 @@ impl Group {
         // A member that is behind is served by a few entries sooner than by a copy of every body.
         if idle.behind.is_empty() {
             compact(slot, idle.last);
-            if idle.leader == slot.core.id {
-                slot.core.resumable.insert(group);
+            if idle.leader == slot.context.id {
+                slot.context.resumable.insert(group);
             }
         }
         if log.inspect(group, |stored| stored.summary.as_deref() != Some(&summary)) == Some(true) {
@@ -88,7 +89,7 @@ fn all_committed(stored: &GroupIndex) -> Option<EntryId> {
 /// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk. Its
 /// state is light, so encoding it is quicker than handing it to another thread.
 fn compact(slot: &ReplicaSlot, last: EntryId) -> Option<()> {
-    let (log, group) = (&slot.core.log, slot.group);
+    let (log, group) = (&slot.context.log, slot.group);
     if log.inspect(group, |stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != last))? {
         let position = {
             let state = slot.state.lock();
@@ -99,26 +100,4 @@ fn compact(slot: &ReplicaSlot, last: EntryId) -> Option<()> {
         log.add(group, Change::Checkpoint(Arc::new(checkpoint)), state);
     }
     log.inspect(group, |stored| stored.purged != Some(last))?.then(|| log.add(group, Change::Purge(last), Bytes::new()))
-}
-
-impl Node {
-    /// What was left when the replica was unloaded, if nothing has changed since.
-    pub fn summary(&self, id: GroupId) -> Option<Box<[u8]>> {
-        self.core.log.inspect(id, |stored| stored.summary.clone())?
-    }
-
-    /// Founds a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
-    pub fn bootstrap_unloaded(&self, id: GroupId, initial_members: &[NodeId], summary: Vec<u8>) -> bool {
-        let core = &self.core;
-        let is_new = core.log.inspect(id, |_| ()).is_none() && !core.identity.lock().may_have_forgotten(id);
-        let initial_state = is_new.then(|| InitialState::among(initial_members, core.id, usize::MAX)).flatten();
-        let Some(initial_state) = initial_state else { return false };
-        core.log.add(id, Change::Create(initial_state), Bytes::new());
-        core.log.add(id, Change::Summary(summary.into()), Bytes::new());
-        // A node that is catching up with the root group may hear of a group long after the others have started it.
-        if initial_members[0] == core.id && self.has_lease() {
-            core.resumable.insert(id);
-        }
-        true
-    }
 }

@@ -78,7 +78,7 @@ pub(super) async fn advance(slot: &Arc<ReplicaSlot>, since: Instant) {
     // The first round loads nothing elsewhere, since an idle group has usually not changed.
     let Some(goal) = find_goal(slot, LogQuery { needs_leader: !is_silent }).await else {
         if is_silent && since.elapsed() >= REBUILD_AFTER {
-            rebuild::rejoin_as(slot, slot.core.new_incarnation()).await;
+            rebuild::rejoin_as(slot, slot.context.identity.new_incarnation()).await;
         }
         return;
     };
@@ -96,36 +96,36 @@ pub(super) async fn advance(slot: &Arc<ReplicaSlot>, since: Instant) {
 
 /// The root group goes first: if it has diverged, no other replica here can be trusted.
 fn is_its_turn(slot: &ReplicaSlot, since: Instant) -> bool {
-    let core = &slot.core;
+    let context = &slot.context;
     if slot.group == GroupId::ROOT {
-        since.elapsed() >= LINK_LIMIT || core.peers.with_view(|view| view.members().all(|(_, member)| member.up))
+        since.elapsed() >= LINK_LIMIT || context.peers.with_view(|view| view.members().all(|(_, member)| member.up))
     } else {
-        !core.restores.is_unverified(GroupId::ROOT)
+        !context.restores.is_unverified(GroupId::ROOT)
     }
 }
 
 async fn find_goal(slot: &ReplicaSlot, query: LogQuery) -> Option<CatchUpGoal> {
-    let core = &slot.core;
-    let cluster = core.peers.members();
+    let context = &slot.context;
+    let cluster = context.peers.members();
     let mut answers: BTreeMap<_, _> = log_query::ask(slot, &cluster, query).collect().await;
-    answers.insert(core.id, LogSummary::of(core, slot.group));
-    goal(core.id, &answers, &cluster)
+    answers.insert(context.id, LogSummary::of(context, slot.group));
+    goal(context.id, &answers, &cluster)
 }
 
 /// Gives this replica up if a leader proves that it has a majority without it, and tells whether one has.
 async fn yield_to_leader(slot: &Arc<ReplicaSlot>) -> bool {
-    let core = &slot.core;
-    let successor = core.new_incarnation();
+    let context = &slot.context;
+    let successor = context.identity.new_incarnation();
     if !rebuild::request_rejoin(slot, successor).await {
         return false;
     }
     if slot.group == GroupId::ROOT {
         // A log that lists the new name has all that was committed before. Only a diverged one can outrank it.
-        let own_last = LogSummary::of(core, slot.group).last;
+        let own_last = LogSummary::of(context, slot.group).last;
         let answers: Vec<_> =
-            log_query::ask(slot, &core.peers.members(), LogQuery { needs_leader: false }).collect().await;
+            log_query::ask(slot, &context.peers.members(), LogQuery { needs_leader: false }).collect().await;
         if answers.iter().any(|(_, answer)| answer.members.has(successor) && answer.last < own_last) {
-            core.restores.halt_as_diverged();
+            context.restores.halt_as_diverged();
             return true;
         }
     }
@@ -135,8 +135,8 @@ async fn yield_to_leader(slot: &Arc<ReplicaSlot>) -> bool {
 
 /// Lets the replica follow a leader again.
 async fn resume(slot: &Arc<ReplicaSlot>, CatchUpGoal { vote, last, rename, .. }: CatchUpGoal) {
-    let log = &slot.core.log;
-    let own_vote = LogSummary::of(&slot.core, slot.group).vote;
+    let log = &slot.context.log;
+    let own_vote = LogSummary::of(&slot.context, slot.group).vote;
     slot.state.lock().log_floor = last;
     if rename.is_some() || vote > own_vote {
         slot.stop_replica().await;
@@ -154,7 +154,7 @@ async fn resume(slot: &Arc<ReplicaSlot>, CatchUpGoal { vote, last, rename, .. }:
         };
         if let Err(error) = restart.await {
             if slot.phase() != ReplicaPhase::NeedsRebuild {
-                slot.core.fatal.stop_node(error);
+                slot.context.fatal.stop_node(error);
             }
             return;
         }
@@ -170,10 +170,10 @@ async fn resume(slot: &Arc<ReplicaSlot>, CatchUpGoal { vote, last, rename, .. }:
 
 async fn finish_if_caught_up(slot: &Arc<ReplicaSlot>) -> bool {
     let floor = slot.state.lock().log_floor;
-    if LogSummary::of(&slot.core, slot.group).last < floor || slot.core.log.flush().await.is_err() {
+    if LogSummary::of(&slot.context, slot.group).last < floor || slot.context.log.flush().await.is_err() {
         return false;
     }
-    slot.core.restores.mark_verified(slot.group);
+    slot.context.restores.mark_verified(slot.group);
     slot.update_state(|state| state.log_floor = None);
     slot.schedule_election_check();
     true

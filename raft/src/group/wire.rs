@@ -10,7 +10,7 @@ use super::types::{Entry, LogId, RaftMembership, Types, Vote};
 use crate::log::record::{self, EntryId, Members};
 use crate::{Block, NodeId, ReplicaId};
 
-pub(super) trait Wire: Sized {
+pub(crate) trait Wire: Sized {
     type Form;
     fn write(self) -> Self::Form;
     fn read(form: Self::Form) -> Option<Self>;

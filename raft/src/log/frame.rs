@@ -18,15 +18,15 @@ use super::record::{Location, Record};
 use super::to_u32;
 use super::validate::NUMBER_MAX;
 
-pub(super) const HEADER_BYTES: u32 = 28;
+pub(crate) const HEADER_BYTES: u32 = 28;
 /// Frames never share a disk block, so a torn write cannot harm an earlier one.
-pub(super) const ALIGNMENT: u32 = 4096;
+pub(crate) const ALIGNMENT: u32 = 4096;
 
 /// Where a frame starts, and its number in the whole log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Position {
-    pub(super) segment: u32,
-    pub(super) offset: u32,
+pub(crate) struct Position {
+    pub(crate) segment: u32,
+    pub(crate) offset: u32,
     pub(super) sequence: u64,
 }
 
@@ -49,7 +49,7 @@ pub(super) fn frame_len(contents: u32) -> u32 {
     (HEADER_BYTES + contents).next_multiple_of(ALIGNMENT)
 }
 
-pub(super) fn encode(salt: u64, position: Position, data: &[Bytes], directory: &[u8]) -> Bytes {
+pub(crate) fn encode(salt: u64, position: Position, data: &[Bytes], directory: &[u8]) -> Bytes {
     let data_len = data.iter().map(Bytes::len).sum::<usize>();
     let len = frame_len(to_u32(data_len + directory.len())) as usize;
     let mut frame = Vec::with_capacity(len);
@@ -70,7 +70,7 @@ pub(super) fn encode(salt: u64, position: Position, data: &[Bytes], directory: &
     frame.into()
 }
 
-pub(super) fn salted_crc(salt: u64, segment: u32, offset: u32, header: &[u8]) -> u32 {
+pub(crate) fn salted_crc(salt: u64, segment: u32, offset: u32, header: &[u8]) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     for part in [&salt.to_le_bytes()[..], &segment.to_le_bytes(), &offset.to_le_bytes(), header] {
         crc.update(part);
@@ -80,16 +80,16 @@ pub(super) fn salted_crc(salt: u64, segment: u32, offset: u32, header: &[u8]) ->
 
 /// A header that this log wrote at this very position.
 #[derive(Clone, Copy)]
-pub(super) struct Header {
-    pub(super) position: Position,
-    pub(super) data_len: u32,
-    pub(super) directory_len: u32,
+pub(crate) struct Header {
+    pub(crate) position: Position,
+    pub(crate) data_len: u32,
+    pub(crate) directory_len: u32,
     data_crc: u32,
     directory_crc: u32,
 }
 
 impl Header {
-    pub(super) fn parse(salt: u64, segment: u32, offset: u32, bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(salt: u64, segment: u32, offset: u32, bytes: &[u8]) -> Option<Self> {
         let (mut fields, crc) = bytes.get(..HEADER_BYTES as usize)?.split_last_chunk()?;
         let header = (salted_crc(salt, segment, offset, fields) == u32::from_le_bytes(*crc)).then(|| Self {
             position: Position { segment, offset, sequence: fields.get_u64_le() },
@@ -105,7 +105,7 @@ impl Header {
         (header.position.sequence <= NUMBER_MAX).then_some(header)
     }
 
-    pub(super) fn frame_len(&self) -> u32 {
+    pub(crate) fn frame_len(&self) -> u32 {
         frame_len(self.data_len + self.directory_len)
     }
 

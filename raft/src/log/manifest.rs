@@ -10,12 +10,11 @@ use super::{Log, stopped};
 use crate::StorageError;
 use crate::fs::FileSystem;
 use crate::fs::mirrored::{self, Format};
-
-pub(crate) const NAME: &str = "manifest";
+use crate::fs::names::MANIFEST;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
-    pub(super) salt: u64,
+    pub(crate) salt: u64,
     pub(super) segment_bytes: u32,
     /// The first frame that `index` does not cover.
     pub(super) resume: Position,
@@ -32,21 +31,21 @@ impl Manifest {
     }
 
     pub(super) fn read(fs: &dyn FileSystem) -> Result<Option<Self>, StorageError> {
-        let Some((format, manifest)) = mirrored::read::<Self>(fs, NAME)? else { return Ok(None) };
+        let Some((format, manifest)) = mirrored::read::<Self>(fs, MANIFEST)? else { return Ok(None) };
         if !manifest.is_valid() {
             return Err(StorageError::Damaged("the manifest makes no sense".into()));
         }
         Ok(Some(Self { format, ..manifest }))
     }
 
-    pub(super) fn expect(fs: &dyn FileSystem) -> Result<Self, StorageError> {
+    pub(crate) fn expect(fs: &dyn FileSystem) -> Result<Self, StorageError> {
         Self::read(fs)?.ok_or_else(|| StorageError::Damaged("both copies of the manifest are missing".to_owned()))
     }
 
     /// Every frame before `resume` must be durable.
     pub(super) fn write(&self, fs: &dyn FileSystem) -> io::Result<()> {
         debug_assert!(self.index.is_valid(self.resume));
-        mirrored::write(fs, NAME, self.format, self)
+        mirrored::write(fs, MANIFEST, self.format, self)
     }
 }
 
@@ -58,7 +57,7 @@ impl Log {
     }
 
     /// Writes all records so far, and a manifest that covers them. One thread at a time.
-    pub(super) fn write_manifest(&self) -> io::Result<()> {
+    pub(crate) fn write_manifest(&self) -> io::Result<()> {
         let (resume, index) = self.write(|state| (state.tail.close(), state.index.clone())).ok_or_else(stopped)?;
         self.write_up_to(resume)?;
         let format = self.0.state.lock().format;

@@ -9,24 +9,20 @@
 
 mod block;
 mod fetch;
-mod frame;
-#[cfg(feature = "fuzz")]
-pub(crate) mod fuzz;
+pub(crate) mod frame;
 mod index;
 mod live;
 pub(crate) mod manifest;
-#[cfg(any(test, feature = "fuzz"))]
-mod model;
+mod metrics;
 mod point_read;
 mod reader;
-mod reclaim;
+pub(crate) mod reclaim;
 pub(crate) mod record;
 mod recovery;
 mod row_index;
-mod segments;
+pub(crate) mod segments;
 mod space;
 mod spans;
-mod stepper;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -52,23 +48,21 @@ pub(crate) use self::index::GroupIndex;
 use self::index::Index;
 pub use self::live::LiveBodies;
 use self::manifest::Manifest;
-pub(crate) use self::manifest::NAME as MANIFEST;
+
+pub use self::metrics::LATENCY_BUCKETS;
 pub(crate) use self::reader::{BodyRead, Reader};
 use self::reclaim::Reclaimer;
 use self::record::{Change, Record};
 use self::segments::Segments;
-#[cfg(test)]
-pub(crate) use self::segments::name as segment_name;
 use self::space::Space;
 pub(crate) use self::space::disk_cost;
 pub(crate) use self::spans::StoredBlock;
-pub(crate) use self::stepper::LogStepper;
 use self::tail::Tail;
 use self::writer::Writer;
 use crate::fs::FileSystem;
 use crate::fs::mirrored::Format;
-use crate::fs::names::is_copy_of;
-use crate::{FatalSignal, GroupId, StorageError, stats};
+use crate::fs::names::{MANIFEST, is_copy_of};
+use crate::{FatalSignal, GroupId, StorageError};
 
 /// The log's bounds.
 #[derive(Clone, Copy, Debug)]
@@ -224,7 +218,7 @@ impl Log {
             phase: Phase::Running,
         });
         let (writer, wake_writer, wake_reclaimer, room) = Default::default();
-        let syncs = stats::sync_histogram();
+        let syncs = metrics::sync_histogram();
         // Recovery leaves out one number after the last frame that it finds.
         let last_synced_frame = AtomicU64::new(resume.sequence.saturating_sub(2));
         let shared = Shared {
@@ -345,6 +339,11 @@ impl Log {
         }
     }
 
+    #[cfg(any(test, feature = "fuzz"))]
+    pub(crate) fn segments(&self) -> &Segments {
+        &self.0.segments
+    }
+
     pub(crate) fn groups(&self) -> Vec<GroupId> {
         self.0.state.lock().index.groups.keys().copied().collect()
     }
@@ -377,6 +376,6 @@ fn stopped() -> io::Error {
 }
 
 /// Lengths and offsets are stored in 32 bits. Limits on messages and frames keep them far below that.
-fn to_u32(number: impl TryInto<u32>) -> u32 {
+pub(crate) fn to_u32(number: impl TryInto<u32>) -> u32 {
     number.try_into().ok().expect("a length fits in 32 bits")
 }

@@ -31,7 +31,7 @@ const COPY_BYTES_PER_S: u32 = 64 << 20;
 /// A manifest that frees nothing is still written after this many segments, to bound the replay at a restart.
 const REPLAY_SEGMENTS_MAX: u32 = 4;
 
-pub(super) struct Reclaimer {
+pub(crate) struct Reclaimer {
     log: Log,
     /// Where the log was last seen to end, and since when.
     end: (Position, Instant),
@@ -41,11 +41,11 @@ pub(super) struct Reclaimer {
     seen: Option<(u32, u64)>,
     last_work: Instant,
     /// Until the next round.
-    pub(super) pause: Duration,
+    pub(crate) pause: Duration,
 }
 
 impl Reclaimer {
-    pub(super) fn new(log: Log) -> Self {
+    pub(crate) fn new(log: Log) -> Self {
         let end = (log.0.state.lock().tail.end(), Instant::now());
         Self { log, end, tried: BTreeMap::new(), seen: None, last_work: Instant::now(), pause: PAUSE_MIN }
     }
@@ -57,7 +57,7 @@ impl Reclaimer {
         Ok(())
     }
 
-    pub(super) fn round(&mut self) -> io::Result<()> {
+    pub(crate) fn round(&mut self) -> io::Result<()> {
         self.log.measure_space()?;
         let retries = self.tried.extract_if(.., |_, at| at.elapsed() > RETRY_AFTER).count();
         let progress = self.log.write(|state| (state.tail.segment(), state.garbage_events));
@@ -99,7 +99,7 @@ impl Reclaimer {
     }
 
     /// Frees the segments that nothing needs, and tells which to empty next.
-    pub(super) fn release(&mut self) -> io::Result<Vec<u32>> {
+    pub(crate) fn release(&mut self) -> io::Result<Vec<u32>> {
         let shared = self.log.0.clone();
         let (index, head) = self.log.write(|state| (state.index.clone(), state.tail.segment())).ok_or_else(stopped)?;
         let live = live_bytes(&index);
@@ -119,7 +119,7 @@ impl Reclaimer {
     }
 
     /// Copies all that is needed from these segments to the end of the log.
-    pub(super) fn evacuate(&mut self, segments: &[u32]) -> io::Result<()> {
+    pub(crate) fn evacuate(&mut self, segments: &[u32]) -> io::Result<()> {
         if segments.is_empty() {
             return Ok(());
         }

@@ -118,7 +118,7 @@ pub(crate) struct Members {
     /// Two sets while a change is under way.
     pub(crate) voters: Vec<BTreeSet<ReplicaId>>,
     pub(crate) learners: BTreeSet<ReplicaId>,
-    /// That of the last [`TargetMembers`](crate::TargetMembers) that a leader has steered by.
+    /// That of the last `TargetMembers` that a leader has steered by.
     pub(crate) epoch: u64,
 }
 

@@ -23,11 +23,11 @@ const DRAFT: &str = "segment.tmp";
 pub(super) const SPARES_WITH_RESERVE: u32 = 2;
 
 /// The segments in a directory. `writing` is the one that the manifest names, if that is known.
-pub(super) fn list(fs: &dyn FileSystem, writing: Option<u32>) -> io::Result<BTreeSet<u32>> {
+pub(crate) fn list(fs: &dyn FileSystem, writing: Option<u32>) -> io::Result<BTreeSet<u32>> {
     Ok(fs.list()?.iter().filter_map(|name| segment_number(name, writing)).collect())
 }
 
-pub(super) struct Segments {
+pub(crate) struct Segments {
     fs: Arc<dyn FileSystem>,
     segment_bytes: u64,
     state: Mutex<State>,
@@ -77,7 +77,7 @@ impl Segments {
     }
 
     /// Makes spares until there are `spares_min`, as far as that leaves room on the disk.
-    pub(super) fn add_spares(&self, spares_min: u32) -> io::Result<()> {
+    pub(crate) fn add_spares(&self, spares_min: u32) -> io::Result<()> {
         while self.state.lock().spares() < spares_min && self.fs.free_bytes()? >= 2 * self.segment_bytes {
             self.add_spare(&mut self.state.lock())?;
         }
@@ -109,7 +109,7 @@ impl Segments {
     }
 
     /// The segments before `segment` that the writer has left behind.
-    pub(super) fn sealed_before(&self, segment: u32) -> Vec<u32> {
+    pub(crate) fn sealed_before(&self, segment: u32) -> Vec<u32> {
         let state = self.state.lock();
         state.files.range(..segment.min(state.writing)).copied().collect()
     }
@@ -150,7 +150,7 @@ impl Segments {
     }
 
     /// Deletes the spares beyond `spares_max`, which is at least one.
-    pub(super) fn trim_spares(&self, spares_max: u32) -> io::Result<()> {
+    pub(crate) fn trim_spares(&self, spares_max: u32) -> io::Result<()> {
         let mut state = self.state.lock();
         while let Some(&last) = state.files.last().filter(|&&last| last > state.writing + spares_max) {
             self.fs.remove(&name(last))?;

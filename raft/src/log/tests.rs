@@ -7,11 +7,11 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::fetch::Pinned;
-use super::model::{Model, Run, SIZES, contents, reopen};
 use super::record::{Change, InitialState};
 use super::{Block, BodyRead, Log, Reader};
 use crate::fs::FileSystem;
 use crate::testing::SimulatedDisk;
+use crate::testing::log_model::{Model, Run, SIZES, contents, reopen};
 use crate::{GroupId, StorageError};
 
 impl Run<StdRng> {
@@ -138,7 +138,7 @@ async fn after_a_failed_sync_nothing_is_reported_durable() {
 fn a_spare_that_was_cut_short_stalls_the_log_on_a_full_disk_and_does_not_end_it() {
     let fs = SimulatedDisk::default();
     let log = Log::create(Arc::new(fs.clone()), SIZES).unwrap();
-    fs.tamper(&super::segment_name(2), Vec::clear);
+    fs.tamper(&crate::fs::names::segment_name(2), Vec::clear);
     fs.set_capacity(Some(fs.bytes_used()));
     log.add(GroupId(1), Change::Create(InitialState::Local), Bytes::new());
     for first in 0..3 {

@@ -100,11 +100,12 @@ mod tests {
     use bytes::Bytes;
 
     use super::super::frame::{self, HEADER_BYTES};
-    use super::super::model::{SIZES, reopen};
     use super::super::record::{InitialState, Record};
-    use super::super::{Block, BlockPart, BodyRead, Log, Reader, segment_name};
+    use super::super::{Block, BlockPart, BodyRead, Log, Reader};
     use super::*;
+    use crate::fs::names::segment_name;
     use crate::fs::{FileSystem, mirrored};
+    use crate::testing::log_model::{SIZES, reopen};
     use crate::{GroupId, ReplicaId, SimulatedDisk, StorageError};
 
     const GROUP: GroupId = GroupId(1);
@@ -157,7 +158,7 @@ mod tests {
             log.write_manifest().unwrap();
             let mut manifest = Manifest::expect(&fs).unwrap();
             forge(&mut manifest);
-            mirrored::write(&fs, super::super::MANIFEST, manifest.format, &manifest).unwrap();
+            mirrored::write(&fs, crate::fs::names::MANIFEST, manifest.format, &manifest).unwrap();
             assert!(matches!(reopen(&fs).await, Err(StorageError::Damaged(_))), "case {case}");
         }
     }

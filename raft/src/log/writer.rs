@@ -35,7 +35,7 @@ impl Log {
     }
 
     /// Writes what is left, and nothing after that.
-    pub(super) fn close(&self) -> io::Result<()> {
+    pub(crate) fn close(&self) -> io::Result<()> {
         let outcome = self.write_manifest();
         self.end();
         outcome.or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
@@ -142,5 +142,41 @@ impl Log {
         let mut state = self.0.state.lock();
         state.phase = Phase::Ended;
         state.tail.drop_waiters();
+    }
+}
+
+/// The writer's thread in two steps that never wait, for `testing/stepper.rs`.
+#[cfg(any(test, feature = "sim"))]
+impl Log {
+    /// Writes and syncs the frame that has been begun, if there is one. Returns false if the disk has no room for it.
+    pub(crate) fn finish_frame(&self) -> io::Result<bool> {
+        let mut writer = self.0.writer.lock();
+        if writer.draft.is_none() {
+            return Ok(true);
+        }
+        match self.write_next(&mut writer) {
+            Ok(()) => Ok(true),
+            Err(error) if self.stalls_on(&error) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Begins the next frame if one is due, and tells whether it has. The caller keeps `lingers_since`: the time since
+    /// which there have been records that nobody waits for.
+    pub(crate) fn begin_frame_if_due(&self, lingers_since: &mut Option<Instant>) -> io::Result<bool> {
+        let mut writer = self.0.writer.lock();
+        let state = self.0.state.lock();
+        if state.is_idle() {
+            *lingers_since = None;
+        } else if lingers_since.is_none() {
+            *lingers_since = Some(Instant::now());
+        }
+        let is_due = state.tail.is_urgent() || lingers_since.is_some_and(|since| since.elapsed() >= LINGER);
+        drop(state);
+        if is_due {
+            writer.draft = Some(self.begin_frame()?);
+            *lingers_since = None;
+        }
+        Ok(is_due)
     }
 }

@@ -4,46 +4,61 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use crate::StartError;
 use crate::fs::FileSystem;
+use crate::identity::IdentityStore;
 use crate::lease::{Lease, TERM_FOR_OTHERS};
-use crate::shared::Core;
+use crate::peer::Peers;
+use crate::{FatalSignal, REMOVED_FILE, StartError};
 
-/// No node starts on a data directory that has a file by this name.
-pub const REMOVED_FILE: &str = "removed";
 const EXPLANATION: &str = "This node has been removed from its cluster, or replaced by a new one with its name.\n\
                            It will not start again. Delete this directory, and it can join as a new member.\n";
 /// Time to tell whoever asked for the removal that it is done.
 const STOP_DELAY: Duration = Duration::from_secs(2);
 
-pub(crate) async fn keep(core: Arc<Core>) {
-    let mut memberships = core.peers.memberships();
-    let store = async {
-        loop {
-            let (membership, has_shrunk) =
-                (memberships.borrow_and_update().clone(), core.peers.removed_lease_until().is_some());
-            let stored = core
-                .update_identity(move |identity| (identity.membership, identity.has_shrunk) = (membership, has_shrunk));
-            // The members are in the log too, and the others will say who they are.
-            stored.await.unwrap_or_else(|error| tracing::warn!("cannot store the list of members: {error}"));
-            let stale_after = if has_shrunk { TERM_FOR_OTHERS } else { Duration::MAX };
-            let _ = timeout(stale_after, memberships.changed()).await;
-        }
-    };
-    core.peers.removed.run_until_cancelled(store).await;
+/// Stores each change of the membership. Once this node has been removed, it marks the directory and stops the node.
+pub(crate) async fn persist(
+    peers: Arc<Peers>,
+    identity: Arc<IdentityStore>,
+    fs: Arc<dyn FileSystem>,
+    lease: watch::Sender<Lease>,
+    leaving: CancellationToken,
+    fatal: FatalSignal,
+) {
+    peers.removed.run_until_cancelled(store_changes(&peers, &identity)).await;
 
-    core.lease.send_modify(Lease::give_up);
-    core.leaving.cancel();
-    let fs = core.fs.clone();
-    let marked = tokio::task::spawn_blocking(move || mark(&*fs)).await.map_err(io::Error::from).flatten();
-    marked.unwrap_or_else(|error| tracing::warn!("cannot write the file {REMOVED_FILE:?}: {error}"));
+    lease.send_modify(Lease::give_up);
+    leaving.cancel();
+    let written = tokio::task::spawn_blocking(move || write_removed_file(&*fs)).await;
+    if let Err(error) = written.map_err(io::Error::from).flatten() {
+        tracing::warn!("cannot write the file {REMOVED_FILE:?}: {error}");
+    }
     sleep(STOP_DELAY).await;
-    core.fatal.stop_node(StartError::Removed);
+    fatal.stop_node(StartError::Removed);
 }
 
-fn mark(fs: &dyn FileSystem) -> io::Result<()> {
+async fn store_changes(peers: &Peers, identity: &Arc<IdentityStore>) {
+    let mut memberships = peers.memberships();
+    loop {
+        let membership = memberships.borrow_and_update().clone();
+        let has_shrunk = peers.removed_lease_until().is_some();
+        let stored = identity.update(move |identity| {
+            identity.membership = membership;
+            identity.has_shrunk = has_shrunk;
+        });
+        // A failure is not fatal: the members are in the log too, and the other nodes list them in each hello.
+        if let Err(error) = stored.await {
+            tracing::warn!("cannot store the list of members: {error}");
+        }
+        let stale_after = if has_shrunk { TERM_FOR_OTHERS } else { Duration::MAX };
+        let _ = timeout(stale_after, memberships.changed()).await;
+    }
+}
+
+fn write_removed_file(fs: &dyn FileSystem) -> io::Result<()> {
     let file = fs.create(REMOVED_FILE)?;
     file.write(0, EXPLANATION.as_bytes())?;
     file.sync()?;

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 
 use super::hello::PeerHello;
 use crate::NodeId;
-use crate::membership::Membership;
+use crate::view::Membership;
 
 /// One item of `--peers`, and what each address that it stands for has answered.
 pub(super) struct PeerAnswers {
@@ -100,7 +100,7 @@ fn reason_to_expect_more(listed: &[PeerAnswers], present: usize, expect: Option<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::membership::NodeInfo;
+    use crate::view::NodeInfo;
 
     /// `2` is an empty node, `2:123` proposes these founders, and `2@7` is a member of cluster 7.
     fn hello(text: &str) -> PeerHello {

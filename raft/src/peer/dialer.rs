@@ -12,13 +12,13 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use warren_proto::peer::peer_client::PeerClient;
 
+use super::PeerContext;
 use super::ping::{PINGS_MAX, run_pings};
 use super::tls::Purpose;
 use super::transport::{CONNECT_LIMIT, HelloError, with_caller_id};
 use super::{Link, PeerHello, RemoteNode, Transport};
 use crate::NodeId;
 use crate::admission::links::Budget;
-use crate::shared::Core;
 
 const REDIAL_MIN: Duration = Duration::from_millis(20);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
@@ -26,16 +26,16 @@ const REDIAL_MAX: Duration = Duration::from_millis(500);
 const HEAD_START: Duration = Duration::from_millis(500);
 
 /// Gives each member a dialer, for as long as it is one.
-pub(super) async fn dial_all(transport: Arc<Transport>, core: Arc<Core>) {
-    let mut memberships = core.peers.memberships();
+pub(super) async fn dial_all(transport: Arc<Transport>, context: Arc<PeerContext>) {
+    let mut memberships = context.peers.memberships();
     loop {
-        for (node, remote) in core.peers.all_remotes() {
+        for (node, remote) in context.peers.all_remotes() {
             if !std::mem::replace(&mut remote.state.lock().has_dialer, true) {
                 let (gone, dialer) = (
                     remote.gone.clone(),
-                    Dialer { transport: transport.clone(), core: core.clone(), node, remote: remote.clone() },
+                    Dialer { transport: transport.clone(), context: context.clone(), node, remote: remote.clone() },
                 );
-                core.tasks.spawn(async move { _ = gone.run_until_cancelled(dialer.keep_linked()).await });
+                context.tasks.spawn(async move { _ = gone.run_until_cancelled(dialer.keep_linked()).await });
             }
         }
         let _ = memberships.changed().await; // The core holds the sender.
@@ -44,7 +44,7 @@ pub(super) async fn dial_all(transport: Arc<Transport>, core: Arc<Core>) {
 
 struct Dialer {
     transport: Arc<Transport>,
-    core: Arc<Core>,
+    context: Arc<PeerContext>,
     node: NodeId,
     remote: Arc<RemoteNode>,
 }
@@ -64,10 +64,10 @@ impl Dialer {
 
     /// Greets the member where it last answered, and failing that wherever else it may be.
     async fn find(&self) -> Option<(PeerClient<Channel>, PeerHello)> {
-        let Self { transport, core, node, remote } = self;
-        let last_address = core.peers.with_view(|view| view.member(*node)?.address);
+        let Self { transport, context, node, remote } = self;
+        let last_address = context.peers.with_view(|view| view.member(*node)?.address);
         let greet = async |address| {
-            let is_it = |theirs: &PeerHello| theirs.node == *node && theirs.cluster == Some(core.cluster);
+            let is_it = |theirs: &PeerHello| theirs.node == *node && theirs.cluster == Some(context.cluster);
             let answer = transport.try_greet(address, Purpose::Ping).await;
             if Some(address) == last_address {
                 remote.state.lock().exit_evidence.refused = matches!(answer, Err(HelloError::Refused));
@@ -95,31 +95,31 @@ impl Dialer {
 
     /// Returns `Some` if there was a link, once it has ended.
     async fn attempt(&self, was_lost: bool) -> Option<()> {
-        let Self { transport, core, node, remote } = self;
+        let Self { transport, context, node, remote } = self;
         let (mut client, theirs) = self.find().await?;
         let (caller_id, (pings, ping_stream)) = (transport.caller_id(), mpsc::channel(PINGS_MAX));
-        let appends = Budget::new(core.peers.memory_bytes_max);
+        let appends = Budget::new(context.peers.memory_bytes_max);
         let (link, requests) = Link::new(transport.client(theirs.address), caller_id, theirs.info.protocol, appends);
         remote.state.lock().dialled = Arc::downgrade(&link);
         let mut bulk_client = transport.client(theirs.address);
         let ping_call = client.pulse(with_caller_id(caller_id, ReceiverStream::new(ping_stream)));
         let opening = async { tokio::try_join!(ping_call, bulk_client.link(with_caller_id(caller_id, requests))) };
         let (answers, replies) = timeout(CONNECT_LIMIT, opening).await.ok()?.ok()?;
-        core.peers.linked(remote, &theirs, link.clone());
+        context.peers.linked(remote, &theirs, link.clone());
         let name = theirs.info.name;
         if was_lost {
             transport.reset_warnings();
             tracing::info!("node {name:?} is back");
         }
-        let pinging = run_pings(core.clone(), *node, remote.clone(), link.clone(), pings, answers.into_inner());
+        let pinging = run_pings(context.clone(), *node, remote.clone(), link.clone(), pings, answers.into_inner());
         let pinging = AbortOnDropHandle::new(transport.ping_runtime.spawn(pinging));
-        link.take_replies(replies.into_inner(), |shown| core.restores.record_watermark(*node, shown)).await;
+        link.take_replies(replies.into_inner(), |shown| context.restores.record_watermark(*node, shown)).await;
         link.close();
         // Once that task has ended, no pong can count the peer as up again.
         let cause = pinging.await.unwrap_or("this node is stopping");
-        let left =
-            core.leaving.is_cancelled() || core.peers.with_view(|view| view.member(*node).is_none_or(|it| it.unfit));
-        core.peers.unlinked(remote, *node);
+        let left = context.leaving.is_cancelled()
+            || context.peers.with_view(|view| view.member(*node).is_none_or(|it| it.unfit));
+        context.peers.unlinked(remote, *node);
         if left {
             tracing::info!("node {name:?} has left");
         } else {

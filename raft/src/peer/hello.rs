@@ -1,16 +1,12 @@
 //! What another node has said of itself, and where.
 
 use std::net::SocketAddr;
-use std::ops::RangeInclusive;
 
 use warren_proto::peer::Hello;
 
 use crate::fs::mirrored::Format;
-use crate::membership::{Membership, NodeInfo};
-use crate::{FORMAT_VERSION, NodeId};
-
-/// The versions of the protocol between nodes that this release speaks. They are those of the format.
-pub const PROTOCOL: RangeInclusive<u32> = 1..=FORMAT_VERSION;
+use crate::view::{Membership, NodeInfo};
+use crate::{NodeId, PROTOCOL};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct PeerHello {

@@ -9,10 +9,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use warren_proto::peer::Pong;
 
+use super::PeerContext;
+use super::Peers;
 use crate::admission::links::LinkPermit;
 use crate::log::GroupIndex;
-use crate::shared::Core;
-use crate::{GroupId, Node, NodeId};
+use crate::{GroupId, NodeId};
 
 /// How often the links are looked at.
 pub(super) const PERIOD: Duration = Duration::from_millis(250);
@@ -80,9 +81,9 @@ impl Drop for Waiter<'_> {
 }
 
 /// Works out anew what each peer, and this node itself, may have to wait for.
-pub(super) fn review(core: &Core) {
+pub(super) fn review(context: &PeerContext) {
     let (mut replicating, mut for_each_peer) = (BTreeSet::new(), Vec::new());
-    for (_, remote) in core.peers.all_remotes() {
+    for (_, remote) in context.peers.all_remotes() {
         let state = remote.state.lock();
         let (link, is_stalled) = (state.outbound.clone(), state.condition.as_ref().is_some_and(|it| it.stalled));
         drop(state);
@@ -99,20 +100,20 @@ pub(super) fn review(core: &Core) {
     }
     // Nobody waits for a follower that only catches up with what is committed.
     let has_uncommitted = |stored: &GroupIndex| stored.last_entry() != stored.committed;
-    replicating.retain(|&group| core.log.inspect(group, has_uncommitted) == Some(true));
+    replicating.retain(|&group| context.log.inspect(group, has_uncommitted) == Some(true));
     for (remote, mut sending) in for_each_peer {
         sending.extend(&replicating);
         remote.state.lock().in_transit = InTransit::of(sending);
     }
-    *core.peers.replicating.lock() = InTransit::of(replicating);
+    *context.peers.replicating.lock() = InTransit::of(replicating);
 }
 
-impl Node {
+impl Peers {
     /// Whether an answer from `leader`, which may be this node, can be late only because bytes of the group are still
     /// on their way: to that node, from there to the followers, or back.
-    pub fn is_in_transit(&self, leader: NodeId, group: GroupId) -> bool {
-        let Some(remote) = self.core.peers.remote(leader) else {
-            return leader == self.core.id && self.core.peers.replicating.lock().contains(group);
+    pub(crate) fn is_in_transit(&self, leader: NodeId, group: GroupId) -> bool {
+        let Some(remote) = self.remote(leader) else {
+            return leader == self.me && self.replicating.lock().contains(group);
         };
         let state = remote.state.lock();
         state.in_transit.contains(group) || state.reported_in_transit.contains(group)
@@ -120,9 +121,9 @@ impl Node {
 
     /// Waits for room to read bodies that will go to a node in a note, which may be this node. Keep the permit for
     /// as long as the bodies.
-    pub async fn permit_for_message(&self, to: NodeId, group: GroupId, bytes: usize) -> LinkPermit {
-        let Some(remote) = self.core.peers.remote(to) else {
-            return self.core.peers.own_messages.acquire(bytes).await;
+    pub(crate) async fn permit_for_message(&self, to: NodeId, group: GroupId, bytes: usize) -> LinkPermit {
+        let Some(remote) = self.remote(to) else {
+            return self.own_messages.acquire(bytes).await;
         };
         if let Some(permit) = remote.messages.try_acquire(bytes) {
             return permit;

@@ -14,25 +14,29 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::unconstrained;
 use tokio::time::timeout;
 use tonic::Streaming;
-use warren_proto::peer::{Done, Reply, Request, reply, request};
+use warren_proto::peer::{Reply, Request, reply, request};
 
+use super::PeerContext;
+use super::ReplyFuture;
 use super::fragments::Assembler;
 use crate::admission::links::WAITING_BYTES_MAX;
-use crate::shared::Core;
-use crate::{GroupId, NodeId, group, membership};
+use crate::{GroupId, NodeId};
 
 const REPLY_LIMIT: Duration = Duration::from_secs(10);
 
-type Answering = BoxFuture<'static, Option<reply::Kind>>;
-
 pub(super) async fn serve_link(
-    core: Arc<Core>,
+    context: Arc<PeerContext>,
     from: NodeId,
     mut requests: Streaming<Request>,
     replies: mpsc::Sender<Reply>,
 ) {
-    let mut inbound =
-        Inbound { core, from, waiting: Arc::default(), pending: FuturesUnordered::new(), has_met_unknown_kind: false };
+    let mut inbound = Inbound {
+        context,
+        from,
+        waiting: Arc::default(),
+        pending: FuturesUnordered::new(),
+        has_met_unknown_kind: false,
+    };
     let mut assembler = Assembler::default();
     loop {
         let (id, kind) = tokio::select! {
@@ -47,21 +51,21 @@ pub(super) async fn serve_link(
                 answered
             }
         };
-        if replies.send(Reply { id, kind, watermark: Some(inbound.core.restores.watermark()) }).await.is_err() {
+        if replies.send(Reply { id, kind, watermark: Some(inbound.context.restores.watermark()) }).await.is_err() {
             return;
         }
     }
 }
 
 /// Serves a request that has come as a call of its own.
-pub(super) async fn serve_one(core: Arc<Core>, from: NodeId, request: Request) -> Reply {
+pub(super) async fn serve_one(context: Arc<PeerContext>, from: NodeId, request: Request) -> Reply {
     let id = request.id;
-    let kind = timeout(REPLY_LIMIT, answer(core.clone(), from, request)).await.ok().flatten();
-    Reply { id, kind, watermark: Some(core.restores.watermark()) }
+    let kind = timeout(REPLY_LIMIT, context.handler.clone().answer(from, request)).await.ok().flatten();
+    Reply { id, kind, watermark: Some(context.restores.watermark()) }
 }
 
 struct Inbound {
-    core: Arc<Core>,
+    context: Arc<PeerContext>,
     from: NodeId,
     waiting: Arc<Mutex<WaitingAppends>>,
     /// Each gives a request's id and its answer.
@@ -78,14 +82,14 @@ impl Inbound {
         }
         let answering = match request.kind {
             Some(request::Kind::Message(message)) => {
-                self.core.owner().receive(self.from, group, message);
+                self.context.handler.receive(self.from, group, message);
                 return None;
             }
             Some(request::Kind::Receipt(_)) => return Some((id, None)),
             Some(request::Kind::Append(_) | request::Kind::SpaceCheck(_)) if self.must_wait(group) => {
                 self.defer(request)
             }
-            _ => answer(self.core.clone(), self.from, request).boxed(),
+            _ => self.context.handler.clone().answer(self.from, request),
         };
         let mut answering = timeout(REPLY_LIMIT, answering).map(move |kind| (id, kind.ok().flatten())).boxed();
         // The first poll hands the request to its group. Doing that here keeps appends in order.
@@ -97,22 +101,22 @@ impl Inbound {
     }
 
     fn must_wait(&self, group: GroupId) -> bool {
-        self.core.replica(group).is_none()
-            || self.core.log.is_backlogged()
+        !self.context.handler.is_loaded(group)
+            || self.context.log.is_backlogged()
             || self.waiting.lock().groups.contains_key(&group)
     }
 
     /// Answers an append once its replica is loaded and the log keeps up. To refuse it would have it sent again.
-    fn defer(&self, request: Request) -> Answering {
-        let (core, from, group) = (self.core.clone(), self.from, GroupId(request.group));
+    fn defer(&self, request: Request) -> ReplyFuture {
+        let (context, from, group) = (self.context.clone(), self.from, GroupId(request.group));
         let entry = WaitingAppend::take(&self.waiting, group, request.encoded_len());
-        let loading = core.load(group);
+        let loading = context.handler.load(group);
         let answer_in_turn = async move {
             let mut entry = entry?;
             entry.await_turn().await;
             loading.await;
-            core.log.wait_for_capacity().await;
-            let mut answering = answer_loaded(core, from, request).boxed();
+            context.log.wait_for_capacity().await;
+            let mut answering = context.handler.clone().answer_loaded(from, request);
             if let Some(kind) = unconstrained(&mut answering).now_or_never() {
                 return kind;
             }
@@ -123,7 +127,7 @@ impl Inbound {
     }
 
     fn name(&self) -> String {
-        self.core.peers.with_view(|view| Some(view.member(self.from)?.name.clone())).unwrap_or_default()
+        self.context.peers.with_view(|view| Some(view.member(self.from)?.name.clone())).unwrap_or_default()
     }
 }
 
@@ -172,41 +176,6 @@ impl Drop for WaitingAppend {
         match appends.groups.get_mut(&self.group) {
             Some((count @ 2.., _)) => *count -= 1,
             _ => drop(appends.groups.remove(&self.group)),
-        }
-    }
-}
-
-async fn answer(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
-    if !core.restores.is_halted() && !matches!(request.kind, Some(request::Kind::LogQuery(_))) {
-        core.load(GroupId(request.group)).await;
-    }
-    answer_loaded(core, from, request).await
-}
-
-async fn answer_loaded(core: Arc<Core>, from: NodeId, request: Request) -> Option<reply::Kind> {
-    let id = GroupId(request.group);
-    if core.restores.is_halted() {
-        return None;
-    }
-    match request.kind? {
-        request::Kind::LogQuery(query) => {
-            Some(reply::Kind::LogSummary(group::log_query::answer(&core, id, from, query).await))
-        }
-        request::Kind::AwaitIndex(index) => Some(reply::Kind::Applied(core.await_root(index).await)),
-        request::Kind::Fetch(fetch) => group::answer_fetch(&*core.slot(id)?, fetch).await.map(reply::Kind::Fetched),
-        request::Kind::Rejoin(rejoin) => {
-            group::answer_rejoin(&core.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
-        }
-        request::Kind::RemoveNode(node) => {
-            membership::remove_as_leader(&core, NodeId(node)).await.map(|()| reply::Kind::Done(Done {}))
-        }
-        request::Kind::ReleaseLease(boot) => {
-            core.peers.remote(from)?.release(boot);
-            Some(reply::Kind::Done(Done {}))
-        }
-        kind => {
-            let replica = core.replica(id).filter(|it| it.id.incarnation == request.incarnation && it.is_open())?;
-            replica.answer(kind).await
         }
     }
 }

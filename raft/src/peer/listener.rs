@@ -16,8 +16,9 @@ use warren_proto::peer::peer_server::PeerServer;
 use super::service::Service;
 use super::tls::Purpose;
 use super::transport::{CONNECT_LIMIT, KEEP_ALIVE, MESSAGE_BYTES_MAX, WINDOW_BYTES};
-use super::{Socket, TICK, Transport};
-use crate::shared::Tasks;
+use super::{TICK, Transport};
+use crate::Socket;
+use crate::tasks::Tasks;
 
 /// Connections that have not yet shown the secret.
 const HANDSHAKES_MAX: usize = 256;

@@ -3,6 +3,7 @@
 mod bootstrap;
 mod clock;
 mod connectivity;
+mod context;
 mod dialer;
 mod exit_detection;
 mod fragments;
@@ -12,7 +13,6 @@ mod inbound;
 mod join;
 mod link;
 mod listener;
-mod network;
 mod outbox;
 mod ping;
 mod rediscover;
@@ -20,7 +20,6 @@ mod remote_node;
 mod service;
 mod tls;
 mod transport;
-mod view;
 mod watchdog;
 
 use std::collections::{BTreeMap, HashMap};
@@ -37,25 +36,21 @@ pub use warren_proto::peer::PeerMessage;
 use self::clock::Clock;
 pub(crate) use self::clock::wall_ms;
 use self::connectivity::Connectivity;
+pub(crate) use self::context::{PeerContext, ReplyFuture, RequestHandler};
 use self::exit_detection::ExitEvidence;
-pub use self::hello::PROTOCOL;
 use self::hello::PeerHello;
 use self::in_transit::InTransit;
 pub(crate) use self::link::{Answer, Link};
-pub use self::network::{Network, Socket};
 pub(crate) use self::ping::PingThread;
 use self::remote_node::RemoteNode;
 pub(crate) use self::tls::Keys;
-pub use self::tls::SECRET_CHARS_MIN;
 pub(crate) use self::transport::Transport;
-pub use self::view::{Alarm, Member, View};
 use self::watchdog::Watchdog;
 use crate::admission::links::Budget;
 use crate::identity::Identity;
 use crate::lease::{Moment, TERM_FOR_OTHERS};
-use crate::membership::Membership;
-use crate::shared::Core;
-use crate::{NodeCondition, NodeId};
+use crate::view::Membership;
+use crate::{Member, NodeCondition, NodeId, View};
 
 /// How often a peer is pinged. Time-outs are counted in these ticks, so that a pause of our own blames nobody.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
@@ -242,6 +237,13 @@ impl Peers {
         self.all_remotes().into_iter().map(move |(node, remote)| (node.0, left(&remote)))
     }
 
+    /// Records that `node` has given up the lease of its boot `boot`. Returns false if the node is no member.
+    pub(crate) fn release_lease_of(&self, node: NodeId, boot: u64) -> bool {
+        let Some(remote) = self.remote(node) else { return false };
+        remote.release(boot);
+        true
+    }
+
     pub(crate) fn update(&self, node: NodeId, change: impl FnOnce(&mut Member)) {
         self.view.send_if_modified(|view| view.update(node, change));
     }
@@ -325,30 +327,30 @@ impl Peers {
 }
 
 /// Starts what every node does by the clock, even one that stands alone.
-pub(crate) fn start_timers(core: &Arc<Core>, ping_runtime: &Handle) {
-    core.tasks.spawn_on(run_ticks(core.clone()), ping_runtime);
-    core.tasks.spawn(review_links(core.clone()));
+pub(crate) fn start_timers(context: &Arc<PeerContext>, ping_runtime: &Handle) {
+    context.tasks.spawn_on(run_ticks(context.clone()), ping_runtime);
+    context.tasks.spawn(review_links(context.clone()));
 }
 
 /// Shows that the main runtime runs, and notes which groups wait for a link.
-async fn review_links(core: Arc<Core>) {
+async fn review_links(context: Arc<PeerContext>) {
     loop {
-        core.peers.watchdog.feed();
-        in_transit::review(&core);
+        context.peers.watchdog.feed();
+        in_transit::review(&context);
         tokio::time::sleep(in_transit::PERIOD).await;
     }
 }
 
 /// Counts how long peers have been down, and adds this node's own voice to its lease.
-async fn run_ticks(core: Arc<Core>) {
+async fn run_ticks(context: Arc<PeerContext>) {
     let mut ticks = ticks();
     loop {
         ticks.tick().await;
-        core.peers.tick();
-        core.peers.watchdog.tick();
+        context.peers.tick();
+        context.peers.watchdog.tick();
         let now = Moment::now();
-        if let Some(index) = core.root_index() {
-            core.lease.send_modify(|lease| lease.on_pong(core.id, now, index));
+        if let Some(index) = context.handler.root_index() {
+            context.lease.send_modify(|lease| lease.on_pong(context.id, now, index));
         }
     }
 }

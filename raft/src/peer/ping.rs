@@ -14,11 +14,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 use warren_proto::peer::{Ping, Pong};
 
+use super::PeerContext;
 use super::in_transit::InTransit;
-use super::{Alarm, Link, RemoteNode, View, ticks};
+use super::{Link, RemoteNode, ticks};
 use crate::lease::Moment;
-use crate::shared::Core;
-use crate::{NodeCondition, NodeId};
+use crate::{Alarm, NodeCondition, NodeId, View};
 
 /// A peer that has not answered for this many ticks is down.
 const SILENT_TICKS_MAX: u32 = 6;
@@ -63,7 +63,7 @@ impl Drop for PingThread {
 
 /// Pings until the peer stops answering or the link is closed. Then it closes the link, and tells why.
 pub(super) async fn run_pings(
-    core: Arc<Core>,
+    context: Arc<PeerContext>,
     node: NodeId,
     remote: Arc<RemoteNode>,
     link: Arc<Link>,
@@ -78,14 +78,14 @@ pub(super) async fn run_pings(
             pong = answers.message() => match (pong, unanswered.pop_front()) {
                 (Ok(Some(pong)), Some(sent)) => {
                     silent_ticks = 0;
-                    on_pong(&core, node, &remote, pong, sent);
+                    on_pong(&context, node, &remote, pong, sent);
                 }
                 (Err(status), _) if status.code() == tonic::Code::Aborted => break "it hangs",
                 _ => break CLOSED,
             },
             _ = ticks.tick() => {
                 unanswered.push_back(Moment::now());
-                let ping = Ping { root_applied: core.lease.borrow().applied() };
+                let ping = Ping { root_applied: context.lease.borrow().applied() };
                 if silent_ticks == SILENT_TICKS_MAX || unanswered.len() > PINGS_MAX || pings.try_send(ping).is_err() {
                     break "it does not answer";
                 }
@@ -98,13 +98,13 @@ pub(super) async fn run_pings(
 }
 
 /// Takes in the pong to the ping that was sent at `sent`.
-fn on_pong(core: &Core, node: NodeId, remote: &RemoteNode, pong: Pong, sent: Moment) {
+fn on_pong(context: &PeerContext, node: NodeId, remote: &RemoteNode, pong: Pong, sent: Moment) {
     let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
-    core.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
-    compare_connectivity(core, node, remote, &pong);
-    core.restores.record_watermark(node, pong.watermark);
+    context.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
+    compare_connectivity(context, node, remote, &pong);
+    context.restores.record_watermark(node, pong.watermark);
     if let Some(room) = pong.disk_room {
-        core.admission.on_report(node, room, pong.unstored_bytes);
+        context.admission.on_report(node, room, pong.unstored_bytes);
     }
     let unreached = pong.unreached.iter().copied().map(NodeId).collect();
     let mut state = remote.state.lock();
@@ -112,20 +112,20 @@ fn on_pong(core: &Core, node: NodeId, remote: &RemoteNode, pong: Pong, sent: Mom
     state.exit_evidence.reported = pong.closed_ports.into_iter().map(NodeId).collect();
     state.condition = Some(NodeCondition { recovering: pong.recovering, stalled: pong.stalled, unreached });
     drop(state);
-    core.peers.learn_clocks(node, pong.clocks, sent.age(Moment::now()));
+    context.peers.learn_clocks(node, pong.clocks, sent.age(Moment::now()));
     if let Some(index) = pong.root_index {
-        core.lease.send_modify(|lease| lease.on_pong(node, sent, index));
+        context.lease.send_modify(|lease| lease.on_pong(node, sent, index));
     }
 }
 
 /// A peer that cannot dial back counts as down. The link stays, and tells when it can again.
-fn compare_connectivity(core: &Core, node: NodeId, remote: &RemoteNode, pong: &Pong) {
-    let comparison = pong.reachable_count.cmp(&core.peers.with_view(View::reachable_count));
+fn compare_connectivity(context: &PeerContext, node: NodeId, remote: &RemoteNode, pong: &Pong) {
+    let comparison = pong.reachable_count.cmp(&context.peers.with_view(View::reachable_count));
     let mut state = remote.state.lock();
     state.connectivity.on_pong(!pong.unlinked, comparison);
     let is_mutual = state.connectivity.is_mutual();
     drop(state);
-    core.peers.update(node, |member| {
+    context.peers.update(node, |member| {
         match (member.up, is_mutual) {
             (true, false) => {
                 tracing::warn!("node {:?} is down: it answers, but cannot connect to this one", member.name);
@@ -138,33 +138,33 @@ fn compare_connectivity(core: &Core, node: NodeId, remote: &RemoteNode, pong: &P
 }
 
 /// Answers a ping from the peer with this contact, which is in this boot. An error ends its link.
-pub(super) fn answer(core: &Core, remote: &RemoteNode, boot: u64, ping: Ping) -> Result<Pong, Status> {
-    if core.peers.watchdog.has_expired() {
+pub(super) fn answer(context: &PeerContext, remote: &RemoteNode, boot: u64, ping: Ping) -> Result<Pong, Status> {
+    if context.peers.watchdog.has_expired() {
         return Err(Status::aborted("this node hangs"));
     }
     let (unfit, alarm) =
-        core.peers.with_view(|view| view.member(core.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
+        context.peers.with_view(|view| view.member(context.id).map(|me| (me.unfit, me.alarm))).unwrap_or_default();
     let state = remote.state.lock();
     let unlinked = state.outbound.is_none();
     let (in_transit, all_in_transit) = state.in_transit.write();
     drop(state);
-    let condition = core.node_condition();
+    let condition = context.handler.condition();
     Ok(Pong {
-        root_index: remote.grant(boot, ping.root_applied, || core.root_index()),
-        unfit: unfit || core.leaving.is_cancelled() || core.restores.is_verifying(),
+        root_index: remote.grant(boot, ping.root_applied, || context.handler.root_index()),
+        unfit: unfit || context.leaving.is_cancelled() || context.restores.is_verifying(),
         low_on_disk: alarm == Some(Alarm::Disk),
         low_on_memory: alarm == Some(Alarm::Memory),
-        clocks: core.peers.clocks(),
+        clocks: context.peers.clocks(),
         unlinked,
-        reachable_count: core.peers.with_view(View::reachable_count),
-        closed_ports: core.peers.closed_ports(),
-        watermark: Some(core.restores.watermark()),
+        reachable_count: context.peers.with_view(View::reachable_count),
+        closed_ports: context.peers.closed_ports(),
+        watermark: Some(context.restores.watermark()),
         recovering: condition.recovering,
         stalled: condition.stalled,
         unreached: condition.unreached.iter().map(|node| node.0).collect(),
         in_transit,
         all_in_transit,
-        disk_room: Some(core.disk_room()),
-        unstored_bytes: core.admission.unstored_bytes(),
+        disk_room: Some(context.handler.disk_room()),
+        unstored_bytes: context.admission.unstored_bytes(),
     })
 }

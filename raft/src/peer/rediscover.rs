@@ -10,19 +10,19 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rand::seq::IteratorRandom;
 
+use super::PeerContext;
 use super::Transport;
-use crate::shared::Core;
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(transport: Arc<Transport>, core: Arc<Core>) {
-    let (mut view, mut pause) = (core.peers.view(), PAUSE_MIN);
+pub(super) async fn run(transport: Arc<Transport>, context: Arc<PeerContext>) {
+    let (mut view, mut pause) = (context.peers.view(), PAUSE_MIN);
     loop {
         let others = |view: &crate::View| {
-            view.members().filter(|&(node, it)| node != core.id && it.up).filter_map(|(_, it)| it.address).collect()
+            view.members().filter(|&(node, it)| node != context.id && it.up).filter_map(|(_, it)| it.address).collect()
         };
-        let linked: BTreeSet<_> = core.peers.with_view(others);
+        let linked: BTreeSet<_> = context.peers.with_view(others);
         let informant = linked.iter().copied().choose(&mut rand::rng());
         let greet = async |address| drop(transport.greet(address).await);
         let search = async |peer: &String| {

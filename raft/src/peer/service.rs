@@ -15,10 +15,10 @@ use tonic::{Response, Status, Streaming};
 use warren_proto::peer::peer_server::Peer;
 use warren_proto::peer::{CallerId, Hello, JoinReply, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply};
 
+use super::PeerContext;
 use super::transport::CALLER_ID_HEADER;
-use super::{RemoteNode, Socket, Transport, hello, inbound, ping};
-use crate::shared::Core;
-use crate::{NodeId, group, membership};
+use super::{RemoteNode, Transport, hello, inbound, ping};
+use crate::{NodeId, Socket};
 
 /// Replies that wait for the connection. Past this, requests wait too.
 const REPLIES_MAX: usize = 1024;
@@ -30,25 +30,25 @@ pub(super) struct Service(pub(super) Arc<Transport>);
 
 /// A member that has made a call.
 struct Caller {
-    core: Arc<Core>,
+    context: Arc<PeerContext>,
     node: NodeId,
     boot: u64,
     remote: Arc<RemoteNode>,
 }
 
 impl Service {
-    fn core(&self) -> Result<Arc<Core>, Status> {
-        let core = self.0.core().filter(|core| !core.restores.is_halted());
-        core.ok_or_else(|| Status::unavailable("starting or stopping"))
+    fn context(&self) -> Result<Arc<PeerContext>, Status> {
+        let context = self.0.context().filter(|context| !context.restores.is_halted());
+        context.ok_or_else(|| Status::unavailable("starting or stopping"))
     }
 
     fn admit<T>(&self, call: &tonic::Request<T>) -> Result<Caller, Status> {
-        let core = self.core()?;
+        let context = self.context()?;
         let caller_id =
             call.metadata().get_bin(CALLER_ID_HEADER).and_then(|value| CallerId::decode(value.to_bytes().ok()?).ok());
-        let caller = caller_id.filter(|caller_id| caller_id.cluster == core.cluster).and_then(
+        let caller = caller_id.filter(|caller_id| caller_id.cluster == context.cluster).and_then(
             |CallerId { node, boot, .. }| {
-                Some(Caller { remote: core.peers.remote(NodeId(node))?, node: NodeId(node), boot, core })
+                Some(Caller { remote: context.peers.remote(NodeId(node))?, node: NodeId(node), boot, context })
             },
         );
         caller.ok_or_else(|| Status::permission_denied("not a member of this cluster"))
@@ -75,43 +75,43 @@ impl Peer for Service {
 
     async fn join(&self, call: tonic::Request<Hello>) -> Result<Response<JoinReply>, Status> {
         let theirs = self.0.parse_hello(call.get_ref(), address_of(&call)?).map_err(Status::failed_precondition)?;
-        let core = self.core().ok().filter(|core| theirs.cluster == Some(core.cluster));
-        let core = core.ok_or_else(|| Status::unavailable("not serving that cluster"))?;
+        let context = self.context().ok().filter(|context| theirs.cluster == Some(context.cluster));
+        let context = context.ok_or_else(|| Status::unavailable("not serving that cluster"))?;
         let name_conflict =
-            membership::admit(&core, theirs.node, &theirs.info).await.err().map(|name_conflict| name_conflict.up);
-        let accepted = core.peers.remote(theirs.node).map(|_| self.0.hello());
+            context.handler.admit(theirs.node, &theirs.info).await.err().map(|name_conflict| name_conflict.up);
+        let accepted = context.peers.remote(theirs.node).map(|_| self.0.hello());
         Ok(Response::new(JoinReply { accepted, name_conflict }))
     }
 
     async fn pulse(&self, call: Call<Ping>) -> Result<Response<Self::PulseStream>, Status> {
-        let Caller { core, boot, remote, .. } = self.admit(&call)?;
-        let ended = future::select(core.tasks.ended().boxed(), remote.gone.clone().cancelled_owned().boxed());
+        let Caller { context, boot, remote, .. } = self.admit(&call)?;
+        let ended = future::select(context.tasks.ended().boxed(), remote.gone.clone().cancelled_owned().boxed());
         let stream_token = remote.state.lock().exit_evidence.open_ping_stream();
         let answer = move |ping: Result<Ping, Status>| {
             let _kept_until_the_stream_ends = &stream_token;
-            ping::answer(&core, &remote, boot, ping?)
+            ping::answer(&context, &remote, boot, ping?)
         };
         Ok(Response::new(call.into_inner().map(answer).take_until(ended).boxed()))
     }
 
     async fn link(&self, call: Call<Request>) -> Result<Response<Self::LinkStream>, Status> {
-        let Caller { core, node, remote, .. } = self.admit(&call)?;
+        let Caller { context, node, remote, .. } = self.admit(&call)?;
         let (replies, answers) = mpsc::channel(REPLIES_MAX);
-        let replaced = core.peers.dialled_by(&remote, node);
-        let serving = inbound::serve_link(core.clone(), node, call.into_inner(), replies);
-        core.tasks.spawn(replaced.run_until_cancelled_owned(serving).map(drop));
+        let replaced = context.peers.dialled_by(&remote, node);
+        let serving = inbound::serve_link(context.clone(), node, call.into_inner(), replies);
+        context.tasks.spawn(replaced.run_until_cancelled_owned(serving).map(drop));
         Ok(Response::new(ReceiverStream::new(answers).map(Ok).boxed()))
     }
 
     async fn snapshot(&self, call: Call<SnapshotPart>) -> Result<Response<Self::SnapshotStream>, Status> {
-        let Caller { core, .. } = self.admit(&call)?;
+        let Caller { context, .. } = self.admit(&call)?;
         let (replies, answers) = mpsc::channel(REPLIES_MAX);
-        core.tasks.spawn(group::receive_snapshot(core.clone(), call.into_inner(), replies).map(drop));
+        context.tasks.spawn(context.handler.clone().receive_snapshot(call.into_inner(), replies));
         Ok(Response::new(ReceiverStream::new(answers).map(Ok).boxed()))
     }
 
     async fn bulk(&self, call: tonic::Request<Request>) -> Result<Response<Reply>, Status> {
-        let Caller { core, node, .. } = self.admit(&call)?;
-        Ok(Response::new(inbound::serve_one(core, node, call.into_inner()).await))
+        let Caller { context, node, .. } = self.admit(&call)?;
+        Ok(Response::new(inbound::serve_one(context, node, call.into_inner()).await))
     }
 }

@@ -22,11 +22,8 @@ use tokio_rustls::rustls::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use super::{Network, Socket};
-use crate::StartError;
+use crate::{Network, SECRET_CHARS_MIN, Socket, StartError};
 
-/// Anyone who can connect sees the public key and can test guesses against it at leisure, so the secret must be long.
-pub const SECRET_CHARS_MIN: usize = 24;
 /// What stands before an Ed25519 seed in PKCS #8 (RFC 8410, section 7).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 /// How much ciphertext may wait for the socket. More than the default saves system calls on bulk data.

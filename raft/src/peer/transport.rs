@@ -17,14 +17,15 @@ use tonic::transport::{Channel, Endpoint};
 use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::{CallerId, Hello};
 
+use super::PeerContext;
 use super::join::LISTEN_FIRST;
 use super::tls::Purpose;
-use super::{Keys, Network, PeerHello, Peers, dialer, listener, rediscover};
+use super::{Keys, PeerHello, Peers, dialer, listener, rediscover};
 use crate::identity::Identity;
-use crate::membership::{Membership, NodeInfo};
 use crate::restore::RestoreDetector;
-use crate::shared::{Core, Tasks};
-use crate::{NodeId, Peering};
+use crate::tasks::Tasks;
+use crate::view::{Membership, NodeInfo};
+use crate::{Network, NodeId, Peering};
 
 pub(super) const CALLER_ID_HEADER: &str = "badge-bin";
 pub(super) const CONNECT_LIMIT: Duration = Duration::from_secs(3);
@@ -56,7 +57,7 @@ pub(crate) struct Transport {
     pub(super) expect: Option<usize>,
     /// Its roster is stale once there is a core.
     hello: Mutex<Hello>,
-    core: OnceLock<Weak<Core>>,
+    context: OnceLock<Weak<PeerContext>>,
     restores: Arc<RestoreDetector>,
     /// What members have said of the cluster before there was a core.
     early_membership: Mutex<Membership>,
@@ -79,7 +80,7 @@ impl Transport {
         let Peering { network, peers, expect, .. } = peering;
         let info = NodeInfo { address: network.address().ok(), ..info.clone() }.write(identity.node);
         let hello = Mutex::new(Hello { info: Some(info), ..Hello::default() });
-        let (core, met, warnings) = Default::default();
+        let (context, met, warnings) = Default::default();
         let transport = Arc::new(Self {
             network,
             keys,
@@ -87,7 +88,7 @@ impl Transport {
             peers,
             expect,
             hello,
-            core,
+            context,
             restores: restores.clone(),
             early_membership: Mutex::new(identity.membership.clone()),
             met,
@@ -111,22 +112,22 @@ impl Transport {
         self.hello.lock().initial_members = initial_members.iter().map(|node| node.0).collect();
     }
 
-    pub(crate) fn serve(self: &Arc<Self>, core: &Arc<Core>) {
-        self.core.get_or_init(|| Arc::downgrade(core));
-        core.tasks.spawn(dialer::dial_all(self.clone(), core.clone()));
-        core.tasks.spawn(rediscover::run(self.clone(), core.clone()));
+    pub(crate) fn serve(self: &Arc<Self>, context: &Arc<PeerContext>) {
+        self.context.get_or_init(|| Arc::downgrade(context));
+        context.tasks.spawn(dialer::dial_all(self.clone(), context.clone()));
+        context.tasks.spawn(rediscover::run(self.clone(), context.clone()));
     }
 
-    pub(super) fn core(&self) -> Option<Arc<Core>> {
-        self.core.get()?.upgrade()
+    pub(super) fn context(&self) -> Option<Arc<PeerContext>> {
+        self.context.get()?.upgrade()
     }
 
     pub(super) fn hello(&self) -> Hello {
         let mut hello = self.hello.lock().clone();
         self.restores.write(&mut hello);
-        if let Some(core) = self.core() {
-            core.peers.membership.borrow().write(&mut hello);
-            hello.clocks = core.peers.clocks();
+        if let Some(context) = self.context() {
+            context.peers.membership.borrow().write(&mut hello);
+            hello.clocks = context.peers.clocks();
         }
         hello.protocol_min = self.oldest_protocol();
         hello
@@ -134,8 +135,8 @@ impl Transport {
 
     /// The oldest version that this node still speaks. It rises with the format that the node is bound to.
     fn oldest_protocol(&self) -> u32 {
-        match self.core() {
-            Some(core) => core.identity.lock().format.0,
+        match self.context() {
+            Some(context) => context.identity.lock().format.0,
             None => self.hello.lock().protocol_min,
         }
     }
@@ -163,12 +164,12 @@ impl Transport {
     pub(super) fn on_hello(&self, hello: Hello, address: SocketAddr) -> Option<PeerHello> {
         let theirs = self.parse_hello(&hello, address).map_err(|refusal| self.warn_once(&refusal)).ok()?;
         let ours = self.hello.lock().cluster;
-        match (ours, theirs.cluster, self.core()) {
+        match (ours, theirs.cluster, self.context()) {
             (None, Some(_), _) if self.met.lock().len() < REMEMBERED_MAX => _ = self.met.lock().insert(address),
-            (Some(ours), Some(cluster), Some(core)) if cluster == ours => {
-                core.peers.meet(&theirs);
+            (Some(ours), Some(cluster), Some(context)) if cluster == ours => {
+                context.peers.meet(&theirs);
                 self.restores.check(&hello);
-                core.peers.learn_clocks(theirs.node, hello.clocks, CONNECT_LIMIT);
+                context.peers.learn_clocks(theirs.node, hello.clocks, CONNECT_LIMIT);
             }
             (Some(ours), Some(cluster), None) if cluster == ours => {
                 self.early_membership.lock().merge(&theirs.membership);

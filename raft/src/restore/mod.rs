@@ -4,7 +4,7 @@
 //! The disk itself cannot tell, so the other nodes do. Every pong and reply carries the sender's [`Watermark`]. Each node
 //! keeps the highest that it has seen of each other in its [`History`], and shows it whenever the two greet. A node
 //! that is shown one that its disk never reached takes no further part, records that, and restarts. It then has a new
-//! boot number, and each of its replicas stays silent until [`group::verify`](crate::group) has made up for the loss.
+//! boot number, and each of its replicas stays silent until `group/verify.rs` has made up for the loss.
 
 mod history;
 
@@ -12,24 +12,21 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+
 use tokio_util::sync::CancellationToken;
 use warren_proto::peer::{self as wire, Hello};
 
 pub(crate) use self::history::{History, Watermark};
 use crate::fs::{FileSystem, mirrored};
-use crate::log::{GroupIndex, Log};
-use crate::shared::Core;
-use crate::{GroupId, Node, NodeId, StorageError};
+use crate::log::Log;
+use crate::{GroupId, NodeId, StorageError, View};
 
 pub(crate) const NAME: &str = "history";
 const DIVERGED_PREFIX: &str = "diverged-";
-/// While frames are written, the peers' watermarks are stored this often, and at once when a peer comes or goes.
-const STORE_PERIOD: Duration = Duration::from_secs(5);
 
 impl History {
     /// A directory that has none has nothing to be held against it. One whose history is damaged may have been restored.
@@ -162,7 +159,7 @@ impl RestoreDetector {
         }
     }
 
-    fn halt_as_restored(&self, evidence: &str, lost_boot: u64) {
+    pub(crate) fn halt_as_restored(&self, evidence: &str, lost_boot: u64) {
         if !self.is_halted() {
             tracing::error!(
                 "the data directory has gone back in time: {evidence}. No replica here will vote or acknowledge \
@@ -190,8 +187,32 @@ impl RestoreDetector {
         self.halted.is_cancelled()
     }
 
+    /// 0 until some member has found that it was restored. It rises with each such finding.
+    pub(crate) fn last_restore(&self) -> u32 {
+        self.last_restore.load(Ordering::Acquire)
+    }
+
     pub(crate) fn has_seen_a_restore(&self) -> bool {
-        self.last_restore.load(Ordering::Acquire) > 0
+        self.last_restore() > 0
+    }
+
+    /// Waits until the history has a change that should be stored at once.
+    pub(crate) async fn urgent_change(&self) {
+        tokio::select! {
+            () = self.needs_storing.notified() => {}
+            () = self.halted.cancelled() => {}
+        }
+    }
+
+    /// Forgets the watermarks of the nodes that have been removed.
+    pub(crate) fn retain_members(&self, view: &View) {
+        self.history.lock().peers.retain(|&node, _| view.member(node).is_some());
+        self.reported.lock().retain(|&node, _| view.member(node).is_some());
+    }
+
+    /// Records that only `groups` have replicas here, so that no other group needs verifying.
+    pub(crate) fn limit_unverified_to(&self, groups: Vec<GroupId>) {
+        self.change_unverified(|unverified| unverified.limit_to(groups.into_iter()));
     }
 
     /// Whether any group is unverified.
@@ -240,76 +261,4 @@ impl RestoreDetector {
 
 fn to_wire(watermarks: &BTreeMap<NodeId, Watermark>) -> HashMap<u64, wire::Watermark> {
     watermarks.iter().map(|(node, &Watermark { boot, frame })| (node.0, wire::Watermark { boot, frame })).collect()
-}
-
-/// Keeps the history on disk, and restarts the node once it is halted.
-pub(crate) async fn keep_stored(core: Arc<Core>) {
-    let detector = &core.restores;
-    let mut view = core.peers.view();
-    while !detector.is_halted() {
-        let news = async {
-            tokio::select! {
-                () = detector.needs_storing.notified() => {}
-                () = detector.halted.cancelled() => {}
-                _ = view.changed() => {}
-            }
-        };
-        let _ = timeout(STORE_PERIOD, news).await;
-        let members = view.borrow_and_update().clone();
-        detector.history.lock().peers.retain(|&node, _| members.member(node).is_some());
-        detector.reported.lock().retain(|&node, _| members.member(node).is_some());
-        if let Err(error) = detector.store().await {
-            tracing::debug!("cannot store the history: {error}");
-        }
-    }
-    // If this fails, the next boot is told the same again.
-    if let Err(error) = store_for_next_boot(&core).await {
-        tracing::warn!("cannot store the history: {error}");
-    }
-    core.fatal.restart("its data directory has to be compared with the other nodes'");
-}
-
-/// Stores what a halted node has learnt: that it was restored, and who the members are now.
-pub(crate) async fn store_for_next_boot(core: &Arc<Core>) -> io::Result<()> {
-    let membership = core.peers.memberships().borrow().clone();
-    core.update_identity(move |identity| identity.membership = membership).await?;
-    core.restores.store().await
-}
-
-impl Node {
-    /// 0 until some member has found that its disk has gone back in time. It rises with each such find, and by at least
-    /// the seconds between them. A node hears of it before it has a link with that member.
-    pub fn last_restore(&self) -> u64 {
-        self.core.restores.last_restore.load(Ordering::Acquire).into()
-    }
-
-    /// Whether the disk has gone back in time, and this group has yet to be opened and compared with its other replicas.
-    pub fn is_unverified(&self, group: GroupId) -> bool {
-        self.core.restores.is_unverified(group)
-    }
-
-    /// Names every group that has a replica here, by a root group that is newer than this boot. A node whose disk has
-    /// gone back in time needs to know, to tell when it has verified them all.
-    pub fn expect_replicas(&self, groups: impl Iterator<Item = GroupId>) {
-        if self.core.restores.is_verifying() {
-            let groups: Vec<_> = groups.chain([GroupId::ROOT]).collect();
-            self.core.restores.change_unverified(|unverified| unverified.limit_to(groups.into_iter()));
-        }
-    }
-
-    /// Whether the root group will go on from a state that was kept outside the log, as of the entry at `index`. Ask
-    /// before the group is opened.
-    pub fn continues_root_from(&self, index: u64) -> bool {
-        match self.core.log.inspect(GroupId::ROOT, GroupIndex::last_entry) {
-            // The log has been given up, perhaps because it had diverged.
-            None => !self.is_unverified(GroupId::ROOT),
-            // Entries that the log has lost come back only from other nodes.
-            Some(last) => last.is_some_and(|last| last.index >= index) || self.core.peers.members().len() > 1,
-        }
-    }
-
-    /// Restarts the node as one whose disk has gone back in time, on evidence that only the caller can see.
-    pub fn report_restore(&self, evidence: &str) {
-        self.core.restores.halt_as_restored(evidence, self.boot());
-    }
 }

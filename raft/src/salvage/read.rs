@@ -1,18 +1,11 @@
-//! Reading a stopped node's data as far as it can be read, and planting what is intact in a new directory.
+//! Reads a node's data as far as it can be read, and lists the damage.
 
-use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
+use crate::fs::names::MANIFEST;
 use crate::fs::{FileSystem, mirrored};
-use crate::identity::{self, ClusterInfo, Identity};
-use crate::log::record::{Change, Checkpoint, EntryId, InitialState, Members};
-use crate::log::{BlockPart, Body, BodyRead, GroupIndex, Log, MANIFEST, Reader, Sizes};
-use crate::membership::NodeInfo;
-use crate::{Block, FORMAT_VERSION, GroupId, MachineImage, NodeId, StorageError};
-
-const BATCH_BYTES: u64 = 512 << 10;
+use crate::log::{BlockPart, BodyRead, GroupIndex, Log, Reader};
+use crate::{Block, GroupId, StorageError, identity};
 
 /// A data directory, opened only to be read.
 pub struct SalvageReader {
@@ -113,83 +106,4 @@ impl SalvageReader {
         }
         Ok(None)
     }
-}
-
-/// A data directory in the making, for a new node that stands alone. It writes on the caller's thread.
-pub struct SalvageWriter {
-    fs: Arc<dyn FileSystem>,
-    log: Log,
-    identity: Identity,
-}
-
-impl SalvageWriter {
-    /// `fs` must be empty.
-    pub fn create(fs: Arc<dyn FileSystem>) -> Result<Self, StorageError> {
-        Ok(Self { log: Log::create(fs.clone(), Sizes::default())?, fs, identity: Identity::new() })
-    }
-
-    /// The new node.
-    pub fn node(&self) -> NodeId {
-        self.identity.node
-    }
-
-    /// Adds a group in this state, as of `index`, with a copy of each body that it needs. They must all be intact.
-    pub async fn add_group(
-        &self,
-        group: GroupId,
-        index: u64,
-        image: MachineImage,
-        next_body: u64,
-        from: &SalvageReader,
-    ) -> Result<(), StorageError> {
-        let seed = SeedGroup { node: self.node(), group, index, image, next_body };
-        write_seed_group(&self.log, seed, from.reader(group), || std::future::ready(self.log.write_all())).await
-    }
-
-    /// Until this is done, no node will start on the directory.
-    pub fn finish(mut self) -> Result<(), StorageError> {
-        self.log.write_all()?;
-        let info = NodeInfo { protocol: FORMAT_VERSION, ..NodeInfo::default() };
-        self.identity.enter(ClusterInfo::alone(self.node(), info));
-        Ok(self.identity.store(&*self.fs)?)
-    }
-}
-
-/// A group of one replica that starts from a given state.
-pub(crate) struct SeedGroup {
-    pub(crate) node: NodeId,
-    pub(crate) group: GroupId,
-    /// The entry that the state is as of.
-    pub(crate) index: u64,
-    pub(crate) image: MachineImage,
-    pub(crate) next_body: u64,
-}
-
-/// Adds the group to a log, with a copy of each body that it needs. `write_all` makes the records so far durable.
-pub(crate) async fn write_seed_group<Written: Future<Output = io::Result<()>>>(
-    log: &Log,
-    seed: SeedGroup,
-    mut reader: Reader,
-    write_all: impl Fn() -> Written,
-) -> Result<(), StorageError> {
-    let SeedGroup { node, group, index, image, next_body } = seed;
-    let replica = node.into();
-    let members = Members { voters: vec![[replica].into()], ..Members::default() };
-    let initial_state = InitialState::InitialMember { replica, leader: replica, members: members.clone() };
-    log.add(group, Change::Create(initial_state), Bytes::new());
-    for ids in image.live.batches(0, BATCH_BYTES) {
-        let copy = |(&id, found)| match found {
-            BodyRead::Intact(bytes) => Ok(Body::new(id, bytes)),
-            _ => Err(StorageError::Damaged(format!("body {id} of group {group} could be read only once"))),
-        };
-        let bodies = ids.iter().zip(reader.read(&ids).await?).map(copy).collect::<Result<Vec<_>, _>>()?;
-        let block = Block::pack(ids[0], &[], &bodies);
-        log.add(group, Change::Bodies(block.ids()), block.bytes());
-        write_all().await?;
-    }
-    let first = EntryId { term: 0, leader: replica, index: 0 };
-    let (last, state_crc) = (EntryId { index, ..first }, crc32fast::hash(&image.state));
-    let checkpoint = Checkpoint { last, members, members_since: Some(first), next_body, live: image.live, state_crc };
-    log.add(group, Change::Install(Arc::new(checkpoint)), image.state.into());
-    Ok(write_all().await?)
 }

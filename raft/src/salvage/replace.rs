@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
+use crate::fs::names::RECOVERY_FOLDER;
 use crate::fs::{Disk, FileSystem, names};
 use crate::{REMOVED_FILE, identity, restore};
 
-pub(crate) const FOLDER: &str = "recovering";
 /// The names of the copy: while it is made, while the old data is moved out, and while it is moved in.
 const STAGES: [&str; 3] = ["draft", "whole", "incoming"];
 
@@ -22,7 +22,7 @@ pub struct DirectoryReplacement {
 impl DirectoryReplacement {
     /// Fails if a node runs on the directory. None can start on it from then on.
     pub fn begin(data_dir: &Path) -> io::Result<Self> {
-        let (disk, folder) = (Disk::lock(data_dir)?, data_dir.join(FOLDER));
+        let (disk, folder) = (Disk::lock(data_dir)?, data_dir.join(RECOVERY_FOLDER));
         fs::create_dir_all(&folder)?;
         disk.sync()?;
         Ok(Self { data_dir: data_dir.to_owned(), folder })
@@ -137,7 +137,7 @@ mod tests {
             let read =
                 |dir: &Path| ["identity.a", "0000000001.log"].map(|name| fs::read_to_string(dir.join(name)).unwrap());
             assert_eq!([read(data.path()), read(&old)], [["new"; 2], ["old"; 2]], "{files:?}");
-            assert!(data.path().join("warren.log").exists() && !data.path().join(FOLDER).exists());
+            assert!(data.path().join("warren.log").exists() && !data.path().join(RECOVERY_FOLDER).exists());
         }
     }
 }

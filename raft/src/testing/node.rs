@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::log::{GroupIndex, LogStepper, Sizes};
+use super::stepper::LogStepper;
+use crate::group::GroupContext;
+use crate::log::{GroupIndex, Sizes};
 use crate::peer::PingThread;
-use crate::shared::Core;
 use crate::{GroupId, Node, Settings, StartError};
 
 /// Small enough for a few hundred messages to fill segments, and to be read back from them.
@@ -14,7 +15,7 @@ const SIZES: Sizes =
 
 /// The handle on such a node's log. Nothing reaches the disk but through it.
 pub struct TestNode {
-    core: Arc<Core>,
+    context: Arc<GroupContext>,
     stepper: LogStepper,
 }
 
@@ -24,8 +25,8 @@ impl TestNode {
 
     /// Like [`Node::start`].
     pub async fn start(settings: Settings) -> Result<(Node, Self), StartError> {
-        let node = Node::assemble(settings, SIZES, PingThread::none()).await?;
-        let test_node = Self { core: node.core.clone(), stepper: LogStepper::new(node.core.log.clone()) };
+        let node = Node::start_without_log_threads(settings, SIZES, PingThread::none()).await?;
+        let test_node = Self { context: node.context().clone(), stepper: LogStepper::new(node.context().log.clone()) };
         Ok((node, test_node))
     }
 
@@ -46,7 +47,7 @@ impl TestNode {
 
     /// The groups that the log holds data of.
     pub fn stored_groups(&self) -> Vec<GroupId> {
-        self.core.log.groups()
+        self.context.log.groups()
     }
 
     /// For each replica that has applied anything: the index that it has come to, and the CRC-32 of its machine's state.
@@ -56,9 +57,9 @@ impl TestNode {
             let (checkpoint, _) = stored.checkpoint.as_ref().filter(|_| stored.summary.is_some())?;
             stored.entries.is_empty().then_some((checkpoint.last.index, checkpoint.state_crc))
         };
-        let digest = |group| match self.core.slot(group) {
+        let digest = |group| match self.context.slot(group) {
             Some(slot) => slot.applier.state().map(|(index, state)| (index, crc32fast::hash(&state))),
-            None => self.core.log.inspect(group, of_unloaded)?,
+            None => self.context.log.inspect(group, of_unloaded)?,
         };
         let groups = self.stored_groups().into_iter();
         groups.filter_map(|group| digest(group).map(|(index, digest)| (group, index, digest))).collect()

@@ -7,9 +7,10 @@ use rand::rngs::StdRng;
 
 use super::{GROUP, Running, SIZES, TestCluster, TestMachine, eventually};
 use crate::fs::FileSystem;
+use crate::fs::names::segment_name;
 use crate::group::{ReplicaPhase, scrub};
 use crate::log::record::Location;
-use crate::log::{BodyRead, GroupIndex, Reader, segment_name};
+use crate::log::{BodyRead, GroupIndex, Reader};
 use crate::testing::SimulatedDisk;
 use crate::{Node, Settings};
 
@@ -19,7 +20,7 @@ async fn with_damage(point_read: impl Fn(&GroupIndex) -> (Location, u32)) -> (Te
     cluster.write(20, 0).await;
     cluster.checkpoint().await;
     let victim = (cluster.leader().await + 1) % 3;
-    let (location, within) = cluster.running(victim).node.core().log.inspect(GROUP, point_read).unwrap();
+    let (location, within) = cluster.running(victim).node.context().log.inspect(GROUP, point_read).unwrap();
     cluster.cut_power(&[victim]);
     cluster.slots[victim].fs.flip_bit(&segment_name(location.segment), (location.offset + within) as usize * 8);
     (cluster, victim)
@@ -35,11 +36,11 @@ fn the_checkpoint(stored: &GroupIndex) -> (Location, u32) {
 
 impl TestCluster {
     fn incarnation(&self, number: usize) -> u64 {
-        self.running(number).node.core().log.inspect(GROUP, |stored| stored.replica.unwrap().incarnation).unwrap()
+        self.running(number).node.context().log.inspect(GROUP, |stored| stored.replica.unwrap().incarnation).unwrap()
     }
 
     fn phase(&self, number: usize) -> ReplicaPhase {
-        self.running(number).node.core().slot(GROUP).unwrap().phase()
+        self.running(number).node.context().slot(GROUP).unwrap().phase()
     }
 
     /// Waits for a rebuild, and shows that the new replica counts: the group goes on with it and one other.
@@ -67,14 +68,14 @@ async fn a_bad_body_or_block_head_is_fetched_from_a_peer_when_it_is_read() {
 async fn the_scrub_mends_a_body_that_nobody_reads() {
     let (mut cluster, victim) = with_damage(|stored| (block_of_a_kept_body(stored), 200)).await;
     cluster.start(&[victim]).await;
-    let core = cluster.running(victim).node.core();
+    let context = cluster.running(victim).node.context();
     let damaged = async || {
-        let found = Reader::new(core.log.clone(), GROUP).read(&(0..40).collect::<Vec<_>>()).await.unwrap();
+        let found = Reader::new(context.log.clone(), GROUP).read(&(0..40).collect::<Vec<_>>()).await.unwrap();
         found.iter().filter(|found| matches!(found, BodyRead::Damaged(_))).count()
     };
     assert_eq!(damaged().await, 1);
-    eventually("a link", async || core.peers.with_view(|view| view.members().all(|(_, member)| member.up))).await;
-    scrub::scrub(&core.slot(GROUP).unwrap()).await;
+    eventually("a link", async || context.peers.with_view(|view| view.members().all(|(_, member)| member.up))).await;
+    scrub::scrub(&context.slot(GROUP).unwrap()).await;
     assert_eq!(damaged().await, 0);
 }
 
@@ -91,14 +92,14 @@ async fn a_leader_in_which_the_scrub_finds_damage_is_replaced_and_rebuilt() {
     cluster.write(20, 0).await;
     cluster.checkpoint().await;
     let leader = cluster.leader().await;
-    let core = cluster.running(leader).node.core().clone();
+    let context = cluster.running(leader).node.context().clone();
     // Other data pushes the checkpoint out of the cache.
     let other = cluster.running(leader).node.open_local(crate::GroupId(8), Box::new(TestMachine::default()));
     assert!(other.lead().unwrap().propose(b"keep", vec![vec![0; SIZES.cache_bytes_max].into()]).await.await);
-    core.log.flush().await.unwrap();
-    let (location, _) = core.log.inspect(GROUP, the_checkpoint).unwrap();
+    context.log.flush().await.unwrap();
+    let (location, _) = context.log.inspect(GROUP, the_checkpoint).unwrap();
     cluster.slots[leader].fs.flip_bit(&segment_name(location.segment), location.offset as usize * 8);
-    scrub::scrub(&core.slot(GROUP).unwrap()).await;
+    scrub::scrub(&context.slot(GROUP).unwrap()).await;
     cluster.expect_rebuilt(leader).await;
 }
 
@@ -133,8 +134,13 @@ async fn a_log_with_a_short_file_is_rebuilt_and_takes_nothing_from_the_others() 
     let mut cluster = TestCluster::new().await;
     cluster.write(20, 0).await;
     let leader = cluster.leader().await;
-    let (_, entry) =
-        cluster.running(leader).node.core().log.inspect(GROUP, |it| it.entries[it.entries.len() / 2].clone()).unwrap();
+    let (_, entry) = cluster
+        .running(leader)
+        .node
+        .context()
+        .log
+        .inspect(GROUP, |it| it.entries[it.entries.len() / 2].clone())
+        .unwrap();
     cluster.cut_power(&[leader]);
     cluster.slots[leader].fs.tamper(&segment_name(entry.segment), |bytes| bytes.truncate(entry.offset as usize));
     cluster.start(&[leader]).await;
@@ -175,7 +181,7 @@ async fn losing_all_the_last_frames_of_a_log_that_was_closed_is_not_taken_for_a_
     let victim = (cluster.leader().await + 1) % 3;
     cluster.expect_whole(victim).await;
     let Running { node, .. } = cluster.slots[victim].running.take().unwrap();
-    let (_, last) = node.core().log.inspect(GROUP, |stored| stored.entries.back().cloned()).unwrap().unwrap();
+    let (_, last) = node.context().log.inspect(GROUP, |stored| stored.entries.back().cloned()).unwrap().unwrap();
     node.stop().await;
     cluster.slots[victim]
         .fs

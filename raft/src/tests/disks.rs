@@ -68,7 +68,7 @@ async fn a_node_at_its_reserve_steps_aside_for_others_that_are_low_but_have_room
     cluster.await_other_leader(smallest).await;
     eventually("it to follow", async || cluster.running(smallest).group.lead().is_none()).await;
     cluster.write(8, 100_000).await;
-    let log = &cluster.running(smallest).node.core().log;
+    let log = &cluster.running(smallest).node.context().log;
     assert!(log.free_bytes() >= 2 * u64::from(SIZES.segment_bytes));
 }
 
@@ -78,7 +78,7 @@ async fn the_alarm_is_raised_while_most_nodes_are_low_and_they_restart_on_full_d
     cluster.write(3, 0).await;
     for number in 0..3 {
         let fs = &cluster.slots[number].fs;
-        eventually("spares", async || fs.list().unwrap().contains(&crate::log::segment_name(4))).await;
+        eventually("spares", async || fs.list().unwrap().contains(&crate::fs::names::segment_name(4))).await;
         cluster.leave_free(number, 0);
     }
     cluster.await_alarm(0, Some(Alarm::Disk)).await;
@@ -154,7 +154,7 @@ async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
         cluster.checkpoint().await;
         cluster.start(&[away]).await;
         let staged = |cluster: &TestCluster| {
-            cluster.running(away).node.core().log.inspect(GROUP, |it| it.staged.clone()).unwrap()
+            cluster.running(away).node.context().log.inspect(GROUP, |it| it.staged.clone()).unwrap()
         };
         let first = loop {
             match staged(&cluster).first() {
@@ -171,7 +171,7 @@ async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
         cluster.cut_power(&[dead]);
         cluster.start(&[dead]).await;
         cluster.expect_whole(away).await;
-        let now = cluster.running(away).node.core().log.inspect(GROUP, |it| it.spans.find(first.ids.start)).unwrap();
+        let now = cluster.running(away).node.context().log.inspect(GROUP, |it| it.spans.find(first.ids.start)).unwrap();
         assert_eq!(now.unwrap().location, first.location, "the first block was not sent again");
     }
 }

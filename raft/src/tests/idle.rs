@@ -54,7 +54,7 @@ async fn the_bodies_of_a_broken_snapshot_keep_a_replica_loaded_only_until_entrie
     let follower = (cluster.leader().await + 1) % 3;
     eventually("it to be idle", async || cluster.running(follower).group.idle_state().is_some()).await;
 
-    let log = &cluster.running(follower).node.core().log;
+    let log = &cluster.running(follower).node.context().log;
     let index = log.inspect(GROUP, GroupIndex::last_entry).flatten().unwrap().index + 1;
     let block = Block::entry(1000, &[], vec!["staged".into()]);
     log.add(GROUP, Change::Stage { index, ids: block.ids() }, block.bytes());
@@ -73,6 +73,6 @@ async fn entries_without_bodies_are_purged_too() {
     for _ in 0..200 {
         assert!(proposer.propose(b"requeue", Vec::new()).await.await);
     }
-    let is_short = |it: &super::Running| it.node.core().log.inspect(GROUP, |log| log.entries.len()).unwrap() < 100;
+    let is_short = |it: &super::Running| it.node.context().log.inspect(GROUP, |log| log.entries.len()).unwrap() < 100;
     eventually("a purge", async || cluster.all_running().all(is_short)).await;
 }

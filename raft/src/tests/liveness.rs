@@ -13,7 +13,7 @@ async fn a_busy_node_keeps_its_links_and_its_lease() {
     let cluster = TestCluster::new().await;
     cluster.await_links().await;
     eventually("leases", async || cluster.all_running().all(|it| it.node.has_lease())).await;
-    let link = cluster.running(0).node.core().peers.link(cluster.id(1)).unwrap();
+    let link = cluster.running(0).node.context().peers.link(cluster.id(1)).unwrap();
     thread::sleep(TERM + TERM / 4);
     assert!(cluster.all_running().all(|it| it.node.has_lease()));
     assert!(link.closed().now_or_never().is_none());
@@ -23,8 +23,8 @@ async fn a_busy_node_keeps_its_links_and_its_lease() {
 async fn a_node_that_hangs_loses_its_links_and_is_back_when_it_runs_again() {
     let cluster = TestCluster::new().await;
     cluster.await_links().await;
-    let link = cluster.running(0).node.core().peers.link(cluster.id(1)).unwrap();
-    let watchdog = &cluster.running(1).node.core().peers.watchdog;
+    let link = cluster.running(0).node.context().peers.link(cluster.id(1)).unwrap();
+    let watchdog = &cluster.running(1).node.context().peers.watchdog;
     while !watchdog.has_expired() {
         watchdog.tick();
     }
@@ -35,7 +35,7 @@ async fn a_node_that_hangs_loses_its_links_and_is_back_when_it_runs_again() {
     });
     assert!(is_closed);
     let is_linked = async || {
-        let link = cluster.running(0).node.core().peers.link(cluster.id(1));
+        let link = cluster.running(0).node.context().peers.link(cluster.id(1));
         link.is_some_and(|link| link.closed().now_or_never().is_none())
     };
     eventually("a new link", is_linked).await;

@@ -29,7 +29,7 @@ impl TestCluster {
     async fn await_applied_everywhere(&self) -> u64 {
         let leader = self.running(self.root_leader().await);
         assert!(leader.root.lead().unwrap().propose(b"change", Vec::new()).await.await);
-        let index = leader.node.core().lease.borrow().applied().unwrap();
+        let index = leader.node.context().lease.borrow().applied().unwrap();
         leader.node.await_applied_everywhere(index).await;
         index
     }
@@ -47,7 +47,7 @@ async fn five_of_six_vote_and_a_change_reaches_all_that_hold_a_lease() {
     let index = cluster.await_applied_everywhere().await;
 
     for node in cluster.all_running().map(|it| &it.node) {
-        assert!(!node.has_lease() || node.core().lease.borrow().has_applied(index));
+        assert!(!node.has_lease() || node.context().lease.borrow().has_applied(index));
     }
     cluster.cut_power(&[0, 1]);
     cluster.await_applied_everywhere().await;
@@ -121,7 +121,7 @@ async fn the_leader_can_be_removed_but_nobody_without_a_quorum() {
     let id = cluster.id(gone);
     cluster.cut_power(&[gone]);
     cluster.await_views("it to be missed", |view| !view.is_up(id)).await;
-    assert_eq!(crate::membership::remove_as_leader(cluster.running(last).node.core(), id).await, None);
+    assert_eq!(crate::membership::remove_as_leader(cluster.running(last).node.context(), id).await, None);
 }
 
 #[tokio::test]
@@ -151,6 +151,6 @@ async fn a_node_that_stops_hands_the_root_group_over_and_holds_up_no_change() {
 
     assert!(!stopping.node.has_lease());
     let (id, mut others) = (stopping.node.id(), cluster.all_running());
-    assert!(cluster.all_running().all(|it| it.node.core().peers.grants_left().any(|grant| grant == (id.0, 0))));
+    assert!(cluster.all_running().all(|it| it.node.context().peers.grants_left().any(|grant| grant == (id.0, 0))));
     assert!(others.any(|it| it.root.leader() == Some(it.node.id())));
 }

@@ -190,7 +190,7 @@ impl TestCluster {
             memory_bytes_max: None,
         };
         let (node, machine) = (Node::start_with(settings, SIZES).await?, TestMachine::default());
-        let initial_members = node.core().identity.lock().initial_members.clone();
+        let initial_members = node.context().identity.lock().initial_members.clone();
         let root = node.open_root(Box::new(TestMachine::default())).await?;
         let group = node.open(GROUP, &initial_members, Box::new(machine.clone())).await?;
         let messages = Arc::<Mutex<Vec<_>>>::default();
@@ -252,15 +252,15 @@ impl TestCluster {
     async fn checkpoint(&self) {
         for number in (0..3).filter(|&number| self.slots[number].running.is_some()) {
             self.expect_whole(number).await;
-            let core = self.running(number).node.core();
+            let context = self.running(number).node.context();
             let purged = async || {
-                core.replica(GROUP).unwrap().raft.trigger().snapshot().await.unwrap();
-                core.log.inspect(GROUP, |stored| stored.entries.is_empty()).unwrap()
+                context.replica(GROUP).unwrap().raft.trigger().snapshot().await.unwrap();
+                context.log.inspect(GROUP, |stored| stored.entries.is_empty()).unwrap()
             };
             eventually("a purge", purged).await;
             // The second frame shows that the first was not torn.
-            core.log.flush().await.unwrap();
-            core.log.flush().await.unwrap();
+            context.log.flush().await.unwrap();
+            context.log.flush().await.unwrap();
         }
     }
 

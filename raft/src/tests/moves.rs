@@ -31,7 +31,7 @@ impl TestCluster {
     }
 
     pub(super) fn replica_id(&self, number: usize) -> ReplicaId {
-        self.running(number).node.core().replica(GROUP).unwrap().id
+        self.running(number).node.context().replica(GROUP).unwrap().id
     }
 
     /// Commits a body to keep while the lead may change hands, which leaves a write in doubt until the next.
@@ -160,10 +160,10 @@ async fn a_voter_that_alone_has_heard_of_its_demotion_keeps_its_group_going() {
     cluster.settle(1, &[0, 1, 2, demoted]).await;
     cluster.lead_from(0).await;
     cluster.write(1, 0).await;
-    let (leader, id) = (cluster.running(0).node.core().replica(GROUP).unwrap(), cluster.replica_id(demoted));
+    let (leader, id) = (cluster.running(0).node.context().replica(GROUP).unwrap(), cluster.replica_id(demoted));
     let next = MemberChangeGuard::take(&leader).await.unwrap().members.with_learner(id);
     cluster.cut_power(&[1, 2]);
-    let voters = || cluster.running(demoted).node.core().replica(GROUP).unwrap().voters();
+    let voters = || cluster.running(demoted).node.context().replica(GROUP).unwrap().voters();
     tokio::select! {
         _ = leader.raft.append_membership(next.into(), EntryPayload::Blank, []) => panic!("the change was answered"),
         () = eventually("the demotion to arrive", async || !voters().contains(&id)) => {}
@@ -188,7 +188,7 @@ async fn a_leader_that_has_missed_an_aim_does_not_undo_it() {
     let initial_members = [0, 1, 2].map(|number| cluster.id(number));
     let returned = cluster.running(2).node.open(GROUP, &[], Box::new(TestMachine::default())).await.unwrap();
     let rejoin = warren_proto::peer::Rejoin { incarnation: cluster.replica_id(2).incarnation, blank: true };
-    let leader = cluster.running(0).node.core().replica(GROUP).unwrap();
+    let leader = cluster.running(0).node.context().replica(GROUP).unwrap();
     assert_eq!(crate::group::answer_rejoin(&leader, initial_members[2], rejoin).await, None);
 
     cluster.write(5, 0).await;
@@ -205,8 +205,8 @@ async fn a_leadership_goes_to_the_named_node_and_the_group_recovers_if_that_neve
         assert!(cluster.running(transferee).node.led().contains(&GROUP));
     }
     cluster.expect_whole(0).await;
-    let transferee = cluster.running(0).node.core().replica(GROUP).unwrap();
-    let leader = cluster.running(2).node.core().replica(GROUP).unwrap();
+    let transferee = cluster.running(0).node.context().replica(GROUP).unwrap();
+    let leader = cluster.running(2).node.context().replica(GROUP).unwrap();
     eventually("the heir to be level", async || leader.followers().contains(&(transferee.id, leader.last_index())))
         .await;
     transferee.close().await;

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::TestCluster;
-use crate::peer::{Network, Socket};
+use crate::{Network, Socket};
 
 const BUFFER_BYTES: usize = 256 << 10;
 

@@ -31,27 +31,27 @@ impl TestCluster {
 
     /// Waits until each running node has heard how far the disks of all others have come, and has stored that.
     async fn exchange_watermarks(&self) {
-        for core in self.all_running().map(|running| running.node.core()) {
-            for link in core.peers.members().into_iter().filter_map(|node| core.peers.link(node)) {
+        for context in self.all_running().map(|running| running.node.context()) {
+            for link in context.peers.members().into_iter().filter_map(|node| context.peers.link(node)) {
                 link.call(Request::default()).await;
             }
-            core.restores.store().await.unwrap();
+            context.restores.store().await.unwrap();
         }
     }
 
     async fn await_verified(&self, number: usize) {
-        eventually("verified replicas", async || !self.node(number).core().restores.is_verifying()).await;
+        eventually("verified replicas", async || !self.node(number).context().restores.is_verifying()).await;
     }
 
     /// Grants all restarts, until something has happened and no node has anything left to verify.
     async fn await_recovery(&mut self, has_happened: impl Fn(&Self) -> bool) {
         eventually("a recovery", async || {
             for number in 0..self.slots.len() {
-                if self.node(number).core().restores.is_halted() {
+                if self.node(number).context().restores.is_halted() {
                     self.grant_restart(number).await;
                 }
             }
-            has_happened(self) && self.all_running().all(|it| !it.node.core().restores.is_verifying())
+            has_happened(self) && self.all_running().all(|it| !it.node.context().restores.is_verifying())
         })
         .await;
     }
@@ -125,7 +125,7 @@ async fn an_ordinary_power_cut_is_no_restore() {
         cluster.exchange_watermarks().await;
         cluster.cut_power(&[number]);
         cluster.start(&[number]).await;
-        assert!(!cluster.node(number).core().restores.has_seen_a_restore());
+        assert!(!cluster.node(number).context().restores.has_seen_a_restore());
     }
 }
 
@@ -188,7 +188,7 @@ async fn fork() -> TestCluster {
     assert!(proposer.propose(b"keep", vec!["lost".into()]).await.await);
     drop(proposer);
     let is_committed = |stored: &GroupIndex| stored.entries.len() > 2 && stored.committed == stored.last_entry();
-    eventually("a commit", async || cluster.node(2).core().log.inspect(GroupId::ROOT, is_committed).unwrap()).await;
+    eventually("a commit", async || cluster.node(2).context().log.inspect(GroupId::ROOT, is_committed).unwrap()).await;
     cluster.node(2).flush().await.unwrap();
     cluster.cut_power(&[2]);
     cluster.kept.truncate(2);
@@ -242,7 +242,7 @@ async fn a_copy_from_before_the_cluster_grew_overrules_nobody() {
             cluster.start(&[0]).await;
             assert!(cluster.node(0).is_unverified(GROUP));
         }
-        cluster.await_recovery(|cluster| cluster.node(0).core().restores.has_seen_a_restore()).await;
+        cluster.await_recovery(|cluster| cluster.node(0).context().restores.has_seen_a_restore()).await;
         for number in all {
             cluster.expect_whole(number).await;
         }

@@ -25,14 +25,14 @@ async fn load(cluster: &TestCluster, number: usize) -> Group {
 }
 
 fn term(cluster: &TestCluster, number: usize) -> u64 {
-    cluster.running(number).node.core().log.inspect(IDLE, |stored| stored.vote.unwrap().term).unwrap()
+    cluster.running(number).node.context().log.inspect(IDLE, |stored| stored.vote.unwrap().term).unwrap()
 }
 
 /// Has the first node stand while no other replica is loaded to answer it. Tells whether it began a new term, which it
 /// cannot have done after a pre-vote.
 async fn stands_without_a_pre_vote(cluster: &TestCluster) -> (Group, bool) {
     let (before, group) = (term(cluster, 0), load(cluster, 0).await);
-    let elections = || cluster.running(0).node.core().health.elections.load(Ordering::Relaxed);
+    let elections = || cluster.running(0).node.context().elections.load(Ordering::Relaxed);
     let first = elections();
     group.request_leader();
     eventually("a new term, or a second campaign", async || term(cluster, 0) > before || elections() > first + 1).await;

@@ -20,7 +20,7 @@ impl TestCluster {
 
     /// Waits until `to` has had all that `from` has queued for it in the group.
     async fn flush_link(&self, from: usize, to: usize, group: GroupId) {
-        let link = self.running(from).node.core().peers.link(self.id(to)).unwrap();
+        let link = self.running(from).node.context().peers.link(self.id(to)).unwrap();
         let kind = Some(request::Kind::AwaitIndex(0));
         link.call(Request { group: group.0, kind, ..Request::default() }).await.unwrap();
     }
@@ -112,7 +112,7 @@ async fn a_follower_whose_disk_is_full_is_sent_no_bodies_until_it_has_room() {
     let (before, body) = (cluster.bytes_sent_to(full), Bytes::from(vec![7; MIB]));
     assert!(cluster.propose(leader, body.clone()).await.await);
     cluster.kept.push(body);
-    let replica = cluster.running(leader).node.core().replica(GROUP).unwrap();
+    let replica = cluster.running(leader).node.context().replica(GROUP).unwrap();
     for _ in 0..20 {
         replica.resume(replica.voters()).await;
         cluster.flush_link(leader, full, GROUP).await;

@@ -51,10 +51,10 @@ async fn a_vote_is_given_only_once_it_is_synced_and_is_not_given_again_after_a_p
     let candidates = [leader, other].map(|number| cluster.replica_id(number));
     cluster.cut_power(&[leader, other]);
     let ask = async |cluster: &TestCluster, candidate| {
-        let core = cluster.running(voter).node.core();
-        let last = core.log.inspect(GROUP, |stored| stored.last_entry().map(Into::into)).unwrap();
+        let context = cluster.running(voter).node.context();
+        let last = context.log.inspect(GROUP, |stored| stored.last_entry().map(Into::into)).unwrap();
         let vote_request = VoteRequest::new(Vote::new(Term(u64::MAX / 2), candidate), last);
-        election::vote(&core.replica(GROUP).unwrap(), vote_request).await.unwrap().vote_granted
+        election::vote(&context.replica(GROUP).unwrap(), vote_request).await.unwrap().vote_granted
     };
     {
         cluster.slots[voter].fs.set_stalled(true);

@@ -7,26 +7,26 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rand::Rng;
 
-use super::reclaim::Reclaimer;
-use super::record::{Change, Checkpoint, Content, Entry, EntryId, InitialState, Vote};
-use super::{Block, BlockPart, BodyRead, Log, Reader, Sizes};
+use crate::log::reclaim::Reclaimer;
+use crate::log::record::{Change, Checkpoint, Content, Entry, EntryId, InitialState, Vote};
+use crate::log::{Block, BlockPart, BodyRead, Log, Reader, Sizes};
 use crate::testing::SimulatedDisk;
 use crate::{GroupId, ReplicaId, StorageError};
 
-pub(super) const SIZES: Sizes =
+pub(crate) const SIZES: Sizes =
     Sizes { segment_bytes: 32 << 10, cache_bytes_max: 12 << 10, unsynced_bytes_max: 1 << 20 };
 
-pub(super) type Model = BTreeMap<GroupId, Stored>;
+pub(crate) type Model = BTreeMap<GroupId, Stored>;
 
 /// What one group must be able to read back.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Stored {
+pub(crate) struct Stored {
     term: u64,
     /// The number and the bodies of each entry that has not been purged.
     entries: BTreeMap<u64, (u64, Vec<Bytes>)>,
     /// Its last index, the next body's number, and its state.
     checkpoint: Option<(u64, u64, Bytes)>,
-    pub(super) bodies: BTreeMap<u64, Bytes>,
+    pub(crate) bodies: BTreeMap<u64, Bytes>,
 }
 
 impl Stored {
@@ -42,36 +42,36 @@ impl Stored {
     }
 }
 
-pub(super) struct Run<D> {
-    pub(super) rng: D,
-    pub(super) log: Log,
+pub(crate) struct Run<D> {
+    pub(crate) rng: D,
+    pub(crate) log: Log,
     reclaimer: Reclaimer,
     /// The model after each record.
-    pub(super) history: Vec<Model>,
+    pub(crate) history: Vec<Model>,
     /// The last place in that history that is known to be durable.
     durable: usize,
 }
 
 impl<D: Rng> Run<D> {
-    pub(super) fn new(rng: D, log: Log, model: Model) -> Self {
+    pub(crate) fn new(rng: D, log: Log, model: Model) -> Self {
         Self { rng, reclaimer: Reclaimer::new(log.clone()), log, history: vec![model], durable: 0 }
     }
 
-    pub(super) fn on_a_new_disk(rng: D) -> (SimulatedDisk, Self) {
+    pub(crate) fn on_a_new_disk(rng: D) -> (SimulatedDisk, Self) {
         let fs = SimulatedDisk::default();
         (fs.clone(), Self::new(rng, Log::create(Arc::new(fs), SIZES).expect("the disk is sound"), Model::new()))
     }
 
-    pub(super) fn model(&self) -> Model {
+    pub(crate) fn model(&self) -> Model {
         self.history[self.history.len() - 1].clone()
     }
 
     /// Whether a power cut may leave this behind.
-    pub(super) fn may_leave(&self, found: &Model) -> bool {
+    pub(crate) fn may_leave(&self, found: &Model) -> bool {
         self.history[self.durable..].contains(found)
     }
 
-    pub(super) fn play(&mut self, steps: usize) -> Result<(), StorageError> {
+    pub(crate) fn play(&mut self, steps: usize) -> Result<(), StorageError> {
         for _ in 0..steps {
             match self.rng.random_range(0..10) {
                 0 => self.reclaim()?,
@@ -82,20 +82,20 @@ impl<D: Rng> Run<D> {
         Ok(())
     }
 
-    pub(super) fn sync(&mut self) -> Result<(), StorageError> {
+    pub(crate) fn sync(&mut self) -> Result<(), StorageError> {
         self.log.write_all()?;
         self.durable = self.history.len() - 1;
         Ok(())
     }
 
-    pub(super) fn reclaim(&mut self) -> Result<(), StorageError> {
+    pub(crate) fn reclaim(&mut self) -> Result<(), StorageError> {
         let victims = self.reclaimer.release()?;
         self.reclaimer.evacuate(&victims)?;
-        self.log.0.segments.add_spares(2)?;
-        Ok(self.log.0.segments.trim_spares(self.rng.random_range(1..6))?)
+        self.log.segments().add_spares(2)?;
+        Ok(self.log.segments().trim_spares(self.rng.random_range(1..6))?)
     }
 
-    pub(super) fn change(&mut self) {
+    pub(crate) fn change(&mut self) {
         let (mut model, group) = (self.model(), GroupId(self.rng.random_range(0..3)));
         let (change, data) = match (model.get_mut(&group), self.rng.random_range(0..60)) {
             (None, _) => {
@@ -148,7 +148,7 @@ impl<D: Rng> Run<D> {
     fn describe(&mut self, stored: &mut Stored, index: u64, next_body: u64) -> (Arc<Checkpoint>, Bytes) {
         let state = self.bytes();
         stored.checkpoint = Some((index, next_body, state.clone()));
-        let live = stored.bodies.range(..next_body).map(|(&id, body)| (id, super::to_u32(body.len()))).collect();
+        let live = stored.bodies.range(..next_body).map(|(&id, body)| (id, crate::log::to_u32(body.len()))).collect();
         let (last, state_crc) = (EntryId { index, ..EntryId::default() }, crc32fast::hash(&state));
         (Arc::new(Checkpoint { last, next_body, live, state_crc, ..Checkpoint::default() }), state)
     }
@@ -186,14 +186,14 @@ impl<D: Rng> Run<D> {
 }
 
 /// Reads all that a log holds.
-pub(super) async fn contents(log: &Log) -> Result<Model, StorageError> {
+pub(crate) async fn contents(log: &Log) -> Result<Model, StorageError> {
     let mut model = Model::new();
     for group in log.groups() {
         let term = log.inspect(group, |stored| stored.vote.map_or(0, |vote| vote.term)).unwrap_or_default();
         let mut stored = Stored { term, ..Stored::default() };
         for (entry, block) in log.entries(group, 0..u64::MAX, BlockPart::Whole, usize::MAX).await? {
             let block = block.expect("every entry here has a block");
-            let bodies = block.bodies(|_| true).map(super::block::Body::intact).collect::<Option<_>>();
+            let bodies = block.bodies(|_| true).map(crate::log::Body::intact).collect::<Option<_>>();
             let bodies = bodies.ok_or_else(|| StorageError::Damaged("a body in an entry".to_owned()))?;
             stored.entries.insert(entry.id.index, (block.ids().start, bodies));
         }
@@ -213,7 +213,7 @@ pub(super) async fn contents(log: &Log) -> Result<Model, StorageError> {
     Ok(model)
 }
 
-pub(super) async fn reopen(fs: &SimulatedDisk) -> Result<(Log, Model), StorageError> {
+pub(crate) async fn reopen(fs: &SimulatedDisk) -> Result<(Log, Model), StorageError> {
     let log = Log::open(Arc::new(fs.clone()), SIZES)?;
     Ok((log.clone(), contents(&log).await?))
 }

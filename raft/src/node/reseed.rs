@@ -22,7 +22,7 @@ pub struct StoredReplica {
 impl Node {
     /// `None` if this node has no replica of the group, or an empty one.
     pub fn stored_replica(&self, id: GroupId) -> Option<StoredReplica> {
-        self.core.log.inspect(id, |stored| {
+        self.log.inspect(id, |stored| {
             let last = stored.last_entry()?;
             let voter = stored.replica.filter(|_| stored.successor.is_none());
             let voters = stored.members_before(u64::MAX).unwrap_or_default().voters().collect();
@@ -32,17 +32,17 @@ impl Node {
 
     /// How many bytes of bodies the log can take before the disk alarm is raised.
     pub fn room_bytes(&self) -> u64 {
-        self.core.log.free_bytes().saturating_sub(self.core.health.disk_free_bytes_min)
+        self.log.free_bytes().saturating_sub(self.health.disk_free_bytes_min)
     }
 
     /// Reads this node's log as a salvage does, with the entries that are not known to be committed.
     pub fn survey(&self) -> SalvageReader {
-        SalvageReader::of(self.core.log.clone())
+        SalvageReader::of(self.log.clone())
     }
 
     /// Whether a [`Self::reseed`] into this group has been finished, or the group has had a checkpoint otherwise.
     pub fn is_seeded(&self, id: GroupId) -> bool {
-        self.core.log.inspect(id, |stored| stored.checkpoint.is_some()) == Some(true)
+        self.log.inspect(id, |stored| stored.checkpoint.is_some()) == Some(true)
     }
 
     /// Founds the group `new`, with this node as its only member and `image` as its state, and copies the bodies that it
@@ -54,7 +54,7 @@ impl Node {
         image: MachineImage,
         next_body: u64,
     ) -> Result<(), StorageError> {
-        let log = &self.core.log;
+        let log = &self.log;
         let seed = SeedGroup { node: self.id(), group: new, index: 1, image, next_body };
         write_seed_group(log, seed, self.survey().reader(old), || log.flush()).await
     }

@@ -10,13 +10,13 @@ use openraft::raft::{AppendEntriesRequest, AppendResult, TransferLeaderRequest, 
 use prost::Message;
 use warren_proto::peer::{self as wire, Reply, Request, reply, request};
 
-use super::snapshot::read_checkpoint;
-use super::types::{self, Entry, LogId, SnapshotMeta, Types, Vote};
-use super::wire::Wire;
-use crate::fuzz::Choices;
+use super::Choices;
+use crate::group::snapshot::read_checkpoint;
+use crate::group::types::{self, Entry, LogId, SnapshotMeta, Types, Vote};
+use crate::group::wire::Wire;
 use crate::log::record::{self, Change, Checkpoint, EntryId, InitialState, Members};
 use crate::log::{Log, Sizes};
-use crate::membership::Membership;
+use crate::view::Membership;
 use crate::{Block, GroupId, ReplicaId, SimulatedDisk};
 
 /// Checks one message, whole and damaged.

@@ -24,18 +24,18 @@ const CHECK_PAUSE: Duration = Duration::from_millis(500);
 pub(crate) fn check_leader(replica: &Arc<Replica>) {
     let status = *replica.slot.status.borrow();
     let (Some(vote), Some(leader)) = (status.vote, status.leader()) else { return };
-    if replica.election.is_checking.swap(true, Ordering::Relaxed) {
+    if replica.is_checking_leader.swap(true, Ordering::Relaxed) {
         return;
     }
     let replica = replica.clone();
-    replica.slot.core.clone().tasks.spawn(async move {
+    replica.slot.context.clone().tasks.spawn(async move {
         if leader == replica.id {
             check_own_leadership(&replica, vote).await;
         } else {
             check_other(&replica, vote, leader).await;
         }
         sleep(CHECK_PAUSE).await;
-        replica.election.is_checking.store(false, Ordering::Relaxed);
+        replica.is_checking_leader.store(false, Ordering::Relaxed);
     });
 }
 
@@ -65,7 +65,7 @@ async fn check_other(replica: &Replica, vote: Vote, leader: ReplicaId) {
 async fn check_own_leadership(replica: &Replica, vote: Vote) {
     let slot = &replica.slot;
     let mut answers =
-        std::pin::pin!(log_query::ask(slot, &slot.core.peers.members(), LogQuery { needs_leader: false }));
+        std::pin::pin!(log_query::ask(slot, &slot.context.peers.members(), LogQuery { needs_leader: false }));
     while let Some((_, theirs)) = answers.next().await {
         if let Some((other, later)) = theirs.replica.zip(theirs.vote)
             && later.leader_id > vote.leader_id

@@ -4,7 +4,7 @@ use crate::group::LeaderStatus;
 use crate::{GroupId, NodeId, ReplicaId, View};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum LeaderState {
+pub(crate) enum LeaderState {
     Led(NodeId),
     /// It has no leader, and this node is at this place in the line.
     Leaderless {

@@ -1,12 +1,15 @@
 //! The checks of `fuzz/` that need this crate's insides. Each panics if a promise is broken.
 
+mod messages;
+mod recovery;
+
 use rand::Rng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use crate::group::fuzz::check_message;
+pub use self::messages::check_message;
+pub use self::recovery::check_recovery;
 use crate::identity::Identity;
-pub use crate::log::fuzz::check_recovery;
 use crate::log::manifest::Manifest;
 use crate::log::record::{Checkpoint, Record};
 

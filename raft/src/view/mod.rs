@@ -1,11 +1,18 @@
 //! What one node knows of all.
 
+mod membership;
+mod voters;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 
-use super::PROTOCOL;
-use crate::membership::{Membership, NodeInfo};
-use crate::{GroupId, NodeId};
+pub(crate) use self::membership::{Membership, NodeInfo};
+pub(crate) use self::voters::{VOTERS_MAX, choose_voters};
+use crate::{FORMAT_VERSION, GroupId, NodeId};
+
+/// The versions of the protocol between nodes that this release speaks. They are those of the format.
+pub const PROTOCOL: RangeInclusive<u32> = 1..=FORMAT_VERSION;
 
 /// The cluster's members, this node included, as this node sees them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,6 +75,24 @@ pub enum Alarm {
     Memory,
 }
 
+/// What a node says of itself that no group's leader can see.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeCondition {
+    /// Some replica there has lost data and cannot vote, though its leader may count on it.
+    pub recovering: bool,
+    /// Its disk has taken no write for seconds, because it hangs or is full.
+    pub stalled: bool,
+    /// The members that it cannot reach.
+    pub unreached: Vec<NodeId>,
+}
+
+impl NodeCondition {
+    /// Whether a replica there that holds every entry can be counted on to vote and to take more.
+    pub fn is_reliable(&self) -> bool {
+        !self.recovering && !self.stalled
+    }
+}
+
 impl View {
     #[cfg(test)]
     pub(crate) fn of(members: impl Iterator<Item = (NodeId, Member)>) -> Self {
@@ -75,7 +100,7 @@ impl View {
     }
 
     /// Returns whether anything changed.
-    pub(super) fn follow(&mut self, membership: &Membership) -> bool {
+    pub(crate) fn follow(&mut self, membership: &Membership) -> bool {
         let member = |(node, info): (&NodeId, &NodeInfo)| {
             let NodeInfo { name, zone, boot, protocol, joined, voter, address } = info.clone();
             let known = self.members.get(node).cloned().unwrap_or_default();
@@ -86,7 +111,7 @@ impl View {
     }
 
     /// Returns whether anything changed.
-    pub(super) fn update(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> bool {
+    pub(crate) fn update(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> bool {
         let Some(member) = self.members.get_mut(&node) else { return false };
         let before = member.clone();
         change(member);
@@ -130,7 +155,7 @@ impl View {
     }
 
     /// How many members answer.
-    pub(super) fn reachable_count(&self) -> u64 {
+    pub(crate) fn reachable_count(&self) -> u64 {
         self.members.values().map(|member| u64::from(member.up)).sum()
     }
 

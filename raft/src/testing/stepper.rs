@@ -3,11 +3,10 @@
 use std::io;
 use std::time::Instant;
 
-use super::Log;
-use super::reclaim::Reclaimer;
-use super::writer::LINGER;
+use crate::log::Log;
+use crate::log::reclaim::Reclaimer;
 
-/// Stands in for [`Threads`](super::Threads). A step never waits.
+/// Stands in for [`Threads`](crate::log::Threads). A step never waits.
 pub(crate) struct LogStepper {
     log: Log,
     reclaimer: Reclaimer,
@@ -23,20 +22,10 @@ impl LogStepper {
 
     /// Writes and syncs the frame that is in flight, and begins the next if one is due. Tells whether it has.
     pub(crate) fn write(&mut self) -> io::Result<bool> {
-        let mut writer = self.log.0.writer.lock();
-        if writer.draft.is_some()
-            && let Err(error) = self.log.write_next(&mut writer)
-        {
-            return if self.log.stalls_on(&error) { Ok(false) } else { Err(error) };
+        if !self.log.finish_frame()? {
+            return Ok(false);
         }
-        let state = self.log.0.state.lock();
-        self.lingers_since = (!state.is_idle()).then(|| self.lingers_since.unwrap_or_else(Instant::now));
-        let is_due = state.tail.is_urgent() || self.lingers_since.is_some_and(|since| since.elapsed() >= LINGER);
-        drop(state);
-        if is_due {
-            (writer.draft, self.lingers_since) = (Some(self.log.begin_frame()?), None);
-        }
-        Ok(is_due)
+        self.log.begin_frame_if_due(&mut self.lingers_since)
     }
 
     /// Takes a round of reclaiming, if one is due.

@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::leads;
+use crate::group::GroupContext;
 use crate::group::types::{Term, Vote};
 use crate::group::{LeaderStatus, Replica};
-use crate::shared::Core;
 use crate::{NodeId, ReplicaId};
 
 const TRANSFERS_MAX: usize = 64;
@@ -24,23 +24,23 @@ const TAKE_OVER_LIMIT: Duration = Duration::from_secs(1);
 const CONNECTIVITY_PAUSE: Duration = Duration::from_millis(500);
 
 /// Passes on every group that this node leads.
-pub(crate) async fn transfer_all_leaderships(core: &Core) {
-    transfer_all_to(core, &core.peers.members()).await;
+pub(crate) async fn transfer_all_leaderships(context: &GroupContext) {
+    transfer_all_to(context, &context.peers.members()).await;
 }
 
 /// While some links are cut, moves each group to a replica that more nodes can reach, if it has one.
-pub(crate) async fn prefer_better_connected(core: Arc<Core>) {
+pub(crate) async fn prefer_better_connected(context: Arc<GroupContext>) {
     loop {
         sleep(CONNECTIVITY_PAUSE).await;
-        let nodes = core.peers.better_connected();
+        let nodes = context.peers.better_connected();
         if !nodes.is_empty() {
-            transfer_all_to(&core, &nodes).await;
+            transfer_all_to(&context, &nodes).await;
         }
     }
 }
 
-async fn transfer_all_to(core: &Core, nodes: &[NodeId]) {
-    let led: Vec<_> = core.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
+async fn transfer_all_to(context: &GroupContext, nodes: &[NodeId]) {
+    let led: Vec<_> = context.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
     let pass = async |replica: Arc<Replica>| _ = transfer_leadership(&replica, nodes).await;
     futures_util::stream::iter(led).for_each_concurrent(TRANSFERS_MAX, pass).await;
 }
@@ -50,20 +50,20 @@ pub(crate) async fn transfer_leadership(replica: &Arc<Replica>, nodes: &[NodeId]
     let Some(transferee) = choose_transferee(replica, nodes) else { return false };
     // A leader that has begun refuses writes until its vote changes, so no caller may cut this short.
     let (leader, (done, outcome)) = (replica.clone(), oneshot::channel());
-    replica.slot.core.tasks.spawn(async move { _ = done.send(transfer(&leader, transferee).await.is_some()) });
+    replica.slot.context.tasks.spawn(async move { _ = done.send(transfer(&leader, transferee).await.is_some()) });
     outcome.await.unwrap_or(false)
 }
 
 fn choose_transferee(replica: &Replica, nodes: &[NodeId]) -> Option<ReplicaId> {
     let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
-    let line = replica.slot.core.peers.with_view(|view| view.succession(replica.slot.group, &voters, None));
+    let line = replica.slot.context.peers.with_view(|view| view.succession(replica.slot.group, &voters, None));
     let (followers, willing) = (replica.followers(), line.into_iter().rev().filter(|node| nodes.contains(node)));
     let transferees = willing.filter_map(|node| followers.iter().find(|(follower, _)| follower.node == node));
     transferees.max_by_key(|(_, matched)| matched).map(|&(transferee, _)| transferee)
 }
 
 async fn transfer(replica: &Replica, transferee: ReplicaId) -> Option<()> {
-    let (core, mut status) = (&replica.slot.core, replica.slot.status.subscribe());
+    let (context, mut status) = (&replica.slot.context, replica.slot.status.subscribe());
     let ready = async {
         let (alone, last, mut metrics) =
             (replica.change_lock.lock().await, replica.last_index(), replica.raft.data_metrics());
@@ -77,7 +77,8 @@ async fn transfer(replica: &Replica, transferee: ReplicaId) -> Option<()> {
     leads(replica).then_some(())?;
     replica.stop_if_fatal(replica.raft.trigger().transfer_leader(transferee).await)?;
 
-    let (mut view, is_over) = (core.peers.view(), |it: &LeaderStatus| it.vote != Some(vote) && it.leader().is_some());
+    let (mut view, is_over) =
+        (context.peers.view(), |it: &LeaderStatus| it.vote != Some(vote) && it.leader().is_some());
     let over = async {
         tokio::select! {
             _ = status.wait_for(is_over) => {}
@@ -94,7 +95,7 @@ async fn transfer(replica: &Replica, transferee: ReplicaId) -> Option<()> {
 
 /// Casts the vote that the heir never asked for. That ends the leadership, and an ordinary election follows.
 pub(super) async fn step_down(replica: &Replica, ours: Vote, transferee: ReplicaId) {
-    let last = replica.slot.core.log.inspect(replica.slot.group, |stored| stored.last_entry().map(Into::into));
+    let last = replica.slot.context.log.inspect(replica.slot.group, |stored| stored.last_entry().map(Into::into));
     let Some(last) = last else { return };
     let mut vote_request = VoteRequest::new(Vote::new(Term(ours.leader_id.term.0 + 1), transferee), last);
     vote_request.leadership_transfer_from = Some(ours);

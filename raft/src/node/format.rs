@@ -8,7 +8,7 @@ use crate::{FORMAT_VERSION, GroupId, Node};
 impl Node {
     /// The format that all founders supported, if this node has founded its cluster in this boot.
     pub fn bootstrap_format(&self) -> Option<u32> {
-        self.core.identity.lock().bootstrap_format.map(|format| format.0)
+        self.identity.lock().bootstrap_format.map(|format| format.0)
     }
 
     /// Binds this node to a format for good. From now on no release that lacks it starts on the data directory, and
@@ -16,11 +16,11 @@ impl Node {
     pub async fn raise_format(&self, version: u32) -> io::Result<()> {
         assert!(version <= FORMAT_VERSION, "this release does not read format {version}");
         let format = Format(version);
-        if self.core.identity.lock().format < format {
-            self.core.update_identity(move |identity| identity.format = identity.format.max(format)).await?;
+        if self.identity.lock().format < format {
+            self.identity.update(move |identity| identity.format = identity.format.max(format)).await?;
         }
-        self.core.log.raise_format(format);
-        if let Some(root) = self.core.replica(GroupId::ROOT) {
+        self.log.raise_format(format);
+        if let Some(root) = self.groups.replica(GroupId::ROOT) {
             drop(root.change_lock.lock().await);
         }
         Ok(())

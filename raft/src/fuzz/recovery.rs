@@ -9,15 +9,16 @@ use bytes::Bytes;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use super::frame::{self, ALIGNMENT, HEADER_BYTES, Header};
-use super::manifest::{self, Manifest};
-use super::model::{Model, Run, SIZES, reopen};
-use super::reclaim::Reclaimer;
-use super::record::Record;
-use super::segments::{self, name};
-use super::{BlockPart, BodyRead, GroupIndex, Log, Reader, to_u32};
+use super::Choices;
 use crate::fs::FileSystem;
-use crate::fuzz::Choices;
+use crate::fs::names::MANIFEST;
+use crate::log::frame::{self, ALIGNMENT, HEADER_BYTES, Header};
+use crate::log::manifest::Manifest;
+use crate::log::reclaim::Reclaimer;
+use crate::log::record::Record;
+use crate::log::segments::{self, name};
+use crate::log::{BlockPart, BodyRead, GroupIndex, Log, Reader, to_u32};
+use crate::testing::log_model::{Model, Run, SIZES, reopen};
 use crate::{SimulatedDisk, StorageError};
 
 const STEPS_MAX: usize = 200;
@@ -102,7 +103,7 @@ async fn use_whatever_is_there(fs: SimulatedDisk) -> Result<(), StorageError> {
     let log = Log::open(Arc::new(fs.clone()), SIZES)?;
     let mut reclaimer = Reclaimer::new(log.clone());
     reclaimer.release()?;
-    for segments in [Vec::new(), log.0.segments.sealed_before(u32::MAX)] {
+    for segments in [Vec::new(), log.segments().sealed_before(u32::MAX)] {
         reclaimer.evacuate(&segments)?;
         for group in log.groups() {
             for part in [BlockPart::Head, BlockPart::Whole] {
@@ -218,7 +219,7 @@ impl Disk {
     }
 
     fn forge_manifest(&self, choices: &mut impl Choices) {
-        self.fs.tamper(&format!("{}.a", manifest::NAME), |bytes| {
+        self.fs.tamper(&format!("{MANIFEST}.a"), |bytes| {
             bytes.truncate(bytes.len().saturating_sub(size_of::<u32>()));
             choices.damage(bytes);
             bytes.extend(crc32fast::hash(bytes).to_le_bytes());

@@ -1,0 +1,69 @@
+//! Opening, finding and removing this node's groups.
+
+use std::io;
+
+use bytes::Bytes;
+
+use crate::group::{self, Local, ReplicaSlot};
+use crate::log::record::{Change, InitialState};
+use crate::{Group, GroupId, Machine, Node, NodeId};
+
+impl Node {
+    /// Starts this node's replica of a group. If the log does not have it yet, and this node is among `initial_members`, the
+    /// group is new: they are its members, and the first will lead it first. If it is not among them, the replica is
+    /// empty and waits for an `TargetMembers` that names it. A node that has once removed a group must never be
+    /// given as its founder again.
+    pub async fn open(&self, id: GroupId, initial_members: &[NodeId], machine: Box<dyn Machine>) -> io::Result<Group> {
+        ReplicaSlot::open(&self.groups, id, initial_members, machine).await.map(Group::from)
+    }
+
+    /// Starts this node's replica of the root group.
+    pub async fn open_root(&self, machine: Box<dyn Machine>) -> io::Result<Group> {
+        let initial_members = self.identity.lock().initial_members.clone();
+        self.open(GroupId::ROOT, &initial_members, machine).await
+    }
+
+    /// This node's replica of a group, if it has been opened.
+    pub fn group(&self, id: GroupId) -> Option<Group> {
+        self.groups.slot(id).map(Group::from)
+    }
+
+    /// The groups that this node leads, local ones aside.
+    pub fn led(&self) -> Vec<GroupId> {
+        self.groups.all_replicas().iter().filter(|it| it.is_established_leader()).map(|it| it.slot.group).collect()
+    }
+
+    /// Starts a group that has no replicas, waits for no sync, and ends with this process.
+    pub fn open_local(&self, id: GroupId, machine: Box<dyn Machine>) -> Group {
+        Local::open(&self.groups, id, machine).into()
+    }
+
+    /// The groups that the log holds data of.
+    pub fn stored_groups(&self) -> Vec<GroupId> {
+        self.log.groups()
+    }
+
+    /// Stops a group and lets go of all its data.
+    pub async fn remove(&self, id: GroupId) {
+        group::remove(&self.groups, id).await;
+    }
+
+    /// What was left when the replica was unloaded, if nothing has changed since.
+    pub fn summary(&self, id: GroupId) -> Option<Box<[u8]>> {
+        self.log.inspect(id, |stored| stored.summary.clone())?
+    }
+
+    /// Founds a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
+    pub fn bootstrap_unloaded(&self, id: GroupId, initial_members: &[NodeId], summary: Vec<u8>) -> bool {
+        let is_new = self.log.inspect(id, |_| ()).is_none() && !self.identity.lock().may_have_forgotten(id);
+        let initial_state = is_new.then(|| InitialState::among(initial_members, self.id, usize::MAX)).flatten();
+        let Some(initial_state) = initial_state else { return false };
+        self.log.add(id, Change::Create(initial_state), Bytes::new());
+        self.log.add(id, Change::Summary(summary.into()), Bytes::new());
+        // A node that is catching up with the root group may hear of a group long after the others have started it.
+        if initial_members[0] == self.id && self.has_lease() {
+            self.groups.resumable.insert(id);
+        }
+        true
+    }
+}
