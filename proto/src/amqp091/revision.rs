@@ -8,7 +8,7 @@ use super::{Properties, Table, TableBuf, Value};
 
 /// What a property holds.
 #[derive(Clone, Copy)]
-enum Form {
+enum PropertyType {
     Octet,
     Timestamp,
     Text,
@@ -16,21 +16,21 @@ enum Form {
 }
 
 /// Every property, in the order of the wire.
-const FORMS: [(&str, Form); 14] = [
-    ("content_type", Form::Text),
-    ("content_encoding", Form::Text),
-    ("headers", Form::Table),
-    ("delivery_mode", Form::Octet),
-    ("priority", Form::Octet),
-    ("correlation_id", Form::Text),
-    ("reply_to", Form::Text),
-    ("expiration", Form::Text),
-    ("message_id", Form::Text),
-    ("timestamp", Form::Timestamp),
-    ("type", Form::Text),
-    ("user_id", Form::Text),
-    ("app_id", Form::Text),
-    ("cluster_id", Form::Text),
+const PROPERTIES: [(&str, PropertyType); 14] = [
+    ("content_type", PropertyType::Text),
+    ("content_encoding", PropertyType::Text),
+    ("headers", PropertyType::Table),
+    ("delivery_mode", PropertyType::Octet),
+    ("priority", PropertyType::Octet),
+    ("correlation_id", PropertyType::Text),
+    ("reply_to", PropertyType::Text),
+    ("expiration", PropertyType::Text),
+    ("message_id", PropertyType::Text),
+    ("timestamp", PropertyType::Timestamp),
+    ("type", PropertyType::Text),
+    ("user_id", PropertyType::Text),
+    ("app_id", PropertyType::Text),
+    ("cluster_id", PropertyType::Text),
 ];
 const HEADERS: usize = 2;
 const REPLY_TO: usize = 6;
@@ -39,8 +39,8 @@ const EXPIRATION: usize = 7;
 /// Properties that are being changed.
 #[derive(Debug)]
 pub struct Revision<'a> {
-    /// In the order of [`FORMS`], without their lengths.
-    fields: [Option<Cow<'a, [u8]>>; FORMS.len()],
+    /// In the order of [`PROPERTIES`], without their lengths.
+    fields: [Option<Cow<'a, [u8]>>; PROPERTIES.len()],
 }
 
 impl<'a> Properties<'a> {
@@ -48,12 +48,12 @@ impl<'a> Properties<'a> {
     pub fn revise(&self) -> Revision<'a> {
         let mut cursor = Cursor(self.bytes);
         let flags = cursor.u16().unwrap_or_default();
-        let fields = std::array::from_fn(|index| match FORMS[index].1 {
+        let fields = std::array::from_fn(|index| match PROPERTIES[index].1 {
             _ if flags & flag(index) == 0 => None,
-            Form::Octet => cursor.0.split_off(..1),
-            Form::Timestamp => cursor.0.split_off(..size_of::<u64>()),
-            Form::Text => cursor.short_string().ok(),
-            Form::Table => cursor.long_string().ok(),
+            PropertyType::Octet => cursor.0.split_off(..1),
+            PropertyType::Timestamp => cursor.0.split_off(..size_of::<u64>()),
+            PropertyType::Text => cursor.short_string().ok(),
+            PropertyType::Table => cursor.long_string().ok(),
         });
         Revision { fields: fields.map(|field| field.map(Cow::Borrowed)) }
     }
@@ -62,13 +62,13 @@ impl<'a> Properties<'a> {
 impl<'a> Revision<'a> {
     /// Those that are present, by name.
     pub fn all(&self) -> impl Iterator<Item = (&'static str, Value<'_>)> {
-        FORMS.into_iter().zip(&self.fields).filter_map(|((name, form), field)| {
+        PROPERTIES.into_iter().zip(&self.fields).filter_map(|((name, property_type), field)| {
             let bytes = field.as_deref()?;
-            let value = match form {
-                Form::Octet => Value::U8(Cursor(bytes).u8().ok()?),
-                Form::Timestamp => Value::Timestamp(Cursor(bytes).u64().ok()?),
-                Form::Text => Value::Text(bytes),
-                Form::Table => Value::Table(Table(bytes)),
+            let value = match property_type {
+                PropertyType::Octet => Value::U8(Cursor(bytes).u8().ok()?),
+                PropertyType::Timestamp => Value::Timestamp(Cursor(bytes).u64().ok()?),
+                PropertyType::Text => Value::Text(bytes),
+                PropertyType::Table => Value::Table(Table(bytes)),
             };
             Some((name, value))
         })
@@ -76,21 +76,21 @@ impl<'a> Revision<'a> {
 
     /// Sets the property of this name, if there is one, or tells what its value must be.
     pub fn set(&mut self, name: &str, value: Value<'_>) -> Result<(), &'static str> {
-        let Some(index) = FORMS.iter().position(|&(known, _)| known == name) else { return Ok(()) };
-        let bytes = match (FORMS[index].1, value) {
-            (Form::Octet, _) => {
+        let Some(index) = PROPERTIES.iter().position(|&(known, _)| known == name) else { return Ok(()) };
+        let bytes = match (PROPERTIES[index].1, value) {
+            (PropertyType::Octet, _) => {
                 let octet = value.as_integer().and_then(|number| number.try_into().ok());
                 vec![octet.ok_or("must be an integer from 0 to 255")?]
             }
-            (Form::Timestamp, Value::Timestamp(seconds)) => seconds.to_be_bytes().into(),
-            (Form::Timestamp, _) => {
+            (PropertyType::Timestamp, Value::Timestamp(seconds)) => seconds.to_be_bytes().into(),
+            (PropertyType::Timestamp, _) => {
                 let seconds = value.as_integer().filter(|&seconds| seconds >= 0);
                 seconds.ok_or("must be an integer from 0")?.to_be_bytes().into()
             }
-            (Form::Text, Value::Text(text)) if u8::try_from(text.len()).is_ok() => text.into(),
-            (Form::Text, _) => return Err("must be text of at most 255 bytes"),
-            (Form::Table, Value::Table(Table(fields))) => fields.into(),
-            (Form::Table, _) => return Err("must be a table"),
+            (PropertyType::Text, Value::Text(text)) if u8::try_from(text.len()).is_ok() => text.into(),
+            (PropertyType::Text, _) => return Err("must be text of at most 255 bytes"),
+            (PropertyType::Table, Value::Table(Table(fields))) => fields.into(),
+            (PropertyType::Table, _) => return Err("must be a table"),
         };
         self.fields[index] = Some(Cow::Owned(bytes));
         Ok(())
@@ -125,10 +125,10 @@ impl<'a> Revision<'a> {
         let present = || self.fields.iter().enumerate().filter_map(|(index, field)| Some((index, field.as_deref()?)));
         let mut bytes = present().fold(0, |flags, (index, _)| flags | flag(index)).to_be_bytes().to_vec();
         for (index, field) in present() {
-            match FORMS[index].1 {
-                Form::Octet | Form::Timestamp => bytes.extend_from_slice(field),
-                Form::Text => put_short_string(&mut bytes, field),
-                Form::Table => put_long_string(&mut bytes, field),
+            match PROPERTIES[index].1 {
+                PropertyType::Octet | PropertyType::Timestamp => bytes.extend_from_slice(field),
+                PropertyType::Text => put_short_string(&mut bytes, field),
+                PropertyType::Table => put_long_string(&mut bytes, field),
             }
         }
         bytes

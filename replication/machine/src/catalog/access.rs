@@ -45,7 +45,7 @@ pub struct VhostUpdate {
 }
 
 impl VhostUpdate {
-    pub(super) fn onto(self, old: VhostRecord) -> VhostRecord {
+    pub(super) fn applied_to(self, old: VhostRecord) -> VhostRecord {
         VhostRecord {
             name: self.name,
             description: self.description.unwrap_or(old.description),
@@ -83,7 +83,7 @@ pub struct UserUpdate {
 }
 
 impl UserUpdate {
-    pub(super) fn onto(self, old: UserRecord) -> UserRecord {
+    pub(super) fn applied_to(self, old: UserRecord) -> UserRecord {
         let (password, tags) = (self.password.unwrap_or(old.password), self.tags.unwrap_or(old.tags));
         UserRecord { name: self.name, password, tags, ..old }
     }

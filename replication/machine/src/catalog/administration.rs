@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::edit::Edit;
-use super::preview::Verdict;
+use super::preview::Preview;
 use super::{
     AccessHistory, Catalog, Change, Command, Cost, DEFAULT_VHOST, Done, Limit, LimitScope, Logouts, Permission, Policy,
     QueueRecord, Record, Refusal, RemovedBindings, Revision, UserRecord, UserUpdate, Vhost, VhostRecord, VhostUpdate,
@@ -37,7 +37,7 @@ impl Plan {
 }
 
 impl Catalog {
-    pub(super) fn judge_administration(&self, command: &Command) -> Verdict {
+    pub(super) fn preview_administration(&self, command: &Command) -> Preview {
         Ok(match self.plan(command.clone())? {
             Plan::Nothing => Some(Done::Applied),
             Plan::Put(Some(old), new) if old == new => Some(Done::Applied),
@@ -97,13 +97,13 @@ impl Catalog {
     fn plan_vhost(&self, update: VhostUpdate) -> Plan {
         let old = self.vhost(&update.name).ok().map(Vhost::record);
         let blank = || VhostRecord { since: self.next_revision(), ..VhostRecord::default() };
-        Plan::put(Record::Vhost, old, update.onto(old.cloned().unwrap_or_else(blank)))
+        Plan::put(Record::Vhost, old, update.applied_to(old.cloned().unwrap_or_else(blank)))
     }
 
     fn plan_user(&self, update: UserUpdate) -> Plan {
         let old = self.user(&update.name);
         let blank = || UserRecord { since: self.next_revision(), ..UserRecord::default() };
-        Plan::put(Record::User, old, update.onto(old.cloned().unwrap_or_else(blank)))
+        Plan::put(Record::User, old, update.applied_to(old.cloned().unwrap_or_else(blank)))
     }
 
     fn plan_policy(&self, new: Policy) -> Result<Plan, Refusal> {
@@ -154,24 +154,24 @@ impl Catalog {
 
 impl Edit<'_> {
     pub(super) fn administer(&mut self, command: Command) -> Done {
-        let founder = if let Command::FirstUser(user) = &command { Some(user.name.clone()) } else { None };
+        let first_user = if let Command::FirstUser(user) = &command { Some(user.name.clone()) } else { None };
         let done = match self.catalog.plan(command).expect("the preview has made this plan before") {
             Plan::Nothing => Done::Applied,
-            Plan::Put(old, new) => self.establish(old, &new),
+            Plan::Put(old, new) => self.put_planned(old, &new),
             Plan::Remove(records) => {
                 for record in &records {
-                    self.abolish(record);
+                    self.remove_planned(record);
                 }
                 Done::Applied
             }
         };
-        if let Some(user) = founder.filter(|_| self.catalog.vhosts.contains_key(DEFAULT_VHOST)) {
+        if let Some(user) = first_user.filter(|_| self.catalog.vhosts.contains_key(DEFAULT_VHOST)) {
             self.put(Record::Permission(Permission::full(&user, DEFAULT_VHOST)));
         }
         done
     }
 
-    fn establish(&mut self, old: Option<Record>, new: &Record) -> Done {
+    fn put_planned(&mut self, old: Option<Record>, new: &Record) -> Done {
         let done = if old.is_some() { Done::Applied } else { Done::Created };
         match old {
             Some(old) => self.replace(old, new.clone()),
@@ -184,7 +184,7 @@ impl Edit<'_> {
         done
     }
 
-    fn abolish(&mut self, record: &Record) {
+    fn remove_planned(&mut self, record: &Record) {
         if let Record::Vhost(vhost) = record {
             self.empty_vhost(&vhost.name);
         }
@@ -200,7 +200,7 @@ impl Edit<'_> {
             _ => {
                 let had_user = self.catalog.has_had_a_user() || matches!(record, Record::User(_));
                 let new = Record::AccessHistory(AccessHistory { revision: self.catalog.next_revision(), had_user });
-                match self.catalog.ledger {
+                match self.catalog.access_history {
                     Some(old) => self.replace(Record::AccessHistory(old), new),
                     None => self.put(new),
                 }
@@ -214,8 +214,8 @@ impl Edit<'_> {
         for exchange in vhost.exchanges.values() {
             self.changes.push(Change::RemoveBindings(RemovedBindings::from_exchange(Arc::clone(exchange))));
         }
-        if self.catalog.stores_exchange_rulings() {
-            self.changes.extend(vhost.exchange_rulings().map(Change::Remove));
+        if self.catalog.stores_exchange_policies() {
+            self.changes.extend(vhost.exchange_policy_records().map(Change::Remove));
         }
         // Messages are handed off within a virtual host, so nothing is left to drain.
         while let Some(id) = self.catalog.vhosts[name].queue_ids.get_min() {

@@ -31,7 +31,7 @@ pub(super) struct Edit<'a> {
 }
 
 impl Edit<'_> {
-    pub(super) fn carry_out(mut self, command: Command) -> Done {
+    pub(super) fn execute(mut self, command: Command) -> Done {
         match command {
             Command::Arrive(origin) => self.arrive(origin),
             Command::Abandon(origin) => self.abandon(origin),
@@ -115,7 +115,7 @@ impl Edit<'_> {
         }
         let (vhost, name) = (exchange.vhost.clone(), exchange.name.clone());
         self.put(Record::Exchange(exchange));
-        self.rule_on_new_exchange(&vhost, &name);
+        self.apply_policies_to_new_exchange(&vhost, &name);
     }
 
     pub(super) fn issue_queue_id(&mut self) -> QueueId {
@@ -129,7 +129,8 @@ impl Edit<'_> {
     }
 
     fn create_queue(&mut self, declaration: QueueDeclaration, role: Role) -> QueueId {
-        let declaration = QueueDeclaration { home: self.catalog.habitable(declaration.home), ..declaration };
+        let declaration =
+            QueueDeclaration { home: self.catalog.without_removed_nodes(declaration.home), ..declaration };
         let id = self.issue_queue_id();
         let vhost = &self.catalog.vhosts[&declaration.vhost];
         let default_type = vhost.default_type_for(&declaration).filter(|_| role == Role::Named);
@@ -141,7 +142,7 @@ impl Edit<'_> {
             queue.settings_revision = queue.settings.dead_letters.is_some().into();
         }
         if role == Role::Named {
-            queue = self.rule_on_new_queue(queue);
+            queue = self.apply_policies_to_new_queue(queue);
         }
         self.put(Record::Queue(queue));
         id
@@ -178,23 +179,23 @@ impl Edit<'_> {
     fn forget_queue(&mut self, id: QueueId) -> QueueRecord {
         let queue = QueueRecord::clone(&self.catalog.queues[&id]);
         if queue.is_visible() {
-            let spent = self.unbind_all_to(&queue.vhost, &Resource::Queue(queue.name.clone()));
-            self.delete_exchanges(&queue.vhost, spent);
+            let unused = self.unbind_all_to(&queue.vhost, &Resource::Queue(queue.name.clone()));
+            self.delete_exchanges(&queue.vhost, unused);
         }
         self.remove(Record::Queue(queue.clone()));
         queue
     }
 
     /// Deletes exchanges, then the auto-delete exchanges that led only to them, and so on.
-    fn delete_exchanges(&mut self, vhost: &str, mut doomed: Vec<String>) {
-        while let Some(name) = doomed.pop() {
+    fn delete_exchanges(&mut self, vhost: &str, mut to_delete: Vec<String>) {
+        while let Some(name) = to_delete.pop() {
             // In a cycle, an exchange can be doomed twice.
             let Some(exchange) = self.catalog.vhosts[vhost].find_exchange(&name) else { continue };
             let record = ExchangeRecord::clone(&exchange.record);
-            self.set_exchange_ruling(vhost, &name, Arc::default());
+            self.set_exchange_policy(vhost, &name, Arc::default());
             let outbound = self.catalog.vhost_mut(vhost).unlink_source(&name);
             self.changes.push(Change::RemoveBindings(outbound));
-            doomed.extend(self.unbind_all_to(vhost, &Resource::Exchange(name)));
+            to_delete.extend(self.unbind_all_to(vhost, &Resource::Exchange(name)));
             if let Some(id) = self.catalog.vhosts[vhost].delay_of(&record.name) {
                 self.delete_queue(id);
             }
@@ -205,7 +206,7 @@ impl Edit<'_> {
     fn unbind(&mut self, binding: Binding) {
         let binding = Arc::new(binding);
         self.remove(Record::Binding(Arc::clone(&binding)));
-        if self.is_spent(&binding.vhost, &binding.source) {
+        if self.is_unused_auto_delete(&binding.vhost, &binding.source) {
             self.delete_exchanges(&binding.vhost, vec![binding.source.clone()]);
         }
     }
@@ -218,12 +219,12 @@ impl Edit<'_> {
             let removed = self.catalog.vhost_mut(vhost).unlink_destination(source, destination);
             self.changes.push(Change::RemoveBindings(removed));
         }
-        sources.retain(|source| self.is_spent(vhost, source));
+        sources.retain(|source| self.is_unused_auto_delete(vhost, source));
         sources
     }
 
     /// Whether an exchange that has just lost a binding is to be deleted for that.
-    fn is_spent(&self, vhost: &str, exchange: &str) -> bool {
+    fn is_unused_auto_delete(&self, vhost: &str, exchange: &str) -> bool {
         let exchange = &self.catalog.vhosts[vhost].exchanges[exchange];
         exchange.record.auto_delete && exchange.outbound.is_empty()
     }

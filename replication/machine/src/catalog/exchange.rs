@@ -35,11 +35,11 @@ impl Exchange {
             effective_policy: Arc::default(),
             alternate: None,
         };
-        exchange.set_ruling(Arc::default());
+        exchange.set_policy(Arc::default());
         exchange
     }
 
-    pub(super) fn set_ruling(&mut self, effective_policy: Arc<EffectivePolicy>) {
+    pub(super) fn set_policy(&mut self, effective_policy: Arc<EffectivePolicy>) {
         let alternate = effective_policy.effective(ALTERNATE_EXCHANGE, &self.record.arguments);
         self.alternate = alternate.and_then(Value::as_str).map(str::to_owned);
         self.effective_policy = effective_policy;

@@ -41,8 +41,8 @@ impl Pattern {
             return search(&mut outer, &mut inner).unwrap_or(Inclusion::Undecided);
         }
         // An outer pattern that matches every name includes an inner one of any kind.
-        let verdict = Automaton::of(&Self::anything()).and_then(|mut anything| search(&mut outer, &mut anything));
-        match verdict {
+        let inclusion = Automaton::of(&Self::anything()).and_then(|mut anything| search(&mut outer, &mut anything));
+        match inclusion {
             Ok(Inclusion::Holds) => Inclusion::Holds,
             _ => Inclusion::Undecided,
         }

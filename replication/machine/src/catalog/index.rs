@@ -21,15 +21,15 @@ impl Catalog {
                     self.vhost_mut(&queue.vhost).add_queue(&queue);
                 }
                 self.exclusive.extend(queue.home.owner().map(|owner| (owner, queue.id)));
-                self.members.count(&queue, self.queues.get(&queue.id).map(Arc::as_ref));
+                self.placement.add_queue(&queue, self.queues.get(&queue.id).map(Arc::as_ref));
                 self.queues.insert(queue.id, Arc::new(queue));
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(&binding),
-            Record::NodeTable(roster) => self.members.roster = Some(roster),
+            Record::NodeTable(node_table) => self.placement.node_table = Some(node_table),
             Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
             Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.insert((owner, id)),
             Record::Recovery(recovery) => _ = self.recoveries.insert(recovery.old, recovery),
-            Record::AccessHistory(ledger) => self.ledger = Some(ledger),
+            Record::AccessHistory(access_history) => self.access_history = Some(access_history),
             Record::User(user) => _ = self.users.insert(user.name.clone(), user),
             Record::Logouts(it) => _ = self.logouts.insert(it.user.clone(), it),
             Record::Permission(it) => {
@@ -42,7 +42,7 @@ impl Catalog {
             }
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).add_policy(policy),
             Record::ExchangeRuling { vhost, exchange, effective_policy } => {
-                self.vhost_mut(&vhost).set_exchange_ruling(&exchange, effective_policy);
+                self.vhost_mut(&vhost).set_exchange_policy(&exchange, effective_policy);
             }
             Record::Review(review) => _ = self.reviews.insert(review.vhost.clone(), review),
             Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
@@ -64,15 +64,15 @@ impl Catalog {
                 if let Some(owner) = queue.home.owner() {
                     self.exclusive.remove(&(owner, queue.id));
                 }
-                self.members.discount(queue);
+                self.placement.remove_queue(queue);
                 self.queues.remove(&queue.id);
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
-            Record::NodeTable(_) => self.members.roster = None,
+            Record::NodeTable(_) => self.placement.node_table = None,
             Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
             Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.remove(&(*owner, *id)),
             Record::Recovery(recovery) => _ = self.recoveries.remove(&recovery.old),
-            Record::AccessHistory(_) => self.ledger = None,
+            Record::AccessHistory(_) => self.access_history = None,
             Record::User(user) => _ = self.users.remove(&user.name),
             Record::Logouts(it) => _ = self.logouts.remove(&it.user),
             Record::Permission(it) => {
@@ -84,7 +84,7 @@ impl Catalog {
                 self.remove_grant_if_unused(&it.user, &it.vhost);
             }
             Record::ExchangeRuling { vhost, exchange, .. } => {
-                self.vhost_mut(vhost).set_exchange_ruling(exchange, Arc::default());
+                self.vhost_mut(vhost).set_exchange_policy(exchange, Arc::default());
             }
             Record::Review(review) => _ = self.reviews.remove(&review.vhost),
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),

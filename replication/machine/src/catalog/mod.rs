@@ -27,14 +27,14 @@ pub(crate) mod fixture;
 mod inclusion;
 mod index;
 mod logouts;
-mod members;
 mod pattern;
+mod placement;
 mod policy;
 mod preview;
+mod queue_settings;
 mod record;
 mod recovery;
 mod review;
-mod settings;
 #[cfg(test)]
 mod tests;
 mod vhost;
@@ -51,16 +51,16 @@ pub use edit::{STANDARD_EXCHANGES, TRACE_EXCHANGE};
 pub use exchange::{BindingRef, RemovedBindings};
 pub use inclusion::Inclusion;
 pub use logouts::{LoginId, Logouts};
-pub use members::{Moves, NodeTable, Placing};
 pub use pattern::{Cost, Pattern, PatternError};
+pub use placement::{Moves, NodeTable, Placing};
 pub use policy::{ApplyTo, EffectivePolicy, POLICY_KEYS, Policy, PolicyKey, STREAM_KEYS, Tier};
+pub use queue_settings::CONSUMER_TIMEOUT;
 pub use record::{
     ALTERNATE_EXCHANGE, AccessHistory, Binding, Change, DELAYED_TYPE, ExchangeRecord, GlobalParameter, Home, Owner,
     QUEUE_TYPE, QueueRecord, QueueType, Record, Resource, Role,
 };
 pub use recovery::{Recovery, RecoveryOrder};
 pub use review::{Budget, Review};
-pub use settings::CONSUMER_TIMEOUT;
 pub use vhost::Vhost;
 
 use crate::maps::{OrdMap, OrdSet};
@@ -87,13 +87,13 @@ pub struct Catalog {
     queues: OrdMap<QueueId, Arc<QueueRecord>>,
     exclusive: OrdSet<(Owner, QueueId)>,
     abandoned_queues: OrdSet<(Owner, QueueId)>,
-    ledger: Option<AccessHistory>,
+    access_history: Option<AccessHistory>,
     users: OrdMap<String, UserRecord>,
     /// Each user with each virtual host in which they have a permission or a topic permission.
     grants: OrdSet<(String, String)>,
     logouts: OrdMap<String, Logouts>,
     parameters: OrdMap<String, GlobalParameter>,
-    members: members::Members,
+    placement: placement::PlacementIndex,
     /// By the id that each has ended.
     recoveries: OrdMap<QueueId, Recovery>,
 }
@@ -107,9 +107,9 @@ impl Catalog {
         for record in records {
             catalog.insert(record);
         }
-        if !catalog.stores_exchange_rulings() {
+        if !catalog.stores_exchange_policies() {
             for name in catalog.vhosts.clone().keys() {
-                catalog.vhost_mut(name).rule_on_exchanges();
+                catalog.vhost_mut(name).apply_policies_to_exchanges();
             }
         }
         catalog
@@ -124,7 +124,7 @@ impl Catalog {
     pub fn apply_within(&mut self, budget: &mut Budget, command: Command, changes: &mut Vec<Change>) -> Outcome {
         self.preview(&command).unwrap_or_else(|| match command {
             Command::Batch(commands) => self.apply_all(budget, commands, changes),
-            command => Ok(edit::Edit { catalog: self, changes, budget }.carry_out(command)),
+            command => Ok(edit::Edit { catalog: self, changes, budget }.execute(command)),
         })
     }
 
@@ -138,8 +138,8 @@ impl Catalog {
         if version <= self.version() {
             return;
         }
-        if !self.stores_exchange_rulings() {
-            changes.extend(self.vhosts().flat_map(Vhost::exchange_rulings).map(Change::Put));
+        if !self.stores_exchange_policies() {
+            changes.extend(self.vhosts().flat_map(Vhost::exchange_policy_records).map(Change::Put));
         }
         let earlier = self.version;
         let mut edit = edit::Edit { catalog: self, changes, budget: &mut Budget::default() };
@@ -149,7 +149,7 @@ impl Catalog {
         edit.put(Record::Version(version));
     }
 
-    fn stores_exchange_rulings(&self) -> bool {
+    fn stores_exchange_policies(&self) -> bool {
         self.version() >= Version::V2
     }
 
@@ -173,8 +173,8 @@ impl Catalog {
             .chain(self.boots.iter().map(|(&node, &boot)| Record::Node(Origin { node, boot })))
             .chain(self.abandoned.iter().map(|(&node, &id)| Record::Abandoned(node, id)))
             .chain(self.abandoned_queues.iter().map(|&(owner, id)| Record::AbandonedQueue(owner, id)))
-            .chain(self.ledger.map(Record::AccessHistory))
-            .chain(self.members.roster.clone().map(Record::NodeTable))
+            .chain(self.access_history.map(Record::AccessHistory))
+            .chain(self.placement.node_table.clone().map(Record::NodeTable))
             .chain(self.recoveries.values().copied().map(Record::Recovery))
             .chain(self.users().cloned().map(Record::User))
             .chain(self.logouts.values().cloned().map(Record::Logouts))
@@ -185,17 +185,17 @@ impl Catalog {
             .chain(self.vhosts().flat_map(|vhost| {
                 vhost.contents().chain(vhost.bindings().map(|it| Record::Binding(Arc::new(it.to_binding()))))
             }))
-            .chain(self.vhosts().filter(|_| self.stores_exchange_rulings()).flat_map(Vhost::exchange_rulings))
+            .chain(self.vhosts().filter(|_| self.stores_exchange_policies()).flat_map(Vhost::exchange_policy_records))
     }
 
     /// Moves on whenever a virtual host, a user, a permission or a limit changes, and only then.
     pub fn revision(&self) -> Revision {
-        self.ledger.map(|ledger| ledger.revision).unwrap_or_default()
+        self.access_history.map(|access_history| access_history.revision).unwrap_or_default()
     }
 
     /// Whether it is too late for [`Command::FirstUser`].
     pub fn has_had_a_user(&self) -> bool {
-        self.ledger.is_some_and(|ledger| ledger.had_user)
+        self.access_history.is_some_and(|access_history| access_history.had_user)
     }
 
     /// The user of this name.

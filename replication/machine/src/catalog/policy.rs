@@ -72,22 +72,22 @@ impl ApplyTo {
 
 /// What a policy is asked about.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum Subject {
     Exchange,
     Queue(QueueType),
 }
 
 impl Policy {
-    pub(super) fn applies_to(&self, kind: Kind, name: &str) -> bool {
-        let is_of_kind = matches!(
-            (self.apply_to, kind),
+    pub(super) fn applies_to(&self, subject: Subject, name: &str) -> bool {
+        let is_for_subject = matches!(
+            (self.apply_to, subject),
             (ApplyTo::All, _)
-                | (ApplyTo::Exchanges, Kind::Exchange)
-                | (ApplyTo::Queues, Kind::Queue(_))
-                | (ApplyTo::ClassicQueues, Kind::Queue(QueueType::Classic))
-                | (ApplyTo::QuorumQueues, Kind::Queue(QueueType::Quorum))
+                | (ApplyTo::Exchanges, Subject::Exchange)
+                | (ApplyTo::Queues, Subject::Queue(_))
+                | (ApplyTo::ClassicQueues, Subject::Queue(QueueType::Classic))
+                | (ApplyTo::QuorumQueues, Subject::Queue(QueueType::Quorum))
         );
-        is_of_kind && self.pattern.matches(name) && (matches!(kind, Kind::Exchange) || !self.is_for_streams())
+        is_for_subject && self.pattern.matches(name) && (matches!(subject, Subject::Exchange) || !self.is_for_streams())
     }
 
     /// Its limits are meant for streams, and RabbitMQ keeps them from other queues whatever its pattern.
@@ -120,31 +120,31 @@ impl EffectivePolicy {
     }
 
     /// Whether adding, changing or removing this policy could change it.
-    pub(super) fn depends_on(&self, policy: &Policy, kind: Kind, name: &str) -> bool {
+    pub(super) fn depends_on(&self, policy: &Policy, subject: Subject, name: &str) -> bool {
         let current = if policy.tier == Tier::Regular { &self.policy } else { &self.operator_policy };
-        current.as_ref() == Some(&policy.name) || policy.applies_to(kind, name)
+        current.as_ref() == Some(&policy.name) || policy.applies_to(subject, name)
     }
 
     /// The value that counts for one argument of something that was declared with `arguments`.
     pub fn effective<'a>(&'a self, argument: &str, arguments: &'a Table) -> Option<&'a Value> {
         let keys = POLICY_KEYS.iter().filter(|key| key.argument == argument);
-        let ruled = keys.filter_map(|key| Some((key.rule, self.definition.get(key.name)?)));
-        ruled.fold(arguments.get(argument), |so_far, (rule, ruled)| match rule {
-            Rule::DeclaredIfClassic if QueueType::of(arguments) == QueueType::Quorum => Some(ruled),
-            _ => Some(so_far.map_or(ruled, |declared| rule.pick(declared, ruled))),
+        let from_policy = keys.filter_map(|key| Some((key.rule, self.definition.get(key.name)?)));
+        from_policy.fold(arguments.get(argument), |so_far, (rule, from_policy)| match rule {
+            Rule::DeclaredIfClassic if QueueType::of(arguments) == QueueType::Quorum => Some(from_policy),
+            _ => Some(so_far.map_or(from_policy, |declared| rule.pick(declared, from_policy))),
         })
     }
 
     /// All the arguments that count for something that was declared with `arguments`.
     pub fn amend(&self, arguments: &Table) -> Table {
-        let ruled = POLICY_KEYS.iter().filter(|key| self.definition.contains_key(key.name));
-        let ruled = ruled.filter_map(|key| Some((key.argument, self.effective(key.argument, arguments)?)));
-        arguments.clone().into_iter().chain(ruled.map(|(name, value)| (name.to_owned(), value.clone()))).collect()
+        let from_policy = POLICY_KEYS.iter().filter(|key| self.definition.contains_key(key.name));
+        let from_policy = from_policy.filter_map(|key| Some((key.argument, self.effective(key.argument, arguments)?)));
+        arguments.clone().into_iter().chain(from_policy.map(|(name, value)| (name.to_owned(), value.clone()))).collect()
     }
 
     /// The part of it that a queue's machine acts on.
-    pub(super) fn behaviour(&self) -> impl Iterator<Item = (&'static str, &Value)> {
-        let keys = POLICY_KEYS.iter().filter(|key| key.configures);
+    pub(super) fn queue_settings(&self) -> impl Iterator<Item = (&'static str, &Value)> {
+        let keys = POLICY_KEYS.iter().filter(|key| key.is_queue_setting);
         keys.filter_map(|key| Some((key.name, self.definition.get(key.name)?)))
     }
 }
@@ -158,7 +158,7 @@ pub struct PolicyKey {
     pub argument: &'static str,
     rule: Rule,
     /// Whether it is among a queue's settings.
-    configures: bool,
+    is_queue_setting: bool,
 }
 
 /// Which of two values for one key counts.
@@ -184,11 +184,11 @@ impl Rule {
 }
 
 const fn setting(name: &'static str, argument: &'static str, rule: Rule) -> PolicyKey {
-    PolicyKey { name, argument, rule, configures: true }
+    PolicyKey { name, argument, rule, is_queue_setting: true }
 }
 
 const fn other(name: &'static str, argument: &'static str, rule: Rule) -> PolicyKey {
-    PolicyKey { name, argument, rule, configures: false }
+    PolicyKey { name, argument, rule, is_queue_setting: false }
 }
 
 pub(super) const DEAD_LETTER_EXCHANGE: &str = "dead-letter-exchange";

@@ -7,7 +7,7 @@ use super::{
 use crate::{Value, Version};
 
 /// A refusal, or what the command comes to if there is nothing to do, or `None` if there is.
-pub(super) type Verdict = Result<Option<Done>, Refusal>;
+pub(super) type Preview = Result<Option<Done>, Refusal>;
 
 impl Catalog {
     /// The outcome of a command that would change nothing, because it is refused or is already in effect. `None` means
@@ -17,28 +17,28 @@ impl Catalog {
             Command::Arrive(origin) => Ok(done_if(self.boots.get(&origin.node) >= Some(&origin.boot))),
             Command::Abandon(origin) => Ok(done_if(!self.has_queues_up_to(*origin))),
             Command::AbandonQueue(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(|it| it.home.owner().is_none()))),
-            Command::Disconnect(owner) => Ok(self.judge_disconnect(*owner)),
-            Command::DeclareQueue(declaration) => self.judge_declare_queue(declaration),
+            Command::Disconnect(owner) => Ok(self.preview_disconnect(*owner)),
+            Command::DeclareQueue(declaration) => self.preview_declare_queue(declaration),
             Command::DeleteQueue(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(|it| it.role != Role::Named))),
             Command::ForgetQueue(id) => {
                 Ok(done_if(self.queues.get(id).is_none_or(|it| it.role == Role::Delay && !it.draining)))
             }
             Command::ExpectHandOffs(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(QueueRecord::hands_off))),
-            Command::RecoverQueue(order) => self.judge_recovery(*order),
+            Command::RecoverQueue(order) => self.preview_recovery(*order),
             Command::Place(placing) => Ok(done_if(self.replacement_by(placing).is_none())),
-            Command::DeclareExchange(exchange) => self.judge_declare_exchange(exchange),
-            Command::DeleteExchange { vhost, name, if_unused } => self.judge_delete_exchange(vhost, name, *if_unused),
-            Command::Bind { binding, by } => self.judge_bind(binding, *by),
-            Command::Unbind { binding, by } => self.judge_unbind(binding, *by),
+            Command::DeclareExchange(exchange) => self.preview_declare_exchange(exchange),
+            Command::DeleteExchange { vhost, name, if_unused } => self.preview_delete_exchange(vhost, name, *if_unused),
+            Command::Bind { binding, by } => self.preview_bind(binding, *by),
+            Command::Unbind { binding, by } => self.preview_unbind(binding, *by),
             Command::ContinueReview(vhost) => Ok(done_if(!self.is_under_review(vhost))),
-            Command::Batch(commands) => self.judge_batch(commands),
-            administration => self.judge_administration(administration),
+            Command::Batch(commands) => self.preview_batch(commands),
+            administration => self.preview_administration(administration),
         }
         .transpose()
     }
 
     /// Only as far as the first command that changes something: the rest depend on what it does.
-    fn judge_batch(&self, commands: &[Command]) -> Verdict {
+    fn preview_batch(&self, commands: &[Command]) -> Preview {
         for (index, command) in commands.iter().enumerate() {
             match self.preview(command) {
                 Some(Ok(_)) => {}
@@ -49,11 +49,11 @@ impl Catalog {
         Ok(Some(Done::Applied))
     }
 
-    fn judge_disconnect(&self, owner: Owner) -> Option<Done> {
+    fn preview_disconnect(&self, owner: Owner) -> Option<Done> {
         done_if(self.queues_of(owner).next().is_none() && self.abandoned_of(owner..=owner).next().is_none())
     }
 
-    fn judge_declare_queue(&self, declaration: &QueueDeclaration) -> Verdict {
+    fn preview_declare_queue(&self, declaration: &QueueDeclaration) -> Preview {
         if let Some(Owner { origin, .. }) = declaration.home.owner()
             && self.boots.get(&origin.node) > Some(&origin.boot)
         {
@@ -74,7 +74,7 @@ impl Catalog {
         vhost.record().limits.get(Limit::Queues).filter(|&max| (vhost.queue_count() + hidden) as u64 >= max)
     }
 
-    fn judge_declare_exchange(&self, exchange: &ExchangeRecord) -> Verdict {
+    fn preview_declare_exchange(&self, exchange: &ExchangeRecord) -> Preview {
         not_default(&exchange.name)?;
         let vhost = self.vhost(&exchange.vhost)?;
         if let Some(current) = vhost.find_exchange(&exchange.name) {
@@ -96,7 +96,7 @@ impl Catalog {
         }
     }
 
-    fn judge_delete_exchange(&self, vhost: &str, name: &str, if_unused: bool) -> Verdict {
+    fn preview_delete_exchange(&self, vhost: &str, name: &str, if_unused: bool) -> Preview {
         not_default(name)?;
         if name.starts_with(RESERVED_PREFIX) {
             return Err(Refusal::SystemExchange { exchange: name.to_owned() });
@@ -109,13 +109,13 @@ impl Catalog {
         }
     }
 
-    fn judge_bind(&self, binding: &Binding, by: Owner) -> Verdict {
+    fn preview_bind(&self, binding: &Binding, by: Owner) -> Preview {
         let source = self.check_ends(binding, by)?;
         source.kind.check_binding(binding)?;
         Ok(done_if(self.vhost(&binding.vhost)?.has_binding(binding)))
     }
 
-    fn judge_unbind(&self, binding: &Binding, by: Owner) -> Verdict {
+    fn preview_unbind(&self, binding: &Binding, by: Owner) -> Preview {
         match self.check_ends(binding, by) {
             Ok(_) | Err(Refusal::NotFound(_)) => Ok(done_if(!self.vhost(&binding.vhost)?.has_binding(binding))),
             Err(refusal) => Err(refusal),

@@ -76,7 +76,7 @@ pub enum Record {
 }
 
 impl Record {
-    pub(super) fn of_exchange_ruling(
+    pub(super) fn of_exchange_policy(
         exchange: &ExchangeRecord,
         effective_policy: &Arc<EffectivePolicy>,
     ) -> Option<Self> {

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::edit::Edit;
-use super::preview::Verdict;
+use super::preview::Preview;
 use super::{Catalog, Done, QueueRecord, Record};
 use crate::placement::NodeMode;
 use crate::{NodeId, QueueId};
@@ -57,7 +57,7 @@ impl Catalog {
 
     /// An order that comes too late finds the queue absent.
     #[expect(clippy::unnecessary_wraps, reason = "every command is judged with a verdict")]
-    pub(super) fn judge_recovery(&self, order: RecoveryOrder) -> Verdict {
+    pub(super) fn preview_recovery(&self, order: RecoveryOrder) -> Preview {
         let Some(queue) = self.queue_by_id(order.queue) else { return Ok(Some(Done::Absent)) };
         let is_possible = queue.home.owner().is_none()
             && self.node_table().node_mode(order.node) != NodeMode::Removed

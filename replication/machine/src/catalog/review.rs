@@ -14,7 +14,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::edit::Edit;
-use super::policy::{DEAD_LETTER_EXCHANGE, Kind};
+use super::policy::{DEAD_LETTER_EXCHANGE, Subject};
 use super::{Catalog, Change, EffectivePolicy, Policy, QueueRecord, Record, Vhost};
 use crate::{QueueId, Version};
 
@@ -23,7 +23,7 @@ const ENTRY_STEPS: u64 = 2_500_000;
 /// For looking at a name.
 const NAME_STEPS: u64 = 20;
 /// For giving a new ruling to a queue or an exchange.
-const RULING_STEPS: u64 = 1000;
+const UPDATE_STEPS: u64 = 1000;
 /// For compiling one unit of a pattern's size.
 const COMPILE_STEPS: u64 = 100;
 
@@ -98,9 +98,9 @@ struct BudgetSpent;
 
 impl Pass<'_> {
     /// The ruling that is due, if it is not the current one.
-    fn new_ruling(
+    fn changed_policy(
         &mut self,
-        kind: Kind,
+        subject: Subject,
         name: &str,
         current: &EffectivePolicy,
     ) -> Result<Option<Arc<EffectivePolicy>>, BudgetSpent> {
@@ -110,16 +110,16 @@ impl Pass<'_> {
             return Err(BudgetSpent);
         }
         if let Some(policy) = self.changed {
-            if !current.depends_on(policy, kind, name) {
+            if !current.depends_on(policy, subject, name) {
                 return Ok(None);
             }
             self.budget.spend(self.version, steps_for_all);
         }
-        let effective_policy = self.vhost.ruling_for(kind, name);
+        let effective_policy = self.vhost.effective_policy_for(subject, name);
         if effective_policy == *current {
             return Ok(None);
         }
-        self.budget.spend(self.version, RULING_STEPS);
+        self.budget.spend(self.version, UPDATE_STEPS);
         if effective_policy != *self.last {
             self.last = Arc::new(effective_policy);
         }
@@ -139,7 +139,7 @@ impl Edit<'_> {
         if self.budget.spend(self.catalog.version(), COMPILE_STEPS * policy.pattern.cost().size) {
             self.advance(&mut review, is_only_change.then_some(policy));
         }
-        self.note_review(review);
+        self.store_review(review);
     }
 
     /// It has a budget of its own, so that no flood of other commands can hold it up.
@@ -147,47 +147,49 @@ impl Edit<'_> {
         let mut review = self.catalog.reviews[vhost].clone();
         let mut edit = Edit { catalog: self.catalog, changes: self.changes, budget: &mut Budget::default() };
         edit.advance(&mut review, None);
-        edit.note_review(review);
+        edit.store_review(review);
     }
 
     /// Puts a queue that is being declared under its ruling, or leaves that to a review.
-    pub(super) fn rule_on_new_queue(&mut self, queue: QueueRecord) -> QueueRecord {
-        if let Some(effective_policy) = self.ruling_for_new(&queue.vhost, Kind::Queue(queue.queue_type()), &queue.name)
+    pub(super) fn apply_policies_to_new_queue(&mut self, queue: QueueRecord) -> QueueRecord {
+        if let Some(effective_policy) =
+            self.policy_for_new_name(&queue.vhost, Subject::Queue(queue.queue_type()), &queue.name)
         {
-            return queue.under(Arc::new(effective_policy));
+            return queue.with_policy(Arc::new(effective_policy));
         }
         let mut review = self.review_of(&queue.vhost);
         review.queues_from.get_or_insert(queue.id);
-        self.note_review(review);
+        self.store_review(review);
         queue
     }
 
     /// The same for an exchange that has just been put.
-    pub(super) fn rule_on_new_exchange(&mut self, vhost: &str, name: &str) {
-        if let Some(effective_policy) = self.ruling_for_new(vhost, Kind::Exchange, name) {
-            return self.set_exchange_ruling(vhost, name, Arc::new(effective_policy));
+    pub(super) fn apply_policies_to_new_exchange(&mut self, vhost: &str, name: &str) {
+        if let Some(effective_policy) = self.policy_for_new_name(vhost, Subject::Exchange, name) {
+            return self.set_exchange_policy(vhost, name, Arc::new(effective_policy));
         }
         let mut review = self.review_of(vhost);
         if review.exchanges_from.as_deref().is_none_or(|first| name < first) {
             review.exchanges_from = Some(name.to_owned());
         }
-        self.note_review(review);
+        self.store_review(review);
     }
 
-    pub(super) fn set_exchange_ruling(&mut self, vhost: &str, name: &str, effective_policy: Arc<EffectivePolicy>) {
-        if self.catalog.stores_exchange_rulings() {
+    pub(super) fn set_exchange_policy(&mut self, vhost: &str, name: &str, effective_policy: Arc<EffectivePolicy>) {
+        if self.catalog.stores_exchange_policies() {
             let exchange = &self.catalog.vhosts[vhost].exchanges[name];
             self.changes
-                .extend(Record::of_exchange_ruling(&exchange.record, &exchange.effective_policy).map(Change::Remove));
-            self.changes.extend(Record::of_exchange_ruling(&exchange.record, &effective_policy).map(Change::Put));
+                .extend(Record::of_exchange_policy(&exchange.record, &exchange.effective_policy).map(Change::Remove));
+            self.changes.extend(Record::of_exchange_policy(&exchange.record, &effective_policy).map(Change::Put));
         }
-        self.catalog.vhost_mut(vhost).set_exchange_ruling(name, effective_policy);
+        self.catalog.vhost_mut(vhost).set_exchange_policy(name, effective_policy);
     }
 
-    fn ruling_for_new(&mut self, vhost: &str, kind: Kind, name: &str) -> Option<EffectivePolicy> {
+    fn policy_for_new_name(&mut self, vhost: &str, subject: Subject, name: &str) -> Option<EffectivePolicy> {
         let vhost = &self.catalog.vhosts[vhost];
         let steps = vhost.policy_cost().steps;
-        (steps == 0 || self.budget.spend(self.catalog.version(), steps)).then(|| vhost.ruling_for(kind, name))
+        (steps == 0 || self.budget.spend(self.catalog.version(), steps))
+            .then(|| vhost.effective_policy_for(subject, name))
     }
 
     fn review_of(&self, vhost: &str) -> Review {
@@ -195,7 +197,7 @@ impl Edit<'_> {
         self.catalog.reviews.get(vhost).cloned().unwrap_or_else(empty)
     }
 
-    fn note_review(&mut self, review: Review) {
+    fn store_review(&mut self, review: Review) {
         if let Some(earlier) = self.catalog.reviews.get(&review.vhost) {
             self.remove(Record::Review(earlier.clone()));
         }
@@ -216,7 +218,8 @@ impl Edit<'_> {
         let mut exchanges = Vec::new();
         if let Some(first) = review.exchanges_from.take() {
             for (name, exchange) in vhost.exchanges.range(first..) {
-                let Ok(effective_policy) = pass.new_ruling(Kind::Exchange, name, &exchange.effective_policy) else {
+                let Ok(effective_policy) = pass.changed_policy(Subject::Exchange, name, &exchange.effective_policy)
+                else {
                     review.exchanges_from = Some(name.clone());
                     break;
                 };
@@ -231,7 +234,7 @@ impl Edit<'_> {
                     continue;
                 }
                 let Ok(effective_policy) =
-                    pass.new_ruling(Kind::Queue(queue.queue_type()), &queue.name, &queue.effective_policy)
+                    pass.changed_policy(Subject::Queue(queue.queue_type()), &queue.name, &queue.effective_policy)
                 else {
                     review.queues_from = Some(queue.id);
                     break;
@@ -241,19 +244,19 @@ impl Edit<'_> {
         }
 
         for (name, effective_policy) in exchanges {
-            self.set_exchange_ruling(&review.vhost, &name, effective_policy);
+            self.set_exchange_policy(&review.vhost, &name, effective_policy);
         }
         for (queue, effective_policy) in queues {
-            self.replace(Record::Queue(queue.clone()), Record::Queue(queue.under(effective_policy)));
+            self.replace(Record::Queue(queue.clone()), Record::Queue(queue.with_policy(effective_policy)));
         }
     }
 }
 
 impl QueueRecord {
-    fn under(self, effective_policy: Arc<EffectivePolicy>) -> Self {
+    fn with_policy(self, effective_policy: Arc<EffectivePolicy>) -> Self {
         Self {
             settings_revision: self.settings_revision
-                + u64::from(effective_policy.behaviour().ne(self.effective_policy.behaviour())),
+                + u64::from(effective_policy.queue_settings().ne(self.effective_policy.queue_settings())),
             expects_hand_offs: self.expects_hand_offs || effective_policy.definition.contains_key(DEAD_LETTER_EXCHANGE),
             effective_policy,
             ..self

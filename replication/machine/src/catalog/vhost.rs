@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::exchange::Exchange;
-use super::policy::Kind;
+use super::policy::Subject;
 use super::{
     Cost, EffectivePolicy, ExchangeRecord, Permission, Policy, QUEUE_TYPE, QueueDeclaration, QueueRecord, QueueType,
     Record, Refusal, Resource, Role, Tier, TopicPermission, VhostRecord,
@@ -112,13 +112,13 @@ impl Vhost {
 
     /// What the policies would say about a queue that was declared so.
     pub fn effective_policy_for_queue(&self, name: &str, arguments: &Table) -> EffectivePolicy {
-        self.ruling_for(Kind::Queue(QueueType::of(arguments)), name)
+        self.effective_policy_for(Subject::Queue(QueueType::of(arguments)), name)
     }
 
-    pub(super) fn ruling_for(&self, kind: Kind, name: &str) -> EffectivePolicy {
+    pub(super) fn effective_policy_for(&self, subject: Subject, name: &str) -> EffectivePolicy {
         let [regular, operator] = self.policies.each_ref().map(|policies| {
             // Only the default exchange has no name, and no policy applies to it.
-            let matching = policies.values().filter(|policy| !name.is_empty() && policy.applies_to(kind, name));
+            let matching = policies.values().filter(|policy| !name.is_empty() && policy.applies_to(subject, name));
             matching.min_by_key(|policy| Reverse(policy.priority))
         });
         EffectivePolicy::of(regular, operator)
@@ -214,21 +214,21 @@ impl Vhost {
         self.unswept.remove(name);
     }
 
-    pub(super) fn set_exchange_ruling(&mut self, name: &str, effective_policy: Arc<EffectivePolicy>) {
-        self.exchanges.get_mut(name).map(Arc::make_mut).expect("the exchange exists").set_ruling(effective_policy);
+    pub(super) fn set_exchange_policy(&mut self, name: &str, effective_policy: Arc<EffectivePolicy>) {
+        self.exchanges.get_mut(name).map(Arc::make_mut).expect("the exchange exists").set_policy(effective_policy);
     }
 
     /// The records of the rulings of its exchanges, which are stored from version 2 on.
-    pub(super) fn exchange_rulings(&self) -> impl Iterator<Item = Record> {
+    pub(super) fn exchange_policy_records(&self) -> impl Iterator<Item = Record> {
         self.exchanges
             .values()
-            .filter_map(|exchange| Record::of_exchange_ruling(&exchange.record, &exchange.effective_policy))
+            .filter_map(|exchange| Record::of_exchange_policy(&exchange.record, &exchange.effective_policy))
     }
 
     /// At version 1 the rulings of exchanges are not stored, so they are worked out when the catalog is loaded.
-    pub(super) fn rule_on_exchanges(&mut self) {
+    pub(super) fn apply_policies_to_exchanges(&mut self) {
         for name in self.exchanges.clone().keys() {
-            self.set_exchange_ruling(name, Arc::new(self.ruling_for(Kind::Exchange, name)));
+            self.set_exchange_policy(name, Arc::new(self.effective_policy_for(Subject::Exchange, name)));
         }
     }
 

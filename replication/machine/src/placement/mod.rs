@@ -9,24 +9,24 @@
 //! - Every move brings a group closer to its size, takes it off a node that is to be vacated, spreads it over more
 //!   zones, or lowers the spread of the loads. So while the nodes stay as they are, moves come to an end.
 
-mod evening;
-mod first;
-mod ledger;
+mod initial;
+mod load_table;
+mod options;
 mod presence;
+mod rebalance;
 mod repair;
 #[cfg(test)]
 mod tests;
-mod wish;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::evening::rebalance;
-pub use self::first::place;
+pub use self::initial::place;
+pub use self::options::{Locator, PlacementOptions};
 pub use self::presence::Presence;
+pub use self::rebalance::rebalance;
 pub use self::repair::repair;
-pub use self::wish::{Locator, PlacementOptions};
 use crate::{NodeId, QueueId};
 
 /// The cluster's members. A node that is not among them has gone for good.

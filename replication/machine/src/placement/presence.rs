@@ -5,28 +5,28 @@ use std::time::Duration;
 use super::Health;
 
 /// How long a node must be up before it is steady.
-const PROBATION: Duration = Duration::from_secs(5);
+const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// Each further fall doubles the probation, so that a node in a loop of crashes is left in peace.
-const FALLS_FREE: u32 = 2;
-const FALLS_MAX: u32 = FALLS_FREE + 3;
+const FAILURES_TOLERATED: u32 = 2;
+const FAILURES_MAX: u32 = FAILURES_TOLERATED + 3;
 /// Being up for this long wipes the slate.
-const PARDON: Duration = Duration::from_mins(10);
-const SILENCE_MAX: Duration = Duration::from_secs(10);
+const FAILURES_RESET_AFTER: Duration = Duration::from_mins(10);
+const ABSENT_AFTER: Duration = Duration::from_secs(10);
 
 /// One node's comings and goings, as one observer has seen them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Presence {
     up: bool,
     lasted: Duration,
-    falls: u32,
+    failures: u32,
 }
 
 impl Presence {
     /// Notes whether the node answers now.
     pub fn observe(&mut self, up: bool) {
         if up != self.up {
-            let before = if self.up && self.lasted >= PARDON { 0 } else { self.falls };
-            *self = Self { up, lasted: Duration::ZERO, falls: FALLS_MAX.min(before + u32::from(!up)) };
+            let before = if self.up && self.lasted >= FAILURES_RESET_AFTER { 0 } else { self.failures };
+            *self = Self { up, lasted: Duration::ZERO, failures: FAILURES_MAX.min(before + u32::from(!up)) };
         }
     }
 
@@ -38,10 +38,12 @@ impl Presence {
     /// How the node is, if it is taken for dead after `grace`.
     pub fn health(&self, grace: Duration) -> Health {
         match self.up {
-            true if self.lasted >= PROBATION * (1 << self.falls.saturating_sub(FALLS_FREE)) => Health::Steady,
+            true if self.lasted >= STEADY_AFTER * (1 << self.failures.saturating_sub(FAILURES_TOLERATED)) => {
+                Health::Steady
+            }
             true => Health::Fresh,
             false if self.lasted >= grace => Health::Dead,
-            false if self.lasted >= SILENCE_MAX => Health::Absent,
+            false if self.lasted >= ABSENT_AFTER => Health::Absent,
             false => Health::Silent,
         }
     }
@@ -70,7 +72,7 @@ mod tests {
             seconds_until(presence, Health::Steady)
         };
         assert_eq!([(); 7].map(|()| restart(&mut presence)), [5, 5, 5, 10, 20, 40, 40]);
-        presence.age(PARDON);
+        presence.age(FAILURES_RESET_AFTER);
         assert_eq!(restart(&mut presence), 5);
     }
 

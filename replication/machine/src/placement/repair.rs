@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::ledger::{Ledger, Line};
+use super::load_table::{LoadTable, NodeIndex};
 use super::{Group, Health, Move, NodeMode, Order, Site, Sites};
 use crate::NodeId;
 
@@ -10,20 +10,21 @@ use crate::NodeId;
 /// node that is leaving, superseded or dead. The groups with the fewest replicas to spare come first.
 pub fn repair(sites: &Sites, groups: &[Group], room: usize) -> Vec<Order> {
     let mut orders: Vec<_> = groups.iter().filter_map(|it| withdrawal(it, sites)).collect();
-    let (mut ledger, seats) = Ledger::open(sites, groups);
+    let (mut table, members) = LoadTable::new(sites, groups);
     let nodes = sites.attainable(usize::MAX);
 
-    let is_sound =
-        |line: &Line| ledger.accounts[*line].site.stays() && ledger.accounts[*line].site.health < Health::Dead;
-    let mut ailing: Vec<_> = (groups.iter().zip(&seats))
-        .filter(|(group, seats)| seats.len() != group.size.min(nodes) || !seats.iter().all(is_sound))
-        .filter(|(group, seats)| group.under_way.is_none() && ledger.has_quorum(seats))
+    let is_healthy =
+        |index: &NodeIndex| table.rows[*index].site.stays() && table.rows[*index].site.health < Health::Dead;
+    let mut to_repair: Vec<_> = (groups.iter().zip(&members))
+        .filter(|(group, members)| members.len() != group.size.min(nodes) || !members.iter().all(is_healthy))
+        .filter(|(group, members)| group.under_way.is_none() && table.has_quorum(members))
         .collect();
-    ailing.sort_by_cached_key(|(_, seats)| seats.iter().filter(|&&line| ledger.accounts[line].site.is_up()).count());
+    to_repair
+        .sort_by_cached_key(|(_, members)| members.iter().filter(|&&index| table.rows[index].site.is_up()).count());
 
-    let moves = ailing.into_iter().filter_map(|(group, seats)| {
-        let goal = remedy(&ledger, seats, group.size.min(nodes)).filter(|goal| ledger.has_quorum(goal))?;
-        Some(ledger.book(group, seats, &goal))
+    let moves = to_repair.into_iter().filter_map(|(group, members)| {
+        let goal = repair_goal(&table, members, group.size.min(nodes)).filter(|goal| table.has_quorum(goal))?;
+        Some(table.record_move(group, members, &goal))
     });
     orders.extend(moves.take(room));
     orders
@@ -40,46 +41,50 @@ fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
         site.standing.takes(goal, &group.nodes) && (site.health <= Health::Fresh || site.health == Health::Silent)
     };
     let is_going_back = newcomer.is_some() || *goal == group.nodes;
-    let is_futile = match newcomer.filter(|new| goal.contains(new)) {
+    let cannot_finish = match newcomer.filter(|new| goal.contains(new)) {
         Some(new) => !sites.0.get(&new).is_some_and(is_awaited),
         None => !sites.has_quorum(goal) || (is_going_back && goal.iter().any(is_lost)),
     };
     let left: Vec<_> = group.nodes.iter().copied().filter(|node| !is_lost(node)).collect();
     let back = if sites.has_quorum(&left) { left } else { group.nodes.clone() };
-    (is_futile && back != *goal).then(|| group.order(back, true))
+    (cannot_finish && back != *goal).then(|| group.order(back, true))
 }
 
-fn remedy(ledger: &Ledger, seats: &[Line], wanted: usize) -> Option<Vec<Line>> {
+fn repair_goal(table: &LoadTable, members: &[NodeIndex], wanted: usize) -> Option<Vec<NodeIndex>> {
     let spare = |out| {
-        let free = ledger.takers.iter().copied().filter(|line| !seats.contains(line));
-        free.min_by_key(|&line| ledger.crowding(line, seats, out))
+        let free = table.open_nodes.iter().copied().filter(|index| !members.contains(index));
+        free.min_by_key(|&index| table.replicas_in_zone(index, members, out))
     };
-    let worst = seats.iter().copied().max_by_key(|&line| {
-        let (site, load) = (ledger.accounts[line].site, ledger.accounts[line].load);
+    let worst = members.iter().copied().max_by_key(|&index| {
+        let (site, load) = (table.rows[index].site, table.rows[index].load);
         let trouble = (!site.stays(), site.health.max(Health::Short), site.standing);
-        (trouble, ledger.crowding(line, seats, None), Reverse(line == seats[0]), load.replicas)
+        (trouble, table.replicas_in_zone(index, members, None), Reverse(index == members[0]), load.replicas)
     })?;
-    let site = ledger.accounts[worst].site;
-    let (out, new) = if seats.len() > wanted {
+    let site = table.rows[worst].site;
+    let (out, new) = if members.len() > wanted {
         (Some(worst), None)
     } else if !site.stays() || site.health == Health::Dead {
         match spare(Some(worst)) {
             Some(spare) => (Some(worst), Some(spare)),
             // A drained node takes a replica only as a group grows. The lost one is then one too many.
-            None if site.health >= Health::Dead => (None, Some(last_resort(ledger, seats)?)),
+            None if site.health >= Health::Dead => (None, Some(last_resort(table, members)?)),
             None => return None,
         }
     } else {
-        (None, Some(spare(None).or_else(|| last_resort(ledger, seats))?))
+        (None, Some(spare(None).or_else(|| last_resort(table, members))?))
     };
-    Some(ledger.swapped(seats, out, new))
+    Some(table.swapped(members, out, new))
 }
 
 /// A drained node for a group that is short of a replica, unless an active one may yet be ready for it.
-fn last_resort(ledger: &Ledger, seats: &[Line]) -> Option<Line> {
-    let site = |line: &Line| ledger.accounts[*line].site;
-    let free = ledger.stayers.iter().copied().filter(|line| !seats.contains(line) && site(line).health < Health::Dead);
-    free.clone().all(|line| site(&line).standing == NodeMode::Drained).then_some(())?;
-    let ready = free.filter(|line| site(line).is_last_resort());
-    ready.min_by_key(|&line| (ledger.crowding(line, seats, None), ledger.accounts[line].load.replicas))
+fn last_resort(table: &LoadTable, members: &[NodeIndex]) -> Option<NodeIndex> {
+    let site = |index: &NodeIndex| table.rows[*index].site;
+    let free = table
+        .remaining_nodes
+        .iter()
+        .copied()
+        .filter(|index| !members.contains(index) && site(index).health < Health::Dead);
+    free.clone().all(|index| site(&index).standing == NodeMode::Drained).then_some(())?;
+    let ready = free.filter(|index| site(index).is_last_resort());
+    ready.min_by_key(|&index| (table.replicas_in_zone(index, members, None), table.rows[index].load.replicas))
 }

@@ -10,18 +10,18 @@ const ALL: QueueId = QueueId(u64::MAX);
 
 /// A cluster in which every order takes effect at once. Nodes count from 1.
 #[derive(Clone, Debug, Default)]
-struct World {
+struct Cluster {
     sites: Sites,
     groups: Vec<Group>,
     loads: Loads,
 }
 
-impl World {
+impl Cluster {
     /// One node for each letter, which is its zone.
     fn new(zones: &str) -> Self {
-        let mut world = Self::default();
-        world.join(zones);
-        world
+        let mut cluster = Self::default();
+        cluster.join(zones);
+        cluster
     }
 
     fn join(&mut self, zones: &str) {
@@ -53,7 +53,7 @@ impl World {
     }
 
     /// Returns the nodes that the group had.
-    fn obey(&mut self, order: Order) -> Vec<NodeId> {
+    fn execute(&mut self, order: Order) -> Vec<NodeId> {
         let (group, goal) = (&mut self.groups[usize::try_from(order.queue.0).unwrap()], order.goal);
         self.loads.subtract(&group.nodes);
         self.loads.add(&goal);
@@ -70,7 +70,7 @@ impl World {
             }
             for order in orders {
                 let goal = order.goal.clone();
-                let before = self.obey(order);
+                let before = self.execute(order);
                 copies += goal.iter().filter(|node| !before.contains(node)).count();
             }
         }
@@ -115,110 +115,110 @@ fn arguments_set_the_size_and_the_locator() {
 
 #[test]
 fn a_new_queue_is_led_where_its_locator_says_and_spread_over_zones() {
-    let mut world = World::new("aabbc");
+    let mut cluster = Cluster::new("aabbc");
     for (size, locator) in [(3, Locator::ClientLocal), (3, Locator::ClientLocal), (3, Locator::Balanced)] {
-        world.declare(2, size, locator);
+        cluster.declare(2, size, locator);
     }
     for size in [1, 7] {
-        world.declare(2, size, Locator::ClientLocal);
+        cluster.declare(2, size, Locator::ClientLocal);
     }
-    world.check(&expect!["235 245 135 2 24513"]);
+    cluster.check(&expect!["235 245 135 2 24513"]);
 }
 
 #[test]
 fn a_new_queue_avoids_nodes_in_trouble_but_not_at_the_cost_of_its_safety() {
-    let mut world = World::new("aaaa");
-    let mut declare_after = |change: fn(&mut World)| {
-        change(&mut world);
-        world.declare(1, 3, Locator::ClientLocal)
+    let mut cluster = Cluster::new("aaaa");
+    let mut declare_after = |change: fn(&mut Cluster)| {
+        change(&mut cluster);
+        cluster.declare(1, 3, Locator::ClientLocal)
     };
-    assert_eq!(declare_after(|world| world.site(2).health = Health::Silent), "134");
-    assert_eq!(declare_after(|world| world.site(1).standing = NodeMode::Drained), "342");
-    assert_eq!(declare_after(|world| world.site(2).health = Health::Dead), "431");
-    assert_eq!(declare_after(|world| world.site(3).standing = NodeMode::Drained), "413");
-    assert_eq!(declare_after(|world| world.site(1).health = Health::Absent), "431");
+    assert_eq!(declare_after(|cluster| cluster.site(2).health = Health::Silent), "134");
+    assert_eq!(declare_after(|cluster| cluster.site(1).standing = NodeMode::Drained), "342");
+    assert_eq!(declare_after(|cluster| cluster.site(2).health = Health::Dead), "431");
+    assert_eq!(declare_after(|cluster| cluster.site(3).standing = NodeMode::Drained), "413");
+    assert_eq!(declare_after(|cluster| cluster.site(1).health = Health::Absent), "431");
 }
 
 #[test]
 fn a_lone_nodes_queues_grow_and_a_policy_resizes_them() {
-    let mut world = World::new("a");
-    world.declare_on_first(2);
-    world.join("aaaa");
-    world.settle(None, 10);
-    world.check(&expect!["124 135"]);
-    (world.groups[0].size, world.groups[1].size) = (7, 1);
-    world.settle(None, 10);
-    world.check(&expect!["12435 1"]);
+    let mut cluster = Cluster::new("a");
+    cluster.declare_on_first(2);
+    cluster.join("aaaa");
+    cluster.settle(None, 10);
+    cluster.check(&expect!["124 135"]);
+    (cluster.groups[0].size, cluster.groups[1].size) = (7, 1);
+    cluster.settle(None, 10);
+    cluster.check(&expect!["12435 1"]);
 }
 
 #[test]
 fn a_group_that_is_too_small_grows_onto_a_drained_node_only_if_no_other_will_do() {
-    let mut world = World::new("aa");
-    world.declare_on_first(1);
-    world.join("aa");
-    (world.site(3).standing, world.site(4).health) = (NodeMode::Drained, Health::Absent);
-    assert_eq!(world.plan(None, 10), []);
-    world.site(4).health = Health::Dead;
-    let goal = world.plan(None, 10).remove(0).goal;
+    let mut cluster = Cluster::new("aa");
+    cluster.declare_on_first(1);
+    cluster.join("aa");
+    (cluster.site(3).standing, cluster.site(4).health) = (NodeMode::Drained, Health::Absent);
+    assert_eq!(cluster.plan(None, 10), []);
+    cluster.site(4).health = Health::Dead;
+    let goal = cluster.plan(None, 10).remove(0).goal;
     assert_eq!(show(&goal), "123");
-    world.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(3)) });
-    assert_eq!(world.plan(None, 10), [], "the move is not withdrawn");
+    cluster.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(3)) });
+    assert_eq!(cluster.plan(None, 10), [], "the move is not withdrawn");
 }
 
 #[test]
 fn a_lost_replica_is_rebuilt_on_a_drained_node_if_there_is_no_other() {
     for health in [Health::Dead, Health::Superseded] {
-        let mut world = World::new("aaa");
-        world.declare_on_first(1);
-        world.join("a");
-        (world.site(3).health, world.site(4).standing) = (health, NodeMode::Drained);
-        assert_eq!(world.settle(None, 10), 1);
-        world.check(&expect!["124"]);
+        let mut cluster = Cluster::new("aaa");
+        cluster.declare_on_first(1);
+        cluster.join("a");
+        (cluster.site(3).health, cluster.site(4).standing) = (health, NodeMode::Drained);
+        assert_eq!(cluster.settle(None, 10), 1);
+        cluster.check(&expect!["124"]);
     }
 }
 
 #[test]
 fn a_dead_node_is_replaced_only_after_its_grace_and_only_by_a_spare() {
-    let mut world = World::new("aaa");
-    world.declare_on_first(1);
-    world.site(1).health = Health::Dead;
-    assert_eq!(world.plan(None, 10), []);
-    world.join("a");
-    world.site(1).health = Health::Absent;
-    assert_eq!(world.plan(None, 10), []);
-    world.site(1).health = Health::Dead;
-    world.settle(None, 10);
-    world.check(&expect!["234"]);
+    let mut cluster = Cluster::new("aaa");
+    cluster.declare_on_first(1);
+    cluster.site(1).health = Health::Dead;
+    assert_eq!(cluster.plan(None, 10), []);
+    cluster.join("a");
+    cluster.site(1).health = Health::Absent;
+    assert_eq!(cluster.plan(None, 10), []);
+    cluster.site(1).health = Health::Dead;
+    cluster.settle(None, 10);
+    cluster.check(&expect!["234"]);
 }
 
 #[test]
 fn a_group_without_a_quorum_is_left_alone() {
-    let mut world = World::new("aaaaa");
-    world.declare_on_first(1);
-    (world.site(1).health, world.site(2).health) = (Health::Superseded, Health::Dead);
-    assert_eq!(world.plan(Some(ALL), 10), []);
+    let mut cluster = Cluster::new("aaaaa");
+    cluster.declare_on_first(1);
+    (cluster.site(1).health, cluster.site(2).health) = (Health::Superseded, Health::Dead);
+    assert_eq!(cluster.plan(Some(ALL), 10), []);
 }
 
 #[test]
 fn a_leaving_node_waits_for_a_spare_that_is_down_but_not_for_one_that_does_not_exist() {
-    let mut world = World::new("aaaa");
-    world.declare_on_first(1);
-    (world.site(3).standing, world.site(4).health) = (NodeMode::Leaving, Health::Absent);
-    assert_eq!(world.plan(None, 10), []);
-    world.site(4).standing = NodeMode::Leaving;
-    world.settle(None, 10);
-    world.check(&expect!["12"]);
+    let mut cluster = Cluster::new("aaaa");
+    cluster.declare_on_first(1);
+    (cluster.site(3).standing, cluster.site(4).health) = (NodeMode::Leaving, Health::Absent);
+    assert_eq!(cluster.plan(None, 10), []);
+    cluster.site(4).standing = NodeMode::Leaving;
+    cluster.settle(None, 10);
+    cluster.check(&expect!["12"]);
 }
 
 #[test]
 fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
-    let mut world = World::new("aaaa");
-    world.declare_on_first(1);
+    let mut cluster = Cluster::new("aaaa");
+    cluster.declare_on_first(1);
     let mut withdrawal = |goal: &[u64], third, fourth| {
         let goal = goal.iter().copied().map(NodeId).collect();
-        world.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(4)) });
-        (world.site(3).health, world.site(4).health) = (third, fourth);
-        world.plan(Some(ALL), 10).iter().map(|order| (show(&order.goal), order.withdraws)).next()
+        cluster.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(4)) });
+        (cluster.site(3).health, cluster.site(4).health) = (third, fourth);
+        cluster.plan(Some(ALL), 10).iter().map(|order| (show(&order.goal), order.withdraws)).next()
     };
     assert_eq!(withdrawal(&[1, 2, 4], Health::Steady, Health::Silent), None);
     assert_eq!(withdrawal(&[1, 2, 4], Health::Steady, Health::Absent), Some(("123".to_owned(), true)));
@@ -231,55 +231,55 @@ fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
 
 #[test]
 fn a_leadership_goes_home_once_home_is_steady_and_off_a_drained_node_at_once() {
-    let mut world = World::new("aaa");
-    world.declare_on_first(1);
-    let heir = |world: &World, leader| world.groups[0].heir(&world.sites, NodeId(leader)).map(|node| node.0);
-    assert_eq!((heir(&world, 1), heir(&world, 2)), (None, Some(1)));
-    world.site(1).health = Health::Fresh;
-    assert_eq!((heir(&world, 1), heir(&world, 2)), (None, None));
-    *world.site(1) = Site { standing: NodeMode::Drained, ..Site::default() };
-    assert_eq!((heir(&world, 1), heir(&world, 2)), (Some(2), None));
+    let mut cluster = Cluster::new("aaa");
+    cluster.declare_on_first(1);
+    let heir = |cluster: &Cluster, leader| cluster.groups[0].heir(&cluster.sites, NodeId(leader)).map(|node| node.0);
+    assert_eq!((heir(&cluster, 1), heir(&cluster, 2)), (None, Some(1)));
+    cluster.site(1).health = Health::Fresh;
+    assert_eq!((heir(&cluster, 1), heir(&cluster, 2)), (None, None));
+    *cluster.site(1) = Site { standing: NodeMode::Drained, ..Site::default() };
+    assert_eq!((heir(&cluster, 1), heir(&cluster, 2)), (Some(2), None));
 }
 
 #[test]
 fn nothing_is_evened_out_unasked_nor_among_later_queues() {
-    let mut world = World::new("aaa");
-    world.declare_on_first(4);
-    assert_eq!(world.plan(None, 10), []);
-    world.settle(Some(QueueId(0)), 10);
-    world.check(&expect!["213 123 123 123"]);
+    let mut cluster = Cluster::new("aaa");
+    cluster.declare_on_first(4);
+    assert_eq!(cluster.plan(None, 10), []);
+    cluster.settle(Some(QueueId(0)), 10);
+    cluster.check(&expect!["213 123 123 123"]);
 }
 
 #[test]
 fn going_from_three_nodes_to_five_copies_no_more_than_it_must() {
-    let mut world = World::new("aaa");
-    world.declare_on_first(1000);
-    world.join("aa");
-    assert_eq!(world.settle(Some(ALL), 32), 1200);
-    world.assert_within_a_tenth_of_even();
+    let mut cluster = Cluster::new("aaa");
+    cluster.declare_on_first(1000);
+    cluster.join("aa");
+    assert_eq!(cluster.settle(Some(ALL), 32), 1200);
+    cluster.assert_within_a_tenth_of_even();
 }
 
 #[test]
 fn fifty_nodes_share_a_hundred_thousand_queues_evenly() {
-    let mut world = World::new("abcde");
-    world.declare_on_first(100_000);
-    world.join(&"abcde".repeat(9));
-    world.settle(Some(ALL), usize::MAX);
-    world.assert_within_a_tenth_of_even();
+    let mut cluster = Cluster::new("abcde");
+    cluster.declare_on_first(100_000);
+    cluster.join(&"abcde".repeat(9));
+    cluster.settle(Some(ALL), usize::MAX);
+    cluster.assert_within_a_tenth_of_even();
     let zones = |group: &Group| group.nodes.iter().map(|node| node.0 % 5).all_unique();
-    assert!(world.groups.iter().all(zones));
+    assert!(cluster.groups.iter().all(zones));
 }
 
-fn any_world() -> impl Strategy<Value = World> {
+fn any_cluster() -> impl Strategy<Value = Cluster> {
     let queue = (any::<prop::sample::Index>(), prop::sample::select(vec![1, 2, 3, 3, 3, 5, 7]), any::<bool>());
-    ("[abc]{1,6}", prop::collection::vec(queue, 0..40), "[abcd]{0,4}").prop_map(|(founders, queues, later)| {
-        let mut world = World::new(&founders);
+    ("[abc]{1,6}", prop::collection::vec(queue, 0..40), "[abcd]{0,4}").prop_map(|(first_nodes, queues, later)| {
+        let mut cluster = Cluster::new(&first_nodes);
         for (here, size, local) in queues {
             let locator = if local { Locator::ClientLocal } else { Locator::Balanced };
-            world.declare(here.index(founders.len()) as u64 + 1, size, locator);
+            cluster.declare(here.index(first_nodes.len()) as u64 + 1, size, locator);
         }
-        world.join(&later);
-        world
+        cluster.join(&later);
+        cluster
     })
 }
 
@@ -294,48 +294,48 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn every_move_is_safe_and_the_moves_end(mut world in any_world(), trouble in any_trouble(), room in 1..20_usize) {
-        for (site, (standing, health)) in world.sites.0.values_mut().zip(trouble) {
+    fn every_move_is_safe_and_the_moves_end(mut cluster in any_cluster(), trouble in any_trouble(), room in 1..20_usize) {
+        for (site, (standing, health)) in cluster.sites.0.values_mut().zip(trouble) {
             (site.standing, site.health) = (standing, health);
         }
         for round in 0.. {
-            let orders = world.plan(Some(ALL), room);
+            let orders = cluster.plan(Some(ALL), room);
             prop_assert!(round < 1000 && orders.len() <= room && orders.iter().map(|it| it.queue).all_unique());
             if orders.is_empty() {
                 break;
             }
             for order in orders {
-                let (size, goal) = (world.groups[usize::try_from(order.queue.0)?].size, order.goal.clone());
-                let before = world.obey(order);
+                let (size, goal) = (cluster.groups[usize::try_from(order.queue.0)?].size, order.goal.clone());
+                let before = cluster.execute(order);
                 let new: Vec<_> = goal.iter().filter(|node| !before.contains(node)).collect();
                 let is_willing = |site: &Site| site.is_open() || (site.is_last_resort() && goal.len() > before.len());
                 prop_assert!(new.len() <= 1 && before.iter().filter(|node| !goal.contains(node)).count() <= 1);
-                prop_assert!(goal.iter().all_unique() && new.iter().all(|node| is_willing(&world.sites.0[node])));
-                prop_assert!(world.sites.has_quorum(&before) && world.sites.has_quorum(&goal));
-                prop_assert!(goal.len() >= before.len().min(world.sites.attainable(size)));
+                prop_assert!(goal.iter().all_unique() && new.iter().all(|node| is_willing(&cluster.sites.0[node])));
+                prop_assert!(cluster.sites.has_quorum(&before) && cluster.sites.has_quorum(&goal));
+                prop_assert!(goal.len() >= before.len().min(cluster.sites.attainable(size)));
             }
         }
     }
 
     #[test]
-    fn in_a_healthy_cluster_every_group_ends_whole_and_as_widely_spread_as_can_be(mut world in any_world(), leaver: bool) {
-        if leaver && world.sites.0.len() > 1 {
-            world.site(1).standing = NodeMode::Leaving;
+    fn in_a_healthy_cluster_every_group_ends_whole_and_as_widely_spread_as_can_be(mut cluster in any_cluster(), leaver: bool) {
+        if leaver && cluster.sites.0.len() > 1 {
+            cluster.site(1).standing = NodeMode::Leaving;
         }
-        world.settle(Some(ALL), 8);
-        let zones = world.sites.0.values().filter(|site| site.stays()).map(|site| &site.zone).unique().count();
-        for Group { nodes, size, .. } in &world.groups {
-            let sites = || nodes.iter().map(|node| &world.sites.0[node]);
-            prop_assert!(nodes.len() == world.sites.attainable(*size) && sites().all(Site::stays));
+        cluster.settle(Some(ALL), 8);
+        let zones = cluster.sites.0.values().filter(|site| site.stays()).map(|site| &site.zone).unique().count();
+        for Group { nodes, size, .. } in &cluster.groups {
+            let sites = || nodes.iter().map(|node| &cluster.sites.0[node]);
+            prop_assert!(nodes.len() == cluster.sites.attainable(*size) && sites().all(Site::stays));
             prop_assert_eq!(sites().map(|site| &site.zone).unique().count(), zones.min(nodes.len()));
         }
     }
 
     #[test]
-    fn without_zones_replicas_end_at_most_one_apart(mut world in any_world()) {
-        world.sites.0.values_mut().for_each(|site| site.zone.clear());
-        world.settle(Some(ALL), 8);
-        let replicas = || world.sites.0.keys().map(|&node| world.loads.of(node).replicas);
+    fn without_zones_replicas_end_at_most_one_apart(mut cluster in any_cluster()) {
+        cluster.sites.0.values_mut().for_each(|site| site.zone.clear());
+        cluster.settle(Some(ALL), 8);
+        let replicas = || cluster.sites.0.keys().map(|&node| cluster.loads.of(node).replicas);
         prop_assert!(replicas().max().unwrap() - replicas().min().unwrap() <= 1);
     }
 }

@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 
 use serde::{Deserialize, Serialize};
 
+use super::chunk_map::ChunkMap;
 use super::op::{CREDIT_BYTES, Refusal, Subscription, cost};
-use super::shelf_map::ShelfMap;
 use crate::{ConsumerId, NodeId};
 
 pub(super) type Key = (NodeId, ConsumerId);
@@ -17,12 +17,12 @@ type Rank = (Reverse<i64>, u64);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Consumers {
-    all: ShelfMap<Key, Consumer>,
-    line: ShelfMap<Rank, Key>,
+    all: ChunkMap<Key, Consumer>,
+    available: ChunkMap<Rank, Key>,
     /// All of them, ranked by when they subscribed.
-    seniority: ShelfMap<Rank, Key>,
+    by_subscription: ChunkMap<Rank, Key>,
     last_served: Option<Key>,
-    next_ticket: u64,
+    last_sequence: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,15 +31,15 @@ pub(super) struct Consumer {
     /// Deliveries that it has not settled.
     pub(super) held: u64,
     /// Credit that it has used and not given back.
-    pub(super) spent: u64,
-    joined: Rank,
-    in_line: Option<Rank>,
+    pub(super) credit_used: u64,
+    subscription_rank: Rank,
+    available_rank: Option<Rank>,
 }
 
 impl Consumer {
     fn can_take(&self) -> bool {
         let prefetch = u64::from(self.subscription.prefetch);
-        self.spent < CREDIT_BYTES && (prefetch == 0 || self.held < prefetch)
+        self.credit_used < CREDIT_BYTES && (prefetch == 0 || self.held < prefetch)
     }
 }
 
@@ -53,19 +53,22 @@ impl Consumers {
     }
 
     /// Whether a new consumer, which is `exclusive` or not, would be refused because of these.
-    pub(super) fn keep_out(&self, exclusive: bool) -> bool {
+    pub(super) fn conflict_with(&self, exclusive: bool) -> bool {
         self.all.first().is_some_and(|(_, first)| first.subscription.exclusive || exclusive)
     }
 
     pub(super) fn add(&mut self, key: Key, subscription: Subscription) -> Result<(), Refusal> {
-        if self.keep_out(subscription.exclusive) {
+        if self.conflict_with(subscription.exclusive) {
             return Err(Refusal::ExclusiveUse);
         }
         if self.all.get(key).is_none() {
-            self.next_ticket += 1;
-            let joined = (Reverse(subscription.priority), self.next_ticket);
-            self.seniority.insert(joined, key);
-            self.all.insert(key, Consumer { subscription, held: 0, spent: 0, joined, in_line: None });
+            self.last_sequence += 1;
+            let subscription_rank = (Reverse(subscription.priority), self.last_sequence);
+            self.by_subscription.insert(subscription_rank, key);
+            self.all.insert(
+                key,
+                Consumer { subscription, held: 0, credit_used: 0, subscription_rank, available_rank: None },
+            );
             self.update(key, |_| {});
         }
         Ok(())
@@ -73,8 +76,8 @@ impl Consumers {
 
     pub(super) fn remove(&mut self, key: Key) -> Option<Consumer> {
         let consumer = self.all.remove(key)?;
-        self.seniority.remove(consumer.joined);
-        consumer.in_line.map(|rank| self.line.remove(rank));
+        self.by_subscription.remove(consumer.subscription_rank);
+        consumer.available_rank.map(|rank| self.available.remove(rank));
         Some(consumer)
     }
 
@@ -83,36 +86,36 @@ impl Consumers {
         let Some(consumer) = self.all.get_mut(key) else { return };
         change(consumer);
         if !consumer.can_take() {
-            consumer.in_line.take().map(|rank| self.line.remove(rank));
-        } else if consumer.in_line.is_none() {
-            self.next_ticket += 1;
-            let rank = (Reverse(consumer.subscription.priority), self.next_ticket);
-            self.line.insert(*consumer.in_line.insert(rank), key);
+            consumer.available_rank.take().map(|rank| self.available.remove(rank));
+        } else if consumer.available_rank.is_none() {
+            self.last_sequence += 1;
+            let rank = (Reverse(consumer.subscription.priority), self.last_sequence);
+            self.available.insert(*consumer.available_rank.insert(rank), key);
         }
     }
 
-    pub(super) fn first_in_line(&self) -> Option<Key> {
-        self.line.first().map(|(_, key)| key)
+    pub(super) fn next_in_turn(&self) -> Option<Key> {
+        self.available.first().map(|(_, key)| key)
     }
 
     /// The earliest to subscribe, among those of the highest priority.
-    pub(super) fn senior(&self) -> Option<Key> {
-        self.seniority.first().map(|(_, key)| key)
+    pub(super) fn first_ranked(&self) -> Option<Key> {
+        self.by_subscription.first().map(|(_, key)| key)
     }
 
     /// The most senior consumer, if it can take a message. It waits until the one that it displaces has settled all.
     pub(super) fn active(&self) -> Option<Key> {
-        let senior = self.senior()?;
-        let displaced = self.last_served.filter(|&last| last != senior).and_then(|last| self.all.get(last));
-        (self.all.get(senior)?.can_take() && displaced.is_none_or(|it| it.held == 0)).then_some(senior)
+        let first_ranked = self.first_ranked()?;
+        let displaced = self.last_served.filter(|&last| last != first_ranked).and_then(|last| self.all.get(last));
+        (self.all.get(first_ranked)?.can_take() && displaced.is_none_or(|it| it.held == 0)).then_some(first_ranked)
     }
 
     /// Charges a consumer that is in line for a message, and sends it to the back.
     pub(super) fn serve(&mut self, key: Key, size: u32) -> Subscription {
         let consumer = self.all.get_mut(key).expect("it is in line");
-        consumer.in_line.take().map(|rank| self.line.remove(rank));
+        consumer.available_rank.take().map(|rank| self.available.remove(rank));
         consumer.held += 1;
-        consumer.spent += cost(size.into());
+        consumer.credit_used += cost(size.into());
         let subscription = consumer.subscription;
         self.last_served = Some(key);
         self.update(key, |_| {});

@@ -6,23 +6,23 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::load::{Load, Tally};
 use super::message::{Deadline, Message, Stored};
-use super::shelf::{Keyed, Shelf};
+use super::size::{Load, SizeCounter};
+use super::sorted_chunks::{Keyed, SortedChunks};
 use crate::MessageId;
 use crate::version::Since;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Delayed {
     /// Those that wait for a stamp.
-    waits: Shelf<Wait>,
+    waits: SortedChunks<Wait>,
     /// The rest of what there is to say, for those that are not plain.
-    marked: Shelf<Message>,
-    all: Tally,
-    scheduled: Tally,
+    detailed: SortedChunks<Message>,
+    all: SizeCounter,
+    scheduled: SizeCounter,
     /// Those that wait for a time of day. Until they are due, their expiry is a time of day too.
     #[serde(with = "Since::<2>")]
-    by_time_of_day: Shelf<Wait>,
+    by_time_of_day: SortedChunks<Wait>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,7 +74,7 @@ impl Delayed {
             self.scheduled.count_in(message.stored);
         }
         if !message.is_plain() {
-            self.marked.insert(message);
+            self.detailed.insert(message);
         }
     }
 
@@ -116,7 +116,7 @@ impl Delayed {
 
     /// Soonest first, from the place that such a message would have.
     pub(super) fn iter_from(&self, until: Deadline, id: MessageId) -> impl Iterator<Item = (Deadline, Message)> {
-        let message = |stored: Stored| self.marked.get(&stored.id).unwrap_or(Message::plain(stored));
+        let message = |stored: Stored| self.detailed.get(&stored.id).unwrap_or(Message::plain(stored));
         let from = (until, id);
         let waits =
             self.waits.iter_from(&from).merge_by(self.by_time_of_day.iter_from(&from), |a, b| a.key() < b.key());
@@ -132,7 +132,7 @@ impl Delayed {
 
     fn count_out(&mut self, stored: Stored) -> Message {
         self.all.count_out(stored);
-        let message = self.marked.remove(&stored.id).unwrap_or(Message::plain(stored));
+        let message = self.detailed.remove(&stored.id).unwrap_or(Message::plain(stored));
         if message.returns.count() == 0 {
             self.scheduled.count_out(stored);
         }

@@ -13,46 +13,46 @@ use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, Version};
 impl Queue {
     /// What the queue knows of this boot of a node as a taker of deliveries.
     pub fn holder(&self, origin: Origin) -> Option<&Holder> {
-        self.sessions.progress(origin).and(self.holders.get(origin.node))
+        self.sessions.progress(origin).and(self.unacked.get(origin.node))
     }
 
     /// The unsettled deliveries that were made to this boot after this one, in order.
     pub fn held_after(&self, origin: Origin, after: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
         let after = after.max(self.evicted_through(origin.node));
-        self.holder(origin).into_iter().flat_map(move |_| self.holders.held_after(origin.node, after))
+        self.holder(origin).into_iter().flat_map(move |_| self.unacked.held_after(origin.node, after))
     }
 
     /// Whether the node has consumers, or holds messages.
     pub fn is_used_by(&self, node: NodeId) -> bool {
         self.consumers.on_node(node).next().is_some()
-            || self.holders.held_after(node, self.evicted_through(node)).next().is_some()
+            || self.unacked.held_after(node, self.evicted_through(node)).next().is_some()
     }
 
     /// The nodes whose consumers keep out a new one, which is `exclusive` or not.
     pub fn conflicting_consumers(&self, exclusive: bool) -> Vec<Origin> {
-        if !self.consumers.keep_out(exclusive) {
+        if !self.consumers.conflict_with(exclusive) {
             return Vec::new();
         }
         let origins = self.sessions.iter().map(|(origin, _)| origin);
         origins.filter(|origin| self.consumers.on_node(origin.node).next().is_some()).collect()
     }
 
-    pub(super) fn next_taker(&self) -> Option<Key> {
-        if self.settings.single_active_consumer { self.consumers.active() } else { self.consumers.first_in_line() }
+    pub(super) fn next_consumer(&self) -> Option<Key> {
+        if self.settings.single_active_consumer { self.consumers.active() } else { self.consumers.next_in_turn() }
     }
 
     /// `None` at a message that has expired: that one is left to the next entry's share of time's work.
     fn next_to_dispatch(&self) -> Option<Message> {
-        self.next_taker()?;
+        self.next_consumer()?;
         self.ready.first().filter(|message| !message.has_expired(self.now))
     }
 
     pub(super) fn dispatch(&mut self) {
         while self.requeues.is_empty()
-            && self.this_entry.0.dispatches_left > 0
+            && self.entry.0.dispatches_left > 0
             && let Some(message) = self.next_to_dispatch()
         {
-            self.this_entry.0.dispatches_left -= 1;
+            self.entry.0.dispatches_left -= 1;
             self.ready.remove(&message);
             self.deliver(message);
         }
@@ -64,7 +64,7 @@ impl Queue {
     }
 
     pub(super) fn deliver(&mut self, message: Message) {
-        let key = self.next_taker().expect("somebody is waiting");
+        let key = self.next_consumer().expect("somebody is waiting");
         let subscription = self.consumers.serve(key, message.stored.size);
         self.totals.delivered += 1;
         self.hold(key, subscription, message);
@@ -82,9 +82,9 @@ impl Queue {
     fn hold(&mut self, (node, consumer): Key, subscription: Subscription, message: Message) {
         let settle_by = self.time_limit_ms(subscription).map(|limit| Deadline::after(self.now, limit));
         self.totals.redelivered += u64::from(message.returns.is_flagged());
-        let delivery = self.holders.hold(node, Held { consumer, message, settle_by }, self.delivery_floor);
+        let delivery = self.unacked.hold(node, Held { consumer, message, settle_by }, self.delivery_floor);
         if self.version >= Version::V2 && !message.returns.is_flagged() {
-            self.latest_taker.note((node, consumer), delivery);
+            self.latest_consumer.record((node, consumer), delivery);
         }
     }
 
@@ -97,7 +97,7 @@ impl Queue {
     }
 
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
-        let held = self.holders.release(node, delivery)?;
+        let held = self.unacked.release(node, delivery)?;
         if delivery > self.evicted_through(node) {
             // A node that uses an id twice has deliveries under it that the consumer was never charged for.
             self.consumers.update((node, held.consumer), |consumer| consumer.held = consumer.held.saturating_sub(1));
@@ -109,7 +109,7 @@ impl Queue {
     /// what has happened anyway. Version 1 passes over both in silence.
     pub(super) fn is_stale(&self, node: NodeId, delivery: DeliveryId, settlement: Settlement) -> bool {
         let is_final = matches!(settlement, Settlement::Accept | Settlement::Reject);
-        self.version >= Version::V2 && is_final && self.holders.held(node, delivery).is_none()
+        self.version >= Version::V2 && is_final && self.unacked.held(node, delivery).is_none()
     }
 
     pub(super) fn settle_all(&mut self, node: NodeId, deliveries: Vec<DeliveryId>, how: Settlement) -> Option<Outcome> {
@@ -128,21 +128,21 @@ impl Queue {
         match settlement {
             Settlement::Accept => {
                 self.totals.acked += 1;
-                self.part_with(message.stored.id);
+                self.release_dedup_key(message.stored.id);
             }
-            Settlement::Reject => self.kill(message.stored, Reason::Rejected),
-            Settlement::Requeue => self.take_back(message, RetryAfter::Requeue),
-            Settlement::Fail => self.take_back(message, RetryAfter::Failure),
+            Settlement::Reject => self.dead_letter_or_drop(message.stored, Reason::Rejected),
+            Settlement::Requeue => self.requeue_seen(message, RetryAfter::Requeue),
+            Settlement::Fail => self.requeue_seen(message, RetryAfter::Failure),
         }
     }
 
     /// Takes back a message that may have been seen.
-    fn take_back(&mut self, mut message: Message, cause: RetryAfter) {
+    fn requeue_seen(&mut self, mut message: Message, cause: RetryAfter) {
         message.returns = message.returns.incremented();
         let retry = self.settings.retry.filter(|retry| [RetryAfter::Any, cause].contains(&retry.after));
         let wait_ms = retry.map_or(0, |retry| retry.wait_ms(message.returns.count()));
         if self.settings.delivery_limit.is_some_and(|limit| message.returns.count() > limit) {
-            self.kill(message.stored, Reason::DeliveryLimit);
+            self.dead_letter_or_drop(message.stored, Reason::DeliveryLimit);
         } else if wait_ms > 0 && !message.has_expired(self.now) {
             self.delayed.insert(message, Deadline::after(self.now, wait_ms));
         } else {
@@ -151,9 +151,9 @@ impl Queue {
     }
 
     /// Takes back a delivery that never reached a client.
-    pub(super) fn put_back(&mut self, node: NodeId, delivery: DeliveryId) {
+    pub(super) fn requeue_unseen(&mut self, node: NodeId, delivery: DeliveryId) {
         let Some(Held { consumer, mut message, .. }) = self.release(node, delivery) else { return };
-        if self.version >= Version::V2 && self.latest_taker.is_overtaken((node, consumer), delivery) {
+        if self.version >= Version::V2 && self.latest_consumer.is_overtaken((node, consumer), delivery) {
             message.returns = message.returns.flagged();
         }
         self.make_ready(message);
@@ -162,23 +162,23 @@ impl Queue {
     /// Puts a message in the place that its id gives it, unless it has expired while it was away.
     pub(super) fn make_ready(&mut self, message: Message) {
         if message.has_expired(self.now) {
-            self.kill(message.stored, Reason::Expired);
+            self.dead_letter_or_drop(message.stored, Reason::Expired);
         } else {
             self.ready.insert(message);
         }
     }
 
-    pub(super) fn kill(&mut self, stored: Stored, reason: Reason) {
-        self.part_with(stored.id);
+    pub(super) fn dead_letter_or_drop(&mut self, stored: Stored, reason: Reason) {
+        self.release_dedup_key(stored.id);
         self.totals.count_departure(reason);
         if self.settings.dead_letters.is_some() {
             self.outbox.push(stored, reason, self.time_of_day());
         }
     }
 
-    pub(super) fn part_with(&mut self, message: MessageId) {
+    pub(super) fn release_dedup_key(&mut self, message: MessageId) {
         if self.settings.keys_go_with_messages() {
-            self.repeats.forget(message);
+            self.dedup_keys.forget(message);
         }
     }
 
@@ -189,7 +189,7 @@ impl Queue {
         requeue: bool,
         end: ConsumerEnd,
     ) {
-        self.holders.entry(node).timed_out.remove(&consumer);
+        self.unacked.entry(node).timed_out.remove(&consumer);
         let cancelled = self.consumers.remove(key);
         let after = if requeue { DeliveryId(0) } else { passed_on };
         let at_most = cancelled.map_or(1, |it| it.held);
@@ -209,23 +209,23 @@ impl Queue {
     /// Returns the latest delivery to the consumer's node.
     pub(super) fn pause(&mut self, key @ (node, consumer): Key, passed_on: DeliveryId) -> DeliveryId {
         let mut held = 0;
-        self.consumers.update(key, |consumer| (consumer.spent, held) = (CREDIT_BYTES, consumer.held));
+        self.consumers.update(key, |consumer| (consumer.credit_used, held) = (CREDIT_BYTES, consumer.held));
         let (consumer, settlement) = (Some(consumer), Settlement::Requeue);
         self.begin_requeue(node, Requeue { consumer, after: passed_on, at_most: held, passed_on, settlement });
         self.continue_requeues();
-        self.holders.get(node).map(|holder| holder.last_delivery).unwrap_or_default()
+        self.unacked.get(node).map(|holder| holder.last_delivery).unwrap_or_default()
     }
 
     /// Requeues a delivery that is overdue. If its consumer still exists, that ends too, and gives up all the rest.
     pub(super) fn time_out(&mut self, node: NodeId, delivery: DeliveryId) {
         let Some(Held { consumer, message, .. }) = self.release(node, delivery) else { return };
-        self.take_back(message, RetryAfter::Requeue);
+        self.requeue_seen(message, RetryAfter::Requeue);
         if delivery <= self.evicted_through(node) {
             return;
         }
         let Some(ended) = self.consumers.remove((node, consumer)) else { return };
         let limit_ms = self.time_limit_ms(ended.subscription).unwrap_or_default();
-        self.holders.entry(node).timed_out.insert(consumer, limit_ms);
+        self.unacked.entry(node).timed_out.insert(consumer, limit_ms);
         self.begin_requeue(node, Requeue { consumer: Some(consumer), at_most: ended.held, ..Requeue::ALL_AS_SEEN });
         self.continue_requeues();
         self.after_consumer_ended(ConsumerEnd::TimedOut);
@@ -235,7 +235,7 @@ impl Queue {
     pub(super) fn evict(&mut self, node: NodeId, next: u64) {
         // Those of its consumers that have left before have said what they passed on.
         self.continue_requeues();
-        let holder = self.holders.entry(node);
+        let holder = self.unacked.entry(node);
         holder.evicted_below = next;
         holder.timed_out.clear();
         self.begin_requeue(node, Requeue::ALL_AS_SEEN);
@@ -246,9 +246,9 @@ impl Queue {
         }
     }
 
-    pub(super) fn dismiss(&mut self, node: NodeId) {
+    pub(super) fn remove_node(&mut self, node: NodeId) {
         self.evict(node, 0);
         self.sessions.remove(node);
-        self.drop_holder_if_dismissed(node);
+        self.forget_node_if_removed(node);
     }
 }

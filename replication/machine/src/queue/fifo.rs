@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Stored, steps};
+use super::{Stored, work_counter};
 use crate::MessageId;
 
 const CHUNK_MESSAGES_MAX: usize = 4096;
@@ -31,7 +31,7 @@ struct Slot {
 
 impl Chunk {
     fn stored(&self, Slot { after_base, head_bytes, size }: Slot) -> Stored {
-        steps::count();
+        work_counter::count();
         Stored { id: MessageId(self.base + u64::from(after_base)), size, head_bytes, priority: self.priority }
     }
 }

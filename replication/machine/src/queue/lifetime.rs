@@ -52,7 +52,7 @@ impl Queue {
 
     /// Whether the time towards `x-expires` is running.
     pub fn is_expiring(&self) -> bool {
-        self.disuse_deadline().is_some()
+        self.unused_deadline().is_some()
     }
 
     /// Entries that start `x-expires` anew at `stamp`, for a log whose version has no [`LeaderOp::Outage`]. They hold only
@@ -64,10 +64,10 @@ impl Queue {
         let settings = Box::new(self.settings.clone());
         let unlimited = Box::new(Settings { unused_ttl_ms: None, ..self.settings.clone() });
         let take_away = LeaderOp::Configure { revision: self.revision + 1, settings: unlimited };
-        let put_back = self.own_batch(vec![Op::Configure(settings.clone())]);
+        let requeue_unseen = self.own_batch(vec![Op::Configure(settings.clone())]);
         let restore = LeaderOp::Configure { revision: self.revision, settings };
         [
-            Entry { version: Version::V1, stamp, steps: vec![take_away], batches: vec![put_back] },
+            Entry { version: Version::V1, stamp, steps: vec![take_away], batches: vec![requeue_unseen] },
             Entry { version: Version::V1, stamp, steps: vec![restore], batches: Vec::new() },
         ]
     }
@@ -83,20 +83,20 @@ impl Queue {
     }
 
     /// Keeps time from ending the queue by a limit that these settings replace.
-    pub(super) fn reprieve(&mut self, revision: u64, settings: &Settings) {
+    pub(super) fn suspend_replaced_expiry(&mut self, revision: u64, settings: &Settings) {
         if revision > self.revision && settings.unused_ttl_ms != self.settings.unused_ttl_ms {
             self.settings.unused_ttl_ms = None;
         }
     }
 
-    pub(super) fn disuse_deadline(&self) -> Option<Deadline> {
+    pub(super) fn unused_deadline(&self) -> Option<Deadline> {
         if self.consumers.len() > 0 {
             return None;
         }
-        Some(Deadline::after(self.used_at?, self.disuse_limit_ms()?))
+        Some(Deadline::after(self.used_at?, self.unused_limit_ms()?))
     }
 
-    fn disuse_limit_ms(&self) -> Option<u64> {
+    fn unused_limit_ms(&self) -> Option<u64> {
         self.settings.unused_ttl_ms.into_iter().chain(self.wait_for_consumer_ms()).min()
     }
 
@@ -105,7 +105,7 @@ impl Queue {
             None
         } else if self.since_subscribe.had_outage {
             Some(WAIT_AFTER_OUTAGE_MS)
-        } else if self.ready.len() + self.delayed.len() + self.holders.load().messages > 0 {
+        } else if self.ready.len() + self.delayed.len() + self.unacked.load().messages > 0 {
             Some(WAIT_WITH_MESSAGES_MS)
         } else {
             Some(WAIT_WHEN_EMPTY_MS)
@@ -120,7 +120,7 @@ impl Queue {
         }
         self.since_subscribe.had_outage = true;
         let mut unused_ms = self.now.0.saturating_sub(used_at.0);
-        if let Some(limit_ms) = self.disuse_limit_ms() {
+        if let Some(limit_ms) = self.unused_limit_ms() {
             unused_ms = unused_ms.min(limit_ms.saturating_sub(LEFT_AFTER_OUTAGE_MS_MIN));
         }
         self.used_at = Some(Timestamp(ended_at.0 - unused_ms));
@@ -140,7 +140,7 @@ impl Queue {
         match self.kind {
             Kind::DurableAutoDelete if is_lost => self.since_subscribe.lost_last_consumer = true,
             Kind::DurableAutoDelete | Kind::AutoDelete => self.seal(),
-            Kind::Lasting | Kind::Delay => {}
+            Kind::Plain | Kind::Delay => {}
         }
     }
 }

@@ -9,9 +9,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::admission::Sender;
-use super::load::Load;
-use super::{Message, Overflow, Queue, Reason, Room, ThisEntry};
+use super::enqueue::Sender;
+use super::size::Load;
+use super::{EntryContext, Message, Overflow, Queue, Reason, Room};
 use crate::Version;
 
 /// So many queues in a row, each blocked by the next, are taken for a cycle, in which all would wait for ever.
@@ -57,7 +57,7 @@ impl Queue {
     }
 
     /// Whether the dead letters that are made from now on in this entry could have a publish refused.
-    pub(super) fn may_count_outbox(&self) -> bool {
+    pub(super) fn may_refuse_for_outbox(&self) -> bool {
         self.has_limit_and_dead_letters() && self.counts_outbox(Sender::Publisher)
     }
 
@@ -66,18 +66,18 @@ impl Queue {
     }
 
     fn counts_outbox(&self, sender: Sender) -> bool {
-        let ThisEntry { blockage, is_outrun, .. } = self.this_entry.0;
+        let EntryContext { blockage, is_outbox_backed_up, .. } = self.entry.0;
         if self.drops_dead_letters() {
             false
         } else if sender == Sender::Publisher {
-            blockage.is_some() || is_outrun
+            blockage.is_some() || is_outbox_backed_up
         } else {
             blockage.is_some_and(|blockage| blockage.chain() < CHAIN_MAX)
         }
     }
 
     /// Whether publishers make dead letters faster than those leave.
-    pub(super) fn is_outrun(&self) -> bool {
+    pub(super) fn is_outbox_backed_up(&self) -> bool {
         let Load { messages, body_bytes } = self.outbox.load();
         self.version >= Version::V2 && (messages > IN_TRANSIT_MAX.messages || body_bytes > IN_TRANSIT_MAX.body_bytes)
     }
@@ -99,7 +99,7 @@ impl Queue {
     /// Whether the oldest dead letters make way. They have nowhere to go, and the queue has asked neither to keep such
     /// letters nor to refuse messages. RabbitMQ would have dropped them all.
     fn drops_dead_letters(&self) -> bool {
-        self.this_entry.0.blockage == Some(Blockage::NoExchange)
+        self.entry.0.blockage == Some(Blockage::NoExchange)
             && self.settings.overflow == Overflow::DropHead
             && !self.outbox.address().keep_unroutable
     }
@@ -132,7 +132,7 @@ impl Queue {
         };
         let room = if self.is_outbox_full(sender) {
             Room::NONE
-        } else if is_due && self.takes_at_once() {
+        } else if is_due && self.can_deliver_at_once() {
             Room { messages: room.messages.max(1), ..Room::ENDLESS }
         } else if takes_any_size && self.load(sender).messages == 0 {
             Room { messages: room.messages, ..Room::ENDLESS }
@@ -144,7 +144,7 @@ impl Queue {
 
     /// While a message is ready, a consumer can still make room, so the queue does not wait for its targets alone.
     fn chain(&self, sender: Sender) -> u8 {
-        match self.this_entry.0.blockage {
+        match self.entry.0.blockage {
             Some(blockage) if self.ready.len() == 0 && self.blocked_load(sender).messages > 0 => {
                 blockage.chain().saturating_add(1)
             }
@@ -158,20 +158,23 @@ impl Queue {
     }
 
     /// Whether messages have to die for the queue to be within its limits.
-    pub(super) fn has_surplus(&self) -> bool {
+    pub(super) fn must_drop_head(&self) -> bool {
         let delayed = if self.version >= Version::V2 { self.delayed.load() } else { Load::default() };
         self.settings.overflow == Overflow::DropHead && self.exceeds_limits(self.ready.load() + delayed)
     }
 
     /// Lets up to `most` messages of a surplus die, and as many dead letters.
-    pub(super) fn shed(&mut self, most: usize) {
+    pub(super) fn drop_overflow(&mut self, most: usize) {
         for _ in 0..most {
             // What consumers are about to take is no surplus.
-            if !self.has_surplus() || self.is_dispatch_behind() {
+            if !self.must_drop_head() || self.is_dispatch_behind() {
                 break;
             }
             let Some(message) = self.take_head() else { break };
-            self.kill(message.stored, if message.has_expired(self.now) { Reason::Expired } else { Reason::Overflow });
+            self.dead_letter_or_drop(
+                message.stored,
+                if message.has_expired(self.now) { Reason::Expired } else { Reason::Overflow },
+            );
         }
         for _ in 0..most {
             let is_over = self.drops_dead_letters() && self.exceeds_limits(self.outbox.load());

@@ -75,7 +75,7 @@ impl Queue {
                 Box::new(ready.map(Listed::ready))
             }
             Part::Unacked => {
-                let held = self.holders.iter_from(NodeId(major), DeliveryId(minor));
+                let held = self.unacked.iter_from(NodeId(major), DeliveryId(minor));
                 Box::new(held.map(|(node, id, message)| Listed { message, place: Location::Unacked(node, id) }))
             }
             Part::Delayed => {
@@ -100,7 +100,7 @@ impl Queue {
     pub fn load_of(&self, part: Part) -> Load {
         match part {
             Part::Ready => self.ready.load(),
-            Part::Unacked => self.holders.load(),
+            Part::Unacked => self.unacked.load(),
             Part::Delayed => self.delayed.load(),
             Part::Waiting => self.outbox.load(),
         }

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 
-use super::shelf::Keyed;
+use super::sorted_chunks::Keyed;
 use crate::{MessageId, Timestamp};
 
 /// What never changes about a message.

@@ -11,72 +11,72 @@
 //! - Unflagged deliveries reach clients in the queue's order.
 //! - Equal entries give equal states on every replica.
 
-mod admission;
-mod arrivals;
-mod backlog;
+mod chunk_map;
 mod consumers;
+mod dedup;
 mod delayed;
 mod delivery;
+mod enqueue;
+mod enqueue_times;
+mod entry_context;
 mod fifo;
 mod handoff;
-mod holders;
 mod lifetime;
 mod limits;
 mod listing;
-mod load;
 mod message;
 mod moves;
 mod op;
 mod order;
 mod outbox;
 mod purge;
-mod repeats;
+mod ready;
 mod requeues;
 mod restore;
 mod salvage;
 mod settings;
-mod shelf;
-mod shelf_map;
+mod size;
+mod sorted_chunks;
 mod stats;
-mod steps;
 #[cfg(test)]
 mod tests;
-mod this_entry;
 mod time;
+mod unacked;
 mod unstored;
+mod work_counter;
 
 use std::mem::take;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use self::admission::Bodies;
-use self::arrivals::Arrivals;
-use self::backlog::Backlog;
+use self::chunk_map::ChunkMap;
 use self::consumers::Consumers;
+use self::dedup::DedupKeys;
 use self::delayed::Delayed;
+use self::enqueue::BodySizes;
+use self::enqueue_times::EnqueueTimes;
+use self::entry_context::EntryContext;
 pub use self::handoff::{LeaderOp, Offer, Receipt, Room};
-use self::holders::Holders;
-pub use self::holders::{Held, Holder};
 use self::lifetime::{ConsumerEnd, SinceSubscribe};
 pub use self::limits::Blockage;
 pub use self::listing::{Listed, Location, Part, Position};
-pub use self::load::Load;
 pub use self::message::{Message, Returns, Stored};
 pub use self::op::{
     CREDIT_BYTES, Counts, EnqueueOptions, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Timeout,
     cost,
 };
-use self::order::LatestTaker;
+use self::order::LatestConsumer;
 pub use self::outbox::{Item, Outbox};
 use self::purge::OutboxPurge;
-use self::repeats::Repeats;
+use self::ready::Ready;
 use self::requeues::Requeues;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
-use self::shelf_map::ShelfMap;
+pub use self::size::Load;
 pub use self::stats::{QueueStats, Totals};
-use self::this_entry::ThisEntry;
 pub use self::time::AHEAD_MS_TOLERATED;
+use self::unacked::Unacked;
+pub use self::unacked::{Held, Holder};
 use self::unstored::Unstored;
 use crate::catalog::{QueueRecord, Role};
 use crate::session::{Batch, Entry, Sessions};
@@ -95,18 +95,18 @@ pub struct Queue {
     /// `None` until the first entry.
     used_at: Option<Timestamp>,
     sessions: Sessions<Outcome>,
-    ready: Backlog,
+    ready: Ready,
     delayed: Delayed,
     consumers: Consumers,
-    holders: Holders,
-    repeats: Repeats,
+    unacked: Unacked,
+    dedup_keys: DedupKeys,
     /// The last message that was brought to it.
     newest: MessageId,
-    arrivals: Arrivals,
+    enqueue_times: EnqueueTimes,
     totals: Totals,
     outbox: Outbox,
     /// The last number taken from each queue that has handed something to this one.
-    sources: ShelfMap<QueueId, u64>,
+    sources: ChunkMap<QueueId, u64>,
     /// Every source that has been forgotten was gone from the catalog by this index.
     sources_forgotten_at: u64,
     /// The highest version of its record and of its entries so far. What `apply` does goes by this alone.
@@ -118,7 +118,7 @@ pub struct Queue {
     #[serde(with = "Since::<2>")]
     since_subscribe: SinceSubscribe,
     #[serde(with = "Since::<2>")]
-    latest_taker: LatestTaker,
+    latest_consumer: LatestConsumer,
     #[serde(with = "Since::<2>")]
     delivery_floor: u64,
     #[serde(with = "Since::<2>")]
@@ -126,14 +126,14 @@ pub struct Queue {
     #[serde(with = "Since::<2>")]
     outbox_purge: Option<OutboxPurge>,
     #[serde(skip)]
-    this_entry: Unstored<ThisEntry>,
+    entry: Unstored<EntryContext>,
 }
 
 /// What cannot be changed about a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Kind {
     #[default]
-    Lasting,
+    Plain,
     /// It seals itself when its last consumer goes.
     AutoDelete,
     /// It is a delayed exchange's: every message waits out its delay, and then goes to the outbox.
@@ -149,7 +149,7 @@ impl Queue {
         let kind = match record.role {
             Role::Delay => Kind::Delay,
             Role::Named if record.auto_delete => Kind::AutoDelete,
-            Role::Named => Kind::Lasting,
+            Role::Named => Kind::Plain,
         };
         let mut queue = Self { kind, version: record.version, ..Self::default() };
         queue.configure((*record.settings).clone());
@@ -160,24 +160,24 @@ impl Queue {
     pub fn apply(&mut self, entry: Entry<Op, LeaderOp>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
         self.version = self.version.max(entry.version);
         self.ahead_ms = 0;
-        self.this_entry.0 = ThisEntry::of(self);
+        self.entry.0 = EntryContext::of(self);
         for step in &entry.steps {
-            self.before_time_passes(step, entry.stamp);
+            self.prepare_leader_op(step, entry.stamp);
         }
         // What comes back is judged by this entry's time.
         self.now = self.now.max(entry.stamp);
         self.continue_requeues();
         self.continue_outbox_purge();
-        self.meet_deadlines();
+        self.fire_due_timers();
         self.catch_up_on_deliveries();
         for step in entry.steps {
-            self.take_step(step);
+            self.apply_leader_op(step);
         }
         for batch in entry.batches {
             self.apply_batch(batch, &mut bodies);
         }
         self.catch_up_on_deliveries();
-        self.shed(time::STEPS_MAX);
+        self.drop_overflow(time::ITEMS_PER_ENTRY_MAX);
     }
 
     /// Version 1 never puts off a requeue or a dispatch.
@@ -188,12 +188,12 @@ impl Queue {
         }
     }
 
-    fn take_step(&mut self, step: LeaderOp) {
+    fn apply_leader_op(&mut self, step: LeaderOp) {
         match step {
             LeaderOp::Route { address, fates } => self.outbox.route(address, fates),
             LeaderOp::Handed { target, through } => self.outbox.handed(target, through),
             LeaderOp::Recall { target, through } => self.recall(target, through),
-            LeaderOp::Configure { revision, settings } => self.revise(revision, *settings),
+            LeaderOp::Configure { revision, settings } => self.apply_settings_revision(revision, *settings),
             LeaderOp::Retire => self.seal(),
             LeaderOp::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
             LeaderOp::TimeOfDay(_)
@@ -205,13 +205,13 @@ impl Queue {
         }
     }
 
-    fn apply_batch(&mut self, batch: Batch<Op>, bodies: &mut impl Bodies) {
+    fn apply_batch(&mut self, batch: Batch<Op>, bodies: &mut impl BodySizes) {
         let origin = batch.origin;
         if self.sessions.open(&batch) {
             self.evict(origin.node, 0);
             self.dispatch();
         }
-        self.catch_up_with(&batch);
+        self.skip_to_session(&batch);
         for (number, op) in batch.numbered() {
             let mut bodies = bodies.take(op.bodies());
             if self.sessions.is_next(origin, number) {
@@ -220,7 +220,7 @@ impl Queue {
                 if !is_leaving {
                     self.catch_up_on_deliveries();
                 }
-                let outcome = self.perform(origin.node, op, &mut bodies);
+                let outcome = self.apply_op(origin.node, op, &mut bodies);
                 self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
                 if !is_leaving {
                     self.dispatch();
@@ -230,11 +230,11 @@ impl Queue {
         }
     }
 
-    fn perform(&mut self, node: NodeId, op: Op, bodies: impl Bodies) -> Result<Option<Outcome>, Refusal> {
+    fn apply_op(&mut self, node: NodeId, op: Op, bodies: impl BodySizes) -> Result<Option<Outcome>, Refusal> {
         self.expect_open()?;
         match op {
             Op::Settle(deliveries, how) => return Ok(self.settle_all(node, deliveries, how)),
-            Op::Commit(settlements, terms) => self.commit(node, settlements, &terms, bodies)?,
+            Op::Commit(settlements, options) => self.commit(node, settlements, &options, bodies)?,
             Op::Configure(settings) => {
                 self.revision = 0;
                 self.configure(*settings);
@@ -243,7 +243,9 @@ impl Queue {
                 self.consumers.add((node, consumer), subscription)?;
                 self.since_subscribe = SinceSubscribe::default();
             }
-            Op::Credit(id, bytes) => self.consumers.update((node, id), |it| it.spent = it.spent.saturating_sub(bytes)),
+            Op::Credit(id, bytes) => {
+                self.consumers.update((node, id), |it| it.credit_used = it.credit_used.saturating_sub(bytes));
+            }
             Op::Prefetch(id, prefetch) => self.consumers.update((node, id), |it| it.subscription.prefetch = prefetch),
             Op::Cancel { consumer, passed_on, requeue } => {
                 self.cancel((node, consumer), passed_on, requeue, ConsumerEnd::Left);
@@ -254,9 +256,9 @@ impl Queue {
                 self.expect_open()?;
             }
             Op::Evict { origin, next } if self.sessions.is_next(origin, next) => self.evict(origin.node, next),
-            Op::Forget(removed) if removed != node => self.dismiss(removed),
+            Op::Forget(removed) if removed != node => self.remove_node(removed),
             Op::Evict { .. } | Op::Forget(_) => {}
-            Op::Publish(terms) => return Ok(self.publish(&terms, bodies)),
+            Op::Publish(options) => return Ok(self.publish(&options, bodies)),
             Op::Offer(offer) => return Ok(Some(Outcome::Receipt(self.take_offer(&offer, bodies)))),
             Op::Get(consumer) => return Ok(self.get(node, consumer).map(Outcome::Counts)),
             Op::Pause { consumer, passed_on } => {
@@ -266,7 +268,7 @@ impl Queue {
             Op::Purge => return Ok(Some(Outcome::Counts(self.purge()))),
             Op::Move { messages, target, replay } => {
                 let reason = if replay { Reason::Replayed } else { Reason::Moved };
-                return Ok(Some(Outcome::Found(self.send(&messages, target, reason))));
+                return Ok(Some(Outcome::Found(self.move_messages(&messages, target, reason))));
             }
             Op::Revoke(waits) => return Ok(Some(Outcome::Found(self.revoke(waits)))),
             Op::Seal { if_empty, if_unused } => return Ok(Some(Outcome::Counts(self.seal_if(if_empty, if_unused)?))),
@@ -274,7 +276,7 @@ impl Queue {
         Ok(None)
     }
 
-    fn revise(&mut self, revision: u64, settings: Settings) {
+    fn apply_settings_revision(&mut self, revision: u64, settings: Settings) {
         if revision > self.revision && !self.sealed {
             self.configure(settings);
             self.dispatch();
@@ -285,7 +287,7 @@ impl Queue {
     fn configure(&mut self, settings: Settings) {
         let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.keys_go_with_messages());
         if key_lifetime(&settings) != key_lifetime(&self.settings) {
-            self.repeats = Repeats::default();
+            self.dedup_keys = DedupKeys::default();
         }
         if settings.unused_ttl_ms != self.settings.unused_ttl_ms {
             self.used_at = self.used_at.and(Some(self.now));
@@ -316,8 +318,7 @@ impl Queue {
     /// Drops everything but the outbox.
     fn seal(&mut self) {
         let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, ahead_ms, newest, totals, version, delivery_floor, outbox_purge, this_entry, .. } =
-            *self;
+        let Self { revision, now, ahead_ms, newest, totals, version, delivery_floor, outbox_purge, entry, .. } = *self;
         *self = Self {
             sealed: true,
             revision,
@@ -328,7 +329,7 @@ impl Queue {
             version,
             delivery_floor,
             outbox_purge,
-            this_entry,
+            entry,
             sessions,
             outbox,
             ..Self::default()
@@ -389,12 +390,12 @@ impl Queue {
 
     /// The total size of its [`Self::messages`].
     pub fn live_bytes(&self) -> u64 {
-        self.ready.bytes() + self.delayed.bytes() + self.holders.bytes() + self.outbox.bytes()
+        self.ready.bytes() + self.delayed.bytes() + self.unacked.bytes() + self.outbox.bytes()
     }
 
     /// Every message whose bytes it still needs, in order of id.
     pub fn messages(&self) -> impl Iterator<Item = Stored> {
-        let held = self.holders.iter().map(|(.., stored)| stored);
+        let held = self.unacked.iter().map(|(.., stored)| stored);
         let mut scattered = Vec::with_capacity(usize::try_from(self.delayed.len()).unwrap_or_default());
         scattered.extend(self.delayed.iter().chain(self.outbox.iter()).chain(held));
         scattered.sort_unstable_by_key(|stored| stored.id);

@@ -6,14 +6,14 @@ use crate::{MessageId, QueueId, Timestamp};
 
 impl Queue {
     /// Sends those of the messages that are ready on their way to a target, and tells which they were.
-    pub(super) fn send(&mut self, ids: &[MessageId], target: QueueId, reason: Reason) -> Vec<MessageId> {
+    pub(super) fn move_messages(&mut self, ids: &[MessageId], target: QueueId, reason: Reason) -> Vec<MessageId> {
         let mut found = self.find_ready(ids);
         found.retain(|it| !it.message.has_expired(self.now));
         for Listed { message, .. } in &found {
             self.ready.remove(message);
-            self.part_with(message.stored.id);
+            self.release_dedup_key(message.stored.id);
             self.totals.count_departure(reason);
-            self.outbox.send(*message, target, reason, self.time_of_day());
+            self.outbox.push_moved(*message, target, reason, self.time_of_day());
         }
         found.iter().map(|it| it.message.stored.id).collect()
     }
@@ -23,7 +23,7 @@ impl Queue {
         let found = waits.into_iter().filter(|&(due, id)| self.delayed.remove(Deadline::at(due), id).is_some());
         let found: Vec<_> = found.map(|(_, id)| id).collect();
         for &id in &found {
-            self.part_with(id);
+            self.release_dedup_key(id);
         }
         found
     }

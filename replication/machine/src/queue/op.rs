@@ -106,7 +106,7 @@ impl Op {
     /// How many of its entry's bodies are its own.
     pub(super) fn bodies(&self) -> usize {
         match self {
-            Self::Publish(terms) | Self::Commit(_, terms) => terms.len(),
+            Self::Publish(options) | Self::Commit(_, options) => options.len(),
             Self::Offer(offer) => offer.items.len(),
             _ => 0,
         }

@@ -11,18 +11,18 @@ use crate::DeliveryId;
 
 /// The consumer or get that had the latest unflagged delivery, and the delivery since which it has had all of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct LatestTaker(Option<(Key, DeliveryId)>);
+pub(super) struct LatestConsumer(Option<(Key, DeliveryId)>);
 
-impl LatestTaker {
+impl LatestConsumer {
     /// Notes an unflagged delivery.
-    pub(super) fn note(&mut self, taker: Key, delivery: DeliveryId) {
-        if self.0.is_none_or(|(latest, _)| latest != taker) {
-            self.0 = Some((taker, delivery));
+    pub(super) fn record(&mut self, consumer: Key, delivery: DeliveryId) {
+        if self.0.is_none_or(|(latest, _)| latest != consumer) {
+            self.0 = Some((consumer, delivery));
         }
     }
 
     /// Whether another taker may have had an unflagged delivery after this one.
-    pub(super) fn is_overtaken(self, taker: Key, delivery: DeliveryId) -> bool {
-        self.0.is_none_or(|(latest, since)| latest != taker || delivery < since)
+    pub(super) fn is_overtaken(self, consumer: Key, delivery: DeliveryId) -> bool {
+        self.0.is_none_or(|(latest, since)| latest != consumer || delivery < since)
     }
 }

@@ -12,9 +12,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::load::{Load, Tally};
-use super::shelf::{Keyed, Shelf};
-use super::shelf_map::ShelfMap;
+use super::chunk_map::ChunkMap;
+use super::size::{Load, SizeCounter};
+use super::sorted_chunks::{Keyed, SortedChunks};
 use super::{DeadLetters, Message, Reason, Stored};
 use crate::{MessageId, QueueId, Timestamp};
 
@@ -23,16 +23,16 @@ use crate::{MessageId, QueueId, Timestamp};
 pub struct Outbox {
     /// The latest that the settings have named. It outlasts them, for the sake of those who died under them.
     address: DeadLetters,
-    unrouted: Shelf<Item>,
-    lanes: BTreeMap<QueueId, Shelf<Item>>,
+    unrouted: SortedChunks<Item>,
+    lanes: BTreeMap<QueueId, SortedChunks<Item>>,
     /// The address by which the items in the lanes were routed, from each of these numbers on.
     routed_by: BTreeMap<u64, DeadLetters>,
     /// For a message that is in several lanes, or that a target has taken while another has yet to.
-    shared: ShelfMap<MessageId, Copies>,
+    copies: ChunkMap<MessageId, Copies>,
     /// The rest of what there is to say of a message that is being moved, in case it has to be given back.
-    marked: Shelf<Message>,
+    detailed: SortedChunks<Message>,
     last_number: u64,
-    tally: Tally,
+    size: SizeCounter,
     unroutable: u64,
 }
 
@@ -102,7 +102,7 @@ impl Outbox {
 
     /// Whether all is handed off.
     pub fn is_empty(&self) -> bool {
-        self.tally.load.messages == 0
+        self.size.load.messages == 0
     }
 
     /// The items that have no targets yet, after this number.
@@ -121,11 +121,11 @@ impl Outbox {
     }
 
     pub(super) fn load(&self) -> Load {
-        self.tally.load
+        self.size.load
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.tally.bytes
+        self.size.bytes
     }
 
     pub(super) fn unroutable(&self) -> u64 {
@@ -144,16 +144,16 @@ impl Outbox {
     pub(super) fn push(&mut self, stored: Stored, reason: Reason, at: Timestamp) {
         self.last_number += 1;
         self.unrouted.insert(Item { number: self.last_number, stored, reason, at });
-        self.tally.count_in(stored);
+        self.size.count_in(stored);
     }
 
-    pub(super) fn send(&mut self, message: Message, target: QueueId, reason: Reason, at: Timestamp) {
+    pub(super) fn push_moved(&mut self, message: Message, target: QueueId, reason: Reason, at: Timestamp) {
         let stored = message.stored;
         self.last_number += 1;
         self.lanes.entry(target).or_default().insert(Item { number: self.last_number, stored, reason, at });
-        self.tally.count_in(stored);
+        self.size.count_in(stored);
         if !message.is_plain() {
-            self.marked.insert(message);
+            self.detailed.insert(message);
         }
     }
 
@@ -189,7 +189,7 @@ impl Outbox {
                 self.release(item.stored, false);
             }
             1 => {}
-            lanes => self.shared.insert(item.stored.id, Copies { lanes: lanes as u64, taken: false }),
+            lanes => self.copies.insert(item.stored.id, Copies { lanes: lanes as u64, taken: false }),
         }
         self.last_number += 1;
         for target in targets {
@@ -208,11 +208,11 @@ impl Outbox {
     pub(super) fn recall(&mut self, target: QueueId, through: u64) -> Vec<Message> {
         let mut given_back = Vec::new();
         while let Some(item) = self.pop_through(target, through) {
-            let reaches_no_queue = self.shared.get(item.stored.id).is_none();
-            let marked = self.marked.get(&item.stored.id);
+            let reaches_no_queue = self.copies.get(item.stored.id).is_none();
+            let detailed = self.detailed.get(&item.stored.id);
             self.release(item.stored, false);
             if item.reason.is_move() {
-                given_back.push(marked.unwrap_or(Message::plain(item.stored)));
+                given_back.push(detailed.unwrap_or(Message::plain(item.stored)));
             } else if reaches_no_queue && self.address.keep_unroutable {
                 self.push(item.stored, item.reason, item.at);
             } else if reaches_no_queue {
@@ -254,8 +254,8 @@ impl Outbox {
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
-        let shelves = self.lanes.values_mut().chain([&mut self.unrouted]);
-        for item in shelves.flat_map(|shelf| shelf.extract(|item| !keep(item.stored.id))).collect::<Vec<_>>() {
+        let lists = self.lanes.values_mut().chain([&mut self.unrouted]);
+        for item in lists.flat_map(|list| list.extract(|item| !keep(item.stored.id))).collect::<Vec<_>>() {
             self.release(item.stored, false);
         }
         self.lanes.retain(|_, lane| !lane.is_empty());
@@ -263,30 +263,30 @@ impl Outbox {
 
     /// Lets go of one copy, which its target has `taken` or not, and of the message with its last.
     fn release(&mut self, stored: Stored, taken: bool) {
-        let before = self.shared.remove(stored.id).unwrap_or(Copies::SOLE);
+        let before = self.copies.remove(stored.id).unwrap_or(Copies::SOLE);
         let left = Copies { lanes: before.lanes - 1, taken: before.taken || taken };
         match left {
             Copies { lanes: 0, .. } => {
-                self.marked.remove(&stored.id);
-                self.tally.count_out(stored);
+                self.detailed.remove(&stored.id);
+                self.size.count_out(stored);
             }
             Copies::SOLE => {}
-            _ => self.shared.insert(stored.id, left),
+            _ => self.copies.insert(stored.id, left),
         }
     }
 
     /// The unrouted items, which count as those of target 0, and then each lane's, from this number of this target on.
     pub(super) fn iter_from(&self, first: QueueId, number: u64) -> impl Iterator<Item = (Option<QueueId>, Item)> {
         let unrouted = (first == QueueId(0)).then_some((None, &self.unrouted));
-        let shelves = unrouted.into_iter().chain(self.lanes.range(first..).map(|(&target, lane)| (Some(target), lane)));
-        shelves.flat_map(move |(target, shelf)| {
+        let lists = unrouted.into_iter().chain(self.lanes.range(first..).map(|(&target, lane)| (Some(target), lane)));
+        lists.flat_map(move |(target, list)| {
             let from = if target.unwrap_or_default() == first { number } else { 0 };
-            shelf.iter_from(&from).map(move |item| (target, item))
+            list.iter_from(&from).map(move |item| (target, item))
         })
     }
 
     /// A message comes once for each of its lanes.
     pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
-        self.lanes.values().chain([&self.unrouted]).flat_map(Shelf::iter).map(|item| item.stored)
+        self.lanes.values().chain([&self.unrouted]).flat_map(SortedChunks::iter).map(|item| item.stored)
     }
 }

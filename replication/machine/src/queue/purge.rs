@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::time::STEPS_MAX;
+use super::time::ITEMS_PER_ENTRY_MAX;
 use super::{Counts, Queue};
 use crate::{QueueId, Version};
 
@@ -24,7 +24,7 @@ impl Queue {
             self.forget_keys_of_purged();
         }
         (self.ready, self.delayed) = Default::default();
-        if self.this_entry.0.blockage.is_some() {
+        if self.entry.0.blockage.is_some() {
             self.outbox_purge = Some(OutboxPurge { through: self.outbox.last_number(), next: (QueueId(0), 0) });
             self.continue_outbox_purge();
         }
@@ -33,20 +33,20 @@ impl Queue {
 
     /// Goes through the purged messages or through the held ones, whichever are fewer.
     fn forget_keys_of_purged(&mut self) {
-        if self.version >= Version::V2 && self.ready.len() + self.delayed.len() < self.holders.load().messages {
+        if self.version >= Version::V2 && self.ready.len() + self.delayed.len() < self.unacked.load().messages {
             for stored in self.ready.iter().chain(self.delayed.iter()) {
-                self.repeats.forget(stored.id);
+                self.dedup_keys.forget(stored.id);
             }
         } else {
-            self.repeats.keep_only(self.holders.iter().map(|(.., stored)| stored.id));
+            self.dedup_keys.keep_only(self.unacked.iter().map(|(.., stored)| stored.id));
         }
     }
 
     pub(super) fn continue_outbox_purge(&mut self) {
-        while self.this_entry.0.purge_steps < STEPS_MAX
+        while self.entry.0.purged_items < ITEMS_PER_ENTRY_MAX
             && let Some(OutboxPurge { through, next: (target, number) }) = self.outbox_purge
         {
-            self.this_entry.0.purge_steps += 1;
+            self.entry.0.purged_items += 1;
             let Some((lane, item)) = self.outbox.iter_from(target, number).next() else {
                 self.outbox_purge = None;
                 return;

@@ -68,17 +68,17 @@ impl Queue {
             // The node's next boot uses the same ids for its consumers and operations.
             self.requeues.0.remove(&node);
         }
-        if self.holders.deliveries(node, requeue.consumer, requeue.after).next().is_none() {
+        if self.unacked.deliveries(node, requeue.consumer, requeue.after).next().is_none() {
             return;
         }
-        let through = self.holders.entry(node).last_delivery;
+        let through = self.unacked.entry(node).last_delivery;
         let operation = self.sessions.next_of(node).unwrap_or(0);
         self.requeues.0.entry(node).or_default().push_back(Pending { requeue, through, operation });
     }
 
     /// Takes back as many as this entry may, and leaves the rest to the next ones.
     pub(super) fn continue_requeues(&mut self) {
-        while self.this_entry.0.requeues_left > 0
+        while self.entry.0.requeues_left > 0
             && let Some(&node) = self.requeues.0.keys().next()
         {
             self.continue_requeues_of(node);
@@ -87,10 +87,10 @@ impl Queue {
 
     fn continue_requeues_of(&mut self, node: NodeId) {
         let all = self.requeues.0.get_mut(&node).expect("the node has some");
-        let (left, mut claimed, mut finished) = (&mut self.this_entry.0.requeues_left, Vec::new(), 0);
+        let (left, mut claimed, mut finished) = (&mut self.entry.0.requeues_left, Vec::new(), 0);
         for Pending { requeue, through, .. } in all {
             let allowed = requeue.at_most.min(*left);
-            let deliveries = self.holders.claim(node, requeue.consumer, requeue.after, *through, allowed);
+            let deliveries = self.unacked.claim(node, requeue.consumer, requeue.after, *through, allowed);
             let count = deliveries.len() as u64;
             // Finding nothing is work too.
             *left = left.saturating_sub(count.max(1));
@@ -113,7 +113,7 @@ impl Queue {
         for (delivery, seen) in claimed {
             match seen {
                 Some(settlement) => self.settle(node, delivery, settlement),
-                None => self.put_back(node, delivery),
+                None => self.requeue_unseen(node, delivery),
             }
         }
 
@@ -121,13 +121,13 @@ impl Queue {
         all.drain(..finished);
         if all.is_empty() {
             self.requeues.0.remove(&node);
-            self.drop_holder_if_dismissed(node);
+            self.forget_node_if_removed(node);
         }
     }
 
-    pub(super) fn drop_holder_if_dismissed(&mut self, node: NodeId) {
+    pub(super) fn forget_node_if_removed(&mut self, node: NodeId) {
         if self.sessions.next_of(node).is_none() && self.requeues.first_of(node).is_none() {
-            self.holders.remove(node);
+            self.unacked.remove(node);
         }
     }
 

@@ -25,7 +25,7 @@ impl Queue {
 
     /// A session that has seen more than the queue has applied goes on from where it is. The queue cannot know what has
     /// become of its consumers meanwhile, so they end.
-    pub(super) fn catch_up_with<Op>(&mut self, batch: &Batch<Op>) {
+    pub(super) fn skip_to_session<Op>(&mut self, batch: &Batch<Op>) {
         if self.delivery_floor > 0 && batch.seen <= FLOOR_MAX && self.sessions.skip_to_seen(batch) {
             self.evict(batch.origin.node, batch.seen);
             self.dispatch();

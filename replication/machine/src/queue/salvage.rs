@@ -2,18 +2,18 @@
 
 use super::consumers::Consumers;
 use super::lifetime::SinceSubscribe;
-use super::{Queue, ThisEntry};
+use super::{EntryContext, Queue};
 use crate::MessageId;
 
 impl Queue {
     /// Drops the messages that are `lost`, wherever they are, and leaves no dead letters. This is for a copy whose
     /// bodies cannot be read any more, and never for one replica among others.
     pub fn forget(&mut self, lost: impl Fn(MessageId) -> bool) {
-        self.this_entry.0 = ThisEntry::default();
+        self.entry.0 = EntryContext::default();
         for stored in self.messages().filter(|it| lost(it.id)).collect::<Vec<_>>() {
-            self.repeats.forget(stored.id);
+            self.dedup_keys.forget(stored.id);
         }
-        for (node, delivery, _) in self.holders.iter().filter(|(.., it)| lost(it.id)).collect::<Vec<_>>() {
+        for (node, delivery, _) in self.unacked.iter().filter(|(.., it)| lost(it.id)).collect::<Vec<_>>() {
             self.release(node, delivery);
         }
         self.ready.retain(|id| !lost(id));
@@ -25,13 +25,13 @@ impl Queue {
     /// Ends all consumers and sessions, and requeues what they held. This is for a copy that starts a new group, where
     /// each node numbers its operations afresh, and never for one replica among others.
     pub fn end_sessions(&mut self) {
-        self.this_entry.0 = ThisEntry::default();
+        self.entry.0 = EntryContext::default();
         self.continue_requeues();
         // They have not left, so an auto-delete queue stays.
         self.consumers = Consumers::default();
         let nodes: Vec<_> = self.sessions.iter().map(|(origin, _)| origin.node).collect();
         for node in nodes {
-            self.dismiss(node);
+            self.remove_node(node);
         }
         // The time without a majority is no disuse.
         self.used_at = None;

@@ -72,17 +72,17 @@ impl Totals {
 impl Queue {
     /// How it stands.
     pub fn stats(&self) -> QueueStats {
-        let oldest = self.ready.oldest().into_iter().chain(self.holders.longest_held()).min();
+        let oldest = self.ready.oldest().into_iter().chain(self.unacked.oldest_of_each_node()).min();
         QueueStats {
             ready: self.ready.load(),
-            unacked: self.holders.load(),
+            unacked: self.unacked.load(),
             delayed: self.delayed.load(),
             waiting: self.outbox.load(),
             stored_bytes: self.live_bytes(),
             unroutable: self.outbox.unroutable(),
             consumers: self.consumers.len(),
-            active_consumer: self.consumers.senior().filter(|_| self.settings.single_active_consumer),
-            oldest: oldest.and_then(|id| self.arrivals.of(id)).map(|stamp| self.to_time_of_day(stamp)),
+            active_consumer: self.consumers.first_ranked().filter(|_| self.settings.single_active_consumer),
+            oldest: oldest.and_then(|id| self.enqueue_times.of(id)).map(|stamp| self.to_time_of_day(stamp)),
             totals: self.totals,
         }
     }

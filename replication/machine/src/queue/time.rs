@@ -8,27 +8,27 @@ use super::{Kind, LeaderOp, Queue, Reason};
 use crate::{DeliveryId, NodeId, Timestamp};
 
 /// How much of each kind of housework one entry does, so that a million deadlines at once stall nobody.
-pub(super) const STEPS_MAX: usize = 4096;
+pub(super) const ITEMS_PER_ENTRY_MAX: usize = 4096;
 /// Stamps that are ahead of the time of day by no more than this are soon caught up with, and call for no entry.
 pub const AHEAD_MS_TOLERATED: u64 = 1000;
 
 /// What a deadline is for. Those of one millisecond are met in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Alarm {
+enum Timer {
     Expiry,
     Release,
     Timeout(NodeId, DeliveryId),
-    Disuse,
+    Unused,
 }
 
 impl Queue {
     /// The first stamp with which even an empty entry would change something. It may lie in the past.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let clock_unstarted = self.used_at.is_none() && self.settings.unused_ttl_ms.is_some();
-        if clock_unstarted || self.has_surplus() || self.is_dispatch_behind() || self.outbox_purge.is_some() {
+        if clock_unstarted || self.must_drop_head() || self.is_dispatch_behind() || self.outbox_purge.is_some() {
             return Some(self.now);
         }
-        let deadline = self.next_alarm()?.0.stamp();
+        let deadline = self.next_timer()?.0.stamp();
         if self.ahead_ms <= AHEAD_MS_TOLERATED {
             return Some(deadline);
         }
@@ -69,53 +69,53 @@ impl Queue {
     }
 
     /// Time passes before the steps of an entry are taken, but some of them say how it counts.
-    pub(super) fn before_time_passes(&mut self, step: &LeaderOp, stamp: Timestamp) {
+    pub(super) fn prepare_leader_op(&mut self, step: &LeaderOp, stamp: Timestamp) {
         match *step {
-            LeaderOp::Configure { revision, ref settings } => self.reprieve(revision, settings),
+            LeaderOp::Configure { revision, ref settings } => self.suspend_replaced_expiry(revision, settings),
             LeaderOp::TimeOfDay(time_of_day) => self.ahead_ms = self.now.max(stamp).0.saturating_sub(time_of_day.0),
             LeaderOp::Outage { ended_at } => self.discount_outage(ended_at.min(stamp)),
             LeaderOp::MarkDurable => self.mark_durable(),
             LeaderOp::SkipDeliveries(floor) => self.skip_deliveries(floor),
             LeaderOp::SkipHandOffs(floor) => self.skip_hand_offs(floor),
-            LeaderOp::Blocked(blockage) => self.this_entry.0.blockage = Some(blockage),
+            LeaderOp::Blocked(blockage) => self.entry.0.blockage = Some(blockage),
             _ => {}
         }
     }
 
-    pub(super) fn meet_deadlines(&mut self) {
+    pub(super) fn fire_due_timers(&mut self) {
         self.used_at.get_or_insert(self.now);
-        for _ in 0..STEPS_MAX {
-            let Some((_, alarm)) = self.next_alarm().filter(|(deadline, _)| deadline.has_passed(self.now)) else {
+        for _ in 0..ITEMS_PER_ENTRY_MAX {
+            let Some((_, timer)) = self.next_timer().filter(|(deadline, _)| deadline.has_passed(self.now)) else {
                 break;
             };
-            match alarm {
-                Alarm::Expiry => self.expire_one(),
-                Alarm::Release => self.release_one(),
-                Alarm::Timeout(node, delivery) => self.time_out(node, delivery),
-                Alarm::Disuse => self.seal(),
+            match timer {
+                Timer::Expiry => self.expire_one(),
+                Timer::Release => self.release_one(),
+                Timer::Timeout(node, delivery) => self.time_out(node, delivery),
+                Timer::Unused => self.seal(),
             }
             self.dispatch();
         }
         // Stale keys are harmless, so they wait for an entry that comes anyway.
         if let Some(rule) = self.settings.deduplication {
-            self.repeats.evict(rule, self.now, STEPS_MAX);
+            self.dedup_keys.evict(rule, self.now, ITEMS_PER_ENTRY_MAX);
         }
     }
 
-    fn next_alarm(&self) -> Option<(Deadline, Alarm)> {
-        let alarms = [
-            self.ready.next_expiry().map(|deadline| (deadline, Alarm::Expiry)),
-            self.delayed.next_due(self.ahead_ms).map(|deadline| (deadline, Alarm::Release)),
-            self.holders.next_limit().map(|(deadline, node, delivery)| (deadline, Alarm::Timeout(node, delivery))),
-            self.disuse_deadline().map(|deadline| (deadline, Alarm::Disuse)),
+    fn next_timer(&self) -> Option<(Deadline, Timer)> {
+        let timers = [
+            self.ready.next_expiry().map(|deadline| (deadline, Timer::Expiry)),
+            self.delayed.next_due(self.ahead_ms).map(|deadline| (deadline, Timer::Release)),
+            self.unacked.next_timeout().map(|(deadline, node, delivery)| (deadline, Timer::Timeout(node, delivery))),
+            self.unused_deadline().map(|deadline| (deadline, Timer::Unused)),
         ];
-        alarms.into_iter().flatten().min()
+        timers.into_iter().flatten().min()
     }
 
     fn expire_one(&mut self) {
         let message = self.ready.first_to_expire().expect("a deadline is that of a message");
         self.ready.remove(&message);
-        self.kill(message.stored, Reason::Expired);
+        self.dead_letter_or_drop(message.stored, Reason::Expired);
     }
 
     fn release_one(&mut self) {

@@ -16,20 +16,20 @@ pub const HASH_HEADER: &str = "hash-header";
 pub const HASH_PROPERTY: &str = "hash-property";
 
 #[derive(Clone, Debug)]
-pub(crate) struct Lottery {
-    subject: Subject,
-    entrants: OrdMap<Target, Entrant>,
+pub(crate) struct RendezvousHash {
+    input: HashInput,
+    candidates: OrdMap<Target, Candidate>,
 }
 
 #[derive(Clone, Debug)]
-enum Subject {
+enum HashInput {
     RoutingKey,
     Header(String),
     Property(String),
 }
 
 #[derive(Clone, Debug)]
-struct Entrant {
+struct Candidate {
     seed: u64,
     /// Of its bindings. They all have the same draw, so only the greatest can win.
     weights: Multiset<u32>,
@@ -44,44 +44,44 @@ pub(super) fn weight(key: &[u8]) -> Result<u32, Refusal> {
     }
 }
 
-impl Lottery {
+impl RendezvousHash {
     pub(super) fn new(arguments: &Table) -> Self {
         let named = |argument: &str| arguments.get(argument).and_then(Value::as_str).map(str::to_owned);
-        let subject = named(HASH_HEADER).map(Subject::Header).or_else(|| named(HASH_PROPERTY).map(Subject::Property));
-        Self { subject: subject.unwrap_or(Subject::RoutingKey), entrants: OrdMap::new() }
+        let input = named(HASH_HEADER).map(HashInput::Header).or_else(|| named(HASH_PROPERTY).map(HashInput::Property));
+        Self { input: input.unwrap_or(HashInput::RoutingKey), candidates: OrdMap::new() }
     }
 
     pub(super) fn add(&mut self, key: &[u8], destination: &Resource, target: Target) {
         let (Resource::Queue(name) | Resource::Exchange(name)) = destination;
-        let new = || Entrant { seed: hash(name.as_bytes()), weights: Multiset::default() };
-        self.entrants.entry(target).or_insert_with(new).weights.insert(checked_weight(key));
+        let new = || Candidate { seed: hash(name.as_bytes()), weights: Multiset::default() };
+        self.candidates.entry(target).or_insert_with(new).weights.insert(checked_weight(key));
     }
 
     /// Returns whether it was there.
     pub(super) fn remove(&mut self, key: &[u8], target: &Target) -> bool {
-        let Some(entrant) = self.entrants.get_mut(target) else { return false };
-        let was_there = entrant.weights.remove(&checked_weight(key));
-        if entrant.weights.is_empty() {
-            self.entrants.remove(target);
+        let Some(candidate) = self.candidates.get_mut(target) else { return false };
+        let was_there = candidate.weights.remove(&checked_weight(key));
+        if candidate.weights.is_empty() {
+            self.candidates.remove(target);
         }
         was_there
     }
 
     /// Messages that lack the header or property all go to the same place.
-    pub(super) fn draw(
+    pub(super) fn pick(
         &self,
         routing_key: &[u8],
         message: &impl Routable,
         is_bound: impl Fn(&Target) -> bool,
     ) -> Option<&Target> {
-        let key = match &self.subject {
-            Subject::RoutingKey => hash(routing_key),
-            Subject::Header(name) => hash_value(message.headers().get(name)),
-            Subject::Property(name) => hash_value(message.property(name).as_ref()),
+        let key = match &self.input {
+            HashInput::RoutingKey => hash(routing_key),
+            HashInput::Header(name) => hash_value(message.headers().get(name)),
+            HashInput::Property(name) => hash_value(message.property(name).as_ref()),
         };
-        let entrants = self.entrants.iter().filter(|(target, _)| is_bound(target));
-        let draws = entrants.filter_map(|(target, it)| Some((score(key ^ it.seed, *it.weights.last()?), target)));
-        draws.max_by(|(a, _), (b, _)| a.total_cmp(b)).map(|(_, target)| target)
+        let candidates = self.candidates.iter().filter(|(target, _)| is_bound(target));
+        let scores = candidates.filter_map(|(target, it)| Some((score(key ^ it.seed, *it.weights.last()?), target)));
+        scores.max_by(|(a, _), (b, _)| a.total_cmp(b)).map(|(_, target)| target)
     }
 }
 
@@ -90,8 +90,8 @@ fn checked_weight(key: &[u8]) -> u32 {
 }
 
 /// The logarithm of a uniform draw, divided by a weight, is the greatest in proportion to that weight.
-fn score(lot: u64, weight: u32) -> f64 {
-    let uniform = (f64::from((scramble(lot) >> 32) as u32) + 1.0) / (f64::from(u32::MAX) + 2.0);
+fn score(seed: u64, weight: u32) -> f64 {
+    let uniform = (f64::from((scramble(seed) >> 32) as u32) + 1.0) / (f64::from(u32::MAX) + 2.0);
     uniform.ln() / f64::from(weight)
 }
 

@@ -13,9 +13,9 @@ use crate::{Table, Value};
 const MODE: &str = "x-match";
 
 /// A binding is filed by at most so many of its conditions.
-const FILED_CONDITIONS_MAX: usize = 16;
+const INDEXED_CONDITIONS_MAX: usize = 16;
 /// The place of the bindings that are compared with every message.
-const UNFILED: u64 = 0;
+const ALWAYS_COMPARED: u64 = 0;
 
 /// The bindings of one exchange.
 #[derive(Clone, Debug, Default)]
@@ -55,23 +55,23 @@ impl Mode {
 
 impl HeaderIndex {
     pub(super) fn add(&mut self, arguments: &Arguments, target: &Target) {
-        let mut places = places(arguments);
+        let mut index_keys = index_keys(arguments);
         if Mode::of(arguments).needs_all {
             // Any one condition would do. The rarest leaves a message with the fewest bindings to compare.
-            places.sort_by_cached_key(|place| self.0.get(place).map_or(0, Multiset::size));
-            places.truncate(1);
+            index_keys.sort_by_cached_key(|index_key| self.0.get(index_key).map_or(0, Multiset::size));
+            index_keys.truncate(1);
         }
-        for place in places {
-            insert_under(&mut self.0, place, (target.clone(), arguments.clone()));
+        for index_key in index_keys {
+            insert_under(&mut self.0, index_key, (target.clone(), arguments.clone()));
         }
     }
 
     /// Returns whether it was there.
     pub(super) fn remove(&mut self, arguments: &Arguments, target: &Target) -> bool {
         let binding = (target.clone(), arguments.clone());
-        let remove = |place| remove_under(&mut self.0, &place, &binding);
-        let mut places = places(arguments).into_iter();
-        if Mode::of(arguments).needs_all { places.any(remove) } else { places.all(remove) }
+        let remove = |index_key| remove_under(&mut self.0, &index_key, &binding);
+        let mut index_keys = index_keys(arguments).into_iter();
+        if Mode::of(arguments).needs_all { index_keys.any(remove) } else { index_keys.all(remove) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -79,33 +79,33 @@ impl HeaderIndex {
     }
 
     pub(super) fn route<'a>(&'a self, headers: &Table, mut found: impl FnMut(&'a Target)) {
-        let mut compare = |place| {
-            for (target, arguments) in self.0.get(&place).into_iter().flat_map(Multiset::iter) {
+        let mut compare = |index_key| {
+            for (target, arguments) in self.0.get(&index_key).into_iter().flat_map(Multiset::iter) {
                 if matches(arguments, headers) {
                     found(target);
                 }
             }
         };
-        compare(UNFILED);
+        compare(ALWAYS_COMPARED);
         for (name, value) in headers {
-            compare(place_of(name, value));
-            compare(place_of(name, &Value::Void));
+            compare(index_key_of(name, value));
+            compare(index_key_of(name, &Value::Void));
         }
     }
 }
 
 /// Where a binding can be filed. One that needs all its conditions goes to one of these, and any other to each.
-fn places(arguments: &Arguments) -> Vec<u64> {
+fn index_keys(arguments: &Arguments) -> Vec<u64> {
     let mode = Mode::of(arguments);
     let count = mode.conditions(arguments).count();
-    if count == 0 || (count > FILED_CONDITIONS_MAX && !mode.needs_all) {
-        return vec![UNFILED];
+    if count == 0 || (count > INDEXED_CONDITIONS_MAX && !mode.needs_all) {
+        return vec![ALWAYS_COMPARED];
     }
-    mode.conditions(arguments).take(FILED_CONDITIONS_MAX).map(|(name, value)| place_of(name, value)).collect()
+    mode.conditions(arguments).take(INDEXED_CONDITIONS_MAX).map(|(name, value)| index_key_of(name, value)).collect()
 }
 
 /// Text and binary hash alike.
-fn place_of(name: &str, value: &Value) -> u64 {
+fn index_key_of(name: &str, value: &Value) -> u64 {
     scramble(hash(name.as_bytes())) ^ hash_value(Some(value))
 }
 

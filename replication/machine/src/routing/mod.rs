@@ -99,7 +99,7 @@ impl Routes {
         mut report: impl FnMut(&'a str, RoutingStep<'a>),
     ) {
         let headers = LazyCell::new(|| message.headers());
-        let mut onward = Onward { first, seen: BTreeSet::new(), pending: Vec::new() };
+        let mut exchanges = PendingExchanges { first, seen: BTreeSet::new(), pending: Vec::new() };
         let mut next = Some(first);
         while let Some(name) = next {
             if let Some(hidden) = vhost.delay_of(name).filter(|_| message.is_delayed()) {
@@ -117,30 +117,30 @@ impl Routes {
                         }
                         Target::Exchange(other) => {
                             report(name, RoutingStep::Exchange(&other.name));
-                            onward.visit(&other.name);
+                            exchanges.visit(&other.name);
                         }
                     }
                 });
                 // As in RabbitMQ, a matching binding is enough, even if it leads to no queue in the end.
                 if !matched && let Some(alternate) = &exchange.alternate {
                     report(name, RoutingStep::Alternate(alternate));
-                    onward.visit(alternate);
+                    exchanges.visit(alternate);
                 }
             }
-            next = onward.pending.pop();
+            next = exchanges.pending.pop();
         }
     }
 }
 
 /// The exchanges that a message has yet to pass. It passes each once, which cuts cycles.
-struct Onward<'a> {
+struct PendingExchanges<'a> {
     /// Kept out of `seen`, so that a message that passes only one exchange allocates nothing.
     first: &'a str,
     seen: BTreeSet<&'a str>,
     pending: Vec<&'a str>,
 }
 
-impl<'a> Onward<'a> {
+impl<'a> PendingExchanges<'a> {
     fn visit(&mut self, exchange: &'a str) {
         if exchange != self.first && self.seen.insert(exchange) {
             self.pending.push(exchange);

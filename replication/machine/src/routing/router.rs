@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::hash::{self, Lottery};
+use super::hash::{self, RendezvousHash};
 use super::headers::{HeaderIndex, Mode};
 use super::topic::{Trie, Walk};
 use super::{Routable, Selector, Target};
@@ -74,7 +74,7 @@ enum Index {
     Fanout(Multiset<Target>),
     Topic(Trie),
     Headers(HeaderIndex),
-    ConsistentHash(Lottery),
+    ConsistentHash(RendezvousHash),
 }
 
 impl Router {
@@ -84,7 +84,7 @@ impl Router {
             ExchangeKind::Fanout => Index::Fanout(Multiset::default()),
             ExchangeKind::Topic => Index::Topic(Trie::default()),
             ExchangeKind::Headers => Index::Headers(HeaderIndex::default()),
-            ExchangeKind::ConsistentHash => Index::ConsistentHash(Lottery::new(&exchange.arguments)),
+            ExchangeKind::ConsistentHash => Index::ConsistentHash(RendezvousHash::new(&exchange.arguments)),
         };
         Self { index, retired: Multimap::new() }
     }
@@ -96,7 +96,7 @@ impl Router {
             Index::Fanout(targets) => targets.insert(target),
             Index::Topic(trie) => trie.add(key, target),
             Index::Headers(index) => index.add(arguments, &target),
-            Index::ConsistentHash(lottery) => lottery.add(key, destination, target),
+            Index::ConsistentHash(rendezvous) => rendezvous.add(key, destination, target),
         }
     }
 
@@ -107,7 +107,7 @@ impl Router {
             Index::Fanout(targets) => targets.remove(target),
             Index::Topic(trie) => trie.remove(key, target),
             Index::Headers(index) => index.remove(arguments, target),
-            Index::ConsistentHash(lottery) => lottery.remove(key, target),
+            Index::ConsistentHash(rendezvous) => rendezvous.remove(key, target),
         };
         assert!(was_bound, "only what was bound is unbound");
     }
@@ -163,8 +163,8 @@ impl Router {
             Index::Topic(trie) => keys.for_each(|key| trie.route(key, walk, &mut found_all)),
             Index::Headers(index) if index.is_empty() => {}
             Index::Headers(index) => index.route(headers, found),
-            Index::ConsistentHash(lottery) => {
-                keys.take(1).filter_map(|key| lottery.draw(key, message, is_bound)).for_each(found);
+            Index::ConsistentHash(rendezvous) => {
+                keys.take(1).filter_map(|key| rendezvous.pick(key, message, is_bound)).for_each(found);
             }
         }
     }

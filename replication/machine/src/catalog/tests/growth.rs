@@ -64,7 +64,7 @@ fn bound_to_one(kind: ExchangeKind, destination: &str, size: usize) -> Catalog {
 }
 
 /// So many of each kind of thing, most of them in the default virtual host.
-fn crowded(size: usize) -> Catalog {
+fn large_catalog(size: usize) -> Catalog {
     let mut catalog = Catalog::sample();
     catalog.raise_version(Version::LATEST, &mut Vec::new());
     catalog.given([Command::PutVhost(vhost("small")), Command::PutPolicy(policy("p", "^none$", &[]))]);
@@ -88,7 +88,7 @@ fn crowded(size: usize) -> Catalog {
 
 #[test]
 fn a_command_costs_what_it_concerns_however_much_else_there_is() {
-    let catalogs = [SMALL, LARGE].map(crowded);
+    let catalogs = [SMALL, LARGE].map(large_catalog);
     let (shared, own) = (QueueId(4), QueueId(5));
     let constant = [
         Command::Arrive(owner(2, 1, 0).origin),
@@ -128,10 +128,10 @@ fn a_command_costs_what_it_concerns_however_much_else_there_is() {
     let of = |job: fn(&Catalog)| catalogs.each_ref().map(|catalog| work(|| job(catalog)));
     assert_constant("a clone", of(|catalog| drop(catalog.clone())));
     assert_constant("finding a user's virtual hosts", of(|catalog| assert_eq!(catalog.vhosts_of("-0").count(), 2)));
-    let is_tapped = |catalog: &Catalog| {
+    let is_traced = |catalog: &Catalog| {
         assert!(!catalog.vhost(DEFAULT_VHOST).unwrap().is_bound_to_queue_with_prefix(TRACE_EXCHANGE, "tap"));
     };
-    assert_constant("finding a tap", of(is_tapped));
+    assert_constant("finding a tap", of(is_traced));
     assert_linear("loading", of(|catalog| drop(Catalog::from_records(catalog.records()))));
     assert_linear("planning", of(plan_for_a_new_node));
 }
@@ -204,7 +204,7 @@ fn a_binding_is_followed_once_however_many_keys_of_a_message_match_it() {
 #[test]
 fn loading_matches_no_policy_against_any_name() {
     let steps = [10, 100].map(|policies| {
-        let mut catalog = crowded(SMALL);
+        let mut catalog = large_catalog(SMALL);
         catalog.given((0..policies).map(|number| Command::PutPolicy(policy(&number.to_string(), "^-1", &[]))));
         let (records, before): (Vec<_>, _) = (catalog.records().collect(), visits());
         drop(Catalog::from_records(records));

@@ -52,12 +52,12 @@ fn a_policy_applies_to_the_kinds_that_it_names_and_never_to_the_default_exchange
         let put = Command::PutPolicy(Policy { apply_to, ..policy("p", "", &[(key, 1.into())]) });
         catalog.given([put, declare("q4", &[(QUEUE_TYPE, "quorum".into())])]);
         let of_exchange = |name| catalog.vhost(DEFAULT_VHOST).unwrap().effective_policy_of_exchange(name).unwrap();
-        let rulings = [
+        let policies = [
             &*record(&catalog, "q1").effective_policy,
             &record(&catalog, "q4").effective_policy,
             of_exchange("amq.direct"),
         ];
-        assert_eq!(rulings.map(|it| it.policy.is_some()), expected, "{apply_to:?} with {key}");
+        assert_eq!(policies.map(|it| it.policy.is_some()), expected, "{apply_to:?} with {key}");
         assert_eq!(of_exchange("").policy, None);
     }
 }

@@ -29,7 +29,7 @@ fn latest() -> Catalog {
 }
 
 /// How many queues and exchanges are under a policy.
-fn ruled(catalog: &Catalog) -> usize {
+fn count_with_policy(catalog: &Catalog) -> usize {
     let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
     let exchanges = vhost.exchanges().filter(|it| vhost.alternate_of(&it.name).is_some());
     exchanges.count() + catalog.queues().filter(|queue| queue.effective_policy.policy.is_some()).count()
@@ -46,7 +46,7 @@ fn finish_review(catalog: &mut Catalog) {
         }
         assert!(catalog.records().eq(restarted.records()) && !catalog.records().eq(before.records()));
         if before.vhost(DEFAULT_VHOST).unwrap().policy_cost().steps > 0 {
-            assert!(ruled(catalog).abs_diff(ruled(&before)) as u64 <= names_max);
+            assert!(count_with_policy(catalog).abs_diff(count_with_policy(&before)) as u64 <= names_max);
         }
     }
 }
@@ -58,22 +58,22 @@ fn a_costly_policy_is_applied_in_several_entries() {
     let mut budget = Budget::default();
     catalog.apply_within(&mut budget, costly("p"), &mut Vec::new()).unwrap();
     assert_eq!(budget.take_postponed(), [DEFAULT_VHOST]);
-    assert!((1..NAMES).contains(&ruled(&catalog)));
+    assert!((1..NAMES).contains(&count_with_policy(&catalog)));
     finish_review(&mut catalog);
-    assert_eq!(ruled(&catalog), 2 * NAMES);
+    assert_eq!(count_with_policy(&catalog), 2 * NAMES);
 
     catalog.given([delete_policy("p")]);
     finish_review(&mut catalog);
-    assert_eq!(ruled(&catalog), 0);
+    assert_eq!(count_with_policy(&catalog), 0);
 }
 
 #[test]
 fn names_that_an_entry_has_no_budget_for_get_their_rulings_later() {
     let mut catalog = latest();
     catalog.given([costly("p"), Command::Batch(declarations().collect())]);
-    assert!((1..NAMES).contains(&ruled(&catalog)));
+    assert!((1..NAMES).contains(&count_with_policy(&catalog)));
     finish_review(&mut catalog);
-    assert_eq!(ruled(&catalog), 2 * NAMES);
+    assert_eq!(count_with_policy(&catalog), 2 * NAMES);
 }
 
 #[test]
@@ -116,5 +116,5 @@ fn the_policies_of_a_virtual_host_are_bounded_together() {
 fn version_1_applies_any_policies_at_once() {
     let mut catalog = Catalog::sample();
     catalog.given(declarations().chain((0..40).map(|number| costly(&number.to_string()))));
-    assert_eq!((catalog.next_review(""), ruled(&catalog)), (None, 2 * NAMES + 3));
+    assert_eq!((catalog.next_review(""), count_with_policy(&catalog)), (None, 2 * NAMES + 3));
 }

@@ -6,7 +6,7 @@ use expect_test::expect;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::stage::{Stage, check, check_on};
+use super::script::{Runner, check, check_on};
 use crate::queue::{Kind, Outcome, Queue, Settings, Settlement};
 use crate::{DeliveryId, MessageId, NodeId, Version};
 
@@ -181,19 +181,19 @@ proptest! {
 
     #[test]
     fn only_an_ack_removes_a_message_whatever_becomes_of_the_nodes(steps in prop::collection::vec(any_step(), 0..60)) {
-        let (mut stage, mut live) = (Stage::default(), BTreeSet::new());
+        let (mut runner, mut live) = (Runner::default(), BTreeSet::new());
         for step in steps {
             let node = step[1..2].parse().unwrap();
-            let (origin, published) = (stage.origin(node), stage.names.len() as u64);
-            let acked = step.split_once("ack d").and_then(|(_, id)| stage.queue.held_after(origin, DeliveryId(0)).find(|(it, _)| it.0.to_string() == id));
+            let (origin, published) = (runner.origin(node), runner.names.len() as u64);
+            let acked = step.split_once("ack d").and_then(|(_, id)| runner.queue.held_after(origin, DeliveryId(0)).find(|(it, _)| it.0.to_string() == id));
             acked.inspect(|(_, held)| _ = live.remove(&held.message.stored.id));
-            stage.play(&step);
-            live.extend((published..stage.names.len() as u64).map(MessageId));
+            runner.play(&step);
+            live.extend((published..runner.names.len() as u64).map(MessageId));
 
-            let queue = &stage.queue;
+            let queue = &runner.queue;
             prop_assert!(queue.messages().map(|message| message.id).eq(live.iter().copied()));
             prop_assert_eq!(queue.live_bytes(), 10 * live.len() as u64);
-            prop_assert!(queue.ready.len() == 0 || queue.next_taker().is_none());
+            prop_assert!(queue.ready.len() == 0 || queue.next_consumer().is_none());
         }
     }
 }

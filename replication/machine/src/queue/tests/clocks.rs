@@ -2,7 +2,7 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check, check_on, check_with, mourning};
+use super::script::{Runner, check, check_on, check_with, with_dead_letters};
 use crate::Timestamp;
 use crate::queue::{Deduplication, Kind, Retry, RetryAfter, Settings};
 
@@ -52,7 +52,7 @@ fn whatever_lasts_for_a_while_lasts_as_long_as_ever() {
     "#]];
     let retry = Some(Retry { after: RetryAfter::Any, min_ms: 10, max_ms: 10, growth_permille: None });
     let deduplication = Some(Deduplication { ttl_ms: Some(20), keys_max: None });
-    check_with(Settings { retry, deduplication, ..mourning() }, &script);
+    check_with(Settings { retry, deduplication, ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -69,22 +69,22 @@ fn a_delayed_exchange_keeps_a_message_as_long_as_ever() {
 
 #[test]
 fn the_times_that_clients_see_are_times_of_day() {
-    let mut stage = Stage::new(Kind::Lasting, mourning());
+    let mut runner = Runner::new(Kind::Plain, with_dead_letters());
     for line in ["at 90000", "ahead 80000", "publish a b:ttl=0"] {
-        stage.play(line);
+        runner.play(line);
     }
-    assert_eq!(stage.queue.stats().oldest, Some(Timestamp(10_000)));
-    assert_eq!(stage.queue.outbox().unrouted(0).next().unwrap().at, Timestamp(10_000));
+    assert_eq!(runner.queue.stats().oldest, Some(Timestamp(10_000)));
+    assert_eq!(runner.queue.outbox().unrouted(0).next().unwrap().at, Timestamp(10_000));
 }
 
 #[test]
 fn a_new_leader_counts_the_time_since_the_last_entry_unless_the_clock_may_have_been_corrected() {
-    let mut stage = Stage::new(Kind::Lasting, mourning());
+    let mut runner = Runner::new(Kind::Plain, with_dead_letters());
     for line in ["at 90000", "ahead 80000", "publish a:ttl=70000"] {
-        stage.play(line);
+        runner.play(line);
     }
-    let elapsed_ms = [5000, 13_000, 50_000, 89_000].map(|time_of_day| stage.queue.elapsed_ms(Timestamp(time_of_day)));
+    let elapsed_ms = [5000, 13_000, 50_000, 89_000].map(|time_of_day| runner.queue.elapsed_ms(Timestamp(time_of_day)));
     assert_eq!(elapsed_ms, [0, 3000, 40_000, 0]);
     // It asks for an entry well before a leader could no longer count that time.
-    assert_eq!(stage.queue.next_deadline(), Some(Timestamp(110_000)));
+    assert_eq!(runner.queue.next_deadline(), Some(Timestamp(110_000)));
 }

@@ -2,7 +2,7 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check, check_with, mourning};
+use super::script::{Runner, check, check_with, with_dead_letters};
 use crate::NodeId;
 use crate::queue::{Kind, Op, Settings};
 
@@ -29,7 +29,7 @@ fn a_standby_never_helps_out_and_takes_over_in_order() {
         cancel c2 after d3     => nothing
         publish c              => d4 c3 c
     "#]];
-    check_with(Settings { single_active_consumer: true, ..mourning() }, &script);
+    check_with(Settings { single_active_consumer: true, ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_higher_priority_becomes_active_once_the_other_has_settled_all() {
         publish b                 => nothing
         ack d1                    => d2 c2 b
     "#]];
-    check_with(Settings { single_active_consumer: true, ..mourning() }, &script);
+    check_with(Settings { single_active_consumer: true, ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn every_return_counts_towards_the_delivery_limit_unless_it_was_never_passed_on(
         n2: subscribe c3 0     => d1 c3 a''
         n2: restart            => a DeliveryLimit, 0 ready for 0
     "#]];
-    check_with(Settings { delivery_limit: Some(2), ..mourning() }, &script);
+    check_with(Settings { delivery_limit: Some(2), ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_consumer_that_sits_on_a_delivery_ends_and_gives_up_all() {
         at 112                    => c2 timed out, d5 c3 b''
         at 9000                   => idle
     "#]];
-    check_with(Settings { consumer_timeout_ms: Some(100), ..mourning() }, &script);
+    check_with(Settings { consumer_timeout_ms: Some(100), ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -86,24 +86,24 @@ fn a_get_that_is_never_settled_times_out_too() {
         at 101                 => nothing
         get c2                 => d2 c2 a', 0 ready for 0
     "#]];
-    check_with(Settings { consumer_timeout_ms: Some(100), ..mourning() }, &script);
+    check_with(Settings { consumer_timeout_ms: Some(100), ..with_dead_letters() }, &script);
 }
 
 #[test]
 fn a_removed_node_leaves_nothing_behind_but_what_it_held() {
-    let mut stage = Stage::new(Kind::default(), Settings::default());
-    stage.play("n2: subscribe c1 1");
-    stage.play("publish a");
-    stage.perform(Op::Forget(NodeId(2)), &[]);
-    assert_eq!(stage.queue.sessions().iter().map(|(origin, _)| origin.node).collect::<Vec<_>>(), [NodeId(1)]);
-    assert_eq!(stage.play("subscribe c2 1"), "d1 c2 a'");
+    let mut runner = Runner::new(Kind::default(), Settings::default());
+    runner.play("n2: subscribe c1 1");
+    runner.play("publish a");
+    runner.perform(Op::Forget(NodeId(2)), &[]);
+    assert_eq!(runner.queue.sessions().iter().map(|(origin, _)| origin.node).collect::<Vec<_>>(), [NodeId(1)]);
+    assert_eq!(runner.play("subscribe c2 1"), "d1 c2 a'");
 }
 
 #[test]
 fn a_consumer_that_has_the_id_of_a_get_is_still_served() {
-    let mut stage = Stage::new(Kind::default(), Settings::default());
+    let mut runner = Runner::new(Kind::default(), Settings::default());
     for line in ["publish a", "get c1", "subscribe c1 1", "ack d1"] {
-        stage.play(line);
+        runner.play(line);
     }
-    assert_eq!(stage.play("publish b"), "d2 c1 b");
+    assert_eq!(runner.play("publish b"), "d2 c1 b");
 }

@@ -1,11 +1,11 @@
-//! Every operation at one size and at ten times that. Work is counted in [steps](crate::queue::steps) and allocated
+//! Every operation at one size and at ten times that. Work is counted in [steps](crate::queue::work_counter) and allocated
 //! bytes, so a scan or a copy of a large collection shows on any machine.
 
 use std::hint::black_box;
 
-use super::stage::{mourning, route};
-use crate::queue::steps::COUNTED;
-use crate::queue::this_entry::DELIVERIES_MAX;
+use super::script::{route, with_dead_letters};
+use crate::queue::entry_context::DELIVERIES_PER_ENTRY_MAX;
+use crate::queue::work_counter::COUNTED;
 use crate::queue::*;
 use crate::session::{Batch, Entry};
 use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
@@ -70,8 +70,8 @@ impl Bench {
         self.run(Vec::new(), ops.into_iter().collect());
     }
 
-    fn publish(&mut self, count: u64, terms: impl Fn(u64) -> EnqueueOptions) {
-        self.perform([Op::Publish((0..count).map(terms).collect())]);
+    fn publish(&mut self, count: u64, options: impl Fn(u64) -> EnqueueOptions) {
+        self.perform([Op::Publish((0..count).map(options).collect())]);
     }
 
     fn subscribe(&mut self, count: u64, prefetch: u32) {
@@ -111,16 +111,16 @@ fn close(consumer: u64) -> Op {
     Op::Cancel { consumer: ConsumerId(consumer), passed_on: DeliveryId(u64::MAX), requeue: true }
 }
 
-fn keyed(n: u64, terms: EnqueueOptions) -> EnqueueOptions {
-    EnqueueOptions { key: Some(Fingerprint::of(&n.to_le_bytes())), ..terms }
+fn keyed(n: u64, options: EnqueueOptions) -> EnqueueOptions {
+    EnqueueOptions { key: Some(Fingerprint::of(&n.to_le_bytes())), ..options }
 }
 
 /// So many each of consumers, sources, and of messages that are held, ready, delayed, unrouted and in a lane. Message
 /// `n` is held as delivery `n + 1` by consumer `n`, and those from `size` on are ready.
-fn crowded(size: u64) -> Bench {
+fn large_queue(size: u64) -> Bench {
     let deduplication = Some(Deduplication::default());
     let mut bench =
-        Bench::new(Settings { deduplication, consumer_timeout_ms: Some(FAR), priority_max: 3, ..mourning() });
+        Bench::new(Settings { deduplication, consumer_timeout_ms: Some(FAR), priority_max: 3, ..with_dead_letters() });
     bench.subscribe(size, 1);
     bench.publish(size, |n| keyed(n, EnqueueOptions::default()));
     bench.publish(size, |n| {
@@ -155,7 +155,7 @@ fn a_small_operation_takes_no_longer_on_a_crowded_queue() {
         bench.perform([Op::Settle(vec![DeliveryId(size / 2)], how)]);
     }
     check_growth(
-        crowded,
+        large_queue,
         3,
         &[
             ("nothing", |bench, _| bench.perform([])),
@@ -217,7 +217,7 @@ fn a_small_operation_takes_no_longer_on_a_crowded_queue() {
 #[test]
 fn a_large_job_takes_work_in_proportion() {
     check_growth(
-        crowded,
+        large_queue,
         13,
         &[
             ("all consumers leave", |bench, size| bench.perform((0..size).rev().map(close))),
@@ -263,7 +263,7 @@ fn gets_do_not_each_search_through_a_mass_expiry() {
 #[test]
 fn the_longest_entry_of_a_large_job_does_not_grow_with_it() {
     let build = |size| {
-        let mut bench = Bench::new(Settings { consumer_timeout_ms: Some(FAR), ..mourning() });
+        let mut bench = Bench::new(Settings { consumer_timeout_ms: Some(FAR), ..with_dead_letters() });
         bench.subscribe(1, u32::try_from(size).unwrap());
         bench.publish(size, plain);
         bench.publish(size, |n| EnqueueOptions { ttl_ms: Some(FAR), ..plain(n) });
@@ -282,7 +282,7 @@ fn the_longest_entry_of_a_large_job_does_not_grow_with_it() {
             bench.perform([Op::Purge]);
         }),
     ];
-    let benches = [DELIVERIES_MAX, 3 * DELIVERIES_MAX].map(|size| (build(size), size));
+    let benches = [DELIVERIES_PER_ENTRY_MAX, 3 * DELIVERIES_PER_ENTRY_MAX].map(|size| (build(size), size));
     for (name, job) in jobs {
         let [small, large] = benches.each_ref().map(|(bench, size)| bench.measure(|it| job(it, *size)).longest_entry);
         assert!(large <= small * 2, "{name}: {small} steps, and {large} at three times the size");

@@ -2,12 +2,12 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check_on, check_with, mourning};
+use super::script::{Runner, check_on, check_with, with_dead_letters};
 use crate::queue::{Kind, Settings};
 use crate::{Timestamp, Version};
 
 fn expiring(ms: u64) -> Settings {
-    Settings { unused_ttl_ms: Some(ms), ..mourning() }
+    Settings { unused_ttl_ms: Some(ms), ..with_dead_letters() }
 }
 
 #[test]
@@ -49,29 +49,29 @@ fn messages_expire_through_an_outage() {
 
 #[test]
 fn a_log_of_version_1_can_restart_expiry_and_keeps_its_settings() {
-    let mut stage = Stage::new(Kind::Lasting, expiring(100));
-    stage.version = Version::V1;
-    stage.play("revise 3 limit=5");
-    stage.play("publish a");
-    let settings = stage.queue.settings.clone();
+    let mut runner = Runner::new(Kind::Plain, expiring(100));
+    runner.version = Version::V1;
+    runner.play("revise 3 limit=5");
+    runner.play("publish a");
+    let settings = runner.queue.settings.clone();
     for stamp in [5000, 9000] {
-        for entry in stage.queue.restart_expiry(Timestamp(stamp)) {
-            stage.apply(entry, std::iter::empty());
+        for entry in runner.queue.restart_expiry(Timestamp(stamp)) {
+            runner.apply(entry, std::iter::empty());
         }
-        assert_eq!(stage.queue.next_deadline(), Some(Timestamp(stamp + 101)));
-        assert_eq!((stage.queue.revision(), &stage.queue.settings, stage.queue.counts().ready), (3, &settings, 1));
+        assert_eq!(runner.queue.next_deadline(), Some(Timestamp(stamp + 101)));
+        assert_eq!((runner.queue.revision(), &runner.queue.settings, runner.queue.counts().ready), (3, &settings, 1));
     }
 }
 
 #[test]
 fn a_durable_auto_delete_queue_outlasts_its_consumers_node_and_still_goes_with_the_next_consumer() {
     for loss in ["evict n2", "n2: restart", "n2: abandon c1 after d1"] {
-        let mut stage = Stage::new(Kind::AutoDelete, mourning());
+        let mut runner = Runner::new(Kind::AutoDelete, with_dead_letters());
         for line in ["durable", "n2: subscribe c1 0", "publish a", loss] {
-            stage.play(line);
+            runner.play(line);
         }
-        assert_eq!(stage.play("subscribe c2 0"), "d1 c2 a'", "{loss}");
-        assert_eq!(stage.play("close c2 after d1"), "deleted", "{loss}");
+        assert_eq!(runner.play("subscribe c2 0"), "d1 c2 a'", "{loss}");
+        assert_eq!(runner.play("close c2 after d1"), "deleted", "{loss}");
     }
 }
 
@@ -81,7 +81,7 @@ fn a_transient_auto_delete_queue_goes_with_its_consumers_node() {
         subscribe c1 0         => nothing
         abandon c1 after d0    => deleted
     "#]];
-    check_on(Kind::AutoDelete, mourning(), &script);
+    check_on(Kind::AutoDelete, with_dead_letters(), &script);
 }
 
 #[test]
@@ -94,13 +94,13 @@ fn a_durable_auto_delete_queue_waits_for_a_lost_consumer_by_what_is_at_stake() {
         (&["outage until 90000", "n2: subscribe c2 0", "evict n2"], 90_000 + 10_000),
     ];
     for (lines, last_ms) in cases {
-        let mut stage = Stage::new(Kind::AutoDelete, mourning());
+        let mut runner = Runner::new(Kind::AutoDelete, with_dead_letters());
         for line in ["durable", "n2: subscribe c1 0"].iter().chain(lines) {
-            stage.play(line);
+            runner.play(line);
         }
-        assert_eq!(stage.play(&format!("at {last_ms}")), "idle", "{lines:?}");
-        stage.play(&format!("at {}", last_ms + 1));
-        assert!(stage.queue.is_sealed(), "{lines:?}");
+        assert_eq!(runner.play(&format!("at {last_ms}")), "idle", "{lines:?}");
+        runner.play(&format!("at {}", last_ms + 1));
+        assert!(runner.queue.is_sealed(), "{lines:?}");
     }
 }
 
@@ -115,5 +115,5 @@ fn a_consumer_that_times_out_during_an_outage_does_not_take_a_durable_auto_delet
         at 5011                   => nothing
         inspect                   => deleted
     "#]];
-    check_on(Kind::AutoDelete, mourning(), &script);
+    check_on(Kind::AutoDelete, with_dead_letters(), &script);
 }

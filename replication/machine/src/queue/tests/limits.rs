@@ -2,16 +2,16 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check, check_with, mourning};
+use super::script::{Runner, check, check_with, with_dead_letters};
 use crate::queue::{Deduplication, EnqueueOptions, Kind, Op, Overflow, Retry, RetryAfter, Settings, Settlement};
 use crate::{DeliveryId, MessageId, NodeId};
 
 fn two_at_most(overflow: Overflow) -> Settings {
-    Settings { length_max: Some(2), overflow, ..mourning() }
+    Settings { length_max: Some(2), overflow, ..with_dead_letters() }
 }
 
 fn deduplicating(ttl_ms: Option<u64>, keys_max: Option<u64>) -> Settings {
-    Settings { deduplication: Some(Deduplication { ttl_ms, keys_max }), ..mourning() }
+    Settings { deduplication: Some(Deduplication { ttl_ms, keys_max }), ..with_dead_letters() }
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn priorities_are_strict_and_capped_and_a_requeued_message_keeps_its_own() {
         requeue d1                          => nothing
         subscribe c2 0                      => d2 c2 x, d3 c2 y, d4 c2 b', d5 c2 c, d6 c2 a
     "#]];
-    check_with(Settings { priority_max: 3, ..mourning() }, &script);
+    check_with(Settings { priority_max: 3, ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_limit_on_bytes_counts_bodies_alone() {
         publish c:size=11           => a Overflow, b Overflow
         publish x:size=21           => c Overflow, x Overflow
     "#]];
-    check_with(Settings { bytes_max: Some(20), ..mourning() }, &script);
+    check_with(Settings { bytes_max: Some(20), ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -128,9 +128,9 @@ fn a_commit_does_all_or_nothing() {
 
 #[test]
 fn a_commit_is_in_doubt_only_if_its_publishes_and_requeues_exceed_the_room() {
-    let mut stage = Stage::new(Kind::Lasting, Settings { bytes_max: Some(25), ..two_at_most(Overflow::Refuse) });
-    stage.play("publish a");
-    stage.play("get c1");
+    let mut runner = Runner::new(Kind::Plain, Settings { bytes_max: Some(25), ..two_at_most(Overflow::Refuse) });
+    runner.play("publish a");
+    runner.play("get c1");
     let cases: [(_, &[u32], _); 5] = [
         (Settlement::Accept, &[10, 15], false),
         (Settlement::Accept, &[1, 1, 1], true),
@@ -140,13 +140,13 @@ fn a_commit_is_in_doubt_only_if_its_publishes_and_requeues_exceed_the_room() {
     ];
     for (how, sizes, expected) in cases {
         let bodies: Vec<_> = (1..).map(MessageId).zip(sizes.iter().copied()).collect();
-        let terms = vec![EnqueueOptions::default(); sizes.len()];
-        let in_doubt = stage.queue.may_refuse(NodeId(1), &[(DeliveryId(1), how)], &terms, &bodies);
+        let options = vec![EnqueueOptions::default(); sizes.len()];
+        let in_doubt = runner.queue.may_refuse(NodeId(1), &[(DeliveryId(1), how)], &options, &bodies);
         assert_eq!(in_doubt, expected, "{how:?} {sizes:?}");
     }
     let commit = Op::Commit(vec![(DeliveryId(1), Settlement::Requeue)], vec![EnqueueOptions::default(); 2]);
-    assert_eq!(stage.perform(commit, &["x", "y"]), "full");
-    assert_eq!(stage.play("inspect"), "0 ready for 0");
+    assert_eq!(runner.perform(commit, &["x", "y"]), "full");
+    assert_eq!(runner.play("inspect"), "0 ready for 0");
 }
 
 #[test]

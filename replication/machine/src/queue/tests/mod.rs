@@ -3,7 +3,7 @@
 #![expect(clippy::needless_raw_string_hashes, reason = "`make bless` writes them")]
 
 mod basics;
-mod blockages;
+mod blocked_outbox;
 mod clocks;
 mod consumers;
 mod growth;
@@ -15,6 +15,6 @@ mod moves;
 mod order;
 mod requeues;
 mod restores;
-mod stage;
+mod script;
 mod stats;
 mod time;

@@ -2,12 +2,12 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check, check_on, check_with, mourning};
+use super::script::{Runner, check, check_on, check_with, with_dead_letters};
 use crate::MessageId;
 use crate::queue::{Deduplication, Kind, Overflow, Part, Position, Retry, RetryAfter, Settings};
 
 fn with_priorities() -> Settings {
-    Settings { priority_max: 5, ..mourning() }
+    Settings { priority_max: 5, ..with_dead_letters() }
 }
 
 #[test]
@@ -30,17 +30,17 @@ fn each_part_is_listed_in_its_own_order_and_nothing_is_flagged() {
 
 #[test]
 fn a_position_outlasts_its_message_and_newcomers_can_be_left_out() {
-    let mut stage = Stage::new(Kind::Lasting, with_priorities());
-    stage.play("publish a:priority=1 b:priority=1 e:priority=1 f");
-    let newest = stage.queue.newest();
-    let second = stage.queue.list(Part::Ready, Position::default(), newest).nth(1).unwrap().position();
+    let mut runner = Runner::new(Kind::Plain, with_priorities());
+    runner.play("publish a:priority=1 b:priority=1 e:priority=1 f");
+    let newest = runner.queue.newest();
+    let second = runner.queue.list(Part::Ready, Position::default(), newest).nth(1).unwrap().position();
     for step in ["get c1", "get c2", "publish g:priority=1 h:priority=2 i"] {
-        stage.play(step);
+        runner.play(step);
     }
-    let rest = |newest| stage.queue.list(Part::Ready, second, newest).map(|it| it.message.stored.id.0).collect();
+    let rest = |newest| runner.queue.list(Part::Ready, second, newest).map(|it| it.message.stored.id.0).collect();
     assert_eq!([newest, MessageId(u64::MAX)].map::<_, Vec<_>>(rest), [vec![2, 3], vec![2, 4, 3, 6]]);
     for part in [Part::Ready, Part::Unacked, Part::Delayed, Part::Waiting] {
-        assert_eq!(stage.queue.list(part, Position(u64::MAX, u64::MAX), newest).count(), 0);
+        assert_eq!(runner.queue.list(part, Position(u64::MAX, u64::MAX), newest).count(), 0);
     }
 }
 
@@ -98,7 +98,7 @@ fn a_full_target_makes_moved_messages_wait_whatever_it_does_to_others() {
             offer a:number=1 b:number=2 moved => took through 2, room for 0
             list ready                        => [a, b]
         "#]];
-        check_with(Settings { length_max: Some(2), overflow, ..mourning() }, &script);
+        check_with(Settings { length_max: Some(2), overflow, ..with_dead_letters() }, &script);
     }
 }
 
@@ -109,7 +109,7 @@ fn a_target_that_would_drop_a_large_message_at_once_does_not_take_it() {
         subscribe c1 1                 => nothing
         offer a:number=1,size=30 moved => d1 c1 a, took through 1, room for 18446744073709551615
     "#]];
-    check_with(Settings { bytes_max: Some(20), ..mourning() }, &script);
+    check_with(Settings { bytes_max: Some(20), ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn a_cancelled_message_leaves_no_dead_letter_and_frees_its_key() {
         revoke e:at=7                 => found []
         list ready                    => [e, f]
     "#]];
-    check_with(Settings { retry, deduplication: Some(Deduplication::default()), ..mourning() }, &script);
+    check_with(Settings { retry, deduplication: Some(Deduplication::default()), ..with_dead_letters() }, &script);
 }
 
 #[test]

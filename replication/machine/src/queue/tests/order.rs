@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::stage::{Stage, check, check_with, mourning};
+use super::script::{Runner, check, check_with, with_dead_letters};
 use crate::Version;
 use crate::queue::{Kind, Retry, RetryAfter, Settings};
 
@@ -59,21 +59,21 @@ fn the_flag_for_being_overtaken_counts_towards_no_limit_and_no_back_off() {
         n2: requeue d3         => a DeliveryLimit
     "#]];
     let retry = Some(Retry { after: RetryAfter::Any, min_ms: 10, max_ms: 50, growth_permille: None });
-    check_with(Settings { delivery_limit: Some(1), retry, ..mourning() }, &script);
+    check_with(Settings { delivery_limit: Some(1), retry, ..with_dead_letters() }, &script);
 }
 
 #[test]
 fn an_entry_of_version_1_flags_nothing_for_being_overtaken() {
-    let mut stage = Stage::new(Kind::Lasting, Settings::default());
-    stage.version = Version::V1;
+    let mut runner = Runner::new(Kind::Plain, Settings::default());
+    runner.version = Version::V1;
     for line in ["subscribe c1 1", "subscribe c2 0", "publish a b"] {
-        stage.play(line);
+        runner.play(line);
     }
-    assert_eq!(stage.play("close c1 after d0"), "d3 c2 a");
+    assert_eq!(runner.play("close c1 after d0"), "d3 c2 a");
 }
 
 #[derive(Clone, Debug)]
-enum Move {
+enum Action {
     Publish,
     Subscribe {
         prefetch: u32,
@@ -88,41 +88,41 @@ enum Move {
 }
 
 #[derive(Default)]
-struct Taker {
+struct Consumer {
     /// Each delivery that it has not passed on, with its message as a script shows it.
-    parked: VecDeque<(u64, String)>,
+    waiting: VecDeque<(u64, String)>,
     passed_on: u64,
 }
 
 /// A node whose consumers and gets pass their deliveries on late, or never.
 #[derive(Default)]
 struct Clients {
-    stage: Stage,
-    takers: BTreeMap<u64, Taker>,
-    last_taker: u64,
+    runner: Runner,
+    consumers: BTreeMap<u64, Consumer>,
+    last_consumer: u64,
     /// The messages that reached a client with no flag, by delivery.
     unflagged: BTreeMap<u64, u64>,
 }
 
 impl Clients {
     fn play(&mut self, line: &str) {
-        for effect in self.stage.play(line).split(", ").filter(|effect| effect.starts_with('d')) {
-            let (delivery, taker, message) = effect.split(' ').collect_tuple().unwrap();
-            let taker = self.takers.entry(taker[1..].parse().unwrap()).or_default();
-            taker.parked.push_back((delivery[1..].parse().unwrap(), message.to_owned()));
+        for effect in self.runner.play(line).split(", ").filter(|effect| effect.starts_with('d')) {
+            let (delivery, consumer, message) = effect.split(' ').collect_tuple().unwrap();
+            let consumer = self.consumers.entry(consumer[1..].parse().unwrap()).or_default();
+            consumer.waiting.push_back((delivery[1..].parse().unwrap(), message.to_owned()));
         }
     }
 
     fn begin(&mut self, verb: &str, prefetch: u32) {
-        self.last_taker += 1;
-        self.takers.insert(self.last_taker, Taker::default());
-        self.play(&format!("{verb} c{} {prefetch}", self.last_taker));
+        self.last_consumer += 1;
+        self.consumers.insert(self.last_consumer, Consumer::default());
+        self.play(&format!("{verb} c{} {prefetch}", self.last_consumer));
     }
 
     fn pass_on(&mut self, id: u64, verb: &str) {
-        let taker = self.takers.get_mut(&id).unwrap();
-        let Some((delivery, message)) = taker.parked.pop_front() else { return };
-        taker.passed_on = delivery;
+        let consumer = self.consumers.get_mut(&id).unwrap();
+        let Some((delivery, message)) = consumer.waiting.pop_front() else { return };
+        consumer.passed_on = delivery;
         if let Ok(number) = message[1..].parse() {
             self.unflagged.insert(delivery, number);
         }
@@ -130,41 +130,41 @@ impl Clients {
     }
 
     fn give_back(&mut self, id: u64, verb: &str) {
-        let taker = self.takers.get_mut(&id).unwrap();
-        taker.parked.clear();
-        let passed_on = taker.passed_on;
+        let consumer = self.consumers.get_mut(&id).unwrap();
+        consumer.waiting.clear();
+        let passed_on = consumer.passed_on;
         self.play(&format!("{verb} c{id} after d{passed_on}"));
     }
 
-    fn make(&mut self, step: &Move) {
-        let ids: Vec<_> = self.takers.keys().copied().collect();
+    fn make(&mut self, step: &Action) {
+        let ids: Vec<_> = self.consumers.keys().copied().collect();
         let pick = |nth: usize| ids[nth % ids.len()];
         match *step {
-            Move::Publish => self.play(&format!("publish m{}", self.stage.names.len())),
-            Move::Subscribe { prefetch } => self.begin("subscribe", prefetch),
-            Move::Get => self.begin("get", 0),
+            Action::Publish => self.play(&format!("publish m{}", self.runner.names.len())),
+            Action::Subscribe { prefetch } => self.begin("subscribe", prefetch),
+            Action::Get => self.begin("get", 0),
             _ if ids.is_empty() => {}
-            Move::PassOn(nth, verb) => self.pass_on(pick(nth), verb),
-            Move::Pause(nth) => self.give_back(pick(nth), "pause"),
-            Move::Resume(nth) => self.play(&format!("credit c{}", pick(nth))),
-            Move::End(nth, verb) => {
+            Action::PassOn(nth, verb) => self.pass_on(pick(nth), verb),
+            Action::Pause(nth) => self.give_back(pick(nth), "pause"),
+            Action::Resume(nth) => self.play(&format!("credit c{}", pick(nth))),
+            Action::End(nth, verb) => {
                 self.give_back(pick(nth), verb);
-                self.takers.remove(&pick(nth));
+                self.consumers.remove(&pick(nth));
             }
         }
     }
 }
 
-fn any_move() -> impl Strategy<Value = Move> {
+fn any_action() -> impl Strategy<Value = Action> {
     let nth = || 0..12_usize;
     prop_oneof![
-        8 => Just(Move::Publish),
-        2 => (0..4_u32).prop_map(|prefetch| Move::Subscribe { prefetch }),
-        1 => Just(Move::Get),
-        8 => (nth(), select(vec!["ack", "ack", "requeue"])).prop_map(|(nth, verb)| Move::PassOn(nth, verb)),
-        1 => nth().prop_map(Move::Pause),
-        2 => nth().prop_map(Move::Resume),
-        3 => (nth(), select(vec!["cancel", "close", "abandon"])).prop_map(|(nth, verb)| Move::End(nth, verb)),
+        8 => Just(Action::Publish),
+        2 => (0..4_u32).prop_map(|prefetch| Action::Subscribe { prefetch }),
+        1 => Just(Action::Get),
+        8 => (nth(), select(vec!["ack", "ack", "requeue"])).prop_map(|(nth, verb)| Action::PassOn(nth, verb)),
+        1 => nth().prop_map(Action::Pause),
+        2 => nth().prop_map(Action::Resume),
+        3 => (nth(), select(vec!["cancel", "close", "abandon"])).prop_map(|(nth, verb)| Action::End(nth, verb)),
     ]
 }
 
@@ -174,11 +174,11 @@ proptest! {
     #[test]
     fn unflagged_deliveries_reach_clients_in_order_whatever_goes_back(
         single_active_consumer in any::<bool>(),
-        moves in prop::collection::vec(any_move(), 0..100),
+        actions in prop::collection::vec(any_action(), 0..100),
     ) {
-        let stage = Stage::new(Kind::Lasting, Settings { single_active_consumer, ..Settings::default() });
-        let mut clients = Clients { stage, ..Clients::default() };
-        for step in &moves {
+        let runner = Runner::new(Kind::Plain, Settings { single_active_consumer, ..Settings::default() });
+        let mut clients = Clients { runner, ..Clients::default() };
+        for step in &actions {
             clients.make(step);
         }
         prop_assert!(clients.unflagged.values().is_sorted_by(|a, b| a < b), "{:?}", clients.unflagged);

@@ -2,23 +2,26 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check, check_with, mourning};
+use super::script::{Runner, check, check_with, with_dead_letters};
 use crate::queue::{Kind, Load, Overflow, QueueStats, Settings, Totals};
 use crate::{ConsumerId, NodeId, Timestamp};
 
-fn play(stage: &mut Stage, steps: &[&str]) -> QueueStats {
+fn play(runner: &mut Runner, steps: &[&str]) -> QueueStats {
     for step in steps {
-        stage.play(step);
+        runner.play(step);
     }
-    stage.queue.stats()
+    runner.queue.stats()
 }
 
 #[test]
 fn every_fate_is_counted_once() {
     let settings = Settings { length_max: Some(6), delivery_limit: Some(1), ..Settings::default() };
-    let mut stage = Stage::new(Kind::Lasting, settings);
-    play(&mut stage, &["publish x:ttl=0 a b e f g:size=30,head=5 h w:at=9", "resend", "move h q2", "get c1", "ack d1"]);
-    let stats = play(&mut stage, &["ack d1", "subscribe c2 1", "requeue d2", "requeue d3", "reject d4"]);
+    let mut runner = Runner::new(Kind::Plain, settings);
+    play(
+        &mut runner,
+        &["publish x:ttl=0 a b e f g:size=30,head=5 h w:at=9", "resend", "move h q2", "get c1", "ack d1"],
+    );
+    let stats = play(&mut runner, &["ack d1", "subscribe c2 1", "requeue d2", "requeue d3", "reject d4"]);
     let totals = Totals {
         published: 8,
         delivered: 4,
@@ -39,8 +42,8 @@ fn every_fate_is_counted_once() {
 
 #[test]
 fn the_oldest_message_counts_whatever_its_priority_and_until_it_is_settled() {
-    let mut stage = Stage::new(Kind::Lasting, Settings { priority_max: 1, ..Settings::default() });
-    let mut oldest = |steps| play(&mut stage, steps).oldest.map(|at| at.0);
+    let mut runner = Runner::new(Kind::Plain, Settings { priority_max: 1, ..Settings::default() });
+    let mut oldest = |steps| play(&mut runner, steps).oldest.map(|at| at.0);
     assert_eq!(
         oldest(&["at 5000", "publish a", "at 7000", "publish b:priority=1", "at 9000", "publish e"]),
         Some(5000)
@@ -54,8 +57,8 @@ fn the_oldest_message_counts_whatever_its_priority_and_until_it_is_settled() {
 #[test]
 fn only_a_queue_that_serves_one_consumer_has_an_active_one() {
     for (single_active_consumer, active) in [(true, Some((NodeId(2), ConsumerId(7)))), (false, None)] {
-        let mut stage = Stage::new(Kind::Lasting, Settings { single_active_consumer, ..Settings::default() });
-        assert_eq!(play(&mut stage, &["n2: subscribe c7 1", "subscribe c1 1", "publish a"]).active_consumer, active);
+        let mut runner = Runner::new(Kind::Plain, Settings { single_active_consumer, ..Settings::default() });
+        assert_eq!(play(&mut runner, &["n2: subscribe c7 1", "subscribe c1 1", "publish a"]).active_consumer, active);
     }
 }
 
@@ -79,14 +82,14 @@ fn a_lowered_limit_takes_nothing_from_a_queue_that_refuses() {
         publish e              => refused [0]
         list ready             => [a, b]
     "#]];
-    check_with(Settings { overflow: Overflow::Refuse, ..mourning() }, &script);
+    check_with(Settings { overflow: Overflow::Refuse, ..with_dead_letters() }, &script);
 }
 
 #[test]
 fn a_sealed_queue_notes_a_revision_so_that_its_leader_stops_proposing_it() {
-    let mut stage = Stage::default();
-    play(&mut stage, &["revise 1", "retire"]);
-    assert_eq!(stage.queue.revision(), 1);
-    play(&mut stage, &["revise 2 limit=0"]);
-    assert_eq!((stage.queue.revision(), stage.queue.settings), (2, Settings::default()));
+    let mut runner = Runner::default();
+    play(&mut runner, &["revise 1", "retire"]);
+    assert_eq!(runner.queue.revision(), 1);
+    play(&mut runner, &["revise 2 limit=0"]);
+    assert_eq!((runner.queue.revision(), runner.queue.settings), (2, Settings::default()));
 }

@@ -2,9 +2,9 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check, check_on, check_with, mourning};
+use super::script::{Runner, check, check_on, check_with, with_dead_letters};
 use crate::Timestamp;
-use crate::queue::time::STEPS_MAX;
+use crate::queue::time::ITEMS_PER_ENTRY_MAX;
 use crate::queue::{Kind, LeaderOp, Queue, Retry, RetryAfter, Settings};
 use crate::session::Entry;
 
@@ -22,7 +22,7 @@ fn a_message_expires_on_time_wherever_it_is_and_the_shorter_ttl_wins() {
         at 101                                  => a Expired, c Expired
         at 5000                                 => idle
     "#]];
-    check_with(Settings { message_ttl_ms: Some(100), priority_max: 5, ..mourning() }, &script);
+    check_with(Settings { message_ttl_ms: Some(100), priority_max: 5, ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_scheduled_message_keeps_its_priority_and_its_ttl_starts_when_it_is_due() {
         publish past:at=7,priority=1                       => nothing
         get c2                                             => d2 c2 past, 1 ready for 0
     "#]];
-    check_with(Settings { priority_max: 5, ..mourning() }, &script);
+    check_with(Settings { priority_max: 5, ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_failed_message_backs_off_and_lets_others_pass() {
         at 21                  => d5 c1 a''
         at 26                  => b Expired
     "#]];
-    check_with(Settings { retry: Some(retry(RetryAfter::Failure, None)), ..mourning() }, &script);
+    check_with(Settings { retry: Some(retry(RetryAfter::Failure, None)), ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn an_unused_queue_ends_despite_publishes_and_leaves_no_dead_letters() {
         at 1001                => nothing
         inspect                => deleted
     "#]];
-    check_with(Settings { unused_ttl_ms: Some(100), ..mourning() }, &script);
+    check_with(Settings { unused_ttl_ms: Some(100), ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -166,8 +166,8 @@ fn a_queue_does_not_expire_by_a_limit_that_was_changed_while_it_had_no_entry() {
 #[test]
 fn the_largest_numbers_mean_never() {
     let never = u64::MAX;
-    let mut stage = Stage::new(
-        Kind::Lasting,
+    let mut runner = Runner::new(
+        Kind::Plain,
         Settings {
             unused_ttl_ms: Some(never),
             consumer_timeout_ms: Some(never),
@@ -177,23 +177,23 @@ fn the_largest_numbers_mean_never() {
                 max_ms: never,
                 growth_permille: Some(u32::MAX),
             }),
-            ..mourning()
+            ..with_dead_letters()
         },
     );
     let publish = format!("publish a:ttl={never} b:at={never},ttl={never},head=65535");
     for step in ["at 7", &publish, "get c1", "requeue d1"] {
-        stage.play(step);
+        runner.play(step);
     }
-    assert_eq!(stage.play(&format!("at {}", never - 1)), "idle");
-    assert_eq!(stage.play("inspect"), "0 ready and 2 delayed");
+    assert_eq!(runner.play(&format!("at {}", never - 1)), "idle");
+    assert_eq!(runner.play("inspect"), "0 ready and 2 delayed");
 }
 
 #[test]
 fn a_mass_expiry_is_worked_off_in_steps_and_none_of_it_is_delivered() {
-    let mut stage = Stage::new(Kind::Lasting, Settings::default());
-    stage.play(&format!("publish {}x y", "m:ttl=5 ".repeat(4 * STEPS_MAX)));
-    stage.play("at 6");
-    assert_eq!(stage.play("get c1"), format!("d1 c1 x, {} ready for 0", 2 * STEPS_MAX + 1));
-    assert_eq!(stage.play("subscribe c2 0"), "nothing");
-    assert_eq!([stage.play("at 6"), stage.play("at 6")], ["d2 c2 y", "idle"]);
+    let mut runner = Runner::new(Kind::Plain, Settings::default());
+    runner.play(&format!("publish {}x y", "m:ttl=5 ".repeat(4 * ITEMS_PER_ENTRY_MAX)));
+    runner.play("at 6");
+    assert_eq!(runner.play("get c1"), format!("d1 c1 x, {} ready for 0", 2 * ITEMS_PER_ENTRY_MAX + 1));
+    assert_eq!(runner.play("subscribe c2 0"), "nothing");
+    assert_eq!([runner.play("at 6"), runner.play("at 6")], ["d2 c2 y", "idle"]);
 }

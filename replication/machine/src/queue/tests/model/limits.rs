@@ -14,7 +14,7 @@ impl Model {
 
     /// With so many messages and bytes more.
     fn exceeds_limits(&self, counted: &[usize], more: u64, more_bytes: u64) -> bool {
-        let bytes = more_bytes + counted.iter().map(|&id| self.notes[id].size).sum::<u64>();
+        let bytes = more_bytes + counted.iter().map(|&id| self.messages[id].size).sum::<u64>();
         self.settings.length_max.is_some_and(|max| counted.len() as u64 + more > max)
             || self.settings.bytes_max.is_some_and(|max| bytes > max)
     }
@@ -47,16 +47,16 @@ impl Model {
         !self.exceeds_limits(&counted, 1, if takes_any_size && counted.is_empty() { 0 } else { size })
     }
 
-    pub(super) fn shed(&mut self) {
+    pub(super) fn drop_overflow(&mut self) {
         while self.settings.overflow == Overflow::DropHead && self.exceeds_limits(&self.waiting(), 0, 0) {
             let heads = [self.ready().first().copied(), self.delayed().first().map(|&(_, id)| id)];
-            self.kill(heads.into_iter().flatten().min().unwrap(), Reason::Overflow);
+            self.dead_letter_or_drop(heads.into_iter().flatten().min().unwrap(), Reason::Overflow);
         }
         while self.drops_dead_letters()
             && self.exceeds_limits(&self.leaving(), 0, 0)
             && let Some(id) = self.outbox.drop_oldest_unrouted()
         {
-            self.notes[id].place = Location::Gone;
+            self.messages[id].place = Location::Gone;
             self.deaths.retain(|death| !death.starts_with(&format!("m{id} ")));
         }
     }
@@ -67,7 +67,7 @@ impl Model {
             purged.extend(self.outbox.drop_dead_letters());
         }
         for id in purged {
-            self.notes[id].place = Location::Gone;
+            self.messages[id].place = Location::Gone;
         }
     }
 

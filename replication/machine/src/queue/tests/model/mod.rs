@@ -1,15 +1,15 @@
 //! Holds the queue against a model that keeps one list and searches it for everything.
 
+mod compare;
 mod limits;
 mod order;
 mod outbox;
-mod trial;
 
 use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use self::outbox::{Errand, Outbox};
+use self::outbox::{Outbox, OutboxAction};
 use crate::queue::{Blockage, Deduplication, Load, Overflow, Reason, RetryAfter, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,7 +20,7 @@ enum Sender {
 }
 
 #[derive(Clone, Debug)]
-enum Move {
+enum Action {
     Publish {
         priority: u8,
         ttl: Option<u64>,
@@ -34,7 +34,7 @@ enum Move {
         again: bool,
         size: u64,
     },
-    Errand(Errand),
+    Outbox(OutboxAction),
     /// Cancels the nth delayed message, if its time is named exactly.
     Revoke {
         nth: usize,
@@ -71,7 +71,7 @@ enum Location {
     Gone,
 }
 
-struct Note {
+struct ModelMessage {
     place: Location,
     priority: u8,
     size: u64,
@@ -83,7 +83,7 @@ struct Note {
     key: Option<(u8, u64)>,
 }
 
-struct Taker {
+struct Consumer {
     id: usize,
     prefetch: usize,
     priority: i8,
@@ -98,13 +98,13 @@ struct Model {
     blockage: Option<Blockage>,
     last_offer_taken: u64,
     /// Every message ever published, by id.
-    notes: Vec<Note>,
+    messages: Vec<ModelMessage>,
     /// In the order in which they subscribed.
-    takers: Vec<Taker>,
+    consumers: Vec<Consumer>,
     /// Those who can take a message, in the order in which they came to.
     line: Vec<usize>,
     last_served: usize,
-    last_taker: usize,
+    last_consumer: usize,
     last_delivery: u64,
     /// Each delivery that had no flag, with its taker.
     unflagged: Vec<(u64, usize)>,
@@ -114,33 +114,33 @@ struct Model {
 
 impl Model {
     fn find(&self, wanted: impl Fn(Location) -> bool) -> Vec<usize> {
-        (0..self.notes.len()).filter(|&id| wanted(self.notes[id].place)).collect()
+        (0..self.messages.len()).filter(|&id| wanted(self.messages[id].place)).collect()
     }
 
     fn ready(&self) -> Vec<usize> {
         let mut ready = self.find(|place| place == Location::Ready);
-        ready.sort_by_key(|&id| Reverse(self.notes[id].priority));
+        ready.sort_by_key(|&id| Reverse(self.messages[id].priority));
         ready
     }
 
     /// Each with its delivery, oldest first.
     fn held(&self, by: Option<usize>) -> Vec<(u64, usize)> {
-        let held = |(id, note): (usize, &Note)| match note.place {
+        let held = |(id, message): (usize, &ModelMessage)| match message.place {
             Location::Held { delivery, consumer } if by.is_none_or(|by| by == consumer) => Some((delivery, id)),
             _ => None,
         };
-        let mut held: Vec<_> = self.notes.iter().enumerate().filter_map(held).collect();
+        let mut held: Vec<_> = self.messages.iter().enumerate().filter_map(held).collect();
         held.sort_unstable();
         held
     }
 
     /// Each with its time, soonest first.
     fn delayed(&self) -> Vec<(u64, usize)> {
-        let until = |(id, note): (usize, &Note)| match note.place {
+        let until = |(id, message): (usize, &ModelMessage)| match message.place {
             Location::Delayed { until } => Some((until, id)),
             _ => None,
         };
-        self.notes.iter().enumerate().filter_map(until).sorted().collect()
+        self.messages.iter().enumerate().filter_map(until).sorted().collect()
     }
 
     fn listings(&self) -> [String; 4] {
@@ -153,26 +153,29 @@ impl Model {
     fn loads(&self) -> [Load; 4] {
         let held = self.find(|place| matches!(place, Location::Held { .. }));
         let delayed = self.find(|place| matches!(place, Location::Delayed { .. }));
-        [self.ready(), held, delayed, self.find(|place| place == Location::Leaving)]
-            .map(|ids| Load { messages: ids.len() as u64, body_bytes: ids.iter().map(|&id| self.notes[id].size).sum() })
+        [self.ready(), held, delayed, self.find(|place| place == Location::Leaving)].map(|ids| Load {
+            messages: ids.len() as u64,
+            body_bytes: ids.iter().map(|&id| self.messages[id].size).sum(),
+        })
     }
 
-    fn next_taker(&mut self) -> Option<usize> {
-        let open = self.takers.iter().filter(|it| self.held(Some(it.id)).len() < it.prefetch);
+    fn next_consumer(&mut self) -> Option<usize> {
+        let open = self.consumers.iter().filter(|it| self.held(Some(it.id)).len() < it.prefetch);
         let open: Vec<_> = open.map(|it| it.id).collect();
         self.line.retain(|id| open.contains(id));
         self.line.extend(open.iter().filter(|id| !self.line.contains(id)).collect::<Vec<_>>());
-        let taker = |id| self.takers.iter().find(|it| it.id == id);
+        let taker = |id| self.consumers.iter().find(|it| it.id == id);
         if !self.settings.single_active_consumer {
             return self.line.iter().copied().min_by_key(|&id| taker(id).map(|it| Reverse(it.priority)));
         }
-        let senior = self.takers.iter().min_by_key(|it| Reverse(it.priority))?.id;
-        let other = taker(self.last_served).filter(|it| it.id != senior);
-        (open.contains(&senior) && other.is_none_or(|it| self.held(Some(it.id)).is_empty())).then_some(senior)
+        let first_ranked = self.consumers.iter().min_by_key(|it| Reverse(it.priority))?.id;
+        let other = taker(self.last_served).filter(|it| it.id != first_ranked);
+        (open.contains(&first_ranked) && other.is_none_or(|it| self.held(Some(it.id)).is_empty()))
+            .then_some(first_ranked)
     }
 
     fn dispatch(&mut self) {
-        while let (Some(taker), Some(&id)) = (self.next_taker(), self.ready().first()) {
+        while let (Some(taker), Some(&id)) = (self.next_consumer(), self.ready().first()) {
             if self.has_expired(id) {
                 break;
             }
@@ -183,28 +186,32 @@ impl Model {
     }
 
     fn has_expired(&self, id: usize) -> bool {
-        self.notes[id].good_through.is_some_and(|last| last < self.now)
+        self.messages[id].good_through.is_some_and(|last| last < self.now)
     }
 
-    fn kill(&mut self, id: usize, reason: Reason) {
-        self.notes[id].place = Location::Leaving;
+    fn dead_letter_or_drop(&mut self, id: usize, reason: Reason) {
+        self.messages[id].place = Location::Leaving;
         self.outbox.push(id, reason);
         self.deaths.push(format!("m{id} {reason:?}"));
     }
 
     fn make_ready(&mut self, id: usize) {
-        if self.has_expired(id) { self.kill(id, Reason::Expired) } else { self.notes[id].place = Location::Ready }
+        if self.has_expired(id) {
+            self.dead_letter_or_drop(id, Reason::Expired);
+        } else {
+            self.messages[id].place = Location::Ready;
+        }
     }
 
-    fn take_back(&mut self, id: usize, cause: RetryAfter) {
-        self.notes[id].returns += 1;
-        let Note { returns, good_through, .. } = self.notes[id];
+    fn requeue_seen(&mut self, id: usize, cause: RetryAfter) {
+        self.messages[id].returns += 1;
+        let ModelMessage { returns, good_through, .. } = self.messages[id];
         let retry = self.settings.retry.filter(|it| it.after == cause || it.after == RetryAfter::Any);
         if self.settings.delivery_limit.is_some_and(|limit| returns > limit) {
-            self.kill(id, Reason::DeliveryLimit);
+            self.dead_letter_or_drop(id, Reason::DeliveryLimit);
         } else if let Some(retry) = retry.filter(|_| !self.has_expired(id)) {
             let last = self.now + (retry.min_ms * u64::from(returns)).min(retry.max_ms);
-            self.notes[id].place = Location::Delayed { until: 1 + last.min(good_through.unwrap_or(last)) };
+            self.messages[id].place = Location::Delayed { until: 1 + last.min(good_through.unwrap_or(last)) };
         } else {
             self.make_ready(id);
         }
@@ -212,7 +219,7 @@ impl Model {
 
     fn is_repeat(&self, key: u8) -> bool {
         let Some(Deduplication { ttl_ms, keys_max }) = self.settings.deduplication else { return false };
-        let latest = self.notes.iter().rev().filter_map(|note| Some((note.key?, note.place)));
+        let latest = self.messages.iter().rev().filter_map(|message| Some((message.key?, message.place)));
         let mut latest = latest.take(keys_max.map_or(usize::MAX, |max| max.try_into().unwrap()));
         latest.any(|((seen, at), place)| {
             let present = keys_max.is_some() || !matches!(place, Location::Leaving | Location::Gone);
@@ -221,7 +228,7 @@ impl Model {
     }
 
     /// Returns whether the message is taken.
-    fn admit(
+    fn try_enqueue(
         &mut self,
         sender: Sender,
         priority: u8,
@@ -230,10 +237,10 @@ impl Model {
         key: Option<u8>,
         size: u64,
     ) -> bool {
-        let (id, ttl) = (self.notes.len(), [ttl, self.settings.message_ttl_ms].into_iter().flatten().min());
+        let (id, ttl) = (self.messages.len(), [ttl, self.settings.message_ttl_ms].into_iter().flatten().min());
         let (priority, repeat) = (priority.min(self.settings.priority_max), key.is_some_and(|key| self.is_repeat(key)));
         let good_through = ttl.map(|ttl| due.unwrap_or(self.now) + ttl);
-        self.notes.push(Note {
+        self.messages.push(ModelMessage {
             place: Location::Gone,
             priority,
             size,
@@ -248,27 +255,27 @@ impl Model {
         if self.is_outbox_full(sender) {
             return false;
         }
-        let awaited = self.next_taker().is_some() && due.is_none();
+        let awaited = self.next_consumer().is_some() && due.is_none();
         let overflow = if sender == Sender::Mover { Overflow::Refuse } else { self.settings.overflow };
         if overflow != Overflow::DropHead && !awaited && !self.has_room(sender, size) {
             if overflow == Overflow::RefuseAndDeadLetter {
-                self.kill(id, Reason::Overflow);
+                self.dead_letter_or_drop(id, Reason::Overflow);
             }
             return sender == Sender::Source && overflow == Overflow::RefuseAndDeadLetter;
         }
-        self.notes[id].key = key.map(|key| (key, self.now));
+        self.messages[id].key = key.map(|key| (key, self.now));
         match due {
-            Some(until) => self.notes[id].place = Location::Delayed { until },
-            None if ttl == Some(0) && !awaited => self.kill(id, Reason::Expired),
-            None => self.notes[id].place = Location::Ready,
+            Some(until) => self.messages[id].place = Location::Delayed { until },
+            None if ttl == Some(0) && !awaited => self.dead_letter_or_drop(id, Reason::Expired),
+            None => self.messages[id].place = Location::Ready,
         }
         true
     }
 
     fn offer(&mut self, sender: Sender, again: bool, size: u64) -> (String, Option<String>) {
-        let (id, number) = (self.notes.len(), self.last_offer_taken + u64::from(!again));
+        let (id, number) = (self.messages.len(), self.last_offer_taken + u64::from(!again));
         if again {
-            self.notes.push(Note {
+            self.messages.push(ModelMessage {
                 place: Location::Gone,
                 priority: 0,
                 size,
@@ -277,7 +284,7 @@ impl Model {
                 good_through: None,
                 key: None,
             });
-        } else if self.admit(sender, 0, None, None, None, size) {
+        } else if self.try_enqueue(sender, 0, None, None, None, size) {
             self.last_offer_taken = number;
         }
         let line =
@@ -287,12 +294,12 @@ impl Model {
 
     /// Returns whether anything was due.
     fn pass_time(&mut self) -> bool {
-        let due = |(id, note): (usize, &Note)| match note.place {
-            Location::Ready => Some((note.good_through? + 1, false, id)),
+        let due = |(id, message): (usize, &ModelMessage)| match message.place {
+            Location::Ready => Some((message.good_through? + 1, false, id)),
             Location::Delayed { until } => Some((until, true, id)),
             _ => None,
         };
-        let next = self.notes.iter().enumerate().filter_map(due).min().filter(|&(at, ..)| at <= self.now);
+        let next = self.messages.iter().enumerate().filter_map(due).min().filter(|&(at, ..)| at <= self.now);
         next.inspect(|&(.., id)| {
             self.make_ready(id);
             self.dispatch();
@@ -303,76 +310,78 @@ impl Model {
 
     fn counts(&self) -> String {
         match self.delayed().len() {
-            0 => format!("{} ready for {}", self.ready().len(), self.takers.len()),
+            0 => format!("{} ready for {}", self.ready().len(), self.consumers.len()),
             delayed => format!("{} ready and {delayed} delayed", self.ready().len()),
         }
     }
 
     /// Makes a move, if it can be made. Returns its line in a script, and its outcome.
-    fn make(&mut self, step: &Move) -> Option<(String, Option<String>)> {
+    fn make(&mut self, step: &Action) -> Option<(String, Option<String>)> {
         Some(match *step {
-            Move::Publish { priority, ttl, due_in, key, size } => {
+            Action::Publish { priority, ttl, due_in, key, size } => {
                 let due = due_in.map(|wait| self.now + wait);
                 let options = [("ttl", ttl), ("at", due), ("key", key.map(u64::from))];
                 let options = options.map(|(name, value)| value.map_or(String::new(), |it| format!(",{name}={it}")));
-                let line = format!("publish m{}:priority={priority},size={size}{}", self.notes.len(), options.concat());
+                let line =
+                    format!("publish m{}:priority={priority},size={size}{}", self.messages.len(), options.concat());
                 (
                     line,
-                    (!self.admit(Sender::Publisher, priority, ttl, due, key, size)).then(|| "refused [0]".to_owned()),
+                    (!self.try_enqueue(Sender::Publisher, priority, ttl, due, key, size))
+                        .then(|| "refused [0]".to_owned()),
                 )
             }
-            Move::Offer { sender, again, size } => self.offer(sender, again, size),
-            Move::Errand(ref errand) => self.run(errand)?,
-            Move::Revoke { nth, off_by } => {
+            Action::Offer { sender, again, size } => self.offer(sender, again, size),
+            Action::Outbox(ref action) => self.run(action)?,
+            Action::Revoke { nth, off_by } => {
                 let (until, id) = *self.delayed().get(nth)?;
-                let found = (off_by == 0).then(|| self.notes[id].place = Location::Gone).map(|()| format!("m{id}"));
+                let found = (off_by == 0).then(|| self.messages[id].place = Location::Gone).map(|()| format!("m{id}"));
                 (format!("revoke m{id}:at={}", until + off_by), Some(format!("found [{}]", found.unwrap_or_default())))
             }
-            Move::Revise { revision, limit } => {
+            Action::Revise { revision, limit } => {
                 if revision > self.revision {
                     (self.revision, self.settings.length_max) = (revision, limit);
                 }
                 (format!("revise {revision} {}", limit.map_or(String::new(), |it| format!("limit={it}"))), None)
             }
-            Move::Get => {
-                self.last_taker += 1;
-                let found = self.ready().first().map(|&id| self.deliver(id, self.last_taker));
-                (format!("get c{}", self.last_taker), found.map(|()| self.counts()))
+            Action::Get => {
+                self.last_consumer += 1;
+                let found = self.ready().first().map(|&id| self.deliver(id, self.last_consumer));
+                (format!("get c{}", self.last_consumer), found.map(|()| self.counts()))
             }
-            Move::Settle(verb, nth) => {
+            Action::Settle(verb, nth) => {
                 let (delivery, id) = *self.held(None).get(nth)?;
                 match verb {
-                    "ack" => self.notes[id].place = Location::Gone,
-                    "reject" => self.kill(id, Reason::Rejected),
-                    "fail" => self.take_back(id, RetryAfter::Failure),
-                    _ => self.take_back(id, RetryAfter::Requeue),
+                    "ack" => self.messages[id].place = Location::Gone,
+                    "reject" => self.dead_letter_or_drop(id, Reason::Rejected),
+                    "fail" => self.requeue_seen(id, RetryAfter::Failure),
+                    _ => self.requeue_seen(id, RetryAfter::Requeue),
                 }
                 (format!("{verb} d{delivery}"), None)
             }
-            Move::Subscribe { prefetch, priority } => {
-                self.last_taker += 1;
-                self.takers.push(Taker { id: self.last_taker, prefetch, priority });
-                (format!("subscribe c{} {prefetch} priority={priority}", self.last_taker), None)
+            Action::Subscribe { prefetch, priority } => {
+                self.last_consumer += 1;
+                self.consumers.push(Consumer { id: self.last_consumer, prefetch, priority });
+                (format!("subscribe c{} {prefetch} priority={priority}", self.last_consumer), None)
             }
-            Move::Close { nth, unseen } => (self.close(nth, unseen)?, None),
-            Move::Wait(ms) => {
+            Action::Close { nth, unseen } => (self.close(nth, unseen)?, None),
+            Action::Wait(ms) => {
                 self.now += ms;
                 (format!("at {}", self.now), (!self.pass_time()).then(|| "idle".to_owned()))
             }
-            Move::Block(blockage) => (self.block(blockage), None),
-            Move::Purge => {
+            Action::Block(blockage) => (self.block(blockage), None),
+            Action::Purge => {
                 let found = self.counts();
                 self.purge();
                 ("purge".to_owned(), Some(found))
             }
-            Move::Restore => return None,
+            Action::Restore => return None,
         })
     }
 
     /// Ends an entry, and tells its effects as a script shows them.
     fn effects(&mut self, outcome: Option<String>) -> String {
         self.dispatch();
-        self.shed();
+        self.drop_overflow();
         let effects: Vec<_> = self.deliveries.drain(..).chain(self.deaths.drain(..)).chain(outcome).collect();
         if effects.is_empty() { "nothing".to_owned() } else { effects.join(", ") }
     }

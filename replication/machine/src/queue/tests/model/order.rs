@@ -9,15 +9,15 @@ impl Model {
     }
 
     fn marks(&self, id: usize) -> String {
-        match self.notes[id].returns {
-            0 if self.notes[id].is_overtaken => "*".to_owned(),
+        match self.messages[id].returns {
+            0 if self.messages[id].is_overtaken => "*".to_owned(),
             returns => "'".repeat(returns as usize),
         }
     }
 
     pub(super) fn deliver(&mut self, id: usize, consumer: usize) {
         self.last_delivery += 1;
-        self.notes[id].place = Location::Held { delivery: self.last_delivery, consumer };
+        self.messages[id].place = Location::Held { delivery: self.last_delivery, consumer };
         if self.marks(id).is_empty() {
             self.unflagged.push((self.last_delivery, consumer));
         }
@@ -26,17 +26,17 @@ impl Model {
 
     /// Returns its line in a script, if there is such a consumer.
     pub(super) fn close(&mut self, nth: usize, unseen: usize) -> Option<String> {
-        if nth >= self.takers.len() {
+        if nth >= self.consumers.len() {
             return None;
         }
-        let taker = self.takers.remove(nth).id;
+        let taker = self.consumers.remove(nth).id;
         let held = self.held(Some(taker));
         let (seen, unseen) = held.split_at(held.len().saturating_sub(unseen));
         for &(_, id) in seen {
-            self.take_back(id, RetryAfter::Failure);
+            self.requeue_seen(id, RetryAfter::Failure);
         }
         for &(delivery, id) in unseen {
-            self.notes[id].is_overtaken |=
+            self.messages[id].is_overtaken |=
                 self.unflagged.iter().any(|&(later, other)| later > delivery && other != taker);
             self.make_ready(id);
         }

@@ -6,7 +6,7 @@ use super::{Location, Model};
 use crate::queue::Reason;
 
 #[derive(Clone, Debug)]
-pub(super) enum Errand {
+pub(super) enum OutboxAction {
     /// Moves the messages that came so many before the latest, ready or not.
     Send { back: Vec<usize>, target: u64 },
     /// Routes the nth of the unrouted letters.
@@ -65,20 +65,20 @@ impl Outbox {
 
 impl Model {
     /// As [`Model::make`].
-    pub(super) fn run(&mut self, errand: &Errand) -> Option<(String, Option<String>)> {
-        match *errand {
-            Errand::Send { ref back, target } => Some(self.send(back, target)),
-            Errand::Route { nth, ref targets } => self.route(nth, targets).map(|line| (line, None)),
-            Errand::Clear { target, nth, taken } => self.clear(target, nth, taken).map(|line| (line, None)),
+    pub(super) fn run(&mut self, action: &OutboxAction) -> Option<(String, Option<String>)> {
+        match *action {
+            OutboxAction::Send { ref back, target } => Some(self.send(back, target)),
+            OutboxAction::Route { nth, ref targets } => self.route(nth, targets).map(|line| (line, None)),
+            OutboxAction::Clear { target, nth, taken } => self.clear(target, nth, taken).map(|line| (line, None)),
         }
     }
 
     fn send(&mut self, back: &[usize], target: u64) -> (String, Option<String>) {
-        let chosen: Vec<_> = back.iter().filter_map(|back| self.notes.len().checked_sub(back + 1)).collect();
+        let chosen: Vec<_> = back.iter().filter_map(|back| self.messages.len().checked_sub(back + 1)).collect();
         let found: Vec<_> = self.ready().into_iter().filter(|id| chosen.contains(id)).collect();
         for &id in &found {
-            self.notes[id].place = Location::Leaving;
-            self.notes[id].key.take_if(|_| self.settings.keys_go_with_messages());
+            self.messages[id].place = Location::Leaving;
+            self.messages[id].key.take_if(|_| self.settings.keys_go_with_messages());
             self.outbox.post(id, Reason::Moved, vec![target]);
         }
         let names = |ids: &[usize], gap| ids.iter().map(|id| format!("m{id}")).join(gap);
@@ -89,7 +89,7 @@ impl Model {
         let at = self.outbox.letters.iter().positions(|letter| letter.targets.is_empty()).nth(nth)?;
         let Letter { id, number, reason, .. } = self.outbox.letters.remove(at);
         if targets.is_empty() {
-            self.notes[id].place = Location::Gone;
+            self.messages[id].place = Location::Gone;
             self.outbox.unroutable += 1;
             self.outbox.last_number += 1;
         } else {
@@ -108,19 +108,19 @@ impl Model {
         };
         let done: Vec<_> = self.outbox.letters.extract_if(.., is_done).collect();
         for letter in &done {
-            self.notes[letter.id].place = Location::Gone;
+            self.messages[letter.id].place = Location::Gone;
         }
         let (moved, dead): (Vec<_>, Vec<_>) =
             done.into_iter().filter(|it| !it.taken).partition(|it| it.reason.is_move());
         for Letter { id, reason, .. } in dead {
             if self.settings.dead_letters.as_ref().is_some_and(|address| address.keep_unroutable) {
-                self.kill(id, reason);
+                self.dead_letter_or_drop(id, reason);
             } else {
                 self.outbox.unroutable += 1;
             }
         }
         for Letter { id, .. } in moved {
-            self.notes[id].returns = self.notes[id].returns.max(1);
+            self.messages[id].returns = self.messages[id].returns.max(1);
             self.make_ready(id);
         }
         Some(format!("{} q{target} {through}", if taken { "handed" } else { "recall" }))

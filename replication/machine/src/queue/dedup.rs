@@ -3,28 +3,28 @@
 use serde::{Deserialize, Serialize};
 
 use super::message::Deadline;
-use super::shelf::{Keyed, Shelf};
+use super::sorted_chunks::{Keyed, SortedChunks};
 use super::{Deduplication, Fingerprint};
 use crate::{MessageId, Timestamp};
 
 /// Each key is on both shelves, once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Repeats {
-    by_key: Shelf<Claim>,
-    by_age: Shelf<Sighting>,
+pub(super) struct DedupKeys {
+    by_key: SortedChunks<KeyOwner>,
+    by_age: SortedChunks<SeenKey>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Claim(Fingerprint, MessageId);
+struct KeyOwner(Fingerprint, MessageId);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Sighting {
+struct SeenKey {
     message: MessageId,
     key: Fingerprint,
     at: Timestamp,
 }
 
-impl Keyed for Claim {
+impl Keyed for KeyOwner {
     type Key = Fingerprint;
 
     fn key(&self) -> Fingerprint {
@@ -32,7 +32,7 @@ impl Keyed for Claim {
     }
 }
 
-impl Keyed for Sighting {
+impl Keyed for SeenKey {
     type Key = MessageId;
 
     fn key(&self) -> MessageId {
@@ -40,24 +40,24 @@ impl Keyed for Sighting {
     }
 }
 
-impl Sighting {
+impl SeenKey {
     fn is_stale(self, rule: Deduplication, now: Timestamp) -> bool {
         rule.ttl_ms.is_some_and(|ttl| Deadline::after(self.at, ttl).has_passed(now))
     }
 }
 
-impl Repeats {
+impl DedupKeys {
     pub(super) fn has_seen(&self, key: Fingerprint, rule: Deduplication, now: Timestamp) -> bool {
-        let sighting = self.by_key.get(&key).and_then(|Claim(_, message)| self.by_age.get(&message));
-        sighting.is_some_and(|sighting| !sighting.is_stale(rule, now))
+        let seen = self.by_key.get(&key).and_then(|KeyOwner(_, message)| self.by_age.get(&message));
+        seen.is_some_and(|seen| !seen.is_stale(rule, now))
     }
 
     pub(super) fn remember(&mut self, key: Fingerprint, message: MessageId, rule: Deduplication, now: Timestamp) {
-        if let Some(Claim(_, stale)) = self.by_key.get(&key) {
+        if let Some(KeyOwner(_, stale)) = self.by_key.get(&key) {
             self.forget(stale);
         }
-        self.by_key.insert(Claim(key, message));
-        self.by_age.insert(Sighting { message, key, at: now });
+        self.by_key.insert(KeyOwner(key, message));
+        self.by_age.insert(SeenKey { message, key, at: now });
         // One for the key that came, and one more so that a surplus shrinks.
         self.evict(rule, now, 2);
     }
@@ -74,15 +74,15 @@ impl Repeats {
     }
 
     pub(super) fn forget(&mut self, message: MessageId) {
-        self.by_age.remove(&message).map(|sighting| self.by_key.remove(&sighting.key));
+        self.by_age.remove(&message).map(|seen| self.by_key.remove(&seen.key));
     }
 
     /// Forgets the keys of all messages but these.
     pub(super) fn keep_only(&mut self, messages: impl Iterator<Item = MessageId>) {
         let all = std::mem::take(self).by_age;
-        for sighting in messages.filter_map(|message| all.get(&message)) {
-            self.by_key.insert(Claim(sighting.key, sighting.message));
-            self.by_age.insert(sighting);
+        for seen in messages.filter_map(|message| all.get(&message)) {
+            self.by_key.insert(KeyOwner(seen.key, seen.message));
+            self.by_age.insert(seen);
         }
     }
 }

@@ -6,27 +6,27 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::fifo::Fifo;
-use super::load::{Load, Tally};
 use super::message::{Deadline, Message, Stored};
-use super::shelf::{Keyed, Shelf};
+use super::size::{Load, SizeCounter};
+use super::sorted_chunks::{Keyed, SortedChunks};
 use super::unstored::Unstored;
 use crate::{MessageId, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Backlog {
+pub(super) struct Ready {
     /// By priority. None is empty.
     levels: BTreeMap<u8, Level>,
     /// Each message that has a deadline, soonest first.
-    expiries: Shelf<Expiry>,
-    tally: Tally,
+    expiries: SortedChunks<Expiry>,
+    size: SizeCounter,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Level {
     plain: Fifo,
     /// Those that may have to leave from the middle, or have come in there.
-    marked: Shelf<Message>,
-    /// All of `marked` with a lower id have expired. It spares each get a search through them.
+    detailed: SortedChunks<Message>,
+    /// All of `detailed` with a lower id have expired. It spares each get a search through them.
     #[serde(skip)]
     expired_below: Unstored<MessageId>,
 }
@@ -50,41 +50,41 @@ impl Expiry {
 
 impl Level {
     fn first(&self) -> Option<Message> {
-        older(self.plain.first(), self.marked.first())
+        older(self.plain.first(), self.detailed.first())
     }
 
     fn first_unexpired(&mut self, now: Timestamp) -> Option<Message> {
-        let mut marked = None;
-        for message in self.marked.iter_from(&self.expired_below.0) {
+        let mut detailed = None;
+        for message in self.detailed.iter_from(&self.expired_below.0) {
             if !message.has_expired(now) {
-                marked = Some(message);
+                detailed = Some(message);
                 break;
             }
             self.expired_below.0 = message.stored.id;
         }
-        older(self.plain.first(), marked)
+        older(self.plain.first(), detailed)
     }
 
     fn iter_from(&self, id: MessageId) -> impl Iterator<Item = Message> {
-        self.plain.iter_from(id).map(Message::plain).merge_by(self.marked.iter_from(&id), |a, b| a.key() < b.key())
+        self.plain.iter_from(id).map(Message::plain).merge_by(self.detailed.iter_from(&id), |a, b| a.key() < b.key())
     }
 }
 
-fn older(plain: Option<Stored>, marked: Option<Message>) -> Option<Message> {
-    plain.map(Message::plain).into_iter().chain(marked).min_by_key(Message::key)
+fn older(plain: Option<Stored>, detailed: Option<Message>) -> Option<Message> {
+    plain.map(Message::plain).into_iter().chain(detailed).min_by_key(Message::key)
 }
 
-impl Backlog {
+impl Ready {
     pub(super) fn len(&self) -> u64 {
-        self.tally.load.messages
+        self.size.load.messages
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.tally.bytes
+        self.size.bytes
     }
 
     pub(super) fn load(&self) -> Load {
-        self.tally.load
+        self.size.load
     }
 
     /// Adds a message with a higher id than any before.
@@ -99,7 +99,7 @@ impl Backlog {
     /// Puts a message in the place that its id gives it.
     pub(super) fn insert(&mut self, message: Message) {
         let level = self.count_in(message.stored);
-        level.marked.insert(message);
+        level.detailed.insert(message);
         level.expired_below.0 = level.expired_below.0.min(message.stored.id);
         if let Some(expiry) = Expiry::of(&message) {
             self.expiries.insert(expiry);
@@ -107,7 +107,7 @@ impl Backlog {
     }
 
     fn count_in(&mut self, stored: Stored) -> &mut Level {
-        self.tally.count_in(stored);
+        self.size.count_in(stored);
         self.levels.entry(stored.priority).or_default()
     }
 
@@ -130,11 +130,13 @@ impl Backlog {
 
     pub(super) fn first_to_expire(&self) -> Option<Message> {
         let Expiry(_, id) = self.expiries.first()?;
-        self.levels.values().find_map(|level| level.marked.get(&id))
+        self.levels.values().find_map(|level| level.detailed.get(&id))
     }
 
     pub(super) fn get(&self, id: MessageId) -> Option<Message> {
-        self.levels.values().find_map(|level| level.marked.get(&id).or_else(|| level.plain.get(id).map(Message::plain)))
+        self.levels
+            .values()
+            .find_map(|level| level.detailed.get(&id).or_else(|| level.plain.get(id).map(Message::plain)))
     }
 
     /// In the order of delivery, from the place that such a message would have. None has a higher id than `newest`.
@@ -149,20 +151,20 @@ impl Backlog {
     pub(super) fn remove(&mut self, message: &Message) {
         let stored = message.stored;
         let level = self.levels.get_mut(&stored.priority).expect("the message is ready");
-        if level.marked.remove(&stored.id).is_none() {
+        if level.detailed.remove(&stored.id).is_none() {
             level.plain.remove(stored.id);
         }
         if level.first().is_none() {
             self.levels.remove(&stored.priority);
         }
         Expiry::of(message).map(|expiry| self.expiries.remove(&expiry));
-        self.tally.count_out(stored);
+        self.size.count_out(stored);
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
         for level in std::mem::take(self).levels.into_values() {
             level.plain.iter().filter(|it| keep(it.id)).for_each(|it| self.push(Message::plain(it)));
-            level.marked.iter().filter(|it| keep(it.stored.id)).for_each(|it| self.insert(it));
+            level.detailed.iter().filter(|it| keep(it.stored.id)).for_each(|it| self.insert(it));
         }
     }
 
@@ -170,6 +172,6 @@ impl Backlog {
     pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
         let by_id = |a: &Stored, b: &Stored| a.id < b.id;
         let levels = self.levels.values();
-        levels.map(move |it| it.plain.iter().merge_by(it.marked.iter().map(|it| it.stored), by_id)).kmerge_by(by_id)
+        levels.map(move |it| it.plain.iter().merge_by(it.detailed.iter().map(|it| it.stored), by_id)).kmerge_by(by_id)
     }
 }

@@ -25,13 +25,13 @@ impl Add for Load {
 
 /// Keeps count of the messages in one place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Tally {
+pub(super) struct SizeCounter {
     pub(super) load: Load,
     /// Their size as they are stored.
     pub(super) bytes: u64,
 }
 
-impl Tally {
+impl SizeCounter {
     pub(super) fn count_in(&mut self, stored: Stored) {
         self.load.messages += 1;
         self.load.body_bytes += stored.body_bytes();

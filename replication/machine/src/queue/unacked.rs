@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use itertools::Either;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::load::{Load, Tally};
+use super::chunk_map::ChunkMap;
 use super::message::{Deadline, Message, Stored};
-use super::shelf_map::ShelfMap;
+use super::size::{Load, SizeCounter};
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Holders {
+pub(super) struct Unacked {
     nodes: BTreeMap<NodeId, Holder>,
     /// Each delivery that has a time limit, soonest first.
-    limits: ShelfMap<(Deadline, NodeId, DeliveryId), ()>,
-    tally: Tally,
+    timeouts: ChunkMap<(Deadline, NodeId, DeliveryId), ()>,
+    size: SizeCounter,
 }
 
 /// A node that takes deliveries.
@@ -32,17 +32,17 @@ pub struct Holder {
 
 /// One node's unsettled deliveries. Only `by_id` is stored.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "ShelfMap<DeliveryId, Held>")]
+#[serde(from = "ChunkMap<DeliveryId, Held>")]
 struct Deliveries {
-    by_id: ShelfMap<DeliveryId, Held>,
-    by_consumer: ShelfMap<(ConsumerId, DeliveryId), ()>,
+    by_id: ChunkMap<DeliveryId, Held>,
+    by_consumer: ChunkMap<(ConsumerId, DeliveryId), ()>,
 }
 
-impl From<ShelfMap<DeliveryId, Held>> for Deliveries {
-    fn from(by_id: ShelfMap<DeliveryId, Held>) -> Self {
+impl From<ChunkMap<DeliveryId, Held>> for Deliveries {
+    fn from(by_id: ChunkMap<DeliveryId, Held>) -> Self {
         let mut keys: Vec<_> = by_id.iter().map(|(id, held)| (held.consumer, id)).collect();
         keys.sort_unstable();
-        let mut by_consumer = ShelfMap::default();
+        let mut by_consumer = ChunkMap::default();
         for key in keys {
             by_consumer.insert(key, ());
         }
@@ -66,17 +66,17 @@ pub struct Held {
     pub(super) settle_by: Option<Deadline>,
 }
 
-impl Holders {
+impl Unacked {
     pub(super) fn bytes(&self) -> u64 {
-        self.tally.bytes
+        self.size.bytes
     }
 
     pub(super) fn load(&self) -> Load {
-        self.tally.load
+        self.size.load
     }
 
     /// The message of each node's earliest delivery.
-    pub(super) fn longest_held(&self) -> impl Iterator<Item = MessageId> {
+    pub(super) fn oldest_of_each_node(&self) -> impl Iterator<Item = MessageId> {
         self.nodes.values().filter_map(|holder| holder.held.by_id.first()).map(|(_, held)| held.message.stored.id)
     }
 
@@ -143,9 +143,9 @@ impl Holders {
         holder.held.by_id.insert(holder.last_delivery, held);
         holder.held.by_consumer.insert((held.consumer, holder.last_delivery), ());
         if let Some(deadline) = held.settle_by {
-            self.limits.insert((deadline, node, holder.last_delivery), ());
+            self.timeouts.insert((deadline, node, holder.last_delivery), ());
         }
-        self.tally.count_in(held.message.stored);
+        self.size.count_in(held.message.stored);
         holder.last_delivery
     }
 
@@ -154,15 +154,15 @@ impl Holders {
         let held = deliveries.by_id.remove(delivery)?;
         deliveries.by_consumer.remove((held.consumer, delivery));
         if let Some(deadline) = held.settle_by {
-            self.limits.remove((deadline, node, delivery));
+            self.timeouts.remove((deadline, node, delivery));
         }
-        self.tally.count_out(held.message.stored);
+        self.size.count_out(held.message.stored);
         Some(held)
     }
 
     /// The delivery whose time runs out first.
-    pub(super) fn next_limit(&self) -> Option<(Deadline, NodeId, DeliveryId)> {
-        self.limits.first().map(|(limit, ())| limit)
+    pub(super) fn next_timeout(&self) -> Option<(Deadline, NodeId, DeliveryId)> {
+        self.timeouts.first().map(|(limit, ())| limit)
     }
 
     /// Node by node, from this delivery on.

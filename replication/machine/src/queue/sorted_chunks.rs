@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::steps;
 use super::unstored::Unstored;
+use super::work_counter;
 
 const CHUNK_ITEMS_MAX: usize = 256;
 
@@ -22,7 +22,7 @@ pub(super) trait Keyed: Copy {
 /// Items in the order of their keys, which are unique. Chunks are copied on write, so a checkpoint of millions stalls
 /// nothing, and each has little more room than items. No chunk is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Shelf<T: Keyed> {
+pub(super) struct SortedChunks<T: Keyed> {
     chunks: VecDeque<Chunk<T>>,
     len: u64,
     /// The chunk that was changed last. The next change is often in the same one.
@@ -59,13 +59,13 @@ impl<T: Keyed + PartialEq> PartialEq for Chunk<T> {
     }
 }
 
-impl<T: Keyed> Default for Shelf<T> {
+impl<T: Keyed> Default for SortedChunks<T> {
     fn default() -> Self {
         Self { chunks: VecDeque::new(), len: 0, last_changed: Unstored(0) }
     }
 }
 
-impl<T: Keyed> Shelf<T> {
+impl<T: Keyed> SortedChunks<T> {
     pub(super) fn len(&self) -> u64 {
         self.len
     }
@@ -100,7 +100,7 @@ impl<T: Keyed> Shelf<T> {
 
     fn iter_at(&self, chunk: usize, mut at: usize) -> impl Iterator<Item = T> {
         let items = self.chunks.range(chunk..).flat_map(move |chunk| chunk.items.range(take(&mut at)..));
-        items.copied().inspect(|_| steps::count())
+        items.copied().inspect(|_| work_counter::count())
     }
 
     pub(super) fn insert(&mut self, item: T) {
@@ -176,7 +176,7 @@ impl<T: Keyed> Shelf<T> {
     /// The chunk, and the place in it, where this key is or belongs. Most items join at the back and leave at the front,
     /// of the shelf or at least of a chunk, so those places are tried first.
     fn place_of(&self, key: &T::Key) -> (usize, usize) {
-        steps::count();
+        work_counter::count();
         if self.chunks.front().is_none_or(|front| *key <= front.first) {
             return (0, 0);
         }
@@ -219,16 +219,16 @@ mod tests {
 
     #[test]
     fn it_stays_sorted_and_dense_and_leaves_its_copies_alone() {
-        let (mut shelf, mut model) = (Shelf::default(), BTreeSet::new());
+        let (mut sorted, mut model) = (SortedChunks::default(), BTreeSet::new());
         for key in (0..20_000).map(|n| n * 7919 % 20_011).chain(30_000..31_000).chain((40_000..41_000).rev()) {
-            shelf.insert(key);
+            sorted.insert(key);
             model.insert(key);
         }
-        assert!(shelf.chunks.iter().map(|chunk| chunk.items.capacity()).sum::<usize>() < model.len() * 9 / 8);
-        let copy = shelf.clone();
-        assert!(shelf.extract(|key| key % 3 == 0).iter().eq(model.iter().filter(|&key| key % 3 == 0)));
-        assert_eq!((shelf.get(&3), shelf.remove(&3), shelf.get(&4)), (None, None, Some(4)));
-        assert!(shelf.iter_from(&9999).eq(model.range(9999..).copied().filter(|key| key % 3 != 0)));
+        assert!(sorted.chunks.iter().map(|chunk| chunk.items.capacity()).sum::<usize>() < model.len() * 9 / 8);
+        let copy = sorted.clone();
+        assert!(sorted.extract(|key| key % 3 == 0).iter().eq(model.iter().filter(|&key| key % 3 == 0)));
+        assert_eq!((sorted.get(&3), sorted.remove(&3), sorted.get(&4)), (None, None, Some(4)));
+        assert!(sorted.iter_from(&9999).eq(model.range(9999..).copied().filter(|key| key % 3 != 0)));
         assert!(copy.iter().eq(model.iter().copied()));
     }
 }

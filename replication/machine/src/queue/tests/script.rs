@@ -23,7 +23,7 @@ use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Ti
 
 /// The nodes around a queue, as far as the queue can tell.
 #[derive(Default)]
-pub(super) struct Stage {
+pub(super) struct Runner {
     pub(super) queue: Queue,
     pub(super) names: Vec<String>,
     now: Timestamp,
@@ -31,12 +31,12 @@ pub(super) struct Stage {
     pub(super) blockage: Option<Blockage>,
     /// Of the entries.
     pub(super) version: Version,
-    nodes: BTreeMap<u64, Caller>,
-    last_departure: u64,
+    nodes: BTreeMap<u64, SessionState>,
+    last_outbox_number: u64,
 }
 
 #[derive(Default)]
-struct Caller {
+struct SessionState {
     boot: u64,
     next: u64,
     received: DeliveryId,
@@ -71,7 +71,7 @@ impl<'a> Words<'a> {
         self.all().find_map(|word| word.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
     }
 
-    fn terms(self) -> EnqueueOptions {
+    fn options(self) -> EnqueueOptions {
         EnqueueOptions {
             priority: self.option("priority"),
             ttl_ms: self.option("ttl"),
@@ -88,7 +88,7 @@ impl<'a> Words<'a> {
     }
 }
 
-impl Stage {
+impl Runner {
     pub(super) fn new(kind: Kind, settings: Settings) -> Self {
         let mut queue = Queue { kind, ..Queue::default() };
         queue.configure(settings);
@@ -102,19 +102,19 @@ impl Stage {
     pub(super) fn play(&mut self, line: &str) -> String {
         let (node, line) = line.split_once(": ").map_or((1, line), |(node, rest)| (node[1..].parse().unwrap(), rest));
         let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
-        let (numbers, caller) = (Words(rest).numbers(), self.nodes.entry(node).or_default());
+        let (numbers, session) = (Words(rest).numbers(), self.nodes.entry(node).or_default());
         let brings = ["publish", "commit", "skip", "offer"].contains(&verb);
         let bodies: Vec<String> = Words(rest).messages().filter(|_| brings).map(str::to_owned).collect();
-        let terms: Vec<_> = bodies.iter().map(|body| Words(body).terms()).collect();
+        let options: Vec<_> = bodies.iter().map(|body| Words(body).options()).collect();
         let (number, op, bodies) = match verb {
             "at" => return self.advance(Timestamp(numbers[0])),
             "outage" => {
                 self.now = Timestamp(numbers[0]);
-                return self.lead(vec![LeaderOp::Outage { ended_at: self.now }]);
+                return self.apply_leader_ops(vec![LeaderOp::Outage { ended_at: self.now }]);
             }
             "ahead" => {
                 self.ahead_ms = numbers[0];
-                return self.lead(Vec::new());
+                return self.apply_leader_ops(Vec::new());
             }
             "blocked" | "no-exchange" | "unblocked" => {
                 let waiting = Blockage::Waiting { chain: Words(rest).option("chain").unwrap_or(0) };
@@ -123,29 +123,31 @@ impl Stage {
                     "no-exchange" => Some(Blockage::NoExchange),
                     _ => None,
                 };
-                return self.lead(Vec::new());
+                return self.apply_leader_ops(Vec::new());
             }
-            "durable" => return self.lead(vec![LeaderOp::MarkDurable]),
-            "retire" => return self.lead(vec![LeaderOp::Retire]),
-            "route" | "handed" | "recall" | "revise" => return self.lead(vec![self.parse_step(verb, Words(rest))]),
+            "durable" => return self.apply_leader_ops(vec![LeaderOp::MarkDurable]),
+            "retire" => return self.apply_leader_ops(vec![LeaderOp::Retire]),
+            "route" | "handed" | "recall" | "revise" => {
+                return self.apply_leader_ops(vec![self.parse_leader_op(verb, Words(rest))]);
+            }
             "list" => return self.list(rest),
             "offer" => {
-                let items = bodies.iter().map(|body| Words(body).option("number").unwrap()).zip(terms).collect();
+                let items = bodies.iter().map(|body| Words(body).option("number").unwrap()).zip(options).collect();
                 let offer = Offer { source: QueueId(1), catalog_index: 0, moved: Words(rest).has("moved"), items };
-                (caller.next, Op::Offer(offer), bodies)
+                (session.next, Op::Offer(offer), bodies)
             }
             "restart" => {
-                *caller = Caller { boot: caller.boot + 1, ..Caller::default() };
+                *session = SessionState { boot: session.boot + 1, ..SessionState::default() };
                 (0, Op::Inspect, bodies)
             }
-            "resend" => caller.last.clone().unwrap(),
-            "skip" => (caller.next + 1, Op::Publish(terms), bodies),
-            "publish" => (caller.next, Op::Publish(terms), bodies),
+            "resend" => session.last.clone().unwrap(),
+            "skip" => (session.next + 1, Op::Publish(options), bodies),
+            "publish" => (session.next, Op::Publish(options), bodies),
             "commit" => {
                 let acks = numbers.into_iter().map(|id| (DeliveryId(id), Settlement::Accept));
-                (caller.next, Op::Commit(acks.collect(), terms), bodies)
+                (session.next, Op::Commit(acks.collect(), options), bodies)
             }
-            _ => (caller.next, self.parse(verb, Words(rest)), bodies),
+            _ => (session.next, self.parse(verb, Words(rest)), bodies),
         };
         self.submit(node, number, op, bodies)
     }
@@ -164,14 +166,18 @@ impl Stage {
         self.queue.apply(entry, bodies);
     }
 
-    pub(super) fn lead(&mut self, steps: Vec<LeaderOp>) -> String {
+    pub(super) fn apply_leader_ops(&mut self, steps: Vec<LeaderOp>) -> String {
         self.apply(Entry { version: self.version, stamp: self.now, steps, batches: Vec::new() }, std::iter::empty());
         self.effects(None)
     }
 
     fn advance(&mut self, now: Timestamp) -> String {
         self.now = now;
-        if self.queue.next_deadline().is_some_and(|due| due <= now) { self.lead(Vec::new()) } else { "idle".to_owned() }
+        if self.queue.next_deadline().is_some_and(|due| due <= now) {
+            self.apply_leader_ops(Vec::new())
+        } else {
+            "idle".to_owned()
+        }
     }
 
     fn submit(&mut self, node: u64, number: u64, op: Op, bodies: Vec<String>) -> String {
@@ -182,8 +188,8 @@ impl Stage {
         self.names.extend(bodies.iter().filter_map(|body| Words(body).all().next().map(str::to_owned)));
         let progress = self.queue.sessions.progress(origin).unwrap();
         let outcome = progress.outcomes.iter().find(|(of, _)| *of == number).map(|(_, it)| self.describe(it));
-        let caller = self.nodes.get_mut(&node).unwrap();
-        (caller.next, caller.last) = (progress.next, Some((number, op, bodies)));
+        let session = self.nodes.get_mut(&node).unwrap();
+        (session.next, session.last) = (progress.next, Some((number, op, bodies)));
         self.effects(outcome)
     }
 
@@ -234,7 +240,7 @@ impl Stage {
         }
     }
 
-    fn parse_step(&self, verb: &str, words: Words<'_>) -> LeaderOp {
+    fn parse_leader_op(&self, verb: &str, words: Words<'_>) -> LeaderOp {
         let numbers = words.numbers();
         match verb {
             "route" => route(vec![(numbers[0], numbers[1..].iter().copied().map(QueueId).collect())]),
@@ -280,19 +286,19 @@ impl Stage {
     fn effects(&mut self, outcome: Option<String>) -> String {
         let name = |stored: Stored| &self.names[usize::try_from(stored.id.0).unwrap()];
         let mut effects = Vec::new();
-        for (&node, caller) in &mut self.nodes {
-            let origin = Origin { node: NodeId(node), boot: Boot(caller.boot) };
+        for (&node, session) in &mut self.nodes {
+            let origin = Origin { node: NodeId(node), boot: Boot(session.boot) };
             let Some(holder) = self.queue.holder(origin) else { continue };
-            effects.extend(holder.timed_out.keys().skip(caller.timed_out).map(|id| format!("c{} timed out", id.0)));
-            for (id, Held { consumer, message, .. }) in self.queue.held_after(origin, caller.received) {
+            effects.extend(holder.timed_out.keys().skip(session.timed_out).map(|id| format!("c{} timed out", id.0)));
+            for (id, Held { consumer, message, .. }) in self.queue.held_after(origin, session.received) {
                 let returns = marks(message.returns);
                 effects.push(format!("d{} c{} {}{returns}", id.0, consumer.0, name(message.stored)));
             }
-            (caller.received, caller.timed_out) = (holder.last_delivery, holder.timed_out.len());
+            (session.received, session.timed_out) = (holder.last_delivery, holder.timed_out.len());
         }
-        for item in self.queue.outbox.unrouted(self.last_departure) {
+        for item in self.queue.outbox.unrouted(self.last_outbox_number) {
             effects.push(format!("{} {:?}", name(item.stored), item.reason));
-            self.last_departure = item.number;
+            self.last_outbox_number = item.number;
         }
         effects.extend(outcome);
         if effects.is_empty() { "nothing".to_owned() } else { effects.join(", ") }
@@ -323,30 +329,30 @@ fn marks(returns: Returns) -> String {
 }
 
 pub(super) fn check_on(kind: Kind, settings: Settings, script: &Expect) {
-    let mut stage = Stage::new(kind, settings);
+    let mut runner = Runner::new(kind, settings);
     let steps: Vec<_> = script.data().lines().filter_map(|line| Some(line.split_once("=>")?.0.trim())).collect();
     let (width, mut actual) = (steps.iter().map(|step| step.len()).fold(22, usize::max), String::new());
     for step in steps {
-        writeln!(actual, "{step:width$} => {}", stage.play(step)).unwrap();
+        writeln!(actual, "{step:width$} => {}", runner.play(step)).unwrap();
     }
     script.assert_eq(&actual);
 }
 
 pub(super) fn check_with(settings: Settings, script: &Expect) {
-    check_on(Kind::Lasting, settings, script);
+    check_on(Kind::Plain, settings, script);
 }
 
 /// On a queue that is plain but for having dead letters.
 pub(super) fn check(script: &Expect) {
-    check_with(mourning(), script);
+    check_with(with_dead_letters(), script);
 }
 
 /// Settings with somewhere for dead letters to go, so that scripts show them.
-pub(super) fn mourning() -> Settings {
+pub(super) fn with_dead_letters() -> Settings {
     Settings { dead_letters: Some(DeadLetters::default()), ..Settings::default() }
 }
 
-/// Fixes targets by the address in [`mourning`].
+/// Fixes targets by the address in [`with_dead_letters`].
 pub(super) fn route(fates: Vec<(u64, Vec<QueueId>)>) -> LeaderOp {
     LeaderOp::Route { address: DeadLetters::default(), fates }
 }

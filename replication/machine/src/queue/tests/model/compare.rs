@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::outbox::Errand;
-use super::{Location, Model, Move, Sender};
-use crate::queue::tests::stage::Stage;
+use super::outbox::OutboxAction;
+use super::{Action, Location, Model, Sender};
+use crate::queue::tests::script::Runner;
 use crate::queue::{Blockage, DeadLetters, Deduplication, Kind, Overflow, Retry, RetryAfter, Settings};
 
 fn any_settings() -> impl Strategy<Value = Settings> {
@@ -44,34 +44,39 @@ fn any_settings() -> impl Strategy<Value = Settings> {
     )
 }
 
-fn any_errand() -> impl Strategy<Value = Errand> {
+fn any_outbox_action() -> impl Strategy<Value = OutboxAction> {
     let (target, targets) = (|| 2..4_u64, select(vec![vec![], vec![2], vec![3], vec![2, 3]]));
     prop_oneof![
-        (prop::collection::vec(0..8_usize, 0..4), target()).prop_map(|(back, target)| Errand::Send { back, target }),
-        (0..2_usize, targets).prop_map(|(nth, targets)| Errand::Route { nth, targets }),
-        (target(), 0..3_usize, any::<bool>()).prop_map(|(target, nth, taken)| Errand::Clear { target, nth, taken }),
+        (prop::collection::vec(0..8_usize, 0..4), target())
+            .prop_map(|(back, target)| OutboxAction::Send { back, target }),
+        (0..2_usize, targets).prop_map(|(nth, targets)| OutboxAction::Route { nth, targets }),
+        (target(), 0..3_usize, any::<bool>()).prop_map(|(target, nth, taken)| OutboxAction::Clear {
+            target,
+            nth,
+            taken
+        }),
     ]
 }
 
-fn any_move() -> impl Strategy<Value = Move> {
-    let terms = (0..5_u8, option::of(0..25_u64), option::weighted(0.2, 1..20_u64), option::of(0..4_u8), 0..20_u64);
+fn any_action() -> impl Strategy<Value = Action> {
+    let options = (0..5_u8, option::of(0..25_u64), option::weighted(0.2, 1..20_u64), option::of(0..4_u8), 0..20_u64);
     let settlement = (select(vec!["ack", "reject", "requeue", "fail"]), 0..3_usize);
     let offer = (select(vec![Sender::Source, Sender::Mover]), any::<bool>(), 0..70_u64);
     let blockage = select(vec![Blockage::NoExchange, Blockage::Waiting { chain: 0 }, Blockage::Waiting { chain: 16 }]);
     prop_oneof![
-        12 => terms.prop_map(|(priority, ttl, due_in, key, size)| Move::Publish { priority, ttl, due_in, key, size }),
-        3 => offer.prop_map(|(sender, again, size)| Move::Offer { sender, again, size }),
-        12 => any_errand().prop_map(Move::Errand),
-        2 => (0..2_usize, 0..2_u64).prop_map(|(nth, off_by)| Move::Revoke { nth, off_by }),
-        1 => (0..4_u64, option::of(0..8_u64)).prop_map(|(revision, limit)| Move::Revise { revision, limit }),
-        2 => Just(Move::Get),
-        8 => settlement.prop_map(|(verb, nth)| Move::Settle(verb, nth)),
-        2 => (1..3_usize, 0..2_i8).prop_map(|(prefetch, priority)| Move::Subscribe { prefetch, priority }),
-        2 => (0..2_usize, 0..3_usize).prop_map(|(nth, unseen)| Move::Close { nth, unseen }),
-        5 => (0..8_u64).prop_map(Move::Wait),
-        2 => option::of(blockage).prop_map(Move::Block),
-        1 => Just(Move::Purge),
-        2 => Just(Move::Restore),
+        12 => options.prop_map(|(priority, ttl, due_in, key, size)| Action::Publish { priority, ttl, due_in, key, size }),
+        3 => offer.prop_map(|(sender, again, size)| Action::Offer { sender, again, size }),
+        12 => any_outbox_action().prop_map(Action::Outbox),
+        2 => (0..2_usize, 0..2_u64).prop_map(|(nth, off_by)| Action::Revoke { nth, off_by }),
+        1 => (0..4_u64, option::of(0..8_u64)).prop_map(|(revision, limit)| Action::Revise { revision, limit }),
+        2 => Just(Action::Get),
+        8 => settlement.prop_map(|(verb, nth)| Action::Settle(verb, nth)),
+        2 => (1..3_usize, 0..2_i8).prop_map(|(prefetch, priority)| Action::Subscribe { prefetch, priority }),
+        2 => (0..2_usize, 0..3_usize).prop_map(|(nth, unseen)| Action::Close { nth, unseen }),
+        5 => (0..8_u64).prop_map(Action::Wait),
+        2 => option::of(blockage).prop_map(Action::Block),
+        1 => Just(Action::Purge),
+        2 => Just(Action::Restore),
     ]
 }
 
@@ -81,27 +86,27 @@ proptest! {
     #[test]
     fn the_queue_does_as_the_model_does_whenever_it_is_restored(
         settings in any_settings(),
-        moves in prop::collection::vec(any_move(), 0..150),
+        actions in prop::collection::vec(any_action(), 0..150),
     ) {
-        let mut stage = Stage::new(Kind::Lasting, settings.clone());
+        let mut runner = Runner::new(Kind::Plain, settings.clone());
         let mut model = Model { settings, ..Model::default() };
-        for step in moves {
+        for step in actions {
             let Some((line, outcome)) = model.make(&step) else {
-                let restored = postcard::from_bytes(&postcard::to_stdvec(&stage.queue).unwrap()).unwrap();
-                prop_assert_eq!(&std::mem::replace(&mut stage.queue, restored), &stage.queue);
+                let restored = postcard::from_bytes(&postcard::to_stdvec(&runner.queue).unwrap()).unwrap();
+                prop_assert_eq!(&std::mem::replace(&mut runner.queue, restored), &runner.queue);
                 continue;
             };
-            let effects = stage.play(&line);
+            let effects = runner.play(&line);
             let effects = effects.split(", room for").next().unwrap();
             prop_assert_eq!(effects, model.effects(outcome), "{}", line);
-            let listings = ["ready", "unacked", "delayed", "waiting"].map(|part| stage.play(&format!("list {part}")));
+            let listings = ["ready", "unacked", "delayed", "waiting"].map(|part| runner.play(&format!("list {part}")));
             prop_assert_eq!(listings, model.listings(), "{}", line);
-            let stats = stage.queue.stats();
+            let stats = runner.queue.stats();
             prop_assert_eq!([stats.ready, stats.unacked, stats.delayed, stats.waiting], model.loads());
             prop_assert_eq!(stats.unroutable, model.outbox.unroutable);
             let live = model.find(|place| place != Location::Gone);
-            prop_assert!(stage.queue.messages().map(|it| it.id.0).eq(live.iter().map(|&id| id as u64)));
-            prop_assert_eq!(stage.queue.live_bytes(), live.iter().map(|&id| model.notes[id].size).sum::<u64>());
+            prop_assert!(runner.queue.messages().map(|it| it.id.0).eq(live.iter().map(|&id| id as u64)));
+            prop_assert_eq!(runner.queue.live_bytes(), live.iter().map(|&id| model.messages[id].size).sum::<u64>());
         }
     }
 }

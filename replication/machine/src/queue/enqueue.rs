@@ -7,12 +7,12 @@ use super::{
 use crate::{DeliveryId, MessageId, NodeId, QueueId, Version};
 
 /// How many messages one newcomer displaces on the spot. Any more go at the end of the entry.
-const DISPLACED_MAX: usize = 64;
+const DROPS_PER_ENQUEUE_MAX: usize = 64;
 
 /// The id and the size of each message that an operation brings.
-pub(super) trait Bodies: Iterator<Item = (MessageId, u32)> {}
+pub(super) trait BodySizes: Iterator<Item = (MessageId, u32)> {}
 
-impl<T: Iterator<Item = (MessageId, u32)>> Bodies for T {}
+impl<T: Iterator<Item = (MessageId, u32)>> BodySizes for T {}
 
 /// Who a newcomer is from.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,8 +25,9 @@ pub(super) enum Sender {
 }
 
 impl Queue {
-    pub(super) fn publish(&mut self, terms: &[EnqueueOptions], bodies: impl Bodies) -> Option<Outcome> {
-        let verdicts = terms.iter().zip(bodies).map(|(terms, body)| self.admit(Sender::Publisher, terms, body));
+    pub(super) fn publish(&mut self, options: &[EnqueueOptions], bodies: impl BodySizes) -> Option<Outcome> {
+        let verdicts =
+            options.iter().zip(bodies).map(|(options, body)| self.try_enqueue(Sender::Publisher, options, body));
         let refused: Vec<_> = verdicts.enumerate().filter_map(|(place, taken)| (!taken).then_some(place)).collect();
         (!refused.is_empty()).then_some(Outcome::Overflowed(refused))
     }
@@ -36,19 +37,19 @@ impl Queue {
         &mut self,
         node: NodeId,
         settlements: Vec<(DeliveryId, Settlement)>,
-        terms: &[EnqueueOptions],
-        bodies: impl Bodies,
+        options: &[EnqueueOptions],
+        bodies: impl BodySizes,
     ) -> Result<(), Refusal> {
         if settlements.iter().any(|&(delivery, settlement)| self.is_stale(node, delivery, settlement)) {
             return Err(Refusal::Stale);
         }
         let bodies: Vec<_> = bodies.collect();
-        let before = self.may_refuse(node, &settlements, terms, &bodies).then(|| self.clone());
+        let before = self.may_refuse(node, &settlements, options, &bodies).then(|| self.clone());
         for (delivery, settlement) in settlements {
             self.settle(node, delivery, settlement);
         }
         self.dispatch();
-        if let (Some(_), Some(before)) = (self.publish(terms, bodies.into_iter()), before) {
+        if let (Some(_), Some(before)) = (self.publish(options, bodies.into_iter()), before) {
             *self = before;
             return Err(Refusal::Full);
         }
@@ -60,35 +61,35 @@ impl Queue {
         &self,
         node: NodeId,
         settlements: &[(DeliveryId, Settlement)],
-        terms: &[EnqueueOptions],
+        options: &[EnqueueOptions],
         bodies: &[(MessageId, u32)],
     ) -> bool {
-        if terms.is_empty() {
+        if options.is_empty() {
             return false;
         }
         // The commit's own dead letters may fill a blocked outbox.
-        if self.may_count_outbox() {
+        if self.may_refuse_for_outbox() {
             return true;
         }
         if self.settings.overflow == Overflow::DropHead {
             return false;
         }
         let requeues = settlements.iter().filter(|(_, how)| matches!(how, Settlement::Requeue | Settlement::Fail));
-        let returning = requeues.filter_map(|&(id, _)| self.holders.held(node, id)).map(|held| held.message.stored);
-        let new = terms.iter().zip(bodies).map(|(terms, &body)| self.stored(terms, body));
+        let returning = requeues.filter_map(|&(id, _)| self.unacked.held(node, id)).map(|held| held.message.stored);
+        let new = options.iter().zip(bodies).map(|(options, &body)| self.stored(options, body));
         let room = self.room_to_wait(Sender::Publisher);
         returning.chain(new).try_fold(room, |room, stored| room.less(stored.body_bytes())).is_none()
     }
 
-    pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl Bodies) -> Receipt {
+    pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl BodySizes) -> Receipt {
         let known = self.sources.get(offer.source);
         let sender = if offer.moved { Sender::Mover } else { Sender::Source };
         let mut through = known.unwrap_or(0);
         // Otherwise it may be a late repeat from a source that has been forgotten. A live one will offer again.
         if known.is_some() || offer.catalog_index >= self.sources_forgotten_at {
-            for (&(number, ref terms), body) in offer.items.iter().zip(bodies) {
+            for (&(number, ref options), body) in offer.items.iter().zip(bodies) {
                 let refuses = self.overflow_for(sender) == Overflow::Refuse;
-                if number > through && !self.admit(sender, terms, body) && refuses {
+                if number > through && !self.try_enqueue(sender, options, body) && refuses {
                     break;
                 }
                 through = through.max(number);
@@ -106,71 +107,71 @@ impl Queue {
         self.sources_forgotten_at = self.sources_forgotten_at.max(catalog_index);
     }
 
-    fn stored(&self, terms: &EnqueueOptions, (id, size): (MessageId, u32)) -> Stored {
-        let priority = terms.priority.unwrap_or(0).min(self.settings.priority_max);
-        Stored { id, size, head_bytes: terms.head_bytes, priority }
+    fn stored(&self, options: &EnqueueOptions, (id, size): (MessageId, u32)) -> Stored {
+        let priority = options.priority.unwrap_or(0).min(self.settings.priority_max);
+        Stored { id, size, head_bytes: options.head_bytes, priority }
     }
 
     /// Returns false if the message is refused. A repeat counts as taken.
-    fn admit(&mut self, sender: Sender, terms: &EnqueueOptions, body: (MessageId, u32)) -> bool {
-        let stored = self.stored(terms, body);
+    fn try_enqueue(&mut self, sender: Sender, options: &EnqueueOptions, body: (MessageId, u32)) -> bool {
+        let stored = self.stored(options, body);
         self.newest = stored.id;
-        let key = terms.key.zip(self.settings.deduplication);
-        if key.is_some_and(|(key, rule)| self.repeats.has_seen(key, rule, self.now)) {
+        let key = options.key.zip(self.settings.deduplication);
+        if key.is_some_and(|(key, rule)| self.dedup_keys.has_seen(key, rule, self.now)) {
             return true;
         }
-        let is_due = terms.not_before.is_none_or(|due| due <= self.time_of_day());
+        let is_due = options.not_before.is_none_or(|due| due <= self.time_of_day());
         let overflow = self.overflow_for(sender);
         if overflow != Overflow::DropHead && self.room(sender, is_due).less(stored.body_bytes()).is_none() {
             if overflow == Overflow::RefuseAndDeadLetter {
-                self.kill(stored, Reason::Overflow);
+                self.dead_letter_or_drop(stored, Reason::Overflow);
             }
             return false;
         }
         if let Some((key, rule)) = key {
-            self.repeats.remember(key, stored.id, rule, self.now);
+            self.dedup_keys.remember(key, stored.id, rule, self.now);
         }
-        self.note_arrival(stored.id);
+        self.record_enqueue_time(stored.id);
         if self.kind == Kind::Delay {
-            let until = Deadline::after(self.now, terms.delay_ms.map_or(0, u64::from));
+            let until = Deadline::after(self.now, options.delay_ms.map_or(0, u64::from));
             self.delayed.insert(Message::plain(stored), until);
         } else {
-            self.enqueue(stored, terms);
+            self.store(stored, options);
         }
         true
     }
 
-    fn note_arrival(&mut self, id: MessageId) {
-        if (self.ready.load() + self.delayed.load() + self.holders.load() + self.outbox.load()).messages == 0 {
-            self.arrivals.clear();
+    fn record_enqueue_time(&mut self, id: MessageId) {
+        if (self.ready.load() + self.delayed.load() + self.unacked.load() + self.outbox.load()).messages == 0 {
+            self.enqueue_times.clear();
         }
-        self.arrivals.note(id, self.now);
+        self.enqueue_times.record(id, self.now);
         self.totals.published += 1;
     }
 
-    fn enqueue(&mut self, stored: Stored, terms: &EnqueueOptions) {
-        let ttl = terms.ttl_ms.into_iter().chain(self.settings.message_ttl_ms).min();
-        let due = terms.not_before.filter(|&due| due > self.time_of_day());
+    fn store(&mut self, stored: Stored, options: &EnqueueOptions) {
+        let ttl = options.ttl_ms.into_iter().chain(self.settings.message_ttl_ms).min();
+        let due = options.not_before.filter(|&due| due > self.time_of_day());
         let expires = ttl.map(|ttl| Deadline::after(due.unwrap_or(self.now), ttl));
         let message = Message { expires, ..Message::plain(stored) };
         if let Some(due) = due {
             if self.version >= Version::V2 {
                 self.delayed.insert_by_time_of_day(message, Deadline::at(due));
-                self.shed(DISPLACED_MAX);
+                self.drop_overflow(DROPS_PER_ENQUEUE_MAX);
             } else {
                 self.delayed.insert(message, Deadline::at(due));
             }
-        } else if self.takes_at_once() {
+        } else if self.can_deliver_at_once() {
             self.deliver(message);
         } else if ttl == Some(0) {
-            self.kill(stored, Reason::Expired);
+            self.dead_letter_or_drop(stored, Reason::Expired);
         } else {
             self.ready.push(message);
-            self.shed(DISPLACED_MAX);
+            self.drop_overflow(DROPS_PER_ENQUEUE_MAX);
         }
     }
 
-    pub(super) fn takes_at_once(&self) -> bool {
-        self.ready.len() == 0 && self.next_taker().is_some()
+    pub(super) fn can_deliver_at_once(&self) -> bool {
+        self.ready.len() == 0 && self.next_consumer().is_some()
     }
 }

@@ -34,24 +34,24 @@ impl Catalog {
     fn place<const N: usize>(&mut self, placings: [Placing; N]) -> &QueueRecord {
         self.given(placings.map(Command::Place));
         let rebuilt = Self::from_records(self.records());
-        assert_eq!((self.loads(), &self.members.moving), (rebuilt.loads(), &rebuilt.members.moving));
+        assert_eq!((self.loads(), &self.placement.moving), (rebuilt.loads(), &rebuilt.placement.moving));
         assert_eq!(self.node_table(), rebuilt.node_table());
         &self.queues[&QUEUE]
     }
 }
 
-fn holders(queue: &QueueRecord) -> Vec<NodeId> {
+fn nodes_with_replica(queue: &QueueRecord) -> Vec<NodeId> {
     (1..9).map(NodeId).filter(|&node| queue.is_held_by(node)).collect()
 }
 
 #[test]
 fn both_ends_of_a_move_hold_the_queue_until_the_latest_epoch_is_reported() {
     let mut catalog = sample();
-    assert_eq!(holders(catalog.place([order(0, [2, 3, 5])])), ids([2, 3, 4, 5]));
+    assert_eq!(nodes_with_replica(catalog.place([order(0, [2, 3, 5])])), ids([2, 3, 4, 5]));
     let too_late = [order(0, [2, 3, 6]), withdraw(1, [2, 3, 4]), moved(1)];
-    assert_eq!(holders(catalog.place(too_late)), ids([2, 3, 4, 5]));
-    assert_eq!(holders(catalog.place([moved(2)])), ids([2, 3, 4]));
-    assert_eq!(holders(catalog.place([order(2, [2, 3, 6]), moved(3), moved(3)])), ids([2, 3, 6]));
+    assert_eq!(nodes_with_replica(catalog.place(too_late)), ids([2, 3, 4, 5]));
+    assert_eq!(nodes_with_replica(catalog.place([moved(2)])), ids([2, 3, 4]));
+    assert_eq!(nodes_with_replica(catalog.place([order(2, [2, 3, 6]), moved(3), moved(3)])), ids([2, 3, 6]));
 }
 
 #[test]
@@ -66,37 +66,37 @@ fn only_a_founder_that_never_left_founds_and_it_founds_the_first_group() {
 
 #[test]
 fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
-    let (mut catalog, stand) = (sample(), |standing| Placing::Stand(ids([5]), standing));
-    let mut standing_after = |placing| {
+    let (mut catalog, set_mode) = (sample(), |mode| Placing::Stand(ids([5]), mode));
+    let mut mode_after = |placing| {
         catalog.place([placing]);
         catalog.node_table().node_mode(NodeId(5))
     };
-    assert_eq!(standing_after(stand(NodeMode::Removed)), NodeMode::Active);
-    standing_after(order(0, [2, 3, 5]));
-    standing_after(stand(NodeMode::Leaving));
-    assert_eq!(standing_after(stand(NodeMode::Removed)), NodeMode::Leaving);
-    standing_after(withdraw(1, [2, 3, 4]));
-    standing_after(moved(2));
-    standing_after(order(2, [2, 3, 5]));
-    assert_eq!(standing_after(stand(NodeMode::Removed)), NodeMode::Removed);
-    assert_eq!(standing_after(stand(NodeMode::Active)), NodeMode::Removed);
-    assert_eq!(catalog.habitable(Home::Replicated(ids([5, 2]))), Home::Replicated(ids([2])));
+    assert_eq!(mode_after(set_mode(NodeMode::Removed)), NodeMode::Active);
+    mode_after(order(0, [2, 3, 5]));
+    mode_after(set_mode(NodeMode::Leaving));
+    assert_eq!(mode_after(set_mode(NodeMode::Removed)), NodeMode::Leaving);
+    mode_after(withdraw(1, [2, 3, 4]));
+    mode_after(moved(2));
+    mode_after(order(2, [2, 3, 5]));
+    assert_eq!(mode_after(set_mode(NodeMode::Removed)), NodeMode::Removed);
+    assert_eq!(mode_after(set_mode(NodeMode::Active)), NodeMode::Removed);
+    assert_eq!(catalog.without_removed_nodes(Home::Replicated(ids([5, 2]))), Home::Replicated(ids([2])));
 }
 
 #[test]
 fn loads_are_evened_for_newcomers_and_the_risen_but_not_for_founders() {
     let mut catalog = sample();
-    let mut evening_after = |placing| {
+    let mut rebalance_after = |placing| {
         catalog.place([placing]);
         catalog.node_table().evening()
     };
-    assert_eq!(evening_after(Placing::Welcome(ids([1, 2, 3]))), None);
-    assert_eq!(evening_after(Placing::Welcome(ids([4]))), Some((1, QUEUE)));
-    evening_after(Placing::WriteOff(NodeId(2)));
-    evening_after(Placing::Welcome(ids([2])));
-    assert_eq!(evening_after(Placing::Evened(1)), Some((2, QUEUE)));
-    assert_eq!(evening_after(Placing::Evened(2)), None);
-    assert_eq!(evening_after(Placing::Welcome(ids([2]))), None);
+    assert_eq!(rebalance_after(Placing::Welcome(ids([1, 2, 3]))), None);
+    assert_eq!(rebalance_after(Placing::Welcome(ids([4]))), Some((1, QUEUE)));
+    rebalance_after(Placing::WriteOff(NodeId(2)));
+    rebalance_after(Placing::Welcome(ids([2])));
+    assert_eq!(rebalance_after(Placing::Evened(1)), Some((2, QUEUE)));
+    assert_eq!(rebalance_after(Placing::Evened(2)), None);
+    assert_eq!(rebalance_after(Placing::Welcome(ids([2]))), None);
 }
 
 #[test]

@@ -5,24 +5,24 @@ use serde::{Deserialize, Serialize};
 use crate::{MessageId, Timestamp};
 
 /// Messages that come in within this long of a mark share it.
-const GRAIN_MS: u64 = 1000;
+const RESOLUTION_MS: u64 = 1000;
 /// Older marks are merged for as long as they err by less than one part in so many of their age.
 const PRECISION: u64 = 32;
 
 /// The first message of each stretch of time, oldest first. A year of traffic leaves fewer than a thousand.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Arrivals(Vec<(MessageId, Timestamp)>);
+pub(super) struct EnqueueTimes(Vec<(MessageId, Timestamp)>);
 
-impl Arrivals {
+impl EnqueueTimes {
     /// Notes a message with a higher id than any before.
-    pub(super) fn note(&mut self, id: MessageId, now: Timestamp) {
-        if self.0.last().is_none_or(|(_, at)| now.0 - at.0 >= GRAIN_MS) {
+    pub(super) fn record(&mut self, id: MessageId, now: Timestamp) {
+        if self.0.last().is_none_or(|(_, at)| now.0 - at.0 >= RESOLUTION_MS) {
             self.0.push((id, now));
-            self.thin(now);
+            self.merge_old_marks(now);
         }
     }
 
-    fn thin(&mut self, now: Timestamp) {
+    fn merge_old_marks(&mut self, now: Timestamp) {
         let mut kept = 1;
         for at in 1..self.0.len() {
             let start = self.0[kept - 1].1;
@@ -51,13 +51,13 @@ mod tests {
 
     #[test]
     fn few_marks_date_a_day_of_messages_closely() {
-        let (mut arrivals, last) = (Arrivals::default(), 120_000);
+        let (mut enqueue_times, last) = (EnqueueTimes::default(), 120_000);
         let time = |id| id * 720;
-        (0..=last).for_each(|id| arrivals.note(MessageId(id), Timestamp(time(id))));
-        assert!(arrivals.0.len() < 500, "{}", arrivals.0.len());
+        (0..=last).for_each(|id| enqueue_times.record(MessageId(id), Timestamp(time(id))));
+        assert!(enqueue_times.0.len() < 500, "{}", enqueue_times.0.len());
         for id in 0..=last {
-            let early_by = time(id) - arrivals.of(MessageId(id)).unwrap().0;
-            assert!(early_by <= GRAIN_MS.max(time(last - id) / PRECISION), "{id} by {early_by}");
+            let early_by = time(id) - enqueue_times.of(MessageId(id)).unwrap().0;
+            assert!(early_by <= RESOLUTION_MS.max(time(last - id) / PRECISION), "{id} by {early_by}");
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A move is an intent. Once it is recorded the new node opens an empty replica, the queue's leader changes the group
 //! and reports that it has, and only that report makes the old node drop its data.
 
-mod agenda;
+mod plan;
 #[cfg(test)]
 mod tests;
 
@@ -46,30 +46,30 @@ pub enum Placing {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeTable {
     /// Of those that are not active. The removed stay, so that they can be told from nodes not yet heard of.
-    standings: BTreeMap<NodeId, NodeMode>,
+    modes: BTreeMap<NodeId, NodeMode>,
     /// Those that have had their share, or are getting it.
-    welcomed: BTreeSet<NodeId>,
+    balanced: BTreeSet<NodeId>,
     /// Those that were taken for dead, and have not been steady since.
-    lost: BTreeSet<NodeId>,
-    evenings: u64,
+    dead: BTreeSet<NodeId>,
+    last_rebalance: u64,
     /// While loads are being evened out: the last queue that existed when that was asked for.
-    evening_up_to: Option<QueueId>,
+    rebalance_up_to: Option<QueueId>,
 }
 
 impl NodeTable {
     /// What the operator wants of a node.
     pub fn node_mode(&self, node: NodeId) -> NodeMode {
-        self.standings.get(&node).copied().unwrap_or_default()
+        self.modes.get(&node).copied().unwrap_or_default()
     }
 
     /// Whether the node has used up its grace period.
     pub fn has_written_off(&self, node: NodeId) -> bool {
-        self.lost.contains(&node)
+        self.dead.contains(&node)
     }
 
     /// The number of the evening out that is going on, and the last queue that it may move.
     pub fn evening(&self) -> Option<(u64, QueueId)> {
-        self.evening_up_to.map(|last| (self.evenings, last))
+        self.rebalance_up_to.map(|last| (self.last_rebalance, last))
     }
 }
 
@@ -78,9 +78,9 @@ impl NodeTable {
 pub struct Moves {
     epoch: u64,
     /// Its first home, once that is not its home any more.
-    founders: Vec<NodeId>,
+    initial_nodes: Vec<NodeId>,
     /// The founders that have left it, whether or not they are back.
-    lapsed: BTreeSet<NodeId>,
+    departed: BTreeSet<NodeId>,
     under_way: Option<Box<Move>>,
 }
 
@@ -126,11 +126,15 @@ impl QueueRecord {
     /// The group that the node should found if it has no replica yet. A founder that hears of the queue late must found
     /// the first group and not today's. Any other node founds nothing, and waits to be added.
     pub fn founders_for(&self, node: NodeId) -> &[NodeId] {
-        if self.founders().contains(&node) && !self.moves.lapsed.contains(&node) { self.founders() } else { &[] }
+        if self.initial_nodes().contains(&node) && !self.moves.departed.contains(&node) {
+            self.initial_nodes()
+        } else {
+            &[]
+        }
     }
 
-    fn founders(&self) -> &[NodeId] {
-        if self.moves.founders.is_empty() { self.nodes() } else { &self.moves.founders }
+    fn initial_nodes(&self) -> &[NodeId] {
+        if self.moves.initial_nodes.is_empty() { self.nodes() } else { &self.moves.initial_nodes }
     }
 
     /// The record with one replica, and no history of moves. A node that `has_survived` copies its old replica, and so
@@ -138,43 +142,43 @@ impl QueueRecord {
     pub(super) fn restarted_on(self, node: NodeId, has_survived: bool) -> Self {
         let mut moves = Moves::default();
         if has_survived {
-            moves.lapsed.insert(node);
+            moves.departed.insert(node);
         }
         Self { home: Home::Replicated(vec![node]), moves, ..self }
     }
 
-    fn moving(&self, next: Move) -> Self {
+    fn with_move(&self, next: Move) -> Self {
         let moves = Moves { epoch: self.moves.epoch + 1, under_way: Some(Box::new(next)), ..self.moves.clone() };
         Self { moves, ..self.clone() }
     }
 
-    fn at(&self, nodes: &[NodeId]) -> Self {
-        let founders = self.founders().to_vec();
-        let has_lapsed = |node: &NodeId| !nodes.contains(node) || self.moves.lapsed.contains(node);
-        let lapsed = founders.iter().copied().filter(has_lapsed).collect();
-        let moves = Moves { epoch: self.moves.epoch, founders, lapsed, under_way: None };
+    fn moved_to(&self, nodes: &[NodeId]) -> Self {
+        let initial_nodes = self.initial_nodes().to_vec();
+        let has_departed = |node: &NodeId| !nodes.contains(node) || self.moves.departed.contains(node);
+        let departed = initial_nodes.iter().copied().filter(has_departed).collect();
+        let moves = Moves { epoch: self.moves.epoch, initial_nodes, departed, under_way: None };
         Self { home: Home::Replicated(nodes.to_vec()), moves, ..self.clone() }
     }
 }
 
 /// The catalog's roster, and its index of where the queues are.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Members {
-    pub(super) roster: Option<NodeTable>,
+pub(super) struct PlacementIndex {
+    pub(super) node_table: Option<NodeTable>,
     loads: Loads,
     moving: OrdSet<QueueId>,
 }
 
-impl Members {
-    pub(super) fn count(&mut self, queue: &QueueRecord, instead_of: Option<&QueueRecord>) {
-        instead_of.inspect(|old| self.discount(old));
+impl PlacementIndex {
+    pub(super) fn add_queue(&mut self, queue: &QueueRecord, instead_of: Option<&QueueRecord>) {
+        instead_of.inspect(|old| self.remove_queue(old));
         if let Home::Replicated(nodes) = &queue.home {
             self.loads.add(nodes);
             self.moving.extend(queue.under_way().map(|_| queue.id));
         }
     }
 
-    pub(super) fn discount(&mut self, queue: &QueueRecord) {
+    pub(super) fn remove_queue(&mut self, queue: &QueueRecord) {
         if let Home::Replicated(nodes) = &queue.home {
             self.loads.subtract(nodes);
             self.moving.remove(&queue.id);
@@ -182,29 +186,29 @@ impl Members {
     }
 }
 
-static NO_ROSTER: NodeTable = NodeTable {
-    standings: BTreeMap::new(),
-    welcomed: BTreeSet::new(),
-    lost: BTreeSet::new(),
-    evenings: 0,
-    evening_up_to: None,
+static EMPTY_NODE_TABLE: NodeTable = NodeTable {
+    modes: BTreeMap::new(),
+    balanced: BTreeSet::new(),
+    dead: BTreeSet::new(),
+    last_rebalance: 0,
+    rebalance_up_to: None,
 };
 
 impl Catalog {
     /// What it knows of the nodes.
     pub fn node_table(&self) -> &NodeTable {
-        self.members.roster.as_ref().unwrap_or(&NO_ROSTER)
+        self.placement.node_table.as_ref().unwrap_or(&EMPTY_NODE_TABLE)
     }
 
     /// What each node has.
     pub fn loads(&self) -> &Loads {
-        &self.members.loads
+        &self.placement.loads
     }
 
     /// Whether the node has no replica, and is getting none.
     pub fn is_vacant(&self, node: NodeId) -> bool {
         let is_getting = |id: &QueueId| self.queues[id].newcomer() == Some(node);
-        self.loads().of(node).replicas == 0 && !self.members.moving.iter().any(is_getting)
+        self.loads().of(node).replicas == 0 && !self.placement.moving.iter().any(is_getting)
     }
 
     /// The queues that were declared after this one, hidden or not, oldest first.
@@ -220,26 +224,26 @@ impl Catalog {
         let (old, new) = match placing {
             Placing::Order(order @ Order { queue, epoch, .. }) => {
                 let old = at_epoch(queue, *epoch)?;
-                (old, self.ordered(old, order)?)
+                (old, self.after_order(old, order)?)
             }
             Placing::Moved { queue, epoch } => {
                 let old = at_epoch(queue, *epoch).filter(|old| old.under_way().is_some())?;
-                (old, old.at(old.group()?.destination()))
+                (old, old.moved_to(old.group()?.destination()))
             }
             _ => {
-                let new = Some(self.roster_after(placing)).filter(|new| new != self.node_table())?;
-                return Some((self.members.roster.clone().map(Record::NodeTable), Record::NodeTable(new)));
+                let new = Some(self.node_table_after(placing)).filter(|new| new != self.node_table())?;
+                return Some((self.placement.node_table.clone().map(Record::NodeTable), Record::NodeTable(new)));
             }
         };
         Some((Some(Record::Queue(old.clone())), Record::Queue(new)))
     }
 
-    fn ordered(&self, queue: &QueueRecord, Order { goal, withdraws, .. }: &Order) -> Option<QueueRecord> {
+    fn after_order(&self, queue: &QueueRecord, Order { goal, withdraws, .. }: &Order) -> Option<QueueRecord> {
         goal.first()?;
         let new = goal.iter().copied().find(|node| !queue.nodes().contains(node));
         let newcomer = match (queue.under_way(), withdraws, new) {
             (None, false, None) if goal.len() == queue.nodes().len() => {
-                return (goal != queue.nodes()).then(|| queue.at(goal));
+                return (goal != queue.nodes()).then(|| queue.moved_to(goal));
             }
             (None, false, _) if new.is_none_or(|new| self.node_table().node_mode(new).takes(goal, queue.nodes())) => {
                 new
@@ -247,56 +251,57 @@ impl Catalog {
             (Some(under_way), true, None) if under_way.goal != *goal => under_way.newcomer,
             _ => return None,
         };
-        Some(queue.moving(Move { goal: goal.clone(), newcomer }))
+        Some(queue.with_move(Move { goal: goal.clone(), newcomer }))
     }
 
     /// A new queue's home, less the nodes that have been removed since it was chosen.
-    pub(super) fn habitable(&self, home: Home) -> Home {
+    pub(super) fn without_removed_nodes(&self, home: Home) -> Home {
         let Home::Replicated(chosen) = &home else { return home };
         let is_member = |node: &NodeId| self.node_table().node_mode(*node) != NodeMode::Removed;
         let mut nodes: Vec<_> = chosen.iter().copied().filter(is_member).collect();
         if nodes.is_empty() {
-            nodes.extend(self.node_table().welcomed.iter().copied().find(is_member));
+            nodes.extend(self.node_table().balanced.iter().copied().find(is_member));
         }
         if nodes.is_empty() { home } else { Home::Replicated(nodes) }
     }
 
-    fn roster_after(&self, placing: &Placing) -> NodeTable {
-        let mut roster = self.node_table().clone();
-        let even = |roster: &mut NodeTable| {
-            (roster.evenings, roster.evening_up_to) = (roster.evenings + 1, self.last_queue_id);
+    fn node_table_after(&self, placing: &Placing) -> NodeTable {
+        let mut node_table = self.node_table().clone();
+        let start_rebalance = |node_table: &mut NodeTable| {
+            (node_table.last_rebalance, node_table.rebalance_up_to) =
+                (node_table.last_rebalance + 1, self.last_queue_id);
         };
         match placing {
-            Placing::Stand(nodes, standing) => nodes.iter().for_each(|&node| self.stand(&mut roster, node, *standing)),
+            Placing::Stand(nodes, mode) => nodes.iter().for_each(|&node| self.set_mode(&mut node_table, node, *mode)),
             Placing::Welcome(nodes) => {
-                if !roster.welcomed.is_empty() && !nodes.iter().all(|node| roster.welcomed.contains(node)) {
-                    even(&mut roster);
+                if !node_table.balanced.is_empty() && !nodes.iter().all(|node| node_table.balanced.contains(node)) {
+                    start_rebalance(&mut node_table);
                 }
-                roster.welcomed.extend(nodes);
-                roster.lost.retain(|node| !nodes.contains(node));
+                node_table.balanced.extend(nodes);
+                node_table.dead.retain(|node| !nodes.contains(node));
             }
             Placing::WriteOff(node) => {
-                roster.welcomed.remove(node);
-                roster.lost.insert(*node);
+                node_table.balanced.remove(node);
+                node_table.dead.insert(*node);
             }
-            Placing::Even => even(&mut roster),
-            Placing::Evened(number) if *number == roster.evenings => roster.evening_up_to = None,
+            Placing::Even => start_rebalance(&mut node_table),
+            Placing::Evened(number) if *number == node_table.last_rebalance => node_table.rebalance_up_to = None,
             _ => {}
         }
-        roster
+        node_table
     }
 
-    fn stand(&self, roster: &mut NodeTable, node: NodeId, standing: NodeMode) {
-        let before = roster.node_mode(node);
-        match (before, standing) {
+    fn set_mode(&self, node_table: &mut NodeTable, node: NodeId, mode: NodeMode) {
+        let before = node_table.node_mode(node);
+        match (before, mode) {
             (NodeMode::Removed, _) => return,
             (_, NodeMode::Removed) if before != NodeMode::Leaving || !self.is_vacant(node) => return,
-            (_, NodeMode::Active) => roster.standings.remove(&node),
-            _ => roster.standings.insert(node, standing),
+            (_, NodeMode::Active) => node_table.modes.remove(&node),
+            _ => node_table.modes.insert(node, mode),
         };
         // If it stays after all, it is due its share again.
-        if standing == NodeMode::Leaving {
-            roster.welcomed.remove(&node);
+        if mode == NodeMode::Leaving {
+            node_table.balanced.remove(&node);
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use expect_test::expect;
 
-use super::stage::{Stage, check, check_with, mourning};
+use super::script::{Runner, check, check_with, with_dead_letters};
 use crate::queue::{Blockage, DeadLetters, Kind, Offer, Op, Outcome, Overflow, Settings};
 use crate::{QueueId, Version};
 
 fn two_at_most(overflow: Overflow) -> Settings {
-    Settings { length_max: Some(2), overflow, ..mourning() }
+    Settings { length_max: Some(2), overflow, ..with_dead_letters() }
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn drop_head_keeps_only_the_latest_dead_letters_for_a_missing_exchange() {
         list ready             => [y, z]
     "#]];
     check_with(two_at_most(Overflow::DropHead), &script);
-    check_with(Settings { bytes_max: Some(25), ..mourning() }, &script);
+    check_with(Settings { bytes_max: Some(25), ..with_dead_letters() }, &script);
 }
 
 #[test]
@@ -72,15 +72,15 @@ fn blocked_dead_letters_take_up_room_in_a_queue_that_refuses() {
 
 #[test]
 fn a_queue_that_waits_for_itself_takes_its_letters_in_the_end() {
-    let mut stage = Stage::new(Kind::Lasting, two_at_most(Overflow::Refuse));
-    stage.play("publish a:ttl=0 b:ttl=0");
-    let (origin, mut chain) = (stage.origin(1), 0);
+    let mut runner = Runner::new(Kind::Plain, two_at_most(Overflow::Refuse));
+    runner.play("publish a:ttl=0 b:ttl=0");
+    let (origin, mut chain) = (runner.origin(1), 0);
     for _ in 0..20 {
-        stage.blockage = Some(Blockage::Waiting { chain });
-        stage.perform(Op::Offer(Offer { source: QueueId(1), catalog_index: 0, moved: false, items: Vec::new() }), &[]);
-        let Some((_, Outcome::Receipt(receipt))) = stage.queue.progress(origin).outcomes.pop_back() else { panic!() };
+        runner.blockage = Some(Blockage::Waiting { chain });
+        runner.perform(Op::Offer(Offer { source: QueueId(1), catalog_index: 0, moved: false, items: Vec::new() }), &[]);
+        let Some((_, Outcome::Receipt(receipt))) = runner.queue.progress(origin).outcomes.pop_back() else { panic!() };
         if receipt.room.messages > 0 {
-            assert_eq!((chain, stage.play("publish c").as_str()), (16, "refused [0]"));
+            assert_eq!((chain, runner.play("publish c").as_str()), (16, "refused [0]"));
             return;
         }
         chain = receipt.room.chain;
@@ -103,19 +103,19 @@ fn a_purge_drops_blocked_dead_letters_but_no_moved_message() {
 
 #[test]
 fn a_long_purge_spares_the_letters_that_die_after_it() {
-    let mut stage = Stage::new(Kind::Lasting, mourning());
-    stage.play(&format!("publish {}", "m:ttl=0 ".repeat(10_000)));
+    let mut runner = Runner::new(Kind::Plain, with_dead_letters());
+    runner.play(&format!("publish {}", "m:ttl=0 ".repeat(10_000)));
     for line in ["blocked", "purge", "publish late:ttl=0"] {
-        stage.play(line);
+        runner.play(line);
     }
-    assert_eq!([stage.play("at 0"), stage.play("at 0"), stage.play("list waiting")], ["nothing", "idle", "[late]"]);
+    assert_eq!([runner.play("at 0"), runner.play("at 0"), runner.play("list waiting")], ["nothing", "idle", "[late]"]);
 }
 
 #[test]
 fn version_1_lets_scheduled_messages_past_drop_head() {
-    let mut stage = Stage::new(Kind::Lasting, two_at_most(Overflow::DropHead));
-    stage.version = Version::V1;
-    assert_eq!(stage.play("publish a:at=9 b:at=9 c:at=9 x y"), "nothing");
-    stage.version = Version::V2;
-    assert_eq!(stage.lead(Vec::new()), "a Overflow, b Overflow, c Overflow");
+    let mut runner = Runner::new(Kind::Plain, two_at_most(Overflow::DropHead));
+    runner.version = Version::V1;
+    assert_eq!(runner.play("publish a:at=9 b:at=9 c:at=9 x y"), "nothing");
+    runner.version = Version::V2;
+    assert_eq!(runner.apply_leader_ops(Vec::new()), "a Overflow, b Overflow, c Overflow");
 }

@@ -7,14 +7,14 @@ use serde::de::{MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::shelf::{Keyed, Shelf};
+use super::sorted_chunks::{Keyed, SortedChunks};
 
 pub(super) trait Key: Copy + Debug + Ord {}
 
 impl<T: Copy + Debug + Ord> Key for T {}
 
 #[derive(Clone, Debug)]
-pub(super) struct ShelfMap<K: Key, V: Copy>(Shelf<(K, V)>);
+pub(super) struct ChunkMap<K: Key, V: Copy>(SortedChunks<(K, V)>);
 
 impl<K: Key, V: Copy> Keyed for (K, V) {
     type Key = K;
@@ -24,13 +24,13 @@ impl<K: Key, V: Copy> Keyed for (K, V) {
     }
 }
 
-impl<K: Key, V: Copy> Default for ShelfMap<K, V> {
+impl<K: Key, V: Copy> Default for ChunkMap<K, V> {
     fn default() -> Self {
-        Self(Shelf::default())
+        Self(SortedChunks::default())
     }
 }
 
-impl<K: Key, V: Copy> ShelfMap<K, V> {
+impl<K: Key, V: Copy> ChunkMap<K, V> {
     pub(super) fn len(&self) -> u64 {
         self.0.len()
     }
@@ -74,13 +74,13 @@ impl<K: Key, V: Copy> ShelfMap<K, V> {
     }
 }
 
-impl<K: Key, V: Copy + PartialEq> PartialEq for ShelfMap<K, V> {
+impl<K: Key, V: Copy + PartialEq> PartialEq for ChunkMap<K, V> {
     fn eq(&self, other: &Self) -> bool {
         self.iter().eq(other.iter())
     }
 }
 
-impl<K: Key + Serialize, V: Copy + Serialize> Serialize for ShelfMap<K, V> {
+impl<K: Key + Serialize, V: Copy + Serialize> Serialize for ChunkMap<K, V> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let mut map = to.serialize_map(usize::try_from(self.len()).ok())?;
         for (key, value) in self.iter() {
@@ -90,7 +90,7 @@ impl<K: Key + Serialize, V: Copy + Serialize> Serialize for ShelfMap<K, V> {
     }
 }
 
-impl<'de, K: Key + Deserialize<'de>, V: Copy + Deserialize<'de>> Deserialize<'de> for ShelfMap<K, V> {
+impl<'de, K: Key + Deserialize<'de>, V: Copy + Deserialize<'de>> Deserialize<'de> for ChunkMap<K, V> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_map(MapVisitor(PhantomData))
     }
@@ -99,14 +99,14 @@ impl<'de, K: Key + Deserialize<'de>, V: Copy + Deserialize<'de>> Deserialize<'de
 struct MapVisitor<K, V>(PhantomData<(K, V)>);
 
 impl<'de, K: Key + Deserialize<'de>, V: Copy + Deserialize<'de>> Visitor<'de> for MapVisitor<K, V> {
-    type Value = ShelfMap<K, V>;
+    type Value = ChunkMap<K, V>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a map")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-        let mut map = ShelfMap::default();
+        let mut map = ChunkMap::default();
         while let Some((key, value)) = entries.next_entry()? {
             map.set(key, value);
         }
@@ -122,13 +122,13 @@ mod tests {
 
     #[test]
     fn it_is_stored_as_a_plain_map_and_equals_what_is_read_back() {
-        let (mut map, mut plain) = (ShelfMap::default(), BTreeMap::new());
+        let (mut map, mut plain) = (ChunkMap::default(), BTreeMap::new());
         for n in 0..3000_u32 {
             map.set(n * 7919 % 1009, n);
             plain.insert(n * 7919 % 1009, n);
         }
         let bytes = postcard::to_stdvec(&map).unwrap();
         assert_eq!(bytes, postcard::to_stdvec(&plain).unwrap());
-        assert_eq!(postcard::from_bytes::<ShelfMap<u32, u32>>(&bytes).unwrap(), map);
+        assert_eq!(postcard::from_bytes::<ChunkMap<u32, u32>>(&bytes).unwrap(), map);
     }
 }

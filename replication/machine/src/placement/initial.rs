@@ -34,14 +34,14 @@ fn fit(site: &Site) -> Fit {
 }
 
 /// The nodes of a queue that is declared on the node `here`, with its leader first.
-pub fn place(sites: &Sites, loads: &Loads, here: NodeId, wish: PlacementOptions) -> Vec<NodeId> {
-    let size = sites.attainable(wish.size);
+pub fn place(sites: &Sites, loads: &Loads, here: NodeId, options: PlacementOptions) -> Vec<NodeId> {
+    let size = sites.attainable(options.size);
     let mut candidates: Vec<_> = sites.0.iter().map(|(&node, site)| (node, fit(site), &site.zone)).collect();
     // Ties go to the nodes that follow this one, so that nodes which declare at the same moment choose differently.
     candidates.sort_by_key(|&(node, ..)| node < here);
 
     let leader = candidates.iter().min_by_key(|&&(node, fit, _)| {
-        let is_elsewhere = wish.locator == Locator::Balanced || node != here;
+        let is_elsewhere = options.locator == Locator::Balanced || node != here;
         (!fit.is_up(), fit, is_elsewhere, loads.of(node).leaders, loads.of(node).replicas)
     });
     let mut chosen = Vec::from_iter(leader.copied());

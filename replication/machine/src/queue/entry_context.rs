@@ -4,33 +4,44 @@ use super::{Blockage, Queue};
 use crate::Version;
 
 /// How many deliveries one entry takes back from consumers that have gone, and how many ready messages it dispatches.
-pub(super) const DELIVERIES_MAX: u64 = 16_384;
+pub(super) const DELIVERIES_PER_ENTRY_MAX: u64 = 16_384;
 
 /// The default sets no bound on the work.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct ThisEntry {
+pub(super) struct EntryContext {
     pub(super) blockage: Option<Blockage>,
-    /// [`Queue::is_outrun`], as the entry began.
-    pub(super) is_outrun: bool,
+    /// [`Queue::is_outbox_backed_up`], as the entry began.
+    pub(super) is_outbox_backed_up: bool,
     pub(super) requeues_left: u64,
     pub(super) dispatches_left: u64,
     /// How many items of the outbox a purge has looked at.
-    pub(super) purge_steps: usize,
+    pub(super) purged_items: usize,
 }
 
-impl Default for ThisEntry {
+impl Default for EntryContext {
     fn default() -> Self {
-        Self { blockage: None, is_outrun: false, requeues_left: u64::MAX, dispatches_left: u64::MAX, purge_steps: 0 }
+        Self {
+            blockage: None,
+            is_outbox_backed_up: false,
+            requeues_left: u64::MAX,
+            dispatches_left: u64::MAX,
+            purged_items: 0,
+        }
     }
 }
 
-impl ThisEntry {
+impl EntryContext {
     /// For the queue's next entry. Version 1 does all of its work at once.
     pub(super) fn of(queue: &Queue) -> Self {
         if queue.version < Version::V2 {
             return Self::default();
         }
-        let is_outrun = queue.is_outrun();
-        Self { is_outrun, requeues_left: DELIVERIES_MAX, dispatches_left: DELIVERIES_MAX, ..Self::default() }
+        let is_outbox_backed_up = queue.is_outbox_backed_up();
+        Self {
+            is_outbox_backed_up,
+            requeues_left: DELIVERIES_PER_ENTRY_MAX,
+            dispatches_left: DELIVERIES_PER_ENTRY_MAX,
+            ..Self::default()
+        }
     }
 }
