@@ -7,6 +7,7 @@ pub mod arguments;
 pub mod catalog;
 mod ids;
 mod maps;
+mod matching;
 mod multiset;
 mod nesting;
 pub mod placement;

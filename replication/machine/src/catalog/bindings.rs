@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::exchange::Exchange;
 use super::{Binding, BindingRef, Catalog, RemovedBindings, Resource, Vhost};
 use crate::QueueId;
+use crate::matching::{Selector, Target};
 use crate::multiset::{Multiset, insert_under, remove_under};
-use crate::routing::{Selector, Target};
 
 impl Vhost {
     /// Its bindings, in order of source. Those of the default exchange are implied, and not among them.
@@ -66,7 +66,8 @@ impl Vhost {
         let target = self.target_of(&binding.destination);
         let selector = Selector::new(&binding.key, &binding.arguments);
         let source = self.exchanges.get_mut(&binding.source).map(Arc::make_mut).expect("a binding's source exists");
-        source.router.add(&selector, &binding.destination, target);
+        let (Resource::Queue(destination_name) | Resource::Exchange(destination_name)) = &binding.destination;
+        source.router.add(&selector, destination_name, target);
         if let Some(selectors) = source.outbound.get_mut(&binding.destination) {
             return selectors.insert(selector);
         }

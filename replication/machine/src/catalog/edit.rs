@@ -6,7 +6,7 @@ use super::{
     Binding, Budget, Catalog, Change, Command, DEFAULT_VHOST, Done, ExchangeRecord, Owner, QUEUE_TYPE,
     QueueDeclaration, QueueRecord, Record, Resource, Revision, Role, VhostUpdate, connections_up_to,
 };
-use crate::routing::ExchangeKind;
+use crate::matching::ExchangeKind;
 use crate::{Origin, QueueId, Table};
 
 /// Where a virtual host that is tracing sends copies of its messages.

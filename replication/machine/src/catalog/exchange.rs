@@ -9,8 +9,8 @@ use itertools::Either;
 
 use super::{ALTERNATE_EXCHANGE, Binding, EffectivePolicy, ExchangeRecord, Resource};
 use crate::Value;
+use crate::matching::{ExchangeId, Router, Selector};
 use crate::multiset::{Multimap, Multiset};
-use crate::routing::{ExchangeId, Router, Selector};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Exchange {
@@ -29,7 +29,7 @@ impl Exchange {
     pub(super) fn new(record: ExchangeRecord, serial: u64) -> Self {
         let mut exchange = Self {
             id: Arc::new(ExchangeId { name: record.name.clone(), serial }),
-            router: Router::new(&record),
+            router: Router::new(record.kind, &record.arguments),
             record: Arc::new(record),
             outbound: Multimap::new(),
             effective_policy: Arc::default(),

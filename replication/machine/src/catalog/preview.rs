@@ -4,6 +4,7 @@ use super::{
     ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Limit, Outcome, Owner, QueueDeclaration,
     QueueRecord, RESERVED_PREFIX, Refusal, Resource, Role, Vhost, equivalence,
 };
+use crate::matching::InvalidBinding;
 use crate::{Value, Version};
 
 /// A refusal, or what the command comes to if there is nothing to do, or `None` if there is.
@@ -111,7 +112,11 @@ impl Catalog {
 
     fn preview_bind(&self, binding: &Binding, by: Owner) -> Preview {
         let source = self.check_ends(binding, by)?;
-        source.kind.check_binding(binding)?;
+        source.kind.check_binding(&binding.key, &binding.arguments).map_err(|invalid| match invalid {
+            InvalidBinding::Match(mode) => Refusal::InvalidMatch(mode),
+            InvalidBinding::WeightNotANumber(key) => Refusal::WeightNotANumber(key),
+            InvalidBinding::WeightNotPositive => Refusal::WeightNotPositive,
+        })?;
         Ok(done_if(self.vhost(&binding.vhost)?.has_binding(binding)))
     }
 

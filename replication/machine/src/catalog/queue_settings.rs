@@ -1,8 +1,8 @@
 //! From the arguments of a queue to its settings. No default drops a message.
 
-use super::{QUEUE_TYPE, QueueRecord, QueueType};
+use super::{QUEUE_TYPE, QueueRecord, QueueType, Role};
 use crate::arguments::{Arguments, Invalid, Problem, TTL_MS_MAX, type_name, unknown};
-use crate::queue::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
+use crate::queue::{DeadLetters, Deduplication, Kind, Overflow, Queue, Retry, RetryAfter, Settings};
 use crate::{Table, Value};
 
 /// The argument, of a queue or of a consumer, that bounds how long a delivery may stay unsettled.
@@ -15,6 +15,18 @@ const ROUTING_KEY: &str = "x-dead-letter-routing-key";
 const QUORUM_DELIVERY_LIMIT: u32 = 20;
 
 const RETRY_MULTIPLIER_MAX: f64 = 1000.0;
+
+impl Queue {
+    /// The queue as it is before its first entry.
+    pub fn new(record: &QueueRecord) -> Self {
+        let kind = match record.role {
+            Role::Delay => Kind::Delay,
+            Role::Named if record.auto_delete => Kind::AutoDelete,
+            Role::Named => Kind::Plain,
+        };
+        Self::with_settings(kind, record.version, (*record.settings).clone())
+    }
+}
 
 impl Settings {
     /// What a queue that is declared with these arguments does, until a policy says otherwise.

@@ -8,8 +8,8 @@ use super::{
     EffectivePolicy, Logouts, Moves, NodeTable, Permission, Policy, QueueDeclaration, Recovery, RemovedBindings,
     Review, Revision, TopicPermission, UserRecord, VhostRecord,
 };
+use crate::matching::ExchangeKind;
 use crate::queue::Settings;
-use crate::routing::ExchangeKind;
 use crate::version::{NewVariant, Since};
 use crate::{Boot, NodeId, Origin, QueueId, Table, Value, Version};
 

@@ -10,8 +10,8 @@ use super::{
     Record, Refusal, Resource, Role, Tier, TopicPermission, VhostRecord,
 };
 use crate::maps::{OrdMap, OrdSet};
+use crate::matching::ExchangeId;
 use crate::multiset::Multimap;
-use crate::routing::ExchangeId;
 use crate::{QueueId, Table};
 
 /// A namespace of exchanges and queues.

@@ -4,10 +4,12 @@
 //! auto-delete queue whose last consumer was lost with its node, and did not leave, waits for a new one. That wait is
 //! counted like `x-expires`.
 
+use std::mem::take;
+
 use serde::{Deserialize, Serialize};
 
 use super::message::Deadline;
-use super::{Kind, LeaderOp, Op, Queue, Settings};
+use super::{Counts, Kind, LeaderOp, Op, Queue, Refusal, Settings};
 use crate::session::Entry;
 use crate::{Timestamp, Version};
 
@@ -70,6 +72,39 @@ impl Queue {
             Entry { version: Version::V1, stamp, steps: vec![take_away], batches: vec![requeue_unseen] },
             Entry { version: Version::V1, stamp, steps: vec![restore], batches: Vec::new() },
         ]
+    }
+
+    pub(super) fn seal_if(&mut self, if_empty: bool, if_unused: bool) -> Result<Counts, Refusal> {
+        let found = self.counts();
+        if if_empty && found.ready + found.delayed > 0 {
+            return Err(Refusal::NotEmpty);
+        }
+        if if_unused && found.consumers > 0 {
+            return Err(Refusal::InUse);
+        }
+        self.seal();
+        Ok(found)
+    }
+
+    /// Drops everything but the outbox.
+    pub(super) fn seal(&mut self) {
+        let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
+        let Self { revision, now, ahead_ms, newest, totals, version, delivery_floor, outbox_purge, entry, .. } = *self;
+        *self = Self {
+            sealed: true,
+            revision,
+            now,
+            ahead_ms,
+            newest,
+            totals,
+            version,
+            delivery_floor,
+            outbox_purge,
+            entry,
+            sessions,
+            outbox,
+            ..Self::default()
+        };
     }
 
     pub(super) fn mark_used(&mut self) {

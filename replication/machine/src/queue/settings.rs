@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Queue;
+use super::dedup::DedupKeys;
+
 /// A queue's behaviour. Every value is safe to apply, however large.
 ///
 /// A change holds from its entry on. Messages keep the deadline and the priority that they were admitted with.
@@ -121,4 +124,28 @@ pub struct Deduplication {
     pub ttl_ms: Option<u64>,
     /// While it is among the latest this many.
     pub keys_max: Option<u64>,
+}
+
+impl Queue {
+    pub(super) fn apply_settings_revision(&mut self, revision: u64, settings: Settings) {
+        if revision > self.revision && !self.sealed {
+            self.configure(settings);
+            self.dispatch();
+        }
+        self.revision = self.revision.max(revision);
+    }
+
+    pub(super) fn configure(&mut self, settings: Settings) {
+        let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.keys_go_with_messages());
+        if key_lifetime(&settings) != key_lifetime(&self.settings) {
+            self.dedup_keys = DedupKeys::default();
+        }
+        if settings.unused_ttl_ms != self.settings.unused_ttl_ms {
+            self.used_at = self.used_at.and(Some(self.now));
+        }
+        if let Some(address) = &settings.dead_letters {
+            self.outbox.set_address(address.clone());
+        }
+        self.settings = settings;
+    }
 }

@@ -3,34 +3,16 @@
 //! This runs for every message. Once its [`Routes`] has grown, it allocates only to decode headers, to pass from one
 //! exchange to another, to walk a large index, or for several keys.
 
-mod hash;
-mod headers;
-mod router;
-mod selector;
 #[cfg(test)]
 mod tests;
-mod topic;
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-pub use hash::{HASH_HEADER, HASH_PROPERTY};
-pub use router::ExchangeKind;
-pub(crate) use router::Router;
-pub(crate) use selector::{ExchangeId, Selector, Target};
-
+use crate::QueueId;
 use crate::catalog::Vhost;
-use crate::{QueueId, Table, Value};
-
-/// What some exchanges ask of a message besides its routing keys. Nothing is asked until an exchange needs it.
-pub trait Routable {
-    /// Whether a delayed exchange should keep it: whether its terms have a `delay_ms`.
-    fn is_delayed(&self) -> bool;
-    /// Its headers.
-    fn headers(&self) -> Table;
-    /// The property that [`HASH_PROPERTY`] names, such as `message_id`.
-    fn property(&self, name: &str) -> Option<Value>;
-}
+pub use crate::matching::{ExchangeKind, HASH_HEADER, HASH_PROPERTY, Routable};
+use crate::matching::{Target, Walk};
 
 /// A step that a message takes out of an exchange.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +31,7 @@ pub enum RoutingStep<'a> {
 #[derive(Debug, Default)]
 pub struct Routes {
     queues: Vec<QueueId>,
-    walk: topic::Walk,
+    walk: Walk,
 }
 
 impl Routes {

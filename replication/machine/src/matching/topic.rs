@@ -38,7 +38,7 @@ type Nodes<'a> = SmallVec<[Node<'a>; 8]>;
 
 /// Room for the prefix that is looked up.
 #[derive(Debug, Default)]
-pub(super) struct Walk {
+pub(crate) struct Walk {
     prefix: Vec<u8>,
 }
 

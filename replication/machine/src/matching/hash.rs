@@ -4,8 +4,7 @@
 //! and the best draw wins. So shares follow the weights, the order of binding makes no difference, and a destination
 //! that comes or goes moves only the keys that it wins.
 
-use super::{Routable, Target};
-use crate::catalog::{Refusal, Resource};
+use super::{InvalidBinding, Routable, Target};
 use crate::maps::OrdMap;
 use crate::multiset::Multiset;
 use crate::{Table, Value};
@@ -36,10 +35,10 @@ struct Candidate {
 }
 
 /// A binding's weight, which is its key.
-pub(super) fn weight(key: &[u8]) -> Result<u32, Refusal> {
+pub(super) fn weight(key: &[u8]) -> Result<u32, InvalidBinding> {
     let number = str::from_utf8(key).ok().and_then(|key| key.parse::<i128>().ok());
-    match number.ok_or_else(|| Refusal::WeightNotANumber(key.to_vec()))? {
-        ..=0 => Err(Refusal::WeightNotPositive),
+    match number.ok_or_else(|| InvalidBinding::WeightNotANumber(key.to_vec()))? {
+        ..=0 => Err(InvalidBinding::WeightNotPositive),
         weight => Ok(u32::try_from(weight).unwrap_or(u32::MAX)),
     }
 }
@@ -51,9 +50,8 @@ impl RendezvousHash {
         Self { input: input.unwrap_or(HashInput::RoutingKey), candidates: OrdMap::new() }
     }
 
-    pub(super) fn add(&mut self, key: &[u8], destination: &Resource, target: Target) {
-        let (Resource::Queue(name) | Resource::Exchange(name)) = destination;
-        let new = || Candidate { seed: hash(name.as_bytes()), weights: Multiset::default() };
+    pub(super) fn add(&mut self, key: &[u8], destination_name: &str, target: Target) {
+        let new = || Candidate { seed: hash(destination_name.as_bytes()), weights: Multiset::default() };
         self.candidates.entry(target).or_insert_with(new).weights.insert(checked_weight(key));
     }
 

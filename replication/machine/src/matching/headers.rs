@@ -3,10 +3,9 @@
 //! Each binding is filed under a hash of a header that a matching message must have, so a message is compared only with
 //! the bindings that are filed under its own headers.
 
-use super::Target;
 use super::hash::{hash, hash_value, scramble};
 use super::selector::Arguments;
-use crate::catalog::Refusal;
+use super::{InvalidBinding, Target};
 use crate::multiset::{Multimap, Multiset, insert_under, remove_under};
 use crate::{Table, Value};
 
@@ -29,7 +28,7 @@ pub(super) struct Mode {
 }
 
 impl Mode {
-    pub(super) fn of_table(arguments: &Table) -> Result<Self, Refusal> {
+    pub(super) fn of_table(arguments: &Table) -> Result<Self, InvalidBinding> {
         Self::parse(arguments.get(MODE))
     }
 
@@ -37,14 +36,14 @@ impl Mode {
         Self::parse(arguments.get(MODE)).expect("a binding is checked before it is stored")
     }
 
-    fn parse(mode: Option<&Value>) -> Result<Self, Refusal> {
+    fn parse(mode: Option<&Value>) -> Result<Self, InvalidBinding> {
         let Some(mode) = mode else { return Ok(Self { needs_all: true, with_x: false }) };
         match mode.as_str() {
             Some("all") => Ok(Self { needs_all: true, with_x: false }),
             Some("any") => Ok(Self { needs_all: false, with_x: false }),
             Some("all-with-x") => Ok(Self { needs_all: true, with_x: true }),
             Some("any-with-x") => Ok(Self { needs_all: false, with_x: true }),
-            _ => Err(Refusal::InvalidMatch(mode.clone())),
+            _ => Err(InvalidBinding::Match(mode.clone())),
         }
     }
 

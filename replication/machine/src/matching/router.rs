@@ -10,9 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::hash::{self, RendezvousHash};
 use super::headers::{HeaderIndex, Mode};
 use super::topic::{Trie, Walk};
-use super::{Routable, Selector, Target};
+use super::{InvalidBinding, Routable, Selector, Target};
 use crate::Table;
-use crate::catalog::{Binding, ExchangeRecord, Refusal, Resource};
 use crate::multiset::{Multimap, Multiset, insert_under, remove_under};
 
 /// How an exchange matches messages to bindings.
@@ -51,11 +50,11 @@ impl ExchangeKind {
     }
 
     /// Whether an exchange of this kind can make sense of a binding.
-    pub(crate) fn check_binding(self, binding: &Binding) -> Result<(), Refusal> {
+    pub(crate) fn check_binding(self, key: &[u8], arguments: &Table) -> Result<(), InvalidBinding> {
         match self {
             Self::Direct | Self::Fanout | Self::Topic => Ok(()),
-            Self::Headers => Mode::of_table(&binding.arguments).map(drop),
-            Self::ConsistentHash => hash::weight(&binding.key).map(drop),
+            Self::Headers => Mode::of_table(arguments).map(drop),
+            Self::ConsistentHash => hash::weight(key).map(drop),
         }
     }
 }
@@ -78,25 +77,25 @@ enum Index {
 }
 
 impl Router {
-    pub(crate) fn new(exchange: &ExchangeRecord) -> Self {
-        let index = match exchange.kind {
+    pub(crate) fn new(kind: ExchangeKind, arguments: &Table) -> Self {
+        let index = match kind {
             ExchangeKind::Direct => Index::Direct(Multimap::new()),
             ExchangeKind::Fanout => Index::Fanout(Multiset::default()),
             ExchangeKind::Topic => Index::Topic(Trie::default()),
             ExchangeKind::Headers => Index::Headers(HeaderIndex::default()),
-            ExchangeKind::ConsistentHash => Index::ConsistentHash(RendezvousHash::new(&exchange.arguments)),
+            ExchangeKind::ConsistentHash => Index::ConsistentHash(RendezvousHash::new(arguments)),
         };
         Self { index, retired: Multimap::new() }
     }
 
-    pub(crate) fn add(&mut self, selector: &Selector, destination: &Resource, target: Target) {
+    pub(crate) fn add(&mut self, selector: &Selector, destination_name: &str, target: Target) {
         let Selector { key, arguments } = selector;
         match &mut self.index {
             Index::Direct(by_key) => insert_under(by_key, Arc::clone(key), target),
             Index::Fanout(targets) => targets.insert(target),
             Index::Topic(trie) => trie.add(key, target),
             Index::Headers(index) => index.add(arguments, &target),
-            Index::ConsistentHash(rendezvous) => rendezvous.add(key, destination, target),
+            Index::ConsistentHash(rendezvous) => rendezvous.add(key, destination_name, target),
         }
     }
 
@@ -135,7 +134,7 @@ impl Router {
     }
 
     /// Reports the target of every binding that matches, perhaps more than once.
-    pub(super) fn route<'a>(
+    pub(crate) fn route<'a>(
         &'a self,
         keys: &[impl AsRef<[u8]>],
         message: &impl Routable,

@@ -1,0 +1,146 @@
+//! Applies one log entry.
+
+use super::enqueue::BodySizes;
+use super::entry_context::EntryContext;
+use super::lifetime::{ConsumerEnd, SinceSubscribe};
+use super::{Counts, LeaderOp, Op, Outcome, Queue, Reason, Refusal, time};
+use crate::session::{Batch, Entry};
+use crate::{Boot, MessageId, NodeId, Origin, Version};
+
+impl Queue {
+    /// Applies a committed entry. `bodies` are the id and size of each message that it brings.
+    pub fn apply(&mut self, entry: Entry<Op, LeaderOp>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
+        self.version = self.version.max(entry.version);
+        self.ahead_ms = 0;
+        self.entry.0 = EntryContext::of(self);
+        for step in &entry.steps {
+            self.prepare_leader_op(step, entry.stamp);
+        }
+        // What comes back is judged by this entry's time.
+        self.now = self.now.max(entry.stamp);
+        self.continue_requeues();
+        self.continue_outbox_purge();
+        self.fire_due_timers();
+        self.catch_up_on_deliveries();
+        for step in entry.steps {
+            self.apply_leader_op(step);
+        }
+        for batch in entry.batches {
+            self.apply_batch(batch, &mut bodies);
+        }
+        self.catch_up_on_deliveries();
+        self.drop_overflow(time::ITEMS_PER_ENTRY_MAX);
+    }
+
+    /// Version 1 never puts off a requeue or a dispatch.
+    fn catch_up_on_deliveries(&mut self) {
+        if self.version >= Version::V2 {
+            self.continue_requeues();
+            self.dispatch();
+        }
+    }
+
+    fn apply_leader_op(&mut self, step: LeaderOp) {
+        match step {
+            LeaderOp::Route { address, fates } => self.outbox.route(address, fates),
+            LeaderOp::Handed { target, through } => self.outbox.handed(target, through),
+            LeaderOp::Recall { target, through } => self.recall(target, through),
+            LeaderOp::Configure { revision, settings } => self.apply_settings_revision(revision, *settings),
+            LeaderOp::Retire => self.seal(),
+            LeaderOp::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
+            LeaderOp::TimeOfDay(_)
+            | LeaderOp::Outage { .. }
+            | LeaderOp::MarkDurable
+            | LeaderOp::SkipDeliveries(_)
+            | LeaderOp::SkipHandOffs(_)
+            | LeaderOp::Blocked(_) => {}
+        }
+    }
+
+    fn apply_batch(&mut self, batch: Batch<Op>, bodies: &mut impl BodySizes) {
+        let origin = batch.origin;
+        if self.sessions.open(&batch) {
+            self.evict(origin.node, 0);
+            self.dispatch();
+        }
+        self.skip_to_session(&batch);
+        for (number, op) in batch.numbered() {
+            let mut bodies = bodies.take(op.bodies());
+            if self.sessions.is_next(origin, number) {
+                // Consumers that leave together are requeued together, and pass no messages on from one to the next.
+                let is_leaving = op.ends_consumer() && self.version >= Version::V2;
+                if !is_leaving {
+                    self.catch_up_on_deliveries();
+                }
+                let outcome = self.apply_op(origin.node, op, &mut bodies);
+                self.sessions.advance(origin.node, outcome.unwrap_or_else(|why| Some(Outcome::Refused(why))));
+                if !is_leaving {
+                    self.dispatch();
+                }
+            }
+            bodies.for_each(drop);
+        }
+    }
+
+    fn apply_op(&mut self, node: NodeId, op: Op, bodies: impl BodySizes) -> Result<Option<Outcome>, Refusal> {
+        self.expect_open()?;
+        match op {
+            Op::Settle(deliveries, how) => return Ok(self.settle_all(node, deliveries, how)),
+            Op::Commit(settlements, options) => self.commit(node, settlements, &options, bodies)?,
+            Op::Configure(settings) => {
+                self.revision = 0;
+                self.configure(*settings);
+            }
+            Op::Subscribe(consumer, subscription) => {
+                self.consumers.add((node, consumer), subscription)?;
+                self.since_subscribe = SinceSubscribe::default();
+            }
+            Op::Credit(id, bytes) => {
+                self.consumers.update((node, id), |it| it.credit_used = it.credit_used.saturating_sub(bytes));
+            }
+            Op::Prefetch(id, prefetch) => self.consumers.update((node, id), |it| it.subscription.prefetch = prefetch),
+            Op::Cancel { consumer, passed_on, requeue } => {
+                self.cancel((node, consumer), passed_on, requeue, ConsumerEnd::Left);
+                self.expect_open()?;
+            }
+            Op::Abandon { consumer, passed_on } => {
+                self.cancel((node, consumer), passed_on, true, ConsumerEnd::Lost);
+                self.expect_open()?;
+            }
+            Op::Evict { origin, next } if self.sessions.is_next(origin, next) => self.evict(origin.node, next),
+            Op::Forget(removed) if removed != node => self.remove_node(removed),
+            Op::Evict { .. } | Op::Forget(_) => {}
+            Op::Publish(options) => return Ok(self.publish(&options, bodies)),
+            Op::Offer(offer) => return Ok(Some(Outcome::Receipt(self.take_offer(&offer, bodies)))),
+            Op::Get(consumer) => return Ok(self.get(node, consumer).map(Outcome::Counts)),
+            Op::Pause { consumer, passed_on } => {
+                return Ok(Some(Outcome::Paused(self.pause((node, consumer), passed_on))));
+            }
+            Op::Inspect => return Ok(Some(Outcome::Counts(self.inspect()))),
+            Op::Purge => return Ok(Some(Outcome::Counts(self.purge()))),
+            Op::Move { messages, target, replay } => {
+                let reason = if replay { Reason::Replayed } else { Reason::Moved };
+                return Ok(Some(Outcome::Found(self.move_messages(&messages, target, reason))));
+            }
+            Op::Revoke(waits) => return Ok(Some(Outcome::Found(self.revoke(waits)))),
+            Op::Seal { if_empty, if_unused } => return Ok(Some(Outcome::Counts(self.seal_if(if_empty, if_unused)?))),
+        }
+        Ok(None)
+    }
+
+    fn inspect(&mut self) -> Counts {
+        self.mark_used();
+        self.counts()
+    }
+
+    fn expect_open(&self) -> Result<(), Refusal> {
+        if self.sealed { Err(Refusal::Gone) } else { Ok(()) }
+    }
+
+    /// A batch for the next entry, of operations that come from no node.
+    pub fn own_batch(&self, ops: Vec<Op>) -> Batch<Op> {
+        let origin = Origin { node: NodeId(0), boot: Boot(0) };
+        let first = self.sessions.progress(origin).map_or(0, |progress| progress.next);
+        Batch { origin, first, seen: first, ops }
+    }
+}
