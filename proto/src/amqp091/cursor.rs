@@ -2,7 +2,7 @@
 
 use super::NESTING_MAX;
 
-/// Why some bytes are not what they should be.
+/// Why a frame's payload cannot be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
     /// A field runs past the end.

@@ -25,28 +25,28 @@ pub enum FrameKind {
     Header = 2,
     /// A piece of a message's body.
     Body = 3,
-    /// A sign of life.
+    /// A heartbeat.
     Heartbeat = 8,
 }
 
 /// One frame, borrowed from the buffer that it was read into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame<'a> {
-    /// What it carries.
+    /// The frame's type.
     pub kind: FrameKind,
     /// Its channel, or 0 for the connection itself.
     pub channel: u16,
-    /// All between its head and its end marker.
+    /// The bytes between the frame's head and its end marker.
     pub payload: &'a [u8],
 }
 
-/// Why a stream cannot be split any further.
+/// Why the input is not a valid frame. The connection cannot continue after this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     /// No frame starts with this byte.
     #[error("unknown frame type {0}")]
     UnknownKind(u8),
-    /// A frame announces more than was agreed.
+    /// A frame is larger than the agreed `frame_max`.
     #[error("frame_too_large: {size} bytes exceed the agreed {max}")]
     TooLarge {
         /// The announced size of its payload.
@@ -54,15 +54,17 @@ pub enum FrameError {
         /// The agreed `frame_max`.
         max: u32,
     },
-    /// A frame ends in this byte.
+    /// A frame ends in this byte instead of the end marker.
     #[error("invalid frame end marker {0}")]
     BadEnd(u8),
 }
 
 impl<'a> Frame<'a> {
-    /// Takes the first frame off `input`, if all of it is there. An oversized one is refused by its head alone.
+    /// Takes the first frame off `input`, or returns `None` if the frame is incomplete. An oversized frame is refused
+    /// as soon as its head has arrived.
     ///
-    /// `frame_max` should include a frame's own 8 bytes, but some clients forget them, and RabbitMQ lets that pass.
+    /// By the specification, `frame_max` includes a frame's 8 bytes of overhead. Some clients forget them, and RabbitMQ
+    /// allows that, so only the payload is checked.
     pub fn split_off(input: &mut &'a [u8], frame_max: u32) -> Result<Option<Self>, FrameError> {
         let Some((&[kind, c0, c1, size @ ..], rest)) = input.split_first_chunk::<HEAD_BYTES>() else {
             return Ok(None);

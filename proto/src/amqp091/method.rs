@@ -4,12 +4,12 @@ use amq_protocol::protocol::{AMQPClass, basic, parse_class};
 
 use super::cursor::{Cursor, Malformed};
 
-/// The numbers of a class and of one of its methods, by which an error names its cause.
+/// A class id and a method id. An error uses it to name the method that caused it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MethodId(pub u16, pub u16);
 
 impl MethodId {
-    /// Stands in where no method is to blame.
+    /// For an error that no method caused.
     pub const NONE: Self = Self(0, 0);
     /// `basic.publish`
     pub const PUBLISH: Self = Self::basic(basic::Publish::METHOD_ID);
@@ -33,31 +33,31 @@ pub enum Method<'a> {
     Settle(Settle),
     /// `basic.qos` with a limit in bytes, a field that `amq-protocol` drops.
     QosInBytes(u32),
-    /// Any other.
+    /// Any other method, as `amq-protocol` decodes it.
     Other(AMQPClass),
 }
 
-/// The start of a message. Its names need not be UTF-8.
+/// The fields of `basic.publish`. The exchange and the routing key need not be UTF-8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Publish<'a> {
-    /// Where it goes first.
+    /// The exchange that the message is published to.
     pub exchange: &'a [u8],
-    /// What the exchange routes it by.
+    /// The message's routing key.
     pub routing_key: &'a [u8],
-    /// Whether it comes back if it reaches no queue.
+    /// Whether the message is returned if it reaches no queue.
     pub mandatory: bool,
-    /// Whether it comes back if no consumer takes it at once.
+    /// Whether the message is returned if no consumer takes it at once.
     pub immediate: bool,
 }
 
 /// A client's answer to deliveries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settle {
-    /// The delivery.
+    /// The delivery tag.
     pub tag: u64,
-    /// Whether all earlier ones are meant too. With tag 0, all are.
+    /// Whether all earlier deliveries are settled too. With tag 0, that means all deliveries.
     pub multiple: bool,
-    /// What should become of them.
+    /// What the client wants done with the deliveries.
     pub verdict: Verdict,
 }
 
@@ -68,7 +68,7 @@ pub enum Verdict {
     Ack,
     /// It should be delivered again: `basic.nack` with `requeue`.
     Requeue,
-    /// The same by `basic.reject`, which RabbitMQ takes to mean that an attempt has failed.
+    /// It should be delivered again: `basic.reject` with `requeue`, which RabbitMQ counts as a failed attempt.
     Fail,
     /// It should not be delivered again.
     Discard,
@@ -80,8 +80,8 @@ pub enum Verdict {
 pub struct MethodError(pub MethodId);
 
 impl<'a> Method<'a> {
-    /// How much larger than its frame a decoded method can be. A table within a table takes six bytes on the wire, and
-    /// a whole node of a B-tree in memory.
+    /// How many times larger than its frame a decoded method can be. A nested table takes six bytes on the wire, but a
+    /// whole B-tree node in memory.
     pub const GROWTH_MAX: usize = 128;
 
     /// Reads the payload of a method frame.
@@ -101,7 +101,8 @@ impl<'a> Method<'a> {
 
 fn publish(mut cursor: Cursor<'_>) -> Result<Publish<'_>, Malformed> {
     let _ticket = cursor.u16()?;
-    let (exchange, routing_key) = (cursor.short_string()?, cursor.short_string()?);
+    let exchange = cursor.short_string()?;
+    let routing_key = cursor.short_string()?;
     let [mandatory, immediate] = last_bits(cursor)?;
     Ok(Publish { exchange, routing_key, mandatory, immediate })
 }

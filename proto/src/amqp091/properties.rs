@@ -1,4 +1,4 @@
-//! A message's properties: checked and looked into, but never decoded and encoded again.
+//! A message's properties. They are validated and read in place, and passed on as the bytes that the publisher sent.
 
 use amq_protocol::protocol::basic;
 
@@ -18,7 +18,9 @@ impl<'a> ContentHeader<'a> {
     /// Reads the payload of a header frame.
     pub fn parse(payload: &'a [u8]) -> Result<Self, Malformed> {
         let mut cursor = Cursor(payload);
-        let (class, _weight, body_bytes) = (cursor.u16()?, cursor.u16()?, cursor.u64()?);
+        let class = cursor.u16()?;
+        let _weight = cursor.u16()?;
+        let body_bytes = cursor.u64()?;
         if class != basic::CLASS_ID {
             return Err(Malformed::ContentClass(class));
         }
@@ -26,31 +28,31 @@ impl<'a> ContentHeader<'a> {
     }
 }
 
-/// Well-formed properties, and those of them that a broker acts on.
+/// Validated properties, with the fields that a broker acts on.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Properties<'a> {
-    /// All of them as they were sent, from the flags on.
+    /// All properties as they were sent, starting with the property flags.
     pub bytes: &'a [u8],
     /// The application's headers.
     pub headers: Option<Table<'a>>,
     /// Higher goes first.
     pub priority: Option<u8>,
-    /// Which request this answers.
+    /// Identifies the request that this message answers.
     pub correlation_id: Option<&'a [u8]>,
     /// Where an answer should go.
     pub reply_to: Option<&'a [u8]>,
     /// The time to live, in milliseconds, as text.
     pub expiration: Option<&'a [u8]>,
-    /// What the publisher calls it.
+    /// The publisher's id for the message.
     pub message_id: Option<&'a [u8]>,
-    /// Seconds since the Unix epoch, by the publisher's account.
+    /// Seconds since the Unix epoch, as set by the publisher.
     pub timestamp: Option<u64>,
     /// Who the publisher claims to be.
     pub user_id: Option<&'a [u8]>,
 }
 
 impl<'a> Properties<'a> {
-    /// Checks all of `bytes`.
+    /// Validates all of `bytes`, which start with the property flags.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut cursor = Cursor(bytes);
         let mut fields = Flagged { flags: cursor.u16()?, cursor };
@@ -73,7 +75,7 @@ impl<'a> Properties<'a> {
     }
 }
 
-/// Fields that are each present only if their bit is set, from the highest down.
+/// Reads optional fields. Each is present only if its bit in `flags` is set, starting at the highest bit.
 struct Flagged<'a> {
     flags: u16,
     cursor: Cursor<'a>,

@@ -6,7 +6,7 @@ use super::cursor::Cursor;
 use super::writer::{put_long_string, put_short_string};
 use super::{Properties, Table, TableBuf, Value};
 
-/// What a property holds.
+/// The wire type of a property.
 #[derive(Clone, Copy)]
 enum PropertyType {
     Octet,
@@ -15,7 +15,7 @@ enum PropertyType {
     Table,
 }
 
-/// Every property, in the order of the wire.
+/// Every property, in wire order.
 const PROPERTIES: [(&str, PropertyType); 14] = [
     ("content_type", PropertyType::Text),
     ("content_encoding", PropertyType::Text),
@@ -36,15 +36,15 @@ const HEADERS: usize = 2;
 const REPLY_TO: usize = 6;
 const EXPIRATION: usize = 7;
 
-/// Properties that are being changed.
+/// An editable copy of a message's properties.
 #[derive(Debug)]
 pub struct Revision<'a> {
-    /// In the order of [`PROPERTIES`], without their lengths.
+    /// The bytes of each property, in the order of [`PROPERTIES`], without length prefixes.
     fields: [Option<Cow<'a, [u8]>>; PROPERTIES.len()],
 }
 
 impl<'a> Properties<'a> {
-    /// Begins a changed copy.
+    /// Makes an editable copy.
     pub fn revise(&self) -> Revision<'a> {
         let mut cursor = Cursor(self.bytes);
         let flags = cursor.u16().unwrap_or_default();
@@ -60,7 +60,7 @@ impl<'a> Properties<'a> {
 }
 
 impl<'a> Revision<'a> {
-    /// Those that are present, by name.
+    /// The properties that are present, each with its name.
     pub fn all(&self) -> impl Iterator<Item = (&'static str, Value<'_>)> {
         PROPERTIES.into_iter().zip(&self.fields).filter_map(|((name, property_type), field)| {
             let bytes = field.as_deref()?;
@@ -74,7 +74,7 @@ impl<'a> Revision<'a> {
         })
     }
 
-    /// Sets the property of this name, if there is one, or tells what its value must be.
+    /// Sets the property of this name. An unknown name is ignored. The error says what the value must be.
     pub fn set(&mut self, name: &str, value: Value<'_>) -> Result<(), &'static str> {
         let Some(index) = PROPERTIES.iter().position(|&(known, _)| known == name) else { return Ok(()) };
         let bytes = match (PROPERTIES[index].1, value) {
@@ -96,31 +96,31 @@ impl<'a> Revision<'a> {
         Ok(())
     }
 
-    /// Cuts out every header of this name.
+    /// Removes every header of this name.
     pub fn remove_header(&mut self, name: &str) {
         if let Some(headers) = &mut self.fields[HEADERS] {
             *headers = TableBuf::without(Table(headers), name).0.into();
         }
     }
 
-    /// Makes this the last header, and the only one of its name.
+    /// Appends a header, and removes any others of its name.
     pub fn set_header(&mut self, name: &str, value: Value<'_>) {
         let mut headers = TableBuf::without(Table(self.fields[HEADERS].as_deref().unwrap_or_default()), name);
         headers.push(name, value);
         self.fields[HEADERS] = Some(headers.0.into());
     }
 
-    /// The address must fit a short string.
+    /// Sets `reply_to`. The address must fit a short string.
     pub fn set_reply_to(&mut self, address: &'a [u8]) {
         self.fields[REPLY_TO] = Some(address.into());
     }
 
-    /// Lifts the time to live.
+    /// Removes `expiration`.
     pub fn remove_expiration(&mut self) {
         self.fields[EXPIRATION] = None;
     }
 
-    /// The properties, from the flags on.
+    /// The encoded properties, starting with the property flags.
     pub fn encode(&self) -> Vec<u8> {
         let present = || self.fields.iter().enumerate().filter_map(|(index, field)| Some((index, field.as_deref()?)));
         let mut bytes = present().fold(0, |flags, (index, _)| flags | flag(index)).to_be_bytes().to_vec();

@@ -8,14 +8,14 @@ use std::ops::Range;
 use super::cursor::{Cursor, Malformed};
 use super::writer::{put_long_string, put_short_string};
 
-/// How many tables and arrays may lie within each other. It bounds the stack of whoever walks them.
+/// How deep tables and arrays may be nested. It bounds the stack of any code that walks them.
 pub const NESTING_MAX: usize = 64;
 
-/// A well-formed field table, less its length.
+/// A validated field table, without its length prefix.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Table<'a>(pub(super) &'a [u8]);
 
-/// A well-formed field array, less its length.
+/// A validated field array, without its length prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Array<'a>(&'a [u8]);
 
@@ -51,7 +51,7 @@ pub enum Value<'a> {
 }
 
 impl<'a> Table<'a> {
-    /// Checks `fields` to their full depth.
+    /// Validates `fields`, including every nested table and array.
     pub fn parse(fields: &'a [u8]) -> Result<Self, Malformed> {
         Value::Table(Self(fields)).check(NESTING_MAX)?;
         Ok(Self(fields))
@@ -71,7 +71,8 @@ impl<'a> Table<'a> {
         let mut cursor = Cursor(self.0);
         iter::from_fn(move || {
             let start = self.0.len() - cursor.0.len();
-            let (name, value) = (cursor.short_string().ok()?, Value::read(&mut cursor).ok()?);
+            let name = cursor.short_string().ok()?;
+            let value = Value::read(&mut cursor).ok()?;
             Some((name, value, start..self.0.len() - cursor.0.len()))
         })
     }
@@ -86,7 +87,7 @@ impl<'a> Array<'a> {
 }
 
 impl TableBuf {
-    /// The bytes of every field of `table` that has another name.
+    /// A copy of `table` without the fields of this name.
     pub fn without(table: Table<'_>, name: &str) -> Self {
         let kept = table.spans().filter(|(other, ..)| *other != name.as_bytes());
         Self(kept.flat_map(|(.., span)| &table.0[span]).copied().collect())
@@ -98,12 +99,12 @@ impl TableBuf {
         value.write(&mut self.0);
     }
 
-    /// What has been written.
+    /// The table so far.
     pub fn as_table(&self) -> Table<'_> {
         Table(&self.0)
     }
 
-    /// The same, as a field's value.
+    /// The table so far, as a field's value.
     pub fn as_value(&self) -> Value<'_> {
         Value::Table(self.as_table())
     }
@@ -115,7 +116,7 @@ impl ArrayBuf {
         value.write(&mut self.0);
     }
 
-    /// What has been written.
+    /// The array so far, as a field's value.
     pub fn as_value(&self) -> Value<'_> {
         Value::Array(Array(&self.0))
     }
@@ -124,7 +125,9 @@ impl ArrayBuf {
 impl<'a> FromIterator<Value<'a>> for ArrayBuf {
     fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
         let mut bytes = Vec::new();
-        values.into_iter().for_each(|value| value.write(&mut bytes));
+        for value in values {
+            value.write(&mut bytes);
+        }
         Self(bytes)
     }
 }
@@ -149,7 +152,7 @@ impl<'a> Value<'a> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
-    /// Its type tag and its bytes.
+    /// The value's type tag, followed by its bytes.
     pub fn encode(self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.write(&mut bytes);
@@ -207,7 +210,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Checks all that the value holds, through at most `levels` of nesting.
+    /// Validates the contents of a table or an array, which may be nested at most `levels` deep.
     fn check(self, levels: usize) -> Result<(), Malformed> {
         let (mut cursor, named) = match self {
             Self::Table(Table(fields)) => (Cursor(fields), true),

@@ -1,4 +1,4 @@
-//! Holds the hand-written codec against `amq-protocol`, and against input that the library cannot express.
+//! Compares the hand-written codec with `amq-protocol`, and tests input that the library cannot express.
 
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame, WriteContext, gen_frame};
 use amq_protocol::protocol::basic::{self, AMQPMethod as Basic};
@@ -200,7 +200,8 @@ proptest! {
         let publish = basic::Publish {
             exchange: exchange.clone(), routing_key: key.clone(), mandatory: first, immediate: second,
         };
-        let (exchange, routing_key) = (exchange.as_str().as_bytes(), key.as_str().as_bytes());
+        let exchange = exchange.as_str().as_bytes();
+        let routing_key = key.as_str().as_bytes();
         let read = Publish { exchange, routing_key, mandatory: first, immediate: second };
         let settle = |multiple, verdict| Method::Settle(Settle { tag, multiple, verdict });
         let [nacked, rejected] = if second { [Verdict::Requeue, Verdict::Fail] } else { [Verdict::Discard; 2] };
@@ -222,7 +223,8 @@ proptest! {
         delivery_tag: u64, redelivered: bool, message_count: u32,
         body_bytes in prop_oneof![Just(0), 4087..4090_usize, 1..9000_usize],
     ) {
-        let (body, properties) = (vec![0xCE; body_bytes], encoded(sent.clone()));
+        let body = vec![0xCE; body_bytes];
+        let properties = encoded(sent.clone());
         let content = Content {
             exchange: exchange.as_str().as_bytes(),
             routing_key: routing_key.as_str().as_bytes(),
@@ -234,7 +236,8 @@ proptest! {
         writer.get_ok(1, delivery_tag, redelivered, message_count, &content);
         writer.return_unroutable(1, &content);
 
-        let (x, key) = (|| exchange.clone(), || routing_key.clone());
+        let x = || exchange.clone();
+        let key = || routing_key.clone();
         let methods = [
             Basic::Deliver(basic::Deliver {
                 consumer_tag, delivery_tag, redelivered, exchange: x(), routing_key: key(),

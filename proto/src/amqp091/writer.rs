@@ -1,7 +1,7 @@
 //! Encodes the frames that a server sends.
 //!
-//! Besides the frequent methods, all that repeat a client's text are written by hand: `amq-protocol` accepts a NUL in
-//! a short string, but fails to write one.
+//! The frequent methods are written by hand for speed. So are all methods that repeat a client's text, because
+//! `amq-protocol` reads a NUL in a short string but fails to write one.
 
 use amq_protocol::frame::WriteContext;
 use amq_protocol::protocol::{AMQPClass, basic, channel, connection, gen_class, queue};
@@ -15,13 +15,13 @@ const SHORT_STRING_BYTES_MAX: usize = u8::MAX as usize;
 /// A message as it goes to a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Content<'a> {
-    /// Where it was published.
+    /// The exchange that the message was published to.
     pub exchange: &'a [u8],
-    /// What it was published with.
+    /// The routing key that the message was published with.
     pub routing_key: &'a [u8],
-    /// Encoded, from the flags on.
+    /// The encoded properties, starting with the property flags.
     pub properties: &'a [u8],
-    /// All of it: the writer splits it into frames.
+    /// The whole body. The writer splits it into frames.
     pub body: &'a [u8],
 }
 
@@ -44,7 +44,7 @@ impl FrameWriter {
         self.buffer.len()
     }
 
-    /// The bytes that wait to be sent. Whoever sends them takes them off the front.
+    /// The bytes that wait to be sent. The caller removes those that it has sent from the front.
     pub fn buffer(&mut self) -> &mut BytesMut {
         &mut self.buffer
     }
@@ -92,7 +92,7 @@ impl FrameWriter {
         self.method_frame(channel, MethodId::basic(basic::CancelOk::METHOD_ID), |out| put_short_string(out, consumer));
     }
 
-    /// `basic.cancel`, wanting no answer.
+    /// `basic.cancel` with `no-wait`.
     pub fn cancel(&mut self, channel: u16, consumer: &str) {
         self.method_frame(channel, MethodId::basic(basic::Cancel::METHOD_ID), |out| {
             put_short_string(out, consumer);
