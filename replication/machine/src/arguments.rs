@@ -1,6 +1,7 @@
-//! Reads the arguments of a request, one type at a time, and refuses an invalid one in RabbitMQ's words.
+//! Reads the arguments of a request by type, and refuses an invalid one with RabbitMQ's error text.
 //!
-//! An argument that RabbitMQ would act on is honoured or refused, never ignored. Any other is kept.
+//! An argument that RabbitMQ would act on is honoured or refused, never ignored. Unknown arguments are stored as given.
+//! The list of queue arguments is in `catalog/queue_settings.rs`.
 
 use std::ops::RangeInclusive;
 
@@ -50,13 +51,13 @@ impl Problem {
 /// An argument that is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid {
-    /// Its name.
+    /// The argument's name.
     pub name: &'static str,
-    /// What is wrong with it.
+    /// Why its value is refused.
     pub problem: Problem,
 }
 
-/// The arguments of one request. Each method returns `None` for one that is absent.
+/// The arguments of one request. Each reader returns `None` if the argument is absent.
 #[derive(Clone, Copy)]
 pub struct Arguments<'a>(pub &'a Table);
 
@@ -92,7 +93,7 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// What one of some words stands for. Any other word is `otherwise`.
+    /// The value that `words` gives for the argument's text. Any other text is refused with the message `otherwise`.
     pub(crate) fn choice<T: Copy>(self, name: &'static str, words: &[(&str, T)], otherwise: &'static str) -> Read<T> {
         self.read(name, |value| {
             let given = bytes(value)?;
@@ -100,7 +101,7 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// One of some words. `what` is how an error speaks of any other.
+    /// The argument's text, if it is among `words`. Any other text is refused as an unsupported `what`.
     pub(crate) fn word(self, name: &'static str, words: &[&str], what: &'static str) -> Read<&'a str> {
         self.read(name, |value| {
             let given = bytes(value)?;
@@ -109,7 +110,7 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// Refuses the first of these that is present.
+    /// Refuses the first of `names` that is present, as an argument that only streams have.
     pub fn refuse_streams(self, names: &[&'static str]) -> Result<(), Invalid> {
         match names.iter().find(|name| self.0.contains_key(**name)) {
             Some(name) => Err(Invalid { name, problem: Problem::Streams }),

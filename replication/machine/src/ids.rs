@@ -1,4 +1,4 @@
-//! The names by which replicas agree on things.
+//! The ids, and the timestamp, that replicas share.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ numbers! {
     QueueId,
     /// A message's place in its queue. A requeued message keeps it, and so keeps its turn.
     MessageId,
-    /// A taker of messages, unique within one boot of its node.
+    /// A consumer or a single get. Unique within one boot of its node.
     ConsumerId,
     /// One attempt to deliver a message to a node. Never reused, so a late ack cannot settle a redelivery.
     DeliveryId,
@@ -27,11 +27,11 @@ numbers! {
     Timestamp,
 }
 
-/// One boot of one node: what a session, a consumer or an exclusive queue belongs to.
+/// One boot of one node. Sessions, consumers and exclusive queues belong to an origin, and end with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin {
     /// The node.
     pub node: NodeId,
-    /// Which of its starts.
+    /// Which start of the node.
     pub boot: Boot,
 }

@@ -7,16 +7,16 @@ use itertools::{Either, Itertools};
 
 use crate::maps::OrdMap;
 
-/// Up to so many items are kept in a slice, which each change copies.
+/// Up to this many items are kept in a slice, which each change copies. More go into a tree.
 const SLICE_ITEMS_MAX: usize = 32;
 
-/// One item takes no memory of its own, and a clone costs the same however many there are.
+/// A single item needs no allocation, and a clone takes constant time at any size.
 #[derive(Clone, Debug)]
 pub(crate) enum Multiset<T: Ord> {
     One(T),
     /// Sorted.
     Few(Arc<[T]>),
-    /// How often it holds each. No count is 0.
+    /// Each item with its count, which is never 0.
     Many(Arc<OrdMap<T, usize>>),
 }
 
@@ -46,7 +46,7 @@ impl<T: Ord + Clone> Multiset<T> {
         }
     }
 
-    /// Takes an item out once. Returns whether it was there.
+    /// Removes one occurrence of an item. Returns whether there was one.
     pub(crate) fn remove(&mut self, item: &T) -> bool {
         if let Self::Many(counts) = self {
             let counts = Arc::make_mut(counts);
@@ -77,7 +77,7 @@ impl<T: Ord + Clone> Multiset<T> {
         self.size() == 0
     }
 
-    /// About how many items it holds: in a large one, repeats are not counted.
+    /// An estimate of the number of items: a large multiset counts equal items once.
     pub(crate) fn size(&self) -> usize {
         match self {
             Self::Many(counts) => counts.len(),
@@ -101,7 +101,7 @@ impl<T: Ord + Clone> Multiset<T> {
         }
     }
 
-    /// The same, without those that are less than `first`.
+    /// Each item once, in order, starting at `first`.
     pub(crate) fn iter_from(&self, first: T) -> impl Iterator<Item = &T> {
         match self {
             Self::Many(counts) => Either::Left(counts.range(first..).map(|(item, _)| item)),
@@ -130,7 +130,9 @@ pub(crate) type Multimap<K, T> = OrdMap<K, Multiset<T>>;
 pub(crate) fn insert_under<K: Ord + Clone, T: Ord + Clone>(map: &mut Multimap<K, T>, key: K, item: T) {
     match map.get_mut(&key) {
         Some(items) => items.insert(item),
-        None => _ = map.insert(key, Multiset::One(item)),
+        None => {
+            map.insert(key, Multiset::One(item));
+        }
     }
 }
 
@@ -160,8 +162,9 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn it_agrees_with_a_sorted_list(steps in prop::collection::vec((prop::bool::weighted(0.6), 0..12_u8), 200)) {
-            let (mut multiset, mut list) = (Multiset::default(), Vec::new());
+        fn a_multiset_agrees_with_a_sorted_list(steps in prop::collection::vec((prop::bool::weighted(0.6), 0..12_u8), 200)) {
+            let mut multiset = Multiset::default();
+            let mut list = Vec::new();
             for (adds, item) in steps {
                 if adds {
                     multiset.insert(item);

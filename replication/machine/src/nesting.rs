@@ -1,4 +1,5 @@
-//! Bounds the decoding of types that hold themselves, where two bytes a level would otherwise overflow the stack.
+//! Limits how deep recursive types are decoded. A level takes only two bytes, so a short input could overflow the
+//! stack.
 
 use std::cell::Cell;
 
@@ -7,20 +8,20 @@ use serde::{Deserialize, Deserializer};
 
 /// Above what a client can write: AMQP's tables stop at 64 levels, and JSON at 128.
 const VALUE_LEVELS_MAX: usize = 160;
-/// Nothing puts one batch in another.
+/// Warren never nests batches, so a small limit is enough.
 const BATCH_LEVELS_MAX: usize = 4;
 
 thread_local! {
-    /// It is 0 between any two decodings, so none depends on another.
+    /// The current depth. It returns to 0 after each decoding, so no decoding affects another.
     static LEVELS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Decodes what a value holds.
+/// Decodes the contents of an array or a table.
 pub(crate) fn in_value<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, D::Error> {
     descend(from, VALUE_LEVELS_MAX)
 }
 
-/// Decodes what a batch of commands holds, or its refusal.
+/// Decodes the commands of a batch, or the refusal of one of them.
 pub(crate) fn in_batch<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, D::Error> {
     descend(from, BATCH_LEVELS_MAX)
 }
@@ -43,7 +44,8 @@ mod tests {
 
     /// Whether `leaf` is decoded from within so many levels of `wrap`.
     fn decodes<T: Serialize + DeserializeOwned>(leaf: T, wrap: fn(T) -> T, levels: usize) -> bool {
-        let (bare, wrapped) = (postcard::to_stdvec(&leaf).unwrap(), postcard::to_stdvec(&wrap(leaf)).unwrap());
+        let bare = postcard::to_stdvec(&leaf).unwrap();
+        let wrapped = postcard::to_stdvec(&wrap(leaf)).unwrap();
         let level = wrapped.strip_suffix(&bare[..]).unwrap();
         postcard::from_bytes::<T>(&[level.repeat(levels), bare].concat()).is_ok()
     }
@@ -54,7 +56,8 @@ mod tests {
             [|inner| Value::Array(vec![inner]), |inner| Value::Table(Table::from([(String::new(), inner)]))];
         for (beyond, expected) in [(1_000_000, false), (1, false), (0, true)] {
             assert_eq!(wraps.map(|wrap| decodes(Value::Void, wrap, VALUE_LEVELS_MAX + beyond)), [expected; 2]);
-            let (command, levels) = (Command::DeleteUser(String::new()), BATCH_LEVELS_MAX + beyond);
+            let command = Command::DeleteUser(String::new());
+            let levels = BATCH_LEVELS_MAX + beyond;
             assert_eq!(decodes(command, |inner| Command::Batch(vec![inner]), levels), expected);
             let in_batch = |inner| Refusal::InBatch { index: 0, refusal: Box::new(inner) };
             assert_eq!(decodes(Refusal::NoVhost, in_batch, levels), expected);

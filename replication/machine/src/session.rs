@@ -1,11 +1,11 @@
-//! Exactly-once operations over a network that loses and repeats them.
+//! Applies each operation exactly once, over a network that loses and repeats messages.
 //!
-//! Each node numbers its operations on a machine, and resends until it is answered. The machine keeps the next number
-//! that it expects, and each outcome until the node says that it has seen it.
+//! A node numbers the operations that it sends to a machine, and resends them until they are answered. For each node,
+//! the machine stores the next number that it expects, and keeps every outcome until the node reports having seen it.
 //!
 //! Invariants:
 //! - A node's operations are applied in order, each once.
-//! - Nothing from an earlier boot is applied after something from a later one.
+//! - No operation from an earlier boot of a node is applied after one from a later boot.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -13,46 +13,47 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Boot, NodeId, Origin, Timestamp, Version};
 
-/// The command in a log entry: the batches that reached the leader while the last entry was in flight.
+/// One log entry: the batches that reached the leader while the previous entry was being replicated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry<Op, LeaderOp> {
-    /// The cluster's version, as its leader knew it. It is stored as the entry's format, so the codec fills it in.
+    /// The cluster's version, as the leader knew it. The codec fills this in from the format that the entry is stored
+    /// in.
     #[serde(skip)]
     pub version: Version,
-    /// The leader's clock. It is the only time that a machine may go by.
+    /// The leader's clock when it proposed the entry. A machine uses no other time.
     pub stamp: Timestamp,
-    /// What the leader does of its own accord.
+    /// The leader's own operations. They are applied before the batches.
     pub steps: Vec<LeaderOp>,
-    /// In the order of their arrival.
+    /// The nodes' operations, in the order in which they reached the leader.
     pub batches: Vec<Batch<Op>>,
 }
 
 /// Consecutive operations of one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Batch<Op> {
-    /// Whose they are.
+    /// The node that sent the batch.
     pub origin: Origin,
-    /// The number of the first.
+    /// The number of the first operation.
     pub first: u64,
-    /// The node has seen the outcomes of all before this number.
+    /// The node has seen the outcomes of all operations with a lower number.
     pub seen: u64,
     /// The operations.
     pub ops: Vec<Op>,
 }
 
 impl<Op> Batch<Op> {
-    /// Each operation with its number, for as long as there are numbers.
+    /// Each operation with its number. Operations whose number would overflow are left out.
     pub fn numbered(self) -> impl Iterator<Item = (u64, Op)> {
         (self.first..=u64::MAX).zip(self.ops)
     }
 }
 
-/// How far a node's operations have come. It says everything that the node may have missed.
+/// How far a node's operations have been applied. It holds every answer that the node may have missed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress<Outcome> {
-    /// All before this number are applied.
+    /// All operations with a lower number are applied.
     pub next: u64,
-    /// The outcomes that it has not yet acknowledged, by number.
+    /// The outcomes that the node has not yet acknowledged, each with the number of its operation.
     pub outcomes: VecDeque<(u64, Outcome)>,
 }
 
@@ -73,12 +74,14 @@ impl<Outcome> Default for Sessions<Outcome> {
 }
 
 impl<Outcome> Sessions<Outcome> {
-    /// Notes who a batch is from and what it has seen. Returns true if that ends the session of an earlier boot.
+    /// Opens the session of a batch's origin if that is new, and drops the outcomes that the node has seen. Returns
+    /// true if this replaces the session of an earlier boot.
     pub fn open<Op>(&mut self, batch: &Batch<Op>) -> bool {
         let (boot, progress) = self.0.entry(batch.origin.node).or_insert((batch.origin.boot, Progress::default()));
         let restarted = *boot < batch.origin.boot;
         if restarted {
-            (*boot, *progress) = (batch.origin.boot, Progress::default());
+            *boot = batch.origin.boot;
+            *progress = Progress::default();
         }
         if *boot == batch.origin.boot {
             progress.outcomes.drain(..progress.outcomes.partition_point(|&(number, _)| number < batch.seen));
@@ -86,8 +89,8 @@ impl<Outcome> Sessions<Outcome> {
         restarted
     }
 
-    /// Has an open session expect the first operation that its node has not seen applied, if it expects an earlier one.
-    /// Returns true if so, which takes a machine that has lost committed entries.
+    /// Skips to `batch.seen` if the node has seen more operations applied than the machine has. Returns true if so,
+    /// which happens only after the machine has lost committed entries.
     pub fn skip_to_seen<Op>(&mut self, batch: &Batch<Op>) -> bool {
         match self.0.get_mut(&batch.origin.node) {
             Some((boot, progress)) if *boot == batch.origin.boot && progress.next < batch.seen => {
@@ -98,7 +101,7 @@ impl<Outcome> Sessions<Outcome> {
         }
     }
 
-    /// Whether this operation is the one to apply now, and neither a repeat nor beyond a gap.
+    /// Whether this operation is to be applied now. False for a repeat, and for an operation after a gap.
     pub fn is_next(&self, origin: Origin, number: u64) -> bool {
         self.progress(origin).is_some_and(|progress| progress.next == number)
     }
@@ -106,7 +109,9 @@ impl<Outcome> Sessions<Outcome> {
     /// Records that the node's next operation has been applied.
     pub fn advance(&mut self, node: NodeId, outcome: Option<Outcome>) {
         let (_, progress) = self.0.get_mut(&node).expect("the session is open");
-        progress.outcomes.extend(outcome.map(|outcome| (progress.next, outcome)));
+        if let Some(outcome) = outcome {
+            progress.outcomes.push_back((progress.next, outcome));
+        }
         progress.next += 1;
     }
 
@@ -115,7 +120,7 @@ impl<Outcome> Sessions<Outcome> {
         self.0.remove(&node);
     }
 
-    /// Where this boot's session stands, if it is the node's latest.
+    /// The progress of this boot's session, unless a later boot has replaced it.
     pub fn progress(&self, origin: Origin) -> Option<&Progress<Outcome>> {
         self.0.get(&origin.node).filter(|(boot, _)| *boot == origin.boot).map(|(_, progress)| progress)
     }
@@ -125,7 +130,7 @@ impl<Outcome> Sessions<Outcome> {
         self.0.get(&node).map(|(_, progress)| progress.next)
     }
 
-    /// Each session, and the number that it expects.
+    /// Each session, with the next number that it expects.
     pub fn iter(&self) -> impl Iterator<Item = (Origin, u64)> {
         self.0.iter().map(|(&node, (boot, progress))| (Origin { node, boot: *boot }, progress.next))
     }

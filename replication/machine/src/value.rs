@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Named values. The order in which a client wrote them makes no difference.
 pub type Table = BTreeMap<String, Value>;
 
-/// An argument or a header. Whoever decodes one from a client bounds its nesting.
+/// The value of an argument or a header. Code that decodes one from a client must limit its nesting.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Value {
     /// Present, but without a value.

@@ -28,17 +28,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 /// A version of the cluster: the format of what it stores and sends, and what applying an entry does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Version {
-    /// That of release 0.1.0.
+    /// The version of release 0.1.0.
     #[default]
     V1 = 1,
-    /// The first whose bytes name their version.
+    /// The first version whose encoded bytes start with a version prefix.
     V2 = 2,
 }
 
 impl Version {
-    /// All that this release reads, oldest first.
+    /// Every version that this release reads, oldest first.
     pub const ALL: [Self; 2] = [Self::V1, Self::V2];
-    /// The newest of them.
+    /// The newest version that this release knows.
     pub const LATEST: Self = Self::V2;
 
     /// The version with this number, if this release knows it.
@@ -46,7 +46,7 @@ impl Version {
         Self::ALL.into_iter().find(|version| version.number() == number)
     }
 
-    /// How files, peers and people refer to it.
+    /// The number by which files, peers and operators refer to the version.
     pub const fn number(self) -> u32 {
         self as u32
     }
@@ -59,7 +59,7 @@ impl fmt::Display for Version {
 }
 
 thread_local! {
-    /// It is the latest between any two calls of [`in_format`], so none depends on another.
+    /// The format being encoded or decoded. Outside [`in_format`] it is the latest, so no call affects another.
     static FORMAT: Cell<Version> = const { Cell::new(Version::LATEST) };
 }
 

@@ -7,20 +7,21 @@ use serde::{Deserialize, Serialize};
 
 use super::{Pattern, PatternError, QueueType};
 
-/// Counts the changes to everything in this file. While it stands still, earlier verdicts on access hold.
+/// Counts the changes to virtual hosts, users, permissions and limits. A cached access check is valid while it is
+/// unchanged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Revision(pub u64);
 
-/// A virtual host, without what is in it.
+/// A virtual host's own properties, without its contents.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VhostRecord {
     /// Its name.
     pub name: String,
-    /// When it was created, which tells it from an earlier one of its name.
+    /// The revision at which it was created, which tells it from an earlier virtual host of the same name.
     pub since: Revision,
-    /// For people.
+    /// Free text for operators.
     pub description: String,
-    /// For people.
+    /// Labels for operators.
     pub tags: Vec<String>,
     /// The type of queues that are declared without one.
     pub default_queue_type: Option<QueueType>,
@@ -28,7 +29,7 @@ pub struct VhostRecord {
     pub tracing: bool,
     /// Whether deleting it is refused.
     pub protected: bool,
-    /// On its connections and its queues.
+    /// The limits on its connections and its queues.
     pub limits: Limits,
 }
 
@@ -63,13 +64,13 @@ impl VhostUpdate {
 pub struct UserRecord {
     /// Their name.
     pub name: String,
-    /// When they were created, which tells them from an earlier user of their name.
+    /// The revision at which the user was created, which tells them from an earlier user of the same name.
     pub since: Revision,
-    /// Without it no password lets them in.
+    /// With `None`, the user cannot log in with any password.
     pub password: Option<PasswordHash>,
     /// Some of these give access to the management API.
     pub tags: Vec<String>,
-    /// On their connections and their channels.
+    /// The limits on their connections and their channels.
     pub limits: Limits,
 }
 
@@ -84,17 +85,18 @@ pub struct UserUpdate {
 
 impl UserUpdate {
     pub(super) fn applied_to(self, old: UserRecord) -> UserRecord {
-        let (password, tags) = (self.password.unwrap_or(old.password), self.tags.unwrap_or(old.tags));
+        let password = self.password.unwrap_or(old.password);
+        let tags = self.tags.unwrap_or(old.tags);
         UserRecord { name: self.name, password, tags, ..old }
     }
 }
 
-/// What a password is checked against. The catalog makes nothing of either field.
+/// What a password is checked against. The catalog only stores it.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PasswordHash {
     /// The name of the algorithm.
     pub algorithm: String,
-    /// What came of it, with the salt.
+    /// The salt and the hash.
     pub hash: Vec<u8>,
 }
 
@@ -104,19 +106,19 @@ impl fmt::Debug for PasswordHash {
     }
 }
 
-/// Something of which there may be only so many.
+/// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Limit {
-    /// Of a virtual host or a user.
+    /// The connections of a virtual host or a user.
     Connections,
-    /// Of a user.
+    /// The channels of a user.
     Channels,
-    /// Of a virtual host.
+    /// The queues of a virtual host.
     Queues,
 }
 
 impl Limit {
-    /// What operators call it.
+    /// The limit's name in the API.
     pub fn name(self) -> &'static str {
         match self {
             Self::Connections => "max-connections",
@@ -126,7 +128,7 @@ impl Limit {
     }
 }
 
-/// Whom a limit is on, by name.
+/// The virtual host or the user that a limit applies to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LimitScope {
     /// A virtual host.
@@ -140,17 +142,17 @@ pub enum LimitScope {
 pub struct Limits(BTreeMap<Limit, i64>);
 
 impl Limits {
-    /// How many there may be, unless any number may.
+    /// The limit's value, or `None` if there is no limit.
     pub fn get(&self, limit: Limit) -> Option<u64> {
         self.0.get(&limit).and_then(|&value| value.try_into().ok())
     }
 
-    /// As they were set. A negative one allows any number.
+    /// The limits as they were set. A negative value means no limit.
     pub fn iter(&self) -> impl Iterator<Item = (Limit, i64)> {
         self.0.iter().map(|(&limit, &value)| (limit, value))
     }
 
-    /// Whether none has been set.
+    /// Whether no limit has been set.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -175,9 +177,9 @@ pub enum Right {
 /// Lets a user into a virtual host, and says which names they may use there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permission {
-    /// Whom.
+    /// The user.
     pub user: String,
-    /// Where.
+    /// The virtual host.
     pub vhost: String,
     /// The names on which they have [`Right::Configure`].
     pub configure: Pattern,
@@ -194,7 +196,7 @@ impl Permission {
         Self { user: user.to_owned(), vhost: vhost.to_owned(), configure, write, read }
     }
 
-    /// Whether it gives this right on the queue or exchange of this name.
+    /// Whether the permission gives this right on the queue or exchange of this name.
     pub fn allows(&self, right: Right, name: &str) -> bool {
         let pattern = match right {
             Right::Configure => &self.configure,
@@ -205,10 +207,10 @@ impl Permission {
     }
 }
 
-/// Narrows the keys that a user may use on one topic exchange. Without one, they may use any.
+/// Restricts the routing keys that a user may use on one topic exchange. A user without one may use any key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicPermission {
-    /// Whom.
+    /// The user.
     pub user: String,
     /// The exchange's virtual host.
     pub vhost: String,
@@ -221,12 +223,12 @@ pub struct TopicPermission {
 }
 
 impl TopicPermission {
-    /// Checks one of its patterns, in which `{username}` and `{vhost}` stand for those names.
+    /// Parses the pattern of a topic permission, in which `{username}` and `{vhost}` stand for those names.
     pub fn pattern(source: &str, user: &str, vhost: &str) -> Result<Pattern, PatternError> {
         Pattern::with_variables(source, &[("username", user), ("vhost", vhost)])
     }
 
-    /// Whether it gives this right with this key.
+    /// Whether the permission gives this right with this routing key.
     pub fn allows(&self, right: Right, key: &[u8]) -> bool {
         match right {
             Right::Configure => false,
@@ -236,7 +238,7 @@ impl TopicPermission {
     }
 }
 
-/// The empty pattern matches everything, but is how one writes "nothing".
+/// As a regular expression the empty pattern matches everything, but in a permission it means "nothing".
 fn grants(pattern: &Pattern, name: &[u8]) -> bool {
     !pattern.as_str().is_empty() && pattern.matches(name)
 }

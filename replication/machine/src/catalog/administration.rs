@@ -1,7 +1,7 @@
-//! Judges and carries out what operators ask for: virtual hosts, users, permissions, limits, policies and parameters.
+//! Operators' commands: virtual hosts, users, permissions, limits, policies and parameters.
 //!
-//! Each command comes down to a few records that are put or removed, so one [`Plan`] serves both to judge it and to
-//! carry it out.
+//! Each such command puts or removes a few records. So one [`Plan`] serves both to preview the command and to execute
+//! it.
 
 use std::sync::Arc;
 
@@ -16,13 +16,13 @@ use crate::Version;
 /// What the patterns of all policies in a virtual host may cost together, since each new name meets them all.
 const POLICY_COST_MAX: Cost = Cost { steps: 4_000_000, size: 500_000 };
 
-/// What a command comes down to.
+/// The records that a command puts or removes.
 #[expect(clippy::large_enum_variant, reason = "one is made for each command, and none is kept")]
 enum Plan {
     Nothing,
-    /// The record as it is, if it exists, and as it should be.
+    /// The old record, if there is one, and the new.
     Put(Option<Record>, Record),
-    /// In this order.
+    /// The records to remove, in this order.
     Remove(Vec<Record>),
 }
 
@@ -111,7 +111,7 @@ impl Catalog {
         let old = vhost.policy(new.tier, &new.name);
         let before = vhost.policy_cost();
         let after = before + new.pattern.cost() - old.map(|old| old.pattern.cost()).unwrap_or_default();
-        // A virtual host that came from version 1 above the limit can still have its policies changed.
+        // Version 1 had no limit. A virtual host that is already above it may make changes that cost no more.
         let is_too_costly =
             after.steps > before.steps.max(POLICY_COST_MAX.steps) || after.size > before.size.max(POLICY_COST_MAX.size);
         if is_too_costly && self.version() >= Version::V2 {
@@ -192,7 +192,7 @@ impl Edit<'_> {
         self.follow_up(record);
     }
 
-    /// What else changes because this record has come, changed or gone.
+    /// Makes the changes that follow from putting or removing this record.
     fn follow_up(&mut self, record: &Record) {
         match record {
             Record::Policy(policy) => self.review_policy(policy),
@@ -208,7 +208,8 @@ impl Edit<'_> {
         }
     }
 
-    /// Removes all that is in a virtual host. The indexes of its bindings are left as they are, and go with it.
+    /// Removes the contents of a virtual host. The indexes of its bindings are not updated, since they are dropped with
+    /// it.
     fn empty_vhost(&mut self, name: &str) {
         let vhost = Arc::clone(&self.catalog.vhosts[name]);
         for exchange in vhost.exchanges.values() {
@@ -217,7 +218,7 @@ impl Edit<'_> {
         if self.catalog.stores_exchange_policies() {
             self.changes.extend(vhost.exchange_policy_records().map(Change::Remove));
         }
-        // Messages are handed off within a virtual host, so nothing is left to drain.
+        // No queue needs to drain, because its targets are all in the same virtual host.
         while let Some(id) = self.catalog.vhosts[name].queue_ids.get_min() {
             self.remove(Record::Queue(QueueRecord::clone(&self.catalog.queues[id])));
         }

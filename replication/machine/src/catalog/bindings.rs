@@ -1,7 +1,7 @@
-//! The bindings of a virtual host, indexed from both ends.
+//! The bindings of a virtual host, indexed by source and by destination.
 //!
-//! When a queue or an exchange is deleted, all bindings between it and one other end go in one step. The routers of
-//! their sources then pass over them, until [`Catalog::sweep`] has freed their memory.
+//! A deleted queue or exchange can have millions of bindings, so deleting it takes only one step for each source. The
+//! routers of those sources skip the dead bindings until [`Catalog::sweep`] has removed them, a few at a time.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::matching::{Selector, Target};
 use crate::multiset::{Multiset, insert_under, remove_under};
 
 impl Vhost {
-    /// Its bindings, in order of source. Those of the default exchange are implied, and not among them.
+    /// The virtual host's bindings, in order of source. The implicit bindings of the default exchange are not included.
     pub fn bindings(&self) -> impl Iterator<Item = BindingRef> {
         self.exchanges.values().flat_map(|exchange| exchange.bindings())
     }
@@ -32,7 +32,7 @@ impl Vhost {
         self.find_exchange(source).map(|source| source.bindings_to(destination)).into_iter().flatten()
     }
 
-    /// Those of them that have this key.
+    /// The [`Self::bindings_between`] two ends that have this key.
     pub fn bindings_with_key(&self, source: &str, destination: &Resource, key: &[u8]) -> Vec<BindingRef> {
         self.find_exchange(source).map(|source| source.bindings_with_key(destination, key)).unwrap_or_default()
     }
@@ -62,6 +62,7 @@ impl Vhost {
         sources.map(|source| source.name.as_str())
     }
 
+    /// Adds a binding to both indexes, and to the router of its source.
     pub(super) fn link(&mut self, binding: &Binding) {
         let target = self.target_of(&binding.destination);
         let selector = Selector::new(&binding.key, &binding.arguments);
@@ -79,6 +80,7 @@ impl Vhost {
         insert_under(&mut self.inbound, destination, Arc::clone(&source.id));
     }
 
+    /// Undoes [`Self::link`].
     pub(super) fn unlink(&mut self, binding: &Binding) {
         let target = self.target_of(&binding.destination);
         let selector = Selector::new(&binding.key, &binding.arguments);
@@ -90,7 +92,7 @@ impl Vhost {
         }
     }
 
-    /// Removes all bindings from one of its sources to a destination that is about to be deleted.
+    /// Removes all bindings from one source to a destination that is about to be deleted.
     pub(super) fn unlink_destination(&mut self, source: &str, destination: &Resource) -> RemovedBindings {
         let target = self.target_of(destination);
         let source = self.exchanges.get_mut(source).map(Arc::make_mut).expect("a binding's source exists");
@@ -112,7 +114,7 @@ impl Vhost {
         RemovedBindings::from_exchange(source)
     }
 
-    /// The id by which routers know a queue. A recovery gives the queue a new id, and leaves its bindings as they are.
+    /// The id by which routers know a queue. A recovery gives a queue a new id, but does not rewrite its bindings.
     pub(super) fn routed_id(&self, id: QueueId) -> QueueId {
         self.routed_ids.get(&id).copied().unwrap_or(id)
     }
@@ -134,13 +136,17 @@ impl Vhost {
         }
     }
 
-    /// Returns how much of `bindings_max` is left.
+    /// Frees up to `bindings_max` dead bindings, and returns how much of that number is left.
     fn sweep(&mut self, mut bindings_max: usize) -> usize {
         while bindings_max > 0
             && let Some(name) = self.unswept.get_min().cloned()
         {
-            let router =
-                &mut self.exchanges.get_mut(&name).map(Arc::make_mut).expect("it is listed while it exists").router;
+            let router = &mut self
+                .exchanges
+                .get_mut(&name)
+                .map(Arc::make_mut)
+                .expect("a deleted exchange is not in `unswept`")
+                .router;
             bindings_max = router.sweep(bindings_max);
             if router.is_swept() {
                 self.unswept.remove(&name);
@@ -151,14 +157,14 @@ impl Vhost {
 }
 
 impl Catalog {
-    /// Adds a binding to a catalog that is being rebuilt, and that has had all its other records from
-    /// [`Self::from_records`]. So the bindings need never be in memory as records all at once.
+    /// Adds a binding to a catalog that [`Self::from_records`] has rebuilt from all its other records. A loader can so
+    /// add bindings one by one, and never hold all their records at once.
     pub fn restore_binding(&mut self, binding: &Binding) {
         self.vhost_mut(&binding.vhost).link(binding);
     }
 
-    /// Frees the memory of up to `bindings_max` bindings whose destination has been deleted. Nothing else shows whether
-    /// that has happened, so each replica does it at its own pace.
+    /// Frees up to `bindings_max` bindings whose destination has been deleted. Sweeping changes no result of any
+    /// command, so each replica does it at its own pace.
     pub fn sweep(&mut self, mut bindings_max: usize) {
         while bindings_max > 0
             && let Some(name) = self.unswept.get_min().cloned()

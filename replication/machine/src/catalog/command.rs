@@ -13,22 +13,23 @@ use crate::{Origin, QueueId, Table, Value};
 /// A change to the catalog.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    /// A node has started: the exclusive queues of its earlier boots end. The first of these founds the catalog.
+    /// A node has started, so the exclusive queues of its earlier boots are deleted. A cluster's first such command
+    /// also creates the default virtual host.
     Arrive(Origin),
-    /// A node has been out of reach for too long: its exclusive queues of this and earlier boots end.
+    /// A node has been out of reach for too long, so the exclusive queues of this and earlier boots are deleted.
     Abandon(Origin),
-    /// A connection has closed: its exclusive queues end.
+    /// A connection has closed, so its exclusive queues are deleted.
     Disconnect(Owner),
     /// Creates a queue, unless an equivalent one exists.
     DeclareQueue(QueueDeclaration),
-    /// Deletes one declaration of a queue, if it still exists, with its bindings. One that may still have messages to
-    /// hand off lives on, hidden and draining.
+    /// Deletes a queue with its bindings, if it still exists. A queue that may have messages to hand off is only
+    /// hidden, and drains until [`Self::ForgetQueue`].
     DeleteQueue(QueueId),
     /// Removes a queue for good, with its data. Its own leader asks for this once it has nothing left to hand off.
     ForgetQueue(QueueId),
-    /// Has a queue drain when it is deleted, since messages are about to be moved out of it.
+    /// Makes a queue drain when it is deleted, because messages are about to be moved out of it.
     ExpectHandOffs(QueueId),
-    /// Changes where things live.
+    /// Changes the mode of nodes, or the nodes of a queue.
     Place(Placing),
     /// Creates an exchange, unless an equivalent one exists.
     DeclareExchange(ExchangeRecord),
@@ -36,21 +37,21 @@ pub enum Command {
     DeleteExchange {
         /// Its virtual host.
         vhost: String,
-        /// Its name there.
+        /// The exchange's name.
         name: String,
         /// Refuse if it is the source of a binding.
         if_unused: bool,
     },
     /// Adds a binding, unless it exists.
     Bind {
-        /// Both of its ends must exist.
+        /// The binding. Both of its ends must exist.
         binding: Binding,
         /// Who asks: only its owner may bind an exclusive queue.
         by: Owner,
     },
     /// Removes a binding, if it exists.
     Unbind {
-        /// As it was bound.
+        /// The binding, exactly as it was added.
         binding: Binding,
         /// Who asks: only its owner may unbind an exclusive queue.
         by: Owner,
@@ -65,38 +66,38 @@ pub enum Command {
     PutUser(UserUpdate),
     /// Deletes a user with their permissions.
     DeleteUser(String),
-    /// Sets or clears a limit. What is already over it stays.
+    /// Sets or clears a limit. Connections and queues that are already over it stay.
     SetLimit {
-        /// On whom.
+        /// The virtual host or the user.
         holder: LimitScope,
-        /// On what.
+        /// Which limit.
         limit: Limit,
-        /// `None` clears it.
+        /// The new value. `None` clears the limit.
         value: Option<i64>,
     },
     /// Sets a user's permission in a virtual host. Both must exist.
     PutPermission(Permission),
-    /// Shuts a user out of a virtual host.
+    /// Removes a user's permission in a virtual host.
     DeletePermission {
-        /// Whom.
+        /// The user.
         user: String,
-        /// Where.
+        /// The virtual host.
         vhost: String,
     },
     /// Sets a user's permission on a topic exchange. The user and the virtual host must exist.
     PutTopicPermission(TopicPermission),
     /// Removes a user's topic permissions in a virtual host.
     DeleteTopicPermissions {
-        /// Whose.
+        /// The user.
         user: String,
-        /// Where.
+        /// The virtual host.
         vhost: String,
-        /// Only the one on this exchange.
+        /// If given, only the permission on this exchange is removed.
         exchange: Option<String>,
     },
     /// Creates or replaces a policy, and applies it to what exists.
     PutPolicy(Policy),
-    /// Deletes a policy, and lifts it from what exists.
+    /// Deletes a policy, and updates the queues and exchanges that it applied to.
     DeletePolicy {
         /// Its virtual host.
         vhost: String,
@@ -109,20 +110,20 @@ pub enum Command {
     PutGlobalParameter(GlobalParameter),
     /// Removes a global parameter.
     DeleteGlobalParameter(String),
-    /// Carries out these commands in order, or none of them if one is refused.
+    /// Executes these commands in order, or none of them if one is refused.
     Batch(#[serde(deserialize_with = "crate::nesting::in_batch")] Vec<Command>),
-    /// Ends a login before its time.
+    /// Ends a login before it expires.
     LogOut {
-        /// Whose.
+        /// The user.
         user: String,
-        /// Which.
+        /// The login.
         login: LoginId,
     },
     /// Gives a queue that has lost its majority a new id, and a new group of one replica.
     RecoverQueue(#[serde(with = "NewVariant::<2>")] RecoveryOrder),
     /// Deletes an exclusive queue that another node has been unable to reach for too long, so that its owner is told.
     AbandonQueue(#[serde(with = "NewVariant::<2>")] QueueId),
-    /// Applies the policies of this virtual host to more of the queues and exchanges that are waiting for that.
+    /// Continues the [`Review`](super::Review) of this virtual host.
     ContinueReview(#[serde(with = "NewVariant::<2>")] String),
 }
 
@@ -131,38 +132,38 @@ pub enum Command {
 pub struct QueueDeclaration {
     /// Its virtual host.
     pub vhost: String,
-    /// Taken as it is: names that the server makes up have the prefix that clients may not use.
+    /// Not checked here, because server-generated names have the prefix that clients may not use.
     pub name: String,
     /// Compared on a redeclare, unless the queue is exclusive.
     pub durable: bool,
     /// Whether it goes with its last consumer.
     pub auto_delete: bool,
-    /// Already validated.
+    /// The arguments, already validated.
     pub arguments: Table,
     /// What those arguments ask for.
     pub settings: Box<Settings>,
-    /// Where it lives if it is new.
+    /// Its nodes, if the queue is new.
     pub home: Home,
 }
 
-/// What came of a command.
+/// The result of a command.
 pub type Outcome = Result<Done, Refusal>;
 
-/// What a command that succeeded has to tell.
+/// The result of a command that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Done {
     /// The catalog is as the command asked.
     Applied,
     /// The queue that was declared exists.
     Queue {
-        /// Which declaration it is.
+        /// The queue's id.
         id: QueueId,
         /// Whether this command created it.
         created: bool,
     },
-    /// What an operator's command put was new.
+    /// An operator's command created something new.
     Created,
-    /// What an operator's command was to delete did not exist.
+    /// An operator's command found nothing to delete.
     Absent,
 }
 
@@ -178,7 +179,7 @@ pub enum Refusal {
         /// Its name.
         queue: String,
     },
-    /// The node of the would-be owner has restarted since it sent the command.
+    /// The node that declared an exclusive queue has restarted since.
     OwnerGone,
     /// The queue or exchange exists, and differs from the declaration.
     Inequivalent(Box<Difference>),
@@ -215,11 +216,11 @@ pub enum Refusal {
     InvalidMatch(Value),
     /// The key of a binding to a consistent-hash exchange, which is its weight, is not an integer.
     WeightNotANumber(Vec<u8>),
-    /// That weight is 0 or less.
+    /// The weight of a binding to a consistent-hash exchange is 0 or less.
     WeightNotPositive,
-    /// The virtual host has as many queues as it may.
+    /// The virtual host has reached its `max-queues`.
     QueueLimit {
-        /// The one that was declared.
+        /// The name that was declared.
         queue: String,
         /// The limit.
         max: u64,
@@ -230,21 +231,21 @@ pub enum Refusal {
     NoUser(String),
     /// One command of a batch was refused.
     InBatch {
-        /// Its place, counting from 0.
+        /// The command's index in the batch.
         index: usize,
-        /// Why.
+        /// Why the command was refused.
         #[serde(deserialize_with = "crate::nesting::in_batch")]
         refusal: Box<Refusal>,
     },
-    /// The virtual host has as many queues as it may, and a delayed exchange needs one.
+    /// The virtual host has reached its `max-queues`, and a delayed exchange needs a hidden queue.
     DelayedExchangeLimit {
-        /// The one that was declared.
+        /// The name that was declared.
         #[serde(with = "NewVariant::<2>")]
         exchange: String,
         /// The limit.
         max: u64,
     },
-    /// With this policy, those of the virtual host would together cost too much to match against a name.
+    /// With this policy, matching a name against all policies of the virtual host would cost too much.
     #[serde(with = "NewUnitVariant::<2>")]
     PoliciesTooCostly,
 }
@@ -256,8 +257,8 @@ pub struct Difference {
     pub resource: Resource,
     /// `type`, `durable`, `auto_delete`, `internal`, or the name of an argument.
     pub field: String,
-    /// What the declaration has there.
+    /// The field's value in the new declaration.
     pub received: Option<Value>,
-    /// What the catalog has there.
+    /// The field's value in the catalog.
     pub current: Option<Value>,
 }

@@ -1,4 +1,4 @@
-//! Carries out a command that the preview has let through, as records put and removed.
+//! Executes a command that has passed the preview, by putting and removing records.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ pub const STANDARD_EXCHANGES: [(&str, ExchangeKind); 7] = [
     (TRACE_EXCHANGE, ExchangeKind::Topic),
 ];
 
-/// A catalog that cannot be changed without the change being noted.
+/// Changes a catalog, and reports each change to its records in `changes`.
 pub(super) struct Edit<'a> {
     pub(super) catalog: &'a mut Catalog,
     pub(super) changes: &'a mut Vec<Change>,
@@ -41,7 +41,9 @@ impl Edit<'_> {
                 return Done::Queue { id: self.create_queue(declaration, Role::Named), created: true };
             }
             Command::DeleteQueue(id) => self.delete_queue(id),
-            Command::ForgetQueue(id) => drop(self.forget_queue(id)),
+            Command::ForgetQueue(id) => {
+                self.forget_queue(id);
+            }
             Command::ExpectHandOffs(id) => {
                 let old = QueueRecord::clone(&self.catalog.queues[&id]);
                 self.replace(Record::Queue(old.clone()), Record::Queue(QueueRecord { expects_hand_offs: true, ..old }));
@@ -108,12 +110,19 @@ impl Edit<'_> {
 
     fn create_exchange(&mut self, exchange: ExchangeRecord) {
         if let Some(home) = exchange.delay.clone() {
-            let (vhost, name) = (exchange.vhost.clone(), exchange.name.clone());
-            let (arguments, settings) = Default::default();
-            let hidden = QueueDeclaration { vhost, name, durable: true, auto_delete: false, arguments, settings, home };
+            let hidden = QueueDeclaration {
+                vhost: exchange.vhost.clone(),
+                name: exchange.name.clone(),
+                durable: true,
+                auto_delete: false,
+                arguments: Table::new(),
+                settings: Box::default(),
+                home,
+            };
             self.create_queue(hidden, Role::Delay);
         }
-        let (vhost, name) = (exchange.vhost.clone(), exchange.name.clone());
+        let vhost = exchange.vhost.clone();
+        let name = exchange.name.clone();
         self.put(Record::Exchange(exchange));
         self.apply_policies_to_new_exchange(&vhost, &name);
     }
@@ -138,7 +147,8 @@ impl Edit<'_> {
         queue.version = self.catalog.version();
         if let Some(default_type) = default_type {
             queue.arguments.insert(QUEUE_TYPE.to_owned(), default_type.name().into());
-            // The type decides only whether there is a delivery limit by default, which takes dead letters.
+            // The declared settings did not know the type. The type adds a default delivery limit to a queue with dead
+            // letters, so such a queue needs a first revision of its settings.
             queue.settings_revision = queue.settings.dead_letters.is_some().into();
         }
         if role == Role::Named {
@@ -157,7 +167,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Their node is not there to drain them.
+    /// Removes exclusive queues whose node has gone. They cannot drain, because their only replica was on that node.
     fn forget_local_queues(&mut self, up_to: Origin, gone: impl Fn(Owner) -> bool) {
         let owned = self.catalog.owned_by(connections_up_to(up_to));
         for (_, id) in owned.filter(|&(owner, _)| gone(owner)).collect::<Vec<_>>() {
@@ -169,6 +179,7 @@ impl Edit<'_> {
         }
     }
 
+    /// Removes a queue, or hides it if it may have messages to hand off.
     fn delete_queue(&mut self, id: QueueId) {
         let queue = self.forget_queue(id);
         if queue.hands_off() {
@@ -176,6 +187,7 @@ impl Edit<'_> {
         }
     }
 
+    /// Removes a queue with its bindings, and returns its record.
     fn forget_queue(&mut self, id: QueueId) -> QueueRecord {
         let queue = QueueRecord::clone(&self.catalog.queues[&id]);
         if queue.is_visible() {
@@ -189,7 +201,7 @@ impl Edit<'_> {
     /// Deletes exchanges, then the auto-delete exchanges that led only to them, and so on.
     fn delete_exchanges(&mut self, vhost: &str, mut to_delete: Vec<String>) {
         while let Some(name) = to_delete.pop() {
-            // In a cycle, an exchange can be doomed twice.
+            // In a cycle of bindings, an exchange can be listed twice.
             let Some(exchange) = self.catalog.vhosts[vhost].find_exchange(&name) else { continue };
             let record = ExchangeRecord::clone(&exchange.record);
             self.set_exchange_policy(vhost, &name, Arc::default());
@@ -211,7 +223,8 @@ impl Edit<'_> {
         }
     }
 
-    /// Removes the bindings to what is about to be deleted, and names the auto-delete exchanges that have lost their last.
+    /// Removes the bindings to a destination that is about to be deleted. Returns the auto-delete exchanges that have
+    /// lost their last binding.
     fn unbind_all_to(&mut self, vhost: &str, destination: &Resource) -> Vec<String> {
         let mut sources: Vec<_> = self.catalog.vhosts[vhost].sources_of(destination).map(str::to_owned).collect();
         for source in &sources {
@@ -234,7 +247,7 @@ impl Edit<'_> {
         self.changes.push(Change::Put(record));
     }
 
-    /// For a record that keeps its place in every index, and whatever refers to it.
+    /// Replaces a record with one that has the same key. The indexes that refer to it stay as they are.
     pub(super) fn replace(&mut self, old: Record, new: Record) {
         self.changes.push(Change::Remove(old));
         self.put(new);

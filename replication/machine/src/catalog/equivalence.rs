@@ -1,4 +1,5 @@
-//! When declaring something again counts as declaring the same thing. Fields are compared in RabbitMQ's order.
+//! Whether a redeclare agrees with the queue or exchange that exists. Fields are compared in RabbitMQ's order, so that
+//! the same difference is reported.
 
 use super::{
     ALTERNATE_EXCHANGE, Difference, ExchangeRecord, QUEUE_TYPE, QueueDeclaration, QueueRecord, QueueType, Refusal,
@@ -6,7 +7,7 @@ use super::{
 };
 use crate::{Table, Value};
 
-/// The arguments of a queue that must agree, besides its type. Any other may differ.
+/// The queue arguments on which a redeclare must agree, besides the type. Any other may differ.
 const QUEUE_ARGUMENTS: [&str; 22] = [
     "x-expires",
     "x-message-ttl",
@@ -42,7 +43,7 @@ pub(super) fn of_queue(
         return Err(Refusal::Locked { queue: current.name.clone() });
     }
     let compare = Comparison(Resource::Queue(current.name.clone()));
-    // An exclusive queue ends with its connection, whatever it was declared as.
+    // Durability means nothing for an exclusive queue, which ends with its connection.
     if current.home.owner().is_none() {
         compare.field("durable", received.durable, current.durable)?;
     }

@@ -1,6 +1,6 @@
-//! An exchange with the bindings of which it is the source.
+//! An exchange, with the bindings of which it is the source.
 //!
-//! There may be millions of bindings, so none is kept as a [`Binding`]: the names of its ends are shared.
+//! There may be millions of bindings, so none is kept as a [`Binding`], which has its own copy of three names.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,12 +20,12 @@ pub(crate) struct Exchange {
     /// Its bindings, by destination.
     pub(super) outbound: Multimap<Arc<Resource>, Selector>,
     pub(super) effective_policy: Arc<EffectivePolicy>,
-    /// Where it sends what none of its bindings match. That exchange need not exist.
+    /// The exchange that gets the messages which no binding matches. It need not exist.
     pub(crate) alternate: Option<String>,
 }
 
 impl Exchange {
-    /// One that no policy has been applied to.
+    /// An exchange with no bindings and no policy.
     pub(super) fn new(record: ExchangeRecord, serial: u64) -> Self {
         let mut exchange = Self {
             id: Arc::new(ExchangeId { name: record.name.clone(), serial }),
@@ -45,7 +45,7 @@ impl Exchange {
         self.effective_policy = effective_policy;
     }
 
-    /// In order of destination, key and arguments.
+    /// The exchange's bindings, in order of destination, key and arguments.
     pub(super) fn bindings(&self) -> impl Iterator<Item = BindingRef> {
         self.outbound.iter().flat_map(|(destination, selectors)| refer_to(&self.record, destination, selectors.iter()))
     }
@@ -55,7 +55,7 @@ impl Exchange {
         found.flat_map(|(destination, selectors)| refer_to(&self.record, destination, selectors.iter()))
     }
 
-    /// Those to a destination that differ only in their arguments.
+    /// The bindings with this destination and key. They differ only in their arguments.
     pub(super) fn bindings_with_key(&self, destination: &Resource, key: &[u8]) -> Vec<BindingRef> {
         let Some((destination, selectors)) = self.outbound.get_key_value(destination) else { return Vec::new() };
         let from_key = selectors.iter_from(Selector::new(key, &crate::Table::new()));
@@ -84,7 +84,7 @@ pub struct BindingRef {
 }
 
 impl BindingRef {
-    /// Where it leads.
+    /// The queue or exchange that the binding leads to.
     pub fn destination(&self) -> &Resource {
         &self.destination
     }
@@ -101,15 +101,16 @@ impl BindingRef {
     }
 }
 
-/// Bindings that have gone with one of their ends. Making this takes no time for each of them, but dropping it may.
+/// The bindings that were removed with a queue or an exchange. Making this takes constant time, but dropping it may
+/// free every binding.
 #[derive(Clone)]
 pub struct RemovedBindings(Removed);
 
 #[derive(Clone)]
 enum Removed {
-    /// All of an exchange.
+    /// All bindings from one exchange.
     From(Arc<Exchange>),
-    /// All between two ends.
+    /// All bindings from one exchange to one destination.
     Between(Arc<ExchangeRecord>, Arc<Resource>, Multiset<Selector>),
 }
 
@@ -122,7 +123,7 @@ impl RemovedBindings {
         Self(Removed::Between(Arc::clone(&source.record), destination, selectors))
     }
 
-    /// Each of them.
+    /// Each removed binding.
     pub fn bindings(&self) -> impl Iterator<Item = BindingRef> {
         match &self.0 {
             Removed::From(source) => Either::Left(source.bindings()),

@@ -1,4 +1,4 @@
-//! Short ways to say things to a catalog, for tests.
+//! Short constructors of commands and records, for tests.
 
 use super::{
     ApplyTo, Binding, Catalog, Command, DEFAULT_VHOST, ExchangeRecord, Home, Outcome, Owner, Pattern, Policy,
@@ -87,7 +87,7 @@ impl<F: Fn() -> Table> Routable for Sample<F> {
 }
 
 impl Catalog {
-    /// A founded catalog with the queues `q1`, `q2` and `q3`, whose ids are 1, 2 and 3.
+    /// A bootstrapped catalog with the queues `q1`, `q2` and `q3`, whose ids are 1, 2 and 3.
     pub(crate) fn sample() -> Self {
         let mut catalog = Self::default();
         catalog.given([Command::Arrive(CLIENT.origin)]);

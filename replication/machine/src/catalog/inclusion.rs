@@ -22,7 +22,7 @@ const CACHE_BYTES: usize = 8 << 20;
 /// Whether an outer pattern matches every name that an inner one does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Inclusion {
-    /// It does.
+    /// The outer pattern matches every name that the inner one does.
     Holds,
     /// Only the inner pattern matches this name.
     Counterexample(Vec<u8>),
@@ -31,7 +31,7 @@ pub enum Inclusion {
 }
 
 impl Pattern {
-    /// Whether this pattern matches every name that `inner` does. Large patterns take long, so hold no lock.
+    /// Whether this pattern matches every name that `inner` does. This can be slow, so call it without holding a lock.
     pub fn includes(&self, inner: &Self) -> Inclusion {
         if self == inner {
             return Inclusion::Holds;
@@ -52,7 +52,7 @@ impl Pattern {
 /// A pattern has no automaton, or a bound was reached.
 struct TooComplex;
 
-/// Where an automaton stands after some start of a name.
+/// The state of an automaton after a prefix of a name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     /// The pattern has matched, and so matches however the name goes on.
@@ -70,7 +70,8 @@ impl Automaton {
         let expr = pattern.parse().filter(is_regular).ok_or(TooComplex)?;
         let mut source = String::new();
         expr.to_str(&mut source, 0);
-        // Clearing a full cache would give the ids of known states to others, so it is an error instead.
+        // Clearing a full cache would reuse the ids of states that the search has seen, so a full cache is an error
+        // instead.
         let config = DFA::config().cache_capacity(CACHE_BYTES).minimum_cache_clear_count(Some(0));
         let dfa = DFA::builder()
             .configure(config)

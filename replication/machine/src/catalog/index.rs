@@ -1,4 +1,4 @@
-//! Enters a record in the catalog's indexes, and takes it out of them.
+//! Adds a record to the catalog's indexes, or removes it from them.
 
 use std::sync::Arc;
 
@@ -10,7 +10,9 @@ impl Catalog {
         match record {
             Record::Version(version) => self.version = Some(version),
             Record::LastQueueId(id) => self.last_queue_id = Some(id),
-            Record::Node(Origin { node, boot }) => _ = self.boots.insert(node, boot),
+            Record::Node(Origin { node, boot }) => {
+                self.boots.insert(node, boot);
+            }
             Record::Vhost(record) => {
                 let vhost = self.vhosts.entry(record.name.clone()).or_default();
                 Arc::make_mut(vhost).record = Arc::new(record);
@@ -26,12 +28,22 @@ impl Catalog {
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).link(&binding),
             Record::NodeTable(node_table) => self.placement.node_table = Some(node_table),
-            Record::Abandoned(node, id) => _ = self.abandoned.insert(node, id),
-            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.insert((owner, id)),
-            Record::Recovery(recovery) => _ = self.recoveries.insert(recovery.old, recovery),
+            Record::Abandoned(node, id) => {
+                self.abandoned.insert(node, id);
+            }
+            Record::AbandonedQueue(owner, id) => {
+                self.abandoned_queues.insert((owner, id));
+            }
+            Record::Recovery(recovery) => {
+                self.recoveries.insert(recovery.old, recovery);
+            }
             Record::AccessHistory(access_history) => self.access_history = Some(access_history),
-            Record::User(user) => _ = self.users.insert(user.name.clone(), user),
-            Record::Logouts(it) => _ = self.logouts.insert(it.user.clone(), it),
+            Record::User(user) => {
+                self.users.insert(user.name.clone(), user);
+            }
+            Record::Logouts(it) => {
+                self.logouts.insert(it.user.clone(), it);
+            }
             Record::Permission(it) => {
                 self.grants.insert((it.user.clone(), it.vhost.clone()));
                 self.vhost_mut(&it.vhost).permissions.insert(it.user.clone(), it);
@@ -44,8 +56,12 @@ impl Catalog {
             Record::ExchangeRuling { vhost, exchange, effective_policy } => {
                 self.vhost_mut(&vhost).set_exchange_policy(&exchange, effective_policy);
             }
-            Record::Review(review) => _ = self.reviews.insert(review.vhost.clone(), review),
-            Record::GlobalParameter(parameter) => _ = self.parameters.insert(parameter.name.clone(), parameter),
+            Record::Review(review) => {
+                self.reviews.insert(review.vhost.clone(), review);
+            }
+            Record::GlobalParameter(parameter) => {
+                self.parameters.insert(parameter.name.clone(), parameter);
+            }
         }
     }
 
@@ -53,7 +69,9 @@ impl Catalog {
         match record {
             Record::Version(_) => self.version = None,
             Record::LastQueueId(_) => self.last_queue_id = None,
-            Record::Node(origin) => _ = self.boots.remove(&origin.node),
+            Record::Node(origin) => {
+                self.boots.remove(&origin.node);
+            }
             Record::Vhost(vhost) => {
                 self.vhosts.remove(&vhost.name);
                 self.unswept.remove(&vhost.name);
@@ -69,12 +87,22 @@ impl Catalog {
             }
             Record::Binding(binding) => self.vhost_mut(&binding.vhost).unlink(binding),
             Record::NodeTable(_) => self.placement.node_table = None,
-            Record::Abandoned(node, _) => _ = self.abandoned.remove(node),
-            Record::AbandonedQueue(owner, id) => _ = self.abandoned_queues.remove(&(*owner, *id)),
-            Record::Recovery(recovery) => _ = self.recoveries.remove(&recovery.old),
+            Record::Abandoned(node, _) => {
+                self.abandoned.remove(node);
+            }
+            Record::AbandonedQueue(owner, id) => {
+                self.abandoned_queues.remove(&(*owner, *id));
+            }
+            Record::Recovery(recovery) => {
+                self.recoveries.remove(&recovery.old);
+            }
             Record::AccessHistory(_) => self.access_history = None,
-            Record::User(user) => _ = self.users.remove(&user.name),
-            Record::Logouts(it) => _ = self.logouts.remove(&it.user),
+            Record::User(user) => {
+                self.users.remove(&user.name);
+            }
+            Record::Logouts(it) => {
+                self.logouts.remove(&it.user);
+            }
             Record::Permission(it) => {
                 self.vhost_mut(&it.vhost).permissions.remove(&it.user);
                 self.remove_grant_if_unused(&it.user, &it.vhost);
@@ -86,9 +114,13 @@ impl Catalog {
             Record::ExchangeRuling { vhost, exchange, .. } => {
                 self.vhost_mut(vhost).set_exchange_policy(exchange, Arc::default());
             }
-            Record::Review(review) => _ = self.reviews.remove(&review.vhost),
+            Record::Review(review) => {
+                self.reviews.remove(&review.vhost);
+            }
             Record::Policy(policy) => self.vhost_mut(&policy.vhost).remove_policy(policy),
-            Record::GlobalParameter(parameter) => _ = self.parameters.remove(&parameter.name),
+            Record::GlobalParameter(parameter) => {
+                self.parameters.remove(&parameter.name);
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! Logins that have been ended before their time. Those that are in force are stored nowhere.
+//! Logins that were ended before they expired. Valid logins are signed tokens, and are not stored.
 
 use std::collections::BTreeSet;
 
@@ -6,15 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 
-/// How many are remembered for one user.
+/// How many ended logins are remembered for one user.
 const LOGOUTS_MAX: usize = 64;
 
-/// Tells a login from its user's others. They are ordered by when they expire.
+/// Identifies one of a user's logins. Ids are ordered by expiry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LoginId {
-    /// When it ends by itself.
+    /// When the login expires.
     pub expires: Timestamp,
-    /// Random.
+    /// A random number.
     pub nonce: u64,
 }
 

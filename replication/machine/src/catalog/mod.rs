@@ -1,19 +1,36 @@
-//! The catalog: what exists in the cluster, and where it lives.
+//! The catalog: the state machine of what exists in the cluster, and on which nodes.
 //!
-//! A command is first judged without touching anything ([`Catalog::preview`]), and only then carried out, as records
-//! put and removed. Everything else here is an index of those records.
+//! The catalog's state is a set of [`Record`]s, and every map in [`Catalog`] is an index of them. A [`Command`] is
+//! applied in two steps. [`Catalog::preview`] checks it without changing anything, and answers it if it is refused or
+//! already in effect. Otherwise `edit.rs` executes it, by putting and removing records. Each such [`Change`] is
+//! reported to the caller, which stores it.
 //!
-//! A clone shares its memory with the original, and takes no time for what the catalog holds. So whoever needs long for
-//! reading it or for changing it works on a clone, and holds no lock.
+//! A clone of the catalog takes constant time, and shares its memory with the original. So a slow reader or writer
+//! works on a clone, and holds no lock.
 //!
-//! Invariants:
-//! - Both ends of every binding exist, and so does the virtual host of every record and the user of every permission.
-//! - Every queue that clients can see has the ruling that its virtual host's policies give it, unless a
-//!   [`Review`] has yet to reach it.
+//! # Invariants
+//!
+//! - Both ends of every binding exist, and so do the virtual host of every record and the user of every permission.
+//! - Every visible queue has the effective policy that the policies of its virtual host give it, unless a [`Review`]
+//!   has yet to reach it.
 //! - A delayed exchange has exactly one hidden queue.
-//! - A queue id is given out once.
+//! - A queue id is never reused.
 //! - The version never falls.
 //! - A refused command changes nothing.
+//!
+//! # The files
+//!
+//! | Concern | Files |
+//! | --- | --- |
+//! | What is asked, and what is stored | `command.rs`, `record.rs` |
+//! | Checking a command | `preview.rs`, `equivalence.rs` |
+//! | Executing a command | `edit.rs`, `administration.rs`, `recovery.rs` |
+//! | The indexes | `index.rs`, `vhost.rs`, `exchange.rs`, `bindings.rs` |
+//! | Queue arguments | `queue_settings.rs` |
+//! | Policies | `policy.rs`, `review.rs` |
+//! | Users and permissions | `access.rs`, `logouts.rs` |
+//! | The regular expressions of both | `pattern/`, `inclusion.rs` |
+//! | Nodes, and moves of replicas | `placement/` |
 
 mod access;
 mod administration;
@@ -69,7 +86,7 @@ use crate::{Boot, NodeId, Origin, QueueId, Value, Version};
 /// The virtual host that a new cluster has.
 pub const DEFAULT_VHOST: &str = "/";
 
-/// Starts the names that only the server may give.
+/// The prefix of the names that only the server may create.
 pub const RESERVED_PREFIX: &str = "amq.";
 
 /// The catalog's state.
@@ -78,13 +95,15 @@ pub struct Catalog {
     version: Option<Version>,
     last_queue_id: Option<QueueId>,
     boots: OrdMap<NodeId, Boot>,
+    /// For each node, the last queue id at the time when it was last given up.
     abandoned: OrdMap<NodeId, QueueId>,
     vhosts: OrdMap<String, Arc<Vhost>>,
-    /// The virtual hosts in which [`Self::sweep`] may have something to do.
+    /// The virtual hosts in which [`Self::sweep`] may have bindings to free.
     unswept: OrdSet<String>,
-    /// By virtual host.
+    /// The unfinished review of each virtual host.
     reviews: OrdMap<String, Review>,
     queues: OrdMap<QueueId, Arc<QueueRecord>>,
+    /// The exclusive queues, by owner.
     exclusive: OrdSet<(Owner, QueueId)>,
     abandoned_queues: OrdSet<(Owner, QueueId)>,
     access_history: Option<AccessHistory>,
@@ -94,7 +113,7 @@ pub struct Catalog {
     logouts: OrdMap<String, Logouts>,
     parameters: OrdMap<String, GlobalParameter>,
     placement: placement::PlacementIndex,
-    /// By the id that each has ended.
+    /// The recoveries, by the id that the queue had before.
     recoveries: OrdMap<QueueId, Recovery>,
 }
 
@@ -115,12 +134,12 @@ impl Catalog {
         catalog
     }
 
-    /// Applies a committed command, and appends what it did to the records to `changes`.
+    /// Applies a committed command, and appends the records that it puts and removes to `changes`.
     pub fn apply(&mut self, command: Command, changes: &mut Vec<Change>) -> Outcome {
         self.apply_within(&mut Budget::default(), command, changes)
     }
 
-    /// The same for one of several commands in an entry, which share a budget.
+    /// Like [`Self::apply`], for one of several commands in an entry, which share a budget.
     pub fn apply_within(&mut self, budget: &mut Budget, command: Command, changes: &mut Vec<Change>) -> Outcome {
         self.preview(&command).unwrap_or_else(|| match command {
             Command::Batch(commands) => self.apply_all(budget, commands, changes),
@@ -128,12 +147,12 @@ impl Catalog {
         })
     }
 
-    /// The cluster's version: the highest of any entry so far. What [`Self::apply`] does goes by this alone.
+    /// The cluster's version: the highest of any entry so far. [`Self::apply`] checks no other version.
     pub fn version(&self) -> Version {
         self.version.unwrap_or_default()
     }
 
-    /// Takes in the version of an entry, before its commands are applied.
+    /// Raises the catalog's version to that of an entry. Call it before applying the entry's commands.
     pub fn raise_version(&mut self, version: Version, changes: &mut Vec<Change>) {
         if version <= self.version() {
             return;
@@ -153,9 +172,10 @@ impl Catalog {
         self.version() >= Version::V2
     }
 
-    /// Works on a copy, which a refusal throws away.
+    /// Applies a batch to a clone, which replaces the catalog only if no command is refused.
     fn apply_all(&mut self, budget: &mut Budget, commands: Vec<Command>, changes: &mut Vec<Change>) -> Outcome {
-        let (mut draft, earlier_changes) = (self.clone(), changes.len());
+        let mut draft = self.clone();
+        let earlier_changes = changes.len();
         for (index, command) in commands.into_iter().enumerate() {
             if let Err(refusal) = draft.apply_within(budget, command, changes) {
                 changes.truncate(earlier_changes);
@@ -166,7 +186,7 @@ impl Catalog {
         Ok(Done::Applied)
     }
 
-    /// The whole state.
+    /// Every record, which together are the whole state.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         (self.last_queue_id.map(Record::LastQueueId).into_iter())
             .chain(self.version.map(Record::Version))
@@ -188,12 +208,12 @@ impl Catalog {
             .chain(self.vhosts().filter(|_| self.stores_exchange_policies()).flat_map(Vhost::exchange_policy_records))
     }
 
-    /// Moves on whenever a virtual host, a user, a permission or a limit changes, and only then.
+    /// Rises whenever a virtual host, a user, a permission or a limit changes, and only then.
     pub fn revision(&self) -> Revision {
         self.access_history.map(|access_history| access_history.revision).unwrap_or_default()
     }
 
-    /// Whether it is too late for [`Command::FirstUser`].
+    /// Whether the cluster has ever had a user. If so, [`Command::FirstUser`] does nothing.
     pub fn has_had_a_user(&self) -> bool {
         self.access_history.is_some_and(|access_history| access_history.had_user)
     }
@@ -238,7 +258,7 @@ impl Catalog {
         self.queues.values().map(Arc::as_ref)
     }
 
-    /// One declaration of a queue, unless it has been deleted.
+    /// The queue with this id, unless it has been deleted.
     pub fn queue_by_id(&self, id: QueueId) -> Option<&QueueRecord> {
         self.queues.get(&id).map(Arc::as_ref).filter(|queue| !queue.draining)
     }
@@ -259,7 +279,7 @@ impl Catalog {
         self.shared_queues_in(vhost).map(Arc::as_ref)
     }
 
-    /// The same, for a caller that keeps the records without copying them.
+    /// Like [`Self::queues_in`], for a caller that keeps the records without copying them.
     pub fn shared_queues_in<'a>(&'a self, vhost: &'a Vhost) -> impl Iterator<Item = &'a Arc<QueueRecord>> {
         vhost.queues.values().map(|id| &self.queues[id])
     }
@@ -270,7 +290,7 @@ impl Catalog {
         Ok(&self.queues[&id.ok_or_else(|| Refusal::NotFound(Resource::Queue(name.to_owned())))?])
     }
 
-    /// The queue of this name, if the connection `by` may use it. Publishing needs no such leave.
+    /// The queue of this name, unless it is exclusive to another connection than `by`. Publishing skips this check.
     pub fn queue(&self, vhost: &str, name: &str, by: Owner) -> Result<&QueueRecord, Refusal> {
         let queue = self.queue_named(vhost, name)?;
         match queue.home.owner() {
@@ -284,7 +304,7 @@ impl Catalog {
         self.has_issued(id) && !self.queues.contains_key(&id)
     }
 
-    /// Whether the cluster has given up this queue of a connection, or its whole node since the id was given out.
+    /// Whether this exclusive queue was deleted because it or its whole node was out of reach.
     pub fn was_abandoned(&self, owner: Owner, id: QueueId) -> bool {
         self.abandoned.get(&owner.origin.node) >= Some(&id) || self.abandoned_queues.contains(&(owner, id))
     }
@@ -294,7 +314,7 @@ impl Catalog {
         self.boots.get(&origin.node) == Some(&origin.boot)
     }
 
-    /// Whether any exclusive queue lives on this node, or has been abandoned while its owner there is still connected.
+    /// Whether this node has an exclusive queue, or an abandoned one whose owner is still connected.
     pub fn has_local_queues(&self, node: NodeId) -> bool {
         self.has_queues_up_to(Origin { node, boot: Boot(u64::MAX) })
     }

@@ -1,7 +1,7 @@
 //! Policies: arguments that an operator gives to all queues or exchanges whose names match a pattern.
 //!
-//! Of each tier, the one matching policy with the highest priority applies. Those two are merged into a [`EffectivePolicy`], and
-//! the ruling is then weighed against what was declared, one key at a time.
+//! In each tier, the matching policy with the highest priority applies. Those two policies are merged into an
+//! [`EffectivePolicy`]. Each of its keys is then weighed against the declared argument, by the rule in [`POLICY_KEYS`].
 
 use serde::{Deserialize, Serialize};
 
@@ -13,26 +13,26 @@ use crate::{Table, Value};
 pub struct Policy {
     /// Its virtual host.
     pub vhost: String,
-    /// Each tier has its own names.
+    /// Whether it is an operator policy. Each tier has its own names.
     pub tier: Tier,
-    /// Its name there.
+    /// Its name within its virtual host and tier.
     pub name: String,
     /// The names that it applies to.
     pub pattern: Pattern,
-    /// The kinds that it applies to.
+    /// The kinds of queue or exchange that it applies to.
     pub apply_to: ApplyTo,
-    /// Among equals, the first by name applies.
+    /// The highest priority applies. Among equal priorities, the first policy by name does.
     pub priority: i64,
-    /// Already validated.
+    /// Its keys and values, already validated.
     pub definition: Table,
 }
 
-/// Who a policy is from.
+/// Whether a policy is a regular one or an operator policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Tier {
-    /// Those who use the virtual host.
+    /// Set by the users of the virtual host.
     Regular,
-    /// Those who run the cluster.
+    /// Set by the operators of the cluster.
     Operator,
 }
 
@@ -50,14 +50,14 @@ pub enum ApplyTo {
 }
 
 impl ApplyTo {
-    /// The one that operators know by this name.
+    /// The value that has this name in the API.
     pub fn from_name(name: &str) -> Option<Self> {
         [Self::All, Self::Exchanges, Self::Queues, Self::ClassicQueues, Self::QuorumQueues, Self::Streams]
             .into_iter()
             .find(|it| it.name() == name)
     }
 
-    /// What operators call it.
+    /// Its name in the API.
     pub fn name(self) -> &'static str {
         match self {
             Self::All => "all",
@@ -70,7 +70,7 @@ impl ApplyTo {
     }
 }
 
-/// What a policy is asked about.
+/// The kind of thing that a policy is matched against.
 #[derive(Clone, Copy)]
 pub(super) enum Subject {
     Exchange,
@@ -90,7 +90,7 @@ impl Policy {
         is_for_subject && self.pattern.matches(name) && (matches!(subject, Subject::Exchange) || !self.is_for_streams())
     }
 
-    /// Its limits are meant for streams, and RabbitMQ keeps them from other queues whatever its pattern.
+    /// Whether the policy has a key that only streams have. RabbitMQ applies such a policy to no other queue.
     fn is_for_streams(&self) -> bool {
         STREAM_KEYS.into_iter().any(|key| self.definition.contains_key(key))
     }
@@ -119,13 +119,13 @@ impl EffectivePolicy {
         Self { policy: regular.map(name), operator_policy: operator.map(name), definition }
     }
 
-    /// Whether adding, changing or removing this policy could change it.
+    /// Whether adding, changing or removing `policy` could change this effective policy.
     pub(super) fn depends_on(&self, policy: &Policy, subject: Subject, name: &str) -> bool {
         let current = if policy.tier == Tier::Regular { &self.policy } else { &self.operator_policy };
         current.as_ref() == Some(&policy.name) || policy.applies_to(subject, name)
     }
 
-    /// The value that counts for one argument of something that was declared with `arguments`.
+    /// The effective value of one argument, for a queue or an exchange that was declared with `arguments`.
     pub fn effective<'a>(&'a self, argument: &str, arguments: &'a Table) -> Option<&'a Value> {
         let keys = POLICY_KEYS.iter().filter(|key| key.argument == argument);
         let from_policy = keys.filter_map(|key| Some((key.rule, self.definition.get(key.name)?)));
@@ -135,21 +135,21 @@ impl EffectivePolicy {
         })
     }
 
-    /// All the arguments that count for something that was declared with `arguments`.
+    /// All effective arguments of a queue or an exchange that was declared with `arguments`.
     pub fn amend(&self, arguments: &Table) -> Table {
         let from_policy = POLICY_KEYS.iter().filter(|key| self.definition.contains_key(key.name));
         let from_policy = from_policy.filter_map(|key| Some((key.argument, self.effective(key.argument, arguments)?)));
         arguments.clone().into_iter().chain(from_policy.map(|(name, value)| (name.to_owned(), value.clone()))).collect()
     }
 
-    /// The part of it that a queue's machine acts on.
+    /// The keys of the definition that affect a queue's settings.
     pub(super) fn queue_settings(&self) -> impl Iterator<Item = (&'static str, &Value)> {
         let keys = POLICY_KEYS.iter().filter(|key| key.is_queue_setting);
         keys.filter_map(|key| Some((key.name, self.definition.get(key.name)?)))
     }
 }
 
-/// A key of a definition that stands for an argument.
+/// A policy key, and the argument that it sets.
 #[derive(Clone, Copy, Debug)]
 pub struct PolicyKey {
     /// The key.
@@ -157,11 +157,11 @@ pub struct PolicyKey {
     /// The argument.
     pub argument: &'static str,
     rule: Rule,
-    /// Whether it is among a queue's settings.
+    /// Whether the key affects a queue's [`Settings`](crate::queue::Settings).
     is_queue_setting: bool,
 }
 
-/// Which of two values for one key counts.
+/// Which of two values for one key applies.
 #[derive(Clone, Copy, Debug)]
 enum Rule {
     /// The lower. A negative number stands for no limit.
@@ -169,7 +169,7 @@ enum Rule {
     Highest,
     /// An argument over a policy, and an operator policy over a regular one.
     Declared,
-    /// The same, but on a quorum queue a policy over an argument, as in RabbitMQ.
+    /// Like `Declared`, but on a quorum queue a policy wins over an argument, as in RabbitMQ.
     DeclaredIfClassic,
 }
 
@@ -197,7 +197,8 @@ pub(super) const DEAD_LETTER_EXCHANGE: &str = "dead-letter-exchange";
 pub const STREAM_KEYS: [&str; 4] =
     ["max-age", "stream-max-segment-size-bytes", "stream-filter-size-bytes", "initial-cluster-size"];
 
-/// Every key that has an effect.
+/// Every policy key that has an effect. Use `setting` for a key that affects a queue's settings: a change of such a key
+/// is then sent to the queue's machine.
 pub const POLICY_KEYS: &[PolicyKey] = &[
     setting("message-ttl", "x-message-ttl", Rule::Lowest),
     setting("expires", "x-expires", Rule::Lowest),

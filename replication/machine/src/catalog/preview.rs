@@ -1,4 +1,4 @@
-//! Judges a command without changing anything.
+//! Checks a command without changing anything.
 
 use super::{
     ALTERNATE_EXCHANGE, Binding, Catalog, Command, Done, ExchangeRecord, Limit, Outcome, Owner, QueueDeclaration,
@@ -7,12 +7,13 @@ use super::{
 use crate::matching::InvalidBinding;
 use crate::{Value, Version};
 
-/// A refusal, or what the command comes to if there is nothing to do, or `None` if there is.
+/// A refusal, or the result of a command that has nothing to do, or `None` if the command must be executed.
 pub(super) type Preview = Result<Option<Done>, Refusal>;
 
 impl Catalog {
     /// The outcome of a command that would change nothing, because it is refused or is already in effect. `None` means
-    /// that it has to be applied. This spares the log the declares and binds that clients repeat on every connection.
+    /// that the command must be applied. This keeps the declares and binds that clients repeat on every connection out
+    /// of the log.
     pub fn preview(&self, command: &Command) -> Option<Outcome> {
         match command {
             Command::Arrive(origin) => Ok(done_if(self.boots.get(&origin.node) >= Some(&origin.boot))),
@@ -38,7 +39,7 @@ impl Catalog {
         .transpose()
     }
 
-    /// Only as far as the first command that changes something: the rest depend on what it does.
+    /// Checks a batch only up to the first command that changes something, because the rest depend on that change.
     fn preview_batch(&self, commands: &[Command]) -> Preview {
         for (index, command) in commands.iter().enumerate() {
             match self.preview(command) {
@@ -62,14 +63,16 @@ impl Catalog {
         }
         let vhost = self.vhost(&declaration.vhost)?;
         let Some(id) = vhost.queue_id(&declaration.name) else {
-            let reached = self.queue_limit_reached(vhost);
-            return reached.map_or(Ok(None), |max| Err(Refusal::QueueLimit { queue: declaration.name.clone(), max }));
+            return match self.queue_limit_reached(vhost) {
+                Some(max) => Err(Refusal::QueueLimit { queue: declaration.name.clone(), max }),
+                None => Ok(None),
+            };
         };
         equivalence::of_queue(declaration, vhost.default_type_for(declaration), &self.queues[&id])?;
         Ok(Some(Done::Queue { id, created: false }))
     }
 
-    /// The virtual host's limit on queues, if it leaves no room. From version 2 on, delayed exchanges count.
+    /// The virtual host's `max-queues`, if it has been reached. From version 2 on, delayed exchanges count.
     fn queue_limit_reached(&self, vhost: &Vhost) -> Option<u64> {
         let hidden = if self.version() >= Version::V2 { vhost.delays.len() } else { 0 };
         vhost.record().limits.get(Limit::Queues).filter(|&max| (vhost.queue_count() + hidden) as u64 >= max)
@@ -136,8 +139,12 @@ impl Catalog {
         let vhost = self.vhost(&binding.vhost)?;
         let source = vhost.exchange(&binding.source)?;
         match &binding.destination {
-            Resource::Queue(name) => _ = self.queue(&binding.vhost, name, by)?,
-            Resource::Exchange(name) => _ = vhost.exchange(name)?,
+            Resource::Queue(name) => {
+                self.queue(&binding.vhost, name, by)?;
+            }
+            Resource::Exchange(name) => {
+                vhost.exchange(name)?;
+            }
         }
         Ok(source)
     }

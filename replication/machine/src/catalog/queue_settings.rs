@@ -1,4 +1,11 @@
-//! From the arguments of a queue to its settings. No default drops a message.
+//! Turns the arguments of a queue into the [`Settings`] of its machine. A new queue argument is read in [`of_queue`],
+//! and [`Settings`] lists the other steps.
+//!
+//! The settings reach the machine in two ways. At the declare, [`Settings::declared`] validates the arguments, and the
+//! result is stored in the queue's record for [`Queue::new`]. When a policy changes them later, the queue's leader
+//! proposes [`QueueRecord::wanted_settings`] in the queue's log.
+//!
+//! No default drops a message.
 
 use super::{QUEUE_TYPE, QueueRecord, QueueType, Role};
 use crate::arguments::{Arguments, Invalid, Problem, TTL_MS_MAX, type_name, unknown};
@@ -17,7 +24,7 @@ const QUORUM_DELIVERY_LIMIT: u32 = 20;
 const RETRY_MULTIPLIER_MAX: f64 = 1000.0;
 
 impl Queue {
-    /// The queue as it is before its first entry.
+    /// The machine of a queue before its first entry.
     pub fn new(record: &QueueRecord) -> Self {
         let kind = match record.role {
             Role::Delay => Kind::Delay,
@@ -29,7 +36,7 @@ impl Queue {
 }
 
 impl Settings {
-    /// What a queue that is declared with these arguments does, until a policy says otherwise.
+    /// Validates the arguments of a declare, and returns the settings that they ask for without any policy.
     pub fn declared(arguments: &Table) -> Result<Self, Invalid> {
         let settings = of_queue(Arguments(arguments))?;
         if settings.dead_letters.is_none() && arguments.contains_key(ROUTING_KEY) {
@@ -40,16 +47,16 @@ impl Settings {
 }
 
 impl QueueRecord {
-    /// What its arguments and the policies ask for, as of its `settings_revision`.
+    /// The settings that the queue's arguments and policies ask for, as of `settings_revision`.
     ///
-    /// Its leader writes the result into the queue's log, so replicas need not agree on how arguments are read.
+    /// The queue's leader writes the result into the queue's log, so replicas need not agree on how arguments are read.
     pub fn wanted_settings(&self) -> Settings {
-        // Each argument and each key of a policy was checked by itself, and no mixture of them is invalid.
+        // Arguments and policy keys were each validated, and no mixture of valid ones is invalid.
         of_queue(Arguments(&self.effective_policy.amend(&self.arguments))).unwrap_or_else(|_| (*self.settings).clone())
     }
 
-    /// Whether its redeliveries carry `x-delivery-count`. Those of RabbitMQ's classic queues do not, so only a queue
-    /// that has something that they lack does.
+    /// Whether the queue's redeliveries carry `x-delivery-count`. RabbitMQ's classic queues never send it, so a classic
+    /// queue here does only if it uses a feature that those lack.
     pub fn shows_delivery_count(&self) -> bool {
         self.queue_type() == QueueType::Quorum
             || self.effective(DELIVERY_LIMIT).is_some()
@@ -57,6 +64,7 @@ impl QueueRecord {
     }
 }
 
+/// Reads every queue argument. Policy keys have been turned into arguments by then.
 fn of_queue(arguments: Arguments<'_>) -> Result<Settings, Invalid> {
     check_hints(arguments)?;
     let dead_letters = dead_letters(arguments)?;
@@ -90,7 +98,7 @@ fn queue_type(arguments: Arguments<'_>) -> Result<QueueType, Invalid> {
     Ok(QueueType::of(arguments.0))
 }
 
-/// These say how to store and place a queue, and are no concern of its machine.
+/// Validates the arguments that say how to store and place a queue. They do not affect its machine.
 fn check_hints(arguments: Arguments<'_>) -> Result<(), Invalid> {
     arguments.word("x-queue-mode", &["default", "lazy"], "queue mode")?;
     arguments.read("x-queue-version", |version| match version {
@@ -153,7 +161,7 @@ fn retry(arguments: Arguments<'_>) -> Result<Option<Retry>, Invalid> {
     let max_ms = arguments.amount("x-delayed-retry-max", 0..=TTL_MS_MAX)?;
     let growth_permille = arguments.read("x-delayed-retry-multiplier", permille)?;
     Ok(after.zip(min_ms).map(|(after, min_ms)| {
-        // RabbitMQ's default for the longest wait is the first, which would leave a multiplier nothing to do.
+        // In RabbitMQ the longest wait defaults to the first, which would leave a multiplier without effect.
         let max_ms = max_ms.unwrap_or(if growth_permille.is_some() { TTL_MS_MAX.unsigned_abs() } else { min_ms });
         Retry { after, min_ms, max_ms, growth_permille }
     }))
@@ -205,7 +213,8 @@ mod tests {
 
     #[test]
     fn only_a_quorum_queue_with_dead_letters_has_a_delivery_limit_by_default() {
-        let (quorum, dlx) = (("x-queue-type", Value::from("quorum")), ("x-dead-letter-exchange", Value::from("")));
+        let quorum = ("x-queue-type", Value::from("quorum"));
+        let dlx = ("x-dead-letter-exchange", Value::from(""));
         let limit = |limit: i64| ("x-delivery-limit", Value::from(limit));
         let cases = [
             (vec![quorum.clone()], None),
@@ -221,7 +230,8 @@ mod tests {
 
     #[test]
     fn a_retry_needs_a_type_and_a_first_wait_and_grows_only_when_asked() {
-        let (kind, min) = (("x-delayed-retry-type", Value::from("all")), ("x-delayed-retry-min", Value::from(100)));
+        let kind = ("x-delayed-retry-type", Value::from("all"));
+        let min = ("x-delayed-retry-min", Value::from(100));
         let retry =
             |max_ms, growth_permille| Some(Retry { after: RetryAfter::Any, min_ms: 100, max_ms, growth_permille });
         let cases = [

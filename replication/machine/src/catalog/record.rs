@@ -13,16 +13,16 @@ use crate::queue::Settings;
 use crate::version::{NewVariant, Since};
 use crate::{Boot, NodeId, Origin, QueueId, Table, Value, Version};
 
-/// The argument that names where an exchange sends what none of its bindings match.
+/// The argument that names an exchange's alternate exchange, which gets the messages that no binding matches.
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
-/// What clients call the type of an exchange that delays.
+/// The type name of a delayed exchange.
 pub const DELAYED_TYPE: &str = "x-delayed-message";
 
 /// The argument that names a queue's [`QueueType`].
 pub const QUEUE_TYPE: &str = "x-queue-type";
 
-/// One stored item. The catalog is nothing but the set of its records.
+/// One stored item. The catalog's whole state is the set of its records.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     /// The latest id given to a queue.
@@ -37,7 +37,7 @@ pub enum Record {
     Queue(QueueRecord),
     /// A binding.
     Binding(Arc<Binding>),
-    /// What is remembered of earlier changes to access.
+    /// The revision of access, and whether there has been a user.
     AccessHistory(AccessHistory),
     /// A user.
     User(UserRecord),
@@ -49,28 +49,28 @@ pub enum Record {
     Policy(Policy),
     /// A parameter of the whole cluster.
     GlobalParameter(GlobalParameter),
-    /// What is wanted of the nodes.
+    /// The modes of the nodes, and the state of rebalancing.
     NodeTable(NodeTable),
     /// The latest id that had been given to a queue when a node last lost its exclusive queues.
     Abandoned(NodeId, QueueId),
     /// The logins that a user has ended.
     Logouts(Logouts),
-    /// The cluster's version. Without this record it is the first.
+    /// The cluster's version. Without this record it is version 1.
     Version(#[serde(with = "NewVariant::<2>")] Version),
     /// The new id of a queue that has been recovered.
     Recovery(#[serde(with = "NewVariant::<2>")] Recovery),
     /// An exclusive queue that [`super::Command::AbandonQueue`] has deleted. It is kept until its owner has gone.
     AbandonedQueue(#[serde(with = "NewVariant::<2>")] Owner, QueueId),
-    /// What the policies of a virtual host have yet to be applied to.
+    /// The queues and exchanges of a virtual host whose effective policies may be out of date.
     Review(#[serde(with = "NewVariant::<2>")] Review),
-    /// What the policies say about an exchange, if they say anything.
+    /// The effective policy of an exchange to which some policy applies.
     ExchangeRuling {
         /// The exchange's virtual host.
         #[serde(with = "NewVariant::<2>")]
         vhost: String,
-        /// Its name there.
+        /// The exchange's name.
         exchange: String,
-        /// What they say.
+        /// Its effective policy.
         effective_policy: Arc<EffectivePolicy>,
     },
 }
@@ -90,7 +90,7 @@ impl Record {
         })
     }
 
-    /// A record refers only to records of a lower rank.
+    /// The order in which records are loaded. A record refers only to records of a lower rank.
     pub(super) fn rank(&self) -> u8 {
         match self {
             Self::LastQueueId(_)
@@ -111,7 +111,7 @@ impl Record {
     }
 }
 
-/// What is remembered of earlier changes to access.
+/// What the catalog remembers of past changes to virtual hosts, users, permissions and limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AccessHistory {
     pub(super) revision: Revision,
@@ -127,7 +127,8 @@ pub struct GlobalParameter {
     pub value: Value,
 }
 
-/// A step from one set of records to the next. An update removes the old record, exactly as it was put, and puts the new.
+/// One change to the set of records. An update removes the old record, exactly as it was put, and then puts the new
+/// one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// The record is new.
@@ -139,7 +140,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// Each record that it concerns, and whether that is put.
+    /// Calls `visit` with each record of the change, and with true if the record is put.
     pub fn for_each_record(self, mut visit: impl FnMut(Record, bool)) {
         match self {
             Self::Put(record) => visit(record, true),
@@ -156,31 +157,31 @@ impl Change {
 pub struct ExchangeRecord {
     /// Its virtual host.
     pub vhost: String,
-    /// Its name there. The default exchange has the empty name.
+    /// The exchange's name.
     pub name: String,
     /// How it matches messages to bindings.
     pub kind: ExchangeKind,
-    /// Makes it a delayed exchange, and says where the hidden queue lives in which its messages wait. `kind` is then
-    /// how it routes them once they are due.
+    /// For a delayed exchange, the nodes of the hidden queue in which its messages wait. `kind` then says how they are
+    /// routed once they are due.
     pub delay: Option<Home>,
-    /// Remembered and compared. Every exchange outlives a restart.
+    /// Only compared on a redeclare. Every exchange survives a restart.
     pub durable: bool,
-    /// Whether it goes with the last binding of which it is the source.
+    /// Whether it is deleted with the last binding of which it is the source.
     pub auto_delete: bool,
     /// Whether only other exchanges may send to it.
     pub internal: bool,
-    /// All of them, known or not.
+    /// All declared arguments, including unknown ones.
     pub arguments: Table,
 }
 
 impl ExchangeRecord {
-    /// What clients call its type.
+    /// The exchange's type name.
     pub fn type_name(&self) -> &'static str {
         if self.delay.is_some() { DELAYED_TYPE } else { self.kind.name() }
     }
 }
 
-/// One declaration of a queue.
+/// A queue. If it is deleted and declared again, the new queue has another id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is independent of the others")]
 pub struct QueueRecord {
@@ -190,27 +191,28 @@ pub struct QueueRecord {
     pub vhost: String,
     /// Its name within its virtual host.
     pub name: String,
-    /// Remembered and compared. Every replicated queue outlives a restart.
+    /// Compared on a redeclare. Every replicated queue survives a restart, durable or not.
     pub durable: bool,
-    /// Whether it goes with its last consumer.
+    /// Whether it is deleted with its last consumer.
     pub auto_delete: bool,
-    /// All of them, known or not.
+    /// All declared arguments, including unknown ones.
     pub arguments: Table,
-    /// What its machine starts with. A replica replays its log from these, so they never change.
+    /// The settings that its machine starts with. They never change, because a replica replays its log from them.
     pub settings: Box<Settings>,
-    /// Where it lives.
+    /// The nodes that hold it.
     pub home: Home,
     /// Whether clients can see it.
     pub role: Role,
-    /// It is deleted and has no name any more, and lasts only to hand off what had already died or fallen due.
+    /// The queue is deleted and has given up its name. It remains only to hand off what is in its outbox.
     pub draining: bool,
-    /// What the policies say about it.
+    /// The merged policies that apply to it.
     pub effective_policy: Arc<EffectivePolicy>,
-    /// Counts the rulings that have asked for other settings than the one before. At 0, `settings` hold.
+    /// Rises whenever a policy changes the settings that the queue should have. At 0, `settings` are current.
     pub settings_revision: u64,
-    /// A policy or an operator has had it send messages on. It stays set: they may wait long after the cause has gone.
+    /// A policy or an operator has made the queue hand off messages. This stays set, because those messages may still
+    /// wait long after.
     pub expects_hand_offs: bool,
-    /// How it has moved since it was declared.
+    /// How its replicas have moved since it was declared.
     pub moves: Moves,
     /// The cluster's version when it was declared. Its machine starts at this one.
     #[serde(with = "Since::<2>")]
@@ -240,7 +242,7 @@ impl QueueRecord {
         }
     }
 
-    /// Whether it sends messages on to other queues, or ever may have.
+    /// Whether the queue may have, or come to have, messages to hand off to other queues.
     pub fn hands_off(&self) -> bool {
         self.role == Role::Delay || self.settings.dead_letters.is_some() || self.expects_hand_offs
     }
@@ -250,18 +252,19 @@ impl QueueRecord {
         self.role == Role::Named && !self.draining
     }
 
-    /// What it was declared as.
+    /// The type that it was declared with.
     pub fn queue_type(&self) -> QueueType {
         QueueType::of(&self.arguments)
     }
 
-    /// The value that counts for one of its arguments, given the policies.
+    /// The effective value of one of its arguments, given the policies.
     pub fn effective(&self, argument: &str) -> Option<&Value> {
         self.effective_policy.effective(argument, &self.arguments)
     }
 }
 
-/// What a queue is declared as. Both types work alike, and differ only in a default and in the policies that apply.
+/// A queue's declared type. Both types work alike. They differ in the default delivery limit, and in how policies
+/// apply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "they are only names")]
 pub enum QueueType {
@@ -276,7 +279,7 @@ impl QueueType {
         [Self::Classic, Self::Quorum].into_iter().find(|it| it.name() == name)
     }
 
-    /// What clients call it.
+    /// The type's name in `x-queue-type`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Classic => "classic",
@@ -290,21 +293,21 @@ impl QueueType {
     }
 }
 
-/// What a queue is there for.
+/// Whether a queue is a client's or a delayed exchange's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// Clients know it by its name.
     Named,
-    /// It is hidden, and holds the messages of the delayed exchange whose name it bears.
+    /// It is hidden, and holds the messages of the delayed exchange of the same name.
     Delay,
 }
 
-/// Where a queue lives.
+/// The nodes that hold a queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Home {
-    /// In a Raft group on these nodes, led by the first whenever that can be.
+    /// A Raft group on these nodes. The first is the preferred leader.
     Replicated(Vec<NodeId>),
-    /// On its owner's node alone: an exclusive queue.
+    /// Only the node of its owner. This is an exclusive queue.
     Local(Owner),
 }
 
@@ -323,7 +326,7 @@ impl Home {
 pub struct Owner {
     /// The node that it is connected to.
     pub origin: Origin,
-    /// Its number there.
+    /// The connection's number on that node.
     pub connection: u64,
 }
 
@@ -332,7 +335,7 @@ impl Owner {
     pub const NOBODY: Self = Self { origin: Origin { node: NodeId(0), boot: Boot(0) }, connection: 0 };
 }
 
-/// A way out of an exchange. Bindings that differ in any field are different bindings.
+/// A binding from an exchange to a queue or another exchange. Bindings that differ in any field are distinct.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Binding {
     /// The virtual host of both ends.

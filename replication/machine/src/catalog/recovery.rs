@@ -1,7 +1,7 @@
 //! The forced recovery of a queue that has lost its majority.
 //!
-//! The queue keeps its name, arguments and bindings, and gets a new id. To everything that goes by ids, the old queue has
-//! then been deleted: its sessions end, and its replicas are deleted when their nodes return. Those replicas belong to
+//! The queue keeps its name, arguments and bindings, but gets a new id. So for all code that uses ids, the old queue
+//! has been deleted: its sessions end, and its replicas are deleted when their nodes return. The old replicas belong to
 //! another Raft group than the new ones, so they can never outvote them or replace their log.
 
 use serde::{Deserialize, Serialize};
@@ -17,16 +17,16 @@ use crate::{NodeId, QueueId};
 pub struct RecoveryOrder {
     /// The queue's present id.
     pub queue: QueueId,
-    /// Where its first new replica is. The planner adds the others.
+    /// The node of the first new replica. The planner adds the others.
     pub node: NodeId,
-    /// Whether that starts from the node's old replica. Otherwise it is empty.
+    /// Whether the new replica starts as a copy of that node's old one. Otherwise it starts empty.
     pub has_survived: bool,
 }
 
 /// Records that a queue has been recovered. Other queues may still hold messages for its old id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
-    /// The id that it had.
+    /// The id that the queue had.
     pub old: QueueId,
     /// Its latest id.
     pub new: QueueId,
@@ -35,7 +35,7 @@ pub struct Recovery {
 }
 
 impl Catalog {
-    /// The recovery that has ended this id, if one has.
+    /// The recovery that replaced this id, if any.
     pub fn recovery_of(&self, old: QueueId) -> Option<Recovery> {
         self.recoveries.get(&old).copied()
     }
@@ -55,8 +55,8 @@ impl Catalog {
         self.queue_by_id(self.latest_id(id))
     }
 
-    /// An order that comes too late finds the queue absent.
-    #[expect(clippy::unnecessary_wraps, reason = "every command is judged with a verdict")]
+    /// An order that can no longer be executed is answered with [`Done::Absent`].
+    #[expect(clippy::unnecessary_wraps, reason = "every command's preview has this type")]
     pub(super) fn preview_recovery(&self, order: RecoveryOrder) -> Preview {
         let Some(queue) = self.queue_by_id(order.queue) else { return Ok(Some(Done::Absent)) };
         let is_possible = queue.home.owner().is_none()
@@ -83,7 +83,8 @@ impl Edit<'_> {
         id
     }
 
-    /// Points those of this queue to its new id, and removes those of queues that have been deleted since.
+    /// Points this queue's earlier recoveries to its new id, and removes the recoveries of queues that have been
+    /// deleted.
     fn update_earlier_recoveries(&mut self, old: QueueId, new: QueueId) {
         for earlier in self.catalog.recoveries.clone().values().copied() {
             if earlier.new == old {

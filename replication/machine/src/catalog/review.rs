@@ -1,11 +1,12 @@
-//! Gives queues and exchanges the rulings of their policies, with a bounded amount of matching in each entry.
+//! Updates the effective policies of queues and exchanges, with a bounded amount of pattern matching in each entry.
 //!
-//! A change to a policy is matched against every name in its virtual host, and a new name against every policy. What
-//! one entry has no [`Budget`] for is noted as a [`Review`], which [`Command::ContinueReview`](super::Command) carries
-//! on. The catalog's leader sends that, and whoever caused the review is answered once it is over.
+//! A changed policy is matched against every name in its virtual host, and a new name against every policy. When an
+//! entry's [`Budget`] runs out, the remaining names are recorded as a [`Review`]. The catalog's leader then proposes
+//! [`Command::ContinueReview`](super::Command) until none is left, and the client that caused the review is answered
+//! after that.
 //!
-//! Steps are counted by what patterns could cost at worst, so all replicas stop at the same name. At version 1 there is
-//! no bound.
+//! The budget counts what each pattern could cost at worst, not time, so all replicas stop at the same name. Version 1
+//! has no budget.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -18,20 +19,20 @@ use super::policy::{DEAD_LETTER_EXCHANGE, Subject};
 use super::{Catalog, Change, EffectivePolicy, Policy, QueueRecord, Record, Vhost};
 use crate::{QueueId, Version};
 
-/// What one entry may spend. A step takes a few tens of nanoseconds at worst, and mostly far less.
+/// The budget of one entry. A step takes a few tens of nanoseconds at worst, and mostly far less.
 const ENTRY_STEPS: u64 = 2_500_000;
-/// For looking at a name.
+/// The cost of visiting a name.
 const NAME_STEPS: u64 = 20;
-/// For giving a new ruling to a queue or an exchange.
+/// The cost of changing the effective policy of a queue or an exchange.
 const UPDATE_STEPS: u64 = 1000;
-/// For compiling one unit of a pattern's size.
+/// The cost of compiling a pattern, for each unit of its size.
 const COMPILE_STEPS: u64 = 100;
 
-/// The queues and exchanges of a virtual host whose rulings may be out of date.
+/// The queues and exchanges of a virtual host whose effective policies may be out of date.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Review {
     pub(super) vhost: String,
-    /// This queue and all later ones.
+    /// The queues with this id or a higher one.
     queues_from: Option<QueueId>,
     /// The exchanges from this name on.
     exchanges_from: Option<String>,
@@ -57,7 +58,7 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// The virtual hosts in which commands have left work to a review, since this was last called.
+    /// The virtual hosts in which commands have left work to a review since the last call.
     pub fn take_postponed(&mut self) -> Vec<String> {
         std::mem::take(&mut self.postponed).into_iter().collect()
     }
@@ -71,7 +72,7 @@ impl Budget {
 }
 
 impl Catalog {
-    /// Whether the rulings in a virtual host have yet to catch up with its policies.
+    /// Whether some effective policies in a virtual host may be out of date.
     pub fn is_under_review(&self, vhost: &str) -> bool {
         self.reviews.contains_key(vhost)
     }
@@ -86,18 +87,18 @@ impl Catalog {
 /// One walk over the names of a virtual host.
 struct Pass<'a> {
     vhost: &'a Vhost,
-    /// The only policy that has changed, if that is known. Names that it does not concern cost one match.
+    /// The only policy that has changed, if that is known. A name that it does not affect then costs only one match.
     changed: Option<&'a Policy>,
     version: Version,
     budget: &'a mut Budget,
-    /// The last ruling that was given. Neighbours mostly get the same, and share its memory.
+    /// The last effective policy that was assigned. Consecutive names mostly get an equal one, and share its memory.
     last: Arc<EffectivePolicy>,
 }
 
 struct BudgetSpent;
 
 impl Pass<'_> {
-    /// The ruling that is due, if it is not the current one.
+    /// The effective policy that a name should have, or `None` if that is `current`.
     fn changed_policy(
         &mut self,
         subject: Subject,
@@ -128,7 +129,7 @@ impl Pass<'_> {
 }
 
 impl Edit<'_> {
-    /// Follows the coming, change or going of a policy.
+    /// Updates the effective policies after a policy has been added, changed or removed.
     pub(super) fn review_policy(&mut self, policy: &Policy) {
         let is_only_change = !self.catalog.is_under_review(&policy.vhost);
         let mut review = Review {
@@ -142,7 +143,7 @@ impl Edit<'_> {
         self.store_review(review);
     }
 
-    /// It has a budget of its own, so that no flood of other commands can hold it up.
+    /// Uses a fresh budget, so that other commands in the same entry cannot starve the review.
     pub(super) fn continue_review(&mut self, vhost: &str) {
         let mut review = self.catalog.reviews[vhost].clone();
         let mut edit = Edit { catalog: self.catalog, changes: self.changes, budget: &mut Budget::default() };
@@ -150,7 +151,7 @@ impl Edit<'_> {
         edit.store_review(review);
     }
 
-    /// Puts a queue that is being declared under its ruling, or leaves that to a review.
+    /// Gives a new queue its effective policy, or leaves that to a review if the budget is spent.
     pub(super) fn apply_policies_to_new_queue(&mut self, queue: QueueRecord) -> QueueRecord {
         if let Some(effective_policy) =
             self.policy_for_new_name(&queue.vhost, Subject::Queue(queue.queue_type()), &queue.name)
@@ -163,7 +164,7 @@ impl Edit<'_> {
         queue
     }
 
-    /// The same for an exchange that has just been put.
+    /// Gives a new exchange its effective policy, or leaves that to a review if the budget is spent.
     pub(super) fn apply_policies_to_new_exchange(&mut self, vhost: &str, name: &str) {
         if let Some(effective_policy) = self.policy_for_new_name(vhost, Subject::Exchange, name) {
             return self.set_exchange_policy(vhost, name, Arc::new(effective_policy));
@@ -185,11 +186,14 @@ impl Edit<'_> {
         self.catalog.vhost_mut(vhost).set_exchange_policy(name, effective_policy);
     }
 
+    /// The effective policy for a new name, unless the budget is spent.
     fn policy_for_new_name(&mut self, vhost: &str, subject: Subject, name: &str) -> Option<EffectivePolicy> {
         let vhost = &self.catalog.vhosts[vhost];
         let steps = vhost.policy_cost().steps;
-        (steps == 0 || self.budget.spend(self.catalog.version(), steps))
-            .then(|| vhost.effective_policy_for(subject, name))
+        if steps > 0 && !self.budget.spend(self.catalog.version(), steps) {
+            return None;
+        }
+        Some(vhost.effective_policy_for(subject, name))
     }
 
     fn review_of(&self, vhost: &str) -> Review {
@@ -209,7 +213,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Gives out rulings until the review is over or the budget is spent.
+    /// Updates effective policies until the review is over or the budget is spent.
     fn advance(&mut self, review: &mut Review, changed: Option<&Policy>) {
         let vhost = &self.catalog.vhosts[&review.vhost];
         let mut pass =
@@ -253,13 +257,15 @@ impl Edit<'_> {
 }
 
 impl QueueRecord {
-    fn with_policy(self, effective_policy: Arc<EffectivePolicy>) -> Self {
-        Self {
-            settings_revision: self.settings_revision
-                + u64::from(effective_policy.queue_settings().ne(self.effective_policy.queue_settings())),
-            expects_hand_offs: self.expects_hand_offs || effective_policy.definition.contains_key(DEAD_LETTER_EXCHANGE),
-            effective_policy,
-            ..self
+    /// The record with another effective policy, and with a new revision if that changes the queue's settings.
+    fn with_policy(mut self, effective_policy: Arc<EffectivePolicy>) -> Self {
+        if effective_policy.queue_settings().ne(self.effective_policy.queue_settings()) {
+            self.settings_revision += 1;
         }
+        if effective_policy.definition.contains_key(DEAD_LETTER_EXCHANGE) {
+            self.expects_hand_offs = true;
+        }
+        self.effective_policy = effective_policy;
+        self
     }
 }

@@ -1,4 +1,4 @@
-//! One virtual host: its names, its permissions and its policies. Its bindings have [a file of their own](super::bindings).
+//! One virtual host: its exchanges, queue names, permissions and policies. `bindings.rs` has its bindings.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -19,20 +19,20 @@ use crate::{QueueId, Table};
 pub struct Vhost {
     pub(super) record: Arc<VhostRecord>,
     pub(super) exchanges: OrdMap<String, Arc<Exchange>>,
-    /// How many exchanges it has had since it was loaded.
+    /// How many exchanges have been added since the catalog was loaded. It gives each its serial number.
     exchanges_added: u64,
     pub(super) queues: OrdMap<String, QueueId>,
     /// The hidden queue of each delayed exchange.
     pub(super) delays: OrdMap<String, QueueId>,
-    /// All its queues, the hidden and the draining too.
+    /// All its queues, including the hidden and the draining ones.
     pub(super) queue_ids: OrdSet<QueueId>,
     /// For each queue that has been recovered since the catalog was loaded: the id by which routers know it.
     pub(super) routed_ids: OrdMap<QueueId, QueueId>,
-    /// The reverse of that.
+    /// The reverse of `routed_ids`.
     pub(super) current_ids: OrdMap<QueueId, QueueId>,
     /// The exchanges that are bound to each destination.
     pub(super) inbound: Multimap<Arc<Resource>, Arc<ExchangeId>>,
-    /// The exchanges whose routers hold bindings that are gone.
+    /// The exchanges whose routers still hold bindings to deleted destinations.
     pub(super) unswept: OrdSet<String>,
     /// By user.
     pub(super) permissions: OrdMap<String, Permission>,
@@ -40,12 +40,12 @@ pub struct Vhost {
     topic_permissions: OrdMap<String, OrdMap<String, TopicPermission>>,
     /// By tier, then by name.
     policies: [OrdMap<String, Policy>; 2],
-    /// Of all their patterns together.
+    /// The total cost of the patterns of `policies`.
     policy_cost: Cost,
 }
 
 impl Vhost {
-    /// What is known of the virtual host itself.
+    /// The virtual host's own properties.
     pub fn record(&self) -> &VhostRecord {
         &self.record
     }
@@ -70,7 +70,7 @@ impl Vhost {
         self.exchanges.len()
     }
 
-    /// What a user may do here. Without it they may not enter.
+    /// A user's permission in this virtual host. A user without one may not connect to it.
     pub fn permission(&self, user: &str) -> Option<&Permission> {
         self.permissions.get(user)
     }
@@ -80,7 +80,7 @@ impl Vhost {
         self.permissions.values()
     }
 
-    /// What narrows a user's keys on an exchange.
+    /// A user's topic permission on an exchange.
     pub fn topic_permission(&self, user: &str, exchange: &str) -> Option<&TopicPermission> {
         self.topic_permissions.get(user)?.get(exchange)
     }
@@ -105,12 +105,12 @@ impl Vhost {
         self.policies[tier as usize].values()
     }
 
-    /// What the policies say about an exchange, if it exists.
+    /// The effective policy of an exchange, if the exchange exists.
     pub fn effective_policy_of_exchange(&self, name: &str) -> Option<&EffectivePolicy> {
         self.exchanges.get(name).map(|exchange| &*exchange.effective_policy)
     }
 
-    /// What the policies would say about a queue that was declared so.
+    /// The effective policy that a queue with this name and these arguments would have.
     pub fn effective_policy_for_queue(&self, name: &str, arguments: &Table) -> EffectivePolicy {
         self.effective_policy_for(Subject::Queue(QueueType::of(arguments)), name)
     }
@@ -143,12 +143,12 @@ impl Vhost {
         }
     }
 
-    /// Where an exchange sends what none of its bindings match, given the policies. That one need not exist.
+    /// The alternate exchange of an exchange, from its argument or a policy. It need not exist.
     pub fn alternate_of(&self, exchange: &str) -> Option<&str> {
         self.find_exchange(exchange)?.alternate.as_deref()
     }
 
-    /// The current declaration of the queue of this name.
+    /// The id of the queue of this name.
     pub fn queue_id(&self, name: &str) -> Option<QueueId> {
         self.queues.get(name).copied()
     }
@@ -170,15 +170,15 @@ impl Vhost {
         self.exchanges.get(name).map(Arc::as_ref)
     }
 
-    /// The type that a declaration takes from the virtual host, if that is not the one it would have anyway. As in
-    /// RabbitMQ, only a queue that is meant to last can become a quorum queue so.
+    /// The virtual host's default queue type, if it applies to this declaration and is not classic. As in RabbitMQ, it
+    /// applies only to a durable queue that is neither exclusive nor auto-delete.
     pub(super) fn default_type_for(&self, queue: &QueueDeclaration) -> Option<QueueType> {
         let lasts = queue.durable && !queue.auto_delete && queue.home.owner().is_none();
         let default_type = self.record.default_queue_type.filter(|&it| it != QueueType::default());
         default_type.filter(|_| lasts && !queue.arguments.contains_key(QUEUE_TYPE))
     }
 
-    /// The records of everything in it but its queues and its bindings.
+    /// The records of the virtual host's permissions, policies and exchanges.
     pub(super) fn contents(&self) -> impl Iterator<Item = Record> {
         (self.permissions().cloned().map(Record::Permission))
             .chain(self.topic_permissions().cloned().map(Record::TopicPermission))
@@ -203,7 +203,7 @@ impl Vhost {
         }
     }
 
-    /// It has no ruling yet.
+    /// Adds an exchange without an effective policy.
     pub(super) fn add_exchange(&mut self, record: ExchangeRecord) {
         self.exchanges_added += 1;
         self.exchanges.insert(record.name.clone(), Arc::new(Exchange::new(record, self.exchanges_added)));
@@ -218,21 +218,21 @@ impl Vhost {
         self.exchanges.get_mut(name).map(Arc::make_mut).expect("the exchange exists").set_policy(effective_policy);
     }
 
-    /// The records of the rulings of its exchanges, which are stored from version 2 on.
+    /// The records of the effective policies of its exchanges, which are stored from version 2 on.
     pub(super) fn exchange_policy_records(&self) -> impl Iterator<Item = Record> {
         self.exchanges
             .values()
             .filter_map(|exchange| Record::of_exchange_policy(&exchange.record, &exchange.effective_policy))
     }
 
-    /// At version 1 the rulings of exchanges are not stored, so they are worked out when the catalog is loaded.
+    /// Computes the effective policy of every exchange. Version 1 does not store them, and so does this on loading.
     pub(super) fn apply_policies_to_exchanges(&mut self) {
         for name in self.exchanges.clone().keys() {
             self.set_exchange_policy(name, Arc::new(self.effective_policy_for(Subject::Exchange, name)));
         }
     }
 
-    /// Whether it has a permission or a topic permission of this user.
+    /// Whether this user has a permission or a topic permission here.
     pub(super) fn has_grant(&self, user: &str) -> bool {
         self.permissions.contains_key(user) || self.topic_permissions.contains_key(user)
     }

@@ -1,6 +1,7 @@
-//! The sorted maps and sets of the catalog. A clone takes constant time, and a change copies only what is shared.
+//! The sorted maps and sets of the catalog. A clone takes constant time, and a change copies only the path to one item.
 //!
-//! In this crate's tests they also count the items that are iterated over, so that a test can tell a scan.
+//! They are `imbl`'s. This crate's tests use the wrappers in `counting.rs` instead, which count the items that are
+//! visited, so that a test can detect a scan.
 
 #[cfg(test)]
 mod counting;

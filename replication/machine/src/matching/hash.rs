@@ -1,8 +1,8 @@
 //! How a consistent-hash exchange picks one binding for each message.
 //!
-//! It is rendezvous hashing: each destination draws a number from its name and the message's key, scaled by its weight,
-//! and the best draw wins. So shares follow the weights, the order of binding makes no difference, and a destination
-//! that comes or goes moves only the keys that it wins.
+//! It uses rendezvous hashing. Each destination gets a score from its name, the message's key and its weight, and the
+//! highest score wins. So shares follow the weights, the order of binding makes no difference, and adding or removing a
+//! destination moves only the keys that it wins.
 
 use super::{InvalidBinding, Routable, Target};
 use crate::maps::OrdMap;
@@ -30,7 +30,7 @@ enum HashInput {
 #[derive(Clone, Debug)]
 struct Candidate {
     seed: u64,
-    /// Of its bindings. They all have the same draw, so only the greatest can win.
+    /// The weights of the bindings to this destination. They share a seed, so only the greatest can win.
     weights: Multiset<u32>,
 }
 
@@ -55,7 +55,7 @@ impl RendezvousHash {
         self.candidates.entry(target).or_insert_with(new).weights.insert(checked_weight(key));
     }
 
-    /// Returns whether it was there.
+    /// Returns whether the binding existed.
     pub(super) fn remove(&mut self, key: &[u8], target: &Target) -> bool {
         let Some(candidate) = self.candidates.get_mut(target) else { return false };
         let was_there = candidate.weights.remove(&checked_weight(key));
@@ -65,7 +65,7 @@ impl RendezvousHash {
         was_there
     }
 
-    /// Messages that lack the header or property all go to the same place.
+    /// The destination of a message. All messages that lack the hashed header or property go to the same one.
     pub(super) fn pick(
         &self,
         routing_key: &[u8],
@@ -87,7 +87,8 @@ fn checked_weight(key: &[u8]) -> u32 {
     weight(key).expect("a binding is checked before it is stored")
 }
 
-/// The logarithm of a uniform draw, divided by a weight, is the greatest in proportion to that weight.
+/// The logarithm of a uniform number, divided by the weight. The chance that such a score is the highest is
+/// proportional to its weight.
 fn score(seed: u64, weight: u32) -> f64 {
     let uniform = (f64::from((scramble(seed) >> 32) as u32) + 1.0) / (f64::from(u32::MAX) + 2.0);
     uniform.ln() / f64::from(weight)
@@ -107,7 +108,7 @@ pub(super) fn hash_value(value: Option<&Value>) -> u64 {
     }
 }
 
-/// FNV-1a, scrambled. Every node and every version must agree on it.
+/// FNV-1a, scrambled. It must never change, because all nodes and releases must route a key alike.
 pub(super) fn hash(bytes: &[u8]) -> u64 {
     scramble(
         bytes.iter().fold(0xcbf2_9ce4_8422_2325, |mix, &byte| (mix ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)),

@@ -1,7 +1,7 @@
 //! How a headers exchange matches.
 //!
-//! Each binding is filed under a hash of a header that a matching message must have, so a message is compared only with
-//! the bindings that are filed under its own headers.
+//! Each binding is indexed by the hash of a header that a matching message must have. So a message is compared only
+//! with the bindings that are indexed under its own headers.
 
 use super::hash::{hash, hash_value, scramble};
 use super::selector::Arguments;
@@ -11,9 +11,9 @@ use crate::{Table, Value};
 
 const MODE: &str = "x-match";
 
-/// A binding is filed by at most so many of its conditions.
+/// At most this many of a binding's conditions are considered for the index.
 const INDEXED_CONDITIONS_MAX: usize = 16;
-/// The place of the bindings that are compared with every message.
+/// The index key of the bindings that are compared with every message.
 const ALWAYS_COMPARED: u64 = 0;
 
 /// The bindings of one exchange.
@@ -65,7 +65,7 @@ impl HeaderIndex {
         }
     }
 
-    /// Returns whether it was there.
+    /// Returns whether the binding existed.
     pub(super) fn remove(&mut self, arguments: &Arguments, target: &Target) -> bool {
         let binding = (target.clone(), arguments.clone());
         let remove = |index_key| remove_under(&mut self.0, &index_key, &binding);
@@ -93,7 +93,8 @@ impl HeaderIndex {
     }
 }
 
-/// Where a binding can be filed. One that needs all its conditions goes to one of these, and any other to each.
+/// The keys under which a binding can be indexed. An `all` binding is indexed under one of them, and an `any` binding
+/// under each.
 fn index_keys(arguments: &Arguments) -> Vec<u64> {
     let mode = Mode::of(arguments);
     let count = mode.conditions(arguments).count();

@@ -1,4 +1,8 @@
-//! Which bindings of one exchange match a message.
+//! Finds the bindings of one exchange that match a message.
+//!
+//! The catalog keeps a [`Router`] for each exchange. `router.rs` gives it the index that the exchange's kind needs: a
+//! map for direct and fanout exchanges, or the one in `topic.rs`, `headers.rs` or `hash.rs`. `selector.rs` has the
+//! compact form in which an index holds a binding. [`crate::routing`] asks one router after another.
 
 mod hash;
 mod headers;
@@ -14,11 +18,11 @@ pub(crate) use topic::Walk;
 
 use crate::{Table, Value};
 
-/// What some exchanges ask of a message besides its routing keys. Nothing is asked until an exchange needs it.
+/// The parts of a message that routing may need besides its routing keys. Each is read only if an exchange needs it.
 pub trait Routable {
-    /// Whether a delayed exchange should keep it: whether its terms have a `delay_ms`.
+    /// Whether a delayed exchange should delay the message, which is so if its options have a `delay_ms`.
     fn is_delayed(&self) -> bool;
-    /// Its headers.
+    /// The message's headers.
     fn headers(&self) -> Table;
     /// The property that [`HASH_PROPERTY`] names, such as `message_id`.
     fn property(&self, name: &str) -> Option<Value>;

@@ -1,4 +1,4 @@
-//! The bindings of one exchange, arranged for the way in which it matches.
+//! The index of one exchange's bindings, in the form that the exchange's kind needs.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -38,7 +38,7 @@ impl ExchangeKind {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 
-    /// What clients call it.
+    /// The kind's name in a declare.
     pub fn name(self) -> &'static str {
         match self {
             Self::Direct => "direct",
@@ -49,7 +49,7 @@ impl ExchangeKind {
         }
     }
 
-    /// Whether an exchange of this kind can make sense of a binding.
+    /// Checks that an exchange of this kind can use a binding's key and arguments.
     pub(crate) fn check_binding(self, key: &[u8], arguments: &Table) -> Result<(), InvalidBinding> {
         match self {
             Self::Direct | Self::Fanout | Self::Topic => Ok(()),
@@ -59,11 +59,12 @@ impl ExchangeKind {
     }
 }
 
-/// An index from messages to targets. A target is in it once for each binding, since several may match alike.
+/// Finds the targets of a message. A target is listed once for each of its bindings, since several may match the same
+/// messages.
 #[derive(Clone, Debug)]
 pub(crate) struct Router {
     index: Index,
-    /// Bindings that are gone, but are still in the index.
+    /// The bindings of deleted targets, which [`Self::sweep`] has yet to remove from the index.
     retired: Multimap<Target, Selector>,
 }
 
@@ -111,7 +112,7 @@ impl Router {
         assert!(was_bound, "only what was bound is unbound");
     }
 
-    /// Stops routing to a target for good, in a time that does not depend on how many `selectors` it has.
+    /// Stops routing to a deleted target. The time that this takes does not depend on the number of `selectors`.
     pub(crate) fn retire(&mut self, target: Target, selectors: Multiset<Selector>) {
         self.retired.insert(target, selectors);
     }
@@ -121,7 +122,8 @@ impl Router {
         while bindings_max > 0
             && let Some((target, selectors)) = self.retired.get_min()
         {
-            let (target, selector) = (target.clone(), selectors.last().expect("none is empty").clone());
+            let target = target.clone();
+            let selector = selectors.last().expect("a multimap has no empty set").clone();
             self.remove(&selector, &target);
             remove_under(&mut self.retired, &target, &selector);
             bindings_max -= 1;
@@ -148,8 +150,10 @@ impl Router {
                 report(target);
             }
         };
-        // A message may have thousands of keys that all match the same thousands of bindings.
-        let (has_one_key, mut seen) = (keys.len() == 1, BTreeSet::new());
+        // A message may have thousands of keys that all match the same bindings, so each set of targets is visited
+        // once.
+        let has_one_key = keys.len() == 1;
+        let mut seen = BTreeSet::new();
         let mut found_all = |targets: &'a Multiset<Target>| {
             if has_one_key || seen.insert(ptr::from_ref(targets)) {
                 targets.iter().for_each(&mut found);

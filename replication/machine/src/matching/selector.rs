@@ -21,7 +21,7 @@ impl Selector {
     }
 }
 
-/// A table as a sorted list. One entry in a [`Table`] takes ten times as much memory.
+/// A table as a sorted list. A [`Table`] with one entry takes ten times as much memory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Arguments(Option<Arc<Vec<(String, Value)>>>);
 
@@ -45,17 +45,17 @@ impl Arguments {
     }
 }
 
-/// Where a binding leads. Once a queue or an exchange has been deleted, nothing is that target again.
+/// Where a binding leads. A target is never reused after its queue or exchange has been deleted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Target {
     Queue(QueueId),
     Exchange(Arc<ExchangeId>),
 }
 
-/// One declaration of an exchange.
+/// Identifies an exchange from its declare to its delete.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ExchangeId {
     pub(crate) name: String,
-    /// Tells it from earlier exchanges of its name. It is not stored, and differs between nodes.
+    /// Tells the exchange from earlier ones of the same name. It is not stored, and differs between nodes.
     pub(crate) serial: u64,
 }

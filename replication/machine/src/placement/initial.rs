@@ -1,4 +1,4 @@
-//! Where a new queue goes. The cost depends on the number of nodes alone.
+//! Picks the nodes of a new queue. The cost depends only on the number of nodes.
 
 use super::{Health, Loads, Locator, NodeMode, PlacementOptions, Site, Sites};
 use crate::NodeId;
@@ -6,11 +6,13 @@ use crate::NodeId;
 /// How well a node suits a new replica, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
+    /// The node is active and up.
     Open,
+    /// The node is low on disk or memory.
     Short,
-    /// It gets its copy when it returns.
+    /// The node gets its replica when it returns.
     Down,
-    /// It was told to take nothing. That yields only to the need for all the replicas that were asked for.
+    /// The node is used only if the queue would otherwise have too few replicas.
     Drained,
     DrainedAndDown,
     Lost,

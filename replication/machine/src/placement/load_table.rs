@@ -1,4 +1,5 @@
-//! The planner's working copy of the loads, which counts each move as made. Nodes go by number, for speed.
+//! The planner's working copy of the loads. Each planned move is counted at once, so that the next takes it into
+//! account.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +8,12 @@ use crate::NodeId;
 
 static GONE: Site = Site { zone: String::new(), standing: NodeMode::Removed, health: Health::Superseded };
 
-/// A place in the ledger.
+/// A node's index in [`LoadTable::rows`]. It is faster to look up than a [`NodeId`].
 pub(super) type NodeIndex = usize;
 
 pub(super) struct NodeRow<'a> {
     node: NodeId,
+    /// The first node of the same zone.
     zone: NodeIndex,
     pub(super) site: &'a Site,
     pub(super) load: Load,
@@ -19,7 +21,7 @@ pub(super) struct NodeRow<'a> {
 
 pub(super) struct LoadTable<'a> {
     pub(super) rows: Vec<NodeRow<'a>>,
-    /// The nodes that take replicas, those with the fewest first.
+    /// The nodes that may be given replicas, those with the fewest first.
     pub(super) open_nodes: Vec<NodeIndex>,
     /// The nodes that will remain members.
     pub(super) remaining_nodes: Vec<NodeIndex>,
@@ -27,12 +29,15 @@ pub(super) struct LoadTable<'a> {
 }
 
 impl<'a> LoadTable<'a> {
-    /// Also gives the lines of each group's destination.
+    /// Counts every group at its target members. Also returns those members for each group.
     pub(super) fn new(sites: &'a Sites, groups: &[Group]) -> (Self, Vec<Vec<NodeIndex>>) {
-        let (mut rows, mut indexes, mut zones) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        let mut rows = Vec::new();
+        let mut indexes = BTreeMap::new();
+        let mut zones = BTreeMap::new();
         let mut index_of = |node: NodeId| {
             *indexes.entry(node).or_insert_with(|| {
-                let (site, index) = (sites.0.get(&node).unwrap_or(&GONE), rows.len());
+                let site = sites.0.get(&node).unwrap_or(&GONE);
+                let index = rows.len();
                 let zone = *zones.entry(&site.zone).or_insert(index);
                 rows.push(NodeRow { node, zone, site, load: Load::default() });
                 index
@@ -51,7 +56,7 @@ impl<'a> LoadTable<'a> {
         (table, members)
     }
 
-    /// Counts a group as moved from `members` to `goal`.
+    /// Counts a group as moved from `members` to `goal`, and returns the order for that move.
     pub(super) fn record_move(&mut self, group: &Group, members: &[NodeIndex], goal: &[NodeIndex]) -> Order {
         self.count(members, |count| count - 1);
         self.count(goal, |count| count + 1);
@@ -85,7 +90,8 @@ impl<'a> LoadTable<'a> {
         members.iter().filter(|&&member| Some(member) != without && self.rows[member].zone == zone).count()
     }
 
-    /// `members` with one node taken out and one put in. If the leader is taken out, the node that leads least follows.
+    /// `members` without `out` and with `new`. If `out` is the preferred leader, the node with the fewest leaders
+    /// succeeds it.
     pub(super) fn swapped(
         &self,
         members: &[NodeIndex],

@@ -1,13 +1,19 @@
-//! Where replicas and leaders belong: the state of the cluster in, moves out.
+//! The planner, which decides on which nodes each queue's replicas and leader belong.
 //!
-//! A group is a list of nodes, of which the first is its preferred leader. [`place`] makes that list for a new queue.
-//! [`repair`] and [`rebalance`] change lists, and the queues' leaders then make their groups follow.
+//! A group is a list of nodes, of which the first is the preferred leader. The planner only produces [`Order`]s. The
+//! catalog records them, and the queues' leaders then change their Raft groups to match.
+//!
+//! - `initial.rs` has [`place`], which picks the nodes of a new queue by its [`PlacementOptions`] (`options.rs`).
+//! - `repair.rs` has [`repair`], for the moves that safety or an operator demands.
+//! - `rebalance.rs` has [`rebalance`], for the moves that only spread the load.
+//! - `load_table.rs` has the working copy of the loads that those two use.
+//! - `presence.rs` derives a node's [`Health`] from when it was up and down.
 //!
 //! Invariants:
-//! - A move sets out to add at most one node and to remove at most one, and a group has one move at a time.
-//! - A move begins only where most nodes answer, both of the group as it is and of the group as it will be.
-//! - Every move brings a group closer to its size, takes it off a node that is to be vacated, spreads it over more
-//!   zones, or lowers the spread of the loads. So while the nodes stay as they are, moves come to an end.
+//! - A move adds at most one node and removes at most one, and a group has one move at a time.
+//! - A move begins only if a majority answers, both of the present members and of the target members.
+//! - Every move brings a group closer to its size, takes it off a node that must be emptied, spreads it over more
+//!   zones, or makes the loads more even. So the moves come to an end while the nodes stay as they are.
 
 mod initial;
 mod load_table;
@@ -33,14 +39,14 @@ use crate::{NodeId, QueueId};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sites(pub BTreeMap<NodeId, Site>);
 
-/// One member.
+/// One member of the cluster, as the planner sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Site {
     /// Nodes of one zone may fail together. Those without a label count as one zone.
     pub zone: String,
-    /// What the operator wants of it.
+    /// What the operator wants of the node.
     pub standing: NodeMode,
-    /// How it is.
+    /// The node's health.
     pub health: Health,
 }
 
@@ -48,28 +54,29 @@ pub struct Site {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeMode {
-    /// It takes its share.
+    /// The node gets its share of replicas and leaders.
     #[default]
     Active,
-    /// It keeps its replicas, but leads nothing, and takes no more unless a queue would go short.
+    /// The node keeps its replicas, but leads no queue. It gets new replicas only if a queue would otherwise have too
+    /// few.
     Drained,
     /// Its replicas are being moved off.
     Leaving,
-    /// It holds nothing, and is no member any more or soon will not be. There is no way back.
+    /// The node has no replicas, and is no longer a member or soon will not be. This is final.
     Removed,
 }
 
 impl NodeMode {
-    /// Whether such a node may be the one that a group adds as it goes from `nodes` to `goal`.
+    /// Whether a node in this mode may be added to a group that changes from `nodes` to `goal`.
     pub fn takes(self, goal: &[NodeId], nodes: &[NodeId]) -> bool {
         self == Self::Active || (self == Self::Drained && goal.len() > nodes.len())
     }
 }
 
-/// How a node is, from best to worst.
+/// A node's health, from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
-    /// It has answered for long enough to be trusted with work that could as well stay where it is.
+    /// It has answered for long enough that a rebalance may move work to it.
     #[default]
     Steady,
     /// It has only just come up.
@@ -80,29 +87,29 @@ pub enum Health {
     Silent,
     /// It has not answered for a while.
     Absent,
-    /// It has not answered for the whole grace period, so its replicas are rebuilt wherever there is a spare.
+    /// It has not answered for the whole grace period, so its replicas are rebuilt on other nodes where possible.
     Dead,
     /// A node with an empty disk has taken its name.
     Superseded,
 }
 
 impl Site {
-    /// Whether it answers.
+    /// Whether the node answers.
     pub fn is_up(&self) -> bool {
         self.health <= Health::Short
     }
 
-    /// Whether it will remain a member, as far as anyone knows.
+    /// Whether the node is expected to remain a member.
     pub fn stays(&self) -> bool {
         self.standing <= NodeMode::Drained && self.health != Health::Superseded
     }
 
-    /// Whether it may be given replicas and leaderships.
+    /// Whether the node may be given replicas and leaderships.
     pub fn is_open(&self) -> bool {
         self.standing == NodeMode::Active && self.health <= Health::Fresh
     }
 
-    /// Whether it may be given a replica that no active node can ever take.
+    /// Whether the node may be given a replica that no active node can take.
     pub fn is_last_resort(&self) -> bool {
         self.standing == NodeMode::Drained && self.health <= Health::Fresh
     }
@@ -124,28 +131,28 @@ impl Sites {
         size.min(self.0.values().filter(|site| site.stays()).count()).max(1)
     }
 
-    /// Whether no node is in a state that will soon change, so that evening out would not have to be undone.
+    /// Whether no active node has just come up or gone down, so that a rebalance would not soon have to be undone.
     pub fn are_calm(&self) -> bool {
         let is_in_between = |site: &Site| matches!(site.health, Health::Fresh | Health::Silent | Health::Absent);
         !self.0.values().any(|site| site.standing == NodeMode::Active && is_in_between(site))
     }
 }
 
-/// What one node has.
+/// The replicas and leaders of one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
-    /// Its replicas.
+    /// How many replicas the node has.
     pub replicas: usize,
-    /// The groups of which it is the preferred leader.
+    /// How many groups have the node as their preferred leader.
     pub leaders: usize,
 }
 
-/// What each node has, if anything.
+/// The load of each node that has a replica.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Loads(BTreeMap<NodeId, Load>);
 
 impl Loads {
-    /// What this node has.
+    /// The load of this node.
     pub fn of(&self, node: NodeId) -> Load {
         self.0.get(&node).copied().unwrap_or_default()
     }
@@ -154,7 +161,8 @@ impl Loads {
     pub fn add(&mut self, nodes: &[NodeId]) {
         for (place, &node) in nodes.iter().enumerate() {
             let load = self.0.entry(node).or_default();
-            (load.replicas, load.leaders) = (load.replicas + 1, load.leaders + usize::from(place == 0));
+            load.replicas += 1;
+            load.leaders += usize::from(place == 0);
         }
     }
 
@@ -162,7 +170,8 @@ impl Loads {
     pub fn subtract(&mut self, nodes: &[NodeId]) {
         for (place, node) in nodes.iter().enumerate() {
             let load = self.0.get_mut(node).expect("the group was counted");
-            (load.replicas, load.leaders) = (load.replicas - 1, load.leaders - usize::from(place == 0));
+            load.replicas -= 1;
+            load.leaders -= usize::from(place == 0);
             if load.replicas == 0 {
                 self.0.remove(node);
             }
@@ -177,20 +186,21 @@ pub struct Group {
     pub id: QueueId,
     /// How many replicas it asks for.
     pub size: usize,
-    /// Where they are.
+    /// The nodes of its replicas, with the preferred leader first.
     pub nodes: Vec<NodeId>,
-    /// Rises each time that it is sent somewhere else. An order names this, so one that comes late does nothing.
+    /// Rises with each move. An order names the epoch that it was planned for, so a late order does nothing.
     pub epoch: u64,
-    /// The move that it is in.
+    /// Its unfinished move.
     pub under_way: Option<Move>,
 }
 
 /// A change of a group's nodes that has begun.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {
-    /// Where the replicas will be.
+    /// The target members.
     pub goal: Vec<NodeId>,
-    /// The node that it set out to add. That may have a vote by now, so it keeps its replica even if the goal changes.
+    /// The node that the move began to add. That node may have a vote by now, so it keeps its replica even if the goal
+    /// changes.
     pub newcomer: Option<NodeId>,
 }
 
@@ -201,24 +211,25 @@ pub struct Order {
     pub queue: QueueId,
     /// Its [`Group::epoch`] as the planner saw it.
     pub epoch: u64,
-    /// Where its replicas should be.
+    /// The target members, with the preferred leader first.
     pub goal: Vec<NodeId>,
-    /// Whether this withdraws the move that is under way, in favour of some or all of the nodes that the group had.
+    /// Whether the order withdraws the unfinished move, and goes back to some or all of the group's present nodes.
     pub withdraws: bool,
 }
 
 impl Group {
-    /// Where its replicas will be if its move goes as it is meant to now.
+    /// The target members of the group's move, or its present nodes if it has none.
     pub fn destination(&self) -> &[NodeId] {
         self.under_way.as_ref().map_or(&self.nodes, |it| &it.goal)
     }
 
-    /// Whether it is in a move that can get on. One that cannot takes up no room.
+    /// Whether the group has a move that can make progress. Only such a move counts towards the limit on moves.
     pub fn is_moving(&self, sites: &Sites) -> bool {
         self.under_way.is_some() && sites.has_quorum(&self.nodes)
     }
 
-    /// Which node should take over from `leader`, if any: the preferred one once it is steady, or else a relief.
+    /// The node to which `leader` should transfer leadership, if any. That is the preferred leader once it is steady.
+    /// Otherwise it is any suitable node, if `leader` is drained or leaving.
     pub fn heir(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
         let is_ready = |site: &Site| site.standing == NodeMode::Active && site.health == Health::Steady;
         if self.under_way.is_none() && sites.0.get(&self.nodes[0]).is_some_and(is_ready) {
@@ -227,7 +238,7 @@ impl Group {
         self.relief(sites, leader)
     }
 
-    /// A node to take over from `leader`, if that is to lead nothing.
+    /// A node to which `leader` can transfer leadership, if `leader` is drained or leaving.
     pub fn relief(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
         if sites.0.get(&leader)?.standing == NodeMode::Active {
             return None;

@@ -4,12 +4,12 @@ use crate::Value;
 
 const REPLICAS_DEFAULT: usize = 3;
 
-/// How a queue wants to be placed.
+/// A queue's placement options.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PlacementOptions {
     /// How many replicas, if there are that many nodes.
     pub size: usize,
-    /// Who leads it at first.
+    /// How its first leader is chosen.
     pub locator: Locator,
 }
 
@@ -23,8 +23,8 @@ pub enum Locator {
 }
 
 impl PlacementOptions {
-    /// `effective` gives the validated value of an argument, or of the policy key that stands in for it. Where
-    /// neither names a locator, the `usual` one counts.
+    /// Reads the options. `effective` gives the validated value of an argument, or of its policy key. If neither names
+    /// a locator, `usual` applies.
     pub fn new<'a>(effective: impl Fn(&str) -> Option<&'a Value>, usual: Locator) -> Self {
         let size = match effective("x-quorum-initial-group-size") {
             Some(&Value::Int(size @ 1..)) => usize::try_from(size).unwrap_or(usize::MAX),

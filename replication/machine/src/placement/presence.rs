@@ -1,4 +1,4 @@
-//! How long a node has been up or down, and what to make of that.
+//! Derives a node's health from how long it has been up or down.
 
 use std::time::Duration;
 
@@ -6,14 +6,14 @@ use super::Health;
 
 /// How long a node must be up before it is steady.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
-/// Each further fall doubles the probation, so that a node in a loop of crashes is left in peace.
+/// Each failure beyond this many doubles [`STEADY_AFTER`], so that no work is moved to a node that keeps crashing.
 const FAILURES_TOLERATED: u32 = 2;
 const FAILURES_MAX: u32 = FAILURES_TOLERATED + 3;
-/// Being up for this long wipes the slate.
+/// A node that has been up for this long has its failures forgotten.
 const FAILURES_RESET_AFTER: Duration = Duration::from_mins(10);
 const ABSENT_AFTER: Duration = Duration::from_secs(10);
 
-/// One node's comings and goings, as one observer has seen them.
+/// One node's recent ups and downs, as another node has observed them.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Presence {
     up: bool,
@@ -22,7 +22,7 @@ pub struct Presence {
 }
 
 impl Presence {
-    /// Notes whether the node answers now.
+    /// Records whether the node answers now.
     pub fn observe(&mut self, up: bool) {
         if up != self.up {
             let before = if self.up && self.lasted >= FAILURES_RESET_AFTER { 0 } else { self.failures };
@@ -30,12 +30,13 @@ impl Presence {
         }
     }
 
-    /// Lets time pass. Leave out any in which the observer was paused or cut off, since that is not the node's fault.
+    /// Adds elapsed time. Leave out any during which the observer was paused or cut off, since that says nothing about
+    /// the node.
     pub fn age(&mut self, time: Duration) {
         self.lasted += time;
     }
 
-    /// How the node is, if it is taken for dead after `grace`.
+    /// The node's health, given that it is taken for dead after `grace`.
     pub fn health(&self, grace: Duration) -> Health {
         match self.up {
             true if self.lasted >= STEADY_AFTER * (1 << self.failures.saturating_sub(FAILURES_TOLERATED)) => {
@@ -64,7 +65,7 @@ mod tests {
     }
 
     #[test]
-    fn a_node_that_keeps_falling_waits_ever_longer_until_it_has_stayed_up() {
+    fn a_node_that_keeps_failing_waits_ever_longer_until_it_has_stayed_up() {
         let mut presence = Presence::default();
         let restart = |presence: &mut Presence| {
             presence.observe(false);
@@ -77,7 +78,7 @@ mod tests {
     }
 
     #[test]
-    fn the_grace_period_starts_afresh_with_each_fall() {
+    fn the_grace_period_starts_afresh_with_each_failure() {
         let mut presence = Presence::default();
         assert_eq!(seconds_until(&mut presence, Health::Absent), 10);
         presence.observe(true);

@@ -1,4 +1,5 @@
-//! The moves that only spread the work. Each shifts one unit to a node that has at least two fewer, so none is undone.
+//! The moves that only spread the load. Each shifts a replica or a leader to a node that has at least two fewer, or a
+//! replica to a zone that has fewer of its group. So no move is undone by a later one.
 
 use std::cmp::Reverse;
 
@@ -6,8 +7,8 @@ use super::load_table::{LoadTable, NodeIndex};
 use super::{Group, NodeMode, Order, Sites};
 use crate::QueueId;
 
-/// Up to `room` moves among the queues up to `last`: later ones count, but stay where their locators put them.
-/// Replicas are evened out first, so that no leader has to move twice.
+/// Plans up to `room` moves among the queues up to `last`. Later queues count towards the loads, but are not moved.
+/// Replicas are balanced before leaders, so that no leader has to move twice.
 pub fn rebalance(sites: &Sites, groups: &[Group], last: QueueId, room: usize) -> Vec<Order> {
     let (mut table, members) = LoadTable::new(sites, groups);
     let mut pass = |shift: fn(&LoadTable, &[NodeIndex]) -> Option<Vec<NodeIndex>>| -> Vec<Order> {
@@ -22,7 +23,8 @@ pub fn rebalance(sites: &Sites, groups: &[Group], last: QueueId, room: usize) ->
     if orders.is_empty() && !groups.iter().any(|group| group.is_moving(sites)) { pass(shift_leader) } else { orders }
 }
 
-/// To a zone that has fewer of the group's replicas, or else to a node with fewer in a zone that is no worse.
+/// Moves one replica to a zone that has fewer of the group's replicas, or else to a node with fewer replicas in a zone
+/// that is no worse.
 fn shift_replica(table: &LoadTable, members: &[NodeIndex]) -> Option<Vec<NodeIndex>> {
     let replicas = |index: NodeIndex| table.rows[index].load.replicas;
     let may_give = |index: &NodeIndex| {
@@ -44,15 +46,17 @@ fn shift_replica(table: &LoadTable, members: &[NodeIndex]) -> Option<Vec<NodeInd
     Some(table.swapped(members, Some(out), Some(new)))
 }
 
-/// A drained node keeps its claims, so that it has its share again once it is back.
+/// Makes a member with fewer leaders the preferred leader. A drained node stays preferred, so that it has its share
+/// again once it is active.
 fn shift_leader(table: &LoadTable, members: &[NodeIndex]) -> Option<Vec<NodeIndex>> {
     let row = |place: usize| &table.rows[members[place]];
     let successors = (1..members.len()).filter(|&place| row(place).site.is_open());
     let successor = successors.min_by_key(|&place| row(place).load.leaders)?;
     let is_fairer = row(successor).load.leaders + 2 <= row(0).load.leaders;
-    (is_fairer && row(0).site.standing == NodeMode::Active).then(|| {
-        let mut goal = members.to_vec();
-        goal.swap(0, successor);
-        goal
-    })
+    if !is_fairer || row(0).site.standing != NodeMode::Active {
+        return None;
+    }
+    let mut goal = members.to_vec();
+    goal.swap(0, successor);
+    Some(goal)
 }

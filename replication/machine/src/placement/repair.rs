@@ -1,4 +1,4 @@
-//! The moves that safety or the operator demands. They never wait for a node to prove itself.
+//! The moves that safety or an operator demands. Unlike a rebalance, they do not wait for a node to be steady.
 
 use std::cmp::Reverse;
 
@@ -6,8 +6,8 @@ use super::load_table::{LoadTable, NodeIndex};
 use super::{Group, Health, Move, NodeMode, Order, Site, Sites};
 use crate::NodeId;
 
-/// Withdraws the moves that cannot end well, and begins up to `room` that grow a group, shrink it, or take it off a
-/// node that is leaving, superseded or dead. The groups with the fewest replicas to spare come first.
+/// Withdraws the moves that cannot finish. Then plans up to `room` moves that grow a group, shrink it, or take it off a
+/// node that is leaving, superseded or dead. The groups with the fewest replicas that are up come first.
 pub fn repair(sites: &Sites, groups: &[Group], room: usize) -> Vec<Order> {
     let mut orders: Vec<_> = groups.iter().filter_map(|it| withdrawal(it, sites)).collect();
     let (mut table, members) = LoadTable::new(sites, groups);
@@ -30,8 +30,10 @@ pub fn repair(sites: &Sites, groups: &[Group], room: usize) -> Vec<Order> {
     orders
 }
 
-/// A new node that is only silent is waited for, since its copy may be nearly done. The way back leaves out the nodes
-/// that are lost: the group may have struck one already, and would wait for ever to have it back.
+/// The order that withdraws a group's move, if the move cannot finish.
+///
+/// A new node that is only silent is waited for, since its copy may be nearly done. The order leaves out the members
+/// that are lost: the group may have removed one already, and would wait for ever to add it again.
 fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
     let Move { goal, newcomer } = group.under_way.as_ref()?;
     let is_lost = |node: &NodeId| {
@@ -47,16 +49,18 @@ fn withdrawal(group: &Group, sites: &Sites) -> Option<Order> {
     };
     let left: Vec<_> = group.nodes.iter().copied().filter(|node| !is_lost(node)).collect();
     let back = if sites.has_quorum(&left) { left } else { group.nodes.clone() };
-    (cannot_finish && back != *goal).then(|| group.order(back, true))
+    if cannot_finish && back != *goal { Some(group.order(back, true)) } else { None }
 }
 
+/// The members after one step towards `wanted` healthy replicas, if a step is possible.
 fn repair_goal(table: &LoadTable, members: &[NodeIndex], wanted: usize) -> Option<Vec<NodeIndex>> {
     let spare = |out| {
         let free = table.open_nodes.iter().copied().filter(|index| !members.contains(index));
         free.min_by_key(|&index| table.replicas_in_zone(index, members, out))
     };
     let worst = members.iter().copied().max_by_key(|&index| {
-        let (site, load) = (table.rows[index].site, table.rows[index].load);
+        let site = table.rows[index].site;
+        let load = table.rows[index].load;
         let trouble = (!site.stays(), site.health.max(Health::Short), site.standing);
         (trouble, table.replicas_in_zone(index, members, None), Reverse(index == members[0]), load.replicas)
     })?;
@@ -66,7 +70,7 @@ fn repair_goal(table: &LoadTable, members: &[NodeIndex], wanted: usize) -> Optio
     } else if !site.stays() || site.health == Health::Dead {
         match spare(Some(worst)) {
             Some(spare) => (Some(worst), Some(spare)),
-            // A drained node takes a replica only as a group grows. The lost one is then one too many.
+            // A drained node takes a replica only when a group grows. The next move then removes the lost member.
             None if site.health >= Health::Dead => (None, Some(last_resort(table, members)?)),
             None => return None,
         }
@@ -76,7 +80,7 @@ fn repair_goal(table: &LoadTable, members: &[NodeIndex], wanted: usize) -> Optio
     Some(table.swapped(members, out, new))
 }
 
-/// A drained node for a group that is short of a replica, unless an active one may yet be ready for it.
+/// A drained node for a group that lacks a replica, unless an active node may yet become able to take it.
 fn last_resort(table: &LoadTable, members: &[NodeIndex]) -> Option<NodeIndex> {
     let site = |index: &NodeIndex| table.rows[*index].site;
     let free = table
@@ -84,7 +88,9 @@ fn last_resort(table: &LoadTable, members: &[NodeIndex]) -> Option<NodeIndex> {
         .iter()
         .copied()
         .filter(|index| !members.contains(index) && site(index).health < Health::Dead);
-    free.clone().all(|index| site(&index).standing == NodeMode::Drained).then_some(())?;
+    if free.clone().any(|index| site(&index).standing != NodeMode::Drained) {
+        return None;
+    }
     let ready = free.filter(|index| site(index).is_last_resort());
     ready.min_by_key(|&index| (table.replicas_in_zone(index, members, None), table.rows[index].load.replicas))
 }

@@ -38,7 +38,8 @@ impl Cluster {
     fn declare(&mut self, here: u64, size: usize, locator: Locator) -> String {
         let nodes = place(&self.sites, &self.loads, NodeId(here), PlacementOptions { size, locator });
         self.loads.add(&nodes);
-        let (id, shown) = (QueueId(self.groups.len() as u64), show(&nodes));
+        let id = QueueId(self.groups.len() as u64);
+        let shown = show(&nodes);
         self.groups.push(Group { id, size, nodes, epoch: 0, under_way: None });
         shown
     }
@@ -54,13 +55,14 @@ impl Cluster {
 
     /// Returns the nodes that the group had.
     fn execute(&mut self, order: Order) -> Vec<NodeId> {
-        let (group, goal) = (&mut self.groups[usize::try_from(order.queue.0).unwrap()], order.goal);
+        let group = &mut self.groups[usize::try_from(order.queue.0).unwrap()];
+        let goal = order.goal;
         self.loads.subtract(&group.nodes);
         self.loads.add(&goal);
         std::mem::replace(&mut group.nodes, goal)
     }
 
-    /// Obeys until nothing is ordered, and tells how many replicas were copied.
+    /// Executes orders until the planner has none, and returns how many replicas were copied.
     fn settle(&mut self, last: Option<QueueId>, room: usize) -> usize {
         let mut copies = 0;
         for _ in 0..1000 {
@@ -223,14 +225,14 @@ fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
     assert_eq!(withdrawal(&[1, 2, 4], Health::Steady, Health::Silent), None);
     assert_eq!(withdrawal(&[1, 2, 4], Health::Steady, Health::Absent), Some(("123".to_owned(), true)));
     assert_eq!(withdrawal(&[1, 2, 3], Health::Absent, Health::Absent), None);
-    // The group may have struck the third by now, so it must not wait to have a lost one back.
+    // The group may have removed the third node by now, so it must not wait to add that lost node again.
     assert_eq!(withdrawal(&[1, 2, 4], Health::Superseded, Health::Short), Some(("12".to_owned(), true)));
     assert_eq!(withdrawal(&[1, 2, 3], Health::Dead, Health::Absent), Some(("12".to_owned(), true)));
     assert_eq!(withdrawal(&[1, 2], Health::Dead, Health::Absent), None);
 }
 
 #[test]
-fn a_leadership_goes_home_once_home_is_steady_and_off_a_drained_node_at_once() {
+fn leadership_returns_to_the_preferred_node_once_that_is_steady_and_leaves_a_drained_node_at_once() {
     let mut cluster = Cluster::new("aaa");
     cluster.declare_on_first(1);
     let heir = |cluster: &Cluster, leader| cluster.groups[0].heir(&cluster.sites, NodeId(leader)).map(|node| node.0);
@@ -242,7 +244,7 @@ fn a_leadership_goes_home_once_home_is_steady_and_off_a_drained_node_at_once() {
 }
 
 #[test]
-fn nothing_is_evened_out_unasked_nor_among_later_queues() {
+fn nothing_is_rebalanced_unasked_nor_among_later_queues() {
     let mut cluster = Cluster::new("aaa");
     cluster.declare_on_first(4);
     assert_eq!(cluster.plan(None, 10), []);
@@ -305,7 +307,8 @@ proptest! {
                 break;
             }
             for order in orders {
-                let (size, goal) = (cluster.groups[usize::try_from(order.queue.0)?].size, order.goal.clone());
+                let size = cluster.groups[usize::try_from(order.queue.0)?].size;
+                let goal = order.goal.clone();
                 let before = cluster.execute(order);
                 let new: Vec<_> = goal.iter().filter(|node| !before.contains(node)).collect();
                 let is_willing = |site: &Site| site.is_open() || (site.is_last_resort() && goal.len() > before.len());

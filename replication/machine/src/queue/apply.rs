@@ -1,4 +1,11 @@
-//! Applies one log entry.
+//! Applies one log entry, and passes each of its operations to the file that implements it.
+//!
+//! An entry is applied in this order:
+//! 1. The leader's operations say how time counts, and whether the outbox is blocked.
+//! 2. Time advances. Work that earlier entries left over continues, and timers that are due fire.
+//! 3. The leader's other operations take effect.
+//! 4. The nodes' operations take effect, each at most once.
+//! 5. Messages over the length limits are dropped.
 
 use super::enqueue::BodySizes;
 use super::entry_context::EntryContext;
@@ -8,7 +15,7 @@ use crate::session::{Batch, Entry};
 use crate::{Boot, MessageId, NodeId, Origin, Version};
 
 impl Queue {
-    /// Applies a committed entry. `bodies` are the id and size of each message that it brings.
+    /// Applies a committed entry. `bodies` gives the id and size of each message in the entry, in order.
     pub fn apply(&mut self, entry: Entry<Op, LeaderOp>, mut bodies: impl Iterator<Item = (MessageId, u32)>) {
         self.version = self.version.max(entry.version);
         self.ahead_ms = 0;
@@ -16,7 +23,7 @@ impl Queue {
         for step in &entry.steps {
             self.prepare_leader_op(step, entry.stamp);
         }
-        // What comes back is judged by this entry's time.
+        // Time advances first, because a requeued message may have expired by now.
         self.now = self.now.max(entry.stamp);
         self.continue_requeues();
         self.continue_outbox_purge();
@@ -32,7 +39,7 @@ impl Queue {
         self.drop_overflow(time::ITEMS_PER_ENTRY_MAX);
     }
 
-    /// Version 1 never puts off a requeue or a dispatch.
+    /// Continues the requeues and deliveries that were put off. Version 1 puts off neither.
     fn catch_up_on_deliveries(&mut self) {
         if self.version >= Version::V2 {
             self.continue_requeues();
@@ -48,6 +55,7 @@ impl Queue {
             LeaderOp::Configure { revision, settings } => self.apply_settings_revision(revision, *settings),
             LeaderOp::Retire => self.seal(),
             LeaderOp::ForgetSources { sources, catalog_index } => self.forget_sources(&sources, catalog_index),
+            // `prepare_leader_op` has applied these.
             LeaderOp::TimeOfDay(_)
             | LeaderOp::Outage { .. }
             | LeaderOp::MarkDurable
@@ -67,7 +75,8 @@ impl Queue {
         for (number, op) in batch.numbered() {
             let mut bodies = bodies.take(op.bodies());
             if self.sessions.is_next(origin, number) {
-                // Consumers that leave together are requeued together, and pass no messages on from one to the next.
+                // Nothing is delivered between consecutive cancels. Otherwise each consumer that leaves would pass its
+                // messages to the next, which is leaving too.
                 let is_leaving = op.ends_consumer() && self.version >= Version::V2;
                 if !is_leaving {
                     self.catch_up_on_deliveries();
@@ -78,6 +87,7 @@ impl Queue {
                     self.dispatch();
                 }
             }
+            // Skips the bodies of an operation that was a repeat, or was refused.
             bodies.for_each(drop);
         }
     }
@@ -137,7 +147,7 @@ impl Queue {
         if self.sealed { Err(Refusal::Gone) } else { Ok(()) }
     }
 
-    /// A batch for the next entry, of operations that come from no node.
+    /// Wraps operations that come from no node in a batch. The batch is valid only in the next entry.
     pub fn own_batch(&self, ops: Vec<Op>) -> Batch<Op> {
         let origin = Origin { node: NodeId(0), boot: Boot(0) };
         let first = self.sessions.progress(origin).map_or(0, |progress| progress.next);

@@ -1,4 +1,4 @@
-//! A sorted map that is cheap to copy. It is stored as any map is, whatever its chunks.
+//! A sorted map on [`SortedChunks`], and so cheap to clone. It is stored as a plain map, without its chunks.
 
 use std::fmt::{self, Debug};
 use std::marker::PhantomData;
@@ -47,7 +47,7 @@ impl<K: Key, V: Copy> ChunkMap<K, V> {
         self.0.get_mut(&key).map(|(_, value)| value)
     }
 
-    /// Adds a key that it does not have.
+    /// Adds a key, which must not be in the map.
     pub(super) fn insert(&mut self, key: K, value: V) {
         self.0.insert((key, value));
     }
@@ -68,7 +68,7 @@ impl<K: Key, V: Copy> ChunkMap<K, V> {
         self.0.iter()
     }
 
-    /// From this key on.
+    /// The entries with this key or a greater one.
     pub(super) fn iter_from(&self, key: K) -> impl Iterator<Item = (K, V)> {
         self.0.iter_from(&key)
     }
@@ -121,8 +121,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_stored_as_a_plain_map_and_equals_what_is_read_back() {
-        let (mut map, mut plain) = (ChunkMap::default(), BTreeMap::new());
+    fn the_map_is_stored_as_a_plain_map_and_equals_what_is_read_back() {
+        let mut map = ChunkMap::default();
+        let mut plain = BTreeMap::new();
         for n in 0..3000_u32 {
             map.set(n * 7919 % 1009, n);
             plain.insert(n * 7919 % 1009, n);

@@ -1,6 +1,7 @@
-//! A queue's consumers, and whose turn it is.
+//! A queue's consumers, and which of them gets the next message.
 //!
-//! Invariant: a consumer is in the line exactly when it can take another message.
+//! Consumers of one priority take turns. Invariant: a consumer is in `available` exactly when it can take another
+//! message.
 
 use std::cmp::Reverse;
 
@@ -12,14 +13,15 @@ use crate::{ConsumerId, NodeId};
 
 pub(super) type Key = (NodeId, ConsumerId);
 
-/// The highest priority first, and then the earliest ticket.
+/// Sorts by priority, highest first, and then by sequence number.
 type Rank = (Reverse<i64>, u64);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Consumers {
     all: ChunkMap<Key, Consumer>,
+    /// The consumers that can take a message, in the order of their turns.
     available: ChunkMap<Rank, Key>,
-    /// All of them, ranked by when they subscribed.
+    /// All consumers, by priority and then by when they subscribed.
     by_subscription: ChunkMap<Rank, Key>,
     last_served: Option<Key>,
     last_sequence: u64,
@@ -28,9 +30,9 @@ pub(super) struct Consumers {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Consumer {
     pub(super) subscription: Subscription,
-    /// Deliveries that it has not settled.
+    /// How many of its deliveries are unacked.
     pub(super) held: u64,
-    /// Credit that it has used and not given back.
+    /// The bytes of credit that its node has not yet given back.
     pub(super) credit_used: u64,
     subscription_rank: Rank,
     available_rank: Option<Rank>,
@@ -52,7 +54,7 @@ impl Consumers {
         self.all.iter_from((node, ConsumerId(0))).map(|(key, _)| key).take_while(move |&(of, _)| of == node)
     }
 
-    /// Whether a new consumer, which is `exclusive` or not, would be refused because of these.
+    /// Whether the present consumers rule out a new one, because it or one of them is exclusive.
     pub(super) fn conflict_with(&self, exclusive: bool) -> bool {
         self.all.first().is_some_and(|(_, first)| first.subscription.exclusive || exclusive)
     }
@@ -77,20 +79,25 @@ impl Consumers {
     pub(super) fn remove(&mut self, key: Key) -> Option<Consumer> {
         let consumer = self.all.remove(key)?;
         self.by_subscription.remove(consumer.subscription_rank);
-        consumer.available_rank.map(|rank| self.available.remove(rank));
+        if let Some(rank) = consumer.available_rank {
+            self.available.remove(rank);
+        }
         Some(consumer)
     }
 
-    /// Changes a consumer, if it still exists. One that can take more now lines up behind those of its priority.
+    /// Changes a consumer, if it still exists. If that makes it available, its turn comes last within its priority.
     pub(super) fn update(&mut self, key: Key, change: impl FnOnce(&mut Consumer)) {
         let Some(consumer) = self.all.get_mut(key) else { return };
         change(consumer);
         if !consumer.can_take() {
-            consumer.available_rank.take().map(|rank| self.available.remove(rank));
+            if let Some(rank) = consumer.available_rank.take() {
+                self.available.remove(rank);
+            }
         } else if consumer.available_rank.is_none() {
             self.last_sequence += 1;
             let rank = (Reverse(consumer.subscription.priority), self.last_sequence);
-            self.available.insert(*consumer.available_rank.insert(rank), key);
+            consumer.available_rank = Some(rank);
+            self.available.insert(rank, key);
         }
     }
 
@@ -103,17 +110,20 @@ impl Consumers {
         self.by_subscription.first().map(|(_, key)| key)
     }
 
-    /// The most senior consumer, if it can take a message. It waits until the one that it displaces has settled all.
+    /// The single active consumer, if it can take a message. After a change of the active consumer, the new one gets
+    /// nothing until the previous one has settled all its deliveries.
     pub(super) fn active(&self) -> Option<Key> {
         let first_ranked = self.first_ranked()?;
         let displaced = self.last_served.filter(|&last| last != first_ranked).and_then(|last| self.all.get(last));
         (self.all.get(first_ranked)?.can_take() && displaced.is_none_or(|it| it.held == 0)).then_some(first_ranked)
     }
 
-    /// Charges a consumer that is in line for a message, and sends it to the back.
+    /// Counts a delivery against a consumer's prefetch and credit, and ends its turn.
     pub(super) fn serve(&mut self, key: Key, size: u32) -> Subscription {
-        let consumer = self.all.get_mut(key).expect("it is in line");
-        consumer.available_rank.take().map(|rank| self.available.remove(rank));
+        let consumer = self.all.get_mut(key).expect("the consumer exists");
+        if let Some(rank) = consumer.available_rank.take() {
+            self.available.remove(rank);
+        }
         consumer.held += 1;
         consumer.credit_used += cost(size.into());
         let subscription = consumer.subscription;

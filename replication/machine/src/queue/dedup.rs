@@ -7,7 +7,7 @@ use super::sorted_chunks::{Keyed, SortedChunks};
 use super::{Deduplication, Fingerprint};
 use crate::{MessageId, Timestamp};
 
-/// Each key is on both shelves, once.
+/// Each key is in both collections exactly once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct DedupKeys {
     by_key: SortedChunks<KeyOwner>,
@@ -58,13 +58,13 @@ impl DedupKeys {
         }
         self.by_key.insert(KeyOwner(key, message));
         self.by_age.insert(SeenKey { message, key, at: now });
-        // One for the key that came, and one more so that a surplus shrinks.
+        // Two: one to make room for this key, and one so that an excess shrinks after the limit is lowered.
         self.evict(rule, now, 2);
     }
 
-    /// Forgets up to `most` keys that are out of bounds.
-    pub(super) fn evict(&mut self, rule: Deduplication, now: Timestamp, most: usize) {
-        for _ in 0..most {
+    /// Forgets up to `max` keys that are too old or too many.
+    pub(super) fn evict(&mut self, rule: Deduplication, now: Timestamp, max: usize) {
+        for _ in 0..max {
             let too_many = rule.keys_max.is_some_and(|max| self.by_age.len() > max);
             match self.by_age.first() {
                 Some(oldest) if too_many || oldest.is_stale(rule, now) => self.forget(oldest.message),
@@ -74,7 +74,9 @@ impl DedupKeys {
     }
 
     pub(super) fn forget(&mut self, message: MessageId) {
-        self.by_age.remove(&message).map(|seen| self.by_key.remove(&seen.key));
+        if let Some(seen) = self.by_age.remove(&message) {
+            self.by_key.remove(&seen.key);
+        }
     }
 
     /// Forgets the keys of all messages but these.

@@ -1,7 +1,7 @@
-//! The messages that wait for their time, soonest first, at 24 bytes each.
+//! The messages that are not yet due, soonest first, at 24 bytes each.
 //!
-//! A back-off or a delay lasts for a while, and goes by the stamps. A delivery time goes by the time of day, which is
-//! behind the stamps after a clock has been set back.
+//! A back-off or an exchange's delay is a duration, so it is measured in entry timestamps. A delivery time is a time of
+//! day, which is behind the timestamps after a clock has been set back. `time.rs` explains the two.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -14,13 +14,14 @@ use crate::version::Since;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Delayed {
-    /// Those that wait for a stamp.
+    /// The messages that wait for an entry timestamp.
     waits: SortedChunks<Wait>,
-    /// The rest of what there is to say, for those that are not plain.
+    /// The expiry and the requeue count of the messages that have either.
     detailed: SortedChunks<Message>,
     all: SizeCounter,
+    /// Counts the messages that wait for their first delivery.
     scheduled: SizeCounter,
-    /// Those that wait for a time of day. Until they are due, their expiry is a time of day too.
+    /// The messages that wait for a time of day. Until they are due, their expiry is a time of day too.
     #[serde(with = "Since::<2>")]
     by_time_of_day: SortedChunks<Wait>,
 }
@@ -52,12 +53,12 @@ impl Delayed {
         self.all.load
     }
 
-    /// Those that wait for their first delivery, and not for a retry.
+    /// The messages that wait for their first delivery, and not for a retry.
     pub(super) fn scheduled(&self) -> Load {
         self.scheduled.load
     }
 
-    /// A message that expires first comes out then.
+    /// Delays a message until `until`, or until it expires if that is sooner.
     pub(super) fn insert(&mut self, message: Message, until: Deadline) {
         self.waits.insert(Wait { until: until.min(message.expires.unwrap_or(until)), stored: message.stored });
         self.count_in(message);
@@ -78,7 +79,7 @@ impl Delayed {
         }
     }
 
-    /// The stamp at which the first is due, while the stamps are `ahead_ms` ahead of the time of day.
+    /// The timestamp at which the first message is due, given that timestamps are `ahead_ms` ahead of the time of day.
     pub(super) fn next_due(&self, ahead_ms: u64) -> Option<Deadline> {
         self.first(ahead_ms).map(|(until, _)| until)
     }
@@ -98,7 +99,7 @@ impl Delayed {
         self.waits.first().map(|wait| wait.key()).into_iter().chain(by_time_of_day).min()
     }
 
-    /// Takes out the first that is due. Its expiry is a stamp.
+    /// Removes the message that is due first. Its expiry is converted to an entry timestamp.
     pub(super) fn pop(&mut self, ahead_ms: u64) -> Option<Message> {
         let (_, id) = self.first(ahead_ms)?;
         if let Some(wait) = self.waits.pop_first_if(|wait| wait.stored.id == id) {
@@ -114,7 +115,7 @@ impl Delayed {
         Some(self.count_out(wait.stored))
     }
 
-    /// Soonest first, from the place that such a message would have.
+    /// The messages, soonest first, starting at this due time and id.
     pub(super) fn iter_from(&self, until: Deadline, id: MessageId) -> impl Iterator<Item = (Deadline, Message)> {
         let message = |stored: Stored| self.detailed.get(&stored.id).unwrap_or(Message::plain(stored));
         let from = (until, id);

@@ -1,4 +1,7 @@
-//! How messages go out to consumers, and how they come back or end.
+//! How messages go out to consumers and gets, and how deliveries are settled.
+//!
+//! [`Queue::dispatch`] moves ready messages to `unacked`, where the leader finds and sends them. [`Queue::settle`] ends
+//! a delivery. When a consumer or a node goes, `requeues.rs` settles its deliveries for it.
 
 use super::consumers::Key;
 use super::lifetime::ConsumerEnd;
@@ -11,24 +14,24 @@ use super::{
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, Version};
 
 impl Queue {
-    /// What the queue knows of this boot of a node as a taker of deliveries.
+    /// The delivery state of a node, unless a later boot has replaced `origin`.
     pub fn holder(&self, origin: Origin) -> Option<&Holder> {
         self.sessions.progress(origin).and(self.unacked.get(origin.node))
     }
 
-    /// The unsettled deliveries that were made to this boot after this one, in order.
+    /// The unacked deliveries to `origin` whose ids are above `after`, in order. The leader sends these.
     pub fn held_after(&self, origin: Origin, after: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
         let after = after.max(self.evicted_through(origin.node));
         self.holder(origin).into_iter().flat_map(move |_| self.unacked.held_after(origin.node, after))
     }
 
-    /// Whether the node has consumers, or holds messages.
+    /// Whether the node has consumers or unacked deliveries.
     pub fn is_used_by(&self, node: NodeId) -> bool {
         self.consumers.on_node(node).next().is_some()
             || self.unacked.held_after(node, self.evicted_through(node)).next().is_some()
     }
 
-    /// The nodes whose consumers keep out a new one, which is `exclusive` or not.
+    /// The nodes whose consumers rule out a new consumer, because it or one of them is exclusive.
     pub fn conflicting_consumers(&self, exclusive: bool) -> Vec<Origin> {
         if !self.consumers.conflict_with(exclusive) {
             return Vec::new();
@@ -41,12 +44,14 @@ impl Queue {
         if self.settings.single_active_consumer { self.consumers.active() } else { self.consumers.next_in_turn() }
     }
 
-    /// `None` at a message that has expired: that one is left to the next entry's share of time's work.
+    /// The ready message that a consumer can take now. An expired message at the head stops delivery until a timer has
+    /// removed it.
     fn next_to_dispatch(&self) -> Option<Message> {
         self.next_consumer()?;
         self.ready.first().filter(|message| !message.has_expired(self.now))
     }
 
+    /// Delivers ready messages while consumers can take them, up to the entry's limit.
     pub(super) fn dispatch(&mut self) {
         while self.requeues.is_empty()
             && self.entry.0.dispatches_left > 0
@@ -58,13 +63,13 @@ impl Queue {
         }
     }
 
-    /// Whether deliveries have yet to be taken back or made, because there were too many for one entry.
+    /// Whether requeues or deliveries are left over, because there were too many for one entry.
     pub(super) fn is_dispatch_behind(&self) -> bool {
         self.version >= Version::V2 && (!self.requeues.is_empty() || self.next_to_dispatch().is_some())
     }
 
     pub(super) fn deliver(&mut self, message: Message) {
-        let key = self.next_consumer().expect("somebody is waiting");
+        let key = self.next_consumer().expect("the caller has found a consumer");
         let subscription = self.consumers.serve(key, message.stored.size);
         self.totals.delivered += 1;
         self.hold(key, subscription, message);
@@ -79,6 +84,7 @@ impl Queue {
         Some(self.counts())
     }
 
+    /// Records a delivery as unacked.
     fn hold(&mut self, (node, consumer): Key, subscription: Subscription, message: Message) {
         let settle_by = self.time_limit_ms(subscription).map(|limit| Deadline::after(self.now, limit));
         self.totals.redelivered += u64::from(message.returns.is_flagged());
@@ -96,17 +102,18 @@ impl Queue {
         }
     }
 
+    /// Removes a delivery from the unacked, and frees its place in its consumer's prefetch.
     pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
         let held = self.unacked.release(node, delivery)?;
         if delivery > self.evicted_through(node) {
-            // A node that uses an id twice has deliveries under it that the consumer was never charged for.
+            // Saturates, because a get may have used the same consumer id, and gets are not counted.
             self.consumers.update((node, held.consumer), |consumer| consumer.held = consumer.held.saturating_sub(1));
         }
         Some(held)
     }
 
-    /// Whether a settlement would have ended a message, had its delivery not been taken back. A late requeue asks for
-    /// what has happened anyway. Version 1 passes over both in silence.
+    /// Whether an ack or a reject comes too late, because its delivery has been requeued. A late requeue is not stale,
+    /// since it asks for what has happened. Version 1 ignores every late settlement.
     pub(super) fn is_stale(&self, node: NodeId, delivery: DeliveryId, settlement: Settlement) -> bool {
         let is_final = matches!(settlement, Settlement::Accept | Settlement::Reject);
         self.version >= Version::V2 && is_final && self.unacked.held(node, delivery).is_none()
@@ -136,7 +143,7 @@ impl Queue {
         }
     }
 
-    /// Takes back a message that may have been seen.
+    /// Requeues a message that a client may have seen. That counts towards its delivery limit and its back-off.
     fn requeue_seen(&mut self, mut message: Message, cause: RetryAfter) {
         message.returns = message.returns.incremented();
         let retry = self.settings.retry.filter(|retry| [RetryAfter::Any, cause].contains(&retry.after));
@@ -150,7 +157,7 @@ impl Queue {
         }
     }
 
-    /// Takes back a delivery that never reached a client.
+    /// Requeues a delivery that never reached a client. That counts towards no limit.
     pub(super) fn requeue_unseen(&mut self, node: NodeId, delivery: DeliveryId) {
         let Some(Held { consumer, mut message, .. }) = self.release(node, delivery) else { return };
         if self.version >= Version::V2 && self.latest_consumer.is_overtaken((node, consumer), delivery) {
@@ -159,7 +166,7 @@ impl Queue {
         self.make_ready(message);
     }
 
-    /// Puts a message in the place that its id gives it, unless it has expired while it was away.
+    /// Makes a message ready at its original position, unless it has expired meanwhile.
     pub(super) fn make_ready(&mut self, message: Message) {
         if message.has_expired(self.now) {
             self.dead_letter_or_drop(message.stored, Reason::Expired);
@@ -168,6 +175,8 @@ impl Queue {
         }
     }
 
+    /// Puts a message in the outbox if the queue has a dead-letter exchange, and drops it otherwise. The caller has
+    /// removed the message from its previous place.
     pub(super) fn dead_letter_or_drop(&mut self, stored: Stored, reason: Reason) {
         self.release_dedup_key(stored.id);
         self.totals.count_departure(reason);
@@ -176,12 +185,14 @@ impl Queue {
         }
     }
 
+    /// Forgets the de-duplication key of a message that leaves, if keys last only as long as their messages.
     pub(super) fn release_dedup_key(&mut self, message: MessageId) {
         if self.settings.keys_go_with_messages() {
             self.dedup_keys.forget(message);
         }
     }
 
+    /// Ends a consumer or a get. See [`Op::Cancel`](super::Op::Cancel).
     pub(super) fn cancel(
         &mut self,
         key @ (node, consumer): Key,
@@ -197,7 +208,7 @@ impl Queue {
             node,
             Requeue { consumer: Some(consumer), after, at_most, passed_on, settlement: Settlement::Fail },
         );
-        // The queue may end with its last consumer.
+        // An auto-delete queue ends with its last consumer, so the requeue cannot be put off.
         if self.version < Version::V2 || self.consumers.len() == 0 {
             self.continue_requeues();
         }
@@ -206,17 +217,21 @@ impl Queue {
         }
     }
 
-    /// Returns the latest delivery to the consumer's node.
+    /// See [`Op::Pause`](super::Op::Pause). Returns the latest delivery to the consumer's node.
     pub(super) fn pause(&mut self, key @ (node, consumer): Key, passed_on: DeliveryId) -> DeliveryId {
         let mut held = 0;
-        self.consumers.update(key, |consumer| (consumer.credit_used, held) = (CREDIT_BYTES, consumer.held));
-        let (consumer, settlement) = (Some(consumer), Settlement::Requeue);
+        self.consumers.update(key, |consumer| {
+            consumer.credit_used = CREDIT_BYTES;
+            held = consumer.held;
+        });
+        let consumer = Some(consumer);
+        let settlement = Settlement::Requeue;
         self.begin_requeue(node, Requeue { consumer, after: passed_on, at_most: held, passed_on, settlement });
         self.continue_requeues();
         self.unacked.get(node).map(|holder| holder.last_delivery).unwrap_or_default()
     }
 
-    /// Requeues a delivery that is overdue. If its consumer still exists, that ends too, and gives up all the rest.
+    /// Requeues a delivery that has timed out. Its consumer ends too, and its other deliveries are requeued.
     pub(super) fn time_out(&mut self, node: NodeId, delivery: DeliveryId) {
         let Some(Held { consumer, message, .. }) = self.release(node, delivery) else { return };
         self.requeue_seen(message, RetryAfter::Requeue);
@@ -231,9 +246,10 @@ impl Queue {
         self.after_consumer_ended(ConsumerEnd::TimedOut);
     }
 
-    /// Nobody can say which of the node's deliveries reached a client, so all count as seen.
+    /// Ends a node's consumers, and requeues its deliveries. It is unknown which of them reached a client, so all count
+    /// as seen.
     pub(super) fn evict(&mut self, node: NodeId, next: u64) {
-        // Those of its consumers that have left before have said what they passed on.
+        // Earlier requeues go first, because they know which deliveries never reached a client.
         self.continue_requeues();
         let holder = self.unacked.entry(node);
         holder.evicted_below = next;
@@ -241,11 +257,15 @@ impl Queue {
         self.begin_requeue(node, Requeue::ALL_AS_SEEN);
         self.continue_requeues();
         let consumers: Vec<_> = self.consumers.on_node(node).collect();
-        if consumers.into_iter().filter_map(|key| self.consumers.remove(key)).count() > 0 {
+        for &key in &consumers {
+            self.consumers.remove(key);
+        }
+        if !consumers.is_empty() {
             self.after_consumer_ended(ConsumerEnd::Lost);
         }
     }
 
+    /// Evicts a node that has left the cluster, and forgets its session.
     pub(super) fn remove_node(&mut self, node: NodeId) {
         self.evict(node, 0);
         self.sessions.remove(node);

@@ -1,4 +1,7 @@
-//! How messages come in: repeats, refusals, and where each newcomer goes.
+//! How messages come in: from a publish, a transaction or another queue.
+//!
+//! All three go through [`Queue::try_enqueue`], which skips a duplicate, checks the length limits, and then delivers
+//! the message, delays it or makes it ready.
 
 use super::message::Deadline;
 use super::{
@@ -6,7 +9,7 @@ use super::{
 };
 use crate::{DeliveryId, MessageId, NodeId, QueueId, Version};
 
-/// How many messages one newcomer displaces on the spot. Any more go at the end of the entry.
+/// How many messages one new message pushes out at once. Any others are dropped at the end of the entry.
 const DROPS_PER_ENQUEUE_MAX: usize = 64;
 
 /// The id and the size of each message that an operation brings.
@@ -14,25 +17,32 @@ pub(super) trait BodySizes: Iterator<Item = (MessageId, u32)> {}
 
 impl<T: Iterator<Item = (MessageId, u32)>> BodySizes for T {}
 
-/// Who a newcomer is from.
+/// Who sends a new message.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sender {
     Publisher,
-    /// Another queue, which has nobody to pass a refusal on to, and can only offer the message again.
+    /// Another queue, with a dead letter or a due message. It cannot pass a refusal on, and offers the message again.
     Source,
-    /// The same, on an operator's behalf. No message may die for its sake, neither its own nor any other.
+    /// Another queue, with a message that an operator is moving. A move must never cause any message to be dropped.
     Mover,
 }
 
 impl Queue {
+    /// Has an outcome only if some of the messages are refused.
     pub(super) fn publish(&mut self, options: &[EnqueueOptions], bodies: impl BodySizes) -> Option<Outcome> {
-        let verdicts =
-            options.iter().zip(bodies).map(|(options, body)| self.try_enqueue(Sender::Publisher, options, body));
-        let refused: Vec<_> = verdicts.enumerate().filter_map(|(place, taken)| (!taken).then_some(place)).collect();
-        (!refused.is_empty()).then_some(Outcome::Overflowed(refused))
+        let mut refused = Vec::new();
+        for (index, (options, body)) in options.iter().zip(bodies).enumerate() {
+            if !self.try_enqueue(Sender::Publisher, options, body) {
+                refused.push(index);
+            }
+        }
+        if refused.is_empty() { None } else { Some(Outcome::Overflowed(refused)) }
     }
 
-    /// Near a limit, whether all will fit depends on what consumers take meanwhile, so the way to know is to try.
+    /// Applies a transaction, whole or not at all.
+    ///
+    /// Near a limit, whether its messages fit depends on what consumers take meanwhile. So the queue is cloned first,
+    /// and the clone is put back if a message is refused.
     pub(super) fn commit(
         &mut self,
         node: NodeId,
@@ -44,19 +54,20 @@ impl Queue {
             return Err(Refusal::Stale);
         }
         let bodies: Vec<_> = bodies.collect();
-        let before = self.may_refuse(node, &settlements, options, &bodies).then(|| self.clone());
+        let before = if self.may_refuse(node, &settlements, options, &bodies) { Some(self.clone()) } else { None };
         for (delivery, settlement) in settlements {
             self.settle(node, delivery, settlement);
         }
         self.dispatch();
-        if let (Some(_), Some(before)) = (self.publish(options, bodies.into_iter()), before) {
+        let has_overflowed = self.publish(options, bodies.into_iter()).is_some();
+        if has_overflowed && let Some(before) = before {
             *self = before;
             return Err(Refusal::Full);
         }
         Ok(())
     }
 
-    /// Whether a commit would overflow if consumers took nothing, and all that it requeues were ready at once.
+    /// Whether a commit could overflow the queue. It assumes the worst: that consumers take nothing.
     pub(super) fn may_refuse(
         &self,
         node: NodeId,
@@ -81,11 +92,13 @@ impl Queue {
         returning.chain(new).try_fold(room, |room, stored| room.less(stored.body_bytes())).is_none()
     }
 
+    /// Takes the items that are new, up to the first that is refused. See `handoff.rs` for the protocol.
     pub(super) fn take_offer(&mut self, offer: &Offer, bodies: impl BodySizes) -> Receipt {
         let known = self.sources.get(offer.source);
         let sender = if offer.moved { Sender::Mover } else { Sender::Source };
         let mut through = known.unwrap_or(0);
-        // Otherwise it may be a late repeat from a source that has been forgotten. A live one will offer again.
+        // An older offer from an unknown source may be a late repeat from one that has been forgotten, so it is
+        // ignored. A source that still exists offers again, with a newer index.
         if known.is_some() || offer.catalog_index >= self.sources_forgotten_at {
             for (&(number, ref options), body) in offer.items.iter().zip(bodies) {
                 let refuses = self.overflow_for(sender) == Overflow::Refuse;
@@ -112,7 +125,7 @@ impl Queue {
         Stored { id, size, head_bytes: options.head_bytes, priority }
     }
 
-    /// Returns false if the message is refused. A repeat counts as taken.
+    /// Returns false if the message is refused. A duplicate is not stored, but counts as accepted.
     fn try_enqueue(&mut self, sender: Sender, options: &EnqueueOptions, body: (MessageId, u32)) -> bool {
         let stored = self.stored(options, body);
         self.newest = stored.id;
@@ -149,6 +162,7 @@ impl Queue {
         self.totals.published += 1;
     }
 
+    /// Delays, delivers or queues a message that has been accepted.
     fn store(&mut self, stored: Stored, options: &EnqueueOptions) {
         let ttl = options.ttl_ms.into_iter().chain(self.settings.message_ttl_ms).min();
         let due = options.not_before.filter(|&due| due > self.time_of_day());
@@ -171,6 +185,7 @@ impl Queue {
         }
     }
 
+    /// Whether a new message would go straight to a consumer.
     pub(super) fn can_deliver_at_once(&self) -> bool {
         self.ready.len() == 0 && self.next_consumer().is_some()
     }

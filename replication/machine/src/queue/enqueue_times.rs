@@ -1,20 +1,22 @@
-//! When messages came in. Ids rise with time, so a few marks date any number of messages.
+//! Roughly when each message was enqueued, for the age of a queue's oldest message.
+//!
+//! Ids rise with time, so a few marks, each an id with its time, are enough to date any number of messages.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{MessageId, Timestamp};
 
-/// Messages that come in within this long of a mark share it.
+/// Messages that are enqueued within this long of a mark share the mark.
 const RESOLUTION_MS: u64 = 1000;
-/// Older marks are merged for as long as they err by less than one part in so many of their age.
+/// Old marks are merged while the error stays below their age divided by this.
 const PRECISION: u64 = 32;
 
-/// The first message of each stretch of time, oldest first. A year of traffic leaves fewer than a thousand.
+/// The marks, oldest first. A year of traffic leaves fewer than a thousand.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct EnqueueTimes(Vec<(MessageId, Timestamp)>);
 
 impl EnqueueTimes {
-    /// Notes a message with a higher id than any before.
+    /// Records a message whose id is higher than any before.
     pub(super) fn record(&mut self, id: MessageId, now: Timestamp) {
         if self.0.last().is_none_or(|(_, at)| now.0 - at.0 >= RESOLUTION_MS) {
             self.0.push((id, now));
@@ -34,12 +36,13 @@ impl EnqueueTimes {
         self.0.truncate(kept);
     }
 
-    /// None of the messages so far will be asked about again.
+    /// Forgets all marks. Call it when the queue is empty.
     pub(super) fn clear(&mut self) {
         self.0.clear();
     }
 
-    /// When a message came in. It is never late, and early by at most a second or 3% of the message's age.
+    /// When a message was enqueued. The answer is never late, and is early by at most a second or 3% of the message's
+    /// age.
     pub(super) fn of(&self, id: MessageId) -> Option<Timestamp> {
         self.0[..self.0.partition_point(|&(first, _)| first <= id)].last().map(|&(_, at)| at)
     }
@@ -51,7 +54,8 @@ mod tests {
 
     #[test]
     fn few_marks_date_a_day_of_messages_closely() {
-        let (mut enqueue_times, last) = (EnqueueTimes::default(), 120_000);
+        let mut enqueue_times = EnqueueTimes::default();
+        let last = 120_000;
         let time = |id| id * 720;
         (0..=last).for_each(|id| enqueue_times.record(MessageId(id), Timestamp(time(id))));
         assert!(enqueue_times.0.len() < 500, "{}", enqueue_times.0.len());

@@ -1,21 +1,21 @@
-//! What holds only while one entry is applied: what its leader has said, and how much work it may still do.
+//! State that lasts only while one entry is applied: what the leader reports in it, and how much work it may still do.
 
 use super::{Blockage, Queue};
 use crate::Version;
 
-/// How many deliveries one entry takes back from consumers that have gone, and how many ready messages it dispatches.
+/// How many deliveries one entry requeues for consumers that have gone, and how many ready messages it delivers.
 pub(super) const DELIVERIES_PER_ENTRY_MAX: u64 = 16_384;
 
 /// The default sets no bound on the work.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct EntryContext {
     pub(super) blockage: Option<Blockage>,
-    /// [`Queue::is_outbox_backed_up`], as the entry began.
+    /// [`Queue::is_outbox_backed_up`] at the start of the entry.
     pub(super) is_outbox_backed_up: bool,
     pub(super) requeues_left: u64,
     pub(super) dispatches_left: u64,
     /// How many items of the outbox a purge has looked at.
-    pub(super) purged_items: usize,
+    pub(super) items_purged: usize,
 }
 
 impl Default for EntryContext {
@@ -25,13 +25,13 @@ impl Default for EntryContext {
             is_outbox_backed_up: false,
             requeues_left: u64::MAX,
             dispatches_left: u64::MAX,
-            purged_items: 0,
+            items_purged: 0,
         }
     }
 }
 
 impl EntryContext {
-    /// For the queue's next entry. Version 1 does all of its work at once.
+    /// The context for the queue's next entry. Version 1 has no limit on work.
     pub(super) fn of(queue: &Queue) -> Self {
         if queue.version < Version::V2 {
             return Self::default();

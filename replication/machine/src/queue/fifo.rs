@@ -1,4 +1,4 @@
-//! Plain messages of one priority, oldest first, at eight bytes each.
+//! The ready messages of one priority that have no expiry and no requeue count, oldest first, at eight bytes each.
 
 use std::collections::VecDeque;
 use std::mem::take;
@@ -11,7 +11,8 @@ use crate::MessageId;
 
 const CHUNK_MESSAGES_MAX: usize = 4096;
 
-/// Chunks are copied on write, so a checkpoint of millions stalls nothing. No chunk is empty.
+/// Chunks are copied on write, so the clone for a checkpoint is quick even with millions of messages. No chunk is
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Fifo(VecDeque<Arc<Chunk>>);
 
@@ -67,7 +68,7 @@ impl Fifo {
         self.iter_from(id).next().filter(|stored| stored.id == id)
     }
 
-    /// Takes out a message that it has.
+    /// Removes a message, which must be present.
     pub(super) fn remove(&mut self, id: MessageId) {
         if self.first().is_some_and(|first| first.id == id) {
             return self.drop_first();
@@ -82,13 +83,13 @@ impl Fifo {
         }
     }
 
-    /// The chunk, and the place in it, where this id is or would be.
+    /// The index of the chunk, and the index within it, where this id is or would be.
     fn place_of(&self, id: MessageId) -> (usize, usize) {
         let index = self.0.partition_point(|chunk| chunk.base <= id.0).saturating_sub(1);
         (index, self.0.get(index).map_or(0, |chunk| chunk.slots.partition_point(|&slot| chunk.stored(slot).id < id)))
     }
 
-    /// Those with this id or a higher one.
+    /// The messages with this id or a higher one.
     pub(super) fn iter_from(&self, id: MessageId) -> impl Iterator<Item = Stored> {
         let (index, mut at) = self.place_of(id);
         self.0.range(index..).flat_map(move |chunk| chunk.slots.range(take(&mut at)..).map(|&slot| chunk.stored(slot)))
@@ -120,7 +121,8 @@ mod tests {
     #[test]
     fn any_message_is_found_and_can_leave_from_the_middle() {
         let stored = |n: u64| Stored { id: MessageId(n * 20), size: 2, head_bytes: 1, priority: 0 };
-        let (mut fifo, stays) = (Fifo::default(), |n: &u64| n.is_multiple_of(7) && !(3000..7000).contains(n));
+        let mut fifo = Fifo::default();
+        let stays = |n: &u64| n.is_multiple_of(7) && !(3000..7000).contains(n);
         (0..10_000).for_each(|n| fifo.push(stored(n)));
         (0..10_000).filter(|n| !stays(n)).for_each(|n| fifo.remove(stored(n).id));
         for n in 0..10_001 {

@@ -1,8 +1,9 @@
-//! What is said when messages move from one queue, the source, to another, the target.
+//! The protocol by which messages leave one queue, the source, for another, the target.
 //!
-//! The source always offers a run of its lane that starts no later than the first item that the target lacks. The target
-//! remembers the last number that it took from each source, passes over all up to it, and stops at the first message
-//! that it has no room for. So however often a run is offered, and by whichever leader, each item is taken once.
+//! The source numbers the items in its outbox, and offers them in order. An offer never starts after the first item
+//! that the target lacks. The target stores the last number that it took from each source, skips the items up to it,
+//! and stops at the first that it has no room for. So each item is taken once, however often it is offered and by
+//! whichever leader.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,43 +11,43 @@ use super::EnqueueOptions;
 use crate::QueueId;
 use crate::version::Since;
 
-/// A run of items for a target. An empty one only asks for a [`Receipt`].
+/// Consecutive items for a target. An empty offer only asks for a [`Receipt`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
-    /// Whose they are.
+    /// The queue that offers the items.
     pub source: QueueId,
-    /// An index of the catalog at which the source still existed. It tells a new source from a forgotten one.
+    /// A catalog index at which the source still existed. It lets the target tell a new source from a forgotten one.
     pub catalog_index: u64,
-    /// Whether they are being moved. Then they wait for room, whatever the target does to others at its limit.
+    /// Whether an operator is moving the items. They then wait for room, whatever the target's overflow mode.
     pub moved: bool,
-    /// The number of each, and its terms. Their bodies are the entry's next ones.
+    /// The number and the options of each item. Their bodies are the next ones in the entry.
     pub items: Vec<(u64, EnqueueOptions)>,
 }
 
 /// A target's answer to an [`Offer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
-    /// It has taken all of the source's items up to this number.
+    /// The target has taken all of the source's items up to this number.
     pub through: u64,
-    /// How much more it would take now.
+    /// How much more the target would take now.
     pub room: Room,
 }
 
-/// How far a queue is from refusing messages.
+/// How much more a queue takes before it refuses messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Room {
-    /// In messages.
+    /// The number of messages.
     pub messages: u64,
-    /// In the bytes of their bodies.
+    /// The total size of their bodies.
     pub body_bytes: u64,
-    /// How many queues in a row, from this one on, wait for nothing but their own targets. It rises without end if they
-    /// form a cycle, which is how they find out.
+    /// How many queues in a row, starting at this one, are full only because their own targets are. In a cycle of
+    /// queues the number keeps rising, which is how the cycle is detected.
     #[serde(with = "Since::<2>")]
     pub chain: u8,
 }
 
 impl Room {
-    /// That of a queue which refuses nothing.
+    /// The room of a queue that refuses nothing.
     pub const ENDLESS: Self = Self { messages: u64::MAX, body_bytes: u64::MAX, chain: 0 };
     pub(super) const NONE: Self = Self { messages: 0, body_bytes: 0, chain: 0 };
 

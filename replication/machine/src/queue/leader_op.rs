@@ -1,4 +1,4 @@
-//! What a queue's leader proposes.
+//! The operations that a queue's leader proposes itself.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,63 +6,65 @@ use super::{Blockage, DeadLetters, Settings};
 use crate::version::{NewUnitVariant, NewVariant};
 use crate::{QueueId, Timestamp};
 
-/// What a queue's leader proposes of its own accord. None is numbered: each is harmless when it is repeated.
+/// An operation of a queue's leader. Unlike an [`Op`](super::Op) it has no number, so each must be harmless if
+/// repeated.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LeaderOp {
-    /// Fixes the targets of unrouted items. One that has none is dropped and counted.
+    /// Records the targets of unrouted items in the outbox. An item with no target is dropped and counted.
     Route {
-        /// What the targets were found by. The items keep it, whatever the settings say by now or later.
+        /// The exchange and key by which the targets were found. The items keep them even if the settings change.
         address: DeadLetters,
         /// The number of each item, and its targets.
         fates: Vec<(u64, Vec<QueueId>)>,
     },
-    /// Lets go of the front of a lane.
+    /// Removes the items that a target has taken from the outbox.
     Handed {
-        /// Whose lane.
+        /// The target queue.
         target: QueueId,
-        /// It has taken all up to this number.
+        /// The target has taken all items up to this number.
         through: u64,
     },
-    /// Replaces the settings, unless the queue has had these or later ones.
+    /// Replaces the settings, unless the queue has had this revision or a later one.
     Configure {
-        /// Counts the changes to them in the catalog.
+        /// The catalog's revision of the settings.
         revision: u64,
-        /// As they are wanted.
+        /// What the queue's arguments and policies ask for.
         settings: Box<Settings>,
     },
-    /// The catalog has deleted the queue: seals it.
+    /// Seals the queue, because the catalog has deleted it.
     Retire,
-    /// Forgets how far these sources have come.
+    /// Forgets the hand-off numbers of sources that have been deleted.
     ForgetSources {
-        /// Which.
+        /// The deleted queues.
         sources: Vec<QueueId>,
-        /// An index of the catalog at which none of them exists any more.
+        /// A catalog index at which none of them exists any more.
         catalog_index: u64,
     },
-    /// Takes back the front of a lane whose target has been deleted. An item that has no other target, and that none
-    /// has taken, has reached no queue: it is unrouted again if such items are kept, or else dropped and counted. One
-    /// that was being moved is ready again.
+    /// Takes back the items for a target that has been deleted.
+    ///
+    /// A moved message becomes ready again. Any other item that has now reached no queue, and has no other target, is
+    /// routed again if unroutable messages are kept. Otherwise it is dropped and counted.
     Recall {
-        /// Whose lane.
+        /// The target queue.
         target: QueueId,
-        /// All up to this number.
+        /// The items up to this number are taken back.
         through: u64,
     },
-    /// The time of day, in an entry whose stamp is ahead of it.
+    /// The time of day, in an entry whose timestamp is ahead of it.
     TimeOfDay(#[serde(with = "NewVariant::<2>")] Timestamp),
     /// The queue may have had no majority at any time from its last entry until `ended_at`.
     Outage {
-        /// The stamp since which the leader knows that it has had one.
+        /// The timestamp since which the leader knows that the queue has had a majority.
         #[serde(with = "NewVariant::<2>")]
         ended_at: Timestamp,
     },
-    /// The auto-delete queue is durable, so it outlasts the node of its last consumer.
+    /// Marks an auto-delete queue as durable, so that it survives the loss of its last consumer's node.
     #[serde(with = "NewUnitVariant::<2>")]
     MarkDurable,
-    /// A node has been restored. This number is above that of any delivery that the queue can have forgotten.
+    /// Numbers new deliveries above this, after a node was restored from an older copy. See `restore.rs`.
     SkipDeliveries(#[serde(with = "NewVariant::<2>")] u64),
-    /// This number is above that of any hand-off that the queue can have forgotten.
+    /// Numbers new outbox items above this, for the same reason.
     SkipHandOffs(#[serde(with = "NewVariant::<2>")] u64),
-    /// The outbox is blocked. This holds for its own entry alone.
+    /// Reports that the outbox is blocked. The report holds only for the entry that carries it.
     Blocked(#[serde(with = "NewVariant::<2>")] Blockage),
 }

@@ -1,8 +1,9 @@
-//! When a queue deletes itself: after `x-expires`, or with its last consumer.
+//! How a queue ends. It is sealed when it is deleted, when `x-expires` runs out, or with its last consumer if it is
+//! auto-delete.
 //!
-//! Neither may happen because the cluster was down. Time without a majority does not count as disuse. A durable
-//! auto-delete queue whose last consumer was lost with its node, and did not leave, waits for a new one. That wait is
-//! counted like `x-expires`.
+//! An outage must not end a queue. So time without a majority does not count towards `x-expires`. And when the last
+//! consumer of a durable auto-delete queue is lost with its node, the queue waits for a new one. That wait is counted
+//! like `x-expires`.
 
 use std::mem::take;
 
@@ -13,11 +14,11 @@ use super::{Counts, Kind, LeaderOp, Op, Queue, Refusal, Settings};
 use crate::session::Entry;
 use crate::{Timestamp, Version};
 
-/// How long a queue waits for a lost consumer while it has no messages. It outlasts a stop of all nodes by a script.
+/// How long an empty queue waits for a lost consumer. It is enough for a script to stop all nodes.
 const WAIT_WHEN_EMPTY_MS: u64 = 10_000;
-/// The same while it has messages. It outlasts a stop of all nodes by hand.
+/// How long a queue with messages waits. It is enough for an operator to stop all nodes by hand.
 const WAIT_WITH_MESSAGES_MS: u64 = 5 * 60_000;
-/// The same after an outage, when the applications may be down too.
+/// How long a queue waits after an outage, when the applications may be down too.
 const WAIT_AFTER_OUTAGE_MS: u64 = 24 * 3_600_000;
 /// A queue that was about to expire when an outage began has this long after it, unless its whole limit is shorter.
 const LEFT_AFTER_OUTAGE_MS_MIN: u64 = 1000;
@@ -29,7 +30,7 @@ pub(super) enum ConsumerEnd {
     Left,
     /// Its node stopped, or lost touch with the queue.
     Lost,
-    /// It left a delivery unsettled for too long.
+    /// It left a delivery unacked for too long.
     TimedOut,
 }
 
@@ -42,12 +43,12 @@ pub(super) struct SinceSubscribe {
 }
 
 impl Queue {
-    /// Whether it deletes itself after a time without use, or may come to. It then needs [`LeaderOp::Outage`].
+    /// Whether the queue can expire for lack of use, now or later. Its leader must then send [`LeaderOp::Outage`].
     pub fn can_expire(&self) -> bool {
         self.settings.unused_ttl_ms.is_some() || self.kind == Kind::DurableAutoDelete
     }
 
-    /// Whether losing its last consumer deletes it at once, as it does until [`LeaderOp::MarkDurable`].
+    /// Whether losing its last consumer ends the queue at once. That holds until [`LeaderOp::MarkDurable`].
     pub fn ends_with_lost_consumer(&self) -> bool {
         self.kind == Kind::AutoDelete
     }
@@ -57,11 +58,11 @@ impl Queue {
         self.unused_deadline().is_some()
     }
 
-    /// Entries that start `x-expires` anew at `stamp`, for a log whose version has no [`LeaderOp::Outage`]. They hold only
-    /// if they are the next to be applied.
+    /// Two entries that restart `x-expires` at `stamp`, for a log of version 1, which has no [`LeaderOp::Outage`]. They
+    /// must be the next entries to be applied.
     ///
-    /// A change of the limit restarts it, so the first takes the limit away and puts it back. That resets the revision
-    /// of the settings, which the second restores.
+    /// A change of the limit restarts it, so the first entry removes the limit and puts it back. That resets the
+    /// revision of the settings, which the second entry restores.
     pub fn restart_expiry(&self, stamp: Timestamp) -> [Entry<Op, LeaderOp>; 2] {
         let settings = Box::new(self.settings.clone());
         let unlimited = Box::new(Settings { unused_ttl_ms: None, ..self.settings.clone() });
@@ -74,6 +75,7 @@ impl Queue {
         ]
     }
 
+    /// Seals the queue if the conditions of a delete hold. Returns the counts from before.
     pub(super) fn seal_if(&mut self, if_empty: bool, if_unused: bool) -> Result<Counts, Refusal> {
         let found = self.counts();
         if if_empty && found.ready + found.delayed > 0 {
@@ -86,23 +88,22 @@ impl Queue {
         Ok(found)
     }
 
-    /// Drops everything but the outbox.
+    /// Ends the queue. Its messages and consumers are dropped, but the outbox stays until it has been handed off.
     pub(super) fn seal(&mut self) {
-        let (sessions, outbox) = (take(&mut self.sessions), take(&mut self.outbox));
-        let Self { revision, now, ahead_ms, newest, totals, version, delivery_floor, outbox_purge, entry, .. } = *self;
+        let old = take(self);
         *self = Self {
             sealed: true,
-            revision,
-            now,
-            ahead_ms,
-            newest,
-            totals,
-            version,
-            delivery_floor,
-            outbox_purge,
-            entry,
-            sessions,
-            outbox,
+            revision: old.revision,
+            now: old.now,
+            ahead_ms: old.ahead_ms,
+            newest: old.newest,
+            totals: old.totals,
+            version: old.version,
+            delivery_floor: old.delivery_floor,
+            outbox_purge: old.outbox_purge,
+            entry: old.entry,
+            sessions: old.sessions,
+            outbox: old.outbox,
             ..Self::default()
         };
     }
@@ -117,7 +118,7 @@ impl Queue {
         }
     }
 
-    /// Keeps time from ending the queue by a limit that these settings replace.
+    /// Lifts an `x-expires` that this entry is about to replace, so that the old limit cannot end the queue first.
     pub(super) fn suspend_replaced_expiry(&mut self, revision: u64, settings: &Settings) {
         if revision > self.revision && settings.unused_ttl_ms != self.settings.unused_ttl_ms {
             self.settings.unused_ttl_ms = None;
@@ -147,7 +148,7 @@ impl Queue {
         }
     }
 
-    /// Keeps the time from the last entry until `ended_at` from counting as disuse.
+    /// Keeps the time from the last entry until `ended_at` from counting towards expiry.
     pub(super) fn discount_outage(&mut self, ended_at: Timestamp) {
         let Some(used_at) = self.used_at else { return };
         if ended_at <= self.now {
@@ -169,7 +170,7 @@ impl Queue {
         let is_lost = match end {
             ConsumerEnd::Left => false,
             ConsumerEnd::Lost => true,
-            // A time-out that ran out during an outage is met before the consumer's node is evicted.
+            // After an outage, a time-out fires before the consumer's node is evicted, and so stands for its loss.
             ConsumerEnd::TimedOut => self.since_subscribe.had_outage,
         };
         match self.kind {

@@ -1,11 +1,11 @@
-//! The length limits: what counts against them, how much room is left, and what dies when they are exceeded.
+//! The length limits: what counts against them, how much room is left, and what is dropped when they are exceeded.
 //!
-//! Ready and delayed messages count. The outbox counts only while it is [blocked](Blockage), since otherwise a burst
-//! would be refused for dead letters that are gone a moment later.
+//! Ready and delayed messages count. The outbox counts only while it is [blocked](Blockage) or backed up. Otherwise a
+//! burst of publishes would be refused because of dead letters that are gone a moment later.
 //!
-//! Dropping the head makes a dead letter, and so makes no room in a blocked outbox. That is why the outbox has the limits
-//! once more to itself. When it has reached them, the queue refuses all newcomers, whatever its overflow mode. The one
-//! exception is [`Queue::drops_dead_letters`].
+//! Dropping the head makes a dead letter, so it frees no memory while the outbox is blocked. A blocked outbox is
+//! therefore also held to the limits on its own. Once it reaches them, the queue refuses every new message, whatever
+//! its overflow mode. The one exception is [`Queue::drops_dead_letters`].
 
 use serde::{Deserialize, Serialize};
 
@@ -14,19 +14,20 @@ use super::size::Load;
 use super::{EntryContext, Message, Overflow, Queue, Reason, Room};
 use crate::Version;
 
-/// So many queues in a row, each blocked by the next, are taken for a cycle, in which all would wait for ever.
+/// This many queues in a row, each blocked by the next, are taken for a cycle. They then accept each other's dead
+/// letters, since they would otherwise wait for ever.
 const CHAIN_MAX: u8 = 16;
-/// An outbox that holds more counts against publishers, though it moves.
+/// An outbox that holds more than this is backed up. It counts against publishers even though it is not blocked.
 const IN_TRANSIT_MAX: Load = Load { messages: 1_000_000, body_bytes: 1 << 30 };
 
-/// Why some of the outbox cannot leave. Only the leader can know, so it says so in each entry for which it holds.
+/// Why some items cannot leave the outbox. Only the leader knows, so it reports this in each entry while it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Blockage {
     /// The dead-letter exchange surely does not exist.
     NoExchange,
-    /// A letter waits for a binding, or for a target that is full or does not answer.
+    /// An item waits for a binding, or for a target that is full or does not answer.
     Waiting {
-        /// The least [`Room::chain`] among those targets, and 0 if any letter waits for something else.
+        /// The least [`Room::chain`] among those targets, or 0 if any item waits for something else.
         chain: u8,
     },
 }
@@ -46,7 +47,7 @@ impl Queue {
         !self.sealed && (!self.outbox.is_empty() || self.has_limit_and_dead_letters())
     }
 
-    /// Whether it has dead letters to route, or may come to.
+    /// Whether the queue has dead letters to route, or can make some.
     pub fn needs_dead_letter_exchange(&self) -> bool {
         self.settings.dead_letters.is_some() || self.outbox.unrouted(0).next().is_some()
     }
@@ -56,15 +57,17 @@ impl Queue {
         has_limit && self.settings.dead_letters.is_some()
     }
 
-    /// Whether the dead letters that are made from now on in this entry could have a publish refused.
+    /// Whether dead letters that are made later in this entry could cause a publish to be refused.
     pub(super) fn may_refuse_for_outbox(&self) -> bool {
         self.has_limit_and_dead_letters() && self.counts_outbox(Sender::Publisher)
     }
 
+    /// The overflow mode that applies to a new message from this sender.
     pub(super) fn overflow_for(&self, sender: Sender) -> Overflow {
         if sender == Sender::Mover || self.is_outbox_full(sender) { Overflow::Refuse } else { self.settings.overflow }
     }
 
+    /// Whether the outbox counts against a new message from this sender.
     fn counts_outbox(&self, sender: Sender) -> bool {
         let EntryContext { blockage, is_outbox_backed_up, .. } = self.entry.0;
         if self.drops_dead_letters() {
@@ -76,13 +79,13 @@ impl Queue {
         }
     }
 
-    /// Whether publishers make dead letters faster than those leave.
+    /// Whether publishers cause dead letters much faster than those are handed off.
     pub(super) fn is_outbox_backed_up(&self) -> bool {
         let Load { messages, body_bytes } = self.outbox.load();
         self.version >= Version::V2 && (messages > IN_TRANSIT_MAX.messages || body_bytes > IN_TRANSIT_MAX.body_bytes)
     }
 
-    /// What the outbox counts for against a newcomer.
+    /// How much of the outbox counts against a new message: all or nothing.
     fn blocked_load(&self, sender: Sender) -> Load {
         if self.counts_outbox(sender) { self.outbox.load() } else { Load::default() }
     }
@@ -96,15 +99,16 @@ impl Queue {
         messages > 0 && (reached(self.settings.length_max, messages) || reached(self.settings.bytes_max, body_bytes))
     }
 
-    /// Whether the oldest dead letters make way. They have nowhere to go, and the queue has asked neither to keep such
-    /// letters nor to refuse messages. RabbitMQ would have dropped them all.
+    /// Whether a full outbox drops its oldest dead letters, instead of making the queue refuse messages. It does if the
+    /// exchange is missing, and the queue asks neither to keep unroutable messages nor to refuse new ones. RabbitMQ
+    /// drops all dead letters in that case.
     fn drops_dead_letters(&self) -> bool {
         self.entry.0.blockage == Some(Blockage::NoExchange)
             && self.settings.overflow == Overflow::DropHead
             && !self.outbox.address().keep_unroutable
     }
 
-    /// What counts against a newcomer that can be refused.
+    /// What counts against the limits when a new message can be refused.
     fn load(&self, sender: Sender) -> Load {
         if self.version >= Version::V2 {
             self.ready.load() + self.delayed.load() + self.blocked_load(sender)
@@ -113,7 +117,7 @@ impl Queue {
         }
     }
 
-    /// For messages that have to wait in the queue.
+    /// The room for messages that no consumer takes at once.
     pub(super) fn room_to_wait(&self, sender: Sender) -> Room {
         let load = self.load(sender);
         let messages = self.settings.length_max.map_or(u64::MAX, |max| max.saturating_sub(load.messages));
@@ -121,8 +125,10 @@ impl Queue {
         body_bytes.map_or(Room::NONE, |body_bytes| Room { messages, body_bytes, chain: 0 })
     }
 
-    /// For the next message. One that goes straight to a consumer needs none. An empty queue takes one of any size
-    /// from a source, whose lane that message would otherwise block for ever, unless it would then have to drop it.
+    /// The room for the next message, which has two exceptions to [`Self::room_to_wait`]:
+    /// - A message that goes straight to a consumer needs no room.
+    /// - An empty queue takes one message of any size from another queue, whose outbox that message would otherwise
+    ///   block for ever. It does not if it would then have to drop the message.
     pub(super) fn room(&self, sender: Sender, is_due: bool) -> Room {
         let room = self.room_to_wait(sender);
         let takes_any_size = match sender {
@@ -142,7 +148,7 @@ impl Queue {
         Room { chain: self.chain(sender), ..room }
     }
 
-    /// While a message is ready, a consumer can still make room, so the queue does not wait for its targets alone.
+    /// This queue's [`Room::chain`]. It is 0 while a message is ready, because a consumer can then make room.
     fn chain(&self, sender: Sender) -> u8 {
         match self.entry.0.blockage {
             Some(blockage) if self.ready.len() == 0 && self.blocked_load(sender).messages > 0 => {
@@ -157,16 +163,16 @@ impl Queue {
         over(self.settings.length_max, messages) || over(self.settings.bytes_max, body_bytes)
     }
 
-    /// Whether messages have to die for the queue to be within its limits.
+    /// Whether a `drop-head` queue is over its limits.
     pub(super) fn must_drop_head(&self) -> bool {
         let delayed = if self.version >= Version::V2 { self.delayed.load() } else { Load::default() };
         self.settings.overflow == Overflow::DropHead && self.exceeds_limits(self.ready.load() + delayed)
     }
 
-    /// Lets up to `most` messages of a surplus die, and as many dead letters.
-    pub(super) fn drop_overflow(&mut self, most: usize) {
-        for _ in 0..most {
-            // What consumers are about to take is no surplus.
+    /// Dead-letters or drops up to `max` messages that are over the limits, and drops up to `max` such dead letters.
+    pub(super) fn drop_overflow(&mut self, max: usize) {
+        for _ in 0..max {
+            // Messages that consumers are about to take are not over the limit.
             if !self.must_drop_head() || self.is_dispatch_behind() {
                 break;
             }
@@ -176,7 +182,7 @@ impl Queue {
                 if message.has_expired(self.now) { Reason::Expired } else { Reason::Overflow },
             );
         }
-        for _ in 0..most {
+        for _ in 0..max {
             let is_over = self.drops_dead_letters() && self.exceeds_limits(self.outbox.load());
             if !is_over || !self.outbox.drop_oldest_unrouted() {
                 break;
@@ -184,8 +190,8 @@ impl Queue {
         }
     }
 
-    /// The older of the next ready message and the next delayed one. If the ready always went first, messages that are
-    /// due next year would have every newcomer die until then.
+    /// Removes the next ready message or the next delayed one, whichever is older. If ready messages always went first,
+    /// a queue full of messages for next year would drop every new message until then.
     fn take_head(&mut self) -> Option<Message> {
         let delayed = self.delayed.first_id(self.ahead_ms).filter(|_| self.version >= Version::V2);
         match self.ready.first() {

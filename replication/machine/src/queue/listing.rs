@@ -1,4 +1,5 @@
-//! A queue's messages, for those who look without taking. A position is found by binary search, however deep.
+//! Lists a queue's messages without changing anything, for browsing. A page is found by binary search, however deep it
+//! is.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -7,30 +8,30 @@ use super::message::Deadline;
 use super::{Item, Load, Message, Queue};
 use crate::{DeliveryId, MessageId, NodeId, QueueId, Timestamp};
 
-/// The parts of a queue. Each has an order of its own.
+/// The four places where a message can be. Each is listed in its own order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Part {
-    /// In the order of delivery.
+    /// Ready messages, in the order of delivery.
     #[default]
     Ready,
-    /// Node by node, in the order in which they were delivered.
+    /// Unacked messages, node by node, in the order in which they were delivered.
     Unacked,
-    /// The soonest first.
+    /// Delayed messages, soonest first.
     Delayed,
-    /// The outbox: those that have no target yet, and then each target's. A message comes once for each target.
+    /// The outbox: first the unrouted items, and then each target's. A message is listed once for each target.
     Waiting,
 }
 
-/// A point in the order of a [`Part`]. It stays meaningful whatever comes and goes. The default is the start.
+/// A point in the order of a [`Part`]. It stays valid while messages come and go. The default is the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position(pub u64, pub u64);
 
 /// A message, and where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listed {
-    /// Which it is.
+    /// The message.
     pub message: Message,
-    /// Where it is.
+    /// Where the message is.
     pub place: Location,
 }
 
@@ -41,9 +42,9 @@ pub enum Location {
     Ready,
     /// It has been delivered to this node.
     Unacked(NodeId, DeliveryId),
-    /// It falls due then, or expires then if that comes first.
+    /// It is delayed until this time, at which it becomes due or expires.
     Delayed(Timestamp),
-    /// It is in the outbox, in this target's lane or not yet routed.
+    /// It is in the outbox, for this target or not yet routed.
     Waiting(Item, Option<QueueId>),
 }
 
@@ -52,7 +53,7 @@ impl Listed {
         Self { message, place: Location::Ready }
     }
 
-    /// Its point in the order of its part.
+    /// The message's position within its part.
     pub fn position(&self) -> Position {
         let stored = self.message.stored;
         match self.place {
@@ -65,7 +66,7 @@ impl Listed {
 }
 
 impl Queue {
-    /// The messages of one part from a position on, but for those that came in after the one that `newest` names.
+    /// The messages of one part, starting at `from`. Ids above `newest` are left out.
     pub fn list(&self, part: Part, from: Position, newest: MessageId) -> impl Iterator<Item = Listed> {
         let Position(major, minor) = from;
         let listed: Box<dyn Iterator<Item = Listed>> = match part {
@@ -90,7 +91,7 @@ impl Queue {
         listed.filter(move |it| it.message.stored.id <= newest)
     }
 
-    /// Those of these messages that are ready, each once and in the order of delivery.
+    /// The messages among `ids` that are ready, each once and in the order of delivery.
     pub fn find_ready(&self, ids: &[MessageId]) -> Vec<Listed> {
         let found = ids.iter().filter_map(|&id| self.ready.get(id)).map(Listed::ready);
         found.sorted_by_key(Listed::position).dedup().collect()
@@ -106,7 +107,7 @@ impl Queue {
         }
     }
 
-    /// No message so far has a higher id, and every later one will.
+    /// The highest message id so far. Every later message has a higher one.
     pub fn newest(&self) -> MessageId {
         self.newest
     }

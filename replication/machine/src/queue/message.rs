@@ -1,4 +1,4 @@
-//! All that a queue knows of a message. Its bytes are on disk, under its id.
+//! What a queue knows of a message. The message's bytes are in the log, under its id.
 
 use std::num::NonZeroU64;
 
@@ -10,47 +10,47 @@ use crate::{MessageId, Timestamp};
 /// What never changes about a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
-    /// Its place in the queue, among those of its priority.
+    /// Also decides the order of delivery within a priority.
     pub id: MessageId,
-    /// The length of its bytes.
+    /// The stored size in bytes, properties included.
     pub size: u32,
     pub(super) head_bytes: u16,
     pub(super) priority: u8,
 }
 
 impl Stored {
-    /// How many of its bytes come before its body, unless they are too many to count.
+    /// How many bytes precede the body, or `None` if that number was too large to store.
     pub fn head_bytes(self) -> Option<u16> {
         Some(self.head_bytes).filter(|&bytes| bytes < u16::MAX)
     }
 
-    /// What it counts for against a limit on bytes.
+    /// The size of the body, which is what `x-max-length-bytes` counts.
     pub fn body_bytes(self) -> u64 {
         self.size.saturating_sub(self.head_bytes.into()).into()
     }
 }
 
-/// A message that is ready, delayed or held.
+/// A message that is ready, delayed or unacked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
-    /// Which it is.
+    /// Its id, size and priority.
     pub stored: Stored,
-    /// How often it has come back, and whether it is flagged as redelivered.
+    /// How often it has been requeued, and whether it is flagged as redelivered.
     pub returns: Returns,
     pub(super) expires: Option<Deadline>,
 }
 
-/// What a message's earlier deliveries mean for its next one.
+/// A message's requeue count, and its `redelivered` flag.
 ///
-/// It is stored as one number: the count, and in the top bit a flag that does not count.
+/// Both are stored as one number. The top bit flags a message whose count is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Returns(u32);
 
 impl Returns {
     const FLAG_BIT: u32 = 1 << 31;
 
-    /// How often the message has come back after it may have been seen. Delivery limits, back-off and
-    /// `x-delivery-count` go by this.
+    /// How often the message was requeued after a client may have seen it. Delivery limits, back-off and
+    /// `x-delivery-count` use this.
     pub fn count(self) -> u32 {
         self.0 & !Self::FLAG_BIT
     }
@@ -60,7 +60,7 @@ impl Returns {
         self.0 != 0
     }
 
-    /// After one more return that counts.
+    /// With a count that is one higher.
     pub(super) fn incremented(self) -> Self {
         Self((self.count() + 1).min(!Self::FLAG_BIT))
     }
@@ -81,7 +81,7 @@ impl Message {
         self.expires.map(Deadline::stamp)
     }
 
-    /// Whether [`Stored`] says all there is to say of it.
+    /// Whether the message has no flag and no expiry, so that [`Stored`] describes it fully.
     pub(super) fn is_plain(&self) -> bool {
         !self.returns.is_flagged() && self.expires.is_none()
     }
@@ -99,12 +99,12 @@ impl Keyed for Message {
     }
 }
 
-/// The first stamp at which a wait is surely over.
+/// The first timestamp at which a wait is surely over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Deadline(NonZeroU64);
 
 impl Deadline {
-    /// A stamp stands for a whole millisecond, and the wait may have begun at its very end: hence one more.
+    /// Adds one millisecond, because the wait may have begun at the very end of the millisecond `start`.
     pub(super) fn after(start: Timestamp, wait_ms: u64) -> Self {
         Self(NonZeroU64::MIN.saturating_add(start.0).saturating_add(wait_ms))
     }

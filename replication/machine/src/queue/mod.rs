@@ -1,15 +1,68 @@
-//! A queue as a state machine. No clock, randomness or I/O, and no bodies: only their ids and sizes.
+//! A queue as a state machine.
 //!
-//! Its effects are part of its state. What a node has yet to hear, outcomes and deliveries alike, stays here until that
-//! node acknowledges it, and so does what another queue has yet to take. So any leader can carry on, after any break.
+//! Each replica of a queue holds a [`Queue`], and calls [`Queue::apply`] with every committed entry of the queue's log.
+//! An entry has the leader's timestamp, the leader's own [`LeaderOp`]s, and the [`Op`]s that nodes have sent for their
+//! clients. The machine reads no clock and does no I/O. Of a message it knows only the id, the size and the
+//! [`EnqueueOptions`]; the bytes stay in the log.
 //!
-//! Invariants:
-//! - A live message is in one place: ready, delayed, held by one node, or in the outbox.
-//! - No message is ready while a consumer can take one, unless the next in line has expired and is about to die, or
-//!   the entry has done its share of work. The queue then asks for another entry at once.
-//! - Nothing happens before its deadline, and no message is delivered after its own.
-//! - Unflagged deliveries reach clients in the queue's order.
-//! - Equal entries give equal states on every replica.
+//! `apply` returns nothing, because its effects are part of the state. An outcome or a delivery stays here until its
+//! node acknowledges it, and a dead letter stays until its target queues have it. The leader reads the state after each
+//! entry, and sends what is new. So after a failover or a broken link, any leader can carry on from the state alone.
+//!
+//! ```
+//! use warren_machine::queue::{EnqueueOptions, Op, Queue, Settlement, Subscription};
+//! use warren_machine::session::{Batch, Entry};
+//! use warren_machine::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, Timestamp, Version};
+//!
+//! let origin = Origin { node: NodeId(1), boot: Boot(1) };
+//! let entry = |first, ops| Entry {
+//!     version: Version::LATEST,
+//!     stamp: Timestamp(0),
+//!     steps: Vec::new(),
+//!     batches: vec![Batch { origin, first, seen: first, ops }],
+//! };
+//! let mut queue = Queue::default();
+//!
+//! // The node's operations 0 and 1 start a consumer, and publish message 7, which has 100 bytes.
+//! let subscribe = Op::Subscribe(ConsumerId(1), Subscription::default());
+//! let publish = Op::Publish(vec![EnqueueOptions::default()]);
+//! queue.apply(entry(0, vec![subscribe, publish]), [(MessageId(7), 100)].into_iter());
+//! assert_eq!(queue.progress(origin).next, 2); // The leader can now confirm the publish.
+//!
+//! // The leader finds the delivery in the state, and sends the message to the node.
+//! let (delivery, unacked) = queue.held_after(origin, DeliveryId(0)).next().unwrap();
+//! assert_eq!(unacked.message.stored.id, MessageId(7));
+//!
+//! // Operation 2 is the client's ack.
+//! queue.apply(entry(2, vec![Op::Settle(vec![delivery], Settlement::Accept)]), std::iter::empty());
+//! assert_eq!(queue.messages().count(), 0);
+//! ```
+//!
+//! # Invariants
+//!
+//! - A live message is in exactly one place: ready, delayed, unacked on one node, or in the outbox.
+//! - No message is ready while a consumer can take one. There are two exceptions, and in both the queue asks for another
+//!   entry at once: the next message has expired and is yet to be removed, or the entry has reached its limit of work.
+//! - Nothing happens before its deadline, and no message is delivered after it has expired.
+//! - Deliveries that are not flagged as redelivered reach clients in the queue's order.
+//! - Equal entries give equal states on every replica, whether or not a replica was loaded from a checkpoint.
+//!
+//! # The files
+//!
+//! Start at `apply.rs`, which passes each operation to the file that implements it.
+//!
+//! | Concern | Files |
+//! | --- | --- |
+//! | What an entry can hold | `op.rs`, `leader_op.rs`, `handoff.rs` |
+//! | Queue arguments, and how to add one | `settings.rs` |
+//! | Messages come in | `enqueue.rs`, `limits.rs`, `dedup.rs` |
+//! | Messages go out and come back | `delivery.rs`, `consumers.rs`, `requeues.rs`, `order.rs` |
+//! | The four places of a message | `ready.rs`, `delayed.rs`, `unacked.rs`, `outbox.rs` |
+//! | Deadlines, and the end of a queue | `time.rs`, `lifetime.rs` |
+//! | Operators' actions and views | `purge.rs`, `moves.rs`, `listing.rs`, `stats.rs`, `enqueue_times.rs` |
+//! | After a loss of data | `restore.rs`, `salvage.rs` |
+//! | Limits on the work of one entry | `entry_context.rs`, `work_counter.rs` |
+//! | Basic types and collections | `message.rs`, `size.rs`, `fifo.rs`, `sorted_chunks.rs`, `chunk_map.rs`, `unstored.rs` |
 
 mod apply;
 mod chunk_map;
@@ -88,11 +141,13 @@ use crate::{MessageId, QueueId, Timestamp, Version};
 pub struct Queue {
     kind: Kind,
     settings: Settings,
-    /// Which of the catalog's revisions the settings are.
+    /// The catalog's revision of `settings`.
     revision: u64,
+    /// The queue has ended, and refuses every operation. Only its outbox still drains.
     sealed: bool,
+    /// The latest timestamp of any entry.
     now: Timestamp,
-    /// `None` until the first entry.
+    /// When the queue was last used, for `x-expires`. `None` until the first entry.
     used_at: Option<Timestamp>,
     sessions: Sessions<Outcome>,
     ready: Ready,
@@ -100,16 +155,16 @@ pub struct Queue {
     consumers: Consumers,
     unacked: Unacked,
     dedup_keys: DedupKeys,
-    /// The last message that was brought to it.
+    /// The id of the last message that was published or offered, even if it was refused.
     newest: MessageId,
     enqueue_times: EnqueueTimes,
     totals: Totals,
     outbox: Outbox,
-    /// The last number taken from each queue that has handed something to this one.
+    /// For each queue that has handed off messages to this one, the number of the last item taken.
     sources: ChunkMap<QueueId, u64>,
-    /// Every source that has been forgotten was gone from the catalog by this index.
+    /// A catalog index at which every queue that has been removed from `sources` was already deleted.
     sources_forgotten_at: u64,
-    /// The highest version of its record and of its entries so far. What `apply` does goes by this alone.
+    /// The highest version of the queue's record and of its entries so far. `apply` checks no other version.
     #[serde(with = "Since::<2>")]
     version: Version,
     /// How far `now` is ahead of the time of day, after a clock has been set back.
@@ -119,26 +174,29 @@ pub struct Queue {
     since_subscribe: SinceSubscribe,
     #[serde(with = "Since::<2>")]
     latest_consumer: LatestConsumer,
+    /// See [`Self::delivery_floor`].
     #[serde(with = "Since::<2>")]
     delivery_floor: u64,
     #[serde(with = "Since::<2>")]
     requeues: Requeues,
     #[serde(with = "Since::<2>")]
     outbox_purge: Option<OutboxPurge>,
+    /// Meaningful only during `apply`.
     #[serde(skip)]
     entry: Unstored<EntryContext>,
 }
 
-/// What cannot be changed about a queue.
+/// How a queue ends, and whether it belongs to a delayed exchange.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Kind {
+    /// Lasts until it is deleted or expires.
     #[default]
     Plain,
-    /// It seals itself when its last consumer goes.
+    /// Seals itself when its last consumer ends, for whatever reason.
     AutoDelete,
-    /// It is a delayed exchange's: every message waits out its delay, and then goes to the outbox.
+    /// The hidden queue of a delayed exchange. Every message waits for its delay, and then goes to the outbox.
     Delay,
-    /// It seals itself when its last consumer leaves, but waits for another if that one is lost with its node.
+    /// Seals itself when its last consumer leaves, but waits for a new one if that consumer was lost with its node.
     #[serde(with = "NewUnitVariant::<2>")]
     DurableAutoDelete,
 }
@@ -151,7 +209,7 @@ impl Queue {
         queue
     }
 
-    /// The queue at a glance.
+    /// The numbers of messages and consumers.
     pub fn counts(&self) -> Counts {
         Counts {
             ready: self.ready.len(),
@@ -162,17 +220,17 @@ impl Queue {
         }
     }
 
-    /// The latest of the catalog's revisions of its settings that it has had.
+    /// The latest revision of its settings that the queue has received from the catalog.
     pub fn revision(&self) -> u64 {
         self.revision
     }
 
-    /// The version that it goes by, which is also the format of its checkpoints.
+    /// The version that decides what `apply` does. It is also the format of the queue's checkpoints.
     pub fn version(&self) -> Version {
         self.version
     }
 
-    /// Whether it only waits to be deleted.
+    /// Whether the queue has ended, and only waits to be deleted from the catalog.
     pub fn is_sealed(&self) -> bool {
         self.sealed
     }
@@ -182,22 +240,22 @@ impl Queue {
         &self.sessions
     }
 
-    /// What it has yet to hand to other queues.
+    /// The messages that the queue has yet to hand off to other queues.
     pub fn outbox(&self) -> &Outbox {
         &self.outbox
     }
 
-    /// The queues that have handed something to it, and that it has not forgotten.
+    /// The queues that have handed off messages to this one, until [`LeaderOp::ForgetSources`] removes them.
     pub fn sources(&self) -> impl Iterator<Item = QueueId> {
         self.sources.iter().map(|(source, _)| source)
     }
 
-    /// The total size of its [`Self::messages`].
+    /// The total size of [`Self::messages`].
     pub fn live_bytes(&self) -> u64 {
         self.ready.bytes() + self.delayed.bytes() + self.unacked.bytes() + self.outbox.bytes()
     }
 
-    /// Every message whose bytes it still needs, in order of id.
+    /// Every message whose bytes the log must keep, in order of id.
     pub fn messages(&self) -> impl Iterator<Item = Stored> {
         let held = self.unacked.iter().map(|(.., stored)| stored);
         let mut scattered = Vec::with_capacity(usize::try_from(self.delayed.len()).unwrap_or_default());

@@ -1,11 +1,12 @@
-//! What an operator does to chosen messages. Each operation names its messages, so its work is bounded by its size.
+//! Operators' actions on chosen messages: move, replay and cancel a delay. Each operation lists its messages, so its
+//! size bounds its work.
 
 use super::message::Deadline;
 use super::{Listed, Message, Queue, Reason};
 use crate::{MessageId, QueueId, Timestamp};
 
 impl Queue {
-    /// Sends those of the messages that are ready on their way to a target, and tells which they were.
+    /// Puts those of `ids` that are ready in the outbox for `target`, and returns their ids.
     pub(super) fn move_messages(&mut self, ids: &[MessageId], target: QueueId, reason: Reason) -> Vec<MessageId> {
         let mut found = self.find_ready(ids);
         found.retain(|it| !it.message.has_expired(self.now));
@@ -18,18 +19,20 @@ impl Queue {
         found.iter().map(|it| it.message.stored.id).collect()
     }
 
-    /// Drops those of the messages that still wait for that time, and tells which they were.
+    /// Drops those of the messages that are still delayed until the given time, and returns their ids.
     pub(super) fn revoke(&mut self, waits: Vec<(Timestamp, MessageId)>) -> Vec<MessageId> {
-        let found = waits.into_iter().filter(|&(due, id)| self.delayed.remove(Deadline::at(due), id).is_some());
-        let found: Vec<_> = found.map(|(_, id)| id).collect();
-        for &id in &found {
-            self.release_dedup_key(id);
+        let mut found = Vec::new();
+        for (due, id) in waits {
+            if self.delayed.remove(Deadline::at(due), id).is_some() {
+                self.release_dedup_key(id);
+                found.push(id);
+            }
         }
         found
     }
 
-    /// Takes back the front of a lane whose target is gone. What was being moved returns to its place. It counts as
-    /// seen, since the target may have delivered it in its last moments.
+    /// Takes back the items for a deleted target. A moved message returns to its original position. It counts as seen,
+    /// because the target may have delivered it before it was deleted.
     pub(super) fn recall(&mut self, target: QueueId, through: u64) {
         for message in self.outbox.recall(target, through) {
             if !self.sealed {

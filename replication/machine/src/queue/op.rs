@@ -10,11 +10,12 @@ use super::{Offer, Receipt, Settings};
 use crate::version::{NewUnitVariant, NewVariant};
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp};
 
-/// How many bytes a consumer may be sent beyond those that it has passed on. One message may overshoot.
-/// Credit travels in the same entries as publishes, so with less than their window a consumer would fall behind.
+/// How many bytes a consumer may be sent beyond those that its node has passed on to the client. One message may
+/// overshoot. Credit travels in the same entries as publishes, so a consumer would fall behind if this were less than
+/// the publishers' window.
 pub const CREDIT_BYTES: u64 = 8 << 20;
 
-/// What a message of this size costs in credit. Even an empty one takes memory on its way.
+/// The credit that a message of this size uses. Even an empty message takes memory while it is in flight.
 pub fn cost(size: u64) -> u64 {
     size + 128
 }
@@ -22,29 +23,30 @@ pub fn cost(size: u64) -> u64 {
 /// One operation of one node on a queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Op {
-    /// Adds messages. Their bodies are the entry's next ones.
+    /// Adds messages. Their bodies are the next ones in the entry.
     Publish(Vec<EnqueueOptions>),
-    /// Ends deliveries. Those that are no longer held are passed over.
+    /// Settles deliveries. Those that are no longer unacked are skipped.
     Settle(Vec<DeliveryId>, Settlement),
     /// Settles and then publishes, or does neither if a message would be refused or a settlement is stale.
     Commit(Vec<(DeliveryId, Settlement)>, Vec<EnqueueOptions>),
-    /// Hands over messages from the outbox of another queue.
+    /// Takes messages from the outbox of another queue.
     Offer(Offer),
-    /// Replaces the settings and forgets their revision, as a salvage must. A leader uses a [`LeaderOp`](super::LeaderOp).
+    /// Replaces the settings and resets their revision, for a salvage. A leader uses
+    /// [`LeaderOp::Configure`](super::LeaderOp::Configure).
     Configure(Box<Settings>),
     /// Starts a consumer, with [`CREDIT_BYTES`] of credit.
     Subscribe(ConsumerId, Subscription),
     /// Gives a consumer back credit that it has used.
     Credit(ConsumerId, u64),
-    /// Changes how many deliveries a consumer may hold.
+    /// Changes how many unacked deliveries a consumer may have.
     Prefetch(ConsumerId, u32),
     /// Ends a consumer, or gives up a get.
     Cancel {
-        /// Which one.
+        /// The consumer.
         consumer: ConsumerId,
-        /// Its deliveries after this one never reached the client, and do not count as returns.
+        /// The last delivery that reached the client. Later ones are requeued without counting as seen.
         passed_on: DeliveryId,
-        /// Whether the others are requeued too, or stay held until they are settled.
+        /// Whether the deliveries that reached the client are requeued too, or stay unacked.
         requeue: bool,
     },
     /// Delivers the next message, once.
@@ -53,47 +55,49 @@ pub enum Op {
     Inspect,
     /// Drops the ready and the delayed messages, and the dead letters of an outbox that is blocked.
     Purge,
-    /// Sends ready messages to another queue, in their order of delivery. Those that are not ready are passed over.
+    /// Sends ready messages to another queue, in their order of delivery. Messages that are not ready are skipped.
     Move {
-        /// Which. The caller bounds how many.
+        /// The messages. The caller limits their number.
         messages: Vec<MessageId>,
-        /// Where to.
+        /// The queue that they go to.
         target: QueueId,
-        /// Whether they go back to where they died, as [`Reason::Replayed`].
+        /// Whether they return to the queue that dead-lettered them, as [`Reason::Replayed`].
         replay: bool,
     },
-    /// Drops delayed messages, each named with its due time, and leaves no dead letters. The caller bounds how many.
+    /// Drops delayed messages without dead-lettering them. Each is given with its due time, and the caller limits their
+    /// number.
     Revoke(Vec<(Timestamp, MessageId)>),
-    /// Closes the queue for good, if the conditions hold.
+    /// Ends the queue for good, if the conditions hold.
     Seal {
-        /// It must have no ready or delayed messages.
+        /// Refuse if the queue has ready or delayed messages.
         if_empty: bool,
-        /// It must have no consumers.
+        /// Refuse if the queue has consumers.
         if_unused: bool,
     },
-    /// Ends all consumers of a node that has restarted or is out of reach, and requeues what it holds.
+    /// Ends all consumers of a node that has restarted or is out of reach, and requeues its deliveries.
     Evict {
-        /// Whose.
+        /// The node.
         origin: Origin,
-        /// Where its session stood. If it has been heard from since, nothing happens.
+        /// The next number that its session expected. If the session has advanced since, nothing happens.
         next: u64,
     },
-    /// Evicts another node, which has been removed from the cluster, and lets go of its numbers.
+    /// Evicts another node, which has been removed from the cluster, and forgets its session.
     Forget(NodeId),
-    /// Takes back what a consumer has not passed on, and all of its credit, because its node has no room for more.
+    /// Requeues the deliveries that have not reached a consumer's client, and takes away its credit. A node sends this
+    /// when it has no memory for more.
     Pause {
-        /// Which one.
+        /// The consumer.
         consumer: ConsumerId,
-        /// Its deliveries after this one never reached the client, and do not count as returns.
+        /// The last delivery that reached the client. Later ones are requeued without counting as seen.
         passed_on: DeliveryId,
     },
-    /// Ends a consumer and requeues all that it holds, though its client has not left: its node is stopping, or has
-    /// lost touch with the queue. A durable auto-delete queue outlasts that.
+    /// Ends a consumer and requeues its deliveries, though its client has not left: its node is stopping, or has lost
+    /// contact with the queue. A durable auto-delete queue survives this.
     Abandon {
-        /// Which one.
+        /// The consumer.
         #[serde(with = "NewVariant::<2>")]
         consumer: ConsumerId,
-        /// Its deliveries after this one never reached the client, and do not count as returns.
+        /// The last delivery that reached the client. Later ones are requeued without counting as seen.
         passed_on: DeliveryId,
     },
 }
@@ -103,7 +107,7 @@ impl Op {
         matches!(self, Self::Cancel { .. } | Self::Abandon { .. })
     }
 
-    /// How many of its entry's bodies are its own.
+    /// How many of the entry's bodies belong to this operation.
     pub(super) fn bodies(&self) -> usize {
         match self {
             Self::Publish(options) | Self::Commit(_, options) => options.len(),
@@ -113,45 +117,46 @@ impl Op {
     }
 }
 
-/// What came of an operation, where there is more to say than that it was applied.
+/// The result of an operation. An operation that simply succeeded has none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
-    /// It changed nothing.
+    /// The operation changed nothing.
     Refused(Refusal),
-    /// For [`Op::Inspect`], [`Op::Purge`] and [`Op::Seal`], the queue as it was found. For [`Op::Get`], as it was left;
-    /// a get that found nothing has no outcome.
+    /// The counts before an [`Op::Inspect`], [`Op::Purge`] or [`Op::Seal`], or after an [`Op::Get`]. A get that found
+    /// no message has no outcome.
     Counts(Counts),
-    /// The queue was too full for the messages at these places of an [`Op::Publish`].
+    /// The queue was too full for the messages at these indexes of an [`Op::Publish`].
     Overflowed(Vec<usize>),
     /// For [`Op::Offer`].
     Receipt(Receipt),
     /// The messages that an [`Op::Move`] or an [`Op::Revoke`] found.
     Found(Vec<MessageId>),
-    /// For [`Op::Pause`]: the node's latest delivery. Those of the consumer up to it may still be on their way.
+    /// For [`Op::Pause`]: the node's latest delivery. The node must discard the consumer's deliveries up to it that are
+    /// still in flight.
     Paused(DeliveryId),
-    /// An [`Op::Settle`] has accepted or rejected a delivery that was no longer held. The others are settled.
+    /// An [`Op::Settle`] accepted or rejected a delivery that was no longer unacked. Its other deliveries are settled.
     #[serde(with = "NewUnitVariant::<2>")]
     Stale,
 }
 
-/// What a publisher asked for one message. They travel in the log beside its size, so that no body is read to apply it.
+/// The properties of a message that a queue acts on. They are in the entry itself, so that `apply` reads no body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EnqueueOptions {
     /// Higher goes first, on a queue that has priorities.
     pub priority: Option<u8>,
     /// How long the message may wait, on top of any limit that its queue sets.
     pub ttl_ms: Option<u64>,
-    /// It is kept from consumers until then, and its time to live starts then.
+    /// The message is delayed until this time of day, and its time to live starts then.
     pub not_before: Option<Timestamp>,
-    /// How long a delayed exchange keeps it. A queue pays no heed to this, so one message serves both.
+    /// How long a delayed exchange keeps the message. Ordinary queues ignore this, so the same options serve both.
     pub delay_ms: Option<NonZeroU64>,
-    /// What makes it a repeat, on a queue that de-duplicates.
+    /// The de-duplication key, for a queue that de-duplicates.
     pub key: Option<Fingerprint>,
-    /// How many of its bytes are not its body, and so do not count towards a limit. Saturate it.
+    /// How many of the message's bytes precede its body, or `u16::MAX` if more do. They count towards no limit.
     pub head_bytes: u16,
 }
 
-/// Stands for a de-duplication key of any length.
+/// A hash of a de-duplication key of any length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Fingerprint([u8; 16]);
 
@@ -172,33 +177,33 @@ pub enum Reason {
     Expired,
     /// The queue was over its limit.
     Overflow,
-    /// It came back too often.
+    /// It was requeued more often than the delivery limit allows.
     DeliveryLimit,
-    /// It has waited out its delay in a delayed exchange. Neither this nor the following are deaths.
+    /// Its delay in a delayed exchange is over. Neither this reason nor those below make a dead letter.
     Due,
     /// An operator has sent it to another queue.
     Moved,
-    /// An operator has sent it back to the queue where it died.
+    /// An operator has sent it back to the queue that dead-lettered it.
     Replayed,
 }
 
 impl Reason {
-    /// Whether an operator has chosen its target.
+    /// Whether an operator has chosen the message's target.
     pub fn is_move(self) -> bool {
         matches!(self, Self::Moved | Self::Replayed)
     }
 }
 
-/// How a consumer wants to be served.
+/// A consumer's options.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subscription {
-    /// How many unsettled deliveries it may hold; 0 means any number.
+    /// How many unacked deliveries the consumer may have; 0 means any number.
     pub prefetch: u32,
-    /// Whether it must be the queue's only consumer.
+    /// Whether the consumer must be the queue's only one.
     pub exclusive: bool,
     /// Consumers of a lower priority get only what this one cannot take.
     pub priority: i64,
-    /// How long it may leave a delivery unsettled. Then it ends, and all that it holds is requeued.
+    /// How long a delivery may stay unacked. After that the consumer ends, and all its deliveries are requeued.
     pub timeout: Timeout,
 }
 
@@ -210,45 +215,45 @@ pub enum Timeout {
     OfQueue,
     /// This many milliseconds.
     AfterMs(u64),
-    /// For ever: right for one whose deliveries are settled for it as they are passed on.
+    /// No limit. This is for a consumer without acks, whose node settles each delivery as it sends it.
     Never,
 }
 
 /// What became of a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Settlement {
-    /// It was handled, and the message goes.
+    /// The message was handled, and is removed.
     Accept,
-    /// It was refused for good, and the message dies.
+    /// The message was refused for good, and is dead-lettered or dropped.
     Reject,
-    /// The message returns to its place, flagged as seen before.
+    /// The message returns to its original position, flagged as redelivered.
     Requeue,
-    /// The same, after an attempt that failed. Only [`RetryAfter`](super::RetryAfter) tells the two apart.
+    /// Like `Requeue`, after an attempt that failed. Only [`RetryAfter`](super::RetryAfter) tells the two apart.
     Fail,
 }
 
-/// A queue at a glance.
+/// The numbers of a queue's messages and consumers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     /// Messages that wait for a consumer.
     pub ready: u64,
     /// Subscribed consumers, on all nodes.
     pub consumers: u64,
-    /// Messages that wait for their time.
+    /// Messages that are not yet due.
     pub delayed: u64,
-    /// Dead letters, due messages and moved ones that some target has yet to take.
+    /// Messages in the outbox, which some target has yet to take.
     pub leaving: u64,
-    /// How many of those have been dropped so far because they reached no queue.
+    /// How many messages have been dropped from the outbox so far because they reached no queue.
     pub unroutable: u64,
 }
 
-/// Why a queue turned an operation down.
+/// Why a queue refused an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     /// The queue is deleted, or sealed and about to be.
     #[error("deleted")]
     Gone,
-    /// An exclusive consumer would have company.
+    /// The new consumer or an existing one is exclusive.
     #[error("in exclusive use")]
     ExclusiveUse,
     /// A conditional delete found messages.
@@ -260,7 +265,7 @@ pub enum Refusal {
     /// A commit would have taken the queue over its limit.
     #[error("full")]
     Full,
-    /// A commit would have accepted or rejected a delivery that is no longer held.
+    /// A commit would have accepted or rejected a delivery that is no longer unacked.
     #[error("stale")]
     #[serde(with = "NewUnitVariant::<2>")]
     Stale,

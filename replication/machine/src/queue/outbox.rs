@@ -1,12 +1,13 @@
-//! Dead letters, due messages and moved ones, until every one of their targets has taken them.
+//! The outbox: dead letters, due messages and moved messages, until every one of their targets has taken them.
 //!
-//! An item is first unrouted. Once the log has fixed its targets, it gets a new number and joins the lane of each.
-//! If all of them are deleted before any has taken it, it has reached no queue, and may become unrouted again.
-//! A message that is moved joins the lane of its one target at once, and is given back if that is deleted.
+//! A dead letter or a due message is first unrouted. Once the leader has recorded its targets in the log, it gets a new
+//! number and joins the list of each target. If all its targets are deleted before any has taken it, it may become
+//! unrouted again. A moved message joins the list of its one target at once, and is given back if that target is
+//! deleted.
 //!
 //! Invariants:
-//! - Numbers start at 1 and are never reused, so they rise along every lane.
-//! - A lane loses items only at its front, or to a purge. No lane is empty.
+//! - Numbers start at 1 and are never reused, so they rise along every list.
+//! - A target's list loses items only at its front, or to a purge. No target's list is empty.
 
 use std::collections::BTreeMap;
 
@@ -21,58 +22,59 @@ use crate::{MessageId, QueueId, Timestamp};
 /// What a queue has yet to hand off.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outbox {
-    /// The latest that the settings have named. It outlasts them, for the sake of those who died under them.
+    /// The latest dead-letter address in the settings. It stays when the settings drop it, for the items that are still
+    /// unrouted.
     address: DeadLetters,
     unrouted: SortedChunks<Item>,
-    lanes: BTreeMap<QueueId, SortedChunks<Item>>,
-    /// The address by which the items in the lanes were routed, from each of these numbers on.
+    by_target: BTreeMap<QueueId, SortedChunks<Item>>,
+    /// The address by which items were routed, keyed by the first item number that it applies to.
     routed_by: BTreeMap<u64, DeadLetters>,
-    /// For a message that is in several lanes, or that a target has taken while another has yet to.
+    /// Only for a message that has several targets left, or that one of its targets has taken.
     copies: ChunkMap<MessageId, Copies>,
-    /// The rest of what there is to say of a message that is being moved, in case it has to be given back.
+    /// The expiry and the requeue count of moved messages that have either, in case they are given back.
     detailed: SortedChunks<Message>,
     last_number: u64,
     size: SizeCounter,
     unroutable: u64,
 }
 
-/// A message on its way out.
+/// A message in the outbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
-    /// Its place among the unrouted, or in its lanes.
+    /// Its position among the unrouted items, or in the lists of its targets.
     pub number: u64,
-    /// Which message it is.
+    /// The message.
     pub stored: Stored,
     /// Why it leaves.
     pub reason: Reason,
-    /// When it died, fell due or was moved.
+    /// The time of day at which it entered the outbox.
     pub at: Timestamp,
 }
 
-/// How far a message has come with its targets. It is stored as one number, of which `taken` is the top bit.
+/// How far the hand-off of one message has come. It is stored as one number, whose top bit is `taken`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "u64", into = "u64")]
 struct Copies {
-    /// How many lanes it is still in.
-    lanes: u64,
+    /// How many targets have yet to take the message.
+    targets_left: u64,
     /// Whether any target has taken it.
     taken: bool,
 }
 
 impl Copies {
-    const SOLE: Self = Self { lanes: 1, taken: false };
+    const SOLE: Self = Self { targets_left: 1, taken: false };
     const TAKEN_BIT: u64 = 1 << 63;
 }
 
 impl From<u64> for Copies {
     fn from(bits: u64) -> Self {
-        Self { lanes: bits & !Self::TAKEN_BIT, taken: bits & Self::TAKEN_BIT != 0 }
+        Self { targets_left: bits & !Self::TAKEN_BIT, taken: bits & Self::TAKEN_BIT != 0 }
     }
 }
 
 impl From<Copies> for u64 {
-    fn from(Copies { lanes, taken }: Copies) -> Self {
-        if taken { lanes | Copies::TAKEN_BIT } else { lanes }
+    fn from(Copies { targets_left, taken }: Copies) -> Self {
+        if taken { targets_left | Copies::TAKEN_BIT } else { targets_left }
     }
 }
 
@@ -90,7 +92,7 @@ impl Outbox {
         &self.address
     }
 
-    /// The address by which an item in a lane was routed.
+    /// The address by which an item was routed.
     pub fn address_of(&self, item: Item) -> &DeadLetters {
         self.routed_by.range(..=item.number).next_back().map_or(&self.address, |(_, address)| address)
     }
@@ -100,24 +102,24 @@ impl Outbox {
         self.last_number
     }
 
-    /// Whether all is handed off.
+    /// Whether every message has been handed off.
     pub fn is_empty(&self) -> bool {
         self.size.load.messages == 0
     }
 
-    /// The items that have no targets yet, after this number.
+    /// The items that have no targets yet, with numbers above `after`.
     pub fn unrouted(&self, after: u64) -> impl Iterator<Item = Item> {
         self.unrouted.iter_from(&after.saturating_add(1))
     }
 
     /// The queues that have something to take.
     pub fn targets(&self) -> impl Iterator<Item = QueueId> {
-        self.lanes.keys().copied()
+        self.by_target.keys().copied()
     }
 
-    /// What one of them has to take, after this number.
+    /// The items for `target`, with numbers above `after`.
     pub fn lane(&self, target: QueueId, after: u64) -> impl Iterator<Item = Item> {
-        self.lanes.get(&target).into_iter().flat_map(move |lane| lane.iter_from(&after.saturating_add(1)))
+        self.by_target.get(&target).into_iter().flat_map(move |list| list.iter_from(&after.saturating_add(1)))
     }
 
     pub(super) fn load(&self) -> Load {
@@ -150,19 +152,19 @@ impl Outbox {
     pub(super) fn push_moved(&mut self, message: Message, target: QueueId, reason: Reason, at: Timestamp) {
         let stored = message.stored;
         self.last_number += 1;
-        self.lanes.entry(target).or_default().insert(Item { number: self.last_number, stored, reason, at });
+        self.by_target.entry(target).or_default().insert(Item { number: self.last_number, stored, reason, at });
         self.size.count_in(stored);
         if !message.is_plain() {
             self.detailed.insert(message);
         }
     }
 
-    pub(super) fn route(&mut self, address: DeadLetters, fates: Vec<(u64, Vec<QueueId>)>) {
+    pub(super) fn route(&mut self, address: DeadLetters, routes: Vec<(u64, Vec<QueueId>)>) {
         if self.routed_by.values().next_back() != Some(&address) {
             self.forget_unused_addresses();
             self.routed_by.insert(self.last_number + 1, address);
         }
-        for (number, targets) in fates {
+        for (number, targets) in routes {
             self.fix_targets(number, targets);
         }
     }
@@ -170,7 +172,7 @@ impl Outbox {
     fn forget_unused_addresses(&mut self) {
         let mut end = u64::MAX;
         for (from, address) in std::mem::take(&mut self.routed_by).into_iter().rev() {
-            let mut firsts = self.lanes.values().filter_map(|lane| lane.iter_from(&from).next());
+            let mut firsts = self.by_target.values().filter_map(|list| list.iter_from(&from).next());
             if firsts.any(|item| item.number < end) {
                 self.routed_by.insert(from, address);
             }
@@ -178,7 +180,7 @@ impl Outbox {
         }
     }
 
-    /// Does nothing if they have been fixed. With none, the item is dropped.
+    /// Sets the targets of an item, unless it is routed already. An item with no target is dropped.
     fn fix_targets(&mut self, number: u64, mut targets: Vec<QueueId>) {
         let Some(item) = self.unrouted.remove(&number) else { return };
         targets.sort_unstable();
@@ -189,22 +191,24 @@ impl Outbox {
                 self.release(item.stored, false);
             }
             1 => {}
-            lanes => self.copies.insert(item.stored.id, Copies { lanes: lanes as u64, taken: false }),
+            targets_left => {
+                self.copies.insert(item.stored.id, Copies { targets_left: targets_left as u64, taken: false })
+            }
         }
         self.last_number += 1;
         for target in targets {
-            self.lanes.entry(target).or_default().insert(Item { number: self.last_number, ..item });
+            self.by_target.entry(target).or_default().insert(Item { number: self.last_number, ..item });
         }
     }
 
-    /// The target has taken all up to this number.
+    /// Removes the items up to this number, which the target has taken.
     pub(super) fn handed(&mut self, target: QueueId, through: u64) {
         while let Some(item) = self.pop_through(target, through) {
             self.release(item.stored, true);
         }
     }
 
-    /// The target is gone without having taken those up to this number. Returns those that were being moved.
+    /// Removes the items up to this number, whose target has been deleted. Returns the moved messages among them.
     pub(super) fn recall(&mut self, target: QueueId, through: u64) -> Vec<Message> {
         let mut given_back = Vec::new();
         while let Some(item) = self.pop_through(target, through) {
@@ -223,15 +227,15 @@ impl Outbox {
     }
 
     fn pop_through(&mut self, target: QueueId, through: u64) -> Option<Item> {
-        let lane = self.lanes.get_mut(&target)?;
-        let item = lane.pop_first_if(|item| item.number <= through)?;
-        if lane.is_empty() {
-            self.lanes.remove(&target);
+        let list = self.by_target.get_mut(&target)?;
+        let item = list.pop_first_if(|item| item.number <= through)?;
+        if list.is_empty() {
+            self.by_target.remove(&target);
         }
         Some(item)
     }
 
-    /// Drops an item and counts it as unroutable. Returns false if none is unrouted.
+    /// Drops the oldest unrouted item, and counts it as unroutable. Returns false if there is none.
     pub(super) fn drop_oldest_unrouted(&mut self) -> bool {
         let Some(item) = self.unrouted.first() else { return false };
         self.remove(None, item);
@@ -239,13 +243,13 @@ impl Outbox {
         true
     }
 
-    /// Drops an item that is in this target's lane, or with `None` among the unrouted.
+    /// Drops an item from this target's list, or with `None` from the unrouted items.
     pub(super) fn remove(&mut self, target: Option<QueueId>, item: Item) {
         if let Some(target) = target {
-            let lane = self.lanes.get_mut(&target).expect("the item is in it");
-            lane.remove(&item.number);
-            if lane.is_empty() {
-                self.lanes.remove(&target);
+            let list = self.by_target.get_mut(&target).expect("the target has this item");
+            list.remove(&item.number);
+            if list.is_empty() {
+                self.by_target.remove(&target);
             }
         } else {
             self.unrouted.remove(&item.number);
@@ -254,19 +258,20 @@ impl Outbox {
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
-        let lists = self.lanes.values_mut().chain([&mut self.unrouted]);
+        let lists = self.by_target.values_mut().chain([&mut self.unrouted]);
         for item in lists.flat_map(|list| list.extract(|item| !keep(item.stored.id))).collect::<Vec<_>>() {
             self.release(item.stored, false);
         }
-        self.lanes.retain(|_, lane| !lane.is_empty());
+        self.by_target.retain(|_, list| !list.is_empty());
     }
 
-    /// Lets go of one copy, which its target has `taken` or not, and of the message with its last.
+    /// Counts one target of a message as done, whether or not it has `taken` the message. The message is removed with
+    /// its last target.
     fn release(&mut self, stored: Stored, taken: bool) {
         let before = self.copies.remove(stored.id).unwrap_or(Copies::SOLE);
-        let left = Copies { lanes: before.lanes - 1, taken: before.taken || taken };
+        let left = Copies { targets_left: before.targets_left - 1, taken: before.taken || taken };
         match left {
-            Copies { lanes: 0, .. } => {
+            Copies { targets_left: 0, .. } => {
                 self.detailed.remove(&stored.id);
                 self.size.count_out(stored);
             }
@@ -275,18 +280,19 @@ impl Outbox {
         }
     }
 
-    /// The unrouted items, which count as those of target 0, and then each lane's, from this number of this target on.
+    /// All items, starting at this target and number. The unrouted items come first, as those of target 0.
     pub(super) fn iter_from(&self, first: QueueId, number: u64) -> impl Iterator<Item = (Option<QueueId>, Item)> {
         let unrouted = (first == QueueId(0)).then_some((None, &self.unrouted));
-        let lists = unrouted.into_iter().chain(self.lanes.range(first..).map(|(&target, lane)| (Some(target), lane)));
+        let lists =
+            unrouted.into_iter().chain(self.by_target.range(first..).map(|(&target, list)| (Some(target), list)));
         lists.flat_map(move |(target, list)| {
             let from = if target.unwrap_or_default() == first { number } else { 0 };
             list.iter_from(&from).map(move |item| (target, item))
         })
     }
 
-    /// A message comes once for each of its lanes.
+    /// Every message, once for each of its targets.
     pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
-        self.lanes.values().chain([&self.unrouted]).flat_map(SortedChunks::iter).map(|item| item.stored)
+        self.by_target.values().chain([&self.unrouted]).flat_map(SortedChunks::iter).map(|item| item.stored)
     }
 }

@@ -14,19 +14,21 @@ use crate::{MessageId, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ready {
-    /// By priority. None is empty.
+    /// The messages of each priority. No level is empty.
     levels: BTreeMap<u8, Level>,
     /// Each message that has a deadline, soonest first.
     expiries: SortedChunks<Expiry>,
     size: SizeCounter,
 }
 
+/// The ready messages of one priority, in two collections that are merged by id.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Level {
+    /// Messages with no expiry that have never been requeued or delayed. They take the least memory.
     plain: Fifo,
-    /// Those that may have to leave from the middle, or have come in there.
+    /// All other messages. They may be inserted or expire at any position.
     detailed: SortedChunks<Message>,
-    /// All of `detailed` with a lower id have expired. It spares each get a search through them.
+    /// Every message in `detailed` with a lower id has expired. This saves each get from scanning them again.
     #[serde(skip)]
     expired_below: Unstored<MessageId>,
 }
@@ -119,7 +121,7 @@ impl Ready {
         self.levels.values().filter_map(Level::first).map(|message| message.stored.id).min()
     }
 
-    /// Looks past those that have expired and are yet to be removed.
+    /// The next message to deliver, skipping those that have expired and are yet to be removed.
     pub(super) fn first_unexpired(&mut self, now: Timestamp) -> Option<Message> {
         self.levels.values_mut().rev().find_map(|level| level.first_unexpired(now))
     }
@@ -139,7 +141,7 @@ impl Ready {
             .find_map(|level| level.detailed.get(&id).or_else(|| level.plain.get(id).map(Message::plain)))
     }
 
-    /// In the order of delivery, from the place that such a message would have. None has a higher id than `newest`.
+    /// The messages in the order of delivery, starting at this priority and id. Ids above `newest` are left out.
     pub(super) fn iter_from(&self, priority: u8, id: MessageId, newest: MessageId) -> impl Iterator<Item = Message> {
         self.levels.range(..=priority).rev().flat_map(move |(&at, level)| {
             let from = if at == priority { id } else { MessageId(0) };
@@ -147,7 +149,7 @@ impl Ready {
         })
     }
 
-    /// Takes out a message that has just been found here.
+    /// Removes a message, which must be ready.
     pub(super) fn remove(&mut self, message: &Message) {
         let stored = message.stored;
         let level = self.levels.get_mut(&stored.priority).expect("the message is ready");
@@ -157,18 +159,24 @@ impl Ready {
         if level.first().is_none() {
             self.levels.remove(&stored.priority);
         }
-        Expiry::of(message).map(|expiry| self.expiries.remove(&expiry));
+        if let Some(expiry) = Expiry::of(message) {
+            self.expiries.remove(&expiry);
+        }
         self.size.count_out(stored);
     }
 
     pub(super) fn retain(&mut self, keep: impl Fn(MessageId) -> bool) {
         for level in std::mem::take(self).levels.into_values() {
-            level.plain.iter().filter(|it| keep(it.id)).for_each(|it| self.push(Message::plain(it)));
-            level.detailed.iter().filter(|it| keep(it.stored.id)).for_each(|it| self.insert(it));
+            for stored in level.plain.iter().filter(|stored| keep(stored.id)) {
+                self.push(Message::plain(stored));
+            }
+            for message in level.detailed.iter().filter(|message| keep(message.stored.id)) {
+                self.insert(message);
+            }
         }
     }
 
-    /// In order of id.
+    /// All messages, in order of id.
     pub(super) fn iter(&self) -> impl Iterator<Item = Stored> {
         let by_id = |a: &Stored, b: &Stored| a.id < b.id;
         let levels = self.levels.values();

@@ -1,8 +1,9 @@
-//! Takes back the deliveries of consumers that have ended or paused, and of nodes that have been evicted.
+//! Requeues the deliveries of consumers that have ended or paused, and of nodes that have been evicted.
 //!
-//! They can be millions, so an entry takes back only so many, and the next follows at once. Until all are back:
-//! - No ready message is dispatched, so that those that come back keep their turn.
-//! - Their node hears of no later operation, so that `close-ok` still means that all is requeued.
+//! There can be millions, so one entry requeues only a limited number, and the queue asks for the next entry at once.
+//! Until all are requeued:
+//! - No ready message is delivered, so that the requeued messages keep their turn.
+//! - Their node is not told of this operation or a later one, so that `close-ok` still means that all is requeued.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -12,21 +13,21 @@ use super::{Outcome, Queue, Settlement};
 use crate::session::Progress;
 use crate::{ConsumerId, DeliveryId, NodeId, Origin, Version};
 
-/// Each node's, oldest first. None is empty, and an eviction is always the first.
+/// The unfinished requeues of each node, oldest first. No list is empty, and an eviction is always first in its list.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Requeues(BTreeMap<NodeId, VecDeque<Pending>>);
 
-/// Which deliveries of a node go back, and how.
+/// Which deliveries of a node are requeued, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Requeue {
-    /// `None` for those of all its consumers and gets, when it is evicted.
+    /// The consumer whose deliveries are requeued. `None` for an eviction, which requeues all the node's.
     pub(super) consumer: Option<ConsumerId>,
-    /// Those up to this one stay.
+    /// Deliveries up to this one stay unacked.
     pub(super) after: DeliveryId,
     pub(super) at_most: u64,
-    /// Those after this one never reached a client.
+    /// Deliveries after this one never reached a client.
     pub(super) passed_on: DeliveryId,
-    /// What becomes of those that did.
+    /// How the deliveries that did reach a client are settled.
     pub(super) settlement: Settlement,
 }
 
@@ -43,9 +44,9 @@ impl Requeue {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Pending {
     requeue: Requeue,
-    /// The node's latest delivery when it began.
+    /// The node's latest delivery when the requeue began.
     through: DeliveryId,
-    /// The number of the node's first operation that was not applied before it began.
+    /// The number of the node's first operation that had not been applied when the requeue began.
     operation: u64,
 }
 
@@ -60,12 +61,13 @@ impl Requeues {
 }
 
 impl Queue {
-    /// Has [`Self::continue_requeues`] take these back.
+    /// Adds a requeue for [`Self::continue_requeues`] to do.
     pub(super) fn begin_requeue(&mut self, node: NodeId, mut requeue: Requeue) {
         if requeue.consumer.is_some() {
             requeue.after = requeue.after.max(self.evicted_through(node));
         } else {
-            // The node's next boot uses the same ids for its consumers and operations.
+            // An eviction replaces the node's earlier requeues, because its next boot reuses consumer ids and operation
+            // numbers.
             self.requeues.0.remove(&node);
         }
         if self.unacked.deliveries(node, requeue.consumer, requeue.after).next().is_none() {
@@ -76,7 +78,7 @@ impl Queue {
         self.requeues.0.entry(node).or_default().push_back(Pending { requeue, through, operation });
     }
 
-    /// Takes back as many as this entry may, and leaves the rest to the next ones.
+    /// Requeues as many deliveries as this entry may, and leaves the rest to later entries.
     pub(super) fn continue_requeues(&mut self) {
         while self.entry.0.requeues_left > 0
             && let Some(&node) = self.requeues.0.keys().next()
@@ -86,13 +88,15 @@ impl Queue {
     }
 
     fn continue_requeues_of(&mut self, node: NodeId) {
-        let all = self.requeues.0.get_mut(&node).expect("the node has some");
-        let (left, mut claimed, mut finished) = (&mut self.entry.0.requeues_left, Vec::new(), 0);
+        let all = self.requeues.0.get_mut(&node).expect("the node has requeues");
+        let left = &mut self.entry.0.requeues_left;
+        let mut claimed = Vec::new();
+        let mut finished = 0;
         for Pending { requeue, through, .. } in all {
             let allowed = requeue.at_most.min(*left);
             let deliveries = self.unacked.claim(node, requeue.consumer, requeue.after, *through, allowed);
             let count = deliveries.len() as u64;
-            // Finding nothing is work too.
+            // A search that finds nothing counts as one step, so that many empty requeues are bounded too.
             *left = left.saturating_sub(count.max(1));
             requeue.at_most -= count;
             requeue.after = deliveries.last().copied().unwrap_or(requeue.after);
@@ -108,7 +112,8 @@ impl Queue {
             }
         }
 
-        // Consumers take turns, so each one's deliveries lie far apart. In this order, each lies beside the one before.
+        // Consumers take turns, so their deliveries are interleaved. In order of id, consecutive changes hit the same
+        // chunk.
         claimed.sort_unstable_by_key(|&(delivery, _)| delivery);
         for (delivery, seen) in claimed {
             match seen {
@@ -117,7 +122,7 @@ impl Queue {
             }
         }
 
-        let all = self.requeues.0.get_mut(&node).expect("taking back adds and removes no requeue");
+        let all = self.requeues.0.get_mut(&node).expect("settling adds and removes no requeue");
         all.drain(..finished);
         if all.is_empty() {
             self.requeues.0.remove(&node);
@@ -125,13 +130,15 @@ impl Queue {
         }
     }
 
+    /// Drops the delivery state of a node that has no session and no unfinished requeue.
     pub(super) fn forget_node_if_removed(&mut self, node: NodeId) {
         if self.sessions.next_of(node).is_none() && self.requeues.first_of(node).is_none() {
             self.unacked.remove(node);
         }
     }
 
-    /// The node's deliveries up to this one only wait to be taken back. They belong to none of its present consumers.
+    /// The last delivery of the node's unfinished eviction, or 0. Deliveries up to it belong to none of the node's
+    /// present consumers.
     pub(super) fn evicted_through(&self, node: NodeId) -> DeliveryId {
         match self.requeues.first_of(node) {
             Some(pending) if pending.requeue.consumer.is_none() && self.version >= Version::V2 => pending.through,
@@ -139,13 +146,13 @@ impl Queue {
         }
     }
 
-    /// This boot's operations before this number are applied, and nothing is left to do for them.
+    /// The operations of `origin` below this number are applied, and their requeues are finished.
     pub fn finished_below(&self, origin: Origin) -> u64 {
         let Some(progress) = self.sessions.progress(origin) else { return 0 };
         self.requeues.first_of(origin.node).map_or(progress.next, |pending| pending.operation)
     }
 
-    /// What to tell this boot about its operations.
+    /// What the leader reports to `origin` about its operations.
     pub fn progress(&self, origin: Origin) -> Progress<Outcome> {
         let next = self.finished_below(origin);
         let outcomes = self.sessions.progress(origin).into_iter().flat_map(|progress| &progress.outcomes);

@@ -1,16 +1,17 @@
-//! How a queue carries on when a restore has cost it committed entries, while other nodes and queues remember them.
+//! How a queue carries on after a restore from an older copy has cost it committed entries.
 //!
-//! They then know of deliveries, hand-offs and operations that the queue has not come to. A number that it gave out
-//! again would pass for a repeat, or let an old ack settle a new message, and a session would wait for ever.
+//! Nodes and other queues then remember deliveries, hand-offs and operations that this queue has lost. If it used their
+//! numbers again, a hand-off would be skipped as a repeat, or an old ack would settle a new message. A session would
+//! also wait for ever. So the queue skips ahead in all three.
 
 use super::Queue;
 use crate::session::Batch;
 
-/// Leaves room to count on, whatever a leader asks for.
+/// The most that a queue skips to, so that its counters cannot overflow afterwards.
 const FLOOR_MAX: u64 = 1 << 62;
 
 impl Queue {
-    /// Its deliveries are numbered above this. It is 0 until the cluster has a restore.
+    /// New deliveries are numbered above this. It is 0 until a node of the cluster has been restored.
     pub fn delivery_floor(&self) -> u64 {
         self.delivery_floor
     }
@@ -23,8 +24,8 @@ impl Queue {
         self.outbox.skip_to(floor.min(FLOOR_MAX));
     }
 
-    /// A session that has seen more than the queue has applied goes on from where it is. The queue cannot know what has
-    /// become of its consumers meanwhile, so they end.
+    /// Skips ahead to a session that has seen more operations applied than the queue has. The queue cannot know what
+    /// has become of that node's consumers, so they end.
     pub(super) fn skip_to_session<Op>(&mut self, batch: &Batch<Op>) {
         if self.delivery_floor > 0 && batch.seen <= FLOOR_MAX && self.sessions.skip_to_seen(batch) {
             self.evict(batch.origin.node, batch.seen);

@@ -1,4 +1,5 @@
-//! Changes to a copy of a queue that no entry makes, when the copy is all that is left of it.
+//! Changes that a salvage makes to the only surviving copy of a queue. They bypass the log, so they must never be made
+//! to one replica among others.
 
 use super::consumers::Consumers;
 use super::lifetime::SinceSubscribe;
@@ -6,8 +7,7 @@ use super::{EntryContext, Queue};
 use crate::MessageId;
 
 impl Queue {
-    /// Drops the messages that are `lost`, wherever they are, and leaves no dead letters. This is for a copy whose
-    /// bodies cannot be read any more, and never for one replica among others.
+    /// Drops the messages whose bodies are `lost`, wherever they are, without dead-lettering them.
     pub fn forget(&mut self, lost: impl Fn(MessageId) -> bool) {
         self.entry.0 = EntryContext::default();
         for stored in self.messages().filter(|it| lost(it.id)).collect::<Vec<_>>() {
@@ -22,18 +22,18 @@ impl Queue {
         self.dispatch();
     }
 
-    /// Ends all consumers and sessions, and requeues what they held. This is for a copy that starts a new group, where
-    /// each node numbers its operations afresh, and never for one replica among others.
+    /// Ends all consumers and sessions, and requeues their deliveries. This is for a copy that starts a new group, in
+    /// which each node numbers its operations from 0 again.
     pub fn end_sessions(&mut self) {
         self.entry.0 = EntryContext::default();
         self.continue_requeues();
-        // They have not left, so an auto-delete queue stays.
+        // The consumers are dropped and not cancelled, so that an auto-delete queue stays.
         self.consumers = Consumers::default();
         let nodes: Vec<_> = self.sessions.iter().map(|(origin, _)| origin.node).collect();
         for node in nodes {
             self.remove_node(node);
         }
-        // The time without a majority is no disuse.
+        // The time without a majority does not count towards `x-expires`.
         self.used_at = None;
         self.since_subscribe = SinceSubscribe::default();
     }

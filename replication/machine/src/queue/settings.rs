@@ -1,38 +1,55 @@
-//! How a queue behaves. The default is a plain queue, which drops nothing.
+//! What a queue's arguments and policies ask of its machine. [`Settings`] says how to add a queue argument.
 
 use serde::{Deserialize, Serialize};
 
 use super::Queue;
 use super::dedup::DedupKeys;
 
-/// A queue's behaviour. Every value is safe to apply, however large.
+/// A queue's behaviour. The default is a plain queue, which drops nothing. Every value is safe to apply, however large.
 ///
-/// A change holds from its entry on. Messages keep the deadline and the priority that they were admitted with.
+/// A change takes effect at its entry. Messages keep the deadline and the priority that they were enqueued with.
+///
+/// # Adding a queue argument
+///
+/// 1. Append a field here, marked with [`Since`](crate::version::Since) and the version of the coming release. Its
+///    default must mean what earlier versions did.
+/// 2. Read the argument into that field in `of_queue`, in `catalog/queue_settings.rs`.
+/// 3. Add it to `QUEUE_ARGUMENTS` in `catalog/equivalence.rs`, so that a redeclare must agree with it, and to
+///    `POLICY_KEYS` in `catalog/policy.rs` if a policy may set it.
+/// 4. Act on `self.settings` in the file for its concern, which the table in `queue/mod.rs` names. If a change of the
+///    value must reset some state, do that in `Queue::configure` below.
+/// 5. Add a script to `queue/tests/`.
+///
+/// An earlier format can encode only the field's default. So until the cluster has reached the new version, the broker
+/// must refuse the argument and the policy key, with `Cluster::require`. The console lists the arguments that it offers
+/// in `node/src/ui/forms/known.js`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
-    /// How long a message may wait. With 0 it goes to a waiting consumer or expires at once.
+    /// `x-message-ttl`: how long a message may wait. With 0 it goes to a waiting consumer, or expires at once.
     pub message_ttl_ms: Option<u64>,
-    /// The queue deletes itself after this long without a consumer, a get or an inspection.
+    /// `x-expires`: the queue deletes itself after this long without a consumer, a get or a redeclare.
     pub unused_ttl_ms: Option<u64>,
-    /// Where rejected, expired and displaced messages go. Without it they are dropped.
+    /// `x-dead-letter-exchange`: where rejected, expired and overflowing messages go. Without it they are dropped.
     pub dead_letters: Option<DeadLetters>,
-    /// How many messages may be ready or delayed. Dead letters count while there is a [`Blockage`](super::Blockage).
+    /// `x-max-length`: how many messages may be ready or delayed. Dead letters count too while there is a
+    /// [`Blockage`](super::Blockage).
     pub length_max: Option<u64>,
-    /// How large their bodies may be in all. See [`EnqueueOptions::head_bytes`](super::EnqueueOptions::head_bytes).
+    /// `x-max-length-bytes`: the total size of the bodies of those messages.
     pub bytes_max: Option<u64>,
-    /// What happens at either limit.
+    /// `x-overflow`: what happens at either limit.
     pub overflow: Overflow,
-    /// Higher priorities count as this one. With 0 the queue has no priorities.
+    /// `x-max-priority`: higher priorities count as this one. With 0 the queue has no priorities.
     pub priority_max: u8,
-    /// A message dies when it comes back more often than this.
+    /// `x-delivery-limit`: a message that is requeued more often than this is dead-lettered or dropped.
     pub delivery_limit: Option<u32>,
-    /// How long a message that comes back is kept from consumers.
+    /// `x-delayed-retry-*`: how long a requeued message waits before it is ready again.
     pub retry: Option<Retry>,
-    /// How long a delivery may stay unsettled, unless its consumer has a limit of its own.
+    /// `x-consumer-timeout`: how long a delivery may stay unacked, unless its consumer has a limit of its own.
     pub consumer_timeout_ms: Option<u64>,
-    /// Whether repeats are confirmed without being stored.
+    /// `x-message-deduplication`: a message whose key has been seen is confirmed, but not stored.
     pub deduplication: Option<Deduplication>,
-    /// Whether one consumer gets everything: the earliest among those of the highest priority.
+    /// `x-single-active-consumer`: one consumer gets every message. It is the earliest among those of the highest
+    /// priority.
     pub single_active_consumer: bool,
 }
 
@@ -46,30 +63,30 @@ impl Settings {
 /// Where a queue's dead letters go.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadLetters {
-    /// In the queue's virtual host. While it does not exist, they wait.
+    /// An exchange in the queue's virtual host. While it does not exist, dead letters wait in the outbox.
     pub exchange: String,
     /// Replaces a message's own routing keys.
     pub routing_key: Option<Vec<u8>>,
-    /// Whether one that reaches no queue waits for a binding, instead of being dropped and counted.
+    /// Whether a dead letter that reaches no queue waits for a binding, instead of being dropped and counted.
     pub keep_unroutable: bool,
 }
 
 /// What a queue does at its limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Overflow {
-    /// The messages that are next in line die.
+    /// The messages at the head of the queue are dead-lettered or dropped.
     #[default]
     DropHead,
-    /// The newcomer is refused.
+    /// The new message is refused.
     Refuse,
-    /// The newcomer is refused, and dead-lettered.
+    /// The new message is refused, and dead-lettered.
     RefuseAndDeadLetter,
 }
 
-/// The back-off of messages that come back.
+/// The back-off of requeued messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retry {
-    /// Which of them wait.
+    /// Which requeues are followed by a wait.
     pub after: RetryAfter,
     /// The first wait.
     pub min_ms: u64,
@@ -80,7 +97,7 @@ pub struct Retry {
     pub growth_permille: Option<u32>,
 }
 
-/// Which returns are followed by a wait.
+/// Which requeues are followed by a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RetryAfter {
     /// Both kinds below.
@@ -92,7 +109,7 @@ pub enum RetryAfter {
 }
 
 impl Retry {
-    /// The wait of a message that has come back `returns` times.
+    /// The wait of a message that has been requeued `returns` times.
     pub(super) fn wait_ms(&self, returns: u32) -> u64 {
         let wait = match self.growth_permille {
             None => self.min_ms.saturating_mul(returns.into()),
@@ -102,31 +119,35 @@ impl Retry {
     }
 }
 
-/// Raises to a power by squaring, in fixed point: floats need not come out alike on every replica.
+/// `start * (permille / 1000) ^ times`, in fixed point, because floats may differ between replicas.
 fn grow(start: u64, permille: u32, mut times: u32) -> u64 {
     const ONE: u128 = 1_000_000_000;
     let multiply = |a: u128, b: u128| a.checked_mul(b).map_or(u128::MAX, |product| product / ONE);
-    let (mut result, mut factor) = (u128::from(start) * ONE, u128::from(permille.max(1000)) * (ONE / 1000));
+    let mut result = u128::from(start) * ONE;
+    let mut factor = u128::from(permille.max(1000)) * (ONE / 1000);
     while times > 0 {
         if times % 2 == 1 {
             result = multiply(result, factor);
         }
-        (factor, times) = (multiply(factor, factor), times / 2);
+        factor = multiply(factor, factor);
+        times /= 2;
     }
     u64::try_from(result / ONE).unwrap_or(u64::MAX)
 }
 
-/// How long a key counts as seen. With neither bound: for as long as its message is in the queue. With either: within
-/// the bounds, whatever has become of its message.
+/// How long a de-duplication key is remembered.
+///
+/// With neither limit, it is remembered while its message is in the queue. With either, only the limits count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deduplication {
-    /// For this long after its message was admitted.
+    /// `x-cache-ttl`: for this long after its message was enqueued.
     pub ttl_ms: Option<u64>,
-    /// While it is among the latest this many.
+    /// `x-cache-size`: while it is among this many latest keys.
     pub keys_max: Option<u64>,
 }
 
 impl Queue {
+    /// Takes over the settings of a revision, unless the queue has had that revision or a later one.
     pub(super) fn apply_settings_revision(&mut self, revision: u64, settings: Settings) {
         if revision > self.revision && !self.sealed {
             self.configure(settings);
@@ -135,6 +156,7 @@ impl Queue {
         self.revision = self.revision.max(revision);
     }
 
+    /// Replaces the settings, and resets the state that depends on those that change.
     pub(super) fn configure(&mut self, settings: Settings) {
         let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.keys_go_with_messages());
         if key_lifetime(&settings) != key_lifetime(&self.settings) {

@@ -1,4 +1,4 @@
-//! How much some messages amount to.
+//! The number and the size of a set of messages.
 
 use std::ops::Add;
 
@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Stored;
 
-/// What messages count for against a queue's limits.
+/// The number and the body size of some messages, which is what a queue's limits count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
-    /// How many they are.
+    /// The number of messages.
     pub messages: u64,
     /// The size of their bodies.
     pub body_bytes: u64,
@@ -23,11 +23,11 @@ impl Add for Load {
     }
 }
 
-/// Keeps count of the messages in one place.
+/// Running totals for the messages in one place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct SizeCounter {
     pub(super) load: Load,
-    /// Their size as they are stored.
+    /// Their stored size, which includes their properties.
     pub(super) bytes: u64,
 }
 

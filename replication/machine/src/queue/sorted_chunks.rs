@@ -12,15 +12,17 @@ use super::work_counter;
 
 const CHUNK_ITEMS_MAX: usize = 256;
 
-/// Something that carries the key that it is sorted by.
+/// An item that contains the key by which it is sorted.
 pub(super) trait Keyed: Copy {
     type Key: Copy + Debug + Ord;
 
     fn key(&self) -> Self::Key;
 }
 
-/// Items in the order of their keys, which are unique. Chunks are copied on write, so a checkpoint of millions stalls
-/// nothing, and each has little more room than items. No chunk is empty.
+/// Items sorted by their keys, which are unique.
+///
+/// Chunks are copied on write, so the clone for a checkpoint is quick even with millions of items. A chunk has little
+/// spare capacity, and is never empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct SortedChunks<T: Keyed> {
     chunks: VecDeque<Chunk<T>>,
@@ -30,7 +32,7 @@ pub(super) struct SortedChunks<T: Keyed> {
     last_changed: Unstored<usize>,
 }
 
-/// Only its items are stored.
+/// Consecutive items. Only `items` is stored.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "VecDeque<T>", bound(deserialize = "T: Deserialize<'de>"))]
 struct Chunk<T: Keyed> {
@@ -82,7 +84,7 @@ impl<T: Keyed> SortedChunks<T> {
         self.find(key).map(|(chunk, at)| self.chunks[chunk].items[at])
     }
 
-    /// The item's key must stay as it is.
+    /// The caller must not change the item's key.
     pub(super) fn get_mut(&mut self, key: &T::Key) -> Option<&mut T> {
         let (chunk, at) = self.find_to_change(key)?;
         Some(&mut Arc::make_mut(&mut self.chunks[chunk].items)[at])
@@ -107,7 +109,8 @@ impl<T: Keyed> SortedChunks<T> {
         self.len += 1;
         let (index, at) = self.place_of(&item.key());
         self.last_changed.0 = index;
-        // Items that come in order fill each chunk, instead of leaving halves behind.
+        // An item past a full last chunk starts a new one. Splitting would leave every chunk half empty when items come
+        // in order.
         let overflows_last = at == CHUNK_ITEMS_MAX && index + 1 == self.chunks.len();
         let Some(chunk) = self.chunks.get_mut(index).filter(|_| !overflows_last) else {
             return self.chunks.push_back(Chunk { first: item.key(), items: Arc::new([item].into()) });
@@ -173,8 +176,8 @@ impl<T: Keyed> SortedChunks<T> {
         self.chunks.get(chunk).and_then(|chunk| chunk.items.get(at)).is_some_and(|item| item.key() == *key)
     }
 
-    /// The chunk, and the place in it, where this key is or belongs. Most items join at the back and leave at the front,
-    /// of the shelf or at least of a chunk, so those places are tried first.
+    /// The index of the chunk, and the index within it, where this key is or belongs. Most items are added at the back
+    /// and removed at the front, so those positions are tried before a binary search.
     fn place_of(&self, key: &T::Key) -> (usize, usize) {
         work_counter::count();
         if self.chunks.front().is_none_or(|front| *key <= front.first) {
@@ -218,8 +221,9 @@ mod tests {
     }
 
     #[test]
-    fn it_stays_sorted_and_dense_and_leaves_its_copies_alone() {
-        let (mut sorted, mut model) = (SortedChunks::default(), BTreeSet::new());
+    fn the_items_stay_sorted_and_dense_and_a_clone_is_unaffected() {
+        let mut sorted = SortedChunks::default();
+        let mut model = BTreeSet::new();
         for key in (0..20_000).map(|n| n * 7919 % 20_011).chain(30_000..31_000).chain((40_000..41_000).rev()) {
             sorted.insert(key);
             model.insert(key);

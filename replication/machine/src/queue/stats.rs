@@ -1,37 +1,37 @@
-//! A queue in numbers, for those who watch it. All are kept as it goes, so that asking scans nothing.
+//! A queue's stats, for the API and the metrics. They are running totals, so reading them scans no messages.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Load, Queue, Reason};
 use crate::{ConsumerId, NodeId, Timestamp};
 
-/// How a queue stands.
+/// The stats of one queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueStats {
-    /// What waits for a consumer.
+    /// Messages that wait for a consumer.
     pub ready: Load,
-    /// What has been delivered and not settled.
+    /// Messages that have been delivered and not settled.
     pub unacked: Load,
-    /// What waits for its time.
+    /// Messages that are not yet due.
     pub delayed: Load,
-    /// What has died, fallen due or been moved, and some target has yet to take.
+    /// Messages in the outbox, which some target has yet to take.
     pub waiting: Load,
-    /// The size of all four as they are stored, with their properties.
+    /// The stored size of all these messages, properties included.
     pub stored_bytes: u64,
     /// How many dead letters and due messages have been dropped so far because they reached no queue.
     pub unroutable: u64,
     /// Subscribed consumers, on all nodes.
     pub consumers: u64,
-    /// The one that gets the messages, if the queue serves only one.
+    /// The consumer that gets the messages, if the queue has a single active consumer.
     pub active_consumer: Option<(NodeId, ConsumerId)>,
-    /// When the oldest message came in, among those that are ready and each node's longest unsettled delivery. It may
-    /// be early by a second, or by 3% of its age.
+    /// When the oldest message was enqueued, among the ready messages and each node's earliest unacked one. It may be
+    /// early by a second, or by 3% of the message's age.
     pub oldest: Option<Timestamp>,
-    /// What has happened so far.
+    /// The counters since the queue was declared.
     pub totals: Totals,
 }
 
-/// What has happened since a queue was declared. A death counts whether or not it leaves a dead letter.
+/// Counters since a queue was declared. A message that is removed counts alike whether it is dead-lettered or dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Totals {
     /// Messages taken in, from publishers and from other queues.
@@ -40,19 +40,19 @@ pub struct Totals {
     pub delivered: u64,
     /// Deliveries to gets.
     pub fetched: u64,
-    /// Those of either kind whose message may have been seen before.
+    /// Deliveries of either kind that were flagged as redelivered.
     pub redelivered: u64,
     /// Deliveries that were accepted, by a client or on its behalf.
     pub acked: u64,
-    /// Deaths by [`Reason::Rejected`].
+    /// Messages removed for [`Reason::Rejected`].
     pub rejected: u64,
-    /// Deaths by [`Reason::Expired`].
+    /// Messages removed for [`Reason::Expired`].
     pub expired: u64,
-    /// Deaths by [`Reason::Overflow`].
+    /// Messages removed for [`Reason::Overflow`].
     pub overflowed: u64,
-    /// Deaths by [`Reason::DeliveryLimit`].
+    /// Messages removed for [`Reason::DeliveryLimit`].
     pub over_delivery_limit: u64,
-    /// Messages that an operator has moved or replayed out of it.
+    /// Messages that an operator has moved or replayed out of the queue.
     pub moved: u64,
 }
 
@@ -70,7 +70,7 @@ impl Totals {
 }
 
 impl Queue {
-    /// How it stands.
+    /// The queue's stats as of the latest entry.
     pub fn stats(&self) -> QueueStats {
         let oldest = self.ready.oldest().into_iter().chain(self.unacked.oldest_of_each_node()).min();
         QueueStats {

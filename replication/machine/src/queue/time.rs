@@ -1,28 +1,37 @@
-//! What happens because time passes. Time is the stamp on an entry, so nothing happens between entries.
+//! Timers: message expiry, delays, consumer time-outs and `x-expires`.
 //!
-//! Stamps never go back, so after a clock has been set back they are ahead of the time of day, and entries then carry
-//! both. Whatever lasts for a while goes by the stamps. Times that clients give or see go by the time of day.
+//! The machine's only clock is the timestamp of each entry, so nothing happens between entries. The leader reads
+//! [`Queue::next_deadline`], and proposes an entry then, even an empty one.
+//!
+//! Timestamps never go back. After a clock has been set back they are ahead of the time of day, and entries then carry
+//! both. Durations are measured in timestamps. Times that clients give or see are times of day.
 
 use super::message::Deadline;
 use super::{Kind, LeaderOp, Queue, Reason};
 use crate::{DeliveryId, NodeId, Timestamp};
 
-/// How much of each kind of housework one entry does, so that a million deadlines at once stall nobody.
+/// How many timers one entry fires, and how many items it drops or purges, so that a million deadlines at once stall no
+/// client.
 pub(super) const ITEMS_PER_ENTRY_MAX: usize = 4096;
-/// Stamps that are ahead of the time of day by no more than this are soon caught up with, and call for no entry.
+/// Timestamps that are at most this far ahead of the time of day need no extra entries, since the clock soon catches
+/// up.
 pub const AHEAD_MS_TOLERATED: u64 = 1000;
 
-/// What a deadline is for. Those of one millisecond are met in this order.
+/// What happens at a deadline. Timers of the same millisecond fire in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Timer {
+    /// A ready message expires.
     Expiry,
+    /// A delayed message is due.
     Release,
+    /// A delivery has been unacked for too long.
     Timeout(NodeId, DeliveryId),
+    /// The queue has been unused for too long.
     Unused,
 }
 
 impl Queue {
-    /// The first stamp with which even an empty entry would change something. It may lie in the past.
+    /// The first timestamp at which even an empty entry would change something. It may be in the past.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let clock_unstarted = self.used_at.is_none() && self.settings.unused_ttl_ms.is_some();
         if clock_unstarted || self.must_drop_head() || self.is_dispatch_behind() || self.outbox_purge.is_some() {
@@ -47,28 +56,29 @@ impl Queue {
         self.to_time_of_day(self.now)
     }
 
-    /// The time of day that a stamp stands for, as of the latest entry.
+    /// Converts an entry timestamp to a time of day, by their difference at the latest entry.
     pub fn to_time_of_day(&self, stamp: Timestamp) -> Timestamp {
         Timestamp(stamp.0.saturating_sub(self.ahead_ms))
     }
 
-    /// How much time has surely passed since the latest entry, if its stamp was ahead of the time of day.
+    /// How much time has surely passed since the latest entry, for a new leader whose clock is behind the timestamps.
     pub fn elapsed_ms(&self, time_of_day: Timestamp) -> u64 {
         let elapsed_ms = time_of_day.0.saturating_sub(self.time_of_day().0);
         if elapsed_ms <= self.elapsed_ms_max() { elapsed_ms } else { 0 }
     }
 
-    /// If the time of day has moved on by more, it may be that the stamps were right, and the clock has been corrected.
+    /// If the time of day has advanced by more than this, the clock may have been corrected, so the difference proves
+    /// nothing.
     fn elapsed_ms_max(&self) -> u64 {
         self.ahead_ms / 2
     }
 
-    /// The latest stamp. It never goes back, whatever a new leader's clock says.
+    /// The latest timestamp of any entry. It never goes back, whatever a new leader's clock says.
     pub fn now(&self) -> Timestamp {
         self.now
     }
 
-    /// Time passes before the steps of an entry are taken, but some of them say how it counts.
+    /// Applies the part of a leader's operation that must take effect before the entry's timers fire.
     pub(super) fn prepare_leader_op(&mut self, step: &LeaderOp, stamp: Timestamp) {
         match *step {
             LeaderOp::Configure { revision, ref settings } => self.suspend_replaced_expiry(revision, settings),
@@ -96,7 +106,8 @@ impl Queue {
             }
             self.dispatch();
         }
-        // Stale keys are harmless, so they wait for an entry that comes anyway.
+        // Expired de-duplication keys are harmless, so they have no timer, and are removed by whatever entry comes
+        // next.
         if let Some(rule) = self.settings.deduplication {
             self.dedup_keys.evict(rule, self.now, ITEMS_PER_ENTRY_MAX);
         }

@@ -1,4 +1,4 @@
-//! The deliveries that are not yet settled, by the node that holds them.
+//! The deliveries that are not yet settled, by the node that they went to.
 
 use std::collections::BTreeMap;
 
@@ -18,19 +18,19 @@ pub(super) struct Unacked {
     size: SizeCounter,
 }
 
-/// A node that takes deliveries.
+/// The delivery state of one node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Holder {
-    /// The latest delivery made to it.
+    /// The latest delivery to the node.
     pub last_delivery: DeliveryId,
-    /// Consumers and gets that it began with an operation numbered below this have been evicted.
+    /// The node's consumers and gets that began with an operation numbered below this have been evicted.
     pub evicted_below: u64,
     /// The consumers that have timed out, each with its limit in milliseconds, until the node cancels them.
     pub timed_out: BTreeMap<ConsumerId, u64>,
     held: Deliveries,
 }
 
-/// One node's unsettled deliveries. Only `by_id` is stored.
+/// One node's unacked deliveries. Only `by_id` is stored, and `by_consumer` is rebuilt from it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "ChunkMap<DeliveryId, Held>")]
 struct Deliveries {
@@ -59,10 +59,11 @@ impl Serialize for Deliveries {
 /// A delivery that is not yet settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Held {
-    /// Who it is for.
+    /// The consumer or get that the message went to.
     pub consumer: ConsumerId,
-    /// What it carries.
+    /// The message.
     pub message: Message,
+    /// When the delivery times out.
     pub(super) settle_by: Option<Deadline>,
 }
 
@@ -88,7 +89,7 @@ impl Unacked {
         self.nodes.entry(node).or_default()
     }
 
-    /// It must hold nothing.
+    /// Forgets a node, which must have no unacked deliveries.
     pub(super) fn remove(&mut self, node: NodeId) {
         self.nodes.remove(&node);
     }
@@ -97,13 +98,13 @@ impl Unacked {
         self.get(node)?.held.by_id.get(delivery)
     }
 
-    /// The node's deliveries that were made after this one, in order.
+    /// The node's deliveries whose ids are above `after`, in order.
     pub(super) fn held_after(&self, node: NodeId, after: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
         let held = self.get(node).into_iter().flat_map(move |holder| holder.held.by_id.iter_from(after));
         held.skip_while(move |&(id, _)| id == after)
     }
 
-    /// The same for one of its consumers, or with `None` for all of them.
+    /// The ids above `after` of one consumer's deliveries, or with `None` of all the node's.
     pub(super) fn deliveries(
         &self,
         node: NodeId,
@@ -116,18 +117,18 @@ impl Unacked {
         Either::Right(ids.skip_while(move |&id| id == after))
     }
 
-    /// Up to `most` of the [`Self::deliveries`] up to `through`. They no longer count among their consumer's, so that
-    /// nobody claims them twice, and the caller must release them.
+    /// Picks up to `max` of the [`Self::deliveries`] up to `through`, which the caller must then release. They leave
+    /// the index by consumer at once, so that a second requeue of the same consumer does not pick them again.
     pub(super) fn claim(
         &mut self,
         node: NodeId,
         consumer: Option<ConsumerId>,
         after: DeliveryId,
         through: DeliveryId,
-        most: u64,
+        max: u64,
     ) -> Vec<DeliveryId> {
         let deliveries = self.deliveries(node, consumer, after).take_while(|&delivery| delivery <= through);
-        let deliveries: Vec<_> = deliveries.take(usize::try_from(most).unwrap_or(usize::MAX)).collect();
+        let deliveries: Vec<_> = deliveries.take(usize::try_from(max).unwrap_or(usize::MAX)).collect();
         if let (Some(consumer), Some(holder)) = (consumer, self.nodes.get_mut(&node)) {
             for &delivery in &deliveries {
                 holder.held.by_consumer.remove((consumer, delivery));
@@ -136,7 +137,7 @@ impl Unacked {
         deliveries
     }
 
-    /// Numbers the delivery above the node's last, and above `floor`.
+    /// Adds a delivery, with an id above the node's last and above `floor`.
     pub(super) fn hold(&mut self, node: NodeId, held: Held, floor: u64) -> DeliveryId {
         let holder = self.nodes.entry(node).or_default();
         holder.last_delivery.0 = holder.last_delivery.0.max(floor) + 1;
@@ -160,12 +161,12 @@ impl Unacked {
         Some(held)
     }
 
-    /// The delivery whose time runs out first.
+    /// The delivery that times out first.
     pub(super) fn next_timeout(&self) -> Option<(Deadline, NodeId, DeliveryId)> {
         self.timeouts.first().map(|(limit, ())| limit)
     }
 
-    /// Node by node, from this delivery on.
+    /// All deliveries, node by node, starting at this node and delivery.
     pub(super) fn iter_from(
         &self,
         first: NodeId,

@@ -1,4 +1,4 @@
-//! For what a queue keeps in memory beside its replicated state.
+//! A wrapper for what a queue keeps in memory beside its replicated state.
 
 /// A value that checkpoints leave out and comparisons ignore. No later entry's result may depend on it.
 #[derive(Clone, Copy, Debug, Default)]

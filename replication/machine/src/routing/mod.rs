@@ -1,7 +1,10 @@
-//! Which queues a message reaches.
+//! Finds the queues that a message reaches.
 //!
-//! This runs for every message. Once its [`Routes`] has grown, it allocates only to decode headers, to pass from one
-//! exchange to another, to walk a large index, or for several keys.
+//! [`Routes::find`] starts at the exchange that the message was published to, and follows bindings and alternate
+//! exchanges through the catalog's [`Vhost`]. The `matching` module says which bindings of each exchange match.
+//!
+//! This runs for every message. With a reused [`Routes`], it allocates only to decode headers, to pass from one
+//! exchange to another, to search a large index, or for a long key or several keys.
 
 #[cfg(test)]
 mod tests;
@@ -27,7 +30,7 @@ pub enum RoutingStep<'a> {
     Delay,
 }
 
-/// Room for the work and the result of routing. Keep one and use it for message after message.
+/// The buffers for routing, and its result. Reuse one for message after message.
 #[derive(Debug, Default)]
 pub struct Routes {
     queues: Vec<QueueId>,
@@ -38,8 +41,7 @@ impl Routes {
     /// The queues that a message sent to `exchange` reaches, each once, in the order of their ids.
     ///
     /// `keys` are its routing key and those of its `CC` and `BCC` headers. An exchange that does not exist leads
-    /// nowhere. A delayed exchange, however it is reached, leads a delayed message to its hidden queue alone, which
-    /// is published to like any other.
+    /// nowhere. A delayed exchange, however it is reached, sends a delayed message only to its hidden queue.
     pub fn find(
         &mut self,
         vhost: &Vhost,
@@ -50,7 +52,8 @@ impl Routes {
         self.follow(vhost, exchange, keys, message, |_, _| ())
     }
 
-    /// The same as [`Self::find`], and it reports each step with the exchange that it leaves, perhaps more than once.
+    /// Like [`Self::find`], and also reports each step with the exchange that it leaves. A step may be reported more
+    /// than once.
     pub fn follow<'a>(
         &mut self,
         vhost: &'a Vhost,
@@ -63,7 +66,9 @@ impl Routes {
         if exchange.is_empty() {
             let names = keys.iter().filter_map(|key| str::from_utf8(key.as_ref()).ok());
             self.queues.extend(names.filter_map(|name| vhost.queue_id(name)));
-            self.queues.iter().for_each(|&id| report(exchange, RoutingStep::Queue(id)));
+            for &id in &self.queues {
+                report(exchange, RoutingStep::Queue(id));
+            }
         } else {
             self.follow_bindings(vhost, exchange, keys, message, report);
         }
@@ -114,7 +119,7 @@ impl Routes {
     }
 }
 
-/// The exchanges that a message has yet to pass. It passes each once, which cuts cycles.
+/// The exchanges that a message has yet to visit. It visits each only once, so a cycle of bindings ends.
 struct PendingExchanges<'a> {
     /// Kept out of `seen`, so that a message that passes only one exchange allocates nothing.
     first: &'a str,

@@ -168,7 +168,8 @@ proptest! {
         ),
         steps in prop::collection::vec((0..8usize, any_headers()), 30),
     ) {
-        let (mut catalog, mut bound) = (Catalog::sample(), BTreeSet::new());
+        let mut catalog = Catalog::sample();
+        let mut bound = BTreeSet::new();
         for (toggled, headers) in steps {
             let (queue, mode, mut arguments) = candidates[toggled].clone();
             arguments.insert("x-match".into(), mode.into());
@@ -190,7 +191,8 @@ proptest! {
         candidates in prop::collection::vec((select(&["q1", "q2", "q3"][..]), any_words()), 8),
         steps in prop::collection::vec((0..8usize, any_words()), 40),
     ) {
-        let (mut catalog, mut bound) = (Catalog::sample(), BTreeSet::new());
+        let mut catalog = Catalog::sample();
+        let mut bound = BTreeSet::new();
         for (toggled, key) in steps {
             let candidate @ (queue, pattern) = &candidates[toggled];
             let binding = binding("amq.topic", queue, &pattern.join("."));
@@ -229,7 +231,7 @@ fn a_delayed_exchange_keeps_a_delayed_message_however_it_is_reached() {
 }
 
 #[test]
-fn hashed_shares_follow_the_weights_and_a_newcomer_takes_keys_only_for_itself() {
+fn hashed_shares_follow_the_weights_and_a_new_queue_takes_keys_only_for_itself() {
     let mut catalog = Catalog::sample();
     catalog.given([Command::DeclareExchange(exchange("x", ConsistentHash))]);
     catalog.given([bind(binding("x", "q1", "1")), bind(binding("x", "q2", "3"))]);

@@ -1,13 +1,15 @@
-//! What matching a pattern against one name can cost at worst, worked out from its syntax alone.
+//! What matching a pattern against one name can cost at worst, estimated from the pattern's syntax alone.
 //!
-//! Replicas must agree on what they refuse and on where they pause, so they cannot go by a clock. `fancy_regex` matches
-//! in two ways, and each has an estimate here:
+//! Replicas must agree on which policies they refuse and on where a review pauses, so they cannot measure time.
+//! `fancy_regex` matches in two ways, and each has an estimate here:
 //!
-//! - A regular expression runs as an automaton, which is in each of its parts at most once for each offset in the name.
-//! - Look-around and back-references need backtracking, which enters a part once for each way that leads there. The
-//!   regular parts that nothing can backtrack into are delegated to automata.
+//! - A regular expression runs as an automaton, which visits each of its parts at most once for each offset in the
+//!   name.
+//! - Look-arounds and back-references need backtracking, which enters a part once for each path that leads there.
+//!   Regular parts that nothing can backtrack into are delegated to automata.
 //!
-//! These numbers decide what `apply` does, so they change only with the cluster's version.
+//! These numbers decide what `apply` does. So they may change only with the cluster's version, and an upgrade of
+//! `fancy_regex` must not change the syntax trees that they are computed from.
 
 use std::ops::{Add, Sub};
 
@@ -22,13 +24,13 @@ use crate::catalog::inclusion::is_regular;
 const NAME_BYTES: u64 = 255;
 const OFFSETS: u64 = NAME_BYTES + 1;
 
-/// For starting a search.
+/// The cost of starting a search.
 const CALL_STEPS: u64 = 8;
 /// An automaton of no more than this size and breadth has few states. They are cached, and a byte costs a look-up.
 const SMALL_SIZE_MAX: usize = 256;
 const SMALL_BREADTH_MAX: usize = 8;
 const SMALL_STEPS: u64 = 48;
-/// For a tight loop over a whole name, which is how a back-reference or a repeated class may be matched.
+/// The cost of a tight loop over a whole name, which is how a back-reference or a repeated class may be matched.
 const SCAN_STEPS: u64 = 16;
 /// How many characters of plain text one step of backtracking compares.
 const COMPARED_AT_ONCE: usize = 16;
@@ -36,7 +38,7 @@ const COMPARED_AT_ONCE: usize = 16;
 /// What one pattern costs, or several together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {
-    /// For matching one name.
+    /// The steps of matching one name.
     pub steps: u64,
     /// A measure of the time and memory that compiling takes.
     pub size: u64,
@@ -59,10 +61,10 @@ impl Sub for Cost {
 }
 
 impl Cost {
-    /// Of a pattern that is never compiled.
+    /// The cost of a pattern that is never compiled.
     pub(super) const LEAST: Self = Self { steps: CALL_STEPS, size: 1 };
 
-    /// This takes time for the expression's [`size`], so check that first.
+    /// The cost of an expression. Computing it takes time in proportion to [`size`], so check that first.
     pub(super) fn of(expr: &Expr) -> Self {
         let anchors = anchors(expr);
         let steps = if is_regular(expr) && !needs_backtracking(expr) {
@@ -92,7 +94,7 @@ fn needs_backtracking(expr: &Expr) -> bool {
     })
 }
 
-/// How many alternatives it has, if each begins with `^`.
+/// How many alternatives an expression has, if each begins with `^`.
 fn anchors(expr: &Expr) -> Option<u64> {
     match expr {
         Expr::Assertion(Assertion::StartText) => Some(1),
@@ -103,7 +105,7 @@ fn anchors(expr: &Expr) -> Option<u64> {
     }
 }
 
-/// Where in a name an automaton can be when it comes to some part.
+/// The range of offsets in a name at which an automaton can reach some part of its pattern.
 #[derive(Clone, Copy)]
 struct Offsets {
     first: u64,
@@ -132,7 +134,8 @@ fn automaton_steps(expr: &Expr, start: Offsets) -> u64 {
     if size(expr) <= SMALL_SIZE_MAX && breadth(expr) <= SMALL_BREADTH_MAX { steps.min(SMALL_STEPS) } else { steps }
 }
 
-/// Adds the steps of an automaton that comes to an expression `at` some offsets, and tells where it leaves it.
+/// Adds the steps of an automaton that reaches `expr` at the offsets `at`. Returns the offsets at which it can leave
+/// `expr`.
 fn scan(expr: &Expr, at: Offsets, steps: &mut u64) -> Offsets {
     match expr {
         Expr::Concat(parts) => {
@@ -147,7 +150,8 @@ fn scan(expr: &Expr, at: Offsets, steps: &mut u64) -> Offsets {
         Expr::Group(inner) => scan(inner, at, steps),
         Expr::AtomicGroup(inner) => scan(inner, at, steps),
         &Expr::Repeat { ref child, lo, hi, .. } => {
-            let (mut at, mut exits) = (at, None);
+            let mut at = at;
+            let mut exits = None;
             let copies = copies(lo, hi);
             for copy in 0..copies {
                 if hi == usize::MAX && copy + 1 == copies {
@@ -177,7 +181,8 @@ fn text_of(expr: &Expr) -> Option<&str> {
     if let Expr::Literal { val, .. } = expr { Some(val) } else { None }
 }
 
-/// The automaton is in a plain text only as many times at once as the text has its own first byte.
+/// Like [`scan`], for plain text. An automaton can be at only as many positions of the text at once as the text has
+/// copies of its first byte.
 fn scan_text(text: &str, at: Offsets, steps: &mut u64) -> Offsets {
     let length = text.len() as u64;
     let at_once = text.bytes().filter(|byte| byte.eq_ignore_ascii_case(&text.as_bytes()[0])).count() as u64;
@@ -188,9 +193,9 @@ fn scan_text(text: &str, at: Offsets, steps: &mut u64) -> Offsets {
 /// Whether a regular expression at some place goes to an automaton.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Delegation {
-    /// Nothing that follows can backtrack into this place.
+    /// It does, because nothing that follows can backtrack into this place.
     Here,
-    /// Only within a look-ahead or an atomic group.
+    /// It does only inside a look-ahead or an atomic group.
     Within,
     Never,
 }
@@ -205,7 +210,7 @@ impl Delegation {
     }
 }
 
-/// The steps of a backtracking search that enters an expression so many times.
+/// The steps of a backtracking search that enters an expression `entries` times.
 fn backtracking_steps(expr: &Expr, entries: u64, delegation: Delegation) -> u64 {
     if delegation == Delegation::Here && is_regular(expr) {
         return delegated_steps(expr, entries);
@@ -223,7 +228,8 @@ fn backtracking_steps(expr: &Expr, entries: u64, delegation: Delegation) -> u64 
             let looping = steps(child, optional.max(required), delegation.if_last(false));
             looping.saturating_add(entries.saturating_mul(SCAN_STEPS))
         }
-        // These drop their untried ways once they have matched, so the limit on backtracking does not bound them.
+        // These discard their untried alternatives once they have matched, so the limit on backtracking does not bound
+        // them.
         Expr::LookAround(inner, LookAround::LookAhead | LookAround::LookAheadNeg) | Expr::AtomicGroup(inner) => {
             entries.saturating_mul(steps(inner, 1, delegation.enclosed()))
         }
@@ -268,7 +274,8 @@ fn sequence_steps(parts: &[Expr], mut entries: u64, delegation: Delegation) -> u
     if tail.is_empty() { steps } else { steps.saturating_add(delegated_steps(&Expr::Concat(tail.to_vec()), entries)) }
 }
 
-/// How often a search gets past something that it enters so many times. Each way but the first takes a backtrack.
+/// How often a search gets past a part that it enters `entries` times, and that can match in `ways` ways. Each way but
+/// the first takes a backtrack.
 fn exits(entries: u64, ways: u64) -> u64 {
     entries.saturating_mul(ways).min(entries.max(BACKTRACKS_MAX as u64))
 }

@@ -1,6 +1,8 @@
 //! The regular expressions of permissions and policies.
 //!
-//! As in RabbitMQ, a pattern may match anywhere in a name, works on bytes, and may look around and refer back.
+//! As in RabbitMQ, a pattern may match anywhere in a name, works on bytes, and may have look-arounds and
+//! back-references. This file parses and matches patterns. `cost.rs` estimates their worst-case cost, by which slow
+//! ones are refused.
 
 mod cost;
 
@@ -16,13 +18,13 @@ pub use self::cost::Cost;
 /// How many steps a new pattern may take for one name, by [`Cost`].
 const STEPS_MAX: u64 = 1_000_000;
 const SOURCE_BYTES_MAX: usize = 32 << 10;
-/// How many characters and classes it may have once its repetitions are written out.
+/// How many characters and classes a pattern may have once its repetitions are written out.
 const SIZE_MAX: usize = 50_000;
-/// How many ways it may have open at once, by [`breadth`]. The time for one name grows with that.
+/// How many alternatives a pattern may have open at once, by [`breadth`]. The time to match a name grows with that.
 const BREADTH_MAX: usize = 4000;
 /// What a look-around or a back-reference counts for, since each may read the whole name again.
 const SECOND_LOOK_BREADTH: usize = 100;
-/// A name that takes more does not match. Names have at most 255 bytes.
+/// A name that needs more backtracking than this does not match. Names have at most 255 bytes.
 const BACKTRACKS_MAX: usize = 10_000;
 
 /// By far the most common pattern, which is never compiled.
@@ -45,7 +47,7 @@ struct Derived {
     cost: OnceLock<Cost>,
 }
 
-/// Why a text is no pattern.
+/// Why a pattern is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each variant's text says what it means")]
 pub enum PatternError {
@@ -84,8 +86,13 @@ impl Pattern {
 
     /// Checks a pattern in which `{name}` stands for a variable's value, taken as plain text.
     pub(super) fn with_variables(source: &str, variables: &[(&str, &str)]) -> Result<Self, PatternError> {
-        let expanded = (source.len() <= SOURCE_BYTES_MAX).then(|| expand(source, variables));
-        let expanded = expanded.filter(|it| it.len() <= SOURCE_BYTES_MAX).ok_or(PatternError::TooLong)?;
+        if source.len() > SOURCE_BYTES_MAX {
+            return Err(PatternError::TooLong);
+        }
+        let expanded = expand(source, variables);
+        if expanded.len() > SOURCE_BYTES_MAX {
+            return Err(PatternError::TooLong);
+        }
         if source != ANYTHING {
             compile(&expanded)?;
             if Cost::of(&parse(&expanded)?).steps > STEPS_MAX {
@@ -96,7 +103,7 @@ impl Pattern {
         Ok(Self { source: source.into(), expanded, derived: Arc::default() })
     }
 
-    /// As it was given.
+    /// The pattern as it was given.
     pub fn as_str(&self) -> &str {
         &self.source
     }
@@ -106,7 +113,8 @@ impl Pattern {
         parse(self.text()).ok()
     }
 
-    /// What it can cost at worst. One that release 0.1.0 stored may be above today's limit, and counts as at the limit.
+    /// The pattern's worst-case cost. A pattern that release 0.1.0 stored may be above today's limit, and counts as at
+    /// the limit.
     pub fn cost(&self) -> Cost {
         *self.derived.cost.get_or_init(|| {
             let expr = if *self.source == *ANYTHING { None } else { self.parse() };
@@ -115,17 +123,17 @@ impl Pattern {
         })
     }
 
-    /// What is matched.
+    /// The pattern with its variables replaced.
     fn text(&self) -> &str {
         self.expanded.as_ref().unwrap_or(&self.source)
     }
 
-    /// Whether it matches some part of `name`.
+    /// Whether the pattern matches some part of `name`.
     pub fn matches(&self, name: impl AsRef<[u8]>) -> bool {
         self.try_match(name).unwrap_or(false)
     }
 
-    /// The same, or `None` if that takes too much backtracking.
+    /// Like [`Self::matches`], but `None` if the match needs too much backtracking.
     pub fn try_match(&self, name: impl AsRef<[u8]>) -> Option<bool> {
         let regex = || self.derived.regex.get_or_init(|| compile(self.text()).ok());
         if *self.source == *ANYTHING { Some(true) } else { regex().as_ref()?.is_match(name.as_ref()).ok() }
@@ -146,7 +154,8 @@ fn compile(source: &str) -> Result<Regex, PatternError> {
     Ok(RegexBuilder::new(&from_pcre(source)).bytes_mode(BytesMode::Ascii).backtrack_limit(BACKTRACKS_MAX).build()?)
 }
 
-/// The parser has bounded the depth.
+/// How many characters and classes an expression has once its repetitions are written out. The recursion is safe,
+/// because the parser limits the depth.
 fn size(expr: &Expr) -> usize {
     let within = expr.children_iter().map(size).fold(0, usize::saturating_add).max(1);
     match *expr {
@@ -175,7 +184,9 @@ fn copies(at_least: usize, at_most: usize) -> usize {
 
 /// Rewrites what RabbitMQ's dialect, PCRE, takes as plain text and this one does not.
 fn from_pcre(source: &str) -> String {
-    let (mut written, mut rest, mut in_class) = (String::new(), source, false);
+    let mut written = String::new();
+    let mut rest = source;
+    let mut in_class = false;
     while let Some(first) = rest.chars().next() {
         let (piece, taken): (Cow<'_, str>, _) = match rest.as_bytes() {
             [b'\\', b'Q', ..] => {
@@ -197,7 +208,7 @@ fn from_pcre(source: &str) -> String {
                 (rest[..length + 3].into(), length + 3)
             }
             [b'[' | b'&' | b'~', ..] if in_class => (format!(r"\{first}").into(), 1),
-            // A class holds bytes.
+            // A class matches single bytes, so a multi-byte character is written as its bytes.
             _ if in_class && !first.is_ascii() => {
                 let bytes = rest.bytes().take(first.len_utf8()).map(|byte| format!(r"\x{byte:02x}"));
                 (bytes.collect(), first.len_utf8())
@@ -213,7 +224,7 @@ fn from_pcre(source: &str) -> String {
     written
 }
 
-/// In one pass, so that a value that looks like a variable stays as it is.
+/// Replaces each `{name}` by its value. It makes one pass, so that a value that looks like a variable stays as it is.
 fn expand(source: &str, variables: &[(&str, &str)]) -> String {
     let mut pieces = source.split('{');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();

@@ -1,7 +1,10 @@
-//! What the catalog records of placement: what is wanted of each node, and how each queue has moved.
+//! What the catalog records about placement: the mode of each node, and the moves of each queue's replicas.
 //!
-//! A move is an intent. Once it is recorded the new node opens an empty replica, the queue's leader changes the group
-//! and reports that it has, and only that report makes the old node drop its data.
+//! This file has the records, and applies a [`Placing`] to them. `plan.rs` decides which placings the catalog's leader
+//! proposes next, with the planner in [`crate::placement`].
+//!
+//! A move is recorded before anything happens. The new node then opens an empty replica, and the queue's leader changes
+//! the group and reports that. Only this report lets the old node delete its data.
 
 mod plan;
 #[cfg(test)]
@@ -18,22 +21,23 @@ use crate::maps::OrdSet;
 use crate::placement::{Group, Loads, Locator, Move, NodeMode, Order, PlacementOptions};
 use crate::{NodeId, QueueId};
 
-/// A change to where things live. One that comes too late does nothing.
+/// A change to the placement records. One that is out of date does nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Placing {
-    /// Drains nodes, has them leave, or takes either back. Only one that is leaving and holds nothing can be removed.
+    /// Sets the mode of these nodes. A node can be removed only if it is leaving and has no replica.
     Stand(Vec<NodeId>, NodeMode),
-    /// These nodes are new, or are back from the dead, so loads are evened out. A cluster's first nodes are not new.
+    /// These nodes are new, or are back after being taken for dead, so a rebalance starts. A cluster's first nodes
+    /// start none.
     Welcome(Vec<NodeId>),
     /// This node is taken for dead.
     WriteOff(NodeId),
-    /// Has the loads evened out.
+    /// Starts a rebalance.
     Even,
-    /// The evening out of this number is over.
+    /// The rebalance with this number is over.
     Evened(u64),
-    /// Begins or withdraws a move. A mere change of the preferred leader is over at once.
+    /// Begins or withdraws a move. A change of only the preferred leader takes effect at once.
     Order(Order),
-    /// A queue's leader reports that its group is as this epoch wanted it, which ends its move.
+    /// A queue's leader reports that its group has the target members of this epoch, which ends the move.
     Moved {
         /// The queue.
         queue: QueueId,
@@ -45,14 +49,16 @@ pub enum Placing {
 /// What the catalog knows of the nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeTable {
-    /// Of those that are not active. The removed stay, so that they can be told from nodes not yet heard of.
+    /// The mode of each node that is not active. Removed nodes stay, so that they can be told from nodes that are not
+    /// yet known.
     modes: BTreeMap<NodeId, NodeMode>,
-    /// Those that have had their share, or are getting it.
+    /// The nodes for which a rebalance has been started, or that needed none.
     balanced: BTreeSet<NodeId>,
-    /// Those that were taken for dead, and have not been steady since.
+    /// The nodes that were taken for dead, and have not been steady since.
     dead: BTreeSet<NodeId>,
+    /// The number of the latest rebalance.
     last_rebalance: u64,
-    /// While loads are being evened out: the last queue that existed when that was asked for.
+    /// During a rebalance: the last queue that existed when it started.
     rebalance_up_to: Option<QueueId>,
 }
 
@@ -62,36 +68,34 @@ impl NodeTable {
         self.modes.get(&node).copied().unwrap_or_default()
     }
 
-    /// Whether the node has used up its grace period.
+    /// Whether the node is taken for dead, because it has been down for the whole grace period.
     pub fn has_written_off(&self, node: NodeId) -> bool {
         self.dead.contains(&node)
     }
 
-    /// The number of the evening out that is going on, and the last queue that it may move.
+    /// During a rebalance: its number, and the last queue that it may move.
     pub fn evening(&self) -> Option<(u64, QueueId)> {
         self.rebalance_up_to.map(|last| (self.last_rebalance, last))
     }
 }
 
-/// How a queue has moved since it was declared.
+/// How a queue's replicas have moved since it was declared.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moves {
     epoch: u64,
-    /// Its first home, once that is not its home any more.
+    /// The nodes that the queue was declared on. Empty until its nodes first change.
     initial_nodes: Vec<NodeId>,
-    /// The founders that have left it, whether or not they are back.
+    /// The initial nodes that have lost their replica at some time, even if they have one again.
     departed: BTreeSet<NodeId>,
     under_way: Option<Box<Move>>,
 }
 
 impl QueueRecord {
-    /// Its group, unless it is exclusive.
+    /// The queue as the planner sees it, unless it is exclusive.
     pub fn group(&self) -> Option<Group> {
         let Home::Replicated(nodes) = &self.home else { return None };
-        let (size, under_way) = (
-            PlacementOptions::new(|argument| self.effective(argument), Locator::ClientLocal).size,
-            self.under_way().cloned(),
-        );
+        let size = PlacementOptions::new(|argument| self.effective(argument), Locator::ClientLocal).size;
+        let under_way = self.under_way().cloned();
         Some(Group { id: self.id, size, nodes: nodes.clone(), epoch: self.moves.epoch, under_way })
     }
 
@@ -108,7 +112,7 @@ impl QueueRecord {
         self.moves.epoch
     }
 
-    /// The move that it is in.
+    /// The queue's unfinished move.
     pub fn under_way(&self) -> Option<&Move> {
         self.moves.under_way.as_deref()
     }
@@ -123,8 +127,10 @@ impl QueueRecord {
         self.nodes().contains(&node) || self.newcomer() == Some(node)
     }
 
-    /// The group that the node should found if it has no replica yet. A founder that hears of the queue late must found
-    /// the first group and not today's. Any other node founds nothing, and waits to be added.
+    /// The members with which a node should bootstrap the queue's group, if it has no replica yet.
+    ///
+    /// An initial node that hears of the queue late must use the initial members, not today's. For any other node the
+    /// result is empty, and it waits to be added.
     pub fn founders_for(&self, node: NodeId) -> &[NodeId] {
         if self.initial_nodes().contains(&node) && !self.moves.departed.contains(&node) {
             self.initial_nodes()
@@ -137,8 +143,8 @@ impl QueueRecord {
         if self.moves.initial_nodes.is_empty() { self.nodes() } else { &self.moves.initial_nodes }
     }
 
-    /// The record with one replica, and no history of moves. A node that `has_survived` copies its old replica, and so
-    /// must never found the group as an empty one.
+    /// The record with one replica, and no history of moves. A node that `has_survived` copies its old replica, so it
+    /// must never bootstrap an empty group.
     pub(super) fn restarted_on(self, node: NodeId, has_survived: bool) -> Self {
         let mut moves = Moves::default();
         if has_survived {
@@ -152,6 +158,7 @@ impl QueueRecord {
         Self { moves, ..self.clone() }
     }
 
+    /// The record once the queue's replicas are on `nodes`.
     fn moved_to(&self, nodes: &[NodeId]) -> Self {
         let initial_nodes = self.initial_nodes().to_vec();
         let has_departed = |node: &NodeId| !nodes.contains(node) || self.moves.departed.contains(node);
@@ -161,7 +168,7 @@ impl QueueRecord {
     }
 }
 
-/// The catalog's roster, and its index of where the queues are.
+/// The node table, and an index of which nodes the queues are on.
 #[derive(Clone, Debug, Default)]
 pub(super) struct PlacementIndex {
     pub(super) node_table: Option<NodeTable>,
@@ -171,10 +178,14 @@ pub(super) struct PlacementIndex {
 
 impl PlacementIndex {
     pub(super) fn add_queue(&mut self, queue: &QueueRecord, instead_of: Option<&QueueRecord>) {
-        instead_of.inspect(|old| self.remove_queue(old));
+        if let Some(old) = instead_of {
+            self.remove_queue(old);
+        }
         if let Home::Replicated(nodes) = &queue.home {
             self.loads.add(nodes);
-            self.moving.extend(queue.under_way().map(|_| queue.id));
+            if queue.under_way().is_some() {
+                self.moving.insert(queue.id);
+            }
         }
     }
 
@@ -195,12 +206,12 @@ static EMPTY_NODE_TABLE: NodeTable = NodeTable {
 };
 
 impl Catalog {
-    /// What it knows of the nodes.
+    /// The modes of the nodes, and the state of rebalancing.
     pub fn node_table(&self) -> &NodeTable {
         self.placement.node_table.as_ref().unwrap_or(&EMPTY_NODE_TABLE)
     }
 
-    /// What each node has.
+    /// How many replicas and preferred leaders each node has.
     pub fn loads(&self) -> &Loads {
         &self.placement.loads
     }
@@ -216,7 +227,8 @@ impl Catalog {
         self.queues.range((Bound::Excluded(id), Bound::Unbounded)).map(|(_, queue)| &**queue)
     }
 
-    /// The record that a command would replace, if there is one yet, and its replacement. `None` if it changes nothing.
+    /// The record that a placing would replace, if one exists, and the new record. `None` if the placing changes
+    /// nothing.
     pub(super) fn replacement_by(&self, placing: &Placing) -> Option<(Option<Record>, Record)> {
         let at_epoch = |id: &QueueId, epoch| {
             self.queues.get(id).map(Arc::as_ref).filter(|it| it.home.owner().is_none() && it.moves.epoch == epoch)
@@ -238,23 +250,26 @@ impl Catalog {
         Some((Some(Record::Queue(old.clone())), Record::Queue(new)))
     }
 
-    fn after_order(&self, queue: &QueueRecord, Order { goal, withdraws, .. }: &Order) -> Option<QueueRecord> {
-        goal.first()?;
-        let new = goal.iter().copied().find(|node| !queue.nodes().contains(node));
-        let newcomer = match (queue.under_way(), withdraws, new) {
-            (None, false, None) if goal.len() == queue.nodes().len() => {
-                return (goal != queue.nodes()).then(|| queue.moved_to(goal));
-            }
-            (None, false, _) if new.is_none_or(|new| self.node_table().node_mode(new).takes(goal, queue.nodes())) => {
-                new
-            }
+    /// A queue's record after an order, or `None` if the order does not fit the queue or changes nothing.
+    fn after_order(&self, queue: &QueueRecord, order: &Order) -> Option<QueueRecord> {
+        let goal = &order.goal;
+        if goal.is_empty() {
+            return None;
+        }
+        let added = goal.iter().copied().find(|node| !queue.nodes().contains(node));
+        let is_accepted = |node| self.node_table().node_mode(node).takes(goal, queue.nodes());
+        let newcomer = match (queue.under_way(), order.withdraws, added) {
+            (None, false, None) if goal == queue.nodes() => return None,
+            // Only the preferred leader changes, so no replica has to move.
+            (None, false, None) if goal.len() == queue.nodes().len() => return Some(queue.moved_to(goal)),
+            (None, false, _) if added.is_none_or(is_accepted) => added,
             (Some(under_way), true, None) if under_way.goal != *goal => under_way.newcomer,
             _ => return None,
         };
         Some(queue.with_move(Move { goal: goal.clone(), newcomer }))
     }
 
-    /// A new queue's home, less the nodes that have been removed since it was chosen.
+    /// The nodes of a new queue, without those that have been removed since they were chosen.
     pub(super) fn without_removed_nodes(&self, home: Home) -> Home {
         let Home::Replicated(chosen) = &home else { return home };
         let is_member = |node: &NodeId| self.node_table().node_mode(*node) != NodeMode::Removed;
@@ -268,11 +283,15 @@ impl Catalog {
     fn node_table_after(&self, placing: &Placing) -> NodeTable {
         let mut node_table = self.node_table().clone();
         let start_rebalance = |node_table: &mut NodeTable| {
-            (node_table.last_rebalance, node_table.rebalance_up_to) =
-                (node_table.last_rebalance + 1, self.last_queue_id);
+            node_table.last_rebalance += 1;
+            node_table.rebalance_up_to = self.last_queue_id;
         };
         match placing {
-            Placing::Stand(nodes, mode) => nodes.iter().for_each(|&node| self.set_mode(&mut node_table, node, *mode)),
+            Placing::Stand(nodes, mode) => {
+                for &node in nodes {
+                    self.set_mode(&mut node_table, node, *mode);
+                }
+            }
             Placing::Welcome(nodes) => {
                 if !node_table.balanced.is_empty() && !nodes.iter().all(|node| node_table.balanced.contains(node)) {
                     start_rebalance(&mut node_table);
@@ -299,7 +318,7 @@ impl Catalog {
             (_, NodeMode::Active) => node_table.modes.remove(&node),
             _ => node_table.modes.insert(node, mode),
         };
-        // If it stays after all, it is due its share again.
+        // If the node stays after all, it needs a rebalance to get its share back.
         if mode == NodeMode::Leaving {
             node_table.balanced.remove(&node);
         }

@@ -55,7 +55,7 @@ fn both_ends_of_a_move_hold_the_queue_until_the_latest_epoch_is_reported() {
 }
 
 #[test]
-fn only_a_founder_that_never_left_founds_and_it_founds_the_first_group() {
+fn only_an_initial_node_that_never_left_bootstraps_and_it_uses_the_initial_members() {
     let mut catalog = sample();
     assert_eq!(catalog.place([order(0, [3, 2, 4])]).nodes(), ids([3, 2, 4]));
     catalog.place([order(0, [3, 2, 5]), moved(1)]);
@@ -66,7 +66,8 @@ fn only_a_founder_that_never_left_founds_and_it_founds_the_first_group() {
 
 #[test]
 fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
-    let (mut catalog, set_mode) = (sample(), |mode| Placing::Stand(ids([5]), mode));
+    let mut catalog = sample();
+    let set_mode = |mode| Placing::Stand(ids([5]), mode);
     let mut mode_after = |placing| {
         catalog.place([placing]);
         catalog.node_table().node_mode(NodeId(5))
@@ -84,7 +85,7 @@ fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
 }
 
 #[test]
-fn loads_are_evened_for_newcomers_and_the_risen_but_not_for_founders() {
+fn a_rebalance_starts_for_new_and_returning_nodes_but_not_for_the_first_ones() {
     let mut catalog = sample();
     let mut rebalance_after = |placing| {
         catalog.place([placing]);

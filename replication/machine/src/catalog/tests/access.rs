@@ -144,7 +144,8 @@ fn a_batch_is_carried_out_whole_or_not_at_all() {
     let before = catalog.records().collect::<Vec<_>>();
     let good =
         vec![Command::PutUser(user("ann")), Command::DeclareQueue(queue("q4")), bind(binding("amq.topic", "q4", ""))];
-    let (bad, mut changes) = ([&good[..], &[bind(binding("amq.topic", "q5", ""))]].concat(), Vec::new());
+    let bad = [&good[..], &[bind(binding("amq.topic", "q5", ""))]].concat();
+    let mut changes = Vec::new();
     let refusal = Box::new(Refusal::NotFound(Resource::Queue("q5".into())));
     assert_eq!(catalog.apply(Command::Batch(bad), &mut changes), Err(Refusal::InBatch { index: 3, refusal }));
     assert_eq!((catalog.records().collect::<Vec<_>>(), changes), (before, Vec::new()));

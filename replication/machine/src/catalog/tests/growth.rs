@@ -27,7 +27,8 @@ fn work(job: impl FnOnce()) -> u64 {
 
 /// As a node does it: on a clone, while the original is still in use.
 fn work_of_applying(catalog: &Catalog, command: &Command) -> u64 {
-    let (command, mut changes) = (command.clone(), Vec::new());
+    let command = command.clone();
+    let mut changes = Vec::new();
     work(|| {
         catalog.clone().apply(command, &mut changes).unwrap();
         assert!(!changes.is_empty());
@@ -89,7 +90,8 @@ fn large_catalog(size: usize) -> Catalog {
 #[test]
 fn a_command_costs_what_it_concerns_however_much_else_there_is() {
     let catalogs = [SMALL, LARGE].map(large_catalog);
-    let (shared, own) = (QueueId(4), QueueId(5));
+    let shared = QueueId(4);
+    let own = QueueId(5);
     let constant = [
         Command::Arrive(owner(2, 1, 0).origin),
         Command::Disconnect(owner(1, 1, 100)),
@@ -176,7 +178,8 @@ fn routing_takes_no_longer_for_bindings_that_lead_to_no_further_queue() {
     for kind in ExchangeKind::ALL {
         let steps = [SMALL, LARGE].map(|size| {
             let catalog = bound_to_one(kind, "q1", size);
-            let (vhost, message) = (catalog.vhost(DEFAULT_VHOST).unwrap(), Sample { headers, delayed: false });
+            let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
+            let message = Sample { headers, delayed: false };
             let keys = ["7", "user.7.eu.events.paid"];
             work(|| assert_eq!(Routes::default().find(vhost, "x", &keys, &message), [QueueId(1)]))
         });
@@ -191,7 +194,8 @@ fn a_binding_is_followed_once_however_many_keys_of_a_message_match_it() {
         catalog.given([Command::DeclareQueue(queue(&name))]);
         catalog.given([bind(binding("amq.direct", &name, "k")), bind(binding("amq.topic", &name, "#"))]);
     }
-    let (vhost, message) = (catalog.vhost(DEFAULT_VHOST).unwrap(), Sample { headers: Table::new, delayed: false });
+    let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();
+    let message = Sample { headers: Table::new, delayed: false };
     for exchange in ["amq.direct", "amq.topic"] {
         let steps = [10, 100].map(|keys| {
             let keys = vec!["k"; keys];
@@ -206,7 +210,8 @@ fn loading_matches_no_policy_against_any_name() {
     let steps = [10, 100].map(|policies| {
         let mut catalog = large_catalog(SMALL);
         catalog.given((0..policies).map(|number| Command::PutPolicy(policy(&number.to_string(), "^-1", &[]))));
-        let (records, before): (Vec<_>, _) = (catalog.records().collect(), visits());
+        let records: Vec<_> = catalog.records().collect();
+        let before = visits();
         drop(Catalog::from_records(records));
         visits() - before
     });

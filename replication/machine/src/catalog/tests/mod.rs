@@ -1,3 +1,6 @@
+//! Tests of the catalog's commands. This file covers queues, exchanges and bindings, and checks with random commands
+//! that the reported changes rebuild the catalog.
+
 mod access;
 mod growth;
 mod hidden;
@@ -151,7 +154,8 @@ fn exclusive_queues_end_with_their_connection_or_their_boot() {
 
 #[test]
 fn an_abandoned_queue_ends_alone_and_is_remembered_until_its_owner_has_gone() {
-    let (ann, bob) = (owner(2, 1, 1), owner(2, 1, 2));
+    let ann = owner(2, 1, 1);
+    let bob = owner(2, 1, 2);
     for end in [Command::Disconnect(ann), Command::Arrive(owner(2, 2, 0).origin), Command::Abandon(ann.origin)] {
         let mut catalog = Catalog::sample();
         catalog.given([exclusive("lost", ann), exclusive("deleted", bob)]);
@@ -177,7 +181,7 @@ fn an_auto_delete_exchange_goes_with_its_last_binding_and_not_before() {
 }
 
 #[test]
-fn a_long_chain_of_auto_delete_exchanges_routes_and_unravels_without_recursion() {
+fn a_long_chain_of_auto_delete_exchanges_routes_and_is_deleted_without_recursion() {
     let mut catalog = Catalog::sample();
     let mut head = "q1".to_owned();
     for link in (0..10_000).map(|number| format!("x{number}")) {
@@ -219,7 +223,8 @@ fn any_command() -> impl Strategy<Value = Command> {
 }
 
 fn any_administration() -> impl Strategy<Value = Command> {
-    let (users, policies) = (|| select(&["ann", "bob"][..]), || select(&["p1", "p2"][..]));
+    let users = || select(&["ann", "bob"][..]);
+    let policies = || select(&["p1", "p2"][..]);
     let definitions = select(vec![("max-length", Value::from(1)), (ALTERNATE_EXCHANGE, "x1".into())]);
     let limit =
         |value| Command::SetLimit { holder: LimitScope::Vhost(DEFAULT_VHOST.into()), limit: Limit::Queues, value };
@@ -260,7 +265,8 @@ proptest! {
 
     #[test]
     fn a_store_that_follows_the_changes_rebuilds_the_catalog(commands in any_commands(), raised_at in 0..150_usize) {
-        let (mut catalog, mut store) = (Catalog::default(), BTreeSet::new());
+        let mut catalog = Catalog::default();
+        let mut store = BTreeSet::new();
         for (step, command) in commands.into_iter().enumerate() {
             if step == raised_at {
                 let mut changes = Vec::new();
@@ -272,7 +278,8 @@ proptest! {
             let mut rebuilt = Catalog::from_records(stored);
             catalog.sweep(store.len() % 2);
             let needs_write = catalog.preview(&command).is_none();
-            let (mut changes, mut rebuilt_changes) = (Vec::new(), Vec::new());
+            let mut changes = Vec::new();
+            let mut rebuilt_changes = Vec::new();
             let outcome = catalog.apply(command.clone(), &mut changes);
             prop_assert_eq!(&rebuilt.apply(command, &mut rebuilt_changes), &outcome);
             prop_assert_eq!(&rebuilt_changes, &changes);

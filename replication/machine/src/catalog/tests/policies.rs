@@ -64,7 +64,8 @@ fn a_policy_applies_to_the_kinds_that_it_names_and_never_to_the_default_exchange
 
 #[test]
 fn an_argument_a_policy_and_an_operator_policy_are_weighed_key_by_key() {
-    let (int, text) = (|it: i64| Some(Value::from(it)), |it: &str| Some(Value::from(it)));
+    let int = |it: i64| Some(Value::from(it));
+    let text = |it: &str| Some(Value::from(it));
     let cases = [
         ("max-length", [int(4), int(3), int(5)], int(3)),
         ("max-length", [int(4), None, int(2)], int(2)),
@@ -116,7 +117,8 @@ fn the_revision_moves_only_when_other_settings_are_wanted_and_the_declared_ones_
 
 #[test]
 fn a_queue_declared_under_a_policy_wants_it_from_its_first_record() {
-    let (mut catalog, mut changes) = (Catalog::sample(), Vec::new());
+    let mut catalog = Catalog::sample();
+    let mut changes = Vec::new();
     let definition = [("overflow", "reject-publish".into()), ("dead-letter-routing-key", "k".into())];
     catalog.given([Command::PutPolicy(policy("p", "q4", &definition))]);
     catalog.apply(declare("q4", &[("x-max-length", 1.into())]), &mut changes).unwrap();
@@ -137,7 +139,8 @@ fn a_quorum_queue_by_default_has_the_delivery_limit_of_one_by_argument() {
 
 #[test]
 fn a_change_rewrites_only_the_queues_that_it_affects() {
-    let (mut catalog, mut changes) = (Catalog::sample(), Vec::new());
+    let mut catalog = Catalog::sample();
+    let mut changes = Vec::new();
     catalog.given([Command::PutPolicy(Policy { priority: 1, ..policy("first", "q1", &[]) })]);
     catalog.apply(Command::PutPolicy(policy("second", "q[12]", &[])), &mut changes).unwrap();
     let queues =

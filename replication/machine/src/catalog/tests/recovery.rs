@@ -30,7 +30,7 @@ fn a_recovered_queue_keeps_its_name_and_bindings_under_a_new_id() {
     assert!(catalog.was_deleted(OLD) && catalog.latest_id(OLD) == record.id);
     assert_eq!(catalog.reached("events", &[""], Table::new), "q4");
     assert_eq!(record.nodes(), [SURVIVOR]);
-    assert_eq!(record.founders_for(SURVIVOR), [], "the survivor would found an empty group");
+    assert_eq!(record.founders_for(SURVIVOR), [], "the survivor would bootstrap an empty group");
 }
 
 #[test]

@@ -35,12 +35,13 @@ fn count_with_policy(catalog: &Catalog) -> usize {
     exchanges.count() + catalog.queues().filter(|queue| queue.effective_policy.policy.is_some()).count()
 }
 
-/// Checks that no step rules on more names than an entry's budget allows, and that a restarted replica does the same.
+/// Checks that no entry updates more names than its budget allows, and that a restarted replica does the same.
 fn finish_review(catalog: &mut Catalog) {
     let names_max = 2_500_000 / Pattern::new(COSTLY).unwrap().cost().steps + 1;
     assert!(catalog.is_under_review(DEFAULT_VHOST));
     while let Some(vhost) = catalog.next_review("").map(str::to_owned) {
-        let (before, mut restarted) = (catalog.clone(), Catalog::from_records(catalog.records()));
+        let before = catalog.clone();
+        let mut restarted = Catalog::from_records(catalog.records());
         for replica in [&mut *catalog, &mut restarted] {
             replica.given([Command::ContinueReview(vhost.clone())]);
         }
@@ -68,7 +69,7 @@ fn a_costly_policy_is_applied_in_several_entries() {
 }
 
 #[test]
-fn names_that_an_entry_has_no_budget_for_get_their_rulings_later() {
+fn names_that_an_entry_has_no_budget_for_get_their_policies_later() {
     let mut catalog = latest();
     catalog.given([costly("p"), Command::Batch(declarations().collect())]);
     assert!((1..NAMES).contains(&count_with_policy(&catalog)));

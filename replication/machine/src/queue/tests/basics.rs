@@ -181,12 +181,16 @@ proptest! {
 
     #[test]
     fn only_an_ack_removes_a_message_whatever_becomes_of_the_nodes(steps in prop::collection::vec(any_step(), 0..60)) {
-        let (mut runner, mut live) = (Runner::default(), BTreeSet::new());
+        let mut runner = Runner::default();
+        let mut live = BTreeSet::new();
         for step in steps {
             let node = step[1..2].parse().unwrap();
-            let (origin, published) = (runner.origin(node), runner.names.len() as u64);
+            let origin = runner.origin(node);
+            let published = runner.names.len() as u64;
             let acked = step.split_once("ack d").and_then(|(_, id)| runner.queue.held_after(origin, DeliveryId(0)).find(|(it, _)| it.0.to_string() == id));
-            acked.inspect(|(_, held)| _ = live.remove(&held.message.stored.id));
+            if let Some((_, held)) = acked {
+                live.remove(&held.message.stored.id);
+            }
             runner.play(&step);
             live.extend((published..runner.names.len() as u64).map(MessageId));
 

@@ -74,7 +74,8 @@ fn blocked_dead_letters_take_up_room_in_a_queue_that_refuses() {
 fn a_queue_that_waits_for_itself_takes_its_letters_in_the_end() {
     let mut runner = Runner::new(Kind::Plain, two_at_most(Overflow::Refuse));
     runner.play("publish a:ttl=0 b:ttl=0");
-    let (origin, mut chain) = (runner.origin(1), 0);
+    let origin = runner.origin(1);
+    let mut chain = 0;
     for _ in 0..20 {
         runner.blockage = Some(Blockage::Waiting { chain });
         runner.perform(Op::Offer(Offer { source: QueueId(1), catalog_index: 0, moved: false, items: Vec::new() }), &[]);

@@ -1,4 +1,4 @@
-//! Stamps that are ahead of the time of day, because a clock has been set back.
+//! Entry timestamps that are ahead of the time of day, because a clock has been set back.
 
 use expect_test::expect;
 
@@ -34,7 +34,7 @@ fn a_delivery_time_from_before_the_clock_was_ahead_is_kept_too() {
 }
 
 #[test]
-fn whatever_lasts_for_a_while_lasts_as_long_as_ever() {
+fn durations_are_unaffected_by_a_clock_that_was_set_back() {
     let script = expect![[r#"
         at 90000                  => idle
         ahead 80000               => nothing

@@ -10,7 +10,8 @@ use crate::queue::*;
 use crate::session::{Batch, Entry};
 use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
 
-/// So many allocated bytes count as one step. A copy of a chunk is then cheap, and one of a whole collection is not.
+/// This many allocated bytes count as one step. A copy of a chunk is then cheap, and a copy of a whole collection is
+/// not.
 const STEP_BYTES: u64 = 256;
 const ORIGIN: Origin = Origin { node: NodeId(1), boot: Boot(1) };
 const TARGET: QueueId = QueueId(2);
@@ -47,7 +48,8 @@ impl Bench {
         self.next_body = ids.end;
         let first = self.queue.sessions.next_of(ORIGIN.node).unwrap_or(0);
         let batches = vec![Batch { origin: ORIGIN, first, seen: first, ops }];
-        let (entry, queue) = (Entry { version: Version::LATEST, stamp: self.now, steps, batches }, &mut self.queue);
+        let entry = Entry { version: Version::LATEST, stamp: self.now, steps, batches };
+        let queue = &mut self.queue;
         let work = work_of(|| {
             queue.apply(entry, ids.map(|id| (MessageId(id), 10)));
             black_box((queue.stats(), queue.counts(), queue.next_deadline(), queue.heeds_blockage()));
@@ -95,7 +97,7 @@ impl Bench {
         self.perform([Op::Evict { origin: ORIGIN, next: self.queue.finished_below(ORIGIN) }]);
     }
 
-    /// Does a job on a copy, which then knows only the work of that.
+    /// Runs a job on a copy of the queue, and returns the copy with only that job's work counted.
     fn measure(&self, job: impl FnOnce(&mut Self)) -> Self {
         let mut copy = Self { total_work: 0, longest_entry: 0, ..self.clone() };
         job(&mut copy);
@@ -115,8 +117,8 @@ fn keyed(n: u64, options: EnqueueOptions) -> EnqueueOptions {
     EnqueueOptions { key: Some(Fingerprint::of(&n.to_le_bytes())), ..options }
 }
 
-/// So many each of consumers, sources, and of messages that are held, ready, delayed, unrouted and in a lane. Message
-/// `n` is held as delivery `n + 1` by consumer `n`, and those from `size` on are ready.
+/// A queue with `size` each of consumers, sources, and unacked, ready, delayed, unrouted and routed messages. Message
+/// `n` is delivery `n + 1` to consumer `n`, and the messages from `size` on are ready.
 fn large_queue(size: u64) -> Bench {
     let deduplication = Some(Deduplication::default());
     let mut bench =
@@ -137,7 +139,7 @@ fn offer(source: u64, number: u64) -> Op {
     Op::Offer(Offer { source: QueueId(source), catalog_index: 0, moved: false, items: vec![(number, plain(0))] })
 }
 
-/// It is given the size of its queue.
+/// Some operations on a queue. The number is the queue's size.
 type Job = fn(&mut Bench, u64);
 
 /// `factor` is how much more work ten times the size may take.
@@ -150,7 +152,7 @@ fn check_growth(build: fn(u64) -> Bench, factor: u64, jobs: &[(&str, Job)]) {
 }
 
 #[test]
-fn a_small_operation_takes_no_longer_on_a_crowded_queue() {
+fn a_small_operation_takes_no_longer_on_a_large_queue() {
     fn settle(bench: &mut Bench, size: u64, how: Settlement) {
         bench.perform([Op::Settle(vec![DeliveryId(size / 2)], how)]);
     }

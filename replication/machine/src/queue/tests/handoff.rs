@@ -8,7 +8,7 @@ const SOURCE: QueueId = QueueId(1);
 const LEFT: QueueId = QueueId(2);
 const RIGHT: QueueId = QueueId(3);
 
-/// Messages `a`, `b` and `c` have died, as items 1, 2 and 3.
+/// Messages `a`, `b` and `c` have expired, and are items 1, 2 and 3 of the outbox.
 fn with_three_dead_letters() -> Runner {
     let mut runner = Runner::new(Kind::Plain, with_dead_letters());
     runner.play("publish a:ttl=0 b:ttl=0 c:ttl=0");

@@ -1,4 +1,4 @@
-//! Priorities, limits, repeats and commits.
+//! Priorities, length limits, de-duplication and commits.
 
 use expect_test::expect;
 
@@ -35,7 +35,7 @@ fn priorities_and_keys_mean_nothing_unless_the_queue_asks_for_them() {
 }
 
 #[test]
-fn the_head_makes_way_and_held_messages_do_not_count() {
+fn the_head_is_dropped_and_unacked_messages_do_not_count() {
     let script = expect![[r#"
         subscribe c1 1         => nothing
         publish a b c x        => d1 c1 a, b Overflow
@@ -106,7 +106,7 @@ fn a_message_that_waits_for_a_retry_takes_up_room() {
 }
 
 #[test]
-fn a_refused_newcomer_can_be_dead_lettered() {
+fn a_refused_message_can_be_dead_lettered() {
     let script = expect![[r#"
         publish a b c          => c Overflow, refused [2]
     "#]];
@@ -150,7 +150,7 @@ fn a_commit_is_in_doubt_only_if_its_publishes_and_requeues_exceed_the_room() {
 }
 
 #[test]
-fn a_repeat_is_not_stored_while_the_first_is_in_the_queue() {
+fn a_duplicate_is_not_stored_while_the_first_is_in_the_queue() {
     let script = expect![[r#"
         publish a:key=k b:key=k c:key=l x y => nothing
         get c1                              => d1 c1 a, 3 ready for 0

@@ -1,4 +1,5 @@
-//! Scripts for the queue, and a model to hold it against.
+//! Tests of the queue machine. Most are scripts, whose language `script.rs` describes. `model/` compares the queue with
+//! a simple model under random operations, and `growth.rs` counts the work of each operation.
 
 #![expect(clippy::needless_raw_string_hashes, reason = "`make bless` writes them")]
 

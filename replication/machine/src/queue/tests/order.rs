@@ -79,11 +79,11 @@ enum Action {
         prefetch: u32,
     },
     Get,
-    /// The nth taker passes a delivery on to its client, which answers with this verb.
+    /// The nth consumer passes a delivery on to its client, which answers with this verb.
     PassOn(usize, &'static str),
     Pause(usize),
     Resume(usize),
-    /// The nth taker ends with this verb.
+    /// The nth consumer ends with this verb.
     End(usize, &'static str),
 }
 

@@ -36,7 +36,8 @@ fn a_close_is_answered_once_all_is_back_and_the_successor_gets_it_in_order() {
     runner.play("subscribe c2 0");
     assert_eq!(runner.play(&format!("n2: close c1 after d{HELD}")), "nothing");
     runner.play("n2: inspect");
-    let (closer, other) = (runner.origin(2), runner.origin(1));
+    let closer = runner.origin(2);
+    let other = runner.origin(1);
     let told = runner.queue.progress(closer);
     assert_eq!((told.next, told.outcomes.len(), runner.queue.progress(other).next), (1, 0, 2));
     finish(&mut runner);

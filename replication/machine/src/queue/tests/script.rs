@@ -1,14 +1,15 @@
-//! Plays scripts. Each line is one entry from node 1, or from the node that it names, and shows its effects.
+//! Runs test scripts. Each line is one entry from node 1, or from the node that it names, and shows its effects.
 //!
-//! - `publish a:ttl=5,size=20` gives a message terms: `ttl`, `at`, `delay`, `priority`, `key`, `size` and `head`.
+//! - `publish a:ttl=5,size=20` gives a message options: `ttl`, `at`, `delay`, `priority`, `key`, `size` and `head`.
 //! - `at 6` moves the clock, and writes an entry only if the queue asks for one.
-//! - `d1 c2 a'` is delivery 1, to consumer 2, of message `a`, which has been returned once. `a*` is flagged as
-//!   redelivered, with no return that counts.
+//! - `d1 c2 a'` is delivery 1, to consumer 2, of message `a`, which has been requeued once. `a*` is flagged as
+//!   redelivered, with a requeue count of 0.
 //! - `a Expired` has joined the outbox.
 //! - `offer a:number=4 moved` is an offer from queue 1, and `move a b q2` sends messages to queue 2.
 //! - `outage until 9` moves the clock, and writes an entry that says that there was no majority meanwhile.
-//! - `ahead 7` writes an entry, and has it and all later ones say that the time of day is 7 ms behind their stamps.
-//! - `blocked chain=2`, `no-exchange` and `unblocked` write an entry, and have it and all later ones say that of the outbox.
+//! - `ahead 7` writes an entry. It and all later entries say that the time of day is 7 ms behind their timestamps.
+//! - `blocked chain=2`, `no-exchange` and `unblocked` write an entry. It and all later entries report that of the
+//!   outbox.
 //! - `list ready` writes no entry. It pages through a part, two messages at a time.
 
 use std::collections::BTreeMap;
@@ -21,7 +22,7 @@ use crate::queue::*;
 use crate::session::{Batch, Entry};
 use crate::{Boot, ConsumerId, DeliveryId, MessageId, NodeId, Origin, QueueId, Timestamp, Version};
 
-/// The nodes around a queue, as far as the queue can tell.
+/// A queue, with the leader and the nodes that send it operations.
 #[derive(Default)]
 pub(super) struct Runner {
     pub(super) queue: Queue,
@@ -29,7 +30,7 @@ pub(super) struct Runner {
     now: Timestamp,
     ahead_ms: u64,
     pub(super) blockage: Option<Blockage>,
-    /// Of the entries.
+    /// The version of the entries.
     pub(super) version: Version,
     nodes: BTreeMap<u64, SessionState>,
     last_outbox_number: u64,
@@ -62,7 +63,7 @@ impl<'a> Words<'a> {
         self.all().filter_map(|word| word.trim_start_matches(['c', 'd', 'n', 'q']).parse().ok()).collect()
     }
 
-    /// The words that are messages, with their terms.
+    /// The words that are messages, with their options.
     fn messages(self) -> impl Iterator<Item = &'a str> {
         self.0.split_whitespace().filter(|&word| word != "moved" && Words(word).numbers().is_empty())
     }
@@ -102,7 +103,8 @@ impl Runner {
     pub(super) fn play(&mut self, line: &str) -> String {
         let (node, line) = line.split_once(": ").map_or((1, line), |(node, rest)| (node[1..].parse().unwrap(), rest));
         let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
-        let (numbers, session) = (Words(rest).numbers(), self.nodes.entry(node).or_default());
+        let numbers = Words(rest).numbers();
+        let session = self.nodes.entry(node).or_default();
         let brings = ["publish", "commit", "skip", "offer"].contains(&verb);
         let bodies: Vec<String> = Words(rest).messages().filter(|_| brings).map(str::to_owned).collect();
         let options: Vec<_> = bodies.iter().map(|body| Words(body).options()).collect();
@@ -181,7 +183,8 @@ impl Runner {
     }
 
     fn submit(&mut self, node: u64, number: u64, op: Op, bodies: Vec<String>) -> String {
-        let (origin, ids) = (self.origin(node), (self.names.len() as u64..).map(MessageId));
+        let origin = self.origin(node);
+        let ids = (self.names.len() as u64..).map(MessageId);
         let batches = vec![Batch { origin, first: number, seen: number, ops: vec![op.clone()] }];
         let sizes = bodies.iter().map(|body| Words(body).size());
         self.apply(Entry { version: self.version, stamp: self.now, steps: Vec::new(), batches }, ids.zip(sizes));
@@ -266,7 +269,8 @@ impl Runner {
     fn list(&self, part: &str) -> String {
         let parts = [Part::Ready, Part::Unacked, Part::Delayed, Part::Waiting];
         let part = parts.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(part)).unwrap();
-        let (mut listed, mut from) = (Vec::new(), Some(Position::default()));
+        let mut listed = Vec::new();
+        let mut from = Some(Position::default());
         while let Some(position) = from {
             let mut rest = self.queue.list(part, position, self.queue.newest());
             listed.extend(rest.by_ref().take(2).map(|Listed { message, place }| {
@@ -331,7 +335,8 @@ fn marks(returns: Returns) -> String {
 pub(super) fn check_on(kind: Kind, settings: Settings, script: &Expect) {
     let mut runner = Runner::new(kind, settings);
     let steps: Vec<_> = script.data().lines().filter_map(|line| Some(line.split_once("=>")?.0.trim())).collect();
-    let (width, mut actual) = (steps.iter().map(|step| step.len()).fold(22, usize::max), String::new());
+    let width = steps.iter().map(|step| step.len()).fold(22, usize::max);
+    let mut actual = String::new();
     for step in steps {
         writeln!(actual, "{step:width$} => {}", runner.play(step)).unwrap();
     }
@@ -342,7 +347,7 @@ pub(super) fn check_with(settings: Settings, script: &Expect) {
     check_on(Kind::Plain, settings, script);
 }
 
-/// On a queue that is plain but for having dead letters.
+/// Runs a script on a queue whose only setting is a dead-letter exchange.
 pub(super) fn check(script: &Expect) {
     check_with(with_dead_letters(), script);
 }
@@ -352,7 +357,7 @@ pub(super) fn with_dead_letters() -> Settings {
     Settings { dead_letters: Some(DeadLetters::default()), ..Settings::default() }
 }
 
-/// Fixes targets by the address in [`with_dead_letters`].
+/// Routes outbox items by the address in [`with_dead_letters`].
 pub(super) fn route(fates: Vec<(u64, Vec<QueueId>)>) -> LeaderOp {
     LeaderOp::Route { address: DeadLetters::default(), fates }
 }

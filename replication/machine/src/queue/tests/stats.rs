@@ -1,4 +1,4 @@
-//! What a queue says of itself, and how it follows the catalog's settings.
+//! A queue's stats, and how it follows the catalog's settings.
 
 use expect_test::expect;
 
@@ -14,7 +14,7 @@ fn play(runner: &mut Runner, steps: &[&str]) -> QueueStats {
 }
 
 #[test]
-fn every_fate_is_counted_once() {
+fn each_way_of_leaving_the_queue_is_counted_once() {
     let settings = Settings { length_max: Some(6), delivery_limit: Some(1), ..Settings::default() };
     let mut runner = Runner::new(Kind::Plain, settings);
     play(
@@ -35,7 +35,10 @@ fn every_fate_is_counted_once() {
         moved: 1,
     };
     let one_of = |body_bytes| Load { messages: 1, body_bytes };
-    let (unacked, delayed, waiting, oldest) = (one_of(25), one_of(10), one_of(10), Some(Timestamp(0)));
+    let unacked = one_of(25);
+    let delayed = one_of(10);
+    let waiting = one_of(10);
+    let oldest = Some(Timestamp(0));
     let rest = QueueStats { stored_bytes: 50, consumers: 1, ..QueueStats::default() };
     assert_eq!(stats, QueueStats { unacked, delayed, waiting, oldest, totals, ..rest });
 }

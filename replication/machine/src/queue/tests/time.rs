@@ -82,7 +82,7 @@ fn delayed_messages_are_purged_and_keep_a_queue_from_being_empty() {
 }
 
 #[test]
-fn a_delayed_exchange_releases_in_order_of_time_and_heeds_nothing_else() {
+fn a_delayed_exchange_releases_in_order_of_time_and_ignores_other_options() {
     let script = expect![[r#"
         publish a:delay=90 b:delay=10,ttl=1 c:delay=10,at=70 => nothing
         at 10                                                => idle
@@ -93,7 +93,7 @@ fn a_delayed_exchange_releases_in_order_of_time_and_heeds_nothing_else() {
 }
 
 #[test]
-fn a_queue_pays_no_heed_to_the_delay_that_is_meant_for_an_exchange() {
+fn a_queue_ignores_the_delay_that_is_meant_for_an_exchange() {
     check(&expect![[r#"
         publish a:delay=90     => nothing
         get c1                 => d1 c1 a, 0 ready for 0

@@ -1,4 +1,4 @@
-//! Plays random moves on the queue and on the model, and compares all that can be seen of them after each.
+//! Runs random actions on the queue and on the model, and compares all that can be seen of them after each.
 
 use proptest::option;
 use proptest::prelude::*;
@@ -45,7 +45,8 @@ fn any_settings() -> impl Strategy<Value = Settings> {
 }
 
 fn any_outbox_action() -> impl Strategy<Value = OutboxAction> {
-    let (target, targets) = (|| 2..4_u64, select(vec![vec![], vec![2], vec![3], vec![2, 3]]));
+    let target = || 2..4_u64;
+    let targets = select(vec![vec![], vec![2], vec![3], vec![2, 3]]);
     prop_oneof![
         (prop::collection::vec(0..8_usize, 0..4), target())
             .prop_map(|(back, target)| OutboxAction::Send { back, target }),

@@ -12,7 +12,7 @@ impl Model {
         self.find(|place| place == Location::Leaving)
     }
 
-    /// With so many messages and bytes more.
+    /// Whether the `counted` messages would exceed the limits with `more` messages and `more_bytes` added.
     fn exceeds_limits(&self, counted: &[usize], more: u64, more_bytes: u64) -> bool {
         let bytes = more_bytes + counted.iter().map(|&id| self.messages[id].size).sum::<u64>();
         self.settings.length_max.is_some_and(|max| counted.len() as u64 + more > max)
@@ -24,7 +24,7 @@ impl Model {
         self.blockage == Some(Blockage::NoExchange) && self.settings.overflow == Overflow::DropHead && !keeps
     }
 
-    /// The letters that count against a newcomer.
+    /// The dead letters that count against a new message.
     fn blocked(&self, sender: Sender) -> Vec<usize> {
         match self.blockage {
             Some(Blockage::Waiting { chain: 16.. }) if sender != Sender::Publisher => Vec::new(),

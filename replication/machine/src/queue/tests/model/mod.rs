@@ -1,4 +1,5 @@
-//! Holds the queue against a model that keeps one list and searches it for everything.
+//! A simple model of a queue, which keeps one list of messages and searches it for everything. `compare.rs` runs random
+//! actions on the model and on the real queue. The other files have the model's limits, flags and outbox.
 
 mod compare;
 mod limits;
@@ -101,12 +102,12 @@ struct Model {
     messages: Vec<ModelMessage>,
     /// In the order in which they subscribed.
     consumers: Vec<Consumer>,
-    /// Those who can take a message, in the order in which they came to.
+    /// The consumers that can take a message, in the order of their turns.
     line: Vec<usize>,
     last_served: usize,
     last_consumer: usize,
     last_delivery: u64,
-    /// Each delivery that had no flag, with its taker.
+    /// Each delivery that had no flag, with its consumer.
     unflagged: Vec<(u64, usize)>,
     deliveries: Vec<String>,
     deaths: Vec<String>,
@@ -237,8 +238,10 @@ impl Model {
         key: Option<u8>,
         size: u64,
     ) -> bool {
-        let (id, ttl) = (self.messages.len(), [ttl, self.settings.message_ttl_ms].into_iter().flatten().min());
-        let (priority, repeat) = (priority.min(self.settings.priority_max), key.is_some_and(|key| self.is_repeat(key)));
+        let id = self.messages.len();
+        let ttl = [ttl, self.settings.message_ttl_ms].into_iter().flatten().min();
+        let priority = priority.min(self.settings.priority_max);
+        let repeat = key.is_some_and(|key| self.is_repeat(key));
         let good_through = ttl.map(|ttl| due.unwrap_or(self.now) + ttl);
         self.messages.push(ModelMessage {
             place: Location::Gone,
@@ -273,7 +276,8 @@ impl Model {
     }
 
     fn offer(&mut self, sender: Sender, again: bool, size: u64) -> (String, Option<String>) {
-        let (id, number) = (self.messages.len(), self.last_offer_taken + u64::from(!again));
+        let id = self.messages.len();
+        let number = self.last_offer_taken + u64::from(!again);
         if again {
             self.messages.push(ModelMessage {
                 place: Location::Gone,
@@ -300,12 +304,11 @@ impl Model {
             _ => None,
         };
         let next = self.messages.iter().enumerate().filter_map(due).min().filter(|&(at, ..)| at <= self.now);
-        next.inspect(|&(.., id)| {
-            self.make_ready(id);
-            self.dispatch();
-            self.pass_time();
-        })
-        .is_some()
+        let Some((.., id)) = next else { return false };
+        self.make_ready(id);
+        self.dispatch();
+        self.pass_time();
+        true
     }
 
     fn counts(&self) -> String {
@@ -315,7 +318,7 @@ impl Model {
         }
     }
 
-    /// Makes a move, if it can be made. Returns its line in a script, and its outcome.
+    /// Performs an action, if it is possible. Returns its line in a script, and its outcome.
     fn make(&mut self, step: &Action) -> Option<(String, Option<String>)> {
         Some(match *step {
             Action::Publish { priority, ttl, due_in, key, size } => {
@@ -334,8 +337,12 @@ impl Model {
             Action::Outbox(ref action) => self.run(action)?,
             Action::Revoke { nth, off_by } => {
                 let (until, id) = *self.delayed().get(nth)?;
-                let found = (off_by == 0).then(|| self.messages[id].place = Location::Gone).map(|()| format!("m{id}"));
-                (format!("revoke m{id}:at={}", until + off_by), Some(format!("found [{}]", found.unwrap_or_default())))
+                let mut found = String::new();
+                if off_by == 0 {
+                    self.messages[id].place = Location::Gone;
+                    found = format!("m{id}");
+                }
+                (format!("revoke m{id}:at={}", until + off_by), Some(format!("found [{found}]")))
             }
             Action::Revise { revision, limit } => {
                 if revision > self.revision {

@@ -11,7 +11,7 @@ pub(super) enum OutboxAction {
     Send { back: Vec<usize>, target: u64 },
     /// Routes the nth of the unrouted letters.
     Route { nth: usize, targets: Vec<u64> },
-    /// Clears a lane through its nth letter, because the target has taken them or has been deleted.
+    /// Clears a target's list through its nth letter, because the target has taken them or has been deleted.
     Clear { target: u64, nth: usize, taken: bool },
 }
 
