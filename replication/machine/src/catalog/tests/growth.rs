@@ -173,6 +173,24 @@ fn nothing_takes_longer_for_the_bindings_between_two_ends() {
 }
 
 #[test]
+fn a_further_binding_copies_only_one_path_of_each_tree() {
+    const SAMPLES: usize = 50;
+    for kind in [ExchangeKind::Direct, ExchangeKind::Topic] {
+        let bytes = [SMALL, LARGE, 10 * LARGE].map(|size| {
+            let catalog = bound_to_one(kind, "q1", size);
+            let bind_each = || {
+                for number in size..size + SAMPLES {
+                    catalog.clone().given([bind(numbered(kind, "q1", number))]);
+                }
+            };
+            allocation_counter::measure(bind_each).bytes_total
+        });
+        // A tree has about one more level at ten times the size.
+        assert!(bytes[2] <= 2 * bytes[0], "{kind:?}: {bytes:?} bytes at three sizes");
+    }
+}
+
+#[test]
 fn routing_takes_no_longer_for_bindings_that_lead_to_no_further_queue() {
     let headers = || table(&[("a-type", "order".into()), ("id", "7".into())]);
     for kind in ExchangeKind::ALL {
