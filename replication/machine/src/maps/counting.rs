@@ -1,4 +1,4 @@
-//! `imbl`'s map and set, with iterators that count their items.
+//! `imbl`'s map and set, which also count the items that are iterated over, and the searches by `get_next`.
 
 use std::borrow::Borrow;
 use std::cell::Cell;
@@ -6,6 +6,12 @@ use std::ops::{Deref, DerefMut, RangeBounds};
 
 thread_local! {
     static VISITS: Cell<u64> = const { Cell::new(0) };
+    static SEARCHES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How often this thread has called [`OrdMap::get_next`] so far.
+pub(crate) fn searches() -> u64 {
+    SEARCHES.get()
 }
 
 /// How many items of any map or set this thread has iterated over so far.
@@ -42,6 +48,14 @@ impl<K: Ord, V> OrdMap<K, V> {
         K: Borrow<Q>,
     {
         counted(self.0.range(range))
+    }
+
+    pub(crate) fn get_next<Q: Ord + ?Sized>(&self, key: &Q) -> Option<(&K, &V)>
+    where
+        K: Borrow<Q>,
+    {
+        SEARCHES.set(SEARCHES.get() + 1);
+        self.0.get_next(key)
     }
 }
 

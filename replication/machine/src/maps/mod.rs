@@ -10,4 +10,4 @@ mod counting;
 pub(crate) use imbl::{OrdMap, OrdSet};
 
 #[cfg(test)]
-pub(crate) use self::counting::{OrdMap, OrdSet, visits};
+pub(crate) use self::counting::{OrdMap, OrdSet, searches, visits};

@@ -192,7 +192,7 @@ impl Outbox {
             }
             1 => {}
             targets_left => {
-                self.copies.insert(item.stored.id, Copies { targets_left: targets_left as u64, taken: false })
+                self.copies.insert(item.stored.id, Copies { targets_left: targets_left as u64, taken: false });
             }
         }
         self.last_number += 1;

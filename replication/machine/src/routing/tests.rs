@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -8,6 +9,7 @@ use super::ExchangeKind::{ConsistentHash, Direct, Fanout};
 use super::{HASH_HEADER, HASH_PROPERTY};
 use crate::catalog::fixture::{Sample, bind, binding, delete_exchange, exchange, table, unbind};
 use crate::catalog::{ALTERNATE_EXCHANGE, Binding, Catalog, Command, ExchangeRecord, Home, Refusal};
+use crate::maps::searches;
 use crate::{NodeId, Table, Value};
 
 fn unread() -> Table {
@@ -62,6 +64,25 @@ fn star_matches_one_word_and_hash_any_number() {
 #[test]
 fn a_pattern_full_of_hashes_is_matched_without_backtracking() {
     assert!(!topic_matches(&("#.a.".repeat(60) + "b"), &"a.".repeat(127)));
+}
+
+#[test]
+fn a_key_costs_two_searches_for_each_node_of_the_trie_however_many_words_it_has() {
+    const PATTERNS: u64 = 50;
+    const HASHES: u64 = 20;
+    let mut catalog = Catalog::sample();
+    // Each pattern has a first word of its own. A key that has all those words reaches every `#` of every pattern.
+    let tail = "#.a.".repeat(usize::try_from(HASHES).unwrap());
+    catalog.given((0..PATTERNS).map(|number| bind(binding("amq.topic", "q1", &format!("#.{number}.{tail}end")))));
+    let nodes = 2 + PATTERNS * (2 * HASHES + 2);
+    let first_words = (0..PATTERNS).join(".");
+    for repeats in [20, 200] {
+        let key = format!("{first_words}.{}end", "b.a.".repeat(repeats));
+        let before = searches();
+        assert_eq!(catalog.reached("amq.topic", &[&key], unread), "q1");
+        let count = searches() - before;
+        assert!(count <= 2 * nodes, "{count} searches in {nodes} nodes, with {repeats} repeats");
+    }
 }
 
 #[test]
@@ -138,7 +159,7 @@ fn naive_match(pattern: &[&str], key: &[&str]) -> bool {
 }
 
 fn any_words() -> impl Strategy<Value = Vec<&'static str>> {
-    let words = prop::collection::vec(select(&["a", "b", "", "*", "#"][..]), 0..5);
+    let words = prop::collection::vec(select(&["a", "a", "a-", "b", "!", "", "*", "#", "#"][..]), 0..6);
     words.prop_filter("one empty word would read as none", |words| words != &[""])
 }
 
