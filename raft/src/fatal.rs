@@ -29,7 +29,9 @@ impl FatalSignal {
     }
 
     fn stop(&self, cause: StopCause) {
-        self.0.send_modify(|first| _ = first.get_or_insert(cause));
+        self.0.send_modify(|first| {
+            first.get_or_insert(cause);
+        });
     }
 
     /// Waits until it has blown, and tells why.

@@ -97,7 +97,8 @@ impl Health {
 
     /// Whether this node takes this many bytes of bodies from a leader. `voters` is called only if the disk is low.
     pub(crate) fn takes_bodies(&self, bytes: u64, are_committed: bool, voters: impl FnOnce() -> Vec<NodeId>) -> bool {
-        let (segment_bytes, usable_bytes) = (self.log.segment_bytes(), self.log.usable_bytes());
+        let segment_bytes = self.log.segment_bytes();
+        let usable_bytes = self.log.usable_bytes();
         let cost = disk_cost(bytes, segment_bytes);
         if cost.saturating_add(self.disk_free_bytes_min) <= usable_bytes {
             return true;

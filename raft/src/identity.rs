@@ -72,7 +72,9 @@ impl Identity {
         if membership.index == 0 {
             self.bootstrap_format = Some(format);
         }
-        (self.cluster, self.initial_members, self.membership) = (Some(cluster), initial_members, membership);
+        self.cluster = Some(cluster);
+        self.initial_members = initial_members;
+        self.membership = membership;
     }
 
     /// Opens a data directory, or sets up an empty one, and numbers this start.
@@ -147,7 +149,10 @@ pub(crate) fn check_marker_files(fs: &dyn FileSystem) -> Result<(), StartError> 
         names::RECOVERY_FOLDER => Some(StartError::Recovering),
         _ => None,
     };
-    fs.list()?.into_iter().find_map(refusal).map_or(Ok(()), Err)
+    match fs.list()?.into_iter().find_map(refusal) {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
 }
 
 /// The folders that hold logs that were given up.

@@ -142,8 +142,13 @@ impl Barrier {
     /// `node` has applied the change. What it granted others before that runs out at the given times.
     pub(crate) fn report(&mut self, node: NodeId, grants: impl IntoIterator<Item = (NodeId, Instant)>) {
         self.lagging.remove(&node);
-        for (holder, until) in grants.into_iter().filter(|_| self.voters.contains(&node)) {
-            self.lagging.entry(holder).and_modify(|ends| ends.insert(ends.partition_point(|&end| end < until), until));
+        if !self.voters.contains(&node) {
+            return;
+        }
+        for (holder, until) in grants {
+            if let Some(ends) = self.lagging.get_mut(&holder) {
+                ends.insert(ends.partition_point(|&end| end < until), until);
+            }
         }
     }
 
@@ -173,7 +178,8 @@ mod tests {
 
     #[test]
     fn a_pong_counts_from_its_ping_and_only_once_its_log_is_applied() {
-        let (mut lease, start) = (lease_of(&NODES), Moment::now());
+        let mut lease = lease_of(&NODES);
+        let start = Moment::now();
         lease.advance(4);
         lease.on_pong(NODES[0], after(start, 500), 4);
         lease.on_pong(NODES[1], start, 5);
@@ -185,7 +191,8 @@ mod tests {
 
     #[test]
     fn a_sleep_that_only_the_wall_clock_saw_ends_the_lease() {
-        let (mut lease, start) = (lease_of(&NODES[..1]), Moment::now());
+        let mut lease = lease_of(&NODES[..1]);
+        let start = Moment::now();
         lease.advance(0);
         lease.on_pong(NODES[0], start, 0);
         assert!(lease.holds(start));
@@ -208,7 +215,8 @@ mod tests {
 
     #[test]
     fn only_the_voters_of_the_applied_log_renew_a_lease() {
-        let (mut lease, start) = (lease_of(&NODES), Moment::now());
+        let mut lease = lease_of(&NODES);
+        let start = Moment::now();
         lease.advance(4);
         for node in [NODES[0], NodeId(4), NodeId(5)] {
             lease.on_pong(node, start, 4);
@@ -225,7 +233,8 @@ mod tests {
 
     #[test]
     fn a_change_waits_for_leases_that_learners_earlier_voters_or_removed_nodes_know_nothing_of() {
-        let (lease, learner) = (lease_of(&NODES), NodeId(4));
+        let lease = lease_of(&NODES);
+        let learner = NodeId(4);
         let ms = |ms| lease.voters_since + Duration::from_millis(ms);
         let passed_at = |committed_by, reporters: &[NodeId], removed_lease_until| {
             let mut barrier =

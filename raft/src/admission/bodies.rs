@@ -224,7 +224,8 @@ mod tests {
 
     #[test]
     fn large_copies_take_turns_and_small_ones_pass_them() {
-        let (admission, queue) = (admission(), Queue { can_commit: true });
+        let admission = admission();
+        let queue = Queue { can_commit: true };
         let first = reserve_now(&admission, 2 * MIB, true).unwrap();
         let mut huge = pin!(admission.reserve(Source::Publish, 100 * MIB, &queue));
         assert!(huge.as_mut().now_or_never().is_none());
@@ -247,7 +248,8 @@ mod tests {
 
     #[test]
     fn a_copy_that_finds_no_disk_takes_no_memory() {
-        let (admission, queue) = (admission(), Queue { can_commit: true });
+        let admission = admission();
+        let queue = Queue { can_commit: true };
         admission.on_report(NodeId(1), DiskRoom { publishes: 5 << 20, hand_offs: 5 << 20 }, 0);
         assert!(admission.lacks_disk(Source::Publish, 3 * MIB, &queue));
         assert!(reserve_now(&admission, 3 * MIB, true).is_none());

@@ -104,7 +104,8 @@ impl DiskLedger {
     /// Whether a majority of these replicas has room. Without a quorum, their last reports count.
     pub(super) fn check(&self, source: Source, cost: u64, replicas: &[NodeId], view: &View) -> Result<(), Shortage> {
         let has_quorum = view.has_quorum(replicas.iter().copied());
-        let (mut with_room, mut busy) = (0, 0);
+        let mut with_room = 0;
+        let mut busy = 0;
         for &node in replicas.iter().filter(|&&node| view.is_up(node) || !has_quorum) {
             let takes_bodies = view.member(node).is_some_and(|member| member.up && !member.is_out_of_disk());
             if takes_bodies && self.is_overrun(node) {
@@ -177,12 +178,12 @@ mod tests {
         ledger: DiskLedger,
         free: [u64; 3],
         up: [bool; 3],
-        has_stepped_aside: [bool; 3],
+        is_unfit: [bool; 3],
     }
 
     impl Disks {
         fn with(free: [u64; 3]) -> Self {
-            let mut disks = Self { ledger: DiskLedger::default(), free, up: [true; 3], has_stepped_aside: [false; 3] };
+            let mut disks = Self { ledger: DiskLedger::default(), free, up: [true; 3], is_unfit: [false; 3] };
             disks.report();
             disks
         }
@@ -196,7 +197,7 @@ mod tests {
         fn view(&self) -> View {
             let member = |at: usize| {
                 let alarm = (self.free[at] < ALARM).then_some(Alarm::Disk);
-                (NODES[at], Member { up: self.up[at], alarm, unfit: self.has_stepped_aside[at], ..Member::default() })
+                (NODES[at], Member { up: self.up[at], alarm, unfit: self.is_unfit[at], ..Member::default() })
             };
             View::of((0..3).map(member))
         }
@@ -244,7 +245,7 @@ mod tests {
     #[test]
     fn one_full_disk_holds_up_nobody_unless_it_is_needed() {
         let mut disks = Disks::with([0, 9000, 9000]);
-        disks.has_stepped_aside[0] = true;
+        disks.is_unfit[0] = true;
         disks.ledger.reserve(1000);
         assert_eq!(disks.check(Source::Publish, 1000), Ok(()));
         disks.up[1] = false;
@@ -254,7 +255,7 @@ mod tests {
     }
 
     #[test]
-    fn one_small_disk_is_given_the_time_to_step_aside() {
+    fn a_node_with_a_small_disk_is_given_the_time_to_become_unfit() {
         let mut disks = Disks::with([500, 9000, 9000]);
         assert_eq!(disks.check(Source::Publish, 200), Ok(()));
         disks.ledger.reserve(200);
@@ -262,7 +263,7 @@ mod tests {
         disks.free[0] = 399;
         disks.report();
         assert_eq!(disks.check(Source::HandOff, 1), Err(Shortage::Busy));
-        disks.has_stepped_aside[0] = true;
+        disks.is_unfit[0] = true;
         assert_eq!(disks.check(Source::Publish, 1000), Ok(()));
     }
 }

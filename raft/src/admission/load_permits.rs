@@ -46,8 +46,8 @@ impl Loads {
         self.change(|control| control.enqueue(work, task::try_id(), waiter));
         let loads = self.clone();
         async move {
-            let _keeps_the_line = loads;
-            permit.await.expect("a waiter stays in line until it has its permit")
+            let _keeps_the_queue = loads;
+            permit.await.expect("a waiter stays queued until it has its permit")
         }
     }
 
@@ -110,9 +110,9 @@ impl LoadedReplicaGuard {
 
     /// Says that the replica can be unloaded. The token is set once it should be, to make room.
     pub fn set_idle(&mut self) -> CancellationToken {
-        let must_go = CancellationToken::new();
-        self.stage = self.loads.change(|control| control.set_idle(self.stage, must_go.clone()));
-        must_go
+        let unload_signal = CancellationToken::new();
+        self.stage = self.loads.change(|control| control.set_idle(self.stage, unload_signal.clone()));
+        unload_signal
     }
 }
 

@@ -63,7 +63,7 @@ pub(super) enum Stage {
 
 /// Decides what may start, and which replicas must go. `Waiter` and `Replica` are the caller's means to tell them.
 pub(super) struct LoadControl<Client, Waiter, Replica> {
-    lines: [Line<Client, Waiter>; LoadKind::ALL.len()],
+    queues: [WaitQueue<Client, Waiter>; LoadKind::ALL.len()],
     loaded_max: usize,
     loaded: usize,
     in_use: usize,
@@ -77,7 +77,7 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
     pub(super) fn new(memory_bytes_max: Option<u64>) -> Self {
         let fitting = memory_bytes_max.unwrap_or(u64::MAX) / MEMORY_SHARE / REPLICA_BYTES;
         Self {
-            lines: LoadKind::ALL.map(|_| Line::new()),
+            queues: LoadKind::ALL.map(|_| WaitQueue::new()),
             loaded_max: usize::try_from(fitting).unwrap_or(usize::MAX).max(SPARE_REPLICAS),
             loaded: 0,
             in_use: 0,
@@ -89,28 +89,28 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
 
     /// Starts work if nobody waits, and there is room for it.
     pub(super) fn try_start(&mut self, work: LoadKind) -> bool {
-        let may_start = self.lines[work as usize].order.is_empty() && self.may_start(work);
+        let may_start = self.queues[work as usize].order.is_empty() && self.may_start(work);
         if may_start {
-            self.lines[work as usize].running += 1;
+            self.queues[work as usize].running += 1;
         }
         may_start
     }
 
     pub(super) fn enqueue(&mut self, work: LoadKind, client: Client, waiter: Waiter) {
-        self.lines[work as usize].push(client, waiter);
+        self.queues[work as usize].push(client, waiter);
     }
 
     pub(super) fn is_waiting(&self, work: LoadKind, client: Client) -> bool {
-        self.lines[work as usize].waiting.contains_key(&client)
+        self.queues[work as usize].waiting.contains_key(&client)
     }
 
     /// Starts the work of one that waits, if there is room for it.
     pub(super) fn start_next(&mut self) -> Option<(LoadKind, Waiter)> {
         for work in LoadKind::ALL {
             if self.may_start(work)
-                && let Some(waiter) = self.lines[work as usize].pop()
+                && let Some(waiter) = self.queues[work as usize].pop()
             {
-                self.lines[work as usize].running += 1;
+                self.queues[work as usize].running += 1;
                 return Some((work, waiter));
             }
         }
@@ -118,11 +118,11 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
     }
 
     pub(super) fn finish(&mut self, work: LoadKind) {
-        self.lines[work as usize].running -= 1;
+        self.queues[work as usize].running -= 1;
     }
 
     fn may_start(&self, work: LoadKind) -> bool {
-        let running = self.lines[work as usize].running;
+        let running = self.queues[work as usize].running;
         let has_room = match work {
             LoadKind::Wake => self.has_room(),
             LoadKind::Background => self.has_room() || running < BACKGROUND_MIN,
@@ -192,14 +192,14 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
 ///
 /// Clients take turns, so one that wants little does not wait behind one that wants much. Every other turn goes to the
 /// client at the back, so a newcomer does not wait behind thousands of clients either.
-struct Line<Client, Waiter> {
+struct WaitQueue<Client, Waiter> {
     running: usize,
     waiting: HashMap<Client, VecDeque<Waiter>>,
     order: VecDeque<Client>,
     is_backs_turn: bool,
 }
 
-impl<Client: Copy + Eq + Hash, Waiter> Line<Client, Waiter> {
+impl<Client: Copy + Eq + Hash, Waiter> WaitQueue<Client, Waiter> {
     fn new() -> Self {
         Self { running: 0, waiting: HashMap::new(), order: VecDeque::new(), is_backs_turn: false }
     }
@@ -262,7 +262,7 @@ mod tests {
     }
 
     #[test]
-    fn a_client_that_wants_one_wake_waits_neither_behind_a_wide_fan_out_nor_behind_a_crowd() {
+    fn a_client_that_wants_one_wake_waits_neither_behind_a_wide_fan_out_nor_behind_many_clients() {
         for clients in [1, 3, 10_000] {
             let mut control = control();
             (0..10_000).for_each(|waiter| control.enqueue(LoadKind::Wake, waiter % clients, waiter));
@@ -287,7 +287,8 @@ mod tests {
     fn a_fan_out_that_is_wider_than_the_memory_passes_through_it_oldest_out_first() {
         let mut control = control();
         (0..10 * LOADED_MAX).for_each(|queue| control.enqueue(LoadKind::Wake, 0, queue));
-        let (mut stages, mut unloaded) = (Vec::new(), Vec::new());
+        let mut stages = Vec::new();
+        let mut unloaded = Vec::new();
         while stages.len() < 10 * LOADED_MAX {
             let before = stages.len();
             while let Some((work, _)) = control.start_next() {

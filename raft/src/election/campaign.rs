@@ -59,7 +59,8 @@ pub(super) fn start(replica: &Arc<Replica>, urgency: Urgency, permit: Option<Loa
         state.urgency = urgency;
         replica.election.urgency_raised.notify_waiters();
     }
-    if !std::mem::replace(&mut state.campaigning, true) {
+    if !state.campaigning {
+        state.campaigning = true;
         let replica = replica.clone();
         replica.slot.context.clone().tasks.spawn(async move {
             run(&replica, permit).await;
@@ -70,18 +71,19 @@ pub(super) fn start(replica: &Arc<Replica>, urgency: Urgency, permit: Option<Loa
 }
 
 /// Ends when there is a leader, or no hope of one, or after a second of trying. The sweep starts it again.
-async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
-    let (election, mut status, mut view) =
-        (&replica.election, replica.slot.status.subscribe(), replica.slot.context.peers.view());
-    let (mut retry, mut retry_at, mut counted) = (RETRY_MIN, Instant::now(), None);
-    let mut awaited = None;
+async fn run(replica: &Replica, mut permit: Option<LoadPermit>) {
+    let election = &replica.election;
+    let mut status = replica.slot.status.subscribe();
+    let mut view = replica.slot.context.peers.view();
+    let mut retry = RETRY_MIN;
+    let mut retry_at = Instant::now();
+    let mut counted_vote = None;
+    let mut awaited_vote = None;
     while retry <= RETRY_MAX {
         let urgency_raised = election.urgency_raised.notified();
         let leader_state = leader_state_of(replica);
-        let (campaign_at, LeaderState::Leaderless { rank }) = (election.campaign_at(leader_state)?, leader_state)
-        else {
-            return None;
-        };
+        let Some(campaign_at) = election.campaign_at(leader_state) else { return };
+        let LeaderState::Leaderless { rank } = leader_state else { return };
         let latest = *status.borrow_and_update();
         let voting_since = latest.voted_at.filter(|_| latest.vote.is_some_and(|vote| !vote.committed));
         let due =
@@ -99,13 +101,14 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
             permit = Some(replica.slot.context.loads.acquire(LoadKind::UrgentElection).await);
             continue;
         }
-        if voting_since.is_some() && awaited != voting_since {
+        if voting_since.is_some() && awaited_vote != voting_since {
             // The vote may only be slow, and a new one would be no faster.
-            awaited = voting_since;
+            awaited_vote = voting_since;
             await_answers(replica).await;
             continue;
         }
-        if voting_since.is_some() && std::mem::replace(&mut counted, voting_since) != voting_since {
+        if voting_since.is_some() && counted_vote != voting_since {
+            counted_vote = voting_since;
             election.state.lock().votes_lost += 1;
         }
         if retry == RETRY_MIN {
@@ -114,7 +117,10 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
         // A replica that nobody waits for may have been loaded by the first append of another leader.
         let resumes = resume::take_right_to_resume(replica) && election.state.lock().urgency == Urgency::Urgent;
         lease::release(replica).await;
-        replica.stop_if_fatal(replica.raft.trigger().elect(!resumes).await)?;
+        let with_pre_vote = !resumes;
+        if replica.stop_if_fatal(replica.raft.trigger().elect(with_pre_vote).await).is_none() {
+            return;
+        }
         // A learner may be a voter by a change that this replica lacks. If this one used to lead, nothing else tells
         // that voter so, and it would refuse every candidate.
         replica.send_pre_vote_to_learners();
@@ -131,7 +137,6 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) -> Option<()> {
             _ = view.changed() => {}
         }
     }
-    Some(())
 }
 
 /// Waits until every voter that was asked has answered or failed, and openraft has dealt with that.

@@ -15,12 +15,12 @@ use crate::group::types::Vote;
 
 /// Frees a follower to vote and to campaign, until its vote changes. It is told that its leader hands over to itself,
 /// which ends the lease and starts nothing.
-pub(super) async fn release(replica: &Replica) -> Option<()> {
-    let vote = Vote::from(replica.slot.context.log.inspect(replica.slot.group, |index| index.vote)??);
+pub(super) async fn release(replica: &Replica) {
+    let stored = replica.slot.context.log.inspect(replica.slot.group, |index| index.vote);
+    let Some(vote) = stored.flatten().map(Vote::from) else { return };
     let leader = vote.leader_id.node_id;
     if vote.committed && leader != replica.id {
-        let _ = replica
-            .stop_if_fatal(replica.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await)?;
+        let request = TransferLeaderRequest::new(vote, leader, None);
+        replica.stop_if_fatal(replica.raft.handle_transfer_leader(request).await);
     }
-    Some(())
 }

@@ -14,7 +14,8 @@ use crate::group::Replica;
 
 /// Whether the replica may stand without a pre-vote. That is so only once.
 pub(super) fn take_right_to_resume(replica: &Replica) -> bool {
-    let (slot, context) = (&replica.slot, &replica.slot.context);
+    let slot = &replica.slot;
+    let context = &replica.slot.context;
     let vote = slot.status.borrow().vote;
     let has_led_last = vote.is_some_and(|vote| vote.committed && vote.leader_id.node_id == replica.id);
     let voters = replica.voters();

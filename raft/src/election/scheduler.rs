@@ -22,7 +22,7 @@ pub(crate) async fn run_scheduler(context: Arc<GroupContext>) {
     view.mark_changed();
     let mut leaderless = BTreeSet::new();
     loop {
-        let news = async {
+        let wake_up = async {
             if leaderless.is_empty() {
                 context.election_checks.marked().await;
             } else {
@@ -32,7 +32,7 @@ pub(crate) async fn run_scheduler(context: Arc<GroupContext>) {
         let has_view_changed = tokio::select! {
             biased;
             _ = view.changed() => true,
-            () = news => false,
+            () = wake_up => false,
         };
         leaderless.extend(context.election_checks.take());
         if has_view_changed {

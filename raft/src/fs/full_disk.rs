@@ -16,7 +16,8 @@ where
     loop {
         match write().await {
             Err(StorageError::Io(error)) if is_full(&error) => {
-                if !std::mem::replace(&mut has_warned, true) {
+                if !has_warned {
+                    has_warned = true;
                     tracing::warn!("waiting for room on the disk to start: {error}");
                 }
             }

@@ -77,16 +77,20 @@ fn reread_reply(kind: reply::Kind) -> Option<reply::Kind> {
 
 /// What a node accepts must not keep it from starting again.
 fn assert_can_be_stored(changes: impl IntoIterator<Item = (Change, Bytes)>) {
-    let (fs, sizes) = (Arc::new(SimulatedDisk::default()), Sizes { segment_bytes: 8 << 10, ..Sizes::default() });
-    let log = Log::create(fs.clone(), sizes).expect("the disk is sound");
+    let fs = Arc::new(SimulatedDisk::default());
+    let sizes = Sizes { segment_bytes: 8 << 10, ..Sizes::default() };
+    let log = Log::create(fs.clone(), sizes).expect("the simulated disk works");
     log.add(GroupId::ROOT, Change::Create(InitialState::Empty(ReplicaId::default())), Bytes::new());
-    changes.into_iter().for_each(|(change, data)| log.add(GroupId::ROOT, change, data));
-    log.write_all().and_then(|()| log.write_all()).expect("the disk is sound");
+    for (change, data) in changes {
+        log.add(GroupId::ROOT, change, data);
+    }
+    log.write_all().and_then(|()| log.write_all()).expect("the simulated disk works");
     Log::open(fs, sizes).expect("the log opens again");
 }
 
 fn any_request(choices: &mut impl Choices) -> Option<request::Kind> {
-    let (vote, last) = (any_vote(choices)?, any_id(choices));
+    let vote = any_vote(choices)?;
+    let last = any_id(choices);
     Some(match choices.below(4) {
         0 => request::Kind::Vote(wire::VoteRequest { vote: Some(vote), last, transfer_from: any_vote(choices) }),
         1 => request::Kind::Transfer(wire::Transfer { from: Some(vote), to: vote.leader, last }),
@@ -142,7 +146,8 @@ fn any_block(choices: &mut impl Choices) -> Block {
 /// A block whose head is damaged, and passes its checksum all the same.
 fn forged_block(choices: &mut impl Choices) -> Bytes {
     let block = any_block(choices);
-    let (bytes, head_len) = (block.bytes(), block.head_len());
+    let bytes = block.bytes();
+    let head_len = block.head_len();
     let mut head = bytes[..head_len - size_of::<u32>()].to_vec();
     choices.damage(&mut head);
     [&head[..], &crc32fast::hash(&head).to_le_bytes(), &bytes[head_len..]].concat().into()
@@ -150,7 +155,8 @@ fn forged_block(choices: &mut impl Choices) -> Bytes {
 
 /// A compaction must be able to pack it again.
 fn look_into(block: &Block) {
-    let (ids, bodies) = (block.ids(), block.bodies(|_| true).collect::<Vec<_>>());
+    let ids = block.ids();
+    let bodies = block.bodies(|_| true).collect::<Vec<_>>();
     assert!(bodies.is_sorted_by(|a, b| a.id < b.id) && bodies.iter().all(|body| ids.contains(&body.id)));
     assert_eq!(Block::pack(ids.start, block.command(), &bodies).bytes(), block.bytes());
     assert_can_be_stored([(Change::Stage { index: 0, ids }, block.bytes())]);

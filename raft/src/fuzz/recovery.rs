@@ -26,13 +26,15 @@ const BLOCK_BYTES: usize = ALIGNMENT as usize;
 
 /// Builds a log, damages it, and recovers it.
 pub async fn check_recovery(choices: &mut impl Choices) {
-    let (is_forged, is_at_rest) = (choices.below(2) == 1, choices.below(4) < 3);
-    let (steps, mut power) = (choices.below(STEPS_MAX), StdRng::seed_from_u64(choices.below(256) as u64));
+    let is_forged = choices.below(2) == 1;
+    let is_at_rest = choices.below(4) < 3;
+    let steps = choices.below(STEPS_MAX);
+    let mut power = StdRng::seed_from_u64(choices.below(256) as u64);
     // The work has dice of its own, so that a change to the damage leaves it as it is.
     let (fs, mut run) = Run::on_a_new_disk(StdRng::seed_from_u64(choices.below(1 << 16) as u64));
-    run.play(steps).expect("the disk is sound");
+    run.play(steps).expect("the simulated disk works");
     if is_at_rest {
-        run.sync().and_then(|()| run.sync()).expect("the disk is sound");
+        run.sync().and_then(|()| run.sync()).expect("the simulated disk works");
     } else {
         fs.fail_from_step(fs.steps() + choices.below(32) as u64);
         drop(run.play(32));
@@ -136,12 +138,15 @@ struct Disk {
 
 impl Disk {
     fn new(fs: SimulatedDisk) -> Self {
-        let (salt, mut frames) = (Manifest::expect(&fs).expect("a log has a manifest").salt, Vec::new());
-        for segment in segments::list(&fs, None).expect("the disk is sound") {
+        let salt = Manifest::expect(&fs).expect("a log has a manifest").salt;
+        let mut frames = Vec::new();
+        for segment in segments::list(&fs, None).expect("the simulated disk works") {
             let bytes = read(&fs, &name(segment));
             for start in (0..bytes.len()).step_by(BLOCK_BYTES) {
                 let header = Header::parse(salt, segment, to_u32(start), &bytes[start..]);
-                frames.extend(header.and_then(|it| Some((it, bytes[start..].get(..it.frame_len() as usize)?.into()))));
+                frames.extend(
+                    header.and_then(|header| Some((header, bytes[start..].get(..header.frame_len() as usize)?.into()))),
+                );
             }
         }
         frames.sort_by_key(|(header, _): &(Header, _)| std::cmp::Reverse(header.position));
@@ -157,7 +162,7 @@ impl Disk {
 
     /// Harm that leaves the checksums as they were.
     fn corrupt(&self, choices: &mut impl Choices) {
-        let names = self.fs.list().expect("the disk is sound");
+        let names = self.fs.list().expect("the simulated disk works");
         // Most bytes are padding or dead, so aim at the frames too.
         let (file, at) = match self.frames.get(choices.below(self.frames.len())).filter(|_| choices.below(4) > 0) {
             Some((header, _)) => {
@@ -174,7 +179,7 @@ impl Disk {
         };
         match choices.below(8) {
             _ if !names.contains(&file) => {}
-            0 => self.fs.remove(&file).expect("the disk is sound"),
+            0 => self.fs.remove(&file).expect("the simulated disk works"),
             how => self.fs.tamper(&file, |bytes| {
                 let at = at % bytes.len().max(1);
                 match how {
@@ -191,7 +196,8 @@ impl Disk {
         let Some((header, frame)) = self.frames.get(choices.below(self.frames.len().min(16))) else { return };
         let (head, rest) = frame.split_at(HEADER_BYTES as usize);
         let (data, directory) = rest.split_at(header.data_len as usize);
-        let (position, mut directory) = (header.position, directory[..header.directory_len as usize].to_vec());
+        let position = header.position;
+        let mut directory = directory[..header.directory_len as usize].to_vec();
         let sealed = |directory: &[u8]| frame::encode(self.salt, position, &[Bytes::copy_from_slice(data)], directory);
         let forged = match choices.below(8) {
             0..3 => return self.forge_manifest(choices),
@@ -215,7 +221,7 @@ impl Disk {
             }
         };
         let file = self.fs.open(&name(position.segment)).expect("the frame was read from it");
-        file.write(position.offset.into(), &forged).expect("the disk is sound");
+        file.write(position.offset.into(), &forged).expect("the simulated disk works");
     }
 
     fn forge_manifest(&self, choices: &mut impl Choices) {

@@ -60,7 +60,8 @@ impl Applier {
         state.machine.apply(index, entry)?;
         let freed = offered.saturating_sub(state.machine.live_bytes());
         state.saving_bytes += ENTRY_COST_BYTES + entry.whole_len() as u64 + freed;
-        (state.index, state.next_body) = (Some(index), ids.end);
+        state.index = Some(index);
+        state.next_body = ids.end;
         Ok(())
     }
 
@@ -91,7 +92,8 @@ impl Applier {
             return false;
         }
         // A state shrinks with its backlog, so the last checkpoint of a drained queue says little about the next.
-        let (live_then, live_now) = (u128::from(state.checkpoint_live_bytes), u128::from(state.machine.live_bytes()));
+        let live_then = u128::from(state.checkpoint_live_bytes);
+        let live_now = u128::from(state.machine.live_bytes());
         let cost = (u128::from(state.checkpoint_bytes) * live_now.min(live_then)).checked_div(live_then);
         let cost = cost.and_then(|cost| u64::try_from(cost).ok()).unwrap_or(state.checkpoint_bytes);
         let gain = state.saving_bytes.saturating_sub(PAYOFF * cost);
@@ -112,9 +114,11 @@ impl Applier {
     /// Copies the state now. The closure encodes it, and completes `position`, which says where in the log it stands.
     pub(super) fn freeze(&self, position: Checkpoint) -> impl FnOnce() -> (Checkpoint, Bytes) + Send + use<> {
         let mut state = self.0.lock();
-        (state.saving_bytes, state.checkpoint_at, state.checkpoint_live_bytes) =
-            (0, Instant::now(), state.machine.live_bytes());
-        let (encode, next_body) = (state.machine.freeze(), state.next_body);
+        state.saving_bytes = 0;
+        state.checkpoint_at = Instant::now();
+        state.checkpoint_live_bytes = state.machine.live_bytes();
+        let encode = state.machine.freeze();
+        let next_body = state.next_body;
         move || {
             let image = encode();
             let state_crc = crc32fast::hash(&image.state);
@@ -128,15 +132,21 @@ impl Applier {
 
     pub(super) fn reset(&self) {
         let mut state = self.0.lock();
-        (state.index, state.next_body, state.saving_bytes, state.checkpoint_bytes) = (None, 0, 0, 0);
+        state.index = None;
+        state.next_body = 0;
+        state.saving_bytes = 0;
+        state.checkpoint_bytes = 0;
         state.machine.reset();
     }
 
     pub(super) fn restore(&self, checkpoint: &Checkpoint, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.0.lock();
-        (state.next_body, state.saving_bytes, state.checkpoint_bytes) = (checkpoint.next_body, 0, bytes.len() as u64);
+        state.next_body = checkpoint.next_body;
+        state.saving_bytes = 0;
+        state.checkpoint_bytes = bytes.len() as u64;
         state.machine.restore(bytes)?;
-        (state.index, state.checkpoint_live_bytes) = (Some(checkpoint.last.index), state.machine.live_bytes());
+        state.index = Some(checkpoint.last.index);
+        state.checkpoint_live_bytes = state.machine.live_bytes();
         Ok(())
     }
 }

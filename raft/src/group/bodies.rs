@@ -42,7 +42,8 @@ impl BodyReader {
                 return Err(damage);
             };
             if !repair(slot, &damaged).await? {
-                if !std::mem::replace(&mut reported, true) {
+                if !reported {
+                    reported = true;
                     tracing::error!("{damage}; waiting for a replica that has it intact");
                 }
                 sleep(RETRY_PAUSE).await;
@@ -64,14 +65,20 @@ impl BodyReader {
 
 /// Writes a spoiled block afresh from what is intact here and elsewhere. Returns false if that is not enough.
 pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<bool, StorageError> {
-    let (log, group) = (&slot.context.log, slot.group);
+    let log = &slot.context.log;
+    let group = slot.group;
     let kept = |stored: &crate::log::GroupIndex| stored.kept_in(&damaged.ids).collect::<Vec<_>>();
     let ids = log.inspect(group, kept).unwrap_or_default();
-    let (mut intact, mut wanted) = (BTreeMap::new(), BTreeSet::new());
+    let mut intact = BTreeMap::new();
+    let mut wanted = BTreeSet::new();
     for (&id, found) in ids.iter().zip(Reader::new(log.clone(), group).read(&ids).await?) {
         match found {
-            BodyRead::Intact(bytes) => _ = intact.insert(id, bytes),
-            BodyRead::Damaged(_) => _ = wanted.insert(id),
+            BodyRead::Intact(bytes) => {
+                intact.insert(id, bytes);
+            }
+            BodyRead::Damaged(_) => {
+                wanted.insert(id);
+            }
             BodyRead::Gone => {}
         }
     }
@@ -81,7 +88,14 @@ pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<
         let answer = link.call_bulk(Request { group: group.0, kind, ..Request::default() }).await;
         let Some(reply::Kind::Fetched(Fetched { block, gone })) = answer else { continue };
         let copies = Block::parse(block).into_iter().flat_map(|block| block.bodies(|_| true).collect::<Vec<_>>());
-        intact.extend(copies.filter_map(|body| Some((body.id, body.intact()?))).filter(|(id, _)| wanted.remove(id)));
+        for body in copies {
+            let id = body.id;
+            if let Some(bytes) = body.intact()
+                && wanted.remove(&id)
+            {
+                intact.insert(id, bytes);
+            }
+        }
         wanted.retain(|id| gone.binary_search(id).is_err());
         if wanted.is_empty() {
             let bodies: Vec<_> = intact.into_iter().map(|(id, bytes)| Body::new(id, bytes)).collect();
@@ -100,11 +114,14 @@ pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<
 
 /// Answers a fetch. Only a body that has been applied here is sure to be the one that is meant.
 pub(crate) async fn answer_fetch(slot: &ReplicaSlot, Fetch { mut ids }: Fetch) -> Option<Fetched> {
-    Block::can_hold(&ids).then_some(())?;
+    if !Block::can_hold(&ids) {
+        return None;
+    }
     let applied = slot.applier.next_body();
     ids.retain(|&id| id < applied);
     slot.replica()?;
-    let (mut bodies, mut gone) = (Vec::new(), Vec::new());
+    let mut bodies = Vec::new();
+    let mut gone = Vec::new();
     for (&id, found) in ids.iter().zip(Reader::new(slot.context.log.clone(), slot.group).read(&ids).await.ok()?) {
         match found {
             BodyRead::Intact(bytes) => bodies.push(Body::new(id, bytes)),
@@ -115,6 +132,8 @@ pub(crate) async fn answer_fetch(slot: &ReplicaSlot, Fetch { mut ids }: Fetch) -
         }
     }
     // A replica that was emptied meanwhile would call everything gone.
-    (slot.applier.next_body() >= applied).then_some(())?;
+    if slot.applier.next_body() < applied {
+        return None;
+    }
     Some(Fetched { block: Block::pack(ids.first().copied().unwrap_or_default(), &[], &bodies).bytes(), gone })
 }

@@ -73,7 +73,7 @@ impl GroupContext {
 
     /// Has the replica loaded now, if it is not. The future waits for that.
     pub(crate) fn load(&self, group: GroupId) -> impl Future<Output = ()> + use<> {
-        let loaded = self.replica(group).is_none().then(|| self.owner().load(group)).flatten();
+        let loaded = if self.replica(group).is_none() { self.owner().load(group) } else { None };
         async {
             if let Some(loaded) = loaded {
                 loaded.cancelled_owned().await;

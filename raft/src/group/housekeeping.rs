@@ -29,7 +29,8 @@ pub(crate) async fn run_housekeeping(context: Arc<GroupContext>) {
 }
 
 async fn checkpoint_and_purge(replica: &Replica, budget: &mut u64) -> Option<()> {
-    let (log, trigger) = (&replica.slot.context.log, replica.raft.trigger());
+    let log = &replica.slot.context.log;
+    let trigger = replica.raft.trigger();
     let purgeable = |index: &GroupIndex| {
         let covered = index.checkpoint.as_ref()?.0.last.index;
         index.purged.is_none_or(|purged| purged.index < covered).then_some(covered)

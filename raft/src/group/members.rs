@@ -142,7 +142,11 @@ impl MemberPlanner<'_> {
         if !target.nodes.iter().all(|&node| members.on(node).is_some_and(|member| members.votes(member))) {
             return None;
         }
-        match members.voters().filter(|it| !is_targeted(it)).min_by_key(|it| (*it == leader, current.contains(it)))? {
+        match members
+            .voters()
+            .filter(|voter| !is_targeted(voter))
+            .min_by_key(|voter| (*voter == leader, current.contains(voter)))?
+        {
             surplus if surplus == leader => Some(MemberStep::TransferLeadership),
             surplus => remove(surplus),
         }
@@ -234,7 +238,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_aim_is_recorded_first_and_an_old_one_undoes_nothing() {
+    fn a_new_target_is_recorded_first_and_an_old_one_undoes_nothing() {
         assert_eq!(step(&members("abc", 0), "a", "abc", false), Some(MemberStep::Change(members("abc", 1))));
         assert_eq!(step(&members("abc", 2), "a", "abc", false), None);
     }

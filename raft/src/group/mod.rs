@@ -47,7 +47,7 @@ pub(crate) use self::housekeeping::run_housekeeping;
 pub(crate) use self::local::Local;
 pub use self::members::{MemberProgress, TargetMembers};
 pub(crate) use self::rebuild::answer_rejoin;
-pub(crate) use self::reconfigure::MemberChangeGuard;
+pub(crate) use self::reconfigure::{MemberChangeError, MemberChangeGuard};
 pub(crate) use self::replica::Replica;
 pub(crate) use self::replica_slot::{LeaderStatus, ReplicaPhase, ReplicaSlot};
 pub(crate) use self::scrub::run_scrub;
@@ -164,7 +164,8 @@ impl Group {
     /// The members, as of the last entry applied here. Only the leader knows how far each has come.
     pub fn replicas(&self) -> Vec<MemberProgress> {
         let Some(slot) = self.slot() else { return Vec::new() };
-        let (members, transfers) = (slot.state.lock().members.clone(), slot.transfers.lock().clone());
+        let members = slot.state.lock().members.clone();
+        let transfers = slot.transfers.lock().clone();
         let leader = slot.replica().filter(|replica| replica.is_established_leader());
         let mut held = leader.as_ref().map(|leader| leader.followers()).unwrap_or_default();
         let last = leader.as_ref().and_then(|leader| leader.last_index());

@@ -139,14 +139,23 @@ impl RaftNetworkV2<Types> for ReplicaClient {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        tokio::select! {
-            closed = cancel => Err(closed.into()),
-            theirs = snapshot::send(&self.slot, self.target, vote) => Ok(SnapshotResponse::new(theirs.ok_or_else(unanswered)?)),
+        let outcome = tokio::select! {
+            closed = cancel => return Err(closed.into()),
+            outcome = snapshot::send(&self.slot, self.target, vote) => outcome,
+        };
+        match outcome {
+            Ok(theirs) => Ok(SnapshotResponse::new(theirs)),
+            Err(error) => {
+                error.log(format_args!("send a snapshot of group {} to replica {}", self.slot.group, self.target));
+                Err(Unreachable::<Types>::from_string(error.to_string()).into())
+            }
         }
     }
 
     fn backoff(&self) -> Option<Backoff> {
-        let (context, node, while_down) = (self.slot.context.clone(), self.target.node, self.retry_while_down);
+        let context = self.slot.context.clone();
+        let node = self.target.node;
+        let while_down = self.retry_while_down;
         let delays = std::iter::successors(Some(RETRY_MIN), |delay| Some(RETRY_MAX.min(*delay * 2)));
         let adapt = move |delay| match context.peers.link(node) {
             None => while_down,

@@ -62,14 +62,23 @@ struct Sent {
 
 impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
     pub(super) fn new(client: &'a ReplicaClient, input: S) -> Self {
-        let (preparing, in_flight, held, latest) = Default::default();
         let review_at = Instant::now() + REVIEW_PERIOD;
-        Self { client, input: Some(input), preparing, in_flight, held, latest, first: true, review_at }
+        Self {
+            client,
+            input: Some(input),
+            preparing: None,
+            in_flight: VecDeque::new(),
+            held: None,
+            latest: None,
+            first: true,
+            review_at,
+        }
     }
 
     pub(super) async fn next(&mut self) -> Option<Outcome<AppendResult<Types>>> {
         loop {
-            let (waiting, preparing) = (!self.in_flight.is_empty(), self.preparing.is_some());
+            let waiting = !self.in_flight.is_empty();
+            let preparing = self.preparing.is_some();
             let open = self.input.is_some() && !preparing && self.has_room();
             let release_at = self.held.as_ref().map(|&(_, until, _)| until);
             let review_at = self.review_at;
@@ -90,7 +99,9 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
                     None => self.input = None,
                 },
                 () = async { sleep_until(release_at.unwrap_or_else(Instant::now)).await }, if release_at.is_some() => {
-                    self.held.take().into_iter().for_each(|(append, ..)| self.send(append));
+                    if let Some((append, ..)) = self.held.take() {
+                        self.send(append);
+                    }
                 }
                 () = async { sleep_until(review_at).await }, if waiting || preparing => self.review(),
                 else => return None,
@@ -157,7 +168,8 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
 
 /// Gives nothing if the link is down, the follower has no room, or the log no longer has those entries.
 async fn send_entries(client: &ReplicaClient, mut append: Append, first_index: u64, last: LogId) -> Option<Sent> {
-    let (slot, indexes) = (&client.slot, first_index..last.index + 1);
+    let slot = &client.slot;
+    let indexes = first_index..last.index + 1;
     let link = slot.context.peers.link(client.target.node)?;
     let (bytes, bytes_with_bodies) = slot.context.log.inspect(slot.group, |stored| measure(stored, indexes.clone()))?;
     let has_bodies = bytes_with_bodies > 0;
@@ -178,7 +190,8 @@ async fn send_entries(client: &ReplicaClient, mut append: Append, first_index: u
 
 /// The size of some entries, and of those among them that have bodies.
 fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, u64) {
-    let (mut bytes, mut bytes_with_bodies) = (0, 0);
+    let mut bytes = 0;
+    let mut bytes_with_bodies = 0;
     for (entry, location) in stored.entries_in(indexes) {
         bytes += ENTRY_ID_BYTES + location.len as usize;
         if matches!(&entry.content, Content::Block { ids, .. } if !ids.is_empty()) {

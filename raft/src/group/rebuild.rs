@@ -22,20 +22,23 @@ use crate::{NodeId, ReplicaId};
 const ASK_LIMIT: Duration = Duration::from_secs(5);
 
 /// Puts an empty replica in place of a condemned one, once the group has taken it in.
-pub(super) async fn replace(slot: &Arc<ReplicaSlot>) -> Option<()> {
+pub(super) async fn replace(slot: &Arc<ReplicaSlot>) -> bool {
     let log = &slot.context.log;
     slot.stop_replica().await;
     // A name that was chosen before the disk went back in time may have been used since.
     let is_stale = |name: &ReplicaId| {
         slot.context.restores.is_unverified(slot.group) && !slot.context.identity.is_of_this_boot(*name)
     };
-    let chosen = log.inspect(slot.group, |stored| stored.successor)?.filter(|name| !is_stale(name));
+    let Some(stored_successor) = log.inspect(slot.group, |stored| stored.successor) else { return false };
+    let chosen = stored_successor.filter(|name| !is_stale(name));
     let successor = chosen.unwrap_or_else(|| slot.context.identity.new_incarnation());
     if chosen.is_none() {
         log.add(slot.group, Change::MarkForRebuild(successor), Bytes::new());
-        log.flush().await.ok()?;
+        if log.flush().await.is_err() {
+            return false;
+        }
     }
-    rejoin_as(slot, successor).await.then_some(())
+    rejoin_as(slot, successor).await
 }
 
 /// Puts an empty replica in place of this one if the group takes its name in, and tells whether it has.
@@ -67,8 +70,9 @@ pub(super) async fn request_rejoin(slot: &ReplicaSlot, successor: ReplicaId) -> 
 }
 
 /// Asks to be taken in, unless the entries applied here show that the replica is in for the present aim.
-pub(super) async fn ensure_membership(replica: &Replica) -> Option<()> {
-    let (slot, me) = (&replica.slot, replica.id);
+pub(super) async fn ensure_membership(replica: &Replica) {
+    let slot = &replica.slot;
+    let me = replica.id;
     let target = slot.target();
     let is_targeted = target.nodes.contains(&me.node);
     let is_verified = !slot.context.restores.is_unverified(slot.group);
@@ -83,11 +87,13 @@ pub(super) async fn ensure_membership(replica: &Replica) -> Option<()> {
             }
         }
         if (is_in && (state.members.epoch >= target.epoch || !is_targeted)) || replica.is_established_leader() {
-            return None;
+            return;
         }
     }
-    let blank = slot.context.log.inspect(slot.group, |stored| stored.vote.is_none() && stored.staged.is_empty())?;
-    if ask_all(slot, Rejoin { incarnation: me.incarnation, blank }).await?.member {
+    let blank = slot.context.log.inspect(slot.group, |stored| stored.vote.is_none() && stored.staged.is_empty());
+    let Some(blank) = blank else { return };
+    let Some(answer) = ask_all(slot, Rejoin { incarnation: me.incarnation, blank }).await else { return };
+    if answer.member {
         let mut state = slot.state.lock();
         if state.phase == ReplicaPhase::Joining {
             state.phase = ReplicaPhase::Learning;
@@ -95,7 +101,6 @@ pub(super) async fn ensure_membership(replica: &Replica) -> Option<()> {
     } else {
         slot.mark_for_rebuild(false);
     }
-    Some(())
 }
 
 /// The group may have moved anywhere, so every node is asked. Only the leader answers, but the others need to hear too
@@ -131,13 +136,14 @@ pub(crate) async fn answer_rejoin(
     if !replica.is_established_leader() {
         leadership::check_leader(replica);
     }
-    let (guard, target) = (MemberChangeGuard::take(replica).await?, replica.slot.target());
+    let guard = MemberChangeGuard::take(replica).await.ok()?;
+    let target = replica.slot.target();
     match guard.members.on(node) {
         Some(member) if member == newcomer => return Some(Rejoined { member: true }),
         Some(later) if later > newcomer => return None,
         None if target.epoch < guard.members.epoch || !target.nodes.contains(&node) => return None,
-        _ if blank => guard.commit(guard.members.with_learner(newcomer)).await?,
-        _ => guard.verify().await?,
+        _ if blank => guard.commit(guard.members.with_learner(newcomer)).await.ok()?,
+        _ => guard.verify().await.ok()?,
     }
     Some(Rejoined { member: blank })
 }

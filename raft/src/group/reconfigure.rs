@@ -22,16 +22,19 @@ const PAUSE_MAX: Duration = Duration::from_secs(1);
 const CHANGE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) async fn run(slot: Arc<ReplicaSlot>) {
-    let (mut lifecycle_lock, mut status) = (Some(slot.lifecycle_lock.lock().await), slot.status.subscribe());
+    let mut lifecycle_lock = Some(slot.lifecycle_lock.lock().await);
+    let mut status = slot.status.subscribe();
     let rounds = async {
-        let (mut pause, mut mark, mut missed) = (PAUSE_MIN, None, None);
+        let mut pause = PAUSE_MIN;
+        let mut mark = None;
+        let mut missing_token = None;
         let began = Instant::now();
         while !slot.finish_reconfiguring(&mut lifecycle_lock) {
             if slot.is_missing_voter() {
-                missed.get_or_insert_with(|| slot.context.health.missing_voters.token());
+                missing_token.get_or_insert_with(|| slot.context.health.missing_voters.token());
             }
             if slot.phase() == ReplicaPhase::NeedsRebuild {
-                if rebuild::replace(&slot).await.is_some() {
+                if rebuild::replace(&slot).await {
                     pause = PAUSE_MIN;
                 }
                 status.mark_unchanged();
@@ -44,33 +47,59 @@ pub(super) async fn run(slot: Arc<ReplicaSlot>) {
                     step_towards_target(&replica, &mut mark).await;
                 }
             }
-            missed.take_if(|_| !slot.is_missing_voter());
-            let news = timeout(pause, status.changed()).await.is_ok();
-            pause = if news { PAUSE_MIN } else { PAUSE_MAX.min(pause * 2) };
+            if !slot.is_missing_voter() {
+                drop(missing_token.take());
+            }
+            let has_changed = timeout(pause, status.changed()).await.is_ok();
+            pause = if has_changed { PAUSE_MIN } else { PAUSE_MAX.min(pause * 2) };
         }
     };
     slot.removed.run_until_cancelled(rounds).await;
 }
 
-/// Takes one step towards the aim. A member has caught up if it holds all that the leader held a round ago, at `mark`.
-async fn step_towards_target(replica: &Arc<Replica>, mark: &mut Option<u64>) -> Option<()> {
-    let (slot, earlier) = (&replica.slot, mark.take());
-    let guard = MemberChangeGuard::take(replica).await?;
+/// On the leader, takes one step towards the target members. A step that fails is planned again in the next round.
+///
+/// A member has caught up if it holds all that the leader held a round ago. `mark` carries that index between rounds.
+async fn step_towards_target(replica: &Arc<Replica>, mark: &mut Option<u64>) {
+    let slot = &replica.slot;
+    let peers = &slot.context.peers;
+    let earlier = mark.take();
+    let Ok(guard) = MemberChangeGuard::take(replica).await else { return };
     *mark = replica.last_index();
     let followers = replica.followers().into_iter().filter(|&(_, matched)| matched >= earlier.or(*mark));
-    let current = followers.map(|(id, _)| id).filter(|id| slot.context.peers.with_view(|view| view.is_up(id.node)));
-    let (target, current) = (slot.target(), current.chain([replica.id]).collect());
-    let down =
-        slot.context.peers.with_view(|view| guard.members.all().filter(|member| !view.is_up(member.node)).collect());
+    let current = followers.map(|(id, _)| id).filter(|id| peers.with_view(|view| view.is_up(id.node)));
+    let target = slot.target();
+    let current = current.chain([replica.id]).collect();
+    let down = peers.with_view(|view| guard.members.all().filter(|member| !view.is_up(member.node)).collect());
     let keeps_all = slot.group == GroupId::ROOT;
     let planner = MemberPlanner { leader: replica.id, target: &target, current: &current, down: &down, keeps_all };
-    match planner.next_step(&guard.members)? {
-        MemberStep::Change(next) => guard.commit(next).await,
-        MemberStep::TransferLeadership => {
-            drop(guard);
-            leadership::transfer_leadership(replica, &target.nodes).await.then_some(())
+    match planner.next_step(&guard.members) {
+        Some(MemberStep::Change(next)) => {
+            if let Err(error) = guard.commit(next).await {
+                tracing::debug!("cannot change the members of group {}: {error}", slot.group);
+            }
         }
+        Some(MemberStep::TransferLeadership) => {
+            drop(guard);
+            leadership::transfer_leadership(replica, &target.nodes).await;
+        }
+        None => {}
     }
+}
+
+/// Why a group's members were not changed.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum MemberChangeError {
+    #[error("this node does not lead the group")]
+    NotLeader,
+    #[error("the node is no member")]
+    NoSuchMember,
+    #[error("too few voters are up, before or after the change")]
+    NoQuorum,
+    #[error("the change was not committed in time, and may still be")]
+    TimedOut,
+    #[error("the change was refused: {0}")]
+    Refused(String),
 }
 
 /// A leader's sole right to change its group's members.
@@ -79,38 +108,53 @@ pub(crate) struct MemberChangeGuard<'a> {
     /// They are committed.
     pub(crate) members: Members,
     since: Option<LogId>,
-    _alone: MutexGuard<'a, ()>,
+    _change_lock: MutexGuard<'a, ()>,
 }
 
 impl<'a> MemberChangeGuard<'a> {
-    pub(crate) async fn take(replica: &'a Replica) -> Option<Self> {
-        replica.is_established_leader().then_some(())?;
-        let alone =
-            timeout(CHANGE_LIMIT, replica.change_lock.lock()).await.ok().filter(|_| replica.is_established_leader())?;
+    pub(crate) async fn take(replica: &'a Replica) -> Result<Self, MemberChangeError> {
+        if !replica.is_established_leader() {
+            return Err(MemberChangeError::NotLeader);
+        }
+        let change_lock =
+            timeout(CHANGE_LIMIT, replica.change_lock.lock()).await.or(Err(MemberChangeError::TimedOut))?;
+        if !replica.is_established_leader() {
+            return Err(MemberChangeError::NotLeader);
+        }
         let state = replica.slot.state.lock();
-        Some(Self { replica, members: state.members.clone(), since: state.members_since, _alone: alone })
+        Ok(Self { replica, members: state.members.clone(), since: state.members_since, _change_lock: change_lock })
     }
 
     /// Commits and applies one change, unless too few of the voters before or after it answer, or another change has
     /// come between. A change of the epoch must change nothing else.
-    pub(crate) async fn commit(&self, next: Members) -> Option<()> {
-        let (raft, peers) = (&self.replica.raft, &self.replica.slot.context.peers);
+    pub(crate) async fn commit(&self, next: Members) -> Result<(), MemberChangeError> {
+        let raft = &self.replica.raft;
+        let peers = &self.replica.slot.context.peers;
         let can_commit =
             |members: &Members| peers.with_view(|view| members.have_quorum(|voter| view.is_up(voter.node)));
-        (can_commit(&self.members) && can_commit(&next)).then_some(())?;
+        if !can_commit(&self.members) || !can_commit(&next) {
+            return Err(MemberChangeError::NoQuorum);
+        }
         let unchanged = [Precondition::LastMembershipLogId { last_membership_log_id: self.since }];
         let change = async {
             if next.epoch == self.members.epoch {
-                return raft.append_membership(next.into(), EntryPayload::Blank, unchanged).await.is_ok();
+                return raft
+                    .append_membership(next.into(), EntryPayload::Blank, unchanged)
+                    .await
+                    .map(drop)
+                    .map_err(|error| error.to_string());
             }
             let stamped: BTreeMap<_, _> = next.all().map(|member| (member, next.epoch)).collect();
-            raft.change_membership_if(ChangeMembers::SetNodes(stamped), false, unchanged).await.is_ok()
+            raft.change_membership_if(ChangeMembers::SetNodes(stamped), false, unchanged)
+                .await
+                .map(drop)
+                .map_err(|error| error.to_string())
         };
-        timeout(CHANGE_LIMIT, change).await.ok()?.then_some(())
+        timeout(CHANGE_LIMIT, change).await.or(Err(MemberChangeError::TimedOut))?.map_err(MemberChangeError::Refused)
     }
 
     /// Makes sure that no later leader or change has made [`Self::members`] stale.
-    pub(super) async fn verify(&self) -> Option<()> {
+    pub(super) async fn verify(&self) -> Result<(), MemberChangeError> {
         self.commit(self.members.clone()).await
     }
 }

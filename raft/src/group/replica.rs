@@ -65,9 +65,11 @@ pub(crate) struct Replica {
 impl Replica {
     /// Starts the replica that the log holds for this seat.
     pub(super) async fn start(slot: &Arc<ReplicaSlot>) -> io::Result<Arc<Self>> {
-        let (context, group, store) = (&slot.context, slot.group, Store::new(slot));
+        let context = &slot.context;
+        let group = slot.group;
+        let store = Store::new(slot);
         let (id, vote) = store.inspect(|stored| (stored.replica, stored.vote.map(Vote::from)))?;
-        let id = id.expect("a local group has no seat");
+        let id = id.expect("a local group has no slot");
         // No leadership outlives a restart.
         let resigned = vote.is_some_and(|vote| vote.leader_id.node_id == id);
         slot.status.send_replace(LeaderStatus { vote, resigned, ..LeaderStatus::default() });

@@ -95,28 +95,34 @@ impl ReplicaSlot {
         initial_members: &[NodeId],
         machine: Box<dyn Machine>,
     ) -> Arc<Self> {
-        let (status, transfers, adapters, keep_loaded, lifecycle_lock, removed) = Default::default();
-        let (damaged, members, members_since, is_reconfiguring) = Default::default();
         let phase = if context.restores.is_unverified(group) { ReplicaPhase::Restored } else { ReplicaPhase::Joining };
         let target = TargetMembers { epoch: 0, nodes: initial_members.to_vec() };
-        let state =
-            Mutex::new(State { phase, damaged, log_floor: None, target, members, members_since, is_reconfiguring });
-        let (context, applier) = (context.clone(), Applier::new(machine));
+        let state = Mutex::new(State {
+            phase,
+            damaged: false,
+            log_floor: None,
+            target,
+            members: Members::default(),
+            members_since: None,
+            is_reconfiguring: false,
+        });
+        let context = context.clone();
+        let applier = Applier::new(machine);
         // Only a tracker that is closed can be waited for. It still hands out tokens.
         let vote_requests = TaskTracker::new();
         vote_requests.close();
         Arc::new(Self {
             context,
             group,
-            status,
+            status: watch::Sender::default(),
             applier,
             state,
-            transfers,
-            adapters,
-            keep_loaded,
+            transfers: Mutex::default(),
+            adapters: TaskTracker::new(),
+            keep_loaded: TaskTracker::new(),
             vote_requests,
-            lifecycle_lock,
-            removed,
+            lifecycle_lock: tokio::sync::Mutex::default(),
+            removed: CancellationToken::new(),
         })
     }
 
@@ -137,7 +143,7 @@ impl ReplicaSlot {
         if slot.phase() != ReplicaPhase::NeedsRebuild {
             // Entry 0 is the same wherever it is, so a new group need not wait to apply it.
             slot.state.lock().members =
-                context.log.inspect(group, |it| it.members_before(1)).flatten().unwrap_or_default();
+                context.log.inspect(group, |stored| stored.members_before(1)).flatten().unwrap_or_default();
             match Replica::start(&slot).await {
                 Ok(replica) => slot.update_state(|state| {
                     if state.phase == ReplicaPhase::Joining && state.members.has(replica.id) {
@@ -154,7 +160,8 @@ impl ReplicaSlot {
     }
 
     fn initial_state(&self, initial_members: &[NodeId]) -> InitialState {
-        let (first, is_root) = (ReplicaId::from(self.context.id), self.group == GroupId::ROOT);
+        let first = ReplicaId::from(self.context.id);
+        let is_root = self.group == GroupId::ROOT;
         if self.context.identity.lock().may_have_forgotten(self.group) {
             self.state.lock().damaged = true;
             return InitialState::Empty(self.context.identity.new_incarnation());
@@ -200,7 +207,10 @@ impl ReplicaSlot {
     pub(super) fn set_target(self: &Arc<Self>, target: TargetMembers) {
         if target.epoch > self.state.lock().target.epoch {
             self.update_state(|state| {
-                state.target = std::cmp::max_by_key(target, std::mem::take(&mut state.target), |target| target.epoch);
+                // The lock was released meanwhile, so a newer target may have been set.
+                if target.epoch > state.target.epoch {
+                    state.target = target;
+                }
             });
         }
     }
@@ -219,7 +229,10 @@ impl ReplicaSlot {
         if self.group == GroupId::ROOT {
             self.context.follow_root(&members, since.map_or(0, |since| since.index));
         }
-        self.update_state(|state| (state.members, state.members_since) = (members, since));
+        self.update_state(|state| {
+            state.members = members;
+            state.members_since = since;
+        });
         self.schedule_election_check();
     }
 
@@ -286,7 +299,10 @@ impl ReplicaSlot {
     }
 
     pub(super) fn mark_for_rebuild(self: &Arc<Self>, damaged: bool) {
-        self.update_state(|state| (state.phase, state.damaged) = (ReplicaPhase::NeedsRebuild, damaged));
+        self.update_state(|state| {
+            state.phase = ReplicaPhase::NeedsRebuild;
+            state.damaged = damaged;
+        });
     }
 
     /// Stops the replica for good.

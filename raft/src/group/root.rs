@@ -1,5 +1,7 @@
 //! What the root group does that no other group does: it decides the cluster's members, and renews the lease.
 
+use std::collections::BTreeSet;
+
 use warren_proto::peer::Applied;
 
 use super::{GroupContext, ReplicaPhase};
@@ -16,10 +18,14 @@ impl GroupContext {
     /// The root group is about to count as applied up to these members, which the entry at `index` lists.
     pub(crate) fn follow_root(&self, members: &Members, index: u64) {
         self.peers.change_membership(|membership| {
-            membership.follow(index, members.all().map(|it| (it.node, members.votes(it))));
+            membership.follow(index, members.all().map(|member| (member.node, members.votes(member))));
         });
         // Nobody waits for a node that is no member, so it must hold no lease.
-        let voters = members.voters().map(|voter| voter.node).filter(|_| members.on(self.id).is_some()).collect();
+        let voters = if members.on(self.id).is_some() {
+            members.voters().map(|voter| voter.node).collect()
+        } else {
+            BTreeSet::new()
+        };
         self.lease.send_modify(|lease| lease.set_voters(voters, index));
     }
 

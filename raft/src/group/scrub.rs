@@ -49,13 +49,15 @@ async fn check(context: &GroupContext, group: GroupId, slot: Option<&ReplicaSlot
     if let Some(pinned) = log.pin(group) {
         pace(pinned.state().await?.len()).await;
     }
-    let (mut next, end) = (0, log.inspect(group, GroupIndex::last_entry).flatten().map_or(0, |it| it.index + 1));
+    let mut next = 0;
+    let end = log.inspect(group, GroupIndex::last_entry).flatten().map_or(0, |last| last.index + 1);
     while let Some((last, _)) = log.entries(group, next..end, BlockPart::Head, BATCH_BYTES as usize).await?.pop() {
         next = last.id.index + 1;
         pace(0).await;
     }
     let end = slot.map_or(u64::MAX, |slot| slot.applier.next_body());
-    let (mut reader, mut next) = (Reader::new(log.clone(), group), 0);
+    let mut reader = Reader::new(log.clone(), group);
+    let mut next = 0;
     while let Some(block) = log.inspect(group, |stored| stored.spans.blocks_from(next).next()).flatten()
         && block.ids.start < end
     {

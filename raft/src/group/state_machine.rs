@@ -151,10 +151,9 @@ impl RaftSnapshotBuilder<Types> for Builder {
             let (checkpoint, state) = tokio::task::spawn_blocking(encode).await?;
             meta = (&checkpoint).into();
             self.store.slot.applier.checkpointed(&state);
-            if self
-                .store
-                .inspect(|stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != checkpoint.last))?
-            {
+            if self.store.inspect(|stored| {
+                stored.checkpoint.as_ref().is_none_or(|(current, _)| current.last != checkpoint.last)
+            })? {
                 self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
                 tracing::debug!(group = %self.store.slot.group, "took a checkpoint");
             }

@@ -55,7 +55,8 @@ impl RaftLogReader<Types> for Store {
     /// the real ones once the link has room for them. To wait for room here would hold up the whole replica.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let list = |index: &GroupIndex| {
-            let (mut entries, mut bytes) = (Vec::new(), 0);
+            let mut entries = Vec::new();
+            let mut bytes = 0;
             for (entry, location) in index.entries_in(start..end) {
                 bytes += location.len as usize;
                 if bytes > READ_BYTES_MAX && !entries.is_empty() {

@@ -36,14 +36,17 @@ impl Group {
     /// `None` while this replica has anything to finish. A leader has until all that can follow it have caught up.
     pub fn idle_state(&self) -> Option<IdleReplica> {
         let slot = self.slot().filter(|slot| slot.is_quiescent())?;
-        let (context, replica) = (&slot.context, slot.replica()?);
-        let (leader, last) = (leadership::working_leader(&replica)?, context.log.inspect(slot.group, all_committed)??);
+        let context = &slot.context;
+        let replica = slot.replica()?;
+        let leader = leadership::working_leader(&replica)?;
+        let last = context.log.inspect(slot.group, all_committed)??;
         let is_applied = replica.raft.data_metrics().borrow_watched().last_applied == Some(last.into());
         let is_changing = replica.snapshot_lock.try_lock().is_err() || replica.change_lock.try_lock().is_err();
         let is_unfit = |node: &NodeId| !context.peers.with_view(|view| view.is_fit(*node));
         let behind: Vec<_> = slot.other_nodes().into_iter().filter(is_unfit).collect();
-        let is_served =
-            |&(it, matched): &(ReplicaId, Option<u64>)| matched == Some(last.index) || behind.contains(&it.node);
+        let is_served = |&(follower, matched): &(ReplicaId, Option<u64>)| {
+            matched == Some(last.index) || behind.contains(&follower.node)
+        };
         let has_led =
             leader != context.id || (replica.is_established_leader() && replica.followers().iter().all(is_served));
         (is_applied && has_led && !is_changing).then_some(IdleReplica { leader, behind, last })
@@ -63,7 +66,8 @@ impl Group {
     /// this returns false, and the caller must open it again.
     pub async fn unload(self, idle: &IdleReplica, summary: Vec<u8>) -> bool {
         let Some(slot) = self.slot() else { return false };
-        let (log, group) = (&slot.context.log, slot.group);
+        let log = &slot.context.log;
+        let group = slot.group;
         self.stop().await;
         if slot.phase() != ReplicaPhase::Ready || log.inspect(group, all_committed) != Some(Some(idle.last)) {
             return false;
@@ -88,16 +92,21 @@ fn all_committed(stored: &GroupIndex) -> Option<EntryId> {
 
 /// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk. Its
 /// state is light, so encoding it is quicker than handing it to another thread.
-fn compact(slot: &ReplicaSlot, last: EntryId) -> Option<()> {
-    let (log, group) = (&slot.context.log, slot.group);
-    if log.inspect(group, |stored| stored.checkpoint.as_ref().is_none_or(|(it, _)| it.last != last))? {
+fn compact(slot: &ReplicaSlot, last: EntryId) {
+    let log = &slot.context.log;
+    let group = slot.group;
+    let lacks_checkpoint =
+        |stored: &GroupIndex| stored.checkpoint.as_ref().is_none_or(|(checkpoint, _)| checkpoint.last != last);
+    if log.inspect(group, lacks_checkpoint) == Some(true) {
         let position = {
             let state = slot.state.lock();
-            let (members, members_since) = (state.members.clone(), state.members_since.map(Into::into));
-            Checkpoint { last, members, members_since, ..Checkpoint::default() }
+            let members_since = state.members_since.map(Into::into);
+            Checkpoint { last, members: state.members.clone(), members_since, ..Checkpoint::default() }
         };
         let (checkpoint, state) = slot.applier.freeze(position)();
         log.add(group, Change::Checkpoint(Arc::new(checkpoint)), state);
     }
-    log.inspect(group, |stored| stored.purged != Some(last))?.then(|| log.add(group, Change::Purge(last), Bytes::new()))
+    if log.inspect(group, |stored| stored.purged != Some(last)) == Some(true) {
+        log.add(group, Change::Purge(last), Bytes::new());
+    }
 }

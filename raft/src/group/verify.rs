@@ -46,7 +46,8 @@ fn goal(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]) 
     let is_electable = |answer: &LogSummary| answer.replica.is_some_and(|replica| answer.members.votes(replica));
     let best = answers.values().max_by_key(|answer| (is_electable(answer), answer.last))?;
     // The group may have moved on to nodes that this log does not list, if a voter has left it or none other was needed.
-    let has_shown_its_log = |voter: ReplicaId| answers.get(&voter.node).is_some_and(|it| it.replica == Some(voter));
+    let has_shown_its_log =
+        |voter: ReplicaId| answers.get(&voter.node).is_some_and(|answer| answer.replica == Some(voter));
     let others: Vec<_> = best.members.voters().filter(|voter| voter.node != me).collect();
     let all_voters_have_answered = !others.is_empty() && others.into_iter().all(has_shown_its_log);
     if !all_voters_have_answered && !cluster.iter().all(|node| answers.contains_key(node)) {
@@ -208,7 +209,7 @@ mod tests {
     }
 
     #[test]
-    fn it_waits_for_every_voter_and_then_aims_at_the_best_log() {
+    fn the_goal_is_the_best_log_once_every_voter_has_answered() {
         let voters = [name(1, 0), name(2, 0), name(3, 0)];
         let answers = [log(voters[0], 1, 10, voters), log(voters[1], 1, 30, voters), log(voters[2], 2, 20, voters)];
         assert_eq!(decide(&answers[..2]), None);
@@ -220,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn it_waits_for_the_voters_of_the_best_log_and_takes_the_name_that_they_know() {
+    fn the_goal_needs_the_voters_of_the_best_log_and_has_the_replica_id_that_they_know() {
         let before = [name(1, 0), name(2, 0), name(3, 0)];
         let after = [name(1, 7), name(2, 0), name(4, 5)];
         let answers = [
@@ -234,7 +235,7 @@ mod tests {
     }
 
     #[test]
-    fn it_does_not_wait_for_entries_that_only_a_learner_has() {
+    fn the_goal_leaves_out_entries_that_only_a_learner_has() {
         let voters = [name(1, 0), name(2, 0), name(3, 0)];
         let mut answers = voters.map(|voter| log(voter, 1, 10, voters)).to_vec();
         answers.push(log(name(4, 0), 1, 20, voters));
@@ -242,7 +243,7 @@ mod tests {
     }
 
     #[test]
-    fn it_waits_for_the_whole_cluster_if_a_voter_has_no_replica() {
+    fn the_goal_needs_the_whole_cluster_if_a_voter_has_no_replica() {
         let voters = [name(1, 0), name(2, 0), name(3, 0)];
         let mut answers = vec![log(voters[0], 1, 10, voters)];
         for node in 2..=5 {

@@ -170,7 +170,8 @@ impl Wire for VoteRequest<Types> {
     }
 
     fn read(form: Self::Form) -> Option<Self> {
-        let (vote, last_log_id) = (Wire::read(form.vote?)?, Wire::read(form.last)?);
+        let vote = Wire::read(form.vote?)?;
+        let last_log_id = Wire::read(form.last)?;
         Some(Self { vote, last_log_id, leadership_transfer_from: Wire::read(form.transfer_from)? })
     }
 }
@@ -179,7 +180,8 @@ impl Wire for VoteResponse<Types> {
     type Form = reply::Kind;
 
     fn write(self) -> Self::Form {
-        let (vote, last) = (Some(self.vote.write()), self.last_log_id.write());
+        let vote = Some(self.vote.write());
+        let last = self.last_log_id.write();
         reply::Kind::VoteReply(wire::VoteReply { vote, granted: self.vote_granted, last })
     }
 
@@ -193,7 +195,8 @@ impl Wire for TransferLeaderRequest<Types> {
     type Form = wire::Transfer;
 
     fn write(self) -> Self::Form {
-        let (from, to) = (Some(self.from_leader().write()), Some(self.to_node_id().write()));
+        let from = Some(self.from_leader().write());
+        let to = Some(self.to_node_id().write());
         wire::Transfer { from, to, last: self.last_log_id().copied().write() }
     }
 

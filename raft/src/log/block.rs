@@ -108,12 +108,15 @@ impl Block {
     /// Takes a block that may stop after its head.
     pub(crate) fn parse_head(bytes: Bytes) -> Option<Self> {
         let mut fixed = bytes.get(..FIXED_BYTES)?;
-        let (first, count) = (fixed.get_u64_le(), fixed.get_u32_le());
+        let first = fixed.get_u64_le();
+        let count = fixed.get_u32_le();
         first.checked_add(1 << 32)?;
         let head_len = Self::announced_head_len(&bytes)?;
         let (checked, crc) = bytes.get(..head_len)?.split_last_chunk()?;
-        let intact = crc32fast::hash(checked) == u32::from_le_bytes(*crc);
-        let block = intact.then_some(Self { bytes, first, count: count as usize, head_len })?;
+        if crc32fast::hash(checked) != u32::from_le_bytes(*crc) {
+            return None;
+        }
+        let block = Self { bytes, first, count: count as usize, head_len };
         (block.rows().is_sorted_by(|a, b| a.0 < b.0) && fit_a_block(&block.ids())).then_some(block)
     }
 
@@ -199,7 +202,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flipped_bit_spoils_the_head_or_exactly_one_body() {
+    fn a_flipped_bit_damages_the_head_or_exactly_one_body() {
         let whole = Block::entry(7, b"command", vec!["one".into(), "".into(), "three".into()]);
         assert_eq!((whole.command(), whole.ids()), (b"command".as_slice(), 7..10));
         for bit in 0..whole.whole_len() * 8 {

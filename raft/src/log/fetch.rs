@@ -32,8 +32,10 @@ impl Pinned {
     pub(crate) async fn state(&self) -> Result<Bytes, StorageError> {
         let state = self.log.fetch(&[self.location]).await?.and_then(|mut data| data.pop());
         let state = state.ok_or_else(|| io::Error::new(NotFound, "the group has been removed"))?;
-        let intact = crc32fast::hash(&state) == self.checkpoint.state_crc;
-        intact.then_some(state).ok_or_else(|| damage_error(self.group, "the checkpoint", self.location))
+        if crc32fast::hash(&state) != self.checkpoint.state_crc {
+            return Err(damage_error(self.group, "the checkpoint", self.location));
+        }
+        Ok(state)
     }
 }
 
@@ -56,7 +58,9 @@ impl Log {
         bytes_max: usize,
     ) -> Result<Vec<(Entry, Option<Block>)>, StorageError> {
         loop {
-            let (mut entries, mut locations, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut entries = Vec::new();
+            let mut locations = Vec::new();
+            let mut bytes = 0;
             self.inspect(group, |index| {
                 for (entry, location) in index.entries_in(indexes.clone()) {
                     if let Content::Block { head_len, .. } = entry.content {
@@ -71,15 +75,18 @@ impl Log {
                 }
             });
             // A body that has gone bad on this disk must not become the copy that others keep.
-            let cold = self.recent(&locations).contains(&None);
-            let sound = |block: &Block| !cold || block.bodies(|_| true).all(|body| body.intact().is_some());
+            let is_cold = self.recent(&locations).contains(&None);
+            let is_intact = |block: &Block| !is_cold || block.bodies(|_| true).all(|body| body.intact().is_some());
             let Some(data) = self.fetch(&locations).await? else { continue };
             let mut data = data.into_iter().zip(locations);
             let with_block = |entry: Entry| {
                 let Content::Block { .. } = entry.content else { return Ok((entry, None)) };
                 let (bytes, location) = data.next().expect("each block was read");
-                let block =
-                    if part == BlockPart::Head { Block::parse_head(bytes) } else { Block::parse(bytes).filter(sound) };
+                let block = if part == BlockPart::Head {
+                    Block::parse_head(bytes)
+                } else {
+                    Block::parse(bytes).filter(is_intact)
+                };
                 // A disk can put an intact block in the wrong place.
                 let block = block.filter(|block| Content::of(block) == entry.content);
                 Ok((entry, Some(block.ok_or_else(|| damage_error(group, "an entry", location))?)))
@@ -99,7 +106,8 @@ impl Log {
         if let Some(data) = self.recent(locations).into_iter().collect() {
             return Ok(Some(data));
         }
-        let (log, locations) = (self.clone(), locations.to_vec());
+        let log = self.clone();
+        let locations = locations.to_vec();
         tokio::task::spawn_blocking(move || log.fetch_blocking(&locations)).await?
     }
 
@@ -125,19 +133,27 @@ impl Log {
             Err(error) if matches!(error.kind(), NotFound | UnexpectedEof | InvalidData) => Ok(Bytes::new()),
             read => read,
         };
-        let (recent, mut cold_segments) = (self.recent(locations), Vec::new());
+        let recent = self.recent(locations);
+        let mut cold_segments = Vec::new();
         let data = locations.iter().zip(recent).map(|(location, recent)| {
-            cold_segments.extend(recent.is_none().then_some(location.segment));
-            recent.map_or_else(|| read(location), Ok)
+            if let Some(bytes) = recent {
+                return Ok(bytes);
+            }
+            cold_segments.push(location.segment);
+            read(location)
         });
         let data: io::Result<_> = data.collect();
         // A segment that was reused during the read gave somebody else's bytes, or an error.
         cold_segments.dedup();
-        cold_segments.into_iter().all(|segment| self.0.segments.exists(segment)).then_some(data).transpose()
+        if !cold_segments.into_iter().all(|segment| self.0.segments.exists(segment)) {
+            return Ok(None);
+        }
+        data.map(Some)
     }
 }
 
 pub(crate) fn damage_error(group: GroupId, what: &str, location: Location) -> StorageError {
-    let (file, offset) = (name(location.segment), location.offset);
+    let file = name(location.segment);
+    let offset = location.offset;
     StorageError::Damaged(format!("{what} of group {group} fails its checksum, at byte {offset} of {file}"))
 }

@@ -91,13 +91,16 @@ pub(crate) struct Header {
 impl Header {
     pub(crate) fn parse(salt: u64, segment: u32, offset: u32, bytes: &[u8]) -> Option<Self> {
         let (mut fields, crc) = bytes.get(..HEADER_BYTES as usize)?.split_last_chunk()?;
-        let header = (salted_crc(salt, segment, offset, fields) == u32::from_le_bytes(*crc)).then(|| Self {
+        if salted_crc(salt, segment, offset, fields) != u32::from_le_bytes(*crc) {
+            return None;
+        }
+        let header = Self {
             position: Position { segment, offset, sequence: fields.get_u64_le() },
             data_len: fields.get_u32_le(),
             directory_len: fields.get_u32_le(),
             data_crc: fields.get_u32_le(),
             directory_crc: fields.get_u32_le(),
-        })?;
+        };
         // It must end where an offset can reach.
         [header.data_len, header.directory_len, HEADER_BYTES + ALIGNMENT]
             .into_iter()
@@ -118,10 +121,13 @@ impl Header {
         if crc32fast::hash(directory) != self.directory_crc {
             return None;
         }
-        let (mut records, mut data_offset) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut data_offset = 0;
         while !directory.is_empty() {
             let (record, rest) = postcard::take_from_bytes::<Record>(directory).ok()?;
-            (record.change.is_valid() && record.data_len <= self.data_len - data_offset).then_some(())?;
+            if !record.change.is_valid() || record.data_len > self.data_len - data_offset {
+                return None;
+            }
             let location = self.position.location(data_offset, record.data_len);
             data_offset += record.data_len;
             records.push((record, location));

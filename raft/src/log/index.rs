@@ -50,10 +50,16 @@ impl Index {
     pub(crate) fn apply(&mut self, group: GroupId, change: Change, location: Location) {
         match change {
             Change::Create(initial_state) => {
-                drop(self.groups.insert(group, Arc::new(GroupIndex::from_initial_state(initial_state))));
+                self.groups.insert(group, Arc::new(GroupIndex::from_initial_state(initial_state)));
             }
-            Change::Drop => drop(self.groups.remove(&group)),
-            change => drop(self.group_mut(group).map(|group| group.apply(change, location))),
+            Change::Drop => {
+                self.groups.remove(&group);
+            }
+            change => {
+                if let Some(group) = self.group_mut(group) {
+                    group.apply(change, location);
+                }
+            }
         }
     }
 
@@ -102,8 +108,16 @@ impl GroupIndex {
             Change::Bodies(ids) => self.spans.insert(StoredBlock { ids, location }),
             Change::Stage { index, ids } => self.stage(index, StoredBlock { ids, location }),
             Change::MoveEntry(index) => self.move_entry(index, location),
-            Change::MoveStaged(first) => _ = self.staged_at(first).map(|at| self.staged[at].location = location),
-            Change::MoveCheckpoint => self.checkpoint.iter_mut().for_each(|(_, old)| *old = location),
+            Change::MoveStaged(first) => {
+                if let Some(at) = self.staged_at(first) {
+                    self.staged[at].location = location;
+                }
+            }
+            Change::MoveCheckpoint => {
+                if let Some((_, old)) = &mut self.checkpoint {
+                    *old = location;
+                }
+            }
         }
     }
 
@@ -204,12 +218,12 @@ impl GroupIndex {
 
     /// Tells whether that can have made garbage, which the current checkpoint's pin never does.
     pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>, location: Location) -> bool {
-        let is_it = |pin: &(Arc<Checkpoint>, Location)| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == location;
-        let Some(at) = self.pins.iter().position(is_it) else { return false };
+        let is_this_pin = |pin: &(Arc<Checkpoint>, Location)| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == location;
+        let Some(at) = self.pins.iter().position(is_this_pin) else { return false };
         self.pins.remove(at);
         self.pins.shrink_to_fit();
         self.forget_dead_bodies();
-        !self.checkpoint.as_ref().is_some_and(is_it)
+        !self.checkpoint.as_ref().is_some_and(is_this_pin)
     }
 
     /// The checkpoint that decides which bodies are kept. An older one keeps all that a newer one does.

@@ -80,7 +80,9 @@ impl LiveBodies {
     pub(crate) fn batches(&self, first: u64, bytes_max: u64) -> impl Iterator<Item = Vec<u64>> {
         let mut runs = self.runs[self.runs.partition_point(|run| run.end() <= first)..].iter().peekable();
         std::iter::from_fn(move || {
-            let (mut ids, mut bytes, reach) = (Vec::new(), 0, runs.peek()?.first + u64::from(u32::MAX));
+            let mut ids = Vec::new();
+            let mut bytes = 0;
+            let reach = runs.peek()?.first + u64::from(u32::MAX);
             while let Some(run) = runs.next_if(|run| bytes < bytes_max && run.end() < reach) {
                 ids.extend(run.first.max(first)..run.end());
                 bytes += u64::from(run.bytes);

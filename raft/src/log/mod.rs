@@ -42,7 +42,7 @@ use tokio::sync::{Notify, oneshot};
 
 pub use self::block::Block;
 pub(crate) use self::block::Body;
-pub(crate) use self::fetch::{BlockPart, damage_error};
+pub(crate) use self::fetch::{BlockPart, Pinned, damage_error};
 use self::frame::Position;
 pub(crate) use self::index::GroupIndex;
 use self::index::Index;
@@ -94,7 +94,7 @@ struct Shared {
     state: Mutex<State>,
     wake_writer: Condvar,
     wake_reclaimer: Condvar,
-    room: Notify,
+    capacity_freed: Notify,
     syncs: Histogram,
     /// The sequence number of the last frame that is known to be on the disk.
     last_synced_frame: AtomicU64,
@@ -217,7 +217,7 @@ impl Log {
             low_disk_since: None,
             phase: Phase::Running,
         });
-        let (writer, wake_writer, wake_reclaimer, room) = Default::default();
+
         let syncs = metrics::sync_histogram();
         // Recovery leaves out one number after the last frame that it finds.
         let last_synced_frame = AtomicU64::new(resume.sequence.saturating_sub(2));
@@ -227,11 +227,11 @@ impl Log {
             segment_bytes,
             segments,
             row_indexes: Mutex::default(),
-            writer,
+            writer: Mutex::default(),
             state,
-            wake_writer,
-            wake_reclaimer,
-            room,
+            wake_writer: Condvar::new(),
+            wake_reclaimer: Condvar::new(),
+            capacity_freed: Notify::new(),
             syncs,
             last_synced_frame,
         };
@@ -254,7 +254,8 @@ impl Log {
     /// Starts writing and reclaiming. If either fails, it blows the fuse.
     pub(crate) fn start(&self, fatal: &FatalSignal) -> io::Result<Threads> {
         let spawn = |name: &str, job: fn(Self) -> io::Result<()>| {
-            let (log, fatal) = (self.clone(), fatal.clone());
+            let log = self.clone();
+            let fatal = fatal.clone();
             let run = move || job(log).unwrap_or_else(|error| fatal.stop_node(format_args!("the log failed: {error}")));
             thread::Builder::new().name(name.to_owned()).spawn(run)
         };
@@ -277,7 +278,9 @@ impl Log {
         on_durable: impl FnOnce() + Send + 'static,
     ) {
         self.write(|state| {
-            records.into_iter().for_each(|(change, data)| state.add(group, change, data));
+            for (change, data) in records {
+                state.add(group, change, data);
+            }
             state.tail.on_durable(Box::new(on_durable));
         });
     }
@@ -312,7 +315,7 @@ impl Log {
     /// Waits until the writer keeps up. Whoever adds bulk data does so first.
     pub(crate) async fn wait_for_capacity(&self) {
         loop {
-            let progress = self.0.room.notified();
+            let progress = self.0.capacity_freed.notified();
             if !self.is_backlogged() {
                 return;
             }

@@ -46,7 +46,7 @@ impl Log {
     }
 
     fn read_from_whole_blocks(&self, wanted: &[Wanted]) -> Vec<Body> {
-        let locations: Vec<_> = wanted.iter().map(|it| it.block.location).collect();
+        let locations: Vec<_> = wanted.iter().map(|request| request.block.location).collect();
         let mut bodies = Vec::new();
         for (Wanted { block, ids }, bytes) in wanted.iter().zip(self.try_fetch(&locations)) {
             if let Some(block) = block.parse(bytes) {
@@ -58,20 +58,21 @@ impl Log {
 
     /// Where each wanted body lies, in rising order.
     fn read_rows(&self, wanted: &[Wanted]) -> Vec<(Row, Location)> {
-        let (mut groups, mut locations) = (Vec::<(RowGroup, &Wanted)>::new(), Vec::new());
-        for it in wanted {
-            let Some(index) = self.row_index(&it.block) else { continue };
-            for group in index.groups_of(&it.ids) {
-                if let Some(location) = part_of(it.block.location, group.in_block.clone()) {
-                    groups.push((group, it));
+        let mut groups = Vec::<(RowGroup, &Wanted)>::new();
+        let mut locations = Vec::new();
+        for request in wanted {
+            let Some(index) = self.row_index(&request.block) else { continue };
+            for group in index.groups_of(&request.ids) {
+                if let Some(location) = part_of(request.block.location, group.in_block.clone()) {
+                    groups.push((group, request));
                     locations.push(location);
                 }
             }
         }
         let mut rows = Vec::new();
-        for ((group, it), bytes) in groups.iter().zip(self.fetch_joined(&locations)) {
-            for row in group.parse(&bytes).filter(|row| it.ids.binary_search(&row.id).is_ok()) {
-                if let Some(location) = part_of(it.block.location, row.in_block.clone()) {
+        for ((group, request), bytes) in groups.iter().zip(self.fetch_joined(&locations)) {
+            for row in group.parse(&bytes).filter(|row| request.ids.binary_search(&row.id).is_ok()) {
+                if let Some(location) = part_of(request.block.location, row.in_block.clone()) {
                     rows.push((row, location));
                 }
             }
@@ -121,7 +122,8 @@ impl Log {
 
 /// `None` if the block does not reach that far.
 fn part_of(block: Location, bytes: Range<usize>) -> Option<Location> {
-    let (start, end) = (u32::try_from(bytes.start).ok()?, u32::try_from(bytes.end).ok()?);
+    let start = u32::try_from(bytes.start).ok()?;
+    let end = u32::try_from(bytes.end).ok()?;
     if end > block.len {
         return None;
     }

@@ -127,7 +127,8 @@ impl Reader {
 
     /// Those of `ids` whose blocks are not in memory, and that it has not earned to read whole.
     fn point_reads_for(&self, mut ids: &[u64]) -> Vec<Wanted> {
-        let (mut wanted, mut read_ahead_bytes) = (Vec::new(), self.read_ahead_bytes());
+        let mut wanted = Vec::new();
+        let mut read_ahead_bytes = self.read_ahead_bytes();
         while let Some(&first) = ids.first() {
             let Some(block) = self.log.inspect(self.group, |index| index.spans.find(first)).flatten() else {
                 ids = &ids[1..];

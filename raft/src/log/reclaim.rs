@@ -62,7 +62,8 @@ impl Reclaimer {
         let retries = self.tried.extract_if(.., |_, at| at.elapsed() > RETRY_AFTER).count();
         let progress = self.log.write(|state| (state.tail.segment(), state.garbage_events));
         let round = if self.seen != progress || retries > 0 {
-            (self.seen, self.last_work) = (progress, Instant::now());
+            self.seen = progress;
+            self.last_work = Instant::now();
             self.release().and_then(|victims| {
                 // The cost of that grows with the index. Keep it to a fraction of the time.
                 self.pause = PAUSE_MIN.max(self.last_work.elapsed() * 3).min(IDLE_AFTER);
@@ -227,7 +228,8 @@ impl Copier<'_> {
 
 /// Cuts a span into runs of blocks with about `COPY_BYTES_MAX` of survivors each.
 fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<StoredBlock>> {
-    let (mut batches, mut bytes) = (Vec::new(), u64::MAX);
+    let mut batches = Vec::new();
+    let mut bytes = u64::MAX;
     for block in span.blocks_from(0) {
         if bytes >= COPY_BYTES_MAX.into() {
             batches.push(Vec::new());
@@ -256,7 +258,8 @@ fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, low_disk_since: Opti
     sealed.sort_by_key(|&(_, live)| live);
     let allowed = 2 * sealed.iter().map(|&(_, live)| live.min(segment_bytes)).sum::<u64>() / segment_bytes;
     let excess = (sealed.len() as u64).saturating_sub(allowed + SLACK_SEGMENTS);
-    let (mut victims, mut copied) = (Vec::new(), 0);
+    let mut victims = Vec::new();
+    let mut copied = 0;
     for (rank, (segment, live)) in (0..).zip(sealed) {
         let affordable = copied + live <= segment_bytes / 4 * 3;
         if affordable && ((rank < excess && live <= segment_bytes / 2) || Some(segment) < low_disk_since) {

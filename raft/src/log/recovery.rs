@@ -32,7 +32,8 @@ pub(super) fn replay_with(
     let mut scan = Scan::new(fs, manifest)?;
     let mut last = scan.replay(manifest, false)?;
     while let Some(later) = scan.frame_after(manifest.resume)? {
-        let (file, offset) = (name(manifest.resume.segment), manifest.resume.offset);
+        let file = name(manifest.resume.segment);
+        let offset = manifest.resume.offset;
         on_damage(format!("the frame at byte {offset} of {file} is unreadable, and later ones follow it"))?;
         manifest.resume = later;
         last = scan.replay(manifest, true)?;
@@ -54,7 +55,8 @@ pub(super) fn replay_with(
 /// Writes a frame over itself and syncs it. After a failed sync, Linux serves data from its cache that it will never
 /// write, so a sync alone would prove nothing.
 pub(super) fn rewrite_and_sync(fs: &dyn FileSystem, header: &Header) -> Result<(), StorageError> {
-    let (file, offset) = (fs.open(&name(header.position.segment))?, header.position.offset.into());
+    let file = fs.open(&name(header.position.segment))?;
+    let offset = header.position.offset.into();
     file.write(offset, &file.read(offset, (HEADER_BYTES + header.data_len + header.directory_len) as usize)?)?;
     Ok(file.sync()?)
 }
@@ -71,7 +73,8 @@ struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     fn new(fs: &'a dyn FileSystem, manifest: &Manifest) -> Result<Self, StorageError> {
-        let (salt, segment_bytes) = (manifest.salt, manifest.segment_bytes.into());
+        let salt = manifest.salt;
+        let segment_bytes = manifest.segment_bytes.into();
         let files = segments::list(fs, Some(manifest.resume.segment))?;
         Ok(Self { fs, salt, segment_bytes, files, open: None, bad_sectors: BTreeSet::new() })
     }
@@ -79,7 +82,8 @@ impl<'a> Scan<'a> {
     /// Applies frames for as long as they follow one another, and returns the last. `after_a_gap`, a group's first
     /// record may not be the one that made it.
     fn replay(&mut self, manifest: &mut Manifest, after_a_gap: bool) -> Result<Option<Header>, StorageError> {
-        let (mut last, mut next) = (None, self.header_from(manifest.resume)?);
+        let mut last = None;
+        let mut next = self.header_from(manifest.resume)?;
         while let Some(header) = next {
             let end = header.position.after(header.frame_len());
             next = self.header_from(end)?;
@@ -95,7 +99,8 @@ impl<'a> Scan<'a> {
                 }
                 manifest.index.apply(record.group, record.change, location);
             }
-            (manifest.resume, last) = (end, Some(header));
+            manifest.resume = end;
+            last = Some(header);
         }
         Ok(last)
     }

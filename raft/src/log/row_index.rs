@@ -53,7 +53,8 @@ pub(super) struct Row {
 impl RowIndex {
     /// `None` if the head describes more bytes than a block can have.
     pub(super) fn of(head: &Block) -> Option<Self> {
-        let (first, table) = (head.ids().start, head.row_table());
+        let first = head.ids().start;
+        let table = head.row_table();
         let mut body_at = u32::try_from(head.head_len()).ok()?;
         let mut groups = Vec::with_capacity(table.len().div_ceil(GROUP_BYTES));
         for rows in table.chunks(GROUP_BYTES) {
@@ -151,7 +152,8 @@ mod tests {
     fn a_full_cache_stays_within_its_bound_and_still_serves_passes_that_are_too_long_for_it() {
         let index = Arc::new(RowIndex::of(&Block::entry(0, &[], vec![Bytes::new(); 10_000])).unwrap());
         let blocks = u32::try_from(CACHE_BYTES_MAX / index.memory_bytes() * 5 / 4).unwrap();
-        let (mut cache, mut hits) = (RowIndexCache::default(), 0);
+        let mut cache = RowIndexCache::default();
+        let mut hits = 0;
         for block in (0..blocks).chain(0..blocks) {
             let location = Location { segment: block / 100, offset: block % 100 * 200_000, len: 200_000 };
             match cache.get(location) {

@@ -85,7 +85,8 @@ impl Segments {
     }
 
     fn add_spare(&self, state: &mut State) -> io::Result<()> {
-        let (file, spare) = (self.fs.create(DRAFT)?, state.next_free_number());
+        let file = self.fs.create(DRAFT)?;
+        let spare = state.next_free_number();
         if let Err(error) = file.allocate(self.segment_bytes) {
             self.fs.remove(DRAFT)?;
             return Err(error);
@@ -117,7 +118,8 @@ impl Segments {
     /// The free space of the disk, and of the spares.
     pub(super) fn space(&self) -> io::Result<Space> {
         let state = self.state.lock();
-        let (spare_bytes, segment) = (u64::from(state.spares()) * self.segment_bytes, state.writing);
+        let spare_bytes = u64::from(state.spares()) * self.segment_bytes;
+        let segment = state.writing;
         drop(state);
         Ok(Space { free_bytes: self.fs.free_bytes()? + spare_bytes, segment })
     }

@@ -28,7 +28,8 @@ impl Log {
     /// How much can follow the last record before the writer has to wait for room, less half a segment that stays for
     /// records without bodies.
     pub(crate) fn usable_bytes(&self) -> u64 {
-        let (state, segment_bytes) = (self.0.state.lock(), u64::from(self.0.segment_bytes));
+        let state = self.0.state.lock();
+        let segment_bytes = u64::from(self.0.segment_bytes);
         // The writer enters a segment only if there is another after it, so it never enters this one.
         let last_segment = u64::from(state.space.segment) + state.space.free_bytes / segment_bytes;
         let end = state.tail.end();

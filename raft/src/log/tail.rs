@@ -59,9 +59,16 @@ pub(super) struct Tail {
 
 impl Tail {
     pub(super) fn new(sizes: Sizes, end: Position) -> Self {
-        let (closed, unsynced, cache) = Default::default();
         let open = PendingFrame::new(Self::with_room(sizes, end));
-        Self { sizes, closed, open, unsynced, unsynced_bytes: 0, cache, cache_bytes: 0 }
+        Self {
+            sizes,
+            closed: VecDeque::new(),
+            open,
+            unsynced: VecDeque::new(),
+            unsynced_bytes: 0,
+            cache: VecDeque::new(),
+            cache_bytes: 0,
+        }
     }
 
     fn with_room(sizes: Sizes, position: Position) -> Position {
@@ -136,15 +143,18 @@ impl Tail {
     }
 
     pub(super) fn drop_waiters(&mut self) {
-        self.closed.iter_mut().chain([&mut self.open]).for_each(|draft| draft.waiters.clear());
+        for pending in &mut self.closed {
+            pending.waiters.clear();
+        }
+        self.open.waiters.clear();
     }
 
-    pub(super) fn synced(&mut self, draft: &PendingFrame, frame: Bytes) {
-        self.unsynced.drain(..draft.data.len());
-        self.unsynced_bytes -= draft.data_len as usize;
-        if !draft.data.is_empty() {
+    pub(super) fn synced(&mut self, pending: &PendingFrame, frame: Bytes) {
+        self.unsynced.drain(..pending.data.len());
+        self.unsynced_bytes -= pending.data_len as usize;
+        if !pending.data.is_empty() {
             self.cache_bytes += frame.len();
-            self.cache.push_back((draft.position, frame));
+            self.cache.push_back((pending.position, frame));
         }
         while self.cache_bytes > self.sizes.cache_bytes_max
             && let Some((_, oldest)) = self.cache.pop_front()

@@ -33,7 +33,8 @@ async fn all_that_is_needed_can_be_read_at_any_time_and_the_disk_follows_it() {
         }
         let index = run.log.0.state.lock().index.clone();
         let live: u64 = index.groups.values().flat_map(|group| group.usage()).map(|(_, bytes)| bytes).sum();
-        let (used, pool) = (fs.bytes_used() as u64, 11 * u64::from(SIZES.segment_bytes));
+        let used = fs.bytes_used() as u64;
+        let pool = 11 * u64::from(SIZES.segment_bytes);
         assert!(used <= 2 * live + pool, "seed {seed}: {used} bytes on disk for {live} live");
     }
 }
@@ -68,12 +69,14 @@ async fn a_power_cut_at_any_step_leaves_a_prefix_with_all_that_was_synced() {
 
 #[tokio::test]
 async fn writes_are_reported_in_order_and_only_once_they_would_outlast_a_power_cut() {
-    let ((fs, mut run), (report, reports)) = (Run::fresh(1), std::sync::mpsc::channel());
+    let (fs, mut run) = Run::fresh(1);
+    let (report, reports) = std::sync::mpsc::channel();
     let mut models = Vec::new();
     for number in 0..60 {
         run.change();
         models.push(run.model());
-        let (fs, report) = (fs.clone(), report.clone());
+        let fs = fs.clone();
+        let report = report.clone();
         let on_durable = move || report.send((number, fs.after_power_cut(&mut StdRng::seed_from_u64(number)))).unwrap();
         run.log.add_all(GroupId(0), [], on_durable);
         if number % 10 == 9 {
@@ -96,9 +99,11 @@ fn at_rest(seed: u64) -> (SimulatedDisk, Model) {
 
 #[tokio::test]
 async fn damage_to_any_file_is_harmless_or_reported() {
-    let (mut reported, mut harmless) = (0, 0);
+    let mut reported = 0;
+    let mut harmless = 0;
     for seed in 0..4 {
-        let ((intact, model), mut rng) = (at_rest(seed), StdRng::seed_from_u64(seed));
+        let (intact, model) = at_rest(seed);
+        let mut rng = StdRng::seed_from_u64(seed);
         for name in intact.list().unwrap() {
             for trial in 0..24 {
                 let fs = intact.after_power_cut(&mut rng);
@@ -174,7 +179,8 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
         }
         run.log.write_all().unwrap();
     }
-    let (before, mut reader) = (fs.bytes_read(), Reader::new(run.log.clone(), GroupId(3)));
+    let before = fs.bytes_read();
+    let mut reader = Reader::new(run.log.clone(), GroupId(3));
     for id in 0..20 {
         assert!(matches!(reader.read(&[id]).await.unwrap()[..], [BodyRead::Intact(_)]));
     }
@@ -214,7 +220,8 @@ async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for
             let mut ids: Vec<_> = (0..BODIES).collect();
             ids.sort_by_key(|&id| key(id));
             for at_once in [1, 50] {
-                let (before, mut reader) = (fs.bytes_read() as u64, Reader::new(log.clone(), GroupId(0)));
+                let before = fs.bytes_read() as u64;
+                let mut reader = Reader::new(log.clone(), GroupId(0));
                 for ids in ids.chunks(at_once) {
                     for (id, found) in ids.iter().zip(reader.read(ids).await.unwrap()) {
                         assert!(
@@ -232,7 +239,8 @@ async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for
 /// The scrub pins every checkpoint in turn, and a search for garbage visits every group.
 #[test]
 fn only_the_unpinning_of_a_replaced_checkpoint_starts_a_search_for_garbage() {
-    let ((_, run), group) = (Run::fresh(0), GroupId(0));
+    let (_, run) = Run::fresh(0);
+    let group = GroupId(0);
     let checkpoint = || run.log.add(group, Change::Checkpoint(Arc::default()), Bytes::from_static(b"state"));
     let starts_a_search = |pinned: Pinned| {
         let before = run.log.0.state.lock().garbage_events;

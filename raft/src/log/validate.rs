@@ -137,7 +137,8 @@ mod tests {
             (Change::Drop, u32::MAX),
         ];
         for (change, data_len) in cases {
-            let ((fs, log), record) = (log_of_two_entries(), Record { group: GROUP, change, data_len });
+            let (fs, log) = log_of_two_entries();
+            let record = Record { group: GROUP, change, data_len };
             let second = Position { segment: 1, offset: ALIGNMENT, sequence: 2 };
             let forged = frame::encode(log.0.salt, second, &[], &postcard::to_stdvec(&record).unwrap());
             fs.open(&segment_name(1)).unwrap().write(ALIGNMENT.into(), &forged).unwrap();

@@ -21,7 +21,7 @@ pub(super) struct Writer {
     /// The sequence number of the last frame that was synced.
     synced: u64,
     /// A frame that is begun and not yet written, as when the disk has no room for it.
-    pub(super) draft: Option<PendingFrame>,
+    pub(super) pending_frame: Option<PendingFrame>,
 }
 
 impl Log {
@@ -29,7 +29,11 @@ impl Log {
     pub(super) fn run_writer(&self) -> io::Result<()> {
         while self.wait_for_work() {
             let written = self.write_next(&mut self.0.writer.lock());
-            written.or_else(|error| if self.stalls_on(&error) { Ok(()) } else { Err(error) })?;
+            if let Err(error) = written
+                && !self.stalls_on(&error)
+            {
+                return Err(error);
+            }
         }
         self.close()
     }
@@ -38,7 +42,10 @@ impl Log {
     pub(crate) fn close(&self) -> io::Result<()> {
         let outcome = self.write_manifest();
         self.end();
-        outcome.or_else(|error| if is_full(&error) { Ok(()) } else { Err(error) })
+        match outcome {
+            Err(error) if is_full(&error) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn wait_for_work(&self) -> bool {
@@ -52,7 +59,8 @@ impl Log {
 
     /// Writes on this thread until every frame before `end` is durable.
     pub(super) fn write_up_to(&self, end: Position) -> io::Result<()> {
-        let (mut writer, mut outcome) = (self.0.writer.lock(), Ok(()));
+        let mut writer = self.0.writer.lock();
+        let mut outcome = Ok(());
         while outcome.is_ok() && writer.synced + 1 < end.sequence {
             outcome = self.write_next(&mut writer);
         }
@@ -72,13 +80,17 @@ impl Log {
 
     /// A full disk stalls the log, and does not end it: nothing has been written, so it is safe to try again.
     pub(super) fn write_next(&self, writer: &mut Writer) -> io::Result<()> {
-        let draft = writer.draft.take().map_or_else(|| self.begin_frame(), Ok)?;
-        let room = self.make_room(writer, &draft);
+        let pending_frame = match writer.pending_frame.take() {
+            Some(pending_frame) => pending_frame,
+            None => self.begin_frame()?,
+        };
+        let room = self.make_room(writer, &pending_frame);
         if room.as_ref().is_err_and(is_full) {
-            (writer.draft, self.0.state.lock().is_out_of_room) = (Some(draft), true);
+            writer.pending_frame = Some(pending_frame);
+            self.0.state.lock().is_out_of_room = true;
             return room;
         }
-        room.and_then(|()| self.write_frame(writer, draft)).inspect_err(|_| self.end())
+        room.and_then(|()| self.write_frame(writer, pending_frame)).inspect_err(|_| self.end())
     }
 
     /// Whether the log only waits for room after this error.
@@ -87,27 +99,32 @@ impl Log {
     }
 
     pub(super) fn begin_frame(&self) -> io::Result<PendingFrame> {
-        let mut state = Some(self.0.state.lock()).filter(|state| state.phase < Phase::Ended).ok_or_else(stopped)?;
+        let mut state = self.0.state.lock();
+        if state.phase == Phase::Ended {
+            return Err(stopped());
+        }
         state.writing_since = Some(Instant::now());
         Ok(state.tail.take())
     }
 
     /// Has the pen hold a file that can take the frame.
-    fn make_room(&self, writer: &mut Writer, draft: &PendingFrame) -> io::Result<()> {
-        let (segments, segment) = (&self.0.segments, draft.position.segment);
+    fn make_room(&self, writer: &mut Writer, pending_frame: &PendingFrame) -> io::Result<()> {
+        let segments = &self.0.segments;
+        let segment = pending_frame.position.segment;
         let file = match &mut writer.segment {
             Some((current, file)) if *current == segment => file,
             other => &other.insert((segment, self.grow(|| self.enter_whole(segment))?)).1,
         };
-        if draft.frame_len() > self.0.segment_bytes {
-            self.grow(|| segments.with_reserve(|| file.allocate(draft.frame_len().into())))?;
+        if pending_frame.frame_len() > self.0.segment_bytes {
+            self.grow(|| segments.with_reserve(|| file.allocate(pending_frame.frame_len().into())))?;
         }
         Ok(())
     }
 
     /// A segment that damage has cut short gets its size back first. A write that finds no room would stop the node.
     fn enter_whole(&self, segment: u32) -> io::Result<Box<dyn File>> {
-        let (file, segment_bytes) = (self.0.segments.enter(segment)?, u64::from(self.0.segment_bytes));
+        let file = self.0.segments.enter(segment)?;
+        let segment_bytes = u64::from(self.0.segment_bytes);
         if file.size()? < segment_bytes {
             self.0.segments.with_reserve(|| file.allocate(segment_bytes))?;
         }
@@ -119,21 +136,25 @@ impl Log {
         self.measure_space().and(outcome)
     }
 
-    fn write_frame(&self, writer: &mut Writer, draft: PendingFrame) -> io::Result<()> {
-        let (position, (_, file)) = (draft.position, writer.segment.as_ref().expect("room has been made"));
-        let frame = frame::encode(self.0.salt, position, &draft.data, &draft.directory);
+    fn write_frame(&self, writer: &mut Writer, pending_frame: PendingFrame) -> io::Result<()> {
+        let position = pending_frame.position;
+        let (_, file) = writer.segment.as_ref().expect("room has been made");
+        let frame = frame::encode(self.0.salt, position, &pending_frame.data, &pending_frame.directory);
         self.0
             .syncs
             .observe_closure_duration(|| file.write(position.offset.into(), &frame).and_then(|()| file.sync()))?;
         writer.synced = position.sequence;
         self.0.last_synced_frame.store(position.sequence, Ordering::Release);
         let mut state = self.0.state.lock();
-        state.tail.synced(&draft, frame);
-        (state.last_frame_has_records, state.writing_since, state.is_out_of_room) =
-            (!draft.directory.is_empty(), None, false);
+        state.tail.synced(&pending_frame, frame);
+        state.last_frame_has_records = !pending_frame.directory.is_empty();
+        state.writing_since = None;
+        state.is_out_of_room = false;
         drop(state);
-        self.0.room.notify_waiters();
-        draft.waiters.into_iter().for_each(|on_durable| on_durable());
+        self.0.capacity_freed.notify_waiters();
+        for on_durable in pending_frame.waiters {
+            on_durable();
+        }
         Ok(())
     }
 
@@ -151,7 +172,7 @@ impl Log {
     /// Writes and syncs the frame that has been begun, if there is one. Returns false if the disk has no room for it.
     pub(crate) fn finish_frame(&self) -> io::Result<bool> {
         let mut writer = self.0.writer.lock();
-        if writer.draft.is_none() {
+        if writer.pending_frame.is_none() {
             return Ok(true);
         }
         match self.write_next(&mut writer) {
@@ -174,7 +195,7 @@ impl Log {
         let is_due = state.tail.is_urgent() || lingers_since.is_some_and(|since| since.elapsed() >= LINGER);
         drop(state);
         if is_due {
-            writer.draft = Some(self.begin_frame()?);
+            writer.pending_frame = Some(self.begin_frame()?);
             *lingers_since = None;
         }
         Ok(is_due)

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use warren_proto::peer::{Request, request};
 
-use crate::group::{GroupContext, MemberChangeGuard, leadership};
+use crate::group::{GroupContext, MemberChangeError, MemberChangeGuard, leadership};
 use crate::view::NodeInfo;
 use crate::{GroupId, Member, NodeId};
 
@@ -18,20 +18,28 @@ const REMOVE_PAUSE: Duration = Duration::from_millis(50);
 /// not been down for long, and the newcomer does not have its address.
 pub(crate) async fn admit(context: &GroupContext, node: NodeId, info: &NodeInfo) -> Result<(), Member> {
     let Some(root) = context.replica(GroupId::ROOT) else { return Ok(()) };
-    let Some(guard) = MemberChangeGuard::take(&root).await.filter(|guard| guard.members.on(node).is_none()) else {
+    let Ok(guard) = MemberChangeGuard::take(&root).await else { return Ok(()) };
+    if guard.members.on(node).is_some() {
         return Ok(());
-    };
+    }
     // This node may have been bound to a later format since it read the newcomer's hello.
     if info.protocol < context.identity.lock().format.0 {
         return Ok(());
     }
-    let may_live = |it: &&Member| it.name == info.name && (it.up || !(it.absent || it.address == info.address));
-    let same_name = context
-        .peers
-        .with_view(|view| view.members().map(|(_, it)| it).filter(may_live).max_by_key(|it| it.up).cloned());
-    same_name.map_or(Ok(()), Err)?;
-    if guard.commit(guard.members.with_learner(node.into())).await.is_some() {
-        context.peers.change_membership(|membership| membership.introduce(node, info));
+    let conflicts = |member: &&Member| {
+        let is_gone = !member.up && (member.absent || member.address == info.address);
+        member.name == info.name && !is_gone
+    };
+    let conflict = context.peers.with_view(|view| {
+        let members = view.members().map(|(_, member)| member);
+        members.filter(conflicts).max_by_key(|member| member.up).cloned()
+    });
+    if let Some(member) = conflict {
+        return Err(member);
+    }
+    match guard.commit(guard.members.with_learner(node.into())).await {
+        Ok(()) => context.peers.change_membership(|membership| membership.introduce(node, info)),
+        Err(error) => tracing::debug!("cannot admit node {:?}: {error}", info.name),
     }
     Ok(())
 }
@@ -46,7 +54,8 @@ pub(crate) async fn remove_node(context: &Arc<GroupContext>, node: NodeId) -> bo
     let keep_asking = async {
         loop {
             let voters: Vec<_> = context.peers.with_view(|view| view.voters().collect());
-            tokio::join!(remove_as_leader(context, node), join_all(voters.into_iter().filter_map(ask)));
+            // Only the leader can succeed, and the view shows when it has.
+            let _ = tokio::join!(remove_as_leader(context, node), join_all(voters.into_iter().filter_map(ask)));
             sleep(REMOVE_PAUSE).await;
         }
     };
@@ -57,14 +66,22 @@ pub(crate) async fn remove_node(context: &Arc<GroupContext>, node: NodeId) -> bo
     }
 }
 
-/// Removes a node, if this one leads. If that is this node, it only hands over.
-pub(crate) async fn remove_as_leader(context: &GroupContext, node: NodeId) -> Option<()> {
-    let root = context.replica(GroupId::ROOT)?;
-    let guard = MemberChangeGuard::take(&root).await.filter(|guard| guard.members.on(node).is_some())?;
+/// Removes a node, if this node leads the root group. A leader cannot remove itself, so it only transfers its
+/// leadership, and the caller asks again.
+pub(crate) async fn remove_as_leader(context: &GroupContext, node: NodeId) -> Result<(), MemberChangeError> {
+    let root = context.replica(GroupId::ROOT).ok_or(MemberChangeError::NotLeader)?;
+    let guard = MemberChangeGuard::take(&root).await?;
+    if guard.members.on(node).is_none() {
+        return Err(MemberChangeError::NoSuchMember);
+    }
     if node != context.id {
         return guard.commit(guard.members.without(node)).await;
     }
     let voters: Vec<_> = guard.members.voters().map(|voter| voter.node).collect();
     drop(guard);
-    leadership::transfer_leadership(&root, &voters).await.then_some(())
+    if leadership::transfer_leadership(&root, &voters).await {
+        Ok(())
+    } else {
+        Err(MemberChangeError::Refused("no other voter has taken over the leadership".to_owned()))
+    }
 }

@@ -30,7 +30,12 @@ impl Node {
 
     /// The groups that this node leads, local ones aside.
     pub fn led(&self) -> Vec<GroupId> {
-        self.groups.all_replicas().iter().filter(|it| it.is_established_leader()).map(|it| it.slot.group).collect()
+        self.groups
+            .all_replicas()
+            .iter()
+            .filter(|replica| replica.is_established_leader())
+            .map(|replica| replica.slot.group)
+            .collect()
     }
 
     /// Starts a group that has no replicas, waits for no sync, and ends with this process.
@@ -56,8 +61,10 @@ impl Node {
     /// Founds a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
     pub fn bootstrap_unloaded(&self, id: GroupId, initial_members: &[NodeId], summary: Vec<u8>) -> bool {
         let is_new = self.log.inspect(id, |_| ()).is_none() && !self.identity.lock().may_have_forgotten(id);
-        let initial_state = is_new.then(|| InitialState::among(initial_members, self.id, usize::MAX)).flatten();
-        let Some(initial_state) = initial_state else { return false };
+        if !is_new {
+            return false;
+        }
+        let Some(initial_state) = InitialState::among(initial_members, self.id, usize::MAX) else { return false };
         self.log.add(id, Change::Create(initial_state), Bytes::new());
         self.log.add(id, Change::Summary(summary.into()), Bytes::new());
         // A node that is catching up with the root group may hear of a group long after the others have started it.

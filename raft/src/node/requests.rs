@@ -46,7 +46,7 @@ impl RequestHandler for GroupContext {
         parts: Streaming<SnapshotPart>,
         replies: mpsc::Sender<SnapshotReply>,
     ) -> BoxFuture<'static, ()> {
-        snapshot::receive(self, parts, replies).map(drop).boxed()
+        snapshot::receive(self, parts, replies).boxed()
     }
 
     fn admit<'a>(&'a self, node: NodeId, info: &'a NodeInfo) -> BoxFuture<'a, Result<(), Member>> {
@@ -82,7 +82,7 @@ async fn dispatch(context: Arc<GroupContext>, from: NodeId, request: Request) ->
             group::answer_rejoin(&context.replica(id)?, from, rejoin).await.map(reply::Kind::Rejoined)
         }
         request::Kind::RemoveNode(node) => {
-            membership::remove_as_leader(&context, NodeId(node)).await.map(|()| reply::Kind::Done(Done {}))
+            membership::remove_as_leader(&context, NodeId(node)).await.ok().map(|()| reply::Kind::Done(Done {}))
         }
         request::Kind::ReleaseLease(boot) => {
             context.peers.release_lease_of(from, boot).then_some(reply::Kind::Done(Done {}))

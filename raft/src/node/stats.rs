@@ -45,7 +45,8 @@ impl Node {
     /// Whether so many disks have stalled that no majority of the root group's voters can store anything.
     pub fn is_stalled(&self) -> bool {
         let view = self.view().borrow().clone();
-        let can_store = |&node: &NodeId| view.is_up(node) && self.condition_of(node).is_none_or(|it| !it.stalled);
+        let can_store =
+            |&node: &NodeId| view.is_up(node) && self.condition_of(node).is_none_or(|condition| !condition.stalled);
         view.has_majority() && view.voters().filter(can_store).count() <= view.voters().count() / 2
     }
 }

@@ -52,29 +52,33 @@ pub(super) fn next_step<'a>(
 ) -> BootstrapStep<'a> {
     for all_answers in [listed, met] {
         let members: Vec<_> =
-            all_answers.iter().flat_map(PeerAnswers::hellos).filter(|it| it.cluster.is_some()).collect();
+            all_answers.iter().flat_map(PeerAnswers::hellos).filter(|peer| peer.cluster.is_some()).collect();
         let Some(first) = members.first() else { continue };
         let Some(other) = members.iter().find(|other| other.cluster != first.cluster) else {
             return BootstrapStep::Join(members);
         };
-        let (one, other) = (&first.info.name, &other.info.name);
+        let one = &first.info.name;
+        let other = &other.info.name;
         return BootstrapStep::Wait(format!(
             "{one:?} and {other:?} are in different clusters, so this node joins neither"
         ));
     }
-    let silent: BTreeSet<_> = listed.iter().chain(met).filter(|it| !it.has_answered()).map(|it| &*it.peer).collect();
+    let silent: BTreeSet<_> =
+        listed.iter().chain(met).filter(|peer| !peer.has_answered()).map(|answers| &*answers.peer).collect();
     if !silent.is_empty() {
         let silent = Vec::from_iter(silent).join(", ");
         return BootstrapStep::Wait(format!("waiting for {silent}, to join a cluster or found one"));
     }
     let everyone: BTreeMap<_, _> =
-        listed.iter().flat_map(PeerAnswers::hellos).chain([ours]).map(|it| (it.node, it)).collect();
+        listed.iter().flat_map(PeerAnswers::hellos).chain([ours]).map(|peer| (peer.node, peer)).collect();
     if let Some(reason) = reason_to_expect_more(listed, everyone.len(), expect) {
         return BootstrapStep::Wait(reason);
     }
     let initial_members: Vec<_> = everyone.keys().copied().collect();
-    if everyone.values().all(|it| it.initial_members == initial_members) {
-        BootstrapStep::Bootstrap(Membership::bootstrapped_by(everyone.values().map(|it| (it.node, it.info.clone()))))
+    if everyone.values().all(|peer| peer.initial_members == initial_members) {
+        BootstrapStep::Bootstrap(Membership::bootstrapped_by(
+            everyone.values().map(|peer| (peer.node, peer.info.clone())),
+        ))
     } else {
         BootstrapStep::Propose(initial_members)
     }
@@ -87,7 +91,7 @@ fn reason_to_expect_more(listed: &[PeerAnswers], present: usize, expect: Option<
             .then(|| format!("waiting for {expected} nodes to found the cluster; {present} answer"));
     }
     let is_open_ended = |answers: &&PeerAnswers| {
-        let nodes: BTreeSet<_> = answers.hellos().map(|it| it.node).collect();
+        let nodes: BTreeSet<_> = answers.hellos().map(|peer| peer.node).collect();
         nodes.len() > 1 || (present == 1 && answers.peer.parse::<SocketAddr>().is_err())
     };
     let advice = "to found a new cluster, say with --expect how many nodes it starts with";
@@ -125,7 +129,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cluster_is_founded_only_by_all_its_founders_together_and_never_beside_a_member() {
+    fn a_cluster_is_bootstrapped_only_by_all_its_initial_members_together_and_never_beside_a_member() {
         let cases = [
             ("1:123", "2:123 -", "", None, "waiting for p:1"),
             ("1:123", "2:123 3", "", None, "propose 3"),

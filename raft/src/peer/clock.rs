@@ -8,34 +8,35 @@ use tokio::time::Instant;
 use crate::NodeId;
 
 /// Anything less is the jitter of reading two clocks.
-const LEAP_MIN: Duration = Duration::from_millis(100);
+const JUMP_MIN: Duration = Duration::from_millis(100);
 
 pub(super) struct Clock {
     me: NodeId,
     /// The last of each member's. It runs on by this node's monotonic clock, also while that member is down.
     readings: BTreeMap<NodeId, (Duration, Instant)>,
-    leap: Option<Leap>,
+    jump: Option<ClockJump>,
 }
 
 /// This node's wall clock has leapt ahead of its monotonic one. Either it was set, or the machine has slept and all
 /// other readings have fallen behind. Only a peer can tell which.
 #[derive(Clone, Copy)]
-struct Leap {
+struct ClockJump {
     by: Duration,
     noticed_at: Instant,
 }
 
 impl Clock {
     pub(super) fn new(me: NodeId) -> Self {
-        Self { me, readings: BTreeMap::new(), leap: None }
+        Self { me, readings: BTreeMap::new(), jump: None }
     }
 
     /// Takes in this node's own wall clock.
     pub(super) fn observe_own(&mut self, wall_ms: u64, now: Instant) {
         let wall = Duration::from_millis(wall_ms);
         let by = wall.saturating_sub(self.reading(self.me, now).unwrap_or(wall));
-        if by >= LEAP_MIN {
-            self.leap = Some(Leap { by: by + self.leap.map_or(Duration::ZERO, |earlier| earlier.by), noticed_at: now });
+        if by >= JUMP_MIN {
+            self.jump =
+                Some(ClockJump { by: by + self.jump.map_or(Duration::ZERO, |earlier| earlier.by), noticed_at: now });
         }
         self.readings.insert(self.me, (wall, now));
     }
@@ -51,11 +52,15 @@ impl Clock {
     pub(super) fn learn(&mut self, from: NodeId, readings: &HashMap<u64, u64>, age: Duration, now: Instant) {
         let Some(theirs) = readings.get(&from.0).copied().map(Duration::from_millis) else { return };
         let expected = self.reading(from, now).unwrap_or(theirs);
-        if self.leap.is_some_and(|leap| now - leap.noticed_at < age) {
+        if self.jump.is_some_and(|jump| now - jump.noticed_at < age) {
             return;
         }
-        if let Some(Leap { by, .. }) = self.leap.take().filter(|leap| theirs > expected + leap.by / 2) {
-            self.readings.iter_mut().filter(|(node, _)| **node != self.me).for_each(|(_, (wall, _))| *wall += by);
+        if let Some(ClockJump { by, .. }) = self.jump.take().filter(|jump| theirs > expected + jump.by / 2) {
+            for (&node, (wall, _)) in &mut self.readings {
+                if node != self.me {
+                    *wall += by;
+                }
+            }
         }
         self.readings.insert(from, (expected.clamp(theirs, theirs + age), now));
         for (&node, &wall_ms) in readings {
@@ -65,7 +70,7 @@ impl Clock {
 
     /// Whether [`Self::read`] may be far behind, until a peer is next heard from.
     pub(super) fn is_in_doubt(&self) -> bool {
-        self.leap.is_some()
+        self.jump.is_some()
     }
 
     pub(super) fn readings(&self, now: Instant) -> HashMap<u64, u64> {
@@ -109,7 +114,8 @@ mod tests {
 
     #[test]
     fn a_node_that_restarts_beside_a_slow_clock_learns_the_clock_of_the_one_that_is_down() {
-        let (mut clock, start) = (Clock::new(NodeId(1)), Instant::now());
+        let mut clock = Clock::new(NodeId(1));
+        let start = Instant::now();
         clock.observe_own(5000, start);
         clock.learn(NodeId(2), &[(1, 7), (2, 0), (3, 5001)].into(), PING, start);
         assert_eq!(clock.read(start), 5000);
@@ -127,7 +133,8 @@ mod tests {
 
     #[test]
     fn pongs_that_have_waited_through_a_pause_do_not_set_the_time_back() {
-        let (start, pause) = (Instant::now(), Duration::from_secs(20));
+        let start = Instant::now();
+        let pause = Duration::from_secs(20);
         let mut clock = clock_at_5000(start);
         for peer in [2, 3] {
             clock.learn(NodeId(peer), &[(peer, 5000)].into(), pause, start + pause);
@@ -136,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn after_a_leap_one_fresh_pong_tells_a_sleep_from_a_step() {
+    fn after_a_jump_one_fresh_pong_tells_a_sleep_from_a_clock_that_was_set() {
         for peers_time in [65_010, 5010] {
             let start = Instant::now();
             let mut clock = clock_at_5000(start);

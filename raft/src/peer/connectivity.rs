@@ -62,7 +62,7 @@ mod tests {
     fn a_peer_that_never_dials_back_is_given_up_on_until_it_does() {
         let connectivity = &mut Connectivity::default();
         assert_eq!(
-            pongs_until(connectivity, (false, Ordering::Greater), |it| !it.is_mutual()),
+            pongs_until(connectivity, (false, Ordering::Greater), |state| !state.is_mutual()),
             Some(UNRETURNED_PONGS_MAX)
         );
         assert!(!connectivity.is_ahead());
@@ -70,9 +70,12 @@ mod tests {
     }
 
     #[test]
-    fn only_a_lasting_lead_attracts_groups_and_any_lag_turns_them_away() {
+    fn a_peer_is_ahead_only_after_many_pongs_and_behind_after_one() {
         let connectivity = &mut Connectivity::default();
-        assert_eq!(pongs_until(connectivity, (true, Ordering::Equal), |it| it.is_ahead() || it.is_behind()), None);
+        assert_eq!(
+            pongs_until(connectivity, (true, Ordering::Equal), |state| state.is_ahead() || state.is_behind()),
+            None
+        );
         for _ in 0..2 {
             assert_eq!(
                 pongs_until(connectivity, (true, Ordering::Greater), Connectivity::is_ahead),

@@ -30,16 +30,26 @@ pub(super) async fn dial_all(transport: Arc<Transport>, context: Arc<PeerContext
     let mut memberships = context.peers.memberships();
     loop {
         for (node, remote) in context.peers.all_remotes() {
-            if !std::mem::replace(&mut remote.state.lock().has_dialer, true) {
-                let (gone, dialer) = (
-                    remote.gone.clone(),
-                    Dialer { transport: transport.clone(), context: context.clone(), node, remote: remote.clone() },
-                );
-                context.tasks.spawn(async move { _ = gone.run_until_cancelled(dialer.keep_linked()).await });
+            let has_dialer = std::mem::replace(&mut remote.state.lock().has_dialer, true);
+            if has_dialer {
+                continue;
             }
+            let gone = remote.gone.clone();
+            let dialer = Dialer { transport: transport.clone(), context: context.clone(), node, remote };
+            context.tasks.spawn(async move {
+                gone.run_until_cancelled(dialer.keep_linked()).await;
+            });
         }
-        let _ = memberships.changed().await; // The core holds the sender.
+        let _ = memberships.changed().await; // The context holds the sender.
     }
+}
+
+/// How one attempt to link up with a member has ended.
+enum Attempt {
+    /// The member did not answer, or the streams could not be opened.
+    Failed,
+    /// There was a link, and it has broken since.
+    LinkLost,
 }
 
 struct Dialer {
@@ -51,14 +61,18 @@ struct Dialer {
 
 impl Dialer {
     async fn keep_linked(self) {
-        let (mut pause, mut was_lost) = (REDIAL_MIN, false);
+        let mut pause = REDIAL_MIN;
+        let mut was_lost = false;
         loop {
             match self.attempt(was_lost).await {
-                Some(()) => (pause, was_lost) = (REDIAL_MIN, true),
-                None => pause = REDIAL_MAX.min(pause * 2),
+                Attempt::LinkLost => {
+                    pause = REDIAL_MIN;
+                    was_lost = true;
+                }
+                Attempt::Failed => pause = REDIAL_MAX.min(pause * 2),
             }
             sleep(REDIAL_MIN).await;
-            let _ = timeout(pause.saturating_sub(REDIAL_MIN), self.remote.news.notified()).await;
+            let _ = timeout(pause.saturating_sub(REDIAL_MIN), self.remote.new_address.notified()).await;
         }
     }
 
@@ -67,12 +81,12 @@ impl Dialer {
         let Self { transport, context, node, remote } = self;
         let last_address = context.peers.with_view(|view| view.member(*node)?.address);
         let greet = async |address| {
-            let is_it = |theirs: &PeerHello| theirs.node == *node && theirs.cluster == Some(context.cluster);
+            let is_the_member = |theirs: &PeerHello| theirs.node == *node && theirs.cluster == Some(context.cluster);
             let answer = transport.try_greet(address, Purpose::Ping).await;
             if Some(address) == last_address {
                 remote.state.lock().exit_evidence.refused = matches!(answer, Err(HelloError::Refused));
             }
-            answer.ok().filter(|(_, theirs)| is_it(theirs))
+            answer.ok().filter(|(_, theirs)| is_the_member(theirs))
         };
         let mut tried = Vec::from_iter(last_address);
         let mut hellos: FuturesUnordered<_> = tried.iter().copied().map(greet).collect();
@@ -88,23 +102,24 @@ impl Dialer {
                 answer = hellos.next() => if let Some(found) = answer? {
                     return Some(found);
                 },
-                () = remote.news.notified() => {}
+                () = remote.new_address.notified() => {}
             }
         }
     }
 
     /// Returns `Some` if there was a link, once it has ended.
-    async fn attempt(&self, was_lost: bool) -> Option<()> {
+    async fn attempt(&self, was_lost: bool) -> Attempt {
         let Self { transport, context, node, remote } = self;
-        let (mut client, theirs) = self.find().await?;
-        let (caller_id, (pings, ping_stream)) = (transport.caller_id(), mpsc::channel(PINGS_MAX));
+        let Some((mut client, theirs)) = self.find().await else { return Attempt::Failed };
+        let caller_id = transport.caller_id();
+        let (pings, ping_stream) = mpsc::channel(PINGS_MAX);
         let appends = Budget::new(context.peers.memory_bytes_max);
         let (link, requests) = Link::new(transport.client(theirs.address), caller_id, theirs.info.protocol, appends);
         remote.state.lock().dialled = Arc::downgrade(&link);
         let mut bulk_client = transport.client(theirs.address);
         let ping_call = client.pulse(with_caller_id(caller_id, ReceiverStream::new(ping_stream)));
         let opening = async { tokio::try_join!(ping_call, bulk_client.link(with_caller_id(caller_id, requests))) };
-        let (answers, replies) = timeout(CONNECT_LIMIT, opening).await.ok()?.ok()?;
+        let Ok(Ok((answers, replies))) = timeout(CONNECT_LIMIT, opening).await else { return Attempt::Failed };
         context.peers.linked(remote, &theirs, link.clone());
         let name = theirs.info.name;
         if was_lost {
@@ -118,13 +133,13 @@ impl Dialer {
         // Once that task has ended, no pong can count the peer as up again.
         let cause = pinging.await.unwrap_or("this node is stopping");
         let left = context.leaving.is_cancelled()
-            || context.peers.with_view(|view| view.member(*node).is_none_or(|it| it.unfit));
+            || context.peers.with_view(|view| view.member(*node).is_none_or(|member| member.unfit));
         context.peers.unlinked(remote, *node);
         if left {
             tracing::info!("node {name:?} has left");
         } else {
             tracing::warn!("node {name:?} is down: {cause}");
         }
-        Some(())
+        Attempt::LinkLost
     }
 }

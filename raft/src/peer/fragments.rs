@@ -79,9 +79,10 @@ mod tests {
     }
 
     #[test]
-    fn requests_whose_pieces_are_interleaved_arrive_whole_and_the_small_ones_first() {
-        let (mut queue, mut splitter, mut assembler) =
-            (SendQueue::default(), Splitter::default(), Assembler::default());
+    fn requests_whose_fragments_are_interleaved_arrive_whole_and_the_small_ones_first() {
+        let mut queue = SendQueue::default();
+        let mut splitter = Splitter::default();
+        let mut assembler = Assembler::default();
         let messages = [message(1, 300_000), message(2, 20_000), message(3, 10)];
         for message in &messages {
             queue.push(GroupId(message.group), message.clone(), message.encoded_len());
@@ -91,7 +92,7 @@ mod tests {
     }
 
     #[test]
-    fn pieces_that_do_not_fit_together_are_refused() {
+    fn fragments_that_do_not_fit_together_are_refused() {
         // Each piece is a class, a total and a length.
         let cases: [&[(u32, u64, usize)]; 6] = [
             &[(9, 10, 5)],

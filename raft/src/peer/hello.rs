@@ -34,7 +34,8 @@ impl PeerHello {
                 PROTOCOL.end()
             ));
         }
-        let (node, info) = (NodeId(theirs.node), NodeInfo { address: Some(address), ..NodeInfo::read(&theirs) });
+        let node = NodeId(theirs.node);
+        let info = NodeInfo { address: Some(address), ..NodeInfo::read(&theirs) };
         let mut membership = Membership::read(hello);
         membership.nodes.entry(node).and_modify(|own| own.address = Some(address));
         let initial_members = hello.initial_members.iter().copied().map(NodeId).collect();

@@ -75,17 +75,21 @@ impl Drop for Waiter<'_> {
         let mut counts = self.waiters.0.lock();
         match counts.get_mut(&self.group) {
             Some(count @ 2..) => *count -= 1,
-            _ => _ = counts.remove(&self.group),
+            _ => {
+                counts.remove(&self.group);
+            }
         }
     }
 }
 
 /// Works out anew what each peer, and this node itself, may have to wait for.
 pub(super) fn review(context: &PeerContext) {
-    let (mut replicating, mut for_each_peer) = (BTreeSet::new(), Vec::new());
+    let mut replicating = BTreeSet::new();
+    let mut for_each_peer = Vec::new();
     for (_, remote) in context.peers.all_remotes() {
         let state = remote.state.lock();
-        let (link, is_stalled) = (state.outbound.clone(), state.condition.as_ref().is_some_and(|it| it.stalled));
+        let link = state.outbound.clone();
+        let is_stalled = state.condition.as_ref().is_some_and(|condition| condition.stalled);
         drop(state);
         let mut sending = BTreeSet::new();
         if let Some(link) = link {

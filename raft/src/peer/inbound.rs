@@ -45,7 +45,8 @@ pub(super) async fn serve_link(
             request = requests.message() => {
                 let Ok(Some(request)) = request else { return };
                 let Ok(whole) = assembler.take(request) else {
-                    return tracing::error!("the pieces of a request from node {:?} do not fit together", inbound.name());
+                    tracing::error!("the fragments of a request from node {:?} do not fit together", inbound.name());
+                    return;
                 };
                 let Some(answered) = whole.and_then(|request| inbound.take(request)) else { continue };
                 answered
@@ -76,8 +77,10 @@ struct Inbound {
 impl Inbound {
     /// Returns the request's id and its answer, if that is known at once.
     fn take(&mut self, request: Request) -> Option<(u64, Option<reply::Kind>)> {
-        let (id, group) = (request.id, GroupId(request.group));
-        if request.kind.is_none() && !std::mem::replace(&mut self.has_met_unknown_kind, true) {
+        let id = request.id;
+        let group = GroupId(request.group);
+        if request.kind.is_none() && !self.has_met_unknown_kind {
+            self.has_met_unknown_kind = true;
             tracing::error!("a request from node {:?} is of a kind that this release does not know", self.name());
         }
         let answering = match request.kind {
@@ -108,7 +111,9 @@ impl Inbound {
 
     /// Answers an append once its replica is loaded and the log keeps up. To refuse it would have it sent again.
     fn defer(&self, request: Request) -> ReplyFuture {
-        let (context, from, group) = (self.context.clone(), self.from, GroupId(request.group));
+        let context = self.context.clone();
+        let from = self.from;
+        let group = GroupId(request.group);
         let entry = WaitingAppend::take(&self.waiting, group, request.encoded_len());
         let loading = context.handler.load(group);
         let answer_in_turn = async move {
@@ -175,7 +180,9 @@ impl Drop for WaitingAppend {
         appends.bytes -= self.bytes;
         match appends.groups.get_mut(&self.group) {
             Some((count @ 2.., _)) => *count -= 1,
-            _ => drop(appends.groups.remove(&self.group)),
+            _ => {
+                appends.groups.remove(&self.group);
+            }
         }
     }
 }

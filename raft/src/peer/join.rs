@@ -34,7 +34,8 @@ enum JoinOutcome {
 impl Transport {
     /// Waits until this node has founded a cluster with others, or has been let into one.
     pub(crate) async fn join_or_bootstrap(&self) -> Result<ClusterInfo, StartError> {
-        let (began, mut contested_since) = (Instant::now(), None);
+        let began = Instant::now();
+        let mut contested_since = None;
         loop {
             let met: Vec<_> = self.met.lock().iter().map(ToString::to_string).collect();
             let (listed, met) = tokio::join!(self.greet_all(&self.peers), self.greet_all(&met));
@@ -54,9 +55,14 @@ impl Transport {
                 BootstrapStep::Wait(reason) => Some(reason),
                 BootstrapStep::Join(members) => {
                     self.propose(&[]);
-                    let (name, outcome) = (&ours.info.name, self.ask_to_join(&members).await);
+                    let name = &ours.info.name;
+                    let outcome = self.ask_to_join(&members).await;
                     let is_contested = matches!(outcome, JoinOutcome::NameConflict { answers: true });
-                    contested_since = is_contested.then(|| contested_since.unwrap_or_else(Instant::now));
+                    if !is_contested {
+                        contested_since = None;
+                    } else if contested_since.is_none() {
+                        contested_since = Some(Instant::now());
+                    }
                     if contested_since.is_some_and(|since| since.elapsed() >= NAME_CONFLICT_LIMIT) {
                         return Err(StartError::NameTaken(name.clone()));
                     }
@@ -73,7 +79,9 @@ impl Transport {
                 }
             };
             let is_quiet = began.elapsed() < QUIET_PERIOD;
-            reason.filter(|_| !is_quiet).inspect(|reason| self.warn_once(reason));
+            if !is_quiet && let Some(reason) = reason {
+                self.warn_once(&reason);
+            }
             sleep(if is_quiet { POLL } else { POLL * 10 }).await;
         }
     }
@@ -86,7 +94,7 @@ impl Transport {
         }
         let voters = members.iter().flat_map(|member| member.membership.nodes.values()).filter(|info| info.voter);
         let addresses: BTreeSet<_> =
-            voters.filter_map(|info| info.address).chain(members.iter().map(|it| it.address)).collect();
+            voters.filter_map(|info| info.address).chain(members.iter().map(|hello| hello.address)).collect();
         let mut hello = self.hello();
         hello.cluster = members[0].cluster;
         let ask = async |address| {
@@ -104,10 +112,14 @@ impl Transport {
 
     /// A node that has data and no fellows cannot join a cluster. Starting beside one would pass for having done so.
     pub(crate) async fn refuse_other_cluster(&self) -> Result<(), StartError> {
-        let (listed, ours) = (self.greet_all(&self.peers).await, self.own_hello().cluster);
+        let listed = self.greet_all(&self.peers).await;
+        let ours = self.own_hello().cluster;
         let mut hellos = listed.iter().flat_map(bootstrap::PeerAnswers::hellos);
-        let stranger = hellos.find(|it| it.cluster.is_some() && it.cluster != ours);
-        stranger.map_or(Ok(()), |stranger| Err(StartError::StandsAlone(stranger.info.name.clone())))
+        let stranger = hellos.find(|hello| hello.cluster.is_some() && hello.cluster != ours);
+        match stranger {
+            Some(stranger) => Err(StartError::StandsAlone(stranger.info.name.clone())),
+            None => Ok(()),
+        }
     }
 
     /// Greets every address that these peers stand for.

@@ -55,8 +55,17 @@ impl Link {
         let speaks_version_2 = protocol >= 2;
         let outbox = Arc::new(Mutex::new(Outbox::new(speaks_version_2)));
         let requests = outbox::requests(outbox.clone());
-        let (replicating, closed) = Default::default();
-        (Arc::new(Self { outbox, appends, replicating, closed, bulk, caller_id, speaks_version_2 }), requests)
+
+        let link = Self {
+            outbox,
+            appends,
+            replicating: Waiters::default(),
+            closed: CancellationToken::new(),
+            bulk,
+            caller_id,
+            speaks_version_2,
+        };
+        (Arc::new(link), requests)
     }
 
     pub(crate) fn speaks_version_2(&self) -> bool {

@@ -49,11 +49,11 @@ pub(super) fn start(transport: &Arc<Transport>, tasks: &Tasks) {
 /// Those whose callers have shown the secret.
 fn connections(transport: Arc<Transport>) -> BoxStream<'static, Connection> {
     let keys = transport.keys.clone();
-    let shake_hands = move |socket| {
+    let handshake = move |socket| {
         let keys = keys.clone();
         async move { timeout(CONNECT_LIMIT, keys.accept(socket)).await.ok()?.ok() }
     };
-    stream::repeat(transport).then(accept).map(shake_hands).buffer_unordered(HANDSHAKES_MAX).filter_map(ready).boxed()
+    stream::repeat(transport).then(accept).map(handshake).buffer_unordered(HANDSHAKES_MAX).filter_map(ready).boxed()
 }
 
 async fn accept(transport: Arc<Transport>) -> Box<dyn Socket> {

@@ -78,18 +78,18 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub(crate) fn new(identity: &Identity, memory_bytes_max: Option<u64>) -> Self {
-        let (view, remotes, removed, watchdog, replicating) = Default::default();
-        let (me, member_removed_at) = (identity.node, Mutex::new(identity.has_shrunk.then(Instant::now)));
+        let me = identity.node;
+        let member_removed_at = Mutex::new(identity.has_shrunk.then(Instant::now));
         let peers = Self {
             me,
             membership: watch::Sender::new(identity.membership.clone()),
-            view,
-            remotes,
+            view: watch::Sender::default(),
+            remotes: RwLock::default(),
             clock: Mutex::new(Clock::new(me)),
             member_removed_at,
-            removed,
-            watchdog,
-            replicating,
+            removed: CancellationToken::new(),
+            watchdog: Watchdog::default(),
+            replicating: Mutex::default(),
             own_messages: Budget::new(memory_bytes_max),
             memory_bytes_max,
         };
@@ -155,7 +155,9 @@ impl Peers {
         drop(remotes);
         for (node, remote) in departed {
             remote.gone.cancel();
-            remote.state.lock().outbound.take().iter().for_each(|link| link.close());
+            if let Some(link) = remote.state.lock().outbound.take() {
+                link.close();
+            }
             self.clock.lock().forget(node);
         }
         self.view.send_if_modified(|view| view.follow(membership));
@@ -224,7 +226,11 @@ impl Peers {
     /// The peers that have for some time reached more nodes than this one.
     pub(crate) fn better_connected(&self) -> Vec<NodeId> {
         let is_ahead = |state: &remote_node::State| state.outbound.is_some() && state.connectivity.is_ahead();
-        self.all_remotes().into_iter().filter(|(_, it)| is_ahead(&it.state.lock())).map(|(node, _)| node).collect()
+        self.all_remotes()
+            .into_iter()
+            .filter(|(_, remote)| is_ahead(&remote.state.lock()))
+            .map(|(node, _)| node)
+            .collect()
     }
 
     pub(crate) fn is_worse_connected(&self, node: NodeId) -> bool {
@@ -250,16 +256,23 @@ impl Peers {
 
     fn linked(&self, remote: &RemoteNode, theirs: &PeerHello, link: Arc<Link>) {
         self.change_membership(|membership| {
-            _ = membership.nodes.entry(theirs.node).and_modify(|info| info.address = Some(theirs.address));
+            if let Some(info) = membership.nodes.get_mut(&theirs.node) {
+                info.address = Some(theirs.address);
+            }
         });
         let mut state = remote.state.lock();
-        (state.outbound, state.down_ticks, state.connectivity) = (Some(link), 0, Connectivity::default());
+        state.outbound = Some(link);
+        state.down_ticks = 0;
+        state.connectivity = Connectivity::default();
         state.exit_evidence.refused = false;
         state.exit_evidence.reported.clear();
         state.condition = None;
         drop(state);
         self.update(theirs.node, |member| {
-            (member.up, member.absent, member.unfit, member.alarm) = (true, false, false, None);
+            member.up = true;
+            member.absent = false;
+            member.unfit = false;
+            member.alarm = None;
             member.exited = false;
             member.links += 1;
         });

@@ -59,7 +59,8 @@ impl Outbox {
         if self.queue.is_empty() {
             self.wake_sender();
         }
-        let (group, bytes) = (GroupId(request.group), request.encoded_len());
+        let group = GroupId(request.group);
+        let bytes = request.encoded_len();
         self.queue.push(group, request, bytes);
     }
 
@@ -139,7 +140,9 @@ impl Outbox {
 
 /// What the connection sends. It ends when the outbox is closed.
 pub(super) fn requests(outbox: Arc<Mutex<Outbox>>) -> impl Stream<Item = Request> {
-    let (mut splitter, mut wants_receipt, mut ends_frame) = (Splitter::default(), false, false);
+    let mut splitter = Splitter::default();
+    let mut wants_receipt = false;
+    let mut ends_frame = false;
     stream::poll_fn(move |context| {
         // tonic puts all that is ready into one HTTP/2 frame, and the peer reads nothing of a frame until it has all.
         // So a receipt would be late by whatever followed its request.

@@ -37,7 +37,7 @@ impl PingThread {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let ping_thread = Self { runtime: runtime.handle().clone(), stop: CancellationToken::new() };
         let stopped = ping_thread.stop.clone().cancelled_owned();
-        thread::Builder::new().name("pulse".to_owned()).spawn(move || runtime.block_on(stopped))?;
+        thread::Builder::new().name("ping".to_owned()).spawn(move || runtime.block_on(stopped))?;
         Ok(ping_thread)
     }
 
@@ -70,7 +70,9 @@ pub(super) async fn run_pings(
     pings: mpsc::Sender<Ping>,
     mut answers: Streaming<Pong>,
 ) -> &'static str {
-    let (mut ticks, mut silent_ticks, mut unanswered) = (ticks(), 0, VecDeque::<Moment>::new());
+    let mut ticks = ticks();
+    let mut silent_ticks = 0;
+    let mut unanswered = VecDeque::<Moment>::new();
     let cause = loop {
         tokio::select! {
             biased;
@@ -99,8 +101,17 @@ pub(super) async fn run_pings(
 
 /// Takes in the pong to the ping that was sent at `sent`.
 fn on_pong(context: &PeerContext, node: NodeId, remote: &RemoteNode, pong: Pong, sent: Moment) {
-    let alarm = pong.low_on_disk.then_some(Alarm::Disk).or(pong.low_on_memory.then_some(Alarm::Memory));
-    context.peers.update(node, |member| (member.unfit, member.alarm) = (pong.unfit, alarm));
+    let alarm = if pong.low_on_disk {
+        Some(Alarm::Disk)
+    } else if pong.low_on_memory {
+        Some(Alarm::Memory)
+    } else {
+        None
+    };
+    context.peers.update(node, |member| {
+        member.unfit = pong.unfit;
+        member.alarm = alarm;
+    });
     compare_connectivity(context, node, remote, &pong);
     context.restores.record_watermark(node, pong.watermark);
     if let Some(room) = pong.disk_room {
@@ -133,7 +144,8 @@ fn compare_connectivity(context: &PeerContext, node: NodeId, remote: &RemoteNode
             (false, true) => tracing::info!("node {:?} is back", member.name),
             _ => {}
         }
-        (member.up, member.absent) = (is_mutual, member.absent && !is_mutual);
+        member.up = is_mutual;
+        member.absent = member.absent && !is_mutual;
     });
 }
 

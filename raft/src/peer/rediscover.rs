@@ -17,19 +17,23 @@ const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(transport: Arc<Transport>, context: Arc<PeerContext>) {
-    let (mut view, mut pause) = (context.peers.view(), PAUSE_MIN);
+    let mut view = context.peers.view();
+    let mut pause = PAUSE_MIN;
     loop {
         let others = |view: &crate::View| {
-            view.members().filter(|&(node, it)| node != context.id && it.up).filter_map(|(_, it)| it.address).collect()
+            view.members()
+                .filter(|&(node, member)| node != context.id && member.up)
+                .filter_map(|(_, member)| member.address)
+                .collect()
         };
         let linked: BTreeSet<_> = context.peers.with_view(others);
-        let informant = linked.iter().copied().choose(&mut rand::rng());
+        let linked_peer = linked.iter().copied().choose(&mut rand::rng());
         let greet = async |address| drop(transport.greet(address).await);
         let search = async |peer: &String| {
             join_all(transport.resolve(peer).await.into_iter().filter(|address| !linked.contains(address)).map(greet))
                 .await
         };
-        tokio::join!(join_all(transport.peers.iter().map(search)), join_all(informant.map(greet)));
+        tokio::join!(join_all(transport.peers.iter().map(search)), join_all(linked_peer.map(greet)));
 
         if view.borrow_and_update().members().all(|(_, member)| member.up) {
             let _ = view.wait_for(|view| view.members().any(|(_, member)| !member.up)).await.map(drop);

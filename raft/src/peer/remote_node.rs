@@ -22,7 +22,7 @@ const ADDRESSES_MAX: usize = 4;
 pub(super) struct RemoteNode {
     pub(super) state: Mutex<State>,
     /// It has been heard of, so it is worth dialling at once.
-    pub(super) news: Notify,
+    pub(super) new_address: Notify,
     /// It is no longer a member.
     pub(super) gone: CancellationToken,
     /// For the bodies that are read to be sent to it in notes.
@@ -63,8 +63,14 @@ impl RemoteNode {
         // An earlier boot of this node may have renewed its lease just now.
         let state =
             State { addresses: address.into_iter().collect(), granted_at: Some(Instant::now()), ..State::default() };
-        let (news, gone, waiting_messages) = Default::default();
-        Self { state: Mutex::new(state), news, gone, messages, waiting_messages }
+
+        Self {
+            state: Mutex::new(state),
+            new_address: Notify::new(),
+            gone: CancellationToken::new(),
+            messages,
+            waiting_messages: Waiters::default(),
+        }
     }
 
     /// It has been met at this address, or another node says that it has.
@@ -74,7 +80,7 @@ impl RemoteNode {
             addresses.retain(|known| *known != address);
             addresses.insert(usize::from(!first_hand).min(addresses.len()), address);
             addresses.truncate(ADDRESSES_MAX);
-            self.news.notify_one();
+            self.new_address.notify_one();
         }
     }
 
@@ -90,7 +96,9 @@ impl RemoteNode {
         let mut state = self.state.lock();
         let is_due = |&index: &u64| boot >= state.first_live_boot && applied >= state.last_told.min(Some(index));
         let index = root_index().filter(is_due)?;
-        (state.granted_at, state.last_told, state.first_live_boot) = (Some(Instant::now()), Some(index), boot);
+        state.granted_at = Some(Instant::now());
+        state.last_told = Some(index);
+        state.first_live_boot = boot;
         Some(index)
     }
 
@@ -103,7 +111,8 @@ impl RemoteNode {
     pub(super) fn release(&self, boot: u64) {
         let mut state = self.state.lock();
         if boot >= state.first_live_boot {
-            (state.granted_at, state.first_live_boot) = (None, boot + 1);
+            state.granted_at = None;
+            state.first_live_boot = boot + 1;
         }
     }
 }

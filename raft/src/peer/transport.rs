@@ -80,7 +80,7 @@ impl Transport {
         let Peering { network, peers, expect, .. } = peering;
         let info = NodeInfo { address: network.address().ok(), ..info.clone() }.write(identity.node);
         let hello = Mutex::new(Hello { info: Some(info), ..Hello::default() });
-        let (context, met, warnings) = Default::default();
+
         let transport = Arc::new(Self {
             network,
             keys,
@@ -88,11 +88,11 @@ impl Transport {
             peers,
             expect,
             hello,
-            context,
+            context: OnceLock::new(),
             restores: restores.clone(),
             early_membership: Mutex::new(identity.membership.clone()),
-            met,
-            warnings,
+            met: Mutex::default(),
+            warnings: Mutex::default(),
         });
         transport.declare(identity);
         listener::start(&transport, tasks);
@@ -102,8 +102,8 @@ impl Transport {
     /// Tells from now on which cluster this node is in. That must have been stored.
     pub(crate) fn declare(&self, identity: &Identity) {
         let mut hello = self.hello.lock();
-        (hello.cluster, hello.initial_members) =
-            (identity.cluster, identity.initial_members.iter().map(|node| node.0).collect());
+        hello.cluster = identity.cluster;
+        hello.initial_members = identity.initial_members.iter().map(|node| node.0).collect();
         hello.protocol_min = identity.format.0;
         identity.membership.write(&mut hello);
     }
@@ -165,7 +165,9 @@ impl Transport {
         let theirs = self.parse_hello(&hello, address).map_err(|refusal| self.warn_once(&refusal)).ok()?;
         let ours = self.hello.lock().cluster;
         match (ours, theirs.cluster, self.context()) {
-            (None, Some(_), _) if self.met.lock().len() < REMEMBERED_MAX => _ = self.met.lock().insert(address),
+            (None, Some(_), _) if self.met.lock().len() < REMEMBERED_MAX => {
+                self.met.lock().insert(address);
+            }
             (Some(ours), Some(cluster), Some(context)) if cluster == ours => {
                 context.peers.meet(&theirs);
                 self.restores.check(&hello);
@@ -243,9 +245,11 @@ impl Transport {
     fn client_for(&self, address: SocketAddr, purpose: Purpose) -> PeerClient<Channel> {
         // A channel spawns its task as it is made, and that task makes the connection and spawns the rest.
         let _on_ping_runtime = (purpose == Purpose::Ping).then(|| self.ping_runtime.enter());
-        let (network, keys) = (self.network.clone(), self.keys.clone());
+        let network = self.network.clone();
+        let keys = self.keys.clone();
         let connector = tower::service_fn(move |_| {
-            let (network, keys) = (network.clone(), keys.clone());
+            let network = network.clone();
+            let keys = keys.clone();
             async move { timeout(CONNECT_LIMIT, keys.connect(&*network, address, purpose)).await?.map(TokioIo::new) }
         });
         let channel = Endpoint::from_static("http://peer")

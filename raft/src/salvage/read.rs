@@ -59,11 +59,13 @@ impl SalvageReader {
         group: GroupId,
         mut visit: impl FnMut(HistoryItem<'_>) -> bool,
     ) -> Result<HistoryExtent, StorageError> {
-        let (mut next, mut extent) = (0, HistoryExtent { next_body: 0, whole: false });
+        let mut next = 0;
+        let mut extent = HistoryExtent { next_body: 0, whole: false };
         if let Some(pinned) = self.log.pin(group)
             && self.record_damage(pinned.state().await)?.is_some_and(|state| visit(HistoryItem::State(&state)))
         {
-            (next, extent.next_body) = (pinned.checkpoint.last.index + 1, pinned.checkpoint.next_body);
+            next = pinned.checkpoint.last.index + 1;
+            extent.next_body = pinned.checkpoint.next_body;
         }
         let end = self.log.inspect(group, GroupIndex::last_entry).flatten().map_or(0, |last| last.index + 1);
         for index in next..end {
@@ -81,7 +83,8 @@ impl SalvageReader {
 
     /// Reads every body that the group keeps, and gives the number and size of each that is intact, in order.
     pub async fn intact_bodies(&mut self, group: GroupId) -> Result<Vec<(u64, u32)>, StorageError> {
-        let (mut reader, mut intact) = (Reader::new(self.log.clone(), group), Vec::new());
+        let mut reader = Reader::new(self.log.clone(), group);
+        let mut intact = Vec::new();
         let blocks = |stored: &GroupIndex| stored.spans.blocks_from(0).collect::<Vec<_>>();
         for block in self.log.inspect(group, blocks).unwrap_or_default() {
             let ids: Vec<_> =

@@ -22,7 +22,8 @@ pub struct DirectoryReplacement {
 impl DirectoryReplacement {
     /// Fails if a node runs on the directory. None can start on it from then on.
     pub fn begin(data_dir: &Path) -> io::Result<Self> {
-        let (disk, folder) = (Disk::lock(data_dir)?, data_dir.join(RECOVERY_FOLDER));
+        let disk = Disk::lock(data_dir)?;
+        let folder = data_dir.join(RECOVERY_FOLDER);
         fs::create_dir_all(&folder)?;
         disk.sync()?;
         Ok(Self { data_dir: data_dir.to_owned(), folder })
@@ -45,7 +46,8 @@ impl DirectoryReplacement {
 
     /// Moves the old data out, with the folders named in `derived`, and the copy in. Returns where the old data is.
     pub fn finish(self, derived: &[&str]) -> io::Result<PathBuf> {
-        let (disk, [draft, whole, incoming]) = (Disk::lock(&self.data_dir)?, self.stages());
+        let disk = Disk::lock(&self.data_dir)?;
+        let [draft, whole, incoming] = self.stages();
         let sync = || disk.sync().and_then(|()| fs::File::open(&self.folder)?.sync_all());
         if draft.exists() {
             fs::rename(&draft, &whole)?;
@@ -97,7 +99,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_transplant_is_finished_from_wherever_it_was_cut_short() {
+    fn a_replacement_is_finished_from_wherever_it_was_cut_short() {
         let cases: [&[(&str, &str)]; 4] = [
             &[("identity.a", "old"), ("0000000001.log", "old"), ("recovering/draft/0000000001.log", "torn")],
             &[

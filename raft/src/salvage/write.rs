@@ -87,7 +87,8 @@ pub(crate) async fn write_seed_group<Written: Future<Output = io::Result<()>>>(
         write_all().await?;
     }
     let first = EntryId { term: 0, leader: replica, index: 0 };
-    let (last, state_crc) = (EntryId { index, ..first }, crc32fast::hash(&image.state));
+    let last = EntryId { index, ..first };
+    let state_crc = crc32fast::hash(&image.state);
     let checkpoint = Checkpoint { last, members, members_since: Some(first), next_body, live: image.live, state_crc };
     log.add(group, Change::Install(Arc::new(checkpoint)), image.state.into());
     Ok(write_all().await?)

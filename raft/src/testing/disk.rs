@@ -66,7 +66,9 @@ impl SimulatedDisk {
         let odds = [0.0, 0.5, 0.9, 1.0][rng.random_range(0..4)];
         let mut names = state.synced_names.clone();
         for (gone, new) in state.unsynced_renames.iter().filter(|_| rng.random_bool(odds)) {
-            gone.as_ref().map(|name| names.remove(name));
+            if let Some(name) = gone {
+                names.remove(name);
+            }
             names.extend(new.clone());
         }
         let inodes = state.inodes.iter().map(|inode| inode.after_power_cut(rng, odds)).collect();
@@ -143,7 +145,7 @@ impl Inode {
 impl FileSystem for SimulatedDisk {
     fn list(&self) -> io::Result<Vec<String>> {
         let names: BTreeSet<_> =
-            self.0.lock().names.keys().filter_map(|it| it.split('/').next()).map(Into::into).collect();
+            self.0.lock().names.keys().filter_map(|path| path.split('/').next()).map(Into::into).collect();
         Ok(names.into_iter().collect())
     }
 

@@ -59,7 +59,7 @@ impl<D: Rng> Run<D> {
 
     pub(crate) fn on_a_new_disk(rng: D) -> (SimulatedDisk, Self) {
         let fs = SimulatedDisk::default();
-        (fs.clone(), Self::new(rng, Log::create(Arc::new(fs), SIZES).expect("the disk is sound"), Model::new()))
+        (fs.clone(), Self::new(rng, Log::create(Arc::new(fs), SIZES).expect("the simulated disk works"), Model::new()))
     }
 
     pub(crate) fn model(&self) -> Model {
@@ -96,7 +96,8 @@ impl<D: Rng> Run<D> {
     }
 
     pub(crate) fn change(&mut self) {
-        let (mut model, group) = (self.model(), GroupId(self.rng.random_range(0..3)));
+        let mut model = self.model();
+        let group = GroupId(self.rng.random_range(0..3));
         let (change, data) = match (model.get_mut(&group), self.rng.random_range(0..60)) {
             (None, _) => {
                 model.insert(group, Stored::default());
@@ -149,7 +150,8 @@ impl<D: Rng> Run<D> {
         let state = self.bytes();
         stored.checkpoint = Some((index, next_body, state.clone()));
         let live = stored.bodies.range(..next_body).map(|(&id, body)| (id, crate::log::to_u32(body.len()))).collect();
-        let (last, state_crc) = (EntryId { index, ..EntryId::default() }, crc32fast::hash(&state));
+        let last = EntryId { index, ..EntryId::default() };
+        let state_crc = crc32fast::hash(&state);
         (Arc::new(Checkpoint { last, next_body, live, state_crc, ..Checkpoint::default() }), state)
     }
 
@@ -163,7 +165,8 @@ impl<D: Rng> Run<D> {
 
     /// The leader's bodies take the numbers of any that were never committed here.
     fn snapshot(&mut self, group: GroupId, stored: &mut Stored) -> (Change, Bytes) {
-        let (index, next_body) = (stored.next().0 + 5, stored.next().1 + 8);
+        let index = stored.next().0 + 5;
+        let next_body = stored.next().1 + 8;
         let committed = stored.checkpoint.as_ref().map_or(0, |&(_, next_body, _)| next_body);
         // So do those that a transfer had staged before a power cut.
         let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.ids.start)).flatten();
@@ -197,11 +200,13 @@ pub(crate) async fn contents(log: &Log) -> Result<Model, StorageError> {
             let bodies = bodies.ok_or_else(|| StorageError::Damaged("a body in an entry".to_owned()))?;
             stored.entries.insert(entry.id.index, (block.ids().start, bodies));
         }
-        let (mut ids, mut newer) = (Vec::new(), 0);
+        let mut ids = Vec::new();
+        let mut newer = 0;
         if let Some(pinned) = log.pin(group) {
             let state = pinned.state().await?;
             stored.checkpoint = Some((pinned.checkpoint.last.index, pinned.checkpoint.next_body, state));
-            (ids, newer) = (pinned.checkpoint.live.batches(0, 1).flatten().collect(), pinned.checkpoint.next_body);
+            ids = pinned.checkpoint.live.batches(0, 1).flatten().collect();
+            newer = pinned.checkpoint.next_body;
         }
         ids.extend(newer..stored.next().1);
         let mut reader = Reader::new(log.clone(), group);

@@ -6,7 +6,9 @@ use futures_util::future::join_all;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 
-use super::{Running, TestCluster};
+use super::{GROUP, Running, TestCluster, eventually};
+use crate::ReplicaId;
+use crate::group::snapshot::{self, SnapshotError};
 
 impl TestCluster {
     /// Stops a follower, and has the others write and purge what it lacks.
@@ -121,4 +123,22 @@ async fn a_transfer_is_finished_after_either_end_loses_power_at_any_write_or_syn
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_snapshot_that_fails_says_why() {
+    let mut cluster = TestCluster::new().await;
+    cluster.write(1, 0).await;
+    cluster.await_links().await;
+    let leader = cluster.leader().await;
+    let follower = cluster.replica_id((leader + 1) % 3);
+    let slot = cluster.running(leader).node.context().slot(GROUP).unwrap();
+    let vote = slot.status.borrow().vote.unwrap();
+    let outcome = snapshot::send(&slot, follower, vote).await;
+    assert!(matches!(outcome, Err(SnapshotError::NoCheckpoint | SnapshotError::LinkDown)), "{outcome:?}");
+
+    cluster.checkpoint().await;
+    let unknown = ReplicaId { incarnation: 1, ..follower };
+    let is_refused = async || matches!(snapshot::send(&slot, unknown, vote).await, Err(SnapshotError::EndedByPeer));
+    eventually("the receiver to refuse", is_refused).await;
 }

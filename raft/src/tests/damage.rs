@@ -65,7 +65,7 @@ async fn a_bad_body_or_block_head_is_fetched_from_a_peer_when_it_is_read() {
 }
 
 #[tokio::test]
-async fn the_scrub_mends_a_body_that_nobody_reads() {
+async fn the_scrub_repairs_a_body_that_nobody_reads() {
     let (mut cluster, victim) = with_damage(|stored| (block_of_a_kept_body(stored), 200)).await;
     cluster.start(&[victim]).await;
     let context = cluster.running(victim).node.context();
@@ -80,7 +80,7 @@ async fn the_scrub_mends_a_body_that_nobody_reads() {
 }
 
 #[tokio::test]
-async fn a_replica_with_a_bad_checkpoint_is_rebuilt_under_a_new_name() {
+async fn a_replica_with_a_bad_checkpoint_is_rebuilt_under_a_new_id() {
     let (mut cluster, victim) = with_damage(the_checkpoint).await;
     cluster.start(&[victim]).await;
     cluster.expect_rebuilt(victim).await;
@@ -106,7 +106,8 @@ async fn a_leader_in_which_the_scrub_finds_damage_is_replaced_and_rebuilt() {
 #[tokio::test]
 async fn a_damaged_replica_helps_elect_nobody_and_keeps_its_data_until_the_others_have_a_quorum() {
     let (mut cluster, victim) = with_damage(the_checkpoint).await;
-    let (healthy, away) = ((victim + 1) % 3, (victim + 2) % 3);
+    let healthy = (victim + 1) % 3;
+    let away = (victim + 2) % 3;
     cluster.cut_power(&[healthy, away]);
     cluster.start(&[victim, healthy]).await;
     cluster.running(healthy).group.request_leader();
@@ -139,7 +140,7 @@ async fn a_log_with_a_short_file_is_rebuilt_and_takes_nothing_from_the_others() 
         .node
         .context()
         .log
-        .inspect(GROUP, |it| it.entries[it.entries.len() / 2].clone())
+        .inspect(GROUP, |stored| stored.entries[stored.entries.len() / 2].clone())
         .unwrap();
     cluster.cut_power(&[leader]);
     cluster.slots[leader].fs.tamper(&segment_name(entry.segment), |bytes| bytes.truncate(entry.offset as usize));

@@ -58,7 +58,7 @@ async fn one_full_node_gives_up_leading_holds_no_publisher_and_catches_up_when_i
 }
 
 #[tokio::test]
-async fn a_node_at_its_reserve_steps_aside_for_others_that_are_low_but_have_room() {
+async fn a_node_at_its_reserve_gives_up_leading_to_others_that_are_low_but_have_room() {
     let mut cluster = TestCluster::new().await;
     cluster.write(1, 0).await;
     let smallest = cluster.leader().await;
@@ -154,7 +154,7 @@ async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
         cluster.checkpoint().await;
         cluster.start(&[away]).await;
         let staged = |cluster: &TestCluster| {
-            cluster.running(away).node.context().log.inspect(GROUP, |it| it.staged.clone()).unwrap()
+            cluster.running(away).node.context().log.inspect(GROUP, |stored| stored.staged.clone()).unwrap()
         };
         let first = loop {
             match staged(&cluster).first() {
@@ -171,7 +171,13 @@ async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
         cluster.cut_power(&[dead]);
         cluster.start(&[dead]).await;
         cluster.expect_whole(away).await;
-        let now = cluster.running(away).node.context().log.inspect(GROUP, |it| it.spans.find(first.ids.start)).unwrap();
+        let now = cluster
+            .running(away)
+            .node
+            .context()
+            .log
+            .inspect(GROUP, |stored| stored.spans.find(first.ids.start))
+            .unwrap();
         assert_eq!(now.unwrap().location, first.location, "the first block was not sent again");
     }
 }
@@ -180,7 +186,8 @@ async fn a_transfer_that_loses_either_end_goes_on_from_where_it_was() {
 async fn a_node_that_is_low_on_disk_leads_if_only_it_has_all_the_entries() {
     let mut cluster = TestCluster::new().await;
     let low = cluster.leader().await;
-    let (behind, lost) = ((low + 1) % 3, (low + 2) % 3);
+    let behind = (low + 1) % 3;
+    let lost = (low + 2) % 3;
     cluster.cut_power(&[behind]);
     cluster.write(3, 0).await;
     cluster.leave_free(low, 0);
@@ -192,7 +199,8 @@ async fn a_node_that_is_low_on_disk_leads_if_only_it_has_all_the_entries() {
 #[tokio::test]
 async fn a_local_group_keeps_its_bodies_on_disk_and_gives_the_rest_back() {
     let mut cluster = TestCluster::new().await;
-    let (id, machine) = (GroupId(8), TestMachine::default());
+    let id = GroupId(8);
+    let machine = TestMachine::default();
     let group = cluster.running(0).node.open_local(id, Box::new(machine.clone()));
     let mut proposer = group.lead().unwrap();
     for number in 0..100 {
@@ -200,7 +208,8 @@ async fn a_local_group_keeps_its_bodies_on_disk_and_gives_the_rest_back() {
         assert!(proposer.propose(command, vec![vec![number; 50_000].into()]).await.await);
     }
     cluster.running(0).node.flush().await.unwrap();
-    let (fs, bound) = (&cluster.slots[0].fs, 2 * 500_000 + 7 * SIZES.segment_bytes as usize);
+    let fs = &cluster.slots[0].fs;
+    let bound = 2 * 500_000 + 7 * SIZES.segment_bytes as usize;
     eventually("the disk to come back", async || fs.bytes_used() <= bound).await;
     let before = fs.bytes_read();
     let kept = group.bodies().read(&(0..100).step_by(10).collect::<Vec<_>>()).await.unwrap();

@@ -37,7 +37,8 @@ async fn a_follower_that_missed_a_purge_gets_the_live_bodies_and_the_disk_comes_
     let away = (leader + 1) % 3;
     cluster.cut_power(&[away]);
     cluster.write(100, 100_000).await;
-    let (fs, pool) = (&cluster.slots[leader].fs, 8 * SIZES.segment_bytes as usize);
+    let fs = &cluster.slots[leader].fs;
+    let pool = 8 * SIZES.segment_bytes as usize;
     eventually("a dead follower pinning nothing", async || fs.bytes_used() <= pool).await;
     cluster.start(&[away]).await;
     cluster.expect_whole(away).await;
@@ -47,7 +48,7 @@ async fn a_follower_that_missed_a_purge_gets_the_live_bodies_and_the_disk_comes_
 }
 
 #[tokio::test]
-async fn a_node_that_stops_has_handed_its_groups_over() {
+async fn a_node_that_stops_has_transferred_its_leaderships() {
     let mut cluster = TestCluster::new().await;
     cluster.write(1, 0).await;
     let old = cluster.leader().await;

@@ -19,7 +19,7 @@ async fn a_group_that_goes_idle_during_a_checkpoint_keeps_only_its_old_body_and_
     let mut cluster = TestCluster::new().await;
     cluster.write(1, 0).await;
     let leader = cluster.leader().await;
-    let machines: Vec<_> = cluster.all_running().map(|it| it.machine.clone()).collect();
+    let machines: Vec<_> = cluster.all_running().map(|running| running.machine.clone()).collect();
     let mut waste = async |rounds| {
         let proposer = cluster.slots[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
         for _ in 0..rounds {
@@ -29,7 +29,7 @@ async fn a_group_that_goes_idle_during_a_checkpoint_keeps_only_its_old_body_and_
     // All that follows the start of the checkpoints is written before they end.
     let holds = join_all(machines.iter().map(|machine| machine.encoder.lock())).await;
     waste(10).await;
-    eventually("checkpoints", async || machines.iter().all(|it| it.was_frozen.load(Ordering::Relaxed))).await;
+    eventually("checkpoints", async || machines.iter().all(|machine| machine.was_frozen.load(Ordering::Relaxed))).await;
     waste(40).await;
     drop(holds);
 
@@ -73,6 +73,7 @@ async fn entries_without_bodies_are_purged_too() {
     for _ in 0..200 {
         assert!(proposer.propose(b"requeue", Vec::new()).await.await);
     }
-    let is_short = |it: &super::Running| it.node.context().log.inspect(GROUP, |log| log.entries.len()).unwrap() < 100;
+    let is_short =
+        |running: &super::Running| running.node.context().log.inspect(GROUP, |log| log.entries.len()).unwrap() < 100;
     eventually("a purge", async || cluster.all_running().all(is_short)).await;
 }

@@ -9,9 +9,10 @@ use crate::{PeerMessage, View};
 
 /// A node that sees a new link asks again for what it may have missed, and counts on getting the answer.
 #[tokio::test]
-async fn a_note_is_not_lost_once_its_receiver_has_seen_the_link_come_back() {
+async fn a_message_is_not_lost_once_its_receiver_has_seen_the_link_come_back() {
     let cluster = TestCluster::new().await;
-    let (sender, receiver) = (cluster.running(0), cluster.running(1));
+    let sender = cluster.running(0);
+    let receiver = cluster.running(1);
     let mut view = receiver.node.view();
     let count = |view: &View| view.member(cluster.id(0)).unwrap().links;
     cluster.await_links().await;
@@ -27,7 +28,7 @@ async fn a_note_is_not_lost_once_its_receiver_has_seen_the_link_come_back() {
     };
     tokio::select! {
         () = answer_each_link => {}
-        () = eventually("the note", async || !receiver.messages.lock().is_empty()) => {}
+        () = eventually("the message", async || !receiver.messages.lock().is_empty()) => {}
     }
 }
 

@@ -12,10 +12,10 @@ use crate::peer::TICK;
 async fn a_busy_node_keeps_its_links_and_its_lease() {
     let cluster = TestCluster::new().await;
     cluster.await_links().await;
-    eventually("leases", async || cluster.all_running().all(|it| it.node.has_lease())).await;
+    eventually("leases", async || cluster.all_running().all(|running| running.node.has_lease())).await;
     let link = cluster.running(0).node.context().peers.link(cluster.id(1)).unwrap();
     thread::sleep(TERM + TERM / 4);
-    assert!(cluster.all_running().all(|it| it.node.has_lease()));
+    assert!(cluster.all_running().all(|running| running.node.has_lease()));
     assert!(link.closed().now_or_never().is_none());
 }
 

@@ -7,15 +7,15 @@ use crate::{REMOVED_FILE, StartError, View};
 
 impl TestCluster {
     async fn await_views(&self, what: &str, holds: impl Fn(&View) -> bool) {
-        eventually(what, async || self.all_running().all(|it| holds(&it.node.view().borrow()))).await;
+        eventually(what, async || self.all_running().all(|running| holds(&running.node.view().borrow()))).await;
     }
 
     async fn await_leases(&self) {
-        eventually("leases", async || self.all_running().all(|it| it.node.has_lease())).await;
+        eventually("leases", async || self.all_running().all(|running| running.node.has_lease())).await;
     }
 
     pub(super) async fn root_leader(&self) -> usize {
-        let leads = |slot: &super::TestSlot| slot.running.as_ref().is_some_and(|it| it.root.lead().is_some());
+        let leads = |slot: &super::TestSlot| slot.running.as_ref().is_some_and(|running| running.root.lead().is_some());
         let mut leader = None;
         eventually("a leader of the root group", async || {
             leader = self.slots.iter().position(leads);
@@ -46,7 +46,7 @@ async fn five_of_six_vote_and_a_change_reaches_all_that_hold_a_lease() {
 
     let index = cluster.await_applied_everywhere().await;
 
-    for node in cluster.all_running().map(|it| &it.node) {
+    for node in cluster.all_running().map(|running| &running.node) {
         assert!(!node.has_lease() || node.context().lease.borrow().has_applied(index));
     }
     cluster.cut_power(&[0, 1]);
@@ -110,22 +110,24 @@ async fn the_leader_can_be_removed_but_nobody_without_a_quorum() {
     let mut cluster = TestCluster::new().await;
     cluster.await_links().await;
     let leader = cluster.root_leader().await;
-    let (pending, other) = ((leader + 1) % 3, (leader + 2) % 3);
+    let pending = (leader + 1) % 3;
+    let other = (leader + 2) % 3;
 
     assert!(cluster.running(pending).node.remove_node(cluster.id(leader)).await);
 
     eventually("it to hear", async || cluster.running(leader).node.is_removed()).await;
     cluster.cut_power(&[leader]);
     cluster.await_applied_everywhere().await;
-    let (last, gone) = (cluster.root_leader().await, cluster.root_leader().await ^ pending ^ other);
+    let last = cluster.root_leader().await;
+    let gone = cluster.root_leader().await ^ pending ^ other;
     let id = cluster.id(gone);
     cluster.cut_power(&[gone]);
     cluster.await_views("it to be missed", |view| !view.is_up(id)).await;
-    assert_eq!(crate::membership::remove_as_leader(cluster.running(last).node.context(), id).await, None);
+    assert!(crate::membership::remove_as_leader(cluster.running(last).node.context(), id).await.is_err());
 }
 
 #[tokio::test]
-async fn founders_that_are_all_wiped_hear_from_the_members_that_they_do_not_list() {
+async fn initial_members_that_are_all_wiped_hear_from_the_members_that_they_do_not_list() {
     let mut cluster = TestCluster::new().await;
     let extra = cluster.join().await;
     cluster.cut_power(&[0, 1, 2]);
@@ -133,12 +135,15 @@ async fn founders_that_are_all_wiped_hear_from_the_members_that_they_do_not_list
 
     let starts = futures_util::future::join_all([0, 1, 2].map(|number| cluster.try_start(number)));
 
-    assert!(tokio::time::timeout(std::time::Duration::from_secs(3), starts).await.is_err(), "they founded a cluster");
+    assert!(
+        tokio::time::timeout(std::time::Duration::from_secs(3), starts).await.is_err(),
+        "they bootstrapped a cluster"
+    );
     assert_eq!(cluster.running(extra).node.view().borrow().members().count(), 4);
 }
 
 #[tokio::test]
-async fn a_node_that_stops_hands_the_root_group_over_and_holds_up_no_change() {
+async fn a_node_that_stops_transfers_the_root_group_and_holds_up_no_change() {
     let mut cluster = TestCluster::new().await;
     cluster.write(1, 0).await;
     cluster.await_links().await;
@@ -150,7 +155,10 @@ async fn a_node_that_stops_hands_the_root_group_over_and_holds_up_no_change() {
     stopping.node.stop().await;
 
     assert!(!stopping.node.has_lease());
-    let (id, mut others) = (stopping.node.id(), cluster.all_running());
-    assert!(cluster.all_running().all(|it| it.node.context().peers.grants_left().any(|grant| grant == (id.0, 0))));
-    assert!(others.any(|it| it.root.leader() == Some(it.node.id())));
+    let id = stopping.node.id();
+    let mut others = cluster.all_running();
+    assert!(
+        cluster.all_running().all(|running| running.node.context().peers.grants_left().any(|grant| grant == (id.0, 0)))
+    );
+    assert!(others.any(|running| running.root.leader() == Some(running.node.id())));
 }

@@ -61,7 +61,8 @@ impl Machine for TestMachine {
     }
 
     fn freeze(&self) -> Box<dyn FnOnce() -> MachineImage + Send> {
-        let (kept, encoder) = (self.kept.lock().clone(), self.encoder.clone());
+        let kept = self.kept.lock().clone();
+        let encoder = self.encoder.clone();
         self.was_frozen.store(true, Ordering::Relaxed);
         Box::new(move || {
             drop(encoder.blocking_lock());
@@ -144,8 +145,13 @@ impl TestCluster {
     }
 
     async fn of(initial_members: usize) -> Self {
-        let (slots, kept, cuts, traffic) = Default::default();
-        let mut cluster = Self { slots, rng: StdRng::seed_from_u64(1), kept, cuts, traffic };
+        let mut cluster = Self {
+            slots: Vec::new(),
+            rng: StdRng::seed_from_u64(1),
+            kept: Vec::new(),
+            cuts: watch::Sender::default(),
+            traffic: Arc::default(),
+        };
         let initial_members: Vec<_> = (0..initial_members).collect();
         for _ in &initial_members {
             cluster.add(&initial_members);
@@ -155,7 +161,8 @@ impl TestCluster {
     }
 
     fn add(&mut self, peers: &[usize]) -> usize {
-        let (name, peers) = (format!("n{}", self.slots.len()), peers.to_vec());
+        let name = format!("n{}", self.slots.len());
+        let peers = peers.to_vec();
         self.slots.push(TestSlot { name, peers, fs: SimulatedDisk::default(), port: new_port(), running: None });
         self.slots.len() - 1
     }
@@ -189,7 +196,8 @@ impl TestCluster {
             disk_free_bytes_min: DISK_FREE_MIN,
             memory_bytes_max: None,
         };
-        let (node, machine) = (Node::start_with(settings, SIZES).await?, TestMachine::default());
+        let node = Node::start_with(settings, SIZES).await?;
+        let machine = TestMachine::default();
         let initial_members = node.context().identity.lock().initial_members.clone();
         let root = node.open_root(Box::new(TestMachine::default())).await?;
         let group = node.open(GROUP, &initial_members, Box::new(machine.clone())).await?;
@@ -215,7 +223,8 @@ impl TestCluster {
         }
         for &number in numbers {
             let slot = &mut self.slots[number];
-            (slot.fs, slot.running) = (slot.fs.after_power_cut(&mut self.rng), None);
+            slot.fs = slot.fs.after_power_cut(&mut self.rng);
+            slot.running = None;
         }
     }
 
@@ -234,10 +243,11 @@ impl TestCluster {
     async fn leader(&mut self) -> usize {
         let mut leader = None;
         let leads = |slot: &mut TestSlot| {
-            slot.running.as_mut().is_some_and(|it| {
-                it.group.request_leader();
-                it.proposer = it.proposer.take().filter(Proposer::is_current).or_else(|| it.group.lead());
-                it.proposer.is_some()
+            slot.running.as_mut().is_some_and(|running| {
+                running.group.request_leader();
+                running.proposer =
+                    running.proposer.take().filter(Proposer::is_current).or_else(|| running.group.lead());
+                running.proposer.is_some()
             })
         };
         eventually("a leader", async || {
@@ -273,7 +283,8 @@ impl TestCluster {
     /// Commits `rounds` bodies to keep, each with `waste` bytes that are not kept.
     async fn write(&mut self, rounds: usize, waste: usize) {
         for _ in 0..rounds {
-            let (leader, body) = (self.leader().await, Bytes::from(format!("body {}", self.kept.len()).repeat(50)));
+            let leader = self.leader().await;
+            let body = Bytes::from(format!("body {}", self.kept.len()).repeat(50));
             let proposer = self.slots[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
             drop(proposer.propose(b"waste", vec![vec![0; waste].into()]).await);
             assert!(proposer.propose(b"keep", vec![body.clone()]).await.await);

@@ -14,7 +14,8 @@ impl TestCluster {
 
     /// Tells every running node.
     fn set_target_members(&self, epoch: u64, nodes: &[NodeId]) {
-        self.all_running().for_each(|it| it.group.set_target_members(TargetMembers { epoch, nodes: nodes.to_vec() }));
+        self.all_running()
+            .for_each(|running| running.group.set_target_members(TargetMembers { epoch, nodes: nodes.to_vec() }));
     }
 
     async fn settle(&self, epoch: u64, numbers: &[usize]) {
@@ -51,7 +52,7 @@ impl TestCluster {
 
     pub(super) async fn lead_from(&mut self, number: usize) {
         let transferee = self.id(number);
-        eventually("a hand-over", async || {
+        eventually("a transfer of the leadership", async || {
             let leader = self.leader().await;
             self.running(leader).group.transfer_leadership(transferee).await;
             leader == number
@@ -65,7 +66,8 @@ async fn a_group_moves_off_its_leader_by_snapshot_shrinks_to_one_and_grows_again
     let mut cluster = TestCluster::new().await;
     cluster.write(20, 0).await;
     cluster.checkpoint().await;
-    let (spare, leader) = (cluster.join().await, cluster.leader().await);
+    let spare = cluster.join().await;
+    let leader = cluster.leader().await;
 
     cluster.settle(1, &[(leader + 1) % 3, (leader + 2) % 3, spare]).await;
     assert_ne!(cluster.leader().await, leader);
@@ -77,15 +79,15 @@ async fn a_group_moves_off_its_leader_by_snapshot_shrinks_to_one_and_grows_again
     cluster.cut_power(&[spare]);
     cluster.write(5, 0).await;
     let leader = cluster.leader().await;
-    let is_level = |it: &crate::MemberProgress| it.voter && it.lag == Some(0);
+    let is_level = |member: &crate::MemberProgress| member.voter && member.lag == Some(0);
     eventually("no lag", async || {
-        cluster.running(leader).group.replicas().iter().filter(|it| is_level(it)).count() == 3
+        cluster.running(leader).group.replicas().iter().filter(|member| is_level(member)).count() == 3
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_node_that_returns_to_a_group_has_a_new_name_whether_or_not_it_kept_its_replica() {
+async fn a_node_that_returns_to_a_group_has_a_new_replica_id_whether_or_not_it_kept_its_replica() {
     let mut cluster = TestCluster::new().await;
     cluster.write(5, 0).await;
     let before = [1, 2].map(|number| cluster.replica_id(number));
@@ -113,10 +115,10 @@ async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
     // The spare can ask to be taken in, but can store nothing.
     cluster.slots[spare].fs.fail_from_step(0);
     cluster.set_target_members(1, &target);
-    eventually("a learner", async || cluster.running(0).group.replicas().iter().any(|it| !it.voter)).await;
+    eventually("a learner", async || cluster.running(0).group.replicas().iter().any(|member| !member.voter)).await;
     cluster.cut_power(&[2, spare]);
     cluster.write(5, 0).await;
-    assert_eq!(cluster.running(0).group.replicas().iter().filter(|it| it.voter).count(), 3);
+    assert_eq!(cluster.running(0).group.replicas().iter().filter(|member| member.voter).count(), 3);
 
     cluster.start(&[2]).await;
     cluster.settle(2, &[0, 1, 2]).await;
@@ -124,7 +126,8 @@ async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
     cluster.start(&[spare]).await;
     cluster.lead_from(2).await;
     cluster.set_target_members(3, &target);
-    eventually("a start", async || cluster.running(0).group.replicas().iter().any(|it| it.node == target[2])).await;
+    eventually("a start", async || cluster.running(0).group.replicas().iter().any(|member| member.node == target[2]))
+        .await;
     cluster.cut_power(&[2]);
     cluster.settle(3, &[0, 1, spare]).await;
 }
@@ -160,7 +163,8 @@ async fn a_voter_that_alone_has_heard_of_its_demotion_keeps_its_group_going() {
     cluster.settle(1, &[0, 1, 2, demoted]).await;
     cluster.lead_from(0).await;
     cluster.write(1, 0).await;
-    let (leader, id) = (cluster.running(0).node.context().replica(GROUP).unwrap(), cluster.replica_id(demoted));
+    let leader = cluster.running(0).node.context().replica(GROUP).unwrap();
+    let id = cluster.replica_id(demoted);
     let next = MemberChangeGuard::take(&leader).await.unwrap().members.with_learner(id);
     cluster.cut_power(&[1, 2]);
     let voters = || cluster.running(demoted).node.context().replica(GROUP).unwrap().voters();
@@ -175,7 +179,7 @@ async fn a_voter_that_alone_has_heard_of_its_demotion_keeps_its_group_going() {
 }
 
 #[tokio::test]
-async fn a_leader_that_has_missed_an_aim_does_not_undo_it() {
+async fn a_leader_that_has_missed_new_target_members_does_not_undo_the_move() {
     let mut cluster = TestCluster::new().await;
     let spare = cluster.join().await;
     cluster.settle(1, &[0, 1, spare]).await;
@@ -207,8 +211,10 @@ async fn a_leadership_goes_to_the_named_node_and_the_group_recovers_if_that_neve
     cluster.expect_whole(0).await;
     let transferee = cluster.running(0).node.context().replica(GROUP).unwrap();
     let leader = cluster.running(2).node.context().replica(GROUP).unwrap();
-    eventually("the heir to be level", async || leader.followers().contains(&(transferee.id, leader.last_index())))
-        .await;
+    eventually("the transferee to be level", async || {
+        leader.followers().contains(&(transferee.id, leader.last_index()))
+    })
+    .await;
     transferee.close().await;
 
     assert!(!cluster.running(2).group.transfer_leadership(cluster.id(0)).await);

@@ -47,12 +47,15 @@ impl Network for TestNetwork {
 
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>> {
         Box::pin(async move {
-            let (ends, mut cuts) = ([self.address()?, address], self.cuts.clone());
+            let ends = [self.address()?, address];
+            let mut cuts = self.cuts.clone();
             if cuts.borrow().contains(&ends) {
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
-            let (socket, (near, far)) = (self.listener.dial(address).await?, duplex(BUFFER_BYTES));
-            let ((from_caller, mut to_caller), (mut from_peer, to_peer)) = (split(far), split(socket));
+            let socket = self.listener.dial(address).await?;
+            let (near, far) = duplex(BUFFER_BYTES);
+            let (from_caller, mut to_caller) = split(far);
+            let (mut from_peer, to_peer) = split(socket);
             let forth = carry(from_caller, to_peer, address, self.traffic.clone());
             let back = async move {
                 copy(&mut from_peer, &mut to_caller).await?;

@@ -51,7 +51,7 @@ impl TestCluster {
                     self.grant_restart(number).await;
                 }
             }
-            has_happened(self) && self.all_running().all(|it| !it.node.context().restores.is_verifying())
+            has_happened(self) && self.all_running().all(|running| !running.node.context().restores.is_verifying())
         })
         .await;
     }
@@ -71,7 +71,8 @@ async fn a_restored_node_helps_elect_nobody_who_lacks_what_it_once_acknowledged(
     cluster.write(3, 0).await;
     cluster.await_links().await;
     let leader = cluster.leader().await;
-    let (restored, behind) = ((leader + 1) % 3, (leader + 2) % 3);
+    let restored = (leader + 1) % 3;
+    let behind = (leader + 2) % 3;
     let backup = cluster.back_up(restored);
     let boot = cluster.node(restored).boot();
     cluster.node(restored).flush().await.unwrap();
@@ -100,7 +101,8 @@ async fn a_follower_that_lost_its_last_write_catches_up_without_a_rebuild_or_an_
     let mut cluster = TestCluster::new().await;
     cluster.write(3, 0).await;
     let leader = cluster.leader().await;
-    let (follower, other) = ((leader + 1) % 3, (leader + 2) % 3);
+    let follower = (leader + 1) % 3;
+    let other = (leader + 2) % 3;
     cluster.expect_whole(other).await;
     cluster.node(follower).flush().await.unwrap();
     let backup = cluster.back_up(follower);
@@ -208,8 +210,9 @@ async fn what_a_restored_majority_has_committed_outranks_a_newer_copy_that_comes
             cluster.checkpoint().await;
         }
         cluster.start(&[2]).await;
-        let is_rebuilt =
-            |cluster: &TestCluster| cluster.slots[2].fs.list().unwrap().iter().any(|it| it.starts_with("diverged-"));
+        let is_rebuilt = |cluster: &TestCluster| {
+            cluster.slots[2].fs.list().unwrap().iter().any(|name| name.starts_with("diverged-"))
+        };
         cluster.await_recovery(is_rebuilt).await;
         cluster.write(1, 0).await;
         for number in 0..3 {

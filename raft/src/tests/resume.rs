@@ -11,9 +11,9 @@ use crate::{Group, GroupId};
 const IDLE: GroupId = GroupId(8);
 
 /// Founds the group, unloaded, with the first node as its first leader.
-async fn found(cluster: &TestCluster) {
+async fn bootstrap(cluster: &TestCluster) {
     cluster.await_links().await;
-    let initial_members: Vec<_> = cluster.all_running().map(|it| it.node.id()).collect();
+    let initial_members: Vec<_> = cluster.all_running().map(|running| running.node.id()).collect();
     for running in cluster.all_running() {
         running.node.await_lease().await;
         assert!(running.node.bootstrap_unloaded(IDLE, &initial_members, Vec::new()));
@@ -31,7 +31,8 @@ fn term(cluster: &TestCluster, number: usize) -> u64 {
 /// Has the first node stand while no other replica is loaded to answer it. Tells whether it began a new term, which it
 /// cannot have done after a pre-vote.
 async fn stands_without_a_pre_vote(cluster: &TestCluster) -> (Group, bool) {
-    let (before, group) = (term(cluster, 0), load(cluster, 0).await);
+    let before = term(cluster, 0);
+    let group = load(cluster, 0).await;
     let elections = || cluster.running(0).node.context().elections.load(Ordering::Relaxed);
     let first = elections();
     group.request_leader();
@@ -50,7 +51,7 @@ async fn an_unchanged_group_needs_no_pre_vote_but_still_needs_a_majority() {
         view.mark_unchanged();
         // The sweep hears of earlier changes later than this does, and would take them for new ones.
         sleep(Duration::from_secs(1)).await;
-        found(&cluster).await;
+        bootstrap(&cluster).await;
         let (group, has_resumed) = stands_without_a_pre_vote(&cluster).await;
         if has_resumed {
             break group;
@@ -66,8 +67,9 @@ async fn an_unchanged_group_needs_no_pre_vote_but_still_needs_a_majority() {
 #[tokio::test]
 async fn a_node_that_has_lost_touch_with_another_holds_a_pre_vote() {
     let mut cluster = TestCluster::new().await;
-    found(&cluster).await;
-    let (other, view) = (cluster.running(2).node.id(), cluster.running(0).node.view());
+    bootstrap(&cluster).await;
+    let other = cluster.running(2).node.id();
+    let view = cluster.running(0).node.view();
     cluster.cut_power(&[2]);
     eventually("a node to be missed", async || !view.borrow().is_up(other)).await;
     cluster.start(&[2]).await;

@@ -31,14 +31,16 @@ fn message(name: &'static str, bytes: usize) -> PeerMessage {
 }
 
 #[tokio::test]
-async fn a_small_note_passes_a_large_one_that_is_on_its_way_unless_that_is_of_its_group() {
+async fn a_small_message_passes_a_large_one_in_transit_unless_both_are_of_one_group() {
     let cluster = TestCluster::slow().await;
-    let (sender, messages, before) = (&cluster.running(0).node, &cluster.running(1).messages, cluster.bytes_sent_to(1));
+    let sender = &cluster.running(0).node;
+    let messages = &cluster.running(1).messages;
+    let before = cluster.bytes_sent_to(1);
     sender.send(cluster.id(1), GroupId(1), message("large", 4 * MIB));
-    eventually("the large note to be begun", async || cluster.bytes_sent_to(1) > before + MIB / 8).await;
+    eventually("the large message to be begun", async || cluster.bytes_sent_to(1) > before + MIB / 8).await;
     sender.send(cluster.id(1), GroupId(1), message("of its group", 10));
     sender.send(cluster.id(1), GroupId(2), message("of another", 10));
-    eventually("all notes", async || messages.lock().len() == 3).await;
+    eventually("all messages", async || messages.lock().len() == 3).await;
     assert!(*messages.lock() == [message("of another", 10), message("large", 4 * MIB), message("of its group", 10)]);
 }
 
@@ -46,11 +48,13 @@ async fn a_small_note_passes_a_large_one_that_is_on_its_way_unless_that_is_of_it
 async fn a_large_entry_is_sent_once_and_all_nodes_know_meanwhile_that_it_is_in_transit() {
     let mut cluster = TestCluster::slow().await;
     let leader = cluster.leader().await;
-    let (follower, body) = ((leader + 1) % 3, Bytes::from(vec![7; 4 * MIB]));
+    let follower = (leader + 1) % 3;
+    let body = Bytes::from(vec![7; 4 * MIB]);
     let before = cluster.bytes_sent_to(follower);
     let commit = cluster.propose(leader, body.clone()).await;
     cluster.kept.push(body);
-    let told = |group| cluster.all_running().filter(|it| it.node.is_in_transit(cluster.id(leader), group)).count();
+    let told =
+        |group| cluster.all_running().filter(|running| running.node.is_in_transit(cluster.id(leader), group)).count();
     eventually("news of the transit", async || told(GROUP) == 3).await;
     assert_eq!(told(GroupId(1)), 0);
     assert!(commit.await);
@@ -63,9 +67,11 @@ async fn a_large_entry_is_sent_once_and_all_nodes_know_meanwhile_that_it_is_in_t
 async fn what_waits_for_a_follower_is_bounded_for_all_groups_together() {
     let cluster = TestCluster::new().await;
     cluster.await_links().await;
-    let (initial_members, mut groups) = ([0, 1, 2].map(|number| cluster.id(number)), Vec::new());
+    let initial_members = [0, 1, 2].map(|number| cluster.id(number));
+    let mut groups = Vec::new();
     for id in (100..132).map(GroupId) {
-        let (mut replicas, machine) = (Vec::new(), TestMachine::default());
+        let mut replicas = Vec::new();
+        let machine = TestMachine::default();
         for (number, machine) in
             [TestMachine::default(), TestMachine::default(), machine.clone()].into_iter().enumerate()
         {
@@ -109,7 +115,8 @@ async fn a_follower_whose_disk_is_full_is_sent_no_bodies_until_it_has_room() {
     cluster.leave_free(full, 0);
     let view = cluster.running(leader).node.view();
     eventually("the alarm", async || view.borrow().member(cluster.id(full)).is_some_and(Member::is_out_of_disk)).await;
-    let (before, body) = (cluster.bytes_sent_to(full), Bytes::from(vec![7; MIB]));
+    let before = cluster.bytes_sent_to(full);
+    let body = Bytes::from(vec![7; MIB]);
     assert!(cluster.propose(leader, body.clone()).await.await);
     cluster.kept.push(body);
     let replica = cluster.running(leader).node.context().replica(GROUP).unwrap();
@@ -123,7 +130,7 @@ async fn a_follower_whose_disk_is_full_is_sent_no_bodies_until_it_has_room() {
 }
 
 #[tokio::test]
-async fn bodies_for_notes_wait_only_behind_those_of_their_size_for_the_same_node() {
+async fn bodies_for_messages_wait_only_behind_those_of_their_size_for_the_same_node() {
     let cluster = TestCluster::new().await;
     let permit = |to, bytes| cluster.running(0).node.permit_for_message(cluster.id(to), GROUP, bytes).now_or_never();
     let mut held: Vec<_> = std::iter::from_fn(|| permit(1, 16 * MIB)).collect();

@@ -27,7 +27,8 @@ async fn an_entry_counts_only_once_a_follower_has_synced_it_and_then_outlasts_it
     let mut cluster = TestCluster::new().await;
     cluster.write(1, 0).await;
     let leader = cluster.leader().await;
-    let (witness, absent) = ((leader + 1) % 3, (leader + 2) % 3);
+    let witness = (leader + 1) % 3;
+    let absent = (leader + 2) % 3;
     cluster.cut_power(&[absent]);
     cluster.slots[witness].fs.set_stalled(true);
     let mut commit = cluster.propose(leader, "synced").await;
@@ -46,7 +47,8 @@ async fn a_vote_is_given_only_once_it_is_synced_and_is_not_given_again_after_a_p
     cluster.write(1, 0).await;
     // A leader gives no vote.
     let leader = cluster.leader().await;
-    let (voter, other) = ((leader + 1) % 3, (leader + 2) % 3);
+    let voter = (leader + 1) % 3;
+    let other = (leader + 2) % 3;
     cluster.expect_whole(voter).await;
     let candidates = [leader, other].map(|number| cluster.replica_id(number));
     cluster.cut_power(&[leader, other]);
@@ -102,9 +104,10 @@ async fn a_follower_that_is_unloaded_and_loaded_again_acknowledges_nothing_that_
     let mut cluster = TestCluster::new().await;
     cluster.write(1, 0).await;
     let leader = cluster.leader().await;
-    let (follower, absent) = ((leader + 1) % 3, (leader + 2) % 3);
+    let follower = (leader + 1) % 3;
+    let absent = (leader + 2) % 3;
     let mut idle = None;
-    eventually("a rest", async || {
+    eventually("the follower to be idle", async || {
         idle = cluster.running(follower).group.idle_state();
         idle.is_some()
     })

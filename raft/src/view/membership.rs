@@ -36,7 +36,8 @@ impl Membership {
     pub(crate) fn bootstrapped_by(initial_members: impl IntoIterator<Item = (NodeId, NodeInfo)>) -> Self {
         let mut nodes: BTreeMap<_, _> = initial_members.into_iter().collect();
         for (rank, info) in nodes.values_mut().enumerate() {
-            (info.joined, info.voter) = (0, rank < VOTERS_MAX);
+            info.joined = 0;
+            info.voter = rank < VOTERS_MAX;
         }
         Self { index: 0, nodes }
     }
@@ -45,10 +46,11 @@ impl Membership {
     pub(crate) fn follow(&mut self, index: u64, members: impl Iterator<Item = (NodeId, bool)>) {
         if index > self.index {
             let mut known = std::mem::take(&mut self.nodes);
-            let stranger = |node: NodeId| NodeInfo { name: node.to_string(), joined: index, ..NodeInfo::default() };
+            let unknown = |node: NodeId| NodeInfo { name: node.to_string(), joined: index, ..NodeInfo::default() };
             let info =
-                |(node, voter)| (node, NodeInfo { voter, ..known.remove(&node).unwrap_or_else(|| stranger(node)) });
-            (self.index, self.nodes) = (index, members.map(info).collect());
+                |(node, voter)| (node, NodeInfo { voter, ..known.remove(&node).unwrap_or_else(|| unknown(node)) });
+            self.index = index;
+            self.nodes = members.map(info).collect();
         }
     }
 

@@ -167,17 +167,17 @@ impl View {
     /// Whether the node may lead these voters. An unfit one may if they cannot elect another without it, since its log
     /// could be the longest.
     pub(crate) fn may_lead(&self, node: NodeId, voters: &[NodeId]) -> bool {
-        self.is_fit(node) || (self.is_up(node) && !most(voters.iter().map(|&voter| self.is_fit(voter))))
+        self.is_fit(node) || (self.is_up(node) && !is_majority(voters.iter().map(|&voter| self.is_fit(voter))))
     }
 
     /// Whether most of these nodes answer.
     pub fn has_quorum(&self, nodes: impl IntoIterator<Item = NodeId>) -> bool {
-        most(nodes.into_iter().map(|node| self.is_up(node)))
+        is_majority(nodes.into_iter().map(|node| self.is_up(node)))
     }
 
     /// Whether most of these nodes answer and are fit.
     pub fn has_fit_quorum(&self, nodes: impl IntoIterator<Item = NodeId>) -> bool {
-        most(nodes.into_iter().map(|node| self.is_fit(node)))
+        is_majority(nodes.into_iter().map(|node| self.is_fit(node)))
     }
 
     /// The alarm that keeps these nodes from storing more: a majority answers, but too few of them have room.
@@ -185,22 +185,22 @@ impl View {
         let alarm_of = |node| self.member(node).filter(|member| member.up)?.alarm;
         let alarm = nodes.clone().into_iter().find_map(alarm_of)?;
         let has_room = |node| self.is_up(node) && alarm_of(node).is_none();
-        (self.has_quorum(nodes.clone()) && !most(nodes.into_iter().map(has_room))).then_some(alarm)
+        (self.has_quorum(nodes.clone()) && !is_majority(nodes.into_iter().map(has_room))).then_some(alarm)
     }
 
     /// Who should campaign for a group, in order: the last to lead or try, then the rest in an order that depends on
     /// the group, so that the groups of a lost node are shared out. Nodes that see alike agree on it.
     pub fn succession(&self, group: GroupId, voters: &[NodeId], last: Option<NodeId>) -> Vec<NodeId> {
-        let mut line: Vec<_> = voters.iter().copied().filter(|&node| self.may_lead(node, voters)).collect();
-        line.sort_unstable();
-        let turn = group.0.checked_rem(line.len() as u64).unwrap_or_default();
-        line.rotate_left(usize::try_from(turn).expect("less than a length"));
-        line.sort_by_key(|&node| Some(node) != last);
-        line
+        let mut order: Vec<_> = voters.iter().copied().filter(|&node| self.may_lead(node, voters)).collect();
+        order.sort_unstable();
+        let turn = group.0.checked_rem(order.len() as u64).unwrap_or_default();
+        order.rotate_left(usize::try_from(turn).expect("less than a length"));
+        order.sort_by_key(|&node| Some(node) != last);
+        order
     }
 }
 
-fn most(votes: impl Iterator<Item = bool>) -> bool {
+fn is_majority(votes: impl Iterator<Item = bool>) -> bool {
     votes.map(|yes| if yes { 1 } else { -1 }).sum::<i32>() > 0
 }
 

@@ -59,7 +59,9 @@ mod tests {
 
     #[test]
     fn any_number_of_senders_get_64_mib_and_large_ones_leave_room_for_small_ones() {
-        let (budget, mut held, mut total) = (Budget::new(None), Vec::new(), 0);
+        let budget = Budget::new(None);
+        let mut held = Vec::new();
+        let mut total = 0;
         for bytes in [16 << 20, 1 << 20, 128 << 10, 16 << 10, 1 << 10] {
             let before = held.len();
             held.extend(std::iter::from_fn(|| budget.try_acquire(bytes)));

@@ -66,7 +66,7 @@ impl<T> SendQueue<T> {
         let messages = self.groups.entry(group).or_default();
         messages.push_back(Queued { message: Some(message), class, unsent_bytes: bytes });
         if messages.len() == 1 {
-            self.line_up(group, class);
+            self.schedule(group, class);
         }
     }
 
@@ -101,12 +101,12 @@ impl<T> SendQueue<T> {
             self.classes[done.class.index()].turns.pop_front();
         }
         match messages.get().front().map(|next| next.class) {
-            Some(class) => self.line_up(group, class),
+            Some(class) => self.schedule(group, class),
             None => drop(messages.remove()),
         }
     }
 
-    fn line_up(&mut self, group: GroupId, class: SizeClass) {
+    fn schedule(&mut self, group: GroupId, class: SizeClass) {
         let class = &mut self.classes[class.index()];
         class.sent_bytes = class.sent_bytes.max(self.level);
         class.turns.push_back(group);
@@ -170,11 +170,14 @@ mod tests {
 
     #[test]
     fn each_group_keeps_its_order_and_each_class_has_one_message_begun() {
-        let (mut rng, mut queue) = (StdRng::seed_from_u64(1), SendQueue::default());
-        let (mut expected, mut begun) = (<[VecDeque<_>; 8]>::default(), [None; SizeClass::COUNT]);
+        let mut rng = StdRng::seed_from_u64(1);
+        let mut queue = SendQueue::default();
+        let mut expected = <[VecDeque<_>; 8]>::default();
+        let mut begun = [None; SizeClass::COUNT];
         for number in 0..20_000 {
             if number < 10_000 && rng.random_bool(0.1) {
-                let (group, bytes) = (rng.random_range(0..8), 1 << rng.random_range(0..23));
+                let group = rng.random_range(0..8);
+                let bytes = 1 << rng.random_range(0..23);
                 queue.push(GroupId(group as u64), (group, number, bytes), bytes);
                 expected[group].push_back(number);
             }

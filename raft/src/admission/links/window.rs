@@ -174,7 +174,9 @@ mod tests {
 
         /// Returns the percentage of the link that was used, and the longest wait in its buffers in milliseconds.
         fn run(&mut self, link: Conditions, duration_ms: usize) -> (usize, usize) {
-            let (bytes_per_ms, mut carried, mut wait_ms) = (link.mbit * 125, 0, 0);
+            let bytes_per_ms = link.mbit * 125;
+            let mut carried = 0;
+            let mut wait_ms = 0;
             for _ in 0..duration_ms {
                 self.ms += 1;
                 let now = self.start + Duration::from_millis(self.ms as u64);
@@ -202,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn it_fills_a_link_and_keeps_its_buffers_short_also_after_the_link_changes() {
+    fn the_window_fills_a_link_and_keeps_its_buffers_short_also_after_the_link_changes() {
         let mut model = Model::new();
         for (mbit, round_trip_ms) in [(10, 2), (100, 2), (1000, 1), (10, 2), (2, 2), (100, 200), (1000, 50)] {
             let link = Conditions { mbit, round_trip_ms, turn_ms: 1 };
@@ -221,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn what_it_has_learned_of_a_fast_link_does_not_outlast_a_pause() {
+    fn a_large_window_does_not_outlast_a_pause() {
         let mut model = Model::new();
         model.run(Conditions { mbit: 10_000, round_trip_ms: 1, turn_ms: 1 }, 1000);
         assert_eq!(model.window.bytes_max, BYTES_MAX);

@@ -57,7 +57,11 @@ async fn check_other(replica: &Replica, vote: Vote, leader: ReplicaId) {
         has_stopped = !theirs.leads || theirs.vote != Some(vote);
     }
     if has_stopped {
-        slot.status.send_modify(|status| status.resigned |= status.vote == Some(vote));
+        slot.status.send_modify(|status| {
+            if status.vote == Some(vote) {
+                status.resigned = true;
+            }
+        });
         slot.schedule_election_check();
     }
 }

@@ -24,13 +24,16 @@ pub(crate) fn working_leader(replica: &Replica) -> Option<NodeId> {
 }
 
 pub(crate) fn leader_state_of(replica: &Replica) -> LeaderState {
-    let (context, status) = (&replica.slot.context, *replica.slot.status.borrow());
+    let context = &replica.slot.context;
+    let status = *replica.slot.status.borrow();
     if let Some(leader) = status.leader().filter(|leader| context.peers.with_view(|view| view.is_fit(leader.node))) {
         return LeaderState::Led(leader.node);
     }
     // One that has lost its vote by a change that is not committed may have the only log that can win.
-    let voters = Some(replica.voters()).filter(|latest| latest.contains(&replica.id));
-    let voters = voters.unwrap_or_else(|| replica.slot.applied_voters());
+    let mut voters = replica.voters();
+    if !voters.contains(&replica.id) {
+        voters = replica.slot.applied_voters();
+    }
     match context.peers.with_view(|view| state::leader_state(replica.slot.group, &status, replica.id, &voters, view)) {
         LeaderState::Leaderless { .. } if context.leaving.is_cancelled() || !replica.slot.may_campaign() => {
             LeaderState::CannotWin
@@ -46,7 +49,7 @@ pub(crate) async fn catch_up_returning_peers(context: Arc<GroupContext>) {
     let mut before = view.borrow_and_update().clone();
     while view.changed().await.is_ok() {
         let now = view.borrow_and_update().clone();
-        let links = |view: &View, node| view.member(node).filter(|it| it.up).map(|it| it.links);
+        let links = |view: &View, node| view.member(node).filter(|member| member.up).map(|member| member.links);
         let was_full = |node| before.member(node).is_some_and(Member::is_out_of_disk);
         let has_returned =
             |node| links(&now, node).is_some_and(|count| Some(count) != links(&before, node) || was_full(node));

@@ -25,8 +25,8 @@ pub(super) fn leader_state(
     if let Some(leader) = status.leader().filter(|&leader| leader == me || view.may_lead(leader.node, &nodes)) {
         return LeaderState::Led(leader.node);
     }
-    let line = view.succession(group, &nodes, status.vote.map(|vote| vote.leader_id.node_id.node));
-    match (0..).zip(line).find(|&(_, node)| node == me.node) {
+    let order = view.succession(group, &nodes, status.vote.map(|vote| vote.leader_id.node_id.node));
+    match (0..).zip(order).find(|&(_, node)| node == me.node) {
         Some((rank, _)) if voters.contains(&me) && view.has_quorum(nodes) => LeaderState::Leaderless { rank },
         _ => LeaderState::CannotWin,
     }

@@ -11,9 +11,9 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::leads;
-use crate::group::GroupContext;
+
 use crate::group::types::{Term, Vote};
-use crate::group::{LeaderStatus, Replica};
+use crate::group::{GroupContext, LeaderStatus, Replica};
 use crate::{NodeId, ReplicaId};
 
 const TRANSFERS_MAX: usize = 64;
@@ -41,56 +41,84 @@ pub(crate) async fn prefer_better_connected(context: Arc<GroupContext>) {
 
 async fn transfer_all_to(context: &GroupContext, nodes: &[NodeId]) {
     let led: Vec<_> = context.all_replicas().into_iter().filter(|replica| leads(replica)).collect();
-    let pass = async |replica: Arc<Replica>| _ = transfer_leadership(&replica, nodes).await;
-    futures_util::stream::iter(led).for_each_concurrent(TRANSFERS_MAX, pass).await;
+    let transfer_one = async |replica: Arc<Replica>| {
+        transfer_leadership(&replica, nodes).await;
+    };
+    futures_util::stream::iter(led).for_each_concurrent(TRANSFERS_MAX, transfer_one).await;
 }
 
 /// Passes a group to the most current voter on one of these nodes. Returns whether that leads now.
 pub(crate) async fn transfer_leadership(replica: &Arc<Replica>, nodes: &[NodeId]) -> bool {
     let Some(transferee) = choose_transferee(replica, nodes) else { return false };
     // A leader that has begun refuses writes until its vote changes, so no caller may cut this short.
-    let (leader, (done, outcome)) = (replica.clone(), oneshot::channel());
-    replica.slot.context.tasks.spawn(async move { _ = done.send(transfer(&leader, transferee).await.is_some()) });
+    let leader = replica.clone();
+    let (done, outcome) = oneshot::channel();
+    replica.slot.context.tasks.spawn(async move {
+        let transferred = transfer(&leader, transferee).await;
+        if let Err(error) = &transferred {
+            tracing::debug!("cannot transfer the leadership of group {}: {error}", leader.slot.group);
+        }
+        let _ = done.send(transferred.is_ok());
+    });
     outcome.await.unwrap_or(false)
 }
 
 fn choose_transferee(replica: &Replica, nodes: &[NodeId]) -> Option<ReplicaId> {
     let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
-    let line = replica.slot.context.peers.with_view(|view| view.succession(replica.slot.group, &voters, None));
-    let (followers, willing) = (replica.followers(), line.into_iter().rev().filter(|node| nodes.contains(node)));
+    let candidates = replica.slot.context.peers.with_view(|view| view.succession(replica.slot.group, &voters, None));
+    let followers = replica.followers();
+    let willing = candidates.into_iter().rev().filter(|node| nodes.contains(node));
     let transferees = willing.filter_map(|node| followers.iter().find(|(follower, _)| follower.node == node));
     transferees.max_by_key(|(_, matched)| matched).map(|&(transferee, _)| transferee)
 }
 
-async fn transfer(replica: &Replica, transferee: ReplicaId) -> Option<()> {
-    let (context, mut status) = (&replica.slot.context, replica.slot.status.subscribe());
-    let ready = async {
-        let (alone, last, mut metrics) =
-            (replica.change_lock.lock().await, replica.last_index(), replica.raft.data_metrics());
-        while !replica.followers().iter().any(|&(follower, matched)| follower == transferee && matched >= last) {
-            metrics.changed().await.ok()?;
-        }
-        Some(alone)
-    };
-    let _alone = timeout(CATCH_UP_LIMIT, ready).await.ok()??;
-    let vote = status.borrow().vote.filter(|_| replica.voters().contains(&transferee))?;
-    leads(replica).then_some(())?;
-    replica.stop_if_fatal(replica.raft.trigger().transfer_leader(transferee).await)?;
+#[derive(Debug, thiserror::Error)]
+enum TransferError {
+    #[error("this replica no longer leads")]
+    NotLeader,
+    #[error("the transferee is no voter")]
+    NoVoter,
+    #[error("the transferee has not caught up in time")]
+    Lagging,
+    #[error("the transferee has not taken over in time")]
+    NotTakenOver,
+}
 
-    let (mut view, is_over) =
-        (context.peers.view(), |it: &LeaderStatus| it.vote != Some(vote) && it.leader().is_some());
-    let over = async {
+async fn transfer(replica: &Replica, transferee: ReplicaId) -> Result<(), TransferError> {
+    let mut status = replica.slot.status.subscribe();
+    let caught_up = async {
+        let change_lock = replica.change_lock.lock().await;
+        let last = replica.last_index();
+        let mut metrics = replica.raft.data_metrics();
+        while !replica.followers().iter().any(|&(follower, matched)| follower == transferee && matched >= last) {
+            metrics.changed().await.or(Err(TransferError::NotLeader))?;
+        }
+        Ok(change_lock)
+    };
+    let _change_lock = timeout(CATCH_UP_LIMIT, caught_up).await.or(Err(TransferError::Lagging))??;
+    let vote = status.borrow().vote.ok_or(TransferError::NotLeader)?;
+    if !replica.voters().contains(&transferee) {
+        return Err(TransferError::NoVoter);
+    }
+    if !leads(replica) {
+        return Err(TransferError::NotLeader);
+    }
+    replica.stop_if_fatal(replica.raft.trigger().transfer_leader(transferee).await).ok_or(TransferError::NotLeader)?;
+
+    let mut view = replica.slot.context.peers.view();
+    let has_new_leader = |status: &LeaderStatus| status.vote != Some(vote) && status.leader().is_some();
+    let ended = async {
         tokio::select! {
-            _ = status.wait_for(is_over) => {}
+            _ = status.wait_for(has_new_leader) => {}
             _ = view.wait_for(|view| !view.is_up(transferee.node)) => {}
         }
     };
-    let _ = timeout(TAKE_OVER_LIMIT, over).await;
-    let now = *replica.slot.status.borrow();
-    if now.vote == Some(vote) {
+    let _ = timeout(TAKE_OVER_LIMIT, ended).await;
+    let latest = *replica.slot.status.borrow();
+    if latest.vote == Some(vote) {
         step_down(replica, vote, transferee).await;
     }
-    now.leader().filter(|&leader| leader == transferee).map(drop)
+    if latest.leader() == Some(transferee) { Ok(()) } else { Err(TransferError::NotTakenOver) }
 }
 
 /// Casts the vote that the heir never asked for. That ends the leadership, and an ordinary election follows.

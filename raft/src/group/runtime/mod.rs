@@ -67,7 +67,7 @@ mod tests {
     use openraft::rt::testing::Suite;
 
     #[test]
-    fn it_passes_openrafts_runtime_suite() {
+    fn the_runtime_passes_openrafts_suite() {
         Suite::<super::Runtime>::test_all();
     }
 }

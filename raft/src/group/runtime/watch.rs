@@ -14,7 +14,7 @@ use tokio::task::coop::cooperative;
 
 pub(crate) struct Channel;
 
-pub(crate) struct Sender<T>(Arc<Opening<T>>);
+pub(crate) struct Sender<T>(Arc<SendingEnd<T>>);
 
 pub(crate) struct Receiver<T> {
     shared: Arc<Shared<T>>,
@@ -22,14 +22,14 @@ pub(crate) struct Receiver<T> {
 }
 
 /// What the senders share. The channel closes when the last of them lets go.
-struct Opening<T>(Arc<Shared<T>>);
+struct SendingEnd<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
     value: RwLock<T>,
     /// Changes only while `value` is locked for writing.
     version: AtomicU64,
     is_closed: AtomicBool,
-    news: Notify,
+    changed: Notify,
 }
 
 impl Watch for Channel {
@@ -38,9 +38,13 @@ impl Watch for Channel {
     type Ref<'a, T: Send + 'a> = RwLockReadGuard<'a, T>;
 
     fn channel<T: Send + Sync>(value: T) -> (Sender<T>, Receiver<T>) {
-        let (version, is_closed, news) = Default::default();
-        let shared = Arc::new(Shared { value: RwLock::new(value), version, is_closed, news });
-        (Sender(Arc::new(Opening(shared.clone()))), Receiver { shared, seen: 0 })
+        let shared = Arc::new(Shared {
+            value: RwLock::new(value),
+            version: AtomicU64::new(0),
+            is_closed: AtomicBool::new(false),
+            changed: Notify::new(),
+        });
+        (Sender(Arc::new(SendingEnd(shared.clone()))), Receiver { shared, seen: 0 })
     }
 }
 
@@ -71,7 +75,7 @@ impl<T: Send + Sync> WatchSender<Channel, T> for Sender<T> {
         if is_modified {
             shared.version.fetch_add(1, SeqCst);
             drop(value);
-            shared.news.notify_waiters();
+            shared.changed.notify_waiters();
         }
         is_modified
     }
@@ -91,7 +95,7 @@ impl<T: Send + Sync> WatchReceiver<Channel, T> for Receiver<T> {
         cooperative(async {
             loop {
                 // In this order, neither a wake-up nor the last value can be missed.
-                let news = shared.news.notified();
+                let changed = shared.changed.notified();
                 let is_closed = shared.is_closed.load(SeqCst);
                 let version = shared.version.load(SeqCst);
                 if std::mem::replace(seen, version) != version {
@@ -99,7 +103,7 @@ impl<T: Send + Sync> WatchReceiver<Channel, T> for Receiver<T> {
                 } else if is_closed {
                     return Err(RecvError(()));
                 }
-                news.await;
+                changed.await;
             }
         })
         .await
@@ -116,10 +120,10 @@ impl<T: Send + Sync> WatchReceiver<Channel, T> for Receiver<T> {
     }
 }
 
-impl<T> Drop for Opening<T> {
+impl<T> Drop for SendingEnd<T> {
     fn drop(&mut self) {
         self.0.is_closed.store(true, SeqCst);
-        self.0.news.notify_waiters();
+        self.0.changed.notify_waiters();
     }
 }
 
