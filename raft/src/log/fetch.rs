@@ -42,7 +42,7 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         self.log.write(|state| {
-            let group = state.index.group_mut(self.group);
+            let group = state.group_mut(self.group);
             state.garbage_events += u64::from(group.is_some_and(|group| group.unpin(&self.checkpoint, self.location)));
         });
     }
@@ -97,7 +97,7 @@ impl Log {
 
     /// The group's checkpoint, if it has one.
     pub(crate) fn pin(&self, group: GroupId) -> Option<Pinned> {
-        let (checkpoint, location) = self.0.state.lock().index.group_mut(group)?.pin()?;
+        let (checkpoint, location) = self.0.state.lock().group_mut(group)?.pin()?;
         Some(Pinned { log: self.clone(), group, location, checkpoint })
     }
 

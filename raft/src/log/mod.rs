@@ -26,9 +26,11 @@ mod spans;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod validate;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -102,6 +104,8 @@ struct Shared {
 
 struct State {
     index: Index,
+    /// The groups whose index has changed since the reclaimer last measured them.
+    changed_groups: BTreeSet<GroupId>,
     tail: Tail,
     /// The first frame that the manifest does not cover.
     manifest_at: Position,
@@ -144,6 +148,20 @@ impl State {
         let record = Record { group, change, data_len: to_u32(data.len()) };
         let location = self.tail.push(&record, data);
         self.index.apply(group, record.change, location);
+        self.changed_groups.insert(group);
+    }
+
+    /// For a change to a group's index that is not a record, such as a pin.
+    fn group_mut(&mut self, id: GroupId) -> Option<&mut GroupIndex> {
+        let group = self.index.group_mut(id)?;
+        self.changed_groups.insert(id);
+        Some(group)
+    }
+
+    /// Each group that has changed since the last call, with its index unless it has been dropped.
+    fn take_changed_groups(&mut self) -> Vec<(GroupId, Option<Arc<GroupIndex>>)> {
+        let changed = std::mem::take(&mut self.changed_groups);
+        changed.into_iter().map(|id| (id, self.index.groups.get(&id).cloned())).collect()
     }
 }
 
@@ -206,6 +224,7 @@ impl Log {
         let Manifest { salt, segment_bytes, resume, index, format } = manifest;
         let state = Mutex::new(State {
             index,
+            changed_groups: BTreeSet::new(),
             tail: Tail::new(Sizes { segment_bytes, ..sizes }, resume),
             manifest_at: resume,
             format,

@@ -3,16 +3,16 @@
 //! Copying starts only when more than half of the sealed bytes are dead, and takes the emptiest segment first. So the
 //! log stays under twice its live bytes plus a fixed pool, and a copy always frees more than it writes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::frame::Position;
-use super::index::Index;
 use super::record::{Change, Location};
 use super::spans::{Span, StoredBlock};
+use super::usage::Usage;
 use super::{Block, Body, GroupIndex, Log, Phase, stopped};
 use crate::GroupId;
 use crate::fs::is_full;
@@ -33,6 +33,7 @@ const REPLAY_SEGMENTS_MAX: u32 = 4;
 
 pub(crate) struct Reclaimer {
     log: Log,
+    pub(super) usage: Usage,
     /// Where the log was last seen to end, and since when.
     end: (Position, Instant),
     /// Segments that have been evacuated. One that is still here holds something that could not be moved.
@@ -45,9 +46,21 @@ pub(crate) struct Reclaimer {
 }
 
 impl Reclaimer {
+    /// A log has one reclaimer at a time.
     pub(crate) fn new(log: Log) -> Self {
-        let end = (log.0.state.lock().tail.end(), Instant::now());
-        Self { log, end, tried: BTreeMap::new(), seen: None, last_work: Instant::now(), pause: PAUSE_MIN }
+        let mut state = log.0.state.lock();
+        state.changed_groups = state.index.groups.keys().copied().collect();
+        let end = (state.tail.end(), Instant::now());
+        drop(state);
+        Self {
+            log,
+            usage: Usage::default(),
+            end,
+            tried: BTreeMap::new(),
+            seen: None,
+            last_work: Instant::now(),
+            pause: PAUSE_MIN,
+        }
     }
 
     pub(super) fn run(mut self) -> io::Result<()> {
@@ -102,21 +115,43 @@ impl Reclaimer {
     /// Frees the segments that nothing needs, and tells which to empty next.
     pub(crate) fn release(&mut self) -> io::Result<Vec<u32>> {
         let shared = self.log.0.clone();
-        let (index, head) = self.log.write(|state| (state.index.clone(), state.tail.segment())).ok_or_else(stopped)?;
-        let live = live_bytes(&index);
-        drop(index);
-        let (needed, dead): (Vec<_>, Vec<_>) =
-            shared.segments.sealed_before(head).into_iter().partition(|segment| live.contains_key(segment));
+        let (changed, head) =
+            self.log.write(|state| (state.take_changed_groups(), state.tail.segment())).ok_or_else(stopped)?;
+        for (id, group) in changed {
+            self.usage.update(id, group.as_deref());
+        }
+        let mut needed = Vec::new();
+        let mut dead = Vec::new();
+        for segment in shared.segments.sealed_before(head) {
+            match self.usage.live_bytes(segment) {
+                Some(bytes) => needed.push((segment, bytes)),
+                None => dead.push(segment),
+            }
+        }
+        if !dead.is_empty() {
+            self.keep_named_segments(&mut dead)?;
+        }
         let manifest_at = shared.state.lock().manifest_at;
         if !dead.is_empty() || head >= manifest_at.segment + REPLAY_SEGMENTS_MAX {
-            // Only the end of the log gains records, so what is dead above is dead in this later manifest too.
+            // Only the end of the log gains records, so a segment that is dead now is dead in this later manifest too.
             self.log.write_manifest()?;
-            dead.into_iter().try_for_each(|segment| shared.segments.release(segment, SPARES_BUSY))?;
+            for segment in dead {
+                shared.segments.release(segment, SPARES_BUSY)?;
+            }
         }
-        self.tried.retain(|segment, _| live.contains_key(segment));
-        let untried = needed.into_iter().filter(|segment| !self.tried.contains_key(segment));
-        let sealed = untried.map(|segment| (segment, live[&segment])).collect();
-        Ok(victims(sealed, shared.segment_bytes.into(), shared.state.lock().low_disk_since))
+        self.tried.retain(|&segment, _| self.usage.live_bytes(segment).is_some());
+        needed.retain(|(segment, _)| !self.tried.contains_key(segment));
+        Ok(victims(needed, shared.segment_bytes.into(), shared.state.lock().low_disk_since))
+    }
+
+    /// Takes out of `dead` any segment that the index names. A mistake in the running totals must never lose data, and
+    /// the manifest that follows visits every group anyway.
+    fn keep_named_segments(&self, dead: &mut Vec<u32>) -> io::Result<()> {
+        let index = self.log.write(|state| state.index.clone()).ok_or_else(stopped)?;
+        let named: BTreeSet<_> = index.segments().collect();
+        debug_assert!(dead.iter().all(|segment| !named.contains(segment)), "a change of a group was not counted");
+        dead.retain(|segment| !named.contains(segment));
+        Ok(())
     }
 
     /// Copies all that is needed from these segments to the end of the log.
@@ -173,7 +208,7 @@ impl Copier<'_> {
     fn copy_spans(&mut self, id: GroupId, segments: &[u32]) -> io::Result<()> {
         let current = self.reclaimer.log.write(|state| {
             state.garbage_events += 1;
-            state.index.group_mut(id)?.forget_dead_bodies();
+            state.group_mut(id)?.forget_dead_bodies();
             state.index.groups.get(&id).cloned()
         });
         let Some(group) = current.flatten() else { return Ok(()) };
@@ -242,14 +277,6 @@ fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<StoredBlock>> {
         batches.last_mut().expect("one was pushed").push(block);
     }
     batches
-}
-
-fn live_bytes(index: &Index) -> BTreeMap<u32, u64> {
-    let mut live = BTreeMap::new();
-    for (segment, bytes) in index.groups.values().flat_map(|group| group.usage()) {
-        *live.entry(segment).or_default() += bytes;
-    }
-    live
 }
 
 /// The emptiest segments, until the rest are within bounds or enough has been taken on for one round. On a tight disk,

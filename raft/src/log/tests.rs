@@ -1,5 +1,6 @@
 //! The log against its model, on a disk that loses power and flips bits.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -253,4 +254,52 @@ fn only_the_unpinning_of_a_replaced_checkpoint_starts_a_search_for_garbage() {
     let replaced = run.log.pin(group).unwrap();
     checkpoint();
     assert!(starts_a_search(replaced));
+}
+
+#[test]
+fn the_reclaimer_measures_only_the_groups_that_have_changed() {
+    let (_, mut run) = Run::fresh(0);
+    let log = run.log.clone();
+    let checkpoint = |group| log.add(group, Change::Checkpoint(Arc::default()), Bytes::from_static(b"state"));
+    for group in (0..200).map(GroupId) {
+        log.add(group, Change::Create(InitialState::Local), Bytes::new());
+        checkpoint(group);
+    }
+    let mut measured_in_a_round = || {
+        let before = run.reclaimer.usage.groups_measured;
+        run.reclaimer.release().unwrap();
+        run.reclaimer.usage.groups_measured - before
+    };
+    assert_eq!(measured_in_a_round(), 200);
+    assert_eq!(measured_in_a_round(), 0);
+    checkpoint(GroupId(7));
+    log.add(GroupId(8), Change::Drop, Bytes::new());
+    assert_eq!(measured_in_a_round(), 2);
+}
+
+#[test]
+fn the_running_totals_of_the_segments_equal_a_count_over_all_groups() {
+    for seed in 0..4 {
+        let (_, mut run) = Run::fresh(seed);
+        let mut pins = Vec::new();
+        for round in 0..60 {
+            run.play(10).unwrap();
+            // A pin outlives a few rounds, in which its checkpoint may be replaced.
+            if round % 4 == 0 {
+                pins.clear();
+            }
+            pins.extend(run.log.pin(GroupId(round % 3)));
+            run.reclaimer.release().unwrap();
+            let state = run.log.0.state.lock();
+            let mut expected = BTreeMap::<u32, u64>::new();
+            for (segment, bytes) in state.index.groups.values().flat_map(|group| group.usage()) {
+                *expected.entry(segment).or_default() += bytes;
+            }
+            let head = state.tail.segment();
+            drop(state);
+            for segment in 0..=head {
+                assert_eq!(run.reclaimer.usage.live_bytes(segment), expected.get(&segment).copied(), "seed {seed}");
+            }
+        }
+    }
 }

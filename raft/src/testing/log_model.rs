@@ -45,7 +45,7 @@ impl Stored {
 pub(crate) struct Run<D> {
     pub(crate) rng: D,
     pub(crate) log: Log,
-    reclaimer: Reclaimer,
+    pub(crate) reclaimer: Reclaimer,
     /// The model after each record.
     pub(crate) history: Vec<Model>,
     /// The last place in that history that is known to be durable.
