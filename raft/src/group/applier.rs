@@ -38,6 +38,21 @@ struct State {
     checkpoint_at: Instant,
 }
 
+impl State {
+    /// The expected size of the next checkpoint. A state shrinks with its backlog, so the last size is scaled down.
+    fn checkpoint_cost(&self) -> u64 {
+        let live_then = u128::from(self.checkpoint_live_bytes);
+        let live_now = u128::from(self.machine.live_bytes());
+        let cost = (u128::from(self.checkpoint_bytes) * live_now.min(live_then)).checked_div(live_then);
+        cost.and_then(|cost| u64::try_from(cost).ok()).unwrap_or(self.checkpoint_bytes)
+    }
+
+    /// The bytes that a checkpoint would save beyond [`PAYOFF`] times its cost.
+    fn checkpoint_gain(&self) -> u64 {
+        self.saving_bytes.saturating_sub(PAYOFF * self.checkpoint_cost())
+    }
+}
+
 impl Applier {
     pub(super) fn new(machine: Box<dyn Machine>) -> Self {
         Self(Mutex::new(State {
@@ -85,21 +100,19 @@ impl Applier {
         first
     }
 
-    /// One that the disk has no room for is never due, since it would hold up the acks behind it.
+    /// Whether to take a checkpoint now. One that does not fit into `free_bytes` is never due, since it would hold up
+    /// the acks behind it.
     pub(super) fn checkpoint_is_due(&self, free_bytes: u64) -> bool {
         let state = self.0.lock();
-        if state.saving_bytes < WORTHWHILE_BYTES {
-            return false;
-        }
-        // A state shrinks with its backlog, so the last checkpoint of a drained queue says little about the next.
-        let live_then = u128::from(state.checkpoint_live_bytes);
-        let live_now = u128::from(state.machine.live_bytes());
-        let cost = (u128::from(state.checkpoint_bytes) * live_now.min(live_then)).checked_div(live_then);
-        let cost = cost.and_then(|cost| u64::try_from(cost).ok()).unwrap_or(state.checkpoint_bytes);
-        let gain = state.saving_bytes.saturating_sub(PAYOFF * cost);
+        let gain = state.checkpoint_gain();
         let pays =
             gain >= URGENT_BYTES || (gain >= WORTHWHILE_BYTES && state.checkpoint_at.elapsed() >= CHECKPOINT_INTERVAL);
-        pays && cost <= free_bytes.max(URGENT_BYTES)
+        pays && state.checkpoint_cost() <= free_bytes.max(URGENT_BYTES)
+    }
+
+    /// Whether time or free disk alone can make a checkpoint due, with no further entry.
+    pub(super) fn checkpoint_may_become_due(&self) -> bool {
+        self.0.lock().checkpoint_gain() >= WORTHWHILE_BYTES
     }
 
     /// The size of the last checkpoint's state.

@@ -102,6 +102,7 @@ pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<
             log.replace(group, damaged, &Block::pack(damaged.ids.start, &[], &bodies));
             // The entry that brought it may still be in the log, and is as bad as ever.
             slot.applier.demand_checkpoint();
+            slot.schedule_housekeeping();
             tracing::warn!(
                 "{}; it has been fetched from another replica",
                 damage_error(group, "a body", damaged.location)

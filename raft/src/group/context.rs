@@ -48,6 +48,8 @@ pub(crate) struct GroupContext {
     /// The replicas that are running. A slot has none while it waits for a rebuild.
     pub(crate) replicas: RwLock<BTreeMap<GroupId, Arc<Replica>>>,
     pub(crate) locals: Mutex<BTreeMap<GroupId, Arc<Local>>>,
+    /// The groups that may have a checkpoint to take, or entries to purge.
+    pub(crate) housekeeping: GroupSet,
     pub(crate) election_checks: ElectionChecks,
     /// The groups that this node led when it unloaded them, or is to lead first, since the view last changed.
     /// `election/resume.rs` lets them skip the pre-vote.

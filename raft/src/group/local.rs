@@ -30,6 +30,7 @@ impl Local {
             self.context.log.add(self.group, Change::Bodies(block.ids()), block.bytes());
         }
         let applied = self.applier.apply(0, block);
+        self.context.housekeeping.insert(self.group);
         applied.inspect_err(|error| self.context.fatal.stop_node(format_args!("group {}: {error}", self.group))).is_ok()
     }
 

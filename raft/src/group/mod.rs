@@ -6,7 +6,7 @@ mod context;
 mod divergence;
 mod election_state;
 mod group_set;
-mod housekeeping;
+pub(crate) mod housekeeping;
 pub(crate) mod leadership;
 mod local;
 pub(crate) mod log_query;

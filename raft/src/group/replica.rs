@@ -91,6 +91,7 @@ impl Replica {
         });
         context.replicas.write().insert(group, replica.clone());
         slot.schedule_election_check();
+        slot.schedule_housekeeping();
         Ok(replica)
     }
 

@@ -241,6 +241,11 @@ impl ReplicaSlot {
         self.context.election_checks.mark(self.group);
     }
 
+    /// Says that a checkpoint or a purge may have become due. Call it after the change.
+    pub(super) fn schedule_housekeeping(&self) {
+        self.context.housekeeping.insert(self.group);
+    }
+
     pub(crate) fn applied_voters(&self) -> Vec<ReplicaId> {
         self.state.lock().members.voters().collect()
     }

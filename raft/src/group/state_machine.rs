@@ -50,6 +50,7 @@ impl StateMachine {
         self.store.slot.applier.restore(checkpoint, state)?;
         self.adopt(SnapshotMeta::from(checkpoint).last_membership);
         self.advance(checkpoint.last.into());
+        self.store.slot.schedule_housekeeping();
         Ok(())
     }
 
@@ -97,6 +98,7 @@ impl RaftStateMachine<Types> for StateMachine {
                 responder.send(());
             }
         }
+        self.store.slot.schedule_housekeeping();
         Ok(())
     }
 
@@ -157,6 +159,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
                 self.store.add(Change::Checkpoint(Arc::new(checkpoint)), state);
                 tracing::debug!(group = %self.store.slot.group, "took a checkpoint");
             }
+            self.store.slot.schedule_housekeeping();
         }
         Ok(Snapshot { meta, snapshot: self.store.handle() })
     }

@@ -108,6 +108,7 @@ impl Node {
             slots: RwLock::default(),
             replicas: RwLock::default(),
             locals: Mutex::default(),
+            housekeeping: GroupSet::default(),
             election_checks: ElectionChecks::default(),
             resumable: GroupSet::default(),
             elections: AtomicU64::new(0),

@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::{GROUP, SIZES, TestCluster, eventually};
-use crate::Block;
+use super::{GROUP, SIZES, TestCluster, TestMachine, eventually, lone_node};
+use crate::group::housekeeping::housekeeping_round;
 use crate::log::GroupIndex;
 use crate::log::record::Change;
+use crate::{Block, GroupId};
 
 /// Longer than the log waits before its last manifest.
 const QUIET: Duration = Duration::from_secs(4);
@@ -76,4 +77,28 @@ async fn entries_without_bodies_are_purged_too() {
     let is_short =
         |running: &super::Running| running.node.context().log.inspect(GROUP, |log| log.entries.len()).unwrap() < 100;
     eventually("a purge", async || cluster.all_running().all(is_short)).await;
+}
+
+#[tokio::test]
+async fn housekeeping_visits_only_the_groups_that_have_changed() {
+    // The node is not served, so the only rounds of housekeeping are this test's.
+    let node = lone_node().await;
+    let context = node.context();
+    let mut groups = Vec::new();
+    for id in (1..=50).map(GroupId) {
+        groups.push(node.open(id, &[node.id()], Box::new(TestMachine::default())).await.unwrap());
+    }
+    for group in &groups {
+        group.request_leader();
+    }
+    eventually("leaders", async || groups.iter().all(|group| group.lead().is_some())).await;
+    eventually("a round with no work", async || housekeeping_round(context).await == 0).await;
+
+    assert!(groups[0].lead().unwrap().propose(b"waste", vec![vec![0; 100_000].into()]).await.await);
+    let is_purged = async || {
+        assert!(housekeeping_round(context).await <= 1);
+        context.log.inspect(GroupId(1), |stored| stored.entries.is_empty()).unwrap()
+    };
+    eventually("a checkpoint and a purge", is_purged).await;
+    eventually("a round with no work", async || housekeeping_round(context).await == 0).await;
 }
