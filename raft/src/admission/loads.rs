@@ -89,7 +89,7 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
 
     /// Starts work if nobody waits, and there is room for it.
     pub(super) fn try_start(&mut self, work: LoadKind) -> bool {
-        let may_start = self.queues[work as usize].order.is_empty() && self.may_start(work);
+        let may_start = self.queues[work as usize].waiting.is_empty() && self.may_start(work);
         if may_start {
             self.queues[work as usize].running += 1;
         }
@@ -188,41 +188,65 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
     }
 }
 
-/// Those who wait for one kind of work.
+/// The waiters for one kind of work.
 ///
-/// Clients take turns, so one that wants little does not wait behind one that wants much. Every other turn goes to the
-/// client at the back, so a newcomer does not wait behind thousands of clients either.
+/// Clients take turns, so a client that wants little does not wait behind one that wants much. Every other turn goes to
+/// the newest client that has had no turn yet, so a newcomer does not wait behind thousands of clients either.
 struct WaitQueue<Client, Waiter> {
     running: usize,
     waiting: HashMap<Client, VecDeque<Waiter>>,
-    order: VecDeque<Client>,
-    is_backs_turn: bool,
+    /// The clients that wait for their first turn, each with its ticket. Tickets rise in the order of arrival.
+    unserved: VecDeque<(u64, Client)>,
+    /// The clients that have had a turn, and wait for another. They are kept apart, so that they bury no newcomer.
+    served: VecDeque<(u64, Client)>,
+    last_ticket: u64,
+    is_newest_turn: bool,
 }
 
 impl<Client: Copy + Eq + Hash, Waiter> WaitQueue<Client, Waiter> {
     fn new() -> Self {
-        Self { running: 0, waiting: HashMap::new(), order: VecDeque::new(), is_backs_turn: false }
+        Self {
+            running: 0,
+            waiting: HashMap::new(),
+            unserved: VecDeque::new(),
+            served: VecDeque::new(),
+            last_ticket: 0,
+            is_newest_turn: false,
+        }
     }
 
     fn push(&mut self, client: Client, waiter: Waiter) {
         let waiters = self.waiting.entry(client).or_default();
         if waiters.is_empty() {
-            self.order.push_back(client);
+            self.last_ticket += 1;
+            self.unserved.push_back((self.last_ticket, client));
         }
         waiters.push_back(waiter);
     }
 
     fn pop(&mut self) -> Option<Waiter> {
-        let client = if self.is_backs_turn { self.order.pop_back() } else { self.order.pop_front() }?;
-        self.is_backs_turn = !self.is_backs_turn;
-        let waiters = self.waiting.get_mut(&client).expect("a client in the order waits");
+        let newest = if self.is_newest_turn { self.unserved.pop_back() } else { None };
+        let (_, client) = newest.or_else(|| self.pop_oldest())?;
+        self.is_newest_turn = !self.is_newest_turn;
+        let waiters = self.waiting.get_mut(&client).expect("a client with a ticket waits");
         let waiter = waiters.pop_front();
         if waiters.is_empty() {
             self.waiting.remove(&client);
         } else {
-            self.order.push_back(client);
+            self.last_ticket += 1;
+            self.served.push_back((self.last_ticket, client));
         }
         waiter
+    }
+
+    /// The client with the lowest ticket.
+    fn pop_oldest(&mut self) -> Option<(u64, Client)> {
+        let first_ticket = |clients: &VecDeque<(u64, Client)>| clients.front().map_or(u64::MAX, |&(ticket, _)| ticket);
+        if first_ticket(&self.served) < first_ticket(&self.unserved) {
+            self.served.pop_front()
+        } else {
+            self.unserved.pop_front()
+        }
     }
 }
 
@@ -263,7 +287,8 @@ mod tests {
 
     #[test]
     fn a_client_that_wants_one_wake_waits_neither_behind_a_wide_fan_out_nor_behind_many_clients() {
-        for clients in [1, 3, 10_000] {
+        // With 5,000 clients, each wants a second turn, and so returns to the queue after the newcomer has joined it.
+        for clients in [1, 3, 5000, 10_000] {
             let mut control = control();
             (0..10_000).for_each(|waiter| control.enqueue(LoadKind::Wake, waiter % clients, waiter));
             control.enqueue(LoadKind::Wake, usize::MAX, usize::MAX);
