@@ -53,6 +53,8 @@ impl Assembler {
             }
             *received = BytesMut::with_capacity(total_bytes);
             *missing = total_bytes;
+        } else if *missing == 0 {
+            return Err(Malformed);
         }
         *missing = missing.checked_sub(fragment.bytes.len()).ok_or(Malformed)?;
         received.extend_from_slice(&fragment.bytes);
@@ -94,7 +96,8 @@ mod tests {
     #[test]
     fn fragments_that_do_not_fit_together_are_refused() {
         // Each piece is a class, a total and a length.
-        let cases: [&[(u32, u64, usize)]; 6] = [
+        let cases: [&[(u32, u64, usize)]; 7] = [
+            &[(0, 0, 0)],
             &[(9, 10, 5)],
             &[(0, 0, 5)],
             &[(0, 1 << 20, 5)],
