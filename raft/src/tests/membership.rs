@@ -69,7 +69,8 @@ async fn members_find_each_other_when_all_but_one_listed_address_have_changed_ha
     cluster.start(&[0, 1, 2, extras[0], extras[1]]).await;
 
     cluster.await_links().await;
-    cluster.write(1, 0).await;
+    // The links came up one by one, so the group may still be moving to the node that was best connected meanwhile.
+    cluster.write_despite_leader_changes().await;
 }
 
 #[tokio::test]

@@ -117,6 +117,8 @@ struct Running {
 
 /// Three founders, and any that join them.
 struct TestCluster {
+    /// Different in each cluster. Tests run side by side, and one may be given a port that the nodes of another still call.
+    secret: String,
     slots: Vec<TestSlot>,
     rng: StdRng,
     kept: Vec<Bytes>,
@@ -146,6 +148,7 @@ impl TestCluster {
 
     async fn of(initial_members: usize) -> Self {
         let mut cluster = Self {
+            secret: format!("{:032x}", rand::random::<u128>()),
             slots: Vec::new(),
             rng: StdRng::seed_from_u64(1),
             kept: Vec::new(),
@@ -192,7 +195,7 @@ impl TestCluster {
             name: slot.name.clone(),
             zone: None,
             fs: Arc::new(slot.fs.clone()),
-            peering: Some(Peering { network, peers, expect: None, secret: "s".repeat(24) }),
+            peering: Some(Peering { network, peers, expect: None, secret: self.secret.clone() }),
             disk_free_bytes_min: DISK_FREE_MIN,
             memory_bytes_max: None,
         };

@@ -56,6 +56,17 @@ impl TestCluster {
         .await;
     }
 
+    /// Starts a restored node, and returns once it runs as one that knows of the restore. A starting node waits only
+    /// half a second for its peers' hellos. On a busy machine they come later, and the node then asks for a restart.
+    async fn start_restored(&mut self, number: usize) {
+        self.start(&[number]).await;
+        let restores = self.node(number).context().restores.clone();
+        eventually("news of the restore", async || restores.is_halted() || restores.has_seen_a_restore()).await;
+        if restores.is_halted() {
+            self.grant_restart(number).await;
+        }
+    }
+
     /// Restarts a node that has asked for that, as the program does.
     async fn grant_restart(&mut self, number: usize) {
         let cause = timeout(Duration::from_mins(1), self.node(number).fatal().triggered()).await.unwrap();
@@ -83,7 +94,7 @@ async fn a_restored_node_helps_elect_nobody_who_lacks_what_it_once_acknowledged(
     cluster.restore(restored, backup);
 
     cluster.start(&[behind]).await;
-    cluster.start(&[restored]).await;
+    cluster.start_restored(restored).await;
     assert!(cluster.node(restored).is_unverified(GROUP) && cluster.node(restored).boot() > boot);
     cluster.await_links().await;
     assert!(timeout(SILENCE, cluster.leader()).await.is_err());
@@ -109,8 +120,11 @@ async fn a_follower_that_lost_its_last_write_catches_up_without_a_rebuild_or_an_
     cluster.isolate(other);
     cluster.without(other, async |cluster| cluster.write(1, 0).await).await;
     cluster.heal();
+    // A leader that reaches neither follower becomes unfit, and a restored replica that misses a voter is rebuilt.
+    cluster.expect_whole(other).await;
+    cluster.await_links().await;
     cluster.restore(follower, backup);
-    cluster.start(&[follower]).await;
+    cluster.start_restored(follower).await;
     assert!(cluster.node(follower).is_unverified(GROUP));
     cluster.await_verified(follower).await;
     cluster.expect_whole(follower).await;
@@ -264,6 +278,6 @@ async fn a_node_that_was_down_tells_of_a_restore_that_it_has_only_heard_of() {
     cluster.start(&[1]).await;
     cluster.cut(0, 2);
     cluster.cut(2, 0);
-    cluster.start(&[0]).await;
+    cluster.start_restored(0).await;
     assert!(cluster.node(0).is_unverified(GROUP));
 }
