@@ -1,4 +1,4 @@
-//! What can go wrong with stored data, and at the start.
+//! Why a node could not start.
 
 use std::io;
 
@@ -13,19 +13,19 @@ pub enum StartError {
     /// The secret could be guessed.
     #[error("the cluster secret must have at least {SECRET_CHARS_MIN} characters")]
     ShortSecret,
-    /// Starting alone would hide that it has no quorum.
+    /// The directory belongs to a cluster, and starting alone would hide that the node has no quorum.
     #[error("this data directory belongs to a cluster of {0} nodes; start it with the secret, --cluster and --peers")]
     NeedsPeers(usize),
-    /// It is a cluster already, with data of its own, and the named peer is in another.
+    /// The directory is a cluster of one, with data of its own, and the named peer is in another cluster.
     #[error(
         "this data directory is a cluster of its own, and the peer {0:?} belongs to another cluster; only a node with \
          an empty data directory can join one"
     )]
     StandsAlone(String),
-    /// Letting it in would displace a member that is alive.
+    /// Admitting this node would displace a member that is running.
     #[error("the cluster has a member named {0:?}, which is running; give this node another --name")]
     NameTaken(String),
-    /// It must never take part again.
+    /// The node has been removed, and must never take part again.
     #[error(
         "this node has been removed from its cluster, or replaced by a new one with its name; delete its data \
          directory, and it can join as a new member"

@@ -1,10 +1,10 @@
-//! How any part of a node says that the whole must stop.
+//! Lets any part of a node stop the whole node.
 
 use std::fmt::Display;
 
 use tokio::sync::watch;
 
-/// Blows once, and remembers the first cause.
+/// Signals a fatal error. It remembers only the first cause.
 #[derive(Clone, Default)]
 pub struct FatalSignal(watch::Sender<Option<StopCause>>);
 
@@ -13,7 +13,7 @@ pub struct FatalSignal(watch::Sender<Option<StopCause>>);
 #[error("{reason}")]
 pub struct StopCause {
     reason: String,
-    /// Whether starting the node again mends it, so that no operator is needed.
+    /// Whether starting the node again solves the problem, so that no operator is needed.
     pub wants_restart: bool,
 }
 
@@ -34,7 +34,7 @@ impl FatalSignal {
         });
     }
 
-    /// Waits until it has blown, and tells why.
+    /// Waits until the node must stop, and returns the cause.
     pub async fn triggered(&self) -> StopCause {
         let mut watch = self.0.subscribe();
         let cause = watch.wait_for(Option::is_some).await.expect("`self` keeps the channel open");

@@ -1,7 +1,8 @@
-//! What this node tells itself and its peers about its own disk and memory.
+//! Watches this node's disk and memory, and decides what it tells its peers about them.
 //!
-//! A node that is short of room holds up nobody while a majority has enough: it gives up its groups, and at last stops
-//! taking their bodies. Publishers are held only when too few nodes have room. Acks always go on, since they free it.
+//! A node that is short of room holds up nobody while a majority has enough. It first becomes unfit, so that others
+//! take over its groups, and later refuses their bodies. Publishers are held only when too few nodes have room. Acks
+//! always go on, since they free room.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,9 +20,9 @@ use crate::restore::RestoreDetector;
 use crate::{Admission, Alarm, Member, NodeCondition, NodeId, View};
 
 const PERIOD: Duration = Duration::from_millis(100);
-/// A node whose sync has taken this long gives up its groups.
+/// A sync that takes this long has stalled, and its node gives up its leaderships.
 const STALL_LIMIT: Duration = Duration::from_secs(2);
-/// In this many periods, so that a pause of the whole process is not blamed on its disk.
+/// A stall must be seen in this many periods in a row, so that a pause of the whole process is not blamed on the disk.
 const STALL_PERIODS_MIN: u64 = 5;
 const DEGRADED_PERIODS_MIN: u64 = 10;
 
@@ -103,13 +104,15 @@ impl Health {
         if cost.saturating_add(self.disk_free_bytes_min) <= usable_bytes {
             return true;
         }
-        // A replica that only catches up must not take the segment that its log needs to give space back.
+        // A replica that only catches up must not fill the segment that its log needs for compaction.
         let kept_bytes = if are_committed { u64::from(segment_bytes) / 4 * 3 } else { 0 };
         cost + kept_bytes <= usable_bytes && bytes <= self.room_for_bodies(&voters())
     }
 
     /// How many bytes of bodies this node will still take from a leader. The rest is kept for acks and compaction.
-    /// Where the others cannot do without it, it takes all that fit: acks would be stuck behind what it refused.
+    ///
+    /// If the other voters cannot do without this node, it takes all that fits: acks would be stuck behind what it
+    /// refused.
     pub(crate) fn room_for_bodies(&self, voters: &[NodeId]) -> u64 {
         let usable_bytes = self.log.usable_bytes();
         if self.can_be_spared(voters) {
@@ -119,11 +122,11 @@ impl Health {
         }
     }
 
-    /// Whether a majority of these nodes has more room than this one, whose disk is low.
+    /// Whether a majority of `nodes` has more room than this node, whose disk is low.
     fn can_be_spared(&self, nodes: &[NodeId]) -> bool {
         let is_at_reserve = self.disk_room().hand_offs == 0;
         self.peers.with_view(|view| {
-            // Once it has fallen behind, it is of no help to others that reach their reserves too.
+            // Once this node has fallen behind, it is of no help to others that reach their reserves too.
             let is_behind = view.member(self.id).is_some_and(Member::is_out_of_disk);
             let has_more_room = |&&node: &&NodeId| {
                 let Some(other) = view.member(node).filter(|other| node != self.id && other.up) else { return false };

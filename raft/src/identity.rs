@@ -1,4 +1,4 @@
-//! Who a data directory is, and whose cluster it belongs to.
+//! The identity file: which node a data directory is, and which cluster it belongs to.
 
 use std::io;
 use std::sync::Arc;
@@ -18,12 +18,12 @@ pub(crate) const NAME: &str = "identity";
 pub(crate) const DAMAGED_PREFIX: &str = "damaged-";
 const UNKNOWN: GroupId = GroupId(u64::MAX);
 
-/// A node's place in a cluster, as it is first given.
+/// What a node learns of its cluster when it joins or bootstraps one.
 pub(crate) struct ClusterInfo {
     pub(crate) cluster: u64,
     pub(crate) initial_members: Vec<NodeId>,
     pub(crate) membership: Membership,
-    /// The format that its members are bound to.
+    /// The format that the cluster's members are bound to.
     pub(crate) format: Format,
 }
 
@@ -42,22 +42,22 @@ impl ClusterInfo {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) node: NodeId,
-    /// Rises with each start. It is stored before it is used, so no two share a number.
+    /// Rises with each start. The number is stored before it is used, so no two starts share one.
     pub(crate) boot: u64,
-    /// Set once, when the node founds or joins one.
+    /// Set once, when the node bootstraps or joins a cluster.
     pub(crate) cluster: Option<u64>,
-    /// That cluster's first members, in order.
+    /// The cluster's initial members, in order.
     pub(crate) initial_members: Vec<NodeId>,
-    /// Its members, as last heard of.
+    /// The cluster's members, as last heard of.
     pub(crate) membership: Membership,
-    /// One had just been removed when this was stored, and may still have held its lease.
+    /// A member had just been removed when the identity was stored, and may still have held its lease.
     pub(crate) has_shrunk: bool,
-    /// Set once a log has been lost. This node may have had a replica of any group up to this one.
+    /// Set once a log has been lost. This node may have had a replica of any group up to this id.
     pub(crate) forgotten_up_to: Option<GroupId>,
     /// No release that lacks this format may use the directory, or be a peer. It is stored in the file's header.
     #[serde(skip)]
     pub(crate) format: Format,
-    /// The format that the cluster was founded with, if this node took part in that in this boot.
+    /// The format that the cluster was bootstrapped with, if this node took part in that in this boot.
     #[serde(skip)]
     pub(crate) bootstrap_format: Option<Format>,
 }
@@ -84,7 +84,7 @@ impl Identity {
         has_peers: bool,
     ) -> Result<(Self, History, Log), StorageError> {
         let mut history = History::read(&**fs)?;
-        // The log is made first, so an identity without one means loss, never a new node.
+        // The log is made before the identity, so an identity without a log means loss, never a new node.
         let (mut identity, log) = match Self::read(&**fs)? {
             Some(identity) if history.set_aside_diverged_log(&**fs, identity.boot)? => {
                 (identity, Log::create(fs.clone(), sizes)?)
@@ -108,7 +108,7 @@ impl Identity {
         Ok((identity, history, log))
     }
 
-    /// Whether it has given up its log, and has yet to hear which groups it was in.
+    /// Whether the node has given up its log, and has yet to hear which groups it was in.
     pub(crate) fn has_just_lost_its_log(&self) -> bool {
         self.forgotten_up_to == Some(UNKNOWN)
     }
@@ -126,7 +126,7 @@ impl Identity {
         Some(group) <= self.forgotten_up_to
     }
 
-    /// Learns that no group above `last` existed before this boot.
+    /// Records that no group above `last` existed before this boot.
     pub(crate) fn limit_forgotten_groups(&mut self, last: GroupId) {
         if self.has_just_lost_its_log() {
             self.forgotten_up_to = Some(last);
@@ -142,7 +142,7 @@ impl Identity {
     }
 }
 
-/// Fails if the directory has a mark that no node may start on.
+/// Fails if the directory belongs to a removed node, or its recovery is unfinished.
 pub(crate) fn check_marker_files(fs: &dyn FileSystem) -> Result<(), StartError> {
     let refusal = |name: String| match name.as_str() {
         REMOVED_FILE => Some(StartError::Removed),

@@ -1,10 +1,10 @@
-//! The names of nodes, groups and replicas.
+//! The ids of nodes, groups and replicas.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One data directory, named at random when it is first used. A wiped disk makes a new node.
+/// One data directory. The id is chosen at random when the directory is first used, so a wiped disk makes a new node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub u64);
 
@@ -12,11 +12,11 @@ pub struct NodeId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(pub u64);
 
-/// One member of a group. A replica that loses data must never vote under its old name, so it returns as a new
+/// One member of a group. A replica that loses data must never vote under its old id, so it returns as a new
 /// incarnation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ReplicaId {
-    /// Where it lives.
+    /// The node that the replica is on.
     pub node: NodeId,
     /// 0 for a group's first members.
     pub incarnation: u64,

@@ -1,14 +1,15 @@
 //! The lease that lets a node trust its copy of the root group without asking anybody.
 //!
-//! Each pong tells how long the sender's root log is. Once this node has applied that much, the pong counts from the
-//! time of its *ping*. The lease holds while the pongs of a majority count and are younger than [`TERM`].
+//! Each pong tells the last index in the sender's log of the root group. Once this node has applied that index, the
+//! pong counts, as of the time when its *ping* was sent. The lease holds while a majority of the voters have a pong
+//! that counts and is younger than [`LEASE_DURATION`].
 //!
-//! A committed change is in the logs of a majority, so any ping sent after the commit brings news of it. One term
-//! after a commit, then, every node has applied it or lost its lease. No leader takes part, so a failover stalls
-//! nobody.
+//! A committed change is in the logs of a majority, so any round of pings after the commit reveals it. One
+//! [`LEASE_DURATION`] after a commit, then, every node has applied the change or lost its lease. No leader takes part,
+//! so a failover stalls nobody.
 //!
 //! The voters are those of the last entry that this node has applied. They change by one at a time, so a majority of
-//! them meets the majority that commits the next change, and a node that lags behind that gets no lease from them.
+//! them overlaps the majority that commits the next change, and a node that lacks that change gets no lease from them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, SystemTime};
@@ -17,10 +18,10 @@ use tokio::time::Instant;
 
 use crate::NodeId;
 
-pub(crate) const TERM: Duration = Duration::from_secs(2);
-/// How long others allow for a term, in case the holder's clock runs slow.
-pub(crate) const TERM_FOR_OTHERS: Duration = Duration::from_millis(2020);
-/// More pongs than this from one voter would be older than a term.
+pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(2);
+/// How long other nodes assume that a lease lasts, in case the holder's clock runs slow.
+pub(crate) const LEASE_DURATION_FOR_OTHERS: Duration = Duration::from_millis(2020);
+/// How many pongs of one voter are kept. Any further ones would be older than [`LEASE_DURATION`].
 const PENDING_MAX: usize = 32;
 
 /// A reading of two clocks. The monotonic one stops while a machine sleeps, and the wall clock can be set back, so an
@@ -58,7 +59,7 @@ impl Lease {
         Self { applied: None, voters: BTreeMap::new(), voters_since: Instant::now(), since: None, given_up: false }
     }
 
-    /// A replica that is being rebuilt passes through old voters, which count for nothing.
+    /// Sets the voters as of `index`. A replica that is being rebuilt replays old voters, which are ignored.
     pub(crate) fn set_voters(&mut self, voters: BTreeSet<NodeId>, index: u64) {
         if self.applied <= Some(index) && !self.voters.keys().eq(&voters) {
             let mut before = std::mem::take(&mut self.voters);
@@ -71,7 +72,7 @@ impl Lease {
         self.given_up = true;
     }
 
-    /// `node` answered the ping that was sent at `sent`, and its log went up to `index`.
+    /// Records that `node` has answered the ping that was sent at `sent`, and that its log ends at `index`.
     pub(crate) fn on_pong(&mut self, node: NodeId, sent: Moment, index: u64) {
         let Some(Voter { pending, .. }) = self.voters.get_mut(&node) else { return };
         if pending.len() == PENDING_MAX {
@@ -95,7 +96,7 @@ impl Lease {
     }
 
     pub(crate) fn holds(&self, now: Moment) -> bool {
-        !self.given_up && self.since.is_some_and(|since| since.age(now) < TERM)
+        !self.given_up && self.since.is_some_and(|since| since.age(now) < LEASE_DURATION)
     }
 
     fn renew(&mut self) {
@@ -114,9 +115,9 @@ impl Lease {
 pub(crate) struct Barrier {
     voters: BTreeSet<NodeId>,
     latest: Instant,
-    /// Until then, a lease may rest on earlier voters.
+    /// Until this time, a lease may have been granted by earlier voters.
     earliest: Instant,
-    /// Until then, a node that has been removed may have one.
+    /// Until this time, a node that has been removed may hold a lease.
     removed_lease_until: Option<Instant>,
     /// For each node that has not reported the change: when the grants of each voter run out.
     lagging: BTreeMap<NodeId, Vec<Instant>>,
@@ -132,14 +133,14 @@ impl Barrier {
     ) -> Self {
         Self {
             voters: lease.voters.keys().copied().collect(),
-            latest: committed_by + TERM_FOR_OTHERS,
-            earliest: lease.voters_since + TERM_FOR_OTHERS,
+            latest: committed_by + LEASE_DURATION_FOR_OTHERS,
+            earliest: lease.voters_since + LEASE_DURATION_FOR_OTHERS,
             removed_lease_until,
             lagging: nodes.iter().map(|&node| (node, Vec::new())).collect(),
         }
     }
 
-    /// `node` has applied the change. What it granted others before that runs out at the given times.
+    /// Records that `node` has applied the change. The leases that it renewed before that run out at the given times.
     pub(crate) fn report(&mut self, node: NodeId, grants: impl IntoIterator<Item = (NodeId, Instant)>) {
         self.lagging.remove(&node);
         if !self.voters.contains(&node) {
@@ -152,7 +153,8 @@ impl Barrier {
         }
     }
 
-    /// `None` if it is passed already. Any majority whose grants have run out meets the one that gave the lease.
+    /// When the last lagging node will have lost its lease, or `None` if no node lags. A lease has ended once the
+    /// grants of any majority have run out, since that majority overlaps the one that gave the lease.
     pub(crate) fn passed_at(&self) -> Option<Instant> {
         let lapse =
             |ends: &Vec<Instant>| ends.get(self.voters.len() / 2).map_or(self.latest, |&end| end.max(self.earliest));
@@ -196,17 +198,17 @@ mod tests {
         lease.advance(0);
         lease.on_pong(NODES[0], start, 0);
         assert!(lease.holds(start));
-        assert!(!lease.holds(Moment(start.0, start.1 + TERM)));
+        assert!(!lease.holds(Moment(start.0, start.1 + LEASE_DURATION)));
     }
 
     #[test]
     fn a_silent_node_holds_up_a_change_only_while_it_could_have_a_lease() {
         let lease = lease_of(&NODES);
-        let start = lease.voters_since + TERM_FOR_OTHERS;
+        let start = lease.voters_since + LEASE_DURATION_FOR_OTHERS;
         let ms = |ms| start + Duration::from_millis(ms);
         let mut barrier = Barrier::new(&lease, &NODES, start, None);
         barrier.report(NODES[0], [(NODES[1], ms(1900)), (NODES[2], ms(300))]);
-        assert_eq!(barrier.passed_at(), Some(start + TERM_FOR_OTHERS));
+        assert_eq!(barrier.passed_at(), Some(start + LEASE_DURATION_FOR_OTHERS));
         barrier.report(NODES[1], [(NODES[0], ms(1900)), (NODES[2], ms(100))]);
         assert_eq!(barrier.passed_at(), Some(ms(300)));
         barrier.report(NODES[2], []);

@@ -14,11 +14,11 @@ const READ_BYTES: usize = 128 << 10;
 
 /// Where a node listens, and how it calls others. A [`TcpListener`] is the real one.
 pub trait Network: Send + Sync + 'static {
-    /// The address that it listens on.
+    /// The address that this node listens on.
     fn address(&self) -> io::Result<SocketAddr>;
-    /// Waits for a call.
+    /// Accepts the next connection.
     fn answer(&self) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;
-    /// Makes one.
+    /// Connects to `address`.
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Socket>>>;
     /// The addresses that `host:port` stands for.
     fn resolve<'a>(&'a self, peer: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>>;
@@ -26,10 +26,10 @@ pub trait Network: Send + Sync + 'static {
 
 /// One end of a connection.
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
-    /// The other end, unless that has gone.
+    /// The address of the other end, unless the connection has closed.
     fn remote(&self) -> Option<SocketAddr>;
 
-    /// Has the current runtime watch it from now on, if it is of a kind that a runtime watches.
+    /// Registers the socket with the current tokio runtime from now on, if it is a real socket.
     fn move_to_current_runtime(&mut self) -> io::Result<()> {
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Admits message bodies, whatever their source, on the node where they set out for a group.
+//! Admits message bodies, whatever their source, on the node that sends them to a group.
 //!
 //! Every copy of a body needs a [`Reservation`] of disk and memory, which it keeps until its group has applied it.
 //! Operations without bodies need none, so acks, purges and deletes never wait for a body that does not fit.
@@ -17,7 +17,7 @@ use super::memory::{self, POOLS, Pool, Pools};
 use crate::log::disk_cost;
 use crate::{NodeId, View};
 
-/// How soon a wait for the disk looks at the reports again.
+/// How often a task that waits for disk space checks the nodes' reports.
 const DISK_PAUSE: Duration = Duration::from_millis(100);
 
 /// Where bodies come from.
@@ -31,10 +31,10 @@ pub enum Source {
 
 /// The group that bodies are for.
 pub trait Target {
-    /// The nodes that will store them. None, once the group is gone.
+    /// The nodes that will store the bodies, or `None` once the group is gone.
     fn replicas(&self) -> Option<Arc<[NodeId]>>;
 
-    /// Whether a majority of them is up and fit.
+    /// Whether a majority of those nodes is up and fit.
     fn can_commit(&self) -> bool;
 }
 
@@ -47,11 +47,11 @@ pub struct Admission {
     view: watch::Receiver<View>,
 }
 
-/// The leave to send some bodies to one group. Dropping it says that they are stored, or never will be.
+/// A permit to send some bodies to one group. Drop it once the bodies are stored, or never will be.
 pub struct Reservation {
     admission: Arc<Admission>,
     disk_bytes: u64,
-    /// By pool.
+    /// Indexed by [`Pool`].
     memory_bytes: [u32; POOLS],
 }
 
@@ -67,12 +67,12 @@ impl Admission {
         self.budget_bytes
     }
 
-    /// Takes in another node's report.
+    /// Records the disk report in another node's pong.
     pub(crate) fn on_report(&self, node: NodeId, room: DiskRoom, unstored_bytes: u64) {
         self.disk.lock().on_report(node, room, unstored_bytes);
     }
 
-    /// Takes in this node's own room, and who is up.
+    /// Records this node's own disk room, and which nodes are up.
     pub(crate) fn refresh(&self, me: NodeId, room: DiskRoom) {
         let view = self.view.borrow();
         let mut disk = self.disk.lock();
@@ -80,12 +80,12 @@ impl Admission {
         disk.on_report(me, room, 0);
     }
 
-    /// Whether a node's disk is above its reserve, as far as this one knows.
+    /// Whether a node's disk is above its reserve, by its last report.
     pub(crate) fn has_disk_room(&self, node: NodeId) -> bool {
         self.disk.lock().has_room(node)
     }
 
-    /// For this node's report.
+    /// The bytes that this node has admitted and its groups have not yet stored, for its pongs.
     pub(crate) fn unstored_bytes(&self) -> u64 {
         self.disk.lock().unstored()
     }
@@ -93,7 +93,7 @@ impl Admission {
     /// Waits until this many bytes may go to `target`, however long that takes. Cancel safe.
     pub async fn reserve(self: &Arc<Self>, source: Source, bytes: usize, target: &impl Target) -> Reservation {
         let mut reservation = Reservation::empty(self);
-        // The disk comes first, since the wait for it can last, and must not keep memory from others.
+        // The disk is reserved first: that wait can be long, and must not keep memory from other senders.
         while !reservation.try_add_disk(source, bytes, target) {
             sleep(DISK_PAUSE).await;
         }
@@ -126,7 +126,7 @@ impl Admission {
             disk.reserve(cost);
             return true;
         }
-        // The ledger is locked last, after whatever the target and the view lock.
+        // The ledger is always locked last, so it is released before the target and the view take their locks.
         drop(disk);
         let replicas = target.replicas();
         let view = self.view.borrow();
@@ -140,12 +140,12 @@ impl Admission {
 }
 
 impl Reservation {
-    /// One that covers nothing so far.
+    /// A reservation that covers nothing so far.
     pub fn empty(admission: &Arc<Admission>) -> Self {
         Self { admission: admission.clone(), disk_bytes: 0, memory_bytes: [0; POOLS] }
     }
 
-    /// Covers this many bytes more, if that takes no waiting.
+    /// Extends the reservation by `bytes`, and returns false if that would take waiting.
     pub fn try_add(&mut self, source: Source, bytes: usize, target: &impl Target) -> bool {
         let pool = Pool::of(bytes, target.can_commit());
         let Some(charge) = self.admission.pools.try_take(pool, bytes) else { return false };
@@ -167,7 +167,7 @@ impl Reservation {
         fits
     }
 
-    /// Its group can no longer commit. Gives back the memory that groups which can are waiting for.
+    /// Says that the group can no longer commit. Gives back the memory that other groups may be waiting for.
     pub fn mark_stalled(&mut self) {
         for pool in Pool::FLOWING {
             self.give_back(pool);

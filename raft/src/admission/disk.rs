@@ -1,7 +1,7 @@
-//! Whether the disks have room for more message bodies.
+//! Decides whether the disks have room for more message bodies.
 //!
 //! Ten times a second each node reports its [`DiskRoom`], and how much it has admitted that is not yet stored. A report
-//! is stale as it arrives. So a node also counts what it has admitted itself and a report may not show yet, and between
+//! is stale when it arrives. So a node also counts its own admissions that a report may not show yet, and between
 //! reports it uses only its share of the room that is left.
 
 use std::collections::BTreeMap;
@@ -11,13 +11,15 @@ use warren_proto::peer::DiskRoom;
 use super::Source;
 use crate::{NodeId, View};
 
-/// The log needs these to move on to a new segment, and so to leave a dead one behind.
+/// The log needs two free segments to move on to a new one, and only then can it free the old.
 const RESERVE_SEGMENTS_MIN: u64 = 2;
-/// However high the alarm is set, acks and compaction need no more than this.
+/// However high the alarm is set, acks and compaction need no larger reserve.
 const RESERVE_BYTES_MAX: u64 = 1 << 30;
 
-/// A quarter of the alarm's threshold is the reserve, which no body may use. Publishes stop well above that, which
-/// leaves room to hand off what they have brought.
+/// How many bytes of bodies a disk can take.
+///
+/// A quarter of the alarm's threshold is the reserve, which no body may use. Publishes stop well above the reserve,
+/// which leaves room to hand off the messages that they have brought.
 pub(crate) fn disk_room(free_bytes: u64, alarm_bytes: u64, segment_bytes: u32) -> DiskRoom {
     let segment_bytes = u64::from(segment_bytes);
     let reserve_bytes = (alarm_bytes / 4).clamp(RESERVE_SEGMENTS_MIN * segment_bytes, RESERVE_BYTES_MAX);
@@ -32,7 +34,7 @@ pub(crate) fn disk_room(free_bytes: u64, alarm_bytes: u64, segment_bytes: u32) -
 pub(super) enum Shortage {
     /// This node has used its share. The next reports will tell more.
     Busy,
-    /// It does not fit until room is freed.
+    /// The body does not fit until room is freed.
     Full,
 }
 
@@ -41,18 +43,18 @@ pub(super) enum Shortage {
 pub(super) struct DiskLedger {
     reports: BTreeMap<NodeId, Report>,
     reserved: u64,
-    /// What has been stored since, or given up.
+    /// The part of `reserved` that has been stored since, or given up.
     released: u64,
-    /// Up to this total, every disk has room for any source. It spares the usual case a look at the replicas.
+    /// While `reserved` is below this total, every disk has room for any source, and the replicas need no check.
     reserved_max_for_all: u64,
 }
 
 #[derive(Clone, Copy)]
 struct Report {
     room: DiskRoom,
-    /// What its node has admitted and is not yet stored. It is 0 in this node's own.
+    /// What the reporting node has admitted and is not yet stored. It is 0 in this node's own report.
     unstored: u64,
-    /// The total that it surely shows: what had been released when the report before it came.
+    /// How much of this node's admissions the report surely includes: `released`, as of the report before it.
     shown: u64,
     released_on_arrival: u64,
 }
@@ -64,7 +66,7 @@ impl DiskLedger {
         self.update_limit();
     }
 
-    /// Forgets the nodes that have been removed, and what those that are down had admitted.
+    /// Forgets the nodes that have been removed, and the admissions of the nodes that are down.
     pub(super) fn follow(&mut self, view: &View) {
         self.reports.retain(|&node, _| view.member(node).is_some());
         for (_, report) in self.reports.iter_mut().filter(|(node, _)| !view.is_up(**node)) {
@@ -78,7 +80,7 @@ impl DiskLedger {
         self.reserved_max_for_all = limits.min().unwrap_or_default();
     }
 
-    /// Every node may be admitting bodies for the same disk.
+    /// This node's share of `room`. Every node may be admitting bodies for the same disk.
     fn share(&self, room: u64) -> u64 {
         self.unclaimed(room) / self.nodes()
     }
@@ -126,7 +128,7 @@ impl DiskLedger {
         }
     }
 
-    /// A node of an earlier release makes no reports, and has only its alarm.
+    /// Checks one node's disk. A node of an earlier release makes no reports, and always passes.
     fn check_one(&self, source: Source, cost: u64, node: NodeId) -> Result<(), Shortage> {
         let Some(Report { room, shown, .. }) = self.reports.get(&node) else { return Ok(()) };
         let unseen = self.reserved - shown;
@@ -147,12 +149,12 @@ impl DiskLedger {
         }
     }
 
-    /// Whether a disk could be filled before its node has given up its groups.
+    /// Whether more admissions could fill a node's disk before that node has given up its groups.
     fn is_overrun(&self, node: NodeId) -> bool {
         self.reports.get(&node).is_some_and(|report| self.reserved - report.shown > self.share(report.room.hand_offs))
     }
 
-    /// Whether a node's disk is above its reserve, as far as this one knows.
+    /// Whether a node's disk is above its reserve, by its last report.
     pub(super) fn has_room(&self, node: NodeId) -> bool {
         self.reports.get(&node).is_none_or(|report| report.room.hand_offs > 0)
     }
@@ -218,7 +220,7 @@ mod tests {
         disks.report();
         assert_eq!([40, 41].map(|cost| disks.check(Source::Publish, cost)), [Ok(()), Err(Shortage::Busy)]);
         disks.ledger.release(60);
-        // The first report after that may have been on its way already.
+        // The first report after the release may have been on its way already.
         disks.report();
         assert_eq!(disks.check(Source::Publish, 41), Err(Shortage::Busy));
         disks.report();

@@ -1,4 +1,4 @@
-//! Hands out what [`LoadControl`] admits, and takes it back when it is dropped.
+//! Hands out the permits that [`LoadControl`] grants, and takes each back when it is dropped.
 
 use std::sync::Arc;
 
@@ -9,17 +9,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::loads::{LoadControl, LoadKind, Stage};
 
-/// A client is a task. Each connection has one, so whatever one connection asks for takes turns with the others.
+/// A client is a tokio task. Each connection has one, so the requests of different connections take turns.
 type Control = LoadControl<Option<task::Id>, oneshot::Sender<LoadPermit>, CancellationToken>;
 
 /// A node's admission control for loads and elections.
 #[derive(Clone)]
 pub struct Loads(Arc<Mutex<Control>>);
 
-/// The right to do one piece of [`LoadKind`], until it is dropped.
+/// A permit for one piece of work of some [`LoadKind`]. It is released when it is dropped.
 pub struct LoadPermit {
     loads: Loads,
-    /// `None` if it has been given back.
+    /// `None` if the permit has been released already.
     work: Option<LoadKind>,
 }
 
@@ -40,7 +40,7 @@ impl Loads {
         is_admitted.then(|| LoadPermit { loads: self.clone(), work: Some(work) })
     }
 
-    /// Gets in line now, on behalf of the calling task. The future waits for the permit.
+    /// Joins the wait queue now, on behalf of the calling task. The future waits for the permit.
     pub fn acquire(&self, work: LoadKind) -> impl Future<Output = LoadPermit> + use<> {
         let (waiter, permit) = oneshot::channel();
         self.change(|control| control.enqueue(work, task::try_id(), waiter));
@@ -51,17 +51,17 @@ impl Loads {
         }
     }
 
-    /// Whether the calling task is in line for such work.
+    /// Whether the calling task is in the wait queue for such work.
     pub fn is_caller_waiting(&self, work: LoadKind) -> bool {
         self.0.lock().is_waiting(work, task::try_id())
     }
 
-    /// Whether this node may have more replicas loaded of its own accord.
+    /// Whether this node may cause more replicas to be loaded.
     pub fn has_room(&self) -> bool {
         self.0.lock().has_room()
     }
 
-    /// Whether other nodes have replicas loaded here faster than they can be unloaded.
+    /// Whether other nodes' requests load replicas here faster than they can be unloaded.
     pub fn is_over_limit(&self) -> bool {
         self.0.lock().is_over_limit()
     }
@@ -71,7 +71,8 @@ impl Loads {
         LoadedReplicaGuard { loads: self.clone(), stage: self.change(Control::add_replica) }
     }
 
-    /// Makes a change, and then tells whoever may start or must go. That only wakes tasks, so a caller may hold locks.
+    /// Makes a change, and then wakes the waiters that may start and the replicas that must be unloaded. That only
+    /// wakes tasks, so the caller may hold locks.
     fn change<T>(&self, change: impl FnOnce(&mut Control) -> T) -> T {
         let mut control = self.0.lock();
         let outcome = change(&mut control);
@@ -79,7 +80,7 @@ impl Loads {
             replica.cancel();
         }
         while let Some((work, waiter)) = control.start_next() {
-            // A permit takes the lock when it is dropped, which a waiter that gives up may do at any moment.
+            // The lock is released for the send: a waiter that gives up drops its permit, which takes the lock.
             drop(control);
             let refused = waiter.send(LoadPermit { loads: self.clone(), work: Some(work) }).err();
             control = self.0.lock();
@@ -108,7 +109,7 @@ impl LoadedReplicaGuard {
         }
     }
 
-    /// Says that the replica can be unloaded. The token is set once it should be, to make room.
+    /// Says that the replica can be unloaded. The token is cancelled once it should be, to make room.
     pub fn set_idle(&mut self) -> CancellationToken {
         let unload_signal = CancellationToken::new();
         self.stage = self.loads.change(|control| control.set_idle(self.stage, unload_signal.clone()));

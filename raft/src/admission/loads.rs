@@ -1,18 +1,18 @@
-//! How many replicas a node loads, keeps loaded and holds elections for at once.
+//! Bounds how many replicas a node loads, keeps loaded and holds elections for at once.
 //!
-//! Only the node that starts a piece of work waits for it to be admitted, and it does so before it sends anything.
-//! What another node asks for waits for nothing that depends on a third, so no two nodes can wait for each other.
+//! Only the node that starts a piece of work waits for a permit, and it does so before it sends anything. A request
+//! from another node never waits for anything that depends on a third node, so no two nodes can wait for each other.
 //!
-//! This is the pure part. [`Loads`](super::Loads) puts a lock around it, and wakes those who wait.
+//! This file is the pure state machine. [`Loads`](super::Loads) puts a lock around it, and wakes the waiters.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::Hash;
 
-/// What a loaded replica of a short queue takes.
+/// The memory that a loaded replica of a short queue takes.
 const REPLICA_BYTES: u64 = 64 << 10;
-/// Loaded replicas may take one in this many bytes of the memory limit.
+/// Loaded replicas may take the memory limit divided by this number.
 const MEMORY_SHARE: u64 = 3;
-/// Replicas that are in use cannot be unloaded. However many those are, this many others may be loaded.
+/// Replicas that are in use cannot be unloaded. However many are in use, this many others may be loaded.
 const SPARE_REPLICAS: usize = 256;
 /// However little room there is, this many replicas may be loaded for the node's own purposes.
 const BACKGROUND_MIN: usize = 32;
@@ -20,17 +20,17 @@ const BACKGROUND_MIN: usize = 32;
 /// Work of which a node does a bounded amount at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoadKind {
-    /// Having an idle group loaded and led, wherever its replicas are, because somebody here uses it.
+    /// Loading an idle group and electing its leader, wherever its replicas are, because a client here uses it.
     Wake,
-    /// Publishing to a loaded queue after a pause. A queue that is busy takes more into the entries that it writes anyway.
+    /// Publishing to a loaded queue after a pause. A busy queue needs no permit, since it writes entries anyway.
     Publish,
     /// Keeping a replica loaded that nobody uses: for a deadline, a policy, or a node that is behind.
     Background,
     /// Reading a replica's checkpoint, and starting it.
     Open,
-    /// Standing for election in a group that somebody waits for.
+    /// Campaigning in a group that somebody waits for.
     UrgentElection,
-    /// Standing for election in any other.
+    /// Campaigning in any other group.
     IdleElection,
 }
 
@@ -38,7 +38,7 @@ impl LoadKind {
     const ALL: [Self; 6] =
         [Self::Wake, Self::Publish, Self::Background, Self::Open, Self::UrgentElection, Self::IdleElection];
 
-    /// More would only make each one slower, until they time out.
+    /// How many may run at once. More would only make each one slower, until they time out.
     fn running_max(self) -> usize {
         match self {
             Self::Wake => 64,
@@ -53,21 +53,22 @@ impl LoadKind {
 /// What a loaded replica is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
-    /// It has just been loaded, and will probably be idle soon.
+    /// The replica has just been loaded, and will probably be idle soon.
     New,
-    /// Waiting for it to be unloaded would be in vain.
+    /// The replica cannot be unloaded.
     InUse,
-    /// It can be unloaded. Those that have been idle for longer have lower numbers.
+    /// The replica can be unloaded. Replicas that have been idle for longer have lower numbers.
     Idle(u64),
 }
 
-/// Decides what may start, and which replicas must go. `Waiter` and `Replica` are the caller's means to tell them.
+/// Decides which work may start, and which replicas must be unloaded. `Waiter` and `Replica` are the caller's means of
+/// telling them.
 pub(super) struct LoadControl<Client, Waiter, Replica> {
     queues: [WaitQueue<Client, Waiter>; LoadKind::ALL.len()],
     loaded_max: usize,
     loaded: usize,
     in_use: usize,
-    /// The idle replicas that have not been told to go, and how many others have been.
+    /// The idle replicas that have not been told to unload. `leaving` counts those that have been told.
     idle: BTreeMap<u64, Replica>,
     leaving: usize,
     last_idle: u64,
@@ -104,7 +105,7 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
         self.queues[work as usize].waiting.contains_key(&client)
     }
 
-    /// Starts the work of one that waits, if there is room for it.
+    /// Starts the work of one waiter, if there is room for it.
     pub(super) fn start_next(&mut self) -> Option<(LoadKind, Waiter)> {
         for work in LoadKind::ALL {
             if self.may_start(work)
@@ -131,17 +132,17 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
         has_room && running < work.running_max()
     }
 
-    /// Whether this node should cause more loads. It stops short of the limit, since some are on their way.
+    /// Whether this node may cause more loads. It stops short of the limit, since some loads are on their way.
     pub(super) fn has_room(&self) -> bool {
         self.loaded < self.loaded_max / 8 * 7 || self.loaded - self.in_use < SPARE_REPLICAS
     }
 
-    /// Whether other nodes have replicas loaded here faster than they can be unloaded.
+    /// Whether other nodes' requests load replicas here faster than they can be unloaded.
     pub(super) fn is_over_limit(&self) -> bool {
         self.loaded > self.loaded_max && self.loaded - self.in_use > 2 * SPARE_REPLICAS
     }
 
-    /// Counts a replica that is being loaded. It is never refused.
+    /// Counts a replica that is being loaded. A load is never refused at this point.
     pub(super) fn add_replica(&mut self) -> Stage {
         self.loaded += 1;
         Stage::New
@@ -177,7 +178,8 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
         }
     }
 
-    /// The replica that has been idle for longest, if one should be unloaded. That begins before the room is used up.
+    /// The replica that has been idle for longest, if one should be unloaded. Unloading begins at three quarters of the
+    /// limit.
     pub(super) fn next_to_unload(&mut self) -> Option<Replica> {
         if self.loaded - self.leaving <= self.loaded_max / 4 * 3 {
             return None;
@@ -262,7 +264,7 @@ mod tests {
         Control::new(Some(LOADED_MAX as u64 * REPLICA_BYTES * MEMORY_SHARE))
     }
 
-    /// Runs the waiting wakes one after the other, and tells how many go before this one.
+    /// Runs the waiting wakes one after the other, and tells how many go before `wanted`.
     fn turns_before(control: &mut Control, wanted: usize) -> usize {
         let turns = std::iter::from_fn(|| {
             let (work, waiter) = control.start_next()?;

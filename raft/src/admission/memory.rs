@@ -1,9 +1,9 @@
-//! How a node divides its memory, and the part of it that is for copies of messages on their way to queues.
+//! How a node divides its memory, and the pools for copies of messages that are on their way to queues.
 
 use tokio::sync::Semaphore;
 
-/// Each budget is this part of the memory limit. A message is copied a few times on its way through a node, and what
-/// an alarm holds up must not be enough to keep the alarm raised.
+/// A budget is the memory limit divided by this number. A message is copied a few times on its way through a node, and
+/// the messages that an alarm holds must not be enough to keep the alarm raised.
 const BUDGETS_IN_MEMORY: u64 = 8;
 const BUDGET_BYTES_MIN: u32 = 16 << 20;
 const BUDGET_BYTES_MAX: u32 = 256 << 20;
@@ -44,7 +44,7 @@ impl Pool {
     }
 }
 
-/// One budget, in equal pools. Each serves those who wait in the order in which they came.
+/// One budget, in equal pools. Each pool serves its waiters in the order of their arrival.
 pub(super) struct Pools {
     free_bytes: [Semaphore; POOLS],
     pool_bytes: u32,
@@ -61,14 +61,14 @@ impl Pools {
         u32::try_from(bytes).unwrap_or(u32::MAX).min(self.pool_bytes)
     }
 
-    /// Returns what to give back.
+    /// Returns the charge to pass to [`Self::give_back`].
     pub(super) fn try_take(&self, pool: Pool, bytes: usize) -> Option<u32> {
         let charge = self.charge(bytes);
         self.free_bytes[pool as usize].try_acquire_many(charge).ok()?.forget();
         Some(charge)
     }
 
-    /// Returns what to give back. Cancel safe.
+    /// Returns the charge to pass to [`Self::give_back`]. Cancel safe.
     pub(super) async fn take(&self, pool: Pool, bytes: usize) -> u32 {
         let charge = self.charge(bytes);
         self.free_bytes[pool as usize].acquire_many(charge).await.expect("a pool is never closed").forget();

@@ -11,21 +11,21 @@ use crate::group::leadership::{LeaderState, leader_state_of};
 use crate::group::{CampaignState, ElectionState, Replica, Urgency};
 use crate::{GroupId, LoadKind, LoadPermit};
 
-/// How long each node gives the one before it in the line, when clients wait and when none do.
+/// How long each node waits for the one before it in the succession: when clients wait, and when none do.
 const STAGGER_URGENT: Duration = Duration::from_millis(300);
 const STAGGER_IDLE: Duration = Duration::from_millis(1500);
-/// How long a real vote is left to finish. It grows with each one that fails, so that a slow disk can still elect.
+/// How long a real vote gets to finish. The time grows with each failed vote, so that slow disks can still elect.
 const VOTE_TIMEOUT: Duration = Duration::from_millis(300);
 const VOTE_TIMEOUT_MAX: Duration = Duration::from_secs(10);
-/// Pre-votes that have been refused are repeated at doubling intervals, since the others may not have missed the leader
-/// yet.
+/// Refused pre-votes are repeated at doubling intervals, since the other nodes may not yet have noticed that the leader
+/// is down.
 const RETRY_MIN: Duration = Duration::from_millis(4);
 const RETRY_MAX: Duration = Duration::from_millis(512);
-/// Nothing is asked again while an answer is on its way, unless that takes this long.
+/// No request is repeated while its answer is on its way, unless the answer takes this long.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl ElectionState {
-    /// When this replica's turn comes, or `None` if it should not stand at all.
+    /// When this replica's turn to campaign comes, or `None` if it should not campaign at all.
     pub(super) fn campaign_at(&self, leader_state: LeaderState) -> Option<Instant> {
         let mut state = self.state.lock();
         let LeaderState::Leaderless { rank } = leader_state else {
@@ -44,14 +44,14 @@ impl ElectionState {
         self.state.lock().campaigning
     }
 
-    /// A vote that was cast at `voted_at` is left alone until then. Those further down the line wait longer.
+    /// Until when a vote that was cast at `voted_at` is left to finish. Nodes of a later rank wait longer.
     fn undisturbed_until(&self, voted_at: Instant, rank: u32) -> Instant {
         let vote_timeout = VOTE_TIMEOUT.saturating_mul(self.state.lock().votes_lost.max(1)).min(VOTE_TIMEOUT_MAX);
         voted_at + vote_timeout * (rank + 1)
     }
 }
 
-/// Campaigns in the background, unless that is going on already. Without a `permit`, it gets one when its turn
+/// Starts a campaign in the background, unless one is running. Without a `permit`, the campaign gets one when its turn
 /// has come.
 pub(super) fn start(replica: &Arc<Replica>, urgency: Urgency, permit: Option<LoadPermit>) {
     let mut state = replica.election.state.lock();
@@ -70,7 +70,8 @@ pub(super) fn start(replica: &Arc<Replica>, urgency: Urgency, permit: Option<Loa
     }
 }
 
-/// Ends when there is a leader, or no hope of one, or after a second of trying. The sweep starts it again.
+/// Ends when the group has a leader, when this replica cannot win, or after about a second of trying. The scheduler
+/// starts another campaign if need be.
 async fn run(replica: &Replica, mut permit: Option<LoadPermit>) {
     let election = &replica.election;
     let mut status = replica.slot.status.subscribe();
@@ -114,15 +115,16 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) {
         if retry == RETRY_MIN {
             replica.slot.context.elections.fetch_add(1, Ordering::Relaxed);
         }
-        // A replica that nobody waits for may have been loaded by the first append of another leader.
-        let resumes = resume::take_right_to_resume(replica) && election.state.lock().urgency == Urgency::Urgent;
+        // Only an urgent campaign skips the pre-vote. A replica that nobody waits for may have been loaded by the first
+        // append of another leader.
+        let resumes = resume::take_permit_to_resume(replica) && election.state.lock().urgency == Urgency::Urgent;
         lease::release(replica).await;
         let with_pre_vote = !resumes;
         if replica.stop_if_fatal(replica.raft.trigger().elect(with_pre_vote).await).is_none() {
             return;
         }
-        // A learner may be a voter by a change that this replica lacks. If this one used to lead, nothing else tells
-        // that voter so, and it would refuse every candidate.
+        // A learner may have become a voter by a change that this replica lacks. If this replica used to lead, nothing
+        // else tells that voter that it has stopped, and the voter would refuse every candidate.
         replica.send_pre_vote_to_learners();
         retry_at = Instant::now() + retry;
         retry *= 2;
@@ -139,7 +141,7 @@ async fn run(replica: &Replica, mut permit: Option<LoadPermit>) {
     }
 }
 
-/// Waits until every voter that was asked has answered or failed, and openraft has dealt with that.
+/// Waits until every voter that was asked has answered or failed, and openraft has processed the answers.
 async fn await_answers(replica: &Replica) {
     // On a busy node, openraft may not even have sent the requests yet.
     replica.stop_if_fatal(replica.raft.with_raft_state(|_| ()).await);

@@ -1,19 +1,19 @@
-//! Lets the leader of an unchanged group take up its lead again with one round of votes, and no pre-votes.
+//! Lets the last leader of an unchanged group be elected again with one round of votes, and no pre-vote.
 //!
-//! A pre-vote protects no data. It only keeps a replica that is out of touch from deposing a leader that works. So it is
+//! A pre-vote protects no data. It only keeps a replica that is out of touch from deposing a working leader. So it is
 //! left out where there can be no other leader: this node led the group when it was unloaded, or is to lead it first,
-//! and has had an unbroken link with every node since. Any other candidate would have asked it for its vote.
+//! and has had an unbroken link with every node since. Any other candidate would have asked this node for its vote.
 //!
-//! The vote itself is an ordinary one, in a new term, which each voter grants only after it has compared logs and
-//! found that it has not been restored. If the belief is wrong, that costs one more election, and nothing else.
+//! The vote itself is an ordinary one, in a new term. Each voter grants it only after comparing logs, and only if the
+//! voter has not been restored. So if there is another leader after all, that costs one election and nothing else.
 //!
-//! No leader may go on in its old term instead. After a restore it would write different entries under the ids of
-//! those that it has forgotten, and nobody could tell them apart.
+//! A leader may never continue in its old term instead. After a restore it would write different entries under the ids
+//! of those that it has forgotten, and nobody could tell them apart.
 
 use crate::group::Replica;
 
-/// Whether the replica may stand without a pre-vote. That is so only once.
-pub(super) fn take_right_to_resume(replica: &Replica) -> bool {
+/// Whether the replica may campaign without a pre-vote. It returns true at most once for each load.
+pub(super) fn take_permit_to_resume(replica: &Replica) -> bool {
     let slot = &replica.slot;
     let context = &replica.slot.context;
     let vote = slot.status.borrow().vote;

@@ -1,4 +1,4 @@
-//! Sees to it that every loaded group has a leader in the end, so that all replicas are brought up to date.
+//! Starts campaigns until every loaded group has a leader, so that all replicas are brought up to date.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use crate::group::leadership::leader_state_of;
 use crate::group::{GroupContext, Urgency};
 use crate::{GroupId, LoadKind, View};
 
-/// Between two looks at the groups that have no leader.
+/// How often the groups that have no leader are checked again.
 const RECHECK_PAUSE: Duration = Duration::from_millis(100);
-/// Whoever has had a replica loaded gets this long to say that it is waiting, which makes the election urgent.
+/// Whoever has loaded a replica gets this long to say that it is waiting, which makes the election urgent.
 const HEAD_START: Duration = Duration::from_millis(10);
 
 pub(crate) async fn run_scheduler(context: Arc<GroupContext>) {
@@ -45,7 +45,8 @@ pub(crate) async fn run_scheduler(context: Arc<GroupContext>) {
     }
 }
 
-/// Returns the groups that have no leader. It breaks off when the view changes, so that the root group never waits.
+/// Returns the groups that have no leader. A change of the view ends the round early, so that the root group never
+/// waits behind idle groups.
 async fn start_campaigns(
     context: &GroupContext,
     groups: BTreeSet<GroupId>,

@@ -10,7 +10,7 @@ use crate::group::leadership::{check_leader, send_heartbeat, working_leader};
 use crate::group::types::Types;
 use crate::group::{Replica, Urgency};
 
-/// A real vote follows a pre-vote that a majority granted, so it is not questioned again.
+/// Answers a vote request. A majority has granted its pre-vote, so the old leader is not considered again.
 pub(crate) async fn vote(replica: &Replica, vote_request: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
     if !replica.slot.may_vote_for(vote_request.last_log_id) {
         return None;
@@ -19,18 +19,18 @@ pub(crate) async fn vote(replica: &Replica, vote_request: VoteRequest<Types>) ->
     replica.stop_if_fatal(replica.raft.vote(vote_request).await.map_err(RaftError::unwrap_fatal))
 }
 
-/// Refuses while the leader works, so that a node that alone cannot hear it disturbs nobody.
+/// Answers a pre-vote. It is refused while the leader works, so that one node that is cut off disturbs nobody.
 pub(crate) async fn pre_vote(replica: &Arc<Replica>, vote_request: VoteRequest<Types>) -> Option<VoteResponse<Types>> {
     let candidate = vote_request.vote.leader_id;
-    // A leader that asks for a new term has stopped leading. It may have restarted faster than we could miss it.
+    // A leader that asks for a new term has stopped leading. It may have restarted before its silence was noticed.
     replica.slot.status.send_if_modified(|status| {
         let newer = status.vote.is_some_and(|vote| vote.leader_id.term < candidate.term);
-        let resigns = newer && status.leader() == Some(candidate.node_id);
-        status.resigned |= resigns;
-        resigns
+        let has_resigned = newer && status.leader() == Some(candidate.node_id);
+        status.resigned |= has_resigned;
+        has_resigned
     });
     if let Some(leader) = working_leader(replica) {
-        // A reminder breaks off the candidate's pre-vote, so a leader that should be replaced would never be.
+        // A heartbeat ends the candidate's pre-vote. So a leader that should be replaced sends none.
         let voters: Vec<_> = replica.voters().iter().map(|voter| voter.node).collect();
         if leader == replica.id.node && replica.slot.context.peers.with_view(|view| view.may_lead(leader, &voters)) {
             send_heartbeat(replica, vec![candidate.node_id]).await;

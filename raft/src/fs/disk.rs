@@ -32,7 +32,7 @@ impl Disk {
                 return Err(io::Error::new(io::ErrorKind::ResourceBusy, text));
             }
         }
-        // A new directory is only as durable as its name in each parent. One that we may not read is not new.
+        // A new directory is durable only once each parent is synced. A parent that cannot be opened is not new.
         for parent in path.canonicalize().map_err(failed)?.ancestors().skip(1) {
             let _ = fs::File::open(parent).and_then(|parent| parent.sync_all());
         }

@@ -7,7 +7,7 @@ use super::FORMAT_VERSION;
 /// Why stored data could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
-    /// The file system said no.
+    /// A call to the file system has failed.
     #[error(transparent)]
     Io(#[from] io::Error),
     /// Data that had been synced is missing or fails its checksum.
@@ -16,15 +16,15 @@ pub enum StorageError {
     /// A later release wrote this file.
     #[error("{file} has format version {version}, but this release reads only up to {FORMAT_VERSION}; upgrade Warren")]
     NewerFormat {
-        /// Its name.
+        /// The file's name.
         file: String,
-        /// The version that it carries.
+        /// The version that the file carries.
         version: u32,
     },
 }
 
 impl StorageError {
-    /// The error, and what to do about it on a node that has nobody to rebuild from.
+    /// The error's text, with what to do about it on a node that has no other replica to rebuild from.
     pub(crate) fn with_advice(&self) -> String {
         match self {
             Self::Damaged(_) => format!("{self}. Nothing has been deleted; `warren check` can salvage what is intact"),

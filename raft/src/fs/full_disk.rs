@@ -1,4 +1,4 @@
-//! A full disk stalls a start, as it stalls a running log, and ends neither.
+//! Waits for room when the disk is full during a start, as a running log does.
 
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
 //! A value kept in two checksummed files, so that neither a crash nor damage to one of them loses it.
 //!
-//! Each is `WARREN\0\0`, the format version (u32), a postcard value, and a CRC-32 of all that. This outer layout is
-//! the same in every version, so that a newer file is told from a damaged one. The values are laid out alike
-//! in formats 1 and 2: the version is there to keep an older release away from the entries in the log.
+//! Each file holds `WARREN\0\0`, the format version (u32), a postcard value, and a CRC-32 of all that. This outer
+//! layout is the same in every version, so that a newer file can be told from a damaged one. The values are laid out
+//! alike in formats 1 and 2: the version only keeps an older release away from the entries in the log.
 
 use std::io;
 
@@ -25,7 +25,7 @@ impl Default for Format {
     }
 }
 
-/// Replaces both copies. If it is cut short, [`read`] gives either the old value or the new.
+/// Replaces both copies. If the write is cut short, [`read`] gives either the old value or the new.
 pub(crate) fn write(fs: &dyn FileSystem, name: &str, format: Format, value: &impl Serialize) -> io::Result<()> {
     let head = [MAGIC.as_slice(), &format.0.to_le_bytes()].concat();
     let mut bytes = postcard::to_extend(value, head).map_err(io::Error::other)?;

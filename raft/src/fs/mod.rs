@@ -1,4 +1,8 @@
 //! The data directory, behind a trait so that tests can drop unsynced writes and flip bits.
+//!
+//! All stored data goes through [`FileSystem`] and [`File`]. `disk` implements them on the real file system, with
+//! `descriptors` to wait out a shortage of file descriptors. `names` says which files are the node's own. `mirrored`
+//! keeps a small value, such as the identity or the manifest, in two copies. `full_disk` retries a write until it fits.
 
 mod descriptors;
 mod disk;
@@ -18,7 +22,7 @@ pub const FORMAT_VERSION: u32 = 2;
 
 /// One flat directory. A name is durable only after [`Self::sync`].
 pub trait FileSystem: Send + Sync + 'static {
-    /// The names in it, in any order.
+    /// The names in the directory, in any order.
     fn list(&self) -> io::Result<Vec<String>>;
     /// Opens an existing file to read and write.
     fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
@@ -26,13 +30,13 @@ pub trait FileSystem: Send + Sync + 'static {
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
     /// Renames a file atomically, in place of any by the new name.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
-    /// Moves files into a folder, which is made if need be. That is durable when it returns.
+    /// Moves files into a folder, which is made if need be. The move is durable when the call returns.
     fn set_aside(&self, names: &[String], folder: &str) -> io::Result<()>;
     /// Deletes a folder that a log was set aside in. It fails, and deletes nothing, if the folder holds anything else.
     fn discard(&self, folder: &str) -> io::Result<()>;
     /// Deletes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
-    /// How many more bytes it can take.
+    /// How many more bytes the directory can take.
     fn free_bytes(&self) -> io::Result<u64>;
     /// Makes all creations, renames and removals so far durable.
     fn sync(&self) -> io::Result<()>;
@@ -40,7 +44,7 @@ pub trait FileSystem: Send + Sync + 'static {
 
 /// An open file. Its contents are durable only after [`Self::sync`].
 pub trait File: Send + Sync {
-    /// Its length in bytes.
+    /// The file's length in bytes.
     fn size(&self) -> io::Result<u64>;
     /// Reserves blocks, so that writes up to `size` cannot run out of space. It fails with `Unsupported` on a file
     /// system that cannot do that.
@@ -49,7 +53,7 @@ pub trait File: Send + Sync {
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>>;
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    /// Makes all writes so far durable. After a failure, nothing is known about them.
+    /// Makes all writes so far durable. After a failure, it is unknown which of them are.
     fn sync(&self) -> io::Result<()>;
 }
 

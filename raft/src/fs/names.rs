@@ -9,7 +9,7 @@ pub(crate) const RECOVERY_FOLDER: &str = "recovering";
 
 /// No log grows by this many segments between two manifests: they would hold 32 TiB.
 const SEGMENTS_AHEAD_MAX: u32 = 1 << 20;
-/// From here on a number has no leading zero, as with a file that is named after a date and an hour, or a Unix time.
+/// The first number that fills all ten digits. Files named after a date and an hour, or a Unix time, lie above it.
 const FIRST_WITHOUT_LEADING_ZERO: u32 = 1_000_000_000;
 
 /// The name of a segment's file.

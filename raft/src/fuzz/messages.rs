@@ -1,5 +1,5 @@
-//! The messages between replicas, for a fuzzer. One that a node writes is read as it was meant. Any other is refused,
-//! or else can be passed on, and stored and read back.
+//! Fuzzes the messages between replicas. A message that a node writes must be read back unchanged. Any other must be
+//! refused, or else survive being sent on, stored and read back.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ pub fn check_message(choices: &mut impl Choices) {
         4 => choices
             .value()
             .map(|membership| check(choices, &hello(&membership), |theirs| Some(hello(&merged(&theirs))))),
-        5 => Block::parse(forged_block(choices)).map(|block| look_into(&block)),
+        5 => Block::parse(forged_block(choices)).map(|block| assert_can_be_repacked(&block)),
         _ => choices.value().map(|checkpoint| receive(choices, checkpoint)),
     };
 }
@@ -75,7 +75,7 @@ fn reread_reply(kind: reply::Kind) -> Option<reply::Kind> {
     reread::<AppendResult<Types>>(kind.clone()).or_else(|| reread::<VoteResponse<Types>>(kind))
 }
 
-/// What a node accepts must not keep it from starting again.
+/// Checks that records which a node accepts do not keep it from starting again.
 fn assert_can_be_stored(changes: impl IntoIterator<Item = (Change, Bytes)>) {
     let fs = Arc::new(SimulatedDisk::default());
     let sizes = Sizes { segment_bytes: 8 << 10, ..Sizes::default() };
@@ -153,8 +153,8 @@ fn forged_block(choices: &mut impl Choices) -> Bytes {
     [&head[..], &crc32fast::hash(&head).to_le_bytes(), &bytes[head_len..]].concat().into()
 }
 
-/// A compaction must be able to pack it again.
-fn look_into(block: &Block) {
+/// Checks that a compaction could pack the block again.
+fn assert_can_be_repacked(block: &Block) {
     let ids = block.ids();
     let bodies = block.bodies(|_| true).collect::<Vec<_>>();
     assert!(bodies.is_sorted_by(|a, b| a.id < b.id) && bodies.iter().all(|body| ids.contains(&body.id)));
@@ -183,7 +183,7 @@ fn hello(membership: &Membership) -> wire::Hello {
     hello
 }
 
-/// To hear the same roster again changes nothing.
+/// Merges a membership with itself, which must change nothing.
 fn merged(hello: &wire::Hello) -> Membership {
     let mut ours = Membership::read(hello);
     ours.merge(&Membership::read(hello));

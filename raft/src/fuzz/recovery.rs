@@ -1,7 +1,7 @@
-//! Recovery from any damage, for a fuzzer.
+//! Fuzzes the log's recovery from damage.
 //!
-//! Where checksums can tell, the log reports the damage or yields a true prefix of its history. Where they have been
-//! forged, it may believe a lie, but must still report damage or work.
+//! Where checksums show the damage, the log must report it or yield a true prefix of its history. Where checksums have
+//! been forged, the log may hold wrong data, but must still either report damage or work.
 
 use std::sync::Arc;
 
@@ -27,36 +27,34 @@ const BLOCK_BYTES: usize = ALIGNMENT as usize;
 /// Builds a log, damages it, and recovers it.
 pub async fn check_recovery(choices: &mut impl Choices) {
     let is_forged = choices.below(2) == 1;
-    let is_at_rest = choices.below(4) < 3;
+    let is_idle = choices.below(4) < 3;
     let steps = choices.below(STEPS_MAX);
     let mut power = StdRng::seed_from_u64(choices.below(256) as u64);
-    // The work has dice of its own, so that a change to the damage leaves it as it is.
+    // The work has a generator of its own, so that a change to the damage leaves the work as it is.
     let (fs, mut run) = Run::on_a_new_disk(StdRng::seed_from_u64(choices.below(1 << 16) as u64));
     run.play(steps).expect("the simulated disk works");
-    if is_at_rest {
+    if is_idle {
         run.sync().and_then(|()| run.sync()).expect("the simulated disk works");
     } else {
         fs.fail_from_step(fs.steps() + choices.below(32) as u64);
         drop(run.play(32));
     }
     let disk = Disk::new(fs.after_power_cut(&mut power));
-    let faults = choices.below(4) + usize::from(is_forged || is_at_rest);
+    let faults = choices.below(4) + usize::from(is_forged || is_idle);
     if is_forged {
         (0..faults).for_each(|_| disk.forge(choices));
-        return tolerate_damage(use_whatever_is_there(disk.fs).await);
+        return tolerate_damage(exercise_log(disk.fs).await);
     }
     (0..faults).for_each(|_| disk.corrupt(choices));
     // The loss of all the last frames looks like the end of the log.
-    let end_is_known = faults == 0 || (is_at_rest && disk.has_its_last_frame());
+    let end_is_known = faults == 0 || (is_idle && disk.has_its_last_frame());
     tolerate_damage(salvage(&disk.fs, &run.history).await);
     let steps_before = disk.fs.steps();
     let outcome = match Log::open(Arc::new(disk.fs.clone()), SIZES) {
         Ok(_) => {
-            carry_on(
-                &disk.fs,
-                power,
-                |found| if end_is_known { run.may_leave(found) } else { run.history.contains(found) },
-            )
+            check_after_recovery(&disk.fs, power, |found| {
+                if end_is_known { run.may_leave(found) } else { run.history.contains(found) }
+            })
             .await
         }
         Err(error) => {
@@ -75,7 +73,11 @@ fn tolerate_damage(outcome: Result<(), StorageError>) {
 }
 
 /// Checks what was recovered, and that nothing which was dropped comes back once the log has grown again.
-async fn carry_on(fs: &SimulatedDisk, rng: StdRng, is_true: impl Fn(&Model) -> bool) -> Result<(), StorageError> {
+async fn check_after_recovery(
+    fs: &SimulatedDisk,
+    rng: StdRng,
+    is_true: impl Fn(&Model) -> bool,
+) -> Result<(), StorageError> {
     let (log, found) = reopen(fs).await?;
     assert!(is_true(&found), "the log has lost or gained something in silence");
     let mut run = Run::new(rng, log, found);
@@ -100,7 +102,7 @@ async fn salvage(fs: &SimulatedDisk, history: &[Model]) -> Result<(), StorageErr
 }
 
 /// Reads, compacts and reopens a log, without asking what it holds.
-async fn use_whatever_is_there(fs: SimulatedDisk) -> Result<(), StorageError> {
+async fn exercise_log(fs: SimulatedDisk) -> Result<(), StorageError> {
     drop(Log::open_for_salvage(Arc::new(fs.clone()), &mut Vec::new()));
     let log = Log::open(Arc::new(fs.clone()), SIZES)?;
     let mut reclaimer = Reclaimer::new(log.clone());
@@ -128,7 +130,7 @@ fn some_bodies(group: &GroupIndex) -> Vec<u64> {
     group.spans.blocks_from(0).flat_map(|block| block.ids.take(8)).collect()
 }
 
-/// The files of a stopped log, and where its frames were before any harm came to them.
+/// The files of a stopped log, and where its frames were before the damage.
 struct Disk {
     fs: SimulatedDisk,
     salt: u64,
@@ -160,10 +162,10 @@ impl Disk {
         })
     }
 
-    /// Harm that leaves the checksums as they were.
+    /// Damages a file, and leaves the checksums as they were.
     fn corrupt(&self, choices: &mut impl Choices) {
         let names = self.fs.list().expect("the simulated disk works");
-        // Most bytes are padding or dead, so aim at the frames too.
+        // Most bytes are padding or dead, so the frames are chosen more often.
         let (file, at) = match self.frames.get(choices.below(self.frames.len())).filter(|_| choices.below(4) > 0) {
             Some((header, _)) => {
                 let directory = (HEADER_BYTES + header.data_len) as usize;
@@ -191,7 +193,7 @@ impl Disk {
         }
     }
 
-    /// Harm that no checksum shows.
+    /// Damages a file in a way that no checksum shows.
     fn forge(&self, choices: &mut impl Choices) {
         let Some((header, frame)) = self.frames.get(choices.below(self.frames.len().min(16))) else { return };
         let (head, rest) = frame.split_at(HEADER_BYTES as usize);
@@ -212,7 +214,7 @@ impl Disk {
                 choices.damage(&mut directory);
                 sealed(&directory).into()
             }
-            // A write that has gone astray.
+            // A write to the wrong place.
             5 => self.frames[choices.below(self.frames.len())].1.clone(),
             _ => {
                 let Some((group, change)) = choices.value() else { return };

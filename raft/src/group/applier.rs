@@ -1,4 +1,4 @@
-//! Feeds a machine, and keeps count of when a checkpoint of it would pay.
+//! Applies entries to a machine, and works out when a checkpoint of it would pay.
 
 use std::io;
 use std::time::Duration;
@@ -11,13 +11,13 @@ use super::Machine;
 use crate::Block;
 use crate::log::record::Checkpoint;
 
-/// A checkpoint must save this many times its own size, so that a huge backlog is not rewritten for every trifle.
+/// A checkpoint must save this many times its own size, so that a huge backlog is not rewritten for a small gain.
 const PAYOFF: u64 = 8;
 /// What an entry costs beyond its bytes: a place in memory, and a step in the replay.
 const ENTRY_COST_BYTES: u64 = 1024;
-/// A checkpoint is due as soon as it saves this much more than that...
+/// A checkpoint is due at once if its gain is this large.
 const URGENT_BYTES: u64 = 1 << 20;
-/// ...or this much, once the last one is `CHECKPOINT_INTERVAL` old.
+/// A checkpoint with this gain is due once the last one is [`CHECKPOINT_INTERVAL`] old.
 const WORTHWHILE_BYTES: u64 = 64 << 10;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -25,15 +25,15 @@ pub(crate) struct Applier(Mutex<State>);
 
 struct State {
     machine: Box<dyn Machine>,
-    /// Of the last entry or checkpoint that the machine was given.
+    /// The index of the last entry or checkpoint that the machine was given.
     index: Option<u64>,
     next_body: u64,
-    /// The first number that this node has not given to a body of its own proposing.
+    /// The first body id that this node has not used in a proposal.
     next_proposed: u64,
     /// Bytes that a checkpoint would spare a restart from replaying, plus those that it would free.
     saving_bytes: u64,
     checkpoint_bytes: u64,
-    /// How many bytes of bodies that checkpoint kept.
+    /// How many bytes of bodies the last checkpoint kept.
     checkpoint_live_bytes: u64,
     checkpoint_at: Instant,
 }
@@ -87,12 +87,13 @@ impl Applier {
         Some((state.index?, state.machine.freeze()().state))
     }
 
-    /// The first number that no applied body has.
+    /// The first id that no applied body has.
     pub(super) fn next_body(&self) -> u64 {
         self.0.lock().next_body
     }
 
-    /// Reserves numbers for a leader's bodies. It has applied all earlier entries but its own, so they rise in the log.
+    /// Reserves ids for the bodies of a proposal, and returns the first. A leader has applied all earlier entries
+    /// except its own, so the ids rise along the log.
     pub(super) fn number_bodies(&self, count: usize) -> u64 {
         let mut state = self.0.lock();
         let first = state.next_body.max(state.next_proposed);
@@ -124,7 +125,7 @@ impl Applier {
         self.0.lock().saving_bytes = u64::MAX / 2;
     }
 
-    /// Copies the state now. The closure encodes it, and completes `position`, which says where in the log it stands.
+    /// Copies the state now. The closure encodes the copy, and completes `position`, which says which entry it follows.
     pub(super) fn freeze(&self, position: Checkpoint) -> impl FnOnce() -> (Checkpoint, Bytes) + Send + use<> {
         let mut state = self.0.lock();
         state.saving_bytes = 0;

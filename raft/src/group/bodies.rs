@@ -1,4 +1,4 @@
-//! Reading a group's bodies, and mending a bad one with a copy from another replica.
+//! Reads a group's bodies, and repairs a damaged one with a copy from another replica.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::{Block, StorageError};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// Reads one group's bodies by number. It is quickest when they are asked for in order.
+/// Reads one group's bodies by id. It is quickest when they are asked for in order.
 pub struct BodyReader {
     reader: Reader,
     /// `None` for a local group.
@@ -26,8 +26,8 @@ impl BodyReader {
         Self { reader, slot: slot.cloned() }
     }
 
-    /// The bodies with these numbers, each checked. One that the state machine has let go of may be `None`.
-    /// Neighbours may share a buffer, which holds nothing else.
+    /// The bodies with these ids, each checked against its checksum. A body that the state machine no longer needs may
+    /// be `None`. Neighbours may share a buffer, which holds nothing else.
     ///
     /// A damaged body is fetched from another replica, however long it takes for one to answer.
     pub async fn read(&mut self, ids: &[u64]) -> Result<Vec<Option<Bytes>>, StorageError> {
@@ -51,19 +51,20 @@ impl BodyReader {
         }
     }
 
-    /// These bodies, which must rise, in one block. `None` if any is gone.
+    /// Packs the bodies with these ids, which must rise, into one block. Returns `None` if any is gone.
     pub(super) async fn repack(&mut self, ids: &[u64]) -> Result<Option<Block>, StorageError> {
         let bodies = ids.iter().zip(self.read(ids).await?).map(|(&id, bytes)| Some(Body::new(id, bytes?)));
         Ok(bodies.collect::<Option<Vec<_>>>().map(|bodies| Block::pack(ids[0], &[], &bodies)))
     }
 
-    /// Lets go of what was read ahead.
+    /// Frees the blocks that were read ahead.
     pub fn release_read_ahead(&mut self) {
         self.reader.release_read_ahead();
     }
 }
 
-/// Writes a spoiled block afresh from what is intact here and elsewhere. Returns false if that is not enough.
+/// Rewrites a damaged block from the bodies that are intact here and on other replicas. Returns false if some are
+/// missing.
 pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<bool, StorageError> {
     let log = &slot.context.log;
     let group = slot.group;
@@ -100,7 +101,7 @@ pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<
         if wanted.is_empty() {
             let bodies: Vec<_> = intact.into_iter().map(|(id, bytes)| Body::new(id, bytes)).collect();
             log.replace(group, damaged, &Block::pack(damaged.ids.start, &[], &bodies));
-            // The entry that brought it may still be in the log, and is as bad as ever.
+            // The damaged entry may still be in the log. A checkpoint lets it be purged.
             slot.applier.demand_checkpoint();
             slot.schedule_housekeeping();
             tracing::warn!(
@@ -113,7 +114,7 @@ pub(super) async fn repair(slot: &ReplicaSlot, damaged: &StoredBlock) -> Result<
     Ok(false)
 }
 
-/// Answers a fetch. Only a body that has been applied here is sure to be the one that is meant.
+/// Answers another replica's fetch. Only applied bodies are sent, since an uncommitted id may stand for another body.
 pub(crate) async fn answer_fetch(slot: &ReplicaSlot, Fetch { mut ids }: Fetch) -> Option<Fetched> {
     if !Block::can_hold(&ids) {
         return None;
@@ -132,7 +133,7 @@ pub(crate) async fn answer_fetch(slot: &ReplicaSlot, Fetch { mut ids }: Fetch) -
             BodyRead::Gone | BodyRead::Damaged(_) => {}
         }
     }
-    // A replica that was emptied meanwhile would call everything gone.
+    // A replica that was emptied during the read would report every body as gone.
     if slot.applier.next_body() < applied {
         return None;
     }

@@ -18,12 +18,12 @@ use crate::restore::RestoreDetector;
 use crate::tasks::Tasks;
 use crate::{FatalSignal, GroupId, Loads, NodeId, PeerMessage};
 
-/// Whoever opens a node's groups. Neither method may block.
+/// The layer above Raft, which opens a node's groups. Neither method may block.
 pub trait GroupOwner: Send + Sync + 'static {
-    /// Takes a note from another node.
+    /// Receives a peer message from another node.
     fn receive(&self, from: NodeId, group: GroupId, message: PeerMessage);
 
-    /// Has a group opened if it is unloaded. The token is set once that is done.
+    /// Starts to open a group if it is unloaded. The token is cancelled once the group is open.
     fn load(&self, group: GroupId) -> Option<CancellationToken>;
 }
 
@@ -73,7 +73,7 @@ impl GroupContext {
         &**self.owner.get().expect("links are admitted, and the scrub starts, only once the node is served")
     }
 
-    /// Has the replica loaded now, if it is not. The future waits for that.
+    /// Starts to load the replica now, unless it is loaded. The future waits for the load.
     pub(crate) fn load(&self, group: GroupId) -> impl Future<Output = ()> + use<> {
         let loaded = if self.replica(group).is_none() { self.owner().load(group) } else { None };
         async {

@@ -1,8 +1,9 @@
-//! Noticing that a group has gone on without entries that are committed here.
+//! Detects that a group has gone on without entries that are committed here.
 //!
-//! Raft rules that out, unless disks go back in time with nobody running who could tell: say, two of three nodes are
-//! restored and serve, and the third joins them later with a newer copy. The running majority has confirmed messages
-//! since, so its history wins, which [terms](super::types::Term) see to. This replica has to start afresh.
+//! Raft rules that out, unless disks are restored from older copies while no node runs that could tell. Say two of
+//! three nodes are restored and serve clients, and the third joins them later with a newer copy. The running majority
+//! has confirmed messages since, so its history must win, which the rule for [terms](super::types::Term) ensures. The
+//! third replica has to start afresh.
 
 use super::Replica;
 use super::types::{LogId, Vote};
@@ -12,20 +13,21 @@ use crate::log::GroupIndex;
 /// How a replica's committed entries relate to a leader's log.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Ancestry {
-    /// The leader has them all.
+    /// The leader has all of the replica's committed entries.
     Shared,
     Diverged,
     Unknown,
 }
 
-/// Along one log, leaderships only rise, and an index has one entry.
+/// Whether the two entries cannot be in one log. Along a log, leaderships only rise, and an index has one entry.
 fn contradicts(theirs: LogId, committed: LogId) -> bool {
     let is_too_early = theirs.index <= committed.index && theirs.leader_id > committed.leader_id;
     let is_too_late = theirs.index >= committed.index && theirs.leader_id < committed.leader_id;
     is_too_early || is_too_late
 }
 
-/// `theirs` are entries of the leader's log. `Shared` is sure only if they include the start of each later leadership.
+/// `theirs` are entries of the leader's log. `Shared` is certain only if they include the start of each later
+/// leadership.
 fn ancestry(theirs: impl Iterator<Item = LogId>, committed: LogId) -> Ancestry {
     let mut found = Ancestry::Unknown;
     for id in theirs {
@@ -40,14 +42,14 @@ fn ancestry(theirs: impl Iterator<Item = LogId>, committed: LogId) -> Ancestry {
 }
 
 impl Replica {
-    /// Whether the log here ends before a checkpoint's last entry, but with one of a later leader. That was never
-    /// committed, yet openraft expects every snapshot to outrank the log that it replaces.
+    /// Whether the log here ends before a checkpoint's last entry, but with an entry of a later leader. Such an entry
+    /// was never committed, yet openraft expects every snapshot to outrank the log that it replaces.
     pub(super) fn outranks(&self, checkpoint: LogId) -> bool {
         let last = self.slot.context.log.inspect(self.slot.group, GroupIndex::last_entry).flatten().map(LogId::from);
         last.is_some_and(|last| last.index < checkpoint.index && last > checkpoint)
     }
 
-    /// Compares this replica with entries that a leader has shown, and gives it up if the two have diverged.
+    /// Compares this replica with entries that a leader has sent, and has the replica rebuilt if the two have diverged.
     pub(super) fn compare_with_leader(&self, vote: Vote, theirs: impl Iterator<Item = LogId>) -> Ancestry {
         let slot = &self.slot;
         // A leader that has been replaced need not have what was committed after it.

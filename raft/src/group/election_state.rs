@@ -9,13 +9,13 @@ use tokio::time::Instant;
 use super::GroupSet;
 use crate::GroupId;
 
-/// When this replica may stand.
+/// How soon a replica campaigns: after the long stagger, after the short one, or at once.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
     #[default]
     Idle,
     Urgent,
-    /// It has turned down a candidate with a shorter log, so waiting for that one is useless.
+    /// The replica has refused a candidate with a shorter log, so waiting for that candidate is useless.
     Now,
 }
 

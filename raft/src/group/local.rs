@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::GroupContext;
-use super::Machine;
 use super::applier::Applier;
+use super::{GroupContext, Machine};
 use crate::log::record::{Change, Checkpoint, InitialState};
 use crate::{Block, GroupId};
 
@@ -34,7 +33,7 @@ impl Local {
         applied.inspect_err(|error| self.context.fatal.stop_node(format_args!("group {}: {error}", self.group))).is_ok()
     }
 
-    /// Tells the log which bodies it can let go of. The state itself is never read back.
+    /// Tells the log which bodies it can free. The state itself is not stored, since it is never read back.
     pub(super) async fn checkpoint(&self) {
         if let Ok((checkpoint, state)) = tokio::task::spawn_blocking(self.applier.freeze(Checkpoint::default())).await {
             self.applier.checkpointed(&state);

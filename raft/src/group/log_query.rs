@@ -1,4 +1,4 @@
-//! Asking other nodes what their logs hold of a group. An answer needs no loaded replica and no quorum.
+//! Asks other nodes what their logs hold of a group. An answer needs no loaded replica and no quorum.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +8,9 @@ use futures_util::{Stream, StreamExt};
 use tokio::time::timeout;
 use warren_proto::peer::{self as wire, Request, reply, request};
 
-use super::GroupContext;
-use super::ReplicaSlot;
-use super::leadership;
 use super::types::{LogId, RaftMembership, Vote};
 use super::wire::Wire;
+use super::{GroupContext, ReplicaSlot, leadership};
 use crate::log::GroupIndex;
 use crate::log::record::Members;
 use crate::{GroupId, NodeId, ReplicaId};
@@ -26,7 +24,7 @@ pub(crate) struct LogSummary {
     pub(crate) replica: Option<ReplicaId>,
     pub(crate) vote: Option<Vote>,
     pub(crate) last: Option<LogId>,
-    /// The latest in its log, committed or not.
+    /// The latest members in the log, committed or not.
     pub(crate) members: Members,
     /// Whether the replica runs, and believes that it leads.
     pub(crate) leads: bool,

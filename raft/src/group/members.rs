@@ -1,22 +1,22 @@
-//! Which change takes a group one step closer to where it should live.
+//! Plans the changes that take a group from its members to its [`TargetMembers`], one step at a time.
 //!
 //! Invariants:
-//! - A step adds or removes at most one voter, so any majority before it meets any majority after it.
-//! - A learner votes only once it has caught up.
-//! - A voter that is up goes only once every node of the aim votes. One that is down may go a step earlier, once its
-//!   replacement has caught up.
+//! - A step adds or removes at most one voter, so any majority before it overlaps any majority after it.
+//! - A learner becomes a voter only once it has caught up.
+//! - A voter that is up is removed only once every target node votes. A voter that is down may be removed a step
+//!   earlier, once its replacement has caught up.
 //! - No step is taken unless the voters after it can commit it.
-//! - An aim that is older than one that the group has been steered by changes nothing.
+//! - A target that is older than one that the group has acted on changes nothing.
 
 use std::collections::BTreeSet;
 
 use crate::log::record::Members;
 use crate::{NodeId, ReplicaId};
 
-/// Where a group should live.
+/// The nodes that a group should be on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TargetMembers {
-    /// 0 for its founders. It rises with each change of mind, even one that goes back.
+    /// 0 for the initial members. It rises with each new target, even one that undoes the last.
     pub epoch: u64,
     /// The nodes that should vote.
     pub nodes: Vec<NodeId>,
@@ -25,15 +25,15 @@ pub struct TargetMembers {
 /// One member of a group, and how far it has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemberProgress {
-    /// Where it lives.
+    /// The member's node.
     pub node: NodeId,
-    /// If not, it is still being filled.
+    /// False for a learner, which is still catching up.
     pub voter: bool,
-    /// The last entry that it is known to hold.
+    /// The last entry that the member is known to hold.
     pub last_index: Option<u64>,
-    /// How many entries it lacks, if that is known.
+    /// How many entries the member lacks, if that is known.
     pub lag: Option<u64>,
-    /// While it is sent a snapshot: how many bytes of bodies it has, and how many there are.
+    /// While the member is sent a snapshot: how many bytes of bodies it has, and how many there are.
     pub transfer: Option<(u64, u64)>,
 }
 
@@ -54,7 +54,7 @@ impl Members {
         self.on(replica.node) == Some(replica)
     }
 
-    /// A node has one member at most.
+    /// The member on `node`. A node has at most one.
     pub(crate) fn on(&self, node: NodeId) -> Option<ReplicaId> {
         self.all().find(|member| member.node == node)
     }
@@ -63,7 +63,7 @@ impl Members {
         self.voters().filter(|&voter| counts(voter)).count() > self.voters().count() / 2
     }
 
-    pub(super) fn meet(&self, target: &TargetMembers) -> bool {
+    pub(super) fn match_target(&self, target: &TargetMembers) -> bool {
         let voters: BTreeSet<_> = self.voters().map(|voter| voter.node).collect();
         self.epoch == target.epoch && self.learners.is_empty() && voters == target.nodes.iter().copied().collect()
     }
@@ -74,7 +74,7 @@ impl Members {
         Self { voters, learners: self.learners.iter().copied().filter(stays).collect(), epoch: self.epoch }
     }
 
-    /// It takes the place of any other member on its node.
+    /// Adds a learner, in place of any other member on its node.
     pub(crate) fn with_learner(&self, learner: ReplicaId) -> Self {
         let mut members = self.without(learner.node);
         members.learners.insert(learner);
@@ -91,11 +91,11 @@ impl Members {
 #[derive(Debug, PartialEq)]
 pub(super) enum MemberStep {
     Change(Members),
-    /// Only the leader is left to go, or it has gone already.
+    /// The leader is the last voter to be removed, or is no voter any more.
     TransferLeadership,
 }
 
-/// What a leader knows as it steers.
+/// What a leader knows when it plans the next step.
 pub(super) struct MemberPlanner<'a> {
     pub(super) leader: ReplicaId,
     pub(super) target: &'a TargetMembers,
@@ -103,12 +103,13 @@ pub(super) struct MemberPlanner<'a> {
     pub(super) current: &'a BTreeSet<ReplicaId>,
     /// The members whose nodes are down. One that merely lags is not among them.
     pub(super) down: &'a BTreeSet<ReplicaId>,
-    /// Those outside the aim stay as learners, as in the root group.
+    /// Whether members outside the target stay as learners, as in the root group.
     pub(super) keeps_all: bool,
 }
 
 impl MemberPlanner<'_> {
-    /// `None` if there is nothing to do for now. A node of the aim becomes a learner by asking, so that is no step.
+    /// Returns `None` if there is nothing to do for now. A target node becomes a learner by asking to rejoin, so that
+    /// is no step.
     pub(super) fn next_step(&self, members: &Members) -> Option<MemberStep> {
         let Self { leader, target, current, down, keeps_all } = *self;
         let is_targeted = |member: &ReplicaId| target.nodes.contains(&member.node);
@@ -203,7 +204,7 @@ mod tests {
     }
 
     /// The members after each step, while the nodes in `down` are down and all others have caught up.
-    fn healing(from: &str, target: &str, down: &str, keeps_all: bool) -> Vec<Members> {
+    fn steps_to_target(from: &str, target: &str, down: &str, keeps_all: bool) -> Vec<Members> {
         let target = TargetMembers { epoch: 1, nodes: replicas(target).iter().map(|replica| replica.node).collect() };
         let down = replicas(down);
         let current = &replicas("abcdefg") - &down;
@@ -233,7 +234,7 @@ mod tests {
         ];
         for (from, target, down, keeps_all, steps) in cases {
             let expected: Vec<_> = steps.iter().map(|text| members(text, 1)).collect();
-            assert_eq!(healing(from, target, down, keeps_all), expected, "{from} for {target}, without {down}");
+            assert_eq!(steps_to_target(from, target, down, keeps_all), expected, "{from} for {target}, without {down}");
         }
     }
 

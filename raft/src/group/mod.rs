@@ -1,4 +1,22 @@
-//! One group on one node, and the adapters that fit it to openraft.
+//! One Raft group on one node.
+//!
+//! [`Group`] is the public handle. Behind it is a `local` group, which skips Raft, or a `replica_slot`. A slot holds
+//! the machine, through the `applier`, and a `replica`, which is one openraft instance. The slot outlives its replica,
+//! so that a damaged replica can be replaced. `context` has the table of all slots.
+//!
+//! An entry takes this way: [`Proposer::propose`] gives it to openraft, `store` appends it to the log, and `network`
+//! and `pipeline` send it to the followers. Once a majority has synced it, `state_machine` applies it, and `bodies`
+//! reads its bodies when they are delivered. `types`, `wire` and `runtime` fit Warren's types to openraft's.
+//!
+//! The other files work in the background:
+//!
+//! - `housekeeping` takes checkpoints and purges entries, and `snapshot` sends a checkpoint to a follower that lacks
+//!   them.
+//! - `reconfigure` moves the group to its target members, by the steps that `members` plans.
+//! - `scrub` looks for damage, and `rebuild` replaces a replica that has lost data.
+//! - `verify` and `divergence` deal with a disk that was restored from an older copy, using `log_query`.
+//! - `leadership` knows who leads, and transfers that role. `unload` stops a replica that is idle.
+//! - `root` follows the root group, whose members are the cluster's.
 
 mod applier;
 mod bodies;
@@ -63,14 +81,14 @@ const WAKE_BATCH_MAX: usize = 64;
 
 /// What a group replicates.
 pub trait Machine: Send + 'static {
-    /// Applies a committed entry. It must not read the bodies: only their numbers and sizes are at hand.
-    /// An error stops the node.
+    /// Applies a committed entry. The machine must not read the bodies: only their ids and sizes are at hand. An error
+    /// stops the node.
     fn apply(&mut self, index: u64, entry: &Block) -> io::Result<()>;
-    /// The total size of the bodies that it still needs.
+    /// The total size of the bodies that the machine still needs.
     fn live_bytes(&self) -> u64;
     /// Takes a quick copy of the state. The closure encodes it later, on another thread.
     fn freeze(&self) -> Box<dyn FnOnce() -> MachineImage + Send>;
-    /// Replaces the state with an [`MachineImage::state`].
+    /// Replaces the state with a [`MachineImage::state`].
     fn restore(&mut self, state: &[u8]) -> io::Result<()>;
     /// Goes back to before the first entry, because the replica is about to be rebuilt.
     fn reset(&mut self);
@@ -84,7 +102,7 @@ pub struct MachineImage {
     pub live: LiveBodies,
 }
 
-/// This node's part in a group.
+/// A handle on this node's replica of a group.
 #[derive(Clone)]
 pub struct Group(GroupKind);
 
@@ -122,8 +140,8 @@ impl Group {
         }
     }
 
-    /// The right to write, if this node leads and has applied all that earlier leaders committed.
-    /// Use only one at a time.
+    /// Returns a proposer, if this node leads and has applied all that earlier leaders committed. Use only one at a
+    /// time.
     pub fn lead(&self) -> Option<Proposer> {
         Some(Proposer { group: self.clone(), leadership: self.leadership()? })
     }
@@ -146,19 +164,20 @@ impl Group {
         if let GroupKind::Replicated(slot) = &self.0 { Some(slot) } else { None }
     }
 
-    /// Says where the group should live. Tell every replica, old and new: whichever leads then takes it there, one
-    /// change at a time. An aim whose epoch is not above the last is ignored.
+    /// Says which nodes the group should be on. Tell every replica, old and new: whichever leads then moves the group,
+    /// one change at a time. A target whose epoch is not above the last is ignored.
     pub fn set_target_members(&self, target: TargetMembers) {
         if let Some(slot) = self.slot() {
             slot.set_target(target);
         }
     }
 
-    /// The epoch of the aim, once changes that reach it have been committed. No other node is then a member.
+    /// The epoch of the target members, once the changes that reach them have been committed. No other node is then a
+    /// member.
     pub fn settled(&self) -> Option<u64> {
         let slot = self.slot()?;
         let target = slot.target();
-        slot.state.lock().members.meet(&target).then_some(target.epoch)
+        slot.state.lock().members.match_target(&target).then_some(target.epoch)
     }
 
     /// The members, as of the last entry applied here. Only the leader knows how far each has come.
@@ -182,8 +201,9 @@ impl Group {
         members.all().map(progress).collect()
     }
 
-    /// Makes another voter the leader, if this node leads and that one is fit, keeps up and reaches as many nodes.
-    /// Writes pause for about one round of votes. If the heir fails to take over, the group holds an election.
+    /// Makes another voter the leader, if this node leads and the transferee is fit, keeps up and reaches as many
+    /// nodes. Writes pause for about one round of votes. If the transferee fails to take over, the group holds an
+    /// election.
     pub async fn transfer_leadership(&self, transferee: NodeId) -> bool {
         match self
             .slot()
@@ -198,7 +218,7 @@ impl Group {
     /// Tells when [`Self::leader`], [`Self::lead`] or [`Self::settled`] may have changed.
     pub fn watch(&self) -> LeaderWatch {
         match &self.0 {
-            GroupKind::Replicated(slot) => LeaderWatch(Watched::ReplicaSlot(slot.status.subscribe())),
+            GroupKind::Replicated(slot) => LeaderWatch(Watched::Slot(slot.status.subscribe())),
             GroupKind::Local(local) => LeaderWatch(Watched::View(local.context.peers.view())),
         }
     }
@@ -218,8 +238,8 @@ impl Group {
 pub struct LeaderWatch(Watched);
 
 enum Watched {
-    /// It hears of the nodes' health through [`forward_view_changes`].
-    ReplicaSlot(watch::Receiver<LeaderStatus>),
+    /// A slot hears of changes to the view through [`forward_view_changes`].
+    Slot(watch::Receiver<LeaderStatus>),
     View(watch::Receiver<View>),
 }
 
@@ -227,7 +247,7 @@ impl LeaderWatch {
     /// Waits for a change since the last call. Cancel safe.
     pub async fn changed(&mut self) {
         let changed = match &mut self.0 {
-            Watched::ReplicaSlot(status) => status.changed().await,
+            Watched::Slot(status) => status.changed().await,
             Watched::View(view) => view.changed().await,
         };
         if changed.is_err() {
@@ -236,7 +256,8 @@ impl LeaderWatch {
     }
 }
 
-/// Tells the groups of changes to the view. Waking thousands at once would delay the pings, and so change it again.
+/// Wakes the watchers of all groups when the view changes, a batch at a time. Waking thousands at once would delay
+/// other tasks for so long that the view would change again.
 pub(crate) async fn forward_view_changes(context: Arc<GroupContext>) {
     let mut view = context.peers.view();
     view.mark_changed();
@@ -261,7 +282,7 @@ pub struct Proposer {
 }
 
 impl Proposer {
-    /// Whether its leadership lasts, as far as this node knows.
+    /// Whether the proposer's leadership lasts, as far as this node knows.
     pub fn is_current(&self) -> bool {
         self.group.leadership() == Some(self.leadership)
     }

@@ -1,4 +1,4 @@
-//! One group's share of the links, as openraft's network.
+//! Sends one group's Raft requests over the shared links, as openraft's network.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,21 +17,20 @@ use openraft::raft::{
 };
 use warren_proto::peer::{Request, reply, request};
 
-use super::GroupContext;
 use super::pipeline::Pipeline;
 use super::state_machine::SnapshotHandle;
 use super::types::{Epoch, Snapshot, Types, Vote};
 use super::wire::Wire;
-use super::{ReplicaSlot, snapshot};
+use super::{GroupContext, ReplicaSlot, snapshot};
 use crate::peer::Answer;
 use crate::{Member, NodeId, ReplicaId};
 
 const RETRY_MIN: Duration = Duration::from_millis(2);
 const RETRY_MAX: Duration = Duration::from_secs(1);
-/// A follower that is out of disk is tried more seldom. Any news of the nodes brings that forward.
+/// A follower that is out of disk is retried less often. Any change of the view brings the retry forward.
 const RETRY_WHILE_FULL_FACTOR: u32 = 128;
 const RETRY_WHILE_FULL_MAX: Duration = Duration::from_secs(16);
-/// A peer that is down costs nothing: the retry is brought forward when its link is back.
+/// A peer that is down is in effect not retried: the retry is brought forward when its link is back.
 const RETRY_WHILE_DOWN: Duration = Duration::from_hours(1);
 
 pub(super) type Outcome<T> = Result<T, RPCError<Types>>;
@@ -51,11 +50,11 @@ impl RaftNetworkFactory<Types> for Network {
     }
 }
 
-/// The way to one other replica.
+/// Sends requests to one other replica.
 pub(super) struct ReplicaClient {
     pub(super) slot: Arc<ReplicaSlot>,
     pub(super) target: ReplicaId,
-    /// The last append with bodies was not taken, so the next is not sent before the replica says that it has room.
+    /// The last append with bodies was refused, so the next is not sent before the replica says that it has room.
     pub(super) was_refused: AtomicBool,
     retry_while_down: Duration,
 }
@@ -166,7 +165,7 @@ impl RaftNetworkV2<Types> for ReplicaClient {
     }
 }
 
-/// Such a follower will probably turn entries away.
+/// Whether the node will probably refuse entries with bodies.
 pub(super) fn is_out_of_disk(context: &GroupContext, node: NodeId) -> bool {
     context.peers.with_view(|view| view.member(node).is_some_and(Member::is_out_of_disk))
 }

@@ -28,10 +28,10 @@ use crate::peer::{Answer, Link};
 
 /// Appends in flight to one follower.
 const WINDOW: usize = 8;
-/// An append that only moves the commit index waits this long for a real one to carry that. It halves the messages of
-/// a busy group, and only the leader needs to apply at once.
+/// An append that only moves the commit index waits this long for an append with entries to carry that index. That
+/// halves the messages of a busy group, and only the leader needs to apply at once.
 const COMMIT_HOLD: Duration = Duration::from_millis(500);
-/// How often a pipeline that waits looks whether it should go on.
+/// How often a waiting pipeline checks whether it should end.
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 /// About what an entry's id takes in an append.
 const ENTRY_ID_BYTES: usize = 48;
@@ -44,16 +44,17 @@ pub(super) struct Pipeline<'a, S> {
     /// An append that waits for room on the link, or for its entries to be read.
     preparing: Option<BoxFuture<'a, Sent>>,
     in_flight: VecDeque<Sent>,
-    /// With when it goes anyway. The replica stays loaded meanwhile.
+    /// An append that only moves the commit index, and when it is sent at the latest. The token keeps the replica
+    /// loaded.
     held: Option<(Append, Instant, TaskTrackerToken)>,
     /// The vote and the first index of the latest append with entries.
     latest: Option<(Vote, u64)>,
-    /// A stream's first append may be a heartbeat or a probe, and is never held.
+    /// No append has been sent yet. The first may be a heartbeat or a probe, and is never held.
     first: bool,
     review_at: Instant,
 }
 
-/// The default is an append that could not be sent.
+/// An append that is in flight. The default stands for one that could not be sent.
 #[derive(Default)]
 struct Sent {
     answer: Option<Answer>,
@@ -129,7 +130,7 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
 
     fn send(&mut self, mut append: Append) {
         self.first = false;
-        // They are blank, and stand in for those in the log.
+        // openraft's entries are blank here, and only tell which entries to read from the log.
         let listed = std::mem::take(&mut append.entries);
         let (Some(first), Some(last)) = (listed.first(), listed.last()) else {
             let answer = self.client.call(request::Kind::Append(append.write()));
@@ -140,8 +141,10 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
         self.preparing = Some(sending.map(Option::unwrap_or_default).boxed());
     }
 
-    /// openraft waits for a pipeline to end before it purges the entries that this may send, and holds the replica's
-    /// storage until then. A slow link must hold up neither.
+    /// Ends the pipeline if the replica has stopped or lost its vote, or if the entries are to be purged.
+    ///
+    /// openraft waits for a pipeline to end before it purges entries that the pipeline may send, and holds the
+    /// replica's storage until then. A slow link must hold up neither.
     fn review(&mut self) {
         self.review_at = Instant::now() + REVIEW_PERIOD;
         let slot = &self.client.slot;
@@ -166,7 +169,8 @@ impl<'a, S: Stream<Item = Append> + Unpin> Pipeline<'a, S> {
     }
 }
 
-/// Gives nothing if the link is down, the follower has no room, or the log no longer has those entries.
+/// Reads the entries and sends them. Returns `None` if the link is down, the follower has no room, or the log no longer
+/// has those entries.
 async fn send_entries(client: &ReplicaClient, mut append: Append, first_index: u64, last: LogId) -> Option<Sent> {
     let slot = &client.slot;
     let indexes = first_index..last.index + 1;
@@ -178,7 +182,7 @@ async fn send_entries(client: &ReplicaClient, mut append: Append, first_index: u
         return None;
     }
     let permit = link.acquire(slot.group, bytes).await?;
-    // The future of a read is large, and thousands of these may be waiting.
+    // The future of a read is large, and thousands of sends may be waiting, so it is boxed.
     append.entries = Box::pin(Store::new(slot).read(indexes, BlockPart::Whole, usize::MAX)).await.ok()?;
     // The log may have been purged or truncated meanwhile. If it has the last entry, those before it are the same too.
     if append.entries.first()?.log_id.index != first_index || append.entries.last()?.log_id != last {
@@ -188,7 +192,7 @@ async fn send_entries(client: &ReplicaClient, mut append: Append, first_index: u
     Some(Sent { answer: Some(answer), has_bodies })
 }
 
-/// The size of some entries, and of those among them that have bodies.
+/// The size of all the entries in `indexes`, and the size of those that have bodies.
 fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, u64) {
     let mut bytes = 0;
     let mut bytes_with_bodies = 0;
@@ -201,7 +205,8 @@ fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, u64) {
     (bytes, bytes_with_bodies)
 }
 
-/// Asks the follower, if there is cause to doubt it. One of the first release cannot be asked.
+/// Asks the follower whether it has room, if there is cause to doubt that. A node of protocol version 1 cannot be
+/// asked.
 async fn has_room_for_bodies(client: &ReplicaClient, link: &Link, room: SpaceCheck) -> bool {
     let is_in_doubt =
         client.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&client.slot.context, client.target.node);

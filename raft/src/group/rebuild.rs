@@ -1,8 +1,8 @@
-//! How a replica gets into its group: one that is new, and one that has lost data, with no operator.
+//! Gets a replica into its group: a new replica, or one that has lost data. No operator is needed.
 //!
-//! The latter may have voted for, or been counted towards, things that it no longer knows of. So it never acts under
-//! its old name again. It asks the leader to strike that name and take in a new one as a learner, which the leader
-//! promotes once it has caught up. The old name can never vote again, so striking it first costs no availability.
+//! A replica that has lost data may have cast votes or acknowledged entries that it no longer knows of. So it never
+//! acts under its old id again. It asks the leader to remove that id and to add a new one as a learner, which the
+//! leader promotes once it has caught up. The old id can never vote again, so removing it first costs no availability.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,24 +13,24 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 use warren_proto::peer::{Rejoin, Rejoined, Request, reply, request};
 
-use super::leadership;
 use super::replica_slot::{LeaderStatus, ReplicaPhase, ReplicaSlot};
-use super::{MemberChangeGuard, Replica};
+use super::{MemberChangeGuard, Replica, leadership};
 use crate::log::record::{Change, InitialState, Members};
 use crate::{NodeId, ReplicaId};
 
 const ASK_LIMIT: Duration = Duration::from_secs(5);
 
-/// Puts an empty replica in place of a condemned one, once the group has taken it in.
+/// Replaces a replica that is marked for a rebuild with an empty one, once the group has accepted the new id. Returns
+/// whether that is done.
 pub(super) async fn replace(slot: &Arc<ReplicaSlot>) -> bool {
     let log = &slot.context.log;
     slot.stop_replica().await;
-    // A name that was chosen before the disk went back in time may have been used since.
-    let is_stale = |name: &ReplicaId| {
-        slot.context.restores.is_unverified(slot.group) && !slot.context.identity.is_of_this_boot(*name)
+    // An id that was chosen before the disk was restored may have been used since.
+    let is_stale = |replica: &ReplicaId| {
+        slot.context.restores.is_unverified(slot.group) && !slot.context.identity.is_of_this_boot(*replica)
     };
     let Some(stored_successor) = log.inspect(slot.group, |stored| stored.successor) else { return false };
-    let chosen = stored_successor.filter(|name| !is_stale(name));
+    let chosen = stored_successor.filter(|replica| !is_stale(replica));
     let successor = chosen.unwrap_or_else(|| slot.context.identity.new_incarnation());
     if chosen.is_none() {
         log.add(slot.group, Change::MarkForRebuild(successor), Bytes::new());
@@ -41,12 +41,13 @@ pub(super) async fn replace(slot: &Arc<ReplicaSlot>) -> bool {
     rejoin_as(slot, successor).await
 }
 
-/// Puts an empty replica in place of this one if the group takes its name in, and tells whether it has.
+/// Replaces the slot's replica with an empty one if the group accepts `successor`, and returns whether it has.
 pub(super) async fn rejoin_as(slot: &Arc<ReplicaSlot>, successor: ReplicaId) -> bool {
     request_rejoin(slot, successor).await && start_empty(slot, successor).await
 }
 
-/// Puts an empty replica in place of this one, under a name that the group has taken in. False if the node must stop.
+/// Replaces the slot's replica with an empty one, under an id that the group has accepted. Returns false if the node
+/// must stop.
 pub(super) async fn start_empty(slot: &Arc<ReplicaSlot>, successor: ReplicaId) -> bool {
     slot.stop_replica().await;
     slot.applier.reset();
@@ -58,18 +59,19 @@ pub(super) async fn start_empty(slot: &Arc<ReplicaSlot>, successor: ReplicaId) -
     }
     let mut state = slot.state.lock();
     state.phase = ReplicaPhase::Learning;
-    // The new name has nothing to make up for.
+    // The new id has never voted or acknowledged anything.
     state.log_floor = None;
     true
 }
 
-/// Asks the group to take in a new name for this node, and tells whether it has.
+/// Asks the group to accept a new id for this node, and returns whether it has.
 pub(super) async fn request_rejoin(slot: &ReplicaSlot, successor: ReplicaId) -> bool {
     let answer = ask_all(slot, Rejoin { incarnation: successor.incarnation, blank: true }).await;
     answer.is_some_and(|answer| answer.member)
 }
 
-/// Asks to be taken in, unless the entries applied here show that the replica is in for the present aim.
+/// Asks to join the group, unless the entries applied here show that the replica is a member as the current target
+/// requires. Also marks the replica as ready once it is.
 pub(super) async fn ensure_membership(replica: &Replica) {
     let slot = &replica.slot;
     let me = replica.id;
@@ -103,8 +105,8 @@ pub(super) async fn ensure_membership(replica: &Replica) {
     }
 }
 
-/// The group may have moved anywhere, so every node is asked. Only the leader answers, but the others need to hear too
-/// if the old replica was their leader.
+/// The group may have moved anywhere, so every node is asked. Only the leader answers, but the other replicas need to
+/// hear the request too if the old replica was their leader.
 async fn ask_all(slot: &ReplicaSlot, rejoin: Rejoin) -> Option<Rejoined> {
     let ask = |node| {
         let request = Request { group: slot.group.0, kind: Some(request::Kind::Rejoin(rejoin)), ..Request::default() };
@@ -118,19 +120,19 @@ async fn ask_all(slot: &ReplicaSlot, rejoin: Rejoin) -> Option<Rejoined> {
     }
 }
 
-/// Answers a replica that asks to be taken in. A node that has no member gets one only if the aim names it.
+/// Answers a replica that asks to join. A node that has no member gets one only if it is among the target members.
 pub(crate) async fn answer_rejoin(
     replica: &Arc<Replica>,
     node: NodeId,
     Rejoin { incarnation, blank }: Rejoin,
 ) -> Option<Rejoined> {
     let newcomer = ReplicaId { node, incarnation };
-    let resigns = |status: &mut LeaderStatus| {
-        let resigns = status.leader().is_some_and(|old| old.node == node && old < newcomer);
-        status.resigned |= resigns;
-        resigns
+    let has_resigned = |status: &mut LeaderStatus| {
+        let has_resigned = status.leader().is_some_and(|old| old.node == node && old < newcomer);
+        status.resigned |= has_resigned;
+        has_resigned
     };
-    if replica.slot.status.send_if_modified(resigns) {
+    if replica.slot.status.send_if_modified(has_resigned) {
         replica.slot.schedule_election_check();
     }
     if !replica.is_established_leader() {

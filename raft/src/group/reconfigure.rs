@@ -1,4 +1,7 @@
-//! The task that sees a seat through until its replica is whole and its group lives where it should.
+//! The task that runs for a slot until its replica is ready and its group has the target members.
+//!
+//! In each round it replaces a damaged replica, verifies a restored one, asks to join the group, and, on the leader,
+//! takes one step towards the target. It ends when there is nothing left to do, so an idle group has no such task.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,10 +12,9 @@ use openraft::{ChangeMembers, EntryPayload};
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, timeout};
 
-use super::leadership;
 use super::members::{MemberPlanner, MemberStep};
 use super::types::LogId;
-use super::{Replica, ReplicaPhase, ReplicaSlot, rebuild, verify};
+use super::{Replica, ReplicaPhase, ReplicaSlot, leadership, rebuild, verify};
 use crate::GroupId;
 use crate::log::record::Members;
 
@@ -102,10 +104,10 @@ pub(crate) enum MemberChangeError {
     Refused(String),
 }
 
-/// A leader's sole right to change its group's members.
+/// The lock that a leader holds while it changes its group's members.
 pub(crate) struct MemberChangeGuard<'a> {
     replica: &'a Replica,
-    /// They are committed.
+    /// The committed members, as of when the lock was taken.
     pub(crate) members: Members,
     since: Option<LogId>,
     _change_lock: MutexGuard<'a, ()>,
@@ -125,8 +127,8 @@ impl<'a> MemberChangeGuard<'a> {
         Ok(Self { replica, members: state.members.clone(), since: state.members_since, _change_lock: change_lock })
     }
 
-    /// Commits and applies one change, unless too few of the voters before or after it answer, or another change has
-    /// come between. A change of the epoch must change nothing else.
+    /// Commits and applies one change. It fails if too few of the voters before or after the change are up, or if
+    /// another change has come between. A change of the epoch must change nothing else.
     pub(crate) async fn commit(&self, next: Members) -> Result<(), MemberChangeError> {
         let raft = &self.replica.raft;
         let peers = &self.replica.slot.context.peers;
@@ -153,7 +155,7 @@ impl<'a> MemberChangeGuard<'a> {
         timeout(CHANGE_LIMIT, change).await.or(Err(MemberChangeError::TimedOut))?.map_err(MemberChangeError::Refused)
     }
 
-    /// Makes sure that no later leader or change has made [`Self::members`] stale.
+    /// Makes sure that no later leader or change has made [`Self::members`] stale, by committing them again.
     pub(super) async fn verify(&self) -> Result<(), MemberChangeError> {
         self.commit(self.members.clone()).await
     }

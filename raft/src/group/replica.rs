@@ -29,7 +29,7 @@ const LEASE_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
     let config = Config {
-        // An idle group is silent. `election` does what these would.
+        // An idle group is silent. `election/` does the work of these timers.
         enable_tick: false,
         enable_heartbeat: false,
         enable_elect: false,
@@ -54,7 +54,7 @@ pub(crate) struct Replica {
     pub(crate) election: ElectionState,
     /// Set while the replica checks whether its leader still leads.
     pub(super) is_checking_leader: AtomicBool,
-    /// Held while a snapshot comes in.
+    /// Held while a snapshot is received.
     pub(super) snapshot_lock: tokio::sync::Mutex<()>,
     /// Held while the members or the leader are changed.
     pub(crate) change_lock: tokio::sync::Mutex<()>,
@@ -63,7 +63,7 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    /// Starts the replica that the log holds for this seat.
+    /// Starts the replica that the log holds for this slot.
     pub(super) async fn start(slot: &Arc<ReplicaSlot>) -> io::Result<Arc<Self>> {
         let context = &slot.context;
         let group = slot.group;
@@ -99,7 +99,7 @@ impl Replica {
         let _ = self.raft.shutdown().await;
     }
 
-    /// Whether it may answer other replicas.
+    /// Whether the replica may answer other replicas.
     pub(crate) fn is_open(&self) -> bool {
         self.slot.phase() > ReplicaPhase::Restored && self.slot.replica().is_some_and(|open| open.id == self.id)
     }
@@ -116,15 +116,15 @@ impl Replica {
         others.map(|(&member, matched)| (member, matched.map(|id| id.index))).collect()
     }
 
-    /// For a leader: tries these followers again now, if it is waiting to.
+    /// For a leader: retries these followers now, if replication to them is backing off.
     pub(crate) async fn resume(&self, followers: Vec<ReplicaId>) {
-        // To openraft, none means all.
+        // To openraft, an empty list means all followers.
         if !followers.is_empty() {
             self.stop_if_fatal(self.raft.trigger().reset_backoff(followers).await);
         }
     }
 
-    /// Sends the learners a pre-vote, as openraft does only to voters, and does not wait for their answers.
+    /// Sends the learners a pre-vote, which openraft sends only to voters. It does not wait for their answers.
     pub(crate) fn send_pre_vote_to_learners(&self) {
         let term = self.slot.status.borrow().vote.map(|vote| vote.leader_id.term).unwrap_or_default().next();
         let last = self.slot.context.log.inspect(self.slot.group, GroupIndex::last_entry).flatten();
@@ -139,7 +139,7 @@ impl Replica {
         self.slot.context.log.inspect(self.slot.group, |stored| Some(stored.last_entry()?.index))?
     }
 
-    /// Whether it leads, and has applied all that earlier leaders committed.
+    /// Whether the replica leads, and has applied all that earlier leaders committed.
     pub(crate) fn is_established_leader(&self) -> bool {
         self.slot.status.borrow().leadership(self.id).is_some()
     }
@@ -150,7 +150,7 @@ impl Replica {
         outcome.map(|outcome| matches!(outcome, Ok(Ok(_)))).boxed()
     }
 
-    /// Answers another replica. An append reaches openraft in the first poll.
+    /// Answers an append, a space check or a leadership transfer. An append reaches openraft in the first poll.
     pub(crate) async fn answer(self: Arc<Self>, request: request::Kind) -> Option<reply::Kind> {
         match request {
             request::Kind::Append(append) => {
@@ -159,7 +159,7 @@ impl Replica {
                 if self.compare_with_leader(append.vote, shown) == Ancestry::Diverged {
                     return None;
                 }
-                // Hearing from the leader is proof against any rumour that it has stopped leading.
+                // An append from the leader proves that it has not resigned after all.
                 self.slot.status.send_if_modified(|status| {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
                 });
@@ -204,7 +204,8 @@ impl Replica {
         self.raft.voter_ids().map(|voter| voter.node).collect()
     }
 
-    /// Nothing restarts an instance that has failed, so the node must not carry on as if it had this replica.
+    /// Returns the value of a call to openraft, and stops the node if the instance has failed. Nothing restarts a
+    /// failed instance, so the node must not carry on as if it had this replica.
     pub(crate) fn stop_if_fatal<T>(&self, outcome: Result<T, Fatal<Types>>) -> Option<T> {
         if let Err(fatal) = &outcome
             && !matches!(fatal, Fatal::Stopped)

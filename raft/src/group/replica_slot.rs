@@ -1,4 +1,4 @@
-//! This node's place in a group. It outlasts the replica in it, which is replaced if its data is damaged.
+//! Holds this node's replica of a group. The slot outlives the replica, which is replaced if its data is damaged.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,10 +11,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::GroupContext;
 use super::applier::Applier;
 use super::types::{LeaderId, LogId, Vote};
-use super::{Machine, Replica, TargetMembers, reconfigure};
+use super::{GroupContext, Machine, Replica, TargetMembers, reconfigure};
 use crate::log::record::{Change, InitialState, Members};
 use crate::view::{VOTERS_MAX, choose_voters};
 use crate::{GroupId, NodeId, ReplicaId, StorageError};
@@ -27,25 +26,27 @@ pub(crate) struct ReplicaSlot {
     pub(super) state: Mutex<State>,
     /// For each snapshot that is being sent: how many bytes of bodies have gone, and how many there are.
     pub(super) transfers: Mutex<BTreeMap<NodeId, (u64, u64)>>,
-    /// Counts the storage adapters that openraft holds. It lets go of some only after it has shut down.
+    /// Counts the storage adapters that openraft holds. openraft drops some of them only after it has shut down.
     pub(super) adapters: TaskTracker,
-    /// The replica stays loaded while this has a token: for a scrub, or for word of a commit that is yet to be sent.
+    /// The replica stays loaded while this tracker has a token: during a scrub, or while a commit index is yet to be
+    /// sent.
     pub(super) keep_loaded: TaskTracker,
     /// Counts the requests for votes and pre-votes that are yet to be answered.
     pub(crate) vote_requests: TaskTracker,
-    /// Held by whoever may start or stop the replica: first the opener, then the steward.
+    /// Held by the task that may start or stop the replica: first [`Self::open`], then the task in `reconfigure`.
     pub(super) lifecycle_lock: tokio::sync::Mutex<()>,
     pub(super) removed: CancellationToken,
 }
 
 pub(super) struct State {
     pub(super) phase: ReplicaPhase,
-    /// The replica has lost data, and is not yet whole again.
+    /// The replica has lost data, and has not yet been rebuilt.
     pub(super) damaged: bool,
-    /// While a restored replica catches up: the best log among the voters. It votes for no candidate with less.
+    /// While a restored replica catches up: the last entry of the best log among the voters. The replica votes for no
+    /// candidate with less.
     pub(super) log_floor: Option<LogId>,
     target: TargetMembers,
-    /// As of the last entry applied here, and the entry that lists them.
+    /// The members as of the last entry applied here. `members_since` is the entry that lists them.
     pub(super) members: Members,
     pub(super) members_since: Option<LogId>,
     is_reconfiguring: bool,
@@ -53,26 +54,27 @@ pub(super) struct State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ReplicaPhase {
-    /// The replica is damaged or has been dropped, and is stopped. Its data stays until the others show that they can do without it.
+    /// The replica is damaged or was removed from its group, and is stopped. Its data stays until the other replicas
+    /// show that they can do without it.
     NeedsRebuild,
-    /// The disk has gone back in time. The replica answers nobody until it knows what it may have lost.
+    /// The disk was restored from an older copy. The replica answers nobody until it knows what it may have lost.
     Restored,
     /// A new replica has started, and the group may not know of it.
     Joining,
-    /// The group has taken it in, and is filling it.
+    /// The group has accepted the replica, and is sending it the data.
     Learning,
     Ready,
 }
 
-/// What a replica knows of its group's leader. The storage adapters keep it current: unlike openraft's metrics, it
-/// changes only when there is news.
+/// What a replica knows of its group's leader. The storage adapters keep it current. Unlike openraft's metrics, it does
+/// not change with every entry.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LeaderStatus {
     pub(crate) vote: Option<Vote>,
     /// The leader that the vote names is known to have stopped leading.
     pub(crate) resigned: bool,
     pub(crate) voted_at: Option<Instant>,
-    /// Who wrote the last applied entry.
+    /// The leader that wrote the last applied entry.
     pub(super) applied_from: Option<LeaderId>,
 }
 
@@ -166,17 +168,17 @@ impl ReplicaSlot {
             self.state.lock().damaged = true;
             return InitialState::Empty(self.context.identity.new_incarnation());
         }
-        // A node is in the root group only once, and has been admitted under this name.
+        // A node is in the root group only once, and has been admitted with incarnation 0.
         let empty = || InitialState::Empty(if is_root { first } else { self.context.identity.new_incarnation() });
         InitialState::among(initial_members, first.node, if is_root { VOTERS_MAX } else { usize::MAX })
             .unwrap_or_else(empty)
     }
 
-    /// Changes the state, and calls in the steward if that leaves something to do.
+    /// Changes the state, and starts the task in `reconfigure` if the change leaves work for it.
     pub(super) fn update_state(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
-        // An opener calls again when it is done.
+        // While `open` holds the lock, no task is started: `open` calls this function again when it is done.
         if !state.is_reconfiguring && !self.is_settled(&state) && self.lifecycle_lock.try_lock().is_ok() {
             state.is_reconfiguring = true;
             self.context.tasks.spawn(reconfigure::run(self.clone()));
@@ -185,19 +187,20 @@ impl ReplicaSlot {
         self.status.send_modify(|_| ());
     }
 
-    /// The root group follows the nodes' health, so it is never left alone.
+    /// Whether the task in `reconfigure` has nothing to do. The root group's voters follow the nodes' health, so it is
+    /// never settled.
     fn is_settled(&self, state: &State) -> bool {
-        self.group != GroupId::ROOT && state.phase == ReplicaPhase::Ready && state.members.meet(&state.target)
+        self.group != GroupId::ROOT && state.phase == ReplicaPhase::Ready && state.members.match_target(&state.target)
     }
 
-    /// Whether nothing is at work on it.
+    /// Whether no task is working on the slot, so that it can be unloaded.
     pub(super) fn is_quiescent(&self) -> bool {
         let is_unused = self.transfers.lock().is_empty() && self.keep_loaded.is_empty();
         let state = self.state.lock();
         is_unused && !state.is_reconfiguring && self.is_settled(&state)
     }
 
-    /// Lets the steward go if there is nothing left to do.
+    /// If the slot is settled, releases the lock and returns true, and the task in `reconfigure` must end.
     pub(super) fn finish_reconfiguring(&self, lifecycle_lock: &mut Option<tokio::sync::MutexGuard<'_, ()>>) -> bool {
         let mut state = self.state.lock();
         state.is_reconfiguring = !self.is_settled(&state);
@@ -215,7 +218,7 @@ impl ReplicaSlot {
         }
     }
 
-    /// Who should vote.
+    /// The nodes that should vote. For the root group they follow from the view.
     pub(super) fn target(&self) -> TargetMembers {
         if self.group != GroupId::ROOT {
             return self.state.lock().target.clone();
@@ -224,7 +227,7 @@ impl ReplicaSlot {
         TargetMembers { epoch: 0, nodes: self.context.peers.with_view(|view| choose_voters(view, leader)) }
     }
 
-    /// These members have been applied.
+    /// Records the members that have just been applied.
     pub(super) fn set_members(self: &Arc<Self>, members: Members, since: Option<LogId>) {
         if self.group == GroupId::ROOT {
             self.context.follow_root(&members, since.map_or(0, |since| since.index));
@@ -236,7 +239,7 @@ impl ReplicaSlot {
         self.schedule_election_check();
     }
 
-    /// Says that the group may have lost its leader, or that this replica may now stand.
+    /// Says that the group may have lost its leader, or that this replica may now campaign.
     pub(crate) fn schedule_election_check(&self) {
         self.context.election_checks.mark(self.group);
     }
@@ -268,7 +271,7 @@ impl ReplicaSlot {
         self.state.lock().phase
     }
 
-    /// Whether a candidate with this last entry is sure to have all that the replica may have lost.
+    /// Whether a candidate whose log ends with `last` is sure to have all that this replica may have lost.
     pub(crate) fn may_vote_for(&self, last: Option<LogId>) -> bool {
         last >= self.state.lock().log_floor
     }
@@ -291,7 +294,8 @@ impl ReplicaSlot {
         members.voters().count() >= 3 || members.voters().all(|voter| voter.node != self.context.id)
     }
 
-    /// Deals with a failed read. Damage stops the replica at once and has it rebuilt; all else stops the node.
+    /// Handles a failed read. Damage stops the replica at once and has it rebuilt, if the other replicas have a quorum.
+    /// Any other failure stops the node.
     pub(super) fn fail(self: &Arc<Self>, error: impl Into<StorageError>) -> io::Error {
         let error = error.into();
         if !matches!(error, StorageError::Damaged(_)) || !self.others_have_quorum() {
@@ -317,7 +321,7 @@ impl ReplicaSlot {
         self.stop_replica().await;
     }
 
-    /// Once this returns, nothing of the old replica can touch the log or the machine.
+    /// Stops the replica. Once the call returns, nothing of that replica can touch the log or the machine.
     pub(super) async fn stop_replica(&self) {
         let replica = self.context.replicas.write().remove(&self.group);
         if let Some(replica) = replica {

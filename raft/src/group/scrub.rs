@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::GroupContext;
-use super::{ReplicaSlot, bodies};
+use super::{GroupContext, ReplicaSlot, bodies};
 use crate::log::{BlockPart, BodyRead, GroupIndex, Reader};
 use crate::{GroupId, StorageError};
 
@@ -36,14 +35,14 @@ pub(crate) async fn run_scrub(context: Arc<GroupContext>) {
 pub(crate) async fn scrub(slot: &Arc<ReplicaSlot>) {
     let _stays_loaded = slot.keep_loaded.token();
     match check(&slot.context, slot.group, Some(slot)).await {
-        // With nobody to rebuild from, stopping would help no one. The data may never be needed again.
+        // With no replica to rebuild from, stopping would not help. The damaged data may never be needed again.
         Err(error) if !slot.others_have_quorum() => tracing::error!("{}", error.with_advice()),
         Err(error) => drop(slot.fail(error)),
         Ok(()) => {}
     }
 }
 
-/// Without a seat, it mends nothing.
+/// Reads the group's checkpoint, entries and bodies. Damaged bodies are repaired only if there is a `slot`.
 async fn check(context: &GroupContext, group: GroupId, slot: Option<&ReplicaSlot>) -> Result<(), StorageError> {
     let log = &context.log;
     if let Some(pinned) = log.pin(group) {

@@ -1,7 +1,8 @@
-//! Bringing a replica up to a checkpoint, when the entries that it lacks have been purged.
+//! Brings a replica up to a checkpoint, when the entries that it lacks have been purged.
 //!
-//! Only the live bodies that it lacks are sent, a block at a time. The receiver stages them in its log, where they
-//! outlast a broken transfer or a restart, and takes them over with the checkpoint in one record.
+//! The leader sends an offer, then the live bodies that the replica lacks, a block at a time, and then the checkpoint.
+//! The receiver stages the bodies in its log, where they outlast a broken transfer or a restart. One record then
+//! installs the checkpoint and adopts the staged bodies.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,11 +30,11 @@ use crate::peer::Link;
 use crate::{Block, GroupId, NodeId, ReplicaId};
 
 const PART_BYTES: usize = 512 << 10;
-/// Parts that wait for the connection. The window bounds those that are on it.
+/// How many parts may wait for the connection. The window bounds those that are on it.
 const PARTS_QUEUED_MAX: usize = 2;
-/// For each transfer. It leaves most of the disk and the network to clients.
+/// The rate of one transfer. It leaves most of the disk and the network to clients.
 const BYTES_PER_S: u32 = 48 << 20;
-/// A transfer of any length is fine, but not one that stands still for this long.
+/// A transfer may take any time, but fails if it makes no progress for this long.
 const PROGRESS_LIMIT: Duration = Duration::from_secs(30);
 
 /// Why a snapshot was not installed. openraft tries again after a pause.
@@ -169,10 +170,10 @@ impl Drop for ProgressReport<'_> {
 }
 
 struct Sender {
-    /// `None` once all have been sent.
+    /// `None` once all parts have been sent.
     parts: Option<mpsc::Sender<SnapshotPart>>,
     replies: Streaming<SnapshotReply>,
-    /// Whether the receiver takes a block in pieces.
+    /// Whether the receiver takes a block in fragments.
     can_split: bool,
     window: Window,
     /// The size of the largest part so far.
@@ -366,7 +367,7 @@ impl Receiver {
     }
 }
 
-/// A checkpoint's description and its state, if they are whole.
+/// Decodes a checkpoint's description and its state. Returns `None` if they are incomplete or invalid.
 pub(crate) fn read_checkpoint(encoded: &Bytes) -> Option<(Checkpoint, Bytes)> {
     let (checkpoint, state) = postcard::take_from_bytes::<Checkpoint>(encoded).ok()?;
     let is_whole = crc32fast::hash(state) == checkpoint.state_crc && checkpoint.is_valid();

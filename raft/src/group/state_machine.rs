@@ -19,7 +19,7 @@ use crate::log::record::{Change, Checkpoint};
 pub(crate) enum SnapshotHandle {
     /// The checkpoint in this group's log. It is read only when it is sent.
     Stored(Log, GroupId),
-    /// One that has arrived, and whose bodies are staged.
+    /// A checkpoint that has arrived from the leader, and whose bodies are staged.
     Received(Arc<Checkpoint>, Bytes),
 }
 

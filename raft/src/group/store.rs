@@ -17,7 +17,7 @@ use super::{LeaderStatus, ReplicaSlot};
 use crate::log::record::Change;
 use crate::log::{BlockPart, GroupIndex, Log};
 
-/// How much is read at a time, to send or to apply.
+/// How many bytes of entries are read at a time, to send or to apply.
 const READ_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone)]
@@ -49,10 +49,11 @@ impl Store {
     }
 }
 
-/// None of these reads a body.
+/// None of these methods reads a body.
 impl RaftLogReader<Types> for Store {
-    /// Only replication calls this. It gets blank entries with the right ids, and the [pipeline](super::pipeline) reads
-    /// the real ones once the link has room for them. To wait for room here would hold up the whole replica.
+    /// Only replication calls this method. It gets blank entries with the right ids, and the
+    /// [pipeline](super::pipeline) reads the real ones once the link has room for them. Waiting for room here would
+    /// hold up the whole replica.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let list = |index: &GroupIndex| {
             let mut entries = Vec::new();
@@ -105,7 +106,8 @@ impl RaftLogReader<Types> for Store {
     }
 }
 
-/// Only votes and entries are waited for. The log keeps its order, so the rest is durable before anything later is.
+/// Only votes and entries wait for a sync. The log keeps its order, so any other record is durable before a later one
+/// is.
 impl RaftLogStorage<Types> for Store {
     type LogReader = Self;
 
@@ -125,7 +127,7 @@ impl RaftLogStorage<Types> for Store {
         self.slot.status.send_modify(|status| {
             *status = LeaderStatus { vote: Some(*vote), resigned: false, voted_at: Some(Instant::now()), ..*status };
         });
-        // Even a vote that has won may name a leader that has been missed since.
+        // Even a vote that has won may name a leader that has gone down since.
         self.slot.schedule_election_check();
         self.log().flush().await
     }

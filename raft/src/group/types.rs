@@ -23,7 +23,8 @@ openraft::declare_raft_types!(
         AsyncRuntime = Runtime,
 );
 
-/// openraft keeps data of ours only with each member, so each carries the epoch of the whole.
+/// The epoch of a group's target members. openraft stores custom data only with each member, so every member carries
+/// it.
 pub(crate) type Epoch = u64;
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type LeaderId = openraft::impls::leader_id_adv::LeaderId<Term, ReplicaId>;
@@ -35,8 +36,8 @@ pub(crate) type SnapshotMeta = openraft::SnapshotMeta<LeaderId, RaftMembership>;
 pub(crate) type Snapshot<Data> = openraft::Snapshot<LeaderId, RaftMembership, Data>;
 pub(crate) type Entry = <Types as openraft::RaftTypeConfig>::Entry;
 
-/// A Raft term. Each new one is at least the time in milliseconds, so that replicas which have gone back in time never
-/// use a term a second time, and what they write after that outranks what they have forgotten.
+/// A Raft term. Each new term is at least the time in milliseconds. So replicas that were restored from an older copy
+/// never use a term a second time, and what they write afterwards outranks what they have forgotten.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Term(pub(crate) u64);
 

@@ -1,26 +1,26 @@
-//! Unloading a replica that has nothing to do.
+//! Unloads a replica that has nothing to do.
 //!
-//! To Raft that is a restart, so it cannot harm the data. It is each node's own affair, and any request from another
-//! replica has it loaded again. Meanwhile the log keeps a summary for the caller, until a record makes that stale.
+//! To Raft an unload is a restart, so it cannot harm the data. Each node decides for its own replica, and any request
+//! from another replica loads it again. Meanwhile the log keeps a summary for the layer above, until a new record of
+//! the group makes that summary stale.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use openraft::rt::WatchReceiver;
 
-use super::leadership;
-use super::{Group, ReplicaPhase, ReplicaSlot};
+use super::{Group, ReplicaPhase, ReplicaSlot, leadership};
 use crate::log::GroupIndex;
 use crate::log::record::{Change, Checkpoint, EntryId};
 use crate::{NodeId, ReplicaId};
 
-/// A larger state outweighs what its replica costs, and would take long to write and read back.
+/// A larger state takes more memory than its replica does, and would take long to write and read back.
 const LIGHT_BYTES_MAX: u64 = 256 << 10;
 
-/// A replica that has applied all that it holds, in a group that is led and where it should be.
+/// A replica that has applied all that it holds, in a group that has a leader and its target members.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IdleReplica {
-    /// Who leads.
+    /// The leader's node.
     pub leader: NodeId,
     /// The members that are down or unfit. Nobody brings them up to date unless the group is loaded when they return.
     pub behind: Vec<NodeId>,
@@ -28,12 +28,13 @@ pub struct IdleReplica {
 }
 
 impl Group {
-    /// Whether its state is small enough for unloading to pay.
+    /// Whether the machine's state is small enough for unloading to pay.
     pub fn is_light(&self) -> bool {
         self.slot().is_some_and(|slot| slot.applier.checkpoint_bytes() <= LIGHT_BYTES_MAX)
     }
 
-    /// `None` while this replica has anything to finish. A leader has until all that can follow it have caught up.
+    /// Returns `None` while this replica has anything to finish. A leader is idle only once all fit followers have
+    /// caught up.
     pub fn idle_state(&self) -> Option<IdleReplica> {
         let slot = self.slot().filter(|slot| slot.is_quiescent())?;
         let context = &slot.context;
@@ -57,13 +58,15 @@ impl Group {
         let Some(slot) = self.slot() else { return };
         slot.context.slots.write().remove(&slot.group);
         slot.shut_down().await;
-        // openraft takes the log that it starts on as synced, and would acknowledge entries that are not. If this
+        // openraft takes the log that it starts on as synced, and would acknowledge entries that are not. If the flush
         // fails, the log has ended, and the node stops.
         let _ = slot.context.log.flush().await;
     }
 
-    /// Stops the replica, and leaves `summary` in the log. If it has moved on since `idle`, it is stopped all the same,
-    /// this returns false, and the caller must open it again.
+    /// Stops the replica, and leaves `summary` in the log.
+    ///
+    /// Returns false if the replica has changed since `idle`. It is stopped all the same, and the caller must open it
+    /// again.
     pub async fn unload(self, idle: &IdleReplica, summary: Vec<u8>) -> bool {
         let Some(slot) = self.slot() else { return false };
         let log = &slot.context.log;
@@ -72,7 +75,7 @@ impl Group {
         if slot.phase() != ReplicaPhase::Ready || log.inspect(group, all_committed) != Some(Some(idle.last)) {
             return false;
         }
-        // A member that is behind is served by a few entries sooner than by a copy of every body.
+        // The entries are kept for a member that is behind: they are quicker to send than a snapshot.
         if idle.behind.is_empty() {
             compact(slot, idle.last);
             if idle.leader == slot.context.id {
@@ -90,8 +93,8 @@ fn all_committed(stored: &GroupIndex) -> Option<EntryId> {
     stored.last_entry().filter(|&last| stored.committed == Some(last) && !stored.awaits_snapshot())
 }
 
-/// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk. Its
-/// state is light, so encoding it is quicker than handing it to another thread.
+/// Replaces the entries of a stopped replica with a checkpoint, so that they take no memory and pin no disk. The state
+/// is small, so encoding it here is quicker than passing it to another thread.
 fn compact(slot: &ReplicaSlot, last: EntryId) {
     let log = &slot.context.log;
     let group = slot.group;

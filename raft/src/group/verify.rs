@@ -1,9 +1,10 @@
-//! How a replica makes up for what it may have lost, after its disk has gone back in time.
+//! Makes a replica safe to use again after its disk was restored from an older copy.
 //!
-//! Whatever it voted for or acknowledged meanwhile, another voter knows of. So it stays silent until all the others
-//! have said what they hold. It then takes over the highest vote among them, and acts as if it had the best of their
-//! logs: it follows a leader, but stands for no election, and votes for nobody with less, until it has caught up. That
-//! holds however many of the voters were restored, so copies of different ages carry on from the newest.
+//! The replica may have cast votes or acknowledged entries that its disk does not show, but another voter knows of
+//! each. So it answers nobody until all the other voters have said what they hold. It then adopts the highest vote
+//! among them, and acts as if it had the best of their logs: it follows a leader, but does not campaign, and votes for
+//! nobody with a worse log, until it has caught up. That works however many voters were restored, so copies of
+//! different ages carry on from the newest.
 //!
 //! If some voter does not answer, but the rest have a quorum, the replica is [rebuilt](super::rebuild) instead.
 
@@ -28,24 +29,25 @@ const REBUILD_AFTER: Duration = Duration::from_secs(3);
 /// How long a node that has just started waits for links with all members before it goes by those that it has.
 const LINK_LIMIT: Duration = Duration::from_millis(500);
 
-/// What a restored replica has to come up to.
+/// The vote and the log that a restored replica has to catch up with.
 #[derive(Debug, PartialEq)]
 struct CatchUpGoal {
     vote: Option<Vote>,
     last: Option<LogId>,
-    /// The name that the group has for this node, if the replica has to start afresh under it.
-    rename: Option<ReplicaId>,
-    /// Some replica leads though another has entries of a later leader. Either it has been deposed, or those were
-    /// written by restored nodes, which took themselves for a majority by an old list of members.
+    /// The id that the group has for this node, if the replica has to start afresh under that id.
+    new_id: Option<ReplicaId>,
+    /// Some replica leads though another has entries of a later leader. Either the first has been deposed, or the
+    /// entries were written by restored nodes, which took themselves for a majority by an old list of members.
     is_contested: bool,
 }
 
-/// `None` until the answers, which include this node's own, are sure to cover all that it has lost.
+/// Returns `None` until the answers, which include this node's own, are sure to cover all that this node has lost.
 fn goal(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]) -> Option<CatchUpGoal> {
-    // A learner's log may be the longest, but nobody could be elected to pass it on.
+    // A learner's log may be the longest, but a learner cannot be elected to pass it on.
     let is_electable = |answer: &LogSummary| answer.replica.is_some_and(|replica| answer.members.votes(replica));
     let best = answers.values().max_by_key(|answer| (is_electable(answer), answer.last))?;
-    // The group may have moved on to nodes that this log does not list, if a voter has left it or none other was needed.
+    // If a voter has left the group, or this node was the only voter, the group may have moved to nodes that this log
+    // does not list. All nodes of the cluster must then answer.
     let has_shown_its_log =
         |voter: ReplicaId| answers.get(&voter.node).is_some_and(|answer| answer.replica == Some(voter));
     let others: Vec<_> = best.members.voters().filter(|voter| voter.node != me).collect();
@@ -62,15 +64,15 @@ fn goal(me: NodeId, answers: &BTreeMap<NodeId, LogSummary>, cluster: &[NodeId]) 
     Some(CatchUpGoal {
         vote: answers.values().filter_map(|answer| answer.vote).max_by_key(|vote| (vote.leader_id, vote.committed)),
         last: best.last,
-        rename: best.members.on(me).filter(replaces_own),
+        new_id: best.members.on(me).filter(replaces_own),
         is_contested: leaders.filter_map(|leader| leader.last).any(is_outranked),
     })
 }
 
-/// Takes one step towards a verified replica. `since` is when the first was taken.
+/// Takes one step towards a verified replica. `since` is when the first step was taken.
 pub(super) async fn advance(slot: &Arc<ReplicaSlot>, since: Instant) {
     let is_silent = slot.phase() == ReplicaPhase::Restored;
-    if is_silent && !is_its_turn(slot, since) {
+    if is_silent && !may_verify_now(slot, since) {
         return;
     }
     if !is_silent && finish_if_caught_up(slot).await {
@@ -86,17 +88,18 @@ pub(super) async fn advance(slot: &Arc<ReplicaSlot>, since: Instant) {
     if is_silent && goal.is_contested && yield_to_leader(slot).await {
         return;
     }
-    if is_silent || goal.rename.is_some() {
+    if is_silent || goal.new_id.is_some() {
         resume(slot, goal).await;
     } else {
-        // The entry that it waits for may have been lost since, with a leader that had not synced it.
+        // The entry that the replica waits for may have been lost since, with a leader that had not synced it.
         let mut state = slot.state.lock();
         state.log_floor = state.log_floor.min(goal.last);
     }
 }
 
-/// The root group goes first: if it has diverged, no other replica here can be trusted.
-fn is_its_turn(slot: &ReplicaSlot, since: Instant) -> bool {
+/// Whether this replica may be verified now. The root group goes first: if it has diverged, no other replica here can
+/// be trusted.
+fn may_verify_now(slot: &ReplicaSlot, since: Instant) -> bool {
     let context = &slot.context;
     if slot.group == GroupId::ROOT {
         since.elapsed() >= LINK_LIMIT || context.peers.with_view(|view| view.members().all(|(_, member)| member.up))
@@ -113,7 +116,7 @@ async fn find_goal(slot: &ReplicaSlot, query: LogQuery) -> Option<CatchUpGoal> {
     goal(context.id, &answers, &cluster)
 }
 
-/// Gives this replica up if a leader proves that it has a majority without it, and tells whether one has.
+/// Discards this replica if a leader proves that it has a majority without it. Returns whether one has.
 async fn yield_to_leader(slot: &Arc<ReplicaSlot>) -> bool {
     let context = &slot.context;
     let successor = context.identity.new_incarnation();
@@ -121,7 +124,7 @@ async fn yield_to_leader(slot: &Arc<ReplicaSlot>) -> bool {
         return false;
     }
     if slot.group == GroupId::ROOT {
-        // A log that lists the new name has all that was committed before. Only a diverged one can outrank it.
+        // A log that lists the new id has all that was committed before. Only a diverged log can outrank it.
         let own_last = LogSummary::of(context, slot.group).last;
         let answers: Vec<_> =
             log_query::ask(slot, &context.peers.members(), LogQuery { needs_leader: false }).collect().await;
@@ -135,14 +138,14 @@ async fn yield_to_leader(slot: &Arc<ReplicaSlot>) -> bool {
 }
 
 /// Lets the replica follow a leader again.
-async fn resume(slot: &Arc<ReplicaSlot>, CatchUpGoal { vote, last, rename, .. }: CatchUpGoal) {
+async fn resume(slot: &Arc<ReplicaSlot>, CatchUpGoal { vote, last, new_id, .. }: CatchUpGoal) {
     let log = &slot.context.log;
     let own_vote = LogSummary::of(&slot.context, slot.group).vote;
     slot.state.lock().log_floor = last;
-    if rename.is_some() || vote > own_vote {
+    if new_id.is_some() || vote > own_vote {
         slot.stop_replica().await;
         slot.applier.reset();
-        if let Some(name) = rename {
+        if let Some(name) = new_id {
             log.add(slot.group, Change::Create(InitialState::Empty(name)), Bytes::new());
             slot.state.lock().members = Members::default();
         }
@@ -216,7 +219,7 @@ mod tests {
         let best = &answers[2].1;
         assert_eq!(
             decide(&answers),
-            Some(CatchUpGoal { vote: best.vote, last: best.last, rename: None, is_contested: false })
+            Some(CatchUpGoal { vote: best.vote, last: best.last, new_id: None, is_contested: false })
         );
     }
 
@@ -231,7 +234,7 @@ mod tests {
             log(after[2], 2, 20, after),
         ];
         assert_eq!(decide(&answers[..3]), None);
-        assert_eq!(decide(&answers).unwrap().rename, Some(after[0]));
+        assert_eq!(decide(&answers).unwrap().new_id, Some(after[0]));
     }
 
     #[test]

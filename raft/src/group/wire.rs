@@ -1,4 +1,5 @@
-//! openraft's messages as protobuf. Reading gives `None` for one that lacks a required part, or could not be stored.
+//! Converts openraft's messages to and from protobuf. Reading gives `None` for a message that lacks a required part, or
+//! could not be stored.
 
 use openraft::EntryPayload;
 use openraft::raft::{

@@ -17,18 +17,18 @@ use bytes::{Buf, BufMut, Bytes};
 use super::to_u32;
 use super::validate::fit_a_block;
 
-/// How much of a head tells its length.
+/// How many bytes at the start of a head tell the head's length.
 pub(super) const FIXED_BYTES: usize = 16;
-/// What a body costs on top of its own bytes.
+/// The size of a body's row in the head.
 pub(crate) const ROW_BYTES: usize = 12;
 
 /// A command and the bodies that came with it.
 ///
-/// Bodies are numbered within their group, in the order of its log. A number is the same on every replica and stays
+/// Bodies get rising ids within their group, in the order of its log. An id is the same on every replica, and stays
 /// with its body wherever that is moved.
 #[derive(Clone)]
 pub struct Block {
-    /// The head, and the bodies too unless it was read only to be applied.
+    /// The head and the bodies, or only the head if the block was read to be applied.
     bytes: Bytes,
     first: u64,
     count: usize,
@@ -56,12 +56,12 @@ impl Body {
         self.bytes.len()
     }
 
-    /// Copies it out of its block, which can then be freed.
+    /// Copies the body out of its block, so that the block can be freed.
     pub(crate) fn detach(self) -> Self {
         Self { bytes: Bytes::copy_from_slice(&self.bytes), ..self }
     }
 
-    /// Its bytes, if they are what was first stored.
+    /// The body's bytes, if they match its checksum.
     pub(crate) fn intact(self) -> Option<Bytes> {
         (crc32fast::hash(&self.bytes) == self.crc).then_some(self.bytes)
     }
@@ -74,7 +74,7 @@ impl Block {
         Self::pack(first, command, &bodies)
     }
 
-    /// Bodies on the move, in rising order from `first`. They keep their checksums, so a move hides no damage.
+    /// Packs existing bodies, whose ids rise from `first`. They keep their checksums, so a move hides no damage.
     pub(crate) fn pack(first: u64, command: &[u8], bodies: &[Body]) -> Self {
         let head_len = FIXED_BYTES + bodies.len() * ROW_BYTES + command.len() + 4;
         let mut bytes = Vec::with_capacity(head_len + bodies.iter().map(Body::len).sum::<usize>());
@@ -94,18 +94,18 @@ impl Block {
         Self { bytes: bytes.into(), first, count: bodies.len(), head_len }
     }
 
-    /// Whether bodies with these numbers can be packed.
+    /// Whether bodies with these ids can be packed into one block.
     pub(crate) fn can_hold(ids: &[u64]) -> bool {
         let (first, last) = ids.first().zip(ids.last()).unwrap_or((&0, &0));
         ids.is_sorted_by(|a, b| a < b) && fit_a_block(&(*first..last.saturating_add(1)))
     }
 
-    /// Takes a whole block, checking its head.
+    /// Parses a whole block, and checks its head.
     pub(crate) fn parse(bytes: Bytes) -> Option<Self> {
         Self::parse_head(bytes).filter(Self::is_whole)
     }
 
-    /// Takes a block that may stop after its head.
+    /// Parses a block that may stop after its head.
     pub(crate) fn parse_head(bytes: Bytes) -> Option<Self> {
         let mut fixed = bytes.get(..FIXED_BYTES)?;
         let first = fixed.get_u64_le();
@@ -131,7 +131,7 @@ impl Block {
         &self.bytes[FIXED_BYTES + self.count * ROW_BYTES..self.head_len - 4]
     }
 
-    /// The numbers of its bodies. In an entry, all in the range exist.
+    /// The ids of the block's bodies. In an entry, every id in the range has a body.
     pub fn ids(&self) -> Range<u64> {
         self.first..self.rows().next_back().map_or(self.first, |(id, ..)| id + 1)
     }
@@ -179,7 +179,7 @@ impl Block {
     }
 }
 
-/// The number, length and checksum in each of some rows, of a block that starts at the number `first`.
+/// The id, length and checksum in each of `rows`, of a block whose ids start at `first`.
 pub(super) fn parse_rows(first: u64, rows: &[u8]) -> impl DoubleEndedIterator<Item = (u64, u32, u32)> {
     let parse = move |mut row: &[u8]| (first + u64::from(row.get_u32_le()), row.get_u32_le(), row.get_u32_le());
     rows.chunks_exact(ROW_BYTES).map(parse)

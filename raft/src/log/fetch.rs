@@ -1,4 +1,4 @@
-//! Reading data back: from memory if they are recent, otherwise from their segments.
+//! Reads records' data back: from memory if it is recent, and otherwise from its segment.
 
 use std::io;
 use std::io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
@@ -20,7 +20,7 @@ pub(crate) enum BlockPart {
     Whole,
 }
 
-/// A checkpoint whose state and bodies stay for as long as this lives.
+/// A checkpoint whose state and bodies are kept until this value is dropped.
 pub(crate) struct Pinned {
     log: Log,
     group: GroupId,
@@ -74,7 +74,7 @@ impl Log {
                     entries.push(entry.clone());
                 }
             });
-            // A body that has gone bad on this disk must not become the copy that others keep.
+            // Bodies from the disk are checked, so that a damaged body is not replicated to other nodes.
             let is_cold = self.recent(&locations).contains(&None);
             let is_intact = |block: &Block| !is_cold || block.bodies(|_| true).all(|body| body.intact().is_some());
             let Some(data) = self.fetch(&locations).await? else { continue };
@@ -95,13 +95,13 @@ impl Log {
         }
     }
 
-    /// The group's checkpoint, if it has one.
+    /// Pins the group's checkpoint, if it has one.
     pub(crate) fn pin(&self, group: GroupId) -> Option<Pinned> {
         let (checkpoint, location) = self.0.state.lock().group_mut(group)?.pin()?;
         Some(Pinned { log: self.clone(), group, location, checkpoint })
     }
 
-    /// The data at each place, or `None` if some has moved since it was looked up.
+    /// The data at each location, or `None` if some has moved since it was looked up.
     pub(super) async fn fetch(&self, locations: &[Location]) -> io::Result<Option<Vec<Bytes>>> {
         if let Some(data) = self.recent(locations).into_iter().collect() {
             return Ok(Some(data));
@@ -128,7 +128,7 @@ impl Log {
             };
             file.read(location.offset.into(), location.len as usize).map(Bytes::from)
         };
-        // What is missing, or lies in a bad sector, fails its checksum like any other damage.
+        // Data that is missing, or lies in a bad sector, is read as empty, and fails its checksum like other damage.
         let mut read = |location| match read(location) {
             Err(error) if matches!(error.kind(), NotFound | UnexpectedEof | InvalidData) => Ok(Bytes::new()),
             read => read,
@@ -143,7 +143,7 @@ impl Log {
             read(location)
         });
         let data: io::Result<_> = data.collect();
-        // A segment that was reused during the read gave somebody else's bytes, or an error.
+        // A segment that was reused during the read has given another record's bytes, or an error.
         cold_segments.dedup();
         if !cold_segments.into_iter().all(|segment| self.0.segments.exists(segment)) {
             return Ok(None);

@@ -101,7 +101,7 @@ impl Header {
             data_crc: fields.get_u32_le(),
             directory_crc: fields.get_u32_le(),
         };
-        // It must end where an offset can reach.
+        // The frame must end at an offset that fits in 32 bits.
         [header.data_len, header.directory_len, HEADER_BYTES + ALIGNMENT]
             .into_iter()
             .try_fold(offset, u32::checked_add)?;

@@ -1,4 +1,5 @@
-//! What the log holds for each group, and where: a pure function of the records so far. The manifest is a copy of it.
+//! The index: what the log holds for each group, and where. It is a pure function of the records so far, and the
+//! manifest is a copy of it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -13,7 +14,7 @@ use crate::{GroupId, ReplicaId};
 /// How many leaderships a group remembers from before its first entry.
 const PURGED_LEADERSHIPS_MAX: usize = 4;
 
-/// Groups are copied on write, so a copy of the whole costs one pointer for each.
+/// The index of all groups. Each group is copied on write, so a clone costs one pointer for each group.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Index {
     pub(crate) groups: BTreeMap<GroupId, Arc<GroupIndex>>,
@@ -23,7 +24,7 @@ pub(crate) struct Index {
 pub(crate) struct GroupIndex {
     /// `None` for a local group.
     pub(crate) replica: Option<ReplicaId>,
-    /// Set once the replica is condemned.
+    /// The id of the replica that will replace this one, once it is marked for a rebuild.
     pub(crate) successor: Option<ReplicaId>,
     pub(crate) vote: Option<Vote>,
     pub(crate) committed: Option<EntryId>,
@@ -33,11 +34,12 @@ pub(crate) struct GroupIndex {
     pub(crate) spans: Spans,
     /// Bodies that have arrived for a snapshot, in rising order.
     pub(crate) staged: Vec<StoredBlock>,
-    /// The newest snapshot that any of them came with.
+    /// The index of the newest snapshot that any staged body came with.
     staged_for: u64,
-    /// There from when the replica is unloaded until it moves on.
+    /// Present from when the replica is unloaded until its next change.
     pub(crate) summary: Option<Box<[u8]>>,
-    /// Checkpoints that are being sent, oldest first. Their states and bodies are kept even if a newer one has no use for them.
+    /// Checkpoints that are being read, oldest first. Their states and bodies are kept even if a newer checkpoint does
+    /// not need them.
     #[serde(skip)]
     pins: Vec<(Arc<Checkpoint>, Location)>,
     /// The first entry of each of the last leaderships that have been purged since this boot.
@@ -46,7 +48,7 @@ pub(crate) struct GroupIndex {
 }
 
 impl Index {
-    /// Takes in a record whose data lies at `location`. One for a group that has been dropped changes nothing.
+    /// Applies a record whose data lies at `location`. A record for a group that has been dropped changes nothing.
     pub(crate) fn apply(&mut self, group: GroupId, change: Change, location: Location) {
         match change {
             Change::Create(initial_state) => {
@@ -63,7 +65,7 @@ impl Index {
         }
     }
 
-    /// The segments that it refers to, with repeats.
+    /// The segments that the index refers to, with repeats.
     pub(crate) fn segments(&self) -> impl Iterator<Item = u32> {
         self.groups.values().flat_map(|group| group.usage()).map(|(segment, _)| segment)
     }
@@ -122,10 +124,10 @@ impl GroupIndex {
     }
 
     fn append(&mut self, entry: Entry, location: Location) {
-        // This does something only in a salvage, where the record that made room for it may be lost.
+        // This truncation matters only in a salvage, where the `Truncate` record before the entry may be lost.
         self.truncate(entry.id.index);
         if let Content::Block { ids, .. } = &entry.content {
-            // Later numbers can only be left over from entries that were never committed.
+            // Later ids can only be left over from entries that were never committed.
             self.spans.remove(&(ids.start..u64::MAX));
             self.spans.insert(StoredBlock { ids: ids.clone(), location });
         }
@@ -184,7 +186,8 @@ impl GroupIndex {
         self.staged.push(block);
     }
 
-    /// Whether staged bodies await their checkpoint. A broken transfer's are of no use once entries have come as far.
+    /// Whether staged bodies await their checkpoint. Those of a broken transfer are of no use once the committed
+    /// entries have reached the snapshot's index.
     pub(crate) fn awaits_snapshot(&self) -> bool {
         !self.staged.is_empty() && self.committed.is_none_or(|committed| committed.index < self.staged_for)
     }
@@ -193,8 +196,8 @@ impl GroupIndex {
         self.staged.binary_search_by_key(&first, |block| block.ids.start).ok()
     }
 
-    /// The number from which the snapshot at `index` still lacks bodies. What came with an older snapshot serves a
-    /// newer one, which can only need fewer of the same bodies.
+    /// The id from which the snapshot at `index` still lacks bodies. Bodies that came with an older snapshot serve a
+    /// newer one, which can only need fewer of them.
     pub(crate) fn staged_up_to(&self, index: u64) -> u64 {
         self.staged.last().filter(|_| self.staged_for <= index).map_or(0, |block| block.ids.end)
     }
@@ -216,7 +219,7 @@ impl GroupIndex {
         self.checkpoint.clone()
     }
 
-    /// Tells whether that can have made garbage, which the current checkpoint's pin never does.
+    /// Releases a pin. Returns whether that can have made garbage, which is never so for the current checkpoint.
     pub(crate) fn unpin(&mut self, checkpoint: &Arc<Checkpoint>, location: Location) -> bool {
         let is_this_pin = |pin: &(Arc<Checkpoint>, Location)| Arc::ptr_eq(&pin.0, checkpoint) && pin.1 == location;
         let Some(at) = self.pins.iter().position(is_this_pin) else { return false };
@@ -226,7 +229,8 @@ impl GroupIndex {
         !self.checkpoint.as_ref().is_some_and(is_this_pin)
     }
 
-    /// The checkpoint that decides which bodies are kept. An older one keeps all that a newer one does.
+    /// The checkpoint that decides which bodies are kept: the oldest pinned one, or else the current. An older
+    /// checkpoint keeps all that a newer one does.
     pub(crate) fn retention(&self) -> Option<&Arc<Checkpoint>> {
         self.pins.first().or(self.checkpoint.as_ref()).map(|(checkpoint, _)| checkpoint)
     }
@@ -235,7 +239,7 @@ impl GroupIndex {
         self.retention().is_none_or(|checkpoint| checkpoint.keeps_any(ids))
     }
 
-    /// The numbers among `ids` whose bodies are kept, rising.
+    /// The ids among `ids` whose bodies are kept, in rising order.
     pub(crate) fn kept_in(&self, ids: &Range<u64>) -> impl Iterator<Item = u64> {
         let older = self.retention().into_iter().flat_map(|checkpoint| checkpoint.live.ids_in(ids));
         older.chain(ids.start.max(self.retention().map_or(0, |checkpoint| checkpoint.next_body))..ids.end)

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::block::ROW_BYTES;
 use super::validate::NUMBER_MAX;
 
-/// Runs are cut here, which bounds the error of [`LiveBodies::bytes_in`]. It is part of the data format.
+/// Runs are cut at this size, which bounds the error of [`LiveBodies::bytes_in`]. The value is part of the data format.
 const RUN_BYTES_MAX: u32 = 64 * 1024;
 
-/// A set of body numbers with their sizes, as runs of neighbours: a backlog in order costs almost nothing.
+/// A set of body ids with their sizes. Neighbours are stored as runs, so a backlog in order costs almost nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LiveBodies {
     runs: Vec<Run>,
@@ -29,7 +29,7 @@ impl Run {
     }
 }
 
-/// Collects (number, size) pairs, which must rise.
+/// Collects (id, size) pairs, whose ids must rise.
 impl FromIterator<(u64, u32)> for LiveBodies {
     fn from_iter<I: IntoIterator<Item = (u64, u32)>>(bodies: I) -> Self {
         let mut runs: Vec<Run> = Vec::new();
@@ -52,7 +52,7 @@ impl FromIterator<(u64, u32)> for LiveBodies {
 }
 
 impl LiveBodies {
-    /// Whether it could have been collected.
+    /// Whether the runs are such as collecting could have made.
     pub(super) fn is_valid(&self) -> bool {
         let is_a_run = |&Run { first, count, bytes }: &Run| {
             let most = if bytes > RUN_BYTES_MAX { 1 } else { bytes as usize / ROW_BYTES };
@@ -71,12 +71,12 @@ impl LiveBodies {
         self.overlapping(ids).map(|run| u64::from(run.bytes) * share(run) / u64::from(run.count)).sum()
     }
 
-    /// The live numbers among `ids`, rising.
+    /// The live ids among `ids`, in rising order.
     pub(crate) fn ids_in(&self, ids: &Range<u64>) -> impl Iterator<Item = u64> {
         self.overlapping(ids).flat_map(|run| run.first.max(ids.start)..run.end().min(ids.end))
     }
 
-    /// The live numbers from `first` on, rising, in batches of about `bytes_max` that one block can hold.
+    /// The live ids from `first` on, in rising order, in batches of about `bytes_max` that one block can hold.
     pub(crate) fn batches(&self, first: u64, bytes_max: u64) -> impl Iterator<Item = Vec<u64>> {
         let mut runs = self.runs[self.runs.partition_point(|run| run.end() <= first)..].iter().peekable();
         std::iter::from_fn(move || {

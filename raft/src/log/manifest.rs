@@ -1,4 +1,4 @@
-//! A copy of the index as of some frame. A restart reads it and only the frames after it.
+//! The manifest: a copy of the index as of some frame. A restart reads it, and replays only the frames after it.
 
 use std::io;
 
@@ -19,7 +19,7 @@ pub(crate) struct Manifest {
     /// The first frame that `index` does not cover.
     pub(super) resume: Position,
     pub(super) index: Index,
-    /// It is stored in the file's header.
+    /// Stored in the file's header, and not with the other fields.
     #[serde(skip)]
     pub(super) format: Format,
 }
@@ -50,13 +50,13 @@ impl Manifest {
 }
 
 impl Log {
-    /// Has the next manifests carry at least this format.
+    /// Makes the next manifests carry at least this format.
     pub(crate) fn raise_format(&self, format: Format) {
         let mut state = self.0.state.lock();
         state.format = state.format.max(format);
     }
 
-    /// Writes all records so far, and a manifest that covers them. One thread at a time.
+    /// Writes all records so far, and a manifest that covers them. Only one thread may call this at a time.
     pub(crate) fn write_manifest(&self) -> io::Result<()> {
         let (resume, index) = self.write(|state| (state.tail.close(), state.index.clone())).ok_or_else(stopped)?;
         self.write_up_to(resume)?;

@@ -1,11 +1,50 @@
-//! One segmented, checksummed log for all of a node's groups. It holds their entries, votes and checkpoints, and it
-//! is where message bodies live.
+//! One log for all of a node's groups. It holds their entries, votes and checkpoints, and all message bodies.
 //!
-//! Invariants:
+//! Raft needs each entry and vote on disk before it is acknowledged. A sync is slow, and a node can have thousands of
+//! groups, so all groups append to this one log and share each sync. A broker also has to keep a body until it is
+//! consumed, long after Raft has no more use for its entry. So the log is the message store too: a body is written
+//! once, and read from where it was written.
+//!
+//! # Records, frames and segments
+//!
+//! Every change is a [`Record`] for one group, such as "append this entry" or "here is a checkpoint". A record may have
+//! data: an entry's data is a [`Block`] of a command and its bodies. The records that arrive during one sync make up
+//! the next *frame*, which takes one write and one sync. Frames fill *segments*, which are files of a fixed size.
+//!
+//! ```text
+//! segment 7 | frame 41                  | frame 42      | frame 43                    |
+//!           | queue A: append entry 5   | queue B: vote | queue A: commit 5           |
+//!           |          with bodies 8, 9 |               | queue A: checkpoint after 5 |
+//!           | queue B: append entry 2   |               |          that needs body 9  |
+//!           |          with body 3      |               | queue A: purge up to 5      |
+//! ```
+//!
+//! After frame 43, queue A has no entries, but its body 9 is still read from frame 41. Body 8 is garbage. A purge only
+//! ends replication: a body stays for as long as its group's checkpoint names it, or no checkpoint covers it yet.
+//!
+//! The [`Index`] in memory says where each group's entries, checkpoint and bodies are. It is a pure function of the
+//! records so far. The *manifest* is a copy of it on disk, so a restart reads the manifest and replays only the frames
+//! after it. Once the index names nothing in a segment, the segment is reused. If little is left in a segment, those
+//! survivors are first copied to the end of the log, so one old message never pins the rest.
+//!
+//! # Invariants
+//!
 //! - Records become durable in the order in which they were added, so a crash leaves a prefix.
 //! - A record can be read from the moment that it is added.
+//! - A frame is written only after the one before it is synced. So only the last frame can be torn, and a bad frame
+//!   before it is reported as damage.
 //! - A segment is reused only after a durable manifest has stopped naming it.
 //! - After a failed write or sync nothing more is reported durable, and the node must stop.
+//!
+//! # Files
+//!
+//! - The format: `record`, `block`, `live` and `frame`. `validate` checks what is read beyond its checksums.
+//! - Writing: [`Log::add`] updates the `index` and its `spans`, and puts the record in the `tail`. The `writer` thread
+//!   takes frames from there to the `segments`. `space` tells how much more fits.
+//! - Reading: `fetch` reads entries and checkpoints. `reader` reads bodies and reads ahead. `point_read` and
+//!   `row_index` read single bodies out of large blocks.
+//! - Freeing space: the `reclaim` thread, by the totals in `usage`.
+//! - Restarting: `manifest` and `recovery`.
 
 mod block;
 mod fetch;
@@ -69,7 +108,7 @@ use crate::{FatalSignal, GroupId, StorageError};
 /// The log's bounds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sizes {
-    /// Applies to a new log; an existing one keeps its own.
+    /// Applies to a new log. An existing log keeps its own size.
     pub(crate) segment_bytes: u32,
     pub(crate) cache_bytes_max: usize,
     pub(crate) unsynced_bytes_max: usize,
@@ -111,15 +150,15 @@ struct State {
     manifest_at: Position,
     /// What the next manifest carries.
     format: Format,
-    /// Counts the records that can make garbage.
+    /// Counts the events that can make garbage, so that the reclaimer can tell when it has nothing to do.
     garbage_events: u64,
-    /// The last frame holds records. Damage to it would pass for a torn write, until another follows.
+    /// Damage to the last frame would pass for a torn write. So while that frame has records, an empty one must follow.
     last_frame_has_records: bool,
     /// When the frame that is in flight was begun.
     writing_since: Option<Instant>,
-    /// That frame has found no room on the disk.
+    /// The frame that is in flight has found no room on the disk.
     is_out_of_room: bool,
-    /// Measured in the background, since asking a failing disk can hang.
+    /// Measured in the background, since a call to a failing disk can hang.
     space: Space,
     /// While the disk is low: the segment that was being written when it became so.
     low_disk_since: Option<u32>,
@@ -129,7 +168,7 @@ struct State {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Phase {
     Running,
-    /// The reclaimer ends first, so that the writer writes last.
+    /// The reclaimer ends in this phase, before the writer, so that the writer writes last.
     Closing,
     Draining,
     Ended,
@@ -173,7 +212,7 @@ impl Log {
         Self::resume(fs, sizes, manifest)
     }
 
-    /// Recovers the log as it was left. If that finds damage, it changes nothing on disk.
+    /// Recovers the log as it was left. If recovery finds damage, it changes nothing on disk.
     pub(crate) fn open(fs: Arc<dyn FileSystem>, sizes: Sizes) -> Result<Self, StorageError> {
         let mut manifest = Manifest::expect(&*fs)?;
         if let Some(last_frame) = recovery::replay(&*fs, &mut manifest)? {
@@ -191,7 +230,7 @@ impl Log {
         Ok(recovery::replay(fs, &mut manifest)?.is_some() || !manifest.index.groups.is_empty())
     }
 
-    /// Reads the log as far as it can be read, and lists what could not. It must not be written to.
+    /// Reads the log as far as it can be read, and adds the damage to `faults`. The result must not be written to.
     pub(crate) fn open_for_salvage(fs: Arc<dyn FileSystem>, faults: &mut Vec<String>) -> Result<Self, StorageError> {
         let mut manifest = Manifest::expect(&*fs)?;
         recovery::replay_with(&*fs, &mut manifest, |fault| {
@@ -210,7 +249,8 @@ impl Log {
         let segments = Segments::open(fs.clone(), manifest.segment_bytes, manifest.resume.segment)?;
         segments.check_file_system()?;
         segments.with_reserve(|| manifest.write(&*fs))?;
-        // The reclaimer may not get to it before the disk fills, and without a reserve the node could not restart.
+        // Spares are made now: the disk may fill before the reclaimer runs, and without spares the node could not
+        // restart.
         segments.add_spares(segments::SPARES_WITH_RESERVE)?;
         Self::assemble(fs, sizes, segments, manifest)
     }
@@ -238,7 +278,7 @@ impl Log {
         });
 
         let syncs = metrics::sync_histogram();
-        // Recovery leaves out one number after the last frame that it finds.
+        // Recovery skips one sequence number after the last frame that it finds.
         let last_synced_frame = AtomicU64::new(resume.sequence.saturating_sub(2));
         let shared = Shared {
             fs,
@@ -270,7 +310,7 @@ impl Log {
         self.0.segments.with_reserve(write)
     }
 
-    /// Starts writing and reclaiming. If either fails, it blows the fuse.
+    /// Starts the writer and the reclaimer. A failure of either is a fatal error.
     pub(crate) fn start(&self, fatal: &FatalSignal) -> io::Result<Threads> {
         let spawn = |name: &str, job: fn(Self) -> io::Result<()>| {
             let log = self.clone();
@@ -283,7 +323,7 @@ impl Log {
         Ok(Threads { log: self.clone(), handles: vec![(Phase::Closing, reclaimer), (Phase::Draining, writer)] })
     }
 
-    /// Adds a record. It is written with the next one that somebody waits for, or after a short while.
+    /// Adds a record. It is written with the next record that somebody waits for, or after a short while.
     pub(crate) fn add(&self, group: GroupId, change: Change, data: Bytes) {
         self.write(|state| state.add(group, change, data));
     }
@@ -326,12 +366,12 @@ impl Log {
         Some(outcome)
     }
 
-    /// Whether the writer is so far behind that nothing more should be taken on.
+    /// Whether the writer is so far behind that no more bulk data should be added.
     pub(crate) fn is_backlogged(&self) -> bool {
         !self.0.state.lock().tail.has_room()
     }
 
-    /// Waits until the writer keeps up. Whoever adds bulk data does so first.
+    /// Waits until the writer keeps up. Call it before adding bulk data.
     pub(crate) async fn wait_for_capacity(&self) {
         loop {
             let progress = self.0.capacity_freed.notified();
@@ -347,7 +387,7 @@ impl Log {
         self.0.last_synced_frame.load(Ordering::Acquire)
     }
 
-    /// For how long the frame that is in flight has been.
+    /// How long the frame that is in flight has taken so far.
     pub(crate) fn stalled_for(&self) -> Duration {
         self.0.state.lock().writing_since.map(|since| since.elapsed()).unwrap_or_default()
     }
@@ -370,7 +410,7 @@ impl Log {
         self.0.state.lock().index.groups.keys().copied().collect()
     }
 
-    /// Looks at what the log holds for a group, if it has that group. Every writer waits meanwhile.
+    /// Calls `look` with the group's index, if the log has that group. The whole log is locked meanwhile, so be quick.
     pub(crate) fn inspect<T>(&self, group: GroupId, look: impl FnOnce(&GroupIndex) -> T) -> Option<T> {
         self.0.state.lock().index.groups.get(&group).map(|group| look(group))
     }

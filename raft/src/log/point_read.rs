@@ -1,5 +1,7 @@
-//! Reads chosen bodies out of their blocks, and little else. Priorities, delays and consumers on several nodes take a
-//! backlog in many passes, and to read whole blocks in each would cost the backlog's size every time.
+//! Reads single bodies out of their blocks, and little else.
+//!
+//! Priorities, delays and consumers on several nodes take a backlog in many passes. Reading whole blocks in each pass
+//! would read the whole backlog every time.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,7 +15,7 @@ use super::record::Location;
 use super::row_index::{Row, RowGroup, RowIndex};
 use super::{Block, Body, Log, StoredBlock};
 
-/// A block that is no larger is read whole: its head and one body would cost as much.
+/// A block up to this size is read whole, since its head and one body would cost as much.
 const WHOLE_BYTES_MAX: u32 = 512;
 
 /// Some of the bodies of one block, in rising order.
@@ -23,14 +25,15 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    /// A small block, or one of which nothing would be left out.
+    /// Whether to read the whole block: it is small, or all of its bodies are wanted.
     fn is_whole(&self) -> bool {
         self.block.location.len <= WHOLE_BYTES_MAX || self.ids.len() as u64 == self.block.ids.end - self.block.ids.start
     }
 }
 
 impl Log {
-    /// The bodies by number. One that has moved or is damaged is left out, for a full read to explain.
+    /// Reads the wanted bodies, by id. A body that has moved or is damaged is left out, and a full read finds out
+    /// which.
     pub(super) async fn point_read(&self, wanted: Vec<Wanted>) -> io::Result<BTreeMap<u64, Bytes>> {
         if wanted.is_empty() {
             return Ok(BTreeMap::new());
@@ -101,26 +104,26 @@ impl Log {
         Some(index)
     }
 
-    /// Like [`Self::try_fetch`], with one read for places that follow each other.
+    /// Like [`Self::try_fetch`], with one read for locations that follow each other.
     fn fetch_joined(&self, locations: &[Location]) -> Vec<Bytes> {
         let follows = |a: &Location, b: &Location| a.segment == b.segment && a.offset + a.len == b.offset;
         let join = |run: &[Location]| Location { len: run.iter().map(|location| location.len).sum(), ..run[0] };
         let joined: Vec<_> = locations.chunk_by(follows).map(join).collect();
         let mut parts = Vec::with_capacity(locations.len());
         for (run, mut bytes) in locations.chunk_by(follows).zip(self.try_fetch(&joined)) {
-            // What could not be read is short, and fails its checksum.
+            // Data that could not be read comes out short, and fails its checksum.
             parts.extend(run.iter().map(|location| bytes.split_to(bytes.len().min(location.len as usize))));
         }
         parts
     }
 
-    /// The data at each place, or none at all if some has moved or cannot be read.
+    /// The data at each location, or an empty list if some has moved or cannot be read.
     fn try_fetch(&self, locations: &[Location]) -> Vec<Bytes> {
         self.fetch_blocking(locations).ok().flatten().unwrap_or_default()
     }
 }
 
-/// `None` if the block does not reach that far.
+/// The location of some bytes of a block, or `None` if the block does not reach that far.
 fn part_of(block: Location, bytes: Range<usize>) -> Option<Location> {
     let start = u32::try_from(bytes.start).ok()?;
     let end = u32::try_from(bytes.end).ok()?;

@@ -1,7 +1,7 @@
-//! Reads one group's bodies by number, reading ahead in that group alone.
+//! Reads one group's bodies by id, and reads ahead in that group alone.
 //!
-//! It reads ahead only as far as it has earned by being asked for bodies in a row. All others are [picked](super::point_read)
-//! out of their blocks. So in whatever order bodies are asked for, what is read stays in proportion to them.
+//! The read-ahead grows with the bytes that have been asked for in sequence. All other bodies get a [point
+//! read](super::point_read). So in whatever order bodies are asked for, the bytes read stay in proportion to them.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,20 +14,20 @@ use super::record::Change;
 use super::{Block, Body, GroupIndex, Log, StoredBlock, damage_error};
 use crate::{GroupId, StorageError};
 
-/// How far a reader that has to go to the disk reads ahead.
+/// The most that a reader reads ahead from the disk.
 const AHEAD_BYTES_MAX: u64 = 1 << 20;
 const AHEAD_BLOCKS_MAX: usize = 256;
-/// It may read ahead this many times the bytes that it has been asked for in a row.
+/// A reader reads ahead this many times the bytes that it has been asked for in sequence.
 const AHEAD_FACTOR: u64 = 2;
-/// Numbers are in a row if they rise by no more than this. Consumers on three nodes each get every third message.
+/// Ids are in sequence if they rise by no more than this step. Consumers on three nodes each get every third message.
 const STEP_MAX: u64 = 3;
 
 #[derive(Clone)]
 pub(crate) enum BodyRead {
-    /// It may share a buffer with other bodies in the same read, and with nothing else.
+    /// The bytes may share a buffer with other bodies of the same read, and with nothing else.
     Intact(Bytes),
     Gone,
-    /// It, or the head of this block, fails its checksum.
+    /// The body, or the head of its block, fails its checksum.
     Damaged(StoredBlock),
 }
 
@@ -44,10 +44,10 @@ impl BodyRead {
 pub(crate) struct Reader {
     log: Log,
     group: GroupId,
-    /// Blocks read and not yet passed; `None` if the head is damaged.
+    /// The blocks that have been read ahead. A block is `None` if its head is damaged.
     ahead: VecDeque<(StoredBlock, Option<Block>)>,
     last_read: Option<u64>,
-    /// The size of the bodies that it has been asked for in a row, up to `last_read`.
+    /// The size of the bodies that have been asked for in sequence, up to `last_read`.
     sequential_bytes: u64,
 }
 
@@ -89,7 +89,7 @@ impl Reader {
         Ok(all)
     }
 
-    /// Like [`Self::read`], for numbers that rise. It reads their blocks whole, and so finds a damaged head too.
+    /// Like [`Self::read`], for ids that rise. It reads their blocks whole, and so finds a damaged head too.
     pub(crate) async fn read_whole_blocks(&mut self, ids: &[u64]) -> io::Result<Vec<BodyRead>> {
         let mut all = Vec::with_capacity(ids.len());
         while all.len() < ids.len() {
@@ -98,7 +98,7 @@ impl Reader {
         Ok(all)
     }
 
-    /// Adds to `all` the first of `ids` that it lacks, and those after that which are in the same block.
+    /// Adds to `all` the first of `ids` that `all` lacks, and the following ones that are in the same block.
     async fn read_from_one_block(&mut self, ids: &[u64], all: &mut Vec<BodyRead>) -> io::Result<()> {
         let rest = &ids[all.len()..];
         let Some((located, block)) = self.seek(rest[0]).await? else {
@@ -113,7 +113,7 @@ impl Reader {
         Ok(())
     }
 
-    /// The place of the last of `ids` that is not in a row with the number before it, if there is one.
+    /// The position of the last of `ids` that is not in sequence with the id before it, if there is one.
     fn start_of_last_run(&self, ids: &[u64]) -> Option<usize> {
         (0..ids.len()).rfind(|&at| {
             let before = if at == 0 { self.last_read } else { Some(ids[at - 1]) };
@@ -125,7 +125,7 @@ impl Reader {
         self.sequential_bytes.saturating_mul(AHEAD_FACTOR)
     }
 
-    /// Those of `ids` whose blocks are not in memory, and that it has not earned to read whole.
+    /// The ids that need a point read: their blocks are not in memory, and lie beyond the read-ahead.
     fn point_reads_for(&self, mut ids: &[u64]) -> Vec<Wanted> {
         let mut wanted = Vec::new();
         let mut read_ahead_bytes = self.read_ahead_bytes();
@@ -147,13 +147,14 @@ impl Reader {
         wanted
     }
 
-    /// Matching by place, not by number, passes over a block that was read ahead and then replaced.
+    /// Where a block is in `ahead`. It is matched by location, so a block that was read ahead and then replaced is not
+    /// found.
     fn position_ahead(&self, block: &StoredBlock) -> Option<usize> {
         let at = self.ahead.partition_point(|(ahead, _)| ahead.ids.start < block.ids.start);
         self.ahead.get(at).filter(|(ahead, _)| ahead.location == block.location).map(|_| at)
     }
 
-    /// Lets go of what was read ahead.
+    /// Frees the blocks that were read ahead.
     pub(crate) fn release_read_ahead(&mut self) {
         self.ahead = VecDeque::new();
     }
@@ -213,7 +214,7 @@ fn unpack(located: &StoredBlock, block: &Block, ids: &[u64], all: &mut Vec<BodyR
 }
 
 impl Log {
-    /// Puts a mended block in place of a spoiled one, unless that has moved or gone meanwhile.
+    /// Puts a repaired block in place of a damaged one, unless the damaged one has been moved or freed meanwhile.
     pub(crate) fn replace(&self, group: GroupId, damaged: &StoredBlock, repaired: &Block) {
         self.write(|state| {
             if state

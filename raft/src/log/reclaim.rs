@@ -1,4 +1,4 @@
-//! Gives disk back: reuses segments that nothing needs, and copies survivors out of those that are mostly dead.
+//! Frees disk space: reuses segments that nothing needs, and copies the survivors out of segments that are mostly dead.
 //!
 //! Copying starts only when more than half of the sealed bytes are dead, and takes the emptiest segment first. So the
 //! log stays under twice its live bytes plus a fixed pool, and a copy always frees more than it writes.
@@ -23,7 +23,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 const SPARES_BUSY: u32 = 6;
 const SPARES_IDLE: u32 = 3;
-/// Dead bytes, in segments, that are never worth a copy.
+/// This many segments' worth of dead bytes are never worth a copy.
 const SLACK_SEGMENTS: u64 = 2;
 /// Survivors are copied this much at a time, at no more than `COPY_BYTES_PER_S`.
 const COPY_BYTES_MAX: u32 = 512 << 10;
@@ -36,12 +36,12 @@ pub(crate) struct Reclaimer {
     pub(super) usage: Usage,
     /// Where the log was last seen to end, and since when.
     end: (Position, Instant),
-    /// Segments that have been evacuated. One that is still here holds something that could not be moved.
+    /// The segments that have been evacuated, and when. One that stays here holds something that could not be moved.
     tried: BTreeMap<u32, Instant>,
-    /// The log's segment and count of releases at the last round that had work, and when that was.
+    /// The log's segment and its count of garbage events, at the last round that had work.
     seen: Option<(u32, u64)>,
     last_work: Instant,
-    /// Until the next round.
+    /// The time until the next round.
     pub(crate) pause: Duration,
 }
 
@@ -78,7 +78,8 @@ impl Reclaimer {
             self.seen = progress;
             self.last_work = Instant::now();
             self.release().and_then(|victims| {
-                // The cost of that grows with the index. Keep it to a fraction of the time.
+                // A manifest takes longer as the index grows, so the pause keeps the reclaimer to a quarter of the
+                // time.
                 self.pause = PAUSE_MIN.max(self.last_work.elapsed() * 3).min(IDLE_AFTER);
                 self.evacuate(&victims)
             })
@@ -94,8 +95,8 @@ impl Reclaimer {
         Ok(())
     }
 
-    /// Damage that wipes out all the last frames looks like the end of the log, unless a manifest knows better. So a log
-    /// that has come to rest gets one.
+    /// Writes a manifest for a log that has become idle, and deletes surplus spares. Without that manifest, damage that
+    /// wipes out all the last frames would look like the end of the log.
     fn tidy_idle_log(&mut self) -> io::Result<()> {
         let (end, manifest_at) = self.log.write(|state| (state.tail.end(), state.manifest_at)).ok_or_else(stopped)?;
         if end != self.end.0 {
@@ -112,7 +113,7 @@ impl Reclaimer {
         self.log.0.wake_reclaimer.wait_while_for(&mut state, |state| state.phase == Phase::Running, pause).timed_out()
     }
 
-    /// Frees the segments that nothing needs, and tells which to empty next.
+    /// Frees the segments that nothing needs, and returns the segments to evacuate next.
     pub(crate) fn release(&mut self) -> io::Result<Vec<u32>> {
         let shared = self.log.0.clone();
         let (changed, head) =
@@ -227,7 +228,7 @@ impl Copier<'_> {
         let mut bodies = Vec::new();
         for located @ StoredBlock { ids, location } in needed {
             let bytes = self.reclaimer.log.fetch_blocking(&[*location])?.and_then(|mut data| data.pop());
-            // A damaged block stays where it is, until a read or the scrub has it mended.
+            // A damaged block stays where it is, until a read or the scrub repairs it.
             let Some(block) = bytes.and_then(|bytes| located.parse(bytes)) else { return Ok(()) };
             let survivors = block.bodies(|body| ids.contains(&body) && group.keeps_any(&(body..body + 1)));
             bodies.extend(survivors.map(Body::detach));
@@ -236,7 +237,7 @@ impl Copier<'_> {
         self.add_if(id, Change::Bodies(ids.clone()), Block::pack(ids.start, &[], &bodies).bytes(), unmoved)
     }
 
-    /// Adds a copy, unless the original has been replaced or let go since it was read.
+    /// Adds a copy, unless the original has been replaced or freed since it was read.
     fn add_if(
         &mut self,
         group: GroupId,
@@ -279,8 +280,8 @@ fn batches(group: &GroupIndex, span: &Span) -> Vec<Vec<StoredBlock>> {
     batches
 }
 
-/// The emptiest segments, until the rest are within bounds or enough has been taken on for one round. On a tight disk,
-/// each older segment that is a quarter dead is worth one copy too.
+/// Chooses the segments to evacuate: the emptiest, until the rest are within bounds or one round has enough to copy.
+/// While the disk is low, each older segment that is a quarter dead is worth one copy too.
 fn victims(mut sealed: Vec<(u32, u64)>, segment_bytes: u64, low_disk_since: Option<u32>) -> Vec<u32> {
     sealed.sort_by_key(|&(_, live)| live);
     let allowed = 2 * sealed.iter().map(|&(_, live)| live.min(segment_bytes)).sum::<u64>() / segment_bytes;

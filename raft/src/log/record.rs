@@ -1,4 +1,5 @@
-//! What the log holds. The serde form of these types is the data format: fields and variants are stored by position.
+//! The records of the log. The serde form of these types is the data format: fields and variants are stored by
+//! position, so they must never be reordered.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -14,7 +15,7 @@ use crate::{GroupId, NodeId, ReplicaId};
 pub(crate) struct Record {
     pub(crate) group: GroupId,
     pub(crate) change: Change,
-    /// How many bytes of the frame's data belong to it.
+    /// How many bytes of the frame's data belong to this record.
     pub(crate) data_len: u32,
 }
 
@@ -27,9 +28,9 @@ pub(crate) enum Change {
     Commit(Option<EntryId>),
     /// An entry. The data is its block, if it has one.
     Append(Entry),
-    /// Takes back the entries from this index on.
+    /// Removes the entries from this index on.
     Truncate(u64),
-    /// Forgets the entries up to this one. Their bodies live on for as long as the checkpoint needs them.
+    /// Removes the entries up to this one. Their bodies stay for as long as the checkpoint needs them.
     Purge(EntryId),
     /// The data is the state machine's state.
     Checkpoint(Arc<Checkpoint>),
@@ -46,11 +47,11 @@ pub(crate) enum Change {
     MoveEntry(u64),
     /// The data is a copy of the checkpoint's state.
     MoveCheckpoint,
-    /// The replica is damaged and must never run again. This one will take its place.
+    /// The replica is damaged and must never run again. A replica with this id will take its place.
     MarkForRebuild(ReplicaId),
-    /// The data is a copy of the staged block that starts with this number.
+    /// The data is a copy of the staged block that starts with this id.
     MoveStaged(u64),
-    /// What the machine's owner wants to know of a replica without loading it. It holds until the replica moves on.
+    /// What the layer above wants to know of an unloaded replica. It holds until the replica's next change.
     Summary(Box<[u8]>),
 }
 
@@ -65,7 +66,8 @@ pub(crate) enum InitialState {
 }
 
 impl InitialState {
-    /// That of the replica on `node`, if it is among the founders. The first of them will lead first.
+    /// The initial state of the replica on `node`, if that node is among `initial_members`. The first of them will lead
+    /// first.
     pub(crate) fn among(initial_members: &[NodeId], node: NodeId, voters_max: usize) -> Option<Self> {
         let mut all = initial_members.iter().copied().map(ReplicaId::from);
         let voters = vec![all.by_ref().take(voters_max).collect()];
@@ -82,11 +84,12 @@ impl InitialState {
 pub(crate) struct Vote {
     pub(crate) term: u64,
     pub(crate) leader: ReplicaId,
-    /// Whether a majority is known to have granted it.
+    /// Whether a majority is known to have granted the vote.
     pub(crate) won: bool,
 }
 
-/// An entry's index, and who wrote it. A term can have two leaders, one after the other, so the term is not enough.
+/// An entry's index, and the leader that wrote it. A term can have two leaders, one after the other, so the term is not
+/// enough.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct EntryId {
     pub(crate) term: u64,
@@ -128,9 +131,9 @@ pub(crate) struct Checkpoint {
     pub(crate) last: EntryId,
     pub(crate) members: Members,
     pub(crate) members_since: Option<EntryId>,
-    /// Bodies from this number on came after the checkpoint, and are all kept.
+    /// Bodies from this id on came after the checkpoint, and are all kept.
     pub(crate) next_body: u64,
-    /// Those before it that are still needed.
+    /// The bodies before `next_body` that are still needed.
     pub(crate) live: LiveBodies,
     pub(crate) state_crc: u32,
 }

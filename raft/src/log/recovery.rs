@@ -1,8 +1,8 @@
 //! Finds the end of the log after a restart, and tells a torn write from damage.
 //!
-//! One frame is written at a time, and the next only after its sync. So a bad frame with a later one behind it had
-//! been durable: that is damage, and it is reported. Only the very last frame can be torn, and nobody was told that
-//! it was safe. An empty frame follows the last one of a burst, so that in a log at rest nothing of value is last.
+//! One frame is written at a time, and the next only after its sync. So a bad frame with a later frame behind it had
+//! been durable: that is damage, and it is reported. Only the very last frame can be torn, and nobody was told that it
+//! was durable. An empty frame follows the last frame of a burst, so the last frame of an idle log holds nothing.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -23,7 +23,8 @@ pub(super) fn replay(fs: &dyn FileSystem, manifest: &mut Manifest) -> Result<Opt
     replay_with(fs, manifest, |fault| Err(StorageError::Damaged(fault)))
 }
 
-/// Like [`replay`], but goes on past any damage that `on_damage` forgives. What comes of that is only good for salvage.
+/// Like [`replay`], but goes on past any damage for which `on_damage` returns `Ok`. The result is only good for
+/// salvage.
 pub(super) fn replay_with(
     fs: &dyn FileSystem,
     manifest: &mut Manifest,
@@ -47,7 +48,7 @@ pub(super) fn replay_with(
         }
     }
     scan.bad_sectors.into_iter().try_for_each(on_damage)?;
-    // What is left of a torn frame must never be taken for its successor.
+    // One sequence number is skipped, so that the remains of a torn frame are never taken for the next frame.
     manifest.resume.sequence += 1;
     Ok(last)
 }
@@ -67,7 +68,7 @@ struct Scan<'a> {
     segment_bytes: u64,
     files: BTreeSet<u32>,
     open: Option<(u32, Box<dyn File>, u64)>,
-    /// A frame in one of these may have been synced, so none can be taken for the end of the log.
+    /// A frame in a bad sector may have been synced, so a bad sector is damage, and never the end of the log.
     bad_sectors: BTreeSet<String>,
 }
 
@@ -79,15 +80,16 @@ impl<'a> Scan<'a> {
         Ok(Self { fs, salt, segment_bytes, files, open: None, bad_sectors: BTreeSet::new() })
     }
 
-    /// Applies frames for as long as they follow one another, and returns the last. `after_a_gap`, a group's first
-    /// record may not be the one that made it.
+    /// Applies frames for as long as they follow one another, and returns the last. If `after_a_gap` is set, the record
+    /// that created a group may be lost, so unknown groups are created.
     fn replay(&mut self, manifest: &mut Manifest, after_a_gap: bool) -> Result<Option<Header>, StorageError> {
         let mut last = None;
         let mut next = self.header_from(manifest.resume)?;
         while let Some(header) = next {
             let end = header.position.after(header.frame_len());
             next = self.header_from(end)?;
-            // Damage to the data of an earlier frame is found, and pinned down, by the checksums in that data.
+            // Only the last frame's data is checked here. Damage to earlier data is found later, by the checksums
+            // within it.
             let Some(records) = self.records(&header, next.is_none())? else { break };
             for (record, location) in records {
                 if after_a_gap && !manifest.index.groups.contains_key(&record.group) {
@@ -151,7 +153,7 @@ impl<'a> Scan<'a> {
     fn frame_after(&mut self, end: Position) -> Result<Option<Position>, StorageError> {
         for segment in self.files.clone().into_iter().filter(|&segment| segment >= end.segment) {
             let from = if segment == end.segment { end.offset.into() } else { 0 };
-            // Had the writer gone past the next segment, it would have begun each of the others at its start.
+            // A writer that went past the next segment has begun each later one at its start, so only that is searched.
             let to = if segment <= end.segment + 1 { self.segment_bytes } else { HEADER_BYTES.into() };
             for start in (from..to).step_by(super::to_u32(SEARCH_BYTES) as usize) {
                 let bytes = self.read(segment, start, SEARCH_BYTES.min(to - start))?;

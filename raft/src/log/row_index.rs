@@ -13,12 +13,12 @@ use super::record::Location;
 
 const GROUP_ROWS: usize = 16;
 const GROUP_BYTES: usize = GROUP_ROWS * ROW_BYTES;
-/// For all indexes of a node. It is enough for ten million bodies in large blocks.
+/// For all row indexes of a node together. It is enough for ten million bodies in large blocks.
 const CACHE_BYTES_MAX: usize = 8 << 20;
 /// About what an index takes in the cache, apart from its groups.
 const OVERHEAD_BYTES: usize = 128;
 
-/// Made from a head whose checksum was right.
+/// The index of one block's rows, made from a head whose checksum was right.
 pub(super) struct RowIndex {
     first: u64,
     /// Where in the block the rows end.
@@ -28,11 +28,11 @@ pub(super) struct RowIndex {
 
 #[derive(Clone, Copy)]
 struct GroupStart {
-    /// The number of the group's first body, less that of the block's.
+    /// The id of the group's first body, less the block's first id.
     after_first: u32,
     /// Where in the block that body starts.
     body_at: u32,
-    /// Of the group's rows.
+    /// The checksum of the group's rows.
     crc: u32,
 }
 
@@ -71,7 +71,7 @@ impl RowIndex {
         Some(Self { first, rows_end: FIXED_BYTES + table.len(), groups })
     }
 
-    /// The groups that would have these numbers, which must rise. Each comes once.
+    /// The row groups that would have these ids, which must rise. Each group comes once.
     pub(super) fn groups_of(&self, ids: &[u64]) -> impl Iterator<Item = RowGroup> {
         let index_of = |&id: &u64| {
             self.groups.partition_point(|group| self.first + u64::from(group.after_first) <= id).checked_sub(1)
@@ -91,7 +91,7 @@ impl RowIndex {
 }
 
 impl RowGroup {
-    /// Takes the bytes that were read for it. They give no row if they are damaged.
+    /// Parses the bytes that were read for this group. Damaged bytes give no row.
     pub(super) fn parse(&self, bytes: &[u8]) -> impl Iterator<Item = Row> {
         let intact = if crc32fast::hash(bytes) == self.start.crc { bytes } else { &[] };
         let mut end = self.start.body_at as usize;
@@ -103,10 +103,10 @@ impl RowGroup {
     }
 }
 
-/// The indexes of blocks by their places, which are never used twice.
+/// The row indexes of blocks, by their locations, which are never used twice.
 ///
-/// When it is full, a random index makes way. If the least recently used did, passes over a backlog that is a little too
-/// large would never find one.
+/// When the cache is full, a random index is evicted. Evicting the least recently used would make every pass miss if
+/// the backlog is a little too large.
 #[derive(Default)]
 pub(super) struct RowIndexCache {
     by_hash: BTreeMap<u64, Arc<RowIndex>>,
@@ -137,7 +137,7 @@ impl RowIndexCache {
     }
 }
 
-/// The factor is odd, so no two places share a hash.
+/// The factor is odd, so no two locations share a hash.
 fn hash(block: Location) -> u64 {
     (u64::from(block.segment) << 32 | u64::from(block.offset)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

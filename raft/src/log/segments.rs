@@ -55,8 +55,8 @@ impl Segments {
         Ok(Self { fs, segment_bytes: segment_bytes.into(), state })
     }
 
-    /// Fails on a file system that cannot reserve blocks. A log that was copied there has spares, and would otherwise
-    /// start, and stop once it needs another.
+    /// Fails on a file system that cannot reserve blocks. A log that was copied there has spares, so it would otherwise
+    /// start, and stop only when it needs another segment.
     pub(super) fn check_file_system(&self) -> io::Result<()> {
         let writing = self.state.lock().writing;
         // The segment has this byte already, so nothing changes.
@@ -124,7 +124,7 @@ impl Segments {
         Ok(Space { free_bytes: self.fs.free_bytes()? + spare_bytes, segment })
     }
 
-    /// Takes these to exist even if their files do not, so that reading them finds damage.
+    /// Treats these segments as present even if their files are missing, so that reading them finds damage.
     pub(super) fn assume_present(&self, segments: impl Iterator<Item = u32>) {
         self.state.lock().files.extend(segments);
     }

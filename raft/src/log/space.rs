@@ -4,10 +4,10 @@ use std::io;
 
 use super::Log;
 
-/// What the disk had left when it was last asked.
+/// The free space of the disk, as last measured.
 #[derive(Clone, Copy)]
 pub(super) struct Space {
-    /// Counting the spare segments.
+    /// Includes the spare segments.
     pub(super) free_bytes: u64,
     /// The segment that was being written.
     pub(super) segment: u32,
@@ -25,12 +25,12 @@ impl Log {
         self.0.state.lock().space.free_bytes
     }
 
-    /// How much can follow the last record before the writer has to wait for room, less half a segment that stays for
-    /// records without bodies.
+    /// How many bytes can follow the last record before the writer has to wait for room. Half a segment is held back
+    /// for records without bodies.
     pub(crate) fn usable_bytes(&self) -> u64 {
         let state = self.0.state.lock();
         let segment_bytes = u64::from(self.0.segment_bytes);
-        // The writer enters a segment only if there is another after it, so it never enters this one.
+        // The writer enters a segment only if there is another after it, so it never enters `last_segment`.
         let last_segment = u64::from(state.space.segment) + state.space.free_bytes / segment_bytes;
         let end = state.tail.end();
         let used_bytes = u64::from(end.segment) * segment_bytes + u64::from(end.offset);
@@ -42,7 +42,8 @@ impl Log {
     }
 }
 
-/// The most that a record of this size can take: one that does not fit into the rest of a segment leaves that unused.
+/// The most disk that a record of this size can take. One that does not fit into the rest of a segment leaves that rest
+/// unused.
 pub(crate) fn disk_cost(bytes: u64, segment_bytes: u32) -> u64 {
     bytes + bytes.min(segment_bytes.into())
 }

@@ -1,7 +1,7 @@
 //! Where one group's bodies lie: 12 bytes of memory for each block.
 //!
-//! Invariants: spans are in order, not empty, and do not overlap. A block answers for every number from its own first
-//! to the next block's, though it may hold only some of them.
+//! Invariants: spans are in order, not empty, and do not overlap. A block covers every id from its own first to the
+//! next block's first, though it may hold only some of those bodies.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ struct Extent {
     len: u32,
 }
 
-/// A block, and the numbers that it answers for.
+/// A block's location, and the body ids that it covers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredBlock {
     pub(crate) ids: Range<u64>,
@@ -41,7 +41,7 @@ pub(crate) struct StoredBlock {
 }
 
 impl StoredBlock {
-    /// Takes the block that was read from its place, unless that is damaged, or is another block altogether.
+    /// Parses the bytes that were read from the location. Returns `None` if they are damaged, or are another block.
     pub(super) fn parse(&self, bytes: Bytes) -> Option<Block> {
         Block::parse(bytes).filter(|block| block.ids().start == self.ids.start)
     }
@@ -57,7 +57,7 @@ impl Spans {
         self.0.iter().all(is_a_span) && self.0.is_sorted_by(|a, b| a.end <= b.ids().start)
     }
 
-    /// Makes a block answer for its numbers, in place of the blocks that start among them.
+    /// Makes a block cover its ids, in place of the blocks that start among them.
     pub(crate) fn insert(&mut self, StoredBlock { ids, location }: StoredBlock) {
         if ids.is_empty() {
             return;
@@ -80,7 +80,7 @@ impl Spans {
         }
     }
 
-    /// Forgets the blocks that start among `ids`, and stops an earlier one short of them.
+    /// Forgets the blocks that start among `ids`, and ends an earlier block before them.
     pub(crate) fn remove(&mut self, ids: &Range<u64>) {
         let from = self.0.partition_point(|span| span.end <= ids.start);
         let to = self.0.partition_point(|span| span.ids().start < ids.end);
@@ -95,12 +95,12 @@ impl Spans {
         self.0.retain(|span| needed(&span.ids()));
     }
 
-    /// The block that answers for `id`.
+    /// The block that covers `id`.
     pub(crate) fn find(&self, id: u64) -> Option<StoredBlock> {
         self.blocks_from(id).next().filter(|block| block.ids.contains(&id))
     }
 
-    /// The blocks that answer for `id` and later numbers.
+    /// The blocks that cover `id` and later ids.
     pub(crate) fn blocks_from(&self, id: u64) -> impl Iterator<Item = StoredBlock> {
         let from = self.0.partition_point(|span| span.end <= id);
         self.0[from..].iter().flat_map(move |span| span.blocks_from(id))

@@ -1,7 +1,7 @@
 //! The end of the log, in memory: frames that wait for the writer, and a cache of those just written.
 //!
-//! A record gets its place on disk as it is added, so the index never has to be corrected. It can be read from here
-//! until well after it is synced.
+//! A record gets its location on disk as it is added, so the index never has to be corrected. Its data can be read from
+//! here until well after it is synced.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ use super::frame::{Position, frame_len};
 use super::record::{Location, Record};
 use super::{Sizes, to_u32};
 
-/// Past this a frame is closed, so that a burst does not hold up what came first.
+/// A frame is closed at this size, so that a burst does not hold up the records that came first.
 const FRAME_BYTES_MAX: u32 = 8 << 20;
 /// Records that nobody waits for are written once there are this many bytes of them.
 const LAZY_BYTES_MAX: usize = 1 << 20;
@@ -52,7 +52,8 @@ pub(super) struct Tail {
     /// The data of records that are not yet synced, in log order.
     unsynced: VecDeque<(Location, Bytes)>,
     unsynced_bytes: usize,
-    /// Whole frames, in log order. Holding these, not slices of them, keeps the count of bytes honest.
+    /// Whole frames, in log order. A slice would keep its whole frame in memory too, and `cache_bytes` would be too
+    /// low.
     cache: VecDeque<(Position, Bytes)>,
     cache_bytes: usize,
 }

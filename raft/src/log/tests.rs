@@ -91,8 +91,8 @@ async fn writes_are_reported_in_order_and_only_once_they_would_outlast_a_power_c
     }
 }
 
-/// A log at rest, as the writer leaves it after a burst.
-fn at_rest(seed: u64) -> (SimulatedDisk, Model) {
+/// An idle log, as the writer leaves it after a burst.
+fn idle_log(seed: u64) -> (SimulatedDisk, Model) {
     let (fs, mut run) = Run::fresh(seed);
     run.play(300).and_then(|()| run.sync()).and_then(|()| run.sync()).unwrap();
     (fs, run.model())
@@ -103,7 +103,7 @@ async fn damage_to_any_file_is_harmless_or_reported() {
     let mut reported = 0;
     let mut harmless = 0;
     for seed in 0..4 {
-        let (intact, model) = at_rest(seed);
+        let (intact, model) = idle_log(seed);
         let mut rng = StdRng::seed_from_u64(seed);
         for name in intact.list().unwrap() {
             for trial in 0..24 {
@@ -112,7 +112,7 @@ async fn damage_to_any_file_is_harmless_or_reported() {
                 match trial {
                     0 => fs.remove(&name).unwrap(),
                     1 => fs.tamper(&name, |bytes| bytes.truncate(rng.random_range(0..size))),
-                    // Most bytes are padding or dead, so aim at the starts of frames too.
+                    // Most bytes are padding or dead, so the starts of frames are chosen more often.
                     2..12 => fs.flip_bit(&name, (rng.random_range(0..size) & !4095) * 8 + rng.random_range(0..400)),
                     _ => fs.flip_bit(&name, rng.random_range(0..size * 8)),
                 }
@@ -188,7 +188,7 @@ async fn reading_one_of_a_hundred_interleaved_groups_reads_only_its_own_bytes() 
     assert!((20_000..21_000).contains(&(fs.bytes_read() - before)));
 }
 
-/// A backlog of 300-byte bodies that is on the disk alone, each of which starts with its number.
+/// A backlog of 300-byte bodies that is on the disk alone. Each body starts with its id.
 fn cold_backlog(bodies: u64, block_bodies: usize) -> (SimulatedDisk, Log) {
     let (fs, run) = Run::fresh(0);
     run.log.add(GroupId(0), Change::Create(InitialState::Local), Bytes::new());
@@ -205,7 +205,7 @@ fn cold_backlog(bodies: u64, block_bodies: usize) -> (SimulatedDisk, Log) {
 async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for() {
     type Key = fn(u64) -> u64;
     const BODIES: u64 = 2000;
-    // Each order is that of the numbers by this key, as priorities or delays would have it.
+    // Each order sorts the ids by a key, as priorities or delays would.
     let orders: [(&str, Key, u64); 7] = [
         ("in order", |_| 0, 12),
         ("three levels", |id| id % 3, 35),
@@ -237,7 +237,7 @@ async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for
     }
 }
 
-/// The scrub pins every checkpoint in turn, and a search for garbage visits every group.
+/// The scrub pins every checkpoint in turn, which must not keep the reclaimer busy.
 #[test]
 fn only_the_unpinning_of_a_replaced_checkpoint_starts_a_search_for_garbage() {
     let (_, run) = Run::fresh(0);

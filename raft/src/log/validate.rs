@@ -1,8 +1,8 @@
-//! What a checksum cannot tell: whether the bytes that it vouches for could have come from a log like this one.
+//! Checks what a checksum cannot: whether intact bytes could have been written by this log.
 //!
-//! Records and manifests are checked as they are read, and so is whatever another node sends to be stored. All other
-//! code may then add to numbers and slice by lengths without a second look. Nothing here can be stricter than the
-//! format, or good data would be taken for damage; debug builds check all that they write.
+//! Records and manifests are validated as they are read, and so is whatever another node sends to be stored. All other
+//! code may then add to numbers and slice by lengths without checking. No check here may be stricter than the format,
+//! or good data would be taken for damage, so debug builds validate all that they write.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use super::{GroupIndex, StoredBlock};
 /// No count of entries, bodies or frames comes near this.
 pub(super) const NUMBER_MAX: u64 = 1 << 62;
 
-/// Whether these could be the numbers that one block answers for.
+/// Whether one block could cover these ids.
 pub(super) fn fit_a_block(ids: &Range<u64>) -> bool {
     ids.end <= NUMBER_MAX && ids.end.checked_sub(ids.start).is_some_and(|count| count <= 1 << u32::BITS)
 }
@@ -69,7 +69,7 @@ impl Manifest {
 }
 
 impl Index {
-    /// All its data must lie before `end`.
+    /// All data that the index names must lie before `end`.
     pub(super) fn is_valid(&self, end: Position) -> bool {
         self.groups.values().all(|group| group.is_valid(end))
     }

@@ -1,4 +1,4 @@
-//! Writes frames, one at a time. No timer batches for it: whatever arrives during one sync becomes the next frame.
+//! Writes frames, one at a time. Batching needs no timer: whatever arrives during one sync becomes the next frame.
 
 use std::io;
 use std::sync::atomic::Ordering;
@@ -14,7 +14,7 @@ use crate::fs::{File, is_full};
 /// How long records that nobody waits for may stay in memory, and how soon an empty frame follows a burst.
 pub(super) const LINGER: Duration = Duration::from_millis(100);
 
-/// Whoever holds this is the log's only writer.
+/// The state of the writer. Only the thread that holds its lock may write frames.
 #[derive(Default)]
 pub(super) struct Writer {
     segment: Option<(u32, Box<dyn File>)>,
@@ -38,7 +38,7 @@ impl Log {
         self.close()
     }
 
-    /// Writes what is left, and nothing after that.
+    /// Writes the remaining records and a manifest, and ends the log.
     pub(crate) fn close(&self) -> io::Result<()> {
         let outcome = self.write_manifest();
         self.end();
@@ -78,7 +78,8 @@ impl Log {
         &self.0.syncs
     }
 
-    /// A full disk stalls the log, and does not end it: nothing has been written, so it is safe to try again.
+    /// Writes and syncs one frame. A full disk only stalls the log: nothing has been written, so it is safe to try
+    /// again.
     pub(super) fn write_next(&self, writer: &mut Writer) -> io::Result<()> {
         let pending_frame = match writer.pending_frame.take() {
             Some(pending_frame) => pending_frame,
@@ -107,7 +108,7 @@ impl Log {
         Ok(state.tail.take())
     }
 
-    /// Has the pen hold a file that can take the frame.
+    /// Opens the frame's segment, and makes sure that it has room for the frame.
     fn make_room(&self, writer: &mut Writer, pending_frame: &PendingFrame) -> io::Result<()> {
         let segments = &self.0.segments;
         let segment = pending_frame.position.segment;
@@ -121,7 +122,8 @@ impl Log {
         Ok(())
     }
 
-    /// A segment that damage has cut short gets its size back first. A write that finds no room would stop the node.
+    /// Enters a segment. One that damage has cut short gets its size back first, since a write that finds no room would
+    /// stop the node.
     fn enter_whole(&self, segment: u32) -> io::Result<Box<dyn File>> {
         let file = self.0.segments.enter(segment)?;
         let segment_bytes = u64::from(self.0.segment_bytes);
@@ -158,7 +160,7 @@ impl Log {
         Ok(())
     }
 
-    /// Nothing is written from now on. Dropping the callbacks tells their owners so.
+    /// Ends the log: nothing is written from now on. The callbacks are dropped, which tells their owners.
     fn end(&self) {
         let mut state = self.0.state.lock();
         state.phase = Phase::Ended;

@@ -1,4 +1,4 @@
-//! Taking a node into the cluster, and out of it. Each is one change to the root group, made by its leader.
+//! Adds a node to the cluster, or removes one. Each is one change to the root group, made by its leader.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +14,10 @@ use crate::{GroupId, Member, NodeId};
 const REMOVE_LIMIT: Duration = Duration::from_secs(10);
 const REMOVE_PAUSE: Duration = Duration::from_millis(50);
 
-/// Makes a node a learner, if this one leads. The error is a member that has the same name and may be alive: it has
-/// not been down for long, and the newcomer does not have its address.
+/// Makes a node a learner of the root group, if this node leads that group.
+///
+/// The error is a member that has the same name and may be alive: it is up, or it has not been down for long and the
+/// newcomer does not have its address.
 pub(crate) async fn admit(context: &GroupContext, node: NodeId, info: &NodeInfo) -> Result<(), Member> {
     let Some(root) = context.replica(GroupId::ROOT) else { return Ok(()) };
     let Ok(guard) = MemberChangeGuard::take(&root).await else { return Ok(()) };
@@ -38,13 +40,13 @@ pub(crate) async fn admit(context: &GroupContext, node: NodeId, info: &NodeInfo)
         return Err(member);
     }
     match guard.commit(guard.members.with_learner(node.into())).await {
-        Ok(()) => context.peers.change_membership(|membership| membership.introduce(node, info)),
+        Ok(()) => context.peers.change_membership(|membership| membership.update_node_info(node, info)),
         Err(error) => tracing::debug!("cannot admit node {:?}: {error}", info.name),
     }
     Ok(())
 }
 
-/// Has the leader remove a node, and tells whether this one has seen that happen in time.
+/// Asks the root group's leader to remove a node. Returns whether this node has seen the removal in time.
 pub(crate) async fn remove_node(context: &Arc<GroupContext>, node: NodeId) -> bool {
     let mut view = context.peers.view();
     let ask = |voter| {

@@ -1,4 +1,4 @@
-//! Keeps the roster on disk, and stops a node that is no longer on it.
+//! Keeps the membership on disk, and stops a node that is no longer a member.
 
 use std::io;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::fs::FileSystem;
 use crate::identity::IdentityStore;
-use crate::lease::{Lease, TERM_FOR_OTHERS};
+use crate::lease::{LEASE_DURATION_FOR_OTHERS, Lease};
 use crate::peer::Peers;
 use crate::{FatalSignal, REMOVED_FILE, StartError};
 
@@ -53,7 +53,7 @@ async fn store_changes(peers: &Peers, identity: &Arc<IdentityStore>) {
         if let Err(error) = stored.await {
             tracing::warn!("cannot store the list of members: {error}");
         }
-        let stale_after = if has_shrunk { TERM_FOR_OTHERS } else { Duration::MAX };
+        let stale_after = if has_shrunk { LEASE_DURATION_FOR_OTHERS } else { Duration::MAX };
         let _ = timeout(stale_after, memberships.changed()).await;
     }
 }

@@ -6,13 +6,14 @@ use crate::fs::mirrored::Format;
 use crate::{FORMAT_VERSION, GroupId, Node};
 
 impl Node {
-    /// The format that all founders supported, if this node has founded its cluster in this boot.
+    /// The format that all initial members supported, if this node has bootstrapped its cluster in this boot.
     pub fn bootstrap_format(&self) -> Option<u32> {
         self.identity.lock().bootstrap_format.map(|format| format.0)
     }
 
-    /// Binds this node to a format for good. From now on no release that lacks it starts on the data directory, and
-    /// this node neither greets nor admits one. An admission that was under way has been proposed when this returns.
+    /// Binds this node to a format for good. From now on no release that lacks the format starts on the data directory,
+    /// and this node neither greets nor admits one. An admission that was under way has been proposed when the call
+    /// returns.
     pub async fn raise_format(&self, version: u32) -> io::Result<()> {
         assert!(version <= FORMAT_VERSION, "this release does not read format {version}");
         let format = Format(version);

@@ -9,10 +9,12 @@ use crate::log::record::{Change, InitialState};
 use crate::{Group, GroupId, Machine, Node, NodeId};
 
 impl Node {
-    /// Starts this node's replica of a group. If the log does not have it yet, and this node is among `initial_members`, the
-    /// group is new: they are its members, and the first will lead it first. If it is not among them, the replica is
-    /// empty and waits for an `TargetMembers` that names it. A node that has once removed a group must never be
-    /// given as its founder again.
+    /// Starts this node's replica of a group.
+    ///
+    /// If the log does not have the group yet, and this node is among `initial_members`, the group is new: those nodes
+    /// are its members, and the first of them leads first. If this node is not among them, the replica is empty, and
+    /// waits for target members that include it. A node that has once removed a group must never again be given as an
+    /// initial member.
     pub async fn open(&self, id: GroupId, initial_members: &[NodeId], machine: Box<dyn Machine>) -> io::Result<Group> {
         ReplicaSlot::open(&self.groups, id, initial_members, machine).await.map(Group::from)
     }
@@ -48,17 +50,17 @@ impl Node {
         self.log.groups()
     }
 
-    /// Stops a group and lets go of all its data.
+    /// Stops a group and frees all its data.
     pub async fn remove(&self, id: GroupId) {
         group::remove(&self.groups, id).await;
     }
 
-    /// What was left when the replica was unloaded, if nothing has changed since.
+    /// The summary that was left when the replica was unloaded, if nothing has changed since.
     pub fn summary(&self, id: GroupId) -> Option<Box<[u8]>> {
         self.log.inspect(id, |stored| stored.summary.clone())?
     }
 
-    /// Founds a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
+    /// Creates a group as [`Self::open`] would, but unloaded. Does nothing, and returns false, unless the group is new.
     pub fn bootstrap_unloaded(&self, id: GroupId, initial_members: &[NodeId], summary: Vec<u8>) -> bool {
         let is_new = self.log.inspect(id, |_| ()).is_none() && !self.identity.lock().may_have_forgotten(id);
         if !is_new {
@@ -67,7 +69,8 @@ impl Node {
         let Some(initial_state) = InitialState::among(initial_members, self.id, usize::MAX) else { return false };
         self.log.add(id, Change::Create(initial_state), Bytes::new());
         self.log.add(id, Change::Summary(summary.into()), Bytes::new());
-        // A node that is catching up with the root group may hear of a group long after the others have started it.
+        // Without a lease this node may be catching up with the root group, and others may have started the group long
+        // ago.
         if initial_members[0] == self.id && self.has_lease() {
             self.groups.resumable.insert(id);
         }

@@ -1,4 +1,4 @@
-//! What a node does with the root group that it does with no other: holds a lease on it, and spreads its changes.
+//! The lease on the root group, and waiting until a change to that group has reached every node.
 
 use std::time::Duration;
 
@@ -33,7 +33,8 @@ impl Node {
     /// lost its lease.
     pub async fn await_applied_everywhere(&self, index: u64) {
         let committed_by = Instant::now();
-        // This node then knows all who were members at that entry. One that joins later has no lease without it.
+        // This node then knows all nodes that were members at that entry. A node that joins later gets no lease without
+        // it.
         self.await_applied(index).await;
         let nodes = self.peers.members();
         let mut barrier = Barrier::new(&self.lease.borrow(), &nodes, committed_by, self.peers.removed_lease_until());
@@ -57,7 +58,8 @@ impl Node {
         join_all(self.peers.members().into_iter().filter_map(tell)).await;
     }
 
-    /// Keeps asking, since a node that has just started may have a lease before this one has a link with it.
+    /// Waits until `node` reports that it has applied `index`. It keeps asking, since a node that has just started may
+    /// have a lease before this node has a link with it.
     async fn report_of(&self, node: NodeId, index: u64) -> (NodeId, Applied) {
         if node == self.id {
             return (node, self.groups.await_root(index).await);

@@ -37,7 +37,7 @@ use crate::{
     Admission, Alarm, FatalSignal, FileSystem, GroupId, LinkPermit, Loads, NodeId, PeerMessage, View, membership,
 };
 
-/// How long a stopping node tries to hand its groups over.
+/// How long a stopping node tries to transfer its leaderships.
 const TRANSFER_LIMIT: Duration = Duration::from_secs(5);
 
 /// A running node. Dropping it ends its tasks at once. [`Self::stop`] first transfers its leaderships.
@@ -70,23 +70,23 @@ impl Node {
         &self.groups
     }
 
-    /// This node.
+    /// This node's id.
     pub fn id(&self) -> NodeId {
         self.id
     }
 
-    /// The same on all members, whoever joins or leaves.
+    /// The cluster's id. It is the same on all members, whoever joins or leaves.
     pub fn cluster(&self) -> u64 {
         self.cluster
     }
 
-    /// Rises with each start of this node.
+    /// The boot number, which rises with each start of this node.
     pub fn boot(&self) -> u64 {
         self.identity.lock().boot
     }
 
-    /// Milliseconds since the Unix epoch, by the median of the members' wall clocks. It can step either way, but only
-    /// if most of them do, or if the earlier of two does.
+    /// Milliseconds since the Unix epoch, by the median of the members' wall clocks. The time can step either way, but
+    /// only if most of the clocks do, or the earlier of two.
     pub fn now(&self) -> u64 {
         self.peers.now()
     }
@@ -98,22 +98,22 @@ impl Node {
         }
     }
 
-    /// Why publishers on this node should be held: it is low on memory itself, or too few nodes have room.
+    /// Why publishers on this node should be held: this node is low on memory, or too few nodes have room.
     pub fn alarm(&self) -> watch::Receiver<Option<Alarm>> {
         self.health.alarm.subscribe()
     }
 
-    /// As in its [`Settings`].
+    /// The memory limit that the node was started with.
     pub fn memory_bytes_max(&self) -> Option<u64> {
         self.memory_bytes_max
     }
 
-    /// What every message body passes on its way to a group.
+    /// The admission control that every message body passes on its way to a group.
     pub fn admission(&self) -> &Arc<Admission> {
         &self.admission
     }
 
-    /// Whether this node's log could store this much now. Admission sees to that, unless something else fills the disk.
+    /// Whether this node's log could store this much now. Admission ensures that, unless something else fills the disk.
     pub fn can_store(&self, bytes: usize) -> bool {
         disk_cost(bytes as u64, self.log.segment_bytes()) <= self.log.usable_bytes()
     }
@@ -123,13 +123,13 @@ impl Node {
         self.health.set_low_on_memory(low);
     }
 
-    /// Removes a node from the cluster for good, whatever groups it is in. False if that took too long for want of a
-    /// quorum, in which case it may still happen.
+    /// Removes a node from the cluster for good, whatever groups it is in. Returns false if that took too long for want
+    /// of a quorum, in which case it may still happen.
     pub async fn remove_node(&self, node: NodeId) -> bool {
         membership::remove_node(&self.groups, node).await
     }
 
-    /// Whether this node has been removed from the cluster. Its fuse blows two seconds later.
+    /// Whether this node has been removed from the cluster. It stops with a fatal error two seconds later.
     pub fn is_removed(&self) -> bool {
         self.peers.removed.is_cancelled()
     }
@@ -139,7 +139,7 @@ impl Node {
         &self.groups.loads
     }
 
-    /// Blows when the node must stop.
+    /// The signal that the node must stop.
     pub fn fatal(&self) -> &FatalSignal {
         &self.fatal
     }
@@ -154,7 +154,8 @@ impl Node {
         self.tasks.spawn(task);
     }
 
-    /// Sends a note to another node. It is lost if their link is down or breaks, which the [`View`] shows on both.
+    /// Sends a peer message to another node. The message is lost if their link is down or breaks, which the [`View`]
+    /// shows on both nodes.
     pub fn send(&self, to: NodeId, group: GroupId, message: PeerMessage) {
         if let Some(link) = self.peers.link_for_messages(to) {
             link.post(wire::Request {
@@ -182,13 +183,15 @@ impl Node {
         self.log.flush().await
     }
 
-    /// Gives up this node's lease, hands its groups to others, ends its tasks, and writes what is left of its log.
+    /// Gives up this node's lease, transfers its leaderships, ends its tasks, and writes what is left of its log.
     pub async fn stop(&self) {
         let leave = async {
             tokio::join!(self.release_lease(), leadership::transfer_all_leaderships(&self.groups));
-            // Its pongs say so only now, since the elections that they set off would race with the hand-overs.
+            // The pongs say only now that this node is unfit, since the elections that they start would race with the
+            // transfers.
             self.groups.leaving.cancel();
-            // By the next pong all know. One may have handed it a group before that.
+            // After the next pong all peers know. One of them may have transferred a leadership to this node before
+            // that.
             sleep(peer::TICK).await;
             leadership::transfer_all_leaderships(&self.groups).await;
         };
@@ -214,7 +217,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        // Each group refers to the core, which would otherwise never be freed.
+        // Each group refers to the context that holds it, so neither would be freed otherwise.
         self.groups.slots.write().clear();
         self.groups.replicas.write().clear();
         self.groups.locals.lock().clear();

@@ -1,21 +1,22 @@
-//! Starts a new group from this node's replica of one that has lost its majority.
+//! Starts a new group from this node's replica of a group that has lost its majority.
 //!
-//! The new group's checkpoint is the last record of the copy. So after a crash a copy without one is made again, and the
-//! old replica may be removed once there is one.
+//! The new group's checkpoint is the last record of the copy. So after a crash a copy without a checkpoint is made
+//! again, and the old replica may be removed once the copy has one.
 
 use serde::{Deserialize, Serialize};
 
 use crate::salvage::{SeedGroup, write_seed_group};
 use crate::{GroupId, MachineImage, Node, ReplicaId, SalvageReader, StorageError};
 
-/// What the log holds of a replica, whether or not that runs.
+/// What the log holds of a replica, whether or not the replica runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredReplica {
-    /// Its id, unless it is condemned and will never vote again.
+    /// The replica's id, unless it is marked for a rebuild and will never vote again.
     pub voter: Option<ReplicaId>,
-    /// The group's voters, as of its last entry.
+    /// The group's voters, as of the replica's last entry.
     pub voters: Vec<ReplicaId>,
-    /// The term, the leader and the index of its last entry. Of two logs, Raft would elect the one with the greater.
+    /// The term, the leader and the index of the last entry. Of two logs, Raft would elect the one with the greater
+    /// value.
     pub last_entry: (u64, ReplicaId, u64),
 }
 
@@ -45,8 +46,8 @@ impl Node {
         self.log.inspect(id, |stored| stored.checkpoint.is_some()) == Some(true)
     }
 
-    /// Founds the group `new`, with this node as its only member and `image` as its state, and copies the bodies that it
-    /// needs from the group `old`. Neither group may be open.
+    /// Creates the group `new`, with this node as its only member and `image` as its state, and copies the bodies that
+    /// it needs from the group `old`. Neither group may be open.
     pub async fn reseed(
         &self,
         old: GroupId,

@@ -20,19 +20,20 @@ const STORE_PERIOD: Duration = Duration::from_secs(5);
 const DISCARD_PAUSE: Duration = Duration::from_secs(5);
 
 impl Node {
-    /// 0 until some member has found that its disk has gone back in time. It rises with each such find, and by at least
-    /// the seconds between them. A node hears of it before it has a link with that member.
+    /// 0 until some member has found that it was restored from an older copy. The value rises with each such finding,
+    /// by at least the seconds between them. A node hears the new value before it has a link with that member.
     pub fn last_restore(&self) -> u64 {
         self.restores.last_restore().into()
     }
 
-    /// Whether the disk has gone back in time, and this group has yet to be opened and compared with its other replicas.
+    /// Whether the disk was restored from an older copy, and this group has yet to be opened and compared with its
+    /// other replicas.
     pub fn is_unverified(&self, group: GroupId) -> bool {
         self.restores.is_unverified(group)
     }
 
-    /// Names every group that has a replica here, by a root group that is newer than this boot. A node whose disk has
-    /// gone back in time needs to know, to tell when it has verified them all.
+    /// Names every group that has a replica here, according to a root group that is newer than this boot. A restored
+    /// node needs the list to tell when it has verified them all.
     pub fn expect_replicas(&self, groups: impl Iterator<Item = GroupId>) {
         if self.restores.is_verifying() {
             let groups: Vec<_> = groups.chain([GroupId::ROOT]).collect();
@@ -51,7 +52,7 @@ impl Node {
         }
     }
 
-    /// Restarts the node as one whose disk has gone back in time, on evidence that only the caller can see.
+    /// Restarts the node as one that was restored from an older copy, on evidence that only the caller can see.
     pub fn report_restore(&self, evidence: &str) {
         self.restores.halt_as_restored(evidence, self.boot());
     }

@@ -192,7 +192,7 @@ async fn boot(settings: Settings, sizes: Sizes, ping_thread: &PingThread) -> Res
     let cancel_tasks = tasks.cancel.clone().drop_guard();
 
     let info = NodeInfo { name, zone, boot: identity.boot, protocol: *PROTOCOL.end(), ..NodeInfo::default() };
-    identity.membership.introduce(identity.node, &info);
+    identity.membership.update_node_info(identity.node, &info);
     let transport = peering.zip(keys).map(|(peering, keys)| {
         Transport::open(&identity, &info, peering, keys, &restores, &tasks, ping_thread.runtime().clone())
     });

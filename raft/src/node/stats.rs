@@ -1,4 +1,4 @@
-//! What a node can tell of itself to those who watch it.
+//! A node's stats and condition, for metrics and operators.
 
 use std::sync::atomic::Ordering;
 
@@ -6,24 +6,24 @@ use prometheus::Histogram;
 
 use crate::{Alarm, Node, NodeCondition, NodeId};
 
-/// How a node stands.
+/// The stats of one node.
 pub struct NodeStats {
-    /// On the disk of its log.
+    /// The free space on the log's disk.
     pub disk_free_bytes: u64,
-    /// Below this, the disk alarm is raised.
+    /// Below this much free space, the disk alarm is raised.
     pub disk_free_bytes_min: u64,
-    /// Whether it is.
+    /// Whether the disk alarm is raised.
     pub low_on_disk: bool,
-    /// Whether the memory alarm is.
+    /// Whether the memory alarm is raised.
     pub low_on_memory: bool,
-    /// How many times its replicas have stood for election since it started.
+    /// How many times the node's replicas have campaigned since it started.
     pub elections: u64,
-    /// How long its log has taken to write and sync each frame.
+    /// How long the log has taken to write and sync each frame.
     pub syncs: Histogram,
 }
 
 impl Node {
-    /// How it stands.
+    /// This node's stats.
     pub fn node_stats(&self) -> NodeStats {
         NodeStats {
             disk_free_bytes: self.log.free_bytes(),
@@ -37,7 +37,7 @@ impl Node {
         }
     }
 
-    /// What a member has last said of itself. `None` until it has, since its link was made.
+    /// The condition that a member has last reported, or `None` if it has sent no pong on its current link.
     pub fn condition_of(&self, node: NodeId) -> Option<NodeCondition> {
         if node == self.id { Some(self.health.condition()) } else { self.peers.condition_of(node) }
     }

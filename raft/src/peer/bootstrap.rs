@@ -1,8 +1,8 @@
-//! Whether an empty node joins a cluster, founds one with others, or waits.
+//! Decides whether an empty node joins a cluster, bootstraps one with others, or waits.
 //!
-//! It joins whenever it knows of a member. Otherwise it proposes the list of ids that it hears at the listed addresses,
-//! and founds once all of them propose that same list. It never founds while any is silent. Ids are never reused, so no
-//! node can be in two clusters.
+//! The node joins whenever it knows of a member. Otherwise it proposes the list of the node ids that answer at the
+//! listed addresses, and bootstraps once all of those nodes propose the same list. It never bootstraps while any
+//! address is silent. Ids are never reused, so no node can be in two clusters.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -22,7 +22,8 @@ impl PeerAnswers {
         self.answers.iter().filter_map(|(_, hello)| hello.as_ref())
     }
 
-    /// A name may have addresses of both families, while its nodes listen on those of one.
+    /// Whether all addresses of one IP family have answered. A name may have both families while its nodes listen on
+    /// one.
     fn has_answered(&self) -> bool {
         [true, false].into_iter().any(|v4| {
             let mut family = self.answers.iter().filter(|(address, _)| address.is_ipv4() == v4).peekable();
@@ -33,17 +34,17 @@ impl PeerAnswers {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum BootstrapStep<'a> {
-    /// For this reason.
+    /// Wait, for the given reason.
     Wait(String),
-    /// Ask to be let into the cluster of these nodes, unless they say that this one is in.
+    /// Ask these members to admit this node, unless they list it already.
     Join(Vec<&'a PeerHello>),
-    /// Tell the others this list, and ask again.
+    /// Propose these initial members to the others, and ask again.
     Propose(Vec<NodeId>),
     /// Store these members for good.
     Bootstrap(Membership),
 }
 
-/// Decides from this node's own greeting, the listed peers, and the addresses at which members have been met before.
+/// Decides from this node's own hello, the listed peers, and the addresses at which members have been met before.
 pub(super) fn next_step<'a>(
     ours: &PeerHello,
     listed: &'a [PeerAnswers],
@@ -84,7 +85,8 @@ pub(super) fn next_step<'a>(
     }
 }
 
-/// A name that stands for several nodes, or for this one alone so far, does not say how many are still to come.
+/// Why more nodes may be coming. A name that stands for several nodes, or so far for this node alone, does not say how
+/// many there will be.
 fn reason_to_expect_more(listed: &[PeerAnswers], present: usize, expect: Option<usize>) -> Option<String> {
     if let Some(expected) = expect {
         return (present < expected)
@@ -106,7 +108,7 @@ mod tests {
     use super::*;
     use crate::view::NodeInfo;
 
-    /// `2` is an empty node, `2:123` proposes these founders, and `2@7` is a member of cluster 7.
+    /// `2` is an empty node, `2:123` proposes these initial members, and `2@7` is a member of cluster 7.
     fn hello(text: &str) -> PeerHello {
         let ids = |digits: &str| digits.bytes().map(|digit| NodeId((digit - b'0').into())).collect::<Vec<_>>();
         PeerHello {

@@ -7,18 +7,19 @@ use tokio::time::Instant;
 
 use crate::NodeId;
 
-/// Anything less is the jitter of reading two clocks.
+/// A smaller difference is the jitter of reading two clocks.
 const JUMP_MIN: Duration = Duration::from_millis(100);
 
 pub(super) struct Clock {
     me: NodeId,
-    /// The last of each member's. It runs on by this node's monotonic clock, also while that member is down.
+    /// The last reading of each member's clock. It runs on by this node's monotonic clock, also while that member is
+    /// down.
     readings: BTreeMap<NodeId, (Duration, Instant)>,
     jump: Option<ClockJump>,
 }
 
-/// This node's wall clock has leapt ahead of its monotonic one. Either it was set, or the machine has slept and all
-/// other readings have fallen behind. Only a peer can tell which.
+/// This node's wall clock has jumped ahead of its monotonic one. Either the clock was set, or the machine has slept and
+/// all other readings have fallen behind. Only a peer can tell which.
 #[derive(Clone, Copy)]
 struct ClockJump {
     by: Duration,
@@ -30,7 +31,7 @@ impl Clock {
         Self { me, readings: BTreeMap::new(), jump: None }
     }
 
-    /// Takes in this node's own wall clock.
+    /// Records a reading of this node's own wall clock.
     pub(super) fn observe_own(&mut self, wall_ms: u64, now: Instant) {
         let wall = Duration::from_millis(wall_ms);
         let by = wall.saturating_sub(self.reading(self.me, now).unwrap_or(wall));
@@ -45,10 +46,10 @@ impl Clock {
         self.readings.remove(&node);
     }
 
-    /// Takes in a peer's readings: its own, and those of members that this node has not heard from since it started.
-    /// Without them, a node that restarts while another is down would have two readings, and no way to choose.
+    /// Records a peer's readings: its own, and those of members that this node has not heard from since it started.
+    /// Without the latter, a node that restarts while another is down would have two readings, and no way to choose.
     ///
-    /// They are up to `age` old, so what is known already changes only as far as they contradict it.
+    /// The readings are up to `age` old, so a known reading changes only as far as they contradict it.
     pub(super) fn learn(&mut self, from: NodeId, readings: &HashMap<u64, u64>, age: Duration, now: Instant) {
         let Some(theirs) = readings.get(&from.0).copied().map(Duration::from_millis) else { return };
         let expected = self.reading(from, now).unwrap_or(theirs);
@@ -77,7 +78,8 @@ impl Clock {
         self.readings.keys().filter_map(|&node| Some((node.0, millis(self.reading(node, now)?)))).collect()
     }
 
-    /// Of two middle readings it takes the earlier, since late is safer than early.
+    /// The median of the readings. Of two middle readings it takes the earlier, since a deadline is safer late than
+    /// early.
     pub(super) fn read(&self, now: Instant) -> u64 {
         let mut readings: Vec<_> = self.readings.keys().filter_map(|&node| self.reading(node, now)).collect();
         readings.sort_unstable();
@@ -104,7 +106,7 @@ mod tests {
 
     const PING: Duration = Duration::from_millis(10);
 
-    /// That of node 1, which has just heard that nodes 2 and 3 agree with it.
+    /// The clock of node 1, which has just heard that nodes 2 and 3 agree with it.
     fn clock_at_5000(start: Instant) -> Clock {
         let mut clock = Clock::new(NodeId(1));
         clock.observe_own(5000, start);

@@ -1,16 +1,18 @@
 //! What a peer's pongs tell about a network that is only partly cut.
 //!
-//! Two nodes work together only if each can dial the other, since notes travel on their sender's link. And no node
-//! relays for another, so a group serves the most clients when it is led by the replica that reaches the most nodes.
+//! Two nodes work together only if each can dial the other, since peer messages travel on their sender's link. And no
+//! node relays for another, so a group serves the most clients when it is led by the replica that reaches the most
+//! nodes.
 
 use std::cmp::Ordering;
 
 /// A peer has this many pongs in which to dial back.
 const UNRETURNED_PONGS_MAX: u32 = 20;
-/// Nodes notice a death or a return at slightly different times, which is no reason to move anything.
+/// A peer counts as better connected only after this many pongs, since nodes notice a failure at slightly different
+/// times.
 const AHEAD_PONGS_MIN: u32 = 15;
 
-/// Lasts as long as the link that the pongs come on.
+/// One peer's connectivity, for as long as the link lasts that the pongs come on.
 #[derive(Default)]
 pub(super) struct Connectivity {
     unreturned_pongs: u32,
@@ -19,7 +21,7 @@ pub(super) struct Connectivity {
 }
 
 impl Connectivity {
-    /// `comparison` is of the number of nodes that the peer reaches with the number that this node does.
+    /// `comparison` compares the number of nodes that the peer reaches with the number that this node reaches.
     pub(super) fn on_pong(&mut self, has_dialled_back: bool, comparison: Ordering) {
         let streak = |pongs: u32, goes_on| if goes_on { pongs.saturating_add(1) } else { 0 };
         self.unreturned_pongs = streak(self.unreturned_pongs, !has_dialled_back);

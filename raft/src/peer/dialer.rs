@@ -12,20 +12,19 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Channel;
 use warren_proto::peer::peer_client::PeerClient;
 
-use super::PeerContext;
 use super::ping::{PINGS_MAX, run_pings};
 use super::tls::Purpose;
 use super::transport::{CONNECT_LIMIT, HelloError, with_caller_id};
-use super::{Link, PeerHello, RemoteNode, Transport};
+use super::{Link, PeerContext, PeerHello, RemoteNode, Transport};
 use crate::NodeId;
 use crate::admission::links::Budget;
 
 const REDIAL_MIN: Duration = Duration::from_millis(20);
 const REDIAL_MAX: Duration = Duration::from_millis(500);
-/// How long the last address of a member is the only one tried. One that it has left may swallow a call.
+/// How long only a member's last address is tried. A call to an address that it has left may never be answered.
 const HEAD_START: Duration = Duration::from_millis(500);
 
-/// Gives each member a dialer, for as long as it is one.
+/// Gives each member a dialer, until it is removed.
 pub(super) async fn dial_all(transport: Arc<Transport>, context: Arc<PeerContext>) {
     let mut memberships = context.peers.memberships();
     loop {
@@ -107,7 +106,7 @@ impl Dialer {
         }
     }
 
-    /// Returns `Some` if there was a link, once it has ended.
+    /// Makes one link, and returns when that has failed or ended.
     async fn attempt(&self, was_lost: bool) -> Attempt {
         let Self { transport, context, node, remote } = self;
         let Some((mut client, theirs)) = self.find().await else { return Attempt::Failed };
@@ -130,7 +129,7 @@ impl Dialer {
         let pinging = AbortOnDropHandle::new(transport.ping_runtime.spawn(pinging));
         link.take_replies(replies.into_inner(), |shown| context.restores.record_watermark(*node, shown)).await;
         link.close();
-        // Once that task has ended, no pong can count the peer as up again.
+        // Once the ping task has ended, no pong can mark the peer as up again.
         let cause = pinging.await.unwrap_or("this node is stopping");
         let left = context.leaving.is_cancelled()
             || context.peers.with_view(|view| view.member(*node).is_none_or(|member| member.unfit));

@@ -14,16 +14,16 @@ use crate::NodeId;
 /// What this node has seen of one peer's process, and what that peer says of others.
 #[derive(Default)]
 pub(super) struct ExitEvidence {
-    /// Whether the latest call to its address was refused.
+    /// Whether the latest call to the peer's address was refused.
     pub(super) refused: bool,
-    /// Has an owner for as long as the stream on which the peer pings this node is open.
+    /// Has a strong reference for as long as the stream on which the peer pings this node is open.
     ping_stream: Weak<()>,
     /// The members whose ports the peer finds closed, as of its latest pong.
     pub(super) reported: Vec<NodeId>,
 }
 
 impl ExitEvidence {
-    /// The peer has begun to ping this node. Keep the token for as long as that stream is open.
+    /// Records that the peer has begun to ping this node. Keep the token for as long as that stream is open.
     pub(super) fn open_ping_stream(&mut self) -> Arc<()> {
         let token = Arc::new(());
         self.ping_stream = Arc::downgrade(&token);

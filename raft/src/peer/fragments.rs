@@ -1,4 +1,4 @@
-//! Large requests travel in pieces, so that others can go between them.
+//! Splits large requests into fragments and joins them again, so that small requests can go between the fragments.
 
 use bytes::{Bytes, BytesMut};
 use prost::Message;
@@ -22,7 +22,7 @@ impl Splitter {
             *rest = request.encode_to_vec().into();
             total_bytes = rest.len() as u64;
         }
-        // An empty rest would keep its buffer.
+        // The last fragment takes `rest` itself, since an empty slice would keep the whole buffer in memory.
         let bytes = if chunk.is_last { std::mem::take(rest) } else { rest.split_to(chunk.bytes) };
         let size_class = u32::try_from(chunk.class.index()).expect("the classes are few");
         Request {
@@ -36,12 +36,12 @@ impl Splitter {
 #[derive(Default)]
 pub(super) struct Assembler([(BytesMut, usize); SizeClass::COUNT]);
 
-/// The pieces do not make a request.
+/// The fragments do not make a request.
 #[derive(Debug, PartialEq)]
 pub(super) struct Malformed;
 
 impl Assembler {
-    /// Returns the request that this one is, or completes.
+    /// Returns `request` itself if it is whole, or the request that this fragment completes.
     pub(super) fn take(&mut self, request: Request) -> Result<Option<Request>, Malformed> {
         let Some(request::Kind::Fragment(fragment)) = request.kind else { return Ok(Some(request)) };
         let (received, missing) = self.0.get_mut(fragment.size_class as usize).ok_or(Malformed)?;
@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn fragments_that_do_not_fit_together_are_refused() {
-        // Each piece is a class, a total and a length.
+        // Each fragment is a class, a total and a length.
         let cases: [&[(u32, u64, usize)]; 7] = [
             &[(0, 0, 0)],
             &[(9, 10, 5)],

@@ -1,4 +1,4 @@
-//! What another node has said of itself, and where.
+//! The handshake between two nodes: parses a peer's hello, and checks that the two share a protocol version.
 
 use std::net::SocketAddr;
 
@@ -16,7 +16,7 @@ pub(super) struct PeerHello {
     pub(super) cluster: Option<u64>,
     pub(super) initial_members: Vec<NodeId>,
     pub(super) membership: Membership,
-    /// The format that it is bound to, which is the oldest version that it still speaks.
+    /// The format that the peer is bound to, which is the oldest version that it still speaks.
     pub(super) format: Format,
 }
 
@@ -51,7 +51,7 @@ impl PeerHello {
     }
 }
 
-/// Where a caller listens. One that listens on all its addresses is reached at the one that it called from.
+/// Where a caller listens. A caller that listens on all its addresses is reached at the one that it called from.
 pub(super) fn address_of(hello: &Hello, called_from: SocketAddr) -> Option<SocketAddr> {
     let listens_on = NodeInfo::read(hello.info.as_ref()?).address?;
     let ip = if listens_on.ip().is_unspecified() { called_from.ip().to_canonical() } else { listens_on.ip() };

@@ -1,7 +1,8 @@
-//! Which groups wait only because their bytes take time on a link. Time limits above Raft stand still for those.
+//! Tracks which groups wait only because their bytes take time on a link. Time limits above Raft pause for those
+//! groups.
 //!
-//! Whoever waits for a group's leader can see its own link to that node. The rest it learns from that node's pongs:
-//! what is queued for the way back, and what is on its way to the followers and not yet committed.
+//! A node that waits for a group's leader can see its own link to that leader. It learns the rest from the leader's
+//! pongs: what is queued for the way back, and what is on its way to the followers and not yet committed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,18 +10,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use warren_proto::peer::Pong;
 
-use super::PeerContext;
-use super::Peers;
+use super::{PeerContext, Peers};
 use crate::admission::links::LinkPermit;
 use crate::log::GroupIndex;
 use crate::{GroupId, NodeId};
 
-/// How often the links are looked at.
+/// How often the links are checked.
 pub(super) const PERIOD: Duration = Duration::from_millis(250);
-/// So that a pong stays small.
+/// The most groups that a pong lists, so that it stays small.
 const LISTED_MAX: usize = 512;
 
-/// Some groups. Where they are too many to list, all count.
+/// The groups that are in transit. If they are too many to list, all groups count.
 #[derive(Default)]
 pub(super) struct InTransit {
     listed: BTreeSet<GroupId>,
@@ -39,7 +39,7 @@ impl InTransit {
         Self { listed: pong.in_transit.iter().copied().map(GroupId).collect(), is_all: pong.all_in_transit }
     }
 
-    /// The two fields of a pong.
+    /// The values of a pong's fields `in_transit` and `all_in_transit`.
     pub(super) fn write(&self) -> (Vec<u64>, bool) {
         (self.listed.iter().map(|group| group.0).collect(), self.is_all)
     }
@@ -53,7 +53,7 @@ impl InTransit {
 #[derive(Default)]
 pub(super) struct Waiters(Mutex<BTreeMap<GroupId, usize>>);
 
-/// Counts until it is dropped.
+/// Counts one task as waiting, until it is dropped.
 pub(crate) struct Waiter<'a> {
     waiters: &'a Waiters,
     group: GroupId,
@@ -82,7 +82,7 @@ impl Drop for Waiter<'_> {
     }
 }
 
-/// Works out anew what each peer, and this node itself, may have to wait for.
+/// Works out anew which groups each peer, and this node itself, may have to wait for.
 pub(super) fn review(context: &PeerContext) {
     let mut replicating = BTreeSet::new();
     let mut for_each_peer = Vec::new();
@@ -94,7 +94,7 @@ pub(super) fn review(context: &PeerContext) {
         let mut sending = BTreeSet::new();
         if let Some(link) = link {
             sending = link.sending();
-            // To wait for a disk that has stalled is no progress.
+            // Waiting for a peer whose disk has stalled is no progress.
             if !is_stalled {
                 replicating.extend(sending.iter().copied().chain(link.replicating.groups()));
             }
@@ -123,8 +123,8 @@ impl Peers {
         state.in_transit.contains(group) || state.reported_in_transit.contains(group)
     }
 
-    /// Waits for room to read bodies that will go to a node in a note, which may be this node. Keep the permit for
-    /// as long as the bodies.
+    /// Waits for room to read bodies that will be sent to `to`, which may be this node. Keep the permit for as long as
+    /// the bodies are in memory.
     pub(crate) async fn permit_for_message(&self, to: NodeId, group: GroupId, bytes: usize) -> LinkPermit {
         let Some(remote) = self.remote(to) else {
             return self.own_messages.acquire(bytes).await;

@@ -1,5 +1,7 @@
-//! Serves the requests that come over a link. Each is answered within [`REPLY_LIMIT`], so senders need no limit of
-//! their own, which could not tell a slow link from a peer that is stuck.
+//! Serves the requests that come over a link.
+//!
+//! Each is answered within [`REPLY_LIMIT`] of its arrival. So senders need no time limit of their own, which could not
+//! tell a slow link from a peer that is stuck.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,9 +18,8 @@ use tokio::time::timeout;
 use tonic::Streaming;
 use warren_proto::peer::{Reply, Request, reply, request};
 
-use super::PeerContext;
-use super::ReplyFuture;
 use super::fragments::Assembler;
+use super::{PeerContext, ReplyFuture};
 use crate::admission::links::WAITING_BYTES_MAX;
 use crate::{GroupId, NodeId};
 
@@ -69,7 +70,7 @@ struct Inbound {
     context: Arc<PeerContext>,
     from: NodeId,
     waiting: Arc<Mutex<WaitingAppends>>,
-    /// Each gives a request's id and its answer.
+    /// The requests that are being served. Each future gives a request's id and its answer.
     pending: FuturesUnordered<BoxFuture<'static, (u64, Option<reply::Kind>)>>,
     has_met_unknown_kind: bool,
 }
@@ -95,7 +96,7 @@ impl Inbound {
             _ => self.context.handler.clone().answer(self.from, request),
         };
         let mut answering = timeout(REPLY_LIMIT, answering).map(move |kind| (id, kind.ok().flatten())).boxed();
-        // The first poll hands the request to its group. Doing that here keeps appends in order.
+        // The first poll passes the request to its group. Polling here keeps a group's appends in order.
         let answered = unconstrained(&mut answering).now_or_never();
         if answered.is_none() {
             self.pending.push(answering);
@@ -109,7 +110,8 @@ impl Inbound {
             || self.waiting.lock().groups.contains_key(&group)
     }
 
-    /// Answers an append once its replica is loaded and the log keeps up. To refuse it would have it sent again.
+    /// Answers an append once its replica is loaded and the log keeps up. A refusal would have the leader send it
+    /// again.
     fn defer(&self, request: Request) -> ReplyFuture {
         let context = self.context.clone();
         let from = self.from;
@@ -136,15 +138,15 @@ impl Inbound {
     }
 }
 
-/// The appends that have yet to be handed to their groups.
+/// The appends that have yet to be passed to their groups.
 #[derive(Default)]
 struct WaitingAppends {
     bytes: usize,
-    /// For each group: how many there are, and what ends when the last has been handed over.
+    /// For each group: how many appends wait, and a channel that closes when the last of them has been passed on.
     groups: HashMap<GroupId, (usize, oneshot::Receiver<()>)>,
 }
 
-/// The place of one append behind the earlier ones of its group. Dropping it lets the next go.
+/// One append that waits behind the earlier ones of its group. Dropping it lets the next one go.
 struct WaitingAppend {
     waiting: Arc<Mutex<WaitingAppends>>,
     group: GroupId,
@@ -154,7 +156,7 @@ struct WaitingAppend {
 }
 
 impl WaitingAppend {
-    /// Gives nothing if too much waits already.
+    /// Returns `None` if too many bytes wait already.
     fn take(waiting: &Arc<Mutex<WaitingAppends>>, group: GroupId, bytes: usize) -> Option<Self> {
         let mut appends = waiting.lock();
         if appends.bytes >= WAITING_BYTES_MAX {

@@ -1,4 +1,4 @@
-//! How a node with an empty data directory gets a cluster.
+//! Gets a node with an empty data directory into a cluster, by the decisions of `bootstrap`.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,12 +17,13 @@ use crate::StartError;
 use crate::identity::ClusterInfo;
 
 const POLL: Duration = Duration::from_millis(20);
-/// The members of a cluster keep calling the address of one that they miss. A node that has been wiped hears from them
-/// in this time, even if it lists none of them.
+/// How long an empty node listens before it may bootstrap. Members keep calling the address of a member that is down,
+/// so a wiped node hears from them in this time, even if it lists none of them.
 pub(super) const LISTEN_FIRST: Duration = Duration::from_millis(700);
-/// Nodes start at about the same time. A longer wait is worth a line in the log.
+/// Nodes start at about the same time, so only a wait that is longer than this is logged.
 const QUIET_PERIOD: Duration = Duration::from_secs(5);
-/// A member that has answered for this long is no former self of this node that the others have yet to miss.
+/// A member with this node's name that stays up for this long is a different node. Before that, it may be this node's
+/// own old disk, whose silence the others have yet to notice.
 const NAME_CONFLICT_LIMIT: Duration = Duration::from_secs(3);
 
 enum JoinOutcome {
@@ -32,7 +33,7 @@ enum JoinOutcome {
 }
 
 impl Transport {
-    /// Waits until this node has founded a cluster with others, or has been let into one.
+    /// Waits until this node has bootstrapped a cluster with others, or has been admitted to one.
     pub(crate) async fn join_or_bootstrap(&self) -> Result<ClusterInfo, StartError> {
         let began = Instant::now();
         let mut contested_since = None;
@@ -86,7 +87,7 @@ impl Transport {
         }
     }
 
-    /// Asks every member that might lead.
+    /// Asks every member that might lead the root group to admit this node.
     async fn ask_to_join(&self, members: &[&PeerHello]) -> JoinOutcome {
         let me = self.own_hello().node;
         if let Some(&member) = members.iter().find(|member| member.membership.nodes.contains_key(&me)) {
@@ -110,14 +111,15 @@ impl Transport {
         outcomes.filter_map(std::future::ready).next().await.unwrap_or(JoinOutcome::NoAnswer)
     }
 
-    /// A node that has data and no fellows cannot join a cluster. Starting beside one would pass for having done so.
+    /// Fails if a listed peer is in another cluster. A cluster of one has data, and cannot join. Starting beside that
+    /// peer would look as if it had.
     pub(crate) async fn refuse_other_cluster(&self) -> Result<(), StartError> {
         let listed = self.greet_all(&self.peers).await;
         let ours = self.own_hello().cluster;
         let mut hellos = listed.iter().flat_map(bootstrap::PeerAnswers::hellos);
-        let stranger = hellos.find(|hello| hello.cluster.is_some() && hello.cluster != ours);
-        match stranger {
-            Some(stranger) => Err(StartError::StandsAlone(stranger.info.name.clone())),
+        let foreign = hellos.find(|hello| hello.cluster.is_some() && hello.cluster != ours);
+        match foreign {
+            Some(foreign) => Err(StartError::StandsAlone(foreign.info.name.clone())),
             None => Ok(()),
         }
     }
@@ -135,6 +137,6 @@ impl Transport {
 
 fn cluster_info_from(member: PeerHello, ours: &PeerHello) -> ClusterInfo {
     let PeerHello { cluster, initial_members, mut membership, format, .. } = member;
-    membership.introduce(ours.node, &ours.info);
+    membership.update_node_info(ours.node, &ours.info);
     ClusterInfo { cluster: cluster.unwrap_or_default(), initial_members, membership, format }
 }

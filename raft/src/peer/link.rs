@@ -1,4 +1,4 @@
-//! One stream to one peer, shared by all groups.
+//! The link: one gRPC stream to one peer, which all groups share.
 
 use std::collections::BTreeSet;
 use std::pin::Pin;
@@ -22,9 +22,9 @@ use crate::admission::links::{Budget, LinkPermit};
 
 pub(crate) struct Link {
     outbox: Arc<Mutex<Outbox>>,
-    /// For appends, from before they are read until they are answered. So it also bounds what the peer holds of them.
+    /// Bounds the appends from before they are read until they are answered, and so also what the peer holds of them.
     appends: Budget,
-    /// The groups that wait for room in that budget, or are sending a snapshot.
+    /// The groups that wait for room in `appends`, or are sending a snapshot.
     pub(super) replicating: Waiters,
     closed: CancellationToken,
     bulk: PeerClient<Channel>,
@@ -72,17 +72,18 @@ impl Link {
         self.speaks_version_2
     }
 
-    /// Queues a request that has no reply. A broken link shows in the view.
+    /// Queues a request that has no reply. It is lost if the link breaks, which shows in the view. The outbox does not
+    /// bound such requests: the sender holds a permit or a reservation for their bodies.
     pub(crate) fn post(&self, request: Request) {
         self.outbox.lock().post(request);
     }
 
-    /// Queues a request now, so that those of one group leave in the order of the calls.
+    /// Queues a request now, so that the requests of one group leave in the order of the calls.
     pub(crate) fn call(&self, request: Request) -> Answer {
         self.call_with(request, None)
     }
 
-    /// Waits for room for an append. Gives nothing if the link breaks.
+    /// Waits for room for an append. Returns `None` if the link breaks.
     pub(crate) async fn acquire(&self, group: GroupId, bytes: usize) -> Option<LinkPermit> {
         if let Some(permit) = self.appends.try_acquire(bytes) {
             return Some(permit);
@@ -91,7 +92,7 @@ impl Link {
         self.closed.run_until_cancelled(self.appends.acquire(bytes)).await
     }
 
-    /// Like [`Self::call`], for an append. If the answer is dropped before its turn has come, it is not sent.
+    /// Like [`Self::call`], for an append. If the answer is dropped before the append's turn has come, it is not sent.
     pub(crate) fn call_with_permit(&self, request: Request, permit: LinkPermit) -> Answer {
         self.call_with(request, Some(permit))
     }
@@ -102,7 +103,7 @@ impl Link {
         Answer(answer)
     }
 
-    /// Asks for a reply that may be large, and would hold up all others on the link.
+    /// Makes a call whose reply may be large, on the connection for snapshots, so that it holds up no other reply.
     pub(crate) async fn call_bulk(&self, request: Request) -> Option<reply::Kind> {
         if !self.speaks_version_2 {
             return self.call(request).await;
@@ -112,7 +113,7 @@ impl Link {
         self.closed.run_until_cancelled(call).await?.ok()?.into_inner().kind
     }
 
-    /// Starts a snapshot transfer, on the connection that is kept for them.
+    /// Starts a snapshot transfer, on the connection for snapshots.
     pub(crate) async fn snapshot(
         &self,
         parts: impl Stream<Item = SnapshotPart> + Send + 'static,
@@ -134,8 +135,8 @@ impl Link {
         self.closed.cancelled().await;
     }
 
-    /// Hands out replies until the stream ends or the link is closed. Each one's watermark is noted before anybody can
-    /// count on the reply.
+    /// Passes replies to their callers until the stream ends or the link is closed. Each reply's watermark is recorded
+    /// before its caller can act on the reply.
     pub(super) async fn take_replies(
         &self,
         mut replies: Streaming<Reply>,

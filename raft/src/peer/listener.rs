@@ -20,7 +20,7 @@ use super::{TICK, Transport};
 use crate::Socket;
 use crate::tasks::Tasks;
 
-/// Connections that have not yet shown the secret.
+/// The most connections that may be in their TLS handshake at once.
 const HANDSHAKES_MAX: usize = 256;
 const HTTP2_FRAME_BYTES: u32 = 1 << 20;
 
@@ -46,7 +46,7 @@ pub(super) fn start(transport: &Arc<Transport>, tasks: &Tasks) {
     tasks.spawn_on(serve(transport.clone(), ping_connections, tasks.clone()), &transport.ping_runtime);
 }
 
-/// Those whose callers have shown the secret.
+/// The incoming connections whose callers have proved that they know the secret.
 fn connections(transport: Arc<Transport>) -> BoxStream<'static, Connection> {
     let keys = transport.keys.clone();
     let handshake = move |socket| {

@@ -1,4 +1,17 @@
-//! The other nodes: getting into a cluster with them, linking up, and knowing which of them answer.
+//! The other nodes: joining a cluster with them, linking up, and knowing which of them answer.
+//!
+//! [`Peers`] holds what this node knows: the membership, the [`View`], and a `remote_node` for each other member. The
+//! tasks here reach the layers above only through the trait in `context`.
+//!
+//! - Connecting: `transport` makes connections, with `tls`, and exchanges a `hello` on each. An empty node uses those
+//!   to `join` or `bootstrap` a cluster. `dialer` keeps a link to each member, and `rediscover` finds members that have
+//!   moved.
+//! - Sending: a `link` queues the requests of all groups in its `outbox`, which sends large ones as `fragments`.
+//!   `in_transit` tells which groups are waiting for a link.
+//! - Receiving: `listener` accepts connections, `service` implements the gRPC service, and `inbound` serves a link's
+//!   requests in order.
+//! - Detecting failures: `ping` runs on a thread of its own, and the `watchdog` silences it if the node hangs. Pongs
+//!   also feed `connectivity`, `exit_detection`, the cluster's `clock` and the lease.
 
 mod bootstrap;
 mod clock;
@@ -48,30 +61,30 @@ pub(crate) use self::transport::Transport;
 use self::watchdog::Watchdog;
 use crate::admission::links::Budget;
 use crate::identity::Identity;
-use crate::lease::{Moment, TERM_FOR_OTHERS};
+use crate::lease::{LEASE_DURATION_FOR_OTHERS, Moment};
 use crate::view::Membership;
 use crate::{Member, NodeCondition, NodeId, View};
 
-/// How often a peer is pinged. Time-outs are counted in these ticks, so that a pause of our own blames nobody.
+/// How often a peer is pinged. Time-outs are counted in ticks, so that a pause of this node is not blamed on a peer.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// A peer that has been down for this long, while this node had a majority, is absent.
 const DOWN_TICKS_MAX: u32 = 100;
 
-/// `membership` is locked before the rest, which follow it.
+/// What this node knows of the cluster's members. `membership` is locked before the other fields, which follow from it.
 pub(crate) struct Peers {
     me: NodeId,
     membership: watch::Sender<Membership>,
     view: watch::Sender<View>,
     remotes: RwLock<BTreeMap<NodeId, Arc<RemoteNode>>>,
     clock: Mutex<Clock>,
-    /// When the roster last lost a member.
+    /// When a member was last removed.
     member_removed_at: Mutex<Option<Instant>>,
-    /// This node has been removed from the cluster.
+    /// Cancelled when this node has been removed from the cluster.
     pub(crate) removed: CancellationToken,
     pub(crate) watchdog: Watchdog,
     /// The groups whose entries this node has yet to commit, and is still sending.
     replicating: Mutex<InTransit>,
-    /// For the bodies that are read for notes to this node itself.
+    /// Bounds the bodies that are read for peer messages to this node itself.
     own_messages: Budget,
     memory_bytes_max: Option<u64>,
 }
@@ -119,7 +132,8 @@ impl Peers {
         self.membership.subscribe()
     }
 
-    /// Changes the roster, and all that follows it. If that would leave this node out, it has been expelled.
+    /// Changes the membership, and all that follows from it. A change that leaves this node out means that it has been
+    /// removed.
     pub(crate) fn change_membership(&self, change: impl FnOnce(&mut Membership)) {
         self.membership.send_if_modified(|membership| {
             let mut next = membership.clone();
@@ -163,8 +177,8 @@ impl Peers {
         self.view.send_if_modified(|view| view.follow(membership));
     }
 
-    /// Takes in what a node of this cluster has said, whether or not it is still a member.
-    fn meet(&self, theirs: &PeerHello) {
+    /// Merges the membership and the addresses in a hello from a node of this cluster, which may no longer be a member.
+    fn merge_hello(&self, theirs: &PeerHello) {
         self.change_membership(|membership| membership.merge(&theirs.membership));
         for (&node, info) in &theirs.membership.nodes {
             if let Some((remote, address)) = self.remote(node).zip(info.address) {
@@ -175,7 +189,7 @@ impl Peers {
 
     /// Until when a node that has been removed may still hold its lease.
     pub(crate) fn removed_lease_until(&self) -> Option<Instant> {
-        self.member_removed_at.lock().map(|at| at + TERM_FOR_OTHERS).filter(|&until| until > Instant::now())
+        self.member_removed_at.lock().map(|at| at + LEASE_DURATION_FOR_OTHERS).filter(|&until| until > Instant::now())
     }
 
     /// Milliseconds since the Unix epoch, by the median of the members' clocks.
@@ -183,7 +197,7 @@ impl Peers {
         self.clock().read(Instant::now())
     }
 
-    /// Whether [`Self::now`] may be far behind, as after a sleep of this machine, and a peer is about to set it right.
+    /// Whether [`Self::now`] may be far behind, as after a sleep of this machine, and a peer is about to correct it.
     pub(crate) fn is_clock_in_doubt(&self) -> bool {
         let is_in_doubt = self.clock().is_in_doubt();
         is_in_doubt && self.with_view(View::reachable_count) > 1
@@ -217,8 +231,8 @@ impl Peers {
         self.remote(node)?.state.lock().outbound.clone()
     }
 
-    /// The link for notes, even if it is still opening. The peer counts it before this node hears that it is open, and
-    /// takes it that nothing is lost from then on.
+    /// The link for peer messages, even if it is still opening. The peer counts the link before this node hears that it
+    /// is open, and assumes that no message is lost from then on.
     pub(crate) fn link_for_messages(&self, node: NodeId) -> Option<Arc<Link>> {
         self.remote(node)?.state.lock().dialled.upgrade()
     }
@@ -237,7 +251,7 @@ impl Peers {
         self.remote(node).is_some_and(|remote| remote.state.lock().connectivity.is_behind())
     }
 
-    /// For each peer, for how many more milliseconds a pong that it has had from this node can count.
+    /// For each peer: for how many more milliseconds the last pong from this node can support that peer's lease.
     pub(crate) fn grants_left(&self) -> impl Iterator<Item = (u64, u32)> {
         let left = |remote: &RemoteNode| u32::try_from(remote.grant_left().as_millis()).unwrap_or(u32::MAX);
         self.all_remotes().into_iter().map(move |(node, remote)| (node.0, left(&remote)))
@@ -286,7 +300,7 @@ impl Peers {
         self.update(node, |member| member.up = false);
     }
 
-    /// The peer has dialled a new link. The token is cancelled when it dials the next, or is removed.
+    /// Records that the peer has dialled a new link. The token is cancelled when it dials the next, or is removed.
     fn dialled_by(&self, remote: &RemoteNode, node: NodeId) -> CancellationToken {
         let replaced = remote.gone.child_token();
         let mut state = remote.state.lock();
@@ -339,13 +353,13 @@ impl Peers {
     }
 }
 
-/// Starts what every node does by the clock, even one that stands alone.
+/// Starts the periodic tasks that every node runs, even one that stands alone.
 pub(crate) fn start_timers(context: &Arc<PeerContext>, ping_runtime: &Handle) {
     context.tasks.spawn_on(run_ticks(context.clone()), ping_runtime);
     context.tasks.spawn(review_links(context.clone()));
 }
 
-/// Shows that the main runtime runs, and notes which groups wait for a link.
+/// Feeds the watchdog from the main runtime, and works out which groups wait for a link.
 async fn review_links(context: Arc<PeerContext>) {
     loop {
         context.peers.watchdog.feed();
@@ -354,7 +368,7 @@ async fn review_links(context: Arc<PeerContext>) {
     }
 }
 
-/// Counts how long peers have been down, and adds this node's own voice to its lease.
+/// Counts how long peers have been down, and adds this node's own grant to its lease.
 async fn run_ticks(context: Arc<PeerContext>) {
     let mut ticks = ticks();
     loop {

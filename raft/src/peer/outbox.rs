@@ -15,7 +15,7 @@ use super::fragments::Splitter;
 use crate::GroupId;
 use crate::admission::links::{Chunk, LinkPermit, SendQueue, UNANSWERED_MAX, Window};
 
-/// The id of every request for a receipt. They are answered in order.
+/// The id of every request for a receipt. Receipts are answered in order, so they need no ids of their own.
 const RECEIPT_ID: u64 = u64::MAX;
 
 pub(super) struct Outbox {
@@ -25,10 +25,10 @@ pub(super) struct Outbox {
     awaited: VecDeque<GroupId>,
     pending_replies: HashMap<u64, PendingReply>,
     last_id: u64,
-    /// Whether the peer takes a request in pieces.
+    /// Whether the peer takes a request in fragments.
     can_split: bool,
     is_closed: bool,
-    /// The connection, while it waits for a request or for the window.
+    /// The connection's waker, while the connection waits for a request or for the window.
     sender: Option<Waker>,
 }
 
@@ -55,7 +55,7 @@ impl Outbox {
         if self.is_closed {
             return;
         }
-        // Otherwise the connection is at work, or waits for the window.
+        // If the queue is not empty, the connection is sending, or will be woken by a receipt.
         if self.queue.is_empty() {
             self.wake_sender();
         }
@@ -64,7 +64,7 @@ impl Outbox {
         self.queue.push(group, request, bytes);
     }
 
-    /// Drops the asker if the request cannot be sent.
+    /// Queues a request that has a reply. If it cannot be sent, `pending` is dropped, which fails the call.
     pub(super) fn call(&mut self, request: Request, pending: PendingReply) {
         if !self.is_closed && self.pending_replies.len() < UNANSWERED_MAX {
             self.last_id += 1;
@@ -73,7 +73,7 @@ impl Outbox {
         }
     }
 
-    /// A reply has come. Returns who has asked for it.
+    /// Records that the reply to `id` has arrived. Returns the caller that waits for it, unless it is a receipt.
     pub(super) fn answered(&mut self, id: u64) -> Option<PendingReply> {
         if id != RECEIPT_ID {
             return self.pending_replies.remove(&id);
@@ -90,7 +90,7 @@ impl Outbox {
         self.queue.groups().chain(self.awaited.iter().copied())
     }
 
-    /// Returns all that it held.
+    /// Closes the outbox, and returns its contents, for the caller to drop after releasing the lock.
     pub(super) fn close(&mut self) -> Self {
         self.wake_sender();
         let closed = Self { is_closed: true, ..Self::new(self.can_split) };
@@ -103,7 +103,7 @@ impl Outbox {
         }
     }
 
-    /// The next part to send, and whether to ask for a receipt after it.
+    /// The next chunk to send, and whether to ask for a receipt after it.
     fn poll_chunk(&mut self, context: &Context<'_>) -> Poll<Option<(Chunk<Request>, bool)>> {
         if self.is_closed {
             return Poll::Ready(None);
@@ -138,14 +138,14 @@ impl Outbox {
     }
 }
 
-/// What the connection sends. It ends when the outbox is closed.
+/// The stream of requests for the connection. It ends when the outbox is closed.
 pub(super) fn requests(outbox: Arc<Mutex<Outbox>>) -> impl Stream<Item = Request> {
     let mut splitter = Splitter::default();
     let mut wants_receipt = false;
     let mut ends_frame = false;
     stream::poll_fn(move |context| {
-        // tonic puts all that is ready into one HTTP/2 frame, and the peer reads nothing of a frame until it has all.
-        // So a receipt would be late by whatever followed its request.
+        // Yields once after a request for a receipt. tonic puts all that is ready into one HTTP/2 frame, and the peer
+        // reads nothing of a frame until it has all of it. So the receipt would be delayed by whatever followed.
         if std::mem::take(&mut ends_frame) {
             context.waker().wake_by_ref();
             return Poll::Pending;

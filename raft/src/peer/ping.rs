@@ -1,7 +1,7 @@
-//! Pings and pongs: the failure detector, and what renews the lease.
+//! Pings and pongs, which detect failures and renew the lease.
 //!
 //! They have a connection, a runtime and a thread of their own, so no amount of other work delays them. Nothing that
-//! runs there may block, or take long.
+//! runs on that thread may block, or take long.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,15 +14,14 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 use warren_proto::peer::{Ping, Pong};
 
-use super::PeerContext;
 use super::in_transit::InTransit;
-use super::{Link, RemoteNode, ticks};
+use super::{Link, PeerContext, RemoteNode, ticks};
 use crate::lease::Moment;
 use crate::{Alarm, NodeCondition, NodeId, View};
 
 /// A peer that has not answered for this many ticks is down.
 const SILENT_TICKS_MAX: u32 = 6;
-/// Pings that may be unanswered. A peer that is this far behind is as good as silent.
+/// The most pings that may be unanswered. A peer that is further behind counts as silent.
 pub(super) const PINGS_MAX: usize = 32;
 const CLOSED: &str = "its connection closed";
 
@@ -61,7 +60,7 @@ impl Drop for PingThread {
     }
 }
 
-/// Pings until the peer stops answering or the link is closed. Then it closes the link, and tells why.
+/// Pings until the peer stops answering or the link is closed. Then closes the link, and returns the reason.
 pub(super) async fn run_pings(
     context: Arc<PeerContext>,
     node: NodeId,
@@ -99,7 +98,7 @@ pub(super) async fn run_pings(
     cause
 }
 
-/// Takes in the pong to the ping that was sent at `sent`.
+/// Records the pong to the ping that was sent at `sent`.
 fn on_pong(context: &PeerContext, node: NodeId, remote: &RemoteNode, pong: Pong, sent: Moment) {
     let alarm = if pong.low_on_disk {
         Some(Alarm::Disk)
@@ -129,7 +128,7 @@ fn on_pong(context: &PeerContext, node: NodeId, remote: &RemoteNode, pong: Pong,
     }
 }
 
-/// A peer that cannot dial back counts as down. The link stays, and tells when it can again.
+/// Marks a peer that cannot dial back as down. The link stays open, so that the pongs show when it can again.
 fn compare_connectivity(context: &PeerContext, node: NodeId, remote: &RemoteNode, pong: &Pong) {
     let comparison = pong.reachable_count.cmp(&context.peers.with_view(View::reachable_count));
     let mut state = remote.state.lock();
@@ -149,7 +148,7 @@ fn compare_connectivity(context: &PeerContext, node: NodeId, remote: &RemoteNode
     });
 }
 
-/// Answers a ping from the peer with this contact, which is in this boot. An error ends its link.
+/// Answers a ping from `remote`, whose boot number is `boot`. An error ends the peer's link.
 pub(super) fn answer(context: &PeerContext, remote: &RemoteNode, boot: u64, ping: Ping) -> Result<Pong, Status> {
     if context.peers.watchdog.has_expired() {
         return Err(Status::aborted("this node hangs"));

@@ -1,7 +1,7 @@
-//! Looks for members that are down, in case they have moved.
+//! Looks for members that are down, in case they have moved to another address.
 //!
-//! A node that has moved calls the others, and so tells them where it is. That leaves the case where they have moved
-//! too: then it asks at its listed peers, and the members that it finds there tell it of the rest.
+//! A node that has moved calls the others, and so tells them where it is. That fails if the others have moved too. So
+//! this task also greets the listed peers and one linked member, whose hellos carry the addresses of the rest.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,8 +10,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rand::seq::IteratorRandom;
 
-use super::PeerContext;
-use super::Transport;
+use super::{PeerContext, Transport};
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(2);

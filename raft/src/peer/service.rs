@@ -1,4 +1,4 @@
-//! Answers the calls of other nodes. TLS has already shown that they know the secret.
+//! The gRPC service that answers other nodes. TLS has already shown that the callers know the secret.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,12 +15,11 @@ use tonic::{Response, Status, Streaming};
 use warren_proto::peer::peer_server::Peer;
 use warren_proto::peer::{CallerId, Hello, JoinReply, Ping, Pong, Reply, Request, SnapshotPart, SnapshotReply};
 
-use super::PeerContext;
 use super::transport::CALLER_ID_HEADER;
-use super::{RemoteNode, Transport, hello, inbound, ping};
+use super::{PeerContext, RemoteNode, Transport, hello, inbound, ping};
 use crate::{NodeId, Socket};
 
-/// Replies that wait for the connection. Past this, requests wait too.
+/// The most replies that may wait for the connection. Beyond that, no more requests are read.
 const REPLIES_MAX: usize = 1024;
 
 type Call<T> = tonic::Request<Streaming<T>>;

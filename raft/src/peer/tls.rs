@@ -201,15 +201,15 @@ mod tests {
     #[tokio::test]
     async fn only_a_node_with_the_same_secret_connects() {
         assert_eq!(handshake(Keys::derive(SECRET).unwrap()).await, (Ok(()), true));
-        let stranger = Keys::derive("another secret, as long as that").unwrap();
-        assert_eq!(handshake(stranger).await, (Err(io::ErrorKind::PermissionDenied), false));
+        let foreign = Keys::derive("another secret, as long as that").unwrap();
+        assert_eq!(handshake(foreign).await, (Err(io::ErrorKind::PermissionDenied), false));
     }
 
     #[tokio::test]
     async fn a_caller_that_trusts_us_but_has_another_key_is_refused() {
         let mut config = ClientConfig::clone(Keys::derive(SECRET).unwrap().connector.config());
-        let stranger = Keys::derive("another secret, as long as that").unwrap();
-        config.client_auth_cert_resolver = stranger.connector.config().client_auth_cert_resolver.clone();
-        assert!(!handshake(Keys { connector: Arc::new(config).into(), ..stranger }).await.1);
+        let foreign = Keys::derive("another secret, as long as that").unwrap();
+        config.client_auth_cert_resolver = foreign.connector.config().client_auth_cert_resolver.clone();
+        assert!(!handshake(Keys { connector: Arc::new(config).into(), ..foreign }).await.1);
     }
 }

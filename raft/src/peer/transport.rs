@@ -1,4 +1,7 @@
-//! This node's side of the network: it makes connections, and introduces itself.
+//! Makes connections to other nodes, and exchanges hellos with them.
+//!
+//! The transport exists before the rest of the node does, since an empty node needs it to find a cluster. It gets its
+//! [`PeerContext`] once the node is served.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -17,10 +20,9 @@ use tonic::transport::{Channel, Endpoint};
 use warren_proto::peer::peer_client::PeerClient;
 use warren_proto::peer::{CallerId, Hello};
 
-use super::PeerContext;
 use super::join::LISTEN_FIRST;
 use super::tls::Purpose;
-use super::{Keys, PeerHello, Peers, dialer, listener, rediscover};
+use super::{Keys, PeerContext, PeerHello, Peers, dialer, listener, rediscover};
 use crate::identity::Identity;
 use crate::restore::RestoreDetector;
 use crate::tasks::Tasks;
@@ -34,12 +36,12 @@ const FIRST_HELLO_LIMIT: Duration = Duration::from_millis(500);
 /// Room for the largest message that a node can be set to take.
 pub(super) const MESSAGE_BYTES_MAX: usize = 1 << 30;
 pub(super) const WINDOW_BYTES: u32 = 16 << 20;
-/// Ends a connection that has died in silence while the pulse beside it lives.
+/// Ends a connection that has died in silence while the connection for pings still works.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(10);
-/// For the addresses of members that an empty node remembers, and for the complaints that are not repeated.
+/// Bounds the addresses of members that an empty node remembers, and the warnings that are not repeated.
 const REMEMBERED_MAX: usize = 256;
 
-/// Why a call has brought no greeting.
+/// Why a call has brought no hello.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum HelloError {
     /// The address has refused the connection.
@@ -55,15 +57,15 @@ pub(crate) struct Transport {
     /// `host:port`, as listed.
     pub(super) peers: Vec<String>,
     pub(super) expect: Option<usize>,
-    /// Its roster is stale once there is a core.
+    /// This node's hello. The membership in it is stale once there is a context.
     hello: Mutex<Hello>,
     context: OnceLock<Weak<PeerContext>>,
     restores: Arc<RestoreDetector>,
-    /// What members have said of the cluster before there was a core.
+    /// The membership that peers have reported before there was a context.
     early_membership: Mutex<Membership>,
     /// Where this node has met members of a cluster while it had none.
     pub(super) met: Mutex<BTreeSet<SocketAddr>>,
-    /// What has been logged since the last link was made, so that a lasting fault takes one line.
+    /// The warnings that have been logged since a link last came back, so that a lasting fault takes one line.
     warnings: Mutex<BTreeSet<String>>,
 }
 
@@ -99,7 +101,7 @@ impl Transport {
         transport
     }
 
-    /// Tells from now on which cluster this node is in. That must have been stored.
+    /// Makes this node's hellos name its cluster from now on. The identity must have been stored.
     pub(crate) fn declare(&self, identity: &Identity) {
         let mut hello = self.hello.lock();
         hello.cluster = identity.cluster;
@@ -141,12 +143,12 @@ impl Transport {
         }
     }
 
-    /// The error says why this node cannot talk to the sender.
+    /// Parses a hello. The error says why this node cannot talk to the sender.
     pub(super) fn parse_hello(&self, hello: &Hello, address: SocketAddr) -> Result<PeerHello, String> {
         PeerHello::read(hello, address, self.oldest_protocol())
     }
 
-    /// This node's hello as others read it, but for the address.
+    /// This node's hello as others read it, except for the address.
     pub(super) fn own_hello(&self) -> PeerHello {
         let mut ours =
             self.parse_hello(&self.hello(), (Ipv4Addr::UNSPECIFIED, 0).into()).expect("it speaks its own protocol");
@@ -160,7 +162,7 @@ impl Transport {
         CallerId { cluster: hello.cluster(), node, boot }
     }
 
-    /// Takes in a hello, whether it came as a call or as an answer. What only an operator can mend is logged.
+    /// Handles a hello, whether it came as a call or as an answer. Problems that only an operator can solve are logged.
     pub(super) fn on_hello(&self, hello: Hello, address: SocketAddr) -> Option<PeerHello> {
         let theirs = self.parse_hello(&hello, address).map_err(|refusal| self.warn_once(&refusal)).ok()?;
         let ours = self.hello.lock().cluster;
@@ -169,7 +171,7 @@ impl Transport {
                 self.met.lock().insert(address);
             }
             (Some(ours), Some(cluster), Some(context)) if cluster == ours => {
-                context.peers.meet(&theirs);
+                context.peers.merge_hello(&theirs);
                 self.restores.check(&hello);
                 context.peers.learn_clocks(theirs.node, hello.clocks, CONNECT_LIMIT);
             }
@@ -191,14 +193,15 @@ impl Transport {
         timeout(CONNECT_LIMIT, self.network.resolve(peer)).await.into_iter().flatten().flatten().collect()
     }
 
-    /// Hears from every member that can be reached, in case one knows of a later state of this node's disk.
+    /// Greets every member that can be reached, in case one knows of a later state of this node's disk.
     pub(crate) async fn greet_members(&self, peers: &Peers) {
         let addresses: Vec<_> = peers.with_view(|view| {
             let others = view.members().filter(|&(node, _)| node != peers.me);
             others.filter_map(|(_, member)| member.address).collect()
         });
         if addresses.is_empty() {
-            // It may be a copy from before others joined. They keep calling the address of a member that they miss.
+            // The disk may be a copy from before other nodes joined. They keep calling this address, so listen for
+            // them.
             sleep(LISTEN_FIRST).await;
         }
         let hellos = join_all(addresses.into_iter().map(|address| self.greet(address)));
@@ -243,7 +246,7 @@ impl Transport {
     }
 
     fn client_for(&self, address: SocketAddr, purpose: Purpose) -> PeerClient<Channel> {
-        // A channel spawns its task as it is made, and that task makes the connection and spawns the rest.
+        // A channel spawns its task on the current runtime, and that task makes the connection and spawns the rest.
         let _on_ping_runtime = (purpose == Purpose::Ping).then(|| self.ping_runtime.enter());
         let network = self.network.clone();
         let keys = self.keys.clone();
@@ -276,7 +279,7 @@ impl Transport {
     }
 }
 
-/// A streaming call that says who makes it.
+/// A call that carries the caller's id in its header.
 pub(super) fn with_caller_id<T>(caller_id: CallerId, stream: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(stream);
     request.metadata_mut().insert_bin(CALLER_ID_HEADER, MetadataValue::from_bytes(&caller_id.encode_to_vec()));

@@ -1,9 +1,9 @@
-//! Tells a main runtime that hangs from one that is only busy, so that the thread for pings does not answer for a node
-//! that does nothing else.
+//! Tells a main runtime that hangs from one that is only busy, so that the ping thread stops answering for a node that
+//! does nothing else.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Ten seconds, counted in ticks of the runtime for pings, so that a pause of the whole process does not count.
+/// Ten seconds, counted in ticks of the ping thread, so that a pause of the whole process does not count.
 const UNFED_TICKS_MAX: u32 = 100;
 
 #[derive(Default)]
@@ -12,7 +12,7 @@ pub(crate) struct Watchdog {
 }
 
 impl Watchdog {
-    /// A task on the main runtime has had its turn.
+    /// Records that a task on the main runtime has run.
     pub(super) fn feed(&self) {
         if self.unfed_ticks.swap(0, Ordering::Relaxed) >= UNFED_TICKS_MAX {
             tracing::warn!("this node has done no work for over ten seconds, so the others have taken it to be down");

@@ -1,4 +1,5 @@
-//! What a data directory remembers of its own past and of the other nodes', to tell when one has gone back in time.
+//! What a data directory remembers of its own past and of the other nodes', to tell when one was restored from an older
+//! copy.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -7,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GroupId, NodeId};
 
-/// A watermark from before these boots is taken on trust.
+/// How many boots are remembered. A watermark from an earlier boot is taken on trust.
 const BOOTS_MAX: usize = 1024;
 /// Stands for the last frame of a boot that is still running, or whose end is not known.
 const OPEN: u64 = u64::MAX;
 /// 2025-01-01, in seconds since the Unix epoch. Boot numbers count from it, since they must fit in 32 bits.
 const BOOT_EPOCH: Duration = Duration::from_hours(482_136);
 
-/// How far a node's disk has come. On a disk that keeps what it has synced, it only rises.
+/// How far a node's log has been written. On a disk that keeps what it has synced, the watermark only rises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Watermark {
     pub(crate) boot: u64,
@@ -34,14 +35,14 @@ pub(crate) struct History {
     pub(super) unverified: Unverified,
     /// The cluster has gone on without entries of the root group that are committed here.
     pub(super) has_diverged: bool,
-    /// Rises whenever a member finds that it has gone back in time, to the clock's boot number at least.
+    /// Rises whenever a member finds that it was restored, to at least the boot number that the clock gives.
     pub(super) last_restore: u32,
 }
 
 /// The groups in which this node may have voted or acknowledged entries that its disk does not show.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Unverified {
-    /// The node does not know yet which groups it is in. It has verified these.
+    /// The node does not know yet which groups it is in. It has verified the listed ones.
     AllBut(BTreeSet<GroupId>),
     Only(BTreeSet<GroupId>),
 }
@@ -96,7 +97,7 @@ impl History {
         boot
     }
 
-    /// Whether this directory, which now stands at `current`, holds all that it did when a peer saw it at `seen`.
+    /// Whether this directory, which now stands at `current`, holds all that it held when a peer saw it at `seen`.
     pub(super) fn includes(&self, seen: Watermark, current: Watermark) -> bool {
         if seen.boot == current.boot {
             return seen.frame <= current.frame;
@@ -107,8 +108,8 @@ impl History {
         }
     }
 
-    /// Records that the directory has gone back in time from a boot with this number. Verifying every group makes up
-    /// for all losses so far, so no watermark from before the next boot is held against it.
+    /// Records that the directory was restored, and has lost the boot `lost_boot`. Verifying every group makes up for
+    /// all losses so far, so no watermark from before the next boot counts as another restore.
     pub(super) fn record_restore(&mut self, lost_boot: u64, now: SystemTime) {
         self.boots.clear();
         self.highest_boot = self.highest_boot.max(lost_boot);
@@ -116,13 +117,13 @@ impl History {
         self.last_restore = boot_by_clock(now).max(self.last_restore.saturating_add(1));
     }
 
-    /// Whether [`Self::record_restore`] was the last thing to happen to it.
+    /// Whether no boot has begun since [`Self::record_restore`].
     pub(super) fn is_just_restored(&self) -> bool {
         self.boots.is_empty() && self.highest_boot > 0
     }
 }
 
-/// The seconds since [`BOOT_EPOCH`], or 0 if the clock is so far off that they would leave no room to count on.
+/// The seconds since [`BOOT_EPOCH`], or 0 if the clock is so far off that later boot numbers could overflow.
 fn boot_by_clock(now: SystemTime) -> u32 {
     let seconds = now.duration_since(SystemTime::UNIX_EPOCH + BOOT_EPOCH).unwrap_or_default().as_secs();
     i32::try_from(seconds).map_or(0, i32::unsigned_abs)

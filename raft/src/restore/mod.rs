@@ -1,10 +1,13 @@
-//! Finding out that this node's disk has gone back in time: it is a restored backup or a snapshot, or has lost a write
+//! Detects that this node's disk was restored from an older copy, such as a backup or a snapshot, or has lost a write
 //! that it had synced. The node may then have voted, acknowledged entries and used a boot number without knowing so.
 //!
-//! The disk itself cannot tell, so the other nodes do. Every pong and reply carries the sender's [`Watermark`]. Each node
-//! keeps the highest that it has seen of each other in its [`History`], and shows it whenever the two greet. A node
-//! that is shown one that its disk never reached takes no further part, records that, and restarts. It then has a new
-//! boot number, and each of its replicas stays silent until `group/verify.rs` has made up for the loss.
+//! The disk itself cannot tell, so the other nodes do. Every pong and reply carries the sender's [`Watermark`]. Each
+//! node keeps the highest that it has seen of each peer in its [`History`], and shows them in every hello. `history`
+//! has those pure rules, and the [`RestoreDetector`] here applies them to a running node.
+//!
+//! A node that is shown a watermark that its disk never reached takes no further part, records the restore, and
+//! restarts. It then has a new boot number, and each of its replicas stays silent until `group/verify.rs` has made up
+//! for the loss.
 
 mod history;
 
@@ -29,7 +32,8 @@ pub(crate) const NAME: &str = "history";
 const DIVERGED_PREFIX: &str = "diverged-";
 
 impl History {
-    /// A directory that has none has nothing to be held against it. One whose history is damaged may have been restored.
+    /// Reads the history. A directory without one starts with an empty history. One whose history is damaged counts as
+    /// restored.
     pub(crate) fn read(fs: &dyn FileSystem) -> Result<Self, StorageError> {
         match mirrored::read(fs, NAME).map(|found| found.map(|(_, history)| history)) {
             Err(StorageError::Damaged(damage)) => {
@@ -44,7 +48,7 @@ impl History {
 
     /// Moves the log into a folder if the cluster has gone on without it, and tells whether a new one is needed.
     pub(crate) fn set_aside_diverged_log(&self, fs: &dyn FileSystem, last_boot: u64) -> Result<bool, StorageError> {
-        // After a crash here, the log is the empty one that has taken its place.
+        // After a crash at this point, the log is the unused one that has replaced the diverged log.
         if self.has_diverged && Log::was_used(fs)? {
             let folder = format!("{DIVERGED_PREFIX}{last_boot}");
             tracing::error!(
@@ -56,7 +60,7 @@ impl History {
         Ok(self.has_diverged)
     }
 
-    /// Numbers this boot. `last_frame` is where the last one ended, unless its log is lost.
+    /// Numbers this boot. `last_frame` is where the last boot ended, unless its log is lost.
     pub(crate) fn begin(&mut self, last_boot: u64, last_frame: Option<u64>) -> u64 {
         if let Some(frame) = last_frame
             && !self.is_just_restored()
@@ -73,7 +77,7 @@ impl History {
     }
 }
 
-/// A running node's [`History`].
+/// A running node's [`History`], which it compares with every hello.
 pub(crate) struct RestoreDetector {
     node: NodeId,
     boot: u64,
@@ -83,12 +87,12 @@ pub(crate) struct RestoreDetector {
     /// The highest watermarks that members have seen of each other. They are kept apart from this node's own findings,
     /// which a later boot of a restored node must not displace before that node has been shown them.
     reported: Mutex<BTreeMap<NodeId, Watermark>>,
-    /// As in the history, for the leaders of all queues to read without a lock.
+    /// A copy of the value in the history, for the leaders of all queues to read without a lock.
     last_restore: AtomicU32,
     /// What the files hold. Locked while they are written.
     stored: Mutex<History>,
     needs_storing: Notify,
-    /// Set once this boot must take no further part in the cluster.
+    /// Cancelled once this boot must take no further part in the cluster.
     halted: CancellationToken,
 }
 
@@ -108,12 +112,12 @@ impl RestoreDetector {
         })
     }
 
-    /// This node's own, which covers all that it has acknowledged so far.
+    /// This node's own watermark, which covers all that it has acknowledged so far.
     pub(crate) fn watermark(&self) -> wire::Watermark {
         wire::Watermark { boot: self.boot, frame: self.log.last_synced_frame() }
     }
 
-    /// Takes in the watermark that came with a pong or a reply.
+    /// Records the watermark that came with a pong or a reply.
     pub(crate) fn record_watermark(&self, peer: NodeId, shown: Option<wire::Watermark>) {
         let Some(wire::Watermark { boot, frame }) = shown else { return };
         let mut history = self.history.lock();
@@ -131,7 +135,8 @@ impl RestoreDetector {
         hello.last_restore = history.last_restore;
     }
 
-    /// Compares what a member knows of this node with what the disk holds, and remembers what it knows of the rest.
+    /// Compares what a member knows of this node with what the disk holds, and remembers what it knows of the other
+    /// nodes.
     pub(crate) fn check(&self, hello: &Hello) {
         let mut seen_of_this_node = Vec::new();
         for (&node, &wire::Watermark { boot, frame }) in hello.watermarks.iter().chain(&hello.reported_watermarks) {
@@ -171,8 +176,8 @@ impl RestoreDetector {
         self.halted.cancel();
     }
 
-    /// Has the node start again with an empty log, because the root group has gone on without entries that are
-    /// committed here. The id of any group may then stand for another on this node than on the rest.
+    /// Restarts the node with an empty log, because the root group has gone on without entries that are committed here.
+    /// Any group id may then stand for a different group on this node than on the others.
     pub(crate) fn halt_as_diverged(&self) {
         if !self.is_halted() {
             tracing::error!("the cluster has gone on from an older state than this node has, as after a restore");
@@ -224,7 +229,7 @@ impl RestoreDetector {
         self.history.lock().unverified.contains(group)
     }
 
-    /// The replica has synced all that it may have lost, or is gone.
+    /// Records that the replica has synced all that it may have lost, or is gone.
     pub(crate) fn mark_verified(&self, group: GroupId) {
         self.change_unverified(|unverified| unverified.remove(group));
     }
@@ -242,7 +247,7 @@ impl RestoreDetector {
         }
     }
 
-    /// Writes the history if it has changed. Only a halt is worth the disk's reserve.
+    /// Writes the history if it has changed. Only a halted node gives up a spare segment for that on a full disk.
     pub(crate) async fn store(self: &Arc<Self>) -> io::Result<()> {
         let this = self.clone();
         let store = move || {

@@ -16,22 +16,22 @@ pub struct SalvageReader {
 
 /// How far a group's history could be followed.
 pub struct HistoryExtent {
-    /// The first body that no visited entry brought.
+    /// The first body id that no visited entry brought.
     pub next_body: u64,
-    /// Whether it was followed to its end.
+    /// Whether the history was followed to its end.
     pub whole: bool,
 }
 
 /// One step in a group's history.
 pub enum HistoryItem<'a> {
-    /// The state in its checkpoint. It comes first, if at all.
+    /// The state in the group's checkpoint. It comes first, if at all.
     State(&'a [u8]),
     /// An entry and its index. The last few may never have been committed.
     Entry(u64, &'a Block),
 }
 
 impl SalvageReader {
-    /// Fails only if there is nothing to go by.
+    /// Opens a data directory, and lists the damage that it meets. Fails if no copy of the manifest can be read.
     pub fn open(fs: Arc<dyn FileSystem>) -> Result<Self, StorageError> {
         let mut faults = mirrored::faults(&*fs, MANIFEST)?;
         faults.extend(mirrored::faults(&*fs, identity::NAME)?);
@@ -39,7 +39,7 @@ impl SalvageReader {
         Ok(Self { log, faults })
     }
 
-    /// A survey of the log of a running node.
+    /// A reader for the log of a running node.
     pub(crate) fn of(log: Log) -> Self {
         Self { log, faults: Vec::new() }
     }
@@ -48,7 +48,7 @@ impl SalvageReader {
         Reader::new(self.log.clone(), group)
     }
 
-    /// The groups that it holds replicas of.
+    /// The groups that the directory holds replicas of.
     pub fn groups(&self) -> Vec<GroupId> {
         self.log.groups()
     }
@@ -81,7 +81,7 @@ impl SalvageReader {
         Ok(HistoryExtent { whole: true, ..extent })
     }
 
-    /// Reads every body that the group keeps, and gives the number and size of each that is intact, in order.
+    /// Reads every body that the group keeps, and gives the id and size of each intact one, in order.
     pub async fn intact_bodies(&mut self, group: GroupId) -> Result<Vec<(u64, u32)>, StorageError> {
         let mut reader = Reader::new(self.log.clone(), group);
         let mut intact = Vec::new();

@@ -1,6 +1,7 @@
-//! Putting a salvaged copy in the place of the data that it was made from, so that a crash at any step loses neither.
+//! Puts a salvaged copy in the place of the data that it was made from, so that a crash at any step loses neither.
 //!
-//! All happens in a folder within the data directory, which may be a mount point. No node starts while that exists.
+//! All work happens in a folder within the data directory, since that directory may be a mount point. No node starts
+//! while the folder exists.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -20,7 +21,7 @@ pub struct DirectoryReplacement {
 }
 
 impl DirectoryReplacement {
-    /// Fails if a node runs on the directory. None can start on it from then on.
+    /// Begins or resumes a replacement. Fails if a node runs on the directory. None can start on it from then on.
     pub fn begin(data_dir: &Path) -> io::Result<Self> {
         let disk = Disk::lock(data_dir)?;
         let folder = data_dir.join(RECOVERY_FOLDER);
@@ -29,7 +30,7 @@ impl DirectoryReplacement {
         Ok(Self { data_dir: data_dir.to_owned(), folder })
     }
 
-    /// An empty place to make the copy in, or `None` if it has been made.
+    /// An empty folder to make the copy in, or `None` if the copy has been made.
     pub fn draft(&self) -> io::Result<Option<PathBuf>> {
         let [draft, ..] = self.stages();
         if draft.exists() {
@@ -80,13 +81,13 @@ impl DirectoryReplacement {
     }
 }
 
-/// Whatever else an operator keeps in the directory stays where it is.
+/// Whether a file is the node's own. Whatever else an operator keeps in the directory stays where it is.
 fn is_data(name: &str) -> bool {
     let is_copy = names::is_copy_of(name, identity::NAME) || names::is_copy_of(name, restore::NAME);
     name == REMOVED_FILE || is_copy || names::is_log_file(name)
 }
 
-/// A log that was given up belongs to the old data, or the recovered node would delete it.
+/// Whether a folder is a log that was given up. It must move with the old data, or the recovered node would delete it.
 fn is_damaged_log(data_dir: &Path, name: &str) -> bool {
     let is_log_file =
         |item: io::Result<fs::DirEntry>| item.is_ok_and(|item| names::is_log_file(&item.file_name().to_string_lossy()));

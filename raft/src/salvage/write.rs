@@ -14,7 +14,7 @@ use crate::{Block, FORMAT_VERSION, FileSystem, GroupId, MachineImage, NodeId, St
 
 const BATCH_BYTES: u64 = 512 << 10;
 
-/// A data directory in the making, for a new node that stands alone. It writes on the caller's thread.
+/// Writes a new data directory, for a node that stands alone. It writes on the caller's thread.
 pub struct SalvageWriter {
     fs: Arc<dyn FileSystem>,
     log: Log,
@@ -27,12 +27,13 @@ impl SalvageWriter {
         Ok(Self { log: Log::create(fs.clone(), Sizes::default())?, fs, identity: Identity::new() })
     }
 
-    /// The new node.
+    /// The id of the new node.
     pub fn node(&self) -> NodeId {
         self.identity.node
     }
 
-    /// Adds a group in this state, as of `index`, with a copy of each body that it needs. They must all be intact.
+    /// Adds a group with the state `image`, as of `index`, and copies the bodies that it needs. They must all be
+    /// intact.
     pub async fn add_group(
         &self,
         group: GroupId,
@@ -45,7 +46,7 @@ impl SalvageWriter {
         write_seed_group(&self.log, seed, from.reader(group), || std::future::ready(self.log.write_all())).await
     }
 
-    /// Until this is done, no node will start on the directory.
+    /// Writes the identity. Until then, no node starts on the directory.
     pub fn finish(mut self) -> Result<(), StorageError> {
         self.log.write_all()?;
         let info = NodeInfo { protocol: FORMAT_VERSION, ..NodeInfo::default() };
@@ -58,7 +59,7 @@ impl SalvageWriter {
 pub(crate) struct SeedGroup {
     pub(crate) node: NodeId,
     pub(crate) group: GroupId,
-    /// The entry that the state is as of.
+    /// The index of the last entry that the state includes.
     pub(crate) index: u64,
     pub(crate) image: MachineImage,
     pub(crate) next_body: u64,

@@ -49,7 +49,7 @@ struct Inode {
 }
 
 impl SimulatedDisk {
-    /// Every change and sync is a step. From this one on, all fail.
+    /// Makes all steps fail from `step` on. Every change and every sync is a step.
     pub fn fail_from_step(&self, step: u64) {
         self.0.lock().fails_from_step = Some(step);
     }
@@ -59,7 +59,7 @@ impl SimulatedDisk {
         self.0.lock().steps
     }
 
-    /// What is found once the power is back: all that was synced, and any choice of the rest.
+    /// The disk as it is found once the power is back: all that was synced, and a random choice of the rest.
     #[must_use]
     pub fn after_power_cut(&self, rng: &mut impl Rng) -> Self {
         let state = self.0.lock();
@@ -110,7 +110,7 @@ impl SimulatedDisk {
         self.0.lock().capacity = bytes;
     }
 
-    /// Syncs of files hang while it is stalled.
+    /// Makes the syncs of files hang, or lets them go on.
     pub fn set_stalled(&self, stalled: bool) {
         self.0.lock().stalled = stalled;
     }
@@ -200,7 +200,7 @@ impl FileSystem for SimulatedDisk {
         self.step(|state| {
             let before = std::mem::replace(&mut state.synced_names, state.names.clone());
             let created = state.unsynced_renames.drain(..).filter_map(|(_, new)| new);
-            // No power cut can bring these back, so their memory is freed.
+            // No power cut can bring back a file that has no name now, so its memory is freed.
             for (_, number) in created.chain(before) {
                 if !state.names.values().any(|&named| named == number) {
                     state.inodes[number] = Inode::default();

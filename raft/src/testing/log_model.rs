@@ -1,5 +1,5 @@
-//! Random work for a log, and a model of what it must then hold. A run does the work of the log's threads itself, so
-//! the same dice always take the same steps.
+//! Random work for a log, and a model of what the log must then hold. A run does the work of the log's threads itself,
+//! so the same seed always takes the same steps.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,15 +22,15 @@ pub(crate) type Model = BTreeMap<GroupId, Stored>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Stored {
     term: u64,
-    /// The number and the bodies of each entry that has not been purged.
+    /// By index, the first body id and the bodies of each entry that has not been purged.
     entries: BTreeMap<u64, (u64, Vec<Bytes>)>,
-    /// Its last index, the next body's number, and its state.
+    /// The checkpoint's last index, the next body id, and the state.
     checkpoint: Option<(u64, u64, Bytes)>,
     pub(crate) bodies: BTreeMap<u64, Bytes>,
 }
 
 impl Stored {
-    /// The next index, and the next body's number.
+    /// The next index, and the next body id.
     fn next(&self) -> (u64, u64) {
         let after_entry =
             self.entries.last_key_value().map(|(index, (first, all))| (index + 1, first + all.len() as u64));
@@ -48,7 +48,7 @@ pub(crate) struct Run<D> {
     pub(crate) reclaimer: Reclaimer,
     /// The model after each record.
     pub(crate) history: Vec<Model>,
-    /// The last place in that history that is known to be durable.
+    /// The last position in `history` that is known to be durable.
     durable: usize,
 }
 
@@ -66,7 +66,7 @@ impl<D: Rng> Run<D> {
         self.history[self.history.len() - 1].clone()
     }
 
-    /// Whether a power cut may leave this behind.
+    /// Whether a power cut may leave `found` behind.
     pub(crate) fn may_leave(&self, found: &Model) -> bool {
         self.history[self.durable..].contains(found)
     }
@@ -163,12 +163,12 @@ impl<D: Rng> Run<D> {
         (Change::Checkpoint(checkpoint), state)
     }
 
-    /// The leader's bodies take the numbers of any that were never committed here.
+    /// Installs a snapshot. The leader's bodies take the ids of any bodies that were never committed here.
     fn snapshot(&mut self, group: GroupId, stored: &mut Stored) -> (Change, Bytes) {
         let index = stored.next().0 + 5;
         let next_body = stored.next().1 + 8;
         let committed = stored.checkpoint.as_ref().map_or(0, |&(_, next_body, _)| next_body);
-        // So do those that a transfer had staged before a power cut.
+        // They also replace the bodies that a transfer had staged before a power cut.
         let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.ids.start)).flatten();
         stored.bodies.split_off(&committed.min(staged.unwrap_or(committed)));
         stored.entries.clear();
@@ -180,7 +180,7 @@ impl<D: Rng> Run<D> {
             self.log.add(group, Change::Stage { index, ids: block.ids() }, block.bytes());
             stored.bodies.insert(id, body);
         }
-        // Staged blocks must follow a compaction too. If the power is off, the next step will say so.
+        // Staged blocks must survive a compaction too. If the power is off, the next step reports that.
         let staged = self.log.inspect(group, |stored| stored.staged.first().map(|block| block.location.segment));
         drop(self.reclaimer.evacuate(staged.flatten().as_slice()));
         let (checkpoint, state) = self.describe(stored, index, next_body);

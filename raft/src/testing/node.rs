@@ -13,7 +13,7 @@ use crate::{GroupId, Node, Settings, StartError};
 const SIZES: Sizes =
     Sizes { segment_bytes: TestNode::SEGMENT_BYTES, cache_bytes_max: 16 << 10, unsynced_bytes_max: 256 << 10 };
 
-/// The handle on such a node's log. Nothing reaches the disk but through it.
+/// Drives the log of a node that has no threads. Nothing reaches the disk except through this handle.
 pub struct TestNode {
     context: Arc<GroupContext>,
     stepper: LogStepper,
@@ -30,12 +30,13 @@ impl TestNode {
         Ok((node, test_node))
     }
 
-    /// Writes and syncs the frame that is in flight, and begins the next if one is due. Tells whether it has.
+    /// Writes and syncs the frame that is in flight, and begins the next if one is due. Returns whether it has begun
+    /// one.
     pub fn write(&mut self) -> io::Result<bool> {
         self.stepper.write()
     }
 
-    /// Gives disk back, if it is time to.
+    /// Runs a round of the reclaimer, if one is due.
     pub fn reclaim(&mut self) -> io::Result<()> {
         self.stepper.reclaim()
     }
@@ -50,8 +51,8 @@ impl TestNode {
         self.context.log.groups()
     }
 
-    /// For each replica that has applied anything: the index that it has come to, and the CRC-32 of its machine's state.
-    /// One that is unloaded goes by its checkpoint.
+    /// For each replica that has applied anything: its last applied index, and the CRC-32 of its machine's state. For
+    /// an unloaded replica, both come from its checkpoint.
     pub fn digests(&self) -> Vec<(GroupId, u64, u32)> {
         let of_unloaded = |stored: &GroupIndex| {
             let (checkpoint, _) = stored.checkpoint.as_ref().filter(|_| stored.summary.is_some())?;

@@ -20,7 +20,8 @@ impl LogStepper {
         Self { reclaimer: Reclaimer::new(log.clone()), log, reclaimed_at: Instant::now(), lingers_since: None }
     }
 
-    /// Writes and syncs the frame that is in flight, and begins the next if one is due. Tells whether it has.
+    /// Writes and syncs the frame that is in flight, and begins the next if one is due. Returns whether it has begun
+    /// one.
     pub(crate) fn write(&mut self) -> io::Result<bool> {
         if !self.log.finish_frame()? {
             return Ok(false);
@@ -28,7 +29,7 @@ impl LogStepper {
         self.log.begin_frame_if_due(&mut self.lingers_since)
     }
 
-    /// Takes a round of reclaiming, if one is due.
+    /// Runs a round of the reclaimer, if one is due.
     pub(crate) fn reclaim(&mut self) -> io::Result<()> {
         if self.reclaimed_at.elapsed() < self.reclaimer.pause {
             return Ok(());
@@ -37,7 +38,7 @@ impl LogStepper {
         self.reclaimer.round()
     }
 
-    /// Writes what is left.
+    /// Writes the remaining records, and ends the log.
     pub(crate) fn close(self) -> io::Result<()> {
         self.log.close()
     }

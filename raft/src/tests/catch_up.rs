@@ -69,7 +69,7 @@ async fn an_old_leader_that_gets_a_snapshot_answers_its_pending_writes_and_can_l
     let old = cluster.leader().await;
     cluster.isolate(old);
     let mut pending = Vec::new();
-    // Some are beyond the snapshot.
+    // Some of these entries lie beyond the snapshot.
     for _ in 0..30 {
         pending.push(cluster.propose(old, "never committed").await);
     }

@@ -14,13 +14,14 @@ use crate::log::{BodyRead, GroupIndex, Reader};
 use crate::testing::SimulatedDisk;
 use crate::{Node, Settings};
 
-/// A follower that is down, with twenty bodies under a checkpoint. One bit of what `point_read` names is flipped.
-async fn with_damage(point_read: impl Fn(&GroupIndex) -> (Location, u32)) -> (TestCluster, usize) {
+/// A follower that is down, with twenty bodies under a checkpoint. One bit of the data that `choose` returns is
+/// flipped.
+async fn with_damage(choose: impl Fn(&GroupIndex) -> (Location, u32)) -> (TestCluster, usize) {
     let mut cluster = TestCluster::new().await;
     cluster.write(20, 0).await;
     cluster.checkpoint().await;
     let victim = (cluster.leader().await + 1) % 3;
-    let (location, within) = cluster.running(victim).node.context().log.inspect(GROUP, point_read).unwrap();
+    let (location, within) = cluster.running(victim).node.context().log.inspect(GROUP, choose).unwrap();
     cluster.cut_power(&[victim]);
     cluster.slots[victim].fs.flip_bit(&segment_name(location.segment), (location.offset + within) as usize * 8);
     (cluster, victim)

@@ -37,7 +37,7 @@ async fn a_leader_whose_disk_stalls_is_replaced_and_then_blocks_nobody() {
     cluster.slots[old].fs.set_stalled(true);
     cluster.write(1, 0).await;
     cluster.await_other_leader(old).await;
-    // Its own view of who leads is stuck behind its disk.
+    // The old leader cannot store the new vote, so it still believes that it leads.
     cluster.without(old, async |cluster| cluster.write(30, 100_000).await).await;
     cluster.slots[old].fs.set_stalled(false);
     cluster.expect_whole(old).await;

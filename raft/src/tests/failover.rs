@@ -15,7 +15,7 @@ async fn what_is_committed_outlasts_a_power_cut_on_all_nodes_with_any_one_lost()
     }
 }
 
-/// openraft's lease never lapses by itself here, so this fails if it cannot be released.
+/// openraft's lease never lapses by itself here, so this test fails if the lease cannot be released.
 #[tokio::test]
 async fn a_lost_leader_is_replaced_and_returns_as_a_follower() {
     let mut cluster = TestCluster::new().await;

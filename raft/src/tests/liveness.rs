@@ -1,11 +1,11 @@
-//! Nodes whose main runtime gets no turn. These tests have one thread for all three, and put it to sleep.
+//! Nodes whose main runtime does not run. These tests have one thread for all three nodes, and put it to sleep.
 
 use std::thread;
 
 use futures_util::FutureExt;
 
 use super::{TestCluster, eventually};
-use crate::lease::TERM;
+use crate::lease::LEASE_DURATION;
 use crate::peer::TICK;
 
 #[tokio::test]
@@ -14,7 +14,7 @@ async fn a_busy_node_keeps_its_links_and_its_lease() {
     cluster.await_links().await;
     eventually("leases", async || cluster.all_running().all(|running| running.node.has_lease())).await;
     let link = cluster.running(0).node.context().peers.link(cluster.id(1)).unwrap();
-    thread::sleep(TERM + TERM / 4);
+    thread::sleep(LEASE_DURATION + LEASE_DURATION / 4);
     assert!(cluster.all_running().all(|running| running.node.has_lease()));
     assert!(link.closed().now_or_never().is_none());
 }

@@ -25,7 +25,7 @@ impl TestCluster {
         leader.unwrap()
     }
 
-    /// Commits an entry to the root group, and spreads it.
+    /// Commits an entry to the root group, and waits until every node has applied it or lost its lease.
     async fn await_applied_everywhere(&self) -> u64 {
         let leader = self.running(self.root_leader().await);
         assert!(leader.root.lead().unwrap().propose(b"change", Vec::new()).await.await);

@@ -1,4 +1,7 @@
 //! Whole nodes in one process, on simulated disks and real loopback links.
+//!
+//! This file has [`TestCluster`], which starts nodes, writes to one group and cuts the power. `network` cuts and slows
+//! its links. Each other file tests one kind of fault or change.
 
 mod catch_up;
 mod damage;
@@ -45,7 +48,7 @@ const GROUP: GroupId = GroupId(7);
 #[derive(Clone, Default)]
 pub(crate) struct TestMachine {
     kept: Arc<Mutex<BTreeMap<u64, u32>>>,
-    /// A checkpoint is not encoded while a test holds this.
+    /// A checkpoint is not encoded while a test holds this lock.
     encoder: Arc<tokio::sync::Mutex<()>>,
     was_frozen: Arc<AtomicBool>,
 }
@@ -96,10 +99,10 @@ async fn lone_node_on(fs: &SimulatedDisk) -> Node {
     Node::start_with(settings, SIZES).await.unwrap()
 }
 
-/// A place for a node. It keeps its port while the node is down.
+/// The disk and the port of one node, which stay while the node is down.
 struct TestSlot {
     name: String,
-    /// The seats whose addresses it lists.
+    /// The slots whose addresses the node lists as its peers.
     peers: Vec<usize>,
     fs: SimulatedDisk,
     port: std::net::TcpListener,
@@ -115,7 +118,7 @@ struct Running {
     messages: Arc<Mutex<Vec<PeerMessage>>>,
 }
 
-/// Three founders, and any that join them.
+/// The initial members, usually three, and any nodes that join them.
 struct TestCluster {
     /// Different in each cluster. Tests run side by side, and one may be given a port that the nodes of another still call.
     secret: String,
@@ -170,7 +173,7 @@ impl TestCluster {
         self.slots.len() - 1
     }
 
-    /// Adds a node that knows only the first founder, and waits until it is linked with all that run.
+    /// Adds a node that knows only the first node, and waits until it is linked with all that run.
     async fn join(&mut self) -> usize {
         let number = self.add(&[0]);
         self.start(&[number]).await;
@@ -235,7 +238,7 @@ impl TestCluster {
         self.slots[number].running.as_ref().unwrap()
     }
 
-    /// Leaves a node that runs out of some steps, because it may believe that it leads.
+    /// Runs `steps` while ignoring one running node, because that node may believe that it leads.
     async fn without<T>(&mut self, number: usize, steps: impl AsyncFnOnce(&mut Self) -> T) -> T {
         let ignored = self.slots[number].running.take();
         let outcome = steps(self).await;
@@ -261,7 +264,7 @@ impl TestCluster {
         leader.unwrap()
     }
 
-    /// Waits until every running founder has a checkpoint of all so far, and has purged and synced its log.
+    /// Waits until every running initial member has a checkpoint of all so far, and has purged and synced its log.
     async fn checkpoint(&self) {
         for number in (0..3).filter(|&number| self.slots[number].running.is_some()) {
             self.expect_whole(number).await;
@@ -303,7 +306,7 @@ impl TestCluster {
     }
 }
 
-/// Keeps the notes that it is given. No group is ever unloaded.
+/// Keeps the peer messages that it is given. No group is ever unloaded.
 #[derive(Default)]
 struct Inbox(Arc<Mutex<Vec<PeerMessage>>>);
 

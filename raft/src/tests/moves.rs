@@ -22,7 +22,7 @@ impl TestCluster {
         self.await_move(epoch, &numbers.iter().map(|&number| self.id(number)).collect::<Vec<_>>(), numbers).await;
     }
 
-    /// Aims the group at `nodes`, and waits until the replicas in the numbered seats are there.
+    /// Sets the group's target members to `nodes`, and waits until the replicas in the numbered slots have settled.
     pub(super) async fn await_move(&self, epoch: u64, nodes: &[NodeId], numbers: &[usize]) {
         self.set_target_members(epoch, nodes);
         for &number in numbers {
@@ -35,7 +35,7 @@ impl TestCluster {
         self.running(number).node.context().replica(GROUP).unwrap().id
     }
 
-    /// Commits a body to keep while the lead may change hands, which leaves a write in doubt until the next.
+    /// Commits a body to keep while the leader may change. A write that was in doubt is repeated only if it was lost.
     pub(super) async fn write_despite_leader_changes(&mut self) {
         let body = Bytes::from(format!("body {}", self.kept.len()).repeat(50));
         loop {
@@ -112,7 +112,7 @@ async fn a_move_outlasts_its_leader_and_is_called_off_when_its_target_dies() {
     let spare = cluster.join().await;
     let target = [cluster.id(0), cluster.id(1), cluster.id(spare)];
     cluster.lead_from(2).await;
-    // The spare can ask to be taken in, but can store nothing.
+    // The spare can ask to join, but can store nothing.
     cluster.slots[spare].fs.fail_from_step(0);
     cluster.set_target_members(1, &target);
     eventually("a learner", async || cluster.running(0).group.replicas().iter().any(|member| !member.voter)).await;
@@ -147,7 +147,7 @@ async fn members_that_leave_and_return_while_their_leader_is_cut_off_lose_nothin
         cluster.without(leader, TestCluster::write_despite_leader_changes).await;
         cluster.heal();
         cluster.settle(epoch, &goal).await;
-        // As a node does once the move is reported.
+        // The node that has left removes its replica, as it would once the move is reported.
         let left = cluster.slots[6 - goal.iter().sum::<usize>()].running.as_mut().unwrap();
         left.node.remove(GROUP).await;
         left.machine = TestMachine::default();
@@ -155,7 +155,7 @@ async fn members_that_leave_and_return_while_their_leader_is_cut_off_lose_nothin
     }
 }
 
-/// It has the longest log, and the others are no majority of the old voters without it.
+/// The demoted voter has the longest log, and the others are no majority of the old voters without it.
 #[tokio::test]
 async fn a_voter_that_alone_has_heard_of_its_demotion_keeps_its_group_going() {
     let mut cluster = TestCluster::new().await;
@@ -187,7 +187,7 @@ async fn a_leader_that_has_missed_new_target_members_does_not_undo_the_move() {
     cluster.start(&[0]).await;
     cluster.lead_from(0).await;
 
-    // It goes by the founders, and so does the one that has left, which asks to be taken back.
+    // The restarted leader's target is the initial members. So is that of the node that has left, which asks to rejoin.
     cluster.running(2).node.remove(GROUP).await;
     let initial_members = [0, 1, 2].map(|number| cluster.id(number));
     let returned = cluster.running(2).node.open(GROUP, &[], Box::new(TestMachine::default())).await.unwrap();

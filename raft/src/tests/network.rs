@@ -27,7 +27,7 @@ pub(super) struct TestNetwork {
 /// What callers send.
 #[derive(Default)]
 pub(super) struct Traffic {
-    /// For each connection.
+    /// The rate of each connection.
     pub(super) bytes_per_s: Option<u32>,
     /// By the address that is called.
     carried_bytes: HashMap<SocketAddr, usize>,

@@ -1,4 +1,4 @@
-//! Nodes whose disks go back in time.
+//! Nodes that are restored from older copies of their disks.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ impl TestCluster {
         }
     }
 
-    /// Restarts a node that has asked for that, as the program does.
+    /// Restarts a node that has asked for a restart, as the program does.
     async fn grant_restart(&mut self, number: usize) {
         let cause = timeout(Duration::from_mins(1), self.node(number).fatal().triggered()).await.unwrap();
         assert!(cause.wants_restart, "{cause}");
@@ -235,7 +235,7 @@ async fn what_a_restored_majority_has_committed_outranks_a_newer_copy_that_comes
     }
 }
 
-/// Its copy makes it the only voter, so nothing but the others can keep it from going on alone.
+/// The copy makes its node the only voter, so only the other nodes can keep it from going on alone.
 #[tokio::test]
 async fn a_copy_from_before_the_cluster_grew_overrules_nobody() {
     for is_cut_off in [false, true] {

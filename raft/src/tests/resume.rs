@@ -10,7 +10,7 @@ use crate::{Group, GroupId};
 
 const IDLE: GroupId = GroupId(8);
 
-/// Founds the group, unloaded, with the first node as its first leader.
+/// Creates the group, unloaded, with the first node as its first leader.
 async fn bootstrap(cluster: &TestCluster) {
     cluster.await_links().await;
     let initial_members: Vec<_> = cluster.all_running().map(|running| running.node.id()).collect();
@@ -28,9 +28,9 @@ fn term(cluster: &TestCluster, number: usize) -> u64 {
     cluster.running(number).node.context().log.inspect(IDLE, |stored| stored.vote.unwrap().term).unwrap()
 }
 
-/// Has the first node stand while no other replica is loaded to answer it. Tells whether it began a new term, which it
-/// cannot have done after a pre-vote.
-async fn stands_without_a_pre_vote(cluster: &TestCluster) -> (Group, bool) {
+/// Has the first node campaign while no other replica is loaded to answer it. Tells whether it began a new term, which
+/// it cannot have done after a pre-vote.
+async fn campaigns_without_a_pre_vote(cluster: &TestCluster) -> (Group, bool) {
     let before = term(cluster, 0);
     let group = load(cluster, 0).await;
     let elections = || cluster.running(0).node.context().elections.load(Ordering::Relaxed);
@@ -49,10 +49,10 @@ async fn an_unchanged_group_needs_no_pre_vote_but_still_needs_a_majority() {
         cluster.await_links().await;
         let mut view = cluster.running(0).node.view();
         view.mark_unchanged();
-        // The sweep hears of earlier changes later than this does, and would take them for new ones.
+        // The scheduler hears of earlier changes later than this test does, and would take them for new ones.
         sleep(Duration::from_secs(1)).await;
         bootstrap(&cluster).await;
-        let (group, has_resumed) = stands_without_a_pre_vote(&cluster).await;
+        let (group, has_resumed) = campaigns_without_a_pre_vote(&cluster).await;
         if has_resumed {
             break group;
         }
@@ -74,5 +74,5 @@ async fn a_node_that_has_lost_touch_with_another_holds_a_pre_vote() {
     eventually("a node to be missed", async || !view.borrow().is_up(other)).await;
     cluster.start(&[2]).await;
     cluster.await_links().await;
-    assert!(!stands_without_a_pre_vote(&cluster).await.1);
+    assert!(!campaigns_without_a_pre_vote(&cluster).await.1);
 }

@@ -76,7 +76,7 @@ async fn writes_in_flight_to_a_tail_that_is_overwritten_count_for_nothing() {
     let old = cluster.leader().await;
     cluster.isolate(old);
     cluster.slots[old].fs.set_stalled(true);
-    // They reach beyond all that the next leader will write.
+    // These entries reach beyond all that the next leader will write.
     for _ in 0..20 {
         drop(cluster.propose(old, "overwritten").await);
     }

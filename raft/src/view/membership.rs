@@ -1,7 +1,7 @@
-//! Who is in the cluster.
+//! The list of the cluster's members, as it is stored and sent.
 //!
 //! The members of the root group are the members of the cluster. A node learns of them from its own copy of that group,
-//! or sooner from any node that greets it. Both tell only of committed entries, so the later index is always right.
+//! or sooner from any node's hello. Both show only committed entries, so the list with the later index is always right.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -32,7 +32,7 @@ pub(crate) struct NodeInfo {
 }
 
 impl Membership {
-    /// The first members. As many as may vote do, in the order of their ids.
+    /// The initial membership. The nodes with the lowest ids vote, up to [`VOTERS_MAX`].
     pub(crate) fn bootstrapped_by(initial_members: impl IntoIterator<Item = (NodeId, NodeInfo)>) -> Self {
         let mut nodes: BTreeMap<_, _> = initial_members.into_iter().collect();
         for (rank, info) in nodes.values_mut().enumerate() {
@@ -42,7 +42,8 @@ impl Membership {
         Self { index: 0, nodes }
     }
 
-    /// Takes these as the members, each with whether it votes, unless they are old news.
+    /// Replaces the members with those of the entry at `index`, each with whether it votes, unless a later entry is
+    /// known.
     pub(crate) fn follow(&mut self, index: u64, members: impl Iterator<Item = (NodeId, bool)>) {
         if index > self.index {
             let mut known = std::mem::take(&mut self.nodes);
@@ -54,17 +55,17 @@ impl Membership {
         }
     }
 
-    /// Takes in what another node knows.
+    /// Merges in the membership that another node has.
     pub(crate) fn merge(&mut self, theirs: &Self) {
         self.follow(theirs.index, theirs.nodes.iter().map(|(&node, info)| (node, info.voter)));
         for (node, info) in &theirs.nodes {
-            self.introduce(*node, info);
+            self.update_node_info(*node, info);
             self.nodes.entry(*node).and_modify(|ours| ours.joined = ours.joined.min(info.joined));
         }
     }
 
-    /// Takes in what a member has said of itself, unless it has started again since.
-    pub(crate) fn introduce(&mut self, node: NodeId, info: &NodeInfo) {
+    /// Records what a member has said of itself, unless the same boot or a later one is known already.
+    pub(crate) fn update_node_info(&mut self, node: NodeId, info: &NodeInfo) {
         if let Some(ours) = self.nodes.get_mut(&node).filter(|ours| ours.boot < info.boot) {
             let address = ours.address.or(info.address);
             *ours = NodeInfo { joined: ours.joined, voter: ours.voter, address, ..info.clone() };
@@ -107,9 +108,9 @@ mod tests {
     fn two_nodes_end_up_alike_whichever_knew_what() {
         let mut stale = Membership::bootstrapped_by([(NodeId(1), info("a", 1)), (NodeId(2), info("b", 1))]);
         let mut fresh = stale.clone();
-        stale.introduce(NodeId(1), &info("renamed", 2));
+        stale.update_node_info(NodeId(1), &info("renamed", 2));
         fresh.follow(5, [(NodeId(1), true), (NodeId(2), true), (NodeId(3), false)].into_iter());
-        fresh.introduce(NodeId(3), &info("b", 1));
+        fresh.update_node_info(NodeId(3), &info("b", 1));
         fresh.follow(9, [(NodeId(1), true), (NodeId(3), true)].into_iter());
 
         fresh.merge(&stale);

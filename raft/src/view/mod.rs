@@ -1,4 +1,8 @@
-//! What one node knows of all.
+//! What one node knows of the cluster's members.
+//!
+//! `membership` is the list that all nodes agree on. A [`View`] adds to it what this node has observed, such as which
+//! members are up, and answers questions about quorums. `voters` chooses the root group's voters from a view. All of
+//! this is pure data, which `peer/` keeps current.
 
 mod membership;
 mod voters;
@@ -24,41 +28,43 @@ pub struct View {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub struct Member {
-    /// How people refer to it.
+    /// The member's name, for people.
     pub name: String,
     /// Nodes in one zone may fail together.
     pub zone: Option<String>,
-    /// Its latest start that this node has heard of. If that is 0, its name and the like are not yet known.
+    /// The member's latest boot that this node has heard of. If that is 0, its name and the like are not yet known.
     pub boot: u64,
-    /// The newest version of the protocol that it speaks.
+    /// The newest version of the protocol that the member speaks.
     pub protocol: u32,
-    /// 0 for a founder. It is greater for a member that joined later.
+    /// 0 for an initial member. It is greater for a member that joined later.
     pub joined: u64,
-    /// Whether it votes in the root group.
+    /// Whether the member votes in the root group.
     pub voter: bool,
-    /// Where it last answered.
+    /// Where the member last answered.
     pub address: Option<SocketAddr>,
-    /// Whether it answers, and can call back.
+    /// Whether the member answers, and can call back.
     pub up: bool,
-    /// It says that it would rather not lead for now.
+    /// The member says that it should not lead for now.
     pub unfit: bool,
-    /// It is running out of something.
+    /// The member is running out of disk or memory.
     pub alarm: Option<Alarm>,
-    /// It has been down for ten seconds in which this node could reach a majority.
+    /// The member has been down for ten seconds in which this node could reach a majority.
     pub absent: bool,
-    /// Its process is known to have ended: this node reaches a majority, and all that it reaches find the port closed.
+    /// The member's process is known to have ended: this node reaches a majority, and all members that it reaches find
+    /// the port closed.
     pub exited: bool,
-    /// Counts the links made with it, in both directions. When this changes, notes may have been lost.
+    /// Counts the links made with the member, in both directions. When the count changes, peer messages may have been
+    /// lost.
     pub links: u64,
 }
 
 impl Member {
-    /// Whether its clients should lose their exclusive queues, their consumers and their deliveries.
+    /// Whether the member's clients should lose their exclusive queues, their consumers and their deliveries.
     pub fn is_given_up(&self) -> bool {
         self.absent || self.exited
     }
 
-    /// Whether it is low on disk, and has stepped aside because the others can do without it.
+    /// Whether the member is low on disk, and has made itself unfit because the others can do without it.
     pub(crate) fn is_out_of_disk(&self) -> bool {
         self.unfit && self.alarm == Some(Alarm::Disk)
     }
@@ -67,27 +73,27 @@ impl Member {
 /// Why a node should be given no more messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Alarm {
-    /// Little is left of its disk.
+    /// The node has little disk space left.
     #[error("low on disk")]
     Disk,
-    /// It uses most of the memory that it may.
+    /// The node uses most of the memory that it may.
     #[error("low on memory")]
     Memory,
 }
 
-/// What a node says of itself that no group's leader can see.
+/// What a node reports of itself that no group's leader can see.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeCondition {
-    /// Some replica there has lost data and cannot vote, though its leader may count on it.
+    /// Some replica on the node has lost data and cannot vote, though its leader may count on it.
     pub recovering: bool,
-    /// Its disk has taken no write for seconds, because it hangs or is full.
+    /// The node's disk has taken no write for seconds, because it hangs or is full.
     pub stalled: bool,
-    /// The members that it cannot reach.
+    /// The members that the node cannot reach.
     pub unreached: Vec<NodeId>,
 }
 
 impl NodeCondition {
-    /// Whether a replica there that holds every entry can be counted on to vote and to take more.
+    /// Whether a replica on the node that holds every entry can be counted on to vote and to take more.
     pub fn is_reliable(&self) -> bool {
         !self.recovering && !self.stalled
     }
@@ -99,7 +105,7 @@ impl View {
         Self { members: members.collect() }
     }
 
-    /// Returns whether anything changed.
+    /// Adopts the members of `membership`, and keeps what was observed of each. Returns whether anything changed.
     pub(crate) fn follow(&mut self, membership: &Membership) -> bool {
         let member = |(node, info): (&NodeId, &NodeInfo)| {
             let NodeInfo { name, zone, boot, protocol, joined, voter, address } = info.clone();
@@ -110,7 +116,7 @@ impl View {
         std::mem::replace(&mut self.members, members) != self.members
     }
 
-    /// Returns whether anything changed.
+    /// Changes one member. Returns whether anything changed.
     pub(crate) fn update(&mut self, node: NodeId, change: impl FnOnce(&mut Member)) -> bool {
         let Some(member) = self.members.get_mut(&node) else { return false };
         let before = member.clone();
@@ -128,12 +134,12 @@ impl View {
         self.members.get(&node)
     }
 
-    /// Those that vote in the root group.
+    /// The members that vote in the root group.
     pub fn voters(&self) -> impl Iterator<Item = NodeId> {
         self.members().filter(|(_, member)| member.voter).map(|(node, _)| node)
     }
 
-    /// Whether most of them answer.
+    /// Whether a majority of the root group's voters is up.
     pub fn has_majority(&self) -> bool {
         self.has_quorum(self.voters())
     }
@@ -164,7 +170,7 @@ impl View {
         self.member(node).is_some_and(|member| member.up && !member.unfit)
     }
 
-    /// Whether the node may lead these voters. An unfit one may if they cannot elect another without it, since its log
+    /// Whether the node may lead these voters. An unfit node may if they cannot elect another without it, since its log
     /// could be the longest.
     pub(crate) fn may_lead(&self, node: NodeId, voters: &[NodeId]) -> bool {
         self.is_fit(node) || (self.is_up(node) && !is_majority(voters.iter().map(|&voter| self.is_fit(voter))))
@@ -188,8 +194,9 @@ impl View {
         (self.has_quorum(nodes.clone()) && !is_majority(nodes.into_iter().map(has_room))).then_some(alarm)
     }
 
-    /// Who should campaign for a group, in order: the last to lead or try, then the rest in an order that depends on
-    /// the group, so that the groups of a lost node are shared out. Nodes that see alike agree on it.
+    /// The nodes that should campaign for a group, in order. First comes the last to lead or campaign. The order of the
+    /// rest depends on the group, so that the groups of a lost node are shared out. Nodes with the same view agree on
+    /// it.
     pub fn succession(&self, group: GroupId, voters: &[NodeId], last: Option<NodeId>) -> Vec<NodeId> {
         let mut order: Vec<_> = voters.iter().copied().filter(|&node| self.may_lead(node, voters)).collect();
         order.sort_unstable();

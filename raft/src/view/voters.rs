@@ -1,14 +1,15 @@
-//! Which members should vote in the root group.
+//! Chooses which members should vote in the root group.
 
 use crate::{Member, NodeId, View};
 
-/// More would make every change to the root group wait for more disks.
+/// More voters would make every change to the root group wait for more disks.
 pub(crate) const VOTERS_MAX: usize = 5;
 
-/// They are spread over the zones. Otherwise a voter is replaced only when it has been down for a while.
+/// Chooses voters that are spread over the zones. Apart from that, a voter is replaced only when it has been down for a
+/// while.
 pub(crate) fn choose_voters(view: &View, leader: Option<NodeId>) -> Vec<NodeId> {
     let mut candidates: Vec<_> = view.members().filter(|&(node, _)| view.successor_of(node).is_none()).collect();
-    // Four can lose no more than three can.
+    // Four voters can lose no more nodes than three can.
     let voter_count = if candidates.len() == 4 { 3 } else { VOTERS_MAX };
     candidates.retain(|(_, member)| member.up || member.voter);
     let mut chosen: Vec<(NodeId, &Member)> = Vec::new();

@@ -10,7 +10,7 @@ use crate::admission::memory::budget_bytes;
 /// What a message takes in memory besides its bytes.
 const OVERHEAD_BYTES: u32 = 256;
 
-/// Within a size class, room is given in the order in which it was asked for.
+/// The bytes that may be on their way to one peer. Within a size class, permits are given in the order of the requests.
 pub(crate) struct Budget {
     class_bytes: u32,
     free_bytes: [Arc<Semaphore>; SizeClass::COUNT],
@@ -28,7 +28,7 @@ impl Budget {
         Self { class_bytes, free_bytes: std::array::from_fn(|_| Arc::new(Semaphore::new(class_bytes as usize))) }
     }
 
-    /// Gives nothing if there is no room, or others of that size wait for some.
+    /// Returns `None` if there is no room, or if other messages of that size class are waiting.
     pub(crate) fn try_acquire(&self, bytes: usize) -> Option<LinkPermit> {
         let permit = self.room_for(bytes).try_acquire_many_owned(self.charge(bytes)).ok()?;
         Some(LinkPermit { _permit: permit })
@@ -43,7 +43,8 @@ impl Budget {
         self.free_bytes[SizeClass::of(bytes).index()].clone()
     }
 
-    /// Two messages always fit, so that one can travel while the peer stores the other.
+    /// The bytes that a message counts for. Two messages always fit, so that one can travel while the peer stores the
+    /// other.
     fn charge(&self, bytes: usize) -> u32 {
         u32::try_from(bytes).unwrap_or(u32::MAX).saturating_add(OVERHEAD_BYTES).min(self.class_bytes / 2)
     }

@@ -12,16 +12,16 @@ use super::SizeClass;
 use crate::GroupId;
 
 pub(crate) struct SendQueue<T> {
-    /// No group here is without a message.
+    /// Only groups that have a message to send.
     groups: BTreeMap<GroupId, VecDeque<Queued<T>>>,
     classes: [Class; SizeClass::COUNT],
-    /// The `sent_bytes` that the class which sent last had before. A class that was idle resumes from here, so it
-    /// saves up no claim.
+    /// The `sent_bytes` of the class that sent last, before that send. A class that was idle resumes from this level,
+    /// so it cannot save up a share.
     level: u64,
 }
 
 struct Queued<T> {
-    /// Taken with its first part.
+    /// Taken with the message's first chunk.
     message: Option<T>,
     class: SizeClass,
     unsent_bytes: usize,
@@ -34,12 +34,12 @@ struct Class {
     sent_bytes: u64,
 }
 
-/// What to send next: a message, or some of one.
+/// What to send next: a message, or part of one.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Chunk<T> {
     pub(crate) group: GroupId,
     pub(crate) class: SizeClass,
-    /// `None` if this continues the last message of its class.
+    /// `None` if this chunk continues the last message of its class.
     pub(crate) message: Option<T>,
     pub(crate) bytes: usize,
     pub(crate) is_last: bool,
@@ -70,7 +70,7 @@ impl<T> SendQueue<T> {
         }
     }
 
-    /// The next part, of at most `bytes_max`. A message that has not been begun is left out if `withdraw` says so.
+    /// The next chunk, of at most `bytes_max`. A message that has not been begun is dropped if `withdraw` returns true.
     pub(crate) fn pop(&mut self, bytes_max: usize, mut withdraw: impl FnMut(&T) -> bool) -> Option<Chunk<T>> {
         loop {
             let waiting = self.classes.iter_mut().filter(|class| !class.turns.is_empty());
@@ -94,7 +94,7 @@ impl<T> SendQueue<T> {
         }
     }
 
-    /// Removes the group's first message, and lines it up for the next.
+    /// Removes the group's first message, and schedules its next.
     fn end_turn(&mut self, group: GroupId) {
         let Entry::Occupied(mut messages) = self.groups.entry(group) else { return };
         if let Some(done) = messages.get_mut().pop_front() {
@@ -122,7 +122,7 @@ mod tests {
 
     const FRAGMENT: usize = 16 << 10;
 
-    /// How many bytes go before the last of a group's next message has.
+    /// How many bytes are sent until the group's next message is complete.
     fn bytes_until_sent(queue: &mut SendQueue<()>, group: u64) -> usize {
         let mut bytes = 0;
         loop {

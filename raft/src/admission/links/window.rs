@@ -1,8 +1,8 @@
-//! How many bytes may be on a connection before the peer confirms that it has read them.
+//! Limits the bytes that are on a connection before the peer confirms that it has read them.
 //!
-//! Whatever has been handed to a connection can no longer be overtaken, and its buffers hold megabytes, which is many
-//! seconds on a slow link. So the sender asks for a receipt every so often, and times it. With each round trip the
-//! window moves to the size at which receipts would be just in time, but it at most doubles.
+//! Bytes that have been handed to a connection can no longer be overtaken, and its buffers hold megabytes, which is
+//! many seconds on a slow link. So the sender regularly asks for a receipt, and measures its delay. With each round
+//! trip the window moves towards the size at which receipts would have the target delay, but it at most doubles.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,7 +13,8 @@ const BYTES_MIN: usize = 32 << 10;
 const BYTES_MAX: usize = 16 << 20;
 /// How long bytes may wait in buffers, on top of the round trip itself. Half a round trip, if that is longer.
 const DELAY_MAX: Duration = Duration::from_millis(50);
-/// A window that has held nothing back for this long is halved. It says little of what the link can carry now.
+/// A window that has held nothing back for this long is halved, since its size says little of what the link can carry
+/// now.
 const UNUSED_MAX: Duration = Duration::from_secs(1);
 
 pub(crate) struct Window {
@@ -27,9 +28,9 @@ pub(crate) struct Window {
     base_delay: Duration,
     /// When the window last held something back, or was halved because it had not.
     used_at: Instant,
-    /// It has held something back since the last request for a receipt.
+    /// The window has held something back since the last request for a receipt.
     was_used: bool,
-    /// How things stood when the sender last found it full, until it looks again.
+    /// The state when the sender last found the window full, until the sender asks again.
     when_full: Option<Full>,
 }
 
@@ -61,8 +62,8 @@ impl Window {
         }
     }
 
-    /// For a sender that has something to send: the size of the largest part that it should send now, or `None` if it
-    /// must wait for a receipt.
+    /// The size of the largest chunk to send now, or `None` if the sender must wait for a receipt. Call it only when
+    /// there is something to send.
     pub(crate) fn room(&mut self, now: Instant) -> Option<usize> {
         // Receipts that come in a bunch were late because one of the nodes was busy, and the link was idle meanwhile.
         if let Some(full) = self.when_full.take()
@@ -84,13 +85,13 @@ impl Window {
         None
     }
 
-    /// The sender has had to split a message, or to wait.
+    /// Records that the sender has had to split a message, or to wait.
     pub(crate) fn held_back(&mut self, now: Instant) {
         self.was_used = true;
         self.used_at = now;
     }
 
-    /// Counts a part that is being sent. Returns true if a receipt is due, which the sender must then ask for.
+    /// Counts a chunk that is being sent. Returns true if a receipt is due, which the sender must then ask for.
     pub(crate) fn sent(&mut self, bytes: usize, now: Instant) -> bool {
         self.in_flight_bytes += bytes;
         self.unasked_bytes += bytes;
@@ -101,7 +102,7 @@ impl Window {
         is_due
     }
 
-    /// Counts a part for which the peer sends a receipt unasked.
+    /// Counts a chunk for which the peer sends a receipt unasked.
     pub(crate) fn sent_with_receipt(&mut self, bytes: usize, now: Instant) {
         if !self.sent(bytes, now) {
             self.await_receipt(now);
@@ -117,17 +118,17 @@ impl Window {
         });
     }
 
-    /// The oldest receipt that was awaited has come.
+    /// Records that the oldest awaited receipt has arrived.
     pub(crate) fn received(&mut self, now: Instant) {
         let Some(receipt) = self.awaited.pop_front() else { return };
         self.in_flight_bytes -= receipt.bytes;
         let delay = now - receipt.asked_at;
-        // A delay that the smallest window does not cure is not of its making: the route may have become longer.
+        // A delay that persists at the smallest window is not caused by the window: the route may have become longer.
         let is_incurable = receipt.was_smallest && receipt.bytes <= BYTES_MIN && delay > self.target_delay();
         if delay < self.base_delay || is_incurable {
             self.base_delay = delay;
         }
-        // So many bytes, in place of those that this receipt covers, would have taken the target delay.
+        // The number of bytes that would have taken the target delay, at the rate that this receipt shows.
         let fitting = receipt.bytes as u128 * self.target_delay().as_micros() / delay.as_micros().max(1);
         let allowed = if receipt.was_used { 2 * receipt.bytes } else { receipt.bytes };
         let fitting = usize::try_from(fitting).unwrap_or(usize::MAX).min(allowed);
@@ -152,7 +153,7 @@ mod tests {
         window: Window,
         start: Instant,
         ms: usize,
-        /// What the link has yet to carry of each part.
+        /// What the link has yet to carry of each chunk.
         buffered: VecDeque<usize>,
         /// When each receipt comes.
         receipts: VecDeque<usize>,

@@ -1,8 +1,8 @@
-//! Checks a replica's belief in its leader, whenever somebody else has cause to doubt it.
+//! Checks whether a replica's leader still leads, whenever a candidate or a session has cause to doubt it.
 //!
-//! Idle groups send nothing, so a replica that missed some news could believe for ever in a leader whose node runs but
-//! no longer leads, and refuse every candidate. So could that leader itself. The check goes by what the other nodes
-//! answer and not by a time-out, so a slow link starts no election.
+//! Idle groups send nothing. So a replica that has missed an election could believe for ever in a leader whose node
+//! runs but no longer leads, and refuse every candidate. So could that leader itself. The check goes by what the other
+//! nodes answer and not by a time-out, so a slow link starts no election.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -17,7 +17,7 @@ use crate::group::types::Vote;
 use crate::group::{Replica, log_query};
 use crate::{NodeId, ReplicaId};
 
-/// Between two checks by one replica.
+/// The least time between two checks by one replica.
 const CHECK_PAUSE: Duration = Duration::from_millis(500);
 
 /// Checks in the background, unless a check is running or has just ended.
@@ -39,7 +39,7 @@ pub(crate) fn check_leader(replica: &Arc<Replica>) {
     });
 }
 
-/// Serves a node that has asked for the group's leader, and so does not lead itself.
+/// Serves a node that waits for the group's leader: sends it a heartbeat if this replica leads, and checks the leader.
 pub(crate) async fn answer_leader_query(replica: &Arc<Replica>, pending: NodeId) {
     if leads(replica) {
         let followers = replica.followers().into_iter().map(|(follower, _)| follower);

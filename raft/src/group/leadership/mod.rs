@@ -18,7 +18,7 @@ pub(crate) use self::transfer::{prefer_better_connected, transfer_all_leadership
 use super::{GroupContext, Replica};
 use crate::{Member, NodeId, ReplicaId, View};
 
-/// The leader, if it is this replica or one that answers.
+/// The leader's node, if the leader is this replica or is up and may lead.
 pub(crate) fn working_leader(replica: &Replica) -> Option<NodeId> {
     if let LeaderState::Led(leader) = leader_state_of(replica) { Some(leader) } else { None }
 }
@@ -29,7 +29,7 @@ pub(crate) fn leader_state_of(replica: &Replica) -> LeaderState {
     if let Some(leader) = status.leader().filter(|leader| context.peers.with_view(|view| view.is_fit(leader.node))) {
         return LeaderState::Led(leader.node);
     }
-    // One that has lost its vote by a change that is not committed may have the only log that can win.
+    // A replica that has lost its vote by an uncommitted change may have the only log that can win.
     let mut voters = replica.voters();
     if !voters.contains(&replica.id) {
         voters = replica.slot.applied_voters();
@@ -42,8 +42,11 @@ pub(crate) fn leader_state_of(replica: &Replica) -> LeaderState {
     }
 }
 
-/// When a link comes back, each leader here catches that peer up. If it has been deposed meanwhile, it learns so.
-/// A peer that was out of disk counts as returning after any news, since it may now have room or be needed.
+/// When a link comes back, has each leader here resume replication to that peer. A leader that was deposed meanwhile
+/// learns so from the reply.
+///
+/// A peer that was out of disk counts as returning after any change of the view, since it may now have room or be
+/// needed.
 pub(crate) async fn catch_up_returning_peers(context: Arc<GroupContext>) {
     let mut view = context.peers.view();
     let mut before = view.borrow_and_update().clone();

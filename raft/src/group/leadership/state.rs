@@ -1,4 +1,4 @@
-//! Whether a group needs an election, and whose turn it is.
+//! Decides whether a group needs an election, and whose turn it is to campaign.
 
 use crate::group::LeaderStatus;
 use crate::{GroupId, NodeId, ReplicaId, View};
@@ -6,11 +6,11 @@ use crate::{GroupId, NodeId, ReplicaId, View};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum LeaderState {
     Led(NodeId),
-    /// It has no leader, and this node is at this place in the line.
+    /// The group has no leader, and this node has this rank among the candidates. Rank 0 campaigns first.
     Leaderless {
         rank: u32,
     },
-    /// It has no leader, and this node could not win.
+    /// The group has no leader, and this node could not win.
     CannotWin,
 }
 

@@ -1,4 +1,4 @@
-//! Passing a leadership on.
+//! Transfers a leadership to another voter, the transferee.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,13 +17,13 @@ use crate::group::{GroupContext, LeaderStatus, Replica};
 use crate::{NodeId, ReplicaId};
 
 const TRANSFERS_MAX: usize = 64;
-/// How long an heir has to catch up, while writes go on.
+/// How long the transferee has to catch up, while writes go on.
 const CATCH_UP_LIMIT: Duration = Duration::from_millis(500);
-/// How long it then has to take over, while they wait.
+/// How long the transferee then has to take over, while writes wait.
 const TAKE_OVER_LIMIT: Duration = Duration::from_secs(1);
 const CONNECTIVITY_PAUSE: Duration = Duration::from_millis(500);
 
-/// Passes on every group that this node leads.
+/// Transfers the leadership of every group that this node leads.
 pub(crate) async fn transfer_all_leaderships(context: &GroupContext) {
     transfer_all_to(context, &context.peers.members()).await;
 }
@@ -47,10 +47,11 @@ async fn transfer_all_to(context: &GroupContext, nodes: &[NodeId]) {
     futures_util::stream::iter(led).for_each_concurrent(TRANSFERS_MAX, transfer_one).await;
 }
 
-/// Passes a group to the most current voter on one of these nodes. Returns whether that leads now.
+/// Transfers the leadership to the most up-to-date voter on one of `nodes`. Returns whether that voter leads now.
 pub(crate) async fn transfer_leadership(replica: &Arc<Replica>, nodes: &[NodeId]) -> bool {
     let Some(transferee) = choose_transferee(replica, nodes) else { return false };
-    // A leader that has begun refuses writes until its vote changes, so no caller may cut this short.
+    // Once a transfer has begun, the leader refuses writes until its vote changes. So the transfer runs in a task of
+    // its own, which no caller can cancel.
     let leader = replica.clone();
     let (done, outcome) = oneshot::channel();
     replica.slot.context.tasks.spawn(async move {
@@ -121,7 +122,7 @@ async fn transfer(replica: &Replica, transferee: ReplicaId) -> Result<(), Transf
     if latest.leader() == Some(transferee) { Ok(()) } else { Err(TransferError::NotTakenOver) }
 }
 
-/// Casts the vote that the heir never asked for. That ends the leadership, and an ordinary election follows.
+/// Ends this replica's leadership by voting for `transferee` in the next term. An ordinary election follows.
 pub(super) async fn step_down(replica: &Replica, ours: Vote, transferee: ReplicaId) {
     let last = replica.slot.context.log.inspect(replica.slot.group, |stored| stored.last_entry().map(Into::into));
     let Some(last) = last else { return };

@@ -1,4 +1,7 @@
-//! The runtime that openraft is given: tokio's, but for the [`watch`] and [`mpsc`] channels.
+//! The async runtime that openraft is given.
+//!
+//! It is tokio's, except for the [`watch`] and [`mpsc`] channels. Each replica has several of those, so with thousands
+//! of replicas their memory and locking count, and the two files here replace them with leaner ones.
 
 mod mpsc;
 mod watch;

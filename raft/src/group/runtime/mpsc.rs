@@ -1,7 +1,7 @@
 //! A bounded channel that takes little memory while it is empty.
 //!
-//! tokio's sets aside room for 32 messages at once. Each replica has several channels, of large messages, and they
-//! seldom hold more than one or two.
+//! tokio's channel allocates room for 32 messages at once. Each replica has several channels of large messages, and
+//! they seldom hold more than one or two.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -22,7 +22,7 @@ pub(crate) struct WeakSender<T>(Weak<SendingEnd<T>>);
 
 pub(crate) struct Receiver<T>(Arc<Shared<T>>);
 
-/// What the senders share. The channel closes when the last of them lets go.
+/// What the senders share. The channel closes when the last sender is dropped.
 struct SendingEnd<T>(Arc<Shared<T>>);
 
 struct Shared<T> {

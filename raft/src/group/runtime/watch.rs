@@ -1,7 +1,7 @@
 //! A watch channel for few receivers.
 //!
-//! tokio's spreads its receivers over eight lists, and every send locks them all. openraft sends on many channels
-//! in each round, and most of them have one receiver or none that waits.
+//! tokio's channel spreads its receivers over eight lists, and every send locks them all. openraft sends on many
+//! channels in each round, and most of them have at most one receiver that waits.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,7 +21,7 @@ pub(crate) struct Receiver<T> {
     seen: u64,
 }
 
-/// What the senders share. The channel closes when the last of them lets go.
+/// What the senders share. The channel closes when the last sender is dropped.
 struct SendingEnd<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
