@@ -59,11 +59,12 @@ async fn start_campaigns(
         if replica.slot.group == GroupId::ROOT {
             campaign::start(&replica, Urgency::Urgent, None);
         } else if campaign_at <= Instant::now() && !replica.election.is_campaigning() {
-            tokio::select! {
+            let permit = tokio::select! {
                 biased;
-                permit = context.loads.acquire(LoadKind::IdleElection) => campaign::start(&replica, Urgency::Idle, Some(permit)),
+                permit = context.loads.acquire(LoadKind::IdleElection) => permit,
                 _ = view.changed() => break,
-            }
+            };
+            campaign::start(&replica, Urgency::Idle, Some(permit));
         }
     }
     leaderless

@@ -124,13 +124,14 @@ impl RaftNetworkV2<Types> for ReplicaClient {
         transfer: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Outcome<TransferLeaderResponse<Types>> {
-        self.exchange(request::Kind::Transfer(transfer.write()))
-            .await
-            .map(|_| Ok(()))
-            .ok_or_else(|| unanswered().into())
+        match self.exchange(request::Kind::Transfer(transfer.write())).await {
+            Some(_) => Ok(Ok(())),
+            None => Err(unanswered().into()),
+        }
     }
 
-    /// Sends whichever checkpoint is current when the follower is ready for it, which is never older than the one asked for.
+    /// Sends whichever checkpoint is current when the follower is ready for it, which is never older than the one asked
+    /// for.
     async fn full_snapshot(
         &mut self,
         vote: Vote,

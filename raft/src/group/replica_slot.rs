@@ -63,6 +63,7 @@ pub(crate) enum ReplicaPhase {
     Joining,
     /// The group has accepted the replica, and is sending it the data.
     Learning,
+    /// The replica is a member, and has all that it has ever acknowledged.
     Ready,
 }
 
@@ -128,6 +129,7 @@ impl ReplicaSlot {
         })
     }
 
+    /// Puts a slot into the table and starts its replica. A group that the log does not have yet is created.
     pub(crate) async fn open(
         context: &Arc<GroupContext>,
         group: GroupId,
@@ -139,6 +141,7 @@ impl ReplicaSlot {
         context.slots.write().insert(group, slot.clone());
         match context.log.inspect(group, |stored| stored.successor) {
             Some(None) => {}
+            // An earlier boot has marked the replica for a rebuild.
             Some(Some(_)) => slot.mark_for_rebuild(true),
             None => context.log.add(group, Change::Create(slot.initial_state(initial_members)), Bytes::new()),
         }
@@ -153,6 +156,7 @@ impl ReplicaSlot {
                     }
                 }),
                 Err(error) if slot.phase() != ReplicaPhase::NeedsRebuild => return Err(error),
+                // The start has found damage, and the replica will be rebuilt.
                 Err(_) => {}
             }
         }

@@ -334,7 +334,8 @@ impl Receiver {
         self.reply(Reply::Done(response.vote.write())).await
     }
 
-    /// Adds each block of bodies to the log until the stream ends, and returns the encoded checkpoint that followed them.
+    /// Adds each block of bodies to the log until the stream ends, and returns the encoded checkpoint that followed
+    /// them.
     async fn stage_bodies(&mut self, replica: &Replica, index: u64) -> Outcome<Bytes> {
         let log = &replica.slot.context.log;
         let mut fragments = BytesMut::new();

@@ -225,9 +225,8 @@ async fn what_is_read_stays_in_proportion_in_whatever_order_bodies_are_asked_for
                 let mut reader = Reader::new(log.clone(), GroupId(0));
                 for ids in ids.chunks(at_once) {
                     for (id, found) in ids.iter().zip(reader.read(ids).await.unwrap()) {
-                        assert!(
-                            matches!(found, BodyRead::Intact(body) if body.len() == 300 && body.starts_with(&id.to_le_bytes()))
-                        );
+                        let BodyRead::Intact(body) = found else { panic!("body {id} is not intact") };
+                        assert!(body.len() == 300 && body.starts_with(&id.to_le_bytes()));
                     }
                 }
                 let tenths = (fs.bytes_read() as u64 - before) * 10 / (BODIES * 300);

@@ -14,7 +14,8 @@ use crate::{Node, NodeId};
 const ASK_PAUSE: Duration = Duration::from_millis(20);
 
 impl Node {
-    /// Whether this node has applied every change to the root group for which [`Self::await_applied_everywhere`] has returned anywhere.
+    /// Whether this node has applied every change to the root group for which [`Self::await_applied_everywhere`] has
+    /// returned anywhere.
     pub fn has_lease(&self) -> bool {
         self.lease.borrow().holds(Moment::now())
     }

@@ -3,8 +3,8 @@
 //! When a process ends, its operating system closes its connections and refuses new ones. A refusal alone proves
 //! little: a firewall can reject calls to a node that runs, and another machine can answer at an address that a node
 //! has left. In both cases the connection that the peer made to this node stays open, or some other member still
-//! reaches the peer. So a peer counts as exited only if this node has a majority, and every member that is up finds both
-//! signs. Anything else, such as a proxy that accepts calls for a dead node, is treated as silence.
+//! reaches the peer. So a peer counts as exited only if this node has a majority, and every member that is up finds
+//! both signs. Anything else, such as a proxy that accepts calls for a dead node, is treated as silence.
 
 use std::sync::{Arc, Weak};
 

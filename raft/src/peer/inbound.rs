@@ -171,7 +171,7 @@ impl WaitingAppend {
 
     async fn await_turn(&mut self) {
         if let Some(earlier) = self.earlier.take() {
-            let _ = earlier.await; // Nothing is ever sent.
+            let _ = earlier.await; // The channel only ever closes.
         }
     }
 }

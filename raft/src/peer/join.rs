@@ -101,11 +101,10 @@ impl Transport {
         let ask = async |address| {
             let reply = timeout(CONNECT_LIMIT, self.client(address).join(hello.clone())).await.ok()?.ok()?;
             let JoinReply { accepted, name_conflict } = reply.into_inner();
-            let member = accepted.and_then(|member| self.parse_hello(&member, address).ok());
-            member
-                .map(Box::new)
-                .map(JoinOutcome::Accepted)
-                .or(name_conflict.map(|answers| JoinOutcome::NameConflict { answers }))
+            match accepted.and_then(|member| self.parse_hello(&member, address).ok()) {
+                Some(member) => Some(JoinOutcome::Accepted(Box::new(member))),
+                None => name_conflict.map(|answers| JoinOutcome::NameConflict { answers }),
+            }
         };
         let outcomes: FuturesUnordered<_> = addresses.into_iter().map(ask).collect();
         outcomes.filter_map(std::future::ready).next().await.unwrap_or(JoinOutcome::NoAnswer)

@@ -147,7 +147,7 @@ impl Link {
                 record_watermark(watermark);
                 let pending = self.outbox.lock().answered(id);
                 if let Some(pending) = pending {
-                    let _ = pending.reply_to.send(kind); // It may have stopped waiting.
+                    let _ = pending.reply_to.send(kind); // The caller may have stopped waiting.
                 }
             }
         };
@@ -157,7 +157,7 @@ impl Link {
     pub(super) fn close(&self) {
         self.closed.cancel();
         let unsent = self.outbox.lock().close();
-        drop(unsent); // It may be much, so the lock is free by now.
+        drop(unsent); // Freeing the requests can take long, so the lock is released first.
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn start(transport: &Arc<Transport>, tasks: &Tasks) {
         if Purpose::of(&connection) == Purpose::Other {
             return ready(Some(connection));
         }
-        let _ = for_pings.try_send(connection); // If not, the caller dials again.
+        let _ = for_pings.try_send(connection); // If the channel is full, the caller dials again.
         ready(None)
     };
     let others = connections(transport.clone()).filter_map(keep_others).boxed();

@@ -120,7 +120,8 @@ struct Running {
 
 /// The initial members, usually three, and any nodes that join them.
 struct TestCluster {
-    /// Different in each cluster. Tests run side by side, and one may be given a port that the nodes of another still call.
+    /// Different in each cluster. Tests run side by side, and one may be given a port that the nodes of another still
+    /// call.
     secret: String,
     slots: Vec<TestSlot>,
     rng: StdRng,

@@ -144,7 +144,8 @@ impl View {
         self.has_quorum(self.voters())
     }
 
-    /// If the node is down: a member that is up, has its name and joined after it. That is the same node with a new disk.
+    /// If the node is down: a member that is up, has its name and joined after it. That is the same node with a new
+    /// disk.
     pub fn successor_of(&self, node: NodeId) -> Option<NodeId> {
         let old = self.member(node).filter(|old| !old.up)?;
         self.members().find(|(_, new)| new.up && new.name == old.name && new.joined > old.joined).map(|(node, _)| node)
