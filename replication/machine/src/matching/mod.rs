@@ -2,7 +2,7 @@
 //!
 //! The catalog keeps a [`Router`] for each exchange. `router.rs` gives it the index that the exchange's kind needs: a
 //! map for direct and fanout exchanges, or the one in `topic.rs`, `headers.rs` or `hash.rs`. `selector.rs` has the
-//! compact form in which an index holds a binding. [`crate::routing`] asks one router after another.
+//! compact form in which an index holds a binding. The `routing` module asks one router after another.
 
 mod hash;
 mod headers;
