@@ -14,9 +14,9 @@ const CONNECTIONS_MIN: usize = 1024;
 /// What the clients of a node share.
 pub struct Capacity {
     /// For what has been received or announced, until its queues have confirmed it.
-    pub intake: Budget,
+    pub input: Budget,
     /// For what waits to be sent.
-    pub outlet: Budget,
+    pub output: Budget,
     /// One for each connection.
     pub connections: ConnectionLimit,
     /// The size of each budget.
@@ -31,8 +31,8 @@ impl Capacity {
         // The other files are for those who have yet to log in, for HTTP, and for the log, which stops without them.
         let connections = (memory_bytes / CONNECTION_BYTES).max(CONNECTIONS_MIN).min(net::files_max() / 3 * 2);
         Self {
-            intake: Budget::new(budget_bytes),
-            outlet: Budget::new(budget_bytes),
+            input: Budget::new(budget_bytes),
+            output: Budget::new(budget_bytes),
             connections: ConnectionLimit::new(connections),
             budget_bytes,
             uncommitted_bytes: Arc::default(),

@@ -19,7 +19,7 @@ pub struct Client(Arc<Identity>);
 
 struct Identity {
     broker: Broker,
-    clearance: Authorizer,
+    authorizer: Authorizer,
     owner: Owner,
     /// The exclusive queues that it counts on. `None` until it first asks for one, even in vain: a declaration that
     /// timed out may yet take effect.
@@ -31,12 +31,12 @@ struct Identity {
 impl Broker {
     /// Lets `user` into a virtual host, if they have permissions there.
     pub async fn connect(&self, user: User, vhost: &str) -> Result<Client, Error> {
-        let clearance = self.read(|catalog| Authorizer::grant(catalog, user, vhost)).await??;
+        let authorizer = self.read(|catalog| Authorizer::grant(catalog, user, vhost)).await??;
         let connection = self.next_client.fetch_add(1, Ordering::Relaxed);
         let owner = Owner { origin: self.cluster.origin(), connection };
         let identity = Identity {
             broker: self.clone(),
-            clearance,
+            authorizer,
             owner,
             claims: Mutex::default(),
             uncommitted_bytes: Arc::default(),
@@ -53,12 +53,12 @@ impl Client {
 
     /// Who it is.
     pub fn user(&self) -> &User {
-        &self.0.clearance.user
+        &self.0.authorizer.user
     }
 
     /// Where its names mean something.
     pub fn vhost(&self) -> &str {
-        &self.0.clearance.vhost
+        &self.0.authorizer.vhost
     }
 
     /// Fails if the cluster has given up one of the client's exclusive queues, which the client has no other way to
@@ -84,8 +84,8 @@ impl Client {
         self.0.broker.cluster()
     }
 
-    pub(super) fn clearance(&self) -> &Authorizer {
-        &self.0.clearance
+    pub(super) fn authorizer(&self) -> &Authorizer {
+        &self.0.authorizer
     }
 
     pub(super) fn owner(&self) -> Owner {
@@ -112,12 +112,12 @@ impl Client {
     }
 
     /// Stops counting on a queue, before doing something that may delete it. Returns the claim, if there was one.
-    pub(super) fn waive(&self, id: QueueId) -> Option<Subject> {
+    pub(super) fn release_claim(&self, id: QueueId) -> Option<Subject> {
         self.0.claims.lock().as_mut()?.remove(&id)
     }
 
     pub(super) fn subject(&self, resource: Resource) -> Subject {
-        self.0.clearance.subject(resource)
+        self.0.authorizer.subject(resource)
     }
 
     /// Reads the catalog, once it is known to be current.

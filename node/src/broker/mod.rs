@@ -115,7 +115,7 @@ impl Broker {
     }
 
     /// Resolves once there is no alarm.
-    pub fn all_clear(&self) -> impl Future<Output = ()> + Send + use<> {
+    pub fn alarm_cleared(&self) -> impl Future<Output = ()> + Send + use<> {
         let mut alarm = self.alarm.clone();
         async move {
             if alarm.wait_for(Option::is_none).await.is_err() {

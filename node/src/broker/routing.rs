@@ -56,7 +56,7 @@ impl Router<'_> {
         let Ok(exchange) = str::from_utf8(exchange) else {
             return Err(Error::NotFound(self.client.subject(Resource::Exchange(lossy(exchange)))));
         };
-        self.client.clearance().check_publish(self.catalog, exchange)?;
+        self.client.authorizer().check_publish(self.catalog, exchange)?;
         let explain = |refusal| Error::from_catalog(self.client.vhost(), refusal);
         let vhost = self.catalog.vhost(self.client.vhost()).map_err(explain)?;
         let mut replies = Vec::new();
@@ -64,7 +64,7 @@ impl Router<'_> {
             replies.extend(letter.envelope.routing_keys().iter().filter_map(|key| replies::address(key)));
         } else {
             let record = vhost.exchange_for_publishing(exchange).map_err(explain)?;
-            self.client.clearance().check_routing_keys(vhost, record, &letter.envelope)?;
+            self.client.authorizer().check_routing_keys(vhost, record, &letter.envelope)?;
         }
         Ok(Targets { queues: letter.route(routes, vhost, exchange), replies })
     }

@@ -118,7 +118,7 @@ async fn to_command(broker: &Broker, step: ImportStep) -> Result<Command, Error>
         ImportStep::User(name, form) => form.command(broker, &name).await?,
         ImportStep::Exchange(vhost, spec) => Command::DeclareExchange(broker.exchange_record(&vhost, spec)?),
         ImportStep::Queue(vhost, spec) => {
-            Command::DeclareQueue(broker.shared_queue(&vhost, spec, Locator::Balanced).await?)
+            Command::DeclareQueue(broker.replicated_queue(&vhost, spec, Locator::Balanced).await?)
         }
     };
     broker::check_command(&command).map(|()| command)

@@ -194,7 +194,7 @@ impl Machine {
         info!("n{} is short of memory for deliveries", self.number);
         let Some(Process { handles, held_memory, .. }) = &mut self.process else { return };
         let Some(broker) = handles.broker.get() else { return };
-        for mut share in [broker.capacity().outlet.share(), broker.capacity().outlet.share()] {
+        for mut share in [broker.capacity().output.share(), broker.capacity().output.share()] {
             share.hold(1 << 30, &Context::from_waker(Waker::noop()));
             held_memory.push(share);
         }

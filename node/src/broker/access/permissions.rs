@@ -204,7 +204,7 @@ impl Broker {
 impl Client {
     /// Fails unless the client has this right on the queue or exchange, which need not exist.
     pub async fn permit(&self, right: Right, resource: &Resource) -> Result<(), Error> {
-        self.clearance().check(&self.broker().snapshot().await?, right, resource)
+        self.authorizer().check(&self.broker().snapshot().await?, right, resource)
     }
 
     /// Checks the rights to declare a queue or an exchange that passes messages on to the exchange `target`, as a
@@ -212,9 +212,13 @@ impl Client {
     ///
     /// As in RabbitMQ, an existing `source` may be declared again without them. It must then name the target that it
     /// already has, because it may have been deleted by the time the declaration is applied.
-    pub(in crate::broker) async fn permit_outlet(&self, source: &Resource, target: Option<&str>) -> Result<(), Error> {
+    pub(in crate::broker) async fn permit_forwarding(
+        &self,
+        source: &Resource,
+        target: Option<&str>,
+    ) -> Result<(), Error> {
         let Some(target) = target else { return Ok(()) };
-        let authorizer = self.clearance();
+        let authorizer = self.authorizer();
         let catalog = self.broker().snapshot().await?;
         let vhost = authorizer.vhost_in(&catalog)?;
         let current = match source {
@@ -232,19 +236,19 @@ impl Client {
 
     /// Fails if the client's user or virtual host has been deleted.
     pub fn review(&self) -> Result<(), Error> {
-        self.clearance().vhost_in(&self.cluster().last_known_catalog()).map(drop)
+        self.authorizer().vhost_in(&self.cluster().last_known_catalog()).map(drop)
     }
 
     /// Fails if the client may no longer take messages from this queue.
     pub(in crate::broker) fn review_reading(&self, queue: &Subject) -> Result<(), Error> {
         let catalog = self.cluster().last_known_catalog().clone();
-        self.clearance().check(&catalog, Right::Read, &queue.resource)
+        self.authorizer().check(&catalog, Right::Read, &queue.resource)
     }
 
     /// Whether the client's publishes have matched patterns for so long under the catalog's lock that it should yield
     /// to other tasks. If so, the count starts again from zero.
     pub fn end_matching_turn(&self) -> bool {
-        let steps = &self.clearance().matching_steps;
+        let steps = &self.authorizer().matching_steps;
         let is_over = steps.load(Ordering::Relaxed) > STEPS_BEFORE_YIELD;
         if is_over {
             steps.store(0, Ordering::Relaxed);

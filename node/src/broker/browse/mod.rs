@@ -1,11 +1,11 @@
 //! Looking at the messages of a queue or of a delayed exchange, without taking any.
 
-mod sweep;
+mod bulk;
 
 use warren_machine::catalog::{Catalog, Refusal, Resource, Right, TopicPermission};
 use warren_replication::{QueueError, QueueHandle};
 
-pub use self::sweep::{CHOSEN_MAX, Choice, Tally};
+pub use self::bulk::{CHOSEN_MAX, Choice, Tally};
 use super::{Client, Envelope, Error, Subject};
 
 pub use warren_replication::{HandoffDelay, Page, Preview, Query};
@@ -53,13 +53,13 @@ impl Browser {
         }
         let mut page = self.handle.browse(query).await.map_err(|error| self.explain(error))?;
         if let Some(topics) = topics {
-            page.glimpses.retain(|glimpse| could_bind_for(&topics, glimpse));
+            page.glimpses.retain(|preview| could_bind_for(&topics, preview));
         }
         Ok(page)
     }
 
     async fn check_reading(&self) -> Result<Option<TopicPermission>, Error> {
-        self.client.clearance().check_reading(&self.client.broker().snapshot().await?, &self.subject.resource)
+        self.client.authorizer().check_reading(&self.client.broker().snapshot().await?, &self.subject.resource)
     }
 
     fn explain(&self, error: QueueError) -> Error {
@@ -68,15 +68,15 @@ impl Browser {
 }
 
 /// Whether the permission allows a binding with one of the message's routing keys, which would receive the message.
-fn could_bind_for(topics: &TopicPermission, glimpse: &Preview) -> bool {
-    let Ok(envelope) = Envelope::open(&glimpse.bytes) else { return false };
+fn could_bind_for(topics: &TopicPermission, preview: &Preview) -> bool {
+    let Ok(envelope) = Envelope::open(&preview.bytes) else { return false };
     envelope.routing_keys().iter().any(|key| topics.allows(Right::Read, key))
 }
 
 impl<'a> Envelope<'a> {
     /// Reads what a page has of a message, and tells the size of its whole body.
-    pub fn glimpsed(glimpse: &'a Preview) -> Result<(Self, usize), Error> {
-        let envelope = Self::open(&glimpse.bytes)?;
-        Ok((envelope, glimpse.listed.message.stored.size as usize - envelope.head_bytes()))
+    pub fn from_preview(preview: &'a Preview) -> Result<(Self, usize), Error> {
+        let envelope = Self::open(&preview.bytes)?;
+        Ok((envelope, preview.listed.message.stored.size as usize - envelope.head_bytes()))
     }
 }

@@ -54,7 +54,7 @@ impl Obstacle {
     /// Resolves when it is worth trying again. Only the lanes know when a window opens or a turn has come.
     pub async fn lifted(self, client: Client) {
         match self {
-            Self::Alarm(_) => client.broker().all_clear().await,
+            Self::Alarm(_) => client.broker().alarm_cleared().await,
             Self::Catalog => while client.cluster().await_catalog().await.is_err() {},
             Self::Queue(queue, _) => queue.room().await,
             Self::Disk(queue, bytes) => queue.await_disk(bytes).await,

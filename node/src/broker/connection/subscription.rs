@@ -165,7 +165,7 @@ impl Consumer {
     {
         let Source::Queue { subscription, queue, client } = self.0 else { return ok(()).boxed() };
         if queue.auto_delete {
-            client.waive(queue.handle.id());
+            client.release_claim(queue.handle.id());
         }
         let ended = how(subscription);
         Box::pin(async move {

@@ -52,7 +52,7 @@ impl Client {
             key: pattern.into(),
             arguments: Table::new(),
         };
-        self.clearance().check_binding(&self.broker().snapshot().await?, &binding)?;
+        self.authorizer().check_binding(&self.broker().snapshot().await?, &binding)?;
         self.change(Command::Bind { binding, by: self.owner() }).await?;
         Ok(Tap { queue, consumer, events })
     }

@@ -68,7 +68,7 @@ impl Client {
         }
         let resource = Resource::Exchange(exchange.name.clone());
         self.permit(Right::Configure, &resource).await?;
-        self.permit_outlet(&resource, exchange.arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)).await?;
+        self.permit_forwarding(&resource, exchange.arguments.get(ALTERNATE_EXCHANGE).and_then(Value::as_str)).await?;
         self.change(Command::DeclareExchange(exchange.clone())).await?;
         // After a node has crashed, a change waits for its lease. The exclusive queues of that node end meanwhile, and
         // can take along the auto-delete exchange that their reconnected owner has just declared again.
@@ -109,7 +109,7 @@ impl Client {
     async fn binding(&self, spec: BindingSpec) -> Result<Binding, Error> {
         let BindingSpec { source, destination, key, arguments } = spec;
         let binding = Binding { vhost: self.vhost().to_owned(), source, destination, key: key.into_bytes(), arguments };
-        self.clearance().check_binding(&self.broker().snapshot().await?, &binding)?;
+        self.authorizer().check_binding(&self.broker().snapshot().await?, &binding)?;
         Ok(binding)
     }
 }

@@ -87,7 +87,12 @@ impl Queue {
 
 impl Broker {
     /// What declares a queue that belongs to no connection. It asks for no permission, and takes any name.
-    pub async fn shared_queue(&self, vhost: &str, spec: QueueSpec, usual: Locator) -> Result<QueueDeclaration, Error> {
+    pub async fn replicated_queue(
+        &self,
+        vhost: &str,
+        spec: QueueSpec,
+        usual: Locator,
+    ) -> Result<QueueDeclaration, Error> {
         let home = self.cluster.place(vhost, &spec.name, &spec.arguments, usual).await;
         declaration(vhost, spec, home)
     }
@@ -135,11 +140,11 @@ impl Client {
         let (subject, exclusive) = (self.subject(Resource::Queue(spec.name.clone())), spec.exclusive);
         self.permit(Right::Configure, &subject.resource).await?;
         let dead_letter_exchange = spec.arguments.get("x-dead-letter-exchange").and_then(Value::as_str);
-        self.permit_outlet(&subject.resource, dead_letter_exchange).await?;
+        self.permit_forwarding(&subject.resource, dead_letter_exchange).await?;
         let declaration = if exclusive {
             declaration(self.vhost(), spec, Home::Local(self.become_owner()))?
         } else {
-            self.broker().shared_queue(self.vhost(), spec, Locator::ClientLocal).await?
+            self.broker().replicated_queue(self.vhost(), spec, Locator::ClientLocal).await?
         };
         loop {
             let Done::Queue { id, created } = self.change(Command::DeclareQueue(declaration.clone())).await? else {
@@ -164,7 +169,7 @@ impl Client {
             found => found?,
         };
         let id = queue.handle.id();
-        let claim = self.waive(id);
+        let claim = self.release_claim(id);
         let ready = if if_empty || if_unused {
             match queue.seal(if_empty, if_unused).await {
                 Ok(ready) => ready,

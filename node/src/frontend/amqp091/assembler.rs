@@ -5,7 +5,7 @@ use std::mem;
 use warren_proto::amqp091::protocol::AMQPClass;
 use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle};
 
-use super::fault::{Failure, Fault};
+use super::error::{AmqpError, Failure};
 use crate::broker::{Draft, Limits, Message, User};
 
 /// Something for a channel to do, in its turn.
@@ -51,12 +51,12 @@ impl Publish {
 
 /// The memory of partly received messages: what they take, and what they will take when they are whole.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Partial {
+pub(super) struct PartialSize {
     pub(super) bytes: usize,
     pub(super) final_bytes: usize,
 }
 
-impl Partial {
+impl PartialSize {
     /// Notes that one part of a sum has changed.
     pub(super) fn replace(&mut self, before: Self, after: Self) {
         self.bytes = self.bytes - before.bytes + after.bytes;
@@ -88,7 +88,7 @@ enum Expecting {
 impl Assembler {
     /// Takes the channel's next frame. After an error it expects a method.
     pub(super) fn push(&mut self, frame: Frame<'_>, user: &User, limits: Limits) -> Result<Option<Command>, Failure> {
-        let out_of_turn = |expected, got| Fault::OutOfTurn { expected, got };
+        let out_of_turn = |expected, got| AmqpError::OutOfTurn { expected, got };
         match (mem::take(&mut self.expecting), frame.kind) {
             (Expecting::Method, FrameKind::Method) => self.method(frame.payload),
             (Expecting::Header, FrameKind::Header) => self.header(frame.payload, user, limits),
@@ -112,18 +112,18 @@ impl Assembler {
         !matches!(self.expecting, Expecting::Method)
     }
 
-    pub(super) fn partial(&self) -> Partial {
+    pub(super) fn partial(&self) -> PartialSize {
         match &self.expecting {
             Expecting::Body { draft: Some(draft), .. } => {
-                Partial { bytes: draft.memory_bytes(), final_bytes: draft.final_bytes() }
+                PartialSize { bytes: draft.memory_bytes(), final_bytes: draft.final_bytes() }
             }
-            _ => Partial::default(),
+            _ => PartialSize::default(),
         }
     }
 
     fn method(&mut self, payload: &[u8]) -> Result<Option<Command>, Failure> {
         let (id, method) = Method::parse(payload)?;
-        let not_implemented = |what| Some(Command::refuse(Fault::NotImplemented(what).at(id)));
+        let not_implemented = |what| Some(Command::refuse(AmqpError::NotImplemented(what).at(id)));
         Ok(match method {
             Method::Publish(publish) => {
                 publish.exchange.clone_into(&mut self.exchange);
@@ -139,19 +139,19 @@ impl Assembler {
     }
 
     fn header(&mut self, payload: &[u8], user: &User, limits: Limits) -> Result<Option<Command>, Failure> {
-        let header = ContentHeader::parse(payload).map_err(|error| Fault::from(error).at(MethodId::PUBLISH))?;
+        let header = ContentHeader::parse(payload).map_err(|error| AmqpError::from(error).at(MethodId::PUBLISH))?;
         match Draft::new(user, limits, (&self.exchange, &self.routing_key), &header.properties, header.body_bytes) {
             Ok(draft) => Ok(self.await_body(Some(draft), header.body_bytes)),
             Err(error) => {
                 self.await_body(None, header.body_bytes);
-                Ok(Some(Command::refuse(Fault::from(error).at(MethodId::PUBLISH))))
+                Ok(Some(Command::refuse(AmqpError::from(error).at(MethodId::PUBLISH))))
             }
         }
     }
 
     fn body(&mut self, piece: &[u8], mut draft: Option<Draft>, missing_bytes: u64) -> Result<Option<Command>, Failure> {
         let Some(missing_bytes) = missing_bytes.checked_sub(piece.len() as u64) else {
-            return Err(Fault::BodyOverrun.at(MethodId::PUBLISH));
+            return Err(AmqpError::BodyOverrun.at(MethodId::PUBLISH));
         };
         if let Some(draft) = &mut draft {
             draft.append(piece);

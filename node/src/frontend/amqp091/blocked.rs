@@ -33,11 +33,11 @@ impl BlockedState {
             Self::Clear => None,
             Self::Met(alarm, obstacle) => {
                 let reason = alarm.to_string().into();
-                let all_clear = client.broker().all_clear();
-                *self = Self::Announced(obstacle.clone().lifted(client.clone()).then(|()| all_clear).boxed());
+                let alarm_cleared = client.broker().alarm_cleared();
+                *self = Self::Announced(obstacle.clone().lifted(client.clone()).then(|()| alarm_cleared).boxed());
                 Some(AMQPMethod::Blocked(Blocked { reason }))
             }
-            Self::Announced(all_clear) => all_clear.poll_unpin(cx).is_ready().then(|| {
+            Self::Announced(alarm_cleared) => alarm_cleared.poll_unpin(cx).is_ready().then(|| {
                 *self = Self::Clear;
                 AMQPMethod::Unblocked(Unblocked {})
             }),

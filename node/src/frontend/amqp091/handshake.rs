@@ -14,7 +14,7 @@ use warren_proto::amqp091::types::{AMQPValue, FieldTable};
 use warren_proto::amqp091::{self, Frame, FrameKind, FrameWriter, Method, MethodId};
 
 use super::channel::table;
-use super::fault::{Failure, Fault};
+use super::error::{AmqpError, Failure};
 use super::sasl;
 use crate::broker::{Broker, Client, LimitedResource, User};
 use crate::net::{ConnectionPermit, Peer, Stream};
@@ -78,7 +78,7 @@ impl Capabilities {
 }
 
 /// A client that has been let in. It has yet to be sent `connection.open-ok`.
-pub(super) struct Greeted {
+pub(super) struct Accepted {
     pub(super) stream: Stream,
     /// What it sent ahead.
     pub(super) input: BytesMut,
@@ -122,10 +122,10 @@ impl<'a> Handshake<'a> {
         Self { stream, peer, place, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
     }
 
-    pub(super) async fn run(mut self, broker: &Broker) -> Option<Greeted> {
+    pub(super) async fn run(mut self, broker: &Broker) -> Option<Accepted> {
         match self.admit(broker).await {
             Ok((client, tuning, registration)) => {
-                Some(Greeted { stream: self.stream, input: self.input, client, tuning, registration })
+                Some(Accepted { stream: self.stream, input: self.input, client, tuning, registration })
             }
             Err(rejection) => {
                 // However this ends, all that is left to do is to drop the socket.
@@ -141,15 +141,15 @@ impl<'a> Handshake<'a> {
             timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
         let (id, vhost) = match timeout_at(deadline, self.receive()).await.or(Err(Rejection::Stalled))?? {
             (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
-            (id, _) => return Err(refused(Fault::UnexpectedMethod("opening").at(id))),
+            (id, _) => return Err(refused(AmqpError::UnexpectedMethod("opening").at(id))),
         };
         // The operator must be able to look at a node that is full.
         if let Some(Err(max)) = self.place.map(ConnectionPermit::mark_logged_in)
             && !self.peer.is_operator()
         {
-            return Err(refused(Fault::TooManyConnections(max).at(id)));
+            return Err(refused(AmqpError::TooManyConnections(max).at(id)));
         }
-        let refuse = |error| refused(Fault::from(error).at(id));
+        let refuse = |error| refused(AmqpError::from(error).at(id));
         let client = broker.connect(user, vhost.as_str()).await.map_err(refuse)?;
         // Only now is the catalog sure to be current, and the password may have changed. A repeat costs no hash.
         log_in(broker, &hello, &self.peer).await?;
@@ -190,16 +190,16 @@ impl<'a> Handshake<'a> {
         self.send(AMQPMethod::Start(start(&broker.cluster_name(), &self.peer))).await?;
         let hello = match self.receive().await? {
             (_, AMQPMethod::StartOk(hello)) => hello,
-            (id, _) => return Err(refused(Fault::UnexpectedMethod("starting").at(id))),
+            (id, _) => return Err(refused(AmqpError::UnexpectedMethod("starting").at(id))),
         };
         let user = log_in(broker, &hello, &self.peer).await?;
 
         self.send(AMQPMethod::Tune(PROPOSAL)).await?;
         match self.receive().await? {
             (id, AMQPMethod::TuneOk(tuning)) => {
-                Ok((user, agree(&tuning, Capabilities::of(&hello)).map_err(|fault| refused(fault.at(id)))?, hello))
+                Ok((user, agree(&tuning, Capabilities::of(&hello)).map_err(|error| refused(error.at(id)))?, hello))
             }
-            (id, _) => Err(refused(Fault::UnexpectedMethod("tuning").at(id))),
+            (id, _) => Err(refused(AmqpError::UnexpectedMethod("tuning").at(id))),
         }
     }
 
@@ -216,7 +216,7 @@ impl<'a> Handshake<'a> {
                 tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await?;
             }
             Rejection::Refused(failure) => {
-                if !matches!(failure.fault, Fault::LoginRefused(_) | Fault::LoginUnchecked(_)) {
+                if !matches!(failure.error, AmqpError::LoginRefused(_) | AmqpError::LoginUnchecked(_)) {
                     warn!(reason = ?failure.text(), "refusing a client");
                 }
                 failure.write(&mut self.out, 0);
@@ -255,11 +255,11 @@ impl<'a> Handshake<'a> {
 
 async fn log_in(broker: &Broker, hello: &connection::StartOk, peer: &Peer) -> Result<User, Rejection> {
     let login = sasl::log_in(broker, hello.mechanism.as_str(), hello.response.as_bytes(), peer);
-    login.await.map_err(|fault| match fault {
-        Fault::LoginRefused(_) if !has_capability(hello, "authentication_failure_close") => {
-            Rejection::Dropped(fault.into())
+    login.await.map_err(|error| match error {
+        AmqpError::LoginRefused(_) if !has_capability(hello, "authentication_failure_close") => {
+            Rejection::Dropped(error.into())
         }
-        fault => refused(fault),
+        error => refused(error),
     })
 }
 
@@ -274,9 +274,9 @@ fn take_method(input: &mut BytesMut) -> Result<Option<(MethodId, AMQPMethod)>, F
             (FrameKind::Heartbeat, 0) => None,
             (FrameKind::Method, 0) => match Method::parse(payload)? {
                 (id, Method::Other(AMQPClass::Connection(method))) => Some((id, method)),
-                (id, _) => return Err(Fault::UnexpectedMethod("starting").at(id)),
+                (id, _) => return Err(AmqpError::UnexpectedMethod("starting").at(id)),
             },
-            _ => return Err(Fault::WrongChannel { kind: kind as u8, channel }.into()),
+            _ => return Err(AmqpError::WrongChannel { kind: kind as u8, channel }.into()),
         };
     }
     input.advance(input.len() - rest.len());
@@ -307,14 +307,14 @@ fn has_capability(hello: &connection::StartOk, name: &str) -> bool {
 }
 
 /// A client may lower the limits that were proposed, but neither raise nor lift them. The heartbeat is its own choice.
-fn agree(tuning: &connection::TuneOk, capabilities: Capabilities) -> Result<Tuning, Fault> {
+fn agree(tuning: &connection::TuneOk, capabilities: Capabilities) -> Result<Tuning, AmqpError> {
     let &connection::TuneOk { channel_max, frame_max, heartbeat } = tuning;
     let limits = [
         ("channel_max", channel_max.into(), 1, PROPOSAL.channel_max.into()),
         ("frame_max", frame_max, FRAME_MIN, PROPOSAL.frame_max),
     ];
     match limits.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value)) {
-        Some((field, value, min, max)) => Err(Fault::Tuning { field, value, min, max }),
+        Some((field, value, min, max)) => Err(AmqpError::Tuning { field, value, min, max }),
         None => Ok(Tuning { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()), capabilities }),
     }
 }

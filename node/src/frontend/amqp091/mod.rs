@@ -8,7 +8,7 @@ mod blocked;
 mod channel;
 mod connection;
 mod context;
-mod fault;
+mod error;
 mod handshake;
 mod heartbeat;
 mod output_limit;

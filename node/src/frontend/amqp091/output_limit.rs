@@ -51,7 +51,7 @@ pub(super) struct OutputLimit {
 
 impl OutputLimit {
     pub(super) fn new(broker: &Broker) -> Self {
-        let (share, body_bytes_max) = (broker.capacity().outlet.share(), broker.limits().body_bytes_max);
+        let (share, body_bytes_max) = (broker.capacity().output.share(), broker.limits().body_bytes_max);
         Self { share, body_bytes_max, buffer_bytes: 0, parked_bytes: 0 }
     }
 

@@ -3,7 +3,7 @@
 use tracing::warn;
 use warren_proto::amqp091::{Table, Value};
 
-use super::fault::Fault;
+use super::error::AmqpError;
 use crate::broker::{Broker, LoginError, User};
 use crate::net::Peer;
 
@@ -12,17 +12,17 @@ pub(super) fn mechanisms(peer: &Peer) -> &'static str {
 }
 
 /// The log says why a login was refused. The client is told only that it was.
-pub(super) async fn log_in(broker: &Broker, mechanism: &str, response: &[u8], peer: &Peer) -> Result<User, Fault> {
+pub(super) async fn log_in(broker: &Broker, mechanism: &str, response: &[u8], peer: &Peer) -> Result<User, AmqpError> {
     let login = match mechanism {
         "PLAIN" => by_password(broker, plain(response), peer).await,
         "AMQPLAIN" => by_password(broker, amqplain(response), peer).await,
         "EXTERNAL" if peer.certificate().is_some() => broker.log_in_by_certificate(peer),
-        _ => return Err(Fault::UnknownMechanism(mechanism.to_owned())),
+        _ => return Err(AmqpError::UnknownMechanism(mechanism.to_owned())),
     };
     login.map_err(|error| match error {
-        LoginError::Refused | LoginError::NotLoopback => Fault::LoginRefused(mechanism.to_owned()),
+        LoginError::Refused | LoginError::NotLoopback => AmqpError::LoginRefused(mechanism.to_owned()),
         // Clients take a refusal as final, and these are worth another try.
-        LoginError::Busy | LoginError::Unavailable => Fault::LoginUnchecked(error),
+        LoginError::Busy | LoginError::Unavailable => AmqpError::LoginUnchecked(error),
     })
 }
 

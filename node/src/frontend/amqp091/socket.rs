@@ -13,8 +13,8 @@ use tokio_util::io::{poll_read_buf, poll_write_buf};
 use warren_replication::Event;
 
 use super::connection::Connection;
-use super::fault::Fault;
-use super::handshake::Greeted;
+use super::error::AmqpError;
+use super::handshake::Accepted;
 use crate::net::Stream;
 
 /// A read asks for the least at first, and for more each time that it gets all it asked for.
@@ -49,7 +49,7 @@ enum Peer {
 }
 
 impl Socket {
-    pub(super) fn new(Greeted { stream, mut input, client, tuning, registration }: Greeted) -> Self {
+    pub(super) fn new(Accepted { stream, mut input, client, tuning, registration }: Accepted) -> Self {
         let (sender, mailbox) = mpsc::unbounded_channel();
         let mut connection = Connection::open(client, tuning, registration, sender);
         connection.receive(&mut input);
@@ -64,7 +64,7 @@ impl Socket {
     }
 
     pub(super) fn shut_down(&mut self) {
-        self.connection.fail(Fault::Shutdown.into());
+        self.connection.fail(AmqpError::Shutdown.into());
     }
 
     pub(super) fn into_stream(self) -> Stream {

@@ -14,7 +14,7 @@ use warren_replication::{ConsumerEnd, Delivery};
 
 use super::pauses::Pauses;
 use super::topology::table;
-use super::{Channel, ChannelContext, Done, Fault, Held, Task, Waiting};
+use super::{AmqpError, Channel, ChannelContext, Done, Held, Task, Waiting};
 use crate::broker::{self, Consumer, ConsumerSpec, Message, Pending, Queue, Subscribed, unique_name};
 use crate::observe::ConsumerProfile;
 
@@ -200,10 +200,10 @@ impl Consumers {
     }
 
     /// The tag that a new consumer gets.
-    fn free_tag(&self, request: &basic::Consume) -> Result<String, Fault> {
+    fn free_tag(&self, request: &basic::Consume) -> Result<String, AmqpError> {
         match request.consumer_tag.as_str() {
             "" => Ok(unique_name("amq.ctag-")),
-            tag if self.find(tag).is_some() => Err(Fault::ConsumerTagReused(tag.to_owned())),
+            tag if self.find(tag).is_some() => Err(AmqpError::ConsumerTagReused(tag.to_owned())),
             tag => Ok(tag.to_owned()),
         }
     }
@@ -244,7 +244,7 @@ impl Channel {
         context: &mut ChannelContext,
         queue: Queue,
         request: basic::Consume,
-    ) -> Result<Task, Fault> {
+    ) -> Result<Task, AmqpError> {
         let consumers = &self.session.consumers;
         let basic::Consume { no_ack, exclusive, nowait, .. } = request;
         let (tag, prefetch) = (consumers.free_tag(&request)?, (!no_ack).then_some(consumers.prefetch_each));
@@ -274,7 +274,7 @@ impl Channel {
         refused: ConsumerId,
         queue: Queue,
         request: basic::Consume,
-    ) -> Result<Task, Fault> {
+    ) -> Result<Task, AmqpError> {
         self.session.consumers.remove(context, refused);
         self.subscribe(context, queue, request)
     }
@@ -283,12 +283,12 @@ impl Channel {
         &mut self,
         context: &mut ChannelContext,
         request: &basic::Consume,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), AmqpError> {
         let tag = self.session.consumers.free_tag(request)?;
         if self.session.consumers.reply_consumer().is_some() {
-            return Err(Fault::SecondReplyConsumer);
+            return Err(AmqpError::SecondReplyConsumer);
         } else if !request.no_ack {
-            return Err(Fault::ReplyConsumerAcknowledges);
+            return Err(AmqpError::ReplyConsumerAcknowledges);
         }
         let consumer = context.client.await_replies(context.window.mailbox());
         let id = self.enrol(context, tag, consumer, None);
@@ -339,14 +339,14 @@ impl Channel {
         context: &mut ChannelContext,
         id: ConsumerId,
         ending: ConsumerEnd,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), AmqpError> {
         let Some(Subscriber { tag, .. }) = self.session.consumers.remove(context, id) else { return Ok(()) };
         match ending {
             _ if context.tuning.capabilities.cancel_notify => context.out.cancel(self.number, &tag),
             ConsumerEnd::Deleted => {}
-            ConsumerEnd::CutOff => return Err(Fault::ConsumerLost(tag)),
+            ConsumerEnd::CutOff => return Err(AmqpError::ConsumerLost(tag)),
             ConsumerEnd::TimedOut { limit_ms } => {
-                return Err(Fault::ConsumerTimedOut { channel: self.number, limit_ms });
+                return Err(AmqpError::ConsumerTimedOut { channel: self.number, limit_ms });
             }
         }
         Ok(())

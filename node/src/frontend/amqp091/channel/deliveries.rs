@@ -6,7 +6,7 @@ use warren_machine::{ConsumerId, DeliveryId};
 use warren_proto::amqp091::{Content, Settle, Verdict};
 use warren_replication::{Delivery, Fetched, QueueHandle};
 
-use super::{Channel, ChannelContext, Done, Fault, Mode, Task, content, saturated};
+use super::{AmqpError, Channel, ChannelContext, Done, Mode, Task, content, saturated};
 use crate::broker::{Envelope, Queue};
 use crate::observe::Measure;
 
@@ -27,7 +27,7 @@ pub(super) struct Postponed {
 
 impl Channel {
     /// Sends parked deliveries, one for each consumer in turn, for as long as there is room.
-    pub(super) fn deliver(&mut self, context: &mut ChannelContext) -> Result<(), Fault> {
+    pub(super) fn deliver(&mut self, context: &mut ChannelContext) -> Result<(), AmqpError> {
         let traced = self.session.consumers.have_parked_deliveries() && context.traces_deliveries();
         while context.takes_delivery(0)
             && let Some((subscriber, delivery)) = self.session.consumers.next_delivery(context)
@@ -59,7 +59,7 @@ impl Channel {
         queue: Queue,
         got: &Fetched,
         no_ack: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), AmqpError> {
         let bytes = got.delivery.bytes.len();
         let has_waited = self.session.postponed.take().is_some() && context.takes_delivery(bytes);
         if has_waited || context.ending || context.outlet.takes_surprise(context.out.pending_bytes(), bytes) {
@@ -82,7 +82,7 @@ impl Channel {
         queue: &Queue,
         got: &Fetched,
         no_ack: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), AmqpError> {
         let Fetched { delivery, remaining, .. } = got;
         context.reserve_output(delivery.bytes.len());
         // A message that cannot reach the client stays held, and goes back when the channel closes.
@@ -106,14 +106,14 @@ impl Channel {
         &mut self,
         context: &ChannelContext,
         Settle { tag, multiple, verdict }: Settle,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), AmqpError> {
         let settlement = match verdict {
             Verdict::Ack => Settlement::Accept,
             Verdict::Requeue => Settlement::Requeue,
             Verdict::Fail => Settlement::Fail,
             Verdict::Discard => Settlement::Reject,
         };
-        for (tag, held) in self.session.unacked.take(tag, multiple).ok_or(Fault::UnknownDeliveryTag(tag))? {
+        for (tag, held) in self.session.unacked.take(tag, multiple).ok_or(AmqpError::UnknownDeliveryTag(tag))? {
             self.activity.tally[Measure::Acked] += u64::from(settlement == Settlement::Accept);
             if let Mode::Tx(open) = &mut self.session.mode {
                 open.work.settle(&held.queue, held.delivery, settlement);
@@ -136,7 +136,7 @@ impl Channel {
 }
 
 /// The part of `basic.get` that waits for the queue.
-pub(super) async fn fetch(queue: Queue, no_ack: bool) -> Result<Done, Fault> {
+pub(super) async fn fetch(queue: Queue, no_ack: bool) -> Result<Done, AmqpError> {
     Ok(match queue.get().await? {
         Some(message) => Done::Fetched { queue, message, no_ack },
         None => Done::FetchedNothing,
@@ -144,7 +144,7 @@ pub(super) async fn fetch(queue: Queue, no_ack: bool) -> Result<Done, Fault> {
 }
 
 /// Passes a delivery to `write` as the client is to see it.
-fn present(queue: Option<&Queue>, delivery: &Delivery, write: impl FnOnce(&Content<'_>)) -> Result<(), Fault> {
+fn present(queue: Option<&Queue>, delivery: &Delivery, write: impl FnOnce(&Content<'_>)) -> Result<(), AmqpError> {
     let stored = content(&delivery.bytes)?;
     let count = delivery.returns.count();
     if count > 0 && queue.is_some_and(Queue::shows_delivery_count) {

@@ -7,7 +7,7 @@ use warren_proto::amqp091::protocol::{AMQPClass, access, basic, channel, confirm
 use warren_replication::Fetched;
 
 use super::deliveries::fetch;
-use super::{Channel, ChannelContext, Confirms, Fault, Mode, Task, saturated, topology};
+use super::{AmqpError, Channel, ChannelContext, Confirms, Mode, Task, saturated, topology};
 use crate::broker::{DIRECT_REPLY_TO, Message, Queue};
 use crate::observe::Measure;
 
@@ -61,13 +61,13 @@ impl Channel {
         &mut self,
         context: &mut ChannelContext,
         method: AMQPClass,
-    ) -> Result<Option<Task>, Fault> {
+    ) -> Result<Option<Task>, AmqpError> {
         let done = match method {
             AMQPClass::Basic(method) => return self.begin_basic(context, method),
             AMQPClass::Exchange(method) => return Ok(Some(topology::begin_exchange(context.client.clone(), method))),
             AMQPClass::Queue(method) => return self.begin_queue(context.client.clone(), method).map(Some),
             AMQPClass::Channel(channel::AMQPMethod::Close(_)) => return Ok(Some(self.close(context, Done::Closed))),
-            AMQPClass::Channel(channel::AMQPMethod::Open(_)) => return Err(Fault::ChannelAlreadyOpen),
+            AMQPClass::Channel(channel::AMQPMethod::Open(_)) => return Err(AmqpError::ChannelAlreadyOpen),
             AMQPClass::Channel(channel::AMQPMethod::Flow(channel::Flow { active })) => {
                 require(active, "active=false")?;
                 Done::Reply(AMQPClass::Channel(channel::AMQPMethod::FlowOk(channel::FlowOk { active })))
@@ -76,7 +76,7 @@ impl Channel {
                 match self.session.mode {
                     Mode::Plain => self.session.mode = Mode::Confirm(Confirms::default()),
                     Mode::Confirm(_) => {}
-                    Mode::Tx(_) => return Err(Fault::SwitchedMode { from: "tx", to: "confirm" }),
+                    Mode::Tx(_) => return Err(AmqpError::SwitchedMode { from: "tx", to: "confirm" }),
                 }
                 Done::reply_unless(nowait, AMQPClass::Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})))
             }
@@ -85,12 +85,16 @@ impl Channel {
                 Done::Reply(AMQPClass::Access(access::AMQPMethod::RequestOk(access::RequestOk {})))
             }
             AMQPClass::Tx(method) => return self.begin_tx(context, &method),
-            _ => return Err(Fault::NotForServers),
+            _ => return Err(AmqpError::NotForServers),
         };
         self.finish(context, done)
     }
 
-    fn begin_basic(&mut self, context: &mut ChannelContext, method: basic::AMQPMethod) -> Result<Option<Task>, Fault> {
+    fn begin_basic(
+        &mut self,
+        context: &mut ChannelContext,
+        method: basic::AMQPMethod,
+    ) -> Result<Option<Task>, AmqpError> {
         use basic::AMQPMethod as Basic;
         let client = context.client.clone();
         let reply = match method {
@@ -123,19 +127,19 @@ impl Channel {
                 self.recover(context, requeue)?;
                 Basic::RecoverOk(basic::RecoverOk {})
             }
-            _ => return Err(Fault::NotForServers),
+            _ => return Err(AmqpError::NotForServers),
         };
         self.finish(context, Done::Reply(AMQPClass::Basic(reply)))
     }
 
-    fn recover(&mut self, context: &ChannelContext, requeue: bool) -> Result<(), Fault> {
+    fn recover(&mut self, context: &ChannelContext, requeue: bool) -> Result<(), AmqpError> {
         require(requeue, "requeue=false")?;
         self.requeue_all(context);
         Ok(())
     }
 
     /// Returns another task, unless the method is done.
-    pub(super) fn finish(&mut self, context: &mut ChannelContext, done: Done) -> Result<Option<Task>, Fault> {
+    pub(super) fn finish(&mut self, context: &mut ChannelContext, done: Done) -> Result<Option<Task>, AmqpError> {
         match done {
             Done::Nothing => {}
             Done::Reply(reply) => context.out.method(self.number, &reply),
@@ -174,6 +178,6 @@ impl Channel {
 }
 
 /// Refuses an option of the specification that RabbitMQ does not implement either.
-fn require(condition: bool, otherwise: &str) -> Result<(), Fault> {
-    if condition { Ok(()) } else { Err(Fault::NotImplemented(otherwise.to_owned())) }
+fn require(condition: bool, otherwise: &str) -> Result<(), AmqpError> {
+    if condition { Ok(()) } else { Err(AmqpError::NotImplemented(otherwise.to_owned())) }
 }

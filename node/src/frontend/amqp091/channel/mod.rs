@@ -39,15 +39,15 @@ use self::relay::Hold;
 pub(super) use self::topology::table;
 use self::tx::Tx;
 use self::unacked::Unacked;
-use super::assembler::{Assembler, Command, Partial, Publish};
+use super::assembler::{Assembler, Command, PartialSize, Publish};
 use super::context::ChannelContext;
-use super::fault::{Failure, Fault, Scope};
+use super::error::{AmqpError, Failure, Scope};
 use super::output_limit::Waiting;
 use crate::broker::{Client, Envelope, LimitedResource, QueueBatcher};
 use crate::observe::{Activity, ChannelStatus};
 
 /// The part of a method that waits for the cluster.
-type Task = BoxFuture<'static, Result<Done, Fault>>;
+type Task = BoxFuture<'static, Result<Done, AmqpError>>;
 
 /// One channel number, through any number of openings and closings.
 pub(super) struct Channel {
@@ -91,7 +91,7 @@ struct Session {
     last_declared_queue: Option<String>,
     reported: ChannelStatus,
     /// Why it must close, ahead of all that is waiting: one of its consumers may no longer read.
-    revoked: Option<Fault>,
+    revoked: Option<AmqpError>,
 }
 
 /// How a client learns that its publishes are safe. Once it has chosen, it cannot choose again.
@@ -126,7 +126,7 @@ impl Channel {
         self.backlog_bytes + self.batcher.remainder_bytes()
     }
 
-    pub(super) fn partial(&self) -> Partial {
+    pub(super) fn partial(&self) -> PartialSize {
         self.assembler.partial()
     }
 
@@ -246,14 +246,14 @@ impl Channel {
 
     /// Returns whether there may be another step to take.
     fn step(&mut self, context: &mut ChannelContext, cx: &mut Context<'_>) -> Result<bool, Failure> {
-        if let Some(fault) = self.session.revoked.take() {
-            return Err(fault.into());
+        if let Some(error) = self.session.revoked.take() {
+            return Err(error.into());
         }
         if let Some((id, task)) = &mut self.task {
             let (id, Poll::Ready(done)) = (*id, self.patience.charge(|| task.poll_unpin(cx))) else { return Ok(false) };
             self.task = None;
             self.send_confirms(context);
-            let next = done.and_then(|done| self.finish(context, done)).map_err(|fault| fault.at(id))?;
+            let next = done.and_then(|done| self.finish(context, done)).map_err(|error| error.at(id))?;
             self.task = next.map(|task| (id, task));
             if self.session.postponed.is_some() {
                 // The connection must first ask for room.
@@ -290,7 +290,7 @@ impl Channel {
     fn begin(&mut self, context: &mut ChannelContext, command: Command) -> Result<Option<(MethodId, Task)>, Failure> {
         match (self.state, command) {
             (State::Open, Command::Method(id, method, _)) => {
-                let task = self.begin_method(context, *method).map_err(|fault| fault.at(id))?;
+                let task = self.begin_method(context, *method).map_err(|error| error.at(id))?;
                 return Ok(task.map(|task| (id, task)));
             }
             (State::Open, Command::Refuse(failure)) => return Err(*failure),
@@ -305,9 +305,9 @@ impl Channel {
                 return Ok(self.open(context).map(|task| (id, task)));
             }
             (State::Closed, Command::Method(id, ..) | Command::Settle(id, _)) => {
-                return Err(Fault::ChannelNotOpen.at(id));
+                return Err(AmqpError::ChannelNotOpen.at(id));
             }
-            (State::Closed, _) => return Err(Fault::ChannelNotOpen.at(MethodId::PUBLISH)),
+            (State::Closed, _) => return Err(AmqpError::ChannelNotOpen.at(MethodId::PUBLISH)),
 
             (State::Failed, Command::Method(_, method, _)) => match *method {
                 AMQPClass::Channel(AMQPMethod::CloseOk(_)) => self.state = State::Closed,
@@ -381,7 +381,7 @@ impl Channel {
 }
 
 /// A stored message as it goes to a client.
-fn content(stored: &[u8]) -> Result<Content<'_>, Fault> {
+fn content(stored: &[u8]) -> Result<Content<'_>, AmqpError> {
     let Envelope { exchange, routing_key, properties, body, .. } = Envelope::open(stored)?;
     Ok(Content { exchange, routing_key, properties, body })
 }

@@ -9,7 +9,7 @@ use warren_machine::catalog::Catalog;
 use warren_proto::amqp091::MethodId;
 use warren_replication::QUORUM_TIMEOUT;
 
-use super::{Channel, ChannelContext, Command, Failure, Fault, Mode, Publish, content};
+use super::{AmqpError, Channel, ChannelContext, Command, Failure, Mode, Publish, content};
 use crate::broker::{Obstacle, PublishOutcome, Router, Routing};
 use crate::observe::Measure;
 
@@ -38,7 +38,7 @@ impl Hold {
     /// Fails once a method has waited too long.
     pub(super) fn check(&self, context: &ChannelContext) -> Result<(), Failure> {
         if self.method_waited > QUORUM_TIMEOUT {
-            return Err(Fault::from(self.obstacle.to_error(&context.client)).at(MethodId::PUBLISH));
+            return Err(AmqpError::from(self.obstacle.to_error(&context.client)).at(MethodId::PUBLISH));
         }
         Ok(())
     }
@@ -94,9 +94,9 @@ impl Channel {
                 }
                 Some(Command::Publish(publish)) => obstacle = self.publish_or_hold(context, catalog, publish, cx)?,
                 Some(Command::Settle(id, settle)) => {
-                    if let Err(fault) = self.settle(context, settle) {
+                    if let Err(error) = self.settle(context, settle) {
                         // The error waits its turn, or it would take the held publishes with it.
-                        let refusal = Command::refuse(fault.at(id));
+                        let refusal = Command::refuse(error.at(id));
                         self.backlog_bytes += refusal.memory_bytes();
                         self.backlog.push_front(refusal);
                     }
@@ -118,7 +118,7 @@ impl Channel {
     ) -> Result<Option<Obstacle>, Failure> {
         let obstacle = match catalog {
             Ok(_) if context.client.end_matching_turn() => Some(Obstacle::Matching),
-            Ok(catalog) => self.publish(context, catalog, &publish).map_err(|fault| fault.at(MethodId::PUBLISH))?,
+            Ok(catalog) => self.publish(context, catalog, &publish).map_err(|error| error.at(MethodId::PUBLISH))?,
             Err(obstacle) => Some(obstacle.clone()),
         };
         if obstacle.is_some() {
@@ -135,7 +135,7 @@ impl Channel {
         context: &mut ChannelContext,
         catalog: &Catalog,
         publish: &Publish,
-    ) -> Result<Option<Obstacle>, Fault> {
+    ) -> Result<Option<Obstacle>, AmqpError> {
         let request;
         let message = if publish.wants_direct_reply {
             request = self.session.consumers.address_request(&publish.message)?;
@@ -176,7 +176,7 @@ impl Channel {
     }
 
     /// Gives a mandatory message that is in no queue back to its publisher.
-    pub(super) fn send_return(&mut self, context: &mut ChannelContext, message: &[u8]) -> Result<(), Fault> {
+    pub(super) fn send_return(&mut self, context: &mut ChannelContext, message: &[u8]) -> Result<(), AmqpError> {
         self.activity.tally[Measure::Returned] += 1;
         context.out.return_unroutable(self.number, &content(message)?);
         Ok(())

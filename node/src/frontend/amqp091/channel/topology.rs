@@ -5,7 +5,7 @@ use warren_machine::{Table, Value};
 use warren_proto::amqp091::protocol::{AMQPClass, exchange, queue};
 use warren_proto::amqp091::types::{AMQPValue, FieldTable, ShortString};
 
-use super::{Channel, Done, Fault, Task, saturated};
+use super::{AmqpError, Channel, Done, Task, saturated};
 use crate::broker::{BindingSpec, Client, ExchangeSpec, QueueSpec};
 
 pub(super) fn begin_exchange(client: Client, method: exchange::AMQPMethod) -> Task {
@@ -43,14 +43,14 @@ pub(super) fn begin_exchange(client: Client, method: exchange::AMQPMethod) -> Ta
                 client.unbind(binding(&source, &destination, routing_key, table(&arguments))).await?;
                 (nowait, Exchange::UnbindOk(exchange::UnbindOk {}))
             }
-            _ => return Err(Fault::NotForServers),
+            _ => return Err(AmqpError::NotForServers),
         };
         Ok(Done::reply_unless(nowait, AMQPClass::Exchange(reply)))
     })
 }
 
 impl Channel {
-    pub(super) fn begin_queue(&self, client: Client, method: queue::AMQPMethod) -> Result<Task, Fault> {
+    pub(super) fn begin_queue(&self, client: Client, method: queue::AMQPMethod) -> Result<Task, AmqpError> {
         use queue::AMQPMethod as Queue;
         let reply = |nowait, reply| Ok(Done::reply_unless(nowait, AMQPClass::Queue(reply)));
         Ok(match method {
@@ -83,14 +83,14 @@ impl Channel {
                     reply(nowait, Queue::DeleteOk(queue::DeleteOk { message_count }))
                 })
             }
-            _ => return Err(Fault::NotForServers),
+            _ => return Err(AmqpError::NotForServers),
         })
     }
 
     /// An empty name stands for the queue that was last declared on the channel.
-    pub(super) fn queue_name(&self, name: &str) -> Result<String, Fault> {
+    pub(super) fn queue_name(&self, name: &str) -> Result<String, AmqpError> {
         match name {
-            "" => self.session.last_declared_queue.clone().ok_or(Fault::NoDeclaredQueue),
+            "" => self.session.last_declared_queue.clone().ok_or(AmqpError::NoDeclaredQueue),
             name => Ok(name.to_owned()),
         }
     }
@@ -102,7 +102,7 @@ impl Channel {
         exchange: &ShortString,
         key: ShortString,
         arguments: &FieldTable,
-    ) -> Result<BindingSpec, Fault> {
+    ) -> Result<BindingSpec, AmqpError> {
         let name = one_line(&self.queue_name(queue.as_str())?);
         let key = if queue.is_empty() && key.is_empty() { name.clone() } else { key.into() };
         let (source, destination) = (one_line(exchange.as_str()), Resource::Queue(name));
@@ -110,7 +110,7 @@ impl Channel {
     }
 }
 
-async fn declare_queue(client: Client, request: queue::Declare) -> Result<Done, Fault> {
+async fn declare_queue(client: Client, request: queue::Declare) -> Result<Done, AmqpError> {
     let queue::Declare { queue, passive, durable, exclusive, auto_delete, nowait, arguments } = request;
     let name = one_line(queue.as_str());
     let (name, counts) = if passive {

@@ -5,7 +5,7 @@ use std::mem;
 use futures_util::{FutureExt, TryFutureExt};
 use warren_proto::amqp091::protocol::{AMQPClass, tx};
 
-use super::{Channel, ChannelContext, Done, Fault, Held, Mode, Task};
+use super::{AmqpError, Channel, ChannelContext, Done, Held, Mode, Task};
 use crate::broker::{Message, Transaction};
 
 pub(super) struct Tx {
@@ -28,10 +28,10 @@ impl Channel {
         &mut self,
         context: &mut ChannelContext,
         method: &tx::AMQPMethod,
-    ) -> Result<Option<Task>, Fault> {
+    ) -> Result<Option<Task>, AmqpError> {
         use tx::AMQPMethod::{Commit, Rollback, RollbackOk, Select, SelectOk};
         let reply = match (method, &mut self.session.mode) {
-            (Select(_), Mode::Confirm(_)) => return Err(Fault::SwitchedMode { from: "confirm", to: "tx" }),
+            (Select(_), Mode::Confirm(_)) => return Err(AmqpError::SwitchedMode { from: "confirm", to: "tx" }),
             (Select(_), Mode::Tx(_)) => SelectOk(tx::SelectOk {}),
             (Select(_), mode @ Mode::Plain) => {
                 *mode = Mode::Tx(Box::new(Tx::new(context)));
@@ -46,14 +46,14 @@ impl Channel {
                 self.roll_back(context);
                 RollbackOk(tx::RollbackOk {})
             }
-            (Commit(_) | Rollback(_), _) => return Err(Fault::NotTransactional),
-            _ => return Err(Fault::NotForServers),
+            (Commit(_) | Rollback(_), _) => return Err(AmqpError::NotTransactional),
+            _ => return Err(AmqpError::NotForServers),
         };
         context.out.method(self.number, &AMQPClass::Tx(reply));
         Ok(None)
     }
 
-    pub(super) fn committed(&mut self, context: &mut ChannelContext, returns: &[Message]) -> Result<(), Fault> {
+    pub(super) fn committed(&mut self, context: &mut ChannelContext, returns: &[Message]) -> Result<(), AmqpError> {
         for message in returns {
             self.send_return(context, &message.bytes)?;
         }

@@ -13,8 +13,8 @@ use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
 
 use super::Connection;
 use crate::broker;
-use crate::frontend::amqp091::assembler::Partial;
-use crate::frontend::amqp091::fault::{Failure, Fault};
+use crate::frontend::amqp091::assembler::PartialSize;
+use crate::frontend::amqp091::error::{AmqpError, Failure};
 
 /// How long the server's `connection.close` waits for the channels, so that their last confirms go out ahead of it.
 const CLOSE_DELAY_MAX: Duration = Duration::from_secs(1);
@@ -57,10 +57,10 @@ impl Connection {
 
     /// Closes the connection from this side.
     pub(crate) fn fail(&mut self, failure: Failure) {
-        match (&failure.fault, &self.close_state) {
+        match (&failure.error, &self.close_state) {
             // A client that is leaving anyway gets its answer, if there is time.
-            (Fault::Shutdown, CloseState::OwesCloseOk) => return,
-            (Fault::Shutdown, _) => debug!("closing a connection to shut down"),
+            (AmqpError::Shutdown, CloseState::OwesCloseOk) => return,
+            (AmqpError::Shutdown, _) => debug!("closing a connection to shut down"),
             _ => warn!(reason = ?failure.text(), "closing a connection"),
         }
         if matches!(self.close_state, CloseState::Open | CloseState::OwesCloseOk) {
@@ -72,7 +72,7 @@ impl Connection {
         (self.close_state, self.waited) = (close_state, Duration::ZERO);
         if matches!(self.work, Work::Serving) {
             (self.work, self.context.ending) = (Work::Draining, true);
-            self.partial = Partial::default();
+            self.partial = PartialSize::default();
             for channel in self.channels.values_mut() {
                 channel.end();
                 channel.activate(&mut self.active);
@@ -91,7 +91,7 @@ impl Connection {
             // A client that is told that it has left must find its place free if it comes back at once.
             self.context.registration.end();
             if let Err(error) = left {
-                self.fail(Fault::from(error).into());
+                self.fail(AmqpError::from(error).into());
             }
         }
         let done = matches!(self.work, Work::Done);
@@ -113,8 +113,8 @@ impl Connection {
 
 /// A client that has waited in vain for a quorum is not kept waiting any longer.
 fn close_delay(failure: &Failure) -> Duration {
-    match &failure.fault {
-        Fault::Broker(error) if matches!(**error, broker::Error::Unavailable(_)) => Duration::ZERO,
+    match &failure.error {
+        AmqpError::Broker(error) if matches!(**error, broker::Error::Unavailable(_)) => Duration::ZERO,
         _ => CLOSE_DELAY_MAX,
     }
 }

@@ -8,7 +8,7 @@ use tracing::warn;
 use super::{CloseState, Connection};
 use crate::broker::FREE_BYTES;
 use crate::frontend::amqp091::blocked::BlockedState;
-use crate::frontend::amqp091::fault::Fault;
+use crate::frontend::amqp091::error::AmqpError;
 use crate::frontend::amqp091::output_limit::Waiting;
 
 /// The socket is not read while this much has been received and not carried out.
@@ -56,7 +56,7 @@ impl Connection {
         let is_mid_message = self.partial.final_bytes >= FREE_BYTES && self.wants_input();
         // Some clients stop writing wherever they are when they are told that they are blocked.
         if self.intake.has_stalled(elapsed, is_mid_message && matches!(self.context.blockage, BlockedState::Clear)) {
-            self.fail(Fault::StalledContent.into());
+            self.fail(AmqpError::StalledContent.into());
         } else if self.context.outlet.has_stalled(self.context.out.pending_bytes(), elapsed) && !has_shed {
             warn!("dropping a client that does not read, as this node needs its memory");
             self.hang_up();

@@ -16,11 +16,11 @@ use warren_proto::amqp091::{Frame, FrameKind, Method};
 use warren_replication::{Event, Mailbox};
 
 use self::closing::{CloseState, Work};
-use super::assembler::Partial;
+use super::assembler::PartialSize;
 use super::blocked::BlockedState;
 use super::channel::Channel;
 use super::context::ChannelContext;
-use super::fault::{Failure, Fault};
+use super::error::{AmqpError, Failure};
 use super::handshake::Tuning;
 use super::heartbeat::{Due, HeartbeatTimer};
 use crate::broker::{Client, QueueBatcher, Share};
@@ -38,7 +38,7 @@ pub(super) struct Connection {
     /// The channels that have something to do, or to wait for. They take turns at being first.
     active: VecDeque<u16>,
     backlog_bytes: usize,
-    partial: Partial,
+    partial: PartialSize,
     /// Of the node's budget, for the backlog, for partial messages as if they were whole, and for the window.
     intake: Share,
     pulse: HeartbeatTimer,
@@ -55,12 +55,12 @@ impl Connection {
     /// Starts by sending `connection.open-ok`.
     pub(super) fn open(client: Client, tuning: Tuning, registration: Registration, mailbox: Mailbox) -> Self {
         let mut connection = Self {
-            intake: client.broker().capacity().intake.share(),
+            intake: client.broker().capacity().input.share(),
             context: ChannelContext::new(client, tuning, registration, mailbox),
             channels: BTreeMap::new(),
             active: VecDeque::new(),
             backlog_bytes: 0,
-            partial: Partial::default(),
+            partial: PartialSize::default(),
             pulse: HeartbeatTimer::new(tuning.heartbeat),
             work: Work::Serving,
             close_state: CloseState::Open,
@@ -181,7 +181,7 @@ impl Connection {
         if let Err(error) = self.context.client.check_exclusive_queues()
             && matches!(self.close_state, CloseState::Open)
         {
-            self.fail(Fault::from(error).into());
+            self.fail(AmqpError::from(error).into());
         }
     }
 
@@ -206,7 +206,7 @@ impl Connection {
     fn take_orders(&mut self, cx: &mut Context<'_>) {
         match (self.context.registration.poll_command(cx), &self.close_state) {
             (Poll::Ready(ConnectionCommand::Close(reason)), CloseState::Open) => {
-                self.fail(Fault::Forced(reason).into());
+                self.fail(AmqpError::Forced(reason).into());
             }
             (Poll::Ready(ConnectionCommand::Review), CloseState::Open) => self.review(),
             _ => {}
@@ -216,7 +216,7 @@ impl Connection {
     /// Ends whatever the client has lost the right to.
     fn review(&mut self) {
         if let Err(error) = self.context.client.review() {
-            return self.fail(Fault::from(error).into());
+            return self.fail(AmqpError::from(error).into());
         }
         for channel in self.channels.values_mut() {
             channel.review(&mut self.active);
@@ -235,7 +235,7 @@ impl Connection {
             (FrameKind::Heartbeat, 0) => Ok(()),
             (FrameKind::Method, 0) => self.handle_own_method(frame.payload),
             (kind @ FrameKind::Heartbeat, channel) | (kind, channel @ 0) => {
-                Err(Fault::WrongChannel { kind: kind as u8, channel }.into())
+                Err(AmqpError::WrongChannel { kind: kind as u8, channel }.into())
             }
             _ if matches!(self.close_state, CloseState::Open) => self.pass_to_channel(frame),
             _ => Ok(()),
@@ -244,7 +244,7 @@ impl Connection {
 
     fn handle_own_method(&mut self, payload: &[u8]) -> Result<(), Failure> {
         let (id, method) = Method::parse(payload)?;
-        let unexpected = Err(Fault::UnexpectedMethod("running").at(id));
+        let unexpected = Err(AmqpError::UnexpectedMethod("running").at(id));
         let Method::Other(AMQPClass::Connection(method)) = method else { return unexpected };
         match (method, &self.close_state) {
             (AMQPMethod::Close(_), CloseState::Open) => self.end(CloseState::OwesCloseOk),
@@ -268,7 +268,7 @@ impl Connection {
             && !self.channels.contains_key(&frame.channel)
             && self.channels.values().filter(|channel| !channel.is_closed()).count() >= channel_max.into()
         {
-            return Err(Fault::TooManyChannels(channel_max).into());
+            return Err(AmqpError::TooManyChannels(channel_max).into());
         }
         let channel = self.channels.entry(frame.channel).or_insert_with(|| Channel::new(frame.channel));
         let before = channel.partial();
@@ -277,7 +277,7 @@ impl Connection {
         channel.activate(&mut self.active);
 
         let max = self.partial_bytes_max();
-        if self.partial.bytes > max { Err(Fault::TooMuchPartialContent(max).into()) } else { received }
+        if self.partial.bytes > max { Err(AmqpError::TooMuchPartialContent(max).into()) } else { received }
     }
 
     /// Returns the first failure that is more than a channel can deal with.

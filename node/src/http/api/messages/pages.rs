@@ -51,7 +51,7 @@ fn read_cursor(state: &str, cursor: &str) -> Result<Position, Failure> {
 }
 
 fn render(glimpse: &Preview, state: &str, format: &Format) -> Result<Map<String, Value>, Failure> {
-    let (envelope, body_bytes) = Envelope::glimpsed(glimpse)?;
+    let (envelope, body_bytes) = Envelope::from_preview(glimpse)?;
     let Listed { message, place } = glimpse.listed;
     let mut item = format.render_part(&envelope, body_bytes)?;
     let mut set = |key: &str, value| item.insert(key.to_owned(), value);

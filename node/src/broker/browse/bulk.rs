@@ -103,9 +103,9 @@ impl Browser {
         let mut pages = Pages::of_ready(choice, Some(0));
         while let Some(page) = pages.next(self, tally).await? {
             let mut by_queue = BTreeMap::<_, Vec<_>>::new();
-            for glimpse in &page {
-                match Envelope::open(&glimpse.bytes)?.died_in() {
-                    Some(name) => by_queue.entry(name).or_default().push(id(glimpse)),
+            for preview in &page {
+                match Envelope::open(&preview.bytes)?.died_in() {
+                    Some(name) => by_queue.entry(name).or_default().push(id(preview)),
                     None => tally.never_died += 1,
                 }
             }
@@ -204,14 +204,14 @@ impl Browser {
     }
 }
 
-fn id(glimpse: &Preview) -> MessageId {
-    glimpse.listed.message.stored.id
+fn id(preview: &Preview) -> MessageId {
+    preview.listed.message.stored.id
 }
 
 /// What a delayed message is cancelled by.
-fn wait(glimpse: &Preview) -> Option<(Timestamp, MessageId)> {
-    match glimpse.listed.place {
-        Location::Delayed(due) => Some((due, id(glimpse))),
+fn wait(preview: &Preview) -> Option<(Timestamp, MessageId)> {
+    match preview.listed.place {
+        Location::Delayed(due) => Some((due, id(preview))),
         _ => None,
     }
 }

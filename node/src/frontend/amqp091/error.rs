@@ -6,7 +6,7 @@ use crate::broker::{self, ErrorKind, LoginError};
 
 /// Something that ends a channel or a connection.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum AmqpError {
     #[error(transparent)]
     Broker(Box<broker::Error>),
 
@@ -79,7 +79,7 @@ pub(super) enum Fault {
     Forced(String),
 }
 
-impl From<broker::Error> for Fault {
+impl From<broker::Error> for AmqpError {
     fn from(error: broker::Error) -> Self {
         Self::Broker(Box::new(error))
     }
@@ -109,10 +109,10 @@ const NOT_ALLOWED: Reply = Reply(530, "NOT_ALLOWED", Scope::Connection);
 const NOT_IMPLEMENTED: Reply = Reply(540, "NOT_IMPLEMENTED", Scope::Connection);
 const INTERNAL_ERROR: Reply = Reply(541, "INTERNAL_ERROR", Scope::Connection);
 
-impl Fault {
+impl AmqpError {
     /// Blames a method.
     pub(super) fn at(self, method: MethodId) -> Failure {
-        Failure { fault: self, method }
+        Failure { error: self, method }
     }
 
     /// There is no wildcard arm: each new variant has to choose.
@@ -154,41 +154,41 @@ impl Fault {
 /// A fault, and the method that caused it.
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
-    pub(super) fault: Fault,
+    pub(super) error: AmqpError,
     pub(super) method: MethodId,
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        fault.at(MethodId::NONE)
+impl From<AmqpError> for Failure {
+    fn from(error: AmqpError) -> Self {
+        error.at(MethodId::NONE)
     }
 }
 
 impl From<FrameError> for Failure {
     fn from(error: FrameError) -> Self {
-        Fault::from(error).into()
+        AmqpError::from(error).into()
     }
 }
 
 impl From<MethodError> for Failure {
     fn from(error: MethodError) -> Self {
-        Fault::from(error).at(error.0)
+        AmqpError::from(error).at(error.0)
     }
 }
 
 impl Failure {
     pub(super) fn scope(&self) -> Scope {
-        self.fault.reply().2
+        self.error.reply().2
     }
 
     /// The reply text. It may hold a client's own text, so log it escaped.
     pub(super) fn text(&self) -> String {
         // Some clients cannot read a NUL in a short string.
-        format!("{} - {}", self.fault.reply().1, self.fault).replace('\0', "\\0")
+        format!("{} - {}", self.error.reply().1, self.error).replace('\0', "\\0")
     }
 
     /// Closes a channel with it, or on channel 0 the connection.
     pub(super) fn write(&self, out: &mut FrameWriter, channel: u16) {
-        out.close(channel, self.fault.reply().0, &self.text(), self.method);
+        out.close(channel, self.error.reply().0, &self.text(), self.method);
     }
 }
