@@ -7,14 +7,14 @@
 //! Invariant: all shares together exceed the budget by no more than the last one that was granted.
 
 use std::collections::BTreeMap;
-use std::mem;
+
 use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// Shares are rounded down to a multiple of this. So less is free, and costs no lock.
+/// Shares are rounded down to a multiple of this size. So a client that holds less is not counted, and takes no lock.
 pub const FREE_BYTES: usize = 64 << 10;
 
 /// A client that holds memory has stalled if it moves less than this much in this long.
@@ -23,28 +23,29 @@ const STALL_MAX: Duration = Duration::from_secs(10);
 
 /// Clones are the same budget.
 #[derive(Clone)]
-pub struct Budget(Arc<Mutex<Registry>>);
+pub struct Budget(Arc<Mutex<State>>);
 
 #[derive(Default)]
-struct Registry {
+struct State {
     bytes_max: usize,
     granted_bytes: usize,
-    /// By ticket.
+    /// The shares that wait for more, by their tickets, which rise.
     line: BTreeMap<u64, Waker>,
     last_ticket: u64,
 }
 
-/// One client's part of a [`Budget`]. Dropping it gives that back.
+/// One client's part of a [`Budget`]. Dropping the share frees what it was granted.
 pub struct Share {
     budget: Budget,
     asked_bytes: usize,
     granted_bytes: usize,
-    /// Its place in line, if it has asked for more than it was granted.
+    /// The share's place in line, if it has asked for more than it was granted.
     ticket: Option<u64>,
-    stopped: bool,
+    is_stopped: bool,
     stall: Stall,
 }
 
+/// How long a client has taken to move less than [`PROGRESS_BYTES_MIN`].
 #[derive(Default)]
 struct Stall {
     waited: Duration,
@@ -53,26 +54,32 @@ struct Stall {
 
 impl Budget {
     pub(super) fn new(bytes_max: usize) -> Self {
-        Self(Arc::new(Mutex::new(Registry { bytes_max, ..Registry::default() })))
+        Self(Arc::new(Mutex::new(State { bytes_max, ..State::default() })))
     }
 
-    /// An empty one.
+    /// A share that holds nothing yet.
     pub fn share(&self) -> Share {
-        let (asked_bytes, granted_bytes, ticket, stopped, stall) = Default::default();
-        Share { budget: self.clone(), asked_bytes, granted_bytes, ticket, stopped, stall }
+        Share {
+            budget: self.clone(),
+            asked_bytes: 0,
+            granted_bytes: 0,
+            ticket: None,
+            is_stopped: false,
+            stall: Stall::default(),
+        }
     }
 }
 
-impl Registry {
+impl State {
     fn is_spent(&self) -> bool {
         self.granted_bytes >= self.bytes_max
     }
 }
 
 impl Share {
-    /// Notes what the client holds, or is about to. If that stops it, `cx` is woken when it should ask again.
+    /// Notes what the client holds, or is about to. If the client is stopped, `cx` is woken when it should ask again.
     pub fn hold(&mut self, bytes: usize, cx: &Context<'_>) {
-        self.settle(bytes - bytes % FREE_BYTES, self.granted_bytes, cx.waker());
+        self.update(bytes - bytes % FREE_BYTES, self.granted_bytes, cx.waker());
     }
 
     /// Like [`Self::hold`], for bytes that leave in the order in which they came. What has left was granted and what
@@ -80,12 +87,12 @@ impl Share {
     pub fn hold_in_turn(&mut self, bytes: usize, cx: &Context<'_>) {
         let bytes = bytes - bytes % FREE_BYTES;
         let left_bytes = self.asked_bytes.saturating_sub(bytes);
-        self.settle(bytes, self.granted_bytes.saturating_sub(left_bytes), cx.waker());
+        self.update(bytes, self.granted_bytes.saturating_sub(left_bytes), cx.waker());
     }
 
     /// Whether the client must not take on more.
     pub fn is_stopped(&self) -> bool {
-        self.stopped
+        self.is_stopped
     }
 
     /// Whether whoever asks for more now has to wait.
@@ -93,7 +100,7 @@ impl Share {
         self.budget.0.lock().is_spent()
     }
 
-    /// Whether it gets by on what is free, while there is no more to be had.
+    /// Whether the client holds only what is free, while the budget is spent.
     pub fn is_rationed(&self) -> bool {
         self.asked_bytes == 0 && self.is_scarce()
     }
@@ -106,8 +113,8 @@ impl Share {
         }
     }
 
-    /// Notes that time has passed, and whether it was up to the client to free what is held. Returns whether it has
-    /// stalled on memory that others lack.
+    /// Notes that time has passed, and whether it was up to the client to free what is held. Returns whether the
+    /// client has stalled on memory that others lack.
     pub fn has_stalled(&mut self, elapsed: Duration, is_up_to_client: bool) -> bool {
         if is_up_to_client && self.asked_bytes > 0 {
             self.stall.waited += elapsed;
@@ -117,33 +124,39 @@ impl Share {
         self.stall.waited > STALL_MAX && self.is_scarce()
     }
 
-    fn settle(&mut self, asked_bytes: usize, kept_bytes: usize, waker: &Waker) {
-        if mem::replace(&mut self.asked_bytes, asked_bytes) == asked_bytes && self.ticket.is_none() {
+    /// Gives back all of the grant but `kept_bytes`, and asks for `asked_bytes` in all.
+    fn update(&mut self, asked_bytes: usize, kept_bytes: usize, waker: &Waker) {
+        if asked_bytes == self.asked_bytes && self.ticket.is_none() {
             return;
         }
-        let registry = &mut *self.budget.0.lock();
+        self.asked_bytes = asked_bytes;
+        let state = &mut *self.budget.0.lock();
         let kept_bytes = kept_bytes.min(asked_bytes);
-        registry.granted_bytes -= self.granted_bytes - kept_bytes;
-        let is_first = registry.line.keys().next().is_none_or(|&first| Some(first) == self.ticket);
-        self.granted_bytes = if is_first && !registry.is_spent() { asked_bytes } else { kept_bytes };
-        registry.granted_bytes += self.granted_bytes - kept_bytes;
+        state.granted_bytes -= self.granted_bytes - kept_bytes;
+        let is_first = state.line.keys().next().is_none_or(|&first| Some(first) == self.ticket);
+        self.granted_bytes = if is_first && !state.is_spent() { asked_bytes } else { kept_bytes };
+        state.granted_bytes += self.granted_bytes - kept_bytes;
 
         if self.granted_bytes < asked_bytes {
-            registry.last_ticket += 1;
-            registry.line.insert(*self.ticket.get_or_insert(registry.last_ticket), waker.clone());
+            state.last_ticket += 1;
+            let ticket = *self.ticket.get_or_insert(state.last_ticket);
+            state.line.insert(ticket, waker.clone());
         } else if let Some(ticket) = self.ticket.take() {
-            registry.line.remove(&ticket);
+            state.line.remove(&ticket);
         }
-        self.stopped = self.ticket.is_some() && !is_first;
-        if let Some((_, first)) = registry.line.first_key_value().filter(|&(&first, _)| Some(first) != self.ticket) {
-            first.wake_by_ref();
+        self.is_stopped = self.ticket.is_some() && !is_first;
+        // Memory may have been freed, or the line may have moved up.
+        if let Some((&first, its_waker)) = state.line.first_key_value()
+            && Some(first) != self.ticket
+        {
+            its_waker.wake_by_ref();
         }
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.settle(0, 0, Waker::noop());
+        self.update(0, 0, Waker::noop());
     }
 }
 
@@ -153,7 +166,8 @@ mod tests {
 
     /// Each step is a client, and the units that it holds in turn. Tells who is stopped after each.
     fn stopped_after(steps: &[(usize, usize)]) -> Vec<bool> {
-        let (budget, cx) = (Budget::new(4 * FREE_BYTES), Context::from_waker(Waker::noop()));
+        let budget = Budget::new(4 * FREE_BYTES);
+        let cx = Context::from_waker(Waker::noop());
         let mut shares = [(); 4].map(|()| budget.share());
         let step = |&(client, units): &(usize, usize)| {
             shares[client].hold_in_turn(units * FREE_BYTES + FREE_BYTES / 2, &cx);
@@ -161,8 +175,8 @@ mod tests {
         };
         let stopped = steps.iter().map(step).collect();
         drop(shares);
-        let registry = budget.0.lock();
-        assert_eq!((registry.granted_bytes, registry.line.len()), (0, 0));
+        let state = budget.0.lock();
+        assert_eq!((state.granted_bytes, state.line.len()), (0, 0));
         stopped
     }
 
@@ -184,8 +198,10 @@ mod tests {
 
     #[test]
     fn only_a_stall_on_scarce_memory_counts() {
-        let (budget, cx) = (Budget::new(2 * FREE_BYTES), Context::from_waker(Waker::noop()));
-        let [mut slow, mut other] = [(); 2].map(|()| budget.share());
+        let budget = Budget::new(2 * FREE_BYTES);
+        let cx = Context::from_waker(Waker::noop());
+        let mut slow = budget.share();
+        let mut other = budget.share();
         slow.hold(FREE_BYTES, &cx);
         assert!(!slow.has_stalled(2 * STALL_MAX, true));
         other.hold(FREE_BYTES, &cx);

@@ -8,7 +8,7 @@ use crate::net::{self, ConnectionLimit};
 
 /// About twice what an idle connection with one channel takes.
 const CONNECTION_BYTES: usize = 32 << 10;
-/// However low the memory limit is set.
+/// A node takes this many connections however low its memory limit is, if it has the files for them.
 const CONNECTIONS_MIN: usize = 1024;
 
 /// What the clients of a node share.
@@ -17,11 +17,11 @@ pub struct Capacity {
     pub input: Budget,
     /// For what waits to be sent.
     pub output: Budget,
-    /// One for each connection.
+    /// How many clients may be connected.
     pub connections: ConnectionLimit,
     /// The size of each budget.
     pub(super) budget_bytes: usize,
-    /// What all transactions hold.
+    /// The memory of all transactions on the node.
     pub(super) uncommitted_bytes: Arc<AtomicUsize>,
 }
 

@@ -10,10 +10,11 @@ use warren_machine::catalog::{Catalog, Command, Done, Owner, Refusal, Resource};
 use warren_replication::Cluster;
 
 use super::access::Authorizer;
-use super::connection::tx_limit::{Total, TxLimit};
 use super::{Broker, Error, Subject, User};
 
-/// A client that has logged in. Clones are the same client. Whoever made it must call [`Self::leave`].
+/// A client that has logged in. Clones are the same client.
+///
+/// Its exclusive queues are deleted when its [`Connection`](super::Connection) closes.
 #[derive(Clone)]
 pub struct Client(Arc<Identity>);
 
@@ -21,10 +22,9 @@ struct Identity {
     broker: Broker,
     authorizer: Authorizer,
     owner: Owner,
-    /// The exclusive queues that it counts on. `None` until it first asks for one, even in vain: a declaration that
-    /// timed out may yet take effect.
+    /// The exclusive queues that the client counts on. `None` until it first asks for one, even in vain: a declaration
+    /// that timed out may yet take effect.
     claims: Mutex<Option<BTreeMap<QueueId, Subject>>>,
-    /// What its transactions hold.
     uncommitted_bytes: Arc<AtomicUsize>,
 }
 
@@ -46,33 +46,37 @@ impl Broker {
 }
 
 impl Client {
-    /// The broker that it is connected to.
+    /// The broker that the client is connected to.
     pub fn broker(&self) -> &Broker {
         &self.0.broker
     }
 
-    /// Who it is.
+    /// Who has logged in.
     pub fn user(&self) -> &User {
         &self.0.authorizer.user
     }
 
-    /// Where its names mean something.
+    /// The virtual host in which the client names queues and exchanges.
     pub fn vhost(&self) -> &str {
         &self.0.authorizer.vhost
     }
 
     /// Fails if the cluster has given up one of the client's exclusive queues, which the client has no other way to
     /// learn of. One that expires, or that an operator deletes, goes like any other queue.
-    pub fn check_exclusive_queues(&self) -> Result<(), Error> {
+    pub(super) fn check_exclusive_queues(&self) -> Result<(), Error> {
         let mut claims = self.0.claims.lock();
-        let (Some(claims), Some(catalog)) = (&mut *claims, self.cluster().catalog()) else { return Ok(()) };
-        let mut gone = claims.extract_if(.., |&id, _| catalog.queue_by_id(id).is_none());
-        let lost = gone.find(|&(id, _)| catalog.was_abandoned(self.owner(), id));
-        lost.map_or(Ok(()), |(_, queue)| Err(Error::ExclusiveQueueLost(queue)))
+        let Some(claims) = claims.as_mut() else { return Ok(()) };
+        let Some(catalog) = self.cluster().catalog() else { return Ok(()) };
+        for (id, queue) in claims.extract_if(.., |&id, _| catalog.queue_by_id(id).is_none()) {
+            if catalog.was_abandoned(self.owner(), id) {
+                return Err(Error::ExclusiveQueueLost(queue));
+            }
+        }
+        Ok(())
     }
 
-    /// Deletes its exclusive queues.
-    pub async fn leave(self) -> Result<(), Error> {
+    /// Deletes the client's exclusive queues.
+    pub(super) async fn leave(self) -> Result<(), Error> {
         let may_own_queues = self.0.claims.lock().take().is_some();
         if may_own_queues {
             self.change(Command::Disconnect(self.owner())).await?;
@@ -92,21 +96,18 @@ impl Client {
         self.0.owner
     }
 
-    /// For one transaction, if all of the client's may take `bytes_max`.
-    pub(super) fn allowance(&self, bytes_max: usize) -> TxLimit {
-        let node = self.broker().capacity();
-        TxLimit::new(
-            Total { bytes: self.0.uncommitted_bytes.clone(), bytes_max },
-            Total { bytes: node.uncommitted_bytes.clone(), bytes_max: node.budget_bytes.max(bytes_max) },
-        )
+    /// The memory of all of the client's transactions.
+    pub(super) fn uncommitted_bytes(&self) -> &Arc<AtomicUsize> {
+        &self.0.uncommitted_bytes
     }
 
-    /// Its name as the owner of a queue that it is about to ask for.
+    /// Like [`Self::owner`], for an exclusive queue that the client is about to ask for.
     pub(super) fn become_owner(&self) -> Owner {
         self.0.claims.lock().get_or_insert_default();
         self.owner()
     }
 
+    /// Notes that the client counts on an exclusive queue, and must be closed if the cluster gives that queue up.
     pub(super) fn claim(&self, id: QueueId, queue: Subject) {
         self.0.claims.lock().get_or_insert_default().insert(id, queue);
     }
@@ -150,12 +151,13 @@ impl Client {
         }
     }
 
-    /// Turns a refusal into an error, unless it is for an exclusive queue whose owner may be gone. Then this waits until
-    /// the owner's node has answered or the queue has ended, and the caller tries again. It returns the queue that it
-    /// has `checked`, so that a second refusal for the same queue stands.
+    /// Turns a refusal into an error, unless it is for an exclusive queue whose owner may be gone. In that case it waits
+    /// until the owner's node has answered or the queue has ended, and the caller tries again. It returns the queue that
+    /// it has `checked`, so that a second refusal for the same queue stands.
     async fn fail_or_retry(&self, refusal: Refusal, checked: Option<QueueId>) -> Result<Option<QueueId>, Error> {
         let Refusal::Locked { queue: name } = &refusal else { return Err(Error::from_catalog(self.vhost(), refusal)) };
-        let find = |catalog: &Catalog| catalog.queue_named(self.vhost(), name).map(|it| (it.id, it.home.owner()));
+        let find =
+            |catalog: &Catalog| catalog.queue_named(self.vhost(), name).map(|queue| (queue.id, queue.home.owner()));
         let Ok((id, owner)) = self.broker().read(find).await? else { return Ok(None) };
         if checked == Some(id) {
             return Err(Error::from_catalog(self.vhost(), refusal));

@@ -93,6 +93,8 @@ pub enum Error {
     TransactionTooLarge { max: usize },
     #[error("uncommitted transactions on this node exceed {max} bytes; try again")]
     TooMuchUncommitted { max: usize },
+    #[error("channel is not transactional")]
+    NoTransaction,
     #[error("partial tx completion")]
     PartialCommit,
     #[error("partial tx completion: {0} had requeued a delivery before this transaction acknowledged it")]
@@ -137,7 +139,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Its class. There is no wildcard arm: each new variant has to choose.
+    /// The error's class. There is no wildcard arm: each new variant has to choose.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NoVhost(_) => ErrorKind::NoVhost,
@@ -176,6 +178,7 @@ impl Error {
             | Self::NoReplyConsumer
             | Self::TransactionTooLarge { .. }
             | Self::TooMuchUncommitted { .. }
+            | Self::NoTransaction
             | Self::StaleCommit(_)
             | Self::PartialCommit => ErrorKind::Invalid,
             Self::Unavailable(_) | Self::Stalled { .. } | Self::UnreadableMessage => ErrorKind::Failed,
@@ -186,7 +189,7 @@ impl Error {
     pub(super) fn from_catalog(vhost: &str, refusal: catalog::Refusal) -> Self {
         use catalog::Refusal;
         let subject = |resource| Subject { vhost: vhost.to_owned(), resource };
-        let named = |exchange| subject(Resource::Exchange(exchange));
+        let exchange_subject = |exchange| subject(Resource::Exchange(exchange));
         match refusal {
             Refusal::NoVhost => Self::NoVhost(vhost.to_owned()),
             Refusal::NotFound(resource) => Self::NotFound(subject(resource)),
@@ -199,11 +202,11 @@ impl Error {
             }
             Refusal::DefaultExchange => Self::DefaultExchange,
             Refusal::ReservedName { exchange } => Self::ReservedName { kind: "exchange", name: exchange },
-            Refusal::SystemExchange { exchange } => Self::SystemExchange(named(exchange)),
-            Refusal::ExchangeInUse { exchange } => Self::InUse(named(exchange)),
-            Refusal::InternalExchange { exchange } => Self::InternalExchange(named(exchange)),
+            Refusal::SystemExchange { exchange } => Self::SystemExchange(exchange_subject(exchange)),
+            Refusal::ExchangeInUse { exchange } => Self::InUse(exchange_subject(exchange)),
+            Refusal::InternalExchange { exchange } => Self::InternalExchange(exchange_subject(exchange)),
             Refusal::InvalidAlternate { exchange, value } => Self::InvalidExchangeName {
-                subject: named(exchange),
+                subject: exchange_subject(exchange),
                 name: catalog::ALTERNATE_EXCHANGE,
                 found: type_name(&value),
             },

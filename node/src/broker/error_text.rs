@@ -1,4 +1,4 @@
-//! How errors speak of things. The words are RabbitMQ's, because clients match on them.
+//! How error texts name queues, exchanges and values. The words are RabbitMQ's, because clients match on them.
 
 use std::fmt::{self, Display};
 
@@ -9,9 +9,9 @@ use warren_machine::catalog::Resource;
 /// A queue or an exchange that an error is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subject {
-    /// Its virtual host.
+    /// The virtual host that it is in.
     pub vhost: String,
-    /// Its kind and name.
+    /// Whether it is a queue or an exchange, and its name.
     pub resource: Resource,
 }
 
@@ -42,7 +42,8 @@ mod tests {
 
     #[test]
     fn a_difference_names_types_only_where_they_differ() {
-        let (lazy, two) = (Value::from("lazy"), Value::from(2));
+        let lazy = Value::from("lazy");
+        let two = Value::from(2);
         let cases = [
             (Some(&Value::from(false)), Some(&Value::from(true)), "received 'false' but current is 'true'"),
             (Some(&two), None, "received the value '2' of type 'signedint' but current is none"),

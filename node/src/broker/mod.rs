@@ -1,7 +1,12 @@
 //! What a client can do, whatever protocol it speaks: log in, declare, bind, publish, consume and delete.
 //!
-//! A front end turns a login into a [`Client`], and keeps a [`QueueBatcher`] for each stream of operations whose order matters.
-//! Nothing here knows of reply codes, channels or delivery tags.
+//! A front end turns a login (`access`) into a [`Client`], which declares, binds and deletes (`topology`). It gives that
+//! client to a [`Connection`], which publishes and consumes, and which owns all flow control. Nothing here knows of
+//! frames, reply codes or delivery tags: a refusal is an [`Error`], and each protocol maps its [`ErrorKind`] to a code.
+//!
+//! `message` has the stored form of a message, and `routing` finds its queues. `replies` and `trace` send it to two
+//! other places: straight to a requester, and to the trace exchange. The connections of a node share its [`Capacity`],
+//! through a [`Budget`] for each direction. `admin` and `browse` are for operators.
 
 mod access;
 mod admin;
@@ -22,6 +27,7 @@ use std::future;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use warren_replication::{Alarm, Cluster};
 
@@ -37,24 +43,22 @@ pub use browse::{Browser, CHOSEN_MAX, Choice, HandoffDelay, Page, Preview, Query
 pub use budget::{Budget, FREE_BYTES, Share};
 pub use capacity::Capacity;
 pub use client::Client;
-pub use connection::backpressure::Obstacle;
-pub use connection::batcher::{PublishOutcome, QueueBatcher, Window};
-pub use connection::oneshot::{GetBatch, Published};
-pub use connection::subscription::{Consumer, ConsumerSpec, Pending, Subscribed};
-pub use connection::tap::Tap;
-pub use connection::transaction::Transaction;
+pub use connection::{
+    Answer, ChannelEvent, ChannelId, ConfirmBatch, Connection, ConnectionFailure, ConsumerSpec, Delivery, DeliveryRef,
+    Event, FailedIn, GetBatch, InputSizes, Prefetch, PublishId, PublishOptions, PublishOutcome, Tap, TxStep,
+};
 pub use error::{Error, ErrorKind};
 pub use error_text::Subject;
-pub use message::draft::{Draft, Message};
-pub use message::envelope::Envelope;
-pub use message::properties::encode_properties;
-pub use message::rewrite::MessageRewriter;
+pub use message::{Address, Draft, Envelope, Message, MessageRewriter, WireFormat, table_from_amqp091};
 pub use replies::DIRECT_REPLY_TO;
-pub use routing::{Router, Routing, steps_of};
-pub use topology::arguments::Problem;
-pub use topology::exchanges::{BindingSpec, ExchangeSpec};
-pub use topology::queues::{Queue, QueueSpec};
-pub use trace::Via;
+pub use routing::steps_of;
+pub use topology::{BindingSpec, ExchangeSpec, Queue, QueueSpec};
+pub use warren_machine::arguments::Problem;
+pub use warren_machine::catalog::Resource;
+pub use warren_replication::ConsumerEnd;
+
+/// Resolves when the cluster has carried out a change, or has agreed to it.
+pub type Pending = BoxFuture<'static, Result<(), Error>>;
 
 /// What a node's operator may bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +70,16 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self { body_bytes_max: 16 << 20 }
+    }
+}
+
+impl Limits {
+    /// The size that a publisher has announced, if a body may be that large.
+    fn check_body(self, size: u64) -> Result<usize, Error> {
+        match usize::try_from(size) {
+            Ok(bytes) if bytes <= self.body_bytes_max => Ok(bytes),
+            _ => Err(Error::BodyTooLarge { size, max: self.body_bytes_max }),
+        }
     }
 }
 
@@ -89,7 +103,7 @@ impl Broker {
         Self { alarm: cluster.alarm(), cluster, limits, capacity, next_client: Arc::default(), logins, observer }
     }
 
-    /// The cluster that it serves.
+    /// The cluster that this node is a member of.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
     }
@@ -99,23 +113,23 @@ impl Broker {
         &self.observer
     }
 
-    /// As it was given them.
+    /// The limits that the node's operator has set.
     pub fn limits(&self) -> Limits {
         self.limits
     }
 
-    /// What its clients share.
+    /// The memory and the connections that this node's clients share.
     pub fn capacity(&self) -> &Capacity {
         &self.capacity
     }
 
     /// Why publishes must wait, if they must.
-    pub fn alarm(&self) -> Option<Alarm> {
+    fn alarm(&self) -> Option<Alarm> {
         *self.alarm.borrow()
     }
 
     /// Resolves once there is no alarm.
-    pub fn alarm_cleared(&self) -> impl Future<Output = ()> + Send + use<> {
+    fn alarm_cleared(&self) -> impl Future<Output = ()> + Send + use<> {
         let mut alarm = self.alarm.clone();
         async move {
             if alarm.wait_for(Option::is_none).await.is_err() {

@@ -21,10 +21,7 @@ pub(super) fn address(key: &[u8]) -> Option<ReplyAddress> {
 
 /// A copy of a request that asks for its answers at `address`.
 pub(super) fn with_address(request: &Message, address: ReplyAddress) -> Result<Message, Error> {
-    let (envelope, reply_to) = (Envelope::open(&request.bytes)?, format!("{DIRECT_REPLY_TO}.{address}"));
-    let mut revision = envelope.read_properties()?.revise();
-    revision.set_reply_to(reply_to.as_bytes());
-    Envelope { properties: &revision.encode(), ..envelope }.to_message()
+    Envelope::open(&request.bytes)?.with_reply_to(&format!("{DIRECT_REPLY_TO}.{address}"))
 }
 
 impl Client {
@@ -34,7 +31,9 @@ impl Client {
             Some(address) => self.cluster().is_listening(address).await,
             None => name == DIRECT_REPLY_TO,
         };
-        let counts = exists.then_some(Counts { consumers: 1, ..Counts::default() });
-        counts.ok_or_else(|| Error::NotFound(self.subject(Resource::Queue(name.to_owned()))))
+        if !exists {
+            return Err(Error::NotFound(self.subject(Resource::Queue(name.to_owned()))));
+        }
+        Ok(Counts { consumers: 1, ..Counts::default() })
     }
 }

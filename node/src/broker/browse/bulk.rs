@@ -1,6 +1,6 @@
 //! Moves, replays or cancels any number of messages, a page at a time.
 //!
-//! Each page is one operation of the queue, which is applied exactly once. So a sweep that is cut short has done some
+//! Each page is one operation of the queue, which is applied exactly once. So a call that is cut short has done some
 //! pages wholly, and has not touched the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,39 +15,39 @@ use crate::broker::{Envelope, Error, ErrorKind};
 /// How many messages one operation may name.
 pub const CHOSEN_MAX: usize = 4096;
 
-/// Which messages are meant.
+/// Which messages to act on.
 #[derive(Clone, Debug)]
 pub enum Choice<Key> {
-    /// No more than [`CHOSEN_MAX`].
+    /// The messages with these keys, which are no more than [`CHOSEN_MAX`].
     These(BTreeSet<Key>),
-    /// In the order of a listing. Those that come in after the sweep has begun are left alone, so that it ends even if
-    /// what it replays dies again at once.
+    /// This many, in the order of a listing. Messages that come in after the call has begun are left alone, so that it
+    /// ends even if what it replays is dead-lettered again at once.
     First(u64),
 }
 
-/// What has come of the messages that were meant.
+/// What has become of the chosen messages, as a count for each outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// They have been cancelled, or are on their way.
+    /// Cancelled, or on their way to another queue.
     pub done: u64,
-    /// They were not in the state that was asked for, or not any more.
+    /// Not in the state that was asked for, or not any more.
     pub not_found: u64,
-    /// They have no queue to be replayed to.
+    /// Never dead-lettered, and so without a queue to be replayed to.
     pub never_died: u64,
-    /// The queue that they died in does not exist.
+    /// Dead-lettered by a queue that no longer exists.
     pub queue_missing: u64,
-    /// The client may not write to it.
+    /// Dead-lettered by a queue that the client may not write to.
     pub not_permitted: u64,
 }
 
 impl Tally {
-    fn count(&mut self, meant: usize, found: usize) {
+    fn count(&mut self, chosen: usize, found: usize) {
         self.done += found as u64;
-        self.not_found += (meant - found) as u64;
+        self.not_found += (chosen - found) as u64;
     }
 }
 
-/// Where a sweep stands.
+/// The pages of chosen messages that have yet to be read.
 struct Pages {
     /// `None` after the last page.
     query: Option<Query>,
@@ -80,7 +80,7 @@ impl Pages {
     }
 }
 
-/// Each keeps its `tally` up to date as it goes, so that it is right after a failure too.
+/// Each method keeps its `tally` up to date as it goes, so that it is right after a failure too.
 impl Browser {
     /// Sends ready messages to the queue of this name.
     pub async fn move_to(&mut self, name: &str, choice: Choice<MessageId>, tally: &mut Tally) -> Result<(), Error> {
@@ -126,17 +126,17 @@ impl Browser {
     pub async fn cancel(&self, choice: Choice<(Timestamp, MessageId)>, tally: &mut Tally) -> Result<(), Error> {
         self.check_cancelling().await?;
         let mut pages = match choice {
-            Choice::These(waits) => {
-                let meant = waits.len();
-                let visible = self.visible_among(waits).await?;
-                tally.not_found += (meant - visible.len()) as u64;
+            Choice::These(keys) => {
+                let chosen = keys.len();
+                let visible = self.visible_among(keys).await?;
+                tally.not_found += (chosen - visible.len()) as u64;
                 return self.revoke(visible, tally).await;
             }
             Choice::First(count) => Pages::first(count, Query { part: Part::Delayed, ..Query::default() }),
         };
         while let Some(page) = pages.next(self, tally).await? {
             self.check_cancelling().await?;
-            self.revoke(page.iter().filter_map(wait).collect(), tally).await?;
+            self.revoke(page.iter().filter_map(delayed_key).collect(), tally).await?;
         }
         Ok(())
     }
@@ -151,25 +151,26 @@ impl Browser {
     /// Leaves out the delayed messages that a topic permission hides from the client.
     async fn visible_among(
         &self,
-        mut waits: BTreeSet<(Timestamp, MessageId)>,
+        mut keys: BTreeSet<(Timestamp, MessageId)>,
     ) -> Result<Vec<(Timestamp, MessageId)>, Error> {
         if self.check_reading().await?.is_none() {
-            return Ok(Vec::from_iter(waits));
+            return Ok(Vec::from_iter(keys));
         }
         let mut visible = Vec::new();
-        while let Some(&(due, message)) = waits.first() {
+        while let Some(&(due, message)) = keys.first() {
             let from = Position(due.0, message.0);
-            let page = self.page(Query { part: Part::Delayed, from, count: waits.len(), ..Query::default() }).await?;
-            visible.extend(page.glimpses.iter().filter_map(wait).filter(|it| waits.contains(it)));
+            let page = self.page(Query { part: Part::Delayed, from, count: keys.len(), ..Query::default() }).await?;
+            visible.extend(page.glimpses.iter().filter_map(delayed_key).filter(|key| keys.contains(key)));
             let Some(Position(due, message)) = page.next else { break };
-            waits = waits.split_off(&(Timestamp(due), MessageId(message)));
+            keys = keys.split_off(&(Timestamp(due), MessageId(message)));
         }
         Ok(visible)
     }
 
     /// A queue that the client may put messages into, as it would by binding it.
     async fn target(&self, name: &str) -> Result<QueueId, Error> {
-        let (client, queue) = (&self.client, Resource::Queue(name.to_owned()));
+        let client = &self.client;
+        let queue = Resource::Queue(name.to_owned());
         client.permit(Right::Write, &queue).await?;
         let missing = || Refusal::NotFound(queue.clone());
         client.look_up(|catalog| catalog.vhost(client.vhost())?.queue_id(name).ok_or_else(missing)).await
@@ -182,8 +183,8 @@ impl Browser {
         replay: bool,
         tally: &mut Tally,
     ) -> Result<(), Error> {
-        let meant = messages.len();
-        if meant == 0 {
+        let chosen = messages.len();
+        if chosen == 0 {
             return Ok(());
         }
         if !self.hands_off {
@@ -191,14 +192,14 @@ impl Browser {
             self.hands_off = true;
         }
         let found = self.handle.send(messages, target, replay).await.map_err(|error| self.explain(error))?;
-        tally.count(meant, found);
+        tally.count(chosen, found);
         Ok(())
     }
 
-    async fn revoke(&self, waits: Vec<(Timestamp, MessageId)>, tally: &mut Tally) -> Result<(), Error> {
-        let meant = waits.len();
-        if meant > 0 {
-            tally.count(meant, self.handle.revoke(waits).await.map_err(|error| self.explain(error))?);
+    async fn revoke(&self, keys: Vec<(Timestamp, MessageId)>, tally: &mut Tally) -> Result<(), Error> {
+        let chosen = keys.len();
+        if chosen > 0 {
+            tally.count(chosen, self.handle.revoke(keys).await.map_err(|error| self.explain(error))?);
         }
         Ok(())
     }
@@ -208,8 +209,8 @@ fn id(preview: &Preview) -> MessageId {
     preview.listed.message.stored.id
 }
 
-/// What a delayed message is cancelled by.
-fn wait(preview: &Preview) -> Option<(Timestamp, MessageId)> {
+/// The due time and the id, by which a delayed message is cancelled.
+fn delayed_key(preview: &Preview) -> Option<(Timestamp, MessageId)> {
     match preview.listed.place {
         Location::Delayed(due) => Some((due, id(preview))),
         _ => None,

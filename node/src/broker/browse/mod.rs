@@ -1,4 +1,6 @@
 //! Looking at the messages of a queue or of a delayed exchange, without taking any.
+//!
+//! A [`Browser`] reads one page at a time. `bulk` moves, replays or cancels the messages that it finds that way.
 
 mod bulk;
 
@@ -10,12 +12,12 @@ use super::{Client, Envelope, Error, Subject};
 
 pub use warren_replication::{HandoffDelay, Page, Preview, Query};
 
-/// One declaration of a queue or of a delayed exchange, which a client may read.
+/// A queue or a delayed exchange that a client may read.
 pub struct Browser {
     client: Client,
     handle: QueueHandle,
     subject: Subject,
-    /// Whether the catalog already knows to let its outbox drain when it is deleted.
+    /// Whether the catalog already expects hand-offs from the queue, and so lets them finish if the queue is deleted.
     hands_off: bool,
 }
 
@@ -34,7 +36,8 @@ impl Client {
             };
             Ok(record.map(|record| (self.cluster().queue(record), record.hands_off())))
         };
-        let (found, subject) = (self.look_up(open).await?, self.subject(resource));
+        let found = self.look_up(open).await?;
+        let subject = self.subject(resource);
         let Some((handle, hands_off)) = found else {
             return Err(Error::Unacceptable(format!("{subject} is not a delayed exchange, and holds no messages")));
         };
@@ -43,7 +46,7 @@ impl Client {
 }
 
 impl Browser {
-    /// One page of its messages, if the client may still read them. Those that a topic permission keeps from the client
+    /// One page of messages, if the client may still read them. Messages that a topic permission keeps from the client
     /// are left out, so a page can be empty though more follow.
     pub async fn page(&self, mut query: Query) -> Result<Page, Error> {
         let topics = self.check_reading().await?;
@@ -74,7 +77,7 @@ fn could_bind_for(topics: &TopicPermission, preview: &Preview) -> bool {
 }
 
 impl<'a> Envelope<'a> {
-    /// Reads what a page has of a message, and tells the size of its whole body.
+    /// Reads a message of a page, whose body may be cut short. Also returns the size of the whole body.
     pub fn from_preview(preview: &'a Preview) -> Result<(Self, usize), Error> {
         let envelope = Self::open(&preview.bytes)?;
         Ok((envelope, preview.listed.message.stored.size as usize - envelope.head_bytes()))

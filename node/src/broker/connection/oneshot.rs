@@ -1,190 +1,130 @@
-//! Publishing and getting for a client that keeps no connection, and may be gone at any moment.
+//! Publishing and getting for an HTTP request, whose client has no socket here and may be gone at any moment.
+//!
+//! Each request drives a [`Connection`] of its own with one channel. Its output is always empty, since HTTP takes
+//! one message at a time.
 
 use std::future::poll_fn;
 use std::mem;
 use std::task::Poll;
+use std::time::Duration;
 
-use futures_util::TryFutureExt;
-use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
-use warren_machine::DeliveryId;
+use bytes::BytesMut;
+use tokio::time::timeout;
 use warren_machine::queue::Settlement;
-use warren_replication::{Event, Fetched, QUORUM_TIMEOUT};
 
-use crate::broker::{
-    Client, Envelope, Error, Message, PublishOutcome, Queue, QueueBatcher, Router, Routing, Via, Window,
+use super::shared::Purpose;
+use super::{
+    Answer, ChannelEvent, ChannelId, Connection, Delivery, DeliveryRef, Event, InputSizes, PublishId, PublishOptions,
+    PublishOutcome,
 };
-use crate::observe::{Activity, Measure};
+use crate::broker::{Client, Error, Message};
 
-/// What has become of one message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Published {
-    /// All of its queues have it safe.
-    Routed,
-    /// Nothing matches it, or all of its queues were deleted before they took it.
-    Unroutable,
-    /// At least one of its queues was too full.
-    Refused,
-}
+/// The one channel of a connection that serves an HTTP request.
+pub(super) const CHANNEL: ChannelId = ChannelId(1);
 
-/// One message that has been routed.
-struct Publishing {
-    batcher: QueueBatcher,
-    window: Window,
-    events: mpsc::UnboundedReceiver<Event>,
-    /// Of the copies that have been confirmed so far.
-    fate: Option<PublishOutcome>,
-}
+/// How finely the time is counted for which a publish is held.
+const TICK_PERIOD: Duration = Duration::from_millis(250);
 
-impl Publishing {
-    /// Fails once no copy has moved for too long.
-    async fn hand_over_all(&mut self, client: &Client) -> Result<(), Error> {
-        while self.batcher.copies_left() > 0 {
-            let (copies_left, mut obstacle) = (self.batcher.copies_left(), None);
-            let progress = poll_fn(|cx| {
-                while let Poll::Ready(Some(event)) = self.events.poll_recv(cx) {
-                    self.note(event);
+impl Connection {
+    /// An unlisted connection, with [`CHANNEL`] open.
+    pub(super) async fn for_request(client: &Client, purpose: Purpose) -> Result<Self, Error> {
+        let mut connection = Self::unlisted(client.clone(), purpose);
+        connection.open_channel(CHANNEL);
+        connection.next_answer().await?;
+        Ok(connection)
+    }
+
+    /// Runs passes until one has events for the channel, and returns those. To drop the future loses none.
+    pub(super) async fn next_events(&mut self) -> Result<Vec<ChannelEvent>, Error> {
+        poll_fn(|cx| {
+            let mut output = BytesMut::new();
+            self.begin_pass(cx, &mut output).expect("no operator sends commands to an unlisted connection");
+            let mut events = Vec::new();
+            while let Poll::Ready(event) = self.poll_event(cx, 0) {
+                match event {
+                    Event::Channel(_, ChannelEvent::Failed(_, error)) => return Poll::Ready(Err(error)),
+                    Event::Channel(_, event) => events.push(event),
+                    Event::Blocked(_) | Event::Unblocked => {}
                 }
-                obstacle = self.batcher.resume(&mut self.window, cx);
-                self.batcher.submit(&self.window);
-                if self.batcher.copies_left() < copies_left { Poll::Ready(()) } else { Poll::Pending }
-            });
-            if let (None, Some(obstacle)) = (client.cluster().await_turn(progress).await, obstacle) {
-                return Err(obstacle.to_error(client));
             }
-        }
-        Ok(())
+            self.end_pass(cx, InputSizes::default(), &mut output);
+            if events.is_empty() { Poll::Pending } else { Poll::Ready(Ok(events)) }
+        })
+        .await
     }
 
-    async fn outcome(mut self) -> Published {
-        while !self.batcher.is_idle()
-            && let Some(event) = self.events.recv().await
-        {
-            self.note(event);
-        }
-        match self.fate {
-            None | Some(PublishOutcome::Safe) => Published::Routed,
-            Some(PublishOutcome::QueueGone) => Published::Unroutable,
-            Some(PublishOutcome::Refused) => Published::Refused,
-        }
-    }
-
-    fn note(&mut self, event: Event) {
-        if let Event::Confirmed { ticket, refused, queue_gone } = event {
-            let fates = self.batcher.confirmed(&mut self.window, ticket, refused, queue_gone).map(|(_, fate)| fate);
-            self.fate = fates.chain(self.fate).reduce(PublishOutcome::and);
+    /// Waits for the answer to a request, on a channel that has no other events to tell of.
+    pub(super) async fn next_answer(&mut self) -> Result<Answer, Error> {
+        loop {
+            for event in self.next_events().await? {
+                if let ChannelEvent::Answered(answer) = event {
+                    return Ok(answer);
+                }
+            }
         }
     }
 }
 
 impl Client {
     /// Publishes one message, and waits for its confirm.
-    pub async fn publish(&self, message: &Message) -> Result<Published, Error> {
-        let (mailbox, events) = mpsc::unbounded_channel();
-        let (mut batcher, mut window) = (QueueBatcher::new(0), Window::new(mailbox));
-        let mut deadline = Instant::now() + QUORUM_TIMEOUT;
+    pub async fn publish(&self, message: Message) -> Result<PublishOutcome, Error> {
+        let mut connection = Connection::for_request(self, Purpose::Request).await?;
+        // The caller is told if the message is unroutable, so that counts as a return.
+        let options = PublishOptions { confirm: Some(PublishId(1)), mandatory: true, wants_direct_reply: false };
+        connection.publish(CHANNEL, message, options);
+        // A confirm is waited for without a limit. A request behind it times out, and can tell which nodes are missing.
+        connection.flush(CHANNEL);
         loop {
-            let routing = match self.admit_publishes() {
-                Ok(catalog) => {
-                    let routing =
-                        batcher.publish(Router { client: self, catalog: &catalog }, &mut window, message, Some(0))?;
-                    if self.is_traced(&catalog) && !matches!(routing, Routing::Held(_)) {
-                        self.trace_publish(&catalog, Via::ERRAND, message);
-                    }
-                    routing
-                }
-                Err(obstacle) => Routing::Held(obstacle),
+            let Ok(events) = timeout(TICK_PERIOD, connection.next_events()).await else {
+                // A tick fails only for the node's budgets or for exclusive queues, and this connection has neither.
+                let _ = connection.tick(TICK_PERIOD, 0);
+                continue;
             };
-            match routing {
-                Routing::Copies(copies) => break self.count_publish(message, Some(copies))?,
-                Routing::Unroutable => return self.count_publish(message, None).map(|()| Published::Unroutable),
-                Routing::Held(obstacle) => {
-                    let lifted = timeout_at(deadline, obstacle.clone().lifted(self.clone())).await;
-                    if obstacle.is_easing(self) {
-                        deadline = Instant::now() + QUORUM_TIMEOUT;
-                    } else if lifted.is_err() {
-                        return Err(obstacle.to_error(self));
-                    }
+            for event in events? {
+                if let ChannelEvent::Confirmed(batch) = event {
+                    return Ok(batch.outcomes[0].1);
                 }
             }
         }
-        let mut publishing = Publishing { batcher, window, events, fate: None };
-        publishing.hand_over_all(self).await?;
-        // Confirms wait for ever. The flush does not, and it can tell who is missing.
-        let committed = publishing.batcher.flush(&publishing.window);
-        tokio::select! {
-            outcome = publishing.outcome() => Ok(outcome),
-            Err(error) = committed => Err(error),
-        }
     }
 
-    /// Begins a loan of messages from a queue. It is empty so far.
-    pub async fn borrow_from(&self, queue: &str) -> Result<GetBatch, Error> {
-        Ok(GetBatch { client: self.clone(), queue: self.queue(queue).await?, deliveries: Vec::new() })
-    }
-
-    fn count_errand(&self, measure: Measure, count: usize) {
-        let mut activity = Activity::default();
-        activity.tally[measure] = count as u64;
-        self.broker().observer().report(self.vhost(), activity);
-    }
-
-    /// An unroutable message has no copies, and counts as returned, since its publisher is told.
-    fn count_publish(&self, message: &Message, copies: Option<usize>) -> Result<(), Error> {
-        let mut activity = Activity::default();
-        activity.published(Envelope::open(&message.bytes)?.exchange, copies.unwrap_or_default());
-        activity.tally[Measure::Returned] = copies.is_none().into();
-        self.broker().observer().report(self.vhost(), activity);
-        Ok(())
+    /// Begins to take messages from a queue. It fails unless the queue exists and the client may read it.
+    pub async fn begin_gets(&self, queue: &str) -> Result<GetBatch, Error> {
+        self.queue(queue).await?;
+        let connection = Connection::for_request(self, Purpose::Request).await?;
+        Ok(GetBatch { connection, queue: queue.to_owned(), unsettled: Vec::new() })
     }
 }
 
 /// Messages taken from a queue, which are settled together. If it is dropped instead, they all go back.
 pub struct GetBatch {
-    client: Client,
-    queue: Queue,
-    deliveries: Vec<DeliveryId>,
+    connection: Connection,
+    queue: String,
+    unsettled: Vec<DeliveryRef>,
 }
 
 impl GetBatch {
-    /// Where the messages are from.
-    pub fn queue(&self) -> &Queue {
-        &self.queue
+    /// Takes one more message, if the client still may, and tells how many more are ready. The batch keeps only its id.
+    pub async fn take(&mut self) -> Result<Option<(Delivery, u64)>, Error> {
+        self.connection.get(CHANNEL, self.queue.clone(), false);
+        let Answer::Got { mut delivery, remaining } = self.connection.next_answer().await? else { return Ok(None) };
+        self.unsettled.extend(delivery.unsettled.take());
+        Ok(Some((delivery, remaining)))
     }
 
-    /// Takes one more message, if the client still may. Only its id is kept.
-    pub async fn take(&mut self) -> Result<Option<Fetched>, Error> {
-        self.client.review_reading(&self.queue.subject)?;
-        let Some(fetched) = self.queue.get().await? else {
-            self.client.count_errand(Measure::FetchedNothing, 1);
-            return Ok(None);
-        };
-        self.deliveries.push(fetched.delivery.id);
-        self.client.count_errand(Measure::Fetched, 1);
-        self.client.count_errand(Measure::Redelivered, fetched.delivery.returns.is_flagged().into());
-        let catalog = self.client.cluster().last_known_catalog();
-        if self.client.is_traced(&catalog) {
-            self.client.trace_delivery(&catalog, Via::ERRAND, self.queue.handle().id(), &fetched.delivery);
+    /// Settles all messages, and resolves when the queue has committed that. Once the future has been polled, the
+    /// settlement takes effect even if the future is dropped or fails.
+    pub async fn settle(mut self, how: Settlement) -> Result<(), Error> {
+        for delivery in mem::take(&mut self.unsettled) {
+            self.connection.settle(CHANNEL, delivery, how);
         }
-        Ok(Some(fetched))
-    }
-
-    /// Takes effect even if the future is dropped or fails. It resolves when the queue has committed it.
-    pub fn settle(mut self, how: Settlement) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        if how == Settlement::Accept {
-            self.client.count_errand(Measure::Acked, self.deliveries.len());
-        }
-        self.give_up(how);
-        self.queue.handle().flush().err_into()
-    }
-
-    fn give_up(&mut self, how: Settlement) {
-        self.queue.handle().settle(&mem::take(&mut self.deliveries), how);
+        self.connection.flush(CHANNEL);
+        self.connection.next_answer().await.map(drop)
     }
 }
 
 impl Drop for GetBatch {
     fn drop(&mut self) {
-        self.give_up(Settlement::Requeue);
+        self.connection.requeue(CHANNEL, mem::take(&mut self.unsettled));
     }
 }

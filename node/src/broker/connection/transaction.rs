@@ -18,114 +18,115 @@ use warren_machine::routing::Routes;
 use warren_machine::{DeliveryId, QueueId};
 use warren_replication::{QueueError, QueueHandle, ReplyAddress};
 
-use crate::broker::connection::batcher::copy_bytes;
-use crate::broker::connection::tx_limit::TxLimit;
-use crate::broker::{Client, Error, Message, Obstacle, Router, Routing};
+use super::backpressure::{Obstacle, Offer};
+use super::tx_limit::TxLimit;
+use crate::broker::routing::{Router, copy_bytes};
+use crate::broker::{Client, Error, Message};
 
-/// The uncommitted messages of one client may take this much, plus the largest body.
-const UNCOMMITTED_BYTES_MAX: usize = 32 << 20;
-
-/// To drop it is to roll it back.
-pub struct Transaction {
+/// Dropping a transaction rolls it back.
+pub(super) struct Transaction {
     client: Client,
     routes: Routes,
-    /// In the order of their publishing.
+    /// In the order in which they were published.
     publishes: Vec<Publish>,
     parts: BTreeMap<QueueId, Part>,
     replies: Vec<(ReplyAddress, Bytes)>,
-    allowance: TxLimit,
+    limit: TxLimit,
 }
 
 struct Publish {
     message: Message,
-    /// Whether it is mandatory, and nothing has taken it so far.
-    is_owed_a_return: bool,
+    /// Whether the message is mandatory, and nothing has taken it so far.
+    must_be_returned: bool,
 }
 
-/// One queue's share.
+/// What one queue gets of a transaction.
 struct Part {
     queue: QueueHandle,
-    /// The places of its messages among the transaction's publishes, rising.
+    /// The places of the queue's messages among the transaction's publishes, rising.
     places: Vec<usize>,
     settlements: Vec<(DeliveryId, Settlement)>,
 }
 
 impl Transaction {
-    /// An empty one.
-    pub fn new(client: &Client) -> Self {
-        let max = UNCOMMITTED_BYTES_MAX + client.broker().limits().body_bytes_max;
-        let (routes, allowance) = (Routes::default(), client.allowance(max));
+    pub(super) fn new(client: &Client) -> Self {
         Self {
             client: client.clone(),
-            routes,
+            routes: Routes::default(),
             publishes: Vec::new(),
             parts: BTreeMap::new(),
             replies: Vec::new(),
-            allowance,
+            limit: TxLimit::for_client(client),
         }
+    }
+
+    pub(super) fn publish_count(&self) -> usize {
+        self.publishes.len()
     }
 
     /// Routes a message, and keeps it. Even an unroutable one counts towards the limit, since it may have to be returned.
-    pub fn publish(&mut self, router: Router<'_>, message: &Message, mandatory: bool) -> Result<Routing, Error> {
+    pub(super) fn publish(&mut self, router: Router<'_>, message: &Message, mandatory: bool) -> Result<Offer, Error> {
         let targets = router.route(&mut self.routes, message)?;
         for &id in targets.queues {
             let part = self.parts.entry(id).or_insert_with(|| Part::new(router.open(id)));
-            if let Some(obstacle) = router.obstacle_at(&part.queue) {
-                return Ok(Routing::Held(obstacle));
+            if let Some(obstacle) = Obstacle::at_queue(router, &part.queue) {
+                return Ok(Offer::Held(obstacle));
             }
         }
         let copies = 1 + targets.queues.len() + targets.replies.len();
-        self.allowance.take(message.bytes.len() + copies * size_of::<Message>())?;
+        self.limit.take(message.bytes.len() + copies * size_of::<Message>())?;
         for id in targets.queues {
-            self.parts.get_mut(id).expect("it was entered above").places.push(self.publishes.len());
+            self.parts.get_mut(id).expect("each target got a part above").places.push(self.publishes.len());
         }
-        let is_owed_a_return = mandatory && targets.replies.is_empty();
-        self.publishes.push(Publish { message: message.clone(), is_owed_a_return });
+        let must_be_returned = mandatory && targets.replies.is_empty();
+        self.publishes.push(Publish { message: message.clone(), must_be_returned });
         self.replies.extend(targets.replies.iter().map(|&address| (address, message.bytes.clone())));
-        Ok(targets.routing())
+        Ok(Offer::taken_for(&targets))
     }
 
     /// Notes a settlement. The delivery stays held unless the commit succeeds.
-    pub fn settle(&mut self, queue: &QueueHandle, delivery: DeliveryId, how: Settlement) {
+    pub(super) fn settle(&mut self, queue: &QueueHandle, delivery: DeliveryId, how: Settlement) {
         self.parts.entry(queue.id()).or_insert_with(|| Part::new(queue.clone())).settlements.push((delivery, how));
     }
 
     /// Succeeds once every part is committed. Returns the mandatory messages that no queue has taken.
-    pub async fn commit(mut self) -> Result<Vec<Message>, Error> {
+    pub(super) async fn commit(mut self) -> Result<Vec<Message>, Error> {
         let client = self.client.clone();
         // A deletion that this node has yet to hear of shows in the queue's answer instead.
         self.refuse_recovered_settlements(&client.cluster().last_known_catalog())?;
         if self.has_lost_a_queue(&client.cluster().last_known_catalog()) {
             client.broker().read(|catalog| self.route_again(Router { client: &client, catalog })).await?;
         }
-        let Self { mut publishes, parts, replies, allowance: _until_committed, .. } = self;
-        let mut rounds = [const { Vec::new() }; 3];
+        let Self { mut publishes, parts, replies, limit: _until_committed, .. } = self;
+        let mut publishing = Vec::new();
+        let mut mixed = Vec::new();
+        let mut settling = Vec::new();
         for part in parts.into_values() {
             match (part.places.is_empty(), part.settlements.is_empty()) {
-                (false, true) => rounds[0].push(part),
-                (false, false) => rounds[1].push(part),
-                (true, false) => rounds[2].push(part),
+                (false, true) => publishing.push(part),
+                (false, false) => mixed.push(part),
+                (true, false) => settling.push(part),
                 (true, true) => {}
             }
         }
-        for round in rounds {
+        for round in [publishing, mixed, settling] {
             let mut commits = Vec::new();
             for part in round {
                 commits.push(part.submit(&client, &publishes).await?);
             }
             for taken in join_all(commits).await {
                 for place in taken? {
-                    publishes[place].is_owed_a_return = false;
+                    publishes[place].must_be_returned = false;
                 }
             }
         }
         for (address, reply) in replies {
             client.cluster().reply(address, reply);
         }
-        Ok(publishes.into_iter().filter(|publish| publish.is_owed_a_return).map(|publish| publish.message).collect())
+        Ok(publishes.into_iter().filter(|publish| publish.must_be_returned).map(|publish| publish.message).collect())
     }
 
-    /// A queue that has been recovered has taken back all that it had delivered.
+    /// Fails if the transaction settles deliveries of a queue that has been recovered, and so has taken them all back.
     fn refuse_recovered_settlements(&self, catalog: &Catalog) -> Result<(), Error> {
         let mut settling = self.parts.iter().filter(|(_, part)| !part.settlements.is_empty());
         match settling.find(|&(&id, _)| catalog.recovery_of(id).is_some()) {
@@ -161,8 +162,8 @@ impl Part {
         Self { queue, places: Vec::new(), settlements: Vec::new() }
     }
 
-    /// Hands it to its queue, once it is admitted. The future that this gives yields the places of the messages that
-    /// the queue has taken: all of them, or none if it is gone.
+    /// Waits for admission, and gives the part to its queue. The future that this returns yields the places of the
+    /// messages that the queue has taken: all of them, or none if it is gone.
     async fn submit(
         self,
         client: &Client,
@@ -172,7 +173,7 @@ impl Part {
         let messages: Vec<_> = places.iter().map(|&place| publishes[place].message.clone()).collect();
         let bytes = messages.iter().map(copy_bytes).sum();
         let reservation = queue.reserve_with_timeout(bytes).await;
-        let reservation = reservation.ok_or_else(|| Obstacle::to_admission(&queue, bytes).to_error(client))?;
+        let reservation = reservation.ok_or_else(|| Obstacle::at_admission(&queue, bytes).to_error(client))?;
         let answer = queue.commit(settlements, messages, reservation);
         Ok(async move {
             match answer.await {

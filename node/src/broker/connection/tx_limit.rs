@@ -1,36 +1,49 @@
 //! Bounds on the memory that transactions take: those of one client between them, and those of a whole node.
 //!
-//! Past a bound they are refused. To wait would be in vain, as the others may be waiting too.
+//! A publish beyond a bound is refused. It cannot wait for other transactions to commit, since those may be waiting too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::broker::{Error, FREE_BYTES};
+use crate::broker::{Client, Error, FREE_BYTES};
 
-/// What some transactions hold, and what they may.
+/// The uncommitted messages of one client may take this much, plus the largest body.
+const UNCOMMITTED_BYTES_MAX: usize = 32 << 20;
+
+/// How much some transactions hold together, and how much they may.
 #[derive(Clone)]
-pub(in crate::broker) struct Total {
-    pub(in crate::broker) bytes: Arc<AtomicUsize>,
-    pub(in crate::broker) bytes_max: usize,
+struct Total {
+    bytes: Arc<AtomicUsize>,
+    bytes_max: usize,
 }
 
 /// One transaction's share of the totals. Dropping it gives the share back.
-pub(in crate::broker) struct TxLimit {
+pub(super) struct TxLimit {
     of_client: Total,
     of_node: Total,
     own_bytes: usize,
 }
 
 impl TxLimit {
-    pub(in crate::broker) fn new(of_client: Total, of_node: Total) -> Self {
+    /// For a new transaction of this client.
+    pub(super) fn for_client(client: &Client) -> Self {
+        let bytes_max = UNCOMMITTED_BYTES_MAX + client.broker().limits().body_bytes_max;
+        let node = client.broker().capacity();
+        Self::new(
+            Total { bytes: client.uncommitted_bytes().clone(), bytes_max },
+            Total { bytes: node.uncommitted_bytes.clone(), bytes_max: node.budget_bytes.max(bytes_max) },
+        )
+    }
+
+    fn new(of_client: Total, of_node: Total) -> Self {
         Self { of_client, of_node, own_bytes: 0 }
     }
 
     /// After an error the transaction must be dropped. A client that holds little is not refused because of others.
-    pub(in crate::broker) fn take(&mut self, bytes: usize) -> Result<(), Error> {
+    pub(super) fn take(&mut self, bytes: usize) -> Result<(), Error> {
         self.own_bytes += bytes;
-        let [of_client, of_node] =
-            [&self.of_client, &self.of_node].map(|total| total.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes);
+        let of_client = self.of_client.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let of_node = self.of_node.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
         if of_client > self.of_client.bytes_max {
             Err(Error::TransactionTooLarge { max: self.of_client.bytes_max })
         } else if of_node > self.of_node.bytes_max && of_client > FREE_BYTES {
@@ -61,7 +74,8 @@ mod tests {
 
     #[test]
     fn a_clients_transactions_share_one_bound_and_free_their_part_when_they_end() {
-        let (client, node) = (total(10), total(100));
+        let client = total(10);
+        let node = total(100);
         let begin = || TxLimit::new(client.clone(), node.clone());
         let mut first = begin();
         assert!(first.take(6).is_ok());

@@ -3,9 +3,8 @@
 use std::ops::RangeInclusive;
 
 use warren_machine::Table;
-pub use warren_machine::arguments::Problem;
-pub(in crate::broker) use warren_machine::arguments::TTL_MS_MAX;
-use warren_machine::arguments::{self, Invalid};
+
+use warren_machine::arguments::{self, Invalid, Problem};
 
 use crate::broker::{Error, Subject};
 
@@ -16,18 +15,20 @@ pub(in crate::broker) struct Arguments<'a> {
     pub(in crate::broker) subject: &'a Subject,
 }
 
-type Read<T> = Result<Option<T>, Error>;
-
 impl<'a> Arguments<'a> {
-    pub(in crate::broker) fn integer(self, name: &'static str) -> Read<i64> {
+    pub(in crate::broker) fn integer(self, name: &'static str) -> Result<Option<i64>, Error> {
         arguments::Arguments(self.table).integer(name).map_err(|invalid| self.refusal(invalid))
     }
 
-    pub(in crate::broker) fn amount(self, name: &'static str, range: RangeInclusive<i64>) -> Read<u64> {
+    pub(in crate::broker) fn amount(
+        self,
+        name: &'static str,
+        range: RangeInclusive<i64>,
+    ) -> Result<Option<u64>, Error> {
         arguments::Arguments(self.table).amount(name, range).map_err(|invalid| self.refusal(invalid))
     }
 
-    pub(in crate::broker) fn short_text(self, name: &'static str) -> Read<&'a [u8]> {
+    pub(in crate::broker) fn short_text(self, name: &'static str) -> Result<Option<&'a [u8]>, Error> {
         arguments::Arguments(self.table).short_text(name).map_err(|invalid| self.refusal(invalid))
     }
 

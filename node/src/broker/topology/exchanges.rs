@@ -6,9 +6,9 @@ use warren_machine::catalog::{
 use warren_machine::routing::{ExchangeKind, HASH_HEADER, HASH_PROPERTY};
 use warren_machine::{Table, Value};
 
+use super::Arguments;
 use crate::broker::error_text::lossy;
-use crate::broker::routing::HASHABLE_PROPERTIES;
-use crate::broker::topology::arguments::Arguments;
+use crate::broker::message::HASHABLE_PROPERTIES;
 use crate::broker::{Broker, Client, Error, Subject};
 
 /// Types that RabbitMQ or its common plugins have, and Warren lacks.
@@ -18,17 +18,17 @@ const UNSUPPORTED_TYPES: [&str; 5] =
 /// An exchange that a client asks for.
 #[derive(Clone, Debug)]
 pub struct ExchangeSpec {
-    /// Its name.
+    /// The exchange's name.
     pub name: String,
-    /// The name of its type.
+    /// The name of the exchange's type.
     pub kind: String,
-    /// Remembered and compared.
+    /// It changes nothing, but a later declaration must say the same.
     pub durable: bool,
-    /// Whether it goes with its last binding.
+    /// Whether the exchange is deleted with its last binding.
     pub auto_delete: bool,
     /// Whether only other exchanges may send to it.
     pub internal: bool,
-    /// All of them, known or not.
+    /// All arguments, known or not.
     pub arguments: Table,
 }
 
@@ -37,7 +37,7 @@ pub struct ExchangeSpec {
 pub struct BindingSpec {
     /// The exchange that messages come from.
     pub source: String,
-    /// Where they go.
+    /// Where the messages go.
     pub destination: Resource,
     /// What a direct or topic exchange matches.
     pub key: String,
@@ -46,9 +46,10 @@ pub struct BindingSpec {
 }
 
 impl Broker {
-    /// What declares an exchange. It asks for no permission.
+    /// The catalog's record for a new exchange. This checks no permission.
     pub fn exchange_record(&self, vhost: &str, spec: ExchangeSpec) -> Result<ExchangeRecord, Error> {
-        let (vhost, ExchangeSpec { name, kind, durable, auto_delete, internal, arguments }) = (vhost.to_owned(), spec);
+        let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments } = spec;
+        let vhost = vhost.to_owned();
         let delay = (kind == DELAYED_TYPE).then(|| self.cluster.place_hidden());
         let kind = if delay.is_some() { delayed_kind(&arguments)? } else { kind_named(kind)? };
         if kind == ExchangeKind::ConsistentHash {
@@ -124,7 +125,7 @@ fn kind_named(name: String) -> Result<ExchangeKind, Error> {
     }
 }
 
-/// How a delayed exchange routes what has fallen due.
+/// How a delayed exchange routes the messages whose delay is over.
 fn delayed_kind(arguments: &Table) -> Result<ExchangeKind, Error> {
     match arguments.get("x-delayed-type").and_then(Value::as_str) {
         Some(DELAYED_TYPE) => Err(Error::DelayedTwice),

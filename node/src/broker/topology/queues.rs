@@ -11,45 +11,36 @@ use crate::broker::{Broker, Client, Error, Subject, replies, unique_name};
 /// A queue that a client asks for.
 #[derive(Clone, Debug)]
 pub struct QueueSpec {
-    /// If it is empty, the broker makes one up.
+    /// If the name is empty, the broker makes one up.
     pub name: String,
-    /// Remembered and compared.
+    /// It changes nothing, but a later declaration must say the same.
     pub durable: bool,
-    /// Whether it is this client's alone, and ends with it.
+    /// Whether the queue is this client's alone, and is deleted when the client leaves.
     pub exclusive: bool,
-    /// Whether it goes with its last consumer.
+    /// Whether the queue is deleted with its last consumer.
     pub auto_delete: bool,
-    /// All of them, known or not.
+    /// All arguments, known or not.
     pub arguments: Table,
 }
 
-/// One declaration of a queue that a client may use.
+/// A queue that a client may use. One that is declared later under the same name is another queue.
 #[derive(Clone)]
 pub struct Queue {
     pub(in crate::broker) handle: QueueHandle,
     pub(in crate::broker) subject: Subject,
     pub(in crate::broker) auto_delete: bool,
-    shows_delivery_count: bool,
+    /// Whether a consumer is told how often a message has come back.
+    pub(in crate::broker) shows_delivery_count: bool,
 }
 
 impl Queue {
-    /// What its deliveries are settled with.
-    pub fn handle(&self) -> &QueueHandle {
-        &self.handle
-    }
-
-    /// Whether a consumer is told how often a message has come back.
-    pub fn shows_delivery_count(&self) -> bool {
-        self.shows_delivery_count
-    }
-
-    /// Counts, after all earlier operations of this node.
+    /// The queue's counts, after all earlier operations of this node.
     async fn inspect(&self) -> Result<Counts, Error> {
         self.handle.inspect().await.map_err(|error| self.explain(error))
     }
 
     /// Takes the next message, which stays held until it is settled.
-    pub async fn get(&self) -> Result<Option<Fetched>, Error> {
+    pub(in crate::broker) async fn get(&self) -> Result<Option<Fetched>, Error> {
         self.handle.get().await.map_err(|error| self.explain(error))
     }
 
@@ -58,7 +49,8 @@ impl Queue {
         self.handle.purge().await.map_err(|error| self.explain(error))
     }
 
-    /// Closes it for good if the conditions hold. Consumers on a node that is out of reach count once that has answered.
+    /// The first half of a conditional delete: if the conditions hold, the queue refuses everything from then on.
+    /// Consumers on a node that is out of reach count only once that node has answered.
     async fn seal(&self, if_empty: bool, if_unused: bool) -> Result<u64, QueueError> {
         loop {
             let sealed = self.handle.seal(if_empty, if_unused).await;
@@ -70,8 +62,10 @@ impl Queue {
         }
     }
 
-    /// Counts for a client that declares it again. An auto-delete queue would end with an exclusive consumer that is
-    /// given up, just as the client's own consumer waited to take its place. So that is decided first.
+    /// The counts for a client that declares the queue again.
+    ///
+    /// An auto-delete queue may have an exclusive consumer on a node that is out of reach. If that node were given up
+    /// while the client's own consumer waited to take its place, the queue would be deleted. So the wait comes here.
     async fn inspect_for_declaration(&self) -> Result<Counts, Error> {
         let counts = self.inspect().await?;
         if self.auto_delete && counts.consumers == 1 && self.handle.await_conflict(false).await? == Conflict::Over {
@@ -86,20 +80,23 @@ impl Queue {
 }
 
 impl Broker {
-    /// What declares a queue that belongs to no connection. It asks for no permission, and takes any name.
+    /// The declaration of a queue that is not exclusive, placed by `default` unless its arguments or policies say
+    /// otherwise. This checks no permission, and takes any name.
     pub async fn replicated_queue(
         &self,
         vhost: &str,
         spec: QueueSpec,
-        usual: Locator,
+        default: Locator,
     ) -> Result<QueueDeclaration, Error> {
-        let home = self.cluster.place(vhost, &spec.name, &spec.arguments, usual).await;
+        let home = self.cluster.place(vhost, &spec.name, &spec.arguments, default).await;
         declaration(vhost, spec, home)
     }
 }
 
+/// Checks the arguments of a queue, and reads its settings from them.
 pub(in crate::broker) fn declaration(vhost: &str, spec: QueueSpec, home: Home) -> Result<QueueDeclaration, Error> {
-    let (vhost, QueueSpec { name, durable, auto_delete, arguments, .. }) = (vhost.to_owned(), spec);
+    let QueueSpec { name, durable, auto_delete, arguments, .. } = spec;
+    let vhost = vhost.to_owned();
     let settings = Settings::declared(&arguments).map(Box::new).map_err(|invalid| {
         Error::from_arguments(Subject { vhost: vhost.clone(), resource: Resource::Queue(name.clone()) }, invalid)
     })?;
@@ -114,7 +111,7 @@ impl Client {
     }
 
     async fn find_queue(&self, name: &str) -> Result<Queue, Error> {
-        self.look_up(|catalog| Ok(self.open(catalog.queue(self.vhost(), name, self.owner())?))).await
+        self.look_up(|catalog| Ok(self.open_queue(catalog.queue(self.vhost(), name, self.owner())?))).await
     }
 
     /// The counts of a queue that must exist. As in RabbitMQ, this takes no permission.
@@ -137,7 +134,8 @@ impl Client {
             }
             _ => {}
         }
-        let (subject, exclusive) = (self.subject(Resource::Queue(spec.name.clone())), spec.exclusive);
+        let subject = self.subject(Resource::Queue(spec.name.clone()));
+        let exclusive = spec.exclusive;
         self.permit(Right::Configure, &subject.resource).await?;
         let dead_letter_exchange = spec.arguments.get("x-dead-letter-exchange").and_then(Value::as_str);
         self.permit_forwarding(&subject.resource, dead_letter_exchange).await?;
@@ -153,10 +151,11 @@ impl Client {
             if created && exclusive {
                 self.claim(id, subject.clone());
             }
-            match if created { Some(Counts::default()) } else { self.count(id).await? } {
+            let counts = if created { Some(Counts::default()) } else { self.counts_of_existing(id).await? };
+            match counts {
                 Some(counts) => return Ok((declaration.name, counts)),
                 // The queue that was found is being deleted. See that through, and make a new one.
-                None => self.remove(id).await?,
+                None => self.remove_queue(id).await?,
             }
         }
     }
@@ -187,17 +186,18 @@ impl Client {
             // The count is a courtesy: a queue that has lost its replicas must not be impossible to delete.
             0
         };
-        self.remove(id).await?;
+        self.remove_queue(id).await?;
         Ok(ready)
     }
 
-    pub(in crate::broker) async fn remove(&self, id: QueueId) -> Result<(), Error> {
+    /// Deletes a queue without any check.
+    pub(in crate::broker) async fn remove_queue(&self, id: QueueId) -> Result<(), Error> {
         self.change(Command::DeleteQueue(id)).await.map(drop)
     }
 
     /// A queue's counts, unless it is sealed or deleted.
-    async fn count(&self, id: QueueId) -> Result<Option<Counts>, Error> {
-        let queue = self.look_up(|catalog| Ok(catalog.queue_by_id(id).map(|record| self.open(record)))).await?;
+    async fn counts_of_existing(&self, id: QueueId) -> Result<Option<Counts>, Error> {
+        let queue = self.look_up(|catalog| Ok(catalog.queue_by_id(id).map(|record| self.open_queue(record)))).await?;
         let Some(queue) = queue else { return Ok(None) };
         match queue.inspect_for_declaration().await {
             Err(Error::NotFound(_)) => Ok(None),
@@ -205,7 +205,7 @@ impl Client {
         }
     }
 
-    fn open(&self, record: &QueueRecord) -> Queue {
+    fn open_queue(&self, record: &QueueRecord) -> Queue {
         let subject = self.subject(Resource::Queue(record.name.clone()));
         Queue {
             handle: self.cluster().queue(record),

@@ -6,7 +6,7 @@ use warren_proto::amqp091::protocol::AMQPClass;
 use warren_proto::amqp091::{ContentHeader, Frame, FrameKind, Method, MethodId, Settle};
 
 use super::error::{AmqpError, Failure};
-use crate::broker::{Draft, Limits, Message, User};
+use crate::broker::{Address, Draft, Limits, Message, User};
 
 /// Something for a channel to do, in its turn.
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub(super) enum Command {
     Settle(MethodId, Settle),
     /// Any other method, with the size of its frame.
     Method(MethodId, Box<AMQPClass>, usize),
-    /// Something that was found wrong on arrival. What came before it is still carried out.
+    /// An error that waits for its turn, so that the commands before it are still carried out.
     Refuse(Box<Failure>),
     /// The connection is ending.
     End,
@@ -33,19 +33,13 @@ impl Command {
         Self::Refuse(Box::new(failure))
     }
 
-    /// At most about how much memory it takes while it waits.
+    /// An upper estimate of the memory that the command takes while it waits.
     pub(super) fn memory_bytes(&self) -> usize {
         match self {
-            Self::Publish(publish) => publish.memory_bytes(),
+            Self::Publish(publish) => size_of::<Self>() + publish.message.bytes.len(),
             Self::Method(_, method, size) => size_of::<Self>() + size_of_val(&**method) + size * Method::GROWTH_MAX,
             Self::Settle(..) | Self::Refuse(_) | Self::End => size_of::<Self>(),
         }
-    }
-}
-
-impl Publish {
-    pub(super) fn memory_bytes(&self) -> usize {
-        size_of::<Command>() + self.message.bytes.len()
     }
 }
 
@@ -57,7 +51,7 @@ pub(super) struct PartialSize {
 }
 
 impl PartialSize {
-    /// Notes that one part of a sum has changed.
+    /// Notes that one channel's part of a connection's sum has changed.
     pub(super) fn replace(&mut self, before: Self, after: Self) {
         self.bytes = self.bytes - before.bytes + after.bytes;
         self.final_bytes = self.final_bytes - before.final_bytes + after.final_bytes;
@@ -67,7 +61,7 @@ impl PartialSize {
 #[derive(Debug, Default)]
 pub(super) struct Assembler {
     expecting: Expecting,
-    /// Of the latest publish. They are kept here to spare each message two allocations.
+    /// The fields of the latest `basic.publish`. They are kept here to spare each message two allocations.
     exchange: Vec<u8>,
     routing_key: Vec<u8>,
     mandatory: bool,
@@ -86,7 +80,7 @@ enum Expecting {
 }
 
 impl Assembler {
-    /// Takes the channel's next frame. After an error it expects a method.
+    /// Takes the channel's next frame. After an error, the frame that follows must be a method.
     pub(super) fn push(&mut self, frame: Frame<'_>, user: &User, limits: Limits) -> Result<Option<Command>, Failure> {
         let out_of_turn = |expected, got| AmqpError::OutOfTurn { expected, got };
         match (mem::take(&mut self.expecting), frame.kind) {
@@ -112,7 +106,7 @@ impl Assembler {
         !matches!(self.expecting, Expecting::Method)
     }
 
-    pub(super) fn partial(&self) -> PartialSize {
+    pub(super) fn partial_size(&self) -> PartialSize {
         match &self.expecting {
             Expecting::Body { draft: Some(draft), .. } => {
                 PartialSize { bytes: draft.memory_bytes(), final_bytes: draft.final_bytes() }
@@ -140,7 +134,8 @@ impl Assembler {
 
     fn header(&mut self, payload: &[u8], user: &User, limits: Limits) -> Result<Option<Command>, Failure> {
         let header = ContentHeader::parse(payload).map_err(|error| AmqpError::from(error).at(MethodId::PUBLISH))?;
-        match Draft::new(user, limits, (&self.exchange, &self.routing_key), &header.properties, header.body_bytes) {
+        let address = Address { exchange: &self.exchange, routing_key: &self.routing_key };
+        match Draft::from_amqp091(user, limits, address, &header.properties, header.body_bytes) {
             Ok(draft) => Ok(self.await_body(Some(draft), header.body_bytes)),
             Err(error) => {
                 self.await_body(None, header.body_bytes);
@@ -165,8 +160,8 @@ impl Assembler {
             return None;
         }
         let draft = draft?;
-        let (mandatory, wants_direct_reply) = (self.mandatory, draft.wants_direct_reply());
-        Some(Command::Publish(Publish { message: draft.finish(), mandatory, wants_direct_reply }))
+        let wants_direct_reply = draft.wants_direct_reply();
+        Some(Command::Publish(Publish { message: draft.finish(), mandatory: self.mandatory, wants_direct_reply }))
     }
 }
 

@@ -55,8 +55,7 @@ pub(super) enum AmqpError {
     NoDeclaredQueue,
     #[error("unknown delivery tag {0}")]
     UnknownDeliveryTag(u64),
-    #[error("channel is not transactional")]
-    NotTransactional,
+
     #[error("cannot switch from {from} to {to} mode")]
     SwitchedMode { from: &'static str, to: &'static str },
     #[error("reply consumer cannot acknowledge")]
@@ -85,7 +84,7 @@ impl From<broker::Error> for AmqpError {
     }
 }
 
-/// What a fault closes.
+/// What an error closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
     Channel,
@@ -93,30 +92,38 @@ pub(super) enum Scope {
 }
 
 /// A reply code of the specification, with its name and what it closes.
-struct Reply(u16, &'static str, Scope);
+struct ReplyCode {
+    code: u16,
+    name: &'static str,
+    scope: Scope,
+}
 
-const CONNECTION_FORCED: Reply = Reply(320, "CONNECTION_FORCED", Scope::Connection);
-const ACCESS_REFUSED: Reply = Reply(403, "ACCESS_REFUSED", Scope::Channel);
-const NOT_FOUND: Reply = Reply(404, "NOT_FOUND", Scope::Channel);
-const RESOURCE_LOCKED: Reply = Reply(405, "RESOURCE_LOCKED", Scope::Channel);
-const PRECONDITION_FAILED: Reply = Reply(406, "PRECONDITION_FAILED", Scope::Channel);
-const FRAME_ERROR: Reply = Reply(501, "FRAME_ERROR", Scope::Connection);
-const COMMAND_INVALID: Reply = Reply(503, "COMMAND_INVALID", Scope::Connection);
-const CHANNEL_ERROR: Reply = Reply(504, "CHANNEL_ERROR", Scope::Connection);
-const UNEXPECTED_FRAME: Reply = Reply(505, "UNEXPECTED_FRAME", Scope::Connection);
-const RESOURCE_ERROR: Reply = Reply(506, "RESOURCE_ERROR", Scope::Connection);
-const NOT_ALLOWED: Reply = Reply(530, "NOT_ALLOWED", Scope::Connection);
-const NOT_IMPLEMENTED: Reply = Reply(540, "NOT_IMPLEMENTED", Scope::Connection);
-const INTERNAL_ERROR: Reply = Reply(541, "INTERNAL_ERROR", Scope::Connection);
+const fn reply_code(code: u16, name: &'static str, scope: Scope) -> ReplyCode {
+    ReplyCode { code, name, scope }
+}
+
+const CONNECTION_FORCED: ReplyCode = reply_code(320, "CONNECTION_FORCED", Scope::Connection);
+const ACCESS_REFUSED: ReplyCode = reply_code(403, "ACCESS_REFUSED", Scope::Channel);
+const NOT_FOUND: ReplyCode = reply_code(404, "NOT_FOUND", Scope::Channel);
+const RESOURCE_LOCKED: ReplyCode = reply_code(405, "RESOURCE_LOCKED", Scope::Channel);
+const PRECONDITION_FAILED: ReplyCode = reply_code(406, "PRECONDITION_FAILED", Scope::Channel);
+const FRAME_ERROR: ReplyCode = reply_code(501, "FRAME_ERROR", Scope::Connection);
+const COMMAND_INVALID: ReplyCode = reply_code(503, "COMMAND_INVALID", Scope::Connection);
+const CHANNEL_ERROR: ReplyCode = reply_code(504, "CHANNEL_ERROR", Scope::Connection);
+const UNEXPECTED_FRAME: ReplyCode = reply_code(505, "UNEXPECTED_FRAME", Scope::Connection);
+const RESOURCE_ERROR: ReplyCode = reply_code(506, "RESOURCE_ERROR", Scope::Connection);
+const NOT_ALLOWED: ReplyCode = reply_code(530, "NOT_ALLOWED", Scope::Connection);
+const NOT_IMPLEMENTED: ReplyCode = reply_code(540, "NOT_IMPLEMENTED", Scope::Connection);
+const INTERNAL_ERROR: ReplyCode = reply_code(541, "INTERNAL_ERROR", Scope::Connection);
 
 impl AmqpError {
-    /// Blames a method.
+    /// Names the method that caused the error.
     pub(super) fn at(self, method: MethodId) -> Failure {
         Failure { error: self, method }
     }
 
     /// There is no wildcard arm: each new variant has to choose.
-    fn reply(&self) -> Reply {
+    fn reply(&self) -> ReplyCode {
         match self {
             Self::Broker(error) => match error.kind() {
                 ErrorKind::NoVhost | ErrorKind::NotAdmitted => NOT_ALLOWED,
@@ -141,7 +148,6 @@ impl AmqpError {
             Self::NotImplemented(_) => NOT_IMPLEMENTED,
             Self::NoDeclaredQueue => NOT_FOUND,
             Self::UnknownDeliveryTag(_)
-            | Self::NotTransactional
             | Self::SwitchedMode { .. }
             | Self::ReplyConsumerAcknowledges
             | Self::SecondReplyConsumer
@@ -151,7 +157,7 @@ impl AmqpError {
     }
 }
 
-/// A fault, and the method that caused it.
+/// An error, and the method that caused it.
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
     pub(super) error: AmqpError,
@@ -178,17 +184,17 @@ impl From<MethodError> for Failure {
 
 impl Failure {
     pub(super) fn scope(&self) -> Scope {
-        self.error.reply().2
+        self.error.reply().scope
     }
 
     /// The reply text. It may hold a client's own text, so log it escaped.
     pub(super) fn text(&self) -> String {
         // Some clients cannot read a NUL in a short string.
-        format!("{} - {}", self.error.reply().1, self.error).replace('\0', "\\0")
+        format!("{} - {}", self.error.reply().name, self.error).replace('\0', "\\0")
     }
 
-    /// Closes a channel with it, or on channel 0 the connection.
+    /// Writes `channel.close`, or on channel 0 `connection.close`.
     pub(super) fn write(&self, out: &mut FrameWriter, channel: u16) {
-        out.close(channel, self.error.reply().0, &self.text(), self.method);
+        out.close(channel, self.error.reply().code, &self.text(), self.method);
     }
 }

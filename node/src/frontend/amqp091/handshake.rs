@@ -13,18 +13,18 @@ use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
 use warren_proto::amqp091::types::{AMQPValue, FieldTable};
 use warren_proto::amqp091::{self, Frame, FrameKind, FrameWriter, Method, MethodId};
 
-use super::channel::table;
 use super::error::{AmqpError, Failure};
 use super::sasl;
-use crate::broker::{Broker, Client, LimitedResource, User};
+use crate::broker::{Broker, Client, Connection, LimitedResource, User, table_from_amqp091};
+use crate::frontend::heartbeat::HeartbeatTimer;
 use crate::net::{ConnectionPermit, Peer, Stream};
-use crate::observe::{Profile, Registration};
+use crate::observe::Profile;
 
 /// How long a client gets from connecting to naming its virtual host.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a client that is turned away gets to read why.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(3);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The largest frame that a client may send before it has logged in.
 const LOGIN_FRAME_MAX: u32 = 8192;
@@ -32,7 +32,7 @@ const LOGIN_FRAME_MAX: u32 = 8192;
 const FRAME_MIN: u32 = 4096;
 const PROPOSAL: connection::Tune = connection::Tune { channel_max: 2047, frame_max: 128 << 10, heartbeat: 60 };
 
-const CAPABILITIES: [&str; 9] = [
+const SERVER_CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
     "basic.nack",
     "connection.blocked",
@@ -44,34 +44,44 @@ const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
 ];
 
-/// What a client and the server have agreed on.
+/// The limits that a client and the server have agreed on.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tuning {
     pub(super) channel_max: u16,
     pub(super) frame_max: u32,
-    /// Zero if there are none.
-    pub(super) heartbeat: Duration,
-    pub(super) capabilities: Capabilities,
+    /// Zero if there are no heartbeats.
+    heartbeat: Duration,
+}
+
+impl Tuning {
+    /// Heartbeats go out twice an interval, and a client may miss two.
+    pub(super) fn heartbeat_timer(self) -> HeartbeatTimer {
+        if self.heartbeat.is_zero() {
+            HeartbeatTimer::new(None, None)
+        } else {
+            HeartbeatTimer::new(Some(self.heartbeat / 2), Some(2 * self.heartbeat))
+        }
+    }
 }
 
 /// What a client has said about itself.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Capabilities {
-    /// It understands a `basic.cancel` from the server.
+    /// The client understands a `basic.cancel` from the server.
     pub(super) cancel_notify: bool,
-    /// It understands `connection.blocked`.
+    /// The client understands `connection.blocked`.
     pub(super) blocked_notify: bool,
-    /// It expects `basic.qos` to reach consumers that already exist. Kombu, which runs on py-amqp, does of any server
-    /// that is not called RabbitMQ, and a Celery worker that holds tasks with an ETA starves without it.
+    /// The client expects `basic.qos` to reach consumers that already exist. Kombu, which runs on py-amqp, does of any
+    /// server that is not called RabbitMQ, and a Celery worker that holds tasks with an ETA starves without it.
     pub(super) retroactive_qos: bool,
 }
 
 impl Capabilities {
-    fn of(hello: &connection::StartOk) -> Self {
-        let product = hello.client_properties.inner().get("product").and_then(AMQPValue::as_long_string);
+    fn of(start_ok: &connection::StartOk) -> Self {
+        let product = start_ok.client_properties.inner().get("product").and_then(AMQPValue::as_long_string);
         Self {
-            cancel_notify: has_capability(hello, "consumer_cancel_notify"),
-            blocked_notify: has_capability(hello, "connection.blocked"),
+            cancel_notify: has_capability(start_ok, "consumer_cancel_notify"),
+            blocked_notify: has_capability(start_ok, "connection.blocked"),
             retroactive_qos: product.is_some_and(|product| product.as_bytes() == b"py-amqp"),
         }
     }
@@ -80,22 +90,23 @@ impl Capabilities {
 /// A client that has been let in. It has yet to be sent `connection.open-ok`.
 pub(super) struct Accepted {
     pub(super) stream: Stream,
-    /// What it sent ahead.
+    /// What the client has sent behind its `connection.open`.
     pub(super) input: BytesMut,
-    pub(super) client: Client,
+    /// Boxed, or the client's task would have room for it twice.
+    pub(super) broker: Box<Connection>,
     pub(super) tuning: Tuning,
-    pub(super) registration: Registration,
+    pub(super) capabilities: Capabilities,
 }
 
 /// Why a client does not get in.
 enum Rejection {
-    /// It left, or its socket failed.
+    /// The client has left, or its socket has failed.
     Gone(io::Error),
     Stalled,
     OtherProtocol([u8; 8]),
-    /// It is told why.
+    /// The client is told why.
     Refused(Failure),
-    /// It has not said that it would understand being told.
+    /// The client is not told why, since it has not said that it would understand that.
     Dropped(Failure),
 }
 
@@ -112,59 +123,61 @@ fn refused(failure: impl Into<Failure>) -> Rejection {
 pub(super) struct Handshake<'a> {
     stream: Stream,
     peer: Peer,
-    place: Option<&'a ConnectionPermit>,
+    permit: Option<&'a ConnectionPermit>,
     input: BytesMut,
     out: FrameWriter,
 }
 
 impl<'a> Handshake<'a> {
-    pub(super) fn new(stream: Stream, peer: Peer, place: Option<&'a ConnectionPermit>) -> Self {
-        Self { stream, peer, place, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
+    pub(super) fn new(stream: Stream, peer: Peer, permit: Option<&'a ConnectionPermit>) -> Self {
+        Self { stream, peer, permit, input: BytesMut::with_capacity(1024), out: FrameWriter::new(FRAME_MIN) }
     }
 
     pub(super) async fn run(mut self, broker: &Broker) -> Option<Accepted> {
         match self.admit(broker).await {
-            Ok((client, tuning, registration)) => {
-                Some(Accepted { stream: self.stream, input: self.input, client, tuning, registration })
+            Ok((connection, tuning, capabilities)) => {
+                let broker = Box::new(connection);
+                Some(Accepted { stream: self.stream, input: self.input, broker, tuning, capabilities })
             }
             Err(rejection) => {
                 // However this ends, all that is left to do is to drop the socket.
-                let _ = timeout(REFUSAL_PATIENCE, self.turn_away(rejection)).await;
+                let _ = timeout(REFUSAL_TIMEOUT, self.reject(rejection)).await;
                 None
             }
         }
     }
 
-    async fn admit(&mut self, broker: &Broker) -> Result<(Client, Tuning, Registration), Rejection> {
-        let deadline = Instant::now() + PATIENCE;
-        let (user, tuning, hello) =
+    async fn admit(&mut self, broker: &Broker) -> Result<(Connection, Tuning, Capabilities), Rejection> {
+        let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
+        let (user, tuning, start_ok) =
             timeout_at(deadline, self.negotiate(broker)).await.or(Err(Rejection::Stalled))??;
         let (id, vhost) = match timeout_at(deadline, self.receive()).await.or(Err(Rejection::Stalled))?? {
             (id, AMQPMethod::Open(open)) => (id, open.virtual_host),
             (id, _) => return Err(refused(AmqpError::UnexpectedMethod("opening").at(id))),
         };
         // The operator must be able to look at a node that is full.
-        if let Some(Err(max)) = self.place.map(ConnectionPermit::mark_logged_in)
+        if let Some(Err(max)) = self.permit.map(ConnectionPermit::mark_logged_in)
             && !self.peer.is_operator()
         {
             return Err(refused(AmqpError::TooManyConnections(max).at(id)));
         }
         let refuse = |error| refused(AmqpError::from(error).at(id));
         let client = broker.connect(user, vhost.as_str()).await.map_err(refuse)?;
-        // Only now is the catalog sure to be current, and the password may have changed. A repeat costs no hash.
-        log_in(broker, &hello, &self.peer).await?;
-        let profile = self.profile(&client, tuning, &hello);
+        // Only now is the catalog sure to be current, and the password may have changed. Checking the same password
+        // again costs no hash.
+        log_in(broker, &start_ok, &self.peer).await?;
+        let profile = self.profile(&client, tuning, &start_ok);
         let (registration, within_limits) =
             client.acquire_within_limits(LimitedResource::Connection, || broker.observer().register(profile));
         if let Some(within_limits) = within_limits {
             within_limits.await.map_err(refuse)?;
         }
-        // An order to review that was given a moment ago has missed it.
+        // A review of permissions that began before the registration has missed this connection.
         client.review().map_err(refuse)?;
-        Ok((client, tuning, registration))
+        Ok((Connection::new(client, registration), tuning, Capabilities::of(&start_ok)))
     }
 
-    fn profile(&self, client: &Client, tuning: Tuning, hello: &connection::StartOk) -> Profile {
+    fn profile(&self, client: &Client, tuning: Tuning, start_ok: &connection::StartOk) -> Profile {
         Profile {
             user: client.user().name().to_owned(),
             vhost: client.vhost().to_owned(),
@@ -172,8 +185,8 @@ impl<'a> Handshake<'a> {
             peer: self.peer.address,
             local: self.peer.local,
             tls: self.peer.tls.clone().map(Into::into),
-            mechanism: hello.mechanism.to_string(),
-            client_properties: table(&hello.client_properties),
+            mechanism: start_ok.mechanism.to_string(),
+            client_properties: table_from_amqp091(&start_ok.client_properties),
             heartbeat: tuning.heartbeat,
             frame_max: tuning.frame_max,
             channel_max: tuning.channel_max,
@@ -188,22 +201,23 @@ impl<'a> Handshake<'a> {
         }
 
         self.send(AMQPMethod::Start(start(&broker.cluster_name(), &self.peer))).await?;
-        let hello = match self.receive().await? {
-            (_, AMQPMethod::StartOk(hello)) => hello,
+        let start_ok = match self.receive().await? {
+            (_, AMQPMethod::StartOk(start_ok)) => start_ok,
             (id, _) => return Err(refused(AmqpError::UnexpectedMethod("starting").at(id))),
         };
-        let user = log_in(broker, &hello, &self.peer).await?;
+        let user = log_in(broker, &start_ok, &self.peer).await?;
 
         self.send(AMQPMethod::Tune(PROPOSAL)).await?;
         match self.receive().await? {
-            (id, AMQPMethod::TuneOk(tuning)) => {
-                Ok((user, agree(&tuning, Capabilities::of(&hello)).map_err(|error| refused(error.at(id)))?, hello))
+            (id, AMQPMethod::TuneOk(tune_ok)) => {
+                let tuning = agree(&tune_ok).map_err(|error| refused(error.at(id)))?;
+                Ok((user, tuning, start_ok))
             }
             (id, _) => Err(refused(AmqpError::UnexpectedMethod("tuning").at(id))),
         }
     }
 
-    async fn turn_away(&mut self, rejection: Rejection) -> Result<(), Rejection> {
+    async fn reject(&mut self, rejection: Rejection) -> Result<(), Rejection> {
         match rejection {
             Rejection::Gone(error) => debug!(%error, "the client left during the handshake"),
             Rejection::Stalled => warn!("dropping a client that stalled in the handshake"),
@@ -253,10 +267,10 @@ impl<'a> Handshake<'a> {
     }
 }
 
-async fn log_in(broker: &Broker, hello: &connection::StartOk, peer: &Peer) -> Result<User, Rejection> {
-    let login = sasl::log_in(broker, hello.mechanism.as_str(), hello.response.as_bytes(), peer);
+async fn log_in(broker: &Broker, start_ok: &connection::StartOk, peer: &Peer) -> Result<User, Rejection> {
+    let login = sasl::log_in(broker, start_ok.mechanism.as_str(), start_ok.response.as_bytes(), peer);
     login.await.map_err(|error| match error {
-        AmqpError::LoginRefused(_) if !has_capability(hello, "authentication_failure_close") => {
+        AmqpError::LoginRefused(_) if !has_capability(start_ok, "authentication_failure_close") => {
             Rejection::Dropped(error.into())
         }
         error => refused(error),
@@ -289,7 +303,10 @@ fn start(cluster_name: &str, peer: &Peer) -> connection::Start {
     }
     let text = |text: &str| AMQPValue::LongString(text.into());
     let server_properties = table([
-        ("capabilities", AMQPValue::FieldTable(table(CAPABILITIES.map(|name| (name, AMQPValue::Boolean(true)))))),
+        (
+            "capabilities",
+            AMQPValue::FieldTable(table(SERVER_CAPABILITIES.map(|name| (name, AMQPValue::Boolean(true))))),
+        ),
         ("cluster_name", text(cluster_name)),
         ("copyright", text("Copyright (c) The Warren contributors")),
         ("information", text(concat!("Licensed under ", env!("CARGO_PKG_LICENSE")))),
@@ -301,22 +318,24 @@ fn start(cluster_name: &str, peer: &Peer) -> connection::Start {
     connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
 }
 
-fn has_capability(hello: &connection::StartOk, name: &str) -> bool {
-    let capabilities = hello.client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
+fn has_capability(start_ok: &connection::StartOk, name: &str) -> bool {
+    let capabilities = start_ok.client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
     capabilities.and_then(|capabilities| capabilities.inner().get(name)) == Some(&AMQPValue::Boolean(true))
 }
 
 /// A client may lower the limits that were proposed, but neither raise nor lift them. The heartbeat is its own choice.
-fn agree(tuning: &connection::TuneOk, capabilities: Capabilities) -> Result<Tuning, AmqpError> {
-    let &connection::TuneOk { channel_max, frame_max, heartbeat } = tuning;
+fn agree(tune_ok: &connection::TuneOk) -> Result<Tuning, AmqpError> {
+    let &connection::TuneOk { channel_max, frame_max, heartbeat } = tune_ok;
     let limits = [
         ("channel_max", channel_max.into(), 1, PROPOSAL.channel_max.into()),
         ("frame_max", frame_max, FRAME_MIN, PROPOSAL.frame_max),
     ];
-    match limits.into_iter().find(|&(_, value, min, max)| !(min..=max).contains(&value)) {
-        Some((field, value, min, max)) => Err(AmqpError::Tuning { field, value, min, max }),
-        None => Ok(Tuning { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()), capabilities }),
+    for (field, value, min, max) in limits {
+        if !(min..=max).contains(&value) {
+            return Err(AmqpError::Tuning { field, value, min, max });
+        }
     }
+    Ok(Tuning { channel_max, frame_max, heartbeat: Duration::from_secs(heartbeat.into()) })
 }
 
 #[cfg(test)]
@@ -336,7 +355,7 @@ mod tests {
         ];
         for (channel_max, frame_max, expected) in cases {
             let tuning = connection::TuneOk { channel_max, frame_max, heartbeat: 600 };
-            assert_eq!(agree(&tuning, Capabilities::default()).is_ok(), expected, "{tuning:?}");
+            assert_eq!(agree(&tuning).is_ok(), expected, "{tuning:?}");
         }
     }
 }

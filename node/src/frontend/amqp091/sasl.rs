@@ -7,6 +7,7 @@ use super::error::AmqpError;
 use crate::broker::{Broker, LoginError, User};
 use crate::net::Peer;
 
+/// The mechanisms to offer in `connection.start`.
 pub(super) fn mechanisms(peer: &Peer) -> &'static str {
     if peer.certificate().is_some() { "PLAIN AMQPLAIN EXTERNAL" } else { "PLAIN AMQPLAIN" }
 }

@@ -9,9 +9,8 @@ use serde_json::value::RawValue;
 use warren_machine::catalog::{Catalog, Resource};
 use warren_machine::routing::RoutingStep;
 use warren_machine::{Table, Value};
-use warren_proto::amqp091::Properties;
 
-use crate::broker::{Client, Draft, Error, Message, Published, encode_properties, steps_of};
+use crate::broker::{Address, Client, Draft, Error, Message, PublishOutcome, steps_of};
 use crate::http::body::{self, JSON_BYTES_MAX};
 use crate::http::{Call, Failure, Reply, Role, Route, reply};
 use crate::json::{Arguments, show};
@@ -34,7 +33,7 @@ struct Request {
     payload: String,
     #[serde(default)]
     payload_encoding: Encoding,
-    /// Its size is checked before it becomes a tree, which takes many times the memory of its text.
+    /// Left as text until its size has been checked, since parsed JSON takes many times as much memory.
     properties: Option<Box<RawValue>>,
 }
 
@@ -52,22 +51,23 @@ async fn publish(mut call: Call) -> Reply {
     let request: Request = body::parse(&call.bytes(bytes_max).await?)?;
     let client = call.client().await?;
     let message = request.into_message(&client, call.exchange("exchange"))?;
-    match client.publish(&message).await? {
-        Published::Refused => Err(Failure::bad_request("rejected Unable to publish message. Check queue limits.")),
-        outcome => reply::json(&json!({ "routed": outcome == Published::Routed })),
+    match client.publish(message).await? {
+        PublishOutcome::Refused => Err(Failure::bad_request("rejected Unable to publish message. Check queue limits.")),
+        outcome => reply::json(&json!({ "routed": outcome == PublishOutcome::Routed })),
     }
 }
 
-/// It takes no permission, since it tells no more than the list of bindings does.
+/// A preview takes no permission, since it tells no more than the list of bindings does.
 async fn preview(mut call: Call) -> Reply {
     #[derive(Deserialize)]
-    struct Question {
+    struct PreviewRequest {
         routing_key: String,
         properties: Option<Box<RawValue>>,
     }
-    let Question { routing_key, properties } = call.json().await?;
+    let PreviewRequest { routing_key, properties } = call.json().await?;
     let request = Request { routing_key, properties, payload: String::new(), payload_encoding: Encoding::String };
-    let (client, exchange) = (call.client().await?, call.exchange("exchange"));
+    let client = call.client().await?;
+    let exchange = call.exchange("exchange");
     let message = request.into_message(&client, exchange)?;
     let follow = |catalog: &Catalog| {
         let vhost = catalog.vhost(call.vhost()).ok().filter(|vhost| vhost.exchange(exchange).is_ok())?;
@@ -96,10 +96,10 @@ impl Request {
             body =
                 BASE64.decode(body).map_err(|error| Failure::bad_request(format!("payload is not base64: {error}")))?;
         }
-        let properties = encode_properties(&self.properties.as_deref().map(table).transpose()?.unwrap_or_default())?;
-        let properties = Properties::parse(&properties).or(Err(Error::UnreadableMessage))?;
-        let address = (exchange.as_bytes(), self.routing_key.as_bytes());
-        let mut draft = Draft::new(client.user(), client.broker().limits(), address, &properties, body.len() as u64)?;
+        let properties = self.properties.as_deref().map(table).transpose()?.unwrap_or_default();
+        let address = Address { exchange: exchange.as_bytes(), routing_key: self.routing_key.as_bytes() };
+        let limits = client.broker().limits();
+        let mut draft = Draft::from_table(client.user(), limits, address, &properties, body.len() as u64)?;
         if draft.wants_direct_reply() {
             return Err(Error::NoReplyConsumer.into());
         }

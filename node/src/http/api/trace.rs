@@ -8,9 +8,8 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::timeout;
-use warren_replication::Delivery;
 
 use super::content::Format;
 use crate::broker::{Envelope, Tap};
@@ -38,6 +37,7 @@ async fn trace(mut call: Call) -> Reply {
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }
 
+/// `None` ends the response: the tap has ended, or the user may no longer trace.
 async fn next_lines((mut call, mut tap): (Call, Tap)) -> Option<(String, (Call, Tap))> {
     let copies = timeout(SILENCE_MAX, tap.next()).await.unwrap_or(Some(Vec::new()))?;
     call.review().await.ok()?;
@@ -46,12 +46,13 @@ async fn next_lines((mut call, mut tap): (Call, Tap)) -> Option<(String, (Call, 
 }
 
 /// The headers of a copy describe the original.
-fn render(copy: &Delivery) -> Result<Value, Failure> {
-    let mut copy = Value::from(Format::new(None, Some(BODY_BYTES_MAX))?.render(&Envelope::open(&copy.bytes)?)?);
+fn render(stored: &[u8]) -> Result<Value, Failure> {
+    let mut copy = Value::from(Format::new(None, Some(BODY_BYTES_MAX))?.render(&Envelope::open(stored)?)?);
     let mut event = copy["properties"]["headers"].take();
     let key = copy["routing_key"].take();
     let (kind, name) = key.as_str().and_then(|key| key.split_once('.')).unwrap_or_default();
-    (event["event"], event["queue"]) = (kind.into(), json!((kind == "deliver").then_some(name)));
+    event["event"] = kind.into();
+    event["queue"] = if kind == "deliver" { name.into() } else { Value::Null };
     for field in ["payload", "payload_bytes", "payload_encoding"] {
         event[field] = copy[field].take();
     }

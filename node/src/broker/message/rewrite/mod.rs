@@ -1,6 +1,8 @@
-//! Readdresses the messages that queues pass on: dead letters, those whose delay is over, and those that are moved.
+//! Rewrites and routes the messages that queues hand off: dead letters, messages whose delay is over, and messages
+//! that an operator moves or replays.
+//!
+//! Queues treat a message as opaque bytes, so the replication layer calls the [`MessageRewriter`] for this work.
 
-mod deaths;
 #[cfg(test)]
 mod tests;
 
@@ -8,28 +10,39 @@ use warren_machine::QueueId;
 use warren_machine::catalog::Vhost;
 use warren_machine::queue::Reason;
 use warren_machine::routing::Routes;
-use warren_proto::amqp091::Value;
 use warren_replication::HandoffSource;
 
-use crate::broker::message::envelope::{Past, pack_keys};
-use crate::broker::message::headers::{self, DELAY, Headers};
+use super::envelope::{History, pack_keys};
+use super::{Envelope, Message};
+use crate::broker::Error;
 use crate::broker::routing::RoutableMessage;
-use crate::broker::{Envelope, Error, Message};
+
+// The reasons for a death, as the `x-death` header spells them.
+const REJECTED: &str = "rejected";
+const EXPIRED: &str = "expired";
+const OVERFLOW: &str = "maxlen";
+const DELIVERY_LIMIT: &str = "delivery_limit";
 
 /// The broker's part in the hand-off of a message from one queue to others.
 #[derive(Clone, Copy, Debug)]
 pub struct MessageRewriter;
 
 impl warren_replication::MessageRewriter for MessageRewriter {
-    fn readdress(&self, stored: &[u8], departure: &HandoffSource<'_>) -> Option<Message> {
+    fn readdress(&self, stored: &[u8], source: &HandoffSource<'_>) -> Option<Message> {
         let envelope = Envelope::open(stored).ok()?;
-        let mut message = match (deaths::cause(departure.reason), departure.reason) {
-            (Some(cause), _) => dead_letter(envelope, departure, cause).ok()?,
-            (None, Reason::Due) => release(envelope).ok()?,
-            (None, Reason::Replayed) => replayed(envelope).ok()?,
-            (None, _) => moved(envelope).ok()?,
+        let rewritten = match source.reason {
+            Reason::Rejected => dead_letter(envelope, source, REJECTED),
+            Reason::Expired => dead_letter(envelope, source, EXPIRED),
+            Reason::Overflow => dead_letter(envelope, source, OVERFLOW),
+            Reason::DeliveryLimit => dead_letter(envelope, source, DELIVERY_LIMIT),
+            Reason::Due => due(envelope),
+            Reason::Moved => moved(envelope),
+            Reason::Replayed => replayed(envelope),
         };
-        if departure.reason != Reason::Due || envelope.past != Past::Published {
+        let mut message = rewritten.ok()?;
+        // A message that has been in a queue before must not be dropped as a duplicate of itself.
+        let enters_its_first_queue = source.reason == Reason::Due && !envelope.is_dead_letter();
+        if !enters_its_first_queue {
             message.terms.key = None;
         }
         Some(message)
@@ -38,17 +51,17 @@ impl warren_replication::MessageRewriter for MessageRewriter {
     fn route(
         &self,
         message: &Message,
-        departure: &HandoffSource<'_>,
+        source: &HandoffSource<'_>,
         vhost: &Vhost,
         routes: &mut Routes,
     ) -> Option<Vec<QueueId>> {
-        let letter = RoutableMessage::open(message).ok()?;
-        let mut targets = letter.route(routes, vhost, departure.exchange).to_vec();
+        let routable = RoutableMessage::open(message).ok()?;
+        let mut targets = routable.route(routes, vhost, source.exchange).to_vec();
         if targets.is_empty() {
             return None;
         }
-        if departure.reason != Reason::Due {
-            for queue in deaths::unattended_since(&letter.envelope).filter_map(|name| vhost.queue_id(name)) {
+        if source.reason != Reason::Due {
+            for queue in cycle_queues(&routable.envelope).filter_map(|name| vhost.queue_id(name)) {
                 targets.retain(|&target| target != queue);
             }
         }
@@ -56,42 +69,46 @@ impl warren_replication::MessageRewriter for MessageRewriter {
     }
 }
 
-/// It loses its expiration, or it would expire again wherever it goes.
-fn dead_letter(envelope: Envelope<'_>, departure: &HandoffSource<'_>, cause: &str) -> Result<Message, Error> {
-    let mut revision = deaths::record(&envelope, departure, cause)?;
-    revision.remove_expiration();
-    let properties = &revision.encode();
-    let mut letter = Envelope { exchange: departure.exchange.as_bytes(), properties, past: Past::Died, ..envelope };
-    if let Some(key) = departure.routing_key {
-        (letter.routing_key, letter.other_keys) = (key, &[]);
+/// The queues that have dead-lettered a message since a consumer or an operator last handled it. If the message
+/// entered one of them again, it would go round for ever.
+fn cycle_queues<'a>(envelope: &Envelope<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    let deaths = envelope.deaths().into_iter();
+    let automatic = deaths.take_while(|death| [EXPIRED, OVERFLOW].contains(&death.reason) && !death.was_moved_since);
+    automatic.map(|death| death.queue)
+}
+
+fn dead_letter(envelope: Envelope<'_>, source: &HandoffSource<'_>, reason: &str) -> Result<Message, Error> {
+    let properties = &envelope.properties_after_death(source, reason)?;
+    let exchange = source.exchange.as_bytes();
+    let mut letter = Envelope { exchange, properties, history: History::DeadLettered, ..envelope };
+    if let Some(key) = source.routing_key {
+        letter.routing_key = key;
+        letter.other_keys = &[];
     }
     letter.to_message()
 }
 
+fn due(envelope: Envelope<'_>) -> Result<Message, Error> {
+    Envelope { properties: &envelope.properties_after_delay()?, ..envelope }.to_message()
+}
+
 fn moved(envelope: Envelope<'_>) -> Result<Message, Error> {
-    let past = if envelope.past == Past::Published { Past::Published } else { Past::Moved };
-    Envelope { past, ..envelope }.to_message()
+    let history = if envelope.is_dead_letter() { History::Moved } else { History::Published };
+    Envelope { history, ..envelope }.to_message()
 }
 
-/// It gets back the exchange and the keys that it had where it died, which that queue's consumers may go by.
+/// A replayed message gets back the exchange and the keys that it had before its last death, since the consumers of that
+/// queue may go by them.
 fn replayed(envelope: Envelope<'_>) -> Result<Message, Error> {
-    let Some((exchange, keys)) = deaths::last_address(&envelope) else { return moved(envelope) };
-    let Some((&routing_key, copies)) = keys.split_first() else { return moved(envelope) };
-    // If its keys were not replaced, it still has them all, and the history lacks the blind ones.
-    let copies = pack_keys(copies.iter().copied());
-    let other_keys = if envelope.other_keys.is_empty() { &copies } else { envelope.other_keys };
-    moved(Envelope { exchange, routing_key, other_keys, ..envelope })
-}
-
-/// A negative delay tells the consumer how long it was, and keeps the next delayed exchange from repeating it.
-fn release(envelope: Envelope<'_>) -> Result<Message, Error> {
-    let properties = envelope.read_properties()?;
-    let mut revision = properties.revise();
-    let field = Headers::of(&properties).delay;
-    if let Some(delay_ms @ 1..) = field.and_then(headers::number) {
-        // Typed clients cast the header to what they sent.
-        let narrow = i32::try_from(-delay_ms).ok().filter(|_| !matches!(field, Some(Value::I64(_))));
-        revision.set_header(DELAY, narrow.map_or(Value::I64(-delay_ms), Value::I32));
+    let deaths = envelope.deaths();
+    if let Some(last) = deaths.first()
+        && let Some(exchange) = last.exchange
+        && let Some((&routing_key, cc_keys)) = last.routing_keys.split_first()
+    {
+        // A message whose keys were not replaced still has them all, including the blind ones that its history lacks.
+        let cc_keys = pack_keys(cc_keys.iter().copied());
+        let other_keys = if envelope.other_keys.is_empty() { &cc_keys } else { envelope.other_keys };
+        return moved(Envelope { exchange, routing_key, other_keys, ..envelope });
     }
-    Envelope { properties: &revision.encode(), ..envelope }.to_message()
+    moved(envelope)
 }

@@ -1,179 +1,132 @@
-//! The methods of an open channel, in two halves: what begins each, and what is left when its task is done.
+//! Begins the synchronous methods of an open channel.
+//!
+//! Each function either answers its method at once and returns `None`, or makes one request of the broker and returns
+//! the [`Reply`] to send when that is answered.
 
-use futures_util::FutureExt;
-use warren_machine::ConsumerId;
-use warren_machine::queue::Counts;
-use warren_proto::amqp091::protocol::{AMQPClass, access, basic, channel, confirm};
-use warren_replication::Fetched;
+use warren_proto::amqp091::protocol::{AMQPClass, access, basic, channel, confirm, tx};
 
-use super::deliveries::fetch;
-use super::{AmqpError, Channel, ChannelContext, Confirms, Mode, Task, saturated, topology};
-use crate::broker::{DIRECT_REPLY_TO, Message, Queue};
-use crate::observe::Measure;
-
-/// What a task comes back with.
-pub(super) enum Done {
-    Nothing,
-    Reply(AMQPClass),
-    QueueDeclared {
-        name: String,
-        counts: Counts,
-        nowait: bool,
-    },
-    /// The queue that `basic.consume` names exists.
-    QueueFound(Queue, basic::Consume),
-    Subscribed {
-        consumer: ConsumerId,
-        nowait: bool,
-    },
-    /// The consumers that kept out a new one have ended.
-    ConflictOver {
-        refused: ConsumerId,
-        queue: Queue,
-        request: basic::Consume,
-    },
-    Cancelled(String),
-    Fetched {
-        queue: Queue,
-        message: Fetched,
-        no_ack: bool,
-    },
-    FetchedNothing,
-    Committed {
-        /// The mandatory messages that are in no queue.
-        returns: Vec<Message>,
-    },
-    /// The channel has closed at the client's request.
-    Closed,
-    /// The channel has closed with its connection.
-    Ended,
-}
-
-impl Done {
-    pub(super) fn reply_unless(nowait: bool, reply: AMQPClass) -> Self {
-        if nowait { Self::Nothing } else { Self::Reply(reply) }
-    }
-}
+use super::replies::Reply;
+use super::{Channel, Mode};
+use crate::broker::TxStep;
+use crate::frontend::amqp091::context::ChannelContext;
+use crate::frontend::amqp091::error::AmqpError;
 
 impl Channel {
-    /// Returns a task, unless the method is done.
     pub(super) fn begin_method(
         &mut self,
         context: &mut ChannelContext,
         method: AMQPClass,
-    ) -> Result<Option<Task>, AmqpError> {
-        let done = match method {
-            AMQPClass::Basic(method) => return self.begin_basic(context, method),
-            AMQPClass::Exchange(method) => return Ok(Some(topology::begin_exchange(context.client.clone(), method))),
-            AMQPClass::Queue(method) => return self.begin_queue(context.client.clone(), method).map(Some),
-            AMQPClass::Channel(channel::AMQPMethod::Close(_)) => return Ok(Some(self.close(context, Done::Closed))),
-            AMQPClass::Channel(channel::AMQPMethod::Open(_)) => return Err(AmqpError::ChannelAlreadyOpen),
+    ) -> Result<Option<Reply>, AmqpError> {
+        match method {
+            AMQPClass::Basic(method) => self.begin_basic(context, method),
+            AMQPClass::Exchange(method) => self.begin_exchange(context, method).map(Some),
+            AMQPClass::Queue(method) => self.begin_queue(context, method).map(Some),
+            AMQPClass::Tx(method) => self.begin_tx(context, &method).map(Some),
+            AMQPClass::Channel(channel::AMQPMethod::Close(_)) => {
+                context.broker.close_channel(self.id(), self.session.unacked.take_all());
+                Ok(Some(Reply::Closed { by_client: true }))
+            }
+            AMQPClass::Channel(channel::AMQPMethod::Open(_)) => Err(AmqpError::ChannelAlreadyOpen),
             AMQPClass::Channel(channel::AMQPMethod::Flow(channel::Flow { active })) => {
                 require(active, "active=false")?;
-                Done::Reply(AMQPClass::Channel(channel::AMQPMethod::FlowOk(channel::FlowOk { active })))
+                let flow_ok = channel::AMQPMethod::FlowOk(channel::FlowOk { active });
+                context.out.method(self.number, &AMQPClass::Channel(flow_ok));
+                Ok(None)
             }
             AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select { nowait })) => {
-                match self.session.mode {
-                    Mode::Plain => self.session.mode = Mode::Confirm(Confirms::default()),
-                    Mode::Confirm(_) => {}
-                    Mode::Tx(_) => return Err(AmqpError::SwitchedMode { from: "tx", to: "confirm" }),
-                }
-                Done::reply_unless(nowait, AMQPClass::Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})))
+                self.select_confirms(context, nowait)?;
+                Ok(None)
             }
-            // Left over from AMQP 0-8, and granted without a look.
+            // This is left over from AMQP 0-8, and is always granted.
             AMQPClass::Access(access::AMQPMethod::Request(_)) => {
-                Done::Reply(AMQPClass::Access(access::AMQPMethod::RequestOk(access::RequestOk {})))
+                let request_ok = access::AMQPMethod::RequestOk(access::RequestOk {});
+                context.out.method(self.number, &AMQPClass::Access(request_ok));
+                Ok(None)
             }
-            AMQPClass::Tx(method) => return self.begin_tx(context, &method),
-            _ => return Err(AmqpError::NotForServers),
-        };
-        self.finish(context, done)
+            _ => Err(AmqpError::NotForServers),
+        }
     }
 
     fn begin_basic(
         &mut self,
         context: &mut ChannelContext,
         method: basic::AMQPMethod,
-    ) -> Result<Option<Task>, AmqpError> {
+    ) -> Result<Option<Reply>, AmqpError> {
         use basic::AMQPMethod as Basic;
-        let client = context.client.clone();
-        let reply = match method {
-            Basic::Consume(request) if request.queue.as_str() == DIRECT_REPLY_TO => {
-                return self.await_replies(context, &request).map(|()| None);
-            }
-            Basic::Consume(request) => {
-                let name = self.queue_name(request.queue.as_str())?;
-                return Ok(Some(async move { Ok(Done::QueueFound(client.queue(&name).await?, request)) }.boxed()));
-            }
-            Basic::Get(basic::Get { queue, no_ack }) => {
-                let name = self.queue_name(queue.as_str())?;
-                return Ok(Some(async move { fetch(client.queue(&name).await?, no_ack).await }.boxed()));
-            }
-            Basic::Cancel(request) => return Ok(Some(self.cancel(context, request))),
+        match method {
+            Basic::Consume(request) => self.begin_consume(context, &request).map(Some),
+            Basic::Cancel(request) => Ok(self.begin_cancel(context, request)),
             // Some clients answer the server's cancel, although it asks for no answer.
-            Basic::CancelOk(_) => return Ok(None),
+            Basic::CancelOk(_) => Ok(None),
+            Basic::Get(basic::Get { queue, no_ack }) => {
+                context.broker.get(self.id(), self.queue_name(queue.as_str())?, no_ack);
+                Ok(Some(Reply::Get))
+            }
             Basic::Qos(basic::Qos { prefetch_count, global }) => {
-                self.session.consumers.set_prefetch(
-                    prefetch_count,
-                    global,
-                    context.tuning.capabilities.retroactive_qos,
-                );
-                Basic::QosOk(basic::QosOk {})
+                self.set_prefetch(context, prefetch_count, global);
+                Ok(Some(Reply::method(AMQPClass::Basic(Basic::QosOk(basic::QosOk {})))))
             }
             Basic::RecoverAsync(basic::RecoverAsync { requeue }) => {
-                return self.recover(context, requeue).map(|()| None);
+                self.recover(context, requeue)?;
+                Ok(None)
             }
             Basic::Recover(basic::Recover { requeue }) => {
                 self.recover(context, requeue)?;
-                Basic::RecoverOk(basic::RecoverOk {})
+                context.out.method(self.number, &AMQPClass::Basic(Basic::RecoverOk(basic::RecoverOk {})));
+                Ok(None)
             }
-            _ => return Err(AmqpError::NotForServers),
-        };
-        self.finish(context, Done::Reply(AMQPClass::Basic(reply)))
+            _ => Err(AmqpError::NotForServers),
+        }
     }
 
-    fn recover(&mut self, context: &ChannelContext, requeue: bool) -> Result<(), AmqpError> {
+    /// As in RabbitMQ, a limit for each consumer lifts the one for the whole channel.
+    fn set_prefetch(&mut self, context: &mut ChannelContext, count: u16, global: bool) {
+        let prefetch = &mut self.session.prefetch;
+        prefetch.is_retroactive = context.capabilities.retroactive_qos;
+        if global {
+            prefetch.per_channel = count;
+        } else {
+            prefetch.per_consumer = count;
+            prefetch.per_channel = 0;
+        }
+        context.broker.set_prefetch(self.id(), self.session.prefetch);
+    }
+
+    fn recover(&mut self, context: &mut ChannelContext, requeue: bool) -> Result<(), AmqpError> {
         require(requeue, "requeue=false")?;
-        self.requeue_all(context);
+        context.broker.requeue(self.id(), self.session.unacked.take_all());
         Ok(())
     }
 
-    /// Returns another task, unless the method is done.
-    pub(super) fn finish(&mut self, context: &mut ChannelContext, done: Done) -> Result<Option<Task>, AmqpError> {
-        match done {
-            Done::Nothing => {}
-            Done::Reply(reply) => context.out.method(self.number, &reply),
-            Done::QueueDeclared { name, counts, nowait } => {
-                if !nowait {
-                    context.out.queue_declare_ok(
-                        self.number,
-                        &name,
-                        saturated(counts.ready),
-                        saturated(counts.consumers),
-                    );
-                }
-                self.session.last_declared_queue = Some(name);
-            }
-            Done::QueueFound(queue, request) => return self.subscribe(context, queue, request).map(Some),
-            Done::ConflictOver { refused, queue, request } => {
-                return self.subscribe_again(context, refused, queue, request).map(Some);
-            }
-            Done::Subscribed { consumer, nowait } => self.announce(context, consumer, nowait),
-            Done::Cancelled(tag) => context.out.cancel_ok(self.number, &tag),
-            Done::Fetched { queue, message, no_ack } => self.answer_get(context, queue, &message, no_ack)?,
-            Done::FetchedNothing => {
-                self.session.postponed = None;
-                self.activity.tally[Measure::FetchedNothing] += 1;
-                context.out.method(self.number, &AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
-            }
-            Done::Committed { returns } => self.committed(context, &returns)?,
-            Done::Closed => {
-                self.send(context, channel::AMQPMethod::CloseOk(channel::CloseOk {}));
-                self.forget_session(context);
-            }
-            Done::Ended => self.forget_session(context),
+    fn select_confirms(&mut self, context: &mut ChannelContext, nowait: bool) -> Result<(), AmqpError> {
+        match self.session.mode {
+            Mode::Plain => self.session.mode = Mode::Confirm { publish_count: 0 },
+            Mode::Confirm { .. } => {}
+            Mode::Tx { .. } => return Err(AmqpError::SwitchedMode { from: "tx", to: "confirm" }),
         }
-        Ok(None)
+        context.broker.report_confirm_mode(self.id());
+        if !nowait {
+            context.out.method(self.number, &AMQPClass::Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})));
+        }
+        Ok(())
+    }
+
+    fn begin_tx(&mut self, context: &mut ChannelContext, method: &tx::AMQPMethod) -> Result<Reply, AmqpError> {
+        let (step, reply) = match method {
+            tx::AMQPMethod::Select(_) => {
+                match self.session.mode {
+                    Mode::Plain => self.session.mode = Mode::Tx { settled_tags: Vec::new() },
+                    Mode::Tx { .. } => {}
+                    Mode::Confirm { .. } => return Err(AmqpError::SwitchedMode { from: "confirm", to: "tx" }),
+                }
+                (TxStep::Begin, Reply::method(AMQPClass::Tx(tx::AMQPMethod::SelectOk(tx::SelectOk {}))))
+            }
+            tx::AMQPMethod::Commit(_) => (TxStep::Commit, Reply::Commit),
+            tx::AMQPMethod::Rollback(_) => (TxStep::RollBack, Reply::Rollback),
+            _ => return Err(AmqpError::NotForServers),
+        };
+        context.broker.transaction(self.id(), step);
+        Ok(reply)
     }
 }
 

@@ -16,12 +16,8 @@ impl<T> Default for Unacked<T> {
 }
 
 impl<T> Unacked<T> {
-    pub(super) fn len(&self) -> usize {
-        self.by_tag.len()
-    }
-
     /// Gives out the next tag. A delivery that needs no answer has nothing to keep under it.
-    pub(super) fn tag(&mut self, keep: Option<T>) -> u64 {
+    pub(super) fn next_tag(&mut self, keep: Option<T>) -> u64 {
         self.last_tag += 1;
         if let Some(delivery) = keep {
             self.by_tag.insert(self.last_tag, delivery);
@@ -29,7 +25,7 @@ impl<T> Unacked<T> {
         self.last_tag
     }
 
-    /// Takes out what an answer covers, oldest first. `None` means that it names no delivery that awaits one.
+    /// Takes out what an answer covers, oldest first. `None` means that `tag` names no delivery that awaits an answer.
     pub(super) fn take(&mut self, tag: u64, multiple: bool) -> Option<impl Iterator<Item = (u64, T)> + use<'_, T>> {
         let tags = match (tag, multiple) {
             (0, true) => 0..=u64::MAX,
@@ -41,17 +37,12 @@ impl<T> Unacked<T> {
     }
 
     /// Undoes [`Self::take`].
-    pub(super) fn restore(&mut self, taken: Vec<(u64, T)>) {
+    pub(super) fn restore(&mut self, taken: impl Iterator<Item = (u64, T)>) {
         self.by_tag.extend(taken);
     }
 
-    /// The delivery with this tag needs no answer after all.
-    pub(super) fn forget(&mut self, tag: u64) {
-        self.by_tag.remove(&tag);
-    }
-
-    pub(super) fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
-        mem::take(&mut self.by_tag).into_values()
+    pub(super) fn take_all(&mut self) -> Vec<T> {
+        mem::take(&mut self.by_tag).into_values().collect()
     }
 }
 
@@ -62,7 +53,7 @@ mod tests {
     #[test]
     fn each_delivery_is_answered_once() {
         let mut unacked = Unacked::default();
-        let tags = [Some('a'), Some('b'), None, Some('d'), Some('e'), Some('f')].map(|keep| unacked.tag(keep));
+        let tags = [Some('a'), Some('b'), None, Some('d'), Some('e'), Some('f')].map(|keep| unacked.next_tag(keep));
         assert_eq!(tags, [1, 2, 3, 4, 5, 6]);
         let answers = [
             (2, false, Some("b")),

@@ -1,62 +1,48 @@
 //! The end of a connection.
 //!
 //! However a connection ends, its channels first carry out what they have received and give back what they hold, and
-//! then its exclusive queues go. That is its [`Work`]. What is left to say to the client is its [`CloseState`].
+//! then its exclusive queues are deleted. That is its [`Cleanup`]. What it has left to say to the client, and to hear, is
+//! its [`CloseState`].
 
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tracing::{debug, warn};
 use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
 
-use super::Connection;
-use crate::broker;
+use super::AmqpConnection;
+use crate::broker::{self, ConnectionFailure};
 use crate::frontend::amqp091::assembler::PartialSize;
 use crate::frontend::amqp091::error::{AmqpError, Failure};
+use crate::frontend::driver::Protocol;
 
-/// How long the server's `connection.close` waits for the channels, so that their last confirms go out ahead of it.
+/// How long the server's `connection.close` waits for the cleanup, so that the last confirms go out ahead of it.
 const CLOSE_DELAY_MAX: Duration = Duration::from_secs(1);
 
-pub(super) enum Work {
-    Serving,
-    /// The channels are finishing.
-    Draining,
-    /// The exclusive queues are being deleted.
-    Leaving(BoxFuture<'static, Result<(), broker::Error>>),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cleanup {
+    NotBegun,
+    ClosingChannels,
+    DeletingExclusiveQueues,
     Done,
 }
 
 pub(super) enum CloseState {
     Open,
-    /// The client has closed, and is answered when the work is done.
+    /// The client has sent `connection.close`, and is answered when the cleanup is done.
     OwesCloseOk,
-    OwesClose(Failure),
+    /// The server is about to send `connection.close`, and has `waited` for the cleanup so far.
+    OwesClose {
+        failure: Failure,
+        waited: Duration,
+    },
     AwaitsCloseOk,
-    Over,
+    Closed,
 }
 
-impl Connection {
-    pub(crate) fn is_finished(&self) -> bool {
-        matches!((&self.work, &self.close_state), (Work::Done, CloseState::Over))
-            && self.context.out.pending_bytes() == 0
-    }
-
-    /// Notes that nothing reaches the client any more.
-    pub(crate) fn mute(&mut self) {
-        self.context.muted = true;
-        self.output().clear();
-    }
-
-    /// Notes that nothing comes from the client any more either.
-    pub(crate) fn hang_up(&mut self) {
-        self.mute();
-        self.end(CloseState::Over);
-    }
-
-    /// Closes the connection from this side.
-    pub(crate) fn fail(&mut self, failure: Failure) {
+impl AmqpConnection {
+    /// Closes the connection from the server's side.
+    pub(super) fn fail(&mut self, failure: Failure) {
         match (&failure.error, &self.close_state) {
             // A client that is leaving anyway gets its answer, if there is time.
             (AmqpError::Shutdown, CloseState::OwesCloseOk) => return,
@@ -64,50 +50,64 @@ impl Connection {
             _ => warn!(reason = ?failure.text(), "closing a connection"),
         }
         if matches!(self.close_state, CloseState::Open | CloseState::OwesCloseOk) {
-            self.end(CloseState::OwesClose(failure));
+            self.close(CloseState::OwesClose { failure, waited: Duration::ZERO });
         }
     }
 
-    pub(super) fn end(&mut self, close_state: CloseState) {
-        (self.close_state, self.waited) = (close_state, Duration::ZERO);
-        if matches!(self.work, Work::Serving) {
-            (self.work, self.context.ending) = (Work::Draining, true);
-            self.partial = PartialSize::default();
-            for channel in self.channels.values_mut() {
-                channel.end();
-                channel.activate(&mut self.active);
+    pub(super) fn fail_for_broker(&mut self, failure: ConnectionFailure) {
+        match failure {
+            ConnectionFailure::Error(error) => self.fail(AmqpError::Broker(error).into()),
+            ConnectionFailure::ClosedByOperator(reason) => self.fail(AmqpError::Forced(reason).into()),
+            ConnectionFailure::InputStalled => self.fail(AmqpError::StalledContent.into()),
+            ConnectionFailure::OutputStalled => {
+                warn!("dropping a client that does not read, as this node needs its memory");
+                self.hang_up();
             }
         }
     }
 
-    pub(super) fn wind_down(&mut self, cx: &mut Context<'_>) {
-        if matches!(self.work, Work::Draining) && self.active.is_empty() {
-            self.work = Work::Leaving(self.context.client.clone().leave().boxed());
+    /// Moves on to `close_state`, and begins the cleanup unless that has begun.
+    pub(super) fn close(&mut self, close_state: CloseState) {
+        self.close_state = close_state;
+        if self.cleanup != Cleanup::NotBegun {
+            return;
         }
-        if let Work::Leaving(leaving) = &mut self.work
-            && let Poll::Ready(left) = leaving.poll_unpin(cx)
+        self.cleanup = Cleanup::ClosingChannels;
+        self.context.broker.begin_close();
+        self.partial = PartialSize::default();
+        for channel in self.channels.values_mut() {
+            channel.end();
+            channel.activate(&mut self.active);
+        }
+    }
+
+    /// Goes on with the cleanup, and writes the connection's last frame when that is due.
+    pub(super) fn advance_close(&mut self, cx: &mut Context<'_>) {
+        if self.cleanup == Cleanup::ClosingChannels && self.active.is_empty() {
+            self.cleanup = Cleanup::DeletingExclusiveQueues;
+        }
+        if self.cleanup == Cleanup::DeletingExclusiveQueues
+            && let Poll::Ready(deleted) = self.context.broker.poll_close(cx)
         {
-            self.work = Work::Done;
-            // A client that is told that it has left must find its place free if it comes back at once.
-            self.context.registration.end();
-            if let Err(error) = left {
+            self.cleanup = Cleanup::Done;
+            if let Err(error) = deleted {
                 self.fail(AmqpError::from(error).into());
             }
         }
-        let done = matches!(self.work, Work::Done);
-        let next = match &self.close_state {
-            CloseState::OwesCloseOk if done => {
+        let is_clean = self.cleanup == Cleanup::Done;
+        self.close_state = match &self.close_state {
+            CloseState::OwesCloseOk if is_clean => {
                 self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
-                CloseState::Over
+                CloseState::Closed
             }
-            CloseState::OwesClose(failure) if done || self.waited >= close_delay(failure) => {
+            CloseState::OwesClose { failure, waited } if is_clean || *waited >= close_delay(failure) => {
                 failure.write(&mut self.context.out, 0);
                 CloseState::AwaitsCloseOk
             }
             _ => return,
         };
-        self.context.muted = true;
-        self.end(next);
+        // No channel may write anything behind that frame.
+        self.context.broker.mute();
     }
 }
 

@@ -1,258 +1,83 @@
-//! An open connection: sorts frames and events into channels.
+//! An open connection: sorts the client's frames and the broker's events into channels, and handles channel 0.
+//!
+//! `closing` has the end of a connection.
 
 mod closing;
-mod memory;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::mem;
+use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use tracing::warn;
 use warren_proto::amqp091::protocol::AMQPClass;
 use warren_proto::amqp091::protocol::connection::{self, AMQPMethod};
-use warren_proto::amqp091::{Frame, FrameKind, Method};
-use warren_replication::{Event, Mailbox};
+use warren_proto::amqp091::{Frame, FrameKind, FrameWriter, Method};
 
-use self::closing::{CloseState, Work};
+use self::closing::{Cleanup, CloseState};
 use super::assembler::PartialSize;
-use super::blocked::BlockedState;
 use super::channel::Channel;
 use super::context::ChannelContext;
 use super::error::{AmqpError, Failure};
-use super::handshake::Tuning;
-use super::heartbeat::{Due, HeartbeatTimer};
-use crate::broker::{Client, QueueBatcher, Share};
-use crate::observe::{ConnectionCommand, Counters, Measure, Registration};
+use super::handshake::{Capabilities, Tuning};
+use crate::broker::{ChannelId, Connection, Event, InputSizes};
+use crate::frontend::driver::{Phase, Protocol};
 
-const TICK_PERIOD_MAX: Duration = Duration::from_secs(5);
-const CLOSING_TICK_PERIOD: Duration = Duration::from_millis(250);
-
-/// How long a closing connection waits for a client that neither reads nor answers.
-const FAREWELL_PATIENCE: Duration = Duration::from_secs(3);
-
-pub(super) struct Connection {
+pub(super) struct AmqpConnection {
     context: ChannelContext,
-    channels: BTreeMap<u16, Channel>,
-    /// The channels that have something to do, or to wait for. They take turns at being first.
-    active: VecDeque<u16>,
-    backlog_bytes: usize,
+    tuning: Tuning,
+    /// Boxed, since a node of the map has room for eleven, and most connections have one.
+    channels: BTreeMap<u16, Box<Channel>>,
+    /// The channels that have commands to carry out, or an answer to wait for.
+    active: Vec<u16>,
+    /// Of all channels.
     partial: PartialSize,
-    /// Of the node's budget, for the backlog, for partial messages as if they were whole, and for the window.
-    intake: Share,
-    pulse: HeartbeatTimer,
-    work: Work,
+    cleanup: Cleanup,
     close_state: CloseState,
-    /// How long `close_state` has been as it is.
-    waited: Duration,
-    /// The bytes that have come and gone since the last report.
-    traffic: Counters,
-    reported_blocked: bool,
 }
 
-impl Connection {
+impl AmqpConnection {
     /// Starts by sending `connection.open-ok`.
-    pub(super) fn open(client: Client, tuning: Tuning, registration: Registration, mailbox: Mailbox) -> Self {
+    pub(super) fn open(broker: Connection, tuning: Tuning, capabilities: Capabilities) -> Self {
         let mut connection = Self {
-            intake: client.broker().capacity().input.share(),
-            context: ChannelContext::new(client, tuning, registration, mailbox),
+            context: ChannelContext { broker, capabilities, out: FrameWriter::new(tuning.frame_max) },
+            tuning,
             channels: BTreeMap::new(),
-            active: VecDeque::new(),
-            backlog_bytes: 0,
+            active: Vec::new(),
             partial: PartialSize::default(),
-            pulse: HeartbeatTimer::new(tuning.heartbeat),
-            work: Work::Serving,
+            cleanup: Cleanup::NotBegun,
             close_state: CloseState::Open,
-            waited: Duration::ZERO,
-            traffic: Counters::default(),
-            reported_blocked: false,
         };
         connection.send(AMQPMethod::OpenOk(connection::OpenOk {}));
         connection
     }
 
-    pub(super) fn wants_input(&self) -> bool {
-        match self.close_state {
-            CloseState::Open => !self.is_backed_up() && self.context.takes_replies(),
-            // A crossing close stays unread until ours is out.
-            CloseState::OwesClose(_) => false,
-            CloseState::OwesCloseOk | CloseState::AwaitsCloseOk | CloseState::Over => true,
-        }
+    fn is_open(&self) -> bool {
+        matches!(self.close_state, CloseState::Open)
     }
 
-    /// The bytes to send. Whoever sends them takes them off the front.
-    pub(super) fn output(&mut self) -> &mut BytesMut {
-        self.context.out.buffer()
-    }
-
-    /// How long to wait before the next [`Self::tick`].
-    pub(super) fn tick_period(&self) -> Duration {
-        match self.close_state {
-            CloseState::Open => self.pulse.period().map_or(TICK_PERIOD_MAX, |period| period.min(TICK_PERIOD_MAX)),
-            // It only waits for its queues, and each tick looks at all of its channels.
-            CloseState::Over if self.context.out.pending_bytes() == 0 => TICK_PERIOD_MAX,
-            _ => CLOSING_TICK_PERIOD,
-        }
-    }
-
-    /// Takes all whole frames off `input`.
-    pub(super) fn receive(&mut self, input: &mut BytesMut) {
-        let mut rest = &input[..];
-        while !matches!(self.close_state, CloseState::OwesClose(_)) {
-            let handled = match Frame::split_off(&mut rest, self.context.tuning.frame_max) {
-                Ok(None) => break,
-                Ok(Some(frame)) => self.handle(frame),
-                Err(error) => {
-                    rest = &[];
-                    Err(error.into())
-                }
-            };
-            if let (Err(failure), CloseState::Open) = (handled, &self.close_state) {
-                self.fail(failure);
-            }
-        }
-        let taken = input.len() - rest.len();
-        self.traffic[Measure::BytesIn] += taken as u64;
-        input.advance(taken);
-    }
-
-    pub(super) fn notify(&mut self, event: Event) {
-        let number = match &event {
-            Event::Confirmed { ticket, .. } => Some(QueueBatcher::number_of(*ticket)),
-            Event::Deliveries { consumer, .. } | Event::Ended { consumer, .. } => {
-                self.context.consumers.get(consumer).copied()
-            }
-        };
-        if let Some(channel) = number.and_then(|number| self.channels.get_mut(&number)) {
-            channel.notify(&mut self.context, event);
-            channel.activate(&mut self.active);
-        }
-    }
-
-    /// Does all that can be done now. `cx` is woken when there may be more.
-    pub(super) fn advance(&mut self, cx: &mut Context<'_>) {
-        self.take_orders(cx);
-        self.account_for_output(cx);
-        let (unsent, was_stopped) = (self.context.out.pending_bytes(), self.context.outlet.is_stopped());
-        let failure = self.advance_channels(cx);
-        while let Some(news) = self.context.blockage.news(&self.context.client, cx) {
-            if self.context.tuning.capabilities.blocked_notify {
-                self.send(news);
-            }
-        }
-        if self.context.muted {
-            self.output().truncate(unsent);
-        }
-        if let Some(failure) = failure {
-            self.fail(failure);
-            cx.waker().wake_by_ref();
-        }
-        self.account_for_output(cx);
-        self.account_for_input(cx);
-        if was_stopped && !self.context.outlet.is_stopped() {
-            cx.waker().wake_by_ref();
-        }
-        self.report();
-        self.wind_down(cx);
-    }
-
-    /// Notes that `elapsed` has passed. A longer pause of this node does not count.
-    pub(super) fn tick(&mut self, elapsed: Duration) {
-        self.waited += elapsed;
-        self.tick_channels(elapsed);
-        if matches!(self.close_state, CloseState::Open) {
-            self.give_way(elapsed);
-        }
-        if !matches!(self.close_state, CloseState::Open) || self.is_backed_up() {
-            self.pulse.reset();
-        }
-        match (self.pulse.tick(elapsed), &self.close_state) {
-            (_, CloseState::AwaitsCloseOk | CloseState::Over) if self.waited > FAREWELL_PATIENCE => self.hang_up(),
-            (Due::Timeout, _) => {
-                warn!(heartbeat = ?self.context.tuning.heartbeat, "dropping a client that missed its heartbeats");
-                self.hang_up();
-            }
-            (Due::Heartbeat, _) if !self.context.muted && self.context.out.pending_bytes() == 0 => {
-                self.context.out.heartbeat();
-            }
-            _ => {}
-        }
-        if let Err(error) = self.context.client.check_exclusive_queues()
-            && matches!(self.close_state, CloseState::Open)
-        {
-            self.fail(AmqpError::from(error).into());
-        }
-    }
-
-    /// Notes that the client has sent something.
-    pub(super) fn heard(&mut self, bytes: usize) {
-        self.intake.note_progress(bytes);
-        self.pulse.reset();
-    }
-
-    /// Notes that the client has taken some output, which is its only sign of life while it is not listened to.
-    pub(super) fn wrote(&mut self, bytes: usize) {
-        self.traffic[Measure::BytesOut] += bytes as u64;
-        self.context.outlet.note_sent(bytes);
-        if !self.wants_input() {
-            self.pulse.reset();
-        }
-        if self.context.muted {
-            self.waited = Duration::ZERO;
-        }
-    }
-
-    fn take_orders(&mut self, cx: &mut Context<'_>) {
-        match (self.context.registration.poll_command(cx), &self.close_state) {
-            (Poll::Ready(ConnectionCommand::Close(reason)), CloseState::Open) => {
-                self.fail(AmqpError::Forced(reason).into());
-            }
-            (Poll::Ready(ConnectionCommand::Review), CloseState::Open) => self.review(),
-            _ => {}
-        }
-    }
-
-    /// Ends whatever the client has lost the right to.
-    fn review(&mut self) {
-        if let Err(error) = self.context.client.review() {
-            return self.fail(AmqpError::from(error).into());
-        }
-        for channel in self.channels.values_mut() {
-            channel.review(&mut self.active);
-        }
-    }
-
-    fn report(&mut self) {
-        let blocked = !matches!(self.context.blockage, BlockedState::Clear);
-        if mem::replace(&mut self.reported_blocked, blocked) != blocked || self.traffic != Counters::default() {
-            self.context.registration.report(&mem::take(&mut self.traffic), blocked);
-        }
-    }
-
-    fn handle(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
+    fn handle_frame(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
         match (frame.kind, frame.channel) {
             (FrameKind::Heartbeat, 0) => Ok(()),
-            (FrameKind::Method, 0) => self.handle_own_method(frame.payload),
+            (FrameKind::Method, 0) => self.handle_connection_method(frame.payload),
             (kind @ FrameKind::Heartbeat, channel) | (kind, channel @ 0) => {
                 Err(AmqpError::WrongChannel { kind: kind as u8, channel }.into())
             }
-            _ if matches!(self.close_state, CloseState::Open) => self.pass_to_channel(frame),
+            _ if self.is_open() => self.pass_to_channel(frame),
             _ => Ok(()),
         }
     }
 
-    fn handle_own_method(&mut self, payload: &[u8]) -> Result<(), Failure> {
+    fn handle_connection_method(&mut self, payload: &[u8]) -> Result<(), Failure> {
         let (id, method) = Method::parse(payload)?;
         let unexpected = Err(AmqpError::UnexpectedMethod("running").at(id));
         let Method::Other(AMQPClass::Connection(method)) = method else { return unexpected };
         match (method, &self.close_state) {
-            (AMQPMethod::Close(_), CloseState::Open) => self.end(CloseState::OwesCloseOk),
+            (AMQPMethod::Close(_), CloseState::Open) => self.close(CloseState::OwesCloseOk),
             (AMQPMethod::Close(_), CloseState::AwaitsCloseOk) => {
                 self.send(AMQPMethod::CloseOk(connection::CloseOk {}));
-                self.end(CloseState::Over);
+                self.close(CloseState::Closed);
             }
-            (AMQPMethod::CloseOk(_), CloseState::AwaitsCloseOk) => self.end(CloseState::Over),
+            (AMQPMethod::CloseOk(_), CloseState::AwaitsCloseOk) => self.close(CloseState::Closed),
             // A password does not expire, so there is nothing to renew.
             (AMQPMethod::UpdateSecret(_), CloseState::Open) => {
                 self.send(AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {}));
@@ -263,50 +88,165 @@ impl Connection {
     }
 
     fn pass_to_channel(&mut self, frame: Frame<'_>) -> Result<(), Failure> {
-        let channel_max = self.context.tuning.channel_max;
+        let channel_max = self.tuning.channel_max;
         if self.channels.len() >= channel_max.into()
             && !self.channels.contains_key(&frame.channel)
             && self.channels.values().filter(|channel| !channel.is_closed()).count() >= channel_max.into()
         {
             return Err(AmqpError::TooManyChannels(channel_max).into());
         }
-        let channel = self.channels.entry(frame.channel).or_insert_with(|| Channel::new(frame.channel));
-        let before = channel.partial();
-        let received = channel.receive(&self.context.client, frame);
-        self.partial.replace(before, channel.partial());
+        let channel = self.channels.entry(frame.channel).or_insert_with(|| Box::new(Channel::new(frame.channel)));
+        let partial_before = channel.partial_size();
+        let received = channel.receive(self.context.broker.client(), frame);
+        self.partial.replace(partial_before, channel.partial_size());
         channel.activate(&mut self.active);
 
-        let max = self.partial_bytes_max();
-        if self.partial.bytes > max { Err(AmqpError::TooMuchPartialContent(max).into()) } else { received }
+        let partial_bytes_max = self.context.broker.partial_bytes_max();
+        if self.partial.bytes > partial_bytes_max {
+            return Err(AmqpError::TooMuchPartialContent(partial_bytes_max).into());
+        }
+        received
     }
 
-    /// Returns the first failure that is more than a channel can deal with.
-    fn advance_channels(&mut self, cx: &mut Context<'_>) -> Option<Failure> {
-        let mut failure = None;
-        self.backlog_bytes = 0;
+    /// Gives the channels' commands to the broker, and encodes its events. Returns the first failure that ends the
+    /// connection; the other channels go on after it.
+    fn run_channels(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+        let mut result = Ok(());
+        for number in &self.active {
+            let channel = self.channels.get_mut(number).expect("an active channel is kept");
+            result = result.and(channel.advance(&mut self.context));
+        }
+        while let Poll::Ready(event) = self.context.broker.poll_event(cx, self.context.out.pending_bytes()) {
+            match event {
+                Event::Channel(ChannelId(number), event) => {
+                    let channel = self.channels.get_mut(&number).expect("a channel is kept while it is open");
+                    if let Err(failure) = channel.handle_event(&mut self.context, event) {
+                        result = result.and(Err(failure));
+                    }
+                }
+                Event::Blocked(_) | Event::Unblocked if !self.context.capabilities.blocked_notify => {}
+                Event::Blocked(alarm) => {
+                    self.send(AMQPMethod::Blocked(connection::Blocked { reason: alarm.to_string().into() }));
+                }
+                Event::Unblocked => self.send(AMQPMethod::Unblocked(connection::Unblocked {})),
+            }
+        }
+        result
+    }
+
+    /// Takes idle channels off the active list, and drops closed ones. Returns the memory of the commands that wait.
+    fn deactivate_idle_channels(&mut self) -> usize {
+        let mut backlog_bytes = 0;
         self.active.retain(|number| {
             let channel = self.channels.get_mut(number).expect("an active channel is kept");
-            let advanced = channel.advance(&mut self.context, cx);
-            failure = failure.take().or(advanced.err());
-            self.backlog_bytes += channel.backlog_bytes();
-            let active = channel.stay_active();
-            if !active && channel.is_spent() {
+            backlog_bytes += channel.backlog_bytes();
+            let is_active = channel.stay_active();
+            if !is_active && channel.is_closed() {
                 self.channels.remove(number);
             }
-            active
+            is_active
         });
-        self.active.rotate_left(self.active.len().min(1));
-        failure
-    }
-
-    fn tick_channels(&mut self, elapsed: Duration) {
-        let catalog = self.context.client.broker().cluster().catalog();
-        for channel in self.channels.values_mut() {
-            channel.tick(&self.context, elapsed, catalog.as_deref());
-        }
+        backlog_bytes
     }
 
     fn send(&mut self, method: AMQPMethod) {
         self.context.out.method(0, &AMQPClass::Connection(method));
+    }
+}
+
+impl Protocol for AmqpConnection {
+    fn broker(&mut self) -> &mut Connection {
+        &mut self.context.broker
+    }
+
+    fn output(&mut self) -> &mut BytesMut {
+        self.context.out.buffer()
+    }
+
+    fn phase(&self) -> Phase {
+        match (&self.close_state, self.cleanup) {
+            (CloseState::Open, _) => Phase::Open,
+            (CloseState::OwesCloseOk | CloseState::OwesClose { .. }, _) => Phase::Closing,
+            (CloseState::AwaitsCloseOk, _) => Phase::AwaitingClient,
+            (CloseState::Closed, Cleanup::Done) => Phase::Finished,
+            (CloseState::Closed, _) => Phase::AwaitingQueues,
+        }
+    }
+
+    fn wants_input(&self) -> bool {
+        match self.close_state {
+            CloseState::Open => self.context.broker.wants_input(self.context.out.pending_bytes()),
+            // A close from the client that crosses the server's stays unread until the server's is out.
+            CloseState::OwesClose { .. } => false,
+            CloseState::OwesCloseOk | CloseState::AwaitsCloseOk | CloseState::Closed => true,
+        }
+    }
+
+    fn receive(&mut self, input: &mut BytesMut) {
+        let mut rest = &input[..];
+        while !matches!(self.close_state, CloseState::OwesClose { .. }) {
+            let handled = match Frame::split_off(&mut rest, self.tuning.frame_max) {
+                Ok(None) => break,
+                Ok(Some(frame)) => self.handle_frame(frame),
+                Err(error) => {
+                    // There is no telling where the next frame begins.
+                    rest = &[];
+                    Err(error.into())
+                }
+            };
+            if let Err(failure) = handled
+                && self.is_open()
+            {
+                self.fail(failure);
+            }
+        }
+        let taken_bytes = input.len() - rest.len();
+        input.advance(taken_bytes);
+    }
+
+    fn advance(&mut self, cx: &mut Context<'_>) {
+        if let Err(failure) = self.context.broker.begin_pass(cx, self.context.out.buffer()) {
+            self.fail_for_broker(failure);
+        }
+        let unsent_before = self.context.out.pending_bytes();
+        let ran = self.run_channels(cx);
+        if self.context.broker.is_muted() {
+            self.context.out.buffer().truncate(unsent_before);
+        }
+        let backlog_bytes = self.deactivate_idle_channels();
+        if let Err(failure) = ran {
+            self.fail(failure);
+            // The channels have been told to close, which takes another pass.
+            cx.waker().wake_by_ref();
+        }
+        let input = InputSizes { backlog_bytes, partial_bytes: self.partial.final_bytes };
+        self.context.broker.end_pass(cx, input, self.context.out.buffer());
+        self.advance_close(cx);
+    }
+
+    fn tick(&mut self, elapsed: Duration) {
+        if let CloseState::OwesClose { waited, .. } = &mut self.close_state {
+            *waited += elapsed;
+        }
+        for channel in self.channels.values_mut() {
+            channel.shrink_backlog();
+        }
+        if let Err(failure) = self.context.broker.tick(elapsed, self.context.out.pending_bytes()) {
+            self.fail_for_broker(failure);
+        }
+    }
+
+    fn write_heartbeat(&mut self) {
+        self.context.out.heartbeat();
+    }
+
+    fn shut_down(&mut self) {
+        self.fail(AmqpError::Shutdown.into());
+    }
+
+    fn hang_up(&mut self) {
+        self.context.broker.mute();
+        self.context.out.buffer().clear();
+        self.close(CloseState::Closed);
     }
 }

@@ -2,32 +2,34 @@
 
 use std::num::NonZeroU64;
 
+use warren_machine::Timestamp;
+use warren_machine::arguments::{Problem, TTL_MS_MAX};
 use warren_machine::queue::{EnqueueOptions, Fingerprint};
-use warren_machine::{Table, Timestamp, Value};
 use warren_proto::amqp091::{self, Properties, Value as Field};
 
+use super::table::to_value;
 use crate::broker::Error;
 use crate::broker::error_text::{lossy, type_name};
-use crate::broker::topology::arguments::{Problem, TTL_MS_MAX};
 
-pub(in crate::broker) const CC: &str = "CC";
-pub(in crate::broker) const BCC: &str = "BCC";
-pub(in crate::broker) const DELAY: &str = "x-delay";
+pub(super) const CC: &str = "CC";
+pub(super) const BCC: &str = "BCC";
+pub(super) const DELAY: &str = "x-delay";
 const DELIVERY_TIME: &str = "x-opt-delivery-time";
 const DEDUPLICATION: &str = "x-deduplication-header";
 
-/// Found in one walk over the names, which decodes and allocates nothing.
+/// The first occurrence of each header that the broker acts on.
 #[derive(Default)]
-pub(in crate::broker) struct Headers<'a> {
-    pub(in crate::broker) cc: Option<Field<'a>>,
-    pub(in crate::broker) bcc: Option<Field<'a>>,
-    pub(in crate::broker) delay: Option<Field<'a>>,
+pub(super) struct KnownHeaders<'a> {
+    pub(super) cc: Option<Field<'a>>,
+    pub(super) bcc: Option<Field<'a>>,
+    pub(super) delay: Option<Field<'a>>,
     delivery_time: Option<Field<'a>>,
     deduplication: Option<Field<'a>>,
 }
 
-impl<'a> Headers<'a> {
-    pub(in crate::broker) fn of(properties: &Properties<'a>) -> Self {
+impl<'a> KnownHeaders<'a> {
+    /// Walks over the headers once, and allocates nothing: every publish passes here.
+    pub(super) fn find(properties: &Properties<'a>) -> Self {
         let mut found = Self::default();
         for (name, field) in properties.headers.into_iter().flat_map(amqp091::Table::fields) {
             let slot = match name {
@@ -43,7 +45,7 @@ impl<'a> Headers<'a> {
         found
     }
 
-    pub(in crate::broker) fn terms(
+    pub(super) fn enqueue_options(
         &self,
         properties: &Properties<'_>,
         head_bytes: usize,
@@ -51,16 +53,16 @@ impl<'a> Headers<'a> {
         Ok(EnqueueOptions {
             priority: properties.priority,
             ttl_ms: properties.expiration.map(ttl_ms).transpose()?,
-            not_before: self.delivery_time.map(delivery_time).transpose()?.flatten(),
-            delay_ms: self.delay.and_then(number).and_then(|ms| NonZeroU64::new(ms.try_into().ok()?)),
+            not_before: delivery_time(self.delivery_time)?,
+            delay_ms: self.delay.and_then(delay_ms),
             key: self.deduplication.and_then(fingerprint),
             head_bytes: head_bytes.try_into().unwrap_or(u16::MAX),
         })
     }
 }
 
-/// The routing keys that a header lists.
-pub(in crate::broker) fn keys<'a>(
+/// The routing keys that a `CC` or `BCC` header lists.
+pub(super) fn routing_keys<'a>(
     header: &'static str,
     field: Option<Field<'a>>,
 ) -> Result<impl Iterator<Item = &'a [u8]>, Error> {
@@ -74,7 +76,7 @@ pub(in crate::broker) fn keys<'a>(
 
 /// An integer, the whole part of a float, or text that spells an integer.
 #[expect(clippy::cast_possible_truncation, reason = "the cast drops the fraction and saturates, as is wanted")]
-pub(in crate::broker) fn number(field: Field<'_>) -> Option<i64> {
+pub(super) fn number(field: Field<'_>) -> Option<i64> {
     match field {
         Field::F32(number) => Some(number as i64),
         Field::F64(number) => Some(number as i64),
@@ -87,69 +89,52 @@ pub(in crate::broker) fn number(field: Field<'_>) -> Option<i64> {
 }
 
 fn invalid(header: &'static str, field: Field<'_>) -> Error {
-    Error::InvalidHeader { header, found: type_name(&value(field)) }
+    Error::InvalidHeader { header, found: type_name(&to_value(field)) }
 }
 
 fn ttl_ms(expiration: &[u8]) -> Result<u64, Error> {
-    let ms = str::from_utf8(expiration).ok().and_then(|text| text.parse().ok()).ok_or(Problem::Other("no_integer"));
-    ms.and_then(|ms| Problem::unless_within(ms, &(0..=TTL_MS_MAX)))
-        .map_err(|problem| Error::InvalidExpiration { expiration: lossy(expiration), problem })
+    let checked = match str::from_utf8(expiration).ok().and_then(|text| text.parse().ok()) {
+        Some(ms) => Problem::unless_within(ms, &(0..=TTL_MS_MAX)),
+        None => Err(Problem::Other("no_integer")),
+    };
+    checked.map_err(|problem| Error::InvalidExpiration { expiration: lossy(expiration), problem })
 }
 
-/// One that cannot be read is refused, since to pass over it would deliver the message early.
-fn delivery_time(field: Field<'_>) -> Result<Option<Timestamp>, Error> {
-    Ok(match field {
-        Field::Void => None,
-        Field::Timestamp(seconds) => Some(Timestamp(seconds.saturating_mul(1000))),
-        _ => number(field).ok_or_else(|| invalid(DELIVERY_TIME, field))?.try_into().ok().map(Timestamp),
-    })
+/// Anything but a positive number means no delay.
+fn delay_ms(field: Field<'_>) -> Option<NonZeroU64> {
+    NonZeroU64::new(number(field)?.try_into().ok()?)
 }
 
-/// Keys are equal if their types and values are. The width of an integer is the client's choice, and does not count.
-fn fingerprint(field: Field<'_>) -> Option<Fingerprint> {
-    (field != Field::Void).then(|| Fingerprint::of(&field.as_integer().map_or(field, Field::I64).encode()))
-}
-
-pub(in crate::broker) fn table(fields: amqp091::Table<'_>) -> Table {
-    let mut table = Table::new();
-    for (name, field) in fields.fields() {
-        table.entry(lossy(name)).or_insert_with(|| value(field));
-    }
-    table
-}
-
-pub(in crate::broker) fn value(field: Field<'_>) -> Value {
+/// A time that cannot be read is refused, since ignoring it would deliver the message early.
+fn delivery_time(field: Option<Field<'_>>) -> Result<Option<Timestamp>, Error> {
     match field {
-        Field::Bool(flag) => flag.into(),
-        Field::I8(number) => Value::Int(number.into()),
-        Field::U8(number) => Value::Int(number.into()),
-        Field::I16(number) => Value::Int(number.into()),
-        Field::U16(number) => Value::Int(number.into()),
-        Field::I32(number) => Value::Int(number.into()),
-        Field::U32(number) => Value::Int(number.into()),
-        Field::I64(number) => Value::Int(number),
-        Field::F32(number) => f64::from(number).into(),
-        Field::F64(number) => number.into(),
-        Field::Decimal { scale, digits } => Value::Decimal { scale, digits },
-        Field::Timestamp(seconds) => Value::Timestamp(seconds),
-        Field::Text(text) => Value::Text(text.to_vec()),
-        Field::Bytes(bytes) => Value::Binary(bytes.to_vec()),
-        Field::Array(array) => Value::Array(array.values().map(value).collect()),
-        Field::Table(fields) => Value::Table(table(fields)),
-        Field::Void => Value::Void,
+        None | Some(Field::Void) => Ok(None),
+        Some(Field::Timestamp(seconds)) => Ok(Some(Timestamp(seconds.saturating_mul(1000)))),
+        Some(other) => {
+            let ms = number(other).ok_or_else(|| invalid(DELIVERY_TIME, other))?;
+            Ok(u64::try_from(ms).ok().map(Timestamp))
+        }
     }
+}
+
+/// De-duplication keys are equal if their types and values are. The width of an integer is the client's choice, and
+/// does not count.
+fn fingerprint(field: Field<'_>) -> Option<Fingerprint> {
+    if field == Field::Void {
+        return None;
+    }
+    let widened = field.as_integer().map_or(field, Field::I64);
+    Some(Fingerprint::of(&widened.encode()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn terms(header: &str, field: Field<'_>) -> Result<EnqueueOptions, String> {
-        let mut revision = Properties::parse(b"\0\0").unwrap().revise();
+    fn options(header: &str, field: Field<'_>) -> Result<EnqueueOptions, String> {
+        let mut revision = Properties::default().revise();
         revision.set_header(header, field);
-        let bytes = revision.encode();
-        let properties = Properties::parse(&bytes).unwrap();
-        Headers::of(&properties).terms(&properties, 0).map_err(|error| error.to_string())
+        super::super::enqueue_options(&revision.encode(), 0).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -167,13 +152,13 @@ mod tests {
             (Field::Bool(true), 0),
         ];
         for (field, expected) in cases {
-            assert_eq!(terms(DELAY, field).unwrap().delay_ms, NonZeroU64::new(expected), "{field:?}");
+            assert_eq!(options(DELAY, field).unwrap().delay_ms, NonZeroU64::new(expected), "{field:?}");
         }
     }
 
     #[test]
     fn a_delivery_time_is_honoured_or_refused() {
-        let not_before = |field| terms(DELIVERY_TIME, field).map(|terms| terms.not_before);
+        let not_before = |field| options(DELIVERY_TIME, field).map(|options| options.not_before);
         assert_eq!(not_before(Field::I64(5000)), Ok(Some(Timestamp(5000))));
         assert_eq!(not_before(Field::Timestamp(5)), Ok(Some(Timestamp(5000))));
         assert_eq!(not_before(Field::I64(-1)), Ok(None));
@@ -183,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_key_repeats_whatever_its_width_but_not_across_types() {
-        let key = |field| terms(DEDUPLICATION, field).unwrap().key;
+        let key = |field| options(DEDUPLICATION, field).unwrap().key;
         assert_eq!(key(Field::I8(1)), key(Field::I64(1)));
         assert_ne!(key(Field::I8(1)), key(Field::Text(b"1")));
         assert_eq!(key(Field::Void), None);

@@ -1,6 +1,7 @@
 //! Consumers whose deliveries have gone back to their queues for want of memory, until they get deliveries again.
 //!
-//! What went back was never sent, so it keeps its place. It is flagged only if later messages have gone to others.
+//! A delivery that went back was never sent, so it keeps its place. It is flagged as redelivered only if later messages
+//! have gone to other consumers.
 
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
@@ -31,7 +32,7 @@ enum Stage {
     Stopped,
     /// Room is kept for the next delivery, until the future resolves.
     Resuming(BoxFuture<'static, ()>),
-    /// The queue had nothing.
+    /// The queue had no delivery, so no room is kept. The pause stays until one comes, to recognise void ones.
     Resumed,
 }
 
@@ -46,7 +47,7 @@ impl Pauses {
     }
 
     /// Drops the deliveries that are void. Any other ends the consumer's pause.
-    pub(super) fn sift(&mut self, id: ConsumerId, deliveries: &mut Vec<Delivery>) {
+    pub(super) fn drop_void(&mut self, id: ConsumerId, deliveries: &mut Vec<Delivery>) {
         let Some(pause) = self.by_consumer.get(&id) else { return };
         deliveries.retain(|delivery| delivery.id > pause.void_through);
         if !deliveries.is_empty() {
@@ -59,14 +60,15 @@ impl Pauses {
         self.by_consumer.values().any(|pause| !matches!(pause.stage, Stage::Resumed))
     }
 
-    /// The largest delivery that needs room in the node's budget, among the consumers that could pass one on.
+    /// The largest delivery that needs room in the node's budget, among the consumers that could send one.
     pub(super) fn wanted_bytes(&self, may_go: impl Fn(ConsumerId) -> bool) -> usize {
-        let wanting = self.by_consumer.iter().filter(|&(&id, it)| !matches!(it.stage, Stage::Resumed) && may_go(id));
+        let wanting =
+            self.by_consumer.iter().filter(|&(&id, pause)| !matches!(pause.stage, Stage::Resumed) && may_go(id));
         wanting.map(|(_, pause)| pause.next_bytes).filter(|&bytes| bytes >= FREE_BYTES).max().unwrap_or(0)
     }
 
-    /// Offers each consumer that has stopped to `resume`, with the size of its next delivery. Room is kept for one
-    /// large delivery at a time.
+    /// Calls `resume` for each stopped consumer, with the size of its next delivery; it returns `None` to leave that
+    /// consumer stopped. Room is kept for one large delivery at a time.
     pub(super) fn advance(
         &mut self,
         cx: &mut Context<'_>,
@@ -95,7 +97,8 @@ impl Pause {
         match &mut self.stage {
             Stage::Stopping(stopping) => {
                 if let Poll::Ready(last) = stopping.poll_unpin(cx) {
-                    (self.void_through, self.stage) = (last, Stage::Stopped);
+                    self.void_through = last;
+                    self.stage = Stage::Stopped;
                 }
             }
             Stage::Resuming(resuming) => {
@@ -119,22 +122,23 @@ mod tests {
 
     const CONSUMER: ConsumerId = ConsumerId(1);
 
-    fn passed(pauses: &mut Pauses, ids: &[u64]) -> Vec<u64> {
+    fn kept(pauses: &mut Pauses, ids: &[u64]) -> Vec<u64> {
         let delivery = |&id| Delivery { id: DeliveryId(id), returns: Returns::default(), bytes: "body".into() };
         let mut deliveries = ids.iter().map(delivery).collect();
-        pauses.sift(CONSUMER, &mut deliveries);
+        pauses.drop_void(CONSUMER, &mut deliveries);
         deliveries.iter().map(|delivery| delivery.id.0).collect()
     }
 
     #[test]
     fn deliveries_from_before_a_pause_are_void_even_if_they_come_after_it() {
-        let (mut pauses, mut cx) = (Pauses::default(), Context::from_waker(Waker::noop()));
+        let mut pauses = Pauses::default();
+        let mut cx = Context::from_waker(Waker::noop());
         pauses.begin(CONSUMER, FREE_BYTES, ready(DeliveryId(7)).boxed());
-        assert!(passed(&mut pauses, &[4, 5]).is_empty());
+        assert!(kept(&mut pauses, &[4, 5]).is_empty());
         pauses.advance(&mut cx, |_, _| Some(pending().boxed()));
-        assert!(passed(&mut pauses, &[6]).is_empty());
+        assert!(kept(&mut pauses, &[6]).is_empty());
         assert_eq!(pauses.wanted_bytes(|_| true), FREE_BYTES);
-        assert_eq!(passed(&mut pauses, &[7, 8]), [8]);
+        assert_eq!(kept(&mut pauses, &[7, 8]), [8]);
         assert!(!pauses.are_pending());
     }
 }
