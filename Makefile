@@ -1,7 +1,7 @@
 FAST_TESTS = cargo test --workspace --exclude warren-cluster-tests --exclude warren-sim
 DEPLOY_TESTS = cargo test --workspace --features deploy --test deploy --profile $(PROFILE) -- --nocapture
 LONG_TEST = cargo test --workspace --features faults,soak --profile $(PROFILE) --test
-TEST_CRATES = --exclude warren-cluster-tests --exclude warren-sim --exclude warren-fuzz
+TEST_CRATES = --exclude warren-cluster-tests --exclude warren-sim --exclude warren-fuzz --exclude warren-layers
 FUZZ = cluster-tests/fuzz
 PROFILE ?= release
 TARGET = $(or $(CARGO_TARGET_DIR),target)
@@ -19,8 +19,9 @@ help: ## List these chores
 fmt: ## Format the code
 	cargo fmt --all
 
-lint: ## Check the format, the lints and the doc comments
+lint: ## Check the format, the layers of modules, the lints and the doc comments
 	cargo fmt --all --check
+	cargo run --quiet --locked --package warren-layers
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --workspace --no-deps --locked
 
