@@ -263,7 +263,7 @@ async fn consume(client: Client, queue: String, history: Recorder, stop: Cancell
 
 async fn collect_rest(client: Client, queue: &str, history: &mut History) {
     let mut inbox = client.consume(queue, PREFETCH).await;
-    // What a dead node's consumer held is requeued only once that node is given up on, so wait before marking the end.
+    // What a dead node's consumer held is requeued only once that node is timed out, so wait before marking the end.
     let mut missing = history.undelivered();
     while !missing.is_empty()
         && let Ok(Some(received)) = timeout(DEADLINE, inbox.next()).await

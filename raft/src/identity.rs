@@ -108,7 +108,7 @@ impl Identity {
         Ok((identity, history, log))
     }
 
-    /// Whether the node has given up its log, and has yet to hear which groups it was in.
+    /// Whether the node has set its log aside, and has yet to hear which groups it was in.
     pub(crate) fn has_just_lost_its_log(&self) -> bool {
         self.forgotten_up_to == Some(UNKNOWN)
     }
@@ -155,7 +155,7 @@ pub(crate) fn check_marker_files(fs: &dyn FileSystem) -> Result<(), StartError> 
     }
 }
 
-/// The folders that hold logs that were given up.
+/// The folders that hold logs that were set aside.
 pub(crate) fn damaged_logs(fs: &dyn FileSystem) -> io::Result<Vec<String>> {
     Ok(fs.list()?.into_iter().filter(|name| names::is_numbered(name, DAMAGED_PREFIX)).collect())
 }

@@ -17,7 +17,7 @@ pub struct Settings {
     pub zone: Option<String>,
     /// The node's data directory.
     pub fs: Arc<dyn FileSystem>,
-    /// How to reach the other nodes, or `None` for a node that stands alone.
+    /// How to reach the other nodes, or `None` for a single node.
     pub peering: Option<Peering>,
     /// Below this much free space, the disk alarm is raised.
     pub disk_free_bytes_min: u64,

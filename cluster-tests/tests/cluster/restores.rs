@@ -8,8 +8,8 @@ use serde_json::Value;
 use warren_cluster_tests::{Cluster, Node, all};
 
 const QUEUE: &str = "orders";
-const RESTORED: &str = "has gone back in time";
-const RECOVERED: &str = "has made up for what the data directory had lost";
+const RESTORED: &str = "is older than it should be";
+const RECOVERED: &str = "has recovered what the data directory had lost";
 
 /// Copies the directory of a node that is stopped or frozen.
 fn back_up(node: &Node) -> PathBuf {

@@ -40,7 +40,7 @@ pub(crate) fn first_rounds(nodes: usize) -> &'static [Kind] {
 pub(crate) struct Plan {
     pub(crate) number: usize,
     pub(crate) fault: Fault,
-    /// The fault lasts until the cluster has given up on whoever is missing.
+    /// The fault lasts until the cluster has timed out whoever is missing.
     pub(crate) is_long: bool,
     pub(crate) quick_faults: Vec<(Fault, Duration)>,
 }

@@ -17,7 +17,7 @@ use crate::timeline::Timeline;
 const BEFORE_FAULT: Duration = Duration::from_millis(600);
 /// Longer than it takes to notice a missing node, and for a lease to run out.
 const SHORT: Duration = Duration::from_millis(2500);
-/// Longer than it takes to give up on a node.
+/// Longer than it takes to time out a node.
 const LONG: Duration = Duration::from_secs(14);
 const DESCRIBE_AFTER: Duration = Duration::from_secs(20);
 

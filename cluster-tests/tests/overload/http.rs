@@ -69,7 +69,7 @@ async fn one_users_slow_uploads_hold_up_no_other_users() {
     api.as_user("slow", "slow").post("exchanges/%2F/amq.direct/publish", publish(10)).await;
     api.post("exchanges/%2F/amq.direct/publish", publish(1 << 20)).await;
     let answers = uploads.iter_mut().map(|raw| raw.await_text("HTTP/1.1").boxed());
-    assert!(select_all(answers).now_or_never().is_none(), "it had to wait until an upload was given up");
+    assert!(select_all(answers).now_or_never().is_none(), "it had to wait until an upload was abandoned");
 }
 
 #[tokio::test]

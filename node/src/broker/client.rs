@@ -22,7 +22,7 @@ struct Identity {
     broker: Broker,
     authorizer: Authorizer,
     owner: Owner,
-    /// The exclusive queues that the client counts on. `None` until it first asks for one, even in vain: a declaration
+    /// The exclusive queues that the client counts on. `None` until it first asks for one, even if that fails: a declaration
     /// that timed out may yet take effect.
     claims: Mutex<Option<BTreeMap<QueueId, Subject>>>,
     uncommitted_bytes: Arc<AtomicUsize>,
@@ -61,7 +61,7 @@ impl Client {
         &self.0.authorizer.vhost
     }
 
-    /// Fails if the cluster has given up one of the client's exclusive queues, which the client has no other way to
+    /// Fails if the cluster has deleted one of the client's exclusive queues, which the client has no other way to
     /// learn of. One that expires, or that an operator deletes, goes like any other queue.
     pub(super) fn check_exclusive_queues(&self) -> Result<(), Error> {
         let mut claims = self.0.claims.lock();

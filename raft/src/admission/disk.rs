@@ -43,7 +43,7 @@ pub(super) enum Shortage {
 pub(super) struct DiskLedger {
     reports: BTreeMap<NodeId, Report>,
     reserved: u64,
-    /// The part of `reserved` that has been stored since, or given up.
+    /// The part of `reserved` that has been stored since, or released.
     released: u64,
     /// While `reserved` is below this total, every disk has room for any source, and the replicas need no check.
     reserved_max_for_all: u64,
@@ -149,7 +149,7 @@ impl DiskLedger {
         }
     }
 
-    /// Whether more admissions could fill a node's disk before that node has given up its groups.
+    /// Whether more admissions could fill a node's disk before that node has handed over its groups.
     fn is_overrun(&self, node: NodeId) -> bool {
         self.reports.get(&node).is_some_and(|report| self.reserved - report.shown > self.share(report.room.hand_offs))
     }

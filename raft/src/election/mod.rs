@@ -8,7 +8,7 @@
 //! - `campaign` waits for the replica's turn, and asks for pre-votes and then votes. `resume` says when the pre-vote
 //!   can be left out.
 //! - `voting` answers the campaigns of other replicas.
-//! - `lease` releases openraft's lease on a leader that the failure detector has given up.
+//! - `lease` releases openraft's lease on a leader that the failure detector considers down.
 
 mod campaign;
 mod lease;

@@ -66,7 +66,7 @@ impl Replica {
                 slot.context.restores.halt_as_diverged();
             } else if self.is_open() {
                 tracing::error!(
-                    "group {} has gone on from an older state than its replica here, as after a restore; this replica \
+                    "group {} has continued from an older state than its replica here, as after a restore; this replica \
                      will be rebuilt from the others",
                     slot.group
                 );

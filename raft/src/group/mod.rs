@@ -133,7 +133,7 @@ impl Group {
         }
     }
 
-    /// Says that somebody has waited in vain for [`Self::leader`]. The replica asks that node whether it still leads.
+    /// Says that somebody has had no answer from [`Self::leader`]. The replica asks that node whether it still leads.
     pub fn recheck_leader(&self) {
         if let Some(replica) = self.replica() {
             leadership::check_leader(&replica);

@@ -19,7 +19,7 @@ use crate::fs::{File, FileSystem, is_full};
 
 const DRAFT: &str = "segment.tmp";
 
-/// The fewest spares of which one can be given up.
+/// The fewest spares of which one can be released.
 pub(super) const SPARES_WITH_RESERVE: u32 = 2;
 
 /// The segments in a directory. `writing` is the one that the manifest names, if that is known.

@@ -57,7 +57,7 @@ pub struct Node {
     tasks: Tasks,
     groups: Arc<GroupContext>,
     peer_context: Arc<PeerContext>,
-    /// `None` for a node that stands alone.
+    /// `None` for a single node.
     transport: Option<Arc<Transport>>,
     log_threads: Mutex<Option<Threads>>,
     ping_thread: Arc<PingThread>,

@@ -45,7 +45,7 @@ impl Node {
     /// before the group is opened.
     pub fn continues_root_from(&self, index: u64) -> bool {
         match self.log.inspect(GroupId::ROOT, GroupIndex::last_entry) {
-            // The log has been given up, perhaps because it had diverged.
+            // The log has been set aside, perhaps because it had diverged.
             None => !self.is_unverified(GroupId::ROOT),
             // Entries that the log has lost come back only from other nodes.
             Some(last) => last.is_some_and(|last| last.index >= index) || self.peers.members().len() > 1,
@@ -63,7 +63,7 @@ impl Node {
         let find_damaged_logs = async {
             let store_bound = || self.identity.update(move |identity| identity.limit_forgotten_groups(last));
             retry_while_disk_full(|| async { Ok(store_bound().await?) }).await?;
-            // If this node has never given up a log, a folder that looks like one is the operator's.
+            // If this node has never set a log aside, a folder that looks like one is the operator's.
             if self.identity.lock().forgotten_up_to.is_none() {
                 return Ok(Vec::new());
             }
@@ -78,7 +78,7 @@ impl Node {
     }
 }
 
-/// Deletes logs that were given up, once every group has shown that it has a quorum without them.
+/// Deletes logs that were set aside, once every group has shown that it has a quorum without them.
 async fn discard_damaged_logs(groups: Arc<GroupContext>, fs: Arc<dyn FileSystem>, folders: Vec<String>) {
     loop {
         sleep(DISCARD_PAUSE).await;

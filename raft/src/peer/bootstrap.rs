@@ -90,13 +90,13 @@ pub(super) fn next_step<'a>(
 fn reason_to_expect_more(listed: &[PeerAnswers], present: usize, expect: Option<usize>) -> Option<String> {
     if let Some(expected) = expect {
         return (present < expected)
-            .then(|| format!("waiting for {expected} nodes to found the cluster; {present} answer"));
+            .then(|| format!("waiting for {expected} nodes to bootstrap the cluster; {present} answer"));
     }
     let is_open_ended = |answers: &&PeerAnswers| {
         let nodes: BTreeSet<_> = answers.hellos().map(|peer| peer.node).collect();
         nodes.len() > 1 || (present == 1 && answers.peer.parse::<SocketAddr>().is_err())
     };
-    let advice = "to found a new cluster, say with --expect how many nodes it starts with";
+    let advice = "to bootstrap a new cluster, say with --expect how many nodes it starts with";
     match listed.iter().find(is_open_ended) {
         Some(answers) => Some(format!("waiting for a member at {}; {advice}", answers.peer)),
         None => listed.is_empty().then(|| format!("waiting for a member to call, as there are no --peers; {advice}")),

@@ -257,7 +257,7 @@ impl Peers {
         self.all_remotes().into_iter().map(move |(node, remote)| (node.0, left(&remote)))
     }
 
-    /// Records that `node` has given up the lease of its boot `boot`. Returns false if the node is no member.
+    /// Records that `node` has released the lease of its boot `boot`. Returns false if the node is no member.
     pub(crate) fn release_lease_of(&self, node: NodeId, boot: u64) -> bool {
         let Some(remote) = self.remote(node) else { return false };
         remote.release(boot);
@@ -353,7 +353,7 @@ impl Peers {
     }
 }
 
-/// Starts the periodic tasks that every node runs, even one that stands alone.
+/// Starts the periodic tasks that every node runs, even a single node.
 pub(crate) fn start_timers(context: &Arc<PeerContext>, ping_runtime: &Handle) {
     context.tasks.spawn_on(run_ticks(context.clone()), ping_runtime);
     context.tasks.spawn(review_links(context.clone()));

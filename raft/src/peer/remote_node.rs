@@ -108,7 +108,7 @@ impl RemoteNode {
         self.state.lock().granted_at.map_or(Duration::ZERO, |at| LEASE_DURATION_FOR_OTHERS.saturating_sub(at.elapsed()))
     }
 
-    /// Records that this boot of the member has given up its lease.
+    /// Records that this boot of the member has released its lease.
     pub(super) fn release(&self, boot: u64) {
         let mut state = self.state.lock();
         if boot >= state.first_live_boot {

@@ -15,7 +15,7 @@ impl Watchdog {
     /// Records that a task on the main runtime has run.
     pub(super) fn feed(&self) {
         if self.unfed_ticks.swap(0, Ordering::Relaxed) >= UNFED_TICKS_MAX {
-            tracing::warn!("this node has done no work for over ten seconds, so the others have taken it to be down");
+            tracing::warn!("this node has done no work for over ten seconds, so the others consider it down");
         }
     }
 

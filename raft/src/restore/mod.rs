@@ -167,7 +167,7 @@ impl RestoreDetector {
     pub(crate) fn halt_as_restored(&self, evidence: &str, lost_boot: u64) {
         if !self.is_halted() {
             tracing::error!(
-                "the data directory has gone back in time: {evidence}. No replica here will vote or acknowledge \
+                "the data directory is older than it should be, as after a restore: {evidence}. No replica here will vote or acknowledge \
                  anything until it has been compared with the others"
             );
         }
@@ -180,7 +180,7 @@ impl RestoreDetector {
     /// Any group id may then stand for a different group on this node than on the others.
     pub(crate) fn halt_as_diverged(&self) {
         if !self.is_halted() {
-            tracing::error!("the cluster has gone on from an older state than this node has, as after a restore");
+            tracing::error!("the cluster has continued from an older state than this node has, as after a restore");
         }
         let mut history = self.history.lock();
         history.record_restore(self.boot, SystemTime::now());
@@ -242,7 +242,7 @@ impl RestoreDetector {
         }
         change(unverified);
         if unverified.is_empty() {
-            tracing::info!("every replica has made up for what the data directory had lost");
+            tracing::info!("every replica has recovered what the data directory had lost");
             self.needs_storing.notify_one();
         }
     }

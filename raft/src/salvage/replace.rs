@@ -87,7 +87,7 @@ fn is_data(name: &str) -> bool {
     name == REMOVED_FILE || is_copy || names::is_log_file(name)
 }
 
-/// Whether a folder is a log that was given up. It must move with the old data, or the recovered node would delete it.
+/// Whether a folder is a log that was set aside. It must move with the old data, or the recovered node would delete it.
 fn is_damaged_log(data_dir: &Path, name: &str) -> bool {
     let is_log_file =
         |item: io::Result<fs::DirEntry>| item.is_ok_and(|item| names::is_log_file(&item.file_name().to_string_lossy()));

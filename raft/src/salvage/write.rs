@@ -14,7 +14,7 @@ use crate::{Block, FORMAT_VERSION, FileSystem, GroupId, MachineImage, NodeId, St
 
 const BATCH_BYTES: u64 = 512 << 10;
 
-/// Writes a new data directory, for a node that stands alone. It writes on the caller's thread.
+/// Writes a new data directory, for a single node. It writes on the caller's thread.
 pub struct SalvageWriter {
     fs: Arc<dyn FileSystem>,
     log: Log,

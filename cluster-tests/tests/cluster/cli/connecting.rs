@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use warren_cluster_tests::{Cluster, Node, Ports, address};
+use warren_cluster_tests::{Cluster, Node, Ports, address, eventually};
 
 use super::Shell;
 
@@ -14,7 +14,7 @@ async fn a_node_is_found_by_its_data_directory_and_health_checks_follow_its_stat
     let mut node = Node::new(0, &ports, &shell.path().join("warren-data"));
     fs::create_dir(&node.data_dir).unwrap();
     shell.fails("warren health", 69, "no node is running in warren-data").await;
-    tokio::join!(shell.run("rabbitmqctl await_startup"), node.start());
+    tokio::join!(shell.run("rabbitmqctl await_startup"), shell.run("warren cluster status --wait"), node.start());
     assert_eq!(shell.run("warren health").await, "ok\n");
     for check in ["ping", "check_running", "check_alarms", "check_local_alarms", "check_port_connectivity"] {
         assert_eq!(shell.run(&format!("rabbitmq-diagnostics -q -n rabbit@localhost {check}")).await, "");
@@ -35,6 +35,19 @@ async fn a_node_is_found_by_its_data_directory_and_health_checks_follow_its_stat
     shell.fails("warren health -t 0.2", 75, "has not answered in time").await;
     node.kill().await;
     shell.fails("rabbitmq-diagnostics ping", 69, "no node is running").await;
+}
+
+#[tokio::test]
+async fn commands_name_the_alarm_that_stops_them() {
+    let mut cluster = Cluster::prepare_of(1).await;
+    cluster[0].command.env("WARREN_DISK_FREE_BYTES_MIN", (1_u64 << 60).to_string());
+    cluster.start_all().await;
+    cluster.declare_on(0, "q").await;
+    let api = cluster[0].api();
+    eventually("the alarm", async || api.get("nodes").await[0]["disk_free_alarm"] == true).await;
+    let shell = Shell::on_machine_of(&cluster[0]);
+    shell.fails("warren publish -t 1 q body", 75, "blocked by a memory or disk alarm").await;
+    shell.fails("warren ctl check_alarms", 69, &format!("{} is low on disk", cluster[0].name)).await;
 }
 
 #[tokio::test]

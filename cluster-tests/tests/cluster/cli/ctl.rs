@@ -155,7 +155,7 @@ async fn a_failure_has_its_cause_and_its_code_and_changes_nothing() {
         ("rabbitmqctl import_definitions missing.json", 66, "missing.json"),
         ("rabbitmqctl stop_app", 64, "Warren has no stop_app"),
         ("rabbitmqctl -n rabbit@elsewhere stop", 69, "is 'n1', not 'rabbit@elsewhere'"),
-        ("rabbitmqctl await_online_nodes 2 -t 0.3", 75, "in vain"),
+        ("rabbitmqctl await_online_nodes 2 -t 0.3", 75, "timed out after 300ms"),
         ("rabbitmq-plugins enable rabbitmq_management rabbitmq_mqtt", 70, "does not have rabbitmq_mqtt"),
     ] {
         shell.fails(line, code, reason).await;

@@ -48,7 +48,7 @@ pub(super) enum Subscription {
 
 impl Subscription {
     /// Starts a consumer. The future tells whether the queue took it, and deliveries may come sooner. If consumers on a
-    /// node that is out of reach are in the way, the future waits until that node answers or is given up.
+    /// node that is out of reach are in the way, the future waits until that node answers or is timed out.
     pub(super) fn to_queue(
         client: &Client,
         queue: Queue,

@@ -64,7 +64,7 @@ impl Queue {
 
     /// The counts for a client that declares the queue again.
     ///
-    /// An auto-delete queue may have an exclusive consumer on a node that is out of reach. If that node were given up
+    /// An auto-delete queue may have an exclusive consumer on a node that is out of reach. If that node were timed out
     /// while the client's own consumer waited to take its place, the queue would be deleted. So the wait comes here.
     async fn inspect_for_declaration(&self) -> Result<Counts, Error> {
         let counts = self.inspect().await?;

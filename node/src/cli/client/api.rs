@@ -145,7 +145,7 @@ impl Api {
             });
         }
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
-        let reason = body["reason"].as_str().map_or_else(|| format!("{} says {status}", self.address), str::to_owned);
+        let reason = reason_in(&body).unwrap_or_else(|| format!("{} says {status}", self.address));
         Err(match (status.as_u16(), &self.address) {
             (401 | 403, Address::Remote { login, .. }) => {
                 Exit::NoPermission.because(format_args!("user '{}' was refused: {reason}", login.user))
@@ -172,6 +172,15 @@ impl Address {
             _ => Exit::Unavailable.because(format_args!("cannot reach the node at {self}: {cause}")),
         }
     }
+}
+
+/// The reason in the body of a failed request. If that was a check for alarms, it says which nodes have which.
+fn reason_in(body: &Value) -> Option<String> {
+    let reason = body["reason"].as_str()?;
+    let Some(alarms) = body["alarms"].as_array() else { return Some(reason.to_owned()) };
+    let describe =
+        |alarm: &Value| Some(format!("{} is low on {}", alarm["node"].as_str()?, alarm["resource"].as_str()?));
+    Some(format!("{reason}: {}", alarms.iter().filter_map(describe).join(", ")))
 }
 
 fn encode(path: &[&str]) -> anyhow::Result<String> {

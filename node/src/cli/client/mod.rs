@@ -1,11 +1,12 @@
 //! What the commands that talk to a running node share.
 //!
 //! A [`Target`] holds the flags that choose a node. It finds a local node's data directory with `locate`, or a remote
-//! node's password with `login`, and returns an [`Api`] client.
+//! node's password with `login`, and returns an [`Api`] client. `retry` waits for a node that is not ready.
 
 mod api;
 mod locate;
 mod login;
+mod retry;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -79,7 +79,11 @@ struct Request {
 }
 
 pub(super) async fn run(Arguments { command, target, output }: Arguments) -> anyhow::Result<()> {
-    let api = target.connect().await?;
+    let api = match command {
+        // This is what operators run right after they have started a node.
+        Command::Status { wait: true } => target.retry(async || connect_for_status(&target).await).await?,
+        _ => target.connect().await?,
+    };
     let watcher = Watcher::new(&api, &target, &output);
     let status = match command {
         Command::Status { wait } => {
@@ -119,6 +123,13 @@ pub(super) async fn run(Arguments { command, target, output }: Arguments) -> any
         }
     };
     if output.is_json() { output::json(&status) } else { Ok(()) }
+}
+
+/// Connects, and fails unless the node can tell the cluster's status.
+async fn connect_for_status(target: &Target) -> anyhow::Result<Api> {
+    let api = target.connect().await?;
+    api.get::<ClusterStatus>(&["cluster"]).await?;
+    Ok(api)
 }
 
 /// Sends the request `verb` about some nodes, and returns them. It uses their ids, because a name can pass to another

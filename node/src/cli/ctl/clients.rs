@@ -21,7 +21,7 @@ const CONNECTIONS: Listing = Listing {
 const CHANNELS: Listing = Listing {
     usual: "pid=name user consumer_count messages_unacknowledged",
     others: "name number node vhost connection=connection_details/name confirm transactional prefetch_count \
-             global_prefetch_count messages_unconfirmed messages_uncommitted acks_uncommitted",
+             global_prefetch_count messages_unconfirmed messages_uncommitted acks_uncommitted state",
 };
 const CONSUMERS: Listing = Listing {
     usual: "queue_name=queue/name channel_pid=channel_details/name consumer_tag ack_required prefetch_count active \

@@ -9,14 +9,11 @@ use reqwest::Method;
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::cli::client::{Address, Api, Target};
 use crate::cli::exit::Exit;
 use crate::cli::output::Output;
-
-const WAIT_MAX: Duration = Duration::from_mins(5);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -61,12 +58,12 @@ impl Verb {
         let check =
             async |path: &[&str]| target.connect().await?.get::<Value>(&[&["health", "checks"], path].concat()).await;
         match self {
-            Self::AwaitStartup { .. } => retry(target, async || serving(target).await.map(drop)).await,
-            Self::AwaitOnlineNodes { count } => retry(target, async || enough_nodes(target, count).await).await,
+            Self::AwaitStartup { .. } => target.retry(async || target.connect_if_serving().await.map(drop)).await,
+            Self::AwaitOnlineNodes { count } => target.retry(async || enough_nodes(target, count).await).await,
             Self::Stop { idempotent, .. } => stop(target, output, idempotent).await,
             Self::Ping => target.connect().await?.ping().await.and_then(|()| output.info("Ping succeeded")),
             Self::CheckRunning => {
-                serving(target).await.and_then(|_| output.info("The node is fully booted and running"))
+                target.connect_if_serving().await.and_then(|_| output.info("The node is fully booted and running"))
             }
             Self::CheckAlarms => check(&["alarms"]).await.and_then(|_| output.info("No node has an alarm")),
             Self::CheckLocalAlarms => check(&["local-alarms"]).await.and_then(|_| output.info("The node has no alarm")),
@@ -75,43 +72,18 @@ impl Verb {
                 output.info(format_args!("The node listens on port {port}"))
             }
             Self::CheckPortConnectivity => {
-                check_ports(&serving(target).await?, target.timeout()).await?;
+                check_ports(&target.connect_if_serving().await?, target.timeout()).await?;
                 output.info("The node's ports take connections")
             }
         }
     }
 }
 
-async fn serving(target: &Target) -> anyhow::Result<Api> {
-    let api = target.connect().await?;
-    api.check_health().await?;
-    Ok(api)
-}
-
 async fn enough_nodes(target: &Target, count: usize) -> anyhow::Result<()> {
-    let nodes: Vec<Value> = serving(target).await?.get(&["nodes"]).await?;
+    let nodes: Vec<Value> = target.connect_if_serving().await?.get(&["nodes"]).await?;
     let running = nodes.iter().filter(|node| node["running"] == true).count();
     ensure!(running >= count, Exit::Unavailable.because(format_args!("{running} nodes are running, not {count}")));
     Ok(())
-}
-
-/// Repeats `attempt` while it fails with a temporary error, until the timeout.
-async fn retry(target: &Target, attempt: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
-    let limit = target.timeout_or(WAIT_MAX);
-    let mut last = "the node is taking longer".to_owned();
-    let attempts = async {
-        loop {
-            match attempt().await {
-                Err(error) if matches!(Exit::of(&error), Exit::Unavailable | Exit::TempFail) => {
-                    last = error.to_string();
-                }
-                result => return result,
-            }
-            sleep(POLL_INTERVAL).await;
-        }
-    };
-    let result = timeout(limit, attempts).await;
-    result.map_err(|_| Exit::TempFail.because(format_args!("waited {limit:?} in vain: {last}")))?
 }
 
 async fn stop(target: &Target, output: &Output, idempotent: bool) -> anyhow::Result<()> {
@@ -131,7 +103,7 @@ async fn stop(target: &Target, output: &Output, idempotent: bool) -> anyhow::Res
         ensure!(is_stopped(target).await, Exit::Unavailable.because("the node is still running"));
         Ok(())
     };
-    retry(target, gone).await
+    target.retry(gone).await
 }
 
 async fn is_stopped(target: &Target) -> bool {

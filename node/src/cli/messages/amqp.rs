@@ -98,7 +98,12 @@ impl Endpoint {
 impl AmqpClient {
     /// Waits for the node's answer to `call`, until the user's timeout.
     pub(super) async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> anyhow::Result<T> {
-        within(self.timeout, call).await
+        let result = within(self.timeout, call).await;
+        if self.connection.status().blocked() {
+            return result
+                .context("publishers are blocked by a memory or disk alarm, which `warren ctl check_alarms` shows");
+        }
+        result
     }
 
     /// Closes the channel and the connection. When this returns, the node has committed the acks that were sent.

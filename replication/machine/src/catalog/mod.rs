@@ -95,7 +95,7 @@ pub struct Catalog {
     version: Option<Version>,
     last_queue_id: Option<QueueId>,
     boots: OrdMap<NodeId, Boot>,
-    /// For each node, the last queue id at the time when it was last given up.
+    /// For each node, the last queue id at the time when it was last timed out.
     abandoned: OrdMap<NodeId, QueueId>,
     vhosts: OrdMap<String, Arc<Vhost>>,
     /// The virtual hosts in which [`Self::sweep`] may have bindings to free.

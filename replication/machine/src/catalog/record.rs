@@ -203,7 +203,7 @@ pub struct QueueRecord {
     pub home: Home,
     /// Whether clients can see it.
     pub role: Role,
-    /// The queue is deleted and has given up its name. It remains only to hand off what is in its outbox.
+    /// The queue is deleted and has released its name. It remains only to hand off what is in its outbox.
     pub draining: bool,
     /// The merged policies that apply to it.
     pub effective_policy: Arc<EffectivePolicy>,

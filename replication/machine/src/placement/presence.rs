@@ -36,7 +36,7 @@ impl Presence {
         self.lasted += time;
     }
 
-    /// The node's health, given that it is taken for dead after `grace`.
+    /// The node's health, given that it is declared dead after `grace`.
     pub fn health(&self, grace: Duration) -> Health {
         match self.up {
             true if self.lasted >= STEADY_AFTER * (1 << self.failures.saturating_sub(FAILURES_TOLERATED)) => {

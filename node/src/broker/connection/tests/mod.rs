@@ -1,4 +1,4 @@
-//! Drives a [`Connection`] as a front end would, on a node that stands alone and has no sockets.
+//! Drives a [`Connection`] as a front end would, on a single node that has no sockets.
 //!
 //! This file has that front end. Each line that a test expects is an event, after the number of its channel.
 
@@ -117,7 +117,7 @@ impl FrontEnd {
             if self.lines.len() >= expected.len() { Poll::Ready(()) } else { Poll::Pending }
         });
         let has_enough = timeout(DEADLINE, lines).await.is_ok();
-        assert!(has_enough, "waited in vain for {expected:?}, and got {:?}", self.lines);
+        assert!(has_enough, "timed out waiting for {expected:?}, and got {:?}", self.lines);
         assert_eq!(self.lines.drain(..expected.len()).collect::<Vec<_>>(), expected);
     }
 

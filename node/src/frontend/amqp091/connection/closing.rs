@@ -111,7 +111,7 @@ impl AmqpConnection {
     }
 }
 
-/// A client that has waited in vain for a quorum is not kept waiting any longer.
+/// A client whose wait for a quorum has timed out is not kept waiting any longer.
 fn close_delay(failure: &Failure) -> Duration {
     match &failure.error {
         AmqpError::Broker(error) if matches!(**error, broker::Error::Unavailable(_)) => Duration::ZERO,

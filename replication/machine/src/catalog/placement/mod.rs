@@ -26,10 +26,10 @@ use crate::{NodeId, QueueId};
 pub enum Placing {
     /// Sets the mode of these nodes. A node can be removed only if it is leaving and has no replica.
     Stand(Vec<NodeId>, NodeMode),
-    /// These nodes are new, or are back after being taken for dead, so a rebalance starts. A cluster's first nodes
+    /// These nodes are new, or are back after being declared dead, so a rebalance starts. A cluster's first nodes
     /// start none.
     Welcome(Vec<NodeId>),
-    /// This node is taken for dead.
+    /// This node is declared dead.
     WriteOff(NodeId),
     /// Starts a rebalance.
     Even,
@@ -54,7 +54,7 @@ pub struct NodeTable {
     modes: BTreeMap<NodeId, NodeMode>,
     /// The nodes for which a rebalance has been started, or that needed none.
     balanced: BTreeSet<NodeId>,
-    /// The nodes that were taken for dead, and have not been steady since.
+    /// The nodes that were declared dead, and have not been steady since.
     dead: BTreeSet<NodeId>,
     /// The number of the latest rebalance.
     last_rebalance: u64,
@@ -68,7 +68,7 @@ impl NodeTable {
         self.modes.get(&node).copied().unwrap_or_default()
     }
 
-    /// Whether the node is taken for dead, because it has been down for the whole grace period.
+    /// Whether the node is declared dead, because it has been down for the whole grace period.
     pub fn has_written_off(&self, node: NodeId) -> bool {
         self.dead.contains(&node)
     }

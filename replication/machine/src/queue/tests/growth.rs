@@ -223,7 +223,7 @@ fn a_large_job_takes_work_in_proportion() {
         13,
         &[
             ("all consumers leave", |bench, size| bench.perform((0..size).rev().map(close))),
-            ("their node is given up", |bench, _| bench.evict()),
+            ("their node is timed out", |bench, _| bench.evict()),
             ("all deadlines pass", |bench, _| bench.pass_time()),
             ("a lower limit", |bench, _| bench.revise(|settings| settings.length_max = Some(1))),
             ("purge after purge", |bench, size| {
