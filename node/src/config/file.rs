@@ -25,7 +25,7 @@ impl Options {
     pub(super) fn from_toml(text: &str) -> anyhow::Result<Self> {
         let line = |offset| 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         let explain = |error: toml::de::Error| {
-            anyhow!("line {}: {}", line(error.span().map_or(0, |span| span.start)), error.message())
+            anyhow!("line {}: {}", line(error.span().map_or(0, |span| span.start)), in_plain_words(error.message()))
         };
         let flags = Self::augment_args(clap::Command::default());
         let known: Vec<_> = flags.get_arguments().filter_map(clap::Arg::get_long).chain(SECRET_KEYS).collect();
@@ -39,6 +39,16 @@ impl Options {
             );
         }
         toml::from_str(text).map_err(explain)
+    }
+}
+
+/// The parser names the Rust type that it expected.
+fn in_plain_words(message: &str) -> String {
+    match message.rsplit_once(", expected ") {
+        Some((problem, "u8" | "u16" | "u32" | "u64" | "usize")) => {
+            format!("{problem}, expected a whole number without quotes or a unit")
+        }
+        _ => message.to_owned(),
     }
 }
 

@@ -83,6 +83,7 @@ fn a_mistake_is_named_in_one_line() {
         ("default-user = 'admin'", "default-user needs a password"),
         ("default-pass = 'a'\ndefault-pass-file = 'b'", "default-pass and default-pass-file are both set"),
         ("amqp = '5672'", "line 1: invalid socket address"),
+        ("memory-bytes-max = '4GiB'", "line 1: invalid type: string \"4GiB\", expected a whole number without quotes"),
         ("log-level = 'loud'", "line 1: unknown variant `loud`"),
         ("name = ''", "name must not be empty"),
         ("body-bytes-max = 536870913", "body-bytes-max must be from 1 to 536870912"),

@@ -150,7 +150,11 @@ impl Peers {
                 }
             }
             for (_, info) in membership.nodes.iter().filter(|(node, _)| !next.nodes.contains_key(node)) {
-                tracing::info!("node {:?} has been removed", info.name);
+                if next.nodes.values().any(|other| other.name == info.name) {
+                    tracing::info!("node {:?} has replaced an earlier member of that name", info.name);
+                } else {
+                    tracing::info!("node {:?} has been removed", info.name);
+                }
                 *self.member_removed_at.lock() = Some(Instant::now());
             }
             self.follow(&next);

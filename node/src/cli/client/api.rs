@@ -153,6 +153,7 @@ impl Api {
             (401 | 403, Address::Local { .. }) => Exit::NoPermission.because(reason),
             (429, _) => Exit::TempFail.because(reason),
             (400..=499, _) => Exit::Data.because(reason),
+            (503, _) if body["alarms"].is_array() => Exit::Unavailable.because(reason),
             (502..=504, _) => Exit::Unavailable.because(format_args!("the node cannot serve: {reason}")),
             _ => Exit::Software.because(reason),
         })
