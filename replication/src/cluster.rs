@@ -1,55 +1,30 @@
-//! A node's way into its cluster.
+//! The public handle on a node and its cluster. `start` builds it, and `admin` adds the operators' commands.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::RwLockReadGuard;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use warren_machine::catalog::{Catalog, Command, Outcome, QueueRecord};
-use warren_machine::{NodeId, Origin, Timestamp};
-use warren_raft::{Alarm, Disk, GroupId, Member, Node, NodeStats, Peering, StartError, StopCause};
+use warren_machine::catalog::{Catalog, Command, Home, Outcome, QueueRecord};
+use warren_machine::placement::Locator;
+use warren_machine::queue::QueueStats;
+use warren_machine::{NodeId, Origin, QueueId, Table, Timestamp, Version};
+use warren_raft::{Alarm, Member, NodeStats, StopCause};
 
-use crate::catalog::{Applied, CatalogMachine, Replica, Sled, Store, review};
+use crate::catalog::{Applied, CatalogMachine, review};
 use crate::context::NodeContext;
-use crate::group_machine::to_machine_id;
+use crate::error::Unavailable;
+use crate::ids::to_machine_id;
+use crate::placement::Placement;
+use crate::queue::{QueueHandle, QueueTable, owners};
 use crate::quorum_timeout::with_quorum_timeout;
-use crate::session::{Destination, Reply, Session};
-use crate::{
-    Mailbox, MessageRewriter, QueueHandle, ReplyAddress, ReplyInbox, Unavailable, leader, placement, replicas, upgrade,
-};
-
-pub(crate) const CATALOG_DIRECTORY: &str = "catalog";
-
-/// What a node needs to know to start.
-pub struct Settings {
-    /// How people and error texts refer to this node.
-    pub name: String,
-    /// Nodes in one zone may fail together.
-    pub zone: Option<String>,
-    /// Created if missing, and locked while the node runs.
-    pub data_dir: PathBuf,
-    /// Without it the node stands alone.
-    pub peering: Option<Peering>,
-    /// Below this much free space, the disk alarm is raised.
-    pub disk_free_bytes_min: u64,
-    /// Where the memory alarm is raised, if that is known. The node's budgets follow from it.
-    pub memory_bytes_max: Option<u64>,
-    /// How long it waits before it acts on its own.
-    pub waits: Timeouts,
-}
-
-/// How long a node waits before it acts on its own.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Timeouts {
-    /// How long a node may be down before its replicas are rebuilt on others.
-    pub heal_after: Duration,
-    /// How long a queue may go unused before its replica is unloaded.
-    pub unload_after: Duration,
-}
+use crate::replicas::{QueueReplica, ReplicaTable};
+use crate::replies::{Replies, ReplyAddress, ReplyInbox};
+use crate::rpc::{Rpc, RpcAnswers, RpcError, RpcService};
+use crate::session::{Mailbox, Reply};
+use crate::upgrade::UpgradePending;
 
 /// A member as this node sees it.
 #[derive(Clone, Debug)]
@@ -63,88 +38,37 @@ pub struct NodeStatus {
 /// This node's way into the cluster.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) hub: Arc<NodeContext>,
-    catalog: CatalogMachine,
-    name: Arc<str>,
-    /// Set once this node's copy of the catalog knows of this boot.
-    arrived: CancellationToken,
+    pub(crate) context: Arc<NodeContext>,
+    pub(crate) rpc: Arc<RpcService>,
+    pub(crate) replies: Arc<Replies>,
+    pub(crate) catalog: CatalogMachine,
+    pub(crate) placement: Arc<Placement>,
+    pub(crate) replicas: Arc<ReplicaTable>,
+    pub(crate) name: Arc<str>,
+    /// Cancelled once this node's copy of the catalog knows of this boot.
+    pub(crate) arrived: CancellationToken,
 }
 
 impl Cluster {
-    /// Opens the data directory and starts its replicas. A new node first joins a cluster or founds one.
-    pub async fn start(
-        Settings { name, zone, data_dir, peering, disk_free_bytes_min, memory_bytes_max, waits }: Settings,
-        postmaster: impl MessageRewriter,
-    ) -> Result<Self, StartError> {
-        let fs = Arc::new(Disk::lock(&data_dir)?);
-        let settings = warren_raft::Settings { name, zone, fs, peering, disk_free_bytes_min, memory_bytes_max };
-        let node = Node::start(settings).await?;
-        let stored = Sled::open(data_dir.join(CATALOG_DIRECTORY), to_machine_id(node.id())).await;
-        Self::start_on(node, stored, waits, postmaster).await
-    }
-
-    pub(crate) async fn start_on(
-        node: Node,
-        stored: (impl Store, Option<Replica>),
-        waits: Timeouts,
-        postmaster: impl MessageRewriter,
-    ) -> Result<Self, StartError> {
-        let hub = NodeContext::new(node, Box::new(postmaster), waits);
-        let nodes: Vec<_> = hub.view.borrow().voters().collect();
-        let name = format!("warren-{:08x}", hub.node.cluster() >> 32).into();
-
-        let catalog = CatalogMachine::load(hub.clone(), stored).await;
-        let group = hub.node.open_root(Box::new(catalog.clone())).await?;
-        let to = Destination::new(GroupId::ROOT, "the catalog".to_owned(), nodes);
-        let (inbox, received) = leader::inbox();
-        hub.serve(Session::new(hub.clone(), to), inbox, catalog.clone());
-        upgrade::start(&hub, group.clone());
-        hub.node.spawn(leader::run(hub.clone(), GroupId::ROOT, group.clone(), catalog.clone(), received));
-        catalog.go_live().await;
-        hub.node.spawn(review::run(hub.clone(), group.clone()));
-        placement::start(&hub, &group);
-        replicas::start(&hub);
-
-        let cluster = Self { hub, catalog, name, arrived: CancellationToken::new() };
-        cluster.hub.node.spawn(cluster.clone().arrive());
-        Ok(cluster)
-    }
-
-    async fn arrive(self) {
-        self.hub.catalog().tell(Command::Arrive(self.origin()));
-        let mut changes = self.catalog.changes();
-        while !self.catalog.read().has_arrived(self.origin()) && changes.changed().await.is_ok() {}
-        // A node that stands alone has nobody to wait for, so its first client finds every feature.
-        let stands_alone = self.hub.view.borrow().members().count() == 1;
-        if stands_alone {
-            upgrade::try_to_raise(&self.hub).await;
-        }
-        self.hub.queues.drop_moved(&self.hub);
-        self.hub.queues.expect_replicas(&self.hub);
-        self.arrived.cancel();
-        let last_queue = self.catalog.snapshot().queues().map(|queue| queue.id.0).max().unwrap_or_default();
-        self.hub.node.groups_known_up_to(GroupId(last_queue)).await;
-    }
-
     /// Resolves when the node must stop because it cannot go on safely.
     pub async fn failed(&self) -> StopCause {
-        self.hub.node.fatal().triggered().await
+        self.context.node.fatal().triggered().await
     }
 
     /// Says that this node is about to close its clients in order to stop, so that their consumers do not count as
     /// having left their queues.
     pub fn begin_stop(&self) {
-        self.hub.stopping.cancel();
+        self.context.stopping.cancel();
     }
 
     /// Hands leaderships over, then stops all tasks and syncs the log. Close the clients first.
     pub async fn stop(&self) {
-        self.hub.node.stop().await;
+        self.context.node.stop().await;
     }
 
     /// This boot of this node.
     pub fn origin(&self) -> Origin {
-        self.hub.origin
+        self.context.origin
     }
 
     /// A name that is the same on all nodes of the cluster.
@@ -154,75 +78,76 @@ impl Cluster {
 
     /// Every member, this node included.
     pub fn nodes(&self) -> Vec<NodeStatus> {
-        self.hub.view.borrow().members().map(|(_, it)| NodeStatus { name: it.name.clone(), up: it.up }).collect()
+        self.context.view.borrow().members().map(|(_, it)| NodeStatus { name: it.name.clone(), up: it.up }).collect()
     }
 
-    /// The same by id, with all that this node knows of each.
+    /// Every member by its id, with all that this node knows of it.
     pub fn members(&self) -> BTreeMap<NodeId, Member> {
-        self.hub.view.borrow().members().map(|(node, it)| (to_machine_id(node), it.clone())).collect()
+        self.context.view.borrow().members().map(|(node, it)| (to_machine_id(node), it.clone())).collect()
     }
 
-    /// How this node stands.
+    /// This node's counters and gauges.
     pub fn node_stats(&self) -> NodeStats {
-        self.hub.node.node_stats()
+        self.context.node.node_stats()
     }
 
     /// Whether so many disks have stalled that the cluster can store nothing.
     pub fn is_stalled(&self) -> bool {
-        self.hub.node.is_stalled()
+        self.context.node.is_stalled()
     }
 
     /// The time of day, as most members have it.
     pub fn now(&self) -> Timestamp {
-        Timestamp(self.hub.node.now())
+        Timestamp(self.context.node.now())
     }
 
     /// Why publishers on this node should be held, while they should. A queue whose own replicas are short of room says
     /// so through [`QueueHandle::has_room`].
     pub fn alarm(&self) -> watch::Receiver<Option<Alarm>> {
-        self.hub.node.alarm()
+        self.context.node.alarm()
     }
 
     /// The unit in which this node's memory is divided.
     pub fn budget_bytes(&self) -> usize {
-        self.hub.node.admission().budget_bytes() as usize
+        self.context.node.admission().budget_bytes() as usize
     }
 
     /// Raises or clears this node's memory alarm.
     pub fn set_low_on_memory(&self, low: bool) {
-        self.hub.node.set_low_on_memory(low);
+        self.context.node.set_low_on_memory(low);
     }
 
     /// The catalog, if it is known to hold every change that any node has acknowledged. Take it once for each batch,
     /// after reading that batch from the socket. Never take it twice at once, nor hold it over an await.
     pub fn catalog(&self) -> Option<RwLockReadGuard<'_, Catalog>> {
-        (self.arrived.is_cancelled() && self.hub.node.has_lease()).then(|| self.catalog.read())
+        let is_current = self.arrived.is_cancelled() && self.context.node.has_lease();
+        if is_current { Some(self.catalog.read()) } else { None }
     }
 
-    /// The catalog as far as this node has heard, which is no basis for routing. The same rules apply to holding it.
+    /// This node's copy of the catalog, which may be stale, so never route by it. Hold it by the rules of
+    /// [`Self::catalog`].
     pub fn last_known_catalog(&self) -> RwLockReadGuard<'_, Catalog> {
         self.catalog.read()
     }
 
-    /// Whether messages that were published on this node are taking their time on a link. Those that wait behind them
-    /// are not stuck.
+    /// Whether publishes from this node are still crossing a slow link. Those that wait behind them are then not stuck.
     pub fn has_publishes_in_transit(&self) -> bool {
-        self.hub.has_publishes_in_transit()
+        self.replicas.services.activity.has_publishes_in_transit()
     }
 
-    /// Waits for something that earlier publishes hold up. It gives up after [`QUORUM_TIMEOUT`](crate::QUORUM_TIMEOUT), not counting
-    /// the time for which some are in transit.
+    /// Waits for something that earlier publishes hold up. Returns `None` after
+    /// [`QUORUM_TIMEOUT`](crate::QUORUM_TIMEOUT), not counting the time for which publishes are in transit.
     pub async fn await_turn<F: Future>(&self, turn: F) -> Option<F::Output> {
-        self.hub.await_turn(turn).await
+        self.replicas.services.activity.wait_behind_publishes(turn).await
     }
 
-    /// Waits until [`Self::catalog`] has something to give.
+    /// Waits until [`Self::catalog`] returns the catalog.
     pub async fn await_catalog(&self) -> Result<(), Unavailable> {
         let current = async {
             self.arrived.cancelled().await;
-            self.hub.node.await_lease().await;
+            self.context.node.await_lease().await;
         };
-        with_quorum_timeout(current).await.map_err(|_| self.hub.catalog().unavailable())
+        with_quorum_timeout(current).await.map_err(|_| self.catalog.session().unavailable())
     }
 
     /// Ticks after this node has applied changes to the catalog.
@@ -233,40 +158,100 @@ impl Cluster {
     /// Changes the catalog. The command is on its way once this is called, and takes effect sooner or later even if
     /// the future is dropped or fails. The future resolves when no node can route by the old catalog any more.
     pub fn change(&self, command: Command) -> impl Future<Output = Result<Outcome, Unavailable>> + Send + use<> {
-        let (hub, call) = (self.hub.clone(), self.hub.catalog().call(command));
+        let context = self.context.clone();
+        let catalog = self.catalog.clone();
+        let call = catalog.session().call(command);
         async move {
             let Reply::Applied(Some(Applied { index, outcome, reviews })) = call.await? else {
-                unreachable!("the catalog lasts, and answers every command");
+                unreachable!("the catalog is never deleted, and answers every command");
             };
-            with_quorum_timeout(hub.node.await_applied_everywhere(index))
-                .await
-                .map_err(|_| hub.catalog().unavailable())?;
+            let unavailable = |_| catalog.session().unavailable();
+            with_quorum_timeout(context.node.await_applied_everywhere(index)).await.map_err(unavailable)?;
             if !reviews.is_empty() {
-                with_quorum_timeout(review::await_end(&hub, &reviews))
-                    .await
-                    .map_err(|_| hub.catalog().unavailable())?;
+                with_quorum_timeout(review::await_end(&context, &catalog, &reviews)).await.map_err(unavailable)?;
             }
             Ok(outcome)
         }
     }
 
-    /// Opens a box for replies that need no queue.
+    /// Opens an inbox for replies that need no queue.
     pub fn open_reply_inbox(&self, mailbox: &Mailbox) -> ReplyInbox {
-        ReplyInbox::open(&self.hub, mailbox)
+        ReplyInbox::open(&self.replies, mailbox)
     }
 
-    /// Sends a reply at once. It is dropped if the box is closed, out of reach or far behind.
+    /// Sends a reply at once. It is dropped if the inbox is closed, out of reach or far behind.
     pub fn reply(&self, to: ReplyAddress, bytes: Bytes) {
-        self.hub.replies.send(&self.hub, to, bytes);
+        self.replies.send(to, bytes);
     }
 
-    /// Asks whether a reply box is open. One whose node does not answer within seconds is not.
+    /// Asks whether a reply inbox is open. It counts as closed if its node does not answer within seconds.
     pub async fn is_listening(&self, address: ReplyAddress) -> bool {
-        self.hub.replies.is_open(&self.hub, address).await
+        self.replies.is_open(address).await
     }
 
     /// A handle on a queue: one lock and a map look-up. It may be called while the catalog is held.
     pub fn queue(&self, record: &QueueRecord) -> QueueHandle {
-        QueueHandle(self.hub.queues.open_session(&self.hub, record))
+        self.replicas.open(record)
+    }
+
+    /// Waits until the `owner` of an exclusive queue has answered, or this node's catalog no longer has the queue.
+    pub async fn await_owner(&self, queue: QueueId, owner: Origin) -> Result<(), Unavailable> {
+        owners::await_owner(&self.replicas.services, queue, owner).await
+    }
+
+    /// Where a replicated queue should live, with the `usual` locator unless the queue asks for another. The catalog
+    /// must not be held.
+    pub async fn place(&self, vhost: &str, name: &str, arguments: &Table, usual: Locator) -> Home {
+        self.placement.place(vhost, name, arguments, usual).await
+    }
+
+    /// Where the hidden queue of a delayed exchange should live.
+    pub fn place_hidden(&self) -> Home {
+        self.placement.place_hidden()
+    }
+
+    /// This node's replica of a queue, if it has one.
+    pub fn replica(&self, id: QueueId) -> Option<QueueReplica> {
+        self.replicas.replica(id)
+    }
+
+    /// All of this node's replicas of queues, hidden ones included.
+    pub fn replicas(&self) -> Vec<QueueReplica> {
+        self.replicas.all().collect()
+    }
+
+    /// The queues that have changed under this node's lead since the last call, or whose lead it has gained or lost. So
+    /// the code that samples rates need not visit idle queues. A queue whose lead was gained has its statistics as they
+    /// were at that moment. There can be only one caller.
+    pub fn take_changed(&self) -> BTreeMap<QueueId, QueueStats> {
+        self.replicas.take_changed()
+    }
+
+    /// Registers this node's handler for one type of request. Call it once for each type.
+    pub fn answer<Q: Rpc, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
+    where
+        A: Future<Output = Q::Answer> + Send + 'static,
+    {
+        self.rpc.answer(answer);
+    }
+
+    /// Asks one node, which may be this one.
+    pub async fn ask<Q: Rpc>(&self, node: NodeId, request: &Q) -> Result<Q::Answer, RpcError> {
+        self.rpc.ask(node, request).await
+    }
+
+    /// Asks all nodes at once, this one included.
+    pub async fn ask_all<Q: Rpc>(&self, request: &Q) -> RpcAnswers<Vec<(NodeId, Q::Answer)>> {
+        self.rpc.ask_all(request).await
+    }
+
+    /// The cluster version. It never falls.
+    pub fn version(&self) -> Version {
+        self.context.codec.version()
+    }
+
+    /// Refuses a feature by name, unless the cluster has the version that it needs.
+    pub fn require(&self, needed: Version, feature: &str) -> Result<(), UpgradePending> {
+        UpgradePending::check(&self.context, needed, feature)
     }
 }

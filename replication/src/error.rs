@@ -35,7 +35,7 @@ impl Unavailable {
 /// Why an operation on a queue failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum QueueError {
-    /// The queue said no.
+    /// The queue has refused the operation.
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// The queue did not answer.

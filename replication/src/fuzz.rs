@@ -5,14 +5,15 @@ use warren_machine::queue::{LeaderOp, Op, Outcome, Queue};
 use warren_machine::session::Entry;
 pub use warren_raft::fuzz::{Format, FormatCheck};
 
+use crate::admin::{leader_reports, queue_status};
 pub use crate::codec::{Unreadable, Unwritable, decode, encode};
-use crate::placement::{leader_reports, queue_status};
 use crate::protocol::{ToLeader, ToSession};
 use crate::queue::browse;
 use crate::replicas::Summary;
-use crate::{Rpc, catalog, replies, rpc};
+use crate::rpc::{self, Rpc};
+use crate::{catalog, replies};
 
-/// Each kind of note, entry and checkpoint.
+/// Each kind of peer message, entry and checkpoint.
 pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
     vec![
         ("note to a queue", T::format::<ToLeader<Op>>),
@@ -29,12 +30,12 @@ pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
         ("inquiry", T::format::<rpc::RpcMessage>),
         question::<T, replies::IsOpen>(),
         question::<T, browse::Browse>(),
-        question::<T, queue_status::Look>(),
-        question::<T, leader_reports::Survey>(),
+        question::<T, queue_status::GetReplicaReport>(),
+        question::<T, leader_reports::GetLeaderReports>(),
     ]
 }
 
-/// A question and then its answer, under the question's topic.
+/// An RPC's request and then its answer, under the RPC's topic.
 pub fn question<T: FormatCheck, Q: Rpc>() -> Format<T> {
     (Q::TOPIC, |trial| {
         trial.format::<Q>();

@@ -1,4 +1,5 @@
-//! What sessions and hosts say to each other. Any note may be lost or stale; a new `Attach` puts things right.
+//! What sessions and leaders say to each other. Any message may be lost or stale, and a new `Attach` recovers from
+//! that.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +9,21 @@ use serde::{Deserialize, Serialize};
 use warren_machine::queue::Returns;
 use warren_machine::session::{Batch, Progress};
 use warren_machine::{Boot, ConsumerId, DeliveryId, Version};
-use warren_raft::{NodeId, Note};
+use warren_raft::{NodeId, PeerMessage};
 
 use crate::codec::Codec;
 use crate::context::NodeContext;
 
-/// The first byte of a note's head is one of these, in every format.
+/// The first byte of a message's head is one of these, in every format.
 pub(crate) const TO_LEADER: u8 = 0;
 pub(crate) const TO_SESSION: u8 = 1;
-/// A leader has had a note from the session that it cannot read. Nothing follows this byte.
+/// The leader cannot decode a message from the session. Nothing follows this byte.
 const NOT_UNDERSTOOD: u8 = 2;
+
+/// An operation or an outcome, which can be sent between nodes.
+pub(crate) trait Wire: Clone + Serialize + DeserializeOwned + Send + 'static {}
+
+impl<T: Clone + Serialize + DeserializeOwned + Send + 'static> Wire for T {}
 
 /// One attempt of one boot to reach a leader. Later ones compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,14 +34,14 @@ pub(crate) struct Round {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToLeader<Op> {
-    /// Asks where the session stands, and for the deliveries after `received`. Those that are on their way are sent
+    /// Asks for a `Report`, and for the deliveries after `received`. Deliveries that are already on their way are sent
     /// again only `after_a_break`. It may be repeated within a round.
     Attach { round: Round, received: DeliveryId, after_a_break: bool },
     /// Asks for a `Redirect` from the leader, once there is one.
     WhoLeads,
-    /// The note's bodies are those of the messages that the batch publishes.
+    /// Operations to propose. The peer message's bodies are those that the batch publishes.
     Submit { round: Round, batch: Batch<Op> },
-    /// Somebody waits for whatever the leader has put off. Like any note, it also has the replica loaded.
+    /// Asks the leader to propose the operations that it holds back. Like any message, it also loads the replica.
     Nudge,
 }
 
@@ -47,7 +53,7 @@ pub(crate) enum ToSession<Outcome> {
         round: Round,
         report: Report<Outcome>,
     },
-    /// All that are still held between `after` and the last one listed. The note's bodies are theirs.
+    /// The unsettled deliveries between `after` and the last one listed. The peer message carries their bodies.
     Deliveries {
         boot: Boot,
         after: DeliveryId,
@@ -55,7 +61,7 @@ pub(crate) enum ToSession<Outcome> {
     },
 }
 
-/// What a machine has to say to one session.
+/// How far a state machine has got with one session's operations, and which of its consumers it has ended.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Report<Outcome> {
     pub(crate) progress: Progress<Outcome>,
@@ -72,38 +78,42 @@ pub(crate) struct Listed {
 }
 
 impl<Op: Serialize> ToLeader<Op> {
-    pub(crate) fn with(&self, codec: &Codec, bodies: Vec<Bytes>) -> Note {
+    pub(crate) fn encode(&self, codec: &Codec, bodies: Vec<Bytes>) -> PeerMessage {
         write(codec, TO_LEADER, self, bodies)
     }
 }
 
 impl<Outcome: Serialize> ToSession<Outcome> {
-    pub(crate) fn with(&self, codec: &Codec, bodies: Vec<Bytes>) -> Note {
+    pub(crate) fn encode(&self, codec: &Codec, bodies: Vec<Bytes>) -> PeerMessage {
         write(codec, TO_SESSION, self, bodies)
     }
 }
 
-fn write(codec: &Codec, direction: u8, head: &impl Serialize, bodies: Vec<Bytes>) -> Note {
+fn write(codec: &Codec, direction: u8, head: &impl Serialize, bodies: Vec<Bytes>) -> PeerMessage {
     let head = codec.encode_tagged(direction, head).expect("nothing of a later version is used before the raise");
-    Note { head: head.into(), bodies }
+    PeerMessage { head: head.into(), bodies }
 }
 
-pub(crate) fn is_for_leader(note: &Note) -> bool {
-    note.head.first() == Some(&TO_LEADER)
+pub(crate) fn is_for_leader(message: &PeerMessage) -> bool {
+    message.head.first() == Some(&TO_LEADER)
 }
 
-/// Gives `None` if this node cannot read the note, which it reports, or if the sender could not read one of this node's.
-pub(crate) fn read<T: DeserializeOwned>(hub: &NodeContext, from: NodeId, note: &Note) -> Option<T> {
-    if *note.head == [NOT_UNDERSTOOD] {
+/// Decodes a message. Returns `None` if this node cannot, which it logs, or if the sender could not decode one of this
+/// node's.
+pub(crate) fn read<T: DeserializeOwned>(context: &NodeContext, from: NodeId, message: &PeerMessage) -> Option<T> {
+    if *message.head == [NOT_UNDERSTOOD] {
         return None;
     }
-    let kind = if is_for_leader(note) { "note to a leader" } else { "note from a leader" };
-    let head = note.head.get(1..).unwrap_or_default();
-    hub.codec.decode(head).inspect_err(|error| hub.report_unreadable(from, kind, error)).ok()
+    let kind = if is_for_leader(message) { "message to a leader" } else { "message from a leader" };
+    let head = message.head.get(1..).unwrap_or_default();
+    context.codec.decode(head).inspect_err(|error| context.report_unreadable(from, kind, error)).ok()
 }
 
-/// The answer to a note that cannot be read, unless the sender's release is too old to know that answer.
-pub(crate) fn not_understood(hub: &NodeContext, sender: NodeId) -> Option<Note> {
-    let knows_it = hub.view.borrow().member(sender)?.protocol >= Version::V2.number();
-    knows_it.then(|| Note { head: Bytes::from_static(&[NOT_UNDERSTOOD]), bodies: Vec::new() })
+/// The answer to a message that cannot be decoded, unless the sender's release is too old to know that answer.
+pub(crate) fn not_understood(context: &NodeContext, sender: NodeId) -> Option<PeerMessage> {
+    let knows_it = context.view.borrow().member(sender)?.protocol >= Version::V2.number();
+    if !knows_it {
+        return None;
+    }
+    Some(PeerMessage { head: Bytes::from_static(&[NOT_UNDERSTOOD]), bodies: Vec::new() })
 }

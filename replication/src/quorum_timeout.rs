@@ -11,14 +11,15 @@ use tokio::time::{Instant, timeout};
 pub const QUORUM_TIMEOUT: Duration = Duration::from_secs(20);
 /// What a wait gets when the allowance is spent, so that a quorum that has just come back can still answer.
 const GRACE: Duration = Duration::from_millis(250);
-/// How often a wait looks for progress.
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
+/// How often a wait checks for progress.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
     static LEFT: Cell<Duration>;
 }
 
-/// What one request has left of [`QUORUM_TIMEOUT`]. Only waits for a quorum use it up: an alarm may last.
+/// What one request has left of [`QUORUM_TIMEOUT`]. Only waits for a quorum use it up, so a wait for an alarm to end
+/// does not.
 pub struct QuorumTimeout(Duration);
 
 impl Default for QuorumTimeout {
@@ -38,7 +39,7 @@ impl QuorumTimeout {
     }
 }
 
-/// Waits for as long as the request has left, or outside of one for [`QUORUM_TIMEOUT`].
+/// Waits for as long as the current request has left. Outside a request, it waits for [`QUORUM_TIMEOUT`].
 pub(crate) async fn with_quorum_timeout<F: Future>(answer: F) -> Result<F::Output, Elapsed> {
     with_quorum_timeout_while(answer, || false).await
 }
@@ -55,22 +56,24 @@ pub(crate) async fn with_quorum_timeout_while<F: Future>(
     outcome
 }
 
-/// Like [`timeout`], but time does not count while `is_progressing`. It also tells how much has counted.
+/// Like [`timeout`], but time does not count while `is_progressing`. Also returns the time that has counted.
 ///
-/// Bytes for a node that has failed seem to be on their way until that is noticed. So all the time counts in a wait
-/// that has stood still for at least half of it, and an outage is still reported at the limit.
+/// Bytes for a failed node seem to be in transit until the failure is detected. So if a wait has made no progress for
+/// half of its time, all of its time counts, and an outage is still reported at the limit.
 pub(crate) async fn timeout_while<F: Future>(
     limit: Duration,
     answer: F,
     is_progressing: impl Fn() -> bool,
 ) -> (Result<F::Output, Elapsed>, Duration) {
-    let (mut answer, began) = (pin!(answer), Instant::now());
-    let (mut standstill, mut spent) = (Duration::ZERO, Duration::ZERO);
+    let mut answer = pin!(answer);
+    let began = Instant::now();
+    let mut standstill = Duration::ZERO;
+    let mut spent = Duration::ZERO;
     loop {
-        let looked_at = Instant::now();
-        let outcome = timeout(limit.saturating_sub(spent).min(LOOK_PERIOD), &mut answer).await;
+        let checked_at = Instant::now();
+        let outcome = timeout(limit.saturating_sub(spent).min(CHECK_PERIOD), &mut answer).await;
         if outcome.is_ok() || !is_progressing() {
-            standstill += looked_at.elapsed();
+            standstill += checked_at.elapsed();
         }
         spent = began.elapsed().min(2 * standstill);
         if outcome.is_ok() || spent >= limit {
@@ -89,29 +92,29 @@ mod tests {
 
     const PAUSE: Duration = Duration::from_millis(10);
 
-    async fn charged<F: Future>(patience: &mut QuorumTimeout, request: F) -> F::Output {
+    async fn charged<F: Future>(allowance: &mut QuorumTimeout, request: F) -> F::Output {
         let mut request = pin!(request);
-        poll_fn(|cx| patience.charge(|| request.as_mut().poll(cx))).await
+        poll_fn(|cx| allowance.charge(|| request.as_mut().poll(cx))).await
     }
 
     #[tokio::test]
     async fn only_waits_for_a_quorum_use_it_up() {
-        let mut patience = QuorumTimeout::default();
-        charged(&mut patience, sleep(PAUSE)).await;
-        assert_eq!(patience.0, QUORUM_TIMEOUT);
+        let mut allowance = QuorumTimeout::default();
+        charged(&mut allowance, sleep(PAUSE)).await;
+        assert_eq!(allowance.0, QUORUM_TIMEOUT);
         for _ in 0..2 {
-            charged(&mut patience, with_quorum_timeout(async { sleep(PAUSE).await })).await.unwrap();
+            charged(&mut allowance, with_quorum_timeout(async { sleep(PAUSE).await })).await.unwrap();
         }
-        assert!(patience.0 + 2 * PAUSE <= QUORUM_TIMEOUT);
+        assert!(allowance.0 + 2 * PAUSE <= QUORUM_TIMEOUT);
     }
 
     #[tokio::test]
     async fn a_wait_lasts_for_as_long_as_it_sees_progress() {
-        let looks = Cell::new(0);
-        let is_progressing = || looks.replace(looks.get() + 1) < 2;
+        let checks = Cell::new(0);
+        let is_progressing = || checks.replace(checks.get() + 1) < 2;
         let waiting = with_quorum_timeout_while(std::future::pending::<()>(), is_progressing);
         assert!(charged(&mut QuorumTimeout(PAUSE), waiting).await.is_err());
-        assert_eq!(looks.get(), 3);
+        assert_eq!(checks.get(), 3);
     }
 
     #[tokio::test]
@@ -122,9 +125,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_moment_of_seeming_progress_does_not_put_off_the_limit() {
-        let looks = Cell::new(0);
-        let only_at_first = || looks.replace(looks.get() + 1) == 0;
-        let (outcome, _) = timeout_while(3 * LOOK_PERIOD, std::future::pending::<()>(), only_at_first).await;
-        assert!(outcome.is_err() && looks.get() <= 3);
+        let checks = Cell::new(0);
+        let only_at_first = || checks.replace(checks.get() + 1) == 0;
+        let (outcome, _) = timeout_while(3 * CHECK_PERIOD, std::future::pending::<()>(), only_at_first).await;
+        assert!(outcome.is_err() && checks.get() <= 3);
     }
 }

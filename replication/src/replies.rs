@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 use warren_machine::queue::Returns;
 use warren_machine::queue::cost;
 use warren_machine::{ConsumerId, DeliveryId};
-use warren_raft::{GroupId, NodeId, Note};
+use warren_raft::{GroupId, NodeId, PeerMessage};
 
 use crate::context::NodeContext;
-use crate::group_machine::to_machine_id;
-use crate::{Delivery, Event, Mailbox, Rpc};
+use crate::ids::to_machine_id;
+use crate::rpc::{Rpc, RpcService};
+use crate::session::{Delivery, Event, Mailbox};
 
-/// What the notes of this module travel under. No queue ever has this id.
+/// The group id that marks a peer message as a direct reply. No queue ever has this id.
 pub(crate) const GROUP: GroupId = GroupId(u64::MAX);
 
 /// Replies are dropped while this much waits for one client, or is on its way to one node.
@@ -47,35 +48,36 @@ impl std::fmt::Display for ReplyAddress {
     }
 }
 
-/// Takes replies until it is dropped. They come as [`Event::Deliveries`] under its id, in the order in which each node
-/// sent them. There is nothing to settle, and their delivery ids mean nothing.
+/// Receives replies until it is dropped. They come as [`Event::Deliveries`] under its id, in the order in which each
+/// node sent them. There is nothing to settle, and their delivery ids mean nothing.
 pub struct ReplyInbox {
-    hub: Arc<NodeContext>,
+    replies: Arc<Replies>,
     id: ConsumerId,
     secret: u128,
 }
 
 impl ReplyInbox {
-    pub(crate) fn open(hub: &Arc<NodeContext>, mailbox: &Mailbox) -> Self {
-        let (id, secret) = (hub.new_consumer(), rand::random());
-        hub.replies.0.lock().boxes.insert(secret, Recipient { id, mailbox: mailbox.clone(), waiting_bytes: 0 });
-        Self { hub: hub.clone(), id, secret }
+    pub(crate) fn open(replies: &Arc<Replies>, mailbox: &Mailbox) -> Self {
+        let id = replies.context.new_consumer_id();
+        let secret = rand::random();
+        replies.state.lock().inboxes.insert(secret, Recipient { id, mailbox: mailbox.clone(), waiting_bytes: 0 });
+        Self { replies: replies.clone(), id, secret }
     }
 
-    /// How events name it. No consumer has the same.
+    /// The id in this inbox's events. No consumer has the same.
     pub fn id(&self) -> ConsumerId {
         self.id
     }
 
     /// Where to send replies.
     pub fn address(&self) -> ReplyAddress {
-        ReplyAddress { node: self.hub.node.id(), secret: self.secret }
+        ReplyAddress { node: self.replies.context.node.id(), secret: self.secret }
     }
 
     /// Reports that a reply is going to the client. Call it for each: while too many are unreported, more are dropped.
     pub fn mark_sent(&self, reply: &Delivery) {
-        let state = &mut *self.hub.replies.0.lock();
-        if let Some(recipient) = state.boxes.get_mut(&self.secret) {
+        let state = &mut *self.replies.state.lock();
+        if let Some(recipient) = state.inboxes.get_mut(&self.secret) {
             let bytes = cost(reply.bytes.len() as u64).min(recipient.waiting_bytes);
             recipient.waiting_bytes -= bytes;
             state.waiting_bytes -= bytes;
@@ -85,21 +87,25 @@ impl ReplyInbox {
 
 impl Drop for ReplyInbox {
     fn drop(&mut self) {
-        let mut state = self.hub.replies.0.lock();
-        if let Some(recipient) = state.boxes.remove(&self.secret) {
+        let mut state = self.replies.state.lock();
+        if let Some(recipient) = state.inboxes.remove(&self.secret) {
             state.waiting_bytes -= recipient.waiting_bytes;
         }
     }
 }
 
-/// This node's reply boxes, and what it has sent to those of others.
-pub(crate) struct Replies(Mutex<State>);
+/// This node's reply inboxes, and what it has sent to those of others.
+pub(crate) struct Replies {
+    context: Arc<NodeContext>,
+    rpc: Arc<RpcService>,
+    state: Mutex<State>,
+}
 
 #[derive(Default)]
 struct State {
-    boxes: HashMap<u128, Recipient>,
+    inboxes: HashMap<u128, Recipient>,
     flows: BTreeMap<NodeId, Flow>,
-    /// In all boxes.
+    /// The total of all inboxes.
     waiting_bytes: u64,
     budget_bytes: u64,
 }
@@ -110,7 +116,7 @@ struct Recipient {
     waiting_bytes: u64,
 }
 
-/// Running totals of the bytes for one node.
+/// Running totals of the bytes for one node: sent, sent when a receipt was last asked for, and known to be received.
 #[derive(Default)]
 struct Flow {
     links: u64,
@@ -121,7 +127,7 @@ struct Flow {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ReplyMessage {
-    /// The note's body is the reply. `receipt` is to be sent back.
+    /// The peer message's body is the reply. `receipt` is to be sent back in `Received`.
     Reply {
         secret: u128,
         receipt: Option<u64>,
@@ -129,7 +135,7 @@ pub(crate) enum ReplyMessage {
     Received(u64),
 }
 
-/// Asks whether the box with this secret is open.
+/// Asks whether the inbox with this secret is open.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct IsOpen(u128);
 
@@ -139,68 +145,76 @@ impl Rpc for IsOpen {
     type Answer = bool;
 }
 
-pub(crate) fn serve(hub: &Arc<NodeContext>) {
-    let asked = hub.clone();
-    hub.answer(move |IsOpen(secret)| std::future::ready(asked.replies.has_box(secret)));
-}
-
-impl ReplyMessage {
-    fn send(&self, hub: &Arc<NodeContext>, to: NodeId, bodies: Vec<Bytes>) {
-        let head = hub.codec.encode(self).expect("every format has these words");
-        hub.send(to, GROUP, Note { head: head.into(), bodies });
-    }
-}
-
 impl Replies {
-    pub(crate) fn new(budget_bytes: u64) -> Self {
-        Self(Mutex::new(State { budget_bytes, ..State::default() }))
+    pub(crate) fn new(context: Arc<NodeContext>, rpc: Arc<RpcService>) -> Arc<Self> {
+        let state = State { budget_bytes: context.node.admission().budget_bytes().into(), ..State::default() };
+        Arc::new(Self { context, rpc, state: Mutex::new(state) })
     }
 
-    pub(crate) fn send(&self, hub: &Arc<NodeContext>, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
-        let Some(links) = hub.view.borrow().member(node).filter(|it| it.up).map(|it| it.links) else { return };
-        let mut state = self.0.lock();
+    /// Registers this module's RPC.
+    pub(crate) fn serve(self: &Arc<Self>) {
+        self.rpc.answer_with(self.clone(), |replies, IsOpen(secret)| std::future::ready(replies.has_inbox(secret)));
+    }
+
+    pub(crate) fn send(&self, ReplyAddress { node, secret }: ReplyAddress, bytes: Bytes) {
+        let links = self.context.view.borrow().member(node).filter(|member| member.up).map(|member| member.links);
+        let Some(links) = links else { return };
+        let mut state = self.state.lock();
         let flow = state.flows.entry(node).or_default();
-        if std::mem::replace(&mut flow.links, links) != links {
+        // What was sent over an earlier link has arrived or is lost.
+        if flow.links != links {
+            flow.links = links;
             flow.received = flow.sent;
         }
         if flow.sent - flow.received >= WAITING_BYTES_MAX {
             return;
         }
         flow.sent += cost(bytes.len() as u64);
-        let receipt = (flow.sent - flow.asked >= RECEIPT_BYTES).then_some(flow.sent);
-        flow.asked = receipt.unwrap_or(flow.asked);
+        let mut receipt = None;
+        if flow.sent - flow.asked >= RECEIPT_BYTES {
+            flow.asked = flow.sent;
+            receipt = Some(flow.sent);
+        }
         drop(state);
-        ReplyMessage::Reply { secret, receipt }.send(hub, node, vec![bytes]);
+        self.send_message(node, &ReplyMessage::Reply { secret, receipt }, vec![bytes]);
     }
 
-    pub(crate) async fn is_open(&self, hub: &Arc<NodeContext>, ReplyAddress { node, secret }: ReplyAddress) -> bool {
-        if node == hub.node.id() {
-            self.has_box(secret)
+    fn send_message(&self, to: NodeId, head: &ReplyMessage, bodies: Vec<Bytes>) {
+        let head = self.context.codec.encode(head).expect("every format has these variants");
+        self.context.send(to, GROUP, PeerMessage { head: head.into(), bodies });
+    }
+
+    pub(crate) async fn is_open(&self, ReplyAddress { node, secret }: ReplyAddress) -> bool {
+        if node == self.context.node.id() {
+            self.has_inbox(secret)
         } else {
-            hub.ask(to_machine_id(node), &IsOpen(secret)).await == Ok(true)
+            self.rpc.ask(to_machine_id(node), &IsOpen(secret)).await == Ok(true)
         }
     }
 
-    fn has_box(&self, secret: u128) -> bool {
-        self.0.lock().boxes.contains_key(&secret)
+    fn has_inbox(&self, secret: u128) -> bool {
+        self.state.lock().inboxes.contains_key(&secret)
     }
 
-    pub(crate) fn receive(&self, hub: &Arc<NodeContext>, from: NodeId, note: &Note) {
-        let word = match hub.codec.decode(&note.head) {
-            Ok(word) => word,
-            Err(error) => return hub.report_unreadable(from, "direct reply", &error),
+    pub(crate) fn receive(&self, from: NodeId, message: &PeerMessage) {
+        let head = match self.context.codec.decode(&message.head) {
+            Ok(head) => head,
+            Err(error) => return self.context.report_unreadable(from, "direct reply", &error),
         };
-        let answer = self.0.lock().hear(from, &word, &note.bodies);
-        answer.inspect(|answer| answer.send(hub, from, Vec::new()));
+        let answer = self.state.lock().receive(from, &head, &message.bodies);
+        if let Some(answer) = answer {
+            self.send_message(from, &answer, Vec::new());
+        }
     }
 }
 
 impl State {
-    fn hear(&mut self, from: NodeId, word: &ReplyMessage, bodies: &[Bytes]) -> Option<ReplyMessage> {
-        match *word {
+    /// Returns the receipt to send back, if the sender has asked for one.
+    fn receive(&mut self, from: NodeId, head: &ReplyMessage, bodies: &[Bytes]) -> Option<ReplyMessage> {
+        match *head {
             ReplyMessage::Reply { secret, receipt } => {
                 if let Some(bytes) = bodies.first() {
-                    self.take(secret, bytes);
+                    self.deliver(secret, bytes);
                 }
                 receipt.map(ReplyMessage::Received)
             }
@@ -213,8 +227,8 @@ impl State {
     }
 
     /// Copies the reply, which would otherwise keep alive the large buffer that it arrived in.
-    fn take(&mut self, secret: u128, bytes: &[u8]) {
-        let Some(recipient) = self.boxes.get_mut(&secret) else { return };
+    fn deliver(&mut self, secret: u128, bytes: &[u8]) {
+        let Some(recipient) = self.inboxes.get_mut(&secret) else { return };
         let cost = cost(bytes.len() as u64);
         // Clients that are behind leave half of the budget to those that keep up.
         let node_bytes_max =
@@ -242,13 +256,13 @@ mod tests {
         let mut state = State { budget_bytes: 2_000_000, ..State::default() };
         let (mailbox, events) = mpsc::unbounded_channel();
         for secret in 0..4 {
-            state.boxes.insert(secret, Recipient { id: ConsumerId(0), mailbox: mailbox.clone(), waiting_bytes: 0 });
+            state.inboxes.insert(secret, Recipient { id: ConsumerId(0), mailbox: mailbox.clone(), waiting_bytes: 0 });
         }
         for secret in [0, 1, 2].repeat(100) {
-            state.take(secret, &REPLY);
+            state.deliver(secret, &REPLY);
         }
         assert_eq!(events.len(), 10);
-        state.take(3, &REPLY);
+        state.deliver(3, &REPLY);
         assert_eq!(events.len(), 11);
     }
 }

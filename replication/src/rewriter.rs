@@ -1,28 +1,37 @@
-//! What the cluster asks of the broker when a message moves from queue to queue. Only the broker can read one.
+//! A stored message, and what the cluster asks of the broker when one moves from queue to queue. Only the broker can
+//! parse a message.
 
+use bytes::Bytes;
 use warren_machine::QueueId;
 use warren_machine::Timestamp;
 use warren_machine::catalog::Vhost;
-use warren_machine::queue::Reason;
+use warren_machine::queue::{EnqueueOptions, Reason};
 use warren_machine::routing::Routes;
 
-use crate::Message;
+/// A message as a queue stores it: opaque bytes, and what the queue must know about them.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// The stored form, which comes back unchanged in each delivery.
+    pub bytes: Bytes,
+    /// What the publisher asked for, such as a priority or a TTL.
+    pub terms: EnqueueOptions,
+}
 
 /// Rewrites and routes the messages that leave a queue. It must not block, and may be asked about one message again.
 pub trait MessageRewriter: Send + Sync + 'static {
-    /// The message as its next queues will store it, with the terms on which they take it. `None` if the bytes cannot
-    /// be read; the message then stays where it is.
+    /// The message as its next queues will store it. Returns `None` if the bytes cannot be parsed; the message then
+    /// stays where it is.
     ///
-    /// A due message must come back with no `delay_ms`. One that has ever died must come back with no `key`, or a
-    /// retry loop would lose it as a repeat of itself. So must one that is moved.
-    fn readdress(&self, stored: &[u8], departure: &HandoffSource<'_>) -> Option<Message>;
+    /// A due message must come back with no `delay_ms`. A message that is moved, or has ever been dead-lettered, must
+    /// come back with no de-duplication `key`, or a retry loop would drop it as a duplicate of itself.
+    fn readdress(&self, stored: &[u8], source: &HandoffSource<'_>) -> Option<Message>;
 
-    /// The queues that a readdressed message reaches from [`HandoffSource::exchange`], which exists, or `None` if no binding
-    /// matches. Those at which a dead letter would close a cycle are left out, which may leave none.
+    /// The queues that a readdressed message reaches from [`HandoffSource::exchange`], which exists. Returns `None` if
+    /// no binding matches. Queues at which a dead letter would close a cycle are left out, so the list may be empty.
     fn route(
         &self,
         message: &Message,
-        departure: &HandoffSource<'_>,
+        source: &HandoffSource<'_>,
         vhost: &Vhost,
         routes: &mut Routes,
     ) -> Option<Vec<QueueId>>;

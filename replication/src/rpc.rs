@@ -1,7 +1,7 @@
-//! Asks one node or all a question, over the links between them. Nothing is stored or replicated.
+//! One-off requests to one node or to all, over the links between them. Nothing is stored or replicated.
 //!
-//! Whoever has a new question defines it beside its use: a type that implements [`Rpc`], and one call of
-//! [`Cluster::answer`] at the start. A node that is down is not asked, and one that goes down is not waited for.
+//! A new RPC is defined beside its use: a type that implements [`Rpc`], and a handler that is registered at the start.
+//! A node that is down is not asked, and one that goes down is not waited for.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,23 +16,22 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 use warren_machine::NodeId;
-use warren_raft::{GroupId, Note};
+use warren_raft::{GroupId, PeerMessage, View};
 
-use crate::Cluster;
 use crate::codec::{Codec, Unreadable};
 use crate::context::NodeContext;
-use crate::group_machine::{to_machine_id, to_raft_id};
+use crate::ids::{to_machine_id, to_raft_id};
 
-/// What the notes of this module travel under. No queue ever has this id.
+/// The group id that marks a peer message as an RPC. No queue ever has this id.
 pub(crate) const GROUP: GroupId = GroupId(u64::MAX - 1);
 
 const ANSWER_BYTES_MAX: usize = 64 << 20;
-/// A node works on this many answers at once, and turns further questions away.
+/// A node works on this many answers at once, and refuses further requests.
 const ANSWERING_MAX: usize = 4096;
 
-/// Something that one node can ask another. It is asked again if a link breaks, so it must be harmless to repeat.
+/// A request that one node can send another. It is sent again if a link breaks, so it must be harmless to repeat.
 pub trait Rpc: Serialize + DeserializeOwned + Send + Sync + 'static {
-    /// Tells it from all other questions.
+    /// Identifies this type of request on the wire. No two types may share a topic.
     const TOPIC: &'static str;
     /// How long a node that is up gets to answer.
     const LIMIT: Duration = Duration::from_secs(2);
@@ -43,16 +42,16 @@ pub trait Rpc: Serialize + DeserializeOwned + Send + Sync + 'static {
 /// Why a node has given no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum RpcError {
-    /// It was down, or went down.
+    /// The node was down, or went down.
     #[error("the node is down")]
     Down,
     /// [`Rpc::LIMIT`] has passed.
     #[error("the node has not answered in time")]
     Late,
-    /// It is still starting, or runs a version that has no such question.
+    /// The node is still starting, or runs a release that does not have this RPC.
     #[error("the node cannot answer that")]
     NotUnderstood,
-    /// It has too many other questions.
+    /// The node has too many other requests.
     #[error("the node is too busy to answer")]
     Busy,
     /// The answer is over 64 MiB.
@@ -60,66 +59,72 @@ pub enum RpcError {
     TooLarge,
 }
 
-/// What the nodes that answered had to say.
+/// The answers of all nodes to one request.
 #[derive(Clone, Debug, Default)]
 pub struct RpcAnswers<T> {
-    /// Complete only if nobody is missing.
+    /// What the nodes have answered. It is complete only if no node is missing.
     pub found: T,
-    /// The names of the others.
+    /// The names of the nodes that have not answered.
     pub missing: Vec<String>,
 }
 
 impl<T> RpcAnswers<T> {
-    /// Makes something else of what was found.
+    /// Transforms `found`, and keeps `missing`.
     pub fn map<U>(self, make: impl FnOnce(T) -> U) -> RpcAnswers<U> {
         RpcAnswers { found: make(self.found), missing: self.missing }
     }
 }
 
 type Outcome = Result<Bytes, RpcError>;
-type Answerer = Arc<dyn Fn(&[u8]) -> Result<BoxFuture<'static, Outcome>, Unreadable> + Send + Sync>;
+type Handler = Arc<dyn Fn(&[u8]) -> Result<BoxFuture<'static, Outcome>, Unreadable> + Send + Sync>;
 
-/// What this node can answer, and what it has asked.
+/// This node's handlers, and its calls that wait for an answer.
 pub(crate) struct RpcService {
-    answerers: RwLock<HashMap<&'static str, Answerer>>,
+    context: Arc<NodeContext>,
+    /// By topic.
+    handlers: RwLock<HashMap<&'static str, Handler>>,
     answering: Arc<Semaphore>,
-    askers: Mutex<HashMap<u64, oneshot::Sender<Outcome>>>,
+    /// By the id of the call.
+    callers: Mutex<HashMap<u64, oneshot::Sender<Outcome>>>,
 }
 
-impl Default for RpcService {
-    fn default() -> Self {
-        let (answerers, askers) = Default::default();
-        Self { answerers, answering: Arc::new(Semaphore::new(ANSWERING_MAX)), askers }
-    }
-}
-
-/// A question or an answer is the one body of its note.
+/// The head of a peer message. Its one body is the encoded request or answer.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RpcMessage {
-    Rpc { inquiry: u64, topic: String },
-    Answer { inquiry: u64, outcome: Result<(), RpcError> },
+    Request { id: u64, topic: String },
+    Answer { id: u64, outcome: Result<(), RpcError> },
 }
 
-/// One asking of one question. An answer that comes after it is dropped is ignored.
-struct Inquiry<'a> {
-    hub: &'a NodeContext,
-    number: u64,
+/// One attempt at a request. An answer that comes after this is dropped is ignored.
+struct Call<'a> {
+    service: &'a RpcService,
+    id: u64,
 }
 
-impl Drop for Inquiry<'_> {
+impl Drop for Call<'_> {
     fn drop(&mut self) {
-        self.hub.inquiries.askers.lock().remove(&self.number);
+        self.service.callers.lock().remove(&self.id);
     }
 }
 
-impl NodeContext {
+impl RpcService {
+    pub(crate) fn new(context: Arc<NodeContext>) -> Arc<Self> {
+        Arc::new(Self {
+            context,
+            handlers: RwLock::default(),
+            answering: Arc::new(Semaphore::new(ANSWERING_MAX)),
+            callers: Mutex::default(),
+        })
+    }
+
+    /// Registers the handler for one type of request.
     pub(crate) fn answer<Q: Rpc, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
     where
         A: Future<Output = Q::Answer> + Send + 'static,
     {
-        let codec = self.codec.clone();
-        let answerer = move |question: &[u8]| {
-            let answer = answer(codec.decode(question)?);
+        let codec = self.context.codec.clone();
+        let handler = move |request: &[u8]| {
+            let answer = answer(codec.decode(request)?);
             let codec = codec.clone();
             let work = async move {
                 let answer = timeout(Q::LIMIT, answer).await.or(Err(RpcError::Late))?;
@@ -128,23 +133,38 @@ impl NodeContext {
             };
             Ok(work.boxed())
         };
-        let earlier = self.inquiries.answerers.write().insert(Q::TOPIC, Arc::new(answerer));
-        assert!(earlier.is_none(), "two questions have the topic {:?}", Q::TOPIC);
+        let earlier = self.handlers.write().insert(Q::TOPIC, Arc::new(handler));
+        assert!(earlier.is_none(), "two RPCs have the topic {:?}", Q::TOPIC);
     }
 
-    pub(crate) async fn ask<Q: Rpc>(self: &Arc<Self>, node: NodeId, question: &Q) -> Result<Q::Answer, RpcError> {
-        let question = encode(&self.codec, Q::TOPIC, question)?;
-        let answer = timeout(Q::LIMIT, self.keep_asking(to_raft_id(node), Q::TOPIC, question)).await;
-        self.codec.decode(&answer.or(Err(RpcError::Late))??).map_err(|error| {
-            self.report_unreadable(to_raft_id(node), Q::TOPIC, &error);
+    /// Like [`Self::answer`], and gives the handler its own clone of `state` for each request.
+    pub(crate) fn answer_with<S, Q: Rpc, A>(&self, state: S, answer: impl Fn(S, Q) -> A + Send + Sync + 'static)
+    where
+        S: Clone + Send + Sync + 'static,
+        A: Future<Output = Q::Answer> + Send + 'static,
+    {
+        self.answer(move |request| answer(state.clone(), request));
+    }
+
+    /// Asks one node, which may be this one.
+    pub(crate) async fn ask<Q: Rpc>(&self, node: NodeId, request: &Q) -> Result<Q::Answer, RpcError> {
+        let node = to_raft_id(node);
+        let request = encode(&self.context.codec, Q::TOPIC, request)?;
+        let outcome = timeout(Q::LIMIT, self.keep_asking(node, Q::TOPIC, request)).await;
+        let answer = outcome.unwrap_or(Err(RpcError::Late))?;
+        self.context.codec.decode(&answer).map_err(|error| {
+            self.context.report_unreadable(node, Q::TOPIC, &error);
             RpcError::NotUnderstood
         })
     }
 
-    pub(crate) async fn ask_all<Q: Rpc>(self: &Arc<Self>, question: &Q) -> RpcAnswers<Vec<(NodeId, Q::Answer)>> {
-        let nodes: Vec<_> =
-            self.view.borrow().members().map(|(node, it)| (to_machine_id(node), it.name.clone())).collect();
-        let answers = join_all(nodes.iter().map(|(node, _)| self.ask(*node, question))).await;
+    /// Asks all nodes at once, this one included.
+    pub(crate) async fn ask_all<Q: Rpc>(&self, request: &Q) -> RpcAnswers<Vec<(NodeId, Q::Answer)>> {
+        let mut nodes = Vec::new();
+        for (node, member) in self.context.view.borrow().members() {
+            nodes.push((to_machine_id(node), member.name.clone()));
+        }
+        let answers = join_all(nodes.iter().map(|(node, _)| self.ask(*node, request))).await;
         let mut gathered = RpcAnswers { found: Vec::new(), missing: Vec::new() };
         for ((node, name), answer) in nodes.into_iter().zip(answers) {
             match answer {
@@ -156,100 +176,89 @@ impl NodeContext {
         gathered
     }
 
-    async fn keep_asking(self: &Arc<Self>, node: warren_raft::NodeId, topic: &str, question: Bytes) -> Outcome {
-        let mut view = self.view.clone();
-        let links = |view: &warren_raft::View| view.member(node).filter(|it| it.up).map(|it| it.links);
+    /// Sends the request, and sends it again over each new link, until the node answers or is down.
+    async fn keep_asking(&self, node: warren_raft::NodeId, topic: &str, request: Bytes) -> Outcome {
+        let mut view = self.context.view.clone();
+        let links = |view: &View| view.member(node).filter(|member| member.up).map(|member| member.links);
         loop {
-            let asked_over = links(&view.borrow()).ok_or(RpcError::Down)?;
-            let (inquiry, (asker, answer)) = (Inquiry { hub: self, number: rand::random() }, oneshot::channel());
-            self.inquiries.askers.lock().insert(inquiry.number, asker);
-            self.say(node, &RpcMessage::Rpc { inquiry: inquiry.number, topic: topic.to_owned() }, question.clone());
+            let links_before = links(&view.borrow()).ok_or(RpcError::Down)?;
+            let call = Call { service: self, id: rand::random() };
+            let (caller, answer) = oneshot::channel();
+            self.callers.lock().insert(call.id, caller);
+            self.send(node, &RpcMessage::Request { id: call.id, topic: topic.to_owned() }, request.clone());
+            let link_change = view.wait_for(|view| links(view) != Some(links_before));
             tokio::select! {
                 biased;
                 Ok(outcome) = answer => return outcome,
-                watching = view.wait_for(|view| links(view) != Some(asked_over)).map(|seen| seen.is_ok()) => {
-                    watching.then_some(()).ok_or(RpcError::Down)?;
+                is_stopping = link_change.map(|seen| seen.is_err()) => {
+                    if is_stopping {
+                        return Err(RpcError::Down);
+                    }
                 }
             }
         }
     }
 
-    /// Takes a note of this module. Answers are worked out on tasks of their own, so that no link waits for one.
-    pub(crate) fn hear_inquiry(self: &Arc<Self>, from: warren_raft::NodeId, mut note: Note) {
-        let body = note.bodies.pop().unwrap_or_default();
-        match self.codec.decode(&note.head) {
-            Ok(RpcMessage::Rpc { inquiry, topic }) => {
-                if let Err(reason) = self.begin_answer(from, inquiry, &topic, body) {
-                    self.conclude(from, inquiry, Err(reason));
+    /// Receives a request or an answer. Each handler runs in a task of its own, so that no link waits for it.
+    pub(crate) fn receive(self: &Arc<Self>, from: warren_raft::NodeId, mut message: PeerMessage) {
+        let body = message.bodies.pop().unwrap_or_default();
+        match self.context.codec.decode(&message.head) {
+            Ok(RpcMessage::Request { id, topic }) => {
+                if let Err(reason) = self.spawn_handler(from, id, &topic, body) {
+                    self.send_answer(from, id, Err(reason));
                 }
             }
-            Ok(RpcMessage::Answer { inquiry, outcome }) => {
-                let asker = self.inquiries.askers.lock().remove(&inquiry);
-                asker.map(|asker| asker.send(outcome.map(|()| body)));
+            Ok(RpcMessage::Answer { id, outcome }) => {
+                let caller = self.callers.lock().remove(&id);
+                if let Some(caller) = caller {
+                    let _ = caller.send(outcome.map(|()| body)); // The caller may have stopped waiting.
+                }
             }
-            Err(error) => self.report_unreadable(from, "inquiry", &error),
+            Err(error) => self.context.report_unreadable(from, "RPC", &error),
         }
     }
 
-    fn begin_answer(
+    fn spawn_handler(
         self: &Arc<Self>,
-        asker: warren_raft::NodeId,
-        inquiry: u64,
+        caller: warren_raft::NodeId,
+        id: u64,
         topic: &str,
-        question: Bytes,
+        request: Bytes,
     ) -> Result<(), RpcError> {
-        let known = self.inquiries.answerers.read().get_key_value(topic).map(|(&topic, it)| (topic, it.clone()));
-        let (topic, answerer) = known.ok_or(RpcError::NotUnderstood)?;
-        let turn = self.inquiries.answering.clone().try_acquire_owned().or(Err(RpcError::Busy))?;
-        let hub = self.clone();
-        self.node.spawn(async move {
-            let outcome = match answerer(&question) {
+        let known = self.handlers.read().get_key_value(topic).map(|(&topic, handler)| (topic, handler.clone()));
+        let (topic, handler) = known.ok_or(RpcError::NotUnderstood)?;
+        let permit = self.answering.clone().try_acquire_owned().or(Err(RpcError::Busy))?;
+        let service = self.clone();
+        self.context.node.spawn(async move {
+            let outcome = match handler(&request) {
                 Ok(work) => work.await,
                 Err(error) => {
-                    hub.report_unreadable(asker, topic, &error);
+                    service.context.report_unreadable(caller, topic, &error);
                     Err(RpcError::NotUnderstood)
                 }
             };
-            hub.conclude(asker, inquiry, outcome);
-            drop(turn);
+            service.send_answer(caller, id, outcome);
+            drop(permit);
         });
         Ok(())
     }
 
-    fn conclude(self: &Arc<Self>, asker: warren_raft::NodeId, inquiry: u64, outcome: Outcome) {
-        let word = RpcMessage::Answer { inquiry, outcome: outcome.clone().map(drop) };
-        self.say(asker, &word, outcome.unwrap_or_default());
+    fn send_answer(&self, caller: warren_raft::NodeId, id: u64, outcome: Outcome) {
+        match outcome {
+            Ok(answer) => self.send(caller, &RpcMessage::Answer { id, outcome: Ok(()) }, answer),
+            Err(error) => self.send(caller, &RpcMessage::Answer { id, outcome: Err(error) }, Bytes::new()),
+        }
     }
 
-    fn say(self: &Arc<Self>, to: warren_raft::NodeId, word: &RpcMessage, body: Bytes) {
-        let head = self.codec.encode(word).expect("every format has these words");
-        self.send(to, GROUP, Note { head: head.into(), bodies: vec![body] });
-    }
-}
-
-impl Cluster {
-    /// Has this node answer a question from now on. Call it once for each.
-    pub fn answer<Q: Rpc, A>(&self, answer: impl Fn(Q) -> A + Send + Sync + 'static)
-    where
-        A: Future<Output = Q::Answer> + Send + 'static,
-    {
-        self.hub.answer(answer);
-    }
-
-    /// Asks one node, which may be this one.
-    pub async fn ask<Q: Rpc>(&self, node: NodeId, question: &Q) -> Result<Q::Answer, RpcError> {
-        self.hub.ask(node, question).await
-    }
-
-    /// Asks all nodes at once, this one included.
-    pub async fn ask_all<Q: Rpc>(&self, question: &Q) -> RpcAnswers<Vec<(NodeId, Q::Answer)>> {
-        self.hub.ask_all(question).await
+    fn send(&self, to: warren_raft::NodeId, head: &RpcMessage, body: Bytes) {
+        let head = self.context.codec.encode(head).expect("every format has these variants");
+        self.context.send(to, GROUP, PeerMessage { head: head.into(), bodies: vec![body] });
     }
 }
 
 fn encode(codec: &Codec, topic: &str, value: &impl Serialize) -> Outcome {
     codec.encode(value).map(Bytes::from).map_err(|error| {
-        tracing::error!("a question or an answer on {topic:?} is not sent: {error}");
+        tracing::error!("a request or an answer of the RPC {topic:?} is not sent: {error}");
         RpcError::NotUnderstood
     })
 }

@@ -5,7 +5,7 @@
 //! 1. It asks every member which version it supports. A member that is down holds the raise up, since it may be on its
 //!    way back to an older release. Up to here nothing has changed, and any node can be rolled back.
 //! 2. It has every member bind itself to the version: that node's files then carry the new format, so no older release
-//!    starts on them, and it neither admits nor greets a node of an older release.
+//!    starts on them, and it neither admits nor connects to a node of an older release.
 //! 3. It commits an empty command, and checks that nobody has joined who is not bound. All earlier admissions are
 //!    decided by then, and whoever joins later takes the format over from the node that admits it.
 //! 4. It writes in the new format. The first such entry raises the version in the catalog.
@@ -16,17 +16,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
-use warren_machine::Version;
 use warren_machine::catalog::Command;
+use warren_machine::{NodeId, Version};
 use warren_raft::{Group, View};
 
+use crate::catalog::CatalogMachine;
 use crate::context::NodeContext;
-use crate::group_machine::to_machine_id;
+use crate::ids::to_machine_id;
+use crate::rpc::{Rpc, RpcService};
 use crate::session::Reply;
-use crate::{Cluster, Rpc};
 
 /// How often a node looks for a chance to raise the version, while the cluster is not at the latest.
-const LOOK_PAUSE: Duration = Duration::from_millis(100);
+const CHECK_PAUSE: Duration = Duration::from_millis(100);
 
 /// Asks whether the running release supports the version with this number.
 #[derive(Serialize, Deserialize)]
@@ -57,31 +58,26 @@ pub struct UpgradePending {
     condition: String,
 }
 
-impl Cluster {
-    /// The cluster's version. It never falls.
-    pub fn version(&self) -> Version {
-        self.hub.codec.version()
-    }
-
+impl UpgradePending {
     /// Refuses a feature by name, unless the cluster has the version that it needs.
-    pub fn require(&self, needed: Version, feature: &str) -> Result<(), UpgradePending> {
-        let current = self.version();
+    pub(crate) fn check(context: &NodeContext, needed: Version, feature: &str) -> Result<(), Self> {
+        let current = context.codec.version();
         if current >= needed {
             return Ok(());
         }
-        let condition = condition_for(needed, &self.hub.view.borrow());
-        Err(UpgradePending { feature: feature.to_owned(), needed, current, condition })
+        let condition = condition_for(needed, &context.view.borrow());
+        Err(Self { feature: feature.to_owned(), needed, current, condition })
     }
+}
 
-    /// A sentence for the status, while the cluster is not at the latest version that this node supports.
-    pub(crate) fn upgrade_note(&self) -> Option<String> {
-        let current = self.version();
-        if current == Version::LATEST {
-            return None;
-        }
-        let condition = condition_for(Version::LATEST, &self.hub.view.borrow());
-        Some(format!("The cluster stays at version {current} until {condition}."))
+/// A sentence for the status, while the cluster is not at the latest version that this node supports.
+pub(crate) fn status_note(context: &NodeContext) -> Option<String> {
+    let current = context.codec.version();
+    if current == Version::LATEST {
+        return None;
     }
+    let condition = condition_for(Version::LATEST, &context.view.borrow());
+    Some(format!("The cluster stays at version {current} until {condition}."))
 }
 
 /// What has to happen before the cluster can have a version.
@@ -98,86 +94,96 @@ fn condition_for(version: Version, view: &View) -> String {
     if conditions.is_empty() { "all nodes have agreed to raise it".to_owned() } else { conditions.join(" and ") }
 }
 
-/// Starts this node's part. Call it before anything is submitted to the catalog.
-pub(crate) fn start(hub: &Arc<NodeContext>, catalog: Group) {
-    // Founders that all support a version are bound to it from the start, so their first entry has it.
-    if let Some(version) = hub.node.bootstrap_format().and_then(Version::from_number) {
-        hub.codec.raise(version);
+/// This node's part in raising the version.
+#[derive(Clone)]
+pub(crate) struct Upgrader {
+    context: Arc<NodeContext>,
+    rpc: Arc<RpcService>,
+    catalog: CatalogMachine,
+}
+
+impl Upgrader {
+    pub(crate) fn new(context: Arc<NodeContext>, rpc: Arc<RpcService>, catalog: CatalogMachine) -> Self {
+        Self { context, rpc, catalog }
     }
-    hub.answer(|Supports(number)| std::future::ready(Version::from_number(number).is_some()));
-    let answering = hub.clone();
-    hub.answer(move |Bind(number)| {
-        let hub = answering.clone();
-        async move {
+
+    /// Call this before anything is submitted to the catalog.
+    pub(crate) fn start(&self, catalog_group: Group) {
+        // Initial members that all support a version are bound to it from the start, so their first entry has it.
+        if let Some(version) = self.context.node.bootstrap_format().and_then(Version::from_number) {
+            self.context.codec.raise(version);
+        }
+        self.rpc.answer(|Supports(number)| std::future::ready(Version::from_number(number).is_some()));
+        self.rpc.answer_with(self.clone(), |upgrader, Bind(number)| async move {
             match Version::from_number(number) {
-                Some(version) => bind(&hub, version).await,
+                Some(version) => upgrader.bind(version).await,
                 None => false,
             }
-        }
-    });
-    hub.node.spawn(run(hub.clone(), catalog));
-}
+        });
+        self.context.node.spawn(self.clone().run(catalog_group));
+    }
 
-async fn run(hub: Arc<NodeContext>, catalog: Group) {
-    loop {
-        // A node whose directory is an older copy has missed the raise, and learns of it from the catalog.
-        let committed = hub.catalog_replica().read().version();
-        if bind(&hub, committed).await && committed == Version::LATEST {
+    async fn run(self, catalog_group: Group) {
+        loop {
+            // A node that was restored from an older copy has missed the raise, and learns of it from the catalog.
+            let committed = self.catalog.read().version();
+            if self.bind(committed).await && committed == Version::LATEST {
+                return;
+            }
+            if catalog_group.lead().is_some() {
+                self.try_to_raise().await;
+            }
+            sleep(CHECK_PAUSE).await;
+        }
+    }
+
+    /// Stores the version in this node's data directory. Returns whether that has worked.
+    async fn bind(&self, version: Version) -> bool {
+        let bound = self.context.node.raise_format(version.number()).await;
+        if let Err(error) = &bound {
+            tracing::warn!("cannot store that the data directory has format {version}: {error}");
+        }
+        bound.is_ok()
+    }
+
+    /// Raises the version as far as all members support, if that can be done now.
+    pub(crate) async fn try_to_raise(&self) {
+        let supported = self.context.view.borrow().protocol();
+        let version = Version::from_number(supported).unwrap_or(Version::LATEST);
+        if version <= self.catalog.read().version() {
             return;
         }
-        if catalog.lead().is_some() {
-            try_to_raise(&hub).await;
+        let are_all_bound = version <= self.context.codec.version();
+        if are_all_bound || self.bind_all(version).await {
+            self.context.codec.raise(version);
+            self.commit_empty_command().await;
         }
-        sleep(LOOK_PAUSE).await;
     }
-}
 
-async fn bind(hub: &NodeContext, version: Version) -> bool {
-    let bound = hub.node.raise_format(version.number()).await;
-    if let Err(error) = &bound {
-        tracing::warn!("cannot store that the data directory has format {version}: {error}");
+    /// Returns whether every member, and every node that will ever join, is now bound to the version.
+    async fn bind_all(&self, version: Version) -> bool {
+        let supporting = self.who_agrees(&Supports(version.number())).await;
+        if !self.covers_all_members(&supporting) {
+            return false;
+        }
+        let bound = self.who_agrees(&Bind(version.number())).await;
+        self.commit_empty_command().await && self.covers_all_members(&bound)
     }
-    bound.is_ok()
-}
 
-/// Raises the version as far as all members support, if that can be done now.
-pub(crate) async fn try_to_raise(hub: &Arc<NodeContext>) {
-    let supported = hub.view.borrow().protocol();
-    let version = Version::from_number(supported).unwrap_or(Version::LATEST);
-    if version <= hub.catalog_replica().read().version() {
-        return;
+    async fn who_agrees(&self, request: &impl Rpc<Answer = bool>) -> BTreeSet<NodeId> {
+        let answers = self.rpc.ask_all(request).await.found;
+        answers.into_iter().filter(|&(_, agrees)| agrees).map(|(node, _)| node).collect()
     }
-    let is_known = version <= hub.codec.version();
-    if is_known || bind_all(hub, version).await {
-        hub.codec.raise(version);
-        commit_empty_command(hub).await;
+
+    fn covers_all_members(&self, nodes: &BTreeSet<NodeId>) -> bool {
+        self.context.view.borrow().members().all(|(node, _)| nodes.contains(&to_machine_id(node)))
     }
-}
 
-/// Tells whether every member, and every node that will ever join, is now bound to the version.
-async fn bind_all(hub: &Arc<NodeContext>, version: Version) -> bool {
-    let supporting = who_agrees(hub, &Supports(version.number())).await;
-    if !are_all_members(hub, &supporting) {
-        return false;
+    /// Returns whether this node has applied the command, and so all that was committed before it.
+    async fn commit_empty_command(&self) -> bool {
+        let reply = self.catalog.session().call(Command::Batch(Vec::new())).await;
+        let Ok(Reply::Applied(Some(applied))) = reply else { return false };
+        self.context.node.await_applied(applied.index).await;
+        true
     }
-    let bound = who_agrees(hub, &Bind(version.number())).await;
-    commit_empty_command(hub).await && are_all_members(hub, &bound)
-}
-
-async fn who_agrees(hub: &Arc<NodeContext>, question: &impl Rpc<Answer = bool>) -> BTreeSet<warren_machine::NodeId> {
-    let answers = hub.ask_all(question).await.found;
-    answers.into_iter().filter(|&(_, agrees)| agrees).map(|(node, _)| node).collect()
-}
-
-fn are_all_members(hub: &NodeContext, nodes: &BTreeSet<warren_machine::NodeId>) -> bool {
-    hub.view.borrow().members().all(|(node, _)| nodes.contains(&to_machine_id(node)))
-}
-
-/// Tells whether this node has applied it, and so all that was committed before.
-async fn commit_empty_command(hub: &NodeContext) -> bool {
-    let Ok(Reply::Applied(Some(applied))) = hub.catalog().call(Command::Batch(Vec::new())).await else {
-        return false;
-    };
-    hub.node.await_applied(applied.index).await;
-    true
 }

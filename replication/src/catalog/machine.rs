@@ -1,41 +1,53 @@
-//! The catalog machine that Raft feeds, that its host reads, and that every publish is routed by.
+//! The catalog's state machine: Raft applies entries to it, and every publish is routed by it.
 //!
-//! An entry is applied to a clone of the catalog, which then takes the original's place. So publishes wait only for that
-//! exchange, and for the directory to hear of the queues that are new or have changed.
+//! An entry is applied to a clone of the catalog, which then replaces the original. So publishes wait only for that
+//! swap, and for the [`QueueListener`] to hear of the queues that are new or have changed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
-use warren_machine::catalog::{Catalog, Change, Command, Record};
+use warren_machine::catalog::{Catalog, Change, Command, QueueRecord, Record};
 use warren_machine::queue::Held;
 use warren_machine::{DeliveryId, Origin, QueueId};
-use warren_raft::{Block, GroupId, Machine, MachineImage, Member, View};
+use warren_raft::{Block, Machine, MachineImage, Member};
 
 use super::edits::{Edits, Unstored};
 use super::store::Store;
-use super::{Applied, LeaderOp, Position, Replica, SWEEP_BINDINGS, image};
+use super::{Applied, CatalogSession, LeaderOp, Position, Replica, SWEEP_BINDINGS, image};
 use crate::context::NodeContext;
-use crate::group_machine::{Cleanup, GroupMachine, to_raft_id};
+use crate::ids::to_raft_id;
+use crate::leader::{Cleanup, GroupMachine};
 use crate::protocol::Report;
-use crate::recovery::source;
 
 /// Changes are gathered for this long before they go to sled. The log has them meanwhile.
 const STORE_PAUSE: Duration = Duration::from_secs(1);
 const SWEEP_PAUSE: Duration = Duration::from_millis(5);
 /// An entry or a checkpoint of more than this is too much work for a thread that other tasks wait for.
-const BRIEF_BYTES_MAX: usize = 256 << 10;
+const INLINE_BYTES_MAX: usize = 256 << 10;
 
+/// Is told of the catalog's changes to queues. It must not lock the catalog, which its caller may hold.
+pub(crate) trait QueueListener: Send + Sync {
+    /// A queue is new, or its record has changed.
+    fn on_queue_put(self: Arc<Self>, record: &QueueRecord);
+    /// `catalog` no longer has a queue with this id.
+    fn on_queue_removed(self: Arc<Self>, catalog: &Catalog, id: QueueId);
+    /// Any queue may have changed.
+    fn on_catalog_replaced(self: Arc<Self>, catalog: &Catalog);
+}
+
+/// This node's copy of the catalog, and its session with the catalog's leader. Clones share both.
 #[derive(Clone)]
 pub(crate) struct CatalogMachine(Arc<Shared>);
 
 /// `catalog` is locked before `state`.
 struct Shared {
-    hub: Arc<NodeContext>,
+    context: Arc<NodeContext>,
+    session: Arc<CatalogSession>,
     catalog: RwLock<Catalog>,
     state: Mutex<State>,
     changes: watch::Sender<u64>,
@@ -45,42 +57,57 @@ struct Shared {
 struct State {
     position: Position,
     unstored: Unstored,
-    /// The replay at a start passes through queues that are long gone, so the directory follows only after it.
-    live: bool,
+    /// `None` during the replay at a start, which passes through queues that are long gone.
+    listener: Option<Arc<dyn QueueListener>>,
 }
 
 impl CatalogMachine {
     /// Starts from what sled holds, if that is intact. Raft then supplies whatever is newer.
-    pub(crate) async fn load(hub: Arc<NodeContext>, (mut store, stored): (impl Store, Option<Replica>)) -> Self {
+    pub(crate) async fn load(
+        context: Arc<NodeContext>,
+        session: Arc<CatalogSession>,
+        (mut store, stored): (impl Store, Option<Replica>),
+    ) -> Self {
         let replica = match stored {
-            Some(replica) if !hub.node.continues_root_from(replica.position.index) => {
+            Some(replica) if !context.node.continues_root_from(replica.position.index) => {
                 store.write(Edits::Replace(Replica::default())).await;
                 Replica::default()
             }
             stored => stored.unwrap_or_default(),
         };
         let unstored = Unstored::since(&replica.position);
-        let (catalog, state, changes) = Default::default();
-        let service = Self(Arc::new(Shared { hub, catalog, state, changes }));
-        service.replace(replica);
-        service.0.state.lock().unstored = unstored;
-        service.0.hub.node.spawn(service.clone().keep_stored(store));
-        service.0.hub.node.spawn(service.clone().keep_swept());
-        service
+        let machine = Self(Arc::new(Shared {
+            context,
+            session,
+            catalog: RwLock::default(),
+            state: Mutex::default(),
+            changes: watch::Sender::default(),
+        }));
+        machine.replace(replica);
+        machine.0.state.lock().unstored = unstored;
+        machine.0.context.node.spawn(machine.clone().keep_stored(store));
+        machine.0.context.node.spawn(machine.clone().keep_swept());
+        machine
     }
 
-    /// Starts the queues, once the replay is over, and deletes what is left of those that have gone.
-    pub(crate) async fn go_live(&self) {
-        let hub = &self.0.hub;
-        let gone: Vec<_> = {
-            let catalog = self.0.catalog.write();
-            self.0.state.lock().live = true;
-            hub.queues.follow(hub, &catalog);
-            let is_gone = |&group: &GroupId| group != GroupId::ROOT && catalog.was_deleted(QueueId(group.0));
-            hub.node.stored_groups().into_iter().filter(is_gone).collect()
-        };
-        for group in gone {
-            source::remove_replica(hub, QueueId(group.0)).await;
+    /// Tells `listener` of all queues now, and of each change from now on. Returns the catalog that it has been told of.
+    pub(crate) fn set_listener(&self, listener: Arc<dyn QueueListener>) -> RwLockReadGuard<'_, Catalog> {
+        let catalog = self.0.catalog.write();
+        self.0.state.lock().listener = Some(listener.clone());
+        listener.on_catalog_replaced(&catalog);
+        RwLockWriteGuard::downgrade(catalog)
+    }
+
+    /// The way to change the catalog.
+    pub(crate) fn session(&self) -> &Arc<CatalogSession> {
+        &self.0.session
+    }
+
+    /// Waits until this node's copy meets a condition.
+    pub(crate) async fn wait_until(&self, condition: impl Fn(&Catalog) -> bool) {
+        let mut changes = self.changes();
+        while !condition(&self.read()) {
+            changes.changed().await.expect("this holds the sender");
         }
     }
 
@@ -103,64 +130,78 @@ impl CatalogMachine {
     }
 
     fn replica(&self) -> Replica {
-        let (catalog, state) = (self.0.catalog.read(), self.0.state.lock());
+        let catalog = self.0.catalog.read();
+        let state = self.0.state.lock();
         Replica { catalog: catalog.clone(), position: state.position.clone() }
     }
 
     fn replace(&self, replica: Replica) {
         // These are declared first, so that they are dropped after the locks.
-        let (_old_catalog, _old_changes);
-        let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
+        let _old_catalog;
+        let _old_changes;
+        let mut catalog = self.0.catalog.write();
+        let mut state = self.0.state.lock();
         _old_catalog = mem::replace(&mut *catalog, replica.catalog);
         _old_changes = mem::take(&mut state.unstored);
         state.position = replica.position;
-        self.0.hub.codec.raise(catalog.version());
-        if state.live {
-            self.0.hub.queues.follow(&self.0.hub, &catalog);
+        self.0.context.codec.raise(catalog.version());
+        if let Some(listener) = state.listener.clone() {
+            listener.on_catalog_replaced(&catalog);
         }
         self.0.changes.send_replace(state.position.index);
     }
 
-    /// Puts a replica that is one entry further in the place of the current one.
+    /// Replaces the current state with `replica`, which is one entry further.
     fn advance(&self, replica: Replica, changes: Vec<Change>) {
-        let (hub, new, mut deleted) = (&self.0.hub, replica.catalog.clone(), Vec::new());
-        // What is returned here may take long to drop.
+        let new = replica.catalog.clone();
+        let mut deleted = Vec::new();
+        let listener;
+        // The old state may take long to drop, so it is dropped after the locks.
         let _garbage = {
-            let (mut catalog, mut state) = (self.0.catalog.write(), self.0.state.lock());
+            let mut catalog = self.0.catalog.write();
+            let mut state = self.0.state.lock();
             let old = mem::replace(&mut *catalog, replica.catalog);
             state.position = replica.position;
-            hub.codec.raise(new.version());
-            if state.live {
+            self.0.context.codec.raise(new.version());
+            listener = state.listener.clone();
+            if let Some(listener) = &listener {
                 for change in &changes {
-                    self.pass_on(&new, change, &mut deleted);
+                    self.notify(listener, &new, change, &mut deleted);
                 }
             }
             self.0.changes.send_replace(state.position.index);
             (old, state.unstored.extend(changes))
         };
         // Nothing is routed to these any more, so publishes need not wait while they are stopped.
-        for id in deleted {
-            hub.queues.remove(hub, &new, id);
+        if let Some(listener) = listener {
+            for id in deleted {
+                listener.clone().on_queue_removed(&new, id);
+            }
         }
     }
 
-    /// Tells the directory of a change, but only lists a queue that has been `deleted`.
-    fn pass_on(&self, catalog: &Catalog, change: &Change, deleted: &mut Vec<QueueId>) {
-        let hub = &self.0.hub;
+    /// Tells the listener of one change. A deleted queue is only added to `deleted`.
+    fn notify(
+        &self,
+        listener: &Arc<dyn QueueListener>,
+        catalog: &Catalog,
+        change: &Change,
+        deleted: &mut Vec<QueueId>,
+    ) {
         // `catalog` is as the whole entry left it, so a queue that is removed only to be put back is not disturbed.
         match change {
             Change::Put(Record::Queue(queue)) | Change::Remove(Record::Queue(queue))
                 if catalog.was_deleted(queue.id) =>
             {
                 match catalog.recovery_of(queue.id) {
-                    // Its old replica ends before its new one begins.
-                    Some(_) => hub.queues.remove(hub, catalog, queue.id),
+                    // The queue has been recovered. Its old replica must end before its new one starts.
+                    Some(_) => listener.clone().on_queue_removed(catalog, queue.id),
                     None => deleted.push(queue.id),
                 }
             }
-            Change::Put(Record::Queue(queue)) => hub.queues.add(hub, queue),
+            Change::Put(Record::Queue(queue)) => listener.clone().on_queue_put(queue),
             // A new cluster has its version from the first entry on, which is no news.
-            Change::Put(Record::Version(version)) if hub.node.bootstrap_format().is_none() => {
+            Change::Put(Record::Version(version)) if self.0.context.node.bootstrap_format().is_none() => {
                 tracing::info!("the cluster is at version {version}");
             }
             _ => {}
@@ -173,12 +214,13 @@ impl CatalogMachine {
             tokio::time::sleep(STORE_PAUSE).await;
             changes.mark_unchanged();
             let edits = {
-                let (catalog, mut state) = (self.0.catalog.read(), self.0.state.lock());
+                let catalog = self.0.catalog.read();
+                let mut state = self.0.state.lock();
                 let replica = Replica { catalog: catalog.clone(), position: state.position.clone() };
                 state.unstored.take(replica, store.is_open())
             };
             // An entry can be applied before it is synced here, and sled must never be ahead of the log.
-            if self.0.hub.node.flush().await.is_ok() {
+            if self.0.context.node.flush().await.is_ok() {
                 store.write(edits).await;
             }
         }
@@ -200,10 +242,10 @@ impl CatalogMachine {
     }
 }
 
-/// Does the work for so many `bytes`. If it is long, the other tasks of this thread move to another meanwhile.
-fn work_on<T>(bytes: &[u8], work: impl FnOnce() -> T) -> T {
+/// Does work that grows with `bytes`. If it is long, the other tasks of this thread move to another meanwhile.
+fn run_maybe_long<T>(bytes: &[u8], work: impl FnOnce() -> T) -> T {
     let has_other_threads = || Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
-    if bytes.len() > BRIEF_BYTES_MAX && has_other_threads() { tokio::task::block_in_place(work) } else { work() }
+    if bytes.len() > INLINE_BYTES_MAX && has_other_threads() { tokio::task::block_in_place(work) } else { work() }
 }
 
 impl Machine for CatalogMachine {
@@ -211,7 +253,7 @@ impl Machine for CatalogMachine {
         if index <= self.index() {
             return Ok(());
         }
-        work_on(entry.command(), || {
+        run_maybe_long(entry.command(), || {
             let mut replica = self.replica();
             let changes = replica.apply(index, entry)?;
             self.advance(replica, changes);
@@ -232,7 +274,7 @@ impl Machine for CatalogMachine {
     fn reset(&mut self) {}
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
-        work_on(state, || {
+        run_maybe_long(state, || {
             if image::index_of(state)? > self.index() {
                 self.replace(Replica::from_checkpoint(state)?);
             }
@@ -251,7 +293,7 @@ impl GroupMachine for CatalogMachine {
         Report { progress, evicted_below: 0, timed_out: BTreeMap::new() }
     }
 
-    fn listeners(&self) -> Vec<Origin> {
+    fn sessions(&self) -> Vec<Origin> {
         self.0.state.lock().position.sessions.iter().map(|(origin, _)| origin).collect()
     }
 
@@ -259,16 +301,18 @@ impl GroupMachine for CatalogMachine {
         Vec::new()
     }
 
-    fn chores(&self, view: &watch::Receiver<View>) -> Vec<Cleanup> {
-        let (catalog, state, view) = (self.0.catalog.read(), self.0.state.lock(), view.borrow());
+    fn cleanups(&self) -> Vec<Cleanup> {
+        let catalog = self.0.catalog.read();
+        let state = self.0.state.lock();
+        let view = self.0.context.view.borrow();
         let has_left = |origin: Origin| view.member(to_raft_id(origin.node)).is_none_or(Member::is_given_up);
         let left = state.position.sessions.iter().filter(|&(it, _)| has_left(it) && catalog.has_local_queues(it.node));
-        left.map(|(origin, next)| Cleanup::ClearUp { origin, next }).collect()
+        left.map(|(origin, next)| Cleanup::Evict { origin, next }).collect()
     }
 
-    fn begin(&self, chore: Cleanup, hub: &Arc<NodeContext>) {
-        if let Cleanup::ClearUp { origin, .. } = chore {
-            hub.catalog().tell(Command::Abandon(origin));
+    fn start_cleanup(&self, cleanup: Cleanup) {
+        if let Cleanup::Evict { origin, .. } = cleanup {
+            self.session().tell(Command::Abandon(origin));
         }
     }
 }

@@ -1,9 +1,14 @@
 //! This node's replica of the catalog, which every node has.
+//!
+//! `machine` applies the entries, and lends the result to readers. `image` turns that state into items, for checkpoints
+//! and for the store. `edits` gathers the changes that `store` has yet to write to sled, in the layout of `buckets`.
+//! `memory` stands in for sled in a simulation. `review` continues work on policies that is too long for one entry.
 
 mod buckets;
 mod edits;
 mod image;
 mod machine;
+#[cfg(feature = "sim")]
 mod memory;
 pub(crate) mod review;
 mod store;
@@ -17,30 +22,34 @@ use warren_machine::version::Since;
 use warren_raft::Block;
 
 pub(crate) use self::image::Item;
-pub(crate) use self::machine::CatalogMachine;
+pub(crate) use self::machine::{CatalogMachine, QueueListener};
+#[cfg(feature = "sim")]
 pub use self::memory::MemoryStore;
 pub(crate) use self::store::{Sled, Store};
 use crate::codec;
 use crate::session::{Answer, Session};
 
+/// The folder of the catalog's store, inside the data directory.
+pub(crate) const DIRECTORY: &str = "catalog";
 /// How many bindings of deleted queues and exchanges are freed at a time.
 const SWEEP_BINDINGS: usize = 1024;
 
 pub(crate) type CatalogSession = Session<Command, Applied>;
 
-/// What came of a command, and at which index.
+/// The outcome of a command, and the index of its entry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Applied {
     pub(crate) index: u64,
     pub(crate) outcome: Outcome,
-    /// The virtual hosts in which it takes full effect only with the end of a review.
+    /// The virtual hosts in which the command takes full effect only once a policy review has ended.
     #[serde(with = "Since::<2>")]
     pub(crate) reviews: Vec<String>,
 }
 
 impl Answer for Applied {}
 
-/// The catalog's leader does nothing of its own accord. Unlike `()`, this cannot be decoded without end from no bytes.
+/// The catalog's leader has no steps of its own. This is not `()`, because a damaged list of those could be decoded for
+/// ever from no bytes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum LeaderOp {}
 
@@ -53,7 +62,7 @@ pub(crate) struct Replica {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Position {
-    /// The last command's entry.
+    /// The index of the last applied entry.
     pub(crate) index: u64,
     pub(crate) sessions: Sessions<Applied>,
 }
@@ -63,7 +72,8 @@ impl Replica {
     pub(crate) fn apply(&mut self, index: u64, entry: &Block) -> io::Result<Vec<Change>> {
         let Self { catalog, position } = self;
         let entry: Entry<Command, LeaderOp> = codec::decode_entry(entry.command())?;
-        let (mut changes, mut budget) = (Vec::new(), Budget::default());
+        let mut changes = Vec::new();
+        let mut budget = Budget::default();
         catalog.raise_version(entry.version, &mut changes);
         for batch in entry.batches {
             position.sessions.open(&batch);

@@ -12,10 +12,10 @@ pub(super) struct Clock {
     anchored_at: Instant,
 }
 
-/// One moment, by both measures.
+/// One moment, as a stamp and as a time of day.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
-    /// For an entry. It is never less than the time of day.
+    /// The stamp for an entry. It is never less than the time of day.
     pub(crate) stamp: Timestamp,
     pub(crate) time_of_day: Timestamp,
 }
@@ -40,8 +40,8 @@ fn advance_slowly(stamp: Timestamp, elapsed: Duration) -> Timestamp {
     Timestamp(stamp.0.saturating_add(u64::try_from(slowed.as_millis()).unwrap_or(u64::MAX)))
 }
 
-/// How long it is from one stamp to another, if that is later.
-pub(super) fn span(from: Timestamp, to: Timestamp) -> Duration {
+/// The time from one stamp to another, or zero if the second is not later.
+pub(super) fn time_between(from: Timestamp, to: Timestamp) -> Duration {
     Duration::from_millis(to.0.saturating_sub(from.0))
 }
 
@@ -62,7 +62,7 @@ mod tests {
     }
 
     #[test]
-    fn a_step_back_neither_stops_time_nor_hurries_it_and_is_made_up_for() {
+    fn after_a_step_back_stamps_run_slow_until_the_time_of_day_catches_up() {
         let readings = [(0, 20_000), (160, 19_160), (1600, 20_600), (32_000, 51_000)];
         assert_eq!(stamps(readings), [20_000, 20_150, 21_500, 51_000]);
     }

@@ -1,4 +1,4 @@
-//! Bounds the deliveries that all couriers have read for one node and not yet got rid of.
+//! Bounds the bytes of deliveries that this node's leaders have read for one node, and not yet sent.
 //!
 //! Each consumer's credit bounds its own, but a disk is faster than a link, and there can be any number of consumers.
 
@@ -7,31 +7,31 @@ use warren_machine::NodeId;
 use warren_raft::{GroupId, LinkPermit};
 
 use crate::context::NodeContext;
-use crate::group_machine::to_raft_id;
+use crate::ids::to_raft_id;
 
-/// The leave to read the bodies of one note.
+/// Permit to read one batch of deliveries from the log. It is released when those bodies are dropped.
 pub(super) struct DeliveryPermit(LinkPermit);
 
-struct Stamped {
+struct BodyWithPermit {
     body: Bytes,
     _permit: LinkPermit,
 }
 
 impl DeliveryPermit {
-    /// Waits only behind notes of about the same size, for the same node.
-    pub(super) async fn acquire(hub: &NodeContext, to: NodeId, group: GroupId, bytes: u32) -> Self {
-        Self(hub.node.permit_for_message(to_raft_id(to), group, bytes as usize).await)
+    /// Waits only behind batches of about the same size, for the same node.
+    pub(super) async fn acquire(context: &NodeContext, to: NodeId, group: GroupId, bytes: u32) -> Self {
+        Self(context.node.permit_for_message(to_raft_id(to), group, bytes as usize).await)
     }
 
-    /// Makes the leave last for as long as the bodies do: until a link has sent them, or a session has copied them.
-    pub(super) fn stick_on(self, bodies: &mut [Bytes]) {
+    /// Makes the permit last for as long as the bodies do: until a link has sent them, or a session has copied them.
+    pub(super) fn attach_to(self, bodies: &mut [Bytes]) {
         if let Some(last) = bodies.last_mut() {
-            *last = Bytes::from_owner(Stamped { body: std::mem::take(last), _permit: self.0 });
+            *last = Bytes::from_owner(BodyWithPermit { body: std::mem::take(last), _permit: self.0 });
         }
     }
 }
 
-impl AsRef<[u8]> for Stamped {
+impl AsRef<[u8]> for BodyWithPermit {
     fn as_ref(&self) -> &[u8] {
         &self.body
     }

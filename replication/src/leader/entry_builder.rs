@@ -1,7 +1,7 @@
-//! What sessions have submitted and no entry holds yet, and when that is worth an entry.
+//! Gathers what the sessions submit, and decides when that is worth an entry.
 //!
-//! A round of Raft costs about as much as fifty messages, whatever it carries. So a second entry is sent after one that
-//! is in flight only if it is large, and settlements that nobody waits for ride with whatever comes next.
+//! A round of Raft costs about as much as fifty messages, whatever it carries. So while one entry is in flight, a
+//! second is sent only if it is large. Acks that nobody waits for are held back, to share the next entry.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -13,15 +13,15 @@ use warren_machine::{Boot, NodeId, Origin};
 
 /// An entry is closed once it has this much.
 const ENTRY_BYTES_MAX: usize = 512 << 10;
-/// So much is worth an entry while another is in flight.
+/// This much is worth an entry while another is in flight.
 const OVERLAP_BYTES_MIN: usize = 16 << 10;
-/// How long settlements wait for company.
+/// How long an operation that nobody waits for is held back.
 const HOLD: Duration = Duration::from_millis(50);
 
 pub(super) struct EntryBuilder<Op> {
     submitted: VecDeque<Submitted<Op>>,
     bytes: usize,
-    /// When it calls for an entry at the latest. `None` while it is empty.
+    /// When an entry is due at the latest. `None` while nothing is gathered.
     due_at: Option<Instant>,
     /// Each node's session, and its first operation that is neither here nor in an entry.
     expected: BTreeMap<NodeId, (Boot, u64)>,
@@ -51,7 +51,7 @@ impl<Op> EntryBuilder<Op> {
         }
     }
 
-    /// Takes a batch if it is its session's next. The machine would pass over any other, but only after its bodies had
+    /// Adds a batch if it is its session's next. The machine would skip any other too, but only after its bodies had
     /// been stored and replicated.
     pub(super) fn push(&mut self, submitted: Submitted<Op>, can_wait: bool, now: Instant) {
         let batch = &submitted.batch;
@@ -65,12 +65,12 @@ impl<Op> EntryBuilder<Op> {
         self.submitted.push_back(submitted);
         self.due_at.get_or_insert(now + HOLD);
         if !can_wait {
-            self.hurry(now);
+            self.make_due(now);
         }
     }
 
-    /// Somebody waits for what is here.
-    pub(super) fn hurry(&mut self, now: Instant) {
+    /// Makes what is gathered due now, because somebody waits for it.
+    pub(super) fn make_due(&mut self, now: Instant) {
         self.due_at = self.due_at.map(|due_at| due_at.min(now));
     }
 
@@ -78,7 +78,7 @@ impl<Op> EntryBuilder<Op> {
         self.due_at
     }
 
-    /// Whether it is worth an entry while another is in flight.
+    /// Whether enough is gathered for an entry while another is in flight.
     pub(super) fn is_large(&self) -> bool {
         self.bytes >= OVERLAP_BYTES_MIN
     }
@@ -86,12 +86,16 @@ impl<Op> EntryBuilder<Op> {
     fn forget(&mut self, node: NodeId) {
         self.submitted.retain(|submitted| submitted.batch.origin.node != node);
         self.bytes = self.submitted.iter().map(|submitted| submitted.bytes).sum();
-        self.due_at.take_if(|_| self.submitted.is_empty());
+        if self.submitted.is_empty() {
+            self.due_at = None;
+        }
     }
 
     /// The batches and bodies of the next entry.
     pub(super) fn take(&mut self) -> (Vec<Batch<Op>>, Vec<Bytes>) {
-        let (mut batches, mut bodies, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut batches = Vec::new();
+        let mut bodies = Vec::new();
+        let mut bytes = 0;
         while bytes < ENTRY_BYTES_MAX
             && let Some(submitted) = self.submitted.pop_front()
         {
@@ -100,7 +104,9 @@ impl<Op> EntryBuilder<Op> {
             bytes += submitted.bytes;
         }
         self.bytes -= bytes;
-        self.due_at.take_if(|_| self.submitted.is_empty());
+        if self.submitted.is_empty() {
+            self.due_at = None;
+        }
         (batches, bodies)
     }
 }
@@ -113,10 +119,10 @@ mod tests {
         Origin { node: NodeId(node), boot: Boot(1) }
     }
 
-    fn backlog() -> EntryBuilder<()> {
-        let mut backlog = EntryBuilder::default();
-        (1..=3).for_each(|node| backlog.attach(origin(node), 0));
-        backlog
+    fn builder() -> EntryBuilder<()> {
+        let mut builder = EntryBuilder::default();
+        (1..=3).for_each(|node| builder.attach(origin(node), 0));
+        builder
     }
 
     fn from(node: u64, first: u64, bytes: usize) -> Submitted<()> {
@@ -125,38 +131,41 @@ mod tests {
     }
 
     #[test]
-    fn settlements_wait_for_company_but_no_longer_for_having_each_other() {
-        let (mut backlog, start) = (backlog(), Instant::now());
+    fn settlements_are_held_from_the_first_one_on_until_another_operation_comes() {
+        let mut builder = builder();
+        let start = Instant::now();
         let later = start + HOLD / 2;
-        backlog.push(from(1, 0, 10), true, start);
-        backlog.push(from(1, 1, 10), true, later);
-        assert_eq!(backlog.due_at(), Some(start + HOLD));
-        backlog.push(from(2, 0, 10), false, later);
-        assert_eq!((backlog.due_at(), backlog.is_large()), (Some(later), false));
-        assert_eq!((backlog.take().0.len(), backlog.due_at()), (3, None));
+        builder.push(from(1, 0, 10), true, start);
+        builder.push(from(1, 1, 10), true, later);
+        assert_eq!(builder.due_at(), Some(start + HOLD));
+        builder.push(from(2, 0, 10), false, later);
+        assert_eq!((builder.due_at(), builder.is_large()), (Some(later), false));
+        assert_eq!((builder.take().0.len(), builder.due_at()), (3, None));
     }
 
     #[test]
     fn what_one_entry_has_no_room_for_stays_due_unless_its_node_restarts() {
-        let (mut backlog, now) = (backlog(), Instant::now());
+        let mut builder = builder();
+        let now = Instant::now();
         for node in [1, 2, 3] {
-            backlog.push(from(node, 0, ENTRY_BYTES_MAX), false, now);
+            builder.push(from(node, 0, ENTRY_BYTES_MAX), false, now);
         }
-        backlog.attach(Origin { boot: Boot(2), ..origin(2) }, 0);
-        assert_eq!((backlog.take().0.len(), backlog.due_at(), backlog.is_large()), (1, Some(now), true));
-        backlog.attach(Origin { boot: Boot(2), ..origin(3) }, 0);
-        assert_eq!((backlog.due_at(), backlog.is_large()), (None, false));
+        builder.attach(Origin { boot: Boot(2), ..origin(2) }, 0);
+        assert_eq!((builder.take().0.len(), builder.due_at(), builder.is_large()), (1, Some(now), true));
+        builder.attach(Origin { boot: Boot(2), ..origin(3) }, 0);
+        assert_eq!((builder.due_at(), builder.is_large()), (None, false));
     }
 
     #[test]
     fn neither_a_resend_nor_what_follows_a_gap_gets_into_an_entry() {
-        let (mut backlog, now) = (backlog(), Instant::now());
+        let mut builder = builder();
+        let now = Instant::now();
         let mut send = |numbers: &[u64]| {
-            backlog.attach(origin(1), 0);
+            builder.attach(origin(1), 0);
             for &number in numbers {
-                backlog.push(from(1, number, 10), false, now);
+                builder.push(from(1, number, 10), false, now);
             }
-            backlog.take().0.iter().map(|batch| batch.first).collect::<Vec<_>>()
+            builder.take().0.iter().map(|batch| batch.first).collect::<Vec<_>>()
         };
         assert_eq!(send(&[0, 1, 3]), [0, 1]);
         assert_eq!(send(&[0, 1, 2, 3]), [2, 3]);

@@ -1,6 +1,6 @@
 //! One leadership: packs what the sessions submit into entries, and reports back as they are applied.
 //!
-//! It keeps nothing that matters. If anything goes wrong it ends, and the sessions attach again and resend.
+//! The leader keeps no state that matters. If anything goes wrong it ends, and the sessions attach again and resend.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -12,130 +12,141 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, Timestamp};
-use warren_raft::{Commit, NodeId, Note, Proposer};
+use warren_raft::{Commit, NodeId, PeerMessage, Proposer};
 
-use super::Host;
-use super::background::{LeaderTask, Order};
-use super::clock::{Clock, Reading, span};
+use super::background::{LeaderTask, StepRequest};
+use super::clock::{Clock, Reading, time_between};
 use super::delivery::DeliverySender;
 use super::entry_builder::{EntryBuilder, Submitted};
+use super::group_machine::{Cleanup, GroupMachine, Prerequisites, ReportMark};
+use super::{GroupServer, RoleEnd};
 use crate::codec;
-use crate::group_machine::{Cleanup, GroupMachine, Prerequisites, ReportMark, to_machine_id};
+use crate::ids::to_machine_id;
 use crate::protocol::{self, Round, ToLeader, ToSession};
 
 /// What arrives while these are in flight becomes the next entry, so batches grow with the load.
 const ENTRIES_IN_FLIGHT_MAX: usize = 2;
-const NOTES_AT_ONCE_MAX: usize = 256;
-/// A leader that is handing over refuses entries for a moment. It tries an empty one this often.
+const MESSAGES_AT_ONCE_MAX: usize = 256;
+/// While a leadership is being transferred, Raft refuses entries. The leader then tries an empty one this often.
 const PROBE_PAUSE: Duration = Duration::from_millis(5);
 /// An entry is refused at once or not at all, so one that takes this long only waits for its quorum.
 const REFUSAL_LIMIT: Duration = Duration::from_millis(100);
 /// Deadlines that are closer together than this share an entry.
 const TICK_GAP_MS: u64 = 4;
 /// The time of day can step, so a far deadline is looked at again after this long.
-const DOZE_MAX: Duration = Duration::from_secs(5);
+const DEADLINE_CHECK_MAX: Duration = Duration::from_secs(5);
 /// How soon a leader asks again when its machine can take no entry.
 const WAIT_PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) struct Leader<'a, S: GroupMachine> {
-    host: &'a mut Host<S>,
+pub(super) struct Leader<'a, M: GroupMachine> {
+    server: &'a mut GroupServer<M>,
     proposer: Proposer,
-    callers: BTreeMap<NodeId, Caller>,
-    backlog: EntryBuilder<S::Op>,
+    sessions: BTreeMap<NodeId, AttachedSession>,
+    builder: EntryBuilder<M::Op>,
     in_flight: FuturesOrdered<Commit>,
     /// For each entry in flight, who waits for its steps.
     awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
     clock: Clock,
-    errand: Option<LeaderTask<S::LeaderOp>>,
-    orders: Vec<Order<S::LeaderOp>>,
-    chores_begun: Vec<Cleanup>,
-    /// When an amendment gets an entry of its own, if none has come by then.
-    turn: Option<Instant>,
+    background: Option<LeaderTask<M::LeaderOp>>,
+    requests: Vec<StepRequest<M::LeaderOp>>,
+    started_cleanups: Vec<Cleanup>,
+    /// When new settings get an entry of their own, if no other entry has carried them by then.
+    settings_due_at: Option<Instant>,
     /// No entry is proposed before this.
     paused_until: Option<Instant>,
 }
 
 /// An attached session.
-struct Caller {
+struct AttachedSession {
     round: Round,
-    /// Of the last report that it was sent.
-    told: Option<ReportMark>,
-    courier: DeliverySender,
+    /// The mark of the last report that the session was sent.
+    last_report: Option<ReportMark>,
+    deliveries: DeliverySender,
 }
 
-impl<'a, S: GroupMachine> Leader<'a, S> {
-    pub(super) fn new(host: &'a mut Host<S>, proposer: Proposer) -> Self {
-        let (callers, backlog, in_flight, awaiting, errand, orders, chores_begun, turn) = Default::default();
-        let elapsed = host.service.elapsed(Timestamp(host.hub.node.now()));
-        let clock = Clock::new(host.service.last_stamp(), elapsed, Instant::now());
+impl<'a, M: GroupMachine> Leader<'a, M> {
+    pub(super) fn new(server: &'a mut GroupServer<M>, proposer: Proposer) -> Self {
+        let elapsed = server.machine.elapsed(Timestamp(server.context.node.now()));
+        let clock = Clock::new(server.machine.last_stamp(), elapsed, Instant::now());
         Self {
-            host,
+            server,
             proposer,
-            callers,
-            backlog,
-            in_flight,
-            awaiting,
+            sessions: BTreeMap::new(),
+            builder: EntryBuilder::default(),
+            in_flight: FuturesOrdered::new(),
+            awaiting: VecDeque::new(),
             clock,
-            errand,
-            orders,
-            chores_begun,
-            turn,
+            background: None,
+            requests: Vec::new(),
+            started_cleanups: Vec::new(),
+            settings_due_at: None,
             paused_until: None,
         }
     }
 
-    /// Returns when the leadership ends or falters, or with `None` when the inbox is dropped.
-    pub(super) async fn run(mut self) -> Option<()> {
-        let mut notes = Vec::new();
-        self.host.hub.roster.mark_changed(self.host.id);
-        self.see_to_chores();
-        self.stir_errand();
+    /// The leader's loop. Each round handles one event, and then proposes the entries that are due.
+    pub(super) async fn run(mut self) -> RoleEnd {
+        let mut messages = Vec::new();
+        self.server.machine.mark_changed();
+        self.start_cleanups();
+        self.wake_background_task();
         loop {
-            let doze = self.doze();
+            let until_due = self.until_entry_is_due();
             tokio::select! {
                 biased;
-                Some(applied) = self.in_flight.next() => {
-                    if !applied {
+                Some(is_applied) = self.in_flight.next() => {
+                    if !is_applied {
                         self.wait_while_refused().await;
                         break;
                     }
-                    self.host.hub.roster.mark_changed(self.host.id);
-                    self.report();
-                    self.see_to_chores();
-                    self.awaiting.pop_front().into_iter().flatten().for_each(|waiter| _ = waiter.send(()));
-                    self.stir_errand();
+                    self.on_applied();
                 }
-                () = self.host.watch.changed() => {
+                () = self.server.watch.changed() => {
                     if !self.proposer.is_current() {
                         break;
                     }
-                    self.see_to_chores();
+                    self.start_cleanups();
                 }
-                () = self.host.service.changed() => self.stir_errand(),
-                Some(()) = async { self.errand.as_mut()?.take_orders(&mut self.orders).await } => {}
-                count = self.host.notes.recv_many(&mut notes, NOTES_AT_ONCE_MAX) => {
-                    (count > 0).then_some(())?;
-                    notes.drain(..).for_each(|(from, note)| self.take(from, note));
+                () = self.server.machine.changed() => self.wake_background_task(),
+                true = receive_requests(self.background.as_mut(), &mut self.requests) => {}
+                count = self.server.messages.recv_many(&mut messages, MESSAGES_AT_ONCE_MAX) => {
+                    if count == 0 {
+                        return RoleEnd::InboxClosed;
+                    }
+                    for (from, message) in messages.drain(..) {
+                        self.receive(from, message);
+                    }
                 }
-                Some(()) = async { pause(doze?).await; Some(()) } => {}
+                () = pause(until_due.unwrap_or_default()), if until_due.is_some() => {}
             }
             while self.in_flight.len() < ENTRIES_IN_FLIGHT_MAX && self.needs_entry() {
                 self.propose().await;
             }
         }
-        self.host.waiting.extend(self.callers.keys());
-        self.host.hub.roster.mark_changed(self.host.id);
-        Some(())
+        self.server.waiting.extend(self.sessions.keys());
+        self.server.machine.mark_changed();
+        RoleEnd::LeaderChanged
     }
 
-    /// A new start has the sessions resend what is pending, and the forwarder offer its run again. So there is none
-    /// until the leadership has ended, or an empty entry shows that the group takes entries again.
+    /// Called when the oldest entry in flight has been committed, and applied here.
+    fn on_applied(&mut self) {
+        self.server.machine.mark_changed();
+        self.report();
+        self.start_cleanups();
+        for waiter in self.awaiting.pop_front().unwrap_or_default() {
+            let _ = waiter.send(()); // The background task may have stopped waiting.
+        }
+        self.wake_background_task();
+    }
+
+    /// Waits until the leadership has ended, or an empty entry shows that the group takes entries again. To start over
+    /// sooner would make the sessions and the forwarder resend everything, only to be refused again.
     async fn wait_while_refused(&mut self) {
-        self.errand = None;
-        self.orders.clear();
-        self.backlog = EntryBuilder::default();
+        self.background = None;
+        self.requests.clear();
+        self.builder = EntryBuilder::default();
         loop {
-            let _ = timeout(PROBE_PAUSE, self.host.watch.changed()).await;
+            let _ = timeout(PROBE_PAUSE, self.server.watch.changed()).await;
             if !self.proposer.is_current() {
                 return;
             }
@@ -150,106 +161,125 @@ impl<'a, S: GroupMachine> Leader<'a, S> {
     }
 
     fn now(&mut self) -> Reading {
-        self.clock.read(Timestamp(self.host.hub.node.now()), Instant::now())
+        self.clock.read(Timestamp(self.server.context.node.now()), Instant::now())
     }
 
     /// How long until time alone may call for an entry. An entry in flight will move time on by itself.
-    fn doze(&mut self) -> Option<Duration> {
-        self.in_flight.is_empty().then_some(())?;
+    fn until_entry_is_due(&mut self) -> Option<Duration> {
+        if !self.in_flight.is_empty() {
+            return None;
+        }
         if let Some(until) = self.paused_until {
             return Some(until.saturating_duration_since(Instant::now()));
         }
-        [self.until_backlog(), self.until_deadline(), self.until_turn()].into_iter().flatten().min()
+        [self.until_operations_are_due(), self.until_deadline(), self.until_settings_are_due()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
-    fn until_backlog(&self) -> Option<Duration> {
-        let wait = self.backlog.due_at()?.saturating_duration_since(Instant::now());
-        Some(if wait.is_zero() || self.host.service.needs_acks_now() { Duration::ZERO } else { wait })
+    fn until_operations_are_due(&self) -> Option<Duration> {
+        let wait = self.builder.due_at()?.saturating_duration_since(Instant::now());
+        Some(if wait.is_zero() || self.server.machine.needs_acks_now() { Duration::ZERO } else { wait })
     }
 
-    fn until_turn(&mut self) -> Option<Duration> {
-        let (amendment, turn) = (self.host.service.pending_settings(), self.turn.take());
-        self.turn = amendment.map(|_| turn.unwrap_or_else(|| self.host.hub.amendments.take_turn(Instant::now())));
-        self.turn.map(|turn| turn.saturating_duration_since(Instant::now()))
+    fn until_settings_are_due(&mut self) -> Option<Duration> {
+        if self.server.machine.pending_settings().is_none() {
+            self.settings_due_at = None;
+            return None;
+        }
+        let due_at = self.settings_due_at.get_or_insert_with(|| self.server.settings_rate.schedule(Instant::now()));
+        Some(due_at.saturating_duration_since(Instant::now()))
     }
 
     fn until_deadline(&mut self) -> Option<Duration> {
         let now = self.now();
-        let deadline = self.host.service.next_deadline(&self.host.hub, now)?;
-        let last = self.host.service.last_stamp();
+        let deadline = self.server.machine.next_deadline(now)?;
+        let last = self.server.machine.last_stamp();
         if deadline <= last {
             return Some(Duration::ZERO);
         }
-        let mut wait = span(now.stamp, deadline);
-        if let Some(due) = self.host.service.next_delivery_time() {
-            wait = wait.min(span(now.time_of_day, due));
+        let mut wait = time_between(now.stamp, deadline);
+        if let Some(due) = self.server.machine.next_delivery_time() {
+            wait = wait.min(time_between(now.time_of_day, due));
         }
-        let until_next_tick = span(now.stamp, Timestamp(last.0.saturating_add(TICK_GAP_MS)));
-        Some(wait.max(until_next_tick).min(DOZE_MAX))
+        let until_next_tick = time_between(now.stamp, Timestamp(last.0.saturating_add(TICK_GAP_MS)));
+        Some(wait.max(until_next_tick).min(DEADLINE_CHECK_MAX))
     }
 
     fn needs_entry(&mut self) -> bool {
-        self.paused_until.take_if(|until| *until <= Instant::now());
+        if self.paused_until.is_some_and(|until| until <= Instant::now()) {
+            self.paused_until = None;
+        }
         if self.paused_until.is_some() {
             return false;
         }
-        self.backlog.is_large() || !self.orders.is_empty() || self.doze() == Some(Duration::ZERO)
+        self.builder.is_large() || !self.requests.is_empty() || self.until_entry_is_due() == Some(Duration::ZERO)
     }
 
-    /// Tells the errand that the machine may have changed, or starts it if there is now a call for one.
-    fn stir_errand(&mut self) {
-        match &self.errand {
-            Some(errand) => errand.mark_changed(),
-            None if self.host.service.has_errand() => self.errand = Some(LeaderTask::start(self.host)),
+    /// Tells the background task that the machine may have changed, or starts the task if it is now needed.
+    fn wake_background_task(&mut self) {
+        match &self.background {
+            Some(background) => background.mark_changed(),
+            None if self.server.machine.needs_background_task() => {
+                self.background = Some(LeaderTask::start(self.server))
+            }
             None => {}
         }
     }
 
-    fn take(&mut self, from: NodeId, note: Note) {
-        let current = self.callers.get(&from).map(|caller| caller.round);
-        match protocol::read(&self.host.hub, from, &note) {
+    /// Handles one message from a session.
+    fn receive(&mut self, from: NodeId, message: PeerMessage) {
+        let current = self.sessions.get(&from).map(|session| session.round);
+        match protocol::read(&self.server.context, from, &message) {
             Some(ToLeader::Attach { round, received, after_a_break }) if current <= Some(round) => {
                 self.attach(from, round, received, after_a_break);
             }
-            Some(ToLeader::WhoLeads) if self.host.has_quorum() => self.host.redirect(from, self.host.hub.node.id()),
+            Some(ToLeader::WhoLeads) if self.server.has_quorum() => {
+                self.server.redirect(from, self.server.context.node.id())
+            }
             Some(ToLeader::Submit { round, batch }) if current == Some(round) => {
-                let bytes = note.head.len() + note.bodies.iter().map(Bytes::len).sum::<usize>();
-                // It would stop the log for all groups. The session sends it again when its answer is overdue.
-                if !note.bodies.is_empty() && !self.host.hub.node.can_store(bytes) {
+                let bytes = message.head.len() + message.bodies.iter().map(Bytes::len).sum::<usize>();
+                // A body that does not fit would stop the log for all groups. The session resends it once its answer is
+                // overdue.
+                if !message.bodies.is_empty() && !self.server.context.node.can_store(bytes) {
                     return;
                 }
-                let can_wait = batch.ops.iter().all(S::can_wait);
-                self.backlog.push(Submitted { batch, bodies: note.bodies, bytes }, can_wait, Instant::now());
+                let can_wait = batch.ops.iter().all(M::can_wait);
+                self.builder.push(Submitted { batch, bodies: message.bodies, bytes }, can_wait, Instant::now());
             }
-            Some(ToLeader::Nudge) => self.backlog.hurry(Instant::now()),
-            Some(ToLeader::Submit { .. }) if current.is_none() => self.host.redirect(from, self.host.hub.node.id()),
+            Some(ToLeader::Nudge) => self.builder.make_due(Instant::now()),
+            Some(ToLeader::Submit { .. }) if current.is_none() => {
+                self.server.redirect(from, self.server.context.node.id())
+            }
             Some(_) => {}
             None => {
-                if let Some(answer) = protocol::not_understood(&self.host.hub, from) {
-                    self.host.hub.send(from, self.host.id, answer);
+                if let Some(answer) = protocol::not_understood(&self.server.context, from) {
+                    self.server.context.send(from, self.server.id, answer);
                 }
             }
         }
     }
 
     fn attach(&mut self, node: NodeId, round: Round, received: DeliveryId, after_a_break: bool) {
-        let before = self.callers.remove(&node);
-        let repeated = before.as_ref().is_some_and(|caller| caller.round == round);
+        let before = self.sessions.remove(&node);
+        let repeated = before.as_ref().is_some_and(|session| session.round == round);
         let origin = Origin { node: to_machine_id(node), boot: round.boot };
-        self.backlog.attach(origin, self.host.service.report(origin).progress.next);
+        self.builder.attach(origin, self.server.machine.report(origin).progress.next);
         let unbroken = before.filter(|_| repeated || !after_a_break);
-        let courier = unbroken.map_or_else(|| DeliverySender::new(received), |caller| caller.courier);
-        self.callers.insert(node, Caller { round, told: None, courier });
+        let deliveries = unbroken.map_or_else(|| DeliverySender::new(received), |session| session.deliveries);
+        self.sessions.insert(node, AttachedSession { round, last_report: None, deliveries });
         self.report();
     }
 
+    /// Proposes one entry, with the machine's own steps and as many gathered operations as fit.
     async fn propose(&mut self) {
         // A message that got too early a stamp would fall due or expire too soon.
-        self.host.hub.node.await_time().await;
+        self.server.context.node.await_time().await;
         let now = self.now();
-        let version = self.host.hub.codec.version();
+        let version = self.server.context.codec.version();
         let mut steps = Vec::new();
-        match self.host.service.preamble(&self.host.hub, version, now, self.in_flight.is_empty()) {
+        match self.server.machine.prerequisites(version, now, self.in_flight.is_empty()) {
             Prerequisites::Steps(first) => steps = first,
             Prerequisites::Entries(entries) => {
                 for entry in entries {
@@ -261,15 +291,15 @@ impl<'a, S: GroupMachine> Leader<'a, S> {
                 return;
             }
         }
-        let (batches, bodies) = self.backlog.take();
-        let (ordered, waiters): (Vec<_>, _) = self.orders.drain(..).unzip();
-        steps.extend(self.host.service.pending_settings().into_iter().chain(ordered));
+        let (batches, bodies) = self.builder.take();
+        let (requested, waiters): (Vec<_>, _) = self.requests.drain(..).unzip();
+        steps.extend(self.server.machine.pending_settings().into_iter().chain(requested));
         self.append(Entry { version, stamp: now.stamp, steps, batches }, bodies, waiters).await;
     }
 
     async fn append(
         &mut self,
-        entry: Entry<S::Op, S::LeaderOp>,
+        entry: Entry<M::Op, M::LeaderOp>,
         bodies: Vec<Bytes>,
         waiters: Vec<oneshot::Sender<()>>,
     ) {
@@ -278,29 +308,44 @@ impl<'a, S: GroupMachine> Leader<'a, S> {
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);
     }
 
+    /// Tells each session what is new for it, and wakes its delivery task.
     fn report(&mut self) {
-        for (&node, caller) in &mut self.callers {
-            let origin = Origin { node: to_machine_id(node), boot: caller.round.boot };
-            let mark = self.host.service.report_mark(origin);
-            if caller.told.replace(mark) != Some(mark) {
-                let report = self.host.service.report(origin);
-                let note = ToSession::Report { round: caller.round, report }.with(&self.host.hub.codec, Vec::new());
-                self.host.hub.send(node, self.host.id, note);
+        for (&node, session) in &mut self.sessions {
+            let origin = Origin { node: to_machine_id(node), boot: session.round.boot };
+            let mark = self.server.machine.report_mark(origin);
+            if session.last_report.replace(mark) != Some(mark) {
+                let report = self.server.machine.report(origin);
+                let message =
+                    ToSession::Report { round: session.round, report }.encode(&self.server.context.codec, Vec::new());
+                self.server.context.send(node, self.server.id, message);
             }
-            caller.courier.wake(self.host, origin);
+            session.deliveries.wake(self.server, origin);
         }
     }
 
-    fn see_to_chores(&mut self) {
-        let chores = self.host.service.chores(&self.host.hub.view);
-        for &chore in chores.iter().filter(|chore| !self.chores_begun.contains(chore)) {
-            self.host.service.begin(chore, &self.host.hub);
+    fn start_cleanups(&mut self) {
+        let cleanups = self.server.machine.cleanups();
+        for &cleanup in &cleanups {
+            if !self.started_cleanups.contains(&cleanup) {
+                self.server.machine.start_cleanup(cleanup);
+            }
         }
-        self.chores_begun = chores;
+        self.started_cleanups = cleanups;
     }
 }
 
-/// Even a sleep of no time would wait for the timer's next millisecond.
+/// Waits for steps from the background task. Returns false at once if there is no such task.
+async fn receive_requests<LeaderOp>(
+    task: Option<&mut LeaderTask<LeaderOp>>,
+    requests: &mut Vec<StepRequest<LeaderOp>>,
+) -> bool {
+    match task {
+        Some(task) => task.receive_requests(requests).await,
+        None => false,
+    }
+}
+
+/// Like `sleep`, which would wait for the timer's next millisecond even for a duration of zero.
 async fn pause(duration: Duration) {
     if !duration.is_zero() {
         sleep(duration).await;

@@ -1,10 +1,18 @@
-//! A replica's side of the sessions. While it leads, it is its group's only writer; otherwise it points to who does.
+//! A replica's side of the sessions. While the replica leads, it is its group's only writer. Otherwise it redirects the
+//! sessions to the leader.
+//!
+//! [`run`] switches between those two roles. `leadership` is the leader's loop: it gathers operations in
+//! `entry_builder`, stamps each entry by `clock`, proposes it, and reports the outcomes. `delivery` sends the
+//! deliveries to each session, within `delivery_limit`. `background` runs a queue's hand-offs beside the leader, and
+//! `settings_rate` spreads out policy changes. `group_machine` is the trait through which all of them use the catalog
+//! or a queue.
 
 mod background;
 mod clock;
 mod delivery;
 mod delivery_limit;
 mod entry_builder;
+mod group_machine;
 mod leadership;
 mod settings_rate;
 
@@ -12,87 +20,124 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
-use warren_raft::{Group, GroupId, LeaderWatch, NodeId, Note};
+use warren_raft::{Group, GroupId, LeaderWatch, NodeId, PeerMessage, Proposer};
 
 pub(crate) use self::background::LeaderHandle;
 pub(crate) use self::clock::Reading;
+pub(crate) use self::group_machine::{Cleanup, GroupMachine, Prerequisites, ReportMark};
 use self::leadership::Leader;
 pub(crate) use self::settings_rate::SettingsRate;
 use crate::context::NodeContext;
-use crate::group_machine::{GroupMachine, to_raft_id};
+use crate::ids::to_raft_id;
 use crate::protocol::{self, ToLeader, ToSession};
 
-/// A host never stops draining it, and each session sends no more than its window before it is answered.
-pub(crate) type Inbox = mpsc::UnboundedSender<(NodeId, Note)>;
-pub(crate) type Notes = mpsc::UnboundedReceiver<(NodeId, Note)>;
+/// Takes the sessions' messages for one replica. It is bounded, because the replica never stops draining it, and each
+/// session sends no more than its window before it is answered.
+pub(crate) type Inbox = mpsc::UnboundedSender<(NodeId, PeerMessage)>;
+pub(crate) type InboxReceiver = mpsc::UnboundedReceiver<(NodeId, PeerMessage)>;
 
-pub(crate) fn inbox() -> (Inbox, Notes) {
+pub(crate) fn inbox() -> (Inbox, InboxReceiver) {
     mpsc::unbounded_channel()
 }
 
-struct Host<S> {
-    hub: Arc<NodeContext>,
+/// Serves the sessions of one group on one replica, whether that leads or follows.
+struct GroupServer<M> {
+    context: Arc<NodeContext>,
+    settings_rate: Arc<SettingsRate>,
     id: GroupId,
     group: Group,
-    service: S,
-    notes: Notes,
+    machine: M,
+    messages: InboxReceiver,
     watch: LeaderWatch,
     /// The nodes to tell when there is a new leader.
     waiting: BTreeSet<NodeId>,
 }
 
-/// Serves a group until its inbox is dropped.
-pub(crate) async fn run<S: GroupMachine>(hub: Arc<NodeContext>, id: GroupId, group: Group, service: S, notes: Notes) {
-    let watch = group.watch();
-    let mut host = Host { hub, id, group, service, notes, watch, waiting: BTreeSet::new() };
-    while host.serve().await.is_some() {}
+/// Why a replica has stopped leading or following.
+#[derive(PartialEq)]
+enum RoleEnd {
+    /// The leader may be another one now.
+    LeaderChanged,
+    /// The replica is being deleted or replaced.
+    InboxClosed,
 }
 
-impl<S: GroupMachine> Host<S> {
-    /// Serves until the leader changes.
-    async fn serve(&mut self) -> Option<()> {
-        let me = self.hub.node.id();
-        if let Some(proposer) = self.group.lead() {
-            self.waiting.extend(self.service.listeners().into_iter().map(|origin| to_raft_id(origin.node)));
-            for node in std::mem::take(&mut self.waiting) {
-                self.redirect(node, me);
-            }
-            return Box::pin(Leader::new(self, proposer).run()).await;
+/// Serves a group until its inbox is dropped.
+pub(crate) async fn run<M: GroupMachine>(
+    context: Arc<NodeContext>,
+    settings_rate: Arc<SettingsRate>,
+    id: GroupId,
+    group: Group,
+    machine: M,
+    messages: InboxReceiver,
+) {
+    let watch = group.watch();
+    let waiting = BTreeSet::new();
+    let mut server = GroupServer { context, settings_rate, id, group, machine, messages, watch, waiting };
+    loop {
+        let end = match server.group.lead() {
+            Some(proposer) => server.lead(proposer).await,
+            None => server.follow().await,
+        };
+        if end == RoleEnd::InboxClosed {
+            return;
         }
-        let leader = self.group.leader().filter(|&leader| leader != me);
-        self.waiting.iter().for_each(|&node| self.point_to(leader, node));
+    }
+}
+
+impl<M: GroupMachine> GroupServer<M> {
+    /// Tells the sessions that this node leads, and then serves them.
+    async fn lead(&mut self, proposer: Proposer) -> RoleEnd {
+        self.waiting.extend(self.machine.sessions().into_iter().map(|origin| to_raft_id(origin.node)));
+        for node in std::mem::take(&mut self.waiting) {
+            self.redirect(node, self.context.node.id());
+        }
+        // Boxed, so that followers do not pay for the size of a leader.
+        Box::pin(Leader::new(self, proposer).run()).await
+    }
+
+    /// Points the sessions to the leader.
+    async fn follow(&mut self) -> RoleEnd {
+        let leader = self.group.leader().filter(|&leader| leader != self.context.node.id());
+        for &node in &self.waiting {
+            self.point_to(leader, node);
+        }
         loop {
             tokio::select! {
                 biased;
-                () = self.watch.changed() => return Some(()),
-                note = self.notes.recv() => {
-                    let (from, note) = note?;
-                    let asks = match protocol::read::<ToLeader<S::Op>>(&self.hub, from, &note) {
-                        // The leader may be able to read what this node cannot, and otherwise says so.
-                        Some(ToLeader::Attach { .. }) | None => true,
-                        // A session asks this only when the leader that it knows of has left it waiting.
-                        Some(ToLeader::WhoLeads) => {
-                            self.group.recheck_leader();
-                            true
-                        }
-                        // A session stays attached while its queue is unloaded.
-                        Some(ToLeader::Submit { .. }) => !self.waiting.contains(&from),
-                        Some(ToLeader::Nudge) => false,
-                    };
-                    if asks {
-                        // It stays on the list: it may know better than we do that this leader is gone.
-                        self.waiting.insert(from);
-                        self.point_to(leader, from);
-                    }
+                () = self.watch.changed() => return RoleEnd::LeaderChanged,
+                received = self.messages.recv() => {
+                    let Some((from, message)) = received else { return RoleEnd::InboxClosed };
+                    self.receive_as_follower(leader, from, &message);
                 }
             }
         }
     }
 
-    /// A leader without one may have been replaced, and must not call sessions away from its successor.
+    fn receive_as_follower(&mut self, leader: Option<NodeId>, from: NodeId, message: &PeerMessage) {
+        let needs_redirect = match protocol::read::<ToLeader<M::Op>>(&self.context, from, message) {
+            // The leader may be able to decode what this node cannot, and otherwise says so.
+            Some(ToLeader::Attach { .. }) | None => true,
+            // A session asks this only when the leader that it knows of has left it waiting.
+            Some(ToLeader::WhoLeads) => {
+                self.group.recheck_leader();
+                true
+            }
+            // A session stays attached while its queue is unloaded, so its first message may be a submit.
+            Some(ToLeader::Submit { .. }) => !self.waiting.contains(&from),
+            Some(ToLeader::Nudge) => false,
+        };
+        if needs_redirect {
+            // The node stays on the list, since it may already know that this leader is gone.
+            self.waiting.insert(from);
+            self.point_to(leader, from);
+        }
+    }
+
+    /// A leader without a quorum may have been replaced, and must not call sessions away from its successor.
     fn has_quorum(&self) -> bool {
         let voters = self.group.replicas().into_iter().filter(|replica| replica.voter).map(|replica| replica.node);
-        self.hub.view.borrow().has_quorum(voters)
+        self.context.view.borrow().has_quorum(voters)
     }
 
     fn point_to(&self, leader: Option<NodeId>, node: NodeId) {
@@ -103,6 +148,10 @@ impl<S: GroupMachine> Host<S> {
     }
 
     fn redirect(&self, node: NodeId, leader: NodeId) {
-        self.hub.send(node, self.id, ToSession::<S::Outcome>::Redirect(leader).with(&self.hub.codec, Vec::new()));
+        self.context.send(
+            node,
+            self.id,
+            ToSession::<M::Outcome>::Redirect(leader).encode(&self.context.codec, Vec::new()),
+        );
     }
 }

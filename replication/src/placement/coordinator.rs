@@ -1,4 +1,4 @@
-//! Runs the planner while this node leads the catalog, and expels the nodes whose removal has been recorded.
+//! Runs the planner while this node leads the catalog, and removes the nodes that the catalog marks as removed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,89 +10,100 @@ use warren_machine::catalog::{Command, Placing};
 use warren_machine::placement::{Health, NodeMode, Order};
 use warren_raft::Group;
 
-use super::{describe, forlorn, groups, node_health};
-use crate::context::NodeContext;
-use crate::group_machine::to_raft_id;
+use super::Placement;
+use crate::ids::to_raft_id;
 use crate::session::Reply;
 
-/// A round looks at every queue. After one, the director rests for so many times as long, but at least for so long.
-const REST_BUSY: (u32, Duration) = (4, Duration::from_millis(20));
-const REST_IDLE: (u32, Duration) = (50, Duration::from_millis(100));
+/// A round looks at every queue. The pause after it is this many times as long as the round, and at least this long.
+const PAUSE_WHEN_BUSY: (u32, Duration) = (4, Duration::from_millis(20));
+const PAUSE_WHEN_IDLE: (u32, Duration) = (50, Duration::from_millis(100));
 
-pub(super) async fn run(hub: Arc<NodeContext>, catalog: Group) {
-    let (mut leader, mut sites) = (catalog.watch(), hub.placement.lookout.watch());
-    let mut changes = hub.catalog_replica().changes();
+pub(super) async fn run(placement: Arc<Placement>, catalog_group: Group) {
+    let mut leader = catalog_group.watch();
+    let mut sites = placement.watch_sites();
+    let mut changes = placement.catalog.changes();
     loop {
-        if catalog.lead().is_none() {
+        if catalog_group.lead().is_none() {
             leader.changed().await;
             continue;
         }
         changes.mark_unchanged();
         sites.mark_unchanged();
-        let (began, planning) = (Instant::now(), hub.clone());
-        let Ok(commands) = tokio::task::spawn_blocking(move || agenda(&planning)).await else { return };
-        let (cost, has_work) = (began.elapsed(), !commands.is_empty());
-        record(&hub, commands).await;
-        let has_work = remove_node(&hub).await || has_work;
+        let began = Instant::now();
+        let planning = placement.clone();
+        let Ok(commands) = tokio::task::spawn_blocking(move || plan(&planning)).await else { return };
+        let planning_time = began.elapsed();
+        let has_commands = !commands.is_empty();
+        commit(&placement, commands).await;
+        let has_removed = remove_nodes(&placement).await;
+        let has_work = has_commands || has_removed;
 
-        let (times, least) = if has_work { REST_BUSY } else { REST_IDLE };
-        let next = async {
-            sleep(least.max(cost * times)).await;
+        let (factor, pause_min) = if has_work { PAUSE_WHEN_BUSY } else { PAUSE_WHEN_IDLE };
+        let next_round = async {
+            sleep(pause_min.max(planning_time * factor)).await;
             if !has_work {
                 let _ = changes.changed().await;
             }
         };
         tokio::select! {
-            () = next => {}
+            () = next_round => {}
             _ = sites.changed() => {}
         }
     }
 }
 
-fn agenda(hub: &NodeContext) -> Vec<Command> {
-    let (sites, roster) = (node_health::sites(hub), hub.catalog_replica().read().node_table().clone());
-    let groups = groups(hub);
-    let placings = roster.agenda(&sites, &groups).into_iter().map(Command::Place);
+/// The commands that the planner wants now, without those that would change nothing.
+fn plan(placement: &Placement) -> Vec<Command> {
+    let sites = placement.sites();
+    let node_table = placement.catalog.read().node_table().clone();
+    let groups = placement.groups();
+    let placings = node_table.agenda(&sites, &groups).into_iter().map(Command::Place);
     let is_wiped = |node| sites.0.get(&node).is_some_and(|site| site.health == Health::Superseded);
-    let burials = forlorn(hub, &groups, is_wiped).into_iter().map(Command::ForgetQueue);
-    let is_news = |command: &Command| hub.catalog_replica().read().preview(command).is_none();
-    placings.chain(burials).filter(is_news).collect()
+    let deletions = placement.stuck_deleted_queues(&groups, is_wiped).into_iter().map(Command::ForgetQueue);
+    let has_effect = |command: &Command| placement.catalog.read().preview(command).is_none();
+    placings.chain(deletions).filter(has_effect).collect()
 }
 
 /// Returns once this node has applied the commands, so that the next round builds on them.
-async fn record(hub: &NodeContext, commands: Vec<Command>) {
-    for reply in
-        join_all(commands.into_iter().inspect(|it| log(hub, it)).map(|command| hub.catalog().call(command))).await
-    {
+async fn commit(placement: &Placement, commands: Vec<Command>) {
+    let mut calls = Vec::new();
+    for command in commands {
+        log(placement, &command);
+        calls.push(placement.catalog.session().call(command));
+    }
+    for reply in join_all(calls).await {
         if let Ok(Reply::Applied(Some(applied))) = reply {
-            hub.node.await_applied(applied.index).await;
+            placement.context.node.await_applied(applied.index).await;
         }
     }
 }
 
-/// Tells whether there was anyone to expel.
-async fn remove_node(hub: &NodeContext) -> bool {
-    let sites = node_health::sites(hub).0.into_iter();
-    let mut removed: Vec<_> = sites.filter(|(_, site)| site.standing == NodeMode::Removed).map(|it| it.0).collect();
-    removed.sort_by_key(|&node| node == hub.origin.node);
+/// Takes the removed nodes out of the cluster, this node last. Returns whether there were any.
+async fn remove_nodes(placement: &Placement) -> bool {
+    let sites = placement.sites().0.into_iter();
+    let mut removed: Vec<_> =
+        sites.filter(|(_, site)| site.standing == NodeMode::Removed).map(|(node, _)| node).collect();
+    removed.sort_by_key(|&node| node == placement.context.origin.node);
     for &node in &removed {
-        hub.node.remove_node(to_raft_id(node)).await;
+        placement.context.node.remove_node(to_raft_id(node)).await;
     }
     !removed.is_empty()
 }
 
-fn log(hub: &NodeContext, command: &Command) {
-    let name =
-        |&node: &NodeId| hub.view.borrow().member(to_raft_id(node)).map(|it| it.name.clone()).unwrap_or_default();
+fn log(placement: &Placement, command: &Command) {
+    let name = |&node: &NodeId| {
+        let view = placement.context.view.borrow();
+        view.member(to_raft_id(node)).map(|member| member.name.clone()).unwrap_or_default()
+    };
     let names = |nodes: &[NodeId]| nodes.iter().map(name).collect::<Vec<_>>().join(", ");
     let Command::Place(placing) = command else { return };
     match placing {
-        Placing::WriteOff(node) => tracing::warn!("{} is taken for dead; spare nodes get its replicas", name(node)),
+        Placing::WriteOff(node) => tracing::warn!("{} is considered dead; spare nodes get its replicas", name(node)),
         Placing::Stand(nodes, NodeMode::Leaving) => tracing::info!("rebuilding what {} had before", names(nodes)),
         Placing::Stand(nodes, _) => tracing::info!("nothing is left on {}, so it is removed", names(nodes)),
-        Placing::Evened(_) => tracing::info!("replicas and leaders have been evened out"),
+        Placing::Evened(_) => tracing::info!("replicas and leaders have been rebalanced"),
         Placing::Order(Order { queue, goal, withdraws, .. }) => {
-            tracing::debug!(withdraws, "moving {} to {}", describe(hub, *queue), names(goal));
+            tracing::debug!(withdraws, "moving {} to {}", placement.describe(*queue), names(goal));
         }
         _ => {}
     }

@@ -1,4 +1,4 @@
-//! How each node stands, by the failure detector, the clock and the catalog.
+//! Rates the health of each node, from the failure detector, the time that has passed and the catalog.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,8 +11,9 @@ use warren_machine::catalog::NodeTable;
 use warren_machine::placement::{Health, Presence, Site, Sites};
 use warren_raft::{Member, NodeId, View};
 
-use crate::context::{NodeContext, TICK};
-use crate::group_machine::to_machine_id;
+use super::Placement;
+use crate::context::TICK;
+use crate::ids::to_machine_id;
 
 pub(super) struct NodeHealth {
     heal_after: Duration,
@@ -30,46 +31,49 @@ impl NodeHealth {
         self.latest.subscribe()
     }
 
-    pub(super) fn sites(&self, view: &View, roster: &NodeTable) -> Sites {
+    pub(super) fn sites(&self, view: &View, node_table: &NodeTable) -> Sites {
         let mut presences = self.presences.lock();
         presences.retain(|&node, _| view.member(node).is_some());
-        let site = |(node, seen): (NodeId, &Member)| {
+        let site = |(node, member): (NodeId, &Member)| {
             let presence = presences.entry(node).or_default();
-            presence.observe(seen.up);
+            presence.observe(member.up);
             let health = match presence.health(self.heal_after) {
                 _ if view.successor_of(node).is_some() => Health::Superseded,
-                _ if !seen.up && roster.has_written_off(to_machine_id(node)) => Health::Dead,
-                _ if seen.up && seen.alarm.is_some() => Health::Short,
-                Health::Steady if seen.unfit => Health::Fresh,
+                _ if !member.up && node_table.has_written_off(to_machine_id(node)) => Health::Dead,
+                _ if member.up && member.alarm.is_some() => Health::Short,
+                Health::Steady if member.unfit => Health::Fresh,
                 health => health,
             };
-            let (zone, standing) = (seen.zone.clone().unwrap_or_default(), roster.node_mode(to_machine_id(node)));
+            let zone = member.zone.clone().unwrap_or_default();
+            let standing = node_table.node_mode(to_machine_id(node));
             (to_machine_id(node), Site { zone, standing, health })
         };
         Sites(view.members().map(site).collect())
     }
 }
 
-/// How the nodes stand at this moment.
-pub(super) fn sites(hub: &NodeContext) -> Sites {
-    let catalog = hub.catalog_replica().read();
-    hub.placement.lookout.sites(&hub.view.borrow(), catalog.node_table())
-}
-
-pub(super) async fn run(hub: Arc<NodeContext>) {
-    let (lookout, mut view, mut ticks) = (&hub.placement.lookout, hub.view.clone(), tokio::time::interval(TICK));
-    let mut changes = hub.catalog_replica().changes();
+/// Keeps the latest sites up to date, and tells the catalog's session who the catalog's voters are.
+pub(super) async fn run(placement: Arc<Placement>) {
+    let health = &placement.health;
+    let mut view = placement.context.view.clone();
+    let mut changes = placement.catalog.changes();
+    let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let sites = sites(&hub);
-        lookout.latest.send_if_modified(|latest| std::mem::replace(latest, sites) != *latest);
+        let sites = placement.sites();
+        health.latest.send_if_modified(|latest| std::mem::replace(latest, sites) != *latest);
         tokio::select! {
-            _ = ticks.tick() => if hub.view.borrow().has_majority() {
-                lookout.presences.lock().values_mut().for_each(|presence| presence.age(TICK));
-            },
+            _ = ticks.tick() => {
+                // Without a majority, this node may be the one that is cut off, so the time does not count.
+                if placement.context.view.borrow().has_majority() {
+                    for presence in health.presences.lock().values_mut() {
+                        presence.age(TICK);
+                    }
+                }
+            }
             _ = view.changed() => {
                 let voters: Vec<_> = view.borrow().voters().collect();
-                hub.catalog().follow(&voters);
+                placement.catalog.session().set_replicas(&voters);
             }
             _ = changes.changed() => {}
         }

@@ -6,32 +6,32 @@ use futures_util::{FutureExt, TryFutureExt};
 use warren_machine::queue::{CREDIT_BYTES, Op, Outcome, cost};
 use warren_machine::{ConsumerId, DeliveryId, Version};
 
-use super::{QueueSession, answer, outcome};
-use crate::session::Payload;
-use crate::{Delivery, QueueError};
+use super::{QueueSession, await_counts, outcome};
+use crate::error::QueueError;
+use crate::session::{Delivery, Payload};
 
 /// Credit goes back in this many parts: seldom enough to be cheap, soon enough that the queue never runs dry.
 const REFUNDS: u64 = 16;
 
-/// A subscription. The queue sends it a bounded number of bytes beyond those reported to [`Self::passed_on`].
+/// A subscription. The queue sends it a bounded number of bytes beyond those reported to [`Self::mark_sent`].
 /// Dropping it is like [`Self::close`], but does not count as its client leaving.
 pub struct Consumer {
     session: Arc<QueueSession>,
     id: ConsumerId,
-    passed_on: DeliveryId,
-    /// All of its credit, spent or not. After a pause it grows back by as much as is passed on.
+    last_sent: DeliveryId,
+    /// The consumer's whole credit, spent or not. After a pause it grows back by as much as is sent to the client.
     credit: u64,
     unrefunded: u64,
     ended: bool,
 }
 
 impl Consumer {
-    /// If what begins it was never `submitted`, there will be nothing to undo.
+    /// If the operation that starts the consumer was never `submitted`, there is nothing to cancel later.
     pub(super) fn new(session: Arc<QueueSession>, id: ConsumerId, submitted: bool) -> Self {
-        Self { session, id, passed_on: DeliveryId(0), credit: CREDIT_BYTES, unrefunded: 0, ended: !submitted }
+        Self { session, id, last_sent: DeliveryId(0), credit: CREDIT_BYTES, unrefunded: 0, ended: !submitted }
     }
 
-    /// How events name it.
+    /// The id in this consumer's events.
     pub fn id(&self) -> ConsumerId {
         self.id
     }
@@ -39,7 +39,7 @@ impl Consumer {
     /// Reports that a delivery is going to the client, which earns more credit. Cheap: call it for each, in order, and
     /// only while the socket keeps up. Deliveries never reported do not count as returns when the consumer ends.
     pub fn mark_sent(&mut self, delivery: &Delivery) {
-        self.passed_on = delivery.id;
+        self.last_sent = delivery.id;
         self.unrefunded += cost(delivery.bytes.len() as u64);
         if self.unrefunded >= self.credit / REFUNDS {
             let refund = std::mem::take(&mut self.unrefunded);
@@ -49,19 +49,24 @@ impl Consumer {
         }
     }
 
-    /// Stops deliveries until [`Self::resume`]. Those not passed on go back, so drop them, and all that still
-    /// come with an id up to the one that the future yields.
+    /// Stops deliveries until [`Self::resume`]. Deliveries that were not marked as sent are requeued. So drop them, and
+    /// all that still come with an id up to the one that the future yields.
     pub fn pause(&mut self) -> impl Future<Output = DeliveryId> + Send + use<> {
-        (self.credit, self.unrefunded) = (0, 0);
-        let reply = self.session.send(Op::Pause { consumer: self.id, passed_on: self.passed_on }, Payload::default());
-        reply
-            .map(|reply| if let Ok(Some(Outcome::Paused(last))) = outcome(reply) { last } else { DeliveryId(u64::MAX) })
+        self.credit = 0;
+        self.unrefunded = 0;
+        let reply = self
+            .session
+            .call_without_timeout(Op::Pause { consumer: self.id, passed_on: self.last_sent }, Payload::default());
+        reply.map(|reply| match outcome(reply) {
+            Ok(Some(Outcome::Paused(last))) => last,
+            _ => DeliveryId(u64::MAX),
+        })
     }
 
     /// Asks for one delivery, after a pause. The future resolves when the queue has heard.
     pub fn resume(&mut self) -> impl Future<Output = ()> + Send + use<> {
         self.credit = 1;
-        self.session.send(Op::Credit(self.id, self.credit), Payload::default()).map(drop)
+        self.session.call_without_timeout(Op::Credit(self.id, self.credit), Payload::default()).map(drop)
     }
 
     /// Changes how many unsettled deliveries it may hold.
@@ -69,33 +74,34 @@ impl Consumer {
         self.session.tell(Op::Prefetch(self.id, prefetch));
     }
 
-    /// Stops deliveries. Those passed on stay held until they are settled. A refusal as `Gone` means that the queue is
-    /// gone, perhaps because this was the last consumer of an auto-delete queue.
+    /// Stops deliveries. Those marked as sent stay unacknowledged until they are settled. A refusal as `Gone` means
+    /// that the queue is gone, perhaps because this was the last consumer of an auto-delete queue.
     pub fn cancel(mut self) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
         self.end(self.cancel_op(false))
     }
 
     /// Like [`Self::cancel`], but requeues everything that it holds, in order.
     pub fn close(mut self) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
-        // A node that stops closes its clients, and clients give up on a queue that has no quorum.
-        let is_lost = self.session.hub.stopping.is_cancelled() || !self.session.has_quorum();
+        // A node that stops closes its clients, and clients give up on a queue that has no quorum. Neither may trigger
+        // an auto-delete.
+        let is_lost = self.session.context.stopping.is_cancelled() || !self.session.has_quorum();
         let op = if is_lost { self.abandon_op() } else { self.cancel_op(true) };
         self.end(op)
     }
 
-    /// Ends a get that has run its course. The queue has nothing to undo.
+    /// Ends a get that has been answered. The queue has nothing to undo.
     pub(super) fn finish(mut self) {
         self.ended = true;
-        self.session.forget(self.id);
+        self.session.forget_consumer(self.id);
     }
 
     fn cancel_op(&self, requeue: bool) -> Op {
-        Op::Cancel { consumer: self.id, passed_on: self.passed_on, requeue }
+        Op::Cancel { consumer: self.id, passed_on: self.last_sent, requeue }
     }
 
     fn abandon_op(&self) -> Op {
-        if self.session.hub.codec.version() >= Version::V2 {
-            Op::Abandon { consumer: self.id, passed_on: self.passed_on }
+        if self.session.context.codec.version() >= Version::V2 {
+            Op::Abandon { consumer: self.id, passed_on: self.last_sent }
         } else {
             self.cancel_op(true)
         }
@@ -103,7 +109,7 @@ impl Consumer {
 
     fn end(&mut self, op: Op) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
         self.ended = true;
-        answer(self.session.dismiss(self.id, op)).map_ok(drop)
+        await_counts(self.session.cancel_consumer(self.id, op)).map_ok(drop)
     }
 }
 

@@ -1,35 +1,28 @@
-//! A queue, as any node sees it.
+//! The handle through which a client on any node uses a queue.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
-use warren_machine::queue::{Counts, EnqueueOptions, Op, Outcome, Settlement, Subscription};
+use warren_machine::catalog::QueueRecord;
+use warren_machine::queue::{Counts, Op, Outcome, Settlement, Subscription};
 use warren_machine::{ConsumerId, DeliveryId, MessageId, QueueId, Timestamp};
-use warren_raft::{Reservation, Source};
+use warren_raft::{GroupId, NodeId, Reservation, Source};
 
-use super::{Consumer, QueueSession, answer, outcome};
+use super::{Consumer, QueueServices, QueueSession, await_counts, describe, outcome};
+use crate::error::{QueueError, Unavailable};
+use crate::ids::to_raft_id;
 use crate::quorum_timeout::with_quorum_timeout;
-use crate::session::{DeliveryTarget, Payload, Receipt};
-use crate::{Delivery, Mailbox, QueueError, StaleFlag, Unavailable};
+use crate::rewriter::Message;
+use crate::session::{ConfirmTarget, Delivery, DeliveryTarget, Destination, Mailbox, Payload, Session, StaleFlag};
 
 /// One ack can cover millions of deliveries, and an operation is never split between entries.
 const SETTLED_AT_ONCE_MAX: usize = 16_384;
 
-/// A message as a queue stores it: opaque bytes, and what the queue must know about them.
-#[derive(Clone, Debug)]
-pub struct Message {
-    /// Comes back unchanged in each delivery.
-    pub bytes: Bytes,
-    /// What the publisher asked for.
-    pub terms: EnqueueOptions,
-}
-
 /// The result of a successful get.
 #[derive(Debug)]
 pub struct Fetched {
-    /// It stays held until it is settled.
+    /// The message. It stays unacknowledged until it is settled.
     pub delivery: Delivery,
     /// How many messages are still ready.
     pub remaining: u64,
@@ -39,63 +32,97 @@ pub struct Fetched {
 /// A queue, wherever it lives. Operations take effect in the order of the calls on this node, not of the awaits, and
 /// exactly once through any failover. None blocks.
 #[derive(Clone)]
-pub struct QueueHandle(pub(crate) Arc<QueueSession>);
+pub struct QueueHandle(Arc<Shared>);
+
+struct Shared {
+    session: Arc<QueueSession>,
+    services: Arc<QueueServices>,
+}
+
+fn replica_nodes(record: &QueueRecord) -> Vec<NodeId> {
+    record.nodes().iter().copied().map(to_raft_id).collect()
+}
 
 impl QueueHandle {
+    /// Starts a session with a queue. A node must have only one for each queue, so use [`QueueTable`](super::QueueTable).
+    pub(crate) fn new(services: &Arc<QueueServices>, record: &QueueRecord) -> Self {
+        let mut destination = Destination::new(GroupId(record.id.0), describe(record), replica_nodes(record));
+        destination.is_exclusive = record.home.owner().is_some();
+        let session = Session::new(services.context.clone(), services.activity.clone(), destination);
+        Self(Arc::new(Shared { session, services: services.clone() }))
+    }
+
+    pub(crate) fn session(&self) -> &Arc<QueueSession> {
+        &self.0.session
+    }
+
+    pub(super) fn services(&self) -> &QueueServices {
+        &self.0.services
+    }
+
+    /// Tells the session where the queue's replicas are now, or ends it if the queue has been deleted.
+    pub(crate) fn on_record(&self, record: &QueueRecord) {
+        if record.draining {
+            self.session().end();
+        } else {
+            self.session().set_replicas(&replica_nodes(record));
+        }
+    }
+
     /// Which queue this is.
     pub fn id(&self) -> QueueId {
-        QueueId(self.0.to.group.0)
+        QueueId(self.session().to.group.0)
     }
 
     /// How error texts refer to it.
     pub fn description(&self) -> &str {
-        &self.0.to.name
+        &self.session().to.name
     }
 
     /// Whether publishers may go on. One atomic load.
     pub fn has_room(&self) -> bool {
-        self.0.has_room()
+        self.session().has_room()
     }
 
     /// Waits for [`Self::has_room`].
     pub async fn room(&self) {
-        self.0.room().await;
+        self.session().await_room().await;
     }
 
-    /// Whether it can be slow to answer only because its bytes are still on their way between nodes.
+    /// Whether the queue can be slow to answer only because its bytes are still on their way between nodes.
     pub fn is_in_transit(&self) -> bool {
-        self.0.is_in_transit()
+        self.session().is_in_transit()
     }
 
     /// Whether a majority of its replicas answers this node.
     pub fn has_quorum(&self) -> bool {
-        self.0.has_quorum()
+        self.session().has_quorum()
     }
 
-    /// The leave to publish this many bytes, if that takes no waiting.
+    /// Reserves memory and disk to publish this many bytes, if that takes no waiting.
     pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
-        let mut reservation = Reservation::empty(self.0.hub.node.admission());
+        let mut reservation = Reservation::empty(self.session().context.node.admission());
         self.try_extend(&mut reservation, bytes).then_some(reservation)
     }
 
-    /// Has a reservation for this queue cover this many bytes more, if that takes no waiting.
+    /// Extends a reservation for this queue by this many bytes, if that takes no waiting.
     pub fn try_extend(&self, reservation: &mut Reservation, bytes: usize) -> bool {
-        reservation.try_add(Source::Publish, bytes, &*self.0)
+        reservation.try_add(Source::Publish, bytes, &**self.session())
     }
 
-    /// Waits for the leave to publish this many bytes, however long that takes.
+    /// Reserves memory and disk to publish this many bytes, however long that takes.
     pub fn reserve(&self, bytes: usize) -> impl Future<Output = Reservation> + Send + use<> {
-        let session = self.0.clone();
-        async move { session.hub.node.admission().reserve(Source::Publish, bytes, &*session).await }
+        let session = self.session().clone();
+        async move { session.context.node.admission().reserve(Source::Publish, bytes, &*session).await }
     }
 
-    /// Like [`Self::reserve`], for a request that must be answered. Only a wait for want of a quorum uses up its
+    /// Like [`Self::reserve`], for a request that must be answered. Only a wait without a quorum uses up the request's
     /// [`QuorumTimeout`](crate::QuorumTimeout), so a fan-out may take long if it keeps moving.
     pub async fn reserve_with_timeout(&self, bytes: usize) -> Option<Reservation> {
         if bytes == 0 {
-            Some(Reservation::empty(self.0.hub.node.admission()))
+            Some(Reservation::empty(self.session().context.node.admission()))
         } else if self.has_quorum() {
-            self.0.hub.await_turn(self.reserve(bytes)).await
+            self.services().activity.wait_behind_publishes(self.reserve(bytes)).await
         } else {
             with_quorum_timeout(self.reserve(bytes)).await.ok()
         }
@@ -103,36 +130,36 @@ impl QueueHandle {
 
     /// Whether a publish of this many bytes must wait until room is freed on the queue's disks.
     pub fn lacks_disk(&self, bytes: usize) -> bool {
-        self.0.hub.node.admission().lacks_disk(Source::Publish, bytes, &*self.0)
+        self.session().context.node.admission().lacks_disk(Source::Publish, bytes, &**self.session())
     }
 
     /// Waits until [`Self::lacks_disk`] is over.
     pub async fn await_disk(&self, bytes: usize) {
-        self.0.hub.node.admission().await_disk(Source::Publish, bytes, &*self.0).await;
+        self.session().context.node.admission().await_disk(Source::Publish, bytes, &**self.session()).await;
     }
 
-    /// Adds messages, which should come to no more than about 256 KiB unless there is just one. They wait for a
-    /// quorum for ever; then `mailbox` gets [`Event::Confirmed`](crate::Event::Confirmed).
+    /// Publishes messages, which should come to no more than about 256 KiB unless there is just one. They wait for a
+    /// quorum with no time limit. Then `mailbox` gets [`Event::Confirmed`](crate::Event::Confirmed).
     pub fn publish(&self, messages: Vec<Message>, reservation: Reservation, mailbox: &Mailbox, ticket: u64) {
-        let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
-        self.0.publish(
-            Op::Publish(terms),
+        let (options, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
+        self.session().publish(
+            Op::Publish(options),
             Payload::new(bodies, reservation),
-            Receipt { mailbox: mailbox.clone(), ticket },
+            ConfirmTarget { mailbox: mailbox.clone(), ticket },
         );
     }
 
     /// Settles deliveries. Stale ones are harmless.
     pub fn settle(&self, deliveries: &[DeliveryId], settlement: Settlement) {
         for part in deliveries.chunks(SETTLED_AT_ONCE_MAX) {
-            self.0.tell(Op::Settle(part.to_vec(), settlement));
+            self.session().tell(Op::Settle(part.to_vec(), settlement));
         }
     }
 
     /// Like [`Self::settle`], and sets `flag` if a delivery that this accepts or rejects has been taken back before.
     pub fn settle_and_check(&self, deliveries: &[DeliveryId], settlement: Settlement, flag: &StaleFlag) {
         for part in deliveries.chunks(SETTLED_AT_ONCE_MAX) {
-            self.0.settle(Op::Settle(part.to_vec(), settlement), flag.clone());
+            self.session().settle(Op::Settle(part.to_vec(), settlement), flag.clone());
         }
     }
 
@@ -145,15 +172,16 @@ impl QueueHandle {
         messages: Vec<Message>,
         reservation: Reservation,
     ) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
-        let (terms, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
-        let reply = self.0.send(Op::Commit(settlements, terms), Payload::new(bodies, reservation));
-        let session = self.0.clone();
+        let (options, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
+        let reply =
+            self.session().call_without_timeout(Op::Commit(settlements, options), Payload::new(bodies, reservation));
+        let session = self.session().clone();
         let reply = async move {
-            session.await_turn().await;
+            session.await_load_permit().await;
             let reply = session.with_quorum_timeout(reply).await?;
             session.fail_if_recovered(reply)
         };
-        answer(reply).map_ok(drop)
+        await_counts(reply).map_ok(drop)
     }
 
     /// Starts a consumer. The future tells whether the queue took it.
@@ -163,14 +191,15 @@ impl QueueHandle {
         mailbox: &Mailbox,
     ) -> (Consumer, impl Future<Output = Result<(), QueueError>> + Send + use<>) {
         let (consumer, reply) =
-            self.take(move |id| Op::Subscribe(id, subscription), DeliveryTarget::Consumer(mailbox.clone()));
+            self.start_consumer(move |id| Op::Subscribe(id, subscription), DeliveryTarget::Consumer(mailbox.clone()));
         (consumer, reply.map_ok(drop))
     }
 
     /// Takes the next message. If the future is dropped or fails, the message goes back, which does not count as a return.
     pub fn get(&self) -> impl Future<Output = Result<Option<Fetched>, QueueError>> + Send + use<> {
         let (getter, delivery) = oneshot::channel();
-        let (session, (consumer, reply)) = (self.0.clone(), self.take(Op::Get, DeliveryTarget::Get(getter)));
+        let session = self.session().clone();
+        let (consumer, reply) = self.start_consumer(Op::Get, DeliveryTarget::Get(getter));
         async move {
             let mut fetched = None;
             if let Some(left) = reply.await? {
@@ -184,27 +213,27 @@ impl QueueHandle {
 
     /// Undoes a get whose message no client has seen. That does not count as a return.
     pub fn undo_get(&self, fetched: &Fetched) {
-        self.0.tell(Op::Cancel { consumer: fetched.getter, passed_on: DeliveryId(0), requeue: false });
+        self.session().tell(Op::Cancel { consumer: fetched.getter, passed_on: DeliveryId(0), requeue: false });
     }
 
-    fn take<F: FnOnce(ConsumerId) -> Op>(
+    fn start_consumer<F: FnOnce(ConsumerId) -> Op>(
         &self,
         op: F,
-        taker: DeliveryTarget,
+        target: DeliveryTarget,
     ) -> (Consumer, impl Future<Output = Result<Option<Counts>, QueueError>> + Send + use<F>) {
-        let id = self.0.hub.new_consumer();
-        let (submitted, call) = self.0.begin(op(id), Some((id, taker)));
-        (Consumer::new(self.0.clone(), id, submitted), answer(call))
+        let id = self.session().context.new_consumer_id();
+        let (submitted, call) = self.session().call_with_consumer(op(id), Some((id, target)));
+        (Consumer::new(self.session().clone(), id, submitted), await_counts(call))
     }
 
-    /// Counts, after all earlier operations of this node. It counts as a use of the queue.
+    /// The queue's counts, after all earlier operations of this node. Asking counts as a use of the queue.
     pub fn inspect(&self) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
-        self.count(Op::Inspect)
+        self.call_for_counts(Op::Inspect)
     }
 
     /// Drops the ready and the delayed messages, and tells how many there were. Dead letters that cannot leave go too.
     pub fn purge(&self) -> impl Future<Output = Result<u64, QueueError>> + Send + use<> {
-        self.count(Op::Purge).map_ok(|found| found.ready + found.delayed)
+        self.call_for_counts(Op::Purge).map_ok(|found| found.ready + found.delayed)
     }
 
     /// The first half of a conditional delete: if the conditions hold, the queue refuses everything from then on as
@@ -215,18 +244,18 @@ impl QueueHandle {
         if_empty: bool,
         if_unused: bool,
     ) -> impl Future<Output = Result<u64, QueueError>> + Send + use<> {
-        self.count(Op::Seal { if_empty, if_unused }).map_ok(|found| found.ready)
+        self.call_for_counts(Op::Seal { if_empty, if_unused }).map_ok(|found| found.ready)
     }
 
-    /// Sends those of these messages that are ready to another queue, and tells how many are now on their way. First
-    /// see to it that the catalog expects hand-offs from this queue, or they would be deleted with it.
+    /// Moves those of these messages that are ready to another queue, and tells how many are now on their way. The
+    /// catalog must first expect hand-offs from this queue, or the messages would be deleted with it.
     pub fn send(
         &self,
         messages: Vec<MessageId>,
         target: QueueId,
         replay: bool,
     ) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
-        self.find(Op::Move { messages, target, replay })
+        self.call_for_found(Op::Move { messages, target, replay })
     }
 
     /// Drops those of these delayed messages that still wait for that time, and tells how many there were.
@@ -234,20 +263,25 @@ impl QueueHandle {
         &self,
         waits: Vec<(Timestamp, MessageId)>,
     ) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
-        self.find(Op::Revoke(waits))
+        self.call_for_found(Op::Revoke(waits))
     }
 
-    fn find(&self, op: Op) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
-        let reply = self.0.call(op);
-        async { Ok(if let Some(Outcome::Found(ids)) = outcome(reply.await?)? { ids.len() } else { 0 }) }
+    fn call_for_found(&self, op: Op) -> impl Future<Output = Result<usize, QueueError>> + Send + use<> {
+        let reply = self.session().call(op);
+        async {
+            match outcome(reply.await?)? {
+                Some(Outcome::Found(ids)) => Ok(ids.len()),
+                _ => Ok(0),
+            }
+        }
     }
 
-    fn count(&self, op: Op) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
-        answer(self.0.call(op)).map_ok(Option::unwrap_or_default)
+    fn call_for_counts(&self, op: Op) -> impl Future<Output = Result<Counts, QueueError>> + Send + use<> {
+        await_counts(self.session().call(op)).map_ok(Option::unwrap_or_default)
     }
 
     /// Resolves once all earlier operations of this node are committed, or the queue is gone. It writes nothing.
     pub fn flush(&self) -> impl Future<Output = Result<(), Unavailable>> + Send + use<> {
-        self.0.flush().map_ok(drop)
+        self.session().flush().map_ok(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! One replica of a queue: the machine that Raft feeds, and that its host reads.
+//! One replica of a queue: the state machine that Raft applies entries to, and that the leader reads.
 
 use std::io;
 use std::sync::Arc;
@@ -14,51 +14,65 @@ use warren_machine::queue::{
     AHEAD_MS_TOLERATED, DeadLetters, Held, Item, LeaderOp, Op, Outcome, Queue, Reason, Settlement, cost,
 };
 use warren_machine::session::Entry;
-use warren_machine::{DeliveryId, MessageId, Origin, Timestamp, Version};
-use warren_raft::{Block, Machine, MachineImage, View};
+use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp, Version};
+use warren_raft::{Block, Machine, MachineImage};
 
 use super::forwarder::Forwarder;
 use super::forwarder::blockage::{self, Findings};
-use super::outage;
-use crate::HandoffSource;
-use crate::codec::{self, Codec};
-use crate::context::NodeContext;
-use crate::group_machine::{Cleanup, GroupMachine, Prerequisites, ReportMark, to_raft_id};
-use crate::leader::{LeaderHandle, Reading};
+use super::{QueueServices, QueueTable, outage};
+use crate::codec;
+use crate::ids::to_raft_id;
+use crate::leader::{Cleanup, GroupMachine, LeaderHandle, Prerequisites, Reading, ReportMark};
 use crate::protocol::Report;
+use crate::rewriter::HandoffSource;
 
 #[derive(Clone)]
 pub(crate) struct QueueMachine {
+    pub(super) services: Arc<QueueServices>,
+    pub(super) table: Arc<dyn QueueTable>,
+    id: QueueId,
     name: Arc<str>,
-    codec: Codec,
     record: watch::Receiver<Arc<QueueRecord>>,
     queue: Arc<Mutex<Queue>>,
     /// Locked after `queue`.
     findings: Arc<Mutex<Findings>>,
-    /// Set once the catalog has deleted it, and keeps it only for the sake of its outbox.
+    /// Cancelled once the catalog has deleted the queue, and keeps it only until its outbox is empty.
     draining: CancellationToken,
-    /// When it last applied an operation of a session.
+    /// When the replica last applied an operation of a session.
     used_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl QueueMachine {
-    pub(crate) fn new(record: watch::Receiver<Arc<QueueRecord>>, draining: CancellationToken, codec: Codec) -> Self {
+    pub(crate) fn new(
+        services: Arc<QueueServices>,
+        table: Arc<dyn QueueTable>,
+        record: watch::Receiver<Arc<QueueRecord>>,
+        draining: CancellationToken,
+    ) -> Self {
         let first = record.borrow().clone();
-        let queue = Arc::new(Mutex::new(Queue::new(&first)));
-        let (findings, used_at) = Default::default();
-        Self { name: first.name.as_str().into(), codec, record, queue, findings, draining, used_at }
+        Self {
+            services,
+            table,
+            id: first.id,
+            name: first.name.as_str().into(),
+            record,
+            queue: Arc::new(Mutex::new(Queue::new(&first))),
+            findings: Arc::default(),
+            draining,
+            used_at: Arc::default(),
+        }
     }
 
     pub(crate) fn used_at(&self) -> Option<Instant> {
         *self.used_at.lock()
     }
 
-    /// What has been applied so far was only a replay.
+    /// Called after the replay at a load, which is no use of the queue.
     pub(crate) fn forget_use(&self) {
         *self.used_at.lock() = None;
     }
 
-    pub(super) fn departure<'a>(&'a self, item: Item, address: &'a DeadLetters) -> HandoffSource<'a> {
+    pub(super) fn handoff_source<'a>(&'a self, item: Item, address: &'a DeadLetters) -> HandoffSource<'a> {
         let source = &*self.name;
         let exchange = if item.reason == Reason::Due { source } else { &address.exchange };
         HandoffSource {
@@ -74,7 +88,7 @@ impl QueueMachine {
         self.findings.lock()
     }
 
-    /// As this node's copy of the catalog has it now.
+    /// The queue's record, as this node's copy of the catalog has it now.
     pub(crate) fn record(&self) -> Arc<QueueRecord> {
         self.record.borrow().clone()
     }
@@ -98,7 +112,7 @@ pub(crate) fn image(queue: &Queue) -> MachineImage {
 impl Machine for QueueMachine {
     fn apply(&mut self, _: u64, entry: &Block) -> io::Result<()> {
         let command: Entry<Op, LeaderOp> = codec::decode_entry(entry.command())?;
-        self.codec.raise(command.version);
+        self.services.context.codec.raise(command.version);
         if !command.batches.is_empty() {
             *self.used_at.lock() = Some(Instant::now());
         }
@@ -120,7 +134,7 @@ impl Machine for QueueMachine {
     }
 
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
-        *self.queue.lock() = self.codec.decode(state)?;
+        *self.queue.lock() = self.services.context.codec.decode(state)?;
         Ok(())
     }
 }
@@ -148,13 +162,14 @@ impl GroupMachine for QueueMachine {
         }
     }
 
-    fn listeners(&self) -> Vec<Origin> {
+    fn sessions(&self) -> Vec<Origin> {
         let queue = self.queue.lock();
         queue.sessions().iter().map(|(origin, _)| origin).collect()
     }
 
     fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, Held)> {
-        let (queue, mut bytes) = (self.queue.lock(), 0);
+        let queue = self.queue.lock();
+        let mut bytes = 0;
         let held = queue.held_after(origin, after);
         let has_room = |(_, held): &(_, Held)| {
             let before = bytes;
@@ -164,30 +179,44 @@ impl GroupMachine for QueueMachine {
         held.take_while(has_room).collect()
     }
 
-    fn chores(&self, view: &watch::Receiver<View>) -> Vec<Cleanup> {
-        let (queue, view) = (self.queue.lock(), view.borrow());
-        let has_left = |origin: Origin| {
-            view.member(to_raft_id(origin.node)).is_none_or(|it| it.is_given_up() || it.boot > origin.boot.0)
-        };
-        let left = queue.sessions().iter().filter(|&(origin, _)| has_left(origin) && queue.is_used_by(origin.node));
-        let strangers = queue.sessions().iter().filter(|(origin, _)| view.member(to_raft_id(origin.node)).is_none());
-        left.map(|(origin, next)| Cleanup::ClearUp { origin, next })
-            .chain(strangers.map(|(origin, _)| Cleanup::Forget(origin.node)))
-            .chain((queue.is_sealed() && !self.draining.is_cancelled()).then_some(Cleanup::Delete))
-            .collect()
+    fn cleanups(&self) -> Vec<Cleanup> {
+        let queue = self.queue.lock();
+        let view = self.services.context.view.borrow();
+        let mut cleanups = Vec::new();
+        for (origin, next) in queue.sessions().iter() {
+            let member = view.member(to_raft_id(origin.node));
+            let has_left = member.is_none_or(|member| member.is_given_up() || member.boot > origin.boot.0);
+            if has_left && queue.is_used_by(origin.node) {
+                cleanups.push(Cleanup::Evict { origin, next });
+            }
+        }
+        for (origin, _) in queue.sessions().iter() {
+            if view.member(to_raft_id(origin.node)).is_none() {
+                cleanups.push(Cleanup::Forget(origin.node));
+            }
+        }
+        if queue.is_sealed() && !self.draining.is_cancelled() {
+            cleanups.push(Cleanup::Delete);
+        }
+        cleanups
     }
 
-    fn begin(&self, chore: Cleanup, hub: &Arc<NodeContext>) {
-        match chore {
-            Cleanup::ClearUp { origin, next } => {
-                hub.queues.open_session(hub, &self.record()).tell(Op::Evict { origin, next });
-            }
+    fn start_cleanup(&self, cleanup: Cleanup) {
+        let submit = |op| self.table.open(&self.record()).session().tell(op);
+        match cleanup {
+            Cleanup::Evict { origin, next } => submit(Op::Evict { origin, next }),
             Cleanup::Forget(node) => {
-                let is_removed = hub.catalog_replica().read().node_table().node_mode(node) == NodeMode::Removed;
-                is_removed.then(|| hub.queues.open_session(hub, &self.record()).tell(Op::Forget(node)));
+                let is_removed = self.services.catalog.read().node_table().node_mode(node) == NodeMode::Removed;
+                if is_removed {
+                    submit(Op::Forget(node));
+                }
             }
-            Cleanup::Delete => hub.catalog().tell(Command::DeleteQueue(self.record().id)),
+            Cleanup::Delete => self.services.catalog.session().tell(Command::DeleteQueue(self.id)),
         }
+    }
+
+    fn mark_changed(&self) {
+        self.table.mark_changed(self.id);
     }
 
     fn can_wait(op: &Op) -> bool {
@@ -206,39 +235,37 @@ impl GroupMachine for QueueMachine {
         Duration::from_millis(self.look(|queue| queue.elapsed_ms(time_of_day)))
     }
 
-    fn next_deadline(&self, hub: &NodeContext, now: Reading) -> Option<Timestamp> {
+    fn next_deadline(&self, now: Reading) -> Option<Timestamp> {
         let queue = self.queue.lock();
         let deadline = queue.next_deadline()?;
         // Only once the log says that the clock was set back can another leader, or an unloaded queue, keep the deadline.
         let was_set_back = queue.time_of_day().0.saturating_sub(now.time_of_day.0) > AHEAD_MS_TOLERATED;
-        Some(if was_set_back && hub.codec.version() >= Version::V2 { queue.now() } else { deadline })
+        Some(if was_set_back && self.services.context.codec.version() >= Version::V2 { queue.now() } else { deadline })
     }
 
     fn next_delivery_time(&self) -> Option<Timestamp> {
         self.look(Queue::next_delivery_time)
     }
 
-    fn preamble(
-        &self,
-        hub: &NodeContext,
-        version: Version,
-        now: Reading,
-        is_applied: bool,
-    ) -> Prerequisites<Op, LeaderOp> {
+    fn prerequisites(&self, version: Version, now: Reading, is_idle: bool) -> Prerequisites<Op, LeaderOp> {
         let record = self.record();
-        let mut preamble = self.look(|queue| outage::preamble(hub, &record, queue, version, now, is_applied));
-        if let Prerequisites::Steps(steps) = &mut preamble
+        let mut prerequisites =
+            self.look(|queue| outage::prerequisites(&self.services, &record, queue, version, now, is_idle));
+        if let Prerequisites::Steps(steps) = &mut prerequisites
             && version >= Version::V2
         {
-            steps.extend(blockage::find(hub, self).map(LeaderOp::Blocked));
+            steps.extend(blockage::find(self).map(LeaderOp::Blocked));
         }
-        preamble
+        prerequisites
     }
 
     fn pending_settings(&self) -> Option<LeaderOp> {
-        let (record, known) = (self.record(), self.look(Queue::revision));
+        let record = self.record();
         let revision = record.settings_revision;
-        (revision > known).then(|| LeaderOp::Configure { revision, settings: Box::new(record.wanted_settings()) })
+        if revision <= self.look(Queue::revision) {
+            return None;
+        }
+        Some(LeaderOp::Configure { revision, settings: Box::new(record.wanted_settings()) })
     }
 
     async fn changed(&mut self) {
@@ -247,11 +274,11 @@ impl GroupMachine for QueueMachine {
         }
     }
 
-    fn has_errand(&self) -> bool {
+    fn needs_background_task(&self) -> bool {
         self.record().hands_off() || self.look(|queue| !queue.outbox().is_empty() || queue.sources().next().is_some())
     }
 
-    fn run_errand(self, helm: LeaderHandle<LeaderOp>) -> impl Future<Output = ()> + Send + 'static {
-        Forwarder { source: self, helm }.run()
+    fn run_background_task(self, leader: LeaderHandle<LeaderOp>) -> impl Future<Output = ()> + Send + 'static {
+        Forwarder { source: self, leader }.run()
     }
 }

@@ -1,11 +1,12 @@
-//! Whether the client that has exclusive use of a queue is still there.
+//! Decides whether the client that has exclusive use of a queue is still there.
 //!
 //! A client whose node has failed reconnects to another, and asks for its exclusive queue or consumer again. To refuse
 //! it because of its own earlier connection would end most clients for good. So a refusal stands only once the owner's
-//! node has answered a question that was asked after the request came. Until then the request waits, for that answer or
-//! for the node to be given up.
+//! node has answered an RPC that was sent after the request came. Until then the request waits, for that answer or for
+//! the node to be timed out.
 //!
-//! A leader gives a node up by its own view. If it reaches a node that this one cannot, that counts as an answer too.
+//! A leader times a node out by its own view. So if it reaches a node that this one cannot, that counts as an answer
+//! too.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -15,14 +16,16 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
-use warren_machine::{Boot, NodeId, Origin, QueueId};
+use warren_machine::catalog::Command;
+use warren_machine::{Boot, NodeId, Origin, QueueId, Version};
 use warren_raft::{Group, GroupId};
 
-use super::QueueHandle;
-use crate::context::{NodeContext, TICK};
-use crate::group_machine::{to_machine_id, to_raft_id};
+use super::{QueueHandle, QueueServices};
+use crate::context::TICK;
+use crate::error::{QueueError, Unavailable};
+use crate::ids::{to_machine_id, to_raft_id};
 use crate::quorum_timeout::with_quorum_timeout;
-use crate::{Cluster, QueueError, Rpc, RpcError, Unavailable};
+use crate::rpc::{Rpc, RpcError};
 
 /// Asks a node which of its boots is running.
 #[derive(Serialize, Deserialize)]
@@ -39,16 +42,16 @@ struct Reaches(Origin);
 
 impl Rpc for Reaches {
     const TOPIC: &'static str = "reaches";
-    /// Longer than the question that it leads to.
+    /// Longer than the limit of the [`CurrentBoot`] that it leads to.
     const LIMIT: Duration = Duration::from_secs(3);
     type Answer = bool;
 }
 
 /// Asks a queue's leader for the nodes whose consumers keep a new one out.
 #[derive(Serialize, Deserialize)]
-struct ConflictingConsumers {
-    queue: QueueId,
-    exclusive: bool,
+pub(crate) struct ConflictingConsumers {
+    pub(crate) queue: QueueId,
+    pub(crate) exclusive: bool,
 }
 
 impl Rpc for ConflictingConsumers {
@@ -65,83 +68,87 @@ pub enum Conflict {
     Over,
 }
 
-/// Has this node answer the questions of this module.
-pub(crate) fn serve(hub: &Arc<NodeContext>) {
-    let boot = hub.origin.boot;
-    hub.answer(move |CurrentBoot| ready(boot));
-
-    let weak = Arc::downgrade(hub);
-    hub.answer(move |Reaches(origin)| {
-        let hub = weak.upgrade();
-        async move {
-            match hub {
-                Some(hub) => reaches(&hub, origin).await,
-                None => false,
-            }
-        }
-    });
-
-    let weak = Arc::downgrade(hub);
-    hub.answer(move |ConflictingConsumers { queue, exclusive }| {
-        // A queue with consumers is never unloaded.
-        let replica = weak.upgrade().and_then(|hub| hub.roster.loaded(queue));
-        let origins = replica.map(|replica| replica.service.look(|queue| queue.conflicting_consumers(exclusive)));
-        ready(origins.unwrap_or_default())
-    });
+/// Registers the RPCs about nodes. The table of replicas answers [`ConflictingConsumers`].
+pub(crate) fn serve(services: &Arc<QueueServices>) {
+    let boot = services.context.origin.boot;
+    services.rpc.answer(move |CurrentBoot| ready(boot));
+    services
+        .rpc
+        .answer_with(services.clone(), |services, Reaches(origin)| async move { reaches(&services, origin).await });
 }
 
 /// Whether this boot of a node answers now.
-async fn reaches(hub: &Arc<NodeContext>, origin: Origin) -> bool {
-    match hub.ask(origin.node, &CurrentBoot).await {
+async fn reaches(services: &QueueServices, origin: Origin) -> bool {
+    match services.rpc.ask(origin.node, &CurrentBoot).await {
         Ok(boot) => boot == origin.boot,
         // A node of an older release, or a busy one, has at least shown that it runs.
-        Err(RpcError::NotUnderstood | RpcError::Busy) => {
-            hub.view.borrow().member(to_raft_id(origin.node)).is_some_and(|member| member.boot == origin.boot.0)
-        }
+        Err(RpcError::NotUnderstood | RpcError::Busy) => services
+            .context
+            .view
+            .borrow()
+            .member(to_raft_id(origin.node))
+            .is_some_and(|member| member.boot == origin.boot.0),
         Err(RpcError::Down | RpcError::Late | RpcError::TooLarge) => false,
     }
 }
 
-/// Whether this boot of a node answers this node, or the `leader` that would give it up.
-async fn is_alive(hub: &Arc<NodeContext>, origin: Origin, leader: Option<NodeId>) -> bool {
-    if reaches(hub, origin).await {
+/// Whether this boot of a node answers this node, or the `leader` that would time it out.
+async fn is_alive(services: &QueueServices, origin: Origin, leader: Option<NodeId>) -> bool {
+    if reaches(services, origin).await {
         return true;
     }
     match leader {
-        Some(leader) if leader != hub.origin.node => hub.ask(leader, &Reaches(origin)).await == Ok(true),
+        Some(leader) if leader != services.context.origin.node => {
+            services.rpc.ask(leader, &Reaches(origin)).await == Ok(true)
+        }
         _ => false,
     }
 }
 
-impl Cluster {
-    /// Waits until the `owner` of an exclusive queue has answered, or this node's catalog no longer has the queue.
-    pub async fn await_owner(&self, queue: QueueId, owner: Origin) -> Result<(), Unavailable> {
-        let hub = &self.hub;
-        let answered = async {
-            loop {
-                let leader = hub.node.group(GroupId::ROOT).as_ref().and_then(Group::leader).map(to_machine_id);
-                if is_alive(hub, owner, leader).await {
-                    return;
-                }
-                sleep(TICK).await;
+/// Waits until the `owner` of an exclusive queue has answered, or this node's catalog no longer has the queue.
+pub(crate) async fn await_owner(services: &QueueServices, queue: QueueId, owner: Origin) -> Result<(), Unavailable> {
+    let context = &services.context;
+    let answered = async {
+        loop {
+            let leader = context.node.group(GroupId::ROOT).as_ref().and_then(Group::leader).map(to_machine_id);
+            if is_alive(services, owner, leader).await {
+                return;
             }
-        };
-        let deleted = async {
-            let mut changes = self.catalog_changes();
-            while self.last_known_catalog().queue_by_id(queue).is_some() && changes.changed().await.is_ok() {}
-        };
-        let decided = async {
-            tokio::select! {
-                () = answered => {}
-                () = deleted => {}
-            }
-        };
-        let unavailable = |_| Unavailable::new("an exclusive queue", &[to_raft_id(owner.node)], &hub.view.borrow());
-        with_quorum_timeout(decided).await.map_err(unavailable)
-    }
+            sleep(TICK).await;
+        }
+    };
+    let deleted = services.catalog.wait_until(|catalog| catalog.queue_by_id(queue).is_none());
+    let decided = async {
+        tokio::select! {
+            () = answered => {}
+            () = deleted => {}
+        }
+    };
+    let unavailable = |_| Unavailable::new("an exclusive queue", &[to_raft_id(owner.node)], &context.view.borrow());
+    with_quorum_timeout(decided).await.map_err(unavailable)
 }
 
 impl QueueHandle {
+    /// Whether messages wait for an exclusive queue whose node has been silent to this one for as long as it takes to
+    /// time a node out. If only their link is cut, no other node times it out, so this one must delete the queue.
+    pub(crate) fn waits_for_absent_owner(&self) -> bool {
+        let session = self.session();
+        let is_absent = |&node: &_| session.context.view.borrow().member(node).is_some_and(|member| member.absent);
+        session.to.is_exclusive && session.to.replicas().iter().all(is_absent) && session.has_pending_bodies()
+    }
+
+    /// Deletes an exclusive queue whose owner is out of reach, and releases the publishers that wait for it.
+    pub(crate) fn abandon(&self) {
+        let services = self.services();
+        let command = if services.context.codec.version() >= Version::V2 {
+            Command::AbandonQueue(self.id())
+        } else {
+            Command::DeleteQueue(self.id())
+        };
+        services.catalog.session().tell(command);
+        self.session().end();
+    }
+
     /// Waits until it is decided whether other consumers keep out a new one, which is `exclusive` or not.
     pub async fn await_conflict(&self, exclusive: bool) -> Result<Conflict, Unavailable> {
         let decided = async {
@@ -152,14 +159,14 @@ impl QueueHandle {
                 sleep(TICK).await;
             }
         };
-        with_quorum_timeout(decided).await.map_err(|_| self.0.unavailable())
+        with_quorum_timeout(decided).await.map_err(|_| self.session().unavailable())
     }
 
-    /// `None` while that is undecided.
+    /// Returns `None` while the conflict is undecided.
     async fn check_conflict(&self, exclusive: bool) -> Option<Conflict> {
-        let hub = &self.0.hub;
-        let leader = to_machine_id(self.0.leader());
-        let origins = match hub.ask(leader, &ConflictingConsumers { queue: self.id(), exclusive }).await {
+        let services = self.services();
+        let leader = to_machine_id(self.session().leader());
+        let origins = match services.rpc.ask(leader, &ConflictingConsumers { queue: self.id(), exclusive }).await {
             Ok(origins) => origins,
             // A leader of an older release cannot tell whose the consumers are.
             Err(RpcError::NotUnderstood) => return Some(Conflict::Stands),
@@ -173,7 +180,7 @@ impl QueueHandle {
             return Some(Conflict::Over);
         }
         let mut answers: FuturesUnordered<_> =
-            origins.into_iter().map(|origin| is_alive(hub, origin, Some(leader))).collect();
+            origins.into_iter().map(|origin| is_alive(services, origin, Some(leader))).collect();
         while let Some(is_alive) = answers.next().await {
             if is_alive {
                 return Some(Conflict::Stands);

@@ -1,4 +1,4 @@
-//! One queue in the directory, and the ways in which its replica here comes and goes.
+//! One queue's row in the table, and how its replica here is created, loaded, unloaded and deleted.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -8,42 +8,46 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::QueueRecord;
 use warren_machine::queue::Queue;
-use warren_raft::{GroupId, LoadPermit, NodeId, Note};
+use warren_raft::{GroupId, LoadPermit, NodeId, PeerMessage};
 
+use super::ReplicaTable;
 use super::load_queue::LoadQueue;
+use super::replica::RunningReplica;
 use super::summary::Summary;
-use super::task::{ReplicaTask, Signs};
+use super::task::{ReplicaTask, TaskSignals};
 use crate::context::NodeContext;
-use crate::group_machine::to_raft_id;
+use crate::ids::to_raft_id;
 use crate::leader::{self, Inbox};
-use crate::queue::{QueueMachine, QueueSession};
-use crate::recovery::source;
+use crate::queue::{QueueHandle, QueueMachine, QueueServices};
 
 pub(super) struct ReplicaEntry {
     pub(super) record: Arc<QueueRecord>,
-    pub(super) session: Option<Arc<QueueSession>>,
-    /// There while the replica is unloaded. It then stays, and stands in for it while it loads.
+    /// Present once the queue has been used from this node.
+    pub(super) handle: Option<QueueHandle>,
+    /// Present once the replica has been unloaded. It stays after a load, and stands in until the replica runs.
     summary: Option<Arc<Summary>>,
     unloaded_at: Option<Instant>,
-    /// Dropping it ends the tenant, which then deletes the replica.
-    host: Option<Box<Host>>,
-    /// Set once the latest task for a replica here has ended. The next one waits for that.
-    vacated: Option<CancellationToken>,
+    /// Present while the replica is loaded. Dropping it ends the task, which then deletes the replica.
+    task: Option<Box<TaskHandle>>,
+    /// Present while a task has the replica open.
+    running: Option<Arc<RunningReplica>>,
+    /// Cancelled once the latest task for this queue has ended. The next task waits for that.
+    last_task_ended: Option<CancellationToken>,
 }
 
-/// The directory's end of a loaded replica.
-pub(super) struct Host {
+/// The table's end of a [`ReplicaTask`].
+pub(super) struct TaskHandle {
     inbox: Inbox,
     record: watch::Sender<Arc<QueueRecord>>,
-    /// Set once it is deleted as far as sessions are concerned, and only its hosts go on.
+    /// Cancelled once the queue is deleted for clients, and only hands off what is left in its outbox.
     draining: CancellationToken,
-    pub(super) signs: Arc<Signs>,
+    pub(super) signals: Arc<TaskSignals>,
 }
 
-impl Host {
-    pub(super) fn post(&self, from: NodeId, note: Note) {
-        self.signs.noted.store(true, Ordering::Relaxed);
-        let _ = self.inbox.send((from, note)); // The node is stopping.
+impl TaskHandle {
+    pub(super) fn post(&self, from: NodeId, message: PeerMessage) {
+        self.signals.has_message.store(true, Ordering::Relaxed);
+        let _ = self.inbox.send((from, message)); // It fails only while the node stops.
     }
 }
 
@@ -51,16 +55,17 @@ impl ReplicaEntry {
     pub(super) fn new(record: &QueueRecord) -> Self {
         Self {
             record: Arc::new(record.clone()),
-            session: None,
+            handle: None,
             summary: None,
             unloaded_at: None,
-            host: None,
-            vacated: None,
+            task: None,
+            running: None,
+            last_task_ended: None,
         }
     }
 
-    pub(super) fn host(&self) -> Option<&Host> {
-        self.host.as_deref()
+    pub(super) fn task(&self) -> Option<&TaskHandle> {
+        self.task.as_deref()
     }
 
     pub(super) fn summary(&self) -> Option<(Arc<QueueRecord>, Arc<Summary>)> {
@@ -68,130 +73,181 @@ impl ReplicaEntry {
     }
 
     pub(super) fn has_replica(&self) -> bool {
-        self.host.is_some() || self.summary.is_some()
+        self.task.is_some() || self.summary.is_some()
+    }
+
+    pub(super) fn running(&self) -> Option<Arc<RunningReplica>> {
+        self.running.clone()
+    }
+
+    pub(super) fn set_running(&mut self, replica: Option<Arc<RunningReplica>>) {
+        self.running = replica;
+        if let Some(handle) = &self.handle {
+            handle.session().set_running_here(self.running.is_some());
+        }
+    }
+
+    /// The handle on the queue, which is made at the first use. Returns `None` if the queue has been deleted.
+    pub(super) fn open(&mut self, services: &Arc<QueueServices>) -> Option<QueueHandle> {
+        if self.record.draining {
+            return None;
+        }
+        let handle = self.handle.get_or_insert_with(|| QueueHandle::new(services, &self.record));
+        handle.session().set_running_here(self.running.is_some());
+        Some(handle.clone())
     }
 
     /// Brings the replica here in line with the record, which may be new or changed.
-    pub(super) fn follow(&mut self, hub: &Arc<NodeContext>, agenda: &mut LoadQueue, record: &QueueRecord) {
+    pub(super) fn on_record(&mut self, table: &Arc<ReplicaTable>, load_queue: &mut LoadQueue, record: &QueueRecord) {
+        let context = &table.context;
         if *self.record != *record {
             self.record = Arc::new(record.clone());
-            self.host.iter().for_each(|host| _ = host.record.send_replace(self.record.clone()));
-        }
-        let lives_here =
-            record.home.owner().map_or_else(|| record.is_held_by(hub.origin.node), |owner| owner.origin == hub.origin);
-        if !lives_here {
-            return self.evict(hub, agenda);
-        }
-        if !self.has_replica() {
-            match self.find_summary(hub) {
-                Some(summary) => {
-                    (summary.stats.totals.published > 0)
-                        .then(|| hub.roster.mark_changed_with(record.id, summary.stats));
-                    self.set_unloaded(agenda, Arc::new(summary));
-                }
-                None => self.start_tenant(hub, None),
+            if let Some(task) = &self.task {
+                task.record.send_replace(self.record.clone());
             }
         }
-        match (&self.host, &self.summary) {
-            (Some(host), _) if record.draining => host.draining.cancel(),
-            (None, _) if is_pressing(record) => self.load(hub, agenda, None),
-            (None, Some(summary)) if summary.is_outdated_by(record) => agenda.outdate(record.id),
-            (None, Some(_)) if hub.node.is_unverified(GroupId(record.id.0)) => agenda.outdate(record.id),
+        let lives_here = match record.home.owner() {
+            Some(owner) => owner.origin == context.origin,
+            None => record.is_held_by(context.origin.node),
+        };
+        if !lives_here {
+            return self.delete_replica(table, load_queue);
+        }
+        if !self.has_replica() {
+            match self.find_summary(context) {
+                Some(summary) => {
+                    if summary.stats.totals.published > 0 {
+                        table.mark_changed_with(record.id, summary.stats);
+                    }
+                    self.set_unloaded(load_queue, Arc::new(summary));
+                }
+                None => self.start_task(table, None),
+            }
+        }
+        match (&self.task, &self.summary) {
+            (Some(task), _) if record.draining => task.draining.cancel(),
+            (None, _) if must_stay_loaded(record) => self.load(table, load_queue, None),
+            (None, Some(summary)) if summary.is_outdated_by(record) => load_queue.add_outdated(record.id),
+            (None, Some(_)) if context.node.is_unverified(GroupId(record.id.0)) => load_queue.add_outdated(record.id),
             _ => {}
         }
     }
 
-    /// A new queue starts unloaded, and so does one that was when the node stopped.
-    fn find_summary(&self, hub: &NodeContext) -> Option<Summary> {
-        let (record, group) = (&self.record, GroupId(self.record.id.0));
-        // What the log has of a queue that has been here before is on its way out.
-        (record.home.owner().is_none() && self.vacated.is_none()).then_some(())?;
-        if let Some(stored) = hub.node.summary(group) {
-            return hub.codec.decode(&stored).ok();
+    /// The summary with which the replica can start unloaded. A new queue has one, and so has a queue that was unloaded
+    /// when the node stopped.
+    fn find_summary(&self, context: &NodeContext) -> Option<Summary> {
+        let record = &self.record;
+        let group = GroupId(record.id.0);
+        let is_exclusive = record.home.owner().is_some();
+        // If the queue has been here before, what the log has of it is being deleted.
+        if is_exclusive || self.last_task_ended.is_some() {
+            return None;
         }
-        let founders = record.founders_for(hub.origin.node);
-        let summary = Summary::new(&Queue::new(record), 0, *founders.first()?, Vec::new());
-        let founders: Vec<_> = founders.iter().copied().map(to_raft_id).collect();
-        // One that expires needs a first entry to start its clock. If there is no room now, the agenda sees to that.
-        let can_wait = summary.deadline().is_none() || !hub.node.loads().has_room();
-        (can_wait && hub.node.bootstrap_unloaded(group, &founders, summary.encode(&hub.codec))).then_some(summary)
+        if let Some(stored) = context.node.summary(group) {
+            return context.codec.decode(&stored).ok();
+        }
+        let members = record.founders_for(context.origin.node);
+        let summary = Summary::new(&Queue::new(record), 0, *members.first()?, Vec::new());
+        // A queue that expires needs a first entry to start its clock. If there is no room now, the loader sees to that.
+        if summary.deadline().is_some() && context.node.loads().has_room() {
+            return None;
+        }
+        let members: Vec<_> = members.iter().copied().map(to_raft_id).collect();
+        let is_new = context.node.bootstrap_unloaded(group, &members, summary.encode(&context.codec));
+        is_new.then_some(summary)
     }
 
-    pub(super) fn load(&mut self, hub: &Arc<NodeContext>, agenda: &mut LoadQueue, permit: Option<LoadPermit>) {
-        if let (None, Some(summary)) = (&self.host, &self.summary) {
-            agenda.remove(self.record.id, summary.deadline(), &summary.behind);
-            self.start_tenant(hub, permit);
+    /// Starts the task, if the replica is unloaded.
+    pub(super) fn load(&mut self, table: &Arc<ReplicaTable>, load_queue: &mut LoadQueue, permit: Option<LoadPermit>) {
+        if let (None, Some(summary)) = (&self.task, &self.summary) {
+            load_queue.remove(self.record.id, summary.deadline(), &summary.behind);
+            self.start_task(table, permit);
         }
     }
 
-    /// Puts a new tenant in place of the one that runs, which stops the replica and keeps its data.
-    pub(super) fn reload(&mut self, hub: &Arc<NodeContext>) {
-        if let Some(host) = self.host.take() {
-            host.signs.is_replaced.store(true, Ordering::Relaxed);
-            self.start_tenant(hub, None);
+    /// Replaces the running task with a new one. The old task stops the replica, and keeps its data.
+    #[cfg(feature = "sim")]
+    pub(super) fn reload(&mut self, table: &Arc<ReplicaTable>) {
+        if let Some(task) = self.task.take() {
+            task.signals.is_replaced.store(true, Ordering::Relaxed);
+            self.start_task(table, None);
         }
     }
 
-    /// Lets go of the tenant with these signs, unless a note or a record has come that it has yet to deal with.
-    pub(super) fn unload(&mut self, agenda: &mut LoadQueue, signs: &Arc<Signs>, summary: &Arc<Summary>) -> bool {
-        let is_idle = self.host().is_some_and(|host| Arc::ptr_eq(&host.signs, signs))
-            && !signs.noted.load(Ordering::Relaxed)
-            && !is_pressing(&self.record)
+    /// Drops the task that has these signals, unless a message or a record has come that it has yet to handle.
+    pub(super) fn try_unload(
+        &mut self,
+        load_queue: &mut LoadQueue,
+        signals: &Arc<TaskSignals>,
+        summary: &Arc<Summary>,
+    ) -> bool {
+        let is_idle = self.task().is_some_and(|task| Arc::ptr_eq(&task.signals, signals))
+            && !signals.has_message.load(Ordering::Relaxed)
+            && !must_stay_loaded(&self.record)
             && !summary.is_outdated_by(&self.record);
         if is_idle {
             self.unloaded_at = Some(Instant::now());
-            self.set_unloaded(agenda, summary.clone());
+            self.set_unloaded(load_queue, summary.clone());
         }
         is_idle
     }
 
-    fn set_unloaded(&mut self, agenda: &mut LoadQueue, summary: Arc<Summary>) {
-        agenda.add(self.record.id, summary.deadline(), &summary.behind);
-        (self.host, self.summary) = (None, Some(summary));
+    fn set_unloaded(&mut self, load_queue: &mut LoadQueue, summary: Arc<Summary>) {
+        load_queue.add(self.record.id, summary.deadline(), &summary.behind);
+        self.task = None;
+        self.summary = Some(summary);
     }
 
     /// Has the replica here deleted, if there is one.
-    pub(super) fn evict(&mut self, hub: &Arc<NodeContext>, agenda: &mut LoadQueue) {
-        if let (None, Some(summary)) = (self.host.take(), self.summary.take()) {
-            agenda.remove(self.record.id, summary.deadline(), &summary.behind);
-            hub.roster.mark_changed_with(self.record.id, summary.stats);
-            self.delete_stored(hub);
+    pub(super) fn delete_replica(&mut self, table: &ReplicaTable, load_queue: &mut LoadQueue) {
+        let summary = self.summary.take();
+        // A loaded replica is deleted by its task.
+        let was_loaded = self.task.take().is_some();
+        if !was_loaded && let Some(summary) = summary {
+            load_queue.remove(self.record.id, summary.deadline(), &summary.behind);
+            table.mark_changed_with(self.record.id, summary.stats);
+            self.delete_stored(table);
         }
     }
 
-    pub(super) fn delete_stored(&mut self, hub: &Arc<NodeContext>) {
-        let owner = hub.clone();
+    pub(super) fn delete_stored(&mut self, table: &ReplicaTable) {
+        let recovery = table.recovery.clone();
         let id = self.record.id;
-        self.in_turn(hub, async move { source::remove_replica(&owner, id).await });
+        self.spawn_after_last(&table.context, async move { recovery.remove_replica(id).await });
     }
 
-    fn start_tenant(&mut self, hub: &Arc<NodeContext>, permit: Option<LoadPermit>) {
-        let ((inbox, notes), (sender, record)) = (leader::inbox(), watch::channel(self.record.clone()));
-        let (draining, signs) = (CancellationToken::new(), Arc::<Signs>::default());
-        self.record.draining.then(|| draining.cancel());
-        let service = QueueMachine::new(record.clone(), draining.clone(), hub.codec.clone());
-        let is_recurring = self.unloaded_at.is_some_and(|at| at.elapsed() < hub.queues.unload_after);
-        let tenant = ReplicaTask { hub: hub.clone(), record, service, signs: signs.clone(), is_recurring };
-        let slot = hub.node.loads().add_replica();
-        self.in_turn(hub, tenant.run(notes, slot, permit));
-        self.host = Some(Box::new(Host { inbox, record: sender, draining, signs }));
+    fn start_task(&mut self, table: &Arc<ReplicaTable>, permit: Option<LoadPermit>) {
+        let (inbox, messages) = leader::inbox();
+        let (record_sender, record) = watch::channel(self.record.clone());
+        let signals = Arc::<TaskSignals>::default();
+        let draining = CancellationToken::new();
+        if self.record.draining {
+            draining.cancel();
+        }
+        let machine = QueueMachine::new(table.services.clone(), table.clone(), record.clone(), draining.clone());
+        let is_recurring = self.unloaded_at.is_some_and(|at| at.elapsed() < table.unload_after);
+        let task = ReplicaTask { table: table.clone(), record, machine, signals: signals.clone(), is_recurring };
+        let slot = table.context.node.loads().add_replica();
+        self.spawn_after_last(&table.context, task.run(messages, slot, permit));
+        self.task = Some(Box::new(TaskHandle { inbox, record: record_sender, draining, signals }));
     }
 
-    /// Runs `task` once the last one for this queue has ended.
-    fn in_turn(&mut self, hub: &NodeContext, task: impl Future<Output = ()> + Send + 'static) {
-        let (vacated, task) = (CancellationToken::new(), Box::pin(task));
-        let before = self.vacated.replace(vacated.clone());
-        hub.node.spawn(async move {
-            if let Some(before) = before {
-                before.cancelled().await;
+    /// Runs `task` once the last task for this queue has ended.
+    fn spawn_after_last(&mut self, context: &NodeContext, task: impl Future<Output = ()> + Send + 'static) {
+        let task = Box::pin(task);
+        let ended = CancellationToken::new();
+        let previous = self.last_task_ended.replace(ended.clone());
+        context.node.spawn(async move {
+            if let Some(previous) = previous {
+                previous.cancelled().await;
             }
             task.await;
-            vacated.cancel();
+            ended.cancel();
         });
     }
 }
 
-/// Others wait for these, and the planner already bounds the moves.
-fn is_pressing(record: &QueueRecord) -> bool {
+/// A queue that is being deleted or moved is loaded at once. Others wait for it, and the planner bounds the moves.
+fn must_stay_loaded(record: &QueueRecord) -> bool {
     record.draining || record.under_way().is_some()
 }

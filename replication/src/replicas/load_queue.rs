@@ -8,7 +8,8 @@ use warren_machine::{NodeId, QueueId, Timestamp};
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
     pub(super) due: Timestamp,
-    /// The time of day by which it was worked out. If the clock is set back before that, it must be worked out again.
+    /// The time of day at which `due` was worked out. If the clock is set back before this, `due` must be worked out
+    /// again.
     pub(super) as_of: Timestamp,
 }
 
@@ -17,8 +18,8 @@ pub(super) struct LoadQueue {
     deadlines: BTreeSet<(Timestamp, QueueId)>,
     deadlines_as_of: BTreeSet<(Timestamp, QueueId)>,
     outdated: BTreeSet<QueueId>,
-    /// The queues that a node may lack entries of.
-    owed: BTreeSet<(NodeId, QueueId)>,
+    /// Each node that may lack entries, with the queue that they belong to.
+    behind: BTreeSet<(NodeId, QueueId)>,
 }
 
 impl LoadQueue {
@@ -27,14 +28,14 @@ impl LoadQueue {
             self.deadlines.insert((due, id));
             self.deadlines_as_of.insert((as_of, id));
         }
-        self.owed.extend(behind.iter().map(|&node| (node, id)));
+        self.behind.extend(behind.iter().map(|&node| (node, id)));
     }
 
-    pub(super) fn outdate(&mut self, id: QueueId) {
+    pub(super) fn add_outdated(&mut self, id: QueueId) {
         self.outdated.insert(id);
     }
 
-    /// Undoes both of the above.
+    /// Undoes [`Self::add`] and [`Self::add_outdated`].
     pub(super) fn remove(&mut self, id: QueueId, deadline: Option<Deadline>, behind: &[NodeId]) {
         if let Some(Deadline { due, as_of }) = deadline {
             self.deadlines.remove(&(due, id));
@@ -42,16 +43,16 @@ impl LoadQueue {
         }
         self.outdated.remove(&id);
         for &node in behind {
-            self.owed.remove(&(node, id));
+            self.behind.remove(&(node, id));
         }
     }
 
-    /// The most pressing queue, given how far ahead to look and which nodes can take entries.
+    /// The most urgent queue, given how far ahead to look and which nodes are `fit` to take entries.
     pub(super) fn next(&self, horizon: Timestamp, fit: &[NodeId]) -> Option<QueueId> {
-        let owed_to = |&node| self.owed.range((node, QueueId(0))..=(node, QueueId(u64::MAX))).next().map(|it| it.1);
+        let lacked_by = |&node| self.behind.range((node, QueueId(0))..=(node, QueueId(u64::MAX))).next().map(|it| it.1);
         let due = self.deadlines.first().filter(|(deadline, _)| *deadline <= horizon).map(|it| it.1);
         let set_back = self.deadlines_as_of.last().filter(|(as_of, _)| *as_of > horizon).map(|it| it.1);
-        due.or(set_back).or_else(|| fit.iter().find_map(owed_to)).or_else(|| self.outdated.first().copied())
+        due.or(set_back).or_else(|| fit.iter().find_map(lacked_by)).or_else(|| self.outdated.first().copied())
     }
 }
 
@@ -63,24 +64,29 @@ mod tests {
 
     #[test]
     fn a_queue_with_a_deadline_is_loaded_when_the_clock_has_been_set_back() {
-        let mut agenda = LoadQueue::default();
-        agenda.add(QueueId(3), Some(DEADLINE), &[]);
-        assert_eq!([29, 30].map(|horizon| agenda.next(Timestamp(horizon), &[])), [Some(QueueId(3)), None]);
+        let mut load_queue = LoadQueue::default();
+        load_queue.add(QueueId(3), Some(DEADLINE), &[]);
+        assert_eq!([29, 30].map(|horizon| load_queue.next(Timestamp(horizon), &[])), [Some(QueueId(3)), None]);
     }
 
     #[test]
     fn deadlines_come_first_then_missing_copies_then_settings_and_nothing_is_left_behind() {
-        let (mut agenda, away) = (LoadQueue::default(), [NodeId(7)]);
-        agenda.outdate(QueueId(1));
-        agenda.add(QueueId(2), None, &away);
-        agenda.add(QueueId(3), Some(DEADLINE), &[]);
-        let next = |agenda: &LoadQueue, horizon, fit: &[NodeId]| agenda.next(Timestamp(horizon), fit).map(|id| id.0);
-        assert_eq!([next(&agenda, 50, &away), next(&agenda, 49, &away), next(&agenda, 49, &[])], [3, 2, 1].map(Some));
+        let mut load_queue = LoadQueue::default();
+        let away = [NodeId(7)];
+        load_queue.add_outdated(QueueId(1));
+        load_queue.add(QueueId(2), None, &away);
+        load_queue.add(QueueId(3), Some(DEADLINE), &[]);
+        let next =
+            |load_queue: &LoadQueue, horizon, fit: &[NodeId]| load_queue.next(Timestamp(horizon), fit).map(|id| id.0);
+        assert_eq!(
+            [next(&load_queue, 50, &away), next(&load_queue, 49, &away), next(&load_queue, 49, &[])],
+            [3, 2, 1].map(Some)
+        );
 
-        agenda.remove(QueueId(1), None, &[]);
-        assert_eq!(next(&agenda, 49, &[NodeId(6), NodeId(8)]), None);
-        agenda.remove(QueueId(2), None, &away);
-        agenda.remove(QueueId(3), Some(DEADLINE), &[]);
-        assert_eq!(agenda, LoadQueue::default());
+        load_queue.remove(QueueId(1), None, &[]);
+        assert_eq!(next(&load_queue, 49, &[NodeId(6), NodeId(8)]), None);
+        load_queue.remove(QueueId(2), None, &away);
+        load_queue.remove(QueueId(3), Some(DEADLINE), &[]);
+        assert_eq!(load_queue, LoadQueue::default());
     }
 }

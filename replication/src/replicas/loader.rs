@@ -1,4 +1,4 @@
-//! The tasks that look after the replicas that are unloaded.
+//! The two tasks that look after unloaded replicas.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,49 +8,55 @@ use warren_machine::placement::Sites;
 use warren_machine::{QueueId, Timestamp};
 use warren_raft::LoadKind;
 
-use crate::context::{NodeContext, TICK};
-use crate::group_machine::to_machine_id;
+use super::ReplicaTable;
+use crate::context::TICK;
+use crate::ids::to_machine_id;
 
 /// A replica is loaded this long before its deadline, so that it has a leader by then.
 pub(super) const HEAD_START_MS: u64 = 1000;
-/// One policy, deadline or returning node can concern every queue. This leaves time for the clients.
+/// One policy, deadline or returning node can concern every queue. This limit leaves time for the clients.
 const LOADS_A_TICK_MAX: usize = 128;
-/// After a change among the nodes, the queues in use have this long to themselves.
+/// After a node has gone up or down, the queues in use have this long to themselves.
 const SETTLING_PAUSE: Duration = Duration::from_millis(200);
 
-/// Loads the replicas that are on the agenda.
-pub(super) async fn keep_appointments(hub: Arc<NodeContext>) {
+/// Loads the replicas in the load queue as they fall due.
+pub(super) async fn load_due_replicas(table: Arc<ReplicaTable>) {
+    let context = &table.context;
     loop {
         sleep(TICK).await;
-        let horizon = Timestamp(hub.node.now().saturating_add(HEAD_START_MS));
+        let horizon = Timestamp(context.node.now().saturating_add(HEAD_START_MS));
         let fit: Vec<_> = {
-            let view = hub.view.borrow();
+            let view = context.view.borrow();
             view.members().map(|(node, _)| node).filter(|&node| view.is_fit(node)).map(to_machine_id).collect()
         };
         for _ in 0..LOADS_A_TICK_MAX {
-            let next = hub.queues.state.read().agenda.next(horizon, &fit);
-            let Some(id) = next else { break };
-            let Some(permit) = hub.node.loads().try_acquire(LoadKind::Background) else { break };
-            hub.queues.load(&hub, id, Some(permit));
+            let Some(id) = table.next_to_load(horizon, &fit) else { break };
+            let Some(permit) = context.node.loads().try_acquire(LoadKind::Background) else { break };
+            table.load(id, Some(permit));
         }
     }
 }
 
-/// Tells those who keep histories when this node begins or ceases to speak for an unloaded queue.
-pub(super) async fn follow_keepers(hub: Arc<NodeContext>) {
-    let (mut sites, mut before, here) = (hub.placement.sites(), Sites::default(), Some(hub.origin.node));
+/// Marks an unloaded queue as changed when this node becomes, or ceases to be, its expected leader.
+pub(super) async fn track_unloaded_leaders(table: Arc<ReplicaTable>) {
+    let here = Some(table.context.origin.node);
+    let mut sites = table.placement.watch_sites();
+    let mut before = Sites::default();
     sites.mark_changed();
     while sites.changed().await.is_ok() {
         sleep(SETTLING_PAUSE).await;
-        let (now, mut after) = (sites.borrow_and_update().clone(), Some(QueueId::default()));
+        let now = sites.borrow_and_update().clone();
+        let mut after = Some(QueueId::default());
         while let Some(id) = after {
-            let page;
-            (page, after) = hub.queues.unloaded_after(id);
-            for (record, summary) in page.iter().filter(|(_, summary)| summary.stats.totals.published > 0) {
-                if (summary.keeper(record, &before) == here) != (summary.keeper(record, &now) == here) {
-                    hub.roster.mark_changed_with(record.id, summary.stats);
+            let page = table.unloaded_after(id);
+            for (record, summary) in page.items.iter().filter(|(_, summary)| summary.stats.totals.published > 0) {
+                let led_before = summary.expected_leader(record, &before) == here;
+                let leads_now = summary.expected_leader(record, &now) == here;
+                if led_before != leads_now {
+                    table.mark_changed_with(record.id, summary.stats);
                 }
             }
+            after = page.last;
             tokio::task::yield_now().await;
         }
         before = now;

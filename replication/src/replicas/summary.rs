@@ -15,10 +15,10 @@ pub(crate) struct Summary {
     pub(crate) stats: QueueStats,
     /// The time of day at which time alone calls for an entry.
     deadline: Option<Timestamp>,
-    /// The revision of the settings that it has, and the epoch of the moves that it has made.
+    /// The revision of the queue's settings, and the epoch of its last finished move.
     revision: u64,
     epoch: u64,
-    /// Who led last.
+    /// The last leader.
     leader: NodeId,
     /// The nodes that may lack entries.
     pub(crate) behind: Vec<NodeId>,
@@ -42,16 +42,16 @@ impl Summary {
         codec.encode(self).expect("a node knows of every version that its queues have")
     }
 
-    /// Whether the record asks for something that cannot wait for the next use. New settings can, unless they might
-    /// drop messages or the queue itself.
+    /// Whether the record asks for something that cannot wait for the next use. New settings can wait, unless they
+    /// might drop messages or the queue itself.
     pub(super) fn is_outdated_by(&self, record: &QueueRecord) -> bool {
         let is_empty = self.stats.ready.messages + self.stats.delayed.messages == 0;
         let settings_matter = || !is_empty || record.wanted_settings().unused_ttl_ms.is_some();
         record.epoch() != self.epoch || (record.settings_revision > self.revision && settings_matter())
     }
 
-    /// The node that speaks for the queue, which is the one that would end up leading it.
-    pub(crate) fn keeper(&self, record: &QueueRecord, sites: &Sites) -> Option<NodeId> {
+    /// The node that would end up leading the queue if it were loaded. That node reports the queue's statistics.
+    pub(crate) fn expected_leader(&self, record: &QueueRecord, sites: &Sites) -> Option<NodeId> {
         let group = record.group().filter(|group| sites.has_quorum(&group.nodes))?;
         let is_current = |node: &NodeId| sites.is_up(*node) && !self.behind.contains(node);
         let first = std::iter::once(&self.leader).chain(&group.nodes).copied().find(is_current)?;

@@ -12,11 +12,11 @@ use crate::protocol::Listed;
 /// A message on its way to a consumer.
 #[derive(Clone, Debug)]
 pub struct Delivery {
-    /// What to settle it by. Rises from one delivery of a queue to the next.
+    /// The id by which the delivery is settled. It rises from one delivery of a queue to the next.
     pub id: DeliveryId,
     /// How often it was returned, and whether it is a redelivery.
     pub returns: Returns,
-    /// As published. It may share a buffer with the others in its event.
+    /// The message as it was published. It may share a buffer with the other deliveries in its event.
     pub bytes: Bytes,
 }
 
@@ -26,25 +26,25 @@ pub enum Event {
     /// One call of [`QueueHandle::publish`](crate::QueueHandle::publish) is done: its messages are safe, or their queue
     /// is gone.
     Confirmed {
-        /// As given to that call.
+        /// The ticket that was given to that call.
         ticket: u64,
-        /// The places in that call, rising, of the messages that the queue was too full to take. Nearly always none.
+        /// The indexes in that call, rising, of the messages that the queue was too full to take. Nearly always empty.
         refused: Vec<usize>,
         /// Whether the queue was deleted before it had confirmed them.
         queue_gone: bool,
     },
     /// Messages for a consumer, in order. They may come before `subscribe` resolves, and after `cancel`: drop those.
     Deliveries {
-        /// Whose they are.
+        /// The consumer that they are for.
         consumer: ConsumerId,
         /// At least one.
         deliveries: Vec<Delivery>,
     },
-    /// A consumer is over. What it held is requeued, or will be, and settling it is harmless. Drop the consumer.
+    /// A consumer has ended. Its deliveries are requeued, or will be, and settling them is harmless. Drop the consumer.
     Ended {
-        /// Which one.
+        /// The consumer.
         consumer: ConsumerId,
-        /// Why.
+        /// Why it has ended.
         ending: ConsumerEnd,
     },
 }
@@ -58,12 +58,12 @@ pub enum ConsumerEnd {
     CutOff,
     /// It left a delivery unsettled for too long.
     TimedOut {
-        /// How long it was allowed.
+        /// The consumer timeout.
         limit_ms: u64,
     },
 }
 
-/// Where a connection receives its events. Its own unconfirmed publishes and its consumers' credit bound it.
+/// Where a connection receives its events. The connection's unconfirmed publishes and its consumers' credit bound it.
 pub type Mailbox = mpsc::UnboundedSender<Event>;
 
 pub(crate) enum DeliveryTarget {
@@ -73,7 +73,7 @@ pub(crate) enum DeliveryTarget {
 
 #[derive(Default)]
 pub(super) struct Consumers {
-    /// Each with the number of the operation that began it.
+    /// Each consumer, with the number of the operation that started it.
     all: BTreeMap<ConsumerId, (u64, DeliveryTarget)>,
     /// The last delivery that has arrived.
     pub(super) received: DeliveryId,
@@ -85,15 +85,16 @@ impl Consumers {
         self.all.is_empty()
     }
 
-    pub(super) fn add(&mut self, id: ConsumerId, begun_by: u64, taker: DeliveryTarget) {
-        self.all.insert(id, (begun_by, taker));
+    pub(super) fn add(&mut self, id: ConsumerId, started_by: u64, target: DeliveryTarget) {
+        self.all.insert(id, (started_by, target));
     }
 
     pub(super) fn remove(&mut self, id: ConsumerId) {
         self.all.remove(&id);
     }
 
-    /// Hands out the deliveries that are new. One for a taker that has gone is returned by that taker's cancel.
+    /// Passes on the deliveries that are new. One for a consumer that has gone is dropped, and the consumer's cancel
+    /// requeues it.
     pub(super) fn deliver(&mut self, listed: Vec<Listed>, bodies: Vec<Bytes>) {
         let mut shares = BTreeMap::<_, Vec<_>>::new();
         for (Listed { id, consumer, returns }, bytes) in listed.into_iter().zip(bodies) {
@@ -103,7 +104,7 @@ impl Consumers {
             }
         }
         for (consumer, mut deliveries) in shares {
-            rehouse(&mut deliveries);
+            copy_to_own_buffer(&mut deliveries);
             if let Some((_, DeliveryTarget::Consumer(mailbox))) = self.all.get(&consumer) {
                 let _ = mailbox.send(Event::Deliveries { consumer, deliveries });
             } else if let Some((_, DeliveryTarget::Get(getter))) = self.all.remove(&consumer) {
@@ -112,7 +113,7 @@ impl Consumers {
         }
     }
 
-    /// Ends those that the queue has evicted.
+    /// Ends the consumers that the queue has evicted, which are those started before the operation `number`.
     pub(super) fn evict_below(&mut self, number: u64) {
         if number > self.evicted_below {
             self.evicted_below = number;
@@ -133,8 +134,8 @@ impl Consumers {
     }
 
     fn end_below(&mut self, number: u64, ending: ConsumerEnd) {
-        for (consumer, (_, taker)) in self.all.extract_if(.., |_, (begun_by, _)| *begun_by < number) {
-            if let DeliveryTarget::Consumer(mailbox) = taker {
+        for (consumer, (_, target)) in self.all.extract_if(.., |_, (started_by, _)| *started_by < number) {
+            if let DeliveryTarget::Consumer(mailbox) = target {
                 let _ = mailbox.send(Event::Ended { consumer, ending });
             }
         }
@@ -143,7 +144,7 @@ impl Consumers {
 
 /// Moves one consumer's share into a buffer of its own. Otherwise a slow consumer's few messages would keep alive the
 /// large buffers that they arrived in.
-fn rehouse(deliveries: &mut [Delivery]) {
+fn copy_to_own_buffer(deliveries: &mut [Delivery]) {
     let mut buffer = bytes::BytesMut::with_capacity(deliveries.iter().map(|delivery| delivery.bytes.len()).sum());
     for delivery in deliveries {
         buffer.extend_from_slice(&delivery.bytes);

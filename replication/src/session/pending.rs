@@ -18,13 +18,13 @@ const OVERHEAD_BYTES: usize = 64;
 /// Who wants to know when an operation is applied.
 pub(crate) enum Waiter<Outcome> {
     Caller(oneshot::Sender<Option<Outcome>>),
-    Publisher(Receipt),
+    Publisher(ConfirmTarget),
     Settler(StaleFlag),
 }
 
 /// What a session must understand of an outcome.
 pub(crate) trait Answer {
-    /// Which messages of a publish were turned away.
+    /// The indexes of the messages that a publish has had refused.
     fn refused(&self) -> Vec<usize> {
         Vec::new()
     }
@@ -40,26 +40,27 @@ pub(crate) trait Answer {
     }
 }
 
-/// Set once a settlement that was made with it has not counted. Clones are the same flag.
+/// Set once a settlement that was made with this flag has come too late to count. Clones are the same flag.
 #[derive(Clone, Default)]
 pub struct StaleFlag(Arc<AtomicBool>);
 
 impl StaleFlag {
-    /// It covers the settlements that their queue has answered, so flush first.
+    /// Whether a settlement was stale. It covers only those that their queue has answered, so flush first.
     pub fn is_set(&self) -> bool {
         self.0.load(Ordering::Acquire)
     }
 }
 
 /// Where the confirm of a publish goes.
-pub(crate) struct Receipt {
+pub(crate) struct ConfirmTarget {
     pub(crate) mailbox: Mailbox,
     pub(crate) ticket: u64,
 }
 
-impl Receipt {
+impl ConfirmTarget {
     fn confirm(self, refused: Vec<usize>, queue_gone: bool) {
-        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket, refused, queue_gone }); // It may have closed.
+        // The connection may have closed.
+        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket, refused, queue_gone });
     }
 }
 
@@ -79,7 +80,7 @@ impl Payload {
         !self.bodies.is_empty()
     }
 
-    /// Its group cannot commit for now.
+    /// Tells admission control that the bodies wait for a group that cannot commit for now.
     pub(super) fn mark_stalled(&mut self) {
         if let Some(reservation) = &mut self.reservation {
             reservation.mark_stalled();
@@ -112,6 +113,10 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
         self.pending.len()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -120,9 +125,11 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
         self.pending.iter().any(|pending| pending.payload.has_bodies())
     }
 
-    /// The group cannot commit for now.
+    /// Marks all pending bodies as waiting for a group that cannot commit for now.
     pub(super) fn mark_stalled(&mut self) {
-        self.pending.iter_mut().for_each(|pending| pending.payload.mark_stalled());
+        for pending in &mut self.pending {
+            pending.payload.mark_stalled();
+        }
     }
 
     pub(super) fn shrink(&mut self) {
@@ -141,19 +148,22 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
     }
 
     /// Tells `caller` once all operations so far are applied.
-    pub(super) fn after_all(&mut self, caller: oneshot::Sender<Option<Outcome>>) {
-        let Some(last) = self.pending.back_mut() else { return drop(caller.send(None)) };
+    pub(super) fn notify_after_all(&mut self, caller: oneshot::Sender<Option<Outcome>>) {
+        let Some(last) = self.pending.back_mut() else {
+            let _ = caller.send(None);
+            return;
+        };
         last.waiters.retain(|waiter| !matches!(waiter, Waiter::Caller(earlier) if earlier.is_closed()));
         last.waiters.push(Waiter::Caller(caller));
     }
 
-    /// Whether the group can have come this far on what this session has sent. If not, it has had operations under the
-    /// same boot number from a process that this node has forgotten.
+    /// Whether this session has sent all that the group has applied from it. If not, this node's disk was restored, and
+    /// an earlier process has used the same boot number.
     pub(super) fn explains(&self, progress: &Progress<Outcome>) -> bool {
         progress.next <= self.unsent
     }
 
-    /// One pending operation, which counts as sent from now on.
+    /// Returns one pending operation and its bodies. The operation counts as sent from now on.
     pub(super) fn batch(&mut self, origin: Origin, number: u64) -> (Batch<Op>, Vec<Bytes>) {
         self.unsent = self.unsent.max(number + 1);
         let pending = &self.pending[usize::try_from(number - self.first).expect("it is pending")];
@@ -179,9 +189,9 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
                             flag.0.store(true, Ordering::Release);
                         }
                     }
-                    Waiter::Publisher(receipt) => {
+                    Waiter::Publisher(target) => {
                         let refused = outcome.iter().flat_map(Answer::refused).collect();
-                        receipt.confirm(refused, outcome.as_ref().is_some_and(Answer::is_gone));
+                        target.confirm(refused, outcome.as_ref().is_some_and(Answer::is_gone));
                     }
                 }
             }
@@ -196,7 +206,7 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
         for Pending { payload, waiters, .. } in self.pending.drain(..) {
             for waiter in waiters {
                 match waiter {
-                    Waiter::Publisher(receipt) => receipt.confirm((0..payload.bodies.len()).collect(), false),
+                    Waiter::Publisher(target) => target.confirm((0..payload.bodies.len()).collect(), false),
                     Waiter::Settler(flag) => flag.0.store(true, Ordering::Release),
                     Waiter::Caller(_) => {}
                 }
@@ -208,8 +218,8 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
     /// The queue is gone. Publishers are told so, and callers find their channel closed.
     pub(super) fn abandon(&mut self) {
         for waiter in self.pending.drain(..).flat_map(|pending| pending.waiters) {
-            if let Waiter::Publisher(receipt) = waiter {
-                receipt.confirm(Vec::new(), true);
+            if let Waiter::Publisher(target) = waiter {
+                target.confirm(Vec::new(), true);
             }
         }
         *self = Self::new();

@@ -1,7 +1,9 @@
-//! Empties a queue's outbox, on its leader. It keeps nothing that matters: the next leader starts afresh from the log.
+//! Hands the items in a queue's outbox to other queues: dead letters, and delayed or moved messages. It runs on the
+//! queue's leader, and keeps no state that matters, so the next leader starts afresh from the log.
 //!
-//! The [`router`] routes each item and has the log fix its targets. The [`sender`] then offers it to each of them.
-//! Neither reads a message without leave from the [`budget`].
+//! The [`router`] finds each item's targets, and commits them to the log. The [`sender`] then offers the item to each
+//! target. Both work on *runs*, which are batches of consecutive items, within the [`budget`]. [`blockage`] tells the
+//! machine when items cannot leave, and [`delay`] tells an operator why.
 
 pub(super) mod blockage;
 pub(super) mod budget;
@@ -16,7 +18,7 @@ use warren_machine::catalog::Command;
 use warren_machine::queue::{Item, LeaderOp, Outbox, cost};
 use warren_raft::{BodyReader, StorageError};
 
-use super::QueueMachine;
+use super::{QueueMachine, QueueServices};
 use crate::leader::LeaderHandle;
 
 /// Items move in runs of up to this many bytes. One message may overshoot.
@@ -24,7 +26,7 @@ const RUN_BYTES_MAX: u64 = 256 << 10;
 
 pub(super) struct Forwarder {
     pub(super) source: QueueMachine,
-    pub(super) helm: LeaderHandle<LeaderOp>,
+    pub(super) leader: LeaderHandle<LeaderOp>,
 }
 
 impl Forwarder {
@@ -34,29 +36,32 @@ impl Forwarder {
             failed = router::run(&self) => failed,
             failed = sender::run(&self) => failed,
             never = blockage::watch_targets(&self) => Ok(never),
-            never = self.wind_up() => Ok(never),
+            never = self.finish_deletion() => Ok(never),
             never = self.forget_sources() => Ok(never),
         };
-        self.helm.hub.node.fatal().stop_node(error);
+        self.services().context.node.fatal().stop_node(error);
     }
 
-    /// Once the queue is deleted, sees its outbox out and has the catalog forget it.
-    async fn wind_up(&self) -> Infallible {
-        let mut entries = self.helm.entries();
+    /// Once the queue is deleted, waits until its outbox is empty, and then has the catalog forget it.
+    async fn finish_deletion(&self) -> Infallible {
+        let mut entries = self.leader.entries();
         self.source.draining().cancelled().await;
         if !self.source.look(warren_machine::queue::Queue::is_sealed) {
-            self.helm.propose(LeaderOp::Retire).await;
+            self.leader.propose(LeaderOp::Retire).await;
         }
         while !self.outbox(Outbox::is_empty) {
             entries.applied().await;
         }
-        self.helm.hub.catalog().tell(Command::ForgetQueue(self.source.record().id));
+        self.services().catalog.session().tell(Command::ForgetQueue(self.source.record().id));
         std::future::pending().await
     }
 
-    /// Looks only after an entry, so that an idle queue is not woken by every change to the catalog.
+    /// Has the machine forget the deleted queues that have handed messages to this one. It checks only after an entry,
+    /// so that an idle queue is not woken by every change to the catalog.
     async fn forget_sources(&self) -> Infallible {
-        let (mut entries, replica, mut checked) = (self.helm.entries(), self.helm.hub.catalog_replica(), 0);
+        let mut entries = self.leader.entries();
+        let replica = &self.services().catalog;
+        let mut checked = 0;
         loop {
             entries.applied().await;
             if replica.index() == checked {
@@ -69,9 +74,13 @@ impl Forwarder {
                 checked = replica.index();
             }
             if !sources.is_empty() {
-                self.helm.propose(LeaderOp::ForgetSources { sources, catalog_index: checked }).await;
+                self.leader.propose(LeaderOp::ForgetSources { sources, catalog_index: checked }).await;
             }
         }
+    }
+
+    fn services(&self) -> &QueueServices {
+        &self.source.services
     }
 
     fn outbox<T>(&self, look: impl FnOnce(&Outbox) -> T) -> T {
@@ -90,7 +99,8 @@ impl Forwarder {
             if let Some(bodies) = bodies.read(&ids).await?.into_iter().collect::<Option<Vec<_>>>() {
                 return Ok(items.into_iter().zip(bodies).collect());
             }
-            // A body goes only after its item has, which a later leader may have seen to.
+            // A body is deleted only after its item is, which a later leader may have done. Otherwise the log is
+            // damaged.
             if self.outbox(&select).starts_with(&items) {
                 return Err(StorageError::Damaged(format!("a body of group {} is missing", self.source.record().id.0)));
             }
@@ -110,6 +120,6 @@ fn one_run(items: impl Iterator<Item = Item>) -> Vec<Item> {
 }
 
 /// What a run takes up in memory.
-fn weight(run: &[Item]) -> u64 {
+fn run_bytes(run: &[Item]) -> u64 {
     run.iter().map(|item| cost(item.stored.size.into())).sum()
 }

@@ -13,7 +13,7 @@ use warren_machine::queue::{Item, LeaderOp, Offer, Op, Outbox, Outcome, Receipt,
 use warren_raft::{Alarm, Reservation, StorageError};
 
 use super::budget::Account;
-use super::{Forwarder, one_run, weight};
+use super::{Forwarder, one_run, run_bytes};
 use crate::queue::QueueSession;
 use crate::session::{Payload, Reply};
 
@@ -25,14 +25,14 @@ const PAUSE_MAX: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 struct TargetState {
     target: QueueId,
-    /// It may be ahead of the log.
+    /// The last number that the target has taken. It may be ahead of the log.
     taken: u64,
     room: Room,
     pause: Duration,
 }
 
 /// A target as this node's catalog has it.
-enum Whereabouts {
+enum TargetLookup {
     Reachable {
         session: Arc<QueueSession>,
         catalog_index: u64,
@@ -43,33 +43,34 @@ enum Whereabouts {
 }
 
 pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageError> {
-    let account = Account::with(&forwarder.helm.hub.hand_offs);
-    let (mut entries, mut trips) = (forwarder.helm.entries(), FuturesUnordered::new());
-    // `None` while the lane is out on a trip.
-    let mut lanes = BTreeMap::<QueueId, Option<TargetState>>::new();
-    // Every item that joins a lane takes a new number, so the lanes are searched only when the last number has changed.
+    let account = Account::new(&forwarder.services().read_budget);
+    let mut entries = forwarder.leader.entries();
+    let mut sending = FuturesUnordered::new();
+    // A target's state is `None` here while a future in `sending` has it.
+    let mut targets = BTreeMap::<QueueId, Option<TargetState>>::new();
+    // Every item for a target takes a new number, so the targets are searched only when the last number has changed.
     let mut searched = None;
     loop {
         forwarder.outbox(|outbox| {
             if searched.replace(outbox.last_number()) == Some(outbox.last_number()) {
                 return;
             }
-            lanes.retain(|&target, lane| lane.is_none() || outbox.lane(target, 0).next().is_some());
+            targets.retain(|&target, state| state.is_none() || outbox.lane(target, 0).next().is_some());
             for target in outbox.targets() {
-                let lane = lanes.entry(target).or_insert(Some(TargetState::to(target)));
-                let loaded = lane.take_if(|lane| lane.next_item(outbox).is_some());
-                trips.extend(loaded.map(|lane| lane.travel(forwarder, &account)));
+                let state = targets.entry(target).or_insert(Some(TargetState::new(target)));
+                let with_work = state.take_if(|state| state.next_item(outbox).is_some());
+                sending.extend(with_work.map(|state| state.send_run(forwarder, &account)));
             }
         });
         tokio::select! {
             () = entries.applied() => {}
-            Some(lane) = trips.next() => {
-                let lane: TargetState = lane?;
-                lane.note_room(forwarder);
-                if forwarder.outbox(|outbox| lane.next_item(outbox)).is_some() {
-                    trips.push(lane.travel(forwarder, &account));
+            Some(state) = sending.next() => {
+                let state: TargetState = state?;
+                state.record_room(forwarder);
+                if forwarder.outbox(|outbox| state.next_item(outbox)).is_some() {
+                    sending.push(state.send_run(forwarder, &account));
                 } else {
-                    lanes.insert(lane.target, Some(lane));
+                    targets.insert(state.target, Some(state));
                 }
             }
         }
@@ -77,32 +78,32 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
 }
 
 impl TargetState {
-    fn to(target: QueueId) -> Self {
+    fn new(target: QueueId) -> Self {
         Self { target, taken: 0, room: Room::ENDLESS, pause: Duration::ZERO }
     }
 
-    /// The first that its target has yet to take.
+    /// The first item that the target has yet to take.
     fn next_item(self, outbox: &Outbox) -> Option<Item> {
         outbox.lane(self.target, self.taken).next()
     }
 
-    /// Offers one run, and has the log let go of what was taken.
-    async fn travel(self, forwarder: &Forwarder, account: &Account<'_>) -> Result<Self, StorageError> {
+    /// Offers one run, and commits to the log what the target has taken.
+    async fn send_run(self, forwarder: &Forwarder, account: &Account<'_>) -> Result<Self, StorageError> {
         if !self.pause.is_zero() {
             tokio::time::sleep(self.pause).await;
         }
-        let (receipt, is_short) = match self.locate(forwarder) {
-            Whereabouts::Reachable { session, catalog_index } => {
+        let (receipt, is_short) = match self.look_up(forwarder) {
+            TargetLookup::Reachable { session, catalog_index } => {
                 (self.offer(forwarder, account, &session, catalog_index).await?, session.shortage().is_some())
             }
-            Whereabouts::Deleted => return Ok(self.recall(forwarder).await),
-            Whereabouts::Unknown => (None, false),
+            TargetLookup::Deleted => return Ok(self.recall(forwarder).await),
+            TargetLookup::Unknown => (None, false),
         };
         let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
         let next = forwarder.outbox(|outbox| self.next_item(outbox));
         if next.is_some_and(|item| item.number <= through) {
-            let recorded = forwarder.helm.propose(LeaderOp::Handed { target: self.target, through });
-            // The next run sets out meanwhile, unless room is short or the log would fall ever further behind.
+            let recorded = forwarder.leader.propose(LeaderOp::Handed { target: self.target, through });
+            // The next run is sent meanwhile, unless room is short or the log would fall ever further behind.
             if is_short || forwarder.outbox(|outbox| outbox.lane(self.target, 0).next()) != next {
                 recorded.await;
             }
@@ -119,8 +120,8 @@ impl TargetState {
         Ok(Self { room, pause, ..self })
     }
 
-    /// Lets the machine and an operator know why the lane stands still.
-    fn note_room(self, forwarder: &Forwarder) {
+    /// Records whether the target is full, for the machine and for operators.
+    fn record_room(self, forwarder: &Forwarder) {
         let next = forwarder.outbox(|outbox| self.next_item(outbox));
         if next.is_some_and(|item| self.room.less(item.stored.body_bytes()).is_none()) {
             forwarder.source.findings().full_targets.insert(self.target, self.room.chain);
@@ -129,16 +130,16 @@ impl TargetState {
         }
     }
 
-    fn locate(self, forwarder: &Forwarder) -> Whereabouts {
-        let (hub, source) = (&forwarder.helm.hub, forwarder.source.record().id);
-        let catalog = hub.catalog_replica().read();
+    fn look_up(self, forwarder: &Forwarder) -> TargetLookup {
+        let source = forwarder.source.record().id;
+        let catalog = forwarder.services().catalog.read();
         match catalog.latest_queue(self.target) {
-            Some(record) if !catalog.was_deleted(source) => Whereabouts::Reachable {
-                session: hub.queues.open_session(hub, record),
-                catalog_index: hub.catalog_replica().index(),
+            Some(record) if !catalog.was_deleted(source) => TargetLookup::Reachable {
+                session: forwarder.source.table.open(record).session().clone(),
+                catalog_index: forwarder.services().catalog.index(),
             },
-            None if catalog.has_issued(self.target) => Whereabouts::Deleted,
-            _ => Whereabouts::Unknown,
+            None if catalog.has_issued(self.target) => TargetLookup::Deleted,
+            _ => TargetLookup::Unknown,
         }
     }
 
@@ -149,29 +150,30 @@ impl TargetState {
         session: &QueueSession,
         catalog_index: u64,
     ) -> Result<Option<Receipt>, StorageError> {
-        session.window().await;
-        let Some((run, reservation)) = self.pack(forwarder, account, session).await? else { return Ok(None) };
+        session.await_window().await;
+        let Some((run, reservation)) = self.read_run(forwarder, account, session).await? else { return Ok(None) };
         let next = forwarder.outbox(|outbox| self.next_item(outbox));
         let first = run.iter().map(|&(item, _)| item).next().or(next);
         let moved = first.is_some_and(|item| item.reason.is_move());
-        let letters = run.into_iter().map_while(|(item, bytes)| {
+        let messages = run.into_iter().map_while(|(item, bytes)| {
             let address = forwarder.outbox(|outbox| outbox.address_of(item).clone());
             let message =
-                forwarder.helm.hub.postmaster.readdress(&bytes, &forwarder.source.departure(item, &address))?;
+                forwarder.services().rewriter.readdress(&bytes, &forwarder.source.handoff_source(item, &address))?;
             Some(((item.number, message.terms), message.bytes))
         });
-        let (items, bodies) = letters.unzip();
+        let (items, bodies) = messages.unzip();
         let offer = Offer { source: forwarder.source.record().id, catalog_index, moved, items };
-        Ok(match session.send(Op::Offer(offer), Payload::new(bodies, reservation)).await {
+        Ok(match session.call_without_timeout(Op::Offer(offer), Payload::new(bodies, reservation)).await {
             Reply::Applied(Some(Outcome::Receipt(receipt))) => Some(receipt),
-            // It is sealed or gone. Until the catalog says so too, what is recalled would only be routed to it again.
+            // The target is sealed or gone. Until the catalog says so too, recalled items would only be routed to it
+            // again.
             Reply::Applied(_) | Reply::Gone => None,
         })
     }
 
-    /// Reads what the target last had room for. One that is full or has no quorum is only asked, with an empty run.
-    /// `None` if the run is not admitted for now.
-    async fn pack(
+    /// Reads as many items as the target last had room for. A target that is full or has no quorum gets an empty run,
+    /// which only asks for its room. Returns `None` if the run is not admitted for now.
+    async fn read_run(
         self,
         forwarder: &Forwarder,
         account: &Account<'_>,
@@ -183,20 +185,20 @@ impl TargetState {
             self.run_that_fits(outbox, fronts.map(|item| item.number).min().unwrap_or(u64::MAX))
         });
         let Some(last) = planned.last().filter(|_| session.has_quorum()) else {
-            return Ok(Some((Vec::new(), Reservation::empty(session.hub.node.admission()))));
+            return Ok(Some((Vec::new(), Reservation::empty(session.context.node.admission()))));
         };
         if session.shortage() == Some(Alarm::Memory) {
-            account.pace(weight(&planned)).await;
+            account.pace(run_bytes(&planned)).await;
         }
-        let Some(reservation) = account.reserve(weight(&planned), session).await else { return Ok(None) };
-        let run = forwarder.load(&mut forwarder.helm.bodies(), |it| self.run_that_fits(it, last.number)).await?;
+        let Some(reservation) = account.reserve(run_bytes(&planned), session).await else { return Ok(None) };
+        let run = forwarder.load(&mut forwarder.leader.bodies(), |it| self.run_that_fits(it, last.number)).await?;
         Ok(Some((run, reservation)))
     }
 
-    /// The other ids of a target that has been recovered. Each may have a lane, but the target passes over every number
-    /// below the last that it took. So no run may reach beyond the front of another of these lanes.
+    /// The other ids of a target that has been recovered. Items may wait under each id, but the target skips every
+    /// number below the last that it took. So no run may reach beyond the first item under another of these ids.
     fn aliases(self, forwarder: &Forwarder) -> Vec<QueueId> {
-        let catalog = forwarder.helm.hub.catalog_replica().read();
+        let catalog = forwarder.services().catalog.read();
         let latest = catalog.latest_id(self.target);
         let earlier = catalog.recoveries_into(latest).map(|recovery| recovery.old);
         earlier.chain([latest]).filter(|&id| id != self.target).collect()
@@ -204,9 +206,9 @@ impl TargetState {
 
     /// A target has other room for moved messages than for the rest, so no run has both kinds.
     fn run_that_fits(self, outbox: &Outbox, through: u64) -> Vec<Item> {
-        let mut lane = outbox.lane(self.target, self.taken).peekable();
-        let moved = lane.peek().is_some_and(|item| item.reason.is_move());
-        let waiting = lane.take_while(|item| item.number <= through && item.reason.is_move() == moved);
+        let mut items = outbox.lane(self.target, self.taken).peekable();
+        let moved = items.peek().is_some_and(|item| item.reason.is_move());
+        let waiting = items.take_while(|item| item.number <= through && item.reason.is_move() == moved);
         let fitting = waiting.scan(self.room, |room, item| {
             *room = room.less(item.stored.body_bytes())?;
             Some(item)
@@ -214,11 +216,11 @@ impl TargetState {
         one_run(fitting)
     }
 
-    /// Has the log take back one run of what was meant for a queue that is gone.
+    /// Returns one run to the unrouted items, because its target is gone.
     async fn recall(self, forwarder: &Forwarder) -> Self {
         let run = forwarder.outbox(|outbox| one_run(outbox.lane(self.target, self.taken)));
         let through = run.last().map_or(self.taken, |item| item.number);
-        forwarder.helm.propose(LeaderOp::Recall { target: self.target, through }).await;
+        forwarder.leader.propose(LeaderOp::Recall { target: self.target, through }).await;
         Self { pause: Duration::ZERO, ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! What an operator can ask for. Each is recorded in the catalog and returns; the director and the stewards do the rest.
+//! Drains and removes nodes, and rebalances. Each request only commits to the catalog, and `placement` does the rest.
 
 use futures_util::future::try_join_all;
 use warren_machine::NodeId;
@@ -6,9 +6,9 @@ use warren_machine::catalog::{Command, Placing};
 use warren_machine::placement::{NodeMode, Site};
 
 use super::status::text::some_of;
-use super::{describe, forlorn, groups, node_health};
-use crate::group_machine::to_machine_id;
-use crate::{Cluster, Unavailable};
+use crate::cluster::Cluster;
+use crate::error::Unavailable;
+use crate::ids::to_machine_id;
 
 /// Why an operator's request was not carried out.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -16,7 +16,7 @@ pub enum OperatorError {
     /// No member has this name or id.
     #[error("the cluster has no node '{0}'")]
     NoNode(String),
-    /// It would do harm.
+    /// The request would do harm.
     #[error("{0}")]
     Refused(String),
     /// The catalog has no quorum.
@@ -25,59 +25,61 @@ pub enum OperatorError {
 }
 
 impl Cluster {
-    /// What the operator wants of this node, as far as it has heard.
+    /// Whether this node is active, drained or leaving, as its own copy of the catalog has it.
     pub fn node_mode(&self) -> NodeMode {
-        self.hub.catalog_replica().read().node_table().node_mode(self.hub.origin.node)
+        self.catalog.read().node_table().node_mode(self.context.origin.node)
     }
 
-    /// Has nodes lead nothing and take no new replicas, or takes that back. Either ends a removal that is under way.
+    /// Drains nodes, so that they lead nothing and take no new replicas, or undoes that. Either ends a removal that is
+    /// under way.
     pub async fn drain(&self, nodes: &[String], drained: bool) -> Result<(), OperatorError> {
-        let (nodes, standing) = (self.find(nodes).await?, if drained { NodeMode::Drained } else { NodeMode::Active });
-        self.record(Placing::Stand(nodes.clone(), standing)).await?;
-        let catalog = self.hub.catalog_replica().read();
+        let nodes = self.find_nodes(nodes).await?;
+        let mode = if drained { NodeMode::Drained } else { NodeMode::Active };
+        self.commit_placing(Placing::Stand(nodes.clone(), mode)).await?;
+        let catalog = self.catalog.read();
         if nodes.iter().any(|&node| catalog.node_table().node_mode(node) == NodeMode::Removed) {
             return Err(OperatorError::Refused("it is too late: the removal has been carried out".to_owned()));
         }
         Ok(())
     }
 
-    /// Has everything moved off these nodes, and then removes them.
+    /// Moves everything off these nodes, and then removes them.
     pub async fn remove(&self, nodes: &[String]) -> Result<(), OperatorError> {
-        let nodes = self.find(nodes).await?;
-        let sites = node_health::sites(&self.hub);
+        let nodes = self.find_nodes(nodes).await?;
+        let sites = self.placement.sites();
         if !sites.0.iter().any(|(node, site)| site.stays() && site.is_up() && !nodes.contains(node)) {
             return Err(OperatorError::Refused("no running node would be left".to_owned()));
         }
-        let mut groups = groups(&self.hub);
+        let mut groups = self.placement.groups();
         groups.retain(|it| it.nodes.iter().any(|node| nodes.contains(node)) && !sites.has_quorum(&it.nodes));
         let stays = |node| !nodes.contains(&node) && sites.0.get(&node).is_some_and(Site::stays);
-        let forlorn = forlorn(&self.hub, &groups, |node| !sites.is_up(node) && !stays(node));
+        let deleted = self.placement.stuck_deleted_queues(&groups, |node| !sites.is_up(node) && !stays(node));
         let stuck: Vec<_> =
-            groups.iter().map(|group| group.id).filter(|id| forlorn.binary_search(id).is_err()).collect();
+            groups.iter().map(|group| group.id).filter(|id| deleted.binary_search(id).is_err()).collect();
         if !stuck.is_empty() {
-            let queues = some_of(&stuck, &|id| describe(&self.hub, id));
+            let queues = some_of(&stuck, &|id| self.placement.describe(id));
             return Err(OperatorError::Refused(format!(
                 "that would lose {queues}: a queue moves only while most of its replicas run. Start the missing nodes, \
                  or use `warren cluster recover-queue`, or delete what cannot be saved"
             )));
         }
-        try_join_all(forlorn.into_iter().map(|id| self.change(Command::ForgetQueue(id)))).await?;
-        self.record(Placing::Stand(nodes, NodeMode::Leaving)).await
+        try_join_all(deleted.into_iter().map(|id| self.change(Command::ForgetQueue(id)))).await?;
+        self.commit_placing(Placing::Stand(nodes, NodeMode::Leaving)).await
     }
 
-    /// Has the replicas and leaders of all queues that exist now evened out.
+    /// Rebalances the replicas and leaders of all queues that exist now.
     pub async fn rebalance(&self) -> Result<(), OperatorError> {
-        self.record(Placing::Even).await
+        self.commit_placing(Placing::Even).await
     }
 
-    async fn record(&self, placing: Placing) -> Result<(), OperatorError> {
-        Ok(self.change(Command::Place(placing)).await.map(drop)?)
+    async fn commit_placing(&self, placing: Placing) -> Result<(), OperatorError> {
+        self.change(Command::Place(placing)).await.map(drop).map_err(OperatorError::from)
     }
 
-    /// Each by its id, or else the latest to join under that name.
-    async fn find(&self, nodes: &[String]) -> Result<Vec<NodeId>, OperatorError> {
+    /// Finds each node by its id or name. Of several with one name, it takes the latest to join.
+    async fn find_nodes(&self, nodes: &[String]) -> Result<Vec<NodeId>, OperatorError> {
         self.await_catalog().await?;
-        let view = self.hub.view.borrow();
+        let view = self.context.view.borrow();
         let find = |node: &String| {
             let found = view.members().filter(|(id, it)| it.name == *node || id.to_string() == *node);
             let latest = found.max_by_key(|(_, it)| it.joined).map(|(id, _)| to_machine_id(id));

@@ -9,10 +9,10 @@ use warren_raft::{Member, NodeCondition};
 
 use super::text::{self, Describe};
 use super::{ClusterStatus, MemberStatus, QueueCounts, State};
-use crate::group_machine::to_raft_id;
-use crate::placement::leader_reports::Lead;
+use crate::admin::leader_reports::LeaderReport;
+use crate::ids::to_raft_id;
 
-pub(super) struct Picture {
+pub(super) struct StatusInput {
     pub(super) here: NodeId,
     pub(super) version: Version,
     pub(super) is_removed: bool,
@@ -20,10 +20,10 @@ pub(super) struct Picture {
     pub(super) sites: Sites,
     /// Of the nodes that are up.
     pub(super) conditions: BTreeMap<NodeId, NodeCondition>,
-    pub(super) roster: NodeTable,
+    pub(super) node_table: NodeTable,
     pub(super) catalog: Group,
     pub(super) groups: Vec<Group>,
-    pub(super) leads: BTreeMap<QueueId, Lead>,
+    pub(super) leads: BTreeMap<QueueId, LeaderReport>,
 }
 
 /// The groups in each state. The first two can have the catalog among them.
@@ -50,7 +50,7 @@ struct Duties {
     needed_by: Vec<QueueId>,
 }
 
-impl Picture {
+impl StatusInput {
     pub(super) fn status(&self, describe: Describe) -> ClusterStatus {
         // A leadership that waits only for a node to prove itself has yet to move.
         let mut soon = self.sites.clone();
@@ -68,8 +68,8 @@ impl Picture {
 
         let mut nodes: Vec<_> = self.members.iter().map(|(&id, it)| self.member(id, it, &findings, describe)).collect();
         nodes.sort_by(|a, b| (&a.name, a.state != State::Up).cmp(&(&b.name, b.state != State::Up)));
-        let is_due_a_share = self.sites.0.iter().any(|(&node, site)| self.roster.is_due_a_share(node, site));
-        let balancing = self.roster.evening().is_some() || is_due_a_share;
+        let is_due_a_share = self.sites.0.iter().any(|(&node, site)| self.node_table.is_due_a_share(node, site));
+        let balancing = self.node_table.evening().is_some() || is_due_a_share;
         let to_pass: usize = nodes.iter().map(|node| node.leaders_to_pass).sum();
         let moves_left = findings.unfinished + to_pass + if balancing { self.excess(&findings.loads) } else { 0 };
         let is_at_rest =

@@ -7,36 +7,38 @@ use warren_machine::placement::{Group, Health, Site, Sites};
 use warren_raft::{Member, NodeCondition};
 
 use super::*;
-use crate::group_machine::to_raft_id;
-use crate::placement::leader_reports::Lead;
+use crate::admin::leader_reports::LeaderReport;
+use crate::ids::to_raft_id;
 
 /// Five nodes that all vote in the catalog, and two queues, on 1, 2 and 3 and on 3, 4 and 5.
-fn sample() -> Picture {
+fn sample() -> StatusInput {
     let all = || (1..=5).map(NodeId);
     let group = |id, nodes: Vec<_>| Group { id: QueueId(id), size: nodes.len(), nodes, epoch: 0, under_way: None };
     let groups = [group(0, all().collect()), group(1, all().take(3).collect()), group(2, all().skip(2).collect())];
-    let lead = |it: &Group| (it.id, Lead { leader: it.nodes[0], current: it.nodes.clone(), ..Lead::default() });
+    let lead = |it: &Group| {
+        (it.id, LeaderReport { leader: it.nodes[0], current: it.nodes.clone(), ..LeaderReport::default() })
+    };
     let mut catalog = Catalog::default();
     catalog.apply(Command::Place(Placing::Welcome(all().collect())), &mut Vec::new()).unwrap();
-    Picture {
+    StatusInput {
         here: NodeId(1),
         version: warren_machine::Version::LATEST,
         is_removed: false,
         members: all().map(|node| (node, Member { name: format!("n{}", node.0), ..Member::default() })).collect(),
         sites: Sites(all().map(|node| (node, Site::default())).collect()),
         conditions: all().map(|node| (node, NodeCondition::default())).collect(),
-        roster: catalog.node_table().clone(),
+        node_table: catalog.node_table().clone(),
         leads: groups.iter().map(lead).collect(),
         catalog: groups[0].clone(),
         groups: groups[1..].to_vec(),
     }
 }
 
-fn check(change: impl FnOnce(&mut Picture), expected: &Expect) {
-    let mut picture = sample();
-    change(&mut picture);
-    picture.conditions.retain(|&node, _| picture.sites.is_up(node));
-    let status = picture.status(&|id| if id.0 == 0 { "the catalog".to_owned() } else { format!("q{}", id.0) });
+fn check(change: impl FnOnce(&mut StatusInput), expected: &Expect) {
+    let mut input = sample();
+    change(&mut input);
+    input.conditions.retain(|&node, _| input.sites.is_up(node));
+    let status = input.status(&|id| if id.0 == 0 { "the catalog".to_owned() } else { format!("q{}", id.0) });
     let mut text = format!("settled: {}\n", status.settled);
     status.notes.iter().for_each(|note| writeln!(text, "{note}").unwrap());
     for node in status.nodes.iter().filter(|node| !node.safe_to_stop) {
@@ -45,8 +47,8 @@ fn check(change: impl FnOnce(&mut Picture), expected: &Expect) {
     expected.assert_eq(&text);
 }
 
-fn site(picture: &mut Picture, node: u64) -> &mut Site {
-    picture.sites.0.get_mut(&NodeId(node)).unwrap()
+fn site(input: &mut StatusInput, node: u64) -> &mut Site {
+    input.sites.0.get_mut(&NodeId(node)).unwrap()
 }
 
 #[test]
@@ -62,7 +64,7 @@ fn any_node_of_a_whole_cluster_is_safe_to_stop() {
 #[test]
 fn a_replica_that_is_behind_is_no_better_than_one_that_is_down() {
     check(
-        |picture| site(picture, 2).health = Health::Silent,
+        |input| site(input, 2).health = Health::Silent,
         &expect![[r"
             settled: false
             n2 is down.
@@ -72,7 +74,7 @@ fn a_replica_that_is_behind_is_no_better_than_one_that_is_down() {
         "]],
     );
     check(
-        |picture| picture.leads.get_mut(&QueueId(1)).unwrap().current.retain(|node| node.0 != 2),
+        |input| input.leads.get_mut(&QueueId(1)).unwrap().current.retain(|node| node.0 != 2),
         &expect![[r"
             settled: false
             Under-replicated: q1.
@@ -85,7 +87,7 @@ fn a_replica_that_is_behind_is_no_better_than_one_that_is_down() {
 #[test]
 fn with_two_nodes_lost_it_tells_what_waits_and_what_is_at_risk() {
     check(
-        |picture| (site(picture, 4).health, site(picture, 5).health) = (Health::Dead, Health::Absent),
+        |input| (site(input, 4).health, site(input, 5).health) = (Health::Dead, Health::Absent),
         &expect![[r"
             settled: false
             n4 is taken for dead, and has 1 replica left to rebuild.
@@ -103,7 +105,7 @@ fn with_two_nodes_lost_it_tells_what_waits_and_what_is_at_risk() {
 #[test]
 fn it_is_not_settled_while_a_drained_node_leads() {
     check(
-        |picture| site(picture, 3).standing = NodeMode::Drained,
+        |input| site(input, 3).standing = NodeMode::Drained,
         &expect![[r"
             settled: false
             n3 is drained.
@@ -112,14 +114,14 @@ fn it_is_not_settled_while_a_drained_node_leads() {
     );
 }
 
-fn condition(picture: &mut Picture, node: u64) -> &mut NodeCondition {
-    picture.conditions.get_mut(&NodeId(node)).unwrap()
+fn condition(input: &mut StatusInput, node: u64) -> &mut NodeCondition {
+    input.conditions.get_mut(&NodeId(node)).unwrap()
 }
 
 #[test]
 fn a_node_that_has_lost_data_is_not_counted_on_whatever_its_leaders_remember() {
     check(
-        |picture| condition(picture, 2).recovering = true,
+        |input| condition(input, 2).recovering = true,
         &expect![[r"
             settled: false
             n2 is making up for data that it has lost, and is not counted on.
@@ -132,9 +134,9 @@ fn a_node_that_has_lost_data_is_not_counted_on_whatever_its_leaders_remember() {
 
 #[test]
 fn a_replica_that_is_behind_is_needed_if_it_makes_the_majority() {
-    let change = |picture: &mut Picture| {
-        site(picture, 2).health = Health::Silent;
-        picture.leads.get_mut(&QueueId(1)).unwrap().current = vec![NodeId(1)];
+    let change = |input: &mut StatusInput| {
+        site(input, 2).health = Health::Silent;
+        input.leads.get_mut(&QueueId(1)).unwrap().current = vec![NodeId(1)];
     };
     check(
         change,
@@ -152,7 +154,7 @@ fn a_replica_that_is_behind_is_needed_if_it_makes_the_majority() {
 #[test]
 fn a_node_is_needed_if_the_others_cannot_reach_each_other() {
     check(
-        |picture| condition(picture, 2).unreached = vec![to_raft_id(NodeId(3))],
+        |input| condition(input, 2).unreached = vec![to_raft_id(NodeId(3))],
         &expect![[r"
             settled: false
             n2 cannot reach n3.
@@ -163,10 +165,10 @@ fn a_node_is_needed_if_the_others_cannot_reach_each_other() {
 
 #[test]
 fn a_node_that_is_cut_off_calls_none_safe_to_stop() {
-    let mut picture = sample();
+    let mut input = sample();
     for node in 2..=5 {
-        site(&mut picture, node).health = Health::Silent;
+        site(&mut input, node).health = Health::Silent;
     }
-    picture.conditions.retain(|&node, _| node == picture.here);
-    assert!(picture.status(&|_| String::new()).nodes.iter().all(|node| !node.safe_to_stop));
+    input.conditions.retain(|&node, _| node == input.here);
+    assert!(input.status(&|_| String::new()).nodes.iter().all(|node| !node.safe_to_stop));
 }

@@ -1,19 +1,20 @@
 //! The forced recovery of one queue that has lost its majority, in a cluster whose catalog still has one.
 //!
 //! The node that an operator asks finds the best surviving replica, and has the catalog give the queue a new id on that
-//! replica's node. The `survivor` then copies its old replica into the new group, and the planner adds the other replicas.
-
-pub(crate) mod source;
+//! replica's node. That node then copies its old replica into the new group (see [`crate::recovery`]), and the planner
+//! adds the other replicas.
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use warren_machine::catalog::{Command, Done, QueueRecord, RecoveryOrder};
 use warren_machine::{NodeId, Version};
 
-use self::source::{Examine, Examined, Survivor};
-use crate::group_machine::to_raft_id;
-use crate::replicas::describe;
-use crate::{Cluster, OperatorError, RpcError};
+use super::OperatorError;
+use crate::cluster::Cluster;
+use crate::ids::to_raft_id;
+use crate::queue::describe;
+use crate::recovery::{Examine, Examined, Survivor};
+use crate::rpc::RpcError;
 
 /// What a forced recovery keeps of a queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,7 +85,7 @@ impl Cluster {
         }
 
         if accept_data_loss {
-            let node = best.map_or(self.hub.origin.node, |(node, _)| *node);
+            let node = best.map_or(self.context.origin.node, |(node, _)| *node);
             let order = RecoveryOrder { queue: record.id, node, has_survived: best.is_some() };
             if !matches!(self.change(Command::RecoverQueue(order)).await?, Ok(Done::Queue { .. })) {
                 return Err(OperatorError::Refused(format!("{queue} has been recovered, moved or deleted meanwhile")));
@@ -102,9 +103,9 @@ impl Cluster {
 
     /// Fails if a node that is up gives no answer, since its replica may be the best, or complete a majority.
     async fn examine(&self, record: &QueueRecord) -> Result<Replicas, OperatorError> {
-        let question = Examine(record.id);
+        let request = Examine(record.id);
         let nodes: Vec<_> = record.nodes().iter().copied().chain(record.newcomer()).collect();
-        let answers = join_all(nodes.iter().map(|&node| self.hub.ask(node, &question))).await;
+        let answers = join_all(nodes.iter().map(|&node| self.ask(node, &request))).await;
         let mut replicas = Replicas::default();
         for (node, answer) in nodes.into_iter().zip(answers) {
             let refusal = |why: &str| {
@@ -122,7 +123,7 @@ impl Cluster {
     }
 
     fn name_of(&self, node: NodeId) -> String {
-        let view = self.hub.view.borrow();
+        let view = self.context.view.borrow();
         let found = view.member(to_raft_id(node));
         found.map_or_else(|| to_raft_id(node).to_string(), |it| it.name.clone())
     }
@@ -176,8 +177,8 @@ mod tests {
         assert!(replicas(vec![survivor(1, &voters, 1, 5), survivor(2, &voters, 1, 4)]).have_majority());
 
         let learner = survivor(4, &voters, 1, 4);
-        let mut condemned = survivor(2, &voters, 1, 4);
-        condemned.1.stored.voter = None;
-        assert!(!replicas(vec![survivor(1, &voters, 1, 5), learner, condemned]).have_majority());
+        let mut marked_for_rebuild = survivor(2, &voters, 1, 4);
+        marked_for_rebuild.1.stored.voter = None;
+        assert!(!replicas(vec![survivor(1, &voters, 1, 5), learner, marked_for_rebuild]).have_majority());
     }
 }

@@ -9,12 +9,13 @@ use warren_machine::queue::QueueStats;
 use warren_machine::{NodeId, QueueId};
 use warren_raft::{MemberProgress, NodeCondition};
 
-use super::{leader_reports, node_health};
-use crate::context::NodeContext;
-use crate::group_machine::{to_machine_id, to_raft_id};
-use crate::{Cluster, Rpc};
+use super::leader_reports;
+use crate::cluster::Cluster;
+use crate::ids::{to_machine_id, to_raft_id};
+use crate::replicas::ReplicaTable;
+use crate::rpc::Rpc;
 
-/// Where a queue lives, and how each replica is.
+/// Where a queue lives, and the state of each replica.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct QueueStatus {
     /// How many replicas it should have in this cluster.
@@ -43,48 +44,50 @@ pub struct ReplicaStatus {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Look(QueueId);
+pub(crate) struct GetReplicaReport(QueueId);
 
-impl Rpc for Look {
+impl Rpc for GetReplicaReport {
     const TOPIC: &'static str = "replica";
-    type Answer = Option<Sight>;
+    type Answer = Option<ReplicaReport>;
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Sight {
+pub(crate) struct ReplicaReport {
     messages: u64,
     /// Only the leader has these: each replica's lag, and whether it counts as current.
     progress: Option<Vec<(NodeId, Option<u64>, bool)>>,
 }
 
-pub(super) fn answer(hub: &Arc<NodeContext>) {
-    let answering = hub.clone();
-    hub.answer(move |Look(id)| look(answering.clone(), id));
+pub(super) fn serve(replicas: &Arc<ReplicaTable>) {
+    replicas.services.rpc.answer_with(replicas.clone(), |table, GetReplicaReport(id)| report(table, id));
 }
 
-async fn look(hub: Arc<NodeContext>, id: QueueId) -> Option<Sight> {
-    let replica = hub.replica(id)?;
+async fn report(table: Arc<ReplicaTable>, id: QueueId) -> Option<ReplicaReport> {
+    let replica = table.replica(id)?;
     let mut progress = None;
     if replica.leads() {
         let members = replica.members();
         let deadline = Instant::now() + leader_reports::CATCH_UP_LIMIT;
-        let current = leader_reports::current_replicas(&hub, &members, replica.group().as_ref(), deadline).await;
+        let current =
+            leader_reports::current_replicas(&table.services.context, &members, replica.group().as_ref(), deadline)
+                .await;
         let row = |it: &MemberProgress| (to_machine_id(it.node), it.lag, current.contains(&to_machine_id(it.node)));
         progress = Some(members.iter().map(row).collect());
     }
     let QueueStats { ready, unacked, delayed, .. } = replica.stats();
-    Some(Sight { messages: ready.messages + unacked.messages + delayed.messages, progress })
+    Some(ReplicaReport { messages: ready.messages + unacked.messages + delayed.messages, progress })
 }
 
 impl Cluster {
-    /// Asks the replicas of a queue how they are.
+    /// Asks the replicas of a queue for their state.
     pub async fn queue_status(&self, record: &QueueRecord) -> QueueStatus {
-        let sights = self.hub.ask_all(&Look(record.id)).await.found;
-        let sight = |node| sights.iter().find(|(from, _)| *from == node)?.1.as_ref();
-        let lead = sights.iter().find_map(|(node, sight)| Some((*node, sight.as_ref()?.progress.as_ref()?)));
-        let (sites, group) = (node_health::sites(&self.hub), record.group());
-        let conditions = leader_reports::conditions(&self.hub);
-        let view = self.hub.view.borrow();
+        let reports = self.ask_all(&GetReplicaReport(record.id)).await.found;
+        let report_of = |node| reports.iter().find(|(from, _)| *from == node)?.1.as_ref();
+        let lead = reports.iter().find_map(|(node, report)| Some((*node, report.as_ref()?.progress.as_ref()?)));
+        let sites = self.placement.sites();
+        let group = record.group();
+        let conditions = leader_reports::conditions(&self.context);
+        let view = self.context.view.borrow();
 
         let replica = |node: NodeId| {
             let progress = lead.and_then(|(_, all)| all.iter().find(|it| it.0 == node));
@@ -97,14 +100,14 @@ impl Cluster {
             };
             let stays = group.as_ref().is_none_or(|group| group.destination().contains(&node));
             let change = if stays { (record.newcomer() == Some(node)).then_some("joining") } else { Some("leaving") };
-            let seen = view.member(to_raft_id(node));
+            let member = view.member(to_raft_id(node));
             ReplicaStatus {
-                node: seen.map_or_else(|| to_raft_id(node).to_string(), |it| it.name.clone()),
-                zone: seen.and_then(|it| it.zone.clone()),
+                node: member.map_or_else(|| to_raft_id(node).to_string(), |it| it.name.clone()),
+                zone: member.and_then(|it| it.zone.clone()),
                 state: state.to_owned(),
                 change: change.map(str::to_owned),
                 lag: progress.and_then(|it| it.1),
-                messages: sight(node).map(|sight| sight.messages),
+                messages: report_of(node).map(|report| report.messages),
             }
         };
         QueueStatus {

@@ -9,10 +9,10 @@ use super::{MemberStatus, State};
 const EXAMPLES_MAX: usize = 3;
 
 /// Tells how to refer to a group.
-pub(in crate::placement) type Describe<'a> = &'a dyn Fn(QueueId) -> String;
+pub(in crate::admin) type Describe<'a> = &'a dyn Fn(QueueId) -> String;
 
 /// The first few groups by name, and the number of the rest.
-pub(in crate::placement) fn some_of(groups: &[QueueId], describe: Describe) -> String {
+pub(in crate::admin) fn some_of(groups: &[QueueId], describe: Describe) -> String {
     let mut names: Vec<_> = groups.iter().take(EXAMPLES_MAX).map(|&id| describe(id)).collect();
     names.extend((groups.len() > EXAMPLES_MAX).then(|| format!("{} more", groups.len() - EXAMPLES_MAX)));
     let last = names.pop().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! For how long this node has known a queue to have a majority. It cannot vouch for the time before that.
+//! Records for how long this node has known a queue to have a majority. Any time before that may have been an outage.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -6,8 +6,9 @@ use std::sync::Arc;
 use tokio::time::timeout;
 use warren_machine::{NodeId, Timestamp};
 
-use crate::context::{NodeContext, TICK};
-use crate::group_machine::to_machine_id;
+use super::QueueServices;
+use crate::context::TICK;
+use crate::ids::to_machine_id;
 
 /// Samples that are further apart mean that this node was frozen, or that the time of day has stepped.
 const SAMPLE_GAP_MS_MAX: u64 = 2000;
@@ -58,8 +59,9 @@ impl MajorityHistory {
 }
 
 /// Keeps the history. While the catalog has no majority no client can use any queue, so no node counts as up.
-pub(super) async fn sample(hub: Arc<NodeContext>) {
-    let mut views = hub.view.clone();
+pub(crate) async fn sample(services: Arc<QueueServices>) {
+    let context = &services.context;
+    let mut views = context.view.clone();
     loop {
         let mut up = BTreeSet::new();
         {
@@ -68,9 +70,9 @@ pub(super) async fn sample(hub: Arc<NodeContext>) {
                 up.extend(view.members().filter(|(_, it)| it.up).map(|(node, _)| to_machine_id(node)));
             }
         }
-        let now = Timestamp(hub.node.now());
-        hub.queues.majorities.write().record(now, up);
-        // A majority that was noted late would make an outage of the moments after the queue's first entries.
+        let now = Timestamp(context.node.now());
+        services.majorities.write().record(now, up);
+        // A change is recorded at once. Otherwise the moments after a queue's first entries would look like an outage.
         let _ = timeout(TICK, views.changed()).await;
     }
 }

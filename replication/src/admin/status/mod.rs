@@ -1,4 +1,4 @@
-//! How the cluster is, in figures and in words.
+//! The status of the cluster. This file gathers the input, `assess` works out the figures, and `text` words the notes.
 
 mod assess;
 #[cfg(test)]
@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 use warren_machine::placement::NodeMode;
 use warren_machine::{QueueId, Version};
 
-use self::assess::Picture;
-use super::{catalog_group, describe, groups, leader_reports, node_health};
-use crate::Cluster;
-use crate::group_machine::to_machine_id;
+use self::assess::StatusInput;
+use super::leader_reports;
+use crate::cluster::Cluster;
+use crate::ids::to_machine_id;
+use crate::placement::catalog_group;
+use crate::upgrade;
 
 /// The cluster as one node sees it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,34 +24,34 @@ pub struct ClusterStatus {
     pub version: u32,
     /// Whether every queue has all its replicas and the right leader, and nothing is left to move.
     pub settled: bool,
-    /// Whether replicas and leaders are being evened out, or soon will be.
+    /// Whether a rebalance is under way, or soon will be.
     pub balancing: bool,
-    /// All that is amiss or under way, in sentences.
+    /// All that is wrong or under way, in sentences.
     pub notes: Vec<String>,
     /// Replicated queues, hidden ones included.
     pub queues: QueueCounts,
     /// About how many replicas and leaderships have yet to move or catch up.
     pub moves_left: usize,
-    /// What has been sent of the copies that are being made now.
+    /// The bytes that have been sent of the snapshots in transfer.
     pub copied_bytes: u64,
-    /// The whole size of those copies.
+    /// The whole size of those snapshots.
     pub copying_bytes: u64,
-    /// In order of name.
+    /// The members, in order of name.
     pub nodes: Vec<MemberStatus>,
 }
 
 /// How many queues are in each state.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct QueueCounts {
-    /// All.
+    /// All queues.
     pub total: usize,
-    /// They serve, but fewer replicas than they should have are running and current.
+    /// Queues that work, but have fewer running and up-to-date replicas than they should.
     pub under_replicated: usize,
-    /// Most of their replicas are down.
+    /// Queues that lack a majority of their replicas.
     pub unavailable: usize,
-    /// They have a majority, and are between two leaders.
+    /// Queues that have a majority, and are between two leaders.
     pub leaderless: usize,
-    /// A replica is being added or removed.
+    /// Queues in which a replica is being added or removed.
     pub moving: usize,
 }
 
@@ -60,16 +62,16 @@ pub struct MemberStatus {
     pub name: String,
     /// Its data directory's id.
     pub id: String,
-    /// Its label.
+    /// Its zone.
     pub zone: Option<String>,
     /// The latest cluster version that it supported when it was last heard from, or 0 if it never was.
     #[serde(default = "first_version")]
     pub version: u32,
     /// Whether it is the node that was asked.
     pub answering: bool,
-    /// How it is.
+    /// Whether it is up.
     pub state: State,
-    /// What the operator wants of it. Only a node that says so of itself is ever shown as removed.
+    /// Whether it is active, drained or leaving. Only a node that says so of itself is ever shown as removed.
     pub standing: NodeMode,
     /// Whether it has a vote in the catalog.
     pub catalog_voter: bool,
@@ -77,13 +79,13 @@ pub struct MemberStatus {
     pub replicas: usize,
     /// How many queues it leads.
     pub leaders: usize,
-    /// How many leaderships it is about to pass on, the catalog's included.
+    /// How many leaderships it is about to transfer, the catalog's included.
     pub leaders_to_pass: usize,
     /// Whether everything that serves now would go on serving without it.
     pub safe_to_stop: bool,
     /// Why it is not safe to stop.
     pub reason: Option<String>,
-    /// The groups that need it. The catalog goes by the id 0.
+    /// The groups that need it. The catalog has the id 0.
     #[serde(skip)]
     pub needed_by: Vec<QueueId>,
 }
@@ -92,11 +94,11 @@ pub struct MemberStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// It does.
+    /// The node answers.
     Up,
-    /// It does not, and is waited for.
+    /// The node does not answer, and is waited for.
     Down,
-    /// It has been down for the whole grace period.
+    /// The node has been down for so long that its replicas are rebuilt on others.
     Dead,
     /// A node with an empty disk has taken its name.
     Superseded,
@@ -108,29 +110,30 @@ fn first_version() -> u32 {
 }
 
 impl Cluster {
-    /// Asks all nodes how their groups are. It needs no quorum.
+    /// Asks all nodes for the state of their groups. It needs no quorum.
     pub async fn status(&self) -> ClusterStatus {
-        let (hub, leads) = (self.hub.clone(), leader_reports::leads(&self.hub).await);
-        let reckon = move || {
+        let leads = leader_reports::gather(&self.rpc).await;
+        let Self { context, catalog, placement, .. } = self.clone();
+        let assess = move || {
             // In two statements, since the catalog must never be waited for while the view is held.
-            let view = hub.view.borrow().clone();
-            let roster = hub.catalog_replica().read().node_table().clone();
-            let picture = Picture {
-                here: hub.origin.node,
-                version: hub.codec.version(),
-                is_removed: hub.node.is_removed(),
+            let view = context.view.borrow().clone();
+            let node_table = catalog.read().node_table().clone();
+            let input = StatusInput {
+                here: context.origin.node,
+                version: context.codec.version(),
+                is_removed: context.node.is_removed(),
                 members: view.members().map(|(node, it)| (to_machine_id(node), it.clone())).collect(),
-                sites: node_health::sites(&hub),
-                conditions: leader_reports::conditions(&hub),
+                sites: placement.sites(),
+                conditions: leader_reports::conditions(&context),
                 catalog: catalog_group(&view),
-                groups: groups(&hub),
-                roster,
+                groups: placement.groups(),
+                node_table,
                 leads,
             };
-            picture.status(&|id| describe(&hub, id))
+            input.status(&|id| placement.describe(id))
         };
-        let mut status = tokio::task::spawn_blocking(reckon).await.expect("it does not panic");
-        status.notes.extend(self.upgrade_note());
+        let mut status = tokio::task::spawn_blocking(assess).await.expect("it does not panic");
+        status.notes.extend(upgrade::status_note(&self.context));
         status
     }
 }

@@ -1,7 +1,5 @@
 //! One message to more idle queues than a node has room for.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use futures_util::future::join_all;
 use tempfile::TempDir;
@@ -10,29 +8,14 @@ use warren_machine::Table;
 use warren_machine::catalog::{Command, DEFAULT_VHOST, Home, QueueDeclaration};
 use warren_machine::queue::EnqueueOptions;
 
-use crate::unreadable::tests::Unused;
-use crate::{Cluster, Event, Message, QueueHandle, Settings, Timeouts};
+use super::{settings, start};
+use crate::{Cluster, Event, Message, QueueHandle, Settings};
 
 const QUEUES: usize = 480;
-/// It has room for 256 replicas.
+/// With this limit, a node has room for 256 loaded replicas.
 const MEMORY_BYTES_MAX: u64 = 48 << 20;
-/// That many, and the slice that was admitted last.
+/// Those 256, and the batch that was admitted last.
 const LOADED_MAX: usize = 256 + 64;
-
-async fn start(data: &TempDir) -> Cluster {
-    let settings = Settings {
-        name: "n1".to_owned(),
-        zone: None,
-        data_dir: data.path().to_owned(),
-        peering: None,
-        disk_free_bytes_min: 0,
-        memory_bytes_max: Some(MEMORY_BYTES_MAX),
-        waits: Timeouts { heal_after: Duration::from_mins(10), unload_after: Duration::from_hours(1) },
-    };
-    let cluster = Cluster::start(settings, Unused).await.unwrap();
-    cluster.await_catalog().await.unwrap();
-    cluster
-}
 
 async fn declare(cluster: &Cluster, count: usize) -> Vec<QueueHandle> {
     let declaration = |number| QueueDeclaration {
@@ -53,7 +36,7 @@ async fn declare(cluster: &Cluster, count: usize) -> Vec<QueueHandle> {
 #[tokio::test]
 async fn a_wide_fan_out_stays_within_the_room_elects_each_leader_once_and_lets_another_client_pass() {
     let data = TempDir::new().unwrap();
-    let cluster = start(&data).await;
+    let cluster = start(Settings { memory_bytes_max: Some(MEMORY_BYTES_MAX), ..settings(&data) }).await;
     let queues = declare(&cluster, QUEUES).await;
     let elections_before = cluster.node_stats().elections;
 
@@ -69,14 +52,15 @@ async fn a_wide_fan_out_stays_within_the_room_elects_each_leader_once_and_lets_a
     let last = queues[QUEUES - 1].clone();
     tokio::spawn(async move { publish(&last, 1) }).await.unwrap();
 
-    let (mut tickets, mut loaded_peak) = (Vec::new(), 0);
+    let mut tickets = Vec::new();
+    let mut loaded_peak = 0;
     while tickets.len() <= QUEUES {
         let Some(Event::Confirmed { ticket, refused, queue_gone: false }) = events.recv().await else {
             panic!("only confirms are expected");
         };
         assert!(refused.is_empty());
         tickets.push(ticket);
-        loaded_peak = loaded_peak.max(cluster.hub.roster.len());
+        loaded_peak = loaded_peak.max(cluster.replicas.running_count());
     }
     assert!(loaded_peak <= LOADED_MAX, "{loaded_peak} were loaded");
     assert_eq!(cluster.node_stats().elections - elections_before, QUEUES as u64);
