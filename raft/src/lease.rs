@@ -44,7 +44,7 @@ pub(crate) struct Lease {
     voters: BTreeMap<NodeId, Voter>,
     voters_since: Instant,
     since: Option<Moment>,
-    given_up: bool,
+    is_released: bool,
 }
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ struct Voter {
 
 impl Lease {
     pub(crate) fn new() -> Self {
-        Self { applied: None, voters: BTreeMap::new(), voters_since: Instant::now(), since: None, given_up: false }
+        Self { applied: None, voters: BTreeMap::new(), voters_since: Instant::now(), since: None, is_released: false }
     }
 
     /// Sets the voters as of `index`. A replica that is being rebuilt replays old voters, which are ignored.
@@ -68,8 +68,8 @@ impl Lease {
         }
     }
 
-    pub(crate) fn give_up(&mut self) {
-        self.given_up = true;
+    pub(crate) fn release(&mut self) {
+        self.is_released = true;
     }
 
     /// Records that `node` has answered the ping that was sent at `sent`, and that its log ends at `index`.
@@ -96,7 +96,7 @@ impl Lease {
     }
 
     pub(crate) fn holds(&self, now: Moment) -> bool {
-        !self.given_up && self.since.is_some_and(|since| since.age(now) < LEASE_DURATION)
+        !self.is_released && self.since.is_some_and(|since| since.age(now) < LEASE_DURATION)
     }
 
     fn renew(&mut self) {
@@ -229,7 +229,7 @@ mod tests {
         assert!(!lease.holds(start));
         lease.on_pong(NODES[1], start, 4);
         assert!(lease.holds(start));
-        lease.give_up();
+        lease.release();
         assert!(!lease.holds(start));
     }
 

@@ -65,7 +65,7 @@ pub use ids::{GroupId, NodeId, ReplicaId};
 pub use log::{Block, LATENCY_BUCKETS, LiveBodies};
 pub use network::{Network, Socket};
 pub use node::{Node, NodeStats, StoredReplica};
-pub use peer::{PeerMessage, PeerMessage as Note};
+pub use peer::PeerMessage;
 pub use salvage::{DirectoryReplacement, HistoryExtent, HistoryItem, SalvageReader, SalvageWriter};
 pub use settings::{Peering, SECRET_CHARS_MIN, Settings};
 #[cfg(any(test, feature = "sim"))]

@@ -46,7 +46,7 @@ pub struct Cluster {
     pub(crate) replicas: Arc<ReplicaTable>,
     pub(crate) name: Arc<str>,
     /// Cancelled once this node's copy of the catalog knows of this boot.
-    pub(crate) arrived: CancellationToken,
+    pub(crate) is_announced: CancellationToken,
 }
 
 impl Cluster {
@@ -120,7 +120,7 @@ impl Cluster {
     /// The catalog, if it is known to hold every change that any node has acknowledged. Take it once for each batch,
     /// after reading that batch from the socket. Never take it twice at once, nor hold it over an await.
     pub fn catalog(&self) -> Option<RwLockReadGuard<'_, Catalog>> {
-        let is_current = self.arrived.is_cancelled() && self.context.node.has_lease();
+        let is_current = self.is_announced.is_cancelled() && self.context.node.has_lease();
         if is_current { Some(self.catalog.read()) } else { None }
     }
 
@@ -144,7 +144,7 @@ impl Cluster {
     /// Waits until [`Self::catalog`] returns the catalog.
     pub async fn await_catalog(&self) -> Result<(), Unavailable> {
         let current = async {
-            self.arrived.cancelled().await;
+            self.is_announced.cancelled().await;
             self.context.node.await_lease().await;
         };
         with_quorum_timeout(current).await.map_err(|_| self.catalog.session().unavailable())

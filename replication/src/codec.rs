@@ -169,7 +169,7 @@ mod tests {
     use super::*;
 
     fn entry(version: Version) -> Entry<Op, LeaderOp> {
-        Entry { version, stamp: Timestamp(5), steps: Vec::new(), batches: Vec::new() }
+        Entry { version, stamp: Timestamp(5), leader_ops: Vec::new(), batches: Vec::new() }
     }
 
     #[test]

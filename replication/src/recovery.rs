@@ -73,7 +73,7 @@ impl RecoverySource {
             return Examined::Unknown("it is still carrying out an earlier recovery".to_owned());
         }
         let Some(stored) = self.context.node.stored_replica(GroupId(id.0)) else { return Examined::Empty };
-        match salvage::queue::replay(&mut self.context.node.survey(), &record).await {
+        match salvage::queue::replay(&mut self.context.node.salvage_reader(), &record).await {
             Ok((queue, _)) => Examined::Survivor(Survivor {
                 stored,
                 messages: queue.messages().count() as u64,
@@ -113,7 +113,7 @@ impl RecoverySource {
         }
         // A node that was restored from a backup replays recoveries that are long over. Only a catalog that is newer than
         // this boot tells whether the new group has other replicas by now, beside which a copy would be a second group.
-        self.catalog.wait_until(|catalog| catalog.has_arrived(self.context.origin)).await;
+        self.catalog.wait_until(|catalog| catalog.has_started(self.context.origin)).await;
 
         if let Some(recovered) = self.recovered_from(id)
             && let Err(error) = self.copy(id, &recovered).await
@@ -142,7 +142,7 @@ impl RecoverySource {
     async fn copy(&self, old: QueueId, record: &QueueRecord) -> Result<(), StorageError> {
         let old_record = QueueRecord { id: old, ..record.clone() };
         let (mut queue, next_body, findings) =
-            salvage::queue::read(&mut self.context.node.survey(), &old_record).await?;
+            salvage::queue::read(&mut self.context.node.salvage_reader(), &old_record).await?;
         queue.end_sessions();
         self.context.node.reseed(GroupId(old.0), GroupId(record.id.0), image(&queue), next_body).await?;
         let kept = findings.intact + findings.uncertain;

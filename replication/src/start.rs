@@ -123,7 +123,7 @@ impl Cluster {
             catalog,
             placement,
             replicas,
-            arrived: CancellationToken::new(),
+            is_announced: CancellationToken::new(),
         };
         cluster.context.node.spawn(announce_boot(cluster.clone(), upgrader));
         Ok(cluster)
@@ -133,9 +133,9 @@ impl Cluster {
 /// Commits this boot to the catalog. Once that is applied here, this node's catalog is newer than the boot, so the node
 /// can trust it to say which replicas belong here, and can serve clients.
 async fn announce_boot(cluster: Cluster, upgrader: Upgrader) {
-    let Cluster { context, catalog, replicas, arrived, .. } = cluster;
-    catalog.session().tell(Command::Arrive(context.origin));
-    catalog.wait_until(|catalog| catalog.has_arrived(context.origin)).await;
+    let Cluster { context, catalog, replicas, is_announced, .. } = cluster;
+    catalog.session().tell(Command::NodeStarted(context.origin));
+    catalog.wait_until(|catalog| catalog.has_started(context.origin)).await;
     // A single node has nobody to wait for, so its first client finds every feature.
     let is_single_node = context.view.borrow().members().count() == 1;
     if is_single_node {
@@ -143,7 +143,7 @@ async fn announce_boot(cluster: Cluster, upgrader: Upgrader) {
     }
     replicas.delete_moved();
     replicas.expect_replicas();
-    arrived.cancel();
+    is_announced.cancel();
     let last_queue = catalog.snapshot().queues().map(|queue| queue.id.0).max().unwrap_or_default();
     context.node.groups_known_up_to(GroupId(last_queue)).await;
 }

@@ -73,7 +73,7 @@ fn check_queue_entries(choices: &mut Choices<'_>) {
         // session.
         if !choices.one_in(16) {
             entry.stamp.0 = queue.now().0.saturating_add(entry.stamp.0 % 4);
-            entry.steps.retain(|step| *step != LeaderOp::Retire);
+            entry.leader_ops.retain(|leader_op| *leader_op != LeaderOp::Retire);
             for batch in &mut entry.batches {
                 batch.ops.retain(|op| !matches!(op, Op::Seal { .. }));
                 batch.origin = Origin { node: NodeId(batch.origin.node.0 % 2), boot: Boot(0) };

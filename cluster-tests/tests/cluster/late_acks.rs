@@ -80,7 +80,7 @@ async fn await_requeue(client: &Client) {
 }
 
 #[tokio::test]
-async fn acks_after_the_node_was_given_up_get_an_error_instead_of_close_ok_or_commit_ok() {
+async fn acks_after_the_node_has_timed_out_get_an_error_instead_of_close_ok_or_commit_ok() {
     let mut cluster = Cluster::start().await;
     let observer = cluster[0].client().await;
     observer.declare(QUEUE).await;

@@ -85,7 +85,7 @@ async fn what_a_crashed_nodes_client_held_exclusively_is_granted_without_waiting
 }
 
 #[tokio::test]
-async fn requests_that_meet_a_silent_owner_wait_until_it_is_given_up() {
+async fn requests_that_meet_a_silent_owner_wait_until_it_times_out() {
     let (mut cluster, _owner, clients) = cluster_with_owner().await;
     cluster[0].freeze();
     let frozen_at = Instant::now();

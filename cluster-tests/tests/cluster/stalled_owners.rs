@@ -59,7 +59,7 @@ async fn dead_letters_wait_for_a_stalled_exclusive_queue() {
 }
 
 #[tokio::test]
-async fn publishers_go_on_once_the_silent_node_is_given_up_and_get_their_mandatory_messages_back() {
+async fn publishers_go_on_once_the_silent_node_times_out_and_get_their_mandatory_messages_back() {
     let mut cluster = Cluster::start().await;
     let publisher = cluster[0].client().await.with_body_bytes(BODY_BYTES);
     let _owner = stalled_owner(&mut cluster).await;

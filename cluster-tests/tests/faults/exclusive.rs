@@ -9,7 +9,7 @@ use crate::network::{self, Rule};
 
 const QUEUE: &str = "inbox";
 
-pub(crate) async fn holds_publishers_only_until_it_is_given_up(cluster: &mut Cluster) {
+pub(crate) async fn holds_publishers_only_until_it_times_out(cluster: &mut Cluster) {
     let owner = client(2).await;
     let publisher = client(0).await;
     owner.try_declare(QUEUE, QueueDeclareOptions::exclusive()).await.expect("the queue is declared");

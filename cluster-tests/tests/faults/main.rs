@@ -73,7 +73,7 @@ async fn run() {
         }
         if nodes == 3 {
             println!("An exclusive queue behind a cut link");
-            exclusive::holds_publishers_only_until_it_is_given_up(&mut cluster).await;
+            exclusive::holds_publishers_only_until_it_times_out(&mut cluster).await;
         }
     }
     println!("Every promise was kept.");

@@ -176,18 +176,18 @@ async fn all_nodes_can_be_upgraded_at_once_and_the_release_is_then_refused_by_na
     cluster[2].set_program(Build::New.program());
     cluster[2].start().await;
 
-    let newcomer = cluster.add();
-    cluster[newcomer].set_program(Build::Released.program());
-    let process = cluster[newcomer].spawn();
+    let new_node = cluster.add();
+    cluster[new_node].set_program(Build::Released.program());
+    let process = cluster[new_node].spawn();
     process.await_output("is refused: it speaks protocol versions 2 to 2, and this node 1 to 1").await;
     cluster[0].process().await_output("is refused: it speaks protocol versions 1 to 1, and this node 2 to 2").await;
     await_versions(&cluster[0], 2, &[2, 2, 2]).await;
-    cluster[newcomer].kill().await;
-    cluster[newcomer].set_program(Build::New.program());
-    cluster[newcomer].start().await;
-    await_versions(&cluster[newcomer], 2, &[2, 2, 2, 2]).await;
+    cluster[new_node].kill().await;
+    cluster[new_node].set_program(Build::New.program());
+    cluster[new_node].start().await;
+    await_versions(&cluster[new_node], 2, &[2, 2, 2, 2]).await;
 
-    unloaded.verify(&cluster[newcomer]).await;
+    unloaded.verify(&cluster[new_node]).await;
     in_the_log.verify(&cluster[2]).await;
 }
 
@@ -197,20 +197,20 @@ async fn a_node_that_is_down_or_has_just_joined_holds_the_version_and_can_be_rol
     let contents = Contents::store("released", &cluster[0]).await;
     restart(&mut cluster[0], Build::New).await;
     restart(&mut cluster[1], Build::New).await;
-    let newcomer = cluster.add();
-    cluster[newcomer].start().await;
+    let new_node = cluster.add();
+    cluster[new_node].start().await;
     cluster[0].await_settled(4).await;
 
     // Every member was last seen with the new build, but one of them is on its way back to the release.
-    assert!(cluster[newcomer].terminate().await.success());
+    assert!(cluster[new_node].terminate().await.success());
     restart(&mut cluster[2], Build::New).await;
     let note = Value::from("The cluster stays at version 1 until n4 is up.");
     cluster[2].await_status("the note on n4", |status| status["notes"].as_array().unwrap().contains(&note)).await;
     let meanwhile = Contents::store("meanwhile", &cluster[2]).await;
-    cluster[newcomer].set_program(Build::Released.program());
-    cluster[newcomer].start().await;
+    cluster[new_node].set_program(Build::Released.program());
+    cluster[new_node].start().await;
     await_versions(&cluster[2], 1, &[2, 2, 2, 1]).await;
-    meanwhile.verify(&cluster[newcomer]).await;
+    meanwhile.verify(&cluster[new_node]).await;
 
     cluster[0].run("cluster remove n4").await;
     await_versions(&cluster[0], 2, &[2, 2, 2]).await;

@@ -193,13 +193,13 @@ impl<Client: Copy + Eq + Hash, Waiter, Replica> LoadControl<Client, Waiter, Repl
 /// The waiters for one kind of work.
 ///
 /// Clients take turns, so a client that wants little does not wait behind one that wants much. Every other turn goes to
-/// the newest client that has had no turn yet, so a newcomer does not wait behind thousands of clients either.
+/// the newest client that has had no turn yet, so a new client does not wait behind thousands of others either.
 struct WaitQueue<Client, Waiter> {
     running: usize,
     waiting: HashMap<Client, VecDeque<Waiter>>,
     /// The clients that wait for their first turn, each with its ticket. Tickets rise in the order of arrival.
     unserved: VecDeque<(u64, Client)>,
-    /// The clients that have had a turn, and wait for another. They are kept apart, so that they bury no newcomer.
+    /// The clients that have had a turn, and wait for another. They are kept apart, so that they delay no new client.
     served: VecDeque<(u64, Client)>,
     last_ticket: u64,
     is_newest_turn: bool,
@@ -289,7 +289,7 @@ mod tests {
 
     #[test]
     fn a_client_that_wants_one_wake_waits_neither_behind_a_wide_fan_out_nor_behind_many_clients() {
-        // With 5,000 clients, each wants a second turn, and so returns to the queue after the newcomer has joined it.
+        // With 5,000 clients, each wants a second turn, and so returns to the queue after the new client has joined it.
         for clients in [1, 3, 5000, 10_000] {
             let mut control = control();
             (0..10_000).for_each(|waiter| control.enqueue(LoadKind::Wake, waiter % clients, waiter));
@@ -299,12 +299,12 @@ mod tests {
     }
 
     #[test]
-    fn newcomers_do_not_starve_the_first_in_line() {
+    fn new_clients_do_not_starve_the_first_in_line() {
         let mut control = control();
         (0..10).for_each(|client| control.enqueue(LoadKind::Wake, client, client));
         let mut served = Vec::new();
-        for newcomer in 100..120 {
-            control.enqueue(LoadKind::Wake, newcomer, newcomer);
+        for new_client in 100..120 {
+            control.enqueue(LoadKind::Wake, new_client, new_client);
             served.extend(control.start_next().map(|(_, waiter)| waiter));
         }
         assert!((0..10).all(|client| served.contains(&client)), "{served:?}");

@@ -210,7 +210,7 @@ fn measure(stored: &GroupIndex, indexes: Range<u64>) -> (usize, u64) {
 async fn has_room_for_bodies(client: &ReplicaClient, link: &Link, room: SpaceCheck) -> bool {
     let is_in_doubt =
         client.was_refused.load(Ordering::Relaxed) || is_out_of_disk(&client.slot.context, client.target.node);
-    if !is_in_doubt || !link.speaks_version_2() {
+    if !is_in_doubt || !link.supports_version_2() {
         return true;
     }
     link.call(client.request(request::Kind::SpaceCheck(room))).await.is_some()

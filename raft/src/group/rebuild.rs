@@ -126,9 +126,9 @@ pub(crate) async fn answer_rejoin(
     node: NodeId,
     Rejoin { incarnation, blank }: Rejoin,
 ) -> Option<Rejoined> {
-    let newcomer = ReplicaId { node, incarnation };
+    let new_node = ReplicaId { node, incarnation };
     let has_resigned = |status: &mut LeaderStatus| {
-        let has_resigned = status.leader().is_some_and(|old| old.node == node && old < newcomer);
+        let has_resigned = status.leader().is_some_and(|old| old.node == node && old < new_node);
         status.resigned |= has_resigned;
         has_resigned
     };
@@ -141,10 +141,10 @@ pub(crate) async fn answer_rejoin(
     let guard = MemberChangeGuard::take(replica).await.ok()?;
     let target = replica.slot.target();
     match guard.members.on(node) {
-        Some(member) if member == newcomer => return Some(Rejoined { member: true }),
-        Some(later) if later > newcomer => return None,
+        Some(member) if member == new_node => return Some(Rejoined { member: true }),
+        Some(later) if later > new_node => return None,
         None if target.epoch < guard.members.epoch || !target.nodes.contains(&node) => return None,
-        _ if blank => guard.commit(guard.members.with_learner(newcomer)).await.ok()?,
+        _ if blank => guard.commit(guard.members.with_learner(new_node)).await.ok()?,
         _ => guard.verify().await.ok()?,
     }
     Some(Rejoined { member: blank })

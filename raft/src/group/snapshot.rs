@@ -116,7 +116,7 @@ async fn send_pinned(
     let (parts, outgoing) = mpsc::channel(PARTS_QUEUED_MAX);
     parts.try_send(SnapshotPart { kind: Some(PartKind::Offer(offer)) }).expect("a new channel has room");
     let replies = timeout(PROGRESS_LIMIT, link.snapshot(ReceiverStream::new(outgoing))).await??;
-    let mut sender = Sender::new(parts, replies, link.speaks_version_2());
+    let mut sender = Sender::new(parts, replies, link.supports_version_2());
     let Want { bodies_from, room } = match sender.next_reply().await? {
         Reply::Want(want) => want,
         Reply::Done(higher) => return read_vote(Some(higher)),

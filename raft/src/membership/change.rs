@@ -17,14 +17,14 @@ const REMOVE_PAUSE: Duration = Duration::from_millis(50);
 /// Makes a node a learner of the root group, if this node leads that group.
 ///
 /// The error is a member that has the same name and may be alive: it is up, or it has not been down for long and the
-/// newcomer does not have its address.
+/// new node does not have its address.
 pub(crate) async fn admit(context: &GroupContext, node: NodeId, info: &NodeInfo) -> Result<(), Member> {
     let Some(root) = context.replica(GroupId::ROOT) else { return Ok(()) };
     let Ok(guard) = MemberChangeGuard::take(&root).await else { return Ok(()) };
     if guard.members.on(node).is_some() {
         return Ok(());
     }
-    // This node may have been bound to a later format since it read the newcomer's hello.
+    // This node may have been bound to a later format since it read the new node's hello.
     if info.protocol < context.identity.lock().format.0 {
         return Ok(());
     }

@@ -30,7 +30,7 @@ pub(crate) async fn persist(
 ) {
     peers.removed.run_until_cancelled(store_changes(&peers, &identity)).await;
 
-    lease.send_modify(Lease::give_up);
+    lease.send_modify(Lease::release);
     leaving.cancel();
     let written = tokio::task::spawn_blocking(move || write_removed_file(&*fs)).await;
     if let Err(error) = written.map_err(io::Error::from).flatten() {

@@ -53,7 +53,7 @@ impl Node {
 
     /// Gives up the lease for good, and tells the others, so that no change waits for it to run out.
     pub(super) async fn release_lease(&self) {
-        self.lease.send_modify(Lease::give_up);
+        self.lease.send_modify(Lease::release);
         let kind = Some(request::Kind::ReleaseLease(self.identity.lock().boot));
         let tell = |node| Some(self.peers.link(node)?.call(Request { kind: kind.clone(), ..Request::default() }));
         join_all(self.peers.members().into_iter().filter_map(tell)).await;

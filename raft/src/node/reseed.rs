@@ -37,7 +37,7 @@ impl Node {
     }
 
     /// Reads this node's log as a salvage does, with the entries that are not known to be committed.
-    pub fn survey(&self) -> SalvageReader {
+    pub fn salvage_reader(&self) -> SalvageReader {
         SalvageReader::of(self.log.clone())
     }
 
@@ -57,6 +57,6 @@ impl Node {
     ) -> Result<(), StorageError> {
         let log = &self.log;
         let seed = SeedGroup { node: self.id(), group: new, index: 1, image, next_body };
-        write_seed_group(log, seed, self.survey().reader(old), || log.flush()).await
+        write_seed_group(log, seed, self.salvage_reader().reader(old), || log.flush()).await
     }
 }

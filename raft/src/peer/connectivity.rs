@@ -61,7 +61,7 @@ mod tests {
     }
 
     #[test]
-    fn a_peer_that_never_dials_back_is_given_up_on_until_it_does() {
+    fn a_peer_that_never_dials_back_counts_as_down_until_it_does() {
         let connectivity = &mut Connectivity::default();
         assert_eq!(
             pongs_until(connectivity, (false, Ordering::Greater), |state| !state.is_mutual()),

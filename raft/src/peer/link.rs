@@ -29,7 +29,7 @@ pub(crate) struct Link {
     closed: CancellationToken,
     bulk: PeerClient<Channel>,
     caller_id: CallerId,
-    speaks_version_2: bool,
+    supports_version_2: bool,
 }
 
 /// Resolves to `None` if the link breaks, or the peer cannot serve the request. It needs no time limit: the peer
@@ -52,8 +52,8 @@ impl Link {
         protocol: u32,
         appends: Budget,
     ) -> (Arc<Self>, impl Stream<Item = Request>) {
-        let speaks_version_2 = protocol >= 2;
-        let outbox = Arc::new(Mutex::new(Outbox::new(speaks_version_2)));
+        let supports_version_2 = protocol >= 2;
+        let outbox = Arc::new(Mutex::new(Outbox::new(supports_version_2)));
         let requests = outbox::requests(outbox.clone());
 
         let link = Self {
@@ -63,13 +63,13 @@ impl Link {
             closed: CancellationToken::new(),
             bulk,
             caller_id,
-            speaks_version_2,
+            supports_version_2,
         };
         (Arc::new(link), requests)
     }
 
-    pub(crate) fn speaks_version_2(&self) -> bool {
-        self.speaks_version_2
+    pub(crate) fn supports_version_2(&self) -> bool {
+        self.supports_version_2
     }
 
     /// Queues a request that has no reply. It is lost if the link breaks, which shows in the view. The outbox does not
@@ -105,7 +105,7 @@ impl Link {
 
     /// Makes a call whose reply may be large, on the connection for snapshots, so that it holds up no other reply.
     pub(crate) async fn call_bulk(&self, request: Request) -> Option<reply::Kind> {
-        if !self.speaks_version_2 {
+        if !self.supports_version_2 {
             return self.call(request).await;
         }
         let mut client = self.bulk.clone();

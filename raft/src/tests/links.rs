@@ -42,13 +42,13 @@ async fn a_node_that_refuses_calls_has_exited_only_once_no_member_has_a_connecti
     for (from, to) in [(1, 0), (2, 0), (0, 1)] {
         cluster.cut(from, to);
     }
-    let given_up = first(&view.wait_for(|view| first(view).is_given_up()).await.unwrap());
-    assert!(given_up.absent && !given_up.exited);
+    let timed_out = first(&view.wait_for(|view| first(view).is_timed_out()).await.unwrap());
+    assert!(timed_out.absent && !timed_out.exited);
 
     cluster.cut(0, 2);
     eventually("the node to count as exited", async || first(&view.borrow()).exited).await;
     cluster.heal();
-    eventually("the node to be back", async || !first(&view.borrow()).is_given_up()).await;
+    eventually("the node to be back", async || !first(&view.borrow()).is_timed_out()).await;
 }
 
 #[tokio::test]

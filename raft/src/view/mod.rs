@@ -60,7 +60,7 @@ pub struct Member {
 
 impl Member {
     /// Whether the member's clients should lose their exclusive queues, their consumers and their deliveries.
-    pub fn is_given_up(&self) -> bool {
+    pub fn is_timed_out(&self) -> bool {
         self.absent || self.exited
     }
 

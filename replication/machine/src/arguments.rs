@@ -38,7 +38,7 @@ pub enum Problem {
 
 impl Problem {
     /// Checks a number against a range that starts at 0 or 1.
-    pub fn unless_within(number: i128, range: &RangeInclusive<i64>) -> Result<u64, Self> {
+    pub fn check_range(number: i128, range: &RangeInclusive<i64>) -> Result<u64, Self> {
         match u64::try_from(number) {
             _ if number < 0 => Err(Self::Negative(number)),
             Ok(0) if *range.start() > 0 => Err(Self::Zero),
@@ -75,7 +75,7 @@ impl<'a> Arguments<'a> {
 
     /// An integer within a range that starts at 0 or 1.
     pub fn amount(self, name: &'static str, range: RangeInclusive<i64>) -> Read<u64> {
-        self.read(name, |value| Problem::unless_within(integer(value)?.into(), &range))
+        self.read(name, |value| Problem::check_range(integer(value)?.into(), &range))
     }
 
     pub(crate) fn flag(self, name: &'static str) -> Read<bool> {

@@ -23,7 +23,7 @@ pub struct Entry<Op, LeaderOp> {
     /// The leader's clock when it proposed the entry. A machine uses no other time.
     pub stamp: Timestamp,
     /// The leader's own operations. They are applied before the batches.
-    pub steps: Vec<LeaderOp>,
+    pub leader_ops: Vec<LeaderOp>,
     /// The nodes' operations, in the order in which they reached the leader.
     pub batches: Vec<Batch<Op>>,
 }

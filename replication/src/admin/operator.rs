@@ -2,8 +2,8 @@
 
 use futures_util::future::try_join_all;
 use warren_machine::NodeId;
-use warren_machine::catalog::{Command, Placing};
-use warren_machine::placement::{NodeMode, Site};
+use warren_machine::catalog::{Command, PlacementChange};
+use warren_machine::placement::{MemberState, NodeMode};
 
 use super::status::text::some_of;
 use crate::cluster::Cluster;
@@ -35,7 +35,7 @@ impl Cluster {
     pub async fn drain(&self, nodes: &[String], drained: bool) -> Result<(), OperatorError> {
         let nodes = self.find_nodes(nodes).await?;
         let mode = if drained { NodeMode::Drained } else { NodeMode::Active };
-        self.commit_placing(Placing::Stand(nodes.clone(), mode)).await?;
+        self.commit_placement_change(PlacementChange::SetMode(nodes.clone(), mode)).await?;
         let catalog = self.catalog.read();
         if nodes.iter().any(|&node| catalog.node_table().node_mode(node) == NodeMode::Removed) {
             return Err(OperatorError::Refused("it is too late: the removal has been carried out".to_owned()));
@@ -46,14 +46,14 @@ impl Cluster {
     /// Moves everything off these nodes, and then removes them.
     pub async fn remove(&self, nodes: &[String]) -> Result<(), OperatorError> {
         let nodes = self.find_nodes(nodes).await?;
-        let sites = self.placement.sites();
-        if !sites.0.iter().any(|(node, site)| site.stays() && site.is_up() && !nodes.contains(node)) {
+        let states = self.placement.states();
+        if !states.0.iter().any(|(node, state)| state.remains_member() && state.is_up() && !nodes.contains(node)) {
             return Err(OperatorError::Refused("no running node would be left".to_owned()));
         }
         let mut groups = self.placement.groups();
-        groups.retain(|it| it.nodes.iter().any(|node| nodes.contains(node)) && !sites.has_quorum(&it.nodes));
-        let stays = |node| !nodes.contains(&node) && sites.0.get(&node).is_some_and(Site::stays);
-        let deleted = self.placement.stuck_deleted_queues(&groups, |node| !sites.is_up(node) && !stays(node));
+        groups.retain(|it| it.nodes.iter().any(|node| nodes.contains(node)) && !states.has_quorum(&it.nodes));
+        let stays = |node| !nodes.contains(&node) && states.0.get(&node).is_some_and(MemberState::remains_member);
+        let deleted = self.placement.stuck_deleted_queues(&groups, |node| !states.is_up(node) && !stays(node));
         let stuck: Vec<_> =
             groups.iter().map(|group| group.id).filter(|id| deleted.binary_search(id).is_err()).collect();
         if !stuck.is_empty() {
@@ -64,16 +64,16 @@ impl Cluster {
             )));
         }
         try_join_all(deleted.into_iter().map(|id| self.change(Command::ForgetQueue(id)))).await?;
-        self.commit_placing(Placing::Stand(nodes, NodeMode::Leaving)).await
+        self.commit_placement_change(PlacementChange::SetMode(nodes, NodeMode::Leaving)).await
     }
 
     /// Rebalances the replicas and leaders of all queues that exist now.
     pub async fn rebalance(&self) -> Result<(), OperatorError> {
-        self.commit_placing(Placing::Even).await
+        self.commit_placement_change(PlacementChange::StartRebalance).await
     }
 
-    async fn commit_placing(&self, placing: Placing) -> Result<(), OperatorError> {
-        self.change(Command::Place(placing)).await.map(drop).map_err(OperatorError::from)
+    async fn commit_placement_change(&self, change: PlacementChange) -> Result<(), OperatorError> {
+        self.change(Command::Place(change)).await.map(drop).map_err(OperatorError::from)
     }
 
     /// Finds each node by its id or name. Of several with one name, it takes the latest to join.

@@ -84,7 +84,7 @@ impl Cluster {
         let reports = self.ask_all(&GetReplicaReport(record.id)).await.found;
         let report_of = |node| reports.iter().find(|(from, _)| *from == node)?.1.as_ref();
         let lead = reports.iter().find_map(|(node, report)| Some((*node, report.as_ref()?.progress.as_ref()?)));
-        let sites = self.placement.sites();
+        let states = self.placement.states();
         let group = record.group();
         let conditions = leader_reports::conditions(&self.context);
         let view = self.context.view.borrow();
@@ -92,14 +92,14 @@ impl Cluster {
         let replica = |node: NodeId| {
             let progress = lead.and_then(|(_, all)| all.iter().find(|it| it.0 == node));
             let state = match (lead, progress) {
-                _ if !sites.is_up(node) => "down",
+                _ if !states.is_up(node) => "down",
                 (None, _) => "unknown",
                 (Some((leader, _)), _) if leader == node => "leader",
                 (_, Some((.., true))) if conditions.get(&node).is_some_and(NodeCondition::is_reliable) => "follower",
                 _ => "behind",
             };
             let stays = group.as_ref().is_none_or(|group| group.destination().contains(&node));
-            let change = if stays { (record.newcomer() == Some(node)).then_some("joining") } else { Some("leaving") };
+            let change = if stays { (record.new_node() == Some(node)).then_some("joining") } else { Some("leaving") };
             let member = view.member(to_raft_id(node));
             ReplicaStatus {
                 node: member.map_or_else(|| to_raft_id(node).to_string(), |it| it.name.clone()),
@@ -111,9 +111,9 @@ impl Cluster {
             }
         };
         QueueStatus {
-            wanted: group.as_ref().map_or(1, |group| sites.attainable(group.size)),
-            available: sites.has_quorum(record.nodes()),
-            replicas: record.nodes().iter().copied().chain(record.newcomer()).map(replica).collect(),
+            wanted: group.as_ref().map_or(1, |group| states.possible_size(group.size)),
+            available: states.has_quorum(record.nodes()),
+            replicas: record.nodes().iter().copied().chain(record.new_node()).map(replica).collect(),
         }
     }
 }

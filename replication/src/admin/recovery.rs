@@ -104,7 +104,7 @@ impl Cluster {
     /// Fails if a node that is up gives no answer, since its replica may be the best, or complete a majority.
     async fn examine(&self, record: &QueueRecord) -> Result<Replicas, OperatorError> {
         let request = Examine(record.id);
-        let nodes: Vec<_> = record.nodes().iter().copied().chain(record.newcomer()).collect();
+        let nodes: Vec<_> = record.nodes().iter().copied().chain(record.new_node()).collect();
         let answers = join_all(nodes.iter().map(|&node| self.ask(node, &request))).await;
         let mut replicas = Replicas::default();
         for (node, answer) in nodes.into_iter().zip(answers) {

@@ -305,14 +305,14 @@ impl GroupMachine for CatalogMachine {
         let catalog = self.0.catalog.read();
         let state = self.0.state.lock();
         let view = self.0.context.view.borrow();
-        let has_left = |origin: Origin| view.member(to_raft_id(origin.node)).is_none_or(Member::is_given_up);
+        let has_left = |origin: Origin| view.member(to_raft_id(origin.node)).is_none_or(Member::is_timed_out);
         let left = state.position.sessions.iter().filter(|&(it, _)| has_left(it) && catalog.has_local_queues(it.node));
         left.map(|(origin, next)| Cleanup::Evict { origin, next }).collect()
     }
 
     fn start_cleanup(&self, cleanup: Cleanup) {
         if let Cleanup::Evict { origin, .. } = cleanup {
-            self.session().tell(Command::Abandon(origin));
+            self.session().tell(Command::NodeTimedOut(origin));
         }
     }
 }

@@ -48,7 +48,7 @@ pub(crate) struct Applied {
 
 impl Answer for Applied {}
 
-/// The catalog's leader has no steps of its own. This is not `()`, because a damaged list of those could be decoded for
+/// The catalog's leader has no operations of its own. This is not `()`, because a damaged list of those could be decoded for
 /// ever from no bytes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum LeaderOp {}
@@ -103,8 +103,8 @@ mod tests {
 
     #[test]
     fn an_entry_that_announces_endless_steps_is_refused() {
-        let (stamp, steps) = (0_u64, u64::MAX);
-        let bytes = codec::encode(Version::V1, &(stamp, steps)).unwrap();
+        let (stamp, leader_ops) = (0_u64, u64::MAX);
+        let bytes = codec::encode(Version::V1, &(stamp, leader_ops)).unwrap();
         assert!(codec::decode_entry::<Command, LeaderOp>(&bytes).is_err());
     }
 }

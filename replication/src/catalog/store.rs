@@ -172,12 +172,12 @@ mod tests {
         apply(&mut replica, ["kept", "gone"].map(put_vhost).into_iter().chain((0..700).map(|key| bind("gone", key))));
         let first = replica.clone();
         store.write(Edits::Replace(first.clone())).await;
-        let steps = [
+        let leader_ops = [
             vec![put_vhost(&large), bind("kept", 1)],
             vec![bind("gone", 700), Command::DeleteVhost("gone".to_owned())],
             vec![Command::DeleteVhost(large)],
         ];
-        for commands in steps {
+        for commands in leader_ops {
             store.write(apply(&mut replica, commands)).await;
             assert!(reopen(&copy(&path), 1).await == Some(replica.image().state));
         }

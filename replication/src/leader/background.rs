@@ -1,4 +1,4 @@
-//! The background task that runs beside a leader, and the handle through which it proposes steps.
+//! The background task that runs beside a leader, and the handle through which it proposes leader operations.
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -10,12 +10,12 @@ use super::group_machine::GroupMachine;
 
 const REQUESTS_AT_ONCE_MAX: usize = 1024;
 
-/// A step to propose, and who to tell once it is applied.
-pub(super) type StepRequest<LeaderOp> = (LeaderOp, oneshot::Sender<()>);
+/// A leader operation to propose, and who to tell once it is applied.
+pub(super) type LeaderOpRequest<LeaderOp> = (LeaderOp, oneshot::Sender<()>);
 
 /// The leader's end of its background task. Dropping it ends the task.
 pub(super) struct LeaderTask<LeaderOp> {
-    requests: mpsc::UnboundedReceiver<StepRequest<LeaderOp>>,
+    requests: mpsc::UnboundedReceiver<LeaderOpRequest<LeaderOp>>,
     applied: watch::Sender<()>,
     _task: AbortOnDropHandle<()>,
 }
@@ -34,8 +34,8 @@ impl<LeaderOp> LeaderTask<LeaderOp> {
         self.applied.send_replace(());
     }
 
-    /// Waits for steps to propose. Returns false if the task has ended. Cancel safe.
-    pub(super) async fn receive_requests(&mut self, requests: &mut Vec<StepRequest<LeaderOp>>) -> bool {
+    /// Waits for operations to propose. Returns false if the task has ended. Cancel safe.
+    pub(super) async fn receive_requests(&mut self, requests: &mut Vec<LeaderOpRequest<LeaderOp>>) -> bool {
         self.requests.recv_many(requests, REQUESTS_AT_ONCE_MAX).await > 0
     }
 }
@@ -43,16 +43,16 @@ impl<LeaderOp> LeaderTask<LeaderOp> {
 /// The background task's end. The task is dropped with its leadership, so none of its waits has to end by itself.
 pub(crate) struct LeaderHandle<LeaderOp> {
     group: Group,
-    /// The task bounds this channel: it waits for each step, or for another queue, before it requests the next.
-    requests: mpsc::UnboundedSender<StepRequest<LeaderOp>>,
+    /// The task bounds this channel: it waits for each operation, or for another queue, before the next request.
+    requests: mpsc::UnboundedSender<LeaderOpRequest<LeaderOp>>,
     applied: watch::Receiver<()>,
 }
 
 impl<LeaderOp> LeaderHandle<LeaderOp> {
-    /// Proposes a step now. The future resolves once it is applied here.
-    pub(crate) fn propose(&self, step: LeaderOp) -> impl Future<Output = ()> + use<LeaderOp> {
+    /// Proposes an operation now. The future resolves once it is applied here.
+    pub(crate) fn propose(&self, leader_op: LeaderOp) -> impl Future<Output = ()> + use<LeaderOp> {
         let (done, applied) = oneshot::channel();
-        let _ = self.requests.send((step, done)); // It fails only once the leadership is over.
+        let _ = self.requests.send((leader_op, done)); // It fails only once the leadership is over.
         async {
             if applied.await.is_err() {
                 std::future::pending::<()>().await;

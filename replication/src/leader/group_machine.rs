@@ -79,10 +79,10 @@ pub(crate) trait GroupMachine: Clone + Send + Sync + 'static {
         _now: Reading,
         _is_idle: bool,
     ) -> Prerequisites<Self::Op, Self::LeaderOp> {
-        Prerequisites::Steps(Vec::new())
+        Prerequisites::LeaderOps(Vec::new())
     }
 
-    /// The step that gives the machine its latest settings, if it lacks them. It goes first in the next entry.
+    /// The operation that gives the machine its latest settings, if it lacks them. It goes first in the next entry.
     fn pending_settings(&self) -> Option<Self::LeaderOp> {
         None
     }
@@ -113,8 +113,8 @@ pub(crate) struct ReportMark {
 
 /// What a machine must be told before time passes for it.
 pub(crate) enum Prerequisites<Op, LeaderOp> {
-    /// The first steps of the entry.
-    Steps(Vec<LeaderOp>),
+    /// The first operations of the entry.
+    LeaderOps(Vec<LeaderOp>),
     /// Entries to propose ahead of it.
     Entries(Vec<Entry<Op, LeaderOp>>),
     /// No entry can be proposed for the moment.

@@ -14,7 +14,7 @@ use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, Timestamp};
 use warren_raft::{Commit, NodeId, PeerMessage, Proposer};
 
-use super::background::{LeaderTask, StepRequest};
+use super::background::{LeaderOpRequest, LeaderTask};
 use super::clock::{Clock, Reading, time_between};
 use super::delivery::DeliverySender;
 use super::entry_builder::{EntryBuilder, Submitted};
@@ -44,11 +44,11 @@ pub(super) struct Leader<'a, M: GroupMachine> {
     sessions: BTreeMap<NodeId, AttachedSession>,
     builder: EntryBuilder<M::Op>,
     in_flight: FuturesOrdered<Commit>,
-    /// For each entry in flight, who waits for its steps.
+    /// For each entry in flight, who waits for its leader operations.
     awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
     clock: Clock,
     background: Option<LeaderTask<M::LeaderOp>>,
-    requests: Vec<StepRequest<M::LeaderOp>>,
+    requests: Vec<LeaderOpRequest<M::LeaderOp>>,
     started_cleanups: Vec<Cleanup>,
     /// When new settings get an entry of their own, if no other entry has carried them by then.
     settings_due_at: Option<Instant>,
@@ -272,15 +272,15 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
         self.report();
     }
 
-    /// Proposes one entry, with the machine's own steps and as many gathered operations as fit.
+    /// Proposes one entry, with the leader's own operations and as many gathered operations as fit.
     async fn propose(&mut self) {
         // A message that got too early a stamp would fall due or expire too soon.
         self.server.context.node.await_time().await;
         let now = self.now();
         let version = self.server.context.codec.version();
-        let mut steps = Vec::new();
+        let mut leader_ops = Vec::new();
         match self.server.machine.prerequisites(version, now, self.in_flight.is_empty()) {
-            Prerequisites::Steps(first) => steps = first,
+            Prerequisites::LeaderOps(first) => leader_ops = first,
             Prerequisites::Entries(entries) => {
                 for entry in entries {
                     self.append(entry, Vec::new(), Vec::new()).await;
@@ -293,8 +293,8 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
         }
         let (batches, bodies) = self.builder.take();
         let (requested, waiters): (Vec<_>, _) = self.requests.drain(..).unzip();
-        steps.extend(self.server.machine.pending_settings().into_iter().chain(requested));
-        self.append(Entry { version, stamp: now.stamp, steps, batches }, bodies, waiters).await;
+        leader_ops.extend(self.server.machine.pending_settings().into_iter().chain(requested));
+        self.append(Entry { version, stamp: now.stamp, leader_ops, batches }, bodies, waiters).await;
     }
 
     async fn append(
@@ -334,10 +334,10 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
     }
 }
 
-/// Waits for steps from the background task. Returns false at once if there is no such task.
+/// Waits for operations from the background task. Returns false at once if there is no such task.
 async fn receive_requests<LeaderOp>(
     task: Option<&mut LeaderTask<LeaderOp>>,
-    requests: &mut Vec<StepRequest<LeaderOp>>,
+    requests: &mut Vec<LeaderOpRequest<LeaderOp>>,
 ) -> bool {
     match task {
         Some(task) => task.receive_requests(requests).await,

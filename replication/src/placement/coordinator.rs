@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use warren_machine::NodeId;
-use warren_machine::catalog::{Command, Placing};
+use warren_machine::catalog::{Command, PlacementChange};
 use warren_machine::placement::{Health, NodeMode, Order};
 use warren_raft::Group;
 
@@ -20,7 +20,7 @@ const PAUSE_WHEN_IDLE: (u32, Duration) = (50, Duration::from_millis(100));
 
 pub(super) async fn run(placement: Arc<Placement>, catalog_group: Group) {
     let mut leader = catalog_group.watch();
-    let mut sites = placement.watch_sites();
+    let mut states = placement.watch_member_states();
     let mut changes = placement.catalog.changes();
     loop {
         if catalog_group.lead().is_none() {
@@ -28,7 +28,7 @@ pub(super) async fn run(placement: Arc<Placement>, catalog_group: Group) {
             continue;
         }
         changes.mark_unchanged();
-        sites.mark_unchanged();
+        states.mark_unchanged();
         let began = Instant::now();
         let planning = placement.clone();
         let Ok(commands) = tokio::task::spawn_blocking(move || plan(&planning)).await else { return };
@@ -47,21 +47,21 @@ pub(super) async fn run(placement: Arc<Placement>, catalog_group: Group) {
         };
         tokio::select! {
             () = next_round => {}
-            _ = sites.changed() => {}
+            _ = states.changed() => {}
         }
     }
 }
 
 /// The commands that the planner wants now, without those that would change nothing.
 fn plan(placement: &Placement) -> Vec<Command> {
-    let sites = placement.sites();
+    let states = placement.states();
     let node_table = placement.catalog.read().node_table().clone();
     let groups = placement.groups();
-    let placings = node_table.agenda(&sites, &groups).into_iter().map(Command::Place);
-    let is_wiped = |node| sites.0.get(&node).is_some_and(|site| site.health == Health::Superseded);
+    let changes = node_table.next_changes(&states, &groups).into_iter().map(Command::Place);
+    let is_wiped = |node| states.0.get(&node).is_some_and(|state| state.health == Health::Superseded);
     let deletions = placement.stuck_deleted_queues(&groups, is_wiped).into_iter().map(Command::ForgetQueue);
     let has_effect = |command: &Command| placement.catalog.read().preview(command).is_none();
-    placings.chain(deletions).filter(has_effect).collect()
+    changes.chain(deletions).filter(has_effect).collect()
 }
 
 /// Returns once this node has applied the commands, so that the next round builds on them.
@@ -80,9 +80,9 @@ async fn commit(placement: &Placement, commands: Vec<Command>) {
 
 /// Takes the removed nodes out of the cluster, this node last. Returns whether there were any.
 async fn remove_nodes(placement: &Placement) -> bool {
-    let sites = placement.sites().0.into_iter();
+    let states = placement.states().0.into_iter();
     let mut removed: Vec<_> =
-        sites.filter(|(_, site)| site.standing == NodeMode::Removed).map(|(node, _)| node).collect();
+        states.filter(|(_, state)| state.mode == NodeMode::Removed).map(|(node, _)| node).collect();
     removed.sort_by_key(|&node| node == placement.context.origin.node);
     for &node in &removed {
         placement.context.node.remove_node(to_raft_id(node)).await;
@@ -96,13 +96,17 @@ fn log(placement: &Placement, command: &Command) {
         view.member(to_raft_id(node)).map(|member| member.name.clone()).unwrap_or_default()
     };
     let names = |nodes: &[NodeId]| nodes.iter().map(name).collect::<Vec<_>>().join(", ");
-    let Command::Place(placing) = command else { return };
-    match placing {
-        Placing::WriteOff(node) => tracing::warn!("{} is considered dead; spare nodes get its replicas", name(node)),
-        Placing::Stand(nodes, NodeMode::Leaving) => tracing::info!("rebuilding what {} had before", names(nodes)),
-        Placing::Stand(nodes, _) => tracing::info!("nothing is left on {}, so it is removed", names(nodes)),
-        Placing::Evened(_) => tracing::info!("replicas and leaders have been rebalanced"),
-        Placing::Order(Order { queue, goal, withdraws, .. }) => {
+    let Command::Place(change) = command else { return };
+    match change {
+        PlacementChange::DeclareDead(node) => {
+            tracing::warn!("{} is considered dead; spare nodes get its replicas", name(node))
+        }
+        PlacementChange::SetMode(nodes, NodeMode::Leaving) => {
+            tracing::info!("rebuilding what {} had before", names(nodes))
+        }
+        PlacementChange::SetMode(nodes, _) => tracing::info!("nothing is left on {}, so it is removed", names(nodes)),
+        PlacementChange::EndRebalance(_) => tracing::info!("replicas and leaders have been rebalanced"),
+        PlacementChange::Order(Order { queue, goal, withdraws, .. }) => {
             tracing::debug!(withdraws, "moving {} to {}", placement.describe(*queue), names(goal));
         }
         _ => {}

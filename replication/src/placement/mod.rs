@@ -17,7 +17,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use warren_machine::catalog::QueueRecord;
-use warren_machine::placement::{Group, Loads, Sites};
+use warren_machine::placement::{Group, Loads, MemberStates};
 use warren_machine::{NodeId, QueueId};
 
 use self::node_health::NodeHealth;
@@ -63,13 +63,13 @@ impl Placement {
     }
 
     /// The zone, mode and health of each node at this moment.
-    pub(crate) fn sites(&self) -> Sites {
+    pub(crate) fn states(&self) -> MemberStates {
         let catalog = self.catalog.read();
-        self.health.sites(&self.context.view.borrow(), catalog.node_table())
+        self.health.states(&self.context.view.borrow(), catalog.node_table())
     }
 
-    /// Follows [`Self::sites`], a moment behind at most.
-    pub(crate) fn watch_sites(&self) -> watch::Receiver<Sites> {
+    /// Follows [`Self::states`], a moment behind at most.
+    pub(crate) fn watch_member_states(&self) -> watch::Receiver<MemberStates> {
         self.health.watch()
     }
 

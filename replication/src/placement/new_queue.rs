@@ -36,7 +36,7 @@ impl Placement {
             let Ok(vhost) = catalog.vhost(vhost) else { return Arc::default() };
             vhost.clone()
         };
-        if vhost.policy_cost().steps <= INLINE_MATCHING_STEPS_MAX {
+        if vhost.policy_cost().leader_ops <= INLINE_MATCHING_STEPS_MAX {
             return vhost.effective_policy_for_queue(name, arguments).into();
         }
         let name = name.to_owned();
@@ -51,14 +51,14 @@ impl Placement {
     }
 
     fn choose_nodes(&self, catalog: &Catalog, options: PlacementOptions, is_new: bool) -> Home {
-        let sites = self.health.sites(&self.context.view.borrow(), catalog.node_table());
+        let states = self.health.states(&self.context.view.borrow(), catalog.node_table());
         let index = self.catalog.index();
         let (loads_index, loads) = &mut *self.expected_loads.lock();
         if *loads_index != index {
             *loads_index = index;
             *loads = catalog.loads().clone();
         }
-        let nodes = placement::place(&sites, loads, self.context.origin.node, options);
+        let nodes = placement::place(&states, loads, self.context.origin.node, options);
         if is_new {
             loads.add(&nodes);
         }

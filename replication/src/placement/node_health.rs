@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 use warren_machine::catalog::NodeTable;
-use warren_machine::placement::{Health, Presence, Site, Sites};
+use warren_machine::placement::{Health, MemberState, MemberStates, Presence};
 use warren_raft::{Member, NodeId, View};
 
 use super::Placement;
@@ -18,7 +18,7 @@ use crate::ids::to_machine_id;
 pub(super) struct NodeHealth {
     heal_after: Duration,
     presences: Mutex<BTreeMap<NodeId, Presence>>,
-    latest: watch::Sender<Sites>,
+    latest: watch::Sender<MemberStates>,
 }
 
 impl NodeHealth {
@@ -26,33 +26,33 @@ impl NodeHealth {
         Self { heal_after, presences: Mutex::default(), latest: watch::Sender::default() }
     }
 
-    /// Follows [`Self::sites`] closely.
-    pub(super) fn watch(&self) -> watch::Receiver<Sites> {
+    /// Follows [`Self::states`] closely.
+    pub(super) fn watch(&self) -> watch::Receiver<MemberStates> {
         self.latest.subscribe()
     }
 
-    pub(super) fn sites(&self, view: &View, node_table: &NodeTable) -> Sites {
+    pub(super) fn states(&self, view: &View, node_table: &NodeTable) -> MemberStates {
         let mut presences = self.presences.lock();
         presences.retain(|&node, _| view.member(node).is_some());
-        let site = |(node, member): (NodeId, &Member)| {
+        let state = |(node, member): (NodeId, &Member)| {
             let presence = presences.entry(node).or_default();
             presence.observe(member.up);
             let health = match presence.health(self.heal_after) {
                 _ if view.successor_of(node).is_some() => Health::Superseded,
-                _ if !member.up && node_table.has_written_off(to_machine_id(node)) => Health::Dead,
+                _ if !member.up && node_table.is_dead(to_machine_id(node)) => Health::Dead,
                 _ if member.up && member.alarm.is_some() => Health::Short,
                 Health::Steady if member.unfit => Health::Fresh,
                 health => health,
             };
             let zone = member.zone.clone().unwrap_or_default();
-            let standing = node_table.node_mode(to_machine_id(node));
-            (to_machine_id(node), Site { zone, standing, health })
+            let mode = node_table.node_mode(to_machine_id(node));
+            (to_machine_id(node), MemberState { zone, mode, health })
         };
-        Sites(view.members().map(site).collect())
+        MemberStates(view.members().map(state).collect())
     }
 }
 
-/// Keeps the latest sites up to date, and tells the catalog's session who the catalog's voters are.
+/// Keeps the latest member states up to date, and tells the catalog's session who the catalog's voters are.
 pub(super) async fn run(placement: Arc<Placement>) {
     let health = &placement.health;
     let mut view = placement.context.view.clone();
@@ -60,8 +60,8 @@ pub(super) async fn run(placement: Arc<Placement>) {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let sites = placement.sites();
-        health.latest.send_if_modified(|latest| std::mem::replace(latest, sites) != *latest);
+        let states = placement.states();
+        health.latest.send_if_modified(|latest| std::mem::replace(latest, states) != *latest);
         tokio::select! {
             _ = ticks.tick() => {
                 // Without a majority, this node may be the one that is cut off, so the time does not count.

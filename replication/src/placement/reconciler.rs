@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use warren_machine::NodeId;
-use warren_machine::catalog::{Command, Placing, QueueRecord};
+use warren_machine::catalog::{Command, PlacementChange, QueueRecord};
 use warren_raft::{Group, TargetMembers};
 
 use super::{Placement, catalog_group};
@@ -20,7 +20,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// Reconciles one queue's group. It never returns.
 pub(crate) async fn run(placement: &Placement, replica: &Group, mut record: watch::Receiver<Arc<QueueRecord>>) {
     let mut leader = replica.watch();
-    let mut sites = placement.watch_sites();
+    let mut states = placement.watch_member_states();
     let mut target_epoch = None;
     let mut reported_epoch = None;
     loop {
@@ -36,16 +36,19 @@ pub(crate) async fn run(placement: &Placement, replica: &Group, mut record: watc
         let has_moved = leads && group.under_way.is_some() && replica.settled() == Some(group.epoch);
         if has_moved && reported_epoch != Some(group.epoch) {
             reported_epoch = Some(group.epoch);
-            placement.catalog.session().tell(Command::Place(Placing::Moved { queue: group.id, epoch: group.epoch }));
+            placement
+                .catalog
+                .session()
+                .tell(Command::Place(PlacementChange::Moved { queue: group.id, epoch: group.epoch }));
         }
         let here = placement.context.origin.node;
-        let transferee = if leads { group.heir(&sites.borrow_and_update(), here) } else { None };
+        let transferee = if leads { group.next_leader(&states.borrow_and_update(), here) } else { None };
         // The futures that are seldom needed are boxed, since a node may run this for 100,000 replicas.
         let next_transfer = async { Some((transferee?, Box::pin(placement.transfers.acquire()).await)) };
         tokio::select! {
             biased;
             Ok(()) = record.changed() => {}
-            _ = sites.changed(), if leads => {}
+            _ = states.changed(), if leads => {}
             () = leader.changed() => {}
             Some((transferee, permit)) = next_transfer => Box::pin(transfer(replica, transferee, permit)).await,
         }
@@ -56,16 +59,17 @@ pub(crate) async fn run(placement: &Placement, replica: &Group, mut record: watc
 pub(super) async fn run_for_catalog(placement: Arc<Placement>, replica: Group) {
     let here = placement.context.origin.node;
     let mut leader = replica.watch();
-    let mut sites = placement.watch_sites();
+    let mut states = placement.watch_member_states();
     loop {
         let group = catalog_group(&placement.context.view.borrow());
-        let transferee = group.relief(&sites.borrow_and_update(), here).filter(|_| replica.lead().is_some());
+        let transferee =
+            group.replacement_leader(&states.borrow_and_update(), here).filter(|_| replica.lead().is_some());
         if let Some(transferee) = transferee {
             transfer(&replica, transferee, ()).await;
             continue;
         }
         tokio::select! {
-            _ = sites.changed() => {}
+            _ = states.changed() => {}
             () = leader.changed() => {}
         }
     }

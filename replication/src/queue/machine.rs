@@ -185,7 +185,7 @@ impl GroupMachine for QueueMachine {
         let mut cleanups = Vec::new();
         for (origin, next) in queue.sessions().iter() {
             let member = view.member(to_raft_id(origin.node));
-            let has_left = member.is_none_or(|member| member.is_given_up() || member.boot > origin.boot.0);
+            let has_left = member.is_none_or(|member| member.is_timed_out() || member.boot > origin.boot.0);
             if has_left && queue.is_used_by(origin.node) {
                 cleanups.push(Cleanup::Evict { origin, next });
             }
@@ -251,10 +251,10 @@ impl GroupMachine for QueueMachine {
         let record = self.record();
         let mut prerequisites =
             self.look(|queue| outage::prerequisites(&self.services, &record, queue, version, now, is_idle));
-        if let Prerequisites::Steps(steps) = &mut prerequisites
+        if let Prerequisites::LeaderOps(leader_ops) = &mut prerequisites
             && version >= Version::V2
         {
-            steps.extend(blockage::find(self).map(LeaderOp::Blocked));
+            leader_ops.extend(blockage::find(self).map(LeaderOp::Blocked));
         }
         prerequisites
     }

@@ -1,4 +1,4 @@
-//! The steps that a queue's leader puts first in an entry, before time passes for the machine. They ensure that no
+//! The operations that a queue's leader puts first in an entry, before time passes for the machine. They ensure that no
 //! outage deletes the queue, no wrong clock makes a message early, and no restore has a number used twice.
 
 use warren_machine::catalog::QueueRecord;
@@ -27,27 +27,27 @@ pub(super) fn prerequisites(
     let needs_marking = record.durable && record.home.owner().is_none() && queue.ends_with_lost_consumer();
     let outage = if queue.can_expire() || needs_marking { outage_end(services, record, queue, now) } else { None };
     if version >= Version::V2 {
-        let mut steps = Vec::new();
-        steps.extend(skip_steps(&services.context, record, queue));
+        let mut leader_ops = Vec::new();
+        leader_ops.extend(skip_ops(&services.context, record, queue));
         if needs_marking {
-            steps.push(LeaderOp::MarkDurable);
+            leader_ops.push(LeaderOp::MarkDurable);
         }
         if let Some(ended_at) = outage {
-            steps.push(LeaderOp::Outage { ended_at });
+            leader_ops.push(LeaderOp::Outage { ended_at });
         }
         if now.time_of_day < now.stamp {
-            steps.push(LeaderOp::TimeOfDay(now.time_of_day));
+            leader_ops.push(LeaderOp::TimeOfDay(now.time_of_day));
         }
-        return Prerequisites::Steps(steps);
+        return Prerequisites::LeaderOps(leader_ops);
     }
 
-    // Version 1 has none of those steps, and the first start after an upgrade may well end an outage.
-    let Some(ended_at) = outage else { return Prerequisites::Steps(Vec::new()) };
+    // Version 1 has none of those operations, and the first start after an upgrade may well end an outage.
+    let Some(ended_at) = outage else { return Prerequisites::LeaderOps(Vec::new()) };
     let is_worth_waiting = queue.live_bytes() > 0 || now.stamp.0 - ended_at.0 < VERSION_WAIT_MS_MAX;
     if needs_marking && is_worth_waiting && is_saved_by_upgrade(&services.context, queue) {
         Prerequisites::Wait
     } else if !queue.is_expiring() {
-        Prerequisites::Steps(Vec::new())
+        Prerequisites::LeaderOps(Vec::new())
     } else if is_idle {
         Prerequisites::Entries(queue.restart_expiry(now.stamp).into())
     } else {
@@ -55,19 +55,19 @@ pub(super) fn prerequisites(
     }
 }
 
-/// The steps that take the queue's numbers above all that a restore can have made it forget.
-fn skip_steps(context: &NodeContext, record: &QueueRecord, queue: &Queue) -> Vec<LeaderOp> {
-    let mut steps = Vec::new();
+/// The operations that take the queue's numbers above all that a restore can have made it forget.
+fn skip_ops(context: &NodeContext, record: &QueueRecord, queue: &Queue) -> Vec<LeaderOp> {
+    let mut leader_ops = Vec::new();
     let restore_floor = context.node.last_restore() * NUMBERS_A_SECOND_MAX;
     if restore_floor > queue.delivery_floor() {
-        steps.push(LeaderOp::SkipDeliveries(restore_floor));
+        leader_ops.push(LeaderOp::SkipDeliveries(restore_floor));
     }
     // A restore of all nodes can go unnoticed, and leave a target newer than its source. It does bring new boots.
     let hand_off_floor = restore_floor.max(context.origin.boot.0 * NUMBERS_A_SECOND_MAX);
     if record.hands_off() && hand_off_floor > queue.outbox().last_number() {
-        steps.push(LeaderOp::SkipHandOffs(hand_off_floor));
+        leader_ops.push(LeaderOp::SkipHandOffs(hand_off_floor));
     }
-    steps
+    leader_ops
 }
 
 /// The stamp since which the queue is known to have had a majority, if its last entry is older than that.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::sleep;
-use warren_machine::placement::Sites;
+use warren_machine::placement::MemberStates;
 use warren_machine::{QueueId, Timestamp};
 use warren_raft::LoadKind;
 
@@ -40,12 +40,12 @@ pub(super) async fn load_due_replicas(table: Arc<ReplicaTable>) {
 /// Marks an unloaded queue as changed when this node becomes, or ceases to be, its expected leader.
 pub(super) async fn track_unloaded_leaders(table: Arc<ReplicaTable>) {
     let here = Some(table.context.origin.node);
-    let mut sites = table.placement.watch_sites();
-    let mut before = Sites::default();
-    sites.mark_changed();
-    while sites.changed().await.is_ok() {
+    let mut states = table.placement.watch_member_states();
+    let mut before = MemberStates::default();
+    states.mark_changed();
+    while states.changed().await.is_ok() {
         sleep(SETTLING_PAUSE).await;
-        let now = sites.borrow_and_update().clone();
+        let now = states.borrow_and_update().clone();
         let mut after = Some(QueueId::default());
         while let Some(id) = after {
             let page = table.unloaded_after(id);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use warren_machine::catalog::QueueRecord;
-use warren_machine::placement::Sites;
+use warren_machine::placement::MemberStates;
 use warren_machine::queue::{Queue, QueueStats};
 use warren_machine::version::Since;
 use warren_machine::{NodeId, Timestamp, Version};
@@ -51,10 +51,10 @@ impl Summary {
     }
 
     /// The node that would end up leading the queue if it were loaded. That node reports the queue's statistics.
-    pub(crate) fn expected_leader(&self, record: &QueueRecord, sites: &Sites) -> Option<NodeId> {
-        let group = record.group().filter(|group| sites.has_quorum(&group.nodes))?;
-        let is_current = |node: &NodeId| sites.is_up(*node) && !self.behind.contains(node);
+    pub(crate) fn expected_leader(&self, record: &QueueRecord, states: &MemberStates) -> Option<NodeId> {
+        let group = record.group().filter(|group| states.has_quorum(&group.nodes))?;
+        let is_current = |node: &NodeId| states.is_up(*node) && !self.behind.contains(node);
         let first = std::iter::once(&self.leader).chain(&group.nodes).copied().find(is_current)?;
-        Some(group.heir(sites, first).filter(is_current).unwrap_or(first))
+        Some(group.next_leader(states, first).filter(is_current).unwrap_or(first))
     }
 }

@@ -169,7 +169,7 @@ impl ReplicaTable {
             }
             entry.summary()?
         };
-        let leader = summary.expected_leader(&record, &self.placement.watch_sites().borrow());
+        let leader = summary.expected_leader(&record, &self.placement.watch_member_states().borrow());
         Some(QueueReplica::unloaded(record, summary, leader, self.context.origin.node))
     }
 

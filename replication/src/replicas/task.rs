@@ -99,7 +99,7 @@ impl ReplicaTask {
         if record.home.owner().is_some() {
             return context.node.open_local(id, machine);
         }
-        let members: Vec<_> = record.founders_for(context.origin.node).iter().copied().map(to_raft_id).collect();
+        let members: Vec<_> = record.initial_members_for(context.origin.node).iter().copied().map(to_raft_id).collect();
         self.table.recovery.await_copy(record.id).await;
         if context.node.loads().is_over_limit() {
             sleep(OVER_LIMIT_PAUSE).await;

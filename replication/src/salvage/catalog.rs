@@ -17,14 +17,14 @@ pub(super) struct SalvagedCatalog {
 }
 
 impl SalvagedCatalog {
-    pub(super) async fn read(survey: &mut SalvageReader) -> Result<Self, StorageError> {
+    pub(super) async fn read(reader: &mut SalvageReader) -> Result<Self, StorageError> {
         let mut replica = Replica::default();
-        let replay = |step: HistoryItem<'_>| match step {
+        let replay = |item: HistoryItem<'_>| match item {
             HistoryItem::State(state) => Replica::from_checkpoint(state).map(|restored| replica = restored).is_ok(),
             HistoryItem::Entry(index, _) if index <= replica.position.index => true,
             HistoryItem::Entry(index, block) => replica.apply(index, block).is_ok(),
         };
-        survey.follow(GroupId::ROOT, replay).await?;
+        reader.follow(GroupId::ROOT, replay).await?;
         let Replica { mut catalog, position } = replica;
         // Some queues may be at a later version than the catalog could be read up to. The new node stands alone anyway.
         catalog.raise_version(Version::LATEST, &mut Vec::new());
@@ -32,12 +32,12 @@ impl SalvagedCatalog {
         // Exclusive queues ended with their nodes. If nothing could be read, an arrival makes the default host.
         let owners: Vec<_> = catalog.queues().filter_map(|queue| queue.home.owner()).collect();
         let commands = owners.into_iter().map(Command::Disconnect);
-        for command in commands.chain([Command::Arrive(Origin { node: NodeId(0), boot: Boot(1) })]) {
+        for command in commands.chain([Command::NodeStarted(Origin { node: NodeId(0), boot: Boot(1) })]) {
             let _ = catalog.apply(command, &mut Vec::new()); // A refusal means that there was nothing to do.
         }
 
         let is_nameless = |&id: &QueueId| id.0 > 0 && catalog.queue_by_id(id).is_none() && !catalog.was_deleted(id);
-        let nameless: Vec<_> = survey.groups().into_iter().map(|group| QueueId(group.0)).filter(is_nameless).collect();
+        let nameless: Vec<_> = reader.groups().into_iter().map(|group| QueueId(group.0)).filter(is_nameless).collect();
         if let Some(&last) = nameless.last() {
             let shelter = VhostUpdate { name: DEFAULT_VHOST.to_owned(), ..VhostUpdate::default() };
             let _ = catalog.apply(Command::PutVhost(shelter), &mut Vec::new()); // It is never refused.

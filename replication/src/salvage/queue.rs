@@ -11,11 +11,11 @@ use crate::codec;
 
 /// The queue with only messages that can be read, and the first number that none of their bodies has.
 pub(crate) async fn read(
-    survey: &mut SalvageReader,
+    reader: &mut SalvageReader,
     record: &QueueRecord,
 ) -> Result<(Queue, u64, QueueFindings), StorageError> {
-    let (mut queue, trail) = replay(survey, record).await?;
-    let readable = survey.intact_bodies(GroupId(record.id.0)).await?;
+    let (mut queue, trail) = replay(reader, record).await?;
+    let readable = reader.intact_bodies(GroupId(record.id.0)).await?;
 
     let known = queue.messages().count();
     queue.forget(|id| readable.binary_search_by_key(&id.0, |&(id, _)| id).is_err());
@@ -31,18 +31,18 @@ pub(crate) async fn read(
 
 /// The queue as its checkpoint and entries leave it, as far as those can be read. No body is looked at.
 pub(crate) async fn replay(
-    survey: &mut SalvageReader,
+    reader: &mut SalvageReader,
     record: &QueueRecord,
 ) -> Result<(Queue, HistoryExtent), StorageError> {
     let (group, mut queue) = (GroupId(record.id.0), Queue::new(record));
-    let replay = |step: HistoryItem<'_>| match step {
+    let replay = |item: HistoryItem<'_>| match item {
         HistoryItem::State(state) => codec::decode(state).map(|(_, restored)| queue = restored).is_ok(),
         HistoryItem::Entry(_, block) => {
             let bodies = block.ids().map(MessageId).zip(block.sizes());
             codec::decode_entry(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
         }
     };
-    let trail = survey.follow(group, replay).await?;
+    let trail = reader.follow(group, replay).await?;
     Ok((queue, trail))
 }
 
@@ -50,7 +50,7 @@ pub(crate) async fn replay(
 fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
     // A source may be salvaged at an earlier point than this queue, and would then use its numbers again.
     let forget = queue::LeaderOp::ForgetSources { sources: queue.sources().collect(), catalog_index: 0 };
-    let steps = vec![forget, queue::LeaderOp::TimeOfDay(queue.time_of_day())];
+    let leader_ops = vec![forget, queue::LeaderOp::TimeOfDay(queue.time_of_day())];
     let mut batches = Vec::new();
     // So may the catalog, whose next revisions of the settings would then look old.
     if !strays.is_empty() || queue.revision() > record.settings_revision {
@@ -60,6 +60,6 @@ fn adopt(queue: &mut Queue, record: &QueueRecord, strays: &[(u64, u32)]) {
         let ops = vec![Op::Configure(Box::new(lenient)), publish, Op::Configure(Box::new(wanted))];
         batches.push(queue.own_batch(ops));
     }
-    let entry = Entry { version: Version::LATEST, stamp: queue.now(), steps, batches };
+    let entry = Entry { version: Version::LATEST, stamp: queue.now(), leader_ops, batches };
     queue.apply(entry, strays.iter().map(|&(id, size)| (MessageId(id), size)));
 }

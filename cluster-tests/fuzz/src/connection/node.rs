@@ -84,8 +84,9 @@ impl Node {
         let label = |network: u128| SocketAddr::from((Ipv6Addr::from_bits(0x2001_0db8 << 96 | network << 64), 1));
         let (ours, theirs) = tokio::io::duplex(buffer_bytes);
         let peer = Peer::direct(label(self.accepted), label(0));
-        let attend = amqp091::attend(Stream::Memory(theirs), peer, self.broker.clone(), CancellationToken::new());
-        (ours, self.executor.runtime.spawn(attend))
+        let serve_stream =
+            amqp091::serve_stream(Stream::Memory(theirs), peer, self.broker.clone(), CancellationToken::new());
+        (ours, self.executor.runtime.spawn(serve_stream))
     }
 }
 

@@ -63,7 +63,7 @@ impl Program {
                 client.set_port(client.port() + 1);
                 let stream = Stream::Memory(stream);
                 let peer = Peer::direct(client, address(machine));
-                connections.spawn(amqp091::attend(stream, peer, broker.clone(), handles.shutdown.child_token()));
+                connections.spawn(amqp091::serve_stream(stream, peer, broker.clone(), handles.shutdown.child_token()));
             }
             let _ = tokio::time::timeout(amqp091::SHUTDOWN_TIMEOUT, connections.join_all()).await;
             cluster.stop().await;

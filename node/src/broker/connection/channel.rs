@@ -34,7 +34,7 @@ pub(super) enum Operation {
 }
 
 /// What a channel can do after a step.
-pub(super) enum Step {
+pub(super) enum NextStep {
     Again,
     /// Nothing more in this pass, unless it is given another operation.
     Wait,
@@ -164,37 +164,37 @@ impl Channel {
     }
 
     /// Does the next piece of work, and leaves its events in `shared`.
-    pub(super) fn step(&mut self, shared: &mut Shared, cx: &mut Context<'_>) -> Step {
+    pub(super) fn step(&mut self, shared: &mut Shared, cx: &mut Context<'_>) -> NextStep {
         let stepped = match self.stage {
             Stage::Operations => self.step_operations(shared, cx),
             Stage::Deliveries { is_traced } => self.step_deliveries(shared, is_traced),
-            Stage::Failed => return Step::Wait,
-            Stage::Closed => return Step::Closed,
+            Stage::Failed => return NextStep::Wait,
+            Stage::Closed => return NextStep::Closed,
         };
         match stepped {
             // The front end may open another channel with this id as soon as it has the answer.
-            Ok(_) if matches!(self.stage, Stage::Closed) => Step::Closed,
-            Ok(Step::Wait) => {
+            Ok(_) if matches!(self.stage, Stage::Closed) => NextStep::Closed,
+            Ok(NextStep::Wait) => {
                 self.consumers.resume_paused(shared, cx);
                 self.end_run(shared);
-                Step::Wait
+                NextStep::Wait
             }
             Ok(step) => step,
             Err((failed_in, error)) => {
                 self.end_run(shared);
                 self.stage = Stage::Failed;
                 shared.emit(self.id, ChannelEvent::Failed(failed_in, *error));
-                Step::Wait
+                NextStep::Wait
             }
         }
     }
 
-    fn step_operations(&mut self, shared: &mut Shared, cx: &mut Context<'_>) -> Result<Step, Failure> {
+    fn step_operations(&mut self, shared: &mut Shared, cx: &mut Context<'_>) -> Result<NextStep, Failure> {
         if !self.advance_operations(shared, cx)? {
             let is_traced = self.consumers.have_parked_deliveries() && shared.traces_deliveries();
             self.stage = Stage::Deliveries { is_traced };
         }
-        Ok(Step::Again)
+        Ok(NextStep::Again)
     }
 
     /// Returns whether another call could do more.
@@ -233,10 +233,10 @@ impl Channel {
         Ok(true)
     }
 
-    fn step_deliveries(&mut self, shared: &mut Shared, is_traced: bool) -> Result<Step, Failure> {
+    fn step_deliveries(&mut self, shared: &mut Shared, is_traced: bool) -> Result<NextStep, Failure> {
         let has_delivered =
             self.deliver_next(shared, is_traced).map_err(|error| (FailedIn::Consumer, Box::new(error)))?;
-        Ok(if has_delivered { Step::Again } else { Step::Wait })
+        Ok(if has_delivered { NextStep::Again } else { NextStep::Wait })
     }
 
     fn end_run(&mut self, shared: &mut Shared) {

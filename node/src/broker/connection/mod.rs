@@ -50,7 +50,7 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use warren_replication::Event as QueueEvent;
 
-use self::channel::Step;
+use self::channel::NextStep;
 use self::channels::Channels;
 pub use self::consumers::Prefetch;
 pub use self::event::{
@@ -176,9 +176,9 @@ impl Connection {
                 return self.shared.blocked.poll_event(&self.shared.client, cx);
             };
             match channel.step(&mut self.shared, cx) {
-                Step::Again => {}
-                Step::Wait => self.channels.unschedule_first(),
-                Step::Closed => _ = self.channels.remove(id),
+                NextStep::Again => {}
+                NextStep::Wait => self.channels.unschedule_first(),
+                NextStep::Closed => _ = self.channels.remove(id),
             }
         }
     }

@@ -36,7 +36,7 @@ pub async fn serve(listener: Listener, broker: Broker, shutdown: CancellationTok
 }
 
 /// Serves one client that came through no listener, until it leaves or until `shutdown`.
-pub async fn attend(stream: Stream, peer: Peer, broker: Broker, shutdown: CancellationToken) {
+pub async fn serve_stream(stream: Stream, peer: Peer, broker: Broker, shutdown: CancellationToken) {
     run_connection(Handshake::new(stream, peer, None), broker, shutdown).await;
 }
 

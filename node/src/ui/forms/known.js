@@ -21,7 +21,7 @@ const LIMITS = [
     'overflow',
     'Overflow',
     ['drop-head', 'reject-publish', 'reject-publish-dlx'],
-    'At a limit: drop the next in line, refuse the newcomer, or refuse and dead-letter it.',
+    'At a limit: drop the next in line, refuse the new message, or refuse and dead-letter it.',
   ),
   known('delivery-limit', 'Delivery limit', 'number', 'A message dies when it is requeued more often than this.'),
 ];

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, ExchangeRecord, GlobalParameter, Home, Limit, LimitScope, LoginId, Owner, Permission, Placing, Policy,
-    RecoveryOrder, Resource, Tier, TopicPermission, UserUpdate, VhostUpdate,
+    Binding, ExchangeRecord, GlobalParameter, Home, Limit, LimitScope, LoginId, Owner, Permission, PlacementChange,
+    Policy, RecoveryOrder, Resource, Tier, TopicPermission, UserUpdate, VhostUpdate,
 };
 use crate::queue::Settings;
 use crate::version::{NewUnitVariant, NewVariant};
@@ -15,9 +15,9 @@ use crate::{Origin, QueueId, Table, Value};
 pub enum Command {
     /// A node has started, so the exclusive queues of its earlier boots are deleted. A cluster's first such command
     /// also creates the default virtual host.
-    Arrive(Origin),
+    NodeStarted(Origin),
     /// A node has been out of reach for too long, so the exclusive queues of this and earlier boots are deleted.
-    Abandon(Origin),
+    NodeTimedOut(Origin),
     /// A connection has closed, so its exclusive queues are deleted.
     Disconnect(Owner),
     /// Creates a queue, unless an equivalent one exists.
@@ -30,7 +30,7 @@ pub enum Command {
     /// Makes a queue drain when it is deleted, because messages are about to be moved out of it.
     ExpectHandOffs(QueueId),
     /// Changes the mode of nodes, or the nodes of a queue.
-    Place(Placing),
+    Place(PlacementChange),
     /// Creates an exchange, unless an equivalent one exists.
     DeclareExchange(ExchangeRecord),
     /// Deletes an exchange, if it exists, with the bindings from and to it and the messages that it is delaying.

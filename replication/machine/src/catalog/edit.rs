@@ -33,8 +33,8 @@ pub(super) struct Edit<'a> {
 impl Edit<'_> {
     pub(super) fn execute(mut self, command: Command) -> Done {
         match command {
-            Command::Arrive(origin) => self.arrive(origin),
-            Command::Abandon(origin) => self.abandon(origin),
+            Command::NodeStarted(origin) => self.node_started(origin),
+            Command::NodeTimedOut(origin) => self.node_timed_out(origin),
             Command::AbandonQueue(id) => self.abandon_queue(id),
             Command::Disconnect(owner) => self.disconnect(owner),
             Command::DeclareQueue(declaration) => {
@@ -49,8 +49,8 @@ impl Edit<'_> {
                 self.replace(Record::Queue(old.clone()), Record::Queue(QueueRecord { expects_hand_offs: true, ..old }));
             }
             Command::RecoverQueue(order) => return Done::Queue { id: self.recover_queue(order), created: true },
-            Command::Place(placing) => {
-                let (old, new) = self.catalog.replacement_by(&placing).expect("the preview found something to do");
+            Command::Place(change) => {
+                let (old, new) = self.catalog.replacement_by(&change).expect("the preview found something to do");
                 self.changes.extend(old.map(Change::Remove));
                 self.put(new);
             }
@@ -64,7 +64,7 @@ impl Edit<'_> {
         Done::Applied
     }
 
-    fn arrive(&mut self, origin: Origin) {
+    fn node_started(&mut self, origin: Origin) {
         if self.catalog.revision() == Revision::default() {
             self.administer(Command::PutVhost(VhostUpdate {
                 name: DEFAULT_VHOST.to_owned(),
@@ -79,7 +79,7 @@ impl Edit<'_> {
         self.forget_local_queues(origin, |owner| owner.origin != origin);
     }
 
-    fn abandon(&mut self, origin: Origin) {
+    fn node_timed_out(&mut self, origin: Origin) {
         if let Some(&earlier) = self.catalog.abandoned.get(&origin.node) {
             self.remove(Record::Abandoned(origin.node, earlier));
         }

@@ -90,7 +90,7 @@ impl Catalog {
     /// A bootstrapped catalog with the queues `q1`, `q2` and `q3`, whose ids are 1, 2 and 3.
     pub(crate) fn sample() -> Self {
         let mut catalog = Self::default();
-        catalog.given([Command::Arrive(CLIENT.origin)]);
+        catalog.given([Command::NodeStarted(CLIENT.origin)]);
         catalog.given(["q1", "q2", "q3"].map(queue).map(Command::DeclareQueue));
         catalog
     }

@@ -69,7 +69,7 @@ pub use exchange::{BindingRef, RemovedBindings};
 pub use inclusion::Inclusion;
 pub use logouts::{LoginId, Logouts};
 pub use pattern::{Cost, Pattern, PatternError};
-pub use placement::{Moves, NodeTable, Placing};
+pub use placement::{Moves, NodeTable, PlacementChange};
 pub use policy::{ApplyTo, EffectivePolicy, POLICY_KEYS, Policy, PolicyKey, STREAM_KEYS, Tier};
 pub use queue_settings::CONSUMER_TIMEOUT;
 pub use record::{
@@ -309,8 +309,8 @@ impl Catalog {
         self.abandoned.get(&owner.origin.node) >= Some(&id) || self.abandoned_queues.contains(&(owner, id))
     }
 
-    /// Whether [`Command::Arrive`] has been applied for this boot, and for no later one.
-    pub fn has_arrived(&self, origin: Origin) -> bool {
+    /// Whether [`Command::NodeStarted`] has been applied for this boot, and for no later one.
+    pub fn has_started(&self, origin: Origin) -> bool {
         self.boots.get(&origin.node) == Some(&origin.boot)
     }
 

@@ -136,7 +136,7 @@ impl EffectivePolicy {
     }
 
     /// All effective arguments of a queue or an exchange that was declared with `arguments`.
-    pub fn amend(&self, arguments: &Table) -> Table {
+    pub fn merged_with(&self, arguments: &Table) -> Table {
         let from_policy = POLICY_KEYS.iter().filter(|key| self.definition.contains_key(key.name));
         let from_policy = from_policy.filter_map(|key| Some((key.argument, self.effective(key.argument, arguments)?)));
         arguments.clone().into_iter().chain(from_policy.map(|(name, value)| (name.to_owned(), value.clone()))).collect()

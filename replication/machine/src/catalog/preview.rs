@@ -16,8 +16,8 @@ impl Catalog {
     /// of the log.
     pub fn preview(&self, command: &Command) -> Option<Outcome> {
         match command {
-            Command::Arrive(origin) => Ok(done_if(self.boots.get(&origin.node) >= Some(&origin.boot))),
-            Command::Abandon(origin) => Ok(done_if(!self.has_queues_up_to(*origin))),
+            Command::NodeStarted(origin) => Ok(done_if(self.boots.get(&origin.node) >= Some(&origin.boot))),
+            Command::NodeTimedOut(origin) => Ok(done_if(!self.has_queues_up_to(*origin))),
             Command::AbandonQueue(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(|it| it.home.owner().is_none()))),
             Command::Disconnect(owner) => Ok(self.preview_disconnect(*owner)),
             Command::DeclareQueue(declaration) => self.preview_declare_queue(declaration),
@@ -27,7 +27,7 @@ impl Catalog {
             }
             Command::ExpectHandOffs(id) => Ok(done_if(self.queue_by_id(*id).is_none_or(QueueRecord::hands_off))),
             Command::RecoverQueue(order) => self.preview_recovery(*order),
-            Command::Place(placing) => Ok(done_if(self.replacement_by(placing).is_none())),
+            Command::Place(change) => Ok(done_if(self.replacement_by(change).is_none())),
             Command::DeclareExchange(exchange) => self.preview_declare_exchange(exchange),
             Command::DeleteExchange { vhost, name, if_unused } => self.preview_delete_exchange(vhost, name, *if_unused),
             Command::Bind { binding, by } => self.preview_bind(binding, *by),

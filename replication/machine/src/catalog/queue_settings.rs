@@ -52,7 +52,8 @@ impl QueueRecord {
     /// The queue's leader writes the result into the queue's log, so replicas need not agree on how arguments are read.
     pub fn wanted_settings(&self) -> Settings {
         // Arguments and policy keys were each validated, and no mixture of valid ones is invalid.
-        of_queue(Arguments(&self.effective_policy.amend(&self.arguments))).unwrap_or_else(|_| (*self.settings).clone())
+        of_queue(Arguments(&self.effective_policy.merged_with(&self.arguments)))
+            .unwrap_or_else(|_| (*self.settings).clone())
     }
 
     /// Whether the queue's redeliveries carry `x-delivery-count`. RabbitMQ's classic queues never send it, so a classic

@@ -1,6 +1,6 @@
 //! Picks the nodes of a new queue. The cost depends only on the number of nodes.
 
-use super::{Health, Loads, Locator, NodeMode, PlacementOptions, Site, Sites};
+use super::{Health, Loads, Locator, MemberState, MemberStates, NodeMode, PlacementOptions};
 use crate::NodeId;
 
 /// How well a node suits a new replica, from best to worst.
@@ -24,21 +24,21 @@ impl Fit {
     }
 }
 
-fn fit(site: &Site) -> Fit {
-    match (site.standing, site.health) {
+fn fit(state: &MemberState) -> Fit {
+    match (state.mode, state.health) {
         (NodeMode::Active, Health::Steady | Health::Fresh) => Fit::Open,
         (NodeMode::Active, Health::Short) => Fit::Short,
         (NodeMode::Active, Health::Silent | Health::Absent) => Fit::Down,
-        (NodeMode::Drained, _) if site.is_up() => Fit::Drained,
+        (NodeMode::Drained, _) if state.is_up() => Fit::Drained,
         (NodeMode::Drained, Health::Silent | Health::Absent) => Fit::DrainedAndDown,
         _ => Fit::Lost,
     }
 }
 
 /// The nodes of a queue that is declared on the node `here`, with its leader first.
-pub fn place(sites: &Sites, loads: &Loads, here: NodeId, options: PlacementOptions) -> Vec<NodeId> {
-    let size = sites.attainable(options.size);
-    let mut candidates: Vec<_> = sites.0.iter().map(|(&node, site)| (node, fit(site), &site.zone)).collect();
+pub fn place(states: &MemberStates, loads: &Loads, here: NodeId, options: PlacementOptions) -> Vec<NodeId> {
+    let size = states.possible_size(options.size);
+    let mut candidates: Vec<_> = states.0.iter().map(|(&node, state)| (node, fit(state), &state.zone)).collect();
     // Ties go to the nodes that follow this one, so that nodes which declare at the same moment choose differently.
     candidates.sort_by_key(|&(node, ..)| node < here);
 

@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Group, Health, Load, NodeMode, Order, Site, Sites};
+use super::{Group, Health, Load, MemberState, MemberStates, NodeMode, Order};
 use crate::NodeId;
 
-static GONE: Site = Site { zone: String::new(), standing: NodeMode::Removed, health: Health::Superseded };
+static GONE: MemberState = MemberState { zone: String::new(), mode: NodeMode::Removed, health: Health::Superseded };
 
 /// A node's index in [`LoadTable::rows`]. It is faster to look up than a [`NodeId`].
 pub(super) type NodeIndex = usize;
@@ -15,7 +15,7 @@ pub(super) struct NodeRow<'a> {
     node: NodeId,
     /// The first node of the same zone.
     zone: NodeIndex,
-    pub(super) site: &'a Site,
+    pub(super) state: &'a MemberState,
     pub(super) load: Load,
 }
 
@@ -30,22 +30,23 @@ pub(super) struct LoadTable<'a> {
 
 impl<'a> LoadTable<'a> {
     /// Counts every group at its target members. Also returns those members for each group.
-    pub(super) fn new(sites: &'a Sites, groups: &[Group]) -> (Self, Vec<Vec<NodeIndex>>) {
+    pub(super) fn new(states: &'a MemberStates, groups: &[Group]) -> (Self, Vec<Vec<NodeIndex>>) {
         let mut rows = Vec::new();
         let mut indexes = BTreeMap::new();
         let mut zones = BTreeMap::new();
         let mut index_of = |node: NodeId| {
             *indexes.entry(node).or_insert_with(|| {
-                let site = sites.0.get(&node).unwrap_or(&GONE);
+                let state = states.0.get(&node).unwrap_or(&GONE);
                 let index = rows.len();
-                let zone = *zones.entry(&site.zone).or_insert(index);
-                rows.push(NodeRow { node, zone, site, load: Load::default() });
+                let zone = *zones.entry(&state.zone).or_insert(index);
+                rows.push(NodeRow { node, zone, state, load: Load::default() });
                 index
             })
         };
-        let open_nodes = sites.0.iter().filter(|(_, site)| site.is_open()).map(|(&node, _)| index_of(node)).collect();
+        let open_nodes =
+            states.0.iter().filter(|(_, state)| state.is_open()).map(|(&node, _)| index_of(node)).collect();
         let remaining_nodes =
-            sites.0.iter().filter(|(_, site)| site.stays()).map(|(&node, _)| index_of(node)).collect();
+            states.0.iter().filter(|(_, state)| state.remains_member()).map(|(&node, _)| index_of(node)).collect();
         let members: Vec<Vec<_>> =
             groups.iter().map(|group| group.destination().iter().map(|&node| index_of(node)).collect()).collect();
         let mut table = Self { rows, open_nodes, remaining_nodes, has_zones: zones.len() > 1 };
@@ -76,7 +77,7 @@ impl<'a> LoadTable<'a> {
     }
 
     pub(super) fn has_quorum(&self, members: &[NodeIndex]) -> bool {
-        2 * members.iter().filter(|&&index| self.rows[index].site.is_up()).count() > members.len()
+        2 * members.iter().filter(|&&index| self.rows[index].state.is_up()).count() > members.len()
     }
 
     /// How many of `members`, other than `without`, are in the zone of `index`.
@@ -100,7 +101,7 @@ impl<'a> LoadTable<'a> {
     ) -> Vec<NodeIndex> {
         let mut goal: Vec<_> = members.iter().copied().filter(|&index| Some(index) != out).chain(new).collect();
         if out == Some(members[0]) {
-            let rank = |row: &NodeRow| (!row.site.is_open(), row.load.leaders);
+            let rank = |row: &NodeRow| (!row.state.is_open(), row.load.leaders);
             let successor = (0..goal.len()).min_by_key(|&place| rank(&self.rows[goal[place]]));
             goal.swap(0, successor.expect("a group keeps a replica"));
         }

@@ -37,15 +37,15 @@ use crate::{NodeId, QueueId};
 
 /// The cluster's members. A node that is not among them has gone for good.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sites(pub BTreeMap<NodeId, Site>);
+pub struct MemberStates(pub BTreeMap<NodeId, MemberState>);
 
 /// One member of the cluster, as the planner sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Site {
+pub struct MemberState {
     /// Nodes of one zone may fail together. Those without a label count as one zone.
     pub zone: String,
     /// What the operator wants of the node.
-    pub standing: NodeMode,
+    pub mode: NodeMode,
     /// The node's health.
     pub health: Health,
 }
@@ -93,32 +93,32 @@ pub enum Health {
     Superseded,
 }
 
-impl Site {
+impl MemberState {
     /// Whether the node answers.
     pub fn is_up(&self) -> bool {
         self.health <= Health::Short
     }
 
     /// Whether the node is expected to remain a member.
-    pub fn stays(&self) -> bool {
-        self.standing <= NodeMode::Drained && self.health != Health::Superseded
+    pub fn remains_member(&self) -> bool {
+        self.mode <= NodeMode::Drained && self.health != Health::Superseded
     }
 
     /// Whether the node may be given replicas and leaderships.
     pub fn is_open(&self) -> bool {
-        self.standing == NodeMode::Active && self.health <= Health::Fresh
+        self.mode == NodeMode::Active && self.health <= Health::Fresh
     }
 
     /// Whether the node may be given a replica that no active node can take.
     pub fn is_last_resort(&self) -> bool {
-        self.standing == NodeMode::Drained && self.health <= Health::Fresh
+        self.mode == NodeMode::Drained && self.health <= Health::Fresh
     }
 }
 
-impl Sites {
+impl MemberStates {
     /// Whether the node is a member and answers.
     pub fn is_up(&self, node: NodeId) -> bool {
-        self.0.get(&node).is_some_and(Site::is_up)
+        self.0.get(&node).is_some_and(MemberState::is_up)
     }
 
     /// Whether most of these nodes answer.
@@ -127,14 +127,15 @@ impl Sites {
     }
 
     /// How many replicas a group that asks for `size` can have in this cluster.
-    pub fn attainable(&self, size: usize) -> usize {
-        size.min(self.0.values().filter(|site| site.stays()).count()).max(1)
+    pub fn possible_size(&self, size: usize) -> usize {
+        size.min(self.0.values().filter(|state| state.remains_member()).count()).max(1)
     }
 
     /// Whether no active node has just come up or gone down, so that a rebalance would not soon have to be undone.
-    pub fn are_calm(&self) -> bool {
-        let is_in_between = |site: &Site| matches!(site.health, Health::Fresh | Health::Silent | Health::Absent);
-        !self.0.values().any(|site| site.standing == NodeMode::Active && is_in_between(site))
+    pub fn are_stable(&self) -> bool {
+        let is_in_between =
+            |state: &MemberState| matches!(state.health, Health::Fresh | Health::Silent | Health::Absent);
+        !self.0.values().any(|state| state.mode == NodeMode::Active && is_in_between(state))
     }
 }
 
@@ -201,7 +202,7 @@ pub struct Move {
     pub goal: Vec<NodeId>,
     /// The node that the move began to add. That node may have a vote by now, so it keeps its replica even if the goal
     /// changes.
-    pub newcomer: Option<NodeId>,
+    pub new_node: Option<NodeId>,
 }
 
 /// What the planner wants of one group.
@@ -224,27 +225,27 @@ impl Group {
     }
 
     /// Whether the group has a move that can make progress. Only such a move counts towards the limit on moves.
-    pub fn is_moving(&self, sites: &Sites) -> bool {
-        self.under_way.is_some() && sites.has_quorum(&self.nodes)
+    pub fn is_moving(&self, states: &MemberStates) -> bool {
+        self.under_way.is_some() && states.has_quorum(&self.nodes)
     }
 
     /// The node to which `leader` should transfer leadership, if any. That is the preferred leader once it is steady.
     /// Otherwise it is any suitable node, if `leader` is drained or leaving.
-    pub fn heir(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
-        let is_ready = |site: &Site| site.standing == NodeMode::Active && site.health == Health::Steady;
-        if self.under_way.is_none() && sites.0.get(&self.nodes[0]).is_some_and(is_ready) {
+    pub fn next_leader(&self, states: &MemberStates, leader: NodeId) -> Option<NodeId> {
+        let is_ready = |state: &MemberState| state.mode == NodeMode::Active && state.health == Health::Steady;
+        if self.under_way.is_none() && states.0.get(&self.nodes[0]).is_some_and(is_ready) {
             return Some(self.nodes[0]).filter(|&preferred| preferred != leader);
         }
-        self.relief(sites, leader)
+        self.replacement_leader(states, leader)
     }
 
     /// A node to which `leader` can transfer leadership, if `leader` is drained or leaving.
-    pub fn relief(&self, sites: &Sites, leader: NodeId) -> Option<NodeId> {
-        if sites.0.get(&leader)?.standing == NodeMode::Active {
+    pub fn replacement_leader(&self, states: &MemberStates, leader: NodeId) -> Option<NodeId> {
+        if states.0.get(&leader)?.mode == NodeMode::Active {
             return None;
         }
         let is_willing =
-            |node: &&NodeId| self.destination().contains(node) && sites.0.get(node).is_some_and(Site::is_open);
+            |node: &&NodeId| self.destination().contains(node) && states.0.get(node).is_some_and(MemberState::is_open);
         let willing: Vec<_> = self.nodes.iter().filter(is_willing).collect();
         let turn = self.id.0.checked_rem(willing.len() as u64)?;
         Some(*willing[usize::try_from(turn).ok()?])

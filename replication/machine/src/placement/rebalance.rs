@@ -4,13 +4,13 @@
 use std::cmp::Reverse;
 
 use super::load_table::{LoadTable, NodeIndex};
-use super::{Group, NodeMode, Order, Sites};
+use super::{Group, MemberStates, NodeMode, Order};
 use crate::QueueId;
 
 /// Plans up to `room` moves among the queues up to `last`. Later queues count towards the loads, but are not moved.
 /// Replicas are balanced before leaders, so that no leader has to move twice.
-pub fn rebalance(sites: &Sites, groups: &[Group], last: QueueId, room: usize) -> Vec<Order> {
-    let (mut table, members) = LoadTable::new(sites, groups);
+pub fn rebalance(states: &MemberStates, groups: &[Group], last: QueueId, room: usize) -> Vec<Order> {
+    let (mut table, members) = LoadTable::new(states, groups);
     let mut pass = |shift: fn(&LoadTable, &[NodeIndex]) -> Option<Vec<NodeIndex>>| -> Vec<Order> {
         let movable = groups.iter().zip(&members).filter(|(group, _)| group.id <= last && group.under_way.is_none());
         let orders = movable.filter_map(|(group, members)| {
@@ -20,7 +20,7 @@ pub fn rebalance(sites: &Sites, groups: &[Group], last: QueueId, room: usize) ->
         orders.take(room).collect()
     };
     let orders = pass(shift_replica);
-    if orders.is_empty() && !groups.iter().any(|group| group.is_moving(sites)) { pass(shift_leader) } else { orders }
+    if orders.is_empty() && !groups.iter().any(|group| group.is_moving(states)) { pass(shift_leader) } else { orders }
 }
 
 /// Moves one replica to a zone that has fewer of the group's replicas, or else to a node with fewer replicas in a zone
@@ -28,8 +28,8 @@ pub fn rebalance(sites: &Sites, groups: &[Group], last: QueueId, room: usize) ->
 fn shift_replica(table: &LoadTable, members: &[NodeIndex]) -> Option<Vec<NodeIndex>> {
     let replicas = |index: NodeIndex| table.rows[index].load.replicas;
     let may_give = |index: &NodeIndex| {
-        let site = table.rows[*index].site;
-        site.standing == NodeMode::Active && site.is_up()
+        let state = table.rows[*index].state;
+        state.mode == NodeMode::Active && state.is_up()
     };
     let shifts = members.iter().copied().filter(may_give).filter_map(|out| {
         let before = table.replicas_in_zone(out, members, Some(out));
@@ -50,10 +50,10 @@ fn shift_replica(table: &LoadTable, members: &[NodeIndex]) -> Option<Vec<NodeInd
 /// again once it is active.
 fn shift_leader(table: &LoadTable, members: &[NodeIndex]) -> Option<Vec<NodeIndex>> {
     let row = |place: usize| &table.rows[members[place]];
-    let successors = (1..members.len()).filter(|&place| row(place).site.is_open());
+    let successors = (1..members.len()).filter(|&place| row(place).state.is_open());
     let successor = successors.min_by_key(|&place| row(place).load.leaders)?;
     let is_fairer = row(successor).load.leaders + 2 <= row(0).load.leaders;
-    if !is_fairer || row(0).site.standing != NodeMode::Active {
+    if !is_fairer || row(0).state.mode != NodeMode::Active {
         return None;
     }
     let mut goal = members.to_vec();

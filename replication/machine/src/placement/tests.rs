@@ -11,7 +11,7 @@ const ALL: QueueId = QueueId(u64::MAX);
 /// A cluster in which every order takes effect at once. Nodes count from 1.
 #[derive(Clone, Debug, Default)]
 struct Cluster {
-    sites: Sites,
+    states: MemberStates,
     groups: Vec<Group>,
     loads: Loads,
 }
@@ -26,17 +26,17 @@ impl Cluster {
 
     fn join(&mut self, zones: &str) {
         for zone in zones.chars() {
-            let node = NodeId(self.sites.0.len() as u64 + 1);
-            self.sites.0.insert(node, Site { zone: zone.to_string(), ..Site::default() });
+            let node = NodeId(self.states.0.len() as u64 + 1);
+            self.states.0.insert(node, MemberState { zone: zone.to_string(), ..MemberState::default() });
         }
     }
 
-    fn site(&mut self, node: u64) -> &mut Site {
-        self.sites.0.get_mut(&NodeId(node)).unwrap()
+    fn state(&mut self, node: u64) -> &mut MemberState {
+        self.states.0.get_mut(&NodeId(node)).unwrap()
     }
 
     fn declare(&mut self, here: u64, size: usize, locator: Locator) -> String {
-        let nodes = place(&self.sites, &self.loads, NodeId(here), PlacementOptions { size, locator });
+        let nodes = place(&self.states, &self.loads, NodeId(here), PlacementOptions { size, locator });
         self.loads.add(&nodes);
         let id = QueueId(self.groups.len() as u64);
         let shown = show(&nodes);
@@ -49,8 +49,8 @@ impl Cluster {
     }
 
     fn plan(&self, last: Option<QueueId>, room: usize) -> Vec<Order> {
-        let repairs = repair(&self.sites, &self.groups, room);
-        last.filter(|_| repairs.is_empty()).map_or(repairs, |last| rebalance(&self.sites, &self.groups, last, room))
+        let repairs = repair(&self.states, &self.groups, room);
+        last.filter(|_| repairs.is_empty()).map_or(repairs, |last| rebalance(&self.states, &self.groups, last, room))
     }
 
     /// Returns the nodes that the group had.
@@ -84,7 +84,7 @@ impl Cluster {
     }
 
     fn assert_within_a_tenth_of_even(&self) {
-        let loads = self.sites.0.keys().map(|&node| self.loads.of(node));
+        let loads = self.states.0.keys().map(|&node| self.loads.of(node));
         let (replicas, leaders): (Vec<_>, Vec<_>) = loads.map(|load| (load.replicas, load.leaders)).unzip();
         for counts in [replicas, leaders] {
             let total: usize = counts.iter().sum();
@@ -134,11 +134,11 @@ fn a_new_queue_avoids_nodes_in_trouble_but_not_at_the_cost_of_its_safety() {
         change(&mut cluster);
         cluster.declare(1, 3, Locator::ClientLocal)
     };
-    assert_eq!(declare_after(|cluster| cluster.site(2).health = Health::Silent), "134");
-    assert_eq!(declare_after(|cluster| cluster.site(1).standing = NodeMode::Drained), "342");
-    assert_eq!(declare_after(|cluster| cluster.site(2).health = Health::Dead), "431");
-    assert_eq!(declare_after(|cluster| cluster.site(3).standing = NodeMode::Drained), "413");
-    assert_eq!(declare_after(|cluster| cluster.site(1).health = Health::Absent), "431");
+    assert_eq!(declare_after(|cluster| cluster.state(2).health = Health::Silent), "134");
+    assert_eq!(declare_after(|cluster| cluster.state(1).mode = NodeMode::Drained), "342");
+    assert_eq!(declare_after(|cluster| cluster.state(2).health = Health::Dead), "431");
+    assert_eq!(declare_after(|cluster| cluster.state(3).mode = NodeMode::Drained), "413");
+    assert_eq!(declare_after(|cluster| cluster.state(1).health = Health::Absent), "431");
 }
 
 #[test]
@@ -158,12 +158,12 @@ fn a_group_that_is_too_small_grows_onto_a_drained_node_only_if_no_other_will_do(
     let mut cluster = Cluster::new("aa");
     cluster.declare_on_first(1);
     cluster.join("aa");
-    (cluster.site(3).standing, cluster.site(4).health) = (NodeMode::Drained, Health::Absent);
+    (cluster.state(3).mode, cluster.state(4).health) = (NodeMode::Drained, Health::Absent);
     assert_eq!(cluster.plan(None, 10), []);
-    cluster.site(4).health = Health::Dead;
+    cluster.state(4).health = Health::Dead;
     let goal = cluster.plan(None, 10).remove(0).goal;
     assert_eq!(show(&goal), "123");
-    cluster.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(3)) });
+    cluster.groups[0].under_way = Some(Move { goal, new_node: Some(NodeId(3)) });
     assert_eq!(cluster.plan(None, 10), [], "the move is not withdrawn");
 }
 
@@ -173,7 +173,7 @@ fn a_lost_replica_is_rebuilt_on_a_drained_node_if_there_is_no_other() {
         let mut cluster = Cluster::new("aaa");
         cluster.declare_on_first(1);
         cluster.join("a");
-        (cluster.site(3).health, cluster.site(4).standing) = (health, NodeMode::Drained);
+        (cluster.state(3).health, cluster.state(4).mode) = (health, NodeMode::Drained);
         assert_eq!(cluster.settle(None, 10), 1);
         cluster.check(&expect!["124"]);
     }
@@ -183,12 +183,12 @@ fn a_lost_replica_is_rebuilt_on_a_drained_node_if_there_is_no_other() {
 fn a_dead_node_is_replaced_only_after_its_grace_and_only_by_a_spare() {
     let mut cluster = Cluster::new("aaa");
     cluster.declare_on_first(1);
-    cluster.site(1).health = Health::Dead;
+    cluster.state(1).health = Health::Dead;
     assert_eq!(cluster.plan(None, 10), []);
     cluster.join("a");
-    cluster.site(1).health = Health::Absent;
+    cluster.state(1).health = Health::Absent;
     assert_eq!(cluster.plan(None, 10), []);
-    cluster.site(1).health = Health::Dead;
+    cluster.state(1).health = Health::Dead;
     cluster.settle(None, 10);
     cluster.check(&expect!["234"]);
 }
@@ -197,7 +197,7 @@ fn a_dead_node_is_replaced_only_after_its_grace_and_only_by_a_spare() {
 fn a_group_without_a_quorum_is_left_alone() {
     let mut cluster = Cluster::new("aaaaa");
     cluster.declare_on_first(1);
-    (cluster.site(1).health, cluster.site(2).health) = (Health::Superseded, Health::Dead);
+    (cluster.state(1).health, cluster.state(2).health) = (Health::Superseded, Health::Dead);
     assert_eq!(cluster.plan(Some(ALL), 10), []);
 }
 
@@ -205,9 +205,9 @@ fn a_group_without_a_quorum_is_left_alone() {
 fn a_leaving_node_waits_for_a_spare_that_is_down_but_not_for_one_that_does_not_exist() {
     let mut cluster = Cluster::new("aaaa");
     cluster.declare_on_first(1);
-    (cluster.site(3).standing, cluster.site(4).health) = (NodeMode::Leaving, Health::Absent);
+    (cluster.state(3).mode, cluster.state(4).health) = (NodeMode::Leaving, Health::Absent);
     assert_eq!(cluster.plan(None, 10), []);
-    cluster.site(4).standing = NodeMode::Leaving;
+    cluster.state(4).mode = NodeMode::Leaving;
     cluster.settle(None, 10);
     cluster.check(&expect!["12"]);
 }
@@ -218,8 +218,8 @@ fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
     cluster.declare_on_first(1);
     let mut withdrawal = |goal: &[u64], third, fourth| {
         let goal = goal.iter().copied().map(NodeId).collect();
-        cluster.groups[0].under_way = Some(Move { goal, newcomer: Some(NodeId(4)) });
-        (cluster.site(3).health, cluster.site(4).health) = (third, fourth);
+        cluster.groups[0].under_way = Some(Move { goal, new_node: Some(NodeId(4)) });
+        (cluster.state(3).health, cluster.state(4).health) = (third, fourth);
         cluster.plan(Some(ALL), 10).iter().map(|order| (show(&order.goal), order.withdraws)).next()
     };
     assert_eq!(withdrawal(&[1, 2, 4], Health::Steady, Health::Silent), None);
@@ -235,12 +235,13 @@ fn a_move_is_withdrawn_once_its_new_node_is_more_than_silent() {
 fn leadership_returns_to_the_preferred_node_once_that_is_steady_and_leaves_a_drained_node_at_once() {
     let mut cluster = Cluster::new("aaa");
     cluster.declare_on_first(1);
-    let heir = |cluster: &Cluster, leader| cluster.groups[0].heir(&cluster.sites, NodeId(leader)).map(|node| node.0);
-    assert_eq!((heir(&cluster, 1), heir(&cluster, 2)), (None, Some(1)));
-    cluster.site(1).health = Health::Fresh;
-    assert_eq!((heir(&cluster, 1), heir(&cluster, 2)), (None, None));
-    *cluster.site(1) = Site { standing: NodeMode::Drained, ..Site::default() };
-    assert_eq!((heir(&cluster, 1), heir(&cluster, 2)), (Some(2), None));
+    let next_leader =
+        |cluster: &Cluster, leader| cluster.groups[0].next_leader(&cluster.states, NodeId(leader)).map(|node| node.0);
+    assert_eq!((next_leader(&cluster, 1), next_leader(&cluster, 2)), (None, Some(1)));
+    cluster.state(1).health = Health::Fresh;
+    assert_eq!((next_leader(&cluster, 1), next_leader(&cluster, 2)), (None, None));
+    *cluster.state(1) = MemberState { mode: NodeMode::Drained, ..MemberState::default() };
+    assert_eq!((next_leader(&cluster, 1), next_leader(&cluster, 2)), (Some(2), None));
 }
 
 #[test]
@@ -287,9 +288,9 @@ fn any_cluster() -> impl Strategy<Value = Cluster> {
 
 fn any_trouble() -> impl Strategy<Value = Vec<(NodeMode, Health)>> {
     use {Health::*, NodeMode::*};
-    let standing = prop_oneof![6 => Just(Active), 1 => Just(Drained), 1 => Just(Leaving)];
+    let mode = prop_oneof![6 => Just(Active), 1 => Just(Drained), 1 => Just(Leaving)];
     let health = prop_oneof![Just(Steady), Just(Steady), prop::sample::select(vec![Short, Absent, Dead, Superseded])];
-    prop::collection::vec((standing, health), 10)
+    prop::collection::vec((mode, health), 10)
 }
 
 proptest! {
@@ -297,8 +298,8 @@ proptest! {
 
     #[test]
     fn every_move_is_safe_and_the_moves_end(mut cluster in any_cluster(), trouble in any_trouble(), room in 1..20_usize) {
-        for (site, (standing, health)) in cluster.sites.0.values_mut().zip(trouble) {
-            (site.standing, site.health) = (standing, health);
+        for (state, (mode, health)) in cluster.states.0.values_mut().zip(trouble) {
+            (state.mode, state.health) = (mode, health);
         }
         for round in 0.. {
             let orders = cluster.plan(Some(ALL), room);
@@ -311,34 +312,34 @@ proptest! {
                 let goal = order.goal.clone();
                 let before = cluster.execute(order);
                 let new: Vec<_> = goal.iter().filter(|node| !before.contains(node)).collect();
-                let is_willing = |site: &Site| site.is_open() || (site.is_last_resort() && goal.len() > before.len());
+                let is_willing = |state: &MemberState| state.is_open() || (state.is_last_resort() && goal.len() > before.len());
                 prop_assert!(new.len() <= 1 && before.iter().filter(|node| !goal.contains(node)).count() <= 1);
-                prop_assert!(goal.iter().all_unique() && new.iter().all(|node| is_willing(&cluster.sites.0[node])));
-                prop_assert!(cluster.sites.has_quorum(&before) && cluster.sites.has_quorum(&goal));
-                prop_assert!(goal.len() >= before.len().min(cluster.sites.attainable(size)));
+                prop_assert!(goal.iter().all_unique() && new.iter().all(|node| is_willing(&cluster.states.0[node])));
+                prop_assert!(cluster.states.has_quorum(&before) && cluster.states.has_quorum(&goal));
+                prop_assert!(goal.len() >= before.len().min(cluster.states.possible_size(size)));
             }
         }
     }
 
     #[test]
     fn in_a_healthy_cluster_every_group_ends_whole_and_as_widely_spread_as_can_be(mut cluster in any_cluster(), leaver: bool) {
-        if leaver && cluster.sites.0.len() > 1 {
-            cluster.site(1).standing = NodeMode::Leaving;
+        if leaver && cluster.states.0.len() > 1 {
+            cluster.state(1).mode = NodeMode::Leaving;
         }
         cluster.settle(Some(ALL), 8);
-        let zones = cluster.sites.0.values().filter(|site| site.stays()).map(|site| &site.zone).unique().count();
+        let zones = cluster.states.0.values().filter(|state| state.remains_member()).map(|state| &state.zone).unique().count();
         for Group { nodes, size, .. } in &cluster.groups {
-            let sites = || nodes.iter().map(|node| &cluster.sites.0[node]);
-            prop_assert!(nodes.len() == cluster.sites.attainable(*size) && sites().all(Site::stays));
-            prop_assert_eq!(sites().map(|site| &site.zone).unique().count(), zones.min(nodes.len()));
+            let states = || nodes.iter().map(|node| &cluster.states.0[node]);
+            prop_assert!(nodes.len() == cluster.states.possible_size(*size) && states().all(MemberState::remains_member));
+            prop_assert_eq!(states().map(|state| &state.zone).unique().count(), zones.min(nodes.len()));
         }
     }
 
     #[test]
     fn without_zones_replicas_end_at_most_one_apart(mut cluster in any_cluster()) {
-        cluster.sites.0.values_mut().for_each(|site| site.zone.clear());
+        cluster.states.0.values_mut().for_each(|state| state.zone.clear());
         cluster.settle(Some(ALL), 8);
-        let replicas = || cluster.sites.0.keys().map(|&node| cluster.loads.of(node).replicas);
+        let replicas = || cluster.states.0.keys().map(|&node| cluster.loads.of(node).replicas);
         prop_assert!(replicas().max().unwrap() - replicas().min().unwrap() <= 1);
     }
 }

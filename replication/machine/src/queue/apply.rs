@@ -20,8 +20,8 @@ impl Queue {
         self.version = self.version.max(entry.version);
         self.ahead_ms = 0;
         self.entry.0 = EntryContext::of(self);
-        for step in &entry.steps {
-            self.prepare_leader_op(step, entry.stamp);
+        for leader_op in &entry.leader_ops {
+            self.prepare_leader_op(leader_op, entry.stamp);
         }
         // Time advances first, because a requeued message may have expired by now.
         self.now = self.now.max(entry.stamp);
@@ -29,8 +29,8 @@ impl Queue {
         self.continue_outbox_purge();
         self.fire_due_timers();
         self.catch_up_on_deliveries();
-        for step in entry.steps {
-            self.apply_leader_op(step);
+        for leader_op in entry.leader_ops {
+            self.apply_leader_op(leader_op);
         }
         for batch in entry.batches {
             self.apply_batch(batch, &mut bodies);
@@ -47,10 +47,10 @@ impl Queue {
         }
     }
 
-    fn apply_leader_op(&mut self, step: LeaderOp) {
-        match step {
+    fn apply_leader_op(&mut self, leader_op: LeaderOp) {
+        match leader_op {
             LeaderOp::Route { address, fates } => self.outbox.route(address, fates),
-            LeaderOp::Handed { target, through } => self.outbox.handed(target, through),
+            LeaderOp::HandedOff { target, through } => self.outbox.handed_off(target, through),
             LeaderOp::Recall { target, through } => self.recall(target, through),
             LeaderOp::Configure { revision, settings } => self.apply_settings_revision(revision, *settings),
             LeaderOp::Retire => self.seal(),

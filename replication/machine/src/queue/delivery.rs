@@ -187,7 +187,7 @@ impl Queue {
 
     /// Forgets the de-duplication key of a message that leaves, if keys last only as long as their messages.
     pub(super) fn release_dedup_key(&mut self, message: MessageId) {
-        if self.settings.keys_go_with_messages() {
+        if self.settings.frees_keys_with_messages() {
             self.dedup_keys.forget(message);
         }
     }

@@ -18,7 +18,7 @@ pub enum LeaderOp {
         fates: Vec<(u64, Vec<QueueId>)>,
     },
     /// Removes the items that a target has taken from the outbox.
-    Handed {
+    HandedOff {
         /// The target queue.
         target: QueueId,
         /// The target has taken all items up to this number.

@@ -70,8 +70,8 @@ impl Queue {
         let requeue_unseen = self.own_batch(vec![Op::Configure(settings.clone())]);
         let restore = LeaderOp::Configure { revision: self.revision, settings };
         [
-            Entry { version: Version::V1, stamp, steps: vec![take_away], batches: vec![requeue_unseen] },
-            Entry { version: Version::V1, stamp, steps: vec![restore], batches: Vec::new() },
+            Entry { version: Version::V1, stamp, leader_ops: vec![take_away], batches: vec![requeue_unseen] },
+            Entry { version: Version::V1, stamp, leader_ops: vec![restore], batches: Vec::new() },
         ]
     }
 

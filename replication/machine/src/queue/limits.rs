@@ -43,7 +43,7 @@ impl Blockage {
 
 impl Queue {
     /// Whether a [`Blockage`] could make a difference to the next entry.
-    pub fn heeds_blockage(&self) -> bool {
+    pub fn depends_on_blockage(&self) -> bool {
         !self.sealed && (!self.outbox.is_empty() || self.has_limit_and_dead_letters())
     }
 

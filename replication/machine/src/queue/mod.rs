@@ -18,7 +18,7 @@
 //! let entry = |first, ops| Entry {
 //!     version: Version::LATEST,
 //!     stamp: Timestamp(0),
-//!     steps: Vec::new(),
+//!     leader_ops: Vec::new(),
 //!     batches: vec![Batch { origin, first, seen: first, ops }],
 //! };
 //! let mut queue = Queue::default();

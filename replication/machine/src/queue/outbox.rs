@@ -118,7 +118,7 @@ impl Outbox {
     }
 
     /// The items for `target`, with numbers above `after`.
-    pub fn lane(&self, target: QueueId, after: u64) -> impl Iterator<Item = Item> {
+    pub fn items_for(&self, target: QueueId, after: u64) -> impl Iterator<Item = Item> {
         self.by_target.get(&target).into_iter().flat_map(move |list| list.iter_from(&after.saturating_add(1)))
     }
 
@@ -202,7 +202,7 @@ impl Outbox {
     }
 
     /// Removes the items up to this number, which the target has taken.
-    pub(super) fn handed(&mut self, target: QueueId, through: u64) {
+    pub(super) fn handed_off(&mut self, target: QueueId, through: u64) {
         while let Some(item) = self.pop_through(target, through) {
             self.release(item.stored, true);
         }

@@ -23,7 +23,7 @@ pub(super) struct OutboxPurge {
 impl Queue {
     pub(super) fn purge(&mut self) -> Counts {
         let found = self.counts();
-        if self.settings.keys_go_with_messages() {
+        if self.settings.frees_keys_with_messages() {
             self.forget_keys_of_purged();
         }
         self.ready = Ready::default();

@@ -55,7 +55,7 @@ pub struct Settings {
 
 impl Settings {
     /// Whether a de-duplication key is forgotten when its message leaves.
-    pub(super) fn keys_go_with_messages(&self) -> bool {
+    pub(super) fn frees_keys_with_messages(&self) -> bool {
         self.deduplication == Some(Deduplication::default())
     }
 }
@@ -158,7 +158,7 @@ impl Queue {
 
     /// Replaces the settings, and resets the state that depends on those that change.
     pub(super) fn configure(&mut self, settings: Settings) {
-        let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.keys_go_with_messages());
+        let key_lifetime = |it: &Settings| (it.deduplication.is_some(), it.frees_keys_with_messages());
         if key_lifetime(&settings) != key_lifetime(&self.settings) {
             self.dedup_keys = DedupKeys::default();
         }

@@ -79,8 +79,8 @@ impl Queue {
     }
 
     /// Applies the part of a leader's operation that must take effect before the entry's timers fire.
-    pub(super) fn prepare_leader_op(&mut self, step: &LeaderOp, stamp: Timestamp) {
-        match *step {
+    pub(super) fn prepare_leader_op(&mut self, leader_op: &LeaderOp, stamp: Timestamp) {
+        match *leader_op {
             LeaderOp::Configure { revision, ref settings } => self.suspend_replaced_expiry(revision, settings),
             LeaderOp::TimeOfDay(time_of_day) => self.ahead_ms = self.now.max(stamp).0.saturating_sub(time_of_day.0),
             LeaderOp::Outage { ended_at } => self.discount_outage(ended_at.min(stamp)),

@@ -1,9 +1,9 @@
-//! From what is known of the nodes and groups to a status.
+//! Derives the status from what is known of the nodes and groups.
 
 use std::collections::BTreeMap;
 
 use warren_machine::catalog::NodeTable;
-use warren_machine::placement::{Group, Health, Loads, NodeMode, Site, Sites};
+use warren_machine::placement::{Group, Health, Loads, MemberState, MemberStates, NodeMode};
 use warren_machine::{NodeId, QueueId, Version};
 use warren_raft::{Member, NodeCondition};
 
@@ -17,7 +17,7 @@ pub(super) struct StatusInput {
     pub(super) version: Version,
     pub(super) is_removed: bool,
     pub(super) members: BTreeMap<NodeId, Member>,
-    pub(super) sites: Sites,
+    pub(super) states: MemberStates,
     /// Of the nodes that are up.
     pub(super) conditions: BTreeMap<NodeId, NodeCondition>,
     pub(super) node_table: NodeTable,
@@ -34,7 +34,7 @@ pub(super) struct Findings {
     pub(super) under_replicated: Vec<QueueId>,
     pub(super) moving: Vec<QueueId>,
     /// They ask for more replicas than the cluster has nodes.
-    pub(super) confined: usize,
+    pub(super) oversized: usize,
     /// Whether all the catalog's voters that run have caught up.
     catalog_is_current: bool,
     /// They have something to move, or a replica that has to catch up.
@@ -53,12 +53,15 @@ struct Duties {
 impl StatusInput {
     pub(super) fn status(&self, describe: Describe) -> ClusterStatus {
         // A leadership that waits only for a node to prove itself has yet to move.
-        let mut soon = self.sites.clone();
-        soon.0.values_mut().filter(|site| site.health == Health::Fresh).for_each(|site| site.health = Health::Steady);
+        let mut soon = self.states.clone();
+        soon.0
+            .values_mut()
+            .filter(|state| state.health == Health::Fresh)
+            .for_each(|state| state.health = Health::Steady);
         let mut findings = Findings::default();
-        let running_voters = self.catalog.nodes.iter().filter(|&&node| self.sites.is_up(node)).count();
+        let running_voters = self.catalog.nodes.iter().filter(|&&node| self.states.is_up(node)).count();
         findings.catalog_is_current = self.examine(&self.catalog, &soon, &mut findings) >= Some(running_voters);
-        if !self.sites.has_quorum(&self.catalog.nodes) {
+        if !self.states.has_quorum(&self.catalog.nodes) {
             // This node may not know of every queue, so it can vouch for nobody.
             for &learner in self.members.keys().filter(|node| !self.catalog.nodes.contains(node)) {
                 findings.duties.entry(learner).or_default().needed_by.push(self.catalog.id);
@@ -68,19 +71,20 @@ impl StatusInput {
 
         let mut nodes: Vec<_> = self.members.iter().map(|(&id, it)| self.member(id, it, &findings, describe)).collect();
         nodes.sort_by(|a, b| (&a.name, a.state != State::Up).cmp(&(&b.name, b.state != State::Up)));
-        let is_due_a_share = self.sites.0.iter().any(|(&node, site)| self.node_table.is_due_a_share(node, site));
-        let balancing = self.node_table.evening().is_some() || is_due_a_share;
+        let awaits_rebalance = self.states.0.iter().any(|(&node, state)| self.node_table.awaits_rebalance(node, state));
+        let balancing = self.node_table.current_rebalance().is_some() || awaits_rebalance;
         let to_pass: usize = nodes.iter().map(|node| node.leaders_to_pass).sum();
         let moves_left = findings.unfinished + to_pass + if balancing { self.excess(&findings.loads) } else { 0 };
-        let is_at_rest =
+        let is_settled =
             |node: &MemberStatus| node.standing <= NodeMode::Drained && matches!(node.state, State::Up | State::Dead);
         let is_led = findings.unavailable.is_empty() && findings.leaderless.is_empty();
-        let mut sentences = self.troubles();
-        let has_no_trouble = sentences.is_empty() && findings.catalog_is_current;
-        sentences.extend(text::notes(&nodes, &findings, &self.sites, balancing, describe));
+        let mut sentences = self.problems();
+        let has_no_problem = sentences.is_empty() && findings.catalog_is_current;
+        sentences.extend(self.alarms());
+        sentences.extend(text::notes(&nodes, &findings, &self.states, balancing, describe));
         ClusterStatus {
             version: self.version.number(),
-            settled: is_led && has_no_trouble && moves_left == 0 && !balancing && nodes.iter().all(is_at_rest),
+            settled: is_led && has_no_problem && moves_left == 0 && !balancing && nodes.iter().all(is_settled),
             balancing,
             notes: sentences,
             queues: QueueCounts {
@@ -98,28 +102,34 @@ impl StatusInput {
     }
 
     /// What the nodes that are up say is wrong with them, in sentences.
-    fn troubles(&self) -> Vec<String> {
-        let mut troubles = Vec::new();
+    fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
         for (node, condition) in &self.conditions {
             let Some(Member { name, .. }) = self.members.get(node) else { continue };
             if condition.recovering {
-                troubles.push(format!("{name} is making up for data that it has lost, and is not counted on."));
+                problems.push(format!("{name} is making up for data that it has lost, and is not counted on."));
             }
             if condition.stalled {
-                troubles.push(format!("The disk of {name} takes no writes."));
+                problems.push(format!("The disk of {name} takes no writes."));
             }
             let running = self.members.iter().filter(|(other, _)| self.conditions.contains_key(other));
             for (_, other) in running.filter(|&(&other, _)| condition.unreached.contains(&to_raft_id(other))) {
-                troubles.push(format!("{name} cannot reach {}.", other.name));
+                problems.push(format!("{name} cannot reach {}.", other.name));
             }
         }
-        troubles
+        problems
+    }
+
+    /// A sentence for each running node that has an alarm. An alarm moves nothing, so the cluster can still be settled.
+    fn alarms(&self) -> impl Iterator<Item = String> {
+        let running = self.members.iter().filter(|&(&node, _)| self.states.is_up(node));
+        running.filter_map(|(_, member)| Some(format!("{} is {}.", member.name, member.alarm?)))
     }
 
     /// A node that counts as down may only be cut off from this one, or still answer its leaders without being able to
     /// call them. Only one whose name an empty node has taken is surely gone.
     fn may_run(&self, node: NodeId) -> bool {
-        self.sites.0.get(&node).is_some_and(|site| site.health != Health::Superseded)
+        self.states.0.get(&node).is_some_and(|state| state.health != Health::Superseded)
     }
 
     fn are_linked(&self, one: NodeId, other: NodeId) -> bool {
@@ -133,22 +143,26 @@ impl StatusInput {
         left().any(|leader| 2 * left().filter(|&follower| self.are_linked(leader, follower)).count() > voters.len())
     }
 
-    fn examine_queue(&self, group: &Group, soon: &Sites, findings: &mut Findings) {
+    fn examine_queue(&self, group: &Group, soon: &MemberStates, findings: &mut Findings) {
         let current = self.examine(group, soon, findings);
-        let wanted = self.sites.attainable(group.size);
+        let wanted = self.states.possible_size(group.size);
         let is_short = current.is_some_and(|current| current < wanted);
-        let stays = |node| self.sites.0.get(node).is_some_and(Site::stays);
+        let stays = |node| self.states.0.get(node).is_some_and(MemberState::remains_member);
         let is_misplaced = group.nodes.len() != wanted || !group.nodes.iter().all(stays);
         findings.loads.add(&group.nodes);
-        findings.under_replicated.extend(is_short.then_some(group.id));
-        findings.moving.extend(group.under_way.as_ref().map(|_| group.id));
-        findings.confined += usize::from(wanted < group.size);
+        if is_short {
+            findings.under_replicated.push(group.id);
+        }
+        if group.under_way.is_some() {
+            findings.moving.push(group.id);
+        }
+        findings.oversized += usize::from(wanted < group.size);
         findings.unfinished += usize::from(is_short || is_misplaced || group.under_way.is_some());
     }
 
     /// Tells how many replicas are running and current, if the group has a leader to say so.
-    fn examine(&self, group: &Group, soon: &Sites, findings: &mut Findings) -> Option<usize> {
-        let has_quorum = self.sites.has_quorum(&group.nodes);
+    fn examine(&self, group: &Group, soon: &MemberStates, findings: &mut Findings) -> Option<usize> {
+        let has_quorum = self.states.has_quorum(&group.nodes);
         let running = group.nodes.iter().filter(|&&node| self.may_run(node));
         let Some(lead) = self.leads.get(&group.id).filter(|_| has_quorum) else {
             if has_quorum { &mut findings.leaderless } else { &mut findings.unavailable }.push(group.id);
@@ -156,14 +170,15 @@ impl StatusInput {
             return None;
         };
         let is_queue = group.id != self.catalog.id;
-        let heir = if is_queue { group.heir(soon, lead.leader) } else { group.relief(soon, lead.leader) };
+        let next_leader =
+            if is_queue { group.next_leader(soon, lead.leader) } else { group.replacement_leader(soon, lead.leader) };
         let duties = findings.duties.entry(lead.leader).or_default();
         duties.leaders += usize::from(is_queue);
-        duties.leaders_to_pass += usize::from(heir.is_some());
+        duties.leaders_to_pass += usize::from(next_leader.is_some());
 
         let is_reliable = |node: &NodeId| self.conditions.get(node).is_some_and(NodeCondition::is_reliable);
         let current: Vec<_> =
-            lead.current.iter().copied().filter(|&it| self.sites.is_up(it) && is_reliable(&it)).collect();
+            lead.current.iter().copied().filter(|&it| self.states.is_up(it) && is_reliable(&it)).collect();
         // Once its new node has caught up, a moving group may be either of the two.
         let is_near = |nodes: &&[NodeId]| nodes.iter().all(|node| group.nodes.contains(node) || current.contains(node));
         let shapes = [&group.nodes[..], group.destination()].into_iter().filter(is_near);
@@ -177,7 +192,7 @@ impl StatusInput {
     }
 
     fn member(&self, id: NodeId, member: &Member, findings: &Findings, describe: Describe) -> MemberStatus {
-        let site = self.sites.0.get(&id).cloned().unwrap_or_default();
+        let state = self.states.0.get(&id).cloned().unwrap_or_default();
         let Duties { leaders, leaders_to_pass, needed_by } = findings.duties.get(&id).cloned().unwrap_or_default();
         let is_out = id == self.here && self.is_removed;
         MemberStatus {
@@ -186,13 +201,13 @@ impl StatusInput {
             zone: member.zone.clone(),
             version: member.protocol,
             answering: id == self.here,
-            state: match site.health {
+            state: match state.health {
                 Health::Steady | Health::Fresh | Health::Short => State::Up,
                 Health::Silent | Health::Absent => State::Down,
                 Health::Dead => State::Dead,
                 Health::Superseded => State::Superseded,
             },
-            standing: if is_out { NodeMode::Removed } else { site.standing.min(NodeMode::Leaving) },
+            standing: if is_out { NodeMode::Removed } else { state.mode.min(NodeMode::Leaving) },
             catalog_voter: member.voter,
             replicas: findings.loads.of(id).replicas,
             leaders,
@@ -205,7 +220,7 @@ impl StatusInput {
 
     /// How many replicas and leaderships the nodes have above an even share.
     fn excess(&self, loads: &Loads) -> usize {
-        let open = self.sites.0.iter().filter(|(_, site)| site.is_open());
+        let open = self.states.0.iter().filter(|(_, state)| state.is_open());
         let (replicas, leaders): (Vec<_>, Vec<_>) =
             open.map(|(&id, _)| (loads.of(id).replicas, loads.of(id).leaders)).unzip();
         let excess = |counts: Vec<usize>| -> usize {

@@ -123,7 +123,7 @@ impl Cluster {
                 version: context.codec.version(),
                 is_removed: context.node.is_removed(),
                 members: view.members().map(|(node, it)| (to_machine_id(node), it.clone())).collect(),
-                sites: placement.sites(),
+                states: placement.states(),
                 conditions: leader_reports::conditions(&context),
                 catalog: catalog_group(&view),
                 groups: placement.groups(),

@@ -2,8 +2,8 @@ use std::fmt::Write;
 
 use expect_test::{Expect, expect};
 use warren_machine::NodeId;
-use warren_machine::catalog::{Catalog, Command, Placing};
-use warren_machine::placement::{Group, Health, Site, Sites};
+use warren_machine::catalog::{Catalog, Command, PlacementChange};
+use warren_machine::placement::{Group, Health, MemberState, MemberStates};
 use warren_raft::{Member, NodeCondition};
 
 use super::*;
@@ -19,13 +19,13 @@ fn sample() -> StatusInput {
         (it.id, LeaderReport { leader: it.nodes[0], current: it.nodes.clone(), ..LeaderReport::default() })
     };
     let mut catalog = Catalog::default();
-    catalog.apply(Command::Place(Placing::Welcome(all().collect())), &mut Vec::new()).unwrap();
+    catalog.apply(Command::Place(PlacementChange::MarkAvailable(all().collect())), &mut Vec::new()).unwrap();
     StatusInput {
         here: NodeId(1),
         version: warren_machine::Version::LATEST,
         is_removed: false,
         members: all().map(|node| (node, Member { name: format!("n{}", node.0), ..Member::default() })).collect(),
-        sites: Sites(all().map(|node| (node, Site::default())).collect()),
+        states: MemberStates(all().map(|node| (node, MemberState::default())).collect()),
         conditions: all().map(|node| (node, NodeCondition::default())).collect(),
         node_table: catalog.node_table().clone(),
         leads: groups.iter().map(lead).collect(),
@@ -37,7 +37,7 @@ fn sample() -> StatusInput {
 fn check(change: impl FnOnce(&mut StatusInput), expected: &Expect) {
     let mut input = sample();
     change(&mut input);
-    input.conditions.retain(|&node, _| input.sites.is_up(node));
+    input.conditions.retain(|&node, _| input.states.is_up(node));
     let status = input.status(&|id| if id.0 == 0 { "the catalog".to_owned() } else { format!("q{}", id.0) });
     let mut text = format!("settled: {}\n", status.settled);
     status.notes.iter().for_each(|note| writeln!(text, "{note}").unwrap());
@@ -47,8 +47,8 @@ fn check(change: impl FnOnce(&mut StatusInput), expected: &Expect) {
     expected.assert_eq(&text);
 }
 
-fn site(input: &mut StatusInput, node: u64) -> &mut Site {
-    input.sites.0.get_mut(&NodeId(node)).unwrap()
+fn state(input: &mut StatusInput, node: u64) -> &mut MemberState {
+    input.states.0.get_mut(&NodeId(node)).unwrap()
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn any_node_of_a_whole_cluster_is_safe_to_stop() {
 #[test]
 fn a_replica_that_is_behind_is_no_better_than_one_that_is_down() {
     check(
-        |input| site(input, 2).health = Health::Silent,
+        |input| state(input, 2).health = Health::Silent,
         &expect![[r"
             settled: false
             n2 is down.
@@ -87,10 +87,10 @@ fn a_replica_that_is_behind_is_no_better_than_one_that_is_down() {
 #[test]
 fn with_two_nodes_lost_it_tells_what_waits_and_what_is_at_risk() {
     check(
-        |input| (site(input, 4).health, site(input, 5).health) = (Health::Dead, Health::Absent),
+        |input| (state(input, 4).health, state(input, 5).health) = (Health::Dead, Health::Absent),
         &expect![[r"
             settled: false
-            n4 is taken for dead, and has 1 replica left to rebuild.
+            n4 counts as dead, and has 1 replica left to rebuild.
             n5 is down.
             Unavailable until more nodes return: q2.
             n1: without it, the catalog would have no majority that is up to date
@@ -105,11 +105,22 @@ fn with_two_nodes_lost_it_tells_what_waits_and_what_is_at_risk() {
 #[test]
 fn it_is_not_settled_while_a_drained_node_leads() {
     check(
-        |input| site(input, 3).standing = NodeMode::Drained,
+        |input| state(input, 3).mode = NodeMode::Drained,
         &expect![[r"
             settled: false
             n3 is drained.
             1 leader will move once the right node is steady.
+        "]],
+    );
+}
+
+#[test]
+fn an_alarm_is_named() {
+    check(
+        |input| input.members.get_mut(&NodeId(2)).unwrap().alarm = Some(warren_raft::Alarm::Disk),
+        &expect![[r"
+            settled: true
+            n2 is low on disk.
         "]],
     );
 }
@@ -135,7 +146,7 @@ fn a_node_that_has_lost_data_is_not_counted_on_whatever_its_leaders_remember() {
 #[test]
 fn a_replica_that_is_behind_is_needed_if_it_makes_the_majority() {
     let change = |input: &mut StatusInput| {
-        site(input, 2).health = Health::Silent;
+        state(input, 2).health = Health::Silent;
         input.leads.get_mut(&QueueId(1)).unwrap().current = vec![NodeId(1)];
     };
     check(
@@ -167,7 +178,7 @@ fn a_node_is_needed_if_the_others_cannot_reach_each_other() {
 fn a_node_that_is_cut_off_calls_none_safe_to_stop() {
     let mut input = sample();
     for node in 2..=5 {
-        site(&mut input, node).health = Health::Silent;
+        state(&mut input, node).health = Health::Silent;
     }
     input.conditions.retain(|&node, _| node == input.here);
     assert!(input.status(&|_| String::new()).nodes.iter().all(|node| !node.safe_to_stop));

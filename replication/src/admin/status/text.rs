@@ -1,20 +1,22 @@
 //! The status in sentences.
 
 use warren_machine::QueueId;
-use warren_machine::placement::{NodeMode, Sites};
+use warren_machine::placement::{MemberStates, NodeMode};
 
 use super::assess::Findings;
 use super::{MemberStatus, State};
 
 const EXAMPLES_MAX: usize = 3;
 
-/// Tells how to refer to a group.
+/// Returns the name by which a note refers to a group.
 pub(in crate::admin) type Describe<'a> = &'a dyn Fn(QueueId) -> String;
 
 /// The first few groups by name, and the number of the rest.
 pub(in crate::admin) fn some_of(groups: &[QueueId], describe: Describe) -> String {
     let mut names: Vec<_> = groups.iter().take(EXAMPLES_MAX).map(|&id| describe(id)).collect();
-    names.extend((groups.len() > EXAMPLES_MAX).then(|| format!("{} more", groups.len() - EXAMPLES_MAX)));
+    if groups.len() > EXAMPLES_MAX {
+        names.push(format!("{} more", groups.len() - EXAMPLES_MAX));
+    }
     let last = names.pop().unwrap_or_default();
     if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) }
 }
@@ -26,39 +28,42 @@ pub(super) fn why_needed(groups: &[QueueId], describe: Describe) -> String {
 pub(super) fn notes(
     nodes: &[MemberStatus],
     findings: &Findings,
-    sites: &Sites,
+    states: &MemberStates,
     balancing: bool,
     describe: Describe,
 ) -> Vec<String> {
-    let list = |groups: &[QueueId], state: &str| {
-        (!groups.is_empty()).then(|| format!("{state}: {}.", some_of(groups, describe)))
-    };
-    let groups = [
-        list(&findings.unavailable, "Unavailable until more nodes return"),
-        list(&findings.leaderless, "Waiting for a leader"),
-        list(&findings.under_replicated, "Under-replicated"),
-        list(&findings.moving, "Moving"),
-    ];
-    let balancing = balancing.then(|| {
-        let when =
-            if sites.are_calm() { "are being evened out" } else { "will be evened out once all nodes are steady" };
-        format!("Replicas and leaders {when}.")
-    });
-    let confined = (findings.confined > 0).then(|| {
-        let nodes = count(sites.attainable(usize::MAX), "node");
-        format!(
-            "With {nodes}, the cluster is too small to give {} all the replicas asked for.",
-            count(findings.confined, "queue")
-        )
-    });
     let lacks_spares = findings.moving.is_empty()
         && findings.unavailable.is_empty()
-        && sites.0.values().any(|site| site.stays() && !site.is_open());
-    let to_pass = Some(nodes.iter().map(|node| node.leaders_to_pass).sum()).filter(|&leaders| leaders > 0);
-    let passing =
-        to_pass.map(|leaders| format!("{} will move once the right node is steady.", count(leaders, "leader")));
-    let nodes = nodes.iter().filter_map(|node| about(node, lacks_spares));
-    nodes.chain(groups.into_iter().flatten()).chain(passing).chain(balancing).chain(confined).collect()
+        && states.0.values().any(|state| state.remains_member() && !state.is_open());
+    let mut notes: Vec<_> = nodes.iter().filter_map(|node| about(node, lacks_spares)).collect();
+
+    let groups_by_state = [
+        ("Unavailable until more nodes return", &findings.unavailable),
+        ("Waiting for a leader", &findings.leaderless),
+        ("Under-replicated", &findings.under_replicated),
+        ("Moving", &findings.moving),
+    ];
+    for (state, groups) in groups_by_state {
+        if !groups.is_empty() {
+            notes.push(format!("{state}: {}.", some_of(groups, describe)));
+        }
+    }
+
+    let leaders_to_pass: usize = nodes.iter().map(|node| node.leaders_to_pass).sum();
+    if leaders_to_pass > 0 {
+        notes.push(format!("{} will move once the right node is steady.", count(leaders_to_pass, "leader")));
+    }
+    if balancing && states.are_stable() {
+        notes.push("Replicas and leaders are being rebalanced.".to_owned());
+    } else if balancing {
+        notes.push("Replicas and leaders will be rebalanced once all nodes are steady.".to_owned());
+    }
+    if findings.oversized > 0 {
+        let nodes = count(states.possible_size(usize::MAX), "node");
+        let queues = count(findings.oversized, "queue");
+        notes.push(format!("With {nodes}, the cluster is too small to give {queues} all the replicas asked for."));
+    }
+    notes
 }
 
 fn about(node: &MemberStatus, lacks_spares: bool) -> Option<String> {
@@ -68,13 +73,13 @@ fn about(node: &MemberStatus, lacks_spares: bool) -> Option<String> {
     Some(match (node.state, node.standing) {
         (_, NodeMode::Removed) => format!("{name} has been removed."),
         (State::Superseded, _) => {
-            format!("{name} came back empty; its old self, {id}, has {replicas} left to rebuild.{stuck}")
+            format!("{name} came back empty. The member that it replaces, {id}, has {replicas} left to rebuild.{stuck}")
         }
         (_, NodeMode::Leaving) => format!("{name} is leaving, and has {replicas} left to move.{stuck}"),
         (State::Dead, _) if node.replicas == 0 => {
-            format!("{name} is taken for dead and holds nothing. Start it or remove it.")
+            format!("{name} counts as dead, and has no replicas. Start it or remove it.")
         }
-        (State::Dead, _) => format!("{name} is taken for dead, and has {replicas} left to rebuild.{stuck}"),
+        (State::Dead, _) => format!("{name} counts as dead, and has {replicas} left to rebuild.{stuck}"),
         (State::Down, _) => format!("{name} is down."),
         (State::Up, NodeMode::Drained) => format!("{name} is drained."),
         (State::Up, NodeMode::Active) => return None,

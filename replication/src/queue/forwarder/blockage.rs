@@ -29,7 +29,7 @@ pub(in crate::queue) struct Findings {
 
 impl Findings {
     fn blockage(&self, outbox: &Outbox) -> Option<Blockage> {
-        let has_items = |target| outbox.lane(target, 0).next().is_some();
+        let has_items = |target| outbox.items_for(target, 0).next().is_some();
         let awaits_binding = outbox.unrouted(0).next().is_some_and(|item| item.number <= self.skipped_through);
         if awaits_binding || self.silent_targets.iter().any(|&target| has_items(target)) {
             return Some(Blockage::Waiting { chain: 0 });
@@ -41,7 +41,7 @@ impl Findings {
 
 /// The blockage to report in the next entry, if there is one.
 pub(in crate::queue) fn find(source: &QueueMachine) -> Option<Blockage> {
-    if !source.look(Queue::heeds_blockage) {
+    if !source.look(Queue::depends_on_blockage) {
         return None;
     }
     let record = source.record();
@@ -68,7 +68,7 @@ pub(super) async fn watch_targets(forwarder: &Forwarder) -> Infallible {
     let mut fronts = BTreeMap::<QueueId, (u64, Instant)>::new();
     loop {
         let numbers: Vec<_> = forwarder.outbox(|outbox| {
-            outbox.targets().filter_map(|target| Some((target, outbox.lane(target, 0).next()?.number))).collect()
+            outbox.targets().filter_map(|target| Some((target, outbox.items_for(target, 0).next()?.number))).collect()
         });
         let before = std::mem::take(&mut fronts);
         let mut silent_targets = Vec::new();

@@ -125,7 +125,7 @@ impl Router<'_> {
     /// memory.
     async fn await_handed_off(&self, target: QueueId) {
         let mut entries = self.forwarder.leader.entries();
-        while self.forwarder.outbox(|outbox| outbox.lane(target, 0).next().is_some()) {
+        while self.forwarder.outbox(|outbox| outbox.items_for(target, 0).next().is_some()) {
             entries.applied().await;
         }
     }

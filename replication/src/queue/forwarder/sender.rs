@@ -55,7 +55,7 @@ pub(super) async fn run(forwarder: &Forwarder) -> Result<Infallible, StorageErro
             if searched.replace(outbox.last_number()) == Some(outbox.last_number()) {
                 return;
             }
-            targets.retain(|&target, state| state.is_none() || outbox.lane(target, 0).next().is_some());
+            targets.retain(|&target, state| state.is_none() || outbox.items_for(target, 0).next().is_some());
             for target in outbox.targets() {
                 let state = targets.entry(target).or_insert(Some(TargetState::new(target)));
                 let with_work = state.take_if(|state| state.next_item(outbox).is_some());
@@ -84,7 +84,7 @@ impl TargetState {
 
     /// The first item that the target has yet to take.
     fn next_item(self, outbox: &Outbox) -> Option<Item> {
-        outbox.lane(self.target, self.taken).next()
+        outbox.items_for(self.target, self.taken).next()
     }
 
     /// Offers one run, and commits to the log what the target has taken.
@@ -102,9 +102,9 @@ impl TargetState {
         let Receipt { through, room } = receipt.unwrap_or(Receipt { through: self.taken, room: self.room });
         let next = forwarder.outbox(|outbox| self.next_item(outbox));
         if next.is_some_and(|item| item.number <= through) {
-            let recorded = forwarder.leader.propose(LeaderOp::Handed { target: self.target, through });
+            let recorded = forwarder.leader.propose(LeaderOp::HandedOff { target: self.target, through });
             // The next run is sent meanwhile, unless room is short or the log would fall ever further behind.
-            if is_short || forwarder.outbox(|outbox| outbox.lane(self.target, 0).next()) != next {
+            if is_short || forwarder.outbox(|outbox| outbox.items_for(self.target, 0).next()) != next {
                 recorded.await;
             }
             return Ok(Self { taken: through, room, pause: Duration::ZERO, ..self });
@@ -181,7 +181,7 @@ impl TargetState {
     ) -> Result<Option<(Vec<(Item, Bytes)>, Reservation)>, StorageError> {
         let aliases = self.aliases(forwarder);
         let planned = forwarder.outbox(|outbox| {
-            let fronts = aliases.iter().filter_map(|&alias| outbox.lane(alias, 0).next());
+            let fronts = aliases.iter().filter_map(|&alias| outbox.items_for(alias, 0).next());
             self.run_that_fits(outbox, fronts.map(|item| item.number).min().unwrap_or(u64::MAX))
         });
         let Some(last) = planned.last().filter(|_| session.has_quorum()) else {
@@ -206,7 +206,7 @@ impl TargetState {
 
     /// A target has other room for moved messages than for the rest, so no run has both kinds.
     fn run_that_fits(self, outbox: &Outbox, through: u64) -> Vec<Item> {
-        let mut items = outbox.lane(self.target, self.taken).peekable();
+        let mut items = outbox.items_for(self.target, self.taken).peekable();
         let moved = items.peek().is_some_and(|item| item.reason.is_move());
         let waiting = items.take_while(|item| item.number <= through && item.reason.is_move() == moved);
         let fitting = waiting.scan(self.room, |room, item| {
@@ -218,7 +218,7 @@ impl TargetState {
 
     /// Returns one run to the unrouted items, because its target is gone.
     async fn recall(self, forwarder: &Forwarder) -> Self {
-        let run = forwarder.outbox(|outbox| one_run(outbox.lane(self.target, self.taken)));
+        let run = forwarder.outbox(|outbox| one_run(outbox.items_for(self.target, self.taken)));
         let through = run.last().map_or(self.taken, |item| item.number);
         forwarder.leader.propose(LeaderOp::Recall { target: self.target, through }).await;
         Self { pause: Duration::ZERO, ..self }

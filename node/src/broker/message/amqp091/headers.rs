@@ -94,7 +94,7 @@ fn invalid(header: &'static str, field: Field<'_>) -> Error {
 
 fn ttl_ms(expiration: &[u8]) -> Result<u64, Error> {
     let checked = match str::from_utf8(expiration).ok().and_then(|text| text.parse().ok()) {
-        Some(ms) => Problem::unless_within(ms, &(0..=TTL_MS_MAX)),
+        Some(ms) => Problem::check_range(ms, &(0..=TTL_MS_MAX)),
         None => Err(Problem::Other("no_integer")),
     };
     checked.map_err(|problem| Error::InvalidExpiration { expiration: lossy(expiration), problem })

@@ -147,7 +147,8 @@ fn a_cut_cycle_is_told_from_a_missing_binding() {
         home: Home::Replicated(vec![NodeId(1)]),
     };
     let mut catalog = Catalog::default();
-    for command in [Command::Arrive(Origin { node: NodeId(1), boot: Boot(1) }), Command::DeclareQueue(declaration)] {
+    for command in [Command::NodeStarted(Origin { node: NodeId(1), boot: Boot(1) }), Command::DeclareQueue(declaration)]
+    {
         catalog.apply(command, &mut Vec::new()).unwrap();
     }
     let vhost = catalog.vhost(DEFAULT_VHOST).unwrap();

@@ -59,7 +59,7 @@ impl Channel {
             return self.begin_consume_replies(context, request);
         }
         let queue = self.queue_name(request.queue.as_str())?;
-        let tag = match self.session.consumers.choose(request.consumer_tag.as_str()) {
+        let tag = match self.open.consumers.choose(request.consumer_tag.as_str()) {
             Ok(tag) => tag,
             Err(reused) => {
                 // A missing queue or permission is reported first, and costs the client only its channel.
@@ -84,8 +84,8 @@ impl Channel {
         context: &mut ChannelContext,
         request: &basic::Consume,
     ) -> Result<Reply, AmqpError> {
-        let tag = self.session.consumers.choose(request.consumer_tag.as_str())?;
-        if self.session.consumers.for_replies.is_some() {
+        let tag = self.open.consumers.choose(request.consumer_tag.as_str())?;
+        if self.open.consumers.for_replies.is_some() {
             return Err(AmqpError::SecondReplyConsumer);
         }
         if !request.no_ack {
@@ -98,7 +98,7 @@ impl Channel {
     /// An unknown tag is no error: the server may have cancelled the consumer a moment ago.
     pub(super) fn begin_cancel(&self, context: &mut ChannelContext, request: basic::Cancel) -> Option<Reply> {
         let tag = String::from(request.consumer_tag);
-        if let Some(&consumer) = self.session.consumers.by_tag.get(&tag) {
+        if let Some(&consumer) = self.open.consumers.by_tag.get(&tag) {
             context.broker.cancel(self.id(), consumer);
             return Some(Reply::Cancel { tag, nowait: request.nowait });
         }
@@ -116,8 +116,8 @@ impl Channel {
         consumer: ConsumerId,
         ending: ConsumerEnd,
     ) -> Result<(), AmqpError> {
-        let tag = self.session.consumers.tag_of(consumer).to_owned();
-        self.session.consumers.remove_tag(&tag);
+        let tag = self.open.consumers.tag_of(consumer).to_owned();
+        self.open.consumers.remove_tag(&tag);
         if context.capabilities.cancel_notify {
             context.out.cancel(self.number, &tag);
             return Ok(());

@@ -16,8 +16,8 @@ impl Channel {
         consumer: ConsumerId,
         delivery: Delivery,
     ) -> Result<(), AmqpError> {
-        let tag = self.session.unacked.next_tag(delivery.unsettled);
-        let consumer_tag = self.session.consumers.tag_of(consumer);
+        let tag = self.open.unacked.next_tag(delivery.unsettled);
+        let consumer_tag = self.open.consumers.tag_of(consumer);
         write_content(&mut context.out, &delivery.bytes, delivery.delivery_count, |out, content| {
             out.deliver(self.number, consumer_tag, tag, delivery.is_redelivered, content);
         })
@@ -29,7 +29,7 @@ impl Channel {
         delivery: Delivery,
         remaining: u64,
     ) -> Result<(), AmqpError> {
-        let tag = self.session.unacked.next_tag(delivery.unsettled);
+        let tag = self.open.unacked.next_tag(delivery.unsettled);
         write_content(&mut context.out, &delivery.bytes, delivery.delivery_count, |out, content| {
             out.get_ok(self.number, tag, delivery.is_redelivered, saturated(remaining), content);
         })
@@ -50,9 +50,9 @@ impl Channel {
             Verdict::Discard => Settlement::Reject,
         };
         let channel = self.id();
-        let covered = self.session.unacked.take(tag, multiple).ok_or(AmqpError::UnknownDeliveryTag(tag))?;
+        let covered = self.open.unacked.take(tag, multiple).ok_or(AmqpError::UnknownDeliveryTag(tag))?;
         for (tag, delivery) in covered {
-            if let Mode::Tx { settled_tags } = &mut self.session.mode {
+            if let Mode::Tx { settled_tags } = &mut self.open.mode {
                 settled_tags.push(tag);
             }
             context.broker.settle(channel, delivery, how);

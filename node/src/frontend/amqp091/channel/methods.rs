@@ -23,7 +23,7 @@ impl Channel {
             AMQPClass::Queue(method) => self.begin_queue(context, method).map(Some),
             AMQPClass::Tx(method) => self.begin_tx(context, &method).map(Some),
             AMQPClass::Channel(channel::AMQPMethod::Close(_)) => {
-                context.broker.close_channel(self.id(), self.session.unacked.take_all());
+                context.broker.close_channel(self.id(), self.open.unacked.take_all());
                 Ok(Some(Reply::Closed { by_client: true }))
             }
             AMQPClass::Channel(channel::AMQPMethod::Open(_)) => Err(AmqpError::ChannelAlreadyOpen),
@@ -81,7 +81,7 @@ impl Channel {
 
     /// As in RabbitMQ, a limit for each consumer lifts the one for the whole channel.
     fn set_prefetch(&mut self, context: &mut ChannelContext, count: u16, global: bool) {
-        let prefetch = &mut self.session.prefetch;
+        let prefetch = &mut self.open.prefetch;
         prefetch.is_retroactive = context.capabilities.retroactive_qos;
         if global {
             prefetch.per_channel = count;
@@ -89,18 +89,18 @@ impl Channel {
             prefetch.per_consumer = count;
             prefetch.per_channel = 0;
         }
-        context.broker.set_prefetch(self.id(), self.session.prefetch);
+        context.broker.set_prefetch(self.id(), self.open.prefetch);
     }
 
     fn recover(&mut self, context: &mut ChannelContext, requeue: bool) -> Result<(), AmqpError> {
         require(requeue, "requeue=false")?;
-        context.broker.requeue(self.id(), self.session.unacked.take_all());
+        context.broker.requeue(self.id(), self.open.unacked.take_all());
         Ok(())
     }
 
     fn select_confirms(&mut self, context: &mut ChannelContext, nowait: bool) -> Result<(), AmqpError> {
-        match self.session.mode {
-            Mode::Plain => self.session.mode = Mode::Confirm { publish_count: 0 },
+        match self.open.mode {
+            Mode::Plain => self.open.mode = Mode::Confirm { publish_count: 0 },
             Mode::Confirm { .. } => {}
             Mode::Tx { .. } => return Err(AmqpError::SwitchedMode { from: "tx", to: "confirm" }),
         }
@@ -114,8 +114,8 @@ impl Channel {
     fn begin_tx(&mut self, context: &mut ChannelContext, method: &tx::AMQPMethod) -> Result<Reply, AmqpError> {
         let (step, reply) = match method {
             tx::AMQPMethod::Select(_) => {
-                match self.session.mode {
-                    Mode::Plain => self.session.mode = Mode::Tx { settled_tags: Vec::new() },
+                match self.open.mode {
+                    Mode::Plain => self.open.mode = Mode::Tx { settled_tags: Vec::new() },
                     Mode::Tx { .. } => {}
                     Mode::Confirm { .. } => return Err(AmqpError::SwitchedMode { from: "confirm", to: "tx" }),
                 }

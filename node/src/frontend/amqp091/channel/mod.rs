@@ -46,7 +46,7 @@ pub(super) struct Channel {
     /// The memory of `backlog`.
     backlog_bytes: usize,
     awaiting: Awaiting,
-    session: Session,
+    open: OpenState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +69,7 @@ enum Awaiting {
 
 /// All that starts afresh when a channel is opened.
 #[derive(Default)]
-struct Session {
+struct OpenState {
     mode: Mode,
     consumers: ConsumerTags,
     prefetch: Prefetch,
@@ -99,7 +99,7 @@ impl Channel {
             backlog: VecDeque::new(),
             backlog_bytes: 0,
             awaiting: Awaiting::Nothing,
-            session: Session::default(),
+            open: OpenState::default(),
         }
     }
 
@@ -209,7 +209,7 @@ impl Channel {
     fn publish(&mut self, context: &mut ChannelContext, publish: Publish) {
         let Publish { message, mandatory, wants_direct_reply } = publish;
         let mut confirm = None;
-        if let Mode::Confirm { publish_count } = &mut self.session.mode {
+        if let Mode::Confirm { publish_count } = &mut self.open.mode {
             *publish_count += 1;
             confirm = Some(PublishId(*publish_count));
         }
@@ -242,7 +242,7 @@ impl Channel {
             }
             Command::Refuse(failure) => return Err(*failure),
             Command::End => {
-                context.broker.close_channel(self.id(), self.session.unacked.take_all());
+                context.broker.close_channel(self.id(), self.open.unacked.take_all());
                 self.awaiting = Awaiting::Request(MethodId::NONE, Reply::Closed { by_client: false });
             }
             Command::Publish(_) | Command::Settle(..) => unreachable!("these wait at no barrier"),
@@ -285,7 +285,7 @@ impl Channel {
 
     /// Closes the channel from the server's side. A failure that ends the connection is returned instead of sent.
     fn fail(&mut self, context: &mut ChannelContext, failure: Failure) -> Result<(), Failure> {
-        context.broker.abort_channel(self.id(), self.session.unacked.take_all());
+        context.broker.abort_channel(self.id(), self.open.unacked.take_all());
         self.reset();
         if failure.scope() == Scope::Connection {
             self.backlog = VecDeque::new();
@@ -302,7 +302,7 @@ impl Channel {
     fn reset(&mut self) {
         self.state = State::Closed;
         self.awaiting = Awaiting::Nothing;
-        self.session = Session::default();
+        self.open = OpenState::default();
     }
 
     fn send_close_ok(&self, context: &mut ChannelContext) {

@@ -67,7 +67,7 @@ impl Channel {
                 if !nowait {
                     out.queue_declare_ok(self.number, &name, saturated(counts.ready), saturated(counts.consumers));
                 }
-                self.session.last_declared_queue = Some(name);
+                self.open.last_declared_queue = Some(name);
             }
             (Reply::QueuePurge { .. }, Answer::Dropped(count)) => {
                 let purge_ok = queue::AMQPMethod::PurgeOk(queue::PurgeOk { message_count: saturated(count) });
@@ -81,13 +81,13 @@ impl Channel {
                 if !nowait {
                     out.consume_ok(self.number, &tag);
                 }
-                self.session.consumers.insert(consumer, tag, is_for_replies);
+                self.open.consumers.insert(consumer, tag, is_for_replies);
             }
             (Reply::Cancel { tag, nowait }, _) => {
                 if !nowait {
                     out.cancel_ok(self.number, &tag);
                 }
-                self.session.consumers.remove_tag(&tag);
+                self.open.consumers.remove_tag(&tag);
             }
             (Reply::Get, Answer::Got { delivery, remaining }) => self.send_get_ok(context, delivery, remaining)?,
             (Reply::Get, Answer::QueueEmpty) => {
@@ -99,7 +99,7 @@ impl Channel {
             }
             (Reply::Rollback, Answer::RolledBack(deliveries)) => {
                 let tags = self.take_settled_tags();
-                self.session.unacked.restore(tags.into_iter().zip(deliveries));
+                self.open.unacked.restore(tags.into_iter().zip(deliveries));
                 out.method(self.number, &AMQPClass::Tx(tx::AMQPMethod::RollbackOk(tx::RollbackOk {})));
             }
             (Reply::Closed { by_client }, _) => {
@@ -115,7 +115,7 @@ impl Channel {
     }
 
     fn take_settled_tags(&mut self) -> Vec<u64> {
-        match &mut self.session.mode {
+        match &mut self.open.mode {
             Mode::Tx { settled_tags } => mem::take(settled_tags),
             Mode::Plain | Mode::Confirm { .. } => Vec::new(),
         }

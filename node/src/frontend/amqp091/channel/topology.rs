@@ -86,7 +86,7 @@ impl Channel {
     /// An empty name stands for the queue that was last declared on the channel.
     pub(super) fn queue_name(&self, name: &str) -> Result<String, AmqpError> {
         match name {
-            "" => self.session.last_declared_queue.clone().ok_or(AmqpError::NoDeclaredQueue),
+            "" => self.open.last_declared_queue.clone().ok_or(AmqpError::NoDeclaredQueue),
             name => Ok(name.to_owned()),
         }
     }

@@ -1,7 +1,7 @@
 //! What the catalog records about placement: the mode of each node, and the moves of each queue's replicas.
 //!
-//! This file has the records, and applies a [`Placing`] to them. `plan.rs` decides which placings the catalog's leader
-//! proposes next, with the planner in [`crate::placement`].
+//! This file has the records, and applies a [`PlacementChange`] to them. `plan.rs` decides which changes the
+//! catalog's leader proposes next, with the planner in [`crate::placement`].
 //!
 //! A move is recorded before anything happens. The new node then opens an empty replica, and the queue's leader changes
 //! the group and reports that. Only this report lets the old node delete its data.
@@ -23,18 +23,18 @@ use crate::{NodeId, QueueId};
 
 /// A change to the placement records. One that is out of date does nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Placing {
+pub enum PlacementChange {
     /// Sets the mode of these nodes. A node can be removed only if it is leaving and has no replica.
-    Stand(Vec<NodeId>, NodeMode),
+    SetMode(Vec<NodeId>, NodeMode),
     /// These nodes are new, or are back after being declared dead, so a rebalance starts. A cluster's first nodes
     /// start none.
-    Welcome(Vec<NodeId>),
+    MarkAvailable(Vec<NodeId>),
     /// This node is declared dead.
-    WriteOff(NodeId),
+    DeclareDead(NodeId),
     /// Starts a rebalance.
-    Even,
+    StartRebalance,
     /// The rebalance with this number is over.
-    Evened(u64),
+    EndRebalance(u64),
     /// Begins or withdraws a move. A change of only the preferred leader takes effect at once.
     Order(Order),
     /// A queue's leader reports that its group has the target members of this epoch, which ends the move.
@@ -69,12 +69,12 @@ impl NodeTable {
     }
 
     /// Whether the node is declared dead, because it has been down for the whole grace period.
-    pub fn has_written_off(&self, node: NodeId) -> bool {
+    pub fn is_dead(&self, node: NodeId) -> bool {
         self.dead.contains(&node)
     }
 
     /// During a rebalance: its number, and the last queue that it may move.
-    pub fn evening(&self) -> Option<(u64, QueueId)> {
+    pub fn current_rebalance(&self) -> Option<(u64, QueueId)> {
         self.rebalance_up_to.map(|last| (self.last_rebalance, last))
     }
 }
@@ -118,20 +118,20 @@ impl QueueRecord {
     }
 
     /// The node that is being added.
-    pub fn newcomer(&self) -> Option<NodeId> {
-        self.under_way()?.newcomer
+    pub fn new_node(&self) -> Option<NodeId> {
+        self.under_way()?.new_node
     }
 
     /// Whether the node should have a replica. It may drop the one that it has only once this is false.
     pub fn is_held_by(&self, node: NodeId) -> bool {
-        self.nodes().contains(&node) || self.newcomer() == Some(node)
+        self.nodes().contains(&node) || self.new_node() == Some(node)
     }
 
     /// The members with which a node should bootstrap the queue's group, if it has no replica yet.
     ///
     /// An initial node that hears of the queue late must use the initial members, not today's. For any other node the
     /// result is empty, and it waits to be added.
-    pub fn founders_for(&self, node: NodeId) -> &[NodeId] {
+    pub fn initial_members_for(&self, node: NodeId) -> &[NodeId] {
         if self.initial_nodes().contains(&node) && !self.moves.departed.contains(&node) {
             self.initial_nodes()
         } else {
@@ -218,7 +218,7 @@ impl Catalog {
 
     /// Whether the node has no replica, and is getting none.
     pub fn is_vacant(&self, node: NodeId) -> bool {
-        let is_getting = |id: &QueueId| self.queues[id].newcomer() == Some(node);
+        let is_getting = |id: &QueueId| self.queues[id].new_node() == Some(node);
         self.loads().of(node).replicas == 0 && !self.placement.moving.iter().any(is_getting)
     }
 
@@ -227,23 +227,23 @@ impl Catalog {
         self.queues.range((Bound::Excluded(id), Bound::Unbounded)).map(|(_, queue)| &**queue)
     }
 
-    /// The record that a placing would replace, if one exists, and the new record. `None` if the placing changes
+    /// The record that a change would replace, if one exists, and the new record. `None` if the change does
     /// nothing.
-    pub(super) fn replacement_by(&self, placing: &Placing) -> Option<(Option<Record>, Record)> {
+    pub(super) fn replacement_by(&self, change: &PlacementChange) -> Option<(Option<Record>, Record)> {
         let at_epoch = |id: &QueueId, epoch| {
             self.queues.get(id).map(Arc::as_ref).filter(|it| it.home.owner().is_none() && it.moves.epoch == epoch)
         };
-        let (old, new) = match placing {
-            Placing::Order(order @ Order { queue, epoch, .. }) => {
+        let (old, new) = match change {
+            PlacementChange::Order(order @ Order { queue, epoch, .. }) => {
                 let old = at_epoch(queue, *epoch)?;
                 (old, self.after_order(old, order)?)
             }
-            Placing::Moved { queue, epoch } => {
+            PlacementChange::Moved { queue, epoch } => {
                 let old = at_epoch(queue, *epoch).filter(|old| old.under_way().is_some())?;
                 (old, old.moved_to(old.group()?.destination()))
             }
             _ => {
-                let new = Some(self.node_table_after(placing)).filter(|new| new != self.node_table())?;
+                let new = Some(self.node_table_after(change)).filter(|new| new != self.node_table())?;
                 return Some((self.placement.node_table.clone().map(Record::NodeTable), Record::NodeTable(new)));
             }
         };
@@ -258,15 +258,15 @@ impl Catalog {
         }
         let added = goal.iter().copied().find(|node| !queue.nodes().contains(node));
         let is_accepted = |node| self.node_table().node_mode(node).takes(goal, queue.nodes());
-        let newcomer = match (queue.under_way(), order.withdraws, added) {
+        let new_node = match (queue.under_way(), order.withdraws, added) {
             (None, false, None) if goal == queue.nodes() => return None,
             // Only the preferred leader changes, so no replica has to move.
             (None, false, None) if goal.len() == queue.nodes().len() => return Some(queue.moved_to(goal)),
             (None, false, _) if added.is_none_or(is_accepted) => added,
-            (Some(under_way), true, None) if under_way.goal != *goal => under_way.newcomer,
+            (Some(under_way), true, None) if under_way.goal != *goal => under_way.new_node,
             _ => return None,
         };
-        Some(queue.with_move(Move { goal: goal.clone(), newcomer }))
+        Some(queue.with_move(Move { goal: goal.clone(), new_node }))
     }
 
     /// The nodes of a new queue, without those that have been removed since they were chosen.
@@ -280,31 +280,33 @@ impl Catalog {
         if nodes.is_empty() { home } else { Home::Replicated(nodes) }
     }
 
-    fn node_table_after(&self, placing: &Placing) -> NodeTable {
+    fn node_table_after(&self, change: &PlacementChange) -> NodeTable {
         let mut node_table = self.node_table().clone();
         let start_rebalance = |node_table: &mut NodeTable| {
             node_table.last_rebalance += 1;
             node_table.rebalance_up_to = self.last_queue_id;
         };
-        match placing {
-            Placing::Stand(nodes, mode) => {
+        match change {
+            PlacementChange::SetMode(nodes, mode) => {
                 for &node in nodes {
                     self.set_mode(&mut node_table, node, *mode);
                 }
             }
-            Placing::Welcome(nodes) => {
+            PlacementChange::MarkAvailable(nodes) => {
                 if !node_table.balanced.is_empty() && !nodes.iter().all(|node| node_table.balanced.contains(node)) {
                     start_rebalance(&mut node_table);
                 }
                 node_table.balanced.extend(nodes);
                 node_table.dead.retain(|node| !nodes.contains(node));
             }
-            Placing::WriteOff(node) => {
+            PlacementChange::DeclareDead(node) => {
                 node_table.balanced.remove(node);
                 node_table.dead.insert(*node);
             }
-            Placing::Even => start_rebalance(&mut node_table),
-            Placing::Evened(number) if *number == node_table.last_rebalance => node_table.rebalance_up_to = None,
+            PlacementChange::StartRebalance => start_rebalance(&mut node_table),
+            PlacementChange::EndRebalance(number) if *number == node_table.last_rebalance => {
+                node_table.rebalance_up_to = None
+            }
             _ => {}
         }
         node_table

@@ -1,7 +1,7 @@
 use super::*;
 use crate::catalog::fixture::queue;
 use crate::catalog::{Command, QueueDeclaration};
-use crate::placement::{Health, Site, Sites};
+use crate::placement::{Health, MemberState, MemberStates};
 
 /// The first id that [`Catalog::sample`] has not given out.
 const QUEUE: QueueId = QueueId(4);
@@ -17,22 +17,22 @@ fn sample() -> Catalog {
     catalog
 }
 
-fn order(epoch: u64, goal: [u64; 3]) -> Placing {
-    Placing::Order(Order { queue: QUEUE, epoch, goal: ids(goal), withdraws: false })
+fn order(epoch: u64, goal: [u64; 3]) -> PlacementChange {
+    PlacementChange::Order(Order { queue: QUEUE, epoch, goal: ids(goal), withdraws: false })
 }
 
-fn withdraw(epoch: u64, goal: [u64; 3]) -> Placing {
-    Placing::Order(Order { queue: QUEUE, epoch, goal: ids(goal), withdraws: true })
+fn withdraw(epoch: u64, goal: [u64; 3]) -> PlacementChange {
+    PlacementChange::Order(Order { queue: QUEUE, epoch, goal: ids(goal), withdraws: true })
 }
 
-fn moved(epoch: u64) -> Placing {
-    Placing::Moved { queue: QUEUE, epoch }
+fn moved(epoch: u64) -> PlacementChange {
+    PlacementChange::Moved { queue: QUEUE, epoch }
 }
 
 impl Catalog {
     /// Also checks that the indexes are those that a restart would build.
-    fn place<const N: usize>(&mut self, placings: [Placing; N]) -> &QueueRecord {
-        self.given(placings.map(Command::Place));
+    fn place<const N: usize>(&mut self, changes: [PlacementChange; N]) -> &QueueRecord {
+        self.given(changes.map(Command::Place));
         let rebuilt = Self::from_records(self.records());
         assert_eq!((self.loads(), &self.placement.moving), (rebuilt.loads(), &rebuilt.placement.moving));
         assert_eq!(self.node_table(), rebuilt.node_table());
@@ -60,16 +60,16 @@ fn only_an_initial_node_that_never_left_bootstraps_and_it_uses_the_initial_membe
     assert_eq!(catalog.place([order(0, [3, 2, 4])]).nodes(), ids([3, 2, 4]));
     catalog.place([order(0, [3, 2, 5]), moved(1)]);
     let queue = catalog.place([order(1, [3, 4, 5]), moved(2)]);
-    let founded = [3, 4, 5].map(|node| queue.founders_for(NodeId(node)).to_vec());
+    let founded = [3, 4, 5].map(|node| queue.initial_members_for(NodeId(node)).to_vec());
     assert_eq!(founded, [ids([2, 3, 4]), ids([]), ids([])]);
 }
 
 #[test]
 fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
     let mut catalog = sample();
-    let set_mode = |mode| Placing::Stand(ids([5]), mode);
-    let mut mode_after = |placing| {
-        catalog.place([placing]);
+    let set_mode = |mode| PlacementChange::SetMode(ids([5]), mode);
+    let mut mode_after = |change| {
+        catalog.place([change]);
         catalog.node_table().node_mode(NodeId(5))
     };
     assert_eq!(mode_after(set_mode(NodeMode::Removed)), NodeMode::Active);
@@ -87,39 +87,42 @@ fn a_node_is_removed_only_when_it_is_leaving_and_vacant_and_then_for_good() {
 #[test]
 fn a_rebalance_starts_for_new_and_returning_nodes_but_not_for_the_first_ones() {
     let mut catalog = sample();
-    let mut rebalance_after = |placing| {
-        catalog.place([placing]);
-        catalog.node_table().evening()
+    let mut rebalance_after = |change| {
+        catalog.place([change]);
+        catalog.node_table().current_rebalance()
     };
-    assert_eq!(rebalance_after(Placing::Welcome(ids([1, 2, 3]))), None);
-    assert_eq!(rebalance_after(Placing::Welcome(ids([4]))), Some((1, QUEUE)));
-    rebalance_after(Placing::WriteOff(NodeId(2)));
-    rebalance_after(Placing::Welcome(ids([2])));
-    assert_eq!(rebalance_after(Placing::Evened(1)), Some((2, QUEUE)));
-    assert_eq!(rebalance_after(Placing::Evened(2)), None);
-    assert_eq!(rebalance_after(Placing::Welcome(ids([2]))), None);
+    assert_eq!(rebalance_after(PlacementChange::MarkAvailable(ids([1, 2, 3]))), None);
+    assert_eq!(rebalance_after(PlacementChange::MarkAvailable(ids([4]))), Some((1, QUEUE)));
+    rebalance_after(PlacementChange::DeclareDead(NodeId(2)));
+    rebalance_after(PlacementChange::MarkAvailable(ids([2])));
+    assert_eq!(rebalance_after(PlacementChange::EndRebalance(1)), Some((2, QUEUE)));
+    assert_eq!(rebalance_after(PlacementChange::EndRebalance(2)), None);
+    assert_eq!(rebalance_after(PlacementChange::MarkAvailable(ids([2]))), None);
 }
 
 #[test]
 fn a_wiped_node_is_replaced_and_then_removed_and_its_successor_gets_a_share() {
     let mut catalog = sample();
-    let mut sites = Sites((1..5).map(|node| (NodeId(node), Site::default())).collect());
-    let run = |catalog: &mut Catalog, sites: &mut Sites| loop {
-        sites.0.iter_mut().for_each(|(&node, site)| site.standing = catalog.node_table().node_mode(node));
+    let mut states = MemberStates((1..5).map(|node| (NodeId(node), MemberState::default())).collect());
+    let run = |catalog: &mut Catalog, states: &mut MemberStates| loop {
+        states.0.iter_mut().for_each(|(&node, state)| state.mode = catalog.node_table().node_mode(node));
         let groups: Vec<_> = catalog.queues().filter_map(QueueRecord::group).collect();
-        let mut placings = catalog.node_table().agenda(sites, &groups);
+        let mut changes = catalog.node_table().next_changes(states, &groups);
         let moving = groups.iter().filter(|group| group.under_way.is_some());
-        placings.extend(moving.map(|group| Placing::Moved { queue: group.id, epoch: group.epoch }));
-        if placings.is_empty() {
+        changes.extend(moving.map(|group| PlacementChange::Moved { queue: group.id, epoch: group.epoch }));
+        if changes.is_empty() {
             break;
         }
-        catalog.given(placings.into_iter().map(Command::Place));
+        catalog.given(changes.into_iter().map(Command::Place));
     };
-    run(&mut catalog, &mut sites);
-    sites.0.get_mut(&NodeId(2)).unwrap().health = Health::Superseded;
-    sites.0.insert(NodeId(5), Site::default());
-    run(&mut catalog, &mut sites);
+    run(&mut catalog, &mut states);
+    states.0.get_mut(&NodeId(2)).unwrap().health = Health::Superseded;
+    states.0.insert(NodeId(5), MemberState::default());
+    run(&mut catalog, &mut states);
 
-    assert_eq!((catalog.node_table().node_mode(NodeId(2)), catalog.node_table().evening()), (NodeMode::Removed, None));
+    assert_eq!(
+        (catalog.node_table().node_mode(NodeId(2)), catalog.node_table().current_rebalance()),
+        (NodeMode::Removed, None)
+    );
     assert_eq!([1, 2, 3, 4, 5].map(|node| catalog.loads().of(NodeId(node)).replicas), [3, 0, 3, 3, 3]);
 }

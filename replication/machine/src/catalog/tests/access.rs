@@ -27,7 +27,7 @@ fn a_cluster_gets_one_first_user_and_a_deleted_one_never_comes_back() {
 
     catalog.given([Command::DeleteUser("guest".into()), Command::DeleteVhost("/".into())]);
     let mut catalog = Catalog::from_records(catalog.records());
-    catalog.given([Command::Arrive(owner(2, 1, 0).origin), Command::FirstUser(user("guest"))]);
+    catalog.given([Command::NodeStarted(owner(2, 1, 0).origin), Command::FirstUser(user("guest"))]);
     assert_eq!((catalog.users().count(), catalog.vhosts().count()), (0, 0));
 }
 
@@ -161,7 +161,7 @@ fn only_giving_up_on_a_node_counts_as_abandoning_its_queues() {
     let exclusive = |name| Command::DeclareQueue(QueueDeclaration { home: Home::Local(CLIENT), ..queue(name) });
     catalog.given([
         exclusive("q4"),
-        Command::Abandon(CLIENT.origin),
+        Command::NodeTimedOut(CLIENT.origin),
         exclusive("q5"),
         Command::DeleteQueue(QueueId(5)),
     ]);

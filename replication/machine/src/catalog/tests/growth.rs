@@ -12,7 +12,7 @@ use crate::catalog::fixture::{
 };
 use crate::catalog::*;
 use crate::maps::visits;
-use crate::placement::{self, NodeMode, Site, Sites};
+use crate::placement::{self, MemberState, MemberStates, NodeMode};
 use crate::routing::{ExchangeKind, Routes};
 use crate::{NodeId, Table, Version};
 
@@ -93,14 +93,14 @@ fn a_command_costs_what_it_concerns_however_much_else_there_is() {
     let shared = QueueId(4);
     let own = QueueId(5);
     let constant = [
-        Command::Arrive(owner(2, 1, 0).origin),
+        Command::NodeStarted(owner(2, 1, 0).origin),
         Command::Disconnect(owner(1, 1, 100)),
         Command::AbandonQueue(own),
         Command::DeclareQueue(queue("q-new")),
         Command::DeleteQueue(shared),
         Command::ExpectHandOffs(shared),
         Command::RecoverQueue(RecoveryOrder { queue: shared, node: NodeId(1), has_survived: true }),
-        Command::Place(Placing::Stand(vec![NodeId(1)], NodeMode::Drained)),
+        Command::Place(PlacementChange::SetMode(vec![NodeId(1)], NodeMode::Drained)),
         Command::DeclareExchange(exchange("new", ExchangeKind::Topic)),
         delete_exchange("-0", false),
         bind(binding("amq.topic", "q1", "new")),
@@ -118,7 +118,7 @@ fn a_command_costs_what_it_concerns_however_much_else_there_is() {
         assert_constant(&format!("{command:?}"), catalogs.each_ref().map(|it| work_of_applying(it, &command)));
     }
     let linear = [
-        Command::Abandon(CLIENT.origin),
+        Command::NodeTimedOut(CLIENT.origin),
         Command::DeleteVhost(DEFAULT_VHOST.into()),
         Command::PutPolicy(policy("all", ".*", &[("max-length", 1.into())])),
         delete_policy("p"),
@@ -139,10 +139,10 @@ fn a_command_costs_what_it_concerns_however_much_else_there_is() {
 }
 
 fn plan_for_a_new_node(catalog: &Catalog) {
-    let sites = Sites([1, 2].map(|node| (NodeId(node), Site::default())).into());
+    let states = MemberStates([1, 2].map(|node| (NodeId(node), MemberState::default())).into());
     let groups: Vec<_> = catalog.queues().filter_map(QueueRecord::group).collect();
-    assert!(!placement::repair(&sites, &groups, 32).is_empty());
-    assert!(!placement::rebalance(&sites, &groups, QueueId(u64::MAX), 32).is_empty());
+    assert!(!placement::repair(&states, &groups, 32).is_empty());
+    assert!(!placement::rebalance(&states, &groups, QueueId(u64::MAX), 32).is_empty());
 }
 
 #[test]

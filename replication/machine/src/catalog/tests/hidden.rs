@@ -39,7 +39,7 @@ fn an_exclusive_queue_drains_after_its_connection_but_not_after_its_node() {
     let declaration = QueueDeclaration { home: Home::Local(CLIENT), ..with_dead_letters("q4") };
     catalog.given([Command::DeclareQueue(declaration), Command::Disconnect(CLIENT), Command::Disconnect(CLIENT)]);
     assert!(is_draining(&catalog));
-    catalog.given([Command::Abandon(CLIENT.origin)]);
+    catalog.given([Command::NodeTimedOut(CLIENT.origin)]);
     assert!(catalog.was_deleted(NEW));
 }
 

@@ -139,9 +139,9 @@ fn exclusive_queues_end_with_their_connection_or_their_boot() {
     let owners = [("a", owner(2, 1, 1)), ("b", owner(2, 1, 2)), ("c", owner(2, 2, 1)), ("d", owner(3, 1, 1))];
     let cases = [
         (Command::Disconnect(owner(2, 1, 1)), "bcd"),
-        (Command::Arrive(owner(2, 2, 0).origin), "cd"),
-        (Command::Abandon(owner(2, 1, 0).origin), "cd"),
-        (Command::Abandon(owner(2, 2, 0).origin), "d"),
+        (Command::NodeStarted(owner(2, 2, 0).origin), "cd"),
+        (Command::NodeTimedOut(owner(2, 1, 0).origin), "cd"),
+        (Command::NodeTimedOut(owner(2, 2, 0).origin), "d"),
     ];
     for (command, expected) in cases {
         let mut catalog = Catalog::sample();
@@ -156,7 +156,9 @@ fn exclusive_queues_end_with_their_connection_or_their_boot() {
 fn an_abandoned_queue_ends_alone_and_is_remembered_until_its_owner_has_gone() {
     let ann = owner(2, 1, 1);
     let bob = owner(2, 1, 2);
-    for end in [Command::Disconnect(ann), Command::Arrive(owner(2, 2, 0).origin), Command::Abandon(ann.origin)] {
+    for end in
+        [Command::Disconnect(ann), Command::NodeStarted(owner(2, 2, 0).origin), Command::NodeTimedOut(ann.origin)]
+    {
         let mut catalog = Catalog::sample();
         catalog.given([exclusive("lost", ann), exclusive("deleted", bob)]);
         catalog.given([4, 4, 1].map(QueueId).map(Command::AbandonQueue));
@@ -205,8 +207,8 @@ fn any_command() -> impl Strategy<Value = Command> {
     };
     let exchanges = (select(EXCHANGES), select(&[Direct, Fanout, Topic, Headers][..]), any::<bool>());
     prop_oneof![
-        1 => owners().prop_map(|owner| Command::Arrive(owner.origin)),
-        1 => owners().prop_map(|owner| Command::Abandon(owner.origin)),
+        1 => owners().prop_map(|owner| Command::NodeStarted(owner.origin)),
+        1 => owners().prop_map(|owner| Command::NodeTimedOut(owner.origin)),
         1 => owners().prop_map(Command::Disconnect),
         2 => queues().prop_map(|name| Command::DeclareQueue(queue(name))),
         1 => (queues(), owners()).prop_map(|(name, owner)| exclusive(name, owner)),

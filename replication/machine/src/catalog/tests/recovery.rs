@@ -30,7 +30,7 @@ fn a_recovered_queue_keeps_its_name_and_bindings_under_a_new_id() {
     assert!(catalog.was_deleted(OLD) && catalog.latest_id(OLD) == record.id);
     assert_eq!(catalog.reached("events", &[""], Table::new), "q4");
     assert_eq!(record.nodes(), [SURVIVOR]);
-    assert_eq!(record.founders_for(SURVIVOR), [], "the survivor would bootstrap an empty group");
+    assert_eq!(record.initial_members_for(SURVIVOR), [], "the survivor would bootstrap an empty group");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn every_earlier_id_leads_to_the_latest_and_only_the_last_survivor_copies() {
 
     let latest = QueueId(6);
     assert_eq!(catalog.vhost(DEFAULT_VHOST).unwrap().delay_of("later"), Some(latest));
-    assert_eq!(catalog.queue_by_id(latest).unwrap().founders_for(NodeId(9)), [NodeId(9)]);
+    assert_eq!(catalog.queue_by_id(latest).unwrap().initial_members_for(NodeId(9)), [NodeId(9)]);
     let expected = [OLD, QueueId(5)].map(|old| Recovery { old, new: latest, survivor: None });
     assert!(catalog.recoveries_into(latest).eq(expected));
 }

@@ -42,17 +42,17 @@ impl Bench {
     }
 
     /// Applies an entry, and asks all that a leader asks after each.
-    fn apply(&mut self, mut steps: Vec<LeaderOp>, ops: Vec<Op>) {
-        steps.extend(self.blockage.map(LeaderOp::Blocked));
+    fn apply(&mut self, mut leader_ops: Vec<LeaderOp>, ops: Vec<Op>) {
+        leader_ops.extend(self.blockage.map(LeaderOp::Blocked));
         let ids = self.next_body..self.next_body + ops.iter().map(Op::bodies).sum::<usize>() as u64;
         self.next_body = ids.end;
         let first = self.queue.sessions.next_of(ORIGIN.node).unwrap_or(0);
         let batches = vec![Batch { origin: ORIGIN, first, seen: first, ops }];
-        let entry = Entry { version: Version::LATEST, stamp: self.now, steps, batches };
+        let entry = Entry { version: Version::LATEST, stamp: self.now, leader_ops, batches };
         let queue = &mut self.queue;
         let work = work_of(|| {
             queue.apply(entry, ids.map(|id| (MessageId(id), 10)));
-            black_box((queue.stats(), queue.counts(), queue.next_deadline(), queue.heeds_blockage()));
+            black_box((queue.stats(), queue.counts(), queue.next_deadline(), queue.depends_on_blockage()));
             black_box((queue.progress(ORIGIN), queue.is_used_by(ORIGIN.node), queue.conflicting_consumers(true)));
             black_box(queue.held_after(ORIGIN, DeliveryId(0)).next());
         });
@@ -61,8 +61,8 @@ impl Bench {
     }
 
     /// Applies one entry, and all those that the queue then asks for.
-    fn run(&mut self, steps: Vec<LeaderOp>, ops: Vec<Op>) {
-        self.apply(steps, ops);
+    fn run(&mut self, leader_ops: Vec<LeaderOp>, ops: Vec<Op>) {
+        self.apply(leader_ops, ops);
         while self.queue.next_deadline().is_some_and(|deadline| deadline <= self.now) {
             self.apply(Vec::new(), Vec::new());
         }
@@ -184,7 +184,7 @@ fn a_small_operation_takes_no_longer_on_a_large_queue() {
             ("revoke", |bench, size| bench.perform([Op::Revoke(vec![(Timestamp(FAR), MessageId(size * 5 / 2))])])),
             ("route", |bench, size| bench.run(vec![route(vec![(size * 3 / 2, vec![TARGET])])], Vec::new())),
             ("handed", |bench, size| {
-                bench.run(vec![LeaderOp::Handed { target: TARGET, through: 2 * size + 1 }], Vec::new());
+                bench.run(vec![LeaderOp::HandedOff { target: TARGET, through: 2 * size + 1 }], Vec::new());
             }),
             ("recall", |bench, size| {
                 bench.run(vec![LeaderOp::Recall { target: TARGET, through: 2 * size + 1 }], Vec::new());

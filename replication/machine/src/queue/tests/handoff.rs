@@ -20,8 +20,8 @@ fn kept(runner: &Runner) -> String {
     runner.queue.messages().map(|it| runner.names[usize::try_from(it.id.0).unwrap()].as_str()).collect()
 }
 
-fn lane(runner: &Runner, target: QueueId) -> Vec<u64> {
-    runner.queue.outbox().lane(target, 0).map(|item| item.number).collect()
+fn items_for(runner: &Runner, target: QueueId) -> Vec<u64> {
+    runner.queue.outbox().items_for(target, 0).map(|item| item.number).collect()
 }
 
 fn offer(runner: &mut Runner, catalog_index: u64, numbers: &[u64]) -> String {
@@ -33,11 +33,11 @@ fn offer(runner: &mut Runner, catalog_index: u64, numbers: &[u64]) -> String {
 fn a_message_stays_until_its_last_target_has_it_and_its_targets_are_fixed_once() {
     let mut source = with_three_dead_letters();
     source.apply_leader_ops(vec![route(vec![(1, vec![LEFT, RIGHT]), (3, vec![LEFT])]), route(vec![(3, vec![RIGHT])])]);
-    assert_eq!((lane(&source, LEFT), lane(&source, RIGHT)), (vec![4, 5], vec![4]));
-    source.apply_leader_ops(vec![LeaderOp::Handed { target: LEFT, through: 5 }; 2]);
+    assert_eq!((items_for(&source, LEFT), items_for(&source, RIGHT)), (vec![4, 5], vec![4]));
+    source.apply_leader_ops(vec![LeaderOp::HandedOff { target: LEFT, through: 5 }; 2]);
     assert_eq!(kept(&source), "ab");
-    source.apply_leader_ops(vec![LeaderOp::Handed { target: RIGHT, through: 4 }, route(vec![(2, vec![LEFT])])]);
-    assert_eq!((kept(&source), lane(&source, LEFT)), ("b".to_owned(), vec![6]));
+    source.apply_leader_ops(vec![LeaderOp::HandedOff { target: RIGHT, through: 4 }, route(vec![(2, vec![LEFT])])]);
+    assert_eq!((kept(&source), items_for(&source, LEFT)), ("b".to_owned(), vec![6]));
 }
 
 #[test]
@@ -48,11 +48,11 @@ fn a_letter_keeps_the_address_that_it_was_routed_by_and_no_address_outlasts_its_
     };
     let addresses = |runner: &Runner| -> Vec<_> {
         let outbox = runner.queue.outbox();
-        outbox.lane(LEFT, 0).map(|item| outbox.address_of(item).exchange.clone()).collect()
+        outbox.items_for(LEFT, 0).map(|item| outbox.address_of(item).exchange.clone()).collect()
     };
     let mut source = with_three_dead_letters();
     source.apply_leader_ops(vec![route_by("first", 1, LEFT), route_by("second", 2, RIGHT)]);
-    source.apply_leader_ops(vec![LeaderOp::Handed { target: RIGHT, through: 5 }, route_by("third", 3, LEFT)]);
+    source.apply_leader_ops(vec![LeaderOp::HandedOff { target: RIGHT, through: 5 }, route_by("third", 3, LEFT)]);
     assert_eq!(addresses(&source), ["first", "third"]);
     assert!(!format!("{:?}", source.queue).contains("second"));
 }
@@ -80,7 +80,7 @@ fn a_kept_letter_is_unrouted_again_once_its_targets_are_all_deleted_and_none_has
     let mut source = Runner::new(Kind::Plain, Settings { dead_letters, ..Settings::default() });
     source.play("publish a:ttl=0 b:ttl=0 c:ttl=0");
     source.apply_leader_ops(vec![route(vec![(1, vec![LEFT, RIGHT, THIRD]), (2, vec![LEFT, RIGHT]), (3, vec![LEFT])])]);
-    source.apply_leader_ops(vec![LeaderOp::Handed { target: THIRD, through: 4 }]);
+    source.apply_leader_ops(vec![LeaderOp::HandedOff { target: THIRD, through: 4 }]);
     source.queue = postcard::from_bytes(&postcard::to_stdvec(&source.queue).unwrap()).unwrap();
     assert_eq!(source.apply_leader_ops(vec![LeaderOp::Recall { target: LEFT, through: 6 }; 2]), "c Expired");
     assert_eq!(source.apply_leader_ops(vec![LeaderOp::Recall { target: RIGHT, through: 6 }]), "b Expired");
@@ -96,7 +96,7 @@ fn an_outbox_that_moves_outlasts_a_purge_and_the_end_of_its_queue() {
     }
     assert_eq!((kept(&source), source.play("inspect")), ("abc".to_owned(), "deleted".to_owned()));
     source.apply_leader_ops(vec![route((1..=3).map(|number| (number, vec![LEFT])).collect())]);
-    source.apply_leader_ops(vec![LeaderOp::Handed { target: LEFT, through: 6 }]);
+    source.apply_leader_ops(vec![LeaderOp::HandedOff { target: LEFT, through: 6 }]);
     assert!(source.queue.outbox().is_empty());
 }
 

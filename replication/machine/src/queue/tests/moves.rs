@@ -29,7 +29,7 @@ fn each_part_is_listed_in_its_own_order_and_nothing_is_flagged() {
 }
 
 #[test]
-fn a_position_outlasts_its_message_and_newcomers_can_be_left_out() {
+fn a_position_outlasts_its_message_and_newer_messages_can_be_left_out() {
     let mut runner = Runner::new(Kind::Plain, with_priorities());
     runner.play("publish a:priority=1 b:priority=1 e:priority=1 f");
     let newest = runner.queue.newest();

@@ -162,14 +162,17 @@ impl Runner {
 
     pub(super) fn apply(&mut self, mut entry: Entry<Op, LeaderOp>, bodies: impl Iterator<Item = (MessageId, u32)>) {
         if self.ahead_ms > 0 {
-            entry.steps.push(LeaderOp::TimeOfDay(Timestamp(entry.stamp.0 - self.ahead_ms)));
+            entry.leader_ops.push(LeaderOp::TimeOfDay(Timestamp(entry.stamp.0 - self.ahead_ms)));
         }
-        entry.steps.extend(self.blockage.map(LeaderOp::Blocked));
+        entry.leader_ops.extend(self.blockage.map(LeaderOp::Blocked));
         self.queue.apply(entry, bodies);
     }
 
-    pub(super) fn apply_leader_ops(&mut self, steps: Vec<LeaderOp>) -> String {
-        self.apply(Entry { version: self.version, stamp: self.now, steps, batches: Vec::new() }, std::iter::empty());
+    pub(super) fn apply_leader_ops(&mut self, leader_ops: Vec<LeaderOp>) -> String {
+        self.apply(
+            Entry { version: self.version, stamp: self.now, leader_ops, batches: Vec::new() },
+            std::iter::empty(),
+        );
         self.effects(None)
     }
 
@@ -187,7 +190,7 @@ impl Runner {
         let ids = (self.names.len() as u64..).map(MessageId);
         let batches = vec![Batch { origin, first: number, seen: number, ops: vec![op.clone()] }];
         let sizes = bodies.iter().map(|body| Words(body).size());
-        self.apply(Entry { version: self.version, stamp: self.now, steps: Vec::new(), batches }, ids.zip(sizes));
+        self.apply(Entry { version: self.version, stamp: self.now, leader_ops: Vec::new(), batches }, ids.zip(sizes));
         self.names.extend(bodies.iter().filter_map(|body| Words(body).all().next().map(str::to_owned)));
         let progress = self.queue.sessions.progress(origin).unwrap();
         let outcome = progress.outcomes.iter().find(|(of, _)| *of == number).map(|(_, it)| self.describe(it));
@@ -247,7 +250,7 @@ impl Runner {
         let numbers = words.numbers();
         match verb {
             "route" => route(vec![(numbers[0], numbers[1..].iter().copied().map(QueueId).collect())]),
-            "handed" => LeaderOp::Handed { target: QueueId(numbers[0]), through: numbers[1] },
+            "handed" => LeaderOp::HandedOff { target: QueueId(numbers[0]), through: numbers[1] },
             "recall" => LeaderOp::Recall { target: QueueId(numbers[0]), through: numbers[1] },
             _ => {
                 let settings = Settings { length_max: words.option("limit"), ..self.queue.settings.clone() };

@@ -153,9 +153,9 @@ fn a_queue_does_not_expire_by_a_limit_that_was_changed_while_it_had_no_entry() {
         let mut queue = Queue::default();
         for (revision, stamp, unused_ttl_ms) in [(1, 0, Some(100)), (2, 5000, unused_ttl_ms)] {
             let settings = Box::new(Settings { unused_ttl_ms, ..Settings::default() });
-            let steps = vec![LeaderOp::Configure { revision, settings }];
+            let leader_ops = vec![LeaderOp::Configure { revision, settings }];
             queue.apply(
-                Entry { version: crate::Version::LATEST, stamp: Timestamp(stamp), steps, batches: Vec::new() },
+                Entry { version: crate::Version::LATEST, stamp: Timestamp(stamp), leader_ops, batches: Vec::new() },
                 std::iter::empty(),
             );
         }

@@ -52,14 +52,14 @@ impl Outbox {
         self.letters.extract_if(.., |letter| !letter.reason.is_move()).map(|letter| letter.id).collect()
     }
 
-    fn lane(&self, target: u64) -> impl Iterator<Item = &Letter> {
+    fn items_for(&self, target: u64) -> impl Iterator<Item = &Letter> {
         self.letters.iter().filter(move |letter| letter.targets.contains(&target))
     }
 
     pub(super) fn listing(&self) -> String {
         let unrouted = self.letters.iter().filter(|it| it.targets.is_empty()).map(|it| format!("m{}", it.id));
-        let lane = |target| self.lane(target).map(move |it| format!("m{} for q{target}", it.id));
-        unrouted.chain(lane(2)).chain(lane(3)).join(", ")
+        let items_for = |target| self.items_for(target).map(move |it| format!("m{} for q{target}", it.id));
+        unrouted.chain(items_for(2)).chain(items_for(3)).join(", ")
     }
 }
 
@@ -78,7 +78,7 @@ impl Model {
         let found: Vec<_> = self.ready().into_iter().filter(|id| chosen.contains(id)).collect();
         for &id in &found {
             self.messages[id].place = Location::Leaving;
-            self.messages[id].key.take_if(|_| self.settings.keys_go_with_messages());
+            self.messages[id].key.take_if(|_| self.settings.frees_keys_with_messages());
             self.outbox.post(id, Reason::Moved, vec![target]);
         }
         let names = |ids: &[usize], gap| ids.iter().map(|id| format!("m{id}")).join(gap);
@@ -99,7 +99,7 @@ impl Model {
     }
 
     fn clear(&mut self, target: u64, nth: usize, taken: bool) -> Option<String> {
-        let through = self.outbox.lane(target).nth(nth)?.number;
+        let through = self.outbox.items_for(target).nth(nth)?.number;
         let is_done = |letter: &mut Letter| {
             let is_cleared = letter.number <= through && letter.targets.contains(&target);
             letter.targets.retain(|&it| !is_cleared || it != target);
