@@ -36,7 +36,7 @@ impl Placement {
             let Ok(vhost) = catalog.vhost(vhost) else { return Arc::default() };
             vhost.clone()
         };
-        if vhost.policy_cost().leader_ops <= INLINE_MATCHING_STEPS_MAX {
+        if vhost.policy_cost().steps <= INLINE_MATCHING_STEPS_MAX {
             return vhost.effective_policy_for_queue(name, arguments).into();
         }
         let name = name.to_owned();
