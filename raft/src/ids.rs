@@ -23,7 +23,7 @@ pub struct ReplicaId {
 }
 
 impl GroupId {
-    /// The group that every node follows, and holds a lease on.
+    /// The group that every node follows, and holds a lease on. Warren keeps the catalog in it.
     pub const ROOT: Self = Self(0);
 }
 

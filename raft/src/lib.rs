@@ -58,8 +58,8 @@ pub use fatal::{FatalSignal, StopCause};
 pub use fs::names::REMOVED_FILE;
 pub use fs::{Disk, FORMAT_VERSION, File, FileSystem, StorageError};
 pub use group::{
-    BodyReader, Commit, Group, GroupOwner, IdleReplica, LeaderWatch, Machine, MachineImage, MemberProgress, Proposer,
-    TargetMembers,
+    AppliedFuture, BodyReader, Group, GroupOwner, IdleReplica, LeaderWatch, Machine, MachineImage, MemberProgress,
+    Proposer, TargetMembers,
 };
 pub use ids::{GroupId, NodeId, ReplicaId};
 pub use log::{Block, LATENCY_BUCKETS, LiveBodies};

@@ -16,29 +16,29 @@ use crate::{catalog, replies};
 /// Each kind of peer message, entry and checkpoint.
 pub fn formats<T: FormatCheck>() -> Vec<Format<T>> {
     vec![
-        ("note to a queue", T::format::<ToLeader<Op>>),
-        ("note from a queue", T::format::<ToSession<Outcome>>),
+        ("message to a queue", T::format::<ToLeader<Op>>),
+        ("message from a queue", T::format::<ToSession<Outcome>>),
         ("queue entry", T::format::<Entry<Op, LeaderOp>>),
         ("queue checkpoint", T::format::<Queue>),
         ("queue summary", T::format::<Summary>),
-        ("note to the catalog", T::format::<ToLeader<Command>>),
-        ("note from the catalog", T::format::<ToSession<catalog::Applied>>),
+        ("message to the catalog", T::format::<ToLeader<Command>>),
+        ("message from the catalog", T::format::<ToSession<catalog::Applied>>),
         ("catalog entry", T::format::<Entry<Command, catalog::LeaderOp>>),
         ("catalog item", T::format::<catalog::Item>),
         ("catalog checkpoint", T::format::<Vec<catalog::Item>>),
         ("direct reply", T::format::<replies::ReplyMessage>),
-        ("inquiry", T::format::<rpc::RpcMessage>),
-        question::<T, replies::IsOpen>(),
-        question::<T, browse::Browse>(),
-        question::<T, queue_status::GetReplicaReport>(),
-        question::<T, leader_reports::GetLeaderReports>(),
+        ("rpc", T::format::<rpc::RpcMessage>),
+        rpc_format::<T, replies::IsOpen>(),
+        rpc_format::<T, browse::Browse>(),
+        rpc_format::<T, queue_status::GetReplicaReport>(),
+        rpc_format::<T, leader_reports::GetLeaderReports>(),
     ]
 }
 
 /// An RPC's request and then its answer, under the RPC's topic.
-pub fn question<T: FormatCheck, Q: Rpc>() -> Format<T> {
-    (Q::TOPIC, |trial| {
-        trial.format::<Q>();
-        trial.format::<Q::Answer>();
+pub fn rpc_format<T: FormatCheck, Q: Rpc>() -> Format<T> {
+    (Q::TOPIC, |check| {
+        check.format::<Q>();
+        check.format::<Q::Answer>();
     })
 }

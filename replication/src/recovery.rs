@@ -90,7 +90,8 @@ impl RecoverySource {
         recovery.is_some_and(|recovery| self.context.node.stored_replica(GroupId(recovery.old.0)).is_some())
     }
 
-    /// Waits until the replica of a queue may be opened. Only that of a queue which has just been recovered has to wait.
+    /// Waits until the replica of a queue may be opened. Only that of a queue which has just been recovered has to
+    /// wait.
     pub(crate) async fn await_copy(&self, id: QueueId) {
         while self.is_being_copied(id) {
             sleep(COPY_POLL_PAUSE).await;
@@ -111,8 +112,9 @@ impl RecoverySource {
         if let Some(group) = self.context.node.group(GroupId(id.0)) {
             group.stop().await;
         }
-        // A node that was restored from a backup replays recoveries that are long over. Only a catalog that is newer than
-        // this boot tells whether the new group has other replicas by now, beside which a copy would be a second group.
+        // A node that was restored from a backup replays recoveries that are long over. Only a catalog that is newer
+        // than this boot tells whether the new group has other replicas by now, beside which a copy would be a second
+        // group.
         self.catalog.wait_until(|catalog| catalog.has_started(self.context.origin)).await;
 
         if let Some(recovered) = self.recovered_from(id)

@@ -14,7 +14,7 @@ pub struct Message {
     /// The stored form, which comes back unchanged in each delivery.
     pub bytes: Bytes,
     /// What the publisher asked for, such as a priority or a TTL.
-    pub terms: EnqueueOptions,
+    pub options: EnqueueOptions,
 }
 
 /// Rewrites and routes the messages that leave a queue. It must not block, and may be asked about one message again.

@@ -125,6 +125,8 @@ async fn a_drained_node_leads_nothing_and_the_status_tells_when_another_may_be_s
     assert_eq!((code, answer["queues"].as_array().unwrap().len()), (503, 6));
 
     cluster[0].spawn();
+    cluster[0].run("ctl await_startup -t 30").await;
+    assert_eq!(cluster[0].health().await, Some(503), "it is still drained");
     cluster[1].run("cluster undrain n1").await;
     cluster[0].await_health(200).await;
     let status = serde_json::from_str(&cluster[1].run("cluster status --wait --formatter json").await).unwrap();

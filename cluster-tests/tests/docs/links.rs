@@ -122,7 +122,8 @@ fn is_word_character(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
-/// The last segment of a Rust path such as `Type::function` or `function()`. `None` for other text, such as a file name.
+/// The last segment of a Rust path such as `Type::function` or `function()`. `None` for other text, such as a file
+/// name.
 fn item_name(code: &str) -> Option<&str> {
     let name = code.trim_end_matches("()").rsplit("::").next()?;
     if name.chars().all(is_word_character) { Some(name) } else { None }

@@ -157,8 +157,8 @@ impl Round {
         .await;
     }
 
-    /// Each node that must be served makes a binding, and the next publishes by it at once. So do the `outsiders`, whose
-    /// nodes may not have heard of it, and must not answer before they have.
+    /// Each node that must be served makes a binding, and the next publishes by it at once. So do the `outsiders`,
+    /// whose nodes may not have heard of it, and must not answer before they have.
     async fn expect_current_routing(
         &self,
         fault: &Fault,

@@ -22,8 +22,8 @@ struct Identity {
     broker: Broker,
     authorizer: Authorizer,
     owner: Owner,
-    /// The exclusive queues that the client counts on. `None` until it first asks for one, even if that fails: a declaration
-    /// that timed out may yet take effect.
+    /// The exclusive queues that the client counts on. `None` until it first asks for one, even if that fails: a
+    /// declaration that timed out may yet take effect.
     claims: Mutex<Option<BTreeMap<QueueId, Subject>>>,
     uncommitted_bytes: Arc<AtomicUsize>,
 }
@@ -151,9 +151,9 @@ impl Client {
         }
     }
 
-    /// Turns a refusal into an error, unless it is for an exclusive queue whose owner may be gone. In that case it waits
-    /// until the owner's node has answered or the queue has ended, and the caller tries again. It returns the queue that
-    /// it has `checked`, so that a second refusal for the same queue stands.
+    /// Turns a refusal into an error, unless it is for an exclusive queue whose owner may be gone. In that case it
+    /// waits until the owner's node has answered or the queue has ended, and the caller tries again. It returns the
+    /// queue that it has `checked`, so that a second refusal for the same queue stands.
     async fn fail_or_retry(&self, refusal: Refusal, checked: Option<QueueId>) -> Result<Option<QueueId>, Error> {
         let Refusal::Locked { queue: name } = &refusal else { return Err(Error::from_catalog(self.vhost(), refusal)) };
         let find =

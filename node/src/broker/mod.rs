@@ -1,8 +1,9 @@
 //! What a client can do, whatever protocol it speaks: log in, declare, bind, publish, consume and delete.
 //!
-//! A front end turns a login (`access`) into a [`Client`], which declares, binds and deletes (`topology`). It gives that
-//! client to a [`Connection`], which publishes and consumes, and which owns all flow control. Nothing here knows of
-//! frames, reply codes or delivery tags: a refusal is an [`Error`], and each protocol maps its [`ErrorKind`] to a code.
+//! A front end turns a login (`access`) into a [`Client`], which declares, binds and deletes (`topology`). It gives
+//! that client to a [`Connection`], which publishes and consumes, and which owns all flow control. Nothing here knows
+//! of frames, reply codes or delivery tags: a refusal is an [`Error`], and each protocol maps its [`ErrorKind`] to a
+//! code.
 //!
 //! `message` has the stored form of a message, and `routing` finds its queues. `replies` and `trace` send it to two
 //! other places: straight to a requester, and to the trace exchange. The connections of a node share its [`Capacity`],

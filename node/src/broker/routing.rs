@@ -76,7 +76,7 @@ pub(super) struct RoutableMessage<'a> {
 
 impl<'a> RoutableMessage<'a> {
     pub(super) fn open(message: &'a Message) -> Result<Self, Error> {
-        Ok(Self { envelope: Envelope::open(&message.bytes)?, is_delayed: message.terms.delay_ms.is_some() })
+        Ok(Self { envelope: Envelope::open(&message.bytes)?, is_delayed: message.options.delay_ms.is_some() })
     }
 
     pub(super) fn route<'r>(&self, routes: &'r mut Routes, vhost: &Vhost, exchange: &str) -> &'r [QueueId] {

@@ -50,7 +50,8 @@ pub(super) trait Protocol {
     /// Takes all whole frames off the front of `input`.
     fn receive(&mut self, input: &mut BytesMut);
 
-    /// Runs one pass of the broker's [`Connection`], and encodes its events. `cx` is woken when there may be more to do.
+    /// Runs one pass of the broker's [`Connection`], and encodes its events. `cx` is woken when there may be more to
+    /// do.
     fn advance(&mut self, cx: &mut Context<'_>);
 
     /// Notes that `elapsed` has passed. A longer pause of this node does not count.

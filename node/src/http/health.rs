@@ -15,23 +15,34 @@ use crate::broker::Broker;
 pub(super) const PATH: &str = "/health";
 
 pub(super) async fn check(State(state): State<Arc<ServerState>>) -> Reply {
-    let unhealthy_reason = match &*state.phase.borrow() {
-        Phase::Serving(broker) => unhealthy_reason(broker),
-        Phase::Starting => Some("starting"),
-        Phase::Stopping => Some("stopping"),
+    let (unhealthy_reason, is_serving) = match &*state.phase.borrow() {
+        Phase::Serving(broker) => (unhealthy_reason(broker), why_not_serving(broker).is_none()),
+        Phase::Starting => (Some("starting"), false),
+        Phase::Stopping => (Some("stopping"), false),
     };
-    check_result(unhealthy_reason, json!({}))
+    // A drained node fails the check, but commands that wait for a node to start must see that it has.
+    let details = if is_serving && unhealthy_reason.is_some() { json!({ "serving": true }) } else { json!({}) };
+    check_result(unhealthy_reason, details)
 }
 
-/// Why a started node should get no clients. `None` if it is healthy.
+/// Why a started node should get no new clients. `None` if it is healthy.
 pub(super) fn unhealthy_reason(broker: &Broker) -> Option<&'static str> {
-    let cluster = broker.cluster();
-    match cluster.node_mode() {
-        NodeMode::Active if cluster.catalog().is_none() => Some("out of touch with a majority of the nodes"),
-        NodeMode::Active if cluster.is_stalled() => Some("too few disks take writes"),
-        NodeMode::Active => None,
+    match broker.cluster().node_mode() {
+        NodeMode::Active => why_not_serving(broker),
         NodeMode::Drained => Some("drained"),
         NodeMode::Leaving | NodeMode::Removed => Some("leaving the cluster"),
+    }
+}
+
+/// Why a started node cannot serve the clients that it has.
+fn why_not_serving(broker: &Broker) -> Option<&'static str> {
+    let cluster = broker.cluster();
+    if cluster.catalog().is_none() {
+        Some("out of touch with a majority of the nodes")
+    } else if cluster.is_stalled() {
+        Some("too few disks take writes")
+    } else {
+        None
     }
 }
 

@@ -273,7 +273,7 @@ pub(crate) async fn forward_view_changes(context: Arc<GroupContext>) {
 }
 
 /// Resolves to true once an entry is applied here. False means unknown: it may still be committed by another leader.
-pub type Commit = BoxFuture<'static, bool>;
+pub type AppliedFuture = BoxFuture<'static, bool>;
 
 /// A group's only writer, for one leadership.
 pub struct Proposer {
@@ -288,7 +288,7 @@ impl Proposer {
     }
 
     /// Appends an entry. Entries keep their order, but one may be lost while a later one is committed.
-    pub async fn propose(&mut self, command: &[u8], bodies: Vec<Bytes>) -> Commit {
+    pub async fn propose(&mut self, command: &[u8], bodies: Vec<Bytes>) -> AppliedFuture {
         let block = |applier: &Applier| Block::entry(applier.number_bodies(bodies.len()), command, bodies);
         match &self.group.0 {
             GroupKind::Replicated(slot) => match slot.replica() {

@@ -19,7 +19,7 @@ use super::state_machine::StateMachine;
 use super::store::Store;
 use super::types::{Entry, LeaderId, Raft, Types, Vote};
 use super::wire::Wire;
-use super::{Commit, ElectionState, LeaderStatus, ReplicaPhase, ReplicaSlot};
+use super::{AppliedFuture, ElectionState, LeaderStatus, ReplicaPhase, ReplicaSlot};
 
 use crate::log::GroupIndex;
 use crate::{Block, NodeId, ReplicaId};
@@ -144,7 +144,7 @@ impl Replica {
         self.slot.status.borrow().leadership(self.id).is_some()
     }
 
-    pub(super) async fn propose(&self, leadership: LeaderId, block: Block) -> Commit {
+    pub(super) async fn propose(&self, leadership: LeaderId, block: Block) -> AppliedFuture {
         let (responder, outcome) = OneshotResponder::new_pair();
         self.stop_if_fatal(self.raft.write(block).responder(responder).with_leader(leadership).await);
         outcome.map(|outcome| matches!(outcome, Ok(Ok(_)))).boxed()

@@ -37,7 +37,8 @@ use self::network::{Cuts, TestNetwork, Traffic};
 use crate::log::Sizes;
 use crate::testing::SimulatedDisk;
 use crate::{
-    Block, Commit, Group, GroupId, Machine, MachineImage, Node, PeerMessage, Peering, Proposer, Settings, StartError,
+    AppliedFuture, Block, Group, GroupId, Machine, MachineImage, Node, PeerMessage, Peering, Proposer, Settings,
+    StartError,
 };
 
 const SIZES: Sizes = Sizes { segment_bytes: 256 << 10, cache_bytes_max: 64 << 10, unsynced_bytes_max: 1 << 20 };
@@ -282,7 +283,7 @@ impl TestCluster {
     }
 
     /// Has a node that was found to lead propose a body to keep.
-    async fn propose(&mut self, leader: usize, body: impl Into<Bytes>) -> Commit {
+    async fn propose(&mut self, leader: usize, body: impl Into<Bytes>) -> AppliedFuture {
         let proposer = self.slots[leader].running.as_mut().unwrap().proposer.as_mut().unwrap();
         proposer.propose(b"keep", vec![body.into()]).await
     }

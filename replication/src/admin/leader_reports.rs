@@ -99,8 +99,8 @@ pub(super) fn conditions(context: &NodeContext) -> BTreeMap<NodeId, NodeConditio
 pub(super) async fn gather(rpc: &RpcService) -> BTreeMap<QueueId, LeaderReport> {
     let answers = rpc.ask_all(&GetLeaderReports).await.found;
     let mut reports: Vec<_> = answers.into_iter().flat_map(|(_, reports)| reports).collect();
-    // A node that has been away may report on an unloaded queue, not knowing that it is behind. So of two reports on one
-    // queue, the one with fewer current replicas is inserted last, and counts.
+    // A node that has been away may report on an unloaded queue, not knowing that it is behind. So of two reports on
+    // one queue, the one with fewer current replicas is inserted last, and counts.
     reports.sort_by_key(|(_, report)| Reverse(report.current.len()));
     reports.into_iter().collect()
 }

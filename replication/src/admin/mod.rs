@@ -1,7 +1,7 @@
 //! What operators ask of a cluster. Each file adds its methods to [`Cluster`](crate::Cluster).
 //!
-//! `status` describes the whole cluster, from the `leader_reports` of all nodes, and `queue_status` describes one queue.
-//! `operator` drains and removes nodes, and rebalances. `recovery` recovers a queue that has lost its majority.
+//! `status` describes the whole cluster, from the `leader_reports` of all nodes, and `queue_status` describes one
+//! queue. `operator` drains and removes nodes, and rebalances. `recovery` recovers a queue that has lost its majority.
 
 pub(crate) mod leader_reports;
 mod operator;

@@ -54,8 +54,8 @@ impl Replicas {
 }
 
 impl Cluster {
-    /// Says what a forced recovery of a queue would keep, and carries it out if `accept_data_loss` is set. It is refused
-    /// while the queue has a majority.
+    /// Says what a forced recovery of a queue would keep, and carries it out if `accept_data_loss` is set. It is
+    /// refused while the queue has a majority.
     pub async fn recover_queue(
         &self,
         record: &QueueRecord,

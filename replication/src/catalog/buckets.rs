@@ -1,7 +1,7 @@
 //! How the catalog's items are laid out in sled.
 //!
-//! sled spends kilobytes and tens of microseconds on each key, so items are gathered in 65,536 buckets, by the first two
-//! bytes of their SHA-256. A bucket is its items, each after its length. It is stored in pieces that stay clear of
+//! sled spends kilobytes and tens of microseconds on each key, so items are gathered in 65,536 buckets, by the first
+//! two bytes of their SHA-256. A bucket is its items, each after its length. It is stored in pieces that stay clear of
 //! sled's blob files, which sled never syncs.
 //!
 //! One more key holds a digest of all items and of the node's id. It is written last, so it gives a torn write away.

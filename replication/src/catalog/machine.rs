@@ -90,7 +90,8 @@ impl CatalogMachine {
         machine
     }
 
-    /// Tells `listener` of all queues now, and of each change from now on. Returns the catalog that it has been told of.
+    /// Tells `listener` of all queues now, and of each change from now on. Returns the catalog that it has been told
+    /// of.
     pub(crate) fn set_listener(&self, listener: Arc<dyn QueueListener>) -> RwLockReadGuard<'_, Catalog> {
         let catalog = self.0.catalog.write();
         self.0.state.lock().listener = Some(listener.clone());

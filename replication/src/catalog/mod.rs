@@ -48,8 +48,8 @@ pub(crate) struct Applied {
 
 impl Answer for Applied {}
 
-/// The catalog's leader has no operations of its own. This is not `()`, because a damaged list of those could be decoded for
-/// ever from no bytes.
+/// The catalog's leader has no operations of its own. This is not `()`, because a damaged list of those could be
+/// decoded for ever from no bytes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum LeaderOp {}
 

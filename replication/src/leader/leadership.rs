@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, Timestamp};
-use warren_raft::{Commit, NodeId, PeerMessage, Proposer};
+use warren_raft::{AppliedFuture, NodeId, PeerMessage, Proposer};
 
 use super::background::{LeaderOpRequest, LeaderTask};
 use super::clock::{Clock, Reading, time_between};
@@ -43,7 +43,7 @@ pub(super) struct Leader<'a, M: GroupMachine> {
     proposer: Proposer,
     sessions: BTreeMap<NodeId, AttachedSession>,
     builder: EntryBuilder<M::Op>,
-    in_flight: FuturesOrdered<Commit>,
+    in_flight: FuturesOrdered<AppliedFuture>,
     /// For each entry in flight, who waits for its leader operations.
     awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
     clock: Clock,

@@ -31,8 +31,8 @@ use crate::context::NodeContext;
 use crate::ids::to_raft_id;
 use crate::protocol::{self, ToLeader, ToSession};
 
-/// Takes the sessions' messages for one replica. It is bounded, because the replica never stops draining it, and each
-/// session sends no more than its window before it is answered.
+/// Takes the sessions' messages for one replica. The channel needs no limit of its own: the replica never stops
+/// draining it, and each session sends no more than its window before it is answered.
 pub(crate) type Inbox = mpsc::UnboundedSender<(NodeId, PeerMessage)>;
 pub(crate) type InboxReceiver = mpsc::UnboundedReceiver<(NodeId, PeerMessage)>;
 

@@ -1,8 +1,8 @@
 //! Chooses where queues live, and carries out the moves that the planner decides on.
 //!
-//! On every node, `node_health` rates the nodes, and `new_queue` picks the replicas of a queue that is being declared. On
-//! the catalog's leader, the `coordinator` runs the planner, and commits its orders to the catalog. Beside each replica,
-//! the `reconciler` changes the group's members and leader to match the catalog.
+//! On every node, `node_health` rates the nodes, and `new_queue` picks the replicas of a queue that is being declared.
+//! On the catalog's leader, the `coordinator` runs the planner, and commits its orders to the catalog. Beside each
+//! replica, the `reconciler` changes the group's members and leader to match the catalog.
 //!
 //! None of them keeps state that matters, so any node can be killed in the middle of a move.
 

@@ -44,7 +44,8 @@ fn replica_nodes(record: &QueueRecord) -> Vec<NodeId> {
 }
 
 impl QueueHandle {
-    /// Starts a session with a queue. A node must have only one for each queue, so use [`QueueTable`](super::QueueTable).
+    /// Starts a session with a queue. A node must have only one for each queue, so use
+    /// [`QueueTable`](super::QueueTable).
     pub(crate) fn new(services: &Arc<QueueServices>, record: &QueueRecord) -> Self {
         let mut destination = Destination::new(GroupId(record.id.0), describe(record), replica_nodes(record));
         destination.is_exclusive = record.home.owner().is_some();
@@ -140,12 +141,12 @@ impl QueueHandle {
 
     /// Publishes messages, which should come to no more than about 256 KiB unless there is just one. They wait for a
     /// quorum with no time limit. Then `mailbox` gets [`Event::Confirmed`](crate::Event::Confirmed).
-    pub fn publish(&self, messages: Vec<Message>, reservation: Reservation, mailbox: &Mailbox, ticket: u64) {
-        let (options, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
+    pub fn publish(&self, messages: Vec<Message>, reservation: Reservation, mailbox: &Mailbox, batch_id: u64) {
+        let (options, bodies) = messages.into_iter().map(|message| (message.options, message.bytes)).unzip();
         self.session().publish(
             Op::Publish(options),
             Payload::new(bodies, reservation),
-            ConfirmTarget { mailbox: mailbox.clone(), ticket },
+            ConfirmTarget { mailbox: mailbox.clone(), batch_id },
         );
     }
 
@@ -163,16 +164,16 @@ impl QueueHandle {
         }
     }
 
-    /// Settles and then publishes, all in one step of the queue. It does nothing at all if it is too full for any of the
-    /// messages (`Full`), or has taken back a delivery that this accepts or rejects (`Stale`).
-    /// Like a publish, this should wait for [`Self::room`], and the caller bounds its size.
+    /// Settles and then publishes, all in one step of the queue. It does nothing at all if it is too full for any of
+    /// the messages (`Full`), or has taken back a delivery that this accepts or rejects (`Stale`). Like a publish, this
+    /// should wait for [`Self::room`], and the caller bounds its size.
     pub fn commit(
         &self,
         settlements: Vec<(DeliveryId, Settlement)>,
         messages: Vec<Message>,
         reservation: Reservation,
     ) -> impl Future<Output = Result<(), QueueError>> + Send + use<> {
-        let (options, bodies) = messages.into_iter().map(|message| (message.terms, message.bytes)).unzip();
+        let (options, bodies) = messages.into_iter().map(|message| (message.options, message.bytes)).unzip();
         let reply =
             self.session().call_without_timeout(Op::Commit(settlements, options), Payload::new(bodies, reservation));
         let session = self.session().clone();
@@ -195,7 +196,8 @@ impl QueueHandle {
         (consumer, reply.map_ok(drop))
     }
 
-    /// Takes the next message. If the future is dropped or fails, the message goes back, which does not count as a return.
+    /// Takes the next message. If the future is dropped or fails, the message goes back, which does not count as a
+    /// return.
     pub fn get(&self) -> impl Future<Output = Result<Option<Fetched>, QueueError>> + Send + use<> {
         let (getter, delivery) = oneshot::channel();
         let session = self.session().clone();

@@ -238,7 +238,8 @@ impl GroupMachine for QueueMachine {
     fn next_deadline(&self, now: Reading) -> Option<Timestamp> {
         let queue = self.queue.lock();
         let deadline = queue.next_deadline()?;
-        // Only once the log says that the clock was set back can another leader, or an unloaded queue, keep the deadline.
+        // Only once the log says that the clock was set back can another leader, or an unloaded queue, keep the
+        // deadline.
         let was_set_back = queue.time_of_day().0.saturating_sub(now.time_of_day.0) > AHEAD_MS_TOLERATED;
         Some(if was_set_back && self.services.context.codec.version() >= Version::V2 { queue.now() } else { deadline })
     }

@@ -148,7 +148,8 @@ impl ReplicaEntry {
         }
         let members = record.initial_members_for(context.origin.node);
         let summary = Summary::new(&Queue::new(record), 0, *members.first()?, Vec::new());
-        // A queue that expires needs a first entry to start its clock. If there is no room now, the loader sees to that.
+        // A queue that expires needs a first entry to start its clock. If there is no room now, the loader sees to
+        // that.
         if summary.deadline().is_some() && context.node.loads().has_room() {
             return None;
         }

@@ -26,8 +26,8 @@ pub enum Event {
     /// One call of [`QueueHandle::publish`](crate::QueueHandle::publish) is done: its messages are safe, or their queue
     /// is gone.
     Confirmed {
-        /// The ticket that was given to that call.
-        ticket: u64,
+        /// The id that was given to that call.
+        batch_id: u64,
         /// The indexes in that call, rising, of the messages that the queue was too full to take. Nearly always empty.
         refused: Vec<usize>,
         /// Whether the queue was deleted before it had confirmed them.

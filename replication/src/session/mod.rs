@@ -5,8 +5,8 @@
 //! change its state under one lock, through `Session::with_state`, which then sends whatever is due.
 //!
 //! That state has four parts: `pending` holds the unanswered operations, `consumers` the receivers of deliveries,
-//! `leader_tracker` the node to talk to, and `load_permit` the wait for an idle queue to be loaded. `backpressure` tells
-//! publishers when to wait, and `activity` tells the node which sessions need ticks.
+//! `leader_tracker` the node to talk to, and `load_permit` the wait for an idle queue to be loaded. `backpressure`
+//! tells publishers when to wait, and `activity` tells the node which sessions need ticks.
 
 mod activity;
 mod backpressure;

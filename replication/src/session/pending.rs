@@ -54,13 +54,13 @@ impl StaleFlag {
 /// Where the confirm of a publish goes.
 pub(crate) struct ConfirmTarget {
     pub(crate) mailbox: Mailbox,
-    pub(crate) ticket: u64,
+    pub(crate) batch_id: u64,
 }
 
 impl ConfirmTarget {
     fn confirm(self, refused: Vec<usize>, queue_gone: bool) {
         // The connection may have closed.
-        let _ = self.mailbox.send(Event::Confirmed { ticket: self.ticket, refused, queue_gone });
+        let _ = self.mailbox.send(Event::Confirmed { batch_id: self.batch_id, refused, queue_gone });
     }
 }
 
@@ -159,7 +159,7 @@ impl<Op: Clone, Outcome: Clone + Answer> PendingOps<Op, Outcome> {
 
     /// Whether this session has sent all that the group has applied from it. If not, this node's disk was restored, and
     /// an earlier process has used the same boot number.
-    pub(super) fn explains(&self, progress: &Progress<Outcome>) -> bool {
+    pub(super) fn has_sent_all_applied(&self, progress: &Progress<Outcome>) -> bool {
         progress.next <= self.unsent
     }
 

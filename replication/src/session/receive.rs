@@ -33,7 +33,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
 
     /// Answers the operations that the group has applied. If the report completes an attach, resends the rest.
     fn apply_report(&self, state: &mut State<Op, Outcome>, report: Report<Outcome>) {
-        if !state.gone && !state.pending.explains(&report.progress) {
+        if !state.gone && !state.pending.has_sent_all_applied(&report.progress) {
             let evidence = format!("{:?} has had operations from it that it has not sent", self.to.name);
             return self.context.node.report_restore(&evidence);
         }

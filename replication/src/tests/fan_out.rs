@@ -41,9 +41,9 @@ async fn a_wide_fan_out_stays_within_the_room_elects_each_leader_once_and_lets_a
     let elections_before = cluster.node_stats().elections;
 
     let (mailbox, mut events) = mpsc::unbounded_channel();
-    let publish = move |queue: &QueueHandle, ticket| {
-        let message = Message { bytes: Bytes::from_static(b"x"), terms: EnqueueOptions::default() };
-        queue.publish(vec![message], queue.try_reserve(1).unwrap(), &mailbox, ticket);
+    let publish = move |queue: &QueueHandle, batch_id| {
+        let message = Message { bytes: Bytes::from_static(b"x"), options: EnqueueOptions::default() };
+        queue.publish(vec![message], queue.try_reserve(1).unwrap(), &mailbox, batch_id);
     };
     for queue in &queues {
         publish(queue, 0);
@@ -52,19 +52,19 @@ async fn a_wide_fan_out_stays_within_the_room_elects_each_leader_once_and_lets_a
     let last = queues[QUEUES - 1].clone();
     tokio::spawn(async move { publish(&last, 1) }).await.unwrap();
 
-    let mut tickets = Vec::new();
+    let mut batch_ids = Vec::new();
     let mut loaded_peak = 0;
-    while tickets.len() <= QUEUES {
-        let Some(Event::Confirmed { ticket, refused, queue_gone: false }) = events.recv().await else {
+    while batch_ids.len() <= QUEUES {
+        let Some(Event::Confirmed { batch_id, refused, queue_gone: false }) = events.recv().await else {
             panic!("only confirms are expected");
         };
         assert!(refused.is_empty());
-        tickets.push(ticket);
+        batch_ids.push(batch_id);
         loaded_peak = loaded_peak.max(cluster.replicas.running_count());
     }
     assert!(loaded_peak <= LOADED_MAX, "{loaded_peak} were loaded");
     assert_eq!(cluster.node_stats().elections - elections_before, QUEUES as u64);
-    let place = tickets.iter().position(|&ticket| ticket == 1).unwrap();
+    let place = batch_ids.iter().position(|&batch_id| batch_id == 1).unwrap();
     assert!(place <= LOADED_MAX, "the other client waited for {place} queues");
     assert_eq!(queues[0].inspect().await.unwrap().ready, 1);
     cluster.stop().await;

@@ -68,8 +68,8 @@ pub(super) struct Channel {
 
     pub(super) batcher: QueueBatcher,
     pub(super) confirms: Confirms,
-    /// Lower tickets belong to an earlier channel with the same id.
-    pub(super) first_ticket: u64,
+    /// Batches with lower ids belong to an earlier channel with the same id.
+    pub(super) first_batch_id: u64,
     pub(super) consumers: Consumers,
     /// How many [`DeliveryRef`]s the front end holds.
     pub(super) unsettled_count: usize,
@@ -112,7 +112,7 @@ impl Channel {
             postponed_get: None,
             batcher: QueueBatcher::new(id),
             confirms: Confirms::default(),
-            first_ticket: shared.window.next_ticket(),
+            first_batch_id: shared.window.next_batch_id(),
             consumers: Consumers::default(),
             unsettled_count: 0,
             transaction: None,

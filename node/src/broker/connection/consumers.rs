@@ -1,8 +1,8 @@
 //! A channel's consumers, and whose turn it is.
 //!
-//! A queue enforces each consumer's own prefetch. What it cannot know of is enforced here, by **parking** deliveries: the
-//! prefetch that a channel's consumers share, and a socket that does not keep up. A consumer's credit bounds how much
-//! is parked, and when the node has no room even for that, the consumer [pauses](super::pauses).
+//! A queue enforces each consumer's own prefetch. What it cannot know of is enforced here, by **parking** deliveries:
+//! the prefetch that a channel's consumers share, and a socket that does not keep up. A consumer's credit bounds how
+//! much is parked, and when the node has no room even for that, the consumer [pauses](super::pauses).
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;

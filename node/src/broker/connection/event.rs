@@ -86,8 +86,8 @@ pub struct Delivery {
     pub unsettled: Option<DeliveryRef>,
 }
 
-/// An unsettled delivery. The front end must give it back to its channel: to settle it, to requeue it, or as the channel
-/// closes. It cannot be cloned, so that happens only once.
+/// An unsettled delivery. The front end must give it back to its channel: to settle it, to requeue it, or as the
+/// channel closes. It cannot be cloned, so that happens only once.
 pub struct DeliveryRef {
     pub(super) queue: QueueHandle,
     pub(super) id: DeliveryId,

@@ -72,8 +72,8 @@ impl Connection {
         self.shared.output_limit.note_sent(bytes);
     }
 
-    /// Notes that a pass could write nothing. Returns whether deliveries have gone back to their queues for that reason,
-    /// in which case there must be another pass.
+    /// Notes that a pass could write nothing. Returns whether deliveries have gone back to their queues for that
+    /// reason, in which case there must be another pass.
     pub fn note_nothing_written(&mut self) -> bool {
         self.shared.output_limit.has_too_much_parked() && self.channels.shed_deliveries()
     }
@@ -89,7 +89,8 @@ impl Connection {
         self.shared.output_limit.account_for(output, self.channels.waiting_output(), cx);
     }
 
-    /// Frees memory that other connections lack: by giving deliveries back, or else by failing if the client has stalled.
+    /// Frees memory that other connections lack: by giving deliveries back, or else by failing if the client has
+    /// stalled.
     pub(super) fn free_scarce_memory(
         &mut self,
         elapsed: Duration,

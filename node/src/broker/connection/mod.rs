@@ -4,12 +4,12 @@
 //! carries out the operations of one channel in order. `shared` has what the channels of a connection use together.
 //!
 //! - **A publish** is routed in `publish`. The `batcher` gathers its copies into one call of
-//!   [`QueueHandle::publish`](warren_replication::QueueHandle::publish) for each queue, and the `window` remembers those
-//!   calls until the queues answer. `confirms` then counts the copies, and decides the publish with the last one.
+//!   [`QueueHandle::publish`](warren_replication::QueueHandle::publish) for each queue, and the `window` remembers
+//!   those calls until the queues answer. `confirms` then counts the copies, and decides the publish with the last one.
 //!   `backpressure` says why a publish has to wait, and `blocked` tells the client if that is an alarm.
-//! - **A delivery** comes from a `subscription`, waits in `consumers` for prefetch and for room in the output, and leaves
-//!   through `deliveries`, which also takes the client's settlements. `pauses` covers consumers that have had to give
-//!   their deliveries back.
+//! - **A delivery** comes from a `subscription`, waits in `consumers` for prefetch and for room in the output, and
+//!   leaves through `deliveries`, which also takes the client's settlements. `pauses` covers consumers that have had to
+//!   give their deliveries back.
 //! - **A request**, such as a subscribe, a get or a commit, runs in `requests`. `transaction` holds uncommitted work,
 //!   within the `tx_limit`.
 //! - **Memory** is accounted for in `memory` and `output_limit`, and `report` keeps the operator's view up to date.
@@ -196,8 +196,8 @@ impl Connection {
         self.traffic.report(&self.shared);
     }
 
-    /// Notes that `elapsed` has passed. The connection reads no clock for its time-outs, so a pause of this node that is
-    /// not passed here counts against nobody. After an error the owner closes the connection.
+    /// Notes that `elapsed` has passed. The connection reads no clock for its time-outs, so a pause of this node that
+    /// is not passed here counts against nobody. After an error the owner closes the connection.
     pub fn tick(&mut self, elapsed: Duration, unsent_bytes: usize) -> Result<(), ConnectionFailure> {
         self.tick_channels(elapsed);
         // A busy connection soon grows these back, and an idle one stays small.
@@ -277,11 +277,11 @@ impl Connection {
 /// Gives what a queue has sent to the channel that it is for. That channel or consumer may have ended meanwhile.
 fn pass_to_channel(event: QueueEvent, channels: &mut Channels, shared: &mut Shared) {
     match event {
-        QueueEvent::Confirmed { ticket, refused, queue_gone } => {
-            let Some(batch) = shared.window.remove(ticket) else { return };
+        QueueEvent::Confirmed { batch_id, refused, queue_gone } => {
+            let Some(batch) = shared.window.remove(batch_id) else { return };
             shared.record_confirm_latency(batch.submitted_at);
             if let Some(channel) = channels.schedule(batch.channel) {
-                channel.note_confirmed(ticket, &batch, &refused, queue_gone);
+                channel.note_confirmed(batch_id, &batch, &refused, queue_gone);
             }
         }
         QueueEvent::Deliveries { consumer, deliveries } => {

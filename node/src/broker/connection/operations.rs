@@ -19,7 +19,7 @@ impl Connection {
         self.channels.insert(on, Channel::open(on, &self.shared));
     }
 
-    /// Routes a message to its queues, or adds it to the channel's transaction.
+    /// Queues a publish. [`Self::poll_event`] then routes it, or adds it to the channel's transaction.
     pub fn publish(&mut self, on: ChannelId, message: Message, options: PublishOptions) {
         self.channels.schedule(on).expect(NOT_OPEN).push(Operation::Publish(Publish { message, options }));
     }
@@ -45,8 +45,8 @@ impl Connection {
         self.request(on, Request::Flush);
     }
 
-    /// Runs a call of the [`Client`](crate::broker::Client), such as a declare, as a request of this channel. All of its
-    /// waits for a quorum share one time-out.
+    /// Runs a call of the [`Client`](crate::broker::Client), such as a declare, as a request of this channel. All of
+    /// its waits for a quorum share one time-out.
     pub fn run(&mut self, on: ChannelId, call: impl Future<Output = Result<Answer, Error>> + Send + 'static) {
         self.request(on, Request::Run(call.boxed()));
     }
@@ -88,8 +88,8 @@ impl Connection {
         self.channels.schedule(on).expect(NOT_OPEN).is_in_confirm_mode = true;
     }
 
-    /// Ends the channel's consumers, rolls back its transaction, and gives its deliveries back. [`Answer::Closed`] comes
-    /// once that and all else that the channel has done is committed.
+    /// Ends the channel's consumers, rolls back its transaction, and gives its deliveries back. [`Answer::Closed`]
+    /// comes once that and all else that the channel has done is committed.
     ///
     /// `unsettled` must be all of the [`DeliveryRef`]s that the caller holds, so no get may be unanswered.
     pub fn close_channel(&mut self, on: ChannelId, unsettled: Vec<DeliveryRef>) {

@@ -16,8 +16,8 @@ const DELIVERY_OUTPUT_BYTES_MAX: usize = 256 << 10;
 /// An output buffer of this size is not counted. Small deliveries never need more.
 const FREE_OUTPUT_BYTES: usize = 2 * DELIVERY_OUTPUT_BYTES_MAX;
 
-/// Requests wait while this much is unsent, on top of the largest body. Deliveries alone never get there, so they do not
-/// stop a client that writes without reading.
+/// Requests wait while this much is unsent, on top of the largest body. Deliveries alone never get there, so they do
+/// not stop a client that writes without reading.
 const ANSWER_OUTPUT_BYTES_MAX: usize = 4 << 20;
 
 /// For all consumers of a connection, on top of the largest body.

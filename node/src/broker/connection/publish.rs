@@ -47,7 +47,7 @@ pub(super) struct Hold {
 
 /// What all publishes of a batch are routed by.
 #[derive(Clone, Copy)]
-struct Batch<'a> {
+struct RoutingContext<'a> {
     catalog: &'a Catalog,
     is_traced: bool,
 }
@@ -73,8 +73,8 @@ impl Channel {
         !self.held.is_empty() || self.batcher.unsent_copies() > 0
     }
 
-    /// Carries out the publishes and settlements up to the next request. Afterwards there is a [`Hold`] if, and only if,
-    /// publishes or copies of one are held.
+    /// Carries out the publishes and settlements up to the next request. Afterwards there is a [`Hold`] if, and only
+    /// if, publishes or copies of one are held.
     pub(super) fn publish_and_settle(&mut self, shared: &mut Shared, cx: &mut Context<'_>) -> Result<(), Error> {
         if !self.holds_publishes() && !self.operations.front().is_some_and(is_batched) {
             return Ok(());
@@ -82,8 +82,8 @@ impl Channel {
         let client = shared.client.clone();
         let obstacle = match client.catalog_for_publishing() {
             Ok(catalog) => {
-                let batch = Batch { catalog: &catalog, is_traced: client.is_traced(&catalog) };
-                self.run_batch(shared, Ok(batch), cx)?
+                let routing = RoutingContext { catalog: &catalog, is_traced: client.is_traced(&catalog) };
+                self.run_batch(shared, Ok(routing), cx)?
             }
             Err(obstacle) => self.run_batch(shared, Err(&obstacle), cx)?,
         };
@@ -101,11 +101,11 @@ impl Channel {
         Ok(())
     }
 
-    /// `batch` is an error if no new publish can go at all. Returns what the channel's next publish has to wait for.
+    /// `routing` is an error if no new publish can go at all. Returns what the channel's next publish has to wait for.
     fn run_batch(
         &mut self,
         shared: &mut Shared,
-        batch: Result<Batch<'_>, &Obstacle>,
+        routing: Result<RoutingContext<'_>, &Obstacle>,
         cx: &mut Context<'_>,
     ) -> Result<Option<Obstacle>, Error> {
         let unsent_before = self.batcher.unsent_copies();
@@ -118,7 +118,7 @@ impl Channel {
             && let Some(publish) = self.held.pop_front()
         {
             self.queued_bytes -= publish.memory_bytes();
-            obstacle = self.publish_or_hold(shared, batch, publish, cx)?;
+            obstacle = self.publish_or_hold(shared, routing, publish, cx)?;
         }
         while let Some(operation) = self.pop_if(is_batched) {
             match operation {
@@ -126,7 +126,7 @@ impl Channel {
                     self.queued_bytes += publish.memory_bytes();
                     self.held.push_back(publish);
                 }
-                Operation::Publish(publish) => obstacle = self.publish_or_hold(shared, batch, publish, cx)?,
+                Operation::Publish(publish) => obstacle = self.publish_or_hold(shared, routing, publish, cx)?,
                 Operation::Settle(delivery, how) => self.settle_now(shared, delivery, how),
                 Operation::Request(_) => unreachable!("a request ends a batch"),
             }
@@ -139,13 +139,13 @@ impl Channel {
     fn publish_or_hold(
         &mut self,
         shared: &mut Shared,
-        batch: Result<Batch<'_>, &Obstacle>,
+        routing: Result<RoutingContext<'_>, &Obstacle>,
         publish: Publish,
         cx: &mut Context<'_>,
     ) -> Result<Option<Obstacle>, Error> {
-        let obstacle = match batch {
+        let obstacle = match routing {
             Ok(_) if shared.client.end_matching_turn() => Some(Obstacle::PermissionChecks),
-            Ok(batch) => self.route(shared, batch, &publish)?,
+            Ok(routing) => self.route(shared, routing, &publish)?,
             Err(obstacle) => Some(obstacle.clone()),
         };
         if obstacle.is_some() {
@@ -158,7 +158,12 @@ impl Channel {
     }
 
     /// Gives one message to the batcher or to the transaction. Returns an obstacle if the message has gone nowhere.
-    fn route(&mut self, shared: &mut Shared, batch: Batch<'_>, publish: &Publish) -> Result<Option<Obstacle>, Error> {
+    fn route(
+        &mut self,
+        shared: &mut Shared,
+        routing: RoutingContext<'_>,
+        publish: &Publish,
+    ) -> Result<Option<Obstacle>, Error> {
         let PublishOptions { confirm, mandatory, wants_direct_reply } = publish.options;
         let with_reply_address;
         let message = if wants_direct_reply {
@@ -168,7 +173,7 @@ impl Channel {
             &publish.message
         };
 
-        let router = Router { client: &shared.client, catalog: batch.catalog };
+        let router = Router { client: &shared.client, catalog: routing.catalog };
         let offer = match &mut self.transaction {
             Some(transaction) => transaction.publish(router, message, mandatory)?,
             None => self.batcher.publish(router, &mut shared.window, message, confirm)?,
@@ -183,8 +188,8 @@ impl Channel {
         if is_unroutable && !mandatory {
             self.activity.tally[Measure::Dropped] += 1;
         }
-        if batch.is_traced {
-            shared.client.trace_publish(batch.catalog, shared.via(self.id), message);
+        if routing.is_traced {
+            shared.client.trace_publish(routing.catalog, shared.via(self.id), message);
         }
         if self.transaction.is_some() {
             // A transaction returns its messages at the commit.
@@ -202,9 +207,16 @@ impl Channel {
         Ok(None)
     }
 
-    /// Takes a queue's answer to a batch. `refused` has the places in the batch of the messages that it had no room for.
-    pub(super) fn note_confirmed(&mut self, ticket: u64, batch: &SubmittedBatch, refused: &[usize], queue_gone: bool) {
-        if ticket < self.first_ticket {
+    /// Takes a queue's answer to a batch. `refused` has the places in the batch of the messages that it had no room
+    /// for.
+    pub(super) fn note_confirmed(
+        &mut self,
+        batch_id: u64,
+        batch: &SubmittedBatch,
+        refused: &[usize],
+        queue_gone: bool,
+    ) {
+        if batch_id < self.first_batch_id {
             return;
         }
         let unless_refused = if queue_gone { PublishOutcome::Unroutable } else { PublishOutcome::Routed };

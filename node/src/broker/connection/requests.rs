@@ -213,8 +213,8 @@ impl Channel {
         Ok(())
     }
 
-    /// Rolls back, ends the consumers and gives back all deliveries, at once. The future resolves when that, and all else
-    /// that the channel has done, is committed.
+    /// Rolls back, ends the consumers and gives back all deliveries, at once. The future resolves when that, and all
+    /// else that the channel has done, is committed.
     pub(super) fn release_all(
         &mut self,
         shared: &mut Shared,

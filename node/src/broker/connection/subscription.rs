@@ -22,7 +22,8 @@ const DELIVERY_LAG: Duration = Duration::from_millis(250);
 pub struct ConsumerSpec {
     /// What operators see the consumer as.
     pub name: String,
-    /// How many unsettled deliveries it may hold, in place of [`Prefetch::per_consumer`](super::Prefetch::per_consumer).
+    /// How many unsettled deliveries it may hold, in place of
+    /// [`Prefetch::per_consumer`](super::Prefetch::per_consumer).
     pub prefetch: Option<u16>,
     /// Whether it must be the queue's only consumer.
     pub exclusive: bool,

@@ -1,7 +1,8 @@
 //! Watching a virtual host's messages go by.
 //!
-//! A tap is an exclusive queue on the trace exchange, with a name that no client can give one. Messages are copied to it
-//! whether or not tracing is switched on, so there is no switch to turn back, whatever becomes of its client or its node.
+//! A tap is an exclusive queue on the trace exchange, with a name that no client can give one. Messages are copied to
+//! it whether or not tracing is switched on, so there is no switch to turn back, whatever becomes of its client or its
+//! node.
 
 use bytes::Bytes;
 use warren_machine::Table;

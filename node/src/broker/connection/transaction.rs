@@ -64,7 +64,8 @@ impl Transaction {
         self.publishes.len()
     }
 
-    /// Routes a message, and keeps it. Even an unroutable one counts towards the limit, since it may have to be returned.
+    /// Routes a message, and keeps it. Even an unroutable one counts towards the limit, since it may have to be
+    /// returned.
     pub(super) fn publish(&mut self, router: Router<'_>, message: &Message, mandatory: bool) -> Result<Offer, Error> {
         let targets = router.route(&mut self.routes, message)?;
         for &id in targets.queues {

@@ -1,6 +1,7 @@
 //! Bounds on the memory that transactions take: those of one client between them, and those of a whole node.
 //!
-//! A publish beyond a bound is refused. It cannot wait for other transactions to commit, since those may be waiting too.
+//! A publish beyond a bound is refused. It cannot wait for other transactions to commit, since those may be waiting
+//! too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

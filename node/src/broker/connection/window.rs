@@ -15,8 +15,8 @@ const WINDOW_BYTES_MAX: usize = 16 << 20;
 pub(super) struct Window {
     mailbox: Mailbox,
     bytes: usize,
-    next_ticket: u64,
-    by_ticket: HashMap<u64, SubmittedBatch>,
+    next_batch_id: u64,
+    by_id: HashMap<u64, SubmittedBatch>,
 }
 
 /// What is kept of one call of [`QueueHandle::publish`](warren_replication::QueueHandle::publish) until it is answered.
@@ -30,7 +30,7 @@ pub(super) struct SubmittedBatch {
 
 impl Window {
     pub(super) fn new(mailbox: Mailbox) -> Self {
-        Self { mailbox, bytes: 0, next_ticket: 1, by_ticket: HashMap::new() }
+        Self { mailbox, bytes: 0, next_batch_id: 1, by_id: HashMap::new() }
     }
 
     /// Where queues send the connection's confirms and deliveries.
@@ -51,21 +51,21 @@ impl Window {
         self.bytes += bytes;
     }
 
-    pub(super) fn next_ticket(&self) -> u64 {
-        self.next_ticket
+    pub(super) fn next_batch_id(&self) -> u64 {
+        self.next_batch_id
     }
 
-    /// Returns the ticket by which the queue's answer will name the batch.
+    /// Returns the id by which the queue's answer will name the batch.
     pub(super) fn insert(&mut self, batch: SubmittedBatch) -> u64 {
-        let ticket = self.next_ticket;
-        self.next_ticket += 1;
-        self.by_ticket.insert(ticket, batch);
-        ticket
+        let batch_id = self.next_batch_id;
+        self.next_batch_id += 1;
+        self.by_id.insert(batch_id, batch);
+        batch_id
     }
 
     /// Takes out a batch that its queue has answered.
-    pub(super) fn remove(&mut self, ticket: u64) -> Option<SubmittedBatch> {
-        let batch = self.by_ticket.remove(&ticket)?;
+    pub(super) fn remove(&mut self, batch_id: u64) -> Option<SubmittedBatch> {
+        let batch = self.by_id.remove(&batch_id)?;
         self.bytes -= batch.bytes;
         Some(batch)
     }

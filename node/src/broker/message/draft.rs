@@ -81,7 +81,7 @@ impl Draft {
 
     /// The message, with the body that has arrived.
     pub fn finish(self) -> Message {
-        Message { bytes: self.bytes.into_boxed_slice().into(), terms: self.options }
+        Message { bytes: self.bytes.into_boxed_slice().into(), options: self.options }
     }
 }
 

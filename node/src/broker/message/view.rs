@@ -116,10 +116,10 @@ impl<'a> Envelope<'a> {
 
     /// Encodes a new message, with the options that its properties ask for.
     pub(super) fn to_message(self) -> Result<Message, Error> {
-        let terms = match self.format {
+        let options = match self.format {
             WireFormat::Amqp091 => amqp091::enqueue_options(self.properties, self.head_bytes())?,
         };
-        Ok(Message { bytes: self.encode(0).into(), terms })
+        Ok(Message { bytes: self.encode(0).into(), options })
     }
 }
 

@@ -82,6 +82,13 @@ impl Api {
         self.send::<Value>(self.client.get(self.url("health"))).await.map(drop)
     }
 
+    /// Like [`Self::check_health`], but a drained node passes too, if it can serve clients.
+    pub(in crate::cli) async fn check_serving(&self) -> anyhow::Result<()> {
+        let (status, body) = self.execute(self.client.get(self.url("health"))).await?;
+        let is_serving = serde_json::from_slice::<Value>(&body).is_ok_and(|answer| answer["serving"] == true);
+        if is_serving { Ok(()) } else { self.read::<Value>(status, &body).map(drop) }
+    }
+
     /// Succeeds if the node answers at all.
     pub(in crate::cli) async fn ping(&self) -> anyhow::Result<()> {
         self.execute(self.client.get(self.url("health"))).await.map(drop)

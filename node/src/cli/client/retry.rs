@@ -14,7 +14,7 @@ impl Target {
     /// Like [`Self::connect`], but fails unless the node serves clients.
     pub(in crate::cli) async fn connect_if_serving(&self) -> anyhow::Result<Api> {
         let api = self.connect().await?;
-        api.check_health().await?;
+        api.check_serving().await?;
         Ok(api)
     }
 

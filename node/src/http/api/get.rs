@@ -1,7 +1,7 @@
 //! Taking messages from a queue.
 //!
-//! The response is written a message at a time, as fast as the client reads it, so its length costs no memory. Nothing is
-//! settled until the last message has been written: if the client goes away before that, they all go back.
+//! The response is written a message at a time, as fast as the client reads it, so its length costs no memory. Nothing
+//! is settled until the last message has been written: if the client goes away before that, they all go back.
 
 use axum::body::Body;
 use futures_util::{StreamExt, stream};

@@ -15,8 +15,8 @@ const known = (name, title, type, help) => ({ name, title, type, help });
 const LIMITS = [
   known('message-ttl', 'Message TTL', 'number', 'A message dies when it has waited this many milliseconds.'),
   known('expires', 'Auto-expire', 'number', 'The queue is deleted after this many milliseconds without use.'),
-  known('max-length', 'Max length', 'number', 'How many messages may be ready.'),
-  known('max-length-bytes', 'Max length in bytes', 'number', 'How large the ready bodies may be in all.'),
+  known('max-length', 'Max length', 'number', 'How many messages may be ready or delayed.'),
+  known('max-length-bytes', 'Max length in bytes', 'number', 'How large the ready or delayed bodies may be in all.'),
   known(
     'overflow',
     'Overflow',

@@ -1,5 +1,5 @@
-//! Turns the arguments of a queue into the [`Settings`] of its machine. A new queue argument is read in [`of_queue`],
-//! and [`Settings`] lists the other steps.
+//! Turns the arguments of a queue into the [`Settings`] of its machine. A new queue argument is read in
+//! [`parse_settings`], and [`Settings`] lists the other steps.
 //!
 //! The settings reach the machine in two ways. At the declare, [`Settings::declared`] validates the arguments, and the
 //! result is stored in the queue's record for [`Queue::new`]. When a policy changes them later, the queue's leader
@@ -38,7 +38,7 @@ impl Queue {
 impl Settings {
     /// Validates the arguments of a declare, and returns the settings that they ask for without any policy.
     pub fn declared(arguments: &Table) -> Result<Self, Invalid> {
-        let settings = of_queue(Arguments(arguments))?;
+        let settings = parse_settings(Arguments(arguments))?;
         if settings.dead_letters.is_none() && arguments.contains_key(ROUTING_KEY) {
             return Err(Invalid { name: ROUTING_KEY, problem: Problem::Other("routing_key_but_no_dlx_defined") });
         }
@@ -52,7 +52,7 @@ impl QueueRecord {
     /// The queue's leader writes the result into the queue's log, so replicas need not agree on how arguments are read.
     pub fn wanted_settings(&self) -> Settings {
         // Arguments and policy keys were each validated, and no mixture of valid ones is invalid.
-        of_queue(Arguments(&self.effective_policy.merged_with(&self.arguments)))
+        parse_settings(Arguments(&self.effective_policy.merged_with(&self.arguments)))
             .unwrap_or_else(|_| (*self.settings).clone())
     }
 
@@ -66,7 +66,7 @@ impl QueueRecord {
 }
 
 /// Reads every queue argument. Policy keys have been turned into arguments by then.
-fn of_queue(arguments: Arguments<'_>) -> Result<Settings, Invalid> {
+fn parse_settings(arguments: Arguments<'_>) -> Result<Settings, Invalid> {
     check_hints(arguments)?;
     let dead_letters = dead_letters(arguments)?;
     let quorum = queue_type(arguments)? == QueueType::Quorum;

@@ -107,7 +107,8 @@ impl Trie {
     }
 }
 
-/// Finds children of one node. It must be asked for words in ascending order, and can then answer most without a search.
+/// Finds children of one node. It must be asked for words in ascending order, and can then answer most without a
+/// search.
 struct Children<'a> {
     trie: &'a Trie,
     /// The node, with the least of its patterns that is not before the last word asked for. `None` if there is none.

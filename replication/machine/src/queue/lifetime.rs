@@ -66,12 +66,12 @@ impl Queue {
     pub fn restart_expiry(&self, stamp: Timestamp) -> [Entry<Op, LeaderOp>; 2] {
         let settings = Box::new(self.settings.clone());
         let unlimited = Box::new(Settings { unused_ttl_ms: None, ..self.settings.clone() });
-        let take_away = LeaderOp::Configure { revision: self.revision + 1, settings: unlimited };
-        let requeue_unseen = self.own_batch(vec![Op::Configure(settings.clone())]);
-        let restore = LeaderOp::Configure { revision: self.revision, settings };
+        let remove_limit = LeaderOp::Configure { revision: self.revision + 1, settings: unlimited };
+        let restore_limit = self.own_batch(vec![Op::Configure(settings.clone())]);
+        let restore_revision = LeaderOp::Configure { revision: self.revision, settings };
         [
-            Entry { version: Version::V1, stamp, leader_ops: vec![take_away], batches: vec![requeue_unseen] },
-            Entry { version: Version::V1, stamp, leader_ops: vec![restore], batches: Vec::new() },
+            Entry { version: Version::V1, stamp, leader_ops: vec![remove_limit], batches: vec![restore_limit] },
+            Entry { version: Version::V1, stamp, leader_ops: vec![restore_revision], batches: Vec::new() },
         ]
     }
 

@@ -41,8 +41,9 @@
 //! # Invariants
 //!
 //! - A live message is in exactly one place: ready, delayed, unacked on one node, or in the outbox.
-//! - No message is ready while a consumer can take one. There are two exceptions, and in both the queue asks for another
-//!   entry at once: the next message has expired and is yet to be removed, or the entry has reached its limit of work.
+//! - No message is ready while a consumer can take one. There are two exceptions, and in both the queue asks for
+//!   another entry at once: the next message has expired and is yet to be removed, or the entry has reached its limit
+//!   of work.
 //! - Nothing happens before its deadline, and no message is delivered after it has expired.
 //! - Deliveries that are not flagged as redelivered reach clients in the queue's order.
 //! - Equal entries give equal states on every replica, whether or not a replica was loaded from a checkpoint.

@@ -31,7 +31,7 @@ pub enum Op {
     Commit(Vec<(DeliveryId, Settlement)>, Vec<EnqueueOptions>),
     /// Takes messages from the outbox of another queue.
     Offer(Offer),
-    /// Replaces the settings and resets their revision, for a salvage. A leader uses
+    /// Replaces the settings and resets their revision, for a salvage or for `restart_expiry`. Otherwise a leader uses
     /// [`LeaderOp::Configure`](super::LeaderOp::Configure).
     Configure(Box<Settings>),
     /// Starts a consumer, with [`CREDIT_BYTES`] of credit.
@@ -152,7 +152,8 @@ pub struct EnqueueOptions {
     pub delay_ms: Option<NonZeroU64>,
     /// The de-duplication key, for a queue that de-duplicates.
     pub key: Option<Fingerprint>,
-    /// How many of the message's bytes precede its body, or `u16::MAX` if more do. They count towards no limit.
+    /// How many of the message's bytes precede its body, or `u16::MAX` if more do. Only the rest counts towards a
+    /// length limit.
     pub head_bytes: u16,
 }
 

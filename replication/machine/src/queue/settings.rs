@@ -13,16 +13,23 @@ use super::dedup::DedupKeys;
 ///
 /// 1. Append a field here, marked with [`Since`](crate::version::Since) and the version of the coming release. Its
 ///    default must mean what earlier versions did.
-/// 2. Read the argument into that field in `of_queue`, in `catalog/queue_settings.rs`.
-/// 3. Add it to `QUEUE_ARGUMENTS` in `catalog/equivalence.rs`, so that a redeclare must agree with it, and to
-///    `POLICY_KEYS` in `catalog/policy.rs` if a policy may set it.
+/// 2. Read the argument into that field in `parse_settings`, in `catalog/queue_settings.rs`.
+/// 3. Add it to `QUEUE_ARGUMENTS` in `catalog/equivalence.rs`, so that a redeclare must agree with it. If a policy may
+///    set it, add it to `POLICY_KEYS` in `catalog/policy.rs`, and for operator policies also to `OPERATOR_KEYS` in
+///    `node/src/broker/admin/policy.rs`.
 /// 4. Act on `self.settings` in the file for its concern, which the table in `queue/mod.rs` names. If a change of the
 ///    value must reset some state, do that in `Queue::configure` below.
-/// 5. Add a script to `queue/tests/`.
-///
-/// An earlier format can encode only the field's default. So until the cluster has reached the new version, the broker
-/// must refuse the argument and the policy key, with `Cluster::require`. The console lists the arguments that it offers
-/// in `node/src/ui/forms/known.js`.
+/// 5. If the argument makes `try_enqueue` refuse messages, change two more functions in `queue/enqueue.rs`, or messages
+///    are lost. `may_refuse` decides whether a transaction can be undone, and `take_offer` whether another queue keeps
+///    a refused message and offers it again.
+/// 6. Keep a cluster of an earlier version as it was, since its format can encode only the field's default:
+///    - Refuse the argument and the policy key with `Cluster::require`, in `Client::declare_queue` for clients, and in
+///      `Broker::submit` for policies and imports.
+///    - Earlier releases stored unknown arguments unchecked, so a queue may already have this one, with any value.
+///      `wanted_settings` and `equivalence::of_queue` must ignore it at an earlier version, and if it is invalid.
+/// 7. Add a script to `queue/tests/`, and the same rule to the reference model in `queue/tests/model/`.
+/// 8. Describe it in `docs/use/queues.md`, `docs/use/policies.md` and `CHANGELOG.md`. The console offers the arguments
+///    in `node/src/ui/forms/known.js`, and explains those in `node/src/ui/parts/features.js`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// `x-message-ttl`: how long a message may wait. With 0 it goes to a waiting consumer, or expires at once.

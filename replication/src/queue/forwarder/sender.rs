@@ -159,7 +159,7 @@ impl TargetState {
             let address = forwarder.outbox(|outbox| outbox.address_of(item).clone());
             let message =
                 forwarder.services().rewriter.readdress(&bytes, &forwarder.source.handoff_source(item, &address))?;
-            Some(((item.number, message.terms), message.bytes))
+            Some(((item.number, message.options), message.bytes))
         });
         let (items, bodies) = messages.unzip();
         let offer = Offer { source: forwarder.source.record().id, catalog_index, moved, items };

@@ -159,8 +159,8 @@ impl Destination {
     fn submit(&mut self, channel: ChannelId, window: &mut Window) {
         match self.batch.take() {
             Some(Batch::Publish(Publishes { messages, confirms, bytes, reservation })) => {
-                let ticket = window.insert(SubmittedBatch { channel, confirms, bytes, submitted_at: Instant::now() });
-                self.queue.publish(messages, reservation, window.mailbox(), ticket);
+                let batch_id = window.insert(SubmittedBatch { channel, confirms, bytes, submitted_at: Instant::now() });
+                self.queue.publish(messages, reservation, window.mailbox(), batch_id);
             }
             Some(Batch::Settle { deliveries, how }) => self.queue.settle_and_check(&deliveries, how, &self.stale),
             None => {}

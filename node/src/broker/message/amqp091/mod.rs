@@ -97,7 +97,8 @@ pub(super) fn with_reply_to(encoded: &[u8], address: &str) -> Result<Vec<u8>, Er
     Ok(revision.encode())
 }
 
-/// A negative `x-delay` tells the consumer how long the delay was, and keeps the next delayed exchange from repeating it.
+/// A negative `x-delay` tells the consumer how long the delay was, and keeps the next delayed exchange from repeating
+/// it.
 pub(super) fn with_negated_delay(encoded: &[u8]) -> Result<Vec<u8>, Error> {
     let properties = parse(encoded)?;
     let mut revision = properties.revise();
@@ -147,7 +148,7 @@ mod tests {
 
     #[test]
     fn priority_and_expiration_become_enqueue_options() {
-        let options = draft(b"\x09\x00\x07\x03250", 0).unwrap().finish().terms;
+        let options = draft(b"\x09\x00\x07\x03250", 0).unwrap().finish().options;
         assert_eq!((options.priority, options.ttl_ms), (Some(7), Some(250)));
     }
 

@@ -95,8 +95,8 @@ fn decoded_to_value(decoded: &AMQPValue) -> Value {
     to_value(field)
 }
 
-/// Calls `take` with `value` as a field, or tells why AMQP cannot carry it. A field only borrows its bytes, which is why
-/// it cannot be returned.
+/// Calls `take` with `value` as a field, or tells why AMQP cannot carry it. A field only borrows its bytes, which is
+/// why it cannot be returned.
 fn with_field<T>(value: &Value, levels_left: usize, take: &mut dyn FnMut(Field<'_>) -> T) -> Result<T, &'static str> {
     let levels_below = levels_left.checked_sub(1).ok_or("is nested too deeply");
     Ok(match value {

@@ -43,7 +43,7 @@ impl warren_replication::MessageRewriter for MessageRewriter {
         // A message that has been in a queue before must not be dropped as a duplicate of itself.
         let enters_its_first_queue = source.reason == Reason::Due && !envelope.is_dead_letter();
         if !enters_its_first_queue {
-            message.terms.key = None;
+            message.options.key = None;
         }
         Some(message)
     }
@@ -97,8 +97,8 @@ fn moved(envelope: Envelope<'_>) -> Result<Message, Error> {
     Envelope { history, ..envelope }.to_message()
 }
 
-/// A replayed message gets back the exchange and the keys that it had before its last death, since the consumers of that
-/// queue may go by them.
+/// A replayed message gets back the exchange and the keys that it had before its last death, since the consumers of
+/// that queue may go by them.
 fn replayed(envelope: Envelope<'_>) -> Result<Message, Error> {
     let deaths = envelope.deaths();
     if let Some(last) = deaths.first()

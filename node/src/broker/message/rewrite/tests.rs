@@ -57,16 +57,16 @@ fn deaths_are_listed_latest_first_and_repeats_are_counted() {
 #[test]
 fn a_dead_letter_neither_expires_again_nor_repeats_itself() {
     let message = published(&[("x-deduplication-header", Value::Text(b"id"))]);
-    assert!(message.terms.ttl_ms.is_some() && message.terms.key.is_some());
+    assert!(message.options.ttl_ms.is_some() && message.options.key.is_some());
     let letter = hand_off(&message, "q", Reason::Expired, None);
-    assert_eq!((letter.terms.ttl_ms, letter.terms.key), (None, None));
-    assert_eq!(usize::from(letter.terms.head_bytes), letter.bytes.len());
+    assert_eq!((letter.options.ttl_ms, letter.options.key), (None, None));
+    assert_eq!(usize::from(letter.options.head_bytes), letter.bytes.len());
 }
 
 #[test]
 fn a_due_message_keeps_its_key_unless_it_has_died() {
     let message = published(&[("x-deduplication-header", Value::Text(b"id")), (DELAY, Value::I32(9))]);
-    let key_when_due = |message| hand_off(message, "later", Reason::Due, None).terms.key;
+    let key_when_due = |message| hand_off(message, "later", Reason::Due, None).options.key;
     let letter = hand_off(&message, "q", Reason::Rejected, None);
     assert_eq!((key_when_due(&message).is_some(), key_when_due(&letter)), (true, None));
 }
@@ -86,7 +86,7 @@ fn copies_follow_a_dead_letter_unless_its_key_is_replaced_and_blind_ones_stay_hi
 fn a_moved_message_is_as_it_was_and_is_no_repeat() {
     let message = published(&[("x-deduplication-header", Value::Text(b"id"))]);
     let moved = hand_off(&message, "q", Reason::Moved, Some(b"unheeded"));
-    assert_eq!((moved.bytes, moved.terms.ttl_ms, moved.terms.key), (message.bytes, Some(5), None));
+    assert_eq!((moved.bytes, moved.options.ttl_ms, moved.options.key), (message.bytes, Some(5), None));
 }
 
 #[test]
@@ -167,7 +167,7 @@ fn a_due_message_has_its_delay_negated_and_is_otherwise_as_published() {
     for (delay, negated) in cases {
         let due = hand_off(&published(&[(DELAY, delay)]), "x", Reason::Due, None);
         let expected = published(&[(DELAY, negated)]);
-        assert_eq!((due.bytes, due.terms), (expected.bytes, expected.terms));
-        assert_eq!(due.terms.delay_ms, None);
+        assert_eq!((due.bytes, due.options), (expected.bytes, expected.options));
+        assert_eq!(due.options.delay_ms, None);
     }
 }

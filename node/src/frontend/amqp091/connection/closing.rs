@@ -1,8 +1,8 @@
 //! The end of a connection.
 //!
 //! However a connection ends, its channels first carry out what they have received and give back what they hold, and
-//! then its exclusive queues are deleted. That is its [`Cleanup`]. What it has left to say to the client, and to hear, is
-//! its [`CloseState`].
+//! then its exclusive queues are deleted. That is its [`Cleanup`]. What it has left to say to the client, and to hear,
+//! is its [`CloseState`].
 
 use std::task::{Context, Poll};
 use std::time::Duration;

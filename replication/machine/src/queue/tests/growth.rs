@@ -1,5 +1,5 @@
-//! Every operation at one size and at ten times that. Work is counted in [steps](crate::queue::work_counter) and allocated
-//! bytes, so a scan or a copy of a large collection shows on any machine.
+//! Every operation at one size and at ten times that. Work is counted in [steps](crate::queue::work_counter) and
+//! allocated bytes, so a scan or a copy of a large collection shows on any machine.
 
 use std::hint::black_box;
 
