@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use warren_machine::queue::Returns;
+use warren_machine::queue::RequeueCount;
 use warren_machine::session::{Batch, Progress};
 use warren_machine::{Boot, ConsumerId, DeliveryId, Version};
 use warren_raft::{NodeId, PeerMessage};
@@ -74,7 +74,7 @@ pub(crate) struct Report<Outcome> {
 pub(crate) struct Listed {
     pub(crate) id: DeliveryId,
     pub(crate) consumer: ConsumerId,
-    pub(crate) returns: Returns,
+    pub(crate) returns: RequeueCount,
 }
 
 impl<Op: Serialize> ToLeader<Op> {
@@ -90,7 +90,7 @@ impl<Outcome: Serialize> ToSession<Outcome> {
 }
 
 fn write(codec: &Codec, direction: u8, head: &impl Serialize, bodies: Vec<Bytes>) -> PeerMessage {
-    let head = codec.encode_tagged(direction, head).expect("nothing of a later version is used before the raise");
+    let head = codec.encode_tagged(direction, head).expect("nothing is used before the cluster has its version");
     PeerMessage { head: head.into(), bodies }
 }
 

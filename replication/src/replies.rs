@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use warren_machine::queue::Returns;
+use warren_machine::queue::RequeueCount;
 use warren_machine::queue::cost;
 use warren_machine::{ConsumerId, DeliveryId};
 use warren_raft::{GroupId, NodeId, PeerMessage};
@@ -239,7 +239,8 @@ impl State {
         }
         recipient.waiting_bytes += cost;
         self.waiting_bytes += cost;
-        let reply = Delivery { id: DeliveryId(0), returns: Returns::default(), bytes: Bytes::copy_from_slice(bytes) };
+        let reply =
+            Delivery { id: DeliveryId(0), returns: RequeueCount::default(), bytes: Bytes::copy_from_slice(bytes) };
         let _ = recipient.mailbox.send(Event::Deliveries { consumer: recipient.id, deliveries: vec![reply] });
     }
 }

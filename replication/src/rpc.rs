@@ -21,6 +21,7 @@ use warren_raft::{GroupId, PeerMessage, View};
 use crate::codec::{Codec, Unreadable};
 use crate::context::NodeContext;
 use crate::ids::{to_machine_id, to_raft_id};
+use crate::quorum_timeout::timeout_while;
 
 /// The group id that marks a peer message as an RPC. No queue ever has this id.
 pub(crate) const GROUP: GroupId = GroupId(u64::MAX - 1);
@@ -35,6 +36,8 @@ pub trait Rpc: Serialize + DeserializeOwned + Send + Sync + 'static {
     const TOPIC: &'static str;
     /// How long a node that is up gets to answer.
     const LIMIT: Duration = Duration::from_secs(2);
+    /// Whether the answer can be so large that its time on a slow link must not count towards [`Self::LIMIT`].
+    const HAS_LARGE_ANSWER: bool = false;
     /// What comes back.
     type Answer: Serialize + DeserializeOwned + Send + 'static;
 }
@@ -150,12 +153,18 @@ impl RpcService {
     pub(crate) async fn ask<Q: Rpc>(&self, node: NodeId, request: &Q) -> Result<Q::Answer, RpcError> {
         let node = to_raft_id(node);
         let request = encode(&self.context.codec, Q::TOPIC, request)?;
-        let outcome = timeout(Q::LIMIT, self.keep_asking(node, Q::TOPIC, request)).await;
+        let is_progressing = || Q::HAS_LARGE_ANSWER && self.is_in_transit(node);
+        let (outcome, _) = timeout_while(Q::LIMIT, self.keep_asking(node, Q::TOPIC, request), is_progressing).await;
         let answer = outcome.unwrap_or(Err(RpcError::Late))?;
         self.context.codec.decode(&answer).map_err(|error| {
             self.context.report_unreadable(node, Q::TOPIC, &error);
             RpcError::NotUnderstood
         })
+    }
+
+    /// Whether requests or answers are still crossing a slow link between this node and `node`.
+    pub(crate) fn is_in_transit(&self, node: warren_raft::NodeId) -> bool {
+        self.context.node.is_in_transit(node, GROUP)
     }
 
     /// Asks all nodes at once, this one included.

@@ -4,7 +4,8 @@
 //! and no route out, so nothing on the machine is touched, and the kernel removes them however the program ends.
 //!
 //! For each `round`, `fault` draws a plan, which is carried out on the `cluster` and its `network` while `clients`
-//! check the promises. `timeline` records the throughput, and `chart` draws it. `exclusive` is one further fixed case.
+//! check the promises. `timeline` records the throughput, and `chart` draws it. `exclusive` and `slow_link`
+//! are two fixed cases.
 
 mod chart;
 mod clients;
@@ -13,6 +14,7 @@ mod exclusive;
 mod fault;
 mod network;
 mod round;
+mod slow_link;
 mod timeline;
 
 use std::os::unix::process::CommandExt;
@@ -74,6 +76,8 @@ async fn run() {
         if nodes == 3 {
             println!("An exclusive queue behind a cut link");
             exclusive::holds_publishers_only_until_it_times_out(&mut cluster).await;
+            println!("Browsing over a slow link");
+            slow_link::carries_a_page_that_takes_longer_than_the_time_limit().await;
         }
     }
     println!("Every promise was kept.");

@@ -73,6 +73,12 @@ pub(crate) fn set_rules(rules: &[Rule]) {
     run_with_input(Command::new("nft").args(["--file", "-"]), &script);
 }
 
+/// Limits all traffic to a node, for as long as its network exists. `rate` is in the syntax of `tc`.
+pub(crate) fn limit_rate_to(node: usize, rate: &str) {
+    let script = format!("qdisc add dev port{node} root tbf rate {rate} burst 16kb latency 100ms\n");
+    run_with_input(Command::new("tc").args(["-batch", "-"]), &script);
+}
+
 /// Starts a process that prints a line once it is in a new namespace, and lives until its input is closed.
 fn spawn_namespace_holder() -> Child {
     let mut command = Command::new("unshare");

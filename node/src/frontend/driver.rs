@@ -22,7 +22,7 @@ use crate::net::Stream;
 /// A read asks for the least at first, and for more each time that it gets all that it asked for.
 const READ_BYTES_MIN: usize = 2 << 10;
 const READ_BYTES_MAX: usize = 256 << 10;
-/// While the node is short of memory, for a connection that has no share of it.
+/// The largest read while the node is short of memory and this connection has no share of it.
 const RATIONED_READ_BYTES_MAX: usize = 16 << 10;
 
 /// After this many passes in a row the task yields, so that the queues that were given work get the thread.

@@ -40,9 +40,9 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
     }
 
-    /// Appends a remark to the reason.
-    pub(super) fn noting(self, remark: &str) -> Self {
-        Self { reason: format!("{}; {remark}", self.reason), ..self }
+    /// Appends a note to the reason.
+    pub(super) fn noting(self, note: &str) -> Self {
+        Self { reason: format!("{}; {note}", self.reason), ..self }
     }
 
     pub(super) fn no_login() -> Self {

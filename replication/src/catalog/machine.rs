@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 use warren_machine::catalog::{Catalog, Change, Command, QueueRecord, Record};
-use warren_machine::queue::Held;
+use warren_machine::queue::UnackedDelivery;
 use warren_machine::{DeliveryId, Origin, QueueId};
 use warren_raft::{Block, Machine, MachineImage, Member};
 
@@ -298,7 +298,7 @@ impl GroupMachine for CatalogMachine {
         self.0.state.lock().position.sessions.iter().map(|(origin, _)| origin).collect()
     }
 
-    fn deliveries(&self, _: Origin, _: DeliveryId, _: u64) -> Vec<(DeliveryId, Held)> {
+    fn deliveries(&self, _: Origin, _: DeliveryId, _: u64) -> Vec<(DeliveryId, UnackedDelivery)> {
         Vec::new()
     }
 

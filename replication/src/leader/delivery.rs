@@ -7,12 +7,12 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
-use warren_machine::queue::Held;
+use warren_machine::queue::UnackedDelivery;
 use warren_machine::{DeliveryId, Origin};
 use warren_raft::{BodyReader, GroupId, StorageError};
 
 use super::GroupServer;
-use super::delivery_limit::DeliveryPermit;
+use super::delivery_permit::DeliveryPermit;
 use super::group_machine::GroupMachine;
 use crate::context::NodeContext;
 use crate::ids::to_raft_id;
@@ -100,7 +100,7 @@ impl<M: GroupMachine> DeliveryTask<M> {
                 continue;
             };
             permit.attach_to(&mut bodies);
-            let listed = due.iter().map(|&(id, Held { consumer, message, .. })| Listed {
+            let listed = due.iter().map(|&(id, UnackedDelivery { consumer, message, .. })| Listed {
                 id,
                 consumer,
                 returns: message.returns,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use warren_machine::queue::Held;
+use warren_machine::queue::UnackedDelivery;
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, Origin, Timestamp, Version};
 
@@ -30,7 +30,7 @@ pub(crate) trait GroupMachine: Clone + Send + Sync + 'static {
     fn sessions(&self) -> Vec<Origin>;
 
     /// The next unsettled deliveries to a session, up to about `bytes_max`.
-    fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, Held)>;
+    fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, UnackedDelivery)>;
 
     /// The cleanups that are due, given which nodes are up.
     fn cleanups(&self) -> Vec<Cleanup>;

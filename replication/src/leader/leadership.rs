@@ -222,7 +222,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
         match &self.background {
             Some(background) => background.mark_changed(),
             None if self.server.machine.needs_background_task() => {
-                self.background = Some(LeaderTask::start(self.server))
+                self.background = Some(LeaderTask::start(self.server));
             }
             None => {}
         }
@@ -236,7 +236,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
                 self.attach(from, round, received, after_a_break);
             }
             Some(ToLeader::WhoLeads) if self.server.has_quorum() => {
-                self.server.redirect(from, self.server.context.node.id())
+                self.server.redirect(from, self.server.context.node.id());
             }
             Some(ToLeader::Submit { round, batch }) if current == Some(round) => {
                 let bytes = message.head.len() + message.bodies.iter().map(Bytes::len).sum::<usize>();
@@ -250,7 +250,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
             }
             Some(ToLeader::Nudge) => self.builder.make_due(Instant::now()),
             Some(ToLeader::Submit { .. }) if current.is_none() => {
-                self.server.redirect(from, self.server.context.node.id())
+                self.server.redirect(from, self.server.context.node.id());
             }
             Some(_) => {}
             None => {
@@ -303,7 +303,7 @@ impl<'a, M: GroupMachine> Leader<'a, M> {
         bodies: Vec<Bytes>,
         waiters: Vec<oneshot::Sender<()>>,
     ) {
-        let command = codec::encode_entry(&entry).expect("nothing of a later version is used before the raise");
+        let command = codec::encode_entry(&entry).expect("nothing is used before the cluster has its version");
         self.awaiting.push_back(waiters);
         self.in_flight.push_back(self.proposer.propose(&command, bodies).await);
     }

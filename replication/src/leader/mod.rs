@@ -3,14 +3,14 @@
 //!
 //! [`run`] switches between those two roles. `leadership` is the leader's loop: it gathers operations in
 //! `entry_builder`, stamps each entry by `clock`, proposes it, and reports the outcomes. `delivery` sends the
-//! deliveries to each session, within `delivery_limit`. `background` runs a queue's hand-offs beside the leader, and
+//! deliveries to each session, within `delivery_permit`. `background` runs a queue's hand-offs beside the leader, and
 //! `settings_rate` spreads out policy changes. `group_machine` is the trait through which all of them use the catalog
 //! or a queue.
 
 mod background;
 mod clock;
 mod delivery;
-mod delivery_limit;
+mod delivery_permit;
 mod entry_builder;
 mod group_machine;
 mod leadership;

@@ -99,10 +99,10 @@ fn log(placement: &Placement, command: &Command) {
     let Command::Place(change) = command else { return };
     match change {
         PlacementChange::DeclareDead(node) => {
-            tracing::warn!("{} is considered dead; spare nodes get its replicas", name(node))
+            tracing::warn!("{} is considered dead; spare nodes get its replicas", name(node));
         }
         PlacementChange::SetMode(nodes, NodeMode::Leaving) => {
-            tracing::info!("rebuilding what {} had before", names(nodes))
+            tracing::info!("rebuilding what {} had before", names(nodes));
         }
         PlacementChange::SetMode(nodes, _) => tracing::info!("nothing is left on {}, so it is removed", names(nodes)),
         PlacementChange::EndRebalance(_) => tracing::info!("replicas and leaders have been rebalanced"),

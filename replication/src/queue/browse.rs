@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use warren_machine::queue::{Listed, Location, Part, Position, Queue, Refusal, Stored, cost};
 use warren_machine::{MessageId, QueueId};
 use warren_raft::{BodyReader, Group, StorageError};
@@ -17,7 +17,7 @@ use super::forwarder::delay::HandoffDelay;
 use super::{QueueHandle, QueueMachine};
 use crate::error::QueueError;
 use crate::ids::to_machine_id;
-use crate::quorum_timeout::QUORUM_TIMEOUT;
+use crate::quorum_timeout::{QUORUM_TIMEOUT, timeout_while};
 use crate::rpc::Rpc;
 
 /// A page ends early once its messages come to this much, however little of them is wanted.
@@ -46,7 +46,7 @@ pub struct Query {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Page {
     /// The messages. They may be fewer than were asked for, even if more follow.
-    pub glimpses: Vec<Preview>,
+    pub previews: Vec<Preview>,
     /// Where the next page starts, if there is one.
     pub next: Option<Position>,
     /// How many messages the whole part has.
@@ -65,7 +65,7 @@ pub struct Preview {
     /// The name of the queue that it is on its way to, unless that has been deleted.
     pub target: Option<String>,
     /// What keeps it in the outbox, if anything does.
-    pub hold_up: Option<HandoffDelay>,
+    pub handoff_delay: Option<HandoffDelay>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,6 +74,7 @@ pub(crate) struct Browse(pub(crate) QueueId, pub(crate) Query);
 impl Rpc for Browse {
     const TOPIC: &str = "browse";
     const LIMIT: Duration = Duration::from_secs(10);
+    const HAS_LARGE_ANSWER: bool = true;
     /// Only the leader answers with a page.
     type Answer = Option<Page>;
 }
@@ -97,7 +98,9 @@ impl QueueHandle {
             }
             Err(Refusal::Gone.into())
         };
-        timeout(QUORUM_TIMEOUT, ask_replicas).await.map_err(|_| self.session().unavailable())?
+        let is_in_transit = || self.session().to.replicas().iter().any(|&node| services.rpc.is_in_transit(node));
+        let (page, _) = timeout_while(QUORUM_TIMEOUT, ask_replicas, is_in_transit).await;
+        page.map_err(|_| self.session().unavailable())?
     }
 }
 
@@ -107,15 +110,15 @@ pub(crate) async fn read_page(machine: &QueueMachine, group: &Group, query: &Que
         group.request_leader();
         return None;
     }
-    let mut page = machine.look(|queue| list(queue, query));
+    let mut page = machine.read(|queue| list(queue, query));
     if let Some(body_bytes_max) = query.body_bytes_max {
-        let bytes = page.glimpses.iter().map(|preview| cost(preview.listed.message.stored.size.into())).sum();
+        let bytes = page.previews.iter().map(|preview| cost(preview.listed.message.stored.size.into())).sum();
         let _permit = Account::new(&machine.services.read_budget).acquire(bytes).await;
-        if let Err(error) = read_bodies(group.bodies(), &mut page.glimpses).await {
+        if let Err(error) = read_bodies(group.bodies(), &mut page.previews).await {
             machine.services.context.node.fatal().stop_node(error);
             return None;
         }
-        for preview in &mut page.glimpses {
+        for preview in &mut page.previews {
             preview.explain(machine);
             preview.bytes.truncate(wanted_bytes(preview.listed.message.stored, body_bytes_max));
         }
@@ -133,11 +136,11 @@ fn list(queue: &Queue, query: &Query) -> Page {
     let mut bytes = 0;
     while let Some(listed) = rest.next_if(|_| previews.len() < query.count && bytes < READ_BYTES_MAX) {
         bytes += query.body_bytes_max.map_or(0, |_| cost(listed.message.stored.size.into()));
-        previews.push(Preview { listed, bytes: Bytes::new(), target: None, hold_up: None });
+        previews.push(Preview { listed, bytes: Bytes::new(), target: None, handoff_delay: None });
     }
     let next = rest.peek().map(Listed::position);
     let total = queue.load_of(query.part).messages;
-    Page { glimpses: previews, next, total, newest: queue.newest() }
+    Page { previews, next, total, newest: queue.newest() }
 }
 
 /// Reads the body of each preview, and drops the previews whose messages have left the queue meanwhile.
@@ -164,10 +167,10 @@ fn wanted_bytes(stored: Stored, body_bytes_max: usize) -> usize {
 impl Preview {
     fn explain(&mut self, source: &QueueMachine) {
         match self.listed.place {
-            Location::Waiting(item, None) => self.hold_up = HandoffDelay::of_unrouted(source, item, &self.bytes),
+            Location::Waiting(item, None) => self.handoff_delay = HandoffDelay::of_unrouted(source, item, &self.bytes),
             Location::Waiting(_, Some(target)) => {
                 let Some(record) = source.services.catalog.read().latest_queue(target).cloned() else { return };
-                self.hold_up = HandoffDelay::of_routed(source, &record);
+                self.handoff_delay = HandoffDelay::of_routed(source, &record);
                 self.target = Some(record.name);
             }
             Location::Ready | Location::Unacked(..) | Location::Delayed(_) => {}

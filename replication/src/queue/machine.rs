@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use warren_machine::catalog::{Command, QueueRecord};
 use warren_machine::placement::NodeMode;
 use warren_machine::queue::{
-    AHEAD_MS_TOLERATED, DeadLetters, Held, Item, LeaderOp, Op, Outcome, Queue, Reason, Settlement, cost,
+    AHEAD_MS_TOLERATED, DeadLetters, Item, LeaderOp, Op, Outcome, Queue, Reason, Settlement, UnackedDelivery, cost,
 };
 use warren_machine::session::Entry;
 use warren_machine::{DeliveryId, MessageId, Origin, QueueId, Timestamp, Version};
@@ -97,8 +97,8 @@ impl QueueMachine {
         &self.draining
     }
 
-    pub(crate) fn look<T>(&self, look: impl FnOnce(&Queue) -> T) -> T {
-        look(&self.queue.lock())
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Queue) -> T) -> T {
+        read(&self.queue.lock())
     }
 }
 
@@ -167,11 +167,11 @@ impl GroupMachine for QueueMachine {
         queue.sessions().iter().map(|(origin, _)| origin).collect()
     }
 
-    fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, Held)> {
+    fn deliveries(&self, origin: Origin, after: DeliveryId, bytes_max: u64) -> Vec<(DeliveryId, UnackedDelivery)> {
         let queue = self.queue.lock();
         let mut bytes = 0;
-        let held = queue.held_after(origin, after);
-        let has_room = |(_, held): &(_, Held)| {
+        let held = queue.unacked_after(origin, after);
+        let has_room = |(_, held): &(_, UnackedDelivery)| {
             let before = bytes;
             bytes += cost(held.message.stored.size.into());
             before < bytes_max
@@ -224,15 +224,15 @@ impl GroupMachine for QueueMachine {
     }
 
     fn needs_acks_now(&self) -> bool {
-        self.look(|queue| queue.counts().ready > 0)
+        self.read(|queue| queue.counts().ready > 0)
     }
 
     fn last_stamp(&self) -> Timestamp {
-        self.look(Queue::now)
+        self.read(Queue::now)
     }
 
     fn elapsed(&self, time_of_day: Timestamp) -> Duration {
-        Duration::from_millis(self.look(|queue| queue.elapsed_ms(time_of_day)))
+        Duration::from_millis(self.read(|queue| queue.elapsed_ms(time_of_day)))
     }
 
     fn next_deadline(&self, now: Reading) -> Option<Timestamp> {
@@ -245,13 +245,13 @@ impl GroupMachine for QueueMachine {
     }
 
     fn next_delivery_time(&self) -> Option<Timestamp> {
-        self.look(Queue::next_delivery_time)
+        self.read(Queue::next_delivery_time)
     }
 
     fn prerequisites(&self, version: Version, now: Reading, is_idle: bool) -> Prerequisites<Op, LeaderOp> {
         let record = self.record();
         let mut prerequisites =
-            self.look(|queue| outage::prerequisites(&self.services, &record, queue, version, now, is_idle));
+            self.read(|queue| outage::prerequisites(&self.services, &record, queue, version, now, is_idle));
         if let Prerequisites::LeaderOps(leader_ops) = &mut prerequisites
             && version >= Version::V2
         {
@@ -263,7 +263,7 @@ impl GroupMachine for QueueMachine {
     fn pending_settings(&self) -> Option<LeaderOp> {
         let record = self.record();
         let revision = record.settings_revision;
-        if revision <= self.look(Queue::revision) {
+        if revision <= self.read(Queue::revision) {
             return None;
         }
         Some(LeaderOp::Configure { revision, settings: Box::new(record.wanted_settings()) })
@@ -276,7 +276,7 @@ impl GroupMachine for QueueMachine {
     }
 
     fn needs_background_task(&self) -> bool {
-        self.record().hands_off() || self.look(|queue| !queue.outbox().is_empty() || queue.sources().next().is_some())
+        self.record().hands_off() || self.read(|queue| !queue.outbox().is_empty() || queue.sources().next().is_some())
     }
 
     fn run_background_task(self, leader: LeaderHandle<LeaderOp>) -> impl Future<Output = ()> + Send + 'static {

@@ -145,14 +145,14 @@ impl ReplicaTask {
                 || queue.is_sealed()
                 || queue.next_deadline().is_some_and(is_near)
         };
-        self.machine.look(has_work) || !group.is_light()
+        self.machine.read(has_work) || !group.is_light()
     }
 
     fn summarize(&self, group: &Group, idle: &IdleReplica) -> Option<Arc<Summary>> {
         let epoch = group.settled().filter(|_| !self.is_needed(group))?;
         let leader = to_machine_id(idle.leader);
         let behind = idle.behind.iter().copied().map(to_machine_id).collect();
-        Some(Arc::new(self.machine.look(|queue| Summary::new(queue, epoch, leader, behind))))
+        Some(Arc::new(self.machine.read(|queue| Summary::new(queue, epoch, leader, behind))))
     }
 
     /// Asks the leader for an entry. A follower may be unable to become idle without one, as when a crash has made it

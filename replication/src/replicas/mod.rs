@@ -42,7 +42,7 @@ impl ReplicaTable {
         });
         // A queue with consumers is never unloaded.
         rpc.answer_with(self.clone(), |table, ConflictingConsumers { queue, exclusive }| match table.running(queue) {
-            Some(replica) => ready(replica.machine.look(|queue| queue.conflicting_consumers(exclusive))),
+            Some(replica) => ready(replica.machine.read(|queue| queue.conflicting_consumers(exclusive))),
             None => ready(Vec::new()),
         });
         owners::serve(&self.services);

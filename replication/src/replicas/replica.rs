@@ -55,7 +55,7 @@ impl QueueReplica {
     /// The statistics of what the replica has applied. On the leader, that includes all that any client has been told.
     pub fn stats(&self) -> QueueStats {
         match &self.0 {
-            Form::Loaded(loaded) => loaded.machine.look(Queue::stats),
+            Form::Loaded(loaded) => loaded.machine.read(Queue::stats),
             Form::Unloaded { summary, .. } => summary.stats,
         }
     }

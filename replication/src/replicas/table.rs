@@ -66,7 +66,7 @@ impl Drop for RunningGuard<'_> {
         let id = self.replica.machine.record().id;
         self.table.change(id, |entry, _| entry.set_running(None));
         self.table.running_count.fetch_sub(1, Ordering::Relaxed);
-        self.table.mark_changed_with(id, self.replica.machine.look(Queue::stats));
+        self.table.mark_changed_with(id, self.replica.machine.read(Queue::stats));
     }
 }
 
@@ -242,7 +242,7 @@ impl QueueTable for ReplicaTable {
     fn mark_changed(&self, id: QueueId) {
         let is_marked = self.changed.lock().contains_key(&id);
         if !is_marked && let Some(replica) = self.running(id) {
-            self.mark_changed_with(id, replica.machine.look(Queue::stats));
+            self.mark_changed_with(id, replica.machine.read(Queue::stats));
         }
     }
 }

@@ -39,8 +39,8 @@ impl SalvagedCatalog {
         let is_nameless = |&id: &QueueId| id.0 > 0 && catalog.queue_by_id(id).is_none() && !catalog.was_deleted(id);
         let nameless: Vec<_> = reader.groups().into_iter().map(|group| QueueId(group.0)).filter(is_nameless).collect();
         if let Some(&last) = nameless.last() {
-            let shelter = VhostUpdate { name: DEFAULT_VHOST.to_owned(), ..VhostUpdate::default() };
-            let _ = catalog.apply(Command::PutVhost(shelter), &mut Vec::new()); // It is never refused.
+            let default_vhost = VhostUpdate { name: DEFAULT_VHOST.to_owned(), ..VhostUpdate::default() };
+            let _ = catalog.apply(Command::PutVhost(default_vhost), &mut Vec::new()); // It is never refused.
             let known = catalog.records().filter(|record| !matches!(record, Record::LastQueueId(_)));
             let named = nameless.into_iter().map(stand_in).map(Record::Queue);
             catalog = Catalog::from_records(known.chain(named).chain([Record::LastQueueId(last)]));
@@ -53,7 +53,7 @@ impl SalvagedCatalog {
     }
 
     /// The catalog of a cluster in which everything lives on `node`, and the index that it stands at.
-    pub(super) fn rehomed(&self, node: NodeId) -> (u64, MachineImage) {
+    pub(super) fn moved_to(&self, node: NodeId) -> (u64, MachineImage) {
         let home = Home::Replicated(vec![node]);
         let records =
             self.catalog.records().filter(|record| !matches!(record, Record::NodeTable(_))).map(|mut record| {

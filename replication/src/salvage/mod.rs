@@ -64,7 +64,7 @@ pub async fn check(data_dir: &Path, salvage_into: Option<&Path>) -> Result<Findi
         queues.push(findings);
     }
     if let Some(writer) = writer {
-        let (index, image) = catalog.rehomed(to_machine_id(writer.node()));
+        let (index, image) = catalog.moved_to(to_machine_id(writer.node()));
         writer.add_group(GroupId::ROOT, index, image, 0, &reader).await?;
         writer.finish()?;
     }

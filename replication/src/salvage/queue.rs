@@ -14,19 +14,20 @@ pub(crate) async fn read(
     reader: &mut SalvageReader,
     record: &QueueRecord,
 ) -> Result<(Queue, u64, QueueFindings), StorageError> {
-    let (mut queue, trail) = replay(reader, record).await?;
+    let (mut queue, extent) = replay(reader, record).await?;
     let readable = reader.intact_bodies(GroupId(record.id.0)).await?;
 
     let known = queue.messages().count();
     queue.forget(|id| readable.binary_search_by_key(&id.0, |&(id, _)| id).is_err());
     let intact = queue.messages().count();
-    let strays = if trail.whole { &[] } else { &readable[readable.partition_point(|&(id, _)| id < trail.next_body)..] };
+    let strays =
+        if extent.whole { &[] } else { &readable[readable.partition_point(|&(id, _)| id < extent.next_body)..] };
     adopt(&mut queue, record, strays);
 
     let (vhost, name) = (record.vhost.clone(), record.name.clone());
     let findings =
-        QueueFindings { vhost, name, intact, uncertain: strays.len(), lost: known - intact, whole: trail.whole };
-    Ok((queue, strays.last().map_or(trail.next_body, |&(id, _)| id + 1), findings))
+        QueueFindings { vhost, name, intact, uncertain: strays.len(), lost: known - intact, whole: extent.whole };
+    Ok((queue, strays.last().map_or(extent.next_body, |&(id, _)| id + 1), findings))
 }
 
 /// The queue as its checkpoint and entries leave it, as far as those can be read. No body is looked at.
@@ -42,8 +43,8 @@ pub(crate) async fn replay(
             codec::decode_entry(block.command()).map(|entry| queue.apply(entry, bodies)).is_ok()
         }
     };
-    let trail = reader.follow(group, replay).await?;
-    Ok((queue, trail))
+    let extent = reader.follow(group, replay).await?;
+    Ok((queue, extent))
 }
 
 /// Adds bodies that no readable entry accounts for, as plain messages that no limit may refuse.

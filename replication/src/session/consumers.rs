@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
-use warren_machine::queue::Returns;
+use warren_machine::queue::RequeueCount;
 use warren_machine::{ConsumerId, DeliveryId};
 
 use crate::protocol::Listed;
@@ -15,7 +15,7 @@ pub struct Delivery {
     /// The id by which the delivery is settled. It rises from one delivery of a queue to the next.
     pub id: DeliveryId,
     /// How often it was returned, and whether it is a redelivery.
-    pub returns: Returns,
+    pub returns: RequeueCount,
     /// The message as it was published. It may share a buffer with the other deliveries in its event.
     pub bytes: Bytes,
 }

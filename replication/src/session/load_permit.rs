@@ -83,7 +83,7 @@ impl<Op: Wire, Outcome: Wire + Answer> Session<Op, Outcome> {
         let is_exempt = self.to.group == GroupId::ROOT || self.to.is_exclusive;
         match state.load {
             LoadState::Idle(_) if is_exempt || state.gone || state.tracker.is_suspended() => {
-                state.load = LoadState::Done
+                state.load = LoadState::Done;
             }
             LoadState::Idle(since) if state.consumers.is_empty() && !self.is_probably_loaded(since) => {
                 // Bodies that were sent before there is a leader would have to be sent again.

@@ -71,12 +71,12 @@ impl Pages {
         let Some(query) = self.query.take().filter(|_| self.left > 0) else { return Ok(None) };
         let count = usize::try_from(self.left).unwrap_or(usize::MAX).min(CHOSEN_MAX);
         let page = browser.page(Query { count, ..query.clone() }).await?;
-        self.left -= page.glimpses.len() as u64;
+        self.left -= page.previews.len() as u64;
         if page.next.is_none() && query.only.is_some() {
             tally.not_found += self.left;
         }
         self.query = page.next.map(|from| Query { from, newest: query.newest.or(Some(page.newest)), ..query });
-        Ok(Some(page.glimpses))
+        Ok(Some(page.previews))
     }
 }
 
@@ -160,7 +160,7 @@ impl Browser {
         while let Some(&(due, message)) = keys.first() {
             let from = Position(due.0, message.0);
             let page = self.page(Query { part: Part::Delayed, from, count: keys.len(), ..Query::default() }).await?;
-            visible.extend(page.glimpses.iter().filter_map(delayed_key).filter(|key| keys.contains(key)));
+            visible.extend(page.previews.iter().filter_map(delayed_key).filter(|key| keys.contains(key)));
             let Some(Position(due, message)) = page.next else { break };
             keys = keys.split_off(&(Timestamp(due), MessageId(message)));
         }

@@ -56,7 +56,7 @@ impl Browser {
         }
         let mut page = self.handle.browse(query).await.map_err(|error| self.explain(error))?;
         if let Some(topics) = topics {
-            page.glimpses.retain(|preview| could_bind_for(&topics, preview));
+            page.previews.retain(|preview| could_bind_for(&topics, preview));
         }
         Ok(page)
     }

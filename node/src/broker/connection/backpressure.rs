@@ -10,7 +10,7 @@ use crate::broker::routing::{Router, Targets};
 use crate::broker::{Client, Error, Subject};
 
 /// What came of offering a message to a batcher or to a transaction.
-pub(super) enum Offer {
+pub(super) enum RouteResult {
     /// It is on its way to this many queues: to none, if it is only a direct reply.
     Routed { copies: usize },
     /// Nothing matches it.
@@ -19,7 +19,7 @@ pub(super) enum Offer {
     Held(Obstacle),
 }
 
-impl Offer {
+impl RouteResult {
     /// For a message that has been taken, and that goes to `targets`.
     pub(super) fn taken_for(targets: &Targets<'_>) -> Self {
         if targets.queues.is_empty() && targets.replies.is_empty() {

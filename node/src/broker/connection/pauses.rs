@@ -116,14 +116,14 @@ mod tests {
     use std::future::{pending, ready};
     use std::task::Waker;
 
-    use warren_machine::queue::Returns;
+    use warren_machine::queue::RequeueCount;
 
     use super::*;
 
     const CONSUMER: ConsumerId = ConsumerId(1);
 
     fn kept(pauses: &mut Pauses, ids: &[u64]) -> Vec<u64> {
-        let delivery = |&id| Delivery { id: DeliveryId(id), returns: Returns::default(), bytes: "body".into() };
+        let delivery = |&id| Delivery { id: DeliveryId(id), returns: RequeueCount::default(), bytes: "body".into() };
         let mut deliveries = ids.iter().map(delivery).collect();
         pauses.drop_void(CONSUMER, &mut deliveries);
         deliveries.iter().map(|delivery| delivery.id.0).collect()

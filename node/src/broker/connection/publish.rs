@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use warren_machine::catalog::Catalog;
 use warren_replication::QUORUM_TIMEOUT;
 
-use super::backpressure::{Obstacle, Offer};
+use super::backpressure::{Obstacle, RouteResult};
 use super::channel::{Channel, Operation};
 use super::shared::Shared;
 use super::window::SubmittedBatch;
@@ -179,9 +179,9 @@ impl Channel {
             None => self.batcher.publish(router, &mut shared.window, message, confirm)?,
         };
         let (copies, is_unroutable) = match offer {
-            Offer::Routed { copies } => (copies, false),
-            Offer::Unroutable => (0, true),
-            Offer::Held(obstacle) => return Ok(Some(obstacle)),
+            RouteResult::Routed { copies } => (copies, false),
+            RouteResult::Unroutable => (0, true),
+            RouteResult::Held(obstacle) => return Ok(Some(obstacle)),
         };
 
         self.activity.published(Envelope::open(&message.bytes)?.exchange, copies);

@@ -18,7 +18,7 @@ use warren_machine::routing::Routes;
 use warren_machine::{DeliveryId, QueueId};
 use warren_replication::{QueueError, QueueHandle, ReplyAddress};
 
-use super::backpressure::{Obstacle, Offer};
+use super::backpressure::{Obstacle, RouteResult};
 use super::tx_limit::TxLimit;
 use crate::broker::routing::{Router, copy_bytes};
 use crate::broker::{Client, Error, Message};
@@ -66,12 +66,17 @@ impl Transaction {
 
     /// Routes a message, and keeps it. Even an unroutable one counts towards the limit, since it may have to be
     /// returned.
-    pub(super) fn publish(&mut self, router: Router<'_>, message: &Message, mandatory: bool) -> Result<Offer, Error> {
+    pub(super) fn publish(
+        &mut self,
+        router: Router<'_>,
+        message: &Message,
+        mandatory: bool,
+    ) -> Result<RouteResult, Error> {
         let targets = router.route(&mut self.routes, message)?;
         for &id in targets.queues {
             let part = self.parts.entry(id).or_insert_with(|| Part::new(router.open(id)));
             if let Some(obstacle) = Obstacle::at_queue(router, &part.queue) {
-                return Ok(Offer::Held(obstacle));
+                return Ok(RouteResult::Held(obstacle));
             }
         }
         let copies = 1 + targets.queues.len() + targets.replies.len();
@@ -82,7 +87,7 @@ impl Transaction {
         let must_be_returned = mandatory && targets.replies.is_empty();
         self.publishes.push(Publish { message: message.clone(), must_be_returned });
         self.replies.extend(targets.replies.iter().map(|&address| (address, message.bytes.clone())));
-        Ok(Offer::taken_for(&targets))
+        Ok(RouteResult::taken_for(&targets))
     }
 
     /// Notes a settlement. The delivery stays held unless the commit succeeds.

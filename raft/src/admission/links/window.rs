@@ -124,8 +124,8 @@ impl Window {
         self.in_flight_bytes -= receipt.bytes;
         let delay = now - receipt.asked_at;
         // A delay that persists at the smallest window is not caused by the window: the route may have become longer.
-        let is_incurable = receipt.was_smallest && receipt.bytes <= BYTES_MIN && delay > self.target_delay();
-        if delay < self.base_delay || is_incurable {
+        let is_at_smallest_and_slow = receipt.was_smallest && receipt.bytes <= BYTES_MIN && delay > self.target_delay();
+        if delay < self.base_delay || is_at_smallest_and_slow {
             self.base_delay = delay;
         }
         // The number of bytes that would have taken the target delay, at the rate that this receipt shows.

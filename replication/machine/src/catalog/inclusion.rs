@@ -121,8 +121,8 @@ fn search(outer: &mut Automaton, inner: &mut Automaton) -> Result<Inclusion, Too
         for &byte in &alphabet {
             let outer_state = outer.step(outer_before, byte)?;
             let inner_state = inner.step(inner_before, byte)?;
-            let is_hopeless = matches!(inner_state, State::Searching(id) if id.is_dead());
-            if outer_state == State::Matched || is_hopeless || !seen.insert((outer_state, inner_state)) {
+            let cannot_match = matches!(inner_state, State::Searching(id) if id.is_dead());
+            if outer_state == State::Matched || cannot_match || !seen.insert((outer_state, inner_state)) {
                 continue;
             }
             if seen.len() > PAIRS_MAX {

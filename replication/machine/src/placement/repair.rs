@@ -64,8 +64,8 @@ fn repair_goal(table: &LoadTable, members: &[NodeIndex], wanted: usize) -> Optio
     let worst = members.iter().copied().max_by_key(|&index| {
         let state = table.rows[index].state;
         let load = table.rows[index].load;
-        let trouble = (!state.remains_member(), state.health.max(Health::Short), state.mode);
-        (trouble, table.replicas_in_zone(index, members, None), Reverse(index == members[0]), load.replicas)
+        let unfitness = (!state.remains_member(), state.health.max(Health::Short), state.mode);
+        (unfitness, table.replicas_in_zone(index, members, None), Reverse(index == members[0]), load.replicas)
     })?;
     let state = table.rows[worst].state;
     let (out, new) = if members.len() > wanted {

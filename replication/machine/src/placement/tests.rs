@@ -297,8 +297,8 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn every_move_is_safe_and_the_moves_end(mut cluster in any_cluster(), trouble in any_trouble(), room in 1..20_usize) {
-        for (state, (mode, health)) in cluster.states.0.values_mut().zip(trouble) {
+    fn every_move_is_safe_and_the_moves_end(mut cluster in any_cluster(), unfitness in any_trouble(), room in 1..20_usize) {
+        for (state, (mode, health)) in cluster.states.0.values_mut().zip(unfitness) {
             (state.mode, state.health) = (mode, health);
         }
         for round in 0.. {

@@ -49,7 +49,7 @@ impl Queue {
 
     fn apply_leader_op(&mut self, leader_op: LeaderOp) {
         match leader_op {
-            LeaderOp::Route { address, fates } => self.outbox.route(address, fates),
+            LeaderOp::Route { address, routes } => self.outbox.route(address, routes),
             LeaderOp::HandedOff { target, through } => self.outbox.handed_off(target, through),
             LeaderOp::Recall { target, through } => self.recall(target, through),
             LeaderOp::Configure { revision, settings } => self.apply_settings_revision(revision, *settings),

@@ -1,15 +1,15 @@
 //! How messages go out to consumers and gets, and how deliveries are settled.
 //!
 //! [`Queue::dispatch`] moves ready messages to `unacked`, where the leader finds and sends them. [`Queue::settle`] ends
-//! a delivery. When a consumer or a node goes, `requeues.rs` settles its deliveries for it.
+//! a delivery. When a consumer or a node goes, `bulk_requeue.rs` settles its deliveries for it.
 
+use super::bulk_requeue::Requeue;
 use super::consumers::Key;
 use super::lifetime::ConsumerEnd;
 use super::message::Deadline;
-use super::requeues::Requeue;
 use super::{
-    CREDIT_BYTES, Counts, Held, Holder, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription,
-    Timeout,
+    CREDIT_BYTES, Counts, Holder, Message, Outcome, Queue, Reason, RetryAfter, Settlement, Stored, Subscription,
+    Timeout, UnackedDelivery,
 };
 use crate::{ConsumerId, DeliveryId, MessageId, NodeId, Origin, Version};
 
@@ -20,15 +20,19 @@ impl Queue {
     }
 
     /// The unacked deliveries to `origin` whose ids are above `after`, in order. The leader sends these.
-    pub fn held_after(&self, origin: Origin, after: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
+    pub fn unacked_after(
+        &self,
+        origin: Origin,
+        after: DeliveryId,
+    ) -> impl Iterator<Item = (DeliveryId, UnackedDelivery)> {
         let after = after.max(self.evicted_through(origin.node));
-        self.holder(origin).into_iter().flat_map(move |_| self.unacked.held_after(origin.node, after))
+        self.holder(origin).into_iter().flat_map(move |_| self.unacked.unacked_after(origin.node, after))
     }
 
     /// Whether the node has consumers or unacked deliveries.
     pub fn is_used_by(&self, node: NodeId) -> bool {
         self.consumers.on_node(node).next().is_some()
-            || self.unacked.held_after(node, self.evicted_through(node)).next().is_some()
+            || self.unacked.unacked_after(node, self.evicted_through(node)).next().is_some()
     }
 
     /// The nodes whose consumers rule out a new consumer, because it or one of them is exclusive.
@@ -88,7 +92,7 @@ impl Queue {
     fn hold(&mut self, (node, consumer): Key, subscription: Subscription, message: Message) {
         let settle_by = self.time_limit_ms(subscription).map(|limit| Deadline::after(self.now, limit));
         self.totals.redelivered += u64::from(message.returns.is_flagged());
-        let delivery = self.unacked.hold(node, Held { consumer, message, settle_by }, self.delivery_floor);
+        let delivery = self.unacked.hold(node, UnackedDelivery { consumer, message, settle_by }, self.delivery_floor);
         if self.version >= Version::V2 && !message.returns.is_flagged() {
             self.latest_consumer.record((node, consumer), delivery);
         }
@@ -103,7 +107,7 @@ impl Queue {
     }
 
     /// Removes a delivery from the unacked, and frees its place in its consumer's prefetch.
-    pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
+    pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<UnackedDelivery> {
         let held = self.unacked.release(node, delivery)?;
         if delivery > self.evicted_through(node) {
             // Saturates, because a get may have used the same consumer id, and gets are not counted.
@@ -131,7 +135,7 @@ impl Queue {
     }
 
     pub(super) fn settle(&mut self, node: NodeId, delivery: DeliveryId, settlement: Settlement) {
-        let Some(Held { message, .. }) = self.release(node, delivery) else { return };
+        let Some(UnackedDelivery { message, .. }) = self.release(node, delivery) else { return };
         match settlement {
             Settlement::Accept => {
                 self.totals.acked += 1;
@@ -159,7 +163,7 @@ impl Queue {
 
     /// Requeues a delivery that never reached a client. That counts towards no limit.
     pub(super) fn requeue_unseen(&mut self, node: NodeId, delivery: DeliveryId) {
-        let Some(Held { consumer, mut message, .. }) = self.release(node, delivery) else { return };
+        let Some(UnackedDelivery { consumer, mut message, .. }) = self.release(node, delivery) else { return };
         if self.version >= Version::V2 && self.latest_consumer.is_overtaken((node, consumer), delivery) {
             message.returns = message.returns.flagged();
         }
@@ -233,7 +237,7 @@ impl Queue {
 
     /// Requeues a delivery that has timed out. Its consumer ends too, and its other deliveries are requeued.
     pub(super) fn time_out(&mut self, node: NodeId, delivery: DeliveryId) {
-        let Some(Held { consumer, message, .. }) = self.release(node, delivery) else { return };
+        let Some(UnackedDelivery { consumer, message, .. }) = self.release(node, delivery) else { return };
         self.requeue_seen(message, RetryAfter::Requeue);
         if delivery <= self.evicted_through(node) {
             return;

@@ -15,7 +15,7 @@ pub enum LeaderOp {
         /// The exchange and key by which the targets were found. The items keep them even if the settings change.
         address: DeadLetters,
         /// The number of each item, and its targets.
-        fates: Vec<(u64, Vec<QueueId>)>,
+        routes: Vec<(u64, Vec<QueueId>)>,
     },
     /// Removes the items that a target has taken from the outbox.
     HandedOff {

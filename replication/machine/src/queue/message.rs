@@ -36,7 +36,7 @@ pub struct Message {
     /// Its id, size and priority.
     pub stored: Stored,
     /// How often it has been requeued, and whether it is flagged as redelivered.
-    pub returns: Returns,
+    pub returns: RequeueCount,
     pub(super) expires: Option<Deadline>,
 }
 
@@ -44,9 +44,9 @@ pub struct Message {
 ///
 /// Both are stored as one number. The top bit flags a message whose count is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Returns(u32);
+pub struct RequeueCount(u32);
 
-impl Returns {
+impl RequeueCount {
     const FLAG_BIT: u32 = 1 << 31;
 
     /// How often the message was requeued after a client may have seen it. Delivery limits, back-off and
@@ -73,7 +73,7 @@ impl Returns {
 
 impl Message {
     pub(super) fn plain(stored: Stored) -> Self {
-        Self { stored, returns: Returns::default(), expires: None }
+        Self { stored, returns: RequeueCount::default(), expires: None }
     }
 
     /// When its time to live runs out.

@@ -57,7 +57,7 @@
 //! | What an entry can hold | `op.rs`, `leader_op.rs`, `handoff.rs` |
 //! | Queue arguments, and how to add one | `settings.rs` |
 //! | Messages come in | `enqueue.rs`, `limits.rs`, `dedup.rs` |
-//! | Messages go out and come back | `delivery.rs`, `consumers.rs`, `requeues.rs`, `order.rs` |
+//! | Messages go out and come back | `delivery.rs`, `consumers.rs`, `bulk_requeue.rs`, `order.rs` |
 //! | The four places of a message | `ready.rs`, `delayed.rs`, `unacked.rs`, `outbox.rs` |
 //! | Deadlines, and the end of a queue | `time.rs`, `lifetime.rs` |
 //! | Operators' actions and views | `purge.rs`, `moves.rs`, `listing.rs`, `stats.rs`, `enqueue_times.rs` |
@@ -66,6 +66,7 @@
 //! | Basic types and collections | `message.rs`, `size.rs`, `fifo.rs`, `sorted_chunks.rs`, `chunk_map.rs`, `unstored.rs` |
 
 mod apply;
+mod bulk_requeue;
 mod chunk_map;
 mod consumers;
 mod dedup;
@@ -87,7 +88,6 @@ mod order;
 mod outbox;
 mod purge;
 mod ready;
-mod requeues;
 mod restore;
 mod salvage;
 mod settings;
@@ -109,6 +109,7 @@ use self::consumers::Consumers;
 use self::dedup::DedupKeys;
 use self::delayed::Delayed;
 
+use self::bulk_requeue::Requeues;
 use self::enqueue_times::EnqueueTimes;
 use self::entry_context::EntryContext;
 pub use self::handoff::{Offer, Receipt, Room};
@@ -116,7 +117,7 @@ pub use self::leader_op::LeaderOp;
 use self::lifetime::SinceSubscribe;
 pub use self::limits::Blockage;
 pub use self::listing::{Listed, Location, Part, Position};
-pub use self::message::{Message, Returns, Stored};
+pub use self::message::{Message, RequeueCount, Stored};
 pub use self::op::{
     CREDIT_BYTES, Counts, EnqueueOptions, Fingerprint, Op, Outcome, Reason, Refusal, Settlement, Subscription, Timeout,
     cost,
@@ -125,13 +126,12 @@ use self::order::LatestConsumer;
 pub use self::outbox::{Item, Outbox};
 use self::purge::OutboxPurge;
 use self::ready::Ready;
-use self::requeues::Requeues;
 pub use self::settings::{DeadLetters, Deduplication, Overflow, Retry, RetryAfter, Settings};
 pub use self::size::Load;
 pub use self::stats::{QueueStats, Totals};
 pub use self::time::AHEAD_MS_TOLERATED;
 use self::unacked::Unacked;
-pub use self::unacked::{Held, Holder};
+pub use self::unacked::{Holder, UnackedDelivery};
 use self::unstored::Unstored;
 use crate::session::Sessions;
 use crate::version::{NewUnitVariant, Since};

@@ -19,17 +19,24 @@ use super::dedup::DedupKeys;
 ///    `node/src/broker/admin/policy.rs`.
 /// 4. Act on `self.settings` in the file for its concern, which the table in `queue/mod.rs` names. If a change of the
 ///    value must reset some state, do that in `Queue::configure` below.
-/// 5. If the argument makes `try_enqueue` refuse messages, change two more functions in `queue/enqueue.rs`, or messages
-///    are lost. `may_refuse` decides whether a transaction can be undone, and `take_offer` whether another queue keeps
-///    a refused message and offers it again.
+/// 5. Some arguments need more:
+///    - One that makes `try_enqueue` refuse messages must change two more functions in `queue/enqueue.rs`, or messages
+///      are lost. `may_refuse` decides whether a transaction can be undone, and `take_offer` whether another queue
+///      keeps a refused message and offers it again.
+///    - State for each message is a new field of `Message`, which `Queue::store` sets. `Message::is_plain` must check
+///      it, or it is not kept.
+///    - A new cause of dead letters is a variant of `Reason`, with a counter in `Totals`. The compiler does not point
+///      to `cycle_queues`, the metrics or the console, so search for an existing reason, such as `delivery_limit`.
 /// 6. Keep a cluster of an earlier version as it was, since its format can encode only the field's default:
 ///    - Refuse the argument and the policy key with `Cluster::require`, in `Client::declare_queue` for clients, and in
 ///      `Broker::submit` for policies and imports.
 ///    - Earlier releases stored unknown arguments unchecked, so a queue may already have this one, with any value.
-///      `wanted_settings` and `equivalence::of_queue` must ignore it at an earlier version, and if it is invalid.
-/// 7. Add a script to `queue/tests/`, and the same rule to the reference model in `queue/tests/model/`.
-/// 8. Describe it in `docs/use/queues.md`, `docs/use/policies.md` and `CHANGELOG.md`. The console offers the arguments
-///    in `node/src/ui/forms/known.js`, and explains those in `node/src/ui/parts/features.js`.
+///      Ignore that value in a queue whose `QueueRecord::version` is earlier, in `wanted_settings` and in
+///      `equivalence::of_queue`. A policy key needs no such care, since unknown keys were refused.
+/// 7. Add a script to `queue/tests/`, and the same rule to the reference model in `queue/tests/model/`. Generate values
+///    for it in `compare.rs` there, and in `cluster-tests/fuzz/src/generate/tables.rs`.
+/// 8. Describe it on its page in `docs/use/`, in `docs/use/policies.md` and in `CHANGELOG.md`. The console offers the
+///    arguments in `node/src/ui/forms/known.js`, and explains those in `node/src/ui/parts/features.js`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// `x-message-ttl`: how long a message may wait. With 0 it goes to a waiting consumer, or expires at once.

@@ -32,14 +32,14 @@ pub struct Holder {
 
 /// One node's unacked deliveries. Only `by_id` is stored, and `by_consumer` is rebuilt from it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "ChunkMap<DeliveryId, Held>")]
+#[serde(from = "ChunkMap<DeliveryId, UnackedDelivery>")]
 struct Deliveries {
-    by_id: ChunkMap<DeliveryId, Held>,
+    by_id: ChunkMap<DeliveryId, UnackedDelivery>,
     by_consumer: ChunkMap<(ConsumerId, DeliveryId), ()>,
 }
 
-impl From<ChunkMap<DeliveryId, Held>> for Deliveries {
-    fn from(by_id: ChunkMap<DeliveryId, Held>) -> Self {
+impl From<ChunkMap<DeliveryId, UnackedDelivery>> for Deliveries {
+    fn from(by_id: ChunkMap<DeliveryId, UnackedDelivery>) -> Self {
         let mut keys: Vec<_> = by_id.iter().map(|(id, held)| (held.consumer, id)).collect();
         keys.sort_unstable();
         let mut by_consumer = ChunkMap::default();
@@ -58,7 +58,7 @@ impl Serialize for Deliveries {
 
 /// A delivery that is not yet settled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Held {
+pub struct UnackedDelivery {
     /// The consumer or get that the message went to.
     pub consumer: ConsumerId,
     /// The message.
@@ -94,12 +94,16 @@ impl Unacked {
         self.nodes.remove(&node);
     }
 
-    pub(super) fn held(&self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
+    pub(super) fn held(&self, node: NodeId, delivery: DeliveryId) -> Option<UnackedDelivery> {
         self.get(node)?.held.by_id.get(delivery)
     }
 
     /// The node's deliveries whose ids are above `after`, in order.
-    pub(super) fn held_after(&self, node: NodeId, after: DeliveryId) -> impl Iterator<Item = (DeliveryId, Held)> {
+    pub(super) fn unacked_after(
+        &self,
+        node: NodeId,
+        after: DeliveryId,
+    ) -> impl Iterator<Item = (DeliveryId, UnackedDelivery)> {
         let held = self.get(node).into_iter().flat_map(move |holder| holder.held.by_id.iter_from(after));
         held.skip_while(move |&(id, _)| id == after)
     }
@@ -111,7 +115,7 @@ impl Unacked {
         consumer: Option<ConsumerId>,
         after: DeliveryId,
     ) -> impl Iterator<Item = DeliveryId> {
-        let Some(consumer) = consumer else { return Either::Left(self.held_after(node, after).map(|(id, _)| id)) };
+        let Some(consumer) = consumer else { return Either::Left(self.unacked_after(node, after).map(|(id, _)| id)) };
         let keys = self.get(node).into_iter().flat_map(move |it| it.held.by_consumer.iter_from((consumer, after)));
         let ids = keys.map_while(move |((of, id), ())| (of == consumer).then_some(id));
         Either::Right(ids.skip_while(move |&id| id == after))
@@ -138,7 +142,7 @@ impl Unacked {
     }
 
     /// Adds a delivery, with an id above the node's last and above `floor`.
-    pub(super) fn hold(&mut self, node: NodeId, held: Held, floor: u64) -> DeliveryId {
+    pub(super) fn hold(&mut self, node: NodeId, held: UnackedDelivery, floor: u64) -> DeliveryId {
         let holder = self.nodes.entry(node).or_default();
         holder.last_delivery.0 = holder.last_delivery.0.max(floor) + 1;
         holder.held.by_id.insert(holder.last_delivery, held);
@@ -150,7 +154,7 @@ impl Unacked {
         holder.last_delivery
     }
 
-    pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<Held> {
+    pub(super) fn release(&mut self, node: NodeId, delivery: DeliveryId) -> Option<UnackedDelivery> {
         let deliveries = &mut self.nodes.get_mut(&node)?.held;
         let held = deliveries.by_id.remove(delivery)?;
         deliveries.by_consumer.remove((held.consumer, delivery));

@@ -35,7 +35,7 @@ pub(super) fn notes(
     let lacks_spares = findings.moving.is_empty()
         && findings.unavailable.is_empty()
         && states.0.values().any(|state| state.remains_member() && !state.is_open());
-    let mut notes: Vec<_> = nodes.iter().filter_map(|node| about(node, lacks_spares)).collect();
+    let mut sentences: Vec<_> = nodes.iter().filter_map(|node| about(node, lacks_spares)).collect();
 
     let groups_by_state = [
         ("Unavailable until more nodes return", &findings.unavailable),
@@ -45,25 +45,25 @@ pub(super) fn notes(
     ];
     for (state, groups) in groups_by_state {
         if !groups.is_empty() {
-            notes.push(format!("{state}: {}.", some_of(groups, describe)));
+            sentences.push(format!("{state}: {}.", some_of(groups, describe)));
         }
     }
 
     let leaders_to_pass: usize = nodes.iter().map(|node| node.leaders_to_pass).sum();
     if leaders_to_pass > 0 {
-        notes.push(format!("{} will move once the right node is steady.", count(leaders_to_pass, "leader")));
+        sentences.push(format!("{} will move once the right node is steady.", count(leaders_to_pass, "leader")));
     }
     if balancing && states.are_stable() {
-        notes.push("Replicas and leaders are being rebalanced.".to_owned());
+        sentences.push("Replicas and leaders are being rebalanced.".to_owned());
     } else if balancing {
-        notes.push("Replicas and leaders will be rebalanced once all nodes are steady.".to_owned());
+        sentences.push("Replicas and leaders will be rebalanced once all nodes are steady.".to_owned());
     }
     if findings.oversized > 0 {
         let nodes = count(states.possible_size(usize::MAX), "node");
         let queues = count(findings.oversized, "queue");
-        notes.push(format!("With {nodes}, the cluster is too small to give {queues} all the replicas asked for."));
+        sentences.push(format!("With {nodes}, the cluster is too small to give {queues} all the replicas asked for."));
     }
-    notes
+    sentences
 }
 
 fn about(node: &MemberStatus, lacks_spares: bool) -> Option<String> {

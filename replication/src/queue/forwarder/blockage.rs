@@ -41,23 +41,23 @@ impl Findings {
 
 /// The blockage to report in the next entry, if there is one.
 pub(in crate::queue) fn find(source: &QueueMachine) -> Option<Blockage> {
-    if !source.look(Queue::depends_on_blockage) {
+    if !source.read(Queue::depends_on_blockage) {
         return None;
     }
     let record = source.record();
     if record.role == Role::Delay {
         return None;
     }
-    let (exchange, revision) = source.look(|queue| (queue.outbox().address().exchange.clone(), queue.revision()));
+    let (exchange, revision) = source.read(|queue| (queue.outbox().address().exchange.clone(), queue.revision()));
     // Dead letters may be dropped on the strength of this, so neither the catalog nor the settings may be stale.
     let is_current = source.services.context.node.has_lease() && record.settings_revision <= revision;
     let has_exchange =
         source.services.catalog.read().vhost(&record.vhost).and_then(|it| it.exchange(&exchange)).is_ok();
     // A queue that has lost its dead-letter exchange keeps the address only for the letters that are not yet routed.
-    if !has_exchange && source.look(Queue::needs_dead_letter_exchange) {
+    if !has_exchange && source.read(Queue::needs_dead_letter_exchange) {
         return Some(if is_current { Blockage::NoExchange } else { Blockage::Waiting { chain: 0 } });
     }
-    source.look(|queue| source.findings().blockage(queue.outbox()))
+    source.read(|queue| source.findings().blockage(queue.outbox()))
 }
 
 /// Keeps the list of silent targets up to date. The sender cannot, since it waits for an answer however long that

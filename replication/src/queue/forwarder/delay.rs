@@ -24,7 +24,7 @@ pub enum HandoffDelay {
 
 impl HandoffDelay {
     pub(in crate::queue) fn of_unrouted(source: &QueueMachine, item: Item, bytes: &[u8]) -> Option<Self> {
-        let address = source.look(|queue| queue.outbox().address().clone());
+        let address = source.read(|queue| queue.outbox().address().clone());
         let handoff = source.handoff_source(item, &address);
         let record = source.record();
         let rewriter = &source.services.rewriter;

@@ -46,7 +46,7 @@ impl Forwarder {
     async fn finish_deletion(&self) -> Infallible {
         let mut entries = self.leader.entries();
         self.source.draining().cancelled().await;
-        if !self.source.look(warren_machine::queue::Queue::is_sealed) {
+        if !self.source.read(warren_machine::queue::Queue::is_sealed) {
             self.leader.propose(LeaderOp::Retire).await;
         }
         while !self.outbox(Outbox::is_empty) {
@@ -67,7 +67,7 @@ impl Forwarder {
             if replica.index() == checked {
                 continue;
             }
-            let mut sources: Vec<_> = self.source.look(|queue| queue.sources().collect());
+            let mut sources: Vec<_> = self.source.read(|queue| queue.sources().collect());
             {
                 let catalog = replica.read();
                 sources.retain(|&source| catalog.was_deleted(source));
@@ -83,8 +83,8 @@ impl Forwarder {
         &self.source.services
     }
 
-    fn outbox<T>(&self, look: impl FnOnce(&Outbox) -> T) -> T {
-        self.source.look(|queue| look(queue.outbox()))
+    fn outbox<T>(&self, read: impl FnOnce(&Outbox) -> T) -> T {
+        self.source.read(|queue| read(queue.outbox()))
     }
 
     /// The items that `select` picks from the outbox, with their bytes.

@@ -113,7 +113,7 @@ impl Router<'_> {
         };
         let last_target = routed.last().and_then(|(_, targets)| targets.last().copied());
         if !routed.is_empty() {
-            forwarder.leader.propose(LeaderOp::Route { address, fates: routed }).await;
+            forwarder.leader.propose(LeaderOp::Route { address, routes: routed }).await;
         }
         if let (Some(_), Some(target)) = (cut_after, last_target) {
             let _ = timeout(WIDE_PAUSE_MAX, self.await_handed_off(target)).await;

@@ -21,7 +21,7 @@ use warren_machine::routing::Routes;
 use warren_replication::{QueueHandle, Reservation};
 
 use self::batches::Batches;
-use super::backpressure::{Obstacle, Offer};
+use super::backpressure::{Obstacle, RouteResult};
 use super::window::Window;
 use super::{ChannelId, PublishId};
 use crate::broker::routing::{Router, copy_bytes};
@@ -58,17 +58,17 @@ impl QueueBatcher {
         window: &mut Window,
         message: &Message,
         confirm: Option<PublishId>,
-    ) -> Result<Offer, Error> {
+    ) -> Result<RouteResult, Error> {
         assert!(self.unsent.is_none(), "a batcher finishes one message before the next");
         let targets = router.route(&mut self.routes, message)?;
         for &id in targets.queues {
             let queue = self.batches.open_queue(id, || router.open(id));
             if let Some(obstacle) = Obstacle::at_queue(router, queue) {
-                return Ok(Offer::Held(obstacle));
+                return Ok(RouteResult::Held(obstacle));
             }
         }
         if window.is_full() && !targets.queues.is_empty() {
-            return Ok(Offer::Held(Obstacle::Window));
+            return Ok(RouteResult::Held(Obstacle::Window));
         }
         let mut rest = targets.queues;
         while let [id, others @ ..] = rest
@@ -83,7 +83,7 @@ impl QueueBatcher {
         for &address in &targets.replies {
             router.client.cluster().reply(address, message.bytes.clone());
         }
-        Ok(Offer::taken_for(&targets))
+        Ok(RouteResult::taken_for(&targets))
     }
 
     /// Goes on with the copies of the last message, and tells what the rest wait for. `cx` is woken when that may be

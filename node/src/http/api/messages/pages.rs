@@ -31,8 +31,8 @@ pub(super) async fn browse(request: Call) -> Reply {
 
     let query =
         Query { part, from: from.unwrap_or_default(), count, body_bytes_max: Some(truncate), ..Query::default() };
-    let Page { glimpses, next, total, .. } = browser(&request).await?.page(query).await?;
-    let items: Vec<_> = glimpses.iter().map(|it| render(it, state, &format)).collect::<Result<_, _>>()?;
+    let Page { previews, next, total, .. } = browser(&request).await?.page(query).await?;
+    let items: Vec<_> = previews.iter().map(|it| render(it, state, &format)).collect::<Result<_, _>>()?;
     let next_cursor = next.map(|Position(major, minor)| format!("{state}-{major:x}-{minor:x}"));
     reply::json(&json!({ "items": items, "next_cursor": next_cursor, "total_count": total }))
 }
@@ -50,9 +50,9 @@ fn read_cursor(state: &str, cursor: &str) -> Result<Position, Failure> {
     read().ok_or_else(|| Failure::bad_request(format!("cursor is not the next_cursor of a page of {state} messages")))
 }
 
-fn render(glimpse: &Preview, state: &str, format: &Format) -> Result<Map<String, Value>, Failure> {
-    let (envelope, body_bytes) = Envelope::from_preview(glimpse)?;
-    let Listed { message, place } = glimpse.listed;
+fn render(preview: &Preview, state: &str, format: &Format) -> Result<Map<String, Value>, Failure> {
+    let (envelope, body_bytes) = Envelope::from_preview(preview)?;
+    let Listed { message, place } = preview.listed;
     let mut item = format.render_part(&envelope, body_bytes)?;
     let mut set = |key: &str, value| item.insert(key.to_owned(), value);
     set("id", json!(message.stored.id));
@@ -65,10 +65,10 @@ fn render(glimpse: &Preview, state: &str, format: &Format) -> Result<Map<String,
         Location::Ready | Location::Unacked(..) => {}
         Location::Delayed(due) => _ = set("due", json!(due)),
         Location::Waiting(leaving, _) => {
-            let (why, exchange) = describe(glimpse.hold_up.as_ref());
+            let (why, exchange) = describe(preview.handoff_delay.as_ref());
             let since = leaving.at;
             let reason = reason(leaving.reason);
-            let target = &glimpse.target;
+            let target = &preview.target;
             set(
                 "waiting",
                 json!({ "since": since, "reason": reason, "why": why, "exchange": exchange, "target": target }),
@@ -92,8 +92,8 @@ fn reason(reason: Reason) -> &'static str {
 }
 
 /// Why a hand-off is waiting, with the exchange that is at fault, if one is.
-fn describe(hold_up: Option<&HandoffDelay>) -> (&'static str, Option<&str>) {
-    match hold_up {
+fn describe(handoff_delay: Option<&HandoffDelay>) -> (&'static str, Option<&str>) {
+    match handoff_delay {
         None => ("in_transit", None),
         Some(HandoffDelay::NoExchange(exchange)) => ("no_exchange", Some(exchange)),
         Some(HandoffDelay::NoBinding(exchange)) => ("no_binding", Some(exchange)),

@@ -305,7 +305,7 @@ impl Catalog {
             }
             PlacementChange::StartRebalance => start_rebalance(&mut node_table),
             PlacementChange::EndRebalance(number) if *number == node_table.last_rebalance => {
-                node_table.rebalance_up_to = None
+                node_table.rebalance_up_to = None;
             }
             _ => {}
         }

@@ -187,7 +187,7 @@ proptest! {
             let node = step[1..2].parse().unwrap();
             let origin = runner.origin(node);
             let published = runner.names.len() as u64;
-            let acked = step.split_once("ack d").and_then(|(_, id)| runner.queue.held_after(origin, DeliveryId(0)).find(|(it, _)| it.0.to_string() == id));
+            let acked = step.split_once("ack d").and_then(|(_, id)| runner.queue.unacked_after(origin, DeliveryId(0)).find(|(it, _)| it.0.to_string() == id));
             if let Some((_, held)) = acked {
                 live.remove(&held.message.stored.id);
             }

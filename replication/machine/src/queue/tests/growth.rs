@@ -54,7 +54,7 @@ impl Bench {
             queue.apply(entry, ids.map(|id| (MessageId(id), 10)));
             black_box((queue.stats(), queue.counts(), queue.next_deadline(), queue.depends_on_blockage()));
             black_box((queue.progress(ORIGIN), queue.is_used_by(ORIGIN.node), queue.conflicting_consumers(true)));
-            black_box(queue.held_after(ORIGIN, DeliveryId(0)).next());
+            black_box(queue.unacked_after(ORIGIN, DeliveryId(0)).next());
         });
         self.total_work += work;
         self.longest_entry = self.longest_entry.max(work);

@@ -44,7 +44,7 @@ fn a_message_stays_until_its_last_target_has_it_and_its_targets_are_fixed_once()
 fn a_letter_keeps_the_address_that_it_was_routed_by_and_no_address_outlasts_its_letters() {
     let route_by = |exchange: &str, number, target| LeaderOp::Route {
         address: DeadLetters { exchange: exchange.to_owned(), ..DeadLetters::default() },
-        fates: vec![(number, vec![target])],
+        routes: vec![(number, vec![target])],
     };
     let addresses = |runner: &Runner| -> Vec<_> {
         let outbox = runner.queue.outbox();

@@ -51,10 +51,13 @@ fn a_restarted_node_is_not_sent_or_charged_what_its_last_boot_held() {
     let mut runner = holding(Settings::default());
     assert_eq!(runner.play("n2: restart"), format!("{} ready for 0", DELIVERIES_PER_ENTRY_MAX + 1));
     let origin = runner.origin(2);
-    assert!(runner.queue.held_after(origin, DeliveryId(0)).next().is_none() && !runner.queue.is_used_by(origin.node));
+    assert!(
+        runner.queue.unacked_after(origin, DeliveryId(0)).next().is_none() && !runner.queue.is_used_by(origin.node)
+    );
     runner.play("n2: subscribe c1 2");
     finish(&mut runner);
-    let held: Vec<_> = runner.queue.held_after(origin, DeliveryId(0)).map(|(_, it)| it.message.stored.id.0).collect();
+    let held: Vec<_> =
+        runner.queue.unacked_after(origin, DeliveryId(0)).map(|(_, it)| it.message.stored.id.0).collect();
     assert_eq!((held, runner.queue.counts().ready), (vec![0, 1], HELD - 1));
 }
 

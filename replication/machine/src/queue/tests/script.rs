@@ -297,7 +297,7 @@ impl Runner {
             let origin = Origin { node: NodeId(node), boot: Boot(session.boot) };
             let Some(holder) = self.queue.holder(origin) else { continue };
             effects.extend(holder.timed_out.keys().skip(session.timed_out).map(|id| format!("c{} timed out", id.0)));
-            for (id, Held { consumer, message, .. }) in self.queue.held_after(origin, session.received) {
+            for (id, UnackedDelivery { consumer, message, .. }) in self.queue.unacked_after(origin, session.received) {
                 let returns = marks(message.returns);
                 effects.push(format!("d{} c{} {}{returns}", id.0, consumer.0, name(message.stored)));
             }
@@ -328,7 +328,7 @@ impl Runner {
     }
 }
 
-fn marks(returns: Returns) -> String {
+fn marks(returns: RequeueCount) -> String {
     match returns.count() {
         0 if returns.is_flagged() => "*".to_owned(),
         count => "'".repeat(count as usize),
@@ -361,6 +361,6 @@ pub(super) fn with_dead_letters() -> Settings {
 }
 
 /// Routes outbox items by the address in [`with_dead_letters`].
-pub(super) fn route(fates: Vec<(u64, Vec<QueueId>)>) -> LeaderOp {
-    LeaderOp::Route { address: DeadLetters::default(), fates }
+pub(super) fn route(routes: Vec<(u64, Vec<QueueId>)>) -> LeaderOp {
+    LeaderOp::Route { address: DeadLetters::default(), routes }
 }

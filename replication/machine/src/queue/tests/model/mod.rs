@@ -67,7 +67,7 @@ enum Action {
 enum Location {
     Ready,
     Delayed { until: u64 },
-    Held { delivery: u64, consumer: usize },
+    UnackedDelivery { delivery: u64, consumer: usize },
     Leaving,
     Gone,
 }
@@ -127,7 +127,9 @@ impl Model {
     /// Each with its delivery, oldest first.
     fn held(&self, by: Option<usize>) -> Vec<(u64, usize)> {
         let held = |(id, message): (usize, &ModelMessage)| match message.place {
-            Location::Held { delivery, consumer } if by.is_none_or(|by| by == consumer) => Some((delivery, id)),
+            Location::UnackedDelivery { delivery, consumer } if by.is_none_or(|by| by == consumer) => {
+                Some((delivery, id))
+            }
             _ => None,
         };
         let mut held: Vec<_> = self.messages.iter().enumerate().filter_map(held).collect();
@@ -152,7 +154,7 @@ impl Model {
     }
 
     fn loads(&self) -> [Load; 4] {
-        let held = self.find(|place| matches!(place, Location::Held { .. }));
+        let held = self.find(|place| matches!(place, Location::UnackedDelivery { .. }));
         let delayed = self.find(|place| matches!(place, Location::Delayed { .. }));
         [self.ready(), held, delayed, self.find(|place| place == Location::Leaving)].map(|ids| Load {
             messages: ids.len() as u64,

@@ -17,7 +17,7 @@ impl Model {
 
     pub(super) fn deliver(&mut self, id: usize, consumer: usize) {
         self.last_delivery += 1;
-        self.messages[id].place = Location::Held { delivery: self.last_delivery, consumer };
+        self.messages[id].place = Location::UnackedDelivery { delivery: self.last_delivery, consumer };
         if self.marks(id).is_empty() {
             self.unflagged.push((self.last_delivery, consumer));
         }

@@ -2,7 +2,8 @@
 //!
 //! There can be millions, so one entry requeues only a limited number, and the queue asks for the next entry at once.
 //! Until all are requeued:
-//! - No ready message is delivered, so that the requeued messages keep their turn.
+//! - No ready message is dispatched, so that the requeued messages keep their turn. A get does not wait, nor does a
+//!   new message while none is ready. `order.rs` then flags the messages that were overtaken.
 //! - Their node is not told of this operation or a later one, so that `close-ok` still means that all is requeued.
 
 use std::collections::{BTreeMap, VecDeque};
