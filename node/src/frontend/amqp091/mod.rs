@@ -1,6 +1,6 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it.
 //!
-//! Each client has one task. The `handshake` logs the client in, by `sasl`. The [driver](super::driver) then runs a
+//! Each client has one task. The `handshake` logs the client in, by `sasl`. The `driver` then runs a
 //! `connection`, which sorts frames into `channel`s. A channel's `assembler` turns frames into commands, which the
 //! channel makes into operations of the broker's [`Connection`](crate::broker::Connection). The broker's events come
 //! back the same way, and become frames. `error` has the reply codes.
