@@ -30,7 +30,7 @@
 //! assert_eq!(queue.progress(origin).next, 2); // The leader can now confirm the publish.
 //!
 //! // The leader finds the delivery in the state, and sends the message to the node.
-//! let (delivery, unacked) = queue.held_after(origin, DeliveryId(0)).next().unwrap();
+//! let (delivery, unacked) = queue.unacked_after(origin, DeliveryId(0)).next().unwrap();
 //! assert_eq!(unacked.message.stored.id, MessageId(7));
 //!
 //! // Operation 2 is the client's ack.
