@@ -98,6 +98,7 @@ function rebalance() {
     await send('POST', 'rebalance/queues');
     return 'Rebalancing has begun.';
   }
-  const effect = 'Replicas and leaders are spread evenly over the nodes, a few queues at a time. Clients notice nothing.';
+  const effect = 'Replicas and leaders are spread evenly over the nodes, a few queues at a time. '
+    + 'Clients notice nothing.';
   openDialog('Rebalance the cluster?', effect, { verb: 'Rebalance', run });
 }
