@@ -5,7 +5,7 @@
 //! always go on, since they free room.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -38,10 +38,25 @@ pub(crate) struct Health {
     pub(crate) disk_free_bytes_min: u64,
     low_on_memory: AtomicBool,
     is_stalled: AtomicBool,
+    /// The sum of all [`DiskReservation`]s.
+    reserved_bytes: AtomicU64,
     /// Has a token for each replica here that has lost its data, until its group has accepted a new replica.
     pub(crate) missing_voters: TaskTracker,
     /// Why publishers on this node should be held.
     pub(crate) alarm: watch::Sender<Option<Alarm>>,
+}
+
+/// Disk space for bodies that this node has taken from a leader, and that Raft may not have added to the log yet.
+/// Without it, the leaders of many groups could each be given the same space.
+pub(crate) struct DiskReservation<'a> {
+    health: &'a Health,
+    bytes: u64,
+}
+
+impl Drop for DiskReservation<'_> {
+    fn drop(&mut self) {
+        self.health.reserved_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
 }
 
 impl Health {
@@ -64,6 +79,7 @@ impl Health {
             disk_free_bytes_min,
             low_on_memory: AtomicBool::new(false),
             is_stalled: AtomicBool::new(false),
+            reserved_bytes: AtomicU64::new(0),
             missing_voters: TaskTracker::new(),
             alarm: watch::Sender::new(None),
         })
@@ -99,7 +115,7 @@ impl Health {
     /// Whether this node takes this many bytes of bodies from a leader. `voters` is called only if the disk is low.
     pub(crate) fn takes_bodies(&self, bytes: u64, are_committed: bool, voters: impl FnOnce() -> Vec<NodeId>) -> bool {
         let segment_bytes = self.log.segment_bytes();
-        let usable_bytes = self.log.usable_bytes();
+        let usable_bytes = self.unreserved_bytes();
         let cost = disk_cost(bytes, segment_bytes);
         if cost.saturating_add(self.disk_free_bytes_min) <= usable_bytes {
             return true;
@@ -109,12 +125,22 @@ impl Health {
         cost + kept_bytes <= usable_bytes && bytes <= self.room_for_bodies(&voters())
     }
 
+    pub(crate) fn reserve_disk(&self, body_bytes: u64) -> DiskReservation<'_> {
+        let bytes = disk_cost(body_bytes, self.log.segment_bytes());
+        self.reserved_bytes.fetch_add(bytes, Ordering::Relaxed);
+        DiskReservation { health: self, bytes }
+    }
+
+    fn unreserved_bytes(&self) -> u64 {
+        self.log.usable_bytes().saturating_sub(self.reserved_bytes.load(Ordering::Relaxed))
+    }
+
     /// How many bytes of bodies this node will still take from a leader. The rest is kept for acks and compaction.
     ///
     /// If the other voters cannot do without this node, it takes all that fits: acks would be stuck behind what it
     /// refused.
     pub(crate) fn room_for_bodies(&self, voters: &[NodeId]) -> u64 {
-        let usable_bytes = self.log.usable_bytes();
+        let usable_bytes = self.unreserved_bytes();
         if self.can_be_spared(voters) {
             usable_bytes.min(self.log.free_bytes().saturating_sub(self.disk_free_bytes_min / 2))
         } else {

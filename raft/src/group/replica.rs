@@ -21,6 +21,7 @@ use super::types::{Entry, LeaderId, Raft, Types, Vote};
 use super::wire::Wire;
 use super::{AppliedFuture, ElectionState, LeaderStatus, ReplicaPhase, ReplicaSlot};
 
+use crate::health::DiskReservation;
 use crate::log::GroupIndex;
 use crate::{Block, NodeId, ReplicaId};
 
@@ -163,9 +164,7 @@ impl Replica {
                 self.slot.status.send_if_modified(|status| {
                     status.vote == Some(append.vote) && std::mem::take(&mut status.resigned)
                 });
-                if !append.entries.is_empty() && !self.has_room_for(&append) {
-                    return None;
-                }
+                let _reservation = self.reserve_disk_for(&append)?;
                 self.stop_if_fatal(self.raft.append_entries(append).await.map_err(RaftError::unwrap_fatal))
                     .map(Wire::write)
             }
@@ -183,13 +182,15 @@ impl Replica {
         }
     }
 
-    fn has_room_for(&self, append: &AppendEntriesRequest<Types>) -> bool {
+    /// Returns `None` if this node has no room for the bodies in these entries.
+    fn reserve_disk_for(&self, append: &AppendEntriesRequest<Types>) -> Option<DiskReservation<'_>> {
         let with_bodies = |entry: &Entry| match &entry.payload {
             EntryPayload::Normal(block) if !block.ids().is_empty() => block.whole_len() as u64,
             _ => 0,
         };
         let are_committed = append.entries.last().map(|last| last.log_id) <= append.leader_commit;
-        self.takes_bodies(append.entries.iter().map(with_bodies).sum(), are_committed)
+        let bytes = append.entries.iter().map(with_bodies).sum();
+        self.takes_bodies(bytes, are_committed).then(|| self.slot.context.health.reserve_disk(bytes))
     }
 
     pub(super) fn takes_bodies(&self, bytes: u64, are_committed: bool) -> bool {

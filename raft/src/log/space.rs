@@ -33,7 +33,7 @@ impl Log {
         // The writer enters a segment only if there is another after it, so it never enters `last_segment`.
         let last_segment = u64::from(state.space.segment) + state.space.free_bytes / segment_bytes;
         let end = state.tail.end();
-        let used_bytes = u64::from(end.segment) * segment_bytes + u64::from(end.offset);
+        let used_bytes = u64::from(end.segment) * segment_bytes + u64::from(end.offset) + state.tail.bytes_beyond_end();
         last_segment.saturating_mul(segment_bytes).saturating_sub(used_bytes + segment_bytes / 2)
     }
 

@@ -52,6 +52,8 @@ pub(super) struct Tail {
     /// The data of records that are not yet synced, in log order.
     unsynced: VecDeque<(Location, Bytes)>,
     unsynced_bytes: usize,
+    /// By how much the files of segments have yet to grow, for closed frames that are larger than a segment.
+    oversize_bytes: u64,
     /// Whole frames, in log order. A slice would keep its whole frame in memory too, and `cache_bytes` would be too
     /// low.
     cache: VecDeque<(Position, Bytes)>,
@@ -67,6 +69,7 @@ impl Tail {
             open,
             unsynced: VecDeque::new(),
             unsynced_bytes: 0,
+            oversize_bytes: 0,
             cache: VecDeque::new(),
             cache_bytes: 0,
         }
@@ -109,8 +112,24 @@ impl Tail {
     /// Ends the open frame, even an empty one, and tells where the next will start.
     pub(super) fn close(&mut self) -> Position {
         let next = Self::with_room(self.sizes, self.open.position.after(self.open.frame_len()));
+        self.oversize_bytes += self.oversize(&self.open);
         self.closed.push_back(std::mem::replace(&mut self.open, PendingFrame::new(next)));
         next
+    }
+
+    fn oversize(&self, frame: &PendingFrame) -> u64 {
+        frame.frame_len().saturating_sub(self.sizes.segment_bytes).into()
+    }
+
+    /// Notes that the disk has given a closed frame all the space that it needs.
+    pub(super) fn on_allocated(&mut self, frame: &PendingFrame) {
+        self.oversize_bytes -= self.oversize(frame);
+    }
+
+    /// The disk space that pending records will take, and that [`Self::end`] does not show.
+    pub(super) fn bytes_beyond_end(&self) -> u64 {
+        let open_bytes = if self.open.is_empty() { 0 } else { self.open.frame_len() };
+        self.oversize_bytes + u64::from(open_bytes)
     }
 
     pub(super) fn is_urgent(&self) -> bool {

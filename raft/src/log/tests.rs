@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 
 use super::fetch::Pinned;
 use super::record::{Change, InitialState};
-use super::{Block, BodyRead, Log, Reader};
+use super::{Block, BodyRead, Log, Reader, disk_cost};
 use crate::fs::FileSystem;
 use crate::testing::SimulatedDisk;
 use crate::testing::log_model::{Model, Run, SIZES, contents, reopen};
@@ -154,6 +154,29 @@ fn a_spare_that_was_cut_short_stalls_the_log_on_a_full_disk_and_does_not_end_it(
     assert!(log.stalls_on(&log.write_all().unwrap_err()));
     fs.set_capacity(None);
     log.write_all().unwrap();
+}
+
+#[test]
+fn records_that_are_taken_for_as_long_as_they_fit_can_all_be_written() {
+    let segment_bytes = SIZES.segment_bytes as usize;
+    for body_bytes in [100, segment_bytes / 3, segment_bytes, 2 * segment_bytes, 5 * segment_bytes] {
+        let fs = SimulatedDisk::default();
+        let log = Log::create(Arc::new(fs.clone()), SIZES).unwrap();
+        fs.set_capacity(Some(fs.bytes_used() + 20 * segment_bytes));
+        log.measure_space().unwrap();
+        log.add(GroupId(1), Change::Create(InitialState::Local), Bytes::new());
+        let mut taken = 0;
+        loop {
+            let block = Block::entry(taken, &[], vec![vec![0; body_bytes].into()]);
+            if disk_cost(block.whole_len() as u64, SIZES.segment_bytes) > log.usable_bytes() {
+                break;
+            }
+            log.add(GroupId(1), Change::Bodies(block.ids()), block.bytes());
+            taken += 1;
+        }
+        assert!(taken >= 3, "only {taken} bodies of {body_bytes} bytes were taken");
+        log.write_all().unwrap_or_else(|error| panic!("{taken} bodies of {body_bytes} bytes: {error}"));
+    }
 }
 
 #[test]

@@ -118,6 +118,7 @@ impl Log {
         };
         if pending_frame.frame_len() > self.0.segment_bytes {
             self.grow(|| segments.with_reserve(|| file.allocate(pending_frame.frame_len().into())))?;
+            self.0.state.lock().tail.on_allocated(pending_frame);
         }
         Ok(())
     }
