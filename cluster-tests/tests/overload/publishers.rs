@@ -104,6 +104,8 @@ async fn messages_that_stop_in_the_middle_hold_up_no_small_one_and_a_large_one_o
 async fn a_publisher_that_an_alarm_has_blocked_may_stop_in_the_middle_of_a_message() {
     let cluster = standalone_node(|node| _ = node.command.env("WARREN_MEMORY_BYTES_MAX", "1")).await;
     let node = &cluster[0];
+    // A publish may get through before the alarm is raised. Without a queue, it would be returned.
+    node.client().await.declare("orders").await;
     let beginning = &message("orders", 7, LARGEST_BODY_BYTES)[..200 << 10];
     let mut blocked = RawClient::open(node).await;
     let is_blocked = async || node.api().get("connections").await[0]["state"] == "blocked";
