@@ -81,7 +81,7 @@ impl Members {
         members
     }
 
-    fn with_voter(&self, voter: ReplicaId) -> Self {
+    pub(crate) fn with_voter(&self, voter: ReplicaId) -> Self {
         let mut members = self.without(voter.node);
         members.voters[0].insert(voter);
         members

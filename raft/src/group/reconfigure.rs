@@ -155,6 +155,13 @@ impl<'a> MemberChangeGuard<'a> {
         timeout(CHANGE_LIMIT, change).await.or(Err(MemberChangeError::TimedOut))?.map_err(MemberChangeError::Refused)
     }
 
+    /// Takes up the change that has just been committed, so that another can follow under the same lock.
+    pub(crate) fn refresh(&mut self) {
+        let state = self.replica.slot.state.lock();
+        self.members = state.members.clone();
+        self.since = state.members_since;
+    }
+
     /// Makes sure that no later leader or change has made [`Self::members`] stale, by committing them again.
     pub(super) async fn verify(&self) -> Result<(), MemberChangeError> {
         self.commit(self.members.clone()).await

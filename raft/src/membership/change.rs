@@ -8,8 +8,9 @@ use tokio::time::{sleep, timeout};
 use warren_proto::peer::{Request, request};
 
 use crate::group::{GroupContext, MemberChangeError, MemberChangeGuard, leadership};
+use crate::log::record::Members;
 use crate::view::NodeInfo;
-use crate::{GroupId, Member, NodeId};
+use crate::{GroupId, Member, NodeId, ReplicaId, View};
 
 const REMOVE_LIMIT: Duration = Duration::from_secs(10);
 const REMOVE_PAUSE: Duration = Duration::from_millis(50);
@@ -72,11 +73,15 @@ pub(crate) async fn remove_node(context: &Arc<GroupContext>, node: NodeId) -> bo
 /// leadership, and the caller asks again.
 pub(crate) async fn remove_as_leader(context: &GroupContext, node: NodeId) -> Result<(), MemberChangeError> {
     let root = context.replica(GroupId::ROOT).ok_or(MemberChangeError::NotLeader)?;
-    let guard = MemberChangeGuard::take(&root).await?;
+    let mut guard = MemberChangeGuard::take(&root).await?;
     if guard.members.on(node).is_none() {
         return Err(MemberChangeError::NoSuchMember);
     }
     if node != context.id {
+        if let Some(learner) = context.peers.with_view(|view| replacement_for(node, &guard.members, view)) {
+            guard.commit(guard.members.with_voter(learner)).await?;
+            guard.refresh();
+        }
         return guard.commit(guard.members.without(node)).await;
     }
     let voters: Vec<_> = guard.members.voters().map(|voter| voter.node).collect();
@@ -86,4 +91,12 @@ pub(crate) async fn remove_as_leader(context: &GroupContext, node: NodeId) -> Re
     } else {
         Err(MemberChangeError::Refused("no other voter has taken over the leadership".to_owned()))
     }
+}
+
+/// The learner that must become a voter before `node` is removed. Without it, three voters that are up would become two,
+/// and the loss of either would be the loss of the majority.
+fn replacement_for(node: NodeId, members: &Members, view: &View) -> Option<ReplicaId> {
+    let leaves_two = members.voters().count() == 3 && members.voters().any(|voter| voter.node == node);
+    let learner = members.learners.iter().copied().find(|learner| view.is_up(learner.node));
+    learner.filter(|_| leaves_two && view.is_up(node))
 }

@@ -107,6 +107,20 @@ async fn a_node_with_the_name_of_one_that_runs_is_refused() {
 }
 
 #[tokio::test]
+async fn a_learner_votes_before_one_of_three_voters_is_removed() {
+    let mut cluster = TestCluster::new().await;
+    let learner = cluster.join().await;
+    cluster.await_links().await;
+    let leader = cluster.running(cluster.root_leader().await).node.context();
+    let voters = || leader.peers.with_view(|view| view.voters().collect::<Vec<_>>());
+    let leaving = voters().into_iter().find(|&voter| voter != leader.id).unwrap();
+
+    crate::membership::remove_as_leader(leader, leaving).await.unwrap();
+
+    assert!(voters().len() == 3 && voters().contains(&cluster.id(learner)), "{:?}", voters());
+}
+
+#[tokio::test]
 async fn the_leader_can_be_removed_but_nobody_without_a_quorum() {
     let mut cluster = TestCluster::new().await;
     cluster.await_links().await;
