@@ -12,7 +12,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use tracing::info;
 
 use crate::machine::network::Cut;
-use crate::machine::{DISK_FREE_BYTES_MIN, Pause, system};
+use crate::machine::{DISK_FREE_BYTES_MIN, Machine, Pause, system};
 use crate::scenarios::Scenario;
 use crate::simulation::Simulation;
 
@@ -186,7 +186,12 @@ impl FaultInjector {
             Fault::StepClock => self.clock_stepped_on.is_none_or(|machine| machine == victim),
             Fault::Damage | Fault::Wipe => self.data_lost_on.is_none() && !self.leaving.contains(&victim),
             Fault::Join => sim.machines.len() < MACHINES_MAX,
-            Fault::Remove => sim.machines.len() - self.leaving.len() > 3 && !self.leaving.contains(&victim),
+            // A machine that has yet to join does not count. Two members could not afford to lose a disk.
+            Fault::Remove => {
+                let stay = |machine: &&Machine| machine.number != victim && !self.leaving.contains(&machine.number);
+                let members = sim.machines.iter().filter(stay).filter(|machine| machine.has_joined());
+                members.count() >= 3 && !self.leaving.contains(&victim)
+            }
             Fault::Drain => !self.leaving.contains(&victim),
             _ => true,
         }

@@ -100,6 +100,11 @@ impl Machine {
         self.process.is_some()
     }
 
+    /// Whether the machine is known to have been a member. One that was added later counts only while its node serves.
+    pub(crate) fn has_joined(&self) -> bool {
+        self.number < self.initial_members || self.cluster().is_some()
+    }
+
     /// Whether the node knows that it has been removed from the cluster.
     pub(crate) fn is_removed(&self) -> bool {
         self.disk.files.open(REMOVED_FILE).is_ok()
